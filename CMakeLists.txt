@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(embsim VERSION 0.1.0 LANGUAGES C CXX)
+
+set(EMBSIM_CUDA AUTO CACHE STRING "Build the cuda backend: ON, OFF, or AUTO if nvcc is found")
+option(EMBSIM_USE_OPENMP "Run CPU operators on several threads" ON)
+option(EMBSIM_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(EMBSIM_WERROR "Treat compiler warnings as errors" OFF)
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+# Each folder may use only those before it.
+add_subdirectory(core)
+add_subdirectory(reference)

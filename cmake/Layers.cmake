@@ -1,0 +1,26 @@
+# embsim_library(NAME SOURCES...): the installed static library embsim_NAME.
+function(embsim_library name)
+  add_library(embsim_${name} STATIC ${ARGN})
+  target_compile_features(embsim_${name} PUBLIC cxx_std_20)
+  set_target_properties(embsim_${name} PROPERTIES EXPORT_NAME ${name})
+  install(TARGETS embsim_${name} EXPORT embsim-targets)
+endfunction()
+
+# embsim_layer(NAME SOURCES...): the same for the library that stands for the current folder.
+#
+# Private headers are included as "NAME/file.h". They are found through a folder that holds only a
+# link to this one, so a target can include a layer's headers only if it links that layer. Public
+# headers, under include/embsim/, are included as "embsim/file.h" and are installed.
+function(embsim_layer name)
+  embsim_library(${name} ${ARGN})
+  set(root ${PROJECT_BINARY_DIR}/layers/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)
+  target_include_directories(embsim_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)
+    target_include_directories(embsim_${name} PUBLIC
+      $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+      $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    install(DIRECTORY include/ TYPE INCLUDE)
+  endif()
+endfunction()

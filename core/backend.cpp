@@ -1,0 +1,20 @@
+#include "embsim/backend.h"
+
+#include "core/preconditions.h"
+
+namespace embsim {
+
+void Stream::copy_bytes(View<const std::byte> from, View<std::byte> to) {
+  require_size(to.size(), from.size(), "the copy's target, in bytes");
+  if (from.empty()) return;
+  if (from.memory() != Memory::host) require_memory(*this, from.memory(), "the copy's source");
+  if (to.memory() != Memory::host) require_memory(*this, to.memory(), "the copy's target");
+  do_copy(from, to);
+}
+
+void Stream::fill_bytes(View<std::byte> target, std::uint8_t byte) {
+  require_view(*this, target, "the fill's target");
+  if (!target.empty()) do_fill(target, byte);
+}
+
+}  // namespace embsim

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+
+// Arithmetic that the tuned backends share between host and device. `plain` uses none of it.
+
+#ifdef __CUDACC__
+#define EMBSIM_HOST_DEVICE __host__ __device__
+#else
+#define EMBSIM_HOST_DEVICE
+#endif
+
+namespace embsim {
+
+template <class Int>
+EMBSIM_HOST_DEVICE constexpr Int ceil_div(Int a, Int b) {
+  return a / b + (a % b == 0 ? 0 : 1);
+}
+
+/// Whether 0 <= value < limit, in one comparison.
+EMBSIM_HOST_DEVICE constexpr bool in_range(std::int64_t value, std::int64_t limit) {
+  return static_cast<std::uint64_t>(value) < static_cast<std::uint64_t>(limit);
+}
+
+/// MurmurHash3's finaliser, which FBGEMM uses to choose a cache set.
+EMBSIM_HOST_DEVICE constexpr std::uint64_t fmix64(std::uint64_t x) {
+  x = (x ^ (x >> 33)) * 0xff51afd7ed558ccdULL;
+  x = (x ^ (x >> 33)) * 0xc4ceb9fe1a85ec53ULL;
+  return x ^ (x >> 33);
+}
+
+/// The upper half of a 128-bit product.
+EMBSIM_HOST_DEVICE inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
+#ifdef __CUDA_ARCH__
+  return __umul64hi(a, b);
+#else
+  return static_cast<std::uint64_t>(static_cast<__uint128_t>(a) * b >> 64);
+#endif
+}
+
+/// fmix64(id) mod sets, without a division.
+class SetHash {
+ public:
+  explicit SetHash(std::int64_t sets) : sets_(sets), reciprocal_(~std::uint64_t{0} / sets_) {}
+
+  EMBSIM_HOST_DEVICE std::int32_t operator()(std::int64_t id) const {
+    // The estimated quotient is the true one or one less.
+    const std::uint64_t hash = fmix64(id);
+    const std::uint64_t rest = hash - multiply_high(hash, reciprocal_) * sets_;
+    return static_cast<std::int32_t>(rest >= sets_ ? rest - sets_ : rest);
+  }
+
+ private:
+  std::uint64_t sets_;
+  std::uint64_t reciprocal_;
+};
+
+}  // namespace embsim

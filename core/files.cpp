@@ -1,0 +1,97 @@
+#include "core/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <iterator>
+#include <system_error>
+
+#include "core/text.h"
+#include "embsim/error.h"
+
+namespace embsim {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The scratch files that a signal should remove. Any beyond these go only with their owners.
+std::array<std::atomic<const char*>, 16> scratch_files;
+
+void replace_entry(const char* from, const char* to) {
+  for (auto& entry : scratch_files) {
+    const char* expected = from;
+    if (entry.compare_exchange_strong(expected, to)) return;
+  }
+}
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+std::ifstream open_input(const fs::path& path) {
+  std::error_code problem;
+  const fs::file_status status = fs::status(path, problem);
+  if (problem) throw Error(path.string(), problem.message(), "check the path");
+  if (fs::is_directory(status)) throw Error(path.string(), "is a folder", "name a file in it");
+  if (!fs::is_regular_file(status)) {
+    throw Error(path.string(), "is a pipe or a device", "save its content to a file first");
+  }
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw Error(path.string(), last_system_error(), "check the file's permissions");
+  return file;
+}
+
+std::string read_file(const fs::path& path) {
+  std::ifstream file = open_input(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+PendingFile::PendingFile(fs::path path) : path_(std::move(path)) {
+  std::error_code ignored;  // Creating the scratch file reports any trouble with the path.
+  const fs::file_status status = fs::status(path_, ignored);
+  if (!path_.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
+    throw Error(path_.empty() ? "output" : path_.string(), "is not the name of a regular file",
+                "give a file name to write to");
+  }
+  target_ = fs::exists(status) ? fs::canonical(path_) : path_;  // Write through a link.
+  static std::atomic<int> serial;
+  scratch_ = formatted("{}.{}-{}.partial", target_.string(), getpid(), serial++);
+  if (!std::ofstream(scratch_)) fail();
+  replace_entry(nullptr, scratch_.c_str());
+}
+
+PendingFile::~PendingFile() {
+  unlink(scratch_.c_str());
+  replace_entry(scratch_.c_str(), nullptr);
+}
+
+void PendingFile::commit() {
+  const int descriptor = open(scratch_.c_str(), O_WRONLY | O_CLOEXEC);
+  const bool on_disk = descriptor >= 0 && fsync(descriptor) == 0;
+  if (descriptor >= 0) close(descriptor);
+  if (!on_disk || std::rename(scratch_.c_str(), target_.c_str()) != 0) fail();
+}
+
+void PendingFile::commit(std::string_view content) {
+  std::ofstream file(scratch_, std::ios::binary);
+  file << content;
+  file.close();
+  if (!file) fail();
+  commit();
+}
+
+void PendingFile::remove_all() noexcept {
+  for (const auto& entry : scratch_files) {
+    if (const char* path = entry.load()) unlink(path);
+  }
+}
+
+void PendingFile::fail() const {
+  throw Error(path_.string(), "cannot be written: " + last_system_error(),
+              "choose a folder that exists, is writable and has room");
+}
+
+}  // namespace embsim

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <string_view>
+
+namespace embsim {
+
+/// Opens a regular file for binary reading, or throws an `Error` that says why it cannot.
+std::ifstream open_input(const std::filesystem::path& path);
+
+/// The whole of a file.
+std::string read_file(const std::filesystem::path& path);
+
+/// A file that appears under its name whole or not at all. Write to `scratch_path()`, then
+/// `commit()`; without that, the scratch file is removed and an older file stays as it was.
+class PendingFile {
+ public:
+  explicit PendingFile(std::filesystem::path path);
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile();
+
+  const std::string& scratch_path() const { return scratch_; }
+  void commit();
+  /// Writes `content` and commits it.
+  void commit(std::string_view content);
+
+  /// Removes the scratch files of all pending files. Safe to call from a signal handler.
+  static void remove_all() noexcept;
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  std::string scratch_;
+};
+
+}  // namespace embsim

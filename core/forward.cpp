@@ -1,0 +1,92 @@
+#include "embsim/forward.h"
+
+#include "core/operator_table.h"
+#include "core/preconditions.h"
+#include "core/text.h"
+
+namespace embsim {
+namespace {
+
+void require_table(const TableView& table, std::size_t index) {
+  const auto place = [&] { return formatted("tables[{}]", index); };
+  if (!is_float(table.weights.dtype())) {
+    throw Error(place(), "holds integers", "store rows as fp32, fp16 or bf16");
+  }
+  if (table.dim < 1 || table.dim > kMaxDim) {
+    throw Error(place(), formatted("has rows of width {}", table.dim),
+                formatted("widths run from 1 to {}", kMaxDim));
+  }
+  if (table.weights.size() % table.dim != 0) {
+    throw Error(place(),
+                formatted("{} do not make whole rows of width {}",
+                          counted(table.weights.size(), "element"), table.dim),
+                "pass the rows packed, with no padding");
+  }
+}
+
+void require_feature_table_map(const ForwardArgs& args) {
+  const int features = args.batch.shape.features();
+  if (features == 0) throw Error("batch", "has no features", "pass at least one");
+  if (args.feature_table_map.empty()) {
+    if (features == std::ssize(args.tables)) return;
+    throw Error("tables",
+                formatted("there are {} for {}", args.tables.size(), counted(features, "feature")),
+                "give each feature a table, or pass a feature_table_map");
+  }
+  require_size(std::ssize(args.feature_table_map), features, "feature_table_map");
+  for (int f = 0; f < features; ++f) {
+    if (args.table_index(f) >= 0 && args.table_index(f) < std::ssize(args.tables)) continue;
+    throw Error(formatted("feature_table_map[{}]", f),
+                formatted("is {}, which names none of the {}", args.table_index(f),
+                          counted(std::ssize(args.tables), "table")),
+                "tables are numbered from 0");
+  }
+}
+
+void require_unpooled(const ForwardArgs& args) {
+  if (args.batch.shape.is_variable()) {
+    throw Error("pooling", "none does not go with variable batch sizes", "pool by sum or mean");
+  }
+  if (!args.batch.per_sample_weights.empty()) {
+    throw Error("pooling", "none does not go with per-sample weights",
+                "drop the weights, or pool by sum or mean");
+  }
+  const TableView& first = args.table_of(0);
+  for (int f = 1; f < args.batch.shape.features(); ++f) {
+    const TableView& table = args.table_of(f);
+    if (table.dim == first.dim && table.weights.dtype() == first.weights.dtype()) continue;
+    throw Error(formatted("tables[{}]", args.table_index(f)),
+                "differs in width or type from the first feature's table",
+                "without pooling, look up each width and type in a call of its own");
+  }
+}
+
+}  // namespace
+
+std::int64_t forward_output_size(const ForwardArgs& args) {
+  for (std::size_t t = 0; t < args.tables.size(); ++t) require_table(args.tables[t], t);
+  require_feature_table_map(args);
+  if (args.pooling == Pooling::none) {
+    require_unpooled(args);
+    return args.batch.indices.size() * args.table_of(0).dim;
+  }
+  const BatchShape& shape = args.batch.shape;
+  std::int64_t size = 0;
+  for (int f = 0; f < shape.features(); ++f) {
+    size += (shape.first_bag(f + 1) - shape.first_bag(f)) * args.table_of(f).dim;
+  }
+  return size;
+}
+
+void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
+  const auto run = implementation(stream, &OperatorTable::tbe_forward, "tbe_forward");
+  require_view(stream, output, forward_output_size(args), "output");
+  if (!is_float(output.dtype())) {
+    throw Error("output", "holds integers", "pass fp32, fp16 or bf16");
+  }
+  for (const TableView& table : args.tables) require_view(stream, table.weights, "tables");
+  require_batch(stream, args.batch, {args.batch.indices.size()});
+  if (output.size() > 0) run(stream, args, output);
+}
+
+}  // namespace embsim

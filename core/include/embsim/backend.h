@@ -1,0 +1,152 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "embsim/view.h"
+
+namespace embsim {
+
+class Backend;
+struct OperatorTable;
+
+struct StreamOptions {
+  int threads = 0;         ///< CPU threads for each operator; 0 means one a core.
+  std::uint64_t seed = 0;  ///< Orders the emulator's blocks, warps and lanes.
+};
+
+/// An ordered queue of work on one backend, for use by one host thread at a time.
+class Stream {
+ public:
+  explicit Stream(const Backend& backend) : backend_(backend) {}
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  virtual ~Stream() = default;
+
+  const Backend& backend() const { return backend_; }
+
+  /// Copies between the host's memory and the backend's, or within either. A host source may be
+  /// reused on return, and a host target is complete on return.
+  template <class T>
+  void copy(std::type_identity_t<View<const T>> from, View<T> to) {
+    copy_bytes(as_bytes<const std::byte>(from), as_bytes<std::byte>(to));
+  }
+
+  /// Sets every byte of `target`.
+  template <class T>
+  void fill(View<T> target, std::uint8_t byte) {
+    fill_bytes(as_bytes<std::byte>(target), byte);
+  }
+
+  /// Waits for all queued work, and throws if that work met bad ids or offsets.
+  virtual void synchronize() = 0;
+
+  /// The seconds that the backend spends on what `work` queues.
+  virtual double time(const std::function<void()>& work) = 0;
+
+ private:
+  template <class Byte, class T>
+  static View<Byte> as_bytes(View<T> view) {
+    return {reinterpret_cast<Byte*>(view.data()), view.size() * std::int64_t{sizeof(T)},
+            view.memory()};
+  }
+
+  void copy_bytes(View<const std::byte> from, View<std::byte> to);
+  void fill_bytes(View<std::byte> target, std::uint8_t byte);
+  virtual void do_copy(View<const std::byte> from, View<std::byte> to) = 0;
+  virtual void do_fill(View<std::byte> target, std::uint8_t byte) = 0;
+
+  const Backend& backend_;
+};
+
+/// One implementation of the operators, with its memory and streams. Backends live as long as the
+/// program; `find_backend` in <embsim/backends.h> returns them.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual Memory memory() const = 0;
+  virtual std::unique_ptr<Stream> make_stream(const StreamOptions& options) const = 0;
+  virtual const OperatorTable& operators() const = 0;
+
+ private:
+  template <class T>
+  friend class Buffer;
+
+  virtual void* allocate(std::size_t bytes) const = 0;
+  virtual void release(void* data, std::size_t bytes) const noexcept = 0;
+};
+
+/// Owns an array in a backend's memory. Elements start with unspecified values.
+template <class T>
+class Buffer {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  explicit Buffer(const Backend& backend, std::int64_t size = 0) : backend_(&backend) {
+    resize(size);
+  }
+  Buffer(Buffer&& other) noexcept : backend_(other.backend_) { swap(other); }
+  Buffer& operator=(Buffer&& other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Buffer() {
+    if (data_ != nullptr) backend_->release(data_, capacity_ * sizeof(T));
+  }
+
+  /// Forgets the contents. Allocates only to grow past every earlier size, and then with room to
+  /// spare, so that batches of varying length soon stop allocating.
+  View<T> resize(std::int64_t size) {
+    if (size > capacity_) {
+      Buffer larger(*backend_);
+      larger.capacity_ = capacity_ == 0 ? size : size + size / 4;
+      larger.data_ = static_cast<T*>(backend_->allocate(larger.capacity_ * sizeof(T)));
+      swap(larger);
+    }
+    size_ = size;
+    return view();
+  }
+
+  /// Replaces the contents with a copy of `values`.
+  View<T> assign(Stream& stream, View<const T> values) {
+    stream.copy(values, resize(values.size()));
+    return view();
+  }
+
+  /// Waits for the stream and returns a copy of the contents.
+  std::vector<T> to_host(Stream& stream) const {
+    std::vector<T> values(size_);
+    stream.copy(view(), View<T>(values));
+    stream.synchronize();
+    return values;
+  }
+
+  View<T> view() const { return {data_, size_, backend_->memory()}; }
+  T* data() const { return data_; }
+  std::int64_t size() const { return size_; }
+
+ private:
+  void swap(Buffer& other) noexcept {
+    std::swap(backend_, other.backend_);
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+  }
+
+  const Backend* backend_;
+  T* data_ = nullptr;
+  std::int64_t size_ = 0;
+  std::int64_t capacity_ = 0;
+};
+
+}  // namespace embsim

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "embsim/view.h"
+
+namespace embsim {
+
+/// How many bags each feature has. Bags are ordered by feature, then rank, then sample.
+class BatchShape {
+ public:
+  BatchShape() = default;
+
+  /// Every feature has `batch_size` bags.
+  static BatchShape fixed(int features, std::int64_t batch_size);
+  /// Variable batch sizes (VBE): feature f has `[f][r]` bags from rank r.
+  static BatchShape variable(
+      const std::vector<std::vector<std::int64_t>>& batch_size_per_feature_per_rank);
+
+  bool is_variable() const { return variable_; }
+  int features() const { return features_; }
+  /// 1 unless the shape is variable.
+  int ranks() const { return ranks_; }
+  std::int64_t bags() const { return first_bags_.back(); }
+
+  /// `first_bag(f)` is FBGEMM's `B_offsets[f]`; f may be `features()`.
+  std::int64_t first_bag(int feature, int rank = 0) const {
+    return first_bags_[std::int64_t{feature} * ranks_ + rank];
+  }
+  std::int64_t batch_size(int feature, int rank) const {
+    return first_bag(feature, rank + 1) - first_bag(feature, rank);
+  }
+
+  bool operator==(const BatchShape&) const = default;
+
+ private:
+  int features_ = 0;
+  int ranks_ = 1;
+  bool variable_ = false;
+  std::vector<std::int64_t> first_bags_{0};
+};
+
+/// A batch in FBGEMM's layout: bag b is `indices[offsets[b] : offsets[b + 1]]`.
+struct JaggedView {
+  const BatchShape& shape;
+  ConstAnyView indices;                    ///< int32 or int64
+  ConstAnyView offsets;                    ///< int32 or int64, `shape.bags() + 1` of them
+  View<const float> per_sample_weights{};  ///< One an index, or empty.
+};
+
+/// A batch that owns its arrays, on the host.
+struct JaggedBatch {
+  BatchShape shape{};
+  std::vector<std::int64_t> indices{};
+  std::vector<std::int64_t> offsets{0};
+  std::vector<float> per_sample_weights{};
+
+  JaggedView view() const { return {shape, indices, offsets, per_sample_weights}; }
+
+  /// Where a feature's indices start; `feature` may be `shape.features()`.
+  std::int64_t first_index(int feature) const { return offsets[shape.first_bag(feature)]; }
+  View<const std::int64_t> indices_of(int feature) const {
+    return {indices.data() + first_index(feature), first_index(feature + 1) - first_index(feature)};
+  }
+
+  bool operator==(const JaggedBatch&) const = default;
+};
+
+}  // namespace embsim

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/element_math.h"
+#include "embsim/view.h"
+
+namespace embsim {
+
+/// Reads int32 or int64 elements as int64. The branch always goes one way, and costs less than
+/// compiling every kernel once for each type.
+class IntArray {
+ public:
+  explicit IntArray(ConstAnyView view)
+      : data_(view.data()), size_(view.size()), wide_(view.dtype() == DType::int64) {}
+
+  EMBSIM_HOST_DEVICE std::int64_t size() const { return size_; }
+  EMBSIM_HOST_DEVICE std::int64_t operator[](std::int64_t i) const {
+    return wide_ ? static_cast<const std::int64_t*>(data_)[i]
+                 : static_cast<const std::int32_t*>(data_)[i];
+  }
+
+ private:
+  const void* data_;
+  std::int64_t size_;
+  bool wide_;
+};
+
+/// Calls `visit` with the host view as `View<const int32_t>` or `View<const int64_t>`.
+template <class Visit>
+auto visit_ints(ConstAnyView view, const Visit& visit) {
+  return view.dtype() == DType::int64
+             ? visit(View(static_cast<const std::int64_t*>(view.data()), view.size()))
+             : visit(View(static_cast<const std::int32_t*>(view.data()), view.size()));
+}
+
+}  // namespace embsim

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "embsim/table.h"
+#include "embsim/view.h"
+
+// How enumerations are spelt in files, options and messages.
+
+namespace embsim {
+
+template <class Enum>
+inline constexpr auto kNames = nullptr;
+
+template <>
+inline constexpr auto kNames<DType> =
+    std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int32", "int64"});
+template <>
+inline constexpr auto kNames<Pooling> = std::to_array<std::string_view>({"sum", "mean", "none"});
+template <>
+inline constexpr auto kNames<IdMode> =
+    std::to_array<std::string_view>({"identity", "modulo", "dense"});
+template <>
+inline constexpr auto kNames<Placement> =
+    std::to_array<std::string_view>({"device", "host", "cached"});
+template <>
+inline constexpr auto kNames<Module> =
+    std::to_array<std::string_view>({"dense", "kv", "mch", "hash"});
+template <>
+inline constexpr auto kNames<Memory> =
+    std::to_array<std::string_view>({"host", "cuda", "emulated"});
+
+template <class Enum>
+std::string_view name_of(Enum value) {
+  return kNames<Enum>[static_cast<std::size_t>(value)];
+}
+
+/// The position of `name` among `choices`. Throws, blaming `place`, if it is not there.
+std::size_t choose(std::string_view name, std::span<const std::string_view> choices,
+                   const std::string& place);
+
+template <class Enum>
+Enum parse_name(std::string_view name, const std::string& place) {
+  return static_cast<Enum>(choose(name, kNames<Enum>, place));
+}
+
+/// Reads the name of a type that tables and outputs can have.
+inline DType parse_float_dtype(std::string_view name, const std::string& place) {
+  return static_cast<DType>(choose(name, std::span(kNames<DType>).first(3), place));
+}
+
+}  // namespace embsim

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "embsim/cache.h"
+#include "embsim/error.h"
+#include "embsim/forward.h"
+#include "embsim/linearize.h"
+#include "embsim/unique.h"
+
+namespace embsim {
+
+/// A backend's operators. The public function of the same name checks the arguments and skips
+/// empty work before it calls one; what it leaves to the backend is the content of the arrays
+/// (except offsets in host memory). A null entry is an operator that the backend lacks.
+struct OperatorTable {
+  decltype(&embsim::tbe_forward) tbe_forward = nullptr;
+  decltype(&embsim::linearize_cache_indices) linearize_cache_indices = nullptr;
+  decltype(&embsim::get_unique_indices) get_unique_indices = nullptr;
+  decltype(&embsim::make_lru_directory) make_lru_directory = nullptr;
+};
+
+/// The stream's implementation of an operator. Never another backend's.
+template <class Function>
+Function implementation(const Stream& stream, Function OperatorTable::*entry, const char* name) {
+  const Function function = stream.backend().operators().*entry;
+  if (function == nullptr) {
+    throw Error(name,
+                "the " + std::string(stream.backend().name()) + " backend lacks this operator",
+                "choose another backend");
+  }
+  return function;
+}
+
+}  // namespace embsim

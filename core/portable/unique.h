@@ -1,0 +1,102 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "core/element_math.h"
+#include "embsim/unique.h"
+
+// A portable operator is written once for the tuned backends, as host/device steps that a
+// `Launcher` (a backend's stream) runs through its own primitives:
+//
+//   workspace<W>()                               scratch kept between calls
+//   for_each(n, step)                            step(i) for each i in [0, n), in any order
+//   require_ids(ids, max_index)                  the error for an id outside [0, max_index]
+//   sort_pairs(keys, values, keys_out, values_out, bits)    stable, by the keys' low bits
+//   inclusive_sum(values)                        in place
+
+namespace embsim::portable {
+
+struct Iota {
+  std::int32_t* out;
+
+  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const { out[i] = static_cast<int>(i); }
+};
+
+struct MarkRunStarts {
+  const LinearId* sorted;
+  std::int32_t* starts_run;
+
+  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
+    starts_run[i] = i == 0 || sorted[i] != sorted[i - 1] ? 1 : 0;
+  }
+};
+
+/// The last element of each run writes the run's value and where it ends.
+struct WriteRuns {
+  const LinearId* sorted;
+  const std::int32_t* runs_so_far;
+  std::int64_t size;
+  LinearId* values;
+  std::int32_t* ends;
+  std::int32_t* length;
+
+  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
+    const std::int32_t runs = runs_so_far[i];
+    if (i + 1 == size) {
+      *length = runs;
+    } else if (runs_so_far[i + 1] == runs) {
+      return;
+    }
+    values[runs - 1] = sorted[i];
+    ends[runs - 1] = static_cast<std::int32_t>(i + 1);
+  }
+};
+
+struct CountRuns {
+  const std::int32_t* ends;
+  const std::int32_t* length;
+  std::int32_t* counts;
+
+  EMBSIM_HOST_DEVICE void operator()(std::int64_t run) const {
+    if (run < *length) counts[run] = ends[run] - (run == 0 ? 0 : ends[run - 1]);
+  }
+};
+
+struct UniqueWorkspace {
+  explicit UniqueWorkspace(const Backend& backend)
+      : sorted(backend), positions(backend), order(backend), ends(backend) {}
+
+  Buffer<LinearId> sorted;
+  Buffer<std::int32_t> positions;
+  Buffer<std::int32_t> order;
+  Buffer<std::int32_t> ends;
+};
+
+template <class Launcher>
+void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_index,
+                        const UniqueIndices& out) {
+  auto& launcher = static_cast<Launcher&>(stream);
+  auto& scratch = launcher.template workspace<UniqueWorkspace>();
+  const std::int64_t n = ids.size();
+  const View<LinearId> sorted = scratch.sorted.resize(n);
+  const View<std::int32_t> positions = scratch.positions.resize(n);
+  const View<std::int32_t> order = out.order.empty() ? scratch.order.resize(n) : out.order;
+  const View<std::int32_t> ends = scratch.ends.resize(n);
+  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(max_index) | 1));
+
+  launcher.require_ids(ids, max_index);
+  launcher.for_each(n, Iota{positions.data()});
+  launcher.sort_pairs(ids, positions, sorted, order, bits);
+
+  const View<std::int32_t> runs_so_far = positions;  // The sort is done with them.
+  launcher.for_each(n, MarkRunStarts{sorted.data(), runs_so_far.data()});
+  launcher.inclusive_sum(runs_so_far);
+  launcher.for_each(n, WriteRuns{sorted.data(), runs_so_far.data(), n, out.indices.data(),
+                                 ends.data(), out.length.data()});
+  if (!out.counts.empty()) {
+    launcher.for_each(n, CountRuns{ends.data(), out.length.data(), out.counts.data()});
+  }
+}
+
+}  // namespace embsim::portable

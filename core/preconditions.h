@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "embsim/backend.h"
+#include "embsim/batch.h"
+#include "embsim/error.h"
+
+// The checks that operators share. Each throws an `Error` placed at the argument's name.
+
+namespace embsim {
+
+void require_memory(const Stream& stream, Memory memory, std::string_view name);
+
+void require_size(std::int64_t size, std::int64_t expected, std::string_view name);
+
+/// A view of the stream's memory. An empty one may come from anywhere.
+template <class AnyKindOfView>
+void require_view(const Stream& stream, const AnyKindOfView& view, std::string_view name) {
+  if (view.size() > 0) require_memory(stream, view.memory(), name);
+}
+
+template <class AnyKindOfView>
+void require_view(const Stream& stream, const AnyKindOfView& view, std::int64_t size,
+                  std::string_view name) {
+  require_size(view.size(), size, name);
+  require_view(stream, view, name);
+}
+
+/// Few enough ids for 32-bit positions and counts.
+void require_countable(std::int64_t ids);
+
+/// What the last offset must be.
+struct OffsetsEnd {
+  std::int64_t position;
+  bool or_later = false;  ///< The indices are only a slice of the batch.
+};
+
+/// Offsets in host memory that start at 0, never fall, and reach `end`.
+void require_offsets(ConstAnyView offsets, OffsetsEnd end);
+
+/// Arrays of the right types, sizes and memory; and sound offsets, if the host can read them.
+void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end);
+
+Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows);
+
+Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index);
+
+}  // namespace embsim

@@ -1,0 +1,17 @@
+# The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
+embsim_layer(reference
+  host_backend.cpp
+  plain/backend.cpp plain/forward.cpp plain/linearize.cpp plain/lru_directory.cpp plain/unique.cpp)
+target_link_libraries(embsim_reference
+  PUBLIC embsim_core
+  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
+
+embsim_library(simd
+  simd/backend.cpp simd/forward.cpp simd/linearize.cpp simd/lru_directory.cpp simd/pool_bags.cpp
+  simd/stream.cpp simd/victim_order.cpp)
+target_link_libraries(embsim_simd
+  PUBLIC embsim_reference
+  PRIVATE hwy::hwy hwy::hwy_contrib ${EMBSIM_OPENMP})
+# The kernels keep vectors in arrays, which scalable ones do not allow, and need hardware fp16.
+target_compile_definitions(embsim_simd PRIVATE
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

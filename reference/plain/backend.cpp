@@ -1,0 +1,31 @@
+#include "reference/host_backend.h"
+#include "reference/plain/operators.h"
+
+namespace embsim::plain {
+namespace {
+
+class PlainBackend final : public HostBackend {
+ public:
+  std::string_view name() const override { return "plain"; }
+
+  std::unique_ptr<Stream> make_stream(const StreamOptions& options) const override {
+    return std::make_unique<HostStream>(*this, options);
+  }
+
+  const OperatorTable& operators() const override {
+    static constexpr OperatorTable kTable{.tbe_forward = plain::tbe_forward,
+                                          .linearize_cache_indices = plain::linearize_cache_indices,
+                                          .get_unique_indices = plain::get_unique_indices,
+                                          .make_lru_directory = plain::make_lru_directory};
+    return kTable;
+  }
+};
+
+}  // namespace
+
+const Backend& backend() {
+  static const PlainBackend instance;
+  return instance;
+}
+
+}  // namespace embsim::plain

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/operator_table.h"
+
+// The oracle: loops that read like the formulas and accumulate in fp64. It is never tuned and
+// shares no arithmetic with the other backends, so that they cannot share a mistake.
+
+namespace embsim::plain {
+
+const Backend& backend();
+
+void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output);
+
+void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
+                             View<LinearId> out, std::int64_t indices_base_offset);
+
+void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_index,
+                        const UniqueIndices& out);
+
+std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
+
+}  // namespace embsim::plain

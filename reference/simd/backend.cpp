@@ -1,0 +1,33 @@
+#include "core/portable/unique.h"
+#include "reference/simd/operators.h"
+#include "reference/simd/stream.h"
+
+namespace embsim::simd {
+namespace {
+
+class SimdBackend final : public HostBackend {
+ public:
+  std::string_view name() const override { return "simd"; }
+
+  std::unique_ptr<Stream> make_stream(const StreamOptions& options) const override {
+    return std::make_unique<SimdStream>(*this, options);
+  }
+
+  const OperatorTable& operators() const override {
+    static constexpr OperatorTable kTable{
+        .tbe_forward = simd::tbe_forward,
+        .linearize_cache_indices = simd::linearize_cache_indices,
+        .get_unique_indices = portable::get_unique_indices<SimdStream>,
+        .make_lru_directory = simd::make_lru_directory};
+    return kTable;
+  }
+};
+
+}  // namespace
+
+const Backend& backend() {
+  static const SimdBackend instance;
+  return instance;
+}
+
+}  // namespace embsim::simd

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/operator_table.h"
+
+// The fast CPU path. Highway compiles each kernel for several instruction sets and picks one at
+// run time.
+
+namespace embsim::simd {
+
+const Backend& backend();
+
+void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output);
+
+void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
+                             View<LinearId> out, std::int64_t indices_base_offset);
+
+std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
+
+}  // namespace embsim::simd

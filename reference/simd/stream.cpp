@@ -1,0 +1,63 @@
+#include "reference/simd/stream.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <numeric>
+
+#include "core/element_math.h"
+#include "core/preconditions.h"
+
+namespace embsim::simd {
+namespace {
+
+struct SortWorkspace {
+  explicit SortWorkspace(const Backend& backend) : narrow(backend), wide(backend) {}
+
+  hwy::Sorter sort;
+  Buffer<std::uint64_t> narrow;
+  Buffer<hwy::uint128_t> wide;
+};
+
+}  // namespace
+
+void SimdStream::require_ids(View<const LinearId> ids, LinearId max_index) {
+  for (std::int64_t i = 0; i < ids.size(); ++i) {
+    if (!in_range(ids[i], max_index + 1)) throw id_outside_space(i, ids[i], max_index);
+  }
+}
+
+// Each pair is sorted as one number, with the key above the value.
+void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> values,
+                            View<LinearId> keys_out, View<std::int32_t> values_out, int bits) {
+  constexpr int kValueBits = 31;
+  auto& scratch = workspace<SortWorkspace>();
+  const std::int64_t n = keys.size();
+  if (bits + kValueBits <= 64) {
+    const View<std::uint64_t> pairs = scratch.narrow.resize(n);
+    for_each(n, [&](std::int64_t i) {
+      pairs[i] = static_cast<std::uint64_t>(keys[i]) << kValueBits | values[i];
+    });
+    scratch.sort(pairs.data(), n, hwy::SortAscending());
+    for_each(n, [&](std::int64_t i) {
+      keys_out[i] = static_cast<LinearId>(pairs[i] >> kValueBits);
+      values_out[i] = static_cast<std::int32_t>(pairs[i] & ((1U << kValueBits) - 1));
+    });
+  } else {
+    const View<hwy::uint128_t> pairs = scratch.wide.resize(n);
+    for_each(n, [&](std::int64_t i) {
+      pairs[i].hi = keys[i];
+      pairs[i].lo = values[i];
+    });
+    scratch.sort(pairs.data(), n, hwy::SortAscending());
+    for_each(n, [&](std::int64_t i) {
+      keys_out[i] = static_cast<LinearId>(pairs[i].hi);
+      values_out[i] = static_cast<std::int32_t>(pairs[i].lo);
+    });
+  }
+}
+
+void SimdStream::inclusive_sum(View<std::int32_t> values) {
+  std::inclusive_scan(values.begin(), values.end(), values.begin());
+}
+
+}  // namespace embsim::simd
