@@ -14,3 +14,4 @@ include(cmake/Layers.cmake)
 # Each folder may use only those before it.
 add_subdirectory(core)
 add_subdirectory(reference)
+add_subdirectory(gpu)

@@ -57,7 +57,12 @@ void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end
   if (!batch.per_sample_weights.empty()) {
     require_view(stream, batch.per_sample_weights, batch.indices.size(), "per_sample_weights");
   }
-  if (batch.offsets.memory() == Memory::host) require_offsets(batch.offsets, end);
+  if (batch.offsets.memory() == Memory::host) {
+    require_offsets(batch.offsets, end);
+  } else if (batch.shape.bags() == 0 && batch.indices.size() > 0) {
+    // No kernel would run to find this.
+    throw Error("indices", "are not empty, but the batch has no bags", "check the batch's shape");
+  }
 }
 
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows) {

@@ -1,6 +1,8 @@
 # The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
 embsim_layer(reference
   host_backend.cpp
+  check/awkward_shapes.cpp check/error_bound.cpp check/forward.cpp check/linearize.cpp
+  check/lru_directory.cpp check/problem.cpp check/unique.cpp
   plain/backend.cpp plain/forward.cpp plain/linearize.cpp plain/lru_directory.cpp plain/unique.cpp)
 target_link_libraries(embsim_reference
   PUBLIC embsim_core

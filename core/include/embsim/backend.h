@@ -30,8 +30,8 @@ class Stream {
 
   const Backend& backend() const { return backend_; }
 
-  /// Copies between the host's memory and the backend's, or within either. A host source may be
-  /// reused on return, and a host target is complete on return.
+  /// Copies between the host's memory and the backend's, or within either. A source in pageable
+  /// host memory may be reused on return, and a host target is complete on return.
   template <class T>
   void copy(std::type_identity_t<View<const T>> from, View<T> to) {
     copy_bytes(as_bytes<const std::byte>(from), as_bytes<std::byte>(to));

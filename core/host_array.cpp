@@ -1,0 +1,54 @@
+#include "core/host_array.h"
+
+#include <functional>
+#include <numeric>
+
+#include "core/half.h"
+#include "core/int_array.h"
+
+namespace embsim {
+
+HostArray::HostArray(DType dtype, std::vector<std::int64_t> shape)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      bytes_(std::accumulate(shape_.begin(), shape_.end(), std::int64_t{size_of(dtype)},
+                             std::multiplies<>())) {}
+
+HostArray::HostArray(ConstAnyView values)
+    : dtype_(values.dtype()),
+      shape_{values.size()},
+      bytes_(static_cast<const std::byte*>(values.data()),
+             static_cast<const std::byte*>(values.data()) + values.bytes()) {}
+
+float HostArray::number(std::int64_t i) const {
+  if (dtype_ == DType::fp16) return to_float(as<Half>()[i]);
+  if (dtype_ == DType::bf16) return to_float(as<BFloat16>()[i]);
+  return as<float>()[i];
+}
+
+void HostArray::set_number(std::int64_t i, float value) {
+  if (dtype_ == DType::fp16) {
+    element<Half>(i) = to_half(value);
+  } else if (dtype_ == DType::bf16) {
+    element<BFloat16>(i) = to_bfloat16(value);
+  } else {
+    element<float>(i) = value;
+  }
+}
+
+std::int64_t HostArray::integer(std::int64_t i) const { return IntArray(view())[i]; }
+
+void HostArray::set_integer(std::int64_t i, std::int64_t value) {
+  if (dtype_ == DType::int32) {
+    element<std::int32_t>(i) = static_cast<std::int32_t>(value);
+  } else {
+    element<std::int64_t>(i) = value;
+  }
+}
+
+std::vector<std::int64_t> HostArray::integers() const {
+  return visit_ints(
+      view(), [](auto values) { return std::vector<std::int64_t>(values.begin(), values.end()); });
+}
+
+}  // namespace embsim

@@ -1,0 +1,26 @@
+embsim_layer(gpu faults.cpp)
+target_link_libraries(embsim_gpu PUBLIC embsim_core)
+
+set(kernels backend.cu forward.cu forward_unpooled.cu linearize.cu lru_directory.cu stream.cu)
+list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
+set(EMBSIM_KERNELS ${kernels} CACHE INTERNAL "The source that is compiled for both GPU backends")
+
+# embsim_emulate(TARGET SOURCES...): adds CUDA source to TARGET as host C++, for the emulator.
+# A file has one language in each CMake directory, so call this from another than nvcc's target.
+function(embsim_emulate target)
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX)
+  target_sources(${target} PRIVATE ${ARGN})
+  target_compile_options(${target} PRIVATE -fno-strict-aliasing)
+  target_link_libraries(${target} PUBLIC embsim_emulator)
+endfunction()
+
+add_subdirectory(emulator)
+
+if(EMBSIM_HAS_CUDA)
+  embsim_library(cuda ${EMBSIM_KERNELS} kernels/device_wide.cu)
+  target_link_libraries(embsim_cuda PUBLIC embsim_gpu PRIVATE CUDA::cudart_static)
+  # A kernel that spills registers has lost its speed. CUB's own do, by its authors' choice.
+  set_source_files_properties(${EMBSIM_KERNELS} PROPERTIES
+    COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
+  target_compile_definitions(embsim_cuda INTERFACE $<BUILD_INTERFACE:EMBSIM_HAS_CUDA>)
+endif()

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+#include "gpu/emulator/scheduler.h"
+
+// The part of CUDA's runtime API that the project uses. Queued work runs only when something
+// waits for it, so a missing wait gives wrong results here too. A kernel's failure is thrown, as
+// an `Error`, by its stream's next `cudaStreamSynchronize`.
+
+// NOLINTBEGIN(readability-identifier-naming)
+namespace embsim::emulated {
+
+enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+inline constexpr unsigned cudaStreamNonBlocking = 1;
+
+using cudaStream_t = struct QueuedWork*;
+using cudaEvent_t = struct Event*;
+
+const char* cudaGetErrorString(cudaError_t error);
+
+cudaError_t cudaMalloc(void** data, std::size_t bytes);
+cudaError_t cudaFree(void* data);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t stream);
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event);
+
+cudaError_t cudaEventCreate(cudaEvent_t* event);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+/// The host's time between the two, which says nothing about a GPU's.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end);
+
+// What CUDA has no name for.
+
+void seed_schedule(cudaStream_t stream, std::uint64_t seed);
+void enqueue(cudaStream_t stream, std::function<void()> work);
+void enqueue_kernel(cudaStream_t stream, const char* name, dim3 grid, dim3 block,
+                    std::function<void()> body);
+/// Whether `cudaMalloc` gave out this address.
+bool is_device_memory(const void* address);
+
+}  // namespace embsim::emulated
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,58 @@
+#include "core/names.h"
+#include "core/portable/unique.h"
+#include "gpu/backends.h"
+#include "gpu/kernels/operators.h"
+#include "gpu/kernels/stream.h"
+
+namespace embsim::EMBSIM_GPU {
+namespace {
+
+class GpuBackend final : public Backend {
+ public:
+  std::string_view name() const override { return name_of(kMemory); }
+  Memory memory() const override { return kMemory; }
+
+  std::unique_ptr<Stream> make_stream(const StreamOptions& options) const override {
+    return std::make_unique<GpuStream>(*this, options);
+  }
+
+  const OperatorTable& operators() const override {
+    static constexpr OperatorTable kTable{
+        .tbe_forward = EMBSIM_GPU::tbe_forward,
+        .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
+        .get_unique_indices = portable::get_unique_indices<GpuStream>,
+        .make_lru_directory = EMBSIM_GPU::make_lru_directory};
+    return kTable;
+  }
+
+ private:
+  void* allocate(std::size_t bytes) const override {
+    void* data = nullptr;
+    require(cudaMalloc(&data, bytes), "allocating GPU memory");
+    return data;
+  }
+
+  void release(void* data, std::size_t /*bytes*/) const noexcept override { cudaFree(data); }
+};
+
+}  // namespace
+
+const Backend& backend() {
+  static const GpuBackend instance;
+  return instance;
+}
+
+#ifdef __CUDACC__
+std::string why_unavailable() {
+  int devices = 0;
+  const cudaError_t status = cudaGetDeviceCount(&devices);
+  if (status != cudaSuccess) return std::string("no usable GPU: ") + cudaGetErrorString(status);
+
+  cudaFuncAttributes attributes{};
+  const cudaError_t image = cudaFuncGetAttributes(&attributes, for_each_kernel<portable::Iota>);
+  if (image == cudaSuccess) return {};
+  return std::string(cudaGetErrorString(image)) + " (see CMAKE_CUDA_ARCHITECTURES)";
+}
+#endif
+
+}  // namespace embsim::EMBSIM_GPU

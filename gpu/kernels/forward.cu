@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "core/forward_segments.h"
+#include "gpu/kernels/jagged.h"
+#include "gpu/kernels/operators.h"
+#include "gpu/kernels/packs.h"
+#include "gpu/kernels/stream.h"
+
+namespace embsim::EMBSIM_GPU {
+namespace {
+
+/// Row loads that each lane issues before it uses any of them.
+constexpr int kRowsInFlight = 4;
+
+/// A segment, and how a launch spreads it over threads.
+struct Task {
+  ForwardSegment segment;
+  int pack_size;
+  int lanes_log2;  ///< Lanes that share a bag.
+  int tiles;       ///< Blocks side by side, if a row is wider than a warp's packs.
+  unsigned first_block;
+
+  std::pair<DType, int> kernel_kind() const { return {segment.dtype, pack_size}; }
+  std::int64_t blocks() const {
+    return ceil_div<std::int64_t>(segment.bags, kBlockThreads >> lanes_log2) * tiles;
+  }
+  bool operator==(const Task&) const = default;
+};
+
+struct PoolParams {
+  const Task* tasks;
+  int task_count;
+  Jagged batch;
+  bool mean;
+  Output output;
+  FaultLog faults;
+};
+
+/// The last task that starts at or before this block. Each lane tests one, 32 ways at a step.
+__device__ const Task& task_of_block(const Task* tasks, int count) {
+  while (count > 1) {
+    const int step = ceil_div(count, kWarpLanes);
+    const int mine = lane_in_warp() * step;
+    const bool started = mine < count && tasks[mine].first_block <= blockIdx.x;
+    const int skipped = (__popc(__ballot_sync(kWholeWarp, started)) - 1) * step;
+    tasks += skipped;
+    count = std::min(step, count - skipped);
+  }
+  return *tasks;
+}
+
+/// One lookup as loaded. Past the end of its bag, it is a pruned one.
+struct Lookup {
+  Row index = kPruned;
+  float weight = 1;
+};
+
+__device__ Lookup load_lookup(const Jagged& batch, std::int64_t i, std::int64_t end) {
+  if (i >= end) return {};
+  return {batch.indices[i], batch.weights == nullptr ? 1 : batch.weights[i]};
+}
+
+/// A group of 4 to 32 lanes pools one bag, each lane keeping one pack of columns in registers.
+/// The lanes load one index each, and take turns to broadcast them. Groups run in step with their
+/// warp, so that every shuffle is warp-wide.
+template <class Stored, int kCount>
+EMBSIM_KERNEL pool_bags(const PoolParams params) {
+  const Jagged& batch = params.batch;
+  const Task& task = task_of_block(params.tasks, params.task_count);
+  const ForwardSegment& segment = task.segment;
+  const unsigned block = blockIdx.x - task.first_block;
+  const int lanes = 1 << task.lanes_log2;
+  const int lane = lane_in_warp() & (lanes - 1);
+  const int dim = segment.dim;
+  const int column = (static_cast<int>(block % task.tiles) * lanes + lane) * kCount;
+  const std::int64_t bag =
+      (std::int64_t{block / task.tiles} * kBlockThreads + threadIdx.x) >> task.lanes_log2;
+  const Stored* table = static_cast<const Stored*>(segment.weights);
+
+  // Bad offsets are reported below. Here they must only not lead outside `indices`.
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+  if (bag < segment.bags) {
+    begin = std::clamp<std::int64_t>(batch.offsets[segment.first_bag + bag], 0, batch.indices.size());
+    end = std::clamp(batch.offsets[segment.first_bag + bag + 1], begin, batch.indices.size());
+  }
+
+  Floats<kCount> sum{};
+  Lookup next = load_lookup(batch, begin + lane, end);
+  for (std::int64_t at = begin; __any_sync(kWholeWarp, at < end); at += lanes) {
+    const Lookup mine = next;
+    next = load_lookup(batch, at + lanes + lane, end);
+    const bool present = in_range(mine.index, segment.rows);
+    if (!present && mine.index != kPruned) params.faults.note(Fault::index_outside_table, at + lane);
+    const std::int64_t my_start = present ? mine.index * dim : -1;
+    const float my_weight = present ? mine.weight : 0;
+
+    for (int turn = 0; turn < lanes && __any_sync(kWholeWarp, at + turn < end);
+         turn += kRowsInFlight) {
+      Pack<Stored, kCount> rows[kRowsInFlight] = {};
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        const std::int64_t start = __shfl_sync(kWholeWarp, my_start, turn + r, lanes);
+        if (start >= 0 && column < dim) rows[r] = Pack<Stored, kCount>::load(table + start + column);
+      }
+#pragma unroll
+      for (int r = 0; r < kRowsInFlight; ++r) {
+        const float weight = __shfl_sync(kWholeWarp, my_weight, turn + r, lanes);
+        const Floats<kCount> row = rows[r].unpack();
+#pragma unroll
+        for (int c = 0; c < kCount; ++c) sum.values[c] += weight * row.values[c];
+      }
+    }
+  }
+
+  if (bag < segment.bags && column < dim) {
+    const float scale = params.mean && end > begin ? 1 / static_cast<float>(end - begin) : 1;
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) sum.values[c] *= scale;
+    params.output.store(segment.output_start + bag * segment.output_stride + column, sum);
+  }
+  batch.check_offsets(batch.indices.size(), false, params.faults);
+}
+
+struct ForwardWorkspace {
+  explicit ForwardWorkspace(const Backend& backend) : table(backend) {}
+
+  std::vector<ForwardSegment> segments;
+  std::vector<Task> tasks;
+  DeviceTable<Task> table;
+};
+
+Task task_for(const ForwardSegment& segment) {
+  const int size = pack_size(segment.weights, segment.dim, segment.dtype);
+  const int packs = segment.dim / size;
+  const unsigned lanes = std::bit_ceil<unsigned>(std::clamp(packs, kRowsInFlight, kWarpLanes));
+  return {segment, size, std::countr_zero(lanes), ceil_div(packs, kWarpLanes), 0};
+}
+
+/// Groups the tasks by kernel, and numbers the blocks of each group from 0.
+void plan_launches(const std::vector<ForwardSegment>& segments, std::vector<Task>& tasks) {
+  tasks.clear();
+  for (const ForwardSegment& segment : segments) tasks.push_back(task_for(segment));
+  std::sort(tasks.begin(), tasks.end(), [](const Task& a, const Task& b) {
+    return std::pair(a.kernel_kind(), a.segment.first_bag) <
+           std::pair(b.kernel_kind(), b.segment.first_bag);
+  });
+  for (std::size_t t = 1; t < tasks.size(); ++t) {
+    const Task& before = tasks[t - 1];
+    if (before.kernel_kind() != tasks[t].kernel_kind()) continue;
+    tasks[t].first_block = before.first_block + static_cast<unsigned>(before.blocks());
+  }
+}
+
+struct ChoosePoolKernel {
+  template <class Stored, int kCount>
+  auto operator()(Pack<Stored, kCount> /*pack*/) const {
+    return &pool_bags<Stored, kCount>;
+  }
+};
+
+}  // namespace
+
+// One launch serves all tables of one stored type and pack size, whatever their widths.
+void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
+  if (args.pooling == Pooling::none) return tbe_forward_unpooled(stream, args, output);
+  auto& gpu = static_cast<GpuStream&>(stream);
+  auto& scratch = gpu.workspace<ForwardWorkspace>();
+  std::vector<Task>& tasks = scratch.tasks;
+  list_segments(args, scratch.segments);
+  plan_launches(scratch.segments, tasks);
+  const Task* uploaded = scratch.table.upload(stream, tasks);
+
+  for (std::size_t first = 0, last = 0; first < tasks.size(); first = last) {
+    const auto kind = tasks[first].kernel_kind();
+    std::int64_t blocks = 0;
+    while (last < tasks.size() && tasks[last].kernel_kind() == kind) blocks += tasks[last++].blocks();
+    gpu.launch("pool_bags", with_pack(kind.first, kind.second, ChoosePoolKernel()), blocks,
+               PoolParams{uploaded + first, static_cast<int>(last - first), Jagged(args.batch),
+                          args.pooling == Pooling::mean, Output(output), gpu.faults()});
+  }
+}
+
+}  // namespace embsim::EMBSIM_GPU

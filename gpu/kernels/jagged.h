@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/int_array.h"
+#include "embsim/batch.h"
+#include "gpu/kernels/threads.h"
+
+namespace embsim::EMBSIM_GPU {
+
+/// A batch as kernels see it. Nothing on the host has read its contents.
+struct Jagged {
+  explicit Jagged(const JaggedView& batch)
+      : indices(batch.indices),
+        offsets(batch.offsets),
+        weights(batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data()) {}
+
+  /// Checks that the offsets rise from 0 to `end`, or past it if they may. The whole grid calls.
+  __device__ void check_offsets(std::int64_t end, bool may_pass_end, FaultLog faults) const {
+    const std::int64_t threads = std::int64_t{gridDim.x} * kBlockThreads;
+    for (std::int64_t i = thread_in_grid(); i < offsets.size(); i += threads) {
+      const std::int64_t offset = offsets[i];
+      const bool falls = i == 0 ? offset != 0 : offset < offsets[i - 1];
+      const bool misses_end = i + 1 == offsets.size() && (may_pass_end ? offset < end : offset != end);
+      if (falls || misses_end) faults.note(Fault::bad_offset, i);
+    }
+  }
+
+  IntArray indices;
+  IntArray offsets;
+  const float* weights;
+};
+
+/// Finds the feature that each position in `indices` belongs to. The whole block builds it, for the
+/// positions that it handles; those seldom span two features, and then no thread has to search.
+template <class Feature>
+class FeatureFinder {
+ public:
+  __device__ FeatureFinder(const Feature* features, int count, IntArray offsets, std::int64_t first,
+                           std::int64_t last)
+      : features_(features), offsets_(offsets) {
+    for (int base = 1; base < count; base += kBlockThreads) {
+      const int f = base + static_cast<int>(threadIdx.x);
+      const std::int64_t start = f < count ? start_of(f) : last + 1;
+      low_ += __syncthreads_count(start <= first);
+      high_ += __syncthreads_count(start <= last);
+    }
+  }
+
+  __device__ const Feature& at(std::int64_t position) const {
+    int low = low_;
+    for (int high = high_; low < high;) {
+      const int middle = (low + high + 1) / 2;
+      if (start_of(middle) <= position) {
+        low = middle;
+      } else {
+        high = middle - 1;
+      }
+    }
+    return features_[low];
+  }
+
+ private:
+  __device__ std::int64_t start_of(int f) const { return offsets_[features_[f].first_bag]; }
+
+  const Feature* features_;
+  IntArray offsets_;
+  int low_ = 0;
+  int high_ = 0;
+};
+
+}  // namespace embsim::EMBSIM_GPU

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/operator_table.h"
+#include "gpu/kernels/platform.h"
+
+namespace embsim::EMBSIM_GPU {
+
+void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output);
+void tbe_forward_unpooled(Stream& stream, const ForwardArgs& args, AnyView output);
+
+void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
+                             View<LinearId> out, std::int64_t indices_base_offset);
+
+std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
+
+}  // namespace embsim::EMBSIM_GPU

@@ -1,0 +1,45 @@
+#pragma once
+
+// The one place where kernel source learns whether nvcc or the emulator runs it.
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#define EMBSIM_GPU cuda
+#else
+#include "gpu/emulator/intrinsics.h"
+#include "gpu/emulator/runtime.h"
+#define EMBSIM_GPU emulated
+#endif
+
+#include <string>
+
+#include "embsim/error.h"
+#include "embsim/view.h"
+
+namespace embsim::EMBSIM_GPU {
+
+inline constexpr Memory kMemory = Memory::EMBSIM_GPU;
+
+inline void require(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  throw Error(what, cudaGetErrorString(status),
+              status == cudaErrorMemoryAllocation
+                  ? "choose smaller tables, batches or caches"
+                  : "check the GPU and its driver, or choose another backend");
+}
+
+/// `kernel<<<grid, block, 0, stream>>>(args...)`.
+template <class... Params, class... Args>
+void launch_kernel(cudaStream_t stream, const char* name, void (*kernel)(Params...), dim3 grid,
+                   dim3 block, const Args&... args) {
+#ifdef __CUDACC__
+  kernel<<<grid, block, 0, stream>>>(args...);
+  require(cudaGetLastError(), name);
+#else
+  enqueue_kernel(stream, name, grid, block, [=] { kernel(args...); });
+#endif
+}
+
+}  // namespace embsim::EMBSIM_GPU

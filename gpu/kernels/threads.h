@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/faults.h"
+#include "gpu/kernels/platform.h"
+
+// The shape that every launch has, and what its threads do together.
+
+namespace embsim::EMBSIM_GPU {
+
+inline constexpr int kWarpLanes = 32;
+inline constexpr int kBlockThreads = 256;
+inline constexpr unsigned kWholeWarp = ~0U;
+
+/// Allows a kernel 64 registers a thread. Left alone, ptxas spills to reach full occupancy.
+#define EMBSIM_KERNEL __global__ void __launch_bounds__(kBlockThreads, 4)
+
+__device__ inline int lane_in_warp() { return static_cast<int>(threadIdx.x % kWarpLanes); }
+
+__device__ inline std::int64_t thread_in_grid() {
+  return std::int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+}
+
+/// The stream's fault word.
+struct FaultLog {
+  __device__ void note(Fault fault, std::int64_t position) const {
+    atomicMin(word, fault_code(fault, position));
+  }
+
+  FaultCode* word;
+};
+
+/// Adds every thread's `value` to `total`, with one atomic a block. The whole block must call.
+__device__ inline void add_over_block(unsigned long long* total, unsigned value) {
+  __shared__ unsigned of_warp[kBlockThreads / kWarpLanes];
+  for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(kWholeWarp, value, distance);
+  }
+  if (lane_in_warp() == 0) of_warp[threadIdx.x / kWarpLanes] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    unsigned long long sum = 0;
+    for (const unsigned part : of_warp) sum += part;
+    if (sum != 0) atomicAdd(total, sum);
+  }
+  __syncthreads();  // The next call writes `of_warp` again.
+}
+
+/// Counts the threads whose `condition` holds in the same way.
+__device__ inline void count_over_block(unsigned long long* total, bool condition) {
+  const unsigned long long count = __syncthreads_count(condition);
+  if (threadIdx.x == 0 && count != 0) atomicAdd(total, count);
+}
+
+}  // namespace embsim::EMBSIM_GPU

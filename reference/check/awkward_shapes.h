@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "reference/check/problem.h"
+
+// Seeded problems at the sizes where kernels go wrong: around the widths of vectors, warps and
+// blocks, with empty bags, features, ranks and batches, pruned ids, and ids past 32 bits.
+// Successive rounds step through the widths, types and modes; all else is drawn from the seed.
+
+namespace embsim {
+
+/// Enough rounds to meet every width with every stored type.
+inline constexpr int kAwkwardRounds = 75;
+
+std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round);
+
+inline constexpr std::array kAwkwardShapes{awkward_forward, awkward_linearize, awkward_unique,
+                                           awkward_prefetch};
+
+}  // namespace embsim

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "embsim/types.h"
+
+namespace embsim {
+
+/// One output element, worked out in fp64.
+struct ExactSum {
+  double value;
+  double magnitude;    ///< The sum of its terms' absolute values.
+  std::int64_t terms;  ///< The bag's length.
+};
+
+/// The furthest from `exact.value` that a correct kernel can land, if it accumulates in fp32 in any
+/// order and rounds to nearest into `output`. docs/checking.md derives it.
+double error_bound(const ExactSum& exact, DType output);
+
+/// The distance of `got` from the exact value over the bound, so that it is right if this is at
+/// most 1. Infinite for a NaN, and for an infinity that overflow does not explain.
+double error_over_bound(double got, const ExactSum& exact, DType output);
+
+}  // namespace embsim

@@ -1,0 +1,94 @@
+#include "reference/check/forward.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+
+#include "core/text.h"
+#include "reference/check/error_bound.h"
+#include "reference/plain/forward.h"
+
+namespace embsim {
+
+void CheckTables::add(std::string name, HostArray rows) {
+  names_.push_back(std::move(name));
+  tables_.push_back(std::move(rows));
+}
+
+void CheckTables::add_random(std::string name, std::int64_t rows, int dim, DType dtype,
+                             Random& random) {
+  HostArray table(dtype, {rows, dim});
+  for (std::int64_t i = 0; i < rows * dim; ++i) table.set_number(i, random.signed_unit());
+  add(std::move(name), std::move(table));
+}
+
+std::span<const TableView> CheckTables::on(Stream& stream) {
+  Staged& staged = staged_[&stream.backend()];
+  for (std::size_t t = staged.views.size(); t < tables_.size(); ++t) {
+    StagedArray& array = staged.arrays.emplace_back(stream.backend());
+    const auto dim = std::min<std::int64_t>(tables_[t].shape().back(), std::numeric_limits<int>::max());
+    staged.views.push_back({array.stage(stream, tables_[t].view()), static_cast<int>(dim)});
+  }
+  return staged.views;
+}
+
+ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
+  expect(run(oracle()));
+}
+
+Outputs ForwardProblem::run(Stream& stream) const {
+  StagedBatch staged(stream.backend());
+  const ForwardArgs args = args_on(stream, staged.stage(stream, inputs_.batch.view()));
+  const OutputArray output(stream, inputs_.output_dtype, forward_output_size(args));
+  tbe_forward(stream, args, output.view());
+  Outputs outputs;
+  outputs["output"] = output.to_host(stream);
+  return outputs;
+}
+
+ForwardArgs ForwardProblem::args_on(Stream& stream, const JaggedView& batch) const {
+  return {inputs_.tables->on(stream), inputs_.feature_table_map, batch, inputs_.pooling};
+}
+
+Verdict ForwardProblem::judge_output(const std::string& name, const HostArray& output) const {
+  Verdict verdict{.compared = output.size()};
+  std::tuple first_wrong(std::numeric_limits<int>::max(), std::int64_t{0}, std::int64_t{0});
+  std::string how_wrong;
+  std::int64_t wrong = 0;
+
+  plain::for_each_exact_bag(args_on(oracle(), inputs_.batch.view()), 1, [&](const auto& bag) {
+    for (std::int64_t column = 0; column < std::ssize(bag.values); ++column) {
+      const ExactSum exact{bag.values[column], bag.magnitudes[column], bag.length};
+      const float got = output.number(bag.output_start + column);
+      const double ratio = error_over_bound(got, exact, output.dtype());
+      verdict.worst = std::max(verdict.worst, ratio);
+      if (ratio <= 1) continue;
+      ++wrong;
+      const std::tuple place(bag.feature, bag.bag, bag.output_start + column);
+      if (place > first_wrong) continue;
+      first_wrong = place;
+      how_wrong = formatted("got {}, expected {:.9g} within {:.2g}", got, exact.value,
+                            error_bound(exact, output.dtype()));
+    }
+  });
+  if (wrong > 0) {
+    verdict.failure = formatted("{}: {} ({} of {} wrong)", place_of(name, std::get<2>(first_wrong)),
+                                how_wrong, with_commas(wrong), counted(output.size(), "value"));
+  }
+  return verdict;
+}
+
+std::string ForwardProblem::place_of(const std::string& /*name*/, std::int64_t position) const {
+  const ForwardArgs args = args_on(oracle(), inputs_.batch.view());
+  std::string place;
+  plain::for_each_exact_bag(args, 1, [&](const auto& bag) {
+    const std::int64_t column = position - bag.output_start;
+    if (column < 0 || column >= std::ssize(bag.values)) return;
+    place = formatted("table {} (feature {}), bag {}, column {}",
+                      inputs_.tables->name(args.table_index(bag.feature)), bag.feature, bag.bag,
+                      column);
+  });
+  return place;
+}
+
+}  // namespace embsim

@@ -1,0 +1,35 @@
+#include "reference/check/unique.h"
+
+#include "core/staging.h"
+#include "core/text.h"
+#include "embsim/unique.h"
+
+namespace embsim {
+
+UniqueProblem::UniqueProblem(std::vector<LinearId> ids, LinearId max_index)
+    : ids_(std::move(ids)), max_index_(max_index) {
+  expect(run(oracle()));
+}
+
+Outputs UniqueProblem::run(Stream& stream) const {
+  StagedArray staged(stream.backend());
+  const OutputArray indices(stream, DType::int64, std::ssize(ids_));
+  const OutputArray length(stream, DType::int32, 1);
+  const OutputArray counts(stream, DType::int32, std::ssize(ids_));
+  const OutputArray order(stream, DType::int32, std::ssize(ids_));
+  get_unique_indices(stream, staged.stage<LinearId>(stream, ids_), max_index_,
+                     {indices.as<LinearId>(), length.as<std::int32_t>(), counts.as<std::int32_t>(),
+                      order.as<std::int32_t>()});
+
+  const HostArray distinct = length.to_host(stream);
+  return {{"length", distinct},
+          {"unique_indices", indices.to_host(stream, distinct.integer(0))},
+          {"counts", counts.to_host(stream, distinct.integer(0))},
+          {"order", order.to_host(stream)}};
+}
+
+std::string UniqueProblem::place_of(const std::string& name, std::int64_t position) const {
+  return formatted("{}[{}]", name, position);
+}
+
+}  // namespace embsim
