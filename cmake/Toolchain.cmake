@@ -17,6 +17,9 @@ if(EMBSIM_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 set(EMBSIM_CXX_FLAGS -Wall -Wextra -Wshadow -Wno-unknown-pragmas -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND EMBSIM_CXX_FLAGS -Wno-restrict)  # g++ 12 raises it inside std::string.
+endif()
 set(EMBSIM_CUDA_FLAGS --expt-relaxed-constexpr)
 if(EMBSIM_WERROR)
   list(APPEND EMBSIM_CXX_FLAGS -Werror)

@@ -49,6 +49,12 @@ std::string read_file(const fs::path& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
+void require_different_files(const fs::path& input, const fs::path& output) {
+  std::error_code either_is_missing;
+  if (!fs::equivalent(input, output, either_is_missing)) return;
+  throw Error(output.string(), "is an input, and would be overwritten", "choose another output");
+}
+
 PendingFile::PendingFile(fs::path path) : path_(std::move(path)) {
   std::error_code ignored;  // Creating the scratch file reports any trouble with the path.
   const fs::file_status status = fs::status(path_, ignored);

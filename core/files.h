@@ -13,6 +13,10 @@ std::ifstream open_input(const std::filesystem::path& path);
 /// The whole of a file.
 std::string read_file(const std::filesystem::path& path);
 
+/// Throws if writing `output` would replace `input`.
+void require_different_files(const std::filesystem::path& input,
+                             const std::filesystem::path& output);
+
 /// A file that appears under its name whole or not at all. Write to `scratch_path()`, then
 /// `commit()`; without that, the scratch file is removed and an older file stays as it was.
 class PendingFile {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "embsim/view.h"
@@ -20,6 +21,9 @@ class HostArray {
   DType dtype() const { return dtype_; }
   const std::vector<std::int64_t>& shape() const { return shape_; }
   std::int64_t size() const { return std::ssize(bytes_) / size_of(dtype_); }
+
+  /// The new shape must have as many elements.
+  void reshape(std::vector<std::int64_t> shape) { shape_ = std::move(shape); }
 
   ConstAnyView view() const { return {bytes_.data(), size(), dtype_}; }
   View<std::byte> bytes() { return bytes_; }

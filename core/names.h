@@ -16,22 +16,22 @@ template <class Enum>
 inline constexpr auto kNames = nullptr;
 
 template <>
-inline constexpr auto kNames<DType> =
-    std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int32", "int64"});
+inline constexpr auto kNames<DType> = std::to_array<std::string_view>({"fp32", "fp16", "bf16",
+                                                                       "int32", "int64"});
 template <>
 inline constexpr auto kNames<Pooling> = std::to_array<std::string_view>({"sum", "mean", "none"});
 template <>
-inline constexpr auto kNames<IdMode> =
-    std::to_array<std::string_view>({"identity", "modulo", "dense"});
+inline constexpr auto kNames<IdMode> = std::to_array<std::string_view>({"identity", "modulo",
+                                                                        "dense"});
 template <>
-inline constexpr auto kNames<Placement> =
-    std::to_array<std::string_view>({"device", "host", "cached"});
+inline constexpr auto kNames<Placement> = std::to_array<std::string_view>({"device", "host",
+                                                                           "cached"});
 template <>
-inline constexpr auto kNames<Module> =
-    std::to_array<std::string_view>({"dense", "kv", "mch", "hash"});
+inline constexpr auto kNames<Module> = std::to_array<std::string_view>({"dense", "kv", "mch",
+                                                                        "hash"});
 template <>
-inline constexpr auto kNames<Memory> =
-    std::to_array<std::string_view>({"host", "cuda", "emulated"});
+inline constexpr auto kNames<Memory> = std::to_array<std::string_view>({"host", "cuda",
+                                                                        "emulated"});
 
 template <class Enum>
 std::string_view name_of(Enum value) {

@@ -66,10 +66,10 @@ void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end
 }
 
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows) {
-  return {formatted("indices[{}]", position),
-          formatted("feature {} has id {}, but its table has {}", feature, index,
-                    counted(rows, "row")),
-          "fold the id into the table, make the table taller, or mark the id as pruned with -1"};
+  return {
+      formatted("indices[{}]", position),
+      formatted("feature {} has id {}, but its table has {}", feature, index, counted(rows, "row")),
+      "fold the id into the table, make the table taller, or mark the id as pruned with -1"};
 }
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index) {

@@ -15,8 +15,12 @@ void observe(const volatile void* target, std::size_t bytes, bool writes, bool a
   if (thread == nullptr || observing) return;
   observing = true;
   if (const void* address = const_cast<const void*>(target); !is_on_fiber_stack(address)) {
-    const MemoryAccess access{reinterpret_cast<std::uintptr_t>(address), bytes, writes, atomic,
-                              is_device_memory(address), code};
+    const MemoryAccess access{reinterpret_cast<std::uintptr_t>(address),
+                              bytes,
+                              writes,
+                              atomic,
+                              is_device_memory(address),
+                              code};
     detect_race(*thread, access);
     count_sectors(*thread, access);
   }
@@ -29,28 +33,28 @@ void observe(const volatile void* target, std::size_t bytes, bool writes, bool a
 #define EMBSIM_OBSERVE(target, bytes, writes, atomic) \
   observe(target, bytes, writes, atomic, __builtin_return_address(0))
 
-#define EMBSIM_PLAIN_HOOKS(kind, bytes)                                                      \
+#define EMBSIM_PLAIN_HOOKS(kind, bytes)                                                  \
   void __tsan_##kind##read##bytes(void* at) { EMBSIM_OBSERVE(at, bytes, false, false); } \
   void __tsan_##kind##write##bytes(void* at) { EMBSIM_OBSERVE(at, bytes, true, false); }
 
-#define EMBSIM_ATOMIC_HOOKS(bits, T)                                                             \
-  T __tsan_atomic##bits##_load(const volatile T* at, int) {                                      \
-    EMBSIM_OBSERVE(at, sizeof(T), false, true);                                                  \
-    return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                                \
-  }                                                                                              \
-  T __tsan_atomic##bits##_exchange(volatile T* at, T value, int) {                               \
-    EMBSIM_OBSERVE(at, sizeof(T), true, true);                                                   \
-    return __atomic_exchange_n(at, value, __ATOMIC_SEQ_CST);                                     \
-  }                                                                                              \
-  T __tsan_atomic##bits##_fetch_add(volatile T* at, T value, int) {                              \
-    EMBSIM_OBSERVE(at, sizeof(T), true, true);                                                   \
-    return __atomic_fetch_add(at, value, __ATOMIC_SEQ_CST);                                      \
-  }                                                                                              \
-  bool __tsan_atomic##bits##_compare_exchange_strong(volatile T* at, T* expected, T value, int,  \
-                                                     int) {                                      \
-    EMBSIM_OBSERVE(at, sizeof(T), true, true);                                                   \
-    return __atomic_compare_exchange_n(at, expected, value, false, __ATOMIC_SEQ_CST,             \
-                                       __ATOMIC_SEQ_CST);                                        \
+#define EMBSIM_ATOMIC_HOOKS(bits, T)                                                            \
+  T __tsan_atomic##bits##_load(const volatile T* at, int) {                                     \
+    EMBSIM_OBSERVE(at, sizeof(T), false, true);                                                 \
+    return __atomic_load_n(at, __ATOMIC_SEQ_CST);                                               \
+  }                                                                                             \
+  T __tsan_atomic##bits##_exchange(volatile T* at, T value, int) {                              \
+    EMBSIM_OBSERVE(at, sizeof(T), true, true);                                                  \
+    return __atomic_exchange_n(at, value, __ATOMIC_SEQ_CST);                                    \
+  }                                                                                             \
+  T __tsan_atomic##bits##_fetch_add(volatile T* at, T value, int) {                             \
+    EMBSIM_OBSERVE(at, sizeof(T), true, true);                                                  \
+    return __atomic_fetch_add(at, value, __ATOMIC_SEQ_CST);                                     \
+  }                                                                                             \
+  bool __tsan_atomic##bits##_compare_exchange_strong(volatile T* at, T* expected, T value, int, \
+                                                     int) {                                     \
+    EMBSIM_OBSERVE(at, sizeof(T), true, true);                                                  \
+    return __atomic_compare_exchange_n(at, expected, value, false, __ATOMIC_SEQ_CST,            \
+                                       __ATOMIC_SEQ_CST);                                       \
   }
 
 extern "C" {

@@ -27,7 +27,9 @@ struct SectorCount {
   std::int64_t bytes = 0;    ///< Distinct bytes of each warp-wide load, summed.
   std::int64_t sectors = 0;  ///< Distinct sectors of each, summed.
 
-  double efficiency() const { return static_cast<double>(bytes) / 32 / static_cast<double>(sectors); }
+  double efficiency() const {
+    return static_cast<double>(bytes) / 32 / static_cast<double>(sectors);
+  }
 };
 
 void count_sectors(const ThreadPosition& thread, const MemoryAccess& access);

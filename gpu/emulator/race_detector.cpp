@@ -59,11 +59,12 @@ std::string verb(const Record& record) {
 }
 
 void report(const Record& earlier, const Record& now, const MemoryAccess& access) {
-  fail_kernel(formatted("race in {} memory: nothing orders thread {}'s {} after the {} by thread {} "
-                        "of {} block",
-                        access.global ? "global" : "shared", now.thread, verb(now), verb(earlier),
-                        earlier.thread, earlier.block == now.block ? "this" : "another"),
-              "put a barrier between them, or make both atomic");
+  fail_kernel(
+      formatted("race in {} memory: nothing orders thread {}'s {} after the {} by thread {} "
+                "of {} block",
+                access.global ? "global" : "shared", now.thread, verb(now), verb(earlier),
+                earlier.thread, earlier.block == now.block ? "this" : "another"),
+      "put a barrier between them, or make both atomic");
 }
 
 void remember(History& history, const Record& now, const ThreadPosition& thread) {

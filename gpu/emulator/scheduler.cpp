@@ -127,7 +127,8 @@ class Launch {
     current_->site = site;
     votes_ += vote ? 1 : 0;
     const auto is_here = [&](const Thread& thread) { return same_line(thread.site, site); };
-    if (++at_barrier_ == threads_.size() && std::all_of(threads_.begin(), threads_.end(), is_here)) {
+    if (++at_barrier_ == threads_.size() &&
+        std::all_of(threads_.begin(), threads_.end(), is_here)) {
       for (Thread& thread : threads_) {
         thread.result = votes_;
         ++thread.position.barriers;
@@ -140,9 +141,9 @@ class Launch {
 
   void fail(const std::string& cause, const std::string& hint) {
     if (failure_) return;
-    failure_.emplace(formatted("kernel {}, block ({}, {}, {})", kernel_, blockIdx.x, blockIdx.y,
-                               blockIdx.z),
-                     cause, hint);
+    failure_.emplace(
+        formatted("kernel {}, block ({}, {}, {})", kernel_, blockIdx.x, blockIdx.y, blockIdx.z),
+        cause, hint);
   }
 
  private:
@@ -164,7 +165,8 @@ class Launch {
     unsigned ballot = 0;
     for_each_lane(last.mask, [&](int lane) {
       const Thread& other = warp[lane];
-      together &= other.mask == last.mask && other.op == last.op && same_line(other.site, last.site);
+      together &=
+          other.mask == last.mask && other.op == last.op && same_line(other.site, last.site);
       ballot |= other.value != 0 ? 1U << lane : 0;
     });
     if (!together) return false;

@@ -83,7 +83,8 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
   std::int64_t begin = 0;
   std::int64_t end = 0;
   if (bag < segment.bags) {
-    begin = std::clamp<std::int64_t>(batch.offsets[segment.first_bag + bag], 0, batch.indices.size());
+    begin =
+        std::clamp<std::int64_t>(batch.offsets[segment.first_bag + bag], 0, batch.indices.size());
     end = std::clamp(batch.offsets[segment.first_bag + bag + 1], begin, batch.indices.size());
   }
 
@@ -93,7 +94,8 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
     const Lookup mine = next;
     next = load_lookup(batch, at + lanes + lane, end);
     const bool present = in_range(mine.index, segment.rows);
-    if (!present && mine.index != kPruned) params.faults.note(Fault::index_outside_table, at + lane);
+    if (!present && mine.index != kPruned)
+      params.faults.note(Fault::index_outside_table, at + lane);
     const std::int64_t my_start = present ? mine.index * dim : -1;
     const float my_weight = present ? mine.weight : 0;
 
@@ -103,7 +105,8 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
         const std::int64_t start = __shfl_sync(kWholeWarp, my_start, turn + r, lanes);
-        if (start >= 0 && column < dim) rows[r] = Pack<Stored, kCount>::load(table + start + column);
+        if (start >= 0 && column < dim)
+          rows[r] = Pack<Stored, kCount>::load(table + start + column);
       }
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
@@ -176,7 +179,8 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
   for (std::size_t first = 0, last = 0; first < tasks.size(); first = last) {
     const auto kind = tasks[first].kernel_kind();
     std::int64_t blocks = 0;
-    while (last < tasks.size() && tasks[last].kernel_kind() == kind) blocks += tasks[last++].blocks();
+    while (last < tasks.size() && tasks[last].kernel_kind() == kind)
+      blocks += tasks[last++].blocks();
     gpu.launch("pool_bags", with_pack(kind.first, kind.second, ChoosePoolKernel()), blocks,
                PoolParams{uploaded + first, static_cast<int>(last - first), Jagged(args.batch),
                           args.pooling == Pooling::mean, Output(output), gpu.faults()});

@@ -21,7 +21,8 @@ struct Jagged {
     for (std::int64_t i = thread_in_grid(); i < offsets.size(); i += threads) {
       const std::int64_t offset = offsets[i];
       const bool falls = i == 0 ? offset != 0 : offset < offsets[i - 1];
-      const bool misses_end = i + 1 == offsets.size() && (may_pass_end ? offset < end : offset != end);
+      const bool misses_end =
+          i + 1 == offsets.size() && (may_pass_end ? offset < end : offset != end);
       if (falls || misses_end) faults.note(Fault::bad_offset, i);
     }
   }

@@ -67,8 +67,8 @@ struct Distinct {
 
 /// A thread a distinct id. A miss gets its set as a sort key, and all else a key past the last set.
 EMBSIM_KERNEL
-    stamp_hits(const Lines lines, const Distinct distinct, std::int32_t* keys,
-               std::int32_t* positions) {
+stamp_hits(const Lines lines, const Distinct distinct, std::int32_t* keys,
+           std::int32_t* positions) {
   const std::int64_t i = thread_in_grid();
   const std::int64_t length = *distinct.length;
   if (i < distinct.capacity) {
@@ -115,8 +115,8 @@ __device__ std::int64_t sort_ways(std::int64_t stamp) {
 /// among its 32, one after another: lane k puts the k-th miss in the k-th oldest line, unless this
 /// batch uses that line.
 EMBSIM_KERNEL
-    insert_misses(const Lines lines, const Distinct distinct, const std::int32_t* sets,
-                  const std::int32_t* positions) {
+insert_misses(const Lines lines, const Distinct distinct, const std::int32_t* sets,
+              const std::int32_t* positions) {
   const std::int64_t i = thread_in_grid();
   if (sets[i - threadIdx.x] == lines.sets) return;
 
@@ -144,7 +144,7 @@ EMBSIM_KERNEL
 
 /// A thread a lookup.
 EMBSIM_KERNEL
-    locate(const Lines lines, const LinearId* ids, std::int64_t count, CacheLine* locations) {
+locate(const Lines lines, const LinearId* ids, std::int64_t count, CacheLine* locations) {
   const std::int64_t i = thread_in_grid();
   const LinearId id = i < count ? ids[i] : lines.sentinel;
   const CacheLine line = find_line(lines, id);
@@ -187,11 +187,17 @@ class LruDirectory final : public CacheDirectory {
     const auto [sets, sentinel] = geometry();
     calls_ += 1;
     requested_ += n;
-    const Lines lines{tags_.data(), stamps_.data(), totals_.data(), SetHash(sets),
-                      static_cast<std::int32_t>(sets), sentinel, /*now=*/calls_ + 1};
+    const Lines lines{tags_.data(),
+                      stamps_.data(),
+                      totals_.data(),
+                      SetHash(sets),
+                      static_cast<std::int32_t>(sets),
+                      sentinel,
+                      /*now=*/calls_ + 1};
 
-    embsim::get_unique_indices(stream, ids, sentinel,
-                       {scratch.ids.resize(n), scratch.length.view(), scratch.counts.resize(n)});
+    embsim::get_unique_indices(
+        stream, ids, sentinel,
+        {scratch.ids.resize(n), scratch.length.view(), scratch.counts.resize(n)});
     const Distinct distinct{scratch.ids.data(), scratch.counts.data(), scratch.length.data(), n};
     gpu.launch_threads("stamp_hits", stamp_hits, n, lines, distinct, scratch.keys.resize(n).data(),
                        scratch.positions.resize(n).data());

@@ -66,7 +66,8 @@ std::vector<LinearId> any_ids(Random& random, Size count, LinearId sentinel, Siz
   const double sentinels = distinct == 0 ? 1 : random.pick({0.0, 0.05});
   std::vector<LinearId> ids(count);
   for (LinearId& id : ids) {
-    id = random.chance(sentinels) ? sentinel : sentinel - 1 - popular(random) * (sentinel / distinct);
+    id = random.chance(sentinels) ? sentinel
+                                  : sentinel - 1 - popular(random) * (sentinel / distinct);
   }
   return ids;
 }
@@ -86,8 +87,9 @@ std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
   for (std::size_t t = 0; t < rows.size(); ++t) {
     const bool differs = pooled && t > 0 && random.chance(0.6);
     rows[t] = random.pick({1, 3, 50});
-    inputs.tables->add_random(std::to_string(t), rows[t], differs ? kWidths[random.below(21)] : width,
-                              differs && random.chance(0.3) ? any_float_type(random) : dtype, random);
+    inputs.tables->add_random(
+        std::to_string(t), rows[t], differs ? kWidths[random.below(21)] : width,
+        differs && random.chance(0.3) ? any_float_type(random) : dtype, random);
   }
   const int features = width <= 36 ? random.pick({1, 2, 5, 40, 300}) : random.pick({1, 2, 5});
   inputs.feature_table_map.push_back(0);
@@ -136,8 +138,8 @@ std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
 std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
   Random random(seed, round);
   const Size count = std::array{0, 1, 2, 31, 33, 255, 256, 257, 1023, 2500}[round % 10];
-  const auto max_index = random.pick<Size>({0, 1, 255, 256, 100'000, kPast32Bits, Size{1} << 33,
-                                            (Size{1} << 62) + 5});
+  const auto max_index =
+      random.pick<Size>({0, 1, 255, 256, 100'000, kPast32Bits, Size{1} << 33, (Size{1} << 62) + 5});
   const Size distinct = random.pick({1, 20, 5000});
   return std::make_unique<UniqueProblem>(any_ids(random, count, max_index, distinct), max_index);
 }
@@ -146,8 +148,8 @@ std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
   Random random(seed, round);
   const CacheGeometry geometry{
       .sets = std::array{1, 2, 3, 7, 8, 33, 70}[round % 7],
-      .sentinel = random.pick<Size>({40, 5000, 5000, (Size{1} << 32) - 2, (Size{1} << 32) - 1,
-                                     kPast32Bits, Size{1} << 62})};
+      .sentinel = random.pick<Size>(
+          {40, 5000, 5000, (Size{1} << 32) - 2, (Size{1} << 32) - 1, kPast32Bits, Size{1} << 62})};
   const Size lines = geometry.sets * kCacheWays;
   const Size distinct = lines * random.pick({1, 2, 10});
   std::vector<std::vector<LinearId>> batches(random.between(2, 8));

@@ -26,7 +26,8 @@ double accumulation_error(const ExactSum& exact) {
   // A term passes through its product, up to L - 1 additions, and a mean's reciprocal and product.
   const auto roundings = static_cast<double>(exact.terms + 2);
   const double first_order = roundings * kFp32.unit_roundoff;
-  const double growth = first_order < 0.5 ? first_order / (1 - first_order) : std::expm1(2 * first_order);
+  const double growth =
+      first_order < 0.5 ? first_order / (1 - first_order) : std::expm1(2 * first_order);
   return growth * exact.magnitude + roundings * kFp32.smallest;
 }
 

@@ -26,7 +26,8 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
   Staged& staged = staged_[&stream.backend()];
   for (std::size_t t = staged.views.size(); t < tables_.size(); ++t) {
     StagedArray& array = staged.arrays.emplace_back(stream.backend());
-    const auto dim = std::min<std::int64_t>(tables_[t].shape().back(), std::numeric_limits<int>::max());
+    const auto dim =
+        std::min<std::int64_t>(tables_[t].shape().back(), std::numeric_limits<int>::max());
     staged.views.push_back({array.stage(stream, tables_[t].view()), static_cast<int>(dim)});
   }
   return staged.views;
@@ -55,12 +56,14 @@ Verdict ForwardProblem::judge_output(const std::string& name, const HostArray& o
   std::tuple first_wrong(std::numeric_limits<int>::max(), std::int64_t{0}, std::int64_t{0});
   std::string how_wrong;
   std::int64_t wrong = 0;
+  // A 16-bit output may arrive widened to fp32, as it does when a case spells it out.
+  const DType dtype = output.dtype() == DType::fp32 ? inputs_.output_dtype : output.dtype();
 
   plain::for_each_exact_bag(args_on(oracle(), inputs_.batch.view()), 1, [&](const auto& bag) {
     for (std::int64_t column = 0; column < std::ssize(bag.values); ++column) {
       const ExactSum exact{bag.values[column], bag.magnitudes[column], bag.length};
       const float got = output.number(bag.output_start + column);
-      const double ratio = error_over_bound(got, exact, output.dtype());
+      const double ratio = error_over_bound(got, exact, dtype);
       verdict.worst = std::max(verdict.worst, ratio);
       if (ratio <= 1) continue;
       ++wrong;
@@ -68,7 +71,7 @@ Verdict ForwardProblem::judge_output(const std::string& name, const HostArray& o
       if (place > first_wrong) continue;
       first_wrong = place;
       how_wrong = formatted("got {}, expected {:.9g} within {:.2g}", got, exact.value,
-                            error_bound(exact, output.dtype()));
+                            error_bound(exact, dtype));
     }
   });
   if (wrong > 0) {

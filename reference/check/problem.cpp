@@ -23,19 +23,20 @@ void Verdict::add(const Verdict& other) {
   if (passed()) failure = other.failure;
 }
 
+const HostArray& Problem::expected(const std::string& name) const {
+  if (const auto found = expected_.find(name); found != expected_.end()) return found->second;
+  std::vector<std::string> names;
+  for (const auto& entry : expected_) names.push_back(entry.first);
+  throw Error("outputs", formatted("{} has no output {}", op(), in_quotes(name)),
+              "its outputs are " + joined(names));
+}
+
 Verdict Problem::judge(const Outputs& outputs) const {
   Verdict verdict;
   for (const auto& [name, output] : outputs) {
-    const auto expected = expected_.find(name);
-    if (expected == expected_.end()) {
-      std::vector<std::string> names;
-      for (const auto& entry : expected_) names.push_back(entry.first);
-      throw Error("outputs", formatted("{} has no output {}", op(), in_quotes(name)),
-                  "its outputs are " + joined(names));
-    }
-    if (output.size() != expected->second.size()) {
+    if (output.size() != expected(name).size()) {
       verdict.add({.failure = formatted("{} has {}, not {}", name, counted(output.size(), "value"),
-                                        with_commas(expected->second.size()))});
+                                        with_commas(expected(name).size()))});
     } else {
       verdict.add(judge_output(name, output));
     }
@@ -57,12 +58,12 @@ Stream& Problem::oracle() {
 }
 
 Verdict Problem::judge_output(const std::string& name, const HostArray& output) const {
-  const HostArray& expected = expected_.at(name);
+  const HostArray& right = expected(name);
   Verdict verdict{.compared = output.size()};
   for (std::int64_t i = 0; i < output.size() && verdict.passed(); ++i) {
-    if (output.integer(i) == expected.integer(i)) continue;
+    if (output.integer(i) == right.integer(i)) continue;
     verdict.failure = formatted("{}: got {}, expected {}", place_of(name, i), output.integer(i),
-                                expected.integer(i));
+                                right.integer(i));
   }
   return verdict;
 }

@@ -37,7 +37,9 @@ class Problem {
   virtual std::string_view op() const = 0;
   virtual Outputs run(Stream& stream) const = 0;
 
-  /// Holds the outputs that are given against `plain`. Throws if one is not this operator's.
+  /// What `plain` gives. Throws if the operator has no such output.
+  const HostArray& expected(const std::string& name) const;
+  /// Holds the outputs that are given against `plain`.
   Verdict judge(const Outputs& outputs) const;
   /// Runs and judges. The inputs are known to be good, so a backend that throws has failed.
   Verdict check(Stream& stream) const;

@@ -73,7 +73,8 @@ bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView outpu
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the index is unchecked, so no pointer arithmetic.
     const auto* row = reinterpret_cast<const char*>(address + indices[i] * row_bytes);
 #pragma GCC unroll 8
-    for (int line = 0; line < kLines; ++line) __builtin_prefetch(row + line * kLineBytes, 0, PF_HINT);
+    for (int line = 0; line < kLines; ++line)
+      __builtin_prefetch(row + line * kLineBytes, 0, PF_HINT);
     if (straddles) __builtin_prefetch(row + kBytes - 1, 0, PF_HINT);
   };
 
@@ -98,7 +99,8 @@ bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView outpu
       const auto weight = hn::Set(d, weighted ? weights[i] : 1.0F);
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
-        const auto values = load_floats(d, row + (v + 1 < kVectors ? v * kLanes : tile.last_vector));
+        const auto values =
+            load_floats(d, row + (v + 1 < kVectors ? v * kLanes : tile.last_vector));
         sums[v] = hn::MulAdd(weight, values, sums[v]);
       }
     }

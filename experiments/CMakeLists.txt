@@ -1,0 +1,27 @@
+embsim_layer(experiments
+  backends.cpp check.cpp demo.cpp replay.cpp
+  check/case_file.cpp check/case_value.cpp check/trace_problems.cpp
+  report/describe.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
+target_link_libraries(embsim_experiments
+  PUBLIC embsim_emulated embsim_sim embsim_simd embsim_traces
+  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+
+if(EMBSIM_HAS_CUDA)
+  target_link_libraries(embsim_experiments PUBLIC embsim_cuda)
+endif()
+
+# The top layer brings all the others with it, so it is the one that users link.
+set_target_properties(embsim_experiments PROPERTIES EXPORT_NAME embsim)
+add_library(embsim::embsim ALIAS embsim_experiments)
+
+add_executable(embsim
+  cli/arguments.cpp cli/check_command.cpp cli/demo_command.cpp cli/main.cpp cli/output.cpp
+  cli/replay_command.cpp cli/trace_commands.cpp cli/trace_input.cpp)
+target_link_libraries(embsim PRIVATE embsim::embsim Boost::program_options)
+set_source_files_properties(cli/main.cpp PROPERTIES
+  COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")
+install(TARGETS embsim)
+
+if(EMBSIM_TESTS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,1 @@
+"""Times embsim beside FBGEMM and libCacheSim. `./run peers` starts it."""

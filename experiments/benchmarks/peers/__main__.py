@@ -1,0 +1,81 @@
+"""Measures each ratio, and prints it with the cases behind it."""
+
+import argparse
+import importlib
+import json
+import statistics
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from .measure import Case, report_progress
+
+MODULES = {"forward_float": "forward", "replay_fbgemm_lru": "replay"}
+
+
+def headline(cases: list[Case]) -> float:
+    return statistics.geometric_mean(case.ratio for case in cases if case.counts)
+
+
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.split(": ")[1] for line in lines if line.startswith("model name")), "unknown")
+
+
+def as_json(results: dict[str, list[Case]]) -> str:
+    document = {
+        "ratios": {key: headline(cases) for key, cases in results.items()},
+        "cases": [
+            {
+                "key": key,
+                "case": case.name,
+                "in_ratio": case.counts,
+                "ratio": case.ratio,
+                "million_lookups_per_second": case.ours,
+                "peer_million_lookups_per_second": case.peer,
+                **case.details,
+            }
+            for key, cases in results.items()
+            for case in cases
+        ],
+        "processor": processor(),
+        "peers": {name: version(name) for name in ("torch", "fbgemm-gpu-cpu", "libcachesim")},
+    }
+    return json.dumps(document, indent=2)
+
+
+def as_text(results: dict[str, list[Case]]) -> str:
+    lines = []
+    for key, cases in results.items():
+        lines.append(f"{key}: {headline(cases):.2f} times the peer, by geometric mean")
+        lines.append(f"  {'million lookups a second':<46}{'embsim':>8}{'peer':>8}{'ratio':>7}")
+        for case in sorted(cases, key=lambda case: not case.counts):
+            details = [
+                f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+                for name, value in case.details.items()
+            ] + ([] if case.counts else ["not in the mean"])
+            figures = f"{case.ours:8.1f}{case.peer:8.1f}{case.ratio:7.2f}"
+            lines.append(f"  {case.name:<46}{figures}  {', '.join(details)}")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./run peers", description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--only", choices=MODULES, help="measure this ratio alone")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    arguments = parser.parse_args()
+
+    results: dict[str, list[Case]] = {}
+    for key in [arguments.only] if arguments.only else MODULES:
+        print(f"measuring {key}", file=sys.stderr)
+        # Imported late, so that one peer's libraries are not loaded to time another.
+        module = importlib.import_module(f".{MODULES[key]}", __package__)
+        for case in module.measure(arguments.build):
+            report_progress(case)
+            results.setdefault(key, []).append(case)
+    print(as_json(results) if arguments.json else as_text(results))
+
+
+if __name__ == "__main__":
+    main()

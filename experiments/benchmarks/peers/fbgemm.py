@@ -1,0 +1,60 @@
+"""The two ways into FBGEMM's CPU forward, called without their Python modules' overhead."""
+
+from collections.abc import Callable
+
+import fbgemm_gpu  # noqa: F401  (importing it registers the operators)
+import torch
+
+Forward = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""From int64 indices and offsets to summed bags in fp32."""
+
+SUM = 0
+FP32, FP16 = 0, 1
+HOST = 3
+
+
+def training_forward(weights: torch.Tensor) -> Forward:
+    """`weights` is [tables, rows, dim], and is not copied."""
+    count, rows, dim = weights.shape
+    steps = torch.arange(count + 1)
+    layout = (weights.view(-1), steps[:-1] * rows * dim, (steps * dim).int(), count * dim, steps * rows)
+    operator = torch.ops.fbgemm.split_embedding_codegen_forward_cpu
+
+    def forward(indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        return operator(*layout, indices, offsets, SUM, None, FP32)
+
+    return forward
+
+
+def inference_forward(weights: torch.Tensor) -> Forward:
+    """The same through the operator for quantised tables, which also takes fp32 and fp16."""
+    count, rows, dim = weights.shape
+    half = weights.dtype == torch.float16
+    steps = torch.arange(count + 1)
+    layout = {
+        "dev_weights": weights.view(-1).view(torch.uint8),
+        "uvm_weights": torch.empty(0, dtype=torch.uint8),
+        "weights_placements": torch.full((count,), HOST, dtype=torch.int32),
+        "weights_offsets": steps[:-1] * rows * dim * weights.element_size(),
+        "weights_tys": torch.full((count,), FP16 if half else FP32, dtype=torch.uint8),
+        "D_offsets": (steps * dim).int(),
+        "total_D": count * dim,
+        "max_int2_D": 0,
+        "max_int4_D": 0,
+        "max_int8_D": 0,
+        "max_float16_D": dim if half else 0,
+        "max_float32_D": 0 if half else dim,
+        "pooling_mode": SUM,
+        "indice_weights": None,
+        "output_dtype": FP32,
+        "row_alignment": 1,
+    }
+    operator = torch.ops.fbgemm.int_nbit_split_embedding_codegen_lookup_function
+
+    def forward(indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        return operator(indices=indices, offsets=offsets, **layout)
+
+    return forward
+
+
+ENTRY_POINTS = {"training": training_forward, "inference": inference_forward}

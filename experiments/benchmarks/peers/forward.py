@@ -1,0 +1,92 @@
+"""`forward_float`: pooled fp32 and fp16 lookups against FBGEMM's fastest entry point."""
+
+import itertools
+import mmap
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from .bridge import EmbsimTables
+from .fbgemm import ENTRY_POINTS, Forward
+from .measure import Case, median_seconds
+
+TABLES = 8
+ROWS = 1_000_000
+BATCH_SIZE = 2048
+CALLS_PER_ROUND = 4
+
+
+class Ids:
+    """Draws a batch that no call has seen."""
+
+    def __init__(self, zipf: float) -> None:
+        popularity = torch.arange(1, ROWS + 1, dtype=torch.float64) ** -zipf
+        self._cumulative = popularity.cumsum(0) / popularity.sum() if zipf else None
+        self._row_of_rank = torch.randperm(ROWS)
+
+    def draw(self, bag: int) -> tuple[torch.Tensor, torch.Tensor]:
+        count = TABLES * BATCH_SIZE * bag
+        offsets = torch.arange(0, count + 1, bag)
+        if self._cumulative is None:
+            return torch.randint(ROWS, (count,)), offsets
+        ranks = torch.searchsorted(self._cumulative, torch.rand(count, dtype=torch.float64))
+        return self._row_of_rank[ranks.clamp_(max=ROWS - 1)], offsets
+
+
+def on_huge_pages(weights: torch.Tensor) -> torch.Tensor:
+    memory = mmap.mmap(-1, weights.nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=weights.dtype).view(weights.shape).copy_(weights)
+
+
+def time_round(forward: Forward, ids: Ids, bag: int) -> float:
+    batches = [ids.draw(bag) for _ in range(CALLS_PER_ROUND + 1)]
+    forward(*batches.pop())  # Wakes the threads.
+    start = time.perf_counter()
+    for batch in batches:
+        forward(*batch)
+    return (time.perf_counter() - start) / CALLS_PER_ROUND
+
+
+def measure_case(name: str, sides: dict[str, Forward], ids: Ids, bag: int) -> Case:
+    batch = ids.draw(bag)
+    expected = sides["embsim"](*batch)
+    for forward in sides.values():
+        # Terms are below 1, so two sums in fp32 differ by less than this.
+        torch.testing.assert_close(forward(*batch), expected, rtol=0, atol=bag**2 * 2**-23)
+
+    seconds = median_seconds({side: partial(time_round, f, ids, bag) for side, f in sides.items()})
+    rate = {side: TABLES * BATCH_SIZE * bag / 1e6 / taken for side, taken in seconds.items()}
+    fastest = max(ENTRY_POINTS, key=rate.__getitem__)
+    huge = max(rate[f"{entry}, huge pages"] for entry in ENTRY_POINTS)
+    details: dict[str, float | str] = {
+        "peer_entry_point": fastest,
+        "ratio_if_peer_has_huge_pages": rate["embsim"] / huge,
+    }
+    return Case(name, rate["embsim"], rate[fastest], counts=bag > 1, details=details)
+
+
+def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
+    weights = torch.empty(TABLES, ROWS, dim, dtype=dtype).uniform_(-1, 1)
+    ours = EmbsimTables(build, weights)
+    huge = on_huge_pages(weights)
+    sides: dict[str, Forward] = {"embsim": ours.forward}
+    for entry, make in ENTRY_POINTS.items():
+        sides[entry] = make(weights)
+        sides[f"{entry}, huge pages"] = make(huge)
+
+    for bag, zipf, threads in itertools.product((20, 1), (0, 1.05), (1, 2)):
+        torch.set_num_threads(threads)
+        ids = f"zipf {zipf}" if zipf else "uniform"
+        name = f"fp{8 * weights.element_size()}, dim {dim}, bag {bag}, {ids}, threads {threads}"
+        yield measure_case(name, sides, Ids(zipf), bag)
+    ours.close()
+
+
+def measure(build: Path) -> Iterator[Case]:
+    torch.manual_seed(0)
+    for dtype, dim in itertools.product((torch.float32, torch.float16), (32, 128)):
+        yield from measure_tables(build, dtype, dim)

@@ -1,0 +1,132 @@
+#include "embsim/check.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "embsim/backends.h"
+#include "embsim/error.h"
+#include "experiments/check/case_file.h"
+#include "experiments/check/trace_problems.h"
+#include "reference/check/awkward_shapes.h"
+
+namespace embsim {
+namespace {
+
+class Checker {
+ public:
+  explicit Checker(const CheckOptions& options) : options_(options) {
+    for (const std::string& name : backend_names()) {
+      const auto has_name = [&](const auto& stream) { return stream->backend().name() == name; };
+      if (std::any_of(streams_.begin(), streams_.end(), has_name)) continue;
+      streams_.push_back(find_backend(name).make_stream(options.stream));
+    }
+  }
+
+  CheckResult run() {
+    if (options_.batches && (options_.trace == nullptr || *options_.batches < 1)) {
+      throw Error("--batches", "needs a trace, and a number of its batches from 1",
+                  "leave it out to check them all");
+    }
+    const bool shapes = options_.shapes || (options_.trace == nullptr && options_.cases.empty());
+    const std::int64_t available = options_.trace == nullptr ? 0 : options_.trace->batches();
+    const std::int64_t batches = std::min(available, options_.batches.value_or(available));
+    steps_ = std::ssize(options_.cases) + (shapes ? kAwkwardRounds : 0) + batches;
+
+    for (const auto& path : options_.cases) check_case(path);
+    if (shapes) check_shapes();
+    if (options_.trace != nullptr) check_trace(batches);
+    return std::move(result_);
+  }
+
+ private:
+  std::vector<std::string> backend_names() {
+    if (!options_.backends.empty()) return options_.backends;
+    std::vector<std::string> names;
+    for (const auto& [name, why_unavailable] : list_backends()) {
+      if (why_unavailable.empty()) {
+        names.push_back(name);
+      } else {
+        result_.notes.push_back(formatted("{} was not checked: {}", name, why_unavailable));
+      }
+    }
+    return names;
+  }
+
+  void check_case(const std::filesystem::path& path) {
+    const Case loaded = read_case(path);
+    if (!loaded.outputs.empty()) {
+      add({path.string(), std::string(loaded.problem->op()), "file"},
+          loaded.problem->judge(loaded.outputs), "");
+    }
+    check_backends(*loaded.problem, path.string(), "");
+    step();
+  }
+
+  void check_shapes() {
+    const std::uint64_t seed = options_.stream.seed;
+    for (int round = 0; round < kAwkwardRounds; ++round) {
+      for (const auto make : kAwkwardShapes) {
+        check_backends(*make(seed, round), "shapes", formatted("seed {}, round {}: ", seed, round));
+      }
+      step();
+    }
+  }
+
+  void check_trace(std::int64_t batches) {
+    if (options_.trace->lookups() == 0) {
+      throw Error("trace", "has no ids, so there is nothing to check", "pass one that has some");
+    }
+    TraceProblems problems(*options_.trace, options_.stream.seed, result_.notes);
+    for (std::int64_t b = 0; b < batches; ++b) {
+      for (const auto& problem : problems.of_batch(b)) {
+        check_backends(*problem, "trace", formatted("batch {}: ", b));
+      }
+      step();
+    }
+    if (batches < options_.trace->batches()) {
+      result_.notes.push_back(formatted("only the first {} of the trace's {} batches were checked",
+                                        batches, with_commas(options_.trace->batches())));
+    }
+  }
+
+  void check_backends(const Problem& problem, const std::string& source, const std::string& where) {
+    for (const auto& stream : streams_) {
+      add({source, std::string(problem.op()), std::string(stream->backend().name())},
+          problem.check(*stream), where);
+    }
+  }
+
+  void add(const Check& key, const Verdict& verdict, const std::string& where) {
+    std::vector<Check>& checks = result_.checks;
+    auto entry = std::find_if(checks.begin(), checks.end(), [&](const Check& other) {
+      return other.source == key.source && other.op == key.op && other.backend == key.backend;
+    });
+    if (entry == checks.end()) entry = checks.insert(entry, key);
+    entry->values_compared += verdict.compared;
+    entry->worst_error_over_bound = std::max(entry->worst_error_over_bound, verdict.worst);
+    if (entry->passed() && !verdict.passed()) entry->failure = where + verdict.failure;
+  }
+
+  void step() {
+    ++steps_done_;
+    if (options_.progress) {
+      options_.progress(static_cast<double>(steps_done_) / static_cast<double>(steps_));
+    }
+  }
+
+  const CheckOptions& options_;
+  CheckResult result_;
+  std::vector<std::unique_ptr<Stream>> streams_;
+  std::int64_t steps_ = 0;
+  std::int64_t steps_done_ = 0;
+};
+
+}  // namespace
+
+bool CheckResult::passed() const {
+  return std::all_of(checks.begin(), checks.end(), [](const Check& one) { return one.passed(); });
+}
+
+CheckResult check(const CheckOptions& options) { return Checker(options).run(); }
+
+}  // namespace embsim

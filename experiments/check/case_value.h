@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/host_array.h"
+#include "embsim/error.h"
+
+namespace embsim {
+
+/// A value in a case file, which knows its place for messages. Any array may be written as nested
+/// lists, or as the path of a .npy file relative to the case.
+class CaseValue {
+ public:
+  /// The whole file. Besides JSON it takes Python's NaN and Infinity.
+  static CaseValue parse(const std::string& text, std::filesystem::path folder);
+
+  const std::string& place() const { return place_; }
+  Error error(const std::string& cause) const;
+
+  CaseValue operator[](const std::string& key) const;
+  std::optional<CaseValue> find(const std::string& key) const;
+  /// Throws if this object has any other key, which would be a misspelling.
+  void allow_keys(std::initializer_list<std::string_view> keys) const;
+  std::vector<std::string> keys() const;
+  std::vector<CaseValue> items() const;
+
+  std::string text() const;
+  std::int64_t integer() const;
+
+  /// Rectangular arrays with this many dimensions. Inline numbers are fp32 or int64.
+  HostArray floats(std::size_t dimensions) const;
+  HostArray integers(std::size_t dimensions) const;
+  /// A list of arrays of integers, which may differ in length.
+  std::vector<std::vector<std::int64_t>> integer_rows() const;
+  /// All numbers end to end, however they are nested.
+  HostArray flattened(bool as_floats) const;
+
+ private:
+  CaseValue(std::shared_ptr<const nlohmann::json> value, std::string place,
+            std::filesystem::path folder);
+  CaseValue child(const nlohmann::json& value, std::string place) const;
+  HostArray rectangular(bool as_floats, std::size_t dimensions) const;
+  HostArray load(bool as_floats) const;
+  void append_to(std::vector<float>& floats, std::vector<std::int64_t>& integers,
+                 bool as_floats) const;
+  void require_shape(const std::vector<std::int64_t>& shape, std::size_t depth) const;
+
+  std::shared_ptr<const nlohmann::json> value_;
+  std::string place_;
+  std::filesystem::path folder_;
+};
+
+}  // namespace embsim

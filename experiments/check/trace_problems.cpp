@@ -1,0 +1,116 @@
+#include "experiments/check/trace_problems.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "reference/check/linearize.h"
+#include "reference/check/unique.h"
+
+namespace embsim {
+namespace {
+
+constexpr std::int64_t kTableBytes = 256 << 20;
+
+/// FBGEMM's default size, but at most about one batch, so that rows are evicted from the start.
+CacheGeometry busy_cache(const TraceReader& trace, const CacheSpace& space) {
+  const std::int64_t per_batch = trace.lookups() / std::max<std::int64_t>(1, trace.batches());
+  return {std::min(cache_sets_for(space.sentinel(), 0.2), 1 + per_batch / kCacheWays),
+          space.sentinel()};
+}
+
+BatchShape shape_of(const BatchShape& whole, const std::vector<int>& features) {
+  if (!whole.is_variable()) {
+    return BatchShape::fixed(static_cast<int>(features.size()), whole.batch_size(0, 0));
+  }
+  std::vector<std::vector<std::int64_t>> sizes;
+  for (const int f : features) {
+    auto& by_rank = sizes.emplace_back();
+    for (int rank = 0; rank < whole.ranks(); ++rank) by_rank.push_back(whole.batch_size(f, rank));
+  }
+  return BatchShape::variable(sizes);
+}
+
+}  // namespace
+
+TraceProblems::TraceProblems(TraceReader& trace, std::uint64_t seed,
+                             std::vector<std::string>& notes)
+    : trace_(trace),
+      space_(trace.schema().tables, trace.schema().feature_table_map()),
+      directories_(std::make_shared<CheckDirectories>(busy_cache(trace, space_))) {
+  make_tables(seed, notes);
+  group_features();
+}
+
+std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index) {
+  trace_.read(index, batch_);
+  std::vector<std::unique_ptr<Problem>> problems;
+  for (const Group& group : groups_) problems.push_back(forward_problem(group, index));
+
+  auto linearize = std::make_unique<LinearizeProblem>(
+      space_, TypedBatch(batch_.sparse, DType::int64, DType::int64));
+  const std::vector<LinearId>& ids = linearize->linear_ids();
+  problems.push_back(std::move(linearize));
+  problems.push_back(std::make_unique<UniqueProblem>(ids, space_.sentinel()));
+  problems.push_back(
+      std::make_unique<PrefetchProblem>(directories_, std::vector<std::vector<LinearId>>{ids}));
+  return problems;
+}
+
+void TraceProblems::make_tables(std::uint64_t seed, std::vector<std::string>& notes) {
+  const std::vector<TableSpec>& tables = trace_.schema().tables;
+  Random random(seed);
+  std::int64_t shortened = 0;
+  for (const TableSpec& table : tables) {
+    const std::int64_t fit = kTableBytes / std::ssize(tables) / table.dim / size_of(table.dtype);
+    rows_kept_.push_back(std::clamp<std::int64_t>(fit, 1, table.rows));
+    tables_->add_random(in_quotes(table.name), rows_kept_.back(), table.dim, table.dtype, random);
+    shortened += rows_kept_.back() < table.rows ? 1 : 0;
+  }
+  if (shortened == 0) return;
+  notes.push_back(formatted("tbe_forward ran on {} cut to fit {} MiB in all, with the ids folded",
+                            counted(shortened, "table"), kTableBytes >> 20));
+}
+
+void TraceProblems::group_features() {
+  for (int f = 0; f < std::ssize(trace_.schema().features); ++f) {
+    const TableSpec& table = table_of(f);
+    const auto group = std::find_if(groups_.begin(), groups_.end(), [&](const Group& candidate) {
+      const TableSpec& other = table_of(candidate.front());
+      return other.pooling == table.pooling &&
+             (table.pooling != Pooling::none ||
+              (other.dim == table.dim && other.dtype == table.dtype));
+    });
+    (group == groups_.end() ? groups_.emplace_back() : *group).push_back(f);
+  }
+}
+
+const TableSpec& TraceProblems::table_of(int feature) const {
+  return trace_.schema().tables[trace_.schema().features[feature].table];
+}
+
+std::unique_ptr<Problem> TraceProblems::forward_problem(const Group& group,
+                                                        std::int64_t index) const {
+  const JaggedBatch& whole = batch_.sparse;
+  ForwardInputs inputs{.tables = tables_, .pooling = table_of(group.front()).pooling};
+  const bool weighted = !whole.per_sample_weights.empty() && inputs.pooling != Pooling::none;
+
+  JaggedBatch part{.shape = shape_of(whole.shape, group)};
+  for (const int f : group) {
+    const int table = inputs.feature_table_map.emplace_back(trace_.schema().features[f].table);
+    for (auto bag = whole.shape.first_bag(f); bag < whole.shape.first_bag(f + 1); ++bag) {
+      for (std::int64_t i = whole.offsets[bag]; i < whole.offsets[bag + 1]; ++i) {
+        const Row row = whole.indices[i];
+        part.indices.push_back(row == kPruned ? row : row % rows_kept_[table]);
+        if (weighted) part.per_sample_weights.push_back(whole.per_sample_weights[i]);
+      }
+      part.offsets.push_back(std::ssize(part.indices));
+    }
+  }
+  // Successive batches step through the index and output types.
+  const DType index_type = index % 2 == 0 ? DType::int64 : DType::int32;
+  inputs.batch = TypedBatch(part, index_type, index_type);
+  inputs.output_dtype = std::array{DType::fp32, DType::fp16, DType::bf16}[index % 3];
+  return std::make_unique<ForwardProblem>(std::move(inputs));
+}
+
+}  // namespace embsim

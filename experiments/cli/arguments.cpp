@@ -1,0 +1,65 @@
+#include "experiments/cli/arguments.h"
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/parsers.hpp>
+
+namespace embsim::cli {
+
+namespace po = boost::program_options;
+
+namespace {
+
+po::options_description describe(const std::vector<OptionGroup>& groups) {
+  po::options_description description;
+  for (const OptionGroup& group : groups) {
+    for (const Option& option : group.options) {
+      description.add_options()(option.name.c_str(), new po::untyped_value(option.value.empty()));
+    }
+  }
+  return description;
+}
+
+}  // namespace
+
+std::string help_for(const std::vector<OptionGroup>& groups) {
+  std::string help;
+  for (const OptionGroup& group : groups) {
+    help += formatted("\n{}:\n", group.title);
+    for (const Option& option : group.options) {
+      const std::vector<std::string> names = split(option.name, ',');
+      const std::string letter = names.size() > 1 ? "-" + names[1] + ", " : "";
+      help += formatted("  {:<22} {}\n", formatted("{}--{} {}", letter, names[0], option.value),
+                        option.help);
+    }
+  }
+  return help;
+}
+
+Arguments::Arguments(const std::string& command, const std::vector<OptionGroup>& groups,
+                     const std::vector<std::string>& words) {
+  const std::string see_help = formatted("see `{} --help`", command);
+  std::vector<po::option> parsed;
+  try {
+    // An abbreviation that works today would break when a later option shares it.
+    const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
+    const po::options_description description = describe(groups);
+    parsed = po::command_line_parser(words).options(description).style(style).run().options;
+  } catch (const po::error& error) {
+    throw Error(command, printable(error.what()), see_help);
+  }
+
+  std::string previous;
+  for (const po::option& option : parsed) {
+    std::string name = option.string_key;
+    if (option.original_tokens.size() > 1 && option.original_tokens[1].starts_with("--")) {
+      throw Error("--" + name, "needs a value before " + in_quotes(option.value[0]), see_help);
+    }
+    // So that `--case *.json` works.
+    if (name.empty() && previous == "case" && option.value[0].ends_with(".json")) name = previous;
+    std::vector<std::string>& values = name.empty() ? files_ : values_[name];
+    values.insert(values.end(), option.value.begin(), option.value.end());
+    previous = name;
+  }
+}
+
+}  // namespace embsim::cli

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <charconv>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/text.h"
+#include "embsim/error.h"
+
+namespace embsim::cli {
+
+struct Option {
+  std::string name;   ///< Without the dashes; "output,o" also gives it a letter.
+  std::string value;  ///< What the help calls its value. Empty for a flag.
+  std::string help;
+};
+
+struct OptionGroup {
+  std::string title;
+  std::vector<Option> options;
+};
+
+std::string help_for(const std::vector<OptionGroup>& groups);
+
+/// A command's options and files, as typed.
+class Arguments {
+ public:
+  Arguments(const std::string& command, const std::vector<OptionGroup>& groups,
+            const std::vector<std::string>& words);
+
+  const std::vector<std::string>& files() const { return files_; }
+  bool has(const std::string& option) const { return values_.contains(option); }
+
+  /// The value of an option that may be given once.
+  template <class T = std::string>
+  std::optional<T> find(const std::string& option) const {
+    if (!has(option)) return std::nullopt;
+    if (all(option).size() > 1) throw Error("--" + option, "is given twice", "give it once");
+    return convert<T>(option, all(option).front());
+  }
+
+  /// Overwrites the default in `value`, if the option is given.
+  template <class T>
+  void read(const std::string& option, T& value) const {
+    value = find<T>(option).value_or(value);
+  }
+
+  /// The values of every occurrence of an option.
+  std::vector<std::string> all(const std::string& option) const {
+    return has(option) ? values_.at(option) : std::vector<std::string>();
+  }
+
+  /// The same, each split at its commas.
+  template <class T = std::string>
+  std::vector<T> list(const std::string& option) const {
+    std::vector<T> items;
+    for (const std::string& value : all(option)) {
+      for (const std::string& item : split(value, ',')) items.push_back(convert<T>(option, item));
+    }
+    return items;
+  }
+
+ private:
+  template <class T>
+  static T convert(const std::string& option, const std::string& text) {
+    if (text.empty())
+      throw Error("--" + option, "has an empty value", "give it one, or leave it out");
+    if constexpr (std::is_same_v<T, std::string>) {
+      return text;
+    } else {
+      T number{};
+      const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
+      if (problem == std::errc() && end == text.data() + text.size()) return number;
+      if (problem == std::errc::result_out_of_range) {
+        throw Error("--" + option, in_quotes(text) + " is out of range", "give a smaller number");
+      }
+      throw Error(
+          "--" + option, in_quotes(text) + " is not a number of the right kind",
+          std::is_floating_point_v<T> ? "write it as in 0.25" : "write it in digits, as in 1000");
+    }
+  }
+
+  std::vector<std::string> files_;
+  std::map<std::string, std::vector<std::string>> values_;
+};
+
+}  // namespace embsim::cli

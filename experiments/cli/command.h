@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "experiments/cli/arguments.h"
+
+namespace embsim::cli {
+
+enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2 };
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string usage;  ///< What follows the name.
+  std::vector<OptionGroup> options;
+  ExitStatus (*run)(const Arguments&);
+};
+
+Command demo_command();
+Command trace_import_command();
+Command trace_generate_command();
+Command trace_stats_command();
+Command check_command();
+Command replay_command();
+
+}  // namespace embsim::cli

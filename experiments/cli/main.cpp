@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "experiments/cli/command.h"
+#include "experiments/cli/output.h"
+
+namespace embsim::cli {
+namespace {
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "embsim checks embedding kernels and simulates their caches.\n\n"
+      "Usage: embsim COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Command& command : commands) {
+    text += formatted("  {:<16} {}\n", command.name, command.summary);
+  }
+  return text +
+         "\n`embsim COMMAND --help` lists a command's options, and `embsim --version` the "
+         "version.\n";
+}
+
+ExitStatus run_command(Command command, const std::vector<std::string>& words) {
+  command.options.push_back(common_options());
+  const std::string name = "embsim " + command.name;
+  const Arguments arguments(name, command.options, words);
+  if (arguments.has("help")) {
+    print(formatted("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
+                    help_for(command.options)));
+    return kDone;
+  }
+  stream_options(arguments);  // A bad value is an error even where it would not be used.
+  return command.run(arguments);
+}
+
+ExitStatus run(const std::vector<std::string>& words) {
+  const std::vector commands{demo_command(),           trace_import_command(),
+                             trace_generate_command(), trace_stats_command(),
+                             check_command(),          replay_command()};
+  for (const Command& command : commands) {
+    const std::vector<std::string> name = split(command.name, ' ');
+    const auto [unmatched, rest] =
+        std::mismatch(name.begin(), name.end(), words.begin(), words.end());
+    if (unmatched == name.end()) return run_command(command, {rest, words.end()});
+  }
+
+  if (words.empty()) {
+    std::fputs(overview(commands).c_str(), stderr);
+    return kBadInput;
+  }
+  if (words.back() == "--help" || words.back() == "-h" || words.front() == "help") {
+    print(overview(commands));
+  } else if (words == std::vector<std::string>{"--version"}) {
+    print("embsim " EMBSIM_VERSION "\n");
+  } else {
+    std::vector<std::string> names;
+    for (const Command& command : commands) names.push_back(command.name);
+    const std::string typed =
+        words[0] + (words[0] == "trace" && words.size() > 1 ? " " + words[1] : "");
+    throw Error("embsim", in_quotes(typed) + " is not a command", "choose from " + joined(names));
+  }
+  return kDone;
+}
+
+extern "C" void clean_up_and_stop(int signal) {
+  PendingFile::remove_all();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+void handle_signals() {
+  for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) {
+    if (std::signal(signal, clean_up_and_stop) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like one to a full disk.
+}
+
+}  // namespace
+}  // namespace embsim::cli
+
+int main(int argc, char** argv) {
+  using namespace embsim::cli;
+  handle_signals();
+  try {
+    return run({argv + 1, argv + argc});
+  } catch (const embsim::Error& error) {
+    tell("error", error.what());
+    if (!error.hint().empty()) tell("hint", error.hint());
+  } catch (const std::bad_alloc&) {
+    tell("error", "out of memory");
+    tell("hint", "choose smaller batches, tables or caches");
+  } catch (const std::exception& error) {
+    tell("error", error.what());
+  }
+  return kBadInput;
+}

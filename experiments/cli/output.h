@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+
+#include "core/files.h"
+#include "embsim/backend.h"
+#include "experiments/cli/arguments.h"
+#include "experiments/report/views.h"
+
+namespace embsim::cli {
+
+/// The options that mean the same in every command.
+OptionGroup common_options();
+StreamOptions stream_options(const Arguments& arguments);
+
+/// Shows the share done on standard error, if that is a terminal.
+std::function<void(double)> progress_meter(std::string activity);
+void clear_progress();
+
+/// Prints "KIND: MESSAGE" on standard error.
+void tell(std::string_view kind, const std::string& message);
+void print(const std::string& text);
+
+/// Where a command's result goes. Make it before the work, so that a bad path is refused first.
+class Output {
+ public:
+  Output(const Arguments& arguments, std::string title,
+         const std::filesystem::path& default_report = {});
+
+  template <class Result>
+  void show(const Result& result) {
+    const report::Document document = report::describe(result);
+    print(json_ ? report::to_json(result) : report::to_text(document));
+    if (report_) write_report(document);
+  }
+
+ private:
+  void write_report(const report::Document& document);
+
+  std::string title_;
+  bool json_;
+  std::filesystem::path report_path_;
+  std::optional<PendingFile> report_;
+};
+
+}  // namespace embsim::cli

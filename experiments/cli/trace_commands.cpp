@@ -1,0 +1,98 @@
+#include "core/names.h"
+#include "embsim/trace_generate.h"
+#include "experiments/cli/command.h"
+#include "experiments/cli/output.h"
+#include "experiments/cli/trace_input.h"
+
+namespace embsim::cli {
+namespace {
+
+Option output_option() { return {"output,o", "TRACE", "the trace to write"}; }
+
+std::string output_path(const Arguments& arguments) {
+  if (auto path = arguments.find("output")) return *path;
+  throw Error("--output", "is missing", "name the trace to write, as in -o trace.h5");
+}
+
+ExitStatus show_stats(TraceReader trace, Output& output) {
+  output.show(trace_stats(trace, progress_meter("counting ids")));
+  return kDone;
+}
+
+ExitStatus run_import(const Arguments& arguments) {
+  const std::string path = output_path(arguments);
+  Output output(arguments, "Trace " + path);
+  import_files(arguments, path);
+  return show_stats(TraceReader(path), output);
+}
+
+ExitStatus run_generate(const Arguments& arguments) {
+  if (!arguments.files().empty()) {
+    throw Error(arguments.files().front(), "is not an option", "name the trace to write with -o");
+  }
+  const std::string path = output_path(arguments);
+  Output output(arguments, "Trace " + path);
+  GenerateOptions options{.tables = arguments.find<int>("tables"),
+                          .rows = arguments.find<std::int64_t>("rows"),
+                          .pooling = arguments.find<std::int64_t>("pooling"),
+                          .weighted = arguments.has("weighted"),
+                          .seed = stream_options(arguments).seed,
+                          .progress = progress_meter("generating")};
+  arguments.read("preset", options.preset);
+  arguments.read("dim", options.dim);
+  arguments.read("batch-size", options.batch_size);
+  arguments.read("batches", options.batches);
+  arguments.read("zipf", options.zipf);
+  arguments.read("vbe-ranks", options.vbe_ranks);
+  if (const auto name = arguments.find("dtype"))
+    options.dtype = parse_float_dtype(*name, "--dtype");
+  generate_trace(options, path);
+  return show_stats(TraceReader(path), output);
+}
+
+ExitStatus run_stats(const Arguments& arguments) {
+  Output output(arguments, "Trace " + joined(arguments.files()));
+  return show_stats(open_trace(arguments), output);
+}
+
+}  // namespace
+
+Command trace_import_command() {
+  OptionGroup options = import_options("Options");
+  options.options.insert(options.options.begin(), output_option());
+  return {"trace import",
+          "Turn delimited text, plain or gzip, into a trace",
+          "FILE... --columns A,B -o TRACE",
+          {options},
+          run_import};
+}
+
+Command trace_generate_command() {
+  return {"trace generate",
+          "Make a trace of uniform or Zipf ids",
+          "-o TRACE",
+          {{"Options",
+            {output_option(),
+             {"preset", "NAME", "take the tables and bag lengths of mlperf-dlrm-v2"},
+             {"tables", "T", "how many tables (default 8)"},
+             {"rows", "N", "their height (default 1000000); with a preset, a cap on it"},
+             {"pooling", "L", "ids in each bag (default 20)"},
+             {"dim", "D", "the tables' width (default 128)"},
+             {"dtype", "TYPE", "fp32 (default), fp16 or bf16"},
+             {"batch-size", "B", "samples in a batch (default 2048)"},
+             {"batches", "N", "how many batches (default 10)"},
+             {"zipf", "S", "the exponent of the ids' popularity (default 0: uniform)"},
+             {"vbe-ranks", "R", "vary each feature's batch size on each of R ranks"},
+             {"weighted", "", "add per-sample weights"}}}},
+          run_generate};
+}
+
+Command trace_stats_command() {
+  return {"trace stats",
+          "Count a trace's samples, lookups and distinct ids",
+          "TRACE",
+          {import_options()},
+          run_stats};
+}
+
+}  // namespace embsim::cli

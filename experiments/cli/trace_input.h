@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+
+#include "embsim/trace.h"
+#include "experiments/cli/arguments.h"
+
+namespace embsim::cli {
+
+OptionGroup import_options(std::string title = "Options for text files, which are imported first");
+
+/// Imports the command's files, and prints the importer's notes.
+void import_files(const Arguments& arguments, const std::filesystem::path& output);
+
+/// The trace that the command's files name: either one trace, or text to import on the way.
+TraceReader open_trace(const Arguments& arguments);
+
+/// Throws if an import option is given although nothing is imported.
+void refuse_import_options(const Arguments& arguments);
+
+}  // namespace embsim::cli

@@ -1,0 +1,37 @@
+#include "experiments/demo.h"
+
+#include "embsim/backends.h"
+#include "embsim/trace_generate.h"
+
+namespace embsim {
+
+DemoResult demo(const DemoOptions& options) {
+  const auto between = [&](double from, double to) {
+    return [=, &options](double share) {
+      if (options.progress) options.progress(from + share * (to - from));
+    };
+  };
+  find_backend(options.backend);  // Refuse a wrong name before the work, not after it.
+
+  generate_trace({.preset = "mlperf-dlrm-v2",
+                  .rows = 200'000,
+                  .batch_size = 256,
+                  .batches = 200,
+                  .zipf = 1.05,
+                  .seed = options.stream.seed,
+                  .progress = between(0, 0.1)},
+                 options.trace);
+  TraceReader trace(options.trace);
+  return {.trace = trace_stats(trace, between(0.1, 0.15)),
+          .check = check({.trace = &trace,
+                          .batches = 3,
+                          .shapes = true,
+                          .stream = options.stream,
+                          .progress = between(0.15, 0.9)}),
+          .replay = replay(trace, {.load_factors = {0.01, 0.02, 0.05, 0.1, 0.2, 0.5},
+                                   .backend = options.backend,
+                                   .stream = options.stream,
+                                   .progress = between(0.9, 1)})};
+}
+
+}  // namespace embsim

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "embsim/check.h"
+#include "embsim/replay.h"
+#include "embsim/trace_stats.h"
+
+namespace embsim {
+
+struct DemoOptions {
+  std::filesystem::path trace;   ///< Where to write the trace.
+  std::string backend = "simd";  ///< For the replay; the check uses all.
+  StreamOptions stream{};
+  std::function<void(double)> progress{};
+};
+
+struct DemoResult {
+  TraceStats trace;
+  CheckResult check;
+  ReplayResult replay;
+};
+
+/// Generates a trace with MLPerf DLRMv2's shapes, scaled to a laptop, and runs every job on it.
+DemoResult demo(const DemoOptions& options);
+
+}  // namespace embsim

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+// What a job has to show, apart from how. All strings are plain text: renderers escape them.
+
+namespace embsim::report {
+
+struct Heading {
+  std::string text;
+};
+
+struct Paragraph {
+  std::string text;
+};
+
+struct Table {
+  std::string alignment;  ///< An 'l' or an 'r' for each column.
+  std::vector<std::string> header;
+  std::vector<std::vector<std::string>> rows{};
+};
+
+struct Point {
+  double x;
+  double y;
+};
+
+struct Series {
+  std::string name;
+  std::vector<Point> points{};
+};
+
+/// Rates between 0 and 1, shown as percentages.
+struct RateChart {
+  std::string title;
+  std::string x_label;
+  bool log_x = false;
+  std::vector<Series> series{};
+};
+
+struct Bar {
+  std::string name;
+  double value;
+  std::string label;
+};
+
+struct BarChart {
+  std::string title;
+  std::vector<Bar> bars{};
+};
+
+using Block = std::variant<Heading, Paragraph, Table, RateChart, BarChart>;
+using Document = std::vector<Block>;
+
+/// For a terminal, without the charts.
+std::string to_text(const Document& document);
+
+/// One page that needs no other file, in the reader's light or dark colours.
+std::string to_html(const std::string& title, const Document& document);
+
+}  // namespace embsim::report

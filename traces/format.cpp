@@ -1,0 +1,121 @@
+#include "traces/format.h"
+
+#include <bit>
+#include <set>
+
+#include "core/preconditions.h"
+#include "core/text.h"
+
+namespace embsim {
+
+std::vector<int> TraceSchema::feature_table_map() const {
+  std::vector<int> map;
+  for (const FeatureSpec& feature : features) map.push_back(feature.table);
+  return map;
+}
+
+namespace trace_format {
+namespace {
+
+void require_table(const TableSpec& table, bool may_infer_rows) {
+  const std::string place = "table " + in_quotes(table.name);
+  const bool inferred = may_infer_rows && table.rows == 0;
+  if (inferred && table.ids == IdMode::modulo) {
+    throw Error(place, "folds its ids by modulo, but has no height", "give it one with --rows");
+  }
+  if (!inferred && (table.rows < 1 || table.rows > kMaxRows)) {
+    throw Error(place, formatted("cannot have {} rows", table.rows), "heights run from 1 to 2^62");
+  }
+  if (table.dim < 1 || table.dim > kMaxDim) {
+    throw Error(place, formatted("cannot have rows of width {}", table.dim),
+                formatted("widths run from 1 to {}", kMaxDim));
+  }
+  if (!is_float(table.dtype)) throw Error(place, "holds integers", "choose fp32, fp16 or bf16");
+}
+
+template <class Spec>
+void require_names(const std::vector<Spec>& specs, const char* kind) {
+  if (specs.empty() || std::ssize(specs) > kMaxFeatures) {
+    throw Error("schema", formatted("has {}", counted(std::ssize(specs), kind)),
+                formatted("a trace has from 1 to {}", with_commas(kMaxFeatures)));
+  }
+  std::set<std::string_view> seen;
+  for (const Spec& spec : specs) {
+    const std::string place = formatted("{} {}", kind, in_quotes(spec.name));
+    if (!is_utf8(spec.name)) throw Error(place, "its name is not UTF-8", "save the file as UTF-8");
+    if (!seen.insert(spec.name).second) throw Error(place, "appears twice", "name it once");
+  }
+}
+
+template <class Bits, class T>
+std::uint64_t sum_of_bits(const std::vector<T>& values) {
+  std::uint64_t sum = 0;
+  for (const T value : values) sum += std::bit_cast<Bits>(value);
+  return sum;
+}
+
+}  // namespace
+
+void require_schema(const TraceSchema& schema, bool may_infer_rows) {
+  require_names(schema.tables, "table");
+  require_names(schema.features, "feature");
+  for (const TableSpec& table : schema.tables) require_table(table, may_infer_rows);
+  for (const FeatureSpec& feature : schema.features) {
+    if (feature.table >= 0 && feature.table < std::ssize(schema.tables)) continue;
+    throw Error("feature " + in_quotes(feature.name),
+                formatted("reads table {}, which does not exist", feature.table),
+                "tables are numbered from 0");
+  }
+  for (const auto& [name, value] :
+       {std::pair("vbe_ranks", schema.vbe_ranks), {"dense_features", schema.dense_features}}) {
+    if (value >= 0 && value <= kMaxRanks) continue;
+    throw Error(name, formatted("is {}", value),
+                formatted("it runs from 0 to {}", with_commas(kMaxRanks)));
+  }
+}
+
+void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
+  const JaggedBatch& sparse = batch.sparse;
+  const BatchShape& shape = sparse.shape;
+  const std::int64_t lookups = std::ssize(sparse.indices);
+  if (batch.samples < 0 || std::max({batch.samples, shape.bags(), lookups}) > kMaxPerBatch) {
+    throw Error("size", "is out of range", "a batch has fewer than 2^31 samples, bags and ids");
+  }
+  if (shape.features() != std::ssize(schema.features) ||
+      (shape.is_variable() ? shape.ranks() : 0) != schema.vbe_ranks ||
+      (!shape.is_variable() && shape.batch_size(0, 0) != batch.samples)) {
+    throw Error("shape", "does not match the schema",
+                "give every feature a bag for each sample, or a batch size for each VBE rank");
+  }
+  require_size(std::ssize(sparse.offsets), shape.bags() + 1, "offsets");
+  require_offsets(sparse.offsets, {lookups});
+  require_size(std::ssize(sparse.per_sample_weights), schema.has_weights ? lookups : 0, "weights");
+  require_size(std::ssize(batch.timestamps), schema.has_timestamps ? batch.samples : 0,
+               "timestamps");
+  require_size(std::ssize(batch.labels), schema.has_labels ? batch.samples : 0, "labels");
+  require_size(std::ssize(batch.dense), schema.dense_features * batch.samples, "dense");
+}
+
+std::int64_t checksum(const TraceBatch& batch) {
+  const JaggedBatch& sparse = batch.sparse;
+  std::uint64_t sum = batch.samples;
+  for (const auto* array : {&sparse.indices, &sparse.offsets, &batch.timestamps}) {
+    sum += sum_of_bits<std::uint64_t>(*array);
+  }
+  for (const auto* array : {&sparse.per_sample_weights, &batch.labels, &batch.dense}) {
+    sum += sum_of_bits<std::uint32_t>(*array);
+  }
+  return static_cast<std::int64_t>(sum + (sparse.shape.is_variable() ? sparse.shape.bags() : 0));
+}
+
+Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
+                      RawId id) {
+  return {formatted("ids[{}]", position),
+          formatted("feature {} has id {}, but table {} has {}", in_quotes(feature.name), id,
+                    in_quotes(table.name),
+                    table.rows == 0 ? "rows in [0, 2^62)" : counted(table.rows, "row")),
+          "make the table taller, or set its ids to modulo to fold them into it"};
+}
+
+}  // namespace trace_format
+}  // namespace embsim

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "embsim/error.h"
+#include "embsim/trace.h"
+
+// What the reader and the writer agree on. docs/traces.md describes the file.
+
+namespace embsim::trace_format {
+
+inline constexpr const char* kName = "embsim-trace";
+inline constexpr std::int64_t kVersion = 1;
+
+inline constexpr std::int64_t kMaxRows = std::int64_t{1} << 62;
+inline constexpr int kMaxFeatures = 1 << 16;
+inline constexpr int kMaxRanks = 1 << 16;
+/// The most ids, bags or samples in one batch.
+inline constexpr std::int64_t kMaxPerBatch = (std::int64_t{1} << 31) - 1;
+
+/// The array that holds the raw id of each row of a dense table.
+inline std::string raw_ids_array(std::size_t table) { return "raw_ids_" + std::to_string(table); }
+
+std::string schema_to_json(const TraceSchema& schema);
+TraceSchema schema_from_json(const std::string& text);
+
+/// Throws unless the schema makes sense. A table may have no rows if they are to be inferred.
+void require_schema(const TraceSchema& schema, bool may_infer_rows);
+
+/// Throws unless the batch's arrays agree with each other and with the schema.
+void require_batch(const TraceSchema& schema, const TraceBatch& batch);
+
+/// The sum, modulo 2^64, of the batch's sample count and of the bits of every stored element.
+std::int64_t checksum(const TraceBatch& batch);
+
+Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
+                      RawId id);
+
+}  // namespace embsim::trace_format

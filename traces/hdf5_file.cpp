@@ -1,0 +1,251 @@
+#include "traces/hdf5_file.h"
+
+#include <hdf5.h>
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+#include <utility>
+
+#include "core/files.h"
+#include "core/text.h"
+#include "embsim/error.h"
+
+namespace embsim::hdf5 {
+namespace {
+
+static_assert(std::is_same_v<hid_t, std::int64_t>);
+
+constexpr std::int64_t kChunkElements = 1 << 16;
+
+template <class T>
+hid_t native_type() {
+  return std::is_same_v<T, float> ? H5T_NATIVE_FLOAT : H5T_NATIVE_INT64;
+}
+
+/// The root of the library's latest failure, in its own words.
+std::string last_failure() {
+  std::string cause = "unknown HDF5 error";
+  const auto keep_first = [](unsigned depth, const H5E_error2_t* error, void* text) {
+    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &cause);
+
+  // A failed system call comes with a page of details around the one that matters.
+  constexpr std::string_view kSystem = "error message = '";
+  if (const std::size_t at = cause.find(kSystem); at != std::string::npos) {
+    cause.erase(0, at + kSystem.size());
+    cause.erase(std::min(cause.find('\''), cause.size()));
+  }
+  return cause.starts_with("truncated file") ? "the file is truncated" : printable(cause);
+}
+
+/// Selects part of a dataset, and describes as many elements in memory.
+std::pair<Handle, Handle> select(hid_t dataset, hsize_t first, hsize_t count) {
+  Handle in_file(H5Dget_space(dataset));
+  if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, &first, nullptr, &count, nullptr) < 0) return {};
+  return {Handle(H5Screate_simple(1, &count, nullptr)), std::move(in_file)};
+}
+
+/// Moves chunks straight between the file and the caller, with no copy in HDF5's cache.
+Handle uncached_access() {
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  H5Pset_chunk_cache(access, 0, 0, 1);
+  return access;
+}
+
+}  // namespace
+
+bool Handle::close() { return id_ < 0 || H5Idec_ref(std::exchange(id_, -1)) >= 0; }
+
+bool has_signature(const std::filesystem::path& path) {
+  constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
+  std::array<char, kSignature.size()> start{};
+  open_input(path).read(start.data(), start.size());
+  return std::string_view(start.data(), start.size()) == kSignature;
+}
+
+File::File(std::string name, bool writing) : name_(std::move(name)), writing_(writing) {
+  H5dont_atexit();  // Its handler crashes on a file that could not be closed, as on a full disk.
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+}
+
+File File::open(const std::filesystem::path& path) {
+  File file(path.string(), false);
+  file.handle_ =
+      Handle(file.require(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open it"));
+  return file;
+}
+
+File File::create(const std::string& path, std::string name) {
+  File file(std::move(name), true);
+  // The layout of HDF5 1.10 checksums all metadata, and every later library reads it.
+  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  file.require(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110), "create it");
+  // Without times, the same content gives the same bytes.
+  const Handle creation(H5Pcreate(H5P_FILE_CREATE));
+  H5Pset_obj_track_times(creation, false);
+  file.handle_ =
+      Handle(file.require(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access), "create it"));
+  return file;
+}
+
+bool File::has_array(const std::string& array) const {
+  return require(H5Lexists(handle_, array.c_str(), H5P_DEFAULT), "look for /" + array) > 0;
+}
+
+bool File::has_attribute(const char* attribute) const {
+  return require(H5Aexists(handle_, attribute), "read its attributes") > 0;
+}
+
+std::string File::text(const char* attribute) const {
+  const std::string action = formatted("read the attribute \"{}\"", attribute);
+  const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
+  const Handle type(H5Aget_type(object));
+  if (H5Tget_class(type) != H5T_STRING ||
+      H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
+    throw Error(name_, formatted("the attribute \"{}\" is not a string", attribute),
+                "see docs/traces.md for the format");
+  }
+  if (H5Tis_variable_str(type) > 0) {
+    char* characters = nullptr;
+    require(H5Aread(object, type, static_cast<void*>(&characters)), action);
+    const std::unique_ptr<char, herr_t (*)(void*)> owner(characters, H5free_memory);
+    return characters == nullptr ? "" : characters;
+  }
+  std::string text(H5Tget_size(type), '\0');
+  require(H5Aread(object, type, text.data()), action);
+  return text.substr(0, text.find('\0'));
+}
+
+std::int64_t File::integer(const char* attribute) const {
+  const std::string action = formatted("read the attribute \"{}\"", attribute);
+  const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
+  if (H5Tget_class(Handle(H5Aget_type(object))) != H5T_INTEGER ||
+      H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
+    throw Error(name_, formatted("the attribute \"{}\" is not an integer", attribute),
+                "see docs/traces.md for the format");
+  }
+  std::int64_t value = 0;
+  require(H5Aread(object, H5T_NATIVE_INT64, &value), action);
+  return value;
+}
+
+void File::set(const char* attribute, const std::string& text) {
+  // A string of fixed length is stored with the metadata, under its checksum.
+  const Handle type(H5Tcopy(H5T_C_S1));
+  H5Tset_size(type, text.size() + 1);
+  H5Tset_cset(type, H5T_CSET_UTF8);
+  write_attribute(attribute, type, text.c_str());
+}
+
+void File::set(const char* attribute, std::int64_t integer) {
+  write_attribute(attribute, H5T_NATIVE_INT64, &integer);
+}
+
+void File::write_attribute(const char* attribute, hid_t type, const void* value) {
+  const Handle scalar(H5Screate(H5S_SCALAR));
+  const Handle object(
+      require(H5Acreate2(handle_, attribute, type, scalar, H5P_DEFAULT, H5P_DEFAULT), "write it"));
+  require(H5Awrite(object, type, value), "write it");
+}
+
+void File::finish() {
+  require(H5Fflush(handle_, H5F_SCOPE_LOCAL), "write it");
+  require(handle_.close() ? 0 : -1, "write it");
+}
+
+std::int64_t File::require(std::int64_t status, const std::string& action) const {
+  if (status >= 0) return status;
+  throw Error(name_, formatted("cannot {}: {}", action, last_failure()),
+              writing_ ? "choose a folder that is writable and has room"
+                       : "if it is damaged or incomplete, copy or import it again");
+}
+
+template <class T>
+ArrayReader<T>::ArrayReader(const File& file, std::string name)
+    : file_(&file), name_(std::move(name)) {
+  const auto fail = [&](const char* cause) {
+    throw Error(file.name(), formatted("/{} {}", name_, cause),
+                "see docs/traces.md for the format");
+  };
+  if (!file.has_array(name_)) fail("is missing");
+  dataset_ = Handle(
+      file.require(H5Dopen2(file.handle(), name_.c_str(), uncached_access()), "open /" + name_));
+
+  // HDF5 would clamp or round any other type without a word.
+  const Handle type(H5Dget_type(dataset_));
+  const bool fits =
+      std::is_same_v<T, float>
+          ? H5Tget_class(type) == H5T_FLOAT && H5Tget_size(type) <= sizeof(T)
+          : H5Tget_class(type) == H5T_INTEGER &&
+                H5Tget_size(type) + (H5Tget_sign(type) == H5T_SGN_2 ? 0 : 1) <= sizeof(T);
+  if (!fits) fail(std::is_same_v<T, float> ? "is not float32" : "is not int64");
+  const Handle space(H5Dget_space(dataset_));
+  if (H5Sget_simple_extent_ndims(space) != 1) fail("is not one-dimensional");
+  size_ = file.require(H5Sget_simple_extent_npoints(space), "open /" + name_);
+}
+
+template <class T>
+void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>& values) const {
+  if (first < 0 || count < 0 || count > size_ - first) {
+    throw Error(file_->name(),
+                formatted("/{} has {}, but {} are wanted from position {}", name_,
+                          counted(size_, "element"), count, first),
+                "if it is damaged or incomplete, copy or import it again");
+  }
+  values.resize(count);
+  if (count == 0) return;
+  const auto [in_memory, in_file] = select(dataset_, first, count);
+  if (H5Dread(dataset_, native_type<T>(), in_memory, in_file, H5P_DEFAULT, values.data()) < 0) {
+    file_->require(-1, "read /" + name_);
+  }
+}
+
+template <class T>
+void ArrayWriter<T>::append(View<const T> values) {
+  pending_.insert(pending_.end(), values.begin(), values.end());
+  if (std::ssize(pending_) >= kChunkElements) {
+    write(std::ssize(pending_) / kChunkElements * kChunkElements);
+  }
+}
+
+template <class T>
+void ArrayWriter<T>::finish() {
+  write(std::ssize(pending_));
+  file_->require(dataset_.close() ? 0 : -1, "write it");
+}
+
+template <class T>
+void ArrayWriter<T>::write(std::int64_t count) {
+  const hsize_t size = written_ + count;
+  if (!dataset_.is_open()) {
+    // An array that ends before its first chunk is full gets a chunk of just its size.
+    const hsize_t chunk = std::clamp<std::int64_t>(count, 1, kChunkElements);
+    const hsize_t unlimited = H5S_UNLIMITED;
+    const Handle space(H5Screate_simple(1, &size, &unlimited));
+    const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
+    H5Pset_chunk(creation, 1, &chunk);
+    H5Pset_obj_track_times(creation, false);
+    if (checksummed_) H5Pset_fletcher32(creation);
+    dataset_ = Handle(file_->require(H5Dcreate2(file_->handle(), name_.c_str(), native_type<T>(),
+                                                space, H5P_DEFAULT, creation, uncached_access()),
+                                     "write it"));
+  }
+  if (count == 0) return;
+  file_->require(H5Dset_extent(dataset_, &size), "write it");
+  const auto [in_memory, in_file] = select(dataset_, written_, count);
+  file_->require(
+      H5Dwrite(dataset_, native_type<T>(), in_memory, in_file, H5P_DEFAULT, pending_.data()),
+      "write it");
+  pending_.erase(pending_.begin(), pending_.begin() + count);
+  written_ += count;
+}
+
+template class ArrayReader<std::int64_t>;
+template class ArrayReader<float>;
+template class ArrayWriter<std::int64_t>;
+template class ArrayWriter<float>;
+
+}  // namespace embsim::hdf5

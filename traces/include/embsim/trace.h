@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "embsim/batch.h"
+#include "embsim/table.h"
+
+namespace embsim {
+
+struct FeatureSpec {
+  std::string name;
+  int table = 0;
+
+  bool operator==(const FeatureSpec&) const = default;
+};
+
+/// What every batch of a trace holds.
+struct TraceSchema {
+  std::vector<TableSpec> tables{};
+  std::vector<FeatureSpec> features{};
+  int vbe_ranks = 0;  ///< With variable batch sizes, the number of ranks; otherwise 0.
+  bool has_weights = false;
+  bool has_timestamps = false;
+  bool has_labels = false;
+  int dense_features = 0;
+
+  std::vector<int> feature_table_map() const;
+  bool operator==(const TraceSchema&) const = default;
+};
+
+struct TraceBatch {
+  std::int64_t samples = 0;
+  JaggedBatch sparse{};
+  std::vector<std::int64_t> timestamps{};  ///< One a sample, if the schema has them.
+  std::vector<float> labels{};             ///< Likewise.
+  std::vector<float> dense{};              ///< [samples, dense_features]
+
+  bool operator==(const TraceBatch&) const = default;
+};
+
+/// Reads a trace a batch at a time, in any order. Every batch is checked as it is read.
+class TraceReader {
+ public:
+  explicit TraceReader(const std::filesystem::path& path);
+  TraceReader(TraceReader&& other) noexcept;
+  TraceReader& operator=(TraceReader&& other) noexcept;
+  ~TraceReader();
+
+  const TraceSchema& schema() const;
+  std::int64_t batches() const;
+  std::int64_t samples() const;
+  std::int64_t lookups() const;
+
+  /// Fills `batch`, reusing its memory. Its indices are rows, or `kPruned`.
+  void read(std::int64_t index, TraceBatch& batch);
+  /// The same, but its indices are the raw ids that were written.
+  void read_raw(std::int64_t index, TraceBatch& batch);
+
+ private:
+  class File;
+  std::unique_ptr<File> file_;
+};
+
+/// Writes a trace a batch at a time. Nothing appears under `path` until `finish` succeeds.
+class TraceWriter {
+ public:
+  /// An identity or dense table may leave `rows` at 0, to have it inferred from the ids.
+  TraceWriter(const std::filesystem::path& path, TraceSchema schema);
+  TraceWriter(TraceWriter&& other) noexcept;
+  TraceWriter& operator=(TraceWriter&& other) noexcept;
+  ~TraceWriter();
+
+  /// The batch's indices are raw ids. In an identity table, -1 is a pruned id.
+  /// Once this has thrown, the writer takes nothing more.
+  void append(const TraceBatch& batch);
+  void finish();
+
+ private:
+  class File;
+  std::unique_ptr<File> take_file();
+
+  std::unique_ptr<File> file_;
+};
+
+}  // namespace embsim

@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <optional>
+
+#include "core/text.h"
+#include "embsim/trace.h"
+#include "traces/format.h"
+#include "traces/hdf5_file.h"
+
+namespace embsim {
+namespace {
+
+using Integers = hdf5::ArrayReader<std::int64_t>;
+using Floats = hdf5::ArrayReader<float>;
+
+constexpr const char* kDamaged = "if it is damaged or incomplete, copy or import it again";
+
+hdf5::File open_trace(const std::filesystem::path& path) {
+  constexpr const char* kHint =
+      "make a trace with `embsim trace import` or `embsim trace generate`";
+  if (!hdf5::has_signature(path)) throw Error(path.string(), "is not an HDF5 file", kHint);
+  hdf5::File file = hdf5::File::open(path);
+  if (!file.has_attribute("format") || file.text("format") != trace_format::kName) {
+    throw Error(file.name(), "is an HDF5 file, but not an embsim trace", kHint);
+  }
+  if (const std::int64_t version = file.integer("version"); version != trace_format::kVersion) {
+    throw Error(file.name(),
+                formatted("has format version {}, but this embsim reads version {}", version,
+                          trace_format::kVersion),
+                "upgrade embsim");
+  }
+  return file;
+}
+
+TraceSchema read_schema(const hdf5::File& file) {
+  const std::string text = file.text("schema");
+  try {
+    return trace_format::schema_from_json(text);
+  } catch (const Error& error) {
+    throw error.within(file.name());
+  }
+}
+
+template <class Array>
+std::optional<Array> open_if(bool present, const hdf5::File& file, const char* name) {
+  return present ? std::optional<Array>(std::in_place, file, name) : std::nullopt;
+}
+
+struct Range {
+  std::int64_t first;
+  std::int64_t count;
+};
+
+template <class T>
+void read_range(const std::optional<hdf5::ArrayReader<T>>& array, Range range,
+                std::vector<T>& values) {
+  if (array) return array->read(range.first, range.count, values);
+  values.clear();
+}
+
+/// Whether every id is in [low, high], by a loop that vectorises. Both bounds are within ±2^62.
+bool all_between(View<const std::int64_t> ids, std::int64_t low, std::int64_t high) {
+  std::uint64_t signs = 0;
+  for (const std::uint64_t id : ids) signs |= (id - low) | (high - id);
+  return signs >> 63 == 0;
+}
+
+}  // namespace
+
+class TraceReader::File {
+ public:
+  explicit File(const std::filesystem::path& path)
+      : file_(open_trace(path)),
+        schema_(read_schema(file_)),
+        sample_starts_(file_, "sample_starts"),
+        offset_starts_(file_, "offset_starts"),
+        id_starts_(file_, "id_starts"),
+        offsets_(file_, "offsets"),
+        ids_(file_, "ids"),
+        checksums_(open_if<Integers>(file_.has_array("checksums"), file_, "checksums")),
+        batch_sizes_(open_if<Integers>(schema_.vbe_ranks > 0, file_, "batch_sizes")),
+        timestamps_(open_if<Integers>(schema_.has_timestamps, file_, "timestamps")),
+        weights_(open_if<Floats>(schema_.has_weights, file_, "weights")),
+        labels_(open_if<Floats>(schema_.has_labels, file_, "labels")),
+        dense_(open_if<Floats>(schema_.dense_features > 0, file_, "dense")),
+        raw_ids_(schema_.tables.size()),
+        batches_(sample_starts_.size() - 1),
+        samples_(total_of(sample_starts_, nullptr)),
+        lookups_(total_of(id_starts_, &ids_)) {
+    total_of(offset_starts_, &offsets_);
+  }
+
+  /// Reads a batch as it is stored: rows for dense tables, raw ids for the others.
+  void read_stored(std::int64_t index, TraceBatch& batch) {
+    if (index < 0 || index >= batches_) {
+      throw Error(file_.name(), formatted("has no batch {}", index),
+                  formatted("it has {}, numbered from 0", counted(batches_, "batch", "batches")));
+    }
+    const Range sample_range = range_of(sample_starts_, index);
+    const Range offset_range = range_of(offset_starts_, index);
+    const Range id_range = range_of(id_starts_, index);
+    const std::int64_t sizes = std::ssize(schema_.features) * schema_.vbe_ranks;
+    batch.samples = sample_range.count;
+    offsets_.read(offset_range.first, offset_range.count, batch.sparse.offsets);
+    ids_.read(id_range.first, id_range.count, batch.sparse.indices);
+    read_range(weights_, id_range, batch.sparse.per_sample_weights);
+    read_range(timestamps_, sample_range, batch.timestamps);
+    read_range(labels_, sample_range, batch.labels);
+    read_range(
+        dense_,
+        {sample_range.first * schema_.dense_features, batch.samples * schema_.dense_features},
+        batch.dense);
+    read_range(checksums_, {index, 1}, checksum_);
+    read_range(batch_sizes_, {index * sizes, sizes}, scratch_);
+
+    try {
+      batch.sparse.shape = shape_of(batch.samples, scratch_);
+      trace_format::require_batch(schema_, batch);
+      require_rows(batch.sparse);
+      if (checksums_ && checksum_.front() != trace_format::checksum(batch)) {
+        throw Error("checksum", "does not match, so the batch has changed since it was written",
+                    "copy or import the trace again; if you edited it, delete /checksums");
+      }
+    } catch (const Error& error) {
+      throw error.within(formatted("{}: batch {}", file_.name(), index));
+    }
+  }
+
+  /// Applies `convert(id, table)` to the ids of the tables that have this mode.
+  template <class Convert>
+  void convert_ids(JaggedBatch& batch, IdMode mode, const Convert& convert) const {
+    for (int f = 0; f < batch.shape.features(); ++f) {
+      const int table = schema_.features[f].table;
+      if (schema_.tables[table].ids != mode) continue;
+      const std::int64_t last = batch.first_index(f + 1);
+      for (std::int64_t i = batch.first_index(f); i < last; ++i) {
+        batch.indices[i] = convert(batch.indices[i], table);
+      }
+    }
+  }
+
+  RawId raw_id(Row row, int table) {
+    std::vector<RawId>& ids = raw_ids_[table];
+    if (row >= std::ssize(ids)) {
+      // The first use of this table; or a row with no id, for which the second read throws.
+      const Integers array(file_, trace_format::raw_ids_array(table));
+      array.read(0, array.size(), ids);
+      array.read(row, 1, scratch_);
+    }
+    return ids[row];
+  }
+
+ private:
+  /// The last of `starts`, which must run from 0 to the size of the array that they divide.
+  std::int64_t total_of(const Integers& starts, const Integers* array) {
+    if (starts.size() > 0 && starts.size() == batches_ + 1) {
+      starts.read(0, 1, scratch_);
+      const std::int64_t first = scratch_.front();
+      starts.read(batches_, 1, scratch_);
+      if (first == 0 && (array == nullptr || scratch_[0] == array->size())) return scratch_[0];
+    }
+    throw Error(file_.name(),
+                formatted("/{} must have an entry for each batch and one more, from 0 to the total",
+                          starts.name()),
+                kDamaged);
+  }
+
+  Range range_of(const Integers& starts, std::int64_t index) {
+    constexpr std::int64_t kMaxTotal = std::int64_t{1} << 46;
+    starts.read(index, 2, scratch_);
+    const std::int64_t first = scratch_[0];
+    const std::int64_t last = scratch_[1];
+    if (first < 0 || last < first || last > kMaxTotal ||
+        last - first > trace_format::kMaxPerBatch) {
+      throw Error(formatted("{}: batch {}", file_.name(), index),
+                  formatted("/{} has it run from {} to {}", starts.name(), first, last), kDamaged);
+    }
+    return {first, last - first};
+  }
+
+  BatchShape shape_of(std::int64_t batch_samples, const std::vector<std::int64_t>& sizes) const {
+    if (schema_.vbe_ranks == 0) {
+      return BatchShape::fixed(static_cast<int>(schema_.features.size()), batch_samples);
+    }
+    std::vector<std::vector<std::int64_t>> by_feature;
+    for (auto first = sizes.begin(); first != sizes.end(); first += schema_.vbe_ranks) {
+      by_feature.emplace_back(first, first + schema_.vbe_ranks);
+    }
+    return BatchShape::variable(by_feature);
+  }
+
+  void require_rows(const JaggedBatch& batch) const {
+    for (int f = 0; f < batch.shape.features(); ++f) {
+      const TableSpec& table = schema_.tables[schema_.features[f].table];
+      const std::int64_t low = table.ids == IdMode::identity ? kPruned : 0;
+      if (table.ids == IdMode::modulo || all_between(batch.indices_of(f), low, table.rows - 1)) {
+        continue;
+      }
+      std::int64_t i = batch.first_index(f);
+      while (batch.indices[i] >= low && batch.indices[i] < table.rows) ++i;
+      throw trace_format::id_beyond_table(schema_.features[f], table, i, batch.indices[i]);
+    }
+  }
+
+  friend TraceReader;
+
+  hdf5::File file_;
+  TraceSchema schema_;
+  Integers sample_starts_, offset_starts_, id_starts_, offsets_, ids_;
+  std::optional<Integers> checksums_, batch_sizes_, timestamps_;
+  std::optional<Floats> weights_, labels_, dense_;
+  std::vector<std::vector<RawId>> raw_ids_;
+  std::vector<std::int64_t> scratch_, checksum_;
+  std::int64_t batches_, samples_, lookups_;
+};
+
+TraceReader::TraceReader(const std::filesystem::path& path) : file_(std::make_unique<File>(path)) {}
+TraceReader::TraceReader(TraceReader&&) noexcept = default;
+TraceReader& TraceReader::operator=(TraceReader&&) noexcept = default;
+TraceReader::~TraceReader() = default;
+
+const TraceSchema& TraceReader::schema() const { return file_->schema_; }
+std::int64_t TraceReader::batches() const { return file_->batches_; }
+std::int64_t TraceReader::samples() const { return file_->samples_; }
+std::int64_t TraceReader::lookups() const { return file_->lookups_; }
+
+void TraceReader::read(std::int64_t index, TraceBatch& batch) {
+  file_->read_stored(index, batch);
+  file_->convert_ids(batch.sparse, IdMode::modulo,
+                     [&tables = schema().tables](RawId id, int table) {
+                       const Row rest = id % tables[table].rows;
+                       return rest < 0 ? rest + tables[table].rows : rest;
+                     });
+}
+
+void TraceReader::read_raw(std::int64_t index, TraceBatch& batch) {
+  file_->read_stored(index, batch);
+  file_->convert_ids(batch.sparse, IdMode::dense,
+                     [&](Row row, int table) { return file_->raw_id(row, table); });
+}
+
+}  // namespace embsim
