@@ -22,10 +22,13 @@ EMBSIM_HOST_DEVICE constexpr bool in_range(std::int64_t value, std::int64_t limi
   return static_cast<std::uint64_t>(value) < static_cast<std::uint64_t>(limit);
 }
 
+inline constexpr std::uint64_t kFmix64First = 0xff51afd7ed558ccd;
+inline constexpr std::uint64_t kFmix64Second = 0xc4ceb9fe1a85ec53;
+
 /// MurmurHash3's finaliser, which FBGEMM uses to choose a cache set.
 EMBSIM_HOST_DEVICE constexpr std::uint64_t fmix64(std::uint64_t x) {
-  x = (x ^ (x >> 33)) * 0xff51afd7ed558ccdULL;
-  x = (x ^ (x >> 33)) * 0xc4ceb9fe1a85ec53ULL;
+  x = (x ^ (x >> 33)) * kFmix64First;
+  x = (x ^ (x >> 33)) * kFmix64Second;
   return x ^ (x >> 33);
 }
 
@@ -47,7 +50,8 @@ class SetHash {
     // The estimated quotient is the true one or one less.
     const std::uint64_t hash = fmix64(id);
     const std::uint64_t rest = hash - multiply_high(hash, reciprocal_) * sets_;
-    return static_cast<std::int32_t>(rest >= sets_ ? rest - sets_ : rest);
+    const std::uint64_t less = rest - sets_;  // Taking the smaller compiles without a branch.
+    return static_cast<std::int32_t>(less < rest ? less : rest);
   }
 
  private:

@@ -182,6 +182,7 @@ ArrayReader<T>::ArrayReader(const File& file, std::string name)
           : H5Tget_class(type) == H5T_INTEGER &&
                 H5Tget_size(type) + (H5Tget_sign(type) == H5T_SGN_2 ? 0 : 1) <= sizeof(T);
   if (!fits) fail(std::is_same_v<T, float> ? "is not float32" : "is not int64");
+  narrow_ = H5Tequal(type, H5T_NATIVE_INT32) > 0;
   const Handle space(H5Dget_space(dataset_));
   if (H5Sget_simple_extent_ndims(space) != 1) fail("is not one-dimensional");
   size_ = file.require(H5Sget_simple_extent_npoints(space), "open /" + name_);
@@ -198,9 +199,13 @@ void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>
   values.resize(count);
   if (count == 0) return;
   const auto [in_memory, in_file] = select(dataset_, first, count);
-  if (H5Dread(dataset_, native_type<T>(), in_memory, in_file, H5P_DEFAULT, values.data()) < 0) {
+  staging_.resize(narrow_ ? count : 0);
+  const hid_t type = narrow_ ? H5T_NATIVE_INT32 : native_type<T>();
+  void* target = narrow_ ? static_cast<void*>(staging_.data()) : values.data();
+  if (H5Dread(dataset_, type, in_memory, in_file, H5P_DEFAULT, target) < 0) {
     file_->require(-1, "read /" + name_);
   }
+  std::copy(staging_.begin(), staging_.end(), values.begin());
 }
 
 template <class T>
@@ -228,9 +233,10 @@ void ArrayWriter<T>::write(std::int64_t count) {
     const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
     H5Pset_chunk(creation, 1, &chunk);
     H5Pset_obj_track_times(creation, false);
-    if (checksummed_) H5Pset_fletcher32(creation);
-    dataset_ = Handle(file_->require(H5Dcreate2(file_->handle(), name_.c_str(), native_type<T>(),
-                                                space, H5P_DEFAULT, creation, uncached_access()),
+    if (storage_.checksummed) H5Pset_fletcher32(creation);
+    const hid_t type = storage_.narrow ? H5T_NATIVE_INT32 : native_type<T>();
+    dataset_ = Handle(file_->require(H5Dcreate2(file_->handle(), name_.c_str(), type, space,
+                                                H5P_DEFAULT, creation, uncached_access()),
                                      "write it"));
   }
   if (count == 0) return;

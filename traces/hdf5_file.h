@@ -83,15 +83,21 @@ class ArrayReader {
   std::string name_;
   Handle dataset_;
   std::int64_t size_ = 0;
+  bool narrow_ = false;                        ///< It is stored as int32.
+  mutable std::vector<std::int32_t> staging_;  ///< HDF5 itself is slow to widen.
+};
+
+struct Storage {
+  bool checksummed = false;  ///< HDF5's own checksums are too slow for the bulk of a trace.
+  bool narrow = false;       ///< As int32, for integers that are all known to fit.
 };
 
 /// Writes an array whose length is not known beforehand, holding about a chunk in memory.
 template <class T>
 class ArrayWriter {
  public:
-  /// HDF5's own checksums are too slow for the bulk of a trace, so they are optional.
-  ArrayWriter(File& file, std::string name, bool checksummed = false)
-      : file_(&file), name_(std::move(name)), checksummed_(checksummed) {}
+  ArrayWriter(File& file, std::string name, Storage storage = {})
+      : file_(&file), name_(std::move(name)), storage_(storage) {}
 
   std::int64_t size() const { return written_ + std::ssize(pending_); }
   void append(View<const T> values);
@@ -103,7 +109,7 @@ class ArrayWriter {
 
   File* file_;
   std::string name_;
-  bool checksummed_;
+  Storage storage_;
   Handle dataset_;
   std::int64_t written_ = 0;
   std::vector<T> pending_;

@@ -25,6 +25,13 @@ TraceSchema checked(TraceSchema schema) {
   return schema;
 }
 
+/// Then the file is half the size, and quicker to read.
+bool ids_fit_int32(const TraceSchema& schema) {
+  return std::all_of(schema.tables.begin(), schema.tables.end(), [](const TableSpec& table) {
+    return table.ids != IdMode::modulo && table.rows > 0 && table.rows <= std::int64_t{1} << 31;
+  });
+}
+
 }  // namespace
 
 class TraceWriter::File {
@@ -119,7 +126,7 @@ class TraceWriter::File {
     if (table.ids != IdMode::dense) return;
     std::vector<RawId> raw_ids(seen_[t].row_of.size());
     for (const auto& [id, row] : seen_[t].row_of) raw_ids[row] = id;
-    Integers array(file_, trace_format::raw_ids_array(t), /*checksummed=*/true);
+    Integers array(file_, trace_format::raw_ids_array(t), {.checksummed = true});
     array.append(raw_ids);
     array.finish();
   }
@@ -136,8 +143,8 @@ class TraceWriter::File {
   Integers id_starts_{file_, "id_starts"};
   Integers checksums_{file_, "checksums"};
   Integers batch_sizes_{file_, "batch_sizes"};
-  Integers offsets_{file_, "offsets"};
-  Integers ids_{file_, "ids"};
+  Integers offsets_{file_, "offsets", {.narrow = true}};
+  Integers ids_{file_, "ids", {.narrow = ids_fit_int32(schema_)}};
   Integers timestamps_{file_, "timestamps"};
   Floats weights_{file_, "weights"};
   Floats labels_{file_, "labels"};

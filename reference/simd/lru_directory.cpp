@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <limits>
 
 #include "core/element_math.h"
@@ -15,30 +14,17 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "reference/simd/find_way-inl.h"
+#include "reference/simd/set_hash-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace embsim::simd::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
+/// Ids are probed a block at a time, in short passes over scratch that stays in the L1 cache.
+constexpr std::int64_t kBlock = 1024;
 /// How many ids ahead a set is requested from memory.
 constexpr int kAhead = 16;
-
-/// The way of `set` that holds `id`, or `kCacheWays`.
-template <class Tag>
-HWY_INLINE int find_way(const Tag* set, Tag id) {
-  const hn::CappedTag<Tag, kCacheWays> d;
-  const auto wanted = hn::Set(d, id);
-  std::uint64_t matches = std::uint64_t{1} << kCacheWays;
-#pragma GCC unroll 8
-  for (std::size_t way = 0; way < kCacheWays; way += hn::MaxLanes(d)) {
-    std::uint64_t bits = 0;
-    hn::StoreMaskBits(d, hn::Eq(hn::Load(d, set + way), wanted),
-                      reinterpret_cast<std::uint8_t*>(&bits));
-    matches |= bits << way;
-  }
-  return std::countr_zero(matches);
-}
 
 /// A step never sorts the whole batch: it probes every id, then sorts only the misses. Hits and
 /// misses interleave at random, so the loops choose by arithmetic, not by branching.
@@ -49,94 +35,113 @@ class LruDirectory final : public CacheDirectory {
  public:
   LruDirectory(Stream& stream, const CacheGeometry& geometry)
       : CacheDirectory(stream.backend(), geometry),
-        set_of_(geometry.sets),
         tags_(stream.backend(), geometry.sets * kCacheWays),
-        stamps_(stream.backend(), geometry.sets * kCacheWays + 1),
+        stamp_memory_(stream.backend(), (geometry.sets + 1) * kCacheWays),
+        stamps_(stamp_memory_.view().subview(kCacheWays, tags_.size())),
         slot_of_set_(stream.backend(), geometry.sets),
-        sets_(stream.backend()),
         misses_(stream.backend()),
         occurrences_(stream.backend()),
-        slots_(stream.backend()),
+        places_(stream.backend()),
         touched_sets_(stream.backend()),
         taken_(stream.backend()),
         orders_(stream.backend()) {
     stream.fill(tags_.view(), 0xff);
-    stream.fill(stamps_.view(), 0);
+    stream.fill(stamps_, 0);
     stream.fill(slot_of_set_.view(), 0xff);
   }
 
  private:
   void do_prefetch(Stream& /*stream*/, View<const LinearId> ids,
                    View<CacheLine> locations) override {
-    hash(ids);
     if (clock_ == std::numeric_limits<Stamp>::max()) rewind_clock();
     ++clock_;
 
-    const std::int64_t misses = stamp_hits(ids, locations);
+    const std::int64_t misses = probe(ids, locations);
     if (misses > 0) {
       const std::int64_t distinct = deduplicate(misses);
       const std::int64_t touched = list_touched_sets(distinct);
       const std::int64_t groups = ceil_div<std::int64_t>(touched, kSetsPerGroup);
       simd::order_victims(stamps_.data(), touched_sets_.data(), groups,
                           orders_.resize(groups).data());
-      insert(distinct, touched);
+      choose_victims(distinct, touched);
+      insert(distinct);
       locate_misses(ids, locations);
     }
   }
 
   CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
 
-  /// Checks the ids and finds their sets.
-  void hash(View<const LinearId> ids) {
-    const LinearId sentinel = geometry().sentinel;
-    const SetHash set_of = set_of_;
-    std::int32_t* sets = sets_.resize(ids.size() + kAhead).data();
-    for (std::int64_t i = 0; i < ids.size(); ++i) {
-      if (!in_range(ids[i], sentinel + 1)) throw id_outside_space(i, ids[i], sentinel);
-      sets[i] = set_of(ids[i]);
+  /// Checks `count` ids from `first` on, and copies them to `block_ids_`.
+  View<const Tag> load_block(View<const LinearId> ids, std::int64_t first, std::int64_t count) {
+    const std::uint64_t sentinel = geometry().sentinel;
+    std::uint64_t signs = 0;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::uint64_t id = ids[first + i];
+      signs |= id | (sentinel - id);
+      block_ids_[i] = static_cast<Tag>(id);
     }
-    std::fill_n(sets + ids.size(), kAhead, 0);
+    if (signs >> 63 != 0) {
+      while (static_cast<std::uint64_t>(ids[first]) <= sentinel) ++first;
+      throw id_outside_space(first, ids[first], geometry().sentinel);
+    }
+    return {block_ids_.data(), count};
   }
 
-  HWY_INLINE static void prefetch_set(const Tag* tags, std::int64_t set) {
-    for (std::size_t way = 0; way < kCacheWays; way += 64 / sizeof(Tag)) {
-      __builtin_prefetch(tags + set * kCacheWays + way);
+  /// Turns each first line of a set in `block_lines_` into the id's line, or a negative number.
+  void find_lines(View<const Tag> ids) {
+    const Tag* tags = tags_.data();
+    const Stamp* stamps = stamps_.data();
+    CacheLine* HWY_RESTRICT lines = block_lines_.data();
+    std::fill_n(lines + ids.size(), kAhead, 0);
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      const std::int64_t later = lines[i + kAhead];
+      __builtin_prefetch(stamps + later, 1);
+      for (std::size_t way = 0; way < kCacheWays; way += 64 / sizeof(Tag)) {
+        __builtin_prefetch(tags + later + way);
+      }
+      lines[i] += find_way(tags + lines[i], ids[i]);
     }
+  }
+
+  /// Stamps the block's hits and appends its other ids at `misses`. Returns how many lines are
+  /// newly stamped.
+  std::int64_t stamp_hits(View<const Tag> ids, Tag*& misses) {
+    Stamp* stamps = stamps_.data();
+    const Stamp now = clock_;
+    CacheLine* lines = block_lines_.data();
+    const std::int64_t count = ids.size();
+    for (std::int64_t i = 0; i < count; ++i) lines[i] = std::max(lines[i], kNotCached);
+    stamps[kNotCached] = now;
+
+    Tag* end = misses;
+    std::int64_t fresh = 0;
+#pragma GCC unroll 4
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::int64_t line = lines[i];
+      fresh += static_cast<std::uint16_t>(stamps[line]) < static_cast<std::uint16_t>(now) ? 1 : 0;
+      stamps[line] = now;
+      *end = ids[i];
+      end += static_cast<std::uint64_t>(line) >> 63;
+    }
+    misses = end;
+    return fresh;
   }
 
   /// Lists the real ids that are absent in `misses_`, repeats included, and returns how many.
-  std::int64_t stamp_hits(View<const LinearId> ids, View<CacheLine> locations) {
-    const auto sentinel = static_cast<Tag>(geometry().sentinel);
-    const Tag* tags = tags_.data();
-    Stamp* stamps = stamps_.data();
-    const std::int32_t* sets = sets_.data();
-    Tag* misses = misses_.resize(ids.size()).data();
-    const Stamp now = clock_;
-    const std::int64_t spare_line = tags_.size();  // Takes the stamps of misses.
-    stamps[spare_line] = now;
-
-    std::int64_t missed = 0;
-    std::int64_t sentinels = 0;
+  std::int64_t probe(View<const LinearId> ids, View<CacheLine> locations) {
+    Tag* const misses = misses_.resize(ids.size()).data();
+    Tag* end = misses;
     std::int64_t distinct_hits = 0;
-    for (std::int64_t i = 0; i < ids.size(); ++i) {
-      prefetch_set(tags, sets[i + kAhead]);
-      __builtin_prefetch(stamps + std::int64_t{sets[i + kAhead]} * kCacheWays, 1);
-      const auto id = static_cast<Tag>(ids[i]);
-      if (id == sentinel) {
-        ++sentinels;
-        if (!locations.empty()) locations[i] = kNotCached;
-        continue;
-      }
-      const std::int64_t first_line = std::int64_t{sets[i]} * kCacheWays;
-      const int way = find_way(tags + first_line, id);
-      const std::int64_t miss = way / kCacheWays;
-      const std::int64_t line = first_line + way + (-miss & (spare_line - first_line - way));
-      distinct_hits += stamps[line] != now ? 1 : 0;
-      stamps[line] = now;
-      misses[missed] = id;
-      missed += miss;
-      if (!locations.empty()) locations[i] = static_cast<CacheLine>(line | -miss);
+    for (std::int64_t first = 0; first < ids.size(); first += kBlock) {
+      const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
+      find_sets(block, geometry().sets, block_lines_.data());
+      find_lines(block);
+      distinct_hits += stamp_hits(block, end);
+      if (!locations.empty()) std::copy_n(block_lines_.begin(), block.size(), &locations[first]);
     }
+    const std::int64_t missed =
+        std::remove(misses, end, static_cast<Tag>(geometry().sentinel)) - misses;
+    const std::int64_t sentinels = end - misses - missed;
 
     counters_.uvm.num_calls += 1;
     counters_.uvm.num_requested_indices += ids.size();
@@ -169,49 +174,56 @@ class LruDirectory final : public CacheDirectory {
 
   /// Gives each set with a miss a slot in `touched_sets_`, and notes each miss's slot.
   std::int64_t list_touched_sets(std::int64_t distinct) {
-    const SetHash set_of = set_of_;
     const Tag* misses = misses_.data();
     std::int32_t* slot_of_set = slot_of_set_.data();
-    std::int32_t* slots = slots_.resize(distinct + kAhead).data();
+    std::int32_t* slots = places_.resize(distinct).data();
     std::int32_t* touched_sets = touched_sets_.resize(distinct + kSetsPerGroup).data();
-    for (std::int64_t m = 0; m < distinct; ++m) slots[m] = set_of(misses[m]);
+    find_sets<Tag>({misses, distinct}, geometry().sets, slots);
 
     std::int32_t touched = 0;
     for (std::int64_t m = 0; m < distinct; ++m) {
-      const std::int32_t set = slots[m];
+      const std::int32_t set = static_cast<std::uint32_t>(slots[m]) / kCacheWays;
       const std::int32_t slot = slot_of_set[set];
       const std::int32_t is_new = slot >> 31;  // All ones or all zeros.
       slots[m] = slot_of_set[set] = slot + (is_new & (touched + 1));
       touched_sets[touched] = set;
       touched -= is_new;
     }
-    std::fill_n(slots + distinct, kAhead, 0);
     std::fill_n(touched_sets + touched, kSetsPerGroup, 0);
     for (std::int32_t slot = 0; slot < touched; ++slot) slot_of_set[touched_sets[slot]] = -1;
     return touched;
   }
 
-  /// A set's k-th smallest miss takes its k-th oldest line, unless this batch uses that line.
-  void insert(std::int64_t distinct, std::int64_t touched) {
-    Tag* tags = tags_.data();
-    Stamp* stamps = stamps_.data();
-    const Tag* misses = misses_.data();
-    const std::int32_t* slots = slots_.data();
+  /// Turns each miss's slot into a line: a set's k-th smallest miss gets its k-th oldest.
+  void choose_victims(std::int64_t distinct, std::int64_t touched) {
+    const Tag* tags = tags_.data();
     const std::int32_t* touched_sets = touched_sets_.data();
     const VictimOrder* orders = orders_.data();
-    const Stamp now = clock_;
+    std::int32_t* places = places_.data();
     std::int32_t* taken = taken_.resize(touched).data();
     std::fill_n(taken, touched, 0);
 
     for (std::int64_t m = 0; m < distinct; ++m) {
-      const auto slot = static_cast<std::uint32_t>(slots[m]);
+      const auto slot = static_cast<std::uint32_t>(places[m]);
       // Past the last rank, the newest line stands in: by then it is stamped now.
       const int rank = std::min(taken[slot]++, kCacheWays - 1);
-      const std::int64_t line = std::int64_t{touched_sets[slot]} * kCacheWays +
-                                orders[slot / kSetsPerGroup].way[rank][slot % kSetsPerGroup];
-      if (stamps[line] != now) {
-        tags[line] = misses[m];
-        stamps[line] = now;
+      places[m] = touched_sets[slot] * kCacheWays +
+                  orders[slot / kSetsPerGroup].way[rank][slot % kSetsPerGroup];
+      __builtin_prefetch(tags + places[m], 1);
+    }
+  }
+
+  /// Each miss takes its line, unless this batch uses that line.
+  void insert(std::int64_t distinct) {
+    Tag* tags = tags_.data();
+    Stamp* stamps = stamps_.data();
+    const Tag* misses = misses_.data();
+    const CacheLine* lines = places_.data();
+    const Stamp now = clock_;
+    for (std::int64_t m = 0; m < distinct; ++m) {
+      if (stamps[lines[m]] != now) {
+        tags[lines[m]] = misses[m];
+        stamps[lines[m]] = now;
       } else {
         counters_.uvm.num_conflict_unique_misses += 1;
         counters_.uvm.num_conflict_misses += occurrences_.data()[m + 1] - occurrences_.data()[m];
@@ -220,11 +232,12 @@ class LruDirectory final : public CacheDirectory {
   }
 
   void locate_misses(View<const LinearId> ids, View<CacheLine> locations) const {
+    const SetHash set_of(geometry().sets);
     for (std::int64_t i = 0; i < locations.size(); ++i) {
       if (locations[i] != kNotCached) continue;
-      const CacheLine first_line = sets_.data()[i] * kCacheWays;
+      const CacheLine first_line = set_of(ids[i]) * kCacheWays;
       const int way = find_way(tags_.data() + first_line, static_cast<Tag>(ids[i]));
-      if (way < kCacheWays) locations[i] = first_line + way;
+      locations[i] = std::max(first_line + way, kNotCached);
     }
   }
 
@@ -244,19 +257,20 @@ class LruDirectory final : public CacheDirectory {
 
   static constexpr Tag kEmpty = std::numeric_limits<Tag>::max();
 
-  SetHash set_of_;
   Stamp clock_ = 1;
   CacheCounters counters_;
   Buffer<Tag> tags_;
-  Buffer<Stamp> stamps_;
+  Buffer<Stamp> stamp_memory_;
+  View<Stamp> stamps_;  ///< The element before them takes the stamps of misses.
 
   // Scratch for one step.
   hwy::Sorter sort_;
+  std::array<Tag, kBlock> block_ids_{};
+  std::array<CacheLine, kBlock + kAhead> block_lines_{};
   Buffer<std::int32_t> slot_of_set_;   ///< By set; -1 between steps.
-  Buffer<std::int32_t> sets_;          ///< By position in the batch.
   Buffer<Tag> misses_;                 ///< By miss.
   Buffer<std::int32_t> occurrences_;   ///< By miss.
-  Buffer<std::int32_t> slots_;         ///< By miss.
+  Buffer<std::int32_t> places_;        ///< By miss: its first line, then its slot, then its victim.
   Buffer<std::int32_t> touched_sets_;  ///< By slot.
   Buffer<std::int32_t> taken_;         ///< By slot: the lines handed out so far.
   Buffer<VictimOrder> orders_;         ///< By group of slots.

@@ -1,8 +1,11 @@
 #include "reference/simd/stream.h"
 
 #include <hwy/contrib/sort/vqsort.h>
+#include <hwy/targets.h>
 
+#include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/element_math.h"
 #include "core/preconditions.h"
@@ -14,6 +17,7 @@ struct SortWorkspace {
   explicit SortWorkspace(const Backend& backend) : narrow(backend), wide(backend) {}
 
   hwy::Sorter sort;
+  bool has_vectors = (hwy::SupportedTargets() & ~(HWY_SCALAR | HWY_EMU128)) != 0;
   Buffer<std::uint64_t> narrow;
   Buffer<hwy::uint128_t> wide;
 };
@@ -48,7 +52,13 @@ void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> 
       pairs[i].hi = keys[i];
       pairs[i].lo = values[i];
     });
-    scratch.sort(pairs.data(), n, hwy::SortAscending());
+    if (scratch.has_vectors) {
+      scratch.sort(pairs.data(), n, hwy::SortAscending());
+    } else {  // Highway aborts on keys this wide when it has no vectors.
+      std::sort(pairs.begin(), pairs.end(), [](const auto& a, const auto& b) {
+        return std::pair(a.hi, a.lo) < std::pair(b.hi, b.lo);
+      });
+    }
     for_each(n, [&](std::int64_t i) {
       keys_out[i] = static_cast<LinearId>(pairs[i].hi);
       values_out[i] = static_cast<std::int32_t>(pairs[i].lo);

@@ -1,10 +1,12 @@
 """`replay_fbgemm_lru`: the `embsim replay` command against libCacheSim's native LRU loop."""
 
 import json
+import multiprocessing
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,15 @@ def write_traces(build: Path, ours: Path, theirs: Path) -> None:
     records.tofile(theirs)
 
 
+def run_peer(trace: Path, rows: int, hashpower: int) -> tuple[float, float]:
+    """The seconds of the loop alone, and its miss ratio."""
+    reader = libcachesim.TraceReader(str(trace), libcachesim.TraceType.ORACLE_GENERAL_TRACE)
+    cache = libcachesim.LRU(cache_size=rows, hashpower=hashpower)
+    start = time.perf_counter()
+    miss_ratio, _ = cache.process_trace(reader)
+    return time.perf_counter() - start, miss_ratio
+
+
 def measure_size(build: Path, ours: Path, theirs: Path, rows: int) -> Case:
     details: dict[str, float | str] = {}
 
@@ -49,11 +60,9 @@ def measure_size(build: Path, ours: Path, theirs: Path, rows: int) -> Case:
         return seconds
 
     def time_peer(hashpower: int) -> float:
-        reader = libcachesim.TraceReader(str(theirs), libcachesim.TraceType.ORACLE_GENERAL_TRACE)
-        cache = libcachesim.LRU(cache_size=rows, hashpower=hashpower)
-        start = time.perf_counter()
-        miss_ratio, _ = cache.process_trace(reader)
-        seconds = time.perf_counter() - start
+        # In a process of its own: a heap that an earlier round has freed slows down both sides.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            seconds, miss_ratio = process.submit(run_peer, theirs, rows, hashpower).result()
         details["peer_hit_rate"] = 1 - miss_ratio
         return seconds
 
