@@ -18,3 +18,10 @@ add_subdirectory(gpu)
 add_subdirectory(traces)
 add_subdirectory(sim)
 add_subdirectory(experiments)
+
+include(cmake/Package.cmake)
+
+if(EMBSIM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

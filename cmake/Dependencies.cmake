@@ -1,27 +1,42 @@
 # Everything comes from the system. A library that is linked into embsim's own is also listed in
 # embsimConfig.cmake.in.
 
-find_package(absl CONFIG REQUIRED)
-find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS context iostreams program_options)
-find_package(Eigen3 CONFIG REQUIRED)
-find_package(fmt CONFIG REQUIRED)
-find_package(HDF5 1.10 REQUIRED COMPONENTS C)
-find_package(hwy CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
-find_package(Threads REQUIRED)
-find_package(tomlplusplus CONFIG REQUIRED)
+# Finds a package or else notes it, so that one message can name all that are missing.
+set(missing "")
+macro(embsim_find package description)
+  find_package(${package} ${ARGN} QUIET)
+  if(NOT ${package}_FOUND)
+    string(APPEND missing "\n  ${description}")
+  endif()
+endmacro()
+
+embsim_find(absl "Abseil" CONFIG)
+embsim_find(Boost "Boost 1.74 or later: Context, Iostreams and Program_options"
+  1.74 CONFIG COMPONENTS context iostreams program_options)
+embsim_find(Eigen3 "Eigen" CONFIG)
+embsim_find(fmt "fmt" CONFIG)
+embsim_find(HDF5 "HDF5 1.10 or later" 1.10 COMPONENTS C)
+embsim_find(hwy "Highway" CONFIG)
+embsim_find(nlohmann_json "nlohmann JSON 3.11 or later" 3.11 CONFIG)
+embsim_find(Threads "a threads library")
+embsim_find(tomlplusplus "toml++" CONFIG)
 
 set(EMBSIM_OPENMP "")
 if(EMBSIM_USE_OPENMP)
-  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  embsim_find(OpenMP "OpenMP" COMPONENTS CXX)
   set(EMBSIM_OPENMP OpenMP::OpenMP_CXX)
 endif()
 
 if(EMBSIM_HAS_CUDA)
-  find_package(CUDAToolkit REQUIRED)
+  embsim_find(CUDAToolkit "the libraries of the CUDA Toolkit")
 endif()
 
 if(EMBSIM_TESTS)
-  find_package(benchmark CONFIG REQUIRED)
-  find_package(Catch2 CONFIG REQUIRED)
+  embsim_find(benchmark "Google Benchmark" CONFIG)
+  embsim_find(Catch2 "Catch2" CONFIG)
+endif()
+
+if(missing)
+  message(FATAL_ERROR "These libraries are missing:${missing}\n"
+                      "docs/building.md gives their packages in Debian and conda-forge.")
 endif()

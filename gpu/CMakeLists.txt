@@ -19,6 +19,8 @@ add_subdirectory(emulator)
 if(EMBSIM_HAS_CUDA)
   embsim_library(cuda ${EMBSIM_KERNELS} kernels/device_wide.cu)
   target_link_libraries(embsim_cuda PUBLIC embsim_gpu PRIVATE CUDA::cudart_static)
+  # clang's tools cannot read nvcc's commands, and take the emulator's instead.
+  set_target_properties(embsim_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   # A kernel that spills registers has lost its speed. CUB's own do, by its authors' choice.
   set_source_files_properties(${EMBSIM_KERNELS} PROPERTIES
     COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)

@@ -1,0 +1,85 @@
+# Tests include their helpers as "tests/support/file.h".
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/layers/tests)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers/tests/tests SYMBOLIC)
+include_directories(${PROJECT_BINARY_DIR}/layers/tests)
+
+if(Catch2_VERSION VERSION_LESS 3)
+  add_library(embsim_catch STATIC support/main.cpp)
+  target_compile_options(embsim_catch PRIVATE -O0)
+  target_link_libraries(embsim_catch PUBLIC Catch2::Catch2)
+else()
+  add_library(embsim_catch INTERFACE)
+  target_link_libraries(embsim_catch INTERFACE Catch2::Catch2WithMain)
+endif()
+include(Catch)
+
+add_library(embsim_intrinsics OBJECT)
+embsim_emulate(embsim_intrinsics gpu/intrinsics.cu)
+
+add_executable(embsim-tests
+  support/support.cpp
+  core/backend.cpp core/element_math.cpp core/files.cpp
+  reference/awkward_shapes.cpp reference/error_bound.cpp reference/forward.cpp
+  reference/linearize.cpp reference/lru_directory.cpp reference/unique.cpp
+  gpu/emulator.cpp
+  traces/generate.cpp traces/import.cpp traces/npy.cpp traces/trace.cpp
+  experiments/check.cpp experiments/cli.cpp experiments/long.cpp experiments/replay.cpp
+  experiments/retail.cpp experiments/threads.cpp)
+target_link_libraries(embsim-tests PRIVATE
+  embsim::embsim embsim_catch embsim_intrinsics
+  Boost::iostreams HDF5::HDF5 hwy::hwy nlohmann_json::nlohmann_json)
+target_compile_definitions(embsim-tests PRIVATE
+  EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}")
+# The time goes into the library, not the tests' own code, which compiles much faster this way.
+target_compile_options(embsim-tests PRIVATE -O0)
+add_dependencies(embsim-tests embsim)
+catch_discover_tests(embsim-tests PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: " TIMEOUT 600)
+
+add_test(NAME "the installed package builds a user's project"
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+
+# A program that holds the kernels compiled again with FLAGS, and tests that can catch them out.
+function(instrumented_program name flags)
+  add_library(embsim_${name}_kernels OBJECT)
+  embsim_emulate(embsim_${name}_kernels ${EMBSIM_KERNELS})
+  target_compile_options(embsim_${name}_kernels PUBLIC -O1 -g1 ${flags} -fno-strict-aliasing)
+  set_target_properties(embsim_${name}_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_executable(embsim-${name} gpu/${name}.cpp)
+  target_link_libraries(embsim-${name} PRIVATE
+    embsim_${name}_kernels embsim_kernel_tests embsim_reference embsim_catch)
+  catch_discover_tests(embsim-${name} TEST_SUFFIX " (${name})" PROPERTIES TIMEOUT 600)
+endfunction()
+
+function(planted_bug name report)
+  add_test(NAME "sanitizers: ${name} is caught" COMMAND embsim-sanitizers "planted: ${name}")
+  set_tests_properties("sanitizers: ${name} is caught" PROPERTIES PASS_REGULAR_EXPRESSION ${report})
+endfunction()
+
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  add_library(embsim_kernel_tests OBJECT gpu/kernels.cpp)
+  target_link_libraries(embsim_kernel_tests PRIVATE embsim_gpu embsim_reference embsim_catch)
+  target_compile_options(embsim_kernel_tests PRIVATE -O0)
+
+  instrumented_program(races -fsanitize=thread)
+  target_link_libraries(embsim-races PRIVATE embsim_access_hooks)
+
+  instrumented_program(sanitizers "-fsanitize=address,undefined;-fno-sanitize-recover=all")
+  target_link_options(embsim-sanitizers PRIVATE -fsanitize=address,undefined)
+  planted_bug("a read past a buffer" "heap-buffer-overflow.*read_next")
+  planted_bug("a read past shared memory" "index 256 out of bounds")
+  planted_bug("a misaligned vector load" "misaligned address")
+endif()
+
+add_subdirectory(device)
+add_executable(embsim-gpu-emulated)
+embsim_emulate(embsim-gpu-emulated device/open_device.cu)
+target_link_libraries(embsim-gpu-emulated PUBLIC embsim_emulated embsim_intrinsics)
+device_bundle(embsim-gpu-emulated gpu-rehearsal)
+set(rehearse ${CMAKE_CURRENT_SOURCE_DIR}/device/rehearse.sh ${PROJECT_BINARY_DIR}/gpu-rehearsal)
+add_test(NAME "the GPU script runs on the emulator" COMMAND ${rehearse} false)
+
+# `./run test --long` runs the tests with this label too.
+add_test(NAME "slow tests" COMMAND embsim-tests [long])
+add_test(NAME "the GPU script times the peers"
+  COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
+set_tests_properties("slow tests" "the GPU script times the peers" PROPERTIES LABELS long)

@@ -1,0 +1,35 @@
+add_library(embsim_device_steps OBJECT checks.cpp far_positions.cpp main.cpp timings.cpp)
+target_link_libraries(embsim_device_steps
+  PUBLIC embsim_reference embsim_workloads nlohmann_json::nlohmann_json)
+target_compile_options(embsim_device_steps PRIVATE -O1)
+
+# device_bundle(PROGRAM FOLDER): the target embsim-FOLDER, which fills build/FOLDER with all that
+# a host needs, and with the hashes of the kernel source that the results will stand for.
+function(device_bundle program folder)
+  set(bundle ${PROJECT_BINARY_DIR}/${folder})
+  set(scripts ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  set_target_properties(${program} PROPERTIES
+    OUTPUT_NAME embsim-gpu RUNTIME_OUTPUT_DIRECTORY ${bundle})
+  target_link_libraries(${program} PRIVATE embsim_device_steps embsim_reference)
+  add_custom_target(embsim-${folder} ALL
+    COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/peers.py ${bundle}
+    COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* core/portable/* > ${bundle}/kernels.sha256
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMENT "Packing ${folder}"
+    DEPENDS ${program})
+endfunction()
+
+if(EMBSIM_HAS_CUDA)
+  add_executable(embsim-gpu open_device.cu ../gpu/intrinsics.cu)
+  target_link_libraries(embsim-gpu PRIVATE embsim_cuda)
+  set_target_properties(embsim-gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  device_bundle(embsim-gpu gpu-bundle)
+
+  # The host may have nothing but the driver and a C library.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.a
+    OUTPUT_VARIABLE static_openmp OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(EXISTS ${static_openmp})
+    target_link_libraries(embsim-gpu PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${static_openmp}>")
+  endif()
+  target_link_options(embsim-gpu PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
+endif()

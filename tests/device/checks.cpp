@@ -1,0 +1,85 @@
+#include <map>
+
+#include "core/names.h"
+#include "core/text.h"
+#include "core/zipf.h"
+#include "reference/check/awkward_shapes.h"
+#include "reference/check/forward.h"
+#include "reference/check/linearize.h"
+#include "reference/check/lru_directory.h"
+#include "reference/check/unique.h"
+#include "tests/device/steps.h"
+
+namespace embsim::device {
+namespace {
+
+constexpr int kFeatures = 8;
+
+JaggedBatch skewed_batch(std::int64_t batch_size, std::int64_t rows, Random& random) {
+  const ZipfRows popularity(rows, 1.05);
+  JaggedBatch batch{BatchShape::fixed(kFeatures, batch_size)};
+  for (std::int64_t bag = 0; bag < batch.shape.bags(); ++bag) {
+    for (auto left = random.below(41); left > 0; --left)
+      batch.indices.push_back(popularity(random));
+    batch.offsets.push_back(std::ssize(batch.indices));
+  }
+  return batch;
+}
+
+}  // namespace
+
+void check_awkward_shapes(const Device& device, int seeds, int rounds, Log& log) {
+  const auto stream = device.backend.make_stream({});
+  for (int seed = 0; seed < seeds; ++seed) {
+    std::map<std::string, Verdict> by_op;
+    for (int round = 0; round < rounds; ++round) {
+      for (const auto make : kAwkwardShapes) {
+        const auto problem = make(seed, round);
+        Verdict verdict = problem->check(*stream);
+        if (!verdict.passed()) verdict.failure.insert(0, formatted("round {}: ", round));
+        by_op[std::string(problem->op())].add(verdict);
+      }
+    }
+    for (const auto& [op, verdict] : by_op) log.write(op, formatted("seed {}", seed), verdict);
+  }
+}
+
+void check_large_batches(const Device& device, Log& log) {
+  const std::int64_t batch_size = device.rehearsal ? 16 : 4096;
+  const std::int64_t rows = batch_size * 16;
+  const auto stream = device.backend.make_stream({});
+  const auto check = [&](const std::string& shape, const Problem& problem) {
+    log.write(problem.op(), shape, problem.check(*stream));
+  };
+  Random random(0);
+  const auto next_batch = [&] {
+    return TypedBatch(skewed_batch(batch_size, rows, random), DType::int64, DType::int64);
+  };
+
+  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
+    ForwardInputs inputs{.feature_table_map = std::vector(kFeatures, 0), .batch = next_batch()};
+    inputs.tables->add_random("0", rows, 128, dtype, random);
+    for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
+      inputs.pooling = pooling;
+      check(formatted("{}, {}", name_of(dtype), name_of(pooling)), ForwardProblem(inputs));
+    }
+  }
+
+  std::vector<std::int64_t> cumsum;
+  for (int f = 0; f <= kFeatures; ++f) cumsum.push_back(f * rows);
+  const CacheSpace space(cumsum);
+  std::vector<std::vector<LinearId>> batches;
+  for (int b = 0; b < 4; ++b) {
+    const LinearizeProblem problem(space, next_batch());
+    check(formatted("batch {}", b), problem);
+    batches.push_back(problem.linear_ids());
+    check(formatted("batch {}", b), UniqueProblem(batches.back(), space.sentinel()));
+  }
+  for (const double load_factor : {0.01, 0.5}) {
+    const CacheGeometry geometry{cache_sets_for(space.sentinel(), load_factor), space.sentinel()};
+    check(formatted("load factor {}", load_factor),
+          PrefetchProblem(std::make_shared<CheckDirectories>(geometry), batches));
+  }
+}
+
+}  // namespace embsim::device

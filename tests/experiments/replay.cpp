@@ -1,0 +1,70 @@
+#include "embsim/replay.h"
+
+#include "embsim/trace_generate.h"
+#include "experiments/report/views.h"
+#include "tests/support/support.h"
+
+namespace embsim::test {
+namespace {
+
+/// Two features read the cached table, and a third reads an uncached one.
+TraceReader mixed_trace(const Scratch& scratch, const std::string& name = "cached") {
+  TraceWriter writer(
+      scratch / "t.h5",
+      {.tables = {{name}, {.name = "hbm", .rows = 5, .placement = Placement::device}},
+       .features = {{"a", 0}, {"b", 1}, {"c", 0}}});
+  writer.append({1, {BatchShape::fixed(3, 1), {7, 7, kPruned, 4, 7, 9}, {0, 3, 4, 6}}});
+  writer.append({1, {BatchShape::fixed(3, 1), {9, 9, 1}, {0, 2, 2, 3}}});
+  writer.finish();
+  return TraceReader(scratch / "t.h5");
+}
+
+TEST_CASE("misses are the cached lookups that were absent before their batch", "[replay]") {
+  const Scratch scratch;
+  TraceReader trace = mixed_trace(scratch);
+  const ReplayResult result = replay(trace, {.cache_rows = {33}, .backend = EACH_BACKEND()});
+  const CacheResult& cache = result.results.at(0);
+  CHECK(cache.cache_rows == 64);
+  CHECK(cache.lookups == 7);
+  CHECK(cache.misses == 5);
+  CHECK(cache.distinct_hit_rate() == 0.25);
+  CHECK(cache.uvm_cache_stats == UvmCacheStats{2, 9, 5, 3, 0, 0});
+  CHECK(cache.history.at(0).misses == 4);
+  CHECK(result.warnings.empty());
+}
+
+TEST_CASE("a load factor on an inferred height comes with a warning", "[replay]") {
+  const Scratch scratch;
+  TraceReader trace = mixed_trace(scratch);
+  CHECK(contains(replay(trace).warnings.at(0), "inferred from the ids (\"cached\")"));
+  CHECK_ERROR(replay(trace, {.load_factors = {0.1}, .cache_rows = {1}}), "pass one of them");
+  CHECK_ERROR(replay(trace, {.policies = {"mru"}}), "choose from fbgemm-lru");
+}
+
+TEST_CASE("sizes that run together give what each gives alone on plain", "[replay]") {
+  const Scratch scratch;
+  generate_trace(
+      {.tables = 3, .rows = 20'000, .batch_size = 64, .batches = 30, .zipf = 1.05, .vbe_ranks = 2},
+      scratch / "t.h5");
+  TraceReader trace(scratch / "t.h5");
+  const ReplayResult together = replay(trace, {.load_factors = {0.01, 0.1}});
+  for (const CacheResult& cache : together.results) {
+    const CacheResult alone =
+        replay(trace, {.cache_rows = {cache.cache_rows}, .backend = "plain"}).results.at(0);
+    CHECK(cache.uvm_cache_stats == alone.uvm_cache_stats);
+    CHECK(cache.misses == alone.misses);
+  }
+  CHECK(together.results.at(0).hit_rate() < together.results.at(1).hit_rate());
+}
+
+TEST_CASE("names from users' files stay text in a report", "[report]") {
+  const Scratch scratch;
+  TraceReader trace = mixed_trace(scratch, "<script>");
+  const std::string html = report::to_html("<b>", report::describe(trace_stats(trace)));
+  CHECK(contains(html, "&#60;script&#62;"));
+  CHECK_FALSE(contains(html, "<script"));
+  CHECK_FALSE(contains(html, "<b>"));
+}
+
+}  // namespace
+}  // namespace embsim::test

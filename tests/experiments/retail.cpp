@@ -1,0 +1,58 @@
+#include <cstdlib>
+
+#include "tests/support/program.h"
+
+// A year of a shop's orders: Daqing Chen, UCI Online Retail, CC BY 4.0. The expected counters come
+// from an independent model of FBGEMM's cache.
+
+namespace embsim::test {
+namespace {
+
+/// Imports the data as retail.h5. Without the data, tells CTest that the test is skipped.
+bool import_retail(const Scratch& folder) {
+  if (std::getenv("EMBSIM_TEST_DATA") == nullptr) {
+    WARN("skipped: EMBSIM_TEST_DATA is not set");
+    return false;
+  }
+  const auto stats =
+      shell(folder,
+            "embsim trace import \"$EMBSIM_TEST_DATA\"/online_retail/*.csv.gz --json "
+            "--columns StockCode --bag-by InvoiceNo --batch-size 32 -o retail.h5")
+          .json();
+  CHECK(stats["samples"] == 25'901);
+  CHECK(stats["tables"][0]["lookups"] == 541'909);
+  CHECK(stats["tables"][0]["distinct_ids"] == 4070);
+  return true;
+}
+
+TEST_CASE("the retail trace gives FBGEMM's counters on every backend", "[retail]") {
+  const Scratch folder;
+  if (!import_retail(folder)) return;
+  const nlohmann::json expected{{"num_calls", 810},
+                                {"num_requested_indices", 541'909},
+                                {"num_unique_indices", 392'020},
+                                {"num_unique_misses", 172'542},
+                                {"num_conflict_unique_misses", 8641},
+                                {"num_conflict_misses", 11'124}};
+  for (const std::string& backend : backend_names()) {
+    const auto result =
+        shell(folder,
+              "embsim replay retail.h5 --policy fbgemm-lru --load-factor 0.2 --json --backend " +
+                  backend)
+            .json()["results"][0];
+    INFO(backend);
+    CHECK(result["cache_sets"] == 26);
+    CHECK(result["uvm_cache_stats"] == expected);
+  }
+}
+
+TEST_CASE("the retail trace checks on every backend", "[retail]") {
+  const Scratch folder;
+  if (!import_retail(folder)) return;
+  const auto result = shell(folder, "embsim check retail.h5 --json").json();
+  CHECK(result["passed"] == true);
+  CHECK(result["checks"].size() == 4 * backend_names().size());
+}
+
+}  // namespace
+}  // namespace embsim::test

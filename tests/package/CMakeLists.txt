@@ -1,0 +1,7 @@
+# A user's project, which the tests build against the installed package.
+cmake_minimum_required(VERSION 3.25)
+project(example LANGUAGES CXX)
+
+find_package(embsim 0.1 REQUIRED)
+add_executable(example example.cpp)
+target_link_libraries(example PRIVATE embsim::embsim)

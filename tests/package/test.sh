@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs the build, compiles each public header alone, and runs a project against the package.
+set -euo pipefail
+build=$1 compiler=$2
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cmake --install "$build" --prefix "$work/prefix" >/dev/null
+"$work/prefix/bin/embsim" --version
+"$compiler" -std=c++20 -fsyntax-only -x c++ -w -I "$work/prefix/include" "$work"/prefix/include/embsim/*.h
+cmake -S "$(dirname "$0")" -B "$work/build" -G Ninja \
+  -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CXX_COMPILER="$compiler" >/dev/null
+cmake --build "$work/build"
+
+cd "$work"
+build/example | tee output
+grep -qx 'pooled 4 40' output
+grep -q '^409600 lookups, hit rate 0\.' output
