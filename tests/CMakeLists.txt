@@ -38,6 +38,13 @@ catch_discover_tests(embsim-tests PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: "
 add_test(NAME "the installed package builds a user's project"
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 
+# No result shows it if the compiler drops them, but forward then runs at half the speed.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME "simd's forward keeps its prefetch instructions"
+    COMMAND sh -c "\"$0\" -d \"$1\" | grep -cw prefetcht0" ${CMAKE_OBJDUMP}
+            $<FILTER:$<TARGET_OBJECTS:embsim_simd>,INCLUDE,pool_bags>)
+endif()
+
 # A program that holds the kernels compiled again with FLAGS, and tests that can catch them out.
 function(instrumented_program name flags)
   add_library(embsim_${name}_kernels OBJECT)

@@ -20,13 +20,25 @@ namespace {
 /// A bag's sums stay in this many registers; wider rows take several passes.
 constexpr int kMaxVectors = 8;
 constexpr int kLineBytes = 64;
-#ifndef PF_LINES
-#define PF_LINES 64
+/// Enough to cover memory's latency when most rows are hot, and still only half of an L1 cache.
+constexpr int kLinesAhead = 256;
+
+/// Intel's cores keep more lines in flight if they are bound for L2. AMD's are faster with L1.
+bool prefetches_to_l2() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("intel");
+#else
+  return false;
 #endif
-#ifndef PF_HINT
-#define PF_HINT 2
-#endif
-constexpr int kLinesAhead = PF_LINES;
+}
+
+/// Requests `kBytes` from `first` on, which spill into one more line if they straddle.
+template <int kBytes, int kLocality>
+HWY_INLINE void prefetch_bytes(const char* first, bool straddles) {
+#pragma GCC unroll 8
+  for (int at = 0; at < kBytes; at += kLineBytes) __builtin_prefetch(first + at, 0, kLocality);
+  if (straddles) __builtin_prefetch(first + kBytes - 1, 0, kLocality);
+}
 
 /// The columns that one pass covers. If the width is not a multiple of the vector's, the last
 /// vector overlaps the one before it, and both compute the same values there.
@@ -50,8 +62,7 @@ template <class Stored, class D, int kVectors>
 bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView output, Tile tile) {
   constexpr int kLanes = hn::MaxLanes(D{});
   constexpr int kBytes = kVectors * kLanes * static_cast<int>(sizeof(Stored));
-  constexpr int kLines = ceil_div(kBytes, kLineBytes);
-  constexpr int kRowsAhead = std::max(8, kLinesAhead / kLines);
+  constexpr int kRowsAhead = kLinesAhead / ceil_div(kBytes, kLineBytes);
   const D d;
 
   const IntArray indices(args.batch.indices);
@@ -69,13 +80,12 @@ bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView outpu
   const auto address = reinterpret_cast<std::uintptr_t>(table);
   const std::uintptr_t row_bytes = dim * sizeof(Stored);
   const bool straddles = (address | row_bytes) % std::min(kLineBytes, std::max(kBytes, 1)) != 0;
-  const auto prefetch = [&](std::int64_t i) {
+  const bool to_l2 = prefetches_to_l2();
+  // g++ takes a function that only prefetches for one without effect, and drops calls to it.
+  const auto prefetch = [&](std::int64_t i) __attribute__((always_inline)) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the index is unchecked, so no pointer arithmetic.
     const auto* row = reinterpret_cast<const char*>(address + indices[i] * row_bytes);
-#pragma GCC unroll 8
-    for (int line = 0; line < kLines; ++line)
-      __builtin_prefetch(row + line * kLineBytes, 0, PF_HINT);
-    if (straddles) __builtin_prefetch(row + kBytes - 1, 0, PF_HINT);
+    to_l2 ? prefetch_bytes<kBytes, 2>(row, straddles) : prefetch_bytes<kBytes, 3>(row, straddles);
   };
 
   std::int64_t i = start_of(0);

@@ -17,6 +17,11 @@ def headline(cases: list[Case]) -> float:
     return statistics.geometric_mean(case.ratio for case in cases if case.counts)
 
 
+def headline_on_one_thread(cases: list[Case]) -> float:
+    """The ratio of the kernels alone: FBGEMM's wheel runs forward on one thread whatever it has."""
+    return headline([case for case in cases if case.threads == 1])
+
+
 def processor() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.split(": ")[1] for line in lines if line.startswith("model name")), "unknown")
@@ -25,6 +30,7 @@ def processor() -> str:
 def as_json(results: dict[str, list[Case]]) -> str:
     document = {
         "ratios": {key: headline(cases) for key, cases in results.items()},
+        "ratios_on_one_thread": {key: headline_on_one_thread(c) for key, c in results.items()},
         "cases": [
             {
                 "key": key,
@@ -47,7 +53,10 @@ def as_json(results: dict[str, list[Case]]) -> str:
 def as_text(results: dict[str, list[Case]]) -> str:
     lines = []
     for key, cases in results.items():
-        lines.append(f"{key}: {headline(cases):.2f} times the peer, by geometric mean")
+        lines.append(
+            f"{key}: {headline(cases):.2f} times the peer, by geometric mean; "
+            f"{headline_on_one_thread(cases):.2f} in the cases with one thread"
+        )
         lines.append(f"  {'million lookups a second':<46}{'embsim':>8}{'peer':>8}{'ratio':>7}")
         for case in sorted(cases, key=lambda case: not case.counts):
             details = [

@@ -1,12 +1,18 @@
-"""The two ways into FBGEMM's CPU forward, called without their Python modules' overhead."""
+"""The ways into FBGEMM's CPU forward, called without their Python modules' overhead."""
 
+import ctypes
+import importlib
 from collections.abc import Callable
 
-import fbgemm_gpu  # noqa: F401  (importing it registers the operators)
 import torch
 
+# conda-forge's torch holds two copies of cpuinfo. Left alone, the wheel reads the one that is never
+# filled in, finds no vector instructions, and runs its scalar kernels at a twentieth of the speed.
+ctypes.CDLL("libtorch.so", ctypes.RTLD_GLOBAL)
+importlib.import_module("fbgemm_gpu")  # Registers the operators.
+
 Forward = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
-"""From int64 indices and offsets to summed bags in fp32."""
+"""From int64 indices and offsets to summed bags, by sample and then table."""
 
 SUM = 0
 FP32, FP16 = 0, 1
@@ -58,3 +64,18 @@ def inference_forward(weights: torch.Tensor) -> Forward:
 
 
 ENTRY_POINTS = {"training": training_forward, "inference": inference_forward}
+
+
+def embedding_bag(weights: torch.Tensor) -> Forward:
+    """PyTorch's operator, on its own copy of FBGEMM. It is threaded, and keeps the tables' type."""
+    count, rows, dim = weights.shape
+    first_rows = torch.arange(count)[:, None] * rows
+
+    def forward(indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        linear = (indices.view(count, -1) + first_rows).view(-1)
+        bags = torch.nn.functional.embedding_bag(
+            linear, weights.view(-1, dim), offsets, mode="sum", include_last_offset=True
+        )
+        return bags.view(count, -1, dim).transpose(0, 1)
+
+    return forward

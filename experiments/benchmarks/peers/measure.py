@@ -15,6 +15,7 @@ class Case:
     name: str
     ours: float
     peer: float
+    threads: int = 1
     counts: bool = True
     """Whether it is part of the headline ratio."""
     details: dict[str, float | str] = field(default_factory=dict)
