@@ -23,7 +23,13 @@ def training_forward(weights: torch.Tensor) -> Forward:
     """`weights` is [tables, rows, dim], and is not copied."""
     count, rows, dim = weights.shape
     steps = torch.arange(count + 1)
-    layout = (weights.view(-1), steps[:-1] * rows * dim, (steps * dim).int(), count * dim, steps * rows)
+    layout = (
+        weights.view(-1),
+        steps[:-1] * rows * dim,
+        (steps * dim).int(),
+        count * dim,
+        steps * rows,
+    )
     operator = torch.ops.fbgemm.split_embedding_codegen_forward_cpu
 
     def forward(indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:

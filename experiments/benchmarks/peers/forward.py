@@ -56,7 +56,9 @@ def fastest_entry_point(weights: torch.Tensor, ids: Ids, bag: int) -> str:
     seconds = {entry: time_round(forward, ids, bag) for entry, forward in forwards.items()}
     best = min(seconds.values())
     # One round rules out an entry point that is far behind. The others get a proper contest.
-    close = {e: partial(time_round, f, ids, bag) for e, f in forwards.items() if seconds[e] < 3 * best}
+    close = {
+        e: partial(time_round, f, ids, bag) for e, f in forwards.items() if seconds[e] < 3 * best
+    }
     seconds = median_seconds(close) if len(close) > 1 else seconds
     return min(seconds, key=seconds.__getitem__)
 
@@ -90,7 +92,12 @@ def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
         ids = Ids(zipf)
         entry = fastest_entry_point(weights, ids, bag)
         make = ENTRY_POINTS[entry]
-        sides = {"embsim": ours.forward, "peer": make(weights), "peer on huge pages": make(huge), "embedding_bag": embedding_bag(weights),}
+        sides = {
+            "embsim": ours.forward,
+            "peer": make(weights),
+            "peer on huge pages": make(huge),
+            "embedding_bag": embedding_bag(weights),
+        }
         skew = f"zipf {zipf}" if zipf else "uniform"
         name = f"fp{8 * weights.element_size()}, dim {dim}, bag {bag}, {skew}, threads {threads}"
         case = measure_case(name, sides, ids, bag)

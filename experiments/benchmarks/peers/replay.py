@@ -28,7 +28,9 @@ def embsim(build: Path, *words: object) -> Any:
 
 
 def write_traces(build: Path, ours: Path, theirs: Path) -> None:
-    shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --batch-size {BATCH_SIZE} --batches {BATCHES}"
+    shape = (
+        f"--tables 1 --rows {ROWS} --pooling {BAG} --batch-size {BATCH_SIZE} --batches {BATCHES}"
+    )
     embsim(build, "trace", "generate", "-o", ours, "--zipf", 1.05, *shape.split())
     records = np.zeros(REQUESTS, ORACLE_GENERAL)
     with h5py.File(ours) as trace:
