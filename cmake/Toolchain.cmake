@@ -28,34 +28,3 @@ endif()
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:${EMBSIM_CXX_FLAGS}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:${EMBSIM_CUDA_FLAGS}>")
-
-set(EMBSIM_HAS_CUDA OFF)
-if(EMBSIM_CUDA)
-  find_program(EMBSIM_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
-               PATH_SUFFIXES bin)
-  if(EMBSIM_NVCC OR CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
-    if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-      set(CMAKE_CUDA_COMPILER ${EMBSIM_NVCC} CACHE FILEPATH "")
-    endif()
-    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # Ampere; Hopper, with PTX for later GPUs.
-    endif()
-    set(CMAKE_CUDA_STANDARD 20)
-    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-    enable_language(CUDA)
-    if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
-      set(EMBSIM_HAS_CUDA ON)
-      # CMake learns these only in 3.25.2.
-      set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
-      set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
-    endif()
-  endif()
-  if(NOT EMBSIM_HAS_CUDA AND NOT EMBSIM_CUDA STREQUAL AUTO)
-    message(FATAL_ERROR "EMBSIM_CUDA is ON, but no nvcc of CUDA 12 or later was found. "
-                        "Install the CUDA Toolkit, or set EMBSIM_CUDA to OFF.")
-  endif()
-endif()
-if(NOT EMBSIM_HAS_CUDA)
-  message(STATUS "Building without the cuda backend, which needs CUDA 12 or later; "
-                 "its kernels still run on the emulated one")
-endif()

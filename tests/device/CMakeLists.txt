@@ -12,8 +12,9 @@ function(device_bundle program folder)
     OUTPUT_NAME embsim-gpu RUNTIME_OUTPUT_DIRECTORY ${bundle})
   target_link_libraries(${program} PRIVATE embsim_device_steps embsim_reference)
   add_custom_target(embsim-${folder} ALL
-    COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/peers.py ${bundle}
-    COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* core/portable/* > ${bundle}/kernels.sha256
+    COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/time_peers.py ${bundle}
+    COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/*
+            core/element_math.h core/forward_segments.* core/int_array.h > ${bundle}/kernels.sha256
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMENT "Packing ${folder}"
     DEPENDS ${program})

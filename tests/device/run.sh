@@ -42,7 +42,7 @@ else
 fi
 
 if timeout 20 "$python" -c 'import torch' 2>/dev/null; then
-  step peers 90 "$python" "$here/peers.py" "$out/results.jsonl"
+  step peers 90 "$python" "$here/time_peers.py" "$out/results.jsonl"
 else
   skip peers "no torch; set PYTHON to an interpreter that has it"
 fi

@@ -1,6 +1,6 @@
 """Times PyTorch's embedding_bag, and FBGEMM if it is installed, on the shapes that embsim timed.
 
-Usage: peers.py RESULTS.jsonl
+Usage: time_peers.py RESULTS.jsonl
 """
 
 import json
