@@ -1,5 +1,7 @@
 #include "embsim/batch.h"
 
+#include <algorithm>
+
 #include "core/text.h"
 #include "embsim/error.h"
 
@@ -9,22 +11,20 @@ namespace {
 /// Far beyond any memory, and small enough that sums and products of sizes cannot overflow.
 constexpr std::int64_t kMaxBags = std::int64_t{1} << 40;
 
-void append_bags(std::vector<std::int64_t>& first_bags, std::int64_t bags, const char* place) {
-  if (bags < 0 || bags > kMaxBags - first_bags.back()) {
-    throw Error(place, formatted("{} is not a possible batch size", bags),
-                "batch sizes are 0 or more, and at most 2^40 in all");
-  }
-  first_bags.push_back(first_bags.back() + bags);
+void require_batch_size(std::int64_t bags, std::int64_t most, const char* place) {
+  if (bags >= 0 && bags <= most) return;
+  throw Error(place, formatted("{} is not a possible batch size", bags),
+              "batch sizes are 0 or more, and at most 2^40 in all");
 }
 
 }  // namespace
 
 BatchShape BatchShape::fixed(int features, std::int64_t batch_size) {
   if (features < 0) throw Error("features", formatted("{} is negative", features));
+  require_batch_size(batch_size, kMaxBags / std::max(1, features), "batch_size");
   BatchShape shape;
   shape.features_ = features;
-  shape.first_bags_.reserve(features + 1);
-  for (int f = 0; f < features; ++f) append_bags(shape.first_bags_, batch_size, "batch_size");
+  shape.fixed_size_ = batch_size;
   return shape;
 }
 
@@ -36,7 +36,7 @@ BatchShape BatchShape::variable(
   if (sizes.empty() || sizes.front().empty()) throw Error(kPlace, "is empty", kHint);
 
   BatchShape shape;
-  shape.variable_ = true;
+  std::vector<std::int64_t> first_bags{0};
   shape.features_ = static_cast<int>(sizes.size());
   shape.ranks_ = static_cast<int>(sizes.front().size());
   for (int f = 0; f < shape.features_; ++f) {
@@ -46,9 +46,18 @@ BatchShape BatchShape::variable(
                             counted(std::ssize(sizes[f]), "rank"), shape.ranks_),
                   kHint);
     }
-    for (const std::int64_t bags : sizes[f]) append_bags(shape.first_bags_, bags, kPlace);
+    for (const std::int64_t bags : sizes[f]) {
+      require_batch_size(bags, kMaxBags - first_bags.back(), kPlace);
+      first_bags.push_back(first_bags.back() + bags);
+    }
   }
+  shape.first_bags_ = std::make_shared<const std::vector<std::int64_t>>(std::move(first_bags));
   return shape;
+}
+
+bool BatchShape::operator==(const BatchShape& other) const {
+  if (features_ != other.features_ || is_variable() != other.is_variable()) return false;
+  return is_variable() ? *first_bags_ == *other.first_bags_ : fixed_size_ == other.fixed_size_;
 }
 
 }  // namespace embsim

@@ -1,7 +1,6 @@
 #include "reference/host_backend.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <cstdlib>
@@ -12,6 +11,7 @@
 #endif
 
 #include "core/element_math.h"
+#include "core/memory.h"
 #include "core/text.h"
 
 namespace embsim {
@@ -27,11 +27,6 @@ int default_threads() {
 #else
   return 1;
 #endif
-}
-
-std::size_t physical_memory() {
-  static const std::size_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return bytes;
 }
 
 }  // namespace
@@ -62,8 +57,7 @@ void* HostBackend::allocate(std::size_t bytes) const {
   const bool huge = bytes >= kHugePageBytes / 8;
   const std::size_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
   const std::size_t rounded = ceil_div(bytes, alignment) * alignment;
-  // The system would grant more than it has, and kill the process once it is touched.
-  void* data = bytes <= physical_memory() ? std::aligned_alloc(alignment, rounded) : nullptr;
+  void* data = fits_in_memory(bytes) ? std::aligned_alloc(alignment, rounded) : nullptr;
   if (data == nullptr) {
     throw Error("memory", formatted("cannot allocate {} MiB", bytes >> 20),
                 "choose smaller tables, batches or caches");

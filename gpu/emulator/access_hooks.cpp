@@ -1,11 +1,22 @@
+#include <functional>
+
 #include "gpu/emulator/memory_access.h"
 #include "gpu/emulator/runtime.h"
 
 // The functions that -fsanitize=thread calls. A program with these cannot also have
 // ThreadSanitizer's, so it is compiled with that flag but linked without.
 
+// The linker's names for the ends of the program's image.
+extern "C" const char __executable_start, _end;
+
 namespace embsim::emulated {
 namespace {
+
+/// Where `__shared__` variables and constants live.
+bool is_static(const void* address) {
+  return std::less_equal<>()(static_cast<const void*>(&__executable_start), address) &&
+         std::less<>()(address, static_cast<const void*>(&_end));
+}
 
 void observe(const volatile void* target, std::size_t bytes, bool writes, bool atomic,
              const void* code) {
@@ -21,6 +32,10 @@ void observe(const volatile void* target, std::size_t bytes, bool writes, bool a
                               atomic,
                               is_device_memory(address),
                               code};
+    if (thread->has_arguments && !access.global && !is_static(address)) {
+      fail_kernel(writes ? "writes to host memory" : "reads host memory",
+                  "pass the kernel a pointer into a Buffer, and stay within it");
+    }
     detect_race(*thread, access);
     count_sectors(*thread, access);
   }

@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/memory.h"
+
 namespace embsim::emulated {
 
 /// A stream.
@@ -76,7 +78,10 @@ const char* cudaGetErrorString(cudaError_t error) {
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
   // Exactly the size asked for, so that AddressSanitizer sees one byte too many.
-  if (posix_memalign(data, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+  if (!fits_in_memory(bytes) || posix_memalign(data, 256, bytes) != 0) {
+    return cudaErrorMemoryAllocation;
+  }
+  std::memset(*data, 0xcd, bytes);  // A kernel that counts on zeros must not find them by luck.
   const auto turn = take_turn();
   device().allocations[reinterpret_cast<std::uintptr_t>(*data)] = bytes;
   return cudaSuccess;

@@ -21,6 +21,7 @@ using cudaStream_t = struct QueuedWork*;
 using cudaEvent_t = struct Event*;
 
 const char* cudaGetErrorString(cudaError_t error);
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes);
 cudaError_t cudaFree(void* data);

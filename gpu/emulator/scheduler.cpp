@@ -86,6 +86,7 @@ class Launch {
     ++blocks;
     for (Thread& thread : threads_) {
       thread.position.block = blocks;
+      thread.position.has_arguments = false;
       wake(thread);
     }
     while (!runnable_.empty() && !failure_) {
@@ -98,6 +99,8 @@ class Launch {
     if (!failure_) report_if_stuck();
     if (failure_) throw Error(*failure_);
   }
+
+  void note_arguments_copied() { current_->position.has_arguments = true; }
 
   int lane() const { return current_->position.thread % warpSize; }
 
@@ -271,6 +274,8 @@ int block_barrier(bool vote, Site site) {
 }
 
 int lane_id() { return running_launch->lane(); }
+
+void note_arguments_copied() { running_launch->note_arguments_copied(); }
 
 const ThreadPosition* running_thread() { return in_kernel_code; }
 

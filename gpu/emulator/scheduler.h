@@ -12,8 +12,9 @@
 
 namespace embsim::emulated {
 
-struct dim3 {
-  dim3(unsigned x_ = 1, unsigned y_ = 1, unsigned z_ = 1) : x(x_), y(y_), z(z_) {}
+struct dim3 {  // NOLINT(readability-identifier-naming): CUDA's name.
+  dim3(unsigned width = 1, unsigned height = 1, unsigned depth = 1)
+      : x(width), y(height), z(depth) {}
   unsigned x, y, z;
 };
 
@@ -22,8 +23,8 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 /// The source line of a call, as a default argument.
 struct Site {
-  explicit Site(const char* file_ = __builtin_FILE(), int line_ = __builtin_LINE())
-      : file(file_), line(line_) {}
+  explicit Site(const char* path = __builtin_FILE(), int number = __builtin_LINE())
+      : file(path), line(number) {}
   const char* file;
   int line;
 };
@@ -52,9 +53,13 @@ struct ThreadPosition {
   std::uint64_t block = 0;     ///< Counts blocks, over all launches.
   int thread = 0;              ///< Within the block.
   std::uint32_t barriers = 0;  ///< Block barriers passed.
+  bool has_arguments = false;  ///< It has copied them, and has no more business in host memory.
   /// For each lane of its warp, how many of that lane's `__syncwarp`s come before this point.
   std::array<std::uint32_t, warpSize> warp_syncs{};
 };
+
+/// Says that the running thread has copied its kernel's arguments to its stack.
+void note_arguments_copied();
 
 /// The thread whose kernel code is running. Null in host code and inside the emulator.
 const ThreadPosition* running_thread();

@@ -51,6 +51,7 @@ std::string why_unavailable() {
   cudaFuncAttributes attributes{};
   const cudaError_t image = cudaFuncGetAttributes(&attributes, for_each_kernel<portable::Iota>);
   if (image == cudaSuccess) return {};
+  cudaGetLastError();
   return std::string(cudaGetErrorString(image)) + " (see CMAKE_CUDA_ARCHITECTURES)";
 }
 #endif

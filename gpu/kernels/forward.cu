@@ -77,7 +77,7 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
   const int column = (static_cast<int>(block % task.tiles) * lanes + lane) * kCount;
   const std::int64_t bag =
       (std::int64_t{block / task.tiles} * kBlockThreads + threadIdx.x) >> task.lanes_log2;
-  const Stored* table = static_cast<const Stored*>(segment.weights);
+  const auto* table = static_cast<const Stored*>(segment.weights);
 
   // Bad offsets are reported below. Here they must only not lead outside `indices`.
   std::int64_t begin = 0;

@@ -62,7 +62,8 @@ EMBSIM_KERNEL gather_rows(const GatherParams params) {
     for (int p = 0; p < kPacksInFlight; ++p) {
       const unsigned pack = first + p * kWarpLanes + lane_in_warp();
       if (pack < packs) {
-        params.output.store(warp_start * params.dim + pack * kCount, loaded[p].unpack());
+        params.output.store(warp_start * params.dim + std::int64_t{pack} * kCount,
+                            loaded[p].unpack());
       }
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one place where kernel source learns whether nvcc or the emulator runs it.
+// What differs between nvcc and the emulator. Kernels themselves never ask which one runs them.
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
@@ -24,6 +24,7 @@ inline constexpr Memory kMemory = Memory::EMBSIM_GPU;
 
 inline void require(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
+  cudaGetLastError();  // Clears it, or the next launch would report it as its own.
   throw Error(what, cudaGetErrorString(status),
               status == cudaErrorMemoryAllocation
                   ? "choose smaller tables, batches or caches"
@@ -38,7 +39,11 @@ void launch_kernel(cudaStream_t stream, const char* name, void (*kernel)(Params.
   kernel<<<grid, block, 0, stream>>>(args...);
   require(cudaGetLastError(), name);
 #else
-  enqueue_kernel(stream, name, grid, block, [=] { kernel(args...); });
+  enqueue_kernel(stream, name, grid, block, [call = [=] { kernel(args...); }] {
+    const auto own_copy = call;
+    note_arguments_copied();
+    own_copy();
+  });
 #endif
 }
 

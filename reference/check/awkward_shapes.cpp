@@ -77,7 +77,8 @@ std::vector<LinearId> any_ids(Random& random, Size count, LinearId sentinel, Siz
 std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
   Random random(seed, round);
   ForwardInputs inputs;
-  inputs.pooling = std::array{Pooling::sum, Pooling::mean, Pooling::sum, Pooling::none}[round % 4];
+  inputs.pooling =
+      std::array{Pooling::sum, Pooling::mean, Pooling::sum, Pooling::none}[(seed + round) % 4];
   inputs.output_dtype = random.chance(0.5) ? DType::fp32 : any_float_type(random);
   const bool pooled = inputs.pooling != Pooling::none;
   const int width = kWidths[round % kWidths.size()];

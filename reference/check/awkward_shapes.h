@@ -12,7 +12,8 @@
 
 namespace embsim {
 
-/// Enough rounds to meet every width with every stored type.
+/// Enough rounds to meet every width with every stored type. Four seeds in a row then meet each of
+/// those with every pooling mode.
 inline constexpr int kAwkwardRounds = 75;
 
 std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round);

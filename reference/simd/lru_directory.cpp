@@ -60,7 +60,7 @@ class LruDirectory final : public CacheDirectory {
     if (misses > 0) {
       const std::int64_t distinct = deduplicate(misses);
       const std::int64_t touched = list_touched_sets(distinct);
-      const std::int64_t groups = ceil_div<std::int64_t>(touched, kSetsPerGroup);
+      const auto groups = ceil_div<std::int64_t>(touched, kSetsPerGroup);
       simd::order_victims(stamps_.data(), touched_sets_.data(), groups,
                           orders_.resize(groups).data());
       choose_victims(distinct, touched);

@@ -1,5 +1,6 @@
 #include <set>
 
+#include "core/text.h"
 #include "tests/gpu/intrinsics.h"
 #include "tests/gpu/planted.h"
 #include "tests/support/errors.h"
@@ -8,7 +9,9 @@ namespace embsim::emulated {
 namespace {
 
 TEST_CASE("the emulator gives the intrinsics their documented results", "[emulator]") {
-  CHECK(wrong_intrinsics() == std::vector<std::string>{});
+  const std::vector<std::string> wrong = wrong_intrinsics();
+  INFO(joined(wrong));
+  CHECK(wrong.empty());
 }
 
 TEST_CASE("a missing barrier gives wrong results under every seed", "[emulator]") {

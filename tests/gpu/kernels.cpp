@@ -1,3 +1,5 @@
+#include "embsim/cache.h"
+#include "embsim/linearize.h"
 #include "gpu/backends.h"
 #include "reference/check/awkward_shapes.h"
 #include "reference/check/forward.h"
@@ -9,10 +11,11 @@ namespace embsim {
 namespace {
 
 TEST_CASE("every kernel runs clean on awkward shapes, under seeded schedules", "[kernels]") {
-  const std::uint64_t seed = GENERATE(4, 5);
-  const auto stream = emulated::backend().make_stream({.seed = seed});
+  const std::uint64_t seed = GENERATE(range(4, 8));
   for (int round = 0; round < kAwkwardRounds; ++round) {
     for (const auto make : kAwkwardShapes) {
+      // A new stream has no scratch memory to spare, so an overrun of that is seen too.
+      const auto stream = emulated::backend().make_stream({.seed = seed + round});
       const auto problem = make(seed, round);
       const Verdict verdict = problem->check(*stream);
       INFO(problem->op() << ", seed " << seed << ", round " << round << ": " << verdict.failure);
@@ -22,21 +25,43 @@ TEST_CASE("every kernel runs clean on awkward shapes, under seeded schedules", "
 }
 
 TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernels]") {
+  using Ints = std::vector<std::int64_t>;
+  const auto [indices, offsets, complaint] = GENERATE(table<Ints, Ints, std::string>({
+      {{0, 1, 2}, {0, 1'000'000, 3}, "offsets["},
+      {{0, 1, 2}, {-5, 2, 3}, "offsets[0]"},
+      {{0, 1, 2}, {0, 2, 1'000'000}, "offsets[2]"},
+      {{0, 3, 1'000'000}, {0, 2, 3}, "indices[1]"},
+  }));
   const auto stream = emulated::backend().make_stream({});
+  const JaggedBatch batch{BatchShape::fixed(2, 1), indices, offsets};
+  StagedBatch staged(stream->backend());
+  const JaggedView view = staged.stage(*stream, batch.view());
+
   Random random(0);
   CheckTables tables;
   tables.add_random("t", 3, 8, DType::fp32, random);
-  const auto offsets =
-      GENERATE(std::vector<std::int64_t>{0, 1'000'000, 3}, std::vector<std::int64_t>{-5, 2, 3},
-               std::vector<std::int64_t>{0, 2, 1'000'000}, std::vector<std::int64_t>{0, 2, 3});
-  const JaggedBatch batch{BatchShape::fixed(2, 1), {0, 3, -7}, offsets};
-  StagedBatch staged(stream->backend());
   const std::vector features{0, 0};
-  const ForwardArgs args{tables.on(*stream), features, staged.stage(*stream, batch.view()),
-                         GENERATE(Pooling::sum, Pooling::none)};
-  const OutputArray output(*stream, DType::fp32, forward_output_size(args));
-  tbe_forward(*stream, args, output.view());
-  CHECK_ERROR(stream->synchronize(), "]: is out");
+  for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
+    const ForwardArgs args{tables.on(*stream), features, view, pooling};
+    const OutputArray output(*stream, DType::fp32, forward_output_size(args));
+    tbe_forward(*stream, args, output.view());
+    CHECK_ERROR(stream->synchronize(), complaint);
+  }
+
+  const Buffer<LinearId> ids(stream->backend(), 3);
+  linearize_cache_indices(*stream, CacheSpace({0, 0, 3}), view, ids.view());
+  // With a base offset, a batch may go on past the indices that are given.
+  if (complaint != "offsets[2]") CHECK_ERROR(stream->synchronize(), complaint);
+}
+
+TEST_CASE("nor do ids outside the cache's space", "[kernels]") {
+  const auto stream = emulated::backend().make_stream({});
+  Buffer<LinearId> ids(stream->backend());
+  ids.assign(*stream, std::vector<LinearId>{1, GENERATE(-1, 101, 1'000'000'000), 2});
+  const Buffer<CacheLine> lines(stream->backend(), 3);
+  const auto directory = make_lru_directory(*stream, {2, 100});
+  directory->prefetch(*stream, ids.view(), lines.view());
+  CHECK_ERROR(stream->synchronize(), "ids[1]");
 }
 
 }  // namespace

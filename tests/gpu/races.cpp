@@ -26,6 +26,21 @@ TEST_CASE("a non-atomic insert is a race, though no schedule loses a key", "[rac
   CHECK_ERROR(run_planted(insert_keys, true, seed, /*zeros=*/true), "of another block");
 }
 
+EMBSIM_KERNEL copy_one(const int* from, int* to) {
+  if (thread_in_grid() == 0) *to = *from;
+}
+
+TEST_CASE("a kernel that reads host memory fails, as it would on a GPU", "[races]") {
+  GpuStream stream(backend(), {});
+  const std::vector on_host{7, 8};
+  Buffer<int> on_device(backend());
+  on_device.assign(stream, on_host);
+  stream.launch("copy", copy_one, 1, on_device.data() + 1, on_device.data());
+  CHECK(on_device.to_host(stream) == std::vector{8, 8});
+  stream.launch("copy", copy_one, 1, on_host.data(), on_device.data());
+  CHECK_ERROR(stream.synchronize(), "reads host memory");
+}
+
 EMBSIM_KERNEL read_rows(int* values, bool thread_a_row) {
   const unsigned t = threadIdx.x;
   if (blockIdx.x == 0 && t < kWarpLanes && values[thread_a_row ? t * 16 : t] < 0) values[t] = 0;

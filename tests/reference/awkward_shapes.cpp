@@ -22,7 +22,7 @@ void check_awkward_shapes(Stream& stream, std::uint64_t seed) {
 }
 
 TEST_CASE("every backend agrees with plain on awkward shapes", "[shapes]") {
-  const std::uint64_t seed = GENERATE(1, 2);
+  const std::uint64_t seed = GENERATE(range(0, 4));
   check_awkward_shapes(*stream_on(EACH_BACKEND(), {.threads = 3, .seed = seed}), seed);
 }
 

@@ -21,6 +21,7 @@ struct StreamOptions {
 };
 
 /// An ordered queue of work on one backend, for use by one host thread at a time.
+/// Only embsim's backends derive from it, and its virtual functions may change.
 class Stream {
  public:
   explicit Stream(const Backend& backend) : backend_(backend) {}
@@ -65,7 +66,7 @@ class Stream {
 };
 
 /// One implementation of the operators, with its memory and streams. Backends live as long as the
-/// program; `find_backend` in <embsim/backends.h> returns them.
+/// program; `find_backend` in <embsim/backends.h> returns them. Do not derive from it.
 class Backend {
  public:
   Backend() = default;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "embsim/view.h"
@@ -8,6 +9,7 @@
 namespace embsim {
 
 /// How many bags each feature has. Bags are ordered by feature, then rank, then sample.
+/// It is cheap to copy.
 class BatchShape {
  public:
   BatchShape() = default;
@@ -18,32 +20,33 @@ class BatchShape {
   static BatchShape variable(
       const std::vector<std::vector<std::int64_t>>& batch_size_per_feature_per_rank);
 
-  bool is_variable() const { return variable_; }
+  bool is_variable() const { return first_bags_ != nullptr; }
   int features() const { return features_; }
   /// 1 unless the shape is variable.
   int ranks() const { return ranks_; }
-  std::int64_t bags() const { return first_bags_.back(); }
+  std::int64_t bags() const { return first_bag(features_); }
 
   /// `first_bag(f)` is FBGEMM's `B_offsets[f]`; f may be `features()`.
   std::int64_t first_bag(int feature, int rank = 0) const {
-    return first_bags_[std::int64_t{feature} * ranks_ + rank];
+    const std::int64_t part = std::int64_t{feature} * ranks_ + rank;
+    return is_variable() ? (*first_bags_)[part] : part * fixed_size_;
   }
   std::int64_t batch_size(int feature, int rank) const {
     return first_bag(feature, rank + 1) - first_bag(feature, rank);
   }
 
-  bool operator==(const BatchShape&) const = default;
+  bool operator==(const BatchShape& other) const;
 
  private:
   int features_ = 0;
   int ranks_ = 1;
-  bool variable_ = false;
-  std::vector<std::int64_t> first_bags_{0};
+  std::int64_t fixed_size_ = 0;
+  std::shared_ptr<const std::vector<std::int64_t>> first_bags_;  ///< If it is variable.
 };
 
 /// A batch in FBGEMM's layout: bag b is `indices[offsets[b] : offsets[b + 1]]`.
 struct JaggedView {
-  const BatchShape& shape;
+  BatchShape shape;
   ConstAnyView indices;                    ///< int32 or int64
   ConstAnyView offsets;                    ///< int32 or int64, `shape.bags() + 1` of them
   View<const float> per_sample_weights{};  ///< One an index, or empty.

@@ -51,6 +51,7 @@ struct CacheGeometry {
 std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor);
 
 /// Which id sits in which cache line. Every backend gives the same lines and counters.
+/// Only embsim's backends derive from it, and its virtual functions may change.
 class CacheDirectory {
  public:
   CacheDirectory(const Backend& backend, const CacheGeometry& geometry)
