@@ -28,7 +28,8 @@ struct Size {
 
 std::vector<Size> sizes_of(const ReplayOptions& options, std::int64_t cached_rows) {
   if (!options.cache_rows.empty() && !options.load_factors.empty()) {
-    throw Error("--cache-rows", "and --load-factor both give the cache's size", "pass one of them");
+    throw Error("--cache-rows", "gives the cache's size, and so does --load-factor",
+                "pass one of them");
   }
   std::vector<Size> sizes;
   for (const std::int64_t rows : options.cache_rows) {
@@ -53,8 +54,8 @@ void warn_of_inferred_heights(const TraceSchema& schema, std::vector<std::string
   }
   if (names.empty()) return;
   warnings.push_back(formatted(
-      "the load factor rests on heights inferred from the ids ({}); if the model's tables are "
-      "taller, import with --rows or pass --cache-rows",
+      "the load factor rests on heights inferred from the ids ({}); if the model's tables "
+      "differ, import with --rows or pass --cache-rows",
       joined(names)));
 }
 

@@ -87,7 +87,14 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
     throw Error("shape", "does not match the schema",
                 "give every feature a bag for each sample, or a batch size for each VBE rank");
   }
-  require_size(std::ssize(sparse.offsets), shape.bags() + 1, "offsets");
+  if (std::ssize(sparse.offsets) != shape.bags() + 1) {
+    throw Error(
+        "offsets",
+        formatted("has {}, but its {} make {}", counted(std::ssize(sparse.offsets), "element"),
+                  shape.is_variable() ? "batch sizes" : "samples and features",
+                  counted(shape.bags(), "bag")),
+        "give each batch an offset for each bag, and one more");
+  }
   require_offsets(sparse.offsets, {lookups});
   require_size(std::ssize(sparse.per_sample_weights), schema.has_weights ? lookups : 0, "weights");
   require_size(std::ssize(batch.timestamps), schema.has_timestamps ? batch.samples : 0,

@@ -55,7 +55,8 @@ std::vector<TableShape> table_shapes(const GenerateOptions& options) {
 void require_options(const GenerateOptions& options, const std::vector<TableShape>& shapes) {
   std::int64_t per_sample = 0;
   for (const TableShape& shape : shapes) per_sample += std::max<std::int64_t>(1, shape.pooling);
-  require_between("--batch-size", options.batch_size, 1, trace_format::kMaxPerBatch / per_sample);
+  require_between("--batch-size", options.batch_size, 1,
+                  trace_format::kMaxPerBatch / std::max<std::int64_t>(1, per_sample));
   require_between("--batches", options.batches, 1, trace_format::kMaxPerBatch);
   require_between("--vbe-ranks", options.vbe_ranks, 0,
                   std::min<std::int64_t>(options.batch_size, trace_format::kMaxRanks));

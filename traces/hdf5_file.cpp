@@ -4,6 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -22,6 +26,33 @@ template <class T>
 hid_t native_type() {
   return std::is_same_v<T, float> ? H5T_NATIVE_FLOAT : H5T_NATIVE_INT64;
 }
+
+std::atomic<bool> a_close_failed = false;
+
+/// HDF5's own exit handler crashes on a file that could not be closed, as on a full disk. So if
+/// nobody has started the library yet, one that knows better takes its place.
+void replace_exit_handler() {
+  if (H5dont_atexit() < 0) return;
+  std::atexit([] {
+    if (!a_close_failed) H5close();
+  });
+}
+
+/// While it lives, HDF5 prints no errors. A program that links embsim keeps its own setting.
+class Quiet {
+ public:
+  Quiet() {
+    H5Eget_auto2(H5E_DEFAULT, &printer_, &argument_);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  }
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+  ~Quiet() { H5Eset_auto2(H5E_DEFAULT, printer_, argument_); }
+
+ private:
+  H5E_auto2_t printer_ = nullptr;
+  void* argument_ = nullptr;
+};
 
 /// The root of the library's latest failure, in its own words.
 std::string last_failure() {
@@ -57,7 +88,13 @@ Handle uncached_access() {
 
 }  // namespace
 
-bool Handle::close() { return id_ < 0 || H5Idec_ref(std::exchange(id_, -1)) >= 0; }
+bool Handle::close() {
+  if (!is_open()) return true;
+  const Quiet quiet;
+  const bool closed = H5Idec_ref(std::exchange(id_, -1)) >= 0;
+  if (!closed) a_close_failed = true;
+  return closed;
+}
 
 bool has_signature(const std::filesystem::path& path) {
   constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
@@ -67,12 +104,12 @@ bool has_signature(const std::filesystem::path& path) {
 }
 
 File::File(std::string name, bool writing) : name_(std::move(name)), writing_(writing) {
-  H5dont_atexit();  // Its handler crashes on a file that could not be closed, as on a full disk.
-  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  replace_exit_handler();
 }
 
 File File::open(const std::filesystem::path& path) {
   File file(path.string(), false);
+  const Quiet quiet;
   file.handle_ =
       Handle(file.require(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open it"));
   return file;
@@ -80,6 +117,7 @@ File File::open(const std::filesystem::path& path) {
 
 File File::create(const std::string& path, std::string name) {
   File file(std::move(name), true);
+  const Quiet quiet;
   // The layout of HDF5 1.10 checksums all metadata, and every later library reads it.
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   file.require(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110), "create it");
@@ -92,14 +130,17 @@ File File::create(const std::string& path, std::string name) {
 }
 
 bool File::has_array(const std::string& array) const {
+  const Quiet quiet;
   return require(H5Lexists(handle_, array.c_str(), H5P_DEFAULT), "look for /" + array) > 0;
 }
 
 bool File::has_attribute(const char* attribute) const {
+  const Quiet quiet;
   return require(H5Aexists(handle_, attribute), "read its attributes") > 0;
 }
 
 std::string File::text(const char* attribute) const {
+  const Quiet quiet;
   const std::string action = formatted("read the attribute \"{}\"", attribute);
   const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
   const Handle type(H5Aget_type(object));
@@ -120,6 +161,7 @@ std::string File::text(const char* attribute) const {
 }
 
 std::int64_t File::integer(const char* attribute) const {
+  const Quiet quiet;
   const std::string action = formatted("read the attribute \"{}\"", attribute);
   const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
   if (H5Tget_class(Handle(H5Aget_type(object))) != H5T_INTEGER ||
@@ -145,6 +187,7 @@ void File::set(const char* attribute, std::int64_t integer) {
 }
 
 void File::write_attribute(const char* attribute, hid_t type, const void* value) {
+  const Quiet quiet;
   const Handle scalar(H5Screate(H5S_SCALAR));
   const Handle object(
       require(H5Acreate2(handle_, attribute, type, scalar, H5P_DEFAULT, H5P_DEFAULT), "write it"));
@@ -152,13 +195,18 @@ void File::write_attribute(const char* attribute, hid_t type, const void* value)
 }
 
 void File::finish() {
+  const Quiet quiet;
   require(H5Fflush(handle_, H5F_SCOPE_LOCAL), "write it");
   require(handle_.close() ? 0 : -1, "write it");
 }
 
 std::int64_t File::require(std::int64_t status, const std::string& action) const {
   if (status >= 0) return status;
-  throw Error(name_, formatted("cannot {}: {}", action, last_failure()),
+  const std::string cause = last_failure();
+  if (cause == std::strerror(EAGAIN)) {
+    throw Error(name_, "another program has it open for writing", "close it there first");
+  }
+  throw Error(name_, formatted("cannot {}: {}", action, cause),
               writing_ ? "choose a folder that is writable and has room"
                        : "if it is damaged or incomplete, copy or import it again");
 }
@@ -166,6 +214,7 @@ std::int64_t File::require(std::int64_t status, const std::string& action) const
 template <class T>
 ArrayReader<T>::ArrayReader(const File& file, std::string name)
     : file_(&file), name_(std::move(name)) {
+  const Quiet quiet;
   const auto fail = [&](const char* cause) {
     throw Error(file.name(), formatted("/{} {}", name_, cause),
                 "see docs/traces.md for the format");
@@ -182,6 +231,11 @@ ArrayReader<T>::ArrayReader(const File& file, std::string name)
           : H5Tget_class(type) == H5T_INTEGER &&
                 H5Tget_size(type) + (H5Tget_sign(type) == H5T_SGN_2 ? 0 : 1) <= sizeof(T);
   if (!fits) fail(std::is_same_v<T, float> ? "is not float32" : "is not int64");
+  if (H5Pall_filters_avail(Handle(H5Dget_create_plist(dataset_))) <= 0) {
+    throw Error(file.name(),
+                formatted("/{} is compressed with a filter that HDF5 lacks here", name_),
+                "write it with gzip, or without compression");
+  }
   narrow_ = H5Tequal(type, H5T_NATIVE_INT32) > 0;
   const Handle space(H5Dget_space(dataset_));
   if (H5Sget_simple_extent_ndims(space) != 1) fail("is not one-dimensional");
@@ -190,6 +244,7 @@ ArrayReader<T>::ArrayReader(const File& file, std::string name)
 
 template <class T>
 void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>& values) const {
+  const Quiet quiet;
   if (first < 0 || count < 0 || count > size_ - first) {
     throw Error(file_->name(),
                 formatted("/{} has {}, but {} are wanted from position {}", name_,
@@ -224,6 +279,7 @@ void ArrayWriter<T>::finish() {
 
 template <class T>
 void ArrayWriter<T>::write(std::int64_t count) {
+  const Quiet quiet;
   const hsize_t size = written_ + count;
   if (!dataset_.is_open()) {
     // An array that ends before its first chunk is full gets a chunk of just its size.

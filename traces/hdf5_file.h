@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "embsim/view.h"
@@ -18,7 +19,7 @@ class Handle {
  public:
   Handle() = default;
   explicit Handle(std::int64_t id) : id_(id) {}
-  Handle(Handle&& other) noexcept { std::swap(id_, other.id_); }
+  Handle(Handle&& other) noexcept : id_(std::exchange(other.id_, -1)) {}
   Handle& operator=(Handle&& other) noexcept {
     std::swap(id_, other.id_);
     return *this;

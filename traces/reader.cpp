@@ -41,8 +41,11 @@ TraceSchema read_schema(const hdf5::File& file) {
 }
 
 template <class Array>
-std::optional<Array> open_if(bool present, const hdf5::File& file, const char* name) {
-  return present ? std::optional<Array>(std::in_place, file, name) : std::nullopt;
+std::optional<Array> open_if(bool declared, const hdf5::File& file, const char* name) {
+  if (declared) return std::optional<Array>(std::in_place, file, name);
+  if (!file.has_array(name)) return std::nullopt;
+  throw Error(file.name(), formatted("has /{}, but its schema does not say so", name),
+              "declare it there as docs/traces.md describes, or delete it");
 }
 
 struct Range {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -17,6 +18,15 @@ class Fields {
  public:
   Fields(const Json& object, std::string place) : object_(object), place_(std::move(place)) {
     if (!object.is_object()) throw Error(place_, "is not an object", kHint);
+  }
+
+  /// A misspelt key must not leave its setting at the default.
+  void allow_keys(std::initializer_list<std::string_view> allowed) const {
+    for (const auto& entry : object_.items()) {
+      if (std::find(allowed.begin(), allowed.end(), entry.key()) != allowed.end()) continue;
+      throw Error(place_, "has the unknown key " + in_quotes(entry.key()),
+                  "its keys are " + joined(allowed));
+    }
   }
 
   std::string text(const char* key) const { return get(key, &Json::is_string, "a string"); }
@@ -59,6 +69,8 @@ class Fields {
 };
 
 TableSpec table_from(const Fields& fields) {
+  fields.allow_keys(
+      {"name", "rows", "dim", "dtype", "pooling", "placement", "module", "ids", "rows_inferred"});
   TableSpec table{.name = fields.text("name"), .rows = fields.integer<std::int64_t>("rows")};
   fields.optional("dim", table.dim);
   fields.optional("dtype", table.dtype);
@@ -105,6 +117,8 @@ TraceSchema schema_from_json(const std::string& text) {
   if (json.is_discarded()) throw Error("schema", "is not JSON", kHint);
 
   const Fields fields(json, "schema");
+  fields.allow_keys({"tables", "features", "vbe_ranks", "has_weights", "has_timestamps",
+                     "has_labels", "dense_features"});
   TraceSchema schema;
   for (const Json& table : fields.list("tables")) {
     schema.tables.push_back(
@@ -112,6 +126,7 @@ TraceSchema schema_from_json(const std::string& text) {
   }
   for (const Json& entry : fields.list("features")) {
     const Fields feature(entry, formatted("schema.features[{}]", schema.features.size()));
+    feature.allow_keys({"name", "table"});
     schema.features.push_back({feature.text("name"), feature.integer<int>("table")});
   }
   fields.optional("vbe_ranks", schema.vbe_ranks);

@@ -1,5 +1,7 @@
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
+
 #include "embsim/trace_stats.h"
 
 namespace embsim {
@@ -18,7 +20,9 @@ TraceStats trace_stats(TraceReader& trace, const std::function<void(double)>& pr
       const int table = schema.features[f].table;
       const View<const RawId> ids = batch.sparse.indices_of(f);
       stats.tables[table].bags += shape.first_bag(f + 1) - shape.first_bag(f);
-      stats.tables[table].lookups += ids.size();
+      const bool prunes = schema.tables[table].ids == IdMode::identity;
+      stats.tables[table].lookups +=
+          ids.size() - (prunes ? std::count(ids.begin(), ids.end(), kPruned) : 0);
       seen[table].insert(ids.begin(), ids.end());
     }
     if (progress) progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));

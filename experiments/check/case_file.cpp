@@ -34,13 +34,15 @@ TypedBatch read_batch(const CaseValue& inputs, std::int64_t features, bool varia
   return batch;
 }
 
-std::unique_ptr<Problem> read_forward(const CaseValue& inputs) {
+std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Outputs& outputs) {
   inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
                      "per_sample_weights", "batch_size_per_feature_per_rank", "output_dtype"});
   ForwardInputs forward;
   forward.pooling = parse_name<Pooling>(inputs["pooling"].text(), inputs["pooling"].place());
   if (const auto dtype = inputs.find("output_dtype")) {
     forward.output_dtype = parse_float_dtype(dtype->text(), dtype->place());
+  } else if (outputs.contains("output")) {
+    forward.output_dtype = outputs.at("output").dtype();
   }
 
   std::int64_t features = 0;
@@ -81,7 +83,7 @@ BatchShape shape_from_b_offsets(const CaseValue& value) {
   return BatchShape::variable(sizes);
 }
 
-std::unique_ptr<Problem> read_linearize(const CaseValue& inputs) {
+std::unique_ptr<Problem> read_linearize(const CaseValue& inputs, const Outputs& /*outputs*/) {
   inputs.allow_keys(
       {"cache_hash_size_cumsum", "indices", "offsets", "B_offsets", "indices_base_offset"});
   CacheSpace space(inputs["cache_hash_size_cumsum"].integers(1).integers());
@@ -93,13 +95,13 @@ std::unique_ptr<Problem> read_linearize(const CaseValue& inputs) {
                                             base ? base->integer() : 0);
 }
 
-std::unique_ptr<Problem> read_unique(const CaseValue& inputs) {
+std::unique_ptr<Problem> read_unique(const CaseValue& inputs, const Outputs& /*outputs*/) {
   inputs.allow_keys({"linear_indices", "max_indices"});
   return std::make_unique<UniqueProblem>(inputs["linear_indices"].integers(1).integers(),
                                          inputs["max_indices"].integer());
 }
 
-std::unique_ptr<Problem> read_prefetch(const CaseValue& inputs) {
+std::unique_ptr<Problem> read_prefetch(const CaseValue& inputs, const Outputs& /*outputs*/) {
   inputs.allow_keys({"policy", "cache_sets", "total_cache_hash_size", "batches"});
   choose(inputs["policy"].text(), std::array<std::string_view, 1>{"fbgemm-lru"},
          inputs["policy"].place());
@@ -111,24 +113,32 @@ std::unique_ptr<Problem> read_prefetch(const CaseValue& inputs) {
 
 struct Operator {
   std::string_view name;
-  std::unique_ptr<Problem> (*read)(const CaseValue& inputs);
+  bool writes_floats;
+  std::unique_ptr<Problem> (*read)(const CaseValue& inputs, const Outputs& outputs);
 };
 
-constexpr std::array kOperators{
-    Operator{"tbe_forward", read_forward}, Operator{"linearize_cache_indices", read_linearize},
-    Operator{"get_unique_indices", read_unique}, Operator{"cache_prefetch", read_prefetch}};
+constexpr std::array kOperators{Operator{"tbe_forward", true, read_forward},
+                                Operator{"linearize_cache_indices", false, read_linearize},
+                                Operator{"get_unique_indices", false, read_unique},
+                                Operator{"cache_prefetch", false, read_prefetch}};
 
 Case read_root(const CaseValue& root) {
   root.allow_keys({"op", "why", "inputs", "outputs"});
   std::vector<std::string_view> names;
   for (const Operator& op : kOperators) names.push_back(op.name);
-  Case result{kOperators[choose(root["op"].text(), names, "op")].read(root["inputs"]), {}};
+  const Operator& op = kOperators[choose(root["op"].text(), names, "op")];
 
+  Case result;
   if (const auto outputs = root.find("outputs")) {
     for (const std::string& name : outputs->keys()) {
-      const DType dtype = result.problem->expected(name).dtype();
-      result.outputs[name] = (*outputs)[name].flattened(is_float(dtype));
+      const CaseValue output = (*outputs)[name];
+      result.outputs[name] = op.writes_floats ? output.floats({}) : output.all_integers();
     }
+  }
+  result.problem = op.read(root["inputs"], result.outputs);
+  for (auto& [name, output] : result.outputs) {
+    result.problem->expected(name);  // Refuses a name that the operator does not have.
+    output = result.problem->adopt(name, std::move(output));
   }
   return result;
 }

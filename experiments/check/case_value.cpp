@@ -138,7 +138,9 @@ std::int64_t CaseValue::integer() const {
   throw error("is not an integer that fits in int64");
 }
 
-HostArray CaseValue::floats(std::size_t dimensions) const { return rectangular(true, dimensions); }
+HostArray CaseValue::floats(std::optional<std::size_t> dimensions) const {
+  return rectangular(true, dimensions);
+}
 
 HostArray CaseValue::integers(std::size_t dimensions) const {
   return rectangular(false, dimensions);
@@ -160,13 +162,13 @@ std::vector<std::vector<std::int64_t>> CaseValue::integer_rows() const {
 
 HostArray CaseValue::flattened(bool as_floats) const {
   if (is_path(*value_)) return load(as_floats);
-  std::vector<float> all_floats;
-  std::vector<std::int64_t> all_integers;
-  append_to(all_floats, all_integers, as_floats);
-  return as_floats ? HostArray(all_floats) : HostArray(all_integers);
+  std::vector<float> numbers;
+  std::vector<std::int64_t> whole_numbers;
+  append_to(numbers, whole_numbers, as_floats);
+  return as_floats ? HostArray(numbers) : HostArray(whole_numbers);
 }
 
-HostArray CaseValue::rectangular(bool as_floats, std::size_t dimensions) const {
+HostArray CaseValue::rectangular(bool as_floats, std::optional<std::size_t> dimensions) const {
   HostArray array = flattened(as_floats);
   if (!is_path(*value_)) {
     std::vector<std::int64_t> shape;
@@ -177,9 +179,9 @@ HostArray CaseValue::rectangular(bool as_floats, std::size_t dimensions) const {
     require_shape(shape, 0);
     array.reshape(shape);
   }
-  if (array.shape().size() != dimensions) {
+  if (dimensions && array.shape().size() != *dimensions) {
     throw error(
-        formatted("has {}, not {}", counted(std::ssize(array.shape()), "dimension"), dimensions));
+        formatted("has {}, not {}", counted(std::ssize(array.shape()), "dimension"), *dimensions));
   }
   return array;
 }
@@ -197,19 +199,19 @@ HostArray CaseValue::load(bool as_floats) const {
   return array;
 }
 
-void CaseValue::append_to(std::vector<float>& all_floats, std::vector<std::int64_t>& all_integers,
+void CaseValue::append_to(std::vector<float>& numbers, std::vector<std::int64_t>& whole_numbers,
                           bool as_floats) const {
   if (value_->is_array()) {
-    for (const CaseValue& item : items()) item.append_to(all_floats, all_integers, as_floats);
+    for (const CaseValue& item : items()) item.append_to(numbers, whole_numbers, as_floats);
   } else if (!as_floats && is_path(*value_)) {
     const std::vector<std::int64_t> part = load(false).integers();
-    all_integers.insert(all_integers.end(), part.begin(), part.end());
+    whole_numbers.insert(whole_numbers.end(), part.begin(), part.end());
   } else if (!as_floats) {
-    all_integers.push_back(integer());
+    whole_numbers.push_back(integer());
   } else if (const auto special = non_finite(*value_)) {
-    all_floats.push_back(*special);
+    numbers.push_back(*special);
   } else if (value_->is_number() && std::isfinite(value_->get<float>())) {
-    all_floats.push_back(*value_);
+    numbers.push_back(*value_);
   } else {
     throw error("is not a number that fits in fp32");
   }

@@ -26,28 +26,29 @@ class CaseValue {
   CaseValue operator[](const std::string& key) const;
   std::optional<CaseValue> find(const std::string& key) const;
   /// Throws if this object has any other key, which would be a misspelling.
-  void allow_keys(std::initializer_list<std::string_view> keys) const;
+  void allow_keys(std::initializer_list<std::string_view> allowed) const;
   std::vector<std::string> keys() const;
   std::vector<CaseValue> items() const;
 
   std::string text() const;
   std::int64_t integer() const;
 
-  /// Rectangular arrays with this many dimensions. Inline numbers are fp32 or int64.
-  HostArray floats(std::size_t dimensions) const;
+  /// Rectangular arrays with this many dimensions, if given. Inline numbers are fp32 or int64.
+  HostArray floats(std::optional<std::size_t> dimensions) const;
   HostArray integers(std::size_t dimensions) const;
   /// A list of arrays of integers, which may differ in length.
   std::vector<std::vector<std::int64_t>> integer_rows() const;
-  /// All numbers end to end, however they are nested.
-  HostArray flattened(bool as_floats) const;
+  /// All integers end to end, however they are nested.
+  HostArray all_integers() const { return flattened(false); }
 
  private:
   CaseValue(std::shared_ptr<const nlohmann::json> value, std::string place,
             std::filesystem::path folder);
   CaseValue child(const nlohmann::json& value, std::string place) const;
-  HostArray rectangular(bool as_floats, std::size_t dimensions) const;
+  HostArray flattened(bool as_floats) const;
+  HostArray rectangular(bool as_floats, std::optional<std::size_t> dimensions) const;
   HostArray load(bool as_floats) const;
-  void append_to(std::vector<float>& floats, std::vector<std::int64_t>& integers,
+  void append_to(std::vector<float>& numbers, std::vector<std::int64_t>& whole_numbers,
                  bool as_floats) const;
   void require_shape(const std::vector<std::int64_t>& shape, std::size_t depth) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "embsim/error.h"
 #include "reference/check/linearize.h"
 #include "reference/check/unique.h"
 
@@ -44,7 +45,11 @@ TraceProblems::TraceProblems(TraceReader& trace, std::uint64_t seed,
 std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index) {
   trace_.read(index, batch_);
   std::vector<std::unique_ptr<Problem>> problems;
-  for (const Group& group : groups_) problems.push_back(forward_problem(group, index));
+  try {
+    for (const Group& group : groups_) problems.push_back(forward_problem(group, index));
+  } catch (const Error& error) {
+    throw error.within(formatted("batch {}", index));
+  }
 
   auto linearize = std::make_unique<LinearizeProblem>(
       space_, TypedBatch(batch_.sparse, DType::int64, DType::int64));

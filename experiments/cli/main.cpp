@@ -58,7 +58,10 @@ ExitStatus run(const std::vector<std::string>& words) {
     for (const Command& command : commands) names.push_back(command.name);
     const std::string typed =
         words[0] + (words[0] == "trace" && words.size() > 1 ? " " + words[1] : "");
-    throw Error("embsim", in_quotes(typed) + " is not a command", "choose from " + joined(names));
+    throw Error(
+        "embsim",
+        in_quotes(typed) + (typed == "trace" ? " needs a second word" : " is not a command"),
+        "choose from " + joined(names));
   }
   return kDone;
 }

@@ -56,14 +56,20 @@ TraceReader open_trace(const Arguments& arguments) {
 
   const fs::path first = files.front();
   if (hdf5::has_signature(first) || first.extension() == ".h5" || first.extension() == ".hdf5") {
-    if (files.size() > 1) throw Error(files[1], "follows a trace", "pass one trace at a time");
+    if (files.size() > 1)
+      throw Error(files[1], "follows a trace",
+                  "pass one trace at a time, and join an option's values with commas");
     refuse_import_options(arguments);
     return TraceReader(first);
   }
 
   // The reader keeps the file open, so its name can go at once.
-  const fs::path scratch = fs::temp_directory_path() /
-                           formatted("embsim-{}-{:08x}.h5", getpid(), std::random_device()());
+  std::error_code problem;
+  const fs::path folder = fs::temp_directory_path(problem);
+  if (problem)
+    throw Error("TMPDIR", problem.message(), "set it to a folder with room for the trace");
+  const fs::path scratch =
+      folder / formatted("embsim-{}-{:08x}.h5", getpid(), std::random_device()());
   import_files(arguments, scratch);
   TraceReader trace(scratch);
   fs::remove(scratch);

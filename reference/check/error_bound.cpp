@@ -22,7 +22,7 @@ const Format& format_of(DType dtype) {
 }
 
 double accumulation_error(const ExactSum& exact) {
-  if (exact.magnitude == 0) return 0;
+  if (exact.copied || exact.magnitude == 0) return 0;
   // A term passes through its product, up to L - 1 additions, and a mean's reciprocal and product.
   const auto roundings = static_cast<double>(exact.terms + 2);
   const double first_order = roundings * kFp32.unit_roundoff;
@@ -35,7 +35,7 @@ double accumulation_error(const ExactSum& exact) {
 
 double error_bound(const ExactSum& exact, DType output) {
   const double accumulation = accumulation_error(exact);
-  if (output == DType::fp32 || accumulation == 0) return accumulation;
+  if (output == DType::fp32 || exact.magnitude == 0) return accumulation;
   // Half the spacing of the output type, at the largest value that the accumulator may hold.
   const Format& format = format_of(output);
   const double binade = std::ldexp(1.0, std::ilogb(std::abs(exact.value) + accumulation));

@@ -9,8 +9,9 @@ namespace embsim {
 /// One output element, worked out in fp64.
 struct ExactSum {
   double value;
-  double magnitude;    ///< The sum of its terms' absolute values.
-  std::int64_t terms;  ///< The bag's length.
+  double magnitude;     ///< The sum of its terms' absolute values.
+  std::int64_t terms;   ///< The bag's length.
+  bool copied = false;  ///< It is a table's element, with no arithmetic done on it.
 };
 
 /// The furthest from `exact.value` that a correct kernel can land, if it accumulates in fp32 in any

@@ -1,14 +1,27 @@
 #include "reference/check/forward.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <tuple>
 
+#include "core/half.h"
+#include "core/names.h"
 #include "core/text.h"
+#include "embsim/error.h"
 #include "reference/check/error_bound.h"
 #include "reference/plain/forward.h"
 
 namespace embsim {
+namespace {
+
+/// Whether `got` would be right, had it been stored in this 16-bit type and then widened.
+bool right_if_widened(float got, const ExactSum& exact, DType narrow) {
+  const float stored = narrow == DType::fp16 ? to_float(to_half(got)) : to_float(to_bfloat16(got));
+  return stored == got && error_over_bound(got, exact, narrow) <= 1;
+}
+
+}  // namespace
 
 void CheckTables::add(std::string name, HostArray rows) {
   names_.push_back(std::move(name));
@@ -35,6 +48,34 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
 
 ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
   expect(run(oracle()));
+  const HostArray& output = expected("output");
+  for (std::int64_t i = 0; i < output.size(); ++i) {
+    if (!std::isnan(output.number(i))) continue;
+    throw Error(ForwardProblem::place_of("output", i),
+                "has no right value, since NaN or infinity is among its rows or weights",
+                "check with finite ones");
+  }
+}
+
+HostArray ForwardProblem::adopt(const std::string& name, HostArray output) const {
+  const DType wanted = inputs_.output_dtype;
+  if (output.dtype() != DType::fp32 && output.dtype() != wanted) {
+    throw Error(
+        "outputs." + name,
+        formatted("is {}, but output_dtype is {}", name_of(output.dtype()), name_of(wanted)),
+        "make them agree");
+  }
+  const std::vector<std::int64_t>& shape = output.shape();
+  const BatchShape& bags = inputs_.batch.shape;
+  if (shape.size() < 2 || output.size() != expected(name).size() || output.size() == 0) {
+    return output;
+  }
+  const std::int64_t rows = bags.is_variable()                 ? 1
+                            : inputs_.pooling == Pooling::none ? inputs_.batch.indices.size()
+                                                               : bags.batch_size(0, 0);
+  if (shape.front() == rows) return output;
+  throw Error("outputs." + name, formatted("has {}, not {}", counted(shape.front(), "row"), rows),
+              "it is flat for VBE, has a row an index without pooling, and else a row a sample");
 }
 
 Outputs ForwardProblem::run(Stream& stream) const {
@@ -56,17 +97,19 @@ Verdict ForwardProblem::judge_output(const std::string& name, const HostArray& o
   std::tuple first_wrong(std::numeric_limits<int>::max(), std::int64_t{0}, std::int64_t{0});
   std::string how_wrong;
   std::int64_t wrong = 0;
-  // A 16-bit output may arrive widened to fp32, as it does when a case spells it out.
-  const DType dtype = output.dtype() == DType::fp32 ? inputs_.output_dtype : output.dtype();
+  const DType dtype = inputs_.output_dtype;  // `output` may have been widened to fp32.
+  std::vector excuses{DType::fp16, DType::bf16};
 
   plain::for_each_exact_bag(args_on(oracle(), inputs_.batch.view()), 1, [&](const auto& bag) {
     for (std::int64_t column = 0; column < std::ssize(bag.values); ++column) {
-      const ExactSum exact{bag.values[column], bag.magnitudes[column], bag.length};
+      const ExactSum exact{bag.values[column], bag.magnitudes[column], bag.length,
+                           inputs_.pooling == Pooling::none};
       const float got = output.number(bag.output_start + column);
       const double ratio = error_over_bound(got, exact, dtype);
       verdict.worst = std::max(verdict.worst, ratio);
       if (ratio <= 1) continue;
       ++wrong;
+      std::erase_if(excuses, [&](DType narrow) { return !right_if_widened(got, exact, narrow); });
       const std::tuple place(bag.feature, bag.bag, bag.output_start + column);
       if (place > first_wrong) continue;
       first_wrong = place;
@@ -77,6 +120,10 @@ Verdict ForwardProblem::judge_output(const std::string& name, const HostArray& o
   if (wrong > 0) {
     verdict.failure = formatted("{}: {} ({} of {} wrong)", place_of(name, std::get<2>(first_wrong)),
                                 how_wrong, with_commas(wrong), counted(output.size(), "value"));
+    if (dtype == DType::fp32 && !excuses.empty()) {
+      verdict.failure +=
+          formatted("; they would be right if output_dtype were {}", name_of(excuses.front()));
+    }
   }
   return verdict;
 }

@@ -49,6 +49,7 @@ class ForwardProblem final : public Problem {
 
   std::string_view op() const override { return "tbe_forward"; }
   Outputs run(Stream& stream) const override;
+  HostArray adopt(const std::string& name, HostArray output) const override;
 
  private:
   ForwardArgs args_on(Stream& stream, const JaggedView& batch) const;

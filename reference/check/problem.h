@@ -39,6 +39,9 @@ class Problem {
 
   /// What `plain` gives. Throws if the operator has no such output.
   const HostArray& expected(const std::string& name) const;
+  /// Readies an output that someone else's kernel wrote for `judge`. Throws if its shape or type
+  /// cannot be right.
+  virtual HostArray adopt(const std::string& /*name*/, HostArray output) const { return output; }
   /// Holds the outputs that are given against `plain`.
   Verdict judge(const Outputs& outputs) const;
   /// Runs and judges. The inputs are known to be good, so a backend that throws has failed.

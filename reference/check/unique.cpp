@@ -28,6 +28,12 @@ Outputs UniqueProblem::run(Stream& stream) const {
           {"order", order.to_host(stream)}};
 }
 
+// FBGEMM's buffers are as long as the input, and only their front means anything.
+HostArray UniqueProblem::adopt(const std::string& name, HostArray output) const {
+  if (name == "length" || output.size() != std::ssize(ids_)) return output;
+  return HostArray({output.view().data(), expected(name).size(), output.dtype()});
+}
+
 std::string UniqueProblem::place_of(const std::string& name, std::int64_t position) const {
   return formatted("{}[{}]", name, position);
 }

@@ -11,6 +11,7 @@ class UniqueProblem final : public Problem {
 
   std::string_view op() const override { return "get_unique_indices"; }
   Outputs run(Stream& stream) const override;
+  HostArray adopt(const std::string& name, HostArray output) const override;
 
  private:
   std::string place_of(const std::string& name, std::int64_t position) const override;

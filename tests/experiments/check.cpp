@@ -66,6 +66,32 @@ TEST_CASE("a case's output fails if it is NaN, short, or more rounded than its t
             .passed());
 }
 
+TEST_CASE("a failure says if a narrower output type would explain it", "[cases]") {
+  const auto failure = [](const std::string& value) {
+    const std::string output = R"({"output": [)" + value + "]}";
+    return check_text(forward_case(R"("indices": [1], "offsets": [0, 1])", output))
+        .checks.at(0)
+        .failure;
+  };
+  CHECK(contains(failure("2.001953125"), "if output_dtype were fp16"));
+  CHECK(contains(failure("2"), "if output_dtype were bf16"));
+  CHECK_FALSE(contains(failure("2.0011"), "output_dtype"));
+}
+
+TEST_CASE("unique indices may come in FBGEMM's buffers, or cut to their length", "[cases]") {
+  const auto passes = [](const std::string& unique_indices) {
+    return check_text(R"({"op": "get_unique_indices",
+        "inputs": {"linear_indices": [5, 3, 5, 3], "max_indices": 9},
+        "outputs": {"length": [2], "unique_indices": )" +
+                      unique_indices + "}}")
+        .passed();
+  };
+  CHECK(passes("[3, 5]"));
+  CHECK(passes("[3, 5, 77, 0]"));
+  CHECK_FALSE(passes("[3, 4, 5, 0]"));
+  CHECK_FALSE(passes("[3, 5, 0]"));
+}
+
 TEST_CASE("a case's arrays may be npy files beside it", "[cases]") {
   const Scratch scratch;
   scratch.write("table.npy", npy_bytes("<f2", "(2, 1)", std::vector{to_half(2048), to_half(3)}));
@@ -96,6 +122,12 @@ TEST_CASE("a bad case is an error with its place, not a failed check", "[cases]"
       check_text(
           R"({"op": "tbe_forward", "inputs": {"pooling": "sum", "tables": [[[1, 2], [3]]]}})"),
       "inputs.tables[0][1]: differs in length");
+  const std::string two_bags = R"("indices": [0, 0], "offsets": [0, 1, 2])";
+  CHECK_ERROR(check_text(forward_case(two_bags, R"({"output": [[1, 1]]})")), "has 1 row, not 2");
+  CHECK_ERROR(check_text(forward_case(two_bags, R"({"output": [[1, 1], []]})")),
+              "differs in length");
+  CHECK_ERROR(check_text(forward_case(two_bags + R"(, "per_sample_weights": [1, NaN])")),
+              "bag 1, column 0: has no right value");
   CHECK_ERROR(check_text(R"({"op": "softmax"})"), "\"softmax\" is not known");
   CHECK_ERROR(check_text("{\n\"op\": }"), "line 2");
   CHECK_ERROR(check_text(std::string(100'000, '[')), "nested too deeply");

@@ -34,6 +34,7 @@ TEST_CASE("the bound admits fp32 sums in any order, but not a dropped term", "[c
 TEST_CASE("the bound has no blanket tolerance", "[check]") {
   CHECK(error_over_bound(1e-30, {0, 0, 0}, DType::fp16) > 1);
   CHECK(error_over_bound(1.001e-20, {1e-20, 1e-20, 1}, DType::fp32) > 1);
+  CHECK(error_over_bound(1 + 0x1p-23, {1, 1, 1, /*copied=*/true}, DType::fp32) > 1);
   // Truncating to bf16, where rounding was due.
   CHECK(error_over_bound(1, {1.006, 1.006, 1}, DType::bf16) > 1);
   CHECK(error_over_bound(1.0078125, {1.006, 1.006, 1}, DType::bf16) <= 1);

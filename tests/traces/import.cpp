@@ -122,6 +122,20 @@ TEST_CASE("each id mode gives its rows, and the raw ids are kept", "[import]") {
         3);
 }
 
+TEST_CASE("what may surprise gets a note", "[import]") {
+  CHECK(import_column("17\n40000\n").notes.empty());
+  CHECK(contains(import_column("17\n4000000000\n").notes.at(0), "run to 4,000,000,000"));
+  CHECK(contains(
+      import_texts({"k,id\n1,1\n,2\n,3\n"}, {.columns = {"id"}, .bag_by = "k"}).notes.at(0),
+      R"(0.csv:3: column "k" is empty here and in 2 rows)"));
+}
+
+TEST_CASE("a list in a cell is not mistaken for one id", "[import]") {
+  const std::string list = GENERATE("\"[1, 2]\"", "[]", "1|2", "1 2");
+  CHECK_ERROR(import_column("7\n" + list + "\n"), "looks like a list");
+  CHECK(import_column("7\n" + list + "\n", {.ids = IdMode::dense}).raw_ids.size() == 2);
+}
+
 TEST_CASE("a tables file gives each table its settings, and lets columns share one", "[import]") {
   const Imported trace = import_texts({"user,seen,bought\n3,a,b\n4,b,z\n"}, {.dim = 16}, R"(
     [[table]]

@@ -2,6 +2,7 @@
 
 #include "core/files.h"
 #include "tests/support/support.h"
+#include "traces/format.h"
 #include "traces/hdf5_file.h"
 
 namespace embsim::test {
@@ -117,6 +118,12 @@ TEST_CASE("a trace with bad content is refused, with the batch and the place", "
     edit(path, [](hid_t file) { return H5Ldelete(file, "ids", H5P_DEFAULT); });
     CHECK_ERROR(read_all(path), "/ids is missing");
   }
+  SECTION("an array that the schema does not declare") {
+    edit(path, [](hid_t file) {
+      return H5Lmove(file, "checksums", file, "batch_sizes", H5P_DEFAULT, H5P_DEFAULT);
+    });
+    CHECK_ERROR(read_all(path), "has /batch_sizes, but its schema does not say so");
+  }
   SECTION("a later version") {
     edit(path, [](hid_t file) {
       const int version = 2;
@@ -125,6 +132,27 @@ TEST_CASE("a trace with bad content is refused, with the batch and the place", "
     });
     CHECK_ERROR(read_all(path), "has format version 2");
   }
+}
+
+TEST_CASE("a misspelt key of the schema is refused", "[trace]") {
+  CHECK_ERROR(trace_format::schema_from_json(R"({"features": [{"name": "f", "table": 0}],
+      "tables": [{"name": "t", "rows": 5, "placment": "device"}]})"),
+              R"(schema.tables[0]: has the unknown key "placment")");
+}
+
+TEST_CASE("reading a trace leaves HDF5's error printer to the program", "[trace]") {
+  const Scratch scratch;
+  const H5E_auto2_t count = [](hid_t /*stack*/, void* calls) {
+    return ++*static_cast<int*>(calls);
+  };
+  int calls = 0;
+  H5Eset_auto2(H5E_DEFAULT, count, &calls);
+  CHECK_ERROR(read_all(scratch.write("cut.h5", read_file(small_trace(scratch)).substr(0, 99))),
+              "cut");
+  CHECK(calls == 0);
+  H5Fclose(-1);
+  CHECK(calls == 1);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 
 TEST_CASE("a truncated or damaged trace is never misread", "[trace]") {

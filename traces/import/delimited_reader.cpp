@@ -58,7 +58,7 @@ bool DelimitedReader::next_row() {
     if (field(c) != header_[c]) return true;
   }
   throw Error(place(), "repeats the header",
-              "pass the parts of a joined file as separate files, or remove the line");
+              "pass the parts of a joined file as separate files; if it is data, rename a column");
 }
 
 std::string DelimitedReader::place() const { return formatted("{}:{}", name_, row_line_); }
@@ -73,11 +73,17 @@ bool DelimitedReader::refill() {
 void DelimitedReader::require_text() {
   const std::string_view start(buffer_.data(), size_);
   if (start.starts_with("\xef\xbb\xbf")) at_ = 3;
-  constexpr std::array kOthers{
-      std::pair("\xff\xfe"sv, "UTF-16"),        std::pair("\xfe\xff"sv, "UTF-16"),
-      std::pair("\x89HDF"sv, "HDF5"),           std::pair("PK\x03\x04"sv, "a zip archive"),
-      std::pair("PAR1\x15"sv, "Parquet"),       std::pair("\x28\xb5\x2f\xfd"sv, "zstd"),
-      std::pair("\x93NUMPY"sv, "a NumPy array")};
+  constexpr std::array kOthers{std::pair("\xff\xfe"sv, "UTF-16"),
+                               std::pair("\xfe\xff"sv, "UTF-16"),
+                               std::pair("\x89HDF"sv, "HDF5"),
+                               std::pair("PK\x03\x04"sv, "a zip archive"),
+                               std::pair("PAR1\x15"sv, "Parquet"),
+                               std::pair("\x28\xb5\x2f\xfd"sv, "zstd"),
+                               std::pair("\x93NUMPY"sv, "a NumPy array"),
+                               std::pair("BZh91AY"sv, "bzip2"),
+                               std::pair("\xfd\x37zXZ"sv, "xz"),
+                               std::pair("{\""sv, "JSON"),
+                               std::pair("[{"sv, "JSON")};
   for (const auto& [signature, kind] : kOthers) {
     if (!start.starts_with(signature)) continue;
     throw Error(name_, formatted("is {}", kind),

@@ -62,6 +62,11 @@ bool is_scientific(std::string_view cell) {
   return std::from_chars(cell.data(), last, value).ptr == last;
 }
 
+/// Digits with brackets or separators. Call it only for cells that are no decimal.
+bool is_list(std::string_view cell) {
+  return cell.find_first_not_of("0123456789[](){},;| ") == std::string_view::npos;
+}
+
 }  // namespace
 
 RawId hash_id(std::string_view text) {
@@ -76,11 +81,13 @@ IdSpelling::Example* IdSpelling::classify(std::string_view cell) {
   if (const auto decimal = as_decimal(cell)) {
     const auto value = value_of(decimal->digits, 10);
     ++decimals_;
+    largest_ = std::max(largest_, value.value_or(0));
     negative_ |= decimal->negative;
     beyond_rows_ |= !value || *value >= trace_format::kMaxRows;
     return nullptr;
   }
   scientific_ += is_scientific(cell) ? 1 : 0;
+  lists_ += is_list(cell) ? 1 : 0;
   return cells_ - decimals_ == 1 ? &first_other_ : nullptr;
 }
 
@@ -94,6 +101,17 @@ const IdSpelling::Example* IdSpelling::odd_one_out() const {
 
 const IdSpelling::Example* IdSpelling::lost_digits() const {
   return scientific_ > 0 && decimals_ + scientific_ == cells_ ? &first_other_ : nullptr;
+}
+
+const IdSpelling::Example* IdSpelling::list_of_ids() const {
+  return lists_ > 0 && decimals_ + lists_ == cells_ ? &first_other_ : nullptr;
+}
+
+std::optional<std::int64_t> IdSpelling::outsized_id() const {
+  constexpr std::int64_t kTall = 100'000'000;
+  const auto largest = static_cast<std::int64_t>(largest_);
+  return fits_identity() && largest >= kTall && largest / 100 > cells_ ? std::optional(largest)
+                                                                       : std::nullopt;
 }
 
 IdSpelling::Id IdSpelling::read(std::string_view cell) const {

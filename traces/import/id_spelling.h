@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -37,6 +38,10 @@ class IdSpelling {
   const Example* odd_one_out() const;
   /// A cell such as 1.23E+18 among decimals, whose last digits a spreadsheet has dropped.
   const Example* lost_digits() const;
+  /// A cell such as "[1, 2]" or 1|2, if all are decimals or lists of them.
+  const Example* list_of_ids() const;
+  /// The largest id, if it would make an identity table of far more rows than there are cells.
+  std::optional<std::int64_t> outsized_id() const;
 
   struct Id {
     RawId value;
@@ -53,6 +58,8 @@ class IdSpelling {
   std::int64_t decimals_ = 0;
   std::int64_t hexes_ = 0;
   std::int64_t scientific_ = 0;
+  std::int64_t lists_ = 0;
+  std::uint64_t largest_ = 0;
   bool negative_ = false;
   bool beyond_rows_ = false;
   Example first_other_;

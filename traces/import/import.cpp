@@ -79,6 +79,11 @@ class Importer {
     }
     ImportResult result;
     for (std::size_t t = 0; t < plan_.tables.size(); ++t) decide_table(t, result.notes);
+    if (empty_keys_ > 0) {
+      result.notes.push_back(
+          formatted("{}: column {} is empty here and in {} in all; each run of them is one sample",
+                    first_empty_key_, in_quotes(options_.bag_by), counted(empty_keys_, "row")));
+    }
     write(output, rows);
     return result;
   }
@@ -122,6 +127,9 @@ class Importer {
   }
 
   void survey(const Record& record) {
+    if (!options_.bag_by.empty() && record.key().empty() && empty_keys_++ == 0) {
+      first_empty_key_ = record.reader.place();
+    }
     for (std::size_t f = 0; f < plan_.features.size(); ++f) {
       if (record.cell(f).empty()) continue;
       spellings_[plan_.features[f].table].see(record.cell(f), [&] { return place_of(record, f); });
@@ -136,6 +144,13 @@ class Importer {
                             in_quotes(example->cell)),
                   "export the column as integers or as text");
     }
+    if (const auto* example = spelling.list_of_ids();
+        example && plan_.tables[t].ids != IdMode::dense) {
+      throw Error(
+          example->place,
+          formatted("{} looks like a list, but a cell holds one id", in_quotes(example->cell)),
+          "give each id a row and join them with --bag-by; if it is one id, pass --ids dense");
+    }
     if (const auto* example = spelling.odd_one_out()) {
       notes.push_back(formatted("{}: {} is not a decimal number, so all its ids are read as {}",
                                 example->place, in_quotes(example->cell),
@@ -145,6 +160,12 @@ class Importer {
     table.ids = plan_.tables[t].ids.value_or(table.rows > 0             ? IdMode::modulo
                                              : spelling.fits_identity() ? IdMode::identity
                                                                         : IdMode::dense);
+    if (const auto id = spelling.outsized_id(); id && table.rows == 0 && !plan_.tables[t].ids) {
+      notes.push_back(
+          formatted("table {}: its few ids run to {}, which becomes its height; if they are "
+                    "hashes, pass --ids dense or --rows",
+                    in_quotes(table.name), with_commas(*id)));
+    }
   }
 
   RawId read_id(const Record& record, std::size_t feature) const {
@@ -197,6 +218,8 @@ class Importer {
   ImportPlan plan_;
   std::vector<IdSpelling> spellings_;
   TraceSchema schema_;
+  std::int64_t empty_keys_ = 0;
+  std::string first_empty_key_;
 };
 
 }  // namespace

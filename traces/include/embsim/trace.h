@@ -53,6 +53,7 @@ class TraceReader {
   const TraceSchema& schema() const;
   std::int64_t batches() const;
   std::int64_t samples() const;
+  /// Pruned ids included.
   std::int64_t lookups() const;
 
   /// Fills `batch`, reusing its memory. Its indices are rows, or `kPruned`.

@@ -11,7 +11,7 @@ namespace embsim {
 struct TableStats {
   TableSpec table;
   std::int64_t bags = 0;
-  std::int64_t lookups = 0;       ///< Pruned ids included.
+  std::int64_t lookups = 0;       ///< Pruned ids excluded.
   std::int64_t distinct_ids = 0;  ///< Raw ids, before any folding; pruned ids excluded.
 };
 
