@@ -14,7 +14,11 @@ std::string vformatted(fmt::string_view format, fmt::format_args args);
 /// `fmt::format`, compiled into this library so that programs can be copied to a host without fmt.
 template <class... Args>
 std::string formatted(fmt::format_string<const Args&...> format, const Args&... args) {
+#if FMT_VERSION >= 100000
+  return vformatted(format.get(), fmt::make_format_args(args...));
+#else
   return vformatted(format, fmt::make_format_args(args...));
+#endif
 }
 
 /// 1234567 as "1,234,567".

@@ -1,5 +1,6 @@
 #include "traces/format.h"
 
+#include <algorithm>
 #include <bit>
 #include <set>
 

@@ -104,7 +104,7 @@ Table verdict_table(const std::vector<Check>& checks) {
     (*row)[column - table.header.begin()] =
         !check.passed() ? "FAILED"
         : check.worst_error_over_bound == 0
-            ? "exact"
+            ? "ok"
             : formatted("ok ({:.2f})", check.worst_error_over_bound);
   }
   for (auto& row : table.rows) row.resize(table.header.size(), "-");
@@ -138,7 +138,7 @@ Document describe(const TraceStats& stats) {
 
 Document describe(const CheckResult& result) {
   Document document{verdict_table(result.checks)};
-  BarChart chart{"Worst error over its bound, where floats were rounded"};
+  BarChart chart{"Worst error over its bound, in fp32 outputs"};
   std::int64_t failed = 0;
   std::int64_t values = 0;
   for (const Check& check : result.checks) {
@@ -156,8 +156,9 @@ Document describe(const CheckResult& result) {
   document.emplace_back(Paragraph{
       failed > 0
           ? formatted("{} of {} failed.", failed, checks)
-          : formatted("{} passed, over {}.{}", checks, counted(values, "value"),
-                      chart.bars.empty() ? "" : " In brackets: the worst error over its bound.")});
+          : formatted(
+                "{} passed, over {}.{}", checks, counted(values, "value"),
+                chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.")});
   for (const std::string& note : result.notes)
     document.emplace_back(Paragraph{"Note: " + note + "."});
   if (!chart.bars.empty()) document.emplace_back(chart);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <map>
+#include <memory>
 #include <numeric>
 #include <optional>
 #include <span>
@@ -252,14 +253,14 @@ void run_grid(const char* kernel, dim3 grid, dim3 block, Random& random,
   }
   std::vector<std::uint64_t> order(blocks);
   std::iota(order.begin(), order.end(), 0);
-  Launch launch(kernel, block, body);
-  running_launch = &launch;
+  const auto launch = std::make_unique<Launch>(kernel, block, body);
+  running_launch = launch.get();
   gridDim = grid;
   blockDim = block;
   for (; !order.empty(); order.pop_back()) {
     std::swap(order[random.below(std::ssize(order))], order.back());
     blockIdx = unflatten(order.back(), grid);
-    launch.run_block(random);
+    launch->run_block(random);
   }
 }
 

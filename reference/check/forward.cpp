@@ -106,7 +106,8 @@ Verdict ForwardProblem::judge_output(const std::string& name, const HostArray& o
                            inputs_.pooling == Pooling::none};
       const float got = output.number(bag.output_start + column);
       const double ratio = error_over_bound(got, exact, dtype);
-      verdict.worst = std::max(verdict.worst, ratio);
+      // Any tie in a 16-bit output's rounding reaches the bound, which says nothing of the kernel.
+      if (dtype == DType::fp32 || ratio > 1) verdict.worst = std::max(verdict.worst, ratio);
       if (ratio <= 1) continue;
       ++wrong;
       std::erase_if(excuses, [&](DType narrow) { return !right_if_widened(got, exact, narrow); });

@@ -18,7 +18,7 @@ using Outputs = std::map<std::string, HostArray>;
 
 struct Verdict {
   std::int64_t compared = 0;  ///< Values.
-  double worst = 0;           ///< The largest error over its bound, among floats.
+  double worst = 0;           ///< The largest error over its bound, among fp32 and wrong floats.
   std::string failure{};      ///< The first wrong value and its place. Empty if there is none.
 
   bool passed() const { return failure.empty(); }

@@ -3,6 +3,9 @@
 
 // A sanitizer ends the program, so each of these runs alone, and CTest looks for its report.
 
+// Newer compilers turn this on, and then map a second stack for every fiber: thirty times slower.
+extern "C" const char* __asan_default_options() { return "detect_stack_use_after_return=0"; }
+
 namespace embsim::emulated {
 namespace {
 

@@ -30,7 +30,7 @@ struct Check {
   std::string op;
   std::string backend;  ///< Or "file", for the outputs that a case holds.
   std::int64_t values_compared = 0;
-  double worst_error_over_bound = 0;  ///< 0 for integers, which must be equal.
+  double worst_error_over_bound = 0;  ///< Among fp32 values, and other floats if wrong.
   std::string failure{};              ///< The first wrong value and its place.
 
   bool passed() const { return failure.empty(); }
