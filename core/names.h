@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "embsim/cache.h"
 #include "embsim/table.h"
 #include "embsim/view.h"
 
@@ -32,6 +33,9 @@ inline constexpr auto kNames<Module> = std::to_array<std::string_view>({"dense",
 template <>
 inline constexpr auto kNames<Memory> = std::to_array<std::string_view>({"host", "cuda",
                                                                         "emulated"});
+template <>
+inline constexpr auto kNames<CacheAlgorithm> =
+    std::to_array<std::string_view>({"fbgemm-lru", "fbgemm-lfu", "fbgemm-direct"});
 
 template <class Enum>
 std::string_view name_of(Enum value) {

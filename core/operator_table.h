@@ -18,7 +18,9 @@ struct OperatorTable {
   decltype(&embsim::tbe_forward) tbe_forward = nullptr;
   decltype(&embsim::linearize_cache_indices) linearize_cache_indices = nullptr;
   decltype(&embsim::get_unique_indices) get_unique_indices = nullptr;
-  decltype(&embsim::make_lru_directory) make_lru_directory = nullptr;
+  decltype(&make_cache_directory) make_lru_directory = nullptr;
+  decltype(&make_cache_directory) make_lfu_directory = nullptr;
+  decltype(&make_cache_directory) make_direct_directory = nullptr;
 };
 
 /// The stream's implementation of an operator. Never another backend's.

@@ -28,7 +28,8 @@ DemoResult demo(const DemoOptions& options) {
                           .shapes = true,
                           .stream = options.stream,
                           .progress = between(0.15, 0.9)}),
-          .replay = replay(trace, {.load_factors = {0.01, 0.02, 0.05, 0.1, 0.2, 0.5},
+          .replay = replay(trace, {.policies = {"fbgemm-lru", "fbgemm-lfu", "fbgemm-direct"},
+                                   .load_factors = {0.01, 0.03, 0.1, 0.2},
                                    .backend = options.backend,
                                    .stream = options.stream,
                                    .progress = between(0.9, 1)})};

@@ -40,7 +40,7 @@ std::vector<Size> sizes_of(const ReplayOptions& options, std::int64_t cached_row
   std::vector<double> load_factors = options.load_factors;
   if (sizes.empty() && load_factors.empty()) load_factors = {kDefaultLoadFactor};
   for (const double factor : load_factors) {
-    sizes.push_back({cache_sets_for(cached_rows, factor) * kCacheWays, factor});
+    sizes.push_back({cache_sets_for(cached_rows, factor, /*ways=*/1), factor});
   }
   return sizes;
 }
@@ -92,7 +92,8 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   for (const std::string& policy : options.policies) {
     for (const Size& size : sizes_of(options, space.sentinel())) {
       caches.push_back(make_cache_policy(policy, *stream, {size.rows, space.sentinel()}));
-      result.results.push_back({policy, size.load_factor, caches.back()->rows()});
+      result.results.push_back(
+          {policy, size.load_factor, caches.back()->rows(), caches.back()->sets()});
     }
   }
   const auto record_all = [&](std::int64_t batches) {

@@ -2,15 +2,16 @@
 embsim_layer(reference
   host_backend.cpp
   check/awkward_shapes.cpp check/error_bound.cpp check/forward.cpp check/linearize.cpp
-  check/lru_directory.cpp check/problem.cpp check/unique.cpp
-  plain/backend.cpp plain/forward.cpp plain/linearize.cpp plain/lru_directory.cpp plain/unique.cpp)
+  check/cache_directory.cpp check/problem.cpp check/unique.cpp
+  plain/backend.cpp plain/cache_directory.cpp plain/forward.cpp plain/linearize.cpp
+  plain/unique.cpp)
 target_link_libraries(embsim_reference
   PUBLIC embsim_core
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 
 embsim_library(simd
-  simd/backend.cpp simd/forward.cpp simd/linearize.cpp simd/lru_directory.cpp simd/pool_bags.cpp
-  simd/stream.cpp simd/victim_order.cpp)
+  simd/backend.cpp simd/direct_directory.cpp simd/forward.cpp simd/lfu_directory.cpp
+  simd/linearize.cpp simd/lru_directory.cpp simd/pool_bags.cpp simd/stream.cpp simd/victim_order.cpp)
 target_link_libraries(embsim_simd
   PUBLIC embsim_reference
   PRIVATE hwy::hwy hwy::hwy_contrib ${EMBSIM_OPENMP})

@@ -13,7 +13,14 @@ struct Entry {
   std::unique_ptr<CachePolicy> (*make)(Stream&, const CacheSize&);
 };
 
-constexpr std::array kPolicies{Entry{"fbgemm-lru", make_fbgemm_lru}};
+template <CacheAlgorithm kAlgorithm>
+constexpr Entry kFbgemm{kNames<CacheAlgorithm>[static_cast<int>(kAlgorithm)],
+                        [](Stream& stream, const CacheSize& size) {
+                          return make_fbgemm_cache(kAlgorithm, stream, size);
+                        }};
+
+constexpr std::array kPolicies{kFbgemm<CacheAlgorithm::lru>, kFbgemm<CacheAlgorithm::lfu>,
+                               kFbgemm<CacheAlgorithm::direct_mapped>};
 
 }  // namespace
 

@@ -33,6 +33,7 @@ class CachePolicy {
 
   /// The rows that it really holds.
   virtual std::int64_t rows() const = 0;
+  virtual std::int64_t sets() const = 0;
   virtual void access(View<const LinearId> batch) = 0;
   virtual PolicyCounts counts() const = 0;
 };
@@ -41,6 +42,7 @@ std::unique_ptr<CachePolicy> make_cache_policy(std::string_view name, Stream& st
                                                const CacheSize& size);
 
 // Each of these is a file in policies/, and has an entry in cache_policy.cpp.
-std::unique_ptr<CachePolicy> make_fbgemm_lru(Stream& stream, const CacheSize& size);
+std::unique_ptr<CachePolicy> make_fbgemm_cache(CacheAlgorithm algorithm, Stream& stream,
+                                               const CacheSize& size);
 
 }  // namespace embsim

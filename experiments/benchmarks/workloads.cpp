@@ -103,7 +103,9 @@ Workload unique(Stream& stream, const WorkloadShape& shape) {
 Workload prefetch(Stream& stream, const WorkloadShape& shape) {
   const auto batches = std::make_shared<Batches>(stream, shape, true);
   const std::int64_t rows = shape.tables * shape.rows;
-  const std::shared_ptr directory = make_lru_directory(stream, {cache_sets_for(rows, 0.05), rows});
+  CacheGeometry geometry{.sentinel = rows, .algorithm = shape.cache};
+  geometry.sets = cache_sets_for(rows, 0.05, geometry.ways());
+  const std::shared_ptr directory = make_cache_directory(stream, geometry);
   const auto locations = shared_buffer<CacheLine>(stream, batches->lookups());
   return {[=, &stream] { directory->prefetch(stream, batches->next_ids(), locations->view()); },
           batches->lookups(), batches->lookups() * 12};
@@ -114,7 +116,8 @@ Workload prefetch(Stream& stream, const WorkloadShape& shape) {
 std::string Benchmark::name() const {
   const std::string rows = op == "tbe_forward" ? formatted("/{}/{}/dim:{}", name_of(shape.pooling),
                                                            name_of(shape.dtype), shape.dim)
-                                               : "";
+                           : op == "cache_prefetch" ? formatted("/{}", name_of(shape.cache))
+                                                    : "";
   return formatted("{}{}/bag:{}/zipf:{}", op, rows, shape.bag, shape.zipf);
 }
 
@@ -134,8 +137,13 @@ std::vector<Benchmark> list_benchmarks(const WorkloadShape& base) {
   for (const double zipf : {0.0, 1.05}) {
     WorkloadShape shape = base;
     shape.zipf = zipf;
-    for (const char* op : {"linearize_cache_indices", "get_unique_indices", "cache_prefetch"}) {
+    for (const char* op : {"linearize_cache_indices", "get_unique_indices"}) {
       list.push_back({op, shape});
+    }
+    using enum CacheAlgorithm;
+    for (const CacheAlgorithm cache : {lru, lfu, direct_mapped}) {
+      shape.cache = cache;
+      list.push_back({"cache_prefetch", shape});
     }
     for (const DType dtype : {DType::fp32, DType::fp16}) {
       for (const int dim : {32, 128}) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "embsim/backend.h"
+#include "embsim/cache.h"
 
 // What the benchmarks time, on any backend. Google Benchmark and the GPU program share them.
 
@@ -17,6 +17,7 @@ struct WorkloadShape {
   int dim = 128;
   DType dtype = DType::fp32;
   Pooling pooling = Pooling::sum;
+  CacheAlgorithm cache = CacheAlgorithm::lru;
   std::int64_t batch_size = 2048;
   std::int64_t bag = 20;
   double zipf = 0;

@@ -8,9 +8,9 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "experiments/check/case_value.h"
+#include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
-#include "reference/check/lru_directory.h"
 #include "reference/check/unique.h"
 
 namespace embsim {
@@ -103,10 +103,9 @@ std::unique_ptr<Problem> read_unique(const CaseValue& inputs, const Outputs& /*o
 
 std::unique_ptr<Problem> read_prefetch(const CaseValue& inputs, const Outputs& /*outputs*/) {
   inputs.allow_keys({"policy", "cache_sets", "total_cache_hash_size", "batches"});
-  choose(inputs["policy"].text(), std::array<std::string_view, 1>{"fbgemm-lru"},
-         inputs["policy"].place());
-  const CacheGeometry geometry{inputs["cache_sets"].integer(),
-                               inputs["total_cache_hash_size"].integer()};
+  const CacheGeometry geometry{
+      inputs["cache_sets"].integer(), inputs["total_cache_hash_size"].integer(),
+      parse_name<CacheAlgorithm>(inputs["policy"].text(), inputs["policy"].place())};
   return std::make_unique<PrefetchProblem>(std::make_shared<CheckDirectories>(geometry),
                                            inputs["batches"].integer_rows());
 }

@@ -12,13 +12,6 @@ namespace {
 
 constexpr std::int64_t kTableBytes = 256 << 20;
 
-/// FBGEMM's default size, but at most about one batch, so that rows are evicted from the start.
-CacheGeometry busy_cache(const TraceReader& trace, const CacheSpace& space) {
-  const std::int64_t per_batch = trace.lookups() / std::max<std::int64_t>(1, trace.batches());
-  return {std::min(cache_sets_for(space.sentinel(), 0.2), 1 + per_batch / kCacheWays),
-          space.sentinel()};
-}
-
 BatchShape shape_of(const BatchShape& whole, const std::vector<int>& features) {
   if (!whole.is_variable()) {
     return BatchShape::fixed(static_cast<int>(features.size()), whole.batch_size(0, 0));
@@ -35,9 +28,8 @@ BatchShape shape_of(const BatchShape& whole, const std::vector<int>& features) {
 
 TraceProblems::TraceProblems(TraceReader& trace, std::uint64_t seed,
                              std::vector<std::string>& notes)
-    : trace_(trace),
-      space_(trace.schema().tables, trace.schema().feature_table_map()),
-      directories_(std::make_shared<CheckDirectories>(busy_cache(trace, space_))) {
+    : trace_(trace), space_(trace.schema().tables, trace.schema().feature_table_map()) {
+  make_caches(notes);
   make_tables(seed, notes);
   group_features();
 }
@@ -56,9 +48,28 @@ std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index
   const std::vector<LinearId>& ids = linearize->linear_ids();
   problems.push_back(std::move(linearize));
   problems.push_back(std::make_unique<UniqueProblem>(ids, space_.sentinel()));
-  problems.push_back(
-      std::make_unique<PrefetchProblem>(directories_, std::vector<std::vector<LinearId>>{ids}));
+  for (const auto& cache : caches_) {
+    problems.push_back(
+        std::make_unique<PrefetchProblem>(cache, std::vector<std::vector<LinearId>>{ids}));
+  }
   return problems;
+}
+
+/// FBGEMM's default size, but at most about one batch, so that rows are evicted from the start.
+void TraceProblems::make_caches(std::vector<std::string>& notes) {
+  using enum CacheAlgorithm;
+  const std::int64_t per_batch = trace_.lookups() / std::max<std::int64_t>(1, trace_.batches());
+  for (const CacheAlgorithm algorithm : {lru, lfu, direct_mapped}) {
+    if (algorithm == lfu && space_.sentinel() > kTableBytes / 8) {
+      notes.push_back(formatted("fbgemm-lfu was not checked: its counts would take over {} MiB",
+                                kTableBytes >> 20));
+      continue;
+    }
+    CacheGeometry geometry{.sentinel = space_.sentinel(), .algorithm = algorithm};
+    geometry.sets = std::min(cache_sets_for(space_.sentinel(), 0.2, geometry.ways()),
+                             1 + per_batch / geometry.ways());
+    caches_.push_back(std::make_shared<CheckDirectories>(geometry));
+  }
 }
 
 void TraceProblems::make_tables(std::uint64_t seed, std::vector<std::string>& notes) {

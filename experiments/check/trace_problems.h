@@ -6,8 +6,8 @@
 
 #include "embsim/linearize.h"
 #include "embsim/trace.h"
+#include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
-#include "reference/check/lru_directory.h"
 
 namespace embsim {
 
@@ -17,7 +17,7 @@ class TraceProblems {
   /// Adds to `notes` if it has to depart from the trace's tables.
   TraceProblems(TraceReader& trace, std::uint64_t seed, std::vector<std::string>& notes);
 
-  /// The cache carries over from batch to batch, so take them in order.
+  /// The caches carry over from batch to batch, so take them in order.
   std::vector<std::unique_ptr<Problem>> of_batch(std::int64_t index);
 
  private:
@@ -25,13 +25,14 @@ class TraceProblems {
   using Group = std::vector<int>;
 
   void make_tables(std::uint64_t seed, std::vector<std::string>& notes);
+  void make_caches(std::vector<std::string>& notes);
   void group_features();
   const TableSpec& table_of(int feature) const;
   std::unique_ptr<Problem> forward_problem(const Group& group, std::int64_t index) const;
 
   TraceReader& trace_;
   CacheSpace space_;
-  std::shared_ptr<CheckDirectories> directories_;
+  std::vector<std::shared_ptr<CheckDirectories>> caches_;
   std::shared_ptr<CheckTables> tables_ = std::make_shared<CheckTables>();
   std::vector<std::int64_t> rows_kept_;
   std::vector<Group> groups_;

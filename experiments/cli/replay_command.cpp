@@ -26,10 +26,10 @@ ExitStatus run(const Arguments& arguments) {
 
 Command replay_command() {
   return {"replay",
-          "Run a trace through FBGEMM's cache, and count its hits and misses",
+          "Run a trace through FBGEMM's caches, and count their hits and misses",
           "TRACE [--load-factor F,G | --cache-rows N,M]",
           {{"Options",
-            {{"policy", "A,B", "fbgemm-lru (default)"},
+            {{"policy", "A,B", "from fbgemm-lru (default), fbgemm-lfu, fbgemm-direct"},
              {"load-factor", "F,G", "cache sizes as shares of the cached rows (default 0.2)"},
              {"cache-rows", "N,M", "cache sizes in rows, rounded up to whole sets"},
              {"backend", "NAME", "plain, simd (default), cuda or emulated"}}},

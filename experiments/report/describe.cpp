@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/names.h"
 #include "core/text.h"
@@ -20,10 +21,6 @@ void append(Document& document, const Document& more) {
   document.insert(document.end(), more.begin(), more.end());
 }
 
-std::string name_of_cache(const CacheResult& cache) {
-  return formatted("{}, {}", cache.policy, counted(cache.cache_rows, "row"));
-}
-
 Table hit_rate_table(const ReplayResult& result) {
   Table table{"lrrrrrr",
               {"policy", "load factor", "cache rows", "lookups", "misses", "hits per lookup",
@@ -38,14 +35,14 @@ Table hit_rate_table(const ReplayResult& result) {
 }
 
 /// A column for each cache, since the counters' names are long.
-Table counter_table(const ReplayResult& result) {
-  Table table{"l", {"uvm_cache_stats"}};
+Table counter_table(const ReplayResult& result, const std::string& policy) {
+  Table table{"l", {"uvm_cache_stats of " + policy}};
   for (const std::string_view name : UvmCacheStats::kNames)
     table.rows.push_back({std::string(name)});
   for (const CacheResult& cache : result.results) {
-    if (!cache.uvm_cache_stats) continue;
+    if (cache.policy != policy) continue;
     table.alignment += 'r';
-    table.header.push_back(counted(cache.cache_rows / kCacheWays, "set"));
+    table.header.push_back(counted(cache.cache_sets, "set"));
     const auto values = cache.uvm_cache_stats->values();
     for (std::size_t i = 0; i < values.size(); ++i) table.rows[i].push_back(with_commas(values[i]));
   }
@@ -71,10 +68,11 @@ RateChart size_chart(const ReplayResult& result) {
   return chart;
 }
 
-RateChart history_chart(const ReplayResult& result) {
-  RateChart chart{"Hits per lookup as the trace goes on", "batch"};
+RateChart history_chart(const ReplayResult& result, const std::string& policy) {
+  RateChart chart{policy + ": hits per lookup as the trace goes on", "batch"};
   for (const CacheResult& cache : result.results) {
-    Series& series = chart.series.emplace_back(Series{name_of_cache(cache)});
+    if (cache.policy != policy) continue;
+    Series& series = chart.series.emplace_back(Series{counted(cache.cache_rows, "row")});
     CacheProgress before;
     for (const CacheProgress& now : cache.history) {
       if (now.lookups == before.lookups) continue;
@@ -166,10 +164,18 @@ Document describe(const CheckResult& result) {
 }
 
 Document describe(const ReplayResult& result) {
-  return {Paragraph{formatted("{} over {}, on the {} backend.",
-                              counted(result.batches, "batch", "batches"),
-                              counted(result.cached_rows, "cacheable row"), result.backend)},
-          hit_rate_table(result), size_chart(result), history_chart(result), counter_table(result)};
+  Document document{
+      Paragraph{formatted("{} over {}, on the {} backend.",
+                          counted(result.batches, "batch", "batches"),
+                          counted(result.cached_rows, "cacheable row"), result.backend)},
+      hit_rate_table(result), size_chart(result)};
+  std::set<std::string> described;
+  for (const CacheResult& cache : result.results) {
+    if (!described.insert(cache.policy).second) continue;
+    document.emplace_back(history_chart(result, cache.policy));
+    if (cache.uvm_cache_stats) document.emplace_back(counter_table(result, cache.policy));
+  }
+  return document;
 }
 
 Document describe(const DemoResult& result) {
@@ -177,7 +183,7 @@ Document describe(const DemoResult& result) {
   append(document, describe(result.trace));
   document.emplace_back(Heading{"Every operator on every backend, against fp64"});
   append(document, describe(result.check));
-  document.emplace_back(Heading{"The trace through FBGEMM's LRU cache"});
+  document.emplace_back(Heading{"The trace through FBGEMM's caches"});
   append(document, describe(result.replay));
   return document;
 }

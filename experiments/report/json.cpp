@@ -55,7 +55,7 @@ Json json_of(const CacheResult& cache) {
             {"distinct_misses", cache.distinct_misses},
             {"distinct_hit_rate", cache.distinct_hit_rate()}};
   if (cache.uvm_cache_stats) {
-    json["cache_sets"] = cache.cache_rows / kCacheWays;
+    json["cache_sets"] = cache.cache_sets;
     const auto values = cache.uvm_cache_stats->values();
     for (std::size_t i = 0; i < values.size(); ++i) {
       json["uvm_cache_stats"][std::string(UvmCacheStats::kNames[i])] = values[i];

@@ -21,7 +21,9 @@ class GpuBackend final : public Backend {
         .tbe_forward = EMBSIM_GPU::tbe_forward,
         .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
         .get_unique_indices = portable::get_unique_indices<GpuStream>,
-        .make_lru_directory = EMBSIM_GPU::make_lru_directory};
+        .make_lru_directory = EMBSIM_GPU::make_lru_directory,
+        .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
+        .make_direct_directory = EMBSIM_GPU::make_direct_directory};
     return kTable;
   }
 

@@ -12,5 +12,8 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
                              View<LinearId> out, std::int64_t indices_base_offset);
 
 std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
+std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheGeometry& geometry);
+std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream,
+                                                      const CacheGeometry& geometry);
 
 }  // namespace embsim::EMBSIM_GPU

@@ -4,9 +4,9 @@
 #include <functional>
 
 #include "core/zipf.h"
+#include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
-#include "reference/check/lru_directory.h"
 #include "reference/check/unique.h"
 
 namespace embsim {
@@ -146,12 +146,16 @@ std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
 }
 
 std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
+  using enum CacheAlgorithm;
   Random random(seed, round);
-  const CacheGeometry geometry{
+  CacheGeometry geometry{
       .sets = std::array{1, 2, 3, 7, 8, 33, 70}[round % 7],
       .sentinel = random.pick<Size>(
-          {40, 5000, 5000, (Size{1} << 32) - 2, (Size{1} << 32) - 1, kPast32Bits, Size{1} << 62})};
-  const Size lines = geometry.sets * kCacheWays;
+          {40, 5000, 5000, (Size{1} << 32) - 2, (Size{1} << 32) - 1, kPast32Bits, Size{1} << 62}),
+      .algorithm = std::array{lru, lfu, lru, lfu, direct_mapped}[(seed + round) % 5]};
+  if (geometry.algorithm == lfu) geometry.sentinel = random.pick({0, 40, 5000, 5000, 100'000});
+  if (geometry.algorithm == direct_mapped) geometry.sets *= random.pick({1, 13});
+  const Size lines = std::max<Size>(geometry.sets * geometry.ways(), kCacheWays);
   const Size distinct = lines * random.pick({1, 2, 10});
   std::vector<std::vector<LinearId>> batches(random.between(2, 8));
   for (auto& ids : batches) {

@@ -16,7 +16,9 @@ class PlainBackend final : public HostBackend {
     static constexpr OperatorTable kTable{.tbe_forward = plain::tbe_forward,
                                           .linearize_cache_indices = plain::linearize_cache_indices,
                                           .get_unique_indices = plain::get_unique_indices,
-                                          .make_lru_directory = plain::make_lru_directory};
+                                          .make_lru_directory = plain::make_cache_directory,
+                                          .make_lfu_directory = plain::make_cache_directory,
+                                          .make_direct_directory = plain::make_cache_directory};
     return kTable;
   }
 };

@@ -17,6 +17,6 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
 void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_index,
                         const UniqueIndices& out);
 
-std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
+std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheGeometry& geometry);
 
 }  // namespace embsim::plain

@@ -18,7 +18,9 @@ class SimdBackend final : public HostBackend {
         .tbe_forward = simd::tbe_forward,
         .linearize_cache_indices = simd::linearize_cache_indices,
         .get_unique_indices = portable::get_unique_indices<SimdStream>,
-        .make_lru_directory = simd::make_lru_directory};
+        .make_lru_directory = simd::make_lru_directory,
+        .make_lfu_directory = simd::make_lfu_directory,
+        .make_direct_directory = simd::make_direct_directory};
     return kTable;
   }
 };

@@ -19,7 +19,7 @@ class EmptyBackend final : public HostBackend {
 
 TEST_CASE("a backend that lacks an operator says so by name", "[core]") {
   const EmptyBackend backend;
-  CHECK_ERROR(make_lru_directory(*backend.make_stream({}), {1, 10}),
+  CHECK_ERROR(make_cache_directory(*backend.make_stream({}), {1, 10}),
               "lru_directory: the empty backend lacks this operator");
   CHECK_ERROR(find_backend("gpu"), "choose from plain, simd, cuda, emulated");
 }
@@ -29,10 +29,10 @@ TEST_CASE("memory of the wrong backend is refused without a GPU", "[core]") {
   const auto simd = stream_on("simd");
   const std::vector<LinearId> on_host{1, 2};
   const auto on_device = upload(*emulated, on_host);
-  const auto directory = make_lru_directory(*emulated, {1, 10});
+  const auto directory = make_cache_directory(*emulated, {1, 10});
 
   CHECK_ERROR(directory->prefetch(*emulated, on_host), "ids: is in host memory");
-  CHECK_ERROR(make_lru_directory(*simd, {1, 10})->prefetch(*simd, on_device.view()),
+  CHECK_ERROR(make_cache_directory(*simd, {1, 10})->prefetch(*simd, on_device.view()),
               "ids: is in emulated memory");
   CHECK_ERROR(directory->prefetch(*simd, on_host), "but the directory to emulated");
   CHECK_ERROR(on_device.to_host(*simd), "is in emulated memory");

@@ -14,7 +14,8 @@ function(device_bundle program folder)
   add_custom_target(embsim-${folder} ALL
     COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/time_peers.py ${bundle}
     COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/*
-            core/element_math.h core/forward_segments.* core/int_array.h > ${bundle}/kernels.sha256
+            core/element_math.h core/forward_segments.* core/int_array.h core/lfu_key.h
+            > ${bundle}/kernels.sha256
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMENT "Packing ${folder}"
     DEPENDS ${program})

@@ -4,9 +4,9 @@
 #include "core/text.h"
 #include "core/zipf.h"
 #include "reference/check/awkward_shapes.h"
+#include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
-#include "reference/check/lru_directory.h"
 #include "reference/check/unique.h"
 #include "tests/device/steps.h"
 
@@ -76,9 +76,13 @@ void check_large_batches(const Device& device, Log& log) {
     check(formatted("batch {}", b), UniqueProblem(batches.back(), space.sentinel()));
   }
   for (const double load_factor : {0.01, 0.5}) {
-    const CacheGeometry geometry{cache_sets_for(space.sentinel(), load_factor), space.sentinel()};
-    check(formatted("load factor {}", load_factor),
-          PrefetchProblem(std::make_shared<CheckDirectories>(geometry), batches));
+    using enum CacheAlgorithm;
+    for (const CacheAlgorithm algorithm : {lru, lfu, direct_mapped}) {
+      CacheGeometry geometry{.sentinel = space.sentinel(), .algorithm = algorithm};
+      geometry.sets = cache_sets_for(space.sentinel(), load_factor, geometry.ways());
+      check(formatted("{}, load factor {}", name_of(algorithm), load_factor),
+            PrefetchProblem(std::make_shared<CheckDirectories>(geometry), batches));
+    }
   }
 }
 

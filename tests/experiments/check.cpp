@@ -166,7 +166,8 @@ TEST_CASE("a trace's tables may differ in pooling, and be too tall to allocate",
   const CheckResult result = check({.trace = &trace, .backends = {"simd"}});
   CHECK(result.passed());
   CHECK(result.checks.at(0).values_compared == 2 * 4 + 4096 + 6);
-  CHECK(contains(result.notes.at(0), "1 table cut"));
+  CHECK(contains(result.notes.at(0), "fbgemm-lfu was not checked"));
+  CHECK(contains(result.notes.at(1), "1 table cut"));
 }
 
 }  // namespace

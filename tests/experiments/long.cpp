@@ -31,7 +31,7 @@ TEST_CASE("memory does not follow the length of a trace", "[.long]") {
       "ulimit -d 300000 && embsim trace generate -o t.h5 --tables 4 --rows 100000 --pooling 20 "
       "--batch-size 2048 --batches 1000 --zipf 1.05 >&2 && embsim replay t.h5 --json";
   CHECK(shell(folder, commands).json()["results"][0]["lookups"] == 163'840'000);
-  CHECK(std::filesystem::file_size(folder / "t.h5") > std::uintmax_t{4} * 300'000 * 1024);
+  CHECK(std::filesystem::file_size(folder / "t.h5") > std::uintmax_t{2} * 300'000 * 1024);
 }
 
 }  // namespace

@@ -41,18 +41,23 @@ TEST_CASE("a load factor on an inferred height comes with a warning", "[replay]"
   CHECK_ERROR(replay(trace, {.policies = {"mru"}}), "choose from fbgemm-lru");
 }
 
-TEST_CASE("sizes that run together give what each gives alone on plain", "[replay]") {
+TEST_CASE("policies and sizes that run together give what each gives alone on plain", "[replay]") {
   const Scratch scratch;
   generate_trace(
       {.tables = 3, .rows = 20'000, .batch_size = 64, .batches = 30, .zipf = 1.05, .vbe_ranks = 2},
       scratch / "t.h5");
   TraceReader trace(scratch / "t.h5");
-  const ReplayResult together = replay(trace, {.load_factors = {0.01, 0.1}});
+  const ReplayResult together = replay(
+      trace,
+      {.policies = {"fbgemm-lru", "fbgemm-lfu", "fbgemm-direct"}, .load_factors = {0.01, 0.1}});
   for (const CacheResult& cache : together.results) {
     const CacheResult alone =
-        replay(trace, {.cache_rows = {cache.cache_rows}, .backend = "plain"}).results.at(0);
+        replay(trace,
+               {.policies = {cache.policy}, .cache_rows = {cache.cache_rows}, .backend = "plain"})
+            .results.at(0);
     CHECK(cache.uvm_cache_stats == alone.uvm_cache_stats);
     CHECK(cache.misses == alone.misses);
+    CHECK(cache.distinct_misses == alone.distinct_misses);
   }
   CHECK(together.results.at(0).hit_rate() < together.results.at(1).hit_rate());
 }

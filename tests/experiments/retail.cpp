@@ -46,6 +46,16 @@ TEST_CASE("the retail trace gives FBGEMM's counters on every backend", "[retail]
   }
 }
 
+TEST_CASE("the retail trace gives plain's counts in the other caches", "[retail]") {
+  const Scratch folder;
+  if (!import_retail(folder)) return;
+  const std::string replay =
+      "embsim replay retail.h5 --policy fbgemm-lfu,fbgemm-direct --json --backend ";
+  const auto expected = shell(folder, replay + "plain").json()["results"];
+  CHECK(expected[1]["cache_sets"] == 814);
+  CHECK(shell(folder, replay + "simd").json()["results"] == expected);
+}
+
 TEST_CASE("the retail trace checks on every backend", "[retail]") {
   const Scratch folder;
   if (!import_retail(folder)) return;

@@ -59,7 +59,8 @@ TEST_CASE("nor do ids outside the cache's space", "[kernels]") {
   Buffer<LinearId> ids(stream->backend());
   ids.assign(*stream, std::vector<LinearId>{1, GENERATE(-1, 101, 1'000'000'000), 2});
   const Buffer<CacheLine> lines(stream->backend(), 3);
-  const auto directory = make_lru_directory(*stream, {2, 100});
+  const auto directory =
+      make_cache_directory(*stream, {2, 100, static_cast<CacheAlgorithm>(GENERATE(0, 1, 2))});
   directory->prefetch(*stream, ids.view(), lines.view());
   CHECK_ERROR(stream->synchronize(), "ids[1]");
 }

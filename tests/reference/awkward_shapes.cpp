@@ -2,8 +2,8 @@
 
 #include <hwy/targets.h>
 
+#include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
-#include "reference/check/lru_directory.h"
 #include "reference/check/unique.h"
 #include "tests/support/support.h"
 

@@ -11,7 +11,12 @@ namespace embsim {
 
 inline constexpr int kCacheWays = 32;
 
-/// FBGEMM's `uvm_cache_stats`, summed over batches.
+/// FBGEMM's three caches. docs/operators.md gives their rules.
+enum class CacheAlgorithm : std::uint8_t { lru, lfu, direct_mapped };
+
+/// FBGEMM's `uvm_cache_stats`, summed over batches, as the LRU cache counts them. As in FBGEMM, LFU
+/// counts only the last; the direct-mapped cache leaves the third and fourth at 0, and counts the
+/// rows that it inserted in the fifth.
 struct UvmCacheStats {
   std::int64_t num_calls = 0;                   ///< Batches that held any id.
   std::int64_t num_requested_indices = 0;       ///< Ids, sentinels included.
@@ -32,12 +37,13 @@ struct UvmCacheStats {
   bool operator==(const UvmCacheStats&) const = default;
 };
 
-/// FBGEMM's counters, and three more that a hit rate needs. Those leave sentinels out.
+/// FBGEMM's counters, and four more that a hit rate needs. Those leave sentinels out.
 struct CacheCounters {
   UvmCacheStats uvm;
   std::int64_t lookups = 0;
   std::int64_t misses = 0;            ///< Lookups whose row was absent before their batch.
   std::int64_t distinct_lookups = 0;  ///< Each id once a batch.
+  std::int64_t distinct_misses = 0;
 
   bool operator==(const CacheCounters&) const = default;
 };
@@ -45,10 +51,13 @@ struct CacheCounters {
 struct CacheGeometry {
   std::int64_t sets = 1;
   LinearId sentinel = 0;  ///< FBGEMM's `total_cache_hash_size`: real ids lie below it.
+  CacheAlgorithm algorithm = CacheAlgorithm::lru;
+
+  int ways() const { return algorithm == CacheAlgorithm::direct_mapped ? 1 : kCacheWays; }
 };
 
-/// FBGEMM's sizing rule: max(1, ceil(floor(cached_rows * load_factor) / 32)).
-std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor);
+/// FBGEMM's sizing rule: max(1, ceil(floor(cached_rows * load_factor) / ways)).
+std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int ways = kCacheWays);
 
 /// Which id sits in which cache line. Every backend gives the same lines and counters.
 /// Only embsim's backends derive from it, and its virtual functions may change.
@@ -73,13 +82,15 @@ class CacheDirectory {
  private:
   /// Called with checked arguments and at least one id.
   virtual void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) = 0;
+  /// All of `uvm` as LRU would count it, whatever the algorithm; `distinct_misses` is left out.
   virtual CacheCounters do_counters(Stream& stream) const = 0;
 
   const Backend& backend_;
   CacheGeometry geometry_;
 };
 
-/// An empty directory of FBGEMM's 32-way LRU cache, exact down to its hash and victim order.
-std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
+/// An empty directory, exact down to FBGEMM's hash and victim order. LFU keeps a count of 8 bytes
+/// for every id below the sentinel.
+std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheGeometry& geometry);
 
 }  // namespace embsim

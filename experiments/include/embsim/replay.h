@@ -35,6 +35,7 @@ struct CacheResult {
   std::string policy;
   std::optional<double> load_factor{};  ///< If the size was given as one.
   std::int64_t cache_rows = 0;          ///< As built, which is in whole sets.
+  std::int64_t cache_sets = 0;
   std::int64_t lookups = 0;
   std::int64_t misses = 0;            ///< Lookups whose row was absent before their batch.
   std::int64_t distinct_lookups = 0;  ///< Each id once a batch.

@@ -13,6 +13,7 @@ class CheckDirectories {
  public:
   explicit CheckDirectories(const CacheGeometry& geometry) : geometry_(geometry) {}
 
+  const CacheGeometry& geometry() const { return geometry_; }
   CacheDirectory& on(Stream& stream);
 
  private:
@@ -22,7 +23,7 @@ class CheckDirectories {
 
 /// Prefetches batches in turn, so it may run only once on each stream. Its outputs are
 /// "lxu_cache_locations", of all batches end to end; "uvm_cache_stats"; and "lookup_stats", which
-/// holds the three other `CacheCounters`.
+/// holds the four other `CacheCounters`.
 class PrefetchProblem final : public Problem {
  public:
   PrefetchProblem(std::shared_ptr<CheckDirectories> directories,

@@ -12,7 +12,7 @@ using Lines = std::vector<CacheLine>;
 
 struct Cache {
   Cache(const std::string& backend, CacheGeometry geometry)
-      : stream(stream_on(backend)), directory(make_lru_directory(*stream, geometry)) {}
+      : stream(stream_on(backend)), directory(make_cache_directory(*stream, geometry)) {}
 
   Lines prefetch(const Ids& ids) const {
     const Buffer<CacheLine> lines(stream->backend(), std::ssize(ids));
@@ -41,9 +41,11 @@ TEST_CASE("a hit protects its line from the misses of its own batch", "[cache]")
   CHECK(Lines(lines.begin() + 31, lines.end()) ==
         Lines{kNotCached, 0, kNotCached, kNotCached, kNotCached});
   cache.prefetch({});
-  CHECK(cache.counters() ==
-        CacheCounters{
-            .uvm = {2, 68, 66, 64, 1, 2}, .lookups = 66, .misses = 65, .distinct_lookups = 65});
+  CHECK(cache.counters() == CacheCounters{.uvm = {2, 68, 66, 64, 1, 2},
+                                          .lookups = 66,
+                                          .misses = 65,
+                                          .distinct_lookups = 65,
+                                          .distinct_misses = 64});
 }
 
 TEST_CASE("the least recently used line goes first", "[cache]") {
@@ -82,10 +84,56 @@ TEST_CASE("simd's 16-bit clock can run out without changing any line", "[cache]"
   CHECK(plain.counters() == simd.counters());
 }
 
+Ids repeated(const Ids& ids, int times) {
+  Ids all;
+  for (int time = 0; time < times; ++time) all.insert(all.end(), ids.begin(), ids.end());
+  return all;
+}
+
+TEST_CASE("LFU counts every occurrence, also of ids that it turned away", "[cache]") {
+  const Cache cache(EACH_BACKEND(), {1, 1000, CacheAlgorithm::lfu});
+  cache.prefetch(repeated(ids_from(100, 32), 3));
+  // 7 ties with the residents' 3 and replaces one; 9 has 1, then 2, then 3.
+  CHECK(cache.prefetch({7, 7, 7, 9}) == Lines{0, 0, 0, kNotCached});
+  CHECK(cache.prefetch({9}) == Lines{kNotCached});
+  CHECK(cache.prefetch({9}) == Lines{0});
+  // 100 and 7 have left, but kept their counts.
+  CHECK(cache.prefetch({100, 7}) == Lines{1, 0});
+  CHECK(cache.counters() == CacheCounters{.uvm = {.num_conflict_misses = 2},
+                                          .lookups = 104,
+                                          .misses = 104,
+                                          .distinct_lookups = 38,
+                                          .distinct_misses = 38});
+}
+
+TEST_CASE("LFU may evict a line that its own batch hit", "[cache]") {
+  const Cache cache(EACH_BACKEND(), {1, 1000, CacheAlgorithm::lfu});
+  Ids first = repeated(ids_from(100, 31), 5);
+  first.push_back(0);
+  CHECK(cache.prefetch(first).back() == 31);
+  CHECK(cache.prefetch({0, 0, 8, 8, 8}) == Lines{kNotCached, kNotCached, 31, 31, 31});
+  CHECK(cache.counters().uvm.num_conflict_misses == 2);
+  CHECK_ERROR(Cache("simd", {1, LinearId{1} << 61, CacheAlgorithm::lfu}), "cannot keep a count");
+}
+
+TEST_CASE("a direct-mapped line goes to a hit, or else to the smallest miss", "[cache]") {
+  // Of ten sets, ids 2 and 4 share set 7, and id 1 has set 4.
+  const Cache cache(EACH_BACKEND(), {10, 8, CacheAlgorithm::direct_mapped});
+  CHECK(cache.prefetch({4, 2, 4, 8, 1}) == Lines{kNotCached, 7, kNotCached, kNotCached, 4});
+  CHECK(cache.prefetch({4}) == Lines{7});
+  CHECK(cache.prefetch({2, 4}) == Lines{kNotCached, 7});
+  CHECK(cache.counters() == CacheCounters{.uvm = {3, 8, 0, 0, 3, 3},
+                                          .lookups = 7,
+                                          .misses = 6,
+                                          .distinct_lookups = 6,
+                                          .distinct_misses = 5});
+}
+
 TEST_CASE("a directory refuses ids outside its space, and impossible sizes", "[cache]") {
   const std::string backend = EACH_BACKEND();
-  CHECK_ERROR(Cache(backend, {2, 100}).prefetch({1, 101}), "ids[1]: ");
-  CHECK_ERROR(Cache(backend, {2, 100}).prefetch({-1}), "ids[0]: ");
+  const CacheGeometry geometry{2, 100, static_cast<CacheAlgorithm>(GENERATE(0, 1, 2))};
+  CHECK_ERROR(Cache(backend, geometry).prefetch({1, 101}), "ids[1]: ");
+  CHECK_ERROR(Cache(backend, geometry).prefetch({-1}), "ids[0]: ");
   CHECK_ERROR(Cache(backend, {0, 100}), "cannot have 0 sets");
   CHECK_ERROR(Cache(backend, {1 << 26, 100}), "cannot have 67,108,864 sets");
 }
@@ -95,6 +143,7 @@ TEST_CASE("a load factor gives FBGEMM's number of sets", "[cache]") {
   CHECK(cache_sets_for(164, 0.2) == 1);
   CHECK(cache_sets_for(165, 0.2) == 2);
   CHECK(cache_sets_for(3, 0.2) == 1);
+  CHECK(cache_sets_for(4070, 0.2, /*ways=*/1) == 814);
   CHECK_ERROR(cache_sets_for(100, 20), "outside (0, 1]");
 }
 

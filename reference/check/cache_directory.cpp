@@ -1,5 +1,6 @@
-#include "reference/check/lru_directory.h"
+#include "reference/check/cache_directory.h"
 
+#include "core/names.h"
 #include "core/staging.h"
 #include "core/text.h"
 #include "embsim/error.h"
@@ -8,7 +9,7 @@ namespace embsim {
 
 CacheDirectory& CheckDirectories::on(Stream& stream) {
   std::unique_ptr<CacheDirectory>& directory = directories_[&stream];
-  if (!directory) directory = make_lru_directory(stream, geometry_);
+  if (!directory) directory = make_cache_directory(stream, geometry_);
   return *directory;
 }
 
@@ -41,16 +42,21 @@ Outputs PrefetchProblem::run(Stream& stream) const {
   return {{"lxu_cache_locations", locations.to_host(stream)},
           {"uvm_cache_stats", HostArray(View(uvm.data(), std::ssize(uvm)))},
           {"lookup_stats",
-           HostArray(std::vector{counters.lookups, counters.misses, counters.distinct_lookups})}};
+           HostArray(std::vector{counters.lookups, counters.misses, counters.distinct_lookups,
+                                 counters.distinct_misses})}};
 }
 
 std::string PrefetchProblem::place_of(const std::string& name, std::int64_t position) const {
-  if (name == "uvm_cache_stats") return std::string(UvmCacheStats::kNames[position]);
-  if (name == "lookup_stats") return std::array{"lookups", "misses", "distinct lookups"}[position];
+  constexpr std::array<std::string_view, 4> kLookupStats{"lookups", "misses", "distinct lookups",
+                                                         "distinct misses"};
+  const std::string_view policy = name_of(directories_->geometry().algorithm);
+  if (name == "uvm_cache_stats")
+    return formatted("{}, {}", policy, UvmCacheStats::kNames[position]);
+  if (name == "lookup_stats") return formatted("{}, {}", policy, kLookupStats[position]);
 
   std::size_t batch = 0;
   while (position >= std::ssize(batches_[batch])) position -= std::ssize(batches_[batch++]);
-  return formatted("{}location {} (id {})",
+  return formatted("{}, {}location {} (id {})", policy,
                    batches_.size() > 1 ? formatted("batch {}, ", batch) : "", position,
                    batches_[batch][position]);
 }

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "embsim/cache.h"
+#include "gpu/kernels/stream.h"
+
+// What the directories share. A step deduplicates the batch, lets the algorithm populate the
+// cache, and looks every id up again.
+
+namespace embsim::EMBSIM_GPU {
+
+struct Totals {
+  unsigned long long distinct;  ///< With the sentinel.
+  unsigned long long distinct_lookups;
+  unsigned long long distinct_misses;
+  unsigned long long inserted;
+  unsigned long long lookups;
+  unsigned long long absent_before;
+  unsigned long long absent_after;
+};
+
+/// The directory as kernels see it during one step.
+struct Lines {
+  LinearId* tags;
+  Totals* totals;
+  SetHash set_of;
+  std::int32_t sets;
+  LinearId sentinel;
+  std::int64_t now;  ///< From 1.
+};
+
+/// The batch's distinct ids. Only the device knows their number, so launches cover the capacity.
+struct Distinct {
+  const LinearId* ids;
+  const std::int32_t* counts;
+  const std::int32_t* length;
+  std::int64_t capacity;
+
+  /// This thread's, or the sentinel.
+  __device__ LinearId mine(const Lines& lines) const {
+    return thread_in_grid() < *length ? ids[thread_in_grid()] : lines.sentinel;
+  }
+  __device__ bool block_has_any() const { return thread_in_grid() - threadIdx.x < *length; }
+};
+
+/// Adds the probe of a thread a distinct id to the totals. The whole block calls.
+__device__ inline void count_probe(const Lines& lines, const Distinct& distinct, bool real,
+                                   bool missed) {
+  const std::int64_t i = thread_in_grid();
+  if (i == 0) lines.totals->distinct += *distinct.length;
+  count_over_block(&lines.totals->distinct_lookups, real);
+  count_over_block(&lines.totals->distinct_misses, missed);
+  add_over_block(&lines.totals->absent_before, missed ? distinct.counts[i] : 0);
+}
+
+class GpuDirectory : public CacheDirectory {
+ public:
+  GpuDirectory(Stream& stream, const CacheGeometry& geometry);
+
+ protected:
+  /// The ids of all batches so far, this one included.
+  std::int64_t requested() const { return requested_; }
+
+ private:
+  virtual void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) = 0;
+
+  void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) final;
+  CacheCounters do_counters(Stream& stream) const final;
+
+  Buffer<LinearId> tags_;
+  Buffer<Totals> totals_;
+  std::int64_t calls_ = 0;
+  std::int64_t requested_ = 0;
+};
+
+}  // namespace embsim::EMBSIM_GPU

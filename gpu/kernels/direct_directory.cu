@@ -1,0 +1,64 @@
+#include "gpu/kernels/cache_directory.h"
+#include "gpu/kernels/operators.h"
+
+// Each distinct id bids for its line, and the highest bid wins whatever the order of threads: this
+// batch beats earlier ones, a hit beats any miss, and a smaller id beats a larger.
+
+namespace embsim::EMBSIM_GPU {
+namespace {
+
+using Bid = unsigned long long;  // The type that CUDA's atomics take.
+
+/// This thread's. Distinct ids ascend, so its position stands for its id.
+__device__ Bid bid_of(const Lines& lines, bool hit) {
+  constexpr Bid kHit = 0x80000000;
+  return static_cast<Bid>(lines.now) << 32 | (hit ? kHit : kHit - 1 - thread_in_grid());
+}
+
+/// A thread a distinct id.
+EMBSIM_KERNEL bid_for_lines(const Lines lines, Bid* bids, const Distinct distinct) {
+  if (!distinct.block_has_any()) return;
+  const LinearId id = distinct.mine(lines);
+  const bool real = in_range(id, lines.sentinel);
+  const bool hit = real && lines.tags[lines.set_of(id)] == id;
+  if (real) atomicMax(bids + lines.set_of(id), bid_of(lines, hit));
+  count_probe(lines, distinct, real, real && !hit);
+}
+
+/// A thread a distinct id.
+EMBSIM_KERNEL take_lines(const Lines lines, const Bid* bids, const Distinct distinct) {
+  if (!distinct.block_has_any()) return;
+  const LinearId id = distinct.mine(lines);
+  const bool won = in_range(id, lines.sentinel) && bids[lines.set_of(id)] == bid_of(lines, false);
+  if (won) lines.tags[lines.set_of(id)] = id;
+  count_over_block(&lines.totals->inserted, won);
+}
+
+class DirectDirectory final : public GpuDirectory {
+ public:
+  DirectDirectory(Stream& stream, const CacheGeometry& geometry)
+      : GpuDirectory(stream, geometry), bids_(stream.backend(), geometry.sets) {
+    stream.fill(bids_.view(), 0);
+  }
+
+ private:
+  void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
+    // A bid holds the clock's low 32 bits, so old ones would win once those wrap.
+    if (static_cast<std::uint32_t>(lines.now) == 0) stream.fill(bids_.view(), 0);
+    stream.launch_threads("bid_for_lines", bid_for_lines, distinct.capacity, lines, bids_.data(),
+                          distinct);
+    stream.launch_threads("take_lines", take_lines, distinct.capacity, lines, bids_.data(),
+                          distinct);
+  }
+
+  Buffer<Bid> bids_;
+};
+
+}  // namespace
+
+std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream,
+                                                      const CacheGeometry& geometry) {
+  return std::make_unique<DirectDirectory>(stream, geometry);
+}
+
+}  // namespace embsim::EMBSIM_GPU

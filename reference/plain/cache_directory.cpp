@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+#include <vector>
+
+#include "core/preconditions.h"
+#include "reference/plain/operators.h"
+
+namespace embsim::plain {
+namespace {
+
+struct Line {
+  LinearId tag = -1;
+  std::int64_t stamp = 0;
+};
+using Set = std::vector<Line>;
+
+/// The ways from cheapest to dearest. FBGEMM sorts them with this bitonic network, which is not
+/// stable, and the order that it gives to equal costs decides which rows stay.
+std::vector<int> victim_order(const std::vector<std::int64_t>& costs) {
+  std::vector<int> ways(costs.size());
+  std::iota(ways.begin(), ways.end(), 0);
+  for (const int mask : {1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1}) {
+    for (int i = 0; i < std::ssize(ways); ++i) {
+      const int j = i ^ mask;
+      if (i < j && j < std::ssize(ways) && costs[ways[i]] > costs[ways[j]]) {
+        std::swap(ways[i], ways[j]);
+      }
+    }
+  }
+  return ways;
+}
+
+/// The direct-mapped cache is the LRU one with a single way.
+class Directory final : public CacheDirectory {
+ public:
+  using CacheDirectory::CacheDirectory;
+
+ private:
+  void do_prefetch(Stream& /*stream*/, View<const LinearId> ids,
+                   View<CacheLine> locations) override {
+    const LinearId sentinel = geometry().sentinel;
+    std::map<LinearId, std::int64_t> occurrences;
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] < 0 || ids[i] > sentinel) throw id_outside_space(i, ids[i], sentinel);
+      ++occurrences[ids[i]];
+    }
+    ++clock_;
+    counters_.uvm.num_calls += 1;
+    counters_.uvm.num_requested_indices += ids.size();
+    counters_.uvm.num_unique_indices += std::ssize(occurrences);
+    counters_.lookups += ids.size() - occurrences[sentinel];
+    occurrences.erase(sentinel);
+    counters_.distinct_lookups += std::ssize(occurrences);
+    counters_.misses += count_absent(ids);
+
+    populate(occurrences);
+
+    counters_.uvm.num_conflict_misses += count_absent(ids);
+    for (std::int64_t i = 0; i < locations.size(); ++i) locations[i] = find(ids[i]);
+  }
+
+  CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
+
+  void populate(const std::map<LinearId, std::int64_t>& occurrences) {
+    const bool lfu = geometry().algorithm == CacheAlgorithm::lfu;
+    // Every id is counted, and every hit stamped, before any insertion.
+    std::map<std::int64_t, std::vector<LinearId>> misses_of_set;
+    for (const auto& [id, count] : occurrences) {
+      if (lfu) frequency_[id] += count;
+      if (const CacheLine line = find(id); line != kNotCached) {
+        sets_[line / geometry().ways()][line % geometry().ways()].stamp = clock_;
+      } else {
+        misses_of_set[set_of(id)].push_back(id);
+      }
+    }
+    for (const auto& [number, misses] : misses_of_set) {
+      Set& set = sets_.try_emplace(number, geometry().ways()).first->second;
+      const int inserted = lfu ? replace_rarest(set, misses) : replace_oldest(set, misses);
+      counters_.uvm.num_unique_misses += std::ssize(misses);
+      counters_.uvm.num_conflict_unique_misses += std::ssize(misses) - inserted;
+    }
+  }
+
+  /// Returns how many of the misses, which ascend, found a line.
+  int replace_oldest(Set& set, const std::vector<LinearId>& misses) const {
+    std::vector<std::int64_t> stamps;
+    for (const Line& line : set) stamps.push_back(line.stamp);
+    int inserted = 0;
+    for (const int way : victim_order(stamps)) {
+      if (inserted == std::ssize(misses) || stamps[way] == clock_) break;
+      set[way] = {misses[inserted++], clock_};
+    }
+    return inserted;
+  }
+
+  /// The same by frequency. A tie replaces, and even a line that this batch hit may go.
+  int replace_rarest(Set& set, std::vector<LinearId> misses) const {
+    std::stable_sort(misses.begin(), misses.end(),
+                     [&](LinearId a, LinearId b) { return frequency_.at(a) > frequency_.at(b); });
+    std::vector<std::int64_t> counts;
+    for (const Line& line : set) counts.push_back(line.tag < 0 ? -1 : frequency_.at(line.tag));
+    int inserted = 0;
+    for (const int way : victim_order(counts)) {
+      if (inserted == std::ssize(misses) || counts[way] > frequency_.at(misses[inserted])) break;
+      set[way].tag = misses[inserted++];
+    }
+    return inserted;
+  }
+
+  std::int64_t count_absent(View<const LinearId> ids) const {
+    return std::count_if(ids.begin(), ids.end(), [&](LinearId id) {
+      return id != geometry().sentinel && find(id) == kNotCached;
+    });
+  }
+
+  CacheLine find(LinearId id) const {
+    const auto set = sets_.find(set_of(id));
+    const int ways = geometry().ways();
+    for (int way = 0; set != sets_.end() && way < ways; ++way) {
+      if (set->second[way].tag == id) return static_cast<CacheLine>(set->first * ways + way);
+    }
+    return kNotCached;
+  }
+
+  std::int64_t set_of(LinearId id) const {
+    auto hash = static_cast<std::uint64_t>(id);
+    hash ^= hash >> 33;
+    hash *= 0xff51afd7ed558ccd;
+    hash ^= hash >> 33;
+    hash *= 0xc4ceb9fe1a85ec53;
+    hash ^= hash >> 33;
+    return static_cast<std::int64_t>(hash % geometry().sets);
+  }
+
+  std::unordered_map<std::int64_t, Set> sets_;
+  std::unordered_map<LinearId, std::int64_t> frequency_;
+  std::int64_t clock_ = 1;
+  CacheCounters counters_;
+};
+
+}  // namespace
+
+std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream,
+                                                     const CacheGeometry& geometry) {
+  return std::make_unique<Directory>(stream.backend(), geometry);
+}
+
+}  // namespace embsim::plain

@@ -1,0 +1,77 @@
+#include "core/element_math.h"
+#include "reference/simd/batch_misses.h"
+#include "reference/simd/operators.h"
+#include "reference/simd/stream.h"
+
+namespace embsim::simd {
+namespace {
+
+/// How many ids ahead a line is requested from memory.
+constexpr int kAhead = 32;
+
+class DirectDirectory final : public CacheDirectory {
+ public:
+  DirectDirectory(Stream& stream, const CacheGeometry& geometry)
+      : CacheDirectory(stream.backend(), geometry),
+        set_of_(geometry.sets),
+        lines_(stream.backend(), geometry.sets),
+        misses_(stream.backend()) {
+    stream.fill(lines_.view(), 0xff);
+  }
+
+ private:
+  struct Line {
+    LinearId tag;
+    std::int64_t stamp;
+  };
+
+  void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
+    SimdStream::require_ids(ids, geometry().sentinel);
+    const std::int64_t now = counters_.uvm.num_calls;
+    Line* lines = lines_.data();
+
+    LinearId* absent = misses_.room_for(ids.size());
+    std::int64_t distinct_hits = 0;
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      if (i + kAhead < ids.size()) __builtin_prefetch(lines + set_of_(ids[i + kAhead]), 1);
+      // Hits and misses interleave at random, so this chooses by arithmetic, not by branching.
+      Line& line = lines[set_of_(ids[i])];
+      const std::int64_t hit = line.tag == ids[i] ? 1 : 0;
+      const std::int64_t age = hit * (now - line.stamp);
+      distinct_hits += age != 0 ? 1 : 0;
+      line.stamp += age;
+      *absent = ids[i];
+      absent += 1 - hit;
+    }
+    misses_.count(stream, absent, geometry().sentinel, distinct_hits, counters_);
+
+    for (std::int64_t m = 0; m < misses_.size(); ++m) {
+      if (Line& line = lines[set_of_(misses_.id(m))]; line.stamp != now) {
+        line = {misses_.id(m), now};
+      } else {
+        counters_.uvm.num_conflict_unique_misses += 1;
+        counters_.uvm.num_conflict_misses += misses_.uses(m);
+      }
+    }
+    for (std::int64_t i = 0; i < locations.size(); ++i) {
+      const CacheLine line = set_of_(ids[i]);
+      locations[i] = lines[line].tag == ids[i] ? line : kNotCached;
+    }
+  }
+
+  CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
+
+  SetHash set_of_;
+  Buffer<Line> lines_;
+  BatchMisses misses_;
+  CacheCounters counters_;
+};
+
+}  // namespace
+
+std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream,
+                                                      const CacheGeometry& geometry) {
+  return std::make_unique<DirectDirectory>(stream, geometry);
+}
+
+}  // namespace embsim::simd

@@ -1,0 +1,194 @@
+#include <algorithm>
+#include <array>
+
+#include "core/element_math.h"
+#include "core/lfu_key.h"
+#include "reference/simd/batch_misses.h"
+#include "reference/simd/operators.h"
+#include "reference/simd/stream.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "reference/simd/lfu_directory.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "reference/simd/find_way-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embsim::simd::HWY_NAMESPACE {
+namespace {
+
+/// How many ids ahead a set is requested from memory.
+constexpr int kAhead = 16;
+
+/// Entries of count * 32 + way.
+using Ways = std::array<std::int64_t, kCacheWays>;
+
+template <int kMask>
+HWY_INLINE void exchange(Ways& ways) {
+  const Ways before = ways;
+#pragma GCC unroll 32
+  for (int i = 0; i < kCacheWays; ++i) {
+    const std::int64_t lower = before[std::min(i, i ^ kMask)];
+    const std::int64_t upper = before[std::max(i, i ^ kMask)];
+    ways[i] = lower > (upper | (kCacheWays - 1)) ? before[i ^ kMask] : before[i];
+  }
+}
+
+template <int... kMasks>
+void run_network(Ways& ways) {
+  (exchange<kMasks>(ways), ...);
+}
+
+/// A cached id's count lives in its line, so that neither a hit nor the choice of a victim reads
+/// the array of all counts, which is far larger than the CPU's caches.
+class LfuDirectory final : public CacheDirectory {
+ public:
+  LfuDirectory(Stream& stream, const CacheGeometry& geometry)
+      : CacheDirectory(stream.backend(), geometry),
+        set_of_(geometry.sets),
+        count_of_id_(stream.backend(), geometry.sentinel),
+        tags_(stream.backend(), geometry.sets * kCacheWays),
+        count_of_line_(stream.backend(), tags_.size()),
+        uses_of_line_(stream.backend(), tags_.size()),
+        misses_(stream.backend()),
+        hit_lines_(stream.backend()),
+        keys_(stream.backend()),
+        positions_(stream.backend()),
+        sorted_keys_(stream.backend()),
+        order_(stream.backend()) {
+    stream.fill(count_of_id_.view(), 0);
+    stream.fill(tags_.view(), 0xff);
+    stream.fill(count_of_line_.view(), 0);
+    stream.fill(uses_of_line_.view(), 0);
+  }
+
+ private:
+  void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
+    SimdStream::require_ids(ids, geometry().sentinel);
+    const View<const CacheLine> hit_lines = probe(stream, ids);
+    const LfuKey key(counters_.uvm.num_requested_indices);
+    sort_misses(static_cast<SimdStream&>(stream), key);
+
+    const View<const std::int64_t> keys = sorted_keys_.view();
+    for (std::int64_t first = 0, last = 0; first < keys.size(); first = last) {
+      const std::int32_t set = key.set(keys[first]);
+      while (last < keys.size() && key.set(keys[last]) == set) ++last;
+      insert(set * kCacheWays, order_.view().subview(first, last - first));
+    }
+    for (const CacheLine line : hit_lines) uses_of_line_.data()[line] = 0;
+    for (std::int64_t i = 0; i < locations.size(); ++i) {
+      locations[i] = std::max(find(ids[i]), kNotCached);
+    }
+  }
+
+  CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
+
+  /// The id's line, or a negative number.
+  HWY_INLINE CacheLine find(LinearId id) const {
+    const CacheLine first_line = set_of_(id) * kCacheWays;
+    return first_line + find_way(tags_.data() + first_line, static_cast<std::uint64_t>(id));
+  }
+
+  /// Counts the hits and lists the misses. Returns the lines that were hit.
+  View<const CacheLine> probe(Stream& stream, View<const LinearId> ids) {
+    LinearId* absent = misses_.room_for(ids.size());
+    CacheLine* hit_lines = hit_lines_.resize(ids.size()).data();
+    std::int32_t* uses = uses_of_line_.data();
+    std::int64_t distinct_hits = 0;
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      if (i + kAhead < ids.size()) {
+        const std::int64_t later = std::int64_t{set_of_(ids[i + kAhead])} * kCacheWays;
+        for (int way = 0; way < kCacheWays; way += 8)
+          __builtin_prefetch(tags_.data() + later + way);
+      }
+      if (const CacheLine line = find(ids[i]); line < 0) {
+        *absent++ = ids[i];
+      } else {
+        hit_lines[distinct_hits] = line;
+        distinct_hits += uses[line]++ == 0 ? 1 : 0;
+      }
+    }
+    misses_.count(stream, absent, geometry().sentinel, distinct_hits, counters_);
+    const View<const CacheLine> hits(hit_lines, distinct_hits);
+    for (const CacheLine line : hits) count_of_line_.data()[line] += uses[line];
+    return hits;
+  }
+
+  /// Counts the misses, and orders them by set, falling count and rising id.
+  void sort_misses(SimdStream& stream, LfuKey key) {
+    const std::int64_t n = misses_.size();
+    const View<std::int64_t> keys = keys_.resize(n);
+    const View<std::int32_t> positions = positions_.resize(n);
+    for (std::int32_t m = 0; m < n; ++m) {
+      const LinearId id = misses_.id(m);
+      keys[m] = key(set_of_(id), count_of_id_.data()[id] += misses_.uses(m));
+      positions[m] = m;
+    }
+    stream.sort_pairs(keys, positions, sorted_keys_.resize(n), order_.resize(n),
+                      key.bits(geometry().sets));
+  }
+
+  /// Pairs one set's misses with its rarest lines. An empty line counts 0, below any id.
+  void insert(CacheLine first_line, View<const std::int32_t> misses) {
+    std::int64_t* count_of_id = count_of_id_.data();
+    std::int64_t* counts = count_of_line_.data() + first_line;
+    std::uint64_t* tags = tags_.data() + first_line;
+    std::int64_t taken = 0;
+    // In a warm cache most sets admit nothing, and need no sorting.
+    if (*std::min_element(counts, counts + kCacheWays) <= count_of_id[misses_.id(misses[0])]) {
+      Ways ways;
+      for (int way = 0; way < kCacheWays; ++way) ways[way] = counts[way] * kCacheWays + way;
+      run_network<1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1>(ways);
+      for (; taken < std::min<std::int64_t>(misses.size(), kCacheWays); ++taken) {
+        const LinearId id = misses_.id(misses[taken]);
+        const std::int64_t way = ways[taken] % kCacheWays;
+        if (counts[way] > count_of_id[id]) break;
+        if (counts[way] > 0) count_of_id[tags[way]] = counts[way];
+        counters_.uvm.num_conflict_misses += uses_of_line_.data()[first_line + way];
+        tags[way] = id;
+        counts[way] = count_of_id[id];
+      }
+    }
+    counters_.uvm.num_conflict_unique_misses += misses.size() - taken;
+    for (; taken < misses.size(); ++taken) {
+      counters_.uvm.num_conflict_misses += misses_.uses(misses[taken]);
+    }
+  }
+
+  SetHash set_of_;
+  CacheCounters counters_;
+  Buffer<std::int64_t> count_of_id_;  ///< Out of date while the id is cached.
+  Buffer<std::uint64_t> tags_;
+  Buffer<std::int64_t> count_of_line_;
+  Buffer<std::int32_t> uses_of_line_;  ///< By this batch; 0 between steps.
+
+  // Scratch for one step.
+  BatchMisses misses_;
+  Buffer<CacheLine> hit_lines_;
+  Buffer<std::int64_t> keys_;
+  Buffer<std::int32_t> positions_;
+  Buffer<std::int64_t> sorted_keys_;
+  Buffer<std::int32_t> order_;
+};
+
+}  // namespace
+
+std::unique_ptr<CacheDirectory> make_lfu(Stream& stream, const CacheGeometry& geometry) {
+  return std::make_unique<LfuDirectory>(stream, geometry);
+}
+
+}  // namespace embsim::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace embsim::simd {
+
+HWY_EXPORT(make_lfu);
+
+std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheGeometry& geometry) {
+  return HWY_DYNAMIC_DISPATCH(make_lfu)(stream, geometry);
+}
+
+}  // namespace embsim::simd
+#endif
