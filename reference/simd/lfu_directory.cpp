@@ -21,17 +21,32 @@ namespace {
 /// How many ids ahead a set is requested from memory.
 constexpr int kAhead = 16;
 
+template <class T>
+HWY_INLINE void prefetch_set(const Buffer<T>& by_line, std::int64_t set) {
+  for (std::size_t way = 0; way < kCacheWays; way += 64 / sizeof(T)) {
+    __builtin_prefetch(by_line.data() + set * kCacheWays + way);
+  }
+}
+
 /// Entries of count * 32 + way.
 using Ways = std::array<std::int64_t, kCacheWays>;
 
+/// One stage of FBGEMM's network. Each vector meets its partner, shuffled so that lanes line up.
 template <int kMask>
 HWY_INLINE void exchange(Ways& ways) {
+  const hn::CappedTag<std::int64_t, kCacheWays> d;
+  constexpr int kLanes = hn::MaxLanes(decltype(d){});
+  const auto way_bits = hn::Set(d, kCacheWays - 1);
+  const auto shuffle = hn::IndicesFromVec(d, hn::Xor(hn::Iota(d, 0), hn::Set(d, kMask % kLanes)));
   const Ways before = ways;
-#pragma GCC unroll 32
-  for (int i = 0; i < kCacheWays; ++i) {
-    const std::int64_t lower = before[std::min(i, i ^ kMask)];
-    const std::int64_t upper = before[std::max(i, i ^ kMask)];
-    ways[i] = lower > (upper | (kCacheWays - 1)) ? before[i ^ kMask] : before[i];
+#pragma GCC unroll 8
+  for (int i = 0; i < kCacheWays; i += kLanes) {
+    const auto mine = hn::LoadU(d, &before[i]);
+    const auto theirs = hn::TableLookupLanes(hn::LoadU(d, &before[(i ^ kMask) & -kLanes]), shuffle);
+    const auto is_lower = hn::Lt(hn::Iota(d, i), hn::Xor(hn::Iota(d, i), hn::Set(d, kMask)));
+    const auto lower = hn::IfThenElse(is_lower, mine, theirs);
+    const auto upper = hn::IfThenElse(is_lower, theirs, mine);
+    hn::StoreU(hn::IfThenElse(hn::Gt(lower, hn::Or(upper, way_bits)), theirs, mine), d, &ways[i]);
   }
 }
 
@@ -53,6 +68,7 @@ class LfuDirectory final : public CacheDirectory {
         uses_of_line_(stream.backend(), tags_.size()),
         misses_(stream.backend()),
         hit_lines_(stream.backend()),
+        count_of_miss_(stream.backend()),
         keys_(stream.backend()),
         positions_(stream.backend()),
         sorted_keys_(stream.backend()),
@@ -72,6 +88,12 @@ class LfuDirectory final : public CacheDirectory {
 
     const View<const std::int64_t> keys = sorted_keys_.view();
     for (std::int64_t first = 0, last = 0; first < keys.size(); first = last) {
+      if (first + kAhead < keys.size()) {
+        const std::int32_t later = key.set(keys[first + kAhead]);
+        prefetch_set(count_of_line_, later);
+        prefetch_set(uses_of_line_, later);
+        prefetch_set(tags_, later);
+      }
       const std::int32_t set = key.set(keys[first]);
       while (last < keys.size() && key.set(keys[last]) == set) ++last;
       insert(set * kCacheWays, order_.view().subview(first, last - first));
@@ -98,9 +120,9 @@ class LfuDirectory final : public CacheDirectory {
     std::int64_t distinct_hits = 0;
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       if (i + kAhead < ids.size()) {
-        const std::int64_t later = std::int64_t{set_of_(ids[i + kAhead])} * kCacheWays;
-        for (int way = 0; way < kCacheWays; way += 8)
-          __builtin_prefetch(tags_.data() + later + way);
+        const std::int32_t later = set_of_(ids[i + kAhead]);
+        prefetch_set(tags_, later);
+        prefetch_set(uses_of_line_, later);
       }
       if (const CacheLine line = find(ids[i]); line < 0) {
         *absent++ = ids[i];
@@ -118,11 +140,14 @@ class LfuDirectory final : public CacheDirectory {
   /// Counts the misses, and orders them by set, falling count and rising id.
   void sort_misses(SimdStream& stream, LfuKey key) {
     const std::int64_t n = misses_.size();
+    const View<std::int64_t> counts = count_of_miss_.resize(n);
     const View<std::int64_t> keys = keys_.resize(n);
     const View<std::int32_t> positions = positions_.resize(n);
     for (std::int32_t m = 0; m < n; ++m) {
+      if (m + kAhead < n) __builtin_prefetch(count_of_id_.data() + misses_.id(m + kAhead), 1);
       const LinearId id = misses_.id(m);
-      keys[m] = key(set_of_(id), count_of_id_.data()[id] += misses_.uses(m));
+      counts[m] = count_of_id_.data()[id] += misses_.uses(m);
+      keys[m] = key(set_of_(id), counts[m]);
       positions[m] = m;
     }
     stream.sort_pairs(keys, positions, sorted_keys_.resize(n), order_.resize(n),
@@ -131,23 +156,23 @@ class LfuDirectory final : public CacheDirectory {
 
   /// Pairs one set's misses with its rarest lines. An empty line counts 0, below any id.
   void insert(CacheLine first_line, View<const std::int32_t> misses) {
-    std::int64_t* count_of_id = count_of_id_.data();
+    const std::int64_t* count_of_miss = count_of_miss_.data();
     std::int64_t* counts = count_of_line_.data() + first_line;
     std::uint64_t* tags = tags_.data() + first_line;
     std::int64_t taken = 0;
     // In a warm cache most sets admit nothing, and need no sorting.
-    if (*std::min_element(counts, counts + kCacheWays) <= count_of_id[misses_.id(misses[0])]) {
+    if (*std::min_element(counts, counts + kCacheWays) <= count_of_miss[misses[0]]) {
       Ways ways;
       for (int way = 0; way < kCacheWays; ++way) ways[way] = counts[way] * kCacheWays + way;
       run_network<1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1>(ways);
       for (; taken < std::min<std::int64_t>(misses.size(), kCacheWays); ++taken) {
-        const LinearId id = misses_.id(misses[taken]);
+        const std::int32_t miss = misses[taken];
         const std::int64_t way = ways[taken] % kCacheWays;
-        if (counts[way] > count_of_id[id]) break;
-        if (counts[way] > 0) count_of_id[tags[way]] = counts[way];
+        if (counts[way] > count_of_miss[miss]) break;
+        if (counts[way] > 0) count_of_id_.data()[tags[way]] = counts[way];
         counters_.uvm.num_conflict_misses += uses_of_line_.data()[first_line + way];
-        tags[way] = id;
-        counts[way] = count_of_id[id];
+        tags[way] = misses_.id(miss);
+        counts[way] = count_of_miss[miss];
       }
     }
     counters_.uvm.num_conflict_unique_misses += misses.size() - taken;
@@ -166,6 +191,7 @@ class LfuDirectory final : public CacheDirectory {
   // Scratch for one step.
   BatchMisses misses_;
   Buffer<CacheLine> hit_lines_;
+  Buffer<std::int64_t> count_of_miss_;
   Buffer<std::int64_t> keys_;
   Buffer<std::int32_t> positions_;
   Buffer<std::int64_t> sorted_keys_;
