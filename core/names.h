@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "embsim/cache.h"
+#include "embsim/optimizer.h"
 #include "embsim/table.h"
 #include "embsim/view.h"
 
@@ -36,6 +37,13 @@ inline constexpr auto kNames<Memory> = std::to_array<std::string_view>({"host", 
 template <>
 inline constexpr auto kNames<CacheAlgorithm> =
     std::to_array<std::string_view>({"fbgemm-lru", "fbgemm-lfu", "fbgemm-direct"});
+template <>
+inline constexpr auto kNames<OptimizerType> = std::to_array<std::string_view>(
+    {"exact_sgd", "exact_adagrad", "exact_row_wise_adagrad", "adam", "partial_row_wise_adam",
+     "lamb", "partial_row_wise_lamb", "lars_sgd"});
+template <>
+inline constexpr auto kNames<WeightDecayMode> = std::to_array<std::string_view>({"none", "l2",
+                                                                                 "decouple"});
 
 template <class Enum>
 std::string_view name_of(Enum value) {

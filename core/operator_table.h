@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "embsim/backward.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "embsim/forward.h"
@@ -16,6 +17,8 @@ namespace embsim {
 /// (except offsets in host memory). A null entry is an operator that the backend lacks.
 struct OperatorTable {
   decltype(&embsim::tbe_forward) tbe_forward = nullptr;
+  /// `lookup` is the forward pass that `args` describes.
+  void (*tbe_backward)(Stream&, const BackwardArgs& args, const ForwardArgs& lookup) = nullptr;
   decltype(&embsim::linearize_cache_indices) linearize_cache_indices = nullptr;
   decltype(&embsim::get_unique_indices) get_unique_indices = nullptr;
   decltype(&make_cache_directory) make_lru_directory = nullptr;

@@ -6,6 +6,7 @@
 #include "embsim/backend.h"
 #include "embsim/batch.h"
 #include "embsim/error.h"
+#include "embsim/optimizer.h"
 
 // The checks that operators share. Each throws an `Error` placed at the argument's name.
 
@@ -42,6 +43,9 @@ void require_offsets(ConstAnyView offsets, OffsetsEnd end);
 
 /// Arrays of the right types, sizes and memory; and sound offsets, if the host can read them.
 void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end);
+
+/// Settings in range, and none that the optimizer would ignore.
+void require_optimizer(const Optimizer& optimizer);
 
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows);
 

@@ -2,8 +2,8 @@ embsim_layer(gpu faults.cpp)
 target_link_libraries(embsim_gpu PUBLIC embsim_core)
 
 set(kernels
-  backend.cu cache_directory.cu direct_directory.cu forward.cu forward_unpooled.cu lfu_directory.cu
-  linearize.cu lru_directory.cu stream.cu)
+  backend.cu backward.cu cache_directory.cu direct_directory.cu forward.cu forward_unpooled.cu
+  lfu_directory.cu linearize.cu lru_directory.cu stream.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 set(EMBSIM_KERNELS ${kernels} CACHE INTERNAL "The source that is compiled for both GPU backends")
 

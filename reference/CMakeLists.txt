@@ -1,20 +1,25 @@
 # The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
 embsim_layer(reference
   host_backend.cpp
-  check/awkward_shapes.cpp check/error_bound.cpp check/forward.cpp check/linearize.cpp
+  check/awkward_shapes.cpp check/backward.cpp
+  check/error_bound.cpp check/forward.cpp check/linearize.cpp
   check/cache_directory.cpp check/problem.cpp check/unique.cpp
-  plain/backend.cpp plain/cache_directory.cpp plain/forward.cpp plain/linearize.cpp
-  plain/unique.cpp)
+  plain/backend.cpp plain/backward.cpp plain/cache_directory.cpp plain/forward.cpp
+  plain/linearize.cpp plain/optimizers.cpp plain/unique.cpp)
 target_link_libraries(embsim_reference
   PUBLIC embsim_core
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 
 embsim_library(simd
-  simd/backend.cpp simd/direct_directory.cpp simd/forward.cpp simd/lfu_directory.cpp
-  simd/linearize.cpp simd/lru_directory.cpp simd/pool_bags.cpp simd/stream.cpp simd/victim_order.cpp)
+  simd/backend.cpp simd/backward.cpp simd/direct_directory.cpp simd/forward.cpp
+  simd/lfu_directory.cpp simd/linearize.cpp simd/lru_directory.cpp simd/pool_bags.cpp
+  simd/stream.cpp simd/update_rows.cpp simd/victim_order.cpp)
 target_link_libraries(embsim_simd
   PUBLIC embsim_reference
   PRIVATE hwy::hwy hwy::hwy_contrib ${EMBSIM_OPENMP})
+# Neither changes a result, and without them no loop with a square root or a choice is vectorised.
+set_source_files_properties(simd/update_rows.cpp PROPERTIES
+  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
 # The kernels keep vectors in arrays, which scalable ones do not allow, and need hardware fp16.
 target_compile_definitions(embsim_simd PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

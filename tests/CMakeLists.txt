@@ -19,7 +19,8 @@ embsim_emulate(embsim_intrinsics gpu/intrinsics.cu)
 add_executable(embsim-tests
   support/support.cpp
   core/backend.cpp core/element_math.cpp core/files.cpp
-  reference/awkward_shapes.cpp reference/error_bound.cpp reference/forward.cpp
+  reference/awkward_shapes.cpp reference/backward.cpp
+  reference/error_bound.cpp reference/forward.cpp
   reference/linearize.cpp reference/cache_directory.cpp reference/unique.cpp
   gpu/emulator.cpp
   traces/generate.cpp traces/import.cpp traces/npy.cpp traces/trace.cpp

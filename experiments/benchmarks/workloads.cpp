@@ -5,6 +5,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "core/zipf.h"
+#include "embsim/backward.h"
 #include "embsim/cache.h"
 #include "embsim/forward.h"
 #include "embsim/linearize.h"
@@ -77,6 +78,29 @@ Workload forward(Stream& stream, const WorkloadShape& shape) {
           batches->lookups(), batches->lookups() * (row_bytes + 8) + output->size() * 4};
 }
 
+/// With row-wise Adagrad.
+Workload backward(Stream& stream, const WorkloadShape& shape) {
+  const auto batches = std::make_shared<Batches>(stream, shape, false);
+  const std::int64_t row_bytes = std::int64_t{shape.dim} * size_of(shape.dtype);
+  const auto weights = shared_buffer<std::byte>(stream, shape.tables * shape.rows * row_bytes);
+  const auto state = shared_buffer<float>(stream, shape.tables * shape.rows);
+  const auto grad = shared_buffer<float>(stream, shape.tables * shape.batch_size * shape.dim);
+  std::vector<TrainedTable> tables;
+  for (int t = 0; t < shape.tables; ++t) {
+    tables.push_back({{weights->data() + t * shape.rows * row_bytes, shape.rows * shape.dim,
+                       shape.dtype, stream.backend().memory()},
+                      shape.dim,
+                      state->view().subview(t * shape.rows, shape.rows)});
+  }
+  return {[&stream, batches, weights, state, grad, tables] {
+            tbe_backward(stream, {.tables = tables,
+                                  .batch = batches->next(),
+                                  .grad_output = grad->view(),
+                                  .optimizer = {.type = OptimizerType::exact_row_wise_adagrad}});
+          },
+          batches->lookups(), batches->lookups() * 8 + grad->size() * 4};
+}
+
 Workload linearize(Stream& stream, const WorkloadShape& shape) {
   const auto batches = std::make_shared<Batches>(stream, shape, false);
   std::vector<std::int64_t> cumsum;
@@ -114,15 +138,17 @@ Workload prefetch(Stream& stream, const WorkloadShape& shape) {
 }  // namespace
 
 std::string Benchmark::name() const {
-  const std::string rows = op == "tbe_forward" ? formatted("/{}/{}/dim:{}", name_of(shape.pooling),
-                                                           name_of(shape.dtype), shape.dim)
-                           : op == "cache_prefetch" ? formatted("/{}", name_of(shape.cache))
-                                                    : "";
+  const std::string rows =
+      op.starts_with("tbe_")
+          ? formatted("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim)
+      : op == "cache_prefetch" ? formatted("/{}", name_of(shape.cache))
+                               : "";
   return formatted("{}{}/bag:{}/zipf:{}", op, rows, shape.bag, shape.zipf);
 }
 
 Workload Benchmark::prepare(Stream& stream) const {
   const auto make = op == "tbe_forward"               ? forward
+                    : op == "tbe_backward"            ? backward
                     : op == "linearize_cache_indices" ? linearize
                     : op == "get_unique_indices"      ? unique
                                                       : prefetch;
@@ -150,6 +176,7 @@ std::vector<Benchmark> list_benchmarks(const WorkloadShape& base) {
         shape.dtype = dtype;
         shape.dim = dim;
         list.push_back({"tbe_forward", shape});
+        list.push_back({"tbe_backward", shape});
       }
     }
     // The same number of lookups, each with an output row of its own.

@@ -8,6 +8,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "experiments/check/case_value.h"
+#include "reference/check/backward.h"
 #include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
@@ -34,17 +35,16 @@ TypedBatch read_batch(const CaseValue& inputs, std::int64_t features, bool varia
   return batch;
 }
 
-std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Outputs& outputs) {
-  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
-                     "per_sample_weights", "batch_size_per_feature_per_rank", "output_dtype"});
+std::vector<float> read_floats(const CaseValue& value, std::optional<std::size_t> dimensions) {
+  const HostArray array = value.floats(dimensions);
+  std::vector<float> floats(array.size());
+  for (std::int64_t i = 0; i < array.size(); ++i) floats[i] = array.number(i);
+  return floats;
+}
+
+ForwardInputs read_lookup(const CaseValue& inputs) {
   ForwardInputs forward;
   forward.pooling = parse_name<Pooling>(inputs["pooling"].text(), inputs["pooling"].place());
-  if (const auto dtype = inputs.find("output_dtype")) {
-    forward.output_dtype = parse_float_dtype(dtype->text(), dtype->place());
-  } else if (outputs.contains("output")) {
-    forward.output_dtype = outputs.at("output").dtype();
-  }
-
   std::int64_t features = 0;
   for (const CaseValue& table : inputs["tables"].items()) {
     forward.tables->add(std::to_string(features++), table.floats(2));
@@ -63,14 +63,67 @@ std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Outputs& ou
   forward.batch = read_batch(inputs, features, sizes.has_value());
   if (sizes) forward.batch.shape = BatchShape::variable(sizes->integer_rows());
   if (const auto given = inputs.find("per_sample_weights")) {
-    const HostArray weights = given->floats(1);
-    if (weights.size() != forward.batch.indices.size())
+    forward.batch.per_sample_weights = read_floats(*given, 1);
+    if (std::ssize(forward.batch.per_sample_weights) != forward.batch.indices.size()) {
       throw given->error("needs one for each index");
-    for (std::int64_t i = 0; i < weights.size(); ++i) {
-      forward.batch.per_sample_weights.push_back(weights.number(i));
     }
   }
+  return forward;
+}
+
+std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Outputs& outputs) {
+  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
+                     "per_sample_weights", "batch_size_per_feature_per_rank", "output_dtype"});
+  ForwardInputs forward = read_lookup(inputs);
+  if (const auto dtype = inputs.find("output_dtype")) {
+    forward.output_dtype = parse_float_dtype(dtype->text(), dtype->place());
+  } else if (outputs.contains("output")) {
+    forward.output_dtype = outputs.at("output").dtype();
+  }
   return std::make_unique<ForwardProblem>(std::move(forward));
+}
+
+Optimizer read_optimizer(const CaseValue& value) {
+  value.allow_keys({"name", "learning_rate", "eps", "beta1", "beta2", "eta", "momentum",
+                    "weight_decay", "weight_decay_mode", "max_norm", "max_gradient",
+                    "stochastic_rounding"});
+  Optimizer optimizer{.type =
+                          parse_name<OptimizerType>(value["name"].text(), value["name"].place())};
+  for (const auto& [key, setting] : {std::pair("learning_rate", &Optimizer::learning_rate),
+                                     {"eps", &Optimizer::eps},
+                                     {"beta1", &Optimizer::beta1},
+                                     {"beta2", &Optimizer::beta2},
+                                     {"eta", &Optimizer::eta},
+                                     {"momentum", &Optimizer::momentum},
+                                     {"weight_decay", &Optimizer::weight_decay},
+                                     {"max_norm", &Optimizer::max_norm},
+                                     {"max_gradient", &Optimizer::max_gradient}}) {
+    if (const auto given = value.find(key)) optimizer.*setting = given->number();
+  }
+  if (const auto mode = value.find("weight_decay_mode")) {
+    optimizer.weight_decay_mode = parse_name<WeightDecayMode>(mode->text(), mode->place());
+  }
+  if (const auto given = value.find("stochastic_rounding"))
+    optimizer.stochastic_rounding = given->boolean();
+  return optimizer;
+}
+
+std::unique_ptr<Problem> read_backward(const CaseValue& inputs, const Outputs& /*outputs*/) {
+  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
+                     "per_sample_weights", "batch_size_per_feature_per_rank", "grad_output",
+                     "optimizer", "state", "step"});
+  BackwardInputs backward{read_lookup(inputs), inputs["grad_output"].floats({}),
+                          read_optimizer(inputs["optimizer"])};
+  if (const auto step = inputs.find("step")) backward.step = step->integer();
+  if (const auto state = inputs.find("state")) {
+    for (const CaseValue& of_table : state->items()) {
+      of_table.allow_keys({"momentum1", "momentum2"});
+      auto& [first, second] = backward.state.emplace_back();
+      if (const auto given = of_table.find("momentum1")) first = read_floats(*given, {});
+      if (const auto given = of_table.find("momentum2")) second = read_floats(*given, {});
+    }
+  }
+  return std::make_unique<BackwardProblem>(std::move(backward));
 }
 
 BatchShape shape_from_b_offsets(const CaseValue& value) {
@@ -117,9 +170,31 @@ struct Operator {
 };
 
 constexpr std::array kOperators{Operator{"tbe_forward", true, read_forward},
+                                Operator{"tbe_backward", true, read_backward},
                                 Operator{"linearize_cache_indices", false, read_linearize},
                                 Operator{"get_unique_indices", false, read_unique},
                                 Operator{"cache_prefetch", false, read_prefetch}};
+
+/// "tables" and "state" have an entry for each table, and each array in them is an output.
+Outputs read_outputs(const CaseValue& outputs, bool floats) {
+  Outputs arrays;
+  const auto add = [&](const CaseValue& array) {
+    const std::string name = array.place().substr(outputs.place().size() + 1);
+    arrays[name] = floats ? array.floats({}) : array.all_integers();
+  };
+  for (const std::string& name : outputs.keys()) {
+    if (name == "tables") {
+      for (const CaseValue& table : outputs[name].items()) add(table);
+    } else if (name == "state") {
+      for (const CaseValue& state : outputs[name].items()) {
+        for (const std::string& key : state.keys()) add(state[key]);
+      }
+    } else {
+      add(outputs[name]);
+    }
+  }
+  return arrays;
+}
 
 Case read_root(const CaseValue& root) {
   root.allow_keys({"op", "why", "inputs", "outputs"});
@@ -128,12 +203,8 @@ Case read_root(const CaseValue& root) {
   const Operator& op = kOperators[choose(root["op"].text(), names, "op")];
 
   Case result;
-  if (const auto outputs = root.find("outputs")) {
-    for (const std::string& name : outputs->keys()) {
-      const CaseValue output = (*outputs)[name];
-      result.outputs[name] = op.writes_floats ? output.floats({}) : output.all_integers();
-    }
-  }
+  if (const auto outputs = root.find("outputs"))
+    result.outputs = read_outputs(*outputs, op.writes_floats);
   result.problem = op.read(root["inputs"], result.outputs);
   for (auto& [name, output] : result.outputs) {
     result.problem->expected(name);  // Refuses a name that the operator does not have.

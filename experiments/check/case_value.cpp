@@ -138,6 +138,11 @@ std::int64_t CaseValue::integer() const {
   throw error("is not an integer that fits in int64");
 }
 
+bool CaseValue::boolean() const {
+  if (!value_->is_boolean()) throw error("is not true or false");
+  return *value_;
+}
+
 HostArray CaseValue::floats(std::optional<std::size_t> dimensions) const {
   return rectangular(true, dimensions);
 }

@@ -32,6 +32,8 @@ class CaseValue {
 
   std::string text() const;
   std::int64_t integer() const;
+  float number() const { return floats(0).number(0); }
+  bool boolean() const;
 
   /// Rectangular arrays with this many dimensions, if given. Inline numbers are fp32 or int64.
   HostArray floats(std::optional<std::size_t> dimensions) const;

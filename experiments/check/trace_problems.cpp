@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "embsim/error.h"
+#include "reference/check/backward.h"
 #include "reference/check/linearize.h"
 #include "reference/check/unique.h"
 
@@ -28,9 +29,12 @@ BatchShape shape_of(const BatchShape& whole, const std::vector<int>& features) {
 
 TraceProblems::TraceProblems(TraceReader& trace, std::uint64_t seed,
                              std::vector<std::string>& notes)
-    : trace_(trace), space_(trace.schema().tables, trace.schema().feature_table_map()) {
+    : trace_(trace),
+      space_(trace.schema().tables, trace.schema().feature_table_map()),
+      random_(seed) {
   make_caches(notes);
-  make_tables(seed, notes);
+  make_tables(notes);
+  notes.emplace_back("tbe_backward ran on the first batch alone, with row-wise Adagrad");
   group_features();
 }
 
@@ -38,7 +42,8 @@ std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index
   trace_.read(index, batch_);
   std::vector<std::unique_ptr<Problem>> problems;
   try {
-    for (const Group& group : groups_) problems.push_back(forward_problem(group, index));
+    for (const Group& group : groups_)
+      problems.push_back(std::make_unique<ForwardProblem>(lookup_of(group, index)));
   } catch (const Error& error) {
     throw error.within(formatted("batch {}", index));
   }
@@ -51,6 +56,12 @@ std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index
   for (const auto& cache : caches_) {
     problems.push_back(
         std::make_unique<PrefetchProblem>(cache, std::vector<std::vector<LinearId>>{ids}));
+  }
+  // Each check of a step copies all the tables.
+  for (const Group& group : index == 0 ? groups_ : std::vector<Group>()) {
+    const Optimizer optimizer{.type = OptimizerType::exact_row_wise_adagrad, .learning_rate = 0.5};
+    problems.push_back(std::make_unique<BackwardProblem>(
+        random_step(lookup_of(group, index), optimizer, random_)));
   }
   return problems;
 }
@@ -72,18 +83,17 @@ void TraceProblems::make_caches(std::vector<std::string>& notes) {
   }
 }
 
-void TraceProblems::make_tables(std::uint64_t seed, std::vector<std::string>& notes) {
+void TraceProblems::make_tables(std::vector<std::string>& notes) {
   const std::vector<TableSpec>& tables = trace_.schema().tables;
-  Random random(seed);
   std::int64_t shortened = 0;
   for (const TableSpec& table : tables) {
     const std::int64_t fit = kTableBytes / std::ssize(tables) / table.dim / size_of(table.dtype);
     rows_kept_.push_back(std::clamp<std::int64_t>(fit, 1, table.rows));
-    tables_->add_random(in_quotes(table.name), rows_kept_.back(), table.dim, table.dtype, random);
+    tables_->add_random(in_quotes(table.name), rows_kept_.back(), table.dim, table.dtype, random_);
     shortened += rows_kept_.back() < table.rows ? 1 : 0;
   }
   if (shortened == 0) return;
-  notes.push_back(formatted("tbe_forward ran on {} cut to fit {} MiB in all, with the ids folded",
+  notes.push_back(formatted("lookups ran on {} cut to fit {} MiB in all, with the ids folded",
                             counted(shortened, "table"), kTableBytes >> 20));
 }
 
@@ -104,8 +114,7 @@ const TableSpec& TraceProblems::table_of(int feature) const {
   return trace_.schema().tables[trace_.schema().features[feature].table];
 }
 
-std::unique_ptr<Problem> TraceProblems::forward_problem(const Group& group,
-                                                        std::int64_t index) const {
+ForwardInputs TraceProblems::lookup_of(const Group& group, std::int64_t index) const {
   const JaggedBatch& whole = batch_.sparse;
   ForwardInputs inputs{.tables = tables_, .pooling = table_of(group.front()).pooling};
   const bool weighted = !whole.per_sample_weights.empty() && inputs.pooling != Pooling::none;
@@ -126,7 +135,7 @@ std::unique_ptr<Problem> TraceProblems::forward_problem(const Group& group,
   const DType index_type = index % 2 == 0 ? DType::int64 : DType::int32;
   inputs.batch = TypedBatch(part, index_type, index_type);
   inputs.output_dtype = std::array{DType::fp32, DType::fp16, DType::bf16}[index % 3];
-  return std::make_unique<ForwardProblem>(std::move(inputs));
+  return inputs;
 }
 
 }  // namespace embsim

@@ -24,14 +24,15 @@ class TraceProblems {
   /// The features that one forward call can serve.
   using Group = std::vector<int>;
 
-  void make_tables(std::uint64_t seed, std::vector<std::string>& notes);
+  void make_tables(std::vector<std::string>& notes);
   void make_caches(std::vector<std::string>& notes);
   void group_features();
   const TableSpec& table_of(int feature) const;
-  std::unique_ptr<Problem> forward_problem(const Group& group, std::int64_t index) const;
+  ForwardInputs lookup_of(const Group& group, std::int64_t index) const;
 
   TraceReader& trace_;
   CacheSpace space_;
+  Random random_;
   std::vector<std::shared_ptr<CheckDirectories>> caches_;
   std::shared_ptr<CheckTables> tables_ = std::make_shared<CheckTables>();
   std::vector<std::int64_t> rows_kept_;

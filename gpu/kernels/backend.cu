@@ -19,6 +19,7 @@ class GpuBackend final : public Backend {
   const OperatorTable& operators() const override {
     static constexpr OperatorTable kTable{
         .tbe_forward = EMBSIM_GPU::tbe_forward,
+        .tbe_backward = EMBSIM_GPU::tbe_backward,
         .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
         .get_unique_indices = portable::get_unique_indices<GpuStream>,
         .make_lru_directory = EMBSIM_GPU::make_lru_directory,

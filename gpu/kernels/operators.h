@@ -7,6 +7,7 @@ namespace embsim::EMBSIM_GPU {
 
 void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output);
 void tbe_forward_unpooled(Stream& stream, const ForwardArgs& args, AnyView output);
+void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup);
 
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
                              View<LinearId> out, std::int64_t indices_base_offset);

@@ -61,6 +61,7 @@ struct Pack {
 class Output {
  public:
   explicit Output(AnyView view) : data_(view.data()), dtype_(view.dtype()) {}
+  __device__ Output(void* data, DType dtype) : data_(data), dtype_(dtype) {}
 
   template <int kCount>
   __device__ void store(std::int64_t at, const Floats<kCount>& floats) const {

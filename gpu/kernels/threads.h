@@ -27,6 +27,8 @@ struct FaultLog {
   __device__ void note(Fault fault, std::int64_t position) const {
     atomicMin(word, fault_code(fault, position));
   }
+  /// Whether an earlier kernel has noted one that has not been thrown yet.
+  __device__ bool any() const { return *word != kNoFault; }
 
   FaultCode* word;
 };

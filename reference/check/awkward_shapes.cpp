@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/names.h"
 #include "core/zipf.h"
+#include "reference/check/backward.h"
 #include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
@@ -72,10 +74,7 @@ std::vector<LinearId> any_ids(Random& random, Size count, LinearId sentinel, Siz
   return ids;
 }
 
-}  // namespace
-
-std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
-  Random random(seed, round);
+ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round) {
   ForwardInputs inputs;
   inputs.pooling =
       std::array{Pooling::sum, Pooling::mean, Pooling::sum, Pooling::none}[(seed + round) % 4];
@@ -108,7 +107,39 @@ std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
   }
   const DType index_type = any_int_type(random);
   inputs.batch = TypedBatch(batch, index_type, any_int_type(random));
-  return std::make_unique<ForwardProblem>(std::move(inputs));
+  return inputs;
+}
+
+Optimizer any_optimizer(Random& random, OptimizerType type) {
+  using enum OptimizerType;
+  Optimizer optimizer{.type = type,
+                      .learning_rate = random.pick({0.05F, 0.7F}),
+                      .eps = random.pick({1e-8F, 0.01F}),
+                      .eta = 0.3F,
+                      .stochastic_rounding = random.chance(0.5),
+                      .seed = random.next()};
+  if (random.chance(0.3)) optimizer.max_gradient = 0.5;
+  if (type != exact_sgd && type != exact_adagrad && random.chance(0.7)) {
+    optimizer.weight_decay = 0.2F;
+    optimizer.weight_decay_mode = random.pick({WeightDecayMode::l2, WeightDecayMode::decouple});
+  }
+  if (type == exact_row_wise_adagrad) optimizer.max_norm = random.pick({0.0F, 0.7F, 4.0F});
+  return optimizer;
+}
+
+}  // namespace
+
+std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  return std::make_unique<ForwardProblem>(any_lookup(random, seed, round));
+}
+
+std::unique_ptr<Problem> awkward_backward(std::uint64_t seed, int round) {
+  Random random(~seed, round);
+  ForwardInputs lookup = any_lookup(random, seed, round);
+  const auto type = static_cast<OptimizerType>(random.below(kNames<OptimizerType>.size()));
+  const Optimizer optimizer = any_optimizer(random, type);
+  return std::make_unique<BackwardProblem>(random_step(std::move(lookup), optimizer, random));
 }
 
 std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {

@@ -33,13 +33,18 @@ double accumulation_error(const ExactSum& exact) {
 
 }  // namespace
 
+double storage_error(double value, double error, DType stored, bool stochastic) {
+  const double largest = std::abs(value) + error;
+  if (stored == DType::fp32 || largest == 0) return 0;
+  const Format& format = format_of(stored);
+  const double binade = std::ldexp(1.0, std::ilogb(largest));
+  const double half_spacing = std::max(binade * format.unit_roundoff, format.smallest / 2);
+  return stochastic ? 2 * half_spacing : half_spacing;
+}
+
 double error_bound(const ExactSum& exact, DType output) {
   const double accumulation = accumulation_error(exact);
-  if (output == DType::fp32 || exact.magnitude == 0) return accumulation;
-  // Half the spacing of the output type, at the largest value that the accumulator may hold.
-  const Format& format = format_of(output);
-  const double binade = std::ldexp(1.0, std::ilogb(std::abs(exact.value) + accumulation));
-  return accumulation + std::max(binade * format.unit_roundoff, format.smallest / 2);
+  return accumulation + storage_error(exact.value, accumulation, output, /*stochastic=*/false);
 }
 
 double error_over_bound(double got, const ExactSum& exact, DType output) {

@@ -18,6 +18,9 @@ struct ExactSum {
 /// order and rounds to nearest into `output`. docs/checking.md derives it.
 double error_bound(const ExactSum& exact, DType output);
 
+/// What storing adds to the error of an fp32 result that is within `error` of `value`.
+double storage_error(double value, double error, DType stored, bool stochastic);
+
 /// The distance of `got` from the exact value over the bound, so that it is right if this is at
 /// most 1. Infinite for a NaN, and for an infinity that overflow does not explain.
 double error_over_bound(double got, const ExactSum& exact, DType output);

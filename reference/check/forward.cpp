@@ -46,6 +46,14 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
   return staged.views;
 }
 
+std::int64_t ForwardInputs::output_size() const {
+  std::vector<TableView> views;
+  for (int t = 0; t < tables->size(); ++t) {
+    views.push_back({tables->at(t).view(), static_cast<int>(tables->at(t).shape().back())});
+  }
+  return forward_output_size({views, feature_table_map, batch.view(), pooling});
+}
+
 ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
   expect(run(oracle()));
   const HostArray& output = expected("output");

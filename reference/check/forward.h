@@ -19,6 +19,8 @@ class CheckTables {
   void add(std::string name, HostArray rows);
   void add_random(std::string name, std::int64_t rows, int dim, DType dtype, Random& random);
 
+  int size() const { return static_cast<int>(tables_.size()); }
+  const HostArray& at(int table) const { return tables_[table]; }
   const std::string& name(int table) const { return names_[table]; }
   /// Call after the last `add`.
   std::span<const TableView> on(Stream& stream);
@@ -40,6 +42,8 @@ struct ForwardInputs {
   TypedBatch batch{};
   Pooling pooling = Pooling::sum;
   DType output_dtype = DType::fp32;
+
+  std::int64_t output_size() const;
 };
 
 /// Its one output is "output".

@@ -14,6 +14,7 @@ class PlainBackend final : public HostBackend {
 
   const OperatorTable& operators() const override {
     static constexpr OperatorTable kTable{.tbe_forward = plain::tbe_forward,
+                                          .tbe_backward = plain::tbe_backward,
                                           .linearize_cache_indices = plain::linearize_cache_indices,
                                           .get_unique_indices = plain::get_unique_indices,
                                           .make_lru_directory = plain::make_cache_directory,

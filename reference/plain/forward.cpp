@@ -1,24 +1,15 @@
 #include "reference/plain/forward.h"
 
-#include <Eigen/Core>
-
 #include "core/int_array.h"
 #include "core/preconditions.h"
 #include "reference/host_backend.h"
 #include "reference/plain/operators.h"
+#include "reference/plain/scalars.h"
 
 namespace embsim::plain {
 namespace {
 
 using Eigen::ArrayXd;
-
-/// Calls `use` with a value of Eigen's type for `dtype`.
-template <class Use>
-void with_scalar(DType dtype, const Use& use) {
-  if (dtype == DType::fp16) return use(Eigen::half{});
-  if (dtype == DType::bf16) return use(Eigen::bfloat16{});
-  return use(float{});
-}
 
 ArrayXd read_row(const TableView& table, Row row) {
   ArrayXd values;
@@ -79,7 +70,7 @@ void visit_unpooled(const ForwardArgs& args, [[maybe_unused]] int threads,
     for (std::int64_t bag = shape.first_bag(f); bag < shape.first_bag(f + 1); ++bag) {
       for (std::int64_t i = offsets[bag]; i < offsets[bag + 1]; ++i) {
         const Pooled row = pool(args, f, i, i + 1);
-        visit({f, bag - shape.first_bag(f), 1, i * args.table_of(f).dim, span_of(row.values),
+        visit({f, bag - shape.first_bag(f), i, 1, i * args.table_of(f).dim, span_of(row.values),
                span_of(row.magnitudes)});
       }
     }
@@ -122,8 +113,8 @@ void visit_pooled(const ForwardArgs& args, [[maybe_unused]] int threads,
     const std::int64_t first = offsets[slot.bag];
     const std::int64_t last = offsets[slot.bag + 1];
     const Pooled sum = pool(args, slot.feature, first, last);
-    visit({slot.feature, slot.bag - shape.first_bag(slot.feature), last - first, slot.output_start,
-           span_of(sum.values), span_of(sum.magnitudes)});
+    visit({slot.feature, slot.bag - shape.first_bag(slot.feature), first, last - first,
+           slot.output_start, span_of(sum.values), span_of(sum.magnitudes)});
   }
 }
 

@@ -11,7 +11,8 @@ namespace embsim::plain {
 /// One bag's output before it is rounded. Without pooling, each index is a bag of its own.
 struct ExactBag {
   int feature;
-  std::int64_t bag;     ///< Counted within the feature, over all ranks.
+  std::int64_t bag;  ///< Counted within the feature, over all ranks.
+  std::int64_t first_index;
   std::int64_t length;  ///< Indices in it.
   std::int64_t output_start;
   std::span<const double> values;

@@ -16,6 +16,7 @@ class SimdBackend final : public HostBackend {
   const OperatorTable& operators() const override {
     static constexpr OperatorTable kTable{
         .tbe_forward = simd::tbe_forward,
+        .tbe_backward = simd::tbe_backward,
         .linearize_cache_indices = simd::linearize_cache_indices,
         .get_unique_indices = portable::get_unique_indices<SimdStream>,
         .make_lru_directory = simd::make_lru_directory,

@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "core/zipf.h"
 #include "reference/check/awkward_shapes.h"
+#include "reference/check/backward.h"
 #include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
@@ -63,6 +64,10 @@ void check_large_batches(const Device& device, Log& log) {
       inputs.pooling = pooling;
       check(formatted("{}, {}", name_of(dtype), name_of(pooling)), ForwardProblem(inputs));
     }
+    inputs.pooling = Pooling::sum;
+    check(std::string(name_of(dtype)),
+          BackwardProblem(
+              random_step(inputs, {.type = OptimizerType::exact_row_wise_adagrad}, random)));
   }
 
   std::vector<std::int64_t> cumsum;

@@ -148,7 +148,7 @@ TEST_CASE("a trace checks every operator on every backend", "[check]") {
   TraceReader trace(scratch / "t.h5");
   const CheckResult result = check({.trace = &trace});
   CHECK(result.passed());
-  CHECK(result.checks.size() == 4 * backend_names().size());
+  CHECK(result.checks.size() == 5 * backend_names().size());
   CHECK(result.checks.at(backend_names().size()).values_compared == trace.lookups());
 }
 

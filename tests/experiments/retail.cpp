@@ -61,7 +61,7 @@ TEST_CASE("the retail trace checks on every backend", "[retail]") {
   if (!import_retail(folder)) return;
   const auto result = shell(folder, "embsim check retail.h5 --json").json();
   CHECK(result["passed"] == true);
-  CHECK(result["checks"].size() == 4 * backend_names().size());
+  CHECK(result["checks"].size() == 5 * backend_names().size());
 }
 
 }  // namespace

@@ -1,0 +1,53 @@
+#include "embsim/backward.h"
+
+#include <vector>
+
+#include "core/operator_table.h"
+#include "core/preconditions.h"
+#include "core/text.h"
+
+namespace embsim {
+namespace {
+
+void require_state(const Stream& stream, const BackwardArgs& args) {
+  for (std::size_t t = 0; t < args.tables.size(); ++t) {
+    const TrainedTable& table = args.tables[t];
+    const std::int64_t rows = table.weights.size() / table.dim;
+    const StateWidths widths = state_widths(args.optimizer.type, table.dim);
+    try {
+      require_view(stream, table.weights, "weights");
+      require_view(stream, table.momentum1, rows * widths.momentum1, "momentum1");
+      require_view(stream, table.momentum2, rows * widths.momentum2, "momentum2");
+    } catch (const Error& error) {
+      throw error.within(formatted("tables[{}]", t));
+    }
+  }
+}
+
+}  // namespace
+
+void tbe_backward(Stream& stream, const BackwardArgs& args) {
+  const auto run = implementation(stream, &OperatorTable::tbe_backward, "tbe_backward");
+  thread_local std::vector<TableView> tables;  // Kept, so that a step does not allocate.
+  tables.clear();
+  for (const TrainedTable& table : args.tables) tables.push_back({table.weights, table.dim});
+  const ForwardArgs lookup{tables, args.feature_table_map, args.batch, args.pooling};
+
+  require_view(stream, args.grad_output, forward_output_size(lookup), "grad_output");
+  if (!is_float(args.grad_output.dtype())) {
+    throw Error("grad_output", "holds integers", "pass fp32, fp16 or bf16");
+  }
+  require_optimizer(args.optimizer);
+  if (args.step < 1) throw Error("step", formatted("is {}", args.step), "steps count from 1");
+  require_state(stream, args);
+  const std::int64_t lookups = args.batch.indices.size();
+  require_countable(lookups);
+  require_batch(stream, args.batch, {lookups});
+  if (!args.grad_per_sample_weights.empty()) {
+    require_view(stream, args.grad_per_sample_weights, args.batch.per_sample_weights.size(),
+                 "grad_per_sample_weights");
+  }
+  if (lookups > 0) run(stream, args, lookup);
+}
+
+}  // namespace embsim

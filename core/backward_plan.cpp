@@ -1,0 +1,36 @@
+#include "core/backward_plan.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace embsim {
+
+void BackwardPlan::rebuild(const BackwardArgs& args, const ForwardArgs& lookup) {
+  tables_.clear();
+  sentinel_ = max_dim_ = 0;
+  for (const TrainedTable& table : args.tables) {
+    const std::int64_t rows = table.weights.size() / table.dim;
+    const StateWidths widths = state_widths(args.optimizer.type, table.dim);
+    tables_.push_back({table.weights.data(), table.momentum1.data(), table.momentum2.data(),
+                       sentinel_, rows, table.dim, widths.momentum1, widths.momentum2,
+                       table.weights.dtype()});
+    sentinel_ += rows;
+    max_dim_ = std::max(max_dim_, table.dim);
+  }
+
+  list_segments(lookup, segments_);
+  bags_.clear();
+  for (const ForwardSegment& segment : segments_) {
+    bags_.push_back({segment.first_bag, segment.bags, segment.output_start,
+                     args.pooling == Pooling::none ? segment.dim : segment.output_stride,
+                     lookup.table_index(segment.feature), segment.feature, args.pooling});
+  }
+  std::sort(bags_.begin(), bags_.end(),
+            [](const PlannedBags& a, const PlannedBags& b) { return a.first_bag < b.first_bag; });
+}
+
+int BackwardPlan::key_bits() const {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(sentinel_) | 1));
+}
+
+}  // namespace embsim

@@ -1,0 +1,203 @@
+#include <algorithm>
+
+#include "core/portable/optimizers.h"
+#include "core/portable/stochastic_rounding.h"
+#include "gpu/kernels/gradients.h"
+#include "gpu/kernels/jagged.h"
+#include "gpu/kernels/operators.h"
+#include "gpu/kernels/stream.h"
+
+namespace embsim::EMBSIM_GPU {
+namespace {
+
+constexpr int kBlockWarps = kBlockThreads / kWarpLanes;
+/// A warp keeps a row and its gradient in shared memory up to this width, and else in global.
+constexpr int kSharedDim = 256;
+/// Bounds that global scratch.
+constexpr std::int64_t kMostWideBlocks = 256;
+
+struct Plan {
+  const PlannedTable* tables;
+  const PlannedBags* bags;
+  int bags_count;
+  std::int64_t sentinel;
+};
+
+/// The last of `count` places for which `starts_by(place)` holds, or else 0.
+template <class StartsBy>
+__device__ std::int64_t last_started(std::int64_t count, const StartsBy& starts_by) {
+  std::int64_t low = 0;
+  for (std::int64_t high = count - 1; low < high;) {
+    const std::int64_t middle = (low + high + 1) / 2;
+    if (starts_by(middle)) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low;
+}
+
+/// A thread a lookup, which finds its bag by bisection, so that a long bag costs no more.
+EMBSIM_KERNEL describe_lookups(const Plan plan, const Jagged batch, std::int64_t* keys,
+                               std::int32_t* positions, Term* terms, const FaultLog faults) {
+  batch.check_offsets(batch.indices.size(), false, faults);
+  const std::int64_t i = thread_in_grid();
+  if (i >= batch.indices.size()) return;
+  const std::int64_t bag =
+      last_started(batch.offsets.size() - 1, [&](std::int64_t b) { return batch.offsets[b] <= i; });
+  const PlannedBags& bags = plan.bags[last_started(
+      plan.bags_count, [&](std::int64_t s) { return plan.bags[s].first_bag <= bag; })];
+  const PlannedTable& table = plan.tables[bags.table];
+  const Row row = batch.indices[i];
+  const bool present = in_range(row, table.rows);
+  if (!present && row != kPruned) faults.note(Fault::index_outside_table, i);
+
+  // Unsigned, since offsets that have just been reported may be anything.
+  const std::uint64_t length = std::uint64_t{0} + batch.offsets[bag + 1] - batch.offsets[bag];
+  keys[i] = present ? table.first_key + row : plan.sentinel;
+  positions[i] = static_cast<std::int32_t>(i);
+  terms[i] = bags.term(bag, static_cast<std::int64_t>(length), i);
+}
+
+/// A warp a lookup.
+EMBSIM_KERNEL dot_terms(const Plan plan, const std::int64_t* keys, const Term* terms,
+                        const GradOutput grad, std::int64_t count, float* out) {
+  const std::int64_t i = thread_in_grid() / kWarpLanes;
+  if (i >= count) return;
+  const Term term = terms[i];
+  const PlannedTable table = plan.tables[term.table];
+  const std::int64_t start = (keys[i] - table.first_key) * table.dim;
+  const float dot = Warp{keys[i] == plan.sentinel ? 0 : table.dim}.sum([&](int c) {
+    return grad[term.grad_start + c] * load_float(table.weights, table.dtype, start + c);
+  });
+  if (lane_in_warp() == 0) out[i] = term.scale * dot;
+}
+
+/// A warp a tile.
+EMBSIM_KERNEL sum_tiles(const Plan plan, const SortedTerms sorted) {
+  const std::int64_t tile = thread_in_grid() / kWarpLanes;
+  const std::int64_t first = tile * SortedTerms::kTile;
+  if (first >= sorted.count) return;
+  const std::int64_t key = sorted.keys[first];
+  if (key == plan.sentinel || !sorted.is_one_key(first, key)) return;
+  const int dim = plan.tables[sorted.terms[sorted.order[first]].table].dim;
+  sorted.sum(first, first + SortedTerms::kTile, false, dim,
+             sorted.tile_sums + tile * sorted.max_dim);
+}
+
+/// Updates the row of the lookup at `first`. `scratch` has room for two rows of this warp's own.
+__device__ void update_row(const Plan& plan, const SortedTerms& sorted,
+                           const portable::Update& update, std::int64_t first, float* scratch) {
+  const int t = sorted.terms[sorted.order[first]].table;
+  const PlannedTable& table = plan.tables[t];
+  const Warp warp{table.dim};
+  sorted.sum(first, sorted.count, true, warp.dim, scratch);
+
+  const Row row = sorted.keys[first] - table.first_key;
+  const std::int64_t start = row * warp.dim;
+  const DType dtype = table.dtype;
+  // Past the widest gradient, and at a multiple of 32, so that no two lanes ever share an element.
+  float* weights = scratch + ceil_div(sorted.max_dim, kWarpLanes) * kWarpLanes;
+  warp.each([&](int c) { weights[c] = load_float(table.weights, dtype, start + c); });
+  portable::update_row(warp, update,
+                       {weights, scratch, table.momentum1 + row * table.momentum1_width,
+                        table.momentum2 + row * table.momentum2_width});
+
+  const portable::StochasticRounding round(dtype, update.step_key, t, row);
+  const bool rounds = update.stochastic_rounding && dtype != DType::fp32;
+  const Output stored(table.weights, dtype);
+  warp.each([&](int c) {
+    stored.store(start + c, Floats<1>{rounds ? round(weights[c], c) : weights[c]});
+  });
+}
+
+/// A thread a sorted lookup. Each warp updates the rows whose lookups start among its 32, one
+/// after another.
+EMBSIM_KERNEL update_rows(const Plan plan, const SortedTerms sorted, const portable::Update update,
+                          float* wide_scratch, const FaultLog faults) {
+  __shared__ float narrow_scratch[kBlockWarps][2 * kSharedDim];
+  if (faults.any()) return;
+  float* scratch = wide_scratch == nullptr
+                       ? narrow_scratch[threadIdx.x / kWarpLanes]
+                       : wide_scratch + thread_in_grid() / kWarpLanes * 2 * kMaxDim;
+  const std::int64_t threads = std::int64_t{gridDim.x} * kBlockThreads;
+  for (std::int64_t base = thread_in_grid() - lane_in_warp(); base < sorted.count;
+       base += threads) {
+    const std::int64_t i = base + lane_in_warp();
+    const std::int64_t key = i < sorted.count ? sorted.keys[i] : plan.sentinel;
+    const bool starts_row = key != plan.sentinel && (i == 0 || sorted.keys[i - 1] != key);
+    for (unsigned left = __ballot_sync(kWholeWarp, starts_row); left != 0; left &= left - 1) {
+      update_row(plan, sorted, update, base + __ffs(left) - 1, scratch);
+    }
+  }
+}
+
+struct BackwardWorkspace {
+  explicit BackwardWorkspace(const Backend& backend)
+      : tables(backend),
+        bags(backend),
+        keys(backend),
+        sorted_keys(backend),
+        positions(backend),
+        order(backend),
+        terms(backend),
+        tile_sums(backend),
+        wide_scratch(backend) {}
+
+  BackwardPlan plan;
+  DeviceTable<PlannedTable> tables;
+  DeviceTable<PlannedBags> bags;
+  Buffer<std::int64_t> keys, sorted_keys;
+  Buffer<std::int32_t> positions, order;
+  Buffer<Term> terms;
+  Buffer<float> tile_sums, wide_scratch;
+};
+
+}  // namespace
+
+void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup) {
+  auto& gpu = static_cast<GpuStream&>(stream);
+  auto& scratch = gpu.workspace<BackwardWorkspace>();
+  const std::int64_t n = args.batch.indices.size();
+  scratch.plan.rebuild(args, lookup);
+  const Plan plan{scratch.tables.upload(stream, scratch.plan.tables()),
+                  scratch.bags.upload(stream, scratch.plan.bags()),
+                  static_cast<int>(scratch.plan.bags().size()), scratch.plan.sentinel()};
+  const Jagged batch(args.batch);
+  const GradOutput grad{args.grad_output.data(), args.grad_output.dtype(),
+                        args.optimizer.max_gradient};
+
+  gpu.launch_threads("describe_lookups", describe_lookups, n, plan, batch,
+                     scratch.keys.resize(n).data(), scratch.positions.resize(n).data(),
+                     scratch.terms.resize(n).data(), gpu.faults());
+  if (!args.grad_per_sample_weights.empty()) {
+    gpu.launch_threads("dot_terms", dot_terms, n * kWarpLanes, plan, scratch.keys.data(),
+                       scratch.terms.data(), grad, n, args.grad_per_sample_weights.data());
+  }
+  gpu.sort_pairs(scratch.keys.view(), scratch.positions.view(), scratch.sorted_keys.resize(n),
+                 scratch.order.resize(n), scratch.plan.key_bits());
+
+  const int max_dim = scratch.plan.max_dim();
+  const std::int64_t tiles = n / SortedTerms::kTile;
+  const SortedTerms sorted{scratch.sorted_keys.data(),
+                           scratch.order.data(),
+                           scratch.terms.data(),
+                           batch.weights,
+                           n,
+                           grad,
+                           scratch.tile_sums.resize(tiles * max_dim).data(),
+                           max_dim};
+  if (tiles > 0) gpu.launch_threads("sum_tiles", sum_tiles, tiles * kWarpLanes, plan, sorted);
+
+  auto blocks = ceil_div<std::int64_t>(n, kBlockThreads);
+  float* wide_scratch = nullptr;
+  if (max_dim > kSharedDim) {
+    blocks = std::min(blocks, kMostWideBlocks);
+    wide_scratch = scratch.wide_scratch.resize(blocks * kBlockWarps * 2 * kMaxDim).data();
+  }
+  gpu.launch("update_rows", update_rows, blocks, plan, sorted,
+             portable::Update(args.optimizer, args.step), wide_scratch, gpu.faults());
+}
+
+}  // namespace embsim::EMBSIM_GPU
