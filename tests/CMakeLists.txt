@@ -91,3 +91,9 @@ add_test(NAME "slow tests" COMMAND embsim-tests [long])
 add_test(NAME "the GPU script times the peers"
   COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
 set_tests_properties("slow tests" "the GPU script times the peers" PROPERTIES LABELS long)
+foreach(peer fbgemm autograd)
+  add_test(NAME "every backend agrees with ${peer}"
+    COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
+            ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)
+  set_tests_properties("every backend agrees with ${peer}" PROPERTIES LABELS long)
+endforeach()

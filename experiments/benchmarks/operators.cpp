@@ -39,7 +39,6 @@ void register_all(const std::string& backend, int threads) {
   for (const Benchmark& what : list_benchmarks({})) {
     const std::string name =
         formatted("{}/{}{}", backend, what.name(), threads == 1 ? "/serial" : "");
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library keeps it.
     benchmark::RegisterBenchmark(name.c_str(), run, name, what, backend, threads)
         ->UseManualTime()
         ->Unit(benchmark::kMicrosecond);

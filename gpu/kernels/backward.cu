@@ -97,8 +97,8 @@ __device__ void update_row(const Plan& plan, const SortedTerms& sorted,
   const Row row = sorted.keys[first] - table.first_key;
   const std::int64_t start = row * warp.dim;
   const DType dtype = table.dtype;
-  // Past the widest gradient, and at a multiple of 32, so that no two lanes ever share an element.
-  float* weights = scratch + ceil_div(sorted.max_dim, kWarpLanes) * kWarpLanes;
+  // Past the widest gradient, so that no two lanes ever share an element.
+  float* weights = scratch + sorted.max_dim;
   warp.each([&](int c) { weights[c] = load_float(table.weights, dtype, start + c); });
   portable::update_row(warp, update,
                        {weights, scratch, table.momentum1 + row * table.momentum1_width,

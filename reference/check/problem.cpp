@@ -54,8 +54,7 @@ Verdict Problem::check(Stream& stream) const {
 
 Stream& Problem::oracle() {
   thread_local const auto stream = plain::backend().make_stream({.threads = 1});
-  return *stream;  // NOLINT(clang-analyzer-cplusplus.NewDelete): it mistakes thread_local for
-                   // local.
+  return *stream;
 }
 
 Verdict Problem::judge_output(const std::string& name, const HostArray& output) const {

@@ -3,7 +3,8 @@
 #include "core/operator_table.h"
 
 // The oracle: loops that read like the formulas and accumulate in fp64. It is never tuned and
-// shares no arithmetic with the other backends, so that they cannot share a mistake.
+// shares no arithmetic with the other backends, so that they cannot share a mistake. The one
+// exception is in backward.cpp.
 
 namespace embsim::plain {
 

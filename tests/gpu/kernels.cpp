@@ -1,3 +1,4 @@
+#include "embsim/backward.h"
 #include "embsim/cache.h"
 #include "embsim/linearize.h"
 #include "gpu/backends.h"
@@ -47,6 +48,12 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
     tbe_forward(*stream, args, output.view());
     CHECK_ERROR(stream->synchronize(), complaint);
   }
+
+  const OutputArray weights(*stream, DType::fp32, std::int64_t{3} * 8);
+  const OutputArray grad(*stream, DType::fp32, std::int64_t{2} * 8);
+  const std::vector<TrainedTable> trained{{weights.view(), 8}};
+  tbe_backward(*stream, {trained, features, view, Pooling::mean, grad.view()});
+  CHECK_ERROR(stream->synchronize(), complaint);
 
   const Buffer<LinearId> ids(stream->backend(), 3);
   linearize_cache_indices(*stream, CacheSpace({0, 0, 3}), view, ids.view());

@@ -99,7 +99,7 @@ TEST_CASE("stochastic rounding is unbiased, and keyed by seed, step, row and col
   const Floats rows = run();
   const auto up = std::count(rows.begin(), rows.end(), start + spacing);
   CHECK(up + std::count(rows.begin(), rows.end(), start) == 8192);
-  CHECK(std::abs(up - 2048) < 4 * 39);  // Four standard deviations.
+  CHECK(std::abs(up - 2048) < 156);  // Four standard deviations.
   CHECK_FALSE(std::equal(rows.begin(), rows.begin() + 4096, rows.begin() + 4096));
   CHECK((run() == rows));
   inputs.step = 2;

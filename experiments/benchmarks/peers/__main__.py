@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .measure import Case, report_progress
 
-MODULES = {"forward_float": "forward", "replay_fbgemm_lru": "replay"}
+MODULES = {"forward_float": "forward", "backward": "backward", "replay_fbgemm_lru": "replay"}
 
 
 def headline(cases: list[Case]) -> float:
@@ -18,7 +18,7 @@ def headline(cases: list[Case]) -> float:
 
 
 def headline_on_one_thread(cases: list[Case]) -> float:
-    """The ratio of the kernels alone: FBGEMM's wheel runs forward on one thread whatever it has."""
+    """The ratio of the kernels alone: FBGEMM's wheel runs on one thread whatever it has."""
     return headline([case for case in cases if case.threads == 1])
 
 

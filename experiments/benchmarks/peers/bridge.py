@@ -1,4 +1,4 @@
-"""embsim's forward, through the functions of bridge.cpp."""
+"""embsim's operators, through the functions of bridge.cpp."""
 
 import ctypes
 from pathlib import Path
@@ -14,6 +14,7 @@ class EmbsimTables:
         self._library = ctypes.CDLL(str(build / "libembsim_peer_bridge.so"))
         self._library.embsim_make_tables.restype = ctypes.c_void_p
         self._library.embsim_forward.restype = ctypes.c_bool
+        self._library.embsim_backward.restype = ctypes.c_bool
         self._count, rows, self._dim = weights.shape
         self._tables = ctypes.c_void_p(
             self._library.embsim_make_tables(
@@ -31,16 +32,24 @@ class EmbsimTables:
         """Like the peer, it allocates its output on each call and uses torch's thread count."""
         batch_size = (len(offsets) - 1) // self._count
         output = torch.empty(batch_size, self._count * self._dim)
-        if not self._library.embsim_forward(
+        self._call("embsim_forward", indices, offsets, output)
+        return output
+
+    def backward(self, grad: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor) -> None:
+        self._call("embsim_backward", indices, offsets, grad)
+
+    def _call(
+        self, name: str, indices: torch.Tensor, offsets: torch.Tensor, pooled: torch.Tensor
+    ) -> None:
+        if not getattr(self._library, name)(
             self._tables,
             torch.get_num_threads(),
             ctypes.c_void_p(indices.data_ptr()),
             ctypes.c_void_p(offsets.data_ptr()),
-            ctypes.c_int64(batch_size),
-            ctypes.c_void_p(output.data_ptr()),
+            ctypes.c_int64(len(pooled)),
+            ctypes.c_void_p(pooled.data_ptr()),
         ):
-            raise RuntimeError("embsim's forward failed")
-        return output
+            raise RuntimeError(f"{name} failed")
 
     def close(self) -> None:
         self._library.embsim_free_tables(self._tables)

@@ -1,4 +1,4 @@
-"""The ways into FBGEMM's CPU forward, called without their Python modules' overhead."""
+"""The ways into FBGEMM's CPU kernels, called without their Python modules' overhead."""
 
 import ctypes
 import importlib
@@ -85,3 +85,21 @@ def embedding_bag(weights: torch.Tensor) -> Forward:
         return bags.view(count, -1, dim).transpose(0, 1)
 
     return forward
+
+
+def row_wise_adagrad(
+    weights: torch.Tensor, grad: torch.Tensor
+) -> Callable[[torch.Tensor, torch.Tensor], None]:
+    """Steps `weights` in place, at FBGEMM's default rate and eps."""
+    count, rows, dim = weights.shape
+    steps = torch.arange(count + 1)
+    on_host = torch.full((count,), HOST, dtype=torch.int32)
+    bits = (count * rows).bit_length()
+    layout = (on_host, steps[:-1] * rows * dim, (steps * dim).int(), dim, steps * rows, bits)
+    state = (torch.zeros(count * rows), on_host, steps[:-1] * rows, torch.tensor(0.01), 1e-8)
+    operator = torch.ops.fbgemm.split_embedding_backward_codegen_rowwise_adagrad_cpu
+
+    def backward(indices: torch.Tensor, offsets: torch.Tensor) -> None:
+        operator(grad, weights.view(-1), *layout, indices, offsets, SUM, None, False, *state)
+
+    return backward

@@ -1,8 +1,6 @@
 """`forward_float`: pooled fp32 and fp16 lookups against FBGEMM's fastest entry point."""
 
 import itertools
-import mmap
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,44 +9,8 @@ import torch
 
 from .bridge import EmbsimTables
 from .fbgemm import ENTRY_POINTS, Forward, embedding_bag
+from .grid import BATCH_SIZE, ROWS, TABLES, Ids, on_huge_pages, time_round
 from .measure import Case, median_seconds
-
-TABLES = 8
-ROWS = 1_000_000
-BATCH_SIZE = 2048
-CALLS_PER_ROUND = 4
-
-
-class Ids:
-    """Draws a batch that no call has seen."""
-
-    def __init__(self, zipf: float) -> None:
-        popularity = torch.arange(1, ROWS + 1, dtype=torch.float64) ** -zipf
-        self._cumulative = popularity.cumsum(0) / popularity.sum() if zipf else None
-        self._row_of_rank = torch.randperm(ROWS)
-
-    def draw(self, bag: int) -> tuple[torch.Tensor, torch.Tensor]:
-        count = TABLES * BATCH_SIZE * bag
-        offsets = torch.arange(0, count + 1, bag)
-        if self._cumulative is None:
-            return torch.randint(ROWS, (count,)), offsets
-        ranks = torch.searchsorted(self._cumulative, torch.rand(count, dtype=torch.float64))
-        return self._row_of_rank[ranks.clamp_(max=ROWS - 1)], offsets
-
-
-def on_huge_pages(weights: torch.Tensor) -> torch.Tensor:
-    memory = mmap.mmap(-1, weights.nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=weights.dtype).view(weights.shape).copy_(weights)
-
-
-def time_round(forward: Forward, ids: Ids, bag: int) -> float:
-    batches = [ids.draw(bag) for _ in range(CALLS_PER_ROUND + 1)]
-    forward(*batches.pop())  # Wakes the threads.
-    start = time.perf_counter()
-    for batch in batches:
-        forward(*batch)
-    return (time.perf_counter() - start) / CALLS_PER_ROUND
 
 
 def fastest_entry_point(weights: torch.Tensor, ids: Ids, bag: int) -> str:
@@ -98,8 +60,7 @@ def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
             "peer on huge pages": make(huge),
             "embedding_bag": embedding_bag(weights),
         }
-        skew = f"zipf {zipf}" if zipf else "uniform"
-        name = f"fp{8 * weights.element_size()}, dim {dim}, bag {bag}, {skew}, threads {threads}"
+        name = f"fp{8 * weights.element_size()}, dim {dim}, bag {bag}, {ids}, threads {threads}"
         case = measure_case(name, sides, ids, bag)
         case.details["peer_entry_point"] = entry
         yield case

@@ -1,0 +1,61 @@
+"""Draws small lookups, and hands a peer's results to `embsim check` as case files."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+
+def draw_lookup(seed, *, vbe):
+    """The inputs of a forward case, with tensors for arrays."""
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    pooling = rng.choice(["sum", "sum", "mean"] + ([] if vbe else ["none"]))
+    count = rng.randint(1, 3)
+    dims = [4 * rng.choice([1, 2, 5, 16, 33]) for _ in range(count)]
+    dims = dims[:1] * count if pooling == "none" else dims
+    tables = [torch.randn(rng.choice([1, 5, 40]), dim) for dim in dims]
+    # FBGEMM's CPU code wants the features of one table side by side.
+    table_of = sorted([*range(count), *rng.choices(range(count), k=rng.choice([0, 0, 2]))])
+
+    lookup = {"tables": tables, "feature_table_map": table_of, "pooling": pooling}
+    bags = [rng.randint(1, 9)] * len(table_of)
+    if vbe:
+        ranks = rng.randint(1, 3)
+        sizes = [[rng.randint(1, 4) for _ in range(ranks)] for _ in table_of]
+        lookup["batch_size_per_feature_per_rank"] = sizes
+        bags = [sum(feature) for feature in sizes]
+
+    indices, offsets = [], [0]
+    for table, feature_bags in zip(table_of, bags, strict=True):
+        for _ in range(feature_bags):
+            length = rng.choice([0, 1, 2, 7, 30]) if indices else 1
+            indices += rng.choices(range(len(tables[table])), k=length)
+            offsets.append(len(indices))
+    lookup |= {"indices": torch.tensor(indices), "offsets": torch.tensor(offsets)}
+    if pooling != "none" and rng.random() < 0.5:
+        lookup["per_sample_weights"] = torch.randn(len(indices))
+    return lookup
+
+
+def frozen(case):
+    """The case as JSON would hold it, so that later steps do not change it."""
+    return json.loads(json.dumps(case, default=lambda tensor: tensor.tolist()))
+
+
+def failures(cases):
+    """By the name of each case whose outputs are wrong, why. A backend must not be."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, case in cases.items():
+            Path(folder, name).write_text(json.dumps(case))
+        command = [Path(sys.argv[1]).resolve(), "check", "--json", "--case", *cases]
+        result = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False)
+    checks = json.loads(result.stdout)["checks"]
+    assert sum(check["backend"] == "file" for check in checks) == len(cases)
+    wrong = [check for check in checks if not check["passed"]]
+    assert [check for check in wrong if check["backend"] != "file"] == []
+    return {check["source"]: check["failure"] for check in wrong}
