@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace embsim {
 
@@ -23,10 +24,21 @@ void BackwardPlan::rebuild(const BackwardArgs& args, const ForwardArgs& lookup) 
   for (const ForwardSegment& segment : segments_) {
     bags_.push_back({segment.first_bag, segment.bags, segment.output_start,
                      args.pooling == Pooling::none ? segment.dim : segment.output_stride,
-                     lookup.table_index(segment.feature), segment.feature, args.pooling});
+                     lookup.table_index(segment.feature), args.pooling});
   }
   std::sort(bags_.begin(), bags_.end(),
             [](const PlannedBags& a, const PlannedBags& b) { return a.first_bag < b.first_bag; });
+  bags_by_table_ = bags_;
+  std::sort(bags_by_table_.begin(), bags_by_table_.end(),
+            [](const PlannedBags& a, const PlannedBags& b) {
+              return std::pair(a.table, a.first_bag) < std::pair(b.table, b.first_bag);
+            });
+}
+
+std::span<const PlannedBags> BackwardPlan::bags_of(int table) const {
+  const auto before = [](const PlannedBags& bags, int wanted) { return bags.table < wanted; };
+  const auto first = std::lower_bound(bags_by_table_.begin(), bags_by_table_.end(), table, before);
+  return {first, std::lower_bound(first, bags_by_table_.end(), table + 1, before)};
 }
 
 int BackwardPlan::key_bits() const {

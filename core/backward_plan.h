@@ -1,15 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "core/element_math.h"
 #include "core/forward_segments.h"
 #include "embsim/backward.h"
 
-// The tuned backends run backward in the same way. Each lookup gets a key, which is its row among
-// all tables' rows, and a term. A stable sort by key then brings each row's terms together, in the
-// order of the batch.
+// The tuned backends give each lookup a term. A stable sort then brings each row's terms together,
+// in the order of the batch. A lookup's key is its row among all tables' rows.
 
 namespace embsim {
 
@@ -49,7 +49,6 @@ struct PlannedBags {
   std::int64_t grad_start;
   std::int64_t grad_stride;
   std::int32_t table;
-  int feature;
   Pooling pooling;
 };
 
@@ -60,6 +59,8 @@ class BackwardPlan {
   const std::vector<PlannedTable>& tables() const { return tables_; }
   /// In the order of their bags, none empty.
   const std::vector<PlannedBags>& bags() const { return bags_; }
+  /// One table's, in the same order.
+  std::span<const PlannedBags> bags_of(int table) const;
   /// The key of a pruned id, above all others.
   std::int64_t sentinel() const { return sentinel_; }
   int key_bits() const;
@@ -69,6 +70,7 @@ class BackwardPlan {
   std::vector<ForwardSegment> segments_;
   std::vector<PlannedTable> tables_;
   std::vector<PlannedBags> bags_;
+  std::vector<PlannedBags> bags_by_table_;
   std::int64_t sentinel_ = 0;
   int max_dim_ = 0;
 };

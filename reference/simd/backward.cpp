@@ -1,96 +1,112 @@
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <numeric>
 
 #include "core/int_array.h"
-#include "core/preconditions.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 #include "reference/simd/update_rows.h"
 
+// A thread takes a table at a time, so that its terms and gradients stay in that core's cache.
+// Threads that run out of tables help with the others' updates.
+
 namespace embsim::simd {
 namespace {
 
-/// The share of the lookups that a thread takes at a time.
-constexpr std::int64_t kChunk = 2048;
+/// The terms that a helping thread takes at a time.
+constexpr std::int64_t kChunk = 4096;
 
-struct BackwardWorkspace {
-  explicit BackwardWorkspace(const Backend& backend)
-      : keys(backend),
-        sorted_keys(backend),
-        positions(backend),
-        order(backend),
-        terms(backend),
-        sorted_terms(backend) {}
+struct Worker {
+  explicit Worker(const Backend& backend) : packed(backend), terms(backend), spare(backend) {}
 
-  BackwardPlan plan;
-  Buffer<std::int64_t> keys, sorted_keys;
-  Buffer<std::int32_t> positions, order;
-  Buffer<Term> terms, sorted_terms;
+  Buffer<float> packed;
+  Buffer<RowTerm> terms, spare;
 };
 
-void describe_lookups(const JaggedView& batch, BackwardWorkspace& scratch) {
-  const IntArray indices(batch.indices);
+struct BackwardWorkspace {
+  explicit BackwardWorkspace(const Backend& /*backend*/) {}
+
+  BackwardPlan plan;
+  std::vector<Worker> workers;
+};
+
+/// A stable radix sort by row, of only the bits that `rows` needs. Returns the array that it ends
+/// in.
+RowTerm* sort_by_row(RowTerm* terms, RowTerm* spare, std::int64_t count, std::int64_t rows) {
+  constexpr int kMostBits = 11;
+  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows - 1) | 1));
+  const int digit = ceil_div(bits, ceil_div(bits, kMostBits));
+  const std::int64_t mask = (1 << digit) - 1;
+  std::array<std::int32_t, 1 << kMostBits> starts;
+  for (int shift = 0; shift < bits; shift += digit) {
+    std::fill_n(starts.begin(), mask + 1, 0);
+    for (std::int64_t i = 0; i < count; ++i) ++starts[terms[i].row >> shift & mask];
+    std::exclusive_scan(starts.begin(), starts.begin() + mask + 1, starts.begin(), 0);
+    for (std::int64_t i = 0; i < count; ++i)
+      spare[starts[terms[i].row >> shift & mask]++] = terms[i];
+    std::swap(terms, spare);
+  }
+  return terms;
+}
+
+/// Gives each worker room for the largest table's part.
+void make_room(const JaggedView& batch, const BackwardPlan& plan, std::span<Worker> workers) {
   const IntArray offsets(batch.offsets);
-  const View<std::int64_t> keys = scratch.keys.resize(indices.size());
-  const View<std::int32_t> positions = scratch.positions.resize(indices.size());
-  const View<Term> terms = scratch.terms.resize(indices.size());
-  for (const PlannedBags bags : scratch.plan.bags()) {
-    const PlannedTable table = scratch.plan.tables()[bags.table];
-    for (std::int64_t bag = bags.first_bag; bag < bags.first_bag + bags.bags; ++bag) {
-      const std::int64_t begin = offsets[bag];
-      const std::int64_t end = offsets[bag + 1];
-      for (std::int64_t i = begin; i < end; ++i) {
-        const Row row = indices[i];
-        if (row != kPruned && !in_range(row, table.rows)) {
-          throw index_outside_table(i, row, bags.feature, table.rows);
-        }
-        keys[i] = row == kPruned ? scratch.plan.sentinel() : table.first_key + row;
-        positions[i] = static_cast<std::int32_t>(i);
-        terms[i] = bags.term(bag, end - begin, i);
-      }
+  std::int64_t most_terms = 0;
+  std::int64_t most_floats = 0;
+  for (int t = 0; t < std::ssize(plan.tables()); ++t) {
+    std::int64_t terms = 0;
+    std::int64_t sources = 0;
+    for (const PlannedBags& bags : plan.bags_of(t)) {
+      const std::int64_t lookups = offsets[bags.first_bag + bags.bags] - offsets[bags.first_bag];
+      terms += lookups;
+      sources += bags.pooling == Pooling::none ? lookups : std::min(lookups, bags.bags);
     }
+    most_terms = std::max(most_terms, terms);
+    most_floats = std::max(most_floats, sources * plan.tables()[t].dim);
+  }
+  for (Worker& worker : workers) {
+    worker.packed.resize(most_floats);
+    worker.terms.resize(most_terms);
+    worker.spare.resize(most_terms);
   }
 }
 
-template <class Work>
-void for_each_chunk([[maybe_unused]] const Stream& stream, std::int64_t count, const Work& work) {
-#pragma omp parallel for schedule(dynamic) num_threads(threads_of(stream)) if (count > kChunk)
+void step_table(const TableStep& step, const Worker& worker) {
+  const std::int64_t count = list_terms(step, worker.terms.data());
+  if (count == 0) return;
+  const std::int64_t rows = step.plan.tables()[step.table].rows;
+  const View<const RowTerm> sorted(
+      sort_by_row(worker.terms.data(), worker.spare.data(), count, rows), count);
+#pragma omp taskloop shared(step, sorted) grainsize(1) if (count > kChunk)
   for (std::int64_t first = 0; first < count; first += kChunk) {
-    work(first, std::min(count, first + kChunk));
+    update_rows(step, sorted, first, std::min(count, first + kChunk));
   }
 }
 
 }  // namespace
 
 void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup) {
-  auto& simd = static_cast<SimdStream&>(stream);
-  auto& scratch = simd.workspace<BackwardWorkspace>();
-  const std::int64_t n = args.batch.indices.size();
+  require_rows_exist(lookup);
+  auto& scratch = static_cast<SimdStream&>(stream).workspace<BackwardWorkspace>();
   const portable::Update update(args.optimizer, args.step);
   scratch.plan.rebuild(args, lookup);
-  describe_lookups(args.batch, scratch);
 
-  if (!args.grad_per_sample_weights.empty()) {
-    const KeyedTerms lookups{scratch.plan, scratch.keys.view(), scratch.terms.data(),
-                             args.grad_output, update};
-    for_each_chunk(stream, n, [&](std::int64_t first, std::int64_t last) {
-      dot_terms(lookups, first, last, args.grad_per_sample_weights.data());
-    });
+  const auto tables = static_cast<int>(args.tables.size());
+  const int busy = std::min(tables, threads_of(stream));
+  while (std::ssize(scratch.workers) < busy) scratch.workers.emplace_back(stream.backend());
+  const std::span workers = std::span(scratch.workers).first(busy);
+  make_room(args.batch, scratch.plan, workers);
+
+  std::atomic<int> next = 0;
+#pragma omp parallel for num_threads(threads_of(stream)) if (args.batch.indices.size() > kChunk)
+  for (const Worker& worker : workers) {
+    for (int t = next++; t < tables; t = next++) {
+      step_table({args, update, scratch.plan, t, worker.packed.data()}, worker);
+    }
   }
-
-  const View<std::int32_t> order = scratch.order.resize(n);
-  const View<Term> terms = scratch.sorted_terms.resize(n);
-  const View<const float> weights = args.batch.per_sample_weights;
-  simd.sort_pairs(scratch.keys.view(), scratch.positions.view(), scratch.sorted_keys.resize(n),
-                  order, scratch.plan.key_bits());
-  simd.for_each(n, [&](std::int64_t i) {
-    terms[i] = scratch.terms.data()[order[i]];
-    if (!weights.empty()) terms[i].scale *= weights[order[i]];
-  });
-
-  const KeyedTerms sorted{scratch.plan, scratch.sorted_keys.view(), terms.data(), args.grad_output,
-                          update};
-  for_each_chunk(stream, n,
-                 [&](std::int64_t first, std::int64_t last) { update_rows(sorted, first, last); });
 }
 
 }  // namespace embsim::simd

@@ -44,21 +44,22 @@ void cut_into_runs(ForwardSegment rest, std::int64_t lookups, std::vector<Forwar
   }
 }
 
-void report_first_bad_index(const ForwardArgs& args) {
+}  // namespace
+
+void require_rows_exist(const ForwardArgs& args) {
   const BatchShape& shape = args.batch.shape;
   const IntArray indices(args.batch.indices);
   const IntArray offsets(args.batch.offsets);
   for (int f = 0; f < shape.features(); ++f) {
     const std::int64_t rows = args.table_of(f).rows();
-    for (auto i = offsets[shape.first_bag(f)]; i < offsets[shape.first_bag(f + 1)]; ++i) {
+    const std::int64_t end = offsets[shape.first_bag(f + 1)];
+    for (auto i = offsets[shape.first_bag(f)]; i < end; ++i) {
       if (indices[i] != kPruned && !in_range(indices[i], rows)) {
         throw index_outside_table(i, indices[i], f, rows);
       }
     }
   }
 }
-
-}  // namespace
 
 void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
   auto& scratch = static_cast<SimdStream&>(stream).workspace<ForwardWorkspace>();
@@ -77,7 +78,7 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
 #pragma omp parallel for schedule(dynamic) reduction(&& : sound) num_threads(threads_of(stream)) \
     if (args.batch.indices.size() + args.batch.shape.bags() > kLookupsPerRun)
   for (const ForwardSegment& run : runs) sound = pool_bags(run, args, output) && sound;
-  if (!sound) report_first_bad_index(args);
+  if (!sound) require_rows_exist(args);
 }
 
 }  // namespace embsim::simd

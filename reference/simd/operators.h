@@ -9,6 +9,9 @@ namespace embsim::simd {
 
 const Backend& backend();
 
+/// Throws for the first id that is outside its table.
+void require_rows_exist(const ForwardArgs& args);
+
 void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output);
 void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup);
 

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
+#include <utility>
 
+#include "core/int_array.h"
 #include "core/portable/stochastic_rounding.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -17,12 +20,15 @@ namespace embsim::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int kLineBytes = 64;
-/// How many lookups ahead rows are requested from memory.
-constexpr int kAhead = 24;
+/// How many lines of rows ahead are requested from memory.
+constexpr int kLinesAhead = 192;
+constexpr int kBagsAhead = 12;
 
 using Scratch = std::array<float, kMaxDim>;
 
 /// The team of core/portable/optimizers.h, whose loops the compiler turns into vectors.
+/// `Width` is int, or a constant.
+template <class Width>
 struct OneThread {
   template <class Visit>
   void each(const Visit& visit) const {
@@ -51,7 +57,7 @@ struct OneThread {
 
   static void set(float* target, float value) { *target = value; }
 
-  int dim;
+  Width dim;
 };
 
 /// Calls `visit(d, column, address)` over a row of any float type, by vectors and then by elements.
@@ -71,20 +77,21 @@ HWY_INLINE void for_each_vector(const void* array, DType dtype, std::int64_t fir
   return over(static_cast<BFloat16*>(data) + first);
 }
 
-/// Adds a term to `gradient`, or starts it with one.
-template <bool kAdds>
-HWY_INLINE void apply_term(const KeyedTerms& lookups, Term term, int dim, float* gradient) {
-  const float clip = lookups.update.max_gradient;
-  const bool clips = std::isfinite(clip);
-  for_each_vector(lookups.grad_output.data(), lookups.grad_output.dtype(), term.grad_start, dim,
+HWY_INLINE void prefetch_row(const void* array, std::int64_t start, int width, int element_bytes) {
+  const char* first = static_cast<const char*>(array) + start * element_bytes;
+  for (int at = 0; at < width * element_bytes; at += kLineBytes) __builtin_prefetch(first + at);
+}
+
+HWY_INLINE void pack_gradient(const TableStep& step, Term term, int dim, float* packed) {
+  const ConstAnyView grad = step.args.grad_output;
+  const float clip = step.update.max_gradient;
+  for_each_vector(grad.data(), grad.dtype(), term.grad_start, dim,
                   [&](auto d, int c, const auto* from) HWY_ATTR {
-                    auto values = load_floats(d, from);
-                    if (clips) {
-                      values = hn::IfThenElse(hn::Gt(hn::Abs(values), hn::Set(d, clip)),
-                                              hn::CopySign(hn::Set(d, clip), values), values);
-                    }
-                    const auto before = kAdds ? hn::LoadU(d, gradient + c) : hn::Zero(d);
-                    hn::StoreU(hn::MulAdd(hn::Set(d, term.scale), values, before), d, gradient + c);
+                    const auto values = load_floats(d, from);
+                    const auto limit = hn::Set(d, clip);
+                    const auto clipped = hn::IfThenElse(hn::Gt(hn::Abs(values), limit),
+                                                        hn::CopySign(limit, values), values);
+                    hn::StoreU(hn::Mul(hn::Set(d, term.scale), clipped), d, packed + c);
                   });
 }
 
@@ -101,73 +108,109 @@ HWY_INLINE void narrow_row(const portable::Update& update, const PlannedTable& t
                            Row row, float* values) {
   if (update.stochastic_rounding) {
     const portable::StochasticRounding round(table.dtype, update.step_key, t, row);
-    OneThread{table.dim}.each([=](int c) { values[c] = round(values[c], c); });
+    OneThread<int>{table.dim}.each([=](int c) { values[c] = round(values[c], c); });
   }
   for_each_vector(table.weights, table.dtype, row * table.dim, table.dim,
                   [&](auto d, int c, auto* to)
                       HWY_ATTR { store_floats(hn::LoadU(d, values + c), d, to); });
 }
 
-HWY_INLINE void prefetch_row(const void* array, std::int64_t start, int width, int element_bytes) {
-  const char* first = static_cast<const char*>(array) + start * element_bytes;
-  for (int at = 0; at < width * element_bytes; at += kLineBytes) __builtin_prefetch(first + at);
-}
+// Flattened, so that the optimizers are compiled for this instruction set and width too.
+template <class Width>
+HWY_FLATTEN void update_rows_of(Width dim, const TableStep& step, View<const RowTerm> terms,
+                                std::int64_t first, std::int64_t last) {
+  const PlannedTable table = step.plan.tables()[step.table];
+  const portable::Update update = step.update;
+  const float* packed = step.packed;
+  const OneThread<Width> team{dim};
+  const int element_bytes = size_of(table.dtype);
+  const int ahead = std::clamp(kLinesAhead * kLineBytes / (dim * element_bytes), 2, 64);
+  HWY_ALIGN Scratch gradient;
+  HWY_ALIGN Scratch widened;
 
-HWY_INLINE void prefetch_lookup(const KeyedTerms& sorted, std::int64_t i) {
-  if (i >= sorted.keys.size() || sorted.keys[i] == sorted.plan.sentinel()) return;
-  const PlannedTable& table = sorted.plan.tables()[sorted.terms[i].table];
-  const ConstAnyView grad = sorted.grad_output;
-  prefetch_row(grad.data(), sorted.terms[i].grad_start, table.dim, size_of(grad.dtype()));
-  if (sorted.keys[i] == sorted.keys[i - 1]) return;
-  const Row row = sorted.keys[i] - table.first_key;
-  prefetch_row(table.weights, row * table.dim, table.dim, size_of(table.dtype));
-  prefetch_row(table.momentum1, row * table.momentum1_width, table.momentum1_width, sizeof(float));
-  prefetch_row(table.momentum2, row * table.momentum2_width, table.momentum2_width, sizeof(float));
+  std::int64_t i = first;
+  while (i > 0 && i < last && terms[i].row == terms[i - 1].row) ++i;
+  const auto next_term = [&]() __attribute__((always_inline)) {
+    if (i + ahead < terms.size()) {
+      const RowTerm later = terms[i + ahead];
+      prefetch_row(packed, std::int64_t{later.source} * dim, dim, sizeof(float));
+      if (later.row != terms[i + ahead - 1].row) {
+        prefetch_row(table.weights, later.row * dim, dim, element_bytes);
+        prefetch_row(table.momentum1, later.row * table.momentum1_width, table.momentum1_width,
+                     sizeof(float));
+        prefetch_row(table.momentum2, later.row * table.momentum2_width, table.momentum2_width,
+                     sizeof(float));
+      }
+    }
+    const RowTerm term = terms[i++];
+    return std::pair(term.weight, packed + std::int64_t{term.source} * dim);
+  };
+
+  while (i < last) {
+    const Row row = terms[i].row;
+    team.each([&, term = next_term()](int c) { gradient[c] = term.first * term.second[c]; });
+    while (i < terms.size() && terms[i].row == row) {
+      team.each([&, term = next_term()](int c) { gradient[c] += term.first * term.second[c]; });
+    }
+    float* weights = widen_row(table, row, widened);
+    portable::update_row(team, update,
+                         {weights, gradient.data(), table.momentum1 + row * table.momentum1_width,
+                          table.momentum2 + row * table.momentum2_width});
+    if (table.dtype != DType::fp32) narrow_row(update, table, step.table, row, weights);
+  }
 }
 
 }  // namespace
 
-// Flattened, so that the optimizers are compiled for this instruction set too.
-HWY_FLATTEN void update_rows(const KeyedTerms& sorted, std::int64_t first, std::int64_t last) {
-  const View<const std::int64_t> keys = sorted.keys;
-  HWY_ALIGN Scratch gradient;
-  HWY_ALIGN Scratch widened;
-  std::int64_t i = first;
-  while (i > 0 && i < last && keys[i] == keys[i - 1]) ++i;
-
-  while (i < last && keys[i] != sorted.plan.sentinel()) {
-    const std::int64_t key = keys[i];
-    const int t = sorted.terms[i].table;
-    const PlannedTable& table = sorted.plan.tables()[t];
-    prefetch_lookup(sorted, i + kAhead);
-    apply_term<false>(sorted, sorted.terms[i], table.dim, gradient.data());
-    for (++i; i < keys.size() && keys[i] == key; ++i) {
-      prefetch_lookup(sorted, i + kAhead);
-      apply_term<true>(sorted, sorted.terms[i], table.dim, gradient.data());
-    }
-
-    const Row row = key - table.first_key;
-    float* weights = widen_row(table, row, widened);
-    portable::update_row(OneThread{table.dim}, sorted.update,
-                         {weights, gradient.data(), table.momentum1 + row * table.momentum1_width,
-                          table.momentum2 + row * table.momentum2_width});
-    if (table.dtype != DType::fp32) narrow_row(sorted.update, table, t, row, weights);
-  }
+// In a narrow row, loops of unknown length would cost more than the arithmetic.
+void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t first,
+                 std::int64_t last) {
+  const int dim = step.plan.tables()[step.table].dim;
+  const auto run = [&](auto width) { update_rows_of(width, step, terms, first, last); };
+  if (dim == 32) return run(std::integral_constant<int, 32>());
+  if (dim == 64) return run(std::integral_constant<int, 64>());
+  if (dim == 128) return run(std::integral_constant<int, 128>());
+  return run(dim);
 }
 
-HWY_FLATTEN void dot_terms(const KeyedTerms& lookups, std::int64_t first, std::int64_t last,
-                           float* out) {
-  HWY_ALIGN Scratch gradient;
-  HWY_ALIGN Scratch widened;
-  for (std::int64_t i = first; i < last; ++i) {
-    out[i] = 0;
-    if (lookups.keys[i] == lookups.plan.sentinel()) continue;
-    if (i + kAhead < last) prefetch_lookup(lookups, i + kAhead);
-    const PlannedTable& table = lookups.plan.tables()[lookups.terms[i].table];
-    apply_term<false>(lookups, lookups.terms[i], table.dim, gradient.data());
-    const float* row = widen_row(table, lookups.keys[i] - table.first_key, widened);
-    out[i] = OneThread{table.dim}.sum([&](int c) { return gradient[c] * row[c]; });
+HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
+  const PlannedTable table = step.plan.tables()[step.table];
+  const IntArray indices(step.args.batch.indices);
+  const IntArray offsets(step.args.batch.offsets);
+  const View<const float> weights = step.args.batch.per_sample_weights;
+  const ConstAnyView grad = step.args.grad_output;
+  const View<float> weight_gradients = step.args.grad_per_sample_weights;
+  const auto dot = [&](const float* gradient, Row row) {
+    HWY_ALIGN Scratch widened;
+    const float* values = widen_row(table, row, widened);
+    return OneThread<int>{table.dim}.sum([=](int c) { return gradient[c] * values[c]; });
+  };
+
+  std::int64_t count = 0;
+  std::int64_t source = -1;
+  for (const PlannedBags bags : step.plan.bags_of(step.table)) {
+    for (std::int64_t bag = bags.first_bag; bag < bags.first_bag + bags.bags; ++bag) {
+      if (bags.pooling != Pooling::none && bag + kBagsAhead < bags.first_bag + bags.bags) {
+        prefetch_row(grad.data(), bags.term(bag + kBagsAhead, 1, 0).grad_start, table.dim,
+                     size_of(grad.dtype()));
+      }
+      const std::int64_t begin = offsets[bag];
+      const std::int64_t end = offsets[bag + 1];
+      for (std::int64_t i = begin; i < end; ++i) {
+        if (i == begin || bags.pooling == Pooling::none) {
+          pack_gradient(step, bags.term(bag, end - begin, i), table.dim,
+                        step.packed + ++source * table.dim);
+        }
+        const Row row = indices[i];
+        if (!weight_gradients.empty()) {
+          weight_gradients[i] = row == kPruned ? 0 : dot(step.packed + source * table.dim, row);
+        }
+        terms[count] = {row, static_cast<std::uint32_t>(source), weights.empty() ? 1 : weights[i]};
+        count += row == kPruned ? 0 : 1;
+      }
+    }
   }
+  return count;
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE
@@ -176,15 +219,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace embsim::simd {
 
+HWY_EXPORT(list_terms);
 HWY_EXPORT(update_rows);
-HWY_EXPORT(dot_terms);
 
-void update_rows(const KeyedTerms& sorted, std::int64_t first, std::int64_t last) {
-  HWY_DYNAMIC_DISPATCH(update_rows)(sorted, first, last);
+std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
+  return HWY_DYNAMIC_DISPATCH(list_terms)(step, terms);
 }
 
-void dot_terms(const KeyedTerms& lookups, std::int64_t first, std::int64_t last, float* out) {
-  HWY_DYNAMIC_DISPATCH(dot_terms)(lookups, first, last, out);
+void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t first,
+                 std::int64_t last) {
+  HWY_DYNAMIC_DISPATCH(update_rows)(step, terms, first, last);
 }
 
 }  // namespace embsim::simd

@@ -5,19 +5,30 @@
 
 namespace embsim::simd {
 
-/// A batch's lookups, each with its key and its term.
-struct KeyedTerms {
-  const BackwardPlan& plan;
-  View<const std::int64_t> keys;
-  const Term* terms;
-  ConstAnyView grad_output;
-  const portable::Update& update;
+/// What one lookup adds to its row's gradient.
+struct RowTerm {
+  Row row;
+  std::uint32_t source;  ///< Which of the packed gradients.
+  float weight;
 };
 
-/// Of sorted lookups: updates the rows whose first lookup is in [first, last).
-void update_rows(const KeyedTerms& sorted, std::int64_t first, std::int64_t last);
+/// One table's part of a step.
+struct TableStep {
+  const BackwardArgs& args;
+  const portable::Update& update;
+  const BackwardPlan& plan;
+  int table;
+  /// The gradients of its bags: side by side, in fp32, clipped, and divided for a mean. In the
+  /// output they lie so far apart that they would share a few sets of the CPU's caches.
+  float* packed;
+};
 
-/// Writes each lookup's term times its row, for the lookups in [first, last).
-void dot_terms(const KeyedTerms& lookups, std::int64_t first, std::int64_t last, float* out);
+/// Fills `packed` and the per-sample weights' gradients, and lists the terms in the batch's order.
+/// The ids have been checked. Returns the number of terms.
+std::int64_t list_terms(const TableStep& step, RowTerm* terms);
+
+/// Of terms sorted by row: updates the rows whose first term is in [first, last).
+void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t first,
+                 std::int64_t last);
 
 }  // namespace embsim::simd
