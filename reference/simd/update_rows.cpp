@@ -128,9 +128,7 @@ HWY_FLATTEN void update_rows_of(Width dim, const TableStep& step, View<const Row
   HWY_ALIGN Scratch gradient;
   HWY_ALIGN Scratch widened;
 
-  std::int64_t i = first;
-  while (i > 0 && i < last && terms[i].row == terms[i - 1].row) ++i;
-  const auto next_term = [&]() __attribute__((always_inline)) {
+  const auto take_term = [&](std::int64_t i) __attribute__((always_inline)) {
     if (i + ahead < terms.size()) {
       const RowTerm later = terms[i + ahead];
       prefetch_row(packed, std::int64_t{later.source} * dim, dim, sizeof(float));
@@ -142,15 +140,16 @@ HWY_FLATTEN void update_rows_of(Width dim, const TableStep& step, View<const Row
                      sizeof(float));
       }
     }
-    const RowTerm term = terms[i++];
-    return std::pair(term.weight, packed + std::int64_t{term.source} * dim);
+    return std::pair(terms[i].weight, packed + std::int64_t{terms[i].source} * dim);
   };
 
+  std::int64_t i = first;
+  while (i > 0 && i < last && terms[i].row == terms[i - 1].row) ++i;
   while (i < last) {
     const Row row = terms[i].row;
-    team.each([&, term = next_term()](int c) { gradient[c] = term.first * term.second[c]; });
-    while (i < terms.size() && terms[i].row == row) {
-      team.each([&, term = next_term()](int c) { gradient[c] += term.first * term.second[c]; });
+    team.each([&, term = take_term(i)](int c) { gradient[c] = term.first * term.second[c]; });
+    for (++i; i < terms.size() && terms[i].row == row; ++i) {
+      team.each([&, term = take_term(i)](int c) { gradient[c] += term.first * term.second[c]; });
     }
     float* weights = widen_row(table, row, widened);
     portable::update_row(team, update,

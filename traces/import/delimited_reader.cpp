@@ -82,7 +82,7 @@ void DelimitedReader::require_text() {
                                std::pair("\x93NUMPY"sv, "a NumPy array"),
                                std::pair("BZh91AY"sv, "bzip2"),
                                std::pair("\xfd\x37zXZ"sv, "xz"),
-                               std::pair("{\""sv, "JSON"),
+                               std::pair(R"({")"sv, "JSON"),
                                std::pair("[{"sv, "JSON")};
   for (const auto& [signature, kind] : kOthers) {
     if (!start.starts_with(signature)) continue;
