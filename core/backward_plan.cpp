@@ -1,7 +1,6 @@
 #include "core/backward_plan.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 namespace embsim {
@@ -39,10 +38,6 @@ std::span<const PlannedBags> BackwardPlan::bags_of(int table) const {
   const auto before = [](const PlannedBags& bags, int wanted) { return bags.table < wanted; };
   const auto first = std::lower_bound(bags_by_table_.begin(), bags_by_table_.end(), table, before);
   return {first, std::lower_bound(first, bags_by_table_.end(), table + 1, before)};
-}
-
-int BackwardPlan::key_bits() const {
-  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(sentinel_) | 1));
 }
 
 }  // namespace embsim

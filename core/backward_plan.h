@@ -63,7 +63,6 @@ class BackwardPlan {
   std::span<const PlannedBags> bags_of(int table) const;
   /// The key of a pruned id, above all others.
   std::int64_t sentinel() const { return sentinel_; }
-  int key_bits() const;
   int max_dim() const { return max_dim_; }
 
  private:

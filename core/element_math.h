@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 // Arithmetic that the tuned backends share between host and device. `plain` uses none of it.
@@ -20,6 +21,11 @@ EMBSIM_HOST_DEVICE constexpr Int ceil_div(Int a, Int b) {
 /// Whether 0 <= value < limit, in one comparison.
 EMBSIM_HOST_DEVICE constexpr bool in_range(std::int64_t value, std::int64_t limit) {
   return static_cast<std::uint64_t>(value) < static_cast<std::uint64_t>(limit);
+}
+
+/// The bits that a sort must look at, if no key exceeds `largest`. At least 1.
+constexpr int bits_for(std::uint64_t largest) {
+  return static_cast<int>(std::bit_width(largest | 1));
 }
 
 inline constexpr std::uint64_t kFmix64First = 0xff51afd7ed558ccd;

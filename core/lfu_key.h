@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 
 #include "core/element_math.h"
@@ -13,10 +12,10 @@ namespace embsim {
 class LfuKey {
  public:
   /// No count exceeds `lookups`. Counts past 2^37 sort as equal, which leaves 26 bits for the set.
-  explicit LfuKey(std::int64_t lookups) : count_bits_(std::min(width_of(lookups), 37)) {}
+  explicit LfuKey(std::int64_t lookups) : count_bits_(std::min(bits_for(lookups), 37)) {}
 
   /// Enough for any set up to and including `sets`.
-  int bits(std::int64_t sets) const { return width_of(sets) + count_bits_; }
+  int bits(std::int64_t sets) const { return bits_for(sets) + count_bits_; }
 
   EMBSIM_HOST_DEVICE std::int64_t operator()(std::int64_t set, std::int64_t count) const {
     const std::int64_t most = (std::int64_t{1} << count_bits_) - 1;
@@ -28,8 +27,6 @@ class LfuKey {
   }
 
  private:
-  static int width_of(std::uint64_t value) { return static_cast<int>(std::bit_width(value)); }
-
   int count_bits_;
 };
 

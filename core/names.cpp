@@ -16,4 +16,10 @@ std::size_t choose(std::string_view name, std::span<const std::string_view> choi
   return found - choices.begin();
 }
 
+void require_known_key(std::string_view key, std::initializer_list<std::string_view> allowed,
+                       const std::string& place) {
+  if (std::find(allowed.begin(), allowed.end(), key) != allowed.end()) return;
+  throw Error(place, "has the unknown key " + in_quotes(key), "its keys are " + joined(allowed));
+}
+
 }  // namespace embsim

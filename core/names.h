@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -53,6 +54,10 @@ std::string_view name_of(Enum value) {
 /// The position of `name` among `choices`. Throws, blaming `place`, if it is not there.
 std::size_t choose(std::string_view name, std::span<const std::string_view> choices,
                    const std::string& place);
+
+/// Throws, blaming the object at `place`, unless `key` is one that it may have.
+void require_known_key(std::string_view key, std::initializer_list<std::string_view> allowed,
+                       const std::string& place);
 
 template <class Enum>
 Enum parse_name(std::string_view name, const std::string& place) {

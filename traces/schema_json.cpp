@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -22,11 +21,7 @@ class Fields {
 
   /// A misspelt key must not leave its setting at the default.
   void allow_keys(std::initializer_list<std::string_view> allowed) const {
-    for (const auto& entry : object_.items()) {
-      if (std::find(allowed.begin(), allowed.end(), entry.key()) != allowed.end()) continue;
-      throw Error(place_, "has the unknown key " + in_quotes(entry.key()),
-                  "its keys are " + joined(allowed));
-    }
+    for (const auto& entry : object_.items()) require_known_key(entry.key(), allowed, place_);
   }
 
   std::string text(const char* key) const { return get(key, &Json::is_string, "a string"); }

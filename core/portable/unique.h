@@ -1,6 +1,5 @@
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
 #include "core/element_math.h"
@@ -83,11 +82,10 @@ void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_i
   const View<std::int32_t> positions = scratch.positions.resize(n);
   const View<std::int32_t> order = out.order.empty() ? scratch.order.resize(n) : out.order;
   const View<std::int32_t> ends = scratch.ends.resize(n);
-  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(max_index) | 1));
 
   launcher.require_ids(ids, max_index);
   launcher.for_each(n, Iota{positions.data()});
-  launcher.sort_pairs(ids, positions, sorted, order, bits);
+  launcher.sort_pairs(ids, positions, sorted, order, bits_for(max_index));
 
   const View<std::int32_t> runs_so_far = positions;  // The sort is done with them.
   launcher.for_each(n, MarkRunStarts{sorted.data(), runs_so_far.data()});

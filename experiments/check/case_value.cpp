@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "core/names.h"
 #include "core/text.h"
 #include "traces/npy.h"
 
@@ -98,11 +99,7 @@ std::optional<CaseValue> CaseValue::find(const std::string& key) const {
 }
 
 void CaseValue::allow_keys(std::initializer_list<std::string_view> allowed) const {
-  for (const std::string& key : keys()) {
-    if (std::find(allowed.begin(), allowed.end(), key) != allowed.end()) continue;
-    throw Error(error("").place(), "has the unknown key " + in_quotes(key),
-                "its keys are " + joined(allowed));
-  }
+  for (const std::string& key : keys()) require_known_key(key, allowed, error("").place());
 }
 
 std::vector<std::string> CaseValue::keys() const {

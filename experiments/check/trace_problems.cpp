@@ -57,8 +57,8 @@ std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index
     problems.push_back(
         std::make_unique<PrefetchProblem>(cache, std::vector<std::vector<LinearId>>{ids}));
   }
-  // Each check of a step copies all the tables.
-  for (const Group& group : index == 0 ? groups_ : std::vector<Group>()) {
+  if (index > 0) return problems;  // Each check of a step copies all the tables.
+  for (const Group& group : groups_) {
     const Optimizer optimizer{.type = OptimizerType::exact_row_wise_adagrad, .learning_rate = 0.5};
     problems.push_back(std::make_unique<BackwardProblem>(
         random_step(lookup_of(group, index), optimizer, random_)));

@@ -23,31 +23,16 @@ struct Plan {
   std::int64_t sentinel;
 };
 
-/// The last of `count` places for which `starts_by(place)` holds, or else 0.
-template <class StartsBy>
-__device__ std::int64_t last_started(std::int64_t count, const StartsBy& starts_by) {
-  std::int64_t low = 0;
-  for (std::int64_t high = count - 1; low < high;) {
-    const std::int64_t middle = (low + high + 1) / 2;
-    if (starts_by(middle)) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  return low;
-}
-
 /// A thread a lookup, which finds its bag by bisection, so that a long bag costs no more.
 EMBSIM_KERNEL describe_lookups(const Plan plan, const Jagged batch, std::int64_t* keys,
                                std::int32_t* positions, Term* terms, const FaultLog faults) {
   batch.check_offsets(batch.indices.size(), false, faults);
   const std::int64_t i = thread_in_grid();
   if (i >= batch.indices.size()) return;
-  const std::int64_t bag =
-      last_started(batch.offsets.size() - 1, [&](std::int64_t b) { return batch.offsets[b] <= i; });
+  const auto bag = last_started<std::int64_t>(
+      0, batch.offsets.size() - 2, [&](std::int64_t b) { return batch.offsets[b] <= i; });
   const PlannedBags& bags = plan.bags[last_started(
-      plan.bags_count, [&](std::int64_t s) { return plan.bags[s].first_bag <= bag; })];
+      0, plan.bags_count - 1, [&](int s) { return plan.bags[s].first_bag <= bag; })];
   const PlannedTable& table = plan.tables[bags.table];
   const Row row = batch.indices[i];
   const bool present = in_range(row, table.rows);
@@ -176,7 +161,7 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
                        scratch.terms.data(), grad, n, args.grad_per_sample_weights.data());
   }
   gpu.sort_pairs(scratch.keys.view(), scratch.positions.view(), scratch.sorted_keys.resize(n),
-                 scratch.order.resize(n), scratch.plan.key_bits());
+                 scratch.order.resize(n), bits_for(plan.sentinel));
 
   const int max_dim = scratch.plan.max_dim();
   const std::int64_t tiles = n / SortedTerms::kTile;

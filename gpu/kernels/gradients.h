@@ -25,10 +25,7 @@ struct Warp {
   __device__ float sum(const Value& value) const {
     float total = 0;
     each([&](int c) { total += value(c); });
-    for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) {
-      total += __shfl_xor_sync(kWholeWarp, total, distance);
-    }
-    return total;
+    return sum_over_warp(total);
   }
 
   __device__ static void set(float* target, float value) {

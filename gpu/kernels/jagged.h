@@ -32,6 +32,20 @@ struct Jagged {
   const float* weights;
 };
 
+/// The last place in [low, high] for which `starts_by(place)` holds, or else `low`.
+template <class Int, class StartsBy>
+__device__ Int last_started(Int low, Int high, const StartsBy& starts_by) {
+  while (low < high) {
+    const Int middle = (low + high + 1) / 2;
+    if (starts_by(middle)) {
+      low = middle;
+    } else {
+      high = middle - 1;
+    }
+  }
+  return low;
+}
+
 /// Finds the feature that each position in `indices` belongs to. The whole block builds it, for the
 /// positions that it handles; those seldom span two features, and then no thread has to search.
 template <class Feature>
@@ -49,16 +63,7 @@ class FeatureFinder {
   }
 
   __device__ const Feature& at(std::int64_t position) const {
-    int low = low_;
-    for (int high = high_; low < high;) {
-      const int middle = (low + high + 1) / 2;
-      if (start_of(middle) <= position) {
-        low = middle;
-      } else {
-        high = middle - 1;
-      }
-    }
-    return features_[low];
+    return features_[last_started(low_, high_, [&](int f) { return start_of(f) <= position; })];
   }
 
  private:

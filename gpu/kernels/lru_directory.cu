@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "gpu/kernels/cache_sets.h"
 #include "gpu/kernels/operators.h"
 
@@ -53,11 +51,10 @@ class LruDirectory final : public GpuDirectory {
   void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
     auto& sorter = stream.workspace<MissSorter<std::int32_t>>();
     const std::int64_t n = distinct.capacity;
-    const auto bits = static_cast<int>(std::bit_width(static_cast<unsigned>(lines.sets)));
     stream.launch_threads("stamp_hits", stamp_hits, n, lines, stamps_.data(), distinct,
                           sorter.unsorted(n));
     stream.launch_threads("replace_oldest", replace_oldest, n, lines, stamps_.data(), distinct,
-                          sorter.sorted(stream, bits));
+                          sorter.sorted(stream, bits_for(lines.sets)));
   }
 
   Buffer<std::int64_t> stamps_;

@@ -33,12 +33,19 @@ struct FaultLog {
   FaultCode* word;
 };
 
-/// Adds every thread's `value` to `total`, with one atomic a block. The whole block must call.
-__device__ inline void add_over_block(unsigned long long* total, unsigned value) {
-  __shared__ unsigned of_warp[kBlockThreads / kWarpLanes];
+/// Gives every lane the sum of all lanes' `value`, in a fixed order. The whole warp calls.
+template <class T>
+__device__ T sum_over_warp(T value) {
   for (int distance = kWarpLanes / 2; distance > 0; distance /= 2) {
     value += __shfl_xor_sync(kWholeWarp, value, distance);
   }
+  return value;
+}
+
+/// Adds every thread's `value` to `total`, with one atomic a block. The whole block must call.
+__device__ inline void add_over_block(unsigned long long* total, unsigned value) {
+  __shared__ unsigned of_warp[kBlockThreads / kWarpLanes];
+  value = sum_over_warp(value);
   if (lane_in_warp() == 0) of_warp[threadIdx.x / kWarpLanes] = value;
   __syncthreads();
   if (threadIdx.x == 0) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "core/preconditions.h"
 #include "core/text.h"
@@ -30,20 +29,6 @@ std::vector<TableState> zero_state(const CheckTables& tables, OptimizerType type
   return state;
 }
 
-/// A backend's own copy of an array that an operator changes.
-class Copy {
- public:
-  Copy(Stream& stream, ConstAnyView values) : array_(stream, values.dtype(), values.size()) {
-    stream.copy(View(static_cast<const std::byte*>(values.data()), values.bytes()),
-                View(static_cast<std::byte*>(array_.view().data()), values.bytes(),
-                     stream.backend().memory()));
-  }
-  const OutputArray* operator->() const { return &array_; }
-
- private:
-  OutputArray array_;
-};
-
 }  // namespace
 
 BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random) {
@@ -53,10 +38,10 @@ BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Ran
   for (std::int64_t i = 0; i < size; ++i) inputs.grad_output.set_number(i, random.signed_unit());
   inputs.step = random.pick({1, 2, 10, 100'000});
   inputs.state = zero_state(*inputs.lookup.tables, optimizer.type);
+  if (inputs.step == 1) return inputs;
   const bool first_is_squares = optimizer.type == OptimizerType::exact_adagrad ||
                                 optimizer.type == OptimizerType::exact_row_wise_adagrad;
   for (TableState& state : inputs.state) {
-    if (inputs.step == 1) break;
     for (float& m : state.momentum1) m = random.signed_unit() + (first_is_squares ? 1 : 0);
     for (float& v : state.momentum2) v = random.signed_unit() + 1;
   }
@@ -99,10 +84,8 @@ void BackwardProblem::work_out_step() {
                                   inputs_.grad_output.view(), inputs_.optimizer, inputs_.step},
                                  forward);
   for (const auto& [place, row] : exact_.rows) {
-    if (std::isfinite(
-            std::accumulate(std::begin(row.weights), std::end(row.weights), plain::Bounded())
-                .value))
-      continue;
+    const auto is_finite = [](plain::Bounded weight) { return std::isfinite(weight.value); };
+    if (std::all_of(std::begin(row.weights), std::end(row.weights), is_finite)) continue;
     throw Error(formatted("table {}, row {}", lookup.tables->name(place.first), place.second),
                 "has no right value, since its update is NaN or infinite",
                 "check with finite inputs, and with an eps above 0");
@@ -111,17 +94,17 @@ void BackwardProblem::work_out_step() {
 
 Outputs BackwardProblem::run(Stream& stream) const {
   const ForwardInputs& lookup = inputs_.lookup;
-  std::map<std::string, Copy> arrays;
-  const auto copy = [&](const std::string& name, ConstAnyView values) -> const Copy& {
+  std::map<std::string, OutputArray> arrays;
+  const auto copy = [&](const std::string& name, ConstAnyView values) -> const OutputArray& {
     return arrays.try_emplace(name, stream, values).first->second;
   };
   std::vector<TrainedTable> tables;
   for (int t = 0; t < lookup.tables->size(); ++t) {
     const TableView table = lookup.tables->on(oracle())[t];
     const auto& [first, second] = inputs_.state[t];
-    tables.push_back({copy(table_name(t), table.weights)->view(), table.dim});
-    if (!first.empty()) tables[t].momentum1 = copy(state_name(t, 1), first)->as<float>();
-    if (!second.empty()) tables[t].momentum2 = copy(state_name(t, 2), second)->as<float>();
+    tables.push_back({copy(table_name(t), table.weights).view(), table.dim});
+    if (!first.empty()) tables[t].momentum1 = copy(state_name(t, 1), first).as<float>();
+    if (!second.empty()) tables[t].momentum2 = copy(state_name(t, 2), second).as<float>();
   }
   StagedBatch batch(stream.backend());
   StagedArray grad_output(stream.backend());
@@ -132,7 +115,7 @@ Outputs BackwardProblem::run(Stream& stream) const {
                         inputs_.optimizer, inputs_.step, weight_gradients.as<float>()});
 
   Outputs outputs;
-  for (const auto& [name, array] : arrays) outputs[name] = array->to_host(stream);
+  for (const auto& [name, array] : arrays) outputs[name] = array.to_host(stream);
   if (!lookup.batch.per_sample_weights.empty())
     outputs[kWeightGradients] = weight_gradients.to_host(stream);
   return outputs;

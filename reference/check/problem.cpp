@@ -79,6 +79,11 @@ OutputArray::OutputArray(Stream& stream, DType dtype, std::int64_t size)
   stream.fill(bytes_.view(), is_float(dtype) ? 0xff : 0xa5);
 }
 
+OutputArray::OutputArray(Stream& stream, ConstAnyView values)
+    : dtype_(values.dtype()), size_(values.size()), bytes_(stream.backend()) {
+  bytes_.assign(stream, {static_cast<const std::byte*>(values.data()), values.bytes()});
+}
+
 HostArray OutputArray::to_host(Stream& stream, std::int64_t count) const {
   HostArray array(dtype_, {count < 0 ? size_ : std::min(count, size_)});
   stream.copy(bytes_.view().subview(0, array.bytes().size()), array.bytes());

@@ -79,6 +79,8 @@ struct TypedBatch {
 class OutputArray {
  public:
   OutputArray(Stream& stream, DType dtype, std::int64_t size);
+  /// For an operator that works in place: it starts as a copy of a host array.
+  OutputArray(Stream& stream, ConstAnyView values);
 
   AnyView view() const { return {bytes_.data(), size_, dtype_, bytes_.view().memory()}; }
   template <class T>

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <numeric>
 
 #include "core/int_array.h"
@@ -36,7 +35,7 @@ struct BackwardWorkspace {
 /// in.
 RowTerm* sort_by_row(RowTerm* terms, RowTerm* spare, std::int64_t count, std::int64_t rows) {
   constexpr int kMostBits = 11;
-  const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows - 1) | 1));
+  const int bits = bits_for(rows - 1);
   const int digit = ceil_div(bits, ceil_div(bits, kMostBits));
   const std::int64_t mask = (1 << digit) - 1;
   std::array<std::int32_t, 1 << kMostBits> starts;
