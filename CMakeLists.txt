@@ -17,6 +17,7 @@ add_subdirectory(core)
 add_subdirectory(reference)
 add_subdirectory(gpu)
 add_subdirectory(traces)
+add_subdirectory(runtime)
 add_subdirectory(sim)
 add_subdirectory(experiments)
 

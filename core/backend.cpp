@@ -1,8 +1,21 @@
 #include "embsim/backend.h"
 
+#include "core/names.h"
 #include "core/preconditions.h"
+#include "core/text.h"
 
 namespace embsim {
+
+void Stream::copy(ConstAnyView from, AnyView to) {
+  if (from.dtype() != to.dtype()) {
+    throw Error(
+        "the copy's target",
+        formatted("is {}, but its source is {}", name_of(to.dtype()), name_of(from.dtype())),
+        "a copy does not convert");
+  }
+  copy_bytes({static_cast<const std::byte*>(from.data()), from.bytes(), from.memory()},
+             {static_cast<std::byte*>(to.data()), to.bytes(), to.memory()});
+}
 
 void Stream::copy_bytes(View<const std::byte> from, View<std::byte> to) {
   require_size(to.size(), from.size(), "the copy's target, in bytes");

@@ -26,17 +26,13 @@ void require_state(const Stream& stream, const BackwardArgs& args) {
 
 }  // namespace
 
-void tbe_backward(Stream& stream, const BackwardArgs& args) {
-  const auto run = implementation(stream, &OperatorTable::tbe_backward, "tbe_backward");
+ForwardArgs require_step(const Stream& stream, const BackwardArgs& args) {
   thread_local std::vector<TableView> tables;  // Kept, so that a step does not allocate.
   tables.clear();
   for (const TrainedTable& table : args.tables) tables.push_back({table.weights, table.dim});
-  const ForwardArgs lookup{tables, args.feature_table_map, args.batch, args.pooling};
+  ForwardArgs lookup{tables, args.feature_table_map, args.batch, args.pooling};
 
-  require_view(stream, args.grad_output, forward_output_size(lookup), "grad_output");
-  if (!is_float(args.grad_output.dtype())) {
-    throw Error("grad_output", "holds integers", "pass fp32, fp16 or bf16");
-  }
+  require_floats(stream, args.grad_output, forward_output_size(lookup), "grad_output");
   require_optimizer(args.optimizer);
   if (args.step < 1) throw Error("step", formatted("is {}", args.step), "steps count from 1");
   require_state(stream, args);
@@ -47,7 +43,15 @@ void tbe_backward(Stream& stream, const BackwardArgs& args) {
     require_view(stream, args.grad_per_sample_weights, args.batch.per_sample_weights.size(),
                  "grad_per_sample_weights");
   }
-  if (lookups > 0) run(stream, args, lookup);
+  return lookup;
+}
+
+void tbe_backward(Stream& stream, const BackwardArgs& args) { tbe_backward(stream, args, {}); }
+
+void tbe_backward(Stream& stream, const BackwardArgs& args, const CachedRows& cache) {
+  const auto run = implementation(stream, &OperatorTable::tbe_backward, "tbe_backward");
+  const ForwardArgs lookup = require_step(stream, args);
+  if (args.batch.indices.size() > 0) run(stream, args, lookup, cache);
 }
 
 }  // namespace embsim

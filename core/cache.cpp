@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/element_math.h"
+#include "core/names.h"
 #include "core/operator_table.h"
 #include "core/preconditions.h"
 #include "core/text.h"
@@ -17,12 +18,22 @@ constexpr std::int64_t kMaxLines = std::numeric_limits<CacheLine>::max();
 /// Far more counts than any memory holds, and few enough that their bytes can be counted.
 constexpr std::int64_t kMaxLfuIds = std::int64_t{1} << 40;
 
-void require_owner(const Stream& stream, const Backend& owner) {
-  if (&stream.backend() == &owner) return;
-  throw Error("stream",
-              formatted("belongs to the {} backend, but the directory to {}",
-                        stream.backend().name(), owner.name()),
-              "use a stream of the backend that made the directory");
+void require_pipelining(const CacheConfig& config) {
+  const auto [passes, least] = config.multipass;
+  if (passes < 1 || least < 1) {
+    throw Error(passes < 1 ? "num_passes" : "min_splitable_pass_size",
+                formatted("{} is not positive", passes < 1 ? passes : least), "give 1 or more");
+  }
+  if (config.algorithm == CacheAlgorithm::lru || (!config.locking && passes == 1)) return;
+  throw Error(std::string(name_of(config.algorithm)),
+              config.locking ? "has no line locking, so it cannot prefetch ahead"
+                             : "has no multipass prefetch",
+              "choose fbgemm-lru");
+}
+
+std::int64_t pass_length(const Multipass& multipass, std::int64_t ids) {
+  if (ids <= multipass.num_passes) return ids;
+  return std::clamp(multipass.min_splitable_pass_size, ceil_div(ids, multipass.num_passes), ids);
 }
 
 }  // namespace
@@ -37,23 +48,56 @@ std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int wa
   return std::max<std::int64_t>(1, static_cast<std::int64_t>(std::ceil(lines / ways)));
 }
 
-void CacheDirectory::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
-  require_owner(stream, backend_);
+void CacheDirectory::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations,
+                              View<Insertion> insertions) {
+  require_owner(stream, backend_, "directory");
   require_countable(ids.size());
   require_view(stream, ids, "ids");
   if (!locations.empty()) require_view(stream, locations, ids.size(), "locations");
-  // Only the order of stamps matters, so an empty batch need not even advance the clock.
-  if (!ids.empty()) do_prefetch(stream, ids, locations);
+  if (!insertions.empty()) {
+    require_rows_allowed(config_.algorithm, "insertions");
+    require_view(stream, insertions, ids.size(), "insertions");
+    stream.fill(insertions, 0xff);
+  }
+  if (locked_batches() == kMaxLockedBatches) {
+    throw Error("prefetch", formatted("{} batches already hold locks", kMaxLockedBatches),
+                "release each batch once it has been used");
+  }
+
+  const std::int64_t released = released_;
+  ++clock_;
+  if (!config_.locking) released_ = clock_;
+  const std::int64_t length = pass_length(config_.multipass, ids.size());
+  for (std::int64_t first = 0; first < ids.size(); first += length) {
+    const auto part = [&](auto all) {
+      return all.empty() ? all : all.subview(first, std::min(length, all.size() - first));
+    };
+    do_prefetch(stream, {part(ids), part(locations), part(insertions), clock_, released});
+  }
+}
+
+void CacheDirectory::locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+  require_owner(stream, backend_, "directory");
+  require_view(stream, ids, "ids");
+  require_view(stream, locations, ids.size(), "locations");
+  if (!ids.empty()) do_locate(stream, ids, locations);
+}
+
+void CacheDirectory::release() {
+  if (locked_batches() == 0) {
+    throw Error("release", "no batch holds locks", "release once for each prefetch with locking");
+  }
+  ++released_;
 }
 
 CacheCounters CacheDirectory::counters(Stream& stream) const {
-  require_owner(stream, backend_);
+  require_owner(stream, backend_, "directory");
   CacheCounters counters = do_counters(stream);
   const UvmCacheStats all = counters.uvm;
   counters.distinct_misses = all.num_unique_misses;
-  if (geometry_.algorithm == CacheAlgorithm::lfu) {
+  if (config_.algorithm == CacheAlgorithm::lfu) {
     counters.uvm = {.num_conflict_misses = all.num_conflict_misses};
-  } else if (geometry_.algorithm == CacheAlgorithm::direct_mapped) {
+  } else if (config_.algorithm == CacheAlgorithm::direct_mapped) {
     counters.uvm.num_unique_indices = counters.uvm.num_unique_misses = 0;
     counters.uvm.num_conflict_unique_misses =
         all.num_unique_misses - all.num_conflict_unique_misses;
@@ -61,32 +105,32 @@ CacheCounters CacheDirectory::counters(Stream& stream) const {
   return counters;
 }
 
-std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream,
-                                                     const CacheGeometry& geometry) {
-  const bool lfu = geometry.algorithm == CacheAlgorithm::lfu;
+std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config) {
+  const bool lfu = config.algorithm == CacheAlgorithm::lfu;
   const auto make =
       lfu ? implementation(stream, &OperatorTable::make_lfu_directory, "lfu_directory")
-      : geometry.ways() == 1
+      : config.ways() == 1
           ? implementation(stream, &OperatorTable::make_direct_directory, "direct_directory")
           : implementation(stream, &OperatorTable::make_lru_directory, "lru_directory");
-  const std::int64_t most_sets = kMaxLines / geometry.ways();
-  if (geometry.sets < 1 || geometry.sets > most_sets) {
-    throw Error("cache_sets", formatted("a cache cannot have {}", counted(geometry.sets, "set")),
+  const std::int64_t most_sets = kMaxLines / config.ways();
+  if (config.sets < 1 || config.sets > most_sets) {
+    throw Error("cache_sets", formatted("a cache cannot have {}", counted(config.sets, "set")),
                 formatted("it needs from 1 to {} sets of {}: choose a smaller cache, or "
                           "shorter tables if a load factor gave the size",
-                          with_commas(most_sets), counted(geometry.ways(), "row")));
+                          with_commas(most_sets), counted(config.ways(), "row")));
   }
-  if (!in_range(geometry.sentinel, std::numeric_limits<LinearId>::max())) {
-    throw Error("total_cache_hash_size", formatted("{} is out of range", geometry.sentinel),
+  if (!in_range(config.sentinel, std::numeric_limits<LinearId>::max())) {
+    throw Error("total_cache_hash_size", formatted("{} is out of range", config.sentinel),
                 "give the number of cached rows, below 2^63 - 1");
   }
-  if (lfu && geometry.sentinel > kMaxLfuIds) {
+  if (lfu && config.sentinel > kMaxLfuIds) {
     throw Error(
         "total_cache_hash_size",
-        formatted("LFU cannot keep a count for each of {}", counted(geometry.sentinel, "row")),
+        formatted("LFU cannot keep a count for each of {}", counted(config.sentinel, "row")),
         "import with --ids dense, or with --rows to fold the ids");
   }
-  return make(stream, geometry);
+  require_pipelining(config);
+  return make(stream, config);
 }
 
 }  // namespace embsim

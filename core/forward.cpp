@@ -79,14 +79,15 @@ std::int64_t forward_output_size(const ForwardArgs& args) {
 }
 
 void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
+  tbe_forward(stream, args, {}, output);
+}
+
+void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
   const auto run = implementation(stream, &OperatorTable::tbe_forward, "tbe_forward");
-  require_view(stream, output, forward_output_size(args), "output");
-  if (!is_float(output.dtype())) {
-    throw Error("output", "holds integers", "pass fp32, fp16 or bf16");
-  }
+  require_floats(stream, output, forward_output_size(args), "output");
   for (const TableView& table : args.tables) require_view(stream, table.weights, "tables");
   require_batch(stream, args.batch, {args.batch.indices.size()});
-  if (output.size() > 0) run(stream, args, output);
+  if (output.size() > 0) run(stream, args, cache, output);
 }
 
 }  // namespace embsim

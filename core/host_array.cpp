@@ -20,30 +20,16 @@ HostArray::HostArray(ConstAnyView values)
       bytes_(static_cast<const std::byte*>(values.data()),
              static_cast<const std::byte*>(values.data()) + values.bytes()) {}
 
-float HostArray::number(std::int64_t i) const {
-  if (dtype_ == DType::fp16) return to_float(as<Half>()[i]);
-  if (dtype_ == DType::bf16) return to_float(as<BFloat16>()[i]);
-  return as<float>()[i];
-}
+float HostArray::number(std::int64_t i) const { return load_element(bytes_.data(), dtype_, i); }
 
 void HostArray::set_number(std::int64_t i, float value) {
-  if (dtype_ == DType::fp16) {
-    element<Half>(i) = to_half(value);
-  } else if (dtype_ == DType::bf16) {
-    element<BFloat16>(i) = to_bfloat16(value);
-  } else {
-    element<float>(i) = value;
-  }
+  store_element(bytes_.data(), dtype_, i, value);
 }
 
 std::int64_t HostArray::integer(std::int64_t i) const { return IntArray(view())[i]; }
 
 void HostArray::set_integer(std::int64_t i, std::int64_t value) {
-  if (dtype_ == DType::int32) {
-    element<std::int32_t>(i) = static_cast<std::int32_t>(value);
-  } else {
-    element<std::int64_t>(i) = value;
-  }
+  MutableIntArray({bytes_.data(), size(), dtype_}).set(i, value);
 }
 
 std::vector<std::int64_t> HostArray::integers() const {

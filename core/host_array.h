@@ -43,11 +43,6 @@ class HostArray {
   std::vector<std::int64_t> integers() const;
 
  private:
-  template <class T>
-  T& element(std::int64_t i) {
-    return reinterpret_cast<T*>(bytes_.data())[i];
-  }
-
   DType dtype_ = DType::fp32;
   std::vector<std::int64_t> shape_{0};
   std::vector<std::byte> bytes_;

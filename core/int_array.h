@@ -20,10 +20,24 @@ class IntArray {
                  : static_cast<const std::int32_t*>(data_)[i];
   }
 
- private:
+ protected:
   const void* data_;
   std::int64_t size_;
   bool wide_;
+};
+
+class MutableIntArray : public IntArray {
+ public:
+  explicit MutableIntArray(AnyView view) : IntArray(view) {}
+
+  EMBSIM_HOST_DEVICE void set(std::int64_t i, std::int64_t value) const {
+    void* data = const_cast<void*>(data_);
+    if (wide_) {
+      static_cast<std::int64_t*>(data)[i] = value;
+    } else {
+      static_cast<std::int32_t*>(data)[i] = static_cast<std::int32_t>(value);
+    }
+  }
 };
 
 /// Calls `visit` with the host view as `View<const int32_t>` or `View<const int64_t>`.

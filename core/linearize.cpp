@@ -83,4 +83,23 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
   if (!out.empty()) run(stream, space, batch, out, indices_base_offset);
 }
 
+void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& space,
+                                          ConstAnyView update_table_indices,
+                                          ConstAnyView update_row_indices, AnyView out) {
+  const auto run = implementation(stream, &OperatorTable::linearize_cache_indices_from_row_idx,
+                                  "linearize_cache_indices_from_row_idx");
+  for (const auto& [view, name] : {std::pair(update_row_indices, "update_row_indices"),
+                                   {update_table_indices, "update_table_indices"},
+                                   {out, "out"}}) {
+    require_integers(view, name);
+    require_view(stream, view, update_row_indices.size(), name);
+  }
+  if (out.dtype() == DType::int32 && space.sentinel() > std::numeric_limits<std::int32_t>::max()) {
+    throw Error("out",
+                formatted("is int32, which cannot hold linear ids up to {}", space.sentinel()),
+                "use int64 rows and output");
+  }
+  if (out.size() > 0) run(stream, space, update_table_indices, update_row_indices, out);
+}
+
 }  // namespace embsim

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "embsim/bounds_check.h"
 #include "embsim/cache.h"
 #include "embsim/optimizer.h"
 #include "embsim/table.h"
@@ -45,6 +46,9 @@ inline constexpr auto kNames<OptimizerType> = std::to_array<std::string_view>(
 template <>
 inline constexpr auto kNames<WeightDecayMode> = std::to_array<std::string_view>({"none", "l2",
                                                                                  "decouple"});
+template <>
+inline constexpr auto kNames<BoundsCheckMode> = std::to_array<std::string_view>({"fatal", "warning",
+                                                                                 "ignore", "none"});
 
 template <class Enum>
 std::string_view name_of(Enum value) {

@@ -3,7 +3,9 @@
 #include <memory>
 #include <string>
 
+#include "core/row_moves.h"
 #include "embsim/backward.h"
+#include "embsim/bounds_check.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "embsim/forward.h"
@@ -16,14 +18,19 @@ namespace embsim {
 /// empty work before it calls one; what it leaves to the backend is the content of the arrays
 /// (except offsets in host memory). A null entry is an operator that the backend lacks.
 struct OperatorTable {
-  decltype(&embsim::tbe_forward) tbe_forward = nullptr;
+  void (*tbe_forward)(Stream&, const ForwardArgs&, const CachedRows&, AnyView output) = nullptr;
   /// `lookup` is the forward pass that `args` describes.
-  void (*tbe_backward)(Stream&, const BackwardArgs& args, const ForwardArgs& lookup) = nullptr;
+  void (*tbe_backward)(Stream&, const BackwardArgs& args, const ForwardArgs& lookup,
+                       const CachedRows&) = nullptr;
+  decltype(&embsim::bounds_check_indices) bounds_check_indices = nullptr;
   decltype(&embsim::linearize_cache_indices) linearize_cache_indices = nullptr;
+  decltype(&embsim::linearize_cache_indices_from_row_idx) linearize_cache_indices_from_row_idx =
+      nullptr;
   decltype(&embsim::get_unique_indices) get_unique_indices = nullptr;
   decltype(&make_cache_directory) make_lru_directory = nullptr;
   decltype(&make_cache_directory) make_lfu_directory = nullptr;
   decltype(&make_cache_directory) make_direct_directory = nullptr;
+  void (*move_rows)(Stream&, const RowMoves&) = nullptr;
 };
 
 /// The stream's implementation of an operator. Never another backend's.

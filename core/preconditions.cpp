@@ -8,6 +8,18 @@
 #include "core/text.h"
 
 namespace embsim {
+namespace {
+
+constexpr const char* kOffsetsHint =
+    "offsets start at 0, never decrease, and end at the number of indices";
+constexpr const char* kIndexHint =
+    "fold the id into the table, make the table taller, or mark the id as pruned with -1";
+constexpr const char* kIdHint =
+    "linear ids run from 0 to the sentinel, which is the number of cached rows";
+constexpr const char* kUpdateHint =
+    "features and rows count from 0; a negative row is a pruned one";
+
+}  // namespace
 
 void require_memory(const Stream& stream, Memory memory, std::string_view name) {
   if (memory == stream.backend().memory()) return;
@@ -15,6 +27,14 @@ void require_memory(const Stream& stream, Memory memory, std::string_view name) 
               formatted("is in {} memory, but the stream belongs to the {} backend",
                         name_of(memory), stream.backend().name()),
               "copy it into a Buffer of that backend");
+}
+
+void require_owner(const Stream& stream, const Backend& owner, std::string_view object) {
+  if (&stream.backend() == &owner) return;
+  throw Error("stream",
+              formatted("belongs to the {} backend, but the {} to {}", stream.backend().name(),
+                        object, owner.name()),
+              formatted("use a stream of the backend that made the {}", object));
 }
 
 void require_size(std::int64_t size, std::int64_t expected, std::string_view name) {
@@ -31,8 +51,7 @@ void require_countable(std::int64_t ids) {
 
 void require_offsets(ConstAnyView offsets, OffsetsEnd end) {
   const auto fail = [](std::int64_t position, const std::string& cause) {
-    throw Error(formatted("offsets[{}]", position), cause,
-                "offsets start at 0, never decrease, and end at the number of indices");
+    throw Error(formatted("offsets[{}]", position), cause, kOffsetsHint);
   };
   visit_ints(offsets, [&](auto values) {
     if (values[0] != 0) fail(0, formatted("is {}, not 0", values[0]));
@@ -47,11 +66,21 @@ void require_offsets(ConstAnyView offsets, OffsetsEnd end) {
   });
 }
 
+void require_floats(const Stream& stream, ConstAnyView view, std::int64_t size,
+                    std::string_view name) {
+  require_view(stream, view, size, name);
+  if (!is_float(view.dtype()))
+    throw Error(std::string(name), "holds integers", "pass fp32, fp16 or bf16");
+}
+
+void require_integers(ConstAnyView view, std::string_view name) {
+  if (is_float(view.dtype()))
+    throw Error(std::string(name), "are not integers", "pass int32 or int64");
+}
+
 void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end) {
-  if (is_float(batch.indices.dtype()) || is_float(batch.offsets.dtype())) {
-    throw Error(is_float(batch.indices.dtype()) ? "indices" : "offsets", "are not integers",
-                "pass int32 or int64");
-  }
+  require_integers(batch.indices, "indices");
+  require_integers(batch.offsets, "offsets");
   require_view(stream, batch.indices, "indices");
   require_view(stream, batch.offsets, batch.shape.bags() + 1, "offsets");
   if (!batch.per_sample_weights.empty()) {
@@ -65,16 +94,52 @@ void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end
   }
 }
 
+void require_prefetch_depth(std::int64_t depth, std::string_view name) {
+  if (in_range(depth, CacheDirectory::kMaxLockedBatches)) return;
+  throw Error(std::string(name),
+              formatted("{} is outside [0, {}]", depth, CacheDirectory::kMaxLockedBatches - 1),
+              "give the number of batches that prefetch runs ahead: 1 for prefetch_pipeline");
+}
+
+void require_rows_allowed(CacheAlgorithm algorithm, std::string_view name) {
+  if (algorithm != CacheAlgorithm::direct_mapped) return;
+  throw Error(std::string(name), "fbgemm-direct is for replay only, and holds no rows",
+              "choose fbgemm-lru or fbgemm-lfu");
+}
+
+Error error_for(Fault fault, std::int64_t position) {
+  if (fault == Fault::bad_offset) {
+    return {formatted("offsets[{}]", position), "is out of order or out of range", kOffsetsHint};
+  }
+  if (fault == Fault::index_outside_table) {
+    return {formatted("indices[{}]", position), "is outside its table", kIndexHint};
+  }
+  if (fault == Fault::bad_update) {
+    return {formatted("update {}", position), "names no feature, or a row outside its table",
+            kUpdateHint};
+  }
+  return {formatted("ids[{}]", position), "is negative or above the sentinel", kIdHint};
+}
+
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows) {
   return {
       formatted("indices[{}]", position),
       formatted("feature {} has id {}, but its table has {}", feature, index, counted(rows, "row")),
-      "fold the id into the table, make the table taller, or mark the id as pruned with -1"};
+      kIndexHint};
+}
+
+Error bad_update(std::int64_t position, std::int64_t feature, Row row, const CacheSpace& space) {
+  return {formatted("update {}", position),
+          in_range(feature, space.features())
+              ? formatted("feature {} has row {}, but its table has {}", feature, row,
+                          counted(space.rows(static_cast<int>(feature)), "row"))
+              : formatted("names feature {}, but there are {}", feature, space.features()),
+          kUpdateHint};
 }
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index) {
   return {formatted("ids[{}]", position), formatted("is {}, outside [0, {}]", id, max_index),
-          "linear ids run from 0 to the sentinel, which is the number of cached rows"};
+          kIdHint};
 }
 
 }  // namespace embsim

@@ -4,8 +4,12 @@
 #include <string_view>
 
 #include "embsim/backend.h"
+#include "embsim/backward.h"
 #include "embsim/batch.h"
+#include "embsim/cache.h"
 #include "embsim/error.h"
+#include "embsim/forward.h"
+#include "embsim/linearize.h"
 #include "embsim/optimizer.h"
 
 // The checks that operators share. Each throws an `Error` placed at the argument's name.
@@ -13,6 +17,9 @@
 namespace embsim {
 
 void require_memory(const Stream& stream, Memory memory, std::string_view name);
+
+/// A stream of the backend that made the `object`.
+void require_owner(const Stream& stream, const Backend& owner, std::string_view object);
 
 void require_size(std::int64_t size, std::int64_t expected, std::string_view name);
 
@@ -29,6 +36,10 @@ void require_view(const Stream& stream, const AnyKindOfView& view, std::int64_t 
   require_view(stream, view, name);
 }
 
+void require_floats(const Stream& stream, ConstAnyView view, std::int64_t size,
+                    std::string_view name);
+void require_integers(ConstAnyView view, std::string_view name);
+
 /// Few enough ids for 32-bit positions and counts.
 void require_countable(std::int64_t ids);
 
@@ -44,10 +55,34 @@ void require_offsets(ConstAnyView offsets, OffsetsEnd end);
 /// Arrays of the right types, sizes and memory; and sound offsets, if the host can read them.
 void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end);
 
+/// Everything but the contents of the indices. The forward pass that it returns is valid until
+/// this thread's next call.
+ForwardArgs require_step(const Stream& stream, const BackwardArgs& args);
+
 /// Settings in range, and none that the optimizer would ignore.
 void require_optimizer(const Optimizer& optimizer);
 
+/// A number of batches that can hold locks while one more is prefetched.
+void require_prefetch_depth(std::int64_t depth, std::string_view name);
+
+/// A cache whose directory can have rows.
+void require_rows_allowed(CacheAlgorithm algorithm, std::string_view name);
+
+/// What can be wrong inside an array. Where there are several, the first kind is reported.
+enum class Fault : std::uint8_t {
+  bad_offset,
+  index_outside_table,
+  id_outside_space,
+  bad_update,
+};
+
+/// All that can be said without reading the array, as on a GPU.
+Error error_for(Fault fault, std::int64_t position);
+
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows);
+
+/// Says what is wrong with an element of `linearize_cache_indices_from_row_idx`.
+Error bad_update(std::int64_t position, std::int64_t feature, Row row, const CacheSpace& space);
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index);
 

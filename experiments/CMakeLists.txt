@@ -1,9 +1,10 @@
 embsim_layer(experiments
   backends.cpp check.cpp demo.cpp replay.cpp
-  check/case_file.cpp check/case_value.cpp check/trace_problems.cpp
+  check/case_file.cpp check/case_value.cpp check/case_writer.cpp check/failure_folder.cpp
+  check/trace_problems.cpp
   report/describe.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
 target_link_libraries(embsim_experiments
-  PUBLIC embsim_emulated embsim_sim embsim_simd embsim_traces
+  PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 if(EMBSIM_HAS_CUDA)

@@ -6,15 +6,33 @@
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/check/case_file.h"
+#include "experiments/check/failure_folder.h"
 #include "experiments/check/trace_problems.h"
 #include "reference/check/awkward_shapes.h"
+#include "reference/check/shrink.h"
 
 namespace embsim {
 namespace {
 
+/// Adds a verdict on the inputs at `where` to those before it.
+void record(Verdict verdict, const std::string& where, Check& entry) {
+  if (!verdict.passed()) verdict.failure.insert(0, where);
+  if (verdict.first_wrong) verdict.first_wrong->place.insert(0, where);
+  if (verdict.worst_wrong) verdict.worst_wrong->place.insert(0, where);
+  Verdict total{entry.values_compared, entry.values_wrong, entry.worst_error_over_bound,
+                entry.first_wrong,     entry.worst_wrong,  entry.failure};
+  total.add(verdict);
+  entry.values_compared = total.compared;
+  entry.values_wrong = total.wrong;
+  entry.worst_error_over_bound = total.worst;
+  entry.first_wrong = total.first_wrong;
+  entry.worst_wrong = total.worst_wrong;
+  entry.failure = total.failure;
+}
+
 class Checker {
  public:
-  explicit Checker(const CheckOptions& options) : options_(options) {
+  explicit Checker(const CheckOptions& options) : options_(options), failures_(options) {
     for (const std::string& name : backend_names()) {
       const auto has_name = [&](const auto& stream) { return stream->backend().name() == name; };
       if (std::any_of(streams_.begin(), streams_.end(), has_name)) continue;
@@ -53,13 +71,29 @@ class Checker {
   }
 
   void check_case(const std::filesystem::path& path) {
-    const Case loaded = read_case(path);
-    if (!loaded.outputs.empty()) {
-      add({path.string(), std::string(loaded.problem->op()), "file"},
-          loaded.problem->judge(loaded.outputs), "");
+    Case loaded = read_case(path);
+    for (KernelOutputs& kernel : loaded.kernels) {
+      check_kernel(*loaded.problem, path.string(), kernel);
+      kernel.outputs.clear();  // They may fill much of the memory.
     }
     check_backends(*loaded.problem, path.string(), "");
     step();
+  }
+
+  void check_kernel(const Problem& problem, const std::string& source,
+                    const KernelOutputs& kernel) {
+    const Verdict verdict = problem.judge(kernel.outputs);
+    Check& entry = entry_for({source, std::string(problem.op()), kernel.name});
+    record(verdict, "", entry);
+    if (verdict.passed()) {
+      for (const std::string& spot : problem.blind_spots(kernel.outputs)) {
+        result_.warnings.push_back(formatted("{}, {}: {}", source, kernel.name, spot));
+      }
+    } else if (!verdict.misshapen) {
+      entry.fbgemm_departures = problem.departures(kernel.outputs);
+      keep_shrunk(problem, kernel.outputs, verdict, entry,
+                  [](const Slice& slice) { return !slice.problem->judge(slice.outputs).passed(); });
+    }
   }
 
   void check_shapes() {
@@ -91,20 +125,36 @@ class Checker {
 
   void check_backends(const Problem& problem, const std::string& source, const std::string& where) {
     for (const auto& stream : streams_) {
-      add({source, std::string(problem.op()), std::string(stream->backend().name())},
-          problem.check(*stream), where);
+      const Backend& backend = stream->backend();
+      const Verdict verdict = problem.check(*stream);
+      Check& entry = entry_for({source, std::string(problem.op()), std::string(backend.name())});
+      const bool first_failure = entry.passed() && !verdict.passed();
+      record(verdict, where, entry);
+      if (!first_failure) continue;
+      // On a new stream each time, as when the case is checked again.
+      keep_shrunk(problem, {}, verdict, entry, [&](const Slice& slice) {
+        return !slice.problem->check(*backend.make_stream(options_.stream)).passed();
+      });
     }
   }
 
-  void add(const Check& key, const Verdict& verdict, const std::string& where) {
+  Check& entry_for(const Check& key) {
     std::vector<Check>& checks = result_.checks;
-    auto entry = std::find_if(checks.begin(), checks.end(), [&](const Check& other) {
+    const auto entry = std::find_if(checks.begin(), checks.end(), [&](const Check& other) {
       return other.source == key.source && other.op == key.op && other.backend == key.backend;
     });
-    if (entry == checks.end()) entry = checks.insert(entry, key);
-    entry->values_compared += verdict.compared;
-    entry->worst_error_over_bound = std::max(entry->worst_error_over_bound, verdict.worst);
-    if (entry->passed() && !verdict.passed()) entry->failure = where + verdict.failure;
+    return entry == checks.end() ? checks.emplace_back(key) : *entry;
+  }
+
+  void keep_shrunk(const Problem& problem, const Outputs& outputs, const Verdict& verdict,
+                   Check& entry, const std::function<bool(const Slice&)>& fails) {
+    if (options_.failures_folder.empty()) return;
+    const Slice slice = shrink(problem, outputs, verdict, fails);
+    try {
+      if (slice.problem) entry.shrunk_case = failures_.write(entry, slice);
+    } catch (const Error& error) {
+      result_.notes.push_back(formatted("a shrunk case was not written: {}", error.what()));
+    }
   }
 
   void step() {
@@ -115,6 +165,7 @@ class Checker {
   }
 
   const CheckOptions& options_;
+  FailureFolder failures_;
   CheckResult result_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::int64_t steps_ = 0;

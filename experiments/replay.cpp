@@ -1,8 +1,10 @@
 #include "embsim/replay.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/element_math.h"
+#include "core/preconditions.h"
 #include "core/staging.h"
 #include "core/text.h"
 #include "embsim/backends.h"
@@ -86,12 +88,16 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
                 "import it with placement = \"cached\" for the tables to replay");
   }
 
+  require_prefetch_depth(options.prefetch_depth, "--prefetch-depth");
+
   ReplayResult result{options.backend, trace.batches(), space.sentinel()};
   if (options.cache_rows.empty()) warn_of_inferred_heights(trace.schema(), result.warnings);
   std::vector<std::unique_ptr<CachePolicy>> caches;
   for (const std::string& policy : options.policies) {
     for (const Size& size : sizes_of(options, space.sentinel())) {
-      caches.push_back(make_cache_policy(policy, *stream, {size.rows, space.sentinel()}));
+      caches.push_back(make_cache_policy(
+          policy, *stream,
+          {size.rows, space.sentinel(), options.prefetch_depth, options.multipass}));
       result.results.push_back(
           {policy, size.load_factor, caches.back()->rows(), caches.back()->sets()});
     }
@@ -103,18 +109,25 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   TraceBatch batch;
   StagedBatch staged(backend);
   Buffer<LinearId> ids(backend);
+  std::int64_t longest = 0;
   const std::int64_t batches_per_point = ceil_div(trace.batches(), kHistoryPoints);
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
     if (b > 0 && b % batches_per_point == 0) record_all(b);
     trace.read(b, batch);
     linearize_cache_indices(*stream, space, staged.stage(*stream, batch.sparse.view()),
                             ids.resize(std::ssize(batch.sparse.indices)));
+    longest = std::max(longest, ids.size());
     for (const auto& cache : caches) cache->access(ids.view());
     if (options.progress) {
       options.progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));
     }
   }
   record_all(trace.batches());
+  if (options.multipass.num_passes > 1 && longest <= options.multipass.min_splitable_pass_size) {
+    result.warnings.push_back(
+        formatted("no batch was cut into passes, since none has more than --min-pass-size, {} ids",
+                  with_commas(options.multipass.min_splitable_pass_size)));
+  }
   return result;
 }
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "core/element_math.h"
-#include "embsim/error.h"
+#include "core/preconditions.h"
 
 // A kernel cannot throw. It skips bad input and notes it in one word of its stream, where the
 // smallest code wins; the stream's next `synchronize` turns that word into an `Error`.
@@ -11,8 +11,6 @@
 namespace embsim {
 
 using FaultCode = unsigned long long;  // The type that CUDA's atomics take.
-
-enum class Fault : std::uint8_t { bad_offset, index_outside_table, id_outside_space };
 
 inline constexpr FaultCode kNoFault = ~FaultCode{0};
 inline constexpr int kFaultPositionBits = 56;

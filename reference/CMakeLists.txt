@@ -1,11 +1,12 @@
 # The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
 embsim_layer(reference
   host_backend.cpp
-  check/awkward_shapes.cpp check/backward.cpp
-  check/error_bound.cpp check/forward.cpp check/linearize.cpp
-  check/cache_directory.cpp check/problem.cpp check/unique.cpp
-  plain/backend.cpp plain/backward.cpp plain/cache_directory.cpp plain/forward.cpp
-  plain/linearize.cpp plain/optimizers.cpp plain/unique.cpp)
+  check/awkward_shapes.cpp check/backward.cpp check/backward_judge.cpp check/bounds_check.cpp
+  check/cache_directory.cpp check/error_bound.cpp check/forward.cpp check/linearize.cpp
+  check/lookup.cpp check/problem.cpp check/rounding_bias.cpp check/shrink.cpp check/small_cache.cpp
+  check/unique.cpp check/verdict.cpp
+  plain/backend.cpp plain/backward.cpp plain/bounds_check.cpp plain/cache_directory.cpp
+  plain/forward.cpp plain/linearize.cpp plain/move_rows.cpp plain/optimizers.cpp plain/unique.cpp)
 target_link_libraries(embsim_reference
   PUBLIC embsim_core
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})

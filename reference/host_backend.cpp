@@ -53,7 +53,7 @@ void HostStream::do_fill(View<std::byte> target, std::uint8_t byte) {
   std::memset(target.data(), byte, target.size());
 }
 
-void* HostBackend::allocate(std::size_t bytes) const {
+void* HostBackend::allocate(std::size_t bytes, Residence /*residence*/) const {
   const bool huge = bytes >= kHugePageBytes / 8;
   const std::size_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
   const std::size_t rounded = ceil_div(bytes, alignment) * alignment;
@@ -68,6 +68,6 @@ void* HostBackend::allocate(std::size_t bytes) const {
   return data;
 }
 
-void HostBackend::release(void* data, std::size_t /*bytes*/) const noexcept { std::free(data); }
+void HostBackend::release(void* data, Residence /*residence*/) const noexcept { std::free(data); }
 
 }  // namespace embsim

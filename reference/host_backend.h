@@ -40,8 +40,8 @@ class HostBackend : public Backend {
   Memory memory() const override { return Memory::host; }
 
  private:
-  void* allocate(std::size_t bytes) const override;
-  void release(void* data, std::size_t bytes) const noexcept override;
+  void* allocate(std::size_t bytes, Residence residence) const override;
+  void release(void* data, Residence residence) const noexcept override;
 };
 
 }  // namespace embsim

@@ -9,9 +9,11 @@
 
 namespace embsim {
 
-struct CacheSize {
+struct PolicyOptions {
   std::int64_t rows;  ///< As asked for. A policy may round it up.
   LinearId sentinel;
+  int prefetch_depth = 0;  ///< The batches before this one whose lines are still locked.
+  Multipass multipass{};
 };
 
 /// Totals since the start. Sentinels are not lookups.
@@ -39,10 +41,10 @@ class CachePolicy {
 };
 
 std::unique_ptr<CachePolicy> make_cache_policy(std::string_view name, Stream& stream,
-                                               const CacheSize& size);
+                                               const PolicyOptions& options);
 
 // Each of these is a file in policies/, and has an entry in cache_policy.cpp.
 std::unique_ptr<CachePolicy> make_fbgemm_cache(CacheAlgorithm algorithm, Stream& stream,
-                                               const CacheSize& size);
+                                               const PolicyOptions& options);
 
 }  // namespace embsim

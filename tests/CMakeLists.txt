@@ -19,10 +19,11 @@ embsim_emulate(embsim_intrinsics gpu/intrinsics.cu)
 add_executable(embsim-tests
   support/support.cpp
   core/backend.cpp core/element_math.cpp core/files.cpp
-  reference/awkward_shapes.cpp reference/backward.cpp
+  reference/awkward_shapes.cpp reference/backward.cpp reference/bounds_check.cpp
   reference/error_bound.cpp reference/forward.cpp
   reference/linearize.cpp reference/cache_directory.cpp reference/unique.cpp
   gpu/emulator.cpp
+  runtime/cached_training.cpp runtime/embedding.cpp runtime/training.cpp
   traces/generate.cpp traces/import.cpp traces/npy.cpp traces/trace.cpp
   experiments/check.cpp experiments/cli.cpp experiments/long.cpp experiments/replay.cpp
   experiments/retail.cpp experiments/threads.cpp)
@@ -64,8 +65,15 @@ function(planted_bug name report)
 endfunction()
 
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
-  add_library(embsim_kernel_tests OBJECT gpu/kernels.cpp)
-  target_link_libraries(embsim_kernel_tests PRIVATE embsim_gpu embsim_reference embsim_catch)
+  add_executable(embsim-allocations runtime/allocations.cpp)
+  target_link_libraries(embsim-allocations PRIVATE embsim::embsim embsim_catch)
+  target_link_options(embsim-allocations PRIVATE LINKER:--wrap=aligned_alloc,--wrap=posix_memalign)
+  target_compile_options(embsim-allocations PRIVATE -O0)
+  catch_discover_tests(embsim-allocations)
+
+  add_library(embsim_kernel_tests OBJECT gpu/kernels.cpp runtime/training.cpp)
+  target_link_libraries(embsim_kernel_tests
+    PUBLIC embsim_runtime PRIVATE embsim_gpu embsim_reference embsim_catch)
   target_compile_options(embsim_kernel_tests PRIVATE -O0)
 
   instrumented_program(races -fsanitize=thread)

@@ -1,5 +1,6 @@
 #include "traces/npy.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <limits>
@@ -12,6 +13,8 @@ namespace embsim {
 namespace {
 
 constexpr const char* kSaveAgain = "save it again with numpy.save";
+/// By `DType`.
+constexpr std::array<std::string_view, 5> kDescrs{"<f4", "<f2", "<V2", "<i4", "<i8"};
 
 /// The Python dictionary at the start of the file.
 class Header {
@@ -30,11 +33,9 @@ class Header {
 
   DType dtype() const {
     const std::string_view descr = between("'descr'", '\'', '\'');
-    if (descr == "<f4") return DType::fp32;
-    if (descr == "<f2") return DType::fp16;
-    if (descr == "<V2" || descr == "|V2") return DType::bf16;
-    if (descr == "<i4") return DType::int32;
-    if (descr == "<i8") return DType::int64;
+    if (descr == "|V2") return DType::bf16;
+    const auto* known = std::find(kDescrs.begin(), kDescrs.end(), descr);
+    if (known != kDescrs.end()) return static_cast<DType>(known - kDescrs.begin());
     throw Error(place_, formatted("has elements of type {}", in_quotes(descr)),
                 "convert it with astype to float32, float16, bfloat16, int32 or int64");
   }
@@ -98,6 +99,19 @@ HostArray read_npy(const std::filesystem::path& path) {
     throw Error(path.string(), "cannot be read to its end", kSaveAgain);
   }
   return array;
+}
+
+std::string to_npy(const HostArray& array) {
+  std::string shape;
+  for (const std::int64_t extent : array.shape()) shape += formatted("{},", extent);
+  std::string header = formatted("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
+                                 kDescrs[static_cast<int>(array.dtype())], shape);
+  // With the ten bytes before it and a newline, it fills whole blocks of 64.
+  header.append(63 - (header.size() + 10) % 64, ' ').push_back('\n');
+  std::string bytes("\x93NUMPY\x01\x00", 8);
+  bytes += {static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
+  return bytes.append(header).append(static_cast<const char*>(array.view().data()),
+                                     array.view().bytes());
 }
 
 }  // namespace embsim

@@ -2,19 +2,24 @@
 
 #include <cstdint>
 
-#include "core/element_math.h"
+#include "core/portable/launcher.h"
+#include "core/preconditions.h"
 #include "embsim/unique.h"
 
-// A portable operator is written once for the tuned backends, as host/device steps that a
-// `Launcher` (a backend's stream) runs through its own primitives:
-//
-//   workspace<W>()                               scratch kept between calls
-//   for_each(n, step)                            step(i) for each i in [0, n), in any order
-//   require_ids(ids, max_index)                  the error for an id outside [0, max_index]
-//   sort_pairs(keys, values, keys_out, values_out, bits)    stable, by the keys' low bits
-//   inclusive_sum(values)                        in place
-
 namespace embsim::portable {
+
+/// Linear ids run from 0 to the sentinel.
+struct IdInSpace {
+  static constexpr Fault kFault = Fault::id_outside_space;
+
+  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
+    return in_range(ids[i], sentinel + 1);
+  }
+  Error error(std::int64_t i) const { return id_outside_space(i, ids[i], sentinel); }
+
+  const LinearId* ids;
+  LinearId sentinel;
+};
 
 struct Iota {
   std::int32_t* out;
@@ -83,7 +88,7 @@ void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_i
   const View<std::int32_t> order = out.order.empty() ? scratch.order.resize(n) : out.order;
   const View<std::int32_t> ends = scratch.ends.resize(n);
 
-  launcher.require_ids(ids, max_index);
+  launcher.require(n, IdInSpace{ids.data(), max_index});
   launcher.for_each(n, Iota{positions.data()});
   launcher.sort_pairs(ids, positions, sorted, order, bits_for(max_index));
 

@@ -127,9 +127,9 @@ Workload unique(Stream& stream, const WorkloadShape& shape) {
 Workload prefetch(Stream& stream, const WorkloadShape& shape) {
   const auto batches = std::make_shared<Batches>(stream, shape, true);
   const std::int64_t rows = shape.tables * shape.rows;
-  CacheGeometry geometry{.sentinel = rows, .algorithm = shape.cache};
-  geometry.sets = cache_sets_for(rows, 0.05, geometry.ways());
-  const std::shared_ptr directory = make_cache_directory(stream, geometry);
+  CacheConfig config{.sentinel = rows, .algorithm = shape.cache};
+  config.sets = cache_sets_for(rows, 0.05, config.ways());
+  const std::shared_ptr directory = make_cache_directory(stream, config);
   const auto locations = shared_buffer<CacheLine>(stream, batches->lookups());
   return {[=, &stream] { directory->prefetch(stream, batches->next_ids(), locations->view()); },
           batches->lookups(), batches->lookups() * 12};

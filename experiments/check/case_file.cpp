@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <set>
 
 #include "core/files.h"
 #include "core/names.h"
+#include "core/preconditions.h"
 #include "core/text.h"
+#include "embsim/backends.h"
 #include "experiments/check/case_value.h"
 #include "reference/check/backward.h"
+#include "reference/check/bounds_check.h"
 #include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
@@ -16,6 +19,10 @@
 
 namespace embsim {
 namespace {
+
+using Kernels = std::vector<KernelOutputs>;
+
+constexpr const char* kUnnamed = "file";
 
 /// Leaves the shape to the caller if it is variable.
 TypedBatch read_batch(const CaseValue& inputs, std::int64_t features, bool variable) {
@@ -35,11 +42,13 @@ TypedBatch read_batch(const CaseValue& inputs, std::int64_t features, bool varia
   return batch;
 }
 
-std::vector<float> read_floats(const CaseValue& value, std::optional<std::size_t> dimensions) {
-  const HostArray array = value.floats(dimensions);
-  std::vector<float> floats(array.size());
-  for (std::int64_t i = 0; i < array.size(); ++i) floats[i] = array.number(i);
-  return floats;
+/// Widens it if need be.
+HostArray read_fp32(const CaseValue& value, std::optional<std::size_t> dimensions) {
+  HostArray array = value.floats(dimensions);
+  if (array.dtype() == DType::fp32) return array;
+  HostArray widened(DType::fp32, array.shape());
+  for (std::int64_t i = 0; i < array.size(); ++i) widened.set_number(i, array.number(i));
+  return widened;
 }
 
 ForwardInputs read_lookup(const CaseValue& inputs) {
@@ -63,7 +72,8 @@ ForwardInputs read_lookup(const CaseValue& inputs) {
   forward.batch = read_batch(inputs, features, sizes.has_value());
   if (sizes) forward.batch.shape = BatchShape::variable(sizes->integer_rows());
   if (const auto given = inputs.find("per_sample_weights")) {
-    forward.batch.per_sample_weights = read_floats(*given, 1);
+    const HostArray weights = read_fp32(*given, 1);
+    forward.batch.per_sample_weights.assign(weights.as<float>().begin(), weights.as<float>().end());
     if (std::ssize(forward.batch.per_sample_weights) != forward.batch.indices.size()) {
       throw given->error("needs one for each index");
     }
@@ -71,14 +81,24 @@ ForwardInputs read_lookup(const CaseValue& inputs) {
   return forward;
 }
 
-std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Outputs& outputs) {
+std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Kernels& kernels) {
   inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
                      "per_sample_weights", "batch_size_per_feature_per_rank", "output_dtype"});
   ForwardInputs forward = read_lookup(inputs);
+  std::set<DType> written;
+  for (const KernelOutputs& kernel : kernels) {
+    for (const auto& [name, output] : kernel.outputs) written.insert(output.dtype());
+  }
   if (const auto dtype = inputs.find("output_dtype")) {
     forward.output_dtype = parse_float_dtype(dtype->text(), dtype->place());
-  } else if (outputs.contains("output")) {
-    forward.output_dtype = outputs.at("output").dtype();
+    for (const DType other : written) {
+      if (other == DType::fp32 || other == forward.output_dtype) continue;
+      throw Error(dtype->place(),
+                  formatted("is {}, but an output is {}", dtype->text(), name_of(other)),
+                  "make them agree, or leave it out");
+    }
+  } else if (written.size() == 1) {
+    forward.output_dtype = *written.begin();
   }
   return std::make_unique<ForwardProblem>(std::move(forward));
 }
@@ -89,15 +109,7 @@ Optimizer read_optimizer(const CaseValue& value) {
                     "stochastic_rounding"});
   Optimizer optimizer{.type =
                           parse_name<OptimizerType>(value["name"].text(), value["name"].place())};
-  for (const auto& [key, setting] : {std::pair("learning_rate", &Optimizer::learning_rate),
-                                     {"eps", &Optimizer::eps},
-                                     {"beta1", &Optimizer::beta1},
-                                     {"beta2", &Optimizer::beta2},
-                                     {"eta", &Optimizer::eta},
-                                     {"momentum", &Optimizer::momentum},
-                                     {"weight_decay", &Optimizer::weight_decay},
-                                     {"max_norm", &Optimizer::max_norm},
-                                     {"max_gradient", &Optimizer::max_gradient}}) {
+  for (const auto& [key, setting] : kOptimizerSettings) {
     if (const auto given = value.find(key)) optimizer.*setting = given->number();
   }
   if (const auto mode = value.find("weight_decay_mode")) {
@@ -108,7 +120,7 @@ Optimizer read_optimizer(const CaseValue& value) {
   return optimizer;
 }
 
-std::unique_ptr<Problem> read_backward(const CaseValue& inputs, const Outputs& /*outputs*/) {
+std::unique_ptr<Problem> read_backward(const CaseValue& inputs, const Kernels& /*kernels*/) {
   inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
                      "per_sample_weights", "batch_size_per_feature_per_rank", "grad_output",
                      "optimizer", "state", "step"});
@@ -117,10 +129,11 @@ std::unique_ptr<Problem> read_backward(const CaseValue& inputs, const Outputs& /
   if (const auto step = inputs.find("step")) backward.step = step->integer();
   if (const auto state = inputs.find("state")) {
     for (const CaseValue& of_table : state->items()) {
+      if (!backward.state) backward.state = std::make_shared<std::vector<TableState>>();
       of_table.allow_keys({"momentum1", "momentum2"});
-      auto& [first, second] = backward.state.emplace_back();
-      if (const auto given = of_table.find("momentum1")) first = read_floats(*given, {});
-      if (const auto given = of_table.find("momentum2")) second = read_floats(*given, {});
+      auto& [first, second] = backward.state->emplace_back();
+      if (const auto given = of_table.find("momentum1")) first = read_fp32(*given, {});
+      if (const auto given = of_table.find("momentum2")) second = read_fp32(*given, {});
     }
   }
   return std::make_unique<BackwardProblem>(std::move(backward));
@@ -136,57 +149,94 @@ BatchShape shape_from_b_offsets(const CaseValue& value) {
   return BatchShape::variable(sizes);
 }
 
-std::unique_ptr<Problem> read_linearize(const CaseValue& inputs, const Outputs& /*outputs*/) {
-  inputs.allow_keys(
-      {"cache_hash_size_cumsum", "indices", "offsets", "B_offsets", "indices_base_offset"});
-  CacheSpace space(inputs["cache_hash_size_cumsum"].integers(1).integers());
+/// A batch whose shape, if it is variable, is given by "B_offsets".
+TypedBatch read_batch_with_b_offsets(const CaseValue& inputs, std::int64_t features) {
   const auto b_offsets = inputs.find("B_offsets");
-  const auto base = inputs.find("indices_base_offset");
-  TypedBatch batch = read_batch(inputs, space.features(), b_offsets.has_value());
+  TypedBatch batch = read_batch(inputs, features, b_offsets.has_value());
   if (b_offsets) batch.shape = shape_from_b_offsets(*b_offsets);
-  return std::make_unique<LinearizeProblem>(std::move(space), std::move(batch),
-                                            base ? base->integer() : 0);
+  return batch;
 }
 
-std::unique_ptr<Problem> read_unique(const CaseValue& inputs, const Outputs& /*outputs*/) {
+std::unique_ptr<Problem> read_bounds(const CaseValue& inputs, const Kernels& /*kernels*/) {
+  inputs.allow_keys({"rows_per_table", "indices", "offsets", "bounds_check_mode", "B_offsets"});
+  const std::vector<std::int64_t> rows = inputs["rows_per_table"].integers(1).integers();
+  if (rows.empty()) throw inputs["rows_per_table"].error("is empty");
+  const CaseValue mode = inputs["bounds_check_mode"];
+  return std::make_unique<BoundsProblem>(rows, read_batch_with_b_offsets(inputs, std::ssize(rows)),
+                                         parse_name<BoundsCheckMode>(mode.text(), mode.place()));
+}
+
+std::unique_ptr<Problem> read_linearize(const CaseValue& inputs, const Kernels& /*kernels*/) {
+  inputs.allow_keys(
+      {"cache_hash_size_cumsum", "indices", "offsets", "B_offsets", "indices_base_offset"});
+  const CacheSpace space(inputs["cache_hash_size_cumsum"].integers(1).integers());
+  const auto base = inputs.find("indices_base_offset");
+  return std::make_unique<LinearizeProblem>(
+      space, read_batch_with_b_offsets(inputs, space.features()), base ? base->integer() : 0);
+}
+
+std::unique_ptr<Problem> read_row_idx(const CaseValue& inputs, const Kernels& /*kernels*/) {
+  inputs.allow_keys({"cache_hash_size_cumsum", "update_table_indices", "update_row_indices"});
+  return std::make_unique<RowIdxProblem>(
+      CacheSpace(inputs["cache_hash_size_cumsum"].integers(1).integers()),
+      inputs["update_table_indices"].integers(1), inputs["update_row_indices"].integers(1));
+}
+
+std::unique_ptr<Problem> read_unique(const CaseValue& inputs, const Kernels& /*kernels*/) {
   inputs.allow_keys({"linear_indices", "max_indices"});
   return std::make_unique<UniqueProblem>(inputs["linear_indices"].integers(1).integers(),
                                          inputs["max_indices"].integer());
 }
 
-std::unique_ptr<Problem> read_prefetch(const CaseValue& inputs, const Outputs& /*outputs*/) {
-  inputs.allow_keys({"policy", "cache_sets", "total_cache_hash_size", "batches"});
-  const CacheGeometry geometry{
-      inputs["cache_sets"].integer(), inputs["total_cache_hash_size"].integer(),
-      parse_name<CacheAlgorithm>(inputs["policy"].text(), inputs["policy"].place())};
-  return std::make_unique<PrefetchProblem>(std::make_shared<CheckDirectories>(geometry),
-                                           inputs["batches"].integer_rows());
+std::unique_ptr<Problem> read_prefetch(const CaseValue& inputs, const Kernels& /*kernels*/) {
+  inputs.allow_keys({"policy", "cache_sets", "total_cache_hash_size", "batches", "prefetch_depth",
+                     "num_passes", "min_splitable_pass_size"});
+  CacheConfig config{inputs["cache_sets"].integer(), inputs["total_cache_hash_size"].integer(),
+                     parse_name<CacheAlgorithm>(inputs["policy"].text(), inputs["policy"].place())};
+  std::int64_t depth = 0;
+  for (const auto& [key, setting] :
+       {std::pair("prefetch_depth", &depth),
+        {"num_passes", &config.multipass.num_passes},
+        {"min_splitable_pass_size", &config.multipass.min_splitable_pass_size}}) {
+    if (const auto given = inputs.find(key)) *setting = given->integer();
+  }
+  require_prefetch_depth(depth, "inputs.prefetch_depth");
+  config.locking = depth > 0;
+  return std::make_unique<PrefetchProblem>(
+      std::make_shared<CheckDirectories>(config, static_cast<int>(depth)),
+      inputs["batches"].integer_rows());
 }
 
 struct Operator {
   std::string_view name;
   bool writes_floats;
-  std::unique_ptr<Problem> (*read)(const CaseValue& inputs, const Outputs& outputs);
+  std::unique_ptr<Problem> (*read)(const CaseValue& inputs, const Kernels& kernels);
 };
 
-constexpr std::array kOperators{Operator{"tbe_forward", true, read_forward},
-                                Operator{"tbe_backward", true, read_backward},
-                                Operator{"linearize_cache_indices", false, read_linearize},
-                                Operator{"get_unique_indices", false, read_unique},
-                                Operator{"cache_prefetch", false, read_prefetch}};
+constexpr std::array kOperators{
+    Operator{"tbe_forward", true, read_forward},
+    Operator{"tbe_backward", true, read_backward},
+    Operator{"bounds_check_indices", false, read_bounds},
+    Operator{"linearize_cache_indices", false, read_linearize},
+    Operator{"linearize_cache_indices_from_row_idx", false, read_row_idx},
+    Operator{"get_unique_indices", false, read_unique},
+    Operator{"cache_prefetch", false, read_prefetch}};
 
-/// "tables" and "state" have an entry for each table, and each array in them is an output.
+/// "tables", "gradients" and "state" have an entry for each table, which may be null. Each array in
+/// them is an output.
 Outputs read_outputs(const CaseValue& outputs, bool floats) {
   Outputs arrays;
   const auto add = [&](const CaseValue& array) {
+    if (array.is_null()) return;
     const std::string name = array.place().substr(outputs.place().size() + 1);
     arrays[name] = floats ? array.floats({}) : array.all_integers();
   };
   for (const std::string& name : outputs.keys()) {
-    if (name == "tables") {
+    if (name == "tables" || name == "gradients") {
       for (const CaseValue& table : outputs[name].items()) add(table);
     } else if (name == "state") {
       for (const CaseValue& state : outputs[name].items()) {
+        if (state.is_null()) continue;
         for (const std::string& key : state.keys()) add(state[key]);
       }
     } else {
@@ -194,6 +244,29 @@ Outputs read_outputs(const CaseValue& outputs, bool floats) {
     }
   }
   return arrays;
+}
+
+/// No output is an object, so an object holds the outputs of a kernel of that name.
+Kernels read_kernels(const CaseValue& outputs, bool floats) {
+  const std::vector<std::string> names = outputs.keys();
+  Kernels kernels;
+  const auto is_kernel = [&](const std::string& name) { return outputs[name].is_object(); };
+  if (std::none_of(names.begin(), names.end(), is_kernel)) {
+    if (!names.empty()) kernels.push_back({kUnnamed, read_outputs(outputs, floats)});
+    return kernels;
+  }
+  for (const std::string& name : names) {
+    if (!is_kernel(name)) {
+      throw Error(outputs[name].place(), "stands beside named kernels, but is not one",
+                  "put each kernel's outputs in an object under its name");
+    }
+    for (const BackendStatus& backend : list_backends()) {
+      if (backend.name != name) continue;
+      throw Error(outputs[name].place(), "has the name of a backend", "give the kernel another");
+    }
+    kernels.push_back({printable(name), read_outputs(outputs[name], floats)});
+  }
+  return kernels;
 }
 
 Case read_root(const CaseValue& root) {
@@ -204,11 +277,16 @@ Case read_root(const CaseValue& root) {
 
   Case result;
   if (const auto outputs = root.find("outputs"))
-    result.outputs = read_outputs(*outputs, op.writes_floats);
-  result.problem = op.read(root["inputs"], result.outputs);
-  for (auto& [name, output] : result.outputs) {
-    result.problem->expected(name);  // Refuses a name that the operator does not have.
-    output = result.problem->adopt(name, std::move(output));
+    result.kernels = read_kernels(*outputs, op.writes_floats);
+  result.problem = op.read(root["inputs"], result.kernels);
+  for (auto& [kernel, outputs] : result.kernels) {
+    const std::string place = kernel == kUnnamed ? "outputs" : "outputs." + kernel;
+    if (outputs.empty()) throw Error(place, "holds no array", "add one, or leave it out");
+    try {
+      for (auto& [name, output] : outputs) output = result.problem->adopt(name, std::move(output));
+    } catch (const Error& error) {
+      throw error.within(place);
+    }
   }
   return result;
 }

@@ -7,9 +7,15 @@
 
 namespace embsim {
 
+/// What the file says that the problem gives.
+struct KernelOutputs {
+  std::string name;  ///< "file", unless the case names its kernels.
+  Outputs outputs;
+};
+
 struct Case {
   std::unique_ptr<Problem> problem;
-  Outputs outputs;  ///< What the file says that the problem gives.
+  std::vector<KernelOutputs> kernels;
 };
 
 /// Reads a case as docs/checking.md describes it.

@@ -118,6 +118,10 @@ std::vector<CaseValue> CaseValue::items() const {
   return result;
 }
 
+bool CaseValue::is_null() const { return value_->is_null(); }
+
+bool CaseValue::is_object() const { return value_->is_object(); }
+
 std::string CaseValue::text() const {
   if (!value_->is_string()) throw error("is not a string");
   return *value_;

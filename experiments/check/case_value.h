@@ -30,6 +30,8 @@ class CaseValue {
   std::vector<std::string> keys() const;
   std::vector<CaseValue> items() const;
 
+  bool is_null() const;
+  bool is_object() const;
   std::string text() const;
   std::int64_t integer() const;
   float number() const { return floats(0).number(0); }

@@ -50,7 +50,7 @@ std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index
 
   auto linearize = std::make_unique<LinearizeProblem>(
       space_, TypedBatch(batch_.sparse, DType::int64, DType::int64));
-  const std::vector<LinearId>& ids = linearize->linear_ids();
+  const std::vector<LinearId> ids = linearize->linear_ids();
   problems.push_back(std::move(linearize));
   problems.push_back(std::make_unique<UniqueProblem>(ids, space_.sentinel()));
   for (const auto& cache : caches_) {
@@ -76,10 +76,10 @@ void TraceProblems::make_caches(std::vector<std::string>& notes) {
                                 kTableBytes >> 20));
       continue;
     }
-    CacheGeometry geometry{.sentinel = space_.sentinel(), .algorithm = algorithm};
-    geometry.sets = std::min(cache_sets_for(space_.sentinel(), 0.2, geometry.ways()),
-                             1 + per_batch / geometry.ways());
-    caches_.push_back(std::make_shared<CheckDirectories>(geometry));
+    CacheConfig config{.sentinel = space_.sentinel(), .algorithm = algorithm};
+    config.sets = std::min(cache_sets_for(space_.sentinel(), 0.2, config.ways()),
+                           1 + per_batch / config.ways());
+    caches_.push_back(std::make_shared<CheckDirectories>(config));
   }
 }
 

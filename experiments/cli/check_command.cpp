@@ -14,6 +14,7 @@ ExitStatus run(const Arguments& arguments) {
                        .shapes = arguments.has("shapes"),
                        .backends = arguments.list("backend"),
                        .stream = stream_options(arguments),
+                       .failures_folder = arguments.find("output").value_or("embsim-failures"),
                        .progress = progress_meter("checking")};
   std::optional<TraceReader> trace;
   if (arguments.files().empty()) {
@@ -26,6 +27,7 @@ ExitStatus run(const Arguments& arguments) {
   }
 
   const CheckResult result = check(options);
+  for (const std::string& warning : result.warnings) tell("warning", warning);
   output.show(result);
   return result.passed() ? kDone : kCheckFailed;
 }
@@ -40,6 +42,7 @@ Command check_command() {
             {{"case", "FILE...", "inputs, and perhaps your own kernel's outputs, as JSON"},
              {"shapes", "", "use seeded awkward shapes (the default without a trace or case)"},
              {"batches", "N", "use only the trace's first N batches"},
+             {"output,o", "DIR", "where failures go as shrunk cases (default embsim-failures)"},
              {"backend", "A,B", "from plain, simd, cuda, emulated (default: all that can run)"}}},
            import_options()},
           run};

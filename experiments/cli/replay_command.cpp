@@ -13,6 +13,9 @@ ExitStatus run(const Arguments& arguments) {
                         .stream = stream_options(arguments),
                         .progress = progress_meter("replaying")};
   if (arguments.has("policy")) options.policies = arguments.list("policy");
+  arguments.read("prefetch-depth", options.prefetch_depth);
+  arguments.read("passes", options.multipass.num_passes);
+  arguments.read("min-pass-size", options.multipass.min_splitable_pass_size);
   arguments.read("backend", options.backend);
 
   TraceReader trace = open_trace(arguments);
@@ -32,6 +35,9 @@ Command replay_command() {
             {{"policy", "A,B", "from fbgemm-lru (default), fbgemm-lfu, fbgemm-direct"},
              {"load-factor", "F,G", "cache sizes as shares of the cached rows (default 0.2)"},
              {"cache-rows", "N,M", "cache sizes in rows, rounded up to whole sets"},
+             {"prefetch-depth", "N", "for LRU: lock the lines of the N batches before (default 0)"},
+             {"passes", "N", "for LRU: prefetch each batch in up to N passes (default 1)"},
+             {"min-pass-size", "N", "the fewest ids in a pass (default 6291456, as in FBGEMM)"},
              {"backend", "NAME", "plain, simd (default), cuda or emulated"}}},
            import_options()},
           run};

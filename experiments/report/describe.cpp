@@ -109,6 +109,24 @@ Table verdict_table(const std::vector<Check>& checks) {
   return table;
 }
 
+Table failure_table(const Check& check) {
+  Table table{"ll", {}};
+  if (check.values_wrong > 0) {
+    table.rows.push_back({"wrong", formatted("{} of {}", with_commas(check.values_wrong),
+                                             counted(check.values_compared, "value"))});
+  }
+  if (const auto& worst = check.worst_wrong; worst && check.first_wrong) {
+    table.rows.push_back({"worst", worst->place == check.first_wrong->place
+                                       ? "the same as the first, above"
+                                       : worst->place + ": " + worst->difference});
+  }
+  for (const std::string& departure : check.fbgemm_departures) {
+    table.rows.push_back({"as in FBGEMM", departure});
+  }
+  if (!check.shrunk_case.empty()) table.rows.push_back({"shrunk to", check.shrunk_case.string()});
+  return table;
+}
+
 }  // namespace
 
 Document describe(const TraceStats& stats) {
@@ -146,6 +164,8 @@ Document describe(const CheckResult& result) {
     if (!check.passed()) {
       ++failed;
       document.emplace_back(Paragraph{formatted("FAILED {}: {}", name, check.failure)});
+      if (const Table details = failure_table(check); !details.rows.empty())
+        document.emplace_back(details);
     } else if (worst > 0) {
       chart.bars.push_back({name, worst, formatted("{:.3f}", worst)});
     }

@@ -17,8 +17,8 @@ struct Paragraph {
 };
 
 struct Table {
-  std::string alignment;  ///< An 'l' or an 'r' for each column.
-  std::vector<std::string> header;
+  std::string alignment;            ///< An 'l' or an 'r' for each column.
+  std::vector<std::string> header;  ///< It may be empty.
   std::vector<std::vector<std::string>> rows{};
 };
 

@@ -45,7 +45,7 @@ std::string render(const Table& table) {
     }
     return html + "</tr>\n";
   };
-  std::string rows = row(table.header, "th");
+  std::string rows = table.header.empty() ? "" : row(table.header, "th");
   for (const auto& cells : table.rows) rows += row(cells, "td");
   return formatted(R"(<div class="table"><table>{}</table></div>)", rows);
 }

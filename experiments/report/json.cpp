@@ -30,16 +30,34 @@ Json json_of(const TraceStats& stats) {
   return json;
 }
 
+Json json_of(const std::optional<WrongValue>& value) {
+  if (!value) return {};
+  return {{"output", value->output},
+          {"position", value->position},
+          {"place", value->place},
+          {"difference", value->difference},
+          {"error_over_bound", value->error_over_bound}};
+}
+
 Json json_of(const CheckResult& result) {
-  Json json{{"passed", result.passed()}, {"checks", Json::array()}, {"notes", result.notes}};
+  Json json{{"passed", result.passed()},
+            {"checks", Json::array()},
+            {"notes", result.notes},
+            {"warnings", result.warnings}};
   for (const Check& check : result.checks) {
-    json["checks"].push_back({{"source", check.source},
-                              {"op", check.op},
-                              {"backend", check.backend},
-                              {"passed", check.passed()},
-                              {"values_compared", check.values_compared},
-                              {"worst_error_over_bound", check.worst_error_over_bound},
-                              {"failure", check.passed() ? Json() : Json(check.failure)}});
+    json["checks"].push_back(
+        {{"source", check.source},
+         {"op", check.op},
+         {"backend", check.backend},
+         {"passed", check.passed()},
+         {"values_compared", check.values_compared},
+         {"values_wrong", check.values_wrong},
+         {"worst_error_over_bound", check.worst_error_over_bound},
+         {"failure", check.passed() ? Json() : Json(check.failure)},
+         {"first_wrong", json_of(check.first_wrong)},
+         {"worst_wrong", json_of(check.worst_wrong)},
+         {"fbgemm_departures", check.fbgemm_departures},
+         {"shrunk_case", check.shrunk_case.empty() ? Json() : Json(check.shrunk_case.string())}});
   }
   return json;
 }

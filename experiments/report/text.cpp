@@ -19,9 +19,9 @@ std::string render(const Heading& heading) {
 std::string render(const Paragraph& paragraph) { return printable(paragraph.text) + "\n"; }
 
 std::string render(const Table& table) {
-  std::vector<std::vector<std::string>> lines{table.header};
-  lines.insert(lines.end(), table.rows.begin(), table.rows.end());
-  std::vector<std::size_t> widths(table.header.size());
+  std::vector<std::vector<std::string>> lines = table.rows;
+  if (!table.header.empty()) lines.insert(lines.begin(), table.header);
+  std::vector<std::size_t> widths(table.alignment.size());
   for (auto& cells : lines) {
     for (std::size_t c = 0; c < cells.size(); ++c) {
       cells[c] = printable(cells[c]);

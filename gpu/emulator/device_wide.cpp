@@ -35,4 +35,11 @@ void scan_inclusive_sum(cudaStream_t stream, Buffer<std::byte>& /*scratch*/,
   enqueue(stream, [=] { std::inclusive_scan(values.begin(), values.end(), values.begin()); });
 }
 
+void scan_inclusive_max(cudaStream_t stream, Buffer<std::byte>& /*scratch*/,
+                        View<std::int32_t> values) {
+  enqueue(stream, [=] {
+    std::inclusive_scan(values.begin(), values.end(), values.begin(), std::ranges::max);
+  });
+}
+
 }  // namespace embsim::emulated

@@ -95,9 +95,9 @@ cudaError_t cudaFree(void* data) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
-  if (kind == cudaMemcpyHostToDevice) {
+  if (!is_device_memory(from)) {
     // CUDA stages pageable memory before it returns.
     const auto* first = static_cast<const char*>(from);
     enqueue(stream, [to, staged = std::vector<char>(first, first + bytes)] {

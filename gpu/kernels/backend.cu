@@ -1,4 +1,7 @@
 #include "core/names.h"
+#include "core/portable/bounds_check.h"
+#include "core/portable/linearize.h"
+#include "core/portable/move_rows.h"
 #include "core/portable/unique.h"
 #include "gpu/backends.h"
 #include "gpu/kernels/operators.h"
@@ -20,22 +23,37 @@ class GpuBackend final : public Backend {
     static constexpr OperatorTable kTable{
         .tbe_forward = EMBSIM_GPU::tbe_forward,
         .tbe_backward = EMBSIM_GPU::tbe_backward,
+        .bounds_check_indices = portable::bounds_check_indices<GpuStream>,
         .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
+        .linearize_cache_indices_from_row_idx =
+            portable::linearize_cache_indices_from_row_idx<GpuStream>,
         .get_unique_indices = portable::get_unique_indices<GpuStream>,
         .make_lru_directory = EMBSIM_GPU::make_lru_directory,
         .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
-        .make_direct_directory = EMBSIM_GPU::make_direct_directory};
+        .make_direct_directory = EMBSIM_GPU::make_direct_directory,
+        .move_rows = portable::move_rows<GpuStream>};
     return kTable;
   }
 
  private:
-  void* allocate(std::size_t bytes) const override {
+  void* allocate(std::size_t bytes, Residence residence) const override {
     void* data = nullptr;
-    require(cudaMalloc(&data, bytes), "allocating GPU memory");
+    if (residence == Residence::device) {
+      check_status(cudaMalloc(&data, bytes), "allocating GPU memory");
+    } else {
+      // Addresses are unified, so kernels take this pointer as it is.
+      check_status(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "allocating pinned memory");
+    }
     return data;
   }
 
-  void release(void* data, std::size_t /*bytes*/) const noexcept override { cudaFree(data); }
+  void release(void* data, Residence residence) const noexcept override {
+    if (residence == Residence::device) {
+      cudaFree(data);
+    } else {
+      cudaFreeHost(data);
+    }
+  }
 };
 
 }  // namespace

@@ -21,6 +21,7 @@ struct Plan {
   const PlannedBags* bags;
   int bags_count;
   std::int64_t sentinel;
+  CachedRows cache;
 };
 
 /// A thread a lookup, which finds its bag by bisection, so that a long bag costs no more.
@@ -52,10 +53,11 @@ EMBSIM_KERNEL dot_terms(const Plan plan, const std::int64_t* keys, const Term* t
   if (i >= count) return;
   const Term term = terms[i];
   const PlannedTable table = plan.tables[term.table];
-  const std::int64_t start = (keys[i] - table.first_key) * table.dim;
-  const float dot = Warp{keys[i] == plan.sentinel ? 0 : table.dim}.sum([&](int c) {
-    return grad[term.grad_start + c] * load_float(table.weights, table.dtype, start + c);
-  });
+  const bool present = keys[i] != plan.sentinel;
+  const StoredRow row =
+      plan.cache.find(plan.cache.line_of(i), table, present ? keys[i] - table.first_key : 0);
+  const float dot = Warp{present ? table.dim : 0}.sum(
+      [&](int c) { return grad[term.grad_start + c] * load_float(row.data, row.dtype, c); });
   if (lane_in_warp() == 0) out[i] = term.scale * dot;
 }
 
@@ -80,21 +82,19 @@ __device__ void update_row(const Plan& plan, const SortedTerms& sorted,
   sorted.sum(first, sorted.count, true, warp.dim, scratch);
 
   const Row row = sorted.keys[first] - table.first_key;
-  const std::int64_t start = row * warp.dim;
-  const DType dtype = table.dtype;
+  const StoredRow place = plan.cache.find(plan.cache.line_of(sorted.order[first]), table, row);
+  const DType dtype = place.dtype;
   // Past the widest gradient, so that no two lanes ever share an element.
   float* weights = scratch + sorted.max_dim;
-  warp.each([&](int c) { weights[c] = load_float(table.weights, dtype, start + c); });
+  warp.each([&](int c) { weights[c] = load_float(place.data, dtype, c); });
   portable::update_row(warp, update,
                        {weights, scratch, table.momentum1 + row * table.momentum1_width,
                         table.momentum2 + row * table.momentum2_width});
 
   const portable::StochasticRounding round(dtype, update.step_key, t, row);
   const bool rounds = update.stochastic_rounding && dtype != DType::fp32;
-  const Output stored(table.weights, dtype);
-  warp.each([&](int c) {
-    stored.store(start + c, Floats<1>{rounds ? round(weights[c], c) : weights[c]});
-  });
+  const Output stored(place.data, dtype);
+  warp.each([&](int c) { stored.store(c, Floats<1>{rounds ? round(weights[c], c) : weights[c]}); });
 }
 
 /// A thread a sorted lookup. Each warp updates the rows whose lookups start among its 32, one
@@ -141,14 +141,15 @@ struct BackwardWorkspace {
 
 }  // namespace
 
-void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup) {
+void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup,
+                  const CachedRows& cache) {
   auto& gpu = static_cast<GpuStream&>(stream);
   auto& scratch = gpu.workspace<BackwardWorkspace>();
   const std::int64_t n = args.batch.indices.size();
   scratch.plan.rebuild(args, lookup);
   const Plan plan{scratch.tables.upload(stream, scratch.plan.tables()),
                   scratch.bags.upload(stream, scratch.plan.bags()),
-                  static_cast<int>(scratch.plan.bags().size()), scratch.plan.sentinel()};
+                  static_cast<int>(scratch.plan.bags().size()), scratch.plan.sentinel(), cache};
   const Jagged batch(args.batch);
   const GradOutput grad{args.grad_output.data(), args.grad_output.dtype(),
                         args.optimizer.max_gradient};

@@ -1,15 +1,15 @@
 #include "gpu/kernels/cache_directory.h"
 
-#include "embsim/unique.h"
+#include "core/portable/unique.h"
 #include "gpu/kernels/cache_sets.h"
 
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-/// A thread a lookup.
+/// A thread a lookup. `totals` and `locations` may be null.
 template <int kWays>
-EMBSIM_KERNEL locate(const Lines lines, const LinearId* ids, std::int64_t count,
-                     CacheLine* locations) {
+EMBSIM_KERNEL find_lines(const Lines lines, Totals* totals, const LinearId* ids, std::int64_t count,
+                         CacheLine* locations) {
   const std::int64_t i = thread_in_grid();
   const LinearId id = i < count ? ids[i] : lines.sentinel;
   CacheLine line = kNotCached;
@@ -19,8 +19,9 @@ EMBSIM_KERNEL locate(const Lines lines, const LinearId* ids, std::int64_t count,
     line = lines.set_of(id);
   }
   if (i < count && locations != nullptr) locations[i] = line;
-  count_over_block(&lines.totals->lookups, id != lines.sentinel);
-  count_over_block(&lines.totals->absent_after, id != lines.sentinel && line == kNotCached);
+  if (totals == nullptr) return;
+  count_over_block(&totals->lookups, id != lines.sentinel);
+  count_over_block(&totals->absent_after, id != lines.sentinel && line == kNotCached);
 }
 
 struct StepWorkspace {
@@ -33,30 +34,48 @@ struct StepWorkspace {
 
 }  // namespace
 
-GpuDirectory::GpuDirectory(Stream& stream, const CacheGeometry& geometry)
-    : CacheDirectory(stream.backend(), geometry),
-      tags_(stream.backend(), geometry.sets * geometry.ways()),
+GpuDirectory::GpuDirectory(Stream& stream, const CacheConfig& config)
+    : CacheDirectory(stream.backend(), config),
+      tags_(stream.backend(), config.sets * config.ways()),
       totals_(stream.backend(), 1) {
   stream.fill(tags_.view(), 0xff);
   stream.fill(totals_.view(), 0);
 }
 
-void GpuDirectory::do_prefetch(Stream& stream, View<const LinearId> ids,
-                               View<CacheLine> locations) {
+Lines GpuDirectory::lines() const {
+  const auto sets = static_cast<std::int32_t>(config().sets);
+  return {tags_.data(), totals_.data(), SetHash(sets), sets, config().sentinel};
+}
+
+void GpuDirectory::locate_and_count(GpuStream& stream, Totals* totals, View<const LinearId> ids,
+                                    View<CacheLine> locations) const {
+  stream.launch_threads(
+      "find_lines", config().ways() == 1 ? &find_lines<1> : &find_lines<kCacheWays>, ids.size(),
+      lines(), totals, ids.data(), ids.size(), locations.empty() ? nullptr : locations.data());
+}
+
+void GpuDirectory::do_prefetch(Stream& stream, const Pass& pass) {
   auto& gpu = static_cast<GpuStream&>(stream);
   auto& scratch = gpu.workspace<StepWorkspace>();
-  const std::int64_t n = ids.size();
-  const auto sets = static_cast<std::int32_t>(geometry().sets);
+  const std::int64_t n = pass.ids.size();
   calls_ += 1;
   requested_ += n;
-  const Lines lines{tags_.data(), totals_.data(), SetHash(sets), sets, geometry().sentinel, calls_};
+  Lines step = lines();
+  step.now = pass.now;
+  step.released = pass.released;
+  if (!pass.insertions.empty()) step.insertions = pass.insertions.data();
 
   embsim::get_unique_indices(
-      stream, ids, lines.sentinel,
+      stream, pass.ids, step.sentinel,
       {scratch.ids.resize(n), scratch.length.view(), scratch.counts.resize(n)});
-  populate(gpu, lines, {scratch.ids.data(), scratch.counts.data(), scratch.length.data(), n});
-  gpu.launch_threads("locate", geometry().ways() == 1 ? &locate<1> : &locate<kCacheWays>, n, lines,
-                     ids.data(), n, locations.empty() ? nullptr : locations.data());
+  populate(gpu, step, {scratch.ids.data(), scratch.counts.data(), scratch.length.data(), n});
+  locate_and_count(gpu, totals_.data(), pass.ids, pass.locations);
+}
+
+void GpuDirectory::do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+  auto& gpu = static_cast<GpuStream&>(stream);
+  gpu.require(ids.size(), portable::IdInSpace{ids.data(), config().sentinel});
+  locate_and_count(gpu, nullptr, ids, locations);
 }
 
 CacheCounters GpuDirectory::do_counters(Stream& stream) const {

@@ -25,7 +25,9 @@ struct Lines {
   SetHash set_of;
   std::int32_t sets;
   LinearId sentinel;
-  std::int64_t now;  ///< From 1.
+  std::int64_t now = 0;             ///< From 1.
+  std::int64_t released = 0;        ///< A line with a later stamp must stay.
+  Insertion* insertions = nullptr;  ///< By distinct id, if they are wanted.
 };
 
 /// The batch's distinct ids. Only the device knows their number, so launches cover the capacity.
@@ -54,7 +56,7 @@ __device__ inline void count_probe(const Lines& lines, const Distinct& distinct,
 
 class GpuDirectory : public CacheDirectory {
  public:
-  GpuDirectory(Stream& stream, const CacheGeometry& geometry);
+  GpuDirectory(Stream& stream, const CacheConfig& config);
 
  protected:
   /// The ids of all batches so far, this one included.
@@ -63,8 +65,13 @@ class GpuDirectory : public CacheDirectory {
  private:
   virtual void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) = 0;
 
-  void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) final;
+  void do_prefetch(Stream& stream, const Pass& pass) final;
+  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) final;
   CacheCounters do_counters(Stream& stream) const final;
+
+  Lines lines() const;
+  void locate_and_count(GpuStream& stream, Totals* totals, View<const LinearId> ids,
+                        View<CacheLine> locations) const;
 
   Buffer<LinearId> tags_;
   Buffer<Totals> totals_;

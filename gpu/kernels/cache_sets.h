@@ -87,7 +87,7 @@ class MissSorter {
 
 /// A thread a sorted miss, whose set is `set_at(i)`. Each warp serves the sets whose misses start
 /// among its 32, one after another: lane k calls `serve(first line, id)` with the set's k-th miss,
-/// or with -1 if it has fewer, and returns whether it inserted that.
+/// or with -1 if it has fewer, and gets the line that this miss is to take, or `kNotCached`.
 template <class SetAt, class Serve>
 __device__ void serve_sets(const Lines& lines, const Distinct& distinct,
                            const std::int32_t* positions, const SetAt& set_at, const Serve& serve) {
@@ -102,7 +102,12 @@ __device__ void serve_sets(const Lines& lines, const Distinct& distinct,
     const std::int32_t set = __shfl_sync(kWholeWarp, my_set, leader);
     const std::int64_t miss = i + leader;
     const bool has_miss = miss < distinct.capacity && set_at(miss) == set;
-    inserted += serve(set * kCacheWays, has_miss ? distinct.ids[positions[miss]] : -1) ? 1 : 0;
+    const LinearId id = has_miss ? distinct.ids[positions[miss]] : -1;
+    const CacheLine line = serve(set * kCacheWays, id);
+    if (line == kNotCached) continue;
+    lines.tags[line] = id;
+    if (lines.insertions != nullptr) lines.insertions[positions[miss]] = {id, line};
+    ++inserted;
   }
   add_over_block(&lines.totals->inserted, inserted);
 }

@@ -10,9 +10,14 @@ namespace {
 template <class Call>
 void call_cub(Buffer<std::byte>& scratch, const char* name, const Call& call) {
   std::size_t bytes = 0;
-  require(call(nullptr, bytes), name);
-  require(call(scratch.resize(static_cast<std::int64_t>(bytes)).data(), bytes), name);
+  check_status(call(nullptr, bytes), name);
+  check_status(call(scratch.resize(static_cast<std::int64_t>(bytes)).data(), bytes), name);
 }
+
+/// CUB's own name for this differs between its versions.
+struct Larger {
+  __device__ std::int32_t operator()(std::int32_t a, std::int32_t b) const { return a < b ? b : a; }
+};
 
 }  // namespace
 
@@ -37,6 +42,14 @@ void scan_inclusive_sum(cudaStream_t stream, Buffer<std::byte>& scratch,
   call_cub(scratch, "scan", [&](void* storage, std::size_t& bytes) {
     return cub::DeviceScan::InclusiveSum(storage, bytes, values.data(), values.data(),
                                          static_cast<int>(values.size()), stream);
+  });
+}
+
+void scan_inclusive_max(cudaStream_t stream, Buffer<std::byte>& scratch,
+                        View<std::int32_t> values) {
+  call_cub(scratch, "scan", [&](void* storage, std::size_t& bytes) {
+    return cub::DeviceScan::InclusiveScan(storage, bytes, values.data(), values.data(), Larger(),
+                                          static_cast<int>(values.size()), stream);
   });
 }
 

@@ -17,5 +17,6 @@ void radix_sort_pairs(cudaStream_t stream, Buffer<std::byte>& scratch, View<cons
                       int bits);
 
 void scan_inclusive_sum(cudaStream_t stream, Buffer<std::byte>& scratch, View<std::int32_t> values);
+void scan_inclusive_max(cudaStream_t stream, Buffer<std::byte>& scratch, View<std::int32_t> values);
 
 }  // namespace embsim::EMBSIM_GPU

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "gpu/kernels/cache_directory.h"
 #include "gpu/kernels/operators.h"
 
@@ -36,15 +38,15 @@ EMBSIM_KERNEL take_lines(const Lines lines, const Bid* bids, const Distinct dist
 
 class DirectDirectory final : public GpuDirectory {
  public:
-  DirectDirectory(Stream& stream, const CacheGeometry& geometry)
-      : GpuDirectory(stream, geometry), bids_(stream.backend(), geometry.sets) {
+  DirectDirectory(Stream& stream, const CacheConfig& config)
+      : GpuDirectory(stream, config), bids_(stream.backend(), config.sets) {
     stream.fill(bids_.view(), 0);
   }
 
  private:
   void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
     // A bid holds the clock's low 32 bits, so old ones would win once those wrap.
-    if (static_cast<std::uint32_t>(lines.now) == 0) stream.fill(bids_.view(), 0);
+    if (std::exchange(wraps_, lines.now >> 32) != lines.now >> 32) stream.fill(bids_.view(), 0);
     stream.launch_threads("bid_for_lines", bid_for_lines, distinct.capacity, lines, bids_.data(),
                           distinct);
     stream.launch_threads("take_lines", take_lines, distinct.capacity, lines, bids_.data(),
@@ -52,13 +54,13 @@ class DirectDirectory final : public GpuDirectory {
   }
 
   Buffer<Bid> bids_;
+  std::int64_t wraps_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream,
-                                                      const CacheGeometry& geometry) {
-  return std::make_unique<DirectDirectory>(stream, geometry);
+std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream, const CacheConfig& config) {
+  return std::make_unique<DirectDirectory>(stream, config);
 }
 
 }  // namespace embsim::EMBSIM_GPU

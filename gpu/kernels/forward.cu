@@ -17,12 +17,11 @@ constexpr int kRowsInFlight = 4;
 /// A segment, and how a launch spreads it over threads.
 struct Task {
   ForwardSegment segment;
-  int pack_size;
+  PackKind pack;
   int lanes_log2;  ///< Lanes that share a bag.
   int tiles;       ///< Blocks side by side, if a row is wider than a warp's packs.
   unsigned first_block;
 
-  std::pair<DType, int> kernel_kind() const { return {segment.dtype, pack_size}; }
   std::int64_t blocks() const {
     return ceil_div<std::int64_t>(segment.bags, kBlockThreads >> lanes_log2) * tiles;
   }
@@ -33,6 +32,7 @@ struct PoolParams {
   const Task* tasks;
   int task_count;
   Jagged batch;
+  CachedRows cache;
   bool mean;
   Output output;
   FaultLog faults;
@@ -55,18 +55,22 @@ __device__ const Task& task_of_block(const Task* tasks, int count) {
 struct Lookup {
   Row index = kPruned;
   float weight = 1;
+  CacheLine line = kNotCached;
 };
 
-__device__ Lookup load_lookup(const Jagged& batch, std::int64_t i, std::int64_t end) {
+__device__ Lookup load_lookup(const PoolParams& params, std::int64_t i, std::int64_t end) {
   if (i >= end) return {};
-  return {batch.indices[i], batch.weights == nullptr ? 1 : batch.weights[i]};
+  const Jagged& batch = params.batch;
+  return {batch.indices[i], batch.weights == nullptr ? 1 : batch.weights[i],
+          params.cache.line_of(i)};
 }
 
 /// A group of 4 to 32 lanes pools one bag, each lane keeping one pack of columns in registers.
 /// The lanes load one index each, and take turns to broadcast them. Groups run in step with their
 /// warp, so that every shuffle is warp-wide.
-template <class Stored, int kCount>
+template <class RowPack>
 EMBSIM_KERNEL pool_bags(const PoolParams params) {
+  constexpr int kCount = RowPack::kCount;
   const Jagged& batch = params.batch;
   const Task& task = task_of_block(params.tasks, params.task_count);
   const ForwardSegment& segment = task.segment;
@@ -77,7 +81,6 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
   const int column = (static_cast<int>(block % task.tiles) * lanes + lane) * kCount;
   const std::int64_t bag =
       (std::int64_t{block / task.tiles} * kBlockThreads + threadIdx.x) >> task.lanes_log2;
-  const auto* table = static_cast<const Stored*>(segment.weights);
 
   // Bad offsets are reported below. Here they must only not lead outside `indices`.
   std::int64_t begin = 0;
@@ -89,24 +92,24 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
   }
 
   Floats<kCount> sum{};
-  Lookup next = load_lookup(batch, begin + lane, end);
+  Lookup next = load_lookup(params, begin + lane, end);
   for (std::int64_t at = begin; __any_sync(kWholeWarp, at < end); at += lanes) {
     const Lookup mine = next;
-    next = load_lookup(batch, at + lanes + lane, end);
+    next = load_lookup(params, at + lanes + lane, end);
     const bool present = in_range(mine.index, segment.rows);
     if (!present && mine.index != kPruned)
       params.faults.note(Fault::index_outside_table, at + lane);
-    const std::int64_t my_start = present ? mine.index * dim : -1;
+    const RowHandle my_row =
+        present ? handle_of(params.cache.find(mine.line, segment, mine.index)) : 0;
     const float my_weight = present ? mine.weight : 0;
 
     for (int turn = 0; turn < lanes && __any_sync(kWholeWarp, at + turn < end);
          turn += kRowsInFlight) {
-      Pack<Stored, kCount> rows[kRowsInFlight] = {};
+      RowPack rows[kRowsInFlight] = {};
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
-        const std::int64_t start = __shfl_sync(kWholeWarp, my_start, turn + r, lanes);
-        if (start >= 0 && column < dim)
-          rows[r] = Pack<Stored, kCount>::load(table + start + column);
+        const RowHandle row = __shfl_sync(kWholeWarp, my_row, turn + r, lanes);
+        if (row != 0 && column < dim) rows[r] = RowPack::load(row, column);
       }
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
@@ -135,55 +138,54 @@ struct ForwardWorkspace {
   DeviceTable<Task> table;
 };
 
-Task task_for(const ForwardSegment& segment) {
-  const int size = pack_size(segment.weights, segment.dim, segment.dtype);
-  const int packs = segment.dim / size;
+Task task_for(const ForwardSegment& segment, PackKind pack) {
+  const int packs = segment.dim / pack.count;
   const unsigned lanes = std::bit_ceil<unsigned>(std::clamp(packs, kRowsInFlight, kWarpLanes));
-  return {segment, size, std::countr_zero(lanes), ceil_div(packs, kWarpLanes), 0};
+  return {segment, pack, std::countr_zero(lanes), ceil_div(packs, kWarpLanes), 0};
 }
 
 /// Groups the tasks by kernel, and numbers the blocks of each group from 0.
-void plan_launches(const std::vector<ForwardSegment>& segments, std::vector<Task>& tasks) {
+void plan_launches(const std::vector<ForwardSegment>& segments, const CachedRows& cache,
+                   std::vector<Task>& tasks) {
   tasks.clear();
-  for (const ForwardSegment& segment : segments) tasks.push_back(task_for(segment));
+  for (const ForwardSegment& segment : segments)
+    tasks.push_back(task_for(segment, pack_for(segment, cache)));
   std::sort(tasks.begin(), tasks.end(), [](const Task& a, const Task& b) {
-    return std::pair(a.kernel_kind(), a.segment.first_bag) <
-           std::pair(b.kernel_kind(), b.segment.first_bag);
+    return std::pair(a.pack, a.segment.first_bag) < std::pair(b.pack, b.segment.first_bag);
   });
   for (std::size_t t = 1; t < tasks.size(); ++t) {
     const Task& before = tasks[t - 1];
-    if (before.kernel_kind() != tasks[t].kernel_kind()) continue;
+    if (before.pack != tasks[t].pack) continue;
     tasks[t].first_block = before.first_block + static_cast<unsigned>(before.blocks());
   }
 }
 
 struct ChoosePoolKernel {
-  template <class Stored, int kCount>
-  auto operator()(Pack<Stored, kCount> /*pack*/) const {
-    return &pool_bags<Stored, kCount>;
+  template <class RowPack>
+  auto operator()(RowPack /*pack*/) const {
+    return &pool_bags<RowPack>;
   }
 };
 
 }  // namespace
 
 // One launch serves all tables of one stored type and pack size, whatever their widths.
-void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
-  if (args.pooling == Pooling::none) return tbe_forward_unpooled(stream, args, output);
+void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
+  if (args.pooling == Pooling::none) return tbe_forward_unpooled(stream, args, cache, output);
   auto& gpu = static_cast<GpuStream&>(stream);
   auto& scratch = gpu.workspace<ForwardWorkspace>();
   std::vector<Task>& tasks = scratch.tasks;
   list_segments(args, scratch.segments);
-  plan_launches(scratch.segments, tasks);
+  plan_launches(scratch.segments, cache, tasks);
   const Task* uploaded = scratch.table.upload(stream, tasks);
 
   for (std::size_t first = 0, last = 0; first < tasks.size(); first = last) {
-    const auto kind = tasks[first].kernel_kind();
+    const PackKind kind = tasks[first].pack;
     std::int64_t blocks = 0;
-    while (last < tasks.size() && tasks[last].kernel_kind() == kind)
-      blocks += tasks[last++].blocks();
-    gpu.launch("pool_bags", with_pack(kind.first, kind.second, ChoosePoolKernel()), blocks,
+    while (last < tasks.size() && tasks[last].pack == kind) blocks += tasks[last++].blocks();
+    gpu.launch("pool_bags", with_pack(kind, ChoosePoolKernel()), blocks,
                PoolParams{uploaded + first, static_cast<int>(last - first), Jagged(args.batch),
-                          args.pooling == Pooling::mean, Output(output), gpu.faults()});
+                          cache, args.pooling == Pooling::mean, Output(output), gpu.faults()});
   }
 }
 

@@ -16,27 +16,28 @@ struct GatherParams {
   int feature_count;
   int dim;
   Jagged batch;
+  CachedRows cache;
   Output output;
   FaultLog faults;
 };
 
 /// Each lane finds the row of one index. The warp then copies its 32 rows as one run of packs,
 /// since they are adjacent in the output, so that no lane idles whatever the width.
-template <class Stored, int kCount>
+template <class RowPack>
 EMBSIM_KERNEL gather_rows(const GatherParams params) {
+  constexpr int kCount = RowPack::kCount;
   const Jagged& batch = params.batch;
   const std::int64_t i = thread_in_grid();
   const std::int64_t block_start = i - threadIdx.x;
   const FeatureFinder finder(params.features, params.feature_count, batch.offsets, block_start,
                              block_start + kBlockThreads - 1);
 
-  std::uintptr_t my_row = 0;
+  RowHandle my_row = 0;
   if (i < batch.indices.size()) {
     const ForwardSegment& feature = finder.at(i);
     const Row index = batch.indices[i];
     if (in_range(index, feature.rows)) {
-      my_row = reinterpret_cast<std::uintptr_t>(static_cast<const Stored*>(feature.weights) +
-                                                index * params.dim);
+      my_row = handle_of(params.cache.find(params.cache.line_of(i), feature, index));
     } else if (index != kPruned) {
       params.faults.note(Fault::index_outside_table, i);
     }
@@ -47,15 +48,14 @@ EMBSIM_KERNEL gather_rows(const GatherParams params) {
   const unsigned packs_per_row = params.dim / kCount;
   const unsigned packs = static_cast<unsigned>(rows) * packs_per_row;
   for (unsigned first = 0; first < packs; first += kPacksInFlight * kWarpLanes) {
-    Pack<Stored, kCount> loaded[kPacksInFlight] = {};
+    RowPack loaded[kPacksInFlight] = {};
 #pragma unroll
     for (int p = 0; p < kPacksInFlight; ++p) {
       const unsigned pack = first + p * kWarpLanes + lane_in_warp();
       const auto owner = static_cast<int>(pack / packs_per_row);
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): only numbers can be shuffled.
-      const auto* row = reinterpret_cast<const Stored*>(__shfl_sync(kWholeWarp, my_row, owner));
-      if (pack < packs && row != nullptr) {
-        loaded[p] = Pack<Stored, kCount>::load(row + pack % packs_per_row * kCount);
+      const RowHandle row = __shfl_sync(kWholeWarp, my_row, owner);
+      if (pack < packs && row != 0) {
+        loaded[p] = RowPack::load(row, static_cast<int>(pack % packs_per_row * kCount));
       }
     }
 #pragma unroll
@@ -78,29 +78,27 @@ struct GatherWorkspace {
 };
 
 struct ChooseGatherKernel {
-  template <class Stored, int kCount>
-  auto operator()(Pack<Stored, kCount> /*pack*/) const {
-    return &gather_rows<Stored, kCount>;
+  template <class RowPack>
+  auto operator()(RowPack /*pack*/) const {
+    return &gather_rows<RowPack>;
   }
 };
 
 }  // namespace
 
-void tbe_forward_unpooled(Stream& stream, const ForwardArgs& args, AnyView output) {
+void tbe_forward_unpooled(Stream& stream, const ForwardArgs& args, const CachedRows& cache,
+                          AnyView output) {
   auto& gpu = static_cast<GpuStream&>(stream);
   auto& scratch = gpu.workspace<GatherWorkspace>();
   std::vector<ForwardSegment>& features = scratch.features;
   list_segments(args, features);
 
-  int count = kMaxDim;
-  for (const ForwardSegment& feature : features) {
-    count = std::min(count, pack_size(feature.weights, feature.dim, feature.dtype));
-  }
+  PackKind pack = pack_for(features[0], cache);
+  for (const ForwardSegment& feature : features) pack = std::min(pack, pack_for(feature, cache));
   gpu.launch_threads(
-      "gather_rows", with_pack(features[0].dtype, count, ChooseGatherKernel()),
-      args.batch.indices.size(),
+      "gather_rows", with_pack(pack, ChooseGatherKernel()), args.batch.indices.size(),
       GatherParams{scratch.table.upload(stream, features), static_cast<int>(features.size()),
-                   features[0].dim, Jagged(args.batch), Output(output), gpu.faults()});
+                   features[0].dim, Jagged(args.batch), cache, Output(output), gpu.faults()});
 }
 
 }  // namespace embsim::EMBSIM_GPU

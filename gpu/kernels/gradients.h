@@ -2,7 +2,7 @@
 
 #include "core/backward_plan.h"
 #include "gpu/kernels/packs.h"
-#include "gpu/kernels/threads.h"
+#include "gpu/kernels/warp.h"
 
 // How a warp reads rows and sums terms in backward. Lane k has the columns k, k + 32 and so on.
 
@@ -13,28 +13,6 @@ __device__ inline float load_float(const void* array, DType dtype, std::int64_t 
   if (dtype == DType::fp16) return widen(static_cast<const Half*>(array)[at]);
   return widen(static_cast<const BFloat16*>(array)[at]);
 }
-
-/// The team of core/portable/optimizers.h.
-struct Warp {
-  template <class Visit>
-  __device__ void each(const Visit& visit) const {
-    for (int c = lane_in_warp(); c < dim; c += kWarpLanes) visit(c);
-  }
-
-  template <class Value>
-  __device__ float sum(const Value& value) const {
-    float total = 0;
-    each([&](int c) { total += value(c); });
-    return sum_over_warp(total);
-  }
-
-  __device__ static void set(float* target, float value) {
-    __syncwarp();
-    if (lane_in_warp() == 0) *target = value;
-  }
-
-  int dim;
-};
 
 /// The output's gradient, clipped as it is read.
 struct GradOutput {

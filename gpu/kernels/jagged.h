@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/int_array.h"
+#include "core/portable/launcher.h"
 #include "embsim/batch.h"
 #include "gpu/kernels/threads.h"
 
@@ -31,20 +32,6 @@ struct Jagged {
   IntArray offsets;
   const float* weights;
 };
-
-/// The last place in [low, high] for which `starts_by(place)` holds, or else `low`.
-template <class Int, class StartsBy>
-__device__ Int last_started(Int low, Int high, const StartsBy& starts_by) {
-  while (low < high) {
-    const Int middle = (low + high + 1) / 2;
-    if (starts_by(middle)) {
-      low = middle;
-    } else {
-      high = middle - 1;
-    }
-  }
-  return low;
-}
 
 /// Finds the feature that each position in `indices` belongs to. The whole block builds it, for the
 /// positions that it handles; those seldom span two features, and then no thread has to search.

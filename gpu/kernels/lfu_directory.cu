@@ -34,16 +34,15 @@ replace_rarest(const Lines lines, const std::int64_t* counts, const Distinct dis
     const LinearId occupant = lines.tags[first_line + lane_in_warp()];
     const std::int64_t victim = sort_ways(occupant < 0 ? 0 : counts[occupant]);
     __syncwarp();  // Each tag is read by one lane and written by another.
-    if (id < 0 || victim / kCacheWays > counts[id]) return false;
-    lines.tags[first_line + victim % kCacheWays] = id;
-    return true;
+    if (id < 0 || victim / kCacheWays > counts[id]) return kNotCached;
+    return first_line + static_cast<int>(victim % kCacheWays);
   });
 }
 
 class LfuDirectory final : public GpuDirectory {
  public:
-  LfuDirectory(Stream& stream, const CacheGeometry& geometry)
-      : GpuDirectory(stream, geometry), counts_(stream.backend(), geometry.sentinel) {
+  LfuDirectory(Stream& stream, const CacheConfig& config)
+      : GpuDirectory(stream, config), counts_(stream.backend(), config.sentinel) {
     stream.fill(counts_.view(), 0);
   }
 
@@ -63,8 +62,8 @@ class LfuDirectory final : public GpuDirectory {
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheGeometry& geometry) {
-  return std::make_unique<LfuDirectory>(stream, geometry);
+std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheConfig& config) {
+  return std::make_unique<LfuDirectory>(stream, config);
 }
 
 }  // namespace embsim::EMBSIM_GPU

@@ -24,7 +24,7 @@ stamp_hits(const Lines lines, std::int64_t* stamps, const Distinct distinct,
   count_probe(lines, distinct, real, missed);
 }
 
-/// A set's k-th smallest miss takes its k-th oldest line, unless this batch uses that line.
+/// A set's k-th smallest miss takes its k-th oldest line, unless that is locked or just used.
 EMBSIM_KERNEL
 replace_oldest(const Lines lines, std::int64_t* stamps, const Distinct distinct,
                const Keyed<std::int32_t> misses) {
@@ -32,18 +32,17 @@ replace_oldest(const Lines lines, std::int64_t* stamps, const Distinct distinct,
   serve_sets(lines, distinct, misses.positions, set_at, [&](CacheLine first_line, LinearId id) {
     const std::int64_t victim = sort_ways(stamps[first_line + lane_in_warp()]);
     __syncwarp();  // Each stamp is read by one lane and written by another.
-    if (id < 0 || victim / kCacheWays == lines.now) return false;
+    if (id < 0 || victim / kCacheWays > lines.released) return kNotCached;
     const CacheLine line = first_line + static_cast<int>(victim % kCacheWays);
-    lines.tags[line] = id;
     stamps[line] = lines.now;
-    return true;
+    return line;
   });
 }
 
 class LruDirectory final : public GpuDirectory {
  public:
-  LruDirectory(Stream& stream, const CacheGeometry& geometry)
-      : GpuDirectory(stream, geometry), stamps_(stream.backend(), geometry.sets * kCacheWays) {
+  LruDirectory(Stream& stream, const CacheConfig& config)
+      : GpuDirectory(stream, config), stamps_(stream.backend(), config.sets * kCacheWays) {
     stream.fill(stamps_.view(), 0);
   }
 
@@ -62,8 +61,8 @@ class LruDirectory final : public GpuDirectory {
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry) {
-  return std::make_unique<LruDirectory>(stream, geometry);
+std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheConfig& config) {
+  return std::make_unique<LruDirectory>(stream, config);
 }
 
 }  // namespace embsim::EMBSIM_GPU

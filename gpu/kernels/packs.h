@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <type_traits>
 
+#include "core/cached_rows.h"
+#include "core/forward_segments.h"
 #include "gpu/kernels/platform.h"
 
 // A pack is the part of a row that one lane moves with one instruction: up to 16 bytes.
@@ -38,23 +41,68 @@ struct Floats {
   float values[kCount];
 };
 
-/// Holds the bits as loaded, so that a load is not waited for until they are unpacked.
-template <class Stored, int kCount>
-struct Pack {
-  __device__ static Pack load(const Stored* from) {
-    return {__ldg(reinterpret_cast<const Word<sizeof(Stored) * kCount>*>(from))};
-  }
+/// A row's address with its type in the top bits, so that one shuffle carries both. 0 is no row.
+using RowHandle = std::uint64_t;
+inline constexpr int kAddressBits = 62;
 
-  __device__ Floats<kCount> unpack() const {
-    Stored stored[kCount];
-    memcpy(stored, &word, sizeof(word));
-    Floats<kCount> floats;
+__device__ inline RowHandle handle_of(StoredRow row) {
+  return reinterpret_cast<std::uintptr_t>(row.data) |
+         RowHandle{static_cast<std::uint8_t>(row.dtype)} << kAddressBits;
+}
+
+template <class Stored, int kCount>
+__device__ auto load_word(RowHandle row, int column) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): only numbers can be shuffled.
+  const auto* first = reinterpret_cast<const Stored*>(row & ((RowHandle{1} << kAddressBits) - 1));
+  return __ldg(reinterpret_cast<const Word<sizeof(Stored) * kCount>*>(first + column));
+}
+
+template <class Stored, int kCount>
+__device__ Floats<kCount> widen_all(const void* bits) {
+  Stored stored[kCount];
+  memcpy(stored, bits, sizeof(stored));
+  Floats<kCount> floats;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) floats.values[i] = widen(stored[i]);
-    return floats;
+  for (int i = 0; i < kCount; ++i) floats.values[i] = widen(stored[i]);
+  return floats;
+}
+
+/// Holds the bits as loaded, so that a load is not waited for until they are unpacked.
+template <class Stored, int kElements>
+struct Pack {
+  static constexpr int kCount = kElements;
+
+  __device__ static Pack load(RowHandle row, int column) {
+    return {load_word<Stored, kCount>(row, column)};
   }
+  __device__ Floats<kCount> unpack() const { return widen_all<Stored, kCount>(&word); }
 
   Word<sizeof(Stored) * kCount> word;
+};
+
+/// The same for a table whose cache lines are of another type.
+template <int kElements>
+struct MixedPack {
+  static constexpr int kCount = kElements;
+
+  __device__ static MixedPack load(RowHandle row, int column) {
+    MixedPack pack{{}, static_cast<DType>(row >> kAddressBits)};
+    if (pack.dtype == DType::fp32) {
+      pack.word = load_word<float, kCount>(row, column);
+    } else {
+      const auto half = load_word<Half, kCount>(row, column);
+      memcpy(&pack.word, &half, sizeof(half));
+    }
+    return pack;
+  }
+  __device__ Floats<kCount> unpack() const {
+    if (dtype == DType::fp32) return widen_all<float, kCount>(&word);
+    return dtype == DType::fp16 ? widen_all<Half, kCount>(&word)
+                                : widen_all<BFloat16, kCount>(&word);
+  }
+
+  Word<sizeof(float) * kCount> word;
+  DType dtype;
 };
 
 /// An output array of any float type.
@@ -101,25 +149,36 @@ class Output {
   DType dtype_;
 };
 
-/// The most elements in a pack, out of 8, 4 and 1, that a table's width and address allow.
-inline int pack_size(const void* weights, int dim, DType dtype) {
-  for (int count = 16 / size_of(dtype); count >= 4; count /= 2) {
-    const std::uintptr_t bytes = static_cast<std::uintptr_t>(count) * size_of(dtype);
-    if (dim % count == 0 && reinterpret_cast<std::uintptr_t>(weights) % bytes == 0) return count;
-  }
-  return 1;
+/// Which pack a kernel is compiled for.
+struct PackKind {
+  std::optional<DType> dtype;  ///< None for a mixed pack.
+  int count;
+
+  auto operator<=>(const PackKind&) const = default;
+};
+
+/// The largest pack, of 8, 4 or 1 elements, that a table's width and address allow.
+inline PackKind pack_for(const ForwardSegment& table, const CachedRows& cache) {
+  const bool mixed = cache.exists() && cache.lines.dtype != table.dtype;
+  const auto fits = [&](int count) {
+    const std::uintptr_t bytes = static_cast<std::uintptr_t>(count) * size_of(table.dtype);
+    return table.dim % count == 0 && reinterpret_cast<std::uintptr_t>(table.weights) % bytes == 0;
+  };
+  if (mixed) return {std::nullopt, fits(4) ? 4 : 1};
+  return {table.dtype, table.dtype != DType::fp32 && fits(8) ? 8 : fits(4) ? 4 : 1};
 }
 
-/// Returns `choose(Pack<Stored, kCount>())` for the given type and pack size.
+/// Returns `choose(pack)` for a pack of that kind.
 template <class Choose>
-auto with_pack(DType dtype, int count, const Choose& choose) {
+auto with_pack(PackKind kind, const Choose& choose) {
+  if (!kind.dtype) return kind.count == 1 ? choose(MixedPack<1>()) : choose(MixedPack<4>());
   const auto with_count = [&]<class Stored>(Stored) {
-    if (count == 1) return choose(Pack<Stored, 1>());
-    if (count == 4) return choose(Pack<Stored, 4>());
+    if (kind.count == 1) return choose(Pack<Stored, 1>());
+    if (kind.count == 4) return choose(Pack<Stored, 4>());
     return choose(Pack<Stored, 16 / sizeof(Stored)>());
   };
-  if (dtype == DType::fp16) return with_count(Half());
-  if (dtype == DType::bf16) return with_count(BFloat16());
+  if (kind.dtype == DType::fp16) return with_count(Half());
+  if (kind.dtype == DType::bf16) return with_count(BFloat16());
   return with_count(float());
 }
 

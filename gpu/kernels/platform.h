@@ -22,7 +22,7 @@ namespace embsim::EMBSIM_GPU {
 
 inline constexpr Memory kMemory = Memory::EMBSIM_GPU;
 
-inline void require(cudaError_t status, const char* what) {
+inline void check_status(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Clears it, or the next launch would report it as its own.
   throw Error(what, cudaGetErrorString(status),
@@ -37,7 +37,7 @@ void launch_kernel(cudaStream_t stream, const char* name, void (*kernel)(Params.
                    dim3 block, const Args&... args) {
 #ifdef __CUDACC__
   kernel<<<grid, block, 0, stream>>>(args...);
-  require(cudaGetLastError(), name);
+  check_status(cudaGetLastError(), name);
 #else
   enqueue_kernel(stream, name, grid, block, [call = [=] { kernel(args...); }] {
     const auto own_copy = call;

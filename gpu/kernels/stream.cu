@@ -8,7 +8,7 @@ namespace {
 
 cudaStream_t create_stream([[maybe_unused]] std::uint64_t seed) {
   cudaStream_t stream = nullptr;
-  require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check_status(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
 #ifndef __CUDACC__
   seed_schedule(stream, seed);
 #endif
@@ -17,22 +17,12 @@ cudaStream_t create_stream([[maybe_unused]] std::uint64_t seed) {
 
 auto record_event(cudaStream_t stream) {
   cudaEvent_t event = nullptr;
-  require(cudaEventCreate(&event), "creating an event");
+  check_status(cudaEventCreate(&event), "creating an event");
   std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, cudaError_t (*)(cudaEvent_t)> owner(
       event, cudaEventDestroy);
-  require(cudaEventRecord(event, stream), "recording an event");
+  check_status(cudaEventRecord(event, stream), "recording an event");
   return owner;
 }
-
-struct RequireId {
-  const LinearId* ids;
-  LinearId max_index;
-  FaultLog faults;
-
-  __device__ void operator()(std::int64_t i) const {
-    if (!in_range(ids[i], max_index + 1)) faults.note(Fault::id_outside_space, i);
-  }
-};
 
 }  // namespace
 
@@ -42,10 +32,6 @@ GpuStream::GpuStream(const Backend& backend, const StreamOptions& options)
       fault_(backend, 1),
       cub_scratch_(backend) {
   fault_.assign(*this, {&kNoFault, 1});
-}
-
-void GpuStream::require_ids(View<const LinearId> ids, LinearId max_index) {
-  for_each(ids.size(), RequireId{ids.data(), max_index, faults()});
 }
 
 void GpuStream::synchronize() {
@@ -62,7 +48,7 @@ double GpuStream::time(const std::function<void()>& work) {
   const auto end = record_event(handle());
   synchronize();
   float milliseconds = 0;
-  require(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing");
+  check_status(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing");
   return milliseconds / 1e3;
 }
 
@@ -80,15 +66,13 @@ void GpuStream::do_copy(View<const std::byte> from, View<std::byte> to) {
     std::memmove(to.data(), from.data(), from.size());
     return;
   }
-  const cudaMemcpyKind kind = from_host ? cudaMemcpyHostToDevice
-                              : to_host ? cudaMemcpyDeviceToHost
-                                        : cudaMemcpyDeviceToDevice;
-  require(cudaMemcpyAsync(to.data(), from.data(), from.size(), kind, handle()), "copying");
-  if (to_host) require(cudaStreamSynchronize(handle()), "waiting for the GPU");
+  check_status(cudaMemcpyAsync(to.data(), from.data(), from.size(), cudaMemcpyDefault, handle()),
+               "copying");
+  if (to_host) check_status(cudaStreamSynchronize(handle()), "waiting for the GPU");
 }
 
 void GpuStream::do_fill(View<std::byte> target, std::uint8_t byte) {
-  require(cudaMemsetAsync(target.data(), byte, target.size(), handle()), "filling memory");
+  check_status(cudaMemsetAsync(target.data(), byte, target.size(), handle()), "filling memory");
 }
 
 }  // namespace embsim::EMBSIM_GPU

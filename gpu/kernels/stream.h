@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
-#include <vector>
 
+#include "core/portable/launcher.h"
 #include "core/workspaces.h"
 #include "embsim/backend.h"
 #include "gpu/kernels/device_wide.h"
-#include "gpu/kernels/threads.h"
+#include "gpu/kernels/warp.h"
 
 namespace embsim::EMBSIM_GPU {
 
@@ -17,7 +17,28 @@ EMBSIM_KERNEL for_each_kernel(std::int64_t count, Step step) {
   if (thread_in_grid() < count) step(thread_in_grid());
 }
 
-/// A CUDA stream, with the primitives that core/portable/ asks for.
+/// A thread asks whether its own row is wanted, and then its warp does those that are.
+template <class Step>
+EMBSIM_KERNEL for_each_row_kernel(std::int64_t count, Step step) {
+  const std::int64_t i = thread_in_grid();
+  const bool wanted = i < count && step.wanted(i);
+  for (unsigned left = __ballot_sync(kWholeWarp, wanted); left != 0; left &= left - 1) {
+    step(Warp{}, i - lane_in_warp() + __ffs(left) - 1);
+  }
+}
+
+template <class Step>
+EMBSIM_KERNEL count_kernel(std::int64_t count, Step step, unsigned long long* total) {
+  count_over_block(total, thread_in_grid() < count && step(thread_in_grid()));
+}
+
+template <class Step>
+EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
+  const std::int64_t i = thread_in_grid();
+  if (i < count && !step(i)) faults.note(Step::kFault, i);
+}
+
+/// A CUDA stream, with the primitives that core/portable/launcher.h asks for.
 class GpuStream final : public Stream {
  public:
   GpuStream(const Backend& backend, const StreamOptions& options);
@@ -43,11 +64,25 @@ class GpuStream final : public Stream {
   }
 
   template <class Step>
-  void for_each(std::int64_t count, const Step& step) {
-    launch_threads("for_each", for_each_kernel<Step>, count, count, step);
+  void for_each(std::int64_t n, const Step& step) {
+    launch_threads("for_each", for_each_kernel<Step>, n, n, step);
   }
 
-  void require_ids(View<const LinearId> ids, LinearId max_index);
+  template <class Step>
+  void for_each_row(std::int64_t n, const Step& step) {
+    launch_threads("for_each_row", for_each_row_kernel<Step>, n, n, step);
+  }
+
+  template <class Step>
+  void count(std::int64_t n, const Step& step, View<std::int64_t> total) {
+    launch_threads("count", count_kernel<Step>, n, n, step,
+                   reinterpret_cast<unsigned long long*>(total.data()));
+  }
+
+  template <class Step>
+  void require(std::int64_t n, const Step& step) {
+    launch_threads("require", require_kernel<Step>, n, n, step, faults());
+  }
 
   template <class Key>
   void sort_pairs(std::type_identity_t<View<const Key>> keys, View<const std::int32_t> values,
@@ -58,6 +93,10 @@ class GpuStream final : public Stream {
 
   void inclusive_sum(View<std::int32_t> values) {
     scan_inclusive_sum(handle(), cub_scratch_, values);
+  }
+
+  void inclusive_max(View<std::int32_t> values) {
+    scan_inclusive_max(handle(), cub_scratch_, values);
   }
 
   void synchronize() override;
@@ -72,26 +111,6 @@ class GpuStream final : public Stream {
   Buffer<FaultCode> fault_;
   Buffer<std::byte> cub_scratch_;
   Workspaces workspaces_;
-};
-
-/// A small array of launch parameters, uploaded only when it differs from the last call's.
-template <class T>
-class DeviceTable {
- public:
-  explicit DeviceTable(const Backend& backend) : device_(backend) {}
-
-  const T* upload(Stream& stream, const std::vector<T>& values) {
-    if (values != uploaded_) {
-      uploaded_.clear();  // The upload may throw.
-      device_.assign(stream, values);
-      uploaded_ = values;
-    }
-    return device_.data();
-  }
-
- private:
-  std::vector<T> uploaded_;
-  Buffer<T> device_;
 };
 
 }  // namespace embsim::EMBSIM_GPU

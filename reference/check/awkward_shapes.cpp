@@ -6,6 +6,7 @@
 #include "core/names.h"
 #include "core/zipf.h"
 #include "reference/check/backward.h"
+#include "reference/check/bounds_check.h"
 #include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
@@ -74,7 +75,7 @@ std::vector<LinearId> any_ids(Random& random, Size count, LinearId sentinel, Siz
   return ids;
 }
 
-ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round) {
+ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round, bool cached = false) {
   ForwardInputs inputs;
   inputs.pooling =
       std::array{Pooling::sum, Pooling::mean, Pooling::sum, Pooling::none}[(seed + round) % 4];
@@ -82,14 +83,18 @@ ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round) {
   const bool pooled = inputs.pooling != Pooling::none;
   const int width = kWidths[round % kWidths.size()];
   const DType dtype = kFloatTypes[round % kFloatTypes.size()];
+  if (cached) {
+    inputs.cache_lines = random.pick({dtype, dtype == DType::fp32 ? DType::fp16 : DType::fp32});
+  }
 
   std::vector<Size> rows(random.pick({1, 2, 3, 5}));
   for (std::size_t t = 0; t < rows.size(); ++t) {
     const bool differs = pooled && t > 0 && random.chance(0.6);
     rows[t] = random.pick({1, 3, 50});
-    inputs.tables->add_random(
-        std::to_string(t), rows[t], differs ? kWidths[random.below(21)] : width,
-        differs && random.chance(0.3) ? any_float_type(random) : dtype, random);
+    inputs.tables->add_random(std::to_string(t), rows[t],
+                              differs ? kWidths[random.below(21)] : width,
+                              differs && random.chance(0.3) ? any_float_type(random) : dtype,
+                              random, inputs.cache_lines.value_or(DType::fp32));
   }
   const int features = width <= 36 ? random.pick({1, 2, 5, 40, 300}) : random.pick({1, 2, 5});
   inputs.feature_table_map.push_back(0);
@@ -127,6 +132,12 @@ Optimizer any_optimizer(Random& random, OptimizerType type) {
   return optimizer;
 }
 
+std::unique_ptr<Problem> any_step(Random& random, ForwardInputs lookup) {
+  const auto type = static_cast<OptimizerType>(random.below(kNames<OptimizerType>.size()));
+  const Optimizer optimizer = any_optimizer(random, type);
+  return std::make_unique<BackwardProblem>(random_step(std::move(lookup), optimizer, random));
+}
+
 }  // namespace
 
 std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
@@ -136,10 +147,52 @@ std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
 
 std::unique_ptr<Problem> awkward_backward(std::uint64_t seed, int round) {
   Random random(~seed, round);
-  ForwardInputs lookup = any_lookup(random, seed, round);
-  const auto type = static_cast<OptimizerType>(random.below(kNames<OptimizerType>.size()));
-  const Optimizer optimizer = any_optimizer(random, type);
-  return std::make_unique<BackwardProblem>(random_step(std::move(lookup), optimizer, random));
+  return any_step(random, any_lookup(random, seed, round));
+}
+
+std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round) {
+  Random random(seed, ~round);
+  ForwardInputs lookup = any_lookup(random, seed, round, /*cached=*/true);
+  if (random.chance(0.5)) return any_step(random, std::move(lookup));
+  return std::make_unique<ForwardProblem>(std::move(lookup));
+}
+
+std::unique_ptr<Problem> awkward_bounds(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const auto mode =
+      std::array{BoundsCheckMode::warning, BoundsCheckMode::ignore, BoundsCheckMode::warning,
+                 BoundsCheckMode::fatal}[(seed + round) % 4];
+  std::vector<Size> rows(random.pick({1, 2, 9, 70}));
+  for (Size& height : rows) height = random.pick<Size>({1, 10, 1'000'000'000});
+  JaggedBatch batch =
+      any_batch(random, any_shape(random, static_cast<int>(rows.size()), 600, round % 3 == 1), 1200,
+                [&](int f) { return rows[f]; });
+
+  const DType type = any_int_type(random);
+  const Size far = type == DType::int32 ? (Size{1} << 31) - 1 : Size{1} << 62;
+  for (auto* values : {&batch.indices, &batch.offsets}) {
+    const double share = mode == BoundsCheckMode::fatal ? 0 : random.pick({0.0, 0.01, 0.3});
+    for (Size& value : *values) {
+      if (random.chance(share))
+        value = random.pick<Size>({-far, -2, value - 3, value + 3, 10, far});
+    }
+  }
+  return std::make_unique<BoundsProblem>(rows, TypedBatch(batch, type, type), mode);
+}
+
+std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const DType type = any_int_type(random);
+  const Size height = type == DType::int32 ? 500'000'000 : kPast32Bits;
+  const CacheSpace space({height, -1, 0, height, 2 * height});
+  const Size count = std::array{0, 1, 33, 257, 600}[round % 5];
+  HostArray features(any_int_type(random), {count});
+  HostArray rows(type, {count});
+  for (Size i = 0; i < count; ++i) {
+    features.set_integer(i, random.below(space.features()));
+    rows.set_integer(i, random.pick<Size>({kPruned, 0, height - 1, random.below(height)}));
+  }
+  return std::make_unique<RowIdxProblem>(space, std::move(features), std::move(rows));
 }
 
 std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
@@ -179,21 +232,24 @@ std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
 std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
   using enum CacheAlgorithm;
   Random random(seed, round);
-  CacheGeometry geometry{
+  CacheConfig config{
       .sets = std::array{1, 2, 3, 7, 8, 33, 70}[round % 7],
       .sentinel = random.pick<Size>(
           {40, 5000, 5000, (Size{1} << 32) - 2, (Size{1} << 32) - 1, kPast32Bits, Size{1} << 62}),
       .algorithm = std::array{lru, lfu, lru, lfu, direct_mapped}[(seed + round) % 5]};
-  if (geometry.algorithm == lfu) geometry.sentinel = random.pick({0, 40, 5000, 5000, 100'000});
-  if (geometry.algorithm == direct_mapped) geometry.sets *= random.pick({1, 13});
-  const Size lines = std::max<Size>(geometry.sets * geometry.ways(), kCacheWays);
+  if (config.algorithm == lfu) config.sentinel = random.pick({0, 40, 5000, 5000, 100'000});
+  if (config.algorithm == direct_mapped) config.sets *= random.pick({1, 13});
+  const int depth = config.algorithm == lru ? random.pick({0, 1, 3}) : 0;
+  config.locking = depth > 0;
+  if (config.algorithm == lru) config.multipass = {random.pick({1, 1, 3}), random.pick({1, 100})};
+  const Size lines = std::max<Size>(config.sets * config.ways(), kCacheWays);
   const Size distinct = lines * random.pick({1, 2, 10});
   std::vector<std::vector<LinearId>> batches(random.between(2, 8));
   for (auto& ids : batches) {
     const auto count = random.pick<Size>({0, 1, 33, 257, lines / 3, lines / 3, lines, 2 * lines});
-    ids = any_ids(random, std::min<Size>(count, 1500), geometry.sentinel, distinct);
+    ids = any_ids(random, std::min<Size>(count, 1500), config.sentinel, distinct);
   }
-  return std::make_unique<PrefetchProblem>(std::make_shared<CheckDirectories>(geometry),
+  return std::make_unique<PrefetchProblem>(std::make_shared<CheckDirectories>(config, depth),
                                            std::move(batches));
 }
 

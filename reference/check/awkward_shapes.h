@@ -18,11 +18,16 @@ inline constexpr int kAwkwardRounds = 75;
 
 std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_backward(std::uint64_t seed, int round);
+/// Either of those, through a cache with rows.
+std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_bounds(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round);
 
-inline constexpr std::array kAwkwardShapes{awkward_forward, awkward_backward, awkward_linearize,
-                                           awkward_unique, awkward_prefetch};
+inline constexpr std::array kAwkwardShapes{awkward_forward, awkward_backward,  awkward_cached,
+                                           awkward_bounds,  awkward_linearize, awkward_row_idx,
+                                           awkward_unique,  awkward_prefetch};
 
 }  // namespace embsim

@@ -3,168 +3,281 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/names.h"
 #include "core/preconditions.h"
 #include "core/text.h"
-#include "reference/check/error_bound.h"
+#include "reference/check/small_cache.h"
+
+// A step as a problem: its inputs, running it, and slicing it. backward_judge.cpp has the verdicts.
 
 namespace embsim {
 namespace {
 
-constexpr const char* kWeightGradients = "grad_per_sample_weights";
-
-std::string table_name(int table) { return formatted("tables[{}]", table); }
-std::string state_name(int table, int which) {
-  return formatted("state[{}].momentum{}", table, which);
-}
-
-std::vector<TableState> zero_state(const CheckTables& tables, OptimizerType type) {
-  std::vector<TableState> state;
+std::shared_ptr<std::vector<TableState>> zero_state(const CheckTables& tables, OptimizerType type) {
+  auto state = std::make_shared<std::vector<TableState>>();
   for (int t = 0; t < tables.size(); ++t) {
     const std::vector<std::int64_t>& shape = tables.at(t).shape();
     const StateWidths widths =
         state_widths(type, static_cast<int>(std::min<std::int64_t>(shape[1], kMaxDim)));
-    state.push_back({std::vector<float>(shape[0] * widths.momentum1),
-                     std::vector<float>(shape[0] * widths.momentum2)});
+    state->push_back({HostArray(DType::fp32, {shape[0], widths.momentum1}),
+                      HostArray(DType::fp32, {shape[0], widths.momentum2})});
   }
   return state;
+}
+
+View<float> floats_of(AnyView view) {
+  return {static_cast<float*>(view.data()), view.size(), view.memory()};
+}
+
+AnyView writable(const HostArray& array) {
+  return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
 }
 
 }  // namespace
 
 BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random) {
-  const std::int64_t size = lookup.output_size();
+  const auto fill = [&](HostArray& array, float middle) {
+    for (std::int64_t i = 0; i < array.size(); ++i)
+      array.set_number(i, random.signed_unit() + middle);
+  };
   BackwardInputs inputs{.lookup = std::move(lookup), .optimizer = optimizer};
-  inputs.grad_output = HostArray(inputs.lookup.output_dtype, {size});
-  for (std::int64_t i = 0; i < size; ++i) inputs.grad_output.set_number(i, random.signed_unit());
+  inputs.grad_output = HostArray(inputs.lookup.output_dtype, {inputs.lookup.output_size()});
+  fill(inputs.grad_output, 0);
   inputs.step = random.pick({1, 2, 10, 100'000});
   inputs.state = zero_state(*inputs.lookup.tables, optimizer.type);
   if (inputs.step == 1) return inputs;
   const bool first_is_squares = optimizer.type == OptimizerType::exact_adagrad ||
                                 optimizer.type == OptimizerType::exact_row_wise_adagrad;
-  for (TableState& state : inputs.state) {
-    for (float& m : state.momentum1) m = random.signed_unit() + (first_is_squares ? 1 : 0);
-    for (float& v : state.momentum2) v = random.signed_unit() + 1;
+  for (TableState& state : *inputs.state) {
+    fill(state.momentum1, first_is_squares ? 1 : 0);
+    fill(state.momentum2, 1);
   }
   return inputs;
 }
 
+std::string BackwardProblem::RowArray::name() const {
+  if (kind == weights) return formatted("tables[{}]", table);
+  if (kind == gradients) return formatted("gradients[{}]", table);
+  return formatted("state[{}].momentum{}", table, kind == momentum1 ? 1 : 2);
+}
+
+const plain::Vector& BackwardProblem::RowArray::in(const plain::Vector& gradient,
+                                                   const plain::ExactRow& row) const {
+  if (kind == gradients) return gradient;
+  return kind == weights ? row.weights : kind == momentum1 ? row.momentum1 : row.momentum2;
+}
+
 BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inputs)) {
   const CheckTables& tables = *inputs_.lookup.tables;
-  if (inputs_.state.empty()) inputs_.state = zero_state(tables, inputs_.optimizer.type);
-  require_size(std::ssize(inputs_.state), tables.size(), "state");
-  expect(run(oracle()));
-  list_parts();
-  work_out_step();
-}
+  if (!inputs_.state) inputs_.state = zero_state(tables, inputs_.optimizer.type);
+  require_size(std::ssize(*inputs_.state), tables.size(), "state");
+  std::vector<TrainedTable> trained;
+  require_step(oracle(), args_on_host(trained));
+  list_arrays();
 
-void BackwardProblem::list_parts() {
-  const CheckTables& tables = *inputs_.lookup.tables;
-  for (int t = 0; t < tables.size(); ++t) {
-    const auto dim = static_cast<int>(tables.at(t).shape()[1]);
-    const StateWidths widths = state_widths(inputs_.optimizer.type, dim);
-    parts_[table_name(t)] = {t, &plain::ExactRow::weights, dim};
-    parts_[state_name(t, 1)] = {t, &plain::ExactRow::momentum1, widths.momentum1};
-    parts_[state_name(t, 2)] = {t, &plain::ExactRow::momentum2, widths.momentum2};
-  }
-}
-
-void BackwardProblem::work_out_step() {
-  const ForwardInputs& lookup = inputs_.lookup;
-  const ForwardArgs forward{lookup.tables->on(oracle()), lookup.feature_table_map,
-                            lookup.batch.view(), lookup.pooling};
-  std::vector<TrainedTable> tables;
-  for (std::size_t t = 0; t < forward.tables.size(); ++t) {
-    const auto& [weights, dim] = forward.tables[t];
-    tables.push_back({{const_cast<void*>(weights.data()), weights.size(), weights.dtype()},
-                      dim,
-                      inputs_.state[t].momentum1,
-                      inputs_.state[t].momentum2});
-  }
-  exact_ = plain::exact_backward({tables, lookup.feature_table_map, forward.batch, lookup.pooling,
-                                  inputs_.grad_output.view(), inputs_.optimizer, inputs_.step},
-                                 forward);
-  for (const auto& [place, row] : exact_.rows) {
+  touched_.resize(tables.size());
+  for_each_update([&](const plain::ExactUpdate& update) {
+    touched_[update.table].push_back(update.row);
+    const plain::Vector& weights = update.after.weights;
     const auto is_finite = [](plain::Bounded weight) { return std::isfinite(weight.value); };
-    if (std::all_of(std::begin(row.weights), std::end(row.weights), is_finite)) continue;
-    throw Error(formatted("table {}, row {}", lookup.tables->name(place.first), place.second),
+    if (std::all_of(std::begin(weights), std::end(weights), is_finite)) return;
+    throw Error(formatted("table {}, row {}", tables.name(update.table), update.row),
                 "has no right value, since its update is NaN or infinite",
                 "check with finite inputs, and with an eps above 0");
+  });
+}
+
+void BackwardProblem::list_arrays() {
+  const CheckTables& tables = *inputs_.lookup.tables;
+  first_parts_ = {0};
+  for (int t = 0; t < tables.size(); ++t) {
+    const TableView& table = tables.on_host()[t];
+    const auto [width1, width2] = state_widths(inputs_.optimizer.type, table.dim);
+    const TableState& state = (*inputs_.state)[t];
+    const DType own = table.weights.dtype();
+    const DType stored =
+        own == DType::fp32 && inputs_.lookup.cache_lines == DType::fp16 ? DType::fp16 : own;
+    for (const RowArray& array : {RowArray{t, RowArray::weights, table.dim, stored, &tables.at(t)},
+                                  {t, RowArray::momentum1, width1, DType::fp32, &state.momentum1},
+                                  {t, RowArray::momentum2, width2, DType::fp32, &state.momentum2},
+                                  {t, RowArray::gradients, table.dim, DType::fp32, nullptr}}) {
+      if (array.width > 0) arrays_.emplace(array.name(), array);
+    }
+    first_parts_.push_back(first_parts_.back() + table.rows());
   }
+}
+
+BackwardArgs BackwardProblem::args_on_host(std::vector<TrainedTable>& tables) const {
+  const ForwardInputs& lookup = inputs_.lookup;
+  for (int t = 0; t < lookup.tables->size(); ++t) {
+    const auto& [first, second] = (*inputs_.state)[t];
+    tables.push_back({writable(lookup.tables->at(t)), lookup.tables->on_host()[t].dim,
+                      floats_of(writable(first)), floats_of(writable(second))});
+  }
+  return {tables,         lookup.feature_table_map,   lookup.batch.view(),
+          lookup.pooling, inputs_.grad_output.view(), inputs_.optimizer,
+          inputs_.step};
+}
+
+void BackwardProblem::for_each_update(
+    const std::function<void(const plain::ExactUpdate&)>& visit) const {
+  std::vector<TrainedTable> tables;
+  plain::for_each_exact_update(args_on_host(tables), inputs_.lookup.on_host(), {}, visit);
+}
+
+Fields BackwardProblem::fields() const {
+  const Optimizer& optimizer = inputs_.optimizer;
+  Fields fields = inputs_.lookup.fields();
+  fields.emplace_back("grad_output", inputs_.grad_output);
+  fields.emplace_back("optimizer.name", std::string(name_of(optimizer.type)));
+  for (const auto& [key, setting] : kOptimizerSettings) {
+    if (optimizer.*setting == Optimizer().*setting) continue;
+    fields.emplace_back(formatted("optimizer.{}", key), optimizer.*setting);
+  }
+  if (optimizer.weight_decay_mode != WeightDecayMode::none) {
+    fields.emplace_back("optimizer.weight_decay_mode",
+                        std::string(name_of(optimizer.weight_decay_mode)));
+  }
+  if (!optimizer.stochastic_rounding) fields.emplace_back("optimizer.stochastic_rounding", false);
+  fields.emplace_back("step", inputs_.step);
+  for (const auto& [name, array] : arrays_) {
+    if (name.starts_with("state")) fields.emplace_back(name, *array.before);
+  }
+  return fields;
 }
 
 Outputs BackwardProblem::run(Stream& stream) const {
-  const ForwardInputs& lookup = inputs_.lookup;
-  std::map<std::string, OutputArray> arrays;
-  const auto copy = [&](const std::string& name, ConstAnyView values) -> const OutputArray& {
-    return arrays.try_emplace(name, stream, values).first->second;
-  };
   std::vector<TrainedTable> tables;
-  for (int t = 0; t < lookup.tables->size(); ++t) {
-    const TableView table = lookup.tables->on(oracle())[t];
-    const auto& [first, second] = inputs_.state[t];
-    tables.push_back({copy(table_name(t), table.weights).view(), table.dim});
-    if (!first.empty()) tables[t].momentum1 = copy(state_name(t, 1), first).as<float>();
-    if (!second.empty()) tables[t].momentum2 = copy(state_name(t, 2), second).as<float>();
+  BackwardArgs args = args_on_host(tables);
+  std::map<std::string, OutputArray> copies;
+  for (const auto& [name, array] : arrays_) {
+    if (array.before == nullptr) continue;
+    const AnyView copy =
+        copies.try_emplace(name, stream, array.before->view()).first->second.view();
+    TrainedTable& table = tables[array.table];
+    if (array.kind == RowArray::weights) table.weights = copy;
+    if (array.kind == RowArray::momentum1) table.momentum1 = floats_of(copy);
+    if (array.kind == RowArray::momentum2) table.momentum2 = floats_of(copy);
+  }
+  if (const std::int64_t n = args.batch.per_sample_weights.size(); n > 0) {
+    args.grad_per_sample_weights =
+        copies.try_emplace(kWeightGradients, stream, DType::fp32, n).first->second.as<float>();
   }
   StagedBatch batch(stream.backend());
   StagedArray grad_output(stream.backend());
-  const OutputArray weight_gradients(stream, DType::fp32,
-                                     std::ssize(lookup.batch.per_sample_weights));
-  tbe_backward(stream, {tables, lookup.feature_table_map, batch.stage(stream, lookup.batch.view()),
-                        lookup.pooling, grad_output.stage(stream, inputs_.grad_output.view()),
-                        inputs_.optimizer, inputs_.step, weight_gradients.as<float>()});
+  args.batch = batch.stage(stream, args.batch);
+  args.grad_output = grad_output.stage(stream, args.grad_output);
 
+  SmallCache cache(stream, inputs_.lookup, require_step(stream, args), args.optimizer);
+  tbe_backward(stream, args, cache.rows());
+  cache.write_back(stream);
+
+  // Each copy goes as soon as it has been read, since tables may fill much of the memory.
   Outputs outputs;
-  for (const auto& [name, array] : arrays) outputs[name] = array.to_host(stream);
-  if (!lookup.batch.per_sample_weights.empty())
-    outputs[kWeightGradients] = weight_gradients.to_host(stream);
+  for (auto copy = copies.begin(); copy != copies.end(); copy = copies.erase(copy)) {
+    outputs[copy->first] = copy->second.to_host(stream);
+  }
   return outputs;
 }
 
-Verdict BackwardProblem::judge_output(const std::string& name, const HostArray& output) const {
-  const HostArray& before_or_after = expected(name);
-  const DType dtype = before_or_after.dtype();
-  const bool stochastic = inputs_.optimizer.stochastic_rounding;
-  Verdict verdict;
-  const auto judge = [&](std::int64_t i, plain::Bounded exact) {
-    const double bound = exact.error + storage_error(exact.value, exact.error, dtype, stochastic);
-    const float got = output.number(i);
-    const double error = std::abs(got - exact.value);
-    const double ratio = error == 0 ? 0 : std::isfinite(got) ? error / bound : plain::kUnbounded;
-    ++verdict.compared;
-    if (dtype == DType::fp32 || ratio > 1) verdict.worst = std::max(verdict.worst, ratio);
-    if (ratio <= 1 || !verdict.passed()) return;
-    verdict.failure = formatted("{}: got {}, expected {:.9g} within {:.2g}", place_of(name, i), got,
-                                exact.value, bound);
-  };
-  if (name == kWeightGradients) {
-    for (std::int64_t i = 0; i < output.size(); ++i) judge(i, exact_.grad_per_sample_weights[i]);
-    return verdict;
-  }
+HostArray BackwardProblem::adopt(const std::string& name, HostArray output) const {
+  std::vector<std::string> names;
+  for (const auto& entry : arrays_) names.push_back(entry.first);
+  if (!inputs_.lookup.batch.per_sample_weights.empty()) names.emplace_back(kWeightGradients);
+  require_output(name, names);
 
-  const Part& part = parts_.at(name);
-  for (std::int64_t start = 0; start < output.size(); start += part.width) {
-    const auto row = exact_.rows.find({part.table, start / part.width});
-    for (std::int64_t i = start; i < start + part.width; ++i) {
-      if (row != exact_.rows.end()) {
-        judge(i, (row->second.*part.values)[i - start]);
-      } else if (const float kept = before_or_after.number(i);
-                 output.number(i) != kept && !std::isnan(kept) && verdict.passed()) {
-        verdict.failure = formatted("{}: got {}, but no lookup touches it, so it should stay {}",
-                                    place_of(name, i), output.number(i), kept);
-      }
-    }
+  const auto array = arrays_.find(name);
+  const DType stored = array == arrays_.end() ? DType::fp32 : array->second.stored;
+  if (output.dtype() != DType::fp32 && output.dtype() != stored) {
+    throw Error(name,
+                formatted("is {}, but is stored as {}", name_of(output.dtype()), name_of(stored)),
+                "save it in that type, or in fp32");
   }
-  return verdict;
+  if (array == arrays_.end()) return output;
+  const auto [table, kind, width, dtype, before] = array->second;
+  if (output.shape().size() > 1 && output.shape().back() != width) {
+    throw Error(name, formatted("has rows of width {}, not {}", output.shape().back(), width),
+                "save it flat, or with a row for each of the table's");
+  }
+  const Parts& touched = touched_[table];
+  if (kind != RowArray::gradients || output.size() != std::ssize(touched) * width) return output;
+
+  HostArray of_all_rows(DType::fp32, inputs_.lookup.tables->at(table).shape());
+  for (std::int64_t i = 0; i < output.size(); ++i) {
+    of_all_rows.set_number(touched[i / width] * width + i % width, output.number(i));
+  }
+  return of_all_rows;
 }
 
-std::string BackwardProblem::place_of(const std::string& name, std::int64_t position) const {
-  if (name == kWeightGradients) return formatted("{}[{}]", name, position);
-  const Part& part = parts_.at(name);
-  const bool is_state = part.values != &plain::ExactRow::weights;
-  return formatted(
-      "{}table {}, row {}, column {}", is_state ? name.substr(name.find('.') + 1) + " of " : "",
-      inputs_.lookup.tables->name(part.table), position / part.width, position % part.width);
+Parts BackwardProblem::parts() const {
+  Parts parts;
+  for (std::size_t t = 0; t < touched_.size(); ++t) {
+    for (const Row row : touched_[t]) parts.push_back(first_parts_[t] + row);
+  }
+  return parts;
+}
+
+std::optional<std::int64_t> BackwardProblem::part_of(const WrongValue& value) const {
+  if (value.output != kWeightGradients) {
+    const RowArray& array = arrays_.at(value.output);
+    return first_parts_[array.table] + value.position / array.width;
+  }
+  const ForwardArgs lookup = inputs_.lookup.on_host();
+  const TypedBatch& batch = inputs_.lookup.batch;
+  int f = 0;
+  while (batch.offsets.integer(batch.shape.first_bag(f + 1)) <= value.position) ++f;
+  const Row row = batch.indices.integer(value.position);
+  if (row == kPruned) return std::nullopt;
+  return first_parts_[lookup.table_index(f)] + row;
+}
+
+Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
+  std::map<int, Parts> rows;
+  for (const std::int64_t part : parts) {
+    const auto next = std::upper_bound(first_parts_.begin(), first_parts_.end(), part);
+    rows[static_cast<int>(next - first_parts_.begin() - 1)].push_back(part - next[-1]);
+  }
+  const auto keeps = [&](int table, Row row) {
+    return row != kPruned &&
+           std::binary_search(parts.begin(), parts.end(), first_parts_[table] + row);
+  };
+  const ForwardArgs whole = inputs_.lookup.on_host();
+  std::vector<plain::Bag> bags = plain::list_bags(whole);
+  std::erase_if(bags, [&](const plain::Bag& bag) {
+    for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
+      if (keeps(whole.table_index(bag.feature), inputs_.lookup.batch.indices.integer(i)))
+        return false;
+    }
+    return true;
+  });
+  const LookupSlice lookup(inputs_.lookup, bags, keeps, std::move(rows));
+
+  BackwardInputs inputs{lookup.inputs, lookup.cut_output(inputs_.grad_output), inputs_.optimizer,
+                        std::make_shared<std::vector<TableState>>(lookup.rows_of_table.size()),
+                        inputs_.step};
+  Outputs cut;
+  for (const auto& [name, array] : arrays_) {
+    const auto kept = lookup.rows_of_table.find(array.table);
+    if (kept == lookup.rows_of_table.end()) continue;
+    RowArray renumbered = array;
+    renumbered.table = static_cast<int>(std::distance(lookup.rows_of_table.begin(), kept));
+    TableState& state = (*inputs.state)[renumbered.table];
+    if (array.kind == RowArray::momentum1)
+      state.momentum1 = pick(*array.before, kept->second, array.width);
+    if (array.kind == RowArray::momentum2)
+      state.momentum2 = pick(*array.before, kept->second, array.width);
+
+    const auto output = outputs.find(name);
+    if (output == outputs.end()) continue;
+    cut[renumbered.name()] = pick(output->second, kept->second, array.width);
+  }
+  if (const auto given = outputs.find(kWeightGradients); given != outputs.end() && !bags.empty()) {
+    HostArray& gradients = cut[kWeightGradients] = pick(given->second, lookup.positions);
+    for (std::int64_t i = 0; i < gradients.size(); ++i) {
+      if (lookup.inputs.batch.indices.integer(i) == kPruned) gradients.set_number(i, 0);
+    }
+  }
+  return {std::make_unique<BackwardProblem>(std::move(inputs)), std::move(cut)};
 }
 
 }  // namespace embsim

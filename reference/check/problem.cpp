@@ -1,6 +1,8 @@
 #include "reference/check/problem.h"
 
 #include <algorithm>
+#include <limits>
+#include <numeric>
 
 #include "core/text.h"
 #include "embsim/error.h"
@@ -17,33 +19,6 @@ HostArray converted(const std::vector<std::int64_t>& values, DType dtype) {
 
 }  // namespace
 
-void Verdict::add(const Verdict& other) {
-  compared += other.compared;
-  worst = std::max(worst, other.worst);
-  if (passed()) failure = other.failure;
-}
-
-const HostArray& Problem::expected(const std::string& name) const {
-  if (const auto found = expected_.find(name); found != expected_.end()) return found->second;
-  std::vector<std::string> names;
-  for (const auto& entry : expected_) names.push_back(entry.first);
-  throw Error("outputs", formatted("{} has no output {}", op(), in_quotes(name)),
-              "its outputs are " + joined(names));
-}
-
-Verdict Problem::judge(const Outputs& outputs) const {
-  Verdict verdict;
-  for (const auto& [name, output] : outputs) {
-    if (output.size() != expected(name).size()) {
-      verdict.add({.failure = formatted("{} has {}, not {}", name, counted(output.size(), "value"),
-                                        with_commas(expected(name).size()))});
-    } else {
-      verdict.add(judge_output(name, output));
-    }
-  }
-  return verdict;
-}
-
 Verdict Problem::check(Stream& stream) const {
   try {
     return judge(run(stream));
@@ -52,20 +27,70 @@ Verdict Problem::check(Stream& stream) const {
   }
 }
 
+Slice Problem::slice(const Parts& /*parts*/, const Outputs& /*outputs*/) const { return {}; }
+
 Stream& Problem::oracle() {
   thread_local const auto stream = plain::backend().make_stream({.threads = 1});
   return *stream;
 }
 
-Verdict Problem::judge_output(const std::string& name, const HostArray& output) const {
-  const HostArray& right = expected(name);
-  Verdict verdict{.compared = output.size()};
-  for (std::int64_t i = 0; i < output.size() && verdict.passed(); ++i) {
-    if (output.integer(i) == right.integer(i)) continue;
-    verdict.failure = formatted("{}: got {}, expected {}", place_of(name, i), output.integer(i),
-                                right.integer(i));
+void Problem::require_output(const std::string& name, const std::vector<std::string>& names) const {
+  if (std::find(names.begin(), names.end(), name) != names.end()) return;
+  throw Error(printable(name), formatted("is not an output of this {}", op()),
+              "its outputs are " + joined(names));
+}
+
+Verdict Problem::judge_size(const std::string& name, const HostArray& output, std::int64_t size) {
+  if (output.size() == size) return {};
+  return {.failure = formatted("{} has {}, not {}", name, counted(output.size(), "value"),
+                               with_commas(size)),
+          .misshapen = true};
+}
+
+Verdict ExactProblem::judge(const Outputs& outputs) const {
+  Verdict total;
+  for (const auto& [name, output] : outputs) {
+    const HostArray& right = expected(name);
+    Verdict verdict = judge_size(name, output, right.size());
+    verdict.compared = verdict.passed() ? output.size() : 0;
+    for (std::int64_t i = 0; i < verdict.compared; ++i) {
+      if (output.integer(i) == right.integer(i) || verdict.wrong++ > 0) continue;
+      const WrongValue value{name, i, place_of(name, i),
+                             formatted("got {}, expected {}", output.integer(i), right.integer(i)),
+                             std::numeric_limits<double>::infinity()};
+      verdict.first_wrong = verdict.worst_wrong = value;
+      verdict.failure = value.place + ": " + value.difference;
+    }
+    total.add(verdict);
   }
-  return verdict;
+  return total;
+}
+
+HostArray ExactProblem::adopt(const std::string& name, HostArray output) const {
+  std::vector<std::string> names;
+  for (const auto& entry : expected_) names.push_back(entry.first);
+  require_output(name, names);
+  return output;
+}
+
+std::string ExactProblem::place_of(const std::string& name, std::int64_t position) const {
+  return formatted("{}[{}]", name, position);
+}
+
+Parts all_parts(std::int64_t count) {
+  Parts parts(count);
+  std::iota(parts.begin(), parts.end(), 0);
+  return parts;
+}
+
+HostArray pick(const HostArray& array, const Parts& rows, std::optional<std::int64_t> width) {
+  HostArray picked(array.dtype(),
+                   width ? std::vector{std::ssize(rows), *width} : std::vector{std::ssize(rows)});
+  const std::int64_t bytes = width.value_or(1) * size_of(array.dtype());
+  const auto* from = static_cast<const std::byte*>(array.view().data());
+  std::byte* to = picked.bytes().data();
+  for (const std::int64_t row : rows) to = std::copy_n(from + row * bytes, bytes, to);
+  return picked;
 }
 
 TypedBatch::TypedBatch(const JaggedBatch& batch, DType index_type, DType offset_type)
@@ -73,6 +98,13 @@ TypedBatch::TypedBatch(const JaggedBatch& batch, DType index_type, DType offset_
       indices(converted(batch.indices, index_type)),
       offsets(converted(batch.offsets, offset_type)),
       per_sample_weights(batch.per_sample_weights) {}
+
+void TypedBatch::add_b_offsets(Fields& fields) const {
+  if (!shape.is_variable()) return;
+  std::vector<std::int64_t> first_bags;
+  for (int f = 0; f <= shape.features(); ++f) first_bags.push_back(shape.first_bag(f));
+  fields.emplace_back("B_offsets", HostArray(first_bags));
+}
 
 OutputArray::OutputArray(Stream& stream, DType dtype, std::int64_t size)
     : dtype_(dtype), size_(size), bytes_(stream.backend(), size * size_of(dtype)) {

@@ -1,7 +1,6 @@
 #include "reference/check/unique.h"
 
 #include "core/staging.h"
-#include "core/text.h"
 #include "embsim/unique.h"
 
 namespace embsim {
@@ -9,6 +8,10 @@ namespace embsim {
 UniqueProblem::UniqueProblem(std::vector<LinearId> ids, LinearId max_index)
     : ids_(std::move(ids)), max_index_(max_index) {
   expect(run(oracle()));
+}
+
+Fields UniqueProblem::fields() const {
+  return {{"linear_indices", HostArray(ids_)}, {"max_indices", max_index_}};
 }
 
 Outputs UniqueProblem::run(Stream& stream) const {
@@ -30,12 +33,13 @@ Outputs UniqueProblem::run(Stream& stream) const {
 
 // FBGEMM's buffers are as long as the input, and only their front means anything.
 HostArray UniqueProblem::adopt(const std::string& name, HostArray output) const {
+  output = ExactProblem::adopt(name, std::move(output));
   if (name == "length" || output.size() != std::ssize(ids_)) return output;
   return HostArray({output.view().data(), expected(name).size(), output.dtype()});
 }
 
-std::string UniqueProblem::place_of(const std::string& name, std::int64_t position) const {
-  return formatted("{}[{}]", name, position);
+Slice UniqueProblem::slice(const Parts& parts, const Outputs& /*outputs*/) const {
+  return {std::make_unique<UniqueProblem>(pick(HostArray(ids_), parts).integers(), max_index_)};
 }
 
 }  // namespace embsim

@@ -13,13 +13,17 @@ class PlainBackend final : public HostBackend {
   }
 
   const OperatorTable& operators() const override {
-    static constexpr OperatorTable kTable{.tbe_forward = plain::tbe_forward,
-                                          .tbe_backward = plain::tbe_backward,
-                                          .linearize_cache_indices = plain::linearize_cache_indices,
-                                          .get_unique_indices = plain::get_unique_indices,
-                                          .make_lru_directory = plain::make_cache_directory,
-                                          .make_lfu_directory = plain::make_cache_directory,
-                                          .make_direct_directory = plain::make_cache_directory};
+    static constexpr OperatorTable kTable{
+        .tbe_forward = plain::tbe_forward,
+        .tbe_backward = plain::tbe_backward,
+        .bounds_check_indices = plain::bounds_check_indices,
+        .linearize_cache_indices = plain::linearize_cache_indices,
+        .linearize_cache_indices_from_row_idx = plain::linearize_cache_indices_from_row_idx,
+        .get_unique_indices = plain::get_unique_indices,
+        .make_lru_directory = plain::make_cache_directory,
+        .make_lfu_directory = plain::make_cache_directory,
+        .make_direct_directory = plain::make_cache_directory,
+        .move_rows = plain::move_rows};
     return kTable;
   }
 };

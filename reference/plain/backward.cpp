@@ -1,105 +1,128 @@
 #include "reference/plain/backward.h"
 
+#include <map>
+#include <utility>
+
 #include "core/int_array.h"
 #include "core/portable/optimizers.h"
-#include "core/portable/stochastic_rounding.h"
 #include "reference/plain/forward.h"
 #include "reference/plain/operators.h"
-#include "reference/plain/scalars.h"
+#include "reference/plain/rows.h"
 
 namespace embsim::plain {
 namespace {
 
-Vector read_row(ConstAnyView array, std::int64_t first, int width) {
-  Vector values(width);
-  with_scalar(array.dtype(), [&]<class Scalar>(Scalar) {
-    const Scalar* row = static_cast<const Scalar*>(array.data()) + first;
-    for (int c = 0; c < width; ++c) values[c] = static_cast<float>(row[c]);
-  });
-  return values;
+Vector read_vector(StoredRow row, int width) {
+  const Eigen::ArrayXd values = read_row(row, width);
+  Vector vector(width);
+  std::copy(values.begin(), values.end(), std::begin(vector));
+  return vector;
 }
 
-template <class Round>
-void write_row(AnyView array, Row row, const Vector& values, const Round& round) {
-  with_scalar(array.dtype(), [&]<class Scalar>(Scalar) {
-    Scalar* out = static_cast<Scalar*>(array.data()) + row * values.size();
-    for (std::size_t c = 0; c < values.size(); ++c) {
-      out[c] = static_cast<Scalar>(round(static_cast<float>(values[c].value), static_cast<int>(c)));
-    }
-  });
+Eigen::ArrayXd values_of(const Vector& vector) {
+  return Eigen::ArrayXd::NullaryExpr(std::ssize(vector), [&](auto c) { return vector[c].value; });
 }
 
-Bounded dot(const Vector& a, const Vector& b) {
-  BoundedSum sum;
-  for (std::size_t c = 0; c < a.size(); ++c) sum.add(a[c] * b[c]);
-  return sum.total();
+/// The gradient of each row in the bag, before its per-sample weight.
+Vector from_above(const BackwardArgs& args, const Bag& bag, int dim) {
+  const double clip = args.optimizer.max_gradient;
+  Vector gradient = read_vector(elements_from(args.grad_output, bag.output_start), dim);
+  for (Bounded& value : gradient) {
+    value = std::clamp(value.value, -clip, clip);
+    if (args.pooling == Pooling::mean) value = value / static_cast<double>(bag.length);
+  }
+  return gradient;
+}
+
+struct Use {
+  const Bag* bag;
+  std::int64_t position;
+};
+
+Vector sum_gradient(const BackwardArgs& args, const std::vector<Use>& uses, int dim) {
+  const View<const float> weights = args.batch.per_sample_weights;
+  std::vector<BoundedSum> sums(dim);
+  for (const auto [bag, i] : uses) {
+    const Vector term = from_above(args, *bag, dim);
+    for (int c = 0; c < dim; ++c) sums[c].add(weights.empty() ? term[c] : weights[i] * term[c]);
+  }
+  Vector gradient(dim);
+  for (int c = 0; c < dim; ++c) gradient[c] = sums[c].total();
+  return gradient;
 }
 
 }  // namespace
 
-ExactStep exact_backward(const BackwardArgs& args, const ForwardArgs& lookup) {
+void for_each_exact_update(const BackwardArgs& args, const ForwardArgs& lookup,
+                           const CachedRows& cache,
+                           const std::function<void(const ExactUpdate&)>& visit) {
   const IntArray indices(args.batch.indices);
-  const View<const float> weights = args.batch.per_sample_weights;
-  const double clip = args.optimizer.max_gradient;
-  ExactStep step{.rows = {}, .grad_per_sample_weights = std::vector<Bounded>(weights.size())};
-
-  std::map<std::pair<int, Row>, std::vector<BoundedSum>> gradients;
-  for_each_exact_bag(lookup, 1, [&](const ExactBag& bag) {
-    const int t = lookup.table_index(bag.feature);
-    const TrainedTable& table = args.tables[t];
-    Vector from_above = read_row(args.grad_output, bag.output_start, table.dim);
-    for (Bounded& value : from_above) {
-      value = std::clamp(value.value, -clip, clip);
-      if (args.pooling == Pooling::mean) value = value / static_cast<double>(bag.length);
-    }
+  const std::vector<Bag> bags = list_bags(lookup);
+  std::map<std::pair<int, Row>, std::vector<Use>> uses_of_row;
+  for (const Bag& bag : bags) {
     for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
       if (indices[i] == kPruned) continue;
-      auto& sums = gradients.try_emplace({t, indices[i]}, table.dim).first->second;
-      for (int c = 0; c < table.dim; ++c) {
-        sums[c].add(weights.empty() ? from_above[c] : weights[i] * from_above[c]);
-      }
-      if (weights.empty()) continue;
-      step.grad_per_sample_weights[i] =
-          dot(from_above, read_row(table.weights, indices[i] * table.dim, table.dim));
+      uses_of_row[{lookup.table_index(bag.feature), indices[i]}].push_back({&bag, i});
     }
-  });
+  }
 
-  for (const auto& [place, sums] : gradients) {
-    const auto [t, row] = place;
+  for (const auto& [key, uses] : uses_of_row) {
+    const auto [t, row] = key;
     const TrainedTable& table = args.tables[t];
     const auto [width1, width2] = state_widths(args.optimizer.type, table.dim);
-    Vector gradient(table.dim);
-    for (int c = 0; c < table.dim; ++c) gradient[c] = sums[c].total();
-    step.rows[place] = {read_row(table.weights, row * table.dim, table.dim),
-                        read_row(table.momentum1, row * width1, width1),
-                        read_row(table.momentum2, row * width2, width2)};
-    update_row(args.optimizer, args.step, gradient, step.rows[place]);
+    const StoredRow place = find_row(lookup.tables[t], row, cache, uses.front().position);
+    ExactUpdate update{t,
+                       row,
+                       place,
+                       sum_gradient(args, uses, table.dim),
+                       {read_vector(place, table.dim),
+                        read_vector(elements_from(table.momentum1, row * width1), width1),
+                        read_vector(elements_from(table.momentum2, row * width2), width2)}};
+    update.after = update.before;
+    update_row(args.optimizer, args.step, update.gradient, update.after);
+    visit(update);
   }
-  return step;
 }
 
-// Stochastic rounding is borrowed from the tuned backends. No check relies on it: they take either
-// neighbour of the exact value, and a test of its own looks for bias.
-void tbe_backward(Stream& /*stream*/, const BackwardArgs& args, const ForwardArgs& lookup) {
-  const ExactStep step = exact_backward(args, lookup);
-  const std::uint64_t step_key = portable::Update(args.optimizer, args.step).step_key;
-  const auto to_nearest = [](float value, int /*column*/) { return value; };
-  for (const auto& [place, exact] : step.rows) {
-    const auto [t, row] = place;
-    const TrainedTable& table = args.tables[t];
-    const DType dtype = table.weights.dtype();
-    if (dtype != DType::fp32 && args.optimizer.stochastic_rounding) {
-      write_row(table.weights, row, exact.weights,
-                portable::StochasticRounding(dtype, step_key, t, row));
-    } else {
-      write_row(table.weights, row, exact.weights, to_nearest);
+std::vector<Bounded> exact_weight_gradients(const BackwardArgs& args, const ForwardArgs& lookup,
+                                            const CachedRows& cache) {
+  const IntArray indices(args.batch.indices);
+  std::vector<Bounded> gradients(args.batch.per_sample_weights.size());
+  if (gradients.empty()) return gradients;
+  for (const Bag& bag : list_bags(lookup)) {
+    const TableView& table = lookup.table_of(bag.feature);
+    const Vector above = from_above(args, bag, table.dim);
+    for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
+      if (indices[i] == kPruned) continue;
+      const Vector row = read_vector(find_row(table, indices[i], cache, i), table.dim);
+      BoundedSum dot;
+      for (int c = 0; c < table.dim; ++c) dot.add(above[c] * row[c]);
+      gradients[i] = dot.total();
     }
-    write_row(table.momentum1, row, exact.momentum1, to_nearest);
-    write_row(table.momentum2, row, exact.momentum2, to_nearest);
   }
-  for (std::int64_t i = 0; i < args.grad_per_sample_weights.size(); ++i) {
-    args.grad_per_sample_weights[i] = static_cast<float>(step.grad_per_sample_weights[i].value);
+  return gradients;
+}
+
+void tbe_backward(Stream& /*stream*/, const BackwardArgs& args, const ForwardArgs& lookup,
+                  const CachedRows& cache) {
+  if (!args.grad_per_sample_weights.empty()) {
+    const std::vector<Bounded> gradients = exact_weight_gradients(args, lookup, cache);
+    for (std::int64_t i = 0; i < std::ssize(gradients); ++i) {
+      args.grad_per_sample_weights[i] = static_cast<float>(gradients[i].value);
+    }
   }
+  const std::uint64_t step_key = portable::Update(args.optimizer, args.step).step_key;
+  for_each_exact_update(args, lookup, cache, [&](const ExactUpdate& update) {
+    const TrainedTable& table = args.tables[update.table];
+    const auto& [weights, first, second] = update.after;
+    std::optional<portable::StochasticRounding> round;
+    if (args.optimizer.stochastic_rounding) {
+      round.emplace(update.place.dtype, step_key, update.table, update.row);
+    }
+    write_row(update.place, values_of(weights), round);
+    write_row(elements_from(table.momentum1, update.row * std::ssize(first)), values_of(first));
+    write_row(elements_from(table.momentum2, update.row * std::ssize(second)), values_of(second));
+  });
 }
 
 }  // namespace embsim::plain

@@ -1,22 +1,32 @@
 #pragma once
 
-#include <map>
-#include <utility>
+#include <functional>
 #include <vector>
 
-#include "embsim/backward.h"
-#include "embsim/forward.h"
+#include "core/cached_rows.h"
 #include "reference/plain/optimizers.h"
 
 namespace embsim::plain {
 
-/// A step's results before they are rounded.
-struct ExactStep {
-  std::map<std::pair<int, Row>, ExactRow> rows;  ///< By table and row: those that are updated.
-  std::vector<Bounded> grad_per_sample_weights;  ///< If the batch has such weights.
+/// One row's part in a step, before anything is rounded.
+struct ExactUpdate {
+  int table;
+  Row row;
+  StoredRow place;  ///< Its line, or else its place in the table.
+  Vector gradient;
+  ExactRow before;
+  ExactRow after{};
 };
 
-/// Works out a step in host memory whose shapes and offsets have been checked, and changes nothing.
-ExactStep exact_backward(const BackwardArgs& args, const ForwardArgs& lookup);
+// These take a step in host memory whose shapes and offsets have been checked, and change nothing.
+
+/// Visits the rows that were looked up, by table and row.
+void for_each_exact_update(const BackwardArgs& args, const ForwardArgs& lookup,
+                           const CachedRows& cache,
+                           const std::function<void(const ExactUpdate&)>& visit);
+
+/// One for each per-sample weight.
+std::vector<Bounded> exact_weight_gradients(const BackwardArgs& args, const ForwardArgs& lookup,
+                                            const CachedRows& cache);
 
 }  // namespace embsim::plain

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace {
 struct Line {
   LinearId tag = -1;
   std::int64_t stamp = 0;
+  int locks = 0;
 };
 using Set = std::vector<Line>;
 
@@ -32,21 +34,19 @@ std::vector<int> victim_order(const std::vector<std::int64_t>& costs) {
   return ways;
 }
 
-/// The direct-mapped cache is the LRU one with a single way.
+/// The direct-mapped cache is the LRU one with a single way. Locks are counted as FBGEMM counts
+/// them, and not inferred from the stamps.
 class Directory final : public CacheDirectory {
  public:
   using CacheDirectory::CacheDirectory;
 
  private:
-  void do_prefetch(Stream& /*stream*/, View<const LinearId> ids,
-                   View<CacheLine> locations) override {
-    const LinearId sentinel = geometry().sentinel;
+  void do_prefetch(Stream& stream, const Pass& pass) override {
+    const View<const LinearId> ids = pass.ids;
+    const LinearId sentinel = config().sentinel;
+    require_ids(ids);
     std::map<LinearId, std::int64_t> occurrences;
-    for (std::int64_t i = 0; i < ids.size(); ++i) {
-      if (ids[i] < 0 || ids[i] > sentinel) throw id_outside_space(i, ids[i], sentinel);
-      ++occurrences[ids[i]];
-    }
-    ++clock_;
+    for (const LinearId id : ids) ++occurrences[id];
     counters_.uvm.num_calls += 1;
     counters_.uvm.num_requested_indices += ids.size();
     counters_.uvm.num_unique_indices += std::ssize(occurrences);
@@ -55,48 +55,92 @@ class Directory final : public CacheDirectory {
     counters_.distinct_lookups += std::ssize(occurrences);
     counters_.misses += count_absent(ids);
 
-    populate(occurrences);
+    clock_ = pass.now;
+    unlock_until(pass.released);
+    const std::vector<LinearId> inserted = populate(occurrences);
 
     counters_.uvm.num_conflict_misses += count_absent(ids);
-    for (std::int64_t i = 0; i < locations.size(); ++i) locations[i] = find(ids[i]);
+    for (const LinearId id : ids) {
+      if (config().locking && find(id) != kNotCached) lines_of_batch_[clock_].insert(find(id));
+    }
+    if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
+    for (std::int64_t i = 0; i < std::min(std::ssize(inserted), pass.insertions.size()); ++i) {
+      pass.insertions[i] = {inserted[i], find(inserted[i])};
+    }
+  }
+
+  void do_locate(Stream& /*stream*/, View<const LinearId> ids, View<CacheLine> locations) override {
+    require_ids(ids);
+    for (std::int64_t i = 0; i < ids.size(); ++i) locations[i] = find(ids[i]);
   }
 
   CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
 
-  void populate(const std::map<LinearId, std::int64_t>& occurrences) {
-    const bool lfu = geometry().algorithm == CacheAlgorithm::lfu;
+  void require_ids(View<const LinearId> ids) const {
+    const LinearId sentinel = config().sentinel;
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] < 0 || ids[i] > sentinel) throw id_outside_space(i, ids[i], sentinel);
+    }
+  }
+
+  void unlock_until(std::int64_t batch) {
+    while (!lines_of_batch_.empty() && lines_of_batch_.begin()->first <= batch) {
+      for (const CacheLine line : lines_of_batch_.begin()->second) --at(line).locks;
+      lines_of_batch_.erase(lines_of_batch_.begin());
+    }
+  }
+
+  void use(Line& line) const {
+    if (config().locking && line.stamp != clock_) ++line.locks;
+    line.stamp = clock_;
+  }
+
+  /// Returns the ids that found a line.
+  std::vector<LinearId> populate(const std::map<LinearId, std::int64_t>& occurrences) {
+    const bool lfu = config().algorithm == CacheAlgorithm::lfu;
     // Every id is counted, and every hit stamped, before any insertion.
     std::map<std::int64_t, std::vector<LinearId>> misses_of_set;
     for (const auto& [id, count] : occurrences) {
       if (lfu) frequency_[id] += count;
       if (const CacheLine line = find(id); line != kNotCached) {
-        sets_[line / geometry().ways()][line % geometry().ways()].stamp = clock_;
+        use(at(line));
       } else {
         misses_of_set[set_of(id)].push_back(id);
       }
     }
+    std::vector<LinearId> inserted;
     for (const auto& [number, misses] : misses_of_set) {
-      Set& set = sets_.try_emplace(number, geometry().ways()).first->second;
-      const int inserted = lfu ? replace_rarest(set, misses) : replace_oldest(set, misses);
+      Set& set = sets_.try_emplace(number, config().ways()).first->second;
+      lfu ? replace_rarest(set, misses) : replace_oldest(set, misses);
       counters_.uvm.num_unique_misses += std::ssize(misses);
-      counters_.uvm.num_conflict_unique_misses += std::ssize(misses) - inserted;
-    }
-  }
-
-  /// Returns how many of the misses, which ascend, found a line.
-  int replace_oldest(Set& set, const std::vector<LinearId>& misses) const {
-    std::vector<std::int64_t> stamps;
-    for (const Line& line : set) stamps.push_back(line.stamp);
-    int inserted = 0;
-    for (const int way : victim_order(stamps)) {
-      if (inserted == std::ssize(misses) || stamps[way] == clock_) break;
-      set[way] = {misses[inserted++], clock_};
+      for (const LinearId id : misses) {
+        if (find(id) != kNotCached) {
+          inserted.push_back(id);
+        } else {
+          counters_.uvm.num_conflict_unique_misses += 1;
+        }
+      }
     }
     return inserted;
   }
 
+  /// The misses ascend. A locked line is passed over, but uses up one of the visits.
+  void replace_oldest(Set& set, const std::vector<LinearId>& misses) const {
+    std::vector<std::int64_t> stamps;
+    for (const Line& line : set) stamps.push_back(line.stamp);
+    std::vector<int> visits = victim_order(stamps);
+    visits.resize(std::min(visits.size(), misses.size()));
+    auto miss = misses.begin();
+    for (const int way : visits) {
+      if (set[way].locks > 0) continue;
+      if (stamps[way] == clock_) break;
+      set[way].tag = *miss++;
+      use(set[way]);
+    }
+  }
+
   /// The same by frequency. A tie replaces, and even a line that this batch hit may go.
-  int replace_rarest(Set& set, std::vector<LinearId> misses) const {
+  void replace_rarest(Set& set, std::vector<LinearId> misses) const {
     std::stable_sort(misses.begin(), misses.end(),
                      [&](LinearId a, LinearId b) { return frequency_.at(a) > frequency_.at(b); });
     std::vector<std::int64_t> counts;
@@ -106,18 +150,19 @@ class Directory final : public CacheDirectory {
       if (inserted == std::ssize(misses) || counts[way] > frequency_.at(misses[inserted])) break;
       set[way].tag = misses[inserted++];
     }
-    return inserted;
   }
 
   std::int64_t count_absent(View<const LinearId> ids) const {
     return std::count_if(ids.begin(), ids.end(), [&](LinearId id) {
-      return id != geometry().sentinel && find(id) == kNotCached;
+      return id != config().sentinel && find(id) == kNotCached;
     });
   }
 
+  Line& at(CacheLine line) { return sets_[line / config().ways()][line % config().ways()]; }
+
   CacheLine find(LinearId id) const {
     const auto set = sets_.find(set_of(id));
-    const int ways = geometry().ways();
+    const int ways = config().ways();
     for (int way = 0; set != sets_.end() && way < ways; ++way) {
       if (set->second[way].tag == id) return static_cast<CacheLine>(set->first * ways + way);
     }
@@ -131,20 +176,20 @@ class Directory final : public CacheDirectory {
     hash ^= hash >> 33;
     hash *= 0xc4ceb9fe1a85ec53;
     hash ^= hash >> 33;
-    return static_cast<std::int64_t>(hash % geometry().sets);
+    return static_cast<std::int64_t>(hash % config().sets);
   }
 
   std::unordered_map<std::int64_t, Set> sets_;
   std::unordered_map<LinearId, std::int64_t> frequency_;
-  std::int64_t clock_ = 1;
+  std::map<std::int64_t, std::set<CacheLine>> lines_of_batch_;  ///< Until it is released.
+  std::int64_t clock_ = 0;
   CacheCounters counters_;
 };
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream,
-                                                     const CacheGeometry& geometry) {
-  return std::make_unique<Directory>(stream.backend(), geometry);
+std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config) {
+  return std::make_unique<Directory>(stream.backend(), config);
 }
 
 }  // namespace embsim::plain

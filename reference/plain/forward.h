@@ -1,27 +1,31 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <span>
+#include <vector>
 
-#include "embsim/forward.h"
+#include "core/cached_rows.h"
 
 namespace embsim::plain {
 
-/// One bag's output before it is rounded. Without pooling, each index is a bag of its own.
-struct ExactBag {
+/// Without pooling, each index is a bag of its own.
+struct Bag {
   int feature;
-  std::int64_t bag;  ///< Counted within the feature, over all ranks.
+  std::int64_t number;  ///< Counted within the feature, over all ranks.
   std::int64_t first_index;
   std::int64_t length;  ///< Indices in it.
   std::int64_t output_start;
-  std::span<const double> values;
-  std::span<const double> magnitudes;  ///< The same sums, over the terms' absolute values.
 };
 
-/// Computes every bag of a lookup in host memory whose shapes and offsets have been checked.
-/// `visit` is called from several threads, and must not throw.
-void for_each_exact_bag(const ForwardArgs& args, int threads,
-                        const std::function<void(const ExactBag&)>& visit);
+/// The bags of a lookup in host memory whose shapes and offsets have been checked, in the order of
+/// the output. Throws for an index outside its table.
+std::vector<Bag> list_bags(const ForwardArgs& args);
+
+/// One bag's output before it is rounded.
+struct ExactBag {
+  std::vector<double> values;
+  std::vector<double> magnitudes;  ///< The same sums, over the terms' absolute values.
+};
+
+ExactBag pool(const ForwardArgs& args, const Bag& bag, const CachedRows& cache = {});
 
 }  // namespace embsim::plain

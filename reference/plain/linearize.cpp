@@ -22,4 +22,18 @@ void linearize_cache_indices(Stream& /*stream*/, const CacheSpace& space, const 
   }
 }
 
+void linearize_cache_indices_from_row_idx(Stream& /*stream*/, const CacheSpace& space,
+                                          ConstAnyView features, ConstAnyView rows, AnyView out) {
+  for (std::int64_t i = 0; i < out.size(); ++i) {
+    const std::int64_t feature = IntArray(features)[i];
+    const Row row = IntArray(rows)[i];
+    if (feature < 0 || feature >= space.features()) throw bad_update(i, feature, row, space);
+
+    const auto f = static_cast<int>(feature);
+    const bool real = space.is_cached(f) && row >= 0;
+    if (real && row >= space.rows(f)) throw bad_update(i, feature, row, space);
+    MutableIntArray(out).set(i, real ? space.first_id(f) + row : space.sentinel());
+  }
+}
+
 }  // namespace embsim::plain

@@ -18,10 +18,12 @@ namespace {
 constexpr std::int64_t kChunk = 4096;
 
 struct Worker {
-  explicit Worker(const Backend& backend) : packed(backend), terms(backend), spare(backend) {}
+  explicit Worker(const Backend& backend)
+      : packed(backend), terms(backend), spare(backend), origins(backend) {}
 
   Buffer<float> packed;
   Buffer<RowTerm> terms, spare;
+  Buffer<Origin> origins;
 };
 
 struct BackwardWorkspace {
@@ -51,7 +53,8 @@ RowTerm* sort_by_row(RowTerm* terms, RowTerm* spare, std::int64_t count, std::in
 }
 
 /// Gives each worker room for the largest table's part.
-void make_room(const JaggedView& batch, const BackwardPlan& plan, std::span<Worker> workers) {
+void make_room(const JaggedView& batch, const BackwardPlan& plan, bool cached,
+               std::span<Worker> workers) {
   const IntArray offsets(batch.offsets);
   std::int64_t most_terms = 0;
   std::int64_t most_floats = 0;
@@ -70,6 +73,7 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, std::span<Work
     worker.packed.resize(most_floats);
     worker.terms.resize(most_terms);
     worker.spare.resize(most_terms);
+    if (cached) worker.origins.resize(most_terms);
   }
 }
 
@@ -87,7 +91,8 @@ void step_table(const TableStep& step, const Worker& worker) {
 
 }  // namespace
 
-void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup) {
+void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup,
+                  const CachedRows& cache) {
   require_rows_exist(lookup);
   auto& scratch = static_cast<SimdStream&>(stream).workspace<BackwardWorkspace>();
   const portable::Update update(args.optimizer, args.step);
@@ -97,13 +102,15 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   const int busy = std::min(tables, threads_of(stream));
   while (std::ssize(scratch.workers) < busy) scratch.workers.emplace_back(stream.backend());
   const std::span workers = std::span(scratch.workers).first(busy);
-  make_room(args.batch, scratch.plan, workers);
+  make_room(args.batch, scratch.plan, cache.exists(), workers);
 
   std::atomic<int> next = 0;
 #pragma omp parallel for num_threads(threads_of(stream)) if (args.batch.indices.size() > kChunk)
   for (const Worker& worker : workers) {
     for (int t = next++; t < tables; t = next++) {
-      step_table({args, update, scratch.plan, t, worker.packed.data()}, worker);
+      step_table({args, update, scratch.plan, cache, t, worker.packed.data(),
+                  cache.exists() ? worker.origins.data() : nullptr},
+                 worker);
     }
   }
 }

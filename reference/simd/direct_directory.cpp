@@ -11,10 +11,10 @@ constexpr int kAhead = 32;
 
 class DirectDirectory final : public CacheDirectory {
  public:
-  DirectDirectory(Stream& stream, const CacheGeometry& geometry)
-      : CacheDirectory(stream.backend(), geometry),
-        set_of_(geometry.sets),
-        lines_(stream.backend(), geometry.sets),
+  DirectDirectory(Stream& stream, const CacheConfig& config)
+      : CacheDirectory(stream.backend(), config),
+        set_of_(config.sets),
+        lines_(stream.backend(), config.sets),
         misses_(stream.backend()) {
     stream.fill(lines_.view(), 0xff);
   }
@@ -25,9 +25,10 @@ class DirectDirectory final : public CacheDirectory {
     std::int64_t stamp;
   };
 
-  void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
-    SimdStream::require_ids(ids, geometry().sentinel);
-    const std::int64_t now = counters_.uvm.num_calls;
+  void do_prefetch(Stream& stream, const Pass& pass) override {
+    const View<const LinearId> ids = pass.ids;
+    require_ids(stream, ids, config().sentinel);
+    const std::int64_t now = pass.now;
     Line* lines = lines_.data();
 
     LinearId* absent = misses_.room_for(ids.size());
@@ -43,7 +44,7 @@ class DirectDirectory final : public CacheDirectory {
       *absent = ids[i];
       absent += 1 - hit;
     }
-    misses_.count(stream, absent, geometry().sentinel, distinct_hits, counters_);
+    misses_.count(stream, absent, config().sentinel, distinct_hits, counters_);
 
     for (std::int64_t m = 0; m < misses_.size(); ++m) {
       if (Line& line = lines[set_of_(misses_.id(m))]; line.stamp != now) {
@@ -53,9 +54,14 @@ class DirectDirectory final : public CacheDirectory {
         counters_.uvm.num_conflict_misses += misses_.uses(m);
       }
     }
-    for (std::int64_t i = 0; i < locations.size(); ++i) {
+    if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
+  }
+
+  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
+    require_ids(stream, ids, config().sentinel);
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
       const CacheLine line = set_of_(ids[i]);
-      locations[i] = lines[line].tag == ids[i] ? line : kNotCached;
+      locations[i] = lines_.data()[line].tag == ids[i] ? line : kNotCached;
     }
   }
 
@@ -69,9 +75,8 @@ class DirectDirectory final : public CacheDirectory {
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream,
-                                                      const CacheGeometry& geometry) {
-  return std::make_unique<DirectDirectory>(stream, geometry);
+std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream, const CacheConfig& config) {
+  return std::make_unique<DirectDirectory>(stream, config);
 }
 
 }  // namespace embsim::simd

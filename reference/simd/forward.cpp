@@ -61,7 +61,7 @@ void require_rows_exist(const ForwardArgs& args) {
   }
 }
 
-void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
+void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
   auto& scratch = static_cast<SimdStream&>(stream).workspace<ForwardWorkspace>();
   const bool pooled = args.pooling != Pooling::none;
   (pooled ? list_segments : list_unpooled_segments)(args, scratch.segments);
@@ -77,7 +77,7 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
   bool sound = true;
 #pragma omp parallel for schedule(dynamic) reduction(&& : sound) num_threads(threads_of(stream)) \
     if (args.batch.indices.size() + args.batch.shape.bags() > kLookupsPerRun)
-  for (const ForwardSegment& run : runs) sound = pool_bags(run, args, output) && sound;
+  for (const ForwardSegment& run : runs) sound = pool_bags({run, args, cache, output}) && sound;
   if (!sound) require_rows_exist(args);
 }
 

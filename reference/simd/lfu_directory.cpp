@@ -59,11 +59,11 @@ void run_network(Ways& ways) {
 /// the array of all counts, which is far larger than the CPU's caches.
 class LfuDirectory final : public CacheDirectory {
  public:
-  LfuDirectory(Stream& stream, const CacheGeometry& geometry)
-      : CacheDirectory(stream.backend(), geometry),
-        set_of_(geometry.sets),
-        count_of_id_(stream.backend(), geometry.sentinel),
-        tags_(stream.backend(), geometry.sets * kCacheWays),
+  LfuDirectory(Stream& stream, const CacheConfig& config)
+      : CacheDirectory(stream.backend(), config),
+        set_of_(config.sets),
+        count_of_id_(stream.backend(), config.sentinel),
+        tags_(stream.backend(), config.sets * kCacheWays),
         count_of_line_(stream.backend(), tags_.size()),
         uses_of_line_(stream.backend(), tags_.size()),
         misses_(stream.backend()),
@@ -80,8 +80,9 @@ class LfuDirectory final : public CacheDirectory {
   }
 
  private:
-  void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
-    SimdStream::require_ids(ids, geometry().sentinel);
+  void do_prefetch(Stream& stream, const Pass& pass) override {
+    const View<const LinearId> ids = pass.ids;
+    require_ids(stream, ids, config().sentinel);
     const View<const CacheLine> hit_lines = probe(stream, ids);
     const LfuKey key(counters_.uvm.num_requested_indices);
     sort_misses(static_cast<SimdStream&>(stream), key);
@@ -96,10 +97,16 @@ class LfuDirectory final : public CacheDirectory {
       }
       const std::int32_t set = key.set(keys[first]);
       while (last < keys.size() && key.set(keys[last]) == set) ++last;
-      insert(set * kCacheWays, order_.view().subview(first, last - first));
+      insert(set * kCacheWays, order_.view().subview(first, last - first), pass.insertions);
     }
     for (const CacheLine line : hit_lines) uses_of_line_.data()[line] = 0;
-    for (std::int64_t i = 0; i < locations.size(); ++i) {
+    if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
+  }
+
+  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
+    require_ids(stream, ids, config().sentinel);
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      if (i + kAhead < ids.size()) prefetch_set(tags_, set_of_(ids[i + kAhead]));
       locations[i] = std::max(find(ids[i]), kNotCached);
     }
   }
@@ -131,7 +138,7 @@ class LfuDirectory final : public CacheDirectory {
         distinct_hits += uses[line]++ == 0 ? 1 : 0;
       }
     }
-    misses_.count(stream, absent, geometry().sentinel, distinct_hits, counters_);
+    misses_.count(stream, absent, config().sentinel, distinct_hits, counters_);
     const View<const CacheLine> hits(hit_lines, distinct_hits);
     for (const CacheLine line : hits) count_of_line_.data()[line] += uses[line];
     return hits;
@@ -151,11 +158,11 @@ class LfuDirectory final : public CacheDirectory {
       positions[m] = m;
     }
     stream.sort_pairs(keys, positions, sorted_keys_.resize(n), order_.resize(n),
-                      key.bits(geometry().sets));
+                      key.bits(config().sets));
   }
 
   /// Pairs one set's misses with its rarest lines. An empty line counts 0, below any id.
-  void insert(CacheLine first_line, View<const std::int32_t> misses) {
+  void insert(CacheLine first_line, View<const std::int32_t> misses, View<Insertion> insertions) {
     const std::int64_t* count_of_miss = count_of_miss_.data();
     std::int64_t* counts = count_of_line_.data() + first_line;
     std::uint64_t* tags = tags_.data() + first_line;
@@ -173,6 +180,8 @@ class LfuDirectory final : public CacheDirectory {
         counters_.uvm.num_conflict_misses += uses_of_line_.data()[first_line + way];
         tags[way] = misses_.id(miss);
         counts[way] = count_of_miss[miss];
+        if (insertions.empty()) continue;
+        insertions[miss] = {misses_.id(miss), first_line + static_cast<CacheLine>(way)};
       }
     }
     counters_.uvm.num_conflict_unique_misses += misses.size() - taken;
@@ -200,8 +209,8 @@ class LfuDirectory final : public CacheDirectory {
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_lfu(Stream& stream, const CacheGeometry& geometry) {
-  return std::make_unique<LfuDirectory>(stream, geometry);
+std::unique_ptr<CacheDirectory> make_lfu(Stream& stream, const CacheConfig& config) {
+  return std::make_unique<LfuDirectory>(stream, config);
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE
@@ -212,8 +221,8 @@ namespace embsim::simd {
 
 HWY_EXPORT(make_lfu);
 
-std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheGeometry& geometry) {
-  return HWY_DYNAMIC_DISPATCH(make_lfu)(stream, geometry);
+std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheConfig& config) {
+  return HWY_DYNAMIC_DISPATCH(make_lfu)(stream, config);
 }
 
 }  // namespace embsim::simd

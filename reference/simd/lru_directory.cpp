@@ -33,12 +33,12 @@ constexpr int kAhead = 16;
 template <class Tag>
 class LruDirectory final : public CacheDirectory {
  public:
-  LruDirectory(Stream& stream, const CacheGeometry& geometry)
-      : CacheDirectory(stream.backend(), geometry),
-        tags_(stream.backend(), geometry.sets * kCacheWays),
-        stamp_memory_(stream.backend(), (geometry.sets + 1) * kCacheWays),
+  LruDirectory(Stream& stream, const CacheConfig& config)
+      : CacheDirectory(stream.backend(), config),
+        tags_(stream.backend(), config.sets * kCacheWays),
+        stamp_memory_(stream.backend(), (config.sets + 1) * kCacheWays),
         stamps_(stamp_memory_.view().subview(kCacheWays, tags_.size())),
-        slot_of_set_(stream.backend(), geometry.sets),
+        slot_of_set_(stream.backend(), config.sets),
         misses_(stream.backend()),
         occurrences_(stream.backend()),
         places_(stream.backend()),
@@ -51,12 +51,14 @@ class LruDirectory final : public CacheDirectory {
   }
 
  private:
-  void do_prefetch(Stream& /*stream*/, View<const LinearId> ids,
-                   View<CacheLine> locations) override {
-    if (clock_ == std::numeric_limits<Stamp>::max()) rewind_clock();
-    ++clock_;
+  void do_prefetch(Stream& /*stream*/, const Pass& pass) override {
+    const bool later_pass = pass.now == latest_;
+    latest_ = pass.now;
+    if (pass.now - epoch_ >= std::numeric_limits<Stamp>::max()) rewind_clock(pass.released);
+    const auto now = static_cast<Stamp>(pass.now - epoch_);
 
-    const std::int64_t misses = probe(ids, locations);
+    const std::int64_t misses =
+        later_pass ? probe_again(pass, now) : probe(pass.ids, pass.locations, now);
     if (misses > 0) {
       const std::int64_t distinct = deduplicate(misses);
       const std::int64_t touched = list_touched_sets(distinct);
@@ -64,8 +66,15 @@ class LruDirectory final : public CacheDirectory {
       simd::order_victims(stamps_.data(), touched_sets_.data(), groups,
                           orders_.resize(groups).data());
       choose_victims(distinct, touched);
-      insert(distinct);
-      locate_misses(ids, locations);
+      insert(distinct, now, static_cast<Stamp>(pass.released - epoch_), pass.insertions);
+      locate_misses(pass.ids, pass.locations);
+    }
+  }
+
+  void do_locate(Stream& /*stream*/, View<const LinearId> ids, View<CacheLine> locations) override {
+    for (std::int64_t first = 0; first < ids.size(); first += kBlock) {
+      const View<const Tag> block = find_block(ids, first);
+      std::copy_n(block_lines_.begin(), block.size(), &locations[first]);
     }
   }
 
@@ -73,7 +82,7 @@ class LruDirectory final : public CacheDirectory {
 
   /// Checks `count` ids from `first` on, and copies them to `block_ids_`.
   View<const Tag> load_block(View<const LinearId> ids, std::int64_t first, std::int64_t count) {
-    const std::uint64_t sentinel = geometry().sentinel;
+    const std::uint64_t sentinel = config().sentinel;
     std::uint64_t signs = 0;
     for (std::int64_t i = 0; i < count; ++i) {
       const std::uint64_t id = ids[first + i];
@@ -82,7 +91,7 @@ class LruDirectory final : public CacheDirectory {
     }
     if (signs >> 63 != 0) {
       while (static_cast<std::uint64_t>(ids[first]) <= sentinel) ++first;
-      throw id_outside_space(first, ids[first], geometry().sentinel);
+      throw id_outside_space(first, ids[first], config().sentinel);
     }
     return {block_ids_.data(), count};
   }
@@ -103,14 +112,22 @@ class LruDirectory final : public CacheDirectory {
     }
   }
 
+  /// Returns the block of ids from `first` on, with their lines or `kNotCached` in `block_lines_`.
+  View<const Tag> find_block(View<const LinearId> ids, std::int64_t first) {
+    const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
+    CacheLine* lines = block_lines_.data();
+    find_sets(block, config().sets, lines);
+    find_lines(block);
+    for (std::int64_t i = 0; i < block.size(); ++i) lines[i] = std::max(lines[i], kNotCached);
+    return block;
+  }
+
   /// Stamps the block's hits and appends its other ids at `misses`. Returns how many lines are
   /// newly stamped.
-  std::int64_t stamp_hits(View<const Tag> ids, Tag*& misses) {
+  std::int64_t stamp_hits(View<const Tag> ids, Stamp now, Tag*& misses) {
     Stamp* stamps = stamps_.data();
-    const Stamp now = clock_;
-    CacheLine* lines = block_lines_.data();
+    const CacheLine* lines = block_lines_.data();
     const std::int64_t count = ids.size();
-    for (std::int64_t i = 0; i < count; ++i) lines[i] = std::max(lines[i], kNotCached);
     stamps[kNotCached] = now;
 
     Tag* end = misses;
@@ -128,19 +145,17 @@ class LruDirectory final : public CacheDirectory {
   }
 
   /// Lists the real ids that are absent in `misses_`, repeats included, and returns how many.
-  std::int64_t probe(View<const LinearId> ids, View<CacheLine> locations) {
+  std::int64_t probe(View<const LinearId> ids, View<CacheLine> locations, Stamp now) {
     Tag* const misses = misses_.resize(ids.size()).data();
     Tag* end = misses;
     std::int64_t distinct_hits = 0;
     for (std::int64_t first = 0; first < ids.size(); first += kBlock) {
-      const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
-      find_sets(block, geometry().sets, block_lines_.data());
-      find_lines(block);
-      distinct_hits += stamp_hits(block, end);
+      const View<const Tag> block = find_block(ids, first);
+      distinct_hits += stamp_hits(block, now, end);
       if (!locations.empty()) std::copy_n(block_lines_.begin(), block.size(), &locations[first]);
     }
     const std::int64_t missed =
-        std::remove(misses, end, static_cast<Tag>(geometry().sentinel)) - misses;
+        std::remove(misses, end, static_cast<Tag>(config().sentinel)) - misses;
     const std::int64_t sentinels = end - misses - missed;
 
     counters_.uvm.num_calls += 1;
@@ -150,6 +165,15 @@ class LruDirectory final : public CacheDirectory {
     counters_.misses += missed;
     counters_.distinct_lookups += distinct_hits;
     return missed;
+  }
+
+  /// A later pass counts a line again although it is stamped now, so for a moment it stamps newer.
+  std::int64_t probe_again(const Pass& pass, Stamp now) {
+    const View<CacheLine> lines =
+        pass.locations.empty() ? places_.resize(pass.ids.size()) : pass.locations;
+    const std::int64_t misses = probe(pass.ids, lines, static_cast<Stamp>(now + 1));
+    for (const CacheLine line : lines) stamps_.data()[line] = now;
+    return misses;
   }
 
   /// Leaves the distinct misses ascending, and in `occurrences_` a running total of their counts.
@@ -178,7 +202,7 @@ class LruDirectory final : public CacheDirectory {
     std::int32_t* slot_of_set = slot_of_set_.data();
     std::int32_t* slots = places_.resize(distinct).data();
     std::int32_t* touched_sets = touched_sets_.resize(distinct + kSetsPerGroup).data();
-    find_sets<Tag>({misses, distinct}, geometry().sets, slots);
+    find_sets<Tag>({misses, distinct}, config().sets, slots);
 
     std::int32_t touched = 0;
     for (std::int64_t m = 0; m < distinct; ++m) {
@@ -205,7 +229,7 @@ class LruDirectory final : public CacheDirectory {
 
     for (std::int64_t m = 0; m < distinct; ++m) {
       const auto slot = static_cast<std::uint32_t>(places[m]);
-      // Past the last rank, the newest line stands in: by then it is stamped now.
+      // Past the last rank, the newest line stands in: by then it is locked or stamped now.
       const int rank = std::min(taken[slot]++, kCacheWays - 1);
       places[m] = touched_sets[slot] * kCacheWays +
                   orders[slot / kSetsPerGroup].way[rank][slot % kSetsPerGroup];
@@ -213,17 +237,17 @@ class LruDirectory final : public CacheDirectory {
     }
   }
 
-  /// Each miss takes its line, unless this batch uses that line.
-  void insert(std::int64_t distinct) {
+  /// Each miss takes its line, unless a batch that is not yet released uses that line.
+  void insert(std::int64_t distinct, Stamp now, Stamp released, View<Insertion> insertions) {
     Tag* tags = tags_.data();
     Stamp* stamps = stamps_.data();
     const Tag* misses = misses_.data();
     const CacheLine* lines = places_.data();
-    const Stamp now = clock_;
     for (std::int64_t m = 0; m < distinct; ++m) {
-      if (stamps[lines[m]] != now) {
+      if (stamps[lines[m]] <= released) {
         tags[lines[m]] = misses[m];
         stamps[lines[m]] = now;
+        if (!insertions.empty()) insertions[m] = {static_cast<LinearId>(misses[m]), lines[m]};
       } else {
         counters_.uvm.num_conflict_unique_misses += 1;
         counters_.uvm.num_conflict_misses += occurrences_.data()[m + 1] - occurrences_.data()[m];
@@ -232,7 +256,7 @@ class LruDirectory final : public CacheDirectory {
   }
 
   void locate_misses(View<const LinearId> ids, View<CacheLine> locations) const {
-    const SetHash set_of(geometry().sets);
+    const SetHash set_of(config().sets);
     for (std::int64_t i = 0; i < locations.size(); ++i) {
       if (locations[i] != kNotCached) continue;
       const CacheLine first_line = set_of(ids[i]) * kCacheWays;
@@ -241,23 +265,28 @@ class LruDirectory final : public CacheDirectory {
     }
   }
 
-  /// Only the order of stamps within a set matters, so each is replaced by the number of older
-  /// ones beside it, which frees the rest of the range.
-  void rewind_clock() {
+  /// Among released lines only the order within a set matters, so each of their stamps is replaced
+  /// by the number of older ones beside it, which frees the rest of the range.
+  void rewind_clock(std::int64_t released) {
+    const std::int64_t shift = released - kCacheWays - epoch_;
     for (std::int64_t first_line = 0; first_line < tags_.size(); first_line += kCacheWays) {
       Stamp* stamps = stamps_.data() + first_line;
       std::array<Stamp, kCacheWays> older{};
       for (int other = 0; other < kCacheWays; ++other) {
         for (int way = 0; way < kCacheWays; ++way) older[way] += stamps[other] < stamps[way];
       }
-      std::copy(older.begin(), older.end(), stamps);
+      for (int way = 0; way < kCacheWays; ++way) {
+        const bool locked = stamps[way] > released - epoch_;
+        stamps[way] = locked ? static_cast<Stamp>(stamps[way] - shift) : older[way];
+      }
     }
-    clock_ = kCacheWays;
+    epoch_ += shift;
   }
 
   static constexpr Tag kEmpty = std::numeric_limits<Tag>::max();
 
-  Stamp clock_ = 1;
+  std::int64_t epoch_ = 0;   ///< The batch that a stamp of 0 stands for.
+  std::int64_t latest_ = 0;  ///< The batch of the last pass.
   CacheCounters counters_;
   Buffer<Tag> tags_;
   Buffer<Stamp> stamp_memory_;
@@ -278,11 +307,11 @@ class LruDirectory final : public CacheDirectory {
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_directory(Stream& stream, const CacheGeometry& geometry) {
-  if (geometry.sentinel < std::numeric_limits<std::uint32_t>::max()) {
-    return std::make_unique<LruDirectory<std::uint32_t>>(stream, geometry);
+std::unique_ptr<CacheDirectory> make_directory(Stream& stream, const CacheConfig& config) {
+  if (config.sentinel < std::numeric_limits<std::uint32_t>::max()) {
+    return std::make_unique<LruDirectory<std::uint32_t>>(stream, config);
   }
-  return std::make_unique<LruDirectory<std::uint64_t>>(stream, geometry);
+  return std::make_unique<LruDirectory<std::uint64_t>>(stream, config);
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE
@@ -293,8 +322,8 @@ namespace embsim::simd {
 
 HWY_EXPORT(make_directory);
 
-std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry) {
-  return HWY_DYNAMIC_DISPATCH(make_directory)(stream, geometry);
+std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheConfig& config) {
+  return HWY_DYNAMIC_DISPATCH(make_directory)(stream, config);
 }
 
 }  // namespace embsim::simd

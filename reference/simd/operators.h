@@ -12,15 +12,15 @@ const Backend& backend();
 /// Throws for the first id that is outside its table.
 void require_rows_exist(const ForwardArgs& args);
 
-void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output);
-void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup);
+void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output);
+void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup,
+                  const CachedRows& cache);
 
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
                              View<LinearId> out, std::int64_t indices_base_offset);
 
-std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheGeometry& geometry);
-std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheGeometry& geometry);
-std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream,
-                                                      const CacheGeometry& geometry);
+std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheConfig& config);
+std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheConfig& config);
+std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream, const CacheConfig& config);
 
 }  // namespace embsim::simd

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "core/int_array.h"
@@ -57,13 +58,27 @@ HWY_INLINE void store_tile(const std::array<hn::Vec<D>, kVectors>& sums, Tile ti
   }
 }
 
+template <class D, int kVectors, class Stored>
+HWY_INLINE void add_tile(hn::Vec<D> weight, const Stored* row, Tile tile,
+                         std::array<hn::Vec<D>, kVectors>& sums) {
+  constexpr int kLanes = hn::MaxLanes(D{});
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) {
+    const auto values = load_floats(D{}, row + (v + 1 < kVectors ? v * kLanes : tile.last_vector));
+    sums[v] = hn::MulAdd(weight, values, sums[v]);
+  }
+}
+
 /// Lookups are bound by memory latency, so rows are requested well ahead, across bag boundaries.
 template <class Stored, class D, int kVectors>
-bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView output, Tile tile) {
+bool pool_tile(const PoolTask& task, Tile tile) {
   constexpr int kLanes = hn::MaxLanes(D{});
   constexpr int kBytes = kVectors * kLanes * static_cast<int>(sizeof(Stored));
   constexpr int kRowsAhead = kLinesAhead / ceil_div(kBytes, kLineBytes);
   const D d;
+  const ForwardSegment& run = task.run;
+  const ForwardArgs& args = task.args;
+  const AnyView output = task.output;
 
   const IntArray indices(args.batch.indices);
   const IntArray offsets(args.batch.offsets);
@@ -73,6 +88,13 @@ bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView outpu
   const Stored* table = static_cast<const Stored*>(run.weights) + tile.first_column;
   const std::int64_t rows = run.rows;
   const std::int64_t dim = run.dim;
+  // The only type besides the table's own that its lines can have.
+  using Other = std::conditional_t<std::is_same_v<Stored, float>, Half, float>;
+  const CachedRows cache = task.cache;
+  const bool lines_differ = cache.lines.dtype != run.dtype;
+  const auto tile_of_line = [&](CacheLine line) {
+    return row_of(cache.lines[line].data, cache.lines.dtype, tile.first_column, 1).data;
+  };
   const auto start_of = [&](std::int64_t bag) {
     return pooling == Pooling::none ? run.first_bag + bag : offsets[run.first_bag + bag];
   };
@@ -83,6 +105,9 @@ bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView outpu
   const bool to_l2 = prefetches_to_l2();
   // g++ takes a function that only prefetches for one without effect, and drops calls to it.
   const auto prefetch = [&](std::int64_t i) __attribute__((always_inline)) {
+    if (const CacheLine line = cache.line_of(i); line != kNotCached) {
+      return prefetch_bytes<kBytes, 3>(static_cast<const char*>(tile_of_line(line)), true);
+    }
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the index is unchecked, so no pointer arithmetic.
     const auto* row = reinterpret_cast<const char*>(address + indices[i] * row_bytes);
     to_l2 ? prefetch_bytes<kBytes, 2>(row, straddles) : prefetch_bytes<kBytes, 3>(row, straddles);
@@ -105,13 +130,13 @@ bool pool_tile(const ForwardSegment& run, const ForwardArgs& args, AnyView outpu
         sound = sound && index == kPruned;
         continue;
       }
-      const Stored* row = table + index * dim;
       const auto weight = hn::Set(d, weighted ? weights[i] : 1.0F);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) {
-        const auto values =
-            load_floats(d, row + (v + 1 < kVectors ? v * kLanes : tile.last_vector));
-        sums[v] = hn::MulAdd(weight, values, sums[v]);
+      const CacheLine line = cache.line_of(i);
+      const void* row = line == kNotCached ? table + index * dim : tile_of_line(line);
+      if (HWY_UNLIKELY(line != kNotCached && lines_differ)) {
+        add_tile<D, kVectors>(weight, static_cast<const Other*>(row), tile, sums);
+      } else {
+        add_tile<D, kVectors>(weight, static_cast<const Stored*>(row), tile, sums);
       }
     }
     if (pooling == Pooling::mean && length > 0) {
@@ -139,32 +164,32 @@ constexpr auto tile_kernels(std::integer_sequence<int, kIndex...> /*vectors*/) {
 
 /// Covers the row with vectors of up to `kMaxLanes` floats, `kVectors` at a time.
 template <class Stored, int kMaxLanes, int kVectors>
-bool pool_tiles(const ForwardSegment& run, const ForwardArgs& args, AnyView output) {
+bool pool_tiles(const PoolTask& task) {
   using D = hn::CappedTag<float, kMaxLanes>;
   constexpr int kLanes = hn::MaxLanes(D{});
   constexpr auto kKernels = tile_kernels<Stored, D>(std::make_integer_sequence<int, kVectors>());
 
   bool sound = true;
-  for (int column = 0; column < run.dim; column += kVectors * kLanes) {
-    const int width = std::min(run.dim - column, kVectors * kLanes);
-    sound &= kKernels[ceil_div(width, kLanes) - 1](run, args, output, {column, width - kLanes});
+  for (int column = 0; column < task.run.dim; column += kVectors * kLanes) {
+    const int width = std::min(task.run.dim - column, kVectors * kLanes);
+    sound &= kKernels[ceil_div(width, kLanes) - 1](task, {column, width - kLanes});
   }
   return sound;
 }
 
 template <class Stored>
-bool pool_stored(const ForwardSegment& run, const ForwardArgs& args, AnyView output) {
-  if (run.dim >= 16) return pool_tiles<Stored, 16, kMaxVectors>(run, args, output);
-  if (run.dim >= 4) return pool_tiles<Stored, 4, 4>(run, args, output);
-  return pool_tiles<Stored, 1, 3>(run, args, output);
+bool pool_stored(const PoolTask& task) {
+  if (task.run.dim >= 16) return pool_tiles<Stored, 16, kMaxVectors>(task);
+  if (task.run.dim >= 4) return pool_tiles<Stored, 4, 4>(task);
+  return pool_tiles<Stored, 1, 3>(task);
 }
 
 }  // namespace
 
-bool pool_bags(const ForwardSegment& run, const ForwardArgs& args, AnyView output) {
-  if (run.dtype == DType::fp16) return pool_stored<Half>(run, args, output);
-  if (run.dtype == DType::bf16) return pool_stored<BFloat16>(run, args, output);
-  return pool_stored<float>(run, args, output);
+bool pool_bags(const PoolTask& task) {
+  if (task.run.dtype == DType::fp16) return pool_stored<Half>(task);
+  if (task.run.dtype == DType::bf16) return pool_stored<BFloat16>(task);
+  return pool_stored<float>(task);
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE
@@ -175,9 +200,7 @@ namespace embsim::simd {
 
 HWY_EXPORT(pool_bags);
 
-bool pool_bags(const ForwardSegment& run, const ForwardArgs& args, AnyView output) {
-  return HWY_DYNAMIC_DISPATCH(pool_bags)(run, args, output);
-}
+bool pool_bags(const PoolTask& task) { return HWY_DYNAMIC_DISPATCH(pool_bags)(task); }
 
 }  // namespace embsim::simd
 #endif

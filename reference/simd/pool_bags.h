@@ -2,13 +2,20 @@
 
 #include <cstdint>
 
+#include "core/cached_rows.h"
 #include "core/forward_segments.h"
-#include "embsim/forward.h"
 
 namespace embsim::simd {
 
-/// Pools the bags of `run`, on the calling thread. Without pooling, its bags are single indices.
+struct PoolTask {
+  const ForwardSegment& run;
+  const ForwardArgs& args;
+  const CachedRows& cache;
+  AnyView output;
+};
+
+/// Pools the bags of a run, on the calling thread. Without pooling, its bags are single indices.
 /// Returns false if it skipped an index that is outside the table.
-bool pool_bags(const ForwardSegment& run, const ForwardArgs& args, AnyView output);
+bool pool_bags(const PoolTask& task);
 
 }  // namespace embsim::simd

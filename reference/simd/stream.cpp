@@ -7,8 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "core/element_math.h"
-#include "core/preconditions.h"
+#include "core/portable/unique.h"
 
 namespace embsim::simd {
 namespace {
@@ -24,10 +23,8 @@ struct SortWorkspace {
 
 }  // namespace
 
-void SimdStream::require_ids(View<const LinearId> ids, LinearId max_index) {
-  for (std::int64_t i = 0; i < ids.size(); ++i) {
-    if (!in_range(ids[i], max_index + 1)) throw id_outside_space(i, ids[i], max_index);
-  }
+void require_ids(Stream& stream, View<const LinearId> ids, LinearId sentinel) {
+  static_cast<SimdStream&>(stream).require(ids.size(), portable::IdInSpace{ids.data(), sentinel});
 }
 
 // Each pair is sorted as one number, with the key above the value.
@@ -68,6 +65,10 @@ void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> 
 
 void SimdStream::inclusive_sum(View<std::int32_t> values) {
   std::inclusive_scan(values.begin(), values.end(), values.begin());
+}
+
+void SimdStream::inclusive_max(View<std::int32_t> values) {
+  std::inclusive_scan(values.begin(), values.end(), values.begin(), std::ranges::max);
 }
 
 }  // namespace embsim::simd

@@ -96,23 +96,23 @@ HWY_INLINE void pack_gradient(const TableStep& step, Term term, int dim, float* 
 }
 
 /// The row itself if it is fp32, and otherwise a copy in `scratch`.
-HWY_INLINE float* widen_row(const PlannedTable& table, Row row, Scratch& scratch) {
-  if (table.dtype == DType::fp32) return static_cast<float*>(table.weights) + row * table.dim;
-  for_each_vector(table.weights, table.dtype, row * table.dim, table.dim,
-                  [&](auto d, int c, const auto* from)
-                      HWY_ATTR { hn::StoreU(load_floats(d, from), d, &scratch[c]); });
+HWY_INLINE float* widen_row(StoredRow row, int dim, Scratch& scratch) {
+  if (row.dtype == DType::fp32) return static_cast<float*>(row.data);
+  for_each_vector(row.data, row.dtype, 0, dim, [&](auto d, int c, const auto* from) HWY_ATTR {
+    hn::StoreU(load_floats(d, from), d, &scratch[c]);
+  });
   return scratch.data();
 }
 
-HWY_INLINE void narrow_row(const portable::Update& update, const PlannedTable& table, int t,
-                           Row row, float* values) {
-  if (update.stochastic_rounding) {
-    const portable::StochasticRounding round(table.dtype, update.step_key, t, row);
-    OneThread<int>{table.dim}.each([=](int c) { values[c] = round(values[c], c); });
+HWY_INLINE void narrow_row(const TableStep& step, Row row, StoredRow place, int dim,
+                           float* values) {
+  if (step.update.stochastic_rounding) {
+    const portable::StochasticRounding round(place.dtype, step.update.step_key, step.table, row);
+    OneThread<int>{dim}.each([=](int c) { values[c] = round(values[c], c); });
   }
-  for_each_vector(table.weights, table.dtype, row * table.dim, table.dim,
-                  [&](auto d, int c, auto* to)
-                      HWY_ATTR { store_floats(hn::LoadU(d, values + c), d, to); });
+  for_each_vector(place.data, place.dtype, 0, dim, [&](auto d, int c, auto* to) HWY_ATTR {
+    store_floats(hn::LoadU(d, values + c), d, to);
+  });
 }
 
 // Flattened, so that the optimizers are compiled for this instruction set and width too.
@@ -123,39 +123,49 @@ HWY_FLATTEN void update_rows_of(Width dim, const TableStep& step, View<const Row
   const portable::Update update = step.update;
   const float* packed = step.packed;
   const OneThread<Width> team{dim};
-  const int element_bytes = size_of(table.dtype);
-  const int ahead = std::clamp(kLinesAhead * kLineBytes / (dim * element_bytes), 2, 64);
+  const int ahead = std::clamp(kLinesAhead * kLineBytes / (dim * size_of(table.dtype)), 2, 64);
   HWY_ALIGN Scratch gradient;
   HWY_ALIGN Scratch widened;
 
+  const CachedRows cache = step.cache;
+  const Origin* origins = step.origins;
+  const auto gradient_of = [&](const RowTerm& term) {
+    return packed +
+           std::int64_t{origins == nullptr ? term.source : origins[term.source].source} * dim;
+  };
+  const auto place_of = [&](const RowTerm& term) {
+    return cache.find(origins == nullptr ? kNotCached : origins[term.source].line, table, term.row);
+  };
   const auto take_term = [&](std::int64_t i) __attribute__((always_inline)) {
     if (i + ahead < terms.size()) {
       const RowTerm later = terms[i + ahead];
-      prefetch_row(packed, std::int64_t{later.source} * dim, dim, sizeof(float));
+      prefetch_row(gradient_of(later), 0, dim, sizeof(float));
       if (later.row != terms[i + ahead - 1].row) {
-        prefetch_row(table.weights, later.row * dim, dim, element_bytes);
+        const StoredRow place = place_of(later);
+        prefetch_row(place.data, 0, dim, size_of(place.dtype));
         prefetch_row(table.momentum1, later.row * table.momentum1_width, table.momentum1_width,
                      sizeof(float));
         prefetch_row(table.momentum2, later.row * table.momentum2_width, table.momentum2_width,
                      sizeof(float));
       }
     }
-    return std::pair(terms[i].weight, packed + std::int64_t{terms[i].source} * dim);
+    return std::pair(terms[i].weight, gradient_of(terms[i]));
   };
 
   std::int64_t i = first;
   while (i > 0 && i < last && terms[i].row == terms[i - 1].row) ++i;
   while (i < last) {
     const Row row = terms[i].row;
+    const StoredRow place = place_of(terms[i]);
     team.each([&, term = take_term(i)](int c) { gradient[c] = term.first * term.second[c]; });
     for (++i; i < terms.size() && terms[i].row == row; ++i) {
       team.each([&, term = take_term(i)](int c) { gradient[c] += term.first * term.second[c]; });
     }
-    float* weights = widen_row(table, row, widened);
+    float* weights = widen_row(place, dim, widened);
     portable::update_row(team, update,
                          {weights, gradient.data(), table.momentum1 + row * table.momentum1_width,
                           table.momentum2 + row * table.momentum2_width});
-    if (table.dtype != DType::fp32) narrow_row(update, table, step.table, row, weights);
+    if (place.dtype != DType::fp32) narrow_row(step, row, place, dim, weights);
   }
 }
 
@@ -179,9 +189,10 @@ HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
   const View<const float> weights = step.args.batch.per_sample_weights;
   const ConstAnyView grad = step.args.grad_output;
   const View<float> weight_gradients = step.args.grad_per_sample_weights;
-  const auto dot = [&](const float* gradient, Row row) {
+  const auto dot = [&](const float* gradient, std::int64_t i) {
     HWY_ALIGN Scratch widened;
-    const float* values = widen_row(table, row, widened);
+    const float* values =
+        widen_row(step.cache.find(step.cache.line_of(i), table, indices[i]), table.dim, widened);
     return OneThread<int>{table.dim}.sum([=](int c) { return gradient[c] * values[c]; });
   };
 
@@ -202,9 +213,13 @@ HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
         }
         const Row row = indices[i];
         if (!weight_gradients.empty()) {
-          weight_gradients[i] = row == kPruned ? 0 : dot(step.packed + source * table.dim, row);
+          weight_gradients[i] = row == kPruned ? 0 : dot(step.packed + source * table.dim, i);
         }
         terms[count] = {row, static_cast<std::uint32_t>(source), weights.empty() ? 1 : weights[i]};
+        if (step.origins != nullptr) {
+          step.origins[count] = {terms[count].source, step.cache.locations[i]};
+          terms[count].source = static_cast<std::uint32_t>(count);
+        }
         count += row == kPruned ? 0 : 1;
       }
     }

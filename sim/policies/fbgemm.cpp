@@ -7,13 +7,16 @@ namespace {
 /// Drives the backend's own directory, so that a simulated hit rate is the kernel's.
 class FbgemmCache final : public CachePolicy {
  public:
-  FbgemmCache(Stream& stream, const CacheGeometry& geometry)
-      : stream_(stream), directory_(make_cache_directory(stream, geometry)) {}
+  FbgemmCache(Stream& stream, const CacheConfig& config, int depth)
+      : stream_(stream), directory_(make_cache_directory(stream, config)), depth_(depth) {}
 
-  std::int64_t rows() const override { return sets() * directory_->geometry().ways(); }
-  std::int64_t sets() const override { return directory_->geometry().sets; }
+  std::int64_t rows() const override { return sets() * directory_->config().ways(); }
+  std::int64_t sets() const override { return directory_->config().sets; }
 
-  void access(View<const LinearId> batch) override { directory_->prefetch(stream_, batch); }
+  void access(View<const LinearId> batch) override {
+    if (directory_->locked_batches() > depth_) directory_->release();
+    directory_->prefetch(stream_, batch);
+  }
 
   PolicyCounts counts() const override {
     const CacheCounters counters = directory_->counters(stream_);
@@ -27,15 +30,19 @@ class FbgemmCache final : public CachePolicy {
  private:
   Stream& stream_;
   std::unique_ptr<CacheDirectory> directory_;
+  int depth_;
 };
 
 }  // namespace
 
 std::unique_ptr<CachePolicy> make_fbgemm_cache(CacheAlgorithm algorithm, Stream& stream,
-                                               const CacheSize& size) {
-  CacheGeometry geometry{.sentinel = size.sentinel, .algorithm = algorithm};
-  geometry.sets = ceil_div<std::int64_t>(size.rows, geometry.ways());
-  return std::make_unique<FbgemmCache>(stream, geometry);
+                                               const PolicyOptions& options) {
+  CacheConfig config{.sentinel = options.sentinel,
+                     .algorithm = algorithm,
+                     .locking = options.prefetch_depth > 0,
+                     .multipass = options.multipass};
+  config.sets = ceil_div<std::int64_t>(options.rows, config.ways());
+  return std::make_unique<FbgemmCache>(stream, config, options.prefetch_depth);
 }
 
 }  // namespace embsim

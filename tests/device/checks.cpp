@@ -83,10 +83,10 @@ void check_large_batches(const Device& device, Log& log) {
   for (const double load_factor : {0.01, 0.5}) {
     using enum CacheAlgorithm;
     for (const CacheAlgorithm algorithm : {lru, lfu, direct_mapped}) {
-      CacheGeometry geometry{.sentinel = space.sentinel(), .algorithm = algorithm};
-      geometry.sets = cache_sets_for(space.sentinel(), load_factor, geometry.ways());
+      CacheConfig config{.sentinel = space.sentinel(), .algorithm = algorithm};
+      config.sets = cache_sets_for(space.sentinel(), load_factor, config.ways());
       check(formatted("{}, load factor {}", name_of(algorithm), load_factor),
-            PrefetchProblem(std::make_shared<CheckDirectories>(geometry), batches));
+            PrefetchProblem(std::make_shared<CheckDirectories>(config), batches));
     }
   }
 }

@@ -31,7 +31,8 @@ bool run_step(const std::string& step) {
   Log log(step);
   if (step == "intrinsics") {
     log.write({{"backend", device.backend.name()}, {"device", device.name}});
-    log.write("intrinsics", "two blocks", {1, 0, joined(device.wrong_intrinsics())});
+    log.write("intrinsics", "two blocks",
+              {.compared = 1, .failure = joined(device.wrong_intrinsics())});
   } else if (step == "sanitize" || (step == "shapes" && device.rehearsal)) {
     check_awkward_shapes(device, 1, kAwkwardRounds / 3, log);
   } else if (step == "shapes") {

@@ -11,7 +11,7 @@ Device open_device() {
     throw Error("cuda", why, "run this on a host with an NVIDIA GPU, Ampere or later");
   }
   cudaDeviceProp properties{};
-  cuda::require(cudaGetDeviceProperties(&properties, 0), "naming the GPU");
+  cuda::check_status(cudaGetDeviceProperties(&properties, 0), "naming the GPU");
   return {cuda::backend(), properties.name, cuda::wrong_intrinsics, false};
 #else
   return {emulated::backend(), "the emulator", emulated::wrong_intrinsics, true};

@@ -117,7 +117,7 @@ TEST_CASE("a bad case is an error with its place, not a failed check", "[cases]"
               "indices: is given twice");
   CHECK_ERROR(check_text(forward_case(R"("indices": [])")), "inputs: has no \"offsets\"");
   CHECK_ERROR(check_text(forward_case(R"("indices": [], "offsets": [0])", R"({"out": []})")),
-              "no output \"out\"");
+              "outputs: out: is not an output of this tbe_forward");
   CHECK_ERROR(
       check_text(
           R"({"op": "tbe_forward", "inputs": {"pooling": "sum", "tables": [[[1, 2], [3]]]}})"),

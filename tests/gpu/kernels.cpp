@@ -4,6 +4,7 @@
 #include "gpu/backends.h"
 #include "reference/check/awkward_shapes.h"
 #include "reference/check/forward.h"
+#include "tests/runtime/training.h"
 #include "tests/support/errors.h"
 
 // Built into both instrumented programs, where a bad access or a race fails the kernel.
@@ -23,6 +24,16 @@ TEST_CASE("every kernel runs clean on awkward shapes, under seeded schedules", "
       REQUIRE(verdict.passed());
     }
   }
+}
+
+TEST_CASE("so does training through a cache, a batch ahead and in passes", "[kernels]") {
+  const std::uint64_t seed = GENERATE(range(0, 8));
+  test::Course course = test::any_course(seed);
+  course.ahead = 1;
+  course.options.cache.prefetch_pipeline = true;
+  course.options.cache.multipass = {3, 1};
+  if (seed % 2 == 1) course.options.cache.precision = DType::fp32;
+  CHECK(test::train(*emulated::backend().make_stream({.seed = seed}), course).finite);
 }
 
 TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernels]") {
@@ -54,6 +65,15 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
   const std::vector<TrainedTable> trained{{weights.view(), 8}};
   tbe_backward(*stream, {trained, features, view, Pooling::mean, grad.view()});
   CHECK_ERROR(stream->synchronize(), complaint);
+
+  for (const BoundsCheckMode mode : {BoundsCheckMode::fatal, BoundsCheckMode::none}) {
+    TableBatchedEmbedding module(
+        *stream,
+        {.tables = {{"t", 3, 8}}, .feature_table_map = features, .bounds_check_mode = mode});
+    module.forward(*stream, batch.view(), grad.view());
+    module.backward(*stream, grad.view());
+    CHECK_ERROR(stream->synchronize(), complaint);
+  }
 
   const Buffer<LinearId> ids(stream->backend(), 3);
   linearize_cache_indices(*stream, CacheSpace({0, 0, 3}), view, ids.view());

@@ -16,3 +16,4 @@ cd "$work"
 build/example | tee output
 grep -qx 'pooled 4 40' output
 grep -q '^409600 lookups, hit rate 0\.' output
+build/train | grep -x '0\.9999[0-9]*'

@@ -61,7 +61,7 @@ TEST_CASE("batches large enough for threads give the same bits on any number", "
   CHECK(std::equal(one["output"].bytes().begin(), one["output"].bytes().end(),
                    five["output"].bytes().begin()));
   CHECK(UniqueProblem(batch.indices, 5000).check(*threaded).failure.empty());
-  CHECK(PrefetchProblem(std::make_shared<CheckDirectories>(CacheGeometry{100, 5000}),
+  CHECK(PrefetchProblem(std::make_shared<CheckDirectories>(CacheConfig{100, 5000}),
                         {batch.indices, batch.indices})
             .check(*threaded)
             .failure.empty());

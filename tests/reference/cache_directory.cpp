@@ -11,8 +11,8 @@ using Ids = std::vector<LinearId>;
 using Lines = std::vector<CacheLine>;
 
 struct Cache {
-  Cache(const std::string& backend, CacheGeometry geometry)
-      : stream(stream_on(backend)), directory(make_cache_directory(*stream, geometry)) {}
+  Cache(const std::string& backend, CacheConfig config)
+      : stream(stream_on(backend)), directory(make_cache_directory(*stream, config)) {}
 
   Lines prefetch(const Ids& ids) const {
     const Buffer<CacheLine> lines(stream->backend(), std::ssize(ids));
@@ -62,26 +62,63 @@ TEST_CASE("ids that agree in their low 32 bits are different ids", "[cache]") {
 }
 
 TEST_CASE("simd's hash in floating point finds plain's sets, however many there are", "[cache]") {
-  const CacheGeometry geometry{GENERATE(1, 3, 49, 4096, 65'537, 300'007),
-                               GENERATE((LinearId{1} << 32) - 2, LinearId{1} << 62)};
-  Random random(geometry.sets);
+  const CacheConfig config{GENERATE(1, 3, 49, 4096, 65'537, 300'007),
+                           GENERATE((LinearId{1} << 32) - 2, LinearId{1} << 62)};
+  Random random(config.sets);
   Ids ids(20'003);
-  for (LinearId& id : ids) id = random.below(geometry.sentinel);
-  REQUIRE((Cache("simd", geometry).prefetch(ids) == Cache("plain", geometry).prefetch(ids)));
+  for (LinearId& id : ids) id = random.below(config.sentinel);
+  REQUIRE((Cache("simd", config).prefetch(ids) == Cache("plain", config).prefetch(ids)));
 }
 
 TEST_CASE("simd's 16-bit clock can run out without changing any line", "[cache]") {
-  const Cache plain("plain", {3, 400});
-  const Cache simd("simd", {3, 400});
-  const ZipfRows popular(400, 1.2);
+  const int depth = GENERATE(0, 60);
+  const CacheConfig config{.sets = 3, .sentinel = 400, .locking = depth > 0};
+  const Cache plain("plain", config);
+  const Cache simd("simd", config);
+  const ZipfRows popular(400, depth > 0 ? 0.6 : 1.2);
   Random random(3);
   int differences = 0;
   for (int step = 0; step < 70'000; ++step) {
     const Ids ids{popular(random), popular(random), popular(random)};
     differences += plain.prefetch(ids) == simd.prefetch(ids) ? 0 : 1;
+    if (plain.directory->locked_batches() <= depth) continue;
+    plain.directory->release();
+    simd.directory->release();
   }
+  CHECK((plain.counters().uvm.num_conflict_misses > 0) == (depth > 0));
   CHECK(differences == 0);
   CHECK(plain.counters() == simd.counters());
+}
+
+TEST_CASE("a line stays locked until the last batch that uses it is released", "[cache]") {
+  const Cache cache(EACH_BACKEND(), {.sets = 1, .sentinel = 1000, .locking = true});
+  const Lines first = cache.prefetch(ids_from(0, 32));
+  CHECK(cache.prefetch({5, 100}) == Lines{first[5], kNotCached});
+  cache.directory->release();
+  const Lines third = cache.prefetch(ids_from(200, 32));
+  CHECK(third.back() == kNotCached);
+  CHECK(std::count(third.begin(), third.end(), first[5]) == 0);
+  cache.directory->release();
+  CHECK(cache.prefetch({300, 301}) == Lines{first[5], kNotCached});
+  cache.directory->release();
+  cache.directory->release();
+  CHECK_ERROR(cache.directory->release(), "no batch");
+}
+
+TEST_CASE("passes count as batches, but evict nothing that an earlier pass brought", "[cache]") {
+  const std::string backend = EACH_BACKEND();
+  Ids ids = ids_from(0, 40);
+  std::reverse(ids.begin(), ids.end());
+  const Cache cache(backend, {.sets = 1, .sentinel = 1000, .multipass = {2, 1}});
+  const Lines lines = cache.prefetch(ids);
+  // In one pass, the smallest 32 ids would have won.
+  CHECK(std::count(lines.begin(), lines.begin() + 20, kNotCached) == 0);
+  CHECK(std::count(lines.begin() + 20, lines.begin() + 28, kNotCached) == 8);
+  CHECK(cache.counters().uvm == UvmCacheStats{2, 40, 40, 40, 8, 8});
+
+  const Cache whole(backend, {.sets = 1, .sentinel = 1000, .multipass = {2, 40}});
+  CHECK(whole.prefetch(ids).front() == kNotCached);
+  CHECK(whole.counters().uvm.num_calls == 1);
 }
 
 Ids repeated(const Ids& ids, int times) {
@@ -131,9 +168,9 @@ TEST_CASE("a direct-mapped line goes to a hit, or else to the smallest miss", "[
 
 TEST_CASE("a directory refuses ids outside its space, and impossible sizes", "[cache]") {
   const std::string backend = EACH_BACKEND();
-  const CacheGeometry geometry{2, 100, static_cast<CacheAlgorithm>(GENERATE(0, 1, 2))};
-  CHECK_ERROR(Cache(backend, geometry).prefetch({1, 101}), "ids[1]: ");
-  CHECK_ERROR(Cache(backend, geometry).prefetch({-1}), "ids[0]: ");
+  const CacheConfig config{2, 100, static_cast<CacheAlgorithm>(GENERATE(0, 1, 2))};
+  CHECK_ERROR(Cache(backend, config).prefetch({1, 101}), "ids[1]: ");
+  CHECK_ERROR(Cache(backend, config).prefetch({-1}), "ids[0]: ");
   CHECK_ERROR(Cache(backend, {0, 100}), "cannot have 0 sets");
   CHECK_ERROR(Cache(backend, {1 << 26, 100}), "cannot have 67,108,864 sets");
 }

@@ -48,7 +48,7 @@ TEST_CASE("NaN always fails, and infinity unless the output type overflows", "[c
   CHECK(error_over_bound(-INFINITY, {7e4, 7e4, 1}, DType::fp16) > 1);
 }
 
-TEST_CASE("a failure names the first bad table, bag and column", "[check]") {
+TEST_CASE("a failure names the first and the worst bad table, bag and column", "[check]") {
   Random random(0);
   ForwardInputs inputs;
   inputs.tables->add_random("users", 4, 3, DType::fp32, random);
@@ -63,10 +63,13 @@ TEST_CASE("a failure names the first bad table, bag and column", "[check]") {
   outputs["output"].set_number(1 * 8 + 3 + 4, NAN);
   CHECK(contains(problem.judge(outputs).failure,
                  "table items (feature 1), bag 1, column 4: got nan"));
-  outputs["output"].set_number(2 * 8 + 1, 5);
-  CHECK(
-      contains(problem.judge(outputs).failure, "table users (feature 0), bag 2, column 1: got 5"));
-  CHECK(contains(problem.judge(outputs).failure, "2 of 24 values wrong"));
+  outputs["output"].set_number(1, 5);
+  const Verdict verdict = problem.judge(outputs);
+  CHECK(contains(verdict.failure, "table users (feature 0), bag 0, column 1: got 5"));
+  CHECK(contains(verdict.failure, "times its bound"));
+  CHECK(verdict.wrong == 2);
+  CHECK(verdict.first_wrong.value_or(WrongValue()).position == 1);
+  CHECK(verdict.worst_wrong.value_or(WrongValue()).position == 15);
 }
 
 TEST_CASE("an output that is never written fails", "[check]") {

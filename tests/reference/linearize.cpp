@@ -41,6 +41,21 @@ TEST_CASE("an index beyond its table is an error, not an alias of the next", "[l
   CHECK_ERROR(linearize(*stream, space, {shape, {0, 0, 6}, {0, 1, 2, 3}}), "indices[2]: ");
 }
 
+TEST_CASE("rows that come with their features linearize one by one", "[linearize]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  const auto from_rows = [&](const CacheSpace& space, const Ids& features, const Ids& rows) {
+    const Buffer<std::int32_t> out(stream->backend(), std::ssize(rows));
+    linearize_cache_indices_from_row_idx(*stream, space, upload(*stream, features).view(),
+                                         upload(*stream, rows).view(), out.view());
+    return out.to_host(*stream);
+  };
+  const CacheSpace space({0, -1, 10, 16});
+  CHECK(from_rows(space, {2, 0, 1, 2}, {5, 9, 999, kPruned}) == std::vector{15, 9, 16, 16});
+  CHECK_ERROR(from_rows(space, {0, 3}, {0, 0}), "update 1: ");
+  CHECK_ERROR(from_rows(space, {0, 2}, {0, 6}), "update 1: ");
+  CHECK_ERROR(from_rows(CacheSpace({0, LinearId{1} << 31}), {0}, {0}), "int32");
+}
+
 TEST_CASE("the cache space holds the cached tables, each once", "[linearize]") {
   std::vector<TableSpec> tables{{"a", 10}, {"b", 7}, {"c", 6}};
   tables[1].placement = Placement::device;

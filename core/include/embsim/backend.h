@@ -20,6 +20,10 @@ struct StreamOptions {
   std::uint64_t seed = 0;  ///< Orders the emulator's blocks, warps and lanes.
 };
 
+/// Where a buffer lies. A GPU reaches `host` over its link, as pinned and mapped memory; views of
+/// it are still that backend's. To a CPU backend the two are the same.
+enum class Residence : std::uint8_t { device, host };
+
 /// An ordered queue of work on one backend, for use by one host thread at a time.
 /// Only embsim's backends derive from it, and its virtual functions may change.
 class Stream {
@@ -37,6 +41,9 @@ class Stream {
   void copy(std::type_identity_t<View<const T>> from, View<T> to) {
     copy_bytes(as_bytes<const std::byte>(from), as_bytes<std::byte>(to));
   }
+
+  /// The same for arrays of one run-time type.
+  void copy(ConstAnyView from, AnyView to);
 
   /// Sets every byte of `target`.
   template <class T>
@@ -83,8 +90,8 @@ class Backend {
   template <class T>
   friend class Buffer;
 
-  virtual void* allocate(std::size_t bytes) const = 0;
-  virtual void release(void* data, std::size_t bytes) const noexcept = 0;
+  virtual void* allocate(std::size_t bytes, Residence residence) const = 0;
+  virtual void release(void* data, Residence residence) const noexcept = 0;
 };
 
 /// Owns an array in a backend's memory. Elements start with unspecified values.
@@ -93,7 +100,9 @@ class Buffer {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
-  explicit Buffer(const Backend& backend, std::int64_t size = 0) : backend_(&backend) {
+  explicit Buffer(const Backend& backend, std::int64_t size = 0,
+                  Residence residence = Residence::device)
+      : backend_(&backend), residence_(residence) {
     resize(size);
   }
   Buffer(Buffer&& other) noexcept : backend_(other.backend_) { swap(other); }
@@ -102,16 +111,16 @@ class Buffer {
     return *this;
   }
   ~Buffer() {
-    if (data_ != nullptr) backend_->release(data_, capacity_ * sizeof(T));
+    if (data_ != nullptr) backend_->release(data_, residence_);
   }
 
   /// Forgets the contents. Allocates only to grow past every earlier size, and then with room to
   /// spare, so that batches of varying length soon stop allocating.
   View<T> resize(std::int64_t size) {
     if (size > capacity_) {
-      Buffer larger(*backend_);
+      Buffer larger(*backend_, 0, residence_);
       larger.capacity_ = capacity_ == 0 ? size : size + size / 4;
-      larger.data_ = static_cast<T*>(backend_->allocate(larger.capacity_ * sizeof(T)));
+      larger.data_ = static_cast<T*>(backend_->allocate(larger.capacity_ * sizeof(T), residence_));
       swap(larger);
     }
     size_ = size;
@@ -139,12 +148,14 @@ class Buffer {
  private:
   void swap(Buffer& other) noexcept {
     std::swap(backend_, other.backend_);
+    std::swap(residence_, other.residence_);
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
     std::swap(capacity_, other.capacity_);
   }
 
   const Backend* backend_;
+  Residence residence_ = Residence::device;
   T* data_ = nullptr;
   std::int64_t size_ = 0;
   std::int64_t capacity_ = 0;

@@ -48,10 +48,18 @@ struct CacheCounters {
   bool operator==(const CacheCounters&) const = default;
 };
 
-struct CacheGeometry {
+/// FBGEMM's `MultiPassPrefetchConfig`: a batch is cut into passes, which bounds the scratch memory.
+struct Multipass {
+  std::int64_t num_passes = 1;
+  std::int64_t min_splitable_pass_size = std::int64_t{6} << 20;
+};
+
+struct CacheConfig {
   std::int64_t sets = 1;
   LinearId sentinel = 0;  ///< FBGEMM's `total_cache_hash_size`: real ids lie below it.
   CacheAlgorithm algorithm = CacheAlgorithm::lru;
+  bool locking = false;   ///< For LRU: a batch's lines cannot be evicted until it is released.
+  Multipass multipass{};  ///< For LRU.
 
   int ways() const { return algorithm == CacheAlgorithm::direct_mapped ? 1 : kCacheWays; }
 };
@@ -59,38 +67,71 @@ struct CacheGeometry {
 /// FBGEMM's sizing rule: max(1, ceil(floor(cached_rows * load_factor) / ways)).
 std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int ways = kCacheWays);
 
+/// An id that has just taken a line.
+struct Insertion {
+  LinearId id;
+  CacheLine line;  ///< `kNotCached` in an entry that is not used.
+};
+
 /// Which id sits in which cache line. Every backend gives the same lines and counters.
-/// Only embsim's backends derive from it, and its virtual functions may change.
+/// Only embsim's backends derive from it, and its protected and private parts may change.
+///
+/// An id outside [0, sentinel] is an error, after which lines and counters are unspecified.
 class CacheDirectory {
  public:
-  CacheDirectory(const Backend& backend, const CacheGeometry& geometry)
-      : backend_(backend), geometry_(geometry) {}
+  /// The most batches that may hold locks at once.
+  static constexpr int kMaxLockedBatches = 1024;
+
+  CacheDirectory(const Backend& backend, const CacheConfig& config)
+      : backend_(backend), config_(config) {}
   CacheDirectory(const CacheDirectory&) = delete;
   CacheDirectory& operator=(const CacheDirectory&) = delete;
   virtual ~CacheDirectory() = default;
 
-  const CacheGeometry& geometry() const { return geometry_; }
+  const CacheConfig& config() const { return config_; }
 
   /// One step: advances the clock, inserts the batch's misses, then writes each id's line or
-  /// `kNotCached` to `locations`. Leave `locations` empty if only the counters matter.
-  /// An id outside [0, sentinel] is an error, after which lines and counters are unspecified.
-  void prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations = {});
+  /// `kNotCached` to `locations`. `insertions` gets those that found a line, in no set order.
+  /// Either is as long as `ids`, or empty if it is not wanted.
+  void prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations = {},
+                View<Insertion> insertions = {});
 
-  /// Waits for the stream and returns the totals so far.
+  /// Writes each id's line or `kNotCached`, and changes neither a line nor a counter.
+  void locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations);
+
+  /// The batches that have been prefetched with locking, and not yet released.
+  int locked_batches() const { return static_cast<int>(clock_ - released_); }
+  /// Gives up the locks of the oldest of them.
+  void release();
+
+  /// Waits for the stream and returns the totals so far. Each pass counts as a batch.
   CacheCounters counters(Stream& stream) const;
 
+ protected:
+  /// Checked arguments, with at least one id.
+  struct Pass {
+    View<const LinearId> ids;
+    View<CacheLine> locations;
+    View<Insertion> insertions;  ///< All unused so far.
+    std::int64_t now;            ///< The number of its batch, from 1.
+    /// Batches are released in order, so a line is locked if and only if a later one has used it.
+    std::int64_t released;
+  };
+
  private:
-  /// Called with checked arguments and at least one id.
-  virtual void do_prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) = 0;
+  virtual void do_prefetch(Stream& stream, const Pass& pass) = 0;
+  virtual void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) = 0;
   /// All of `uvm` as LRU would count it, whatever the algorithm; `distinct_misses` is left out.
   virtual CacheCounters do_counters(Stream& stream) const = 0;
 
   const Backend& backend_;
-  CacheGeometry geometry_;
+  CacheConfig config_;
+  std::int64_t clock_ = 0;
+  std::int64_t released_ = 0;
 };
 
 /// An empty directory, exact down to FBGEMM's hash and victim order. LFU keeps a count of 8 bytes
 /// for every id below the sentinel.
-std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheGeometry& geometry);
+std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config);
 
 }  // namespace embsim

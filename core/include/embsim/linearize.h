@@ -39,4 +39,10 @@ class CacheSpace {
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
                              View<LinearId> out, std::int64_t indices_base_offset = 0);
 
+/// The same for rows whose features are given one by one. All three are int32 or int64, and `out`
+/// must be wide enough for the sentinel.
+void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& space,
+                                          ConstAnyView update_table_indices,
+                                          ConstAnyView update_row_indices, AnyView out);
+
 }  // namespace embsim

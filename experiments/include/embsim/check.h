@@ -9,6 +9,7 @@
 
 #include "embsim/backend.h"
 #include "embsim/trace.h"
+#include "embsim/wrong_value.h"
 
 namespace embsim {
 
@@ -20,6 +21,8 @@ struct CheckOptions {
   bool shapes = false;                  ///< Use the awkward shapes as well.
   std::vector<std::string> backends{};  ///< By default, all that can run here.
   StreamOptions stream{};               ///< Its seed also draws the shapes and the tables' values.
+  /// Where failures go as shrunk cases. It is made when needed; if empty, none are written.
+  std::filesystem::path failures_folder{};
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
@@ -28,17 +31,24 @@ struct CheckOptions {
 struct Check {
   std::string source;  ///< "trace", "shapes", or the path of a case.
   std::string op;
-  std::string backend;  ///< Or "file", for the outputs that a case holds.
+  std::string backend;  ///< For a case's own outputs, their kernel's name, or else "file".
   std::int64_t values_compared = 0;
+  std::int64_t values_wrong = 0;
   double worst_error_over_bound = 0;  ///< Among fp32 values, and other floats if wrong.
-  std::string failure{};              ///< The first wrong value and its place.
+  std::string failure{};              ///< What is wrong first, and where.
+  std::optional<WrongValue> first_wrong{};
+  std::optional<WrongValue> worst_wrong{};
+  /// Known departures of FBGEMM's that account for all that is wrong in a case's outputs.
+  std::vector<std::string> fbgemm_departures{};
+  std::filesystem::path shrunk_case{};  ///< A small case that still fails, if one was written.
 
   bool passed() const { return failure.empty(); }
 };
 
 struct CheckResult {
   std::vector<Check> checks{};
-  std::vector<std::string> notes{};  ///< What was not checked, and why.
+  std::vector<std::string> notes{};     ///< What was not checked, and why.
+  std::vector<std::string> warnings{};  ///< Faults that a case's outputs could not show.
 
   bool passed() const;
 };

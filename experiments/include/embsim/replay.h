@@ -17,6 +17,9 @@ struct ReplayOptions {
   std::vector<std::string> policies{"fbgemm-lru"};
   std::vector<double> load_factors{};  ///< Shares of the cached tables' rows.
   std::vector<std::int64_t> cache_rows{};
+  /// The batches that prefetch runs ahead, with their lines locked: 1 for `prefetch_pipeline`.
+  int prefetch_depth = 0;
+  Multipass multipass{};
   std::string backend = "simd";
   StreamOptions stream{};
   /// Called now and then with the share of the work that is done.

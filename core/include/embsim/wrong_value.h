@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace embsim {
+
+/// An element of an operator's output that a check found wrong.
+struct WrongValue {
+  std::string output;         ///< Such as "output" or "state[0].momentum1".
+  std::int64_t position = 0;  ///< In that array, flattened.
+  std::string place;          ///< The same in words, such as its table, bag and column.
+  std::string difference;     ///< What it is, and what it should be.
+  /// Infinite for a NaN, and where the value must be exact.
+  double error_over_bound = 0;
+};
+
+}  // namespace embsim

@@ -1,0 +1,39 @@
+#include <algorithm>
+
+#include "reference/plain/operators.h"
+#include "reference/plain/rows.h"
+
+namespace embsim::plain {
+namespace {
+
+void move_row(const RowMoves& moves, CacheLine line) {
+  const LinearId id = moves.owners[line];
+  if (id < 0) return;
+  const CachedTable& table =
+      *std::prev(std::find_if(moves.tables.begin(), moves.tables.end(),
+                              [&](const CachedTable& later) { return later.first_id > id; }));
+  const Row row = id - table.first_id;
+  const StoredRow home = elements_from({table.weights, 0, table.dtype}, row * table.dim);
+
+  if (moves.direction == RowMoves::fetch) {
+    return write_row(moves.lines[line], read_row(home, table.dim));
+  }
+  std::optional<portable::StochasticRounding> round;
+  if (moves.stochastic) round.emplace(table.dtype, moves.step_key, table.number, row);
+  write_row(home, read_row(moves.lines[line], table.dim), round);
+}
+
+}  // namespace
+
+void move_rows(Stream& /*stream*/, const RowMoves& moves) {
+  if (moves.insertions.empty()) {
+    for (CacheLine line = 0; line < moves.owners.size(); ++line) move_row(moves, line);
+  }
+  for (const auto [id, line] : moves.insertions) {
+    if (line == kNotCached) continue;
+    if (moves.direction == RowMoves::fetch) moves.owners[line] = id;
+    move_row(moves, line);
+  }
+}
+
+}  // namespace embsim::plain

@@ -1,0 +1,84 @@
+#include "runtime/owned_table.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/host_array.h"
+#include "core/names.h"
+#include "core/preconditions.h"
+#include "core/random.h"
+#include "core/text.h"
+
+namespace embsim {
+namespace {
+
+Residence residence_of(const TableSpec& spec) {
+  return spec.placement == Placement::device ? Residence::device : Residence::host;
+}
+
+Buffer<float> zero_state(Stream& stream, const TableSpec& spec, int width) {
+  const bool on_device = width == 1 && spec.placement == Placement::cached;
+  Buffer<float> state(stream.backend(), spec.rows * width,
+                      on_device ? Residence::device : residence_of(spec));
+  stream.fill(state.view(), 0);
+  return state;
+}
+
+void draw_weights(Stream& stream, const TableSpec& spec, std::uint64_t key, View<std::byte> out) {
+  const std::int64_t chunk_rows = std::min<std::int64_t>(spec.rows, (1 << 20) / spec.dim);
+  const std::int64_t row_bytes = std::int64_t{spec.dim} * size_of(spec.dtype);
+  const auto limit = static_cast<float>(1 / std::sqrt(spec.rows));
+  HostArray chunk(spec.dtype, {chunk_rows, spec.dim});
+  for (Row first = 0; first < spec.rows; first += chunk_rows) {
+    const std::int64_t rows = std::min(chunk_rows, spec.rows - first);
+    for (Row row = 0; row < rows; ++row) {
+      Random random(key, first + row);
+      for (int c = 0; c < spec.dim; ++c) {
+        chunk.set_number(row * spec.dim + c, limit * random.signed_unit());
+      }
+    }
+    stream.copy(chunk.bytes().subview(0, rows * row_bytes),
+                out.subview(first * row_bytes, rows * row_bytes));
+  }
+}
+
+}  // namespace
+
+OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, int number,
+                       const Optimizer& optimizer)
+    : weights_(stream.backend(), spec.rows * spec.dim * size_of(spec.dtype), residence_of(spec)),
+      momentum1_(zero_state(stream, spec, state_widths(optimizer.type, spec.dim).momentum1)),
+      momentum2_(zero_state(stream, spec, state_widths(optimizer.type, spec.dim).momentum2)),
+      view_{{weights_.data(), spec.rows * spec.dim, spec.dtype, stream.backend().memory()},
+            spec.dim,
+            momentum1_.view(),
+            momentum2_.view()} {
+  draw_weights(stream, spec, Random(optimizer.seed, number).next(), weights_.view());
+}
+
+std::int64_t OwnedTable::bytes(const TableSpec& spec, OptimizerType optimizer) {
+  const auto [first, second] = state_widths(optimizer, spec.dim);
+  return spec.rows * (spec.dim * size_of(spec.dtype) + (first + second) * size_of(DType::fp32));
+}
+
+void OwnedTable::load(Stream& stream, const StoredTable& values) const {
+  struct Part {
+    const char* name;
+    ConstAnyView from;
+    AnyView to;
+  };
+  std::vector<Part> parts{{"weights", values.weights, view_.weights}};
+  if (!values.momentum1.empty()) parts.push_back({"momentum1", values.momentum1, view_.momentum1});
+  if (!values.momentum2.empty()) parts.push_back({"momentum2", values.momentum2, view_.momentum2});
+  for (const auto& [name, from, to] : parts) {
+    require_size(from.size(), to.size(), name);
+    if (from.memory() != Memory::host) require_view(stream, from, name);
+    if (from.dtype() == to.dtype()) continue;
+    throw Error(
+        name, formatted("are {}, but the table is {}", name_of(from.dtype()), name_of(to.dtype())),
+        "convert them first");
+  }
+  for (const Part& part : parts) stream.copy(part.from, part.to);
+}
+
+}  // namespace embsim
