@@ -11,7 +11,8 @@ macro(embsim_find package description)
 endmacro()
 
 embsim_find(absl "Abseil" CONFIG)
-embsim_find(Boost "Boost 1.74 or later: Context, Iostreams and Program_options"
+embsim_find(benchmark "Google Benchmark" CONFIG)
+embsim_find(Boost "Boost 1.74 or later: Context, Iostreams, Math and Program_options"
   1.74 CONFIG COMPONENTS context iostreams program_options)
 embsim_find(Eigen3 "Eigen" CONFIG)
 embsim_find(fmt "fmt" CONFIG)
@@ -32,7 +33,6 @@ if(EMBSIM_HAS_CUDA)
 endif()
 
 if(EMBSIM_TESTS)
-  embsim_find(benchmark "Google Benchmark" CONFIG)
   embsim_find(Catch2 "Catch2" CONFIG)
 endif()
 

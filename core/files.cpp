@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cerrno>
 #include <iterator>
+#include <random>
 #include <system_error>
 
 #include "core/text.h"
@@ -98,6 +99,19 @@ void PendingFile::remove_all() noexcept {
 void PendingFile::fail() const {
   throw Error(path_.string(), "cannot be written: " + last_system_error(),
               "choose a folder that exists, is writable and has room");
+}
+
+TemporaryFile::TemporaryFile(std::string_view extension) {
+  std::error_code problem;
+  const fs::path folder = fs::temp_directory_path(problem);
+  if (problem) throw Error("TMPDIR", problem.message(), "set it to a folder with room for a trace");
+  path_ = folder / formatted("embsim-{}-{:08x}{}", getpid(), std::random_device()(), extension);
+  replace_entry(nullptr, path_.c_str());
+}
+
+TemporaryFile::~TemporaryFile() {
+  unlink(path_.c_str());
+  replace_entry(path_.c_str(), nullptr);
 }
 
 }  // namespace embsim

@@ -42,4 +42,19 @@ class PendingFile {
   std::string scratch_;
 };
 
+/// A new name in the folder for temporary files. A file under it goes with this object, or with
+/// `PendingFile::remove_all`.
+class TemporaryFile {
+ public:
+  explicit TemporaryFile(std::string_view extension);
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 }  // namespace embsim

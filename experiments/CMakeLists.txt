@@ -15,14 +15,16 @@ endif()
 set_target_properties(embsim_experiments PROPERTIES EXPORT_NAME embsim)
 add_library(embsim::embsim ALIAS embsim_experiments)
 
-add_executable(embsim
-  cli/arguments.cpp cli/check_command.cpp cli/demo_command.cpp cli/main.cpp cli/output.cpp
-  cli/replay_command.cpp cli/trace_commands.cpp cli/trace_input.cpp)
-target_link_libraries(embsim PRIVATE embsim::embsim Boost::program_options)
+add_subdirectory(benchmarks)
+
+# Objects, since a test links them again with a slowdown planted.
+add_library(embsim_cli OBJECT
+  cli/arguments.cpp cli/bench_commands.cpp cli/check_command.cpp cli/demo_command.cpp cli/main.cpp
+  cli/output.cpp cli/replay_command.cpp cli/trace_commands.cpp cli/trace_input.cpp)
+target_link_libraries(embsim_cli PUBLIC embsim_bench Boost::program_options)
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")
-install(TARGETS embsim)
 
-if(EMBSIM_TESTS)
-  add_subdirectory(benchmarks)
-endif()
+add_executable(embsim)
+target_link_libraries(embsim PRIVATE embsim_cli)
+install(TARGETS embsim)

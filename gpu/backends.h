@@ -10,6 +10,7 @@ namespace embsim::cuda {
 
 /// Why the backend cannot run here, or nothing if it can.
 std::string why_unavailable();
+std::string device_name();
 const Backend& backend();
 
 }  // namespace embsim::cuda

@@ -21,14 +21,14 @@ add_executable(embsim-tests
   core/backend.cpp core/element_math.cpp core/files.cpp
   reference/awkward_shapes.cpp reference/backward.cpp reference/bounds_check.cpp
   reference/error_bound.cpp reference/forward.cpp
-  reference/linearize.cpp reference/cache_directory.cpp reference/unique.cpp
+  reference/linearize.cpp reference/cache_directory.cpp reference/shrink.cpp reference/unique.cpp
   gpu/emulator.cpp
   runtime/cached_training.cpp runtime/embedding.cpp runtime/training.cpp
   traces/generate.cpp traces/import.cpp traces/npy.cpp traces/trace.cpp
-  experiments/check.cpp experiments/cli.cpp experiments/long.cpp experiments/replay.cpp
-  experiments/retail.cpp experiments/threads.cpp)
+  experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/kernel_outputs.cpp
+  experiments/long.cpp experiments/replay.cpp experiments/retail.cpp experiments/threads.cpp)
 target_link_libraries(embsim-tests PRIVATE
-  embsim::embsim embsim_catch embsim_intrinsics
+  embsim_bench embsim_catch embsim_intrinsics
   Boost::iostreams HDF5::HDF5 hwy::hwy nlohmann_json::nlohmann_json)
 target_compile_definitions(embsim-tests PRIVATE
   EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}")
@@ -78,6 +78,8 @@ if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
 
   instrumented_program(races -fsanitize=thread)
   target_link_libraries(embsim-races PRIVATE embsim_access_hooks)
+  add_test(NAME "slow tests (races)" COMMAND embsim-races [long])
+  set_tests_properties("slow tests (races)" PROPERTIES LABELS long)
 
   instrumented_program(sanitizers "-fsanitize=address,undefined;-fno-sanitize-recover=all")
   target_link_options(embsim-sanitizers PRIVATE -fsanitize=address,undefined)
@@ -96,6 +98,13 @@ add_test(NAME "the GPU script runs on the emulator" COMMAND ${rehearse} false)
 
 # `./run test --long` runs the tests with this label too.
 add_test(NAME "slow tests" COMMAND embsim-tests [long])
+add_executable(embsim-slowed experiments/slowdown.cpp)
+set(forward _ZN6embsim11tbe_forwardERNS_6StreamERKNS_11ForwardArgsENS_12BasicAnyViewIvEE)
+target_compile_definitions(embsim-slowed PRIVATE FORWARD="${forward}")
+target_link_options(embsim-slowed PRIVATE LINKER:--wrap=${forward})
+target_link_libraries(embsim-slowed PRIVATE embsim_cli)
+add_test(NAME "bench compare amid noise" COMMAND embsim-tests [timed])
+set_tests_properties("bench compare amid noise" PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
 add_test(NAME "the GPU script times the peers"
   COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
 set_tests_properties("slow tests" "the GPU script times the peers" PROPERTIES LABELS long)
@@ -103,5 +112,6 @@ foreach(peer fbgemm autograd)
   add_test(NAME "every backend agrees with ${peer}"
     COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
             ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)
-  set_tests_properties("every backend agrees with ${peer}" PROPERTIES LABELS long)
+  set_tests_properties("every backend agrees with ${peer}" PROPERTIES
+    LABELS long ENVIRONMENT TORCH_CPP_LOG_LEVEL=FATAL)
 endforeach()

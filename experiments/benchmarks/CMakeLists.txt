@@ -1,12 +1,21 @@
-# The GPU program also uses the workloads, so they link nothing but core.
-add_library(embsim_workloads STATIC workloads.cpp)
-target_link_libraries(embsim_workloads PUBLIC embsim_core)
+# The GPU program also uses the workloads, so they need no library that a host may lack.
+add_library(embsim_workloads STATIC workload_data.cpp workloads.cpp)
+target_link_libraries(embsim_workloads PUBLIC embsim_runtime)
 target_include_directories(embsim_workloads PUBLIC ${PROJECT_BINARY_DIR}/layers/experiments)
 
-add_executable(embsim-benchmarks operators.cpp)
-target_link_libraries(embsim-benchmarks PRIVATE embsim::embsim embsim_workloads benchmark::benchmark)
+# Only the command links this, so that users of the library need no Google Benchmark.
+add_library(embsim_bench STATIC
+  bench.cpp compare.cpp describe.cpp machine.cpp program.cpp result_file.cpp statistics.cpp
+  suite.cpp trace_workloads.cpp)
+target_link_libraries(embsim_bench
+  PUBLIC embsim::embsim embsim_workloads nlohmann_json::nlohmann_json
+  PRIVATE benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
+set_source_files_properties(machine.cpp PROPERTIES
+  COMPILE_DEFINITIONS EMBSIM_COMPILER="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
 
-# Loaded into Python beside other copies of HDF5 and the like, so it takes only the simd backend.
-add_library(embsim_peer_bridge MODULE peers/bridge.cpp)
-target_link_libraries(embsim_peer_bridge PRIVATE embsim_simd)
-set_target_properties(embsim_peer_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(EMBSIM_TESTS)
+  # Loaded into Python beside other copies of HDF5 and the like, so it takes only the simd backend.
+  add_library(embsim_peer_bridge MODULE peers/bridge.cpp)
+  target_link_libraries(embsim_peer_bridge PRIVATE embsim_simd)
+  set_target_properties(embsim_peer_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -1,193 +1,240 @@
 #include "experiments/benchmarks/workloads.h"
 
+#include <algorithm>
 #include <memory>
 
 #include "core/names.h"
 #include "core/text.h"
-#include "core/zipf.h"
 #include "embsim/backward.h"
-#include "embsim/cache.h"
+#include "embsim/embedding.h"
 #include "embsim/forward.h"
 #include "embsim/linearize.h"
 #include "embsim/unique.h"
+#include "experiments/benchmarks/arena.h"
 
 namespace embsim {
 namespace {
 
-/// Batches in a backend's memory, handed out in turn.
-class Batches {
- public:
-  /// With `linear`, the indices are linear ids.
-  Batches(Stream& stream, const WorkloadShape& shape, bool linear)
-      : shape_(BatchShape::fixed(shape.tables, shape.batch_size)),
-        lookups_(shape_.bags() * shape.bag),
-        offsets_(stream.backend()),
-        indices_(stream.backend()) {
-    std::vector<std::int64_t> values;
-    for (std::int64_t bag = 0; bag <= shape_.bags(); ++bag) values.push_back(bag * shape.bag);
-    offsets_.assign(stream, values);
+constexpr double kLoadFactor = 0.2;
+constexpr OptimizerType kUsualOptimizer = OptimizerType::exact_row_wise_adagrad;
 
-    const ZipfRows popularity(shape.rows, shape.zipf);
-    Random random(0);
-    values.resize(shape.batches * lookups_);
-    for (std::int64_t i = 0; i < std::ssize(values); ++i) {
-      const std::int64_t table = i % lookups_ / (lookups_ / shape.tables);
-      values[i] = popularity(random) + (linear ? table * shape.rows : 0);
-    }
-    indices_.assign(stream, values);
+/// Of a batch's distinct rows, with their optimizer's state.
+double row_bytes(const WorkloadData& data, OptimizerType optimizer) {
+  const std::vector<double> rows = data.distinct_rows();
+  double bytes = 0;
+  for (std::size_t t = 0; t < rows.size(); ++t) {
+    const TableSpec& table = data.tables[t];
+    const auto [first, second] = state_widths(optimizer, table.dim);
+    bytes += rows[t] * (table.dim * size_of(table.dtype) + 4 * (first + second));
+  }
+  return bytes;
+}
+
+/// What forward and backward share.
+struct Lookup {
+  Lookup(Stream& stream, const WorkloadData& data, OptimizerType optimizer)
+      : arena(stream, data),
+        tables(arena.make_tables(data, optimizer)),
+        feature_table_map(data.feature_table_map),
+        pooling(data.tables.front().pooling) {
+    for (const TrainedTable& table : tables) views.push_back({table.weights, table.dim});
+    std::tie(output, output_bytes) = arena.make_output([&](const JaggedView& batch) {
+      return forward_output_size({views, feature_table_map, batch, pooling});
+    });
   }
 
-  std::int64_t lookups() const { return lookups_; }
-
-  View<const std::int64_t> next_ids() {
-    next_ = (next_ + lookups_) % indices_.size();
-    return indices_.view().subview(next_, lookups_);
-  }
-  JaggedView next() { return {shape_, next_ids(), offsets_.view()}; }
-
- private:
-  BatchShape shape_;
-  std::int64_t lookups_;
-  Buffer<std::int64_t> offsets_;
-  Buffer<std::int64_t> indices_;
-  std::int64_t next_ = 0;
+  Arena arena;
+  std::vector<TrainedTable> tables;
+  std::vector<TableView> views;
+  std::vector<int> feature_table_map;
+  Pooling pooling;
+  View<float> output;
+  double output_bytes = 0;
 };
 
-template <class T>
-auto shared_buffer(Stream& stream, std::int64_t size) {
-  auto buffer = std::make_shared<Buffer<T>>(stream.backend(), size);
-  stream.fill(buffer->view(), 0x3c);  // An ordinary number in every float type.
-  return buffer;
-}
-
-Workload forward(Stream& stream, const WorkloadShape& shape) {
-  const auto batches = std::make_shared<Batches>(stream, shape, false);
-  const std::int64_t row_bytes = std::int64_t{shape.dim} * size_of(shape.dtype);
-  const auto weights = shared_buffer<std::byte>(stream, shape.tables * shape.rows * row_bytes);
-  std::vector<TableView> tables;
-  for (int t = 0; t < shape.tables; ++t) {
-    tables.push_back({{weights->data() + t * shape.rows * row_bytes, shape.rows * shape.dim,
-                       shape.dtype, stream.backend().memory()},
-                      shape.dim});
-  }
-  const auto output = shared_buffer<float>(
-      stream, forward_output_size({tables, {}, batches->next(), shape.pooling}));
-  return {[&stream, batches, weights, tables, output, pooling = shape.pooling] {
-            tbe_forward(stream, {tables, {}, batches->next(), pooling}, output->view());
+Workload forward(Stream& stream, const WorkloadData& data) {
+  const auto it = std::make_shared<Lookup>(stream, data, OptimizerType::exact_sgd);
+  return {[it, &stream] {
+            const Arena::Batch& batch = it->arena.next();
+            tbe_forward(stream, {it->views, it->feature_table_map, batch.jagged, it->pooling},
+                        it->output.subview(0, batch.output_size));
           },
-          batches->lookups(), batches->lookups() * (row_bytes + 8) + output->size() * 4};
+          data.lookups(),
+          data.batch_bytes() + it->output_bytes + row_bytes(data, OptimizerType::exact_sgd)};
 }
 
-/// With row-wise Adagrad.
-Workload backward(Stream& stream, const WorkloadShape& shape) {
-  const auto batches = std::make_shared<Batches>(stream, shape, false);
-  const std::int64_t row_bytes = std::int64_t{shape.dim} * size_of(shape.dtype);
-  const auto weights = shared_buffer<std::byte>(stream, shape.tables * shape.rows * row_bytes);
-  const auto state = shared_buffer<float>(stream, shape.tables * shape.rows);
-  const auto grad = shared_buffer<float>(stream, shape.tables * shape.batch_size * shape.dim);
-  std::vector<TrainedTable> tables;
-  for (int t = 0; t < shape.tables; ++t) {
-    tables.push_back({{weights->data() + t * shape.rows * row_bytes, shape.rows * shape.dim,
-                       shape.dtype, stream.backend().memory()},
-                      shape.dim,
-                      state->view().subview(t * shape.rows, shape.rows)});
-  }
-  return {[&stream, batches, weights, state, grad, tables] {
-            tbe_backward(stream, {.tables = tables,
-                                  .batch = batches->next(),
-                                  .grad_output = grad->view(),
-                                  .optimizer = {.type = OptimizerType::exact_row_wise_adagrad}});
+Workload backward(OptimizerType optimizer, Stream& stream, const WorkloadData& data) {
+  const auto it = std::make_shared<Lookup>(stream, data, optimizer);
+  return {[it, optimizer, &stream] {
+            const Arena::Batch& batch = it->arena.next();
+            tbe_backward(stream, {it->tables,
+                                  it->feature_table_map,
+                                  batch.jagged,
+                                  it->pooling,
+                                  it->output.subview(0, batch.output_size),
+                                  {.type = optimizer}});
           },
-          batches->lookups(), batches->lookups() * 8 + grad->size() * 4};
+          data.lookups(), data.batch_bytes() + it->output_bytes + 2 * row_bytes(data, optimizer)};
 }
 
-Workload linearize(Stream& stream, const WorkloadShape& shape) {
-  const auto batches = std::make_shared<Batches>(stream, shape, false);
-  std::vector<std::int64_t> cumsum;
-  for (int t = 0; t <= shape.tables; ++t) cumsum.push_back(t * shape.rows);
-  const auto out = shared_buffer<LinearId>(stream, batches->lookups());
-  return {[&stream, batches, out, space = CacheSpace(cumsum)] {
-            linearize_cache_indices(stream, space, batches->next(), out->view());
-          },
-          batches->lookups(), batches->lookups() * 16};
-}
-
-Workload unique(Stream& stream, const WorkloadShape& shape) {
-  const auto batches = std::make_shared<Batches>(stream, shape, true);
-  const auto ids = shared_buffer<LinearId>(stream, batches->lookups());
-  const auto counts = shared_buffer<std::int32_t>(stream, batches->lookups());
-  const auto length = shared_buffer<std::int32_t>(stream, 1);
+/// Prefetch, forward and backward through an LRU cache. Its bytes leave out the rows that it moves.
+Workload module_step(Stream& stream, const WorkloadData& data) {
+  const auto arena = std::make_shared<Arena>(stream, data);
+  const auto module = std::make_shared<TableBatchedEmbedding>(
+      stream, EmbeddingOptions{data.tables,
+                               data.feature_table_map,
+                               {.type = kUsualOptimizer},
+                               {.load_factor = kLoadFactor}});
+  const auto size_for = [&](const JaggedView& batch) { return module->output_size(batch); };
+  const auto output = arena->make_output(size_for);
+  const View<float> grad = arena->make_output(size_for).first;
   return {[=, &stream] {
-            get_unique_indices(stream, batches->next_ids(), shape.tables * shape.rows,
-                               {ids->view(), length->view(), counts->view()});
+            const Arena::Batch& batch = arena->next();
+            module->forward(stream, batch.jagged, output.first.subview(0, batch.output_size));
+            module->backward(stream, grad.subview(0, batch.output_size));
           },
-          batches->lookups(), batches->lookups() * 8};
+          data.lookups(),
+          2 * (data.batch_bytes() + output.second + row_bytes(data, kUsualOptimizer)) +
+              row_bytes(data, OptimizerType::exact_sgd)};
 }
 
-Workload prefetch(Stream& stream, const WorkloadShape& shape) {
-  const auto batches = std::make_shared<Batches>(stream, shape, true);
-  const std::int64_t rows = shape.tables * shape.rows;
-  CacheConfig config{.sentinel = rows, .algorithm = shape.cache};
-  config.sets = cache_sets_for(rows, 0.05, config.ways());
+Workload bounds_check(Stream& stream, const WorkloadData& data) {
+  const auto arena = std::make_shared<Arena>(stream, data);
+  const View warning = arena->array<std::int64_t>(1);
+  std::vector<std::int64_t> rows;
+  for (const int table : data.feature_table_map) rows.push_back(data.tables[table].rows);
+  return {[=, &stream] {
+            const Arena::Batch& batch = arena->next();
+            bounds_check_indices(stream, {rows, batch.jagged.shape, batch.indices, batch.offsets,
+                                          BoundsCheckMode::warning, warning});
+          },
+          data.lookups(), 8 * data.lookups()};
+}
+
+Workload linearize(Stream& stream, const WorkloadData& data) {
+  const auto arena = std::make_shared<Arena>(stream, data);
+  const View out = arena->per_index<LinearId>();
+  return {[=, &stream] {
+            const Arena::Batch& batch = arena->next();
+            linearize_cache_indices(stream, arena->space, batch.jagged,
+                                    out.subview(0, batch.indices.size()));
+          },
+          data.lookups(), 16 * data.lookups()};
+}
+
+Workload linearize_rows(Stream& stream, const WorkloadData& data) {
+  const auto arena = std::make_shared<Arena>(stream, data);
+  arena->list_features(data);
+  const View out = arena->per_index<LinearId>();
+  return {[=, &stream] {
+            const Arena::Batch& batch = arena->next();
+            linearize_cache_indices_from_row_idx(stream, arena->space, batch.features,
+                                                 batch.indices,
+                                                 out.subview(0, batch.indices.size()));
+          },
+          data.lookups(), 24 * data.lookups()};
+}
+
+Workload unique(Stream& stream, const WorkloadData& data) {
+  const auto arena = std::make_shared<Arena>(stream, data);
+  arena->linearize();
+  const View distinct = arena->per_index<LinearId>();
+  const View counts = arena->per_index<std::int32_t>();
+  const View length = arena->array<std::int32_t>(1);
+  return {[=, &stream] {
+            const View ids = arena->next().ids;
+            get_unique_indices(
+                stream, ids, arena->space.sentinel(),
+                {distinct.subview(0, ids.size()), length, counts.subview(0, ids.size())});
+          },
+          data.lookups(), 8 * data.lookups()};
+}
+
+Workload prefetch(CacheAlgorithm algorithm, Stream& stream, const WorkloadData& data) {
+  const auto arena = std::make_shared<Arena>(stream, data);
+  arena->linearize();
+  CacheConfig config{.sentinel = arena->space.sentinel(), .algorithm = algorithm};
+  config.sets = cache_sets_for(config.sentinel, kLoadFactor, config.ways());
   const std::shared_ptr directory = make_cache_directory(stream, config);
-  const auto locations = shared_buffer<CacheLine>(stream, batches->lookups());
-  return {[=, &stream] { directory->prefetch(stream, batches->next_ids(), locations->view()); },
-          batches->lookups(), batches->lookups() * 12};
+  const View locations = arena->per_index<CacheLine>();
+  return {[=, &stream] {
+            const View ids = arena->next().ids;
+            directory->prefetch(stream, ids, locations.subview(0, ids.size()));
+          },
+          data.lookups(), 12 * data.lookups()};
+}
+
+/// One for each value of the enumeration that `prepare` takes first.
+template <class Enum>
+void add_variants(const char* op, Workload (*prepare)(Enum, Stream&, const WorkloadData&),
+                  std::vector<TimedOperator>& list) {
+  for (const std::string_view name : kNames<Enum>) {
+    list.push_back({op, std::string(name), std::bind_front(prepare, parse_name<Enum>(name, op))});
+  }
 }
 
 }  // namespace
 
-std::string Benchmark::name() const {
+std::vector<TimedOperator> timed_operators() {
+  std::vector<TimedOperator> list{{"bounds_check_indices", "", bounds_check},
+                                  {"linearize_cache_indices", "", linearize},
+                                  {"linearize_cache_indices_from_row_idx", "", linearize_rows},
+                                  {"get_unique_indices", "", unique}};
+  add_variants("cache_prefetch", prefetch, list);
+  list.push_back({"tbe_forward", "", forward});
+  add_variants("tbe_backward", backward, list);
+  list.push_back({"tbe_cached_step", "", module_step});
+  return list;
+}
+
+std::string ShapedOperator::name() const {
   const std::string rows =
-      op.starts_with("tbe_")
+      timed.op.starts_with("tbe_")
           ? formatted("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim)
-      : op == "cache_prefetch" ? formatted("/{}", name_of(shape.cache))
-                               : "";
-  return formatted("{}{}/bag:{}/zipf:{}", op, rows, shape.bag, shape.zipf);
+          : "";
+  return formatted("{}{}/bag:{}/zipf:{}", timed.name(), rows, shape.bag, shape.zipf);
 }
 
-Workload Benchmark::prepare(Stream& stream) const {
-  const auto make = op == "tbe_forward"               ? forward
-                    : op == "tbe_backward"            ? backward
-                    : op == "linearize_cache_indices" ? linearize
-                    : op == "get_unique_indices"      ? unique
-                                                      : prefetch;
-  Workload workload = make(stream, shape);
-  for (int call = 0; call < std::min(shape.batches, 8); ++call) workload.call();
-  stream.synchronize();
-  return workload;
-}
-
-std::vector<Benchmark> list_benchmarks(const WorkloadShape& base) {
-  std::vector<Benchmark> list;
-  for (const double zipf : {0.0, 1.05}) {
-    WorkloadShape shape = base;
-    shape.zipf = zipf;
-    for (const char* op : {"linearize_cache_indices", "get_unique_indices"}) {
-      list.push_back({op, shape});
-    }
-    using enum CacheAlgorithm;
-    for (const CacheAlgorithm cache : {lru, lfu, direct_mapped}) {
-      shape.cache = cache;
-      list.push_back({"cache_prefetch", shape});
-    }
-    for (const DType dtype : {DType::fp32, DType::fp16}) {
-      for (const int dim : {32, 128}) {
+std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool thorough) {
+  std::vector<ShapedOperator> list;
+  for (const double zipf : {1.05, 0.0}) {
+    for (const TimedOperator& timed : timed_operators()) {
+      const bool forward = timed.op == "tbe_forward";
+      const bool is_main = thorough && (forward || timed.variant == name_of(kUsualOptimizer));
+      if (zipf == 0 && !is_main && !(thorough && timed.op == "cache_prefetch")) continue;
+      WorkloadShape shape = base;
+      shape.zipf = zipf;
+      const auto add = [&](DType dtype, int dim) {
         shape.dtype = dtype;
         shape.dim = dim;
-        list.push_back({"tbe_forward", shape});
-        list.push_back({"tbe_backward", shape});
-      }
+        list.push_back({timed, shape});
+      };
+      add(DType::fp32, 32);
+      if (!is_main) continue;
+      add(DType::fp32, 128);
+      add(DType::fp16, 32);
+      add(DType::fp16, 128);
+      if (!forward) continue;
+      // The same number of lookups, each with an output row of its own.
+      shape.batch_size *= std::exchange(shape.bag, 1);
+      add(DType::fp32, 128);
+      shape.pooling = Pooling::none;
+      add(DType::fp32, 128);
     }
-    // The same number of lookups, each with an output row of its own.
-    shape.dtype = DType::fp32;
-    shape.batch_size *= shape.bag;
-    shape.bag = 1;
-    list.push_back({"tbe_forward", shape});
-    shape.pooling = Pooling::none;
-    list.push_back({"tbe_forward", shape});
   }
   return list;
+}
+
+double copy_rate(Stream& stream, std::int64_t bytes) {
+  const Buffer<std::byte> from(stream.backend(), bytes);
+  const Buffer<std::byte> to(stream.backend(), bytes);
+  stream.fill(from.view(), 1);
+  double best = 0;
+  for (int copy = 0; copy < 7; ++copy) {
+    const double seconds = stream.time([&] { stream.copy(from.view(), to.view()); });
+    best = std::max(best, 2 * static_cast<double>(bytes) / seconds);
+  }
+  return best;
 }
 
 }  // namespace embsim

@@ -1,46 +1,48 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
 
-#include "embsim/cache.h"
+#include "embsim/backend.h"
+#include "experiments/benchmarks/workload_data.h"
 
-// What the benchmarks time, on any backend. Google Benchmark and the GPU program share them.
+// The operators as things to time, on any backend. `bench` and the GPU program share them.
 
 namespace embsim {
 
-struct WorkloadShape {
-  int tables = 8;
-  std::int64_t rows = 1'000'000;
-  int dim = 128;
-  DType dtype = DType::fp32;
-  Pooling pooling = Pooling::sum;
-  CacheAlgorithm cache = CacheAlgorithm::lru;
-  std::int64_t batch_size = 2048;
-  std::int64_t bag = 20;
-  double zipf = 0;
-  int batches = 64;  ///< Calls take them in turn, so that each meets ids that are not in cache.
-};
-
 struct Workload {
-  std::function<void()> call;  ///< Queues one call of the operator, on the next batch.
-  std::int64_t lookups;        ///< In each call.
-  std::int64_t bytes;          ///< The least that each call must read and write.
+  std::function<void()> call;  ///< Queues one call, on the next batch.
+  double lookups;              ///< In a call, on average.
+  double bytes;  ///< The least that a call must read and write: each distinct row counts once.
+  bool has_own_stream = false;  ///< A call waits for its work, which no other stream can time.
 };
 
-struct Benchmark {
+struct TimedOperator {
   std::string op;
+  std::string variant;  ///< An optimizer, a cache, or nothing.
+  /// Allocates and touches the memory. The workload needs the stream, but not the data.
+  std::function<Workload(Stream&, const WorkloadData&)> prepare;
+
+  std::string name() const { return variant.empty() ? op : op + "/" + variant; }
+};
+
+/// Every operator, and the module's whole step.
+std::vector<TimedOperator> timed_operators();
+
+struct ShapedOperator {
+  TimedOperator timed;
   WorkloadShape shape;
 
-  /// Such as "tbe_forward/fp32/dim:128/bag:20/zipf:1.05".
+  /// Such as "tbe_forward/sum/fp32/dim:128/bag:20/zipf:1.05".
   std::string name() const;
-  /// Allocates and touches the memory, and warms the operator up.
-  Workload prepare(Stream& stream) const;
 };
 
-/// Every operator, on variations of `base`.
-std::vector<Benchmark> list_benchmarks(const WorkloadShape& base);
+/// Each of those on narrow rows and skewed ids. With `thorough`, the main ones also run on other
+/// widths, types and ids. The rest of each shape is `base`'s.
+std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool thorough);
+
+/// Bytes read plus bytes written a second, at best, in a copy of this size within the backend.
+double copy_rate(Stream& stream, std::int64_t bytes);
 
 }  // namespace embsim

@@ -23,5 +23,7 @@ Command trace_generate_command();
 Command trace_stats_command();
 Command check_command();
 Command replay_command();
+Command bench_command();
+Command bench_compare_command();
 
 }  // namespace embsim::cli

@@ -35,14 +35,15 @@ ExitStatus run_command(Command command, const std::vector<std::string>& words) {
 }
 
 ExitStatus run(const std::vector<std::string>& words) {
-  const std::vector commands{demo_command(),           trace_import_command(),
-                             trace_generate_command(), trace_stats_command(),
-                             check_command(),          replay_command()};
-  for (const Command& command : commands) {
-    const std::vector<std::string> name = split(command.name, ' ');
+  const std::vector commands{
+      demo_command(),  trace_import_command(), trace_generate_command(), trace_stats_command(),
+      check_command(), replay_command(),       bench_command(),          bench_compare_command()};
+  // From the end, since "bench compare" also starts with "bench".
+  for (auto command = commands.rbegin(); command != commands.rend(); ++command) {
+    const std::vector<std::string> name = split(command->name, ' ');
     const auto [unmatched, rest] =
         std::mismatch(name.begin(), name.end(), words.begin(), words.end());
-    if (unmatched == name.end()) return run_command(command, {rest, words.end()});
+    if (unmatched == name.end()) return run_command(*command, {rest, words.end()});
   }
 
   if (words.empty()) {

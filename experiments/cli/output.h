@@ -6,6 +6,7 @@
 
 #include "core/files.h"
 #include "embsim/backend.h"
+#include "experiments/benchmarks/views.h"
 #include "experiments/cli/arguments.h"
 #include "experiments/report/views.h"
 

@@ -1,9 +1,6 @@
 #include "experiments/cli/trace_input.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <random>
 
 #include "core/names.h"
 #include "embsim/trace_import.h"
@@ -64,16 +61,9 @@ TraceReader open_trace(const Arguments& arguments) {
   }
 
   // The reader keeps the file open, so its name can go at once.
-  std::error_code problem;
-  const fs::path folder = fs::temp_directory_path(problem);
-  if (problem)
-    throw Error("TMPDIR", problem.message(), "set it to a folder with room for the trace");
-  const fs::path scratch =
-      folder / formatted("embsim-{}-{:08x}.h5", getpid(), std::random_device()());
-  import_files(arguments, scratch);
-  TraceReader trace(scratch);
-  fs::remove(scratch);
-  return trace;
+  const TemporaryFile scratch(".h5");
+  import_files(arguments, scratch.path());
+  return TraceReader(scratch.path());
 }
 
 void refuse_import_options(const Arguments& arguments) {

@@ -177,8 +177,7 @@ Document describe(const CheckResult& result) {
           : formatted(
                 "{} passed, over {}.{}", checks, counted(values, "value"),
                 chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.")});
-  for (const std::string& note : result.notes)
-    document.emplace_back(Paragraph{"Note: " + note + "."});
+  add_notes(result.notes, document);
   if (!chart.bars.empty()) document.emplace_back(chart);
   return document;
 }

@@ -54,6 +54,10 @@ struct BarChart {
 using Block = std::variant<Heading, Paragraph, Table, RateChart, BarChart>;
 using Document = std::vector<Block>;
 
+inline void add_notes(const std::vector<std::string>& notes, Document& document) {
+  for (const std::string& note : notes) document.emplace_back(Paragraph{"Note: " + note + "."});
+}
+
 /// For a terminal, without the charts.
 std::string to_text(const Document& document);
 

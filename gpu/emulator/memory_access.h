@@ -24,8 +24,9 @@ void detect_race(const ThreadPosition& thread, const MemoryAccess& access);
 
 /// How well warps' loads from global memory use the 32-byte sectors that they fetch.
 struct SectorCount {
-  std::int64_t bytes = 0;    ///< Distinct bytes of each warp-wide load, summed.
-  std::int64_t sectors = 0;  ///< Distinct sectors of each, summed.
+  std::int64_t bytes = 0;         ///< Distinct bytes of each warp-wide load, summed.
+  std::int64_t sectors = 0;       ///< Distinct sectors of each, summed.
+  std::int64_t busiest_warp = 0;  ///< The most of those sectors that one warp of a launch fetched.
 
   double efficiency() const {
     return static_cast<double>(bytes) / 32 / static_cast<double>(sectors);

@@ -75,6 +75,12 @@ std::string why_unavailable() {
   cudaGetLastError();
   return std::string(cudaGetErrorString(image)) + " (see CMAKE_CUDA_ARCHITECTURES)";
 }
+
+std::string device_name() {
+  cudaDeviceProp properties{};
+  check_status(cudaGetDeviceProperties(&properties, 0), "naming the GPU");
+  return properties.name;
+}
 #endif
 
 }  // namespace embsim::EMBSIM_GPU

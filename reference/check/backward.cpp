@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/half.h"
 #include "core/names.h"
 #include "core/preconditions.h"
 #include "core/text.h"
@@ -31,6 +32,17 @@ View<float> floats_of(AnyView view) {
 
 AnyView writable(const HostArray& array) {
   return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
+}
+
+plain::ExactUpdate with_rounded_changes(plain::ExactUpdate update) {
+  for (std::size_t c = 0; c < update.after.weights.size(); ++c) {
+    const plain::Bounded before = update.before.weights[c];
+    const plain::Bounded change = update.after.weights[c] - before;
+    const double low = rounded_to(DType::fp16, static_cast<float>(change.value - change.error));
+    const double high = rounded_to(DType::fp16, static_cast<float>(change.value + change.error));
+    update.after.weights[c] = before + plain::Bounded((low + high) / 2, (high - low) / 2);
+  }
+  return update;
 }
 
 }  // namespace
@@ -122,7 +134,11 @@ BackwardArgs BackwardProblem::args_on_host(std::vector<TrainedTable>& tables) co
 void BackwardProblem::for_each_update(
     const std::function<void(const plain::ExactUpdate&)>& visit) const {
   std::vector<TrainedTable> tables;
-  plain::for_each_exact_update(args_on_host(tables), inputs_.lookup.on_host(), {}, visit);
+  plain::for_each_exact_update(args_on_host(tables), inputs_.lookup.on_host(), {},
+                               [&](const plain::ExactUpdate& update) {
+                                 if (!inputs_.rounds_changes) return visit(update);
+                                 visit(with_rounded_changes(update));
+                               });
 }
 
 Fields BackwardProblem::fields() const {

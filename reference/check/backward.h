@@ -23,6 +23,8 @@ struct BackwardInputs {
   /// By table. All zeros if it is left out.
   std::shared_ptr<std::vector<TableState>> state{};
   std::int64_t step = 1;
+  /// Only to imitate FBGEMM: each change to a weight is rounded to fp16 before it is made.
+  bool rounds_changes = false;
 };
 
 /// An optimizer's numbers, under their names in a case.

@@ -49,6 +49,13 @@ constexpr Departure kRounding{
     "on the CPU, stochastic rounding is ignored, and rows round to nearest",
     [](BackwardInputs& inputs) { inputs.optimizer.stochastic_rounding = false; }};
 
+constexpr Departure kRoundedChange{
+    "on the CPU, SGD and Adagrad round a change to fp16 before they add it to an fp16 row",
+    [](BackwardInputs& inputs) {
+      inputs.rounds_changes = true;
+      inputs.optimizer.stochastic_rounding = false;
+    }};
+
 /// Those that FBGEMM would show in this table.
 std::vector<Departure> departures_in(const BackwardInputs& inputs, int table) {
   const ForwardArgs lookup = inputs.lookup.on_host();
@@ -68,6 +75,11 @@ std::vector<Departure> departures_in(const BackwardInputs& inputs, int table) {
   }
   if (optimizer.max_norm > 0) found.push_back(kMaxNorm);
   if (optimizer.stochastic_rounding && !fp32) found.push_back(kRounding);
+  if (lookup.tables[table].weights.dtype() == DType::fp16 &&
+      (optimizer.type == OptimizerType::exact_sgd ||
+       optimizer.type == OptimizerType::exact_adagrad)) {
+    found.push_back(kRoundedChange);
+  }
   return found;
 }
 

@@ -5,6 +5,7 @@
 #include "core/zipf.h"
 #include "reference/check/awkward_shapes.h"
 #include "reference/check/backward.h"
+#include "reference/check/bounds_check.h"
 #include "reference/check/cache_directory.h"
 #include "reference/check/forward.h"
 #include "reference/check/linearize.h"
@@ -65,10 +66,16 @@ void check_large_batches(const Device& device, Log& log) {
       check(formatted("{}, {}", name_of(dtype), name_of(pooling)), ForwardProblem(inputs));
     }
     inputs.pooling = Pooling::sum;
-    check(std::string(name_of(dtype)),
-          BackwardProblem(
-              random_step(inputs, {.type = OptimizerType::exact_row_wise_adagrad}, random)));
+    for (const auto lines : {std::optional<DType>(), std::optional(dtype)}) {
+      inputs.cache_lines = lines;
+      check(std::string(name_of(dtype)),
+            BackwardProblem(
+                random_step(inputs, {.type = OptimizerType::exact_row_wise_adagrad}, random)));
+    }
+    check(std::string(name_of(dtype)), ForwardProblem(inputs));
   }
+  check("half of each table",
+        BoundsProblem(std::vector(kFeatures, rows / 2), next_batch(), BoundsCheckMode::warning));
 
   std::vector<std::int64_t> cumsum;
   for (int f = 0; f <= kFeatures; ++f) cumsum.push_back(f * rows);

@@ -10,9 +10,7 @@ Device open_device() {
   if (const std::string why = cuda::why_unavailable(); !why.empty()) {
     throw Error("cuda", why, "run this on a host with an NVIDIA GPU, Ampere or later");
   }
-  cudaDeviceProp properties{};
-  cuda::check_status(cudaGetDeviceProperties(&properties, 0), "naming the GPU");
-  return {cuda::backend(), properties.name, cuda::wrong_intrinsics, false};
+  return {cuda::backend(), cuda::device_name(), cuda::wrong_intrinsics, false};
 #else
   return {emulated::backend(), "the emulator", emulated::wrong_intrinsics, true};
 #endif

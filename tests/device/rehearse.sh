@@ -5,7 +5,8 @@ out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
 PYTHON=$2 "$1/run.sh" "$out"
 
-for op in tbe_forward linearize_cache_indices get_unique_indices cache_prefetch; do
+for op in tbe_forward tbe_backward bounds_check_indices linearize_cache_indices \
+  get_unique_indices cache_prefetch; do
   for step in shapes large time; do grep -q "\"step\":\"$step\",\"op\":\"$op\"" "$out/results.jsonl"; done
 done
 grep -q '"step":"far","op":"tbe_forward"' "$out/results.jsonl"

@@ -20,45 +20,34 @@ double median_seconds(Stream& stream, int calls, const std::function<void()>& ca
   return rounds[rounds.size() / 2] / calls;
 }
 
-/// Bytes read plus bytes written.
-double copy_bytes_per_second(Stream& stream, int calls, std::int64_t bytes) {
-  const Buffer<std::byte> from(stream.backend(), bytes);
-  const Buffer<std::byte> to(stream.backend(), bytes);
-  stream.fill(from.view(), 1);
-  return 2.0 * static_cast<double>(bytes) /
-         median_seconds(stream, calls, [&] { stream.copy(from.view(), to.view()); });
-}
-
 }  // namespace
 
 void time_operators(const Device& device, const Log& log) {
   const auto stream = device.backend.make_stream({});
   const int calls = device.rehearsal ? 1 : 16;
-  const double copy_rate =
-      copy_bytes_per_second(*stream, calls, device.rehearsal ? 1 << 20 : 1 << 30);
-  log.write({{"op", "copy"}, {"gigabytes_per_second", copy_rate / 1e9}});
+  const double limit = copy_rate(*stream, device.rehearsal ? 1 << 20 : 1 << 30);
+  log.write({{"op", "copy"}, {"gigabytes_per_second", limit / 1e9}});
 
   // A million lookups in 8 GiB of fp32 rows, like NVIDIA's published timings of FBGEMM on an H100.
   WorkloadShape base{.tables = 10, .rows = 1'677'721, .batch_size = 5243, .batches = calls};
   if (device.rehearsal) base = {.tables = 2, .rows = 100, .batch_size = 2, .batches = calls};
-  for (const Benchmark& benchmark : list_benchmarks(base)) {
+  for (const ShapedOperator& benchmark : shaped_operators(base, /*thorough=*/true)) {
     const WorkloadShape& shape = benchmark.shape;
-    const Workload workload = benchmark.prepare(*stream);
+    const Workload workload = benchmark.timed.prepare(*stream, generate_workload(shape));
     const double seconds = median_seconds(*stream, calls, workload.call);
-    log.write(
-        {{"op", benchmark.op},
-         {"name", benchmark.name()},
-         {"microseconds", seconds * 1e6},
-         {"share_of_copy_bandwidth", static_cast<double>(workload.bytes) / seconds / copy_rate},
-         {"shape",
-          {{"tables", shape.tables},
-           {"rows", shape.rows},
-           {"dim", shape.dim},
-           {"dtype", name_of(shape.dtype)},
-           {"pooling", name_of(shape.pooling)},
-           {"batch_size", shape.batch_size},
-           {"bag", shape.bag},
-           {"zipf", shape.zipf}}}});
+    log.write({{"op", benchmark.timed.op},
+               {"name", benchmark.name()},
+               {"microseconds", seconds * 1e6},
+               {"share_of_copy_bandwidth", workload.bytes / seconds / limit},
+               {"shape",
+                {{"tables", shape.tables},
+                 {"rows", shape.rows},
+                 {"dim", shape.dim},
+                 {"dtype", name_of(shape.dtype)},
+                 {"pooling", name_of(shape.pooling)},
+                 {"batch_size", shape.batch_size},
+                 {"bag", shape.bag},
+                 {"zipf", shape.zipf}}}});
   }
 }
 

@@ -77,6 +77,11 @@ TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
       {"replay t.h5 --report t.h5", "t.h5: is an input"},
       {"replay t.h5 --seed 1 --seed 2", "--seed: is given twice"},
       {"check t.h5 --backend gpu", "--backend: \"gpu\""},
+      {"bench --filter '('", "--filter: \"(\" is not a regular"},
+      {"bench --filter absent", "--filter: \"absent\" matches no"},
+      {"bench compare a.csv a.csv", "a.csv: is not JSON"},
+      {"bench compare a.csv", "bench compare: needs 2 files"},
+      {"replay t.h5 --policy fbgemm-lfu --prefetch-depth 1", "fbgemm-lfu: has no line locking"},
       {"trace stats a.csv", "a.csv: which of its columns"},
       {"trace import a.csv --columns id -o a.csv", "a.csv: is an input"},
       {"trace import a.csv --columns id -o absent/t.h5", "absent/t.h5: cannot be written"},
@@ -109,8 +114,8 @@ TEST_CASE("a full disk or a signal leaves the old output as it was", "[cli]") {
 
 TEST_CASE("every command explains itself", "[cli]") {
   const Scratch folder;
-  const std::string command =
-      GENERATE("demo", "trace import", "trace generate", "trace stats", "check", "replay");
+  const std::string command = GENERATE("demo", "trace import", "trace generate", "trace stats",
+                                       "check", "replay", "bench", "bench compare");
   CHECK(contains(shell(folder, "embsim --help").out, "\n  " + command + " "));
   const Outcome help = shell(folder, "embsim " + command + " --help");
   CHECK(help.status == 0);

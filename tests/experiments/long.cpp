@@ -1,6 +1,10 @@
+#include <thread>
+
+#include "core/host_array.h"
 #include "core/random.h"
 #include "core/text.h"
 #include "tests/support/program.h"
+#include "traces/npy.h"
 
 // Hidden unless asked for by tag, which `./run test --long` does.
 
@@ -32,6 +36,68 @@ TEST_CASE("memory does not follow the length of a trace", "[.long]") {
       "--batch-size 2048 --batches 1000 --zipf 1.05 >&2 && embsim replay t.h5 --json";
   CHECK(shell(folder, commands).json()["results"][0]["lookups"] == 163'840'000);
   CHECK(std::filesystem::file_size(folder / "t.h5") > std::uintmax_t{2} * 300'000 * 1024);
+}
+
+TEST_CASE("a case may have a table of 1 GiB, and its failure shrinks to a few rows", "[.long]") {
+  const Scratch folder;
+  HostArray table(DType::fp32, {1 << 21, 128});
+  const std::int64_t last = table.size() - 1;
+  table.set_number(last, 5);
+  folder.write("before.npy", to_npy(table));
+  table.set_number(last, 4);
+  folder.write("right.npy", to_npy(table));
+  table.set_number(last - 1000, 1);
+  folder.write("wrong.npy", to_npy(table));
+  HostArray grad(DType::fp32, {1, 128});
+  grad.set_number(127, 2);
+  folder.write("grad.npy", to_npy(grad));
+  folder.write("big.json", R"({"op": "tbe_backward",
+      "inputs": {"tables": ["before.npy"], "indices": [3, 2097151], "offsets": [0, 2], "pooling": "sum",
+                 "per_sample_weights": [0, 1], "grad_output": "grad.npy",
+                 "optimizer": {"name": "exact_sgd", "learning_rate": 0.5}},
+      "outputs": {"a": {"tables": ["right.npy"]}, "b": {"tables": ["wrong.npy"]}}})");
+
+  const Outcome outcome = shell(folder, "embsim check --case big.json --json");
+  REQUIRE(outcome.status == 1);
+  for (const auto& check :
+       nlohmann::json::parse(outcome.out).at("checks").get<std::vector<nlohmann::json>>()) {
+    CHECK(check["values_wrong"] == (check["backend"] == "b" ? 1 : 0));
+  }
+  CHECK(std::filesystem::file_size(folder / "embsim-failures/big.b.shrunk.json") < 10'000);
+  CHECK(shell(folder, "embsim check --case embsim-failures/big.b.shrunk.json").status == 1);
+}
+
+/// Sleeps, computes and copies memory in bursts of up to two seconds.
+void make_noise(const std::stop_token& stop, int seed) {
+  using Clock = std::chrono::steady_clock;
+  Random random(seed);
+  std::vector<char> memory(256 << 20);
+  while (!stop.stop_requested()) {
+    const auto end = Clock::now() + std::chrono::milliseconds(random.below(2000));
+    if (random.chance(0.5)) std::this_thread::sleep_until(end);
+    const int bytes = random.pick({1 << 10, 128 << 20});
+    while (Clock::now() < end) std::copy_n(memory.begin(), bytes, memory.begin() + bytes);
+  }
+}
+
+TEST_CASE("amid noise, bench compare flags 15% and raises no false alarm", "[.timed]") {
+  const std::jthread noise(make_noise, 1);
+  const std::jthread more_noise(make_noise, 2);
+  const auto compare_with = [](const std::string& other) {
+    return shell(Scratch(),
+                 formatted("embsim bench compare '{0}/embsim' '{0}/{1}' --filter "
+                           "'simd/(tbe_forward/sum/fp32/dim:32|get_unique_indices)/bag:20/zipf:1'",
+                           EMBSIM_BUILD_DIR, other));
+  };
+  const Outcome planted = compare_with("embsim-slowed");
+  INFO(planted.out << planted.err);
+  CHECK(planted.status == 1);
+  CHECK(contains(planted.out, "1 slowed"));
+  for (int comparison = 0; comparison < 20; ++comparison) {
+    const Outcome same = compare_with("embsim");
+    INFO(same.out << same.err);
+    CHECK(same.status == 0);
+  }
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "gpu/emulator/memory_access.h"
+#include "reference/check/backward.h"
 #include "reference/check/forward.h"
 #include "tests/gpu/planted.h"
 #include "tests/support/errors.h"
@@ -70,6 +71,28 @@ TEST_CASE("forward uses nearly all of the sectors that it loads", "[races]") {
   CHECK(count.bytes >= std::int64_t{32} * 20 * dim * size_of(dtype) * 95 / 100);
   CHECK(count.efficiency() > 0.9);
 }
+
+void require_shared_work(std::int64_t repeats) {
+  Random random(0);
+  ForwardInputs lookup;
+  lookup.tables->add_random("t", 2, 8, DType::fp32, random);
+  JaggedBatch batch{BatchShape::fixed(1, repeats / 100), std::vector<Row>(repeats, 1)};
+  for (std::int64_t end = 100; end <= repeats; end += 100) batch.offsets.push_back(end);
+  lookup.batch = TypedBatch(batch, DType::int64, DType::int64);
+  const BackwardProblem problem(random_step(lookup, {}, random));
+
+  GpuStream stream(backend(), {});
+  Verdict verdict;
+  const SectorCount count = measure_sectors([&] { verdict = problem.check(stream); });
+  CHECK(verdict.failure.empty());
+  // A warp that summed them alone would fetch a sector of gradient for each.
+  CHECK(count.sectors > repeats);
+  CHECK(count.busiest_warp < repeats / 30);
+}
+
+TEST_CASE("backward shares one repeated id among warps", "[races]") { require_shared_work(30'000); }
+
+TEST_CASE("also if it comes a million times", "[.long]") { require_shared_work(1'000'000); }
 
 }  // namespace
 }  // namespace embsim::emulated

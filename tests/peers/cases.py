@@ -1,5 +1,6 @@
 """Draws small lookups, and hands a peer's results to `embsim check` as case files."""
 
+import itertools
 import json
 import random
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
 
 
@@ -43,19 +45,32 @@ def draw_lookup(seed, *, vbe):
 
 
 def frozen(case):
-    """The case as JSON would hold it, so that later steps do not change it."""
-    return json.loads(json.dumps(case, default=lambda tensor: tensor.tolist()))
+    """A copy that later steps do not change."""
+    if isinstance(case, torch.Tensor):
+        return case.detach().clone()
+    if isinstance(case, dict):
+        return {key: frozen(value) for key, value in case.items()}
+    return [frozen(item) for item in case] if isinstance(case, list | tuple) else case
 
 
 def failures(cases):
-    """By the name of each case whose outputs are wrong, why. A backend must not be."""
+    """By the name of each case whose outputs are wrong, their check. A backend must not be."""
     with tempfile.TemporaryDirectory() as folder:
+        names = (f"{number}.npy" for number in itertools.count())
+
+        def saved(tensor):
+            if tensor.dtype != torch.float16:
+                return tensor.tolist()
+            np.save(Path(folder, name := next(names)), tensor.numpy())
+            return name
+
         for name, case in cases.items():
-            Path(folder, name).write_text(json.dumps(case))
+            Path(folder, name).write_text(json.dumps(case, default=saved))
         command = [Path(sys.argv[1]).resolve(), "check", "--json", "--case", *cases]
-        result = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=False)
+        result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    assert result.returncode in (0, 1), result.stderr
     checks = json.loads(result.stdout)["checks"]
     assert sum(check["backend"] == "file" for check in checks) == len(cases)
     wrong = [check for check in checks if not check["passed"]]
     assert [check for check in wrong if check["backend"] != "file"] == []
-    return {check["source"]: check["failure"] for check in wrong}
+    return {check["source"]: check for check in wrong}

@@ -1,6 +1,9 @@
 #include "reference/check/error_bound.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "core/half.h"
 #include "reference/check/forward.h"
@@ -9,25 +12,117 @@
 namespace embsim::test {
 namespace {
 
-TEST_CASE("the bound admits fp32 sums in any order, but not a dropped term", "[check]") {
-  const int length = GENERATE(2, 8, 100, 1000);
-  Random random(length);
-  for (int trial = 0; trial < 200; ++trial) {
-    std::vector<float> terms(length);
-    ExactSum exact{0, 0, length};
-    for (float& term : terms) {
-      term = std::copysign(0.5F, random.signed_unit()) + random.signed_unit() / 4;
-      exact.value += term;
-      exact.magnitude += std::abs(term);
-    }
-    if (trial % 2 == 0) std::sort(terms.begin(), terms.end());  // The worst order for rounding.
-    float sum = 0;
-    for (const float term : terms) sum += term;
+using Floats = std::vector<float>;
 
-    REQUIRE(error_over_bound(sum, exact, DType::fp32) <= 1);
-    REQUIRE(error_over_bound(to_float(to_half(sum)), exact, DType::fp16) <= 1);
-    REQUIRE(error_over_bound(to_float(to_bfloat16(sum)), exact, DType::bf16) <= 1);
-    REQUIRE(error_over_bound(sum - terms[0], exact, DType::fp32) > 1);
+/// One seeded bag, with each column's terms as an fp32 kernel has them.
+struct SweptBag {
+  static constexpr int kDim = 16;
+
+  SweptBag(int length, Random& random)
+      : scale(random.pick({1e-3F, 1.0F, 50.0F})), middle(random.pick({0.0F, 1.0F})) {
+    const bool weighted = random.chance(0.5);
+    HostArray table(random.pick({DType::fp32, DType::fp16}), {length, kDim});
+    JaggedBatch batch{BatchShape::fixed(1, 1), all_parts(length), {0, length}};
+    for (std::int64_t row = 0; row < length; ++row) {
+      const float weight = weighted ? 1 + random.signed_unit() / 2 : 1;
+      if (weighted) batch.per_sample_weights.push_back(weight);
+      for (int c = 0; c < kDim; ++c) {
+        table.set_number(row * kDim + c, any_element(random));
+        columns[c].push_back(weight * table.number(row * kDim + c));
+      }
+    }
+    inputs.tables->add("t", table);
+    inputs.batch = {batch, DType::int64, DType::int64};
+    inputs.pooling = random.pick({Pooling::sum, Pooling::mean});
+  }
+
+  float any_element(Random& random) const { return scale * (middle + random.signed_unit()); }
+
+  bool accepts(const std::function<float(Floats)>& add_up, DType output_type = DType::fp32) const {
+    const auto length = static_cast<float>(inputs.batch.indices.size());
+    HostArray output(output_type, {kDim});
+    for (int c = 0; c < kDim; ++c) {
+      output.set_number(c, add_up(columns[c]) * (inputs.pooling == Pooling::mean ? 1 / length : 1));
+    }
+    return ForwardProblem(inputs).judge({{"output", output}}).passed();
+  }
+
+  float scale;
+  float middle;  ///< With 1, no terms cancel, and rounding errors are at their largest.
+  ForwardInputs inputs;
+  std::array<Floats, kDim> columns;
+};
+
+float in_order(const Floats& terms) { return std::accumulate(terms.begin(), terms.end(), 0.0F); }
+
+/// Each lane takes every `lanes`-th term, and a tree joins them, as in a vector or a warp.
+float in_lanes(const Floats& terms, std::size_t lanes) {
+  Floats sums(lanes);
+  for (std::size_t i = 0; i < terms.size(); ++i) sums[i % lanes] += terms[i];
+  for (std::size_t half = lanes / 2; half > 0; half /= 2) {
+    for (std::size_t lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
+  }
+  return sums[0];
+}
+
+TEST_CASE("the bound raises no false alarm, in any order and in bags of up to 10,000", "[check]") {
+  const int length = GENERATE(1, 2, 3, 8, 33, 100, 1000, 10'000);
+  Random random(length);
+  const auto sorted_by = [](auto before) {
+    return [=](Floats terms) {
+      std::sort(terms.begin(), terms.end(), before);
+      return in_order(terms);
+    };
+  };
+  const auto shuffled = [&](Floats terms) {
+    for (auto i = std::ssize(terms); i > 1; --i) std::swap(terms[i - 1], terms[random.below(i)]);
+    return in_order(terms);
+  };
+  const std::vector<std::function<float(Floats)>> orders{
+      in_order,
+      shuffled,
+      sorted_by(std::less()),
+      sorted_by(std::greater()),
+      [](const Floats& terms) { return in_lanes(terms, 4); },
+      [](const Floats& terms) { return in_lanes(terms, 32); },
+      [](const Floats& terms) { return in_lanes(terms, std::bit_ceil(terms.size())); }};
+  for (int trial = 0; trial < (length < 1000 ? 60 : 6); ++trial) {
+    const SweptBag bag(length, random);
+    for (const auto& order : orders) {
+      REQUIRE(bag.accepts(order));
+      REQUIRE(bag.accepts(order, random.pick({DType::fp16, DType::bf16})));
+    }
+  }
+}
+
+TEST_CASE("and it catches every planted fault, in fp32 bags of 8 to 1,000", "[check]") {
+  const int length = GENERATE(8, 9, 20, 64, 100, 333, 1000);
+  Random random(length);
+  for (int trial = 0; trial < 60; ++trial) {
+    const SweptBag bag(length, random);
+    const std::int64_t victim = random.below(length);
+    int column = 0;
+    const auto one_element = [&](float value) {
+      return [&, value](const Floats& terms) {
+        return column++ % SweptBag::kDim == 5 ? value : in_order(terms);
+      };
+    };
+    const std::map<std::string, std::function<float(Floats)>> faults{
+        {"a dropped id", [&](Floats terms) { return terms[victim] = 0, in_order(terms); }},
+        {"a wrong row",
+         [&](Floats terms) { return terms[victim] = bag.any_element(random), in_order(terms); }},
+        {"fp16 accumulation",
+         [](const Floats& terms) {
+           return std::accumulate(terms.begin(), terms.end(), 0.0F, [](float sum, float term) {
+             return rounded_to(DType::fp16, sum + term);
+           });
+         }},
+        {"an output left at zero", [](const Floats& /*terms*/) { return 0.0F; }},
+        {"NaN", one_element(NAN)}};
+    for (const auto& [name, fault] : faults) {
+      INFO(name << " in a bag of " << length << ", trial " << trial);
+      REQUIRE_FALSE(bag.accepts(fault));
+    }
   }
 }
 

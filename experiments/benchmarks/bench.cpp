@@ -1,0 +1,163 @@
+#include "experiments/benchmarks/bench.h"
+
+#include <benchmark/benchmark.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "core/text.h"
+#include "embsim/backends.h"
+#include "embsim/error.h"
+#include "experiments/benchmarks/machine.h"
+#include "experiments/benchmarks/statistics.h"
+#include "experiments/benchmarks/suite.h"
+#include "reference/host_backend.h"
+
+namespace embsim {
+namespace {
+
+/// What a benchmark gets in a round, unless that is too short for the fewest calls.
+constexpr double kSeconds = 0.1;
+constexpr double kFewestCalls = 5;
+constexpr double kMostCalls = 400;
+
+/// Keeps the one statistic that `time_round` asks Google Benchmark for.
+class Collector final : public benchmark::BenchmarkReporter {
+ public:
+  static constexpr const char* kStatistic = "lower_quartile";
+
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      if (run.aggregate_name == kStatistic) seconds = run.GetAdjustedRealTime();
+    }
+  }
+
+  double seconds = 0;
+};
+
+/// A benchmark that has been set up.
+class Prepared {
+ public:
+  Prepared(const Benchmark& benchmark, const StreamOptions& options)
+      : stream_(find_backend(benchmark.backend).make_stream(options)),
+        workload_(benchmark.prepare(*stream_)),
+        host_(find_backend("simd").make_stream(options)) {}
+
+  const Workload& workload() const { return workload_; }
+  double time_call() const {
+    return (workload_.has_own_stream ? host_ : stream_)->time(workload_.call);
+  }
+
+  /// The least seconds of calls that together take this long, or else of a few hundred.
+  double fastest_within(double seconds) const {
+    double fastest = std::numeric_limits<double>::infinity();
+    for (int call = 0; call < kMostCalls && seconds > 0; ++call) {
+      const double taken = time_call();
+      seconds -= taken;
+      fastest = std::min(fastest, taken);
+    }
+    return fastest;
+  }
+
+ private:
+  std::unique_ptr<Stream> stream_;
+  Workload workload_;
+  std::unique_ptr<Stream> host_;
+};
+
+void bind_to_first_core() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return;
+  int first = 0;
+  while (!CPU_ISSET(first, &cores)) ++first;
+  CPU_ZERO(&cores);
+  CPU_SET(first, &cores);
+  sched_setaffinity(0, sizeof(cores), &cores);  // Without it, the intervals are only wider.
+}
+
+/// Other programs only ever add to a call's time, so the faster calls say more of the code.
+void time_round(const Prepared& prepared, Timing& timing) {
+  const double fastest = prepared.fastest_within(kSeconds / 2);
+  const auto calls = static_cast<int>(std::clamp(kSeconds / fastest, kFewestCalls, kMostCalls));
+
+  benchmark::ClearRegisteredBenchmarks();
+  const auto body = [&](benchmark::State& state) {
+    while (state.KeepRunning()) state.SetIterationTime(prepared.time_call());
+  };
+  benchmark::RegisterBenchmark(timing.name.c_str(), body)
+      ->UseManualTime()
+      ->Unit(benchmark::kSecond)
+      ->Iterations(1)
+      ->Repetitions(calls)
+      ->ComputeStatistics(Collector::kStatistic,
+                          [](const std::vector<double>& times) { return quantile(times, 0.25); });
+  Collector collector;
+  benchmark::RunSpecifiedBenchmarks(&collector, ".");
+  if (!(collector.seconds > 0)) {
+    throw Error(timing.name, "Google Benchmark did not time it", "unset any BENCHMARK_ variables");
+  }
+  timing.lookups = prepared.workload().lookups;
+  timing.bytes = prepared.workload().bytes;
+  timing.seconds.push_back(collector.seconds);
+  timing.calls.push_back(calls);
+}
+
+std::string input_of(const BenchOptions& options) {
+  if (options.trace == nullptr) return "the built-in shapes";
+  return formatted(
+      "{} of a trace with {} in {}",
+      counted(std::min(options.trace->batches(), options.batches.value_or(WorkloadShape().batches)),
+              "batch", "batches"),
+      counted(options.trace->lookups(), "lookup"),
+      counted(std::ssize(options.trace->schema().tables), "table"));
+}
+
+}  // namespace
+
+std::optional<double> BenchResult::share_of_limit(const Timing& timing, double seconds) const {
+  const auto limit = limits.find(timing.backend == "cuda" ? kGpuMemoryLimit : kMemoryLimit);
+  if (timing.backend == "emulated" || limit == limits.end()) return std::nullopt;
+  return timing.bytes / seconds / quantile(limit->second, 0.5);
+}
+
+BenchResult bench(const BenchOptions& options) {
+  if (options.rounds < 1 || options.rounds > 1000) {
+    throw Error("--rounds", formatted("{} is outside [1, 1000]", options.rounds),
+                "leave it out for 7");
+  }
+  const auto host = find_backend("simd").make_stream(options.stream);
+  BenchResult result{
+      .machine = describe_machine(), .threads = threads_of(*host), .input = input_of(options)};
+  const std::vector<Benchmark> benchmarks = list_benchmarks(options, result.notes);
+  for (const Benchmark& one : benchmarks) result.timings.push_back({one.name, one.backend});
+  const bool on_gpu = std::ranges::count(benchmarks, "cuda", &Benchmark::backend) > 0;
+
+  const auto count = static_cast<double>(benchmarks.size());
+  for (int round = 0; round < options.rounds; ++round) {
+    measure_limits(*host, on_gpu, result.limits);
+    for (std::size_t b = 0; b < benchmarks.size(); ++b) {
+      if (options.progress)
+        options.progress((round + static_cast<double>(b) / count) / options.rounds);
+      time_round(Prepared(benchmarks[b], options.stream), result.timings[b]);
+    }
+  }
+  return result;
+}
+
+std::function<double()> prepare_turns(const BenchOptions& options) {
+  std::vector<std::string> notes;
+  const std::vector<Benchmark> benchmarks = list_benchmarks(options, notes);
+  if (benchmarks.size() > 1) {
+    throw Error("--turns", formatted("takes one benchmark, not {}", benchmarks.size()),
+                "choose it with --filter");
+  }
+  const auto prepared = std::make_shared<Prepared>(benchmarks.front(), options.stream);
+  prepared->fastest_within(kSeconds);
+  bind_to_first_core();  // Only now, since OpenMP's threads would inherit it.
+  return [prepared] { return prepared->fastest_within(kSeconds / 10); };
+}
+
+}  // namespace embsim

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/backend.h"
+#include "embsim/trace.h"
+
+namespace embsim {
+
+struct BenchOptions {
+  TraceReader* trace = nullptr;           ///< By default, the built-in shapes.
+  std::optional<std::int64_t> batches{};  ///< How many of the trace's to use.
+  std::vector<std::string> backends{};    ///< By default, all that can run here.
+  std::string filter{};                   ///< A regular expression that a name must hold.
+  int rounds = 7;
+  StreamOptions stream{};
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+struct Machine {
+  std::string cpu{};
+  int cores = 0;
+  std::int64_t last_level_cache_bytes = 0;
+  std::int64_t memory_bytes = 0;
+  std::string huge_pages{};  ///< Linux's setting for transparent ones.
+  std::string system{};
+  std::string compiler{};
+  std::string instruction_set{};  ///< The one that `simd` chose.
+  std::string gpu{};              ///< Empty if there is none.
+  double load_average = 0;
+};
+
+/// Fixed loops that show how fast the machine itself is, by name, with a rate for each round.
+using Limits = std::map<std::string, std::vector<double>>;
+
+inline constexpr const char* kMemoryLimit = "memory_bytes_per_second";
+inline constexpr const char* kGpuMemoryLimit = "gpu_memory_bytes_per_second";
+inline constexpr const char* kArithmeticLimit = "integer_operations_per_second";
+
+struct Timing {
+  std::string name;
+  std::string backend{};
+  double lookups = 0;             ///< In a call.
+  double bytes = 0;               ///< The least that a call must move.
+  std::vector<double> seconds{};  ///< By round: the lower quartile of its calls.
+  std::vector<std::int64_t> calls{};
+};
+
+struct BenchResult {
+  Machine machine{};
+  int threads = 0;
+  std::string input{};  ///< Tells one trace from another, and both from the built-in shapes.
+  Limits limits{};
+  std::vector<Timing> timings{};
+  std::vector<std::string> notes{};
+
+  /// Of the memory's limit, for a call of this length. None for the emulator.
+  std::optional<double> share_of_limit(const Timing& timing, double seconds) const;
+};
+
+/// Each round measures the limits, and then sets up and times every benchmark anew. So rounds
+/// differ as whole runs would, in where their pages lie and in what else the machine is doing.
+BenchResult bench(const BenchOptions& options);
+
+/// Sets up the one benchmark that the options choose, and warms it up. Each call of the result is a
+/// turn of a few milliseconds, and gives the seconds of its fastest call. It binds this thread to
+/// the first of its cores, so that two processes which take turns meet the same core.
+std::function<double()> prepare_turns(const BenchOptions& options);
+
+}  // namespace embsim

@@ -1,0 +1,204 @@
+#include "experiments/benchmarks/compare.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.h"
+#include "embsim/error.h"
+
+// Times are compared by their logarithms, since noise and slowdowns multiply.
+
+namespace embsim {
+namespace {
+
+constexpr int kFewestTurns = 6;
+constexpr int kMostTurns = 30;
+constexpr double kRoundSeconds = 0.6;
+constexpr int kFewestRounds = 3;
+/// A slowdown is an alarm, so it must hold over more processes.
+constexpr int kFewestRoundsIfSlower = 6;
+
+std::vector<double> logarithms(std::vector<double> values) {
+  for (double& value : values) value = std::log(value);
+  return values;
+}
+
+Change change_of(const std::string& name, const std::vector<double>& before,
+                 const std::vector<double>& after, Interval log_ratio, double threshold) {
+  using enum Change::Verdict;
+  const double least = std::log1p(threshold);
+  return {name,
+          quantile(before, 0.5),
+          quantile(after, 0.5),
+          {std::expm1(log_ratio.estimate), std::expm1(log_ratio.low), std::expm1(log_ratio.high)},
+          std::min(std::ssize(before), std::ssize(after)),
+          log_ratio.low > least     ? slower
+          : log_ratio.high < -least ? faster
+          : log_ratio.high <= least ? ok
+                                    : unclear};
+}
+
+BenchComparison start(const CompareOptions& options, bool interleaved) {
+  if (!(options.threshold >= 0 && options.threshold < 1)) {
+    throw Error("--threshold", formatted("{} is outside [0, 1)", options.threshold),
+                "write 5% as 0.05");
+  }
+  return {interleaved, options.threshold};
+}
+
+std::vector<std::string> common_names(const std::vector<std::string>& before,
+                                      const std::vector<std::string>& after,
+                                      std::vector<std::string>& notes) {
+  std::vector<std::string> common;
+  for (const std::string& name : after) {
+    if (std::ranges::count(before, name) > 0) common.push_back(name);
+  }
+  if (common.empty()) {
+    throw Error("bench compare", "the two have no benchmark in common",
+                "give both the same options");
+  }
+  for (const auto& [side, all] : {std::pair("first", &before), {"second", &after}}) {
+    const std::int64_t alone = std::ssize(*all) - std::ssize(common);
+    if (alone == 0) continue;
+    const auto example = std::ranges::find_if(
+        *all, [&](const std::string& name) { return std::ranges::count(common, name) == 0; });
+    notes.push_back(formatted("{} of the {} could not be compared, such as {}",
+                              counted(alone, "benchmark"), side, *example));
+  }
+  return common;
+}
+
+std::vector<std::string> names_of(const BenchResult& result) {
+  std::vector<std::string> names;
+  for (const Timing& timing : result.timings) names.push_back(timing.name);
+  return names;
+}
+
+void require_same_work(const BenchResult& before, const BenchResult& after) {
+  const auto work_of = [](const BenchResult& result) {
+    return formatted("{} on {}", result.input, counted(result.threads, "thread"));
+  };
+  if (work_of(before) == work_of(after)) return;
+  throw Error("bench compare",
+              formatted("the first timed {}, but the second {}", work_of(before), work_of(after)),
+              "give both the same trace, --batches and --threads");
+}
+
+/// The least and the most that the machine's own change may have added to a time's logarithm.
+std::pair<double, double> drift(const BenchResult& before, const BenchResult& after,
+                                BenchComparison& comparison) {
+  double least = 0;
+  double most = 0;
+  for (const auto& [name, rates] : before.limits) {
+    if (!after.limits.contains(name)) continue;
+    const double slowing = mean(logarithms(rates)) - mean(logarithms(after.limits.at(name)));
+    least = std::min(least, slowing);
+    most = std::max(most, slowing);
+  }
+  if (std::max(most, -least) > comparison.threshold) {
+    comparison.notes.push_back(
+        formatted("the machine's own times changed by up to {:+.0f}% between the runs, which "
+                  "widens every interval",
+                  100 * std::expm1(most > -least ? most : least)));
+  }
+  if (before.machine.cpu != after.machine.cpu || before.machine.gpu != after.machine.gpu) {
+    comparison.notes.emplace_back("the runs were made on different processors");
+  }
+  return {least, most};
+}
+
+/// Medians over the turns of one round.
+struct Round {
+  double seconds_before;
+  double seconds_after;
+  double log_ratio;
+};
+
+Round play_round(const std::function<double()>& before, const std::function<double()>& after) {
+  std::vector<double> first;
+  std::vector<double> second;
+  std::vector<double> log_ratios;
+  double spent = 0;
+  for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && spent < kRoundSeconds); ++turn) {
+    // Each leads every other time, so that a steady drift cancels.
+    if (turn % 2 == 0) first.push_back(before());
+    second.push_back(after());
+    if (turn % 2 == 1) first.push_back(before());
+    log_ratios.push_back(std::log(second.back() / first.back()));
+    spent += first.back() + second.back();
+  }
+  return {quantile(first, 0.5), quantile(second, 0.5), quantile(log_ratios, 0.5)};
+}
+
+/// A round is one sample, since a process keeps its luck with memory through all its turns.
+Change duel(const std::string& name, const Contender& before, const Contender& after,
+            const CompareOptions& options) {
+  using enum Change::Verdict;
+  std::vector<double> first;
+  std::vector<double> second;
+  std::vector<double> log_ratios;
+  for (int rounds = 1;; ++rounds) {
+    std::function<double()> turn_before;
+    if (rounds % 2 == 1) turn_before = before.start(name);
+    const std::function<double()> turn_after = after.start(name);
+    if (rounds % 2 == 0) turn_before = before.start(name);
+    const Round round = play_round(turn_before, turn_after);
+    first.push_back(round.seconds_before);
+    second.push_back(round.seconds_after);
+    log_ratios.push_back(round.log_ratio);
+    if (rounds < kFewestRounds) continue;
+
+    Change change = change_of(name, first, second, mean_interval(log_ratios), options.threshold);
+    const bool may_be_faster = change.verdict == ok && change.change.estimate < -options.threshold;
+    const bool clear = change.verdict == slower ? rounds >= kFewestRoundsIfSlower
+                                                : change.verdict != unclear && !may_be_faster;
+    if (clear || rounds == options.most_rounds) return change;
+  }
+}
+
+}  // namespace
+
+std::int64_t BenchComparison::count(Change::Verdict verdict) const {
+  return std::ranges::count(changes, verdict, &Change::verdict);
+}
+
+BenchComparison compare_results(const BenchResult& before, const BenchResult& after,
+                                const CompareOptions& options) {
+  BenchComparison comparison = start(options, /*interleaved=*/false);
+  require_same_work(before, after);
+  const auto [least, most] = drift(before, after, comparison);
+  for (const std::string& name :
+       common_names(names_of(before), names_of(after), comparison.notes)) {
+    const auto& first = std::ranges::find(before.timings, name, &Timing::name)->seconds;
+    const auto& second = std::ranges::find(after.timings, name, &Timing::name)->seconds;
+    if (first.size() < 2 || second.size() < 2) {
+      throw Error(printable(name), "was timed in one round, which gives no interval",
+                  "run bench with --rounds 2 or more");
+    }
+    Interval log_ratio = difference_interval(logarithms(first), logarithms(second));
+    log_ratio.low -= most;
+    log_ratio.high -= least;
+    comparison.changes.push_back(change_of(name, first, second, log_ratio, options.threshold));
+  }
+  return comparison;
+}
+
+BenchComparison compare_contenders(const Contender& before, const Contender& after,
+                                   const CompareOptions& options) {
+  BenchComparison comparison = start(options, /*interleaved=*/true);
+  if (options.most_rounds < kFewestRoundsIfSlower) {
+    throw Error("--rounds", formatted("{} are too few for a verdict", options.most_rounds),
+                formatted("give {} or more", kFewestRoundsIfSlower));
+  }
+  const std::vector<std::string> names = common_names(before.names, after.names, comparison.notes);
+  for (const std::string& name : names) {
+    if (options.progress) {
+      options.progress(static_cast<double>(comparison.changes.size()) /
+                       static_cast<double>(names.size()));
+    }
+    comparison.changes.push_back(duel(name, before, after, options));
+  }
+  return comparison;
+}
+
+}  // namespace embsim

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/names.h"
+#include "experiments/benchmarks/bench.h"
+#include "experiments/benchmarks/statistics.h"
+
+namespace embsim {
+
+struct Change {
+  /// It is unclear if the interval holds the threshold.
+  enum class Verdict : std::uint8_t { ok, slower, faster, unclear };
+
+  std::string name;
+  double seconds_before;
+  double seconds_after;
+  Interval change;  ///< Of the time: 0.1 is a tenth slower.
+  std::int64_t rounds;
+  Verdict verdict;
+};
+
+template <>
+inline constexpr auto kNames<Change::Verdict> =
+    std::to_array<std::string_view>({"ok", "slower", "faster", "unclear"});
+
+struct BenchComparison {
+  bool interleaved = false;
+  double threshold = 0;
+  std::vector<Change> changes{};
+  std::vector<std::string> notes{};
+
+  std::int64_t count(Change::Verdict verdict) const;
+};
+
+struct CompareOptions {
+  double threshold = 0.05;  ///< A smaller change is not reported as one.
+  int most_rounds = 30;     ///< Of programs, for one benchmark.
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+/// Two runs that were made at different times. The interval also spans what the limits show of the
+/// machine's own change between them.
+BenchComparison compare_results(const BenchResult& before, const BenchResult& after,
+                                const CompareOptions& options);
+
+/// A build that can be asked to run its benchmarks.
+struct Contender {
+  std::vector<std::string> names;
+  /// Starts a process that waits with one benchmark, as `prepare_turns` does.
+  std::function<std::function<double()>(const std::string& name)> start;
+};
+
+/// In a round, a new process of each takes turns with the other, so that both meet the same noise.
+/// Rounds go on until the benchmark's verdict is clear.
+BenchComparison compare_contenders(const Contender& before, const Contender& after,
+                                   const CompareOptions& options);
+
+}  // namespace embsim

@@ -1,0 +1,112 @@
+#include "experiments/benchmarks/machine.h"
+
+#include <benchmark/benchmark.h>
+#include <hwy/targets.h>
+#include <sys/utsname.h>
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+
+#include "core/memory.h"
+#include "core/text.h"
+#include "embsim/backends.h"
+#include "experiments/benchmarks/statistics.h"
+#include "experiments/benchmarks/workloads.h"
+#include "gpu/backends.h"
+#include "reference/host_backend.h"
+
+namespace embsim {
+namespace {
+
+/// On the first line of the file that holds `key`: what stands between `open` and `close`.
+std::string setting_in(const char* path, std::string_view key, std::string_view open, char close) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t start = line.find(open);
+    if (line.find(key) == std::string::npos || start == std::string::npos) continue;
+    return split(line.substr(start + open.size()), close).front();
+  }
+  return {};
+}
+
+std::string gpu_name() {
+#ifdef EMBSIM_HAS_CUDA
+  if (cuda::why_unavailable().empty()) return cuda::device_name();
+#endif
+  return {};
+}
+
+/// By the same statistic as the benchmarks.
+double rate_of(Stream& stream, double amount, const std::function<void()>& work) {
+  std::vector<double> seconds(7);
+  for (double& taken : seconds) taken = stream.time(work);
+  return amount / quantile(seconds, 0.25);
+}
+
+/// Reads a word of each cache line, at eight places at once, which is how a core keeps the most
+/// lines in flight.
+double read_rate(Stream& stream) {
+  constexpr std::int64_t kWords = std::int64_t{1} << 27;
+  constexpr std::int64_t kPart =
+      kWords / 8 - 1000;  // So that the places differ in their cache sets.
+  const Buffer<std::uint64_t> buffer(stream.backend(), kWords);
+  stream.fill(buffer.view(), 1);
+  const std::uint64_t* words = buffer.data();
+  return rate_of(stream, 8 * kPart * sizeof(*words), [&] {
+    std::uint64_t sum = 0;
+#pragma omp parallel for num_threads(threads_of(stream)) reduction(+ : sum)
+    for (std::int64_t i = 0; i < kPart; i += 8) {
+      for (int part = 0; part < 8; ++part) sum += words[part * kPart + i];
+    }
+    benchmark::DoNotOptimize(sum);
+  });
+}
+
+/// Enough independent chains to fill a core, so that it shows one that is shared or throttled.
+double integer_rate(Stream& stream) {
+  const int threads = threads_of(stream);
+  constexpr int kSteps = 1 << 22;
+  return rate_of(stream, 8.0 * kSteps * threads, [&] {
+#pragma omp parallel num_threads(threads)
+    {
+      std::array<std::uint64_t, 8> chains{3, 5, 7, 11, 13, 17, 19, 23};
+      for (int step = 0; step < kSteps; ++step) {
+        for (std::uint64_t& chain : chains) {
+          chain ^= step;
+          asm volatile("" : "+r"(chain));
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Machine describe_machine() {
+  const benchmark::CPUInfo& cpu = benchmark::CPUInfo::Get();
+  utsname system{};
+  uname(&system);
+  const std::int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
+  double load_average = 0;
+  getloadavg(&load_average, 1);
+  return {.cpu = setting_in("/proc/cpuinfo", "model name", ": ", '\n'),
+          .cores = cpu.num_cpus,
+          .last_level_cache_bytes = cpu.caches.empty() ? 0 : cpu.caches.back().size,
+          .memory_bytes = static_cast<std::int64_t>(physical_memory()),
+          .huge_pages = setting_in("/sys/kernel/mm/transparent_hugepage/enabled", "", "[", ']'),
+          .system = formatted("{} {} {}", system.sysname, system.release, system.machine),
+          .compiler = EMBSIM_COMPILER,
+          .instruction_set = hwy::TargetName(targets & -targets),
+          .gpu = gpu_name(),
+          .load_average = load_average};
+}
+
+void measure_limits(Stream& host, bool on_gpu, Limits& limits) {
+  limits[kMemoryLimit].push_back(read_rate(host));
+  limits[kArithmeticLimit].push_back(integer_rate(host));
+  if (on_gpu)
+    limits[kGpuMemoryLimit].push_back(copy_rate(*find_backend("cuda").make_stream({}), 1 << 30));
+}
+
+}  // namespace embsim

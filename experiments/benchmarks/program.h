@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "experiments/benchmarks/compare.h"
+
+namespace embsim {
+
+/// Whether the file is a program or a script, as opposed to results.
+bool is_program(const std::filesystem::path& path);
+
+/// An `embsim` of any version that has `bench`, which gets these further words.
+Contender contender_of(const std::filesystem::path& program, const std::vector<std::string>& words,
+                       const std::string& filter);
+
+}  // namespace embsim

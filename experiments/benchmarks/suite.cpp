@@ -1,0 +1,149 @@
+#include "experiments/benchmarks/suite.h"
+
+#include <algorithm>
+#include <memory>
+#include <regex>
+
+#include "core/text.h"
+#include "embsim/backends.h"
+#include "embsim/error.h"
+#include "experiments/benchmarks/trace_workloads.h"
+
+namespace embsim {
+namespace {
+
+constexpr std::string_view kDefaultBackend = "simd";
+
+using DataSource = std::function<const WorkloadData&()>;
+
+/// `plain` and the emulator are not built for speed, and would take hours on the full shapes.
+bool is_tuned(const std::string& backend) { return backend == "simd" || backend == "cuda"; }
+
+WorkloadShape base_shape(const std::string& backend) {
+  if (is_tuned(backend)) return {};
+  if (backend == "plain") return {.rows = 1 << 12, .batch_size = 64, .batches = 4};
+  return {.tables = 2, .rows = 1 << 10, .batch_size = 16, .batches = 4};
+}
+
+/// Draws ids when they are first needed. Neighbours in the list mostly share them.
+class BuiltInData {
+ public:
+  explicit BuiltInData(std::uint64_t seed) : seed_(seed) {}
+
+  const WorkloadData& of(WorkloadShape shape) {
+    const int dim = std::exchange(shape.dim, 0);
+    const DType dtype = std::exchange(shape.dtype, DType::fp32);
+    if (shape != drawn_) data_ = generate_workload(shape, seed_);
+    drawn_ = shape;
+    for (TableSpec& table : data_.tables) std::tie(table.dim, table.dtype) = std::pair(dim, dtype);
+    return data_;
+  }
+
+ private:
+  std::uint64_t seed_;
+  WorkloadShape drawn_;
+  WorkloadData data_;
+};
+
+void add(const std::string& backend, const std::string& name, const TimedOperator& timed,
+         const DataSource& data, std::vector<Benchmark>& list) {
+  list.push_back({backend + "/" + name, backend,
+                  [=](Stream& stream) { return timed.prepare(stream, data()); }});
+}
+
+std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
+  const auto data = std::make_shared<BuiltInData>(seed);
+  const auto source = [&](const WorkloadShape& shape) -> DataSource {
+    return [=]() -> const WorkloadData& { return data->of(shape); };
+  };
+  std::vector<Benchmark> list;
+  for (const std::string& backend : backends) {
+    WorkloadShape shape = base_shape(backend);
+    for (const ShapedOperator& shaped : shaped_operators(shape, is_tuned(backend))) {
+      add(backend, shaped.name(), shaped.timed, source(shaped.shape), list);
+    }
+    shape.zipf = 1.05;
+    shape.batch_size = std::min<std::int64_t>(shape.batch_size, 256);
+    for (const TimedOperator& timed : timed_replays())
+      add(backend, timed.name(), timed, source(shape), list);
+  }
+  if (std::ranges::count(backends, kDefaultBackend) > 0) {
+    add(std::string(kDefaultBackend), "import/csv", timed_import(),
+        source({.tables = 26, .bag = 1, .zipf = 1.05, .batches = 8}), list);
+  }
+  return list;
+}
+
+std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
+                                const BenchOptions& options, std::vector<std::string>& notes) {
+  const auto data = std::make_shared<WorkloadData>(
+      read_workload(*options.trace, options.batches.value_or(WorkloadShape().batches), notes));
+  const DataSource source = [data]() -> const WorkloadData& { return *data; };
+  std::vector<Benchmark> list;
+  for (const std::string& backend : backends) {
+    for (const auto& group : {timed_operators(), timed_replays()}) {
+      for (const TimedOperator& timed : group) add(backend, timed.name(), timed, source, list);
+    }
+  }
+  return list;
+}
+
+std::vector<std::string> chosen_backends(const BenchOptions& options,
+                                         std::vector<std::string>& notes) {
+  std::vector<std::string> names;
+  for (const std::string& name : options.backends) {
+    if (std::ranges::count(names, find_backend(name).name()) == 0) names.push_back(name);
+  }
+  if (!names.empty()) return names;
+  for (const auto& [name, why_unavailable] : list_backends()) {
+    if (!why_unavailable.empty()) {
+      notes.push_back(formatted("{} was not timed: {}", name, why_unavailable));
+    } else if (options.trace != nullptr && !is_tuned(name)) {
+      notes.push_back(
+          formatted("{} is slow on a trace, so it is timed only if --backend names it", name));
+    } else {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
+void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
+  try {
+    const std::regex pattern(filter);
+    std::erase_if(list,
+                  [&](const Benchmark& one) { return !std::regex_search(one.name, pattern); });
+  } catch (const std::regex_error& error) {
+    throw Error("--filter",
+                formatted("{} is not a regular expression: {}", in_quotes(filter), error.what()),
+                "write it as in 'simd/tbe_forward.*fp16'");
+  }
+  if (!list.empty()) return;
+  throw Error("--filter", in_quotes(filter) + " matches no benchmark",
+              "`embsim bench --list` names them");
+}
+
+}  // namespace
+
+std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
+                                       std::vector<std::string>& notes) {
+  if (options.batches && (options.trace == nullptr || *options.batches < 1)) {
+    throw Error("--batches", "needs a trace, and a number of its batches from 1",
+                "leave it out for 16");
+  }
+  const std::vector<std::string> backends = chosen_backends(options, notes);
+  std::vector<Benchmark> list = options.trace == nullptr ? on_shapes(backends, options.stream.seed)
+                                                         : on_trace(backends, options, notes);
+  keep_matching(options.filter, list);
+
+  const auto runs_on = [&](std::string_view name) {
+    return std::ranges::count(list, name, &Benchmark::backend) > 0;
+  };
+  if (options.trace == nullptr && (runs_on("plain") || runs_on("emulated"))) {
+    notes.emplace_back("plain and emulated run on smaller tables and batches");
+  }
+  if (runs_on("emulated")) notes.emplace_back("the emulator's times say nothing of a GPU's");
+  return list;
+}
+
+}  // namespace embsim

@@ -1,0 +1,141 @@
+#include "experiments/benchmarks/trace_workloads.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "core/element_math.h"
+#include "core/files.h"
+#include "core/names.h"
+#include "core/text.h"
+#include "embsim/error.h"
+#include "embsim/replay.h"
+#include "embsim/trace_import.h"
+#include "reference/host_backend.h"
+
+namespace embsim {
+namespace {
+
+/// As fp32, 2 GiB. Adam's state takes twice as much again.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 29;
+
+/// Cuts the tallest tables to one height. Returns how many it cut.
+std::int64_t shorten(std::vector<TableSpec>& tables) {
+  const auto fits = [&](std::int64_t height) {
+    std::int64_t elements = 0;
+    for (const TableSpec& table : tables)
+      elements += std::min(table.rows, height) * std::max(table.dim, 8);
+    return elements <= kMostElements;
+  };
+  std::int64_t height = kMostElements;
+  while (height > 1 && !fits(height)) height /= 2;
+  return std::ranges::count_if(tables, [&](TableSpec& table) {
+    return std::exchange(table.rows, std::min(table.rows, height)) > height;
+  });
+}
+
+bool share_one_pooling(const TraceSchema& schema) {
+  const TableSpec& first = schema.tables.front();
+  return std::ranges::all_of(schema.tables, [&](const TableSpec& table) {
+    return table.pooling == first.pooling &&
+           (table.pooling != Pooling::none ||
+            (table.dim == first.dim && table.dtype == first.dtype && schema.vbe_ranks == 0 &&
+             !schema.has_weights));
+  });
+}
+
+/// The file has no name by the time that this returns.
+TraceReader as_trace(const WorkloadData& data) {
+  const BatchShape& shape = data.batches.front().shape;
+  TraceSchema schema{.tables = data.tables, .vbe_ranks = shape.is_variable() ? shape.ranks() : 0};
+  for (const int table : data.feature_table_map) {
+    schema.features.push_back({formatted("f{}", schema.features.size()), table});
+  }
+  const TemporaryFile file(".h5");
+  TraceWriter writer(file.path(), schema);
+  for (const JaggedBatch& batch : data.batches) {
+    writer.append({shape.is_variable() ? batch.shape.bags() : batch.shape.batch_size(0, 0),
+                   {batch.shape, batch.indices, batch.offsets}});
+  }
+  writer.finish();
+  return TraceReader(file.path());
+}
+
+Workload replay_all(const std::string& policy, Stream& stream, const WorkloadData& data) {
+  const auto trace = std::make_shared<TraceReader>(as_trace(data));
+  const bool on_cpu = stream.backend().memory() == Memory::host;
+  const ReplayOptions options{.policies = {policy},
+                              .backend = std::string(stream.backend().name()),
+                              .stream = {.threads = on_cpu ? threads_of(stream) : 0}};
+  const auto lookups = static_cast<double>(trace->lookups());
+  return {[=] { replay(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
+}
+
+Workload import_all(Stream& /*stream*/, const WorkloadData& data) {
+  ImportOptions options;
+  for (const TableSpec& table : data.tables) options.columns.push_back(table.name);
+  std::string text = joined(options.columns, ",") + "\n";
+  for (const JaggedBatch& batch : data.batches) {
+    for (std::int64_t sample = 0; sample < batch.shape.batch_size(0, 0); ++sample) {
+      for (int f = 0; f < batch.shape.features(); ++f) {
+        text += formatted("{:08x},", fmix64(batch.indices_of(f)[sample]) >> 32);
+      }
+      text.back() = '\n';
+    }
+  }
+  const auto input = std::make_shared<TemporaryFile>(".csv");
+  const auto output = std::make_shared<TemporaryFile>(".h5");
+  PendingFile(input->path()).commit(text);
+  options.files = {input->path()};
+  return {[input, output, options] { import_trace(options, output->path()); },
+          data.lookups() * static_cast<double>(data.batches.size()),
+          static_cast<double>(text.size())};
+}
+
+}  // namespace
+
+WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
+                           std::vector<std::string>& notes) {
+  WorkloadData data{trace.schema().tables, trace.schema().feature_table_map()};
+  const bool as_given = share_one_pooling(trace.schema());
+  if (!as_given)
+    notes.emplace_back("the tables cannot share one lookup as they are, so all pool by sum");
+  for (TableSpec& table : data.tables) {
+    table = {table.name, table.rows, table.dim, table.dtype,
+             as_given ? table.pooling : Pooling::sum};
+  }
+  if (const std::int64_t cut = shorten(data.tables); cut > 0) {
+    notes.push_back(formatted("{} had to be cut to fit 2 GiB in all, with the ids folded",
+                              counted(cut, "table")));
+  }
+  if (batches < trace.batches()) {
+    notes.push_back(formatted("the first {} of the trace's {} batches were used", batches,
+                              with_commas(trace.batches())));
+  }
+
+  TraceBatch batch;
+  for (std::int64_t b = 0; b < std::min(batches, trace.batches()); ++b) {
+    trace.read(b, batch);
+    JaggedBatch& kept = data.batches.emplace_back(batch.sparse);
+    for (int f = 0; f < kept.shape.features(); ++f) {
+      for (auto i = kept.first_index(f); i < kept.first_index(f + 1); ++i) {
+        if (kept.indices[i] != kPruned)
+          kept.indices[i] %= data.tables[data.feature_table_map[f]].rows;
+      }
+    }
+  }
+  if (!data.batches.empty() && data.lookups() > 0) return data;
+  throw Error("trace", "has no ids in the batches to be timed", "pass one that has some");
+}
+
+std::vector<TimedOperator> timed_replays() {
+  std::vector<TimedOperator> list;
+  for (const std::string_view name : kNames<CacheAlgorithm>) {
+    const std::string policy(name);
+    list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
+  }
+  return list;
+}
+
+TimedOperator timed_import() { return {"import", "csv", import_all}; }
+
+}  // namespace embsim

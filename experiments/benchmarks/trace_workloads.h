@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "embsim/trace.h"
+#include "experiments/benchmarks/workloads.h"
+
+// The benchmarks' dealings with trace files.
+
+namespace embsim {
+
+/// A trace's first batches, with every table cached. Adds a note for whatever else had to change.
+WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
+                           std::vector<std::string>& notes);
+
+/// A call replays all the batches from a file, through an empty cache.
+std::vector<TimedOperator> timed_replays();
+/// A call imports all the batches from CSV with hex ids. Every bag must hold one id.
+TimedOperator timed_import();
+
+}  // namespace embsim

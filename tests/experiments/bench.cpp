@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/random.h"
+#include "core/text.h"
+#include "experiments/benchmarks/compare.h"
+#include "experiments/benchmarks/workloads.h"
+#include "reference/check/awkward_shapes.h"
+#include "tests/support/program.h"
+
+// Nothing here depends on how fast this machine is. long.cpp times real builds.
+
+namespace embsim::test {
+namespace {
+
+using Json = nlohmann::json;
+using enum Change::Verdict;
+
+TEST_CASE("intervals agree with the tables of Student's t", "[bench]") {
+  const Interval one = mean_interval({1, 2, 3, 4, 5});
+  CHECK(one.estimate == 3);
+  CHECK(std::abs(one.high - 3 - 4.604 * std::sqrt(0.5)) < 1e-3);
+  const Interval two = difference_interval({1, 2, 3, 4, 5}, {11, 12, 13, 14, 15});
+  CHECK(std::abs(two.low - (10 - 3.355)) < 1e-3);
+  CHECK(difference_interval({1, 1}, {3, 3}).low == 2);
+  CHECK(quantile({4, 1, 3, 2, 5, 6}, 0.25) == 2.25);
+}
+
+TEST_CASE("taking turns sees 15% through a simulated machine that swings by 40%", "[bench]") {
+  const double factor = GENERATE(1.0, 1.15, 0.8);
+  Random random(1);
+  double mood = 1;
+  const auto build = [&](double seconds) {
+    return Contender{{"a"}, [&, seconds](const std::string& /*name*/) {
+                       return [&, own = seconds * (1 + 0.05 * random.signed_unit())] {
+                         if (random.chance(0.1)) mood = 1 + 0.4 * random.uniform();
+                         return own * mood * (1 + 0.1 * random.uniform());
+                       };
+                     }};
+  };
+  std::map<Change::Verdict, int> verdicts;
+  for (int trial = 0; trial < 1000; ++trial) {
+    ++verdicts[compare_contenders(build(1), build(factor), {}).changes.at(0).verdict];
+  }
+  CHECK(verdicts[factor == 1 ? ok : factor > 1 ? slower : faster] > (factor < 1 ? 800 : 980));
+  CHECK((factor > 1 || verdicts[slower] == 0));
+}
+
+TEST_CASE("stored results show a slowdown, unless the machine's own explains it", "[bench]") {
+  const Scratch folder;
+  const Json stored = Json::parse(read_file(source_file("data/bench_v1.json")));
+  const auto compare = [&](double code, double machine, const std::string& options = "") {
+    Json later = stored;
+    for (Json& run : later["benchmarks"])
+      run["real_time"] = run["real_time"].get<double>() * code * machine;
+    for (Json& rate : later["context"]["limits"]["memory_bytes_per_second"])
+      rate = rate.get<double>() / machine;
+    folder.write("a.json", stored.dump());
+    folder.write("b.json", later.dump());
+    return shell(folder, "embsim bench compare a.json b.json " + options);
+  };
+  const Json same = compare(1, 1, "--json").json()["changes"][0];
+  CHECK(same["verdict"] == "ok");
+  CHECK((same["low"] < 0 && same["change"] == 0 && same["high"] > 0));
+
+  const Outcome slow = compare(1.15, 1);
+  CHECK(slow.status == 1);
+  CHECK(contains(slow.out, "+15.0%"));
+  CHECK(contains(slow.out, "SLOWER"));
+  CHECK(compare(1.15, 1, "--threshold 0.2").status == 0);
+  CHECK(compare(0.8, 1, "--json").json()["changes"][0]["verdict"] == "faster");
+  CHECK(compare(1, 1.4, "--json").json()["changes"][0]["verdict"] == "unclear");
+  CHECK(compare(1.15, 1.4).status == 1);
+}
+
+TEST_CASE("results that cannot be compared are refused", "[bench]") {
+  const Scratch folder;
+  const Json stored = Json::parse(read_file(source_file("data/bench_v1.json")));
+  const auto [pointer, value, complaint] = GENERATE_COPY(table<std::string, Json, std::string>({
+      {"/context/threads", 64, "but the second the built-in shapes on 64 threads"},
+      {"/context/embsim_bench_format", 2, "b.json: context.embsim_bench_format: is 2"},
+      {"/context", 3, "b.json: context: has no"},
+      {"/benchmarks/1/real_time", -1, "b.json: benchmarks[1].real_time: is not a positive"},
+      {"/benchmarks/1/time_unit", "ns", "b.json: benchmarks[1].time_unit"},
+      {"/benchmarks", Json::array({stored["benchmarks"][0]}), "was timed in one round"},
+  }));
+  Json changed = stored;
+  changed[Json::json_pointer(pointer)] = value;
+  folder.write("a.json", stored.dump());
+  folder.write("b.json", changed.dump());
+  const Outcome outcome = shell(folder, "embsim bench compare a.json b.json");
+  INFO(outcome.err);
+  CHECK(outcome.status == 2);
+  CHECK(contains(outcome.err, complaint));
+}
+
+TEST_CASE("every operator that is checked is timed, on every backend", "[bench]") {
+  const std::string names = shell(Scratch(), "embsim bench --list").out;
+  std::set<std::string> ops{"replay", "tbe_cached_step"};
+  for (const auto make : kAwkwardShapes) ops.emplace(make(0, 0)->op());
+  std::erase_if(ops, [](const std::string& op) { return op.starts_with("cached_"); });
+  for (const std::string& backend : backend_names()) {
+    for (const std::string& op : ops) CHECK(contains(names, formatted("{}/{}/", backend, op)));
+  }
+  CHECK(contains(names, "simd/import/csv"));
+}
+
+TEST_CASE("a workload's bytes count each distinct row once", "[bench]") {
+  const WorkloadData data{
+      {{"t", 9, 4}}, {0}, {{BatchShape::fixed(1, 1), {7, 7, 2, kPruned}, {0, 4}}}};
+  const auto stream = stream_on("simd");
+  const auto operators = timed_operators();
+  const auto forward = std::ranges::find(operators, "tbe_forward", &TimedOperator::op);
+  CHECK(forward->prepare(*stream, data).bytes == 8 * (4 + 2) + 16 * 2 + 16);
+}
+
+TEST_CASE("bench times a user's trace, and describes the machine", "[bench]") {
+  const Scratch folder;
+  const Json result =
+      shell(folder,
+            "embsim trace generate -o t.h5 --tables 2 --rows 99 --batch-size 9 --vbe-ranks 2 "
+            "--weighted >&2 && "
+            "TMPDIR=. embsim bench t.h5 --backend simd --rounds 2 --json | tee a.json")
+          .json();
+  CHECK(result["context"]["num_cpus"] > 0);
+  const auto limits =
+      result["context"]["limits"]["memory_bytes_per_second"].get<std::vector<double>>();
+  CHECK(result["benchmarks"].size() == 3 * (timed_operators().size() + 3));
+  for (const Json& run : result["benchmarks"]) {
+    const double rate = 1e9 * run["gigabytes_per_second"].get<double>();
+    CHECK(std::abs(run["share_of_limit"].get<double>() * quantile(limits, 0.5) / rate - 1) < 1e-9);
+  }
+  CHECK(shell(folder, "embsim bench compare a.json a.json").status == 0);
+  CHECK(folder.files() == std::vector<std::string>{"a.json", "t.h5"});
+}
+
+TEST_CASE("two builds take turns, and one that fails is named", "[bench]") {
+  const Scratch folder;
+  const std::string embsim = "'" EMBSIM_BUILD_DIR "/embsim'";
+  const std::string compare =
+      "embsim bench compare --filter plain/get_unique --threshold 0.99 --rounds 8 " + embsim;
+  const Json result = shell(folder, compare + " " + embsim + " --json").json();
+  CHECK(result["interleaved"] == true);
+  CHECK(result["changes"].size() == 1);
+  CHECK(result["changes"][0]["rounds"] >= 3);
+
+  folder.write("it's broken", "#!/bin/sh\nexit 3\n");
+  const Outcome broken = shell(folder, "chmod +x it*; " + compare + " it*");
+  CHECK(broken.status == 2);
+  CHECK(contains(broken.err, "it's broken: `bench --list"));
+  CHECK(contains(broken.err, "status 3"));
+}
+
+}  // namespace
+}  // namespace embsim::test
