@@ -18,9 +18,13 @@ embsim_find(Eigen3 "Eigen" CONFIG)
 embsim_find(fmt "fmt" CONFIG)
 embsim_find(HDF5 "HDF5 1.10 or later" 1.10 COMPONENTS C)
 embsim_find(hwy "Highway" CONFIG)
+embsim_find(LibArchive "libarchive")
 embsim_find(nlohmann_json "nlohmann JSON 3.11 or later" 3.11 CONFIG)
 embsim_find(Threads "a threads library")
 embsim_find(tomlplusplus "toml++" CONFIG)
+
+# The kernels keep vectors in arrays, which scalable ones do not allow, and need hardware fp16.
+set(EMBSIM_HWY_TARGETS "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
 set(EMBSIM_OPENMP "")
 if(EMBSIM_USE_OPENMP)

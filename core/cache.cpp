@@ -31,19 +31,20 @@ void require_pipelining(const CacheConfig& config) {
               "choose fbgemm-lru");
 }
 
-std::int64_t pass_length(const Multipass& multipass, std::int64_t ids) {
-  if (ids <= multipass.num_passes) return ids;
-  return std::clamp(multipass.min_splitable_pass_size, ceil_div(ids, multipass.num_passes), ids);
-}
-
 }  // namespace
+
+std::int64_t Multipass::pass_length(std::int64_t ids) const {
+  return ids <= num_passes ? ids
+                           : std::clamp(min_splitable_pass_size, ceil_div(ids, num_passes), ids);
+}
 
 std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int ways) {
   if (!(load_factor > 0 && load_factor <= 1)) {
     throw Error("load factor", formatted("{} is outside (0, 1]", load_factor),
                 "give the share of rows that the cache holds, such as 0.2");
   }
-  if (ways < 1) throw Error("ways", formatted("{} is not positive", ways), "FBGEMM has 32 or 1");
+  if (ways < 1)
+    throw Error("ways", formatted("{} is not positive", ways), "FBGEMM has 32, 64 or 1");
   const double lines = std::floor(static_cast<double>(cached_rows) * load_factor);
   return std::max<std::int64_t>(1, static_cast<std::int64_t>(std::ceil(lines / ways)));
 }
@@ -67,7 +68,7 @@ void CacheDirectory::prefetch(Stream& stream, View<const LinearId> ids, View<Cac
   const std::int64_t released = released_;
   ++clock_;
   if (!config_.locking) released_ = clock_;
-  const std::int64_t length = pass_length(config_.multipass, ids.size());
+  const std::int64_t length = config_.multipass.pass_length(ids.size());
   for (std::int64_t first = 0; first < ids.size(); first += length) {
     const auto part = [&](auto all) {
       return all.empty() ? all : all.subview(first, std::min(length, all.size() - first));
@@ -123,11 +124,17 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
     throw Error("total_cache_hash_size", formatted("{} is out of range", config.sentinel),
                 "give the number of cached rows, below 2^63 - 1");
   }
-  if (lfu && config.sentinel > kMaxLfuIds) {
+  const bool on_gpu = stream.backend().memory() != Memory::host;
+  if (on_gpu && config.ways() > kCacheWays) {
+    throw Error(std::string(stream.backend().name()),
+                "has warps of 32 lanes, so its sets cannot have 64 ways",
+                "choose the simd backend");
+  }
+  if (on_gpu && lfu && config.sentinel > kMaxLfuIds) {
     throw Error(
         "total_cache_hash_size",
         formatted("LFU cannot keep a count for each of {}", counted(config.sentinel, "row")),
-        "import with --ids dense, or with --rows to fold the ids");
+        "choose the simd backend, or import with --ids dense");
   }
   require_pipelining(config);
   return make(stream, config);

@@ -9,6 +9,7 @@
 #include "embsim/bounds_check.h"
 #include "embsim/cache.h"
 #include "embsim/optimizer.h"
+#include "embsim/sharding.h"
 #include "embsim/table.h"
 #include "embsim/view.h"
 
@@ -33,6 +34,8 @@ inline constexpr auto kNames<Placement> = std::to_array<std::string_view>({"devi
 template <>
 inline constexpr auto kNames<Module> = std::to_array<std::string_view>({"dense", "kv", "mch",
                                                                         "hash"});
+template <>
+inline constexpr auto kNames<Sharding> = std::to_array<std::string_view>({"tw", "rw", "cw"});
 template <>
 inline constexpr auto kNames<Memory> = std::to_array<std::string_view>({"host", "cuda",
                                                                         "emulated"});

@@ -35,6 +35,14 @@ std::string with_commas(std::int64_t number) {
   return text;
 }
 
+std::string in_bytes(double bytes) {
+  if (bytes < 1024) return formatted("{:.0f} B", bytes);
+  std::string_view prefixes = "KMGTPE";
+  for (bytes /= 1024; bytes >= 1024 && prefixes.size() > 1; bytes /= 1024)
+    prefixes.remove_prefix(1);
+  return formatted("{:.{}f} {}iB", bytes, bytes < 10 ? 2 : bytes < 100 ? 1 : 0, prefixes.front());
+}
+
 std::string counted(std::int64_t number, std::string_view noun, std::string_view plural) {
   if (number == 1) return formatted("1 {}", noun);
   return plural.empty() ? formatted("{} {}s", with_commas(number), noun)

@@ -24,6 +24,9 @@ std::string formatted(fmt::format_string<const Args&...> format, const Args&... 
 /// 1234567 as "1,234,567".
 std::string with_commas(std::int64_t number);
 
+/// 1536 as "1.50 KiB".
+std::string in_bytes(double bytes);
+
 /// "1 row", "1,024 rows"; `plural` is for nouns that do not just take an s.
 std::string counted(std::int64_t number, std::string_view noun, std::string_view plural = {});
 
@@ -48,6 +51,13 @@ std::string joined(const Strings& parts, std::string_view separator = ", ") {
     before = separator;
   }
   return text;
+}
+
+template <class Numbers>
+std::string joined_numbers(const Numbers& numbers) {
+  std::vector<std::string> parts;
+  for (const auto number : numbers) parts.push_back(std::to_string(number));
+  return joined(parts);
 }
 
 }  // namespace embsim

@@ -1,8 +1,10 @@
 embsim_layer(experiments
-  backends.cpp check.cpp demo.cpp replay.cpp
+  backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp plan.cpp replay.cpp torchrec_snippet.cpp
   check/case_file.cpp check/case_value.cpp check/case_writer.cpp check/failure_folder.cpp
   check/trace_problems.cpp
-  report/describe.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
+  report/csv.cpp report/describe_check.cpp report/describe_demo.cpp report/describe_replay.cpp
+  report/describe_sizing.cpp report/describe_trace.cpp report/html.cpp report/json.cpp
+  report/svg.cpp report/text.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -19,9 +21,9 @@ add_subdirectory(benchmarks)
 
 # Objects, since a test links them again with a slowdown planted.
 add_library(embsim_cli OBJECT
-  cli/arguments.cpp cli/bench_commands.cpp cli/check_command.cpp cli/demo_command.cpp cli/main.cpp
-  cli/output.cpp cli/replay_command.cpp cli/trace_commands.cpp cli/trace_input.cpp)
-target_link_libraries(embsim_cli PUBLIC embsim_bench Boost::program_options)
+  cli/arguments.cpp cli/bench_commands.cpp cli/cache_commands.cpp cli/check_command.cpp
+  cli/demo_command.cpp cli/main.cpp cli/output.cpp cli/trace_commands.cpp cli/trace_input.cpp)
+target_link_libraries(embsim_cli PUBLIC embsim_bench absl::strings Boost::program_options)
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")
 

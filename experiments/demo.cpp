@@ -1,16 +1,13 @@
 #include "experiments/demo.h"
 
+#include "core/share.h"
 #include "embsim/backends.h"
 #include "embsim/trace_generate.h"
 
 namespace embsim {
 
 DemoResult demo(const DemoOptions& options) {
-  const auto between = [&](double from, double to) {
-    return [=, &options](double share) {
-      if (options.progress) options.progress(from + share * (to - from));
-    };
-  };
+  const auto between = std::bind_front(progress_between, options.progress);
   find_backend(options.backend);  // Refuse a wrong name before the work, not after it.
 
   generate_trace({.preset = "mlperf-dlrm-v2",
@@ -22,17 +19,19 @@ DemoResult demo(const DemoOptions& options) {
                   .progress = between(0, 0.1)},
                  options.trace);
   TraceReader trace(options.trace);
-  return {.trace = trace_stats(trace, between(0.1, 0.15)),
-          .check = check({.trace = &trace,
-                          .batches = 3,
-                          .shapes = true,
-                          .stream = options.stream,
-                          .progress = between(0.15, 0.9)}),
-          .replay = replay(trace, {.policies = {"fbgemm-lru", "fbgemm-lfu", "fbgemm-direct"},
-                                   .load_factors = {0.01, 0.03, 0.1, 0.2},
-                                   .backend = options.backend,
-                                   .stream = options.stream,
-                                   .progress = between(0.9, 1)})};
+  return {
+      .trace = trace_stats(trace, {.locality = false, .progress = between(0.1, 0.15)}),
+      .check = check({.trace = &trace,
+                      .batches = 3,
+                      .shapes = true,
+                      .stream = options.stream,
+                      .progress = between(0.15, 0.9)}),
+      .replay = replay(trace, {.policies = {"fbgemm-lru", "fbgemm-lfu", "fbgemm-direct", "belady"},
+                               .load_factors = {0.01, 0.03, 0.1, 0.2},
+                               .explain = true,
+                               .backend = options.backend,
+                               .stream = options.stream,
+                               .progress = between(0.9, 1)})};
 }
 
 }  // namespace embsim

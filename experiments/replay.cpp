@@ -1,133 +1,133 @@
 #include "embsim/replay.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/element_math.h"
 #include "core/preconditions.h"
-#include "core/staging.h"
 #include "core/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
-#include "embsim/linearize.h"
-#include "sim/cache_policy.h"
+#include "experiments/cache_sizes.h"
+#include "sim/simulation.h"
 
 namespace embsim {
 namespace {
 
-constexpr double kDefaultLoadFactor = 0.2;
-constexpr std::int64_t kHistoryPoints = 100;
-
-double rate_of_hits(std::int64_t lookups, std::int64_t misses) {
-  if (lookups == 0) return std::numeric_limits<double>::quiet_NaN();
-  return static_cast<double>(lookups - misses) / static_cast<double>(lookups);
+void require_options(const ReplayOptions& options, std::int64_t batches) {
+  constexpr int kMostLookahead = 1000;
+  if (options.policies.empty())
+    throw Error("--policy", "names none", "name one, such as fbgemm-lru");
+  for (const std::string& policy : options.policies) find_policy(policy);
+  require_cache_sizes(options.load_factors, options.cache_rows);
+  require_prefetch_depth(options.prefetch_depth, "--prefetch-depth");
+  if (options.ways != kCacheWays && options.ways != 2 * kCacheWays) {
+    throw Error("--ways", formatted("FBGEMM has no sets of {}", options.ways),
+                "give 32, or 64 for AMD's wide wavefronts");
+  }
+  if (options.lookahead < 0 || options.lookahead > kMostLookahead) {
+    throw Error("--lookahead", formatted("{} is out of range", options.lookahead),
+                "give from 0 to 1,000 batches");
+  }
+  if (options.warmup < 0 || options.warmup >= std::max<std::int64_t>(1, batches)) {
+    throw Error("--warmup",
+                formatted("{} leaves none of the trace's {} to count", options.warmup,
+                          counted(batches, "batch", "batches")),
+                "give a number of batches, from 0");
+  }
 }
 
-struct Size {
-  std::int64_t rows;
-  std::optional<double> load_factor;
-};
-
-std::vector<Size> sizes_of(const ReplayOptions& options, std::int64_t cached_rows) {
-  if (!options.cache_rows.empty() && !options.load_factors.empty()) {
-    throw Error("--cache-rows", "gives the cache's size, and so does --load-factor",
-                "pass one of them");
+std::vector<CacheChoice> choices_of(const ReplayOptions& options, const ShardingPlan& plan) {
+  const bool planned = std::ranges::any_of(
+      plan.tables, [](const ShardedTable& table) { return table.load_factor.has_value(); });
+  std::vector<CacheChoice> choices;
+  for (const std::string& policy : options.policies) {
+    for (const double factor : options.load_factors) choices.push_back({policy, factor});
+    for (const std::int64_t rows : options.cache_rows)
+      choices.push_back({.policy = policy, .rows = rows});
+    if (!options.load_factors.empty() || !options.cache_rows.empty()) continue;
+    choices.push_back(
+        {policy, planned ? std::nullopt : std::optional(ShardingPlan::kDefaultLoadFactor)});
   }
-  std::vector<Size> sizes;
-  for (const std::int64_t rows : options.cache_rows) {
-    if (rows < 1)
-      throw Error("--cache-rows", formatted("{} is not positive", rows), "give 1 or more");
-    sizes.push_back({rows, std::nullopt});
-  }
-  std::vector<double> load_factors = options.load_factors;
-  if (sizes.empty() && load_factors.empty()) load_factors = {kDefaultLoadFactor};
-  for (const double factor : load_factors) {
-    sizes.push_back({cache_sets_for(cached_rows, factor, /*ways=*/1), factor});
-  }
-  return sizes;
+  return choices;
 }
 
-void warn_of_inferred_heights(const TraceSchema& schema, std::vector<std::string>& warnings) {
-  std::vector<std::string> names;
-  for (const TableSpec& table : schema.tables) {
-    if (table.rows_inferred && table.placement == Placement::cached) {
-      names.push_back(in_quotes(table.name));
-    }
+void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>& warnings) {
+  for (const auto& [option, given] : {std::pair("--ways", options.ways != kCacheWays),
+                                      {"--prefetch-depth", options.prefetch_depth > 0},
+                                      {"--passes", options.multipass.num_passes != 1}}) {
+    std::vector<std::string> others = options.policies;
+    std::erase_if(others, [](const std::string& policy) {
+      return policy == "fbgemm-lru" || policy == "fbgemm-lfu";
+    });
+    if (given && !others.empty())
+      warnings.push_back(formatted("{} does not act on {}", option, joined(others)));
   }
-  if (names.empty()) return;
-  warnings.push_back(formatted(
-      "the load factor rests on heights inferred from the ids ({}); if the model's tables "
-      "differ, import with --rows or pass --cache-rows",
-      joined(names)));
 }
 
-void record(const CachePolicy& cache, std::int64_t batches, CacheResult& result) {
-  const PolicyCounts counts = cache.counts();
-  result.lookups = counts.lookups;
-  result.misses = counts.misses;
-  result.distinct_lookups = counts.distinct_lookups;
-  result.distinct_misses = counts.distinct_misses;
-  result.uvm_cache_stats = counts.uvm_cache_stats;
-  result.history.push_back({batches, counts.lookups, counts.misses});
+/// A batch that is not cut makes one call of each cache at most.
+void warn_of_idle_passes(const ReplayOptions& options, ReplayResult& result) {
+  const auto was_cut = [&](const CacheResult& cache) {
+    return !cache.uvm_cache_stats ||
+           cache.uvm_cache_stats->num_calls > (result.batches - result.warmup) * result.caches;
+  };
+  if (options.multipass.num_passes == 1 || std::ranges::all_of(result.results, was_cut)) return;
+  result.warnings.push_back(formatted(
+      "few or no batches were cut into passes, which takes more than --min-pass-size, {} ids",
+      with_commas(options.multipass.min_splitable_pass_size)));
 }
 
 }  // namespace
 
-double CacheResult::hit_rate() const { return rate_of_hits(lookups, misses); }
-
-double CacheResult::distinct_hit_rate() const {
-  return rate_of_hits(distinct_lookups, distinct_misses);
-}
-
 ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
-  const Backend& backend = find_backend(options.backend);
-  const auto stream = backend.make_stream(options.stream);
-  const CacheSpace space(trace.schema().tables, trace.schema().feature_table_map());
-  if (space.sentinel() == 0) {
+  require_options(options, trace.batches());
+  const ShardingPlan plan =
+      make_sharding_plan(trace.schema().tables, options.sharding, options.prefetch_depth > 0);
+  ReplayResult result{.backend = options.backend,
+                      .batches = trace.batches(),
+                      .warmup = options.warmup,
+                      .ranks = plan.ranks,
+                      .caches = 0};
+  for (const Tbe& tbe : plan.tbes()) {
+    result.caches +=
+        std::ranges::any_of(tbe.shards, [&](const Shard& shard) { return plan.is_cached(shard); })
+            ? 1
+            : 0;
+  }
+  for (const ShardedTable& table : plan.tables) {
+    if (table.spec.placement == Placement::cached)
+      result.cached_rows = saturating_add(result.cached_rows, table.spec.rows);
+  }
+  if (result.caches == 0 && options.sharding.file.empty()) {
     throw Error("trace", "none of its tables is cached",
                 "import it with placement = \"cached\" for the tables to replay");
   }
+  if (options.cache_rows.empty())
+    warn_of_inferred_heights(plan, /*only_cached=*/true, result.warnings);
+  warn_of_idle_options(options, result.warnings);
 
-  require_prefetch_depth(options.prefetch_depth, "--prefetch-depth");
-
-  ReplayResult result{options.backend, trace.batches(), space.sentinel()};
-  if (options.cache_rows.empty()) warn_of_inferred_heights(trace.schema(), result.warnings);
-  std::vector<std::unique_ptr<CachePolicy>> caches;
-  for (const std::string& policy : options.policies) {
-    for (const Size& size : sizes_of(options, space.sentinel())) {
-      caches.push_back(make_cache_policy(
-          policy, *stream,
-          {size.rows, space.sentinel(), options.prefetch_depth, options.multipass}));
-      result.results.push_back(
-          {policy, size.load_factor, caches.back()->rows(), caches.back()->sets()});
-    }
-  }
-  const auto record_all = [&](std::int64_t batches) {
-    for (std::size_t c = 0; c < caches.size(); ++c) record(*caches[c], batches, result.results[c]);
-  };
-
-  TraceBatch batch;
-  StagedBatch staged(backend);
-  Buffer<LinearId> ids(backend);
-  std::int64_t longest = 0;
-  const std::int64_t batches_per_point = ceil_div(trace.batches(), kHistoryPoints);
-  for (std::int64_t b = 0; b < trace.batches(); ++b) {
-    if (b > 0 && b % batches_per_point == 0) record_all(b);
-    trace.read(b, batch);
-    linearize_cache_indices(*stream, space, staged.stage(*stream, batch.sparse.view()),
-                            ids.resize(std::ssize(batch.sparse.indices)));
-    longest = std::max(longest, ids.size());
-    for (const auto& cache : caches) cache->access(ids.view());
-    if (options.progress) {
-      options.progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));
-    }
-  }
-  record_all(trace.batches());
-  if (options.multipass.num_passes > 1 && longest <= options.multipass.min_splitable_pass_size) {
+  const std::int64_t learning =
+      options.warmup > 0 ? options.warmup : ceil_div<std::int64_t>(trace.batches(), 10);
+  if (options.warmup == 0 && std::ranges::count(options.policies, "static") > 0) {
     result.warnings.push_back(
-        formatted("no batch was cut into passes, since none has more than --min-pass-size, {} ids",
-                  with_commas(options.multipass.min_splitable_pass_size)));
+        formatted("static chooses its rows from the first {}, in which all its lookups miss; "
+                  "--warmup leaves those out",
+                  counted(learning, "batch", "batches")));
   }
+  result.results = simulate(trace, plan, choices_of(options, plan),
+                            {.policy = {.backend = &find_backend(options.backend),
+                                        .seed = options.stream.seed,
+                                        .wide_sets = options.ways != kCacheWays,
+                                        .prefetch_depth = options.prefetch_depth,
+                                        .multipass = options.multipass,
+                                        .learning_batches = learning,
+                                        .lookahead = options.lookahead},
+                             .optimizer = options.optimizer,
+                             .explain = options.explain,
+                             .warmup = options.warmup,
+                             .per_batch = options.per_batch,
+                             .threads = options.stream.threads,
+                             .progress = options.progress});
+  warn_of_idle_passes(options, result);
   return result;
 }
 

@@ -21,6 +21,4 @@ target_link_libraries(embsim_simd
 # Neither changes a result, and without them no loop with a square root or a choice is vectorised.
 set_source_files_properties(simd/update_rows.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
-# The kernels keep vectors in arrays, which scalable ones do not allow, and need hardware fp16.
-target_compile_definitions(embsim_simd PRIVATE
-  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+target_compile_definitions(embsim_simd PRIVATE ${EMBSIM_HWY_TARGETS})

@@ -1,2 +1,3 @@
-embsim_layer(runtime embedding.cpp embedding_options.cpp owned_table.cpp)
-target_link_libraries(embsim_runtime PUBLIC embsim_core)
+embsim_layer(runtime
+  embedding.cpp embedding_options.cpp owned_table.cpp plan_file.cpp sharding_plan.cpp)
+target_link_libraries(embsim_runtime PUBLIC embsim_traces PRIVATE tomlplusplus::tomlplusplus)

@@ -164,7 +164,8 @@ void TableBatchedEmbedding::prefetch(Stream& stream, const JaggedView& batch) {
   output_size(batch);
   if (!s.cache) return;
   if (!s.waiting.empty() && !s.options.cache.prefetch_pipeline) {
-    throw Error("prefetch", "the batch before has not been through forward", kNeedsPipeline);
+    throw Error("prefetch", "the batch before has not been through forward",
+                std::string(kNeedsPipeline) + ", or call release_all to drop it");
   }
   // The count of repairs is left to forward.
   const BoundsCheckMode mode = s.options.bounds_check_mode;
@@ -184,7 +185,7 @@ void TableBatchedEmbedding::forward(Stream& stream, const JaggedView& batch, Any
     throw Error("forward",
                 formatted("the batch has {}, but the next prefetched one has {}",
                           counted(length, "index", "indices"), s.waiting.front()),
-                "pass batches in the order that they were prefetched");
+                "pass batches in the order that they were prefetched, or call release_all");
   }
 
   release();
@@ -227,6 +228,12 @@ void TableBatchedEmbedding::backward(Stream& stream, ConstAnyView grad_output,
 void TableBatchedEmbedding::release() {
   const bool open = std::exchange(state_->phase, State::Phase::ended) != State::Phase::ended;
   if (open && locked_batches() > 0) state_->cache->directory().release();
+}
+
+void TableBatchedEmbedding::release_all() {
+  release();
+  state_->waiting.clear();
+  while (locked_batches() > 0) state_->cache->directory().release();
 }
 
 void TableBatchedEmbedding::flush(Stream& stream) {

@@ -1,2 +1,8 @@
-embsim_layer(sim cache_policy.cpp policies/fbgemm.cpp)
-target_link_libraries(embsim_sim PUBLIC embsim_core)
+embsim_layer(sim
+  cache_counts.cpp cache_policy.cpp history.cpp knapsack.cpp memory_model.cpp miss_curves.cpp planner.cpp
+  router.cpp simulated_cache.cpp simulation.cpp stack_distances.cpp
+  policies/arc.cpp policies/belady.cpp policies/fbgemm.cpp policies/fifo.cpp policies/lfu.cpp
+  policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp policies/sieve.cpp
+  policies/static.cpp)
+target_link_libraries(embsim_sim PUBLIC embsim_runtime PRIVATE hwy::hwy ${EMBSIM_OPENMP})
+target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})

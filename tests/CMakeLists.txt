@@ -24,12 +24,14 @@ add_executable(embsim-tests
   reference/linearize.cpp reference/cache_directory.cpp reference/shrink.cpp reference/unique.cpp
   gpu/emulator.cpp
   runtime/cached_training.cpp runtime/embedding.cpp runtime/training.cpp
-  traces/generate.cpp traces/import.cpp traces/npy.cpp traces/trace.cpp
+  traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp traces/locality.cpp
+  traces/npy.cpp traces/trace.cpp
+  sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/kernel_outputs.cpp
   experiments/long.cpp experiments/replay.cpp experiments/retail.cpp experiments/threads.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_bench embsim_catch embsim_intrinsics
-  Boost::iostreams HDF5::HDF5 hwy::hwy nlohmann_json::nlohmann_json)
+  HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
 target_compile_definitions(embsim-tests PRIVATE
   EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}")
 # The time goes into the library, not the tests' own code, which compiles much faster this way.
@@ -98,6 +100,7 @@ add_test(NAME "the GPU script runs on the emulator" COMMAND ${rehearse} false)
 
 # `./run test --long` runs the tests with this label too.
 add_test(NAME "slow tests" COMMAND embsim-tests [long])
+add_test(NAME "a billion lookups" COMMAND embsim-tests [scale])
 add_executable(embsim-slowed experiments/slowdown.cpp)
 set(forward _ZN6embsim11tbe_forwardERNS_6StreamERKNS_11ForwardArgsENS_12BasicAnyViewIvEE)
 target_compile_definitions(embsim-slowed PRIVATE FORWARD="${forward}")
@@ -107,11 +110,12 @@ add_test(NAME "bench compare amid noise" COMMAND embsim-tests [timed])
 set_tests_properties("bench compare amid noise" PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
 add_test(NAME "the GPU script times the peers"
   COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
-set_tests_properties("slow tests" "the GPU script times the peers" PROPERTIES LABELS long)
-foreach(peer fbgemm autograd)
-  add_test(NAME "every backend agrees with ${peer}"
+set_tests_properties("slow tests" "a billion lookups" "the GPU script times the peers"
+  PROPERTIES LABELS long)
+foreach(peer fbgemm autograd libcachesim torchrec)
+  add_test(NAME "embsim agrees with ${peer}"
     COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
             ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)
-  set_tests_properties("every backend agrees with ${peer}" PROPERTIES
+  set_tests_properties("embsim agrees with ${peer}" PROPERTIES
     LABELS long ENVIRONMENT TORCH_CPP_LOG_LEVEL=FATAL)
 endforeach()

@@ -3,9 +3,9 @@
 
 #include "core/names.h"
 #include "core/text.h"
-#include "core/zipf.h"
 #include "embsim/trace_generate.h"
 #include "traces/format.h"
+#include "traces/id_streams.h"
 
 namespace embsim {
 namespace {
@@ -25,6 +25,28 @@ constexpr std::array<TableShape, 26> kMlperfDlrmV2{{
     {108, 1},      {36, 1}}};
 // clang-format on
 
+struct ReusePreset {
+  std::string_view name;
+  std::int64_t pooling;
+  ReuseShares shares;
+};
+
+/// From the first entry of each year's locality statistics in Meta's
+/// facebookresearch/dlrm_datasets.
+constexpr std::array<ReusePreset, 2> kMeta{{{"meta-2021",
+                                             16,
+                                             {.069, .044, .068, .101, .121, .104, .073, .058, .052,
+                                              .050, .049, .048, .048, .043, .031, .023, .019}},
+                                            {"meta-2022",
+                                             14,
+                                             {.027, .023, .040, .068, .105, .120, .099, .070, .059,
+                                              .054, .040, .072, .064, .047, .021, .017, .076}}}};
+
+const ReusePreset* reuse_preset(const GenerateOptions& options) {
+  const auto* found = std::ranges::find(kMeta, options.preset, &ReusePreset::name);
+  return found == kMeta.end() ? nullptr : found;
+}
+
 void require_between(const char* option, std::int64_t value, std::int64_t low, std::int64_t high) {
   if (value >= low && value <= high) return;
   throw Error(option, formatted("{} is out of range", value),
@@ -41,7 +63,18 @@ std::vector<TableShape> table_shapes(const GenerateOptions& options) {
     return {static_cast<std::size_t>(tables), shape};
   }
 
-  choose(options.preset, std::array<std::string_view, 1>{"mlperf-dlrm-v2"}, "--preset");
+  choose(options.preset,
+         std::array{std::string_view("mlperf-dlrm-v2"), kMeta[0].name, kMeta[1].name}, "--preset");
+  if (const ReusePreset* preset = reuse_preset(options)) {
+    if (options.tables.value_or(1) != 1 || options.zipf != 0 || options.drift != 0 ||
+        options.new_ids != 0 || options.vbe_ranks != 0) {
+      throw Error("--preset", "makes one table, and sets how its ids are reused",
+                  "leave out --tables, --zipf, --drift, --new-ids and --vbe-ranks");
+    }
+    const TableShape shape{options.rows.value_or(0), options.pooling.value_or(preset->pooling)};
+    require_between("--pooling", shape.pooling, 1, trace_format::kMaxPerBatch);
+    return {shape};
+  }
   if (options.tables || options.pooling) {
     throw Error("--preset", "sets the tables and their bag lengths",
                 "leave out --tables and --pooling; --rows caps the heights");
@@ -64,6 +97,31 @@ void require_options(const GenerateOptions& options, const std::vector<TableShap
     throw Error("--zipf", formatted("{} is out of range", options.zipf),
                 "give an exponent from 0, which is uniform, to 100; 1.05 is typical");
   }
+  for (const auto& [option, share] :
+       {std::pair("--drift", options.drift), {"--new-ids", options.new_ids}}) {
+    if (share >= 0 && share <= 1) continue;
+    throw Error(option, formatted("{} is outside [0, 1]", share),
+                "give the share that changes in each batch, such as 0.01");
+  }
+}
+
+/// Gives the table its height, if it has none.
+FittedIds fit_ids(const ReusePreset& preset, std::int64_t lookups, std::uint64_t seed,
+                  TableSpec& table, GenerateResult& result) {
+  constexpr std::int64_t kLongEnough = 4'000'000;
+  FittedIds ids(preset.shares, lookups, Random(seed, 2).next());
+  if (table.rows == 0) {
+    table.rows = ids.distinct_ids();
+    table.rows_inferred = true;
+  }
+  require_between("--rows", table.rows, ids.distinct_ids(), trace_format::kMaxRows);
+  if (lookups < kLongEnough) {
+    result.warnings.push_back(formatted(
+        "{} may be too few for the most popular ids of {}: a bin's share is off by up to {:.3f}; "
+        "4,000,000 are enough",
+        counted(lookups, "lookup"), preset.name, ids.misfit()));
+  }
+  return ids;
 }
 
 BatchShape draw_shape(const GenerateOptions& options, int features, Random& random) {
@@ -80,19 +138,28 @@ BatchShape draw_shape(const GenerateOptions& options, int features, Random& rand
 
 }  // namespace
 
-void generate_trace(const GenerateOptions& options, const std::filesystem::path& output) {
+GenerateResult generate_trace(const GenerateOptions& options, const std::filesystem::path& output) {
   const std::vector<TableShape> shapes = table_shapes(options);
   require_options(options, shapes);
   const auto features = static_cast<int>(shapes.size());
 
   TraceSchema schema{.vbe_ranks = options.vbe_ranks, .has_weights = options.weighted};
-  std::vector<ZipfRows> popularity;
+  std::vector<ChangingIds> changing;
   for (int f = 0; f < features; ++f) {
     const std::string name = formatted("t{}", f);
     schema.tables.push_back({name, shapes[f].rows, options.dim, options.dtype});
     schema.features.push_back({name, f});
-    popularity.emplace_back(shapes[f].rows, options.zipf);
+    if (options.new_ids > 0) schema.tables.back().ids = IdMode::modulo;
+    changing.emplace_back(std::max<std::int64_t>(1, shapes[f].rows), options.zipf, options.drift,
+                          options.new_ids, Random(options.seed, 3 + f).next());
   }
+  GenerateResult result;
+  std::optional<FittedIds> fitted;
+  if (const ReusePreset* preset = reuse_preset(options)) {
+    fitted = fit_ids(*preset, options.batches * options.batch_size * shapes[0].pooling,
+                     options.seed, schema.tables[0], result);
+  }
+  std::int64_t lookups = 0;
 
   TraceWriter writer(output, schema);
   Random random(options.seed, 0);
@@ -105,8 +172,10 @@ void generate_trace(const GenerateOptions& options, const std::filesystem::path&
     sparse.offsets.assign(1, 0);
     for (int f = 0; f < features; ++f) {
       for (auto bag = sparse.shape.first_bag(f); bag < sparse.shape.first_bag(f + 1); ++bag) {
-        for (auto i = shapes[f].pooling; i > 0; --i)
-          sparse.indices.push_back(popularity[f](random));
+        for (auto i = shapes[f].pooling; i > 0; --i) {
+          sparse.indices.push_back(fitted ? (*fitted)(lookups++, schema.tables[f].rows)
+                                          : changing[f](random, b));
+        }
         sparse.offsets.push_back(std::ssize(sparse.indices));
       }
     }
@@ -118,6 +187,7 @@ void generate_trace(const GenerateOptions& options, const std::filesystem::path&
     }
   }
   writer.finish();
+  return result;
 }
 
 }  // namespace embsim

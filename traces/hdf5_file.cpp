@@ -265,21 +265,29 @@ void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>
 
 template <class T>
 void ArrayWriter<T>::append(View<const T> values) {
-  pending_.insert(pending_.end(), values.begin(), values.end());
-  if (std::ssize(pending_) >= kChunkElements) {
-    write(std::ssize(pending_) / kChunkElements * kChunkElements);
+  for (const T* from = values.begin(); from != values.end();) {
+    const T* to = from + std::min<std::int64_t>(values.end() - from, kChunkElements - pending());
+    if (storage_.narrow) {
+      narrow_pending_.insert(narrow_pending_.end(), from, to);
+    } else {
+      pending_.insert(pending_.end(), from, to);
+    }
+    from = to;
+    if (pending() == kChunkElements) write();
   }
 }
 
 template <class T>
 void ArrayWriter<T>::finish() {
-  write(std::ssize(pending_));
+  write();
   file_->require(dataset_.close() ? 0 : -1, "write it");
 }
 
 template <class T>
-void ArrayWriter<T>::write(std::int64_t count) {
+void ArrayWriter<T>::write() {
   const Quiet quiet;
+  const std::int64_t count = pending();
+  const hid_t type = storage_.narrow ? H5T_NATIVE_INT32 : native_type<T>();
   const hsize_t size = written_ + count;
   if (!dataset_.is_open()) {
     // An array that ends before its first chunk is full gets a chunk of just its size.
@@ -290,7 +298,6 @@ void ArrayWriter<T>::write(std::int64_t count) {
     H5Pset_chunk(creation, 1, &chunk);
     H5Pset_obj_track_times(creation, false);
     if (storage_.checksummed) H5Pset_fletcher32(creation);
-    const hid_t type = storage_.narrow ? H5T_NATIVE_INT32 : native_type<T>();
     dataset_ = Handle(file_->require(H5Dcreate2(file_->handle(), name_.c_str(), type, space,
                                                 H5P_DEFAULT, creation, uncached_access()),
                                      "write it"));
@@ -298,10 +305,11 @@ void ArrayWriter<T>::write(std::int64_t count) {
   if (count == 0) return;
   file_->require(H5Dset_extent(dataset_, &size), "write it");
   const auto [in_memory, in_file] = select(dataset_, written_, count);
-  file_->require(
-      H5Dwrite(dataset_, native_type<T>(), in_memory, in_file, H5P_DEFAULT, pending_.data()),
-      "write it");
-  pending_.erase(pending_.begin(), pending_.begin() + count);
+  const void* values =
+      storage_.narrow ? static_cast<void*>(narrow_pending_.data()) : pending_.data();
+  file_->require(H5Dwrite(dataset_, type, in_memory, in_file, H5P_DEFAULT, values), "write it");
+  pending_.clear();
+  narrow_pending_.clear();
   written_ += count;
 }
 

@@ -93,20 +93,21 @@ struct Storage {
   bool narrow = false;       ///< As int32, for integers that are all known to fit.
 };
 
-/// Writes an array whose length is not known beforehand, holding about a chunk in memory.
+/// Writes an array whose length is not known beforehand, holding up to a chunk in memory.
 template <class T>
 class ArrayWriter {
  public:
   ArrayWriter(File& file, std::string name, Storage storage = {})
       : file_(&file), name_(std::move(name)), storage_(storage) {}
 
-  std::int64_t size() const { return written_ + std::ssize(pending_); }
+  std::int64_t size() const { return written_ + pending(); }
   void append(View<const T> values);
   void append(T value) { append({&value, 1}); }
   void finish();
 
  private:
-  void write(std::int64_t count);
+  std::int64_t pending() const { return std::ssize(pending_) + std::ssize(narrow_pending_); }
+  void write();
 
   File* file_;
   std::string name_;
@@ -114,6 +115,7 @@ class ArrayWriter {
   Handle dataset_;
   std::int64_t written_ = 0;
   std::vector<T> pending_;
+  std::vector<std::int32_t> narrow_pending_;  ///< HDF5 itself is slow to narrow.
 };
 
 }  // namespace embsim::hdf5

@@ -16,102 +16,104 @@ constexpr const char* kSaveAgain = "save it again with numpy.save";
 /// By `DType`.
 constexpr std::array<std::string_view, 5> kDescrs{"<f4", "<f2", "<V2", "<i4", "<i8"};
 
-/// The Python dictionary at the start of the file.
-class Header {
- public:
-  Header(std::istream& file, std::string place) : place_(std::move(place)) {
-    std::array<char, 8> start{};
-    file.read(start.data(), start.size());
-    if (std::string_view(start.data(), 6) != "\x93NUMPY" || start[6] < 1 || start[6] > 3) {
-      throw Error(place_, "is not a .npy file", kSaveAgain);
-    }
-    std::uint32_t length = 0;
-    file.read(reinterpret_cast<char*>(&length), start[6] == 1 ? 2 : 4);
-    text_.resize(std::min<std::uint32_t>(length, 1 << 16));
-    if (!file.read(text_.data(), std::ssize(text_)) || text_.size() != length) fail();
-  }
+[[noreturn]] void fail_on_header(const std::string& place) {
+  throw Error(place, "has a damaged header", kSaveAgain);
+}
 
-  DType dtype() const {
-    const std::string_view descr = between("'descr'", '\'', '\'');
-    if (descr == "|V2") return DType::bf16;
-    const auto* known = std::find(kDescrs.begin(), kDescrs.end(), descr);
-    if (known != kDescrs.end()) return static_cast<DType>(known - kDescrs.begin());
-    throw Error(place_, formatted("has elements of type {}", in_quotes(descr)),
-                "convert it with astype to float32, float16, bfloat16, int32 or int64");
-  }
+/// In the header's Python dictionary, what lies between the first `open` after `key` and the next
+/// `close`.
+std::string between(const std::string& text, std::string_view key, char open, char close,
+                    const std::string& place) {
+  const std::size_t at = text.find(key);
+  const std::size_t first = at == std::string::npos ? at : text.find(open, at + key.size());
+  const std::size_t last = first == std::string::npos ? first : text.find(close, first + 1);
+  if (last == std::string::npos) fail_on_header(place);
+  return text.substr(first + 1, last - first - 1);
+}
 
-  std::vector<std::int64_t> shape() const {
-    if (between("'fortran_order'", ':', ',').find("False") == std::string_view::npos) {
-      throw Error(place_, "is in Fortran order", "save numpy.ascontiguousarray of it");
-    }
-    std::vector<std::int64_t> shape;
-    for (std::string part : split(between("'shape'", '(', ')'), ',')) {
-      std::erase(part, ' ');
-      if (part.empty()) continue;
-      const char* last = part.data() + part.size();
-      const auto [end, problem] = std::from_chars(part.data(), last, shape.emplace_back());
-      if (problem != std::errc() || end != last || shape.back() < 0) fail();
-    }
-    return shape;
-  }
-
- private:
-  [[noreturn]] void fail() const { throw Error(place_, "has a damaged header", kSaveAgain); }
-
-  /// What lies between the first `open` after `key` and the next `close`.
-  std::string_view between(std::string_view key, char open, char close) const {
-    const std::size_t at = text_.find(key);
-    if (at == std::string::npos) fail();
-    const std::size_t first = text_.find(open, at + key.size());
-    if (first == std::string::npos) fail();
-    const std::size_t last = text_.find(close, first + 1);
-    if (last == std::string::npos) fail();
-    return std::string_view(text_).substr(first + 1, last - first - 1);
-  }
-
-  std::string place_;
-  std::string text_;
-};
+DType dtype_of(const NpyHeader& header, const std::string& place) {
+  if (header.descr == "|V2") return DType::bf16;
+  const auto* known = std::find(kDescrs.begin(), kDescrs.end(), header.descr);
+  if (known != kDescrs.end()) return static_cast<DType>(known - kDescrs.begin());
+  throw Error(place, formatted("has elements of type {}", in_quotes(header.descr)),
+              "convert it with astype to float32, float16, bfloat16, int32 or int64");
+}
 
 }  // namespace
 
+NpyHeader::NpyHeader(const std::function<std::string(std::size_t)>& take,
+                     const std::string& place) {
+  const std::string start = take(8);
+  if (start.size() < 8 || !start.starts_with("\x93NUMPY") || start[6] < 1 || start[6] > 3) {
+    throw Error(place, "is not a .npy file", kSaveAgain);
+  }
+  std::uint32_t length = 0;
+  const std::string length_bytes = take(start[6] == 1 ? 2 : 4);
+  length_bytes.copy(reinterpret_cast<char*>(&length), sizeof length);
+  const std::string text = take(std::min<std::uint32_t>(length, 1 << 16));
+  if (text.size() != length) fail_on_header(place);
+  bytes = std::ssize(start) + std::ssize(length_bytes) + length;
+
+  const bool has_fields = between(text, "'descr'", ':', '\'', place).find('[') != std::string::npos;
+  descr = has_fields ? "record" : between(text, "'descr'", '\'', '\'', place);
+  const std::string order = between(text, "'fortran_order'", ':', ',', place);
+  fortran_order = order.find("True") != std::string::npos;
+  if (!fortran_order && order.find("False") == std::string::npos) fail_on_header(place);
+  for (std::string part : split(between(text, "'shape'", '(', ')', place), ',')) {
+    std::erase(part, ' ');
+    if (part.empty()) continue;
+    const char* last = part.data() + part.size();
+    const auto [end, problem] = std::from_chars(part.data(), last, shape.emplace_back());
+    if (problem != std::errc() || end != last || shape.back() < 0) fail_on_header(place);
+    if (__builtin_mul_overflow(elements, shape.back(), &elements) || elements > std::int64_t{1}
+                                                                                    << 56) {
+      throw Error(place, "declares more than 2^56 elements", kSaveAgain);
+    }
+  }
+}
+
+std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape) {
+  std::string extents;
+  for (const std::int64_t extent : shape) extents += formatted("{},", extent);
+  std::string header = formatted("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
+                                 kDescrs[static_cast<int>(dtype)], extents);
+  // With the ten bytes before it and a newline, it fills whole blocks of 64.
+  header.append(63 - (header.size() + 10) % 64, ' ').push_back('\n');
+  std::string bytes("\x93NUMPY\x01\x00", 8);
+  bytes += {static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
+  return bytes + header;
+}
+
 HostArray read_npy(const std::filesystem::path& path) {
   std::ifstream file = open_input(path);
-  const Header header(file, path.string());
-  const DType dtype = header.dtype();
-  const std::vector<std::int64_t> shape = header.shape();
+  const auto take = [&](std::size_t count) {
+    std::string bytes(count, '\0');
+    bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
+    return bytes;
+  };
+  const NpyHeader header(take, path.string());
+  const DType dtype = dtype_of(header, path.string());
+  if (header.fortran_order)
+    throw Error(path.string(), "is in Fortran order", "save numpy.ascontiguousarray of it");
 
   // The file's size is checked first, so that a wrong header cannot ask for any amount of memory.
-  std::int64_t declared = size_of(dtype);
-  bool overflows = false;
-  for (const std::int64_t extent : shape) {
-    overflows |= __builtin_mul_overflow(declared, extent, &declared);
-  }
-  const auto present = static_cast<std::int64_t>(std::filesystem::file_size(path)) - file.tellg();
-  if (overflows || declared != present) {
+  const auto present = static_cast<std::int64_t>(std::filesystem::file_size(path)) - header.bytes;
+  if (header.elements * size_of(dtype) != present) {
     throw Error(
         path.string(),
         formatted("holds {} of data, which its shape does not match", counted(present, "byte")),
         kSaveAgain);
   }
-  HostArray array(dtype, shape);
-  if (!file.read(reinterpret_cast<char*>(array.bytes().data()), declared)) {
+  HostArray array(dtype, header.shape);
+  if (!file.read(reinterpret_cast<char*>(array.bytes().data()), present)) {
     throw Error(path.string(), "cannot be read to its end", kSaveAgain);
   }
   return array;
 }
 
 std::string to_npy(const HostArray& array) {
-  std::string shape;
-  for (const std::int64_t extent : array.shape()) shape += formatted("{},", extent);
-  std::string header = formatted("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 kDescrs[static_cast<int>(array.dtype())], shape);
-  // With the ten bytes before it and a newline, it fills whole blocks of 64.
-  header.append(63 - (header.size() + 10) % 64, ' ').push_back('\n');
-  std::string bytes("\x93NUMPY\x01\x00", 8);
-  bytes += {static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
-  return bytes.append(header).append(static_cast<const char*>(array.view().data()),
-                                     array.view().bytes());
+  return npy_header(array.dtype(), array.shape())
+      .append(static_cast<const char*>(array.view().data()), array.view().bytes());
 }
 
 }  // namespace embsim

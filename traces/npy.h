@@ -1,11 +1,28 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <vector>
 
 #include "core/host_array.h"
 
 namespace embsim {
+
+/// What precedes the elements in a .npy file.
+struct NpyHeader {
+  /// `take(n)` gives the file's next n bytes, or all that are left.
+  NpyHeader(const std::function<std::string(std::size_t)>& take, const std::string& place);
+
+  std::string descr;  ///< Such as <i8.
+  bool fortran_order;
+  std::vector<std::int64_t> shape;
+  std::int64_t elements = 1;  ///< At most 2^56.
+  std::int64_t bytes;         ///< Its own.
+};
+
+/// The bytes of the header for an array in C order.
+std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape);
 
 /// Reads a NumPy array of little-endian float32, float16, bfloat16, int32 or int64 in C order.
 /// NumPy has no name for bfloat16 and saves it as two raw bytes, which is how it is recognised.

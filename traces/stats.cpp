@@ -1,37 +1,166 @@
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
 
+#include "core/element_math.h"
+#include "core/id_numbering.h"
 #include "embsim/trace_stats.h"
 
 namespace embsim {
+namespace {
 
-TraceStats trace_stats(TraceReader& trace, const std::function<void(double)>& progress) {
+constexpr std::int64_t kMostRuns = 100;
+constexpr int kReuseBins = 17;
+
+std::vector<ReuseBin> bin_by_uses(const std::vector<std::int64_t>& uses) {
+  std::vector<ReuseBin> bins;
+  for (std::int64_t most = 1; std::ssize(bins) < kReuseBins; most *= 2)
+    bins.push_back({most / 2 + 1, most});
+  bins.back().most_uses.reset();
+  for (const std::int64_t count : uses) {
+    ReuseBin& bin = bins[std::min<int>(std::bit_width<std::uint64_t>(count - 1), kReuseBins - 1)];
+    bin.ids += 1;
+    bin.lookups += count;
+  }
+  return bins;
+}
+
+/// Least squares of log uses over log rank, at ranks a factor apart, for as long as counts are
+/// large enough to stand for probabilities.
+std::optional<double> fit_zipf(const std::vector<std::int64_t>& falling) {
+  constexpr std::int64_t kFewestUses = 20;
+  double n = 0, sum_x = 0, sum_y = 0, sum_xx = 0, sum_xy = 0;
+  for (std::size_t rank = 1; rank <= falling.size() && falling[rank - 1] >= kFewestUses;
+       rank += 1 + rank / 4) {
+    const double x = std::log(static_cast<double>(rank));
+    const double y = std::log(static_cast<double>(falling[rank - 1]));
+    n += 1;
+    sum_x += x;
+    sum_y += y;
+    sum_xx += x * x;
+    sum_xy += x * y;
+  }
+  if (n < 8) return std::nullopt;
+  return std::max(0.0, (sum_x * sum_y - n * sum_xy) / (n * sum_xx - sum_x * sum_x));
+}
+
+/// Follows one table through the trace.
+class Counter {
+ public:
+  Counter(const TableSpec& table, bool by_array, bool locality)
+      : stats_{table},
+        numbering_(by_array ? IdNumbering(table.rows) : IdNumbering()),
+        follows_ids_(locality) {}
+
+  /// Batches are numbered from 1 here. The run started after batch `run_start`.
+  void add(const JaggedBatch& batch, int feature, std::int64_t number, std::int64_t run_start) {
+    View<const RawId> ids = batch.indices_of(feature);
+    if (stats_.table.ids == IdMode::identity && std::ranges::count(ids, kPruned) > 0) {
+      unpruned_.assign(ids.begin(), ids.end());
+      std::erase(unpruned_, kPruned);
+      ids = unpruned_;
+    }
+    keys_.resize(ids.size());
+    numbering_.number(ids, keys_.data());
+    stats_.bags += batch.shape.first_bag(feature + 1) - batch.shape.first_bag(feature);
+    stats_.lookups += ids.size();
+    if (!follows_ids_) return;
+
+    for (auto bag = batch.shape.first_bag(feature); bag < batch.shape.first_bag(feature + 1);
+         ++bag) {
+      const std::int64_t length = batch.offsets[bag + 1] - batch.offsets[bag];
+      locality_.empty_bags += length == 0 ? 1 : 0;
+      locality_.longest_bag = std::max(locality_.longest_bag, length);
+    }
+    by_key_.resize(numbering_.size());
+    for (const Key key : keys_) {
+      const std::int64_t last = std::exchange(by_key_[key].last_batch, number);
+      by_key_[key].uses += 1;
+      distinct_in_batch_ += last < number ? 1 : 0;
+      distinct_in_run_ += last <= run_start ? 1 : 0;
+    }
+  }
+
+  void end_batch(std::int64_t number, bool ends_run) {
+    locality_.most_distinct_per_batch =
+        std::max(locality_.most_distinct_per_batch, distinct_in_batch_);
+    distinct_lookups_ += std::exchange(distinct_in_batch_, 0);
+    if (ends_run)
+      locality_.working_set.push_back(
+          {number, std::exchange(distinct_in_run_, 0), numbering_.size()});
+  }
+
+  TableStats finish(std::int64_t batches) {
+    stats_.distinct_ids = numbering_.size();
+    if (!follows_ids_) return stats_;
+    std::vector<std::int64_t> uses;
+    for (const Seen& seen : by_key_) uses.push_back(seen.uses);
+    std::ranges::sort(uses, std::greater());
+    const auto share_of_top = [&](std::int64_t one_in) {
+      const auto top =
+          std::reduce(uses.begin(), uses.begin() + ceil_div(stats_.distinct_ids, one_in));
+      return static_cast<double>(top) /
+             static_cast<double>(std::max<std::int64_t>(1, stats_.lookups));
+    };
+    locality_.top_1_percent_share = share_of_top(100);
+    locality_.top_10_percent_share = share_of_top(10);
+    locality_.zipf_exponent = fit_zipf(uses);
+    locality_.mean_distinct_per_batch = static_cast<double>(distinct_lookups_) /
+                                        static_cast<double>(std::max<std::int64_t>(1, batches));
+    locality_.reuse = bin_by_uses(uses);
+    stats_.locality = locality_;
+    return stats_;
+  }
+
+ private:
+  struct Seen {
+    std::int64_t uses;
+    std::int64_t last_batch;
+  };
+
+  TableStats stats_;
+  IdNumbering numbering_;
+  bool follows_ids_;
+  Locality locality_;
+  HugeVector<Seen> by_key_;
+  std::int64_t distinct_in_batch_ = 0;
+  std::int64_t distinct_in_run_ = 0;
+  std::int64_t distinct_lookups_ = 0;
+  std::vector<RawId> unpruned_;
+  std::vector<Key> keys_;
+};
+
+}  // namespace
+
+TraceStats trace_stats(TraceReader& trace, const StatsOptions& options) {
   const TraceSchema& schema = trace.schema();
-  TraceStats stats{.samples = trace.samples(), .batches = trace.batches()};
-  for (const TableSpec& table : schema.tables) stats.tables.push_back({table});
+  // Rows are quicker to count, and unless ids are folded they repeat just as raw ids do.
+  const bool raw = std::ranges::count(schema.tables, IdMode::modulo, &TableSpec::ids) > 0;
+  std::vector<Counter> counters;
+  std::int64_t span_left = IdNumbering::kMostSpan;
+  for (const TableSpec& table : schema.tables) {
+    const bool by_array = (!raw || table.ids == IdMode::identity) && table.rows <= span_left;
+    if (by_array) span_left -= table.rows;
+    counters.emplace_back(table, by_array, options.locality);
+  }
 
-  std::vector<absl::flat_hash_set<RawId>> seen(schema.tables.size());
+  const std::int64_t run_length = ceil_div(trace.batches(), kMostRuns);
   TraceBatch batch;
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
-    trace.read_raw(b, batch);
-    const BatchShape& shape = batch.sparse.shape;
-    for (int f = 0; f < shape.features(); ++f) {
-      const int table = schema.features[f].table;
-      const View<const RawId> ids = batch.sparse.indices_of(f);
-      stats.tables[table].bags += shape.first_bag(f + 1) - shape.first_bag(f);
-      const bool prunes = schema.tables[table].ids == IdMode::identity;
-      stats.tables[table].lookups +=
-          ids.size() - (prunes ? std::count(ids.begin(), ids.end(), kPruned) : 0);
-      seen[table].insert(ids.begin(), ids.end());
+    raw ? trace.read_raw(b, batch) : trace.read(b, batch);
+    for (int f = 0; f < batch.sparse.shape.features(); ++f) {
+      counters[schema.features[f].table].add(batch.sparse, f, b + 1, b - b % run_length);
     }
-    if (progress) progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));
+    for (Counter& counter : counters)
+      counter.end_batch(b + 1, (b + 1) % run_length == 0 || b + 1 == trace.batches());
+    if (options.progress)
+      options.progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));
   }
 
-  for (std::size_t t = 0; t < seen.size(); ++t) {
-    if (schema.tables[t].ids == IdMode::identity) seen[t].erase(kPruned);
-    stats.tables[t].distinct_ids = std::ssize(seen[t]);
-  }
+  TraceStats stats{.samples = trace.samples(), .batches = trace.batches()};
+  for (Counter& counter : counters) stats.tables.push_back(counter.finish(trace.batches()));
   return stats;
 }
 

@@ -1,8 +1,8 @@
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
+#include <numeric>
 
 #include "core/files.h"
+#include "core/id_numbering.h"
 #include "core/text.h"
 #include "embsim/trace.h"
 #include "traces/format.h"
@@ -17,7 +17,7 @@ using Floats = hdf5::ArrayWriter<float>;
 /// What a table's ids have shown so far.
 struct SeenIds {
   Row largest = 0;
-  absl::flat_hash_map<RawId, Row> row_of;  ///< For a dense table.
+  IdNumbering rows;  ///< For a dense table.
 };
 
 TraceSchema checked(TraceSchema schema) {
@@ -28,7 +28,8 @@ TraceSchema checked(TraceSchema schema) {
 /// Then the file is half the size, and quicker to read.
 bool ids_fit_int32(const TraceSchema& schema) {
   return std::all_of(schema.tables.begin(), schema.tables.end(), [](const TableSpec& table) {
-    return table.ids != IdMode::modulo && table.rows > 0 && table.rows <= std::int64_t{1} << 31;
+    return table.ids == IdMode::dense ||
+           (table.ids == IdMode::identity && table.rows > 0 && table.rows <= std::int64_t{1} << 31);
   });
 }
 
@@ -45,15 +46,15 @@ class TraceWriter::File {
   }
 
   void append(const TraceBatch& batch) {
+    const JaggedBatch& sparse = batch.sparse;
+    std::uint64_t checksum = 0;
     try {
       trace_format::require_batch(schema_, batch);
-      stored_ = batch;
-      for (int f = 0; f < batch.sparse.shape.features(); ++f) store_ids(f);
+      checksum = trace_format::checksum(batch);
+      for (int f = 0; f < sparse.shape.features(); ++f) store_ids(sparse, f, checksum);
     } catch (const Error& error) {
       throw error.within(formatted("{}: batch {}", file_.name(), checksums_.size()));
     }
-    const JaggedBatch& sparse = stored_.sparse;
-    ids_.append(sparse.indices);
     offsets_.append(sparse.offsets);
     weights_.append(sparse.per_sample_weights);
     timestamps_.append(batch.timestamps);
@@ -63,7 +64,7 @@ class TraceWriter::File {
       for (int r = 0; r < schema_.vbe_ranks; ++r)
         batch_sizes_.append(sparse.shape.batch_size(f, r));
     }
-    checksums_.append(trace_format::checksum(stored_));
+    checksums_.append(static_cast<std::int64_t>(checksum));
     samples_ += batch.samples;
     mark_batch_start();
   }
@@ -94,27 +95,34 @@ class TraceWriter::File {
     id_starts_.append(ids_.size());
   }
 
-  /// Checks a feature's ids, and replaces those of a dense table by their rows.
-  void store_ids(int f) {
+  /// Checks a feature's ids and writes them. Those of a dense table become rows, in the checksum
+  /// too.
+  void store_ids(const JaggedBatch& sparse, int f, std::uint64_t& checksum) {
     const FeatureSpec& feature = schema_.features[f];
     const TableSpec& table = schema_.tables[feature.table];
-    if (table.ids == IdMode::modulo) return;
     SeenIds& seen = seen_[feature.table];
     const std::int64_t limit = table.rows == 0 ? trace_format::kMaxRows : table.rows;
-    JaggedBatch& sparse = stored_.sparse;
-    for (std::int64_t i = sparse.first_index(f); i < sparse.first_index(f + 1); ++i) {
-      std::int64_t& id = sparse.indices[i];
-      if (table.ids == IdMode::dense) {
-        id = seen.row_of.try_emplace(id, std::ssize(seen.row_of)).first->second;
-        if (id >= limit) {
-          throw Error("table " + in_quotes(table.name),
-                      formatted("has more distinct ids than its {}", counted(limit, "row")),
-                      "raise --rows, or pass --ids modulo to fold the ids into the table");
-        }
+    const View<const RawId> ids = sparse.indices_of(f);
+    for (std::int64_t i = 0; table.ids == IdMode::identity && i < ids.size(); ++i) {
+      if (ids[i] < kPruned || ids[i] >= limit) {
+        throw trace_format::id_beyond_table(feature, table, sparse.first_index(f) + i, ids[i]);
       }
-      if (id < kPruned || id >= limit) throw trace_format::id_beyond_table(feature, table, i, id);
-      seen.largest = std::max(seen.largest, id);
+      seen.largest = std::max(seen.largest, ids[i]);
     }
+    if (table.ids != IdMode::dense) return ids_.append(ids);
+
+    keys_.resize(ids.size());
+    seen.rows.number(ids, keys_.data());
+    seen.largest = std::max(seen.rows.size() - 1, 0);
+    if (seen.largest >= limit) {
+      throw Error("table " + in_quotes(table.name),
+                  formatted("has more distinct ids than its {}", counted(limit, "row")),
+                  "raise --rows, or pass --ids modulo to fold the ids into the table");
+    }
+    rows_.assign(keys_.begin(), keys_.end());
+    checksum = std::accumulate(rows_.begin(), rows_.end(), checksum) -
+               std::accumulate(ids.begin(), ids.end(), std::uint64_t{0});
+    ids_.append(rows_);
   }
 
   void finish_table(std::size_t t) {
@@ -124,16 +132,15 @@ class TraceWriter::File {
       table.rows_inferred = true;
     }
     if (table.ids != IdMode::dense) return;
-    std::vector<RawId> raw_ids(seen_[t].row_of.size());
-    for (const auto& [id, row] : seen_[t].row_of) raw_ids[row] = id;
     Integers array(file_, trace_format::raw_ids_array(t), {.checksummed = true});
-    array.append(raw_ids);
+    array.append(seen_[t].rows.ids());
     array.finish();
   }
 
   TraceSchema schema_;
   std::vector<SeenIds> seen_;
-  TraceBatch stored_;
+  std::vector<Key> keys_;
+  std::vector<Row> rows_;
   std::int64_t samples_ = 0;
 
   PendingFile pending_;

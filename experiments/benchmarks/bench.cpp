@@ -48,7 +48,10 @@ class Prepared {
 
   const Workload& workload() const { return workload_; }
   double time_call() const {
-    return (workload_.has_own_stream ? host_ : stream_)->time(workload_.call);
+    const auto cycle = [&] {
+      for (int call = 0; call < workload_.cycle; ++call) workload_.call();
+    };
+    return (workload_.has_own_stream ? host_ : stream_)->time(cycle) / workload_.cycle;
   }
 
   /// The least seconds of calls that together take this long, or else of a few hundred.
@@ -56,7 +59,7 @@ class Prepared {
     double fastest = std::numeric_limits<double>::infinity();
     for (int call = 0; call < kMostCalls && seconds > 0; ++call) {
       const double taken = time_call();
-      seconds -= taken;
+      seconds -= taken * workload_.cycle;
       fastest = std::min(fastest, taken);
     }
     return fastest;
@@ -81,7 +84,8 @@ void bind_to_first_core() {
 /// Other programs only ever add to a call's time, so the faster calls say more of the code.
 void time_round(const Prepared& prepared, Timing& timing) {
   const double fastest = prepared.fastest_within(kSeconds / 2);
-  const auto calls = static_cast<int>(std::clamp(kSeconds / fastest, kFewestCalls, kMostCalls));
+  const auto calls = static_cast<int>(
+      std::clamp(kSeconds / fastest / prepared.workload().cycle, kFewestCalls, kMostCalls));
 
   benchmark::ClearRegisteredBenchmarks();
   const auto body = [&](benchmark::State& state) {

@@ -47,8 +47,22 @@ class BuiltInData {
 
 void add(const std::string& backend, const std::string& name, const TimedOperator& timed,
          const DataSource& data, std::vector<Benchmark>& list) {
-  list.push_back({backend + "/" + name, backend,
-                  [=](Stream& stream) { return timed.prepare(stream, data()); }});
+  const auto prepare = [=](Stream& stream) {
+    Workload workload = timed.prepare(stream, data());
+    const std::vector<JaggedBatch>& batches = data().batches;
+    const bool even = std::ranges::all_of(batches, [&](const JaggedBatch& batch) {
+      return batch.indices.size() == batches.front().indices.size();
+    });
+    if (!even && !workload.has_own_stream) workload.cycle = static_cast<int>(batches.size());
+    return workload;
+  };
+  list.push_back({backend + "/" + name, backend, prepare});
+}
+
+std::vector<TimedOperator> replays_on(const std::string& backend) {
+  std::vector<TimedOperator> list = timed_replays();
+  if (backend == kDefaultBackend) std::ranges::copy(timed_simulations(), std::back_inserter(list));
+  return list;
 }
 
 std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
@@ -64,7 +78,7 @@ std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::
     }
     shape.zipf = 1.05;
     shape.batch_size = std::min<std::int64_t>(shape.batch_size, 256);
-    for (const TimedOperator& timed : timed_replays())
+    for (const TimedOperator& timed : replays_on(backend))
       add(backend, timed.name(), timed, source(shape), list);
   }
   if (std::ranges::count(backends, kDefaultBackend) > 0) {
@@ -81,7 +95,7 @@ std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
   const DataSource source = [data]() -> const WorkloadData& { return *data; };
   std::vector<Benchmark> list;
   for (const std::string& backend : backends) {
-    for (const auto& group : {timed_operators(), timed_replays()}) {
+    for (const auto& group : {timed_operators(), replays_on(backend)}) {
       for (const TimedOperator& timed : group) add(backend, timed.name(), timed, source, list);
     }
   }

@@ -7,10 +7,12 @@
 #include "core/files.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "embsim/curve.h"
 #include "embsim/error.h"
 #include "embsim/replay.h"
 #include "embsim/trace_import.h"
 #include "reference/host_backend.h"
+#include "sim/cache_policy.h"
 
 namespace embsim {
 namespace {
@@ -70,8 +72,15 @@ Workload replay_all(const std::string& policy, Stream& stream, const WorkloadDat
   return {[=] { replay(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
 }
 
-Workload import_all(Stream& /*stream*/, const WorkloadData& data) {
-  ImportOptions options;
+Workload curve_all(Stream& stream, const WorkloadData& data) {
+  const auto trace = std::make_shared<TraceReader>(as_trace(data));
+  const auto lookups = static_cast<double>(trace->lookups());
+  return {[trace, threads = threads_of(stream)] { curve(*trace, {.threads = threads}); }, lookups,
+          8 * lookups, /*has_own_stream=*/true};
+}
+
+Workload import_all(Stream& stream, const WorkloadData& data) {
+  ImportOptions options{.threads = threads_of(stream)};
   for (const TableSpec& table : data.tables) options.columns.push_back(table.name);
   std::string text = joined(options.columns, ",") + "\n";
   for (const JaggedBatch& batch : data.batches) {
@@ -131,6 +140,15 @@ std::vector<TimedOperator> timed_replays() {
   std::vector<TimedOperator> list;
   for (const std::string_view name : kNames<CacheAlgorithm>) {
     const std::string policy(name);
+    list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
+  }
+  return list;
+}
+
+std::vector<TimedOperator> timed_simulations() {
+  std::vector<TimedOperator> list{{"curve", "", curve_all}};
+  for (const PolicyKind& kind : policy_kinds().subspan(kNames<CacheAlgorithm>.size())) {
+    const std::string policy(kind.name);
     list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
   }
   return list;

@@ -16,6 +16,8 @@ WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
 
 /// A call replays all the batches from a file, through an empty cache.
 std::vector<TimedOperator> timed_replays();
+/// The same for the other policies and the miss curves, which need no backend.
+std::vector<TimedOperator> timed_simulations();
 /// A call imports all the batches from CSV with hex ids. Every bag must hold one id.
 TimedOperator timed_import();
 

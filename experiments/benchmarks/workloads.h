@@ -16,6 +16,7 @@ struct Workload {
   double lookups;              ///< In a call, on average.
   double bytes;  ///< The least that a call must read and write: each distinct row counts once.
   bool has_own_stream = false;  ///< A call waits for its work, which no other stream can time.
+  int cycle = 1;  ///< This many calls in a row do the average work, if batches differ in size.
 };
 
 struct TimedOperator {

@@ -29,7 +29,7 @@ std::string help_for(const std::vector<OptionGroup>& groups) {
       const std::vector<std::string> names = split(option.name, ',');
       const std::string letter = names.size() > 1 ? "-" + names[1] + ", " : "";
       help += formatted("  {:<22} {}\n", formatted("{}--{} {}", letter, names[0], option.value),
-                        option.help);
+                        joined(split(option.help, '\n'), "\n" + std::string(25, ' ')));
     }
   }
   return help;

@@ -27,7 +27,7 @@ ExitStatus run(const Arguments& arguments) {
   }
 
   const CheckResult result = check(options);
-  for (const std::string& warning : result.warnings) tell("warning", warning);
+  warn(result.warnings);
   output.show(result);
   return result.passed() ? kDone : kCheckFailed;
 }

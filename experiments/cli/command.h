@@ -20,9 +20,12 @@ struct Command {
 Command demo_command();
 Command trace_import_command();
 Command trace_generate_command();
+Command trace_export_command();
 Command trace_stats_command();
 Command check_command();
 Command replay_command();
+Command curve_command();
+Command plan_command();
 Command bench_command();
 Command bench_compare_command();
 

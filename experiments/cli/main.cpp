@@ -36,8 +36,10 @@ ExitStatus run_command(Command command, const std::vector<std::string>& words) {
 
 ExitStatus run(const std::vector<std::string>& words) {
   const std::vector commands{
-      demo_command(),  trace_import_command(), trace_generate_command(), trace_stats_command(),
-      check_command(), replay_command(),       bench_command(),          bench_compare_command()};
+      demo_command(),        trace_import_command(), trace_generate_command(),
+      trace_stats_command(), trace_export_command(), check_command(),
+      replay_command(),      curve_command(),        plan_command(),
+      bench_command(),       bench_compare_command()};
   // From the end, since "bench compare" also starts with "bench".
   for (auto command = commands.rbegin(); command != commands.rend(); ++command) {
     const std::vector<std::string> name = split(command->name, ' ');

@@ -17,7 +17,7 @@ OptionGroup common_options() {
           {{"json", "", "print one JSON document in place of tables"},
            {"report", "FILE.html", "also write a page with plots"},
            {"seed", "N", "seeds whatever is random (default 0)"},
-           {"threads", "N", "CPU threads for each operator (default: one a core)"},
+           {"threads", "N", "CPU threads (default: one a core)"},
            {"help,h", "", "show this"}}};
 }
 
@@ -50,6 +50,10 @@ void tell(std::string_view kind, const std::string& message) {
   std::fputs(formatted("{}: {}\n", kind, printable(message)).c_str(), stderr);
 }
 
+void warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) tell("warning", warning);
+}
+
 void print(const std::string& text) {
   clear_progress();
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
@@ -62,17 +66,24 @@ Output::Output(const Arguments& arguments, std::string title,
     : title_(std::move(title)),
       json_(arguments.has("json")),
       report_path_(arguments.find("report").value_or(default_report)) {
-  if (report_path_.empty()) return;
-  for (const auto& inputs : {arguments.files(), arguments.all("case"), arguments.all("tables")}) {
-    for (const std::string& input : inputs) require_different_files(input, report_path_);
-  }
-  for (const std::string& output : arguments.all("output")) {
-    if (std::filesystem::weakly_canonical(std::filesystem::absolute(output)) ==
-        std::filesystem::weakly_canonical(std::filesystem::absolute(report_path_))) {
-      throw Error("--report", "names the same file as --output", "choose another");
+  namespace fs = std::filesystem;
+  std::map<fs::path, std::string> outputs;
+  for (const auto& [option, path] :
+       {std::pair("--output", fs::path(arguments.find("output").value_or(""))),
+        {"--report", report_path_},
+        {"--csv", arguments.find("csv").value_or("")}}) {
+    if (path.empty()) continue;
+    for (const auto& inputs : {arguments.files(), arguments.all("case"), arguments.all("tables"),
+                               arguments.all("sharding")}) {
+      for (const std::string& input : inputs) require_different_files(input, path);
     }
+    std::error_code reported_when_written;
+    const auto [other, is_new] =
+        outputs.emplace(fs::weakly_canonical(fs::absolute(path), reported_when_written), option);
+    if (!is_new) throw Error(option, "names the same file as " + other->second, "choose another");
   }
-  report_.emplace(report_path_);
+  if (!report_path_.empty()) report_.emplace(report_path_);
+  if (const auto path = arguments.find("csv")) csv_.emplace(*path);
 }
 
 void Output::write_report(const report::Document& document) {

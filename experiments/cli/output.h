@@ -22,6 +22,7 @@ void clear_progress();
 
 /// Prints "KIND: MESSAGE" on standard error.
 void tell(std::string_view kind, const std::string& message);
+void warn(const std::vector<std::string>& warnings);
 void print(const std::string& text);
 
 /// Where a command's result goes. Make it before the work, so that a bad path is refused first.
@@ -34,6 +35,9 @@ class Output {
   void show(const Result& result) {
     const report::Document document = report::describe(result);
     print(json_ ? report::to_json(result) : report::to_text(document));
+    if constexpr (requires { report::to_csv(result); }) {
+      if (csv_) csv_->commit(report::to_csv(result));
+    }
     if (report_) write_report(document);
   }
 
@@ -44,6 +48,7 @@ class Output {
   bool json_;
   std::filesystem::path report_path_;
   std::optional<PendingFile> report_;
+  std::optional<PendingFile> csv_;
 };
 
 }  // namespace embsim::cli

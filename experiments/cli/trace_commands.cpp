@@ -14,8 +14,8 @@ std::string output_path(const Arguments& arguments) {
   throw Error("--output", "is missing", "name the trace to write, as in -o trace.h5");
 }
 
-ExitStatus show_stats(TraceReader trace, Output& output) {
-  output.show(trace_stats(trace, progress_meter("counting ids")));
+ExitStatus show_stats(TraceReader trace, Output& output, bool locality = false) {
+  output.show(trace_stats(trace, {locality, progress_meter("counting ids")}));
   return kDone;
 }
 
@@ -43,16 +43,31 @@ ExitStatus run_generate(const Arguments& arguments) {
   arguments.read("batch-size", options.batch_size);
   arguments.read("batches", options.batches);
   arguments.read("zipf", options.zipf);
+  arguments.read("drift", options.drift);
+  arguments.read("new-ids", options.new_ids);
   arguments.read("vbe-ranks", options.vbe_ranks);
   if (const auto name = arguments.find("dtype"))
     options.dtype = parse_float_dtype(*name, "--dtype");
-  generate_trace(options, path);
+  warn(generate_trace(options, path).warnings);
   return show_stats(TraceReader(path), output);
 }
 
 ExitStatus run_stats(const Arguments& arguments) {
   Output output(arguments, "Trace " + joined(arguments.files()));
-  return show_stats(open_trace(arguments), output);
+  return show_stats(open_trace(arguments), output, /*locality=*/true);
+}
+
+ExitStatus run_export(const Arguments& arguments) {
+  const auto path = arguments.find("output");
+  if (!path)
+    throw Error("--output", "is missing", "name the file to write, as in -o trace.oracleGeneral");
+  Output output(arguments, "Export of " + joined(arguments.files()));
+  if (arguments.files().size() != 1)
+    throw Error("TRACE", "is missing, or followed by another", "name one trace");
+  TraceReader trace(arguments.files().front());
+  output.show(export_trace(
+      trace, {arguments.find("format").value_or(""), progress_meter("exporting")}, *path));
+  return kDone;
 }
 
 }  // namespace
@@ -61,35 +76,48 @@ Command trace_import_command() {
   OptionGroup options = import_options("Options");
   options.options.insert(options.options.begin(), output_option());
   return {"trace import",
-          "Turn delimited text, plain or gzip, into a trace",
-          "FILE... --columns A,B -o TRACE",
+          "Turn text, JSON Lines, NumPy arrays or oracleGeneral into a trace",
+          "FILE... -o TRACE",
           {options},
           run_import};
 }
 
 Command trace_generate_command() {
   return {"trace generate",
-          "Make a trace of uniform or Zipf ids",
+          "Make a trace of uniform, Zipf, drifting or production-like ids",
           "-o TRACE",
           {{"Options",
             {output_option(),
-             {"preset", "NAME", "take the tables and bag lengths of mlperf-dlrm-v2"},
+             {"preset", "NAME",
+              "mlperf-dlrm-v2 for its tables; meta-2021 or meta-2022 for their reuse"},
              {"tables", "T", "how many tables (default 8)"},
-             {"rows", "N", "their height (default 1000000); with a preset, a cap on it"},
+             {"rows", "N", "their height (default 1000000); for MLPerf, a cap on it"},
              {"pooling", "L", "ids in each bag (default 20)"},
              {"dim", "D", "the tables' width (default 128)"},
              {"dtype", "TYPE", "fp32 (default), fp16 or bf16"},
              {"batch-size", "B", "samples in a batch (default 2048)"},
              {"batches", "N", "how many batches (default 10)"},
              {"zipf", "S", "the exponent of the ids' popularity (default 0: uniform)"},
+             {"drift", "SHARE", "of the ids that change their popularity in each batch"},
+             {"new-ids", "SHARE", "of the ids that give way to unseen ones in each batch"},
              {"vbe-ranks", "R", "vary each feature's batch size on each of R ranks"},
              {"weighted", "", "add per-sample weights"}}}},
           run_generate};
 }
 
+Command trace_export_command() {
+  return {"trace export",
+          "Write a trace for libCacheSim, or as NumPy arrays",
+          "TRACE -o FILE",
+          {{"Options",
+            {{"output,o", "FILE", "for arrays, a.npy gives a_indices.npy, a_offsets.npy and so on"},
+             {"format", "NAME", "oracleGeneral or npy (default: the one in the file's name)"}}}},
+          run_export};
+}
+
 Command trace_stats_command() {
   return {"trace stats",
-          "Count a trace's samples, lookups and distinct ids",
+          "Describe each table's bags, skew, reuse and working set",
           "TRACE",
           {import_options()},
           run_stats};

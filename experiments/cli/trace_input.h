@@ -7,12 +7,13 @@
 
 namespace embsim::cli {
 
-OptionGroup import_options(std::string title = "Options for text files, which are imported first");
+OptionGroup import_options(
+    std::string title = "Options for other files than traces, which are imported first");
 
 /// Imports the command's files, and prints the importer's notes.
 void import_files(const Arguments& arguments, const std::filesystem::path& output);
 
-/// The trace that the command's files name: either one trace, or text to import on the way.
+/// The trace that the command's files name: either one trace, or files to import on the way.
 TraceReader open_trace(const Arguments& arguments);
 
 /// Throws if an import option is given although nothing is imported.

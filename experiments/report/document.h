@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <variant>
 #include <vector>
@@ -13,6 +14,11 @@ struct Heading {
 };
 
 struct Paragraph {
+  std::string text;
+};
+
+/// Lines to be copied as they are.
+struct Code {
   std::string text;
 };
 
@@ -30,13 +36,16 @@ struct Point {
 struct Series {
   std::string name;
   std::vector<Point> points{};
+
+  void add(std::int64_t x, double y) { points.push_back({static_cast<double>(x), y}); }
 };
 
-/// Rates between 0 and 1, shown as percentages.
-struct RateChart {
+struct LineChart {
   std::string title;
   std::string x_label;
   bool log_x = false;
+  bool rates =
+      true;  ///< They lie between 0 and 1, and are shown as percentages. Otherwise, counts.
   std::vector<Series> series{};
 };
 
@@ -51,7 +60,7 @@ struct BarChart {
   std::vector<Bar> bars{};
 };
 
-using Block = std::variant<Heading, Paragraph, Table, RateChart, BarChart>;
+using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart>;
 using Document = std::vector<Block>;
 
 inline void add_notes(const std::vector<std::string>& notes, Document& document) {

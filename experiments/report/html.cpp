@@ -36,6 +36,12 @@ std::string render(const Paragraph& paragraph) {
   return formatted("<p>{}</p>", escaped(paragraph.text));
 }
 
+std::string render(const Code& code) {
+  std::vector<std::string> lines = split(code.text, '\n');
+  for (std::string& line : lines) line = escaped(line);
+  return formatted(R"(<pre class="table">{}</pre>)", joined(lines, "\n"));
+}
+
 std::string render(const Table& table) {
   const auto row = [&](const std::vector<std::string>& cells, const char* tag) {
     std::string html = "<tr>";
@@ -54,7 +60,7 @@ std::string figure(const std::string& title, const std::string& content) {
   return formatted("<figure><figcaption>{}</figcaption>{}</figure>", escaped(title), content);
 }
 
-std::string render(const RateChart& chart) {
+std::string render(const LineChart& chart) {
   std::string legend;
   for (std::size_t s = 0; s < chart.series.size(); ++s) {
     legend += formatted(R"(<span><span class="s{}">&#9632;</span> {}</span> )", s % kSeriesColours,

@@ -2,6 +2,7 @@
 
 #include "core/names.h"
 #include "experiments/report/views.h"
+#include "sim/count_fields.h"
 
 // Programs rely on these keys: add to them, but do not rename or remove one.
 
@@ -9,6 +10,35 @@ namespace embsim::report {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json json_of(const Locality& locality) {
+  Json json{{"empty_bags", locality.empty_bags},
+            {"longest_bag", locality.longest_bag},
+            {"top_1_percent_share", locality.top_1_percent_share},
+            {"top_10_percent_share", locality.top_10_percent_share},
+            {"zipf_exponent", or_null(locality.zipf_exponent)},
+            {"mean_distinct_per_batch", locality.mean_distinct_per_batch},
+            {"most_distinct_per_batch", locality.most_distinct_per_batch},
+            {"reuse", Json::array()},
+            {"working_set", Json::array()}};
+  for (const ReuseBin& bin : locality.reuse) {
+    json["reuse"].push_back({{"fewest_uses", bin.fewest_uses},
+                             {"most_uses", or_null(bin.most_uses)},
+                             {"ids", bin.ids},
+                             {"lookups", bin.lookups}});
+  }
+  for (const WorkingSet& run : locality.working_set) {
+    json["working_set"].push_back({{"batches", run.batches},
+                                   {"distinct_ids", run.distinct_ids},
+                                   {"ids_so_far", run.ids_so_far}});
+  }
+  return json;
+}
 
 Json json_of(const TraceStats& stats) {
   Json json{{"samples", stats.samples}, {"batches", stats.batches}, {"tables", Json::array()}};
@@ -26,6 +56,7 @@ Json json_of(const TraceStats& stats) {
                               {"bags", entry.bags},
                               {"lookups", entry.lookups},
                               {"distinct_ids", entry.distinct_ids}});
+    if (entry.locality) json["tables"].back().update(json_of(*entry.locality));
   }
   return json;
 }
@@ -63,15 +94,19 @@ Json json_of(const CheckResult& result) {
 }
 
 Json json_of(const CacheResult& cache) {
-  Json json{{"policy", cache.policy},
-            {"load_factor", cache.load_factor ? Json(*cache.load_factor) : Json()},
-            {"cache_rows", cache.cache_rows},
-            {"lookups", cache.lookups},
-            {"misses", cache.misses},
-            {"hit_rate", cache.hit_rate()},
-            {"distinct_lookups", cache.distinct_lookups},
-            {"distinct_misses", cache.distinct_misses},
-            {"distinct_hit_rate", cache.distinct_hit_rate()}};
+  const auto with_counts = [&](Json json, const CacheCounts& counts) {
+    json.update(
+        {{"hit_rate", counts.hit_rate()}, {"distinct_hit_rate", counts.distinct_hit_rate()}});
+    if (cache.explained) json["all_hit_share"] = counts.all_hit_share();
+    for (const auto& [name, count] : count_fields(cache)) json[std::string(name)] = counts.*count;
+    return json;
+  };
+  Json json = with_counts({{"policy", cache.policy},
+                           {"by_batch", cache.by_batch},
+                           {"explained", cache.explained},
+                           {"load_factor", or_null(cache.load_factor)},
+                           {"cache_rows", cache.cache_rows}},
+                          cache);
   if (cache.uvm_cache_stats) {
     json["cache_sets"] = cache.cache_sets;
     const auto values = cache.uvm_cache_stats->values();
@@ -79,16 +114,84 @@ Json json_of(const CacheResult& cache) {
       json["uvm_cache_stats"][std::string(UvmCacheStats::kNames[i])] = values[i];
     }
   }
+  json.update({{"worst_rank", cache.worst_rank()},
+               {"tables", Json::array()},
+               {"ranks", Json::array()},
+               {"history", Json::array()}});
+  for (const TableCounts& table : cache.tables)
+    json["tables"].push_back(with_counts({{"name", table.name}}, table));
+  for (const RankCounts& rank : cache.ranks) {
+    json["ranks"].push_back(
+        with_counts({{"rank", json["ranks"].size()}, {"cache_rows", rank.cache_rows}}, rank));
+  }
+  for (const BatchCounts& run : cache.history) {
+    json["history"].push_back(
+        with_counts({{"first_batch", run.first_batch}, {"batches", run.batches}}, run));
+  }
   return json;
 }
 
 Json json_of(const ReplayResult& result) {
-  Json json{{"backend", result.backend},
-            {"batches", result.batches},
-            {"cached_rows", result.cached_rows},
-            {"results", Json::array()},
-            {"warnings", result.warnings}};
+  Json json{{"backend", result.backend}, {"batches", result.batches},
+            {"warmup", result.warmup},   {"cached_rows", result.cached_rows},
+            {"ranks", result.ranks},     {"caches", result.caches},
+            {"results", Json::array()},  {"warnings", result.warnings}};
   for (const CacheResult& cache : result.results) json["results"].push_back(json_of(cache));
+  return json;
+}
+
+Json json_of(const CurveResult& result) {
+  Json json{{"batches", result.batches},
+            {"ranks", result.ranks},
+            {"tables", Json::array()},
+            {"warnings", result.warnings}};
+  for (const TableCurve& table : result.tables) {
+    Json points = Json::array();
+    for (const CurvePoint& point : table.points) {
+      points.push_back({{"cache_rows", point.cache_rows},
+                        {"load_factor", or_null(point.load_factor)},
+                        {"misses", point.misses},
+                        {"miss_rate", point.miss_rate},
+                        {"distinct_miss_rate", point.distinct_miss_rate},
+                        {"worst_rank_miss_rate", point.worst_rank_miss_rate}});
+    }
+    json["tables"].push_back({{"name", table.name},
+                              {"lookups", table.lookups},
+                              {"height", table.height},
+                              {"expected_lookups", table.expected_lookups},
+                              {"cacheability", table.cacheability},
+                              {"cold_misses", table.cold_misses},
+                              {"cold_miss_rate", table.cold_miss_rate},
+                              {"points", points},
+                              {"mrc_hist_counts", table.mrc_hist_counts}});
+  }
+  return json;
+}
+
+Json json_of(const PlanResult& result) {
+  Json json{{"budget", result.budget},
+            {"bytes", result.bytes},
+            {"batches", result.batches},
+            {"one_tbe_per_table", result.one_tbe_per_table},
+            {"tables", Json::array()},
+            {"trials", Json::array()},
+            {"fused_params", result.fused_params},
+            {"notes", result.notes},
+            {"warnings", result.warnings}};
+  for (const TablePlan& table : result.tables) {
+    json["tables"].push_back({{"name", table.name},
+                              {"sharding", name_of(table.sharding)},
+                              {"ranks", table.ranks},
+                              {"placement", name_of(table.placement)},
+                              {"cache_load_factor", table.cache_load_factor},
+                              {"bytes", table.bytes}});
+  }
+  for (const PlanTrial& trial : result.trials) {
+    json["trials"].push_back({{"name", trial.name},
+                              {"bytes", trial.bytes},
+                              {"fits", trial.fits},
+                              {"replay", json_of(trial.replay)}});
+  }
   return json;
 }
 
@@ -102,6 +205,9 @@ std::string dump(const Json& json) {
 std::string to_json(const TraceStats& stats) { return dump(json_of(stats)); }
 std::string to_json(const CheckResult& result) { return dump(json_of(result)); }
 std::string to_json(const ReplayResult& result) { return dump(json_of(result)); }
+std::string to_json(const CurveResult& result) { return dump(json_of(result)); }
+std::string to_json(const PlanResult& result) { return dump(json_of(result)); }
+std::string to_json(const ExportResult& result) { return dump({{"files", result.files}}); }
 
 std::string to_json(const DemoResult& result) {
   return dump({{"trace", json_of(result.trace)},

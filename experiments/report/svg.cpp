@@ -72,7 +72,12 @@ std::string framed(const std::string& title, double height, const std::string& c
                    height, escaped(title), content);
 }
 
-std::string draw_series(const Series& series, std::size_t index, const Axis& x, const Axis& y) {
+std::string shown(double value, bool rate) {
+  return rate ? formatted("{:.4g}%", 100 * value) : with_commas(std::llround(value));
+}
+
+std::string draw_series(const LineChart& chart, std::size_t index, const Axis& x, const Axis& y) {
+  const Series& series = chart.series[index];
   constexpr std::size_t kMostDots = 20;
   std::string path;
   std::string dots;
@@ -80,9 +85,9 @@ std::string draw_series(const Series& series, std::size_t index, const Axis& x, 
     path +=
         formatted("{}{:.1f} {:.1f}", path.empty() ? 'M' : 'L', x.pixel(point.x), y.pixel(point.y));
     if (series.points.size() > kMostDots) continue;
-    dots += formatted(
-        R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>{}: {:.2f}%</title></circle>)",
-        x.pixel(point.x), y.pixel(point.y), with_commas(std::llround(point.x)), 100 * point.y);
+    dots += formatted(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>{}: {}</title></circle>)",
+                      x.pixel(point.x), y.pixel(point.y), with_commas(std::llround(point.x)),
+                      shown(point.y, chart.rates));
   }
   return formatted(R"(<g class="s{}"><path class="line" d="{}"/>{}</g>)", index % kSeriesColours,
                    path, dots);
@@ -99,10 +104,11 @@ std::string escaped(const std::string& text) {
   return result;
 }
 
-std::string to_svg(const RateChart& chart) {
+std::string to_svg(const LineChart& chart) {
   constexpr double kHeight = 300;
   constexpr double kLeastRateStep = 0.001;
-  Axis x{.from_pixel = 56, .to_pixel = kWidth - 36, .logarithmic = chart.log_x};
+  Axis x{
+      .from_pixel = chart.rates ? 56.0 : 84.0, .to_pixel = kWidth - 36, .logarithmic = chart.log_x};
   Axis y{.from_pixel = kHeight - 46, .to_pixel = 12};
   for (const Series& series : chart.series) {
     for (const Point& point : series.points) {
@@ -110,22 +116,22 @@ std::string to_svg(const RateChart& chart) {
       y.include(point.y);
     }
   }
+  if (!chart.rates) y.include(0);
   if (x.low > x.high) return framed(chart.title, 30, label(0, 20, "start", "No lookups."));
-  const double step = y.step(kLeastRateStep);
+  const double step = y.step(chart.rates ? kLeastRateStep : 1);
   y.low = std::floor(y.low / step) * step;
   y.high = std::ceil(y.high / step) * step;
 
   std::string content = label(kWidth / 2, kHeight - 6, "middle", chart.x_label);
   for (const double tick : y.ticks(step)) {
     content += grid_line(x.from_pixel, y.pixel(tick), x.to_pixel, y.pixel(tick));
-    content += label(x.from_pixel - 8, y.pixel(tick) + 4, "end", formatted("{:g}%", 100 * tick));
+    content += label(x.from_pixel - 8, y.pixel(tick) + 4, "end", shown(tick, chart.rates));
   }
   for (const double tick : x.ticks(1)) {
     content += grid_line(x.pixel(tick), y.from_pixel, x.pixel(tick), y.from_pixel + 5);
     content += label(x.pixel(tick), y.from_pixel + 20, "middle", with_commas(std::llround(tick)));
   }
-  for (std::size_t s = 0; s < chart.series.size(); ++s)
-    content += draw_series(chart.series[s], s, x, y);
+  for (std::size_t s = 0; s < chart.series.size(); ++s) content += draw_series(chart, s, x, y);
   return framed(chart.title, kHeight, content);
 }
 

@@ -13,7 +13,7 @@ inline constexpr std::size_t kSeriesColours = 8;
 
 std::string escaped(const std::string& text);
 
-std::string to_svg(const RateChart& chart);
+std::string to_svg(const LineChart& chart);
 std::string to_svg(const BarChart& chart);
 
 }  // namespace embsim::report

@@ -18,6 +18,12 @@ std::string render(const Heading& heading) {
 
 std::string render(const Paragraph& paragraph) { return printable(paragraph.text) + "\n"; }
 
+std::string render(const Code& code) {
+  std::vector<std::string> lines = split(code.text, '\n');
+  for (std::string& line : lines) line = printable(line);
+  return joined(lines, "\n");
+}
+
 std::string render(const Table& table) {
   std::vector<std::vector<std::string>> lines = table.rows;
   if (!table.header.empty()) lines.insert(lines.begin(), table.header);
@@ -41,7 +47,7 @@ std::string render(const Table& table) {
   return text;
 }
 
-std::string render(const RateChart& /*chart*/) { return {}; }
+std::string render(const LineChart& /*chart*/) { return {}; }
 std::string render(const BarChart& /*chart*/) { return {}; }
 
 }  // namespace

@@ -2,21 +2,33 @@
 
 #include <string>
 
+#include "embsim/curve.h"
+#include "embsim/plan.h"
+#include "embsim/trace_export.h"
 #include "experiments/demo.h"
 #include "experiments/report/document.h"
 
-// Each job's result as a document for people (describe.cpp), and as JSON (json.cpp).
+// Each job's result as a document for people (describe_*.cpp), as JSON, and for some as CSV.
 
 namespace embsim::report {
 
 Document describe(const TraceStats& stats);
+Document describe(const ExportResult& result);
 Document describe(const CheckResult& result);
 Document describe(const ReplayResult& result);
+Document describe(const CurveResult& result);
+Document describe(const PlanResult& result);
 Document describe(const DemoResult& result);
 
 std::string to_json(const TraceStats& stats);
+std::string to_json(const ExportResult& result);
 std::string to_json(const CheckResult& result);
 std::string to_json(const ReplayResult& result);
+std::string to_json(const CurveResult& result);
+std::string to_json(const PlanResult& result);
 std::string to_json(const DemoResult& result);
+
+std::string to_csv(const ReplayResult& result);
+std::string to_csv(const CurveResult& result);
 
 }  // namespace embsim::report

@@ -34,6 +34,12 @@ AnyView writable(const HostArray& array) {
   return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
 }
 
+void require_row_width(const std::string& name, const HostArray& array, int width) {
+  if (array.shape().size() < 2 || array.shape().back() == width) return;
+  throw Error(name, formatted("has rows of width {}, not {}", array.shape().back(), width),
+              "save it flat, or with a row for each of the table's");
+}
+
 plain::ExactUpdate with_rounded_changes(plain::ExactUpdate update) {
   for (std::size_t c = 0; c < update.after.weights.size(); ++c) {
     const plain::Bounded before = update.before.weights[c];
@@ -86,6 +92,10 @@ BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inpu
   std::vector<TrainedTable> trained;
   require_step(oracle(), args_on_host(trained));
   list_arrays();
+  inputs_.lookup.require_output_shape("grad_output", inputs_.grad_output);
+  for (const auto& [name, array] : arrays_) {
+    if (array.before != nullptr) require_row_width(name, *array.before, array.width);
+  }
 
   touched_.resize(tables.size());
   for_each_update([&](const plain::ExactUpdate& update) {
@@ -211,10 +221,7 @@ HostArray BackwardProblem::adopt(const std::string& name, HostArray output) cons
   }
   if (array == arrays_.end()) return output;
   const auto [table, kind, width, dtype, before] = array->second;
-  if (output.shape().size() > 1 && output.shape().back() != width) {
-    throw Error(name, formatted("has rows of width {}, not {}", output.shape().back(), width),
-                "save it flat, or with a row for each of the table's");
-  }
+  require_row_width(name, output, width);
   const Parts& touched = touched_[table];
   if (kind != RowArray::gradients || output.size() != std::ssize(touched) * width) return output;
 

@@ -119,7 +119,8 @@ class BackwardProblem::RowJudge {
     for (const plain::Bounded value : exact) {
       const float got = output_.number(next_);
       tally_.add(compare(next_++, got, value.value, bound_of(value, array_.stored, stochastic_)));
-      if (stochastic_) bias_.add(got, value);
+      // A row that enters a narrower line after its update is rounded to nearest.
+      if (stochastic_ && array_.stored == array_.before->dtype()) bias_.add(got, value);
     }
   }
 
@@ -273,10 +274,23 @@ std::vector<std::string> BackwardProblem::blind_spots(const Outputs& outputs) co
   std::vector<std::string> spots;
   // An element whose gradient is as small as eps shows the scale by luck, so a few do not count.
   const auto sees_scale = [](const Probe& probe) { return probe.moved * 10 > probe.values; };
-  if (!probes.empty() && std::none_of(probes.begin(), probes.end(), sees_scale)) {
-    spots.emplace_back(
-        "these outputs cannot show a gradient that is wrong by a constant factor, since doubling "
-        "it would hardly move them; add state or gradients, or check a later step");
+  std::map<int, bool> table_sees_scale;
+  for (const Probe& probe : probes) {
+    if (probe.values > 0) table_sees_scale[probe.array.table] |= sees_scale(probe);
+    const std::string name = probe.array.name();
+    if (!fits_type(outputs.at(name), probe.array.stored))
+      spots.push_back(unrounded(name, probe.array.stored));
+  }
+  std::vector<std::string> blind;
+  for (const auto& [table, sees] : table_sees_scale) {
+    if (!sees) blind.push_back(inputs_.lookup.tables->name(table));
+  }
+  if (!blind.empty()) {
+    spots.push_back(
+        formatted("the outputs for table {} cannot show a gradient that is wrong by a constant "
+                  "factor, since doubling "
+                  "it would hardly move them; add state or gradients, or check a later step",
+                  joined(blind)));
   }
   for (const Probe& probe : probes) {
     if (!probe.bias.too_few()) continue;

@@ -87,17 +87,13 @@ Verdict ForwardProblem::judge(const Outputs& outputs) const {
 
 HostArray ForwardProblem::adopt(const std::string& name, HostArray output) const {
   require_output(name, {kOutput});
-  const std::vector<std::int64_t>& shape = output.shape();
-  const BatchShape& bags = inputs_.batch.shape;
-  if (shape.size() < 2 || output.size() != inputs_.output_size() || output.size() == 0) {
-    return output;
-  }
-  const std::int64_t rows = bags.is_variable()                 ? 1
-                            : inputs_.pooling == Pooling::none ? inputs_.batch.indices.size()
-                                                               : bags.batch_size(0, 0);
-  if (shape.front() == rows) return output;
-  throw Error(name, formatted("has {}, not {}", counted(shape.front(), "row"), rows),
-              "it is flat for VBE, has a row an index without pooling, and else a row a sample");
+  inputs_.require_output_shape(name, output);
+  return output;
+}
+
+std::vector<std::string> ForwardProblem::blind_spots(const Outputs& outputs) const {
+  if (fits_type(outputs.at(kOutput), inputs_.output_dtype)) return {};
+  return {unrounded(kOutput, inputs_.output_dtype)};
 }
 
 std::vector<std::string> ForwardProblem::departures(const Outputs& outputs) const {

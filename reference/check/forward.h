@@ -18,6 +18,7 @@ class ForwardProblem final : public Problem {
 
   HostArray adopt(const std::string& name, HostArray output) const override;
   std::vector<std::string> departures(const Outputs& outputs) const override;
+  std::vector<std::string> blind_spots(const Outputs& outputs) const override;
 
   Parts parts() const override { return all_parts(std::ssize(bags_)); }
   std::optional<std::int64_t> part_of(const WrongValue& value) const override {

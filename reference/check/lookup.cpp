@@ -6,6 +6,7 @@
 #include "core/half.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "embsim/error.h"
 
 namespace embsim {
 namespace {
@@ -54,6 +55,17 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
     staged.views.push_back({array.stage(stream, views_[t].weights), views_[t].dim});
   }
   return staged.views;
+}
+
+void ForwardInputs::require_output_shape(const std::string& name, const HostArray& output) const {
+  const std::vector<std::int64_t>& shape = output.shape();
+  if (shape.size() < 2 || output.size() != output_size() || output.size() == 0) return;
+  const std::int64_t rows = batch.shape.is_variable()  ? 1
+                            : pooling == Pooling::none ? batch.indices.size()
+                                                       : batch.shape.batch_size(0, 0);
+  if (shape.front() == rows) return;
+  throw Error(name, formatted("has {}, not {}", counted(shape.front(), "row"), rows),
+              "it is flat for VBE, has a row an index without pooling, and else a row a sample");
 }
 
 Fields ForwardInputs::fields() const {

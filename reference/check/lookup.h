@@ -59,6 +59,8 @@ struct ForwardInputs {
     return {tables->on_host(), feature_table_map, batch.view(), pooling};
   }
   std::int64_t output_size() const { return forward_output_size(on_host()); }
+  /// Throws if an output or its gradient has the right size, but the wrong number of rows.
+  void require_output_shape(const std::string& name, const HostArray& output) const;
   Fields fields() const;
 };
 

@@ -1,9 +1,12 @@
 #include "reference/check/problem.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numeric>
 
+#include "core/half.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "embsim/error.h"
 #include "reference/plain/operators.h"
@@ -38,6 +41,21 @@ void Problem::require_output(const std::string& name, const std::vector<std::str
   if (std::find(names.begin(), names.end(), name) != names.end()) return;
   throw Error(printable(name), formatted("is not an output of this {}", op()),
               "its outputs are " + joined(names));
+}
+
+bool Problem::fits_type(const HostArray& output, DType stored) {
+  for (std::int64_t i = 0; output.dtype() != stored && i < output.size(); ++i) {
+    const float value = output.number(i);
+    if (rounded_to(stored, value) != value && !std::isnan(value)) return false;
+  }
+  return true;
+}
+
+std::string Problem::unrounded(const std::string& name, DType stored) {
+  return formatted(
+      "{} has values that {} cannot hold, so its bound allows for a rounding that did not "
+      "happen; dump what the kernel stored",
+      name, name_of(stored));
 }
 
 Verdict Problem::judge_size(const std::string& name, const HostArray& output, std::int64_t size) {

@@ -70,6 +70,9 @@ class Problem {
 
   /// Throws unless `name` is one of the operator's outputs.
   void require_output(const std::string& name, const std::vector<std::string>& names) const;
+  /// Whether each value could have been stored in that type; and the blind spot if not.
+  static bool fits_type(const HostArray& output, DType stored);
+  static std::string unrounded(const std::string& name, DType stored);
   /// Fails unless the sizes are equal.
   static Verdict judge_size(const std::string& name, const HostArray& output, std::int64_t size);
 };

@@ -23,10 +23,11 @@ using Set = std::vector<Line>;
 std::vector<int> victim_order(const std::vector<std::int64_t>& costs) {
   std::vector<int> ways(costs.size());
   std::iota(ways.begin(), ways.end(), 0);
-  for (const int mask : {1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1}) {
+  for (const int mask : {1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1, 63, 16, 8, 4, 2, 1}) {
+    if (mask >= std::ssize(ways)) break;
     for (int i = 0; i < std::ssize(ways); ++i) {
       const int j = i ^ mask;
-      if (i < j && j < std::ssize(ways) && costs[ways[i]] > costs[ways[j]]) {
+      if (i < j && costs[ways[i]] > costs[ways[j]]) {
         std::swap(ways[i], ways[j]);
       }
     }

@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <limits>
@@ -64,6 +65,13 @@ HWY_INLINE int find_way(const std::uint32_t* set, std::uint32_t id) {
   return kWayOfByte[std::countr_zero(matches)];
 }
 #endif
+
+/// The same in a set of 32 or 64 ways.
+template <int kWays, class Tag>
+HWY_INLINE int find_way_among(const Tag* set, Tag id) {
+  if constexpr (kWays == kCacheWays) return find_way(set, id);
+  return std::max(find_way(set, id), kCacheWays + find_way(set + kCacheWays, id));
+}
 
 }  // namespace embsim::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "core/element_math.h"
+#include "core/id_numbering.h"
 #include "core/lfu_key.h"
 #include "reference/simd/batch_misses.h"
 #include "reference/simd/operators.h"
@@ -21,26 +22,27 @@ namespace {
 /// How many ids ahead a set is requested from memory.
 constexpr int kAhead = 16;
 
-template <class T>
+template <int kWays, class T>
 HWY_INLINE void prefetch_set(const Buffer<T>& by_line, std::int64_t set) {
-  for (std::size_t way = 0; way < kCacheWays; way += 64 / sizeof(T)) {
-    __builtin_prefetch(by_line.data() + set * kCacheWays + way);
+  for (std::size_t way = 0; way < kWays; way += 64 / sizeof(T)) {
+    __builtin_prefetch(by_line.data() + set * kWays + way);
   }
 }
 
-/// Entries of count * 32 + way.
-using Ways = std::array<std::int64_t, kCacheWays>;
+/// Entries of count * kWays + way.
+template <int kWays>
+using Ways = std::array<std::int64_t, kWays>;
 
 /// One stage of FBGEMM's network. Each vector meets its partner, shuffled so that lanes line up.
-template <int kMask>
-HWY_INLINE void exchange(Ways& ways) {
-  const hn::CappedTag<std::int64_t, kCacheWays> d;
+template <int kMask, int kWays>
+HWY_INLINE void exchange(Ways<kWays>& ways) {
+  const hn::CappedTag<std::int64_t, kWays> d;
   constexpr int kLanes = hn::MaxLanes(decltype(d){});
-  const auto way_bits = hn::Set(d, kCacheWays - 1);
+  const auto way_bits = hn::Set(d, kWays - 1);
   const auto shuffle = hn::IndicesFromVec(d, hn::Xor(hn::Iota(d, 0), hn::Set(d, kMask % kLanes)));
-  const Ways before = ways;
+  const Ways<kWays> before = ways;
 #pragma GCC unroll 8
-  for (int i = 0; i < kCacheWays; i += kLanes) {
+  for (int i = 0; i < kWays; i += kLanes) {
     const auto mine = hn::LoadU(d, &before[i]);
     const auto theirs = hn::TableLookupLanes(hn::LoadU(d, &before[(i ^ kMask) & -kLanes]), shuffle);
     const auto is_lower = hn::Lt(hn::Iota(d, i), hn::Xor(hn::Iota(d, i), hn::Set(d, kMask)));
@@ -50,20 +52,45 @@ HWY_INLINE void exchange(Ways& ways) {
   }
 }
 
-template <int... kMasks>
-void run_network(Ways& ways) {
-  (exchange<kMasks>(ways), ...);
+template <int kWays, int... kMasks>
+void run_network(Ways<kWays>& ways) {
+  (exchange<kMasks, kWays>(ways), ...);
 }
+
+/// How often each id has been used. Past some height, only the ids that occur take memory.
+class IdCounts {
+ public:
+  explicit IdCounts(LinearId ids)
+      : sparse_(ids > std::int64_t{1} << 28), counts_(sparse_ ? 0 : ids) {}
+
+  void prefetch(LinearId id) const {
+    if (!sparse_) __builtin_prefetch(&counts_[id], 1);
+  }
+
+  std::int64_t& operator[](LinearId id) {
+    if (!sparse_) return counts_[id];
+    Key key = 0;
+    numbering_.number({&id, 1}, &key);
+    counts_.resize(numbering_.size());
+    return counts_[key];
+  }
+
+ private:
+  bool sparse_;
+  IdNumbering numbering_;
+  HugeVector<std::int64_t> counts_;
+};
 
 /// A cached id's count lives in its line, so that neither a hit nor the choice of a victim reads
 /// the array of all counts, which is far larger than the CPU's caches.
+template <int kWays>
 class LfuDirectory final : public CacheDirectory {
  public:
   LfuDirectory(Stream& stream, const CacheConfig& config)
       : CacheDirectory(stream.backend(), config),
         set_of_(config.sets),
-        count_of_id_(stream.backend(), config.sentinel),
-        tags_(stream.backend(), config.sets * kCacheWays),
+        count_of_id_(config.sentinel),
+        tags_(stream.backend(), config.sets * kWays),
         count_of_line_(stream.backend(), tags_.size()),
         uses_of_line_(stream.backend(), tags_.size()),
         misses_(stream.backend()),
@@ -73,7 +100,6 @@ class LfuDirectory final : public CacheDirectory {
         positions_(stream.backend()),
         sorted_keys_(stream.backend()),
         order_(stream.backend()) {
-    stream.fill(count_of_id_.view(), 0);
     stream.fill(tags_.view(), 0xff);
     stream.fill(count_of_line_.view(), 0);
     stream.fill(uses_of_line_.view(), 0);
@@ -91,13 +117,13 @@ class LfuDirectory final : public CacheDirectory {
     for (std::int64_t first = 0, last = 0; first < keys.size(); first = last) {
       if (first + kAhead < keys.size()) {
         const std::int32_t later = key.set(keys[first + kAhead]);
-        prefetch_set(count_of_line_, later);
-        prefetch_set(uses_of_line_, later);
-        prefetch_set(tags_, later);
+        prefetch_set<kWays>(count_of_line_, later);
+        prefetch_set<kWays>(uses_of_line_, later);
+        prefetch_set<kWays>(tags_, later);
       }
       const std::int32_t set = key.set(keys[first]);
       while (last < keys.size() && key.set(keys[last]) == set) ++last;
-      insert(set * kCacheWays, order_.view().subview(first, last - first), pass.insertions);
+      insert(set * kWays, order_.view().subview(first, last - first), pass.insertions);
     }
     for (const CacheLine line : hit_lines) uses_of_line_.data()[line] = 0;
     if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
@@ -106,7 +132,7 @@ class LfuDirectory final : public CacheDirectory {
   void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
     require_ids(stream, ids, config().sentinel);
     for (std::int64_t i = 0; i < ids.size(); ++i) {
-      if (i + kAhead < ids.size()) prefetch_set(tags_, set_of_(ids[i + kAhead]));
+      if (i + kAhead < ids.size()) prefetch_set<kWays>(tags_, set_of_(ids[i + kAhead]));
       locations[i] = std::max(find(ids[i]), kNotCached);
     }
   }
@@ -115,8 +141,9 @@ class LfuDirectory final : public CacheDirectory {
 
   /// The id's line, or a negative number.
   HWY_INLINE CacheLine find(LinearId id) const {
-    const CacheLine first_line = set_of_(id) * kCacheWays;
-    return first_line + find_way(tags_.data() + first_line, static_cast<std::uint64_t>(id));
+    const CacheLine first_line = set_of_(id) * kWays;
+    return first_line +
+           find_way_among<kWays>(tags_.data() + first_line, static_cast<std::uint64_t>(id));
   }
 
   /// Counts the hits and lists the misses. Returns the lines that were hit.
@@ -128,8 +155,8 @@ class LfuDirectory final : public CacheDirectory {
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       if (i + kAhead < ids.size()) {
         const std::int32_t later = set_of_(ids[i + kAhead]);
-        prefetch_set(tags_, later);
-        prefetch_set(uses_of_line_, later);
+        prefetch_set<kWays>(tags_, later);
+        prefetch_set<kWays>(uses_of_line_, later);
       }
       if (const CacheLine line = find(ids[i]); line < 0) {
         *absent++ = ids[i];
@@ -151,9 +178,9 @@ class LfuDirectory final : public CacheDirectory {
     const View<std::int64_t> keys = keys_.resize(n);
     const View<std::int32_t> positions = positions_.resize(n);
     for (std::int32_t m = 0; m < n; ++m) {
-      if (m + kAhead < n) __builtin_prefetch(count_of_id_.data() + misses_.id(m + kAhead), 1);
+      if (m + kAhead < n) count_of_id_.prefetch(misses_.id(m + kAhead));
       const LinearId id = misses_.id(m);
-      counts[m] = count_of_id_.data()[id] += misses_.uses(m);
+      counts[m] = count_of_id_[id] += misses_.uses(m);
       keys[m] = key(set_of_(id), counts[m]);
       positions[m] = m;
     }
@@ -168,15 +195,16 @@ class LfuDirectory final : public CacheDirectory {
     std::uint64_t* tags = tags_.data() + first_line;
     std::int64_t taken = 0;
     // In a warm cache most sets admit nothing, and need no sorting.
-    if (*std::min_element(counts, counts + kCacheWays) <= count_of_miss[misses[0]]) {
-      Ways ways;
-      for (int way = 0; way < kCacheWays; ++way) ways[way] = counts[way] * kCacheWays + way;
-      run_network<1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1>(ways);
-      for (; taken < std::min<std::int64_t>(misses.size(), kCacheWays); ++taken) {
+    if (*std::min_element(counts, counts + kWays) <= count_of_miss[misses[0]]) {
+      Ways<kWays> ways;
+      for (int way = 0; way < kWays; ++way) ways[way] = counts[way] * kWays + way;
+      run_network<kWays, 1, 3, 1, 7, 2, 1, 15, 4, 2, 1, 31, 8, 4, 2, 1>(ways);
+      if constexpr (kWays == 64) run_network<kWays, 63, 16, 8, 4, 2, 1>(ways);
+      for (; taken < std::min<std::int64_t>(misses.size(), kWays); ++taken) {
         const std::int32_t miss = misses[taken];
-        const std::int64_t way = ways[taken] % kCacheWays;
+        const std::int64_t way = ways[taken] % kWays;
         if (counts[way] > count_of_miss[miss]) break;
-        if (counts[way] > 0) count_of_id_.data()[tags[way]] = counts[way];
+        if (counts[way] > 0) count_of_id_[static_cast<LinearId>(tags[way])] = counts[way];
         counters_.uvm.num_conflict_misses += uses_of_line_.data()[first_line + way];
         tags[way] = misses_.id(miss);
         counts[way] = count_of_miss[miss];
@@ -192,7 +220,7 @@ class LfuDirectory final : public CacheDirectory {
 
   SetHash set_of_;
   CacheCounters counters_;
-  Buffer<std::int64_t> count_of_id_;  ///< Out of date while the id is cached.
+  IdCounts count_of_id_;  ///< Out of date while the id is cached.
   Buffer<std::uint64_t> tags_;
   Buffer<std::int64_t> count_of_line_;
   Buffer<std::int32_t> uses_of_line_;  ///< By this batch; 0 between steps.
@@ -210,7 +238,8 @@ class LfuDirectory final : public CacheDirectory {
 }  // namespace
 
 std::unique_ptr<CacheDirectory> make_lfu(Stream& stream, const CacheConfig& config) {
-  return std::make_unique<LfuDirectory>(stream, config);
+  if (config.wide_sets) return std::make_unique<LfuDirectory<64>>(stream, config);
+  return std::make_unique<LfuDirectory<32>>(stream, config);
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE

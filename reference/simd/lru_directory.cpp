@@ -30,14 +30,14 @@ constexpr int kAhead = 16;
 /// misses interleave at random, so the loops choose by arithmetic, not by branching.
 ///
 /// `Tag` is 32 bits wide whenever the ids allow, which halves the memory that a probe reads.
-template <class Tag>
+template <class Tag, int kWays>
 class LruDirectory final : public CacheDirectory {
  public:
   LruDirectory(Stream& stream, const CacheConfig& config)
       : CacheDirectory(stream.backend(), config),
-        tags_(stream.backend(), config.sets * kCacheWays),
-        stamp_memory_(stream.backend(), (config.sets + 1) * kCacheWays),
-        stamps_(stamp_memory_.view().subview(kCacheWays, tags_.size())),
+        tags_(stream.backend(), config.sets * kWays),
+        stamp_memory_(stream.backend(), (config.sets + 1) * kWays),
+        stamps_(stamp_memory_.view().subview(kWays, tags_.size())),
         slot_of_set_(stream.backend(), config.sets),
         misses_(stream.backend()),
         occurrences_(stream.backend()),
@@ -105,10 +105,10 @@ class LruDirectory final : public CacheDirectory {
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       const std::int64_t later = lines[i + kAhead];
       __builtin_prefetch(stamps + later, 1);
-      for (std::size_t way = 0; way < kCacheWays; way += 64 / sizeof(Tag)) {
+      for (std::size_t way = 0; way < kWays; way += 64 / sizeof(Tag)) {
         __builtin_prefetch(tags + later + way);
       }
-      lines[i] += find_way(tags + lines[i], ids[i]);
+      lines[i] += find_way_among<kWays>(tags + lines[i], ids[i]);
     }
   }
 
@@ -116,7 +116,7 @@ class LruDirectory final : public CacheDirectory {
   View<const Tag> find_block(View<const LinearId> ids, std::int64_t first) {
     const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
     CacheLine* lines = block_lines_.data();
-    find_sets(block, config().sets, lines);
+    find_sets<kWays>(block, config().sets, lines);
     find_lines(block);
     for (std::int64_t i = 0; i < block.size(); ++i) lines[i] = std::max(lines[i], kNotCached);
     return block;
@@ -202,11 +202,11 @@ class LruDirectory final : public CacheDirectory {
     std::int32_t* slot_of_set = slot_of_set_.data();
     std::int32_t* slots = places_.resize(distinct).data();
     std::int32_t* touched_sets = touched_sets_.resize(distinct + kSetsPerGroup).data();
-    find_sets<Tag>({misses, distinct}, config().sets, slots);
+    find_sets<kWays, Tag>({misses, distinct}, config().sets, slots);
 
     std::int32_t touched = 0;
     for (std::int64_t m = 0; m < distinct; ++m) {
-      const std::int32_t set = static_cast<std::uint32_t>(slots[m]) / kCacheWays;
+      const std::int32_t set = static_cast<std::uint32_t>(slots[m]) / kWays;
       const std::int32_t slot = slot_of_set[set];
       const std::int32_t is_new = slot >> 31;  // All ones or all zeros.
       slots[m] = slot_of_set[set] = slot + (is_new & (touched + 1));
@@ -222,7 +222,7 @@ class LruDirectory final : public CacheDirectory {
   void choose_victims(std::int64_t distinct, std::int64_t touched) {
     const Tag* tags = tags_.data();
     const std::int32_t* touched_sets = touched_sets_.data();
-    const VictimOrder* orders = orders_.data();
+    const VictimOrder<kWays>* orders = orders_.data();
     std::int32_t* places = places_.data();
     std::int32_t* taken = taken_.resize(touched).data();
     std::fill_n(taken, touched, 0);
@@ -230,9 +230,9 @@ class LruDirectory final : public CacheDirectory {
     for (std::int64_t m = 0; m < distinct; ++m) {
       const auto slot = static_cast<std::uint32_t>(places[m]);
       // Past the last rank, the newest line stands in: by then it is locked or stamped now.
-      const int rank = std::min(taken[slot]++, kCacheWays - 1);
-      places[m] = touched_sets[slot] * kCacheWays +
-                  orders[slot / kSetsPerGroup].way[rank][slot % kSetsPerGroup];
+      const int rank = std::min(taken[slot]++, kWays - 1);
+      places[m] =
+          touched_sets[slot] * kWays + orders[slot / kSetsPerGroup].way[rank][slot % kSetsPerGroup];
       __builtin_prefetch(tags + places[m], 1);
     }
   }
@@ -259,8 +259,8 @@ class LruDirectory final : public CacheDirectory {
     const SetHash set_of(config().sets);
     for (std::int64_t i = 0; i < locations.size(); ++i) {
       if (locations[i] != kNotCached) continue;
-      const CacheLine first_line = set_of(ids[i]) * kCacheWays;
-      const int way = find_way(tags_.data() + first_line, static_cast<Tag>(ids[i]));
+      const CacheLine first_line = set_of(ids[i]) * kWays;
+      const int way = find_way_among<kWays>(tags_.data() + first_line, static_cast<Tag>(ids[i]));
       locations[i] = std::max(first_line + way, kNotCached);
     }
   }
@@ -268,14 +268,14 @@ class LruDirectory final : public CacheDirectory {
   /// Among released lines only the order within a set matters, so each of their stamps is replaced
   /// by the number of older ones beside it, which frees the rest of the range.
   void rewind_clock(std::int64_t released) {
-    const std::int64_t shift = released - kCacheWays - epoch_;
-    for (std::int64_t first_line = 0; first_line < tags_.size(); first_line += kCacheWays) {
+    const std::int64_t shift = released - kWays - epoch_;
+    for (std::int64_t first_line = 0; first_line < tags_.size(); first_line += kWays) {
       Stamp* stamps = stamps_.data() + first_line;
-      std::array<Stamp, kCacheWays> older{};
-      for (int other = 0; other < kCacheWays; ++other) {
-        for (int way = 0; way < kCacheWays; ++way) older[way] += stamps[other] < stamps[way];
+      std::array<Stamp, kWays> older{};
+      for (int other = 0; other < kWays; ++other) {
+        for (int way = 0; way < kWays; ++way) older[way] += stamps[other] < stamps[way];
       }
-      for (int way = 0; way < kCacheWays; ++way) {
+      for (int way = 0; way < kWays; ++way) {
         const bool locked = stamps[way] > released - epoch_;
         stamps[way] = locked ? static_cast<Stamp>(stamps[way] - shift) : older[way];
       }
@@ -302,16 +302,17 @@ class LruDirectory final : public CacheDirectory {
   Buffer<std::int32_t> places_;        ///< By miss: its first line, then its slot, then its victim.
   Buffer<std::int32_t> touched_sets_;  ///< By slot.
   Buffer<std::int32_t> taken_;         ///< By slot: the lines handed out so far.
-  Buffer<VictimOrder> orders_;         ///< By group of slots.
+  Buffer<VictimOrder<kWays>> orders_;  ///< By group of slots.
 };
 
 }  // namespace
 
 std::unique_ptr<CacheDirectory> make_directory(Stream& stream, const CacheConfig& config) {
+  if (config.wide_sets) return std::make_unique<LruDirectory<std::uint64_t, 64>>(stream, config);
   if (config.sentinel < std::numeric_limits<std::uint32_t>::max()) {
-    return std::make_unique<LruDirectory<std::uint32_t>>(stream, config);
+    return std::make_unique<LruDirectory<std::uint32_t, 32>>(stream, config);
   }
-  return std::make_unique<LruDirectory<std::uint64_t>>(stream, config);
+  return std::make_unique<LruDirectory<std::uint64_t, 32>>(stream, config);
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE

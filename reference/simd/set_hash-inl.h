@@ -58,7 +58,7 @@ HWY_INLINE hn::Vec<Doubles> modulo(hn::Vec<Words> x, double n) {
 #endif
 
 /// Writes the first line of each id's set. `Id` is an unsigned type of 32 or 64 bits.
-template <class Id>
+template <int kWays, class Id>
 void find_sets(View<const Id> ids, std::int64_t sets, CacheLine* HWY_RESTRICT first_lines) {
   std::int64_t i = 0;
 #if HWY_NATIVE_FMA && HWY_HAVE_FLOAT64
@@ -74,13 +74,13 @@ void find_sets(View<const Id> ids, std::int64_t sets, CacheLine* HWY_RESTRICT fi
     }
     x = mix<false>(mix<kNarrow>(x, kFmix64First), kFmix64Second);
     const auto set = modulo(hn::Xor(x, hn::ShiftRight<33>(x)), static_cast<double>(sets));
-    const auto line = hn::Mul(set, hn::Set(Doubles(), kCacheWays));
+    const auto line = hn::Mul(set, hn::Set(Doubles(), kWays));
     hn::StoreU(hn::DemoteTo(lines, line), lines, first_lines + i);
   }
 #endif
   if (i == ids.size()) return;
   const SetHash set_of(sets);
-  for (; i < ids.size(); ++i) first_lines[i] = set_of(ids[i]) * kCacheWays;
+  for (; i < ids.size(); ++i) first_lines[i] = set_of(ids[i]) * kWays;
 }
 
 }  // namespace embsim::simd::HWY_NAMESPACE

@@ -13,13 +13,16 @@ using Stamp = std::int16_t;
 inline constexpr int kSetsPerGroup = 32;
 
 /// The ways of a group of sets from oldest to newest: `way[rank][set]`.
+template <int kWays>
 struct alignas(64) VictimOrder {
-  std::int16_t way[kCacheWays][kSetsPerGroup];  // NOLINT(*-avoid-c-arrays)
+  std::int16_t way[kWays][kSetsPerGroup];  // NOLINT(*-avoid-c-arrays)
 };
 
 /// Sorts the ways of `groups * kSetsPerGroup` sets by stamp with FBGEMM's bitonic network, which
-/// decides the order of equal stamps. `stamps` holds `kCacheWays` for each set of the cache.
+/// decides the order of equal stamps. `stamps` holds one for each line of the cache.
 void order_victims(const Stamp* stamps, const std::int32_t* sets, std::int64_t groups,
-                   VictimOrder* orders);
+                   VictimOrder<32>* orders);
+void order_victims(const Stamp* stamps, const std::int32_t* sets, std::int64_t groups,
+                   VictimOrder<64>* orders);
 
 }  // namespace embsim::simd

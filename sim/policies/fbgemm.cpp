@@ -1,48 +1,200 @@
+#include <algorithm>
+
 #include "core/element_math.h"
 #include "sim/cache_policy.h"
+#include "sim/for_each_key.h"
+#include "sim/policies/shadow.h"
 
 namespace embsim {
 namespace {
 
-/// Drives the backend's own directory, so that a simulated hit rate is the kernel's.
-class FbgemmCache final : public CachePolicy {
+/// Drives the backend's own directory, so that a simulated hit rate is the kernel's. What became of
+/// each lookup is read from the line that the directory gives it, and from who had that line
+/// before.
+class Fbgemm final : public CachePolicy {
  public:
-  FbgemmCache(Stream& stream, const CacheConfig& config, int depth)
-      : stream_(stream), directory_(make_cache_directory(stream, config)), depth_(depth) {}
+  Fbgemm(std::unique_ptr<Stream> stream, std::unique_ptr<CacheDirectory> directory, int depth)
+      : CachePolicy(directory->config().sets * directory->config().ways()),
+        stream_(std::move(stream)),
+        directory_(std::move(directory)),
+        config_(directory_->config()),
+        depth_(depth),
+        staged_ids_(stream_->backend()),
+        staged_lines_(stream_->backend()),
+        shadow_(rows()) {}
 
-  std::int64_t rows() const override { return sets() * directory_->config().ways(); }
-  std::int64_t sets() const override { return directory_->config().sets; }
-
-  void access(View<const LinearId> batch) override {
-    if (directory_->locked_batches() > depth_) directory_->release();
-    directory_->prefetch(stream_, batch);
+  std::int64_t sets() const override { return config_.sets; }
+  std::optional<UvmCacheStats> uvm_cache_stats() const override {
+    return directory_->counters(*stream_).uvm;
   }
 
-  PolicyCounts counts() const override {
-    const CacheCounters counters = directory_->counters(stream_);
-    return {.lookups = counters.lookups,
-            .misses = counters.misses,
-            .distinct_lookups = counters.distinct_lookups,
-            .distinct_misses = counters.distinct_misses,
-            .uvm_cache_stats = counters.uvm};
+  CacheCounts count(const Lookups& lookups) override {
+    prefetch(lookups.ids);
+    const CacheCounters now = directory_->counters(*stream_);
+    const CacheCounters before = std::exchange(counted_, now);
+    return {now.lookups - before.lookups, now.misses - before.misses,
+            now.distinct_lookups - before.distinct_lookups,
+            now.distinct_misses - before.distinct_misses};
+  }
+
+  void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
+    owner_after_.resize(rows() + 1, kNobody);
+    lines_.resize(lookups.ids.size());
+    prefetch(lookups.ids);
+    const std::int64_t length = config_.multipass.pass_length(std::ssize(lookups.ids));
+    std::int32_t end = 0;
+    for (std::int64_t first = 0; first < std::ssize(lookups.ids); first += length) {
+      const std::int32_t start = end;
+      end =
+          drop_sentinels(lookups, first, std::min(length, std::ssize(lookups.ids) - first), start);
+      follow_pass(lookups.keys, start, end, history.now(), outcome);
+    }
+    explain_conflicts(lookups, history, outcome);
+    if (config_.algorithm == CacheAlgorithm::lfu) excuse_evicted_hits(lookups, outcome);
+    if (config_.locking) explain_locks(lookups, history.now(), outcome);
   }
 
  private:
-  Stream& stream_;
+  static constexpr Key kNobody = -1;
+  static constexpr std::int32_t kAhead = 32;
+
+  /// Fills `lines_`, unless that is empty.
+  void prefetch(const std::vector<LinearId>& ids) {
+    if (directory_->locked_batches() > depth_) directory_->release();
+    if (stream_->backend().memory() == Memory::host)
+      return directory_->prefetch(*stream_, ids, lines_);
+    directory_->prefetch(*stream_, staged_ids_.assign(*stream_, ids),
+                         staged_lines_.resize(std::ssize(lines_)));
+    lines_ = staged_lines_.to_host(*stream_);
+  }
+
+  /// Moves a pass's lines to their lookups' places, from `lookup` on. Returns the end of those.
+  std::int32_t drop_sentinels(const Lookups& lookups, std::int64_t first, std::int64_t count,
+                              std::int32_t lookup) {
+    if (lookups.ids.size() == lookups.keys.size()) return static_cast<std::int32_t>(first + count);
+    for (std::int64_t i = first; i < first + count; ++i) {
+      if (lookups.ids[i] != config_.sentinel) lines_[lookup++] = lines_[i];
+    }
+    return lookup;
+  }
+
+  void follow_pass(View<const Key> keys, std::int32_t first, std::int32_t end, std::int32_t now,
+                   Outcome& outcome) {
+    const CacheLine* lines = lines_.data();
+    Key* owners = owner_after_.data() + 1;  // Nobody owns `kNotCached`.
+    const std::size_t known_events = outcome.events().size();
+    // A row that an earlier pass fetched was still absent before the batch.
+    const bool multipass = config_.multipass.num_passes > 1;
+    if (multipass) filled_in_.resize(rows());
+    for (std::int32_t i = first; i < end; ++i) {
+      if (i < end - kAhead) __builtin_prefetch(owners + lines[i + kAhead]);
+      const bool absent = owners[lines[i]] != keys[i];
+      outcome.add_if(multipass ? absent || filled_in_[lines[i]] == now : absent, i,
+                     Outcome::missed);
+    }
+    for (auto& [lookup, flags] : outcome.events().subspan(known_events)) {
+      const CacheLine line = lines[lookup];
+      if (line == kNotCached) {
+        flags |= Outcome::uncached;
+      } else if (const Key before = std::exchange(owners[line], keys[lookup]);
+                 before != keys[lookup]) {
+        flags |= Outcome::fetched;
+        if (before != kNobody) outcome.evicted.push_back(before);
+        if (multipass) filled_in_[line] = now;
+      }
+    }
+  }
+
+  /// A miss is a conflict if a cache without sets, but with the same rule, would have had the row.
+  void explain_conflicts(const Lookups& lookups, const History& history, Outcome& outcome) {
+    constexpr std::int32_t kMostUses = 1 << 16;
+    score_.resize(lookups.known_keys);
+    missed_keys_.clear();
+    for (const auto [lookup, flags] : outcome.events())
+      missed_keys_.push_back(lookups.keys[lookup]);
+    for_each_key(missed_keys_, score_,
+                 [&, events = outcome.events()](std::int32_t e, std::int32_t score) {
+                   events[e].flags |= shadow_.holds(score) ? Outcome::conflict : 0U;
+                 });
+
+    if (config_.algorithm == CacheAlgorithm::lfu) {
+      for_each_key(lookups.keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
+        if (uses == kMostUses) return;
+        shadow_.leave(uses);
+        shadow_.join(++uses, 1);
+      });
+    } else {
+      for_each_key(history.distinct(), score_, [&](std::int32_t /*row*/, std::int32_t& batch) {
+        shadow_.leave(std::exchange(batch, history.now()));
+      });
+      shadow_.join(history.now(), history.distinct().size());
+    }
+    shadow_.drop_lowest();
+  }
+
+  /// LFU may evict a row that this batch hit. Its lookups are then uncached, but no misses.
+  void excuse_evicted_hits(const Lookups& lookups, Outcome& outcome) {
+    marks_.resize(lookups.known_keys);
+    for (const Key key : outcome.evicted) marks_[key] = 1;
+    for (auto& [lookup, flags] : outcome.events()) {
+      if (marks_[lookups.keys[lookup]] != 0) flags = Outcome::uncached;
+    }
+    for (const Key key : outcome.evicted) marks_[key] = 0;
+  }
+
+  /// Locks have kept a row out if its set had a line that the batch did not use.
+  void explain_locks(const Lookups& lookups, std::int32_t now, Outcome& outcome) {
+    const int ways = config_.ways();
+    marks_.resize(lookups.known_keys);
+    used_in_.resize(rows());
+    for (auto& [lookup, flags] : outcome.events()) {
+      if ((flags & Outcome::conflict) != 0 && marks_[lookups.keys[lookup]] != 0)
+        flags ^= Outcome::conflict | Outcome::locked;
+    }
+    for (std::size_t i = 0; i < lookups.keys.size(); ++i) {
+      if (lines_[i] != kNotCached) used_in_[lines_[i]] = now;
+    }
+    const SetHash set_of(config_.sets);
+    auto line = lines_.begin();
+    for (const LinearId id : lookups.ids) {
+      if (id == config_.sentinel) continue;
+      const auto set = used_in_.begin() + std::int64_t{set_of(id)} * ways;
+      marks_[lookups.keys[line - lines_.begin()]] =
+          *line == kNotCached && std::count(set, set + ways, now) < ways ? 1 : 0;
+      ++line;
+    }
+  }
+
+  std::unique_ptr<Stream> stream_;
   std::unique_ptr<CacheDirectory> directory_;
+  CacheConfig config_;
   int depth_;
+  CacheCounters counted_;
+  Buffer<LinearId> staged_ids_;
+  Buffer<CacheLine> staged_lines_;
+  std::vector<CacheLine> lines_;  ///< By lookup.
+
+  HugeVector<Key> owner_after_;         ///< By line, after one spare entry.
+  HugeVector<std::int32_t> filled_in_;  ///< By line, with multipass: a batch.
+  HugeVector<std::int32_t> used_in_;    ///< By line, with locking: a batch.
+  HugeVector<std::int32_t> score_;      ///< By key: its last batch, or for LFU its lookups.
+  HugeVector<std::uint8_t> marks_;      ///< By key: LFU has just evicted it, or locks kept it out.
+  std::vector<Key> missed_keys_;
+  Shadow shadow_;
 };
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_fbgemm_cache(CacheAlgorithm algorithm, Stream& stream,
-                                               const PolicyOptions& options) {
+std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyOptions& options) {
   CacheConfig config{.sentinel = options.sentinel,
                      .algorithm = algorithm,
                      .locking = options.prefetch_depth > 0,
-                     .multipass = options.multipass};
+                     .multipass = options.multipass,
+                     .wide_sets = options.wide_sets};
   config.sets = ceil_div<std::int64_t>(options.rows, config.ways());
-  return std::make_unique<FbgemmCache>(stream, config, options.prefetch_depth);
+  auto stream = options.backend->make_stream({.threads = 1, .seed = options.seed});
+  auto directory = make_cache_directory(*stream, config);
+  return std::make_unique<Fbgemm>(std::move(stream), std::move(directory), options.prefetch_depth);
 }
 
 }  // namespace embsim

@@ -5,8 +5,10 @@
 #include "core/random.h"
 #include "core/text.h"
 #include "experiments/benchmarks/compare.h"
+#include "experiments/benchmarks/suite.h"
 #include "experiments/benchmarks/workloads.h"
 #include "reference/check/awkward_shapes.h"
+#include "sim/cache_policy.h"
 #include "tests/support/program.h"
 
 // Nothing here depends on how fast this machine is. long.cpp times real builds.
@@ -126,13 +128,27 @@ TEST_CASE("bench times a user's trace, and describes the machine", "[bench]") {
   CHECK(result["context"]["num_cpus"] > 0);
   const auto limits =
       result["context"]["limits"]["memory_bytes_per_second"].get<std::vector<double>>();
-  CHECK(result["benchmarks"].size() == 3 * (timed_operators().size() + 3));
+  CHECK(result["benchmarks"].size() == 3 * (timed_operators().size() + policy_kinds().size() + 1));
   for (const Json& run : result["benchmarks"]) {
     const double rate = 1e9 * run["gigabytes_per_second"].get<double>();
     CHECK(std::abs(run["share_of_limit"].get<double>() * quantile(limits, 0.5) / rate - 1) < 1e-9);
   }
   CHECK(shell(folder, "embsim bench compare a.json a.json").status == 0);
   CHECK(folder.files() == std::vector<std::string>{"a.json", "t.h5"});
+}
+
+TEST_CASE("a trace's batches are timed together if they differ in size", "[bench]") {
+  const Scratch folder;
+  TraceWriter writer(folder / "t.h5", {.tables = {{"t", 9}}, .features = {{"f", 0}}});
+  writer.append({1, {BatchShape::fixed(1, 1), {1, 2, 3}, {0, 3}}});
+  writer.append({1, {BatchShape::fixed(1, 1), {1}, {0, 1}}});
+  writer.finish();
+  TraceReader trace(folder / "t.h5");
+  std::vector<std::string> notes;
+  const auto benchmarks =
+      list_benchmarks({.trace = &trace, .backends = {"simd"}, .filter = "tbe_forward"}, notes);
+  const auto stream = stream_on("simd");
+  CHECK(benchmarks.at(0).prepare(*stream).cycle == 2);
 }
 
 TEST_CASE("two builds take turns, and one that fails is named", "[bench]") {

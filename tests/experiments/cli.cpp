@@ -12,7 +12,9 @@ TEST_CASE("import, stats and replay print one JSON document with the promised ke
   folder.write("a.csv", "order,item\n1,x\n1,y\n2,x\n");
   const std::string options = " a.csv --columns item --bag-by order --batch-size 1 --json";
   const auto stats = shell(folder, "embsim trace import -o t.h5" + options).json();
-  CHECK(stats == shell(folder, "embsim trace stats t.h5 --json").json());
+  auto fuller = shell(folder, "embsim trace stats t.h5 --json").json()["tables"][0];
+  CHECK(fuller["longest_bag"] == 2);
+  for (const auto& [key, value] : stats["tables"][0].items()) CHECK(fuller[key] == value);
   CHECK(stats["samples"] == 2);
   CHECK(stats["batches"] == 2);
   const auto& table = stats["tables"][0];
@@ -61,9 +63,22 @@ TEST_CASE("check exits with 0, 1 or 2", "[cli]") {
   CHECK(shell(folder, "embsim check --case bad.json").status == 2);
 }
 
+TEST_CASE("standard input and pipes are read like files, and leave nothing behind", "[cli]") {
+  const Scratch folder;
+  const std::string input =
+      GENERATE("printf '7\\n7\\nff' | gzip | embsim curve -",
+               "mkfifo p && (printf '7\\n7\\nff' >p &) && trap 'rm p' EXIT && embsim curve p");
+  const Outcome outcome =
+      shell(folder, "export TMPDIR=.; " + input + " --cache-rows 1 --json --csv a.csv");
+  CHECK(outcome.json()["tables"][0]["points"][0]["misses"] == 2);
+  CHECK(contains(outcome.err, "as text, with one column and no header"));
+  CHECK(contains(read_file(folder / "a.csv"), "\n\"1\",1,,2,"));
+  CHECK(folder.files() == std::vector<std::string>{"a.csv"});
+}
+
 TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
   const Scratch folder;
-  folder.write("a.csv", "id\n1\n");
+  folder.write("a.csv", "a,id2\n1,2\n");
   REQUIRE(shell(folder, "embsim trace generate -o t.h5 --tables 1 && head -c 9999 t.h5 > cut.h5")
               .status == 0);
   const auto [arguments, place] = GENERATE(table<std::string, std::string>({
@@ -73,7 +88,7 @@ TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
       {"replay t.h5 --load-factor 20%", "--load-factor: \"20%\""},
       {"replay t.h5 --load 0.1", "embsim replay: unrecognised option '--load'"},
       {"replay t.h5 --policy --load-factor 0.1", "--policy: needs a value"},
-      {"replay t.h5 --batch-size 8", "--batch-size: applies only to text"},
+      {"replay t.h5 --batch-size 8", "--batch-size: applies only to files"},
       {"replay t.h5 --report t.h5", "t.h5: is an input"},
       {"replay t.h5 --seed 1 --seed 2", "--seed: is given twice"},
       {"check t.h5 --backend gpu", "--backend: \"gpu\""},
@@ -86,7 +101,11 @@ TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
       {"trace import a.csv --columns id -o a.csv", "a.csv: is an input"},
       {"trace import a.csv --columns id -o absent/t.h5", "absent/t.h5: cannot be written"},
       {"trace generate -o u.h5 --dim 5000", "table \"t0\": cannot have rows of width 5000"},
-      {"trace export", "embsim: \"trace export\" is not a command"},
+      {"trace print", "embsim: \"trace print\" is not a command"},
+      {"trace export t.h5 -o t.bin", "t.bin: its name does not tell"},
+      {"plan t.h5 --budget 20G", "--budget: \"20G\" is not a size"},
+      {"replay t.h5 --sharding row", "--sharding: \"row\""},
+      {"curve t.h5 --csv t.h5", "t.h5: is an input"},
   }));
   const Outcome outcome = shell(folder, "embsim " + arguments + " --json");
   INFO(arguments << " gave " << outcome.err);

@@ -84,6 +84,26 @@ TEST_CASE("a case that cannot see a scaled gradient gets a warning", "[cases]") 
             .empty());
 }
 
+TEST_CASE("one table's state does not vouch for another's gradient", "[cases]") {
+  const CheckResult result = checked(step_of(
+      "exact_adagrad", R"({"tables": [[[0.5]], [[1.5]]], "state": [{"momentum1": [16]}, null]})",
+      R"({"tables": [[[1]], [[1]]], "indices": [0, 0], "offsets": [0, 1, 2]})"));
+  CHECK(result.passed());
+  CHECK(contains(result.warnings.at(0), "for table 1 cannot show"));
+}
+
+TEST_CASE("a transposed input is refused, and an unrounded output gets a warning", "[cases]") {
+  CHECK_ERROR(checked(step_of("exact_sgd", "{}", R"({"grad_output": [[4], [-8]]})")),
+              "grad_output: has 2 rows, not 1");
+  CHECK_ERROR(checked(step_of("exact_adagrad", "{}",
+                              R"({"state": [{"momentum1": [[0, 0, 0], [0, 0, 0]]}]})")),
+              "state[0].momentum1: has rows of width 3, not 2");
+  const CheckResult result =
+      checked(Json::parse(R"({"op": "tbe_forward", "outputs": {"output": [1.0001]},
+      "inputs": {"tables": [[[1]]], "indices": [0], "offsets": [0, 1], "pooling": "sum", "output_dtype": "fp16"}})"));
+  CHECK(contains(result.warnings.at(0), "values that fp16 cannot hold"));
+}
+
 TEST_CASE("an output that is wrong just as FBGEMM's is says so", "[cases]") {
   const auto departures = [](const Json& step) {
     const CheckResult result = checked(step);

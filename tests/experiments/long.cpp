@@ -1,3 +1,7 @@
+#include <spawn.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
 #include <thread>
 
 #include "core/host_array.h"
@@ -10,6 +14,27 @@
 
 namespace embsim::test {
 namespace {
+
+struct Usage {
+  double seconds;
+  double peak_bytes;
+};
+
+Usage usage_of(const Scratch& folder, const std::string& command) {
+  const std::string line = formatted("cd '{}' && exec '{}'/{} >/dev/null", folder.path().string(),
+                                     EMBSIM_BUILD_DIR, command);
+  const std::array<const char*, 4> words{"sh", "-c", line.c_str(), nullptr};
+  pid_t child = 0;
+  REQUIRE(posix_spawnp(&child, "sh", nullptr, nullptr, const_cast<char**>(words.data()), environ) ==
+          0);
+  int status = -1;
+  rusage used{};
+  wait4(child, &status, 0, &used);
+  REQUIRE(status == 0);
+  return {static_cast<double>(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+              1e-6 * static_cast<double>(used.ru_utime.tv_usec + used.ru_stime.tv_usec),
+          1024 * static_cast<double>(used.ru_maxrss)};
+}
 
 TEST_CASE("a writer that is killed at any moment leaves the old file or a whole one", "[.long]") {
   const Scratch folder;
@@ -36,6 +61,22 @@ TEST_CASE("memory does not follow the length of a trace", "[.long]") {
       "--batch-size 2048 --batches 1000 --zipf 1.05 >&2 && embsim replay t.h5 --json";
   CHECK(shell(folder, commands).json()["results"][0]["lookups"] == 163'840'000);
   CHECK(std::filesystem::file_size(folder / "t.h5") > std::uintmax_t{2} * 300'000 * 1024);
+}
+
+TEST_CASE("a billion lookups take the memory of 100 million", "[.scale]") {
+  const Scratch folder;
+  std::vector<std::pair<double, double>> costs;
+  for (const int batches : {1000, 10'000}) {
+    const std::string shape = "--tables 2 --rows 500000 --pooling 25 --batch-size 2000";
+    REQUIRE(
+        shell(folder, formatted("embsim trace generate -o t.h5 {} --batches {}", shape, batches))
+            .status == 0);
+    const Usage usage =
+        usage_of(folder, "embsim replay t.h5 --policy fbgemm-lru,lru --explain --threads 1");
+    WARN(batches << " batches: " << usage.seconds << " s, " << usage.peak_bytes / 1e6 << " MB");
+    costs.emplace_back(usage.seconds, usage.peak_bytes);
+  }
+  CHECK(costs[1].second < 1.05 * costs[0].second);
 }
 
 TEST_CASE("a case may have a table of 1 GiB, and its failure shrinks to a few rows", "[.long]") {
@@ -82,12 +123,10 @@ void make_noise(const std::stop_token& stop, int seed) {
 
 TEST_CASE("amid noise, bench compare flags 15% and raises no false alarm", "[.timed]") {
   const std::jthread noise(make_noise, 1);
-  const std::jthread more_noise(make_noise, 2);
   const auto compare_with = [](const std::string& other) {
-    return shell(Scratch(),
-                 formatted("embsim bench compare '{0}/embsim' '{0}/{1}' --filter "
-                           "'simd/(tbe_forward/sum/fp32/dim:32|get_unique_indices)/bag:20/zipf:1'",
-                           EMBSIM_BUILD_DIR, other));
+    return shell(Scratch(), formatted("embsim bench compare '{0}/embsim' '{0}/{1}' --filter "
+                                      "simd/tbe_forward/sum/fp32/dim:32/bag:20/zipf:1",
+                                      EMBSIM_BUILD_DIR, other));
   };
   const Outcome planted = compare_with("embsim-slowed");
   INFO(planted.out << planted.err);

@@ -62,13 +62,36 @@ TEST_CASE("policies and sizes that run together give what each gives alone on pl
   CHECK(together.results.at(0).hit_rate() < together.results.at(1).hit_rate());
 }
 
+TEST_CASE("options that cannot work are refused, and those that do not act get a warning",
+          "[replay]") {
+  const Scratch scratch;
+  TraceReader trace = mixed_trace(scratch);
+  CHECK_ERROR(replay(trace, {.ways = 16}), "--ways: FBGEMM has no sets of 16");
+  CHECK_ERROR(replay(trace, {.warmup = 2}), "leaves none of the trace's 2 batches");
+  CHECK_ERROR(replay(trace, {.sharding = {0}}), "--ranks: 0 is out of range");
+  CHECK(
+      replay(trace, {.policies = {"lru"}, .cache_rows = {9}, .prefetch_depth = 1}).warnings.at(0) ==
+      "--prefetch-depth does not act on lru");
+}
+
+TEST_CASE("names from users' files stay text in a spreadsheet", "[report]") {
+  const Scratch scratch;
+  TraceReader trace = mixed_trace(scratch, "=A1,\"");
+  CHECK(contains(report::to_csv(replay(trace, {.explain = true})), R"(,"'=A1,""",)"));
+  CHECK(contains(report::to_csv(curve(trace)), R"("'=A1,""",)"));
+}
+
 TEST_CASE("names from users' files stay text in a report", "[report]") {
   const Scratch scratch;
   TraceReader trace = mixed_trace(scratch, "<script>");
-  const std::string html = report::to_html("<b>", report::describe(trace_stats(trace)));
-  CHECK(contains(html, "&#60;script&#62;"));
-  CHECK_FALSE(contains(html, "<script"));
-  CHECK_FALSE(contains(html, "<b>"));
+  for (const report::Document& document :
+       {report::describe(trace_stats(trace)), report::describe(replay(trace, {.explain = true})),
+        report::describe(curve(trace)), report::describe(plan(trace, {.budget = 9999}))}) {
+    const std::string html = report::to_html("<b>", document);
+    CHECK(contains(html, "&#60;script&#62;"));
+    CHECK_FALSE(contains(html, "<script"));
+    CHECK_FALSE(contains(html, "<b>"));
+  }
 }
 
 }  // namespace

@@ -76,8 +76,12 @@ void require_invisible_cache(std::uint64_t seed) {
     INFO("seed " << seed << ", mode " << m);
     const CacheResult result = replayed(in_mode(course, kModes[m]));
     const CacheCounters& counters = on_plain[m].counters;
-    CHECK(counters == CacheCounters{*result.uvm_cache_stats, result.lookups, result.misses,
-                                    result.distinct_lookups, result.distinct_misses});
+    CHECK(counters.uvm == result.uvm_cache_stats);
+    // A module counts each pass as a batch, and replay does so only in FBGEMM's counters.
+    if (in_mode(course, kModes[m]).options.cache.multipass.num_passes == 1) {
+      CHECK(result == CacheCounts{counters.lookups, counters.misses, counters.distinct_lookups,
+                                  counters.distinct_misses});
+    }
     CHECK(counters.misses < counters.lookups);
     if (course.options.cache.sets > 1) continue;
     CHECK(counters.uvm.num_conflict_misses > 0);

@@ -208,6 +208,15 @@ TEST_CASE("a bad id is refused or repaired, as the mode says", "[embedding]") {
   CHECK(rig.module.locked_batches() == 0);
 }
 
+TEST_CASE("a module goes on after a bad prefetch", "[embedding]") {
+  Rig rig(EACH_BACKEND(), one_set({.prefetch_pipeline = GENERATE(false, true)}));
+  CHECK_ERROR((rig.prefetch(one_bag({1, 999})), rig.stream->synchronize()), "indices[1]: ");
+  rig.module.release_all();
+  CHECK(rig.module.locked_batches() == 0);
+  rig.prefetch(one_bag({3}));
+  CHECK(rig.forward(one_bag({3})) == Floats{3});
+}
+
 TEST_CASE("calls out of order are refused", "[embedding]") {
   Rig rig(EACH_BACKEND(), one_set());
   CHECK_ERROR(rig.backward({1}), "no forward is waiting");

@@ -48,6 +48,12 @@ std::vector<std::string> Scratch::files() const {
 
 fs::path source_file(const std::string& name) { return fs::path(EMBSIM_TESTS_DIR) / name; }
 
+std::optional<std::filesystem::path> test_data() {
+  if (const char* folder = std::getenv("EMBSIM_TEST_DATA")) return folder;
+  WARN("skipped: EMBSIM_TEST_DATA is not set");
+  return std::nullopt;
+}
+
 std::vector<TraceBatch> read_all(const fs::path& path, bool raw) {
   TraceReader trace(path);
   std::vector<TraceBatch> batches(trace.batches());

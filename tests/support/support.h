@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,9 @@ class Scratch {
 
 /// A file under tests/.
 std::filesystem::path source_file(const std::string& name);
+
+/// The folder of public data. If there is none, it tells CTest that the test is skipped.
+std::optional<std::filesystem::path> test_data();
 
 /// Every batch of a trace, with rows or with raw ids.
 std::vector<TraceBatch> read_all(const std::filesystem::path& path, bool raw = false);

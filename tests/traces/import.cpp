@@ -1,58 +1,11 @@
-#include <boost/iostreams/copy.hpp>
-#include <boost/iostreams/device/back_inserter.hpp>
-#include <boost/iostreams/filter/gzip.hpp>
-#include <boost/iostreams/filtering_stream.hpp>
+#include <ranges>
 
-#include "embsim/trace_import.h"
-#include "tests/support/support.h"
+#include "core/text.h"
+#include "tests/traces/importing.h"
 #include "traces/import/id_spelling.h"
 
 namespace embsim::test {
 namespace {
-
-using Ids = std::vector<std::int64_t>;
-
-struct Imported {
-  TraceSchema schema;
-  std::vector<TraceBatch> rows;
-  Ids raw_ids;  ///< Of the first batch.
-  std::vector<std::string> notes;
-};
-
-Imported import_texts(const std::vector<std::string>& texts, ImportOptions options,
-                      const std::string& tables = "") {
-  const Scratch scratch;
-  for (const std::string& text : texts) {
-    options.files.push_back(scratch.write(std::to_string(options.files.size()) + ".csv", text));
-  }
-  if (!tables.empty()) options.tables_file = scratch.write("tables.toml", tables);
-  const auto path = scratch / "t.h5";
-  const std::size_t inputs = scratch.files().size();
-  try {
-    const ImportResult result = import_trace(options, path);
-    return {TraceReader(path).schema(), read_all(path), read_all(path, true).at(0).sparse.indices,
-            result.notes};
-  } catch (const Error&) {
-    CHECK(scratch.files().size() == inputs);
-    throw;
-  }
-}
-
-Imported import_column(const std::string& cells, ImportOptions options = {}) {
-  options.columns = {"id"};
-  return import_texts({"id\n" + cells}, options);
-}
-
-std::string gzipped(const std::string& text) {
-  namespace io = boost::iostreams;
-  std::string bytes;
-  io::filtering_ostream stream;
-  stream.push(io::gzip_compressor());
-  stream.push(io::back_inserter(bytes));
-  stream << text;
-  stream.reset();
-  return bytes;
-}
 
 TEST_CASE("columns become tables in the order given, and an empty cell an empty bag", "[import]") {
   const Imported trace =
@@ -75,13 +28,65 @@ TEST_CASE("bags join consecutive rows, also across files whose columns differ in
 }
 
 TEST_CASE("other ways to save a file give the same trace", "[import]") {
+  const std::string clean = "id,note\n10,a\n20,b\n";
+  const std::string text = GENERATE_COPY(
+      as<std::string>(), "id,note\n10,a\n20,b", "\xef\xbb\xbfid,note\r\n10,a\r\n20,b\r\n",
+      "id,note\r10,a\r20,b\r", "id\tnote\n10\ta,b\n20\t\n", "id;note\n10;1,5\n20;b\n",
+      "id|note\n10|a\n20|b\n", "id::note\n10::a:b\n20::\n",
+      "  id   note\n  10 \t a\n  20   \"b c\"  \n", "\n ID , note\n\n 10 , a\n  \n20.0,b\n\n",
+      "id,note\n10,a,\n,\n20,b,,\n", "\"id\",\"note\"\n\"10\",\"a,\"\"b\"\"\nc\"\n020,5\" disk\n",
+      "Clicks by id, 2024\n\nMade today\n" + clean, "Report,\n,\n" + clean,
+      "sep=;\nid;note\n10;a\n20;b\n", "note,id\nid,10\nb,20\n", "\xff\xfe" + utf16_of(clean, false),
+      "\xfe\xff" + utf16_of(clean, true), utf16_of(clean, false),
+      gzipped("\xff\xfe" + utf16_of(clean, false)), gzipped("id,note\n10,a\n") + gzipped("20,b\n"),
+      zstd_of("id,note\n10,a\n") + zstd_of("20,b\n"),
+      "{\"ID\": 10}\r\n\r\n{\"ID\": \"20.0\", \"more\": {\"id\": 1}}");
+  INFO(printable(text));
+  CHECK(import_texts({text}, {.columns = {"id"}}).bytes ==
+        import_texts({clean}, {.columns = {"id"}}).bytes);
+}
+
+TEST_CASE("a header is told from data, and columns have numbers too", "[import]") {
   const std::string text =
-      GENERATE(as<std::string>(), "id,note\n10,a\n20,b", "\xef\xbb\xbfid,note\r\n10,a\r\n20,b\r\n",
-               "id,note\r10,a\r20,b\r", "id\tnote\n10\ta,b\n20\t\n", "id;note\n10;1,5\n20;b\n",
-               "id|note\n10|a\n20|b\n", "\n ID , note\n\n 10 , a\n  \n20.0,b\n\n",
-               "\"id\",\"note\"\n\"10\",\"a,\"\"b\"\"\nc\"\n020,5\" disk\n",
-               gzipped("id,note\n10,a\n") + gzipped("20,b\n"));
-  CHECK(import_texts({text}, {.columns = {"id"}}).raw_ids == Ids{10, 20});
+      GENERATE(as<std::string>(), "7,10\n8,20\n", "a,b\n7,10\n8,20\n", "# made today\n7 10\n8 20\n",
+               "x,10\ny,20\n", "Title\nuser;item\n7;10\n8;20\n", "1|2\t10\n3|4\t20\n");
+  INFO(text);
+  CHECK(import_texts({text}, {.columns = {"2"}}).raw_ids == Ids{10, 20});
+  CHECK(import_texts({"10\n20"}).raw_ids == Ids{10, 20});
+  CHECK(import_texts({"My export\nitem_id\n10\n20"}).raw_ids == Ids{10, 20});
+  CHECK(import_texts({"ab\n10\n20"}).raw_ids == Ids{0xab, 0x10, 0x20});
+  CHECK(import_texts({"New York\nParis\nRome\n"}).raw_ids.size() == 3);
+  CHECK(import_texts({"city\nParis\n"}, {.header = true}).raw_ids.size() == 1);
+  CHECK_ERROR(import_texts({"0,1,2\n5,6,7\n"}, {.columns = {"2"}}), "could be a header or data");
+}
+
+TEST_CASE("an import says how it read its file, and which columns it chose", "[import]") {
+  const Imported trace =
+      import_texts({"Report\npaid;userId;item_id;Rating;OrderDate\n1;2;3;4,5;2010-12-01\n"});
+  CHECK(contains(trace.detected,
+                 "with \";\" between fields and a header; ids from userId, item_id; labels from "
+                 "Rating; times from OrderDate"));
+  CHECK(contains(trace.notes.at(0), "skipped 1 line above the header"));
+  CHECK(trace.rows.at(0).labels == std::vector{4.5F});
+  CHECK_ERROR(import_texts({"a,b\n1,2\n"}), R"(pass --columns with some of "a", "b")");
+}
+
+TEST_CASE("the trace depends neither on blocks nor on threads", "[import]") {
+  std::string text = "k,id,note\r\n";
+  for (int row = 0; row < 40'000; ++row)
+    text += formatted("{},{},\"a\r\n\"\"{}\"\r\n", row / 3, row, std::string(row % 7, ','));
+  const auto on = [&](int threads, const std::string& last) {
+    return import_texts(
+        {text + last},
+        {.columns = {"id"}, .bag_by = "k", .batch_size = 20'000, .threads = threads});
+  };
+  const Imported one = on(1, "");
+  CHECK(one.rows.at(0).samples == 13'334);
+  CHECK(std::ranges::equal(one.raw_ids, std::views::iota(0, 40'000)));
+  CHECK(on(3, "").bytes == one.bytes);
+  // The last row changes how all are read, and it does so twice.
+  CHECK(on(3, "0,a|1,\r\n").raw_ids.at(10) == 16);
+  CHECK_ERROR(on(3, "1,2\r\n"), "0.csv:80002: has 2 fields");
 }
 
 TEST_CASE("the whole column decides how its ids are read", "[import]") {
@@ -89,15 +94,33 @@ TEST_CASE("the whole column decides how its ids are read", "[import]") {
   for (int i = 0; i < 5000; ++i) many += "10\n";
   CHECK(import_column(many).raw_ids.front() == 10);
   CHECK(import_column(many + "Ff\n").raw_ids.front() == 16);
-  const Imported text = import_column(many + "NA\n");
+  const Imported text = import_column(many + "NO\n");
   CHECK(text.raw_ids.front() == hash_id("10"));
-  CHECK(contains(text.notes.at(0), R"(0.csv:5002: column "id": "NA" is not a decimal)"));
+  CHECK(contains(text.notes.at(0), R"(0.csv:5002: column "id": "NO" is not a decimal)"));
 
   CHECK(import_column("ab\nAB\n0xab\n").schema.tables[0].rows == 1);
   CHECK(import_column("abx\nABX\n").schema.tables[0].rows == 2);
   CHECK(import_column("ABCDEF0123456789AB\nabcdef0123456789ab\n").raw_ids ==
         Ids(2, hash_id("abcdef0123456789ab")));
   CHECK(import_column("623049e6\nff\n").raw_ids == Ids{0x623049e6, 0xff});
+}
+
+TEST_CASE("a word for a missing value is no id among numbers, but is one among words", "[import]") {
+  const Imported numbers = import_column("7\nNA\nnan\n8\n");
+  CHECK(numbers.rows.at(0).sparse.offsets == Ids{0, 1, 1, 1, 2});
+  CHECK(contains(numbers.notes.at(0), "\"NA\" is read as no id, here and in 2 cells"));
+  CHECK(import_column("UK\nNA\n").raw_ids.size() == 2);
+}
+
+TEST_CASE("every byte is told from a hex digit, at every place of eight", "[import]") {
+  for (int byte = 1; byte < 256; ++byte) {
+    if (std::string_view("\n\r\t ,;|^\"").find(static_cast<char>(byte)) != std::string_view::npos)
+      continue;
+    std::string cell = "89abCDEF";
+    cell[byte % 8] = static_cast<char>(byte);
+    const RawId expected = std::isxdigit(byte) != 0 ? std::stoll(cell, nullptr, 16) : hash_id(cell);
+    REQUIRE(import_column("ffffffff\n" + cell + "\n").raw_ids.at(1) == expected);
+  }
 }
 
 TEST_CASE("the hash of text ids never changes", "[import]") {
@@ -130,10 +153,70 @@ TEST_CASE("what may surprise gets a note", "[import]") {
       R"(0.csv:3: column "k" is empty here and in 2 rows)"));
 }
 
-TEST_CASE("a list in a cell is not mistaken for one id", "[import]") {
-  const std::string list = GENERATE("\"[1, 2]\"", "[]", "1|2", "1 2");
-  CHECK_ERROR(import_column("7\n" + list + "\n"), "looks like a list");
-  CHECK(import_column("7\n" + list + "\n", {.ids = IdMode::dense}).raw_ids.size() == 2);
+TEST_CASE("a cell may hold a bag, with a separator of its own", "[import]") {
+  const std::string list =
+      GENERATE("\"[1, 2]\"", "1|2", "1 2", "\"1,2\"", "1;2", "[1 2]", "\"('1', '2.0')\"", "1^2");
+  const Imported trace = import_texts({"id,k\n7,0\n" + list + ",0\n[],0\n"}, {.columns = {"id"}});
+  CHECK(trace.rows.at(0).sparse == JaggedBatch{BatchShape::fixed(1, 3), {7, 1, 2}, {0, 1, 3, 3}});
+  CHECK(contains(trace.notes.at(0), "are read as lists"));
+}
+
+TEST_CASE("words are split only at bars or in brackets, and groups of digits are ambiguous",
+          "[import]") {
+  const Ids two{hash_id("Film Noir"), hash_id("War")};
+  CHECK(import_texts({"k,id\n0,Film Noir|War\n"}, {.columns = {"id"}}).raw_ids == two);
+  CHECK(import_column("\"['Film Noir', 'War']\"\n").raw_ids == two);
+  CHECK(import_column("Film Noir\nWar\n").raw_ids == two);
+  CHECK(import_column("Film Noir/War\n", {.list_separator = '/'}).raw_ids == two);
+  CHECK(import_column("a|b\n", {.list_separator = '\0'}).raw_ids == Ids{hash_id("a|b")});
+  CHECK(import_texts({"1 2 3\n4\n5 6\n"}).rows.at(0).sparse.offsets == Ids{0, 3, 4, 6});
+  CHECK_ERROR(import_column("999\n\"1,234\"\n"), "could be one number or a list");
+  CHECK_ERROR(import_texts({"id;k\n17850,0;1\n"}, {.columns = {"id"}}),
+              "could be one number or a list");
+}
+
+TEST_CASE("the usual spellings of a date give the same time", "[import]") {
+  const std::string date =
+      GENERATE("1293783960", "1293783960.0", "2010-12-31 08:26:00", "2010-12-31T08:26:00.25Z",
+               "2010/12/31 8:26", "2010-12-31T09:26:00+01:00", "2010-12-31 03:26:00 -0500",
+               "12/31/2010 8:26", "31/12/2010 08:26", "31.12.2010 08:26", "12/31/10 8:26:00 AM",
+               "31-Dec-10 08:26", "Dec 31, 2010 8:26 am", "Fri, 31 December 2010 08:26:00 GMT");
+  INFO(date);
+  CHECK(import_texts({"id,when\n1,\"" + date + "\"\n"}, {.timestamp = "when"})
+            .rows.at(0)
+            .timestamps == Ids{1'293'783'960});
+}
+
+TEST_CASE("the whole column decides whether days or months come first", "[import]") {
+  const auto first = [](const std::string& more, std::optional<bool> day_first = {}) {
+    return import_texts({"id,date\n1,2/1/1970\n" + more}, {.day_first = day_first})
+               .rows.at(0)
+               .timestamps.at(0) /
+           86'400;
+  };
+  CHECK(first("1,13/1/1970\n") == 1);
+  CHECK(first("1,1/13/1970\n") == 31);
+  CHECK(first("", true) == 1);
+  CHECK_ERROR(first(""),
+              "0.csv:2: column \"date\": \"2/1/1970\" could have its day or its month first");
+  CHECK_ERROR(first("1,13/1/1970\n1,1/13/1970\n"), "0.csv:4: ");
+  CHECK_ERROR(first("1,5\n"), "is a number, but");
+  CHECK_ERROR(import_texts({"id,t\n1,2010-02-30\n"}, {.timestamp = "t"}),
+              "neither a number nor a date");
+}
+
+TEST_CASE("sorting is stable, comes before bags, and moves whole rows", "[import]") {
+  const auto [early, late] =
+      GENERATE(table<std::string, std::string>({{"9", "10"},
+                                                {"-1.5", "-1.25"},
+                                                {"12/31/2010", "1/2/2011"},
+                                                {"2010-01-01 00:00:00.1", "2010-01-01 00:00:00.2"},
+                                                {"A9", "B1"}}));
+  const Imported trace = import_texts({formatted("id,k,x\n1,{1},1\n2,{0},2\n", early, late),
+                                       formatted("id,k,x\n3,{1},3\n4,{0},\n", early, late)},
+                                      {.bag_by = "k", .sort_by = "k", .dense = {{"x"}}});
+  CHECK(trace.rows.at(0).sparse == JaggedBatch{BatchShape::fixed(1, 2), {2, 4, 1, 3}, {0, 2, 4}});
+  CHECK(trace.rows.at(0).dense == std::vector{2.0F, 1.0F});
 }
 
 TEST_CASE("a tables file gives each table its settings, and lets columns share one", "[import]") {
@@ -180,23 +263,32 @@ TEST_CASE("bad text is refused with its line, and leaves no output", "[import]")
   CHECK_ERROR(import_column("1\n", {.ids = IdMode::modulo}), "has no height");
   CHECK_ERROR(import_column("1\n1.23E+18\n"),
               "0.csv:3: column \"id\": \"1.23E+18\" is in scientific");
+  CHECK_ERROR(import_column("1.0\n9007199254740994.0\n"), "may have lost digits");
+  CHECK_ERROR(import_texts({"id\n" + std::string(70'000, ';') + "1\n"}, {.delimiter = ";"}),
+              "more than 65,536 fields");
+  CHECK_ERROR(import_texts({"\xff\xfe" + utf16_of("1\n2\n", false) + "3"}),
+              "0.csv:3: its UTF-16 is truncated");
+  CHECK_ERROR(import_texts({"PAR1\x15"}), "is Parquet");
+  CHECK_ERROR(import_texts({"1\n", "{\"id\": 1}"}), "has another format");
   CHECK_ERROR(import_column("\"a\nb\"\n1,2\n"), "0.csv:4: has 2 fields, but the header has 1");
   CHECK_ERROR(import_column("1\n\"2\n3\n"), "0.csv:3: a quoted field never ends");
   CHECK_ERROR(import_column("1\nid\n2\n"), "0.csv:3: repeats the header");
   CHECK_ERROR(import_column(std::string("1\n\0\0", 4)), "0.csv:3: holds a zero byte");
   CHECK_ERROR(import_column(std::string(17 << 20, '1')), "longer than 16 MiB");
   CHECK_ERROR(import_column(""), "has no rows");
-  CHECK_ERROR(import_texts({"a,b\n1,2\n"}, {.columns = {"c"}}), R"(its first line names "a", "b")");
+  CHECK_ERROR(import_texts({"a,b\n1,2\n"}, {.columns = {"c"}}), R"(it has "a", "b")");
   CHECK_ERROR(import_texts({"a,a\n1,2\n"}, {.columns = {"a"}}), "has 2 columns named");
-  CHECK_ERROR(import_texts({"a,b;c\n1,2;3\n"}, {.columns = {"a"}}), "--delimiter");
+  CHECK_ERROR(import_texts({"4,5;6\n1,2;3\n"}, {.columns = {"1"}}), "--delimiter");
 }
 
-TEST_CASE("gzip that is cut anywhere is refused", "[import]") {
+TEST_CASE("a compressed file that is cut anywhere is refused", "[import]") {
   std::string text = "id\n";
   for (int i = 0; i < 40; ++i) text += std::to_string(i * 7919) + "\n";
-  const std::string whole = gzipped(text);
-  for (std::size_t size = 2; size < whole.size(); ++size) {
-    CHECK_ERROR(import_texts({whole.substr(0, size)}, {.columns = {"id"}}), "truncated or damaged");
+  for (const std::string& whole : {gzipped(text), zstd_of(text)}) {
+    for (std::size_t size = 4; size < whole.size(); ++size) {
+      CHECK_ERROR(import_texts({whole.substr(0, size)}, {.columns = {"id"}}),
+                  "truncated or damaged");
+    }
   }
 }
 

@@ -24,7 +24,7 @@ TEST_CASE("npy files that would be misread are refused", "[npy]") {
   const auto read = [&](const std::string& bytes) { read_npy(scratch.write("a.npy", bytes)); };
   CHECK_ERROR(read(npy_bytes(">i4", "(2,)", values)), "has elements of type \">i4\"");
   CHECK_ERROR(read(npy_bytes("<i4", "(3,)", values)), "its shape does not match");
-  CHECK_ERROR(read(npy_bytes("<i4", "(4611686018427387906,)", values)), "its shape does not match");
+  CHECK_ERROR(read(npy_bytes("<i4", "(4611686018427387906,)", values)), "declares more than 2^56");
   CHECK_ERROR(read(npy_bytes("<i4", "(2,)", values).substr(0, 40)), "damaged header");
   CHECK_ERROR(read("1,2"), "is not a .npy file");
   std::string fortran = npy_bytes("<i4", "(2, 1)", values);

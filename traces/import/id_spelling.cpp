@@ -3,68 +3,22 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
-#include <charconv>
 #include <limits>
-#include <optional>
 
 #include "core/element_math.h"
-#include "traces/format.h"
 
 namespace embsim {
 namespace {
 
-bool is_digits(std::string_view text) {
-  return !text.empty() && std::all_of(text.begin(), text.end(), absl::ascii_isdigit);
-}
+constexpr std::uint64_t kSignBit = std::uint64_t{1} << 63;
+constexpr std::uint64_t kAllOnes = std::numeric_limits<std::uint64_t>::max();
 
-std::string_view without_leading_zeros(std::string_view digits) {
-  return digits.substr(std::min(digits.find_first_not_of('0'), digits.size() - 1));
-}
-
-std::optional<std::uint64_t> value_of(std::string_view digits, int base) {
-  std::uint64_t value = 0;
-  const auto result = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
-  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
-}
-
-struct Decimal {
-  bool negative;
-  std::string_view digits;
-};
-
-/// A whole number, also as programs write it that keep ids in floats: 17850.0.
-std::optional<Decimal> as_decimal(std::string_view cell) {
-  const bool minus = cell.starts_with('-');
-  if (minus || cell.starts_with('+')) cell.remove_prefix(1);
-  if (const std::size_t point = cell.find('.'); point != std::string_view::npos) {
-    if (cell.find_first_not_of('0', point + 1) != std::string_view::npos) return std::nullopt;
-    cell = cell.substr(0, point);
-  }
-  if (!is_digits(cell)) return std::nullopt;
-  cell = without_leading_zeros(cell);
-  return Decimal{minus && cell != "0", cell};
-}
-
-std::optional<std::string_view> as_hex(std::string_view cell) {
-  if (cell.starts_with("0x") || cell.starts_with("0X")) cell.remove_prefix(2);
-  if (cell.empty() || !std::all_of(cell.begin(), cell.end(), absl::ascii_isxdigit)) {
-    return std::nullopt;
-  }
-  return without_leading_zeros(cell);
-}
-
-/// Such as 1.23E+18. 623049e6 is not, since it is also a hex id.
-bool is_scientific(std::string_view cell) {
-  const std::size_t e = cell.find_first_of("eE");
-  if (e == std::string_view::npos || as_hex(cell)) return false;
-  double value = 0;
-  const char* last = cell.data() + cell.size();
-  return std::from_chars(cell.data(), last, value).ptr == last;
-}
-
-/// Digits with brackets or separators. Call it only for cells that are no decimal.
-bool is_list(std::string_view cell) {
-  return cell.find_first_not_of("0123456789[](){},;| ") == std::string_view::npos;
+/// Such as 1.23E+18, or 1,23E+18 in another locale. 623049e6 is not, since it is also a hex id.
+bool is_scientific(std::string_view item) {
+  if (item.find_first_of("eE") == std::string_view::npos || cells::as_hex(item)) return false;
+  std::string pointed(item);
+  std::ranges::replace(pointed, ',', '.');
+  return cells::as_number(pointed).has_value();
 }
 
 }  // namespace
@@ -75,64 +29,80 @@ RawId hash_id(std::string_view text) {
   return static_cast<RawId>(fmix64(hash));
 }
 
-IdSpelling::Example* IdSpelling::classify(std::string_view cell) {
-  ++cells_;
-  hexes_ += as_hex(cell) ? 1 : 0;
-  if (const auto decimal = as_decimal(cell)) {
-    const auto value = value_of(decimal->digits, 10);
-    ++decimals_;
-    largest_ = std::max(largest_, value.value_or(0));
-    negative_ |= decimal->negative;
-    beyond_rows_ |= !value || *value >= trace_format::kMaxRows;
-    return nullptr;
+std::optional<IdSpelling::Id> IdSpelling::read(std::string_view item) const {
+  if (const auto digits = kind == Kind::hex ? cells::as_hex(item) : std::nullopt) {
+    if (const auto value = cells::value_of(*digits, 16))
+      return Id{static_cast<RawId>(*value), false};
+    return Id{hash_id(absl::AsciiStrToLower(std::string(*digits))), true};
   }
-  scientific_ += is_scientific(cell) ? 1 : 0;
-  lists_ += is_list(cell) ? 1 : 0;
-  return cells_ - decimals_ == 1 ? &first_other_ : nullptr;
-}
-
-IdSpelling::Kind IdSpelling::kind() const {
-  return decimals_ == cells_ ? Kind::decimal : hexes_ == cells_ ? Kind::hex : Kind::text;
-}
-
-const IdSpelling::Example* IdSpelling::odd_one_out() const {
-  return decimals_ < cells_ && decimals_ > cells_ / 2 ? &first_other_ : nullptr;
-}
-
-const IdSpelling::Example* IdSpelling::lost_digits() const {
-  return scientific_ > 0 && decimals_ + scientific_ == cells_ ? &first_other_ : nullptr;
-}
-
-const IdSpelling::Example* IdSpelling::list_of_ids() const {
-  return lists_ > 0 && decimals_ + lists_ == cells_ ? &first_other_ : nullptr;
-}
-
-std::optional<std::int64_t> IdSpelling::outsized_id() const {
-  constexpr std::int64_t kTall = 100'000'000;
-  const auto largest = static_cast<std::int64_t>(largest_);
-  return fits_identity() && largest >= kTall && largest / 100 > cells_ ? std::optional(largest)
-                                                                       : std::nullopt;
-}
-
-IdSpelling::Id IdSpelling::read(std::string_view cell) const {
-  if (const auto digits = kind() == Kind::hex ? as_hex(cell) : std::nullopt) {
-    const auto value = value_of(*digits, 16);
-    if (value) return {static_cast<RawId>(*value), false};
-    return {hash_id(absl::AsciiStrToLower(std::string(*digits))), true};
+  if (const auto decimal = kind == Kind::decimal ? cells::as_decimal(item) : std::nullopt) {
+    const std::uint64_t most = decimal->negative ? kSignBit
+                               : clashing_signs  ? kSignBit - 1
+                                                 : kAllOnes;
+    const auto value = cells::value_of(decimal->digits, 10);
+    if (value && *value <= most)
+      return Id{static_cast<RawId>(decimal->negative ? -*value : *value), false};
+    return Id{hash_id((decimal->negative ? "-" : "") + std::string(decimal->digits)), true};
   }
-  if (const auto decimal = kind() == Kind::decimal ? as_decimal(cell) : std::nullopt) {
-    // Unsigned ids keep their bits, unless the column also has the negative ids with those bits.
-    constexpr std::uint64_t kSignBit = std::uint64_t{1} << 63;
-    const std::uint64_t largest = decimal->negative ? kSignBit
-                                  : negative_       ? kSignBit - 1
-                                                    : std::numeric_limits<std::uint64_t>::max();
-    const auto value = value_of(decimal->digits, 10);
-    if (value && *value <= largest) {
-      return {static_cast<RawId>(decimal->negative ? -*value : *value), false};
-    }
-    return {hash_id((decimal->negative ? "-" : "") + std::string(decimal->digits)), true};
+  if (kind != Kind::text && cells::says_missing(item)) return std::nullopt;
+  return Id{hash_id(item), true};
+}
+
+cells::List IdSurvey::see_cell(std::string_view cell, std::vector<std::string_view>& parts,
+                               const Place& place) {
+  const cells::List list = cells::as_list(cell, parts);
+  if (list != cells::List::none) {
+    lists.add(cell, place);
+    barred += list == cells::List::barred ? 1 : 0;
+    grouped += list == cells::List::grouped ? 1 : 0;
+  } else if (!cells::as_hex(cell) && !cells::as_number(cell) && !cells::says_missing(cell)) {
+    ++words;
   }
-  return {hash_id(cell), true};
+  return list;
+}
+
+void IdSurvey::see_item(std::string_view item, const Place& place) {
+  if (cells::says_missing(item)) return missing.add(item, place);
+  ++items;
+  items_of_eight += item.size() == 8 ? 1 : 0;
+  not_hex |= !cells::as_hex(item);
+  if (const auto decimal = cells::as_decimal(item)) {
+    const std::uint64_t value = cells::value_of(decimal->digits, 10).value_or(kAllOnes);
+    negative |= decimal->negative;
+    if (!decimal->negative) largest = std::max(largest, value);
+    if (decimal->has_point && value > std::uint64_t{1} << 53) rounded.add(item, place);
+    return;
+  }
+  not_decimal.add(item, place);
+  if (is_scientific(item)) scientific.add(item, place);
+}
+
+void IdSurvey::merge(const IdSurvey& later) {
+  items += later.items;
+  items_of_eight += later.items_of_eight;
+  largest = std::max(largest, later.largest);
+  negative |= later.negative;
+  not_hex |= later.not_hex;
+  not_decimal.merge(later.not_decimal);
+  missing.merge(later.missing);
+  scientific.merge(later.scientific);
+  rounded.merge(later.rounded);
+  lists.merge(later.lists);
+  barred += later.barred;
+  grouped += later.grouped;
+  words += later.words;
+}
+
+IdSpelling IdSurvey::spelling(bool criteo) const {
+  using enum IdSpelling::Kind;
+  const bool may_be_decimal = !not_decimal && !(criteo && !not_hex && items_of_eight == items);
+  return {.kind = may_be_decimal ? decimal
+                  : not_hex      ? text
+                                 : hex,
+          .lists = lists && words == 0 ? IdSpelling::Lists::any
+                   : barred > 0        ? IdSpelling::Lists::barred
+                                       : IdSpelling::Lists::none,
+          .clashing_signs = may_be_decimal && negative && largest >= kSignBit};
 }
 
 }  // namespace embsim

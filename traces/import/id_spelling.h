@@ -1,68 +1,72 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "embsim/types.h"
+#include "traces/import/cells.h"
 
 namespace embsim {
 
 /// The stable hash of an id that is not a 64-bit number: FNV-1a over its bytes, then fmix64.
 RawId hash_id(std::string_view text);
 
-/// How one table's ids are spelt. It sees every cell before it reads any, because "10" is ten among
-/// decimals, sixteen among hex ids, and a word among words.
-class IdSpelling {
- public:
+/// How one table's ids are spelt. Its whole column decides, because "10" is ten among decimals,
+/// sixteen among hex ids, and a word among words.
+struct IdSpelling {
   enum class Kind : std::uint8_t { decimal, hex, text };
-
-  /// A cell that the user should be pointed to.
-  struct Example {
-    std::string cell;
-    std::string place;
-  };
-
-  /// Takes note of a cell that is not empty. `place()` is called only for cells that become
-  /// examples.
-  template <class Place>
-  void see(std::string_view cell, const Place& place) {
-    if (Example* example = classify(cell)) *example = {std::string(cell), place()};
-  }
-
-  Kind kind() const;
-  /// Whether every id is a decimal in [0, 2^62), and so can be its own row.
-  bool fits_identity() const { return decimals_ == cells_ && !negative_ && !beyond_rows_; }
-  /// The first cell that is no decimal, if most are.
-  const Example* odd_one_out() const;
-  /// A cell such as 1.23E+18 among decimals, whose last digits a spreadsheet has dropped.
-  const Example* lost_digits() const;
-  /// A cell such as "[1, 2]" or 1|2, if all are decimals or lists of them.
-  const Example* list_of_ids() const;
-  /// The largest id, if it would make an identity table of far more rows than there are cells.
-  std::optional<std::int64_t> outsized_id() const;
+  enum class Lists : std::uint8_t { none, barred, any };
 
   struct Id {
     RawId value;
     bool hashed;
   };
-  /// The id in a cell that it has seen.
-  Id read(std::string_view cell) const;
+  /// Nothing for a word such as NA among numbers.
+  std::optional<Id> read(std::string_view item) const;
 
- private:
-  /// Counts the cell, and returns the example that it is the first of, if any.
-  Example* classify(std::string_view cell);
+  Kind kind = Kind::decimal;
+  Lists lists = Lists::none;  ///< The cells that are split into items.
+  bool clashing_signs =
+      false;  ///< There are negative ids, and unsigned ones that would wrap to those.
 
-  std::int64_t cells_ = 0;
-  std::int64_t decimals_ = 0;
-  std::int64_t hexes_ = 0;
-  std::int64_t scientific_ = 0;
-  std::int64_t lists_ = 0;
-  std::uint64_t largest_ = 0;
-  bool negative_ = false;
-  bool beyond_rows_ = false;
-  Example first_other_;
+  bool operator==(const IdSpelling&) const = default;
+};
+
+/// What a table's cells have shown. Blocks are surveyed apart, and merged in the file's order.
+struct IdSurvey {
+  using Place = std::function<std::string()>;
+
+  /// Says what kind of list the cell could be, with its items.
+  cells::List see_cell(std::string_view cell, std::vector<std::string_view>& items,
+                       const Place& place);
+  /// A cell that is not split, or an item of one that is.
+  void see_item(std::string_view item, const Place& place);
+  void merge(const IdSurvey& later);
+
+  /// Criteo's ids are hex even where they happen to have no letter, which their length shows.
+  IdSpelling spelling(bool criteo) const;
+  /// Whether every id is a decimal in [0, 2^62), and so can be its own row.
+  bool fits_identity() const { return !not_decimal && !negative && largest < (1ULL << 62); }
+
+  std::int64_t items = 0;  ///< Those that say that they are missing are not among them.
+  std::int64_t items_of_eight = 0;
+  std::uint64_t largest =
+      0;  ///< Of the decimals that are not negative; all ones if that overflows.
+  bool negative = false;
+  bool not_hex = false;
+  cells::Sightings not_decimal{};
+  cells::Sightings missing{};
+  cells::Sightings scientific{};
+  cells::Sightings rounded{};  ///< 9007199254740993.0 has been through a double.
+
+  cells::Sightings lists{};
+  std::int64_t barred = 0;
+  std::int64_t grouped = 0;
+  std::int64_t words = 0;  ///< Cells that are neither a list nor a number.
 };
 
 }  // namespace embsim

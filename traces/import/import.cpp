@@ -1,231 +1,201 @@
 #include <algorithm>
 
-#include "core/element_math.h"
 #include "core/files.h"
+#include "core/tasks.h"
 #include "core/text.h"
-#include "traces/format.h"
-#include "traces/import/delimited_reader.h"
-#include "traces/import/id_spelling.h"
-#include "traces/import/import_plan.h"
-
-// An import reads its files twice: first to learn how each table's ids are spelt, then to write.
+#include "traces/import/converter.h"
 
 namespace embsim {
 namespace {
 
-/// One row of a file, by feature.
-struct Record {
-  const DelimitedReader& reader;
-  std::vector<std::size_t> columns{};
-  std::size_t key_column = 0;
-
-  std::string_view cell(std::size_t feature) const { return reader.field(columns[feature]); }
-  std::string_view key() const { return reader.field(key_column); }
-};
-
-/// Gathers samples, which arrive whole, into batches, which are laid out by feature.
-class BatchBuilder {
+/// The blocks of all sources, end to end.
+class Blocks {
  public:
-  BatchBuilder(TraceWriter& writer, std::size_t features, std::int64_t batch_size)
-      : writer_(writer), batch_size_(batch_size), ids_(features), bag_starts_(features) {}
+  struct Entry {
+    Block block;
+    const Source* source;
+  };
 
-  void start_sample() {
-    if (batch_.samples == batch_size_) flush();
-    ++batch_.samples;
-    for (std::size_t f = 0; f < ids_.size(); ++f) bag_starts_[f].push_back(std::ssize(ids_[f]));
+  explicit Blocks(const ImportPlan& plan) : plan_(plan) {}
+
+  /// Fewer at the end. A failure to read becomes a block that throws, so it keeps its place among
+  /// the errors of the file.
+  std::vector<Entry> take(std::size_t count) {
+    std::vector<Entry> entries;
+    while (entries.size() < count && source_ < plan_.sources.size()) {
+      const Source& source = plan_.sources[source_];
+      try {
+        if (!next_) next_ = source.open(plan_.fields);
+        Block block = next_();
+        share_ = (static_cast<double>(source_) + block.share_read) /
+                 static_cast<double>(plan_.sources.size());
+        if (block.parse) {
+          entries.push_back({std::move(block), &source});
+          continue;
+        }
+        next_ = nullptr;
+        ++source_;
+      } catch (const Error& error) {
+        entries.push_back({{[error](Converter& /*converter*/) { throw Error(error); }}, &source});
+        source_ = plan_.sources.size();
+      }
+    }
+    return entries;
   }
 
-  void add(std::size_t feature, RawId id) { ids_[feature].push_back(id); }
+  double share_read() const { return share_; }
 
-  void flush() {
-    JaggedBatch& sparse = batch_.sparse;
-    sparse.shape = BatchShape::fixed(static_cast<int>(ids_.size()), batch_.samples);
-    sparse.indices.clear();
-    sparse.offsets.clear();
-    for (std::size_t f = 0; f < ids_.size(); ++f) {
-      const std::int64_t base = std::ssize(sparse.indices);
-      for (const std::int64_t start : bag_starts_[f]) sparse.offsets.push_back(base + start);
-      sparse.indices.insert(sparse.indices.end(), ids_[f].begin(), ids_[f].end());
-      ids_[f].clear();
-      bag_starts_[f].clear();
-    }
-    sparse.offsets.push_back(std::ssize(sparse.indices));
-    writer_.append(batch_);
-    batch_.samples = 0;
+ private:
+  const ImportPlan& plan_;
+  std::size_t source_ = 0;
+  std::function<Block()> next_;
+  double share_ = 0;
+};
+
+/// A trace being written by one reading, which may turn out to be wrong.
+class Draft {
+ public:
+  Draft(const ImportOptions& options, const TraceSchema& schema,
+        const std::filesystem::path& output)
+      : writer_(output, schema),
+        batcher_(writer_, schema.features.size(), options.batch_size),
+        sorts_(!options.sort_by.empty()),
+        unsorted_(schema.features.size()) {}
+
+  void add(const Records& records) {
+    sorts_ ? unsorted_.append(records, 0, records.rows) : batcher_.add(records);
+  }
+
+  void finish() {
+    batcher_.add_sorted(unsorted_);
+    batcher_.flush();
+    writer_.finish();
   }
 
  private:
-  TraceWriter& writer_;
-  std::int64_t batch_size_;
-  std::vector<std::vector<RawId>> ids_;
-  std::vector<std::vector<std::int64_t>> bag_starts_;
-  TraceBatch batch_;
+  TraceWriter writer_;
+  Batcher batcher_;
+  bool sorts_;
+  Records unsorted_;
 };
 
 class Importer {
  public:
-  explicit Importer(const ImportOptions& options)
+  Importer(const ImportOptions& options, const std::filesystem::path& output)
       : options_(options),
-        plan_(plan_import(options)),
-        spellings_(plan_.tables.size()),
-        schema_{.features = plan_.features} {}
+        output_(output),
+        threads_(thread_count(options.threads)),
+        plan_(plan_import(options)) {}
 
-  ImportResult run(const std::filesystem::path& output) {
-    require_new_name(output);
-    const std::int64_t rows = for_each_record(0, [&](const Record& record) { survey(record); });
-    if (rows == 0) {
-      throw Error(options_.files.front().string(), "has no rows below its header",
-                  "check that the file is whole");
+  ImportResult run() {
+    // One pass can be wrong about lists, and the next about what is in them.
+    constexpr int kMostPasses = 3;
+    Reading reading = guess();
+    for (int pass = 0; pass < kMostPasses; ++pass) {
+      const Survey survey = read_all(reading, /*guessed=*/pass == 0);
+      const Reading due(plan_, options_, survey);
+      if (due == reading && (draft_ || survey.fault)) return finish(survey);
+      reading = due;
     }
-    ImportResult result;
-    for (std::size_t t = 0; t < plan_.tables.size(); ++t) decide_table(t, result.notes);
-    if (empty_keys_ > 0) {
-      result.notes.push_back(
-          formatted("{}: column {} is empty here and in {} in all; each run of them is one sample",
-                    first_empty_key_, in_quotes(options_.bag_by), counted(empty_keys_, "row")));
-    }
-    write(output, rows);
-    return result;
+    throw Error(plan_.sources.front().name, "the input changed while it was being imported",
+                "import it once it is complete");
   }
 
  private:
-  void require_new_name(const std::filesystem::path& output) const {
-    std::vector<std::filesystem::path> inputs = options_.files;
-    if (!options_.tables_file.empty()) inputs.push_back(options_.tables_file);
-    for (const auto& input : inputs) require_different_files(input, output);
-    const PendingFile trial(output);  // Fails now if the output cannot be written later.
+  using Converted = std::vector<std::optional<Converter>>;
+
+  /// By the first block, which is read twice for the same reason.
+  Reading guess() const {
+    Reading reading(plan_, options_, Survey(plan_));
+    for (int pass = 0; pass < 2; ++pass) {
+      for (const auto& [block, source] : Blocks(plan_).take(1)) {
+        Converter converter(plan_, options_, reading, source->name);
+        block.parse(converter);
+        reading = Reading(plan_, options_, converter.survey);
+      }
+    }
+    return reading;
   }
 
-  /// Returns the number of rows. `pass` is 0 or 1.
-  template <class Visit>
-  std::int64_t for_each_record(int pass, const Visit& visit) const {
-    constexpr std::int64_t kRowsPerReport = 1 << 14;
-    const auto files = static_cast<double>(options_.files.size());
-    double files_done = pass * files;
-    std::int64_t rows = 0;
-    for (const auto& path : options_.files) {
-      DelimitedReader reader(path, options_.delimiter);
-      Record record{reader};
-      for (const FeatureSpec& feature : plan_.features) {
-        record.columns.push_back(reader.column(feature.name));
-      }
-      if (!options_.bag_by.empty()) record.key_column = reader.column(options_.bag_by);
-      while (reader.next_row()) {
-        visit(record);
-        if (++rows % kRowsPerReport == 0 && options_.progress) {
-          options_.progress((files_done + reader.share_read()) / (2 * files));
+  /// In each round, one task writes the blocks of the round before, one reads those of the next,
+  /// and the others parse this round's.
+  Survey read_all(const Reading& reading, bool guessed) {
+    const std::size_t per_round = threads_ == 1 ? 1 : 8 * threads_;
+    draft_.emplace(options_, reading.schema, output_);
+    Survey survey(plan_);
+    Blocks blocks(plan_);
+    std::vector<Blocks::Entry> now = blocks.take(per_round);
+    for (Converted before; !now.empty() || !before.empty();) {
+      std::vector<Blocks::Entry> next;
+      Converted parsed(now.size());
+      run_tasks(2 + std::ssize(now), threads_, [&](std::int64_t task) {
+        if (task == 0) {
+          write(before, survey);
+        } else if (task == 1) {
+          next = blocks.take(per_round);
+        } else {
+          const auto& [block, source] = now[task - 2];
+          block.parse(parsed[task - 2].emplace(plan_, options_, reading, source->name));
         }
+      });
+      if (guessed && draft_ && survey.rows > 0 && Reading(plan_, options_, survey) != reading)
+        draft_.reset();
+      before = std::move(parsed);
+      now = std::move(next);
+      if (options_.progress) options_.progress(blocks.share_read());
+    }
+    return survey;
+  }
+
+  void write(const Converted& blocks, Survey& survey) {
+    for (const std::optional<Converter>& block : blocks) {
+      if (!block) continue;
+      survey.merge(block->survey);
+      try {
+        if (draft_ && !survey.fault) draft_->add(block->records);
+      } catch (const Error& error) {
+        survey.fault = error;
       }
-      ++files_done;
-    }
-    return rows;
-  }
-
-  std::string place_of(const Record& record, std::size_t feature) const {
-    return formatted("{}: column {}", record.reader.place(),
-                     in_quotes(plan_.features[feature].name));
-  }
-
-  void survey(const Record& record) {
-    if (!options_.bag_by.empty() && record.key().empty() && empty_keys_++ == 0) {
-      first_empty_key_ = record.reader.place();
-    }
-    for (std::size_t f = 0; f < plan_.features.size(); ++f) {
-      if (record.cell(f).empty()) continue;
-      spellings_[plan_.features[f].table].see(record.cell(f), [&] { return place_of(record, f); });
     }
   }
 
-  void decide_table(std::size_t t, std::vector<std::string>& notes) {
-    const IdSpelling& spelling = spellings_[t];
-    if (const auto* example = spelling.lost_digits()) {
-      throw Error(example->place,
-                  formatted("{} is in scientific notation, so the id may have lost digits",
-                            in_quotes(example->cell)),
-                  "export the column as integers or as text");
+  ImportResult finish(const Survey& survey) {
+    const Source& first = plan_.sources.front();
+    if (survey.rows == 0) throw Error(first.name, "has no rows", "check that the file is whole");
+    for (std::size_t f = 0; f < plan_.fields.size(); ++f) {
+      if (!survey.absent[f]) continue;
+      throw Error(first.name, "no line has a value under " + in_quotes(plan_.fields[f].column),
+                  "the first lines have " + first.layout.column_names());
     }
-    if (const auto* example = spelling.list_of_ids();
-        example && plan_.tables[t].ids != IdMode::dense) {
-      throw Error(
-          example->place,
-          formatted("{} looks like a list, but a cell holds one id", in_quotes(example->cell)),
-          "give each id a row and join them with --bag-by; if it is one id, pass --ids dense");
+    ImportResult result{first.layout.format, plan_.description()};
+    for (const Source& source : plan_.sources) {
+      result.notes.insert(result.notes.end(), source.layout.notes.begin(),
+                          source.layout.notes.end());
+      if (source.layout.description == first.layout.description) continue;
+      result.notes.push_back(formatted("read {} as {}", source.name, source.layout.description));
     }
-    if (const auto* example = spelling.odd_one_out()) {
-      notes.push_back(formatted("{}: {} is not a decimal number, so all its ids are read as {}",
-                                example->place, in_quotes(example->cell),
-                                spelling.kind() == IdSpelling::Kind::hex ? "hex" : "text"));
-    }
-    TableSpec& table = schema_.tables.emplace_back(plan_.tables[t].spec);
-    table.ids = plan_.tables[t].ids.value_or(table.rows > 0             ? IdMode::modulo
-                                             : spelling.fits_identity() ? IdMode::identity
-                                                                        : IdMode::dense);
-    if (const auto id = spelling.outsized_id(); id && table.rows == 0 && !plan_.tables[t].ids) {
-      notes.push_back(
-          formatted("table {}: its few ids run to {}, which becomes its height; if they are "
-                    "hashes, pass --ids dense or --rows",
-                    in_quotes(table.name), with_commas(*id)));
-    }
-  }
-
-  RawId read_id(const Record& record, std::size_t feature) const {
-    const int t = plan_.features[feature].table;
-    const TableSpec& table = schema_.tables[t];
-    const auto [id, hashed] = spellings_[t].read(record.cell(feature));
-    if (table.ids != IdMode::identity) return id;
-
-    if (spellings_[t].kind() == IdSpelling::Kind::text) {
-      throw Error(place_of(record, feature), "holds text, which cannot be a row number",
-                  "pass --ids dense to number the ids, or --ids modulo with --rows to hash them");
-    }
-    if (hashed || !in_range(id, trace_format::kMaxRows)) {
-      throw Error(
-          place_of(record, feature),
-          formatted("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(record.cell(feature))),
-          "pass --ids dense to number the ids, or --ids modulo with --rows to fold them");
-    }
-    if (table.rows > 0 && id >= table.rows) {
-      throw Error(
-          place_of(record, feature),
-          formatted("has id {}, but the table has {} rows", record.cell(feature), table.rows),
-          "pass --ids modulo to fold ids into the table, or raise --rows");
-    }
-    return id;
-  }
-
-  void write(const std::filesystem::path& output, std::int64_t surveyed_rows) const {
-    TraceWriter writer(output, schema_);
-    BatchBuilder builder(writer, plan_.features.size(), options_.batch_size);
-    std::optional<std::string> key;
-    const std::int64_t rows = for_each_record(1, [&](const Record& record) {
-      if (options_.bag_by.empty() || key != record.key()) {
-        builder.start_sample();
-        key = record.key();
-      }
-      for (std::size_t f = 0; f < plan_.features.size(); ++f) {
-        if (!record.cell(f).empty()) builder.add(f, read_id(record, f));
-      }
-    });
-    if (rows != surveyed_rows) {
-      throw Error(options_.files.front().string(), "the input changed while it was being imported",
-                  "import it once it is complete");
-    }
-    builder.flush();
-    writer.finish();
+    for (std::string& note : review(plan_, options_, survey))
+      result.notes.push_back(std::move(note));
+    if (survey.fault) throw Error(*survey.fault);
+    if (draft_) draft_->finish();
+    return result;
   }
 
   const ImportOptions& options_;
+  const std::filesystem::path& output_;
+  int threads_;
   ImportPlan plan_;
-  std::vector<IdSpelling> spellings_;
-  TraceSchema schema_;
-  std::int64_t empty_keys_ = 0;
-  std::string first_empty_key_;
+  std::optional<Draft> draft_;  ///< None once its reading is known to be wrong.
 };
 
 }  // namespace
 
 ImportResult import_trace(const ImportOptions& options, const std::filesystem::path& output) {
-  return Importer(options).run(output);
+  std::vector<std::filesystem::path> inputs = options.files;
+  if (!options.tables_file.empty()) inputs.push_back(options.tables_file);
+  for (const auto& input : inputs) require_different_files(input, output);
+  { const PendingFile trial(output); }  // Fails now if the output cannot be written later.
+  return Importer(options, output).run();
 }
 
 }  // namespace embsim

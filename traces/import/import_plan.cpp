@@ -1,14 +1,18 @@
 #include "traces/import/import_plan.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <map>
 
 #include "core/text.h"
 #include "traces/format.h"
-#include "traces/import/delimited_reader.h"
 
 namespace embsim {
 namespace {
+
+using enum Field::Role;
+using Names = std::vector<std::string>;
 
 void require_options(const ImportOptions& options) {
   if (options.files.empty()) throw Error("import", "has no files to read", "name at least one");
@@ -20,46 +24,49 @@ void require_options(const ImportOptions& options) {
     throw Error("--rows", formatted("{} is not positive", *options.rows),
                 "give the tables' height, or leave it out to have it inferred");
   }
-  if (options.columns.empty() && options.tables_file.empty()) {
-    const DelimitedReader first(options.files.front(), options.delimiter);
-    throw Error(options.files.front().string(), "which of its columns hold ids?",
-                "pass --columns with some of " + first.column_names());
-  }
 }
 
-}  // namespace
+Names columns_for(Field::Role role, const std::vector<Field>& fields) {
+  Names columns;
+  for (const Field& field : fields) {
+    if (field.role == role) columns.push_back(field.column);
+  }
+  return columns;
+}
 
-ImportPlan plan_import(const ImportOptions& options) {
-  require_options(options);
-  const TableSettings defaults{{.name = "", .rows = options.rows.value_or(0), .dim = options.dim},
-                               options.ids};
-  std::vector<TableSettings> given;
-  if (!options.tables_file.empty()) given = read_tables_file(options.tables_file, defaults);
-
-  std::vector<std::string> columns = options.columns;
-  std::map<std::string, std::size_t> entry_of;
-  for (std::size_t entry = 0; entry < given.size(); ++entry) {
-    for (const std::string& column : given[entry].columns) {
+/// Those of --columns, or else those of the tables file.
+Names id_columns(const ImportOptions& options, const std::vector<TableSettings>& given) {
+  Names listed;
+  for (const TableSettings& table : given) {
+    for (const std::string& column : table.columns) {
       const std::string place =
           formatted("{}: column {}", options.tables_file.string(), in_quotes(column));
-      if (!entry_of.emplace(column, entry).second) {
+      if (std::ranges::count(listed, column) > 0)
         throw Error(place, "is listed twice", "a column feeds one table");
-      }
-      if (options.columns.empty()) columns.push_back(column);
-      if (std::find(columns.begin(), columns.end(), column) == columns.end()) {
+      if (!options.columns.empty() && std::ranges::count(options.columns, column) == 0) {
         throw Error(place, "is not among --columns", "add it there, or leave --columns out");
       }
+      listed.push_back(column);
     }
   }
+  return options.columns.empty() ? listed : options.columns;
+}
 
-  ImportPlan plan;
+void add_tables(const Names& columns, std::vector<TableSettings> given,
+                const TableSettings& defaults, ImportPlan& plan) {
+  std::map<std::string, std::size_t> entry_of;
+  for (std::size_t entry = 0; entry < given.size(); ++entry) {
+    for (const std::string& column : given[entry].columns) entry_of[column] = entry;
+  }
   std::map<std::size_t, int> table_of_entry;
   for (const std::string& column : columns) {
+    const std::string name(absl::StripAsciiWhitespace(column));
     const auto [entry, unlisted] = entry_of.emplace(column, given.size());
-    if (unlisted) given.emplace_back(defaults).spec.name = column;
+    if (unlisted) given.emplace_back(defaults).spec.name = name;
     const auto [table, is_new] = table_of_entry.emplace(entry->second, plan.tables.size());
     if (is_new) plan.tables.push_back(given[entry->second]);
-    plan.features.push_back({column, table->second});
+    plan.features.push_back({name, table->second});
+    plan.fields.push_back({ids, name});
   }
 
   // Refuse what is wrong with the tables now, not after a pass over the files.
@@ -69,6 +76,75 @@ ImportPlan plan_import(const ImportOptions& options) {
     schema.tables.back().ids = table.ids.value_or(IdMode::dense);
   }
   trace_format::require_schema(schema, /*may_infer_rows=*/true);
+}
+
+/// The fields beside the ids that the user has named.
+std::vector<Field> named_fields(const ImportOptions& options) {
+  std::vector<Field> fields{{label, options.label.value_or("")},
+                            {timestamp, options.timestamp.value_or("")},
+                            {bag_key, options.bag_by},
+                            {sort_key, options.sort_by}};
+  for (const std::string& column : options.dense.value_or(Names()))
+    fields.push_back({dense, column});
+  std::erase_if(fields, [](const Field& field) { return field.column.empty(); });
+  return fields;
+}
+
+std::string abridged(const Names& names) {
+  if (names.size() <= 4) return joined(names);
+  return formatted("{}, {}, ... {}", names[0], names[1], names.back());
+}
+
+}  // namespace
+
+bool ImportPlan::has(Field::Role role) const {
+  return std::ranges::count(fields, role, &Field::role) > 0;
+}
+
+std::string ImportPlan::description() const {
+  std::string text =
+      formatted("{} as {}", sources.front().name, sources.front().layout.description);
+  for (const auto& [role, what] : {std::pair(ids, "ids"),
+                                   {weights, "weights"},
+                                   {label, "labels"},
+                                   {dense, "dense values"},
+                                   {timestamp, "times"}}) {
+    if (has(role)) text += formatted("; {} from {}", what, abridged(columns_for(role, fields)));
+  }
+  return text;
+}
+
+ImportPlan plan_import(const ImportOptions& options) {
+  require_options(options);
+  const TableSettings defaults{{.name = "", .rows = options.rows.value_or(0), .dim = options.dim},
+                               options.ids};
+  std::vector<TableSettings> given;
+  if (!options.tables_file.empty()) given = read_tables_file(options.tables_file, defaults);
+  Names columns = id_columns(options, given);
+  const std::vector<Field> others = named_fields(options);
+  Names wanted = columns;
+  for (const Field& field : others) wanted.push_back(field.column);
+
+  ImportPlan plan;
+  plan.sources = open_sources(options, wanted);
+  const Source& first = plan.sources.front();
+  plan.criteo = first.layout.criteo;
+  plan.hashes = plan.criteo && first.layout.format.starts_with("np");
+  plan.prunes = first.layout.prunes;
+  if (columns.empty()) columns = columns_for(ids, first.layout.defaults);
+  if (columns.empty()) {
+    throw Error(first.name, "which of its columns hold ids?",
+                "pass --columns with some of " + first.layout.column_names());
+  }
+  add_tables(columns, std::move(given), defaults, plan);
+
+  plan.fields.insert(plan.fields.end(), others.begin(), others.end());
+  for (const Field& field : first.layout.defaults) {
+    const bool overruled = field.role == ids || (field.role == label && options.label) ||
+                           (field.role == dense && options.dense) ||
+                           (field.role == timestamp && options.timestamp);
+    if (!overruled) plan.fields.push_back(field);
+  }
   return plan;
 }
 

@@ -1,60 +1,13 @@
 #include "traces/import/tables_file.h"
 
-#include <toml++/toml.h>
-
-#include "core/files.h"
-#include "core/names.h"
 #include "core/text.h"
 #include "traces/format.h"
+#include "traces/toml_file.h"
 
 namespace embsim {
 namespace {
 
-constexpr const char* kHint = "docs/traces.md shows a tables file";
-
-std::string place_of(const toml::source_region& source) {
-  return formatted("{}:{}", source.path ? *source.path : "", source.begin.line);
-}
-
-/// The value of one key.
-class Setting {
- public:
-  Setting(std::string_view key, const toml::node& value)
-      : value_(value), place_(formatted("{}: {}", place_of(value.source()), key)) {}
-
-  const std::string& place() const { return place_; }
-
-  std::string text() const {
-    if (!value_.is_string()) throw Error(place_, "is not a string", "put it in quotation marks");
-    return value_.as_string()->get();
-  }
-
-  std::int64_t positive(std::int64_t largest) const {
-    const std::int64_t number = value_.is_integer() ? value_.as_integer()->get() : 0;
-    if (number >= 1 && number <= largest) return number;
-    throw Error(place_, "is out of range or not a whole number",
-                formatted("give one from 1 to {}", with_commas(largest)));
-  }
-
-  std::vector<std::string> texts() const {
-    const toml::array* list = value_.as_array();
-    if (list == nullptr || list->empty() || !list->is_homogeneous(toml::node_type::string)) {
-      throw Error(place_, "is not a list of names", R"(write it as ["a", "b"])");
-    }
-    std::vector<std::string> names;
-    for (const toml::node& name : *list) names.push_back(name.as_string()->get());
-    return names;
-  }
-
-  template <class Enum>
-  Enum choice() const {
-    return parse_name<Enum>(text(), place_);
-  }
-
- private:
-  const toml::node& value_;
-  std::string place_;
-};
+constexpr const char* kHint = "docs/importing.md shows a tables file";
 
 TableSettings read_table(const toml::table& entry, TableSettings table) {
   TableSpec& spec = table.spec;
@@ -65,9 +18,9 @@ TableSettings read_table(const toml::table& entry, TableSettings table) {
     } else if (key == "columns") {
       table.columns = setting.texts();
     } else if (key == "rows") {
-      spec.rows = setting.positive(trace_format::kMaxRows);
+      spec.rows = setting.integer(1, trace_format::kMaxRows);
     } else if (key == "dim") {
-      spec.dim = static_cast<int>(setting.positive(kMaxDim));
+      spec.dim = static_cast<int>(setting.integer(1, kMaxDim));
     } else if (key == "dtype") {
       spec.dtype = parse_float_dtype(setting.text(), setting.place());
     } else if (key == "pooling") {
@@ -92,12 +45,7 @@ TableSettings read_table(const toml::table& entry, TableSettings table) {
 
 std::vector<TableSettings> read_tables_file(const std::filesystem::path& path,
                                             const TableSettings& defaults) {
-  toml::table root;
-  try {
-    root = toml::parse(read_file(path), path.string());
-  } catch (const toml::parse_error& error) {
-    throw Error(place_of(error.source()), "is not TOML: " + printable(error.description()), kHint);
-  }
+  const toml::table root = read_toml(path, kHint);
   const toml::array* entries = root["table"].as_array();
   if (root.size() != 1 || entries == nullptr || !entries->is_array_of_tables()) {
     throw Error(path.string(), "must hold [[table]] entries and nothing else", kHint);

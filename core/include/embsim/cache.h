@@ -9,6 +9,7 @@
 
 namespace embsim {
 
+/// As many as a warp has lanes.
 inline constexpr int kCacheWays = 32;
 
 /// FBGEMM's three caches. docs/operators.md gives their rules.
@@ -52,6 +53,9 @@ struct CacheCounters {
 struct Multipass {
   std::int64_t num_passes = 1;
   std::int64_t min_splitable_pass_size = std::int64_t{6} << 20;
+
+  /// Of each pass but the last, for a batch of this many ids.
+  std::int64_t pass_length(std::int64_t ids) const;
 };
 
 struct CacheConfig {
@@ -60,8 +64,12 @@ struct CacheConfig {
   CacheAlgorithm algorithm = CacheAlgorithm::lru;
   bool locking = false;   ///< For LRU: a batch's lines cannot be evicted until it is released.
   Multipass multipass{};  ///< For LRU.
+  /// For LRU and LFU on the CPU backends: 64 ways, as on AMD's GPUs with wide wavefronts.
+  bool wide_sets = false;
 
-  int ways() const { return algorithm == CacheAlgorithm::direct_mapped ? 1 : kCacheWays; }
+  int ways() const {
+    return algorithm == CacheAlgorithm::direct_mapped ? 1 : wide_sets ? 2 * kCacheWays : kCacheWays;
+  }
 };
 
 /// FBGEMM's sizing rule: max(1, ceil(floor(cached_rows * load_factor) / ways)).
@@ -131,7 +139,8 @@ class CacheDirectory {
 };
 
 /// An empty directory, exact down to FBGEMM's hash and victim order. LFU keeps a count of 8 bytes
-/// for every id below the sentinel.
+/// for every id below the sentinel; past 2^28 of them, the CPU backends do so only for those they
+/// see.
 std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config);
 
 }  // namespace embsim

@@ -10,11 +10,25 @@ from pathlib import Path
 
 from .measure import Case, report_progress
 
-MODULES = {"forward_float": "forward", "backward": "backward", "replay_fbgemm_lru": "replay"}
+MODULES = {
+    "forward_float": "forward",
+    "backward": "backward",
+    "replay_fbgemm_lru": "replay",
+    "replay_lru": "replay",
+    "replay_others": "replay",
+    "curve": "replay",
+    "import_text": "text_import",
+}
+PEERS = ("torch", "fbgemm-gpu-cpu", "libcachesim", "pyarrow")
 
 
 def headline(cases: list[Case]) -> float:
-    return statistics.geometric_mean(case.ratio for case in cases if case.counts)
+    return min(
+        statistics.geometric_mean(
+            case.ratio for case in cases if case.counts and case.group == group
+        )
+        for group in {case.group for case in cases}
+    )
 
 
 def headline_on_one_thread(cases: list[Case]) -> float:
@@ -45,7 +59,7 @@ def as_json(results: dict[str, list[Case]]) -> str:
             for case in cases
         ],
         "processor": processor(),
-        "peers": {name: version(name) for name in ("torch", "fbgemm-gpu-cpu", "libcachesim")},
+        "peers": {name: version(name) for name in PEERS},
     }
     return json.dumps(document, indent=2)
 
@@ -80,7 +94,7 @@ def main() -> None:
         print(f"measuring {key}", file=sys.stderr)
         # Imported late, so that one peer's libraries are not loaded to time another.
         module = importlib.import_module(f".{MODULES[key]}", __package__)
-        for case in module.measure(arguments.build):
+        for case in module.measure(arguments.build, key):
             report_progress(case)
             results.setdefault(key, []).append(case)
     print(as_json(results) if arguments.json else as_text(results))

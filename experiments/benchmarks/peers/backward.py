@@ -42,7 +42,7 @@ def measure_tables(build: Path, dim: int) -> Iterator[Case]:
     ours.close()
 
 
-def measure(build: Path) -> Iterator[Case]:
+def measure(build: Path, _key: str) -> Iterator[Case]:
     torch.manual_seed(0)
     for dim in (32, 128):
         yield from measure_tables(build, dim)

@@ -67,7 +67,7 @@ def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
     ours.close()
 
 
-def measure(build: Path) -> Iterator[Case]:
+def measure(build: Path, _key: str) -> Iterator[Case]:
     torch.manual_seed(0)
     for dtype, dim in itertools.product((torch.float32, torch.float16), (32, 128)):
         yield from measure_tables(build, dtype, dim)

@@ -18,6 +18,8 @@ class Case:
     threads: int = 1
     counts: bool = True
     """Whether it is part of the headline ratio."""
+    group: str = ""
+    """The headline is that of the slowest group."""
     details: dict[str, float | str] = field(default_factory=dict)
 
     @property
@@ -25,15 +27,17 @@ class Case:
         return self.ours / self.peer
 
 
-def median_seconds(sides: Mapping[str, Callable[[], float]]) -> dict[str, float]:
+def median_seconds(
+    sides: Mapping[str, Callable[[], float]], rounds: int = ROUNDS
+) -> dict[str, float]:
     """Each side times one round of its own. The first round warms up, and does not count."""
     names = list(sides)
     seconds: dict[str, list[float]] = {name: [] for name in names}
-    for turn in range(ROUNDS + 1):
+    for turn in range(rounds + 1):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             seconds[name].append(sides[name]())
-    return {name: statistics.median(rounds[1:]) for name, rounds in seconds.items()}
+    return {name: statistics.median(taken[1:]) for name, taken in seconds.items()}
 
 
 def report_progress(case: Case) -> None:

@@ -1,84 +1,108 @@
-"""`replay_fbgemm_lru`: the `embsim replay` command against libCacheSim's native LRU loop."""
+"""The `replay` and `curve` commands against libCacheSim's native loops."""
 
-import json
 import multiprocessing
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import h5py
 import libcachesim
-import numpy as np
 
 from .measure import Case, median_seconds
+from .program import run_embsim
 
 ROWS = 10_000_000
 BATCH_SIZE, BAG, BATCHES = 2048, 20, 489
 REQUESTS = BATCH_SIZE * BAG * BATCHES  # Just over 20 million.
-ORACLE_GENERAL = np.dtype([("time", "<u4"), ("id", "<u8"), ("size", "<u4"), ("next", "<i8")])
+SIZES = (100_000, 1_000_000)
+OTHERS = {
+    "fifo": "FIFO",
+    "lfu": "LFU",
+    "sieve": "Sieve",
+    "s3-fifo": "S3FIFO",
+    "arc": "ARC",
+    "belady": "Belady",
+}
 
 
-def embsim(build: Path, *words: object) -> Any:
-    command = [str(word) for word in (build / "embsim", *words, "--json")]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-
-def write_traces(build: Path, ours: Path, theirs: Path) -> None:
-    shape = (
-        f"--tables 1 --rows {ROWS} --pooling {BAG} --batch-size {BATCH_SIZE} --batches {BATCHES}"
-    )
-    embsim(build, "trace", "generate", "-o", ours, "--zipf", 1.05, *shape.split())
-    records = np.zeros(REQUESTS, ORACLE_GENERAL)
-    with h5py.File(ours) as trace:
-        records["id"] = trace["ids"][:]
-    records["size"] = 1
-    records["next"] = -1  # LRU does not look ahead.
-    records.tofile(theirs)
-
-
-def run_peer(trace: Path, rows: int, hashpower: int) -> tuple[float, float]:
-    """The seconds of the loop alone, and its miss ratio."""
+def run_peer(trace: Path, policy: str, rows: int, hashpower: int) -> tuple[float, int]:
+    """The seconds of the loop alone, and its misses."""
     reader = libcachesim.TraceReader(str(trace), libcachesim.TraceType.ORACLE_GENERAL_TRACE)
-    cache = libcachesim.LRU(cache_size=rows, hashpower=hashpower)
+    cache = getattr(libcachesim, policy)(cache_size=rows, hashpower=hashpower)
     start = time.perf_counter()
     miss_ratio, _ = cache.process_trace(reader)
-    return time.perf_counter() - start, miss_ratio
+    return time.perf_counter() - start, round(miss_ratio * REQUESTS)
 
 
-def measure_size(build: Path, ours: Path, theirs: Path, rows: int) -> Case:
-    details: dict[str, float | str] = {}
+@dataclass
+class Traces:
+    """The same requests, in each side's own format."""
 
-    def time_ours() -> float:
-        start = time.perf_counter()
-        result = embsim(build, "replay", ours, "--cache-rows", rows, "--threads", 1)["results"][0]
-        seconds = time.perf_counter() - start
-        if result["lookups"] != REQUESTS:
-            raise RuntimeError(f"embsim replayed {result['lookups']} of {REQUESTS} requests")
-        details["hit_rate"] = result["hit_rate"]
-        return seconds
+    build: Path
+    ours: Path
+    theirs: Path
 
-    def time_peer(hashpower: int) -> float:
-        # In a process of its own: a heap that an earlier round has freed slows down both sides.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            seconds, miss_ratio = process.submit(run_peer, theirs, rows, hashpower).result()
-        details["peer_hit_rate"] = 1 - miss_ratio
-        return seconds
+    def compare(self, policy: str, peer: str, rows: int) -> Case:
+        """`policy` may be "curve". For a policy, it also times `--explain`."""
+        misses: dict[str, int] = {}
 
-    # The peer's speed depends on the size of its hash table, so it gets the best of three.
-    hashpower = min((rows.bit_length(), rows.bit_length() + 2, 24), key=time_peer)
-    details["peer_hashpower"] = str(hashpower)
-    seconds = median_seconds({"ours": time_ours, "peer": lambda: time_peer(hashpower)})
-    rate = {side: REQUESTS / 1e6 / taken for side, taken in seconds.items()}
-    return Case(f"cache of {rows:,} rows", rate["ours"], rate["peer"], details=details)
+        def time_ours(*more: str) -> float:
+            if policy == "curve":
+                seconds, result = run_embsim(self.build, "curve", self.ours, "--threads", 1)
+                points = result["tables"][0]["points"]
+                misses["ours"] = next(p["misses"] for p in points if p["cache_rows"] == rows)
+                return seconds
+            options = ("--policy", policy, "--cache-rows", rows, "--threads", 1, *more)
+            seconds, result = run_embsim(self.build, "replay", self.ours, *options)
+            misses["ours"] = result["results"][0]["misses"]
+            return seconds
+
+        def time_peer(hashpower: int) -> float:
+            # In a process of its own: a heap that an earlier round has freed slows down both sides.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                seconds, misses["peer"] = process.submit(
+                    run_peer, self.theirs, peer, rows, hashpower
+                ).result()
+            return seconds
+
+        # The peer's speed depends on the size of its hash table, so it gets the best of three.
+        hashpower = min((rows.bit_length(), rows.bit_length() + 2, 24), key=time_peer)
+        sides = {"ours": time_ours, "peer": lambda: time_peer(hashpower)}
+        if policy != "curve":
+            sides["explained"] = lambda: time_ours("--explain")
+        seconds = median_seconds(sides, rounds=7)
+        if policy != "fbgemm-lru" and misses["ours"] != misses["peer"]:
+            raise RuntimeError(f"{policy} with {rows} rows: the misses differ: {misses}")
+
+        rate = {side: REQUESTS / 1e6 / taken for side, taken in seconds.items()}
+        case = Case(f"{policy}, {rows:,} rows", rate["ours"], rate["peer"], group=policy)
+        case.details = {
+            "hit_rate": 1 - misses["ours"] / REQUESTS,
+            "peer_hit_rate": 1 - misses["peer"] / REQUESTS,
+        }
+        if "explained" in seconds:
+            case.details["ratio_with_explain"] = seconds["peer"] / seconds["explained"]
+        return case
 
 
-def measure(build: Path) -> Iterator[Case]:
+@contextmanager
+def written(build: Path) -> Iterator[Traces]:
     with tempfile.TemporaryDirectory() as folder:
-        ours, theirs = Path(folder, "trace.h5"), Path(folder, "trace.oracleGeneral.bin")
-        write_traces(build, ours, theirs)
-        for rows in (100_000, 1_000_000):
-            yield measure_size(build, ours, theirs, rows)
+        traces = Traces(build, Path(folder, "trace.h5"), Path(folder, "trace.oracleGeneral"))
+        shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --batch-size {BATCH_SIZE} --batches {BATCHES} --zipf 1.05"
+        run_embsim(build, "trace", "generate", "-o", traces.ours, *shape.split())
+        run_embsim(build, "trace", "export", traces.ours, "-o", traces.theirs)
+        yield traces
+
+
+def measure(build: Path, key: str) -> Iterator[Case]:
+    peers = (
+        OTHERS if key == "replay_others" else {key.removeprefix("replay_").replace("_", "-"): "LRU"}
+    )
+    with written(build) as traces:
+        for policy, peer in peers.items():
+            for rows in SIZES:
+                yield traces.compare(policy, peer, rows)

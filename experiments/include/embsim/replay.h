@@ -2,64 +2,56 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "embsim/cache.h"
+#include "embsim/cache_counts.h"
+#include "embsim/optimizer.h"
+#include "embsim/sharding.h"
 #include "embsim/trace.h"
 
 namespace embsim {
 
-/// Every policy runs at every size. Give the sizes in one of the two ways; with neither, the load
-/// factor is FBGEMM's default of 0.2.
+/// Every policy runs at every size. Give the sizes in one of the two ways; with neither, a table
+/// has the load factor of the sharding's file, or else FBGEMM's default of 0.2.
 struct ReplayOptions {
   std::vector<std::string> policies{"fbgemm-lru"};
-  std::vector<double> load_factors{};  ///< Shares of the cached tables' rows.
-  std::vector<std::int64_t> cache_rows{};
+  std::vector<double> load_factors{};      ///< Shares of the cached tables' rows.
+  std::vector<std::int64_t> cache_rows{};  ///< Of each TBE's cache.
+
+  int ways = kCacheWays;  ///< Or 64, for `fbgemm-lru` and `fbgemm-lfu`.
   /// The batches that prefetch runs ahead, with their lines locked: 1 for `prefetch_pipeline`.
   int prefetch_depth = 0;
   Multipass multipass{};
+  int lookahead = 8;  ///< The later batches that the policy `lookahead` knows.
+
+  ShardingOptions sharding{};
+  /// Adds counts for each table, the causes of misses, the bytes that are moved, and the samples
+  /// that hit entirely. FBGEMM's caches then take two or three times as long.
+  bool explain = false;
+  /// Element-wise state is in host memory, and so adds to the bytes that are moved.
+  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;
+  std::int64_t warmup = 0;  ///< The first batches, which are replayed but not counted.
+  bool per_batch = false;   ///< Otherwise a history has up to 100 runs of batches.
+
   std::string backend = "simd";
   StreamOptions stream{};
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
 
-/// The totals after some number of batches.
-struct CacheProgress {
-  std::int64_t batches = 0;
-  std::int64_t lookups = 0;
-  std::int64_t misses = 0;
-};
-
-/// One policy at one size. Pruned ids and those of uncached tables are not lookups.
-struct CacheResult {
-  std::string policy;
-  std::optional<double> load_factor{};  ///< If the size was given as one.
-  std::int64_t cache_rows = 0;          ///< As built, which is in whole sets.
-  std::int64_t cache_sets = 0;
-  std::int64_t lookups = 0;
-  std::int64_t misses = 0;            ///< Lookups whose row was absent before their batch.
-  std::int64_t distinct_lookups = 0;  ///< Each id once a batch.
-  std::int64_t distinct_misses = 0;
-  std::optional<UvmCacheStats> uvm_cache_stats{};  ///< For FBGEMM's policies.
-  std::vector<CacheProgress> history{};            ///< Up to 100 points; the last is the total.
-
-  /// Per lookup, and per distinct id of a batch. NaN if there were none.
-  double hit_rate() const;
-  double distinct_hit_rate() const;
-};
-
 struct ReplayResult {
   std::string backend;
   std::int64_t batches = 0;
   std::int64_t cached_rows = 0;  ///< The height of all cached tables together.
+  std::int64_t warmup = 0;
+  int ranks = 1;
+  std::int64_t caches = 1;  ///< The TBEs that have one.
   std::vector<CacheResult> results{};
   std::vector<std::string> warnings{};
 };
 
-/// Runs the trace once through all the caches, each of which serves all its cached tables.
+/// Runs the trace once through all the caches.
 ReplayResult replay(TraceReader& trace, const ReplayOptions& options = {});
 
 }  // namespace embsim

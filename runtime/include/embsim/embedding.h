@@ -68,6 +68,9 @@ class TableBatchedEmbedding {
   /// Ends the last `forward` without a `backward`, if it has not ended.
   void release();
 
+  /// Does that, and forgets the batches that were prefetched for later, as after a bad one.
+  void release_all();
+
   /// Writes the cache's rows back to their tables. They stay cached.
   void flush(Stream& stream);
 

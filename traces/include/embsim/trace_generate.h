@@ -5,16 +5,18 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "embsim/types.h"
 
 namespace embsim {
 
 struct GenerateOptions {
-  /// Empty, or "mlperf-dlrm-v2", which sets the tables and their bag lengths.
+  /// Empty; "mlperf-dlrm-v2", which sets the tables and their bag lengths; or "meta-2021" or
+  /// "meta-2022", one table whose ids are reused as in Meta's data sets.
   std::string preset{};
   std::optional<int> tables{};            ///< 8 by default.
-  std::optional<std::int64_t> rows{};     ///< 1,000,000 by default; with a preset, a cap.
+  std::optional<std::int64_t> rows{};     ///< 1,000,000 by default; for MLPerf, a cap.
   std::optional<std::int64_t> pooling{};  ///< Ids in each bag; 20 by default.
   int dim = 128;
   DType dtype = DType::fp32;
@@ -22,6 +24,11 @@ struct GenerateOptions {
   std::int64_t batch_size = 2048;
   std::int64_t batches = 10;
   double zipf = 0;  ///< The exponent of the ids' popularity; 0 is uniform.
+  /// The share of the places in the order of popularity that go to other rows in each batch.
+  double drift = 0;
+  /// The share of the ids that give way to new ones in each batch. These fold into the table by
+  /// modulo.
+  double new_ids = 0;
   /// If not 0, batches are variable: each feature has a random number of bags from each of these
   /// ranks, from one to that rank's share of the batch.
   int vbe_ranks = 0;
@@ -32,6 +39,10 @@ struct GenerateOptions {
   std::function<void(double)> progress{};
 };
 
-void generate_trace(const GenerateOptions& options, const std::filesystem::path& output);
+struct GenerateResult {
+  std::vector<std::string> warnings{};
+};
+
+GenerateResult generate_trace(const GenerateOptions& options, const std::filesystem::path& output);
 
 }  // namespace embsim

@@ -1,0 +1,29 @@
+#include "core/huge_pages.h"
+
+#include <sys/mman.h>
+
+#include "core/element_math.h"
+#include "core/memory.h"
+#include "core/text.h"
+#include "embsim/error.h"
+
+namespace embsim {
+
+void* allocate_on_huge_pages(std::size_t bytes) {
+  constexpr std::size_t kCacheLineBytes = 64;
+  constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+  const bool huge = bytes >= kHugePageBytes / 8;
+  const std::size_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
+  const std::size_t rounded = ceil_div(bytes, alignment) * alignment;
+  void* data = fits_in_memory(bytes) ? std::aligned_alloc(alignment, rounded) : nullptr;
+  if (data == nullptr) {
+    throw Error("memory", formatted("cannot allocate {} MiB", bytes >> 20),
+                "choose smaller tables, batches or caches");
+  }
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(data, rounded, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+}  // namespace embsim

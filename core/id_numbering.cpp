@@ -1,0 +1,90 @@
+#include "core/id_numbering.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+
+#include "core/element_math.h"
+#include "embsim/error.h"
+
+namespace embsim {
+namespace {
+
+/// A run's places are all requested from memory before the first is read.
+constexpr std::int64_t kRun = 64;
+constexpr std::size_t kFirstSlots = 4 * kRun;
+
+}  // namespace
+
+void IdNumbering::number(View<const std::int64_t> ids, Key* keys) {
+  if (ids.size() > std::numeric_limits<Key>::max() - size_) {
+    throw Error("ids", "may have 2^31 distinct ones or more, which are too many to number",
+                "fold them with --ids modulo and --rows");
+  }
+  by_id_.empty() ? number_by_hash(ids, keys) : number_by_array(ids, keys);
+}
+
+// New and known ids mix at random, so this chooses by arithmetic.
+void IdNumbering::number_by_array(View<const std::int64_t> ids, Key* keys) {
+  Key* by_id = by_id_.data();
+  Key size = size_;
+  for (std::int64_t i = 0; i < ids.size(); ++i) {
+    if (i + kRun < ids.size()) __builtin_prefetch(by_id + ids[i + kRun], 1);
+    Key& entry = by_id[ids[i]];
+    const Key is_new = (entry - 1) >> 31;  // All ones or all zeros.
+    size -= is_new;
+    entry |= size & is_new;
+    keys[i] = entry - 1;
+  }
+  size_ = size;
+}
+
+void IdNumbering::number_by_hash(View<const std::int64_t> ids, Key* keys) {
+  std::array<std::size_t, kRun> homes{};
+  for (std::int64_t first = 0; first < ids.size(); first += kRun) {
+    const std::int64_t count = std::min(kRun, ids.size() - first);
+    if (2 * (size_ + count) > std::ssize(slots_)) grow();
+    Slot* slots = slots_.data();
+    const std::size_t mask = slots_.size() - 1;
+    for (std::int64_t i = 0; i < count; ++i) {
+      homes[i] = fmix64(ids[first + i]) >> shift_;
+      __builtin_prefetch(slots + homes[i], 1);
+    }
+    Key size = size_;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::int64_t id = ids[first + i];
+      std::size_t at = homes[i];
+      while (slots[at].id != id && slots[at].key_plus_one != 0) at = (at + 1) & mask;
+      if (slots[at].key_plus_one == 0) slots[at] = {id, ++size};
+      keys[first + i] = slots[at].key_plus_one - 1;
+    }
+    size_ = size;
+  }
+}
+
+// The hash's top bits choose the slot, so this writes in much the order that it reads.
+void IdNumbering::grow() {
+  HugeVector<Slot> larger(std::max(kFirstSlots, 2 * slots_.size()));
+  shift_ = std::countl_zero(larger.size() - 1);
+  for (const Slot& slot : slots_) {
+    if (slot.key_plus_one == 0) continue;
+    std::size_t at = fmix64(slot.id) >> shift_;
+    while (larger[at].key_plus_one != 0) at = (at + 1) & (larger.size() - 1);
+    larger[at] = slot;
+  }
+  slots_ = std::move(larger);
+}
+
+std::vector<std::int64_t> IdNumbering::ids() const {
+  std::vector<std::int64_t> ids(size_);
+  for (const Slot& slot : slots_) {
+    if (slot.key_plus_one != 0) ids[slot.key_plus_one - 1] = slot.id;
+  }
+  for (std::int64_t id = 0; id < std::ssize(by_id_); ++id) {
+    if (by_id_[id] != 0) ids[by_id_[id] - 1] = id;
+  }
+  return ids;
+}
+
+}  // namespace embsim

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/huge_pages.h"
+#include "embsim/view.h"
+
+namespace embsim {
+
+/// A small number that stands for an id, so that what is known of each id can lie in an array.
+using Key = std::int32_t;
+
+/// Gives ids their keys in the order that they first appear.
+class IdNumbering {
+ public:
+  /// For any ids, at 24 to 48 bytes a distinct one.
+  IdNumbering() = default;
+  /// For ids in [0, span), at 4 bytes for each of those. It is faster.
+  explicit IdNumbering(std::int64_t span) : by_id_(span) {}
+
+  /// The distinct ids so far.
+  Key size() const { return size_; }
+  /// Writes a key for each id.
+  void number(View<const std::int64_t> ids, Key* keys);
+  /// The id of each key.
+  std::vector<std::int64_t> ids() const;
+
+  /// The sum of spans that one job may spend on speed: 128 MiB.
+  static constexpr std::int64_t kMostSpan = std::int64_t{1} << 25;
+
+ private:
+  struct [[gnu::packed]] Slot {
+    std::int64_t id;
+    Key key_plus_one;  ///< 0 in an empty slot.
+  };
+
+  void number_by_array(View<const std::int64_t> ids, Key* keys);
+  void number_by_hash(View<const std::int64_t> ids, Key* keys);
+  void grow();
+
+  Key size_ = 0;
+  HugeVector<Key> by_id_;   ///< Each id's key plus one, or 0.
+  HugeVector<Slot> slots_;  ///< Probed linearly, and at most half full.
+  int shift_ = 0;
+};
+
+}  // namespace embsim

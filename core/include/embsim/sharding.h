@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace embsim {
+
+enum class Sharding : std::uint8_t {
+  table_wise,   ///< The whole table is on one rank.
+  row_wise,     ///< Each rank has a block of ceil(rows / ranks) rows.
+  column_wise,  ///< Several ranks each have some columns of every row.
+};
+
+/// With nothing set, one TBE on one rank holds all the tables. Otherwise each rank's shards are
+/// grouped into TBEs as TorchRec does.
+struct ShardingOptions {
+  std::optional<int> ranks{};
+  std::optional<Sharding> sharding{};  ///< Of every table; table-wise by default.
+  /// TOML with each table's sharding, ranks, placement and load factor, such as `plan` writes.
+  std::filesystem::path file{};
+  bool one_tbe_per_table = false;
+};
+
+}  // namespace embsim

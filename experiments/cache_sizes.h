@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/sharding_plan.h"
+
+// What the jobs that size caches have in common.
+
+namespace embsim {
+
+/// Throws unless at most one of the two is given, and its sizes make sense.
+void require_cache_sizes(const std::vector<double>& load_factors,
+                         const std::vector<std::int64_t>& cache_rows);
+
+/// A load factor means little if its table's height is only what the ids have shown.
+void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
+                              std::vector<std::string>& warnings);
+
+}  // namespace embsim

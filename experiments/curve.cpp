@@ -1,0 +1,125 @@
+#include "embsim/curve.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/element_math.h"
+#include "core/text.h"
+#include "embsim/cache.h"
+#include "embsim/error.h"
+#include "experiments/cache_sizes.h"
+#include "sim/miss_curves.h"
+
+namespace embsim {
+namespace {
+
+double rate(std::int64_t part, std::int64_t whole) { return whole == 0 ? 0 : share(part, whole); }
+
+/// `rows_of(s)` is the size of shard s's cache.
+template <class RowsOf>
+CurvePoint point_at(const std::vector<MissCurve>& shards, const RowsOf& rows_of) {
+  CurvePoint point;
+  MissCurve::Counts lookups{};
+  std::int64_t distinct_misses = 0;
+  for (std::size_t s = 0; s < shards.size(); ++s) {
+    const MissCurve::Counts misses = shards[s].misses(rows_of(s));
+    point.cache_rows += rows_of(s);
+    point.misses += misses.all;
+    point.worst_rank_miss_rate =
+        std::max(point.worst_rank_miss_rate, rate(misses.all, shards[s].lookups().all));
+    distinct_misses += misses.distinct;
+    lookups = {lookups.all + shards[s].lookups().all,
+               lookups.distinct + shards[s].lookups().distinct};
+  }
+  point.miss_rate = rate(point.misses, lookups.all);
+  point.distinct_miss_rate = rate(distinct_misses, lookups.distinct);
+  return point;
+}
+
+std::vector<CurvePoint> points_of(const std::vector<MissCurve>& curves,
+                                  const std::vector<Shard>& shards, CurveOptions options) {
+  const std::int64_t count = std::ssize(curves);
+  if (options.cache_rows.empty() && options.load_factors.empty()) {
+    const std::int64_t most =
+        std::ranges::max_element(curves, {}, &MissCurve::distinct_ids)->distinct_ids();
+    for (std::int64_t rows = 1; rows < most; rows += 1 + rows / 4)
+      options.cache_rows.push_back(rows * count);
+    options.cache_rows.push_back(std::max<std::int64_t>(1, most) * count);
+    options.load_factors = {0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1};
+  }
+  std::vector<CurvePoint> points;
+  for (const std::int64_t rows : options.cache_rows) {
+    points.push_back(
+        point_at(curves, [&](std::size_t /*shard*/) { return ceil_div(rows, count); }));
+  }
+  for (const double factor : options.load_factors) {
+    points.push_back(point_at(
+        curves, [&](std::size_t shard) { return cache_sets_for(shards[shard].rows, factor, 1); }));
+    points.back().load_factor = factor;
+  }
+  std::ranges::stable_sort(points, {}, &CurvePoint::cache_rows);
+  return points;
+}
+
+/// Bin b has the reuses whose distance d has floor(d * bins / height) = b.
+void add_torchrec_fields(const MissCurve& whole, std::int64_t batches, std::int64_t bins,
+                         TableCurve& table) {
+  const std::int64_t distinct = whole.lookups().distinct;
+  table.lookups = whole.lookups().all;
+  table.cold_misses = whole.distinct_ids();
+  table.cold_miss_rate = rate(table.cold_misses, distinct);
+  table.expected_lookups =
+      distinct == 0 ? 0 : std::max<std::int64_t>(1, std::llround(share(distinct, batches)));
+
+  bins = std::min(bins, table.height);
+  const auto misses_from = [&](std::int64_t bin) {
+    return whole
+        .misses(
+            static_cast<std::int64_t>(ceil_div<__int128_t>(__int128_t{bin} * table.height, bins)))
+        .distinct;
+  };
+  for (std::int64_t bin = 0; bin < bins; ++bin)
+    table.mrc_hist_counts.push_back(misses_from(bin) - misses_from(bin + 1));
+
+  double area = 0;
+  for (const MissCurve::Counts& misses : whole.by_rows)
+    area += static_cast<double>(misses.distinct - table.cold_misses);
+  const std::int64_t reuses = distinct - table.cold_misses;
+  table.cacheability =
+      reuses == 0 ? 0 : area / static_cast<double>(reuses) / static_cast<double>(table.height);
+}
+
+}  // namespace
+
+CurveResult curve(TraceReader& trace, const CurveOptions& options) {
+  constexpr int kMostBins = 1'000'000;
+  require_cache_sizes(options.load_factors, options.cache_rows);
+  if (options.bins < 1 || options.bins > kMostBins) {
+    throw Error("--bins", formatted("{} is out of range", options.bins),
+                "give from 1 to 1,000,000");
+  }
+  const std::vector<TableSpec>& specs = trace.schema().tables;
+  const ShardingPlan plan =
+      make_sharding_plan(specs, options.sharding, /*prefetch_pipeline=*/false);
+  CurveResult result{trace.batches(), plan.ranks};
+  warn_of_inferred_heights(plan, /*only_cached=*/false, result.warnings);
+
+  // TorchRec takes the statistics of whole tables, and divides them itself.
+  const bool split = plan.ranks > 1 && std::ranges::count(plan.tables, Sharding::row_wise,
+                                                          &ShardedTable::sharding) > 0;
+  const MissCurves sharded = measure_miss_curves(
+      trace, plan, options.threads, progress_between(options.progress, 0, split ? 0.5 : 1));
+  const MissCurves whole =
+      split ? measure_miss_curves(trace, make_sharding_plan(specs, {}, false), options.threads,
+                                  progress_between(options.progress, 0.5, 1))
+            : MissCurves();
+  for (int t = 0; t < std::ssize(specs); ++t) {
+    TableCurve& table =
+        result.tables.emplace_back(TableCurve{.name = specs[t].name, .height = specs[t].rows});
+    table.points = points_of(sharded[t], plan.shards_of(t), options);
+    add_torchrec_fields((split ? whole : sharded)[t].front(), trace.batches(), options.bins, table);
+  }
+  return result;
+}
+
+}  // namespace embsim

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/sharding.h"
+#include "embsim/trace.h"
+
+namespace embsim {
+
+struct CurveOptions {
+  /// The sizes to report, in one of two ways. By default, a spread from one row to all the ids.
+  std::vector<double> load_factors{};
+  std::vector<std::int64_t> cache_rows{};
+  int bins = 1000;  ///< The most in `mrc_hist_counts`.
+  /// A row-wise table's cache is divided among its shards.
+  ShardingOptions sharding{};
+  int threads = 0;
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+/// An exact LRU cache of one table. Cold misses count, and a rate is 0 if there are no lookups.
+struct CurvePoint {
+  std::int64_t cache_rows = 0;
+  std::optional<double> load_factor{};  ///< If the size was chosen as one.
+  std::int64_t misses = 0;
+  double miss_rate = 0;
+  double distinct_miss_rate = 0;  ///< With each id counted once a batch.
+  double worst_rank_miss_rate = 0;
+};
+
+struct TableCurve {
+  std::string name;
+  std::int64_t lookups = 0;
+  std::vector<CurvePoint> points{};
+
+  // The arguments of TorchRec's `EmbeddingOffloadStats`, which count each id once a batch.
+  std::int64_t height = 0;
+  std::int64_t expected_lookups = 0;
+  double cacheability = 0;
+  std::vector<std::int64_t> mrc_hist_counts{};
+
+  /// What that class cannot hold: the first lookups of ids, and their share of those that it
+  /// counts.
+  std::int64_t cold_misses = 0;
+  double cold_miss_rate = 0;
+};
+
+struct CurveResult {
+  std::int64_t batches = 0;
+  int ranks = 1;
+  std::vector<TableCurve> tables{};
+  std::vector<std::string> warnings{};
+};
+
+/// The LRU miss curve of every table, whatever its placement.
+CurveResult curve(TraceReader& trace, const CurveOptions& options = {});
+
+}  // namespace embsim

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/cache_counts.h"
+#include "embsim/optimizer.h"
+#include "embsim/sharding.h"
+#include "embsim/trace.h"
+
+namespace embsim {
+
+struct PlanOptions {
+  std::int64_t budget =
+      0;  ///< The bytes of each rank's HBM for tables, caches and optimizer state.
+  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;
+  /// Where the tables are. With `one_tbe_per_table`, the plan has that too; otherwise it may.
+  ShardingOptions sharding{};
+  bool prefetch_pipeline = false;
+  std::filesystem::path
+      output{};  ///< If given, the plan is written there for `ShardingOptions::file`.
+  int threads = 0;
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+struct TablePlan {
+  std::string name;
+  Sharding sharding = Sharding::table_wise;
+  std::vector<int> ranks{};
+  Placement placement = Placement::cached;
+  double cache_load_factor = 0;  ///< 1 on the device, and 0 on the host.
+  std::int64_t bytes = 0;        ///< Of HBM on all its ranks, in TBEs of its own.
+};
+
+/// One way to use the budget, replayed through FBGEMM's LRU cache.
+struct PlanTrial {
+  std::string name;        ///< "merged", "one_tbe_per_table" or "single_load_factor".
+  std::int64_t bytes = 0;  ///< Of HBM, on the rank that needs most.
+  bool fits = false;
+  CacheResult replay{};
+};
+
+struct PlanResult {
+  std::int64_t budget = 0;
+  std::int64_t bytes = 0;  ///< Of HBM, on the rank that needs most.
+  std::int64_t batches = 0;
+  bool one_tbe_per_table = false;
+  std::vector<TablePlan> tables{};
+  std::vector<PlanTrial> trials{};
+  /// Python that defines `fused_params` for TorchRec's sharder, and `constraints` for its planner.
+  std::string fused_params{};
+  std::vector<std::string> notes{};
+  std::vector<std::string> warnings{};
+};
+
+/// Chooses placements and load factors within the budget, to move few bytes over the host link.
+PlanResult plan(TraceReader& trace, const PlanOptions& options);
+
+}  // namespace embsim

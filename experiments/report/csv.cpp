@@ -1,0 +1,72 @@
+#include <cmath>
+
+#include "core/text.h"
+#include "experiments/report/views.h"
+#include "sim/count_fields.h"
+
+// Programs rely on these columns: add to them, but do not rename or remove one.
+
+namespace embsim::report {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+/// An apostrophe keeps a spreadsheet from taking a name for a formula.
+std::string text_cell(const std::string& name) {
+  const std::string text = printable(name);
+  const std::size_t first = text.find_first_not_of(' ');
+  std::string cell =
+      first != std::string::npos && text.find_first_of("=+-@") == first ? "\"'" : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
+
+std::string number_cell(std::optional<double> number) {
+  return number && !std::isnan(*number) ? formatted("{}", *number) : "";
+}
+
+std::string line_of(const Cells& cells) { return joined(cells, ",") + "\n"; }
+
+}  // namespace
+
+std::string to_csv(const ReplayResult& result) {
+  Cells header{"policy",      "load_factor", "cache_rows", "table",    "rank",
+               "first_batch", "batches",     "scope",      "hit_rate", "distinct_hit_rate"};
+  for (const auto& [name, count] : kCountFields) header.emplace_back(name);
+  std::string text = line_of(header);
+  for (const CacheResult& cache : result.results) {
+    const auto add = [&](const Cells& scope, const CacheCounts& counts) {
+      Cells cells{cache.policy, number_cell(cache.load_factor), std::to_string(cache.cache_rows)};
+      cells.insert(cells.end(), scope.begin(), scope.end());
+      cells.insert(cells.end(),
+                   {number_cell(counts.hit_rate()), number_cell(counts.distinct_hit_rate())});
+      for (const auto& [name, count] : kCountFields) cells.push_back(std::to_string(counts.*count));
+      text += line_of(cells);
+    };
+    add({"", "", "", "", "total"}, cache);
+    for (const TableCounts& table : cache.tables)
+      add({text_cell(table.name), "", "", "", "table"}, table);
+    for (std::size_t r = 0; r < cache.ranks.size(); ++r)
+      add({"", std::to_string(r), "", "", "rank"}, cache.ranks[r]);
+    for (const BatchCounts& run : cache.history) {
+      add({"", "", std::to_string(run.first_batch), std::to_string(run.batches), "batches"}, run);
+    }
+  }
+  return text;
+}
+
+std::string to_csv(const CurveResult& result) {
+  std::string text = line_of({"table", "cache_rows", "load_factor", "misses", "miss_rate",
+                              "distinct_miss_rate", "worst_rank_miss_rate"});
+  for (const TableCurve& table : result.tables) {
+    for (const CurvePoint& point : table.points) {
+      text += line_of({text_cell(table.name), std::to_string(point.cache_rows),
+                       number_cell(point.load_factor), std::to_string(point.misses),
+                       number_cell(point.miss_rate), number_cell(point.distinct_miss_rate),
+                       number_cell(point.worst_rank_miss_rate)});
+    }
+  }
+  return text;
+}
+
+}  // namespace embsim::report

@@ -1,0 +1,53 @@
+#include "experiments/torchrec_snippet.h"
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+
+namespace embsim {
+namespace {
+
+/// By `Sharding`, and by `Placement`.
+constexpr std::array kShardingTypes{"table_wise", "row_wise", "column_wise"};
+constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
+
+std::string constraint(const ShardingPlan& plan, int t) {
+  const ShardedTable& table = plan.tables[t];
+  std::string arguments = formatted(R"(sharding_types=["{}"], compute_kernels=["{}"])",
+                                    kShardingTypes[static_cast<int>(table.sharding)],
+                                    kComputeKernels[static_cast<int>(table.spec.placement)]);
+  if (table.sharding == Sharding::column_wise)
+    arguments += formatted(", min_partition={}", plan.shards_of(t).front().dim);
+  if (table.load_factor) {
+    arguments += formatted(", cache_params=CacheParams(load_factor={}{})", *table.load_factor,
+                           plan.prefetch_pipeline ? ", prefetch_pipeline=True" : "");
+  }
+  // A JSON string is a Python one.
+  return formatted("    {}: ParameterConstraints({}),\n", nlohmann::json(table.spec.name).dump(),
+                   arguments);
+}
+
+}  // namespace
+
+std::string torchrec_snippet(const ShardingPlan& plan) {
+  std::vector<std::string> params;
+  const std::vector<Tbe> tbes = plan.tbes();
+  if (plan.grouping == ShardingPlan::Grouping::one_per_table) {
+    params.emplace_back(R"("use_one_tbe_per_table": True)");
+  } else if (tbes.size() == 1 && plan.load_factor_of(tbes.front()) > 0) {
+    params.push_back(
+        formatted(R"("cache_load_factor": {:.6g})", plan.load_factor_of(tbes.front())));
+  }
+  if (plan.prefetch_pipeline) params.emplace_back(R"("prefetch_pipeline": True)");
+
+  std::string text = formatted(
+      "from torchrec.distributed.planner import ParameterConstraints\n"
+      "from torchrec.distributed.types import CacheParams\n\n"
+      "fused_params = {{{}}}\nconstraints = {{\n",
+      joined(params));
+  for (int t = 0; t < std::ssize(plan.tables); ++t) text += constraint(plan, t);
+  return text + "}\n";
+}
+
+}  // namespace embsim

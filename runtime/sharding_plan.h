@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/names.h"
+#include "embsim/sharding.h"
+#include "embsim/table.h"
+
+namespace embsim {
+
+/// The part of a table that one rank holds.
+struct Shard {
+  int table;
+  int rank;
+  Row first_row;
+  std::int64_t rows;
+  int dim;
+};
+
+/// Shards that are looked up together. Those of cached tables share one cache.
+struct Tbe {
+  int rank;
+  std::vector<Shard> shards;
+};
+
+struct ShardedTable {
+  TableSpec spec;
+  Sharding sharding = Sharding::table_wise;
+  std::vector<int> ranks{};  ///< One for each shard.
+  std::optional<double> load_factor{};
+
+  /// The rows of each row-wise shard, but for the last ones.
+  std::int64_t block_rows() const;
+};
+
+/// Where each table's rows are, and which share a TBE.
+struct ShardingPlan {
+  enum class Grouping : std::uint8_t { one_tbe, as_torchrec, one_per_table };
+  static constexpr int kMostRanks = 1 << 12;
+  /// FBGEMM's.
+  static constexpr double kDefaultLoadFactor = 0.2;
+
+  /// In the order of their rows or columns. A rank that gets no rows has none.
+  std::vector<Shard> shards_of(int table) const;
+  /// Ordered by rank.
+  std::vector<Tbe> tbes() const;
+  /// The mean over its cached shards, each weighted by its whole table's height. `given` replaces
+  /// every table's own.
+  double load_factor_of(const Tbe& tbe, std::optional<double> given = {}) const;
+  bool is_cached(const Shard& shard) const {
+    return tables[shard.table].spec.placement == Placement::cached;
+  }
+
+  int ranks = 1;
+  std::vector<ShardedTable> tables{};
+  Grouping grouping = Grouping::one_tbe;
+  bool prefetch_pipeline = false;  ///< Then a TBE's cached tables all have one width.
+};
+
+/// Tables that are not given ranks go to those with the fewest bytes so far, the largest first.
+ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
+                                const ShardingOptions& options, bool prefetch_pipeline);
+
+}  // namespace embsim

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/cache.h"
+
+namespace embsim {
+
+/// What some caches did over some batches. docs/simulator.md defines each. Pruned ids and those of
+/// uncached tables are not lookups.
+struct CacheCounts {
+  std::int64_t lookups = 0;
+  std::int64_t misses = 0;            ///< Lookups whose row was absent when their turn came.
+  std::int64_t distinct_lookups = 0;  ///< Each id once a batch.
+  std::int64_t distinct_misses = 0;
+
+  // The rest are 0 unless the result is `explained`. These four sum to `misses`.
+  std::int64_t cold_misses = 0;
+  std::int64_t capacity_misses = 0;
+  std::int64_t conflict_misses = 0;
+  std::int64_t locked_misses = 0;
+
+  std::int64_t rows_fetched = 0;
+  std::int64_t rows_written_back = 0;
+  std::int64_t uncached_lookups = 0;  ///< Served from host memory, those of host tables included.
+  std::int64_t bytes_to_gpu = 0;
+  std::int64_t bytes_to_host = 0;
+
+  std::int64_t samples = 0;  ///< 0 with variable batch sizes, whose bags are not samples.
+  std::int64_t samples_all_hit = 0;
+
+  /// NaN if there is nothing to divide by.
+  double hit_rate() const;
+  double distinct_hit_rate() const;
+  double all_hit_share() const;
+  std::int64_t link_bytes() const { return bytes_to_gpu + bytes_to_host; }
+
+  CacheCounts& operator+=(const CacheCounts& more);
+  bool operator==(const CacheCounts&) const = default;
+};
+
+struct TableCounts : CacheCounts {
+  std::string name;
+};
+
+struct RankCounts : CacheCounts {
+  std::int64_t cache_rows = 0;
+};
+
+struct BatchCounts : CacheCounts {
+  std::int64_t first_batch = 0;
+  std::int64_t batches = 0;
+};
+
+/// One policy at one size, over all TBEs and ranks, after the warm-up.
+struct CacheResult : CacheCounts {
+  std::string policy;
+  bool by_batch =
+      false;  ///< A lookup's turn comes with its batch, and not after the lookup before.
+  bool explained = false;               ///< If not, it has no `tables`.
+  std::optional<double> load_factor{};  ///< If the size was given as one.
+  std::int64_t cache_rows = 0;          ///< As built, which is in whole sets.
+  std::int64_t cache_sets = 0;
+  std::optional<UvmCacheStats> uvm_cache_stats{};  ///< For FBGEMM's policies.
+  std::vector<TableCounts> tables{};
+  std::vector<RankCounts> ranks{};
+  std::vector<BatchCounts> history{};  ///< Runs of batches, in order.
+
+  /// By the bytes over its host link if those are known, and else by its distinct misses.
+  int worst_rank() const;
+};
+
+}  // namespace embsim

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <vector>
+
+#include "embsim/optimizer.h"
+#include "runtime/sharding_plan.h"
+
+// Where FBGEMM keeps what. Totals are doubles, since a table may declare 2^62 rows.
+
+namespace embsim {
+
+/// The bytes that belong to one row of a shard.
+struct RowBytes {
+  RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
+
+  int weights;
+  int row_wise_state = 0;      ///< Always in HBM.
+  int element_wise_state = 0;  ///< With the table, and never cached.
+};
+
+/// Of the TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
+double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer);
+
+/// The same for the rank that needs most.
+double most_hbm_bytes(const ShardingPlan& plan, OptimizerType optimizer);
+
+}  // namespace embsim

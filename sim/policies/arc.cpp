@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <array>
+
+#include "sim/policies/classic.h"
+#include "sim/policies/key_list.h"
+
+namespace embsim {
+namespace {
+
+/// ARC (Megiddo and Modha, 2003): one LRU list for rows used once and one for the others, each with
+/// a list of its ghosts. A lookup of a ghost gives its list more of the cache.
+struct Arc {
+  enum Place : std::uint8_t { absent, once, often, once_ghost, often_ghost };
+
+  explicit Arc(const PolicyOptions& options) : rows(options.rows) {}
+
+  bool hit(Key key) {
+    came_from = static_cast<Place>(by_key[key].state);
+    if (came_from == absent) return false;
+    if (came_from == once_ghost) {
+      target = std::min(target + std::max(size(often_ghost) / size(once_ghost), 1.0),
+                        static_cast<double>(rows));
+    } else if (came_from == often_ghost) {
+      target = std::max(target - std::max(size(once_ghost) / size(often_ghost), 1.0), 0.0);
+    }
+    lists[came_from].erase(by_key, key);
+    if (came_from > often) return false;
+    put(key, often);
+    return true;
+  }
+
+  Key evict() {
+    if (came_from == absent) {
+      const std::int64_t used_once = lists[once].size() + lists[once_ghost].size();
+      if (used_once >= rows) {
+        if (lists[once_ghost].empty()) return forget_oldest(once);
+        forget_oldest(once_ghost);
+      } else if (used_once + lists[often].size() + lists[often_ghost].size() - rows >= rows) {
+        forget_oldest(often_ghost);
+      }
+    }
+    const bool over_target =
+        size(once) > target || (size(once) == target && came_from == often_ghost);
+    const bool from_once = (over_target && !lists[once].empty()) || lists[often].empty();
+    const Key key = lists[from_once ? once : often].pop_front(by_key);
+    put(key, from_once ? once_ghost : often_ghost);
+    return key;
+  }
+
+  void insert(Key key) { put(key, came_from == absent ? once : often); }
+
+  void put(Key key, Place place) {
+    by_key[key].state = place;
+    lists[place].push_back(by_key, key);
+  }
+
+  Key forget_oldest(Place place) {
+    const Key key = lists[place].pop_front(by_key);
+    by_key[key].state = absent;
+    return key;
+  }
+
+  double size(Place place) const { return static_cast<double>(lists[place].size()); }
+
+  KeyList::Links by_key;
+  std::int64_t rows;
+  std::array<KeyList, 5> lists;  ///< By place.
+  double target = 0;             ///< For the list of rows used once.
+  Place came_from = absent;      ///< The row that is being looked up.
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_arc(const PolicyOptions& options) {
+  return make_classic<Arc>(options);
+}
+
+}  // namespace embsim

@@ -1,0 +1,94 @@
+#include <bit>
+
+#include "sim/cache_policy.h"
+
+namespace embsim {
+namespace {
+
+using Time = NextUses::Time;
+
+/// A set of times that finds its largest in a few steps: each level has a bit for each word of the
+/// one below.
+class TimeSet {
+ public:
+  explicit TimeSet(std::int64_t size) {
+    do {
+      size = size / 64 + 1;
+      levels_.emplace_back(size);
+    } while (size > 1);
+  }
+
+  bool contains(Time time) const { return (levels_.front()[time / 64] >> time % 64 & 1) != 0; }
+
+  void insert(Time time) {
+    for (auto& level : levels_) {
+      level[time / 64] |= std::uint64_t{1} << time % 64;
+      time /= 64;
+    }
+  }
+
+  Time take_largest() {
+    Time time = 0;
+    for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
+      time = 64 * time + 63 - std::countl_zero((*level)[time]);
+    }
+    Time at = time;
+    for (auto& level : levels_) {
+      if ((level[at / 64] ^= std::uint64_t{1} << at % 64) != 0) break;
+      at /= 64;
+    }
+    return time;
+  }
+
+ private:
+  std::vector<HugeVector<std::uint64_t>> levels_;
+};
+
+/// Belady's rule: evict the row whose next use is furthest away. No policy that admits every miss
+/// has fewer. A cached row is known by the time of that use, so a lookup hits if its own time is in
+/// the set. Times that have passed stay there, below all that matter.
+class Belady final : public CachePolicy {
+ public:
+  explicit Belady(const PolicyOptions& options)
+      : CachePolicy(options.rows),
+        future_(*options.future),
+        awaited_(future_.size()),
+        room_(options.rows) {}
+
+  void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
+    for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i, ++now_) {
+      if (!awaited_.contains(now_)) {
+        outcome.add(i, Outcome::missed | Outcome::fetched);
+        if (room_ == 0) {
+          outcome.evicted.push_back(evict());
+        } else {
+          --room_;
+        }
+      }
+      const auto [key, next] = future_[now_];
+      next == NextUses::kNever ? finished_.push_back(key) : awaited_.insert(next);
+    }
+  }
+
+ private:
+  Key evict() {
+    if (finished_.empty()) return future_[awaited_.take_largest()].key;
+    const Key key = finished_.back();
+    finished_.pop_back();
+    return key;
+  }
+
+  const NextUses& future_;
+  TimeSet awaited_;
+  std::vector<Key> finished_;  ///< Cached, and never used again.
+  std::int64_t room_;
+  Time now_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_belady(const PolicyOptions& options) {
+  return std::make_unique<Belady>(options);
+}
+
+}  // namespace embsim

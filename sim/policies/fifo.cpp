@@ -1,0 +1,34 @@
+#include <deque>
+
+#include "sim/policies/classic.h"
+
+namespace embsim {
+namespace {
+
+/// Rows leave in the order that they came.
+struct Fifo {
+  explicit Fifo(const PolicyOptions& /*options*/) {}
+
+  bool hit(Key key) const { return by_key[key] != 0; }
+
+  Key evict() {
+    by_key[queue.front()] = 0;
+    return pop_front(queue);
+  }
+
+  void insert(Key key) {
+    by_key[key] = 1;
+    queue.push_back(key);
+  }
+
+  HugeVector<std::uint8_t> by_key;  ///< Whether the row is cached.
+  std::deque<Key> queue;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_fifo(const PolicyOptions& options) {
+  return make_classic<Fifo>(options);
+}
+
+}  // namespace embsim

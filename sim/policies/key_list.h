@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/id_numbering.h"
+
+namespace embsim {
+
+/// A key's place in whichever `KeyList` it is in, and a value for the policy's own use.
+struct KeyLink {
+  Key before;
+  Key after;
+  std::int32_t state;
+};
+
+/// A queue of keys from which any can leave. Lists may share links, if no key is in two at once.
+class KeyList {
+ public:
+  using Links = HugeVector<KeyLink>;
+
+  std::int64_t size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+
+  void push_back(Links& links, Key key) {
+    links[key].before = back_;
+    links[key].after = kNone;
+    (back_ == kNone ? front_ : links[back_].after) = key;
+    back_ = key;
+    ++size_;
+  }
+
+  void erase(Links& links, Key key) {
+    const KeyLink link = links[key];
+    (link.before == kNone ? front_ : links[link.before].after) = link.after;
+    (link.after == kNone ? back_ : links[link.after].before) = link.before;
+    --size_;
+  }
+
+  Key pop_front(Links& links) {
+    const Key key = front_;
+    erase(links, key);
+    return key;
+  }
+
+ private:
+  static constexpr Key kNone = -1;
+
+  Key front_ = kNone;
+  Key back_ = kNone;
+  std::int64_t size_ = 0;
+};
+
+}  // namespace embsim

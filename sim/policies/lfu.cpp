@@ -1,0 +1,63 @@
+#include <deque>
+#include <queue>
+
+#include "sim/policies/classic.h"
+
+namespace embsim {
+namespace {
+
+/// Evicts the row with the fewest lookups since it came, and of those the least recent. A hit only
+/// raises the row's own entry; the queues learn of that when the row is about to leave.
+struct Lfu {
+  struct Uses {
+    std::int64_t count;  ///< 0 if the row is absent.
+    std::int64_t time;
+
+    auto operator<=>(const Uses&) const = default;
+  };
+  using Entry = std::pair<Uses, Key>;
+
+  explicit Lfu(const PolicyOptions& /*options*/) {}
+
+  bool hit(Key key) {
+    if (by_key[key].count == 0) return false;
+    by_key[key] = {by_key[key].count + 1, ++now};
+    return true;
+  }
+
+  Key evict() {
+    while (true) {
+      const auto [known, key] = take_least();
+      if (by_key[key] == known) {
+        by_key[key].count = 0;
+        return key;
+      }
+      reused.emplace(by_key[key], key);
+    }
+  }
+
+  void insert(Key key) {
+    by_key[key] = {1, ++now};
+    fresh.emplace_back(by_key[key], key);
+  }
+
+  Entry take_least() {
+    if (!fresh.empty()) return pop_front(fresh);
+    const Entry least = reused.top();
+    reused.pop();
+    return least;
+  }
+
+  HugeVector<Uses> by_key;
+  std::int64_t now = 0;
+  std::deque<Entry> fresh;  ///< With one lookup, for all that is known.
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> reused;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_lfu(const PolicyOptions& options) {
+  return make_classic<Lfu>(options);
+}
+
+}  // namespace embsim

@@ -1,0 +1,107 @@
+#include <deque>
+
+#include "sim/cache_policy.h"
+#include "sim/policies/key_list.h"
+
+namespace embsim {
+namespace {
+
+/// A fully associative cache that fills for a batch at once, as FBGEMM's do, and knows the next
+/// few. It evicts the least recent row that none of them needs, or else the one that they need
+/// last. It never evicts a row of this batch: a miss that finds no other stays uncached.
+class Lookahead final : public CachePolicy {
+ public:
+  explicit Lookahead(const PolicyOptions& options)
+      : CachePolicy(options.rows), room_(options.rows) {}
+
+  void foresee(const Lookups& lookups) override {
+    links_.resize(lookups.known_keys);
+    last_seen_.resize(lookups.known_keys);
+    const auto number = static_cast<std::int32_t>(first_ + std::ssize(window_));
+    Foreseen& batch = window_.emplace_back();
+    for (const Key key : lookups.keys) {
+      Sighting& last = last_seen_[key];
+      if (last.batch == number) continue;
+      if (last.batch >= first_) foreseen(last.batch).rows[last.position].next_batch = number;
+      if (links_[key].state == kIdle) move(key, number);
+      last = {number, static_cast<std::int32_t>(batch.rows.size())};
+      batch.rows.push_back({key, kIdle});
+    }
+  }
+
+  void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
+    for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i) {
+      outcome.add_if(links_[lookups.keys[i]].state == kAbsent, i, Outcome::missed);
+    }
+    for (auto& [lookup, flags] : outcome.events()) {
+      const Key key = lookups.keys[lookup];
+      if (history.is_first(lookup) && make_room(outcome)) {
+        move(key, first_);
+        flags |= Outcome::fetched;
+      }
+      if (links_[key].state == kAbsent) flags |= Outcome::uncached;
+    }
+    for (const auto [key, next_batch] : window_.front().rows) {
+      if (links_[key].state != kAbsent) move(key, next_batch);
+    }
+    window_.pop_front();
+    ++first_;
+  }
+
+ private:
+  // Any other state is the number, from 1, of the next batch that needs the cached row.
+  static constexpr std::int32_t kAbsent = 0;
+  static constexpr std::int32_t kIdle = -1;
+
+  struct Need {
+    Key key;
+    std::int32_t next_batch;
+  };
+
+  struct Foreseen {
+    std::vector<Need> rows;  ///< Each once.
+    KeyList waiting;         ///< The cached rows that no earlier batch needs.
+  };
+
+  struct Sighting {
+    std::int32_t batch;
+    std::int32_t position;  ///< Among that batch's rows.
+  };
+
+  Foreseen& foreseen(std::int32_t batch) { return window_[batch - first_]; }
+  KeyList& list_of(std::int32_t state) { return state == kIdle ? idle_ : foreseen(state).waiting; }
+
+  void move(Key key, std::int32_t state) {
+    if (links_[key].state != kAbsent) list_of(links_[key].state).erase(links_, key);
+    links_[key].state = state;
+    list_of(state).push_back(links_, key);
+  }
+
+  bool make_room(Outcome& outcome) {
+    if (room_ > 0) {
+      --room_;
+      return true;
+    }
+    KeyList* list = &idle_;
+    for (std::size_t later = window_.size() - 1; list->empty() && later > 0; --later)
+      list = &window_[later].waiting;
+    if (list->empty()) return false;
+    links_[outcome.evicted.emplace_back(list->pop_front(links_))].state = kAbsent;
+    return true;
+  }
+
+  std::int64_t room_;
+  std::deque<Foreseen> window_;
+  std::int32_t first_ = 1;  ///< The batch at its front.
+  KeyList idle_;
+  KeyList::Links links_;
+  HugeVector<Sighting> last_seen_;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_lookahead(const PolicyOptions& options) {
+  return std::make_unique<Lookahead>(options);
+}
+
+}  // namespace embsim

@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "sim/bit_ranks.h"
+#include "sim/cache_policy.h"
+#include "sim/for_each_key.h"
+
+namespace embsim {
+namespace {
+
+/// Evicts the least recently used row. Each lookup takes the next time, and a bit says whether that
+/// is still its row's last; this is several times as fast as a linked list. A row is cached unless
+/// its time is before the oldest.
+class Lru final : public CachePolicy {
+ public:
+  explicit Lru(const PolicyOptions& options) : CachePolicy(options.rows), room_(options.rows) {}
+
+  void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
+    run(
+        lookups, /*keeps_keys=*/true,
+        [&](std::int32_t lookup) { outcome.add(lookup, Outcome::missed | Outcome::fetched); },
+        [&](std::uint64_t time) { outcome.evicted.push_back(keys_[time]); });
+  }
+
+  CacheCounts count(const Lookups& lookups) override {
+    CacheCounts counts{.lookups = std::ssize(lookups.keys)};
+    const auto count_miss = [&](std::int32_t lookup) {
+      counts.misses += 1;
+      counts.distinct_misses += previous_[lookup] < now_ ? 1 : 0;
+    };
+    run(lookups, /*keeps_keys=*/false, count_miss, [](std::uint64_t /*time*/) {});
+    const auto start = static_cast<Time>(now_ - counts.lookups);
+    counts.distinct_lookups =
+        std::ranges::count_if(previous_, [=](Time previous) { return previous < start; });
+    return counts;
+  }
+
+ private:
+  using Time = std::uint32_t;
+
+  static constexpr std::int64_t kEndOfTime = std::numeric_limits<Time>::max();
+  static constexpr std::int32_t kRun = 512;
+
+  template <class Missed, class Evicted>
+  void run(const Lookups& lookups, bool keeps_keys, const Missed& missed, const Evicted& evicted) {
+    const auto count = static_cast<std::int32_t>(lookups.keys.size());
+    time_of_key_.resize(lookups.known_keys);
+    if (now_ + count >= 64 * live_.size()) renumber(count, keeps_keys);
+    enter(lookups.keys);
+    for (std::int32_t first = 0, end = 0; first < count; first = end) {
+      end = first + std::min(kRun, count - first);
+      for (const std::int32_t i : settle_sure_hits(first, end)) {
+        if (previous_[i] >= oldest_) {
+          live_[previous_[i] / 64] ^= std::uint64_t{1} << previous_[i] % 64;
+          continue;
+        }
+        missed(i);
+        if (room_ == 0) {
+          evicted(evict());
+        } else {
+          --room_;
+        }
+      }
+    }
+    now_ += count;
+  }
+
+  /// Gives each lookup its time, and notes its row's time before.
+  void enter(View<const Key> keys) {
+    previous_.resize(keys.size());
+    Time* previous = previous_.data();
+    for_each_key(keys, time_of_key_,
+                 [=, start = static_cast<Time>(now_)](std::int32_t i, Time& time) {
+                   previous[i] = std::exchange(time, start + i);
+                 });
+    if (!keys_.empty()) std::ranges::copy(keys, keys_.begin() + now_);
+    mark_live(keys.size());
+  }
+
+  /// Hits and misses mix at random, so this uses no branch. It returns the run's other lookups.
+  std::span<const std::int32_t> settle_sure_hits(std::int32_t first, std::int32_t end) {
+    const std::uint64_t safe = beyond_reach(now_ + first);
+    const Time* previous = previous_.data();
+    std::size_t hits = 0;
+    std::size_t doubts = 0;
+    for (std::int32_t i = first; i < end; ++i) {
+      const std::size_t is_safe = previous[i] >= safe ? 1 : 0;
+      sure_[hits] = previous[i];
+      doubtful_[doubts] = i;
+      hits += is_safe;
+      doubts += 1 - is_safe;
+    }
+    std::uint64_t* live = live_.data();
+    for (const Time time : std::span(sure_).first(hits))
+      live[time / 64] ^= std::uint64_t{1} << time % 64;
+    return std::span(doubtful_).first(doubts);
+  }
+
+  /// A time that the oldest cannot reach within a run, since each lookup takes one row from before
+  /// it.
+  std::uint64_t beyond_reach(std::uint64_t present) {
+    if (room_ >= kRun) return oldest_;
+    std::uint64_t time = (oldest_ | 63) + 1;
+    for (int rows = 0; rows < kRun; time += 64) {
+      if (time + 64 > present) return kEndOfTime;
+      rows += std::popcount(live_[time / 64]);
+    }
+    return time;
+  }
+
+  /// Returns the row's time.
+  std::uint64_t evict() {
+    std::uint64_t later = live_[oldest_ / 64] >> oldest_ % 64;
+    for (; later == 0; later = live_[oldest_ / 64]) oldest_ = (oldest_ | 63) + 1;
+    oldest_ += std::countr_zero(later);
+    return oldest_++;
+  }
+
+  /// Gives the cached rows consecutive times from 1. That reads every key, so it leaves room for at
+  /// least as many lookups; and for more if no keys are kept by time.
+  void renumber(std::int64_t coming, bool keeps_keys) {
+    if (!live_.empty()) live_[oldest_ / 64] &= ~std::uint64_t{0} << oldest_ % 64;
+    const BitRanks ranks(live_, oldest_ / 64);
+    const std::int64_t times = std::min(
+        std::max(8 * (ranks.total() + coming + 8), std::ssize(time_of_key_) * (keeps_keys ? 1 : 8)),
+        kEndOfTime);
+    if (ranks.total() + coming + 64 > times)
+      throw Error("lru", "cannot hold 2^32 rows and lookups at once", "choose a smaller cache");
+    if (keeps_keys) keys_.resize(times);
+    for (Key key = 0; now_ > 1 && key < std::ssize(time_of_key_); ++key) {
+      Time& time = time_of_key_[key];
+      time = time < oldest_ ? 0 : 1 + ranks.before(time);
+      if (keeps_keys) keys_[time] = key;
+    }
+    const std::int64_t cached = ranks.total();
+    live_.assign(times / 64, 0);
+    oldest_ = now_ = 1;
+    mark_live(cached);
+    now_ += cached;
+  }
+
+  /// The times from now on.
+  void mark_live(std::int64_t count) {
+    for (std::uint64_t time = now_; time < now_ + count; time = (time | 63) + 1) {
+      const std::uint64_t bits = std::min(64 - time % 64, now_ + count - time);
+      live_[time / 64] |= ~std::uint64_t{0} >> (64 - bits) << time % 64;
+    }
+  }
+
+  std::int64_t room_;
+  HugeVector<Time> time_of_key_;
+  HugeVector<Key> keys_;  ///< By time, if evictions are reported.
+  HugeVector<std::uint64_t>
+      live_;  ///< By time. Only the bits from the oldest to now mean anything.
+  std::uint64_t oldest_ = 1;
+  std::uint64_t now_ = 1;  ///< The time of the batch's first lookup, until the batch is done.
+
+  std::vector<Time> previous_;  ///< By lookup.
+  std::array<Time, kRun> sure_{};
+  std::array<std::int32_t, kRun> doubtful_{};
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_lru(const PolicyOptions& options) {
+  return std::make_unique<Lru>(options);
+}
+
+}  // namespace embsim

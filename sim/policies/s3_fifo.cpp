@@ -1,0 +1,84 @@
+#include <algorithm>
+#include <deque>
+
+#include "sim/policies/classic.h"
+#include "sim/policies/key_list.h"
+
+namespace embsim {
+namespace {
+
+/// S3-FIFO (Yang and others, 2023), with libCacheSim's settings. New rows enter a small queue, and
+/// move on to the main one if they are hit twice there, or come back while they are remembered.
+struct S3Fifo {
+  /// A state from `cached` on also counts the row's hits, up to three.
+  enum State : std::uint8_t { absent, ghost, cached, most_hit = cached + 3 };
+
+  explicit S3Fifo(const PolicyOptions& options)
+      : small_rows(std::max<std::int64_t>(1, part_of(options.rows, 0.1))),
+        main_rows(options.rows - small_rows),
+        most_ghosts(part_of(options.rows, 0.9)) {}
+
+  static std::int64_t part_of(std::int64_t rows, double share) {
+    return static_cast<std::int64_t>(static_cast<double>(rows) * share);
+  }
+
+  bool hit(Key key) {
+    std::int32_t& state = by_key[key].state;
+    if (state >= cached) {
+      state = std::min<std::int32_t>(state + 1, most_hit);
+      return true;
+    }
+    remembered = state == ghost;
+    if (remembered) ghosts.erase(by_key, key);
+    return false;
+  }
+
+  Key evict() {
+    has_evicted = true;
+    if (std::ssize(main) <= main_rows) {
+      while (!small.empty()) {
+        const Key key = pop_front(small);
+        if (by_key[key].state < cached + 2) return remember(key);
+        by_key[key].state = cached;
+        main.push_back(key);
+      }
+    }
+    while (by_key[main.front()].state > cached) {
+      --by_key[main.front()].state;
+      main.push_back(pop_front(main));
+    }
+    by_key[main.front()].state = absent;
+    return pop_front(main);
+  }
+
+  void insert(Key key) {
+    by_key[key].state = cached;
+    const bool fills_main = !has_evicted && std::ssize(small) >= small_rows;
+    (remembered || fills_main ? main : small).push_back(key);
+  }
+
+  Key remember(Key key) {
+    by_key[key].state = ghost;
+    ghosts.push_back(by_key, key);
+    if (ghosts.size() > most_ghosts) by_key[ghosts.pop_front(by_key)].state = absent;
+    return key;
+  }
+
+  KeyList::Links by_key;
+  std::int64_t small_rows;
+  std::int64_t main_rows;
+  std::int64_t most_ghosts;
+  std::deque<Key> small;
+  std::deque<Key> main;
+  KeyList ghosts;
+  bool remembered = false;  ///< The row that is coming in.
+  bool has_evicted = false;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_s3_fifo(const PolicyOptions& options) {
+  return make_classic<S3Fifo>(options);
+}
+
+}  // namespace embsim

@@ -1,0 +1,49 @@
+#include <deque>
+
+#include "sim/policies/classic.h"
+
+namespace embsim {
+namespace {
+
+/// SIEVE (Zhang and others, 2024): a hand moves from the oldest row to the newest, spares once each
+/// row that was hit, and evicts the first that was not. The queue is kept in two parts, cut at the
+/// hand.
+struct Sieve {
+  enum State : std::uint8_t { absent, cached, visited };
+
+  explicit Sieve(const PolicyOptions& /*options*/) {}
+
+  bool hit(Key key) {
+    if (by_key[key] == absent) return false;
+    by_key[key] = visited;
+    return true;
+  }
+
+  Key evict() {
+    while (true) {
+      const Key key = pop_front(ahead);
+      const bool spared = by_key[key] == visited;
+      by_key[key] = spared ? cached : absent;
+      if (spared) passed.push_back(key);
+      if (ahead.empty()) ahead.swap(passed);
+      if (!spared) return key;
+    }
+  }
+
+  void insert(Key key) {
+    by_key[key] = cached;
+    ahead.push_back(key);
+  }
+
+  HugeVector<State> by_key;
+  std::deque<Key> passed;
+  std::deque<Key> ahead;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_sieve(const PolicyOptions& options) {
+  return make_classic<Sieve>(options);
+}
+
+}  // namespace embsim

@@ -1,0 +1,51 @@
+#include <algorithm>
+#include <iterator>
+
+#include "sim/cache_policy.h"
+#include "sim/for_each_key.h"
+
+namespace embsim {
+namespace {
+
+/// Holds nothing while it counts the first batches, and then for good the rows that they used most.
+/// Of rows with equal counts, it prefers those that came first.
+class Static final : public CachePolicy {
+ public:
+  explicit Static(const PolicyOptions& options)
+      : CachePolicy(options.rows), learning_batches_(options.learning_batches) {}
+
+  void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
+    cached_.resize(lookups.known_keys);
+    for_each_key(lookups.keys, cached_, [&](std::int32_t i, std::uint8_t cached) {
+      outcome.add_if(cached == 0, i, Outcome::missed | Outcome::uncached);
+    });
+    if (history.now() > learning_batches_) return;
+    uses_.resize(lookups.known_keys);
+    std::ranges::copy_if(history.distinct(), std::back_inserter(by_arrival_),
+                         [&](Key key) { return uses_[key] == 0; });
+    for_each_key(lookups.keys, uses_, [](std::int32_t /*lookup*/, std::int64_t& uses) { ++uses; });
+    if (history.now() == learning_batches_) load(outcome.preloaded);
+  }
+
+ private:
+  void load(std::vector<Key>& chosen) {
+    chosen = std::move(by_arrival_);
+    std::ranges::stable_sort(chosen, std::greater(), [&](Key key) { return uses_[key]; });
+    chosen.resize(std::min<std::int64_t>(std::ssize(chosen), rows()));
+    for (const Key key : chosen) cached_[key] = 1;
+    uses_ = HugeVector<std::int64_t>();
+  }
+
+  std::int64_t learning_batches_;
+  std::vector<Key> by_arrival_;
+  HugeVector<std::int64_t> uses_;
+  HugeVector<std::uint8_t> cached_;
+};
+
+}  // namespace
+
+std::unique_ptr<CachePolicy> make_static(const PolicyOptions& options) {
+  return std::make_unique<Static>(options);
+}
+
+}  // namespace embsim

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/id_numbering.h"
+#include "embsim/trace.h"
+#include "runtime/sharding_plan.h"
+
+namespace embsim {
+
+/// A trace's batch, with the lookups of each feature sorted into its table's blocks of rows.
+class DealtBatch {
+ public:
+  /// Rows of the whole table, and the sample of each. There are no samples under VBE.
+  struct Part {
+    View<const Row> rows;
+    View<const std::int32_t> samples;
+  };
+
+  DealtBatch(const ShardingPlan& plan, bool with_samples)
+      : plan_(plan), with_samples_(with_samples) {}
+
+  void read(TraceReader& trace, std::int64_t index);
+  std::int64_t samples() const {
+    return with_samples_ && !batch_.sparse.shape.is_variable() ? batch_.samples : 0;
+  }
+  Part part(int feature, const Shard& shard) const;
+
+ private:
+  struct Block {
+    std::vector<Row> rows;
+    std::vector<std::int32_t> samples;
+  };
+
+  Part whole(int feature) const;
+
+  const ShardingPlan& plan_;
+  bool with_samples_;
+  TraceBatch batch_;
+  std::vector<std::int32_t> samples_;
+  std::vector<std::vector<Block>> blocks_;  ///< By feature, if its table is row-wise.
+};
+
+/// What one batch asks of one cache. Arrays are by lookup, unless they say otherwise.
+struct Lookups {
+  /// As `linearize_cache_indices` gives them, so with sentinels, which are not lookups.
+  std::vector<LinearId> ids;
+  std::vector<Key> keys;
+  std::vector<std::int32_t> samples;
+  std::vector<std::int64_t> ends;  ///< By segment.
+  Key known_keys = 0;              ///< Above all keys up to this batch's.
+};
+
+/// How routers make keys, and what memory they may still spend on making them quickly.
+struct KeyBudget {
+  /// `arrays` is about how many the caller will index by key.
+  explicit KeyBudget(std::int64_t arrays) : arrays_by_key(arrays) {}
+
+  std::int64_t arrays_by_key;  ///< With none, there are no keys.
+  std::int64_t span = IdNumbering::kMostSpan;
+};
+
+/// Picks out the lookups of those shards of a TBE that have one placement.
+class Router {
+ public:
+  /// One feature's lookups of one shard.
+  struct Segment {
+    int feature;
+    int shard;  ///< Among `shards()`, or -1 if it has another placement.
+    Shard part;
+  };
+
+  Router(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe, Placement placement,
+         KeyBudget& budget);
+
+  const std::vector<Shard>& shards() const { return shards_; }
+  const std::vector<Segment>& segments() const { return segments_; }
+  /// The rows of all those shards.
+  LinearId sentinel() const { return first_ids_.back(); }
+  int shard_of(Key key) const;
+
+  void route(const DealtBatch& batch, Lookups& lookups);
+
+ private:
+  void make_keys(View<const LinearId> ids, int shard, Key* keys);
+
+  std::vector<Shard> shards_;
+  std::vector<LinearId> first_ids_{0};
+  std::vector<Segment> segments_;
+  bool makes_keys_;
+  std::optional<IdNumbering> numbering_;  ///< None if the linear ids are few enough to be the keys.
+  HugeVector<std::int32_t> shard_of_key_;  ///< With a numbering and several shards.
+  std::vector<LinearId> unpruned_;
+};
+
+}  // namespace embsim

@@ -1,0 +1,128 @@
+#include "sim/stack_distances.h"
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "core/element_math.h"
+#include "embsim/error.h"
+#include "sim/bit_ranks.h"
+#include "sim/for_each_key.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "sim/stack_distances.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace embsim::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Takes from each distance the spent times after its own, and then spends that. A node is updated
+/// as whole vectors, and all levels in one loop, so that waiting on one hides behind the others.
+void spend(StackDistances::SpentTimes& spent, View<const std::int32_t> times,
+           std::int32_t* distances) {
+  constexpr int kFanOut = StackDistances::SpentTimes::kFanOut;
+  static constexpr auto kOnesThenZeros = [] {
+    std::array<std::int32_t, 2 * std::size_t{kFanOut}> steps{};
+    std::fill_n(steps.begin(), kFanOut, 1);
+    return steps;
+  }();
+  const hn::CappedTag<std::int32_t, kFanOut> d;
+  std::array<std::int32_t*, 8> levels{};
+  const std::size_t depth = spent.levels.size();
+  for (std::size_t l = 0; l < depth; ++l) levels[l] = spent.levels[l].data();
+  std::uint64_t* bits = spent.bits.data();
+
+  for (std::int64_t i = 0; i < times.size(); ++i) {
+    const auto time = static_cast<std::uint32_t>(times[i]);
+    std::uint32_t at = time / 64;
+    auto later = static_cast<std::int32_t>(hwy::PopCount(bits[at] >> time % 64));
+    bits[at] |= std::uint64_t{1} << time % 64;
+    for (std::size_t l = 0; l < depth; ++l, at /= kFanOut) {
+      later += levels[l][at];
+      std::int32_t* node = levels[l] + (at - at % kFanOut);
+      const std::int32_t* step = &kOnesThenZeros[kFanOut - at % kFanOut];
+      for (std::size_t lane = 0; lane < kFanOut; lane += hn::MaxLanes(d)) {
+        hn::Store(hn::Add(hn::Load(d, node + lane), hn::LoadU(d, step + lane)), d, node + lane);
+      }
+    }
+    distances[i] -= later;
+  }
+}
+
+}  // namespace embsim::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace embsim {
+
+HWY_EXPORT(spend);
+
+void StackDistances::add_batch(View<const Key> keys, Key known_keys) {
+  time_of_key_.resize(known_keys);
+  if (now_ + keys.size() > 64 * std::ssize(spent_.bits)) renumber(keys.size());
+  times_.resize(keys.size());
+  distances_.resize(keys.size());
+
+  const auto start = static_cast<std::int32_t>(now_);
+  std::int32_t* times = times_.data();
+  std::int32_t* distances = distances_.data();
+  std::int64_t reuses = 0;
+  for_each_key(keys, time_of_key_, [&](std::int32_t i, std::int32_t& time) {
+    const std::int32_t last = times[reuses] = std::exchange(time, start + i);
+    distances[reuses] = start + i - last - 1;
+    reuses += last != 0 ? 1 : 0;
+  });
+  now_ += keys.size();
+  distinct_ids_ += keys.size() - reuses;
+  counts_.resize(2 * distinct_ids_);
+  HWY_DYNAMIC_DISPATCH(spend)(spent_, {times, reuses}, distances);
+
+  constexpr std::int64_t kAhead = 32;
+  std::int64_t* counts = counts_.data();
+  for (std::int64_t i = 0; i < reuses; ++i) {
+    if (i + kAhead < reuses)
+      __builtin_prefetch(counts + 2 * std::int64_t{distances[i + kAhead]}, 1);
+    ++counts[2 * std::int64_t{distances[i]} + (times[i] < start ? 1 : 0)];
+  }
+}
+
+/// Closes the gaps that spent times have left, so that memory follows the distinct ids.
+void StackDistances::renumber(std::int64_t room) {
+  const BitRanks spent(spent_.bits);
+  for (std::int32_t& time : time_of_key_) {
+    if (time != 0) time -= static_cast<std::int32_t>(spent.before(time));
+  }
+  now_ = 1 + distinct_ids_;
+
+  constexpr std::int64_t kMostWords = std::numeric_limits<std::int32_t>::max() / 64;
+  std::int64_t entries =
+      std::min(std::max(8 * (now_ + room), std::ssize(time_of_key_)) / 64 + 1, kMostWords);
+  if (64 * entries < now_ + room)
+    throw Error("trace", "has too many distinct ids for a curve", "fold them with --rows");
+  spent_.bits.assign(entries, 0);
+  spent_.levels.clear();
+  while (entries > 1) {
+    entries = ceil_div<std::int64_t>(entries, SpentTimes::kFanOut);
+    spent_.levels.emplace_back(entries * SpentTimes::kFanOut);
+  }
+}
+
+MissCurve StackDistances::finish() {
+  const std::int64_t ids = distinct_ids_;
+  MissCurve curve{HugeVector<MissCurve::Counts>(ids + 1)};
+  MissCurve::Counts misses = curve.by_rows[ids] = {ids, ids};
+  for (std::int64_t distance = ids - 1; distance >= 0; --distance) {
+    misses.all += counts_[2 * distance] + counts_[2 * distance + 1];
+    misses.distinct += counts_[2 * distance + 1];
+    curve.by_rows[distance] = misses;
+  }
+  *this = {};
+  return curve;
+}
+
+}  // namespace embsim
+#endif

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "core/id_numbering.h"
+
+namespace embsim {
+
+/// The misses of an LRU cache of every size at once.
+struct MissCurve {
+  struct Counts {
+    std::int64_t all;
+    std::int64_t distinct;  ///< Each id once a batch, at its first lookup.
+  };
+
+  /// Cold misses included.
+  Counts misses(std::int64_t rows) const { return by_rows[std::min(rows, distinct_ids())]; }
+  Counts lookups() const { return by_rows.front(); }
+  std::int64_t distinct_ids() const { return std::ssize(by_rows) - 1; }
+
+  HugeVector<Counts> by_rows;  ///< From no row to as many as there are ids.
+};
+
+/// Finds for each lookup how many other rows were used since its own was (Mattson and others,
+/// 1970). An LRU cache hits if it has more rows than that.
+class StackDistances {
+ public:
+  /// Each lookup takes the next time. A time is spent once its row is used again, so a distance is
+  /// the times since, less those that are spent.
+  struct SpentTimes {
+    static constexpr int kFanOut = 16;
+
+    HugeVector<std::uint64_t> bits;
+    /// Trees of counts above those words: each entry has the spent times under its later siblings.
+    std::vector<HugeVector<std::int32_t>> levels;
+  };
+
+  void add_batch(View<const Key> keys, Key known_keys);
+  MissCurve finish();
+
+ private:
+  void renumber(std::int64_t room);
+
+  HugeVector<std::int32_t> time_of_key_;  ///< From 1.
+  std::int64_t distinct_ids_ = 0;
+  std::int64_t now_ = 1;
+  SpentTimes spent_;
+  HugeVector<std::int64_t>
+      counts_;  ///< By twice the distance, plus one for a row's first in a batch.
+  std::vector<std::int32_t> times_;
+  std::vector<std::int32_t> distances_;
+};
+
+}  // namespace embsim

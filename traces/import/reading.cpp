@@ -1,0 +1,178 @@
+#include "traces/import/reading.h"
+
+#include "core/text.h"
+
+namespace embsim {
+namespace {
+
+using enum Field::Role;
+
+std::string shown(const cells::Sightings& sightings) { return in_quotes(sightings.first.cell); }
+
+bool sorts_as_text(const MomentSurvey& keys) { return keys.others || (keys.numbers && keys.dates); }
+
+void review_dates(const MomentSurvey& column, const ImportOptions& options) {
+  const bool day_first = options.day_first.value_or(bool(column.day_first));
+  if (const auto& against = day_first ? column.month_first : column.day_first) {
+    throw Error(
+        against.first.place,
+        formatted(
+            "{} has its {} first, but {}", shown(against), day_first ? "month" : "day",
+            options.day_first ? "--dates says otherwise" : shown(column.day_first) + " its day"),
+        "write all dates alike, best as 2010-12-31");
+  }
+  if (column.either_order && !column.day_first && !column.month_first && !options.day_first) {
+    throw Error(column.either_order.first.place,
+                shown(column.either_order) +
+                    " could have its day or its month first, and no other date tells",
+                "pass --dates dmy or --dates mdy");
+  }
+}
+
+void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std::string>& notes) {
+  const auto& [cell, place] = ids.lists.first;
+  if (lists == IdSpelling::Lists::any && ids.grouped == ids.lists.count) {
+    throw Error(place, in_quotes(cell) + " could be one number or a list of ids",
+                "for a list, name its --list-separator; otherwise save numbers as plain digits");
+  }
+  if (lists == IdSpelling::Lists::any) {
+    notes.push_back(
+        formatted("{}: cells such as {} are read as lists; --list-separator none keeps them whole",
+                  place, in_quotes(cell)));
+  } else if (lists == IdSpelling::Lists::barred) {
+    notes.push_back(formatted(
+        "{}: cells are split into ids at |; --list-separator none keeps them whole", place));
+  } else if (ids.lists.count > ids.words) {
+    notes.push_back(
+        formatted("{}: {} looks like a list, but other cells hold words, so each cell is one id; "
+                  "--list-separator splits them",
+                  place, in_quotes(cell)));
+  }
+}
+
+void review_ids(const IdSurvey& ids, const IdSpelling& spelling, std::vector<std::string>& notes) {
+  constexpr const char* kExport = "export the column as integers or as text";
+  if (ids.scientific && ids.scientific.count * 2 > ids.not_decimal.count) {
+    throw Error(
+        ids.scientific.first.place,
+        shown(ids.scientific) + " is in scientific notation, so the id may have lost digits",
+        kExport);
+  }
+  if (ids.rounded && spelling.kind == IdSpelling::Kind::decimal) {
+    throw Error(
+        ids.rounded.first.place,
+        shown(ids.rounded) + " was kept as a float, and is so large that it may have lost digits",
+        kExport);
+  }
+  if (ids.not_decimal && ids.not_decimal.count * 2 < ids.items) {
+    notes.push_back(formatted("{}: {} is not a decimal number, so all its ids are read as {}",
+                              ids.not_decimal.first.place, shown(ids.not_decimal),
+                              spelling.kind == IdSpelling::Kind::hex ? "hex" : "text"));
+  }
+  if (ids.missing && spelling.kind != IdSpelling::Kind::text) {
+    notes.push_back(formatted("{}: {} is read as no id, here and in {} in all",
+                              ids.missing.first.place, shown(ids.missing),
+                              counted(ids.missing.count, "cell")));
+  }
+}
+
+/// Whether its largest id would make a table of far more rows than there are lookups.
+bool is_outsized(const IdSurvey& ids) {
+  constexpr std::uint64_t kTall = 100'000'000;
+  return ids.largest >= kTall && ids.largest / 100 > static_cast<std::uint64_t>(ids.items);
+}
+
+}  // namespace
+
+void MomentSurvey::merge(const MomentSurvey& later) {
+  for (const auto sort :
+       {&MomentSurvey::numbers, &MomentSurvey::dates, &MomentSurvey::others,
+        &MomentSurvey::day_first, &MomentSurvey::month_first, &MomentSurvey::either_order}) {
+    (this->*sort).merge(later.*sort);
+  }
+}
+
+void Survey::merge(const Survey& later) {
+  rows += later.rows;
+  empty_rows += later.empty_rows;
+  for (std::size_t t = 0; t < tables.size(); ++t) tables[t].merge(later.tables[t]);
+  timestamps.merge(later.timestamps);
+  sort_keys.merge(later.sort_keys);
+  empty_bag_keys.merge(later.empty_bag_keys);
+  if (!dense_features) dense_features = later.dense_features;
+  for (std::size_t f = 0; f < absent.size(); ++f) absent[f] = absent[f] && later.absent[f];
+  if (!fault) fault = later.fault;
+}
+
+Reading::Reading(const ImportPlan& plan, const ImportOptions& options, const Survey& survey)
+    : schema{.features = plan.features,
+             .has_weights = plan.has(weights),
+             .has_timestamps = plan.has(timestamp),
+             .has_labels = plan.has(label),
+             .dense_features = survey.dense_features.value_or(0)},
+      timestamps_day_first(options.day_first.value_or(bool(survey.timestamps.day_first))),
+      sort_keys_day_first(options.day_first.value_or(bool(survey.sort_keys.day_first))),
+      sorts_text(sorts_as_text(survey.sort_keys)) {
+  for (std::size_t t = 0; t < plan.tables.size(); ++t) {
+    spellings.push_back(survey.tables[t].spelling(plan.criteo));
+    const bool own_rows = survey.tables[t].fits_identity() && !plan.hashes &&
+                          spellings[t].kind == IdSpelling::Kind::decimal;
+    TableSpec& table = schema.tables.emplace_back(plan.tables[t].spec);
+    table.ids = plan.tables[t].ids.value_or(table.rows > 0 ? IdMode::modulo
+                                            : own_rows     ? IdMode::identity
+                                                           : IdMode::dense);
+  }
+}
+
+std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& options,
+                                const Survey& survey) {
+  const Reading reading(plan, options, survey);
+  std::vector<std::string> notes;
+  for (std::size_t t = 0; t < plan.tables.size(); ++t) {
+    const IdSurvey& ids = survey.tables[t];
+    const TableSpec& table = reading.schema.tables[t];
+    review_lists(ids, reading.spellings[t].lists, notes);
+    review_ids(ids, reading.spellings[t], notes);
+    if (table.ids == IdMode::identity && table.rows == 0 && !plan.tables[t].ids &&
+        is_outsized(ids)) {
+      notes.push_back(
+          formatted("table {}: its few ids run to {}, which becomes its height; if they are "
+                    "hashes, pass --ids dense or --rows",
+                    in_quotes(table.name), with_commas(static_cast<std::int64_t>(ids.largest))));
+    }
+  }
+
+  const MomentSurvey& times = survey.timestamps;
+  if (times.numbers && times.dates) {
+    throw Error(
+        times.numbers.first.place,
+        formatted("{} is a number, but {} is a date", shown(times.numbers), shown(times.dates)),
+        "write all times alike, or pass --timestamp none");
+  }
+  review_dates(times, options);
+  const MomentSurvey& keys = survey.sort_keys;
+  if (!reading.sorts_text) {
+    review_dates(keys, options);
+  } else if (keys.dates) {
+    const cells::Sightings& odd = keys.others ? keys.others : keys.numbers;
+    throw Error(odd.first.place,
+                shown(odd) + " is not a date, as others are, so the rows have no order",
+                "mend or remove the row");
+  } else {
+    notes.push_back(
+        formatted("{}: {} is neither a number nor a date, so the rows are sorted as text",
+                  keys.others.first.place, shown(keys.others)));
+  }
+
+  if (const cells::Sightings& empty = survey.empty_bag_keys) {
+    notes.push_back(formatted("{} is empty here and in {} in all; each run of them is one sample",
+                              empty.first.place, counted(empty.count, "row")));
+  }
+  if (survey.empty_rows > 0) {
+    notes.push_back(
+        formatted("skipped {} with only empty cells", counted(survey.empty_rows, "row")));
+  }
+  return notes;
+}
+
+}  // namespace embsim

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/error.h"
+#include "traces/import/id_spelling.h"
+#include "traces/import/import_plan.h"
+
+// How a cell is read depends on its whole column. An import guesses from the first rows, surveys
+// every cell as it reads, and starts again if the survey says that it guessed wrong.
+
+namespace embsim {
+
+/// What a column of times or sort keys has shown.
+struct MomentSurvey {
+  void merge(const MomentSurvey& later);
+
+  cells::Sightings numbers, dates, others;
+  cells::Sightings day_first, month_first, either_order;
+};
+
+struct Survey {
+  explicit Survey(const ImportPlan& plan)
+      : tables(plan.tables.size()), absent(plan.fields.size(), true) {}
+  void merge(const Survey& later);
+
+  std::int64_t rows = 0;
+  std::int64_t empty_rows = 0;
+  std::vector<IdSurvey> tables;
+  MomentSurvey timestamps, sort_keys;
+  cells::Sightings empty_bag_keys;
+  std::optional<int> dense_features;  ///< In the first row.
+  std::vector<bool> absent;           ///< By field: no row has had its key.
+  /// The first error that stands only if the reading does.
+  std::optional<Error> fault;
+};
+
+/// All that a survey decides.
+struct Reading {
+  /// The one that the survey calls for.
+  Reading(const ImportPlan& plan, const ImportOptions& options, const Survey& survey);
+
+  TraceSchema schema;
+  std::vector<IdSpelling> spellings;
+  bool timestamps_day_first;
+  bool sort_keys_day_first;
+  bool sorts_text;
+
+  bool operator==(const Reading&) const = default;
+};
+
+/// Throws where the survey of the whole input shows it to be ambiguous or damaged. Returns what may
+/// surprise the user.
+std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& options,
+                                const Survey& survey);
+
+}  // namespace embsim

@@ -1,0 +1,92 @@
+#include "traces/import/source.h"
+
+#include <absl/strings/match.h>
+
+#include <array>
+
+#include "core/names.h"
+#include "core/text.h"
+#include "embsim/error.h"
+#include "traces/import/text_source.h"
+
+namespace embsim {
+namespace {
+
+using namespace std::string_view_literals;
+
+enum class Family : std::uint8_t { delimited, json_lines, arrays, oracle_general };
+
+Family family_named(const std::string& format) {
+  constexpr auto kFormats = std::to_array<std::string_view>(
+      {"csv", "tsv", "lines", "criteo", "movielens", "jsonl", "npy", "npz", "oracleGeneral"});
+  choose(format, kFormats, "--format");
+  return format == "jsonl"           ? Family::json_lines
+         : format.starts_with("np")  ? Family::arrays
+         : format == "oracleGeneral" ? Family::oracle_general
+                                     : Family::delimited;
+}
+
+Family detect_family(const Input& input) {
+  const std::string start = open_bytes(input)->take(4096);
+  if (start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04")) return Family::arrays;
+  for (const auto& [signature, kind] : {std::pair("\x89HDF"sv, "HDF5"),
+                                        {"PAR1\x15", "Parquet"},
+                                        {"\xd0\xcf\x11\xe0", "a workbook"},
+                                        {"\x80\x02\x8a", "a pickle"}}) {
+    if (!start.starts_with(signature)) continue;
+    throw Error(input.name, formatted("is {}, which cannot be imported", kind),
+                "save it as CSV, JSON Lines or NumPy arrays");
+  }
+  if (absl::StrContains(input.path.filename().string(), ".oracleGeneral") ||
+      (looks_like_oracle_general(start) && !is_utf16(start))) {
+    return Family::oracle_general;
+  }
+  std::string text = open_text(input)->take(256);
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
+  const bool json =
+      text.starts_with(R"({")") || text.starts_with("{}{") || text.starts_with(R"([{")");
+  return json ? Family::json_lines : Family::delimited;
+}
+
+void refuse_unused_options(const ImportOptions& options, Family family, const std::string& place) {
+  const bool delimited = family == Family::delimited;
+  const bool text = delimited || family == Family::json_lines;
+  for (const auto& [option, unused] :
+       {std::pair("--delimiter", options.delimiter && !delimited),
+        {"--header", options.header && !delimited},
+        {"--list-separator", options.list_separator && !text},
+        {"--dates", options.day_first && !text},
+        {"--bag-by", !options.bag_by.empty() && !text},
+        {"--features", options.features && family != Family::arrays}}) {
+    if (unused) throw Error(option, "does not apply to the format of " + place, "leave it out");
+  }
+}
+
+}  // namespace
+
+std::vector<Source> open_sources(const ImportOptions& options,
+                                 const std::vector<std::string>& wanted) {
+  std::vector<Input> inputs;
+  Family family{};
+  for (const std::filesystem::path& path : options.files) {
+    const Input& input = inputs.emplace_back(Input::at(path));
+    const Family own = options.format.empty() ? detect_family(input) : family_named(options.format);
+    if (inputs.size() > 1 && own != family) {
+      throw Error(input.name, "has another format than " + inputs.front().name,
+                  "import them apart");
+    }
+    family = own;
+  }
+  refuse_unused_options(options, family, inputs.front().name);
+
+  if (family == Family::arrays) return open_arrays(inputs, options);
+  std::vector<Source> sources;
+  for (const Input& input : inputs) {
+    sources.push_back(family == Family::delimited    ? open_delimited(input, options, wanted)
+                      : family == Family::json_lines ? open_json_lines(input)
+                                                     : open_oracle_general(input));
+  }
+  return sources;
+}
+
+}  // namespace embsim

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "embsim/trace.h"
+
+namespace embsim {
+
+struct ExportOptions {
+  /// "oracleGeneral" or "npy". By default, the one that the output's name holds.
+  std::string format{};
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+struct ExportResult {
+  std::vector<std::filesystem::path> files{};
+};
+
+/// Writes rows, not raw ids. For "npy", an output of a.npy gives a_indices.npy, a_offsets.npy and
+/// so on.
+ExportResult export_trace(TraceReader& trace, const ExportOptions& options,
+                          const std::filesystem::path& output);
+
+}  // namespace embsim
