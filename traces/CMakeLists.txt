@@ -5,7 +5,7 @@ embsim_layer(traces
   import/converter.cpp import/dialect.cpp import/id_spelling.cpp import/import.cpp
   import/import_plan.cpp import/layout.cpp import/moments.cpp import/reading.cpp import/records.cpp
   import/row_splitter.cpp import/source.cpp import/tables_file.cpp import/text_blocks.cpp
-  import/text_source.cpp
+  import/text_source.cpp import/trial_split.cpp
   import/formats/arrays.cpp import/formats/delimited.cpp import/formats/json_lines.cpp
   import/formats/oracle_general.cpp)
 target_link_libraries(embsim_traces

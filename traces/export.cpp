@@ -129,9 +129,12 @@ ExportResult to_arrays(TraceReader& trace, const ExportOptions& options, fs::pat
   std::deque<ElementFile> files;
   const auto open_if = [&](bool wanted, const char* role, DType dtype,
                            const std::vector<std::int64_t>& shape) {
-    return wanted ? &files.emplace_back(formatted("{}_{}.npy", output.string(), role),
-                                        npy_header(dtype, shape))
-                  : nullptr;
+    const fs::path path = formatted("{}_{}.npy", output.string(), role);
+    if (!wanted && fs::exists(path)) {
+      throw Error(path.string(), "would pass for part of this export, but is not",
+                  "remove it, or choose another name");
+    }
+    return wanted ? &files.emplace_back(path, npy_header(dtype, shape)) : nullptr;
   };
   ElementFile* indices = open_if(true, "indices", DType::int64, {trace.lookups()});
   ElementFile* offsets = open_if(true, "offsets", DType::int64, {features * samples + 1});

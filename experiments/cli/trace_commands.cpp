@@ -10,8 +10,16 @@ namespace {
 Option output_option() { return {"output,o", "TRACE", "the trace to write"}; }
 
 std::string output_path(const Arguments& arguments) {
-  if (auto path = arguments.find("output")) return *path;
-  throw Error("--output", "is missing", "name the trace to write, as in -o trace.h5");
+  constexpr const char* kHint = "name the trace to write, as in -o trace.h5";
+  const auto path = arguments.find("output");
+  if (!path) throw Error("--output", "is missing", kHint);
+  // As after `-o day_*.csv`.
+  std::error_code is_absent;
+  if (!is_trace(*path) && std::filesystem::is_regular_file(*path, is_absent) &&
+      !std::filesystem::is_empty(*path)) {
+    throw Error(*path, "is not a trace, and would be overwritten", kHint);
+  }
+  return *path;
 }
 
 ExitStatus show_stats(TraceReader trace, Output& output, bool locality = false) {

@@ -58,13 +58,13 @@ void read_columns(const Arguments& arguments, ImportOptions& options) {
   std::erase(*options.dense, "none");
 }
 
+}  // namespace
+
 bool is_trace(const fs::path& path) {
   std::error_code reported_when_opened;
   return path.extension() == ".h5" || path.extension() == ".hdf5" ||
          (fs::is_regular_file(path, reported_when_opened) && hdf5::has_signature(path));
 }
-
-}  // namespace
 
 OptionGroup import_options(std::string title) {
   return {std::move(title),

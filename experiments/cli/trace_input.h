@@ -10,6 +10,9 @@ namespace embsim::cli {
 OptionGroup import_options(
     std::string title = "Options for other files than traces, which are imported first");
 
+/// By its name or its content.
+bool is_trace(const std::filesystem::path& path);
+
 /// Imports the command's files, and prints the importer's notes.
 void import_files(const Arguments& arguments, const std::filesystem::path& output);
 

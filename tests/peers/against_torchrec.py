@@ -78,7 +78,8 @@ def tbes_are_grouped_alike(folder, seed):
         rows, dim, factor = draw.randint(100, 99_999), draw.choice([4, 8]), draw.uniform(0.01, 1)
         dtype, pooling = draw.choice(["fp32", "fp16"]), draw.choice(["sum", "mean"])
         specs.append(
-            f"[[table]]\nname='{t + 1}'\nrows={rows}\ndim={dim}\ndtype='{dtype}'\npooling='{pooling}'"
+            f"[[table]]\nname='{t + 1}'\nrows={rows}\ndim={dim}\n"
+            f"dtype='{dtype}'\npooling='{pooling}'"
         )
         entries.append(f"[[table]]\nname='{t + 1}'\nload_factor={factor!r}")
         params = {

@@ -48,6 +48,9 @@ TEST_CASE("Criteo's log keeps its labels and dense values, with or without a hea
   for (int n = 1; n <= 39; ++n)
     header += n <= 13 ? formatted(",I{}", n) : formatted(",c{}", n - 13);
   CHECK(import_texts({header + "\n" + criteo(",")}).bytes == raw.bytes);
+  std::string padded = "Day 0" + std::string(40, '\t') + "\n";
+  for (const char c : criteo("\t")) padded += c == '\n' ? "\t\n" : std::string(1, c);
+  CHECK(import_texts({padded}).bytes == raw.bytes);
   CHECK_FALSE(import_texts({criteo("\t", false)}).schema.has_labels);
   CHECK(import_texts({criteo("\t")}, {.columns = {"C2", "15"}}).raw_ids.at(2) == 0x10000001);
   CHECK_ERROR(import_texts({"1\t2\n"}, {.format = "criteo"}), "it needs 39 or 40 fields");
@@ -172,6 +175,9 @@ TEST_CASE("exported arrays import to the same batches", "[export]") {
   import_trace({.files = export_trace(trace, {}, scratch / "x.npy").files, .batch_size = 2},
                scratch / "again.h5");
   CHECK(read_all(scratch / "again.h5") == read_all(scratch / "t.h5"));
+  generate_trace({.tables = 1, .batches = 1}, scratch / "bare.h5");
+  TraceReader bare(scratch / "bare.h5");
+  CHECK_ERROR(export_trace(bare, {}, scratch / "x.npy"), "x_weights.npy: would pass for part");
 }
 
 TEST_CASE("oracleGeneral has each request's next, and imports whatever its name", "[export]") {

@@ -1,4 +1,4 @@
-#include <ranges>
+#include <numeric>
 
 #include "core/text.h"
 #include "tests/traces/importing.h"
@@ -60,6 +60,52 @@ TEST_CASE("a header is told from data, and columns have numbers too", "[import]"
   CHECK_ERROR(import_texts({"0,1,2\n5,6,7\n"}, {.columns = {"2"}}), "could be a header or data");
 }
 
+TEST_CASE("the header is found by its names, below any title and as other programs write it",
+          "[import]") {
+  const std::string rows = "1,10\n2,20\n";
+  const std::string text = GENERATE_COPY(
+      as<std::string>(), "2024\nn,item_id\n" + rows, "Sales report, December\nn,item_id\n" + rows,
+      "Exported,2024-01-05\nn,item_id\n" + rows, "Export,by user id\nn,item_id\n" + rows,
+      "n,item_id,\n" + rows, "n,item_id\n1,10,\n2,20,\n", "n,ITEMID\n" + rows,
+      "\"x\" \"item_id\"\n\"1\" 5 10\n\"2\" 5 20\n", " n | item_id\n---+------\n 1 | 10\n 2 | 20\n",
+      "1.000000000000000000e+01\n2.000000000000000000e+01\n");
+  INFO(text);
+  CHECK(import_texts({text}).raw_ids == Ids{10, 20});
+}
+
+TEST_CASE("a guess about the header is said aloud", "[import]") {
+  const ImportOptions second{.columns = {"2"}};
+  CHECK(contains(import_texts({"user,item\nann,pear\n"}, second).notes.at(0),
+                 "\"user, item\" is read as data"));
+  CHECK(contains(import_texts({",0\n0,10\n"}, second).notes.at(0), "is read as the header"));
+  CHECK(import_texts({"034545104X\n0155061224\n0446520802\n"}).raw_ids.size() == 3);
+  CHECK(import_texts({"user,item\n1,2\n", "user,item\n"}, second).raw_ids == Ids{2});
+}
+
+TEST_CASE("a damaged table is refused, and not read as one column", "[import]") {
+  std::string rows;
+  for (int row = 0; row < 30; ++row) rows += "1,7,x\n";
+  const ImportOptions first{.columns = {"1"}};
+  CHECK_ERROR(import_texts({"5,x\n" + rows}, first),
+              "0.csv:2: has 3 fields, but the first row has 2");
+  CHECK_ERROR(import_texts({"1\t\"Great\" film\n2\tx\n"}, first), "0.csv:1: text follows");
+  CHECK_ERROR(import_texts({"user_id item_id x\n1 2 3\n4  6\n"}), "0.csv:3: has 2 fields");
+  CHECK_ERROR(import_texts({"# made today\n{\"id\": 1}\n"}), "0.csv:1: is not a JSON object");
+}
+
+TEST_CASE("what a spreadsheet has done to an id is refused in any column of numbers", "[import]") {
+  CHECK_ERROR(import_column("68fd1e64\n80e26c9b\n6.23E+11\n"),
+              "0.csv:4: column \"id\": \"6.23E+11\" is in scientific");
+  CHECK_ERROR(import_column("1\n2\n3\n85123Z\n1.23457e+06\n"), "is in scientific");
+  CHECK_ERROR(import_texts({"k,id\n1.23E+18,1\n"}, {.bag_by = "k"}),
+              "the key may have lost digits");
+  CHECK_ERROR(import_column("1.000\n1\n"), "a point between thousands");
+  CHECK_ERROR(import_column("1\n\"1,234.00\"\n"), "could be one number or a list");
+  CHECK(import_column("1e+05\n1.2e+07\n").raw_ids == Ids{100'000, 12'000'000});
+  CHECK(import_column("1.000\n2.000\n").raw_ids == Ids{1, 2});
+  CHECK(import_column("1.0\n\"\"\n3.0\n").rows.at(0).samples == 3);
+}
+
 TEST_CASE("an import says how it read its file, and which columns it chose", "[import]") {
   const Imported trace =
       import_texts({"Report\npaid;userId;item_id;Rating;OrderDate\n1;2;3;4,5;2010-12-01\n"});
@@ -82,7 +128,9 @@ TEST_CASE("the trace depends neither on blocks nor on threads", "[import]") {
   };
   const Imported one = on(1, "");
   CHECK(one.rows.at(0).samples == 13'334);
-  CHECK(std::ranges::equal(one.raw_ids, std::views::iota(0, 40'000)));
+  Ids expected(40'000);
+  std::iota(expected.begin(), expected.end(), 0);
+  CHECK(one.raw_ids == expected);
   CHECK(on(3, "").bytes == one.bytes);
   // The last row changes how all are read, and it does so twice.
   CHECK(on(3, "0,a|1,\r\n").raw_ids.at(10) == 16);
@@ -147,6 +195,8 @@ TEST_CASE("each id mode gives its rows, and the raw ids are kept", "[import]") {
 
 TEST_CASE("what may surprise gets a note", "[import]") {
   CHECK(import_column("17\n40000\n").notes.empty());
+  CHECK(contains(import_texts({"id,k\nP1;P2,1\nP1,1\n"}).notes.at(0), "\"P1;P2\" is one id"));
+  CHECK(contains(import_texts({"id,date\n1,NaT\n"}).notes.at(0), "\"date\" is not kept"));
   CHECK(contains(import_column("17\n4000000000\n").notes.at(0), "run to 4,000,000,000"));
   CHECK(contains(
       import_texts({"k,id\n1,1\n,2\n,3\n"}, {.columns = {"id"}, .bag_by = "k"}).notes.at(0),

@@ -23,16 +23,19 @@ struct Name {
     const std::string file = path.filename().string();
     const std::string lower = absl::AsciiStrToLower(file);
     std::size_t start = std::string::npos;
+    std::size_t end = 0;
     for (const std::string_view word : kRoles) {
-      const std::size_t at = lower.rfind(word);
+      const std::string_view singular =
+          word == "indices" || !word.ends_with('s') ? word : word.substr(0, word.size() - 1);
+      const std::size_t at = lower.rfind(singular);
       if (at == std::string::npos || (start != std::string::npos && at < start)) continue;
       start = at;
+      end = at + (lower.find(word, at) == at ? word.size() : singular.size());
       role = word;
     }
     prefix = (path.parent_path() / file.substr(0, start)).string();
-    // What else tells sets apart, as in indices_3.npy. TorchRec's own endings do not.
-    if (!role.empty() && role != "sparse")
-      suffix = file.substr(start + role.size(), file.find('.', start) - start - role.size());
+    if (!role.empty()) suffix = file.substr(end, file.find('.', end) - end);
+    if (suffix == "_multi_hot" || suffix == "_contig_freq") suffix.clear();  // TorchRec's.
   }
 
   bool same_set(const Name& other) const {
@@ -40,8 +43,8 @@ struct Name {
   }
 
   std::string prefix;
-  std::string role;  ///< Empty if the name has none.
-  std::string suffix;
+  std::string role;    ///< Empty if the name has none.
+  std::string suffix;  ///< As in indices_3.npy.
 };
 
 void add(ArraySet& set, const std::string& role, const Input& input) {

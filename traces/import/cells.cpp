@@ -42,7 +42,9 @@ bool is_numeric(std::string_view item) { return as_hex(item) || as_decimal(item)
 
 /// Whether these could be the groups of one number's digits.
 bool may_be_groups(const std::vector<std::string_view>& items) {
-  const auto is_group = [](std::string_view item) { return item.size() == 3 && is_digits(item); };
+  const auto is_group = [](std::string_view item) {
+    return is_digits(item.substr(0, 3)) && item.substr(0, item.find('.')).size() == 3;
+  };
   if (!as_decimal(items[0])) return false;
   return (items[0].size() <= 3 && std::all_of(items.begin() + 1, items.end(), is_group)) ||
          (items.size() == 2 && items[1].find_first_not_of('0') == kNone);
@@ -80,6 +82,34 @@ std::optional<double> as_number(std::string_view cell) {
   const auto [end, problem] = std::from_chars(cell.data(), last, value);
   if (problem != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
   return value;
+}
+
+std::optional<std::string> exact_scientific(std::string_view cell) {
+  const std::size_t e = cell.find("e+");
+  const std::optional<double> value = e == kNone ? std::nullopt : as_number(cell);
+  if (!value || *value != std::floor(*value) || std::abs(*value) >= 0x1p53) return std::nullopt;
+  std::string digits = std::to_string(static_cast<std::int64_t>(*value));
+  const bool written_out = e > digits.size();
+  return written_out || (cell.size() < digits.size() && digits.size() <= 10) || digits.size() == 1
+             ? std::optional(digits)
+             : std::nullopt;
+}
+
+bool is_scientific(std::string_view cell) {
+  if (cell.find_first_of("eE") == kNone || as_hex(cell)) return false;
+  std::string pointed(cell);
+  std::ranges::replace(pointed, ',', '.');
+  return as_number(pointed).has_value();
+}
+
+bool has_points_between_groups(std::string_view cell) {
+  const std::size_t first = cell.size() % 4;
+  if (cell.size() < 5 || first == 0 || cell[0] == '0' || !is_digits(cell.substr(0, first)))
+    return false;
+  for (std::size_t at = first; at < cell.size(); at += 4) {
+    if (cell[at] != '.' || !is_digits(cell.substr(at + 1, 3))) return false;
+  }
+  return true;
 }
 
 std::optional<float> as_measure(std::string_view cell, bool decimal_comma) {

@@ -50,6 +50,16 @@ std::optional<std::uint64_t> value_of(std::string_view digits, int base);
 /// Any finite number.
 std::optional<double> as_number(std::string_view cell);
 
+/// The digits of a whole number in scientific notation that cannot have lost any: all are written
+/// out, as by NumPy, or it is shorter than they are, as in R.
+std::optional<std::string> exact_scientific(std::string_view cell);
+
+/// Such as 1.23E+18, or 1,23E+18 in another locale. 623049e6 is not, since it is also a hex id.
+bool is_scientific(std::string_view cell);
+
+/// Such as 1.234, which is a whole number in German.
+bool has_points_between_groups(std::string_view cell);
+
 /// A label or a dense value: a number, true or false; or NaN if it is missing.
 std::optional<float> as_measure(std::string_view cell, bool decimal_comma);
 

@@ -183,6 +183,11 @@ void Converter::add_cell(std::size_t field, std::string_view cell) {
       return records.sort_moments.push_back(key.value_or(Moment()));
     }
     case bag_key:
+      if (cells::is_scientific(cell) && !cells::exact_scientific(cell)) {
+        throw Error(place(field),
+                    in_quotes(cell) + " is in scientific notation, so the key may have lost digits",
+                    "export the column as integers or as text");
+      }
       if (cell.empty()) survey.empty_bag_keys.add(cell, [&] { return place(field); });
       return records.bag_keys.push_back(bag_key_of(cell));
     case weights:
@@ -226,6 +231,7 @@ void Converter::add_unusual_ids(std::size_t feature, std::string_view cell) {
 }
 
 void Converter::add_item(std::size_t feature, std::string_view item) {
+  if (const auto digits = cells::exact_scientific(item)) return add_item(feature, *digits);
   const int table = plan_.features[feature].table;
   survey.tables[table].see_item(item, [&] { return place(feature); });
   const auto id = reading_.spellings[table].read(item);

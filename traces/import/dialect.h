@@ -13,10 +13,10 @@ struct Dialect {
   std::string delimiter;
   std::vector<std::string> header{};  ///< Empty if there is none.
   std::size_t width = 0;
-  std::int64_t title_rows = 0;  ///< Those that are skipped above the header or the data.
-  std::size_t first_byte = 0;   ///< Of the data.
+  std::size_t first_byte = 0;  ///< Of the data.
   std::int64_t first_line = 1;
   std::vector<std::vector<std::string>> first_rows{};
+  std::vector<std::string> notes{};
 
   /// Some cells of one column.
   std::vector<std::string> sample(std::size_t column) const;

@@ -13,14 +13,6 @@ namespace {
 constexpr std::uint64_t kSignBit = std::uint64_t{1} << 63;
 constexpr std::uint64_t kAllOnes = std::numeric_limits<std::uint64_t>::max();
 
-/// Such as 1.23E+18, or 1,23E+18 in another locale. 623049e6 is not, since it is also a hex id.
-bool is_scientific(std::string_view item) {
-  if (item.find_first_of("eE") == std::string_view::npos || cells::as_hex(item)) return false;
-  std::string pointed(item);
-  std::ranges::replace(pointed, ',', '.');
-  return cells::as_number(pointed).has_value();
-}
-
 }  // namespace
 
 RawId hash_id(std::string_view text) {
@@ -57,6 +49,7 @@ cells::List IdSurvey::see_cell(std::string_view cell, std::vector<std::string_vi
     grouped += list == cells::List::grouped ? 1 : 0;
   } else if (!cells::as_hex(cell) && !cells::as_number(cell) && !cells::says_missing(cell)) {
     ++words;
+    if (cell.find_first_of(",;:^") != std::string_view::npos) compounds.add(cell, place);
   }
   return list;
 }
@@ -65,7 +58,8 @@ void IdSurvey::see_item(std::string_view item, const Place& place) {
   if (cells::says_missing(item)) return missing.add(item, place);
   ++items;
   items_of_eight += item.size() == 8 ? 1 : 0;
-  not_hex |= !cells::as_hex(item);
+  if (!cells::as_hex(item)) not_hex.add(item, place);
+  if (cells::has_points_between_groups(item)) pointed.add(item, place);
   if (const auto decimal = cells::as_decimal(item)) {
     const std::uint64_t value = cells::value_of(decimal->digits, 10).value_or(kAllOnes);
     negative |= decimal->negative;
@@ -74,7 +68,7 @@ void IdSurvey::see_item(std::string_view item, const Place& place) {
     return;
   }
   not_decimal.add(item, place);
-  if (is_scientific(item)) scientific.add(item, place);
+  if (cells::is_scientific(item)) scientific.add(item, place);
 }
 
 void IdSurvey::merge(const IdSurvey& later) {
@@ -82,7 +76,9 @@ void IdSurvey::merge(const IdSurvey& later) {
   items_of_eight += later.items_of_eight;
   largest = std::max(largest, later.largest);
   negative |= later.negative;
-  not_hex |= later.not_hex;
+  not_hex.merge(later.not_hex);
+  pointed.merge(later.pointed);
+  compounds.merge(later.compounds);
   not_decimal.merge(later.not_decimal);
   missing.merge(later.missing);
   scientific.merge(later.scientific);

@@ -41,7 +41,7 @@ struct IdSurvey {
   using Place = std::function<std::string()>;
 
   /// Says what kind of list the cell could be, with its items.
-  cells::List see_cell(std::string_view cell, std::vector<std::string_view>& items,
+  cells::List see_cell(std::string_view cell, std::vector<std::string_view>& parts,
                        const Place& place);
   /// A cell that is not split, or an item of one that is.
   void see_item(std::string_view item, const Place& place);
@@ -57,13 +57,15 @@ struct IdSurvey {
   std::uint64_t largest =
       0;  ///< Of the decimals that are not negative; all ones if that overflows.
   bool negative = false;
-  bool not_hex = false;
+  cells::Sightings not_hex{};
+  cells::Sightings pointed{};
   cells::Sightings not_decimal{};
   cells::Sightings missing{};
   cells::Sightings scientific{};
   cells::Sightings rounded{};  ///< 9007199254740993.0 has been through a double.
 
   cells::Sightings lists{};
+  cells::Sightings compounds{};  ///< Words with a separator among them.
   std::int64_t barred = 0;
   std::int64_t grouped = 0;
   std::int64_t words = 0;  ///< Cells that are neither a list nor a number.

@@ -167,7 +167,7 @@ class Importer {
       throw Error(first.name, "no line has a value under " + in_quotes(plan_.fields[f].column),
                   "the first lines have " + first.layout.column_names());
     }
-    ImportResult result{first.layout.format, plan_.description()};
+    ImportResult result{first.layout.format, plan_.description(), plan_.notes};
     for (const Source& source : plan_.sources) {
       result.notes.insert(result.notes.end(), source.layout.notes.begin(),
                           source.layout.notes.end());

@@ -104,6 +104,8 @@ bool ImportPlan::has(Field::Role role) const {
 std::string ImportPlan::description() const {
   std::string text =
       formatted("{} as {}", sources.front().name, sources.front().layout.description);
+  if (sources.size() > 1)
+    text += formatted(", and after it the rows of {} more", sources.size() - 1);
   for (const auto& [role, what] : {std::pair(ids, "ids"),
                                    {weights, "weights"},
                                    {label, "labels"},
@@ -139,11 +141,15 @@ ImportPlan plan_import(const ImportOptions& options) {
   add_tables(columns, std::move(given), defaults, plan);
 
   plan.fields.insert(plan.fields.end(), others.begin(), others.end());
+  const auto is_overruled = [&](Field::Role role) {
+    return role == ids || (role == label && options.label) || (role == dense && options.dense) ||
+           (role == timestamp && options.timestamp);
+  };
   for (const Field& field : first.layout.defaults) {
-    const bool overruled = field.role == ids || (field.role == label && options.label) ||
-                           (field.role == dense && options.dense) ||
-                           (field.role == timestamp && options.timestamp);
-    if (!overruled) plan.fields.push_back(field);
+    if (!is_overruled(field.role)) plan.fields.push_back(field);
+  }
+  for (const auto& [role, why] : first.layout.passed_over) {
+    if (!is_overruled(role) && !plan.has(role)) plan.notes.push_back(first.name + ": " + why);
   }
   return plan;
 }

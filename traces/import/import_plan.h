@@ -18,6 +18,7 @@ struct ImportPlan {
   std::vector<TableSettings> tables;
   std::vector<FeatureSpec> features;  ///< Each is named after its column.
   std::vector<Field> fields;          ///< The features' come first.
+  std::vector<std::string> notes;
   bool criteo = false;
   bool hashes = false;  ///< Its numbers are no row numbers, whatever their size.
   bool prunes = false;

@@ -68,28 +68,39 @@ std::string Layout::column_names() const {
 
 void Layout::guess_roles(const std::function<std::vector<std::string>(std::size_t)>& sample) {
   using enum Field::Role;
-  const auto add_first = [&](Field::Role role, const auto& named, const auto& fits) {
+  const auto add_first = [&](Field::Role role, const char* option, const auto& named,
+                             const auto& fits) {
     for (std::size_t c = 0; c < columns.size(); ++c) {
-      if (!named(columns[c]) || !std::ranges::all_of(sample(c), fits)) continue;
-      defaults.push_back({role, columns[c]});
-      return;
+      if (!named(absl::AsciiStrToLower(columns[c]), last_word(columns[c]))) continue;
+      const std::vector<std::string> cells = sample(c);
+      const auto odd = std::ranges::find_if_not(cells, fits);
+      if (odd == cells.end()) return defaults.push_back({role, columns[c]});
+      passed_over.push_back(
+          {role, formatted("column {} is not kept, since it has {}; {} would say where",
+                           in_quotes(columns[c]), in_quotes(*odd), option)});
     }
   };
   for (const std::string& column : columns) {
-    if (columns.size() == 1 || names_ids(column)) defaults.push_back({ids, column});
+    // Such as CUSTOMERID, but not "paid" or "invalid".
+    const std::string word = last_word(column);
+    const bool run_together = word.size() > 5 && word.ends_with("id") && !word.ends_with("aid") &&
+                              !word.ends_with("valid") &&
+                              !is_among(word, {"android", "hybrid", "liquid"});
+    if (columns.size() == 1 || names_ids(column) || run_together) defaults.push_back({ids, column});
   }
   if (columns.size() == 1) return;
   add_first(
-      label,
-      [](const std::string& name) {
-        return is_among(absl::AsciiStrToLower(name), {"label", "click", "rating"});
+      label, "--label",
+      [](const std::string& name, const std::string& /*word*/) {
+        return is_among(name, {"label", "click", "rating"});
       },
       [](const std::string& cell) { return cells::as_measure(cell, true).has_value(); });
   add_first(
-      timestamp,
-      [](const std::string& name) {
-        return is_among(last_word(name), {"timestamp", "ts", "date", "datetime"}) ||
-               is_among(absl::AsciiStrToLower(name), {"time", "event_time"});
+      timestamp, "--timestamp",
+      [](const std::string& name, const std::string& word) {
+        return word == "ts" || word.ends_with("timestamp") || word.ends_with("datetime") ||
+               (word.ends_with("date") && !is_among(word, {"update", "candidate"})) ||
+               is_among(name, {"time", "event_time"});
       },
       [](const std::string& cell) { return parse_moment(cell, false).has_value(); });
 }

@@ -47,16 +47,28 @@ void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std:
         formatted("{}: {} looks like a list, but other cells hold words, so each cell is one id; "
                   "--list-separator splits them",
                   place, in_quotes(cell)));
+  } else if (ids.compounds) {
+    notes.push_back(
+        formatted("{}: a cell such as {} is one id; if it is a list, name its --list-separator",
+                  ids.compounds.first.place, shown(ids.compounds)));
   }
 }
 
 void review_ids(const IdSurvey& ids, const IdSpelling& spelling, std::vector<std::string>& notes) {
   constexpr const char* kExport = "export the column as integers or as text";
-  if (ids.scientific && ids.scientific.count * 2 > ids.not_decimal.count) {
+  if (ids.scientific &&
+      2 * (std::min(ids.not_decimal.count, ids.not_hex.count) - ids.scientific.count) < ids.items) {
     throw Error(
         ids.scientific.first.place,
         shown(ids.scientific) + " is in scientific notation, so the id may have lost digits",
         kExport);
+  }
+  // Not if all are such as 17.000, nor among words.
+  if (ids.pointed && (ids.not_decimal || ids.not_hex.count < ids.items) &&
+      ids.not_hex.count == ids.pointed.count) {
+    throw Error(ids.pointed.first.place,
+                shown(ids.pointed) + " could have a decimal point, or a point between thousands",
+                "save ids as plain digits");
   }
   if (ids.rounded && spelling.kind == IdSpelling::Kind::decimal) {
     throw Error(
@@ -68,6 +80,9 @@ void review_ids(const IdSurvey& ids, const IdSpelling& spelling, std::vector<std
     notes.push_back(formatted("{}: {} is not a decimal number, so all its ids are read as {}",
                               ids.not_decimal.first.place, shown(ids.not_decimal),
                               spelling.kind == IdSpelling::Kind::hex ? "hex" : "text"));
+  } else if (ids.not_decimal && ids.not_hex && ids.not_hex.count * 10 <= ids.items * 3) {
+    notes.push_back(formatted("{}: {} is not a hex number, so all its ids are read as text",
+                              ids.not_hex.first.place, shown(ids.not_hex)));
   }
   if (ids.missing && spelling.kind != IdSpelling::Kind::text) {
     notes.push_back(formatted("{}: {} is read as no id, here and in {} in all",

@@ -41,10 +41,11 @@ Family detect_family(const Input& input) {
       (looks_like_oracle_general(start) && !is_utf16(start))) {
     return Family::oracle_general;
   }
-  std::string text = open_text(input)->take(256);
-  std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; });
+  // A stray line above the objects must be refused, and not make ids of them all.
+  std::string text = "\n" + open_text(input)->take(256);
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r'; });
   const bool json =
-      text.starts_with(R"({")") || text.starts_with("{}{") || text.starts_with(R"([{")");
+      absl::StrContains(text, "\n{\"") || text.starts_with("\n[{\"") || text.starts_with("\n[\n{");
   return json ? Family::json_lines : Family::delimited;
 }
 
@@ -81,8 +82,12 @@ std::vector<Source> open_sources(const ImportOptions& options,
 
   if (family == Family::arrays) return open_arrays(inputs, options);
   std::vector<Source> sources;
+  std::vector<std::string> names = wanted;
   for (const Input& input : inputs) {
-    sources.push_back(family == Family::delimited    ? open_delimited(input, options, wanted)
+    // A later file may be nothing but the header.
+    if (sources.size() == 1)
+      names.insert(names.end(), sources[0].layout.columns.begin(), sources[0].layout.columns.end());
+    sources.push_back(family == Family::delimited    ? open_delimited(input, options, names)
                       : family == Family::json_lines ? open_json_lines(input)
                                                      : open_oracle_general(input));
   }

@@ -29,6 +29,8 @@ struct Layout {
   /// What to read unless the user says otherwise.
   std::vector<Field> defaults{};
   std::vector<std::string> notes{};
+  /// Why a column is not among the defaults, although its name suggests a role.
+  std::vector<std::pair<Field::Role, std::string>> passed_over{};
 
   bool criteo = false;  ///< Its ids are hashes, and in text eight hex digits.
   bool prunes = false;  ///< -1 is a pruned id.

@@ -92,7 +92,8 @@ class Traces:
 def written(build: Path) -> Iterator[Traces]:
     with tempfile.TemporaryDirectory() as folder:
         traces = Traces(build, Path(folder, "trace.h5"), Path(folder, "trace.oracleGeneral"))
-        shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --batch-size {BATCH_SIZE} --batches {BATCHES} --zipf 1.05"
+        shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --zipf 1.05 "
+        shape += f"--batch-size {BATCH_SIZE} --batches {BATCHES}"
         run_embsim(build, "trace", "generate", "-o", traces.ours, *shape.split())
         run_embsim(build, "trace", "export", traces.ours, "-o", traces.theirs)
         yield traces

@@ -278,7 +278,12 @@ std::vector<std::size_t> columns_of(const std::vector<Field>& fields, const Layo
 std::vector<Source> open_arrays(const std::vector<Input>& inputs, const ImportOptions& options) {
   std::vector<Source> sources;
   for (const ArraySet& set : gather_arrays(inputs)) {
-    const Layout layout = Arrays(set, options.features).layout();
+    Layout layout = Arrays(set, options.features).layout();
+    if (sources.size() == 1 && layout.columns.size() == 1) {
+      layout.notes.push_back(set.name +
+                             ": its ids follow the first file's, in the same table; for several "
+                             "features, stack them as columns");
+    }
     if (!sources.empty() && layout.description != sources.front().layout.description) {
       throw Error(set.name,
                   formatted("is {}, but {} is {}", layout.description, sources.front().name,

@@ -4,6 +4,7 @@
 #include "traces/import/converter.h"
 #include "traces/import/dialect.h"
 #include "traces/import/row_splitter.h"
+#include "traces/import/trial_split.h"
 
 // Delimited text, and the data sets that are such text with known columns.
 
@@ -23,18 +24,17 @@ Names numbered(const char* prefix, std::size_t count) {
 }
 
 bool looks_like_criteo(const Dialect& dialect) {
-  const auto is_id = [](const std::string& cell) {
-    return cell.empty() || (cell.size() == 8 && cells::as_hex(cell));
-  };
-  const auto is_count = [](const std::string& cell) {
-    return cell.empty() || cells::as_number(cell);
-  };
+  std::size_t filled = 0;
+  std::size_t fitting = 0;
   for (std::size_t c = 0; c < dialect.width; ++c) {
-    if (!std::ranges::all_of(dialect.sample(c),
-                             c + kCriteoTables < dialect.width ? +is_count : +is_id))
-      return false;
+    for (const std::string& cell : dialect.sample(c)) {
+      const bool is_id = cell.size() == 8 && cells::as_hex(cell);
+      filled += cell.empty() ? 0 : 1;
+      fitting +=
+          (c + kCriteoTables < dialect.width ? cells::as_number(cell).has_value() : is_id) ? 1 : 0;
+    }
   }
-  return true;
+  return nearly_all(fitting, filled);
 }
 
 /// Its test rows have no label. Returns false if the file is not Criteo's.
@@ -107,11 +107,7 @@ Layout lay_out(const Dialect& dialect, const std::string& format, const std::str
     layout.guess_roles([&](std::size_t column) { return dialect.sample(column); });
   }
   layout.description += ", with " + dialect.description();
-  if (dialect.title_rows > 0) {
-    layout.notes.push_back(formatted("{}: skipped {} above the {}", place,
-                                     counted(dialect.title_rows, "line"),
-                                     dialect.header.empty() ? "data" : "header"));
-  }
+  layout.notes = dialect.notes;
   return layout;
 }
 
@@ -143,6 +139,10 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
 Source open_delimited(const Input& input, const ImportOptions& options,
                       const std::vector<std::string>& wanted) {
   const auto dialect = std::make_shared<Dialect>(detect_dialect(input, options, wanted));
+  if (dialect->header.empty() && dialect->width == 2 + kCriteoDense + kCriteoTables &&
+      std::ranges::all_of(dialect->sample(dialect->width - 1), &std::string::empty)) {
+    dialect->width -= 1;  // Criteo's, with a delimiter at the end of each row.
+  }
   const Layout layout = lay_out(*dialect, options.format, input.name);
   dialect->first_rows = {};
   return {input.name, layout, [=](const std::vector<Field>& fields) {
