@@ -14,6 +14,10 @@ namespace embsim {
 void require_cache_sizes(const std::vector<double>& load_factors,
                          const std::vector<std::int64_t>& cache_rows);
 
+inline OptimizerType optimizer_of(std::optional<OptimizerType> given, const ShardingPlan& plan) {
+  return given.value_or(plan.optimizer.value_or(OptimizerType::exact_row_wise_adagrad));
+}
+
 /// A load factor means little if its table's height is only what the ids have shown.
 void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
                               std::vector<std::string>& warnings);

@@ -38,19 +38,17 @@ CurvePoint point_at(const std::vector<MissCurve>& shards, const RowsOf& rows_of)
 
 std::vector<CurvePoint> points_of(const std::vector<MissCurve>& curves,
                                   const std::vector<Shard>& shards, CurveOptions options) {
-  const std::int64_t count = std::ssize(curves);
   if (options.cache_rows.empty() && options.load_factors.empty()) {
     const std::int64_t most =
         std::ranges::max_element(curves, {}, &MissCurve::distinct_ids)->distinct_ids();
     for (std::int64_t rows = 1; rows < most; rows += 1 + rows / 4)
-      options.cache_rows.push_back(rows * count);
-    options.cache_rows.push_back(std::max<std::int64_t>(1, most) * count);
+      options.cache_rows.push_back(rows);
+    options.cache_rows.push_back(std::max<std::int64_t>(1, most));
     options.load_factors = {0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1};
   }
   std::vector<CurvePoint> points;
   for (const std::int64_t rows : options.cache_rows) {
-    points.push_back(
-        point_at(curves, [&](std::size_t /*shard*/) { return ceil_div(rows, count); }));
+    points.push_back(point_at(curves, [&](std::size_t /*shard*/) { return rows; }));
   }
   for (const double factor : options.load_factors) {
     points.push_back(point_at(

@@ -1,6 +1,7 @@
 #include "embsim/plan.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/files.h"
 #include "core/text.h"
@@ -18,22 +19,11 @@ namespace {
 
 using Grouping = ShardingPlan::Grouping;
 
+enum Trial : std::uint8_t { kMerged, kApart, kSingle };
+constexpr std::array kTrialNames{"merged", "one_tbe_per_table", "single_load_factor"};
+
 std::int64_t whole_bytes(double bytes) {
   return static_cast<std::int64_t>(std::min(bytes, 0x1p62));
-}
-
-/// Trials are numbered from 1, after the pass that measures the curves.
-PlanTrial try_out(TraceReader& trace, const ShardingPlan& plan, const PlanOptions& options,
-                  const char* name, int number) {
-  const std::int64_t bytes = whole_bytes(most_hbm_bytes(plan, options.optimizer));
-  const SimulationOptions simulation{
-      .policy = {.backend = &find_backend("simd"),
-                 .prefetch_depth = options.prefetch_pipeline ? 1 : 0},
-      .optimizer = options.optimizer,
-      .threads = options.threads,
-      .progress = progress_between(options.progress, number / 4.0, (number + 1) / 4.0)};
-  return {name, bytes, bytes <= options.budget,
-          simulate(trace, plan, {{"fbgemm-lru"}}, simulation).front()};
 }
 
 TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimizer) {
@@ -49,11 +39,130 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
           whole_bytes(bytes)};
 }
 
-bool fits_row_wise(std::vector<TableSpec> tables, int ranks, const PlanOptions& options) {
-  for (TableSpec& table : tables) table.placement = Placement::device;
-  const ShardingPlan plan = make_sharding_plan(tables, {ranks, Sharding::row_wise}, false);
-  return most_hbm_bytes(plan, options.optimizer) <= static_cast<double>(options.budget);
-}
+class Planner {
+ public:
+  Planner(TraceReader& trace, const PlanOptions& options)
+      : trace_(trace),
+        options_(options),
+        given_(sharded({})),
+        budget_{static_cast<double>(options.budget), optimizer_of(options.optimizer, given_)} {
+    if (const double least = least_hbm_bytes(given_, budget_.optimizer); least > budget_.bytes) {
+      throw Error(
+          "--budget",
+          formatted("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
+                    in_bytes(budget_.bytes), in_bytes(least)),
+          "raise it, or spread the tables with --ranks and --sharding rw");
+    }
+  }
+
+  /// Fills `result`, and returns the plan that it describes.
+  ShardingPlan run(PlanResult& result) {
+    const ShardingPlan apart = place_by_curves();
+    std::vector<ShardingPlan> plans{apart, apart};
+    plans[0].grouping = Grouping::as_torchrec;
+    if (const auto single = choose_single_load_factor(given_, budget_)) plans.push_back(*single);
+    for (const ShardingPlan& plan : plans)
+      result.trials.push_back(try_out(plan, result.trials.size()));
+    result.chosen = choose_trial(result.trials);
+
+    ShardingPlan answer = plans[result.chosen];
+    answer.optimizer = budget_.optimizer;
+    result.bytes = result.trials[result.chosen].bytes;
+    result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
+    result.fused_params = torchrec_snippet(answer);
+    for (int t = 0; t < std::ssize(answer.tables); ++t)
+      result.tables.push_back(describe_table(answer, t, budget_.optimizer));
+    remark(result);
+    return answer;
+  }
+
+ private:
+  ShardingPlan sharded(std::vector<double> weights) const {
+    return make_sharding_plan(trace_.schema().tables, options_.sharding, options_.prefetch_pipeline,
+                              std::move(weights));
+  }
+
+  /// Ranks are evened out by the tables' bytes; or if that promises more, by the bytes of the rows
+  /// that are used, or of those that batches read.
+  ShardingPlan place_by_curves() const {
+    const MissCurves curves = measure_miss_curves(trace_, given_, options_.threads,
+                                                  progress_between(options_.progress, 0, 0.25));
+    Placed best = choose_placements(given_, curves, trace_.batches(), budget_);
+    for (const bool each_batch : {false, true}) {
+      if (given_.ranks == 1 || best.expected_bytes == 0) break;
+      std::vector<double> weights;
+      for (const ShardedTable& table : given_.tables) {
+        double rows = 1;
+        for (const MissCurve& curve : curves[weights.size()])
+          rows += static_cast<double>(each_batch ? curve.lookups().distinct : curve.distinct_ids());
+        weights.push_back(rows * table.spec.dim * size_of(table.spec.dtype));
+      }
+      const ShardingPlan other = sharded(weights);
+      if (least_hbm_bytes(other, budget_.optimizer) > budget_.bytes) continue;
+      const Placed placed = choose_placements(other, curves, trace_.batches(), budget_);
+      if (placed.expected_bytes < best.expected_bytes) best = placed;
+    }
+    return best.plan;
+  }
+
+  PlanTrial try_out(const ShardingPlan& plan, std::size_t number) const {
+    const std::int64_t bytes = whole_bytes(most_hbm_bytes(plan, budget_.optimizer));
+    const double start = static_cast<double>(number + 1) / 4;
+    const SimulationOptions simulation{
+        .policy = {.backend = &find_backend("simd"),
+                   .prefetch_depth = plan.prefetch_pipeline ? 1 : 0},
+        .optimizer = budget_.optimizer,
+        .threads = options_.threads,
+        .progress = progress_between(options_.progress, start, start + 0.25)};
+    const CacheChoice choice{"fbgemm-lru",
+                             number == kSingle ? plan.tables.front().load_factor : std::nullopt};
+    return {kTrialNames[number], bytes, bytes <= options_.budget,
+            simulate(trace_, plan, {choice}, simulation).front()};
+  }
+
+  /// A difference of a percent or two between one factor and several is the luck of the sets.
+  int choose_trial(const std::vector<PlanTrial>& trials) const {
+    if (given_.grouping == Grouping::one_per_table) return kApart;
+    const auto moved = [&](int trial) {
+      return static_cast<double>(trials[trial].replay.link_bytes());
+    };
+    const int better = trials[kMerged].fits && moved(kMerged) <= moved(kApart) ? kMerged : kApart;
+    return trials.size() > kSingle && moved(kSingle) < 0.98 * moved(better) ? kSingle : better;
+  }
+
+  void remark(PlanResult& result) const {
+    if (result.trials.size() <= kSingle) {
+      result.notes.emplace_back(
+          "no single load factor fits, since even the smallest cache needs 4 bytes for each row");
+    }
+    std::vector<TableSpec> on_device = trace_.schema().tables;
+    for (TableSpec& table : on_device) table.placement = Placement::device;
+    const ShardingPlan row_wise =
+        make_sharding_plan(on_device, {given_.ranks, Sharding::row_wise}, false);
+    if (result.trials[result.chosen].replay.link_bytes() > 0 &&
+        most_hbm_bytes(row_wise, budget_.optimizer) <= budget_.bytes) {
+      result.notes.emplace_back("with --sharding rw, all tables fit in HBM");
+    }
+    if (given_.ranks > 1) {
+      result.notes.emplace_back(
+          "the budget holds for these ranks, which per_param_sharding keeps; TorchRec's planner "
+          "may choose others");
+    }
+    const auto is_settled = [](const ShardedTable& table) {
+      return table.load_factor || table.spec.placement != Placement::cached;
+    };
+    if (std::ranges::any_of(given_.tables, is_settled)) {
+      result.warnings.emplace_back(
+          "placements and load factors that the tables already have are chosen anew");
+    }
+    warn_of_inferred_heights(given_, /*only_cached=*/false, result.warnings);
+  }
+
+  TraceReader& trace_;
+  const PlanOptions& options_;
+  ShardingPlan given_;
+  Budget budget_;
+};
 
 }  // namespace
 
@@ -62,49 +171,8 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
     throw Error("--budget", "is not positive", "give each rank's bytes, as in 20GiB");
   std::optional<PendingFile> output;
   if (!options.output.empty()) output.emplace(options.output);
-  const Budget budget{static_cast<double>(options.budget), options.optimizer};
-  const ShardingPlan given =
-      make_sharding_plan(trace.schema().tables, options.sharding, options.prefetch_pipeline);
-  require_room_for_state(given, budget);
-
-  const ShardingPlan apart =
-      choose_placements(given,
-                        measure_miss_curves(trace, given, options.threads,
-                                            progress_between(options.progress, 0, 0.25)),
-                        trace.batches(), budget);
-  ShardingPlan merged = apart;
-  merged.grouping = Grouping::as_torchrec;
-
   PlanResult result{.budget = options.budget, .batches = trace.batches()};
-  const PlanTrial together = try_out(trace, merged, options, "merged", 1);
-  const PlanTrial each_alone = try_out(trace, apart, options, "one_tbe_per_table", 2);
-  result.trials = {together, each_alone};
-  result.one_tbe_per_table = given.grouping == Grouping::one_per_table || !together.fits ||
-                             each_alone.replay.link_bytes() < together.replay.link_bytes();
-  const PlanTrial& chosen = result.one_tbe_per_table ? each_alone : together;
-  const ShardingPlan& answer = result.one_tbe_per_table ? apart : merged;
-  result.bytes = chosen.bytes;
-  result.fused_params = torchrec_snippet(answer);
-  for (int t = 0; t < std::ssize(answer.tables); ++t)
-    result.tables.push_back(describe_table(answer, t, options.optimizer));
-
-  if (const auto single = choose_single_load_factor(given, budget)) {
-    PlanTrial& trial =
-        result.trials.emplace_back(try_out(trace, *single, options, "single_load_factor", 3));
-    trial.replay.load_factor = single->tables.front().load_factor;
-    if (trial.replay.link_bytes() < chosen.replay.link_bytes()) {
-      result.notes.emplace_back(
-          "on this trace, caching all tables at the single load factor does better still");
-    }
-  } else {
-    result.notes.emplace_back(
-        "no single load factor fits, since even the smallest cache needs 4 bytes for each row");
-  }
-  if (chosen.replay.link_bytes() > 0 &&
-      fits_row_wise(trace.schema().tables, given.ranks, options)) {
-    result.notes.emplace_back("with --sharding rw, all tables fit in HBM");
-  }
-  warn_of_inferred_heights(given, /*only_cached=*/false, result.warnings);
+  const ShardingPlan answer = Planner(trace, options).run(result);
   if (output) output->commit(to_plan_file(answer));
   return result;
 }

@@ -12,6 +12,9 @@ namespace {
 constexpr std::array kShardingTypes{"table_wise", "row_wise", "column_wise"};
 constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
 
+/// A JSON string is a Python one.
+std::string as_python(const std::string& text) { return nlohmann::json(text).dump(); }
+
 std::string constraint(const ShardingPlan& plan, int t) {
   const ShardedTable& table = plan.tables[t];
   std::string arguments = formatted(R"(sharding_types=["{}"], compute_kernels=["{}"])",
@@ -23,9 +26,22 @@ std::string constraint(const ShardingPlan& plan, int t) {
     arguments += formatted(", cache_params=CacheParams(load_factor={}{})", *table.load_factor,
                            plan.prefetch_pipeline ? ", prefetch_pipeline=True" : "");
   }
-  // A JSON string is a Python one.
-  return formatted("    {}: ParameterConstraints({}),\n", nlohmann::json(table.spec.name).dump(),
-                   arguments);
+  return formatted("    {}: ParameterConstraints({}),\n", as_python(table.spec.name), arguments);
+}
+
+std::string per_param_sharding(const ShardingPlan& plan) {
+  std::string text = "per_param_sharding = {\n";
+  for (const ShardedTable& table : plan.tables) {
+    const std::string ranks = joined_numbers(table.ranks);
+    const std::string where = table.sharding == Sharding::table_wise ? formatted("rank={}, ", ranks)
+                              : table.sharding == Sharding::column_wise
+                                  ? formatted("ranks=[{}], ", ranks)
+                                  : "";
+    text += formatted("    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n",
+                      as_python(table.spec.name), kShardingTypes[static_cast<int>(table.sharding)],
+                      where, kComputeKernels[static_cast<int>(table.spec.placement)]);
+  }
+  return text + "}\n";
 }
 
 }  // namespace
@@ -47,7 +63,10 @@ std::string torchrec_snippet(const ShardingPlan& plan) {
       "fused_params = {{{}}}\nconstraints = {{\n",
       joined(params));
   for (int t = 0; t < std::ssize(plan.tables); ++t) text += constraint(plan, t);
-  return text + "}\n";
+  text += "}\n";
+  return plan.ranks == 1
+             ? text
+             : "from torchrec.distributed import sharding_plan\n" + text + per_param_sharding(plan);
 }
 
 }  // namespace embsim

@@ -6,7 +6,8 @@
 
 namespace embsim {
 
-/// The plan as Python: `fused_params` for TorchRec's sharder, and `constraints` for its planner.
+/// The plan as Python: `fused_params` for TorchRec's sharder, `constraints` for its planner, and
+/// with several ranks `per_param_sharding` for `construct_module_sharding_plan`.
 std::string torchrec_snippet(const ShardingPlan& plan);
 
 }  // namespace embsim

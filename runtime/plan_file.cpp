@@ -82,7 +82,8 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
     throw Error(version->place(), formatted("is not {}, which this embsim reads", kVersion),
                 "upgrade embsim");
   }
-  require_keys(root, {"version", "ranks", "one_tbe_per_table", "table"});
+  require_keys(
+      root, {"version", "ranks", "one_tbe_per_table", "prefetch_pipeline", "optimizer", "table"});
   if (const auto setting = find(root, "ranks")) {
     const auto ranks = static_cast<int>(setting->integer(1, ShardingPlan::kMostRanks));
     if (ranks_given && ranks != plan.ranks) {
@@ -94,6 +95,10 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
   if (const auto apart = find(root, "one_tbe_per_table"); apart && apart->flag()) {
     plan.grouping = ShardingPlan::Grouping::one_per_table;
   }
+  if (const auto prefetch = find(root, "prefetch_pipeline"))
+    plan.prefetch_pipeline |= prefetch->flag();
+  if (const auto optimizer = find(root, "optimizer"))
+    plan.optimizer = optimizer->choice<OptimizerType>();
   const toml::array* entries = root["table"].as_array();
   if (entries == nullptr || !entries->is_array_of_tables())
     throw Error(path.string(), "has no [[table]] entries", kHint);
@@ -104,6 +109,8 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
 std::string to_plan_file(const ShardingPlan& plan) {
   std::string text = formatted("version = {}\nranks = {}\none_tbe_per_table = {}\n", kVersion,
                                plan.ranks, plan.grouping == ShardingPlan::Grouping::one_per_table);
+  text += formatted("prefetch_pipeline = {}\n", plan.prefetch_pipeline);
+  if (plan.optimizer) text += formatted("optimizer = \"{}\"\n", name_of(*plan.optimizer));
   for (const ShardedTable& table : plan.tables) {
     text +=
         formatted("\n[[table]]\nname = {}\nsharding = \"{}\"\nranks = [{}]\nplacement = \"{}\"\n",

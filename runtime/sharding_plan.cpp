@@ -24,19 +24,21 @@ int column_shards(int dim, int ranks) {
   return shards;
 }
 
-void place_tables(ShardingPlan& plan) {
+void place_tables(ShardingPlan& plan, const std::vector<double>& weights) {
   std::vector<double> load(plan.ranks);
+  const auto weight_of = [&](const ShardedTable* table) {
+    return weights[table - plan.tables.data()];
+  };
   const auto add_load = [&](const ShardedTable& table) {
     for (const int rank : table.ranks)
-      load[rank] += bytes_of(table.spec) / static_cast<double>(table.ranks.size());
+      load[rank] += weight_of(&table) / static_cast<double>(table.ranks.size());
   };
   std::vector<ShardedTable*> unplaced;
   for (ShardedTable& table : plan.tables) {
     add_load(table);
     if (table.ranks.empty()) unplaced.push_back(&table);
   }
-  std::ranges::stable_sort(unplaced, std::greater(),
-                           [](const ShardedTable* table) { return bytes_of(table->spec); });
+  std::ranges::stable_sort(unplaced, std::greater(), weight_of);
   for (ShardedTable* table : unplaced) {
     std::vector<int>& ranks = table->ranks;
     ranks.resize(plan.ranks);
@@ -108,7 +110,8 @@ double ShardingPlan::load_factor_of(const Tbe& tbe, std::optional<double> given)
 }
 
 ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
-                                const ShardingOptions& options, bool prefetch_pipeline) {
+                                const ShardingOptions& options, bool prefetch_pipeline,
+                                std::vector<double> weights) {
   using enum ShardingPlan::Grouping;
   ShardingPlan plan{.ranks = options.ranks.value_or(1), .prefetch_pipeline = prefetch_pipeline};
   if (plan.ranks < 1 || plan.ranks > ShardingPlan::kMostRanks) {
@@ -119,7 +122,8 @@ ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
   if (options.ranks || options.sharding || !options.file.empty()) plan.grouping = as_torchrec;
   if (!options.file.empty()) read_plan_file(options.file, options.ranks.has_value(), plan);
   if (options.one_tbe_per_table) plan.grouping = one_per_table;
-  place_tables(plan);
+  if (weights.empty()) std::ranges::transform(tables, std::back_inserter(weights), bytes_of);
+  place_tables(plan, weights);
   return plan;
 }
 

@@ -57,11 +57,14 @@ struct ShardingPlan {
   int ranks = 1;
   std::vector<ShardedTable> tables{};
   Grouping grouping = Grouping::one_tbe;
-  bool prefetch_pipeline = false;  ///< Then a TBE's cached tables all have one width.
+  std::optional<OptimizerType> optimizer{};  ///< If its file names one.
+  bool prefetch_pipeline = false;            ///< Then a TBE's cached tables all have one width.
 };
 
-/// Tables that are not given ranks go to those with the fewest bytes so far, the largest first.
+/// Tables that are not given ranks go to those with the least weight so far, the heaviest first. A
+/// table weighs its bytes, unless `weights` has one for each.
 ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
-                                const ShardingOptions& options, bool prefetch_pipeline);
+                                const ShardingOptions& options, bool prefetch_pipeline,
+                                std::vector<double> weights = {});
 
 }  // namespace embsim

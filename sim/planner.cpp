@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
 #include "embsim/cache.h"
-#include "embsim/error.h"
 #include "sim/knapsack.h"
 #include "sim/memory_model.h"
 
@@ -128,27 +126,25 @@ knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<Mis
 
 }  // namespace
 
-void require_room_for_state(ShardingPlan plan, const Budget& budget) {
+double least_hbm_bytes(ShardingPlan plan, OptimizerType optimizer) {
   for (ShardedTable& table : plan.tables) apply({Placement::host}, table);
-  if (const double least = most_hbm_bytes(plan, budget.optimizer); least > budget.bytes) {
-    throw Error(
-        "--budget",
-        formatted("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
-                  in_bytes(budget.bytes), in_bytes(least)),
-        "raise it, or spread the tables with --ranks and --sharding rw");
-  }
+  return most_hbm_bytes(plan, optimizer);
 }
 
-ShardingPlan choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64_t batches,
-                               const Budget& budget) {
+Placed choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64_t batches,
+                         const Budget& budget) {
   plan.grouping = ShardingPlan::Grouping::one_per_table;
   std::vector<std::vector<Setting>> settings(plan.tables.size());
   std::vector<knapsack::Item> items;
   for (int t = 0; t < std::ssize(plan.tables); ++t)
     items.push_back(list_options(plan, t, curves[t], batches, budget, settings[t]));
   const std::vector<std::size_t> chosen = knapsack::solve(items, plan.ranks, budget.bytes);
-  for (std::size_t t = 0; t < chosen.size(); ++t) apply(settings[t][chosen[t]], plan.tables[t]);
-  return plan;
+  double expected_bytes = 0;
+  for (std::size_t t = 0; t < chosen.size(); ++t) {
+    apply(settings[t][chosen[t]], plan.tables[t]);
+    expected_bytes += items[t].options[chosen[t]].cost;
+  }
+  return {plan, expected_bytes};
 }
 
 std::optional<ShardingPlan> choose_single_load_factor(ShardingPlan plan, const Budget& budget) {

@@ -38,7 +38,7 @@ ShardingOptions sharding_options(const Arguments& arguments) {
   return options;
 }
 
-void read_optimizer(const Arguments& arguments, OptimizerType& optimizer) {
+void read_optimizer(const Arguments& arguments, std::optional<OptimizerType>& optimizer) {
   if (const auto name = arguments.find("optimizer"))
     optimizer = parse_name<OptimizerType>(*name, "--optimizer");
 }
@@ -163,7 +163,7 @@ Command curve_command() {
           "TRACE",
           {{"Options",
             {load_factor_option,
-             {"cache-rows", "N,M", "cache sizes in rows (default: a spread of both kinds)"},
+             {"cache-rows", "N,M", "the rows of each cache (default: a spread of both kinds)"},
              {"bins", "N", "the most bins in mrc_hist_counts (default 1000)"},
              csv_option}},
            sharding,

@@ -29,7 +29,7 @@ Table miss_rate_table(const CurveResult& result, const std::string& title,
 
 std::string title_of(const PlanTrial& trial) {
   if (trial.replay.load_factor) return formatted("all cached at {}", *trial.replay.load_factor);
-  return trial.name == "merged" ? "this plan, factors merged" : "this plan, one TBE a table";
+  return trial.name == "merged" ? "a factor for each, merged" : "a factor and a TBE for each";
 }
 
 }  // namespace
@@ -73,13 +73,13 @@ Document describe(const PlanResult& result) {
          in_bytes(static_cast<double>(table.bytes))});
   }
   Table trials{"lrrrr",
-               {"replayed through fbgemm-lru", "HBM a rank", "hits per lookup", "host link a batch",
+               {"replayed through fbgemm-lru", "HBM a rank", "hits in caches", "host link a batch",
                 "on the worst rank"}};
   BarChart chart{"Bytes over the host link a batch, both ways"};
   for (const PlanTrial& trial : result.trials) {
     const CacheResult& replay = trial.replay;
     trials.rows.push_back(
-        {title_of(trial),
+        {title_of(trial) + (&trial == &result.trials[result.chosen] ? " (chosen)" : ""),
          in_bytes(static_cast<double>(trial.bytes)) + (trial.fits ? "" : " (too much)"),
          percent(replay.hit_rate()), bytes_per(replay.link_bytes(), result.batches),
          bytes_per(replay.ranks[replay.worst_rank()].link_bytes(), result.batches)});

@@ -169,15 +169,11 @@ Json json_of(const CurveResult& result) {
 }
 
 Json json_of(const PlanResult& result) {
-  Json json{{"budget", result.budget},
-            {"bytes", result.bytes},
-            {"batches", result.batches},
-            {"one_tbe_per_table", result.one_tbe_per_table},
-            {"tables", Json::array()},
-            {"trials", Json::array()},
-            {"fused_params", result.fused_params},
-            {"notes", result.notes},
-            {"warnings", result.warnings}};
+  Json json{{"budget", result.budget},   {"bytes", result.bytes},
+            {"batches", result.batches}, {"one_tbe_per_table", result.one_tbe_per_table},
+            {"chosen", result.chosen},   {"tables", Json::array()},
+            {"trials", Json::array()},   {"fused_params", result.fused_params},
+            {"notes", result.notes},     {"warnings", result.warnings}};
   for (const TablePlan& table : result.tables) {
     json["tables"].push_back({{"name", table.name},
                               {"sharding", name_of(table.sharding)},

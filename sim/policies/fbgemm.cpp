@@ -39,6 +39,8 @@ class Fbgemm final : public CachePolicy {
 
   void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
     owner_after_.resize(rows() + 1, kNobody);
+    score_.resize(lookups.known_keys);
+    if (config_.multipass.num_passes > 1) last_miss_.resize(lookups.known_keys);
     lines_.resize(lookups.ids.size());
     prefetch(lookups.ids);
     const std::int64_t length = config_.multipass.pass_length(std::ssize(lookups.ids));
@@ -47,9 +49,15 @@ class Fbgemm final : public CachePolicy {
       const std::int32_t start = end;
       end =
           drop_sentinels(lookups, first, std::min(length, std::ssize(lookups.ids) - first), start);
-      follow_pass(lookups.keys, start, end, history.now(), outcome);
+      const std::span<Outcome::Event> events =
+          follow_pass(lookups.keys, start, end, history.now(), outcome);
+      explain_conflicts(lookups, events, history.now());
+      const bool once_each =
+          length == std::ssize(lookups.ids) && config_.algorithm != CacheAlgorithm::lfu;
+      advance_shadow(once_each ? history.distinct()
+                               : View<const Key>(lookups.keys).subview(start, end - start),
+                     history.now());
     }
-    explain_conflicts(lookups, history, outcome);
     if (config_.algorithm == CacheAlgorithm::lfu) excuse_evicted_hits(lookups, outcome);
     if (config_.locking) explain_locks(lookups, history.now(), outcome);
   }
@@ -57,6 +65,11 @@ class Fbgemm final : public CachePolicy {
  private:
   static constexpr Key kNobody = -1;
   static constexpr std::int32_t kAhead = 32;
+
+  struct Miss {
+    std::int32_t batch;
+    bool conflict;
+  };
 
   /// Fills `lines_`, unless that is empty.
   void prefetch(const std::vector<LinearId>& ids) {
@@ -78,8 +91,9 @@ class Fbgemm final : public CachePolicy {
     return lookup;
   }
 
-  void follow_pass(View<const Key> keys, std::int32_t first, std::int32_t end, std::int32_t now,
-                   Outcome& outcome) {
+  /// Returns the pass's events.
+  std::span<Outcome::Event> follow_pass(View<const Key> keys, std::int32_t first, std::int32_t end,
+                                        std::int32_t now, Outcome& outcome) {
     const CacheLine* lines = lines_.data();
     Key* owners = owner_after_.data() + 1;  // Nobody owns `kNotCached`.
     const std::size_t known_events = outcome.events().size();
@@ -103,31 +117,39 @@ class Fbgemm final : public CachePolicy {
         if (multipass) filled_in_[line] = now;
       }
     }
+    return outcome.events().subspan(known_events);
   }
 
   /// A miss is a conflict if a cache without sets, but with the same rule, would have had the row.
-  void explain_conflicts(const Lookups& lookups, const History& history, Outcome& outcome) {
-    constexpr std::int32_t kMostUses = 1 << 16;
-    score_.resize(lookups.known_keys);
+  void explain_conflicts(const Lookups& lookups, std::span<Outcome::Event> events,
+                         std::int32_t now) {
     missed_keys_.clear();
-    for (const auto [lookup, flags] : outcome.events())
-      missed_keys_.push_back(lookups.keys[lookup]);
-    for_each_key(missed_keys_, score_,
-                 [&, events = outcome.events()](std::int32_t e, std::int32_t score) {
-                   events[e].flags |= shadow_.holds(score) ? Outcome::conflict : 0U;
-                 });
+    for (const auto [lookup, flags] : events) missed_keys_.push_back(lookups.keys[lookup]);
+    for_each_key(missed_keys_, score_, [&](std::int32_t e, std::int32_t score) {
+      bool conflict = shadow_.holds(score);
+      if (config_.multipass.num_passes > 1) {
+        // A row that an earlier pass missed too has the same cause.
+        Miss& last = last_miss_[missed_keys_[e]];
+        if (last.batch != now) last = {now, conflict};
+        conflict = last.conflict;
+      }
+      events[e].flags |= conflict ? Outcome::conflict : 0U;
+    });
+  }
 
+  void advance_shadow(View<const Key> keys, std::int32_t now) {
+    constexpr std::int32_t kMostUses = 1 << 16;
     if (config_.algorithm == CacheAlgorithm::lfu) {
-      for_each_key(lookups.keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
+      for_each_key(keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
         if (uses == kMostUses) return;
         shadow_.leave(uses);
         shadow_.join(++uses, 1);
       });
     } else {
-      for_each_key(history.distinct(), score_, [&](std::int32_t /*row*/, std::int32_t& batch) {
-        shadow_.leave(std::exchange(batch, history.now()));
+      shadow_.join(now, keys.size());
+      for_each_key(keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& batch) {
+        shadow_.leave(std::exchange(batch, now));
       });
-      shadow_.join(history.now(), history.distinct().size());
     }
     shadow_.drop_lowest();
   }
@@ -179,6 +201,7 @@ class Fbgemm final : public CachePolicy {
   HugeVector<std::int32_t> used_in_;    ///< By line, with locking: a batch.
   HugeVector<std::int32_t> score_;      ///< By key: its last batch, or for LFU its lookups.
   HugeVector<std::uint8_t> marks_;      ///< By key: LFU has just evicted it, or locks kept it out.
+  HugeVector<Miss> last_miss_;          ///< By key, with multipass.
   std::vector<Key> missed_keys_;
   Shadow shadow_;
 };

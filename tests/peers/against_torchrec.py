@@ -14,20 +14,25 @@ from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.planner.proposers import EmbeddingOffloadScaleupProposer
 from torchrec.distributed.planner.shard_estimators import EmbeddingOffloadStats
+from torchrec.distributed.sharding_plan import construct_module_sharding_plan
 from torchrec.distributed.types import CacheParams
 from torchrec.modules.embedding_configs import DataType, PoolingType
 
 ROWS = 2_000_000
 
 
-def torchrec_plan(constraints, hbm, fused_params=None, proposer=None):
+def model_of(names):
     configs = [
         torchrec.EmbeddingBagConfig(
             name=name, num_embeddings=ROWS, embedding_dim=128, feature_names=[name]
         )
-        for name in constraints
+        for name in names
     ]
-    model = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
+    return torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
+
+
+def torchrec_plan(constraints, hbm, fused_params=None, proposer=None):
+    model = model_of(constraints)
     topology = Topology(world_size=2, compute_device="cuda", hbm_cap=hbm)
     planner = EmbeddingShardingPlanner(topology, constraints=constraints, proposer=proposer)
     return planner.plan(model, [EmbeddingBagCollectionSharder(fused_params=fused_params)]).plan[""]
@@ -60,9 +65,14 @@ def our_plan_can_be_pasted(trace, sharding):
     pasted = {}
     exec(ours["fused_params"], pasted)
     plan = torchrec_plan(pasted["constraints"], 8 << 30, pasted["fused_params"])
+    kept = construct_module_sharding_plan(
+        model_of(plan), pasted["per_param_sharding"], world_size=2, local_size=2, device_type="cuda"
+    )
     assert any(table["placement"] == "cached" for table in ours["tables"])
     for table in ours["tables"]:
         theirs = plan[table["name"]]
+        assert kept[table["name"]].ranks == table["ranks"]
+        assert kept[table["name"]].compute_kernel == theirs.compute_kernel
         assert len(theirs.ranks) == len(table["ranks"])
         assert (theirs.compute_kernel == "fused") == (table["placement"] == "device")
         if table["placement"] == "cached":

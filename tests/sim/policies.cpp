@@ -188,6 +188,14 @@ TEST_CASE("passes do not turn a batch's own repeats into hits", "[policies]") {
   CHECK(cache.uvm_cache_stats.value_or(UvmCacheStats()).num_calls == 4);
 }
 
+TEST_CASE("a cache of one set has no conflicts, in passes or not", "[policies]") {
+  TraceReader trace =
+      generated({.tables = 1, .rows = 60, .pooling = 1, .batch_size = 12, .batches = 300});
+  const CacheResult cache =
+      explained(trace, {.cache_rows = {32}, .multipass = {GENERATE(1, 4), 1}});
+  CHECK((cache.conflict_misses == 0 && cache.capacity_misses > 1000));
+}
+
 TEST_CASE("static keeps the hottest rows of its warm-up", "[policies]") {
   TraceReader trace = trace_of_bags({{5, 6, 7, 7}, {7, 5, 6, 6, 8}});
   const CacheResult cache =

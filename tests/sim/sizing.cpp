@@ -106,13 +106,58 @@ TEST_CASE("a plan fits its budget, spends it where it pays, and replays from its
   CHECK((result.bytes <= 12 * kMiB && result.bytes > 11 * kMiB));
   CHECK((result.tables[0].cache_load_factor >= 0.05 && result.tables[0].cache_load_factor < 0.2));
   CHECK(result.tables[1].placement == Placement::device);
-  const PlanTrial& chosen = result.trials.at(result.one_tbe_per_table ? 1 : 0);
+  const PlanTrial& chosen = result.trials.at(result.chosen);
   CHECK(chosen.replay.link_bytes() < result.trials.at(2).replay.link_bytes() / 2);
   CHECK(result.trials.at(2).fits);
   CHECK(
       replay(trace, {.sharding = {.file = scratch / "plan.toml"}, .explain = true}).results.at(0) ==
       chosen.replay);
   CHECK_ERROR(plan(trace, {.budget = 1000}), "row-wise state alone needs 234 KiB");
+}
+
+TEST_CASE("a plan's file keeps its optimizer and its prefetch", "[plan]") {
+  TraceReader trace = unlike_tables();
+  const Scratch scratch;
+  const PlanResult result = plan(trace, {.budget = kMiB,
+                                         .optimizer = OptimizerType::adam,
+                                         .prefetch_pipeline = true,
+                                         .output = scratch / "plan.toml"});
+  CHECK(
+      replay(trace, {.sharding = {.file = scratch / "plan.toml"}, .explain = true}).results.at(0) ==
+      result.trials.at(result.chosen).replay);
+  CHECK(contains(
+      plan(trace, {.budget = kMiB, .sharding = {.file = scratch / "plan.toml"}}).warnings.at(0),
+      "are chosen anew"));
+}
+
+/// Four tables of 1,000 rows of 512 bytes. `is_busy(table, batch)` gives a table 200 lookups, not
+/// none.
+template <class IsBusy>
+TraceReader four_tables(const IsBusy& is_busy) {
+  Random random(0);
+  std::vector<TraceBatch> batches(200, {1, {BatchShape::fixed(4, 1)}});
+  for (int b = 0; b < 200; ++b) {
+    JaggedBatch& sparse = batches[b].sparse;
+    for (int t = 0; t < 4; ++t) {
+      for (int i = 0; is_busy(t, b) && i < 200; ++i) sparse.indices.push_back(random.below(1000));
+      sparse.offsets.push_back(std::ssize(sparse.indices));
+    }
+  }
+  return trace_of({.tables = {{"a", 1000}, {"b", 1000}, {"c", 1000}, {"d", 1000}},
+                   .features = {{"a", 0}, {"b", 1}, {"c", 2}, {"d", 3}}},
+                  batches);
+}
+
+TEST_CASE("tables that take turns share one cache, and busy ones get ranks of their own",
+          "[plan]") {
+  TraceReader turns = four_tables([](int table, int batch) { return table == batch / 50; });
+  const PlanResult shared = plan(turns, {.budget = 700'000});
+  CHECK(shared.trials.at(shared.chosen).name == "single_load_factor");
+  CHECK(shared.tables[0].cache_load_factor == shared.tables[3].cache_load_factor);
+
+  TraceReader uneven = four_tables([](int table, int /*batch*/) { return table % 2 == 0; });
+  const PlanResult spread = plan(uneven, {.budget = 600'000, .sharding = {2}});
+  CHECK(spread.trials.at(spread.chosen).replay.link_bytes() == 0);
 }
 
 TEST_CASE("a plan counts FBGEMM's overheads and the optimizer's state", "[plan]") {

@@ -179,8 +179,9 @@ void Converter::add_cell(std::size_t field, std::string_view cell) {
         throw Error(place(field), "is empty, so the row has no place in the order",
                     "mend or remove the row");
       const auto key = moment(field, cell, reading_.sort_keys_day_first, survey.sort_keys);
-      if (reading_.sorts_text) return records.sort_texts.push_back(std::string(cell));
-      return records.sort_moments.push_back(key.value_or(Moment()));
+      if (!reading_.sorts_text) return records.sort_moments.push_back(key.value_or(Moment()));
+      records.sort_texts.emplace_back(cell);
+      return;
     }
     case bag_key:
       if (cells::is_scientific(cell) && !cells::exact_scientific(cell)) {

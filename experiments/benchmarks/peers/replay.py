@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import libcachesim
@@ -44,6 +44,7 @@ class Traces:
     build: Path
     ours: Path
     theirs: Path
+    hashpowers: dict[int, int] = field(default_factory=dict)
 
     def compare(self, policy: str, peer: str, rows: int) -> Case:
         """`policy` may be "curve". For a policy, it also times `--explain`."""
@@ -69,8 +70,10 @@ class Traces:
             return seconds
 
         # The peer's speed depends on the size of its hash table, so it gets the best of three.
-        hashpower = min((rows.bit_length(), rows.bit_length() + 2, 24), key=time_peer)
-        sides = {"ours": time_ours, "peer": lambda: time_peer(hashpower)}
+        if rows not in self.hashpowers:
+            choices = (rows.bit_length(), rows.bit_length() + 2, 24)
+            self.hashpowers[rows] = min(choices, key=time_peer)
+        sides = {"ours": time_ours, "peer": lambda: time_peer(self.hashpowers[rows])}
         if policy != "curve":
             sides["explained"] = lambda: time_ours("--explain")
         seconds = median_seconds(sides, rounds=7)

@@ -16,7 +16,7 @@ struct CurveOptions {
   std::vector<double> load_factors{};
   std::vector<std::int64_t> cache_rows{};
   int bins = 1000;  ///< The most in `mrc_hist_counts`.
-  /// A row-wise table's cache is divided among its shards.
+  /// Each row-wise shard has a cache of the given size, and a point has their sum.
   ShardingOptions sharding{};
   int threads = 0;
   /// Called now and then with the share of the work that is done.

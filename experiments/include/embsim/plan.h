@@ -17,7 +17,8 @@ namespace embsim {
 struct PlanOptions {
   std::int64_t budget =
       0;  ///< The bytes of each rank's HBM for tables, caches and optimizer state.
-  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;
+  /// By default, that of the sharding's file, or else row-wise Adagrad.
+  std::optional<OptimizerType> optimizer{};
   /// Where the tables are. With `one_tbe_per_table`, the plan has that too; otherwise it may.
   ShardingOptions sharding{};
   bool prefetch_pipeline = false;
@@ -52,7 +53,9 @@ struct PlanResult {
   bool one_tbe_per_table = false;
   std::vector<TablePlan> tables{};
   std::vector<PlanTrial> trials{};
-  /// Python that defines `fused_params` for TorchRec's sharder, and `constraints` for its planner.
+  int chosen = 0;  ///< The trial that the rest describes.
+  /// Python that defines `fused_params` for TorchRec's sharder, `constraints` for its planner,
+  /// and with several ranks `per_param_sharding`, which keeps these.
   std::string fused_params{};
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};

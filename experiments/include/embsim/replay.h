@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,8 @@ struct ReplayOptions {
   /// that hit entirely. FBGEMM's caches then take two or three times as long.
   bool explain = false;
   /// Element-wise state is in host memory, and so adds to the bytes that are moved.
-  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;
+  /// By default, that of the sharding's file, or else row-wise Adagrad.
+  std::optional<OptimizerType> optimizer{};
   std::int64_t warmup = 0;  ///< The first batches, which are replayed but not counted.
   bool per_batch = false;   ///< Otherwise a history has up to 100 runs of batches.
 
