@@ -41,11 +41,12 @@ ExitStatus run(const std::vector<std::string>& words) {
       replay_command(),      curve_command(),        plan_command(),
       bench_command(),       bench_compare_command()};
   // From the end, since "bench compare" also starts with "bench".
-  for (auto command = commands.rbegin(); command != commands.rend(); ++command) {
-    const std::vector<std::string> name = split(command->name, ' ');
-    const auto [unmatched, rest] =
-        std::mismatch(name.begin(), name.end(), words.begin(), words.end());
-    if (unmatched == name.end()) return run_command(*command, {rest, words.end()});
+  const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
+    const std::vector<std::string> name = split(command.name, ' ');
+    return name.size() <= words.size() && std::equal(name.begin(), name.end(), words.begin());
+  });
+  if (named != commands.rend()) {
+    return run_command(*named, {words.begin() + std::ssize(split(named->name, ' ')), words.end()});
   }
 
   if (words.empty()) {

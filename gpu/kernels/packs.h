@@ -154,7 +154,7 @@ struct PackKind {
   std::optional<DType> dtype;  ///< None for a mixed pack.
   int count;
 
-  auto operator<=>(const PackKind&) const = default;
+  auto operator<=>(const PackKind&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 /// The largest pack, of 8, 4 or 1 elements, that a table's width and address allow.

@@ -13,7 +13,7 @@ struct Lfu {
     std::int64_t count;  ///< 0 if the row is absent.
     std::int64_t time;
 
-    auto operator<=>(const Uses&) const = default;
+    auto operator<=>(const Uses&) const = default;  // NOLINT(modernize-use-nullptr)
   };
   using Entry = std::pair<Uses, Key>;
 

@@ -150,7 +150,8 @@ TEST_CASE("LFU may evict a line that its own batch hit", "[cache]") {
   CHECK(cache.prefetch(first).back() == 31);
   CHECK(cache.prefetch({0, 0, 8, 8, 8}) == Lines{kNotCached, kNotCached, 31, 31, 31});
   CHECK(cache.counters().uvm.num_conflict_misses == 2);
-  CHECK_ERROR(Cache("simd", {1, LinearId{1} << 61, CacheAlgorithm::lfu}), "cannot keep a count");
+  CHECK_ERROR(Cache("emulated", {1, LinearId{1} << 61, CacheAlgorithm::lfu}),
+              "cannot keep a count");
 }
 
 TEST_CASE("a direct-mapped line goes to a hit, or else to the smallest miss", "[cache]") {

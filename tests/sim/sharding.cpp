@@ -116,7 +116,7 @@ TEST_CASE("bytes follow each table's width and place, and a sample hits only if 
   CHECK((cache.samples == 3 && cache.samples_all_hit == 1 && cache.tables[0].samples_all_hit == 2));
   CHECK((cache.lookups == 6 && cache.uncached_lookups == 3));
   CHECK(cache.bytes_to_gpu == 4 + 8 + 16 * (3 + 2));
-  CHECK(cache.bytes_to_host == 16 * 2);
+  CHECK(cache.bytes_to_host == 16L * 2);
   options.optimizer = OptimizerType::adam;
   CHECK(replay(trace, options).results.at(0).bytes_to_host == 16 * 2 + 2 * 2 * (4 + 8 + 16));
 

@@ -172,10 +172,10 @@ TEST_CASE("a plan counts FBGEMM's overheads and the optimizer's state", "[plan]"
     return plan(trace, {budget, optimizer}).tables.at(0);
   };
   CHECK(with(kMiB << 10, OptimizerType::exact_sgd).bytes == 6'400'000);
-  CHECK(with(kMiB << 10, OptimizerType::adam).bytes == 3 * 6'400'000);
+  CHECK(with(kMiB << 10, OptimizerType::adam).bytes == 3L * 6'400'000);
   const TablePlan cached = with(2 * kMiB, OptimizerType::partial_row_wise_adam);
   CHECK(cached.bytes ==
-        100'000 * (4 + 4) + 32 * cache_sets_for(100'000, cached.cache_load_factor) * (64 + 16));
+        100'000L * (4 + 4) + 32 * cache_sets_for(100'000, cached.cache_load_factor) * (64 + 16));
   CHECK(with(399'999, OptimizerType::exact_sgd).placement == Placement::host);
 }
 

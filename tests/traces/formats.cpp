@@ -204,9 +204,10 @@ TEST_CASE("oracleGeneral has each request's next, and imports whatever its name"
 void fuzz(std::uint64_t seed, int rounds) {
   const std::string indices = integers("(3,)", {1, 2, 3});
   const std::vector<OracleRequest> requests{{1, 7, 1, 2}, {2, 7, 1, -1}};
+  const std::string rows =
+      "1;\"a\"\"\n\";2010-12-01 08:26:00+01:00;1\n[2, 3];b;1 Dec 2010 8:26 PM;0,5\n";
   const std::vector<std::string> seeds{
-      "Title\nid;k;date;label\n1;\"a\"\"\n\";2010-12-01 08:26:00+01:00;1\n[2, 3];b;1 Dec 2010 8:26 "
-      "PM;0,5\n",
+      "Title\nid;k;date;label\n" + rows,
       "id k\n0x1f \"a|b\"\n1e5  c\n",
       criteo("\t"),
       "1::2::3::881250949\r\n",

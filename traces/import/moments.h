@@ -12,7 +12,7 @@ struct Moment {
   std::int64_t whole = 0;
   double fraction = 0;
 
-  auto operator<=>(const Moment&) const = default;
+  auto operator<=>(const Moment&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct ParsedMoment {
