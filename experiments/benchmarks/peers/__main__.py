@@ -15,9 +15,9 @@ MODULES = {
     "backward": "backward",
     "replay_fbgemm_lru": "replay",
     "replay_lru": "replay",
-    "replay_others": "replay",
     "curve": "replay",
     "import_text": "text_import",
+    "replay_others": "replay",
 }
 PEERS = ("torch", "fbgemm-gpu-cpu", "libcachesim", "pyarrow")
 
