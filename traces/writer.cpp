@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "core/files.h"
 #include "core/id_numbering.h"
@@ -120,8 +119,8 @@ class TraceWriter::File {
                   "raise --rows, or pass --ids modulo to fold the ids into the table");
     }
     rows_.assign(keys_.begin(), keys_.end());
-    checksum = std::accumulate(rows_.begin(), rows_.end(), checksum) -
-               std::accumulate(ids.begin(), ids.end(), std::uint64_t{0});
+    for (std::int64_t i = 0; i < ids.size(); ++i)
+      checksum += rows_[i] - static_cast<std::uint64_t>(ids[i]);
     ids_.append(rows_);
   }
 

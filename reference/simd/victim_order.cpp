@@ -129,8 +129,9 @@ void order_groups(const Stamp* stamps, const std::int32_t* sets, std::int64_t gr
     }
     for (std::size_t s = 0; s < kSetsPerGroup; s += hn::Lanes(d)) {
       std::array<Entry, kWays> entries;
-      for (std::int16_t way = 0; way < kWays; ++way) {
-        entries[way] = {hn::Load(d, &order.way[way][s]), hn::Set(d, way)};
+      for (int way = 0; way < kWays; ++way) {
+        entries[way] = {hn::Load(d, &order.way[way][s]),
+                        hn::Set(d, static_cast<std::int16_t>(way))};
       }
       sort(entries);
       for (int rank = 0; rank < kWays; ++rank) {

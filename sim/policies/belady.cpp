@@ -29,8 +29,8 @@ class TimeSet {
 
   Time take_largest() {
     Time time = 0;
-    for (auto level = levels_.rbegin(); level != levels_.rend(); ++level) {
-      time = 64 * time + 63 - std::countl_zero((*level)[time]);
+    for (std::size_t above = levels_.size(); above > 0; --above) {
+      time = 64 * time + 63 - std::countl_zero(levels_[above - 1][time]);
     }
     Time at = time;
     for (auto& level : levels_) {

@@ -99,7 +99,7 @@ TEST_CASE("every policy's accounts add up, however it is run", "[policies]") {
   const auto of_tall = replay(tall, options).results;
   for (std::size_t c = 0; const CacheResult& cache : replay(trace, options).results) {
     INFO(cache.policy << " with " << cache.cache_rows);
-    CHECK(cache.lookups == 113 * 450);
+    CHECK(cache.lookups == 113L * 450);
     CHECK(cache.capacity_misses >= 0);
     CHECK(cache.rows_fetched - cache.rows_written_back <= cache.cache_rows);
     const auto sum_of = [](const auto& parts) {
@@ -201,8 +201,8 @@ TEST_CASE("static keeps the hottest rows of its warm-up", "[policies]") {
   const CacheResult cache =
       explained(trace, {.policies = {"static"}, .cache_rows = {2}, .warmup = 1});
   CHECK((cache.misses == 3 && cache.uncached_lookups == 3 && cache.rows_fetched == 0));
-  CHECK(cache.bytes_to_gpu == 4 * (3 + 2));
-  CHECK(cache.bytes_to_host == 4 * 2);
+  CHECK(cache.bytes_to_gpu == 4L * (3 + 2));
+  CHECK(cache.bytes_to_host == 4L * 2);
   CHECK(contains(replay(trace, {.policies = {"static"}}).warnings.at(0), "from the first 1 batch"));
 }
 

@@ -65,8 +65,8 @@ bool RowSplitter::next_row() {
     split_row();
     if (!std::ranges::all_of(fields(), &std::string_view::empty)) return true;
     // So pandas writes a missing value if there is only one column.
-    if (count_ == 1 && fields_[0].data() != text_.data() && fields_[0].data()[-1] == '"')
-      return true;
+    const std::size_t start = count_ == 1 ? fields_[0].data() - text_.data() : 0;
+    if (start > 0 && text_[start - 1] == '"') return true;
     empty_rows_ += count_ > 1 ? 1 : 0;
   }
   return false;
