@@ -65,9 +65,10 @@ Document describe(const BenchComparison& comparison) {
                 counted(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
                 100 * comparison.threshold, comparison.count(faster));
   if (const std::int64_t open = comparison.count(unclear); open > 0) {
-    summary += formatted(" Noise leaves {} unclear: {}.", open,
-                         comparison.interleaved ? "raise --rounds, or try a quieter machine"
-                                                : "pass the two programs, to have them take turns");
+    summary +=
+        formatted(" Noise leaves {} unclear: {}.", open,
+                  comparison.interleaved ? "raise --rounds, or try --threads 1 or a quieter machine"
+                                         : "pass the two programs, to have them take turns");
   }
   Document document{table, Paragraph{summary}};
   add_notes(comparison.notes, document);

@@ -124,9 +124,10 @@ void make_noise(const std::stop_token& stop, int seed) {
 TEST_CASE("amid noise, bench compare flags 15% and raises no false alarm", "[.timed]") {
   const std::jthread noise(make_noise, 1);
   const auto compare_with = [](const std::string& other) {
-    return shell(Scratch(), formatted("embsim bench compare '{0}/embsim' '{0}/{1}' --filter "
-                                      "simd/tbe_forward/sum/fp32/dim:32/bag:20/zipf:1",
-                                      EMBSIM_BUILD_DIR, other));
+    return shell(Scratch(),
+                 formatted("embsim bench compare '{0}/embsim' '{0}/{1}' --threads 1 --filter "
+                           "simd/tbe_forward/sum/fp32/dim:32/bag:20/zipf:1",
+                           EMBSIM_BUILD_DIR, other));
   };
   const Outcome planted = compare_with("embsim-slowed");
   INFO(planted.out << planted.err);
