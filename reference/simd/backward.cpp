@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/int_array.h"
+#include "core/text.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 #include "reference/simd/update_rows.h"
@@ -43,22 +44,26 @@ RowTerm* sort_by_row(RowTerm* terms, RowTerm* spare, std::int64_t count, std::in
   std::array<std::int32_t, 1 << kMostBits> starts;
   for (int shift = 0; shift < bits; shift += digit) {
     std::fill_n(starts.begin(), mask + 1, 0);
-    for (std::int64_t i = 0; i < count; ++i) ++starts[terms[i].row >> shift & mask];
+    for (std::int64_t i = 0; i < count; ++i) ++starts[terms[i].row() >> shift & mask];
     std::exclusive_scan(starts.begin(), starts.begin() + mask + 1, starts.begin(), 0);
     for (std::int64_t i = 0; i < count; ++i)
-      spare[starts[terms[i].row >> shift & mask]++] = terms[i];
+      spare[starts[terms[i].row() >> shift & mask]++] = terms[i];
     std::swap(terms, spare);
   }
   return terms;
 }
 
 /// Gives each worker room for the largest table's part.
-void make_room(const JaggedView& batch, const BackwardPlan& plan, bool cached,
+void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_origins,
                std::span<Worker> workers) {
   const IntArray offsets(batch.offsets);
   std::int64_t most_terms = 0;
   std::int64_t most_floats = 0;
   for (int t = 0; t < std::ssize(plan.tables()); ++t) {
+    if (plan.tables()[t].rows > RowTerm::kMostRows) {
+      throw Error(formatted("tables[{}]", t), "has over 2^33 rows, which simd cannot train",
+                  "shard it by rows");
+    }
     std::int64_t terms = 0;
     std::int64_t sources = 0;
     for (const PlannedBags& bags : plan.bags_of(t)) {
@@ -73,7 +78,7 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool cached,
     worker.packed.resize(most_floats);
     worker.terms.resize(most_terms);
     worker.spare.resize(most_terms);
-    if (cached) worker.origins.resize(most_terms);
+    if (needs_origins) worker.origins.resize(most_terms);
   }
 }
 
@@ -102,14 +107,15 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   const int busy = std::min(tables, threads_of(stream));
   while (std::ssize(scratch.workers) < busy) scratch.workers.emplace_back(stream.backend());
   const std::span workers = std::span(scratch.workers).first(busy);
-  make_room(args.batch, scratch.plan, cache.exists(), workers);
+  const bool needs_origins = cache.exists() || !args.batch.per_sample_weights.empty();
+  make_room(args.batch, scratch.plan, needs_origins, workers);
 
   std::atomic<int> next = 0;
 #pragma omp parallel for num_threads(threads_of(stream)) if (args.batch.indices.size() > kChunk)
   for (const Worker& worker : workers) {
     for (int t = next++; t < tables; t = next++) {
       step_table({args, update, scratch.plan, cache, t, worker.packed.data(),
-                  cache.exists() ? worker.origins.data() : nullptr},
+                  needs_origins ? worker.origins.data() : nullptr},
                  worker);
     }
   }

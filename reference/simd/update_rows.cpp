@@ -21,7 +21,7 @@ namespace {
 
 constexpr int kLineBytes = 64;
 /// How many lines of rows ahead are requested from memory.
-constexpr int kLinesAhead = 192;
+constexpr int kLinesAhead = 96;
 constexpr int kBagsAhead = 12;
 
 using Scratch = std::array<float, kMaxDim>;
@@ -77,9 +77,11 @@ HWY_INLINE void for_each_vector(const void* array, DType dtype, std::int64_t fir
   return over(static_cast<BFloat16*>(data) + first);
 }
 
+/// Into the second-level cache, which can await more lines at once than the first.
 HWY_INLINE void prefetch_row(const void* array, std::int64_t start, int width, int element_bytes) {
   const char* first = static_cast<const char*>(array) + start * element_bytes;
-  for (int at = 0; at < width * element_bytes; at += kLineBytes) __builtin_prefetch(first + at);
+  for (int at = 0; at < width * element_bytes; at += kLineBytes)
+    __builtin_prefetch(first + at, 0, 2);
 }
 
 HWY_INLINE void pack_gradient(const TableStep& step, Term term, int dim, float* packed) {
@@ -129,36 +131,38 @@ HWY_FLATTEN void update_rows_of(Width dim, const TableStep& step, View<const Row
 
   const CachedRows cache = step.cache;
   const Origin* origins = step.origins;
-  const auto gradient_of = [&](const RowTerm& term) {
-    return packed +
-           std::int64_t{origins == nullptr ? term.source : origins[term.source].source} * dim;
+  const auto origin_of = [&](RowTerm term) {
+    return origins == nullptr ? Origin{term.source(), kNotCached, 1} : origins[term.source()];
   };
-  const auto place_of = [&](const RowTerm& term) {
-    return cache.find(origins == nullptr ? kNotCached : origins[term.source].line, table, term.row);
+  const auto gradient_of = [&](RowTerm term) {
+    return packed + std::int64_t{origin_of(term).source} * dim;
+  };
+  const auto place_of = [&](RowTerm term) {
+    return cache.find(origin_of(term).line, table, term.row());
   };
   const auto take_term = [&](std::int64_t i) __attribute__((always_inline)) {
     if (i + ahead < terms.size()) {
       const RowTerm later = terms[i + ahead];
       prefetch_row(gradient_of(later), 0, dim, sizeof(float));
-      if (later.row != terms[i + ahead - 1].row) {
+      if (later.row() != terms[i + ahead - 1].row()) {
         const StoredRow place = place_of(later);
         prefetch_row(place.data, 0, dim, size_of(place.dtype));
-        prefetch_row(table.momentum1, later.row * table.momentum1_width, table.momentum1_width,
+        prefetch_row(table.momentum1, later.row() * table.momentum1_width, table.momentum1_width,
                      sizeof(float));
-        prefetch_row(table.momentum2, later.row * table.momentum2_width, table.momentum2_width,
+        prefetch_row(table.momentum2, later.row() * table.momentum2_width, table.momentum2_width,
                      sizeof(float));
       }
     }
-    return std::pair(terms[i].weight, gradient_of(terms[i]));
+    return std::pair(origin_of(terms[i]).weight, gradient_of(terms[i]));
   };
 
   std::int64_t i = first;
-  while (i > 0 && i < last && terms[i].row == terms[i - 1].row) ++i;
+  while (i > 0 && i < last && terms[i].row() == terms[i - 1].row()) ++i;
   while (i < last) {
-    const Row row = terms[i].row;
+    const Row row = terms[i].row();
     const StoredRow place = place_of(terms[i]);
     team.each([&, term = take_term(i)](int c) { gradient[c] = term.first * term.second[c]; });
-    for (++i; i < terms.size() && terms[i].row == row; ++i) {
+    for (++i; i < terms.size() && terms[i].row() == row; ++i) {
       team.each([&, term = take_term(i)](int c) { gradient[c] += term.first * term.second[c]; });
     }
     float* weights = widen_row(place, dim, widened);
@@ -197,7 +201,7 @@ HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
   };
 
   std::int64_t count = 0;
-  std::int64_t source = -1;
+  std::int32_t source = -1;
   for (const PlannedBags bags : step.plan.bags_of(step.table)) {
     for (std::int64_t bag = bags.first_bag; bag < bags.first_bag + bags.bags; ++bag) {
       if (bags.pooling != Pooling::none && bag + kBagsAhead < bags.first_bag + bags.bags) {
@@ -209,16 +213,16 @@ HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
       for (std::int64_t i = begin; i < end; ++i) {
         if (i == begin || bags.pooling == Pooling::none) {
           pack_gradient(step, bags.term(bag, end - begin, i), table.dim,
-                        step.packed + ++source * table.dim);
+                        step.packed + std::int64_t{++source} * table.dim);
         }
         const Row row = indices[i];
         if (!weight_gradients.empty()) {
-          weight_gradients[i] = row == kPruned ? 0 : dot(step.packed + source * table.dim, i);
+          weight_gradients[i] =
+              row == kPruned ? 0 : dot(step.packed + std::int64_t{source} * table.dim, i);
         }
-        terms[count] = {row, static_cast<std::uint32_t>(source), weights.empty() ? 1 : weights[i]};
+        terms[count] = {row, step.origins == nullptr ? source : count};
         if (step.origins != nullptr) {
-          step.origins[count] = {terms[count].source, step.cache.locations[i]};
-          terms[count].source = static_cast<std::uint32_t>(count);
+          step.origins[count] = {source, step.cache.line_of(i), weights.empty() ? 1 : weights[i]};
         }
         count += row == kPruned ? 0 : 1;
       }

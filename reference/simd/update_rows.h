@@ -6,17 +6,27 @@
 
 namespace embsim::simd {
 
-/// What one lookup adds to its row's gradient.
+/// What one lookup adds to its row's gradient, in as few bytes as the sort can be given.
 struct RowTerm {
-  Row row;
-  std::uint32_t source;  ///< Which of the packed gradients, or with a cache, of the `origins`.
-  float weight;
+  static constexpr int kSourceBits = 31;
+  static constexpr Row kMostRows = Row{1} << (64 - kSourceBits);
+
+  RowTerm() = default;
+  RowTerm(Row row, std::int64_t source)
+      : bits(static_cast<std::uint64_t>(row) << kSourceBits | source) {}
+
+  Row row() const { return static_cast<Row>(bits >> kSourceBits); }
+  /// Which of the packed gradients, or of the `origins` if there are any.
+  std::int32_t source() const { return static_cast<std::int32_t>(bits % (1U << kSourceBits)); }
+
+  std::uint64_t bits;
 };
 
-/// What a term needs with a cache. It is kept apart, so that the sort moves no more bytes.
+/// What else a term needs with a cache or per-sample weights.
 struct Origin {
-  std::uint32_t source;
+  std::int32_t source;
   CacheLine line;
+  float weight;
 };
 
 /// One table's part of a step.
@@ -29,7 +39,7 @@ struct TableStep {
   /// The gradients of its bags: side by side, in fp32, clipped, and divided for a mean. In the
   /// output they lie so far apart that they would share a few sets of the CPU's caches.
   float* packed;
-  Origin* origins;  ///< Null without a cache.
+  Origin* origins;  ///< Null without a cache or per-sample weights.
 };
 
 /// Fills `packed`, `origins` and the per-sample weights' gradients, and lists the terms in the
