@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/id_numbering.h"
+#include "core/prefetch.h"
 
 namespace embsim {
 
@@ -10,11 +11,11 @@ namespace embsim {
 template <class T, class Visit>
 [[gnu::always_inline]] inline void for_each_key(View<const Key> keys, HugeVector<T>& by_key,
                                                 const Visit& visit) {
-  constexpr std::int32_t kAhead = 48;
+  constexpr std::int32_t kAhead = 96;
   T* entries = by_key.data();
   const auto count = static_cast<std::int32_t>(keys.size());
   for (std::int32_t i = 0; i < count; ++i) {
-    if (i < count - kAhead) __builtin_prefetch(entries + keys[i + kAhead], 1);
+    if (i < count - kAhead) request_line(entries + keys[i + kAhead]);
     visit(i, entries[keys[i]]);
   }
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/element_math.h"
+#include "core/prefetch.h"
 #include "embsim/error.h"
 #include "sim/bit_ranks.h"
 #include "sim/for_each_key.h"
@@ -30,6 +31,7 @@ void spend(StackDistances::SpentTimes& spent, View<const std::int32_t> times,
     std::fill_n(steps.begin(), kFanOut, 1);
     return steps;
   }();
+  constexpr std::int64_t kAhead = 16;
   const hn::CappedTag<std::int32_t, kFanOut> d;
   std::array<std::int32_t*, 8> levels{};
   const std::size_t depth = spent.levels.size();
@@ -37,6 +39,10 @@ void spend(StackDistances::SpentTimes& spent, View<const std::int32_t> times,
   std::uint64_t* bits = spent.bits.data();
 
   for (std::int64_t i = 0; i < times.size(); ++i) {
+    if (i + kAhead < times.size()) {
+      __builtin_prefetch(bits + times[i + kAhead] / 64, 1);
+      if (depth > 0) __builtin_prefetch(levels[0] + times[i + kAhead] / 64, 1);
+    }
     const auto time = static_cast<std::uint32_t>(times[i]);
     std::uint32_t at = time / 64;
     auto later = static_cast<std::int32_t>(hwy::PopCount(bits[at] >> time % 64));
@@ -78,15 +84,20 @@ void StackDistances::add_batch(View<const Key> keys, Key known_keys) {
   });
   now_ += keys.size();
   distinct_ids_ += keys.size() - reuses;
-  counts_.resize(2 * distinct_ids_);
+  if (distinct_ids_ >= std::ssize(by_distance_)) {
+    // Room that is never touched costs nothing, and each move to more costs a pass.
+    if (std::cmp_greater_equal(distinct_ids_, by_distance_.capacity()))
+      by_distance_.reserve((distinct_ids_ < 1 << 20 ? 16 : 2) * (distinct_ids_ + 1));
+    by_distance_.resize(distinct_ids_ + 1);
+  }
   HWY_DYNAMIC_DISPATCH(spend)(spent_, {times, reuses}, distances);
 
-  constexpr std::int64_t kAhead = 32;
-  std::int64_t* counts = counts_.data();
+  constexpr std::int64_t kAhead = 96;
+  MissCurve::Counts* counts = by_distance_.data();
   for (std::int64_t i = 0; i < reuses; ++i) {
-    if (i + kAhead < reuses)
-      __builtin_prefetch(counts + 2 * std::int64_t{distances[i + kAhead]}, 1);
-    ++counts[2 * std::int64_t{distances[i]} + (times[i] < start ? 1 : 0)];
+    if (i + kAhead < reuses) request_line(counts + distances[i + kAhead]);
+    counts[distances[i]].all += 1;
+    counts[distances[i]].distinct += times[i] < start ? 1 : 0;
   }
 }
 
@@ -112,13 +123,12 @@ void StackDistances::renumber(std::int64_t room) {
 }
 
 MissCurve StackDistances::finish() {
-  const std::int64_t ids = distinct_ids_;
-  MissCurve curve{HugeVector<MissCurve::Counts>(ids + 1)};
-  MissCurve::Counts misses = curve.by_rows[ids] = {ids, ids};
-  for (std::int64_t distance = ids - 1; distance >= 0; --distance) {
-    misses.all += counts_[2 * distance] + counts_[2 * distance + 1];
-    misses.distinct += counts_[2 * distance + 1];
-    curve.by_rows[distance] = misses;
+  MissCurve curve{std::move(by_distance_)};
+  curve.by_rows.resize(distinct_ids_ + 1);
+  curve.by_rows.back() = {distinct_ids_, distinct_ids_};
+  for (std::int64_t rows = distinct_ids_ - 1; rows >= 0; --rows) {
+    curve.by_rows[rows].all += curve.by_rows[rows + 1].all;
+    curve.by_rows[rows].distinct += curve.by_rows[rows + 1].distinct;
   }
   *this = {};
   return curve;

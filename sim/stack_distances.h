@@ -47,8 +47,7 @@ class StackDistances {
   std::int64_t distinct_ids_ = 0;
   std::int64_t now_ = 1;
   SpentTimes spent_;
-  HugeVector<std::int64_t>
-      counts_;  ///< By twice the distance, plus one for a row's first in a batch.
+  HugeVector<MissCurve::Counts> by_distance_;
   std::vector<std::int32_t> times_;
   std::vector<std::int32_t> distances_;
 };

@@ -7,6 +7,7 @@
 
 #include "core/int_array.h"
 #include "core/portable/stochastic_rounding.h"
+#include "core/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reference/simd/update_rows.cpp"
@@ -77,11 +78,9 @@ HWY_INLINE void for_each_vector(const void* array, DType dtype, std::int64_t fir
   return over(static_cast<BFloat16*>(data) + first);
 }
 
-/// Into the second-level cache, which can await more lines at once than the first.
 HWY_INLINE void prefetch_row(const void* array, std::int64_t start, int width, int element_bytes) {
   const char* first = static_cast<const char*>(array) + start * element_bytes;
-  for (int at = 0; at < width * element_bytes; at += kLineBytes)
-    __builtin_prefetch(first + at, 0, 2);
+  for (int at = 0; at < width * element_bytes; at += kLineBytes) request_line(first + at);
 }
 
 HWY_INLINE void pack_gradient(const TableStep& step, Term term, int dim, float* packed) {
