@@ -24,10 +24,11 @@ constexpr int kLineBytes = 64;
 /// Enough to cover memory's latency when most rows are hot, and still only half of an L1 cache.
 constexpr int kLinesAhead = 256;
 
-/// Intel's cores keep more lines in flight if they are bound for L2. AMD's are faster with L1.
+/// Intel's cores and Zen 4 keep more lines in flight if they are bound for L2. Zen 5 is faster with
+/// L1.
 bool prefetches_to_l2() {
 #if HWY_ARCH_X86
-  return __builtin_cpu_is("intel");
+  return __builtin_cpu_is("intel") || __builtin_cpu_is("amdfam19h");
 #else
   return false;
 #endif
