@@ -22,6 +22,21 @@ embsim_find(LibArchive "libarchive")
 embsim_find(nlohmann_json "nlohmann JSON 3.11 or later" 3.11 CONFIG)
 embsim_find(Threads "a threads library")
 embsim_find(tomlplusplus "toml++" CONFIG)
+embsim_find(ZLIB "zlib")
+
+# Not by its package file, which asks for every library that RocksDB itself was built with.
+set(EMBSIM_HAS_ROCKSDB OFF)
+if(EMBSIM_ROCKSDB)
+  find_path(EMBSIM_ROCKSDB_HEADERS rocksdb/db.h)
+  find_library(EMBSIM_ROCKSDB_LIBRARY rocksdb)
+  if(EMBSIM_ROCKSDB_HEADERS AND EMBSIM_ROCKSDB_LIBRARY)
+    set(EMBSIM_HAS_ROCKSDB ON)
+  elseif(EMBSIM_ROCKSDB STREQUAL AUTO)
+    message(STATUS "RocksDB was not found: key-value tables will have no store on disk")
+  else()
+    string(APPEND missing "\n  RocksDB")
+  endif()
+endif()
 
 # The kernels keep vectors in arrays, which scalable ones do not allow, and need hardware fp16.
 set(EMBSIM_HWY_TARGETS "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")

@@ -15,7 +15,7 @@ void require_state(const Stream& stream, const BackwardArgs& args) {
     const std::int64_t rows = table.weights.size() / table.dim;
     const StateWidths widths = state_widths(args.optimizer.type, table.dim);
     try {
-      require_view(stream, table.weights, "weights");
+      require_floats(stream, table.weights, table.weights.size(), "weights");
       require_view(stream, table.momentum1, rows * widths.momentum1, "momentum1");
       require_view(stream, table.momentum2, rows * widths.momentum2, "momentum2");
     } catch (const Error& error) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/element_math.h"
+#include "core/keys/table_key.h"
 #include "embsim/backward.h"
 #include "embsim/forward.h"
 
@@ -52,8 +53,17 @@ struct CachedRows {
     return line == kNotCached ? row_of(table.weights, table.dtype, row, table.dim) : lines[line];
   }
 
+  /// What a row's stochastic rounding is drawn for, so that it does not depend on a slot or a
+  /// shard.
+  EMBSIM_HOST_DEVICE TableKey identity_of(int table, Row row) const {
+    if (tags != nullptr) return tags[row];
+    return {first_rows == nullptr ? row : first_rows[table] + row, table, 1};
+  }
+
   CacheLines lines{};
   const CacheLine* locations = nullptr;  ///< One for each index, as the directory has them now.
+  const TableKey* tags = nullptr;        ///< By row, if the one table is the slots of keyed rows.
+  const Row* first_rows = nullptr;       ///< By table, if they are parts of taller ones.
 };
 
 void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output);

@@ -38,6 +38,13 @@ EMBSIM_HOST_DEVICE constexpr std::uint64_t fmix64(std::uint64_t x) {
   return x ^ (x >> 33);
 }
 
+/// The same for 32 bits.
+EMBSIM_HOST_DEVICE constexpr std::uint32_t fmix32(std::uint32_t x) {
+  x = (x ^ (x >> 16)) * 0x85ebca6bU;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+  return x ^ (x >> 16);
+}
+
 /// The upper half of a 128-bit product.
 EMBSIM_HOST_DEVICE inline std::uint64_t multiply_high(std::uint64_t a, std::uint64_t b) {
 #ifdef __CUDA_ARCH__

@@ -6,6 +6,8 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
+#include <csignal>
 #include <iterator>
 #include <random>
 #include <system_error>
@@ -26,6 +28,17 @@ void replace_entry(const char* from, const char* to) {
     const char* expected = from;
     if (entry.compare_exchange_strong(expected, to)) return;
   }
+}
+
+bool sync_to_disk(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool on_disk = descriptor >= 0 && fsync(descriptor) == 0;
+  if (descriptor >= 0) close(descriptor);
+  return on_disk;
+}
+
+fs::path folder_of(const fs::path& file) {
+  return file.has_parent_path() ? file.parent_path() : ".";
 }
 
 std::string last_system_error() { return std::generic_category().message(errno); }
@@ -76,10 +89,8 @@ PendingFile::~PendingFile() {
 }
 
 void PendingFile::commit() {
-  const int descriptor = open(scratch_.c_str(), O_WRONLY | O_CLOEXEC);
-  const bool on_disk = descriptor >= 0 && fsync(descriptor) == 0;
-  if (descriptor >= 0) close(descriptor);
-  if (!on_disk || std::rename(scratch_.c_str(), target_.c_str()) != 0) fail();
+  if (!sync_to_disk(scratch_) || std::rename(scratch_.c_str(), target_.c_str()) != 0) fail();
+  sync_to_disk(folder_of(target_));  // Where that is not possible, the file is still whole.
 }
 
 void PendingFile::commit(std::string_view content) {
@@ -88,6 +99,19 @@ void PendingFile::commit(std::string_view content) {
   file.close();
   if (!file) fail();
   commit();
+}
+
+void PendingFile::remove_abandoned() const {
+  const std::string prefix = target_.filename().string() + ".";
+  std::error_code ignored;  // They only waste room.
+  for (const fs::path& path : fs::directory_iterator(folder_of(target_), ignored)) {
+    const std::string name = path.filename();
+    if (!name.starts_with(prefix) || !name.ends_with(".partial")) continue;
+    pid_t writer = 0;
+    const char* after = std::from_chars(&name[prefix.size()], &name.back(), writer).ptr;
+    if (*after == '-' && writer > 0 && kill(writer, 0) != 0 && errno == ESRCH)
+      fs::remove(path, ignored);
+  }
 }
 
 void PendingFile::remove_all() noexcept {

@@ -31,6 +31,9 @@ class PendingFile {
   /// Writes `content` and commits it.
   void commit(std::string_view content);
 
+  /// Removes the scratch files that killed processes of this host left for the same name.
+  void remove_abandoned() const;
+
   /// Removes the scratch files of all pending files. Safe to call from a signal handler.
   static void remove_all() noexcept;
 

@@ -7,24 +7,7 @@
 namespace embsim {
 namespace {
 
-void require_table(const TableView& table, std::size_t index) {
-  const auto place = [&] { return formatted("tables[{}]", index); };
-  if (!is_float(table.weights.dtype())) {
-    throw Error(place(), "holds integers", "store rows as fp32, fp16 or bf16");
-  }
-  if (table.dim < 1 || table.dim > kMaxDim) {
-    throw Error(place(), formatted("has rows of width {}", table.dim),
-                formatted("widths run from 1 to {}", kMaxDim));
-  }
-  if (table.weights.size() % table.dim != 0) {
-    throw Error(place(),
-                formatted("{} do not make whole rows of width {}",
-                          counted(table.weights.size(), "element"), table.dim),
-                "pass the rows packed, with no padding");
-  }
-}
-
-void require_feature_table_map(const ForwardArgs& args) {
+void require_each_feature_has_a_table(const ForwardArgs& args) {
   const int features = args.batch.shape.features();
   if (features == 0) throw Error("batch", "has no features", "pass at least one");
   if (args.feature_table_map.empty()) {
@@ -34,13 +17,7 @@ void require_feature_table_map(const ForwardArgs& args) {
                 "give each feature a table, or pass a feature_table_map");
   }
   require_size(std::ssize(args.feature_table_map), features, "feature_table_map");
-  for (int f = 0; f < features; ++f) {
-    if (args.table_index(f) >= 0 && args.table_index(f) < std::ssize(args.tables)) continue;
-    throw Error(formatted("feature_table_map[{}]", f),
-                formatted("is {}, which names none of the {}", args.table_index(f),
-                          counted(std::ssize(args.tables), "table")),
-                "tables are numbered from 0");
-  }
+  require_feature_table_map(args.feature_table_map, std::ssize(args.tables));
 }
 
 void require_unpooled(const ForwardArgs& args) {
@@ -54,7 +31,9 @@ void require_unpooled(const ForwardArgs& args) {
   const TableView& first = args.table_of(0);
   for (int f = 1; f < args.batch.shape.features(); ++f) {
     const TableView& table = args.table_of(f);
-    if (table.dim == first.dim && table.weights.dtype() == first.weights.dtype()) continue;
+    if (table.dim == first.dim && table.weights.dtype() == first.weights.dtype() &&
+        (!table.is_quantized() || table.format == first.format))
+      continue;
     throw Error(formatted("tables[{}]", args.table_index(f)),
                 "differs in width or type from the first feature's table",
                 "without pooling, look up each width and type in a call of its own");
@@ -64,8 +43,14 @@ void require_unpooled(const ForwardArgs& args) {
 }  // namespace
 
 std::int64_t forward_output_size(const ForwardArgs& args) {
-  for (std::size_t t = 0; t < args.tables.size(); ++t) require_table(args.tables[t], t);
-  require_feature_table_map(args);
+  for (std::size_t t = 0; t < args.tables.size(); ++t) {
+    try {
+      require_table(args.tables[t], "");
+    } catch (const Error& error) {
+      throw Error(formatted("tables[{}]", t) + error.place(), error.cause(), error.hint());
+    }
+  }
+  require_each_feature_has_a_table(args);
   if (args.pooling == Pooling::none) {
     require_unpooled(args);
     return args.batch.indices.size() * args.table_of(0).dim;

@@ -14,15 +14,19 @@ void list_segments(const ForwardArgs& args, std::vector<ForwardSegment>& segment
       const TableView& table = args.table_of(f);
       const std::int64_t bags = shape.batch_size(f, rank);
       if (bags == 0) continue;
-      segments.push_back({.weights = table.weights.data(),
-                          .rows = table.rows(),
-                          .first_bag = shape.first_bag(f, rank),
-                          .bags = bags,
-                          .output_start = start,
-                          .output_stride = shape.is_variable() ? table.dim : total_dim,
-                          .dim = table.dim,
-                          .feature = f,
-                          .dtype = table.weights.dtype()});
+      const bool halves = table.is_quantized() && table.format.bits == 16;
+      segments.push_back(
+          {.weights = table.weights.data(),
+           .rows = table.rows(),
+           .first_bag = shape.first_bag(f, rank),
+           .bags = bags,
+           .output_start = start,
+           .output_stride = shape.is_variable() ? table.dim : total_dim,
+           .dim = table.dim,
+           .feature = f,
+           .stride = table.stride() / (halves ? 2 : 1),
+           .dtype = halves ? DType::fp16 : table.weights.dtype(),
+           .coding = table.is_quantized() ? RowCoding(table.format, table.dim) : RowCoding()});
       start += shape.is_variable() ? bags * table.dim : table.dim;
     }
   }

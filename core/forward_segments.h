@@ -3,13 +3,18 @@
 #include <cstdint>
 #include <vector>
 
-#include "embsim/forward.h"
+#include "core/cached_rows.h"
+#include "core/row_coding.h"
 
 namespace embsim {
 
 /// Consecutive bags that read one table and whose outputs are evenly spaced: a feature, or under
 /// VBE one rank's part of a feature. Seen as segments, fixed and variable batches need one kernel.
 struct ForwardSegment {
+  EMBSIM_HOST_DEVICE StoredRow find(const CachedRows& cache, CacheLine line, Row row) const {
+    return line == kNotCached ? row_of(weights, dtype, row, stride) : cache.lines[line];
+  }
+
   const void* weights;
   std::int64_t rows;
   std::int64_t first_bag;
@@ -18,7 +23,9 @@ struct ForwardSegment {
   std::int64_t output_stride;  ///< Elements from one bag's output to the next.
   int dim;
   int feature;
-  DType dtype;
+  int stride;        ///< Elements from one row to the next.
+  DType dtype;       ///< Rows that were quantised to 16 bits are fp16 like any others.
+  RowCoding coding;  ///< If the type is uint8.
 
   bool operator==(const ForwardSegment&) const = default;
 };

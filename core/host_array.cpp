@@ -26,13 +26,20 @@ void HostArray::set_number(std::int64_t i, float value) {
   store_element(bytes_.data(), dtype_, i, value);
 }
 
-std::int64_t HostArray::integer(std::int64_t i) const { return IntArray(view())[i]; }
+std::int64_t HostArray::integer(std::int64_t i) const {
+  return dtype_ == DType::uint8 ? as<std::uint8_t>()[i] : IntArray(view())[i];
+}
 
 void HostArray::set_integer(std::int64_t i, std::int64_t value) {
-  MutableIntArray({bytes_.data(), size(), dtype_}).set(i, value);
+  if (dtype_ == DType::uint8) {
+    bytes_[i] = static_cast<std::byte>(value);
+  } else {
+    MutableIntArray({bytes_.data(), size(), dtype_}).set(i, value);
+  }
 }
 
 std::vector<std::int64_t> HostArray::integers() const {
+  if (dtype_ == DType::uint8) return {as<std::uint8_t>().begin(), as<std::uint8_t>().end()};
   return visit_ints(
       view(), [](auto values) { return std::vector<std::int64_t>(values.begin(), values.end()); });
 }

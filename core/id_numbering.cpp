@@ -63,6 +63,14 @@ void IdNumbering::number_by_hash(View<const std::int64_t> ids, Key* keys) {
   }
 }
 
+Key IdNumbering::find(std::int64_t id) const {
+  if (!by_id_.empty()) return by_id_[id] - 1;
+  if (slots_.empty()) return -1;
+  std::size_t at = fmix64(id) >> shift_;
+  while (slots_[at].id != id && slots_[at].key_plus_one != 0) at = (at + 1) & (slots_.size() - 1);
+  return slots_[at].key_plus_one - 1;
+}
+
 // The hash's top bits choose the slot, so this writes in much the order that it reads.
 void IdNumbering::grow() {
   HugeVector<Slot> larger(std::max(kFirstSlots, 2 * slots_.size()));

@@ -23,6 +23,8 @@ class IdNumbering {
   Key size() const { return size_; }
   /// Writes a key for each id.
   void number(View<const std::int64_t> ids, Key* keys);
+  /// An id's key, or -1 if it has none yet.
+  Key find(std::int64_t id) const;
   /// The id of each key.
   std::vector<std::int64_t> ids() const;
 

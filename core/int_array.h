@@ -14,7 +14,10 @@ class IntArray {
   explicit IntArray(ConstAnyView view)
       : data_(view.data()), size_(view.size()), wide_(view.dtype() == DType::int64) {}
 
+  bool operator==(const IntArray&) const = default;
+
   EMBSIM_HOST_DEVICE std::int64_t size() const { return size_; }
+  EMBSIM_HOST_DEVICE bool is_wide() const { return wide_; }
   EMBSIM_HOST_DEVICE std::int64_t operator[](std::int64_t i) const {
     return wide_ ? static_cast<const std::int64_t*>(data_)[i]
                  : static_cast<const std::int32_t*>(data_)[i];

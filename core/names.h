@@ -8,7 +8,10 @@
 
 #include "embsim/bounds_check.h"
 #include "embsim/cache.h"
+#include "embsim/collision.h"
+#include "embsim/eviction.h"
 #include "embsim/optimizer.h"
+#include "embsim/row_format.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
 #include "embsim/view.h"
@@ -22,7 +25,9 @@ inline constexpr auto kNames = nullptr;
 
 template <>
 inline constexpr auto kNames<DType> = std::to_array<std::string_view>({"fp32", "fp16", "bf16",
-                                                                       "int32", "int64"});
+                                                                       "int32", "int64", "uint8"});
+template <>
+inline constexpr auto kNames<RowLayout> = std::to_array<std::string_view>({"tbe", "fused"});
 template <>
 inline constexpr auto kNames<Pooling> = std::to_array<std::string_view>({"sum", "mean", "none"});
 template <>
@@ -52,6 +57,20 @@ inline constexpr auto kNames<WeightDecayMode> = std::to_array<std::string_view>(
 template <>
 inline constexpr auto kNames<BoundsCheckMode> = std::to_array<std::string_view>({"fatal", "warning",
                                                                                  "ignore", "none"});
+
+template <>
+inline constexpr auto kNames<MchPolicy> = std::to_array<std::string_view>({"lfu", "lru",
+                                                                           "distance_lfu"});
+template <>
+inline constexpr auto kNames<MchFilter> =
+    std::to_array<std::string_view>({"none", "dynamic", "average", "probabilistic"});
+template <>
+inline constexpr auto kNames<HashEviction> = std::to_array<std::string_view>({"none", "ttl",
+                                                                              "lru"});
+
+template <>
+inline constexpr auto kNames<EvictionRule> =
+    std::to_array<std::string_view>({"none", "age", "count", "age_and_count", "l2_norm", "oldest"});
 
 template <class Enum>
 std::string_view name_of(Enum value) {

@@ -3,13 +3,18 @@
 #include <memory>
 #include <string>
 
+#include "core/keys/key_index.h"
+#include "core/keys/operators.h"
+#include "core/maps/operators.h"
 #include "core/row_moves.h"
 #include "embsim/backward.h"
 #include "embsim/bounds_check.h"
+#include "embsim/bucketize.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "embsim/forward.h"
 #include "embsim/linearize.h"
+#include "embsim/quantize.h"
 #include "embsim/unique.h"
 
 namespace embsim {
@@ -31,6 +36,18 @@ struct OperatorTable {
   decltype(&make_cache_directory) make_lfu_directory = nullptr;
   decltype(&make_cache_directory) make_direct_directory = nullptr;
   void (*move_rows)(Stream&, const RowMoves&) = nullptr;
+  decltype(&embsim::quantize_rows) quantize_rows = nullptr;
+  decltype(&embsim::pruned_lookup) pruned_lookup = nullptr;
+  decltype(&embsim::block_bucketize) block_bucketize = nullptr;
+  std::unique_ptr<KeyIndex> (*make_key_index)(Stream&) = nullptr;
+  void (*note_lookups)(Stream&, const LookupNotes&) = nullptr;
+  void (*start_rows)(Stream&, const RowStarts&) = nullptr;
+  void (*move_records)(Stream&, const RecordMoves&) = nullptr;
+  void (*place_keys)(Stream&, const KeyPlacing&) = nullptr;
+  void (*mch_find)(Stream&, const MapLookup&) = nullptr;
+  std::int64_t (*mch_update)(Stream&, const MchUpdate&) = nullptr;
+  void (*hash_find)(Stream&, const MapLookup&) = nullptr;
+  std::int64_t (*hash_insert)(Stream&, const HashInsertion&) = nullptr;
 };
 
 /// The stream's implementation of an operator. Never another backend's.

@@ -1,6 +1,7 @@
 #include "core/preconditions.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "core/int_array.h"
@@ -43,6 +44,39 @@ void require_size(std::int64_t size, std::int64_t expected, std::string_view nam
               "give it the length that the other arguments imply");
 }
 
+void require_count(std::int64_t count, std::int64_t most, std::string_view name) {
+  if (count >= 1 && count <= most) return;
+  throw Error(std::string(name), formatted("is {}", count), "give from 1 to " + with_commas(most));
+}
+
+void require_time(std::int64_t time, std::string_view name) {
+  if (in_range(time, std::int64_t{1} << 62)) return;
+  throw Error(std::string(name), formatted("is {}", time), "times run from 0 to 2^62");
+}
+
+void require_part(const Part& part) {
+  if (part.count > 0 && in_range(part.index, part.count)) return;
+  throw Error("part", formatted("{} is not one of {}", part.index, part.count),
+              "parts count from 0");
+}
+
+void require_features(const BatchShape& shape, std::int64_t features) {
+  if (shape.features() == features) return;
+  throw Error(
+      "batch",
+      formatted("has {}, but the module has {}", counted(shape.features(), "feature"), features),
+      "a module has a feature for each entry of feature_table_map, or else each table");
+}
+
+void require_feature_table_map(std::span<const int> map, std::int64_t tables) {
+  for (std::size_t f = 0; f < map.size(); ++f) {
+    if (in_range(map[f], tables)) continue;
+    throw Error(formatted("feature_table_map[{}]", f),
+                formatted("is {}, which names none of the {}", map[f], counted(tables, "table")),
+                "tables are numbered from 0");
+  }
+}
+
 void require_countable(std::int64_t ids) {
   if (ids <= std::numeric_limits<std::int32_t>::max()) return;
   throw Error("ids", formatted("{} are too many for one batch", counted(ids, "id")),
@@ -76,6 +110,44 @@ void require_floats(const Stream& stream, ConstAnyView view, std::int64_t size,
 void require_integers(ConstAnyView view, std::string_view name) {
   if (is_float(view.dtype()))
     throw Error(std::string(name), "are not integers", "pass int32 or int64");
+  if (view.dtype() == DType::uint8)
+    throw Error(std::string(name), "are bytes", "pass int32 or int64");
+}
+
+void require_row_format(const RowFormat& format) {
+  if (format.bits < 2 || format.bits > 16 || !std::has_single_bit<unsigned>(format.bits))
+    throw Error("bits", formatted("is {}", format.bits), "choose 16, 8, 4 or 2");
+  if (format.row_alignment > 128 || !std::has_single_bit<unsigned>(format.row_alignment) ||
+      format.row_alignment < 1) {
+    throw Error("row_alignment", formatted("is {}", format.row_alignment),
+                "choose a power of two from 1 to 128");
+  }
+}
+
+void require_table(const TableView& table, std::string_view name) {
+  const auto fail = [&](const std::string& cause, const std::string& hint) {
+    throw Error(std::string(name), cause, hint);
+  };
+  if (table.is_quantized()) {
+    try {
+      require_row_format(table.format);
+    } catch (const Error& error) {
+      throw error.within(std::string(name));
+    }
+    if (table.format.bits == 16 && reinterpret_cast<std::uintptr_t>(table.weights.data()) % 2 != 0)
+      fail("starts at an odd address", "fp16 rows must be aligned to two bytes");
+  } else if (!is_float(table.weights.dtype())) {
+    fail("holds integers", "store rows as fp32, fp16 or bf16, or quantised as uint8");
+  }
+  if (table.dim < 1 || table.dim > kMaxDim)
+    fail(formatted("has rows of width {}", table.dim),
+         formatted("widths run from 1 to {}", kMaxDim));
+  if (table.weights.size() % table.stride() != 0) {
+    fail(formatted("{} do not make whole rows of width {}",
+                   counted(table.weights.size(), "element"), table.dim),
+         table.is_quantized() ? formatted("in this format a row has {} bytes", table.stride())
+                              : "pass the rows packed, with no padding");
+  }
 }
 
 void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end) {
@@ -114,6 +186,11 @@ Error error_for(Fault fault, std::int64_t position) {
   if (fault == Fault::index_outside_table) {
     return {formatted("indices[{}]", position), "is outside its table", kIndexHint};
   }
+  if (fault == Fault::unquantizable_row) {
+    return {formatted("row {}", position),
+            "holds NaN, an infinity, or values too far apart for its format",
+            "fp16, and all scales and biases but fused int8's, reach only 65,504"};
+  }
   if (fault == Fault::bad_update) {
     return {formatted("update {}", position), "names no feature, or a row outside its table",
             kUpdateHint};
@@ -135,6 +212,15 @@ Error bad_update(std::int64_t position, std::int64_t feature, Row row, const Cac
                           counted(space.rows(static_cast<int>(feature)), "row"))
               : formatted("names feature {}, but there are {}", feature, space.features()),
           kUpdateHint};
+}
+
+Error not_the_prefetched_batch() {
+  return {"forward", "the batch is not the next one that was prefetched",
+          "pass batches in the order that they were prefetched, or call release_all"};
+}
+
+Error no_forward_waits() {
+  return {"backward", "no forward is waiting for it", "call it once after each forward"};
 }
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index) {

@@ -11,6 +11,7 @@
 #include "embsim/forward.h"
 #include "embsim/linearize.h"
 #include "embsim/optimizer.h"
+#include "embsim/sharding.h"
 
 // The checks that operators share. Each throws an `Error` placed at the argument's name.
 
@@ -40,6 +41,18 @@ void require_floats(const Stream& stream, ConstAnyView view, std::int64_t size,
                     std::string_view name);
 void require_integers(ConstAnyView view, std::string_view name);
 
+/// From 1 to `most`.
+void require_count(std::int64_t count, std::int64_t most, std::string_view name);
+
+/// A time on a clock, or a span of it: from 0 to 2^62.
+void require_time(std::int64_t time, std::string_view name);
+
+void require_part(const Part& part);
+
+/// A module's batch has a feature for each entry of its map.
+void require_features(const BatchShape& shape, std::int64_t features);
+void require_feature_table_map(std::span<const int> map, std::int64_t tables);
+
 /// Few enough ids for 32-bit positions and counts.
 void require_countable(std::int64_t ids);
 
@@ -54,6 +67,10 @@ void require_offsets(ConstAnyView offsets, OffsetsEnd end);
 
 /// Arrays of the right types, sizes and memory; and sound offsets, if the host can read them.
 void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end);
+
+/// A width and type that rows can have, and whole rows. Errors are placed at `name`.
+void require_table(const TableView& table, std::string_view name);
+void require_row_format(const RowFormat& format);
 
 /// Everything but the contents of the indices. The forward pass that it returns is valid until
 /// this thread's next call.
@@ -74,6 +91,7 @@ enum class Fault : std::uint8_t {
   index_outside_table,
   id_outside_space,
   bad_update,
+  unquantizable_row,
 };
 
 /// All that can be said without reading the array, as on a GPU.
@@ -83,6 +101,9 @@ Error index_outside_table(std::int64_t position, Row index, int feature, std::in
 
 /// Says what is wrong with an element of `linearize_cache_indices_from_row_idx`.
 Error bad_update(std::int64_t position, std::int64_t feature, Row row, const CacheSpace& space);
+
+Error not_the_prefetched_batch();
+Error no_forward_waits();
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index);
 

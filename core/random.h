@@ -11,10 +11,16 @@ namespace embsim {
 class Random {
  public:
   /// Different `purpose`s give unrelated sequences from one seed.
-  explicit Random(std::uint64_t seed, std::uint64_t purpose = 0)
+  EMBSIM_HOST_DEVICE explicit Random(std::uint64_t seed, std::uint64_t purpose = 0)
       : state_(fmix64(fmix64(seed + kStep) + purpose)) {}
 
-  std::uint64_t next() {
+  /// Passes over that many numbers.
+  EMBSIM_HOST_DEVICE Random& skip(std::uint64_t count) {
+    state_ += count * kStep;
+    return *this;
+  }
+
+  EMBSIM_HOST_DEVICE std::uint64_t next() {
     std::uint64_t x = state_ += kStep;
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
     x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
@@ -28,9 +34,9 @@ class Random {
   /// In [low, high].
   std::int64_t between(std::int64_t low, std::int64_t high) { return low + below(high - low + 1); }
   /// In [0, 1).
-  double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+  EMBSIM_HOST_DEVICE double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
   /// In [-1, 1].
-  float signed_unit() { return static_cast<float>(2 * uniform() - 1); }
+  EMBSIM_HOST_DEVICE float signed_unit() { return static_cast<float>(2 * uniform() - 1); }
   bool chance(double probability) { return uniform() < probability; }
 
   template <class T>

@@ -34,6 +34,17 @@ void RowCache::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine
   move(stream, RowMoves::fetch, insertions);
 }
 
+void RowCache::reload(Stream& stream, const std::vector<LinearId>& ids) {
+  if (ids.empty()) return;
+  Buffer<LinearId> staged(stream.backend());
+  const Buffer<CacheLine> lines(stream.backend(), std::ssize(ids));
+  directory_->locate(stream, staged.assign(stream, ids), lines.view());
+  std::vector<Insertion> held;
+  held.reserve(ids.size());
+  for (const CacheLine line : lines.to_host(stream)) held.push_back({ids[held.size()], line});
+  move(stream, RowMoves::fetch, insertions_.assign(stream, held));
+}
+
 void RowCache::move(Stream& stream, RowMoves::Direction direction,
                     View<const Insertion> insertions) {
   implementation(stream, &OperatorTable::move_rows, "move_rows")(

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "embsim/backend.h"
 #include "embsim/batch.h"
@@ -30,7 +31,16 @@ class StagedArray {
   Buffer<std::byte> bytes_;
 };
 
-/// The same for a batch.
+/// A copy on the host of a view of the host's memory or the backend's. It waits for the stream.
+template <class T>
+std::vector<std::remove_const_t<T>> to_host(Stream& stream, View<T> view) {
+  std::vector<std::remove_const_t<T>> values(view.size());
+  stream.copy(view, View<std::remove_const_t<T>>(values));
+  stream.synchronize();
+  return values;
+}
+
+/// Stages a batch as `StagedArray` does an array.
 class StagedBatch {
  public:
   explicit StagedBatch(const Backend& backend)

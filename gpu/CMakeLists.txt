@@ -3,7 +3,7 @@ target_link_libraries(embsim_gpu PUBLIC embsim_core)
 
 set(kernels
   backend.cu backward.cu cache_directory.cu direct_directory.cu forward.cu forward_unpooled.cu
-  lfu_directory.cu linearize.cu lru_directory.cu stream.cu)
+  key_index.cu lfu_directory.cu linearize.cu lru_directory.cu stream.cu)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 set(EMBSIM_KERNELS ${kernels} CACHE INTERNAL "The source that is compiled for both GPU backends")
 

@@ -1,20 +1,23 @@
 # The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
 embsim_layer(reference
   host_backend.cpp
-  check/awkward_shapes.cpp check/backward.cpp check/backward_judge.cpp check/bounds_check.cpp
-  check/cache_directory.cpp check/error_bound.cpp check/forward.cpp check/linearize.cpp
-  check/lookup.cpp check/problem.cpp check/rounding_bias.cpp check/shrink.cpp check/small_cache.cpp
-  check/unique.cpp check/verdict.cpp
-  plain/backend.cpp plain/backward.cpp plain/bounds_check.cpp plain/cache_directory.cpp
-  plain/forward.cpp plain/linearize.cpp plain/move_rows.cpp plain/optimizers.cpp plain/unique.cpp)
+  check/any_input.cpp check/awkward_inference.cpp check/awkward_keys.cpp check/awkward_shapes.cpp
+  check/backward.cpp check/backward_judge.cpp check/bounds_check.cpp check/bucketize.cpp
+  check/cache_directory.cpp check/error_bound.cpp check/forward.cpp check/key_value.cpp
+  check/linearize.cpp check/lookup.cpp check/problem.cpp check/quantize.cpp check/remap.cpp
+  check/rounding_bias.cpp check/shrink.cpp check/small_cache.cpp check/unique.cpp check/verdict.cpp
+  plain/backend.cpp plain/backward.cpp plain/bounds_check.cpp plain/bucketize.cpp
+  plain/cache_directory.cpp plain/forward.cpp plain/hash_zch.cpp plain/key_cache.cpp
+  plain/key_index.cpp plain/keyed_rows.cpp plain/linearize.cpp plain/mch.cpp plain/move_rows.cpp
+  plain/optimizers.cpp plain/pruning.cpp plain/quantize.cpp plain/unique.cpp)
 target_link_libraries(embsim_reference
   PUBLIC embsim_core
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 
 embsim_library(simd
-  simd/backend.cpp simd/backward.cpp simd/direct_directory.cpp simd/forward.cpp
+  simd/backend.cpp simd/backward.cpp simd/direct_directory.cpp simd/forward.cpp simd/key_index.cpp
   simd/lfu_directory.cpp simd/linearize.cpp simd/lru_directory.cpp simd/pool_bags.cpp
-  simd/stream.cpp simd/update_rows.cpp simd/victim_order.cpp)
+  simd/pool_codes.cpp simd/stream.cpp simd/update_rows.cpp simd/victim_order.cpp)
 target_link_libraries(embsim_simd
   PUBLIC embsim_reference
   PRIVATE hwy::hwy hwy::hwy_contrib ${EMBSIM_OPENMP})

@@ -1,11 +1,30 @@
 #pragma once
 
+#include <initializer_list>
+#include <string>
+
 #include "embsim/embedding.h"
+#include "embsim/error.h"
+
+// What the embedding modules ask of their options. Each refuses by name what it does not offer.
 
 namespace embsim {
 
-/// Refuses by name what a module does not offer. In the result, the feature map is spelt out.
-EmbeddingOptions completed(EmbeddingOptions options);
+/// An error placed at one of the tables.
+Error table_error(const std::vector<TableSpec>& tables, std::size_t index, const std::string& cause,
+                  const std::string& hint);
+
+/// Tables of these modules, which pool alike.
+void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<Module> modules);
+void require_table_index(int index, const std::vector<TableSpec>& tables);
+
+/// Checks a feature map, and spells it out if it is empty.
+std::vector<int> spelt_out(std::vector<int> feature_table_map, std::size_t tables);
+
+EmbeddingOptions completed(EmbeddingOptions options, std::initializer_list<Module> modules);
+
+/// Throws before it changes anything.
+void change_learning_rate(Optimizer& optimizer, float learning_rate);
 
 DType line_type(const EmbeddingOptions& options);
 

@@ -16,23 +16,24 @@ Residence residence_of(const TableSpec& spec) {
   return spec.placement == Placement::device ? Residence::device : Residence::host;
 }
 
-Buffer<float> zero_state(Stream& stream, const TableSpec& spec, int width) {
+Buffer<float> zero_state(Stream& stream, const TableSpec& spec, std::int64_t rows, int width) {
   const bool on_device = width == 1 && spec.placement == Placement::cached;
-  Buffer<float> state(stream.backend(), spec.rows * width,
+  Buffer<float> state(stream.backend(), rows * width,
                       on_device ? Residence::device : residence_of(spec));
   stream.fill(state.view(), 0);
   return state;
 }
 
-void draw_weights(Stream& stream, const TableSpec& spec, std::uint64_t key, View<std::byte> out) {
-  const std::int64_t chunk_rows = std::min<std::int64_t>(spec.rows, (1 << 20) / spec.dim);
+void draw_weights(Stream& stream, const TableSpec& spec, const RowRange& range, std::uint64_t key,
+                  View<std::byte> out) {
+  const std::int64_t chunk_rows = std::min<std::int64_t>(range.count, (1 << 20) / spec.dim);
   const std::int64_t row_bytes = std::int64_t{spec.dim} * size_of(spec.dtype);
-  const auto limit = static_cast<float>(1 / std::sqrt(spec.rows));
+  const auto limit = OwnedTable::init_range(spec);
   HostArray chunk(spec.dtype, {chunk_rows, spec.dim});
-  for (Row first = 0; first < spec.rows; first += chunk_rows) {
-    const std::int64_t rows = std::min(chunk_rows, spec.rows - first);
+  for (Row first = 0; first < range.count; first += chunk_rows) {
+    const std::int64_t rows = std::min(chunk_rows, range.count - first);
     for (Row row = 0; row < rows; ++row) {
-      Random random(key, first + row);
+      Random random(key, range.first + first + row);
       for (int c = 0; c < spec.dim; ++c) {
         chunk.set_number(row * spec.dim + c, limit * random.signed_unit());
       }
@@ -44,30 +45,38 @@ void draw_weights(Stream& stream, const TableSpec& spec, std::uint64_t key, View
 
 }  // namespace
 
-OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, int number,
+OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, int number, const RowRange& rows,
                        const Optimizer& optimizer)
-    : weights_(stream.backend(), spec.rows * spec.dim * size_of(spec.dtype), residence_of(spec)),
-      momentum1_(zero_state(stream, spec, state_widths(optimizer.type, spec.dim).momentum1)),
-      momentum2_(zero_state(stream, spec, state_widths(optimizer.type, spec.dim).momentum2)),
-      view_{{weights_.data(), spec.rows * spec.dim, spec.dtype, stream.backend().memory()},
+    : allocated_rows_(std::max<std::int64_t>(rows.count, 1)),
+      weights_(stream.backend(), allocated_rows_ * spec.dim * size_of(spec.dtype),
+               residence_of(spec)),
+      momentum1_(
+          zero_state(stream, spec, rows.count, state_widths(optimizer.type, spec.dim).momentum1)),
+      momentum2_(
+          zero_state(stream, spec, rows.count, state_widths(optimizer.type, spec.dim).momentum2)),
+      view_{{weights_.data(), rows.count * spec.dim, spec.dtype, stream.backend().memory()},
             spec.dim,
             momentum1_.view(),
             momentum2_.view()} {
-  draw_weights(stream, spec, Random(optimizer.seed, number).next(), weights_.view());
+  draw_weights(stream, spec, rows, Random(optimizer.seed, number).next(), weights_.view());
 }
 
-std::int64_t OwnedTable::bytes(const TableSpec& spec, OptimizerType optimizer) {
+std::int64_t OwnedTable::row_bytes(const TableSpec& spec, OptimizerType optimizer) {
   const auto [first, second] = state_widths(optimizer, spec.dim);
-  return spec.rows * (spec.dim * size_of(spec.dtype) + (first + second) * size_of(DType::fp32));
+  return spec.dim * size_of(spec.dtype) + (first + second) * size_of(DType::fp32);
+}
+
+float OwnedTable::init_range(const TableSpec& spec) {
+  return static_cast<float>(1 / std::sqrt(spec.rows));
 }
 
 void OwnedTable::load(Stream& stream, const StoredTable& values) const {
-  struct Part {
+  struct Piece {
     const char* name;
     ConstAnyView from;
     AnyView to;
   };
-  std::vector<Part> parts{{"weights", values.weights, view_.weights}};
+  std::vector<Piece> parts{{"weights", values.weights, view_.weights}};
   if (!values.momentum1.empty()) parts.push_back({"momentum1", values.momentum1, view_.momentum1});
   if (!values.momentum2.empty()) parts.push_back({"momentum2", values.momentum2, view_.momentum2});
   for (const auto& [name, from, to] : parts) {
@@ -78,7 +87,7 @@ void OwnedTable::load(Stream& stream, const StoredTable& values) const {
         name, formatted("are {}, but the table is {}", name_of(from.dtype()), name_of(to.dtype())),
         "convert them first");
   }
-  for (const Part& part : parts) stream.copy(part.from, part.to);
+  for (const Piece& part : parts) stream.copy(part.from, part.to);
 }
 
 }  // namespace embsim

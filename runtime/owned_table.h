@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/buckets.h"
 #include "embsim/backward.h"
 #include "embsim/embedding.h"
 
@@ -10,16 +11,24 @@ namespace embsim {
 /// host.
 class OwnedTable {
  public:
-  /// A row's first weights depend on the seed, the table's number and the row alone.
-  OwnedTable(Stream& stream, const TableSpec& spec, int number, const Optimizer& optimizer);
+  /// A row's first weights depend on the seed, the table's number and its place in the whole table
+  /// alone.
+  OwnedTable(Stream& stream, const TableSpec& spec, int number, const RowRange& rows,
+             const Optimizer& optimizer);
 
-  static std::int64_t bytes(const TableSpec& spec, OptimizerType optimizer);
+  static std::int64_t row_bytes(const TableSpec& spec, OptimizerType optimizer);
+  /// How far from 0 the first weights lie.
+  static float init_range(const TableSpec& spec);
+
+  /// A part with no rows still has room for the row 0 that the bounds check repairs to.
+  std::int64_t allocated_rows() const { return allocated_rows_; }
 
   const TrainedTable& view() const { return view_; }
   /// Throws before it changes anything.
   void load(Stream& stream, const StoredTable& values) const;
 
  private:
+  std::int64_t allocated_rows_;
   Buffer<std::byte> weights_;
   Buffer<float> momentum1_;
   Buffer<float> momentum2_;

@@ -3,6 +3,9 @@ embsim_layer(sim
   router.cpp simulated_cache.cpp simulation.cpp stack_distances.cpp
   policies/arc.cpp policies/belady.cpp policies/fbgemm.cpp policies/fifo.cpp policies/lfu.cpp
   policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp policies/sieve.cpp
-  policies/static.cpp)
-target_link_libraries(embsim_sim PUBLIC embsim_runtime PRIVATE hwy::hwy ${EMBSIM_OPENMP})
+  policies/static.cpp
+  zch/key_value.cpp zch/map.cpp zch/modulo.cpp zch/scheme.cpp)
+target_link_libraries(embsim_sim
+  PUBLIC embsim_runtime absl::flat_hash_set
+  PRIVATE absl::flat_hash_map hwy::hwy ${EMBSIM_OPENMP})
 target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})

@@ -1,6 +1,6 @@
 embsim_layer(traces
-  export.cpp format.cpp generate.cpp hdf5_file.cpp id_streams.cpp npy.cpp reader.cpp schema_json.cpp
-  stats.cpp toml_file.cpp writer.cpp
+  export.cpp format.cpp generate.cpp hdf5_file.cpp hdf5_matrix.cpp id_streams.cpp json_fields.cpp
+  npy.cpp reader.cpp schema_json.cpp stats.cpp toml_file.cpp writer.cpp
   import/array_file.cpp import/array_set.cpp import/byte_source.cpp import/cells.cpp
   import/converter.cpp import/dialect.cpp import/id_spelling.cpp import/import.cpp
   import/import_plan.cpp import/layout.cpp import/moments.cpp import/reading.cpp import/records.cpp

@@ -1,7 +1,5 @@
 #include "traces/hdf5_file.h"
 
-#include <hdf5.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,6 +12,7 @@
 #include "core/files.h"
 #include "core/text.h"
 #include "embsim/error.h"
+#include "traces/hdf5_calls.h"
 
 namespace embsim::hdf5 {
 namespace {
@@ -21,6 +20,7 @@ namespace {
 static_assert(std::is_same_v<hid_t, std::int64_t>);
 
 constexpr std::int64_t kChunkElements = 1 << 16;
+constexpr const char* kForeignHint = "docs/traces.md and docs/checkpoints.md give the formats";
 
 template <class T>
 hid_t native_type() {
@@ -37,22 +37,6 @@ void replace_exit_handler() {
     if (!a_close_failed) H5close();
   });
 }
-
-/// While it lives, HDF5 prints no errors. A program that links embsim keeps its own setting.
-class Quiet {
- public:
-  Quiet() {
-    H5Eget_auto2(H5E_DEFAULT, &printer_, &argument_);
-    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  }
-  Quiet(const Quiet&) = delete;
-  Quiet& operator=(const Quiet&) = delete;
-  ~Quiet() { H5Eset_auto2(H5E_DEFAULT, printer_, argument_); }
-
- private:
-  H5E_auto2_t printer_ = nullptr;
-  void* argument_ = nullptr;
-};
 
 /// The root of the library's latest failure, in its own words.
 std::string last_failure() {
@@ -77,13 +61,6 @@ std::pair<Handle, Handle> select(hid_t dataset, hsize_t first, hsize_t count) {
   Handle in_file(H5Dget_space(dataset));
   if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, &first, nullptr, &count, nullptr) < 0) return {};
   return {Handle(H5Screate_simple(1, &count, nullptr)), std::move(in_file)};
-}
-
-/// Moves chunks straight between the file and the caller, with no copy in HDF5's cache.
-Handle uncached_access() {
-  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
-  H5Pset_chunk_cache(access, 0, 0, 1);
-  return access;
 }
 
 }  // namespace
@@ -146,8 +123,7 @@ std::string File::text(const char* attribute) const {
   const Handle type(H5Aget_type(object));
   if (H5Tget_class(type) != H5T_STRING ||
       H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
-    throw Error(name_, formatted("the attribute \"{}\" is not a string", attribute),
-                "see docs/traces.md for the format");
+    throw Error(name_, formatted("the attribute \"{}\" is not a string", attribute), kForeignHint);
   }
   if (H5Tis_variable_str(type) > 0) {
     char* characters = nullptr;
@@ -167,7 +143,7 @@ std::int64_t File::integer(const char* attribute) const {
   if (H5Tget_class(Handle(H5Aget_type(object))) != H5T_INTEGER ||
       H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
     throw Error(name_, formatted("the attribute \"{}\" is not an integer", attribute),
-                "see docs/traces.md for the format");
+                kForeignHint);
   }
   std::int64_t value = 0;
   require(H5Aread(object, H5T_NATIVE_INT64, &value), action);
@@ -208,7 +184,7 @@ std::int64_t File::require(std::int64_t status, const std::string& action) const
   }
   throw Error(name_, formatted("cannot {}: {}", action, cause),
               writing_ ? "choose a folder that is writable and has room"
-                       : "if it is damaged or incomplete, copy or import it again");
+                       : "if it is damaged or incomplete, copy or make it again");
 }
 
 template <class T>

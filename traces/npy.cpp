@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kSaveAgain = "save it again with numpy.save";
 /// By `DType`.
-constexpr std::array<std::string_view, 5> kDescrs{"<f4", "<f2", "<V2", "<i4", "<i8"};
+constexpr std::array<std::string_view, 6> kDescrs{"<f4", "<f2", "<V2", "<i4", "<i8", "|u1"};
 
 [[noreturn]] void fail_on_header(const std::string& place) {
   throw Error(place, "has a damaged header", kSaveAgain);

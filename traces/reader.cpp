@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/buckets.h"
 #include "core/text.h"
 #include "embsim/trace.h"
 #include "traces/format.h"
@@ -228,11 +229,9 @@ std::int64_t TraceReader::lookups() const { return file_->lookups_; }
 
 void TraceReader::read(std::int64_t index, TraceBatch& batch) {
   file_->read_stored(index, batch);
-  file_->convert_ids(batch.sparse, IdMode::modulo,
-                     [&tables = schema().tables](RawId id, int table) {
-                       const Row rest = id % tables[table].rows;
-                       return rest < 0 ? rest + tables[table].rows : rest;
-                     });
+  file_->convert_ids(
+      batch.sparse, IdMode::modulo,
+      [&tables = schema().tables](RawId id, int table) { return fold(id, tables[table].rows); });
 }
 
 void TraceReader::read_raw(std::int64_t index, TraceBatch& batch) {

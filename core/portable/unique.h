@@ -57,6 +57,17 @@ struct WriteRuns {
   }
 };
 
+/// `runs_so_far` is scratch.
+template <class Launcher>
+void write_runs(Launcher& launcher, View<const LinearId> sorted, View<std::int32_t> runs_so_far,
+                View<LinearId> values, View<std::int32_t> ends, View<std::int32_t> length) {
+  const std::int64_t n = sorted.size();
+  launcher.for_each(n, MarkRunStarts{sorted.data(), runs_so_far.data()});
+  launcher.inclusive_sum(runs_so_far);
+  launcher.for_each(n, WriteRuns{sorted.data(), runs_so_far.data(), n, values.data(), ends.data(),
+                                 length.data()});
+}
+
 struct CountRuns {
   const std::int32_t* ends;
   const std::int32_t* length;
@@ -65,6 +76,30 @@ struct CountRuns {
   EMBSIM_HOST_DEVICE void operator()(std::int64_t run) const {
     if (run < *length) counts[run] = ends[run] - (run == 0 ? 0 : ends[run - 1]);
   }
+};
+
+/// The distinct values among any 64-bit ids, ascending.
+struct DistinctIds {
+  explicit DistinctIds(const Backend& backend)
+      : sort(backend), ids(backend), ends(backend), length(backend, 1) {}
+
+  /// Waits, and returns how many there are.
+  template <class Launcher>
+  std::int64_t find(Launcher& launcher, View<const RawId> all) {
+    const std::int64_t n = all.size();
+    const View<std::int32_t> positions = sort.values.resize(n);
+    launcher.for_each(n, Iota{positions.data()});
+    launcher.sort_pairs(all, positions, sort.sorted_keys.resize(n), sort.sorted_values.resize(n),
+                        64);
+    write_runs(launcher, sort.sorted_keys.view(), positions, ids.resize(n), ends.resize(n),
+               length.view());
+    return read_one(launcher, length);
+  }
+
+  PairSort<DistinctIds> sort;  ///< Its sorted values are positions in the input.
+  Buffer<RawId> ids;
+  Buffer<std::int32_t> ends;  ///< Of each id's run, in the sort.
+  Buffer<std::int32_t> length;
 };
 
 struct UniqueWorkspace {
@@ -92,11 +127,7 @@ void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_i
   launcher.for_each(n, Iota{positions.data()});
   launcher.sort_pairs(ids, positions, sorted, order, bits_for(max_index));
 
-  const View<std::int32_t> runs_so_far = positions;  // The sort is done with them.
-  launcher.for_each(n, MarkRunStarts{sorted.data(), runs_so_far.data()});
-  launcher.inclusive_sum(runs_so_far);
-  launcher.for_each(n, WriteRuns{sorted.data(), runs_so_far.data(), n, out.indices.data(),
-                                 ends.data(), out.length.data()});
+  write_runs(launcher, sorted, /*runs_so_far=*/positions, out.indices, ends, out.length);
   if (!out.counts.empty()) {
     launcher.for_each(n, CountRuns{ends.data(), out.length.data(), out.counts.data()});
   }

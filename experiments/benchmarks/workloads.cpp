@@ -11,12 +11,12 @@
 #include "embsim/linearize.h"
 #include "embsim/unique.h"
 #include "experiments/benchmarks/arena.h"
+#include "experiments/benchmarks/workload_groups.h"
 
 namespace embsim {
 namespace {
 
 constexpr double kLoadFactor = 0.2;
-constexpr OptimizerType kUsualOptimizer = OptimizerType::exact_row_wise_adagrad;
 
 /// Of a batch's distinct rows, with their optimizer's state.
 double row_bytes(const WorkloadData& data, OptimizerType optimizer) {
@@ -184,12 +184,14 @@ std::vector<TimedOperator> timed_operators() {
   list.push_back({"tbe_forward", "", forward});
   add_variants("tbe_backward", backward, list);
   list.push_back({"tbe_cached_step", "", module_step});
+  for (const auto& group : {timed_keyed_operators(), timed_inference_operators()})
+    list.insert(list.end(), group.begin(), group.end());
   return list;
 }
 
 std::string ShapedOperator::name() const {
   const std::string rows =
-      timed.op.starts_with("tbe_")
+      timed.op.starts_with("tbe_") || timed.op.starts_with("kv_") || timed.op == "quantize_rows"
           ? formatted("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim)
           : "";
   return formatted("{}{}/bag:{}/zipf:{}", timed.name(), rows, shape.bag, shape.zipf);
@@ -201,6 +203,8 @@ std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool tho
     for (const TimedOperator& timed : timed_operators()) {
       const bool forward = timed.op == "tbe_forward";
       const bool is_main = thorough && (forward || timed.variant == name_of(kUsualOptimizer));
+      const bool also_wide =
+          thorough && (timed.op == "tbe_forward_quantized" || timed.op == "kv_forward");
       if (zipf == 0 && !is_main && !(thorough && timed.op == "cache_prefetch")) continue;
       WorkloadShape shape = base;
       shape.zipf = zipf;
@@ -210,8 +214,8 @@ std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool tho
         list.push_back({timed, shape});
       };
       add(DType::fp32, 32);
+      if (is_main || also_wide) add(DType::fp32, 128);
       if (!is_main) continue;
-      add(DType::fp32, 128);
       add(DType::fp16, 32);
       add(DType::fp16, 128);
       if (!forward) continue;

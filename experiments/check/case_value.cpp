@@ -139,6 +139,11 @@ std::int64_t CaseValue::integer() const {
   throw error("is not an integer that fits in int64");
 }
 
+double CaseValue::real() const {
+  if (!value_->is_number()) throw error("is not a number");
+  return *value_;
+}
+
 bool CaseValue::boolean() const {
   if (!value_->is_boolean()) throw error("is not true or false");
   return *value_;

@@ -6,9 +6,11 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/host_array.h"
+#include "core/names.h"
 #include "embsim/error.h"
 
 namespace embsim {
@@ -37,6 +39,26 @@ class CaseValue {
   float number() const { return floats(0).number(0); }
   bool boolean() const;
 
+  /// An integer in the type's range, a double, a bool, or the name of an enumeration's value.
+  template <class T>
+  T as() const {
+    if constexpr (std::is_enum_v<T>) {
+      return parse_name<T>(text(), place_);
+    } else if constexpr (std::is_same_v<T, bool>) {
+      return boolean();
+    } else if constexpr (std::is_same_v<T, double>) {
+      return real();
+    } else {
+      if (!std::in_range<T>(integer())) throw error("is out of range");
+      return static_cast<T>(integer());
+    }
+  }
+  /// Overwrites the default in `setting` if this object has the key.
+  template <class T>
+  void optional(const std::string& key, T& setting) const {
+    if (const auto given = find(key)) setting = given->as<T>();
+  }
+
   /// Rectangular arrays with this many dimensions, if given. Inline numbers are fp32 or int64.
   HostArray floats(std::optional<std::size_t> dimensions) const;
   HostArray integers(std::size_t dimensions) const;
@@ -49,6 +71,7 @@ class CaseValue {
   CaseValue(std::shared_ptr<const nlohmann::json> value, std::string place,
             std::filesystem::path folder);
   CaseValue child(const nlohmann::json& value, std::string place) const;
+  double real() const;
   HostArray flattened(bool as_floats) const;
   HostArray rectangular(bool as_floats, std::optional<std::size_t> dimensions) const;
   HostArray load(bool as_floats) const;

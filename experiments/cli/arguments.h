@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/names.h"
 #include "core/text.h"
 #include "embsim/error.h"
 
@@ -31,6 +32,12 @@ class Arguments {
             const std::vector<std::string>& words);
 
   const std::vector<std::string>& files() const { return files_; }
+  /// For a command whose first file is of another kind than the rest.
+  Arguments after_first_file() const {
+    Arguments rest = *this;
+    rest.files_.erase(rest.files_.begin());
+    return rest;
+  }
   bool has(const std::string& option) const { return values_.contains(option); }
 
   /// The value of an option that may be given once.
@@ -45,6 +52,10 @@ class Arguments {
   template <class T>
   void read(const std::string& option, T& value) const {
     value = find<T>(option).value_or(value);
+  }
+  template <class T>
+  void read(const std::string& option, std::optional<T>& value) const {
+    if (has(option)) value = find<T>(option);
   }
 
   /// The values of every occurrence of an option.
@@ -69,6 +80,8 @@ class Arguments {
       throw Error("--" + option, "has an empty value", "give it one, or leave it out");
     if constexpr (std::is_same_v<T, std::string>) {
       return text;
+    } else if constexpr (std::is_enum_v<T>) {
+      return parse_name<T>(text, "--" + option);
     } else {
       T number{};
       const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);

@@ -26,6 +26,8 @@ Command check_command();
 Command replay_command();
 Command curve_command();
 Command plan_command();
+Command zch_command();
+Command infer_command();
 Command bench_command();
 Command bench_compare_command();
 

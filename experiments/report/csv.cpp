@@ -27,6 +27,18 @@ std::string number_cell(std::optional<double> number) {
 
 std::string line_of(const Cells& cells) { return joined(cells, ",") + "\n"; }
 
+/// Calls `add` with the cells for table, rank, first_batch, batches and scope, and with those
+/// counts.
+template <class Result, class Add>
+void add_scopes(const Result& result, const Add& add) {
+  add({"", "", "", "", "total"}, result);
+  for (const auto& table : result.tables) add({text_cell(table.name), "", "", "", "table"}, table);
+  for (std::size_t r = 0; r < result.ranks.size(); ++r)
+    add({"", std::to_string(r), "", "", "rank"}, result.ranks[r]);
+  for (const auto& run : result.history)
+    add({"", "", std::to_string(run.first_batch), std::to_string(run.batches), "batches"}, run);
+}
+
 }  // namespace
 
 std::string to_csv(const ReplayResult& result) {
@@ -43,14 +55,7 @@ std::string to_csv(const ReplayResult& result) {
       for (const auto& [name, count] : kCountFields) cells.push_back(std::to_string(counts.*count));
       text += line_of(cells);
     };
-    add({"", "", "", "", "total"}, cache);
-    for (const TableCounts& table : cache.tables)
-      add({text_cell(table.name), "", "", "", "table"}, table);
-    for (std::size_t r = 0; r < cache.ranks.size(); ++r)
-      add({"", std::to_string(r), "", "", "rank"}, cache.ranks[r]);
-    for (const BatchCounts& run : cache.history) {
-      add({"", "", std::to_string(run.first_batch), std::to_string(run.batches), "batches"}, run);
-    }
+    add_scopes(cache, add);
   }
   return text;
 }
@@ -65,6 +70,24 @@ std::string to_csv(const CurveResult& result) {
                        number_cell(point.miss_rate), number_cell(point.distinct_miss_rate),
                        number_cell(point.worst_rank_miss_rate)});
     }
+  }
+  return text;
+}
+
+std::string to_csv(const ZchResult& result) {
+  std::string text =
+      line_of({"module", "slots", "table", "rank", "first_batch", "batches", "scope", "lookups",
+               "collisions", "evictions", "came_back", "live_ids", "bytes"});
+  for (const ZchRun& run : result.results) {
+    const auto add = [&](const Cells& scope, const ZchCounts& counts) {
+      Cells cells{run.module, std::to_string(run.slots)};
+      cells.insert(cells.end(), scope.begin(), scope.end());
+      for (const std::int64_t count : {counts.lookups, counts.collisions, counts.evictions,
+                                       counts.came_back, counts.live_ids, counts.bytes})
+        cells.push_back(std::to_string(count));
+      text += line_of(cells);
+    };
+    add_scopes(run, add);
   }
   return text;
 }

@@ -191,6 +191,48 @@ Json json_of(const PlanResult& result) {
   return json;
 }
 
+Json json_of(const ZchCounts& counts, Json json) {
+  json.update({{"lookups", counts.lookups},
+               {"collisions", counts.collisions},
+               {"evictions", counts.evictions},
+               {"came_back", counts.came_back},
+               {"live_ids", counts.live_ids},
+               {"bytes", counts.bytes}});
+  return json;
+}
+
+Json json_of(const ZchRun& run) {
+  Json json =
+      json_of(run, {{"module", run.module}, {"slots", run.slots}, {"budget", or_null(run.budget)}});
+  json.update({{"shard_skew", run.shard_skew},
+               {"worst_rank", run.worst_rank},
+               {"tables", Json::array()},
+               {"ranks", Json::array()},
+               {"history", Json::array()}});
+  for (const ZchTable& table : run.tables)
+    json["tables"].push_back(json_of(table, {{"name", table.name}}));
+  for (std::size_t r = 0; r < run.ranks.size(); ++r)
+    json["ranks"].push_back(json_of(run.ranks[r], {{"rank", r}}));
+  for (const ZchPeriod& period : run.history)
+    json["history"].push_back(json_of(period, {{"first_batch", period.first_batch},
+                                               {"batches", period.batches},
+                                               {"shard_skew", period.shard_skew}}));
+  return json;
+}
+
+Json json_of(const ServedCounts& counts, Json json) {
+  json.update({{"lookups", counts.lookups},
+               {"unseen", counts.unseen},
+               {"unseen_rate", counts.unseen_rate()},
+               {"max_error", counts.max_error},
+               {"relative_error", counts.relative_error},
+               {"bytes", counts.bytes},
+               {"saved_bytes", counts.saved_bytes},
+               {"seconds", counts.seconds},
+               {"lookups_per_second", counts.lookups_per_second()}});
+  return json;
+}
+
 /// A path need not be UTF-8, but JSON must.
 std::string dump(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -204,6 +246,33 @@ std::string to_json(const ReplayResult& result) { return dump(json_of(result)); 
 std::string to_json(const CurveResult& result) { return dump(json_of(result)); }
 std::string to_json(const PlanResult& result) { return dump(json_of(result)); }
 std::string to_json(const ExportResult& result) { return dump({{"files", result.files}}); }
+
+std::string to_json(const ZchResult& result) {
+  Json json{{"batches", result.batches},
+            {"ranks", result.ranks},
+            {"results", Json::array()},
+            {"warnings", result.warnings}};
+  for (const ZchRun& run : result.results) json["results"].push_back(json_of(run));
+  return dump(json);
+}
+
+std::string to_json(const InferResult& result) {
+  Json json =
+      json_of(result, {{"backend", result.backend},
+                       {"bits", result.format ? result.format->bits : 32},
+                       {"layout", result.format ? Json(name_of(result.format->layout)) : Json()},
+                       {"shards", result.shards},
+                       {"first_batch", result.first_batch},
+                       {"batches", result.batches},
+                       {"samples", result.samples},
+                       {"output_digest", result.output_digest}});
+  for (const ServedTable& table : result.tables)
+    json["tables"].push_back(json_of(table, {{"name", table.name},
+                                             {"module", name_of(table.module)},
+                                             {"unseen_returns", table.unseen_returns}}));
+  json["warnings"] = result.warnings;
+  return dump(json);
+}
 
 std::string to_json(const DemoResult& result) {
   return dump({{"trace", json_of(result.trace)},

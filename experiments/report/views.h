@@ -3,8 +3,10 @@
 #include <string>
 
 #include "embsim/curve.h"
+#include "embsim/infer.h"
 #include "embsim/plan.h"
 #include "embsim/trace_export.h"
+#include "embsim/zch.h"
 #include "experiments/demo.h"
 #include "experiments/report/document.h"
 
@@ -18,6 +20,8 @@ Document describe(const CheckResult& result);
 Document describe(const ReplayResult& result);
 Document describe(const CurveResult& result);
 Document describe(const PlanResult& result);
+Document describe(const ZchResult& result);
+Document describe(const InferResult& result);
 Document describe(const DemoResult& result);
 
 std::string to_json(const TraceStats& stats);
@@ -26,9 +30,12 @@ std::string to_json(const CheckResult& result);
 std::string to_json(const ReplayResult& result);
 std::string to_json(const CurveResult& result);
 std::string to_json(const PlanResult& result);
+std::string to_json(const ZchResult& result);
+std::string to_json(const InferResult& result);
 std::string to_json(const DemoResult& result);
 
 std::string to_csv(const ReplayResult& result);
 std::string to_csv(const CurveResult& result);
+std::string to_csv(const ZchResult& result);
 
 }  // namespace embsim::report

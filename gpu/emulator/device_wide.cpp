@@ -13,7 +13,7 @@ void radix_sort_pairs(cudaStream_t stream, Buffer<std::byte>& /*scratch*/, View<
                       const std::int32_t* values, Key* keys_out, std::int32_t* values_out,
                       int bits) {
   enqueue(stream, [=] {
-    const std::uint64_t mask = ~std::uint64_t{0} >> (64 - bits);
+    const auto mask = static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - bits));
     std::vector<std::int64_t> order(keys.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(),

@@ -1,8 +1,5 @@
 #include "core/names.h"
-#include "core/portable/bounds_check.h"
-#include "core/portable/linearize.h"
-#include "core/portable/move_rows.h"
-#include "core/portable/unique.h"
+#include "core/portable/operators.h"
 #include "gpu/backends.h"
 #include "gpu/kernels/operators.h"
 #include "gpu/kernels/stream.h"
@@ -20,18 +17,15 @@ class GpuBackend final : public Backend {
   }
 
   const OperatorTable& operators() const override {
-    static constexpr OperatorTable kTable{
-        .tbe_forward = EMBSIM_GPU::tbe_forward,
-        .tbe_backward = EMBSIM_GPU::tbe_backward,
-        .bounds_check_indices = portable::bounds_check_indices<GpuStream>,
-        .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
-        .linearize_cache_indices_from_row_idx =
-            portable::linearize_cache_indices_from_row_idx<GpuStream>,
-        .get_unique_indices = portable::get_unique_indices<GpuStream>,
-        .make_lru_directory = EMBSIM_GPU::make_lru_directory,
-        .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
-        .make_direct_directory = EMBSIM_GPU::make_direct_directory,
-        .move_rows = portable::move_rows<GpuStream>};
+    static constexpr OperatorTable kTable = portable::with_portable_operators<GpuStream>(
+        {.tbe_forward = EMBSIM_GPU::tbe_forward,
+         .tbe_backward = EMBSIM_GPU::tbe_backward,
+         .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
+         .make_lru_directory = EMBSIM_GPU::make_lru_directory,
+         .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
+         .make_direct_directory = EMBSIM_GPU::make_direct_directory,
+         .make_key_index = EMBSIM_GPU::make_key_index,
+         .note_lookups = EMBSIM_GPU::note_lookups});
     return kTable;
   }
 

@@ -61,12 +61,15 @@ EMBSIM_KERNEL dot_terms(const Plan plan, const std::int64_t* keys, const Term* t
   if (lane_in_warp() == 0) out[i] = term.scale * dot;
 }
 
-/// A warp a tile.
+/// Full tiles start at least a tile apart, so a warp takes the one that starts in its own stretch.
 EMBSIM_KERNEL sum_tiles(const Plan plan, const SortedTerms sorted) {
   const std::int64_t tile = thread_in_grid() / kWarpLanes;
-  const std::int64_t first = tile * SortedTerms::kTile;
-  if (first >= sorted.count) return;
-  const std::int64_t key = sorted.keys[first];
+  const std::int64_t last = (tile + 1) * SortedTerms::kTile - 1;
+  if (last >= sorted.count) return;
+  const std::int64_t key = sorted.keys[last];
+  const auto start = last_started<std::int64_t>(
+      0, last, [&](std::int64_t count) { return sorted.keys[count - 1] < key; });
+  const std::int64_t first = last - (last - start) % SortedTerms::kTile;
   if (key == plan.sentinel || !sorted.is_one_key(first, key)) return;
   const int dim = plan.tables[sorted.terms[sorted.order[first]].table].dim;
   sorted.sum(first, first + SortedTerms::kTile, false, dim,
@@ -91,7 +94,8 @@ __device__ void update_row(const Plan& plan, const SortedTerms& sorted,
                        {weights, scratch, table.momentum1 + row * table.momentum1_width,
                         table.momentum2 + row * table.momentum2_width});
 
-  const portable::StochasticRounding round(dtype, update.step_key, t, row);
+  const TableKey name = plan.cache.identity_of(t, row);
+  const portable::StochasticRounding round(dtype, update.step_key, name.table, name.key);
   const bool rounds = update.stochastic_rounding && dtype != DType::fp32;
   const Output stored(place.data, dtype);
   warp.each([&](int c) { stored.store(c, Floats<1>{rounds ? round(weights[c], c) : weights[c]}); });

@@ -100,7 +100,7 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
     if (!present && mine.index != kPruned)
       params.faults.note(Fault::index_outside_table, at + lane);
     const RowHandle my_row =
-        present ? handle_of(params.cache.find(mine.line, segment, mine.index)) : 0;
+        present ? handle_of(segment.find(params.cache, mine.line, mine.index)) : 0;
     const float my_weight = present ? mine.weight : 0;
 
     for (int turn = 0; turn < lanes && __any_sync(kWholeWarp, at + turn < end);
@@ -109,7 +109,7 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {
         const RowHandle row = __shfl_sync(kWholeWarp, my_row, turn + r, lanes);
-        if (row != 0 && column < dim) rows[r] = RowPack::load(row, column);
+        if (row != 0 && column < dim) rows[r] = RowPack::load(row, column, segment.coding);
       }
 #pragma unroll
       for (int r = 0; r < kRowsInFlight; ++r) {

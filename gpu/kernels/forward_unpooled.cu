@@ -15,6 +15,7 @@ struct GatherParams {
   const ForwardSegment* features;
   int feature_count;
   int dim;
+  RowCoding coding;
   Jagged batch;
   CachedRows cache;
   Output output;
@@ -37,7 +38,7 @@ EMBSIM_KERNEL gather_rows(const GatherParams params) {
     const ForwardSegment& feature = finder.at(i);
     const Row index = batch.indices[i];
     if (in_range(index, feature.rows)) {
-      my_row = handle_of(params.cache.find(params.cache.line_of(i), feature, index));
+      my_row = handle_of(feature.find(params.cache, params.cache.line_of(i), index));
     } else if (index != kPruned) {
       params.faults.note(Fault::index_outside_table, i);
     }
@@ -55,7 +56,8 @@ EMBSIM_KERNEL gather_rows(const GatherParams params) {
       const auto owner = static_cast<int>(pack / packs_per_row);
       const RowHandle row = __shfl_sync(kWholeWarp, my_row, owner);
       if (pack < packs && row != 0) {
-        loaded[p] = RowPack::load(row, static_cast<int>(pack % packs_per_row * kCount));
+        loaded[p] =
+            RowPack::load(row, static_cast<int>(pack % packs_per_row * kCount), params.coding);
       }
     }
 #pragma unroll
@@ -98,7 +100,8 @@ void tbe_forward_unpooled(Stream& stream, const ForwardArgs& args, const CachedR
   gpu.launch_threads(
       "gather_rows", with_pack(pack, ChooseGatherKernel()), args.batch.indices.size(),
       GatherParams{scratch.table.upload(stream, features), static_cast<int>(features.size()),
-                   features[0].dim, Jagged(args.batch), cache, Output(output), gpu.faults()});
+                   features[0].dim, features[0].coding, Jagged(args.batch), cache, Output(output),
+                   gpu.faults()});
 }
 
 }  // namespace embsim::EMBSIM_GPU

@@ -26,15 +26,16 @@ struct GradOutput {
   float clip;
 };
 
-/// The batch's lookups in the order of their keys. They are cut into tiles, and a tile that holds
-/// only one key is summed ahead by a warp of its own, so a popular row does not hold up one warp.
+/// The batch's lookups in the order of their keys. Each key's are cut into tiles, and a full tile
+/// is summed ahead by a warp of its own, so a popular row does not hold up one warp. Tiles count
+/// from the key's first lookup, so that its sum depends neither on other rows nor on their numbers.
 struct SortedTerms {
   static constexpr int kTile = 256;
   /// Columns that each lane sums at once, to have that many loads in flight.
   static constexpr int kColumns = 4;
 
   __device__ bool is_one_key(std::int64_t first, std::int64_t key) const {
-    return first % kTile == 0 && first + kTile <= count && keys[first + kTile - 1] == key;
+    return first + kTile <= count && keys[first + kTile - 1] == key;
   }
 
   /// Sums the terms of `keys[first]` from `first` on, and before `last`, into `gradient`.
@@ -80,11 +81,11 @@ struct SortedTerms {
     }
   }
 
-  /// Adds the key's terms up to the next multiple of 32, and returns how many. Each lane loads one.
+  /// Adds up to 32 of the key's terms, and returns how many. Each lane loads one.
   __device__ int add_terms(Floats<kColumns>& sums, int column, int dim, std::int64_t at,
                            std::int64_t key) const {
     const std::int64_t mine = at + lane_in_warp();
-    const bool has_term = mine / kWarpLanes == at / kWarpLanes && mine < count && keys[mine] == key;
+    const bool has_term = mine < count && keys[mine] == key;
     Term term = has_term ? terms[order[mine]] : Term{};
     if (has_term && weights != nullptr) term.scale *= weights[order[mine]];
 

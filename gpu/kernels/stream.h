@@ -41,6 +41,8 @@ EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
 /// A CUDA stream, with the primitives that core/portable/launcher.h asks for.
 class GpuStream final : public Stream {
  public:
+  static constexpr int kInterleaved = 1;
+
   GpuStream(const Backend& backend, const StreamOptions& options);
 
   cudaStream_t handle() const { return handle_.get(); }
@@ -64,7 +66,7 @@ class GpuStream final : public Stream {
   }
 
   template <class Step>
-  void for_each(std::int64_t n, const Step& step) {
+  void for_each(std::int64_t n, const Step& step, int /*weight*/ = 1) {
     launch_threads("for_each", for_each_kernel<Step>, n, n, step);
   }
 
@@ -89,6 +91,12 @@ class GpuStream final : public Stream {
                   View<Key> keys_out, View<std::int32_t> values_out, int bits) {
     radix_sort_pairs(handle(), cub_scratch_, keys, values.data(), keys_out.data(),
                      values_out.data(), bits);
+  }
+
+  void sort_least(View<const std::int64_t> keys, View<const std::int32_t> values,
+                  View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits,
+                  std::int64_t /*count*/) {
+    sort_pairs(keys, values, keys_out, values_out, bits);
   }
 
   void inclusive_sum(View<std::int32_t> values) {

@@ -26,8 +26,22 @@ std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round);
 
-inline constexpr std::array kAwkwardShapes{awkward_forward, awkward_backward,  awkward_cached,
-                                           awkward_bounds,  awkward_linearize, awkward_row_idx,
-                                           awkward_unique,  awkward_prefetch};
+std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_quantized_forward(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_pruned(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_bucketize(std::uint64_t seed, int round);
+
+std::unique_ptr<Problem> awkward_mch(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_key_value(std::uint64_t seed, int round);
+
+inline constexpr std::array kAwkwardShapes{awkward_forward,   awkward_backward,
+                                           awkward_cached,    awkward_bounds,
+                                           awkward_linearize, awkward_row_idx,
+                                           awkward_unique,    awkward_prefetch,
+                                           awkward_quantize,  awkward_quantized_forward,
+                                           awkward_pruned,    awkward_bucketize,
+                                           awkward_mch,       awkward_hash,
+                                           awkward_key_value};
 
 }  // namespace embsim

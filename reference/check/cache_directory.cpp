@@ -119,7 +119,7 @@ Slice PrefetchProblem::slice(const Parts& parts, const Outputs& outputs) const {
   return slice;
 }
 
-std::string PrefetchProblem::place_of(const std::string& name, std::int64_t position) const {
+std::string PrefetchProblem::place_in(const std::string& name, std::int64_t position) const {
   constexpr std::array<std::string_view, 4> kLookupStats{"lookups", "misses", "distinct lookups",
                                                          "distinct misses"};
   const std::string_view policy = name_of(directories_->config().algorithm);

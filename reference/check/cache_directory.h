@@ -42,7 +42,7 @@ class PrefetchProblem final : public ExactProblem {
   Slice slice(const Parts& parts, const Outputs& outputs) const override;
 
  private:
-  std::string place_of(const std::string& name, std::int64_t position) const override;
+  std::string place_in(const std::string& name, std::int64_t position) const override;
 
   /// The set of each id, of all batches end to end.
   std::vector<std::int64_t> sets_of_ids() const;

@@ -68,8 +68,11 @@ Verdict ForwardProblem::judge(const Outputs& outputs) const {
   const ForwardArgs args = inputs_.on_host();
   for (const plain::Bag& bag : bags_) {
     const auto [values, magnitudes] = plain::pool(args, bag);
+    // A quantised element is two terms: its scaled code, and its row's bias.
+    const bool coded = args.table_of(bag.feature).is_quantized();
     for (std::int64_t c = 0; c < std::ssize(values); ++c) {
-      const ExactSum exact{values[c], magnitudes[c], bag.length, inputs_.pooling == Pooling::none};
+      const ExactSum exact{values[c], magnitudes[c], coded ? 2 * bag.length : bag.length,
+                           inputs_.pooling == Pooling::none && !coded};
       const float got = output.number(bag.output_start + c);
       const double ratio = error_over_bound(got, exact, dtype);
       tally.add({bag.output_start + c, got, exact.value, error_bound(exact, dtype), ratio});

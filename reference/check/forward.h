@@ -10,6 +10,7 @@ class ForwardProblem final : public Problem {
   explicit ForwardProblem(ForwardInputs inputs);
 
   std::string_view op() const override {
+    if (inputs_.tables->any_quantized()) return "tbe_forward_quantized";
     return inputs_.cache_lines ? "cached_tbe_forward" : "tbe_forward";
   }
   Fields fields() const override;

@@ -70,7 +70,7 @@ int LinearizeProblem::feature_at(std::int64_t position) const {
   return f;
 }
 
-std::string LinearizeProblem::place_of(const std::string& /*name*/, std::int64_t position) const {
+std::string LinearizeProblem::place_in(const std::string& /*name*/, std::int64_t position) const {
   const int feature = feature_at(position);
   const std::int64_t first = batch_.shape.first_bag(feature);
   std::int64_t bag = 0;

@@ -25,7 +25,7 @@ class LinearizeProblem final : public ExactProblem {
   std::vector<LinearId> linear_ids() const;
 
  private:
-  std::string place_of(const std::string& name, std::int64_t position) const override;
+  std::string place_in(const std::string& name, std::int64_t position) const override;
   int feature_at(std::int64_t position) const;
 
   CacheSpace space_;

@@ -33,10 +33,16 @@ BatchShape shape_for(const BagsOfFeature& kept, const ForwardInputs& whole) {
 
 }  // namespace
 
-void CheckTables::add(std::string name, HostArray rows) {
+void CheckTables::add(std::string name, HostArray rows, const TableView& like) {
   const auto dim = std::min<std::int64_t>(rows.shape().back(), std::numeric_limits<int>::max());
   names_.push_back(std::move(name));
-  views_.push_back({tables_.emplace_back(std::move(rows)).view(), static_cast<int>(dim)});
+  TableView view{tables_.emplace_back(std::move(rows)).view(), like.dim, like.format};
+  if (!view.is_quantized()) view.dim = static_cast<int>(dim);
+  views_.push_back(view);
+}
+
+bool CheckTables::any_quantized() const {
+  return std::ranges::any_of(views_, &TableView::is_quantized);
 }
 
 void CheckTables::add_random(std::string name, std::int64_t rows, int dim, DType dtype,
@@ -52,9 +58,16 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
   Staged& staged = staged_[&stream.backend()];
   for (std::size_t t = staged.views.size(); t < views_.size(); ++t) {
     StagedArray& array = staged.arrays.emplace_back(stream.backend());
-    staged.views.push_back({array.stage(stream, views_[t].weights), views_[t].dim});
+    staged.views.push_back(
+        {array.stage(stream, views_[t].weights), views_[t].dim, views_[t].format});
   }
   return staged.views;
+}
+
+void add_format(const std::string& prefix, const RowFormat& format, Fields& fields) {
+  fields.emplace_back(prefix + "bits", std::int64_t{format.bits});
+  fields.emplace_back(prefix + "layout", std::string(name_of(format.layout)));
+  fields.emplace_back(prefix + "row_alignment", std::int64_t{format.row_alignment});
 }
 
 void ForwardInputs::require_output_shape(const std::string& name, const HostArray& output) const {
@@ -86,8 +99,14 @@ Fields ForwardInputs::fields() const {
                           batch.shape.batch_size(f, rank));
     }
   }
-  for (int t = 0; t < tables->size(); ++t)
-    fields.emplace_back(formatted("tables[{}]", t), tables->at(t));
+  for (int t = 0; t < tables->size(); ++t) {
+    const TableView& table = tables->on_host()[t];
+    const std::string name = formatted("tables[{}]", t);
+    fields.emplace_back(table.is_quantized() ? name + ".bytes" : name, tables->at(t));
+    if (!table.is_quantized()) continue;
+    fields.emplace_back(name + ".dim", std::int64_t{table.dim});
+    add_format(name + ".", table.format, fields);
+  }
   return fields;
 }
 
@@ -133,8 +152,8 @@ void LookupSlice::cut_tables(const ForwardInputs& whole) {
     std::sort(rows.begin(), rows.end());
     rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
     const HostArray& values = whole.tables->at(table);
-    inputs.tables->add(std::to_string(inputs.tables->size()),
-                       pick(values, rows, values.shape()[1]));
+    inputs.tables->add(std::to_string(inputs.tables->size()), pick(values, rows, values.shape()[1]),
+                       whole.tables->on_host()[table]);
   }
   TypedBatch& batch = inputs.batch;
   for (int f = 0; f < batch.shape.features(); ++f) {

@@ -20,13 +20,15 @@ namespace embsim {
 /// Tables on the host. Each backend gets one copy, however many problems read them.
 class CheckTables {
  public:
-  /// `rows` has two dimensions.
-  void add(std::string name, HostArray rows);
+  /// `rows` has two dimensions. If it holds bytes, they are quantised rows of `like`'s width and
+  /// format.
+  void add(std::string name, HostArray rows, const TableView& like = {});
   /// Every value is one that `exact_in` holds too.
   void add_random(std::string name, std::int64_t rows, int dim, DType dtype, Random& random,
                   DType exact_in = DType::fp32);
 
   int size() const { return static_cast<int>(tables_.size()); }
+  bool any_quantized() const;
   const HostArray& at(int table) const { return tables_[table]; }
   const std::string& name(int table) const { return names_[table]; }
   std::span<const TableView> on_host() const { return views_; }
@@ -44,6 +46,9 @@ class CheckTables {
   std::vector<TableView> views_;
   std::map<const Backend*, Staged> staged_;
 };
+
+/// Under `prefix`.
+void add_format(const std::string& prefix, const RowFormat& format, Fields& fields);
 
 struct ForwardInputs {
   std::shared_ptr<CheckTables> tables = std::make_shared<CheckTables>();

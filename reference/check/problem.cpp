@@ -14,10 +14,13 @@
 namespace embsim {
 namespace {
 
-HostArray converted(const std::vector<std::int64_t>& values, DType dtype) {
-  HostArray array(dtype, {std::ssize(values)});
-  for (std::int64_t i = 0; i < array.size(); ++i) array.set_integer(i, values[i]);
-  return array;
+/// Empty if there is none.
+std::string difference(const HostArray& got, const HostArray& right, std::int64_t i) {
+  const auto of = [](auto value, auto expected) {
+    return value == expected ? std::string() : formatted("got {}, expected {}", value, expected);
+  };
+  return is_float(right.dtype()) ? of(got.number(i), right.number(i))
+                                 : of(got.integer(i), right.integer(i));
 }
 
 }  // namespace
@@ -65,22 +68,24 @@ Verdict Problem::judge_size(const std::string& name, const HostArray& output, st
           .misshapen = true};
 }
 
+Verdict Problem::judge_equal(const std::string& name, const HostArray& output,
+                             const HostArray& right) const {
+  Verdict verdict = judge_size(name, output, right.size());
+  verdict.compared = verdict.passed() ? output.size() : 0;
+  for (std::int64_t i = 0; i < verdict.compared; ++i) {
+    const std::string wrong = difference(output, right, i);
+    if (wrong.empty() || verdict.wrong++ > 0) continue;
+    const WrongValue value{name, i, place_in(name, i), wrong,
+                           std::numeric_limits<double>::infinity()};
+    verdict.first_wrong = verdict.worst_wrong = value;
+    verdict.failure = value.place + ": " + value.difference;
+  }
+  return verdict;
+}
+
 Verdict ExactProblem::judge(const Outputs& outputs) const {
   Verdict total;
-  for (const auto& [name, output] : outputs) {
-    const HostArray& right = expected(name);
-    Verdict verdict = judge_size(name, output, right.size());
-    verdict.compared = verdict.passed() ? output.size() : 0;
-    for (std::int64_t i = 0; i < verdict.compared; ++i) {
-      if (output.integer(i) == right.integer(i) || verdict.wrong++ > 0) continue;
-      const WrongValue value{name, i, place_of(name, i),
-                             formatted("got {}, expected {}", output.integer(i), right.integer(i)),
-                             std::numeric_limits<double>::infinity()};
-      verdict.first_wrong = verdict.worst_wrong = value;
-      verdict.failure = value.place + ": " + value.difference;
-    }
-    total.add(verdict);
-  }
+  for (const auto& [name, output] : outputs) total.add(judge_equal(name, output, expected(name)));
   return total;
 }
 
@@ -91,7 +96,7 @@ HostArray ExactProblem::adopt(const std::string& name, HostArray output) const {
   return output;
 }
 
-std::string ExactProblem::place_of(const std::string& name, std::int64_t position) const {
+std::string Problem::place_in(const std::string& name, std::int64_t position) const {
   return formatted("{}[{}]", name, position);
 }
 
@@ -111,11 +116,26 @@ HostArray pick(const HostArray& array, const Parts& rows, std::optional<std::int
   return picked;
 }
 
+HostArray converted(const std::vector<std::int64_t>& values, DType dtype) {
+  HostArray array(dtype, {std::ssize(values)});
+  for (std::int64_t i = 0; i < array.size(); ++i) array.set_integer(i, values[i]);
+  return array;
+}
+
 TypedBatch::TypedBatch(const JaggedBatch& batch, DType index_type, DType offset_type)
     : shape(batch.shape),
       indices(converted(batch.indices, index_type)),
       offsets(converted(batch.offsets, offset_type)),
       per_sample_weights(batch.per_sample_weights) {}
+
+TypedBatch TypedBatch::only(const Parts& positions) const {
+  JaggedBatch kept{shape, pick(indices, positions).integers(), offsets.integers()};
+  for (std::int64_t& offset : kept.offsets)
+    offset = std::ranges::lower_bound(positions, offset) - positions.begin();
+  for (const std::int64_t i : per_sample_weights.empty() ? Parts() : positions)
+    kept.per_sample_weights.push_back(per_sample_weights[i]);
+  return {kept, indices.dtype(), offsets.dtype()};
+}
 
 void TypedBatch::add_b_offsets(Fields& fields) const {
   if (!shape.is_variable()) return;

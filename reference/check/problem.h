@@ -21,8 +21,9 @@ namespace embsim {
 using Outputs = std::map<std::string, HostArray>;
 
 /// An operator's inputs, under their paths in a case file, such as "state[0].momentum1".
-using Fields = std::vector<
-    std::pair<std::string, std::variant<HostArray, std::string, std::int64_t, float, bool>>>;
+using Fields =
+    std::vector<std::pair<std::string,
+                          std::variant<HostArray, std::string, std::int64_t, float, double, bool>>>;
 
 /// Numbers of bags, rows, cache sets or the like, ascending.
 using Parts = std::vector<std::int64_t>;
@@ -75,6 +76,10 @@ class Problem {
   static std::string unrounded(const std::string& name, DType stored);
   /// Fails unless the sizes are equal.
   static Verdict judge_size(const std::string& name, const HostArray& output, std::int64_t size);
+  Verdict judge_equal(const std::string& name, const HostArray& output,
+                      const HostArray& right) const;
+  /// For that: says in the user's terms where an element of an output belongs.
+  virtual std::string place_in(const std::string& name, std::int64_t position) const;
 };
 
 struct Slice {
@@ -82,7 +87,7 @@ struct Slice {
   Outputs outputs{};
 };
 
-/// One whose outputs are integers, which must equal `plain`'s.
+/// One whose outputs must equal `plain`'s.
 class ExactProblem : public Problem {
  public:
   Verdict judge(const Outputs& outputs) const final;
@@ -92,8 +97,6 @@ class ExactProblem : public Problem {
 
  protected:
   void expect(Outputs outputs) { expected_ = std::move(outputs); }
-  /// Says in the user's terms where an element of an output belongs.
-  virtual std::string place_of(const std::string& name, std::int64_t position) const;
 
  private:
   Outputs expected_;
@@ -105,12 +108,18 @@ Parts all_parts(std::int64_t count);
 /// These rows of an array whose rows have `width` elements. It is flat by default.
 HostArray pick(const HostArray& array, const Parts& rows, std::optional<std::int64_t> width = {});
 
+/// Integers as a flat array of any type that holds them.
+HostArray converted(const std::vector<std::int64_t>& values, DType dtype);
+
 /// A batch on the host whose indices and offsets may each be int32 or int64.
 struct TypedBatch {
   TypedBatch() = default;
   TypedBatch(const JaggedBatch& batch, DType index_type, DType offset_type);
 
   JaggedView view() const { return {shape, indices.view(), offsets.view(), per_sample_weights}; }
+
+  /// The same bags, with only the indices at these positions.
+  TypedBatch only(const Parts& positions) const;
 
   /// FBGEMM's array of each feature's first bag, if the shape is variable.
   void add_b_offsets(Fields& fields) const;

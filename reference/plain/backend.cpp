@@ -23,7 +23,19 @@ class PlainBackend final : public HostBackend {
         .make_lru_directory = plain::make_cache_directory,
         .make_lfu_directory = plain::make_cache_directory,
         .make_direct_directory = plain::make_cache_directory,
-        .move_rows = plain::move_rows};
+        .move_rows = plain::move_rows,
+        .quantize_rows = plain::quantize_rows,
+        .pruned_lookup = plain::pruned_lookup,
+        .block_bucketize = plain::block_bucketize,
+        .make_key_index = plain::make_key_index,
+        .note_lookups = plain::note_lookups,
+        .start_rows = plain::start_rows,
+        .move_records = plain::move_records,
+        .place_keys = plain::place_keys,
+        .mch_find = plain::mch_find,
+        .mch_update = plain::mch_update,
+        .hash_find = plain::hash_find,
+        .hash_insert = plain::hash_insert};
     return kTable;
   }
 };

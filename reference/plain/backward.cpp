@@ -117,7 +117,8 @@ void tbe_backward(Stream& /*stream*/, const BackwardArgs& args, const ForwardArg
     const auto& [weights, first, second] = update.after;
     std::optional<portable::StochasticRounding> round;
     if (args.optimizer.stochastic_rounding) {
-      round.emplace(update.place.dtype, step_key, update.table, update.row);
+      const TableKey name = cache.identity_of(update.table, update.row);
+      round.emplace(update.place.dtype, step_key, name.table, name.key);
     }
     write_row(update.place, values_of(weights), round);
     write_row(elements_from(table.momentum1, update.row * std::ssize(first)), values_of(first));

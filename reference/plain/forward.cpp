@@ -4,6 +4,7 @@
 #include "core/preconditions.h"
 #include "reference/host_backend.h"
 #include "reference/plain/operators.h"
+#include "reference/plain/quantize.h"
 #include "reference/plain/rows.h"
 
 namespace embsim::plain {
@@ -68,10 +69,20 @@ ExactBag pool(const ForwardArgs& args, const Bag& bag, const CachedRows& cache) 
   auto magnitudes = ArrayXd::Map(sum.magnitudes.data(), table.dim);
   for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
     if (indices[i] == kPruned) continue;
-    const ArrayXd term = read_row(find_row(table, indices[i], cache, i), table.dim) *
-                         (weights.empty() ? 1.0 : weights[i]);
-    values += term;
-    magnitudes += term.abs();
+    const auto add = [&, weight = weights.empty() ? 1.0 : weights[i]](const ArrayXd& term) {
+      values += weight * term;
+      magnitudes += (weight * term).abs();
+    };
+    if (!table.is_quantized()) {
+      add(read_row(find_row(table, indices[i], cache, i), table.dim));
+    } else if (table.format.bits == 16) {
+      add(read_row({elements_from(table.weights, indices[i] * table.stride()).data, DType::fp16},
+                   table.dim));
+    } else {
+      const auto [scale, bias, codes] = read_coded_row(table, indices[i]);
+      add(Eigen::ArrayX<std::int64_t>::Map(codes.data(), table.dim).cast<double>() * double{scale});
+      add(ArrayXd::Constant(table.dim, bias));
+    }
   }
   if (args.pooling == Pooling::mean && bag.length > 0) {
     values /= static_cast<double>(bag.length);

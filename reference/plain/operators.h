@@ -27,4 +27,21 @@ void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_i
 std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config);
 void move_rows(Stream& stream, const RowMoves& moves);
 
+void quantize_rows(Stream& stream, const TableView& rows, const RowFormat& format,
+                   View<std::uint8_t> out);
+void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const JaggedView& batch,
+                   View<Row> out);
+void block_bucketize(Stream& stream, std::span<const Blocks> blocks, int world_size,
+                     const JaggedView& batch, const Bucketized& out);
+
+std::unique_ptr<KeyIndex> make_key_index(Stream& stream);
+void note_lookups(Stream& stream, const LookupNotes& notes);
+void start_rows(Stream& stream, const RowStarts& starts);
+void move_records(Stream& stream, const RecordMoves& moves);
+void place_keys(Stream& stream, const KeyPlacing& step);
+void mch_find(Stream& stream, const MapLookup& lookup);
+std::int64_t mch_update(Stream& stream, const MchUpdate& update);
+void hash_find(Stream& stream, const MapLookup& lookup);
+std::int64_t hash_insert(Stream& stream, const HashInsertion& insertion);
+
 }  // namespace embsim::plain

@@ -1,7 +1,4 @@
-#include "core/portable/bounds_check.h"
-#include "core/portable/linearize.h"
-#include "core/portable/move_rows.h"
-#include "core/portable/unique.h"
+#include "core/portable/operators.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 
@@ -17,18 +14,15 @@ class SimdBackend final : public HostBackend {
   }
 
   const OperatorTable& operators() const override {
-    static constexpr OperatorTable kTable{
-        .tbe_forward = simd::tbe_forward,
-        .tbe_backward = simd::tbe_backward,
-        .bounds_check_indices = portable::bounds_check_indices<SimdStream>,
-        .linearize_cache_indices = simd::linearize_cache_indices,
-        .linearize_cache_indices_from_row_idx =
-            portable::linearize_cache_indices_from_row_idx<SimdStream>,
-        .get_unique_indices = portable::get_unique_indices<SimdStream>,
-        .make_lru_directory = simd::make_lru_directory,
-        .make_lfu_directory = simd::make_lfu_directory,
-        .make_direct_directory = simd::make_direct_directory,
-        .move_rows = portable::move_rows<SimdStream>};
+    static constexpr OperatorTable kTable = portable::with_portable_operators<SimdStream>(
+        {.tbe_forward = simd::tbe_forward,
+         .tbe_backward = simd::tbe_backward,
+         .linearize_cache_indices = simd::linearize_cache_indices,
+         .make_lru_directory = simd::make_lru_directory,
+         .make_lfu_directory = simd::make_lfu_directory,
+         .make_direct_directory = simd::make_direct_directory,
+         .make_key_index = simd::make_key_index,
+         .note_lookups = simd::note_lookups});
     return kTable;
   }
 };

@@ -18,4 +18,7 @@ struct PoolTask {
 /// Returns false if it skipped an index that is outside the table.
 bool pool_bags(const PoolTask& task);
 
+/// What that calls for quantised rows.
+bool pool_codes(const PoolTask& task);
+
 }  // namespace embsim::simd

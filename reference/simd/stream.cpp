@@ -4,6 +4,7 @@
 #include <hwy/targets.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <utility>
 
@@ -31,6 +32,7 @@ void require_ids(Stream& stream, View<const LinearId> ids, LinearId sentinel) {
 void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> values,
                             View<LinearId> keys_out, View<std::int32_t> values_out, int bits) {
   constexpr int kValueBits = 31;
+  constexpr std::uint64_t kSignBit = std::uint64_t{1} << 63;
   auto& scratch = workspace<SortWorkspace>();
   const std::int64_t n = keys.size();
   if (bits + kValueBits <= 64) {
@@ -46,7 +48,7 @@ void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> 
   } else {
     const View<hwy::uint128_t> pairs = scratch.wide.resize(n);
     for_each(n, [&](std::int64_t i) {
-      pairs[i].hi = keys[i];
+      pairs[i].hi = keys[i] ^ kSignBit;
       pairs[i].lo = values[i];
     });
     if (scratch.has_vectors) {
@@ -57,10 +59,33 @@ void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> 
       });
     }
     for_each(n, [&](std::int64_t i) {
-      keys_out[i] = static_cast<LinearId>(pairs[i].hi);
+      keys_out[i] = static_cast<LinearId>(pairs[i].hi ^ kSignBit);
       values_out[i] = static_cast<std::int32_t>(pairs[i].lo);
     });
   }
+}
+
+// A sample gives a pair that a few more than `count` come before, and only those are sorted.
+void SimdStream::sort_least(View<const LinearId> keys, View<const std::int32_t> values,
+                            View<LinearId> keys_out, View<std::int32_t> values_out, int bits,
+                            std::int64_t count) {
+  constexpr std::int64_t kSample = 2048;
+  const std::int64_t step = keys.size() / kSample;
+  const std::int64_t rank = step == 0 ? kSample : count / step + count / step / 8 + 32;
+  if (rank >= kSample / 2) return sort_pairs(keys, values, keys_out, values_out, bits);
+  std::array<std::pair<LinearId, std::int32_t>, kSample> sample;
+  for (std::int64_t s = 0; s < kSample; ++s) sample[s] = {keys[s * step], values[s * step]};
+  std::nth_element(sample.begin(), sample.begin() + rank, sample.end());
+  const auto [last_key, last_value] = sample[rank];
+
+  std::int64_t kept = 0;
+  for (std::int64_t i = 0; i < keys.size(); ++i) {
+    keys_out[kept] = keys[i];
+    values_out[kept] = values[i];
+    kept += keys[i] - (values[i] <= last_value ? 1 : 0) < last_key ? 1 : 0;
+  }
+  if (kept < count) return sort_pairs(keys, values, keys_out, values_out, bits);
+  sort_pairs(keys_out.subview(0, kept), values_out.subview(0, kept), keys_out, values_out, bits);
 }
 
 void SimdStream::inclusive_sum(View<std::int32_t> values) {

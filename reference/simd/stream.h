@@ -11,11 +11,13 @@ namespace embsim::simd {
 /// The primitives that core/portable/launcher.h asks for.
 class SimdStream final : public HostStream {
  public:
+  static constexpr int kInterleaved = 32;
+
   using HostStream::HostStream;
 
   template <class Step>
-  void for_each(std::int64_t n, const Step& step) {
-#pragma omp parallel for num_threads(threads()) if (n >= kWorthThreads)
+  void for_each(std::int64_t n, const Step& step, [[maybe_unused]] int weight = 1) {
+#pragma omp parallel for num_threads(threads()) if (n * weight >= kWorthThreads)
     for (std::int64_t i = 0; i < n; ++i) step(i);
   }
 
@@ -50,6 +52,10 @@ class SimdStream final : public HostStream {
   void sort_pairs(View<const LinearId> keys, View<const std::int32_t> values,
                   View<LinearId> keys_out, View<std::int32_t> values_out, int bits);
 
+  void sort_least(View<const LinearId> keys, View<const std::int32_t> values,
+                  View<LinearId> keys_out, View<std::int32_t> values_out, int bits,
+                  std::int64_t count);
+
   static void inclusive_sum(View<std::int32_t> values);
   static void inclusive_max(View<std::int32_t> values);
 
@@ -63,7 +69,10 @@ class SimdStream final : public HostStream {
       for (int c = 0; c < dim; ++c) visit(c);
     }
     static void copy(const void* from, void* to, int bytes) { std::memcpy(to, from, bytes); }
-    static void set(std::int64_t* target, std::int64_t value) { *target = value; }
+    template <class T>
+    static void set(T* target, T value) {
+      *target = value;
+    }
 
     int dim = 0;
   };

@@ -5,15 +5,21 @@
 
 #include "embsim/backend.h"
 #include "embsim/batch.h"
+#include "embsim/row_format.h"
 
 namespace embsim {
 
-/// One table's rows, packed one after another as fp32, fp16 or bf16.
+/// One table's rows, one after another: fp32, fp16 or bf16, or as uint8 the bytes of quantised
+/// rows.
 struct TableView {
   ConstAnyView weights;
   int dim = 0;
+  RowFormat format{};  ///< Of quantised rows.
 
-  std::int64_t rows() const { return weights.size() / dim; }
+  bool is_quantized() const { return weights.dtype() == DType::uint8; }
+  /// The elements of `weights` in a row.
+  int stride() const { return is_quantized() ? format.row_bytes(dim) : dim; }
+  std::int64_t rows() const { return weights.size() / stride(); }
 };
 
 struct ForwardArgs {

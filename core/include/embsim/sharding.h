@@ -12,6 +12,13 @@ enum class Sharding : std::uint8_t {
   column_wise,  ///< Several ranks each have some columns of every row.
 };
 
+/// One of several modules that share their tables by rows. Each has a run of the buckets, the first
+/// ones one more if they do not divide; or of a dense table, a block of ceil(rows / count) rows.
+struct Part {
+  int index = 0;
+  int count = 1;
+};
+
 /// With nothing set, one TBE on one rank holds all the tables. Otherwise each rank's shards are
 /// grouped into TBEs as TorchRec does.
 struct ShardingOptions {

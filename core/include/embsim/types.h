@@ -31,15 +31,16 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
-enum class DType : std::uint8_t { fp32, fp16, bf16, int32, int64 };
+enum class DType : std::uint8_t { fp32, fp16, bf16, int32, int64, uint8 };
 
 enum class Pooling : std::uint8_t { sum, mean, none };
 
-constexpr bool is_float(DType dtype) { return dtype != DType::int32 && dtype != DType::int64; }
+constexpr bool is_float(DType dtype) { return dtype < DType::int32; }
 
 /// Bytes per element.
 constexpr int size_of(DType dtype) {
   if (dtype == DType::int64) return 8;
+  if (dtype == DType::uint8) return 1;
   return dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 4;
 }
 
@@ -52,6 +53,8 @@ constexpr DType dtype_of() {
     return DType::fp16;
   } else if constexpr (std::is_same_v<Bare, BFloat16>) {
     return DType::bf16;
+  } else if constexpr (std::is_same_v<Bare, std::uint8_t>) {
+    return DType::uint8;
   } else if constexpr (std::is_same_v<Bare, std::int32_t>) {
     return DType::int32;
   } else {

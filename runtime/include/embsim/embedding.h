@@ -8,7 +8,9 @@
 #include "embsim/batch.h"
 #include "embsim/bounds_check.h"
 #include "embsim/cache.h"
+#include "embsim/checkpoint.h"
 #include "embsim/optimizer.h"
+#include "embsim/sharding.h"
 #include "embsim/table.h"
 
 namespace embsim {
@@ -31,6 +33,7 @@ struct EmbeddingOptions {
   Optimizer optimizer{};  ///< Its seed also draws the first weights, within 1 / sqrt(rows) of 0.
   CacheOptions cache{};
   BoundsCheckMode bounds_check_mode = BoundsCheckMode::fatal;
+  Part part{};  ///< Tables keep their whole height, and indices count from the part's first row.
 };
 
 /// A table's rows, and its optimizer's state as `state_widths` sizes it.
@@ -79,6 +82,12 @@ class TableBatchedEmbedding {
   /// Replaces a table's rows, and any state that is given, from the host or the backend.
   void load(Stream& stream, int index, const StoredTable& values);
 
+  /// Flushes, and adds its part of each table to the checkpoint.
+  void save(Stream& stream, CheckpointWriter& checkpoint);
+  /// Takes its part of each table, and the step, however many parts were saved. Releases all
+  /// batches.
+  void load(Stream& stream, const Checkpoint& checkpoint);
+
   /// The calls of `forward` so far, which Adam and LAMB take for their step, as in FBGEMM.
   std::int64_t step() const;
   void set_step(std::int64_t step);
@@ -97,7 +106,11 @@ class TableBatchedEmbedding {
   std::int64_t bounds_check_warnings(Stream& stream) const;
 
  private:
+  friend class ManagedCollisionEmbedding;
   struct State;
+
+  explicit TableBatchedEmbedding(std::unique_ptr<State> state);
+
   std::unique_ptr<State> state_;
 };
 

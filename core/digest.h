@@ -1,0 +1,28 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string>
+
+#include "core/element_math.h"
+#include "core/text.h"
+#include "embsim/view.h"
+
+namespace embsim {
+
+/// A short name for a sequence of floats, by their bits. It tells runs apart, but is no defence
+/// against forgery.
+class FloatDigest {
+ public:
+  void add(View<const float> values) {
+    for (const float value : values)
+      state_ =
+          (std::rotl(state_, 29) ^ std::bit_cast<std::uint32_t>(value)) * 0x9e3779b97f4a7c15ULL;
+  }
+  std::string text() const { return formatted("{:016x}", fmix64(state_)); }
+
+ private:
+  std::uint64_t state_ = 1;
+};
+
+}  // namespace embsim

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "core/half.h"
+#include "core/keys/table_key.h"
+#include "embsim/optimizer.h"
+
+namespace embsim {
+
+/// A keyed row away from the backend: its tag, its usage, its optimizer's state and its weights.
+struct RecordLayout {
+  static constexpr int kMomentum1At = sizeof(TableKey) + sizeof(Usage);
+
+  int momentum2_at() const { return kMomentum1At + state.momentum1 * size_of(DType::fp32); }
+  int weights_at() const { return momentum2_at() + state.momentum2 * size_of(DType::fp32); }
+  int bytes() const { return weights_at() + dim * size_of(dtype); }
+
+  // With none of these, a record ends after its usage.
+  int dim = 0;
+  DType dtype = DType::fp32;
+  StateWidths state{};
+};
+
+/// One record's bytes, which may start at any even address.
+class Record {
+ public:
+  explicit Record(std::span<std::byte> bytes) : bytes_(bytes) {}
+
+  TableKey tag() const { return get<TableKey>(0); }
+  Usage usage() const { return get<Usage>(sizeof(TableKey)); }
+  void set(const TableKey& tag) const { std::memcpy(bytes_.data(), &tag, sizeof(tag)); }
+  void set(const Usage& usage) const {
+    std::memcpy(&bytes_[sizeof(TableKey)], &usage, sizeof(usage));
+  }
+  float weight(const RecordLayout& layout, int column) const {
+    const int at = layout.weights_at() + column * size_of(layout.dtype);
+    if (layout.dtype == DType::fp32) return get<float>(at);
+    return layout.dtype == DType::fp16 ? to_float(get<Half>(at)) : to_float(get<BFloat16>(at));
+  }
+  void invalidate() const { set(TableKey{tag().key, tag().table, 0}); }
+  void assign(Record other) const {
+    std::memcpy(bytes_.data(), other.bytes_.data(), bytes_.size());
+  }
+
+  std::span<std::byte> bytes() const { return bytes_; }
+  /// All but the tag.
+  std::span<std::byte> value() const { return bytes_.subspan(sizeof(TableKey)); }
+
+  template <class T>
+  T get(std::size_t at) const {
+    T value;
+    std::memcpy(&value, &bytes_[at], sizeof(value));
+    return value;
+  }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+/// Records end to end, on the host. New ones are zeros, and so not valid.
+class Records {
+ public:
+  explicit Records(const RecordLayout& layout, std::int64_t count = 0)
+      : record_bytes_(layout.bytes()), bytes_(count * record_bytes_) {}
+
+  /// As many as are worth moving at once, and little enough memory.
+  static std::int64_t chunk(const RecordLayout& layout) { return (1 << 20) / layout.bytes(); }
+
+  std::int64_t size() const { return std::ssize(bytes_) / record_bytes_; }
+  void resize(std::int64_t count) { bytes_.resize(count * record_bytes_); }
+  Record operator[](std::int64_t i) {
+    return Record(std::span(bytes_).subspan(i * record_bytes_, record_bytes_));
+  }
+  void push_back(Record record) {
+    bytes_.insert(bytes_.end(), record.bytes().begin(), record.bytes().end());
+  }
+  std::vector<std::byte>& bytes() { return bytes_; }
+
+ private:
+  std::int64_t record_bytes_;
+  std::vector<std::byte> bytes_;
+};
+
+}  // namespace embsim

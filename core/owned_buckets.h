@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/buckets.h"
+#include "core/staging.h"
+#include "core/text.h"
+#include "embsim/error.h"
+#include "embsim/sharding.h"
+
+namespace embsim {
+
+/// The run of a table's buckets that one part has.
+struct OwnedBuckets {
+  OwnedBuckets(const Buckets& of_table, const Part& owner)
+      : all(of_table),
+        part(owner),
+        first(static_cast<int>(EvenSplit{all.count, part.count}.first(part.index))),
+        end(static_cast<int>(EvenSplit{all.count, part.count}.first(part.index + 1))) {}
+
+  int size() const { return end - first; }
+
+  /// The ids are in the host's memory or the backend's.
+  void require_own(Stream& stream, View<const RawId> ids) const {
+    if (size() == all.count) return;
+    for (const RawId id : to_host(stream, ids)) {
+      if (all.of(id) >= first && all.of(id) < end) continue;
+      throw Error(formatted("id {}", id),
+                  formatted("lies in bucket {}, which part {} of {} does not have", all.of(id),
+                            part.index, part.count),
+                  "route ids with block_bucketize and keep_orig_idx, a block to a bucket");
+    }
+  }
+
+  Buckets all;
+  Part part;
+  int first;
+  int end;
+};
+
+}  // namespace embsim

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/operator_table.h"
+#include "core/portable/bounds_check.h"
+#include "core/portable/bucketize.h"
+#include "core/portable/hash_zch.h"
+#include "core/portable/key_cache.h"
+#include "core/portable/keyed_rows.h"
+#include "core/portable/linearize.h"
+#include "core/portable/mch_find.h"
+#include "core/portable/mch_update.h"
+#include "core/portable/move_rows.h"
+#include "core/portable/pruning.h"
+#include "core/portable/quantize.h"
+#include "core/portable/unique.h"
+
+namespace embsim::portable {
+
+/// Adds every portable operator to a backend's tuned ones.
+template <class Launcher>
+constexpr OperatorTable with_portable_operators(OperatorTable table) {
+  table.bounds_check_indices = bounds_check_indices<Launcher>;
+  table.linearize_cache_indices_from_row_idx = linearize_cache_indices_from_row_idx<Launcher>;
+  table.get_unique_indices = get_unique_indices<Launcher>;
+  table.move_rows = move_rows<Launcher>;
+  table.quantize_rows = quantize_rows<Launcher>;
+  table.pruned_lookup = pruned_lookup<Launcher>;
+  table.block_bucketize = block_bucketize<Launcher>;
+  table.start_rows = start_rows<Launcher>;
+  table.move_records = move_records<Launcher>;
+  table.place_keys = place_keys<Launcher>;
+  table.mch_find = mch_find<Launcher>;
+  table.mch_update = mch_update<Launcher>;
+  table.hash_find = hash_find<Launcher>;
+  table.hash_insert = hash_insert<Launcher>;
+  return table;
+}
+
+}  // namespace embsim::portable

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "embsim/optimizer.h"
+#include "experiments/benchmarks/workloads.h"
+
+namespace embsim {
+
+inline constexpr OptimizerType kUsualOptimizer = OptimizerType::exact_row_wise_adagrad;
+
+/// Key-value bags and managed collision, with the data's rows for raw ids.
+std::vector<TimedOperator> timed_keyed_operators();
+
+/// Quantising, routing, pruning and quantised lookup.
+std::vector<TimedOperator> timed_inference_operators();
+
+}  // namespace embsim

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/backend.h"
+#include "embsim/checkpoint.h"
+#include "embsim/row_format.h"
+#include "embsim/trace.h"
+
+namespace embsim {
+
+struct InferOptions {
+  std::optional<RowFormat> format = RowFormat();  ///< Without one, rows stay as they were saved.
+  int shards = 1;
+  std::int64_t first_batch = 0;
+  std::optional<std::int64_t> batches{};  ///< By default, all the rest.
+  std::string backend = "simd";
+  StreamOptions stream{};
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+/// Errors are those of the pooled output, against the same lookup in the saved rows, summed in
+/// fp32.
+struct ServedCounts {
+  std::int64_t lookups = 0;
+  std::int64_t unseen = 0;  ///< Lookups of ids that have no row of their own.
+  double max_error = 0;
+  double relative_error = 0;  ///< The norm of all errors, over the norm of all outputs.
+  std::int64_t bytes = 0;
+  std::int64_t saved_bytes = 0;  ///< Of the same rows before they were quantised.
+  double seconds = 0;  ///< In routing, remapping, lookup and pooling, with shards taking turns.
+
+  double unseen_rate() const;
+  double lookups_per_second() const;
+};
+
+struct ServedTable : ServedCounts {
+  std::string name;
+  Module module = Module::dense;
+  std::string unseen_returns{};  ///< In words.
+};
+
+struct InferResult : ServedCounts {
+  std::string backend;
+  std::optional<RowFormat> format{};
+  int shards = 1;
+  std::int64_t first_batch = 0;
+  std::int64_t batches = 0;
+  std::int64_t samples = 0;
+  std::string output_digest{};  ///< Of every output's bits, by batch and then by table.
+  std::vector<ServedTable> tables{};
+  std::vector<std::string> warnings{};
+};
+
+/// Serves a trace from a checkpoint's tables of the same names, through a `QuantizedCollection`.
+InferResult infer(const Checkpoint& checkpoint, TraceReader& trace,
+                  const InferOptions& options = {});
+
+}  // namespace embsim

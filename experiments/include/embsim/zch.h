@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/collision.h"
+#include "embsim/eviction.h"
+#include "embsim/optimizer.h"
+#include "embsim/sharding.h"
+#include "embsim/trace.h"
+#include "embsim/zch_counts.h"
+
+namespace embsim {
+
+struct ZchOptions {
+  std::vector<std::string> modules{"kv", "mch", "hash", "modulo"};
+  /// The sizes, in one of two ways: each table's slots over all ranks, or each rank's bytes for all
+  /// tables.
+  std::vector<std::int64_t> slots{};
+  std::vector<std::int64_t> budgets{};
+  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;  ///< Whose state to count.
+
+  ShardingOptions sharding{};    ///< Row-wise by default.
+  std::optional<int> buckets{};  ///< Of each table. By default, one for each of its shards.
+  std::optional<std::int64_t>
+      input_hash_size{};  ///< By default TorchRec's, which is 2^50 for `kv`.
+
+  MchOptions mch{};
+  HashOptions hash{};
+  Eviction kv{.rule = EvictionRule::oldest};  ///< The slots are its limit, so it takes no other.
+  /// Whether a batch's time is the latest timestamp so far, and not its number from 1.
+  bool by_timestamps = false;
+
+  std::uint64_t seed = 0;
+  int threads = 0;
+  /// Called now and then with the share of the work that is done.
+  std::function<void(double)> progress{};
+};
+
+struct ZchTable : ZchCounts {
+  std::string name;
+};
+
+/// Consecutive batches.
+struct ZchPeriod : ZchCounts {
+  std::int64_t first_batch = 0;
+  std::int64_t batches = 0;
+  double shard_skew = 1;
+};
+
+/// One module at one size.
+struct ZchRun : ZchCounts {
+  std::string module;
+  std::int64_t slots = 0;
+  std::optional<std::int64_t> budget{};
+  double shard_skew = 1;  ///< The busiest rank's lookups, over the mean of all ranks.
+  int worst_rank = 0;     ///< That rank.
+  std::vector<ZchTable> tables{};
+  std::vector<ZchCounts> ranks{};
+  std::vector<ZchPeriod> history{};  ///< Up to 100.
+};
+
+struct ZchResult {
+  std::int64_t batches = 0;
+  int ranks = 1;
+  std::vector<ZchRun> results{};
+  std::vector<std::string> warnings{};
+};
+
+/// Gives a trace's raw ids their rows in each of several ways, without any weights.
+ZchResult zch(TraceReader& trace, const ZchOptions& options);
+
+}  // namespace embsim

@@ -1,0 +1,203 @@
+#include "embsim/infer.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "core/digest.h"
+#include "core/share.h"
+#include "embsim/backends.h"
+#include "embsim/inference.h"
+#include "runtime/checkpoint/reader.h"
+
+namespace embsim {
+namespace {
+
+using checkpoint::SavedTable;
+
+std::string what_unseen_ids_read(const SavedTable& table) {
+  if (table.spec.module == Module::mch) return "its bucket's fallback row";
+  return table.spec.module == Module::hash && !table.disable_fallback ? "the row of its home slot"
+                                                                      : "zeros";
+}
+
+/// Such a table has no map: its rows are the trace's own numbers for its ids.
+bool goes_by_rows(const TableSpec& saved) {
+  return saved.module == Module::dense && saved.ids == IdMode::dense;
+}
+
+struct SquaredSums {
+  double errors = 0;
+  double outputs = 0;
+
+  double ratio() const { return errors == 0 ? 0 : std::sqrt(errors / outputs); }
+};
+
+/// One of the trace's tables, as it is served and as it was saved.
+class TableServer {
+ public:
+  TableServer(Stream& stream, const Checkpoint& checkpoint, const TraceSchema& schema, int table,
+              const InferOptions& options)
+      : saved_(checkpoint.file().table(schema.tables[table].name).table()),
+        prunes_(schema.tables[table].ids == IdMode::identity),
+        features_(features_of(schema, table)),
+        served_(stream, checkpoint,
+                {{saved_.spec.name},
+                 std::vector<int>(features_.size()),
+                 options.format,
+                 options.shards}),
+        exact_(stream, checkpoint,
+               {{saved_.spec.name}, std::vector<int>(features_.size()), std::nullopt}),
+        output_(stream.backend()),
+        result_{{.bytes = served_.bytes(), .saved_bytes = exact_.bytes()},
+                saved_.spec.name,
+                saved_.spec.module,
+                what_unseen_ids_read(saved_)} {}
+
+  const TableSpec& spec() const { return saved_.spec; }
+  const ServedTable& result() const { return result_; }
+  const SquaredSums& sums() const { return sums_; }
+
+  void serve(Stream& stream, const JaggedBatch& whole, FloatDigest& digest) {
+    const JaggedBatch batch = own_part(whole);
+    output_.resize(served_.output_size(batch.view()));
+    const auto start = std::chrono::steady_clock::now();
+    served_.forward(stream, batch.view(), output_.view());
+    stream.synchronize();
+    result_.seconds +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    result_.lookups += std::ssize(batch.indices);
+    result_.unseen += served_.unseen().front();
+    const std::vector<float> output = output_.to_host(stream);
+    digest.add(output);
+
+    exact_.forward(stream, batch.view(), output_.view());
+    for (std::size_t i = 0; const double exact : output_.to_host(stream)) {
+      const double error = output[i++] - exact;
+      result_.max_error = std::max(result_.max_error, std::abs(error));
+      sums_ = {sums_.errors + error * error, sums_.outputs + exact * exact};
+    }
+    result_.relative_error = sums_.ratio();
+  }
+
+ private:
+  static std::vector<int> features_of(const TraceSchema& schema, int table) {
+    std::vector<int> features;
+    for (int f = 0; f < std::ssize(schema.features); ++f) {
+      if (schema.features[f].table == table) features.push_back(f);
+    }
+    return features;
+  }
+
+  BatchShape own_shape(const BatchShape& whole) const {
+    if (!whole.is_variable())
+      return BatchShape::fixed(static_cast<int>(features_.size()), whole.batch_size(0, 0));
+    std::vector<std::vector<std::int64_t>> sizes;
+    for (const int f : features_) {
+      sizes.emplace_back();
+      for (int rank = 0; rank < whole.ranks(); ++rank)
+        sizes.back().push_back(whole.batch_size(f, rank));
+    }
+    return BatchShape::variable(sizes);
+  }
+
+  /// To a table with a map, -1 is an id like any other, so a pruned one is left out.
+  JaggedBatch own_part(const JaggedBatch& whole) const {
+    const bool dense = spec().module == Module::dense;
+    JaggedBatch batch{own_shape(whole.shape)};
+    for (const int f : features_) {
+      for (auto bag = whole.shape.first_bag(f); bag < whole.shape.first_bag(f + 1); ++bag) {
+        for (std::int64_t i = whole.offsets[bag]; i < whole.offsets[bag + 1]; ++i) {
+          const RawId id = whole.indices[i];
+          const bool pruned = prunes_ && id == kPruned;
+          if (pruned && !dense) continue;
+          batch.indices.push_back(
+              dense && spec().ids == IdMode::modulo && !pruned ? fold(id, spec().rows) : id);
+          if (!whole.per_sample_weights.empty())
+            batch.per_sample_weights.push_back(whole.per_sample_weights[i]);
+        }
+        batch.offsets.push_back(std::ssize(batch.indices));
+      }
+    }
+    return batch;
+  }
+
+  SavedTable saved_;
+  bool prunes_;
+  std::vector<int> features_;
+  QuantizedCollection served_, exact_;
+  Buffer<float> output_;
+  ServedTable result_;
+  SquaredSums sums_;
+};
+
+std::int64_t batches_to_serve(const TraceReader& trace, const InferOptions& options) {
+  const std::string hint =
+      formatted("the trace has {}, numbered from 0", counted(trace.batches(), "batch", "batches"));
+  if (!in_range(options.first_batch, trace.batches()))
+    throw Error("--first-batch", formatted("is {}", options.first_batch), hint);
+  const std::int64_t rest = trace.batches() - options.first_batch;
+  const std::int64_t batches = options.batches.value_or(rest);
+  if (batches < 1 || batches > rest)
+    throw Error("--batches", formatted("is {}, but must be from 1 to {}", batches, rest), hint);
+  return batches;
+}
+
+void add_up(const std::vector<TableServer>& servers, InferResult& result) {
+  SquaredSums sums;
+  for (const TableServer& server : servers) {
+    const ServedTable& table = result.tables.emplace_back(server.result());
+    result.lookups += table.lookups;
+    result.unseen += table.unseen;
+    result.max_error = std::max(result.max_error, table.max_error);
+    result.bytes += table.bytes;
+    result.saved_bytes += table.saved_bytes;
+    result.seconds += table.seconds;
+    sums = {sums.errors + server.sums().errors, sums.outputs + server.sums().outputs};
+    if (!goes_by_rows(server.spec())) continue;
+    result.warnings.push_back(
+        formatted("table {} numbers its ids by first appearance, so its rows are right only for "
+                  "the trace that it was trained on",
+                  in_quotes(table.name)));
+  }
+  result.relative_error = sums.ratio();
+}
+
+}  // namespace
+
+double ServedCounts::unseen_rate() const { return share(unseen, lookups); }
+
+double ServedCounts::lookups_per_second() const { return static_cast<double>(lookups) / seconds; }
+
+InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options) {
+  InferResult result{{},
+                     options.backend,
+                     options.format,
+                     options.shards,
+                     options.first_batch,
+                     batches_to_serve(trace, options)};
+  const auto stream = find_backend(options.backend).make_stream(options.stream);
+  const TraceSchema& schema = trace.schema();
+  std::vector<TableServer> servers;
+  for (int t = 0; t < std::ssize(schema.tables); ++t) {
+    if (std::ranges::count(schema.features, t, &FeatureSpec::table) > 0)
+      servers.emplace_back(*stream, checkpoint, schema, t, options);
+  }
+
+  const bool any_by_rows = std::ranges::any_of(servers, goes_by_rows, &TableServer::spec);
+  TraceBatch raw, rows;
+  FloatDigest digest;
+  for (std::int64_t b = 0; b < result.batches; ++b) {
+    trace.read_raw(options.first_batch + b, raw);
+    if (any_by_rows) trace.read(options.first_batch + b, rows);
+    for (TableServer& server : servers)
+      server.serve(*stream, (goes_by_rows(server.spec()) ? rows : raw).sparse, digest);
+    result.samples += raw.samples;
+    if (options.progress) options.progress(share(b + 1, result.batches));
+  }
+  result.output_digest = digest.text();
+  add_up(servers, result);
+  return result;
+}
+
+}  // namespace embsim

@@ -1,0 +1,161 @@
+#include "embsim/zch.h"
+
+#include <algorithm>
+
+#include "core/preconditions.h"
+#include "core/share.h"
+#include "core/tasks.h"
+#include "embsim/backends.h"
+#include "experiments/zch_configs.h"
+
+namespace embsim {
+namespace {
+
+constexpr std::int64_t kMostPeriods = 100;
+
+using Schemes = std::vector<std::unique_ptr<Scheme>>;
+
+std::unique_ptr<Scheme> make_scheme(const SchemeConfig& config) {
+  if (config.module == Module::dense) return make_modulo_scheme(config);
+  if (config.module == Module::kv) return make_key_value_scheme(config);
+  return make_map_scheme(find_backend("simd"), config);
+}
+
+/// Each table's raw ids, without those that are pruned.
+void split_by_table(const TraceSchema& schema, const JaggedBatch& batch,
+                    std::vector<std::vector<RawId>>& ids) {
+  for (std::vector<RawId>& of_table : ids) of_table.clear();
+  for (int f = 0; f < std::ssize(schema.features); ++f) {
+    const int table = schema.features[f].table;
+    const bool prunes = schema.tables[table].ids == IdMode::identity;
+    std::ranges::copy_if(batch.indices_of(f), std::back_inserter(ids[table]),
+                         [&](RawId id) { return !prunes || id != kPruned; });
+  }
+}
+
+int busiest(const std::vector<ZchCounts>& ranks) {
+  return static_cast<int>(std::ranges::max_element(ranks, {}, &ZchCounts::lookups) - ranks.begin());
+}
+
+double skew_of(const std::vector<ZchCounts>& ranks, const ZchCounts& total) {
+  return total.lookups == 0
+             ? 1
+             : share(ranks[busiest(ranks)].lookups * std::ssize(ranks), total.lookups);
+}
+
+/// Adds a later period's events, and takes its levels.
+void extend(ZchCounts& counts, const ZchCounts& later) {
+  counts.live_ids = counts.bytes = 0;
+  counts += later;
+}
+
+void end_period(const ShardingPlan& plan, const Schemes& schemes, std::int64_t end_batch,
+                ZchRun& run) {
+  ZchPeriod period;
+  period.first_batch =
+      run.history.empty() ? 0 : run.history.back().first_batch + run.history.back().batches;
+  period.batches = end_batch - period.first_batch;
+  std::vector<ZchCounts> ranks(plan.ranks);
+  for (std::size_t t = 0; t < schemes.size(); ++t) {
+    ZchCounts table;
+    for (std::size_t s = 0; const ZchCounts& shard : schemes[t]->take_counts()) {
+      ranks[plan.tables[t].ranks[s++]] += shard;
+      table += shard;
+    }
+    extend(run.tables[t], table);
+    period += table;
+  }
+  period.shard_skew = skew_of(ranks, period);
+  for (int r = 0; r < plan.ranks; ++r) extend(run.ranks[r], ranks[r]);
+  extend(run, period);
+  run.shard_skew = skew_of(run.ranks, run);
+  run.worst_rank = busiest(run.ranks);
+  run.history.push_back(period);
+}
+
+void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>& warnings) {
+  const auto warn = [&](const std::string& text) {
+    const std::string warning = run.module + ": " + text;
+    if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
+  };
+  const auto warn_of_lookups = [&](std::int64_t (Scheme::*count)() const,
+                                   const std::string& trouble) {
+    std::int64_t lookups = 0;
+    std::vector<std::string> names;
+    for (std::size_t t = 0; t < schemes.size(); ++t) {
+      lookups += (*schemes[t].*count)();
+      if ((*schemes[t].*count)() > 0) names.push_back(in_quotes(run.tables[t].name));
+    }
+    if (lookups == 0) return;
+    warn(formatted("{} in {}: {}", counted(lookups, "lookup"),
+                   names.size() > 3 ? counted(std::ssize(names), "table") : joined(names),
+                   trouble));
+  };
+  const SchemeConfig& config = schemes.front()->config();
+  warn_of_lookups(
+      &Scheme::out_of_range,
+      formatted("the id is outside [0, {}), which upstream {}; here it is routed by its remainder",
+                with_commas(config.input_hash_size()),
+                config.module == Module::kv ? "would refuse" : "takes all ids to be within"));
+  warn_of_lookups(&Scheme::reserved,
+                  "the id is upstream's mark of an empty slot, so it never gets one");
+  warn_of_lookups(
+      &Scheme::uncounted,
+      "the history was full, so the id went uncounted, as in TorchRec; --history-size makes room");
+  const bool split =
+      std::ranges::any_of(schemes, [](const auto& scheme) { return scheme->config().shards > 1; });
+  if (split && config.input_hash_size() > 0 && run.lookups > 0 &&
+      run.ranks[0].lookups == run.lookups)
+    warn(
+        "all ids go to rank 0, as in TorchRec, since ranks take equal runs of the id space; give "
+        "the ids' real bound as --input-hash-size, or 0");
+}
+
+}  // namespace
+
+ZchResult zch(TraceReader& trace, const ZchOptions& options) {
+  const TraceSchema& schema = trace.schema();
+  const int threads = thread_count(options.threads);
+  if (options.by_timestamps && !schema.has_timestamps)
+    throw Error("--clock", "the trace has no timestamps",
+                "import them with --timestamp, or go by batches");
+  const ShardingPlan plan = zch_sharding(schema.tables, options.sharding);
+  ZchResult result{trace.batches(), plan.ranks};
+  std::vector<Schemes> schemes;
+  for (const RunConfig& config : zch_configs(plan, options)) {
+    ZchRun& run = result.results.emplace_back(
+        ZchRun{{}, config.module, config.tables.front().slots, config.budget});
+    run.ranks.resize(plan.ranks);
+    for (const TableSpec& table : schema.tables) run.tables.push_back({{}, table.name});
+    std::ranges::transform(config.tables, std::back_inserter(schemes.emplace_back()), make_scheme);
+  }
+
+  const std::int64_t tables = std::ssize(schema.tables);
+  std::vector<std::vector<RawId>> ids(tables);
+  TraceBatch batch;
+  std::int64_t now = 0;
+  for (std::int64_t done = 1; done <= result.batches; ++done) {
+    trace.read_raw(done - 1, batch);
+    split_by_table(schema, batch.sparse, ids);
+    if (!options.by_timestamps) now = done;
+    for (const std::int64_t time : options.by_timestamps
+                                       ? View<const std::int64_t>(batch.timestamps)
+                                       : View<const std::int64_t>()) {
+      require_time(time, "a timestamp");
+      now = std::max(now, time);
+    }
+    run_tasks(std::ssize(schemes) * tables, threads, [&](std::int64_t task) {
+      schemes[task / tables][task % tables]->serve(ids[task % tables], now);
+    });
+    if (done % ceil_div(result.batches, kMostPeriods) == 0 || done == result.batches) {
+      for (std::size_t r = 0; r < schemes.size(); ++r)
+        end_period(plan, schemes[r], done, result.results[r]);
+    }
+    if (options.progress) options.progress(share(done, result.batches));
+  }
+  for (std::size_t r = 0; r < schemes.size(); ++r)
+    warn_of(result.results[r], schemes[r], result.warnings);
+  return result;
+}
+
+}  // namespace embsim

@@ -1,0 +1,128 @@
+#include <cstring>
+#include <type_traits>
+
+#include "reference/simd/pool_bags.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "reference/simd/pool_codes.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "reference/simd/pool_tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embsim::simd::HWY_NAMESPACE {
+namespace {
+
+template <int kBits>
+using Bits = std::integral_constant<int, kBits>;
+
+/// The codes from `column` on, which starts a byte unless the vector has one lane.
+template <int kBits, class D>
+HWY_INLINE hn::Vec<D> load_codes(D d, const std::uint8_t* codes, std::int64_t column) {
+  constexpr int kLanes = hn::MaxLanes(D{});
+  const hn::RebindToSigned<D> ints;
+  const std::uint8_t* from = codes + (column * kBits >> 3);
+  if constexpr (kLanes == 1) {
+    return hn::Set(d, static_cast<float>(*from >> (column * kBits & 7) & ((1 << kBits) - 1)));
+  } else if constexpr (kBits == 8) {
+    return hn::ConvertTo(d, hn::PromoteTo(ints, hn::LoadU(hn::Rebind<std::uint8_t, D>(), from)));
+  } else {
+    // Every lane gets the word that holds its code, and shifts that down.
+    std::array<std::int32_t, 2> words{};
+    std::memcpy(&words[0], from, std::min(4, kLanes * kBits / 8));
+    auto spread = hn::Set(ints, words[0]);
+    if constexpr (kLanes * kBits > 32) {
+      std::memcpy(&words[1], from + 4, 4);
+      spread = hn::IfThenElse(hn::FirstN(ints, kLanes / 2), spread, hn::Set(ints, words[1]));
+    }
+    const auto shifts = hn::And(hn::ShiftLeft<kBits / 2>(hn::Iota(ints, 0)), hn::Set(ints, 31));
+    return hn::ConvertTo(d, hn::And(hn::Shr(spread, shifts), hn::Set(ints, (1 << kBits) - 1)));
+  }
+}
+
+/// A bag's biases are summed apart, and added to its columns once.
+template <class Width, class D, int kVectors>
+class CodedRows {
+ public:
+  using Sums = typename Tile<D, kVectors>::Sums;
+  static constexpr int kBits = Width::value;
+  /// With the scale and bias, which lie next to the codes if one tile covers the row.
+  static constexpr int kBytes = kVectors * hn::MaxLanes(D{}) * kBits / 8 + 4;
+
+  HWY_INLINE CodedRows(const PoolTask& task, Tile<D, kVectors> tile)
+      : tile_(tile),
+        coding_(task.run.coding),
+        table_(static_cast<const std::uint8_t*>(task.run.weights)),
+        stride_(task.run.stride),
+        request_(table_ + tile.first_column * kBits / 8, stride_) {}
+
+  HWY_INLINE void prefetch(std::int64_t /*i*/, Row index) const { request_(index); }
+
+  HWY_INLINE void add(std::int64_t /*i*/, Row index, float weight, Sums& sums) {
+    const std::uint8_t* row = table_ + index * stride_;
+    const auto [scale, bias] = header_of(row);
+    biases_ += weight * bias;
+    const auto factor = hn::Set(D{}, weight * scale);
+    // A tile of whole vectors starts a byte.
+    const bool whole = hn::MaxLanes(D{}) > 1;
+    const std::uint8_t* codes =
+        row + coding_.codes_at + (whole ? tile_.first_column * kBits / 8 : 0);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const int column = (whole ? 0 : tile_.first_column) + tile_.column_of(v);
+      sums[v] = hn::MulAdd(factor, load_codes<kBits>(D{}, codes, column), sums[v]);
+    }
+  }
+
+  HWY_INLINE void finish(Sums& sums) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) sums[v] = hn::Add(sums[v], hn::Set(D{}, biases_));
+    biases_ = 0;
+  }
+
+ private:
+  HWY_INLINE ScaleAndBias header_of(const std::uint8_t* row) const {
+    if (!kHardwareHalf || (kBits == 8 && coding_.wide_header)) return coding_.header(row);
+    std::array<Half, 2> halves;
+    std::memcpy(halves.data(), row + coding_.header_at, sizeof(halves));
+    const hn::CappedTag<float, 2> two;
+    std::array<float, 2> floats{};
+    hn::StoreU(load_floats(two, halves.data()), two, floats.data());
+    return {floats[0], floats[1]};
+  }
+
+  Tile<D, kVectors> tile_;
+  RowCoding coding_;
+  const std::uint8_t* table_;
+  std::int64_t stride_;
+  RowRequests<kBytes> request_;
+  float biases_ = 0;
+};
+
+template <int kBits>
+bool pool_bits(const PoolTask& task) {
+  if (task.run.dim >= 16 && task.run.dim * kBits % 8 == 0)
+    return pool_tiles<CodedRows, Bits<kBits>, 16, kMaxVectors>(task);
+  return pool_tiles<CodedRows, Bits<kBits>, 1, 4>(task);
+}
+
+}  // namespace
+
+bool pool_codes(const PoolTask& task) {
+  const int bits = task.run.coding.bits;
+  return bits == 8 ? pool_bits<8>(task) : bits == 4 ? pool_bits<4>(task) : pool_bits<2>(task);
+}
+
+}  // namespace embsim::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace embsim::simd {
+
+HWY_EXPORT(pool_codes);
+
+bool pool_codes(const PoolTask& task) { return HWY_DYNAMIC_DISPATCH(pool_codes)(task); }
+
+}  // namespace embsim::simd
+#endif

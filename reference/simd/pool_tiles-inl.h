@@ -1,0 +1,130 @@
+// The loop over bags that rows of floats and of codes share. Highway includes this file once for
+// each instruction set, hence the unusual guard.
+#if defined(EMBSIM_SIMD_POOL_TILES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBSIM_SIMD_POOL_TILES_INL_H
+#undef EMBSIM_SIMD_POOL_TILES_INL_H
+#else
+#define EMBSIM_SIMD_POOL_TILES_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/int_array.h"
+#include "reference/simd/floats-inl.h"
+#include "reference/simd/pool_bags.h"
+#include "reference/simd/row_requests.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embsim::simd::HWY_NAMESPACE {
+
+/// A bag's sums stay in this many registers; wider rows take several passes.
+inline constexpr int kMaxVectors = 8;
+
+/// The columns that one pass covers. If the width is not a multiple of the vector's, the last
+/// vector overlaps the one before it, and both compute the same values there.
+template <class D, int kVectors>
+struct Tile {
+  using Sums = std::array<hn::Vec<D>, kVectors>;
+  static constexpr int kLanes = hn::MaxLanes(D{});
+
+  /// Counted from `first_column`. The last vector's may be negative.
+  HWY_INLINE int column_of(int v) const { return v + 1 < kVectors ? v * kLanes : width - kLanes; }
+
+  template <class Out>
+  HWY_INLINE void store(const Sums& sums, void* output, std::int64_t row_start) const {
+    Out* out = static_cast<Out*>(output) + row_start + first_column;
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) store_floats(sums[v], D{}, out + column_of(v));
+  }
+
+  int first_column;
+  int width;
+};
+
+/// Lookups are bound by memory latency, so rows are requested well ahead, across bag boundaries.
+/// `Rows` has `kBytes`, and `prefetch(i, index)`, `add(i, index, weight, sums)` and `finish(sums)`.
+template <class Rows, class D, int kVectors>
+bool pool_tile(const PoolTask& task, int first_column, int width) {
+  constexpr int kRowsAhead = kLinesAhead / ceil_div(Rows::kBytes, kLineBytes);
+  const D d;
+  const Tile<D, kVectors> tile{first_column, width};
+  const ForwardSegment& run = task.run;
+  const JaggedView& batch = task.args.batch;
+  const AnyView output = task.output;
+  const IntArray indices(batch.indices);
+  const IntArray offsets(batch.offsets);
+  const float* weights =
+      batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data();
+  const Pooling pooling = task.args.pooling;
+  const std::int64_t height = run.rows;
+  const auto start_of = [&](std::int64_t bag) {
+    return pooling == Pooling::none ? run.first_bag + bag : offsets[run.first_bag + bag];
+  };
+
+  Rows rows(task, tile);
+  std::int64_t i = start_of(0);
+  const std::int64_t last = start_of(run.bags);
+  for (std::int64_t ahead = i; ahead < std::min(last, i + kRowsAhead); ++ahead)
+    rows.prefetch(ahead, indices[ahead]);
+
+  bool sound = true;
+  for (std::int64_t bag = 0; bag < run.bags; ++bag) {
+    std::array<hn::Vec<D>, kVectors> sums;
+    sums.fill(hn::Zero(d));
+    const std::int64_t end = start_of(bag + 1);
+    const std::int64_t length = end - i;
+    for (; i < end; ++i) {
+      if (i + kRowsAhead < last) rows.prefetch(i + kRowsAhead, indices[i + kRowsAhead]);
+      const Row index = indices[i];
+      if (HWY_LIKELY(in_range(index, height))) {
+        rows.add(i, index, weights == nullptr ? 1.0F : weights[i], sums);
+      } else {
+        sound = sound && index == kPruned;
+      }
+    }
+    rows.finish(sums);
+    if (pooling == Pooling::mean && length > 0) {
+      const auto scale = hn::Set(d, 1.0F / static_cast<float>(length));
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[v] = hn::Mul(sums[v], scale);
+    }
+
+    const std::int64_t at = run.output_start + bag * run.output_stride;
+    if (output.dtype() == DType::fp32) {
+      tile.template store<float>(sums, output.data(), at);
+    } else if (output.dtype() == DType::fp16) {
+      tile.template store<Half>(sums, output.data(), at);
+    } else {
+      tile.template store<BFloat16>(sums, output.data(), at);
+    }
+  }
+  return sound;
+}
+
+template <template <class, class, int> class Rows, class Stored, class D, int... kIndex>
+constexpr auto tile_kernels(std::integer_sequence<int, kIndex...> /*vectors*/) {
+  return std::array{&pool_tile<Rows<Stored, D, kIndex + 1>, D, kIndex + 1>...};
+}
+
+/// Covers the row with vectors of up to `kMaxLanes` floats, `kVectors` at a time.
+template <template <class, class, int> class Rows, class Stored, int kMaxLanes, int kVectors>
+bool pool_tiles(const PoolTask& task) {
+  using D = hn::CappedTag<float, kMaxLanes>;
+  constexpr int kLanes = hn::MaxLanes(D{});
+  constexpr auto kKernels =
+      tile_kernels<Rows, Stored, D>(std::make_integer_sequence<int, kVectors>());
+
+  bool sound = true;
+  for (int column = 0; column < task.run.dim; column += kVectors * kLanes) {
+    const int width = std::min(task.run.dim - column, kVectors * kLanes);
+    sound &= kKernels[ceil_div(width, kLanes) - 1](task, column, width);
+  }
+  return sound;
+}
+
+}  // namespace embsim::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

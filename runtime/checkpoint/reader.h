@@ -1,0 +1,76 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "core/buckets.h"
+#include "embsim/backward.h"
+#include "embsim/checkpoint.h"
+#include "runtime/checkpoint/manifest.h"
+
+namespace embsim {
+namespace checkpoint {
+
+class TableReader {
+ public:
+  /// Checks every array against its digest, and against the others.
+  TableReader(const hdf5::File& file, std::size_t number, const Entry& entry);
+
+  const SavedTable& table() const { return table_; }
+  /// The rows that a part has.
+  RowRange rows_of(const Part& part) const;
+
+  /// Empty if the table lacks the array.
+  template <class T>
+  std::vector<T> read(Array array, const RowRange& rows) const {
+    const auto matrix = arrays_.find(array);
+    if (matrix == arrays_.end()) return {};
+    std::vector<T> values(rows.count * types_.at(array).bytes() / sizeof(T));
+    matrix->second.read(rows.first, rows.count, values.data());
+    return values;
+  }
+  /// Cuts a range into pieces that are worth reading at once, and little enough memory.
+  std::vector<RowRange> chunks(const RowRange& rows) const;
+
+  /// Weights and state, into the backend's memory.
+  void read_rows(Stream& stream, const RowRange& range, const TrainedTable& rows) const;
+  MapState read_map(const Part& part) const;
+
+ private:
+  void require_digests(const Entry& entry) const;
+  void require_sizes() const;
+  void require_keys_in_order() const;
+  void require_sound_map() const;
+  /// Of the first column of an array with a row for each bucket: where each bucket's run starts,
+  /// and the total.
+  std::vector<std::int64_t> starts_from(Array counts, Array counted) const;
+  [[noreturn]] void fail(Array array, const std::string& cause) const;
+
+  std::string file_name_;
+  std::size_t number_;
+  SavedTable table_;
+  std::map<Array, hdf5::RowType> types_;
+  std::map<Array, hdf5::MatrixReader> arrays_;
+  std::vector<std::int64_t>
+      starts_;  ///< By bucket: of a key-value table's rows, or of MCH's history.
+};
+
+}  // namespace checkpoint
+
+class Checkpoint::File {
+ public:
+  explicit File(const std::filesystem::path& path);
+
+  const std::string& name() const { return file_.name(); }
+  const std::vector<checkpoint::TableReader>& tables() const { return tables_; }
+  const checkpoint::TableReader& table(const std::string& name) const;
+  /// Each one's namesake. Throws unless they could all go on training in place of these.
+  std::vector<const checkpoint::TableReader*> matching(
+      const std::vector<checkpoint::SavedTable>& wanted) const;
+
+ private:
+  hdf5::File file_;
+  std::vector<checkpoint::TableReader> tables_;
+};
+
+}  // namespace embsim

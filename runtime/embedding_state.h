@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/row_cache.h"
+#include "embsim/embedding.h"
+#include "embsim/linearize.h"
+#include "runtime/owned_table.h"
+
+namespace embsim {
+namespace checkpoint {
+class TableReader;
+}
+
+inline constexpr const char* kNeedsPipeline = "set cache.prefetch_pipeline to prefetch ahead";
+
+/// A batch in the module's own memory, where the bounds check may repair it.
+struct KeptBatch {
+  explicit KeptBatch(const Backend& backend)
+      : indices(backend), offsets(backend), weights(backend), ids(backend) {}
+
+  Buffer<std::byte> indices, offsets;
+  Buffer<float> weights;
+  Buffer<LinearId> ids;  ///< If there is a cache.
+  JaggedView view;
+};
+
+struct TableBatchedEmbedding::State {
+  /// How far the last `forward` has come.
+  enum class Phase : std::uint8_t { ended, failed, awaits_backward };
+
+  /// The options are complete. By default, the rows that it has of each table are its part's block.
+  State(Stream& stream, EmbeddingOptions given, std::vector<RowRange> own_rows = {});
+
+  ForwardArgs lookup_of(const JaggedView& batch) const;
+  /// Copies, checks and linearizes.
+  void admit(Stream& stream, const JaggedView& batch, BoundsCheckMode mode, KeptBatch& kept) const;
+  CachedRows current_rows() const;
+  void require_may_prefetch() const;
+  /// Has the cache read these rows again, since they have changed in their table.
+  void reload(Stream& stream, int table, View<const Slot> rows) const;
+
+  /// Replaces all rows, and the step.
+  void load(Stream& stream, const std::vector<const checkpoint::TableReader*>& readers);
+
+  const Backend& backend;
+  EmbeddingOptions options;
+  std::vector<RowRange> ranges;  ///< By table.
+  std::vector<OwnedTable> owned;
+  CacheSpace space;
+  std::vector<TrainedTable> trained;
+  std::vector<TableView> views;
+  std::vector<std::int64_t> rows_of_feature;
+  std::vector<LinearId> first_ids;  ///< By table, among the cached ones.
+  Buffer<Row> first_rows;
+  std::unique_ptr<RowCache> cache;  ///< Null if no table is cached.
+
+  KeptBatch ahead;
+  KeptBatch current;            ///< The last `forward`'s.
+  Buffer<CacheLine> locations;  ///< The current batch's.
+  Buffer<std::int64_t> warnings;
+  std::vector<std::int64_t> waiting;  ///< The lengths of the prefetched batches, in order.
+  Phase phase = Phase::ended;
+  bool prefetched_since_forward = false;
+  bool flushed = true;
+  std::int64_t step = 0;
+
+ private:
+  void make_cache(Stream& stream);
+};
+
+}  // namespace embsim

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/backend.h"
+#include "embsim/batch.h"
+#include "embsim/checkpoint.h"
+#include "embsim/row_format.h"
+
+namespace embsim {
+
+struct InferenceOptions {
+  std::vector<std::string>
+      tables{};  ///< Of one width, and of any modules. Empty: all that were saved.
+  std::vector<int> feature_table_map{};           ///< Each feature's table. Empty: f reads table f.
+  std::optional<RowFormat> format = RowFormat();  ///< Without one, rows stay as they were saved.
+  int shards = 1;
+  std::optional<Pooling> pooling{};  ///< By default the tables' own, which must then be alike.
+};
+
+/// TorchRec's sharded quantised embedding collection, with managed collision where a table has it.
+/// It routes raw ids to shards, remaps them with frozen maps, looks them up, restores their order,
+/// and only then pools. So every number of shards gives the same bits.
+///
+/// An unseen id is one with no row of its own. In MCH it reads its bucket's fallback row; in hash
+/// ZCH its home slot, or zeros under `disable_fallback`; in key-value and dense tables, zeros.
+class QuantizedCollection {
+ public:
+  QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
+                      const InferenceOptions& options);
+  QuantizedCollection(QuantizedCollection&&) noexcept;
+  QuantizedCollection& operator=(QuantizedCollection&&) noexcept;
+  ~QuantizedCollection();
+
+  // As for `TableBatchedEmbedding`.
+
+  std::int64_t output_size(const JaggedView& batch) const;
+  void forward(Stream& stream, const JaggedView& batch, AnyView output);
+
+  /// By table: the last `forward`'s lookups of unseen ids.
+  const std::vector<std::int64_t>& unseen() const;
+  /// Of all shards' rows.
+  std::int64_t bytes() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace embsim

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "embsim/backend.h"
+#include "embsim/batch.h"
+#include "embsim/checkpoint.h"
+#include "embsim/eviction.h"
+#include "embsim/optimizer.h"
+#include "embsim/sharding.h"
+
+namespace embsim {
+
+/// Where a key-value module keeps its rows. It changes no result.
+enum class Store : std::uint8_t {
+  resident,  ///< All in the backend's memory, with no cache.
+  dram,      ///< In the host's memory, below a cache.
+  rocksdb,   ///< On disk, below a cache.
+};
+
+struct KeyValueOptions {
+  /// Of module `kv`, and of one width, type and pooling. Buckets take equal runs of the keys below
+  /// `rows`. Other keys, or all if it is 0, go by their remainder. `placement` is not used.
+  std::vector<TableSpec> tables;
+  std::vector<int> feature_table_map{};  ///< Each feature's table. Empty: f reads table f.
+  Optimizer optimizer{};
+  /// A new row is uniform within this of 0, and depends on the optimizer's seed, the table and the
+  /// key alone.
+  float init_range = 0.01F;
+
+  Store store = Store::resident;
+  std::int64_t cache_sets = 1024;  ///< Of 32 rows each.
+  /// For RocksDB, which works in a folder of its own in here. That is emptied when the module
+  /// starts and ends: only checkpoints last.
+  std::filesystem::path folder{};
+  std::int64_t memory_bytes = std::int64_t{256} << 20;  ///< For RocksDB's buffers and caches.
+
+  int buckets = 64;  ///< Fixed for the life of the tables.
+  Part part{};
+
+  Eviction eviction{};
+  std::function<std::int64_t()> clock{};  ///< From 0 to 2^62. By default, the step.
+};
+
+/// One table's rows on the host, by bucket and then by key.
+struct KeyValueTable {
+  std::vector<RawId> keys;
+  std::vector<float> weights;  ///< Widened, if need be.
+  std::vector<float> momentum1;
+  std::vector<float> momentum2;
+  std::vector<std::int64_t> last_seen;
+  std::vector<std::int64_t> counts;
+
+  bool operator==(const KeyValueTable&) const = default;
+};
+
+struct KeyValueCounters {
+  std::int64_t rows = 0;
+  std::int64_t bytes =
+      0;  ///< Of those rows, each with its state and 32 bytes for its key and usage.
+  std::int64_t evicted = 0;
+  std::int64_t distinct_lookups = 0;  ///< This and the rest are the cache's. Each key once a batch.
+  std::int64_t distinct_misses = 0;
+  std::int64_t scratch_rows = 0;  ///< Those misses that found no line.
+};
+
+/// Tables whose rows appear on first use, as in FBGEMM's KV-ZCH. Calls are as for
+/// `TableBatchedEmbedding`, but every 64-bit value is a key, -1 too.
+class KeyValueEmbedding {
+ public:
+  KeyValueEmbedding(Stream& stream, KeyValueOptions options);
+  KeyValueEmbedding(KeyValueEmbedding&&) noexcept;
+  KeyValueEmbedding& operator=(KeyValueEmbedding&&) noexcept;
+  ~KeyValueEmbedding();
+
+  std::int64_t output_size(const JaggedView& batch) const;
+
+  /// Starts to read a batch's rows from the store, in the background. Batches go to `forward` in
+  /// the same order.
+  void prefetch(Stream& stream, const JaggedView& batch);
+  /// Ends the step before, if that is still open. Ages and counts advance here.
+  void forward(Stream& stream, const JaggedView& batch, AnyView output);
+  /// Updates the last `forward`'s rows, and ends its step. Eviction runs then, if it is due.
+  void backward(Stream& stream, ConstAnyView grad_output, View<float> grad_per_sample_weights = {});
+  /// Ends the step without a `backward`, if it is open.
+  void release(Stream& stream);
+  /// Does that, and forgets the batches that were prefetched.
+  void release_all(Stream& stream);
+
+  // These go between steps.
+
+  /// Applies the rule now, and returns how many rows went.
+  std::int64_t evict(Stream& stream);
+  KeyValueTable table(Stream& stream, int index);
+  void save(Stream& stream, CheckpointWriter& checkpoint);
+
+  /// Replaces all rows with its part of the checkpoint's, and takes the step. Releases all batches.
+  void load(Stream& stream, const Checkpoint& checkpoint);
+
+  std::int64_t step() const;
+  void set_learning_rate(float learning_rate);
+  KeyValueCounters counters() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace embsim

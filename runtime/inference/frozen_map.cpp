@@ -1,0 +1,93 @@
+#include "runtime/inference/frozen_map.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/operator_table.h"
+#include "core/preconditions.h"
+
+namespace embsim {
+namespace {
+
+class DenseBlock final : public FrozenMap {
+ public:
+  DenseBlock(const Backend& backend, const RowRange& range) : range_(range), rows_(backend) {}
+
+  ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) override {
+    std::vector<Row> rows = to_host(stream, ids);
+    for (Row& row : rows) {
+      const bool inside = row >= range_.first && row < range_.end();
+      unseen += inside || row == kPruned ? 0 : 1;
+      row = inside ? row - range_.first : kPruned;
+    }
+    return rows_.assign(stream, rows);
+  }
+
+ private:
+  RowRange range_;
+  Buffer<Row> rows_;
+};
+
+class FrozenKeys final : public FrozenMap {
+ public:
+  FrozenKeys(Stream& stream, const checkpoint::TableReader& reader, const RowRange& range)
+      : index_(implementation(stream, &OperatorTable::make_key_index, "key_index")(stream)),
+        slots_(stream.backend()) {
+    if (range.count > 0)
+      require_count(range.count, std::numeric_limits<Slot>::max(), "the keys of one shard");
+    Buffer<KeyEntry> staged(stream.backend());
+    for (Slot slot = 0; const RowRange& chunk : reader.chunks(range)) {
+      std::vector<KeyEntry> entries;
+      for (const RawId key : reader.read<RawId>(checkpoint::Array::weight_id, chunk))
+        entries.push_back({key, slot++});
+      index_->insert(stream, staged.assign(stream, entries));
+    }
+    stream.synchronize();
+  }
+
+  ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) override {
+    static_assert(kNoSlot == kPruned);
+    index_->find(stream, ids, slots_.resize(ids.size()));
+    unseen += std::ranges::count(slots_.to_host(stream), kNoSlot);
+    return slots_.view();
+  }
+
+ private:
+  std::unique_ptr<KeyIndex> index_;
+  Buffer<Slot> slots_;
+};
+
+class FrozenSlots final : public FrozenMap {
+ public:
+  FrozenSlots(Stream& stream, const checkpoint::TableReader& reader, const Part& part)
+      : map_(make_collision_map(stream, reader.table().map_config(part))),
+        rows_(stream.backend()),
+        owned_(stream.backend()) {
+    map_->load(stream, reader.read_map(part));
+  }
+
+  ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) override {
+    map_->find(stream, ids, rows_.resize(ids.size()), owned_.resize(ids.size()));
+    unseen += std::ranges::count(owned_.to_host(stream), 0);
+    return rows_.view();
+  }
+
+ private:
+  std::unique_ptr<CollisionMap> map_;
+  Buffer<Row> rows_;
+  Buffer<std::uint8_t> owned_;
+};
+
+}  // namespace
+
+std::unique_ptr<FrozenMap> make_frozen_map(Stream& stream, const checkpoint::TableReader& reader,
+                                           const Part& part) {
+  const Module module = reader.table().spec.module;
+  if (module == Module::dense)
+    return std::make_unique<DenseBlock>(stream.backend(), reader.rows_of(part));
+  if (module == Module::kv)
+    return std::make_unique<FrozenKeys>(stream, reader, reader.rows_of(part));
+  return std::make_unique<FrozenSlots>(stream, reader, part);
+}
+
+}  // namespace embsim

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/raw_batch.h"
+#include "embsim/bucketize.h"
+
+namespace embsim {
+
+/// A row-wise sharded collection's lookup. Shards return a row for each id, and pooling comes last,
+/// so a mean divides by its whole bag's length.
+class ShardedLookup {
+ public:
+  /// Writes the rows of some of one table's ids, which were routed to this shard as they are.
+  using Shard = std::function<void(int shard, int table, View<const RawId> ids, View<float> rows)>;
+
+  /// `blocks` are by table, and the map is spelt out.
+  ShardedLookup(const Backend& backend, const std::vector<Blocks>& blocks,
+                std::vector<int> feature_table_map, int shards, int dim, Pooling pooling);
+
+  std::int64_t output_size(const JaggedView& batch) const;
+  void forward(Stream& stream, const JaggedView& batch, const Shard& look_up, AnyView output);
+
+ private:
+  /// Fills `routed_` and `permute_`. Returns where each shard's and feature's ids start.
+  std::vector<std::int64_t> route(Stream& stream);
+
+  std::vector<Blocks> blocks_;  ///< By feature.
+  std::vector<int> feature_table_map_;
+  int shards_;
+  int dim_;
+  Pooling pooling_;
+  RawBatch batch_;
+  Buffer<RawId> staged_, routed_;
+  Buffer<std::int64_t> feature_starts_, shard_starts_, permute_;
+  Buffer<float> rows_;
+};
+
+}  // namespace embsim

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+namespace embsim {
+
+/// How a way of giving raw ids their rows has fared.
+struct ZchCounts {
+  std::int64_t lookups = 0;
+  std::int64_t collisions = 0;  ///< Lookups served by a row that the id does not own.
+  std::int64_t evictions = 0;
+  std::int64_t came_back = 0;  ///< Evictions after which that id was looked up again.
+
+  // At the end.
+
+  std::int64_t live_ids = 0;  ///< Those that own a row.
+  std::int64_t bytes = 0;     ///< Of rows, optimizer state and the map, as upstream stores them.
+
+  ZchCounts& operator+=(const ZchCounts& other) {
+    lookups += other.lookups;
+    collisions += other.collisions;
+    evictions += other.evictions;
+    came_back += other.came_back;
+    live_ids += other.live_ids;
+    bytes += other.bytes;
+    return *this;
+  }
+};
+
+}  // namespace embsim

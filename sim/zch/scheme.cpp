@@ -1,0 +1,73 @@
+#include "sim/zch/scheme.h"
+
+#include "core/maps/collision_map.h"
+
+namespace embsim {
+
+std::int64_t SchemeConfig::input_hash_size() const {
+  if (module == Module::dense) return 0;
+  if (module == Module::kv) return collision.input_hash_size.value_or(kVirtualRows);
+  return MapConfig{module, slots, collision}.input_hash_size();
+}
+
+std::int64_t SchemeConfig::slots_of(int shard) const {
+  if (module == Module::dense) return RowRange::block(slots, shard, shards).count;
+  const EvenSplit by_bucket{slots, collision.buckets};
+  const EvenSplit by_shard{collision.buckets, shards};
+  return by_bucket.first(by_shard.first(shard + 1)) - by_bucket.first(by_shard.first(shard));
+}
+
+std::int64_t SchemeConfig::slot_bytes() const {
+  constexpr int kWord = 8;
+  int beside = 0;
+  if (module == Module::kv) beside = 2 * kWord;  // The key, then a time and a count.
+  // The id and its slot, then a count, a time or both.
+  if (module == Module::mch)
+    beside = (collision.mch.policy == MchPolicy::distance_lfu ? 4 : 3) * kWord;
+  if (module == Module::hash)
+    beside = kWord + (collision.hash.eviction == HashEviction::none ? 0 : kWord / 2);
+  return row_bytes + beside;
+}
+
+Scheme::Scheme(const SchemeConfig& config)
+    : config_(config),
+      buckets_(Buckets::over(config.input_hash_size(), config.collision.buckets)),
+      counts_(config.shards) {
+  for (int bucket = 0; bucket < buckets_.count; ++bucket)
+    shard_of_bucket_.push_back(EvenSplit{buckets_.count, config.shards}.part_of(bucket));
+}
+
+void Scheme::serve(View<const RawId> ids, std::int64_t now) {
+  const std::int64_t bound = config_.input_hash_size();
+  for (const RawId id : ids) {
+    ZchCounts& counts = counts_[shard_of(id)];
+    ++counts.lookups;
+    counts.came_back += static_cast<std::int64_t>(gone_.erase(id));
+    if (id == reserved_id_) {
+      ++reserved_;
+    } else if (bound > 0 && !in_range(id, bound)) {
+      ++out_of_range_;
+    }
+  }
+  do_serve(ids, now);
+}
+
+std::vector<ZchCounts> Scheme::take_counts() {
+  std::vector<ZchCounts> taken = counts_;
+  for (int shard = 0; shard < config_.shards; ++shard) {
+    const std::int64_t live = taken[shard].live_ids;
+    taken[shard].bytes =
+        config_.slot_bytes() * (config_.module == Module::kv ? live : config_.slots_of(shard));
+    counts_[shard] = {.live_ids = live};
+  }
+  return taken;
+}
+
+void Scheme::evicted(RawId id) {
+  ZchCounts& counts = counts_[shard_of(id)];
+  ++counts.evictions;
+  --counts.live_ids;
+  gone_.insert(id);
+}
+
+}  // namespace embsim

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <absl/container/flat_hash_set.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/buckets.h"
+#include "embsim/backend.h"
+#include "embsim/collision.h"
+#include "embsim/eviction.h"
+#include "embsim/table.h"
+#include "embsim/zch_counts.h"
+
+namespace embsim {
+
+struct SchemeConfig {
+  /// TorchRec's usual id space for a virtual table.
+  static constexpr std::int64_t kVirtualRows = std::int64_t{1} << 50;
+
+  /// The bound that the module takes raw ids to have, or 0.
+  std::int64_t input_hash_size() const;
+  std::int64_t slots_of(int shard) const;
+  /// With what upstream keeps beside a row.
+  std::int64_t slot_bytes() const;
+
+  Module module;  ///< `dense` folds ids by modulo.
+  std::int64_t slots;
+  int shards;
+  std::int64_t row_bytes;  ///< With the optimizer's state.
+  CollisionOptions collision;
+  Eviction eviction;  ///< For `kv`. Each shard's slots are its `max_rows`.
+  std::uint64_t seed;
+};
+
+/// One table's raw ids on their way to rows, without the rows.
+class Scheme {
+ public:
+  Scheme(const Scheme&) = delete;
+  Scheme& operator=(const Scheme&) = delete;
+  virtual ~Scheme() = default;
+
+  const SchemeConfig& config() const { return config_; }
+  void serve(View<const RawId> ids, std::int64_t now);
+
+  /// By shard. The events are those since the last call.
+  std::vector<ZchCounts> take_counts();
+  /// Lookups of ids beyond `input_hash_size`, and of the one that marks an empty slot.
+  std::int64_t out_of_range() const { return out_of_range_; }
+  std::int64_t reserved() const { return reserved_; }
+  /// Those that MCH's history had no room for.
+  virtual std::int64_t uncounted() const { return 0; }
+
+ protected:
+  explicit Scheme(const SchemeConfig& config);
+
+  virtual int shard_of(RawId id) const { return shard_of_bucket_[buckets_.of(id)]; }
+  void admitted(RawId id) { ++counts_[shard_of(id)].live_ids; }
+  void collided(RawId id) { ++counts_[shard_of(id)].collisions; }
+  void evicted(RawId id);
+
+  SchemeConfig config_;
+  std::optional<RawId> reserved_id_;
+
+ private:
+  virtual void do_serve(View<const RawId> ids, std::int64_t now) = 0;
+
+  Buckets buckets_;
+  std::vector<int> shard_of_bucket_;
+  std::vector<ZchCounts> counts_;
+  absl::flat_hash_set<RawId> gone_;  ///< Evicted, and not seen since.
+  std::int64_t out_of_range_ = 0;
+  std::int64_t reserved_ = 0;
+};
+
+/// The first id to use a row owns it.
+std::unique_ptr<Scheme> make_modulo_scheme(const SchemeConfig& config);
+std::unique_ptr<Scheme> make_key_value_scheme(const SchemeConfig& config);
+/// The very map that `ManagedCollisionEmbedding` has.
+std::unique_ptr<Scheme> make_map_scheme(const Backend& backend, const SchemeConfig& config);
+
+}  // namespace embsim

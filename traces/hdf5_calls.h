@@ -1,0 +1,34 @@
+#pragma once
+
+#include <hdf5.h>
+
+#include "traces/hdf5_file.h"
+
+// What the files that call the library share.
+
+namespace embsim::hdf5 {
+
+/// While it lives, HDF5 prints no errors. A program that links embsim keeps its own setting.
+class Quiet {
+ public:
+  Quiet() {
+    H5Eget_auto2(H5E_DEFAULT, &printer_, &argument_);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  }
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+  ~Quiet() { H5Eset_auto2(H5E_DEFAULT, printer_, argument_); }
+
+ private:
+  H5E_auto2_t printer_ = nullptr;
+  void* argument_ = nullptr;
+};
+
+/// Moves chunks straight between the file and the caller, with no copy in HDF5's cache.
+inline Handle uncached_access() {
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  H5Pset_chunk_cache(access, 0, 0, 1);
+  return access;
+}
+
+}  // namespace embsim::hdf5
