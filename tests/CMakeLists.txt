@@ -23,20 +23,26 @@ add_executable(embsim-tests
   reference/error_bound.cpp reference/forward.cpp
   reference/linearize.cpp reference/cache_directory.cpp reference/shrink.cpp reference/unique.cpp
   gpu/emulator.cpp
-  runtime/cached_training.cpp runtime/embedding.cpp runtime/training.cpp
+  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/durability.cpp runtime/embedding.cpp
+  runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp runtime/sharded.cpp
+  runtime/training.cpp
   traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp traces/locality.cpp
   traces/npy.cpp traces/trace.cpp
   sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/kernel_outputs.cpp
-  experiments/long.cpp experiments/replay.cpp experiments/retail.cpp experiments/threads.cpp)
+  experiments/long.cpp experiments/replay.cpp experiments/retail.cpp experiments/threads.cpp
+  experiments/zch.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_bench embsim_catch embsim_intrinsics
   HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
 target_compile_definitions(embsim-tests PRIVATE
-  EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}")
+  EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}"
+  EMBSIM_HAS_ROCKSDB=$<BOOL:${EMBSIM_HAS_ROCKSDB}>)
 # The time goes into the library, not the tests' own code, which compiles much faster this way.
 target_compile_options(embsim-tests PRIVATE -O0)
-add_dependencies(embsim-tests embsim)
+add_executable(embsim-resumable runtime/resumable.cpp)
+target_link_libraries(embsim-resumable PRIVATE embsim_runtime embsim_simd)
+add_dependencies(embsim-tests embsim embsim-resumable)
 catch_discover_tests(embsim-tests PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: " TIMEOUT 600)
 
 add_test(NAME "the installed package builds a user's project"
@@ -112,7 +118,7 @@ add_test(NAME "the GPU script times the peers"
   COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
 set_tests_properties("slow tests" "a billion lookups" "the GPU script times the peers"
   PROPERTIES LABELS long)
-foreach(peer fbgemm autograd libcachesim torchrec)
+foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_mch)
   add_test(NAME "embsim agrees with ${peer}"
     COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
             ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)

@@ -17,6 +17,6 @@ set_source_files_properties(machine.cpp PROPERTIES
 if(EMBSIM_TESTS)
   # Loaded into Python beside other copies of HDF5 and the like, so it takes only the simd backend.
   add_library(embsim_peer_bridge MODULE peers/bridge.cpp)
-  target_link_libraries(embsim_peer_bridge PRIVATE embsim_simd)
+  target_link_libraries(embsim_peer_bridge PRIVATE embsim_simd ${EMBSIM_OPENMP})
   set_target_properties(embsim_peer_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

@@ -71,23 +71,11 @@ Course any_course(std::uint64_t seed) {
 
 Training train(Stream& stream, const Course& course) {
   TableBatchedEmbedding module(stream, course.options);
-  Buffer<float> output(stream.backend());
-  Buffer<float> weight_gradients(stream.backend());
   Training training;
-  const std::int64_t steps = std::ssize(course.batches);
-  for (std::int64_t step = 0, prefetched = 1; step < steps; ++step) {
-    const JaggedView batch = course.batches[step].view();
-    module.forward(stream, batch, output.resize(module.output_size(batch)));
-    while (course.ahead > 0 && prefetched < std::min(step + course.ahead + 1, steps)) {
-      module.prefetch(stream, course.batches[prefetched++].view());
-    }
-    module.backward(stream, output.view(),
-                    weight_gradients.resize(batch.per_sample_weights.size()));
-    append(stream, output.view(), training.results);
-    append(stream, weight_gradients.view(), training.results);
-    for (const float value : output.to_host(stream)) training.finite &= std::isfinite(value);
-    training.cache_states.push_back(module.cache_state(stream));
-  }
+  const std::vector<float> results = run_steps(
+      stream, module, course, [&] { training.cache_states.push_back(module.cache_state(stream)); });
+  append(stream, results, training.results);
+  for (const float value : results) training.finite &= std::isfinite(value);
   module.flush(stream);
   for (int t = 0; t < std::ssize(course.options.tables); ++t) {
     const auto [weights, momentum1, momentum2] = module.table(t);

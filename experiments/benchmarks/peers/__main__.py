@@ -12,14 +12,18 @@ from .measure import Case, report_progress
 
 MODULES = {
     "forward_float": "forward",
+    "forward_quantized": "quantized",
+    "forward_of_gather": "gather",
     "backward": "backward",
+    "kv_lookup": "key_value",
+    "mch_remap": "mch",
     "replay_fbgemm_lru": "replay",
     "replay_lru": "replay",
     "curve": "replay",
     "import_text": "text_import",
     "replay_others": "replay",
 }
-PEERS = ("torch", "fbgemm-gpu-cpu", "libcachesim", "pyarrow")
+PEERS = ("torch", "fbgemm-gpu-cpu", "torchrec", "libcachesim", "pyarrow")
 
 
 def headline(cases: list[Case]) -> float:

@@ -9,7 +9,7 @@ import torch
 
 from .bridge import EmbsimTables
 from .fbgemm import row_wise_adagrad, training_forward
-from .grid import BATCH_SIZE, ROWS, TABLES, Ids, on_huge_pages, time_round
+from .grid import BATCH_SIZE, ROWS, TABLES, Ids, lookups_per_second, on_huge_pages, time_round
 from .measure import Case, median_seconds
 
 
@@ -34,7 +34,7 @@ def measure_tables(build: Path, dim: int) -> Iterator[Case]:
         torch.set_num_threads(threads)
         ids = Ids(zipf)
         seconds = median_seconds({s: partial(time_round, f, ids, bag) for s, f in sides.items()})
-        rate = {side: TABLES * BATCH_SIZE * bag / 1e6 / taken for side, taken in seconds.items()}
+        rate = lookups_per_second(bag, seconds)
         name = f"fp32, dim {dim}, bag {bag}, {ids}, threads {threads}"
         case = Case(name, rate["embsim"], rate["peer"], threads, counts=bag > 1)
         case.details["ratio_if_peer_has_huge_pages"] = rate["embsim"] / rate["peer on huge pages"]

@@ -1,7 +1,11 @@
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 #include <vector>
 
+#include "core/keys/keyed_bags.h"
+#include "core/maps/collision_map.h"
+#include "core/names.h"
 #include "reference/simd/operators.h"
 
 // The default backend's operators as C functions, so that bridge.py can time them in the same
@@ -32,6 +36,27 @@ JaggedView batch_of(const Tables& tables, const std::int64_t* indices, const std
   return {shape, View(indices, offsets[shape.bags()]), View(offsets, shape.bags() + 1)};
 }
 
+template <int kLocality>
+std::int64_t gather(const TableView& table, View<const Row> rows, int ahead) {
+  constexpr int kLine = 64;
+  const auto* bytes = static_cast<const std::uint8_t*>(table.weights.data());
+  const int stride = table.stride() * size_of(table.weights.dtype());
+  const bool straddles = stride % kLine != 0;
+  std::int64_t sum = 0;
+  for (std::int64_t i = 0; i < rows.size(); ++i) {
+    const std::uint8_t* later = bytes + rows[std::min(i + ahead, rows.size() - 1)] * stride;
+    const std::uint8_t* row = bytes + rows[i] * stride;
+    for (int at = 0; at < stride; at += kLine) {
+      __builtin_prefetch(later + at, 0, kLocality);
+      sum += row[at];
+    }
+    if (!straddles) continue;
+    __builtin_prefetch(later + stride - 1, 0, kLocality);
+    sum += row[stride - 1];
+  }
+  return sum;
+}
+
 template <class Call>
 bool succeeds(const Call& call) {
   try {
@@ -47,21 +72,24 @@ bool succeeds(const Call& call) {
 
 extern "C" {
 
-/// Copies `count` tables that lie end to end into the backend's own memory.
+/// Copies `count` tables that lie end to end into the backend's own memory. Below 16 bits, they are
+/// quantised.
 void* embsim_make_tables(const std::byte* weights, int count, std::int64_t rows, int dim,
-                         bool half) {
+                         int bits) {
   auto tables = std::make_unique<Tables>();
-  const DType dtype = half ? DType::fp16 : DType::fp32;
-  const std::int64_t bytes = rows * dim * size_of(dtype);
+  const DType dtype = bits == 32 ? DType::fp32 : bits == 16 ? DType::fp16 : DType::uint8;
+  const RowFormat format{bits};
+  const std::int64_t size = rows * (bits < 16 ? format.row_bytes(dim) : dim);
+  const std::int64_t bytes = size * size_of(dtype);
   const bool made = succeeds([&] {
-    const auto stream = simd::backend().make_stream({});
+    Stream& stream = stream_with(0);
     for (int t = 0; t < count; ++t) {
-      auto& table = tables->weights.emplace_back(stream->backend());
-      table.assign(*stream, {weights + t * bytes, bytes});
-      tables->views.push_back({{table.data(), rows * dim, dtype}, dim});
-      const View<float> state = tables->state.emplace_back(stream->backend(), rows).view();
-      stream->fill(state, 0);
-      tables->trained.push_back({{table.data(), rows * dim, dtype}, dim, state});
+      auto& table = tables->weights.emplace_back(stream.backend());
+      table.assign(stream, {weights + t * bytes, bytes});
+      tables->views.push_back({{table.data(), size, dtype}, dim, format});
+      const View<float> state = tables->state.emplace_back(stream.backend(), rows).view();
+      stream.fill(state, 0);
+      tables->trained.push_back({{table.data(), size, dtype}, dim, state});
     }
   });
   return made ? tables.release() : nullptr;
@@ -90,6 +118,67 @@ bool embsim_backward(const void* tables, int threads, const std::int64_t* indice
                   .batch = batch,
                   .grad_output = View(grad, forward_output_size({all.views, {}, batch})),
                   .optimizer = {.type = OptimizerType::exact_row_wise_adagrad}});
+  });
+}
+
+/// Only reads a byte from each line of each row, `ahead` rows after asking for it, and returns
+/// their sum.
+std::int64_t embsim_gather(const void* tables, int threads, const std::int64_t* indices,
+                           std::int64_t per_table, int ahead, bool to_l2) {
+  const auto& views = static_cast<const Tables*>(tables)->views;
+  std::int64_t sum = 0;
+#pragma omp parallel for num_threads(threads) reduction(+ : sum)
+  for (std::size_t t = 0; t < views.size(); ++t) {
+    const View rows(indices + t * per_table, per_table);
+    sum += to_l2 ? gather<2>(views[t], rows, ahead) : gather<3>(views[t], rows, ahead);
+  }
+  return sum;
+}
+
+/// One resident key-value table, with room for so many fp32 rows.
+void* embsim_make_keyed(std::int64_t rows, int dim) {
+  std::unique_ptr<KeyedBags> bags;
+  const bool made = succeeds([&] {
+    Stream& stream = stream_with(0);
+    bags = std::make_unique<KeyedBags>(
+        stream.backend(), make_resident_rows(stream, {{Buckets::over(0, 1)}, {dim}, {.range = 1}}),
+        std::vector{0}, Pooling::sum);
+    bags->rows().reserve(stream, rows);
+  });
+  return made ? bags.release() : nullptr;
+}
+
+void embsim_free_keyed(void* bags) { delete static_cast<KeyedBags*>(bags); }
+
+bool embsim_keyed_forward(void* table, int threads, const std::int64_t* keys,
+                          const std::int64_t* offsets, std::int64_t batch_size, float* output) {
+  auto& bags = *static_cast<KeyedBags*>(table);
+  return succeeds([&] {
+    const JaggedView batch{BatchShape::fixed(1, batch_size), View(keys, offsets[batch_size]),
+                           View(offsets, batch_size + 1)};
+    bags.forward(stream_with(threads), batch, View(output, bags.output_size(batch)), 1);
+  });
+}
+
+void* embsim_make_mch(std::int64_t slots, const char* policy, int interval) {
+  std::unique_ptr<CollisionMap> map;
+  succeeds([&] {
+    map = make_collision_map(
+        stream_with(0),
+        {Module::mch, slots, {.mch = {parse_name<MchPolicy>(policy, "policy"), interval}}});
+  });
+  return map.release();
+}
+
+void embsim_free_mch(void* map) { delete static_cast<CollisionMap*>(map); }
+
+/// Learns from the ids, and then remaps them.
+bool embsim_remap(void* map, int threads, const std::int64_t* ids, std::int64_t count,
+                  std::int64_t* rows) {
+  return succeeds([&] {
+    std::vector<std::uint8_t> owned(count);
+    static_cast<CollisionMap*>(map)->learn(stream_with(threads), {ids, count}, 0);
+    static_cast<CollisionMap*>(map)->find(stream_with(threads), {ids, count}, {rows, count}, owned);
   });
 }
 

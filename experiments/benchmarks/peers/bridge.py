@@ -1,55 +1,77 @@
-"""embsim's operators, through the functions of bridge.cpp."""
+"""embsim's operators, through the functions of bridge.cpp. They use torch's thread count."""
 
 import ctypes
 from pathlib import Path
 
 import torch
 
+Argument = torch.Tensor | int | bytes
 
-class EmbsimTables:
-    """A copy of some tables in embsim's memory."""
 
-    def __init__(self, build: Path, weights: torch.Tensor) -> None:
-        """`weights` is [tables, rows, dim], of fp32 or fp16."""
+class Bridged:
+    """An object in embsim's memory."""
+
+    def __init__(self, build: Path, kind: str, *arguments: Argument) -> None:
         self._library = ctypes.CDLL(str(build / "libembsim_peer_bridge.so"))
-        self._library.embsim_make_tables.restype = ctypes.c_void_p
-        self._library.embsim_forward.restype = ctypes.c_bool
-        self._library.embsim_backward.restype = ctypes.c_bool
-        self._count, rows, self._dim = weights.shape
-        self._tables = ctypes.c_void_p(
-            self._library.embsim_make_tables(
-                ctypes.c_void_p(weights.data_ptr()),
-                self._count,
-                ctypes.c_int64(rows),
-                self._dim,
-                ctypes.c_bool(weights.dtype == torch.float16),
-            )
-        )
-        if not self._tables:
-            raise MemoryError("embsim could not copy the tables")
+        self._kind = kind
+        self._address = self._invoke(f"make_{kind}", ctypes.c_void_p, *arguments)
+        if not self._address:
+            raise MemoryError(f"embsim could not make its {kind}")
+
+    def close(self) -> None:
+        self._invoke(f"free_{self._kind}", None, self._address)
+
+    def _call(self, name: str, *arguments: Argument) -> None:
+        threads = torch.get_num_threads()
+        if not self._invoke(name, ctypes.c_bool, self._address, threads, *arguments):
+            raise RuntimeError(f"{name} failed")
+
+    def _invoke(self, name: str, returns: type | None, *arguments: Argument) -> int:
+        function = getattr(self._library, f"embsim_{name}")
+        function.restype = returns
+        words = (a.data_ptr() if isinstance(a, torch.Tensor) else a for a in arguments)
+        result: int = function(*(w if isinstance(w, bytes) else ctypes.c_int64(w) for w in words))
+        return result
+
+
+class EmbsimTables(Bridged):
+    def __init__(self, build: Path, weights: torch.Tensor, bits: int = 0) -> None:
+        """Copies `weights`: [tables, rows, dim] of fp32 or fp16, or with `bits`, rows of bytes."""
+        self._count, rows, width = weights.shape
+        self._dim = (width - 4) * 8 // bits if bits else width
+        bits = bits or 8 * weights.element_size()
+        super().__init__(build, "tables", weights, self._count, rows, self._dim, bits)
 
     def forward(self, indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
-        """Like the peer, it allocates its output on each call and uses torch's thread count."""
-        batch_size = (len(offsets) - 1) // self._count
-        output = torch.empty(batch_size, self._count * self._dim)
-        self._call("embsim_forward", indices, offsets, output)
+        """Like the peer, it allocates its output on each call."""
+        output = torch.empty((len(offsets) - 1) // self._count, self._count * self._dim)
+        self._call("forward", indices, offsets, len(output), output)
         return output
 
     def backward(self, grad: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor) -> None:
-        self._call("embsim_backward", indices, offsets, grad)
+        self._call("backward", indices, offsets, len(grad), grad)
 
-    def _call(
-        self, name: str, indices: torch.Tensor, offsets: torch.Tensor, pooled: torch.Tensor
-    ) -> None:
-        if not getattr(self._library, name)(
-            self._tables,
-            torch.get_num_threads(),
-            ctypes.c_void_p(indices.data_ptr()),
-            ctypes.c_void_p(offsets.data_ptr()),
-            ctypes.c_int64(len(pooled)),
-            ctypes.c_void_p(pooled.data_ptr()),
-        ):
-            raise RuntimeError(f"{name} failed")
+    def gather(self, ahead: int, to_l2: bool, indices: torch.Tensor, _offsets: torch.Tensor) -> int:
+        settings = (torch.get_num_threads(), indices, len(indices) // self._count, ahead, to_l2)
+        return self._invoke("gather", ctypes.c_int64, self._address, *settings)
 
-    def close(self) -> None:
-        self._library.embsim_free_tables(self._tables)
+
+class EmbsimKeyedTable(Bridged):
+    def __init__(self, build: Path, rows: int, dim: int) -> None:
+        self._dim = dim
+        super().__init__(build, "keyed", rows, dim)
+
+    def forward(self, keys: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        output = torch.empty(len(offsets) - 1, self._dim)
+        self._call("keyed_forward", keys, offsets, len(output), output)
+        return output
+
+
+class EmbsimMch(Bridged):
+    def __init__(self, build: Path, slots: int, policy: str, interval: int) -> None:
+        super().__init__(build, "mch", slots, policy.encode(), interval)
+
+    def remap(self, ids: torch.Tensor) -> torch.Tensor:
+        rows = torch.empty_like(ids)
+        self._call("remap", ids, len(ids), rows)
+        return rows

@@ -15,7 +15,8 @@ Forward = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """From int64 indices and offsets to summed bags, by sample and then table."""
 
 SUM = 0
-FP32, FP16 = 0, 1
+FP32 = 0
+SPARSE_TYPES = {32: FP32, 16: 1, 8: 2, 4: 3}
 HOST = 3
 
 
@@ -38,24 +39,25 @@ def training_forward(weights: torch.Tensor) -> Forward:
     return forward
 
 
-def inference_forward(weights: torch.Tensor) -> Forward:
-    """The same through the operator for quantised tables, which also takes fp32 and fp16."""
-    count, rows, dim = weights.shape
-    half = weights.dtype == torch.float16
+def inference_forward(weights: torch.Tensor, bits: int = 0) -> Forward:
+    """The same through the operator for quantised tables. With `bits`, rows are of bytes."""
+    count, rows, width = weights.shape
+    dim = (width - 4) * 8 // bits if bits else width
+    bits = bits or 8 * weights.element_size()
     steps = torch.arange(count + 1)
     layout = {
         "dev_weights": weights.view(-1).view(torch.uint8),
         "uvm_weights": torch.empty(0, dtype=torch.uint8),
         "weights_placements": torch.full((count,), HOST, dtype=torch.int32),
-        "weights_offsets": steps[:-1] * rows * dim * weights.element_size(),
-        "weights_tys": torch.full((count,), FP16 if half else FP32, dtype=torch.uint8),
+        "weights_offsets": steps[:-1] * rows * width * weights.element_size(),
+        "weights_tys": torch.full((count,), SPARSE_TYPES[bits], dtype=torch.uint8),
         "D_offsets": (steps * dim).int(),
         "total_D": count * dim,
         "max_int2_D": 0,
-        "max_int4_D": 0,
-        "max_int8_D": 0,
-        "max_float16_D": dim if half else 0,
-        "max_float32_D": 0 if half else dim,
+        "max_int4_D": dim if bits == 4 else 0,
+        "max_int8_D": dim if bits == 8 else 0,
+        "max_float16_D": dim if bits == 16 else 0,
+        "max_float32_D": dim if bits == 32 else 0,
         "pooling_mode": SUM,
         "indice_weights": None,
         "output_dtype": FP32,

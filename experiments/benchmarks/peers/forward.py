@@ -9,7 +9,7 @@ import torch
 
 from .bridge import EmbsimTables
 from .fbgemm import ENTRY_POINTS, Forward, embedding_bag
-from .grid import BATCH_SIZE, ROWS, TABLES, Ids, on_huge_pages, time_round
+from .grid import Ids, lookups_per_second, on_huge_pages, random_tables, time_round
 from .measure import Case, median_seconds
 
 
@@ -35,7 +35,7 @@ def measure_case(name: str, sides: dict[str, Forward], ids: Ids, bag: int) -> Ca
         torch.testing.assert_close(got.float(), expected, rtol=rounding, atol=bag**2 * 2**-23)
 
     seconds = median_seconds({side: partial(time_round, f, ids, bag) for side, f in sides.items()})
-    rate = {side: TABLES * BATCH_SIZE * bag / 1e6 / taken for side, taken in seconds.items()}
+    rate = lookups_per_second(bag, seconds)
     case = Case(name, rate["embsim"], rate["peer"], torch.get_num_threads(), counts=bag > 1)
     if case.counts and case.threads == 1 and rate["embedding_bag"] > 4 * rate["peer"]:
         raise RuntimeError(f"{name}: FBGEMM is far behind PyTorch, so it lost its vector kernels")
@@ -44,8 +44,8 @@ def measure_case(name: str, sides: dict[str, Forward], ids: Ids, bag: int) -> Ca
     return case
 
 
-def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
-    weights = torch.empty(TABLES, ROWS, dim, dtype=dtype).uniform_(-1, 1)
+def measure_tables(build: Path, bits: int, dim: int) -> Iterator[Case]:
+    weights = random_tables(bits, dim)
     ours = EmbsimTables(build, weights)
     huge = on_huge_pages(weights)
 
@@ -60,7 +60,7 @@ def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
             "peer on huge pages": make(huge),
             "embedding_bag": embedding_bag(weights),
         }
-        name = f"fp{8 * weights.element_size()}, dim {dim}, bag {bag}, {ids}, threads {threads}"
+        name = f"fp{bits}, dim {dim}, bag {bag}, {ids}, threads {threads}"
         case = measure_case(name, sides, ids, bag)
         case.details["peer_entry_point"] = entry
         yield case
@@ -69,5 +69,5 @@ def measure_tables(build: Path, dtype: torch.dtype, dim: int) -> Iterator[Case]:
 
 def measure(build: Path, _key: str) -> Iterator[Case]:
     torch.manual_seed(0)
-    for dtype, dim in itertools.product((torch.float32, torch.float16), (32, 128)):
-        yield from measure_tables(build, dtype, dim)
+    for bits, dim in itertools.product((32, 16), (32, 128)):
+        yield from measure_tables(build, bits, dim)

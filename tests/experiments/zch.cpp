@@ -1,0 +1,153 @@
+#include "embsim/zch.h"
+
+#include "embsim/trace_generate.h"
+#include "tests/runtime/sharded.h"
+#include "tests/support/program.h"
+
+namespace embsim::test {
+namespace {
+
+using Json = nlohmann::json;
+
+TraceReader trace_of(const Scratch& folder, const std::vector<std::vector<RawId>>& batches) {
+  TraceWriter writer(folder / "t.h5", {.tables = {{.name = "t", .dim = 4, .ids = IdMode::dense}},
+                                       .features = {{"f", 0}}});
+  for (const std::vector<RawId>& ids : batches) writer.append({1, bags_of({ids})});
+  writer.finish();
+  return TraceReader(folder / "t.h5");
+}
+
+std::vector<std::int64_t> figures(const ZchCounts& counts) {
+  return {counts.lookups,   counts.collisions, counts.evictions,
+          counts.came_back, counts.live_ids,   counts.bytes};
+}
+
+TEST_CASE("zch counts what each scheme does to a few ids", "[zch]") {
+  const Scratch folder;
+  TraceReader trace = trace_of(folder, {{10, 11}, {12, 12}, {10}});
+  const ZchResult result = zch(trace, {.slots = {2}, .optimizer = OptimizerType::exact_sgd});
+  // kv drops 10, and then 11. MCH has one slot, which 12 wins from 10. The hash map fills up.
+  CHECK(figures(result.results.at(0)) == std::vector<std::int64_t>{5, 0, 2, 1, 2, 2L * (16 + 16)});
+  CHECK(figures(result.results.at(1)) == std::vector<std::int64_t>{5, 2, 1, 1, 1, 2L * (16 + 24)});
+  CHECK(figures(result.results.at(2)) == std::vector<std::int64_t>{5, 2, 0, 0, 2, 2L * (16 + 8)});
+  CHECK(figures(result.results.at(3)) == std::vector<std::int64_t>{5, 2, 0, 0, 2, 2L * 16});
+  CHECK(figures(result.results[0].history.at(1)) == std::vector<std::int64_t>{2, 0, 1, 0, 2, 64});
+  CHECK(result.warnings.empty());
+}
+
+TEST_CASE("zch's kv keeps and evicts as many rows as the module", "[zch]") {
+  using enum EvictionRule;
+  Eviction eviction =
+      GENERATE(Eviction{.rule = oldest}, Eviction{.rule = age, .ttl = 3},
+               Eviction{.rule = count, .min_count = 2, .count_decay = 0.8, .every_steps = 7});
+  const Scratch folder;
+  generate_trace(
+      {.tables = 1, .rows = 3000, .pooling = 3, .batch_size = 40, .batches = 30, .zipf = 0.9},
+      folder / "t.h5");
+  TraceReader trace(folder / "t.h5");
+  const ZchRun run = zch(trace, {.modules = {"kv"}, .slots = {300}, .kv = eviction}).results.at(0);
+
+  const auto stream = stream_on("simd");
+  eviction.max_rows = 300;
+  KeyValueEmbedding module(
+      *stream, {.tables = {{.name = "t", .dim = 1, .module = Module::kv}}, .eviction = eviction});
+  std::int64_t evicted = 0;
+  for (std::size_t b = 0; const TraceBatch& batch : read_all(folder / "t.h5", /*raw=*/true)) {
+    step_on(*stream, module, batch.sparse);
+    evicted += run.history.at(b).evictions;
+    CHECK(module.counters().rows == run.history[b++].live_ids);
+    CHECK(module.counters().evicted == evicted);
+  }
+  CHECK(evicted > 0);
+}
+
+TEST_CASE("zch routes as TorchRec does, and warns of what upstream would refuse", "[zch]") {
+  const Scratch folder;
+  trace_of(folder, {{1, 2, 3, 60}, {61, 62, 99, 1}});
+  const Json usual = shell(folder, "embsim zch t.h5 --slots 8 --ranks 2 --json").json();
+  for (const Json& run : usual["results"])
+    CHECK(run["ranks"][0]["lookups"] == (run["module"] == "hash"     ? 3
+                                         : run["module"] == "modulo" ? 5
+                                                                     : 8));
+  CHECK(usual["results"][0]["shard_skew"] == 2);
+  CHECK(contains(usual["warnings"].dump(), "mch: all ids go to rank 0"));
+
+  const Json bounded =
+      shell(folder, "embsim zch t.h5 --module kv --slots 8 --ranks 2 --input-hash-size 80 --json")
+          .json();
+  CHECK(bounded["results"][0]["shard_skew"] == 1);
+  CHECK(contains(bounded["warnings"].at(0),
+                 "kv: 1 lookup in \"t\": the id is outside [0, 80), which upstream would refuse"));
+}
+
+TEST_CASE("a budget gives each scheme the most slots that fit", "[zch]") {
+  const Scratch folder;
+  trace_of(folder, {{1, 2}});
+  const Json result = shell(folder,
+                            "embsim zch t.h5 --module mch,modulo --budget 1000,2kB --ranks 2 "
+                            "--json --report r.html --csv r.csv")
+                          .json();
+  CHECK(result["results"][0]["slots"] == 2 * (1000 / 44));
+  CHECK(result["results"][3]["slots"] == 2 * (2000 / 20));
+  CHECK(contains(read_file(folder / "r.html"), "Collisions by size"));
+  CHECK(contains(read_file(folder / "r.csv"), "modulo,200,,,,,total,2,0,0,0,2,4000\n"));
+}
+
+TEST_CASE("infer has one digest on 1, 2, 3 and 8 shards, and says what unseen ids read",
+          "[infer]") {
+  const Scratch folder;
+  TraceSchema schema;
+  for (const char* name : {"dense", "kv", "mch", "hash"}) {
+    schema.features.push_back({name, static_cast<int>(schema.tables.size())});
+    schema.tables.push_back({name, 1000});
+  }
+  TraceWriter writer(folder / "t.h5", schema);
+  for (RawId b = 0; b < 3; ++b)
+    writer.append(
+        {1, {BatchShape::fixed(4, 1), {b, 900, kPruned, b, kPruned, b, 900, b}, {0, 3, 5, 7, 8}}});
+  writer.finish();
+  std::filesystem::copy(source_file("data/checkpoint_v1.h5"), folder / "m.h5");
+
+  const auto infer = [&](const std::string& options) {
+    return shell(folder, "embsim infer m.h5 t.h5 --json " + options).json();
+  };
+  const Json one = infer("--bits 4 --report r.html");
+  for (const std::string shards : {"2", "3", "8"})
+    CHECK(infer("--bits 4 --shards " + shards)["output_digest"] == one["output_digest"]);
+  const Json wider = infer("");
+  CHECK(wider["output_digest"] != one["output_digest"]);
+  CHECK((0 < wider["max_error"] && wider["max_error"] < one["max_error"]));
+  CHECK(infer("--bits 32")["max_error"] == 0);
+  CHECK(one["tables"][0]["unseen"] == 3);
+  CHECK(one["tables"][1]["lookups"] == 3);
+  CHECK(one["tables"][2]["unseen_returns"] == "its bucket's fallback row");
+  CHECK(infer("--first-batch 1 --batches 1")["lookups"] == 7);
+}
+
+TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
+  const auto [command, complaint] = GENERATE(table<std::string, std::string>({
+      {"zch t.h5", "--slots: is missing"},
+      {"zch t.h5 --slots 3 --ranks 4", "gives kv 3 slots for 4 buckets"},
+      {"zch t.h5 --slots 9 --module lru", "\"lru\" is not known"},
+      {"zch t.h5 --slots 9 --module kv --max-probe 4", "--max-probe: is for hash"},
+      {"zch t.h5 --slots 9 --ttl 4", "--ttl: would change nothing"},
+      {"zch t.h5 --slots 9 --kv-eviction age", "ttl"},
+      {"zch t.h5 --slots 9 --clock timestamps", "has no timestamps"},
+      {"zch t.h5 --slots 9 --ranks 2 --sharding cw", "by columns"},
+      {"infer t.h5", "needs a checkpoint and a trace"},
+      {"infer t.h5 m.h5", "t.h5: is \"embsim-trace\", not a checkpoint"},
+      {"infer m.h5 t.h5", "m.h5: has no table \"t\""},
+      {"infer m.h5 t.h5 --bits 3", "--bits"},
+      {"infer m.h5 t.h5 --batches 2", "the trace has 1 batch"},
+  }));
+  const Scratch folder;
+  trace_of(folder, {{1, 2}});
+  std::filesystem::copy(source_file("data/checkpoint_v1.h5"), folder / "m.h5");
+  const Outcome outcome = shell(folder, "embsim " + command);
+  INFO(outcome.err);
+  CHECK(outcome.status == 2);
+  CHECK(contains(outcome.err, complaint));
+}
+
+}  // namespace
+}  // namespace embsim::test

@@ -1,0 +1,224 @@
+#include "embsim/key_value.h"
+
+#include <cmath>
+
+#include "core/host_array.h"
+#include "reference/check/any_input.h"
+#include "tests/runtime/sharded.h"
+#include "tests/runtime/training.h"
+
+namespace embsim::test {
+namespace {
+
+using Keys = std::vector<RawId>;
+
+constexpr std::int64_t kRows = 400;
+
+/// One that both kinds of module can take.
+Course uniform_course(std::uint64_t seed) {
+  Course course = any_course(seed);
+  for (TableSpec& table : course.options.tables)
+    std::tie(table.rows, table.dim) = std::pair(kRows, course.options.tables[0].dim);
+  for (JaggedBatch& batch : course.batches) std::ranges::replace(batch.indices, kPruned, 0);
+  return course;
+}
+
+KeyValueOptions options_for(const Course& course, Store store, std::int64_t sets,
+                            const Scratch& folder) {
+  KeyValueOptions options{course.options.tables,
+                          course.options.feature_table_map,
+                          course.options.optimizer,
+                          static_cast<float>(1 / std::sqrt(kRows)),
+                          store,
+                          sets};
+  for (TableSpec& table : options.tables) table.module = Module::kv;
+  if (store == Store::rocksdb) options.folder = folder.path();
+  return options;
+}
+
+KeyValueOptions small(const Eviction& eviction = {}) {
+  return {.tables = {{.name = "t", .dim = 1, .module = Module::kv}},
+          .optimizer = {.learning_rate = 1},
+          .init_range = 0,
+          .buckets = 1,
+          .eviction = eviction};
+}
+
+std::vector<float> rows_of(Stream& stream, ConstAnyView array, const Keys& keys) {
+  HostArray values(array.dtype(), {array.size()});
+  stream.copy(array, AnyView(values.bytes().data(), array.size(), array.dtype()));
+  const std::int64_t width = array.size() / kRows;
+  std::vector<float> rows;
+  for (const RawId key : keys) {
+    for (int c = 0; c < width; ++c) rows.push_back(values.number(key * width + c));
+  }
+  return rows;
+}
+
+void check_against_dense(Store store, std::int64_t sets) {
+  const auto stream = stream_on(EACH_BACKEND(), {.threads = 2});
+  for (std::uint64_t seed = 0; seed < 16; ++seed) {
+    INFO(stream->backend().name() << ", seed " << seed);
+    Course course = uniform_course(seed);
+    TableBatchedEmbedding dense(*stream, course.options);
+    const std::vector<float> expected = run_steps(*stream, dense, course);
+    dense.flush(*stream);
+
+    const Scratch folder;
+    KeyValueEmbedding module(*stream, options_for(course, store, sets, folder));
+    course.ahead = static_cast<int>(seed % 3);
+    REQUIRE(run_steps(*stream, module, course) == expected);
+    for (int t = 0; t < 3; ++t) {
+      const KeyValueTable table = module.table(*stream, t);
+      REQUIRE(!table.keys.empty());
+      REQUIRE(table.weights == rows_of(*stream, dense.table(t).weights, table.keys));
+      REQUIRE(table.momentum1 == rows_of(*stream, dense.table(t).momentum1, table.keys));
+      REQUIRE(table.momentum2 == rows_of(*stream, dense.table(t).momentum2, table.keys));
+    }
+    CHECK((module.counters().scratch_rows > 0) == (store != Store::resident && sets == 1));
+  }
+}
+
+TEST_CASE("resident keys train to the same bits as a dense table", "[kv]") {
+  check_against_dense(Store::resident, 1);
+}
+
+TEST_CASE("so do keys in DRAM, behind a cache of one set or many", "[kv][threads]") {
+  check_against_dense(Store::dram, GENERATE(1, 50));
+}
+
+TEST_CASE("so do keys in RocksDB", "[kv]") {
+  if (has_rocksdb()) check_against_dense(Store::rocksdb, GENERATE(1, 50));
+}
+
+TEST_CASE("eviction does not depend on the store, the cache or a prefetch", "[kv]") {
+  using enum EvictionRule;
+  const auto stream = stream_on(EACH_BACKEND());
+  const auto eviction =
+      GENERATE(Eviction{.rule = age, .ttl = 1, .every_steps = 2},
+               Eviction{.rule = count, .min_count = 2, .count_decay = 0.7, .max_rows = 90},
+               Eviction{.rule = l2_norm, .min_norm = 0.13F, .every_steps = 1},
+               Eviction{.rule = oldest, .max_bytes = 8000});
+  Course course = uniform_course(2);
+  for (TableSpec& table : course.options.tables) table.dim = 20;
+  for (JaggedBatch& batch : course.batches)
+    std::ranges::transform(batch.indices, batch.indices.begin(), spread);
+  const auto train_in = [&](Store store, std::int64_t sets, int ahead) {
+    const Scratch folder;
+    KeyValueOptions options = options_for(course, store, sets, folder);
+    options.eviction = eviction;
+    KeyValueEmbedding module(*stream, options);
+    course.ahead = ahead;
+    const std::vector<float> results = run_steps(*stream, module, course);
+    CHECK(module.counters().evicted > 0);
+    CHECK(module.counters().rows > 0);
+    return std::tuple(results, module.table(*stream, 0), module.table(*stream, 2),
+                      module.counters().rows);
+  };
+  const auto expected = train_in(Store::resident, 1, 0);
+  CHECK((train_in(Store::dram, 1, 2) == expected));
+  CHECK((train_in(Store::dram, 50, 1) == expected));
+  if (EMBSIM_HAS_ROCKSDB) CHECK((train_in(Store::rocksdb, 2, 1) == expected));
+}
+
+TEST_CASE("a row depends on its key, and not on when that came", "[kv]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  KeyValueOptions options = small();
+  options.init_range = 0.01F;
+  KeyValueEmbedding first(*stream, options), second(*stream, options);
+  const RawId far = (RawId{1} << 50) - 1;
+  const std::vector<float> rows = look_up(*stream, first, bags_of({{far}, {-1}}));
+  CHECK(look_up(*stream, second, bags_of({{-1}, {5}})).front() == rows[1]);
+  CHECK(look_up(*stream, second, bags_of({{far}})).front() == rows[0]);
+  CHECK((rows[0] != rows[1] && std::abs(rows[0]) <= 0.01F));
+}
+
+TEST_CASE("every lookup counts, and a row exactly at a threshold stays", "[kv]") {
+  using enum EvictionRule;
+  const auto [eviction, kept] = GENERATE(table<Eviction, Keys>({
+      {{.rule = count, .min_count = 3}, {7}},
+      {{.rule = count, .min_count = 1, .count_decay = 0.5}, {5, 7}},
+      {{.rule = age, .ttl = 10}, {5, 9}},
+      {{.rule = age_and_count, .ttl = 1, .min_count = 3}, {5, 7}},
+      {{.rule = l2_norm, .min_norm = 2}, {5, 7}},
+      {{.rule = oldest, .max_rows = 3}, {5, 7, 9}},
+  }));
+  const auto stream = stream_on(EACH_BACKEND());
+  std::int64_t now = 100;
+  KeyValueOptions options = small(eviction);
+  options.clock = [&] { return now; };
+  KeyValueEmbedding module(*stream, options);
+  step_on(*stream, module, bags_of({{7, 7}, {7}}));
+  now = 110;
+  step_on(*stream, module, bags_of({{9}}));
+  now = 120;
+  step_on(*stream, module, bags_of({{5, 5}}));
+  CHECK(module.table(*stream, 0) ==
+        KeyValueTable{{5, 7, 9}, {-2, -3, -1}, {}, {}, {120, 100, 110}, {2, 3, 1}});
+  CHECK(module.evict(*stream) == 3 - std::ssize(kept));
+  CHECK(module.table(*stream, 0).keys == kept);
+  CHECK(module.counters().rows == std::ssize(kept));
+}
+
+TEST_CASE("rounds run after steps, forward-only ones too, and an evicted key starts afresh",
+          "[kv]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  KeyValueEmbedding module(*stream, small({.rule = EvictionRule::oldest, .max_rows = 2}));
+  step_on(*stream, module, bags_of({{1, 2}}));
+  look_up(*stream, module, bags_of({{3}}));
+  CHECK(module.counters().rows == 3);
+  CHECK_ERROR(module.evict(*stream), "call backward or release first");
+  CHECK(look_up(*stream, module, bags_of({{1}, {2}})) == std::vector{0.0F, -1.0F});
+}
+
+TEST_CASE("keys may be int32, and lie in the backend's memory", "[kv]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  KeyValueOptions options = small();
+  options.store = GENERATE(Store::resident, Store::dram);
+  KeyValueEmbedding module(*stream, options);
+  const auto narrow = upload<std::int32_t>(*stream, {-1, 4});
+  const auto wide = upload<RawId>(*stream, {-1, 4});
+  const auto offsets = upload<std::int32_t>(*stream, {0, 2});
+  const Buffer<float> output(stream->backend(), 1);
+  for (const ConstAnyView keys : {ConstAnyView(narrow.view()), ConstAnyView(wide.view())})
+    module.forward(*stream, {BatchShape::fixed(1, 1), keys, offsets.view()}, output.view());
+  module.release(*stream);
+  CHECK(module.table(*stream, 0).keys == Keys{-1, 4});
+  CHECK(module.table(*stream, 0).counts == Keys{2, 2});
+}
+
+TEST_CASE("a key-value module refuses by name what it does not offer, and loses nothing", "[kv]") {
+  const auto stream = stream_on("simd");
+  const auto with = [&](const std::function<void(KeyValueOptions&)>& change) {
+    KeyValueOptions options = small();
+    change(options);
+    return KeyValueEmbedding(*stream, options);
+  };
+  CHECK_ERROR(with([](auto& o) { o.tables[0].module = Module::mch; }),
+              "give it to a ManagedCollisionEmbedding");
+  CHECK_ERROR(
+      with([](auto& o) { o.tables.push_back({.name = "u", .dim = 2, .module = Module::kv}); }),
+      "\"u\": differs in width");
+  CHECK_ERROR(with([](auto& o) { o.store = Store::rocksdb; }), "folder: is not given");
+  CHECK_ERROR(with([](auto& o) { o.eviction = {.rule = EvictionRule::age}; }),
+              "eviction.ttl: is 0");
+  CHECK_ERROR(with([](auto& o) { o.eviction = {.max_rows = 5}; }), "the rule none does not use it");
+  CHECK_ERROR(with([](auto& o) { o.feature_table_map = {1}; }), "feature_table_map[0]");
+
+  KeyValueEmbedding module = with([](auto& o) {
+    o.store = Store::dram;
+    o.buckets = 2;
+    o.part = {1, 2};
+  });
+  CHECK_ERROR(look_up(*stream, module, bags_of({{1, 4}})),
+              "id 4: lies in bucket 0, which part 1 of 2 does not have");
+  CHECK_ERROR(look_up(*stream, module, {BatchShape::fixed(1, 1), {1}, {0, 2}}), "offsets[1]");
+  CHECK_ERROR(module.backward(*stream, {}), "no forward is waiting");
+  module.prefetch(*stream, bags_of({{3}}).view());
+  CHECK_ERROR(look_up(*stream, module, bags_of({{5}})), "not the next one that was prefetched");
+  step_on(*stream, module, bags_of({{3}}));
+  CHECK(module.table(*stream, 0) == KeyValueTable{{3}, {-1}, {}, {}, {1}, {1}});
+}
+
+}  // namespace
+}  // namespace embsim::test
