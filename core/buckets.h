@@ -12,6 +12,7 @@ namespace embsim {
 struct EvenSplit {
   /// `part` may be `parts`.
   EMBSIM_HOST_DEVICE std::int64_t first(std::int64_t part) const {
+    if (parts == 1) return part * total;  // Dividing is slow.
     return part * (total / parts) + (part < total % parts ? part : total % parts);
   }
   EMBSIM_HOST_DEVICE std::int64_t size(std::int64_t part) const {

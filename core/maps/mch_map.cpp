@@ -47,6 +47,7 @@ class MchMap final : public CollisionMap {
       : CollisionMap(stream.backend(), config),
         entries_(stream.backend(), rows()),
         spare_(stream.backend(), 0),
+        fences_(stream.backend(), ceil_div<std::int64_t>(rows(), kFenceSpacing)),
         staged_steps_(stream.backend()) {
     MchMap::load(stream, {0, std::vector<RawId>(rows(), kMchEmpty), std::vector<Usage>(rows())});
   }
@@ -91,6 +92,7 @@ class MchMap final : public CollisionMap {
     histories_ = state.histories;
     histories_.resize(buckets_.size());
     step_ = state.step;
+    fences_are_stale_ = true;
   }
 
  private:
@@ -108,6 +110,7 @@ class MchMap final : public CollisionMap {
     for (int bucket = buckets_.first; bucket < buckets_.end; ++bucket)
       update(stream, bucket, reassigned);
     std::swap(entries_, spare_);
+    fences_are_stale_ = true;
     return reassigned;
   }
 
@@ -150,11 +153,15 @@ class MchMap final : public CollisionMap {
   void do_find(Stream& stream, MapLookup lookup) override {
     lookup.held = entries_.ids.view();
     lookup.slots = entries_.slots.view();
+    lookup.fences = fences_.view();
+    lookup.fences_are_stale = std::exchange(fences_are_stale_, false);
     implementation(stream, &OperatorTable::mch_find, "mch_find")(stream, lookup);
   }
 
   Entries entries_;
   Entries spare_;  ///< Empty in a map that only finds.
+  Buffer<RawId> fences_;
+  bool fences_are_stale_ = true;
   std::vector<BucketHistory> histories_;
   StagedArray staged_steps_;
 };

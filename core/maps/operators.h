@@ -35,6 +35,9 @@ struct Reassignment {
   RawId former_id;  ///< Or the mark of an empty slot.
 };
 
+inline constexpr int kFenceBits = 4;
+inline constexpr int kFenceSpacing = 1 << kFenceBits;
+
 /// Reads a map. The ids are all of its part's buckets.
 struct MapLookup {
   View<const RawId> ids;
@@ -44,6 +47,9 @@ struct MapLookup {
   HashOptions hash;
   View<Row> rows;
   View<std::uint8_t> owned;  ///< Whether the id has that row to itself.
+  /// For MCH: where a backend may keep every `kFenceSpacing`-th of `held` between calls.
+  View<RawId> fences{};
+  bool fences_are_stale = true;
 };
 
 /// One bucket of MCH, by ascending id. Slots count from the bucket's first. The last entry is

@@ -16,10 +16,11 @@
 //   count(n, step, total)        adds to `total` how often step(i) is true
 //   require(n, step)             an error at the first i for which step(i) is false:
 //                                step.error(i) on the host, or one of kind Step::kFault
-//   sort_pairs(keys, values, keys_out, values_out, bits)    stable, by the keys' low bits; all 64
-//   are signed sort_least(the same, count)  for keys from 0 up; only the first `count` results need
-//   be written kInterleaved                 how many chains of dependent loads a step should follow
-//   at once inclusive_sum(values), inclusive_max(values)            in place
+//   sort_pairs(keys, values, keys_out, values_out, bits)
+//                                stable, by the keys' low bits; all 64 are signed
+//   sort_least(the same, count)  for keys from 0 up; only the first `count` results are written
+//   inclusive_sum(values)        in place, as is inclusive_max(values)
+//   kInterleaved                 how many chains of dependent loads a step should follow at once
 
 namespace embsim {
 

@@ -1,50 +1,62 @@
 #pragma once
 
 #include "core/maps/operators.h"
+#include "core/portable/bisection.h"
 #include "embsim/backend.h"
 
 namespace embsim::portable {
 
-/// Bisects for `kWays` ids in step and without branches, so that their loads overlap.
+struct SetFences {
+  EMBSIM_HOST_DEVICE void operator()(std::int64_t k) const { fences[k] = held[k * kFenceSpacing]; }
+
+  const RawId* held;
+  RawId* fences;
+};
+
+/// Among the fences first, which are few enough to stay in a cache.
 template <int kWays>
 struct FindMchRows {
   EMBSIM_HOST_DEVICE void operator()(std::int64_t group) const {
     const std::int64_t first = group * kWays;
     const int ways = count - first < kWays ? static_cast<int>(count - first) : kWays;
-    Search searches[kWays];  // NOLINT(modernize-avoid-c-arrays)
+    // NOLINTBEGIN(modernize-avoid-c-arrays)
+    Bisection searches[kWays];
+    Slot starts[kWays], lasts[kWays];  // Of each one's bucket.
+    // NOLINTEND(modernize-avoid-c-arrays)
     for (int w = 0; w < kWays; ++w) {
       const RawId id = ids[first + (w < ways ? w : 0)];
       const int bucket = layout.buckets.of(id);
-      const std::int64_t start = layout.first_slot(bucket);
-      const std::int64_t size = layout.slots.size(bucket);
-      searches[w] = {id, start, size, start, size};
+      starts[w] = static_cast<Slot>(layout.first_slot(bucket));
+      lasts[w] = static_cast<Slot>(layout.first_slot(bucket + 1) - 1);
+      searches[w] = {id, starts[w] / kFenceSpacing,
+                     lasts[w] / kFenceSpacing - starts[w] / kFenceSpacing + 1};
     }
-    for (int round = 0; round < rounds; ++round) {
-      for (Search& search : searches) {
-        const std::int64_t half = search.left / 2;
-        search.at += half & -static_cast<std::int64_t>(held[search.at + half] <= search.id);
-        search.left -= half;
-      }
-    }
+    bisect(fences, rounds, searches);
     for (int w = 0; w < kWays; ++w) {
-      const Search search = searches[w];
-      const bool found = held[search.at] == search.id && search.id != kMchEmpty;
+      const Slot fence = searches[w].at * kFenceSpacing;
+      const Slot last = lasts[w] - fence < kFenceSpacing ? lasts[w] : fence + kFenceSpacing - 1;
+      searches[w].at = fence < starts[w] ? starts[w] : fence;
+      searches[w].left = last - searches[w].at + 1;
+      request_line(held + fence);
+      request_line(held + last);
+      request_line(slots + fence);
+    }
+    bisect(held, kFenceBits, searches);
+    for (int w = 0; w < kWays; ++w) {
+      const Bisection search = searches[w];
+      const bool found = (held[search.at] == search.id) & (search.id != kMchEmpty);
       if (w >= ways) continue;
-      rows[first + w] = search.start + (found ? slots[search.at] : search.size - 1);
+      // The last entry has the fallback slot.
+      rows[first + w] = starts[w] + slots[found ? search.at : lasts[w]];
       owned[first + w] = found ? 1 : 0;
     }
   }
-
-  struct Search {
-    RawId id;
-    std::int64_t start, size;  ///< Its bucket's.
-    std::int64_t at, left;
-  };
 
   const RawId* ids;
   std::int64_t count;
   MapLayout layout;
   int rounds;
+  const RawId* fences;
   const RawId* held;
   const Slot* slots;
   Row* rows;
@@ -54,12 +66,16 @@ struct FindMchRows {
 template <class Launcher>
 void mch_find(Stream& stream, const MapLookup& lookup) {
   constexpr int kWays = Launcher::kInterleaved;
+  auto& launcher = static_cast<Launcher&>(stream);
+  if (lookup.fences_are_stale)
+    launcher.for_each(lookup.fences.size(), SetFences{lookup.held.data(), lookup.fences.data()});
   const std::int64_t n = lookup.ids.size();
-  static_cast<Launcher&>(stream).for_each(
+  launcher.for_each(
       ceil_div<std::int64_t>(n, kWays),
       FindMchRows<kWays>{lookup.ids.data(), n, lookup.layout,
-                         bits_for(lookup.layout.slots.size(0) - 1), lookup.held.data(),
-                         lookup.slots.data(), lookup.rows.data(), lookup.owned.data()},
+                         bits_for(lookup.layout.slots.size(0) / kFenceSpacing + 1),
+                         lookup.fences.data(), lookup.held.data(), lookup.slots.data(),
+                         lookup.rows.data(), lookup.owned.data()},
       /*weight=*/kWays);
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/maps/operators.h"
+#include "core/portable/bisection.h"
 #include "core/portable/unique.h"
 #include "core/random.h"
 
@@ -47,6 +48,28 @@ struct MchHistory {
   std::int64_t size;
 };
 
+/// Writes how many residents have a smaller id than each of the history's.
+template <int kWays>
+struct PlaceAmongResidents {
+  EMBSIM_HOST_DEVICE void operator()(std::int64_t group) const {
+    const std::int64_t first = group * kWays;
+    Bisection searches[kWays];  // NOLINT(modernize-avoid-c-arrays)
+    for (int w = 0; w < kWays; ++w)
+      searches[w] = {history.ids[first + w < history.size ? first + w : first], 0, size};
+    bisect(residents, rounds, searches);
+    for (int w = 0; w < kWays; ++w) {
+      if (first + w < history.size)
+        places[first + w] = searches[w].at + (residents[searches[w].at] < searches[w].id ? 1 : 0);
+    }
+  }
+
+  MchHistory history;
+  const RawId* residents;
+  std::int32_t size;
+  int rounds;
+  std::int32_t* places;
+};
+
 /// Refreshes the residents, and gives each newcomer a key that sorts the best first. True for
 /// those.
 struct MeetResidents {
@@ -55,9 +78,7 @@ struct MeetResidents {
   EMBSIM_HOST_DEVICE bool operator()(std::int64_t d) const {
     const RawId id = history.ids[d];
     const std::int32_t count = history.count(d);
-    const auto at = last_started<std::int64_t>(
-        0, size - 1, [&](std::int64_t less) { return map.ids[less - 1] < id; });
-    places[d] = static_cast<std::int32_t>(at);
+    const std::int32_t at = places[d];
     numbers[d] = static_cast<std::int32_t>(d);
     keys[d] = kNoNewcomer;
     if (id == kMchEmpty || !passes(id, count)) return false;
@@ -78,12 +99,11 @@ struct MeetResidents {
 
   MchHistory history;
   MchEntries map;
-  std::int64_t size;
   MchScore score;
   float threshold;
   double chance_to_fail;  ///< Of one lookup, or 0.
   std::uint64_t seed;
-  std::int32_t* places;  ///< How many residents have a smaller id.
+  const std::int32_t* places;
   std::int64_t* keys;
   std::int32_t* numbers;
 };
@@ -220,14 +240,19 @@ std::int64_t mch_update(Stream& stream, const MchUpdate& update) {
   const MchHistory history{s.distinct.ids.data(), s.distinct.ends.data(),
                            s.distinct.sort.sorted_values.data(), update.steps.data(), ids};
 
+  constexpr int kWays = Launcher::kInterleaved;
+  launcher.for_each(
+      ceil_div<std::int64_t>(ids, kWays),
+      PlaceAmongResidents<kWays>{history, update.before.ids, static_cast<std::int32_t>(update.size),
+                                 bits_for(update.size - 1), s.places.resize(ids).data()},
+      /*weight=*/kWays);
   s.newcomers.resize(ids);
   const std::int64_t newcomers = s.count(
       launcher, ids,
-      MeetResidents{history, update.before, update.size, score,
-                    filter_threshold(options, update.history.size(), ids),
-                    options.filter == MchFilter::probabilistic ? 1 - options.per_id_probability : 0,
-                    update.seed, s.places.resize(ids).data(), s.newcomers.keys.data(),
-                    s.newcomers.values.data()});
+      MeetResidents{
+          history, update.before, score, filter_threshold(options, update.history.size(), ids),
+          options.filter == MchFilter::probabilistic ? 1 - options.per_id_probability : 0,
+          update.seed, s.places.data(), s.newcomers.keys.data(), s.newcomers.values.data()});
 
   const std::int64_t last = update.size - 2;
   std::int64_t winners = 0;

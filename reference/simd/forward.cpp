@@ -10,8 +10,10 @@
 namespace embsim::simd {
 namespace {
 
-/// Long enough to pay for filling the prefetch window, short enough to balance the threads.
-constexpr std::int64_t kLookupsPerRun = 4096;
+/// Runs are long enough to pay for filling the prefetch window, and many enough to balance the
+/// threads.
+constexpr std::int64_t kLeastRun = 4096;
+constexpr int kRunsPerThread = 8;
 
 struct ForwardWorkspace {
   explicit ForwardWorkspace(const Backend& /*backend*/) {}
@@ -33,8 +35,9 @@ void list_unpooled_segments(const ForwardArgs& args, std::vector<ForwardSegment>
   }
 }
 
-void cut_into_runs(ForwardSegment rest, std::int64_t lookups, std::vector<ForwardSegment>& runs) {
-  const std::int64_t pieces = ceil_div(std::max(lookups, rest.bags), kLookupsPerRun);
+void cut_into_runs(ForwardSegment rest, std::int64_t lookups, std::int64_t per_run,
+                   std::vector<ForwardSegment>& runs) {
+  const std::int64_t pieces = ceil_div(std::max(lookups, rest.bags), per_run);
   for (std::int64_t left = pieces; left > 0 && rest.bags > 0; --left) {
     ForwardSegment& run = runs.emplace_back(rest);
     run.bags = ceil_div(rest.bags, left);
@@ -69,14 +72,18 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cach
   const IntArray offsets(args.batch.offsets);
   std::vector<ForwardSegment>& runs = scratch.runs;
   runs.clear();
+  const std::int64_t work = args.batch.indices.size() + args.batch.shape.bags();
+  const std::int64_t per_run = std::max(kLeastRun, work / kRunsPerThread / threads_of(stream));
   for (const ForwardSegment& segment : scratch.segments) {
     const std::int64_t first = segment.first_bag;
-    cut_into_runs(segment, pooled ? offsets[first + segment.bags] - offsets[first] : 0, runs);
+    cut_into_runs(segment, pooled ? offsets[first + segment.bags] - offsets[first] : 0, per_run,
+                  runs);
   }
 
   bool sound = true;
-#pragma omp parallel for schedule(dynamic) reduction(&& : sound) num_threads(threads_of(stream)) \
-    if (args.batch.indices.size() + args.batch.shape.bags() > kLookupsPerRun)
+  // A thread takes neighbouring runs, so that a table's popular rows lie in only one core's cache.
+#pragma omp parallel for schedule(guided) reduction(&& : sound) num_threads(threads_of(stream)) \
+    if (work > kLeastRun)
   for (const ForwardSegment& run : runs) sound = pool_bags({run, args, cache, output}) && sound;
   if (!sound) require_rows_exist(args);
 }

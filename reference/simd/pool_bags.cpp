@@ -20,16 +20,17 @@ class FloatRows {
   static constexpr int kBytes = sizeof(Stored) * kVectors * hn::MaxLanes(D{});
 
   HWY_INLINE FloatRows(const PoolTask& task, Tile<D, kVectors> tile)
-      : tile_(tile),
+      : requests(static_cast<const Stored*>(task.run.weights) + tile.first_column,
+                 task.run.stride * std::int64_t{sizeof(Stored)}),
+        tile_(tile),
         table_(static_cast<const Stored*>(task.run.weights) + tile.first_column),
         stride_(task.run.stride),
-        request_(table_, stride_ * std::int64_t{sizeof(Stored)}),
         cache_(task.cache),
         lines_differ_(cache_.lines.dtype != task.run.dtype) {}
 
   HWY_INLINE void prefetch(std::int64_t i, Row index) const {
     const CacheLine line = cache_.line_of(i);
-    if (line == kNotCached) return request_(index);
+    if (line == kNotCached) return requests(index);
     RowRequests<kBytes>::template at<3>(static_cast<const char*>(tile_of(line)), true);
   }
 
@@ -43,7 +44,14 @@ class FloatRows {
     }
   }
 
+  bool is_usual() const { return !cache_.exists(); }
+  HWY_INLINE void add_usual(Row index, Sums& sums) const {
+    add_row(table_ + index * stride_, 1, sums);
+  }
+
   HWY_INLINE void finish(Sums& /*sums*/) const {}
+
+  const RowRequests<kBytes> requests;
 
  private:
   /// The only type besides the table's own that its lines can have.
@@ -65,7 +73,6 @@ class FloatRows {
   Tile<D, kVectors> tile_;
   const Stored* table_;
   std::int64_t stride_;
-  RowRequests<kBytes> request_;
   CachedRows cache_;
   bool lines_differ_;
 };

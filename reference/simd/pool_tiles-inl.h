@@ -21,6 +21,7 @@ namespace embsim::simd::HWY_NAMESPACE {
 
 /// A bag's sums stay in this many registers; wider rows take several passes.
 inline constexpr int kMaxVectors = 8;
+inline constexpr int kBagsAhead = 3;
 
 /// The columns that one pass covers. If the width is not a multiple of the vector's, the last
 /// vector overlaps the one before it, and both compute the same values there.
@@ -31,6 +32,17 @@ struct Tile {
 
   /// Counted from `first_column`. The last vector's may be negative.
   HWY_INLINE int column_of(int v) const { return v + 1 < kVectors ? v * kLanes : width - kLanes; }
+
+  /// A table's outputs lie too far apart for the processor to see them coming. The row need not
+  /// exist.
+  HWY_INLINE void request(const AnyView& output, std::int64_t row_start) const {
+    const int size = size_of(output.dtype());
+    const auto first =
+        reinterpret_cast<std::uintptr_t>(output.data()) + (row_start + first_column) * size;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the output.
+    for (int byte = 0; byte < width * size; byte += kLineBytes)
+      __builtin_prefetch(reinterpret_cast<const char*>(first + byte));
+  }
 
   template <class Out>
   HWY_INLINE void store(const Sums& sums, void* output, std::int64_t row_start) const {
@@ -44,10 +56,27 @@ struct Tile {
 };
 
 /// Lookups are bound by memory latency, so rows are requested well ahead, across bag boundaries.
-/// `Rows` has `kBytes`, and `prefetch(i, index)`, `add(i, index, weight, sums)` and `finish(sums)`.
+template <class Rows>
+inline constexpr int kRowsAhead = kLinesAhead / ceil_div(Rows::kBytes, kLineBytes);
+
+/// The usual case, with no weights and no cache, in a loop that has little else to decide. It stops
+/// at `end` or at an index that has no row, and returns where.
+template <int kLocality, class Rows, class Index>
+HWY_INLINE std::int64_t add_usual(Rows& rows, const Index* indices, std::int64_t i,
+                                  std::int64_t end, std::int64_t height,
+                                  typename Rows::Sums& sums) {
+  for (; i < end && HWY_LIKELY(in_range(indices[i], height)); ++i) {
+    rows.requests.template of<kLocality>(indices[i + kRowsAhead<Rows>]);
+    rows.add_usual(indices[i], sums);
+  }
+  return i;
+}
+
+/// `Rows` has `kBytes` and `requests`; `prefetch(i, index)`, `add(i, index, weight, sums)` and
+/// `finish(sums)`; and if `is_usual()`, `add_usual(index, sums)`.
 template <class Rows, class D, int kVectors>
 bool pool_tile(const PoolTask& task, int first_column, int width) {
-  constexpr int kRowsAhead = kLinesAhead / ceil_div(Rows::kBytes, kLineBytes);
+  constexpr int kAhead = kRowsAhead<Rows>;
   const D d;
   const Tile<D, kVectors> tile{first_column, width};
   const ForwardSegment& run = task.run;
@@ -66,17 +95,29 @@ bool pool_tile(const PoolTask& task, int first_column, int width) {
   Rows rows(task, tile);
   std::int64_t i = start_of(0);
   const std::int64_t last = start_of(run.bags);
-  for (std::int64_t ahead = i; ahead < std::min(last, i + kRowsAhead); ++ahead)
+  for (std::int64_t ahead = i; ahead < std::min(last, i + kAhead); ++ahead)
     rows.prefetch(ahead, indices[ahead]);
 
+  const bool usual = weights == nullptr && rows.is_usual() && pooling != Pooling::none;
+  const bool to_l2 = prefetches_to_l2();
   bool sound = true;
   for (std::int64_t bag = 0; bag < run.bags; ++bag) {
     std::array<hn::Vec<D>, kVectors> sums;
     sums.fill(hn::Zero(d));
     const std::int64_t end = start_of(bag + 1);
     const std::int64_t length = end - i;
+    tile.request(output, run.output_start + (bag + kBagsAhead) * run.output_stride);
+    if (usual) {
+      const auto add_from = [&](const auto* typed) HWY_ATTR __attribute__((always_inline)) {
+        const std::int64_t stop = std::min(end, last - kAhead);
+        return to_l2 ? add_usual<2>(rows, typed, i, stop, height, sums)
+                     : add_usual<3>(rows, typed, i, stop, height, sums);
+      };
+      i = indices.is_wide() ? add_from(static_cast<const std::int64_t*>(batch.indices.data()))
+                            : add_from(static_cast<const std::int32_t*>(batch.indices.data()));
+    }
     for (; i < end; ++i) {
-      if (i + kRowsAhead < last) rows.prefetch(i + kRowsAhead, indices[i + kRowsAhead]);
+      if (i + kAhead < last) rows.prefetch(i + kAhead, indices[i + kAhead]);
       const Row index = indices[i];
       if (HWY_LIKELY(in_range(index, height))) {
         rows.add(i, index, weights == nullptr ? 1.0F : weights[i], sums);

@@ -34,9 +34,13 @@ class RowRequests {
 
   /// The row need not exist.
   [[gnu::always_inline]] void operator()(std::int64_t row) const {
+    to_l2_ ? of<2>(row) : of<3>(row);
+  }
+  template <int kLocality>
+  [[gnu::always_inline]] void of(std::int64_t row) const {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the index is unchecked, so no pointer arithmetic.
-    const auto* first = reinterpret_cast<const char*>(address_ + row * row_bytes_);
-    to_l2_ ? at<2>(first, straddles_) : at<3>(first, straddles_);
+    at<kLocality>(reinterpret_cast<const char*>(address_ + row * row_bytes_),
+                  kBytes % 32 != 0 || straddles_);
   }
 
   /// The bytes spill into one more line if they straddle.

@@ -45,8 +45,11 @@ class EmbsimTables(Bridged):
     def forward(self, indices: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
         """Like the peer, it allocates its output on each call."""
         output = torch.empty((len(offsets) - 1) // self._count, self._count * self._dim)
-        self._call("forward", indices, offsets, len(output), output)
+        self.forward_into(output, indices, offsets)
         return output
+
+    def forward_into(self, out: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor) -> None:
+        self._call("forward", indices, offsets, len(out), out)
 
     def backward(self, grad: torch.Tensor, indices: torch.Tensor, offsets: torch.Tensor) -> None:
         self._call("backward", indices, offsets, len(grad), grad)

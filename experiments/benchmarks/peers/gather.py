@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from .bridge import EmbsimTables
-from .grid import Call, Ids, lookups_per_second, random_tables, time_round
+from .grid import BATCH_SIZE, TABLES, Call, Ids, lookups_per_second, random_tables, time_round
 from .measure import Case, median_seconds
 
 BAG = 20
@@ -28,10 +28,12 @@ def measure(build: Path, _key: str) -> Iterator[Case]:
     torch.manual_seed(0)
     for bits, dim in itertools.product((32, 16, 8, 4), (32, 128)):
         tables = EmbsimTables(build, random_tables(bits, dim), bits if bits < 16 else 0)
+        # The loop allocates nothing, so neither does this.
+        forward = partial(tables.forward_into, torch.zeros(BATCH_SIZE, TABLES * dim))
         for zipf, threads in itertools.product((0, 1.05), (1, 2)):
             torch.set_num_threads(threads)
             ids = Ids(zipf)
-            sides = {"embsim": tables.forward, "peer": fastest_gather(tables, ids)}
+            sides = {"embsim": forward, "peer": fastest_gather(tables, ids)}
             rounds = {side: partial(time_round, call, ids, BAG) for side, call in sides.items()}
             rate = lookups_per_second(BAG, median_seconds(rounds))
             name = f"{'int' if bits < 16 else 'fp'}{bits}, dim {dim}, {ids}, threads {threads}"
