@@ -2,10 +2,11 @@
 
 import ctypes
 from pathlib import Path
+from typing import TypeAlias
 
 import torch
 
-Argument = torch.Tensor | int | bytes
+Argument: TypeAlias = torch.Tensor | int | bytes
 
 
 class Bridged:

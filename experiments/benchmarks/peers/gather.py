@@ -33,7 +33,7 @@ def measure(build: Path, _key: str) -> Iterator[Case]:
         for zipf, threads in itertools.product((0, 1.05), (1, 2)):
             torch.set_num_threads(threads)
             ids = Ids(zipf)
-            sides = {"embsim": forward, "peer": fastest_gather(tables, ids)}
+            sides: dict[str, Call] = {"embsim": forward, "peer": fastest_gather(tables, ids)}
             rounds = {side: partial(time_round, call, ids, BAG) for side, call in sides.items()}
             rate = lookups_per_second(BAG, median_seconds(rounds))
             name = f"{'int' if bits < 16 else 'fp'}{bits}, dim {dim}, {ids}, threads {threads}"
