@@ -91,7 +91,8 @@ class CodedRows {
  private:
   /// Whether each two vectors hold the even and the odd columns of the same bytes, until the bag
   /// ends.
-  static constexpr bool kByBytes = std::is_same_v<Width, WholeBytes> && kVectors % 2 == 0;
+  static constexpr bool kByBytes =
+      std::is_same_v<Width, WholeBytes> && kVectors % 2 == 0 && kLanes > 1;
 
   HWY_INLINE void add_row(const std::uint8_t* row, ScaleAndBias header, Sums& sums) {
     biases_ += header.bias;
