@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <limits>
 
 #include "core/digest.h"
+#include "core/preconditions.h"
 #include "core/share.h"
 #include "embsim/backends.h"
 #include "embsim/inference.h"
@@ -58,6 +60,19 @@ class TableServer {
   const ServedTable& result() const { return result_; }
   const SquaredSums& sums() const { return sums_; }
 
+  /// Why some shards have served nothing, if so.
+  std::optional<std::string> idle_shards() const {
+    const std::vector<std::int64_t>& lookups = served_.shard_lookups();
+    const auto used = std::ssize(lookups) - std::ranges::count(lookups, 0);
+    if (used == 0 || used == std::ssize(lookups)) return std::nullopt;
+    const bool few_buckets = spec().module != Module::dense && saved_.buckets < std::ssize(lookups);
+    return formatted("table {} is served by {} of the {} shards, since {}", in_quotes(spec().name),
+                     used, lookups.size(),
+                     few_buckets
+                         ? formatted("it was saved with {}", counted(saved_.buckets, "bucket"))
+                         : "no id belongs to the others");
+  }
+
   void serve(Stream& stream, const JaggedBatch& whole, FloatDigest& digest) {
     const JaggedBatch batch = own_part(whole);
     output_.resize(served_.output_size(batch.view()));
@@ -74,6 +89,11 @@ class TableServer {
     exact_.forward(stream, batch.view(), output_.view());
     for (std::size_t i = 0; const double exact : output_.to_host(stream)) {
       const double error = output[i++] - exact;
+      if (!std::isfinite(error)) {
+        throw Error("table " + in_quotes(spec().name),
+                    "gives NaN or an infinity, so its error cannot be measured",
+                    "its rows or the trace's weights hold one: look for where training diverged");
+      }
       result_.max_error = std::max(result_.max_error, std::abs(error));
       sums_ = {sums_.errors + error * error, sums_.outputs + exact * exact};
     }
@@ -154,6 +174,7 @@ void add_up(const std::vector<TableServer>& servers, InferResult& result) {
     result.saved_bytes += table.saved_bytes;
     result.seconds += table.seconds;
     sums = {sums.errors + server.sums().errors, sums.outputs + server.sums().outputs};
+    if (const auto idle = server.idle_shards()) result.warnings.push_back(*idle);
     if (!goes_by_rows(server.spec())) continue;
     result.warnings.push_back(
         formatted("table {} numbers its ids by first appearance, so its rows are right only for "
@@ -170,6 +191,7 @@ double ServedCounts::unseen_rate() const { return share(unseen, lookups); }
 double ServedCounts::lookups_per_second() const { return static_cast<double>(lookups) / seconds; }
 
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options) {
+  require_count(options.shards, std::numeric_limits<int>::max(), "--shards");
   InferResult result{{},
                      options.backend,
                      options.format,

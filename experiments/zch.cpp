@@ -73,6 +73,10 @@ void end_period(const ShardingPlan& plan, const Schemes& schemes, std::int64_t e
   run.history.push_back(period);
 }
 
+std::string some_of(const std::vector<std::string>& tables) {
+  return tables.size() > 3 ? counted(std::ssize(tables), "table") : joined(tables);
+}
+
 void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>& warnings) {
   const auto warn = [&](const std::string& text) {
     const std::string warning = run.module + ": " + text;
@@ -87,9 +91,7 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
       if ((*schemes[t].*count)() > 0) names.push_back(in_quotes(run.tables[t].name));
     }
     if (lookups == 0) return;
-    warn(formatted("{} in {}: {}", counted(lookups, "lookup"),
-                   names.size() > 3 ? counted(std::ssize(names), "table") : joined(names),
-                   trouble));
+    warn(formatted("{} in {}: {}", counted(lookups, "lookup"), some_of(names), trouble));
   };
   const SchemeConfig& config = schemes.front()->config();
   warn_of_lookups(
@@ -102,13 +104,29 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
   warn_of_lookups(
       &Scheme::uncounted,
       "the history was full, so the id went uncounted, as in TorchRec; --history-size makes room");
-  const bool split =
-      std::ranges::any_of(schemes, [](const auto& scheme) { return scheme->config().shards > 1; });
-  if (split && config.input_hash_size() > 0 && run.lookups > 0 &&
-      run.ranks[0].lookups == run.lookups)
+  std::vector<std::string> lopsided;
+  std::int64_t most_live = 0;
+  for (std::size_t t = 0; t < schemes.size(); ++t) {
+    const SchemeConfig& own = schemes[t]->config();
+    if (own.module != Module::dense && own.collision.buckets < own.shards) {
+      warn(formatted("ranks own whole buckets, so only {} of {} get ids; raise --buckets",
+                     own.collision.buckets, own.shards));
+    } else if (schemes[t]->is_lopsided() && own.input_hash_size() > 0) {
+      lopsided.push_back(in_quotes(run.tables[t].name));
+    }
+    most_live = std::max(most_live, run.tables[t].live_ids);
+  }
+  if (!lopsided.empty()) {
     warn(
-        "all ids go to rank 0, as in TorchRec, since ranks take equal runs of the id space; give "
-        "the ids' real bound as --input-hash-size, or 0");
+        formatted("all ids go to rank 0 in {}, as in TorchRec, since ranks take equal runs of the "
+                  "id space; give the ids' real bound as --input-hash-size, or 0",
+                  some_of(lopsided)));
+  }
+  if (most_live > run.slots) {
+    warn(formatted("its rule frees too little, so a table ends with {} in {}, and the run takes {}",
+                   counted(most_live, "id"), counted(run.slots, "slot"),
+                   in_bytes(static_cast<double>(run.bytes))));
+  }
 }
 
 }  // namespace
@@ -121,6 +139,9 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
                 "import them with --timestamp, or go by batches");
   const ShardingPlan plan = zch_sharding(schema.tables, options.sharding);
   ZchResult result{trace.batches(), plan.ranks};
+  if (options.by_timestamps && options.kv.ttl == 0 && options.hash.eviction == HashEviction::none &&
+      options.kv.rule != EvictionRule::oldest)
+    result.warnings.emplace_back("--clock changes nothing, since no rule goes by age");
   std::vector<Schemes> schemes;
   for (const RunConfig& config : zch_configs(plan, options)) {
     ZchRun& run = result.results.emplace_back(

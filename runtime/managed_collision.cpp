@@ -246,6 +246,11 @@ std::vector<RawId> ManagedCollisionEmbedding::ids(Stream& stream, int index) con
   return state_->maps[index]->state(stream).ids;
 }
 
+std::int64_t ManagedCollisionEmbedding::uncounted(int index) const {
+  require_table_index(index, state_->dense.options.tables);
+  return state_->maps[index]->uncounted();
+}
+
 StoredTable ManagedCollisionEmbedding::table(Stream& stream, int index) {
   state_->settle(stream, "table");
   return state_->module.table(index);

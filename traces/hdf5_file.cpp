@@ -27,19 +27,21 @@ hid_t native_type() {
   return std::is_same_v<T, float> ? H5T_NATIVE_FLOAT : H5T_NATIVE_INT64;
 }
 
-std::atomic<bool> a_close_failed = false;
+std::atomic<bool> has_failed = false;
 
-/// HDF5's own exit handler crashes on a file that could not be closed, as on a full disk. So if
+/// HDF5's own exit handler crashes on a file that could not be closed, as on a full disk, and
+/// complains after a damaged one. So if
 /// nobody has started the library yet, one that knows better takes its place.
 void replace_exit_handler() {
   if (H5dont_atexit() < 0) return;
   std::atexit([] {
-    if (!a_close_failed) H5close();
+    if (!has_failed) H5close();
   });
 }
 
 /// The root of the library's latest failure, in its own words.
 std::string last_failure() {
+  has_failed = true;
   std::string cause = "unknown HDF5 error";
   const auto keep_first = [](unsigned depth, const H5E_error2_t* error, void* text) {
     if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
@@ -69,7 +71,7 @@ bool Handle::close() {
   if (!is_open()) return true;
   const Quiet quiet;
   const bool closed = H5Idec_ref(std::exchange(id_, -1)) >= 0;
-  if (!closed) a_close_failed = true;
+  if (!closed) has_failed = true;
   return closed;
 }
 

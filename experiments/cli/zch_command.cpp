@@ -63,11 +63,35 @@ void read_rules(const Arguments& arguments, ZchOptions& options) {
   if (arguments.has("ttl") && !hash_ages && !kv_ages)
     throw Error("--ttl", "would change nothing",
                 "add --hash-eviction ttl or lru, or --kv-eviction age");
+  if (!arguments.has("ttl") && (kv_ages || options.hash.eviction == HashEviction::ttl))
+    throw Error("--ttl", "is missing",
+                "give the batches, or the time, for which a row outlives its last lookup");
+  if (arguments.has("decay-exponent") && options.mch.policy == MchPolicy::lfu)
+    throw Error("--decay-exponent", "would change nothing", "add --mch-policy lru or distance_lfu");
   if (hash_ages) arguments.read("ttl", options.hash.ttl);
   if (kv_ages) arguments.read("ttl", options.kv.ttl);
   constexpr auto kClocks = std::to_array<std::string_view>({"batches", "timestamps"});
   options.by_timestamps =
       choose(arguments.find("clock").value_or("batches"), kClocks, "--clock") == 1;
+}
+
+/// The library names its own fields.
+ZchResult zch_by_flags(TraceReader& trace, const ZchOptions& options) {
+  const std::map<std::string, std::string> flags{{"eviction.ttl", "--ttl"},
+                                                 {"ttl", "--ttl"},
+                                                 {"eviction.every_steps", "--kv-interval"},
+                                                 {"eviction.min_count", "--min-count"},
+                                                 {"eviction.count_decay", "--count-decay"},
+                                                 {"eviction_interval", "--eviction-interval"},
+                                                 {"decay_exponent", "--decay-exponent"},
+                                                 {"history_size", "--history-size"},
+                                                 {"max_probe", "--max-probe"}};
+  try {
+    return zch(trace, options);
+  } catch (const Error& error) {
+    if (!flags.contains(error.place())) throw;
+    throw Error(flags.at(error.place()), error.cause(), error.hint());
+  }
 }
 
 ExitStatus run_zch(const Arguments& arguments) {
@@ -86,7 +110,7 @@ ExitStatus run_zch(const Arguments& arguments) {
   read_rules(arguments, options);
 
   TraceReader trace = open_trace(arguments);
-  const ZchResult result = zch(trace, options);
+  const ZchResult result = zch_by_flags(trace, options);
   warn(result.warnings);
   output.show(result);
   return kDone;

@@ -76,7 +76,12 @@ std::vector<const TableReader*> Checkpoint::File::matching(
     require_same("number of buckets", saved.buckets, own.buckets);
     require_same("input_hash_size", saved.input_hash_size, own.input_hash_size);
     require_same("max_probe", saved.max_probe, own.max_probe);
-    require_same("step", saved.step, readers.front()->table().step);
+    if (const SavedTable& first = readers.front()->table(); saved.step != first.step) {
+      throw Error(formatted("{}: table {}", name(), in_quotes(own.spec.name)),
+                  formatted("was saved at step {}, but {} at step {}", saved.step,
+                            in_quotes(first.spec.name), first.step),
+                  "a module has one step: load them into separate ones");
+    }
   }
   return readers;
 }

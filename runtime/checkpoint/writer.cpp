@@ -46,10 +46,18 @@ void TableWriter::append_rows(Stream& stream, const TrainedTable& rows) {
 using checkpoint::SavedTable;
 using checkpoint::TableWriter;
 
-CheckpointWriter::File::File(const std::filesystem::path& path)
-    : pending_(path), file_(hdf5::File::create(pending_.scratch_path(), path.string())) {
-  pending_.remove_abandoned();
+namespace {
+
+/// What a killed writer left may be what fills the disk, so it goes first.
+hdf5::File start_file(const PendingFile& pending, const std::filesystem::path& path) {
+  pending.remove_abandoned();
+  return hdf5::File::create(pending.scratch_path(), path.string());
 }
+
+}  // namespace
+
+CheckpointWriter::File::File(const std::filesystem::path& path)
+    : pending_(path), file_(start_file(pending_, path)) {}
 
 void CheckpointWriter::File::save(const SavedTable& table, const Part& part,
                                   const std::function<void(TableWriter&)>& write) {

@@ -113,7 +113,8 @@ struct QuantizedCollection::State {
                readers.front()->table().spec.dim,
                options.pooling.value_or(readers.front()->table().spec.pooling)),
         shards(options.shards),
-        unseen(readers.size()) {
+        unseen(readers.size()),
+        shard_lookups(options.shards) {
     for (int shard = 0; shard < options.shards; ++shard) {
       for (const TableReader* reader : readers)
         shards[shard].emplace_back(stream, *reader, Part{shard, options.shards}, options.format);
@@ -124,6 +125,7 @@ struct QuantizedCollection::State {
   ShardedLookup lookup;
   std::vector<std::vector<ServedPart>> shards;
   std::vector<std::int64_t> unseen;
+  std::vector<std::int64_t> shard_lookups;
 };
 
 QuantizedCollection::QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
@@ -145,12 +147,17 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
   require_owner(stream, s.backend, "collection");
   std::ranges::fill(s.unseen, 0);
   const auto look_up = [&](int shard, int table, View<const RawId> ids, View<float> rows) {
+    s.shard_lookups[shard] += ids.size();
     s.shards[shard][table].look_up(stream, ids, rows, s.unseen[table]);
   };
   s.lookup.forward(stream, batch, look_up, output);
 }
 
 const std::vector<std::int64_t>& QuantizedCollection::unseen() const { return state_->unseen; }
+
+const std::vector<std::int64_t>& QuantizedCollection::shard_lookups() const {
+  return state_->shard_lookups;
+}
 
 std::int64_t QuantizedCollection::bytes() const {
   std::int64_t total = 0;

@@ -25,8 +25,11 @@ KeyValueOptions completed(KeyValueOptions options) {
   require_count(options.buckets, Buckets::kMost, "buckets");
   require_part(options.part);
   require_eviction(options.eviction);
-  if (!std::isfinite(options.init_range) || options.init_range < 0)
-    throw Error("init_range", formatted("is {}", options.init_range), "give 0 or more");
+  constexpr float kLargestHalf = 65504;
+  if (!std::isfinite(options.init_range) || options.init_range < 0 ||
+      (first.dtype == DType::fp16 && options.init_range > kLargestHalf))
+    throw Error("init_range", formatted("is {}", options.init_range),
+                "give from 0 to the most that the tables' type holds");
   if (options.folder.empty() == (options.store == Store::rocksdb))
     throw Error("folder",
                 options.folder.empty() ? "is not given" : "is given, but the store is not rocksdb",
@@ -43,6 +46,10 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
   KeyedRowsConfig config{{},
                          {first.dim, first.dtype, state_widths(options.optimizer.type, first.dim)},
                          {options.optimizer.seed, options.init_range}};
+  if (most_rows(options.eviction, config.layout.bytes()) == 0) {
+    throw Error("eviction.max_bytes", formatted("is {}", options.eviction.max_bytes),
+                formatted("one row takes {}", config.layout.bytes()));
+  }
   for (const TableSpec& table : options.tables)
     config.tables.push_back(Buckets::over(table.rows, options.buckets));
   if (options.store == Store::resident) return make_resident_rows(stream, config);

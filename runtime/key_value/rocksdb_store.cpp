@@ -58,7 +58,11 @@ class RocksStore final : public RowStore {
       : config_(std::move(config)), folder_(folder.string()) {
     if (std::error_code problem; !std::filesystem::create_directories(folder, problem) && problem)
       throw Error(folder_, "cannot be made: " + problem.message(), kHint);
-    require(rocksdb::DestroyDB(folder_, {}), "empty it");
+    const rocksdb::Status emptied = rocksdb::DestroyDB(folder_, {});
+    if (!emptied.ok() && emptied.ToString().find("LOCK") != std::string::npos)
+      throw Error(folder_, "cannot be locked: " + emptied.ToString(),
+                  "another module may be using it: give each its own folder");
+    require(emptied, "empty it");
     rocksdb::DB* opened = nullptr;
     require(rocksdb::DB::Open(options_for(memory_bytes), folder_, &opened), "open it");
     db_.reset(opened);

@@ -53,6 +53,8 @@ void Scheme::serve(View<const RawId> ids, std::int64_t now) {
 }
 
 std::vector<ZchCounts> Scheme::take_counts() {
+  for (std::size_t s = 0; s < counts_.size(); ++s)
+    (s == 0 ? first_shard_used_ : others_used_) |= counts_[s].lookups > 0;
   std::vector<ZchCounts> taken = counts_;
   for (int shard = 0; shard < config_.shards; ++shard) {
     const std::int64_t live = taken[shard].live_ids;

@@ -50,6 +50,8 @@ class Scheme {
   /// Lookups of ids beyond `input_hash_size`, and of the one that marks an empty slot.
   std::int64_t out_of_range() const { return out_of_range_; }
   std::int64_t reserved() const { return reserved_; }
+  /// Whether it has several shards and some lookups, all of which went to the first.
+  bool is_lopsided() const { return config_.shards > 1 && first_shard_used_ && !others_used_; }
   /// Those that MCH's history had no room for.
   virtual std::int64_t uncounted() const { return 0; }
 
@@ -73,6 +75,8 @@ class Scheme {
   absl::flat_hash_set<RawId> gone_;  ///< Evicted, and not seen since.
   std::int64_t out_of_range_ = 0;
   std::int64_t reserved_ = 0;
+  bool first_shard_used_ = false;
+  bool others_used_ = false;
 };
 
 /// The first id to use a row owns it.

@@ -1,5 +1,6 @@
 #include "embsim/zch.h"
 
+#include "embsim/embedding.h"
 #include "embsim/trace_generate.h"
 #include "tests/runtime/sharded.h"
 #include "tests/support/program.h"
@@ -80,6 +81,36 @@ TEST_CASE("zch routes as TorchRec does, and warns of what upstream would refuse"
                  "kv: 1 lookup in \"t\": the id is outside [0, 80), which upstream would refuse"));
 }
 
+TEST_CASE("zch warns of ranks without ids, and of a rule that overruns its slots", "[zch]") {
+  const Scratch folder;
+  folder.write("t.csv", "small,text\n1,u\n2,v\n3,w\n4,x\n5,y\n6,z\n");
+  const auto warnings = [&](const std::string& options) {
+    return shell(folder, "embsim zch t.csv --columns small,text --module kv --json " + options)
+        .json()["warnings"]
+        .dump();
+  };
+  CHECK(contains(warnings("--slots 8 --ranks 2"), R"(rank 0 in \"small\", as)"));
+  CHECK(contains(warnings("--slots 8 --ranks 2 --buckets 1"), "only 1 of 2 get ids"));
+  CHECK(contains(warnings("--slots 2 --kv-eviction count --min-count 1"), "6 ids in 2 slots"));
+  CHECK(!contains(warnings("--slots 2"), "frees too little"));
+}
+
+TEST_CASE("infer refuses a table that gives NaN, and tells of idle shards", "[infer]") {
+  const Scratch folder;
+  trace_of(folder, {{0}, {1}});
+  const auto stream = stream_on("simd");
+  TableBatchedEmbedding tables(*stream, {.tables = {{.name = "t", .rows = 2, .dim = 1}}});
+  const std::vector<float> rows{1, std::nanf("")};
+  tables.load(*stream, 0, {rows});
+  CheckpointWriter checkpoint(folder / "m.h5");
+  tables.save(*stream, checkpoint);
+  checkpoint.finish();
+
+  CHECK(contains(shell(folder, "embsim infer m.h5 t.h5 --bits 32").err, "\"t\": gives NaN"));
+  CHECK(contains(shell(folder, "embsim infer m.h5 t.h5 --bits 32 --batches 1 --shards 2").err,
+                 "served by 1 of the 2 shards"));
+}
+
 TEST_CASE("a budget gives each scheme the most slots that fit", "[zch]") {
   const Scratch folder;
   trace_of(folder, {{1, 2}});
@@ -131,7 +162,11 @@ TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
       {"zch t.h5 --slots 9 --module lru", "\"lru\" is not known"},
       {"zch t.h5 --slots 9 --module kv --max-probe 4", "--max-probe: is for hash"},
       {"zch t.h5 --slots 9 --ttl 4", "--ttl: would change nothing"},
-      {"zch t.h5 --slots 9 --kv-eviction age", "ttl"},
+      {"zch t.h5 --slots 9 --kv-eviction age", "--ttl: is missing"},
+      {"zch t.h5 --slots 9 --hash-eviction ttl", "--ttl: is missing"},
+      {"zch t.h5 --slots 9 --max-probe 0", "--max-probe: "},
+      {"zch t.h5 --slots 9 --kv-interval -3", "--kv-interval: "},
+      {"zch t.h5 --slots 9 --decay-exponent 2", "--decay-exponent: would change nothing"},
       {"zch t.h5 --slots 9 --clock timestamps", "has no timestamps"},
       {"zch t.h5 --slots 9 --ranks 2 --sharding cw", "by columns"},
       {"infer t.h5", "needs a checkpoint and a trace"},

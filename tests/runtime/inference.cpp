@@ -35,8 +35,10 @@ TEST_CASE("inference gives the same bits on any number of shards, within its for
     QuantizedCollection one(*stream, checkpoint, {{name}, {}, format, 1, Pooling::mean});
     const std::vector<float> output = look_up(*stream, one, batch);
     double worst = 0;
-    for (std::size_t i = 0; i < output.size(); ++i)
+    for (std::size_t i = 0; i < output.size(); ++i) {
+      REQUIRE(std::isfinite(output[i]));
       worst = std::max<double>(worst, std::abs(output[i] - expected[i]));
+    }
     // Weights lie within 1 of 0, so half a step is less than this. The tables are fp16.
     CHECK(worst < 1.0 / ((1 << format.bits) - 1));
     CHECK((worst > 0) == (format.bits < 16));

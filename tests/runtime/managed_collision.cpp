@@ -28,6 +28,9 @@ TEST_CASE("MCH counts every lookup, and a tie favours the resident", "[collision
   CHECK(remap(*stream, module, {7, 7, 7}) == Ids{1, 1, 1});
   CHECK(remap(*stream, module, {7, 7, 7, 7, 9}) == Ids{1, 1, 1, 1, 0});
   CHECK(remap(*stream, module, {7, 7, 7, 7, 7}) == Ids{0, 0, 0, 0, 0});
+  CHECK(module.uncounted(0) == 0);
+  remap(*stream, module, Ids(7, 7));
+  CHECK(module.uncounted(0) == 2);
 }
 
 TEST_CASE("a count that equals the filter's threshold does not pass", "[collision]") {

@@ -43,6 +43,8 @@ class QuantizedCollection {
 
   /// By table: the last `forward`'s lookups of unseen ids.
   const std::vector<std::int64_t>& unseen() const;
+  /// By shard: the lookups that it has served so far.
+  const std::vector<std::int64_t>& shard_lookups() const;
   /// Of all shards' rows.
   std::int64_t bytes() const;
 

@@ -48,6 +48,8 @@ class ManagedCollisionEmbedding {
   View<const Row> remapped() const;
   /// The id in each of the part's rows. An empty one has 2^63 - 1 in MCH, and -1 in hash ZCH.
   std::vector<RawId> ids(Stream& stream, int index) const;
+  /// The lookups so far that MCH did not count, because their bucket's history was full.
+  std::int64_t uncounted(int index) const;
   /// Flushes first. Between steps, with no batch prefetched.
   StoredTable table(Stream& stream, int index);
 
