@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "core/bag_edits.h"
+#include "core/event.h"
 #include "core/keys/key_index.h"
 #include "core/keys/operators.h"
 #include "core/maps/operators.h"
@@ -48,6 +50,14 @@ struct OperatorTable {
   std::int64_t (*mch_update)(Stream&, const MchUpdate&) = nullptr;
   void (*hash_find)(Stream&, const MapLookup&) = nullptr;
   std::int64_t (*hash_insert)(Stream&, const HashInsertion&) = nullptr;
+
+  void (*edit_bags)(Stream&, const BagEdits&, BackendBatch& out) = nullptr;
+  decltype(&embsim::deduplicate_bags) deduplicate_bags = nullptr;
+  decltype(&embsim::expand_pooled) expand_pooled = nullptr;
+  decltype(&embsim::expand_pooled_backward) expand_pooled_backward = nullptr;
+
+  /// Only where streams run behind the host.
+  std::unique_ptr<Event> (*record_event)(Stream&) = nullptr;
 };
 
 /// The stream's implementation of an operator. Never another backend's.

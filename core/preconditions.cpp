@@ -191,6 +191,10 @@ Error error_for(Fault fault, std::int64_t position) {
             "holds NaN, an infinity, or values too far apart for its format",
             "fp16, and all scales and biases but fused int8's, reach only 65,504"};
   }
+  if (fault == Fault::bad_inverse_index) {
+    return {formatted("inverse_indices[{}]", position), "names no bag of its feature",
+            "they count from each feature's first bag"};
+  }
   if (fault == Fault::bad_update) {
     return {formatted("update {}", position), "names no feature, or a row outside its table",
             kUpdateHint};

@@ -92,6 +92,7 @@ enum class Fault : std::uint8_t {
   id_outside_space,
   bad_update,
   unquantizable_row,
+  bad_inverse_index,
 };
 
 /// All that can be said without reading the array, as on a GPU.

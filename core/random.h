@@ -28,7 +28,7 @@ class Random {
   }
 
   /// In [0, limit).
-  std::int64_t below(std::int64_t limit) {
+  EMBSIM_HOST_DEVICE std::int64_t below(std::int64_t limit) {
     return static_cast<std::int64_t>(multiply_high(next(), limit));
   }
   /// In [low, high].

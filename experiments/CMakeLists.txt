@@ -1,15 +1,18 @@
 embsim_layer(experiments
-  backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp plan.cpp replay.cpp
-  torchrec_snippet.cpp zch.cpp zch_configs.cpp
+  backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
+  profile.cpp replay.cpp torchrec_snippet.cpp zch.cpp zch_configs.cpp
   check/case_file.cpp check/case_value.cpp check/case_writer.cpp check/failure_folder.cpp
-  check/read_cache_steps.cpp check/read_lookups.cpp check/read_parts.cpp
+  check/read_cache_steps.cpp check/read_lookups.cpp check/read_parts.cpp check/read_postprocs.cpp
   check/read_serving_steps.cpp check/trace_problems.cpp
+  pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
+  report/describe_pipeline.cpp report/json_pipeline.cpp
   report/csv.cpp report/describe_check.cpp report/describe_demo.cpp report/describe_infer.cpp
   report/describe_replay.cpp report/describe_sizing.cpp report/describe_trace.cpp
   report/describe_zch.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
-  PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ${EMBSIM_OPENMP})
+  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+          ${EMBSIM_OPENMP})
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)
@@ -24,8 +27,8 @@ add_subdirectory(benchmarks)
 # Objects, since a test links them again with a slowdown planted.
 add_library(embsim_cli OBJECT
   cli/arguments.cpp cli/bench_commands.cpp cli/cache_commands.cpp cli/check_command.cpp
-  cli/demo_command.cpp cli/infer_command.cpp cli/main.cpp cli/output.cpp cli/shared_options.cpp
-  cli/trace_commands.cpp cli/trace_input.cpp cli/zch_command.cpp)
+  cli/demo_command.cpp cli/infer_command.cpp cli/main.cpp cli/output.cpp cli/pipeline_commands.cpp
+  cli/shared_options.cpp cli/trace_commands.cpp cli/trace_input.cpp cli/zch_command.cpp)
 target_link_libraries(embsim_cli PUBLIC embsim_bench absl::strings Boost::program_options)
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")

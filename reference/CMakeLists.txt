@@ -1,7 +1,8 @@
 # The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
 embsim_layer(reference
   host_backend.cpp
-  check/any_input.cpp check/awkward_inference.cpp check/awkward_keys.cpp check/awkward_shapes.cpp
+  check/any_input.cpp check/awkward_inference.cpp check/awkward_keys.cpp
+  check/awkward_postprocs.cpp check/awkward_shapes.cpp check/postproc.cpp
   check/backward.cpp check/backward_judge.cpp check/bounds_check.cpp check/bucketize.cpp
   check/cache_directory.cpp check/error_bound.cpp check/forward.cpp check/key_value.cpp
   check/linearize.cpp check/lookup.cpp check/problem.cpp check/quantize.cpp check/remap.cpp
@@ -9,7 +10,7 @@ embsim_layer(reference
   plain/backend.cpp plain/backward.cpp plain/bounds_check.cpp plain/bucketize.cpp
   plain/cache_directory.cpp plain/forward.cpp plain/hash_zch.cpp plain/key_cache.cpp
   plain/key_index.cpp plain/keyed_rows.cpp plain/linearize.cpp plain/mch.cpp plain/move_rows.cpp
-  plain/optimizers.cpp plain/pruning.cpp plain/quantize.cpp plain/unique.cpp)
+  plain/optimizers.cpp plain/postproc.cpp plain/pruning.cpp plain/quantize.cpp plain/unique.cpp)
 target_link_libraries(embsim_reference
   PUBLIC embsim_core
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})

@@ -3,7 +3,15 @@ embsim_layer(runtime
   managed_collision.cpp owned_table.cpp plan_file.cpp sharding_plan.cpp
   checkpoint/manifest.cpp checkpoint/reader.cpp checkpoint/table_reader.cpp checkpoint/writer.cpp
   inference/frozen_map.cpp inference/inference.cpp inference/sharded_lookup.cpp
-  key_value/dram_store.cpp key_value/eviction.cpp key_value/key_value.cpp key_value/saved_rows.cpp)
+  key_value/dram_store.cpp key_value/eviction.cpp key_value/key_value.cpp key_value/saved_rows.cpp
+  pipeline/executor.cpp pipeline/gpu_lanes.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
+  pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
+  pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp)
+
+set(schedules base sparse-dist prefetch fused semi-sync staged staged-prefetch)
+list(TRANSFORM schedules REPLACE ".+" "pipeline/schedules/\\0.toml")
+embsim_embed(embsim_runtime schedules ${schedules})
+
 target_link_libraries(embsim_runtime
   PUBLIC embsim_traces
   PRIVATE absl::flat_hash_map Boost::headers $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>

@@ -40,29 +40,27 @@ void TableBatchedEmbedding::prefetch(Stream& stream, const JaggedView& batch) {
 
 void TableBatchedEmbedding::forward(Stream& stream, const JaggedView& batch, AnyView output) {
   State& s = *state_;
-  const std::int64_t length = batch.indices.size();
-  require_owner(stream, s.backend, "module");
-  require_floats(stream, output, output_size(batch), "output");
-  if (!s.waiting.empty() && s.waiting.front() != length) {
-    throw Error("forward",
-                formatted("the batch has {}, but the next prefetched one has {}",
-                          counted(length, "index", "indices"), s.waiting.front()),
-                "pass batches in the order that they were prefetched, or call release_all");
-  }
-
-  release();
-  s.admit(stream, batch, s.options.bounds_check_mode, s.current);
-  if (!s.waiting.empty()) {
-    s.cache->directory().locate(stream, s.current.ids.view(), s.locations.resize(length));
-    s.waiting.erase(s.waiting.begin());
-  } else if (s.cache) {
-    s.cache->prefetch(stream, s.current.ids.view(), s.locations.resize(length));
-  }
+  s.require_next(stream, batch, output);
+  while (s.phase != State::Phase::ended) release();
+  s.locate(stream, batch, s.current);
   s.prefetched_since_forward = false;
   s.phase = State::Phase::failed;
-  tbe_forward(stream, s.lookup_of(s.current.view), s.current_rows(), output);
+  tbe_forward(stream, s.lookup_of(s.current.view), s.rows_of(s.current), output);
   s.phase = State::Phase::awaits_backward;
   ++s.step;
+}
+
+void TableBatchedEmbedding::forward_ahead(Stream& stream, const JaggedView& batch, AnyView output) {
+  State& s = *state_;
+  if (s.phase != State::Phase::awaits_backward) return forward(stream, batch, output);
+  if (s.has_next)
+    throw Error("forward", "two batches already await their update",
+                "look up at most one batch ahead");
+  s.require_next(stream, batch, output);
+  s.locate(stream, batch, s.next);
+  s.prefetched_since_forward = s.cache != nullptr;
+  s.has_next = true;
+  tbe_forward(stream, s.lookup_of(s.next.view), s.rows_of(s.next), output);
 }
 
 void TableBatchedEmbedding::backward(Stream& stream, ConstAnyView grad_output,
@@ -74,24 +72,29 @@ void TableBatchedEmbedding::backward(Stream& stream, ConstAnyView grad_output,
     if (!s.options.cache.prefetch_pipeline) {
       throw Error("backward", "a prefetch has come between it and its forward", kNeedsPipeline);
     }
-    s.cache->directory().locate(stream, s.current.ids.view(), s.locations.view());
+    s.cache->directory().locate(stream, s.current.ids.view(), s.current.locations.view());
   }
   tbe_backward(
       stream,
       {s.trained, s.options.feature_table_map, s.current.view, s.options.tables.front().pooling,
        grad_output, s.options.optimizer, s.step, grad_per_sample_weights},
-      s.current_rows());
+      s.rows_of(s.current));
   s.flushed = !s.cache;
   release();
 }
 
 void TableBatchedEmbedding::release() {
-  const bool open = std::exchange(state_->phase, State::Phase::ended) != State::Phase::ended;
-  if (open && locked_batches() > 0) state_->cache->directory().release();
+  State& s = *state_;
+  const bool open = std::exchange(s.phase, State::Phase::ended) != State::Phase::ended;
+  if (open && locked_batches() > 0) s.cache->directory().release();
+  if (!std::exchange(s.has_next, false)) return;
+  std::swap(s.current, s.next);
+  s.phase = State::Phase::awaits_backward;
+  ++s.step;
 }
 
 void TableBatchedEmbedding::release_all() {
-  release();
+  while (state_->phase != State::Phase::ended) release();
   state_->waiting.clear();
   while (locked_batches() > 0) state_->cache->directory().release();
 }

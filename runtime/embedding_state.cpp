@@ -59,7 +59,7 @@ TableBatchedEmbedding::State::State(Stream& stream, EmbeddingOptions given,
       first_rows(backend),
       ahead(backend),
       current(backend),
-      locations(backend),
+      next(backend),
       warnings(backend, 1) {
   std::vector<Row> firsts;
   for (const OwnedTable& table : owned) {
@@ -110,10 +110,32 @@ void TableBatchedEmbedding::State::admit(Stream& stream, const JaggedView& batch
   if (cache) linearize_cache_indices(stream, space, kept.view, kept.ids.resize(indices.size()));
 }
 
-CachedRows TableBatchedEmbedding::State::current_rows() const {
-  CachedRows rows = cache ? cache->at(locations.view()) : CachedRows();
+CachedRows TableBatchedEmbedding::State::rows_of(const KeptBatch& kept) const {
+  CachedRows rows = cache ? cache->at(kept.locations.view()) : CachedRows();
   rows.first_rows = first_rows.data();
   return rows;
+}
+
+void TableBatchedEmbedding::State::require_next(const Stream& stream, const JaggedView& batch,
+                                                AnyView output) const {
+  require_owner(stream, backend, "module");
+  require_floats(stream, output, forward_output_size(lookup_of(batch)), "output");
+  if (waiting.empty() || waiting.front() == batch.indices.size()) return;
+  throw Error("forward",
+              formatted("the batch has {}, but the next prefetched one has {}",
+                        counted(batch.indices.size(), "index", "indices"), waiting.front()),
+              "pass batches in the order that they were prefetched, or call release_all");
+}
+
+void TableBatchedEmbedding::State::locate(Stream& stream, const JaggedView& batch,
+                                          KeptBatch& kept) {
+  admit(stream, batch, options.bounds_check_mode, kept);
+  if (!waiting.empty()) {
+    cache->directory().locate(stream, kept.ids.view(), kept.locations.resize(batch.indices.size()));
+    waiting.erase(waiting.begin());
+  } else if (cache) {
+    cache->prefetch(stream, kept.ids.view(), kept.locations.resize(batch.indices.size()));
+  }
 }
 
 void TableBatchedEmbedding::State::require_may_prefetch() const {

@@ -18,11 +18,12 @@ inline constexpr const char* kNeedsPipeline = "set cache.prefetch_pipeline to pr
 /// A batch in the module's own memory, where the bounds check may repair it.
 struct KeptBatch {
   explicit KeptBatch(const Backend& backend)
-      : indices(backend), offsets(backend), weights(backend), ids(backend) {}
+      : indices(backend), offsets(backend), weights(backend), ids(backend), locations(backend) {}
 
   Buffer<std::byte> indices, offsets;
   Buffer<float> weights;
-  Buffer<LinearId> ids;  ///< If there is a cache.
+  Buffer<LinearId> ids;         ///< If there is a cache.
+  Buffer<CacheLine> locations;  ///< Likewise, from its lookup on.
   JaggedView view;
 };
 
@@ -36,7 +37,11 @@ struct TableBatchedEmbedding::State {
   ForwardArgs lookup_of(const JaggedView& batch) const;
   /// Copies, checks and linearizes.
   void admit(Stream& stream, const JaggedView& batch, BoundsCheckMode mode, KeptBatch& kept) const;
-  CachedRows current_rows() const;
+  CachedRows rows_of(const KeptBatch& kept) const;
+  /// Throws unless that can be the next batch that is looked up.
+  void require_next(const Stream& stream, const JaggedView& batch, AnyView output) const;
+  /// Admits it, and finds its rows or fetches them.
+  void locate(Stream& stream, const JaggedView& batch, KeptBatch& kept);
   void require_may_prefetch() const;
   /// Has the cache read these rows again, since they have changed in their table.
   void reload(Stream& stream, int table, View<const Slot> rows) const;
@@ -57,12 +62,13 @@ struct TableBatchedEmbedding::State {
   std::unique_ptr<RowCache> cache;  ///< Null if no table is cached.
 
   KeptBatch ahead;
-  KeptBatch current;            ///< The last `forward`'s.
-  Buffer<CacheLine> locations;  ///< The current batch's.
+  KeptBatch current;  ///< The last `forward`'s.
+  KeptBatch next;     ///< That of `forward_ahead`, if `has_next`.
   Buffer<std::int64_t> warnings;
   std::vector<std::int64_t> waiting;  ///< The lengths of the prefetched batches, in order.
   Phase phase = Phase::ended;
   bool prefetched_since_forward = false;
+  bool has_next = false;
   bool flushed = true;
   std::int64_t step = 0;
 

@@ -13,16 +13,6 @@ namespace {
 constexpr std::int64_t kVersion = 1;
 constexpr const char* kHint = "docs/sharding.md shows a plan";
 
-void require_keys(const toml::table& table, std::initializer_list<std::string_view> allowed) {
-  for (const auto& [key, value] : table)
-    require_known_key(key.str(), allowed, place_of(key.source()));
-}
-
-std::optional<Setting> find(const toml::table& table, std::string_view key) {
-  const toml::node* value = table.get(key);
-  return value == nullptr ? std::nullopt : std::optional(Setting(key, *value));
-}
-
 void read_ranks(const Setting& setting, int all_ranks, ShardedTable& table) {
   for (const std::int64_t rank : setting.integers(0, all_ranks - 1))
     table.ranks.push_back(static_cast<int>(rank));
@@ -77,11 +67,7 @@ std::string as_toml(const std::string& text) {
 
 void read_plan_file(const std::filesystem::path& path, bool ranks_given, ShardingPlan& plan) {
   const toml::table root = read_toml(path, kHint);
-  if (const auto version = find(root, "version");
-      version && version->integer(1, 1 << 30) != kVersion) {
-    throw Error(version->place(), formatted("is not {}, which this embsim reads", kVersion),
-                "upgrade embsim");
-  }
+  require_version(root, kVersion);
   require_keys(
       root, {"version", "ranks", "one_tbe_per_table", "prefetch_pipeline", "optimizer", "table"});
   if (const auto setting = find(root, "ranks")) {
@@ -99,11 +85,10 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
     plan.prefetch_pipeline |= prefetch->flag();
   if (const auto optimizer = find(root, "optimizer"))
     plan.optimizer = optimizer->choice<OptimizerType>();
-  const toml::array* entries = root["table"].as_array();
-  if (entries == nullptr || !entries->is_array_of_tables())
-    throw Error(path.string(), "has no [[table]] entries", kHint);
+  const auto entries = tables_in(root, "table", kHint);
+  if (entries.empty()) throw Error(path.string(), "has no [[table]] entries", kHint);
   std::set<std::string> seen;
-  for (const toml::node& entry : *entries) read_table(*entry.as_table(), seen, plan);
+  for (const toml::table* entry : entries) read_table(*entry, seen, plan);
 }
 
 std::string to_plan_file(const ShardingPlan& plan) {

@@ -11,8 +11,6 @@ namespace {
 constexpr int kBytesPerCachedRow = 4;
 /// `lxu_cache_state` and `lxu_state`.
 constexpr int kBytesPerLine = 16;
-/// `lxu_cache_locking_counter`.
-constexpr int kBytesPerLock = 4;
 
 }  // namespace
 

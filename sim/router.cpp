@@ -9,8 +9,10 @@
 
 namespace embsim {
 
-void DealtBatch::read(TraceReader& trace, std::int64_t index) {
+void DealtBatch::read(TraceReader& trace, std::int64_t index,
+                      const std::function<void(TraceBatch&)>& rework) {
   trace.read(index, batch_);
+  if (rework) rework(batch_);
   const JaggedBatch& sparse = batch_.sparse;
   samples_.resize(samples() > 0 ? sparse.indices.size() : 0);
   blocks_.resize(sparse.shape.features());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -22,7 +23,10 @@ class DealtBatch {
   DealtBatch(const ShardingPlan& plan, bool with_samples)
       : plan_(plan), with_samples_(with_samples) {}
 
-  void read(TraceReader& trace, std::int64_t index);
+  /// `rework` may change the batch before it is dealt.
+  void read(TraceReader& trace, std::int64_t index,
+            const std::function<void(TraceBatch&)>& rework = {});
+  const BatchShape& shape() const { return batch_.sparse.shape; }
   std::int64_t samples() const {
     return with_samples_ && !batch_.sparse.shape.is_variable() ? batch_.samples : 0;
   }

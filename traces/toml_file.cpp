@@ -6,8 +6,12 @@
 namespace embsim {
 
 toml::table read_toml(const std::filesystem::path& path, const char* hint) {
+  return parse_toml(read_file(path), path.string(), hint);
+}
+
+toml::table parse_toml(std::string_view text, const std::string& name, const char* hint) {
   try {
-    return toml::parse(read_file(path), path.string());
+    return toml::parse(text, name);
   } catch (const toml::parse_error& error) {
     throw Error(place_of(error.source()), "is not TOML: " + printable(error.description()), hint);
   }
@@ -46,6 +50,11 @@ double Setting::number() const {
   return value_.value_or(-1.0);
 }
 
+double Setting::amount() const {
+  if (number() >= 0 && number() <= 1e12) return number();
+  throw Error(place_, "is negative or out of range", "give a number from 0 to 10^12");
+}
+
 std::int64_t Setting::integer(std::int64_t least, std::int64_t most) const {
   return integer_of(value_, least, most);
 }
@@ -65,6 +74,53 @@ std::int64_t Setting::integer_of(const toml::node& node, std::int64_t least,
   if (number >= least && number <= most) return number;
   throw Error(place_, "is out of range or not a whole number",
               formatted("give one from {} to {}", least, with_commas(most)));
+}
+
+std::optional<Setting> find(const toml::table& table, std::string_view key) {
+  const toml::node* value = table.get(key);
+  return value == nullptr ? std::nullopt : std::optional(Setting(key, *value));
+}
+
+Setting require(const toml::table& table, std::string_view key, const char* hint) {
+  if (const auto setting = find(table, key)) return *setting;
+  throw Error(place_of(table.source()), "has no " + in_quotes(key), hint);
+}
+
+void require_keys(const toml::table& table, std::initializer_list<std::string_view> allowed) {
+  for (const auto& [key, value] : table)
+    require_known_key(key.str(), allowed, place_of(key.source()));
+}
+
+void require_version(const toml::table& root, std::int64_t version) {
+  const auto stated = find(root, "version");
+  if (!stated || stated->integer(1, 1 << 30) == version) return;
+  throw Error(stated->place(), formatted("is not {}, which this embsim reads", version),
+              "upgrade embsim");
+}
+
+std::vector<const toml::table*> tables_in(const toml::table& table, std::string_view key,
+                                          const char* hint) {
+  std::vector<const toml::table*> tables;
+  const toml::node* list = table.get(key);
+  if (list == nullptr) return tables;
+  if (!list->is_array_of_tables())
+    throw Error(Setting(key, *list).place(), "is not a list of tables", hint);
+  for (const toml::node& item : *list->as_array()) tables.push_back(item.as_table());
+  return tables;
+}
+
+std::string built_in_or_file(const std::string& name, std::span<const BuiltInFile> built_in,
+                             const std::string& option) {
+  std::vector<std::string_view> names;
+  for (const BuiltInFile& file : built_in) {
+    if (file.name == name) return std::string(file.text);
+    names.push_back(file.name);
+  }
+  std::error_code is_absent;
+  if (name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, is_absent))
+    return read_file(name);
+  throw Error(option, in_quotes(name) + " is not known",
+              formatted("choose from {}, or name a TOML file", joined(names)));
 }
 
 }  // namespace embsim

@@ -3,6 +3,7 @@
 #include <toml++/toml.h>
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ namespace embsim {
 
 /// `hint` says where such a file is shown.
 toml::table read_toml(const std::filesystem::path& path, const char* hint);
+
+/// The same for text that stands for a file of that name.
+toml::table parse_toml(std::string_view text, const std::string& name, const char* hint);
 
 std::string place_of(const toml::source_region& source);
 
@@ -29,6 +33,8 @@ class Setting {
   std::vector<std::string> texts() const;
   bool flag() const;
   double number() const;
+  /// From 0 to 10^12.
+  double amount() const;
   std::int64_t integer(std::int64_t least, std::int64_t most) const;
   std::vector<std::int64_t> integers(std::int64_t least, std::int64_t most) const;
 
@@ -43,5 +49,26 @@ class Setting {
   const toml::node& value_;
   std::string place_;
 };
+
+std::optional<Setting> find(const toml::table& table, std::string_view key);
+/// Throws if it is not there.
+Setting require(const toml::table& table, std::string_view key, const char* hint);
+void require_keys(const toml::table& table, std::initializer_list<std::string_view> allowed);
+/// Throws if the file states another version.
+void require_version(const toml::table& root, std::int64_t version);
+/// The tables in the list under that key, if there is one.
+std::vector<const toml::table*> tables_in(const toml::table& table, std::string_view key,
+                                          const char* hint);
+
+/// A file's text that is part of the library.
+struct BuiltInFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+/// The text of the built-in file of that name, or else of the file at that path. Errors blame
+/// `option`.
+std::string built_in_or_file(const std::string& name, std::span<const BuiltInFile> built_in,
+                             const std::string& option);
 
 }  // namespace embsim

@@ -23,6 +23,13 @@ struct OffsetRises {
   std::int64_t end;
 };
 
+template <class Launcher>
+void require_rising(Launcher& launcher, const JaggedView& batch) {
+  if (batch.offsets.memory() == Memory::host) return;
+  launcher.require(batch.offsets.size(),
+                   OffsetRises{IntArray(batch.offsets), batch.indices.size()});
+}
+
 /// Something for each feature of a batch, found by the position of an index. Whatever the offsets
 /// hold, it finds one.
 template <class Setting>
@@ -44,8 +51,7 @@ class ByFeature {
     for (int f = 0; f <= last_; ++f)
       scratch.entries.push_back({batch.shape.first_bag(f), setting_of(f)});
     entries_ = scratch.table.upload(launcher, scratch.entries);
-    if (batch.offsets.memory() != Memory::host)
-      launcher.require(offsets_.size(), OffsetRises{offsets_, batch.indices.size()});
+    require_rising(launcher, batch);
   }
 
   EMBSIM_HOST_DEVICE int feature_at(std::int64_t position) const {

@@ -21,6 +21,7 @@
 //   sort_least(the same, count)  for keys from 0 up; only the first `count` results are written
 //   inclusive_sum(values)        in place, as is inclusive_max(values)
 //   kInterleaved                 how many chains of dependent loads a step should follow at once
+//   kNeighbours                  how many adjacent elements of a row a step should take
 
 namespace embsim {
 
@@ -38,13 +39,18 @@ EMBSIM_HOST_DEVICE Int last_started(Int low, Int high, const StartsBy& starts_by
   return low;
 }
 
-/// Waits for the stream, and returns the buffer's first element.
+/// Waits for the stream, and returns the first element.
 template <class T>
-T read_one(Stream& stream, const Buffer<T>& buffer) {
+T read_one(Stream& stream, View<T> values) {
   T value{};
-  stream.copy(buffer.view().subview(0, 1), View<T>(&value, 1));
+  stream.copy(values.subview(0, 1), View<T>(&value, 1));
   stream.synchronize();
   return value;
+}
+
+template <class T>
+T read_one(Stream& stream, const Buffer<T>& buffer) {
+  return read_one(stream, buffer.view());
 }
 
 /// The arrays of one sort. As a workspace, each `Purpose` has its own.

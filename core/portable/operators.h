@@ -3,6 +3,9 @@
 #include "core/operator_table.h"
 #include "core/portable/bounds_check.h"
 #include "core/portable/bucketize.h"
+#include "core/portable/deduplicate.h"
+#include "core/portable/edit_bags.h"
+#include "core/portable/expand.h"
 #include "core/portable/hash_zch.h"
 #include "core/portable/key_cache.h"
 #include "core/portable/keyed_rows.h"
@@ -33,6 +36,10 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.mch_update = mch_update<Launcher>;
   table.hash_find = hash_find<Launcher>;
   table.hash_insert = hash_insert<Launcher>;
+  table.edit_bags = edit_bags<Launcher>;
+  table.deduplicate_bags = deduplicate_bags<Launcher>;
+  table.expand_pooled = expand_pooled<Launcher>;
+  table.expand_pooled_backward = expand_pooled_backward<Launcher>;
   return table;
 }
 

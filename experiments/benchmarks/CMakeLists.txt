@@ -1,6 +1,6 @@
 # The GPU program also uses the workloads, so they need no library that a host may lack.
 add_library(embsim_workloads STATIC
-  inference_workloads.cpp keyed_workloads.cpp workload_data.cpp workloads.cpp)
+  inference_workloads.cpp keyed_workloads.cpp postproc_workloads.cpp workload_data.cpp workloads.cpp)
 target_link_libraries(embsim_workloads PUBLIC embsim_runtime)
 target_include_directories(embsim_workloads PUBLIC ${PROJECT_BINARY_DIR}/layers/experiments)
 

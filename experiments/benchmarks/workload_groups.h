@@ -14,5 +14,6 @@ std::vector<TimedOperator> timed_keyed_operators();
 
 /// Quantising, routing, pruning and quantised lookup.
 std::vector<TimedOperator> timed_inference_operators();
+std::vector<TimedOperator> timed_postprocs();
 
 }  // namespace embsim

@@ -184,7 +184,8 @@ std::vector<TimedOperator> timed_operators() {
   list.push_back({"tbe_forward", "", forward});
   add_variants("tbe_backward", backward, list);
   list.push_back({"tbe_cached_step", "", module_step});
-  for (const auto& group : {timed_keyed_operators(), timed_inference_operators()})
+  for (const auto& group :
+       {timed_keyed_operators(), timed_inference_operators(), timed_postprocs()})
     list.insert(list.end(), group.begin(), group.end());
   return list;
 }

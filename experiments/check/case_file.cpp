@@ -19,6 +19,11 @@ struct Operator {
   std::unique_ptr<Problem> (*read)(const CaseValue& inputs, const Kernels& kernels);
 };
 
+template <PostprocOp kOp>
+constexpr Operator kPostproc{
+    kNames<PostprocOp>[static_cast<std::size_t>(kOp)],
+    [](const CaseValue& inputs, const Kernels& /*kernels*/) { return read_postproc(kOp, inputs); }};
+
 constexpr std::array kOperators{Operator{"tbe_forward", read_forward},
                                 Operator{"tbe_forward_quantized", read_forward},
                                 Operator{"tbe_backward", read_backward},
@@ -32,11 +37,19 @@ constexpr std::array kOperators{Operator{"tbe_forward", read_forward},
                                 Operator{"pruned_lookup", read_pruned},
                                 Operator{"block_bucketize", read_bucketize},
                                 Operator{"mch_remap", read_mch},
-                                Operator{"hash_remap", read_hash}};
+                                Operator{"hash_remap", read_hash},
+                                kPostproc<PostprocOp::permute_features>,
+                                kPostproc<PostprocOp::truncate_bags>,
+                                kPostproc<PostprocOp::hash_ids>,
+                                kPostproc<PostprocOp::clamp_ids>,
+                                kPostproc<PostprocOp::append_negatives>,
+                                kPostproc<PostprocOp::weigh_positions>,
+                                kPostproc<PostprocOp::deduplicate_bags>,
+                                Operator{"expand_pooled", read_expansion}};
 
 bool holds_floats(std::string_view op, std::string_view output) {
-  return op.starts_with("tbe_") || output == "scale" || output == "bias" || output == "weight" ||
-         output == "weights";
+  return op.starts_with("tbe_") || op == "expand_pooled" || output == "scale" || output == "bias" ||
+         output == "weight" || output == "weights";
 }
 
 /// "tables", "gradients" and "state" have an entry for each table, which may be null. Each array in

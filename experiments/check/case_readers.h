@@ -5,6 +5,7 @@
 #include "embsim/row_format.h"
 #include "experiments/check/case_file.h"
 #include "experiments/check/case_value.h"
+#include "reference/check/postproc.h"
 
 // How the "inputs" of a case become each operator's problem.
 
@@ -27,6 +28,9 @@ std::unique_ptr<Problem> read_pruned(const CaseValue& inputs, const Kernels& ker
 std::unique_ptr<Problem> read_bucketize(const CaseValue& inputs, const Kernels& kernels);
 std::unique_ptr<Problem> read_mch(const CaseValue& inputs, const Kernels& kernels);
 std::unique_ptr<Problem> read_hash(const CaseValue& inputs, const Kernels& kernels);
+
+std::unique_ptr<Problem> read_postproc(PostprocOp op, const CaseValue& inputs);
+std::unique_ptr<Problem> read_expansion(const CaseValue& inputs, const Kernels& kernels);
 
 // What several of them have.
 

@@ -73,7 +73,7 @@ class Arguments {
     return items;
   }
 
- private:
+  /// One value, or part of one.
   template <class T>
   static T convert(const std::string& option, const std::string& text) {
     if (text.empty())
@@ -95,6 +95,7 @@ class Arguments {
     }
   }
 
+ private:
   std::vector<std::string> files_;
   std::map<std::string, std::vector<std::string>> values_;
 };

@@ -28,6 +28,8 @@ Command curve_command();
 Command plan_command();
 Command zch_command();
 Command infer_command();
+Command pipeline_command();
+Command profile_command();
 Command bench_command();
 Command bench_compare_command();
 

@@ -36,11 +36,11 @@ ExitStatus run_command(Command command, const std::vector<std::string>& words) {
 
 ExitStatus run(const std::vector<std::string>& words) {
   const std::vector commands{
-      demo_command(),         trace_import_command(), trace_generate_command(),
-      trace_stats_command(),  trace_export_command(), check_command(),
-      replay_command(),       curve_command(),        plan_command(),
-      zch_command(),          infer_command(),        bench_command(),
-      bench_compare_command()};
+      demo_command(),        trace_import_command(), trace_generate_command(),
+      trace_stats_command(), trace_export_command(), check_command(),
+      replay_command(),      curve_command(),        plan_command(),
+      zch_command(),         infer_command(),        pipeline_command(),
+      profile_command(),     bench_command(),        bench_compare_command()};
   // From the end, since "bench compare" also starts with "bench".
   const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
     const std::vector<std::string> name = split(command.name, ' ');

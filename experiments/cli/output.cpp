@@ -71,10 +71,13 @@ Output::Output(const Arguments& arguments, std::string title,
   for (const auto& [option, path] :
        {std::pair("--output", fs::path(arguments.find("output").value_or(""))),
         {"--report", report_path_},
-        {"--csv", arguments.find("csv").value_or("")}}) {
+        {"--csv", arguments.find("csv").value_or("")},
+        {"--timeline", arguments.find("timeline").value_or("")}}) {
     if (path.empty()) continue;
-    for (const auto& inputs : {arguments.files(), arguments.all("case"), arguments.all("tables"),
-                               arguments.all("sharding")}) {
+    for (const auto& inputs :
+         {arguments.files(), arguments.all("case"), arguments.all("tables"),
+          arguments.all("sharding"), arguments.all("plan"), arguments.all("hardware"),
+          arguments.all("nccl"), arguments.list("schedule"), arguments.list("from-profile")}) {
       for (const std::string& input : inputs) require_different_files(input, path);
     }
     std::error_code reported_when_written;
@@ -84,6 +87,11 @@ Output::Output(const Arguments& arguments, std::string title,
   }
   if (!report_path_.empty()) report_.emplace(report_path_);
   if (const auto path = arguments.find("csv")) csv_.emplace(*path);
+  if (const auto path = arguments.find("timeline")) timeline_.emplace(*path);
+}
+
+void Output::write_timelines(std::span<const Timeline> timelines) {
+  if (timeline_) timeline_->commit(to_perfetto(timelines));
 }
 
 void Output::write_report(const report::Document& document) {

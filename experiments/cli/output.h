@@ -41,6 +41,9 @@ class Output {
     if (report_) write_report(document);
   }
 
+  /// If they are asked for.
+  void write_timelines(std::span<const Timeline> timelines);
+
  private:
   void write_report(const report::Document& document);
 
@@ -49,6 +52,7 @@ class Output {
   std::filesystem::path report_path_;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;
+  std::optional<PendingFile> timeline_;
 };
 
 }  // namespace embsim::cli

@@ -5,6 +5,8 @@
 #include <variant>
 #include <vector>
 
+#include "embsim/timeline.h"
+
 // What a job has to show, apart from how. All strings are plain text: renderers escape them.
 
 namespace embsim::report {
@@ -60,7 +62,14 @@ struct BarChart {
   std::vector<Bar> bars{};
 };
 
-using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart>;
+/// A stretch of a timeline: a row for each stream, and a colour for each batch.
+struct GanttChart {
+  Timeline timeline;
+  double from_us;
+  double to_us;
+};
+
+using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart>;
 using Document = std::vector<Block>;
 
 inline void add_notes(const std::vector<std::string>& notes, Document& document) {

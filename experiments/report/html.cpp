@@ -21,6 +21,7 @@ figure { margin: 1.5rem 0; max-width: 720px; }
 figcaption { font-weight: 600; margin-bottom: .3rem; }
 .legend > span { margin-right: 1rem; font-size: 13px; white-space: nowrap; }
 svg text { fill: var(--soft); font-size: 12px; }
+svg .on-bar { fill: #fff; font-size: 10px; pointer-events: none; }
 svg .grid { stroke: var(--rule); }
 svg .line { fill: none; stroke: currentColor; stroke-width: 2; stroke-linejoin: round; }
 svg circle, svg rect { fill: currentColor; }
@@ -70,6 +71,8 @@ std::string render(const LineChart& chart) {
 }
 
 std::string render(const BarChart& chart) { return figure(chart.title, to_svg(chart)); }
+
+std::string render(const GanttChart& chart) { return figure(chart.timeline.name, to_svg(chart)); }
 
 }  // namespace
 

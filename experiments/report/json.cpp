@@ -1,20 +1,10 @@
-#include <nlohmann/json.hpp>
-
 #include "core/names.h"
+#include "experiments/report/json_values.h"
 #include "experiments/report/views.h"
 #include "sim/count_fields.h"
 
-// Programs rely on these keys: add to them, but do not rename or remove one.
-
 namespace embsim::report {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-template <class T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
 
 Json json_of(const Locality& locality) {
   Json json{{"empty_bags", locality.empty_bags},
@@ -231,11 +221,6 @@ Json json_of(const ServedCounts& counts, Json json) {
                {"seconds", counts.seconds},
                {"lookups_per_second", counts.lookups_per_second()}});
   return json;
-}
-
-/// A path need not be UTF-8, but JSON must.
-std::string dump(const Json& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 }  // namespace

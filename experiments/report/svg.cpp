@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <utility>
 
 #include "core/text.h"
 
@@ -158,6 +160,42 @@ std::string to_svg(const BarChart& chart) {
     top += kRowHeight;
   }
   return framed(chart.title, top, content);
+}
+
+std::string to_svg(const GanttChart& chart) {
+  constexpr double kRowHeight = 20;
+  constexpr double kPixelsPerCharacter = 5.8;
+  constexpr double kThinnest = 0.5;
+  const Axis x{0, chart.to_us - chart.from_us, 84, kWidth - 24};
+  std::map<std::string, double> tops;
+  for (const Timeline::Span& span : chart.timeline.spans) tops[span.stream];
+  std::string content;
+  double bottom = 2;
+  for (auto& [stream, top] : tops) {
+    top = std::exchange(bottom, bottom + kRowHeight);
+    content += label(x.from_pixel - 8, top + 12, "end", stream);
+  }
+  for (const double tick : x.ticks(1)) {
+    content += grid_line(x.pixel(tick), 0, x.pixel(tick), bottom + 4);
+    content += label(x.pixel(tick), bottom + 18, "middle", with_commas(std::llround(tick)));
+  }
+
+  std::map<std::string, double> drawn_until;  // So that a pixel has a few spans at most.
+  for (const auto& [name, stream, batch, start, end] : chart.timeline.spans) {
+    const double left = x.pixel(std::max(start, chart.from_us) - chart.from_us);
+    const double right = x.pixel(std::min(end, chart.to_us) - chart.from_us);
+    if (right <= left || right < drawn_until[stream]) continue;
+    const double width = std::max(kThinnest, right - left - kThinnest);
+    drawn_until[stream] = left + width;
+    content += formatted(
+        R"(<rect class="s{}" x="{:.1f}" y="{}" width="{:.1f}" height="16"><title>{} of batch {}: {:.1f} us</title></rect>)",
+        batch % kSeriesColours, left, tops[stream], width, escaped(name), batch, end - start);
+    if (width > static_cast<double>(name.size()) * kPixelsPerCharacter + 4)
+      content += formatted(R"(<text class="on-bar" x="{:.1f}" y="{}">{}</text>)", left + 2,
+                           tops[stream] + 11.5, escaped(name));
+  }
+  return framed(chart.timeline.name, bottom + 38,
+                content + label(kWidth / 2, bottom + 34, "middle", "microseconds"));
 }
 
 }  // namespace embsim::report

@@ -15,5 +15,6 @@ std::string escaped(const std::string& text);
 
 std::string to_svg(const LineChart& chart);
 std::string to_svg(const BarChart& chart);
+std::string to_svg(const GanttChart& chart);
 
 }  // namespace embsim::report

@@ -49,6 +49,7 @@ std::string render(const Table& table) {
 
 std::string render(const LineChart& /*chart*/) { return {}; }
 std::string render(const BarChart& /*chart*/) { return {}; }
+std::string render(const GanttChart& /*chart*/) { return {}; }
 
 }  // namespace
 

@@ -4,7 +4,9 @@
 
 #include "embsim/curve.h"
 #include "embsim/infer.h"
+#include "embsim/pipeline.h"
 #include "embsim/plan.h"
+#include "embsim/profile.h"
 #include "embsim/trace_export.h"
 #include "embsim/zch.h"
 #include "experiments/demo.h"
@@ -22,6 +24,8 @@ Document describe(const CurveResult& result);
 Document describe(const PlanResult& result);
 Document describe(const ZchResult& result);
 Document describe(const InferResult& result);
+Document describe(const PipelineResult& result);
+Document describe(const ProfileResult& result);
 Document describe(const DemoResult& result);
 
 std::string to_json(const TraceStats& stats);
@@ -32,6 +36,8 @@ std::string to_json(const CurveResult& result);
 std::string to_json(const PlanResult& result);
 std::string to_json(const ZchResult& result);
 std::string to_json(const InferResult& result);
+std::string to_json(const PipelineResult& result);
+std::string to_json(const ProfileResult& result);
 std::string to_json(const DemoResult& result);
 
 std::string to_csv(const ReplayResult& result);

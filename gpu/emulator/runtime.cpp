@@ -50,7 +50,7 @@ struct Mark {
   std::chrono::steady_clock::time_point time{};
 };
 
-struct Event {
+struct RecordedEvent {
   std::shared_ptr<Mark> mark = std::make_shared<Mark>();
 };
 
@@ -143,7 +143,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event) {
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
-  *event = new Event;
+  *event = new RecordedEvent;
   return cudaSuccess;
 }
 

@@ -19,7 +19,7 @@ inline constexpr unsigned cudaHostAllocMapped = 2;
 inline constexpr unsigned cudaStreamNonBlocking = 1;
 
 using cudaStream_t = struct QueuedWork*;
-using cudaEvent_t = struct Event*;
+using cudaEvent_t = struct RecordedEvent*;
 
 const char* cudaGetErrorString(cudaError_t error);
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }

@@ -15,16 +15,45 @@ cudaStream_t create_stream([[maybe_unused]] std::uint64_t seed) {
   return stream;
 }
 
-auto record_event(cudaStream_t stream) {
-  cudaEvent_t event = nullptr;
-  check_status(cudaEventCreate(&event), "creating an event");
-  std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, cudaError_t (*)(cudaEvent_t)> owner(
-      event, cudaEventDestroy);
-  check_status(cudaEventRecord(event, stream), "recording an event");
-  return owner;
-}
+class GpuEvent final : public Event {
+ public:
+  explicit GpuEvent(GpuStream& stream) : handle_(create(), cudaEventDestroy) {
+    check_status(cudaEventRecord(handle_.get(), stream.handle()), "recording an event");
+  }
+
+  void hold_back(Stream& stream) const override {
+    check_status(cudaStreamWaitEvent(static_cast<GpuStream&>(stream).handle(), handle_.get()),
+                 "ordering two streams");
+  }
+
+  void wait() const override {
+    check_status(cudaEventSynchronize(handle_.get()), "waiting for the GPU");
+  }
+
+  double seconds_since(const Event& earlier) const override {
+    float milliseconds = 0;
+    check_status(
+        cudaEventElapsedTime(&milliseconds, static_cast<const GpuEvent&>(earlier).handle_.get(),
+                             handle_.get()),
+        "timing");
+    return milliseconds / 1e3;
+  }
+
+ private:
+  static cudaEvent_t create() {
+    cudaEvent_t event = nullptr;
+    check_status(cudaEventCreate(&event), "creating an event");
+    return event;
+  }
+
+  std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, cudaError_t (*)(cudaEvent_t)> handle_;
+};
 
 }  // namespace
+
+std::unique_ptr<Event> record_event(Stream& stream) {
+  return std::make_unique<GpuEvent>(static_cast<GpuStream&>(stream));
+}
 
 GpuStream::GpuStream(const Backend& backend, const StreamOptions& options)
     : Stream(backend),
@@ -43,13 +72,11 @@ void GpuStream::synchronize() {
 }
 
 double GpuStream::time(const std::function<void()>& work) {
-  const auto start = record_event(handle());
+  const GpuEvent start(*this);
   work();
-  const auto end = record_event(handle());
+  const GpuEvent end(*this);
   synchronize();
-  float milliseconds = 0;
-  check_status(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "timing");
-  return milliseconds / 1e3;
+  return end.seconds_since(start);
 }
 
 dim3 GpuStream::grid_of(std::int64_t blocks, const char* kernel) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <type_traits>
 
+#include "core/event.h"
 #include "core/portable/launcher.h"
 #include "core/workspaces.h"
 #include "embsim/backend.h"
@@ -42,6 +43,7 @@ EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
 class GpuStream final : public Stream {
  public:
   static constexpr int kInterleaved = 1;
+  static constexpr int kNeighbours = 1;
 
   GpuStream(const Backend& backend, const StreamOptions& options);
 
@@ -120,5 +122,7 @@ class GpuStream final : public Stream {
   Buffer<std::byte> cub_scratch_;
   Workspaces workspaces_;
 };
+
+std::unique_ptr<Event> record_event(Stream& stream);
 
 }  // namespace embsim::EMBSIM_GPU

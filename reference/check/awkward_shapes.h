@@ -35,6 +35,9 @@ std::unique_ptr<Problem> awkward_mch(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round);
 std::unique_ptr<Problem> awkward_key_value(std::uint64_t seed, int round);
 
+std::unique_ptr<Problem> awkward_postproc(std::uint64_t seed, int round);
+std::unique_ptr<Problem> awkward_expansion(std::uint64_t seed, int round);
+
 inline constexpr std::array kAwkwardShapes{awkward_forward,   awkward_backward,
                                            awkward_cached,    awkward_bounds,
                                            awkward_linearize, awkward_row_idx,
@@ -42,6 +45,7 @@ inline constexpr std::array kAwkwardShapes{awkward_forward,   awkward_backward,
                                            awkward_quantize,  awkward_quantized_forward,
                                            awkward_pruned,    awkward_bucketize,
                                            awkward_mch,       awkward_hash,
-                                           awkward_key_value};
+                                           awkward_key_value, awkward_postproc,
+                                           awkward_expansion};
 
 }  // namespace embsim

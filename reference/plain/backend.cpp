@@ -35,7 +35,11 @@ class PlainBackend final : public HostBackend {
         .mch_find = plain::mch_find,
         .mch_update = plain::mch_update,
         .hash_find = plain::hash_find,
-        .hash_insert = plain::hash_insert};
+        .hash_insert = plain::hash_insert,
+        .edit_bags = plain::edit_bags,
+        .deduplicate_bags = plain::deduplicate_bags,
+        .expand_pooled = plain::expand_pooled,
+        .expand_pooled_backward = plain::expand_pooled_backward};
     return kTable;
   }
 };

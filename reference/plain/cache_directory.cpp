@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/preconditions.h"
+#include "reference/plain/murmur.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {
@@ -171,13 +172,7 @@ class Directory final : public CacheDirectory {
   }
 
   std::int64_t set_of(LinearId id) const {
-    auto hash = static_cast<std::uint64_t>(id);
-    hash ^= hash >> 33;
-    hash *= 0xff51afd7ed558ccd;
-    hash ^= hash >> 33;
-    hash *= 0xc4ceb9fe1a85ec53;
-    hash ^= hash >> 33;
-    return static_cast<std::int64_t>(hash % config().sets);
+    return static_cast<std::int64_t>(murmur_finaliser(id) % config().sets);
   }
 
   std::unordered_map<std::int64_t, Set> sets_;

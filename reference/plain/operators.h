@@ -44,4 +44,11 @@ std::int64_t mch_update(Stream& stream, const MchUpdate& update);
 void hash_find(Stream& stream, const MapLookup& lookup);
 std::int64_t hash_insert(Stream& stream, const HashInsertion& insertion);
 
+void edit_bags(Stream& stream, const BagEdits& edits, BackendBatch& out);
+void deduplicate_bags(Stream& stream, const JaggedView& batch, BackendBatch& out);
+void expand_pooled(Stream& stream, const Expansion& expansion, View<const float> pooled,
+                   View<float> output);
+void expand_pooled_backward(Stream& stream, const Expansion& expansion,
+                            View<const float> grad_output, View<float> grad_pooled);
+
 }  // namespace embsim::plain

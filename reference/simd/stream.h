@@ -12,6 +12,7 @@ namespace embsim::simd {
 class SimdStream final : public HostStream {
  public:
   static constexpr int kInterleaved = 32;
+  static constexpr int kNeighbours = 128;
 
   using HostStream::HostStream;
 

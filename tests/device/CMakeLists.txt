@@ -16,7 +16,7 @@ function(device_bundle program folder)
     COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/*
             core/element_math.h core/forward_segments.* core/int_array.h core/lfu_key.h
             core/backward_plan.* core/cached_rows.h core/half.h core/row_coding.h core/buckets.h
-            core/keys/*.h core/maps/operators.h core/random.h core/prefetch.h
+            core/keys/*.h core/maps/operators.h core/random.h core/prefetch.h core/bag_edits.h
             > ${bundle}/kernels.sha256
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMENT "Packing ${folder}"

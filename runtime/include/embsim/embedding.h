@@ -107,9 +107,13 @@ class TableBatchedEmbedding {
 
  private:
   friend class ManagedCollisionEmbedding;
+  friend class PipelinedTables;
   struct State;
 
   explicit TableBatchedEmbedding(std::unique_ptr<State> state);
+
+  /// A `forward` that leaves the one before to its `backward`, after which it is the last.
+  void forward_ahead(Stream& stream, const JaggedView& batch, AnyView output);
 
   std::unique_ptr<State> state_;
 };

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "embsim/backend.h"
+
+namespace embsim {
+
+/// A point in a GPU stream's queue, which is reached once all work before it is done.
+class Event {
+ public:
+  Event() = default;
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  virtual ~Event() = default;
+
+  /// What is queued on `stream` from now on starts only after this point.
+  virtual void hold_back(Stream& stream) const = 0;
+  /// Blocks the host.
+  virtual void wait() const = 0;
+  /// Both have been reached.
+  virtual double seconds_since(const Event& earlier) const = 0;
+};
+
+}  // namespace embsim

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/backend.h"
+#include "embsim/hazard.h"
+#include "embsim/optimizer.h"
+#include "embsim/sharding.h"
+#include "embsim/step_time.h"
+#include "embsim/trace.h"
+
+namespace embsim {
+
+struct PipelineOptions {
+  std::vector<std::string>
+      schedules{};  ///< Built-in ones or TOML files. By default, all that are built in.
+  /// A chain that every feature goes through: `permute`, `truncate=N`, `hash`, `clamp`,
+  /// `negatives=N`, `position_weights`, and last of all `deduplicate`.
+  std::vector<std::string> postprocs{};
+  std::vector<bool>
+      pipeline_postproc{};  ///< Each schedule runs with each. By default, with its own.
+
+  /// `v100`, `a100`, `h100`, a TOML file, or `here` to measure `backend`.
+  std::string hardware = "h100";
+  std::filesystem::path nccl{};  ///< Measured collectives, in place of the hardware's.
+  ShardingOptions sharding{};
+  std::optional<double> load_factor{};  ///< Of every cache. By default the sharding's, or 0.2.
+  std::optional<OptimizerType> optimizer{};
+
+  /// Times that replace the model's, by stage. If "forward" and "backward" are not here, they come
+  /// from `profile`, or else are assumed from `dense_parameters`.
+  std::map<std::string, double> stage_us{};
+  std::vector<std::filesystem::path> profile{};
+  std::int64_t dense_parameters = 16'000'000;
+  int steps = 100;
+
+  /// Also trains on `backend` under each schedule. Stages are then simulated as they were timed
+  /// there.
+  bool run = false;
+  std::string backend = "simd";
+  StreamOptions stream{};
+  std::function<void(double)> progress{};
+};
+
+struct ScheduleResult : StepTime {
+  std::string schedule;
+  bool pipeline_postproc = false;
+  std::vector<Hazard> hazards{};
+  /// If the dense model's time is assumed: the least, of forward and backward together, beyond
+  /// which the schedule hides less than 1% of a step more.
+  std::optional<double> break_even_us{};
+  std::optional<double> measured_step_us{};  ///< With `run`.
+  Timeline measured_timeline{};
+};
+
+struct PipelineResult {
+  enum class DenseSource : std::uint8_t { given, profile, assumed };
+
+  /// Whether no schedule has a hazard that it does not intend.
+  bool is_safe() const;
+
+  std::string hardware;  ///< With `run`, the backend.
+  int ranks = 1;
+  int steps = 0;
+  std::int64_t batches = 0;  ///< The last of the trace, which give the steps their costs in turn.
+  double forward_us = 0;
+  double backward_us = 0;
+  DenseSource dense_source = DenseSource::given;
+  std::vector<ScheduleResult> results{};
+  std::vector<std::string> notes{};
+  std::vector<std::string> warnings{};
+};
+
+/// Checks each schedule for hazards, and simulates training on the trace under it.
+PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options = {});
+
+}  // namespace embsim

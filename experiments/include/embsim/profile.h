@@ -1,0 +1,66 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/timeline.h"
+
+namespace embsim {
+
+struct ProfileOptions {
+  /// Multiplies the time of the kernels and copies in whose name the pattern is found. For a
+  /// collective whose ranks are all known, that is the time of its transfer.
+  struct Scale {
+    std::string pattern;  ///< An ECMAScript regular expression.
+    double factor = 1;
+  };
+
+  std::vector<Scale> scales{};
+  int threads = 0;
+};
+
+/// A step lasts from the first one's start until host and GPU have finished, over their number.
+struct ProfileFigures {
+  double measured_step_us = 0;
+  double replayed_step_us = 0;  ///< With the scales.
+  double unscaled_step_us = 0;
+  /// The share of NCCL's time in which another kernel runs. None without collectives.
+  std::optional<double> measured_overlap{};
+  std::optional<double> replayed_overlap{};
+  /// The median error of a kernel's start within its step, without the scales, as a share of a
+  /// step.
+  double start_error = 0;
+  /// A step's time in collectives, as recorded. It takes several ranks to split it.
+  double collective_us = 0;
+  std::optional<double> transfer_us{};
+  std::optional<double> waiting_us{};
+};
+
+struct RankProfile : ProfileFigures {
+  std::string file;
+  std::optional<int> rank{};
+  double dispatch_gap_us = 0;
+};
+
+/// Its step runs from the earliest rank's start to the latest one's end, and its collectives' times
+/// are means.
+struct ProfileResult : ProfileFigures {
+  struct Scaled : ProfileOptions::Scale {
+    std::int64_t kernels = 0;  ///< That match, on all ranks.
+  };
+
+  std::int64_t steps = 0;
+  std::vector<RankProfile> ranks{};
+  std::vector<Scaled> scales{};
+  std::vector<std::string> incomplete{};  ///< The signs that events are missing.
+  std::vector<std::string> notes{};
+  std::vector<Timeline> timelines{};  ///< Each rank's, as recorded and as replayed.
+};
+
+/// Replays PyTorch profiles: one rank's, or one for each rank of a run.
+ProfileResult profile(const std::vector<std::filesystem::path>& files,
+                      const ProfileOptions& options = {});
+
+}  // namespace embsim

@@ -1,0 +1,238 @@
+#include "embsim/pipeline.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/element_math.h"
+#include "core/preconditions.h"
+#include "core/text.h"
+#include "embsim/backends.h"
+#include "experiments/cache_sizes.h"
+#include "experiments/pipeline/hardware_of.h"
+#include "experiments/pipeline/postproc_chain.h"
+#include "experiments/pipeline/trial.h"
+#include "runtime/pipeline/hazards.h"
+#include "runtime/pipeline/schedule_file.h"
+#include "sim/pipeline/cost_model.h"
+#include "sim/pipeline/time_schedule.h"
+#include "sim/profile/dense_time.h"
+
+namespace embsim {
+namespace {
+
+using DenseSource = PipelineResult::DenseSource;
+
+std::vector<Schedule> schedules_of(const PipelineOptions& options) {
+  std::vector<Schedule> schedules;
+  for (const std::string& name :
+       options.schedules.empty() ? built_in_schedules() : options.schedules) {
+    Schedule schedule = load_schedule(name);
+    if (options.pipeline_postproc.empty()) schedules.push_back(schedule);
+    for (const bool pipelined : options.pipeline_postproc) {
+      schedule.pipeline_postproc = pipelined;
+      schedules.push_back(schedule);
+    }
+  }
+  return schedules;
+}
+
+void require_stage_times(const PipelineOptions& options, const std::vector<Schedule>& schedules) {
+  std::vector<std::string_view> stages;
+  for (const Schedule& schedule : schedules) {
+    for (const Entry& entry : schedule.step) {
+      const std::string& name = schedule.stages[entry.stage].name;
+      if (std::ranges::count(stages, name) == 0) stages.push_back(name);
+    }
+  }
+  for (const auto& [stage, us] : options.stage_us) {
+    choose(stage, stages, "--stage-us");
+    if (!(us >= 0 && us <= 1e9))
+      throw Error("the time of " + stage, formatted("{} is out of range", us),
+                  "give from 0 to 10^9 microseconds");
+    if (options.run && stage != "forward" && stage != "backward")
+      throw Error("--stage-us", formatted("sets the time of {}, which --run measures", stage),
+                  "leave out one of them");
+  }
+  const auto given = options.stage_us.count("forward") + options.stage_us.count("backward");
+  if (given == 1 || (given == 2 && !options.profile.empty()))
+    throw Error("--dense-us", "the dense model's time is given by half, or twice",
+                "give forward and backward, or a profile");
+}
+
+void require_options(const PipelineOptions& options, const TraceReader& trace) {
+  require_count(options.steps, 100'000, "--steps");
+  if (options.load_factor) require_cache_sizes({*options.load_factor}, {});
+  if (options.dense_parameters < 0)
+    throw Error("--dense-parameters", "is negative", "give their number");
+  if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
+  if (options.run && (options.sharding.ranks.value_or(1) != 1 || !options.sharding.file.empty()))
+    throw Error("--run", "trains one TBE on one rank", "leave out --ranks and the plan");
+}
+
+/// What a simulation takes that is the same for all schedules.
+class Study {
+ public:
+  Study(TraceReader& trace, const PipelineOptions& options, PipelineResult& result)
+      : trace_(trace),
+        options_(options),
+        result_(result),
+        host_(find_backend("simd").make_stream(options.stream)),
+        plan_(plan_with(/*prefetch=*/false)),
+        chain_(options.postprocs, trace.schema(), plan_.ranks, *host_, options.stream.seed),
+        hardware_(hardware_of(options)),
+        model_{.dense_parameters = static_cast<double>(options.dense_parameters),
+               .stage_us = options.stage_us} {
+    result.hardware = options.run ? options.backend : hardware_.name;
+    result.ranks = plan_.ranks;
+    result.steps = options.steps;
+    result.batches =
+        std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(trace.batches(), 2));
+    warn_of_inferred_heights(plan_, /*only_cached=*/true, result.warnings);
+    if (std::ranges::any_of(plan_.tables, [](const ShardedTable& table) {
+          return table.spec.module != Module::dense;
+        }))
+      result.warnings.emplace_back(
+          "key-value and managed-collision tables are costed as dense ones");
+    set_dense_time();
+  }
+
+  ScheduleResult judge(const Schedule& given) {
+    ModelShape model = model_;
+    const PostprocGraph graph(chain_.postprocs(), given.pipeline_postproc);
+    model.early_postprocs = graph.count(/*late=*/false);
+    model.late_postprocs = graph.count(/*late=*/true);
+    if (chain_.postprocs().empty() && model.stage_us.contains("postproc"))
+      (given.pipeline_postproc ? model.early_postprocs : model.late_postprocs) = 1;
+    for (const std::string& note :
+         given.pipeline_postproc ? graph.notes() : std::vector<std::string>())
+      add_once(note, result_.notes);
+    const Schedule schedule =
+        for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
+    model.prefetches = schedule.has(Role::prefetch);
+    const bool locks = model.prefetches || std::ranges::any_of(schedule.step, &Entry::stale_ok);
+    note_absent_stages(given);
+
+    ScheduleResult result{{}, schedule.name, schedule.pipeline_postproc, find_hazards(schedule)};
+    if (options_.run) {
+      try_schedule(trace_, options_, plan_with(locks), schedule, result_, result);
+    } else {
+      static_cast<StepTime&>(result) =
+          time_schedule(schedule, cluster_of(model, locks), options_.steps);
+      if (result_.dense_source == DenseSource::assumed)
+        result.break_even_us = break_even_us(schedule, model, locks, result.step_us);
+    }
+    if (!options_.pipeline_postproc.empty())
+      result.timeline.name +=
+          schedule.pipeline_postproc ? ", postprocs pipelined" : ", postprocs in forward";
+    return result;
+  }
+
+ private:
+  static void add_once(const std::string& text, std::vector<std::string>& list) {
+    if (std::ranges::count(list, text) == 0) list.push_back(text);
+  }
+
+  ShardingPlan plan_with(bool prefetch) const {
+    return make_sharding_plan(trace_.schema().tables, options_.sharding, prefetch);
+  }
+
+  void set_dense_time() {
+    if (!options_.profile.empty()) {
+      const DenseTime time = dense_time_of(read_profile(options_.profile, options_.stream.threads));
+      model_.stage_us.insert({{"forward", time.forward_us},
+                              {"backward", time.backward_us},
+                              {"optimizer", time.optimizer_us}});
+      result_.dense_source = DenseSource::profile;
+    } else if (!model_.stage_us.contains("forward")) {
+      const double us = assumed_forward_us(hardware_, model_.dense_parameters,
+                                           share(trace_.samples(), trace_.batches() * plan_.ranks));
+      model_.stage_us.insert({{"forward", us}, {"backward", 2 * us}});
+      result_.dense_source = DenseSource::assumed;
+    }
+    result_.forward_us = model_.stage_us["forward"];
+    result_.backward_us = model_.stage_us["backward"];
+  }
+
+  void note_absent_stages(const Schedule& schedule) {
+    std::vector<std::string> absent;
+    for (int s = 0; const Stage& stage : schedule.stages) {
+      const bool optional =
+          stage.late || stage.role == Role::prefetch || stage.role == Role::synchronize;
+      if (schedule.entry_of(s++) == nullptr && !optional) absent.push_back(stage.name);
+    }
+    if (!absent.empty())
+      add_once(formatted("{} leaves out {}, which so take no time", schedule.name, joined(absent)),
+               result_.notes);
+  }
+
+  Cluster cluster_of(const ModelShape& model, bool locks) {
+    std::optional<Loads>& loads = loads_[locks ? 1 : 0];
+    if (!loads) {
+      const ShardingPlan plan = plan_with(locks);
+      loads = measure_loads(
+          trace_, plan,
+          {.load_factor = options_.load_factor,
+           .optimizer = optimizer_of(options_.optimizer, plan),
+           .batches = result_.batches,
+           .backend = &host_->backend(),
+           .threads = options_.stream.threads,
+           .postproc = [&](std::int64_t number,
+                           TraceBatch& batch) { chain_.apply(*host_, number, batch); },
+           .progress = options_.progress});
+    }
+    return {plan_.ranks, hardware_.wake_us, CostModel(hardware_, *loads, model)};
+  }
+
+  /// By bisection, on a few steps.
+  double break_even_us(const Schedule& schedule, ModelShape model, bool locks, double step_us) {
+    constexpr int kSteps = 4;
+    constexpr int kHalvings = 8;
+    const auto step_with = [&](double dense_us) {
+      model.stage_us["forward"] = dense_us / 3;
+      model.stage_us["backward"] = 2 * dense_us / 3;
+      return time_schedule(schedule, cluster_of(model, locks), kSteps, /*explain=*/false).step_us;
+    };
+    double high = 16 * step_us;
+    const double least_beside = step_with(high) - high;
+    const auto hides_all = [&](double dense_us) {
+      return 0.99 * step_with(dense_us) <= dense_us + least_beside;
+    };
+    if (hides_all(0)) return 0;
+    double low = high / 1024;
+    for (int round = 0; round < kHalvings; ++round) {
+      const double middle = std::sqrt(low * high);
+      (hides_all(middle) ? high : low) = middle;
+    }
+    return high;
+  }
+
+  TraceReader& trace_;
+  const PipelineOptions& options_;
+  PipelineResult& result_;
+  std::unique_ptr<Stream> host_;
+  ShardingPlan plan_;
+  PostprocChain chain_;
+  Hardware hardware_;
+  ModelShape model_;
+  std::array<std::optional<Loads>, 2> loads_;  ///< Without locked lines, and with them.
+};
+
+}  // namespace
+
+bool PipelineResult::is_safe() const {
+  return std::ranges::all_of(results, [](const ScheduleResult& result) {
+    return std::ranges::all_of(result.hazards, &Hazard::intended);
+  });
+}
+
+PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
+  const std::vector<Schedule> schedules = schedules_of(options);
+  require_stage_times(options, schedules);
+  require_options(options, trace);
+  PipelineResult result;
+  Study study(trace, options, result);
+  for (const Schedule& schedule : schedules) result.results.push_back(study.judge(schedule));
+  return result;
+}
+
+}  // namespace embsim

@@ -1,0 +1,141 @@
+#include "experiments/pipeline/hardware_of.h"
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <chrono>
+
+#include "core/random.h"
+#include "core/tasks.h"
+#include "embsim/backends.h"
+#include "embsim/embedding.h"
+#include "embsim/postproc.h"
+
+namespace embsim {
+namespace {
+
+constexpr int kRounds = 7;
+
+template <class Time>
+double median_us(const Time& seconds) {
+  std::array<double, kRounds> times{};
+  for (double& time : times) time = 1e6 * seconds();
+  std::ranges::sort(times);
+  return times[kRounds / 2];
+}
+
+double median_us(Stream& stream, const std::function<void()>& work) {
+  return median_us([&] { return stream.time(work); });
+}
+
+double host_seconds(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double copy_gb_s(Stream& stream, Residence source) {
+  constexpr std::int64_t kBytes = 256 << 20;
+  const Buffer<std::byte> from(stream.backend(), kBytes, source);
+  const Buffer<std::byte> to(stream.backend(), kBytes);
+  stream.fill(from.view(), 1);
+  return kBytes / median_us(stream, [&] { stream.copy(from.view(), to.view()); }) / 1000;
+}
+
+/// On a table so small that its bytes cost next to nothing.
+void time_lookups(Stream& stream, Hardware& hardware) {
+  constexpr std::int64_t kRows = 2048;
+  constexpr std::int64_t kBags = 1 << 13;
+  constexpr std::int64_t kLookups = 32 * kBags;
+  JaggedBatch ids{BatchShape::fixed(1, kBags)};
+  Random random(0);
+  while (std::ssize(ids.indices) < kLookups) {
+    ids.indices.push_back(random.below(kRows));
+    if (ids.indices.size() % (kLookups / kBags) == 0)
+      ids.offsets.push_back(std::ssize(ids.indices));
+  }
+  BackendBatch batch(stream.backend());
+  BackendBatch hashed(stream.backend());
+  batch.assign(stream, ids);
+  TableBatchedEmbedding direct(
+      stream, {.tables = {{.name = "t", .rows = kRows, .placement = Placement::device}}});
+  TableBatchedEmbedding cached(
+      stream, {.tables = {{.name = "t", .rows = kRows}}, .cache = {.load_factor = 1}});
+  const Buffer<float> output(stream.backend(), direct.output_size(batch.view()));
+  const auto each_ns = [&](const std::function<void()>& work) {
+    return 1000 * median_us(stream, work) / kLookups;
+  };
+
+  const auto forward = [&] { direct.forward(stream, batch.view(), output.view()); };
+  hardware.lookup_ns = each_ns(forward);
+  hardware.update_ns = std::max(0.0, each_ns([&] {
+                                       forward();
+                                       direct.backward(stream, output.view());
+                                     }) - hardware.lookup_ns);
+  hardware.cache_ns = each_ns([&] {
+    cached.prefetch(stream, batch.view());
+    cached.release_all();
+  });
+  hardware.id_ns = each_ns([&] { hash_ids(stream, batch.view(), std::array{kRows}, hashed); });
+}
+
+void time_launches(Stream& stream, Hardware& hardware) {
+  constexpr int kLaunches = 100;
+  const Buffer<std::byte> byte(stream.backend(), 1);
+  const auto launch = [&] {
+    for (int i = 0; i < kLaunches; ++i) stream.fill(byte.view(), 0);
+  };
+  hardware.kernel_us = median_us(stream, launch) / kLaunches;
+  hardware.launch_us = median_us([&] { return host_seconds(launch); }) / kLaunches;
+  hardware.wake_us = median_us([&] {
+    stream.fill(byte.view(), 0);
+    return host_seconds([&] { stream.synchronize(); });
+  });
+}
+
+/// Of Eigen on one thread, times the threads.
+double host_tflops(int threads) {
+  constexpr int kSize = 384;
+  const Eigen::MatrixXf factor = Eigen::MatrixXf::Constant(kSize, kSize, 0.5F);
+  Eigen::MatrixXf product(kSize, kSize);
+  const double us =
+      median_us([&] { return host_seconds([&] { product.noalias() = factor * factor; }); });
+  return threads * 2.0 * kSize * kSize * kSize / us / 1e6;
+}
+
+/// What it cannot measure is as on an H100.
+Hardware measure_hardware(const PipelineOptions& options) {
+  const Backend& backend = find_backend(options.backend);
+  if (backend.memory() == Memory::emulated)
+    throw Error("--backend", "the emulator's speed is no hardware's", "choose simd or cuda");
+  const auto stream = backend.make_stream(options.stream);
+  Hardware hardware = load_hardware("h100");
+  hardware.name = options.hardware;
+  hardware.collectives.clear();
+  hardware.memory_gb_s = 2 * copy_gb_s(*stream, Residence::device);
+  hardware.link_gb_s = copy_gb_s(*stream, Residence::host);
+  time_lookups(*stream, hardware);
+  time_launches(*stream, hardware);
+  if (backend.memory() == Memory::host) {
+    hardware.dense_tflops = host_tflops(thread_count(options.stream.threads));
+    hardware.input_share = 1;
+    hardware.repeat_share = 0;
+  }
+  return hardware;
+}
+
+}  // namespace
+
+Hardware hardware_of(const PipelineOptions& options) {
+  Hardware hardware =
+      options.hardware == "here" ? measure_hardware(options) : load_hardware(options.hardware);
+  if (options.nccl.empty()) return hardware;
+  const std::vector<CollectiveTime> times = read_collective_times(options.nccl);
+  try {
+    hardware.collectives = fit_collectives(times);
+  } catch (const Error& error) {
+    throw error.within(options.nccl.string());
+  }
+  return hardware;
+}
+
+}  // namespace embsim

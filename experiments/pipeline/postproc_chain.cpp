@@ -1,0 +1,138 @@
+#include "experiments/pipeline/postproc_chain.h"
+
+#include <algorithm>
+#include <charconv>
+#include <numeric>
+
+#include "core/element_math.h"
+#include "core/names.h"
+#include "core/text.h"
+#include "embsim/error.h"
+
+namespace embsim {
+namespace {
+
+enum class Step : std::uint8_t {
+  permute,
+  truncate,
+  hash,
+  clamp,
+  negatives,
+  position_weights,
+  deduplicate
+};
+
+constexpr auto kSteps = std::to_array<std::string_view>(
+    {"permute", "truncate", "hash", "clamp", "negatives", "position_weights", "deduplicate"});
+constexpr const char* kOption = "--postproc";
+
+int number_in(const std::string& text, bool wanted) {
+  const std::size_t sign = text.find('=');
+  int number = 0;
+  if (!wanted && sign == std::string::npos) return number;
+  const char* end = text.data() + text.size();
+  if (wanted && sign != std::string::npos &&
+      std::from_chars(&text[sign + 1], end, number).ptr == end && number >= 1 && number <= 1 << 20)
+    return number;
+  throw Error(
+      kOption,
+      in_quotes(text) + (wanted ? " needs a number from 1 to a million" : " takes no number"),
+      "write it as in hash,truncate=20,negatives=4");
+}
+
+/// Each rank's part of a feature counts as a feature of its own, padded with empty bags. It works
+/// on the host's memory.
+void deduplicate_by_rank(Stream& stream, const JaggedView& batch, int ranks, BackendBatch& out) {
+  const int features = batch.shape.features();
+  const std::int64_t samples = batch.shape.batch_size(0, 0);
+  const auto local = ceil_div<std::int64_t>(samples, ranks);
+  const auto* offsets = static_cast<const std::int64_t*>(batch.offsets.data());
+  std::vector<std::int64_t> padded{0};
+  for (int f = 0; f < features; ++f) {
+    for (std::int64_t bag = 1; bag <= local * ranks; ++bag)
+      padded.push_back(offsets[f * samples + std::min(bag, samples)]);
+  }
+  deduplicate_bags(
+      stream,
+      {BatchShape::fixed(features * ranks, local), batch.indices, padded, batch.per_sample_weights},
+      out);
+  std::vector<std::vector<std::int64_t>> sizes(features);
+  for (int part = 0; part < features * ranks; ++part)
+    sizes[part / ranks].push_back(out.shape.batch_size(part, 0));
+  out.shape = BatchShape::variable(sizes);
+}
+
+std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const TraceSchema& schema,
+                                   int ranks, Stream& host, std::uint64_t seed) {
+  using In = const PostprocInput&;
+  using Out = BackendBatch&;
+  constexpr std::size_t kPositions = 64;
+  std::vector<std::int64_t> rows;
+  for (const FeatureSpec& feature : schema.features)
+    rows.push_back(schema.tables[feature.table].rows);
+
+  std::vector<Postproc> postprocs;
+  for (const std::string& text : steps) {
+    const auto step = static_cast<Step>(choose(text.substr(0, text.find('=')), kSteps, kOption));
+    const int number = number_in(text, step == Step::truncate || step == Step::negatives);
+    Postproc postproc{text, {}, {postprocs.empty() ? kRawBatch : postprocs.back().name}};
+    if (step == Step::permute) {
+      std::vector<int> order(rows.size());
+      std::iota(order.begin(), order.end(), 0);
+      postproc.run = [order](Stream& stream, In in, Out out) {
+        permute_features(stream, in[0].view(), order, out);
+      };
+    } else if (step == Step::truncate) {
+      postproc.run = [lengths = std::vector<std::int64_t>(rows.size(), number)](Stream& stream,
+                                                                                In in, Out out) {
+        truncate_bags(stream, in[0].view(), lengths, Keep::last, out);
+      };
+    } else if (step == Step::hash || step == Step::clamp) {
+      postproc.run = [rows, map = step == Step::hash ? hash_ids : clamp_ids](
+                         Stream& stream, In in, Out out) { map(stream, in[0].view(), rows, out); };
+    } else if (step == Step::negatives) {
+      postproc.run = [rows, number, seed](Stream& stream, In in, Out out) {
+        append_negatives(stream, in[0].view(), rows, {number, seed, in.samples}, out);
+      };
+    } else if (step == Step::position_weights) {
+      const auto weights = std::make_shared<Buffer<float>>(host.backend());
+      weights->assign(host, std::vector<float>(rows.size() * kPositions, 1));
+      host.synchronize();
+      postproc.has_parameters = true;
+      postproc.run = [weights](Stream& stream, In in, Out out) {
+        weigh_positions(stream, in[0].view(), weights->view(), out);
+      };
+    } else {
+      const bool unpooled =
+          std::ranges::count(schema.tables, Pooling::none, &TableSpec::pooling) > 0;
+      if (&text != &steps.back() || schema.vbe_ranks > 0 || unpooled)
+        throw Error(kOption,
+                    "deduplicate must come last, on pooled tables without variable batch sizes",
+                    "move it, or leave it out");
+      postproc.run = [ranks](Stream& stream, In in, Out out) {
+        ranks == 1 ? deduplicate_bags(stream, in[0].view(), out)
+                   : deduplicate_by_rank(stream, in[0].view(), ranks, out);
+      };
+    }
+    postprocs.push_back(std::move(postproc));
+  }
+  return postprocs;
+}
+
+}  // namespace
+
+PostprocChain::PostprocChain(const std::vector<std::string>& steps, const TraceSchema& schema,
+                             int ranks, Stream& stream, std::uint64_t seed)
+    : postprocs_(postprocs_of(steps, schema, ranks, stream, seed)),
+      graph_(postprocs_, /*pipelined=*/false),
+      results_(graph_.make_results(stream.backend())) {}
+
+void PostprocChain::apply(Stream& stream, std::int64_t number, TraceBatch& batch) {
+  if (postprocs_.empty()) return;
+  results_.at(kRawBatch).assign(stream, batch.sparse);
+  graph_.run(stream, /*late=*/true, number, {std::exchange(samples_, samples_ + batch.samples)},
+             results_);
+  batch.sparse = results_.at(output()).to_host(stream);
+}
+
+}  // namespace embsim

@@ -1,0 +1,204 @@
+#include "embsim/profile.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <regex>
+
+#include "core/text.h"
+#include "embsim/error.h"
+#include "sim/events/overlap.h"
+#include "sim/profile/profile.h"
+
+namespace embsim {
+namespace {
+
+using Work = Recording::Work;
+using Factors = std::vector<std::vector<double>>;
+
+/// Templates make names of many kilobytes, and the standard library's matcher recurses on each
+/// character.
+constexpr std::size_t kMatchedLength = 2000;
+
+void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factors) {
+  const std::string place = "--scale " + in_quotes(scale.pattern);
+  if (!(scale.factor >= 0 && scale.factor <= 1e6))
+    throw Error(place, formatted("has the factor {}", scale.factor),
+                "give one from 0 to a million");
+  std::regex pattern;
+  try {
+    pattern = scale.pattern;
+  } catch (const std::regex_error& error) {
+    throw Error(place, formatted("is not a regular expression: {}", error.what()),
+                "for all kernels, write .*");
+  }
+  for (std::size_t r = 0; r < profile.ranks.size(); ++r) {
+    const Recording& recording = profile.ranks[r].recording;
+    std::vector<bool> matches;
+    for (const std::string& name : recording.names) {
+      matches.push_back(std::regex_search(name.substr(0, kMatchedLength), pattern));
+      if (matches.back()) factors[r][matches.size() - 1] *= scale.factor;
+    }
+    scale.kernels +=
+        std::ranges::count_if(recording.work, [&](const Work& work) { return matches[work.name]; });
+  }
+  if (scale.kernels == 0)
+    throw Error(place, "matches no kernel", "--timeline shows their names; case matters");
+}
+
+/// The step in which each piece of work was launched.
+std::vector<int> steps_of_work(const ProfiledRank& rank) {
+  std::vector<int> steps(rank.recording.work.size());
+  int step = -1;
+  int item = 0;
+  for (const Program::Action& action : rank.program.actions) {
+    step += action.starts_step ? 1 : 0;
+    for (; item < action.items; ++item) {
+      if (const int work = rank.program.items[item].work; work >= 0)
+        steps[work] = std::max(step, 0);
+    }
+  }
+  return steps;
+}
+
+/// Adds up the figures of some ranks.
+class Tally {
+ public:
+  explicit Tally(const Profile& profile) : profile_(profile) {}
+
+  void add(const ProfiledRank& rank, const RankTimes& unscaled, const RankTimes& scaled) {
+    const RankTimes recorded = rank.recorded();
+    ++ranks_;
+    start_ = std::min(start_, rank.start_us);
+    for (const auto& [side, times] :
+         {std::pair(&measured_, &recorded), {&unscaled_, &unscaled}, {&scaled_, &scaled}})
+      side->add(rank.recording, *times);
+    const std::vector<int> steps = steps_of_work(rank);
+    for (std::size_t w = 0; w < steps.size(); ++w) {
+      const Work& work = rank.recording.work[w];
+      if (work.kind == Work::Kind::collective) collective_us_ += work.duration;
+      const auto within_step = [&](const RankTimes& times) {
+        return times.work[w].first - times.step_starts[steps[w]];
+      };
+      if (work.kind <= Work::Kind::collective)
+        start_errors_.push_back(std::abs(within_step(unscaled) - within_step(recorded)));
+    }
+  }
+
+  void fill(ProfileFigures& figures) {
+    const auto steps = static_cast<double>(profile_.ranks.front().recording.steps.size());
+    figures = {(measured_.end - start_) / steps, (scaled_.end - start_) / steps,
+               (unscaled_.end - start_) / steps};
+    if (measured_.overlap.has_transfers()) {
+      figures.measured_overlap = measured_.overlap.share();
+      figures.replayed_overlap = scaled_.overlap.share();
+    }
+    std::ranges::sort(start_errors_);
+    if (!start_errors_.empty())
+      figures.start_error = start_errors_[start_errors_.size() / 2] / figures.measured_step_us;
+    figures.collective_us = collective_us_ / steps / ranks_;
+    if (profile_.transfer_us.empty()) return;
+    figures.transfer_us =
+        std::reduce(profile_.transfer_us.begin(), profile_.transfer_us.end()) / steps;
+    figures.waiting_us = figures.collective_us - *figures.transfer_us;
+  }
+
+ private:
+  struct Side {
+    void add(const Recording& recording, const RankTimes& times) {
+      Overlap::Intervals collectives;
+      Overlap::Intervals kernels;
+      for (std::size_t w = 0; w < times.work.size(); ++w) {
+        if (recording.work[w].kind == Work::Kind::collective) collectives.push_back(times.work[w]);
+        if (recording.work[w].kind == Work::Kind::kernel) kernels.push_back(times.work[w]);
+      }
+      overlap.add(collectives, kernels);
+      end = std::max(end, times.end());
+    }
+
+    double end = 0;
+    Overlap overlap;
+  };
+
+  const Profile& profile_;
+  int ranks_ = 0;
+  double start_ = std::numeric_limits<double>::max();
+  Side measured_, unscaled_, scaled_;
+  std::vector<double> start_errors_;
+  double collective_us_ = 0;
+};
+
+Timeline timeline_of(const ProfiledRank& rank, const RankTimes& times, const char* kind) {
+  constexpr std::size_t kShownLength = 200;
+  const Recording& recording = rank.recording;
+  Timeline timeline{formatted("rank {}, {}", recording.rank.value_or(0), kind)};
+  const std::vector<int> steps = steps_of_work(rank);
+  for (std::size_t w = 0; w < steps.size(); ++w) {
+    const Work& work = recording.work[w];
+    timeline.spans.push_back({recording.names[work.name].substr(0, kShownLength),
+                              formatted("stream {}", work.stream), steps[w], times.work[w].first,
+                              times.work[w].second});
+  }
+  return timeline;
+}
+
+void add_remarks(const Profile& profile, ProfileResult& result) {
+  const ProfiledRank& first = profile.ranks.front();
+  const auto given = std::ssize(profile.ranks);
+  for (const ProfiledRank& rank : profile.ranks) {
+    for (const std::string& sign : rank.program.missing)
+      result.incomplete.push_back(formatted("{}: {}", rank.recording.file, sign));
+  }
+  if (!first.recording.marks_steps)
+    result.notes.emplace_back("it marks no steps, so all of it counts as one");
+  if (std::ranges::none_of(first.recording.work, &Work::waves))
+    result.notes.emplace_back(
+        "it lacks the GPU's properties or the kernels' grids, so no kernel holds up another "
+        "stream");
+  if (result.collective_us == 0) return;
+  if (given > 1 && profile.transfer_us.empty()) {
+    result.incomplete.emplace_back(
+        "the ranks have different collectives, so each keeps its recorded time");
+  } else if (given < first.recording.world_size.value_or(2)) {
+    result.notes.push_back(
+        formatted("with {} given, the collectives' times include waiting for the others, which no "
+                  "scale changes",
+                  counted(given, "rank")));
+  }
+}
+
+}  // namespace
+
+ProfileResult profile(const std::vector<std::filesystem::path>& files,
+                      const ProfileOptions& options) {
+  if (files.empty())
+    throw Error("profile", "needs a file",
+                "give one rank's trace from torch.profiler, or all of them");
+  const Profile profile = read_profile(files, options.threads);
+  ProfileResult result;
+  Factors factors;
+  for (const ProfiledRank& rank : profile.ranks)
+    factors.emplace_back(rank.recording.names.size(), 1);
+  const std::vector<RankTimes> unscaled = replay_profile(profile, factors);
+  for (const ProfileOptions::Scale& scale : options.scales)
+    apply(result.scales.emplace_back(ProfileResult::Scaled{scale}), profile, factors);
+  const std::vector<RankTimes> scaled =
+      options.scales.empty() ? unscaled : replay_profile(profile, factors);
+
+  Tally all(profile);
+  for (std::size_t r = 0; r < profile.ranks.size(); ++r) {
+    const ProfiledRank& rank = profile.ranks[r];
+    Tally own(profile);
+    for (Tally* tally : {&all, &own}) tally->add(rank, unscaled[r], scaled[r]);
+    own.fill(result.ranks.emplace_back(
+        RankProfile{{}, rank.recording.file, rank.recording.rank, rank.program.dispatch_gap_us}));
+    result.timelines.push_back(timeline_of(rank, rank.recorded(), "recorded"));
+    result.timelines.push_back(timeline_of(rank, scaled[r], "replayed"));
+  }
+  all.fill(result);
+  result.steps = std::ssize(profile.ranks.front().recording.steps);
+  add_remarks(profile, result);
+  return result;
+}
+
+}  // namespace embsim

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <vector>
+
+#include "core/int_array.h"
+#include "core/preconditions.h"
+#include "reference/plain/murmur.h"
+#include "reference/plain/operators.h"
+
+namespace embsim::plain {
+namespace {
+
+/// Ids with the bits of their weights, which compare exactly.
+using Bag = std::vector<std::pair<RawId, std::uint32_t>>;
+
+constexpr auto kOne = std::bit_cast<std::uint32_t>(1.0F);
+
+Bag bag_of(const JaggedView& batch, std::int64_t number) {
+  const IntArray offsets(batch.offsets);
+  const View<const float> weights = batch.per_sample_weights;
+  Bag bag;
+  for (std::int64_t i = offsets[number]; i < offsets[number + 1]; ++i) {
+    bag.emplace_back(IntArray(batch.indices)[i],
+                     weights.empty() ? kOne : std::bit_cast<std::uint32_t>(weights[i]));
+  }
+  return bag;
+}
+
+void append(const Bag& bag, bool weighted, JaggedBatch& batch) {
+  for (const auto& [id, weight] : bag) {
+    batch.indices.push_back(id);
+    if (weighted) batch.per_sample_weights.push_back(std::bit_cast<float>(weight));
+  }
+  batch.offsets.push_back(std::ssize(batch.indices));
+}
+
+Bag edited(Bag bag, std::int64_t number, const BagEdit& edit) {
+  const std::int64_t excess = std::max<std::int64_t>(0, std::ssize(bag) - edit.max_length);
+  const auto first_dropped = edit.keep == Keep::last ? bag.begin() : bag.end() - excess;
+  bag.erase(first_dropped, first_dropped + excess);
+  for (std::int64_t position = 0; position < std::ssize(bag); ++position) {
+    auto& [id, weight] = bag[position];
+    if (edit.ids == BagEdit::Ids::hashed) id = static_cast<RawId>(murmur_finaliser(id) % edit.rows);
+    if (edit.ids == BagEdit::Ids::clamped && id != kPruned)
+      id = std::clamp<RawId>(id, 0, edit.rows - 1);
+    if (edit.positions == 0) continue;
+    const float factor = edit.position_weights[std::min(position, edit.positions - 1)];
+    weight = std::bit_cast<std::uint32_t>(std::bit_cast<float>(weight) * factor);
+  }
+  Random draws = edit.draws_for(number);
+  for (int k = 0; k < edit.negatives; ++k) bag.emplace_back(draws.below(edit.rows), kOne);
+  return bag;
+}
+
+/// Calls `visit(position in the pooled output, position in the whole one)` for each of the latter.
+template <class Visit>
+void each_element(const Expansion& expansion, const Visit& visit) {
+  const auto& [shape, inverse, dims] = expansion;
+  const std::int64_t samples = inverse.size() / shape.features();
+  for (std::int64_t i = 0; i < inverse.size(); ++i) {
+    if (inverse[i] < 0 || inverse[i] >= shape.batch_size(static_cast<int>(i / samples), 0))
+      throw error_for(Fault::bad_inverse_index, i);
+  }
+  std::int64_t whole = 0;
+  for (std::int64_t sample = 0; sample < samples; ++sample) {
+    std::int64_t first = 0;
+    for (int f = 0; f < shape.features(); ++f) {
+      for (int c = 0; c < dims[f]; ++c)
+        visit(first + inverse[f * samples + sample] * dims[f] + c, whole++);
+      first += shape.batch_size(f, 0) * dims[f];
+    }
+  }
+}
+
+}  // namespace
+
+void edit_bags(Stream& stream, const BagEdits& edits, BackendBatch& out) {
+  JaggedBatch result{out.shape};
+  for (int f = 0; f < out.shape.features(); ++f) {
+    const BagEdit& edit = edits.features[f];
+    for (std::int64_t bag = 0; edit.first_bag + bag < out.shape.first_bag(f + 1); ++bag) {
+      append(edited(bag_of(edits.batch, edit.first_source_bag + bag), bag, edit), edits.weighted,
+             result);
+    }
+  }
+  out.assign(stream, result);
+}
+
+void deduplicate_bags(Stream& stream, const JaggedView& batch, BackendBatch& out) {
+  JaggedBatch result;
+  std::vector<std::int64_t> inverse;
+  std::vector<std::vector<std::int64_t>> sizes;
+  for (int f = 0; f < batch.shape.features(); ++f) {
+    std::map<Bag, std::int64_t> numbers;
+    for (auto bag = batch.shape.first_bag(f); bag < batch.shape.first_bag(f + 1); ++bag) {
+      const auto [entry, is_new] = numbers.emplace(bag_of(batch, bag), numbers.size());
+      if (is_new) append(entry->first, !batch.per_sample_weights.empty(), result);
+      inverse.push_back(entry->second);
+    }
+    sizes.push_back({std::ssize(numbers)});
+  }
+  result.shape = BatchShape::variable(sizes);
+  out.assign(stream, result);
+  out.inverse_indices.assign(stream, inverse);
+}
+
+void expand_pooled(Stream& /*stream*/, const Expansion& expansion, View<const float> pooled,
+                   View<float> output) {
+  each_element(expansion, [&](std::int64_t from, std::int64_t to) { output[to] = pooled[from]; });
+}
+
+void expand_pooled_backward(Stream& /*stream*/, const Expansion& expansion,
+                            View<const float> grad_output, View<float> grad_pooled) {
+  std::vector<double> sums(grad_pooled.size());
+  each_element(expansion,
+               [&](std::int64_t to, std::int64_t from) { sums[to] += grad_output[from]; });
+  std::ranges::transform(sums, grad_pooled.begin(),
+                         [](double sum) { return static_cast<float>(sum); });
+}
+
+}  // namespace embsim::plain

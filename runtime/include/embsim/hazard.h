@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace embsim {
+
+/// Two stages whose order a schedule does not get right.
+struct Hazard {
+  enum class Kind : std::uint8_t {
+    unordered,   ///< Nothing makes one wait for the other.
+    stale_read,  ///< They are ordered, but not as in a serial loop.
+    deadlock,
+  };
+
+  struct Side {
+    std::string stage;
+    int batch = 0;  ///< Counted from the earlier of the two, batch i.
+
+    bool operator==(const Side&) const = default;
+  };
+
+  Kind kind = Kind::unordered;
+  Side first{};  ///< In a serial loop.
+  Side second{};
+  std::string data{};     ///< What both use. Empty for a deadlock.
+  bool intended = false;  ///< The schedule says `stale_ok`.
+  std::string text{};
+};
+
+}  // namespace embsim

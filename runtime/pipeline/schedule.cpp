@@ -1,0 +1,81 @@
+#include "runtime/pipeline/schedule.h"
+
+#include <algorithm>
+
+#include "embsim/error.h"
+
+namespace embsim {
+namespace {
+
+void drop_early_lookups(Schedule& schedule) {
+  const auto is_early = [&](const auto& item) {
+    const Stage& stage = schedule.stages[item.stage];
+    return serves_lookups(stage.role) && !stage.late;
+  };
+  std::erase_if(schedule.step, is_early);
+  for (Entry& entry : schedule.step) std::erase_if(entry.awaits, is_early);
+}
+
+/// A chain, in which each awaits the one before.
+std::vector<Entry> late_entries(const Schedule& schedule, const Entry& within) {
+  using enum Role;
+  std::vector<Entry::Await> awaits;
+  for (const auto& [role, back] :
+       {std::pair(copy, 0), {postproc, 0}, {update, 1}, {optimizer, 1}}) {
+    if (schedule.has(role)) awaits.push_back({schedule.stage_of(role), back});
+  }
+  std::vector<Entry> entries;
+  for (int s = 0; s < std::ssize(schedule.stages); ++s) {
+    const Stage& stage = schedule.stages[s];
+    if (!stage.late || stage.role == prefetch) continue;
+    const Entry* early = schedule.entry_of(schedule.stage_of(stage.role));
+    if (early == nullptr && stage.role != postproc && stage.role != lookup) continue;
+    const bool keeps_lane = stage.collective || stage.role == sizes || stage.role == totals;
+    entries.push_back({s,
+                       within.batch,
+                       keeps_lane ? early->lane : within.lane,
+                       {},
+                       std::exchange(awaits, {{s}})});
+  }
+  return entries;
+}
+
+}  // namespace
+
+int Schedule::stage_of(Role role, bool late) const {
+  const auto is_it = [&](const Stage& stage) { return stage.role == role && stage.late == late; };
+  return static_cast<int>(std::ranges::find_if(stages, is_it) - stages.begin());
+}
+
+const Entry* Schedule::entry_of(int stage) const {
+  const auto entry = std::ranges::find(step, stage, &Entry::stage);
+  return entry == step.end() ? nullptr : &*entry;
+}
+
+Schedule for_lookups(Schedule schedule, bool early, bool late) {
+  if (!late) return schedule;
+  const auto forward =
+      std::ranges::find(schedule.step, schedule.stage_of(Role::forward), &Entry::stage);
+  if (forward == schedule.step.end() || forward->when != Entry::When::always) {
+    throw Error(schedule.name,
+                "has no one entry for forward, where postprocs run that are not pipelined",
+                "add one, or pipeline them all");
+  }
+  const std::vector<Entry> chain = late_entries(schedule, *forward);
+  forward->awaits.push_back({chain.back().stage});
+  schedule.step.insert(forward, chain.begin(), chain.end());
+  if (!early) drop_early_lookups(schedule);
+  return schedule;
+}
+
+Schedule serialised(Schedule schedule) {
+  schedule.lanes.resize(1);
+  for (Entry& entry : schedule.step) {
+    entry.lane = kHostLane;
+    entry.awaited_lanes.clear();
+    entry.awaits.clear();
+  }
+  return schedule;
+}
+
+}  // namespace embsim

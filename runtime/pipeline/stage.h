@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/names.h"
+
+namespace embsim {
+
+/// What a stage does for one batch, in the order of a serial loop.
+enum class Role : std::uint8_t {
+  read,
+  copy,
+  postproc,
+  route,
+  exchange_sizes,
+  sizes,
+  exchange_ids,
+  regroup,
+  totals,
+  prefetch,
+  lookup,
+  exchange_output,
+  zero_grad,
+  forward,
+  backward,
+  exchange_gradients,
+  all_reduce,
+  update,
+  optimizer,
+  synchronize,
+  custom,  ///< A schedule's own.
+};
+
+template <>
+inline constexpr auto kNames<Role> = std::to_array<std::string_view>(
+    {"read",           "copy",     "postproc",     "route",
+     "exchange_sizes", "sizes",    "exchange_ids", "regroup",
+     "totals",         "prefetch", "lookup",       "exchange_output",
+     "zero_grad",      "forward",  "backward",     "exchange_gradients",
+     "all_reduce",     "update",   "optimizer",    "synchronize"});
+
+/// Whether it is one of the stages from a postproc's result to the embeddings that forward takes.
+constexpr bool serves_lookups(Role role) {
+  return role >= Role::route && role <= Role::exchange_output;
+}
+
+struct Stage {
+  std::string name;
+  Role role = Role::custom;
+  std::vector<std::string> reads{};
+  std::vector<std::string> writes{};
+  std::vector<std::string> locks{};  ///< Stages may take these in any order, but not at once.
+  bool collective = false;
+  bool late = false;  ///< It works within forward, for what could not be pipelined.
+  double us = 0;      ///< A custom stage's time.
+};
+
+/// In serial order, with the late ones.
+std::vector<Stage> standard_stages();
+
+/// What all batches share. Of anything else that the stages name, each batch has its own.
+std::vector<std::string> standard_shared_data();
+
+}  // namespace embsim

@@ -1,0 +1,143 @@
+#include "embsim/train_pipeline.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "core/text.h"
+#include "embsim/error.h"
+#include "runtime/pipeline/executor.h"
+#include "runtime/pipeline/pipelined_tables.h"
+#include "runtime/pipeline/postproc_graph.h"
+#include "runtime/pipeline/schedule_file.h"
+
+namespace embsim {
+namespace {
+
+Schedule schedule_of(const TrainPipelineOptions& options) {
+  using enum Role;
+  Schedule schedule = load_schedule(options.schedule);
+  schedule.pipeline_postproc = options.pipeline_postproc.value_or(schedule.pipeline_postproc);
+  schedule.start_batch = options.start_batch.value_or(schedule.start_batch);
+  if (schedule.start_batch < 0)
+    throw Error("start_batch", "is negative", "give a step's number, from 0");
+  if (!options.read)
+    throw Error("read", "is not set", "give the function that fills in the next batch");
+
+  const bool looks_up = !options.lookups.empty();
+  for (const auto& [role, needed] : {std::pair(copy, looks_up || !options.postprocs.empty()),
+                                     {postproc, !options.postprocs.empty()},
+                                     {lookup, looks_up}}) {
+    if (needed && !schedule.has(role))
+      throw Error(schedule.name,
+                  formatted("has no stage {}, which this model needs", name_of(role)),
+                  "add it to the step");
+  }
+  if (looks_up && schedule.has(update) && !options.stages.contains("backward"))
+    throw Error("stages", "has no backward, which must give the lookups their gradients",
+                "to evaluate, use a schedule without update");
+  std::vector<std::string_view> names;
+  for (const Stage& stage : schedule.stages) names.push_back(stage.name);
+  for (const auto& work : options.stages) choose(work.first, names, "stages");
+  return schedule;
+}
+
+/// All that one batch in flight needs.
+struct BatchSlot {
+  explicit BatchSlot(const Backend& backend) : dense(backend), labels(backend) {}
+
+  PipelineBatch batch;
+  std::int64_t first_sample = 0;
+  Buffer<float> dense, labels;
+  std::vector<PipelinedTables::Room> rooms;  ///< By lookup.
+};
+
+}  // namespace
+
+class TrainPipeline::State {
+ public:
+  State(const Backend& backend, TrainPipelineOptions options)
+      : options_(std::move(options)),
+        schedule_(schedule_of(options_)),
+        graph(options_.postprocs, schedule_.pipeline_postproc) {
+    for (const PipelineLookup& lookup : options_.lookups) {
+      const std::string place = formatted("lookups[{}]", tables_.size());
+      if (lookup.tables == nullptr ||
+          std::ranges::count(options_.lookups, lookup.tables, &PipelineLookup::tables) > 1)
+        throw Error(place, "has no tables, or those of another lookup",
+                    "give each a module of its own");
+      tables_.emplace_back(lookup, graph.is_late(lookup.input, place), schedule_);
+    }
+    const bool all_late =
+        !tables_.empty() && std::ranges::all_of(tables_, &PipelinedTables::is_late);
+    schedule_ = for_lookups(schedule_, !all_late, graph.any_is_late());
+    if (options_.serial) schedule_ = serialised(schedule_);
+
+    while (std::ssize(slots_) < schedule_.slots()) {
+      BatchSlot& slot = slots_.emplace_back(backend);
+      slot.batch.ids = graph.make_results(backend);
+      slot.batch.lookups.resize(tables_.size());
+      while (slot.rooms.size() < tables_.size()) slot.rooms.emplace_back(backend);
+    }
+    executor.emplace(schedule_, backend, options_.stream,
+                     Executor::Work{[this](std::int64_t batch) { return read(batch); },
+                                    [this](const Entry& entry, std::int64_t batch, Stream& stream) {
+                                      run(entry, slots_[batch % slots_.size()], stream);
+                                    }},
+                     options_.timeline_batches);
+  }
+
+ private:
+  bool read(std::int64_t batch) {
+    BatchSlot& slot = slots_[batch % slots_.size()];
+    if (!options_.read(slot.batch.host)) return false;
+    slot.batch.number = batch;
+    slot.first_sample = std::exchange(samples_, samples_ + slot.batch.host.samples);
+    return true;
+  }
+
+  void run(const Entry& entry, BatchSlot& slot, Stream& stream) {
+    const Stage& stage = schedule_.stages[entry.stage];
+    PipelineBatch& batch = slot.batch;
+    if (stage.role == Role::copy) {
+      batch.ids.at(kRawBatch).assign(stream, batch.host.sparse);
+      batch.dense = slot.dense.assign(stream, batch.host.dense);
+      batch.labels = slot.labels.assign(stream, batch.host.labels);
+    }
+    if (stage.role == Role::postproc)
+      graph.run(stream, stage.late, batch.number, {slot.first_sample}, batch.ids);
+    for (std::size_t l = 0; l < tables_.size(); ++l) {
+      PipelinedTables& tables = tables_[l];
+      const BackendBatch& ids = batch.ids.at(tables.input());
+      if (stage.role == Role::update) tables.update(stream, ids, slot.rooms[l]);
+      if (stage.late != tables.is_late()) continue;
+      if (stage.role == Role::prefetch) tables.prefetch(stream, ids);
+      if (stage.role == Role::lookup)
+        batch.lookups[l] = tables.look_up(stream, ids, entry.stale_ok, slot.rooms[l]);
+    }
+    if (const auto work = options_.stages.find(stage.name); work != options_.stages.end())
+      work->second(stream, batch);
+  }
+
+  const TrainPipelineOptions options_;
+  Schedule schedule_;
+  std::deque<PipelinedTables> tables_;
+  std::deque<BatchSlot> slots_;
+  std::int64_t samples_ = 0;
+
+ public:
+  const PostprocGraph graph;
+  std::optional<Executor> executor;  ///< The first to go, so that no stage outlives the rest.
+};
+
+TrainPipeline::TrainPipeline(const Backend& backend, TrainPipelineOptions options)
+    : state_(std::make_unique<State>(backend, std::move(options))) {}
+TrainPipeline::TrainPipeline(TrainPipeline&&) noexcept = default;
+TrainPipeline& TrainPipeline::operator=(TrainPipeline&&) noexcept = default;
+TrainPipeline::~TrainPipeline() = default;
+
+std::optional<std::int64_t> TrainPipeline::progress() { return state_->executor->progress(); }
+void TrainPipeline::flush() { state_->executor->flush(); }
+const std::vector<std::string>& TrainPipeline::notes() const { return state_->graph.notes(); }
+Timeline TrainPipeline::timeline() { return state_->executor->timeline(); }
+
+}  // namespace embsim

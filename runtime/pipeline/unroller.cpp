@@ -1,0 +1,79 @@
+#include "runtime/pipeline/unroller.h"
+
+#include <algorithm>
+
+namespace embsim {
+
+Unroller::Unroller(const Schedule& schedule, bool bounded)
+    : schedule_(schedule),
+      bounded_(bounded),
+      step_(-schedule.depth()),
+      counts_(schedule.lanes.size()) {}
+
+bool Unroller::is_due(const Entry& entry, std::int64_t batch) const {
+  const bool started = batch - entry.batch >= schedule_.start_batch;
+  return batch >= first_ && batch < end_ &&
+         entry.when != (started ? Entry::When::before_start : Entry::When::from_start);
+}
+
+void Unroller::prepare(const Entry& entry, std::int64_t batch) {
+  next_.entry = &entry;
+  next_.batch = batch;
+  next_.done = {entry.lane, ++counts_[entry.lane]};
+  next_.awaits.clear();
+  next_.too_early.clear();
+  const auto await = [&](const Mark& mark) {
+    if (mark.count > 0 && mark.lane != kHostLane && mark.lane != entry.lane)
+      next_.awaits.push_back(mark);
+  };
+  std::vector<Mark>& own = marks_.try_emplace(batch, schedule_.stages.size()).first->second;
+
+  for (const int lane : entry.awaited_lanes) await({lane, counts_[lane]});
+  for (const Entry::Await& wanted : entry.awaits) {
+    const std::int64_t of = batch - wanted.back;
+    if (of < first_) continue;
+    const Mark mark = marks_.at(of)[wanted.stage];
+    await(mark);
+    const auto will_come = [&](const Entry& other) {
+      return other.stage == wanted.stage && is_due(other, of);
+    };
+    if (mark.count == 0 && std::ranges::any_of(schedule_.step, will_come))
+      next_.too_early.push_back(wanted);
+  }
+  if (bounded_ && schedule_.stages[entry.stage].role == Role::read &&
+      batch >= first_ + schedule_.slots())
+    std::ranges::for_each(marks_.at(batch - schedule_.slots()), await);
+  own[entry.stage] = next_.done;
+}
+
+std::optional<std::int64_t> Unroller::advance(const Enqueue& enqueue) {
+  while (first_ < end_ && step_ < end_) {
+    for (const Entry& entry : schedule_.step) {
+      const std::int64_t batch = step_ + entry.batch;
+      if (!is_due(entry, batch)) continue;
+      prepare(entry, batch);
+      if (enqueue(next_)) {
+        read_ = std::max(read_, batch + 1);
+      } else {
+        stop_reading();
+      }
+    }
+    marks_.erase(step_ - Schedule::kMostDistance);
+    if (const std::int64_t batch = step_++; batch >= first_ && batch < end_) return batch;
+  }
+  first_ = std::exchange(end_, kUnknown);
+  step_ = first_ - schedule_.depth();
+  return std::nullopt;
+}
+
+void Unroller::unroll(std::int64_t batches, const std::function<void(const Operation&)>& enqueue) {
+  end_ = first_ + batches;
+  const Enqueue always = [&](const Operation& operation) {
+    enqueue(operation);
+    return true;
+  };
+  while (advance(always)) {
+  }
+}
+
+}  // namespace embsim

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "embsim/timeline.h"
+
+namespace embsim {
+
+/// Means over the simulated steps.
+struct StageTime {
+  std::string stage;  ///< "launches" stands for the host's time in enqueuing work and waking up.
+  std::string stream;
+  double us = 0;          ///< Alone, on its slowest rank.
+  double exposed_us = 0;  ///< On the critical path. These add up to the step.
+};
+
+/// A stretch of the critical path.
+struct PathStep {
+  std::string stage;
+  int batch = 0;  ///< Counted from the one that the step trains.
+  int rank = 0;
+  double us = 0;
+};
+
+/// A schedule in its steady state, as simulated.
+struct StepTime {
+  double step_us = 0;
+  /// The share of the time in collectives, copies and prefetches during which a GPU also computes.
+  double overlap = 0;
+  std::vector<StageTime> stages{};
+  std::vector<PathStep> critical_path{};  ///< Through the last step.
+  std::int64_t extra_bytes = 0;           ///< For the batches ahead, on the fullest rank.
+  Timeline timeline{};                    ///< Of the busiest rank.
+};
+
+}  // namespace embsim

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <map>
+#include <vector>
+
+#include "core/names.h"
+
+namespace embsim {
+
+enum class Collective : std::uint8_t { all_to_all, all_reduce, reduce_scatter, all_gather };
+
+template <>
+inline constexpr auto kNames<Collective> =
+    std::to_array<std::string_view>({"all_to_all", "all_reduce", "reduce_scatter", "all_gather"});
+
+/// A collective's time by the size of a rank's larger buffer. The root stands for NCCL's changes of
+/// protocol, between the sizes that latency rules and those that bandwidth does.
+struct CollectiveCurve {
+  double us(double bytes) const {
+    const double mib = bytes / (1 << 20);
+    return latency_us + root_us * std::sqrt(mib) + mib_us * mib;
+  }
+
+  double latency_us = 0;
+  double root_us = 0;
+  double mib_us = 0;
+};
+
+/// By collective, and the number of GPUs within one host.
+using CollectiveCurves = std::map<std::pair<Collective, int>, CollectiveCurve>;
+
+struct CollectiveTime {
+  Collective collective;
+  int gpus;
+  double bytes;
+  double us;
+};
+
+/// CSV with op_name, nccl_dtype, num_gpus, message_size (in elements) and latency (in ms).
+std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& path);
+
+/// The curves with no negative term that have the least sum of relative errors.
+CollectiveCurves fit_collectives(const std::vector<CollectiveTime>& times);
+
+}  // namespace embsim

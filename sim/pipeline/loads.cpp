@@ -1,0 +1,161 @@
+#include "sim/pipeline/loads.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "core/tasks.h"
+#include "sim/cache_policy.h"
+#include "sim/memory_model.h"
+
+namespace embsim {
+namespace {
+
+/// Those shards of a TBE that have one placement.
+class ShardGroup {
+ public:
+  ShardGroup(const ShardingPlan& plan, const Tbe& tbe, Placement placement, Router router,
+             const LoadOptions& options)
+      : plan_(plan), placement_(placement), router_(std::move(router)) {
+    for (const Shard& shard : router_.shards()) rows_.emplace_back(plan, shard, options.optimizer);
+    if (placement != Placement::cached) return;
+    cache_ = make_fbgemm(CacheAlgorithm::lru,
+                         {.rows = cache_sets_for(router_.sentinel(),
+                                                 plan.load_factor_of(tbe, options.load_factor), 1),
+                          .sentinel = router_.sentinel(),
+                          .backend = options.backend,
+                          .prefetch_depth = plan.prefetch_pipeline ? 1 : 0});
+  }
+
+  const CachePolicy* cache() const { return cache_.get(); }
+
+  /// Without a load to add to, the batch only warms the cache.
+  void serve(const DealtBatch& batch, RankLoad* load) {
+    if (load == nullptr && !cache_) return;
+    router_.route(batch, lookups_);
+    history_.advance(lookups_);
+    outcome_.start(lookups_.keys.size());
+    if (cache_) cache_->access(lookups_, history_, outcome_);
+    if (load == nullptr) return;
+    for (std::size_t s = 0; s < lookups_.ends.size(); ++s) add_segment(s, batch.shape(), *load);
+    for (const auto [lookup, flags] : outcome_.events()) {
+      const int bytes = row_of(lookups_.keys[lookup]).weights;
+      if ((flags & Outcome::fetched) != 0) load->fetched_bytes += bytes;
+      if ((flags & Outcome::uncached) != 0)
+        (history_.is_first(lookup) ? load->uncached_bytes : load->repeated_bytes) += bytes;
+    }
+    for (const Key key : outcome_.evicted) load->written_back_bytes += row_of(key).weights;
+  }
+
+ private:
+  const RowBytes& row_of(Key key) const {
+    return rows_[rows_.size() == 1 ? 0 : router_.shard_of(key)];
+  }
+
+  void add_segment(std::size_t number, const BatchShape& shape, RankLoad& load) const {
+    const Router::Segment& segment = router_.segments()[number];
+    if (segment.shard < 0) return;
+    const std::int64_t start = number == 0 ? 0 : lookups_.ends[number - 1];
+    const auto lookups = static_cast<double>(lookups_.ends[number] - start);
+    const auto bags = static_cast<double>(shape.first_bag(segment.feature + 1) -
+                                          shape.first_bag(segment.feature));
+    double distinct = 0;
+    for (std::int64_t i = start; i < lookups_.ends[number]; ++i)
+      distinct += history_.is_first(i) ? 1 : 0;
+
+    const RowBytes& row = rows_[segment.shard];
+    const ShardedTable& table = plan_.tables[segment.part.table];
+    const bool pooled = table.spec.pooling != Pooling::none;
+    load.lookups += lookups;
+    load.bags += bags;
+    load.row_bytes += distinct * row.weights;
+    load.state_bytes += distinct * row.row_wise_state;
+    (placement_ == Placement::device ? load.state_bytes : load.host_state_bytes) +=
+        distinct * row.element_wise_state;
+    (pooled && table.sharding == Sharding::row_wise ? load.reduced_bytes : load.all_to_all_bytes) +=
+        (pooled ? bags : lookups) * segment.part.dim * sizeof(float);
+    if (placement_ == Placement::cached) load.cached_lookups += lookups;
+    if (placement_ != Placement::host) return;
+    load.uncached_bytes += distinct * row.weights;
+    load.repeated_bytes += (lookups - distinct) * row.weights;
+  }
+
+  const ShardingPlan& plan_;
+  Placement placement_;
+  Router router_;
+  std::vector<RowBytes> rows_;  ///< By shard.
+  std::unique_ptr<CachePolicy> cache_;
+  Lookups lookups_;
+  History history_;
+  Outcome outcome_;
+};
+
+/// As a KeyedJaggedTensor has them.
+double id_bytes(double ids, double bags, bool weighted) {
+  return (weighted ? 12 : 8) * ids + 4 * bags;
+}
+
+BatchLoad input_of(const TraceBatch& batch, int ranks) {
+  const auto ids = static_cast<double>(batch.sparse.indices.size());
+  return {ids,
+          id_bytes(ids, static_cast<double>(batch.sparse.shape.bags()),
+                   !batch.sparse.per_sample_weights.empty()) +
+              4 * static_cast<double>(batch.dense.size() + batch.labels.size()),
+          std::vector<RankLoad>(ranks)};
+}
+
+/// Every rank sends an equal share of the ids and gets one of the output, so those are never the
+/// larger.
+void size_collectives(BatchLoad& batch, bool weighted) {
+  const auto ranks = static_cast<double>(batch.ranks.size());
+  for (const RankLoad& rank : batch.ranks) {
+    batch.received_bytes += (rank.all_to_all_bytes + rank.reduced_bytes / ranks) / ranks;
+    batch.id_bytes = std::max(batch.id_bytes, id_bytes(rank.lookups, rank.bags, weighted));
+    batch.all_to_all_bytes = std::max(batch.all_to_all_bytes, rank.all_to_all_bytes);
+    batch.reduced_bytes = std::max(batch.reduced_bytes, rank.reduced_bytes);
+  }
+}
+
+}  // namespace
+
+Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options) {
+  Loads loads{std::vector<Loads::Rank>(plan.ranks)};
+  std::vector<std::deque<ShardGroup>> groups(plan.ranks);
+  KeyBudget budget(1);
+  for (const Tbe& tbe : plan.tbes()) {
+    Loads::Rank& rank = loads.ranks[tbe.rank];
+    ++rank.tbes;
+    for (const Placement placement : {Placement::device, Placement::host, Placement::cached}) {
+      Router router(trace.schema(), plan, tbe, placement, budget);
+      if (router.shards().empty()) continue;
+      const CachePolicy* cache =
+          groups[tbe.rank].emplace_back(plan, tbe, placement, std::move(router), options).cache();
+      if (cache == nullptr) continue;
+      ++rank.caches;
+      if (plan.prefetch_pipeline)
+        rank.lock_bytes += static_cast<double>(cache->rows()) * kBytesPerLock;
+    }
+  }
+
+  const std::int64_t first_kept = trace.batches() - options.batches;
+  const bool needs_warming = std::ranges::any_of(loads.ranks, &Loads::Rank::caches);
+  DealtBatch dealt(plan, /*with_samples=*/false);
+  for (std::int64_t b = needs_warming ? 0 : first_kept; b < trace.batches(); ++b) {
+    BatchLoad load;
+    bool weighted = false;
+    dealt.read(trace, b, [&](TraceBatch& batch) {
+      load = input_of(batch, plan.ranks);
+      if (options.postproc) options.postproc(b, batch);
+      weighted = !batch.sparse.per_sample_weights.empty();
+    });
+    run_tasks(plan.ranks, thread_count(options.threads), [&](std::int64_t rank) {
+      for (ShardGroup& group : groups[rank])
+        group.serve(dealt, b < first_kept ? nullptr : &load.ranks[rank]);
+    });
+    size_collectives(load, weighted);
+    if (b >= first_kept) loads.batches.push_back(std::move(load));
+    if (options.progress) options.progress(share(b + 1, trace.batches()));
+  }
+  return loads;
+}
+
+}  // namespace embsim

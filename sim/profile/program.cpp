@@ -1,0 +1,282 @@
+#include "sim/profile/program.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "core/text.h"
+
+namespace embsim {
+namespace {
+
+using Call = Recording::Call;
+using Work = Recording::Work;
+
+/// The profiler's clocks differ by about this much, and older profiles count whole microseconds.
+constexpr double kClockError = 1;
+/// A longer gap between queued kernels is a wait, and not their dispatch.
+constexpr double kLongestDispatch = 10;
+/// A longer gap within a CUDA graph is work that was not recorded.
+constexpr double kLongestGraphGap = 50;
+/// CUDA copies up to this much from pageable memory without waiting.
+constexpr std::int64_t kStagedBytes = 64 << 10;
+constexpr int kNothing = -1;
+
+/// Goes through the calls of all threads as one, since the main thread sleeps while autograd's
+/// works.
+class Inference {
+ public:
+  explicit Inference(const Recording& recording)
+      : recording_(recording), launched_(recording.calls.size() + 1) {
+    assign_work();
+    fit_dispatch_gap();
+    for (const int work : launched_.back()) enqueue(work, nullptr);
+    act(0);
+    auto step = recording.steps.begin();
+    const auto start_steps_until = [&](double time) {
+      for (; step != recording.steps.end() && step->start <= time; ++step)
+        act(step->start).starts_step = true;
+    };
+    for (std::size_t c = 0; c < recording.calls.size(); ++c) {
+      start_steps_until(recording.calls[c].start);
+      take(c);
+    }
+    start_steps_until(recording.steps.back().end);
+    act(recording.steps.back().end);
+  }
+
+  Program finish() && {
+    program_.streams = static_cast<int>(streams_.size());
+    const auto report = [&](bool seen, const std::string& what) {
+      if (seen) program_.missing.push_back(what);
+    };
+    report(holes_ > 0, formatted("CUDA graphs have {} with nothing recorded, {:.1f} ms in all, "
+                                 "which are kept as opaque work",
+                                 counted(holes_, "gap"), hole_us_ / 1000));
+    report(idle_launches_ > 0,
+           formatted("no work is recorded for {}", counted(idle_launches_, "launch", "launches")));
+    report(strays_ > 0,
+           formatted("no launch is recorded for {} in mid-stream", counted(strays_, "operation")));
+    report(guesses_waits_,
+           "it has collectives but no waits between streams, so any launch is taken to follow one");
+    return std::move(program_);
+  }
+
+ private:
+  struct Stream {
+    int number;
+    int last_item = kNothing;
+    int last_work = kNothing;
+    std::vector<int> ahead_of_wait{};  ///< Each stream's last item before the latest wait, until
+                                       ///< this one launches.
+  };
+
+  Stream& stream_of(std::int64_t id) {
+    return streams_.try_emplace(id, Stream{static_cast<int>(streams_.size())}).first->second;
+  }
+
+  /// A stream's work keeps its order. What has no launch goes with the work before it, or else
+  /// was launched before the profile began.
+  void assign_work() {
+    absl::flat_hash_map<std::int64_t, int> call_of;
+    for (int c = 0; const Call& call : recording_.calls) call_of.emplace(call.correlation, c++);
+    call_of.erase(-1);
+    std::map<std::int64_t, int> latest;  // By stream.
+    for (int w = 0; const Work& work : recording_.work) {
+      int& call = latest.try_emplace(work.stream, kNothing).first->second;
+      if (const auto own = call_of.find(work.correlation); own != call_of.end()) {
+        call = std::max(call, own->second);
+      } else if (call != kNothing) {
+        ++strays_;
+      }
+      (call == kNothing ? launched_.back() : launched_[call]).push_back(w++);
+      stream_of(work.stream);
+    }
+    absl::flat_hash_set<std::int64_t> has_work;
+    for (const Work& work : recording_.work) has_work.insert(work.correlation);
+    for (const Call& call : recording_.calls)
+      idle_launches_ +=
+          call.kind <= Call::Kind::graph_launch && !has_work.contains(call.correlation) ? 1 : 0;
+    guesses_waits_ =
+        streams_.size() > 1 &&
+        std::ranges::count(recording_.calls, Call::Kind::wait_event, &Call::kind) == 0 &&
+        std::ranges::count(recording_.work, Work::Kind::collective, &Work::kind) > 0;
+  }
+
+  /// The mean gap before work that was launched well before its stream was free.
+  void fit_dispatch_gap() {
+    std::map<std::int64_t, double> free_at;
+    double sum = 0;
+    double count = 0;
+    for (std::size_t c = 0; c < recording_.calls.size(); ++c) {
+      for (const int w : launched_[c]) {
+        const Work& work = recording_.work[w];
+        const double free = std::exchange(free_at[work.stream], work.end());
+        if (recording_.calls[c].end() + kLongestDispatch > free ||
+            work.start - free > kLongestDispatch)
+          continue;
+        sum += work.start - free;
+        ++count;
+      }
+    }
+    program_.dispatch_gap_us = count > 0 ? std::max(0.0, sum / count) : 0;
+  }
+
+  /// An action at that recorded time of the host's.
+  Program::Action& act(double time) {
+    const double host_us = std::max(0.0, time - host_time_);
+    host_time_ += host_us;
+    return program_.actions.emplace_back(
+        Program::Action{host_us, static_cast<int>(program_.items.size())});
+  }
+
+  std::vector<int> last_items() const {
+    std::vector<int> items;
+    for (const auto& [id, stream] : streams_) {
+      if (stream.last_item != kNothing) items.push_back(stream.last_item);
+    }
+    return items;
+  }
+
+  std::vector<int> ended_by(std::vector<int> items, double time) const {
+    std::erase_if(items, [&](int item) { return recorded_ends_[item] > time + kClockError; });
+    return items;
+  }
+
+  /// For each of those, the last item of its stream up to it that had ended by then.
+  std::vector<int> latest_ended_by(std::vector<int> items, double time) const {
+    for (int& item : items) {
+      while (item != kNothing && recorded_ends_[item] > time + kClockError)
+        item = item_before_[item];
+    }
+    std::erase(items, kNothing);
+    return items;
+  }
+
+  void note_wait() {
+    const std::vector<int> items = last_items();
+    for (auto& [id, stream] : streams_) stream.ahead_of_wait = items;
+  }
+
+  void add_item(Stream& stream, Program::Item item, double recorded_end) {
+    item.stream = stream.number;
+    item_before_.push_back(
+        std::exchange(stream.last_item, static_cast<int>(program_.items.size())));
+    recorded_ends_.push_back(recorded_end);
+    program_.items.push_back(std::move(item));
+  }
+
+  void enqueue(int number, const Call* call) {
+    const Work& work = recording_.work[number];
+    Stream& stream = stream_of(work.stream);
+    if (guesses_waits_) stream.ahead_of_wait = last_items();
+    Program::Item item{
+        .us = work.duration,
+        .gap_us = program_.dispatch_gap_us,
+        .work = number,
+        .awaits = latest_ended_by(std::exchange(stream.ahead_of_wait, {}), work.start)};
+    if (const int last = std::exchange(stream.last_work, number); last != kNothing) {
+      const Work& before = recording_.work[last];
+      const bool in_graph = before.correlation == work.correlation &&
+                            (call == nullptr || call->kind == Call::Kind::graph_launch);
+      if (in_graph) item.gap_us = std::max(0.0, work.start - before.end());
+      if (item.gap_us > kLongestGraphGap) {
+        ++holes_;
+        hole_us_ += item.gap_us;
+      }
+    }
+    add_item(stream, std::move(item), work.end());
+  }
+
+  std::vector<int> event_of(const Call& call) const {
+    const auto recorded = events_.find(call.event->second);
+    if (recorded == events_.end()) return {};
+    std::vector<int> items = recorded->second;
+    const auto stream = streams_.find(call.event->first);
+    std::erase_if(items, [&](int item) {
+      return stream == streams_.end() || program_.items[item].stream != stream->second.number;
+    });
+    return items;
+  }
+
+  bool blocks_host(const Call& call, const Work& work) const {
+    if (work.kind != Work::Kind::copy) return false;
+    const std::string& name = recording_.names[work.name];
+    if (call.kind == Call::Kind::blocking_copy && name.find("DtoD") == std::string::npos)
+      return true;
+    return name.find("-> Pageable") != std::string::npos ||
+           (name.find("Pageable ->") != std::string::npos && work.bytes > kStagedBytes &&
+            work.start < call.end());
+  }
+
+  /// What a call that synchronises awaits.
+  std::vector<int> awaited_by(const Call& call) {
+    if (call.kind == Call::Kind::sync_device) return last_items();
+    if (call.kind == Call::Kind::sync_event)
+      return call.event ? event_of(call) : latest_ended_by(last_items(), call.end());
+    if (call.stream)
+      return latest_ended_by({stream_of(*call.stream).last_item},
+                             std::numeric_limits<double>::max());
+    // Most often it is the stream that was used last.
+    std::vector<int> items = ended_by(last_items(), call.end());
+    const int newest = static_cast<int>(program_.items.size()) - 1;
+    return std::ranges::count(items, newest) > 0 ? std::vector{newest} : items;
+  }
+
+  void take(std::size_t number) {
+    using enum Call::Kind;
+    const Call& call = recording_.calls[number];
+    if (call.kind == record_event) events_[call.correlation] = last_items();
+    if (call.kind == wait_event && !recording_.records_waits) note_wait();
+    if (call.kind == wait_event && call.stream && call.event) {
+      const std::vector<int> awaits = event_of(call);
+      Stream& stream = stream_of(*call.stream);
+      double end = stream.last_item == kNothing ? 0 : recorded_ends_[stream.last_item];
+      for (const int item : awaits) end = std::max(end, recorded_ends_[item]);
+      add_item(stream, {.awaits = awaits}, end);
+      act(call.start);
+    }
+
+    bool blocks = call.kind >= sync_stream;
+    for (const int work : launched_[number]) {
+      enqueue(work, &call);
+      blocks |= blocks_host(call, recording_.work[work]);
+    }
+    if (!blocks && launched_[number].empty()) return;
+    // A thread that waits while others go on, such as a data loader's, holds nothing up.
+    const bool alone = number + 1 == recording_.calls.size() ||
+                       recording_.calls[number + 1].start + kClockError >= call.end() ||
+                       recording_.calls[number + 1].thread == call.thread;
+    if (!blocks || !alone) {
+      act(call.start + (blocks ? 0 : std::min(call.duration, kLongestDispatch)));
+      return;
+    }
+    act(call.start).awaits = call.kind >= sync_stream
+                                 ? awaited_by(call)
+                                 : std::vector{static_cast<int>(program_.items.size()) - 1};
+    host_time_ = std::max(host_time_, call.end());
+  }
+
+  const Recording& recording_;
+  Program program_;
+  std::vector<std::vector<int>>
+      launched_;  ///< The work by call, and last that from before the profile.
+  std::map<std::int64_t, Stream> streams_;
+  std::vector<double> recorded_ends_;  ///< By item.
+  std::vector<int> item_before_;       ///< On its stream.
+  absl::flat_hash_map<std::int64_t, std::vector<int>>
+      events_;  ///< Each stream's last item when one was recorded.
+  double host_time_ = 0;
+  bool guesses_waits_ = false;
+  std::int64_t holes_ = 0, idle_launches_ = 0, strays_ = 0;
+  double hole_us_ = 0;
+};
+
+}  // namespace
+
+Program infer_program(const Recording& recording) { return Inference(recording).finish(); }
+
+}  // namespace embsim

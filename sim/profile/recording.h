@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace embsim {
+
+/// What a replay needs of one rank's PyTorch profile. Times are microseconds from `origin_us`.
+struct Recording {
+  /// A call of CUDA's or HIP's that queues work or waits.
+  struct Call {
+    enum class Kind : std::uint8_t {
+      launch,
+      graph_launch,
+      copy,
+      blocking_copy,
+      record_event,
+      wait_event,
+      sync_stream,
+      sync_event,
+      sync_device,
+      other
+    };
+
+    double end() const { return start + duration; }
+
+    Kind kind;
+    double start, duration;
+    std::int64_t thread;
+    std::int64_t correlation;
+    // These two come from the profiler's records of synchronisation, if it kept any.
+    std::optional<std::int64_t> stream{};
+    /// The stream of the awaited event, and the correlation of its recording.
+    std::optional<std::pair<std::int64_t, std::int64_t>> event{};
+  };
+
+  /// What a GPU ran.
+  struct Work {
+    enum class Kind : std::uint8_t { kernel, collective, copy, fill };
+
+    double end() const { return start + duration; }
+
+    Kind kind;
+    int name;  ///< Among `names`.
+    double start, duration;
+    std::int64_t stream;
+    std::int64_t correlation;
+    double waves = 0;  ///< Its blocks, over those that the GPU holds at once. 0 if that is unknown.
+    std::int64_t bytes = 0;
+  };
+
+  struct Step {
+    double start, end;
+    std::int64_t thread;
+  };
+
+  std::string file;
+  std::optional<int> rank{};
+  std::optional<int> world_size{};
+  double origin_us = 0;     ///< The first step's start, on the profile's clock.
+  bool marks_steps = true;  ///< If not, all of it is one step.
+  bool records_waits = false;
+  std::vector<Step> steps{};  ///< These three are ordered by their start.
+  std::vector<Call> calls{};
+  std::vector<Work> work{};
+  std::vector<std::string> names{};
+};
+
+/// Reads Chrome-format JSON, compressed or not. It keeps what ran from the first step's start on.
+Recording read_recording(const std::filesystem::path& path);
+
+}  // namespace embsim

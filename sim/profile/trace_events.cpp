@@ -1,0 +1,144 @@
+#include "sim/profile/trace_events.h"
+
+#include <absl/strings/ascii.h>
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.h"
+#include "embsim/error.h"
+#include "traces/import/byte_source.h"
+
+namespace embsim {
+namespace {
+
+namespace json = simdjson::ondemand;
+
+constexpr const char* kHint = "give what torch.profiler's export_chrome_trace writes";
+constexpr double kLargest = 0x1p62;
+
+std::string read_text(const std::filesystem::path& path) {
+  const auto source = open_bytes(Input::at(path));
+  std::string text;
+  for (std::string part; !(part = source->take(1 << 20)).empty();) {
+    text += part;
+    if (text.size() > simdjson::SIMDJSON_MAXSIZE_BYTES)
+      throw Error(path.string(), "holds over 4 GB of JSON", "profile fewer steps");
+  }
+  if (constexpr std::string_view kBom = "\xef\xbb\xbf"; text.starts_with(kBom))
+    text.erase(0, kBom.size());
+  text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
+  return text;
+}
+
+std::optional<double> number_in(json::value value) {
+  if (value.type() == json::json_type::number) return value.get_double();
+  if (value.type() != json::json_type::array) return std::nullopt;
+  double product = 1;
+  for (json::value item : value.get_array()) {
+    if (item.type() != json::json_type::number) return std::nullopt;
+    product *= item.get_double();
+  }
+  return product;
+}
+
+void read_numbers(json::value value, Numbers& numbers) {
+  numbers.values.clear();
+  if (value.type() != json::json_type::object) return;
+  for (json::field field : value.get_object()) {
+    const std::string_view key = field.unescaped_key();
+    if (const auto number = number_in(field.value()); number && std::abs(*number) < kLargest)
+      numbers.values.emplace_back(key, *number);
+  }
+}
+
+/// Older profiles name threads by text.
+std::int64_t thread_of(json::value value) {
+  if (value.type() == json::json_type::number)
+    return std::llround(std::clamp<double>(value.get_double(), -kLargest, kLargest));
+  return static_cast<std::int64_t>(std::hash<std::string_view>()(value.get_string()));
+}
+
+/// Returns whether it has a duration. Other kinds of event may hold anything.
+bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
+  bool is_span = false;
+  std::optional<double> start;
+  std::optional<double> duration;
+  event.category.clear();
+  event.name.clear();
+  event.args.values.clear();
+  for (json::field field : object) {
+    const json::raw_json_string key = field.key();
+    json::value value = field.value();
+    if (key == "ph") is_span = std::string_view(value) == "X";
+    if (key == "cat") event.category = std::string_view(value);
+    if (key == "name") event.name = std::string_view(value);
+    if (key == "ts") start = number_in(value);
+    if (key == "dur") duration = number_in(value);
+    if (key == "tid") event.thread = thread_of(value);
+    if (key == "args") read_numbers(value, event.args);
+  }
+  if (!is_span) return false;
+  if (!start || !duration || std::abs(*start) > kLargest || *duration < 0 || *duration > kLargest) {
+    throw Error(formatted("traceEvents[{}]", number),
+                formatted("{} has no ts, or no dur from 0 up", in_quotes(event.name)), kHint);
+  }
+  absl::AsciiStrToLower(&event.category);
+  event.start = *start;
+  event.duration = *duration;
+  return true;
+}
+
+}  // namespace
+
+std::optional<double> Numbers::find(std::string_view key) const {
+  const auto found = std::ranges::find(
+      values, key, [](const auto& value) -> std::string_view { return value.first; });
+  return found == values.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<std::int64_t> Numbers::integer(std::string_view key) const {
+  const auto number = find(key);
+  return number ? std::optional<std::int64_t>(std::llround(*number)) : std::nullopt;
+}
+
+TraceHeader read_trace_events(const std::filesystem::path& path,
+                              const std::function<void(const TraceEvent&)>& take) {
+  const std::string text = read_text(path);
+  TraceHeader header;
+  std::optional<std::int64_t> number;  // Of the event in hand.
+  bool has_events = false;
+  try {
+    json::parser parser;
+    json::document document = parser.iterate(text.data(), text.size(), text.capacity());
+    for (json::field field : document.get_object()) {
+      const json::raw_json_string key = field.key();
+      json::value value = field.value();
+      if (key == "baseTimeNanoseconds") header.base_us = number_in(value).value_or(0) / 1000;
+      if (key == "distributedInfo") read_numbers(value, header.distributed);
+      if (key == "deviceProperties") {
+        for (json::value device : value.get_array())
+          read_numbers(device, header.devices.emplace_back());
+      }
+      if (key != "traceEvents") continue;
+      has_events = true;
+      TraceEvent event;
+      number = 0;
+      for (json::value item : value.get_array()) {
+        if (read_event(item.get_object(), *number, event)) take(event);
+        ++*number;
+      }
+      number.reset();
+    }
+  } catch (const simdjson::simdjson_error& error) {
+    throw Error(path.string() + (number ? formatted(": traceEvents[{}]", *number) : ""),
+                formatted("is not a whole profile in JSON: {}", error.what()), kHint);
+  } catch (const Error& error) {
+    throw error.within(path.string());
+  }
+  if (!has_events) throw Error(path.string(), "has no traceEvents", kHint);
+  return header;
+}
+
+}  // namespace embsim
