@@ -39,7 +39,8 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
            formatted("set its module to {}, or give it to a {}", name_of(*modules.begin()),
                      class_for(table.module)));
     }
-    if (!table.name.empty() && std::ranges::count(tables, table.name, &TableSpec::name) > 1)
+    if (table.module != Module::dense && !table.name.empty() &&
+        std::ranges::count(tables, table.name, &TableSpec::name) > 1)
       fail("is named twice", "checkpoints know tables by their names: give each its own");
     if (table.module == Module::kv && table.rows < 0)
       fail("cannot have " + counted(table.rows, "row"), "give 0 for any keys");

@@ -21,17 +21,18 @@ add_executable(embsim-tests
   core/backend.cpp core/element_math.cpp core/files.cpp
   reference/awkward_shapes.cpp reference/backward.cpp reference/bounds_check.cpp
   reference/error_bound.cpp reference/forward.cpp
-  reference/linearize.cpp reference/cache_directory.cpp reference/shrink.cpp reference/unique.cpp
+  reference/linearize.cpp reference/cache_directory.cpp reference/postproc.cpp reference/shrink.cpp
+  reference/unique.cpp
   gpu/emulator.cpp
   runtime/cached_training.cpp runtime/checkpoint.cpp runtime/durability.cpp runtime/embedding.cpp
-  runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp runtime/sharded.cpp
-  runtime/training.cpp
+  runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp runtime/pipeline.cpp
+  runtime/schedules.cpp runtime/sharded.cpp runtime/training.cpp
   traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp traces/locality.cpp
   traces/npy.cpp traces/trace.cpp
-  sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
+  sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/kernel_outputs.cpp
-  experiments/long.cpp experiments/replay.cpp experiments/retail.cpp experiments/threads.cpp
-  experiments/zch.cpp)
+  experiments/long.cpp experiments/pipeline.cpp experiments/profile.cpp experiments/replay.cpp
+  experiments/retail.cpp experiments/threads.cpp experiments/zch.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_bench embsim_catch embsim_intrinsics
   HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "embsim/curve.h"
 #include "embsim/error.h"
+#include "embsim/pipeline.h"
 #include "embsim/replay.h"
 #include "embsim/trace_import.h"
 #include "reference/host_backend.h"
@@ -79,6 +80,15 @@ Workload curve_all(Stream& stream, const WorkloadData& data) {
           8 * lookups, /*has_own_stream=*/true};
 }
 
+Workload pipeline_all(Stream& stream, const WorkloadData& data) {
+  const auto trace = std::make_shared<TraceReader>(as_trace(data));
+  const auto lookups = static_cast<double>(trace->lookups());
+  const PipelineOptions options{.schedules = {"prefetch"},
+                                .sharding = {.ranks = 64},
+                                .stream = {.threads = threads_of(stream)}};
+  return {[=] { pipeline(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
+}
+
 Workload import_all(Stream& stream, const WorkloadData& data) {
   ImportOptions options{.threads = threads_of(stream)};
   for (const TableSpec& table : data.tables) options.columns.push_back(table.name);
@@ -146,7 +156,7 @@ std::vector<TimedOperator> timed_replays() {
 }
 
 std::vector<TimedOperator> timed_simulations() {
-  std::vector<TimedOperator> list{{"curve", "", curve_all}};
+  std::vector<TimedOperator> list{{"curve", "", curve_all}, {"pipeline", "", pipeline_all}};
   for (const PolicyKind& kind : policy_kinds().subspan(kNames<CacheAlgorithm>.size())) {
     const std::string policy(kind.name);
     list.push_back({"replay", policy, std::bind_front(replay_all, policy)});

@@ -101,10 +101,10 @@ class RankGraph {
                              ? 0
                              : factor * item.us * (1 - 1 / std::ceil(work->waves)));
     graph_.await(start, host_);
+    const double gap_us = work == nullptr ? 0 : own_.program.dispatch_gap_us;
     Id& last = last_of_stream_[item.stream];
-    if (last != TaskGraph::kNone) graph_.await(start, {last, item.gap_us});
-    for (const int other : item.awaits)
-      graph_.await(start, {ends_[other], work == nullptr ? 0 : own_.program.dispatch_gap_us});
+    if (last != TaskGraph::kNone) graph_.await(start, {last, gap_us});
+    for (const int other : item.awaits) graph_.await(start, {ends_[other], gap_us});
 
     last = start;
     if (meets) {

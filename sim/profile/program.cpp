@@ -19,7 +19,7 @@ using Work = Recording::Work;
 constexpr double kClockError = 1;
 /// A longer gap between queued kernels is a wait, and not their dispatch.
 constexpr double kLongestDispatch = 10;
-/// A longer gap within a CUDA graph is work that was not recorded.
+/// A longer gap in or beside a CUDA graph is work that was not recorded.
 constexpr double kLongestGraphGap = 50;
 /// CUDA copies up to this much from pageable memory without waiting.
 constexpr std::int64_t kStagedBytes = 64 << 10;
@@ -69,7 +69,7 @@ class Inference {
   struct Stream {
     int number;
     int last_item = kNothing;
-    int last_work = kNothing;
+    bool in_graph = false;             ///< Its last work is.
     std::vector<int> ahead_of_wait{};  ///< Each stream's last item before the latest wait, until
                                        ///< this one launches.
   };
@@ -100,6 +100,7 @@ class Inference {
     for (const Call& call : recording_.calls)
       idle_launches_ +=
           call.kind <= Call::Kind::graph_launch && !has_work.contains(call.correlation) ? 1 : 0;
+    has_graphs_ = std::ranges::count(recording_.calls, Call::Kind::graph_launch, &Call::kind) > 0;
     guesses_waits_ =
         streams_.size() > 1 &&
         std::ranges::count(recording_.calls, Call::Kind::wait_event, &Call::kind) == 0 &&
@@ -169,25 +170,32 @@ class Inference {
     program_.items.push_back(std::move(item));
   }
 
+  /// The profiler can lose a graph's kernels, its first and last included.
+  void keep_hole(Stream& stream, const Work& work, const Call* call, Program::Item& item) {
+    double ready = call == nullptr ? 0 : call->start + std::min(call->duration, kLongestDispatch);
+    if (stream.last_item != kNothing) ready = std::max(ready, recorded_ends_[stream.last_item]);
+    for (const int other : item.awaits) ready = std::max(ready, recorded_ends_[other]);
+    const double hole = work.start - ready;
+    if (hole <= kLongestGraphGap) return;
+    ++holes_;
+    hole_us_ += hole;
+    add_item(stream,
+             {.us = hole - program_.dispatch_gap_us, .awaits = std::exchange(item.awaits, {})},
+             work.start);
+  }
+
   void enqueue(int number, const Call* call) {
     const Work& work = recording_.work[number];
     Stream& stream = stream_of(work.stream);
     if (guesses_waits_) stream.ahead_of_wait = last_items();
     Program::Item item{
         .us = work.duration,
-        .gap_us = program_.dispatch_gap_us,
+
         .work = number,
         .awaits = latest_ended_by(std::exchange(stream.ahead_of_wait, {}), work.start)};
-    if (const int last = std::exchange(stream.last_work, number); last != kNothing) {
-      const Work& before = recording_.work[last];
-      const bool in_graph = before.correlation == work.correlation &&
-                            (call == nullptr || call->kind == Call::Kind::graph_launch);
-      if (in_graph) item.gap_us = std::max(0.0, work.start - before.end());
-      if (item.gap_us > kLongestGraphGap) {
-        ++holes_;
-        hole_us_ += item.gap_us;
-      }
-    }
+    // What was launched before the profile may be of a graph too.
+    const bool in_graph = call == nullptr ? has_graphs_ : call->kind == Call::Kind::graph_launch;
+    if (std::exchange(stream.in_graph, in_graph) || in_graph) keep_hole(stream, work, call, item);
     add_item(stream, std::move(item), work.end());
   }
 
@@ -270,6 +278,7 @@ class Inference {
   absl::flat_hash_map<std::int64_t, std::vector<int>>
       events_;  ///< Each stream's last item when one was recorded.
   double host_time_ = 0;
+  bool has_graphs_ = false;
   bool guesses_waits_ = false;
   std::int64_t holes_ = 0, idle_launches_ = 0, strays_ = 0;
   double hole_us_ = 0;

@@ -14,10 +14,9 @@ struct Program {
   /// Something on a stream.
   struct Item {
     double us = 0;
-    double gap_us =
-        0;  ///< After the item before it: the dispatch gap, or what a CUDA graph left unrecorded.
-    int stream = 0;             ///< From 0.
-    int work = -1;              ///< Among the recording's. A wait is none.
+    int stream = 0;  ///< From 0.
+    int work =
+        -1;  ///< Among the recording's. A wait is none, and neither is a hole in a CUDA graph.
     std::vector<int> awaits{};  ///< Earlier items.
   };
 

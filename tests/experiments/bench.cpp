@@ -128,7 +128,7 @@ TEST_CASE("bench times a user's trace, and describes the machine", "[bench]") {
   CHECK(result["context"]["num_cpus"] > 0);
   const auto limits =
       result["context"]["limits"]["memory_bytes_per_second"].get<std::vector<double>>();
-  CHECK(result["benchmarks"].size() == 3 * (timed_operators().size() + policy_kinds().size() + 1));
+  CHECK(result["benchmarks"].size() == 3 * (timed_operators().size() + policy_kinds().size() + 2));
   for (const Json& run : result["benchmarks"]) {
     const double rate = 1e9 * run["gigabytes_per_second"].get<double>();
     CHECK(std::abs(run["share_of_limit"].get<double>() * quantile(limits, 0.5) / rate - 1) < 1e-9);

@@ -1,0 +1,166 @@
+#include <ctime>
+
+#include "embsim/pipeline.h"
+#include "runtime/pipeline/schedule_file.h"
+#include "tests/support/program.h"
+
+namespace embsim::test {
+namespace {
+
+using Json = nlohmann::json;
+
+struct Workshop {
+  Workshop() {
+    run("trace generate -o t.h5 --tables 4 --rows 2000 --pooling 2 --batch-size 512 --batches 6 "
+        "--zipf 1.3")
+        .json();
+  }
+  Outcome run(const std::string& command) const {
+    return shell(folder, "embsim " + command + " --json");
+  }
+  Json results(const std::string& options) const {
+    return run("pipeline t.h5 --steps 5 " + options).json()["results"];
+  }
+
+  Scratch folder;
+};
+
+double us_of(const Json& result, const std::string& stage) {
+  for (const Json& own : result["stages"]) {
+    if (own["stage"] == stage) return own["us"];
+  }
+  return -1;
+}
+
+TEST_CASE("pipeline sets the schedules side by side, and their exposed times add up",
+          "[pipeline]") {
+  const Workshop shop;
+  const Json results =
+      shop.results("--ranks 4 --dense-us 2000,4000 --report r.html --timeline t.json");
+  REQUIRE(results.size() == built_in_schedules().size());
+  for (const Json& result : results) {
+    double exposed = 0;
+    for (const Json& stage : result["stages"]) exposed += stage["exposed_us"].get<double>();
+    CHECK(result["step_us"] == Approx(exposed));
+    CHECK((result["step_us"] > 6000 && result["step_us"] <= results[0]["step_us"]));
+    CHECK(result["extra_bytes"] >= results[0]["extra_bytes"]);
+    CHECK(result["hazards"].size() == (result["schedule"] == "semi-sync" ? 1 : 0));
+    CHECK(result["break_even_us"].is_null());
+  }
+  CHECK(results[1]["overlap"] > results[0]["overlap"]);
+  CHECK(contains(read_file(shop.folder / "r.html"), "<title>backward of batch"));
+  CHECK(Json::parse(read_file(shop.folder / "t.json"))["traceEvents"].size() > 1000);
+}
+
+TEST_CASE("costs follow the cache, the optimizer, the hardware and the postprocs", "[pipeline]") {
+  const Workshop shop;
+  const auto time = [&](const std::string& stage, const std::string& options) {
+    return us_of(shop.results("--schedule prefetch " + options)[0], stage);
+  };
+  CHECK(time("lookup", "--load-factor 0.01") > time("lookup", "--load-factor 1"));
+  CHECK(time("update", "--optimizer adam") > time("update", "--optimizer exact_sgd"));
+  CHECK(time("copy", "--hardware v100") > time("copy", "--hardware a100"));
+  CHECK(time("lookup", "--postproc negatives=3") > time("lookup", ""));
+  CHECK(time("exchange_output", "--ranks 3 --postproc truncate=1,deduplicate") <
+        time("exchange_output", "--ranks 3"));
+  CHECK(time("route", "--stage-us route=77") == 77);
+  shop.run("plan t.h5 --budget 1GiB --ranks 2 -o plan.toml").json();
+  CHECK(time("prefetch", "--plan plan.toml") == 0);
+
+  const Json both = shop.results(
+      "--schedule sparse-dist --dense-us 2000,4000 --stage-us postproc=900 --pipeline-postproc "
+      "on,off");
+  CHECK((us_of(both[0], "postproc") == 900 && us_of(both[1], "late_postproc") == 900));
+  CHECK(both[0]["step_us"] < both[1]["step_us"]);
+  CHECK(shop.run("pipeline t.h5 --postproc hash,position_weights").json()["notes"] ==
+        Json{R"(postproc "position_weights" runs in forward, since it has parameters)"});
+}
+
+TEST_CASE("an assumed dense model is stated, with the time from which all is hidden",
+          "[pipeline]") {
+  const Workshop shop;
+  const std::string options = "--schedule prefetch --stage-us prefetch=9000 ";
+  CHECK(contains(shell(shop.folder, "embsim pipeline t.h5").out, "which is an assumption"));
+  const double even = shop.results(options)[0]["break_even_us"];
+  const auto beside = [&](double dense) {
+    return shop.results(options + "--dense-us " + std::to_string(dense / 3) + "," +
+                        std::to_string(2 * dense / 3))[0]["step_us"]
+               .get<double>() -
+           dense;
+  };
+  CHECK(beside(even) - beside(10 * even) < 0.011 * (even + beside(even)));
+  CHECK(beside(even / 2) - beside(10 * even) > 0.02 * (even / 2 + beside(even / 2)));
+}
+
+TEST_CASE("a user's schedule with a hazard is simulated, and fails the command", "[pipeline]") {
+  const Workshop shop;
+  const Outcome outcome = shell(
+      shop.folder,
+      R"(embsim pipeline --print-schedule prefetch | sed 's/, await = ."update-2".//' > mine.toml && embsim pipeline t.h5 --schedule mine.toml --json)");
+  CHECK(outcome.status == 1);
+  const Json hazard = Json::parse(outcome.out)["results"][0]["hazards"].at(0);
+  CHECK(hazard["kind"] == "unordered");
+  CHECK(hazard["first"] == Json{{"stage", "update"}, {"batch", 0}});
+  CHECK(hazard["second"] == Json{{"stage", "prefetch"}, {"batch", 2}});
+  CHECK(us_of(shop.results("--schedule " + source_file("data/schedule_v1.toml").string())[0],
+              "measure") == 50);
+}
+
+TEST_CASE("pipeline runs the schedules for real, and measures this machine", "[pipeline]") {
+  const Workshop shop;
+  for (const Json& result : shop.results("--run --dense-us 300,600 --postproc hash,deduplicate"))
+    CHECK((result["measured_step_us"] > 100 && us_of(result, "update") > 0));
+  REQUIRE(
+      shell(shop.folder, "embsim pipeline --hardware here --print-hardware > here.toml").status ==
+      0);
+  CHECK(us_of(shop.results("--hardware here.toml")[0], "lookup") > 0);
+}
+
+TEST_CASE("pipeline names what is wrong", "[pipeline]") {
+  const Workshop shop;
+  for (const auto& [options, complaint] :
+       std::map<std::string, std::string>{{"--schedule fast", "--schedule: \"fast\" is not known"},
+                                          {"--schedule none.toml", "none.toml"},
+                                          {"--hardware b200", "choose from v100"},
+                                          {"--dense-us 5", "needs two times"},
+                                          {"--dense-us -1,2", "the time of forward"},
+                                          {"--stage-us forward=1", "by half"},
+                                          {"--stage-us copi=1", "is not known"},
+                                          {"--stage-us copy", "not a name and a number"},
+                                          {"--postproc truncate", "needs a number"},
+                                          {"--postproc deduplicate,hash", "must come last"},
+                                          {"--steps 0", "--steps"},
+                                          {"--load-factor 2", "load"},
+                                          {"--run --ranks 2", "one rank"},
+                                          {"--plan p --load-factor 1", "pass one of them"},
+                                          {"--timeline t.h5", "t.h5"}}) {
+    const Outcome outcome = shop.run("pipeline t.h5 " + options);
+    INFO(options << ": " << outcome.err);
+    CHECK((outcome.status == 2 && contains(outcome.err, complaint)));
+  }
+}
+
+// The trace is tiny, so that its replay, which takes both alike, hides nothing.
+TEST_CASE("1,024 ranks simulate in under 10 times the time of 128", "[.][long]") {
+  const Scratch folder;
+  shell(folder,
+        "embsim trace generate -o t.h5 --tables 2 --rows 10000 --pooling 1 --batch-size 1024 "
+        "--batches 4 --json")
+      .json();
+  TraceReader trace(folder / "t.h5");
+  std::map<int, double> least{{128, 1e99}, {1024, 1e99}};
+  for (int round = 0; round < 5; ++round) {
+    for (auto& [ranks, time] : least) {
+      const std::clock_t start = std::clock();
+      pipeline(trace, {.schedules = {"prefetch"},
+                       .sharding = {ranks, Sharding::row_wise},
+                       .stage_us = {{"forward", 2000}, {"backward", 4000}},
+                       .stream = {.threads = 1}});
+      time = std::min(time, static_cast<double>(std::clock() - start));
+    }
+  }
+  CHECK(least[1024] < 10 * least[128]);
+}
+
+}  // namespace
+}  // namespace embsim::test

@@ -1,0 +1,185 @@
+#include "sim/pipeline/hardware.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <fstream>
+#include <set>
+
+#include "core/files.h"
+#include "core/random.h"
+#include "core/text.h"
+#include "embsim/backends.h"
+#include "sim/pipeline/cost_model.h"
+#include "tests/support/support.h"
+
+namespace embsim::test {
+namespace {
+
+double mean_ms(Role role, const Hardware& hardware, const Loads& loads) {
+  double us = 0;
+  for (std::size_t batch = 0; batch < loads.batches.size(); ++batch)
+    us += CostModel(hardware, loads, {})({"", role}, batch, 0).us;
+  return us / 1000 / static_cast<double>(loads.batches.size());
+}
+
+TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]") {
+  const auto data = test_data();
+  if (!data) return;
+  for (const auto& file : std::filesystem::directory_iterator(*data / "nccl")) {
+    if (file.path().extension() != ".csv") continue;
+    const std::vector<CollectiveTime> all = read_collective_times(file.path());
+    std::set<double> sizes;
+    for (const CollectiveTime& time : all) sizes.insert(time.bytes);
+    for (const int parity : {0, 1}) {
+      std::array<std::vector<CollectiveTime>, 2> halves;
+      for (const CollectiveTime& time : all)
+        halves[(std::distance(sizes.begin(), sizes.find(time.bytes)) + parity) % 2].push_back(time);
+      const CollectiveCurves curves = fit_collectives(halves[0]);
+      std::vector<double> errors;
+      for (const CollectiveTime& time : halves[1])
+        errors.push_back(
+            std::abs(curves.at({time.collective, time.gpus}).us(time.bytes) / time.us - 1));
+      std::ranges::sort(errors);
+      CAPTURE(file.path(), parity, errors[errors.size() / 2], errors[errors.size() * 9 / 10]);
+      CHECK(errors[errors.size() / 2] < 0.05);
+      CHECK(errors[errors.size() * 9 / 10] < 0.2);
+    }
+    const std::string name = file.path().filename().string().substr(0, 4);
+    if (name == "h200") continue;
+    for (const auto& [key, curve] : fit_collectives(all))
+      CHECK(load_hardware(name).collectives.at(key).us(1e6) ==
+            Approx(curve.us(1e6)).epsilon(0.001));
+  }
+}
+
+/// NVIDIA's benchmark: ids by a continuous power law of exponent 1.05, in 100 batches that run
+/// twice. One table stands for its ten, whose ids are drawn alike.
+class TbeBenchmark {
+ public:
+  TbeBenchmark(const std::filesystem::path& path, std::int64_t rows, std::int64_t lookups)
+      : path_(path) {
+    constexpr double kPower = 1 - 1.05;
+    TraceWriter writer(path, {.tables = {{.name = "t", .rows = rows, .pooling = Pooling::none}},
+                              .features = {{"t", 0}}});
+    absl::flat_hash_set<RawId> seen;
+    for (int batch = 0; batch < 2 * kBatches; ++batch) {
+      Random random(batch % kBatches);
+      JaggedBatch ids{BatchShape::fixed(1, 1), {}, {0, lookups}};
+      while (std::ssize(ids.indices) < lookups)
+        ids.indices.push_back(
+            static_cast<RawId>(
+                std::pow(1 + random.uniform() * (std::pow(rows, kPower) - 1), 1 / kPower)) %
+            rows);
+      seen.insert(ids.indices.begin(), ids.indices.end());
+      writer.append({1, ids});
+    }
+    writer.finish();
+    footprint_ = share(std::ssize(seen), rows);
+  }
+
+  Loads loads(Placement placement, double cache_to_footprint, OptimizerType optimizer,
+              int tables) const {
+    TraceReader trace(path_);
+    ShardingPlan plan = make_sharding_plan(trace.schema().tables, {}, false);
+    plan.tables[0].spec.placement = placement;
+    Loads loads = measure_loads(trace, plan,
+                                {.load_factor = cache_to_footprint * footprint_,
+                                 .optimizer = optimizer,
+                                 .batches = kBatches,
+                                 .backend = &find_backend("simd")});
+    for (BatchLoad& batch : loads.batches) {
+      auto figures =
+          std::bit_cast<std::array<double, sizeof(RankLoad) / sizeof(double)>>(batch.ranks[0]);
+      for (double& figure : figures) figure *= tables;
+      batch.ranks[0] = std::bit_cast<RankLoad>(figures);
+    }
+    return loads;
+  }
+
+ private:
+  static constexpr int kBatches = 100;
+
+  std::filesystem::path path_;
+  double footprint_ = 0;
+};
+
+TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]") {
+  const auto data = test_data();
+  if (!data) return;
+  const Scratch folder;
+  const Hardware h100 = load_hardware("h100");
+  std::map<std::string, TbeBenchmark> benchmarks;
+  std::ifstream file(*data / "tbe_h100.csv");
+  std::string line;
+  std::getline(file, line);
+  while (std::getline(file, line)) {
+    const std::vector<std::string> cells = split(line, ',');
+    const int tables = std::stoi(cells[3]);
+    const TbeBenchmark& benchmark =
+        benchmarks
+            .try_emplace(cells[4], folder / cells[4], std::stol(cells[4]),
+                         std::stol(cells[6]) / tables)
+            .first->second;
+    const Loads loads = benchmark.loads(
+        cells[0] == "hbm"   ? Placement::device
+        : cells[0] == "uvm" ? Placement::host
+                            : Placement::cached,
+        cells[1].empty() ? 1 : std::stod(cells[1]),
+        cells[2] == "adam" ? OptimizerType::adam : OptimizerType::exact_sgd, tables);
+    CAPTURE(line);
+    CHECK(loads.batches[0].ranks[0].row_bytes / 512 == Approx(std::stod(cells[7])).epsilon(0.01));
+    CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.15));
+    CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.25));
+  }
+  CHECK(benchmarks.size() == 2);
+}
+
+TEST_CASE("each rank's load follows the sharding", "[hardware]") {
+  const Scratch folder;
+  TraceWriter writer(
+      folder / "t.h5",
+      {.tables = {{.name = "t", .rows = 100, .dim = 8, .placement = Placement::host}},
+       .features = {{"t", 0}}});
+  writer.append({2, {BatchShape::fixed(1, 2), {1, 1, 1, 2, 70}, {0, 2, 5}}});
+  writer.finish();
+  TraceReader trace(folder / "t.h5");
+  const auto load_under = [&](Sharding sharding) {
+    return measure_loads(
+               trace, make_sharding_plan(trace.schema().tables, {2, sharding}, false),
+               {.optimizer = OptimizerType::adam, .batches = 1, .backend = &find_backend("simd")})
+        .batches.at(0);
+  };
+  const BatchLoad by_rows = load_under(Sharding::row_wise);
+  CHECK((by_rows.ranks[0].lookups == 4 && by_rows.ranks[1].lookups == 1));
+  CHECK((by_rows.ranks[0].uncached_bytes == 64 && by_rows.ranks[0].repeated_bytes == 64 &&
+         by_rows.ranks[0].host_state_bytes == 128));
+  CHECK((by_rows.reduced_bytes == 64 && by_rows.all_to_all_bytes == 0 && by_rows.id_bytes == 40));
+  const BatchLoad by_columns = load_under(Sharding::column_wise);
+  CHECK((by_columns.ranks[1].lookups == 5 && by_columns.all_to_all_bytes == 32));
+  CHECK(load_under(Sharding::table_wise).ranks[1].lookups == 0);
+}
+
+TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by its line",
+          "[hardware]") {
+  const auto path = source_file("data/hardware_v1.toml");
+  const Hardware hardware = load_hardware(path);
+  CHECK(to_toml(hardware) == read_file(path));
+  CHECK(hardware.collective_us(Collective::all_to_all, 3, 4 << 20) == 10 + 2 * 2 + 4 * 3);
+  CHECK(hardware.collective_us(Collective::all_to_all, 8, 1e6) == Approx(7 + 0.5 * 1e6 / 10e3));
+  CHECK_ERROR(hardware.collective_us(Collective::all_reduce, 2, 1), "has no times for all_reduce");
+
+  const Scratch folder;
+  const auto changed = [&](const std::string& from, const std::string& to) {
+    std::string text = read_file(path);
+    return load_hardware(folder.write("h.toml", text.replace(text.find(from), from.size(), to)));
+  };
+  CHECK_ERROR(changed("link_gb_s = 20", "link_gb_s = 0"), "h.toml:12: link_gb_s: is zero");
+  CHECK_ERROR(changed("wake_us = 6", "wake_us = nan"), "wake_us: is negative or out of range");
+  CHECK_ERROR(changed("wake_us", "woke_us"), "\"woke_us\" is not known");
+  CHECK_ERROR(changed("wake_us", "#"), "has no \"wake_us\"");
+  CHECK_ERROR(read_collective_times(folder.write("n.csv", "op_name,num_gpus\nalltoall,2\n")),
+              "n.csv:2: has no column");
+}
+
+}  // namespace
+}  // namespace embsim::test

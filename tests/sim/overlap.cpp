@@ -1,0 +1,169 @@
+#include "embsim/backends.h"
+#include "runtime/pipeline/schedule_file.h"
+#include "sim/events/task_graph.h"
+#include "sim/pipeline/time_schedule.h"
+#include "tests/runtime/pipelined_model.h"
+
+namespace embsim::test {
+namespace {
+
+using Times = std::map<std::string, double>;
+
+Cluster taking(const Times& times, int ranks = 1, double gpu_share = 0) {
+  return {ranks, 0, [=](const Stage& stage, std::int64_t /*batch*/, int /*rank*/) {
+            const auto time =
+                times.find(stage.late ? std::string(name_of(stage.role)) : stage.name);
+            return StageCost{.us = time == times.end() ? 0 : time->second, .shares = {gpu_share}};
+          }};
+}
+
+double step_us(const std::string& schedule, const Cluster& cluster) {
+  return time_schedule(load_schedule(schedule), cluster, 20).step_us;
+}
+
+TEST_CASE("tasks share a resource in proportion, and pass a held one in turn", "[overlap]") {
+  TaskGraph graph;
+  const auto first = graph.add(10);
+  graph.use(0, 1);
+  const auto second = graph.add(4);
+  graph.use(0, 0.5);
+  graph.await(second, {TaskGraph::kNone, 2});
+  const auto holder = graph.add(10);
+  graph.hold(1, 7);
+  const auto held = graph.add(1);
+  graph.hold(1, 0);
+  graph.await(held, {TaskGraph::kNone, 1});
+  const auto last = graph.add(1);
+  graph.await(last, {second, 3});
+  graph.await(last, {holder});
+  CHECK(graph.run().end == std::vector<double>{12, 8, 10, 8, 12});
+  CHECK(graph.run().cause[last] == second);
+  graph.await(first, {last});
+  graph.await(second, {first});
+  CHECK_THROWS(graph.run());
+}
+
+TEST_CASE("simple schedules take their closed-form time", "[overlap]") {
+  const double copy = GENERATE(1, 30, 500);
+  const double exchange = GENERATE(2, 40, 300);
+  const Times dense{
+      {"lookup", 10}, {"forward", 20}, {"backward", 40}, {"update", 25}, {"optimizer", 5}};
+  const auto with = [&](Times more) {
+    more.insert(dense.begin(), dense.end());
+    return more;
+  };
+  SECTION("a pipeline of stages goes at the pace of its slowest") {
+    const Schedule schedule = parse_schedule(R"(step = [
+        { stage = "read", batch = 2, on = "host" }, { stage = "copy", batch = 2, on = "m" },
+        { stage = "postproc", batch = 1, on = "x", await = ["copy"] },
+        { stage = "forward", on = "c", await = ["postproc"] }])",
+                                             "s");
+    const Times times{{"copy", copy}, {"postproc", exchange}, {"forward", 100}};
+    CHECK(time_schedule(schedule, taking(times), 50).step_us ==
+          Approx(std::max({copy, exchange, 100.0})));
+    CHECK(time_schedule(serialised(schedule), taking(times), 50).step_us ==
+          Approx(copy + exchange + 100));
+  }
+  SECTION("base hides a copy behind the rest of the step, and an all-reduce behind the update") {
+    CHECK(step_us("base", taking(with({{"copy", copy}}))) == Approx(std::max(100.0, copy)));
+    CHECK(step_us("base", taking(with({{"exchange_ids", exchange}}), 4)) == Approx(100 + exchange));
+    CHECK(step_us("base", taking(with({{"all_reduce", exchange}}), 4)) ==
+          Approx(75 + std::max(25.0, exchange)));
+  }
+  SECTION("sparse-dist hides the exchange of ids behind forward and backward") {
+    CHECK(step_us("sparse-dist", taking(with({{"exchange_ids", exchange}}), 4)) ==
+          Approx(40 + std::max(60.0, exchange)));
+  }
+  SECTION("a GPU that is full gains nothing from a second stream") {
+    CHECK(step_us("sparse-dist", taking(with({{"route", exchange}}), 1, 1)) ==
+          Approx(100 + exchange));
+  }
+}
+
+TEST_CASE("a collective awaits the slowest rank, and the critical path goes through it",
+          "[overlap]") {
+  const Cluster cluster{3, 2, [](const Stage& stage, std::int64_t /*batch*/, int rank) {
+                          if (stage.role == Role::lookup)
+                            return StageCost{
+                                .us = rank == 1 ? 70.0 : 10.0, .launch_us = 1, .bytes = 100};
+                          return StageCost{.us = stage.role == Role::exchange_output ? 20
+                                                 : stage.role == Role::forward       ? 30.0
+                                                                                     : 0};
+                        }};
+  const StepTime time = time_schedule(load_schedule("base"), cluster, 10);
+  Times exposed;
+  for (const StageTime& stage : time.stages) {
+    if (stage.exposed_us > 0) exposed[stage.stage] = stage.exposed_us;
+  }
+  CHECK(time.step_us == 125);
+  CHECK(exposed ==
+        Times{{"lookup", 70}, {"exchange_output", 20}, {"forward", 30}, {"launches", 5}});
+  CHECK(std::ranges::find(time.critical_path, "lookup", &PathStep::stage)->rank == 1);
+  CHECK(time.overlap == 0);
+  CHECK(time.extra_bytes == 0);
+  CHECK(time_schedule(load_schedule("semi-sync"), cluster, 10).extra_bytes == 100);
+}
+
+TEST_CASE("a pipelined postproc hides behind the batch before, and beyond that delays forward",
+          "[overlap]") {
+  const auto with_postproc = [](double us, bool pipelined) {
+    Cluster cluster = taking({{"postproc", us}, {"forward", 100}, {"backward", 200}});
+    cluster.cost = [pipelined, cost = cluster.cost](const Stage& stage, std::int64_t batch,
+                                                    int rank) {
+      return stage.role == Role::postproc && stage.late == pipelined ? StageCost()
+                                                                     : cost(stage, batch, rank);
+    };
+    return time_schedule(for_lookups(load_schedule("sparse-dist"), pipelined, !pipelined), cluster,
+                         20)
+        .step_us;
+  };
+  CHECK(with_postproc(150, false) == 450);
+  CHECK(with_postproc(150, true) == 300);
+  CHECK(with_postproc(400, true) == 400);
+}
+
+// Sleep overshoots, and on a busy machine by much, so the best of a few runs counts.
+TEST_CASE("the simulator predicts the executor within 10% when stages sleep", "[overlap]") {
+  const Times times{{"read", 1500},
+                    {"copy", 5000},
+                    {"postproc", 6000},
+                    {"route", 2000},
+                    {"exchange_sizes", 1000},
+                    {"exchange_ids", 5000},
+                    {"regroup", 1500},
+                    {"prefetch", 7000},
+                    {"lookup", 3000},
+                    {"exchange_output", 4000},
+                    {"forward", 5000},
+                    {"backward", 9000},
+                    {"exchange_gradients", 3000},
+                    {"all_reduce", 3000},
+                    {"update", 4000},
+                    {"optimizer", 3000}};
+  constexpr int kSteps = 8;
+  const Schedule schedule = load_schedule(GENERATE(from_range(built_in_schedules())));
+  const SteadyWindow window(schedule, kSteps);
+  const double predicted = time_schedule(schedule, taking(times), kSteps).step_us;
+
+  double measured = 2 * predicted;
+  for (int attempt = 0; attempt < 8 && measured > 1.1 * predicted; ++attempt) {
+    TrainPipelineOptions options{
+        .schedule = schedule.name,
+        .start_batch = 0,
+        .read = [&, read = 0](TraceBatch&) mutable { return read++ < window.batches; },
+        .timeline_batches = window.batches};
+    for (const auto& time : times) {
+      options.stages[time.first] = [us = time.second](Stream&, PipelineBatch&) {
+        std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(us));
+      };
+    }
+    TrainPipeline pipeline(find_backend("simd"), options);
+    drain(pipeline);
+    measured = measured_step_us(pipeline.timeline(), window);
+  }
+  CAPTURE(schedule.name);
+  CHECK(measured == Approx(predicted).epsilon(0.1));
+}
+
+}  // namespace
+}  // namespace embsim::test
