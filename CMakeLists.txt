@@ -3,6 +3,7 @@ project(embsim VERSION 0.1.0 LANGUAGES C CXX)
 
 set(EMBSIM_CUDA AUTO CACHE STRING "Build the cuda backend: ON, OFF, or AUTO if nvcc is found")
 set(EMBSIM_ROCKSDB AUTO CACHE STRING "Build the RocksDB store: ON, OFF, or AUTO if it is found")
+set(EMBSIM_MPI AUTO CACHE STRING "Run on several ranks: ON, OFF, or AUTO if MPI is found")
 option(EMBSIM_USE_OPENMP "Run CPU operators on several threads" ON)
 option(EMBSIM_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(EMBSIM_WERROR "Treat compiler warnings as errors" OFF)

@@ -39,6 +39,18 @@ if(EMBSIM_ROCKSDB)
   endif()
 endif()
 
+set(EMBSIM_HAS_MPI OFF)
+if(EMBSIM_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+  if(MPI_C_FOUND)
+    set(EMBSIM_HAS_MPI ON)
+  elseif(EMBSIM_MPI STREQUAL AUTO)
+    message(STATUS "MPI was not found: embsim will run as one rank")
+  else()
+    string(APPEND missing "\n  MPI")
+  endif()
+endif()
+
 # The kernels keep vectors in arrays, which scalable ones do not allow, and need hardware fp16.
 set(EMBSIM_HWY_TARGETS "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 

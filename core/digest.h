@@ -10,14 +10,15 @@
 
 namespace embsim {
 
-/// A short name for a sequence of floats, by their bits. It tells runs apart, but is no defence
+/// A short name for a sequence of numbers, by their bits. It tells runs apart, but is no defence
 /// against forgery.
-class FloatDigest {
+class ShortDigest {
  public:
+  void add_word(std::uint64_t word) {
+    state_ = (std::rotl(state_, 29) ^ word) * 0x9e3779b97f4a7c15ULL;
+  }
   void add(View<const float> values) {
-    for (const float value : values)
-      state_ =
-          (std::rotl(state_, 29) ^ std::bit_cast<std::uint32_t>(value)) * 0x9e3779b97f4a7c15ULL;
+    for (const float value : values) add_word(std::bit_cast<std::uint32_t>(value));
   }
   std::string text() const { return formatted("{:016x}", fmix64(state_)); }
 

@@ -1,18 +1,19 @@
 embsim_layer(experiments
   backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
-  profile.cpp replay.cpp torchrec_snippet.cpp zch.cpp zch_configs.cpp
+  profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp zch_configs.cpp
   check/case_file.cpp check/case_value.cpp check/case_writer.cpp check/failure_folder.cpp
   check/read_cache_steps.cpp check/read_lookups.cpp check/read_parts.cpp check/read_postprocs.cpp
   check/read_serving_steps.cpp check/trace_problems.cpp
   pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
-  report/describe_pipeline.cpp report/json_pipeline.cpp
+  train/dense_stages.cpp train/examples.cpp train/model_tables.cpp
+  report/describe_train.cpp report/describe_pipeline.cpp report/json_pipeline.cpp
   report/csv.cpp report/describe_check.cpp report/describe_demo.cpp report/describe_infer.cpp
   report/describe_replay.cpp report/describe_sizing.cpp report/describe_trace.cpp
   report/describe_zch.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-          ${EMBSIM_OPENMP})
+          tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)
@@ -28,9 +29,11 @@ add_subdirectory(benchmarks)
 add_library(embsim_cli OBJECT
   cli/arguments.cpp cli/bench_commands.cpp cli/cache_commands.cpp cli/check_command.cpp
   cli/demo_command.cpp cli/infer_command.cpp cli/main.cpp cli/output.cpp cli/pipeline_commands.cpp
-  cli/shared_options.cpp cli/trace_commands.cpp cli/trace_input.cpp cli/zch_command.cpp)
-target_link_libraries(embsim_cli PUBLIC embsim_bench absl::strings Boost::program_options)
-set_source_files_properties(cli/main.cpp PROPERTIES
+  cli/shared_options.cpp cli/study.cpp cli/sweep_command.cpp cli/train_command.cpp
+  cli/trace_commands.cpp cli/trace_input.cpp cli/zch_command.cpp)
+target_link_libraries(embsim_cli PUBLIC embsim_bench absl::strings Boost::program_options
+  PRIVATE tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
+set_source_files_properties(cli/main.cpp cli/sweep_command.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")
 
 add_executable(embsim)

@@ -11,6 +11,7 @@
 #include "embsim/backends.h"
 #include "embsim/inference.h"
 #include "runtime/checkpoint/reader.h"
+#include "runtime/ranks/parcels.h"
 
 namespace embsim {
 namespace {
@@ -39,19 +40,28 @@ struct SquaredSums {
 class TableServer {
  public:
   TableServer(Stream& stream, const Checkpoint& checkpoint, const TraceSchema& schema, int table,
-              const InferOptions& options)
-      : saved_(checkpoint.file().table(schema.tables[table].name).table()),
+              const InferOptions& options, Communicator& ranks)
+      : ranks_(ranks),
+        saved_(checkpoint.file().table(schema.tables[table].name).table()),
         prunes_(schema.tables[table].ids == IdMode::identity),
         features_(features_of(schema, table)),
         served_(stream, checkpoint,
                 {{saved_.spec.name},
                  std::vector<int>(features_.size()),
                  options.format,
-                 options.shards}),
+                 options.shards,
+                 std::nullopt,
+                 ranks.ranks() > 1 ? &ranks : nullptr}),
         exact_(stream, checkpoint,
-               {{saved_.spec.name}, std::vector<int>(features_.size()), std::nullopt}),
+               {{saved_.spec.name},
+                std::vector<int>(features_.size()),
+                std::nullopt,
+                ranks.ranks(),
+                std::nullopt,
+                ranks.ranks() > 1 ? &ranks : nullptr}),
         output_(stream.backend()),
-        result_{{.bytes = served_.bytes(), .saved_bytes = exact_.bytes()},
+        result_{{.bytes = sum_over(ranks, served_.bytes()),
+                 .saved_bytes = sum_over(ranks, exact_.bytes())},
                 saved_.spec.name,
                 saved_.spec.module,
                 what_unseen_ids_read(saved_)} {}
@@ -62,7 +72,8 @@ class TableServer {
 
   /// Why some shards have served nothing, if so.
   std::optional<std::string> idle_shards() const {
-    const std::vector<std::int64_t>& lookups = served_.shard_lookups();
+    std::vector<std::int64_t> lookups = served_.shard_lookups();
+    AllReduce<std::int64_t>()(ranks_, lookups);
     const auto used = std::ssize(lookups) - std::ranges::count(lookups, 0);
     if (used == 0 || used == std::ssize(lookups)) return std::nullopt;
     const bool few_buckets = spec().module != Module::dense && saved_.buckets < std::ssize(lookups);
@@ -73,7 +84,7 @@ class TableServer {
                          : "no id belongs to the others");
   }
 
-  void serve(Stream& stream, const JaggedBatch& whole, FloatDigest& digest) {
+  void serve(Stream& stream, const JaggedBatch& whole, ShortDigest& digest) {
     const JaggedBatch batch = own_part(whole);
     output_.resize(served_.output_size(batch.view()));
     const auto start = std::chrono::steady_clock::now();
@@ -82,7 +93,7 @@ class TableServer {
     result_.seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     result_.lookups += std::ssize(batch.indices);
-    result_.unseen += served_.unseen().front();
+    result_.unseen += sum_over(ranks_, served_.unseen().front());
     const std::vector<float> output = output_.to_host(stream);
     digest.add(output);
 
@@ -142,6 +153,7 @@ class TableServer {
     return batch;
   }
 
+  Communicator& ranks_;
   SavedTable saved_;
   bool prunes_;
   std::vector<int> features_;
@@ -190,7 +202,8 @@ double ServedCounts::unseen_rate() const { return share(unseen, lookups); }
 
 double ServedCounts::lookups_per_second() const { return static_cast<double>(lookups) / seconds; }
 
-InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options) {
+InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options,
+                  Communicator& ranks) {
   require_count(options.shards, std::numeric_limits<int>::max(), "--shards");
   InferResult result{{},
                      options.backend,
@@ -203,15 +216,16 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
   std::vector<TableServer> servers;
   for (int t = 0; t < std::ssize(schema.tables); ++t) {
     if (std::ranges::count(schema.features, t, &FeatureSpec::table) > 0)
-      servers.emplace_back(*stream, checkpoint, schema, t, options);
+      servers.emplace_back(*stream, checkpoint, schema, t, options, ranks);
   }
 
   const bool any_by_rows = std::ranges::any_of(servers, goes_by_rows, &TableServer::spec);
-  TraceBatch raw, rows;
-  FloatDigest digest;
+  TraceBatch raw{0, {BatchShape::fixed(static_cast<int>(schema.features.size()), 0)}};
+  TraceBatch rows = raw;
+  ShortDigest digest;
   for (std::int64_t b = 0; b < result.batches; ++b) {
-    trace.read_raw(options.first_batch + b, raw);
-    if (any_by_rows) trace.read(options.first_batch + b, rows);
+    if (ranks.rank() == 0) trace.read_raw(options.first_batch + b, raw);
+    if (ranks.rank() == 0 && any_by_rows) trace.read(options.first_batch + b, rows);
     for (TableServer& server : servers)
       server.serve(*stream, (goes_by_rows(server.spec()) ? rows : raw).sparse, digest);
     result.samples += raw.samples;

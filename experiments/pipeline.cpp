@@ -85,6 +85,7 @@ class Study {
     result.hardware = options.run ? options.backend : hardware_.name;
     result.ranks = plan_.ranks;
     result.steps = options.steps;
+    result.dense_parameters = options.dense_parameters;
     result.batches =
         std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(trace.batches(), 2));
     warn_of_inferred_heights(plan_, /*only_cached=*/true, result.warnings);
@@ -106,10 +107,15 @@ class Study {
     for (const std::string& note :
          given.pipeline_postproc ? graph.notes() : std::vector<std::string>())
       add_once(note, result_.notes);
+    if (model.late_postprocs > 0 && !given.pipeline_postproc && options_.pipeline_postproc.empty())
+      add_once(formatted("under {}, postprocs run in forward and so do the lookups' inputs, unless "
+                         "you pass --pipeline-postproc on",
+                         given.name),
+               result_.notes);
     const Schedule schedule =
         for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
     model.prefetches = schedule.has(Role::prefetch);
-    const bool locks = model.prefetches || std::ranges::any_of(schedule.step, &Entry::stale_ok);
+    const bool locks = schedule.locks_lines();
     note_absent_stages(given);
 
     ScheduleResult result{{}, schedule.name, schedule.pipeline_postproc, find_hazards(schedule)};
@@ -138,7 +144,14 @@ class Study {
 
   void set_dense_time() {
     if (!options_.profile.empty()) {
-      const DenseTime time = dense_time_of(read_profile(options_.profile, options_.stream.threads));
+      const Profile profile = read_profile(options_.profile, options_.stream.threads);
+      for (const ProfiledRank& rank : profile.ranks) {
+        for (const std::string& sign : rank.program.missing)
+          result_.warnings.push_back(
+              formatted("{} is incomplete, so the dense model's time may be far too short: {}",
+                        rank.recording.file, sign));
+      }
+      const DenseTime time = dense_time_of(profile);
       model_.stage_us.insert({{"forward", time.forward_us},
                               {"backward", time.backward_us},
                               {"optimizer", time.optimizer_us}});
@@ -156,9 +169,7 @@ class Study {
   void note_absent_stages(const Schedule& schedule) {
     std::vector<std::string> absent;
     for (int s = 0; const Stage& stage : schedule.stages) {
-      const bool optional =
-          stage.late || stage.role == Role::prefetch || stage.role == Role::synchronize;
-      if (schedule.entry_of(s++) == nullptr && !optional) absent.push_back(stage.name);
+      if (schedule.entry_of(s++) == nullptr && !stage.is_optional()) absent.push_back(stage.name);
     }
     if (!absent.empty())
       add_once(formatted("{} leaves out {}, which so take no time", schedule.name, joined(absent)),
@@ -179,6 +190,8 @@ class Study {
            .postproc = [&](std::int64_t number,
                            TraceBatch& batch) { chain_.apply(*host_, number, batch); },
            .progress = options_.progress});
+      result_.collective_bytes = loads->mean_bytes;
+      result_.collective_bytes->all_reduce = 4 * model.dense_parameters * plan.ranks;
     }
     return {plan_.ranks, hardware_.wake_us, CostModel(hardware_, *loads, model)};
   }
@@ -219,10 +232,9 @@ class Study {
 
 }  // namespace
 
+bool ScheduleResult::is_safe() const { return std::ranges::all_of(hazards, &Hazard::intended); }
 bool PipelineResult::is_safe() const {
-  return std::ranges::all_of(results, [](const ScheduleResult& result) {
-    return std::ranges::all_of(result.hazards, &Hazard::intended);
-  });
+  return std::ranges::all_of(results, &ScheduleResult::is_safe);
 }
 
 PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {

@@ -20,6 +20,8 @@ using Factors = std::vector<std::vector<double>>;
 /// character.
 constexpr std::size_t kMatchedLength = 2000;
 
+constexpr double kTrustedError = 0.03;
+
 void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factors) {
   const std::string place = "--scale " + in_quotes(scale.pattern);
   if (!(scale.factor >= 0 && scale.factor <= 1e6))
@@ -155,14 +157,20 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
     result.notes.emplace_back(
         "it lacks the GPU's properties or the kernels' grids, so no kernel holds up another "
         "stream");
+  if (std::abs(result.unscaled_step_us - result.measured_step_us) >
+      kTrustedError * result.measured_step_us) {
+    result.notes.emplace_back(
+        "the replay misses the measured step, so do not trust its scales; with several ranks, "
+        "their clocks or the order of their collectives may differ");
+  }
   if (result.collective_us == 0) return;
   if (given > 1 && profile.transfer_us.empty()) {
     result.incomplete.emplace_back(
         "the ranks have different collectives, so each keeps its recorded time");
   } else if (given < first.recording.world_size.value_or(2)) {
     result.notes.push_back(
-        formatted("with {} given, the collectives' times include waiting for the others, which no "
-                  "scale changes",
+        formatted("with {} given, the collectives' times include waiting for the others: a scale "
+                  "of them overstates the change",
                   counted(given, "rank")));
   }
 }

@@ -6,7 +6,10 @@ embsim_layer(runtime
   key_value/dram_store.cpp key_value/eviction.cpp key_value/key_value.cpp key_value/saved_rows.cpp
   pipeline/executor.cpp pipeline/gpu_lanes.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
-  pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp)
+  pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp
+  dense/dlrm.cpp dense/multiply.cpp ranks/launch.cpp
+  sharded/gather.cpp sharded/layout.cpp sharded/routed_batch.cpp sharded/served_batch.cpp
+  sharded/shard_module.cpp sharded/sharded_embedding.cpp sharded/sharded_step.cpp)
 
 set(schedules base sparse-dist prefetch fused semi-sync staged staged-prefetch)
 list(TRANSFORM schedules REPLACE ".+" "pipeline/schedules/\\0.toml")
@@ -15,7 +18,8 @@ embsim_embed(embsim_runtime schedules ${schedules})
 target_link_libraries(embsim_runtime
   PUBLIC embsim_traces
   PRIVATE absl::flat_hash_map Boost::headers $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-          Threads::Threads tomlplusplus::tomlplusplus ZLIB::ZLIB)
+          Threads::Threads tomlplusplus::tomlplusplus ZLIB::ZLIB
+          $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 
 if(EMBSIM_HAS_ROCKSDB)
   target_sources(embsim_runtime PRIVATE key_value/rocksdb_store.cpp)
@@ -23,4 +27,31 @@ if(EMBSIM_HAS_ROCKSDB)
   target_link_libraries(embsim_runtime PRIVATE ${EMBSIM_ROCKSDB_LIBRARY})
 else()
   target_sources(embsim_runtime PRIVATE key_value/no_rocksdb.cpp)
+endif()
+
+if(EMBSIM_HAS_MPI)
+  target_sources(embsim_runtime PRIVATE ranks/mpi.cpp)
+  set_source_files_properties(ranks/mpi.cpp PROPERTIES
+    COMPILE_DEFINITIONS "OMPI_SKIP_MPICXX;MPICH_SKIP_MPICXX")
+  target_link_libraries(embsim_runtime PRIVATE MPI::MPI_C)
+else()
+  target_sources(embsim_runtime PRIVATE ranks/no_mpi.cpp)
+endif()
+
+# Eigen picks its instructions when it is compiled, so its product is compiled for each set, in a
+# namespace of its own.
+function(eigen_product name)
+  add_library(embsim_product_${name} OBJECT dense/eigen_product.cpp)
+  target_compile_definitions(embsim_product_${name} PRIVATE
+    Eigen=Eigen_${name} EMBSIM_PRODUCT=multiply_${name} EIGEN_DONT_PARALLELIZE)
+  target_compile_options(embsim_product_${name} PRIVATE ${ARGN})
+  target_link_libraries(embsim_product_${name} PRIVATE Eigen3::Eigen)
+  target_include_directories(embsim_product_${name} PRIVATE ${PROJECT_BINARY_DIR}/layers/runtime)
+  target_sources(embsim_runtime PRIVATE $<TARGET_OBJECTS:embsim_product_${name}>)
+endfunction()
+eigen_product(baseline)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  eigen_product(avx2 -mavx2 -mfma)
+  eigen_product(avx512 -mavx512f -mavx512dq -mfma -Wno-uninitialized -Wno-maybe-uninitialized)
+  set_target_properties(embsim_product_avx2 embsim_product_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

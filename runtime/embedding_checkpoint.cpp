@@ -30,7 +30,7 @@ void TableBatchedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
 void TableBatchedEmbedding::State::load(
     Stream& stream, const std::vector<const checkpoint::TableReader*>& readers) {
   for (std::size_t t = 0; t < readers.size(); ++t)
-    readers[t]->read_rows(stream, ranges[t], trained[t]);
+    readers[t]->read_rows(stream, slices[t].rows, trained[t]);
   if (cache) cache->reload(stream);
   flushed = true;
   step = readers.front()->table().step;

@@ -15,29 +15,30 @@ AnyView keep(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes) {
   return kept;
 }
 
-std::vector<RowRange> blocks_of(const EmbeddingOptions& options) {
-  std::vector<RowRange> blocks;
+std::vector<TableSlice> blocks_of(const EmbeddingOptions& options) {
+  std::vector<TableSlice> blocks;
   for (const TableSpec& table : options.tables)
-    blocks.push_back(RowRange::block(table.rows, options.part.index, options.part.count));
+    blocks.push_back({static_cast<int>(blocks.size()),
+                      RowRange::block(table.rows, options.part.index, options.part.count)});
   return blocks;
 }
 
 std::vector<OwnedTable> make_tables(Stream& stream, const EmbeddingOptions& options,
-                                    const std::vector<RowRange>& ranges) {
+                                    const std::vector<TableSlice>& slices) {
   std::int64_t host_bytes = 0;
-  for (std::size_t t = 0; t < ranges.size(); ++t) {
+  for (std::size_t t = 0; t < slices.size(); ++t) {
     const TableSpec& table = options.tables[t];
     if (table.placement == Placement::device && stream.backend().memory() == Memory::cuda) continue;
-    host_bytes += ranges[t].count * OwnedTable::row_bytes(table, options.optimizer.type);
+    host_bytes += slices[t].rows.count * OwnedTable::row_bytes(table, options.optimizer.type);
     if (fits_in_memory(host_bytes)) continue;
     throw Error("tables",
                 formatted("need over {} MiB with their optimizer's state", host_bytes >> 20),
                 "that is more than this machine has: choose smaller tables");
   }
   std::vector<OwnedTable> tables;
-  tables.reserve(ranges.size());
-  for (int t = 0; t < std::ssize(ranges); ++t)
-    tables.emplace_back(stream, options.tables[t], t, ranges[t], options.optimizer);
+  tables.reserve(slices.size());
+  for (int t = 0; t < std::ssize(slices); ++t)
+    tables.emplace_back(stream, options.tables[t], slices[t], options.optimizer);
   return tables;
 }
 
@@ -50,11 +51,11 @@ std::vector<TableSpec> as_allocated(std::vector<TableSpec> tables,
 }  // namespace
 
 TableBatchedEmbedding::State::State(Stream& stream, EmbeddingOptions given,
-                                    std::vector<RowRange> own_rows)
+                                    std::vector<TableSlice> own)
     : backend(stream.backend()),
       options(std::move(given)),
-      ranges(own_rows.empty() ? blocks_of(options) : std::move(own_rows)),
-      owned(make_tables(stream, options, ranges)),
+      slices(own.empty() ? blocks_of(options) : std::move(own)),
+      owned(make_tables(stream, options, slices)),
       space(as_allocated(options.tables, owned), options.feature_table_map),
       first_rows(backend),
       ahead(backend),
@@ -63,7 +64,7 @@ TableBatchedEmbedding::State::State(Stream& stream, EmbeddingOptions given,
       warnings(backend, 1) {
   std::vector<Row> firsts;
   for (const OwnedTable& table : owned) {
-    firsts.push_back(ranges[firsts.size()].first);
+    firsts.push_back(slices[firsts.size()].rows.first);
     trained.push_back(table.view());
     views.push_back({table.view().weights, table.view().dim});
   }

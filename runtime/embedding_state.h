@@ -31,8 +31,8 @@ struct TableBatchedEmbedding::State {
   /// How far the last `forward` has come.
   enum class Phase : std::uint8_t { ended, failed, awaits_backward };
 
-  /// The options are complete. By default, the rows that it has of each table are its part's block.
-  State(Stream& stream, EmbeddingOptions given, std::vector<RowRange> own_rows = {});
+  /// The options are complete. By default, it has its part's block of each table.
+  State(Stream& stream, EmbeddingOptions given, std::vector<TableSlice> own = {});
 
   ForwardArgs lookup_of(const JaggedView& batch) const;
   /// Copies, checks and linearizes.
@@ -51,7 +51,7 @@ struct TableBatchedEmbedding::State {
 
   const Backend& backend;
   EmbeddingOptions options;
-  std::vector<RowRange> ranges;  ///< By table.
+  std::vector<TableSlice> slices;  ///< By table.
   std::vector<OwnedTable> owned;
   CacheSpace space;
   std::vector<TrainedTable> trained;

@@ -49,10 +49,11 @@ Maps make_maps(Stream& stream, const EmbeddingOptions& options,
   return maps;
 }
 
-std::vector<RowRange> rows_of(const Maps& maps) {
-  std::vector<RowRange> ranges;
-  for (const auto& map : maps) ranges.push_back({map->first_row(), map->rows()});
-  return ranges;
+std::vector<TableSlice> slices_of(const Maps& maps) {
+  std::vector<TableSlice> slices;
+  for (const auto& map : maps)
+    slices.push_back({static_cast<int>(slices.size()), {map->first_row(), map->rows()}});
+  return slices;
 }
 
 void append_map(const MapState& state, checkpoint::TableWriter& writer) {
@@ -73,7 +74,7 @@ struct ManagedCollisionEmbedding::State {
   State(Stream& stream, const EmbeddingOptions& options, ManagedCollisionOptions&& given)
       : clock(std::move(given.clock)),
         maps(make_maps(stream, options, std::move(given.collision))),
-        module(std::make_unique<TableBatchedEmbedding::State>(stream, options, rows_of(maps))),
+        module(std::make_unique<TableBatchedEmbedding::State>(stream, options, slices_of(maps))),
         dense(*module.state_),
         raw(stream.backend()),
         current_rows(stream.backend()),
@@ -115,18 +116,23 @@ struct ManagedCollisionEmbedding::State {
     waiting.push_back(std::move(batch));
   }
 
-  void restart_rows(Stream& stream, std::int64_t up_to_batch) {
-    for (; !restarts.empty() && restarts.front().batch <= up_to_batch; restarts.pop_front()) {
-      const Restarts& fresh = restarts.front();
-      if (fresh.slots.empty()) continue;
-      const TableSpec& spec = dense.options.tables[fresh.table];
-      const Optimizer& optimizer = dense.options.optimizer;
-      implementation(stream, &OperatorTable::start_rows, "start_rows")(
-          stream, {staged_slots.assign(stream, fresh.slots), staged_ids.assign(stream, fresh.ids),
-                   fresh.table, dense.trained[fresh.table], state_widths(optimizer.type, spec.dim),
-                   optimizer.seed, OwnedTable::init_range(spec)});
-      dense.reload(stream, fresh.table, fresh.slots);
-    }
+  void restart(Stream& stream, const Restarts& fresh) {
+    if (fresh.slots.empty()) return;
+    const TableSpec& spec = dense.options.tables[fresh.table];
+    const Optimizer& optimizer = dense.options.optimizer;
+    implementation(stream, &OperatorTable::start_rows, "start_rows")(
+        stream, {staged_slots.assign(stream, fresh.slots), staged_ids.assign(stream, fresh.ids),
+                 fresh.table, dense.trained[fresh.table], state_widths(optimizer.type, spec.dim),
+                 optimizer.seed, OwnedTable::init_range(spec)});
+    dense.reload(stream, fresh.table, fresh.slots);
+  }
+
+  /// Returns those that it made.
+  std::vector<Restarts> restart_rows(Stream& stream, std::int64_t up_to_batch) {
+    std::vector<Restarts> made;
+    for (; !restarts.empty() && restarts.front().batch <= up_to_batch; restarts.pop_front())
+      restart(stream, made.emplace_back(std::move(restarts.front())));
+    return made;
   }
 
   /// Makes the tables agree with the maps.
@@ -155,6 +161,7 @@ struct ManagedCollisionEmbedding::State {
   std::int64_t batches = 0;
   std::deque<Remapped> waiting;
   std::deque<Restarts> restarts;  ///< Those not yet made, in order.
+  std::vector<Restarts> redone;   ///< Those to make again after the next backward.
   Buffer<Row> current_rows;
   Buffer<std::uint8_t> owned;
   Buffer<Slot> staged_slots;
@@ -185,6 +192,11 @@ void ManagedCollisionEmbedding::prefetch(Stream& stream, const JaggedView& batch
 }
 
 void ManagedCollisionEmbedding::forward(Stream& stream, const JaggedView& batch, AnyView output) {
+  look_up(stream, batch, output, /*ahead=*/false);
+}
+
+void ManagedCollisionEmbedding::look_up(Stream& stream, const JaggedView& batch, AnyView output,
+                                        bool ahead) {
   State& s = *state_;
   s.take(stream, batch);
   require_floats(stream, output, output_size(batch), "output");
@@ -194,15 +206,18 @@ void ManagedCollisionEmbedding::forward(Stream& stream, const JaggedView& batch,
              s.waiting.front().ids != to_host(stream, s.raw.ids())) {
     throw not_the_prefetched_batch();
   }
-  s.restart_rows(stream, s.waiting.front().number);
+  s.redone = s.restart_rows(stream, s.waiting.front().number);
+  if (!ahead) s.redone.clear();
   s.current_rows = std::move(s.waiting.front().rows);
   s.waiting.pop_front();
-  s.module.forward(stream, s.raw.with(s.current_rows.view()), output);
+  const JaggedView rows = s.raw.with(s.current_rows.view());
+  ahead ? s.module.forward_ahead(stream, rows, output) : s.module.forward(stream, rows, output);
 }
 
 void ManagedCollisionEmbedding::backward(Stream& stream, ConstAnyView grad_output,
                                          View<float> grad_per_sample_weights) {
   state_->module.backward(stream, grad_output, grad_per_sample_weights);
+  for (const Restarts& fresh : std::exchange(state_->redone, {})) state_->restart(stream, fresh);
 }
 
 void ManagedCollisionEmbedding::release() { state_->module.release(); }
@@ -210,6 +225,7 @@ void ManagedCollisionEmbedding::release() { state_->module.release(); }
 void ManagedCollisionEmbedding::release_all() {
   state_->module.release_all();
   state_->waiting.clear();
+  state_->redone.clear();
 }
 
 void ManagedCollisionEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {

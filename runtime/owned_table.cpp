@@ -24,8 +24,10 @@ Buffer<float> zero_state(Stream& stream, const TableSpec& spec, std::int64_t row
   return state;
 }
 
-void draw_weights(Stream& stream, const TableSpec& spec, const RowRange& range, std::uint64_t key,
-                  View<std::byte> out) {
+void draw_weights(Stream& stream, const TableSpec& spec, const TableSlice& slice,
+                  std::uint64_t seed, View<std::byte> out) {
+  const RowRange& range = slice.rows;
+  const std::uint64_t key = Random(seed, slice.number).next();
   const std::int64_t chunk_rows = std::min<std::int64_t>(range.count, (1 << 20) / spec.dim);
   const std::int64_t row_bytes = std::int64_t{spec.dim} * size_of(spec.dtype);
   const auto limit = OwnedTable::init_range(spec);
@@ -34,6 +36,7 @@ void draw_weights(Stream& stream, const TableSpec& spec, const RowRange& range, 
     const std::int64_t rows = std::min(chunk_rows, range.count - first);
     for (Row row = 0; row < rows; ++row) {
       Random random(key, range.first + first + row);
+      random.skip(slice.first_column);
       for (int c = 0; c < spec.dim; ++c) {
         chunk.set_number(row * spec.dim + c, limit * random.signed_unit());
       }
@@ -45,20 +48,20 @@ void draw_weights(Stream& stream, const TableSpec& spec, const RowRange& range, 
 
 }  // namespace
 
-OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, int number, const RowRange& rows,
+OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, const TableSlice& slice,
                        const Optimizer& optimizer)
-    : allocated_rows_(std::max<std::int64_t>(rows.count, 1)),
+    : allocated_rows_(std::max<std::int64_t>(slice.rows.count, 1)),
       weights_(stream.backend(), allocated_rows_ * spec.dim * size_of(spec.dtype),
                residence_of(spec)),
-      momentum1_(
-          zero_state(stream, spec, rows.count, state_widths(optimizer.type, spec.dim).momentum1)),
-      momentum2_(
-          zero_state(stream, spec, rows.count, state_widths(optimizer.type, spec.dim).momentum2)),
-      view_{{weights_.data(), rows.count * spec.dim, spec.dtype, stream.backend().memory()},
+      momentum1_(zero_state(stream, spec, slice.rows.count,
+                            state_widths(optimizer.type, spec.dim).momentum1)),
+      momentum2_(zero_state(stream, spec, slice.rows.count,
+                            state_widths(optimizer.type, spec.dim).momentum2)),
+      view_{{weights_.data(), slice.rows.count * spec.dim, spec.dtype, stream.backend().memory()},
             spec.dim,
             momentum1_.view(),
             momentum2_.view()} {
-  draw_weights(stream, spec, rows, Random(optimizer.seed, number).next(), weights_.view());
+  draw_weights(stream, spec, slice, optimizer.seed, weights_.view());
 }
 
 std::int64_t OwnedTable::row_bytes(const TableSpec& spec, OptimizerType optimizer) {

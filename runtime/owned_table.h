@@ -6,6 +6,13 @@
 
 namespace embsim {
 
+/// Where a module's table lies within the model's.
+struct TableSlice {
+  int number;  ///< Among the model's tables.
+  RowRange rows;
+  int first_column = 0;
+};
+
 /// A table's rows and optimizer state, where its placement puts them. As in FBGEMM, a cached
 /// table's state is not cached: it lies on the device if it is one value a row, and else on the
 /// host.
@@ -13,7 +20,7 @@ class OwnedTable {
  public:
   /// A row's first weights depend on the seed, the table's number and its place in the whole table
   /// alone.
-  OwnedTable(Stream& stream, const TableSpec& spec, int number, const RowRange& rows,
+  OwnedTable(Stream& stream, const TableSpec& spec, const TableSlice& slice,
              const Optimizer& optimizer);
 
   static std::int64_t row_bytes(const TableSpec& spec, OptimizerType optimizer);

@@ -73,8 +73,8 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
   if (const auto setting = find(root, "ranks")) {
     const auto ranks = static_cast<int>(setting->integer(1, ShardingPlan::kMostRanks));
     if (ranks_given && ranks != plan.ranks) {
-      throw Error(setting->place(), formatted("is {}, but --ranks is {}", ranks, plan.ranks),
-                  "leave out --ranks");
+      throw Error(setting->place(), formatted("is {}, but there are {}", ranks, plan.ranks),
+                  "leave out --ranks, or start that many");
     }
     plan.ranks = ranks;
   }

@@ -69,9 +69,17 @@ std::vector<Shard> ShardingPlan::shards_of(int table) const {
   std::vector<Shard> shards;
   for (const int rank : own.ranks) {
     const Row first = own.sharding == Sharding::row_wise ? block * std::ssize(shards) : 0;
+    const int index = static_cast<int>(shards.size());
     if (first < own.spec.rows)
-      shards.push_back({table, rank, first, std::min(block, own.spec.rows - first), dim});
+      shards.push_back({table,
+                        rank,
+                        first,
+                        std::min(block, own.spec.rows - first),
+                        dim,
+                        own.sharding == Sharding::column_wise ? index * dim : 0,
+                        {index}});
   }
+  for (Shard& shard : shards) shard.part.count = static_cast<int>(shards.size());
   return shards;
 }
 

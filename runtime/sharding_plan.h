@@ -18,6 +18,8 @@ struct Shard {
   Row first_row;
   std::int64_t rows;
   int dim;
+  int first_column = 0;
+  Part part{};  ///< Its place among its table's shards.
 };
 
 /// Shards that are looked up together. Those of cached tables share one cache.
@@ -34,6 +36,15 @@ struct ShardedTable {
 
   /// The rows of each row-wise shard, but for the last ones.
   std::int64_t block_rows() const;
+};
+
+/// What the collectives take for each id, bag and feature of a shard.
+struct WireBytes {
+  /// As a KeyedJaggedTensor has them.
+  static constexpr std::int64_t of_ids(std::int64_t ids, std::int64_t bags, bool weighted) {
+    return (weighted ? 12 : 8) * ids + 4 * bags;
+  }
+  static constexpr std::int64_t kSizes = 16;  ///< From each rank: how many bags and ids will come.
 };
 
 /// Where each table's rows are, and which share a TBE.

@@ -24,21 +24,23 @@ add_executable(embsim-tests
   reference/linearize.cpp reference/cache_directory.cpp reference/postproc.cpp reference/shrink.cpp
   reference/unique.cpp
   gpu/emulator.cpp
-  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/durability.cpp runtime/embedding.cpp
+  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp
+  runtime/durability.cpp runtime/embedding.cpp
   runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp runtime/pipeline.cpp
   runtime/schedules.cpp runtime/sharded.cpp runtime/training.cpp
   traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp traces/locality.cpp
-  traces/npy.cpp traces/trace.cpp
+  traces/npy.cpp traces/reading.cpp traces/trace.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/kernel_outputs.cpp
   experiments/long.cpp experiments/pipeline.cpp experiments/profile.cpp experiments/replay.cpp
-  experiments/retail.cpp experiments/threads.cpp experiments/zch.cpp)
+  experiments/retail.cpp experiments/ranks.cpp experiments/threads.cpp experiments/train.cpp
+  experiments/zch.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_bench embsim_catch embsim_intrinsics
   HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
 target_compile_definitions(embsim-tests PRIVATE
   EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}"
-  EMBSIM_HAS_ROCKSDB=$<BOOL:${EMBSIM_HAS_ROCKSDB}>)
+  EMBSIM_HAS_ROCKSDB=$<BOOL:${EMBSIM_HAS_ROCKSDB}> EMBSIM_HAS_MPI=$<BOOL:${EMBSIM_HAS_MPI}>)
 # The time goes into the library, not the tests' own code, which compiles much faster this way.
 target_compile_options(embsim-tests PRIVATE -O0)
 add_executable(embsim-resumable runtime/resumable.cpp)
@@ -119,7 +121,9 @@ add_test(NAME "the GPU script times the peers"
   COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
 set_tests_properties("slow tests" "a billion lookups" "the GPU script times the peers"
   PROPERTIES LABELS long)
-foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_mch)
+add_executable(embsim-list-samples traces/list_samples.cpp)
+target_link_libraries(embsim-list-samples PRIVATE embsim_traces)
+foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_mch torchdata pytorch_dlrm)
   add_test(NAME "embsim agrees with ${peer}"
     COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
             ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)

@@ -7,8 +7,10 @@ embsim_layer(traces
   import/row_splitter.cpp import/source.cpp import/tables_file.cpp import/text_blocks.cpp
   import/text_source.cpp import/trial_split.cpp
   import/formats/arrays.cpp import/formats/delimited.cpp import/formats/json_lines.cpp
-  import/formats/oracle_general.cpp)
+  import/formats/oracle_general.cpp
+  reading/order.cpp reading/reading.cpp reading/sample_store.cpp)
 target_link_libraries(embsim_traces
   PUBLIC embsim_core
   PRIVATE absl::flat_hash_map absl::strings Boost::iostreams HDF5::HDF5 LibArchive::LibArchive
-          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
+          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads
+          tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})

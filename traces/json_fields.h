@@ -2,6 +2,7 @@
 
 #include <initializer_list>
 #include <limits>
+#include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -25,6 +26,13 @@ class JsonFields {
   void allow_keys(std::initializer_list<std::string_view> allowed) const;
 
   std::string text(const char* key) const { return get(key, &Json::is_string, "a string"); }
+  bool has(const char* key) const { return object_->contains(key); }
+  /// All its members, which must be strings.
+  std::map<std::string, std::string> texts() const {
+    std::map<std::string, std::string> all;
+    for (const auto& member : object_->items()) all[member.key()] = text(member.key().c_str());
+    return all;
+  }
   JsonFields object(const char* key) const;
   std::vector<JsonFields> objects(const char* key) const;
 

@@ -2,6 +2,8 @@
 #include <optional>
 
 #include "core/buckets.h"
+#include "core/digest.h"
+#include "core/preconditions.h"
 #include "core/text.h"
 #include "embsim/trace.h"
 #include "traces/format.h"
@@ -129,15 +131,19 @@ class TraceReader::File {
     }
   }
 
-  /// Applies `convert(id, table)` to the ids of the tables that have this mode.
-  template <class Convert>
-  void convert_ids(JaggedBatch& batch, IdMode mode, const Convert& convert) const {
+  template <class IsRaw>
+  void read(std::int64_t index, TraceBatch& whole, const IsRaw& is_raw) {
+    read_stored(index, whole);
+    JaggedBatch& batch = whole.sparse;
     for (int f = 0; f < batch.shape.features(); ++f) {
       const int table = schema_.features[f].table;
-      if (schema_.tables[table].ids != mode) continue;
+      const TableSpec& spec = schema_.tables[table];
+      const bool raw = is_raw(table);
+      if (spec.ids != (raw ? IdMode::dense : IdMode::modulo)) continue;
       const std::int64_t last = batch.first_index(f + 1);
       for (std::int64_t i = batch.first_index(f); i < last; ++i) {
-        batch.indices[i] = convert(batch.indices[i], table);
+        batch.indices[i] =
+            raw ? raw_id(batch.indices[i], table) : fold(batch.indices[i], spec.rows);
       }
     }
   }
@@ -228,16 +234,37 @@ std::int64_t TraceReader::samples() const { return file_->samples_; }
 std::int64_t TraceReader::lookups() const { return file_->lookups_; }
 
 void TraceReader::read(std::int64_t index, TraceBatch& batch) {
-  file_->read_stored(index, batch);
-  file_->convert_ids(
-      batch.sparse, IdMode::modulo,
-      [&tables = schema().tables](RawId id, int table) { return fold(id, tables[table].rows); });
+  file_->read(index, batch, [](int /*table*/) { return false; });
 }
 
 void TraceReader::read_raw(std::int64_t index, TraceBatch& batch) {
-  file_->read_stored(index, batch);
-  file_->convert_ids(batch.sparse, IdMode::dense,
-                     [&](Row row, int table) { return file_->raw_id(row, table); });
+  file_->read(index, batch, [](int /*table*/) { return true; });
+}
+
+void TraceReader::read(std::int64_t index, TraceBatch& batch, const std::vector<bool>& raw) {
+  require_size(std::ssize(raw), std::ssize(schema().tables), "raw");
+  file_->read(index, batch, [&](int table) { return raw[table]; });
+}
+
+std::vector<std::int64_t> TraceReader::sample_starts() {
+  std::vector<std::int64_t> starts;
+  file_->sample_starts_.read(0, batches() + 1, starts);
+  if (!std::ranges::is_sorted(starts))
+    throw Error(file_->file_.name(), "/sample_starts does not rise", kDamaged);
+  return starts;
+}
+
+std::string TraceReader::digest() {
+  std::vector<std::int64_t> checksums;
+  read_range(file_->checksums_, {0, batches()}, checksums);
+  for (TraceBatch batch; std::ssize(checksums) < batches();
+       checksums.push_back(trace_format::checksum(batch)))
+    file_->read_stored(std::ssize(checksums), batch);
+  ShortDigest digest;
+  for (const char c : trace_format::schema_to_json(schema()))
+    digest.add_word(static_cast<unsigned char>(c));
+  for (const std::int64_t checksum : checksums) digest.add_word(checksum);
+  return digest.text();
 }
 
 }  // namespace embsim

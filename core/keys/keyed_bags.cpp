@@ -27,11 +27,15 @@ void KeyedBags::prefetch(Stream& stream, const JaggedView& batch) {
   rows_->prefetch(stream, keys_of(stream, batch, ahead_));
 }
 
+void KeyedBags::admit(Stream& stream, const JaggedView& batch) {
+  const KeyBatch keys = keys_of(stream, batch, current_);
+  rows_->admit(stream, keys, slots_.resize(keys.keys.size()));
+}
+
 void KeyedBags::forward(Stream& stream, const JaggedView& batch, AnyView output, std::int64_t now) {
   require_floats(stream, output, output_size(batch), "output");
   require_time(now, "clock");
-  const KeyBatch keys = keys_of(stream, batch, current_);
-  rows_->admit(stream, keys, slots_.resize(keys.keys.size()));
+  admit(stream, batch);
   rows_->pool().note_lookups(stream, slots_.view(), now);
   const TableView table{rows_->pool().table().weights, rows_->config().layout.dim};
   tbe_forward(stream, {{&table, 1}, all_read_the_pool_, current_.with(slots_.view()), pooling_},

@@ -20,6 +20,8 @@ class KeyedBags {
   std::int64_t output_size(const JaggedView& batch) const;
 
   void prefetch(Stream& stream, const JaggedView& batch);
+  /// Brings the batch's rows into the pool for a `backward`, with no lookup. `forward` does so too.
+  void admit(Stream& stream, const JaggedView& batch);
   void forward(Stream& stream, const JaggedView& batch, AnyView output, std::int64_t now);
   /// Of the last `forward`. Nothing but a `prefetch` may come between them.
   void backward(Stream& stream, ConstAnyView grad_output, const Optimizer& optimizer,

@@ -23,6 +23,7 @@ struct RowStarts {
   float range;               ///< They are uniform within this of 0.
   TableKey* tags = nullptr;  ///< By slot, as is `usage`. Both may be null.
   Usage* usage = nullptr;
+  int first_column = 0;  ///< Of these rows, within wider ones.
 };
 
 /// Counts each lookup in its row's usage.

@@ -60,7 +60,7 @@ void RowPool::start(Stream& stream, int table, View<const RawId> keys, View<cons
   if (slots.empty()) return;
   implementation(stream, &OperatorTable::start_rows, "start_rows")(
       stream, {slots, keys, table, this->table(), layout_.state, fresh_.seed, fresh_.range,
-               tags_.data(), usage_.data()});
+               tags_.data(), usage_.data(), fresh_.first_column});
 }
 
 void RowPool::note_lookups(Stream& stream, View<const Slot> slots, std::int64_t now) {

@@ -13,6 +13,7 @@ namespace embsim {
 struct FreshRows {
   std::uint64_t seed = 0;
   float range = 0;
+  int first_column = 0;
 };
 
 /// Keyed rows by slot, in a backend's memory. Forward and backward take them for one dense table.

@@ -16,7 +16,8 @@ struct StartRow {
     const Random random(table_seed, keys[i]);
     team.dim = dim;
     team.each([&](int c) {
-      store_element(weights, dtype, slot * dim + c, range * Random(random).skip(c).signed_unit());
+      store_element(weights, dtype, slot * dim + c,
+                    range * Random(random).skip(first_column + c).signed_unit());
     });
     team.dim = state.momentum1;
     team.each([&](int c) { momentum1[slot * state.momentum1 + c] = 0; });
@@ -40,6 +41,7 @@ struct StartRow {
   int dim;
   float range;
   DType dtype;
+  int first_column;
 };
 
 template <class Launcher>
@@ -50,7 +52,7 @@ void start_rows(Stream& stream, const RowStarts& starts) {
       StartRow{starts.slots.data(), starts.keys.data(), rows.weights.data(), rows.momentum1.data(),
                rows.momentum2.data(), starts.tags, starts.usage,
                Random(starts.seed, starts.table).next(), starts.state, starts.table, rows.dim,
-               starts.range, rows.weights.dtype()});
+               starts.range, rows.weights.dtype(), starts.first_column});
 }
 
 struct MoveRecord {

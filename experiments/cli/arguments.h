@@ -38,6 +38,11 @@ class Arguments {
     rest.files_.erase(rest.files_.begin());
     return rest;
   }
+  Arguments without(std::initializer_list<const char*> options) const {
+    Arguments rest = *this;
+    for (const char* option : options) rest.values_.erase(option);
+    return rest;
+  }
   bool has(const std::string& option) const { return values_.contains(option); }
 
   /// The value of an option that may be given once.

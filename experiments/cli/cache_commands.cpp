@@ -8,16 +8,14 @@ namespace {
 
 const Option load_factor_option{"load-factor", "F,G", "cache sizes as shares of the cached rows"};
 
-ExitStatus run_replay(const Arguments& arguments) {
-  Output output(arguments, "Replay of " + joined(arguments.files()));
+ReplayOptions replay_options(const Arguments& arguments) {
   ReplayOptions options{.load_factors = arguments.list<double>("load-factor"),
                         .cache_rows = arguments.list<std::int64_t>("cache-rows"),
                         .sharding = sharding_options(arguments),
                         .explain = arguments.has("explain") || arguments.has("report") ||
                                    arguments.has("csv") || arguments.has("optimizer"),
                         .per_batch = arguments.has("per-batch"),
-                        .stream = stream_options(arguments),
-                        .progress = progress_meter("replaying")};
+                        .stream = stream_options(arguments)};
   if (arguments.has("policy")) options.policies = arguments.list("policy");
   arguments.read("ways", options.ways);
   arguments.read("prefetch-depth", options.prefetch_depth);
@@ -27,7 +25,19 @@ ExitStatus run_replay(const Arguments& arguments) {
   arguments.read("warmup", options.warmup);
   arguments.read("backend", options.backend);
   arguments.read("optimizer", options.optimizer);
+  return options;
+}
 
+Job replay_job(const Arguments& arguments) {
+  return [options = replay_options(arguments)](TraceReader& trace) {
+    return report::to_json(replay(trace, options));
+  };
+}
+
+ExitStatus run_replay(const Arguments& arguments) {
+  Output output(arguments, "Replay of " + joined(arguments.files()));
+  ReplayOptions options = replay_options(arguments);
+  options.progress = progress_meter("replaying");
   TraceReader trace = open_trace(arguments);
   const ReplayResult result = replay(trace, options);
   warn(result.warnings);
@@ -99,7 +109,9 @@ Command replay_command() {
              {"backend", "NAME", "plain, simd (default), cuda or emulated"}}},
            sharding_group(),
            import_options()},
-          run_replay};
+          run_replay,
+          /*uses_ranks=*/false,
+          replay_job};
 }
 
 Command curve_command() {

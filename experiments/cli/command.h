@@ -1,13 +1,18 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "embsim/trace.h"
 #include "experiments/cli/arguments.h"
 
 namespace embsim::cli {
 
 enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2 };
+
+/// A command with its options read, which gives its JSON for a trace.
+using Job = std::function<std::string(TraceReader&)>;
 
 struct Command {
   std::string name;
@@ -15,6 +20,8 @@ struct Command {
   std::string usage;  ///< What follows the name.
   std::vector<OptionGroup> options;
   ExitStatus (*run)(const Arguments&);
+  bool uses_ranks = false;
+  Job (*job)(const Arguments&) = nullptr;  ///< If a sweep can run it.
 };
 
 Command demo_command();
@@ -30,6 +37,8 @@ Command zch_command();
 Command infer_command();
 Command pipeline_command();
 Command profile_command();
+Command train_command();
+Command sweep_command();
 Command bench_command();
 Command bench_compare_command();
 

@@ -1,3 +1,4 @@
+#include "embsim/mpi.h"
 #include "experiments/cli/command.h"
 #include "experiments/cli/output.h"
 #include "experiments/cli/trace_input.h"
@@ -22,6 +23,7 @@ ExitStatus run_infer(const Arguments& arguments) {
   InferOptions options{.format = format_of(arguments),
                        .stream = stream_options(arguments),
                        .progress = progress_meter("serving")};
+  options.shards = world().ranks();
   arguments.read("shards", options.shards);
   arguments.read("first-batch", options.first_batch);
   arguments.read("batches", options.batches);
@@ -29,7 +31,7 @@ ExitStatus run_infer(const Arguments& arguments) {
 
   const Checkpoint checkpoint(arguments.files().front());
   TraceReader trace = open_trace(arguments.after_first_file());
-  const InferResult result = infer(checkpoint, trace, options);
+  const InferResult result = infer(checkpoint, trace, options, world());
   warn(result.warnings);
   output.show(result);
   return kDone;
@@ -38,18 +40,20 @@ ExitStatus run_infer(const Arguments& arguments) {
 }  // namespace
 
 Command infer_command() {
-  return {"infer",
-          "Serve a trace from a quantised, sharded checkpoint, and measure the error",
-          "CHECKPOINT TRACE [--bits N] [--shards N]",
-          {{"Options",
-            {{"bits", "N", "8 (default), 4, 2, 16 for fp16, or 32 to leave rows as they are"},
-             {"layout", "NAME", "where scale and bias go: tbe (default) or fused"},
-             {"shards", "N", "split each table by rows (default 1)"},
-             {"first-batch", "N", "start here (default 0)"},
-             {"batches", "N", "serve so many (default: all the rest)"},
-             {"backend", "NAME", "plain, simd (default), cuda or emulated"}}},
-           import_options()},
-          run_infer};
+  return {
+      "infer",
+      "Serve a trace from a quantised, sharded checkpoint, and measure the error",
+      "CHECKPOINT TRACE [--bits N] [--shards N]",
+      {{"Options",
+        {{"bits", "N", "8 (default), 4, 2, 16 for fp16, or 32 to leave rows as they are"},
+         {"layout", "NAME", "where scale and bias go: tbe (default) or fused"},
+         {"shards", "N", "split each table by rows (default 1; under mpirun, one for each rank)"},
+         {"first-batch", "N", "start here (default 0)"},
+         {"batches", "N", "serve so many (default: all the rest)"},
+         {"backend", "NAME", "plain, simd (default), cuda or emulated"}}},
+       import_options()},
+      run_infer,
+      /*uses_ranks=*/true};
 }
 
 }  // namespace embsim::cli

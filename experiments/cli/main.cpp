@@ -2,9 +2,12 @@
 #include <csignal>
 #include <cstdio>
 #include <new>
+#include <thread>
 
+#include "embsim/mpi.h"
 #include "experiments/cli/command.h"
 #include "experiments/cli/output.h"
+#include "runtime/ranks/launch.h"
 
 namespace embsim::cli {
 namespace {
@@ -31,6 +34,9 @@ ExitStatus run_command(Command command, const std::vector<std::string>& words) {
     return kDone;
   }
   stream_options(arguments);  // A bad value is an error even where it would not be used.
+  if (world().ranks() > 1 && !command.uses_ranks)
+    throw Error(name, "does not spread over ranks",
+                "run it without mpirun, or give a grid of runs to `embsim sweep`");
   return command.run(arguments);
 }
 
@@ -40,7 +46,8 @@ ExitStatus run(const std::vector<std::string>& words) {
       trace_stats_command(), trace_export_command(), check_command(),
       replay_command(),      curve_command(),        plan_command(),
       zch_command(),         infer_command(),        pipeline_command(),
-      profile_command(),     bench_command(),        bench_compare_command()};
+      profile_command(),     train_command(),        sweep_command(),
+      bench_command(),       bench_compare_command()};
   // From the end, since "bench compare" also starts with "bench".
   const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
     const std::vector<std::string> name = split(command.name, ' ');
@@ -77,6 +84,17 @@ extern "C" void clean_up_and_stop(int signal) {
   std::raise(signal);
 }
 
+/// Under `mpirun` it ends the job, and never returns.
+ExitStatus fail(const std::string& what, const std::string& hint) {
+  const auto ranks = launch();
+  // If all ranks have met the same, the first one's message is enough.
+  if (!speaks()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  tell("error", ranks ? formatted("rank {}: {}", ranks->rank, what) : what);
+  if (!hint.empty()) tell("hint", hint);
+  if (ranks) std::_Exit(kBadInput);
+  return kBadInput;
+}
+
 void handle_signals() {
   for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) {
     if (std::signal(signal, clean_up_and_stop) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
@@ -93,13 +111,10 @@ int main(int argc, char** argv) {
   try {
     return run({argv + 1, argv + argc});
   } catch (const embsim::Error& error) {
-    tell("error", error.what());
-    if (!error.hint().empty()) tell("hint", error.hint());
+    return fail(error.what(), error.hint());
   } catch (const std::bad_alloc&) {
-    tell("error", "out of memory");
-    tell("hint", "choose smaller batches, tables or caches");
+    return fail("out of memory", "choose smaller batches, tables or caches");
   } catch (const std::exception& error) {
-    tell("error", error.what());
+    return fail(error.what(), "");
   }
-  return kBadInput;
 }

@@ -3,6 +3,10 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <thread>
+
+#include "core/tasks.h"
+#include "runtime/ranks/launch.h"
 
 namespace embsim::cli {
 namespace {
@@ -28,7 +32,18 @@ StreamOptions stream_options(const Arguments& arguments) {
   if (options.threads < 0) {
     throw Error("--threads", formatted("{} is negative", options.threads), "0 gives one a core");
   }
+  if (const auto ranks = launch(); ranks && options.threads == 0) {
+    const int cores = static_cast<int>(std::thread::hardware_concurrency());
+    options.threads = std::clamp(cores / ranks->ranks_here, 1, thread_count(0));
+  }
   return options;
+}
+
+bool speaks() { return !launch() || launch()->rank == 0; }
+
+void show_progress(const std::string& text) {
+  std::fputs((kEraseLine + text).c_str(), stderr);
+  progress_on_screen = true;
 }
 
 std::function<void(double)> progress_meter(std::string activity) {
@@ -36,8 +51,7 @@ std::function<void(double)> progress_meter(std::string activity) {
   return [name = std::move(activity), shown = -1](double share) mutable {
     const auto percent = static_cast<int>(100 * share);
     if (std::exchange(shown, percent) == percent) return;
-    std::fputs(formatted("{}{}: {}%", kEraseLine, name, percent).c_str(), stderr);
-    progress_on_screen = true;
+    show_progress(formatted("{}: {}%", name, percent));
   };
 }
 
@@ -46,6 +60,7 @@ void clear_progress() {
 }
 
 void tell(std::string_view kind, const std::string& message) {
+  if (!speaks() && kind != "error" && kind != "hint") return;
   clear_progress();
   std::fputs(formatted("{}: {}\n", kind, printable(message)).c_str(), stderr);
 }
@@ -55,6 +70,7 @@ void warn(const std::vector<std::string>& warnings) {
 }
 
 void print(const std::string& text) {
+  if (!speaks()) return;
   clear_progress();
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     throw Error("standard output", "cannot be written", "check that its disk has room");
@@ -76,8 +92,9 @@ Output::Output(const Arguments& arguments, std::string title,
     if (path.empty()) continue;
     for (const auto& inputs :
          {arguments.files(), arguments.all("case"), arguments.all("tables"),
-          arguments.all("sharding"), arguments.all("plan"), arguments.all("hardware"),
-          arguments.all("nccl"), arguments.list("schedule"), arguments.list("from-profile")}) {
+          arguments.all("sharding"), arguments.all("plan"), arguments.all("model"),
+          arguments.all("hardware"), arguments.all("nccl"), arguments.list("schedule"),
+          arguments.list("from-profile")}) {
       for (const std::string& input : inputs) require_different_files(input, path);
     }
     std::error_code reported_when_written;
@@ -85,6 +102,7 @@ Output::Output(const Arguments& arguments, std::string title,
         outputs.emplace(fs::weakly_canonical(fs::absolute(path), reported_when_written), option);
     if (!is_new) throw Error(option, "names the same file as " + other->second, "choose another");
   }
+  if (!speaks()) return;
   if (!report_path_.empty()) report_.emplace(report_path_);
   if (const auto path = arguments.find("csv")) csv_.emplace(*path);
   if (const auto path = arguments.find("timeline")) timeline_.emplace(*path);

@@ -16,6 +16,11 @@ namespace embsim::cli {
 OptionGroup common_options();
 StreamOptions stream_options(const Arguments& arguments);
 
+/// Of several ranks, only the first prints anything but errors, or writes reports.
+bool speaks();
+
+/// Replaces the last line of standard error, which is a terminal.
+void show_progress(const std::string& text);
 /// Shows the share done on standard error, if that is a terminal.
 std::function<void(double)> progress_meter(std::string activity);
 void clear_progress();
@@ -33,8 +38,9 @@ class Output {
 
   template <class Result>
   void show(const Result& result) {
-    const report::Document document = report::describe(result);
-    print(json_ ? report::to_json(result) : report::to_text(document));
+    using report::describe, report::to_json;
+    const report::Document document = describe(result);
+    print(json_ ? to_json(result) : report::to_text(document));
     if constexpr (requires { report::to_csv(result); }) {
       if (csv_) csv_->commit(report::to_csv(result));
     }

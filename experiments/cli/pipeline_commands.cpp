@@ -8,8 +8,6 @@
 namespace embsim::cli {
 namespace {
 
-const Option timeline_option{"timeline", "FILE", "also write a timeline, as JSON for Perfetto"};
-
 /// "NAME=1.5". A regular expression may have an = of its own.
 std::pair<std::string, double> named_number(const std::string& option, const std::string& text,
                                             const char* example) {
@@ -46,18 +44,9 @@ PipelineOptions pipeline_options(const Arguments& arguments) {
                           .stage_us = stage_times(arguments),
                           .profile = {profile.begin(), profile.end()},
                           .run = arguments.has("run"),
-                          .stream = stream_options(arguments),
-                          .progress = progress_meter("replaying")};
+                          .stream = stream_options(arguments)};
   for (const std::string& choice : arguments.list("pipeline-postproc"))
-    options.pipeline_postproc.push_back(
-        choose(choice, std::to_array<std::string_view>({"off", "on"}), "--pipeline-postproc") == 1);
-  if (const auto plan = arguments.find("plan")) {
-    for (const char* other : {"sharding", "load-factor"}) {
-      if (arguments.has(other))
-        throw Error("--plan", formatted("says what --{} does", other), "pass one of them");
-    }
-    options.sharding.file = *plan;
-  }
+    options.pipeline_postproc.push_back(is_on(choice, "--pipeline-postproc"));
   arguments.read("hardware", options.hardware);
   arguments.read("load-factor", options.load_factor);
   arguments.read("optimizer", options.optimizer);
@@ -66,11 +55,21 @@ PipelineOptions pipeline_options(const Arguments& arguments) {
   arguments.read("backend", options.backend);
   if (arguments.has("backend") && !options.run && options.hardware != "here")
     throw Error("--backend", "would change nothing", "it is for --run and --hardware here");
+  if (options.run && (arguments.has("hardware") || arguments.has("nccl")))
+    throw Error("--run", "times this machine, and so takes no --hardware or --nccl",
+                "leave them out");
   return options;
 }
 
+Job pipeline_job(const Arguments& arguments) {
+  return [options = pipeline_options(arguments)](TraceReader& trace) {
+    return report::to_json(pipeline(trace, options));
+  };
+}
+
 ExitStatus run_pipeline(const Arguments& arguments) {
-  const PipelineOptions options = pipeline_options(arguments);
+  PipelineOptions options = pipeline_options(arguments);
+  options.progress = progress_meter("replaying");
   if (const auto name = arguments.find("print-schedule")) {
     print(schedule_text(*name));
     return kDone;
@@ -113,7 +112,7 @@ Command pipeline_command() {
   OptionGroup sharding = sharding_group();
   sharding.options.insert(
       sharding.options.end(),
-      {{"plan", "PLAN", "the sharding, placements and load factors that `plan` wrote"},
+      {plan_option,
        {"load-factor", "F", "every cache's share of its tables' rows (default 0.2)"},
        optimizer_option});
   return {
@@ -124,9 +123,7 @@ Command pipeline_command() {
         {{"schedule", "A,B",
           "TOML files, or from base, sparse-dist, prefetch, fused, semi-sync,\nstaged, "
           "staged-prefetch (default: all of these)"},
-         {"postproc", "A,B",
-          "a chain from permute, truncate=N, hash, clamp, negatives=N,\nposition_weights, "
-          "deduplicate"},
+         postproc_option,
          {"pipeline-postproc", "on,off", "either or both (default: as in TorchRec)"},
          {"steps", "N", "the steps to simulate (default 100)"},
          {"run", "", "also train under each schedule, and give the simulator's error"},
@@ -143,7 +140,9 @@ Command pipeline_command() {
          {"print-hardware", "", "only print that hardware's file"}}},
        sharding,
        import_options()},
-      run_pipeline};
+      run_pipeline,
+      /*uses_ranks=*/false,
+      pipeline_job};
 }
 
 Command profile_command() {

@@ -17,6 +17,13 @@ OptionGroup sharding_group() {
 ShardingOptions sharding_options(const Arguments& arguments) {
   ShardingOptions options{.ranks = arguments.find<int>("ranks"),
                           .one_tbe_per_table = arguments.has("one-tbe-per-table")};
+  if (const auto plan = arguments.find("plan")) {
+    for (const char* other : {"sharding", "load-factor"}) {
+      if (arguments.has(other))
+        throw Error("--plan", formatted("says what --{} does", other), "pass one of them");
+    }
+    options.file = *plan;
+  }
   const auto how = arguments.find("sharding");
   if (!how) return options;
   std::error_code is_absent;

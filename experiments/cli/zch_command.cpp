@@ -94,13 +94,11 @@ ZchResult zch_by_flags(TraceReader& trace, const ZchOptions& options) {
   }
 }
 
-ExitStatus run_zch(const Arguments& arguments) {
-  Output output(arguments, "Zero-collision schemes on " + joined(arguments.files()));
+ZchOptions zch_options(const Arguments& arguments) {
   ZchOptions options{.slots = arguments.list<std::int64_t>("slots"),
                      .sharding = sharding_options(arguments),
                      .seed = stream_options(arguments).seed,
-                     .threads = stream_options(arguments).threads,
-                     .progress = progress_meter("replaying")};
+                     .threads = stream_options(arguments).threads};
   if (arguments.has("module")) options.modules = arguments.list("module");
   for (const std::string& budget : arguments.list("budget"))
     options.budgets.push_back(parse_bytes(budget));
@@ -108,7 +106,19 @@ ExitStatus run_zch(const Arguments& arguments) {
   arguments.read("buckets", options.buckets);
   arguments.read("input-hash-size", options.input_hash_size);
   read_rules(arguments, options);
+  return options;
+}
 
+Job zch_job(const Arguments& arguments) {
+  return [options = zch_options(arguments)](TraceReader& trace) {
+    return report::to_json(zch_by_flags(trace, options));
+  };
+}
+
+ExitStatus run_zch(const Arguments& arguments) {
+  Output output(arguments, "Zero-collision schemes on " + joined(arguments.files()));
+  ZchOptions options = zch_options(arguments);
+  options.progress = progress_meter("replaying");
   TraceReader trace = open_trace(arguments);
   const ZchResult result = zch_by_flags(trace, options);
   warn(result.warnings);
@@ -141,7 +151,9 @@ Command zch_command() {
               "buckets take equal runs of the ids below this; with 0, remainders\n(default, as in "
               "TorchRec: 2^50 for kv, 2^63 - 1 for mch, 0 for hash)"}}},
            import_options()},
-          run_zch};
+          run_zch,
+          /*uses_ranks=*/false,
+          zch_job};
 }
 
 }  // namespace embsim::cli

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <numeric>
 
-#include "core/element_math.h"
+#include "core/buckets.h"
 #include "core/names.h"
 #include "core/text.h"
 #include "embsim/error.h"
@@ -40,26 +40,44 @@ int number_in(const std::string& text, bool wanted) {
       "write it as in hash,truncate=20,negatives=4");
 }
 
-/// Each rank's part of a feature counts as a feature of its own, padded with empty bags. It works
-/// on the host's memory.
-void deduplicate_by_rank(Stream& stream, const JaggedView& batch, int ranks, BackendBatch& out) {
-  const int features = batch.shape.features();
-  const std::int64_t samples = batch.shape.batch_size(0, 0);
-  const auto local = ceil_div<std::int64_t>(samples, ranks);
-  const auto* offsets = static_cast<const std::int64_t*>(batch.offsets.data());
-  std::vector<std::int64_t> padded{0};
-  for (int f = 0; f < features; ++f) {
-    for (std::int64_t bag = 1; bag <= local * ranks; ++bag)
-      padded.push_back(offsets[f * samples + std::min(bag, samples)]);
+/// Appends bags [first, end) of one batch to another, every `stride`th of them.
+void append_bags(const JaggedBatch& from, std::int64_t first, std::int64_t end, std::int64_t stride,
+                 JaggedBatch& to) {
+  for (std::int64_t bag = first; bag < end; bag += stride) {
+    for (std::int64_t i = from.offsets[bag]; i < from.offsets[bag + 1]; ++i) {
+      to.indices.push_back(from.indices[i]);
+      if (!from.per_sample_weights.empty())
+        to.per_sample_weights.push_back(from.per_sample_weights[i]);
+    }
+    to.offsets.push_back(std::ssize(to.indices));
   }
-  deduplicate_bags(
-      stream,
-      {BatchShape::fixed(features * ranks, local), batch.indices, padded, batch.per_sample_weights},
-      out);
+}
+
+/// Deals the samples to the ranks as the reading service does, and joins what they would send. It
+/// works on the host's memory.
+void deduplicate_by_rank(Stream& stream, const PostprocInput& input, int ranks, BackendBatch& out) {
+  const JaggedBatch whole = input[0].to_host(stream);
+  const int features = whole.shape.features();
+  std::vector<JaggedBatch> distinct;
+  for (int rank = 0; rank < ranks; ++rank) {
+    JaggedBatch own;
+    for (int f = 0; f < features; ++f)
+      append_bags(whole, whole.shape.first_bag(f) + fold(rank - input.samples.first, ranks),
+                  whole.shape.first_bag(f + 1), ranks, own);
+    own.shape = BatchShape::fixed(features, (std::ssize(own.offsets) - 1) / features);
+    deduplicate_bags(stream, own.view(), out);
+    distinct.push_back(out.to_host(stream));
+  }
+  JaggedBatch all;
   std::vector<std::vector<std::int64_t>> sizes(features);
-  for (int part = 0; part < features * ranks; ++part)
-    sizes[part / ranks].push_back(out.shape.batch_size(part, 0));
-  out.shape = BatchShape::variable(sizes);
+  for (int f = 0; f < features; ++f) {
+    for (const JaggedBatch& own : distinct) {
+      append_bags(own, own.shape.first_bag(f), own.shape.first_bag(f + 1), 1, all);
+      sizes[f].push_back(own.shape.batch_size(f, 0));
+    }
+  }
+  all.shape = BatchShape::variable(sizes);
+  out.assign(stream, all);
 }
 
 std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const TraceSchema& schema,
@@ -75,7 +93,10 @@ std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const 
   for (const std::string& text : steps) {
     const auto step = static_cast<Step>(choose(text.substr(0, text.find('=')), kSteps, kOption));
     const int number = number_in(text, step == Step::truncate || step == Step::negatives);
-    Postproc postproc{text, {}, {postprocs.empty() ? kRawBatch : postprocs.back().name}};
+    const bool again = std::count(steps.data(), &text, text) > 0;
+    Postproc postproc{again ? formatted("{}, step {}", text, postprocs.size() + 1) : text,
+                      {},
+                      {postprocs.empty() ? kRawBatch : postprocs.back().name}};
     if (step == Step::permute) {
       std::vector<int> order(rows.size());
       std::iota(order.begin(), order.end(), 0);
@@ -111,7 +132,7 @@ std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const 
                     "move it, or leave it out");
       postproc.run = [ranks](Stream& stream, In in, Out out) {
         ranks == 1 ? deduplicate_bags(stream, in[0].view(), out)
-                   : deduplicate_by_rank(stream, in[0].view(), ranks, out);
+                   : deduplicate_by_rank(stream, in, ranks, out);
       };
     }
     postprocs.push_back(std::move(postproc));
@@ -129,6 +150,7 @@ PostprocChain::PostprocChain(const std::vector<std::string>& steps, const TraceS
 
 void PostprocChain::apply(Stream& stream, std::int64_t number, TraceBatch& batch) {
   if (postprocs_.empty()) return;
+  if (number == 0) samples_ = 0;
   results_.at(kRawBatch).assign(stream, batch.sparse);
   graph_.run(stream, /*late=*/true, number, {std::exchange(samples_, samples_ + batch.samples)},
              results_);

@@ -11,16 +11,6 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-/// An apostrophe keeps a spreadsheet from taking a name for a formula.
-std::string text_cell(const std::string& name) {
-  const std::string text = printable(name);
-  const std::size_t first = text.find_first_not_of(' ');
-  std::string cell =
-      first != std::string::npos && text.find_first_of("=+-@") == first ? "\"'" : "\"";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell + '"';
-}
-
 std::string number_cell(std::optional<double> number) {
   return number && !std::isnan(*number) ? formatted("{}", *number) : "";
 }
@@ -40,6 +30,15 @@ void add_scopes(const Result& result, const Add& add) {
 }
 
 }  // namespace
+
+std::string text_cell(const std::string& name) {
+  const std::string text = printable(name);
+  const std::size_t first = text.find_first_not_of(' ');
+  std::string cell =
+      first != std::string::npos && text.find_first_of("=+-@") == first ? "\"'" : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
+}
 
 std::string to_csv(const ReplayResult& result) {
   Cells header{"policy",      "load_factor", "cache_rows", "table",    "rank",

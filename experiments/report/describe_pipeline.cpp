@@ -27,14 +27,19 @@ Paragraph setting_of(const PipelineResult& result) {
               : formatted("on {} of {}, with the costs of the trace's last {}",
                           counted(result.ranks, "rank"), result.hardware,
                           counted(result.batches, "batch", "batches"));
-  return {formatted("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
-                    counted(result.steps, "step"), where, micros(result.forward_us),
-                    micros(result.backward_us),
-                    result.dense_source == given ? "as given"
-                    : result.dense_source == profile
-                        ? "as in the profile"
-                        : "which is an assumption: pass --dense-us or --from-profile. From its "
-                          "break-even on, a schedule hides all that it can")};
+  const char* source = result.dense_source == given ? "as given"
+                       : result.dense_source == profile
+                           ? "as in the profile"
+                           : "which is an assumption: pass --dense-us or --from-profile. From its "
+                             "break-even on, a schedule hides all that it can";
+  std::string text =
+      formatted("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
+                counted(result.steps, "step"), where, micros(result.forward_us),
+                micros(result.backward_us), source);
+  if (!was_run)
+    text += formatted(" Its all-reduce and optimizer are those of {} --dense-parameters.",
+                      with_commas(result.dense_parameters));
+  return {text};
 }
 
 Table summary_of(const PipelineResult& result) {
@@ -48,7 +53,7 @@ Table summary_of(const PipelineResult& result) {
         title_of(own, result), micros(own.step_us),
         &own == &first ? "" : change(own.step_us, first.step_us), percent(own.overlap, 0),
         own.measured_step_us ? "-" : in_bytes(static_cast<double>(own.extra_bytes)),
-        std::to_string(own.hazards.size())});
+        std::to_string(std::ranges::count(own.hazards, false, &Hazard::intended))});
     if (own.break_even_us) row.push_back(micros(*own.break_even_us));
     if (own.measured_step_us)
       row.insert(row.end(),
@@ -89,8 +94,8 @@ Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all)
     if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
       stages.push_back(name);
   }
-  return {formatted("The critical path of {}, the fastest: {}.", title_of(own, all),
-                    joined(stages, " > "))};
+  return {formatted("The critical path of {}, the fastest without a hazard: {}.",
+                    title_of(own, all), joined(stages, " > "))};
 }
 
 /// Some steps in the middle.
@@ -125,9 +130,11 @@ std::vector<std::string> figures_of(const std::string& name, const ProfileFigure
 }  // namespace
 
 Document describe(const PipelineResult& result) {
-  Document document{
-      setting_of(result), summary_of(result), exposed_times(result),
-      critical_path_of(*std::ranges::min_element(result.results, {}, &StepTime::step_us), result)};
+  Document document{setting_of(result), summary_of(result), exposed_times(result)};
+  const ScheduleResult& best = *std::ranges::min_element(
+      result.results, {},
+      [](const ScheduleResult& own) { return std::pair(!own.is_safe(), own.step_us); });
+  if (best.is_safe()) document.emplace_back(critical_path_of(best, result));
   const double longest = std::ranges::max_element(result.results, {}, &StepTime::step_us)->step_us;
   for (const ScheduleResult& own : result.results) {
     for (const Hazard& hazard : own.hazards)

@@ -51,8 +51,9 @@ void add_locality_charts(const TraceStats& stats, Document& document) {
                   /*log_x=*/true};
   LineChart working_set{.title = "Working set: distinct ids in each run of batches",
                         .x_label = "batch",
-                        .rates = false};
-  LineChart growth{.title = "Distinct ids so far", .x_label = "batch", .rates = false};
+                        .values = LineChart::Values::counts};
+  LineChart growth{
+      .title = "Distinct ids so far", .x_label = "batch", .values = LineChart::Values::counts};
   for (const TableStats* entry : busiest(stats.tables)) {
     if (!entry->locality) continue;
     for (LineChart* chart : {&reuse, &working_set, &growth})

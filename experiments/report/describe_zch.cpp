@@ -37,9 +37,9 @@ Table totals(const ZchResult& result) {
 
 /// Of the last runs, which are at the last size.
 template <class Figure>
-LineChart over_time(const ZchResult& result, const std::string& title, bool rates,
+LineChart over_time(const ZchResult& result, const std::string& title, LineChart::Values values,
                     const Figure& figure) {
-  LineChart chart{title, "batches", /*log_x=*/false, rates};
+  LineChart chart{title, "batches", /*log_x=*/false, values};
   for (const ZchRun& run :
        std::span(result.results).last(std::min(kMostSeries, result.results.size()))) {
     Series& series = chart.series.emplace_back(Series{title_of(run)});
@@ -80,10 +80,12 @@ Document describe(const ZchResult& result) {
     document.emplace_back(sizes);
   document.insert(
       document.end(),
-      {over_time(result, "Collisions over time", true, collision_rate),
-       over_time(result, "Live ids over time", false, std::mem_fn(&ZchCounts::live_ids)),
-       over_time(result, "Evictions over time", false, std::mem_fn(&ZchCounts::evictions)),
-       over_time(result, "Evicted ids that came back, over time", false,
+      {over_time(result, "Collisions over time", LineChart::Values::rates, collision_rate),
+       over_time(result, "Live ids over time", LineChart::Values::counts,
+                 std::mem_fn(&ZchCounts::live_ids)),
+       over_time(result, "Evictions over time", LineChart::Values::counts,
+                 std::mem_fn(&ZchCounts::evictions)),
+       over_time(result, "Evicted ids that came back, over time", LineChart::Values::counts,
                  std::mem_fn(&ZchCounts::came_back))});
   return document;
 }

@@ -43,11 +43,13 @@ struct Series {
 };
 
 struct LineChart {
+  /// Rates lie between 0 and 1, and are shown as percentages.
+  enum class Values : std::uint8_t { rates, counts, numbers };
+
   std::string title;
   std::string x_label;
   bool log_x = false;
-  bool rates =
-      true;  ///< They lie between 0 and 1, and are shown as percentages. Otherwise, counts.
+  Values values = Values::rates;
   std::vector<Series> series{};
 };
 

@@ -23,6 +23,7 @@ Json json_of(const ScheduleResult& result) {
             {"extra_bytes", result.measured_step_us ? Json() : Json(result.extra_bytes)},
             {"break_even_us", or_null(result.break_even_us)},
             {"measured_step_us", or_null(result.measured_step_us)},
+            {"safe", result.is_safe()},
             {"hazards", Json::array()},
             {"stages", Json::array()},
             {"critical_path", Json::array()}};
@@ -61,11 +62,41 @@ std::string to_json(const PipelineResult& result) {
             {"forward_us", result.forward_us},
             {"backward_us", result.backward_us},
             {"dense_source", kSources[static_cast<int>(result.dense_source)]},
+            {"dense_parameters", result.dense_parameters},
+            {"collective_bytes",
+             result.collective_bytes ? json_of_bytes(*result.collective_bytes) : Json()},
             {"safe", result.is_safe()},
             {"results", Json::array()},
             {"notes", result.notes},
             {"warnings", result.warnings}};
   for (const ScheduleResult& own : result.results) json["results"].push_back(json_of(own));
+  return dump(json);
+}
+
+std::string to_json(const TrainResult& result) {
+  Json json{{"schedule", result.schedule},
+            {"ranks", result.ranks},
+            {"batch_size", result.batch_size},
+            {"labels", result.teacher ? "teacher" : "trace"},
+            {"first_step", result.first_step},
+            {"samples", result.samples},
+            {"seconds", result.seconds},
+            {"samples_per_second", result.samples_per_second()},
+            {"weights_digest", result.weights_digest},
+            {"dense_parameters", result.dense_parameters},
+            {"collective_bytes", json_of_bytes(result.collective_bytes)},
+            {"tables", Json::array()},
+            {"notes", result.notes},
+            {"loss", result.loss}};
+  for (const TrainResult::Table& table : result.tables) {
+    json["tables"].push_back({{"name", table.spec.name},
+                              {"module", name_of(table.spec.module)},
+                              {"rows", table.spec.rows},
+                              {"dim", table.spec.dim},
+                              {"placement", name_of(table.spec.placement)},
+                              {"sharding", name_of(table.sharding)},
+                              {"ranks", table.ranks}});
+  }
   return dump(json);
 }
 

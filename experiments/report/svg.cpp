@@ -74,8 +74,10 @@ std::string framed(const std::string& title, double height, const std::string& c
                    height, escaped(title), content);
 }
 
-std::string shown(double value, bool rate) {
-  return rate ? formatted("{:.4g}%", 100 * value) : with_commas(std::llround(value));
+std::string shown(double value, LineChart::Values kind) {
+  if (kind == LineChart::Values::counts) return with_commas(std::llround(value));
+  return kind == LineChart::Values::rates ? formatted("{:.4g}%", 100 * value)
+                                          : formatted("{:.4g}", value);
 }
 
 std::string draw_series(const LineChart& chart, std::size_t index, const Axis& x, const Axis& y) {
@@ -89,7 +91,7 @@ std::string draw_series(const LineChart& chart, std::size_t index, const Axis& x
     if (series.points.size() > kMostDots) continue;
     dots += formatted(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>{}: {}</title></circle>)",
                       x.pixel(point.x), y.pixel(point.y), with_commas(std::llround(point.x)),
-                      shown(point.y, chart.rates));
+                      shown(point.y, chart.values));
   }
   return formatted(R"(<g class="s{}"><path class="line" d="{}"/>{}</g>)", index % kSeriesColours,
                    path, dots);
@@ -109,8 +111,8 @@ std::string escaped(const std::string& text) {
 std::string to_svg(const LineChart& chart) {
   constexpr double kHeight = 300;
   constexpr double kLeastRateStep = 0.001;
-  Axis x{
-      .from_pixel = chart.rates ? 56.0 : 84.0, .to_pixel = kWidth - 36, .logarithmic = chart.log_x};
+  const bool counts = chart.values == LineChart::Values::counts;
+  Axis x{.from_pixel = counts ? 84.0 : 56.0, .to_pixel = kWidth - 36, .logarithmic = chart.log_x};
   Axis y{.from_pixel = kHeight - 46, .to_pixel = 12};
   for (const Series& series : chart.series) {
     for (const Point& point : series.points) {
@@ -118,16 +120,16 @@ std::string to_svg(const LineChart& chart) {
       y.include(point.y);
     }
   }
-  if (!chart.rates) y.include(0);
+  if (counts) y.include(0);
   if (x.low > x.high) return framed(chart.title, 30, label(0, 20, "start", "No lookups."));
-  const double step = y.step(chart.rates ? kLeastRateStep : 1);
+  const double step = y.step(counts ? 1 : kLeastRateStep);
   y.low = std::floor(y.low / step) * step;
   y.high = std::ceil(y.high / step) * step;
 
   std::string content = label(kWidth / 2, kHeight - 6, "middle", chart.x_label);
   for (const double tick : y.ticks(step)) {
     content += grid_line(x.from_pixel, y.pixel(tick), x.to_pixel, y.pixel(tick));
-    content += label(x.from_pixel - 8, y.pixel(tick) + 4, "end", shown(tick, chart.rates));
+    content += label(x.from_pixel - 8, y.pixel(tick) + 4, "end", shown(tick, chart.values));
   }
   for (const double tick : x.ticks(1)) {
     content += grid_line(x.pixel(tick), y.from_pixel, x.pixel(tick), y.from_pixel + 5);

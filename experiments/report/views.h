@@ -8,6 +8,7 @@
 #include "embsim/plan.h"
 #include "embsim/profile.h"
 #include "embsim/trace_export.h"
+#include "embsim/train.h"
 #include "embsim/zch.h"
 #include "experiments/demo.h"
 #include "experiments/report/document.h"
@@ -26,6 +27,7 @@ Document describe(const ZchResult& result);
 Document describe(const InferResult& result);
 Document describe(const PipelineResult& result);
 Document describe(const ProfileResult& result);
+Document describe(const TrainResult& result);
 Document describe(const DemoResult& result);
 
 std::string to_json(const TraceStats& stats);
@@ -38,8 +40,11 @@ std::string to_json(const ZchResult& result);
 std::string to_json(const InferResult& result);
 std::string to_json(const PipelineResult& result);
 std::string to_json(const ProfileResult& result);
+std::string to_json(const TrainResult& result);
 std::string to_json(const DemoResult& result);
 
+/// Text as a cell of CSV, which a spreadsheet cannot take for a formula.
+std::string text_cell(const std::string& name);
 std::string to_csv(const ReplayResult& result);
 std::string to_csv(const CurveResult& result);
 std::string to_csv(const ZchResult& result);

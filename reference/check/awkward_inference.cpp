@@ -98,7 +98,7 @@ std::unique_ptr<Problem> awkward_bucketize(std::uint64_t seed, int round) {
   }
   JaggedBatch batch = any_batch(
       random, any_shape(random, static_cast<int>(blocks.size()), 1500 / ranks, round % 3 == 1), 600,
-      [&](int f) { return 1 + 2 * ranks * std::min<Size>(blocks[f].size, 1000); });
+      [&](int f) { return 1 + std::min<Size>(blocks[f].size, 1000) * 2 * ranks; });
   for (RawId& id : batch.indices) {
     if (type == DType::int64 && random.chance(0.2)) id = spread(random.below(50));
     if (round % 2 == 1) batch.per_sample_weights.push_back(random.signed_unit());

@@ -11,6 +11,7 @@ void start_rows(Stream& /*stream*/, const RowStarts& starts) {
   for (std::int64_t i = 0; i < starts.slots.size(); ++i) {
     const std::int64_t slot = starts.slots[i];
     Random random(Random(starts.seed, starts.table).next(), starts.keys[i]);
+    random.skip(starts.first_column);
     Eigen::ArrayXd weights(starts.rows.dim);
     for (double& weight : weights) weight = double{starts.range} * random.signed_unit();
     write_row(elements_from(starts.rows.weights, slot * starts.rows.dim), weights);

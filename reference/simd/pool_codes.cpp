@@ -105,7 +105,7 @@ class CodedRows {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; v += 2) {
         const auto bytes =
-            hn::PromoteTo(ints, hn::LoadU(hn::Rebind<std::uint8_t, D>(), codes + v / 2 * kLanes));
+            hn::PromoteTo(ints, hn::LoadU(hn::Rebind<std::uint8_t, D>(), &codes[v / 2 * std::ptrdiff_t{kLanes}]));
         sums[v] = hn::MulAdd(scale, hn::ConvertTo(D{}, hn::And(bytes, hn::Set(ints, 15))), sums[v]);
         sums[v + 1] = hn::MulAdd(scale, hn::ConvertTo(D{}, hn::ShiftRight<4>(bytes)), sums[v + 1]);
       }

@@ -39,9 +39,10 @@ struct Tile {
     const int size = size_of(output.dtype());
     const auto first =
         reinterpret_cast<std::uintptr_t>(output.data()) + (row_start + first_column) * size;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the output.
-    for (int byte = 0; byte < width * size; byte += kLineBytes)
+    for (int byte = 0; byte < width * size; byte += kLineBytes) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie past the output.
       __builtin_prefetch(reinterpret_cast<const char*>(first + byte));
+    }
   }
 
   template <class Out>

@@ -15,6 +15,14 @@ const char* name_of(Array array) {
   return kArrayNames[static_cast<std::size_t>(array)];
 }
 
+JsonFields::Json json_of(const Digest& digest) {
+  return {{"bytes", digest.bytes}, {"crc32", digest.crc32}};
+}
+
+Digest digest_from(const JsonFields& fields) {
+  return {fields.integer<std::int64_t>("bytes"), fields.integer<std::uint32_t>("crc32")};
+}
+
 Entry entry_from(const JsonFields& fields) {
   fields.allow_keys({"table", "optimizer", "step", "buckets", "input_hash_size", "map_step",
                      "max_probe", "disable_fallback", "arrays"});
@@ -31,11 +39,8 @@ Entry entry_from(const JsonFields& fields) {
   parse_float_dtype(embsim::name_of(table.spec.dtype), "dtype");
 
   Entry entry{table};
-  for (const auto& [array, type] : table.arrays()) {
-    const JsonFields digest = fields.object("arrays").object(name_of(array));
-    entry.digests[array] = {digest.integer<std::int64_t>("bytes"),
-                            digest.integer<std::uint32_t>("crc32")};
-  }
+  for (const auto& [array, type] : table.arrays())
+    entry.digests[array] = digest_from(fields.object("arrays").object(name_of(array)));
   return entry;
 }
 
@@ -92,9 +97,9 @@ std::string path_of(std::size_t table, Array array) {
   return formatted("table_{}/{}", table, name_of(array));
 }
 
-std::string manifest_to_json(const std::vector<Entry>& entries) {
+std::string manifest_to_json(const Manifest& manifest) {
   JsonFields::Json json;
-  for (const auto& [table, digests] : entries) {
+  for (const auto& [table, digests] : manifest.tables) {
     JsonFields::Json entry{{"table", json_of(table.spec)},
                            {"optimizer", embsim::name_of(table.optimizer)},
                            {"step", table.step},
@@ -103,20 +108,28 @@ std::string manifest_to_json(const std::vector<Entry>& entries) {
                            {"map_step", table.map_step},
                            {"max_probe", table.max_probe},
                            {"disable_fallback", table.disable_fallback}};
-    for (const auto& [array, digest] : digests)
-      entry["arrays"][name_of(array)] = {{"bytes", digest.bytes}, {"crc32", digest.crc32}};
+    for (const auto& [array, digest] : digests) entry["arrays"][name_of(array)] = json_of(digest);
     json["tables"].push_back(entry);
   }
+  if (manifest.training)
+    json["training"] = {{"state", manifest.training->state},
+                        {"values", json_of(manifest.training->digest)}};
   return json.dump();
 }
 
-std::vector<Entry> manifest_from_json(const std::string& text) {
+Manifest manifest_from_json(const std::string& text) {
   const JsonFields fields =
       JsonFields::parse(text, "manifest", "see docs/checkpoints.md for the format");
-  fields.allow_keys({"tables"});
-  std::vector<Entry> entries;
-  for (const JsonFields& table : fields.objects("tables")) entries.push_back(entry_from(table));
-  return entries;
+  fields.allow_keys({"tables", "training"});
+  Manifest manifest;
+  for (const JsonFields& table : fields.objects("tables"))
+    manifest.tables.push_back(entry_from(table));
+  if (fields.has("training")) {
+    const JsonFields training = fields.object("training");
+    training.allow_keys({"state", "values"});
+    manifest.training = {training.object("state").texts(), digest_from(training.object("values"))};
+  }
+  return manifest;
 }
 
 }  // namespace embsim::checkpoint

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -72,9 +73,28 @@ struct Entry {
   std::map<Array, Digest> digests{};
 };
 
+/// What a train loop keeps besides its tables.
+struct Training {
+  static constexpr const char* kArray = "training/values";
+  static constexpr hdf5::RowType kRow{DType::fp32, 1};
+
+  std::map<std::string, std::string> state;
+  std::vector<float> values;
+};
+
+struct Manifest {
+  struct TrainingEntry {
+    std::map<std::string, std::string> state;
+    Digest digest{};
+  };
+
+  std::vector<Entry> tables{};
+  std::optional<TrainingEntry> training{};
+};
+
 std::string path_of(std::size_t table, Array array);
 
-std::string manifest_to_json(const std::vector<Entry>& entries);
-std::vector<Entry> manifest_from_json(const std::string& text);
+std::string manifest_to_json(const Manifest& manifest);
+Manifest manifest_from_json(const std::string& text);
 
 }  // namespace embsim::checkpoint

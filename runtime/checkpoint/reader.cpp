@@ -30,23 +30,46 @@ hdf5::File open_checkpoint(const std::filesystem::path& path) {
   return file;
 }
 
+checkpoint::Training read_training(const hdf5::File& file,
+                                   const checkpoint::Manifest::TrainingEntry& entry) {
+  using checkpoint::Training;
+  const hdf5::MatrixReader matrix(file, Training::kArray, Training::kRow);
+  Training training{entry.state, {}};
+  checkpoint::Digest found;
+  if (matrix.rows() == entry.digest.bytes / Training::kRow.bytes()) {
+    training.values.resize(matrix.rows());
+    matrix.read(0, matrix.rows(), training.values.data());
+    found.add({reinterpret_cast<const std::byte*>(training.values.data()),
+               matrix.rows() * Training::kRow.bytes()});
+  }
+  if (found == entry.digest) return training;
+  throw Error(file.name(), formatted("/{} does not match its checksum", Training::kArray),
+              checkpoint::kDamagedHint);
+}
+
 }  // namespace
 
 using checkpoint::SavedTable;
 using checkpoint::TableReader;
 
-Checkpoint::File::File(const std::filesystem::path& path) : file_(open_checkpoint(path)) {
-  const std::string manifest = file_.text("manifest");
-  if (file_.integer("manifest_crc32") != checkpoint::digest_of(manifest).crc32)
+Checkpoint::File::File(const std::filesystem::path& path)
+    : file_(std::make_shared<hdf5::File>(open_checkpoint(path))) {
+  const std::string text = file_->text("manifest");
+  if (file_->integer("manifest_crc32") != checkpoint::digest_of(text).crc32)
     throw Error(name(), "its manifest does not match its checksum", checkpoint::kDamagedHint);
-  std::vector<checkpoint::Entry> entries;
+  checkpoint::Manifest manifest;
   try {
-    entries = checkpoint::manifest_from_json(manifest);
+    manifest = checkpoint::manifest_from_json(text);
   } catch (const Error& error) {
     throw error.within(name());
   }
-  for (const checkpoint::Entry& entry : entries) tables_.emplace_back(file_, tables_.size(), entry);
+  for (const checkpoint::Entry& entry : manifest.tables)
+    tables_.emplace_back(*file_, tables_.size(), entry);
+  if (manifest.training) training_ = read_training(*file_, *manifest.training);
 }
+
+Checkpoint::File::File(const File& whole, const std::string& table, int first_column, int columns)
+    : file_(whole.file_), tables_{whole.table(table).columns(first_column, columns)} {}
 
 const TableReader& Checkpoint::File::table(const std::string& name) const {
   std::vector<std::string> names;
@@ -54,7 +77,7 @@ const TableReader& Checkpoint::File::table(const std::string& name) const {
     if (reader.table().spec.name == name) return reader;
     names.push_back(in_quotes(reader.table().spec.name));
   }
-  throw Error(file_.name(), "has no table " + in_quotes(name), "its tables are " + joined(names));
+  throw Error(file_->name(), "has no table " + in_quotes(name), "its tables are " + joined(names));
 }
 
 std::vector<const TableReader*> Checkpoint::File::matching(
@@ -87,6 +110,7 @@ std::vector<const TableReader*> Checkpoint::File::matching(
 }
 
 Checkpoint::Checkpoint(const std::filesystem::path& path) : file_(std::make_unique<File>(path)) {}
+Checkpoint::Checkpoint(std::unique_ptr<File> file) : file_(std::move(file)) {}
 Checkpoint::Checkpoint(Checkpoint&&) noexcept = default;
 Checkpoint& Checkpoint::operator=(Checkpoint&&) noexcept = default;
 Checkpoint::~Checkpoint() = default;

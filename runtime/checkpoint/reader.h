@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "core/buckets.h"
@@ -17,16 +18,18 @@ class TableReader {
   TableReader(const hdf5::File& file, std::size_t number, const Entry& entry);
 
   const SavedTable& table() const { return table_; }
+  /// The same table with only those columns. Its optimizer's state must be element-wise, if they
+  /// are not all.
+  TableReader columns(int first, int count) const;
   /// The rows that a part has.
   RowRange rows_of(const Part& part) const;
 
   /// Empty if the table lacks the array.
   template <class T>
   std::vector<T> read(Array array, const RowRange& rows) const {
-    const auto matrix = arrays_.find(array);
-    if (matrix == arrays_.end()) return {};
+    if (!types_.contains(array)) return {};
     std::vector<T> values(rows.count * types_.at(array).bytes() / sizeof(T));
-    matrix->second.read(rows.first, rows.count, values.data());
+    read_into(array, rows, reinterpret_cast<std::byte*>(values.data()));
     return values;
   }
   /// Cuts a range into pieces that are worth reading at once, and little enough memory.
@@ -37,6 +40,7 @@ class TableReader {
   MapState read_map(const Part& part) const;
 
  private:
+  void read_into(Array array, const RowRange& rows, std::byte* to) const;
   void require_digests(const Entry& entry) const;
   void require_sizes() const;
   void require_keys_in_order() const;
@@ -50,7 +54,9 @@ class TableReader {
   std::size_t number_;
   SavedTable table_;
   std::map<Array, hdf5::RowType> types_;
-  std::map<Array, hdf5::MatrixReader> arrays_;
+  std::map<Array, hdf5::RowType> stored_types_;  ///< With all their columns.
+  int first_column_ = 0;
+  std::map<Array, std::shared_ptr<const hdf5::MatrixReader>> arrays_;
   std::vector<std::int64_t>
       starts_;  ///< By bucket: of a key-value table's rows, or of MCH's history.
 };
@@ -61,7 +67,11 @@ class Checkpoint::File {
  public:
   explicit File(const std::filesystem::path& path);
 
-  const std::string& name() const { return file_.name(); }
+  /// A view of some columns of one of its tables.
+  File(const File& whole, const std::string& table, int first_column, int columns);
+
+  const std::string& name() const { return file_->name(); }
+  const std::optional<checkpoint::Training>& training() const { return training_; }
   const std::vector<checkpoint::TableReader>& tables() const { return tables_; }
   const checkpoint::TableReader& table(const std::string& name) const;
   /// Each one's namesake. Throws unless they could all go on training in place of these.
@@ -69,7 +79,8 @@ class Checkpoint::File {
       const std::vector<checkpoint::SavedTable>& wanted) const;
 
  private:
-  hdf5::File file_;
+  std::shared_ptr<const hdf5::File> file_;
+  std::optional<checkpoint::Training> training_;
   std::vector<checkpoint::TableReader> tables_;
 };
 

@@ -31,9 +31,13 @@ std::vector<RowRange> cut(const RowRange& rows, std::int64_t row_bytes) {
 }  // namespace
 
 TableReader::TableReader(const hdf5::File& file, std::size_t number, const Entry& entry)
-    : file_name_(file.name()), number_(number), table_(entry.table), types_(table_.arrays()) {
+    : file_name_(file.name()),
+      number_(number),
+      table_(entry.table),
+      types_(table_.arrays()),
+      stored_types_(types_) {
   for (const auto& [array, type] : types_)
-    arrays_.try_emplace(array, file, path_of(number, array), type);
+    arrays_[array] = std::make_shared<hdf5::MatrixReader>(file, path_of(number, array), type);
   require_digests(entry);
   require_sizes();
   const Module module = table_.spec.module;
@@ -41,6 +45,25 @@ TableReader::TableReader(const hdf5::File& file, std::size_t number, const Entry
   if (module == Module::mch) starts_ = starts_from(Array::history_bucket, Array::history);
   if (module == Module::kv) require_keys_in_order();
   if (module == Module::mch || module == Module::hash) require_sound_map();
+}
+
+TableReader TableReader::columns(int first, int count) const {
+  TableReader some = *this;
+  some.table_.spec.dim = count;
+  some.types_ = some.table_.arrays();
+  some.first_column_ = first;
+  return some;
+}
+
+void TableReader::read_into(Array array, const RowRange& rows, std::byte* to) const {
+  const hdf5::RowType& stored = stored_types_.at(array);
+  const std::int64_t bytes = types_.at(array).bytes();
+  if (bytes == stored.bytes()) return arrays_.at(array)->read(rows.first, rows.count, to);
+  std::vector<std::byte> whole(rows.count * stored.bytes());
+  arrays_.at(array)->read(rows.first, rows.count, whole.data());
+  for (Row row = 0; row < rows.count; ++row)
+    std::copy_n(&whole[row * stored.bytes() + std::int64_t{first_column_} * size_of(stored.dtype)],
+                bytes, to + row * bytes);
 }
 
 RowRange TableReader::rows_of(const Part& part) const {
@@ -56,7 +79,7 @@ RowRange TableReader::rows_of(const Part& part) const {
 }
 
 std::vector<RowRange> TableReader::chunks(const RowRange& rows) const {
-  return cut(rows, types_.at(Array::weight).bytes() + sizeof(Usage));
+  return cut(rows, stored_types_.at(Array::weight).bytes() + sizeof(Usage));
 }
 
 void TableReader::read_rows(Stream& stream, const RowRange& range, const TrainedTable& rows) const {
@@ -94,11 +117,11 @@ void TableReader::require_digests(const Entry& entry) const {
   for (const auto& [array, matrix] : arrays_) {
     const Digest& expected = entry.digests.at(array);
     const std::int64_t row_bytes = types_.at(array).bytes();
-    if (matrix.rows() != expected.bytes / row_bytes)
-      fail(array, formatted("has {}, not {}", counted(matrix.rows(), "row"),
+    if (matrix->rows() != expected.bytes / row_bytes)
+      fail(array, formatted("has {}, not {}", counted(matrix->rows(), "row"),
                             with_commas(expected.bytes / row_bytes)));
     Digest found;
-    for (const RowRange& chunk : cut({0, matrix.rows()}, row_bytes)) {
+    for (const RowRange& chunk : cut({0, matrix->rows()}, row_bytes)) {
       const auto bytes = read<std::byte>(array, chunk);
       found.add(bytes);
     }
@@ -108,18 +131,18 @@ void TableReader::require_digests(const Entry& entry) const {
 
 void TableReader::require_sizes() const {
   const std::int64_t rows =
-      table_.spec.module == Module::kv ? arrays_.at(Array::weight).rows() : table_.spec.rows;
+      table_.spec.module == Module::kv ? arrays_.at(Array::weight)->rows() : table_.spec.rows;
   for (const auto& [array, matrix] : arrays_) {
     const std::int64_t expected =
         array == Array::bucket || array == Array::history_bucket ? table_.buckets : rows;
-    if (array != Array::history && matrix.rows() != expected)
-      fail(array, formatted("has {}, but its table needs {}", counted(matrix.rows(), "row"),
+    if (array != Array::history && matrix->rows() != expected)
+      fail(array, formatted("has {}, but its table needs {}", counted(matrix->rows(), "row"),
                             with_commas(expected)));
   }
 }
 
 std::vector<std::int64_t> TableReader::starts_from(Array counts, Array counted) const {
-  const std::int64_t total = arrays_.at(counted).rows();
+  const std::int64_t total = arrays_.at(counted)->rows();
   const auto values = read<std::int64_t>(counts, {0, table_.buckets});
   std::vector<std::int64_t> starts{0};
   for (std::size_t at = 0; at < values.size() && in_range(values[at], total + 1);

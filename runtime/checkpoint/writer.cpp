@@ -1,26 +1,14 @@
 #include "runtime/checkpoint/writer.h"
 
 #include <algorithm>
+#include <deque>
 
+#include "core/files.h"
 #include "core/staging.h"
 #include "core/text.h"
 
 namespace embsim {
 namespace checkpoint {
-
-TableWriter::TableWriter(hdf5::File& file, std::size_t number, const SavedTable& table, int parts)
-    : entry_{table}, parts_(parts) {
-  for (const auto& [array, type] : table.arrays()) {
-    arrays_.try_emplace(array, file, path_of(number, array), type);
-    entry_.digests[array] = {};
-  }
-}
-
-void TableWriter::append(Array array, View<const std::byte> bytes) {
-  if (bytes.empty()) return;
-  arrays_.at(array).append(bytes);
-  entry_.digests[array].add(bytes);
-}
 
 void TableWriter::append_row(Array array, std::initializer_list<std::int64_t> row) {
   const std::span bytes = std::as_bytes(std::span(row));
@@ -43,89 +31,136 @@ void TableWriter::append_rows(Stream& stream, const TrainedTable& rows) {
 
 }  // namespace checkpoint
 
-using checkpoint::SavedTable;
-using checkpoint::TableWriter;
-
 namespace {
 
-/// What a killed writer left may be what fills the disk, so it goes first.
-hdf5::File start_file(const PendingFile& pending, const std::filesystem::path& path) {
-  pending.remove_abandoned();
-  return hdf5::File::create(pending.scratch_path(), path.string());
-}
+using checkpoint::SavedTable;
+
+class Hdf5Writer final : public CheckpointWriter::File {
+ public:
+  explicit Hdf5Writer(const std::filesystem::path& path)
+      : pending_(path), file_(start_file(path)) {}
+
+  void save(const SavedTable& table, const Part& part,
+            const checkpoint::WriteTable& write) override {
+    start_writing();
+    Table& own = table_for(table, part);
+    checkpoint::TableWriter writer([&](checkpoint::Array array, View<const std::byte> bytes) {
+      own.arrays.at(array).append(bytes);
+      own.entry.digests[array].add(bytes);
+    });
+    write(writer);
+    if (++own.parts_saved == own.parts) {
+      for (auto& [array, matrix] : own.arrays) matrix.finish();
+      own.arrays.clear();
+    }
+    failed_ = false;
+  }
+
+  void save(const checkpoint::Training& training) override {
+    start_writing();
+    const View bytes(reinterpret_cast<const std::byte*>(training.values.data()),
+                     std::ssize(training.values) * checkpoint::Training::kRow.bytes());
+    hdf5::MatrixWriter matrix(file_, checkpoint::Training::kArray, checkpoint::Training::kRow);
+    matrix.append(bytes);
+    matrix.finish();
+    manifest_.training = {training.state};
+    manifest_.training->digest.add(bytes);
+    failed_ = false;
+  }
+
+  void finish() override {
+    require_sound();
+    if (tables_.empty()) throw Error(file_.name(), "has no table", "call a module's save first");
+    manifest_.tables.clear();
+    for (const Table& table : tables_) {
+      manifest_.tables.push_back(table.entry);
+      if (table.parts_saved < table.parts)
+        fail(table.entry.table,
+             formatted("has only {} of its {} parts", table.parts_saved, table.parts),
+             "save the others first");
+    }
+    start_writing();
+    const std::string manifest = manifest_to_json(manifest_);
+    file_.set("format", checkpoint::kName);
+    file_.set("version", checkpoint::kVersion);
+    file_.set("manifest", manifest);
+    file_.set("manifest_crc32", checkpoint::digest_of(manifest).crc32);
+    file_.finish();
+    pending_.commit();
+  }
+
+ private:
+  struct Table {
+    checkpoint::Entry entry;
+    int parts;
+    int parts_saved = 0;
+    std::map<checkpoint::Array, hdf5::MatrixWriter> arrays{};
+  };
+
+  /// What a killed writer left may be what fills the disk, so it goes first.
+  hdf5::File start_file(const std::filesystem::path& path) const {
+    pending_.remove_abandoned();
+    return hdf5::File::create(pending_.scratch_path(), path.string());
+  }
+
+  [[noreturn]] void fail(const SavedTable& table, const std::string& cause,
+                         const char* hint) const {
+    throw Error(formatted("{}: table {}", file_.name(), in_quotes(table.spec.name)), cause, hint);
+  }
+
+  void require_sound() const {
+    if (failed_)
+      throw Error(file_.name(), "an earlier write to it failed", "start again with a new writer");
+  }
+
+  /// It counts as failed until the write has ended.
+  void start_writing() {
+    require_sound();
+    failed_ = true;
+  }
+
+  Table& add(const SavedTable& table, int parts) {
+    Table& added = tables_.emplace_back(Table{{table}, parts});
+    for (const auto& [array, type] : table.arrays()) {
+      added.arrays.try_emplace(array, file_, path_of(tables_.size() - 1, array), type);
+      added.entry.digests[array] = {};
+    }
+    return added;
+  }
+
+  Table& table_for(const SavedTable& table, const Part& part) {
+    const std::string& name = table.spec.name;
+    if (name.empty() || !is_utf8(name))
+      fail(table, "needs a name, in UTF-8", "tables are loaded by name");
+    const auto earlier = std::ranges::find(
+        tables_, name, [](const Table& other) { return other.entry.table.spec.name; });
+    Table& own = earlier != tables_.end() ? *earlier : add(table, part.count);
+    if (own.parts_saved == own.parts)
+      fail(table, "has been saved already", "give each table a name of its own");
+    if (part.index != own.parts_saved || part.count != own.parts) {
+      fail(table,
+           formatted("part {} of {} came in place of part {} of {}", part.index, part.count,
+                     own.parts_saved, own.parts),
+           "save the parts in order");
+    }
+    if (table != own.entry.table)
+      fail(table, formatted("part {} differs from part 0 in its options or its step", part.index),
+           "give every part each batch, even an empty one");
+    return own;
+  }
+
+  PendingFile pending_;
+  hdf5::File file_;
+  std::deque<Table> tables_;
+  checkpoint::Manifest manifest_;
+  bool failed_ = false;
+};
 
 }  // namespace
 
-CheckpointWriter::File::File(const std::filesystem::path& path)
-    : pending_(path), file_(start_file(pending_, path)) {}
-
-void CheckpointWriter::File::save(const SavedTable& table, const Part& part,
-                                  const std::function<void(TableWriter&)>& write) {
-  require_sound();
-  failed_ = true;
-  TableWriter& writer = writer_for(table, part);
-  write(writer);
-  if (++writer.parts_saved_ == writer.parts_) {
-    for (auto& [array, matrix] : writer.arrays_) matrix.finish();
-    writer.arrays_.clear();
-  }
-  failed_ = false;
-}
-
-TableWriter& CheckpointWriter::File::writer_for(const SavedTable& table, const Part& part) {
-  const std::string& name = table.spec.name;
-  const auto fail = [&](const std::string& cause, const char* hint) {
-    throw Error(formatted("{}: table {}", file_.name(), in_quotes(name)), cause, hint);
-  };
-  if (name.empty() || !is_utf8(name)) fail("needs a name, in UTF-8", "tables are loaded by name");
-  const auto has_name = [&](const TableWriter& other) {
-    return other.entry_.table.spec.name == name;
-  };
-  const auto earlier = std::find_if(tables_.begin(), tables_.end(), has_name);
-  TableWriter& writer = earlier != tables_.end()
-                            ? *earlier
-                            : tables_.emplace_back(file_, tables_.size(), table, part.count);
-  if (writer.parts_saved_ == writer.parts_)
-    fail("has been saved already", "give each table a name of its own");
-  if (part.index != writer.parts_saved_ || part.count != writer.parts_) {
-    fail(formatted("part {} of {} came in place of part {} of {}", part.index, part.count,
-                   writer.parts_saved_, writer.parts_),
-         "save the parts in order");
-  }
-  if (table != writer.entry_.table)
-    fail(formatted("part {} differs from part 0 in its options or its step", part.index),
-         "give every part each batch, even an empty one");
-  return writer;
-}
-
-void CheckpointWriter::File::finish() {
-  require_sound();
-  if (tables_.empty()) throw Error(file_.name(), "has no table", "call a module's save first");
-  std::vector<checkpoint::Entry> entries;
-  for (const TableWriter& table : tables_) {
-    entries.push_back(table.entry_);
-    if (table.parts_saved_ == table.parts_) continue;
-    throw Error(formatted("{}: table {}", file_.name(), in_quotes(table.entry_.table.spec.name)),
-                formatted("has only {} of its {} parts", table.parts_saved_, table.parts_),
-                "save the others first");
-  }
-  failed_ = true;
-  const std::string manifest = manifest_to_json(entries);
-  file_.set("format", checkpoint::kName);
-  file_.set("version", checkpoint::kVersion);
-  file_.set("manifest", manifest);
-  file_.set("manifest_crc32", checkpoint::digest_of(manifest).crc32);
-  file_.finish();
-  pending_.commit();
-}
-
-void CheckpointWriter::File::require_sound() const {
-  if (failed_)
-    throw Error(file_.name(), "an earlier write to it failed", "start again with a new writer");
-}
-
 CheckpointWriter::CheckpointWriter(const std::filesystem::path& path)
-    : file_(std::make_unique<File>(path)) {}
+    : file_(std::make_unique<Hdf5Writer>(path)) {}
+CheckpointWriter::CheckpointWriter(std::unique_ptr<File> file) : file_(std::move(file)) {}
 CheckpointWriter::CheckpointWriter(CheckpointWriter&&) noexcept = default;
 CheckpointWriter& CheckpointWriter::operator=(CheckpointWriter&&) noexcept = default;
 CheckpointWriter::~CheckpointWriter() = default;

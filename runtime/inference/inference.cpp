@@ -111,11 +111,12 @@ struct QuantizedCollection::State {
         lookup(backend, blocks_of(readers, options.shards),
                spelt_out(options.feature_table_map, readers.size()), options.shards,
                readers.front()->table().spec.dim,
-               options.pooling.value_or(readers.front()->table().spec.pooling)),
+               options.pooling.value_or(readers.front()->table().spec.pooling), options.ranks),
         shards(options.shards),
         unseen(readers.size()),
         shard_lookups(options.shards) {
     for (int shard = 0; shard < options.shards; ++shard) {
+      if (options.ranks != nullptr && shard != options.ranks->rank()) continue;
       for (const TableReader* reader : readers)
         shards[shard].emplace_back(stream, *reader, Part{shard, options.shards}, options.format);
     }
@@ -131,6 +132,11 @@ struct QuantizedCollection::State {
 QuantizedCollection::QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
                                          const InferenceOptions& options) {
   require_count(options.shards, kMostShards, "shards");
+  if (options.ranks != nullptr && options.ranks->ranks() != options.shards)
+    throw Error("shards",
+                formatted("is {}, but there are {}", options.shards,
+                          counted(options.ranks->ranks(), "rank")),
+                "each rank holds one");
   if (options.format) require_row_format(*options.format);
   state_ = std::make_unique<State>(stream, chosen_tables(checkpoint, options), options);
 }

@@ -5,6 +5,7 @@
 
 #include "core/raw_batch.h"
 #include "embsim/bucketize.h"
+#include "embsim/communicator.h"
 
 namespace embsim {
 
@@ -15,9 +16,10 @@ class ShardedLookup {
   /// Writes the rows of some of one table's ids, which were routed to this shard as they are.
   using Shard = std::function<void(int shard, int table, View<const RawId> ids, View<float> rows)>;
 
-  /// `blocks` are by table, and the map is spelt out.
+  /// `blocks` are by table, and the map is spelt out. With `ranks`, each shard is on its own.
   ShardedLookup(const Backend& backend, const std::vector<Blocks>& blocks,
-                std::vector<int> feature_table_map, int shards, int dim, Pooling pooling);
+                std::vector<int> feature_table_map, int shards, int dim, Pooling pooling,
+                Communicator* ranks);
 
   std::int64_t output_size(const JaggedView& batch) const;
   void forward(Stream& stream, const JaggedView& batch, const Shard& look_up, AnyView output);
@@ -26,15 +28,22 @@ class ShardedLookup {
   /// Fills `routed_` and `permute_`. Returns where each shard's and feature's ids start.
   std::vector<std::int64_t> route(Stream& stream);
 
+  /// `starts` has those of the shard's features, and then their end.
+  void serve(int shard, const std::int64_t* starts, const Shard& look_up, View<const RawId> ids,
+             View<float> rows) const;
+  void serve_on_ranks(Stream& stream, const std::vector<std::int64_t>& starts,
+                      const Shard& look_up);
+
   std::vector<Blocks> blocks_;  ///< By feature.
   std::vector<int> feature_table_map_;
   int shards_;
   int dim_;
   Pooling pooling_;
+  Communicator* ranks_;
   RawBatch batch_;
   Buffer<RawId> staged_, routed_;
   Buffer<std::int64_t> feature_starts_, shard_starts_, permute_;
-  Buffer<float> rows_;
+  Buffer<float> rows_, answer_;
 };
 
 }  // namespace embsim

@@ -24,6 +24,7 @@ KeyValueOptions completed(KeyValueOptions options) {
   require_optimizer(options.optimizer);
   require_count(options.buckets, Buckets::kMost, "buckets");
   require_part(options.part);
+  require_count(options.first_column + 1L, kMaxDim, "first_column + 1");
   require_eviction(options.eviction);
   constexpr float kLargestHalf = 65504;
   if (!std::isfinite(options.init_range) || options.init_range < 0 ||
@@ -45,7 +46,7 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
   const TableSpec& first = options.tables.front();
   KeyedRowsConfig config{{},
                          {first.dim, first.dtype, state_widths(options.optimizer.type, first.dim)},
-                         {options.optimizer.seed, options.init_range}};
+                         {options.optimizer.seed, options.init_range, options.first_column}};
   if (most_rows(options.eviction, config.layout.bytes()) == 0) {
     throw Error("eviction.max_bytes", formatted("is {}", options.eviction.max_bytes),
                 formatted("one row takes {}", config.layout.bytes()));
@@ -123,6 +124,19 @@ void KeyValueEmbedding::forward(Stream& stream, const JaggedView& batch, AnyView
   release(stream);
   s.bags.forward(stream, batch, output, s.time_at(s.step + 1));
   s.awaits_backward = true;
+  ++s.step;
+}
+
+void KeyValueEmbedding::forward_ahead(Stream& stream, const JaggedView& batch, AnyView output) {
+  State& s = *state_;
+  if (std::exchange(s.awaits_backward, false)) --s.step;
+  s.bags.forward(stream, batch, output, s.time_at(s.step + 2));
+}
+
+void KeyValueEmbedding::reopen(Stream& stream, const JaggedView& batch) {
+  State& s = *state_;
+  if (std::exchange(s.awaits_backward, true)) return;
+  s.bags.admit(stream, batch);
   ++s.step;
 }
 

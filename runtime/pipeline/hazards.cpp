@@ -130,7 +130,7 @@ class Checker {
                   {schedule_.stages[a.entry->stage].name},
                   {schedule_.stages[b.entry->stage].name, static_cast<int>(b.batch - a.batch)},
                   data,
-                  reversed && second.use == Use::reads && b.entry->stale_ok};
+                  reversed && second.use == Use::reads && b.batch > a.batch && b.entry->stale_ok};
     add(std::move(hazard), data.empty() ? "{0} and {1} are collectives in no fixed order, so ranks "
                                           "may start them in different ones"
                            : !reversed ? "{0} and {1} both use {2}, and neither waits for the other"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -10,11 +11,52 @@
 
 namespace embsim {
 
-/// A lookup's part in the stages, which may call it from several streams. They take turns, since a
-/// schedule leaves the order of one batch's lookup and the next one's prefetch open.
+/// A lookup's part in the stages, which may call it from several streams. Those that use its tables
+/// take turns, since a schedule leaves the order of one batch's lookup and the next one's prefetch
+/// open.
 class PipelinedTables {
  public:
-  /// What it keeps for one batch. The first two are used only for deduplicated ids.
+  /// Throws if the tables do not suit the schedule.
+  static std::unique_ptr<PipelinedTables> make(const PipelineLookup& lookup, bool late,
+                                               const Schedule& schedule, const Backend& backend);
+
+  PipelinedTables(const PipelinedTables&) = delete;
+  PipelinedTables& operator=(const PipelinedTables&) = delete;
+  virtual ~PipelinedTables() = default;
+
+  const std::string& input() const { return input_; }
+  bool is_late() const { return late_; }
+
+  void run(Role role, bool stale_ok, Stream& stream, const BackendBatch& ids, std::size_t slot,
+           PipelineBatch::Lookup& views);
+
+ protected:
+  /// What one stage works on. Outputs and gradients are those of deduplicated ids, if they are.
+  struct Call {
+    Role role;
+    bool ahead;  ///< The batch before still awaits its update.
+    Stream& stream;
+    JaggedView ids;
+    std::size_t slot;
+    View<float> output;
+    View<const float> grad_output;
+    View<float> weight_gradients;
+  };
+
+  /// The output is complete after the stage `gives_output`, and its gradient is needed in
+  /// `takes_gradient`.
+  PipelinedTables(const PipelineLookup& lookup, bool late, const Schedule& schedule,
+                  const Backend& backend, Role gives_output, Role takes_gradient);
+
+  /// Whether caches must lock their lines.
+  bool runs_ahead(const Schedule& schedule) const;
+
+  bool trains() const { return trains_; }
+
+  std::vector<int> dims_;  ///< By feature.
+
+ private:
+  /// The first two are used only for deduplicated ids.
   struct Room {
     explicit Room(const Backend& backend)
         : pooled(backend),
@@ -26,27 +68,19 @@ class PipelinedTables {
     Buffer<float> pooled, grad_pooled, output, grad_output, weight_gradients;
   };
 
-  /// Throws if the tables' cache does not suit the schedule.
-  PipelinedTables(PipelineLookup lookup, bool late, const Schedule& schedule);
-  ~PipelinedTables() { lookup_.tables->release_all(); }
+  virtual std::int64_t output_size(const JaggedView& ids) const = 0;
+  virtual void work(const Call& call) = 0;
+  void work_in_turn(Call call, bool stale_ok);
 
-  const std::string& input() const { return lookup_.input; }
-  bool is_late() const { return late_; }
-
-  void prefetch(Stream& stream, const BackendBatch& ids);
-  /// If `ahead`, the batch before may still await its update.
-  PipelineBatch::Lookup look_up(Stream& stream, const BackendBatch& ids, bool ahead, Room& room);
-  void update(Stream& stream, const BackendBatch& ids, Room& room);
-
- private:
-  template <class Call>
-  void take_turn(Stream& stream, const Call& call);
-
-  PipelineLookup lookup_;
+  std::string input_;
   bool late_;
-  std::vector<int> dims_;  ///< By feature.
+  bool trains_;
+  bool wants_weight_gradients_;
+  Role gives_output_, takes_gradient_;
+  std::deque<Room> rooms_;  ///< By slot.
   std::mutex turn_;
   std::unique_ptr<Event> last_turn_;  ///< On a GPU.
+  int awaiting_update_ = 0;
 };
 
 }  // namespace embsim

@@ -95,6 +95,13 @@ void PostprocGraph::run(Stream& stream, bool late, std::int64_t batch, SampleNum
     if (out.offsets.size() != out.shape.bags() + 1)
       throw Error(place_of(postproc), "left no offsets for its bags",
                   "have it write a whole batch");
+    if (inputs.empty() || inputs[0]->inverse_indices.size() == 0 || out.inverse_indices.size() > 0)
+      continue;
+    if (out.shape != inputs[0]->shape)
+      throw Error(place_of(postproc),
+                  "changes the shape of a deduplicated batch, and gives no inverse_indices",
+                  "deduplicate after it");
+    out.inverse_indices.assign(stream, inputs[0]->inverse_indices.view());
   }
 }
 

@@ -52,6 +52,10 @@ const Entry* Schedule::entry_of(int stage) const {
   return entry == step.end() ? nullptr : &*entry;
 }
 
+bool Schedule::locks_lines() const {
+  return has(Role::prefetch) || std::ranges::any_of(step, &Entry::stale_ok);
+}
+
 Schedule for_lookups(Schedule schedule, bool early, bool late) {
   if (!late) return schedule;
   const auto forward =

@@ -41,6 +41,8 @@ struct Schedule {
   /// Its first entry, or null.
   const Entry* entry_of(int stage) const;
   bool has(Role role) const { return entry_of(stage_of(role)) != nullptr; }
+  /// Whether it brings rows into a cache while another batch is in training.
+  bool locks_lines() const;
   /// How far ahead it reads.
   int depth() const { return entry_of(stage_of(Role::read))->batch; }
   /// The batches that are in memory at once: those of a step, and the one that is finishing.

@@ -47,6 +47,9 @@ constexpr bool serves_lookups(Role role) {
 }
 
 struct Stage {
+  /// Whether a whole step can do without it.
+  bool is_optional() const { return late || role == Role::prefetch || role == Role::synchronize; }
+
   std::string name;
   Role role = Role::custom;
   std::vector<std::string> reads{};

@@ -13,6 +13,26 @@
 namespace embsim {
 namespace {
 
+void require_at_most_one_ahead(const Schedule& schedule) {
+  const Entry* update = schedule.entry_of(schedule.stage_of(Role::update));
+  for (const Entry& entry : schedule.step) {
+    if (update == nullptr || entry.stage != schedule.stage_of(Role::lookup) ||
+        entry.batch - update->batch <= (&entry > update ? 2 : 1))
+      continue;
+    throw Error(schedule.name, "looks up more than one batch ahead of the update",
+                "it can be simulated, but tables train at most one batch stale");
+  }
+}
+
+/// They come from `update`, which may be on another stream.
+void give_optimizer_weight_gradients(Schedule& schedule) {
+  if (!schedule.has(Role::update)) return;
+  for (Entry& entry : schedule.step) {
+    if (entry.stage == schedule.stage_of(Role::optimizer))
+      entry.awaits.push_back({schedule.stage_of(Role::update)});
+  }
+}
+
 Schedule schedule_of(const TrainPipelineOptions& options) {
   using enum Role;
   Schedule schedule = load_schedule(options.schedule);
@@ -37,7 +57,15 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
                 "to evaluate, use a schedule without update");
   std::vector<std::string_view> names;
   for (const Stage& stage : schedule.stages) names.push_back(stage.name);
-  for (const auto& work : options.stages) choose(work.first, names, "stages");
+  for (const auto& work : options.stages) {
+    const auto stage = static_cast<int>(choose(work.first, names, "stages"));
+    if (schedule.entry_of(stage) == nullptr && !schedule.stages[stage].is_optional())
+      throw Error(schedule.name, formatted("has no stage {}, for which work is given", work.first),
+                  "add it to the step");
+  }
+  if (looks_up) require_at_most_one_ahead(schedule);
+  if (std::ranges::any_of(options.lookups, &PipelineLookup::weight_gradients))
+    give_optimizer_weight_gradients(schedule);
   return schedule;
 }
 
@@ -46,9 +74,7 @@ struct BatchSlot {
   explicit BatchSlot(const Backend& backend) : dense(backend), labels(backend) {}
 
   PipelineBatch batch;
-  std::int64_t first_sample = 0;
   Buffer<float> dense, labels;
-  std::vector<PipelinedTables::Room> rooms;  ///< By lookup.
 };
 
 }  // namespace
@@ -61,11 +87,12 @@ class TrainPipeline::State {
         graph(options_.postprocs, schedule_.pipeline_postproc) {
     for (const PipelineLookup& lookup : options_.lookups) {
       const std::string place = formatted("lookups[{}]", tables_.size());
-      if (lookup.tables == nullptr ||
+      if (std::visit(std::logical_not(), lookup.tables) ||
           std::ranges::count(options_.lookups, lookup.tables, &PipelineLookup::tables) > 1)
         throw Error(place, "has no tables, or those of another lookup",
                     "give each a module of its own");
-      tables_.emplace_back(lookup, graph.is_late(lookup.input, place), schedule_);
+      tables_.push_back(
+          PipelinedTables::make(lookup, graph.is_late(lookup.input, place), schedule_, backend));
     }
     const bool all_late =
         !tables_.empty() && std::ranges::all_of(tables_, &PipelinedTables::is_late);
@@ -76,12 +103,11 @@ class TrainPipeline::State {
       BatchSlot& slot = slots_.emplace_back(backend);
       slot.batch.ids = graph.make_results(backend);
       slot.batch.lookups.resize(tables_.size());
-      while (slot.rooms.size() < tables_.size()) slot.rooms.emplace_back(backend);
     }
     executor.emplace(schedule_, backend, options_.stream,
                      Executor::Work{[this](std::int64_t batch) { return read(batch); },
                                     [this](const Entry& entry, std::int64_t batch, Stream& stream) {
-                                      run(entry, slots_[batch % slots_.size()], stream);
+                                      run(entry, batch % slots_.size(), stream);
                                     }},
                      options_.timeline_batches);
   }
@@ -89,13 +115,15 @@ class TrainPipeline::State {
  private:
   bool read(std::int64_t batch) {
     BatchSlot& slot = slots_[batch % slots_.size()];
+    slot.batch.host.positions = {samples_};
     if (!options_.read(slot.batch.host)) return false;
     slot.batch.number = batch;
-    slot.first_sample = std::exchange(samples_, samples_ + slot.batch.host.samples);
+    samples_ += slot.batch.host.samples;
     return true;
   }
 
-  void run(const Entry& entry, BatchSlot& slot, Stream& stream) {
+  void run(const Entry& entry, std::size_t number, Stream& stream) {
+    BatchSlot& slot = slots_[number];
     const Stage& stage = schedule_.stages[entry.stage];
     PipelineBatch& batch = slot.batch;
     if (stage.role == Role::copy) {
@@ -104,23 +132,24 @@ class TrainPipeline::State {
       batch.labels = slot.labels.assign(stream, batch.host.labels);
     }
     if (stage.role == Role::postproc)
-      graph.run(stream, stage.late, batch.number, {slot.first_sample}, batch.ids);
+      graph.run(stream, stage.late, batch.number, batch.host.positions, batch.ids);
     for (std::size_t l = 0; l < tables_.size(); ++l) {
-      PipelinedTables& tables = tables_[l];
-      const BackendBatch& ids = batch.ids.at(tables.input());
-      if (stage.role == Role::update) tables.update(stream, ids, slot.rooms[l]);
-      if (stage.late != tables.is_late()) continue;
-      if (stage.role == Role::prefetch) tables.prefetch(stream, ids);
-      if (stage.role == Role::lookup)
-        batch.lookups[l] = tables.look_up(stream, ids, entry.stale_ok, slot.rooms[l]);
+      PipelinedTables& tables = *tables_[l];
+      const bool takes_gradients =
+          stage.role == Role::exchange_gradients || stage.role == Role::update;
+      if (takes_gradients || (serves_lookups(stage.role) && stage.late == tables.is_late()))
+        tables.run(stage.role, entry.stale_ok, stream, batch.ids.at(tables.input()), number,
+                   batch.lookups[l]);
     }
-    if (const auto work = options_.stages.find(stage.name); work != options_.stages.end())
-      work->second(stream, batch);
+    auto work = options_.stages.find(stage.name);
+    if (work == options_.stages.end() && stage.late && !schedule_.has(stage.role))
+      work = options_.stages.find(std::string(name_of(stage.role)));
+    if (work != options_.stages.end()) work->second(stream, batch);
   }
 
   const TrainPipelineOptions options_;
   Schedule schedule_;
-  std::deque<PipelinedTables> tables_;
+  std::vector<std::unique_ptr<PipelinedTables>> tables_;
   std::deque<BatchSlot> slots_;
   std::int64_t samples_ = 0;
 

@@ -112,7 +112,7 @@ StageCost CostModel::modelled(const Stage& stage, const BatchLoad& batch, int ra
     case Role::route:
       return on_gpu(on_ids(kRouteKernels, ids), input_share, input_bytes);
     case Role::exchange_sizes:
-      return exchange({{all_to_all, 8 * ranks}});
+      return exchange({{all_to_all, batch.size_bytes}});
     case Role::exchange_ids:
       return exchange({{all_to_all, batch.id_bytes}}, received_bytes);
     case Role::regroup:

@@ -1,6 +1,7 @@
 #include "sim/pipeline/loads.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "core/tasks.h"
@@ -28,22 +29,19 @@ class ShardGroup {
 
   const CachePolicy* cache() const { return cache_.get(); }
 
-  /// Without a load to add to, the batch only warms the cache.
-  void serve(const DealtBatch& batch, RankLoad* load) {
-    if (load == nullptr && !cache_) return;
+  void serve(const DealtBatch& batch, RankLoad& load) {
     router_.route(batch, lookups_);
     history_.advance(lookups_);
     outcome_.start(lookups_.keys.size());
     if (cache_) cache_->access(lookups_, history_, outcome_);
-    if (load == nullptr) return;
-    for (std::size_t s = 0; s < lookups_.ends.size(); ++s) add_segment(s, batch.shape(), *load);
+    for (std::size_t s = 0; s < lookups_.ends.size(); ++s) add_segment(s, batch.shape(), load);
     for (const auto [lookup, flags] : outcome_.events()) {
       const int bytes = row_of(lookups_.keys[lookup]).weights;
-      if ((flags & Outcome::fetched) != 0) load->fetched_bytes += bytes;
+      if ((flags & Outcome::fetched) != 0) load.fetched_bytes += bytes;
       if ((flags & Outcome::uncached) != 0)
-        (history_.is_first(lookup) ? load->uncached_bytes : load->repeated_bytes) += bytes;
+        (history_.is_first(lookup) ? load.uncached_bytes : load.repeated_bytes) += bytes;
     }
-    for (const Key key : outcome_.evicted) load->written_back_bytes += row_of(key).weights;
+    for (const Key key : outcome_.evicted) load.written_back_bytes += row_of(key).weights;
   }
 
  private:
@@ -89,9 +87,8 @@ class ShardGroup {
   Outcome outcome_;
 };
 
-/// As a KeyedJaggedTensor has them.
 double id_bytes(double ids, double bags, bool weighted) {
-  return (weighted ? 12 : 8) * ids + 4 * bags;
+  return static_cast<double>(WireBytes::of_ids(std::llround(ids), std::llround(bags), weighted));
 }
 
 BatchLoad input_of(const TraceBatch& batch, int ranks) {
@@ -105,9 +102,14 @@ BatchLoad input_of(const TraceBatch& batch, int ranks) {
 
 /// Every rank sends an equal share of the ids and gets one of the output, so those are never the
 /// larger.
-void size_collectives(BatchLoad& batch, bool weighted) {
+void size_collectives(BatchLoad& batch, bool weighted, Loads& loads) {
   const auto ranks = static_cast<double>(batch.ranks.size());
-  for (const RankLoad& rank : batch.ranks) {
+  for (auto own = loads.ranks.begin(); const RankLoad& rank : batch.ranks) {
+    const double size_bytes = ranks * WireBytes::kSizes * own++->segments;
+    loads.mean_bytes.exchange_sizes += size_bytes;
+    loads.mean_bytes.exchange_ids += id_bytes(rank.lookups, rank.bags, weighted);
+    loads.mean_bytes.exchange_output += rank.all_to_all_bytes + rank.reduced_bytes;
+    batch.size_bytes = std::max(batch.size_bytes, size_bytes);
     batch.received_bytes += (rank.all_to_all_bytes + rank.reduced_bytes / ranks) / ranks;
     batch.id_bytes = std::max(batch.id_bytes, id_bytes(rank.lookups, rank.bags, weighted));
     batch.all_to_all_bytes = std::max(batch.all_to_all_bytes, rank.all_to_all_bytes);
@@ -127,6 +129,8 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
     for (const Placement placement : {Placement::device, Placement::host, Placement::cached}) {
       Router router(trace.schema(), plan, tbe, placement, budget);
       if (router.shards().empty()) continue;
+      rank.segments += static_cast<int>(std::ranges::count_if(
+          router.segments(), [](const Router::Segment& segment) { return segment.shard >= 0; }));
       const CachePolicy* cache =
           groups[tbe.rank].emplace_back(plan, tbe, placement, std::move(router), options).cache();
       if (cache == nullptr) continue;
@@ -137,9 +141,8 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
   }
 
   const std::int64_t first_kept = trace.batches() - options.batches;
-  const bool needs_warming = std::ranges::any_of(loads.ranks, &Loads::Rank::caches);
   DealtBatch dealt(plan, /*with_samples=*/false);
-  for (std::int64_t b = needs_warming ? 0 : first_kept; b < trace.batches(); ++b) {
+  for (std::int64_t b = 0; b < trace.batches(); ++b) {
     BatchLoad load;
     bool weighted = false;
     dealt.read(trace, b, [&](TraceBatch& batch) {
@@ -148,13 +151,16 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
       weighted = !batch.sparse.per_sample_weights.empty();
     });
     run_tasks(plan.ranks, thread_count(options.threads), [&](std::int64_t rank) {
-      for (ShardGroup& group : groups[rank])
-        group.serve(dealt, b < first_kept ? nullptr : &load.ranks[rank]);
+      for (ShardGroup& group : groups[rank]) group.serve(dealt, load.ranks[rank]);
     });
-    size_collectives(load, weighted);
+    size_collectives(load, weighted, loads);
     if (b >= first_kept) loads.batches.push_back(std::move(load));
     if (options.progress) options.progress(share(b + 1, trace.batches()));
   }
+  CollectiveBytes& mean = loads.mean_bytes;
+  for (double* bytes : {&mean.exchange_sizes, &mean.exchange_ids, &mean.exchange_output})
+    *bytes /= static_cast<double>(trace.batches());
+  mean.exchange_gradients = mean.exchange_output;
   return loads;
 }
 

@@ -39,6 +39,7 @@ struct BatchLoad {
   double received_bytes = 0;  ///< Each rank's share of the output.
 
   // The larger buffer of any rank, in each collective.
+  double size_bytes = 0;
   double id_bytes = 0;
   double all_to_all_bytes = 0;
   double reduced_bytes = 0;
@@ -48,11 +49,13 @@ struct Loads {
   struct Rank {
     int tbes = 0;
     int caches = 0;
+    int segments = 0;  ///< Features of shards.
     double lock_bytes = 0;
   };
 
   std::vector<Rank> ranks;
   std::vector<BatchLoad> batches{};
+  CollectiveBytes mean_bytes{};  ///< Of all batches, and without the all-reduce.
 };
 
 struct LoadOptions {

@@ -58,6 +58,13 @@ class Inference {
                                  counted(holes_, "gap"), hole_us_ / 1000));
     report(idle_launches_ > 0,
            formatted("no work is recorded for {}", counted(idle_launches_, "launch", "launches")));
+    report(2 * idle_copies_ > copies_,
+           formatted("no work is recorded for {}", counted(idle_copies_, "copy", "copies")));
+    report(recording_.unmarked_steps > 0,
+           formatted("the marks of {} are missing, so the others seem longer",
+                     counted(recording_.unmarked_steps, "step")));
+    report(idle_steps() > 0,
+           formatted("nothing is launched in {} before the last", counted(idle_steps(), "step")));
     report(strays_ > 0,
            formatted("no launch is recorded for {} in mid-stream", counted(strays_, "operation")));
     report(guesses_waits_,
@@ -73,6 +80,15 @@ class Inference {
     std::vector<int> ahead_of_wait{};  ///< Each stream's last item before the latest wait, until
                                        ///< this one launches.
   };
+
+  /// The profiler's last step is often a stub, so it does not count.
+  std::int64_t idle_steps() const {
+    std::int64_t idle = 0;
+    for (int items = -1; const Program::Action& action : program_.actions) {
+      if (action.starts_step && std::exchange(items, action.items) == action.items) ++idle;
+    }
+    return idle;
+  }
 
   Stream& stream_of(std::int64_t id) {
     return streams_.try_emplace(id, Stream{static_cast<int>(streams_.size())}).first->second;
@@ -100,6 +116,11 @@ class Inference {
     for (const Call& call : recording_.calls)
       idle_launches_ +=
           call.kind <= Call::Kind::graph_launch && !has_work.contains(call.correlation) ? 1 : 0;
+    for (const Call& call : recording_.calls) {
+      if (call.kind != Call::Kind::copy && call.kind != Call::Kind::blocking_copy) continue;
+      ++copies_;
+      idle_copies_ += has_work.contains(call.correlation) ? 0 : 1;  // Or else it is of no bytes.
+    }
     has_graphs_ = std::ranges::count(recording_.calls, Call::Kind::graph_launch, &Call::kind) > 0;
     guesses_waits_ =
         streams_.size() > 1 &&
@@ -234,6 +255,18 @@ class Inference {
     return std::ranges::count(items, newest) > 0 ? std::vector{newest} : items;
   }
 
+  /// Whether the main thread goes on while that call waits, as beside a data loader.
+  bool is_in_background(std::size_t number) const {
+    const std::vector<Call>& calls = recording_.calls;
+    const std::int64_t main = recording_.steps.front().thread;
+    if (calls[number].thread == main) return false;
+    for (std::size_t c = number + 1;
+         c < calls.size() && calls[c].start + kClockError < calls[number].end(); ++c) {
+      if (calls[c].thread == main) return true;
+    }
+    return false;
+  }
+
   void take(std::size_t number) {
     using enum Call::Kind;
     const Call& call = recording_.calls[number];
@@ -254,11 +287,7 @@ class Inference {
       blocks |= blocks_host(call, recording_.work[work]);
     }
     if (!blocks && launched_[number].empty()) return;
-    // A thread that waits while others go on, such as a data loader's, holds nothing up.
-    const bool alone = number + 1 == recording_.calls.size() ||
-                       recording_.calls[number + 1].start + kClockError >= call.end() ||
-                       recording_.calls[number + 1].thread == call.thread;
-    if (!blocks || !alone) {
+    if (!blocks || is_in_background(number)) {
       act(call.start + (blocks ? 0 : std::min(call.duration, kLongestDispatch)));
       return;
     }
@@ -280,7 +309,7 @@ class Inference {
   double host_time_ = 0;
   bool has_graphs_ = false;
   bool guesses_waits_ = false;
-  std::int64_t holes_ = 0, idle_launches_ = 0, strays_ = 0;
+  std::int64_t holes_ = 0, idle_launches_ = 0, strays_ = 0, copies_ = 0, idle_copies_ = 0;
   double hole_us_ = 0;
 };
 

@@ -18,11 +18,13 @@ namespace {
 using Call = Recording::Call;
 using Work = Recording::Work;
 
+constexpr std::string_view kStepMark = "ProfilerStep#";
+
 Call::Kind kind_of_call(std::string_view name) {
   using enum Call::Kind;
   const auto has = [&](const char* part) { return name.find(part) != std::string_view::npos; };
   if (has("GraphLaunch")) return graph_launch;
-  if (has("Memcpy") || has("Memset")) return has("Async") || has("Memset") ? copy : blocking_copy;
+  if (has("Memcpy")) return has("Async") ? copy : blocking_copy;
   if (has("Launch") && !has("HostFunc")) return launch;
   if (has("EventRecord")) return record_event;
   if (has("StreamWaitEvent")) return wait_event;
@@ -35,9 +37,10 @@ std::optional<Work::Kind> kind_of_work(const TraceEvent& event) {
   if (event.category == "gpu_memcpy" || event.category == "memcpy") return Work::Kind::copy;
   if (event.category == "gpu_memset" || event.category == "memset") return Work::Kind::fill;
   if (event.category != "kernel") return std::nullopt;
-  const bool communicates = event.name.starts_with("nccl") || event.name.starts_with("rccl") ||
-                            event.name.starts_with("void nccl") ||
-                            event.name.starts_with("void rccl");
+  const std::string_view name =
+      std::string_view(event.name).substr(event.name.starts_with("void ") ? 5 : 0);
+  const bool communicates =
+      name.starts_with("nccl") || name.starts_with("rccl") || name.starts_with("msccl");
   return communicates ? Work::Kind::collective : Work::Kind::kernel;
 }
 
@@ -73,7 +76,8 @@ class Builder {
     if (is_call)
       recording_.calls.push_back(
           {kind_of_call(event.name), event.start, event.duration, event.thread, correlation});
-    if (event.name.starts_with("ProfilerStep#") && event.category != "gpu_user_annotation")
+    if (event.name.starts_with(kStepMark) && event.category != "gpu_user_annotation" &&
+        step_numbers_.insert(std::atoi(&event.name[kStepMark.size()])).second)
       recording_.steps.push_back({event.start, event.start + event.duration, event.thread});
     if (!is_call && event.category != "cpu_op" && event.category != "operator") return;
     if (event.start < whole_.start) whole_.thread = event.thread;
@@ -99,6 +103,9 @@ class Builder {
       r.work[w].waves = shapes_[w].waves_on(*device);
     r.marks_steps = !r.steps.empty();
     if (!r.marks_steps) r.steps = {whole_};
+    if (r.marks_steps)
+      r.unmarked_steps =
+          *step_numbers_.rbegin() - *step_numbers_.begin() + 1 - std::ssize(step_numbers_);
     settle_calls();
     cut_to_steps();
     r.origin_us += header.base_us;
@@ -171,6 +178,7 @@ class Builder {
                          0};
   std::vector<LaunchShape> shapes_;  ///< By work.
   std::set<double> devices_;
+  std::set<std::int64_t> step_numbers_;
   absl::flat_hash_map<std::string, int> names_;
   absl::flat_hash_map<std::int64_t, Numbers> syncs_;
 };

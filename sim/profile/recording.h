@@ -60,8 +60,9 @@ struct Recording {
   std::string file;
   std::optional<int> rank{};
   std::optional<int> world_size{};
-  double origin_us = 0;     ///< The first step's start, on the profile's clock.
-  bool marks_steps = true;  ///< If not, all of it is one step.
+  double origin_us = 0;             ///< The first step's start, on the profile's clock.
+  bool marks_steps = true;          ///< If not, all of it is one step.
+  std::int64_t unmarked_steps = 0;  ///< By the gaps in their numbers.
   bool records_waits = false;
   std::vector<Step> steps{};  ///< These three are ordered by their start.
   std::vector<Call> calls{};

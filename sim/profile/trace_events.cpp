@@ -81,8 +81,10 @@ bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
   }
   if (!is_span) return false;
   if (!start || !duration || std::abs(*start) > kLargest || *duration < 0 || *duration > kLargest) {
-    throw Error(formatted("traceEvents[{}]", number),
-                formatted("{} has no ts, or no dur from 0 up", in_quotes(event.name)), kHint);
+    throw Error(
+        formatted("traceEvents[{}]", number),
+        formatted("{} has no number for ts, or none from 0 up for dur", in_quotes(event.name)),
+        kHint);
   }
   absl::AsciiStrToLower(&event.category);
   event.start = *start;
@@ -112,6 +114,8 @@ TraceHeader read_trace_events(const std::filesystem::path& path,
   try {
     json::parser parser;
     json::document document = parser.iterate(text.data(), text.size(), text.capacity());
+    if (document.type() != json::json_type::object)
+      throw Error("the JSON", "is not an object with traceEvents", kHint);
     for (json::field field : document.get_object()) {
       const json::raw_json_string key = field.key();
       json::value value = field.value();

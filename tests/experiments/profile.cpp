@@ -72,6 +72,9 @@ TEST_CASE("a replay takes neither a kernel's recorded start nor a blocking call'
   Recorder recorder(1300 + late);
   recorder.kernel("a", 7, 100, 100 + late, 1000);
   SECTION("after a synchronisation") { recorder.call("cudaStreamSynchronize", 200, 900 + late); }
+  SECTION("while another thread makes calls") {
+    recorder.call("cudaStreamSynchronize", 200, 900 + late).call("cudaEventRecord", 300, 0, 2);
+  }
   SECTION("after a copy to pageable memory") {
     recorder.call("cudaMemcpyAsync", 200, 900 + late)
         .ran("Memcpy DtoH (Device -> Pageable)", 7, 1100 + late, 0);
@@ -141,6 +144,9 @@ TEST_CASE("a profile that misses events says so", "[profile]") {
   REQUIRE(result.incomplete.size() == 2);
   CHECK(contains(result.incomplete[0], "1 gap with nothing recorded"));
   CHECK(contains(result.incomplete[1], "no work is recorded for 1 launch"));
+  recorder.call("cudaMemcpyAsync", 30);
+  CHECK(contains(profile({recorder.write(folder)}).incomplete.at(2),
+                 "no work is recorded for 1 copy"));
 }
 
 TEST_CASE("profile names what is wrong", "[profile]") {
@@ -199,6 +205,10 @@ TEST_CASE("real profiles replay to their step, overlap and kernels' starts", "[p
                          .json();
   CHECK((dense["dense_source"] == "profile" && dense["forward_us"] > 5000 &&
          dense["backward_us"] > dense["forward_us"]));
+  CHECK(contains(shell(folder, "embsim pipeline t.h5 --from-profile " +
+                                   (*data / "profiles/a100_16rank_torchrec_r0.json.gz").string())
+                     .err,
+                 "is incomplete"));
 }
 
 }  // namespace

@@ -98,6 +98,29 @@ TEST_CASE("a postproc runs once a batch, on that batch, and its consumers share 
             R"(postproc "after" runs in forward, since it reads "weighted", which does)"});
 }
 
+TEST_CASE("position weights train alike under every schedule, after deduplication too",
+          "[pipeline][threads]") {
+  const auto gradients_under = [](const std::string& schedule) {
+    PipelinedModel model("simd", 10);
+    TrainPipelineOptions options = model.options();
+    options.schedule = schedule;
+    options.postprocs.back().inputs = {"distinct"};
+    options.lookups.back().weight_gradients = true;
+    std::vector<float> seen;
+    options.stages["optimizer"] = [&](Stream&, PipelineBatch& batch) {
+      seen.push_back(static_cast<float>(batch.lookups[2].output.size()));
+      std::ranges::copy(batch.lookups[2].weight_gradients, std::back_inserter(seen));
+    };
+    add_delays(options, 3);
+    TrainPipeline pipeline(model.backend(), options);
+    drain(pipeline);
+    return seen;
+  };
+  const std::vector<float> expected = gradients_under("base");
+  CHECK(expected.at(0) == 5 * PipelinedModel::kSamples);
+  CHECK((gradients_under(GENERATE(from_range(built_in_schedules()))) == expected));
+}
+
 TEST_CASE("a flush trains what was read, and the pipeline then fills again",
           "[pipeline][threads]") {
   const std::string schedule = GENERATE(from_range(built_in_schedules()));
@@ -113,7 +136,7 @@ TEST_CASE("a flush trains what was read, and the pipeline then fills again",
     most_in_flight = std::max(most_in_flight, ++read - updated);
   };
   options.stages["update"] = [&](Stream&, PipelineBatch&) { ++updated; };
-  options.read = [&, next = options.read](TraceBatch& batch) { return !paused && next(batch); };
+  options.read = [&, next = options.read](SampleBatch& batch) { return !paused && next(batch); };
   add_delays(options, 2);
   TrainPipeline pipeline(model.backend(), options);
 
@@ -216,6 +239,22 @@ TEST_CASE("a pipeline that could not be right is refused", "[pipeline]") {
               "prefetch_pipeline");
 
   const Scratch folder;
+  const auto with_step = [&](const std::string& entries) {
+    return made_with([&](auto& o) {
+      o.postprocs.clear();
+      o.lookups.resize(1);
+      o.schedule = folder.write("s.toml",
+                                "step = [{ stage = 'read', batch = 2, on = 'host' }, { stage = "
+                                "'copy', batch = 2, on = 'c' }, " +
+                                    entries + "]");
+    });
+  };
+  CHECK_ERROR(with_step("{ stage = 'lookup', on = 'c' }, { stage = 'backward', on = 'c' }"),
+              "has no stage optimizer, for which work is given");
+  CHECK_ERROR(
+      with_step("{ stage = 'lookup', batch = 2, on = 'c', stale_ok = true }, { stage = 'backward', "
+                "on = 'c' }, { stage = 'update', on = 'c' }, { stage = 'optimizer', on = 'c' }"),
+      "more than one batch ahead");
   std::string text = schedule_text("sparse-dist");
   const std::string wait = R"(, await_streams = ["copy"])";
   const auto racy = folder.write("racy.toml", text.erase(text.find(wait), wait.size()));

@@ -51,7 +51,7 @@ TEST_CASE("no built-in schedule has a hazard but the stale lookup of semi-sync",
       GENERATE(std::pair(true, false), std::pair(true, true), std::pair(false, true));
   CAPTURE(name, early, late);
   const Schedule schedule = for_lookups(load_schedule(name), early, late);
-  CHECK(texts_of(schedule) == std::vector<std::string>());
+  CHECK(joined(texts_of(schedule)).empty());
   const std::vector<Hazard> hazards = find_hazards(schedule);
   REQUIRE(hazards.size() == (name == "semi-sync" && early ? 1 : 0));
   if (!hazards.empty())
@@ -78,6 +78,8 @@ TEST_CASE("the checker names the kind, the stages and the batches", "[schedule]"
        "for the other"},
       {"{ stage = 'lookup', batch = 1, on = 'c' }, { stage = 'update', on = 'c' }",
        "stale_read: lookup of batch i+1 reads tables before update of batch i has written it"},
+      {"{ stage = 'forward', on = 'c', stale_ok = true }, { stage = 'lookup', on = 'c' }",
+       "stale_read: forward of batch i reads pooled before lookup of batch i has written it"},
       {"{ stage = 'optimizer', on = 'c' }, { stage = 'forward', on = 'c' }",
        "stale_read: optimizer of batch i overwrites dense_weights before forward of batch i has "
        "read it"},
@@ -106,7 +108,7 @@ TEST_CASE("a wait that only a later batch brings is missing in the drain", "[sch
 
 TEST_CASE("a schedule of version 1 opens whole", "[schedule]") {
   const Schedule schedule = load_schedule(source_file("data/schedule_v1.toml"));
-  CHECK(texts_of(schedule) == std::vector<std::string>());
+  CHECK(joined(texts_of(schedule)).empty());
   CHECK((schedule.pipeline_postproc && schedule.start_batch == 3 && schedule.depth() == 2));
   const int measure = schedule.stage_of(Role::forward) + 1;
   CHECK((schedule.stages[measure].us == 50 && schedule.stages[measure + 1].collective));

@@ -55,7 +55,7 @@ TEST_CASE("a plan of version 1 is read whole, and its factors merge by height", 
 TEST_CASE("a bad plan is refused with its line", "[sharding]") {
   const auto [text, complaint] = GENERATE(table<std::string, std::string>({
       {"version = 2", "plan.toml:1: version: is not 1"},
-      {"ranks = 3", "is 3, but --ranks is 2"},
+      {"ranks = 3", "is 3, but there are 2"},
       {"[[table]]\nname = 'u'", "plan.toml:2: name"},
       {"[[table]]\nname = 't'\nrank = 1", "plan.toml:3"},
       {"[[table]]\nname = 't'\nranks = [2]", "give one from 0 to 1"},

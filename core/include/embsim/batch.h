@@ -52,6 +52,12 @@ struct JaggedView {
   View<const float> per_sample_weights{};  ///< One an index, or empty.
 };
 
+/// Bag i of a feature belongs to sample `first + i * stride` of all the data.
+struct SampleNumbers {
+  std::int64_t first = 0;
+  std::int64_t stride = 1;
+};
+
 /// A batch that owns its arrays, on the host.
 struct JaggedBatch {
   BatchShape shape{};

@@ -53,12 +53,6 @@ void hash_ids(Stream& stream, const JaggedView& batch, std::span<const std::int6
 void clamp_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
                BackendBatch& out);
 
-/// Bag i of a feature belongs to sample `first + i * stride` of all the data.
-struct SampleNumbers {
-  std::int64_t first = 0;
-  std::int64_t stride = 1;
-};
-
 struct Negatives {
   int count = 1;  ///< For each bag.
   std::uint64_t seed = 0;

@@ -19,6 +19,18 @@ struct Part {
   int count = 1;
 };
 
+/// The bytes that all ranks hand to each collective of a step, with those that stay on their own
+/// rank.
+struct CollectiveBytes {
+  double exchange_sizes = 0;
+  double exchange_ids = 0;
+  double exchange_output = 0;
+  double exchange_gradients = 0;
+  double all_reduce = 0;
+
+  bool operator==(const CollectiveBytes&) const = default;
+};
+
 /// With nothing set, one TBE on one rank holds all the tables. Otherwise each rank's shards are
 /// grouped into TBEs as TorchRec does.
 struct ShardingOptions {

@@ -22,6 +22,7 @@ MODULES = {
     "curve": "replay",
     "import_text": "text_import",
     "replay_others": "replay",
+    "train": "train",
 }
 PEERS = ("torch", "fbgemm-gpu-cpu", "torchrec", "libcachesim", "pyarrow")
 

@@ -8,6 +8,7 @@
 
 #include "embsim/backend.h"
 #include "embsim/checkpoint.h"
+#include "embsim/communicator.h"
 #include "embsim/row_format.h"
 #include "embsim/trace.h"
 
@@ -33,7 +34,7 @@ struct ServedCounts {
   double relative_error = 0;  ///< The norm of all errors, over the norm of all outputs.
   std::int64_t bytes = 0;
   std::int64_t saved_bytes = 0;  ///< Of the same rows before they were quantised.
-  double seconds = 0;  ///< In routing, remapping, lookup and pooling, with shards taking turns.
+  double seconds = 0;            ///< In routing, remapping, lookup and pooling.
 
   double unseen_rate() const;
   double lookups_per_second() const;
@@ -58,7 +59,8 @@ struct InferResult : ServedCounts {
 };
 
 /// Serves a trace from a checkpoint's tables of the same names, through a `QuantizedCollection`.
+/// Several ranks each hold one of the shards. Rank 0 then gives the batches, and has the result.
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace,
-                  const InferOptions& options = {});
+                  const InferOptions& options = {}, Communicator& ranks = one_rank());
 
 }  // namespace embsim

@@ -49,6 +49,9 @@ struct PipelineOptions {
 };
 
 struct ScheduleResult : StepTime {
+  /// Whether it has no hazard that it does not intend.
+  bool is_safe() const;
+
   std::string schedule;
   bool pipeline_postproc = false;
   std::vector<Hazard> hazards{};
@@ -62,7 +65,6 @@ struct ScheduleResult : StepTime {
 struct PipelineResult {
   enum class DenseSource : std::uint8_t { given, profile, assumed };
 
-  /// Whether no schedule has a hazard that it does not intend.
   bool is_safe() const;
 
   std::string hardware;  ///< With `run`, the backend.
@@ -71,6 +73,9 @@ struct PipelineResult {
   std::int64_t batches = 0;  ///< The last of the trace, which give the steps their costs in turn.
   double forward_us = 0;
   double backward_us = 0;
+  std::int64_t dense_parameters = 0;
+  /// The mean of a step, over the whole trace. None with `run`.
+  std::optional<CollectiveBytes> collective_bytes{};
   DenseSource dense_source = DenseSource::given;
   std::vector<ScheduleResult> results{};
   std::vector<std::string> notes{};

@@ -23,7 +23,8 @@ class CheckpointWriter {
   void finish();
 
   class File;
-  /// For embsim's modules.
+  // For embsim's modules.
+  explicit CheckpointWriter(std::unique_ptr<File> file);
   File& file();
 
  private:
@@ -42,7 +43,8 @@ class Checkpoint {
   std::vector<TableSpec> tables() const;
 
   class File;
-  /// For embsim's modules.
+  // For embsim's modules.
+  explicit Checkpoint(std::unique_ptr<File> file);
   const File& file() const { return *file_; }
 
  private:

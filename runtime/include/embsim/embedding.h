@@ -107,7 +107,8 @@ class TableBatchedEmbedding {
 
  private:
   friend class ManagedCollisionEmbedding;
-  friend class PipelinedTables;
+  friend class DenseShards;
+  friend class PipelinedModule;
   struct State;
 
   explicit TableBatchedEmbedding(std::unique_ptr<State> state);

@@ -9,6 +9,7 @@
 #include "embsim/backend.h"
 #include "embsim/batch.h"
 #include "embsim/checkpoint.h"
+#include "embsim/communicator.h"
 #include "embsim/row_format.h"
 
 namespace embsim {
@@ -20,6 +21,9 @@ struct InferenceOptions {
   std::optional<RowFormat> format = RowFormat();  ///< Without one, rows stay as they were saved.
   int shards = 1;
   std::optional<Pooling> pooling{};  ///< By default the tables' own, which must then be alike.
+  /// If it is given, each of its ranks holds one shard and gives its own batch to every `forward`.
+  /// Counts and bytes are then each rank's own.
+  Communicator* ranks = nullptr;
 };
 
 /// TorchRec's sharded quantised embedding collection, with managed collision where a table has it.

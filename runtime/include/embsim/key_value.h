@@ -41,6 +41,8 @@ struct KeyValueOptions {
 
   int buckets = 64;  ///< Fixed for the life of the tables.
   Part part{};
+  int first_column =
+      0;  ///< If its rows are some columns of wider ones, which decides their first weights.
 
   Eviction eviction{};
   std::function<std::int64_t()> clock{};  ///< From 0 to 2^62. By default, the step.
@@ -106,7 +108,15 @@ class KeyValueEmbedding {
   KeyValueCounters counters() const;
 
  private:
+  friend class KeyValueShard;
   struct State;
+
+  /// A `forward` of the batch after the one whose step is next to end. Neither then has an open
+  /// step.
+  void forward_ahead(Stream& stream, const JaggedView& batch, AnyView output);
+  /// Opens the step of the earlier of them again, for its `backward`.
+  void reopen(Stream& stream, const JaggedView& batch);
+
   std::unique_ptr<State> state_;
 };
 

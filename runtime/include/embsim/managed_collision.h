@@ -57,7 +57,13 @@ class ManagedCollisionEmbedding {
   void set_learning_rate(float learning_rate);
 
  private:
+  friend class CollisionShard;
   struct State;
+
+  /// With `ahead`, the batch before still gets its `backward`, but not in the slots that this one
+  /// takes over.
+  void look_up(Stream& stream, const JaggedView& batch, AnyView output, bool ahead);
+
   std::unique_ptr<State> state_;
 };
 

@@ -7,10 +7,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "embsim/embedding.h"
 #include "embsim/postproc.h"
+#include "embsim/sharded_embedding.h"
 #include "embsim/timeline.h"
 #include "embsim/trace.h"
 
@@ -37,15 +39,16 @@ struct Postproc {
 
 /// Tables, and the ids that they look up. If those are deduplicated, the output is expanded again.
 struct PipelineLookup {
-  TableBatchedEmbedding* tables;
+  std::variant<TableBatchedEmbedding*, ShardedEmbedding*> tables;
   std::string input = "batch";
-  bool weight_gradients = false;  ///< Whether `update` also gives those of its ids' weights.
+  bool weight_gradients =
+      false;  ///< Whether `update` also gives those of its ids' weights. Not if it is sharded.
 };
 
 /// One batch on its way through the stages. Views are of the backend's memory.
 struct PipelineBatch {
   std::int64_t number = 0;
-  TraceBatch host{};
+  SampleBatch host{};
   View<const float> dense{};   ///< From `copy` on.
   View<const float> labels{};  ///< Likewise.
   /// "batch" and the postprocs' results, each from its stage on.
@@ -66,7 +69,8 @@ struct TrainPipelineOptions {
 
   /// Fills in the next batch, whose indices are rows or will be after the postprocs. Returns false
   /// if there is none.
-  std::function<bool(TraceBatch& batch)> read;
+  /// Unless it sets the batch's `positions`, samples count up from 0.
+  std::function<bool(SampleBatch& batch)> read;
   std::vector<Postproc> postprocs{};
   std::vector<PipelineLookup> lookups{};
   /// Your work, by the name of its stage: "forward", "backward", "optimizer" or any other. It comes

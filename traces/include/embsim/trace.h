@@ -42,6 +42,13 @@ struct TraceBatch {
   bool operator==(const TraceBatch&) const = default;
 };
 
+/// Samples that the reading service has put together.
+struct SampleBatch : TraceBatch {
+  std::vector<std::int64_t> numbers{};  ///< Of its samples, in the trace.
+  SampleNumbers positions{};        ///< Of the same among all ranks' samples, through all epochs.
+  std::int64_t global_samples = 0;  ///< In this step, on all ranks.
+};
+
 /// Reads a trace a batch at a time, in any order. Every batch is checked as it is read.
 class TraceReader {
  public:
@@ -60,6 +67,13 @@ class TraceReader {
   void read(std::int64_t index, TraceBatch& batch);
   /// The same, but its indices are the raw ids that were written.
   void read_raw(std::int64_t index, TraceBatch& batch);
+  /// Raw ids for the tables that `raw` marks, and rows for the others.
+  void read(std::int64_t index, TraceBatch& batch, const std::vector<bool>& raw);
+
+  /// Where each batch starts among the samples, and then their number.
+  std::vector<std::int64_t> sample_starts();
+  /// A short name for its contents, from its schema and the checksums of its batches.
+  std::string digest();
 
  private:
   class File;

@@ -1,0 +1,171 @@
+#include <atomic>
+#include <condition_variable>
+#include <fstream>
+#include <thread>
+
+#include "core/share.h"
+#include "core/tasks.h"
+#include "embsim/mpi.h"
+#include "experiments/cli/output.h"
+#include "experiments/cli/study.h"
+#include "runtime/ranks/parcels.h"
+
+namespace embsim::cli {
+namespace {
+
+using report::Json;
+
+/// A row for each of the run's results, or one with its error.
+Json rows_of(const Study& study, std::size_t number, const std::string& digest) {
+  const Study::Run& run = study.runs[number];
+  Json row{{"run", number},          {"command", study.command}, {"trace", run.trace},
+           {"trace_digest", digest}, {"seed", run.seed},         {"version", EMBSIM_VERSION}};
+  for (const std::string& option : study.options) row["option." + option] = run.options[option];
+  for (const std::string& key : study.figures) row[key] = nullptr;
+  row["warnings"] = row["error"] = "";
+  Json rows = Json::array();
+  try {
+    TraceReader trace(run.trace);
+    const Json all = Json::parse(run.job(trace));
+    row["warnings"] = joined(all["warnings"].get<std::vector<std::string>>(), "; ");
+    for (const Json& result : all["results"]) {
+      for (const std::string& key : study.figures) row[key] = result.value(key, Json());
+      rows.push_back(row);
+    }
+  } catch (const std::exception& error) {
+    row["error"] = printable(error.what());
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+/// Does this rank's runs on several threads.
+class Workers {
+ public:
+  Workers(const Study& study, const Communicator& ranks, int threads) : next_(ranks.rank()) {
+    for (const Study::Run& run : study.runs) {
+      if (!digests_.contains(run.trace)) digests_[run.trace] = TraceReader(run.trace).digest();
+    }
+    while (std::ssize(threads_) < threads) {
+      threads_.emplace_back([this, &study, stride = ranks.ranks()](const std::stop_token& stop) {
+        for (std::size_t run = 0;
+             !stop.stop_requested() && (run = next_.fetch_add(stride)) < study.runs.size();) {
+          Json rows = rows_of(study, run, digests_.at(study.runs[run].trace));
+          const std::lock_guard lock(mutex_);
+          finished_.push_back(std::move(rows));
+          changed_.notify_one();
+        }
+      });
+    }
+  }
+
+  /// The rows of each run that has finished since the last call. It waits only a moment, since
+  /// other ranks may have some.
+  Json take_finished() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, std::chrono::milliseconds(50), [&] { return !finished_.empty(); });
+    return std::exchange(finished_, Json::array());
+  }
+
+ private:
+  std::map<std::string, std::string> digests_;
+  std::atomic<std::size_t> next_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Json finished_ = Json::array();
+  std::vector<std::jthread> threads_;
+};
+
+/// CSV that can be read while it grows. An older file stays until the first row.
+class RowWriter {
+ public:
+  explicit RowWriter(const Arguments& arguments)
+      : path_(arguments.find("output").value_or("")),
+        wanted_(speaks() && !(path_.empty() && arguments.has("json"))) {
+    if (wanted_ && !path_.empty()) PendingFile{path_};  // A bad path is refused before the work.
+  }
+
+  void write(const Json& row) {
+    if (!wanted_) return;
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& [name, value] : row.items()) {
+      names.push_back(name);
+      cells.push_back(
+          value.is_null() ? ""
+          : value.is_string() || value.is_array()
+              ? report::text_cell(value.is_array() ? value.dump() : value.get<std::string>())
+              : value.dump());
+    }
+    const bool is_first = std::exchange(is_empty_, false);
+    const std::string text =
+        (is_first ? joined(names, ",") + "\n" : "") + joined(cells, ",") + "\n";
+    if (path_.empty()) return print(text);
+    if (is_first) file_.open(path_);
+    if (!(file_ << text << std::flush))
+      throw Error(path_, "cannot be written", "check that its disk has room");
+  }
+
+ private:
+  std::string path_;
+  bool wanted_;
+  bool is_empty_ = true;
+  std::ofstream file_;
+};
+
+ExitStatus run_sweep(const Arguments& arguments) {
+  if (arguments.files().size() != 1)
+    throw Error("embsim sweep", "needs one study",
+                "write it as in `embsim sweep study.toml -o results.csv`");
+  if (arguments.has("report"))
+    throw Error("--report", "a sweep gives only its table", "leave it out, and plot that");
+  const StreamOptions options = stream_options(arguments);
+  const Study study = read_study(arguments.files().front(), options.seed);
+  if (const auto output = arguments.find("output")) {
+    require_different_files(arguments.files().front(), *output);
+    for (const Study::Run& run : study.runs) require_different_files(run.trace, *output);
+  }
+  RowWriter writer(arguments);
+  const auto progress =
+      arguments.has("output") || arguments.has("json") ? progress_meter("sweeping") : nullptr;
+  Workers workers(study, world(), thread_count(options.threads));
+
+  std::map<std::size_t, Json> by_run;
+  while (by_run.size() < study.runs.size()) {
+    for (const std::string& text : all_gather(world(), report::dump(workers.take_finished()))) {
+      for (const Json& rows : Json::parse(text)) {
+        for (const Json& row : by_run[rows[0]["run"]] = rows) writer.write(row);
+      }
+    }
+    if (progress) progress(share(std::ssize(by_run), std::ssize(study.runs)));
+  }
+
+  Json all = Json::array();
+  for (const auto& [run, rows] : by_run) all.insert(all.end(), rows.begin(), rows.end());
+  if (arguments.has("json")) {
+    print(report::dump({{"runs", study.runs.size()}, {"rows", all}}));
+  } else if (arguments.has("output")) {
+    print(formatted("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
+                    counted(std::ssize(all), "row"), *arguments.find("output")));
+  }
+  const auto failed =
+      std::find_if(all.begin(), all.end(), [](const Json& row) { return row["error"] != ""; });
+  if (failed == all.end() || !speaks()) return kDone;
+  throw Error(formatted("run {}", (*failed)["run"].dump()), (*failed)["error"],
+              "the table has the other runs, and every error");
+}
+
+}  // namespace
+
+Command sweep_command() {
+  return {"sweep",
+          "Run a grid of replay, zch or pipeline over threads and ranks, into one table",
+          "STUDY.toml [-o TABLE.csv]",
+          {{"Options",
+            {{"output,o", "TABLE.csv",
+              "write the rows there as they finish (default: standard output)"}}}},
+          run_sweep,
+          /*uses_ranks=*/true};
+}
+
+}  // namespace embsim::cli

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/communicator.h"
+#include "embsim/key_value.h"
+#include "embsim/reading.h"
+#include "embsim/timeline.h"
+
+namespace embsim {
+
+struct TrainProgress {
+  std::int64_t step;   ///< Those done, with any before a resume.
+  std::int64_t steps;  ///< At the end.
+  double loss;         ///< The last step's.
+  double samples_per_second;
+};
+
+struct TrainOptions {
+  /// Settings for all tables, in place of the trace's. Without a load factor, tables are not
+  /// cached.
+  struct Tables {
+    std::optional<Module> module{};
+    std::optional<int> dim{};
+    std::optional<std::int64_t> slots{};  ///< For `mch` and `hash`. By default, the trace's rows.
+    std::optional<double> load_factor{};
+    std::optional<Store> store{};  ///< For `kv`.
+  };
+
+  Tables tables{};
+  std::filesystem::path model{};   ///< TOML with each table's own settings.
+  std::filesystem::path folder{};  ///< For RocksDB.
+  ShardingOptions sharding{};
+  std::vector<int> bottom{64};  ///< The hidden layers' widths.
+  std::vector<int> top{128, 64};
+  /// By default that of the sharding's file, or else Adagrad. The dense layers take SGD with
+  /// `exact_sgd`, and otherwise Adagrad.
+  std::optional<OptimizerType> optimizer{};
+  float learning_rate = 0.02F;
+  bool teacher = false;  ///< Labels come from a seeded model even if the trace has some.
+
+  std::optional<std::int64_t>
+      batch_size{};  ///< Over all ranks. By default, that of the trace's first batch.
+  std::int64_t epochs = 1;
+  std::optional<std::int64_t> steps{};  ///< It stops once so many are done in all.
+  bool shuffle = true;
+  std::int64_t shuffle_window = 1 << 18;
+  UnevenEnd uneven_end = UnevenEnd::go_on;
+  int workers = 1;  ///< Threads that read ahead. It may be 0.
+
+  std::string schedule = "sparse-dist";
+  std::vector<std::string> postprocs{};  ///< As for `pipeline`.
+  std::optional<bool> pipeline_postproc{};
+  std::optional<std::int64_t> start_batch{};
+
+  std::filesystem::path checkpoint{};  ///< It is written after each epoch, and at the end.
+  std::int64_t checkpoint_every = 0;   ///< And every so many steps.
+  std::filesystem::path resume{};
+  std::int64_t timeline_steps = 0;  ///< The first steps, whose stages are timed.
+
+  std::string backend = "simd";
+  StreamOptions stream{};
+  std::function<void(const TrainProgress&)> progress{};
+};
+
+/// It is the same on all ranks, but for the times.
+struct TrainResult {
+  struct Table {
+    TableSpec spec;
+    Sharding sharding;
+    std::vector<int> ranks;
+  };
+
+  double samples_per_second() const { return static_cast<double>(samples) / seconds; }
+
+  std::string schedule;
+  int ranks = 1;
+  std::int64_t batch_size = 0;
+  bool teacher = false;
+  std::int64_t first_step = 0;  ///< Those before a resume.
+  std::int64_t samples = 0;     ///< Of this run, on all ranks.
+  double seconds = 0;           ///< Without the start and the checkpoints.
+  std::vector<double> loss{};   ///< For each step, the mean over its global batch.
+  std::string weights_digest{};
+  std::int64_t dense_parameters = 0;
+  CollectiveBytes collective_bytes{};  ///< The mean of a step.
+  std::vector<Table> tables{};
+  std::vector<std::string> notes{};
+  std::vector<Timeline> timelines{};  ///< Every rank's, on rank 0.
+};
+
+/// Trains a small DLRM on the trace. All ranks call it, with the same trace and options.
+TrainResult train(TraceReader& trace, const TrainOptions& options = {},
+                  Communicator& ranks = one_rank());
+
+}  // namespace embsim

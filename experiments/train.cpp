@@ -1,0 +1,268 @@
+#include "embsim/train.h"
+
+#include <charconv>
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "core/digest.h"
+#include "core/preconditions.h"
+#include "embsim/backends.h"
+#include "experiments/pipeline/postproc_chain.h"
+#include "experiments/train/dense_stages.h"
+#include "experiments/train/examples.h"
+#include "experiments/train/model_tables.h"
+#include "runtime/checkpoint/reader.h"
+#include "runtime/pipeline/schedule_file.h"
+#include "runtime/plan_file.h"
+#include "runtime/sharded/sharded_step.h"
+
+namespace embsim {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Settings = std::map<std::string, std::string>;
+
+TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Communicator& ranks) {
+  constexpr std::int64_t kMostSteps = std::int64_t{1} << 40;
+  if (trace.samples() == 0) throw Error("trace", "has no samples", "give one that has some");
+  require_count(options.epochs, 1 << 20, "--epochs");
+  for (const auto& [option, number] : {std::pair("--steps", options.steps.value_or(0)),
+                                       {"--checkpoint-every", options.checkpoint_every},
+                                       {"--workers", options.workers}}) {
+    if (!in_range(number, kMostSteps))
+      throw Error(option, formatted("{} is out of range", number), "give 0 or more");
+  }
+  if (options.checkpoint_every > 0 && options.checkpoint.empty())
+    throw Error("--checkpoint-every", "has no file to write", "add -o CHECKPOINT");
+  if (options.batch_size)
+    require_count(*options.batch_size, std::numeric_limits<int>::max(), "--batch-size");
+  return {options.schedule, ranks.ranks(),
+          options.batch_size.value_or(std::max<std::int64_t>(1, trace.sample_starts()[1])),
+          options.teacher || !trace.schema().has_labels};
+}
+
+ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions& options,
+                                  const Schedule& schedule, TrainResult& result) {
+  ShardedEmbeddingOptions tables{
+      model_tables(schema, options, result.notes),
+      schema.feature_table_map(),
+      {.learning_rate = options.learning_rate, .seed = options.stream.seed},
+      options.sharding,
+      schedule.locks_lines(),
+      options.folder};
+  const auto planned = options.sharding.file.empty()
+                           ? std::nullopt
+                           : make_sharding_plan(schema.tables, options.sharding, false).optimizer;
+  tables.optimizer.type =
+      options.optimizer.value_or(planned.value_or(OptimizerType::exact_adagrad));
+  return tables;
+}
+
+std::vector<Timeline> gather_timelines(const Timeline& own, Communicator& ranks) {
+  nlohmann::json spans = nlohmann::json::array();
+  for (const auto& [name, stream, batch, start, end] : own.spans)
+    spans.push_back({name, stream, batch, start, end});
+  const std::vector<std::uint8_t> bytes = nlohmann::json::to_cbor(spans);
+  std::vector<Timeline> timelines;
+  for (const auto& of_rank : all_to_all<std::uint8_t>(
+           ranks, [&](int rank) { return std::span(bytes).first(rank == 0 ? bytes.size() : 0); })) {
+    if (of_rank.empty()) continue;
+    Timeline& timeline = timelines.emplace_back(Timeline{formatted("rank {}", timelines.size())});
+    for (const nlohmann::json& span : nlohmann::json::from_cbor(of_rank))
+      timeline.spans.push_back({span[0], span[1], span[2], span[3], span[4]});
+  }
+  return timelines;
+}
+
+class Trainer {
+ public:
+  Trainer(TraceReader& trace, const TrainOptions& options, Communicator& ranks)
+      : options_(options),
+        ranks_(ranks),
+        result_(setting_of(trace, options, ranks)),
+        schedule_(load_schedule(options.schedule)),
+        stream_(find_backend(options.backend).make_stream(options.stream)),
+        settings_(settings_of(trace)),
+        tables_(*stream_, ranks, tables_of(trace.schema(), options, schedule_, result_)),
+        layout_(tables_.state().layout),
+        dense_({trace.schema().dense_features, layout_.features(), layout_.table_of(0).dim,
+                options.bottom, options.top},
+               layout_.options.optimizer, options.stream.threads, ranks),
+        chain_(options.postprocs, trace.schema(), /*ranks=*/1, *stream_, options.stream.seed),
+        batches_(read_examples(trace, options, layout_.options.tables, result_,
+                               {ranks.rank(), ranks.ranks()})) {
+    require_all_alike();
+    if (!schedule_.has(Role::update))
+      throw Error(schedule_.name, "has no stage update, so no table would learn",
+                  "add it to the step");
+    if (!options.checkpoint.empty() && ranks.rank() == 0)
+      CheckpointWriter{options.checkpoint};  // A bad path is refused before the work.
+    if (!options.resume.empty()) resume();
+    stream_->synchronize();
+  }
+
+  TrainResult run() && {
+    const std::int64_t steps =
+        std::min(options_.steps.value_or(std::numeric_limits<std::int64_t>::max()),
+                 options_.epochs * batches_.steps());
+    result_.first_step = step();
+    if (!options_.resume.empty() && step() >= steps)
+      result_.notes.push_back(
+          formatted("the checkpoint has done {} already; raise --epochs or --steps to go on",
+                    counted(step(), "step")));
+    TrainPipeline pipeline(stream_->backend(), pipeline_options());
+    do {
+      // Each pause drains the pipeline, so that the reader, the tables and the dense model are at
+      // one step.
+      const auto next_multiple = [&](std::int64_t of) {
+        return of == 0 ? steps : (step() / of + 1) * of;
+      };
+      pause_at_ = std::min(
+          {steps, next_multiple(options_.checkpoint_every), next_multiple(batches_.steps())});
+      run_until_pause(pipeline, steps);
+      if (SampleBatch none; batches_.state().step == batches_.steps()) batches_.next(none);
+      if (!options_.checkpoint.empty()) save();
+    } while (step() < steps);
+
+    result_.notes.insert(result_.notes.end(), pipeline.notes().begin(), pipeline.notes().end());
+    if (options_.timeline_steps > 0)
+      result_.timelines = gather_timelines(pipeline.timeline(), ranks_);
+    sum_up();
+    return std::move(result_);
+  }
+
+ private:
+  /// The steps that have been read.
+  std::int64_t step() const {
+    return batches_.state().epoch * batches_.steps() + batches_.state().step;
+  }
+
+  /// All that decides which samples come when, and the dense model's shape.
+  Settings settings_of(TraceReader& trace) const {
+    const bool stops = options_.uneven_end == UnevenEnd::stop_together;
+    return {{"trace digest", trace.digest()},
+            {"--seed", std::to_string(options_.stream.seed)},
+            {"--batch-size", std::to_string(result_.batch_size)},
+            {"shuffle window", options_.shuffle ? std::to_string(options_.shuffle_window) : "none"},
+            {"number of samples",
+             std::to_string(trace.samples() - (stops ? trace.samples() % ranks_.ranks() : 0))},
+            {"source of labels", result_.teacher ? "teacher" : "trace"},
+            {"--bottom", joined_numbers(options_.bottom)},
+            {"--top", joined_numbers(options_.top)},
+            {"--postproc", joined(options_.postprocs)}};
+  }
+
+  /// Ranks on different hosts may have been given different files.
+  void require_all_alike() {
+    Settings settings = settings_;
+    settings.insert(
+        {{"schedule", schedule_text(options_.schedule)}, {"plan", to_plan_file(layout_.plan)}});
+    for (const auto& [name, value] : settings) {
+      const std::vector<std::string> all = all_gather(ranks_, value);
+      const auto other =
+          std::ranges::find_if(all, [&](const std::string& own) { return own != all[0]; });
+      if (other != all.end())
+        throw Error(formatted("rank {}", other - all.begin()),
+                    formatted("has another {} than rank 0", name),
+                    "give all ranks the same files and options");
+    }
+  }
+
+  void resume() {
+    const Checkpoint checkpoint(options_.resume);
+    const auto& training = checkpoint.file().training();
+    if (!training)
+      throw Error(options_.resume.string(), "has tables, but no dense model or reader",
+                  "give one that `train` wrote");
+    Settings saved = training->state;
+    for (const auto& [name, value] : settings_) {
+      if (saved[name] == value) continue;
+      throw Error(options_.resume.string(),
+                  formatted("its {} is {}, but this run's is {}", name, in_quotes(saved[name]),
+                            in_quotes(value)),
+                  "resume with the same trace and options");
+    }
+    std::int64_t done = -1;
+    std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
+    batches_.resume({done / batches_.steps(), done % batches_.steps()});
+    tables_.load(*stream_, checkpoint);
+    dense_.load(training->values);
+  }
+
+  void save() {
+    if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
+    CheckpointWriter checkpoint(options_.checkpoint);
+    tables_.save(*stream_, &checkpoint);
+    checkpoint::Training training{settings_, dense_.values()};
+    training.state["steps"] = std::to_string(step());
+    checkpoint.file().save(training);
+    checkpoint.finish();
+  }
+
+  TrainPipelineOptions pipeline_options() {
+    const std::int64_t start_batch = options_.start_batch.value_or(schedule_.start_batch);
+    TrainPipelineOptions options{
+        .schedule = options_.schedule,
+        .pipeline_postproc = options_.pipeline_postproc,
+        .start_batch = start_batch - std::clamp<std::int64_t>(start_batch, 0, step()),
+        .read = [this](SampleBatch& batch) { return step() < pause_at_ && batches_.next(batch); },
+        .postprocs = chain_.postprocs(),
+        .lookups = {{&tables_, chain_.output()}},
+        .stream = options_.stream,
+        .timeline_batches = options_.timeline_steps};
+    dense_.add_to(options);
+    return options;
+  }
+
+  void run_until_pause(TrainPipeline& pipeline, std::int64_t steps) {
+    const auto start = Clock::now();
+    const auto seconds = [&] {
+      return result_.seconds + std::chrono::duration<double>(Clock::now() - start).count();
+    };
+    while (const auto batch = pipeline.progress()) {
+      if (options_.progress && dense_.samples > 0)
+        options_.progress({result_.first_step + *batch + 1, steps, dense_.last_loss,
+                           static_cast<double>(dense_.samples) / seconds()});
+    }
+    result_.seconds = seconds();
+  }
+
+  void sum_up() {
+    result_.samples = dense_.samples;
+    result_.loss = dense_.losses;
+    result_.dense_parameters = std::ssize(dense_.parameters());
+    ShortDigest digest;
+    for (const char c : tables_.weights_digest(*stream_)) digest.add_word(c);
+    digest.add({dense_.parameters().data(), result_.dense_parameters});
+    result_.weights_digest = digest.text();
+
+    CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
+    bytes.all_reduce = sum_over(ranks_, dense_.reduced_bytes);
+    for (double* total : {&bytes.exchange_sizes, &bytes.exchange_ids, &bytes.exchange_output,
+                          &bytes.exchange_gradients, &bytes.all_reduce})
+      *total /= static_cast<double>(std::max<std::size_t>(1, result_.loss.size()));
+    for (const ShardedTable& table : layout_.plan.tables)
+      result_.tables.push_back({table.spec, table.sharding, table.ranks});
+  }
+
+  const TrainOptions& options_;
+  Communicator& ranks_;
+  TrainResult result_;
+  Schedule schedule_;
+  std::unique_ptr<Stream> stream_;
+  Settings settings_;
+  ShardedEmbedding tables_;
+  const ShardLayout& layout_;
+  DenseStages dense_;
+  PostprocChain chain_;
+  Batches batches_;
+  std::int64_t pause_at_ = 0;
+};
+
+}  // namespace
+
+TrainResult train(TraceReader& trace, const TrainOptions& options, Communicator& ranks) {
+  return Trainer(trace, options, ranks).run();
+}
+
+}  // namespace embsim

@@ -1,0 +1,64 @@
+#include "experiments/train/examples.h"
+
+#include <cmath>
+
+#include "core/random.h"
+#include "core/text.h"
+#include "embsim/error.h"
+
+namespace embsim {
+namespace {
+
+/// Every id has a seeded weight, and a label is drawn by the sum of its bags' mean weights.
+void teach(std::uint64_t seed, Sample& sample) {
+  constexpr double kSharpness = 4;
+  double logit = 0;
+  for (std::size_t f = 0; f < sample.bags.size(); ++f) {
+    const std::uint64_t key = Random(seed, f + 1).next();
+    for (const RawId id : sample.bags[f])
+      logit +=
+          Random(key, id).signed_unit() / std::sqrt(sample.bags[f].size() * sample.bags.size());
+  }
+  sample.label =
+      Random(Random(seed).next(), sample.number).chance(1 / (1 + std::exp(-kSharpness * logit)))
+          ? 1
+          : 0;
+}
+
+void prepare(SampleBatch& batch) {
+  for (std::size_t i = 0; i < batch.labels.size(); ++i) {
+    if (batch.labels[i] >= 0 && batch.labels[i] <= 1) continue;
+    throw Error(formatted("sample {}", batch.numbers[i]),
+                formatted("its label is {}, but the log loss takes from 0 to 1", batch.labels[i]),
+                "import other labels, or pass --teacher");
+  }
+  for (std::size_t i = 0; i < batch.dense.size(); ++i) {
+    float& value = batch.dense[i];
+    if (!std::isfinite(value)) {
+      throw Error(formatted("sample {}", batch.numbers[i / (batch.dense.size() / batch.samples)]),
+                  formatted("has a dense feature of {}", value),
+                  "fill it in, or import with --dense none");
+    }
+    value = std::copysign(std::log1p(std::abs(value)), value);
+  }
+}
+
+}  // namespace
+
+Batches read_examples(TraceReader& trace, const TrainOptions& options,
+                      const std::vector<TableOptions>& tables, const TrainResult& setting,
+                      const Part& part) {
+  constexpr std::uint64_t kTeacher = 0x7eac;
+  std::vector<bool> raw;
+  for (const TableOptions& table : tables) raw.push_back(table.spec.module != Module::dense);
+  Samples samples(trace, raw);
+  if (options.shuffle) samples = samples.shuffle(options.stream.seed, options.shuffle_window);
+  samples = samples.shard(part);
+  if (setting.teacher)
+    samples = samples.map(std::bind_front(teach, Random(options.stream.seed, kTeacher).next()));
+  Batches batches = samples.batch(setting.batch_size, options.uneven_end).map(prepare);
+  return options.workers == 0 ? std::move(batches)
+                              : std::move(batches).prefetch(2 * options.workers, options.workers);
+}
+
+}  // namespace embsim

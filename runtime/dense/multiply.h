@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+namespace embsim {
+
+/// Rows of floats, `stride` apart.
+template <class Float>
+struct MatrixOf {
+  Float* data;
+  std::int64_t rows, columns, stride;
+};
+
+enum class Transpose : std::uint8_t { neither, left, right };
+
+struct Product {
+  MatrixOf<const float> left, right;
+  Transpose transpose;
+  MatrixOf<float> result;  ///< It is overwritten.
+};
+
+/// By Eigen, on the calling thread, with the best instructions that this processor has.
+void multiply(const Product& product);
+
+void multiply_baseline(const Product& product);
+void multiply_avx2(const Product& product);
+void multiply_avx512(const Product& product);
+
+}  // namespace embsim

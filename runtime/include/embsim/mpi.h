@@ -1,0 +1,14 @@
+#pragma once
+
+#include "embsim/communicator.h"
+
+namespace embsim {
+
+/// The ranks that `mpirun` started, or else this process alone. The first call starts MPI if need
+/// be, which then ends with the program. Throws under `mpirun` if the build has no MPI.
+///
+/// A rank that fails must leave by `std::_Exit` or `std::abort`, which ends the job: an orderly
+/// exit waits for the others.
+Communicator& world();
+
+}  // namespace embsim

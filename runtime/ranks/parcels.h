@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/buckets.h"
+#include "embsim/communicator.h"
+
+// Collectives on typed values, all made of the communicator's all-to-all. Sums go in the order of
+// the ranks, so they do not depend on the MPI library or on timing.
+
+namespace embsim {
+
+/// Some values for each rank, end to end. Its room only grows.
+template <class T>
+class Parcels {
+ public:
+  /// Leaves the values unspecified.
+  template <class SizeOf>
+  void resize(int ranks, const SizeOf& size_of_rank) {
+    starts_.resize(ranks + 1);
+    for (int rank = 0; rank < ranks; ++rank)
+      starts_[rank + 1] = starts_[rank] + size_of_rank(rank) * sizeof(T);
+    if (values_.size() * sizeof(T) < static_cast<std::size_t>(bytes()))
+      values_.resize(bytes() / sizeof(T));
+  }
+
+  std::span<T> operator[](int rank) {
+    return {values_.data() + starts_[rank] / sizeof(T),
+            values_.data() + starts_[rank + 1] / sizeof(T)};
+  }
+  std::int64_t bytes() const { return starts_.back(); }
+
+  /// `received` has its sizes. These values are unspecified afterwards.
+  void exchange(Communicator& ranks, Parcels& received) {
+    if (ranks.ranks() == 1) return values_.swap(received.values_);
+    ranks.all_to_all({reinterpret_cast<const std::byte*>(values_.data()), starts_},
+                     {reinterpret_cast<std::byte*>(received.values_.data()), received.starts_});
+  }
+
+ private:
+  std::vector<T> values_;
+  std::vector<std::int64_t> starts_{0};  ///< In bytes.
+};
+
+/// Sends `to(rank)`, a span of any length, to each rank. Returns what came, by rank.
+template <class T, class To>
+std::vector<std::vector<T>> all_to_all(Communicator& ranks, const To& to) {
+  const int count = ranks.ranks();
+  Parcels<std::int64_t> own_sizes, sizes;
+  for (auto* parcels : {&own_sizes, &sizes}) parcels->resize(count, [](int /*rank*/) { return 1; });
+  for (int rank = 0; rank < count; ++rank) own_sizes[rank][0] = std::ssize(to(rank));
+  Parcels<T> sent, received;
+  sent.resize(count, [&](int rank) { return own_sizes[rank][0]; });
+  for (int rank = 0; rank < count; ++rank) std::ranges::copy(to(rank), sent[rank].begin());
+  own_sizes.exchange(ranks, sizes);
+  received.resize(count, [&](int rank) { return sizes[rank][0]; });
+  sent.exchange(ranks, received);
+  std::vector<std::vector<T>> result;
+  for (int rank = 0; rank < count; ++rank)
+    result.emplace_back(received[rank].begin(), received[rank].end());
+  return result;
+}
+
+inline std::vector<std::string> all_gather(Communicator& ranks, std::string_view text) {
+  std::vector<std::string> texts;
+  for (const auto& own : all_to_all<char>(ranks, [&](int /*rank*/) { return text; }))
+    texts.emplace_back(own.begin(), own.end());
+  return texts;
+}
+
+/// Sums arrays of one length over all ranks: each sums a part, and hands it round.
+template <class T>
+class AllReduce {
+ public:
+  void operator()(Communicator& ranks, std::span<T> values) {
+    const int count = ranks.ranks();
+    if (count == 1) return;
+    const EvenSplit split{std::ssize(values), count};
+    const auto part = [&](int rank) { return values.subspan(split.first(rank), split.size(rank)); };
+    whole_.resize(count, [&](int rank) { return split.size(rank); });
+    own_.resize(count, [&](int /*rank*/) { return split.size(ranks.rank()); });
+    for (int rank = 0; rank < count; ++rank) std::ranges::copy(part(rank), whole_[rank].begin());
+    whole_.exchange(ranks, own_);
+    for (int rank = 1; rank < count; ++rank)
+      std::ranges::transform(own_[0], own_[rank], own_[0].begin(), std::plus());
+    for (int rank = 1; rank < count; ++rank) std::ranges::copy(own_[0], own_[rank].begin());
+    own_.exchange(ranks, whole_);
+    for (int rank = 0; rank < count; ++rank) std::ranges::copy(whole_[rank], part(rank).begin());
+  }
+
+ private:
+  Parcels<T> whole_, own_;
+};
+
+template <class T>
+T sum_over(Communicator& ranks, T value) {
+  AllReduce<T>()(ranks, {&value, 1});
+  return value;
+}
+
+}  // namespace embsim

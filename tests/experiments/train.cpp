@@ -1,0 +1,199 @@
+#include "embsim/train.h"
+
+#include <numeric>
+#include <set>
+
+#include "embsim/pipeline.h"
+#include "runtime/pipeline/schedule_file.h"
+#include "tests/support/program.h"
+#include "tests/support/ranks.h"
+
+namespace embsim::test {
+namespace {
+
+/// 310 samples in steps of 31, which no number of ranks here divides.
+class Lessons {
+ public:
+  Lessons() {
+    shell(folder,
+          "embsim trace generate -o t.h5 --tables 3 --rows 300 --dim 48 --pooling 3 --batch-size "
+          "31 --batches 10 --zipf 1.1 --json")
+        .json();
+  }
+
+  TrainResult train_on(int ranks, TrainOptions options) const {
+    options.stream.threads = 1;
+    return ThreadRanks::run(ranks,
+                            [&](Communicator& own) {
+                              TraceReader trace(folder / "t.h5");
+                              return train(trace, options, own);
+                            })
+        .front();
+  }
+
+  Scratch folder;
+};
+
+TEST_CASE("1 to 4 ranks agree in every step's loss", "[train]") {
+  const Lessons lessons;
+  const auto tables = GENERATE(TrainOptions::Tables{}, TrainOptions::Tables{.load_factor = 0.1},
+                               TrainOptions::Tables{.module = Module::kv, .load_factor = 0.1});
+  TrainOptions options{.tables = tables, .batch_size = 77, .epochs = 3};
+  if (GENERATE(false, true)) options.postprocs = {"truncate=2", "negatives=1", "deduplicate"};
+  const TrainResult alone = lessons.train_on(1, options);
+  REQUIRE(alone.loss.size() == 15);
+  CHECK(alone.loss[10] < alone.loss[0]);
+  for (const Sharding sharding :
+       {Sharding::table_wise, Sharding::row_wise, Sharding::column_wise}) {
+    for (const int ranks : {2, 3, 4}) {
+      options.sharding.sharding = sharding;
+      const TrainResult result = lessons.train_on(ranks, options);
+      CAPTURE(sharding, ranks);
+      CHECK(result.samples == 930);
+      for (std::size_t step = 0; step < alone.loss.size(); ++step)
+        REQUIRE(result.loss.at(step) == Approx(alone.loss[step]).margin(1e-3));
+    }
+  }
+}
+
+TEST_CASE("the digest is the same under every synchronous schedule and cache size",
+          "[train][threads]") {
+  const Lessons lessons;
+  TrainOptions options{
+      .tables = {.module = GENERATE(Module::dense, Module::kv, Module::mch, Module::hash)},
+      .sharding = {.sharding = Sharding::row_wise},
+      .schedule = "base",
+      .postprocs = {"negatives=1"}};
+  const int ranks = GENERATE(1, 3);
+  const std::string expected = lessons.train_on(ranks, options).weights_digest;
+  options.start_batch = 2;
+  std::set<std::string> stale;
+  for (const std::string& schedule : built_in_schedules()) {
+    for (const auto factor : {std::optional<double>(), {0.01}, {0.5}}) {
+      options.schedule = schedule;
+      options.tables.load_factor = factor;
+      options.pipeline_postproc = factor != 0.5 || schedule == "semi-sync";
+      CAPTURE(*options.tables.module, ranks, schedule, factor.value_or(0));
+      const std::string digest = lessons.train_on(ranks, options).weights_digest;
+      CHECK((digest == expected) == (schedule != "semi-sync"));
+      if (schedule == "semi-sync") stale.insert(digest);
+    }
+  }
+  CHECK(stale.size() == 1);
+}
+
+TEST_CASE("threads and workers change no bit, and other backends little", "[train]") {
+  const Lessons lessons;
+  TraceReader trace(lessons.folder / "t.h5");
+  const TrainResult one = train(trace, {.batch_size = 300, .workers = 0, .stream = {.threads = 1}});
+  CHECK(train(trace, {.batch_size = 300, .workers = 3, .stream = {.threads = 3}}).weights_digest ==
+        one.weights_digest);
+  CHECK(train(trace, {.batch_size = 300, .stream = {.seed = 1}}).weights_digest !=
+        one.weights_digest);
+  CHECK(train(trace, {.tables = {.load_factor = 0.5},
+                      .batch_size = 300,
+                      .schedule = "prefetch",
+                      .backend = EACH_BACKEND()})
+            .loss.at(1) == Approx(one.loss[1]).margin(1e-4));
+}
+
+TEST_CASE("each collective moves the bytes that pipeline predicts", "[train]") {
+  const Lessons lessons;
+  const ShardingOptions sharding{
+      GENERATE(1, 3, 4), GENERATE(Sharding::table_wise, Sharding::row_wise, Sharding::column_wise)};
+  const auto postprocs =
+      GENERATE(std::vector<std::string>(),
+               std::vector<std::string>{"truncate=1", "position_weights", "deduplicate"});
+  const TrainResult result = lessons.train_on(
+      *sharding.ranks,
+      {.sharding = sharding, .shuffle = postprocs.empty(), .postprocs = postprocs});
+  TraceReader trace(lessons.folder / "t.h5");
+  const CollectiveBytes predicted = *pipeline(trace, {.schedules = {"base"},
+                                                      .postprocs = postprocs,
+                                                      .sharding = sharding,
+                                                      .dense_parameters = result.dense_parameters,
+                                                      .steps = 1})
+                                         .collective_bytes;
+  CAPTURE(result.collective_bytes.exchange_ids, predicted.exchange_ids,
+          result.collective_bytes.exchange_output, predicted.exchange_output);
+  CHECK(predicted.exchange_ids > 0);
+  CHECK(result.collective_bytes == predicted);
+}
+
+TEST_CASE("a run that stops in mid-epoch resumes to the digest of one that never did", "[train]") {
+  const Lessons lessons;
+  const auto model = source_file("data/model_v1.toml");
+  TrainOptions options{.model = model,
+                       .sharding = {.sharding = Sharding::row_wise},
+                       .epochs = 2,
+                       .schedule = "prefetch"};
+  const TrainResult unbroken = lessons.train_on(2, options);
+  CHECK((unbroken.tables[1].spec.module == Module::mch && unbroken.tables[1].spec.rows == 100));
+  options.steps = 13;
+  options.checkpoint = lessons.folder / "m.h5";
+  lessons.train_on(2, options);
+  options.steps.reset();
+  options.resume = std::exchange(options.checkpoint, {});
+
+  const TrainResult resumed = lessons.train_on(2, options);
+  CHECK(resumed.weights_digest == unbroken.weights_digest);
+  CHECK(resumed.loss == std::vector(unbroken.loss.begin() + 13, unbroken.loss.end()));
+  CHECK(lessons.train_on(3, options).loss.back() == Approx(unbroken.loss.back()).margin(1e-3));
+  CHECK(shell(lessons.folder, "embsim infer m.h5 t.h5 --json").json()["relative_error"] < 0.02);
+  options.batch_size = 32;
+  CHECK_ERROR(lessons.train_on(2, options), R"(its --batch-size is "31", but this run's is "32")");
+}
+
+TEST_CASE("a training checkpoint of version 1 resumes", "[train]") {
+  const Scratch folder;
+  const std::string command = "embsim train " + source_file("data/training_v1.csv").string() +
+                              " --columns item --label click --dense price --dim 4 --bottom 2 "
+                              "--top 2 --batch-size 2 --json";
+  const nlohmann::json resumed =
+      shell(folder, command + " --resume " + source_file("data/training_v1.h5").string()).json();
+  CHECK((resumed["first_step"] == 2 && resumed["labels"] == "trace"));
+  CHECK(resumed["loss"][0] == Approx(shell(folder, command).json()["loss"][2].get<double>()));
+}
+
+TEST_CASE("training on the retail trace lowers the loss", "[train]") {
+  const auto data = test_data();
+  if (!data) return;
+  const Scratch folder;
+  const nlohmann::json result =
+      shell(folder, "embsim train " + (*data / "online_retail").string() +
+                        "/*.csv.gz --columns StockCode,CustomerID,Country --dim 16 --json --report "
+                        "r.html --timeline t.json")
+          .json();
+  const std::vector<double> loss = result["loss"];
+  CHECK((result["samples"] == 541'909 && result["labels"] == "teacher"));
+  CHECK(std::reduce(loss.end() - 20, loss.end()) <
+        0.85 * std::reduce(loss.begin(), loss.begin() + 20));
+  CHECK(contains(read_file(folder / "t.json"), "exchange_gradients"));
+}
+
+TEST_CASE("train names what is wrong", "[train]") {
+  const Lessons lessons;
+  lessons.folder.write("ratings.csv", "item,rating\n1,5\n");
+  lessons.folder.write("bad.toml", "[[table]]\nname = 't0'\nslots = 5");
+  lessons.folder.write("narrow.toml", "[[table]]\nname = 't1'\ndim = 4");
+  for (const auto& [options, complaint] : std::map<std::string, std::string>{
+           {"ratings.csv --columns item --label rating", "sample 0: its label is 5"},
+           {"t.h5 --model bad.toml", R"(bad.toml:3: "slots" is not a setting of a dense table)"},
+           {"t.h5 --model narrow.toml", "one width"},
+           {"t.h5 --slots 9", "--slots: is for mch and hash"},
+           {"t.h5 --module kv --store rocksdb", "folder"},
+           {"t.h5 --epochs 0", "--epochs"},
+           {"t.h5 --top 0", "--top"},
+           {"t.h5 --checkpoint-every 2", "no file to write"},
+           {"t.h5 -o t.h5", "t.h5"},
+           {"t.h5 -o none/m.h5", "none/m.h5"},
+           {"t.h5 --optimizer exact_sgd --learning-rate 1e20", "diverged"},
+           {"t.h5 --resume " + source_file("data/checkpoint_v1.h5").string(), "no dense model"}}) {
+    const Outcome outcome = shell(lessons.folder, "embsim train " + options);
+    INFO(options << ": " << outcome.err);
+    CHECK((outcome.status == 2 && contains(outcome.err, complaint)));
+  }
+}
+
+}  // namespace
+}  // namespace embsim::test

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "embsim/reading.h"
+
+namespace embsim {
+
+/// A trace's samples by their numbers, for any thread. It keeps the batches that it read last.
+class SampleStore {
+ public:
+  SampleStore(TraceReader& trace, std::vector<bool> raw, std::int64_t kept_samples);
+
+  void get(std::int64_t number, Sample& sample);
+
+ private:
+  std::shared_ptr<const TraceBatch> batch_at(std::size_t index);
+  /// With its bags ordered by sample and then by feature, so that a sample's ids lie together.
+  TraceBatch read(std::size_t index);
+
+  TraceReader& trace_;
+  std::vector<bool> raw_;
+  std::int64_t kept_samples_;
+  std::vector<std::int64_t> starts_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const TraceBatch>> batches_;  ///< Null unless it is kept.
+  std::deque<std::size_t> kept_;                            ///< The oldest first.
+  std::int64_t samples_ = 0;                                ///< In those.
+};
+
+}  // namespace embsim
