@@ -233,6 +233,12 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
   }
   result.output_digest = digest.text();
   add_up(servers, result);
+  if (const auto& training = checkpoint.file().training();
+      training && training->state.contains("--postproc") &&
+      !training->state.at("--postproc").empty())
+    result.warnings.push_back(
+        formatted("it was trained behind --postproc {}, but the trace's ids are served as they are",
+                  training->state.at("--postproc")));
   return result;
 }
 

@@ -2,9 +2,11 @@
 
 #include <charconv>
 #include <chrono>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "core/digest.h"
+#include "core/files.h"
 #include "core/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/pipeline/postproc_chain.h"
@@ -34,6 +36,8 @@ TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Co
   }
   if (options.checkpoint_every > 0 && options.checkpoint.empty())
     throw Error("--checkpoint-every", "has no file to write", "add -o CHECKPOINT");
+  require_count(options.shuffle_window, kMostSteps, "--shuffle-window");
+  if (options.workers > 0) require_count(options.workers, 256, "--workers");
   if (options.batch_size)
     require_count(*options.batch_size, std::numeric_limits<int>::max(), "--batch-size");
   return {options.schedule, ranks.ranks(),
@@ -91,13 +95,17 @@ class Trainer {
         chain_(options.postprocs, trace.schema(), /*ranks=*/1, *stream_, options.stream.seed),
         batches_(read_examples(trace, options, layout_.options.tables, result_,
                                {ranks.rank(), ranks.ranks()})) {
-    require_all_alike();
+    if (batches_.steps() == 0)
+      throw Error("--stop-together", "leaves no sample, since there are more ranks",
+                  "leave it out");
+    review_tables();
     if (!schedule_.has(Role::update))
       throw Error(schedule_.name, "has no stage update, so no table would learn",
                   "add it to the step");
     if (!options.checkpoint.empty() && ranks.rank() == 0)
       CheckpointWriter{options.checkpoint};  // A bad path is refused before the work.
     if (!options.resume.empty()) resume();
+    require_all_alike();
     stream_->synchronize();
   }
 
@@ -152,11 +160,43 @@ class Trainer {
             {"--postproc", joined(options_.postprocs)}};
   }
 
+  /// What a resumed run may change, if it means to.
+  Settings tuning() const {
+    return {
+        {"--learning-rate", formatted("{}", options_.learning_rate)},
+        {"--model", options_.model.empty()
+                        ? ""
+                        : std::to_string(checkpoint::digest_of(read_file(options_.model)).crc32)}};
+  }
+
+  void review_tables() {
+    for (std::size_t t = 0; t < layout_.shards.size(); ++t) {
+      const TableOptions& table = layout_.options.tables[t];
+      if (table.spec.module != Module::dense && std::ranges::count(options_.postprocs, "clamp") > 0)
+        throw Error("--postproc",
+                    formatted("clamp would move the raw ids of {} onto a few rows",
+                              in_quotes(table.spec.name)),
+                    "it is for dense tables");
+      if (table.eviction.max_rows > 0 && layout_.shards[t].back().first_row > 0)
+        result_.notes.push_back(formatted(
+            "each shard of {} keeps max_rows of its own, so the result depends on the ranks",
+            in_quotes(table.spec.name)));
+    }
+  }
+
   /// Ranks on different hosts may have been given different files.
   void require_all_alike() {
     Settings settings = settings_;
     settings.insert(
         {{"schedule", schedule_text(options_.schedule)}, {"plan", to_plan_file(layout_.plan)}});
+    settings.merge(tuning());
+    ShortDigest start;
+    start.add({dense_.parameters().data(), std::ssize(dense_.parameters())});
+    settings["start, or checkpoint to resume,"] = formatted("{} {}", step(), start.text());
+    settings["optimizer"] = name_of(layout_.options.optimizer.type);
+    settings["length, or interval between checkpoints,"] =
+        formatted("{} {} {} {}", options_.epochs, options_.steps.value_or(-1),
+                  options_.checkpoint_every, options_.checkpoint.empty());
     for (const auto& [name, value] : settings) {
       const std::vector<std::string> all = all_gather(ranks_, value);
       const auto other =
@@ -182,6 +222,10 @@ class Trainer {
                             in_quotes(value)),
                   "resume with the same trace and options");
     }
+    for (const auto& [name, value] : tuning()) {
+      if (saved[name] != value)
+        result_.notes.push_back(formatted("{} is not what the checkpoint was trained with", name));
+    }
     std::int64_t done = -1;
     std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
     batches_.resume({done / batches_.steps(), done % batches_.steps()});
@@ -190,10 +234,14 @@ class Trainer {
   }
 
   void save() {
+    if (!std::ranges::all_of(dense_.parameters(), [](float value) { return std::isfinite(value); }))
+      throw Error(formatted("step {}", step()),
+                  "training has diverged, so the last checkpoint is kept", "lower --learning-rate");
     if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
     CheckpointWriter checkpoint(options_.checkpoint);
     tables_.save(*stream_, &checkpoint);
     checkpoint::Training training{settings_, dense_.values()};
+    training.state.merge(tuning());
     training.state["steps"] = std::to_string(step());
     checkpoint.file().save(training);
     checkpoint.finish();

@@ -74,7 +74,7 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
     const auto ranks = static_cast<int>(setting->integer(1, ShardingPlan::kMostRanks));
     if (ranks_given && ranks != plan.ranks) {
       throw Error(setting->place(), formatted("is {}, but there are {}", ranks, plan.ranks),
-                  "leave out --ranks, or start that many");
+                  "use as many ranks as the plan has");
     }
     plan.ranks = ranks;
   }

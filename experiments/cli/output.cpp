@@ -97,6 +97,9 @@ Output::Output(const Arguments& arguments, std::string title,
           arguments.list("from-profile")}) {
       for (const std::string& input : inputs) require_different_files(input, path);
     }
+    for (const std::string& resumed : arguments.all("resume")) {
+      if (std::string_view(option) != "--output") require_different_files(resumed, path);
+    }
     std::error_code reported_when_written;
     const auto [other, is_new] =
         outputs.emplace(fs::weakly_canonical(fs::absolute(path), reported_when_written), option);

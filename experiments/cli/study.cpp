@@ -87,6 +87,19 @@ void add_options(const toml::table& root, std::string_view table, std::vector<Js
   }
 }
 
+void require_option(const Command& command, const std::string& key, const Json& value) {
+  for (const OptionGroup& group : command.options) {
+    const auto option = std::ranges::find(group.options, key, &Option::name);
+    if (option == group.options.end() || key == "threads") continue;
+    if (value.is_boolean() == option->value.empty()) return;
+    throw Error(key, value.is_boolean() ? "takes a value, and is no flag" : "is a flag",
+                formatted("see `embsim {} --help`", command.name));
+  }
+  throw Error(key, "is not an option that a study can set",
+              formatted("see `embsim {} --help`; those for output, import and threads are left out",
+                        command.name));
+}
+
 Study::Run run_of(Json options, const Command& command, std::uint64_t seed) {
   if (!options.contains("trace"))
     throw Error("trace", "is missing", "set it in [options] or [grid]");
@@ -95,6 +108,7 @@ Study::Run run_of(Json options, const Command& command, std::uint64_t seed) {
   options.emplace("seed", seed);
   std::vector<std::string> words{"--threads=1"};
   for (const auto& [key, value] : options.items()) {
+    require_option(command, key, value);
     if (value != false) words.push_back("--" + key + (value == true ? "" : "=" + text_of(value)));
   }
   const Arguments arguments("embsim " + command.name, command.options, words);

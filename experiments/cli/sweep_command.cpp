@@ -22,7 +22,8 @@ Json rows_of(const Study& study, std::size_t number, const std::string& digest) 
            {"trace_digest", digest}, {"seed", run.seed},         {"version", EMBSIM_VERSION}};
   for (const std::string& option : study.options) row["option." + option] = run.options[option];
   for (const std::string& key : study.figures) row[key] = nullptr;
-  row["warnings"] = row["error"] = "";
+  row["warnings"] = "";
+  row["error"] = "";
   Json rows = Json::array();
   try {
     TraceReader trace(run.trace);
@@ -123,7 +124,12 @@ ExitStatus run_sweep(const Arguments& arguments) {
   const Study study = read_study(arguments.files().front(), options.seed);
   if (const auto output = arguments.find("output")) {
     require_different_files(arguments.files().front(), *output);
-    for (const Study::Run& run : study.runs) require_different_files(run.trace, *output);
+    for (const Study::Run& run : study.runs) {
+      require_different_files(run.trace, *output);
+      for (const Json& value : run.options.flatten()) {
+        if (value.is_string()) require_different_files(value.get<std::string>(), *output);
+      }
+    }
   }
   RowWriter writer(arguments);
   const auto progress =

@@ -154,6 +154,10 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
     notes.push_back(formatted("table {} pools by sum, since DLRM takes one vector for each feature",
                               in_quotes(own.name)));
   }
+  const bool on_disk = std::ranges::count(tables, Store::rocksdb, &TableOptions::store) > 0;
+  if (options.folder.empty() == on_disk)
+    throw Error("--folder", on_disk ? "is missing" : "would change nothing",
+                "RocksDB needs one, and no other store does");
   require_use(options.tables.slots.has_value(), tables, has_map, "--slots", "mch and hash");
   require_use(
       options.tables.store.has_value(), tables, [](Module module) { return module == Module::kv; },

@@ -87,6 +87,8 @@ TEST_CASE("when one rank meets a bad file the job ends, naming it", "[mpi]") {
       0, "trace generate -o other.h5 --tables 3 --rows 300 --dim 16 --batch-size 31 --batches 10");
   CHECK(contains(with_second("other.h5"), "rank 1: has another trace digest"));
 
+  CHECK(contains(with_second("t.h5 --learning-rate 0.5"), "has another --learning-rate"));
+
   // One id of batch 7 changes, which only its checksum shows.
   std::string bytes = read_file(hosts.folder / "t.h5");
   const std::vector<std::int64_t> ids = read_all(hosts.folder / "t.h5")[7].sparse.indices;
@@ -137,6 +139,10 @@ TEST_CASE("a sweep refuses a bad study at once, and goes on past a run that fail
          contains(partly.out, R"("kv",50,"kv",50,)")));
   CHECK(contains(sweep("train", "").err, "s.toml:1: command"));
   CHECK(contains(sweep("replay", "polcy = 'lru'").err, "polcy"));
+  CHECK(contains(sweep("replay", "ways = false").err, "ways: takes a value"));
+  hosts.folder.write("plan.toml", "[[table]]\nname = 't0'");
+  sweep("replay", "sharding = 'plan.toml'");
+  CHECK(hosts.run(0, "sweep s.toml -o plan.toml").status == 2);
   CHECK(contains(sweep("replay", "csv = 'x'").err, "csv"));
   CHECK(contains(sweep("replay", "[grid]\nways = 32").err, "s.toml:5: ways: is not a list"));
 }

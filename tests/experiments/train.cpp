@@ -140,6 +140,8 @@ TEST_CASE("a run that stops in mid-epoch resumes to the digest of one that never
   CHECK(resumed.loss == std::vector(unbroken.loss.begin() + 13, unbroken.loss.end()));
   CHECK(lessons.train_on(3, options).loss.back() == Approx(unbroken.loss.back()).margin(1e-3));
   CHECK(shell(lessons.folder, "embsim infer m.h5 t.h5 --json").json()["relative_error"] < 0.02);
+  options.learning_rate = 0.01F;
+  CHECK(contains(lessons.train_on(1, options).notes.at(0), "--learning-rate is not what"));
   options.batch_size = 32;
   CHECK_ERROR(lessons.train_on(2, options), R"(its --batch-size is "31", but this run's is "32")");
 }
@@ -183,6 +185,8 @@ TEST_CASE("train names what is wrong", "[train]") {
            {"t.h5 --slots 9", "--slots: is for mch and hash"},
            {"t.h5 --module kv --store rocksdb", "folder"},
            {"t.h5 --epochs 0", "--epochs"},
+           {"t.h5 --module kv --postproc clamp", "onto a few rows"},
+           {"t.h5 --resume bad.toml --timeline bad.toml", "bad.toml: is an input"},
            {"t.h5 --top 0", "--top"},
            {"t.h5 --checkpoint-every 2", "no file to write"},
            {"t.h5 -o t.h5", "t.h5"},
