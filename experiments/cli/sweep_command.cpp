@@ -154,8 +154,9 @@ ExitStatus run_sweep(const Arguments& arguments) {
     print(formatted("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
                     counted(std::ssize(all), "row"), *arguments.find("output")));
   }
-  const auto failed =
-      std::find_if(all.begin(), all.end(), [](const Json& row) { return row["error"] != ""; });
+  const auto failed = std::find_if(all.begin(), all.end(), [](const Json& row) {
+    return !row["error"].get<std::string>().empty();
+  });
   if (failed == all.end() || !speaks()) return kDone;
   throw Error(formatted("run {}", (*failed)["run"].dump()), (*failed)["error"],
               "the table has the other runs, and every error");

@@ -26,10 +26,9 @@ class PipelinedCollection final : public PipelinedTables {
       throw Error(schedule.name, kRunsAhead, "set the collection's prefetch_pipeline");
     if (lookup.weight_gradients)
       throw Error("weight_gradients", "are not offered for sharded tables", "leave them out");
-    using enum Role;
-    for (const Role role :
-         {route, exchange_sizes, exchange_ids, regroup, exchange_output, exchange_gradients}) {
-      if (!schedule.has(role) && (role != exchange_gradients || schedule.has(update)))
+    for (const Role role : {Role::route, Role::exchange_sizes, Role::exchange_ids, Role::regroup,
+                            Role::exchange_output, Role::exchange_gradients}) {
+      if (!schedule.has(role) && (role != Role::exchange_gradients || schedule.has(Role::update)))
         throw Error(schedule.name,
                     formatted("has no stage {}, which sharded tables need", name_of(role)),
                     "add it to the step");
