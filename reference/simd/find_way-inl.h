@@ -13,6 +13,7 @@
 #include <array>
 #include <bit>
 #include <limits>
+#include <type_traits>
 
 #include "embsim/cache.h"
 
@@ -32,10 +33,12 @@ HWY_INLINE int find_way(const Tag* set, Tag id) {
   std::uint64_t matches = std::uint64_t{1} << kCacheWays;
 #pragma GCC unroll 8
   for (std::size_t way = 0; way < kCacheWays; way += hn::MaxLanes(d)) {
-    std::uint64_t bits = 0;
+    std::conditional_t<(hn::MaxLanes(decltype(d){}) > 8), std::uint16_t, std::uint8_t> bits = 0;
     hn::StoreMaskBits(d, hn::Eq(hn::Load(d, set + way), wanted),
                       reinterpret_cast<std::uint8_t*>(&bits));
-    matches |= bits << way;
+    // If g++ 12 spills a widened AVX-512 mask, it stores only the low bits and reloads them all.
+    asm("" : "+r"(bits));
+    matches |= std::uint64_t{bits} << way;
   }
   const unsigned way = std::countr_zero(matches);
   return static_cast<int>(std::rotr(way / kCacheWays, 1) + way % kCacheWays);
