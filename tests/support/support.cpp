@@ -16,6 +16,9 @@ std::vector<std::string> backend_names() {
   for (const BackendStatus& backend : list_backends()) {
     if (backend.why_unavailable.empty()) names.push_back(backend.name);
   }
+#ifdef __SANITIZE_THREAD__
+  std::erase(names, "emulated");  // ThreadSanitizer cannot follow its fibers.
+#endif
   return names;
 }
 
