@@ -104,8 +104,8 @@ class CodedRows {
       const hn::RebindToSigned<D> ints;
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; v += 2) {
-        const auto bytes =
-            hn::PromoteTo(ints, hn::LoadU(hn::Rebind<std::uint8_t, D>(), &codes[v / 2 * std::ptrdiff_t{kLanes}]));
+        const auto bytes = hn::PromoteTo(
+            ints, hn::LoadU(hn::Rebind<std::uint8_t, D>(), &codes[v / 2 * std::ptrdiff_t{kLanes}]));
         sums[v] = hn::MulAdd(scale, hn::ConvertTo(D{}, hn::And(bytes, hn::Set(ints, 15))), sums[v]);
         sums[v + 1] = hn::MulAdd(scale, hn::ConvertTo(D{}, hn::ShiftRight<4>(bytes)), sums[v + 1]);
       }
