@@ -5,6 +5,7 @@ set(EMBSIM_CUDA AUTO CACHE STRING "Build the cuda backend: ON, OFF, or AUTO if n
 set(EMBSIM_ROCKSDB AUTO CACHE STRING "Build the RocksDB store: ON, OFF, or AUTO if it is found")
 set(EMBSIM_MPI AUTO CACHE STRING "Run on several ranks: ON, OFF, or AUTO if MPI is found")
 option(EMBSIM_USE_OPENMP "Run CPU operators on several threads" ON)
+option(EMBSIM_PYTHON "Build the Python package, in python/ of the build folder" OFF)
 option(EMBSIM_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(EMBSIM_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -22,6 +23,9 @@ add_subdirectory(traces)
 add_subdirectory(runtime)
 add_subdirectory(sim)
 add_subdirectory(experiments)
+if(EMBSIM_PYTHON)
+  add_subdirectory(python)
+endif()
 
 include(cmake/Package.cmake)
 

@@ -6,17 +6,21 @@ function(embsim_library name)
   install(TARGETS embsim_${name} EXPORT embsim-targets)
 endfunction()
 
-# embsim_layer(NAME SOURCES...): the same for the library that stands for the current folder.
-#
-# Private headers are included as "NAME/file.h". They are found through a folder that holds only a
-# link to this one, so a target can include a layer's headers only if it links that layer. Public
-# headers, under include/embsim/, are included as "embsim/file.h" and are installed.
-function(embsim_layer name)
-  embsim_library(${name} ${ARGN})
+# embsim_include_as(TARGET SCOPE NAME): the current folder's headers are included as "NAME/file.h".
+# They are found through a folder that holds only a link to this one, so a target can include a
+# layer's headers only if it links that layer.
+function(embsim_include_as target scope name)
   set(root ${PROJECT_BINARY_DIR}/layers/${name})
   file(MAKE_DIRECTORY ${root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)
-  target_include_directories(embsim_${name} PUBLIC $<BUILD_INTERFACE:${root}>)
+  target_include_directories(${target} ${scope} $<BUILD_INTERFACE:${root}>)
+endfunction()
+
+# embsim_layer(NAME SOURCES...): the library that stands for the current folder. Its public headers,
+# under include/embsim/, are included as "embsim/file.h" and are installed.
+function(embsim_layer name)
+  embsim_library(${name} ${ARGN})
+  embsim_include_as(embsim_${name} PUBLIC ${name})
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)
     target_include_directories(embsim_${name} PUBLIC
       $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -25,17 +25,18 @@ add_library(embsim::embsim ALIAS embsim_experiments)
 
 add_subdirectory(benchmarks)
 
-# Objects, since a test links them again with a slowdown planted.
-add_library(embsim_cli OBJECT
+# The commands, which the program and the Python package share.
+add_library(embsim_cli STATIC
   cli/arguments.cpp cli/bench_commands.cpp cli/cache_commands.cpp cli/check_command.cpp
-  cli/demo_command.cpp cli/infer_command.cpp cli/main.cpp cli/output.cpp cli/pipeline_commands.cpp
-  cli/shared_options.cpp cli/study.cpp cli/sweep_command.cpp cli/train_command.cpp
-  cli/trace_commands.cpp cli/trace_input.cpp cli/zch_command.cpp)
+  cli/console.cpp cli/demo_command.cpp cli/infer_command.cpp cli/output.cpp
+  cli/pipeline_commands.cpp cli/program.cpp cli/shared_options.cpp cli/study.cpp
+  cli/sweep_command.cpp cli/trace_commands.cpp cli/trace_input.cpp cli/train_command.cpp
+  cli/zch_command.cpp)
 target_link_libraries(embsim_cli PUBLIC embsim_bench absl::strings Boost::program_options
   PRIVATE tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
-set_source_files_properties(cli/main.cpp cli/sweep_command.cpp PROPERTIES
+set_source_files_properties(cli/program.cpp cli/sweep_command.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")
 
-add_executable(embsim)
+add_executable(embsim cli/main.cpp)
 target_link_libraries(embsim PRIVATE embsim_cli)
 install(TARGETS embsim)

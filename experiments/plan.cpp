@@ -34,6 +34,7 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   return {table.spec.name,
           table.sharding,
           table.ranks,
+          plan.shards_of(t).front().dim,
           table.spec.placement,
           table.load_factor.value_or(table.spec.placement == Placement::device ? 1 : 0),
           whole_bytes(bytes)};
@@ -69,6 +70,7 @@ class Planner {
     answer.optimizer = budget_.optimizer;
     result.bytes = result.trials[result.chosen].bytes;
     result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
+    result.prefetch_pipeline = answer.prefetch_pipeline;
     result.fused_params = torchrec_snippet(answer);
     for (int t = 0; t < std::ssize(answer.tables); ++t)
       result.tables.push_back(describe_table(answer, t, budget_.optimizer));

@@ -7,6 +7,7 @@
 
 #include "core/digest.h"
 #include "core/files.h"
+#include "core/interruption.h"
 #include "core/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/pipeline/postproc_chain.h"
@@ -268,6 +269,7 @@ class Trainer {
       return result_.seconds + std::chrono::duration<double>(Clock::now() - start).count();
     };
     while (const auto batch = pipeline.progress()) {
+      interruption_point();
       if (options_.progress && dense_.samples > 0)
         options_.progress({result_.first_step + *batch + 1, steps, dense_.last_loss,
                            static_cast<double>(dense_.samples) / seconds()});

@@ -110,7 +110,8 @@ add_test(NAME "the GPU script runs on the emulator" COMMAND ${rehearse} false)
 # `./run test --long` runs the tests with this label too.
 add_test(NAME "slow tests" COMMAND embsim-tests [long])
 add_test(NAME "a billion lookups" COMMAND embsim-tests [scale])
-add_executable(embsim-slowed experiments/slowdown.cpp)
+add_executable(embsim-slowed
+  experiments/slowdown.cpp ${PROJECT_SOURCE_DIR}/experiments/cli/main.cpp)
 set(forward _ZN6embsim11tbe_forwardERNS_6StreamERKNS_11ForwardArgsENS_12BasicAnyViewIvEE)
 target_compile_definitions(embsim-slowed PRIVATE FORWARD="${forward}")
 target_link_options(embsim-slowed PRIVATE LINKER:--wrap=${forward})
@@ -130,3 +131,7 @@ foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_mch 
   set_tests_properties("embsim agrees with ${peer}" PROPERTIES
     LABELS long ENVIRONMENT TORCH_CPP_LOG_LEVEL=FATAL)
 endforeach()
+
+if(EMBSIM_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -125,5 +125,19 @@ Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::i
           "make the table taller, or set its ids to modulo to fold them into it"};
 }
 
+Row largest_row(const TraceSchema& schema, const JaggedBatch& batch, int feature) {
+  const TableSpec& table = schema.tables[schema.features[feature].table];
+  const std::int64_t limit = table.rows == 0 ? kMaxRows : table.rows;
+  const View<const RawId> ids = batch.indices_of(feature);
+  Row largest = 0;
+  for (std::int64_t i = 0; table.ids == IdMode::identity && i < ids.size(); ++i) {
+    if (ids[i] < kPruned || ids[i] >= limit)
+      throw id_beyond_table(schema.features[feature], table, batch.first_index(feature) + i,
+                            ids[i]);
+    largest = std::max(largest, ids[i]);
+  }
+  return largest;
+}
+
 }  // namespace trace_format
 }  // namespace embsim

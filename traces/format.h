@@ -37,4 +37,7 @@ std::int64_t checksum(const TraceBatch& batch);
 Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
                       RawId id);
 
+/// The largest of a feature's ids, which must be rows of its identity table. 0 for other tables.
+Row largest_row(const TraceSchema& schema, const JaggedBatch& batch, int feature);
+
 }  // namespace embsim::trace_format

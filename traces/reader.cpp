@@ -3,6 +3,7 @@
 
 #include "core/buckets.h"
 #include "core/digest.h"
+#include "core/interruption.h"
 #include "core/preconditions.h"
 #include "core/text.h"
 #include "embsim/trace.h"
@@ -133,6 +134,7 @@ class TraceReader::File {
 
   template <class IsRaw>
   void read(std::int64_t index, TraceBatch& whole, const IsRaw& is_raw) {
+    interruption_point();
     read_stored(index, whole);
     JaggedBatch& batch = whole.sparse;
     for (int f = 0; f < batch.shape.features(); ++f) {

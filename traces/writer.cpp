@@ -100,22 +100,16 @@ class TraceWriter::File {
     const FeatureSpec& feature = schema_.features[f];
     const TableSpec& table = schema_.tables[feature.table];
     SeenIds& seen = seen_[feature.table];
-    const std::int64_t limit = table.rows == 0 ? trace_format::kMaxRows : table.rows;
     const View<const RawId> ids = sparse.indices_of(f);
-    for (std::int64_t i = 0; table.ids == IdMode::identity && i < ids.size(); ++i) {
-      if (ids[i] < kPruned || ids[i] >= limit) {
-        throw trace_format::id_beyond_table(feature, table, sparse.first_index(f) + i, ids[i]);
-      }
-      seen.largest = std::max(seen.largest, ids[i]);
-    }
+    seen.largest = std::max(seen.largest, trace_format::largest_row(schema_, sparse, f));
     if (table.ids != IdMode::dense) return ids_.append(ids);
 
     keys_.resize(ids.size());
     seen.rows.number(ids, keys_.data());
     seen.largest = std::max(seen.rows.size() - 1, 0);
-    if (seen.largest >= limit) {
+    if (table.rows > 0 && seen.largest >= table.rows) {
       throw Error("table " + in_quotes(table.name),
-                  formatted("has more distinct ids than its {}", counted(limit, "row")),
+                  formatted("has more distinct ids than its {}", counted(table.rows, "row")),
                   "raise --rows, or pass --ids modulo to fold the ids into the table");
     }
     rows_.assign(keys_.begin(), keys_.end());

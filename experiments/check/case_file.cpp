@@ -47,11 +47,6 @@ constexpr std::array kOperators{Operator{"tbe_forward", read_forward},
                                 kPostproc<PostprocOp::deduplicate_bags>,
                                 Operator{"expand_pooled", read_expansion}};
 
-bool holds_floats(std::string_view op, std::string_view output) {
-  return op.starts_with("tbe_") || op == "expand_pooled" || output == "scale" || output == "bias" ||
-         output == "weight" || output == "weights";
-}
-
 /// "tables", "gradients" and "state" have an entry for each table, which may be null. Each array in
 /// them is an output.
 Outputs read_outputs(const CaseValue& outputs, std::string_view op) {
@@ -121,6 +116,11 @@ Case read_root(const CaseValue& root) {
 }
 
 }  // namespace
+
+bool holds_floats(std::string_view op, std::string_view output) {
+  return op.starts_with("tbe_") || op == "expand_pooled" || output == "scale" || output == "bias" ||
+         output == "weight" || output == "weights";
+}
 
 Case read_case(const std::filesystem::path& path) {
   const std::string text = read_file(path);

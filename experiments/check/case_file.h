@@ -21,4 +21,7 @@ struct Case {
 /// Reads a case as docs/checking.md describes it.
 Case read_case(const std::filesystem::path& path);
 
+/// Whether that output of that operator is of floats, and not of integers.
+bool holds_floats(std::string_view op, std::string_view output);
+
 }  // namespace embsim

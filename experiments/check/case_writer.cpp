@@ -6,6 +6,7 @@
 
 #include "core/files.h"
 #include "core/text.h"
+#include "embsim/error.h"
 #include "traces/npy.h"
 
 namespace embsim {
@@ -95,6 +96,10 @@ class CaseWriter {
 }  // namespace
 
 void write_case(const std::filesystem::path& path, const Slice& slice, const std::string& why) {
+  std::error_code problem;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), problem);
+  if (problem) throw Error(path.parent_path().string(), problem.message());
+
   CaseWriter writer(path);
   writer.set("op", std::string(slice.problem->op()));
   writer.set("why", why);

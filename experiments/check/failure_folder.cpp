@@ -4,7 +4,6 @@
 #include <cctype>
 
 #include "core/text.h"
-#include "embsim/error.h"
 #include "experiments/check/case_writer.h"
 
 namespace embsim {
@@ -31,10 +30,6 @@ FailureFolder::FailureFolder(const CheckOptions& options) : folder_(options.fail
 }
 
 fs::path FailureFolder::write(const Check& check, const Slice& slice) {
-  std::error_code problem;
-  fs::create_directories(folder_, problem);
-  if (problem) throw Error(folder_.string(), problem.message());
-
   const fs::path source = check.source;
   const std::string stem =
       formatted("{}.{}",

@@ -1,20 +1,11 @@
 #include "experiments/cli/output.h"
 
-#include <unistd.h>
-
-#include <cstdio>
 #include <thread>
 
 #include "core/tasks.h"
 #include "runtime/ranks/launch.h"
 
 namespace embsim::cli {
-namespace {
-
-constexpr const char* kEraseLine = "\r\x1b[K";
-bool progress_on_screen = false;
-
-}  // namespace
 
 OptionGroup common_options() {
   return {"Options of every command",
@@ -37,44 +28,6 @@ StreamOptions stream_options(const Arguments& arguments) {
     options.threads = std::clamp(cores / ranks->ranks_here, 1, thread_count(0));
   }
   return options;
-}
-
-bool speaks() { return !launch() || launch()->rank == 0; }
-
-void show_progress(const std::string& text) {
-  std::fputs((kEraseLine + text).c_str(), stderr);
-  progress_on_screen = true;
-}
-
-std::function<void(double)> progress_meter(std::string activity) {
-  if (isatty(STDERR_FILENO) == 0) return {};
-  return [name = std::move(activity), shown = -1](double share) mutable {
-    const auto percent = static_cast<int>(100 * share);
-    if (std::exchange(shown, percent) == percent) return;
-    show_progress(formatted("{}: {}%", name, percent));
-  };
-}
-
-void clear_progress() {
-  if (std::exchange(progress_on_screen, false)) std::fputs(kEraseLine, stderr);
-}
-
-void tell(std::string_view kind, const std::string& message) {
-  if (!speaks() && kind != "error" && kind != "hint") return;
-  clear_progress();
-  std::fputs(formatted("{}: {}\n", kind, printable(message)).c_str(), stderr);
-}
-
-void warn(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) tell("warning", warning);
-}
-
-void print(const std::string& text) {
-  if (!speaks()) return;
-  clear_progress();
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    throw Error("standard output", "cannot be written", "check that its disk has room");
-  }
 }
 
 Output::Output(const Arguments& arguments, std::string title,

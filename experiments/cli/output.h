@@ -1,13 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <optional>
 
 #include "core/files.h"
 #include "embsim/backend.h"
 #include "experiments/benchmarks/views.h"
 #include "experiments/cli/arguments.h"
+#include "experiments/cli/console.h"
 #include "experiments/report/views.h"
 
 namespace embsim::cli {
@@ -15,20 +15,6 @@ namespace embsim::cli {
 /// The options that mean the same in every command.
 OptionGroup common_options();
 StreamOptions stream_options(const Arguments& arguments);
-
-/// Of several ranks, only the first prints anything but errors, or writes reports.
-bool speaks();
-
-/// Replaces the last line of standard error, which is a terminal.
-void show_progress(const std::string& text);
-/// Shows the share done on standard error, if that is a terminal.
-std::function<void(double)> progress_meter(std::string activity);
-void clear_progress();
-
-/// Prints "KIND: MESSAGE" on standard error.
-void tell(std::string_view kind, const std::string& message);
-void warn(const std::vector<std::string>& warnings);
-void print(const std::string& text);
 
 /// Where a command's result goes. Make it before the work, so that a bad path is refused first.
 class Output {
@@ -41,6 +27,7 @@ class Output {
     using report::describe, report::to_json;
     const report::Document document = describe(result);
     print(json_ ? to_json(result) : report::to_text(document));
+    console().present(document);
     if constexpr (requires { report::to_csv(result); }) {
       if (csv_) csv_->commit(report::to_csv(result));
     }

@@ -3,6 +3,7 @@
 #include <fstream>
 #include <thread>
 
+#include "core/interruption.h"
 #include "core/share.h"
 #include "core/tasks.h"
 #include "embsim/mpi.h"
@@ -49,6 +50,9 @@ class Workers {
     }
     while (std::ssize(threads_) < threads) {
       threads_.emplace_back([this, &study, stride = ranks.ranks()](const std::stop_token& stop) {
+        const InterruptionCheck check([&] {
+          if (stop.stop_requested()) throw Error("sweep", "has been stopped");
+        });
         for (std::size_t run = 0;
              !stop.stop_requested() && (run = next_.fetch_add(stride)) < study.runs.size();) {
           Json rows = rows_of(study, run, digests_.at(study.runs[run].trace));
@@ -138,6 +142,7 @@ ExitStatus run_sweep(const Arguments& arguments) {
 
   std::map<std::size_t, Json> by_run;
   while (by_run.size() < study.runs.size()) {
+    interruption_point();
     for (const std::string& text : all_gather(world(), report::dump(workers.take_finished()))) {
       for (const Json& rows : Json::parse(text)) {
         for (const Json& row : by_run[rows[0]["run"]] = rows) writer.write(row);

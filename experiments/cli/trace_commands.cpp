@@ -84,7 +84,7 @@ Command trace_import_command() {
   OptionGroup options = import_options("Options");
   options.options.insert(options.options.begin(), output_option());
   return {"trace import",
-          "Turn text, JSON Lines, NumPy arrays or oracleGeneral into a trace",
+          "Turn text, JSON Lines, Parquet, arrays or oracleGeneral into a trace",
           "FILE... -o TRACE",
           {options},
           run_import};

@@ -80,7 +80,8 @@ OptionGroup import_options(std::string title) {
            {"dense", "A,B", "likewise for dense features"},
            {"timestamp", "COLUMN", "likewise for times"},
            {"format", "NAME",
-            "csv, tsv, lines, criteo, movielens, jsonl, npy, npz or oracleGeneral;\nthis and the "
+            "csv, tsv, lines, criteo, movielens, jsonl, npy, npz, oracleGeneral,\nparquet or "
+            "torch; this and the "
             "rest overrule what is detected"},
            {"delimiter", "C", "between fields: a character, ::, tab, space or none"},
            {"header", "yes|no", "whether a row names the columns"},

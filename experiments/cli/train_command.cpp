@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <chrono>
 #include <cmath>
 
@@ -20,7 +18,7 @@ constexpr std::int64_t kTimelineSteps = 200;
 std::function<void(const TrainProgress&)> progress_line(const Arguments& arguments) {
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
-  const bool on_terminal = isatty(STDERR_FILENO) != 0;
+  const bool on_terminal = console().shows_progress();
   if (!speaks() || (!on_terminal && (!launch() || arguments.has("json")))) return {};
   return [on_terminal, shown = Clock::now()](const TrainProgress& now) mutable {
     if (Clock::now() - shown < (on_terminal ? 100ms : 5s)) return;
@@ -28,7 +26,7 @@ std::function<void(const TrainProgress&)> progress_line(const Arguments& argumen
     const std::string text = formatted("step {} of {}, loss {:.4f}, {} samples a second",
                                        with_commas(now.step), with_commas(now.steps), now.loss,
                                        with_commas(std::llround(now.samples_per_second)));
-    on_terminal ? show_progress(text) : tell("training", text);
+    on_terminal ? console().show_progress(text) : tell("training", text);
   };
 }
 

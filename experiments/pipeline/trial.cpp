@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/interruption.h"
 #include "core/tasks.h"
 #include "embsim/backends.h"
 #include "experiments/cache_sizes.h"
@@ -89,8 +90,7 @@ void try_schedule(TraceReader& trace, const PipelineOptions& options, const Shar
                                      .stream = streams,
                                      .timeline_batches = window.batches,
                                      .serial = serial});
-    while (pipeline.progress()) {
-    }
+    while (pipeline.progress()) interruption_point();
     return pipeline.timeline();
   };
 

@@ -159,15 +159,22 @@ Json json_of(const CurveResult& result) {
 }
 
 Json json_of(const PlanResult& result) {
-  Json json{{"budget", result.budget},   {"bytes", result.bytes},
-            {"batches", result.batches}, {"one_tbe_per_table", result.one_tbe_per_table},
-            {"chosen", result.chosen},   {"tables", Json::array()},
-            {"trials", Json::array()},   {"fused_params", result.fused_params},
-            {"notes", result.notes},     {"warnings", result.warnings}};
+  Json json{{"budget", result.budget},
+            {"bytes", result.bytes},
+            {"batches", result.batches},
+            {"one_tbe_per_table", result.one_tbe_per_table},
+            {"prefetch_pipeline", result.prefetch_pipeline},
+            {"chosen", result.chosen},
+            {"tables", Json::array()},
+            {"trials", Json::array()},
+            {"fused_params", result.fused_params},
+            {"notes", result.notes},
+            {"warnings", result.warnings}};
   for (const TablePlan& table : result.tables) {
     json["tables"].push_back({{"name", table.name},
                               {"sharding", name_of(table.sharding)},
                               {"ranks", table.ranks},
+                              {"shard_dim", table.shard_dim},
                               {"placement", name_of(table.placement)},
                               {"cache_load_factor", table.cache_load_factor},
                               {"bytes", table.bytes}});

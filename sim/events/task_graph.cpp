@@ -6,9 +6,12 @@
 #include <span>
 #include <stdexcept>
 
+#include "core/interruption.h"
 #include "embsim/error.h"
 
 namespace embsim {
+
+constexpr std::size_t kTasksBetweenInterruptions = 1 << 14;
 
 class TaskGraph::Run {
  public:
@@ -33,7 +36,8 @@ class TaskGraph::Run {
       if (states_[task].awaited == 0) due_.push_back(task);
     }
     release_followers(kNone);
-    while (!due_.empty() || !events_.empty()) {
+    for (std::size_t turn = 0; !due_.empty() || !events_.empty(); ++turn) {
+      if (turn % kTasksBetweenInterruptions == 0) interruption_point();
       if (due_.empty()) {
         const auto [time, task] = events_.top();
         events_.pop();
@@ -169,6 +173,7 @@ TaskGraph::Id TaskGraph::add(double duration) {
   constexpr std::size_t kMostTasks = 1 << 27;
   if (tasks_.size() == kMostTasks)
     throw Error("simulation", "has over 2^27 tasks", "simulate fewer steps or ranks");
+  if (tasks_.size() % kTasksBetweenInterruptions == 0) interruption_point();
   tasks_.push_back({duration, static_cast<std::int32_t>(claims_.size())});
   return static_cast<Id>(tasks_.size() - 1);
 }

@@ -7,6 +7,7 @@
 #include <boost/iostreams/filtering_streambuf.hpp>
 #include <iostream>
 
+#include "core/interruption.h"
 #include "core/text.h"
 #include "embsim/error.h"
 
@@ -129,8 +130,10 @@ std::shared_ptr<const TemporaryFile> copy_all(const Read& read) {
   auto copy = std::make_shared<const TemporaryFile>("");
   std::ofstream file(copy->path(), std::ios::binary);
   std::vector<char> buffer(16 * kBufferBytes);
-  for (std::streamsize size = 1; size > 0 && file; file.write(buffer.data(), size))
+  for (std::streamsize size = 1; size > 0 && file; file.write(buffer.data(), size)) {
+    interruption_point();
     size = read(buffer);
+  }
   file.close();
   if (file) return copy;
   throw Error(copy->path(), "cannot be written", "set TMPDIR to a folder with room for the input");
@@ -178,6 +181,14 @@ std::unique_ptr<ByteSource> open_bytes(const Input& input) {
 std::unique_ptr<ByteSource> copy_to_disk(ByteSource& source) {
   const auto copy = copy_all([&](std::span<char> buffer) { return source.read(buffer); });
   return std::make_unique<FileSource>(Input{copy->path(), copy->path()}, false);
+}
+
+Input uncompressed(const Input& input) {
+  constexpr std::size_t kTelling = 16;
+  if (open_bytes(input)->take(kTelling) == FileSource(input, false).take(kTelling)) return input;
+  const auto source = open_bytes(input);
+  const auto copy = copy_all([&](std::span<char> buffer) { return source->read(buffer); });
+  return {input.name, copy->path(), "", copy};
 }
 
 std::vector<Input> members_of(const Input& archive) {

@@ -46,6 +46,9 @@ std::unique_ptr<ByteSource> open_bytes(const Input& input);
 /// All that is left of `source`, in a temporary file, which can seek.
 std::unique_ptr<ByteSource> copy_to_disk(ByteSource& source);
 
+/// The same input as a file that is not compressed, which may be a temporary copy.
+Input uncompressed(const Input& input);
+
 /// The files in a zip archive.
 std::vector<Input> members_of(const Input& archive);
 

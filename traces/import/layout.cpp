@@ -30,6 +30,10 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
 }  // namespace
 
 bool names_ids(std::string_view column) {
+  if (column.size() > 5 && last_word(column) == "list") {  // As Merlin's item_id-list.
+    column.remove_suffix(4);
+    if (!absl::ascii_isalnum(column.back())) column.remove_suffix(1);
+  }
   return is_among(last_word(column),
                   {"id", "ids", "aid", "aids", "iid", "uid", "userid", "itemid", "movieid"});
 }

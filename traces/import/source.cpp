@@ -14,13 +14,16 @@ namespace {
 
 using namespace std::string_view_literals;
 
-enum class Family : std::uint8_t { delimited, json_lines, arrays, oracle_general };
+enum class Family : std::uint8_t { delimited, json_lines, arrays, oracle_general, parquet, torch };
 
 Family family_named(const std::string& format) {
-  constexpr auto kFormats = std::to_array<std::string_view>(
-      {"csv", "tsv", "lines", "criteo", "movielens", "jsonl", "npy", "npz", "oracleGeneral"});
+  constexpr auto kFormats =
+      std::to_array<std::string_view>({"csv", "tsv", "lines", "criteo", "movielens", "jsonl", "npy",
+                                       "npz", "oracleGeneral", "parquet", "torch"});
   choose(format, kFormats, "--format");
   return format == "jsonl"           ? Family::json_lines
+         : format == "parquet"       ? Family::parquet
+         : format == "torch"         ? Family::torch
          : format.starts_with("np")  ? Family::arrays
          : format == "oracleGeneral" ? Family::oracle_general
                                      : Family::delimited;
@@ -28,11 +31,15 @@ Family family_named(const std::string& format) {
 
 Family detect_family(const Input& input) {
   const std::string start = open_bytes(input)->take(4096);
+  if (start.starts_with("PAR1\x15")) return Family::parquet;
+  // torch.save writes a zip archive that starts with its pickle; before 1.6, the pickle alone.
+  if ((start.starts_with("PK\x03\x04") && absl::StrContains(start.substr(0, 320), "/data.pkl")) ||
+      start.starts_with("\x80\x02\x8a"))
+    return Family::torch;
   if (start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04")) return Family::arrays;
   for (const auto& [signature, kind] : {std::pair("\x89HDF"sv, "HDF5"),
-                                        {"PAR1\x15", "Parquet"},
-                                        {"\xd0\xcf\x11\xe0", "a workbook"},
-                                        {"\x80\x02\x8a", "a pickle"}}) {
+
+                                        {"\xd0\xcf\x11\xe0", "a workbook"}}) {
     if (!start.starts_with(signature)) continue;
     throw Error(input.name, formatted("is {}, which cannot be imported", kind),
                 "save it as CSV, JSON Lines or NumPy arrays");
@@ -51,19 +58,33 @@ Family detect_family(const Input& input) {
 
 void refuse_unused_options(const ImportOptions& options, Family family, const std::string& place) {
   const bool delimited = family == Family::delimited;
-  const bool text = delimited || family == Family::json_lines;
+  const bool text = delimited || family == Family::json_lines || family == Family::parquet;
   for (const auto& [option, unused] :
        {std::pair("--delimiter", options.delimiter && !delimited),
         {"--header", options.header && !delimited},
         {"--list-separator", options.list_separator && !text},
         {"--dates", options.day_first && !text},
         {"--bag-by", !options.bag_by.empty() && !text},
-        {"--features", options.features && family != Family::arrays}}) {
+        {"--features", options.features && family != Family::arrays && family != Family::torch}}) {
     if (unused) throw Error(option, "does not apply to the format of " + place, "leave it out");
   }
 }
 
+void require_python(Family family, const std::string& place) {
+  if ((family != Family::parquet && family != Family::torch) || python_formats().open_parquet)
+    return;
+  throw Error(place,
+              family == Family::parquet ? "is Parquet, which needs pyarrow"
+                                        : "is from torch.save, which needs PyTorch",
+              "install the Python package, whose `embsim` command reads it; see docs/python.md");
+}
+
 }  // namespace
+
+PythonFormats& python_formats() {
+  static PythonFormats formats;
+  return formats;
+}
 
 std::vector<Source> open_sources(const ImportOptions& options,
                                  const std::vector<std::string>& wanted) {
@@ -80,6 +101,9 @@ std::vector<Source> open_sources(const ImportOptions& options,
   }
   refuse_unused_options(options, family, inputs.front().name);
 
+  require_python(family, inputs.front().name);
+
+  if (family == Family::torch) return open_arrays(python_formats().convert_torch(inputs), options);
   if (family == Family::arrays) return open_arrays(inputs, options);
   std::vector<Source> sources;
   std::vector<std::string> names = wanted;
@@ -89,6 +113,7 @@ std::vector<Source> open_sources(const ImportOptions& options,
       names.insert(names.end(), sources[0].layout.columns.begin(), sources[0].layout.columns.end());
     sources.push_back(family == Family::delimited    ? open_delimited(input, options, names)
                       : family == Family::json_lines ? open_json_lines(input)
+                      : family == Family::parquet    ? python_formats().open_parquet(input)
                                                      : open_oracle_general(input));
   }
   return sources;

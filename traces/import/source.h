@@ -47,7 +47,7 @@ struct Layout {
   void guess_roles(const std::function<std::vector<std::string>(std::size_t)>& sample);
 };
 
-/// Such as id, item_id, aid or userId.
+/// Such as id, item_id, aid, userId or item_id_list.
 bool names_ids(std::string_view column);
 
 /// Some rows that have been read, but not yet parsed.
@@ -63,6 +63,14 @@ struct Source {
   /// Starts from the top. Each call of the result reads the next block. Fields of ids come first.
   std::function<std::function<Block()>(const std::vector<Field>&)> open{};
 };
+
+/// The formats that need Python's libraries. The Python package fills these in.
+struct PythonFormats {
+  std::function<Source(const Input&)> open_parquet;
+  /// Gives .npz archives with the same arrays.
+  std::function<std::vector<Input>(const std::vector<Input>&)> convert_torch;
+};
+PythonFormats& python_formats();
 
 /// Detects each file's format, unless the options name one.
 std::vector<Source> open_sources(const ImportOptions& options,

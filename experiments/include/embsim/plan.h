@@ -33,6 +33,7 @@ struct TablePlan {
   std::string name;
   Sharding sharding = Sharding::table_wise;
   std::vector<int> ranks{};
+  int shard_dim = 0;  ///< The width of its first shard.
   Placement placement = Placement::cached;
   double cache_load_factor = 0;  ///< 1 on the device, and 0 on the host.
   std::int64_t bytes = 0;        ///< Of HBM on all its ranks, in TBEs of its own.
@@ -51,6 +52,7 @@ struct PlanResult {
   std::int64_t bytes = 0;  ///< Of HBM, on the rank that needs most.
   std::int64_t batches = 0;
   bool one_tbe_per_table = false;
+  bool prefetch_pipeline = false;
   std::vector<TablePlan> tables{};
   std::vector<PlanTrial> trials{};
   int chosen = 0;  ///< The trial that the rest describes.

@@ -1,0 +1,125 @@
+#include "experiments/cli/program.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <new>
+#include <thread>
+
+#include "embsim/mpi.h"
+#include "experiments/cli/command.h"
+#include "experiments/cli/output.h"
+#include "runtime/ranks/launch.h"
+
+namespace embsim::cli {
+namespace {
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "embsim checks embedding kernels and simulates their caches.\n\n"
+      "Usage: embsim COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Command& command : commands) {
+    text += formatted("  {:<16} {}\n", command.name, command.summary);
+  }
+  return text +
+         "\n`embsim COMMAND --help` lists a command's options, and `embsim --version` the "
+         "version.\n";
+}
+
+ExitStatus run_command(Command command, const std::vector<std::string>& words) {
+  command.options.push_back(common_options());
+  const std::string name = "embsim " + command.name;
+  const Arguments arguments(name, command.options, words);
+  if (arguments.has("help")) {
+    print(formatted("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
+                    help_for(command.options)));
+    return kDone;
+  }
+  stream_options(arguments);  // A bad value is an error even where it would not be used.
+  if (world().ranks() > 1 && !command.uses_ranks)
+    throw Error(name, "does not spread over ranks",
+                "run it without mpirun, or give a grid of runs to `embsim sweep`");
+  return command.run(arguments);
+}
+
+extern "C" void clean_up_and_stop(int signal) {
+  PendingFile::remove_all();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+/// Under `mpirun` it ends the job, and never returns.
+ExitStatus fail(const std::string& what, const std::string& hint) {
+  const auto ranks = launch();
+  // If all ranks have met the same, the first one's message is enough.
+  if (!speaks()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  tell("error", ranks ? formatted("rank {}: {}", ranks->rank, what) : what);
+  if (!hint.empty()) tell("hint", hint);
+  if (ranks) std::_Exit(kBadInput);
+  return kBadInput;
+}
+
+void handle_signals() {
+  for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) {
+    if (std::signal(signal, clean_up_and_stop) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like one to a full disk.
+}
+
+}  // namespace
+
+std::vector<Command> all_commands() {
+  return {demo_command(),        trace_import_command(), trace_generate_command(),
+          trace_stats_command(), trace_export_command(), check_command(),
+          replay_command(),      curve_command(),        plan_command(),
+          zch_command(),         infer_command(),        pipeline_command(),
+          profile_command(),     train_command(),        sweep_command(),
+          bench_command(),       bench_compare_command()};
+}
+
+ExitStatus run(const std::vector<std::string>& words) {
+  const std::vector<Command> commands = all_commands();
+  // From the end, since "bench compare" also starts with "bench".
+  const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
+    const std::vector<std::string> name = split(command.name, ' ');
+    return name.size() <= words.size() && std::equal(name.begin(), name.end(), words.begin());
+  });
+  if (named != commands.rend()) {
+    return run_command(*named, {words.begin() + std::ssize(split(named->name, ' ')), words.end()});
+  }
+
+  if (words.empty()) {
+    std::fputs(overview(commands).c_str(), stderr);
+    return kBadInput;
+  }
+  if (words.back() == "--help" || words.back() == "-h" || words.front() == "help") {
+    print(overview(commands));
+  } else if (words == std::vector<std::string>{"--version"}) {
+    print("embsim " EMBSIM_VERSION "\n");
+  } else {
+    std::vector<std::string> names;
+    for (const Command& command : commands) names.push_back(command.name);
+    const std::string typed =
+        words[0] + (words[0] == "trace" && words.size() > 1 ? " " + words[1] : "");
+    throw Error(
+        "embsim",
+        in_quotes(typed) + (typed == "trace" ? " needs a second word" : " is not a command"),
+        "choose from " + joined(names));
+  }
+  return kDone;
+}
+
+ExitStatus run_program(const std::vector<std::string>& words) {
+  handle_signals();
+  try {
+    return run(words);
+  } catch (const Error& error) {
+    return fail(error.what(), error.hint());
+  } catch (const std::bad_alloc&) {
+    return fail("out of memory", "choose smaller batches, tables or caches");
+  } catch (const std::exception& error) {
+    return fail(error.what(), "");
+  }
+}
+
+}  // namespace embsim::cli

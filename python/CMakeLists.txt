@@ -1,0 +1,33 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(embsim_python NB_SUPPRESS_WARNINGS
+  bindings/call.cpp bindings/cases.cpp bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp
+  bindings/modules.cpp bindings/operators.cpp bindings/postprocs.cpp bindings/settings.cpp
+  bindings/traces.cpp)
+embsim_include_as(embsim_python PRIVATE python)
+target_link_libraries(embsim_python PRIVATE embsim_cli)
+target_compile_definitions(embsim_python PRIVATE EMBSIM_VERSION="${PROJECT_VERSION}")
+# PyTorch brings its own fmt and CUDA runtime into the process, so ours are not exported.
+target_link_options(embsim_python PRIVATE LINKER:--exclude-libs,ALL)
+set(package ${PROJECT_BINARY_DIR}/python/embsim)
+set_target_properties(embsim_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS embsim_python DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
+
+# nanobind's own code is not ours to warn about, or to lint.
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+list(REMOVE_ITEM targets embsim_python)
+set_target_properties(${targets} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+foreach(target ${targets})
+  target_compile_options(${target} PRIVATE -w)
+endforeach()
+
+# With links to the sources beside the module, the package can be imported from the build folder.
+file(MAKE_DIRECTORY ${package}/ops)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/embsim embsim/*.py)
+foreach(name ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/embsim/${name} ${package}/${name} SYMBOLIC)
+endforeach()

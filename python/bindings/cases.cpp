@@ -1,0 +1,133 @@
+#include "experiments/check/case_file.h"
+#include "experiments/check/case_writer.h"
+#include "python/bindings/call.h"
+#include "reference/check/awkward_shapes.h"
+#include "reference/check/postproc.h"
+#include "reference/check/shrink.h"
+
+namespace embsim::python {
+namespace {
+
+constexpr Types kAllIntegers{DType::int64, DType::int32, DType::uint8};
+
+nb::object shaped(const HostArray& array) {
+  nb::list shape;
+  for (const std::int64_t extent : array.shape()) shape.append(extent);
+  return to_python(array.view()).attr("reshape")(shape);
+}
+
+/// Copies, by their paths in a case file.
+nb::dict inputs_of(const Problem& problem) {
+  nb::dict inputs;
+  for (const auto& field : problem.fields()) {
+    inputs[field.first.c_str()] = std::visit(
+        [](const auto& value) {
+          if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
+            return shaped(value);
+          } else {
+            return nb::cast(value);
+          }
+        },
+        field.second);
+  }
+  return inputs;
+}
+
+Outputs outputs_of(const Problem& problem, const nb::dict& given) {
+  Outputs outputs;
+  for (const auto item : given) {
+    const auto name = nb::cast<std::string>(item.first);
+    const Array array(item.second, name, holds_floats(problem.op(), name) ? kFloats : kAllIntegers);
+    HostArray output(array.view);
+    std::vector<std::int64_t> shape;
+    convert(array.object.attr("shape"), name, shape);
+    output.reshape(shape);
+    outputs[name] = problem.adopt(name, std::move(output));
+  }
+  return outputs;
+}
+
+nb::list to_list(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(text);
+  return list;
+}
+
+/// `kernel(inputs)` gives outputs by their paths, or None if it does not take those inputs.
+struct Trial {
+  Trial(const Problem& problem, nb::handle kernel) {
+    const nb::object given = kernel(inputs_of(problem));
+    if (given.is_none()) return;
+    outputs = outputs_of(problem, nb::cast<nb::dict>(given));
+    without_gil([&] { verdict = problem.judge(outputs); });
+  }
+
+  bool failed() const { return verdict && !verdict->passed(); }
+
+  Outputs outputs;
+  std::optional<Verdict> verdict;
+};
+
+/// Describes the smallest failure that it finds, and writes it as a case at `path`.
+void describe_failure(std::unique_ptr<Problem> problem, Trial trial, nb::handle kernel,
+                      nb::handle path, nb::dict& found) {
+  Slice smallest{std::move(problem)};
+  if (!trial.verdict->misshapen) {
+    const Verdict whole = *trial.verdict;
+    Slice slice = shrink(*smallest.problem, {}, whole, [&](const Slice& part) {
+      Trial again(*part.problem, kernel);
+      if (!again.failed() || again.verdict->misshapen) return false;
+      trial = std::move(again);
+      return true;
+    });
+    if (slice.problem) smallest = std::move(slice);
+    found["departures"] = to_list(smallest.problem->departures(trial.outputs));
+  }
+  found["failure"] = trial.verdict->failure;
+  found["inputs"] = inputs_of(*smallest.problem);
+  smallest.outputs = std::move(trial.outputs);
+  write_case(path_of(path, "folder"), smallest,
+             "Shrunk from awkward shapes: " + trial.verdict->failure);
+}
+
+/// None if the kernel does not take the problem.
+nb::object try_kernel(std::size_t maker, std::uint64_t seed, int round, const std::string& op,
+                      nb::handle kernel, nb::handle path) {
+  std::unique_ptr<Problem> problem;
+  without_gil([&] { problem = kAwkwardShapes.at(maker)(seed, round); });
+  if (problem->op() != op) return nb::none();
+  Trial trial(*problem, kernel);
+  if (!trial.verdict) return nb::none();
+  nb::dict found;
+  found["compared"] = trial.verdict->compared;
+  found["worst"] = trial.verdict->worst;
+  if (trial.failed()) {
+    describe_failure(std::move(problem), std::move(trial), kernel, path, found);
+  } else {
+    found["blind_spots"] = to_list(problem->blind_spots(trial.outputs));
+  }
+  return found;
+}
+
+/// By operator, which of the awkward shapes make its problems.
+nb::dict list_makers() {
+  nb::dict makers;
+  for (std::size_t maker = 0; maker < kAwkwardShapes.size(); ++maker) {
+    const int rounds = kAwkwardShapes[maker] == awkward_postproc ? kNames<PostprocOp>.size() : 1;
+    for (int round = 0; round < rounds; ++round) {
+      const std::string op(kAwkwardShapes[maker](0, round)->op());
+      if (!op.starts_with("cached_")) makers[op.c_str()] = maker;
+    }
+  }
+  return makers;
+}
+
+}  // namespace
+
+void bind_cases(nb::module_& module) {
+  module.attr("awkward_rounds") = kAwkwardRounds;
+  module.def("list_makers", list_makers);
+  module.def("try_kernel", try_kernel);
+}
+
+}  // namespace embsim::python

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/string.h>
+
+#include <concepts>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "core/names.h"
+#include "core/text.h"
+#include "embsim/bucketize.h"
+#include "embsim/inference.h"
+#include "embsim/managed_collision.h"
+#include "embsim/sharded_embedding.h"
+#include "embsim/trace.h"
+#include "python/bindings/bindings.h"
+
+// Python's values as the library's. A struct is a dict, whose absent keys keep their defaults.
+
+namespace embsim::python {
+
+/// Overwrites `value`, or throws an error that blames `place`.
+template <class T>
+void convert(nb::handle from, const std::string& place, T& value);
+
+class Settings {
+ public:
+  /// With an empty `place`, the keys are a function's arguments.
+  explicit Settings(nb::handle dict, std::string place = {});
+
+  /// None if it is absent.
+  nb::object operator[](const char* key);
+
+  template <class T>
+  Settings& read(const char* key, T& value) {
+    if (const nb::object given = (*this)[key]; !given.is_none())
+      convert(given, place_of(key), value);
+    return *this;
+  }
+
+  template <class T>
+  T get(const char* key) {
+    T value{};
+    convert((*this)[key], place_of(key), value);
+    return value;
+  }
+
+  /// Throws if it has a key that has not been asked for.
+  void require_no_others() const;
+
+ private:
+  std::string place_of(const std::string& key) const {
+    return place_.empty() ? key : place_ + "." + key;
+  }
+
+  nb::dict dict_;
+  std::string place_;
+  std::vector<std::string_view> known_;
+};
+
+void read_settings(Settings& from, TableSpec& to);
+void read_settings(Settings& from, Optimizer& to);
+void read_settings(Settings& from, RowFormat& to);
+void read_settings(Settings& from, Blocks& to);
+void read_settings(Settings& from, CacheConfig& to);
+void read_settings(Settings& from, CacheOptions& to);
+void read_settings(Settings& from, Eviction& to);
+void read_settings(Settings& from, CollisionOptions& to);
+void read_settings(Settings& from, EmbeddingOptions& to);
+void read_settings(Settings& from, KeyValueOptions& to);
+void read_settings(Settings& from, ManagedCollisionOptions& to);
+void read_settings(Settings& from, InferenceOptions& to);
+void read_settings(Settings& from, TableOptions& to);
+void read_settings(Settings& from, ShardedEmbeddingOptions& to);
+void read_settings(Settings& from, FeatureSpec& to);
+void read_settings(Settings& from, TraceSchema& to);
+
+nb::dict to_python(const TableSpec& table);
+
+[[noreturn]] void refuse(nb::handle value, const std::string& place, std::string_view wanted);
+/// Of any sequence, array or tensor.
+nb::list items_of(nb::handle sequence, const std::string& place);
+std::filesystem::path path_of(nb::handle path, const std::string& place);
+
+template <class T>
+void convert(nb::handle from, const std::string& place, T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    std::string name;
+    convert(from, place, name);
+    value = parse_name<T>(name, place);
+  } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
+    value = path_of(from, place);
+  } else if constexpr (requires(Settings & settings) { read_settings(settings, value); }) {
+    Settings settings(from, place);
+    read_settings(settings, value);
+    settings.require_no_others();
+  } else if constexpr (requires { value.has_value(); }) {
+    convert(from, place, value.emplace());
+  } else if constexpr (requires { value.emplace_back(); }) {
+    value.clear();
+    for (const nb::handle item : items_of(from, place)) {
+      const std::string at = formatted("{}[{}]", place, value.size());
+      convert(item, at, value.emplace_back());
+    }
+  } else if (!nb::try_cast(from, value) || (std::integral<T> && PyFloat_Check(from.ptr()))) {
+    refuse(from, place,
+           std::is_same_v<T, bool>  ? "True or False"
+           : std::integral<T>       ? "a whole number within range"
+           : std::floating_point<T> ? "a number"
+           : std::invocable<T>      ? "a function"
+                                    : "a string");
+  }
+}
+
+}  // namespace embsim::python

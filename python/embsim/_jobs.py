@@ -1,0 +1,112 @@
+"""A function for each command. Wherever one takes a trace, it also takes files to import."""
+
+from typing import Unpack
+
+from embsim import _options
+from embsim._commands import documented, run
+from embsim._options import Size, Some
+from embsim._results import Result
+from embsim._torchrec import Curves, Plan
+from embsim.settings import Path
+
+
+@documented("demo")
+def demo(**options: Unpack[_options.Demo]) -> Result:
+    """Generates a trace, checks the kernels, replays it, and writes a report."""
+    return run(Result, "demo", None, options, "replay.results")
+
+
+@documented("trace import")
+def import_trace(files: Some[Path], output: Path, **options: Unpack[_options.Import]) -> Result:
+    """Turns text, JSON Lines, Parquet, arrays or libCacheSim's requests into a trace."""
+    return run(Result, "trace import", files, {**options, "output": output}, "tables")
+
+
+@documented("trace generate")
+def generate_trace(output: Path, **options: Unpack[_options.Generate]) -> Result:
+    """Makes a trace of uniform, Zipf, drifting or production-like ids."""
+    return run(Result, "trace generate", None, {**options, "output": output}, "tables")
+
+
+@documented("trace export")
+def export_trace(trace: Path, output: Path, **options: Unpack[_options.Export]) -> Result:
+    """Writes a trace for libCacheSim, or as NumPy arrays."""
+    return run(Result, "trace export", trace, {**options, "output": output}, "files")
+
+
+@documented("trace stats")
+def trace_stats(trace: Some[Path], **options: Unpack[_options.Import]) -> Result:
+    """Describes each table's bags, skew, reuse and working set."""
+    return run(Result, "trace stats", trace, options, "tables")
+
+
+@documented("check")
+def check(trace: Some[Path] = (), **options: Unpack[_options.Check]) -> Result:
+    """Holds each backend, or the outputs in a case, against the oracle. See `["passed"]`."""
+    return run(Result, "check", trace, options, "checks")
+
+
+@documented("replay")
+def replay(trace: Some[Path], **options: Unpack[_options.Replay]) -> Result:
+    """Runs a trace through FBGEMM's caches or others."""
+    return run(Result, "replay", trace, options, "results")
+
+
+@documented("curve")
+def curve(trace: Some[Path], **options: Unpack[_options.Curve]) -> Curves:
+    """Gives each table's exact LRU miss curve, and its statistics for TorchRec."""
+    return run(Curves, "curve", trace, options, "tables.points")
+
+
+@documented("plan")
+def plan(trace: Some[Path], budget: Size, **options: Unpack[_options.Plan]) -> Plan:
+    """Chooses placements and load factors within each rank's budget of HBM."""
+    return run(Plan, "plan", trace, {**options, "budget": budget}, "tables")
+
+
+@documented("zch")
+def zch(trace: Some[Path], **options: Unpack[_options.Zch]) -> Result:
+    """Compares zero-collision schemes and sizes on a trace's raw ids."""
+    return run(Result, "zch", trace, options, "results")
+
+
+@documented("infer")
+def infer(checkpoint: Path, trace: Some[Path], **options: Unpack[_options.Infer]) -> Result:
+    """Serves a trace from a quantised, sharded checkpoint, and measures the error."""
+    return run(Result, "infer", [checkpoint, trace], options, "tables")
+
+
+@documented("pipeline")
+def pipeline(trace: Some[Path], **options: Unpack[_options.Pipeline]) -> Result:
+    """Checks train pipelines for hazards, and simulates what they overlap."""
+    return run(Result, "pipeline", trace, options, "results")
+
+
+@documented("profile")
+def profile(files: Some[Path], **options: Unpack[_options.Profile]) -> Result:
+    """Replays PyTorch's profiles, perhaps with faster or slower kernels."""
+    return run(Result, "profile", files, options, "ranks")
+
+
+@documented("train")
+def train(trace: Some[Path], **options: Unpack[_options.Train]) -> Result:
+    """Trains a small DLRM, on one rank or under mpirun on many."""
+    return run(Result, "train", trace, options, "loss")
+
+
+@documented("sweep")
+def sweep(study: Path, **options: Unpack[_options.Sweep]) -> Result:
+    """Runs a grid of replay, zch or pipeline. A run that fails has an `error`, and warns."""
+    return run(Result, "sweep", study, options, "rows")
+
+
+@documented("bench")
+def bench(trace: Some[Path] = (), **options: Unpack[_options.Bench]) -> Result:
+    """Times every operator, replay and import against this machine's limit."""
+    return run(Result, "bench", trace, options, "benchmarks")
+
+
+@documented("bench compare")
+def bench_compare(before: Path, after: Path, **options: Unpack[_options.BenchCompare]) -> Result:
+    """Says what changed in speed between two files of `bench`'s JSON, or two programs."""
+    return run(Result, "bench compare", [before, after], options, "changes")

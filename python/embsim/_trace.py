@@ -1,0 +1,46 @@
+"""Reading a trace."""
+
+import os
+import threading
+from collections.abc import Iterator
+
+from embsim import _native
+from embsim._batch import Batch
+from embsim.settings import Path, Table
+
+
+class Trace:
+    """A trace's batches, in any order. Their indices are rows, or with `raw` the ids as they came.
+
+    Every job takes it in place of its path.
+    """
+
+    def __init__(self, path: Path, *, raw: bool = False) -> None:
+        self._reader = _native.TraceReader(path)
+        self._path = os.path.abspath(path)
+        self._raw = raw
+        self._turn = threading.Lock()
+        facts = self._reader.describe()
+        self._batches: int = facts["batches"]
+        self.samples: int = facts["samples"]
+        self.tables: list[Table] = facts["tables"]
+        self.keys: list[str] = [name for name, _ in facts["features"]]
+        self.feature_table_map: list[int] = [table for _, table in facts["features"]]
+
+    def __len__(self) -> int:
+        return self._batches
+
+    def __getitem__(self, index: int) -> Batch:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"{self._path} has {len(self)} batches, and no batch {index}")
+        with self._turn:
+            return Batch(**self._reader.read(index % len(self), self._raw), keys=self.keys)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self[index] for index in range(len(self)))
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    def __repr__(self) -> str:
+        return f"<Trace {self._path}: {len(self):,} batches of {', '.join(self.keys)}>"

@@ -1,0 +1,83 @@
+"""Quantised rows, pruning, and routing to shards."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Unpack
+
+from numpy.typing import ArrayLike
+
+from embsim import _native
+from embsim._arrays import Array
+from embsim._batch import BatchLike, output_shape, settled
+from embsim._streams import stream
+from embsim.ops._tables import describe
+from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where
+
+
+def quantize_rows(
+    rows: ArrayLike,
+    bits: int = 8,
+    *,
+    layout: Literal["tbe", "fused"] = "tbe",
+    row_alignment: int = 1,
+    **where: Unpack[Where],
+) -> QuantizedTable:
+    """A table for `tbe_forward`, whose `bytes` are those that FBGEMM would write."""
+    table = describe(rows, "rows")
+    row_format: RowFormat = {"bits": bits, "layout": layout, "row_alignment": row_alignment}
+    (packed,) = _native.quantize_rows(stream(where), rows=table, format=row_format)
+    if packed.size > 0:
+        packed = packed.reshape(len(table[0]), -1)
+    return {"bytes": packed, "dim": table[1], **row_format}
+
+
+def make_pruning_hash_table(new_rows: ArrayLike) -> Array:
+    """FBGEMM's hash table for an array that has each row's new number, or -1."""
+    pairs: Array = _native.make_pruning_hash_table(new_rows)
+    return pairs.reshape(-1, 2)
+
+
+def pruned_lookup(
+    maps: Sequence[ArrayLike | None],
+    batch: BatchLike,
+    *,
+    hashed: bool = False,
+    **where: Unpack[Where],
+) -> Array:
+    """Sends indices through each feature's array or hash table. With None, they stay."""
+    indices: Array = _native.pruned_lookup(
+        stream(where), maps=maps, hashed=hashed, batch=settled(batch, len(maps))
+    )[0]
+    return indices
+
+
+class Bucketized(NamedTuple):
+    offsets: Array
+    """Bags go by rank, and then as in the batch."""
+    indices: Array
+    unbucketize_permute: Array
+    per_sample_weights: Array | None
+
+
+def block_bucketize(
+    blocks: Sequence[Blocks], world_size: int, batch: BatchLike, **where: Unpack[Where]
+) -> Bucketized:
+    """FBGEMM's `block_bucketize_sparse_features`, with `blocks` for each feature."""
+    batch = settled(batch, len(blocks))
+    offsets, indices, permute, weights = _native.block_bucketize(
+        stream(where), blocks=blocks, world_size=world_size, batch=batch
+    )
+    is_weighted = batch.per_sample_weights is not None
+    return Bucketized(offsets, indices, permute, weights if is_weighted else None)
+
+
+def unbucketize(
+    rows: ArrayLike, batch: BatchLike, *, pooling: Pooling = "sum", **where: Unpack[Where]
+) -> Array:
+    """Puts the rows that ranks looked up back in order, and pools them.
+
+    `batch` is the one that was routed, with `unbucketize_permute` for its indices.
+    """
+    table = describe(rows, "rows")
+    batch = settled(batch)
+    output: Array = _native.unbucketize(stream(where), rows=table, batch=batch, pooling=pooling)[0]
+    return output.reshape(output_shape(batch, [table[1]] * (batch.features or 0), pooling))

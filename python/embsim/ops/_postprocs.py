@@ -1,0 +1,135 @@
+"""Operators that rework a batch ahead of its lookup. Lists have an entry for each feature."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
+
+from numpy.typing import ArrayLike
+
+from embsim import _native
+from embsim._arrays import Array, view
+from embsim._batch import Batch, BatchLike, require_shape, settled
+from embsim._errors import Error
+from embsim._streams import stream
+from embsim.settings import Where
+
+
+def _rework(operator: Any, batch: Batch, where: Where, **settings: object) -> Batch:
+    return dataclasses.replace(batch, **operator(stream(where), batch=batch, **settings))
+
+
+def permute_features(batch: BatchLike, order: Sequence[int], **where: Unpack[Where]) -> Batch:
+    """Feature f of the result is feature `order[f]`. Features may be left out, or repeated."""
+    result = _rework(_native.permute_features, settled(batch), where, order=order)
+    keys, inverse = result.keys, result.inverse_indices
+    return dataclasses.replace(
+        result,
+        keys=None if keys is None else [keys[f] for f in order],
+        inverse_indices=None if inverse is None else view(inverse, "inverse_indices")[list(order)],
+    )
+
+
+def truncate_bags(
+    batch: BatchLike,
+    max_lengths: Sequence[int],
+    *,
+    keep: Literal["first", "last"] = "first",
+    **where: Unpack[Where],
+) -> Batch:
+    """Cuts the bags that are longer."""
+    batch = settled(batch, len(max_lengths))
+    return _rework(_native.truncate_bags, batch, where, max_lengths=max_lengths, keep=keep)
+
+
+def hash_ids(batch: BatchLike, rows: Sequence[int], **where: Unpack[Where]) -> Batch:
+    """MurmurHash3's 64-bit finaliser, modulo the rows. A feature with 0 rows stays as it is."""
+    return _rework(_native.hash_ids, settled(batch, len(rows)), where, rows=rows)
+
+
+def clamp_ids(batch: BatchLike, rows: Sequence[int], **where: Unpack[Where]) -> Batch:
+    """To the nearest row. -1 stays, and so does a feature with 0 rows."""
+    return _rework(_native.clamp_ids, settled(batch, len(rows)), where, rows=rows)
+
+
+def append_negatives(
+    batch: BatchLike,
+    rows: Sequence[int],
+    count: int = 1,
+    *,
+    seed: int = 0,
+    first_sample: int = 0,
+    sample_stride: int = 1,
+    **where: Unpack[Where],
+) -> Batch:
+    """Adds uniform rows to each bag, which depend on the seed, feature and sample alone."""
+    return _rework(
+        _native.append_negatives,
+        settled(batch, len(rows)),
+        where,
+        rows=rows,
+        count=count,
+        seed=seed,
+        first_sample=first_sample,
+        sample_stride=sample_stride,
+    )
+
+
+def weigh_positions(batch: BatchLike, position_weights: ArrayLike, **where: Unpack[Where]) -> Batch:
+    """`position_weights` is [features, positions]. Later positions take the last."""
+    shape = view(position_weights, "position_weights").shape
+    batch = settled(batch, shape[0] if len(shape) == 2 else None)
+    return _rework(_native.weigh_positions, batch, where, position_weights=position_weights)
+
+
+def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
+    """Keeps the first of each feature's equal bags, as VBE with `inverse_indices`."""
+    result = _rework(_native.deduplicate_bags, settled(batch), where)
+    inverse = () if result.inverse_indices is None else result.inverse_indices
+    by_feature = view(inverse, "inverse_indices").astype("int64", copy=False)
+    features = result.features or 1
+    return dataclasses.replace(
+        result, inverse_indices=by_feature.reshape(features, by_feature.size // features)
+    )
+
+
+def _expansion(batch: BatchLike, dims: Sequence[int]) -> tuple[Batch, int, tuple[int, int]]:
+    """The batch, the size of its pooled output, and the shape of the whole batch's."""
+    batch = settled(batch, len(dims))
+    sizes = batch.batch_size_per_feature_per_rank
+    if sizes is None or batch.inverse_indices is None or min(dims, default=0) < 1:
+        raise Error(
+            "batch",
+            "cannot be expanded",
+            "give one from `deduplicate_bags`, and its tables' widths",
+        )
+    samples = view(batch.inverse_indices, "inverse_indices").size // len(dims)
+    pooled = sum(sum(by_rank) * dim for by_rank, dim in zip(sizes, dims, strict=True))
+    return batch, pooled, (samples, sum(dims))
+
+
+def expand_pooled(
+    batch: BatchLike, dims: Sequence[int], pooled: ArrayLike, **where: Unpack[Where]
+) -> Array:
+    """From a deduplicated batch's output, the one that the whole batch would have given."""
+    batch, _, shape = _expansion(batch, dims)
+    output: Array = _native.expand_pooled(
+        stream(where),
+        batch=batch,
+        dims=dims,
+        name="pooled",
+        values=pooled,
+        size=shape[0] * shape[1],
+    )[0]
+    return output.reshape(shape)
+
+
+def expand_pooled_backward(
+    batch: BatchLike, dims: Sequence[int], grad_output: ArrayLike, **where: Unpack[Where]
+) -> Array:
+    """Sums the gradients of each bag's samples."""
+    batch, size, shape = _expansion(batch, dims)
+    require_shape(grad_output, shape, "grad_output")
+    gradients: Array = _native.expand_pooled_backward(
+        stream(where), batch=batch, dims=dims, name="grad_output", values=grad_output, size=size
+    )[0]
+    return gradients

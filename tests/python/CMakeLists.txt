@@ -1,0 +1,18 @@
+function(python_test name)
+  add_test(NAME "python: ${name}"
+    COMMAND ${Python_EXECUTABLE} -B -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+  set_tests_properties("python: ${name}" PROPERTIES
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800 ${ARGN})
+endfunction()
+
+foreach(name jobs modules operators parquet process recorder testing)
+  python_test(${name})
+endforeach()
+python_test(examples LABELS long)
+
+# It also runs the tests that need PyTorch.
+add_test(NAME "python: both ways of installing"
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${Python_EXECUTABLE}
+          ${PROJECT_BINARY_DIR}/peers-env/bin/python)
+set_tests_properties("python: both ways of installing" PROPERTIES
+  LABELS long PROCESSORS 2 TIMEOUT 3600)

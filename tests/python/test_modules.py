@@ -1,0 +1,114 @@
+import concurrent.futures
+import os
+
+import numpy as np
+import pytest
+
+import embsim
+from embsim import Batch, Error, ops
+
+TABLES = [{"name": "a", "rows": 100, "dim": 4}, {"name": "b", "rows": 50, "dim": 4}]
+BATCH = Batch([7, 8, 9, 7, 1], [0, 2, 3, 4, 5])
+RAW = Batch([-5, 2**60, -5], [0, 2, 3])
+ADAM = {"name": "adam", "learning_rate": 0.1}
+
+
+def test_training_through_the_cache_equals_the_operators(backend):
+    module = embsim.TableBatchedEmbedding(TABLES, optimizer=ADAM, backend=backend)
+    tables = [np.random.default_rng(0).random((t["rows"], 4), np.float32) for t in TABLES]
+    for spec, table in zip(TABLES, tables, strict=True):
+        module.set_table(spec["name"], table)
+    state = ops.zero_state(tables, ADAM)
+    for step in (1, 2):
+        module.prefetch(BATCH)
+        output = module.forward(BATCH)
+        assert np.array_equal(output, ops.tbe_forward(tables, BATCH, backend=backend))
+        module.backward(output)
+        ops.tbe_backward(tables, BATCH, output, ADAM, state=state, step=step, backend=backend)
+    assert np.array_equal(module.table("b")["weights"], tables[1])
+    assert np.array_equal(module.table("b")["momentum2"], state[1]["momentum2"])
+    assert (module.step, module.counters()["num_unique_misses"]) == (2, 5)
+
+
+def test_key_value_rows_appear_and_leave_by_the_clock(backend):
+    now = [0]
+    module = embsim.KeyValueEmbedding(
+        [{"name": "k", "dim": 4}],
+        store="dram",
+        cache_sets=1,
+        eviction={"rule": "age", "ttl": 5},
+        clock=lambda: now[0],
+        backend=backend,
+    )
+    module.backward(module.forward(RAW))
+    table = module.table("k")
+    assert dict(zip(table["ids"], table["counts"], strict=True)) == {-5: 2, 2**60: 1}
+    assert module.evict() == 0
+    now[0] = 6
+    assert (module.evict(), module.counters()["rows"]) == (2, 0)
+
+
+def test_a_clock_that_raises_reaches_the_caller():
+    module = embsim.KeyValueEmbedding([{"name": "k"}], clock=lambda: 1 // 0)
+    with pytest.raises(ZeroDivisionError):
+        module.forward(RAW)
+
+
+def test_modules_share_a_checkpoint_that_is_then_served():
+    keyed = embsim.KeyValueEmbedding([{"name": "k", "dim": 4}])
+    managed = embsim.ManagedCollisionEmbedding(
+        [{"name": "m", "rows": 8, "dim": 4, "module": "hash"}], collision=[{"max_probe": 8}]
+    )
+    outputs = [module.forward(RAW) for module in (keyed, managed)]
+    keyed.release()
+    managed.release()
+    assert managed.table("m")["ids"][managed.remapped()].tolist() == RAW.indices
+    keyed.save("model.h5", managed)
+
+    for name, output in zip("km", outputs, strict=True):
+        served = embsim.QuantizedCollection("model.h5", tables=[name], bits=32, shards=2)
+        assert np.array_equal(served.forward(RAW), output)
+        served.forward(Batch([3], [0, 1]))
+        assert served.unseen() == {name: 1}
+    again = embsim.KeyValueEmbedding([{"name": "k", "dim": 4}], optimizer={"seed": 1})
+    again.load("model.h5")
+    assert np.array_equal(again.forward(RAW), outputs[0])
+
+
+def test_a_failed_save_leaves_no_file():
+    module = embsim.TableBatchedEmbedding(TABLES)
+    with pytest.raises(Error):
+        module.save("model.h5", module)
+    assert os.listdir() == []
+
+
+def test_sharded_tables_on_one_rank():
+    module = embsim.ShardedEmbedding(TABLES, sharding="rw")
+    before = module.weights_digest()
+    module.save("model.h5")
+    module.backward(module.forward(BATCH))
+    assert module.weights_digest() != before
+    module.load("model.h5")
+    assert (module.weights_digest(), module.rank, module.ranks) == (before, 0, 1)
+
+
+def test_threads_take_turns_at_a_module():
+    module = embsim.TableBatchedEmbedding(TABLES)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        outputs = list(pool.map(module.forward, [BATCH] * 200))
+    assert all(np.array_equal(output, outputs[0]) for output in outputs)
+    assert module.step == 200
+
+
+def test_misuse_is_named():
+    with pytest.raises(Error, match=r"tables\[0\].width: is not a setting"):
+        embsim.TableBatchedEmbedding([{"name": "a", "rows": 5, "width": 4}])
+    module = embsim.TableBatchedEmbedding(TABLES)
+    with pytest.raises(Error, match="forward"):
+        module.backward(np.zeros((2, 8), np.float32))
+    with pytest.raises(Error, match="has the keys"):
+        module.forward(Batch(BATCH.indices, BATCH.offsets, keys=["b", "a"]))
+    with pytest.raises(Error, match="has the shape"):
+        module.backward(module.forward(BATCH).T)
+    with pytest.raises(Error, match="choose from a, b"):
+        module.table("c")

@@ -1,0 +1,95 @@
+import re
+
+import numpy as np
+import pytest
+
+import embsim
+from embsim import Batch, ops
+from embsim.testing import check_kernel
+
+
+def pooled(tables, indices, offsets, pooling, feature_table_map, longest=None):
+    if pooling != "sum":
+        raise NotImplementedError("only sums")
+    if feature_table_map is not None:
+        tables = [tables[t] for t in feature_table_map]
+    samples = (len(offsets) - 1) // len(tables)
+    parts = [np.zeros((samples, table.shape[1]), np.float32) for table in tables]
+    for bag in range(len(offsets) - 1):
+        feature, sample = divmod(bag, samples)
+        rows = indices[offsets[bag] : offsets[bag + 1]][:longest]
+        parts[feature][sample] = tables[feature][rows[rows >= 0]].astype(np.float32).sum(axis=0)
+    return np.hstack(parts)
+
+
+def test_a_right_kernel_passes_and_is_told_what_it_skipped():
+    summary = check_kernel("tbe_forward", pooled, problems=20)
+    assert summary.problems == 20
+    assert 0 < summary.worst_error_over_bound <= 1
+    assert {"only sums", "it has no argument per_sample_weights"} <= summary.skipped.keys()
+
+
+def test_a_wrong_kernel_is_shrunk_to_a_case_that_fails_again():
+    with pytest.raises(AssertionError, match="tbe_forward is wrong") as caught:
+        check_kernel(
+            "tbe_forward",
+            lambda tables, indices, offsets, pooling, feature_table_map: pooled(
+                tables, indices, offsets, pooling, feature_table_map, longest=32
+            ),
+        )
+    assert re.search(r"offsets = int\d+\[2\]", str(caught.value))
+    case = str(caught.value).rpartition("--case ")[2]
+    verdicts = {c["backend"]: c["passed"] for c in embsim.check(case=case)["checks"]}
+    assert (verdicts["file"], verdicts["simd"]) == (False, True)
+
+
+def backward(tables, indices, offsets, pooling, grad_output, optimizer, step, state, **more):
+    table_of = more.pop("feature_table_map", None)
+    ops.tbe_backward(
+        tables,
+        Batch(indices, offsets, **more),
+        grad_output,
+        optimizer,
+        state=state,
+        step=step,
+        pooling=pooling,
+        feature_table_map=table_of,
+    )
+    return {"tables": tables, "state": state}
+
+
+def test_backward_takes_and_gives_nested_values():
+    assert check_kernel("tbe_backward", backward, problems=40).values > 1000
+
+    def twice_the_gradient(grad_output, **inputs):
+        return backward(
+            grad_output=grad_output * grad_output.dtype.type(2), **{"state": None} | inputs
+        )
+
+    with pytest.raises(AssertionError, match="tbe_backward is wrong"):
+        check_kernel("tbe_backward", twice_the_gradient)
+
+
+def test_outputs_may_come_by_batch():
+    def prefetch(policy, cache_sets, total_cache_hash_size, batches):
+        cache = ops.CacheDirectory(cache_sets, total_cache_hash_size, policy=policy)
+        return [cache.prefetch(ids) for ids in batches]
+
+    assert check_kernel("cache_prefetch", prefetch, problems=10).values > 0
+
+
+def test_a_check_of_nothing_fails():
+    with pytest.raises(AssertionError, match="no argument max_indices"):
+        check_kernel("get_unique_indices", lambda linear_indices: {})
+    with pytest.raises(AssertionError, match="no output"):
+        check_kernel("get_unique_indices", lambda **inputs: {}, problems=3)
+    with pytest.raises(embsim.Error, match="returned None"):
+        check_kernel("get_unique_indices", lambda **inputs: None)
+    with pytest.raises(embsim.Error, match=r"choose from .*hash_ids"):
+        check_kernel("forward", pooled)
+
+
+def test_a_kernels_exception_shows_its_inputs():
+    with pytest.raises(ZeroDivisionError) as caught:
+        check_kernel("get_unique_indices", lambda **inputs: 1 // 0)
+    assert "max_indices = " in caught.value.__notes__[0]

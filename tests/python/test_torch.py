@@ -1,0 +1,86 @@
+import gzip
+import os
+import pathlib
+
+import pytest
+import torch
+
+import embsim
+from embsim import Batch, ops
+
+INDICES = torch.tensor([1, 2, 3, 4, 5])
+OFFSETS = torch.tensor([0, 2, 3, 3, 5])
+LENGTHS = torch.tensor([[2, 1], [0, 2]])
+BAGS = [[[1, 2], [3]], [[], [4, 5]]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_parameter_is_trained_where_it_lies(dtype):
+    table = torch.nn.Parameter(torch.ones(6, 2, dtype=dtype))
+    batch = Batch(INDICES.int(), OFFSETS.int())
+    output = torch.from_numpy(ops.tbe_forward([table], batch))
+    assert output[:, 0].tolist() == [2, 1, 0, 2]
+    ops.tbe_backward([table], batch, output, {"learning_rate": 0.5})
+    assert table[:, 0].tolist() == [1, 0, 0, 0.5, 0, 0]
+
+
+def test_tensors_elsewhere_are_refused():
+    with pytest.raises(embsim.Error, match="is on meta"):
+        ops.tbe_forward([torch.ones(6, 2, device="meta")], Batch(INDICES, OFFSETS))
+
+
+def test_pytorchs_embedding_bag_passes_the_check():
+    def embedding_bag(tables, indices, offsets, pooling):
+        if len(tables) > 1 or pooling == "none" or (indices < 0).any():
+            raise NotImplementedError
+        return torch.nn.functional.embedding_bag(
+            indices.long(), tables[0].float(), offsets[:-1].long(), mode=pooling
+        )
+
+    summary = embsim.testing.check_kernel("tbe_forward", embedding_bag, tensors=True, problems=5)
+    assert summary.problems == 5
+
+
+@pytest.mark.parametrize(
+    ("saved", "options"),
+    [
+        ((INDICES, OFFSETS, LENGTHS), {}),
+        ([INDICES.int(), OFFSETS.int(), None], {"features": 2}),
+        ((INDICES, OFFSETS, torch.ones(5)), {"features": 2}),
+        ({"values": INDICES, "lengths": LENGTHS}, {}),
+    ],
+)
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_saved_batches_import(bags_in, saved, options, as_zip):
+    torch.save(saved, "a.pt", _use_new_zipfile_serialization=as_zip)
+    pathlib.Path("b.pt.gz").write_bytes(gzip.compress(pathlib.Path("a.pt").read_bytes()))
+    embsim.import_trace(["a.pt", "b.pt.gz"], "t.h5", **options)
+    assert list(bags_in("t.h5").values()) == [bags * 2 for bags in BAGS]
+
+
+def test_indices_and_offsets_may_have_a_file_each(bags_in):
+    torch.save(INDICES, "indices.pt")
+    torch.save(OFFSETS, "offsets.pt")
+    embsim.import_trace(["indices.pt", "offsets.pt"], "t.h5", features=2)
+    assert list(bags_in("t.h5").values()) == BAGS
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (MakesAFolder(), "could run code"),
+        ({"layer.weight": INDICES}, "layer.weight"),
+        ((INDICES, "offsets"), "has a str"),
+        ((INDICES, OFFSETS, LENGTHS + 1), "lengths"),
+    ],
+)
+def test_other_files_are_refused_and_run_no_code(saved, message):
+    torch.save(saved, "a.pt")
+    with pytest.raises(embsim.Error, match=f"a.pt.*{message}"):
+        embsim.import_trace("a.pt", "t.h5")
+    assert os.listdir() == ["a.pt"]
