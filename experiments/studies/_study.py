@@ -1,0 +1,47 @@
+"""What the studies share: each prints a table of figures, and draws it."""
+
+import argparse
+import pathlib
+import sys
+import tempfile
+from collections.abc import Callable
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from pandas import DataFrame
+
+
+def run(
+    measure: Callable[[pathlib.Path], DataFrame], draw: Callable[[DataFrame, Figure], None]
+) -> None:
+    """`measure` gets a path at which it may write traces."""
+    name = pathlib.Path(sys.argv[0]).stem
+    parser = argparse.ArgumentParser(
+        f"./run study {name}", description=sys.modules["__main__"].__doc__
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", default=f"{name}.png", help="the figure")
+    output = parser.parse_args().output
+    with tempfile.TemporaryDirectory() as folder:
+        table = measure(pathlib.Path(folder, "trace.h5"))
+    print(table.round(4).to_string())
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    draw(table, figure)
+    figure.savefig(output)
+
+
+def lines(
+    table: DataFrame, ax: Axes, title: str, *, log_x: bool = False, legend: bool = True
+) -> None:
+    """A line of percentages for each column, over the index."""
+    for column in table:
+        ax.plot(table.index, table[column], marker="o", markersize=3, label=column)
+    if log_x:
+        ax.set_xscale("log")
+        ax.set_xticks(table.index, [f"{x:g}" for x in table.index])
+        ax.minorticks_off()
+    ax.set_xlabel(str(table.index.name))
+    ax.set_title(title, loc="left")
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+    ax.grid(alpha=0.3)
+    if legend:
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
