@@ -22,6 +22,14 @@ namespace embsim::simd::HWY_NAMESPACE {
 /// A bag's sums stay in this many registers; wider rows take several passes.
 inline constexpr int kMaxVectors = 8;
 inline constexpr int kBagsAhead = 3;
+/// The passes take turns after about this many lookups, so that a row's parts are fetched together.
+inline constexpr int kLookupsPerTurn = 32;
+
+/// Where a bag of the run starts among the indices.
+HWY_INLINE std::int64_t start_of(const PoolTask& task, std::int64_t bag) {
+  bag += task.run.first_bag;
+  return task.args.pooling == Pooling::none ? bag : IntArray(task.args.batch.offsets)[bag];
+}
 
 /// The columns that one pass covers. If the width is not a multiple of the vector's, the last
 /// vector overlaps the one before it, and both compute the same values there.
@@ -76,7 +84,8 @@ HWY_INLINE std::int64_t add_usual(Rows& rows, const Index* indices, std::int64_t
 /// `Rows` has `kBytes` and `requests`; `prefetch(i, index)`, `add(i, index, weight, sums)` and
 /// `finish(sums)`; and if `is_usual()`, `add_usual(index, sums)`.
 template <class Rows, class D, int kVectors>
-bool pool_tile(const PoolTask& task, int first_column, int width) {
+bool pool_tile(const PoolTask& task, int first_column, int width, std::int64_t first_bag,
+               std::int64_t end_bag) {
   constexpr int kAhead = kRowsAhead<Rows>;
   const D d;
   const Tile<D, kVectors> tile{first_column, width};
@@ -84,28 +93,25 @@ bool pool_tile(const PoolTask& task, int first_column, int width) {
   const JaggedView& batch = task.args.batch;
   const AnyView output = task.output;
   const IntArray indices(batch.indices);
-  const IntArray offsets(batch.offsets);
   const float* weights =
       batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data();
   const Pooling pooling = task.args.pooling;
   const std::int64_t height = run.rows;
-  const auto start_of = [&](std::int64_t bag) {
-    return pooling == Pooling::none ? run.first_bag + bag : offsets[run.first_bag + bag];
-  };
+  const IntArray offsets(batch.offsets);
 
   Rows rows(task, tile);
-  std::int64_t i = start_of(0);
-  const std::int64_t last = start_of(run.bags);
-  for (std::int64_t ahead = i; ahead < std::min(last, i + kAhead); ++ahead)
+  std::int64_t i = start_of(task, first_bag);
+  const std::int64_t last = start_of(task, run.bags);
+  for (std::int64_t ahead = i; first_bag == 0 && ahead < std::min(last, i + kAhead); ++ahead)
     rows.prefetch(ahead, indices[ahead]);
 
   const bool usual = weights == nullptr && rows.is_usual() && pooling != Pooling::none;
   const bool to_l2 = prefetches_to_l2();
   bool sound = true;
-  for (std::int64_t bag = 0; bag < run.bags; ++bag) {
+  for (std::int64_t bag = first_bag; bag < end_bag; ++bag) {
     std::array<hn::Vec<D>, kVectors> sums;
     sums.fill(hn::Zero(d));
-    const std::int64_t end = start_of(bag + 1);
+    const std::int64_t end = pooling == Pooling::none ? i + 1 : offsets[run.first_bag + bag + 1];
     const std::int64_t length = end - i;
     tile.request(output, run.output_start + (bag + kBagsAhead) * run.output_stride);
     if (usual) {
@@ -158,10 +164,19 @@ bool pool_tiles(const PoolTask& task) {
   constexpr auto kKernels =
       tile_kernels<Rows, Stored, D>(std::make_integer_sequence<int, kVectors>());
 
+  constexpr int kColumns = kVectors * kLanes;
+  const int dim = task.run.dim;
+  const std::int64_t bags = task.run.bags;
+  const std::int64_t lookups = start_of(task, bags) - start_of(task, 0);
+  const std::int64_t turn = dim <= kColumns ? bags : ceil_div(bags, 1 + lookups / kLookupsPerTurn);
+
   bool sound = true;
-  for (int column = 0; column < task.run.dim; column += kVectors * kLanes) {
-    const int width = std::min(task.run.dim - column, kVectors * kLanes);
-    sound &= kKernels[ceil_div(width, kLanes) - 1](task, column, width);
+  for (std::int64_t bag = 0; bag < bags; bag += turn) {
+    for (int column = 0; column < dim; column += kColumns) {
+      const int width = std::min(dim - column, kColumns);
+      sound &= kKernels[ceil_div(width, kLanes) - 1](task, column, width, bag,
+                                                     std::min(bags, bag + turn));
+    }
   }
   return sound;
 }
