@@ -10,6 +10,7 @@
 #include "core/share.h"
 #include "embsim/backends.h"
 #include "embsim/inference.h"
+#include "experiments/train/run_settings.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/ranks/parcels.h"
 
@@ -142,8 +143,9 @@ class TableServer {
           const RawId id = whole.indices[i];
           const bool pruned = prunes_ && id == kPruned;
           if (pruned && !dense) continue;
-          batch.indices.push_back(
-              dense && spec().ids == IdMode::modulo && !pruned ? fold(id, spec().rows) : id);
+          const bool looks_pruned =
+              dense && spec().ids == IdMode::modulo && id == kPruned && !pruned;
+          batch.indices.push_back(looks_pruned ? spec().rows - 1 : id);
           if (!whole.per_sample_weights.empty())
             batch.per_sample_weights.push_back(whole.per_sample_weights[i]);
         }
@@ -233,12 +235,12 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
   }
   result.output_digest = digest.text();
   add_up(servers, result);
-  if (const auto& training = checkpoint.file().training();
-      training && training->state.contains("--postproc") &&
-      !training->state.at("--postproc").empty())
+  const auto& training = checkpoint.file().training();
+  if (const std::string postprocs = training ? RunSettings::postprocs_in(training->state) : "";
+      !postprocs.empty())
     result.warnings.push_back(
         formatted("it was trained behind --postproc {}, but the trace's ids are served as they are",
-                  training->state.at("--postproc")));
+                  postprocs));
   return result;
 }
 

@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "core/digest.h"
-#include "core/files.h"
 #include "core/interruption.h"
 #include "core/preconditions.h"
 #include "embsim/backends.h"
@@ -14,6 +13,7 @@
 #include "experiments/train/dense_stages.h"
 #include "experiments/train/examples.h"
 #include "experiments/train/model_tables.h"
+#include "experiments/train/run_settings.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "runtime/plan_file.h"
@@ -23,7 +23,6 @@ namespace embsim {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Settings = std::map<std::string, std::string>;
 
 TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Communicator& ranks) {
   constexpr std::int64_t kMostSteps = std::int64_t{1} << 40;
@@ -87,7 +86,7 @@ class Trainer {
         result_(setting_of(trace, options, ranks)),
         schedule_(load_schedule(options.schedule)),
         stream_(find_backend(options.backend).make_stream(options.stream)),
-        settings_(settings_of(trace)),
+        settings_(trace, options, result_),
         tables_(*stream_, ranks, tables_of(trace.schema(), options, schedule_, result_)),
         layout_(tables_.state().layout),
         dense_({trace.schema().dense_features, layout_.features(), layout_.table_of(0).dim,
@@ -119,6 +118,10 @@ class Trainer {
       result_.notes.push_back(
           formatted("the checkpoint has done {} already; raise --epochs or --steps to go on",
                     counted(step(), "step")));
+    const auto in_every_step = [](const Entry& entry) { return entry.when == Entry::When::always; };
+    if (options_.start_batch && std::ranges::all_of(schedule_.step, in_every_step))
+      result_.notes.emplace_back(
+          "--start-batch has no effect: all steps of the schedule are alike");
     TrainPipeline pipeline(stream_->backend(), pipeline_options());
     do {
       // Each pause drains the pipeline, so that the reader, the tables and the dense model are at
@@ -146,30 +149,6 @@ class Trainer {
     return batches_.state().epoch * batches_.steps() + batches_.state().step;
   }
 
-  /// All that decides which samples come when, and the dense model's shape.
-  Settings settings_of(TraceReader& trace) const {
-    const bool stops = options_.uneven_end == UnevenEnd::stop_together;
-    return {{"trace digest", trace.digest()},
-            {"--seed", std::to_string(options_.stream.seed)},
-            {"--batch-size", std::to_string(result_.batch_size)},
-            {"shuffle window", options_.shuffle ? std::to_string(options_.shuffle_window) : "none"},
-            {"number of samples",
-             std::to_string(trace.samples() - (stops ? trace.samples() % ranks_.ranks() : 0))},
-            {"source of labels", result_.teacher ? "teacher" : "trace"},
-            {"--bottom", joined_numbers(options_.bottom)},
-            {"--top", joined_numbers(options_.top)},
-            {"--postproc", joined(options_.postprocs)}};
-  }
-
-  /// What a resumed run may change, if it means to.
-  Settings tuning() const {
-    return {
-        {"--learning-rate", formatted("{}", options_.learning_rate)},
-        {"--model", options_.model.empty()
-                        ? ""
-                        : std::to_string(checkpoint::digest_of(read_file(options_.model)).crc32)}};
-  }
-
   void review_tables() {
     for (std::size_t t = 0; t < layout_.shards.size(); ++t) {
       const TableOptions& table = layout_.options.tables[t];
@@ -185,12 +164,9 @@ class Trainer {
     }
   }
 
-  /// Ranks on different hosts may have been given different files.
   void require_all_alike() {
-    Settings settings = settings_;
-    settings.insert(
-        {{"schedule", schedule_text(options_.schedule)}, {"plan", to_plan_file(layout_.plan)}});
-    settings.merge(tuning());
+    RunSettings::Named settings{{"schedule", schedule_text(options_.schedule)},
+                                {"plan", to_plan_file(layout_.plan)}};
     ShortDigest start;
     start.add({dense_.parameters().data(), std::ssize(dense_.parameters())});
     settings["start, or checkpoint to resume,"] = formatted("{} {}", step(), start.text());
@@ -198,15 +174,7 @@ class Trainer {
     settings["length, or interval between checkpoints,"] =
         formatted("{} {} {} {}", options_.epochs, options_.steps.value_or(-1),
                   options_.checkpoint_every, options_.checkpoint.empty());
-    for (const auto& [name, value] : settings) {
-      const std::vector<std::string> all = all_gather(ranks_, value);
-      const auto other =
-          std::ranges::find_if(all, [&](const std::string& own) { return own != all[0]; });
-      if (other != all.end())
-        throw Error(formatted("rank {}", other - all.begin()),
-                    formatted("has another {} than rank 0", name),
-                    "give all ranks the same files and options");
-    }
+    settings_.require_alike(ranks_, settings);
   }
 
   void resume() {
@@ -215,18 +183,9 @@ class Trainer {
     if (!training)
       throw Error(options_.resume.string(), "has tables, but no dense model or reader",
                   "give one that `train` wrote");
-    Settings saved = training->state;
-    for (const auto& [name, value] : settings_) {
-      if (saved[name] == value) continue;
-      throw Error(options_.resume.string(),
-                  formatted("its {} is {}, but this run's is {}", name, in_quotes(saved[name]),
-                            in_quotes(value)),
-                  "resume with the same trace and options");
-    }
-    for (const auto& [name, value] : tuning()) {
-      if (saved[name] != value)
-        result_.notes.push_back(formatted("{} is not what the checkpoint was trained with", name));
-    }
+    RunSettings::Named saved = training->state;
+    for (const std::string& note : settings_.compare_with(saved, options_.resume.string()))
+      result_.notes.push_back(note);
     std::int64_t done = -1;
     std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
     batches_.resume({done / batches_.steps(), done % batches_.steps()});
@@ -241,8 +200,7 @@ class Trainer {
     if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
     CheckpointWriter checkpoint(options_.checkpoint);
     tables_.save(*stream_, &checkpoint);
-    checkpoint::Training training{settings_, dense_.values()};
-    training.state.merge(tuning());
+    checkpoint::Training training{settings_.all(), dense_.values()};
     training.state["steps"] = std::to_string(step());
     checkpoint.file().save(training);
     checkpoint.finish();
@@ -300,7 +258,7 @@ class Trainer {
   TrainResult result_;
   Schedule schedule_;
   std::unique_ptr<Stream> stream_;
-  Settings settings_;
+  RunSettings settings_;
   ShardedEmbedding tables_;
   const ShardLayout& layout_;
   DenseStages dense_;

@@ -91,16 +91,18 @@ Readers chosen_tables(const Checkpoint& checkpoint, const InferenceOptions& opti
 }
 
 /// Ids stay as they are, as in training, so both find the same rows.
-std::vector<Blocks> blocks_of(const Readers& readers, int shards) {
-  std::vector<Blocks> blocks;
+std::vector<ShardedLookup::Routing> routings_of(const Readers& readers, int shards) {
+  std::vector<ShardedLookup::Routing> routings;
   for (const TableReader* reader : readers) {
     const checkpoint::SavedTable& table = reader->table();
     const Buckets buckets = table.spec.module == Module::dense
                                 ? Buckets::over(table.spec.rows, shards)
                                 : table.id_buckets();
-    blocks.push_back({buckets.size, buckets.count, /*keep_orig_idx=*/true});
+    const bool folds = table.spec.module == Module::dense && table.spec.ids == IdMode::modulo;
+    routings.push_back(
+        {{buckets.size, buckets.count, /*keep_orig_idx=*/true}, folds ? table.spec.rows : 0});
   }
-  return blocks;
+  return routings;
 }
 
 }  // namespace
@@ -108,7 +110,7 @@ std::vector<Blocks> blocks_of(const Readers& readers, int shards) {
 struct QuantizedCollection::State {
   State(Stream& stream, const Readers& readers, const InferenceOptions& options)
       : backend(stream.backend()),
-        lookup(backend, blocks_of(readers, options.shards),
+        lookup(backend, routings_of(readers, options.shards),
                spelt_out(options.feature_table_map, readers.size()), options.shards,
                readers.front()->table().spec.dim,
                options.pooling.value_or(readers.front()->table().spec.pooling), options.ranks),

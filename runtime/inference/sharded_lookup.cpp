@@ -1,11 +1,15 @@
 #include "runtime/inference/sharded_lookup.h"
 
+#include <algorithm>
+
+#include "core/buckets.h"
 #include "core/preconditions.h"
+#include "core/staging.h"
 #include "runtime/ranks/parcels.h"
 
 namespace embsim {
 
-ShardedLookup::ShardedLookup(const Backend& backend, const std::vector<Blocks>& blocks,
+ShardedLookup::ShardedLookup(const Backend& backend, const std::vector<Routing>& routings,
                              std::vector<int> feature_table_map, int shards, int dim,
                              Pooling pooling, Communicator* ranks)
     : feature_table_map_(std::move(feature_table_map)),
@@ -21,7 +25,10 @@ ShardedLookup::ShardedLookup(const Backend& backend, const std::vector<Blocks>& 
       permute_(backend),
       rows_(backend),
       answer_(backend) {
-  for (const int table : feature_table_map_) blocks_.push_back(blocks[table]);
+  for (const int table : feature_table_map_) {
+    blocks_.push_back(routings[table].blocks);
+    moduli_.push_back(routings[table].modulus);
+  }
 }
 
 std::int64_t ShardedLookup::output_size(const JaggedView& batch) const {
@@ -79,16 +86,28 @@ void ShardedLookup::serve_on_ranks(Stream& stream, const std::vector<std::int64_
     stream.copy(rows, rows_.view().subview(starts_of(rank++).front() * dim_, std::ssize(rows)));
 }
 
+View<const RawId> ShardedLookup::stage_ids(Stream& stream,
+                                           const std::vector<std::int64_t>& starts) {
+  const View<const RawId> ids = batch_.ids();
+  if (std::ranges::count(moduli_, 0) == std::ssize(moduli_))
+    return ids.memory() == stream.backend().memory() ? ids : staged_.assign(stream, ids);
+  std::vector<RawId> folded = to_host(stream, ids);
+  for (std::size_t f = 0; f < moduli_.size(); ++f) {
+    for (std::int64_t i = starts[f]; moduli_[f] > 0 && i < starts[f + 1]; ++i) {
+      if (folded[i] != kPruned) folded[i] = fold(folded[i], moduli_[f]);
+    }
+  }
+  return staged_.assign(stream, folded);
+}
+
 // Shards need not know of bags, so each feature goes as one.
 std::vector<std::int64_t> ShardedLookup::route(Stream& stream) {
   std::vector<std::int64_t> starts{0};
   for (const IdRun& run : batch_.runs()) starts.push_back(run.first + run.count);
   const auto features = static_cast<int>(blocks_.size());
-  const View<const RawId> ids = batch_.ids();
+  const View<const RawId> ids = stage_ids(stream, starts);
   block_bucketize(stream, blocks_, shards_,
-                  {BatchShape::fixed(features, 1),
-                   ids.memory() == stream.backend().memory() ? ids : staged_.assign(stream, ids),
-                   feature_starts_.assign(stream, starts)},
+                  {BatchShape::fixed(features, 1), ids, feature_starts_.assign(stream, starts)},
                   {shard_starts_.resize(std::int64_t{shards_} * features + 1),
                    routed_.resize(ids.size()), permute_.resize(ids.size())});
   return shard_starts_.to_host(stream);

@@ -16,8 +16,13 @@ class ShardedLookup {
   /// Writes the rows of some of one table's ids, which were routed to this shard as they are.
   using Shard = std::function<void(int shard, int table, View<const RawId> ids, View<float> rows)>;
 
-  /// `blocks` are by table, and the map is spelt out. With `ranks`, each shard is on its own.
-  ShardedLookup(const Backend& backend, const std::vector<Blocks>& blocks,
+  struct Routing {
+    Blocks blocks;
+    std::int64_t modulus = 0;  ///< If it is not 0, ids that are not pruned are first folded by it.
+  };
+
+  /// `routings` are by table, and the map is spelt out. With `ranks`, each shard is on its own.
+  ShardedLookup(const Backend& backend, const std::vector<Routing>& routings,
                 std::vector<int> feature_table_map, int shards, int dim, Pooling pooling,
                 Communicator* ranks);
 
@@ -25,6 +30,8 @@ class ShardedLookup {
   void forward(Stream& stream, const JaggedView& batch, const Shard& look_up, AnyView output);
 
  private:
+  /// The batch's ids, folded, in the backend's memory. `starts` are its features'.
+  View<const RawId> stage_ids(Stream& stream, const std::vector<std::int64_t>& starts);
   /// Fills `routed_` and `permute_`. Returns where each shard's and feature's ids start.
   std::vector<std::int64_t> route(Stream& stream);
 
@@ -34,7 +41,8 @@ class ShardedLookup {
   void serve_on_ranks(Stream& stream, const std::vector<std::int64_t>& starts,
                       const Shard& look_up);
 
-  std::vector<Blocks> blocks_;  ///< By feature.
+  std::vector<Blocks> blocks_;        ///< By feature.
+  std::vector<std::int64_t> moduli_;  ///< The same.
   std::vector<int> feature_table_map_;
   int shards_;
   int dim_;

@@ -31,7 +31,8 @@ struct InferenceOptions {
 /// and only then pools. So every number of shards gives the same bits.
 ///
 /// An unseen id is one with no row of its own. In MCH it reads its bucket's fallback row; in hash
-/// ZCH its home slot, or zeros under `disable_fallback`; in key-value and dense tables, zeros.
+/// ZCH its home slot, or zeros under `disable_fallback`; in key-value and dense tables, zeros. A
+/// dense table that was saved with `IdMode::modulo` folds every id but `kPruned` into its rows.
 class QuantizedCollection {
  public:
   QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
