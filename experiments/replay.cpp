@@ -62,6 +62,13 @@ void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>
     if (given && !others.empty())
       warnings.push_back(formatted("{} does not act on {}", option, joined(others)));
   }
+  const ReplayOptions usual;
+  if (options.lookahead != usual.lookahead &&
+      std::ranges::count(options.policies, "lookahead") == 0)
+    warnings.emplace_back("--lookahead acts only on the policy of that name");
+  if (options.multipass.num_passes == 1 &&
+      options.multipass.min_splitable_pass_size != usual.multipass.min_splitable_pass_size)
+    warnings.emplace_back("--min-pass-size acts only with --passes");
 }
 
 /// A batch that is not cut makes one call of each cache at most.

@@ -56,6 +56,8 @@ TrainOptions train_options(const Arguments& arguments) {
   arguments.read("batch-size", options.batch_size);
   arguments.read("epochs", options.epochs);
   arguments.read("steps", options.steps);
+  if (!options.shuffle && arguments.has("shuffle-window"))
+    throw Error("--shuffle-window", "has no effect with --no-shuffle", "leave one of them out");
   arguments.read("shuffle-window", options.shuffle_window);
   arguments.read("workers", options.workers);
   arguments.read("schedule", options.schedule);

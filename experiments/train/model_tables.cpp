@@ -77,8 +77,10 @@ class TableBuilder {
 
   void read_key_value(TrainOptions::Tables all, TableOptions& table) {
     choose("store", all.store);
-    table.store = all.store.value_or(all.load_factor ? Store::dram : Store::resident);
-    table.spec.placement = table.store == Store::resident ? Placement::device : Placement::cached;
+    // A plan may yet put it behind a cache, so it has a store in any case.
+    table.store = all.store.value_or(Store::dram);
+    if (all.store)
+      table.spec.placement = all.store == Store::resident ? Placement::device : Placement::cached;
     choose("eviction", table.eviction.rule);
     count("ttl", table.eviction.ttl, kMostTime);
     count("min_count", table.eviction.min_count, kMostTime);
@@ -96,14 +98,14 @@ class TableBuilder {
     collision.buckets = static_cast<int>(
         std::clamp<std::int64_t>(table.spec.rows / kLeastSlotsInBucket, 1, collision.buckets));
     if (table.spec.module == Module::hash) {
-      choose("eviction", collision.hash.eviction);
+      choose("hash_eviction", collision.hash.eviction);
       count("ttl", collision.hash.ttl, kMostTime);
       count("max_probe", collision.hash.max_probe, kMostInt);
       return;
     }
     collision.mch.history_size = kMostInt;
-    choose("policy", collision.mch.policy);
-    choose("filter", collision.mch.filter);
+    choose("mch_policy", collision.mch.policy);
+    choose("mch_filter", collision.mch.filter);
     count("eviction_interval", collision.mch.eviction_interval, kMostInt);
     amount("decay_exponent", collision.mch.decay_exponent);
     count("history_size", collision.mch.history_size, kMostInt);
@@ -158,6 +160,10 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
   if (options.folder.empty() == on_disk)
     throw Error("--folder", on_disk ? "is missing" : "would change nothing",
                 "RocksDB needs one, and no other store does");
+  if (options.tables.load_factor && std::ranges::none_of(tables, [](const TableOptions& table) {
+        return table.spec.placement == Placement::cached;
+      }))
+    throw Error("--load-factor", "would change nothing", "no table is behind a cache");
   require_use(options.tables.slots.has_value(), tables, has_map, "--slots", "mch and hash");
   require_use(
       options.tables.store.has_value(), tables, [](Module module) { return module == Module::kv; },

@@ -13,6 +13,19 @@ void read_multipass(Settings& from, Multipass& to) {
       .read("min_splitable_pass_size", to.min_splitable_pass_size);
 }
 
+void forbid_other_maps(nb::handle collision, Module module, const std::string& table) {
+  if (collision.is_none()) return;
+  const Settings given(collision, "collision");
+  const std::string reason = formatted("table {} is {}", in_quotes(table), name_of(module));
+  if (module == Module::dense) given.forbid({"buckets", "input_hash_size"}, reason);
+  if (module != Module::hash)
+    given.forbid({"max_probe", "hash_eviction", "ttl", "disable_fallback"}, reason);
+  if (module != Module::mch)
+    given.forbid({"mch_policy", "eviction_interval", "decay_exponent", "mch_filter",
+                  "threshold_skew_multiplier", "per_id_probability", "history_size"},
+                 reason);
+}
+
 }  // namespace
 
 Settings::Settings(nb::handle dict, std::string place) : place_(std::move(place)) {
@@ -22,6 +35,14 @@ Settings::Settings(nb::handle dict, std::string place) : place_(std::move(place)
 nb::object Settings::operator[](const char* key) {
   known_.emplace_back(key);
   return dict_.attr("get")(key);
+}
+
+void Settings::forbid(std::initializer_list<const char*> keys, std::string_view reason) const {
+  for (const char* key : keys) {
+    if (!dict_.attr("get")(key).is_none())
+      throw Error(place_of(key), formatted("would change nothing, since {}", reason),
+                  "leave it out");
+  }
 }
 
 void Settings::require_no_others() const {
@@ -100,6 +121,7 @@ void read_settings(Settings& from, CacheConfig& to) {
 
 void read_settings(Settings& from, CacheOptions& to) {
   from.read("policy", to.algorithm).read("load_factor", to.load_factor).read("sets", to.sets);
+  if (to.sets != 0) from.forbid({"load_factor"}, "sets gives the size");
   from.read("precision", to.precision).read("prefetch_pipeline", to.prefetch_pipeline);
   read_multipass(from, to.multipass);
 }
@@ -142,19 +164,28 @@ void read_settings(Settings& from, KeyValueOptions& to) {
 void read_settings(Settings& from, ManagedCollisionOptions& to) {
   read_settings(from, to.embedding);
   from.read("collision", to.collision).read("clock", to.clock);
+  const std::vector<TableSpec>& tables = to.embedding.tables;
+  for (std::size_t t = 0; t < std::min(tables.size(), to.collision.size()); ++t)
+    forbid_other_maps(items_of(from["collision"], "collision")[t], tables[t].module,
+                      tables[t].name);
 }
 
 void read_settings(Settings& from, InferenceOptions& to) {
   from.read("tables", to.tables).read("feature_table_map", to.feature_table_map);
   from.read("shards", to.shards).read("pooling", to.pooling);
   read_settings(from, *to.format);
-  if (to.format->bits == 32) to.format.reset();
+  if (to.format->bits != 32) return;
+  if (to.format->layout != RowFormat().layout)
+    from.forbid({"layout"}, "rows stay as they were saved");
+  to.format.reset();
 }
 
 void read_settings(Settings& from, TableOptions& to) {
   read_settings(from, to.spec);
   from.read("load_factor", to.load_factor).read("collision", to.collision);
   from.read("store", to.store).read("eviction", to.eviction);
+  forbid_other_maps(from["collision"], to.spec.module, to.spec.name);
+  if (to.spec.module != Module::kv) from.forbid({"store", "eviction"}, "it is not a kv table");
 }
 
 void read_settings(Settings& from, ShardedEmbeddingOptions& to) {

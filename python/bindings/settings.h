@@ -47,6 +47,9 @@ class Settings {
     return value;
   }
 
+  /// Throws if it has one of these, which would change nothing because of `reason`.
+  void forbid(std::initializer_list<const char*> keys, std::string_view reason) const;
+
   /// Throws if it has a key that has not been asked for.
   void require_no_others() const;
 

@@ -99,6 +99,12 @@ def output_shape(batch: Batch, dims: Sequence[int], pooling: str) -> tuple[int, 
     return (view(batch.offsets, "offsets").size - 1) // len(dims), sum(dims)
 
 
+def require_rows(value: ArrayLike | None, rows: int, name: str) -> None:
+    """For an optimizer's state, whose size the library checks."""
+    if value is not None and rows > 0:
+        require_shape(value, (rows, view(value, name).size // rows), name)
+
+
 def require_shape(value: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
     """It may also be flat. A transposed array has the right size, so that alone is no check."""
     array = view(value, name)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import Batch, BatchLike, output_shape, require_shape, settled
+from embsim._batch import Batch, BatchLike, output_shape, require_rows, require_shape, settled
 from embsim._errors import Error
 from embsim._streams import completed
 from embsim.ops._tables import feature_tables
@@ -156,6 +156,8 @@ class TableBatchedEmbedding(_Trained):
         index = self._index(name)
         table = self._tables[index]
         require_shape(weights, (table["rows"], table["dim"]), "weights")
+        require_rows(momentum1, table["rows"], "momentum1")
+        require_rows(momentum2, table["rows"], "momentum2")
         self._module.set_table(
             index=index, weights=weights, momentum1=momentum1, momentum2=momentum2
         )

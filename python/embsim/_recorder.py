@@ -148,8 +148,12 @@ def _as_dict(table: Any) -> dict[str, Any]:
 def _spec(table: dict[str, Any], first: Batch) -> dict[str, Any]:
     """Ids become rows by the rules of an import."""
     ids = view(_select(first, table["features"]).indices, "indices")
-    are_rows = ids.size == 0 or (ids.min() >= -1 and ids.max() < 2**62)
-    spec = {"ids": "modulo" if table.get("rows") else "identity" if are_rows else "dense", **table}
+    are_rows = ids.size == 0 or (ids.min() >= -1 and ids.max() < (table.get("rows") or 2**62))
+    if table.get("rows"):
+        mode = "identity" if are_rows and -1 in ids else "modulo"
+    else:
+        mode = "identity" if are_rows else "dense"
+    spec = {"ids": mode, **table}
     del spec["features"]
     return spec
 

@@ -68,9 +68,11 @@ def _with_roles(saved: Any, name: str) -> dict[str, Any]:
         return {_role_in(name) or "sparse": saved}
     if isinstance(saved, Mapping):
         aliases = {"values": "indices", "per_sample_weights": "weights"}
-        named: dict[Any, Any] = {
-            aliases.get(key, key): value for key, value in saved.items() if value is not None
-        }
+        given = {key: value for key, value in saved.items() if value is not None}
+        for alias, role in aliases.items():
+            if alias in given and role in given:
+                raise Error(name, f"has both {role!r} and {alias!r}", _FORMS)
+        named: dict[Any, Any] = {aliases.get(key, key): value for key, value in given.items()}
         if unknown := [key for key in named if key not in _ROLES]:
             raise Error(name, f"has the key {unknown[0]!r}, which says nothing of ids", _FORMS)
         return named

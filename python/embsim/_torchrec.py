@@ -1,5 +1,6 @@
-"""The results that TorchRec's planner takes. Each method returns a dict by table name."""
+"""The results that TorchRec's planner takes. Most are dicts by table name."""
 
+import ast
 from typing import Any
 
 from embsim._errors import optional
@@ -49,6 +50,11 @@ class Curves(Result):
 
 class Plan(Result):
     """What `plan` returns."""
+
+    def fused_params(self) -> dict[str, Any]:
+        """For TorchRec's sharder. Without them, it merges the caches that the plan keeps apart."""
+        assigned = self["fused_params"].partition("fused_params = ")[2]
+        return dict(ast.literal_eval(assigned.splitlines()[0]))
 
     def cache_params(self) -> dict[str, Any]:
         """The `CacheParams` of the tables that it caches."""

@@ -5,6 +5,27 @@ from typing import Literal, Required, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
 
+__all__ = [
+    "Backend",
+    "Blocks",
+    "BoundsCheckMode",
+    "Cache",
+    "Collision",
+    "DType",
+    "Eviction",
+    "Optimizer",
+    "Path",
+    "Pooling",
+    "QuantizedTable",
+    "RecordedTable",
+    "RowFormat",
+    "ShardedTable",
+    "State",
+    "Store",
+    "Table",
+    "Where",
+]
+
 Path: TypeAlias = str | os.PathLike[str]
 Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
 DType: TypeAlias = Literal["fp32", "fp16", "bf16"]

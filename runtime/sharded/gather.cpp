@@ -80,7 +80,7 @@ class ColumnJoiner {
   }
 
   void join(const Sink& sink) {
-    SavedTable whole = *shard_;
+    SavedTable whole = shard_.value();
     whole.spec.dim *= static_cast<int>(shards_.size());
     sink(whole, [&](TableWriter& writer) {
       for (const auto& [array, type] : shard_->arrays()) {

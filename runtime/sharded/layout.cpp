@@ -61,6 +61,18 @@ void require_splittable(const TableOptions& table, const Optimizer& optimizer) {
     fail("is split by columns, but evicts by the norm of whole rows", "choose another rule");
 }
 
+/// `placement` is the plan's, which may not be the table's own.
+void require_store_fits(const TableOptions& table, Placement placement) {
+  const std::string place = "table " + in_quotes(table.spec.name);
+  if (table.store == Store::rocksdb && placement == Placement::device)
+    throw Error(place, "is placed on the device, but its store is rocksdb",
+                "place it behind a cache");
+  if (table.store == Store::resident && placement == Placement::cached &&
+      placement != table.spec.placement)
+    throw Error(place, "is cached by the plan, but its store is resident",
+                "choose dram or rocksdb");
+}
+
 }  // namespace
 
 ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
@@ -73,6 +85,7 @@ ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
                   "leave it out");
     if (shards.emplace_back(plan.shards_of(t)).back().first_column > 0)
       require_splittable(options.tables[t], options.optimizer);
+    require_store_fits(options.tables[t], plan.tables[t].spec.placement);
     require_count(options.tables[t].collision.buckets, Buckets::kMost, "buckets");
   }
 

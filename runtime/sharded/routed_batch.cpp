@@ -1,7 +1,7 @@
 #include "runtime/sharded/routed_batch.h"
 
 #include "core/int_array.h"
-#include "core/maps/operators.h"
+#include "core/maps/collision_map.h"
 #include "core/preconditions.h"
 #include "core/text.h"
 
@@ -38,9 +38,7 @@ void RoutedBatch::deal(const JaggedView& batch, int feature) {
   const std::int64_t blocks =
       table.sharding == Sharding::row_wise ? std::ssize(layout_.shards[t]) : 1;
   const std::int64_t block_rows = table.block_rows();
-  const Buckets buckets = Buckets::over(
-      collision.input_hash_size.value_or(table.spec.module == Module::mch ? kMchEmpty : 0),
-      collision.buckets);
+  const Buckets buckets = MapConfig{table.spec.module, table.spec.rows, collision}.buckets();
   const std::int64_t bags = batch.shape.batch_size(feature, 0);
   const bool pooled = layout_.is_pooled();
 

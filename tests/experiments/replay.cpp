@@ -1,5 +1,6 @@
 #include "embsim/replay.h"
 
+#include "core/text.h"
 #include "embsim/trace_generate.h"
 #include "experiments/report/views.h"
 #include "tests/support/support.h"
@@ -72,6 +73,7 @@ TEST_CASE("options that cannot work are refused, and those that do not act get a
   CHECK(
       replay(trace, {.policies = {"lru"}, .cache_rows = {9}, .prefetch_depth = 1}).warnings.at(0) ==
       "--prefetch-depth does not act on lru");
+  CHECK(contains(joined(replay(trace, {.lookahead = 2}).warnings), "--lookahead acts only"));
 }
 
 TEST_CASE("names from users' files stay text in a spreadsheet", "[report]") {

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/text.h"
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "tests/support/program.h"
@@ -74,8 +75,10 @@ TEST_CASE("the digest is the same under every synchronous schedule and cache siz
       options.tables.load_factor = factor;
       options.pipeline_postproc = factor != 0.5 || schedule == "semi-sync";
       CAPTURE(*options.tables.module, ranks, schedule, factor.value_or(0));
-      const std::string digest = lessons.train_on(ranks, options).weights_digest;
+      const TrainResult result = lessons.train_on(ranks, options);
+      const std::string& digest = result.weights_digest;
       CHECK((digest == expected) == (schedule != "semi-sync"));
+      CHECK(contains(joined(result.notes), "--start-batch") == (schedule != "semi-sync"));
       if (schedule == "semi-sync") stale.insert(digest);
     }
   }
@@ -184,6 +187,8 @@ TEST_CASE("train names what is wrong", "[train]") {
            {"t.h5 --model narrow.toml", "one width"},
            {"t.h5 --slots 9", "--slots: is for mch and hash"},
            {"t.h5 --module kv --store rocksdb", "folder"},
+           {"t.h5 --module kv --store resident --load-factor 0.1", "--load-factor: would change"},
+           {"t.h5 --no-shuffle --shuffle-window 9", "--shuffle-window: has no effect"},
            {"t.h5 --epochs 0", "--epochs"},
            {"t.h5 --module kv --postproc clamp", "onto a few rows"},
            {"t.h5 --resume bad.toml --timeline bad.toml", "bad.toml: is an input"},

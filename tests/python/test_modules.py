@@ -75,6 +75,28 @@ def test_modules_share_a_checkpoint_that_is_then_served():
     assert np.array_equal(again.forward(RAW), outputs[0])
 
 
+def test_a_modulo_table_is_served_by_raw_ids(backend):
+    module = embsim.TableBatchedEmbedding([TABLES[0], {**TABLES[1], "ids": "modulo"}])
+    module.save("model.h5")
+    served = embsim.QuantizedCollection("model.h5", bits=32, shards=3, backend=backend)
+    output = served.forward(Batch([107, 107, -2, -1], [0, 1, 4]))
+    assert np.array_equal(output, module.forward(Batch([7, 48], [0, 0, 2])))
+    assert served.unseen() == {"a": 1, "b": 0}
+
+
+def test_settings_that_would_change_nothing_are_refused():
+    hashed = {"name": "m", "rows": 64, "module": "hash"}
+    with pytest.raises(Error, match="eviction: would change nothing"):
+        embsim.ShardedEmbedding([{**hashed, "eviction": {"rule": "age"}}])
+    with pytest.raises(Error, match=r'mch_policy: would change nothing, since table "m" is hash'):
+        embsim.ManagedCollisionEmbedding([hashed], collision=[{"mch_policy": "lru"}])
+    with pytest.raises(Error, match="load_factor: would change nothing"):
+        embsim.TableBatchedEmbedding(TABLES, cache={"sets": 1, "load_factor": 0.5})
+    keyed = {"name": "k", "rows": 9, "module": "kv", "placement": "device", "store": "rocksdb"}
+    with pytest.raises(Error, match="its store is rocksdb"):
+        embsim.ShardedEmbedding([keyed], folder="rows")
+
+
 def test_a_failed_save_leaves_no_file():
     module = embsim.TableBatchedEmbedding(TABLES)
     with pytest.raises(Error):
@@ -110,5 +132,7 @@ def test_misuse_is_named():
         module.forward(Batch(BATCH.indices, BATCH.offsets, keys=["b", "a"]))
     with pytest.raises(Error, match="has the shape"):
         module.backward(module.forward(BATCH).T)
+    with pytest.raises(Error, match="momentum1: has the shape"):
+        module.set_table("a", np.zeros((100, 4), np.float32), np.zeros((4, 100), np.float32))
     with pytest.raises(Error, match="choose from a, b"):
         module.table("c")

@@ -22,6 +22,12 @@ def test_each_key_is_a_table_in_whatever_order_the_keys_come(bags_in):
         trace[2]
 
 
+def test_a_pruned_id_is_not_folded_into_the_last_row():
+    with Recorder("t.h5", [{"name": key, "rows": 4} for key in "ab"]) as recorder:
+        recorder.record(Batch([3, -1, 4, -1], [0, 2, 4], keys=["a", "b"]))
+    assert [table["ids"] for table in Trace("t.h5").tables] == ["identity", "modulo"]
+
+
 def test_tables_may_share_features_and_features_tables(bags_in):
     tables = [{"name": "t", "rows": 4, "features": ["b", "a"]}, {"name": "a", "rows": 100}]
     with Recorder("t.h5", tables) as recorder:

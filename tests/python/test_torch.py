@@ -75,6 +75,7 @@ class MakesAFolder:
     [
         (MakesAFolder(), "could run code"),
         ({"layer.weight": INDICES}, "layer.weight"),
+        ({"indices": INDICES, "values": INDICES, "offsets": OFFSETS}, "has both"),
         ((INDICES, "offsets"), "has a str"),
         ((INDICES, OFFSETS, LENGTHS + 1), "lengths"),
     ],

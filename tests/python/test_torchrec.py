@@ -51,6 +51,7 @@ def test_a_plan_converts_to_what_it_prints(trace):
     exec("\n".join(line.strip() for line in snippet[0].splitlines()), names)
     assert plan.cache_params()
     assert plan.constraints() == names["constraints"]
+    assert plan.fused_params() == names["fused_params"]
 
 
 def test_the_recorder_takes_deduplicated_batches_and_configs(bags_in):

@@ -179,6 +179,11 @@ TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by
   CHECK_ERROR(changed("wake_us", "#"), "has no \"wake_us\"");
   CHECK_ERROR(read_collective_times(folder.write("n.csv", "op_name,num_gpus\nalltoall,2\n")),
               "n.csv:2: has no column");
+  const auto times =
+      read_collective_times(folder.write("n.csv",
+                                         "\xef\xbb\xbf\"Op_Name\",nccl_dtype,num_gpus,message_size,"
+                                         "latency\r\n\"alltoall\",half,2,512,0.25\r\n"));
+  CHECK((times.size() == 1 && times[0].bytes == 1024 && times[0].us == 250));
 }
 
 }  // namespace

@@ -7,11 +7,13 @@ and `emulated`, each call copies its arrays there and back.
 from embsim import _native
 from embsim.ops._cache import (
     CacheDirectory,
+    Unique,
     get_unique_indices,
     linearize_cache_indices,
     linearize_cache_indices_from_row_idx,
 )
 from embsim.ops._inference import (
+    Bucketized,
     block_bucketize,
     make_pruning_hash_table,
     pruned_lookup,
@@ -32,7 +34,9 @@ from embsim.ops._postprocs import (
 )
 
 __all__ = [
+    "Bucketized",
     "CacheDirectory",
+    "Unique",
     "append_negatives",
     "backends",
     "block_bucketize",

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import BatchLike, output_shape, require_shape, settled
+from embsim._batch import BatchLike, output_shape, require_rows, require_shape, settled
 from embsim._errors import Error
 from embsim._streams import stream
 from embsim.ops._tables import TableLike, describe_all, feature_tables
@@ -76,6 +76,9 @@ def tbe_backward(
         state = [{} for _ in tables]
     if len(state) != len(tables):
         raise Error("state", f"is for {len(state)} tables, but there are {len(tables)}")
+    for t, own in enumerate(state):
+        require_rows(own.get("momentum1"), len(described[t][0]), f"state[{t}].momentum1")
+        require_rows(own.get("momentum2"), len(described[t][0]), f"state[{t}].momentum2")
     table_of = feature_tables(feature_table_map, len(tables))
     batch = settled(batch, len(table_of))
     if table_of:
