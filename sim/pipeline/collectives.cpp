@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/files.h"
 #include "core/text.h"
 #include "embsim/error.h"
+#include "traces/import/text_source.h"
 
 namespace embsim {
 namespace {
@@ -19,7 +19,12 @@ constexpr const char* kHint =
 
 std::vector<std::string> cells_of(const std::string& line) {
   std::vector<std::string> cells = split(line, ',');
-  for (std::string& cell : cells) absl::StripAsciiWhitespace(&cell);
+  for (std::string& cell : cells) {
+    absl::StripAsciiWhitespace(&cell);
+    if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"')
+      cell = cell.substr(1, cell.size() - 2);
+    absl::AsciiStrToLower(&cell);
+  }
   return cells;
 }
 
@@ -104,9 +109,9 @@ CollectiveCurve fit(const std::vector<CollectiveTime>& times) {
 }  // namespace
 
 std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& path) {
-  std::string text = read_file(path);
-  if (constexpr std::string_view kBom = "\xef\xbb\xbf"; text.starts_with(kBom))
-    text.erase(0, kBom.size());
+  constexpr std::size_t kMostBytes = 16 << 20;
+  const std::string text = open_text(Input::at(path))->take(kMostBytes);
+  if (text.size() == kMostBytes) throw Error(path.string(), "holds 16 MiB or more", kHint);
   std::vector<std::string> header;
   std::vector<CollectiveTime> times;
   for (int number = 1; const std::string& line : split(text, '\n')) {

@@ -8,7 +8,7 @@
 
 #include "core/text.h"
 #include "embsim/error.h"
-#include "traces/import/byte_source.h"
+#include "traces/import/text_source.h"
 
 namespace embsim {
 namespace {
@@ -19,15 +19,13 @@ constexpr const char* kHint = "give what torch.profiler's export_chrome_trace wr
 constexpr double kLargest = 0x1p62;
 
 std::string read_text(const std::filesystem::path& path) {
-  const auto source = open_bytes(Input::at(path));
+  const auto source = open_text(Input::at(path));
   std::string text;
   for (std::string part; !(part = source->take(1 << 20)).empty();) {
     text += part;
     if (text.size() > simdjson::SIMDJSON_MAXSIZE_BYTES)
       throw Error(path.string(), "holds over 4 GB of JSON", "profile fewer steps");
   }
-  if (constexpr std::string_view kBom = "\xef\xbb\xbf"; text.starts_with(kBom))
-    text.erase(0, kBom.size());
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   return text;
 }
