@@ -123,8 +123,8 @@ class Run {
       const SimulatedCache& cache =
           caches.emplace_back(std::move(policy), kind.by_batch, lane.router, std::move(row_bytes));
       for (std::size_t s = 0; s < lane.router.segments().size(); ++s) {
-        segments_of_table_[lane.router.segments()[s].part.table].push_back({&cache, s});
-        segments_of_rank_[lane.tbe.rank].push_back({&cache, s});
+        segments_of_table_[lane.router.segments()[s].part.table].emplace_back(&cache, s);
+        segments_of_rank_[lane.tbe.rank].emplace_back(&cache, s);
       }
     }
   }

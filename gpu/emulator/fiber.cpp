@@ -118,7 +118,7 @@ void Fiber::start(const std::function<void()>& body) {
                    other_side_ = std::move(caller);
                    try {
                      body();
-                   } catch (const Cancelled&) {
+                   } catch (const Cancelled&) {  // NOLINT(bugprone-empty-catch)
                      // The frames are unwound, which is all that the destructor asked for.
                    }
                    leave(nullptr);

@@ -81,6 +81,7 @@ std::string BackwardProblem::RowArray::name() const {
 
 const plain::Vector& BackwardProblem::RowArray::in(const plain::Vector& gradient,
                                                    const plain::ExactRow& row) const {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it chooses among its arguments.
   if (kind == gradients) return gradient;
   return kind == weights ? row.weights : kind == momentum1 ? row.momentum1 : row.momentum2;
 }

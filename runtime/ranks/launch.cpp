@@ -10,7 +10,8 @@ namespace {
 
 std::optional<int> first_set(std::initializer_list<const char*> variables) {
   for (const char* variable : variables) {
-    if (const char* value = std::getenv(variable)) return std::atoi(value);
+    if (const char* value = std::getenv(variable))
+      return static_cast<int>(std::strtol(value, nullptr, 10));
   }
   return std::nullopt;
 }

@@ -62,11 +62,12 @@ double Hardware::collective_us(Collective collective, int ranks, double bytes) c
   auto curve = collectives.lower_bound({collective, ranks});
   if (curve != collectives.end() && curve->first.first == collective)
     return curve->second.us(bytes);
-  if (curve == collectives.begin() || (--curve)->first.first != collective) {
+  if (curve == collectives.begin() || std::prev(curve)->first.first != collective) {
     throw Error("hardware " + in_quotes(name),
                 formatted("has no times for {}", name_of(collective)),
                 "pass --nccl with measured ones, or use one rank");
   }
+  --curve;
   // All-to-all sends most of its bytes to other hosts. The others first reduce within a host.
   const double gpus = curve->first.second;
   const double hosts = std::ceil(ranks / gpus);

@@ -77,7 +77,9 @@ class Builder {
       recording_.calls.push_back(
           {kind_of_call(event.name), event.start, event.duration, event.thread, correlation});
     if (event.name.starts_with(kStepMark) && event.category != "gpu_user_annotation" &&
-        step_numbers_.insert(std::atoi(&event.name[kStepMark.size()])).second)
+        step_numbers_
+            .insert(static_cast<int>(std::strtol(&event.name[kStepMark.size()], nullptr, 10)))
+            .second)
       recording_.steps.push_back({event.start, event.start + event.duration, event.thread});
     if (!is_call && event.category != "cpu_op" && event.category != "operator") return;
     if (event.start < whole_.start) whole_.thread = event.thread;

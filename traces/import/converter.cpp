@@ -21,7 +21,7 @@ struct ShortDigits {
   static constexpr int kOther = 32;
 
   explicit ShortDigits(std::string_view cell) {
-    if (cell.size() == 8 && read_eight_with_a_letter(cell.data())) return;
+    if (cell.size() == 8 && read_eight_with_a_letter(&cell.front())) return;
     static constexpr auto kCodes = [] {
       std::array<std::uint8_t, 256> codes{};
       codes.fill(kOther);

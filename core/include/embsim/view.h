@@ -23,8 +23,9 @@ class View {
       : data_(data), size_(size), memory_(memory) {}
   View(std::conditional_t<std::is_const_v<T>, const std::vector<Bare>, std::vector<Bare>>& vector)
       : View(vector.data(), std::ssize(vector)) {}
-  template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, T>>>
-  View(View<Mutable> other) : View(other.data(), other.size(), other.memory()) {}
+  template <class Mutable>
+  requires std::is_same_v<const Mutable, T> View(View<Mutable> other)
+      : View(other.data(), other.size(), other.memory()) {}
 
   T* data() const { return data_; }
   std::int64_t size() const { return size_; }
@@ -58,8 +59,8 @@ class BasicAnyView {
   BasicAnyView(std::vector<T>& vector) : BasicAnyView(View<T>(vector)) {}
   template <class T>
   BasicAnyView(const std::vector<T>& vector) : BasicAnyView(View<const T>(vector)) {}
-  template <class Mutable, class = std::enable_if_t<std::is_same_v<const Mutable, Void>>>
-  BasicAnyView(BasicAnyView<Mutable> other)
+  template <class Mutable>
+  requires std::is_same_v<const Mutable, Void> BasicAnyView(BasicAnyView<Mutable> other)
       : BasicAnyView(other.data(), other.size(), other.dtype(), other.memory()) {}
 
   Void* data() const { return data_; }
