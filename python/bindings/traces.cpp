@@ -24,14 +24,17 @@ class Writer {
   void append(const nb::kwargs& arguments) {
     Settings given(arguments);
     const nb::object sparse = given["batch"];
-    TraceBatch batch{given.get<std::int64_t>("samples"),
-                     {{},
-                      copy_of<RawId>(sparse.attr("indices"), "indices"),
-                      copy_of<std::int64_t>(sparse.attr("offsets"), "offsets"),
-                      copy_of<float>(sparse.attr("per_sample_weights"), "per_sample_weights")},
-                     copy_of<std::int64_t>(given["timestamps"], "timestamps"),
-                     copy_of<float>(given["labels"], "labels"),
-                     copy_of<float>(given["dense"], "dense")};
+    // Member by member, since g++ 12 destroys a nested aggregate twice if a later initialiser
+    // throws.
+    TraceBatch batch;
+    batch.samples = given.get<std::int64_t>("samples");
+    batch.sparse.indices = copy_of<RawId>(sparse.attr("indices"), "indices");
+    batch.sparse.offsets = copy_of<std::int64_t>(sparse.attr("offsets"), "offsets");
+    batch.sparse.per_sample_weights =
+        copy_of<float>(sparse.attr("per_sample_weights"), "per_sample_weights");
+    batch.timestamps = copy_of<std::int64_t>(given["timestamps"], "timestamps");
+    batch.labels = copy_of<float>(given["labels"], "labels");
+    batch.dense = copy_of<float>(given["dense"], "dense");
     batch.sparse.shape = shape_of(sparse, std::ssize(batch.sparse.offsets));
     without_gil([&] {
       // The writer would refuse these too, but then discard the batches before.

@@ -46,6 +46,9 @@ def documented(command: str) -> Callable[[F], F]:
 
 def run(kind: type[R], command: str, files: object, options: Mapping[str, object], rows: str) -> R:
     """`rows` is the result's main list."""
+    if hasattr(files, "columns") or any(isinstance(file, numbers.Real) for file in _items(files)):
+        hint = "write a frame with to_parquet, or batches with a Recorder"
+        raise Error(command, f"reads files, but was given a {type(files).__name__}", hint)
     words = [*command.split(), *_options(command, options), "--json", "--"]
     words += [_word(file) for file in _items(files)]
     listener = Listener(command)
@@ -107,6 +110,8 @@ def _options(command: str, options: Mapping[str, object]) -> Iterator[str]:
         if value is not None and not items:
             raise Error(keyword, "is empty", "give it a value, or leave it out")
         for item in items:
+            if isinstance(item, bool) and re.match("FILE|DIR|TRACE|CHECKPOINT|PLAN|TABLE", takes):
+                raise Error(keyword, f"is {item}", "give a path, or leave it out")
             if takes:
                 yield f"{option}={_word(item, takes)}"
             elif item not in (True, False):

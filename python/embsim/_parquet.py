@@ -67,7 +67,14 @@ class ParquetFile:
     def _is_list(self, kind: Any) -> bool:
         types = self._arrow.types
         return any(
-            is_(kind) for is_ in (types.is_list, types.is_large_list, types.is_fixed_size_list)
+            is_(kind)
+            for is_ in (
+                types.is_list,
+                types.is_large_list,
+                types.is_fixed_size_list,
+                types.is_list_view,
+                types.is_large_list_view,
+            )
         )
 
     def _leaves(self, field: Any) -> list[tuple[str, ...]]:
@@ -100,7 +107,10 @@ class ParquetFile:
         types = self._arrow.types
         if types.is_dictionary(values.type):
             values = values.dictionary_decode()
+        values = getattr(values, "storage", values)  # Of an extension type, such as UUID.
         kind = values.type
+        if types.is_map(kind):
+            raise Error(place, "is a map", "save its keys or its values as a list column")
         if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
             return values
         if types.is_boolean(kind):
@@ -110,6 +120,8 @@ class ParquetFile:
             if not is_key:
                 per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[kind.unit]
                 values = self._compute.divide(values.cast("float64", safe=False), per_second)
+        elif types.is_decimal(kind) and is_key:
+            values = values.cast(self._arrow.decimal256(76, 0))
         elif types.is_floating(kind) and is_key:
             values = self._whole(values, place)
         return values.cast("large_string")

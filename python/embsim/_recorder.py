@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import os
 import threading
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, Self
 
@@ -12,8 +13,8 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array, on_host, take, view
-from embsim._batch import Batch, BatchLike, settled
-from embsim._errors import Error
+from embsim._batch import Batch, BatchLike, require_shape, settled
+from embsim._errors import Caution, Error
 from embsim.ops import permute_features
 from embsim.settings import Path, RecordedTable
 
@@ -42,6 +43,8 @@ class Recorder:
         self._tables = None if tables is None else [_as_dict(table) for table in tables]
         self._keys: list[str] = []
         self._vbe_ranks = 0
+        self._dense_features = 0
+        self._folding_keys: list[str] = []
         self._writer: Any = None
         self._is_open = True
         self._turn = threading.Lock()
@@ -96,14 +99,32 @@ class Recorder:
         batch = settled(batch)
         if self.batches == 0:
             self._start(batch)
+        self._warn_of_surprises(batch)
         batch = _in_vbe_ranks(_select(batch, self._keys), self._vbe_ranks)
+        samples = _samples(batch)
+        if batch.dense is not None and view(batch.dense, "dense").ndim == 2:
+            require_shape(batch.dense, (samples, self._dense_features), "dense")
         self._writer.append(
             batch=batch,
-            samples=_samples(batch),
+            samples=samples,
             labels=batch.labels,
             timestamps=batch.timestamps,
             dense=batch.dense,
         )
+
+    def _warn_of_surprises(self, batch: Batch) -> None:
+        if self._tables is None and (new := sorted(set(batch.keys or ()) - set(self._keys))):
+            message = f"{', '.join(new)} will be left out, since the first batch had no such key"
+            warnings.warn(message, Caution, stacklevel=4)
+        if not self._folding_keys or -1 not in view(batch.indices, "indices"):
+            return
+        if -1 in view(_select(batch, self._folding_keys).indices, "indices"):
+            message = (
+                f"batch {self.batches} has the id -1, which is folded into a table's last row; "
+                'if it means a pruned id, give the table "ids": "identity"'
+            )
+            self._folding_keys = []
+            warnings.warn(message, Caution, stacklevel=4)
 
     def _start(self, batch: Batch) -> None:
         tables = self._tables or [{"name": key, "features": [key]} for key in batch.keys or ()]
@@ -113,8 +134,13 @@ class Recorder:
         sizes = batch.batch_size_per_feature_per_rank
         self._vbe_ranks = 0 if sizes is None else len(sizes[0])
         dense = None if batch.dense is None else view(batch.dense, "dense")
+        self._dense_features = 0 if dense is None else int(np.prod(dense.shape[1:]))
+        specs = [_spec(table, batch) for table in tables]
+        self._folding_keys = [
+            key for key, t in readers if specs[t]["ids"] == "modulo" and "ids" not in tables[t]
+        ]
         schema = {
-            "tables": [_spec(table, batch) for table in tables],
+            "tables": specs,
             "features": [
                 # TorchRec's name for a key that several tables read.
                 {"name": key if uses[key] == 1 else f"{key}@{tables[t]['name']}", "table": t}
@@ -124,7 +150,7 @@ class Recorder:
             "has_weights": batch.per_sample_weights is not None,
             "has_labels": batch.labels is not None,
             "has_timestamps": batch.timestamps is not None,
-            "dense_features": 0 if dense is None else int(np.prod(dense.shape[1:])),
+            "dense_features": self._dense_features,
         }
         self._writer = _native.TraceWriter(self._path, schema)
 
@@ -165,7 +191,19 @@ def _on_host(given: BatchLike, **more: ArrayLike | None) -> Batch:
     for name in ("per_sample_weights", "labels", "dense"):
         if fields[name] is not None:
             fields[name] = _as_floats(fields[name], name)
+    if fields["timestamps"] is not None:
+        fields["timestamps"] = _as_seconds(fields["timestamps"])
     return Batch(**fields)
+
+
+def _as_seconds(times: ArrayLike) -> ArrayLike:
+    array = times if isinstance(times, np.ndarray) else view(times, "timestamps")
+    if array.dtype.kind not in "fM":
+        return times
+    if not np.isfinite(array).all():
+        raise Error("timestamps", "has one that is missing or infinite")
+    whole = array.astype("datetime64[s]") if array.dtype.kind == "M" else np.floor(array)
+    return np.asarray(whole, np.int64)
 
 
 def _as_floats(value: ArrayLike, name: str) -> Array:

@@ -1,5 +1,6 @@
 """Reading a trace."""
 
+import operator
 import os
 import threading
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Trace:
         return self._batches
 
     def __getitem__(self, index: int) -> Batch:
+        index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self._path} has {len(self)} batches, and no batch {index}")
         with self._turn:

@@ -89,6 +89,11 @@ def check_kernel(
     if summary.problems < problems:
         message = f"the kernel took only {summary.problems} problems; skipped: {summary.skipped}"
         warnings.warn(message, Caution, stacklevel=2)
+    if caller.is_narrow:
+        message = (
+            "the kernel gave 16 bits where fp32 was asked for, and was held to their precision"
+        )
+        warnings.warn(message, Caution, stacklevel=2)
     if all(found["blind_spots"] for found in passed):
         warnings.warn(passed[0]["blind_spots"][0], Caution, stacklevel=2)
     return summary
@@ -107,10 +112,13 @@ class _Caller:
         self._names = {p.name for p in named}
         self._required = {p.name: None for p in named if p.default is p.empty}
         self.skipped: collections.Counter[str] = collections.Counter()
+        self.is_narrow = False
 
     def __call__(self, by_path: dict[str, Any]) -> dict[str, Any] | None:
         __tracebackhide__ = True
         inputs = _nested({path: self._converted(value) for path, value in by_path.items()})
+        if not self._takes_all and "feature_table_map" not in self._names:
+            _drop_table_map(self._op, inputs)
         if not self._takes_all and (
             lacking := [name for name in inputs if name not in self._names]
         ):
@@ -128,10 +136,23 @@ class _Caller:
             raise Error("kernel", "returned None", "return its outputs, even those made in place")
         if not isinstance(outputs, Mapping):
             outputs = {_SOLE_OUTPUTS.get(self._op, "output"): outputs}
-        return dict(itertools.chain(*(_by_path(name, value) for name, value in outputs.items())))
+        found = dict(itertools.chain(*(_by_path(name, value) for name, value in outputs.items())))
+        if inputs.get("output_dtype", "fp32") == "fp32" and "output" in found:
+            self.is_narrow |= view(found["output"], "output").dtype.name in ("float16", "bfloat16")
+        return found
 
     def _converted(self, value: Any) -> Any:
         return to_tensor(value) if self._tensors and isinstance(value, np.ndarray) else value
+
+
+def _drop_table_map(op: str, inputs: dict[str, Any]) -> None:
+    """Where the problem is the same with a table for each feature."""
+    if "feature_table_map" not in inputs or "tables" not in inputs:
+        return
+    table_of = [int(t) for t in inputs["feature_table_map"]]
+    if op == "tbe_forward" or table_of == list(range(len(inputs["tables"]))):
+        inputs["tables"] = [inputs["tables"][t] for t in table_of]
+        del inputs["feature_table_map"]
 
 
 def _nested(by_path: dict[str, Any]) -> dict[str, Any]:

@@ -44,8 +44,7 @@ class GpuLanes final : public Lanes {
     for (Lane& lane : lanes_) {
       try {
         lane.stream->synchronize();
-      } catch (const std::exception&) {
-        // The caller has the first failure.
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the caller has the first.
       }
     }
   }

@@ -144,3 +144,10 @@ def test_the_command_has_the_programs_exit_status():
     mistyped = command("replay", "--polcy", "lru")
     assert (mistyped.returncode, mistyped.stdout) == (2, "")
     assert "--polcy" in mistyped.stderr
+
+
+def test_what_is_not_a_path_is_not_taken_for_one(trace):
+    with pytest.raises(embsim.Error, match="report: is True"):
+        embsim.replay(trace, report=True)
+    with pytest.raises(embsim.Error, match="reads files, but was given a list"):
+        embsim.replay([1, 2, 3])

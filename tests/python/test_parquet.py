@@ -20,6 +20,7 @@ def save(columns, name="in.parquet", **options):
         pa.list_(pa.int32()),
         pa.large_list(pa.uint64()),
         pa.list_(pa.float64()),
+        pa.list_(pa.decimal128(38, 10)),
         pa.list_(pa.dictionary(pa.int8(), pa.int64())),
     ],
 )
@@ -68,7 +69,7 @@ def test_many_blocks_and_files_keep_their_order(bags_in):
     [
         (pa.array([1.0, 2.0**60]), 'column "id": .*lost digits'),
         (pa.array([2.0**24], pa.float32()), "lost digits"),
-        (pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8())), 'column "id": cannot be read'),
+        (pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8())), 'column "id": is a map'),
         (pa.array([1, 2, 99]), 'in.parquet:3: column "id": has id 99'),
     ],
 )

@@ -13,7 +13,8 @@ def test_each_key_is_a_table_in_whatever_order_the_keys_come(bags_in):
     with Recorder("t.h5") as recorder:
         recorder.record(BATCH, labels=[True, False], timestamps=[5, 6], dense=np.eye(2))
         other = Batch([8, 9, 4], [0, 1, 2, 3], keys=["b", "a", "unknown"])
-        recorder.record(other, labels=[1], timestamps=[7], dense=[[2, 3]])
+        with pytest.warns(embsim.Caution, match="unknown will be left out"):
+            recorder.record(other, labels=[1], timestamps=[7], dense=[[2, 3]])
     assert bags_in(recorder) == {"a": [[1, 2], [3], [9]], "b": [[-(2**60)], [5], [8]]}
     trace = Trace(recorder)
     assert [(t["ids"], t["rows"]) for t in trace.tables] == [("identity", 10), ("dense", 3)]
@@ -23,9 +24,22 @@ def test_each_key_is_a_table_in_whatever_order_the_keys_come(bags_in):
 
 
 def test_a_pruned_id_is_not_folded_into_the_last_row():
-    with Recorder("t.h5", [{"name": key, "rows": 4} for key in "ab"]) as recorder:
+    tables = [{"name": key, "rows": 4} for key in "ab"]
+    with Recorder("t.h5", tables) as recorder, pytest.warns(embsim.Caution, match="has the id -1"):
         recorder.record(Batch([3, -1, 4, -1], [0, 2, 4], keys=["a", "b"]))
     assert [table["ids"] for table in Trace("t.h5").tables] == ["identity", "modulo"]
+
+
+def test_times_become_seconds_and_bad_columns_lose_nothing():
+    with Recorder("t.h5") as recorder:
+        dense = np.zeros((2, 3))
+        recorder.record(BATCH, timestamps=[1.7e9 + 0.5, 5], dense=dense)
+        recorder.record(BATCH, timestamps=np.array([3000, 4500], "datetime64[ms]"), dense=dense)
+        with pytest.raises(Error, match="timestamps"):
+            recorder.record(BATCH, timestamps=np.array([1j, 2j], np.complex64), dense=dense)
+        with pytest.raises(Error, match="dense: has the shape"):
+            recorder.record(BATCH, timestamps=[1, 2], dense=dense.T)
+    assert [batch.timestamps.tolist() for batch in Trace("t.h5")] == [[1_700_000_000, 5], [3, 4]]
 
 
 def test_tables_may_share_features_and_features_tables(bags_in):

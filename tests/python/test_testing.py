@@ -29,6 +29,21 @@ def test_a_right_kernel_passes_and_is_told_what_it_skipped():
     assert {"only sums", "it has no argument per_sample_weights"} <= summary.skipped.keys()
 
 
+def test_a_kernel_need_not_know_of_shared_tables():
+    def kernel(tables, indices, offsets, pooling):
+        return pooled(tables, indices, offsets, pooling, None)
+
+    assert check_kernel("tbe_forward", kernel, problems=20).problems == 20
+    with pytest.warns(embsim.Caution, match="16 bits where fp32 was asked for"):
+        check_kernel(
+            "tbe_forward",
+            lambda tables, indices, offsets, pooling: kernel(
+                tables, indices, offsets, pooling
+            ).astype(np.float16),
+            problems=3,
+        )
+
+
 def test_a_wrong_kernel_is_shrunk_to_a_case_that_fails_again():
     with pytest.raises(AssertionError, match="tbe_forward is wrong") as caught:
         check_kernel(

@@ -78,9 +78,9 @@ std::optional<std::uint64_t> value_of(std::string_view digits, int base) {
 std::optional<double> as_number(std::string_view cell) {
   if (cell.starts_with('+')) cell.remove_prefix(1);
   double value = 0;
-  const char* last = cell.data() + cell.size();
-  const auto [end, problem] = std::from_chars(cell.data(), last, value);
-  if (problem != std::errc() || end != last || !std::isfinite(value)) return std::nullopt;
+  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
+  if (problem != std::errc() || end != cell.data() + cell.size() || !std::isfinite(value))
+    return std::nullopt;
   return value;
 }
 

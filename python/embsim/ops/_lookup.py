@@ -77,6 +77,8 @@ def tbe_backward(
     if len(state) != len(tables):
         raise Error("state", f"is for {len(state)} tables, but there are {len(tables)}")
     for t, own in enumerate(state):
+        if not isinstance(own, dict):
+            raise Error(f"state[{t}]", "is not a dict", "start from `zero_state`")
         require_rows(own.get("momentum1"), len(described[t][0]), f"state[{t}].momentum1")
         require_rows(own.get("momentum2"), len(described[t][0]), f"state[{t}].momentum2")
     table_of = feature_tables(feature_table_map, len(tables))
