@@ -12,6 +12,9 @@ target_link_libraries(embsim_python PRIVATE embsim_cli)
 target_compile_definitions(embsim_python PRIVATE EMBSIM_VERSION="${PROJECT_VERSION}")
 # PyTorch brings its own fmt and CUDA runtime into the process, so ours are not exported.
 target_link_options(embsim_python PRIVATE LINKER:--exclude-libs,ALL)
+# A RUNPATH would hide the interpreter's own RPATH. Under conda, we would then load the system's
+# libstdc++, which is too old for a PyTorch that is imported later.
+target_link_options(embsim_python PRIVATE LINKER:--disable-new-dtags)
 set(package ${PROJECT_BINARY_DIR}/python/embsim)
 set_target_properties(embsim_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
