@@ -82,6 +82,6 @@ class MakesAFolder:
 )
 def test_other_files_are_refused_and_run_no_code(saved, message):
     torch.save(saved, "a.pt")
-    with pytest.raises(embsim.Error, match=f"a.pt.*{message}"):
+    with pytest.raises(embsim.Error, match=f"(?s)a.pt.*{message}"):
         embsim.import_trace("a.pt", "t.h5")
     assert os.listdir() == ["a.pt"]
