@@ -116,8 +116,8 @@ set(forward _ZN6embsim11tbe_forwardERNS_6StreamERKNS_11ForwardArgsENS_12BasicAny
 target_compile_definitions(embsim-slowed PRIVATE FORWARD="${forward}")
 target_link_options(embsim-slowed PRIVATE LINKER:--wrap=${forward})
 target_link_libraries(embsim-slowed PRIVATE embsim_cli)
-add_test(NAME "bench compare amid noise" COMMAND embsim-tests [timed])
-set_tests_properties("bench compare amid noise" PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
+add_test(NAME "tests that time, on their own" COMMAND embsim-tests [timed])
+set_tests_properties("tests that time, on their own" PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
 add_test(NAME "the GPU script times the peers"
   COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
 set_tests_properties("slow tests" "a billion lookups" "the GPU script times the peers"

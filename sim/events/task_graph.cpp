@@ -25,8 +25,8 @@ class TaskGraph::Run {
         resources_(graph.resources_) {
     for (const Edge& edge : graph.edges_) ++first_follower_[edge.from + 2];
     std::partial_sum(first_follower_.begin(), first_follower_.end(), first_follower_.begin());
-    for (std::int32_t number = 0; const Edge& edge : graph.edges_) {
-      followers_[first_follower_[edge.from + 1]++] = number++;
+    for (const Edge& edge : graph.edges_) {
+      followers_[first_follower_[edge.from + 1]++] = edge;
       ++states_[edge.to].awaited;
     }
   }
@@ -91,6 +91,7 @@ class TaskGraph::Run {
     states_[task].phase = Phase::running;
     times_.end[task] = now_ + graph_.tasks_[task].duration;
     if (times_.end[task] == now_) return finish(task);
+    __builtin_prefetch(followers_.data() + first_follower_[task]);  // For when it ends.
     share_out(task, /*joins=*/true);
     if (states_[task].slowdown == 1) events_.emplace(times_.end[task], task);
   }
@@ -118,7 +119,7 @@ class TaskGraph::Run {
   void release_followers(Id task) {
     for (std::int32_t f = task == kNone ? 0 : first_follower_[task]; f < first_follower_[task + 1];
          ++f) {
-      const Edge& edge = graph_.edges_[followers_[f]];
+      const Edge& edge = followers_[f];
       if (now_ + edge.later >= times_.start[edge.to]) {
         times_.start[edge.to] = now_ + edge.later;
         times_.cause[edge.to] = task;
@@ -161,7 +162,8 @@ class TaskGraph::Run {
   Times times_;
   std::vector<State> states_;
   /// Edges by the task that they leave. Those from time 0 come first, and task t's end at [t + 1].
-  std::vector<std::int32_t> first_follower_, followers_;
+  std::vector<std::int32_t> first_follower_;
+  std::vector<Edge> followers_;
   std::vector<Resource> resources_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
   std::vector<Id> due_;  ///< Now.

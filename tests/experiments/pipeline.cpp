@@ -142,7 +142,7 @@ TEST_CASE("pipeline names what is wrong", "[pipeline]") {
 }
 
 // The trace is tiny, so that its replay, which takes both alike, hides nothing.
-TEST_CASE("1,024 ranks simulate in under 10 times the time of 128", "[.][long]") {
+TEST_CASE("1,024 ranks simulate in under 10 times the time of 128", "[.][timed]") {
   const Scratch folder;
   shell(folder,
         "embsim trace generate -o t.h5 --tables 2 --rows 10000 --pooling 1 --batch-size 1024 "
