@@ -10,8 +10,8 @@ inline constexpr int kLineBytes = 64;
 /// Enough to cover memory's latency when most rows are hot, and still only half of an L1 cache.
 inline constexpr int kLinesAhead = 256;
 
-/// Intel's cores and Zen 4 keep more lines in flight if they are bound for L2. Zen 5 is faster with
-/// L1.
+/// Zen 4 keeps more lines in flight if they are bound for L2, and Zen 5 is faster with L1.
+/// Zen 3 and Intel's cores take Zen 4's hint, untuned.
 inline bool prefetches_to_l2() {
 #ifdef __x86_64__
   return __builtin_cpu_is("intel") || __builtin_cpu_is("amdfam19h");
