@@ -18,12 +18,19 @@ embsim_find(Eigen3 "Eigen" CONFIG)
 embsim_find(fmt "fmt" CONFIG)
 embsim_find(HDF5 "HDF5 1.10 or later" 1.10 COMPONENTS C)
 embsim_find(hwy "Highway" CONFIG)
+embsim_find(ICU "ICU" COMPONENTS uc)
 embsim_find(LibArchive "libarchive")
 embsim_find(nlohmann_json "nlohmann JSON 3.11 or later" 3.11 CONFIG)
 embsim_find(simdjson "simdjson" CONFIG)
 embsim_find(Threads "a threads library")
 embsim_find(tomlplusplus "toml++" CONFIG)
 embsim_find(ZLIB "zlib")
+
+# Only its header is used.
+find_path(EMBSIM_XXHASH_HEADERS xxhash.h)
+if(NOT EMBSIM_XXHASH_HEADERS)
+  string(APPEND missing "\n  xxHash 0.8 or later")
+endif()
 
 # Not by its package file, which asks for every library that RocksDB itself was built with.
 set(EMBSIM_HAS_ROCKSDB OFF)

@@ -6,7 +6,4 @@ embsim_layer(core
   keys/cached_rows.cpp keys/keyed_bags.cpp keys/resident_rows.cpp keys/row_pool.cpp
   maps/collision_map.cpp maps/hash_map.cpp maps/mch_map.cpp)
 
-# Only fmt's headers are used: text.cpp compiles what the rest of the project calls.
-target_include_directories(embsim_core SYSTEM PUBLIC
-  "$<BUILD_INTERFACE:$<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>>")
-target_link_libraries(embsim_core PRIVATE Threads::Threads)
+target_link_libraries(embsim_core PUBLIC fmt::fmt PRIVATE ICU::uc Threads::Threads)

@@ -10,7 +10,7 @@ void Stream::copy(ConstAnyView from, AnyView to) {
   if (from.dtype() != to.dtype()) {
     throw Error(
         "the copy's target",
-        formatted("is {}, but its source is {}", name_of(to.dtype()), name_of(from.dtype())),
+        fmt::format("is {}, but its source is {}", name_of(to.dtype()), name_of(from.dtype())),
         "a copy does not convert");
   }
   copy_bytes({static_cast<const std::byte*>(from.data()), from.bytes(), from.memory()},

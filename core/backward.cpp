@@ -19,7 +19,7 @@ void require_state(const Stream& stream, const BackwardArgs& args) {
       require_view(stream, table.momentum1, rows * widths.momentum1, "momentum1");
       require_view(stream, table.momentum2, rows * widths.momentum2, "momentum2");
     } catch (const Error& error) {
-      throw error.within(formatted("tables[{}]", t));
+      throw error.within(fmt::format("tables[{}]", t));
     }
   }
 }
@@ -34,7 +34,7 @@ ForwardArgs require_step(const Stream& stream, const BackwardArgs& args) {
 
   require_floats(stream, args.grad_output, forward_output_size(lookup), "grad_output");
   require_optimizer(args.optimizer);
-  if (args.step < 1) throw Error("step", formatted("is {}", args.step), "steps count from 1");
+  if (args.step < 1) throw Error("step", fmt::format("is {}", args.step), "steps count from 1");
   require_state(stream, args);
   const std::int64_t lookups = args.batch.indices.size();
   require_countable(lookups);

@@ -13,14 +13,14 @@ constexpr std::int64_t kMaxBags = std::int64_t{1} << 40;
 
 void require_batch_size(std::int64_t bags, std::int64_t most, const char* place) {
   if (bags >= 0 && bags <= most) return;
-  throw Error(place, formatted("{} is not a possible batch size", bags),
+  throw Error(place, fmt::format("{} is not a possible batch size", bags),
               "batch sizes are 0 or more, and at most 2^40 in all");
 }
 
 }  // namespace
 
 BatchShape BatchShape::fixed(int features, std::int64_t batch_size) {
-  if (features < 0) throw Error("features", formatted("{} is negative", features));
+  if (features < 0) throw Error("features", fmt::format("{} is negative", features));
   require_batch_size(batch_size, kMaxBags / std::max(1, features), "batch_size");
   BatchShape shape;
   shape.features_ = features;
@@ -42,8 +42,8 @@ BatchShape BatchShape::variable(
   for (int f = 0; f < shape.features_; ++f) {
     if (std::ssize(sizes[f]) != shape.ranks_) {
       throw Error(kPlace,
-                  formatted("feature {} has {}, but feature 0 has {}", f,
-                            counted(std::ssize(sizes[f]), "rank"), shape.ranks_),
+                  fmt::format("feature {} has {}, but feature 0 has {}", f,
+                              counted(std::ssize(sizes[f]), "rank"), shape.ranks_),
                   kHint);
     }
     for (const std::int64_t bags : sizes[f]) {

@@ -17,7 +17,7 @@ void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
   require_size(std::ssize(args.rows_per_table), args.shape.features(), "rows_per_table");
   for (std::size_t f = 0; f < args.rows_per_table.size(); ++f) {
     if (args.rows_per_table[f] > 0) continue;
-    throw Error(formatted("rows_per_table[{}]", f), formatted("is {}", args.rows_per_table[f]),
+    throw Error(fmt::format("rows_per_table[{}]", f), fmt::format("is {}", args.rows_per_table[f]),
                 "every table needs a row 0");
   }
   if (args.mode == BoundsCheckMode::warning) {

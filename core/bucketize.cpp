@@ -16,7 +16,7 @@ void block_bucketize(Stream& stream, std::span<const Blocks> blocks, int world_s
   require_size(std::ssize(blocks), batch.shape.features(), "blocks");
   for (std::size_t f = 0; f < blocks.size(); ++f) {
     if (blocks[f].size >= 0 && blocks[f].total_num_blocks >= 0) continue;
-    throw Error(formatted("blocks[{}]", f), "has a negative size or number", "give 0 or more");
+    throw Error(fmt::format("blocks[{}]", f), "has a negative size or number", "give 0 or more");
   }
   const std::int64_t n = batch.indices.size();
   require_countable(n);

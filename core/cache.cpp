@@ -22,7 +22,7 @@ void require_pipelining(const CacheConfig& config) {
   const auto [passes, least] = config.multipass;
   if (passes < 1 || least < 1) {
     throw Error(passes < 1 ? "num_passes" : "min_splitable_pass_size",
-                formatted("{} is not positive", passes < 1 ? passes : least), "give 1 or more");
+                fmt::format("{} is not positive", passes < 1 ? passes : least), "give 1 or more");
   }
   if (config.algorithm == CacheAlgorithm::lru || (!config.locking && passes == 1)) return;
   throw Error(std::string(name_of(config.algorithm)),
@@ -40,11 +40,11 @@ std::int64_t Multipass::pass_length(std::int64_t ids) const {
 
 std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int ways) {
   if (!(load_factor > 0 && load_factor <= 1)) {
-    throw Error("load factor", formatted("{} is outside (0, 1]", load_factor),
+    throw Error("load factor", fmt::format("{} is outside (0, 1]", load_factor),
                 "give the share of rows that the cache holds, such as 0.2");
   }
   if (ways < 1)
-    throw Error("ways", formatted("{} is not positive", ways), "FBGEMM has 32, 64 or 1");
+    throw Error("ways", fmt::format("{} is not positive", ways), "FBGEMM has 32, 64 or 1");
   const double lines = std::floor(static_cast<double>(cached_rows) * load_factor);
   return std::max<std::int64_t>(1, static_cast<std::int64_t>(std::ceil(lines / ways)));
 }
@@ -61,7 +61,7 @@ void CacheDirectory::prefetch(Stream& stream, View<const LinearId> ids, View<Cac
     stream.fill(insertions, 0xff);
   }
   if (locked_batches() == kMaxLockedBatches) {
-    throw Error("prefetch", formatted("{} batches already hold locks", kMaxLockedBatches),
+    throw Error("prefetch", fmt::format("{} batches already hold locks", kMaxLockedBatches),
                 "release each batch once it has been used");
   }
 
@@ -115,13 +115,13 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
           : implementation(stream, &OperatorTable::make_lru_directory, "lru_directory");
   const std::int64_t most_sets = kMaxLines / config.ways();
   if (config.sets < 1 || config.sets > most_sets) {
-    throw Error("cache_sets", formatted("a cache cannot have {}", counted(config.sets, "set")),
-                formatted("it needs from 1 to {} sets of {}: choose a smaller cache, or "
-                          "shorter tables if a load factor gave the size",
-                          with_commas(most_sets), counted(config.ways(), "row")));
+    throw Error("cache_sets", fmt::format("a cache cannot have {}", counted(config.sets, "set")),
+                fmt::format("it needs from 1 to {} sets of {}: choose a smaller cache, or "
+                            "shorter tables if a load factor gave the size",
+                            with_commas(most_sets), counted(config.ways(), "row")));
   }
   if (!in_range(config.sentinel, std::numeric_limits<LinearId>::max())) {
-    throw Error("total_cache_hash_size", formatted("{} is out of range", config.sentinel),
+    throw Error("total_cache_hash_size", fmt::format("{} is out of range", config.sentinel),
                 "give the number of cached rows, below 2^63 - 1");
   }
   const bool on_gpu = stream.backend().memory() != Memory::host;
@@ -133,7 +133,7 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
   if (on_gpu && lfu && config.sentinel > kMaxLfuIds) {
     throw Error(
         "total_cache_hash_size",
-        formatted("LFU cannot keep a count for each of {}", counted(config.sentinel, "row")),
+        fmt::format("LFU cannot keep a count for each of {}", counted(config.sentinel, "row")),
         "choose the simd backend, or import with --ids dense");
   }
   require_pipelining(config);

@@ -20,7 +20,7 @@ class ShortDigest {
   void add(View<const float> values) {
     for (const float value : values) add_word(std::bit_cast<std::uint32_t>(value));
   }
-  std::string text() const { return formatted("{:016x}", fmix64(state_)); }
+  std::string text() const { return fmt::format("{:016x}", fmix64(state_)); }
 
  private:
   std::uint64_t state_ = 1;

@@ -78,7 +78,7 @@ PendingFile::PendingFile(fs::path path) : path_(std::move(path)) {
   }
   target_ = fs::exists(status) ? fs::canonical(path_) : path_;  // Write through a link.
   static std::atomic<int> serial;
-  scratch_ = formatted("{}.{}-{}.partial", target_.string(), getpid(), serial++);
+  scratch_ = fmt::format("{}.{}-{}.partial", target_.string(), getpid(), serial++);
   if (!std::ofstream(scratch_)) fail();
   replace_entry(nullptr, scratch_.c_str());
 }
@@ -129,7 +129,7 @@ TemporaryFile::TemporaryFile(std::string_view extension) {
   std::error_code problem;
   const fs::path folder = fs::temp_directory_path(problem);
   if (problem) throw Error("TMPDIR", problem.message(), "set it to a folder with room for a trace");
-  path_ = folder / formatted("embsim-{}-{:08x}{}", getpid(), std::random_device()(), extension);
+  path_ = folder / fmt::format("embsim-{}-{:08x}{}", getpid(), std::random_device()(), extension);
   replace_entry(nullptr, path_.c_str());
 }
 

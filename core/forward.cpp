@@ -12,9 +12,10 @@ void require_each_feature_has_a_table(const ForwardArgs& args) {
   if (features == 0) throw Error("batch", "has no features", "pass at least one");
   if (args.feature_table_map.empty()) {
     if (features == std::ssize(args.tables)) return;
-    throw Error("tables",
-                formatted("there are {} for {}", args.tables.size(), counted(features, "feature")),
-                "give each feature a table, or pass a feature_table_map");
+    throw Error(
+        "tables",
+        fmt::format("there are {} for {}", args.tables.size(), counted(features, "feature")),
+        "give each feature a table, or pass a feature_table_map");
   }
   require_size(std::ssize(args.feature_table_map), features, "feature_table_map");
   require_feature_table_map(args.feature_table_map, std::ssize(args.tables));
@@ -34,7 +35,7 @@ void require_unpooled(const ForwardArgs& args) {
     if (table.dim == first.dim && table.weights.dtype() == first.weights.dtype() &&
         (!table.is_quantized() || table.format == first.format))
       continue;
-    throw Error(formatted("tables[{}]", args.table_index(f)),
+    throw Error(fmt::format("tables[{}]", args.table_index(f)),
                 "differs in width or type from the first feature's table",
                 "without pooling, look up each width and type in a call of its own");
   }
@@ -47,7 +48,7 @@ std::int64_t forward_output_size(const ForwardArgs& args) {
     try {
       require_table(args.tables[t], "");
     } catch (const Error& error) {
-      throw Error(formatted("tables[{}]", t) + error.place(), error.cause(), error.hint());
+      throw Error(fmt::format("tables[{}]", t) + error.place(), error.cause(), error.hint());
     }
   }
   require_each_feature_has_a_table(args);

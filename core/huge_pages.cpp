@@ -17,7 +17,7 @@ void* allocate_on_huge_pages(std::size_t bytes) {
   const std::size_t rounded = ceil_div(bytes, alignment) * alignment;
   void* data = fits_in_memory(bytes) ? std::aligned_alloc(alignment, rounded) : nullptr;
   if (data == nullptr) {
-    throw Error("memory", formatted("cannot allocate {} MiB", bytes >> 20),
+    throw Error("memory", fmt::format("cannot allocate {} MiB", bytes >> 20),
                 "choose smaller tables, batches or caches");
   }
 #ifdef MADV_HUGEPAGE

@@ -23,8 +23,8 @@ std::vector<std::int64_t> cumsum_of(std::span<const TableSpec> tables,
     if (!cached) continue;
     if (table.rows < 0 || table.rows > kMaxSentinel - total) {
       throw Error("table " + in_quotes(table.name),
-                  formatted("its {} do not fit in 63 bits beside the other cached tables'",
-                            counted(table.rows, "row")),
+                  fmt::format("its {} do not fit in 63 bits beside the other cached tables'",
+                              counted(table.rows, "row")),
                   "import with --ids dense, or with --rows to fold the ids");
     }
     total += table.rows;
@@ -32,7 +32,7 @@ std::vector<std::int64_t> cumsum_of(std::span<const TableSpec> tables,
   std::vector<std::int64_t> cumsum;
   for (const int table : feature_table_map) {
     if (table < 0 || table >= std::ssize(tables)) {
-      throw Error("feature_table_map", formatted("{} names no table", table),
+      throw Error("feature_table_map", fmt::format("{} names no table", table),
                   "tables are numbered from 0");
     }
     cumsum.push_back(first_ids[table]);
@@ -54,8 +54,8 @@ CacheSpace::CacheSpace(std::vector<std::int64_t> cache_hash_size_cumsum)
   std::sort(starts.begin(), starts.end());
   for (std::size_t f = 0; f + 1 < cumsum_.size(); ++f) {
     if (cumsum_[f] < -1 || cumsum_[f] > sentinel()) {
-      throw Error(formatted("cache_hash_size_cumsum[{}]", f),
-                  formatted("is {}, outside [-1, {}]", cumsum_[f], sentinel()), kHint);
+      throw Error(fmt::format("cache_hash_size_cumsum[{}]", f),
+                  fmt::format("is {}, outside [-1, {}]", cumsum_[f], sentinel()), kHint);
     }
     const auto next = std::upper_bound(starts.begin(), starts.end(), cumsum_[f]);
     rows_.push_back(cumsum_[f] < 0 || next == starts.end() ? 0 : *next - cumsum_[f]);
@@ -75,7 +75,7 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
       implementation(stream, &OperatorTable::linearize_cache_indices, "linearize_cache_indices");
   require_size(space.features() + 1, batch.shape.features() + 1, "cache_hash_size_cumsum");
   if (indices_base_offset < 0 || indices_base_offset > kMaxSentinel - batch.indices.size()) {
-    throw Error("indices_base_offset", formatted("{} is out of range", indices_base_offset),
+    throw Error("indices_base_offset", fmt::format("{} is out of range", indices_base_offset),
                 "pass the position in the whole batch at which these indices start");
   }
   require_batch(stream, batch, {indices_base_offset + batch.indices.size(), true});
@@ -96,7 +96,7 @@ void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& spac
   }
   if (out.dtype() == DType::int32 && space.sentinel() > std::numeric_limits<std::int32_t>::max()) {
     throw Error("out",
-                formatted("is int32, which cannot hold linear ids up to {}", space.sentinel()),
+                fmt::format("is int32, which cannot hold linear ids up to {}", space.sentinel()),
                 "use int64 rows and output");
   }
   if (out.size() > 0) run(stream, space, update_table_indices, update_row_indices, out);

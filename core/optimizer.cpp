@@ -19,7 +19,7 @@ StateWidths state_widths(OptimizerType type, int dim) {
 void require_optimizer(const Optimizer& optimizer) {
   using enum OptimizerType;
   const auto require = [](bool holds, const char* name, float value, const char* range) {
-    if (!holds) throw Error(name, formatted("{} is out of range", value), range);
+    if (!holds) throw Error(name, fmt::format("{} is out of range", value), range);
   };
   for (const auto& [name, value] : {std::pair("learning_rate", optimizer.learning_rate),
                                     {"eps", optimizer.eps},
@@ -38,7 +38,7 @@ void require_optimizer(const Optimizer& optimizer) {
 
   const OptimizerType type = optimizer.type;
   const auto refuse = [&](const char* setting, const char* hint) {
-    throw Error(setting, formatted("has no effect on {}", name_of(type)), hint);
+    throw Error(setting, fmt::format("has no effect on {}", name_of(type)), hint);
   };
   if (optimizer.max_norm > 0 && type != exact_row_wise_adagrad) {
     refuse("max_norm", "leave it at 0, or choose exact_row_wise_adagrad");

@@ -23,9 +23,9 @@ struct OwnedBuckets {
     if (size() == all.count) return;
     for (const RawId id : to_host(stream, ids)) {
       if (all.of(id) >= first && all.of(id) < end) continue;
-      throw Error(formatted("id {}", id),
-                  formatted("lies in bucket {}, which part {} of {} does not have", all.of(id),
-                            part.index, part.count),
+      throw Error(fmt::format("id {}", id),
+                  fmt::format("lies in bucket {}, which part {} of {} does not have", all.of(id),
+                              part.index, part.count),
                   "route ids with block_bucketize and keep_orig_idx, a block to a bucket");
     }
   }

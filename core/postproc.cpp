@@ -48,7 +48,8 @@ void require_settings(const JaggedView& batch, std::span<const std::int64_t> set
                       const char* name) {
   require_size(std::ssize(settings), batch.shape.features(), name);
   for (std::size_t f = 0; f < settings.size(); ++f) {
-    if (settings[f] < 0) throw Error(formatted("{}[{}]", name, f), "is negative", "give 0 or more");
+    if (settings[f] < 0)
+      throw Error(fmt::format("{}[{}]", name, f), "is negative", "give 0 or more");
   }
 }
 
@@ -122,9 +123,9 @@ void permute_features(Stream& stream, const JaggedView& batch, std::span<const i
   if (order.empty()) throw Error("order", "is empty", "keep at least one feature");
   for (std::size_t f = 0; f < order.size(); ++f) {
     if (in_range(order[f], batch.shape.features())) continue;
-    throw Error(formatted("order[{}]", f),
-                formatted("is {}, but the batch has {}", order[f],
-                          counted(batch.shape.features(), "feature")),
+    throw Error(fmt::format("order[{}]", f),
+                fmt::format("is {}, but the batch has {}", order[f],
+                            counted(batch.shape.features(), "feature")),
                 "features count from 0");
   }
   std::int64_t most_repeats = 0;

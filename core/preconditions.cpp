@@ -25,38 +25,39 @@ constexpr const char* kUpdateHint =
 void require_memory(const Stream& stream, Memory memory, std::string_view name) {
   if (memory == stream.backend().memory()) return;
   throw Error(std::string(name),
-              formatted("is in {} memory, but the stream belongs to the {} backend",
-                        name_of(memory), stream.backend().name()),
+              fmt::format("is in {} memory, but the stream belongs to the {} backend",
+                          name_of(memory), stream.backend().name()),
               "copy it into a Buffer of that backend");
 }
 
 void require_owner(const Stream& stream, const Backend& owner, std::string_view object) {
   if (&stream.backend() == &owner) return;
   throw Error("stream",
-              formatted("belongs to the {} backend, but the {} to {}", stream.backend().name(),
-                        object, owner.name()),
-              formatted("use a stream of the backend that made the {}", object));
+              fmt::format("belongs to the {} backend, but the {} to {}", stream.backend().name(),
+                          object, owner.name()),
+              fmt::format("use a stream of the backend that made the {}", object));
 }
 
 void require_size(std::int64_t size, std::int64_t expected, std::string_view name) {
   if (size == expected) return;
-  throw Error(std::string(name), formatted("has {}, not {}", counted(size, "element"), expected),
+  throw Error(std::string(name), fmt::format("has {}, not {}", counted(size, "element"), expected),
               "give it the length that the other arguments imply");
 }
 
 void require_count(std::int64_t count, std::int64_t most, std::string_view name) {
   if (count >= 1 && count <= most) return;
-  throw Error(std::string(name), formatted("is {}", count), "give from 1 to " + with_commas(most));
+  throw Error(std::string(name), fmt::format("is {}", count),
+              "give from 1 to " + with_commas(most));
 }
 
 void require_time(std::int64_t time, std::string_view name) {
   if (in_range(time, std::int64_t{1} << 62)) return;
-  throw Error(std::string(name), formatted("is {}", time), "times run from 0 to 2^62");
+  throw Error(std::string(name), fmt::format("is {}", time), "times run from 0 to 2^62");
 }
 
 void require_part(const Part& part) {
   if (part.count > 0 && in_range(part.index, part.count)) return;
-  throw Error("part", formatted("{} is not one of {}", part.index, part.count),
+  throw Error("part", fmt::format("{} is not one of {}", part.index, part.count),
               "parts count from 0");
 }
 
@@ -64,38 +65,38 @@ void require_features(const BatchShape& shape, std::int64_t features) {
   if (shape.features() == features) return;
   throw Error(
       "batch",
-      formatted("has {}, but the module has {}", counted(shape.features(), "feature"), features),
+      fmt::format("has {}, but the module has {}", counted(shape.features(), "feature"), features),
       "a module has a feature for each entry of feature_table_map, or else each table");
 }
 
 void require_feature_table_map(std::span<const int> map, std::int64_t tables) {
   for (std::size_t f = 0; f < map.size(); ++f) {
     if (in_range(map[f], tables)) continue;
-    throw Error(formatted("feature_table_map[{}]", f),
-                formatted("is {}, which names none of the {}", map[f], counted(tables, "table")),
+    throw Error(fmt::format("feature_table_map[{}]", f),
+                fmt::format("is {}, which names none of the {}", map[f], counted(tables, "table")),
                 "tables are numbered from 0");
   }
 }
 
 void require_countable(std::int64_t ids) {
   if (ids <= std::numeric_limits<std::int32_t>::max()) return;
-  throw Error("ids", formatted("{} are too many for one batch", counted(ids, "id")),
+  throw Error("ids", fmt::format("{} are too many for one batch", counted(ids, "id")),
               "split the batch so that each part has fewer than 2^31");
 }
 
 void require_offsets(ConstAnyView offsets, OffsetsEnd end) {
   const auto fail = [](std::int64_t position, const std::string& cause) {
-    throw Error(formatted("offsets[{}]", position), cause, kOffsetsHint);
+    throw Error(fmt::format("offsets[{}]", position), cause, kOffsetsHint);
   };
   visit_ints(offsets, [&](auto values) {
-    if (values[0] != 0) fail(0, formatted("is {}, not 0", values[0]));
+    if (values[0] != 0) fail(0, fmt::format("is {}, not 0", values[0]));
     const std::int64_t fall = std::is_sorted_until(values.begin(), values.end()) - values.begin();
     if (fall < values.size()) {
-      fail(fall, formatted("is {}, less than the {} before it", values[fall], values[fall - 1]));
+      fail(fall, fmt::format("is {}, less than the {} before it", values[fall], values[fall - 1]));
     }
     const std::int64_t last = values[values.size() - 1];
     if (end.or_later ? last < end.position : last != end.position) {
-      fail(values.size() - 1, formatted("is {}, but the indices end at {}", last, end.position));
+      fail(values.size() - 1, fmt::format("is {}, but the indices end at {}", last, end.position));
     }
   });
 }
@@ -116,10 +117,10 @@ void require_integers(ConstAnyView view, std::string_view name) {
 
 void require_row_format(const RowFormat& format) {
   if (format.bits < 2 || format.bits > 16 || !std::has_single_bit<unsigned>(format.bits))
-    throw Error("bits", formatted("is {}", format.bits), "choose 16, 8, 4 or 2");
+    throw Error("bits", fmt::format("is {}", format.bits), "choose 16, 8, 4 or 2");
   if (format.row_alignment > 128 || !std::has_single_bit<unsigned>(format.row_alignment) ||
       format.row_alignment < 1) {
-    throw Error("row_alignment", formatted("is {}", format.row_alignment),
+    throw Error("row_alignment", fmt::format("is {}", format.row_alignment),
                 "choose a power of two from 1 to 128");
   }
 }
@@ -140,12 +141,12 @@ void require_table(const TableView& table, std::string_view name) {
     fail("holds integers", "store rows as fp32, fp16 or bf16, or quantised as uint8");
   }
   if (table.dim < 1 || table.dim > kMaxDim)
-    fail(formatted("has rows of width {}", table.dim),
-         formatted("widths run from 1 to {}", kMaxDim));
+    fail(fmt::format("has rows of width {}", table.dim),
+         fmt::format("widths run from 1 to {}", kMaxDim));
   if (table.weights.size() % table.stride() != 0) {
-    fail(formatted("{} do not make whole rows of width {}",
-                   counted(table.weights.size(), "element"), table.dim),
-         table.is_quantized() ? formatted("in this format a row has {} bytes", table.stride())
+    fail(fmt::format("{} do not make whole rows of width {}",
+                     counted(table.weights.size(), "element"), table.dim),
+         table.is_quantized() ? fmt::format("in this format a row has {} bytes", table.stride())
                               : "pass the rows packed, with no padding");
   }
 }
@@ -169,7 +170,7 @@ void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end
 void require_prefetch_depth(std::int64_t depth, std::string_view name) {
   if (in_range(depth, CacheDirectory::kMaxLockedBatches)) return;
   throw Error(std::string(name),
-              formatted("{} is outside [0, {}]", depth, CacheDirectory::kMaxLockedBatches - 1),
+              fmt::format("{} is outside [0, {}]", depth, CacheDirectory::kMaxLockedBatches - 1),
               "give the number of batches that prefetch runs ahead: 1 for prefetch_pipeline");
 }
 
@@ -181,40 +182,40 @@ void require_rows_allowed(CacheAlgorithm algorithm, std::string_view name) {
 
 Error error_for(Fault fault, std::int64_t position) {
   if (fault == Fault::bad_offset) {
-    return {formatted("offsets[{}]", position), "is out of order or out of range", kOffsetsHint};
+    return {fmt::format("offsets[{}]", position), "is out of order or out of range", kOffsetsHint};
   }
   if (fault == Fault::index_outside_table) {
-    return {formatted("indices[{}]", position), "is outside its table", kIndexHint};
+    return {fmt::format("indices[{}]", position), "is outside its table", kIndexHint};
   }
   if (fault == Fault::unquantizable_row) {
-    return {formatted("row {}", position),
+    return {fmt::format("row {}", position),
             "holds NaN, an infinity, or values too far apart for its format",
             "fp16, and all scales and biases but fused int8's, reach only 65,504"};
   }
   if (fault == Fault::bad_inverse_index) {
-    return {formatted("inverse_indices[{}]", position), "names no bag of its feature",
+    return {fmt::format("inverse_indices[{}]", position), "names no bag of its feature",
             "they count from each feature's first bag"};
   }
   if (fault == Fault::bad_update) {
-    return {formatted("update {}", position), "names no feature, or a row outside its table",
+    return {fmt::format("update {}", position), "names no feature, or a row outside its table",
             kUpdateHint};
   }
-  return {formatted("ids[{}]", position), "is negative or above the sentinel", kIdHint};
+  return {fmt::format("ids[{}]", position), "is negative or above the sentinel", kIdHint};
 }
 
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows) {
-  return {
-      formatted("indices[{}]", position),
-      formatted("feature {} has id {}, but its table has {}", feature, index, counted(rows, "row")),
-      kIndexHint};
+  return {fmt::format("indices[{}]", position),
+          fmt::format("feature {} has id {}, but its table has {}", feature, index,
+                      counted(rows, "row")),
+          kIndexHint};
 }
 
 Error bad_update(std::int64_t position, std::int64_t feature, Row row, const CacheSpace& space) {
-  return {formatted("update {}", position),
+  return {fmt::format("update {}", position),
           in_range(feature, space.features())
-              ? formatted("feature {} has row {}, but its table has {}", feature, row,
-                          counted(space.rows(static_cast<int>(feature)), "row"))
-              : formatted("names feature {}, but there are {}", feature, space.features()),
+              ? fmt::format("feature {} has row {}, but its table has {}", feature, row,
+                            counted(space.rows(static_cast<int>(feature)), "row"))
+              : fmt::format("names feature {}, but there are {}", feature, space.features()),
           kUpdateHint};
 }
 
@@ -228,7 +229,7 @@ Error no_forward_waits() {
 }
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index) {
-  return {formatted("ids[{}]", position), formatted("is {}, outside [0, {}]", id, max_index),
+  return {fmt::format("ids[{}]", position), fmt::format("is {}, outside [0, {}]", id, max_index),
           kIdHint};
 }
 

@@ -44,7 +44,7 @@ void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const Jagge
       if (maps[f].hashed && maps[f].entries.size() % 2 != 0)
         throw Error("entries", "are odd in number", "a hash table holds pairs");
     } catch (const Error& error) {
-      throw error.within(formatted("maps[{}]", f));
+      throw error.within(fmt::format("maps[{}]", f));
     }
   }
   require_batch(stream, batch, {batch.indices.size()});

@@ -20,7 +20,7 @@ namespace embsim {
 inline int thread_count(int wanted) {
   constexpr int kMaxThreads = 1024;
   if (wanted < 0 || wanted > kMaxThreads) {
-    throw Error("threads", formatted("{} is outside [0, {}]", wanted, kMaxThreads),
+    throw Error("threads", fmt::format("{} is outside [0, {}]", wanted, kMaxThreads),
                 "0 gives one thread a core");
   }
 #ifdef _OPENMP

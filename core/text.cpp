@@ -1,52 +1,41 @@
-#define FMT_HEADER_ONLY
 #include "core/text.h"
 
-#include <fmt/format.h>
+#include <unicode/utf8.h>
+
+#include <algorithm>
 
 namespace embsim {
 namespace {
 
 /// The length of the UTF-8 character that starts `text`, or 0 if none does.
 std::size_t character_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return 1;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
-  const std::size_t length = byte(0) < 0xe0 ? 2 : byte(0) < 0xf0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  char32_t code = byte(0) & (0x7f >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte(i) & 0x3f);
-  }
-  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return overlong || surrogate || code > 0x10ffff ? 0 : length;
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+  const auto size = static_cast<std::int32_t>(std::min<std::size_t>(text.size(), U8_MAX_LENGTH));
+  std::int32_t length = 0;
+  UChar32 character = 0;
+  U8_NEXT(bytes, length, size, character);
+  return character < 0 ? 0 : length;
 }
 
 }  // namespace
 
-std::string vformatted(fmt::string_view format, fmt::format_args args) {
-  return fmt::vformat(format, args);
-}
-
 std::string with_commas(std::int64_t number) {
-  std::string text = std::to_string(number);
-  for (auto at = std::ssize(text) - 3; at > (number < 0 ? 1 : 0); at -= 3) text.insert(at, 1, ',');
-  return text;
+  const std::uint64_t bits = number;
+  return fmt::format("{}{}", number < 0 ? "-" : "", fmt::group_digits(number < 0 ? -bits : bits));
 }
 
 std::string in_bytes(double bytes) {
-  if (bytes < 1024) return formatted("{:.0f} B", bytes);
+  if (bytes < 1024) return fmt::format("{:.0f} B", bytes);
   std::string_view prefixes = "KMGTPE";
   for (bytes /= 1024; bytes >= 1024 && prefixes.size() > 1; bytes /= 1024)
     prefixes.remove_prefix(1);
-  return formatted("{:.{}f} {}iB", bytes, bytes < 10 ? 2 : bytes < 100 ? 1 : 0, prefixes.front());
+  return fmt::format("{:.{}f} {}iB", bytes, bytes < 10 ? 2 : bytes < 100 ? 1 : 0, prefixes.front());
 }
 
 std::string counted(std::int64_t number, std::string_view noun, std::string_view plural) {
-  if (number == 1) return formatted("1 {}", noun);
-  return plural.empty() ? formatted("{} {}s", with_commas(number), noun)
-                        : formatted("{} {}", with_commas(number), plural);
+  if (number == 1) return fmt::format("1 {}", noun);
+  return plural.empty() ? fmt::format("{} {}s", with_commas(number), noun)
+                        : fmt::format("{} {}", with_commas(number), plural);
 }
 
 std::string printable(std::string_view text) {
@@ -54,7 +43,7 @@ std::string printable(std::string_view text) {
   while (!text.empty()) {
     const auto byte = static_cast<unsigned char>(text.front());
     const std::size_t length = byte < 0x20 || byte == 0x7f ? 0 : character_length(text);
-    result += length == 0 ? formatted("\\x{:02x}", byte) : std::string(text.substr(0, length));
+    result += length == 0 ? fmt::format("\\x{:02x}", byte) : std::string(text.substr(0, length));
     text.remove_prefix(length == 0 ? 1 : length);
   }
   return result;
@@ -62,8 +51,8 @@ std::string printable(std::string_view text) {
 
 std::string in_quotes(std::string_view text) {
   constexpr std::size_t kLongest = 60;
-  return formatted("\"{}{}\"", printable(text.substr(0, kLongest)),
-                   text.size() > kLongest ? "..." : "");
+  return fmt::format("\"{}{}\"", printable(text.substr(0, kLongest)),
+                     text.size() > kLongest ? "..." : "");
 }
 
 bool is_utf8(std::string_view text) {
@@ -73,16 +62,6 @@ bool is_utf8(std::string_view text) {
     text.remove_prefix(length);
   }
   return true;
-}
-
-std::vector<std::string> split(std::string_view text, char separator) {
-  std::vector<std::string> parts;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    parts.emplace_back(text.substr(0, end));
-    if (end == std::string_view::npos) return parts;
-    text.remove_prefix(end + 1);
-  }
 }
 
 }  // namespace embsim

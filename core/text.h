@@ -1,25 +1,13 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace embsim {
-
-std::string vformatted(fmt::string_view format, fmt::format_args args);
-
-/// `fmt::format`, compiled into this library so that programs can be copied to a host without fmt.
-template <class... Args>
-std::string formatted(fmt::format_string<const Args&...> format, const Args&... args) {
-#if FMT_VERSION >= 100000
-  return vformatted(format.get(), fmt::make_format_args(args...));
-#else
-  return vformatted(format, fmt::make_format_args(args...));
-#endif
-}
 
 /// 1234567 as "1,234,567".
 std::string with_commas(std::int64_t number);
@@ -39,25 +27,9 @@ std::string in_quotes(std::string_view text);
 
 bool is_utf8(std::string_view text);
 
-/// The parts of `text` between occurrences of `separator`.
-std::vector<std::string> split(std::string_view text, char separator);
-
-template <class Strings>
-std::string joined(const Strings& parts, std::string_view separator = ", ") {
-  std::string text;
-  std::string_view before;
-  for (const auto& part : parts) {
-    text.append(before).append(part);
-    before = separator;
-  }
-  return text;
-}
-
-template <class Numbers>
-std::string joined_numbers(const Numbers& numbers) {
-  std::vector<std::string> parts;
-  for (const auto number : numbers) parts.push_back(std::to_string(number));
-  return joined(parts);
+template <class Range>
+std::string joined(const Range& parts, std::string_view separator = ", ") {
+  return fmt::format("{}", fmt::join(parts, separator));
 }
 
 }  // namespace embsim

@@ -12,7 +12,7 @@ void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_i
                         const UniqueIndices& out) {
   const auto run = implementation(stream, &OperatorTable::get_unique_indices, "get_unique_indices");
   if (max_index < 0 || max_index == std::numeric_limits<LinearId>::max()) {
-    throw Error("max_index", formatted("{} is out of range", max_index),
+    throw Error("max_index", fmt::format("{} is out of range", max_index),
                 "pass the sentinel, or any other bound on the ids below 2^63 - 1");
   }
   require_countable(ids.size());

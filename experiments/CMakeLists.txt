@@ -12,7 +12,7 @@ embsim_layer(experiments
   report/describe_zch.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
-  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
+  PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
 
 if(EMBSIM_HAS_CUDA)

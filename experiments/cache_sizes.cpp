@@ -15,7 +15,7 @@ void require_cache_sizes(const std::vector<double>& load_factors,
   }
   for (const std::int64_t rows : cache_rows) {
     if (rows >= 1 && rows <= kMostRows) continue;
-    throw Error("--cache-rows", formatted("{} is not positive, or is above 2^40", rows),
+    throw Error("--cache-rows", fmt::format("{} is not positive, or is above 2^40", rows),
                 "give 1 or more");
   }
   for (const double factor : load_factors) cache_sets_for(1, factor);
@@ -33,9 +33,9 @@ void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
   }
   if (names.empty()) return;
   warnings.push_back(
-      formatted("load factors rest on heights inferred from the ids ({}); if the model's tables "
-                "differ, import with --rows or --tables",
-                joined(names)));
+      fmt::format("load factors rest on heights inferred from the ids ({}); if the model's tables "
+                  "differ, import with --rows or --tables",
+                  joined(names)));
 }
 
 }  // namespace embsim

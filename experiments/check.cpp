@@ -64,7 +64,7 @@ class Checker {
       if (why_unavailable.empty()) {
         names.push_back(name);
       } else {
-        result_.notes.push_back(formatted("{} was not checked: {}", name, why_unavailable));
+        result_.notes.push_back(fmt::format("{} was not checked: {}", name, why_unavailable));
       }
     }
     return names;
@@ -87,7 +87,7 @@ class Checker {
     record(verdict, "", entry);
     if (verdict.passed()) {
       for (const std::string& spot : problem.blind_spots(kernel.outputs)) {
-        result_.warnings.push_back(formatted("{}, {}: {}", source, kernel.name, spot));
+        result_.warnings.push_back(fmt::format("{}, {}: {}", source, kernel.name, spot));
       }
     } else if (!verdict.misshapen) {
       entry.fbgemm_departures = problem.departures(kernel.outputs);
@@ -100,7 +100,8 @@ class Checker {
     const std::uint64_t seed = options_.stream.seed;
     for (int round = 0; round < kAwkwardRounds; ++round) {
       for (const auto make : kAwkwardShapes) {
-        check_backends(*make(seed, round), "shapes", formatted("seed {}, round {}: ", seed, round));
+        check_backends(*make(seed, round), "shapes",
+                       fmt::format("seed {}, round {}: ", seed, round));
       }
       step();
     }
@@ -113,13 +114,14 @@ class Checker {
     TraceProblems problems(*options_.trace, options_.stream.seed, result_.notes);
     for (std::int64_t b = 0; b < batches; ++b) {
       for (const auto& problem : problems.of_batch(b)) {
-        check_backends(*problem, "trace", formatted("batch {}: ", b));
+        check_backends(*problem, "trace", fmt::format("batch {}: ", b));
       }
       step();
     }
     if (batches < options_.trace->batches()) {
-      result_.notes.push_back(formatted("only the first {} of the trace's {} batches were checked",
-                                        batches, with_commas(options_.trace->batches())));
+      result_.notes.push_back(
+          fmt::format("only the first {} of the trace's {} batches were checked", batches,
+                      with_commas(options_.trace->batches())));
     }
   }
 
@@ -153,7 +155,7 @@ class Checker {
     try {
       if (slice.problem) entry.shrunk_case = failures_.write(entry, slice);
     } catch (const Error& error) {
-      result_.notes.push_back(formatted("a shrunk case was not written: {}", error.what()));
+      result_.notes.push_back(fmt::format("a shrunk case was not written: {}", error.what()));
     }
   }
 

@@ -93,7 +93,7 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
   constexpr int kMostBins = 1'000'000;
   require_cache_sizes(options.load_factors, options.cache_rows);
   if (options.bins < 1 || options.bins > kMostBins) {
-    throw Error("--bins", formatted("{} is out of range", options.bins),
+    throw Error("--bins", fmt::format("{} is out of range", options.bins),
                 "give from 1 to 1,000,000");
   }
   const std::vector<TableSpec>& specs = trace.schema().tables;

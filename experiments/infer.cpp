@@ -78,11 +78,11 @@ class TableServer {
     const auto used = std::ssize(lookups) - std::ranges::count(lookups, 0);
     if (used == 0 || used == std::ssize(lookups)) return std::nullopt;
     const bool few_buckets = spec().module != Module::dense && saved_.buckets < std::ssize(lookups);
-    return formatted("table {} is served by {} of the {} shards, since {}", in_quotes(spec().name),
-                     used, lookups.size(),
-                     few_buckets
-                         ? formatted("it was saved with {}", counted(saved_.buckets, "bucket"))
-                         : "no id belongs to the others");
+    return fmt::format("table {} is served by {} of the {} shards, since {}",
+                       in_quotes(spec().name), used, lookups.size(),
+                       few_buckets
+                           ? fmt::format("it was saved with {}", counted(saved_.buckets, "bucket"))
+                           : "no id belongs to the others");
   }
 
   void serve(Stream& stream, const JaggedBatch& whole, ShortDigest& digest) {
@@ -166,14 +166,14 @@ class TableServer {
 };
 
 std::int64_t batches_to_serve(const TraceReader& trace, const InferOptions& options) {
-  const std::string hint =
-      formatted("the trace has {}, numbered from 0", counted(trace.batches(), "batch", "batches"));
+  const std::string hint = fmt::format("the trace has {}, numbered from 0",
+                                       counted(trace.batches(), "batch", "batches"));
   if (!in_range(options.first_batch, trace.batches()))
-    throw Error("--first-batch", formatted("is {}", options.first_batch), hint);
+    throw Error("--first-batch", fmt::format("is {}", options.first_batch), hint);
   const std::int64_t rest = trace.batches() - options.first_batch;
   const std::int64_t batches = options.batches.value_or(rest);
   if (batches < 1 || batches > rest)
-    throw Error("--batches", formatted("is {}, but must be from 1 to {}", batches, rest), hint);
+    throw Error("--batches", fmt::format("is {}, but must be from 1 to {}", batches, rest), hint);
   return batches;
 }
 
@@ -191,9 +191,9 @@ void add_up(const std::vector<TableServer>& servers, InferResult& result) {
     if (const auto idle = server.idle_shards()) result.warnings.push_back(*idle);
     if (!goes_by_rows(server.spec())) continue;
     result.warnings.push_back(
-        formatted("table {} numbers its ids by first appearance, so its rows are right only for "
-                  "the trace that it was trained on",
-                  in_quotes(table.name)));
+        fmt::format("table {} numbers its ids by first appearance, so its rows are right only for "
+                    "the trace that it was trained on",
+                    in_quotes(table.name)));
   }
   result.relative_error = sums.ratio();
 }
@@ -238,9 +238,9 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
   const auto& training = checkpoint.file().training();
   if (const std::string postprocs = training ? RunSettings::postprocs_in(training->state) : "";
       !postprocs.empty())
-    result.warnings.push_back(
-        formatted("it was trained behind --postproc {}, but the trace's ids are served as they are",
-                  postprocs));
+    result.warnings.push_back(fmt::format(
+        "it was trained behind --postproc {}, but the trace's ids are served as they are",
+        postprocs));
   return result;
 }
 

@@ -47,10 +47,10 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
   for (const auto& [stage, us] : options.stage_us) {
     choose(stage, stages, "--stage-us");
     if (!(us >= 0 && us <= 1e9))
-      throw Error("the time of " + stage, formatted("{} is out of range", us),
+      throw Error("the time of " + stage, fmt::format("{} is out of range", us),
                   "give from 0 to 10^9 microseconds");
     if (options.run && stage != "forward" && stage != "backward")
-      throw Error("--stage-us", formatted("sets the time of {}, which --run measures", stage),
+      throw Error("--stage-us", fmt::format("sets the time of {}, which --run measures", stage),
                   "leave out one of them");
   }
   const auto given = options.stage_us.count("forward") + options.stage_us.count("backward");
@@ -108,10 +108,11 @@ class Study {
          given.pipeline_postproc ? graph.notes() : std::vector<std::string>())
       add_once(note, result_.notes);
     if (model.late_postprocs > 0 && !given.pipeline_postproc && options_.pipeline_postproc.empty())
-      add_once(formatted("under {}, postprocs run in forward and so do the lookups' inputs, unless "
-                         "you pass --pipeline-postproc on",
-                         given.name),
-               result_.notes);
+      add_once(
+          fmt::format("under {}, postprocs run in forward and so do the lookups' inputs, unless "
+                      "you pass --pipeline-postproc on",
+                      given.name),
+          result_.notes);
     const Schedule schedule =
         for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
     model.prefetches = schedule.has(Role::prefetch);
@@ -148,8 +149,8 @@ class Study {
       for (const ProfiledRank& rank : profile.ranks) {
         for (const std::string& sign : rank.program.missing)
           result_.warnings.push_back(
-              formatted("{} is incomplete, so the dense model's time may be far too short: {}",
-                        rank.recording.file, sign));
+              fmt::format("{} is incomplete, so the dense model's time may be far too short: {}",
+                          rank.recording.file, sign));
       }
       const DenseTime time = dense_time_of(profile);
       model_.stage_us.insert({{"forward", time.forward_us},
@@ -172,8 +173,9 @@ class Study {
       if (schedule.entry_of(s++) == nullptr && !stage.is_optional()) absent.push_back(stage.name);
     }
     if (!absent.empty())
-      add_once(formatted("{} leaves out {}, which so take no time", schedule.name, joined(absent)),
-               result_.notes);
+      add_once(
+          fmt::format("{} leaves out {}, which so take no time", schedule.name, joined(absent)),
+          result_.notes);
   }
 
   Cluster cluster_of(const ModelShape& model, bool locks) {

@@ -50,8 +50,8 @@ class Planner {
     if (const double least = least_hbm_bytes(given_, budget_.optimizer); least > budget_.bytes) {
       throw Error(
           "--budget",
-          formatted("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
-                    in_bytes(budget_.bytes), in_bytes(least)),
+          fmt::format("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
+                      in_bytes(budget_.bytes), in_bytes(least)),
           "raise it, or spread the tables with --ranks and --sharding rw");
     }
   }

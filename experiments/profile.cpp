@@ -25,13 +25,13 @@ constexpr double kTrustedError = 0.03;
 void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factors) {
   const std::string place = "--scale " + in_quotes(scale.pattern);
   if (!(scale.factor >= 0 && scale.factor <= 1e6))
-    throw Error(place, formatted("has the factor {}", scale.factor),
+    throw Error(place, fmt::format("has the factor {}", scale.factor),
                 "give one from 0 to a million");
   std::regex pattern;
   try {
     pattern = scale.pattern;
   } catch (const std::regex_error& error) {
-    throw Error(place, formatted("is not a regular expression: {}", error.what()),
+    throw Error(place, fmt::format("is not a regular expression: {}", error.what()),
                 "for all kernels, write .*");
   }
   for (std::size_t r = 0; r < profile.ranks.size(); ++r) {
@@ -133,12 +133,12 @@ class Tally {
 Timeline timeline_of(const ProfiledRank& rank, const RankTimes& times, const char* kind) {
   constexpr std::size_t kShownLength = 200;
   const Recording& recording = rank.recording;
-  Timeline timeline{formatted("rank {}, {}", recording.rank.value_or(0), kind)};
+  Timeline timeline{fmt::format("rank {}, {}", recording.rank.value_or(0), kind)};
   const std::vector<int> steps = steps_of_work(rank);
   for (std::size_t w = 0; w < steps.size(); ++w) {
     const Work& work = recording.work[w];
     timeline.spans.push_back({recording.names[work.name].substr(0, kShownLength),
-                              formatted("stream {}", work.stream), steps[w], times.work[w].first,
+                              fmt::format("stream {}", work.stream), steps[w], times.work[w].first,
                               times.work[w].second});
   }
   return timeline;
@@ -149,7 +149,7 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
   const auto given = std::ssize(profile.ranks);
   for (const ProfiledRank& rank : profile.ranks) {
     for (const std::string& sign : rank.program.missing)
-      result.incomplete.push_back(formatted("{}: {}", rank.recording.file, sign));
+      result.incomplete.push_back(fmt::format("{}: {}", rank.recording.file, sign));
   }
   if (!first.recording.marks_steps)
     result.notes.emplace_back("it marks no steps, so all of it counts as one");
@@ -169,9 +169,9 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
         "the ranks have different collectives, so each keeps its recorded time");
   } else if (given < first.recording.world_size.value_or(2)) {
     result.notes.push_back(
-        formatted("with {} given, the collectives' times include waiting for the others: a scale "
-                  "of them overstates the change",
-                  counted(given, "rank")));
+        fmt::format("with {} given, the collectives' times include waiting for the others: a scale "
+                    "of them overstates the change",
+                    counted(given, "rank")));
   }
 }
 

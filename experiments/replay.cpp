@@ -21,17 +21,17 @@ void require_options(const ReplayOptions& options, std::int64_t batches) {
   require_cache_sizes(options.load_factors, options.cache_rows);
   require_prefetch_depth(options.prefetch_depth, "--prefetch-depth");
   if (options.ways != kCacheWays && options.ways != 2 * kCacheWays) {
-    throw Error("--ways", formatted("FBGEMM has no sets of {}", options.ways),
+    throw Error("--ways", fmt::format("FBGEMM has no sets of {}", options.ways),
                 "give 32, or 64 for AMD's wide wavefronts");
   }
   if (options.lookahead < 0 || options.lookahead > kMostLookahead) {
-    throw Error("--lookahead", formatted("{} is out of range", options.lookahead),
+    throw Error("--lookahead", fmt::format("{} is out of range", options.lookahead),
                 "give from 0 to 1,000 batches");
   }
   if (options.warmup < 0 || options.warmup >= std::max<std::int64_t>(1, batches)) {
     throw Error("--warmup",
-                formatted("{} leaves none of the trace's {} to count", options.warmup,
-                          counted(batches, "batch", "batches")),
+                fmt::format("{} leaves none of the trace's {} to count", options.warmup,
+                            counted(batches, "batch", "batches")),
                 "give a number of batches, from 0");
   }
 }
@@ -60,7 +60,7 @@ void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>
       return policy == "fbgemm-lru" || policy == "fbgemm-lfu";
     });
     if (given && !others.empty())
-      warnings.push_back(formatted("{} does not act on {}", option, joined(others)));
+      warnings.push_back(fmt::format("{} does not act on {}", option, joined(others)));
   }
   const ReplayOptions usual;
   if (options.lookahead != usual.lookahead &&
@@ -78,7 +78,7 @@ void warn_of_idle_passes(const ReplayOptions& options, ReplayResult& result) {
            cache.uvm_cache_stats->num_calls > (result.batches - result.warmup) * result.caches;
   };
   if (options.multipass.num_passes == 1 || std::ranges::all_of(result.results, was_cut)) return;
-  result.warnings.push_back(formatted(
+  result.warnings.push_back(fmt::format(
       "few or no batches were cut into passes, which takes more than --min-pass-size, {} ids",
       with_commas(options.multipass.min_splitable_pass_size)));
 }
@@ -116,9 +116,9 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
       options.warmup > 0 ? options.warmup : ceil_div<std::int64_t>(trace.batches(), 10);
   if (options.warmup == 0 && std::ranges::count(options.policies, "static") > 0) {
     result.warnings.push_back(
-        formatted("static chooses its rows from the first {}, in which all its lookups miss; "
-                  "--warmup leaves those out",
-                  counted(learning, "batch", "batches")));
+        fmt::format("static chooses its rows from the first {}, in which all its lookups miss; "
+                    "--warmup leaves those out",
+                    counted(learning, "batch", "batches")));
   }
   result.results = simulate(trace, plan, choices_of(options, plan),
                             {.policy = {.backend = &find_backend(options.backend),

@@ -17,29 +17,30 @@ std::string as_python(const std::string& text) { return nlohmann::json(text).dum
 
 std::string constraint(const ShardingPlan& plan, int t) {
   const ShardedTable& table = plan.tables[t];
-  std::string arguments = formatted(R"(sharding_types=["{}"], compute_kernels=["{}"])",
-                                    kShardingTypes[static_cast<int>(table.sharding)],
-                                    kComputeKernels[static_cast<int>(table.spec.placement)]);
+  std::string arguments = fmt::format(R"(sharding_types=["{}"], compute_kernels=["{}"])",
+                                      kShardingTypes[static_cast<int>(table.sharding)],
+                                      kComputeKernels[static_cast<int>(table.spec.placement)]);
   if (table.sharding == Sharding::column_wise)
-    arguments += formatted(", min_partition={}", plan.shards_of(t).front().dim);
+    arguments += fmt::format(", min_partition={}", plan.shards_of(t).front().dim);
   if (table.load_factor) {
-    arguments += formatted(", cache_params=CacheParams(load_factor={}{})", *table.load_factor,
-                           plan.prefetch_pipeline ? ", prefetch_pipeline=True" : "");
+    arguments += fmt::format(", cache_params=CacheParams(load_factor={}{})", *table.load_factor,
+                             plan.prefetch_pipeline ? ", prefetch_pipeline=True" : "");
   }
-  return formatted("    {}: ParameterConstraints({}),\n", as_python(table.spec.name), arguments);
+  return fmt::format("    {}: ParameterConstraints({}),\n", as_python(table.spec.name), arguments);
 }
 
 std::string per_param_sharding(const ShardingPlan& plan) {
   std::string text = "per_param_sharding = {\n";
   for (const ShardedTable& table : plan.tables) {
-    const std::string ranks = joined_numbers(table.ranks);
-    const std::string where = table.sharding == Sharding::table_wise ? formatted("rank={}, ", ranks)
-                              : table.sharding == Sharding::column_wise
-                                  ? formatted("ranks=[{}], ", ranks)
-                                  : "";
-    text += formatted("    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n",
-                      as_python(table.spec.name), kShardingTypes[static_cast<int>(table.sharding)],
-                      where, kComputeKernels[static_cast<int>(table.spec.placement)]);
+    const std::string ranks = joined(table.ranks);
+    const std::string where =
+        table.sharding == Sharding::table_wise    ? fmt::format("rank={}, ", ranks)
+        : table.sharding == Sharding::column_wise ? fmt::format("ranks=[{}], ", ranks)
+                                                  : "";
+    text +=
+        fmt::format("    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n",
+                    as_python(table.spec.name), kShardingTypes[static_cast<int>(table.sharding)],
+                    where, kComputeKernels[static_cast<int>(table.spec.placement)]);
   }
   return text + "}\n";
 }
@@ -53,11 +54,11 @@ std::string torchrec_snippet(const ShardingPlan& plan) {
     params.emplace_back(R"("use_one_tbe_per_table": True)");
   } else if (tbes.size() == 1 && plan.load_factor_of(tbes.front()) > 0) {
     params.push_back(
-        formatted(R"("cache_load_factor": {:.6g})", plan.load_factor_of(tbes.front())));
+        fmt::format(R"("cache_load_factor": {:.6g})", plan.load_factor_of(tbes.front())));
   }
   if (plan.prefetch_pipeline) params.emplace_back(R"("prefetch_pipeline": True)");
 
-  std::string text = formatted(
+  std::string text = fmt::format(
       "from torchrec.distributed.planner import ParameterConstraints\n"
       "from torchrec.distributed.types import CacheParams\n\n"
       "fused_params = {{{}}}\nconstraints = {{\n",

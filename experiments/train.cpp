@@ -32,7 +32,7 @@ TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Co
                                        {"--checkpoint-every", options.checkpoint_every},
                                        {"--workers", options.workers}}) {
     if (!in_range(number, kMostSteps))
-      throw Error(option, formatted("{} is out of range", number), "give 0 or more");
+      throw Error(option, fmt::format("{} is out of range", number), "give 0 or more");
   }
   if (options.checkpoint_every > 0 && options.checkpoint.empty())
     throw Error("--checkpoint-every", "has no file to write", "add -o CHECKPOINT");
@@ -71,7 +71,7 @@ std::vector<Timeline> gather_timelines(const Timeline& own, Communicator& ranks)
   for (const auto& of_rank : all_to_all<std::uint8_t>(
            ranks, [&](int rank) { return std::span(bytes).first(rank == 0 ? bytes.size() : 0); })) {
     if (of_rank.empty()) continue;
-    Timeline& timeline = timelines.emplace_back(Timeline{formatted("rank {}", timelines.size())});
+    Timeline& timeline = timelines.emplace_back(Timeline{fmt::format("rank {}", timelines.size())});
     for (const nlohmann::json& span : nlohmann::json::from_cbor(of_rank))
       timeline.spans.push_back({span[0], span[1], span[2], span[3], span[4]});
   }
@@ -116,8 +116,8 @@ class Trainer {
     result_.first_step = step();
     if (!options_.resume.empty() && step() >= steps)
       result_.notes.push_back(
-          formatted("the checkpoint has done {} already; raise --epochs or --steps to go on",
-                    counted(step(), "step")));
+          fmt::format("the checkpoint has done {} already; raise --epochs or --steps to go on",
+                      counted(step(), "step")));
     const auto in_every_step = [](const Entry& entry) { return entry.when == Entry::When::always; };
     if (options_.start_batch && std::ranges::all_of(schedule_.step, in_every_step))
       result_.notes.emplace_back(
@@ -154,11 +154,11 @@ class Trainer {
       const TableOptions& table = layout_.options.tables[t];
       if (table.spec.module != Module::dense && std::ranges::count(options_.postprocs, "clamp") > 0)
         throw Error("--postproc",
-                    formatted("clamp would move the raw ids of {} onto a few rows",
-                              in_quotes(table.spec.name)),
+                    fmt::format("clamp would move the raw ids of {} onto a few rows",
+                                in_quotes(table.spec.name)),
                     "it is for dense tables");
       if (table.eviction.max_rows > 0 && layout_.shards[t].back().first_row > 0)
-        result_.notes.push_back(formatted(
+        result_.notes.push_back(fmt::format(
             "each shard of {} keeps max_rows of its own, so the result depends on the ranks",
             in_quotes(table.spec.name)));
     }
@@ -169,11 +169,11 @@ class Trainer {
                                 {"plan", to_plan_file(layout_.plan)}};
     ShortDigest start;
     start.add({dense_.parameters().data(), std::ssize(dense_.parameters())});
-    settings["start, or checkpoint to resume,"] = formatted("{} {}", step(), start.text());
+    settings["start, or checkpoint to resume,"] = fmt::format("{} {}", step(), start.text());
     settings["optimizer"] = name_of(layout_.options.optimizer.type);
     settings["length, or interval between checkpoints,"] =
-        formatted("{} {} {} {}", options_.epochs, options_.steps.value_or(-1),
-                  options_.checkpoint_every, options_.checkpoint.empty());
+        fmt::format("{} {} {} {}", options_.epochs, options_.steps.value_or(-1),
+                    options_.checkpoint_every, options_.checkpoint.empty());
     settings_.require_alike(ranks_, settings);
   }
 
@@ -195,7 +195,7 @@ class Trainer {
 
   void save() {
     if (!std::ranges::all_of(dense_.parameters(), [](float value) { return std::isfinite(value); }))
-      throw Error(formatted("step {}", step()),
+      throw Error(fmt::format("step {}", step()),
                   "training has diverged, so the last checkpoint is kept", "lower --learning-rate");
     if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
     CheckpointWriter checkpoint(options_.checkpoint);

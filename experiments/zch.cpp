@@ -91,14 +91,15 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
       if ((*schemes[t].*count)() > 0) names.push_back(in_quotes(run.tables[t].name));
     }
     if (lookups == 0) return;
-    warn(formatted("{} in {}: {}", counted(lookups, "lookup"), some_of(names), trouble));
+    warn(fmt::format("{} in {}: {}", counted(lookups, "lookup"), some_of(names), trouble));
   };
   const SchemeConfig& config = schemes.front()->config();
   warn_of_lookups(
       &Scheme::out_of_range,
-      formatted("the id is outside [0, {}), which upstream {}; here it is routed by its remainder",
-                with_commas(config.input_hash_size()),
-                config.module == Module::kv ? "would refuse" : "takes all ids to be within"));
+      fmt::format(
+          "the id is outside [0, {}), which upstream {}; here it is routed by its remainder",
+          with_commas(config.input_hash_size()),
+          config.module == Module::kv ? "would refuse" : "takes all ids to be within"));
   warn_of_lookups(&Scheme::reserved,
                   "the id is upstream's mark of an empty slot, so it never gets one");
   warn_of_lookups(
@@ -109,23 +110,24 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
   for (std::size_t t = 0; t < schemes.size(); ++t) {
     const SchemeConfig& own = schemes[t]->config();
     if (own.module != Module::dense && own.collision.buckets < own.shards) {
-      warn(formatted("ranks own whole buckets, so only {} of {} get ids; raise --buckets",
-                     own.collision.buckets, own.shards));
+      warn(fmt::format("ranks own whole buckets, so only {} of {} get ids; raise --buckets",
+                       own.collision.buckets, own.shards));
     } else if (schemes[t]->is_lopsided() && own.input_hash_size() > 0) {
       lopsided.push_back(in_quotes(run.tables[t].name));
     }
     most_live = std::max(most_live, run.tables[t].live_ids);
   }
   if (!lopsided.empty()) {
-    warn(
-        formatted("all ids go to rank 0 in {}, as in TorchRec, since ranks take equal runs of the "
-                  "id space; give the ids' real bound as --input-hash-size, or 0",
-                  some_of(lopsided)));
+    warn(fmt::format(
+        "all ids go to rank 0 in {}, as in TorchRec, since ranks take equal runs of the "
+        "id space; give the ids' real bound as --input-hash-size, or 0",
+        some_of(lopsided)));
   }
   if (most_live > run.slots) {
-    warn(formatted("its rule frees too little, so a table ends with {} in {}, and the run takes {}",
-                   counted(most_live, "id"), counted(run.slots, "slot"),
-                   in_bytes(static_cast<double>(run.bytes))));
+    warn(fmt::format(
+        "its rule frees too little, so a table ends with {} in {}, and the run takes {}",
+        counted(most_live, "id"), counted(run.slots, "slot"),
+        in_bytes(static_cast<double>(run.bytes))));
   }
 }
 

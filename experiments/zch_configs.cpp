@@ -83,8 +83,8 @@ void require_room(const std::vector<RunConfig>& runs) {
       const char* option = run.budget ? "--budget" : "--slots";
       if (table.slots < table.collision.buckets) {
         throw Error(option,
-                    formatted("gives {} {} for {}", run.module, counted(table.slots, "slot"),
-                              counted(table.collision.buckets, "bucket")),
+                    fmt::format("gives {} {} for {}", run.module, counted(table.slots, "slot"),
+                                counted(table.collision.buckets, "bucket")),
                     "each bucket needs one: give more, or fewer ranks or buckets");
       }
       if (table.module == Module::mch || table.module == Module::hash)
@@ -108,8 +108,8 @@ ShardingPlan zch_sharding(const std::vector<TableSpec>& tables, ShardingOptions 
   for (const ShardedTable& table : plan.tables) {
     if (table.sharding != Sharding::column_wise) continue;
     throw Error("--sharding",
-                formatted("splits {} by columns, which TorchRec's maps cannot do",
-                          in_quotes(table.spec.name)),
+                fmt::format("splits {} by columns, which TorchRec's maps cannot do",
+                            in_quotes(table.spec.name)),
                 "choose rw or tw");
   }
   return plan;

@@ -109,7 +109,7 @@ StoredTable TableBatchedEmbedding::table(int index) const {
   const State& s = *state_;
   require_table_index(index, s.options.tables);
   if (!s.flushed && s.options.tables[index].placement == Placement::cached) {
-    throw Error(formatted("table {}", index), "its newest rows are in the cache",
+    throw Error(fmt::format("table {}", index), "its newest rows are in the cache",
                 "call flush first");
   }
   return {s.trained[index].weights, s.trained[index].momentum1, s.trained[index].momentum2};
@@ -129,7 +129,7 @@ std::int64_t TableBatchedEmbedding::step() const { return state_->step; }
 
 void TableBatchedEmbedding::set_step(std::int64_t step) {
   if (step < 0)
-    throw Error("step", formatted("{} is negative", step), "give the steps taken so far");
+    throw Error("step", fmt::format("{} is negative", step), "give the steps taken so far");
   state_->step = step;
 }
 

@@ -24,7 +24,8 @@ const char* class_for(Module module) {
 Error table_error(const std::vector<TableSpec>& tables, std::size_t index, const std::string& cause,
                   const std::string& hint) {
   const std::string& name = tables[index].name;
-  return {name.empty() ? formatted("tables[{}]", index) : "table " + in_quotes(name), cause, hint};
+  return {name.empty() ? fmt::format("tables[{}]", index) : "table " + in_quotes(name), cause,
+          hint};
 }
 
 void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<Module> modules) {
@@ -35,9 +36,9 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
       throw table_error(tables, t, cause, hint);
     };
     if (std::ranges::count(modules, table.module) == 0) {
-      fail(formatted("is of module {}", name_of(table.module)),
-           formatted("set its module to {}, or give it to a {}", name_of(*modules.begin()),
-                     class_for(table.module)));
+      fail(fmt::format("is of module {}", name_of(table.module)),
+           fmt::format("set its module to {}, or give it to a {}", name_of(*modules.begin()),
+                       class_for(table.module)));
     }
     if (table.module != Module::dense && !table.name.empty() &&
         std::ranges::count(tables, table.name, &TableSpec::name) > 1)
@@ -48,12 +49,12 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
       fail("cannot have " + counted(table.rows, "row"),
            "give it from 1 to as many as fit in memory");
     if (table.dim < 1 || table.dim > kMaxDim)
-      fail(formatted("has rows of width {}", table.dim),
-           formatted("widths run from 1 to {}", kMaxDim));
+      fail(fmt::format("has rows of width {}", table.dim),
+           fmt::format("widths run from 1 to {}", kMaxDim));
     if (!is_float(table.dtype)) fail("holds integers", "store rows as fp32, fp16 or bf16");
     if (const Pooling first = tables.front().pooling; table.pooling != first) {
-      fail(formatted("pools by {}, but the first table by {}", name_of(table.pooling),
-                     name_of(first)),
+      fail(fmt::format("pools by {}, but the first table by {}", name_of(table.pooling),
+                       name_of(first)),
            "make a module for each kind of pooling");
     }
   }
@@ -62,7 +63,7 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
 void require_table_index(int index, const std::vector<TableSpec>& tables) {
   if (in_range(index, std::ssize(tables))) return;
   throw Error("index",
-              formatted("{} names none of the {}", index, counted(std::ssize(tables), "table")),
+              fmt::format("{} names none of the {}", index, counted(std::ssize(tables), "table")),
               "tables are numbered from 0");
 }
 
@@ -97,10 +98,10 @@ EmbeddingOptions completed(EmbeddingOptions options, std::initializer_list<Modul
   for (std::size_t t = 0; t < options.tables.size(); ++t) {
     const TableSpec& table = options.tables[t];
     if (table.placement != Placement::cached || can_cache(lines, table.dtype)) continue;
-    throw table_error(
-        options.tables, t,
-        formatted("is {}, which {} cache lines cannot hold", name_of(table.dtype), name_of(lines)),
-        "lines are fp32, of the table's own type, or fp16 over fp32 tables");
+    throw table_error(options.tables, t,
+                      fmt::format("is {}, which {} cache lines cannot hold", name_of(table.dtype),
+                                  name_of(lines)),
+                      "lines are fp32, of the table's own type, or fp16 over fp32 tables");
   }
   require_optimizer(options.optimizer);
   require_rows_allowed(options.cache.algorithm, "cache.algorithm");

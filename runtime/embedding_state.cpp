@@ -32,7 +32,7 @@ std::vector<OwnedTable> make_tables(Stream& stream, const EmbeddingOptions& opti
     host_bytes += slices[t].rows.count * OwnedTable::row_bytes(table, options.optimizer.type);
     if (fits_in_memory(host_bytes)) continue;
     throw Error("tables",
-                formatted("need over {} MiB with their optimizer's state", host_bytes >> 20),
+                fmt::format("need over {} MiB with their optimizer's state", host_bytes >> 20),
                 "that is more than this machine has: choose smaller tables");
   }
   std::vector<OwnedTable> tables;
@@ -123,8 +123,8 @@ void TableBatchedEmbedding::State::require_next(const Stream& stream, const Jagg
   require_floats(stream, output, forward_output_size(lookup_of(batch)), "output");
   if (waiting.empty() || waiting.front() == batch.indices.size()) return;
   throw Error("forward",
-              formatted("the batch has {}, but the next prefetched one has {}",
-                        counted(batch.indices.size(), "index", "indices"), waiting.front()),
+              fmt::format("the batch has {}, but the next prefetched one has {}",
+                          counted(batch.indices.size(), "index", "indices"), waiting.front()),
               "pass batches in the order that they were prefetched, or call release_all");
 }
 

@@ -87,7 +87,8 @@ void OwnedTable::load(Stream& stream, const StoredTable& values) const {
     if (from.memory() != Memory::host) require_view(stream, from, name);
     if (from.dtype() == to.dtype()) continue;
     throw Error(
-        name, formatted("are {}, but the table is {}", name_of(from.dtype()), name_of(to.dtype())),
+        name,
+        fmt::format("are {}, but the table is {}", name_of(from.dtype()), name_of(to.dtype())),
         "convert them first");
   }
   for (const Piece& part : parts) stream.copy(part.from, part.to);

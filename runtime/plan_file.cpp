@@ -23,8 +23,8 @@ void read_ranks(const Setting& setting, int all_ranks, ShardedTable& table) {
   }
   if (table.sharding == Sharding::column_wise && table.spec.dim % count != 0) {
     throw Error(setting.place(),
-                formatted("{} cannot share {} equally", counted(count, "shard"),
-                          counted(table.spec.dim, "column")),
+                fmt::format("{} cannot share {} equally", counted(count, "shard"),
+                            counted(table.spec.dim, "column")),
                 "name a number of ranks that divides the width");
   }
   if (table.sharding == Sharding::row_wise &&
@@ -73,7 +73,7 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
   if (const auto setting = find(root, "ranks")) {
     const auto ranks = static_cast<int>(setting->integer(1, ShardingPlan::kMostRanks));
     if (ranks_given && ranks != plan.ranks) {
-      throw Error(setting->place(), formatted("is {}, but there are {}", ranks, plan.ranks),
+      throw Error(setting->place(), fmt::format("is {}, but there are {}", ranks, plan.ranks),
                   "use as many ranks as the plan has");
     }
     plan.ranks = ranks;
@@ -92,16 +92,17 @@ void read_plan_file(const std::filesystem::path& path, bool ranks_given, Shardin
 }
 
 std::string to_plan_file(const ShardingPlan& plan) {
-  std::string text = formatted("version = {}\nranks = {}\none_tbe_per_table = {}\n", kVersion,
-                               plan.ranks, plan.grouping == ShardingPlan::Grouping::one_per_table);
-  text += formatted("prefetch_pipeline = {}\n", plan.prefetch_pipeline);
-  if (plan.optimizer) text += formatted("optimizer = \"{}\"\n", name_of(*plan.optimizer));
+  std::string text =
+      fmt::format("version = {}\nranks = {}\none_tbe_per_table = {}\n", kVersion, plan.ranks,
+                  plan.grouping == ShardingPlan::Grouping::one_per_table);
+  text += fmt::format("prefetch_pipeline = {}\n", plan.prefetch_pipeline);
+  if (plan.optimizer) text += fmt::format("optimizer = \"{}\"\n", name_of(*plan.optimizer));
   for (const ShardedTable& table : plan.tables) {
     text +=
-        formatted("\n[[table]]\nname = {}\nsharding = \"{}\"\nranks = [{}]\nplacement = \"{}\"\n",
-                  as_toml(table.spec.name), name_of(table.sharding), joined_numbers(table.ranks),
-                  name_of(table.spec.placement));
-    if (table.load_factor) text += formatted("load_factor = {}\n", *table.load_factor);
+        fmt::format("\n[[table]]\nname = {}\nsharding = \"{}\"\nranks = [{}]\nplacement = \"{}\"\n",
+                    as_toml(table.spec.name), name_of(table.sharding), joined(table.ranks),
+                    name_of(table.spec.placement));
+    if (table.load_factor) text += fmt::format("load_factor = {}\n", *table.load_factor);
   }
   return text;
 }

@@ -123,7 +123,7 @@ ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
   using enum ShardingPlan::Grouping;
   ShardingPlan plan{.ranks = options.ranks.value_or(1), .prefetch_pipeline = prefetch_pipeline};
   if (plan.ranks < 1 || plan.ranks > ShardingPlan::kMostRanks) {
-    throw Error("--ranks", formatted("{} is out of range", plan.ranks), "give from 1 to 4,096");
+    throw Error("--ranks", fmt::format("{} is out of range", plan.ranks), "give from 1 to 4,096");
   }
   for (const TableSpec& table : tables)
     plan.tables.push_back({table, options.sharding.value_or(Sharding::table_wise)});

@@ -129,7 +129,7 @@ ExportResult to_arrays(TraceReader& trace, const ExportOptions& options, fs::pat
   std::deque<ElementFile> files;
   const auto open_if = [&](bool wanted, const char* role, DType dtype,
                            const std::vector<std::int64_t>& shape) {
-    const fs::path path = formatted("{}_{}.npy", output.string(), role);
+    const fs::path path = fmt::format("{}_{}.npy", output.string(), role);
     if (!wanted && fs::exists(path)) {
       throw Error(path.string(), "would pass for part of this export, but is not",
                   "remove it, or choose another name");
@@ -192,7 +192,7 @@ ExportResult export_trace(TraceReader& trace, const ExportOptions& options,
   std::string format = options.format;
   for (const std::string_view name : kFormats) {
     if (format.empty() &&
-        output.filename().string().find(formatted(".{}", name)) != std::string::npos)
+        output.filename().string().find(fmt::format(".{}", name)) != std::string::npos)
       format = name;
   }
   if (format.empty()) {

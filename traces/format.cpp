@@ -25,11 +25,12 @@ void require_table(const TableSpec& table, bool may_infer_rows) {
     throw Error(place, "folds its ids by modulo, but has no height", "give it one with --rows");
   }
   if (!inferred && (table.rows < 1 || table.rows > kMaxRows)) {
-    throw Error(place, formatted("cannot have {} rows", table.rows), "heights run from 1 to 2^62");
+    throw Error(place, fmt::format("cannot have {} rows", table.rows),
+                "heights run from 1 to 2^62");
   }
   if (table.dim < 1 || table.dim > kMaxDim) {
-    throw Error(place, formatted("cannot have rows of width {}", table.dim),
-                formatted("widths run from 1 to {}", kMaxDim));
+    throw Error(place, fmt::format("cannot have rows of width {}", table.dim),
+                fmt::format("widths run from 1 to {}", kMaxDim));
   }
   if (!is_float(table.dtype)) throw Error(place, "holds integers", "choose fp32, fp16 or bf16");
 }
@@ -37,12 +38,12 @@ void require_table(const TableSpec& table, bool may_infer_rows) {
 template <class Spec>
 void require_names(const std::vector<Spec>& specs, const char* kind) {
   if (specs.empty() || std::ssize(specs) > kMaxFeatures) {
-    throw Error("schema", formatted("has {}", counted(std::ssize(specs), kind)),
-                formatted("a trace has from 1 to {}", with_commas(kMaxFeatures)));
+    throw Error("schema", fmt::format("has {}", counted(std::ssize(specs), kind)),
+                fmt::format("a trace has from 1 to {}", with_commas(kMaxFeatures)));
   }
   std::set<std::string_view> seen;
   for (const Spec& spec : specs) {
-    const std::string place = formatted("{} {}", kind, in_quotes(spec.name));
+    const std::string place = fmt::format("{} {}", kind, in_quotes(spec.name));
     if (!is_utf8(spec.name)) throw Error(place, "its name is not UTF-8", "save the file as UTF-8");
     if (!seen.insert(spec.name).second) throw Error(place, "appears twice", "name it once");
   }
@@ -64,14 +65,14 @@ void require_schema(const TraceSchema& schema, bool may_infer_rows) {
   for (const FeatureSpec& feature : schema.features) {
     if (feature.table >= 0 && feature.table < std::ssize(schema.tables)) continue;
     throw Error("feature " + in_quotes(feature.name),
-                formatted("reads table {}, which does not exist", feature.table),
+                fmt::format("reads table {}, which does not exist", feature.table),
                 "tables are numbered from 0");
   }
   for (const auto& [name, value] :
        {std::pair("vbe_ranks", schema.vbe_ranks), {"dense_features", schema.dense_features}}) {
     if (value >= 0 && value <= kMaxRanks) continue;
-    throw Error(name, formatted("is {}", value),
-                formatted("it runs from 0 to {}", with_commas(kMaxRanks)));
+    throw Error(name, fmt::format("is {}", value),
+                fmt::format("it runs from 0 to {}", with_commas(kMaxRanks)));
   }
 }
 
@@ -91,9 +92,9 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
   if (std::ssize(sparse.offsets) != shape.bags() + 1) {
     throw Error(
         "offsets",
-        formatted("has {}, but its {} make {}", counted(std::ssize(sparse.offsets), "element"),
-                  shape.is_variable() ? "batch sizes" : "samples and features",
-                  counted(shape.bags(), "bag")),
+        fmt::format("has {}, but its {} make {}", counted(std::ssize(sparse.offsets), "element"),
+                    shape.is_variable() ? "batch sizes" : "samples and features",
+                    counted(shape.bags(), "bag")),
         "give each batch an offset for each bag, and one more");
   }
   require_offsets(sparse.offsets, {lookups});
@@ -118,10 +119,10 @@ std::int64_t checksum(const TraceBatch& batch) {
 
 Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
                       RawId id) {
-  return {formatted("ids[{}]", position),
-          formatted("feature {} has id {}, but table {} has {}", in_quotes(feature.name), id,
-                    in_quotes(table.name),
-                    table.rows == 0 ? "rows in [0, 2^62)" : counted(table.rows, "row")),
+  return {fmt::format("ids[{}]", position),
+          fmt::format("feature {} has id {}, but table {} has {}", in_quotes(feature.name), id,
+                      in_quotes(table.name),
+                      table.rows == 0 ? "rows in [0, 2^62)" : counted(table.rows, "row")),
           "make the table taller, or set its ids to modulo to fold them into it"};
 }
 

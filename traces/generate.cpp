@@ -49,8 +49,8 @@ const ReusePreset* reuse_preset(const GenerateOptions& options) {
 
 void require_between(const char* option, std::int64_t value, std::int64_t low, std::int64_t high) {
   if (value >= low && value <= high) return;
-  throw Error(option, formatted("{} is out of range", value),
-              formatted("give a number from {} to {}", with_commas(low), with_commas(high)));
+  throw Error(option, fmt::format("{} is out of range", value),
+              fmt::format("give a number from {} to {}", with_commas(low), with_commas(high)));
 }
 
 std::vector<TableShape> table_shapes(const GenerateOptions& options) {
@@ -94,13 +94,13 @@ void require_options(const GenerateOptions& options, const std::vector<TableShap
   require_between("--vbe-ranks", options.vbe_ranks, 0,
                   std::min<std::int64_t>(options.batch_size, trace_format::kMaxRanks));
   if (!(options.zipf >= 0 && options.zipf <= 100)) {
-    throw Error("--zipf", formatted("{} is out of range", options.zipf),
+    throw Error("--zipf", fmt::format("{} is out of range", options.zipf),
                 "give an exponent from 0, which is uniform, to 100; 1.05 is typical");
   }
   for (const auto& [option, share] :
        {std::pair("--drift", options.drift), {"--new-ids", options.new_ids}}) {
     if (share >= 0 && share <= 1) continue;
-    throw Error(option, formatted("{} is outside [0, 1]", share),
+    throw Error(option, fmt::format("{} is outside [0, 1]", share),
                 "give the share that changes in each batch, such as 0.01");
   }
 }
@@ -116,7 +116,7 @@ FittedIds fit_ids(const ReusePreset& preset, std::int64_t lookups, std::uint64_t
   }
   require_between("--rows", table.rows, ids.distinct_ids(), trace_format::kMaxRows);
   if (lookups < kLongEnough) {
-    result.warnings.push_back(formatted(
+    result.warnings.push_back(fmt::format(
         "{} may be too few for the most popular ids of {}: a bin's share is off by up to {:.3f}; "
         "4,000,000 are enough",
         counted(lookups, "lookup"), preset.name, ids.misfit()));
@@ -146,7 +146,7 @@ GenerateResult generate_trace(const GenerateOptions& options, const std::filesys
   TraceSchema schema{.vbe_ranks = options.vbe_ranks, .has_weights = options.weighted};
   std::vector<ChangingIds> changing;
   for (int f = 0; f < features; ++f) {
-    const std::string name = formatted("t{}", f);
+    const std::string name = fmt::format("t{}", f);
     schema.tables.push_back({name, shapes[f].rows, options.dim, options.dtype});
     schema.features.push_back({name, f});
     if (options.new_ids > 0) schema.tables.back().ids = IdMode::modulo;

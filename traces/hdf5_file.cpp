@@ -120,12 +120,13 @@ bool File::has_attribute(const char* attribute) const {
 
 std::string File::text(const char* attribute) const {
   const Quiet quiet;
-  const std::string action = formatted("read the attribute \"{}\"", attribute);
+  const std::string action = fmt::format("read the attribute \"{}\"", attribute);
   const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
   const Handle type(H5Aget_type(object));
   if (H5Tget_class(type) != H5T_STRING ||
       H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
-    throw Error(name_, formatted("the attribute \"{}\" is not a string", attribute), kForeignHint);
+    throw Error(name_, fmt::format("the attribute \"{}\" is not a string", attribute),
+                kForeignHint);
   }
   if (H5Tis_variable_str(type) > 0) {
     char* characters = nullptr;
@@ -140,11 +141,11 @@ std::string File::text(const char* attribute) const {
 
 std::int64_t File::integer(const char* attribute) const {
   const Quiet quiet;
-  const std::string action = formatted("read the attribute \"{}\"", attribute);
+  const std::string action = fmt::format("read the attribute \"{}\"", attribute);
   const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
   if (H5Tget_class(Handle(H5Aget_type(object))) != H5T_INTEGER ||
       H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
-    throw Error(name_, formatted("the attribute \"{}\" is not an integer", attribute),
+    throw Error(name_, fmt::format("the attribute \"{}\" is not an integer", attribute),
                 kForeignHint);
   }
   std::int64_t value = 0;
@@ -184,7 +185,7 @@ std::int64_t File::require(std::int64_t status, const std::string& action) const
   if (cause == std::strerror(EAGAIN)) {
     throw Error(name_, "another program has it open for writing", "close it there first");
   }
-  throw Error(name_, formatted("cannot {}: {}", action, cause),
+  throw Error(name_, fmt::format("cannot {}: {}", action, cause),
               writing_ ? "choose a folder that is writable and has room"
                        : "if it is damaged or incomplete, copy or make it again");
 }
@@ -194,7 +195,7 @@ ArrayReader<T>::ArrayReader(const File& file, std::string name)
     : file_(&file), name_(std::move(name)) {
   const Quiet quiet;
   const auto fail = [&](const char* cause) {
-    throw Error(file.name(), formatted("/{} {}", name_, cause),
+    throw Error(file.name(), fmt::format("/{} {}", name_, cause),
                 "see docs/traces.md for the format");
   };
   if (!file.has_array(name_)) fail("is missing");
@@ -211,7 +212,7 @@ ArrayReader<T>::ArrayReader(const File& file, std::string name)
   if (!fits) fail(std::is_same_v<T, float> ? "is not float32" : "is not int64");
   if (H5Pall_filters_avail(Handle(H5Dget_create_plist(dataset_))) <= 0) {
     throw Error(file.name(),
-                formatted("/{} is compressed with a filter that HDF5 lacks here", name_),
+                fmt::format("/{} is compressed with a filter that HDF5 lacks here", name_),
                 "write it with gzip, or without compression");
   }
   narrow_ = H5Tequal(type, H5T_NATIVE_INT32) > 0;
@@ -225,8 +226,8 @@ void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>
   const Quiet quiet;
   if (first < 0 || count < 0 || count > size_ - first) {
     throw Error(file_->name(),
-                formatted("/{} has {}, but {} are wanted from position {}", name_,
-                          counted(size_, "element"), count, first),
+                fmt::format("/{} has {}, but {} are wanted from position {}", name_,
+                            counted(size_, "element"), count, first),
                 "if it is damaged or incomplete, copy or import it again");
   }
   values.resize(count);

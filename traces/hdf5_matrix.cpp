@@ -53,8 +53,8 @@ MatrixReader::MatrixReader(const File& file, std::string name, const RowType& ty
       H5Sget_simple_extent_dims(space, size.data(), nullptr) < 0 ||
       size != extent(static_cast<std::int64_t>(size[0]), type.width)) {
     throw Error(file.name(),
-                formatted("/{} is not {} with {}", name_, name_of(type.dtype),
-                          counted(type.width, "column")),
+                fmt::format("/{} is not {} with {}", name_, name_of(type.dtype),
+                            counted(type.width, "column")),
                 "if it is damaged, copy or make it again");
   }
   rows_ = static_cast<std::int64_t>(size[0]);

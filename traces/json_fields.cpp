@@ -31,7 +31,7 @@ JsonFields JsonFields::object(const char* key) const {
 std::vector<JsonFields> JsonFields::objects(const char* key) const {
   std::vector<JsonFields> list;
   for (const Json& item : get(key, &Json::is_array, "a list"))
-    list.push_back({{object_, &item}, formatted("{}[{}]", place_of(key), list.size()), hint_});
+    list.push_back({{object_, &item}, fmt::format("{}[{}]", place_of(key), list.size()), hint_});
   return list;
 }
 
@@ -39,7 +39,7 @@ const JsonFields::Json& JsonFields::get(const char* key, bool (Json::*is_right)(
                                         const char* kind) const {
   const auto value = object_->find(key);
   if (value == object_->end()) throw Error(place_of(key), "is missing", hint_);
-  if (!((*value).*is_right)()) throw Error(place_of(key), formatted("is not {}", kind), hint_);
+  if (!((*value).*is_right)()) throw Error(place_of(key), fmt::format("is not {}", kind), hint_);
   return *value;
 }
 

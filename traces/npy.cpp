@@ -1,5 +1,7 @@
 #include "traces/npy.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -35,7 +37,7 @@ DType dtype_of(const NpyHeader& header, const std::string& place) {
   if (header.descr == "|V2") return DType::bf16;
   const auto* known = std::find(kDescrs.begin(), kDescrs.end(), header.descr);
   if (known != kDescrs.end()) return static_cast<DType>(known - kDescrs.begin());
-  throw Error(place, formatted("has elements of type {}", in_quotes(header.descr)),
+  throw Error(place, fmt::format("has elements of type {}", in_quotes(header.descr)),
               "convert it with astype to float32, float16, bfloat16, int32 or int64");
 }
 
@@ -59,7 +61,8 @@ NpyHeader::NpyHeader(const std::function<std::string(std::size_t)>& take,
   const std::string order = between(text, "'fortran_order'", ':', ',', place);
   fortran_order = order.find("True") != std::string::npos;
   if (!fortran_order && order.find("False") == std::string::npos) fail_on_header(place);
-  for (std::string part : split(between(text, "'shape'", '(', ')', place), ',')) {
+  std::vector<std::string> extents = absl::StrSplit(between(text, "'shape'", '(', ')', place), ',');
+  for (std::string& part : extents) {
     std::erase(part, ' ');
     if (part.empty()) continue;
     const char* last = part.data() + part.size();
@@ -74,9 +77,9 @@ NpyHeader::NpyHeader(const std::function<std::string(std::size_t)>& take,
 
 std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape) {
   std::string extents;
-  for (const std::int64_t extent : shape) extents += formatted("{},", extent);
-  std::string header = formatted("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 kDescrs[static_cast<int>(dtype)], extents);
+  for (const std::int64_t extent : shape) extents += fmt::format("{},", extent);
+  std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
+                                   kDescrs[static_cast<int>(dtype)], extents);
   // With the ten bytes before it and a newline, it fills whole blocks of 64.
   header.append(63 - (header.size() + 10) % 64, ' ').push_back('\n');
   std::string bytes("\x93NUMPY\x01\x00", 8);
@@ -101,7 +104,7 @@ HostArray read_npy(const std::filesystem::path& path) {
   if (header.elements * size_of(dtype) != present) {
     throw Error(
         path.string(),
-        formatted("holds {} of data, which its shape does not match", counted(present, "byte")),
+        fmt::format("holds {} of data, which its shape does not match", counted(present, "byte")),
         kSaveAgain);
   }
   HostArray array(dtype, header.shape);

@@ -28,8 +28,8 @@ hdf5::File open_trace(const std::filesystem::path& path) {
   }
   if (const std::int64_t version = file.integer("version"); version != trace_format::kVersion) {
     throw Error(file.name(),
-                formatted("has format version {}, but this embsim reads version {}", version,
-                          trace_format::kVersion),
+                fmt::format("has format version {}, but this embsim reads version {}", version,
+                            trace_format::kVersion),
                 "upgrade embsim");
   }
   return file;
@@ -48,7 +48,7 @@ template <class Array>
 std::optional<Array> open_if(bool declared, const hdf5::File& file, const char* name) {
   if (declared) return std::optional<Array>(std::in_place, file, name);
   if (!file.has_array(name)) return std::nullopt;
-  throw Error(file.name(), formatted("has /{}, but its schema does not say so", name),
+  throw Error(file.name(), fmt::format("has /{}, but its schema does not say so", name),
               "declare it there as docs/traces.md describes, or delete it");
 }
 
@@ -99,8 +99,8 @@ class TraceReader::File {
   /// Reads a batch as it is stored: rows for dense tables, raw ids for the others.
   void read_stored(std::int64_t index, TraceBatch& batch) {
     if (index < 0 || index >= batches_) {
-      throw Error(file_.name(), formatted("has no batch {}", index),
-                  formatted("it has {}, numbered from 0", counted(batches_, "batch", "batches")));
+      throw Error(file_.name(), fmt::format("has no batch {}", index),
+                  fmt::format("it has {}, numbered from 0", counted(batches_, "batch", "batches")));
     }
     const Range sample_range = range_of(sample_starts_, index);
     const Range offset_range = range_of(offset_starts_, index);
@@ -128,7 +128,7 @@ class TraceReader::File {
                     "copy or import the trace again; if you edited it, delete /checksums");
       }
     } catch (const Error& error) {
-      throw error.within(formatted("{}: batch {}", file_.name(), index));
+      throw error.within(fmt::format("{}: batch {}", file_.name(), index));
     }
   }
 
@@ -170,10 +170,11 @@ class TraceReader::File {
       starts.read(batches_, 1, scratch_);
       if (first == 0 && (array == nullptr || scratch_[0] == array->size())) return scratch_[0];
     }
-    throw Error(file_.name(),
-                formatted("/{} must have an entry for each batch and one more, from 0 to the total",
-                          starts.name()),
-                kDamaged);
+    throw Error(
+        file_.name(),
+        fmt::format("/{} must have an entry for each batch and one more, from 0 to the total",
+                    starts.name()),
+        kDamaged);
   }
 
   Range range_of(const Integers& starts, std::int64_t index) {
@@ -183,8 +184,9 @@ class TraceReader::File {
     const std::int64_t last = scratch_[1];
     if (first < 0 || last < first || last > kMaxTotal ||
         last - first > trace_format::kMaxPerBatch) {
-      throw Error(formatted("{}: batch {}", file_.name(), index),
-                  formatted("/{} has it run from {} to {}", starts.name(), first, last), kDamaged);
+      throw Error(fmt::format("{}: batch {}", file_.name(), index),
+                  fmt::format("/{} has it run from {} to {}", starts.name(), first, last),
+                  kDamaged);
     }
     return {first, last - first};
   }

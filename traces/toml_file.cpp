@@ -18,11 +18,11 @@ toml::table parse_toml(std::string_view text, const std::string& name, const cha
 }
 
 std::string place_of(const toml::source_region& source) {
-  return formatted("{}:{}", source.path ? *source.path : "", source.begin.line);
+  return fmt::format("{}:{}", source.path ? *source.path : "", source.begin.line);
 }
 
 Setting::Setting(std::string_view key, const toml::node& value)
-    : value_(value), place_(formatted("{}: {}", place_of(value.source()), key)) {}
+    : value_(value), place_(fmt::format("{}: {}", place_of(value.source()), key)) {}
 
 std::string Setting::text() const {
   if (!value_.is_string()) throw Error(place_, "is not a string", "put it in quotation marks");
@@ -73,7 +73,7 @@ std::int64_t Setting::integer_of(const toml::node& node, std::int64_t least,
   const std::int64_t number = node.is_integer() ? node.as_integer()->get() : least - 1;
   if (number >= least && number <= most) return number;
   throw Error(place_, "is out of range or not a whole number",
-              formatted("give one from {} to {}", least, with_commas(most)));
+              fmt::format("give one from {} to {}", least, with_commas(most)));
 }
 
 std::optional<Setting> find(const toml::table& table, std::string_view key) {
@@ -94,7 +94,7 @@ void require_keys(const toml::table& table, std::initializer_list<std::string_vi
 void require_version(const toml::table& root, std::int64_t version) {
   const auto stated = find(root, "version");
   if (!stated || stated->integer(1, 1 << 30) == version) return;
-  throw Error(stated->place(), formatted("is not {}, which this embsim reads", version),
+  throw Error(stated->place(), fmt::format("is not {}, which this embsim reads", version),
               "upgrade embsim");
 }
 
@@ -120,7 +120,7 @@ std::string built_in_or_file(const std::string& name, std::span<const BuiltInFil
   if (name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, is_absent))
     return read_file(name);
   throw Error(option, in_quotes(name) + " is not known",
-              formatted("choose from {}, or name a TOML file", joined(names)));
+              fmt::format("choose from {}, or name a TOML file", joined(names)));
 }
 
 }  // namespace embsim

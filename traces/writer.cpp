@@ -52,7 +52,7 @@ class TraceWriter::File {
       checksum = trace_format::checksum(batch);
       for (int f = 0; f < sparse.shape.features(); ++f) store_ids(sparse, f, checksum);
     } catch (const Error& error) {
-      throw error.within(formatted("{}: batch {}", file_.name(), checksums_.size()));
+      throw error.within(fmt::format("{}: batch {}", file_.name(), checksums_.size()));
     }
     offsets_.append(sparse.offsets);
     weights_.append(sparse.per_sample_weights);
@@ -109,7 +109,7 @@ class TraceWriter::File {
     seen.largest = std::max(seen.rows.size() - 1, 0);
     if (table.rows > 0 && seen.largest >= table.rows) {
       throw Error("table " + in_quotes(table.name),
-                  formatted("has more distinct ids than its {}", counted(table.rows, "row")),
+                  fmt::format("has more distinct ids than its {}", counted(table.rows, "row")),
                   "raise --rows, or pass --ids modulo to fold the ids into the table");
     }
     rows_.assign(keys_.begin(), keys_.end());

@@ -38,7 +38,7 @@ void RowPool::grow(Stream& stream, std::int64_t size) {
   const std::int64_t before = tags_.size();
   if (size <= before) return;
   if (size > std::numeric_limits<Slot>::max()) {
-    throw Error("key-value rows", formatted("{} do not fit in 2^31 slots", with_commas(size)),
+    throw Error("key-value rows", fmt::format("{} do not fit in 2^31 slots", with_commas(size)),
                 "use more shards, a smaller cache, or a store below a cache");
   }
   extend(stream, weights_, size * layout_.dim * size_of(layout_.dtype));

@@ -17,8 +17,8 @@ void require_mch(const MchOptions& options) {
   if (options.history_size != 0) require_count(options.history_size, kMostInt32, "history_size");
   const auto require_positive = [](double value, double most, const char* name) {
     if (value > 0 && value <= most) return;
-    throw Error(name, formatted("is {}", value),
-                formatted("give more than 0, and at most {}", most));
+    throw Error(name, fmt::format("is {}", value),
+                fmt::format("give more than 0, and at most {}", most));
   };
   require_positive(options.decay_exponent, 100, "decay_exponent");
   require_positive(options.threshold_skew_multiplier, 1e9, "threshold_skew_multiplier");
@@ -31,11 +31,11 @@ void require_config(const MapConfig& config) {
   require_part(config.part);
   if (config.slots < config.options.buckets) {
     throw Error("slots",
-                formatted("{} are too few for {} buckets", config.slots, config.options.buckets),
+                fmt::format("{} are too few for {} buckets", config.slots, config.options.buckets),
                 "each bucket needs one");
   }
   if (config.input_hash_size() < 0) {
-    throw Error("input_hash_size", formatted("{} is negative", config.input_hash_size()),
+    throw Error("input_hash_size", fmt::format("{} is negative", config.input_hash_size()),
                 "give 0 to go by remainders");
   }
   if (config.module == Module::mch) return require_mch(config.options.mch);
@@ -80,7 +80,8 @@ View<const RawId> CollisionMap::on_backend(Stream& stream, View<const RawId> ids
 
 std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config) {
   if (config.module != Module::mch && config.module != Module::hash) {
-    throw Error("module", formatted("{} has no map", name_of(config.module)), "choose mch or hash");
+    throw Error("module", fmt::format("{} has no map", name_of(config.module)),
+                "choose mch or hash");
   }
   require_config(config);
   return (config.module == Module::mch ? make_mch_map : make_hash_map)(stream, config);

@@ -111,7 +111,7 @@ void time_round(const Prepared& prepared, Timing& timing) {
 
 std::string input_of(const BenchOptions& options) {
   if (options.trace == nullptr) return "the built-in shapes";
-  return formatted(
+  return fmt::format(
       "{} of a trace with {} in {}",
       counted(std::min(options.trace->batches(), options.batches.value_or(WorkloadShape().batches)),
               "batch", "batches"),
@@ -129,7 +129,7 @@ std::optional<double> BenchResult::share_of_limit(const Timing& timing, double s
 
 BenchResult bench(const BenchOptions& options) {
   if (options.rounds < 1 || options.rounds > 1000) {
-    throw Error("--rounds", formatted("{} is outside [1, 1000]", options.rounds),
+    throw Error("--rounds", fmt::format("{} is outside [1, 1000]", options.rounds),
                 "leave it out for 7");
   }
   const auto host = find_backend("simd").make_stream(options.stream);
@@ -155,7 +155,7 @@ std::function<double()> prepare_turns(const BenchOptions& options) {
   std::vector<std::string> notes;
   const std::vector<Benchmark> benchmarks = list_benchmarks(options, notes);
   if (benchmarks.size() > 1) {
-    throw Error("--turns", formatted("takes one benchmark, not {}", benchmarks.size()),
+    throw Error("--turns", fmt::format("takes one benchmark, not {}", benchmarks.size()),
                 "choose it with --filter");
   }
   const auto prepared = std::make_shared<Prepared>(benchmarks.front(), options.stream);

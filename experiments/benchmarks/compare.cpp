@@ -40,7 +40,7 @@ Change change_of(const std::string& name, const std::vector<double>& before,
 
 BenchComparison start(const CompareOptions& options, bool interleaved) {
   if (!(options.threshold >= 0 && options.threshold < 1)) {
-    throw Error("--threshold", formatted("{} is outside [0, 1)", options.threshold),
+    throw Error("--threshold", fmt::format("{} is outside [0, 1)", options.threshold),
                 "write 5% as 0.05");
   }
   return {interleaved, options.threshold};
@@ -62,8 +62,8 @@ std::vector<std::string> common_names(const std::vector<std::string>& before,
     if (alone == 0) continue;
     const auto example = std::ranges::find_if(
         *all, [&](const std::string& name) { return std::ranges::count(common, name) == 0; });
-    notes.push_back(formatted("{} of the {} could not be compared, such as {}",
-                              counted(alone, "benchmark"), side, *example));
+    notes.push_back(fmt::format("{} of the {} could not be compared, such as {}",
+                                counted(alone, "benchmark"), side, *example));
   }
   return common;
 }
@@ -76,11 +76,11 @@ std::vector<std::string> names_of(const BenchResult& result) {
 
 void require_same_work(const BenchResult& before, const BenchResult& after) {
   const auto work_of = [](const BenchResult& result) {
-    return formatted("{} on {}", result.input, counted(result.threads, "thread"));
+    return fmt::format("{} on {}", result.input, counted(result.threads, "thread"));
   };
   if (work_of(before) == work_of(after)) return;
   throw Error("bench compare",
-              formatted("the first timed {}, but the second {}", work_of(before), work_of(after)),
+              fmt::format("the first timed {}, but the second {}", work_of(before), work_of(after)),
               "give both the same trace, --batches and --threads");
 }
 
@@ -97,9 +97,9 @@ std::pair<double, double> drift(const BenchResult& before, const BenchResult& af
   }
   if (std::max(most, -least) > comparison.threshold) {
     comparison.notes.push_back(
-        formatted("the machine's own times changed by up to {:+.0f}% between the runs, which "
-                  "widens every interval",
-                  100 * std::expm1(most > -least ? most : least)));
+        fmt::format("the machine's own times changed by up to {:+.0f}% between the runs, which "
+                    "widens every interval",
+                    100 * std::expm1(most > -least ? most : least)));
   }
   if (before.machine.cpu != after.machine.cpu || before.machine.gpu != after.machine.gpu) {
     comparison.notes.emplace_back("the runs were made on different processors");
@@ -187,8 +187,8 @@ BenchComparison compare_contenders(const Contender& before, const Contender& aft
                                    const CompareOptions& options) {
   BenchComparison comparison = start(options, /*interleaved=*/true);
   if (options.most_rounds < kFewestRoundsIfSlower) {
-    throw Error("--rounds", formatted("{} are too few for a verdict", options.most_rounds),
-                formatted("give {} or more", kFewestRoundsIfSlower));
+    throw Error("--rounds", fmt::format("{} are too few for a verdict", options.most_rounds),
+                fmt::format("give {} or more", kFewestRoundsIfSlower));
   }
   const std::vector<std::string> names = common_names(before.names, after.names, comparison.notes);
   for (const std::string& name : names) {

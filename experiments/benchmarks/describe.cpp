@@ -5,23 +5,23 @@ namespace embsim::report {
 namespace {
 
 std::string duration(double seconds) {
-  if (seconds >= 0.9995) return formatted("{:.2f} s", seconds);
-  return seconds >= 0.9995e-3 ? formatted("{:.3g} ms", seconds * 1e3)
-                              : formatted("{:.3g} us", seconds * 1e6);
+  if (seconds >= 0.9995) return fmt::format("{:.2f} s", seconds);
+  return seconds >= 0.9995e-3 ? fmt::format("{:.3g} ms", seconds * 1e3)
+                              : fmt::format("{:.3g} us", seconds * 1e6);
 }
 
-std::string signed_percent(double share) { return formatted("{:+.1f}%", 100 * share); }
+std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * share); }
 
 Paragraph setting_of(const BenchResult& result) {
   const Machine& machine = result.machine;
   std::string text =
-      formatted("Timed {} on {} of {} ({}){}.", result.input, counted(result.threads, "thread"),
-                machine.cpu.empty() ? "this CPU" : machine.cpu, machine.instruction_set,
-                machine.gpu.empty() ? "" : ", and on " + machine.gpu);
+      fmt::format("Timed {} on {} of {} ({}){}.", result.input, counted(result.threads, "thread"),
+                  machine.cpu.empty() ? "this CPU" : machine.cpu, machine.instruction_set,
+                  machine.gpu.empty() ? "" : ", and on " + machine.gpu);
   for (const auto& [name, what] :
        {std::pair(kMemoryLimit, "Memory reads"), {kGpuMemoryLimit, "The GPU copies"}}) {
     if (!result.limits.contains(name)) continue;
-    text += formatted(" {} at {:.1f} GB/s.", what, quantile(result.limits.at(name), 0.5) / 1e9);
+    text += fmt::format(" {} at {:.1f} GB/s.", what, quantile(result.limits.at(name), 0.5) / 1e9);
   }
   return {text};
 }
@@ -36,10 +36,10 @@ Document describe(const BenchResult& result) {
     const double spread = (quantile(timing.seconds, 1) - quantile(timing.seconds, 0)) / seconds;
     const std::optional<double> share = result.share_of_limit(timing, seconds);
     table.rows.push_back({timing.name, duration(seconds),
-                          timing.seconds.size() > 1 ? formatted("{:.0f}%", 100 * spread) : "-",
-                          formatted("{:.2f}", timing.lookups / seconds / 1e6),
-                          formatted("{:.2f}", timing.bytes / seconds / 1e9),
-                          share ? formatted("{:.1f}%", 100 * *share) : "-"});
+                          timing.seconds.size() > 1 ? fmt::format("{:.0f}%", 100 * spread) : "-",
+                          fmt::format("{:.2f}", timing.lookups / seconds / 1e6),
+                          fmt::format("{:.2f}", timing.bytes / seconds / 1e9),
+                          share ? fmt::format("{:.1f}%", 100 * *share) : "-"});
     if (share) chart.bars.push_back({timing.name, *share, table.rows.back().back()});
   }
   Document document{setting_of(result), table};
@@ -52,7 +52,7 @@ Document describe(const BenchComparison& comparison) {
   using enum Change::Verdict;
   Table table{"lrrrrrl",
               {"benchmark", "before", "after", "change",
-               formatted("{:.0f}% interval", 100 * kConfidence), "rounds", "verdict"}};
+               fmt::format("{:.0f}% interval", 100 * kConfidence), "rounds", "verdict"}};
   for (const Change& one : comparison.changes) {
     table.rows.push_back({one.name, duration(one.seconds_before), duration(one.seconds_after),
                           signed_percent(one.change.estimate),
@@ -61,14 +61,14 @@ Document describe(const BenchComparison& comparison) {
                           one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
   }
   std::string summary =
-      formatted("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
-                counted(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
-                100 * comparison.threshold, comparison.count(faster));
+      fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
+                  counted(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
+                  100 * comparison.threshold, comparison.count(faster));
   if (const std::int64_t open = comparison.count(unclear); open > 0) {
-    summary +=
-        formatted(" Noise leaves {} unclear: {}.", open,
-                  comparison.interleaved ? "raise --rounds, or try --threads 1 or a quieter machine"
-                                         : "pass the two programs, to have them take turns");
+    summary += fmt::format(" Noise leaves {} unclear: {}.", open,
+                           comparison.interleaved
+                               ? "raise --rounds, or try --threads 1 or a quieter machine"
+                               : "pass the two programs, to have them take turns");
   }
   Document document{table, Paragraph{summary}};
   add_notes(comparison.notes, document);

@@ -25,7 +25,8 @@ std::string setting_in(const char* path, std::string_view key, std::string_view 
   for (std::string line; std::getline(file, line);) {
     const std::size_t start = line.find(open);
     if (line.find(key) == std::string::npos || start == std::string::npos) continue;
-    return split(line.substr(start + open.size()), close).front();
+    const std::string rest = line.substr(start + open.size());
+    return rest.substr(0, rest.find(close));
   }
   return {};
 }
@@ -95,7 +96,7 @@ Machine describe_machine() {
           .last_level_cache_bytes = cpu.caches.empty() ? 0 : cpu.caches.back().size,
           .memory_bytes = static_cast<std::int64_t>(physical_memory()),
           .huge_pages = setting_in("/sys/kernel/mm/transparent_hugepage/enabled", "", "[", ']'),
-          .system = formatted("{} {} {}", system.sysname, system.release, system.machine),
+          .system = fmt::format("{} {} {}", system.sysname, system.release, system.machine),
           .compiler = EMBSIM_COMPILER,
           .instruction_set = hwy::TargetName(targets & -targets),
           .gpu = gpu_name(),

@@ -54,8 +54,8 @@ class Process {
     }
     const int status = wait();
     if (status == 0) return std::nullopt;
-    fail(WIFSIGNALED(status) ? formatted("was ended by signal {}", WTERMSIG(status))
-                             : formatted("ended with status {}", WEXITSTATUS(status)));
+    fail(WIFSIGNALED(status) ? fmt::format("was ended by signal {}", WTERMSIG(status))
+                             : fmt::format("ended with status {}", WEXITSTATUS(status)));
   }
 
   double take_turn() {
@@ -79,7 +79,7 @@ class Process {
     fail("could not start: " + std::generic_category().message(problem));
   }
   [[noreturn]] void fail(const std::string& cause) const {
-    throw Error(words_[0], formatted("`{}` {}", joined(std::span(words_).subspan(1), " "), cause),
+    throw Error(words_[0], fmt::format("`{}` {}", joined(std::span(words_).subspan(1), " "), cause),
                 "pass two builds of embsim, or two files from `embsim bench --json`");
   }
 

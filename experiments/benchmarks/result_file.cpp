@@ -33,7 +33,8 @@ struct Node {
   std::vector<Node> items() const {
     require(json.is_array() && !json.empty(), "is not a list of one or more");
     std::vector<Node> nodes;
-    for (const Json& item : json) nodes.push_back({item, formatted("{}[{}]", place, nodes.size())});
+    for (const Json& item : json)
+      nodes.push_back({item, fmt::format("{}[{}]", place, nodes.size())});
     return nodes;
   }
 
@@ -56,7 +57,7 @@ BenchResult read_result(const Node& root) {
   const Node context = root["context"];
   if (const double version = context[kVersionKey].positive(); version != kVersion) {
     throw Error(context[kVersionKey].place,
-                formatted("is {}, but this embsim reads {}", version, kVersion),
+                fmt::format("is {}, but this embsim reads {}", version, kVersion),
                 "compare with a newer embsim");
   }
   BenchResult result{.machine = {.cpu = context["cpu"].text(), .gpu = context["gpu"].text()},

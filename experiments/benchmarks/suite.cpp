@@ -111,10 +111,10 @@ std::vector<std::string> chosen_backends(const BenchOptions& options,
   if (!names.empty()) return names;
   for (const auto& [name, why_unavailable] : list_backends()) {
     if (!why_unavailable.empty()) {
-      notes.push_back(formatted("{} was not timed: {}", name, why_unavailable));
+      notes.push_back(fmt::format("{} was not timed: {}", name, why_unavailable));
     } else if (options.trace != nullptr && !is_tuned(name)) {
       notes.push_back(
-          formatted("{} is slow on a trace, so it is timed only if --backend names it", name));
+          fmt::format("{} is slow on a trace, so it is timed only if --backend names it", name));
     } else {
       names.push_back(name);
     }
@@ -129,7 +129,7 @@ void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
                   [&](const Benchmark& one) { return !std::regex_search(one.name, pattern); });
   } catch (const std::regex_error& error) {
     throw Error("--filter",
-                formatted("{} is not a regular expression: {}", in_quotes(filter), error.what()),
+                fmt::format("{} is not a regular expression: {}", in_quotes(filter), error.what()),
                 "write it as in 'simd/tbe_forward.*fp16'");
   }
   if (!list.empty()) return;

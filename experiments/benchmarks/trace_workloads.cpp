@@ -51,7 +51,7 @@ TraceReader as_trace(const WorkloadData& data) {
   const BatchShape& shape = data.batches.front().shape;
   TraceSchema schema{.tables = data.tables, .vbe_ranks = shape.is_variable() ? shape.ranks() : 0};
   for (const int table : data.feature_table_map) {
-    schema.features.push_back({formatted("f{}", schema.features.size()), table});
+    schema.features.push_back({fmt::format("f{}", schema.features.size()), table});
   }
   const TemporaryFile file(".h5");
   TraceWriter writer(file.path(), schema);
@@ -96,7 +96,7 @@ Workload import_all(Stream& stream, const WorkloadData& data) {
   for (const JaggedBatch& batch : data.batches) {
     for (std::int64_t sample = 0; sample < batch.shape.batch_size(0, 0); ++sample) {
       for (int f = 0; f < batch.shape.features(); ++f) {
-        text += formatted("{:08x},", fmix64(batch.indices_of(f)[sample]) >> 32);
+        text += fmt::format("{:08x},", fmix64(batch.indices_of(f)[sample]) >> 32);
       }
       text.back() = '\n';
     }
@@ -123,12 +123,12 @@ WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
              as_given ? table.pooling : Pooling::sum};
   }
   if (const std::int64_t cut = shorten(data.tables); cut > 0) {
-    notes.push_back(formatted("{} had to be cut to fit 2 GiB in all, with the ids folded",
-                              counted(cut, "table")));
+    notes.push_back(fmt::format("{} had to be cut to fit 2 GiB in all, with the ids folded",
+                                counted(cut, "table")));
   }
   if (batches < trace.batches()) {
-    notes.push_back(formatted("the first {} of the trace's {} batches were used", batches,
-                              with_commas(trace.batches())));
+    notes.push_back(fmt::format("the first {} of the trace's {} batches were used", batches,
+                                with_commas(trace.batches())));
   }
 
   TraceBatch batch;

@@ -193,9 +193,9 @@ std::vector<TimedOperator> timed_operators() {
 std::string ShapedOperator::name() const {
   const std::string rows =
       timed.op.starts_with("tbe_") || timed.op.starts_with("kv_") || timed.op == "quantize_rows"
-          ? formatted("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim)
+          ? fmt::format("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim)
           : "";
-  return formatted("{}{}/bag:{}/zipf:{}", timed.name(), rows, shape.bag, shape.zipf);
+  return fmt::format("{}{}/bag:{}/zipf:{}", timed.name(), rows, shape.bag, shape.zipf);
 }
 
 std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool thorough) {

@@ -113,7 +113,7 @@ std::vector<CaseValue> CaseValue::items() const {
   if (!value_->is_array()) throw error("is not a list");
   std::vector<CaseValue> result;
   for (const Json& item : *value_) {
-    result.push_back(child(item, formatted("{}[{}]", place_, result.size())));
+    result.push_back(child(item, fmt::format("{}[{}]", place_, result.size())));
   }
   return result;
 }
@@ -191,8 +191,8 @@ HostArray CaseValue::rectangular(bool as_floats, std::optional<std::size_t> dime
     array.reshape(shape);
   }
   if (dimensions && array.shape().size() != *dimensions) {
-    throw error(
-        formatted("has {}, not {}", counted(std::ssize(array.shape()), "dimension"), *dimensions));
+    throw error(fmt::format("has {}, not {}", counted(std::ssize(array.shape()), "dimension"),
+                            *dimensions));
   }
   return array;
 }

@@ -19,7 +19,7 @@ constexpr std::int64_t kMostInline = 2048;
 Json json_of(float value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
-  const Json shortest = Json::parse(formatted("{}", value));
+  const Json shortest = Json::parse(fmt::format("{}", value));
   return shortest.get<float>() == value ? shortest : Json(value);
 }
 
@@ -65,7 +65,7 @@ class CaseWriter {
     return value.dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   static std::string entry(const std::string& key, const std::string& value) {
-    return formatted("\"{}\": {}", key, value);
+    return fmt::format("\"{}\": {}", key, value);
   }
 
   static bool fits_inline(const HostArray& array) {
@@ -84,7 +84,7 @@ class CaseWriter {
   }
 
   std::string save(const std::string& name, const HostArray& array) const {
-    std::string file = formatted("{}.{}.npy", path_.stem().string(), with_separator(name, '-'));
+    std::string file = fmt::format("{}.{}.npy", path_.stem().string(), with_separator(name, '-'));
     PendingFile(path_.parent_path() / file).commit(to_npy(array));
     return file;
   }

@@ -32,17 +32,17 @@ FailureFolder::FailureFolder(const CheckOptions& options) : folder_(options.fail
 fs::path FailureFolder::write(const Check& check, const Slice& slice) {
   const fs::path source = check.source;
   const std::string stem =
-      formatted("{}.{}",
-                source.has_extension() ? fit_for_a_file(source.stem().string())
-                                       : fit_for_a_file(check.source + "-" + check.op),
-                fit_for_a_file(check.backend));
+      fmt::format("{}.{}",
+                  source.has_extension() ? fit_for_a_file(source.stem().string())
+                                         : fit_for_a_file(check.source + "-" + check.op),
+                  fit_for_a_file(check.backend));
   fs::path path = folder_ / (stem + ".shrunk.json");
   for (int copy = 2; !taken_.insert(resolved(path)).second; ++copy) {
-    path = folder_ / formatted("{}.shrunk{}.json", stem, copy);
+    path = folder_ / fmt::format("{}.shrunk{}.json", stem, copy);
   }
-  write_case(
-      path, slice,
-      formatted("Shrunk from {}, where {} failed: {}", check.source, check.backend, check.failure));
+  write_case(path, slice,
+             fmt::format("Shrunk from {}, where {} failed: {}", check.source, check.backend,
+                         check.failure));
   return path;
 }
 

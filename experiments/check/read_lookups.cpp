@@ -22,8 +22,8 @@ void add_table(const CaseValue& table, CheckTables& tables) {
   HostArray bytes = given.integers(2);
   const std::vector<std::int64_t> shape = bytes.shape();
   if (shape[1] != like.format.row_bytes(like.dim))
-    throw given.error(formatted("has rows of {}, but this width and format take {}",
-                                counted(shape[1], "byte"), like.format.row_bytes(like.dim)));
+    throw given.error(fmt::format("has rows of {}, but this width and format take {}",
+                                  counted(shape[1], "byte"), like.format.row_bytes(like.dim)));
   if (bytes.dtype() != DType::uint8) {
     const std::vector<std::int64_t> values = bytes.integers();
     if (!std::ranges::all_of(values, [](std::int64_t value) { return in_range(value, 256); }))
@@ -49,7 +49,7 @@ ForwardInputs read_lookup(const CaseValue& inputs) {
   if (features == 0) throw inputs["tables"].error("is empty");
   if (const auto map = inputs.find("feature_table_map")) {
     for (const std::int64_t table : map->integers(1).integers()) {
-      if (!in_range(table, features)) throw map->error(formatted("{} names no table", table));
+      if (!in_range(table, features)) throw map->error(fmt::format("{} names no table", table));
       forward.feature_table_map.push_back(static_cast<int>(table));
     }
     features = std::ssize(forward.feature_table_map);
@@ -88,7 +88,7 @@ std::unique_ptr<Problem> read_forward(const CaseValue& inputs, const Kernels& ke
     for (const DType other : written) {
       if (other == DType::fp32 || other == forward.output_dtype) continue;
       throw Error(dtype->place(),
-                  formatted("is {}, but an output is {}", dtype->text(), name_of(other)),
+                  fmt::format("is {}, but an output is {}", dtype->text(), name_of(other)),
                   "make them agree, or leave it out");
     }
   } else if (written.size() == 1) {

@@ -23,11 +23,11 @@ BatchShape fixed_shape(const CaseValue& array, std::int64_t size, std::int64_t e
   const std::int64_t bags = size - extra;
   if (bags >= 0 && bags % features == 0)
     return BatchShape::fixed(static_cast<int>(features), bags / features);
-  throw Error(
-      array.place(),
-      formatted("has {}, which does not suit {}", counted(size, "element"),
-                counted(features, "feature")),
-      formatted("it needs one for each feature and sample{}", extra == 0 ? "" : ", and one more"));
+  throw Error(array.place(),
+              fmt::format("has {}, which does not suit {}", counted(size, "element"),
+                          counted(features, "feature")),
+              fmt::format("it needs one for each feature and sample{}",
+                          extra == 0 ? "" : ", and one more"));
 }
 
 }  // namespace
@@ -55,12 +55,12 @@ TypedBatch read_batch_of_lengths(const CaseValue& inputs, std::int64_t features)
   std::vector<std::int64_t> offsets{0};
   for (const std::int64_t length : lengths.integers()) {
     if (!in_range(length, batch.indices.size() + 1))
-      throw given.error(formatted("has a length of {}", length));
+      throw given.error(fmt::format("has a length of {}", length));
     offsets.push_back(offsets.back() + length);
   }
   if (offsets.back() != batch.indices.size())
-    throw given.error(
-        formatted("add up to {}, but there are {} indices", offsets.back(), batch.indices.size()));
+    throw given.error(fmt::format("add up to {}, but there are {} indices", offsets.back(),
+                                  batch.indices.size()));
   batch.offsets = converted(offsets, lengths.dtype());
   const auto b_offsets = inputs.find("B_offsets");
   batch.shape = b_offsets ? shape_from_b_offsets(*b_offsets)

@@ -22,7 +22,7 @@ void read_each(const CaseValue& inputs, const char* key, std::int64_t most, T Bl
   require_size(values.size(), std::ssize(blocks), given->place());
   for (std::int64_t f = 0; f < values.size(); ++f) {
     if (!in_range(values.integer(f), most + 1))
-      throw given->error(formatted("has {}, which is not from 0 to {}", values.integer(f), most));
+      throw given->error(fmt::format("has {}, which is not from 0 to {}", values.integer(f), most));
     blocks[f].*setting = static_cast<T>(values.integer(f));
   }
 }

@@ -45,7 +45,7 @@ std::vector<std::unique_ptr<Problem>> TraceProblems::of_batch(std::int64_t index
     for (const Group& group : groups_)
       problems.push_back(std::make_unique<ForwardProblem>(lookup_of(group, index)));
   } catch (const Error& error) {
-    throw error.within(formatted("batch {}", index));
+    throw error.within(fmt::format("batch {}", index));
   }
 
   auto linearize = std::make_unique<LinearizeProblem>(
@@ -72,8 +72,8 @@ void TraceProblems::make_caches(std::vector<std::string>& notes) {
   const std::int64_t per_batch = trace_.lookups() / std::max<std::int64_t>(1, trace_.batches());
   for (const CacheAlgorithm algorithm : {lru, lfu, direct_mapped}) {
     if (algorithm == lfu && space_.sentinel() > kTableBytes / 8) {
-      notes.push_back(formatted("fbgemm-lfu was not checked: its counts would take over {} MiB",
-                                kTableBytes >> 20));
+      notes.push_back(fmt::format("fbgemm-lfu was not checked: its counts would take over {} MiB",
+                                  kTableBytes >> 20));
       continue;
     }
     CacheConfig config{.sentinel = space_.sentinel(), .algorithm = algorithm};
@@ -93,8 +93,8 @@ void TraceProblems::make_tables(std::vector<std::string>& notes) {
     shortened += rows_kept_.back() < table.rows ? 1 : 0;
   }
   if (shortened == 0) return;
-  notes.push_back(formatted("lookups ran on {} cut to fit {} MiB in all, with the ids folded",
-                            counted(shortened, "table"), kTableBytes >> 20));
+  notes.push_back(fmt::format("lookups ran on {} cut to fit {} MiB in all, with the ids folded",
+                              counted(shortened, "table"), kTableBytes >> 20));
 }
 
 void TraceProblems::group_features() {

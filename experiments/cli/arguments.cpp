@@ -1,5 +1,8 @@
 #include "experiments/cli/arguments.h"
 
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
 
@@ -24,12 +27,13 @@ po::options_description describe(const std::vector<OptionGroup>& groups) {
 std::string help_for(const std::vector<OptionGroup>& groups) {
   std::string help;
   for (const OptionGroup& group : groups) {
-    help += formatted("\n{}:\n", group.title);
+    help += fmt::format("\n{}:\n", group.title);
     for (const Option& option : group.options) {
-      const std::vector<std::string> names = split(option.name, ',');
+      const std::vector<std::string> names = absl::StrSplit(option.name, ',');
       const std::string letter = names.size() > 1 ? "-" + names[1] + ", " : "";
-      help += formatted("  {:<22} {}\n", formatted("{}--{} {}", letter, names[0], option.value),
-                        joined(split(option.help, '\n'), "\n" + std::string(25, ' ')));
+      help += fmt::format(
+          "  {:<22} {}\n", fmt::format("{}--{} {}", letter, names[0], option.value),
+          absl::StrJoin(absl::StrSplit(option.help, '\n'), "\n" + std::string(25, ' ')));
     }
   }
   return help;
@@ -37,7 +41,7 @@ std::string help_for(const std::vector<OptionGroup>& groups) {
 
 Arguments::Arguments(const std::string& command, const std::vector<OptionGroup>& groups,
                      const std::vector<std::string>& words) {
-  const std::string see_help = formatted("see `{} --help`", command);
+  const std::string see_help = fmt::format("see `{} --help`", command);
   std::vector<po::option> parsed;
   try {
     // An abbreviation that works today would break when a later option shares it.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <absl/strings/str_split.h>
+
 #include <charconv>
 #include <map>
 #include <optional>
@@ -73,7 +75,8 @@ class Arguments {
   std::vector<T> list(const std::string& option) const {
     std::vector<T> items;
     for (const std::string& value : all(option)) {
-      for (const std::string& item : split(value, ',')) items.push_back(convert<T>(option, item));
+      for (const absl::string_view item : absl::StrSplit(value, ','))
+        items.push_back(convert<T>(option, std::string(item)));
     }
     return items;
   }

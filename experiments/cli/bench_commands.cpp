@@ -41,7 +41,7 @@ ExitStatus run_bench(const Arguments& arguments) {
     print_names(options, arguments.has("json"));
   } else if (arguments.has("turns")) {
     const auto turn = prepare_turns(options);
-    for (std::string line; std::getline(std::cin, line);) print(formatted("{}\n", turn()));
+    for (std::string line; std::getline(std::cin, line);) print(fmt::format("{}\n", turn()));
   } else {
     output.show(bench(options));
   }
@@ -51,7 +51,7 @@ ExitStatus run_bench(const Arguments& arguments) {
 BenchComparison compare_files(const Arguments& arguments, const CompareOptions& options) {
   for (const char* option : {"trace", "batches", "backend", "filter", "rounds", "threads"}) {
     if (!arguments.has(option)) continue;
-    throw Error(formatted("--{}", option), "applies only to programs, which are yet to be timed",
+    throw Error(fmt::format("--{}", option), "applies only to programs, which are yet to be timed",
                 "leave it out, or give it to the runs of bench that make the files");
   }
   const auto read = [](const std::string& path) {
@@ -67,7 +67,7 @@ BenchComparison compare_programs(const Arguments& arguments, const CompareOption
     words.push_back(std::filesystem::absolute(*trace));
   for (const char* option : {"batches", "backend", "threads", "seed"}) {
     for (const std::string& value : arguments.all(option))
-      words.push_back(formatted("--{}={}", option, value));
+      words.push_back(fmt::format("--{}={}", option, value));
   }
   const std::string filter = arguments.find("filter").value_or(".");
   const Contender before = contender_of(arguments.files()[0], words, filter);
@@ -80,7 +80,7 @@ ExitStatus run_compare(const Arguments& arguments) {
   constexpr const char* kPassTwo =
       "pass two files from `embsim bench --json`, or two builds of embsim";
   if (files.size() != 2) {
-    throw Error("bench compare", formatted("needs 2 files, not {}", files.size()), kPassTwo);
+    throw Error("bench compare", fmt::format("needs 2 files, not {}", files.size()), kPassTwo);
   }
   const bool programs = is_program(files[0]);
   if (programs != is_program(files[1])) {

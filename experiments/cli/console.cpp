@@ -27,7 +27,7 @@ class Terminal final : public Console {
   void tell(std::string_view kind, const std::string& message) override {
     if (!speaks() && kind != "error" && kind != "hint") return;
     clear_progress();
-    std::fputs(formatted("{}: {}\n", kind, printable(message)).c_str(), stderr);
+    std::fputs(fmt::format("{}: {}\n", kind, printable(message)).c_str(), stderr);
   }
 
   bool shows_progress() const override { return isatty(STDERR_FILENO) != 0; }
@@ -71,7 +71,7 @@ Progress progress_meter(std::string activity) {
     interruption_point();
     const auto percent = static_cast<int>(100 * share);
     if (shows && std::exchange(shown, percent) != percent)
-      to.show_progress(formatted("{}: {}%", name, percent));
+      to.show_progress(fmt::format("{}: {}%", name, percent));
   };
 }
 

@@ -21,7 +21,7 @@ StreamOptions stream_options(const Arguments& arguments) {
   arguments.read("threads", options.threads);
   arguments.read("seed", options.seed);
   if (options.threads < 0) {
-    throw Error("--threads", formatted("{} is negative", options.threads), "0 gives one a core");
+    throw Error("--threads", fmt::format("{} is negative", options.threads), "0 gives one a core");
   }
   if (const auto ranks = launch(); ranks && options.threads == 0) {
     const int cores = static_cast<int>(std::thread::hardware_concurrency());

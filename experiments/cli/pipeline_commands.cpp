@@ -14,7 +14,7 @@ std::pair<std::string, double> named_number(const std::string& option, const std
   const std::size_t sign = text.rfind('=');
   if (sign == std::string::npos || sign == 0)
     throw Error("--" + option, in_quotes(text) + " is not a name and a number",
-                formatted("write it as in {}", example));
+                fmt::format("write it as in {}", example));
   return {text.substr(0, sign), Arguments::convert<double>(option, text.substr(sign + 1))};
 }
 
@@ -29,7 +29,7 @@ std::map<std::string, double> stage_times(const Arguments& arguments) {
   for (const std::string& text : arguments.list("stage-us")) {
     const auto [time, is_new] = times.insert(named_number("stage-us", text, "postproc=500"));
     if (!is_new)
-      throw Error("--stage-us", formatted("gives the time of {} again", in_quotes(time->first)),
+      throw Error("--stage-us", fmt::format("gives the time of {} again", in_quotes(time->first)),
                   "give it once");
   }
   return times;

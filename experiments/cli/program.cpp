@@ -1,5 +1,7 @@
 #include "experiments/cli/program.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -19,7 +21,7 @@ std::string overview(const std::vector<Command>& commands) {
       "embsim checks embedding kernels and simulates their caches.\n\n"
       "Usage: embsim COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
-    text += formatted("  {:<16} {}\n", command.name, command.summary);
+    text += fmt::format("  {:<16} {}\n", command.name, command.summary);
   }
   return text +
          "\n`embsim COMMAND --help` lists a command's options, and `embsim --version` the "
@@ -31,8 +33,8 @@ ExitStatus run_command(Command command, const std::vector<std::string>& words) {
   const std::string name = "embsim " + command.name;
   const Arguments arguments(name, command.options, words);
   if (arguments.has("help")) {
-    print(formatted("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
-                    help_for(command.options)));
+    print(fmt::format("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
+                      help_for(command.options)));
     return kDone;
   }
   stream_options(arguments);  // A bad value is an error even where it would not be used.
@@ -53,7 +55,7 @@ ExitStatus fail(const std::string& what, const std::string& hint) {
   const auto ranks = launch();
   // If all ranks have met the same, the first one's message is enough.
   if (!speaks()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
-  tell("error", ranks ? formatted("rank {}: {}", ranks->rank, what) : what);
+  tell("error", ranks ? fmt::format("rank {}: {}", ranks->rank, what) : what);
   if (!hint.empty()) tell("hint", hint);
   if (ranks) std::_Exit(kBadInput);
   return kBadInput;
@@ -81,11 +83,12 @@ ExitStatus run(const std::vector<std::string>& words) {
   const std::vector<Command> commands = all_commands();
   // From the end, since "bench compare" also starts with "bench".
   const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
-    const std::vector<std::string> name = split(command.name, ' ');
+    const std::vector<std::string> name = absl::StrSplit(command.name, ' ');
     return name.size() <= words.size() && std::equal(name.begin(), name.end(), words.begin());
   });
   if (named != commands.rend()) {
-    return run_command(*named, {words.begin() + std::ssize(split(named->name, ' ')), words.end()});
+    return run_command(*named,
+                       {words.begin() + 1 + std::ranges::count(named->name, ' '), words.end()});
   }
 
   if (words.empty()) {

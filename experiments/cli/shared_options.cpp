@@ -20,7 +20,7 @@ ShardingOptions sharding_options(const Arguments& arguments) {
   if (const auto plan = arguments.find("plan")) {
     for (const char* other : {"sharding", "load-factor"}) {
       if (arguments.has(other))
-        throw Error("--plan", formatted("says what --{} does", other), "pass one of them");
+        throw Error("--plan", fmt::format("says what --{} does", other), "pass one of them");
     }
     options.file = *plan;
   }

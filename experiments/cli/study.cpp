@@ -79,7 +79,7 @@ void add_options(const toml::table& root, std::string_view table, std::vector<Js
     if (table != "grid") values = Json::array({values});
     if (points.front().contains(option.first)) throw Error(place, "is set twice", "keep one");
     if (points.size() * values.size() > kMostRuns)
-      throw Error(place, formatted("brings the grid past {} runs", with_commas(kMostRuns)),
+      throw Error(place, fmt::format("brings the grid past {} runs", with_commas(kMostRuns)),
                   "split the study");
     for (const Json& point : std::exchange(points, {})) {
       for (const Json& value : values) points.emplace_back(point)[option.first] = value;
@@ -93,11 +93,12 @@ void require_option(const Command& command, const std::string& key, const Json& 
     if (option == group.options.end() || key == "threads") continue;
     if (value.is_boolean() == option->value.empty()) return;
     throw Error(key, value.is_boolean() ? "takes a value, and is no flag" : "is a flag",
-                formatted("see `embsim {} --help`", command.name));
+                fmt::format("see `embsim {} --help`", command.name));
   }
-  throw Error(key, "is not an option that a study can set",
-              formatted("see `embsim {} --help`; those for output, import and threads are left out",
-                        command.name));
+  throw Error(
+      key, "is not an option that a study can set",
+      fmt::format("see `embsim {} --help`; those for output, import and threads are left out",
+                  command.name));
 }
 
 Study::Run run_of(Json options, const Command& command, std::uint64_t seed) {

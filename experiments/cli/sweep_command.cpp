@@ -156,14 +156,14 @@ ExitStatus run_sweep(const Arguments& arguments) {
   if (arguments.has("json")) {
     print(report::dump({{"runs", study.runs.size()}, {"rows", all}}));
   } else if (arguments.has("output")) {
-    print(formatted("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
-                    counted(std::ssize(all), "row"), *arguments.find("output")));
+    print(fmt::format("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
+                      counted(std::ssize(all), "row"), *arguments.find("output")));
   }
   const auto failed = std::find_if(all.begin(), all.end(), [](const Json& row) {
     return !row["error"].get<std::string>().empty();
   });
   if (failed == all.end() || !speaks()) return kDone;
-  throw Error(formatted("run {}", (*failed)["run"].dump()), (*failed)["error"],
+  throw Error(fmt::format("run {}", (*failed)["run"].dump()), (*failed)["error"],
               "the table has the other runs, and every error");
 }
 

@@ -23,9 +23,9 @@ std::function<void(const TrainProgress&)> progress_line(const Arguments& argumen
   return [on_terminal, shown = Clock::now()](const TrainProgress& now) mutable {
     if (Clock::now() - shown < (on_terminal ? 100ms : 5s)) return;
     shown = Clock::now();
-    const std::string text = formatted("step {} of {}, loss {:.4f}, {} samples a second",
-                                       with_commas(now.step), with_commas(now.steps), now.loss,
-                                       with_commas(std::llround(now.samples_per_second)));
+    const std::string text = fmt::format("step {} of {}, loss {:.4f}, {} samples a second",
+                                         with_commas(now.step), with_commas(now.steps), now.loss,
+                                         with_commas(std::llround(now.samples_per_second)));
     on_terminal ? console().show_progress(text) : tell("training", text);
   };
 }

@@ -41,7 +41,7 @@ void read_rules(const Arguments& arguments, ZchOptions& options) {
        {std::pair("mch", mch_group()), {"hash", hash_group()}, {"kv", kv_group()}}) {
     for (const Option& option : group.options) {
       if (arguments.has(option.name) && !replays(module))
-        throw Error("--" + option.name, formatted("is for {}", module),
+        throw Error("--" + option.name, fmt::format("is for {}", module),
                     "add that to --module, or leave this out");
     }
   }

@@ -94,7 +94,7 @@ std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const 
     const auto step = static_cast<Step>(choose(text.substr(0, text.find('=')), kSteps, kOption));
     const int number = number_in(text, step == Step::truncate || step == Step::negatives);
     const bool again = std::count(steps.data(), &text, text) > 0;
-    Postproc postproc{again ? formatted("{}, step {}", text, postprocs.size() + 1) : text,
+    Postproc postproc{again ? fmt::format("{}, step {}", text, postprocs.size() + 1) : text,
                       {},
                       {postprocs.empty() ? kRawBatch : postprocs.back().name}};
     if (step == Step::permute) {

@@ -12,7 +12,7 @@ namespace {
 using Cells = std::vector<std::string>;
 
 std::string number_cell(std::optional<double> number) {
-  return number && !std::isnan(*number) ? formatted("{}", *number) : "";
+  return number && !std::isnan(*number) ? fmt::format("{}", *number) : "";
 }
 
 std::string line_of(const Cells& cells) { return joined(cells, ",") + "\n"; }

@@ -24,7 +24,7 @@ Table verdict_table(const std::vector<Check>& checks) {
         !check.passed() ? "FAILED"
         : check.worst_error_over_bound == 0
             ? "ok"
-            : formatted("ok ({:.2f})", check.worst_error_over_bound);
+            : fmt::format("ok ({:.2f})", check.worst_error_over_bound);
   }
   for (auto& row : table.rows) row.resize(table.header.size(), "-");
   return table;
@@ -33,8 +33,8 @@ Table verdict_table(const std::vector<Check>& checks) {
 Table failure_table(const Check& check) {
   Table table{"ll", {}};
   if (check.values_wrong > 0) {
-    table.rows.push_back({"wrong", formatted("{} of {}", with_commas(check.values_wrong),
-                                             counted(check.values_compared, "value"))});
+    table.rows.push_back({"wrong", fmt::format("{} of {}", with_commas(check.values_wrong),
+                                               counted(check.values_compared, "value"))});
   }
   if (const auto& worst = check.worst_wrong; worst && check.first_wrong) {
     table.rows.push_back({"worst", worst->place == check.first_wrong->place
@@ -57,22 +57,22 @@ Document describe(const CheckResult& result) {
   std::int64_t values = 0;
   for (const Check& check : result.checks) {
     values += check.values_compared;
-    const std::string name = formatted("{}, {}, {}", check.source, check.op, check.backend);
+    const std::string name = fmt::format("{}, {}, {}", check.source, check.op, check.backend);
     const double worst = check.worst_error_over_bound;
     if (!check.passed()) {
       ++failed;
-      document.emplace_back(Paragraph{formatted("FAILED {}: {}", name, check.failure)});
+      document.emplace_back(Paragraph{fmt::format("FAILED {}: {}", name, check.failure)});
       if (const Table details = failure_table(check); !details.rows.empty())
         document.emplace_back(details);
     } else if (worst > 0) {
-      chart.bars.push_back({name, worst, formatted("{:.3f}", worst)});
+      chart.bars.push_back({name, worst, fmt::format("{:.3f}", worst)});
     }
   }
   const std::string checks = counted(std::ssize(result.checks), "check");
   document.emplace_back(Paragraph{
       failed > 0
-          ? formatted("{} of {} failed.", failed, checks)
-          : formatted(
+          ? fmt::format("{} of {} failed.", failed, checks)
+          : fmt::format(
                 "{} passed, over {}.{}", checks, counted(values, "value"),
                 chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.")});
   add_notes(result.notes, document);

@@ -11,8 +11,8 @@ std::vector<std::string> row_of(const std::string& name, std::string_view module
           std::string(module),
           in_bytes(static_cast<double>(counts.bytes)),
           with_commas(counts.lookups),
-          formatted("{:.3g}", counts.lookups_per_second() / 1e6),
-          formatted("{:.3g}", counts.max_error),
+          fmt::format("{:.3g}", counts.lookups_per_second() / 1e6),
+          fmt::format("{:.3g}", counts.max_error),
           percent(counts.relative_error, 3),
           percent(counts.unseen_rate()),
           unseen_returns};
@@ -21,7 +21,7 @@ std::vector<std::string> row_of(const std::string& name, std::string_view module
 std::string words_for(const std::optional<RowFormat>& format) {
   if (!format) return "Rows as they were saved";
   if (format->bits == 16) return "fp16 rows";
-  return formatted("int{} rows in the {} layout", format->bits, name_of(format->layout));
+  return fmt::format("int{} rows in the {} layout", format->bits, name_of(format->layout));
 }
 
 }  // namespace
@@ -39,7 +39,7 @@ Document describe(const InferResult& result) {
     unseen.bars.push_back({table.name, table.unseen_rate(), percent(table.unseen_rate())});
   }
   if (result.tables.size() > 1) tables.rows.push_back(row_of("all", "", result, ""));
-  return {Paragraph{formatted(
+  return {Paragraph{fmt::format(
               "{}, on {} of the {} backend: {} in place of {}. Batches {} to {} were served, at {} "
               "samples a second.",
               words_for(result.format), counted(result.shards, "shard"), result.backend,

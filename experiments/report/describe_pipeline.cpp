@@ -10,7 +10,7 @@ namespace {
 std::string micros(double us) { return with_commas(std::llround(us)); }
 
 std::string change(double value, double from) {
-  return from > 0 ? formatted("{:+.1f}%", 100 * (value / from - 1)) : "-";
+  return from > 0 ? fmt::format("{:+.1f}%", 100 * (value / from - 1)) : "-";
 }
 
 /// It says whether postprocs are pipelined, if the schedule is there both ways.
@@ -23,22 +23,22 @@ Paragraph setting_of(const PipelineResult& result) {
   using enum PipelineResult::DenseSource;
   const bool was_run = result.results.front().measured_step_us.has_value();
   const std::string where =
-      was_run ? formatted("with each stage as timed alone on the {} backend", result.hardware)
-              : formatted("on {} of {}, with the costs of the trace's last {}",
-                          counted(result.ranks, "rank"), result.hardware,
-                          counted(result.batches, "batch", "batches"));
+      was_run ? fmt::format("with each stage as timed alone on the {} backend", result.hardware)
+              : fmt::format("on {} of {}, with the costs of the trace's last {}",
+                            counted(result.ranks, "rank"), result.hardware,
+                            counted(result.batches, "batch", "batches"));
   const char* source = result.dense_source == given ? "as given"
                        : result.dense_source == profile
                            ? "as in the profile"
                            : "which is an assumption: pass --dense-us or --from-profile. From its "
                              "break-even on, a schedule hides all that it can";
   std::string text =
-      formatted("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
-                counted(result.steps, "step"), where, micros(result.forward_us),
-                micros(result.backward_us), source);
+      fmt::format("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
+                  counted(result.steps, "step"), where, micros(result.forward_us),
+                  micros(result.backward_us), source);
   if (!was_run)
-    text += formatted(" Its all-reduce and optimizer are those of {} --dense-parameters.",
-                      with_commas(result.dense_parameters));
+    text += fmt::format(" Its all-reduce and optimizer are those of {} --dense-parameters.",
+                        with_commas(result.dense_parameters));
   return {text};
 }
 
@@ -90,12 +90,12 @@ Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all)
   for (const PathStep& step : own.critical_path) {
     const std::string name =
         step.stage +
-        (step.batch == 0 || step.stage == "launches" ? "" : formatted("({:+})", step.batch));
+        (step.batch == 0 || step.stage == "launches" ? "" : fmt::format("({:+})", step.batch));
     if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
       stages.push_back(name);
   }
-  return {formatted("The critical path of {}, the fastest without a hazard: {}.",
-                    title_of(own, all), joined(stages, " > "))};
+  return {fmt::format("The critical path of {}, the fastest without a hazard: {}.",
+                      title_of(own, all), joined(stages, " > "))};
 }
 
 /// Some steps in the middle.
@@ -139,8 +139,8 @@ Document describe(const PipelineResult& result) {
   for (const ScheduleResult& own : result.results) {
     for (const Hazard& hazard : own.hazards)
       document.emplace_back(
-          Paragraph{formatted("{} in {}: {}.", hazard.intended ? "Intended" : "Hazard",
-                              title_of(own, result), hazard.text)});
+          Paragraph{fmt::format("{} in {}: {}.", hazard.intended ? "Intended" : "Hazard",
+                                title_of(own, result), hazard.text)});
   }
   add_notes(result.notes, document);
   for (const ScheduleResult& own : result.results) {
@@ -163,12 +163,12 @@ Document describe(const ProfileResult& result) {
 
   Document document{
       Paragraph{
-          formatted("{} on {}. Overlap is the share of NCCL's time in which another kernel runs.",
-                    counted(result.steps, "step"), counted(std::ssize(result.ranks), "rank"))},
+          fmt::format("{} on {}. Overlap is the share of NCCL's time in which another kernel runs.",
+                      counted(result.steps, "step"), counted(std::ssize(result.ranks), "rank"))},
       table};
   for (const auto& scale : result.scales)
-    document.emplace_back(Paragraph{formatted("{} scales {} by {}.", in_quotes(scale.pattern),
-                                              counted(scale.kernels, "kernel"), scale.factor)});
+    document.emplace_back(Paragraph{fmt::format("{} scales {} by {}.", in_quotes(scale.pattern),
+                                                counted(scale.kernels, "kernel"), scale.factor)});
   for (const std::string& sign : result.incomplete)
     document.emplace_back(Paragraph{"The profile is incomplete. " + sign + "."});
   add_notes(result.notes, document);

@@ -7,11 +7,11 @@ namespace embsim::report {
 namespace {
 
 std::string size_of(const CacheResult& cache) {
-  return cache.load_factor ? formatted("{}", *cache.load_factor) : "-";
+  return cache.load_factor ? fmt::format("{}", *cache.load_factor) : "-";
 }
 
 std::string name_of(const CacheResult& cache) {
-  return formatted("{}, {}", cache.policy, counted(cache.cache_rows, "row"));
+  return fmt::format("{}, {}", cache.policy, counted(cache.cache_rows, "row"));
 }
 
 Table hit_rate_table(const ReplayResult& result) {
@@ -123,14 +123,14 @@ LineChart history_chart(const ReplayResult& result, const std::string& policy) {
 }
 
 std::string setting_of(const ReplayResult& result) {
-  std::string text = formatted("{} over {}", counted(result.batches, "batch", "batches"),
-                               counted(result.cached_rows, "cacheable row"));
+  std::string text = fmt::format("{} over {}", counted(result.batches, "batch", "batches"),
+                                 counted(result.cached_rows, "cacheable row"));
   if (result.caches != 1 || result.ranks > 1)
-    text +=
-        formatted(", in {} on {}", counted(result.caches, "cache"), counted(result.ranks, "rank"));
-  text += formatted(", on the {} backend.", result.backend);
+    text += fmt::format(", in {} on {}", counted(result.caches, "cache"),
+                        counted(result.ranks, "rank"));
+  text += fmt::format(", on the {} backend.", result.backend);
   if (result.warmup > 0)
-    text += formatted(" The first {} warm up, and are not counted.", with_commas(result.warmup));
+    text += fmt::format(" The first {} warm up, and are not counted.", with_commas(result.warmup));
   return text;
 }
 
@@ -143,11 +143,12 @@ void note_turns(const ReplayResult& result, Document& document) {
       by_batch.push_back(cache.policy);
   }
   if (by_batch.empty() || !others) return;
-  add_notes({formatted("for {}, each lookup of a row that was absent before its batch misses; for "
-                       "the others, only the first. "
-                       "Compare them per distinct id",
-                       joined(by_batch))},
-            document);
+  add_notes(
+      {fmt::format("for {}, each lookup of a row that was absent before its batch misses; for "
+                   "the others, only the first. "
+                   "Compare them per distinct id",
+                   joined(by_batch))},
+      document);
 }
 
 void add_explanation(const ReplayResult& result, std::int64_t batches, Document& document) {

@@ -20,7 +20,7 @@ Table miss_rate_table(const CurveResult& result, const std::string& title,
       row.push_back(percent(point.*rate));
       if (table.rows.size() > 1) continue;
       table.alignment += 'r';
-      table.header.push_back(point.load_factor ? formatted("{}", *point.load_factor)
+      table.header.push_back(point.load_factor ? fmt::format("{}", *point.load_factor)
                                                : with_commas(point.cache_rows));
     }
   }
@@ -28,7 +28,7 @@ Table miss_rate_table(const CurveResult& result, const std::string& title,
 }
 
 std::string title_of(const PlanTrial& trial) {
-  if (trial.replay.load_factor) return formatted("all cached at {}", *trial.replay.load_factor);
+  if (trial.replay.load_factor) return fmt::format("all cached at {}", *trial.replay.load_factor);
   return trial.name == "merged" ? "a factor for each, merged" : "a factor and a TBE for each";
 }
 
@@ -37,9 +37,9 @@ std::string title_of(const PlanTrial& trial) {
 Document describe(const CurveResult& result) {
   Table stats{"lrrrr", {"table", "height", "expected_lookups", "cacheability", "cold, apart"}};
   for (const TableCurve& table : result.tables) {
-    stats.rows.push_back({table.name, with_commas(table.height),
-                          with_commas(table.expected_lookups),
-                          formatted("{:.4g}", table.cacheability), percent(table.cold_miss_rate)});
+    stats.rows.push_back(
+        {table.name, with_commas(table.height), with_commas(table.expected_lookups),
+         fmt::format("{:.4g}", table.cacheability), percent(table.cold_miss_rate)});
   }
   LineChart chart{"Misses per lookup by cache size", "cache rows", /*log_x=*/true};
   for (const TableCurve* table : busiest(result.tables)) {
@@ -47,7 +47,7 @@ Document describe(const CurveResult& result) {
     for (const CurvePoint& point : table->points) series.add(point.cache_rows, point.miss_rate);
   }
   Document document{
-      Paragraph{formatted(
+      Paragraph{fmt::format(
           "An exact LRU cache for each table, over {}. Every lookup counts, and so do cold misses.",
           counted(result.batches, "batch", "batches"))},
       miss_rate_table(result, "misses", &CurvePoint::miss_rate)};
@@ -66,10 +66,9 @@ Document describe(const PlanResult& result) {
   for (const TablePlan& table : result.tables) {
     tables.rows.push_back(
         {table.name, std::string(name_of(table.sharding)),
-         table.ranks.size() > 4 ? counted(std::ssize(table.ranks), "rank")
-                                : joined_numbers(table.ranks),
+         table.ranks.size() > 4 ? counted(std::ssize(table.ranks), "rank") : joined(table.ranks),
          std::string(name_of(table.placement)),
-         table.placement == Placement::cached ? formatted("{}", table.cache_load_factor) : "-",
+         table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-",
          in_bytes(static_cast<double>(table.bytes))});
   }
   Table trials{"lrrrr",
@@ -89,12 +88,12 @@ Document describe(const PlanResult& result) {
   const bool on_device = std::ranges::count(result.tables, Placement::device,
                                             &TablePlan::placement) == std::ssize(result.tables);
   Document document{
-      Paragraph{formatted("The plan takes {} of each rank's {} at most. {}",
-                          in_bytes(static_cast<double>(result.bytes)),
-                          in_bytes(static_cast<double>(result.budget)),
-                          on_device ? "All tables fit in HBM, so none needs a cache."
-                          : result.one_tbe_per_table ? "Give each table a TBE of its own."
-                                                     : "Let TorchRec merge the load factors.")},
+      Paragraph{fmt::format("The plan takes {} of each rank's {} at most. {}",
+                            in_bytes(static_cast<double>(result.bytes)),
+                            in_bytes(static_cast<double>(result.budget)),
+                            on_device ? "All tables fit in HBM, so none needs a cache."
+                            : result.one_tbe_per_table ? "Give each table a TBE of its own."
+                                                       : "Let TorchRec merge the load factors.")},
       tables, trials, chart};
   add_notes(result.notes, document);
   document.emplace_back(Code{result.fused_params});

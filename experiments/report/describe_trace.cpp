@@ -15,7 +15,7 @@ Table locality_table(const TraceStats& stats) {
         {entry.table.name, percent(share(locality.empty_bags, entry.bags), 1),
          with_commas(locality.longest_bag), percent(locality.top_1_percent_share, 1),
          percent(locality.top_10_percent_share, 1),
-         locality.zipf_exponent ? formatted("{:.2f}", *locality.zipf_exponent) : "-",
+         locality.zipf_exponent ? fmt::format("{:.2f}", *locality.zipf_exponent) : "-",
          with_commas(std::llround(locality.mean_distinct_per_batch)),
          with_commas(locality.most_distinct_per_batch)});
   }
@@ -82,16 +82,16 @@ Document describe(const TraceStats& stats) {
         {spec.name, with_commas(spec.rows), std::to_string(spec.dim),
          std::string(name_of(spec.dtype)), std::string(name_of(spec.ids)),
          with_commas(entry.lookups),
-         entry.bags == 0 ? "-" : formatted("{:.1f}", share(entry.lookups, entry.bags)),
+         entry.bags == 0 ? "-" : fmt::format("{:.1f}", share(entry.lookups, entry.bags)),
          with_commas(entry.distinct_ids)});
     chart.bars.push_back(
         {spec.name, static_cast<double>(entry.lookups), with_commas(entry.lookups)});
     lookups += entry.lookups;
   }
   Document document{
-      Paragraph{formatted("{} in {}, with {} of {}.", counted(stats.samples, "sample"),
-                          counted(stats.batches, "batch", "batches"), counted(lookups, "lookup"),
-                          counted(std::ssize(stats.tables), "table"))},
+      Paragraph{fmt::format("{} in {}, with {} of {}.", counted(stats.samples, "sample"),
+                            counted(stats.batches, "batch", "batches"), counted(lookups, "lookup"),
+                            counted(std::ssize(stats.tables), "table"))},
       table, chart};
   if (stats.tables.front().locality) {
     document.insert(document.end(), {locality_table(stats), reuse_table(stats)});

@@ -25,11 +25,11 @@ Table tables_of(const TrainResult& result) {
   constexpr std::size_t kMostRanksShown = 4;
   Table table{"llrllr", {"table", "module", "rows", "placement", "sharding", "ranks"}};
   for (const auto& [spec, sharding, ranks] : result.tables) {
-    table.rows.push_back({spec.name, std::string(name_of(spec.module)),
-                          spec.module == Module::kv ? "-" : with_commas(spec.rows),
-                          std::string(name_of(spec.placement)), std::string(name_of(sharding)),
-                          ranks.size() > kMostRanksShown ? formatted("{} of them", ranks.size())
-                                                         : joined_numbers(ranks)});
+    table.rows.push_back(
+        {spec.name, std::string(name_of(spec.module)),
+         spec.module == Module::kv ? "-" : with_commas(spec.rows),
+         std::string(name_of(spec.placement)), std::string(name_of(sharding)),
+         ranks.size() > kMostRanksShown ? fmt::format("{} of them", ranks.size()) : joined(ranks)});
   }
   return table;
 }
@@ -38,17 +38,17 @@ Table tables_of(const TrainResult& result) {
 
 Document describe(const TrainResult& result) {
   Document document{
-      Paragraph{formatted(
+      Paragraph{fmt::format(
           "{} in {} on {} under {}{}. Labels come from {}.", counted(result.samples, "sample"),
           counted(std::ssize(result.loss), "step"), counted(result.ranks, "rank"), result.schedule,
           result.samples == 0 ? ""
-                              : formatted(", at {} samples a second",
-                                          with_commas(std::llround(result.samples_per_second()))),
+                              : fmt::format(", at {} samples a second",
+                                            with_commas(std::llround(result.samples_per_second()))),
           result.teacher ? "a seeded teacher model" : "the trace")},
       tables_of(result)};
   Table losses{"rr", {"up to step", "mean loss"}};
   for (const Point& point : losses_of(result, 5))
-    losses.rows.push_back({with_commas(std::llround(point.x)), formatted("{:.4f}", point.y)});
+    losses.rows.push_back({with_commas(std::llround(point.x)), fmt::format("{:.4f}", point.y)});
   if (!losses.rows.empty()) {
     document.emplace_back(losses);
     document.emplace_back(LineChart{"Loss",

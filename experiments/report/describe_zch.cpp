@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kMostSeries = 8;
 
 std::string title_of(const ZchRun& run) {
-  return formatted("{}, {} slots", run.module, with_commas(run.slots));
+  return fmt::format("{}, {} slots", run.module, with_commas(run.slots));
 }
 
 double collision_rate(const ZchCounts& counts) { return share(counts.collisions, counts.lookups); }
@@ -30,7 +30,7 @@ Table totals(const ZchResult& result) {
     if (result.ranks == 1) continue;
     const std::int64_t fullest = std::ranges::max(run.ranks, {}, &ZchCounts::bytes).bytes;
     table.rows.back().insert(table.rows.back().end(), {in_bytes(static_cast<double>(fullest)),
-                                                       formatted("{:.2f}", run.shard_skew)});
+                                                       fmt::format("{:.2f}", run.shard_skew)});
   }
   return table;
 }
@@ -69,11 +69,11 @@ LineChart by_size(const ZchResult& result) {
 Document describe(const ZchResult& result) {
   const ZchRun& first = result.results.front();
   Document document{
-      Paragraph{
-          formatted("{} of {} in {}, on {}. Slots are each table's. A collision is a lookup served "
-                    "by a row that the id does not own.",
-                    counted(first.lookups, "lookup"), counted(std::ssize(first.tables), "table"),
-                    counted(result.batches, "batch", "batches"), counted(result.ranks, "rank"))},
+      Paragraph{fmt::format(
+          "{} of {} in {}, on {}. Slots are each table's. A collision is a lookup served "
+          "by a row that the id does not own.",
+          counted(first.lookups, "lookup"), counted(std::ssize(first.tables), "table"),
+          counted(result.batches, "batch", "batches"), counted(result.ranks, "rank"))},
       totals(result)};
   if (const LineChart sizes = by_size(result);
       !sizes.series.empty() && sizes.series.front().points.size() > 1)

@@ -13,7 +13,7 @@
 namespace embsim::report {
 
 inline std::string percent(double rate, int decimals = 2) {
-  return std::isnan(rate) ? "-" : formatted("{:.{}f}%", 100 * rate, decimals);
+  return std::isnan(rate) ? "-" : fmt::format("{:.{}f}%", 100 * rate, decimals);
 }
 
 inline std::string bytes_per(std::int64_t bytes, std::int64_t batches) {

@@ -1,3 +1,5 @@
+#include <absl/strings/str_split.h>
+
 #include "core/text.h"
 #include "experiments/report/svg.h"
 
@@ -30,44 +32,45 @@ svg circle, svg rect { fill: currentColor; }
 )";
 
 std::string render(const Heading& heading) {
-  return formatted("<h2>{}</h2>", escaped(heading.text));
+  return fmt::format("<h2>{}</h2>", escaped(heading.text));
 }
 
 std::string render(const Paragraph& paragraph) {
-  return formatted("<p>{}</p>", escaped(paragraph.text));
+  return fmt::format("<p>{}</p>", escaped(paragraph.text));
 }
 
 std::string render(const Code& code) {
-  std::vector<std::string> lines = split(code.text, '\n');
+  std::vector<std::string> lines = absl::StrSplit(code.text, '\n');
   for (std::string& line : lines) line = escaped(line);
-  return formatted(R"(<pre class="table">{}</pre>)", joined(lines, "\n"));
+  return fmt::format(R"(<pre class="table">{}</pre>)", joined(lines, "\n"));
 }
 
 std::string render(const Table& table) {
   const auto row = [&](const std::vector<std::string>& cells, const char* tag) {
     std::string html = "<tr>";
     for (std::size_t c = 0; c < cells.size(); ++c) {
-      html += formatted("<{0}{1}>{2}</{0}>", tag, table.alignment[c] == 'r' ? R"( class="r")" : "",
-                        escaped(cells[c]));
+      html += fmt::format("<{0}{1}>{2}</{0}>", tag,
+                          table.alignment[c] == 'r' ? R"( class="r")" : "", escaped(cells[c]));
     }
     return html + "</tr>\n";
   };
   std::string rows = table.header.empty() ? "" : row(table.header, "th");
   for (const auto& cells : table.rows) rows += row(cells, "td");
-  return formatted(R"(<div class="table"><table>{}</table></div>)", rows);
+  return fmt::format(R"(<div class="table"><table>{}</table></div>)", rows);
 }
 
 std::string figure(const std::string& title, const std::string& content) {
-  return formatted("<figure><figcaption>{}</figcaption>{}</figure>", escaped(title), content);
+  return fmt::format("<figure><figcaption>{}</figcaption>{}</figure>", escaped(title), content);
 }
 
 std::string render(const LineChart& chart) {
   std::string legend;
   for (std::size_t s = 0; s < chart.series.size(); ++s) {
-    legend += formatted(R"(<span><span class="s{}">&#9632;</span> {}</span> )", s % kSeriesColours,
-                        escaped(chart.series[s].name));
+    legend += fmt::format(R"(<span><span class="s{}">&#9632;</span> {}</span> )",
+                          s % kSeriesColours, escaped(chart.series[s].name));
   }
-  return figure(chart.title, formatted(R"(<div class="legend">{}</div>{})", legend, to_svg(chart)));
+  return figure(chart.title,
+                fmt::format(R"(<div class="legend">{}</div>{})", legend, to_svg(chart)));
 }
 
 std::string render(const BarChart& chart) { return figure(chart.title, to_svg(chart)); }
@@ -81,7 +84,7 @@ std::string to_html(const std::string& title, const Document& document) {
   for (const Block& block : document) {
     body += std::visit([](const auto& content) { return render(content); }, block) + "\n";
   }
-  return formatted(R"(<!DOCTYPE html>
+  return fmt::format(R"(<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -94,7 +97,7 @@ std::string to_html(const std::string& title, const Document& document) {
 {2}</body>
 </html>
 )",
-                   escaped(title), kStyle, body);
+                     escaped(title), kStyle, body);
 }
 
 }  // namespace embsim::report

@@ -61,23 +61,23 @@ struct Axis {
 };
 
 std::string label(double x, double y, const char* anchor, const std::string& text) {
-  return formatted(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
-                   escaped(text));
+  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
+                     escaped(text));
 }
 
 std::string grid_line(double x1, double y1, double x2, double y2) {
-  return formatted(R"(<path class="grid" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", x1, y1, x2, y2);
+  return fmt::format(R"(<path class="grid" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", x1, y1, x2, y2);
 }
 
 std::string framed(const std::string& title, double height, const std::string& content) {
-  return formatted(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>)", kWidth,
-                   height, escaped(title), content);
+  return fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg>)", kWidth,
+                     height, escaped(title), content);
 }
 
 std::string shown(double value, LineChart::Values kind) {
   if (kind == LineChart::Values::counts) return with_commas(std::llround(value));
-  return kind == LineChart::Values::rates ? formatted("{:.4g}%", 100 * value)
-                                          : formatted("{:.4g}", value);
+  return kind == LineChart::Values::rates ? fmt::format("{:.4g}%", 100 * value)
+                                          : fmt::format("{:.4g}", value);
 }
 
 std::string draw_series(const LineChart& chart, std::size_t index, const Axis& x, const Axis& y) {
@@ -86,15 +86,15 @@ std::string draw_series(const LineChart& chart, std::size_t index, const Axis& x
   std::string path;
   std::string dots;
   for (const Point& point : series.points) {
-    path +=
-        formatted("{}{:.1f} {:.1f}", path.empty() ? 'M' : 'L', x.pixel(point.x), y.pixel(point.y));
+    path += fmt::format("{}{:.1f} {:.1f}", path.empty() ? 'M' : 'L', x.pixel(point.x),
+                        y.pixel(point.y));
     if (series.points.size() > kMostDots) continue;
-    dots += formatted(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>{}: {}</title></circle>)",
-                      x.pixel(point.x), y.pixel(point.y), with_commas(std::llround(point.x)),
-                      shown(point.y, chart.values));
+    dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3.5"><title>{}: {}</title></circle>)",
+                        x.pixel(point.x), y.pixel(point.y), with_commas(std::llround(point.x)),
+                        shown(point.y, chart.values));
   }
-  return formatted(R"(<g class="s{}"><path class="line" d="{}"/>{}</g>)", index % kSeriesColours,
-                   path, dots);
+  return fmt::format(R"(<g class="s{}"><path class="line" d="{}"/>{}</g>)", index % kSeriesColours,
+                     path, dots);
 }
 
 }  // namespace
@@ -103,7 +103,7 @@ std::string escaped(const std::string& text) {
   std::string result;
   for (const char c : printable(text)) {
     const bool special = c == '<' || c == '>' || c == '&' || c == '"';
-    result += special ? formatted("&#{};", static_cast<int>(c)) : std::string(1, c);
+    result += special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
   }
   return result;
 }
@@ -156,8 +156,8 @@ std::string to_svg(const BarChart& chart) {
     const double end = bar.value > 0 ? x.pixel(bar.value) : x.from_pixel;
     content += label(x.from_pixel - 8, top + 11, "end", bar.name);
     content +=
-        formatted(R"(<rect class="s0" x="{:.1f}" y="{}" width="{:.1f}" height="13" rx="2"/>)",
-                  x.from_pixel, top, end - x.from_pixel);
+        fmt::format(R"(<rect class="s0" x="{:.1f}" y="{}" width="{:.1f}" height="13" rx="2"/>)",
+                    x.from_pixel, top, end - x.from_pixel);
     content += label(end + 6, top + 11, "start", bar.label);
     top += kRowHeight;
   }
@@ -189,12 +189,12 @@ std::string to_svg(const GanttChart& chart) {
     if (right <= left || right < drawn_until[stream]) continue;
     const double width = std::max(kThinnest, right - left - kThinnest);
     drawn_until[stream] = left + width;
-    content += formatted(
+    content += fmt::format(
         R"(<rect class="s{}" x="{:.1f}" y="{}" width="{:.1f}" height="16"><title>{} of batch {}: {:.1f} us</title></rect>)",
         batch % kSeriesColours, left, tops[stream], width, escaped(name), batch, end - start);
     if (width > static_cast<double>(name.size()) * kPixelsPerCharacter + 4)
-      content += formatted(R"(<text class="on-bar" x="{:.1f}" y="{}">{}</text>)", left + 2,
-                           tops[stream] + 11.5, escaped(name));
+      content += fmt::format(R"(<text class="on-bar" x="{:.1f}" y="{}">{}</text>)", left + 2,
+                             tops[stream] + 11.5, escaped(name));
   }
   return framed(chart.timeline.name, bottom + 38,
                 content + label(kWidth / 2, bottom + 34, "middle", "microseconds"));

@@ -1,5 +1,7 @@
 #include "core/text.h"
 
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 
 #include "experiments/report/document.h"
@@ -13,13 +15,13 @@ std::size_t width_of(const std::string& text) {
 }
 
 std::string render(const Heading& heading) {
-  return formatted("{}\n{}\n", heading.text, std::string(width_of(heading.text), '='));
+  return fmt::format("{}\n{}\n", heading.text, std::string(width_of(heading.text), '='));
 }
 
 std::string render(const Paragraph& paragraph) { return printable(paragraph.text) + "\n"; }
 
 std::string render(const Code& code) {
-  std::vector<std::string> lines = split(code.text, '\n');
+  std::vector<std::string> lines = absl::StrSplit(code.text, '\n');
   for (std::string& line : lines) line = printable(line);
   return joined(lines, "\n");
 }

@@ -46,7 +46,7 @@ void DenseStages::all_reduce(const PipelineBatch& batch) {
   reduced_bytes += static_cast<double>(model_.gradients().size_bytes());
   const double loss = sum_over(ranks_, loss_) / static_cast<double>(batch.host.global_samples);
   if (!std::isfinite(loss))
-    throw Error("the loss", formatted("is {}, so training has diverged", loss),
+    throw Error("the loss", fmt::format("is {}, so training has diverged", loss),
                 "lower --learning-rate");
   losses.push_back(last_loss = loss);
   samples += batch.host.global_samples;

@@ -45,8 +45,8 @@ class TableBuilder {
     for (const auto& [key, value] : own_) {
       if (key == "name" || std::ranges::count(known_, key.str()) > 0) continue;
       throw Error(place_of(key.source()),
-                  formatted("{} is not a setting of a {} table", in_quotes(key.str()),
-                            name_of(table.spec.module)),
+                  fmt::format("{} is not a setting of a {} table", in_quotes(key.str()),
+                              name_of(table.spec.module)),
                   "they are " + joined(known_));
     }
     return table;
@@ -120,7 +120,7 @@ void require_use(bool given, const std::vector<TableOptions>& tables, bool (*is_
   if (!given || std::ranges::any_of(
                     tables, [&](const TableOptions& table) { return is_for(table.spec.module); }))
     return;
-  throw Error(option, formatted("is for {} tables, and there are none", modules),
+  throw Error(option, fmt::format("is for {} tables, and there are none", modules),
               "add --module, or leave it out");
 }
 
@@ -147,14 +147,15 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
         tables.emplace_back(TableBuilder(*entries[tables.size()]).build(spec, options.tables)).spec;
     if (own.dim != tables[0].spec.dim) {
       throw Error("table " + in_quotes(own.name),
-                  formatted("is {} wide, but {} is {}, and DLRM takes their dot products", own.dim,
-                            in_quotes(names[0]), tables[0].spec.dim),
+                  fmt::format("is {} wide, but {} is {}, and DLRM takes their dot products",
+                              own.dim, in_quotes(names[0]), tables[0].spec.dim),
                   "give all one width with --dim");
     }
     if (own.pooling != Pooling::none) continue;
     own.pooling = Pooling::sum;
-    notes.push_back(formatted("table {} pools by sum, since DLRM takes one vector for each feature",
-                              in_quotes(own.name)));
+    notes.push_back(
+        fmt::format("table {} pools by sum, since DLRM takes one vector for each feature",
+                    in_quotes(own.name)));
   }
   const bool on_disk = std::ranges::count(tables, Store::rocksdb, &TableOptions::store) > 0;
   if (options.folder.empty() == on_disk)

@@ -25,11 +25,11 @@ RunSettings::RunSettings(TraceReader& trace, const TrainOptions& options,
             {"number of samples",
              std::to_string(trace.samples() - (stops ? trace.samples() % setting.ranks : 0))},
             {"source of labels", setting.teacher ? "teacher" : "trace"},
-            {"--bottom", joined_numbers(options.bottom)},
-            {"--top", joined_numbers(options.top)},
+            {"--bottom", joined(options.bottom)},
+            {"--top", joined(options.top)},
             {kPostprocs, joined(options.postprocs)}};
   tuning_ = {
-      {"--learning-rate", formatted("{}", options.learning_rate)},
+      {"--learning-rate", fmt::format("{}", options.learning_rate)},
       {"--model", options.model.empty()
                       ? ""
                       : std::to_string(checkpoint::digest_of(read_file(options.model)).crc32)}};
@@ -46,14 +46,14 @@ std::vector<std::string> RunSettings::compare_with(Named saved,
   for (const auto& [name, value] : fixed_) {
     if (saved[name] == value) continue;
     throw Error(checkpoint,
-                formatted("its {} is {}, but this run's is {}", name, in_quotes(saved[name]),
-                          in_quotes(value)),
+                fmt::format("its {} is {}, but this run's is {}", name, in_quotes(saved[name]),
+                            in_quotes(value)),
                 "resume with the same trace and options");
   }
   std::vector<std::string> notes;
   for (const auto& [name, value] : tuning_) {
     if (saved[name] != value)
-      notes.push_back(formatted("{} is not what the checkpoint was trained with", name));
+      notes.push_back(fmt::format("{} is not what the checkpoint was trained with", name));
   }
   return notes;
 }
@@ -65,8 +65,8 @@ void RunSettings::require_alike(Communicator& ranks, Named more) const {
     const auto other =
         std::ranges::find_if(values, [&](const std::string& own) { return own != values[0]; });
     if (other != values.end())
-      throw Error(formatted("rank {}", other - values.begin()),
-                  formatted("has another {} than rank 0", name),
+      throw Error(fmt::format("rank {}", other - values.begin()),
+                  fmt::format("has another {} than rank 0", name),
                   "give all ranks the same files and options");
   }
 }

@@ -55,15 +55,15 @@ bool covers(const Record& later, const Record& earlier) {
 }
 
 std::string verb(const Record& record) {
-  return formatted("{}{}", record.atomic ? "atomic " : "", record.writes ? "write" : "read");
+  return fmt::format("{}{}", record.atomic ? "atomic " : "", record.writes ? "write" : "read");
 }
 
 void report(const Record& earlier, const Record& now, const MemoryAccess& access) {
   fail_kernel(
-      formatted("race in {} memory: nothing orders thread {}'s {} after the {} by thread {} "
-                "of {} block",
-                access.global ? "global" : "shared", now.thread, verb(now), verb(earlier),
-                earlier.thread, earlier.block == now.block ? "this" : "another"),
+      fmt::format("race in {} memory: nothing orders thread {}'s {} after the {} by thread {} "
+                  "of {} block",
+                  access.global ? "global" : "shared", now.thread, verb(now), verb(earlier),
+                  earlier.thread, earlier.block == now.block ? "this" : "another"),
       "put a barrier between them, or make both atomic");
 }
 

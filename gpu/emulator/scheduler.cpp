@@ -48,15 +48,15 @@ bool same_line(Site a, Site b) {
 
 std::string line_of(Site site) {
   const char* slash = std::strrchr(site.file, '/');
-  return formatted("{}:{}", slash == nullptr ? site.file : slash + 1, site.line);
+  return fmt::format("{}:{}", slash == nullptr ? site.file : slash + 1, site.line);
 }
 
 std::string whereabouts(const Thread& thread) {
   constexpr std::array kOps{"__syncwarp", "a shuffle", "a vote", "a match"};
   if (thread.state == State::exited) return "have exited";
   if (thread.state == State::at_barrier) return "wait at the barrier at " + line_of(thread.site);
-  return formatted("wait in {} with mask {:#010x} at {}", kOps[static_cast<int>(thread.op)],
-                   thread.mask, line_of(thread.site));
+  return fmt::format("wait in {} with mask {:#010x} at {}", kOps[static_cast<int>(thread.op)],
+                     thread.mask, line_of(thread.site));
 }
 
 dim3 unflatten(std::uint64_t flat, dim3 extent) {
@@ -114,10 +114,10 @@ class Launch {
     self.source = source;
     self.value = value;
     if ((mask >> lane() & mask >> source & 1) == 0) {
-      fail(formatted("lane {} {} mask {:#010x} at {}", lane(),
-                     (mask >> lane() & 1) == 0 ? "is not in its own"
-                                               : formatted("reads lane {}, outside", source),
-                     mask, line_of(site)),
+      fail(fmt::format("lane {} {} mask {:#010x} at {}", lane(),
+                       (mask >> lane() & 1) == 0 ? "is not in its own"
+                                                 : fmt::format("reads lane {}, outside", source),
+                       mask, line_of(site)),
            "the mask must name every lane that calls, and every lane that is read");
     }
     unsigned& arrived = arrived_[self.position.thread / warpSize];
@@ -146,7 +146,7 @@ class Launch {
   void fail(const std::string& cause, const std::string& hint) {
     if (failure_) return;
     failure_.emplace(
-        formatted("kernel {}, block ({}, {}, {})", kernel_, blockIdx.x, blockIdx.y, blockIdx.z),
+        fmt::format("kernel {}, block ({}, {}, {})", kernel_, blockIdx.x, blockIdx.y, blockIdx.z),
         cause, hint);
   }
 
@@ -213,7 +213,7 @@ class Launch {
         lanes_that[whereabouts(threads_[t])] |= 1U << (t - first);
       }
       for (const auto& [where, lanes] : lanes_that) {
-        groups.push_back(formatted("warp {} lanes {:#010x} {}", first / warpSize, lanes, where));
+        groups.push_back(fmt::format("warp {} lanes {:#010x} {}", first / warpSize, lanes, where));
       }
     }
     fail("stuck: " + joined(groups, "; "),
@@ -246,9 +246,9 @@ void run_grid(const char* kernel, dim3 grid, dim3 block, Random& random,
   const std::uint64_t blocks = std::uint64_t{grid.x} * grid.y * grid.z;
   if (threads == 0 || threads > Fiber::kMaxLive || blocks == 0 || grid.x >= 1U << 31 ||
       std::max(grid.y, grid.z) > 65535) {
-    throw Error(formatted("kernel {}", kernel),
-                formatted("no GPU launches ({}, {}, {}) blocks of {} threads", grid.x, grid.y,
-                          grid.z, threads),
+    throw Error(fmt::format("kernel {}", kernel),
+                fmt::format("no GPU launches ({}, {}, {}) blocks of {} threads", grid.x, grid.y,
+                            grid.z, threads),
                 "skip empty launches, and keep to 1,024 threads and 65,535 blocks in y and z");
   }
   std::vector<std::uint64_t> order(blocks);

@@ -102,7 +102,7 @@ nb::dict describe_commands() {
     nb::dict options;
     for (const cli::OptionGroup& group : command.options) {
       for (const cli::Option& option : group.options)
-        options[split(option.name, ',').front().c_str()] =
+        options[option.name.substr(0, option.name.find(',')).c_str()] =
             nb::make_tuple(option.value, option.help);
     }
     commands[command.name.c_str()] = options;

@@ -12,7 +12,7 @@ namespace {
 
 using Integers = std::vector<std::int64_t>;
 
-std::string table_name(std::size_t number) { return formatted("tables[{}]", number); }
+std::string table_name(std::size_t number) { return fmt::format("tables[{}]", number); }
 
 nb::object forward(Call& call, Settings& given) {
   std::vector<TableView> tables;
@@ -27,7 +27,7 @@ nb::object forward(Call& call, Settings& given) {
 nb::object backward(Call& call, Settings& given) {
   std::vector<TrainedTable> tables;
   for (const nb::handle table : given["tables"]) {
-    const std::string place = formatted("state[{}]", tables.size());
+    const std::string place = fmt::format("state[{}]", tables.size());
     Settings state(table[2], place);
     tables.push_back({call.in_place(table[0], table_name(tables.size()), kFloats),
                       nb::cast<int>(table[1]),
@@ -118,7 +118,7 @@ nb::object prune(Call& call, Settings& given) {
   std::vector<PruningMap> maps;
   for (const nb::handle map : given["maps"])
     maps.push_back(
-        {call.in(map, formatted("maps[{}]", maps.size()), kIntegers), given.get<bool>("hashed")});
+        {call.in(map, fmt::format("maps[{}]", maps.size()), kIntegers), given.get<bool>("hashed")});
   const JaggedView batch = call.batch(given["batch"]);
   const auto out = call.out<Row>(batch.indices.size());
   return call.run([&] { pruned_lookup(call.stream(), maps, batch, out); });

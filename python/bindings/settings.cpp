@@ -16,7 +16,7 @@ void read_multipass(Settings& from, Multipass& to) {
 void forbid_other_maps(nb::handle collision, Module module, const std::string& table) {
   if (collision.is_none()) return;
   const Settings given(collision, "collision");
-  const std::string reason = formatted("table {} is {}", in_quotes(table), name_of(module));
+  const std::string reason = fmt::format("table {} is {}", in_quotes(table), name_of(module));
   if (module == Module::dense) given.forbid({"buckets", "input_hash_size"}, reason);
   if (module != Module::hash)
     given.forbid({"max_probe", "hash_eviction", "ttl", "disable_fallback"}, reason);
@@ -40,7 +40,7 @@ nb::object Settings::operator[](const char* key) {
 void Settings::forbid(std::initializer_list<const char*> keys, std::string_view reason) const {
   for (const char* key : keys) {
     if (!dict_.attr("get")(key).is_none())
-      throw Error(place_of(key), formatted("would change nothing, since {}", reason),
+      throw Error(place_of(key), fmt::format("would change nothing, since {}", reason),
                   "leave it out");
   }
 }
@@ -54,9 +54,9 @@ void Settings::require_no_others() const {
 }
 
 void refuse(nb::handle value, const std::string& place, std::string_view wanted) {
-  if (value.is_none()) throw Error(place, "is missing", formatted("give {}", wanted));
+  if (value.is_none()) throw Error(place, "is missing", fmt::format("give {}", wanted));
   const nb::str shown(nb::module_::import_("reprlib").attr("repr")(value));
-  throw Error(place, formatted("{} is not {}", printable(shown.c_str()), wanted));
+  throw Error(place, fmt::format("{} is not {}", printable(shown.c_str()), wanted));
 }
 
 nb::list items_of(nb::handle sequence, const std::string& place) {

@@ -104,7 +104,7 @@ void convert(nb::handle from, const std::string& place, T& value) {
   } else if constexpr (requires { value.emplace_back(); }) {
     value.clear();
     for (const nb::handle item : items_of(from, place)) {
-      const std::string at = formatted("{}[{}]", place, value.size());
+      const std::string at = fmt::format("{}[{}]", place, value.size());
       convert(item, at, value.emplace_back());
     }
   } else if (!nb::try_cast(from, value) || (std::integral<T> && PyFloat_Check(from.ptr()))) {

@@ -36,7 +36,7 @@ AnyView writable(const HostArray& array) {
 
 void require_row_width(const std::string& name, const HostArray& array, int width) {
   if (array.shape().size() < 2 || array.shape().back() == width) return;
-  throw Error(name, formatted("has rows of width {}, not {}", array.shape().back(), width),
+  throw Error(name, fmt::format("has rows of width {}, not {}", array.shape().back(), width),
               "save it flat, or with a row for each of the table's");
 }
 
@@ -74,9 +74,9 @@ BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Ran
 }
 
 std::string BackwardProblem::RowArray::name() const {
-  if (kind == weights) return formatted("tables[{}]", table);
-  if (kind == gradients) return formatted("gradients[{}]", table);
-  return formatted("state[{}].momentum{}", table, kind == momentum1 ? 1 : 2);
+  if (kind == weights) return fmt::format("tables[{}]", table);
+  if (kind == gradients) return fmt::format("gradients[{}]", table);
+  return fmt::format("state[{}].momentum{}", table, kind == momentum1 ? 1 : 2);
 }
 
 const plain::Vector& BackwardProblem::RowArray::in(const plain::Vector& gradient,
@@ -104,7 +104,7 @@ BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inpu
     const plain::Vector& weights = update.after.weights;
     const auto is_finite = [](plain::Bounded weight) { return std::isfinite(weight.value); };
     if (std::all_of(std::begin(weights), std::end(weights), is_finite)) return;
-    throw Error(formatted("table {}, row {}", tables.name(update.table), update.row),
+    throw Error(fmt::format("table {}, row {}", tables.name(update.table), update.row),
                 "has no right value, since its update is NaN or infinite",
                 "check with finite inputs, and with an eps above 0");
   });
@@ -159,7 +159,7 @@ Fields BackwardProblem::fields() const {
   fields.emplace_back("optimizer.name", std::string(name_of(optimizer.type)));
   for (const auto& [key, setting] : kOptimizerSettings) {
     if (optimizer.*setting == Optimizer().*setting) continue;
-    fields.emplace_back(formatted("optimizer.{}", key), optimizer.*setting);
+    fields.emplace_back(fmt::format("optimizer.{}", key), optimizer.*setting);
   }
   if (optimizer.weight_decay_mode != WeightDecayMode::none) {
     fields.emplace_back("optimizer.weight_decay_mode",
@@ -217,7 +217,7 @@ HostArray BackwardProblem::adopt(const std::string& name, HostArray output) cons
   const DType stored = array == arrays_.end() ? DType::fp32 : array->second.stored;
   if (output.dtype() != DType::fp32 && output.dtype() != stored) {
     throw Error(name,
-                formatted("is {}, but is stored as {}", name_of(output.dtype()), name_of(stored)),
+                fmt::format("is {}, but is stored as {}", name_of(output.dtype()), name_of(stored)),
                 "save it in that type, or in fp32");
   }
   if (array == arrays_.end()) return output;

@@ -127,14 +127,14 @@ class BackwardProblem::RowJudge {
   Verdict finish(const std::string& table_name, const Parts& touched) {
     require_unchanged_until(output_.size());
     constexpr std::array kOf{"", "momentum1 of ", "momentum2 of ", "the gradient of "};
-    const std::string where = formatted("{}table {}", kOf[array_.kind], table_name);
+    const std::string where = fmt::format("{}table {}", kOf[array_.kind], table_name);
     Verdict verdict = tally_.verdict([&](std::int64_t position) {
       const Row row = position / array_.width;
-      return formatted("{}, row {}{}, column {}", where, row,
-                       std::binary_search(touched.begin(), touched.end(), row)
-                           ? ""
-                           : " (which no lookup touches)",
-                       position % array_.width);
+      return fmt::format("{}, row {}{}, column {}", where, row,
+                         std::binary_search(touched.begin(), touched.end(), row)
+                             ? ""
+                             : " (which no lookup touches)",
+                         position % array_.width);
     });
     verdict.compared = output_.size();
     if (const std::string lean = bias_.failure(); !lean.empty())
@@ -202,7 +202,7 @@ Verdict BackwardProblem::judge_weight_gradients(const HostArray& output) const {
   for (std::int64_t i = 0; i < output.size(); ++i) {
     tally.add(compare(i, output.number(i), exact[i].value, exact[i].error));
   }
-  return tally.verdict([](std::int64_t i) { return formatted("{}[{}]", kWeightGradients, i); });
+  return tally.verdict([](std::int64_t i) { return fmt::format("{}[{}]", kWeightGradients, i); });
 }
 
 Verdict BackwardProblem::judge(const Outputs& outputs) const {
@@ -287,10 +287,10 @@ std::vector<std::string> BackwardProblem::blind_spots(const Outputs& outputs) co
   }
   if (!blind.empty()) {
     spots.push_back(
-        formatted("the outputs for table {} cannot show a gradient that is wrong by a constant "
-                  "factor, since doubling "
-                  "it would hardly move them; add state or gradients, or check a later step",
-                  joined(blind)));
+        fmt::format("the outputs for table {} cannot show a gradient that is wrong by a constant "
+                    "factor, since doubling "
+                    "it would hardly move them; add state or gradients, or check a later step",
+                    joined(blind)));
   }
   for (const Probe& probe : probes) {
     if (!probe.bias.too_few()) continue;

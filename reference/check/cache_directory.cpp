@@ -40,7 +40,7 @@ Fields PrefetchProblem::fields() const {
     fields.emplace_back("min_splitable_pass_size", config.multipass.min_splitable_pass_size);
   }
   for (std::size_t b = 0; b < batches_.size(); ++b) {
-    fields.emplace_back(formatted("batches[{}]", b), HostArray(batches_[b]));
+    fields.emplace_back(fmt::format("batches[{}]", b), HostArray(batches_[b]));
   }
   return fields;
 }
@@ -59,7 +59,7 @@ Outputs PrefetchProblem::run(Stream& stream) const {
     try {
       directory.prefetch(stream, ids, locations.as<CacheLine>().subview(done, ids.size()));
     } catch (const Error& error) {
-      throw error.within(formatted("batches[{}]", b));
+      throw error.within(fmt::format("batches[{}]", b));
     }
     done += ids.size();
   }
@@ -124,14 +124,14 @@ std::string PrefetchProblem::place_in(const std::string& name, std::int64_t posi
                                                          "distinct misses"};
   const std::string_view policy = name_of(directories_->config().algorithm);
   if (name == "uvm_cache_stats")
-    return formatted("{}, {}", policy, UvmCacheStats::kNames[position]);
-  if (name == "lookup_stats") return formatted("{}, {}", policy, kLookupStats[position]);
+    return fmt::format("{}, {}", policy, UvmCacheStats::kNames[position]);
+  if (name == "lookup_stats") return fmt::format("{}, {}", policy, kLookupStats[position]);
 
   std::size_t batch = 0;
   while (position >= std::ssize(batches_[batch])) position -= std::ssize(batches_[batch++]);
-  return formatted("{}, {}location {} (id {})", policy,
-                   batches_.size() > 1 ? formatted("batch {}, ", batch) : "", position,
-                   batches_[batch][position]);
+  return fmt::format("{}, {}location {} (id {})", policy,
+                     batches_.size() > 1 ? fmt::format("batch {}, ", batch) : "", position,
+                     batches_[batch][position]);
 }
 
 }  // namespace embsim

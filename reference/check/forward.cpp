@@ -83,7 +83,7 @@ Verdict ForwardProblem::judge(const Outputs& outputs) const {
   Verdict verdict = tally.verdict([&](std::int64_t position) { return place_of(position); });
   if (!verdict.passed() && dtype == DType::fp32 && !excuses.empty()) {
     verdict.failure +=
-        formatted("; all would be right if output_dtype were {}", name_of(excuses.front()));
+        fmt::format("; all would be right if output_dtype were {}", name_of(excuses.front()));
   }
   return verdict;
 }
@@ -123,9 +123,9 @@ std::int64_t ForwardProblem::bag_at(std::int64_t position) const {
 
 std::string ForwardProblem::place_of(std::int64_t position) const {
   const plain::Bag& bag = bags_[bag_at(position)];
-  return formatted("table {} (feature {}), bag {}, column {}",
-                   inputs_.tables->name(inputs_.on_host().table_index(bag.feature)), bag.feature,
-                   bag.number, position - bag.output_start);
+  return fmt::format("table {} (feature {}), bag {}, column {}",
+                     inputs_.tables->name(inputs_.on_host().table_index(bag.feature)), bag.feature,
+                     bag.number, position - bag.output_start);
 }
 
 }  // namespace embsim

@@ -112,8 +112,8 @@ Verdict KeyValueProblem::judge_weights(const HostArray& weights) const {
     if (!*value) continue;
     WrongValue& wrong = **value;
     wrong.output = kWeights;
-    wrong.place = formatted("key {}, column {}", keys_[wrong.position / inputs_.dim],
-                            wrong.position % inputs_.dim);
+    wrong.place = fmt::format("key {}, column {}", keys_[wrong.position / inputs_.dim],
+                              wrong.position % inputs_.dim);
     verdict.failure = wrong.place + ": " + wrong.difference;
   }
   return verdict;

@@ -75,8 +75,8 @@ std::string LinearizeProblem::place_in(const std::string& /*name*/, std::int64_t
   const std::int64_t first = batch_.shape.first_bag(feature);
   std::int64_t bag = 0;
   while (batch_.offsets.integer(first + bag + 1) <= base_offset_ + position) ++bag;
-  return formatted("feature {}, bag {}, position {} (index {})", feature, bag, position,
-                   batch_.indices.integer(position));
+  return fmt::format("feature {}, bag {}, position {} (index {})", feature, bag, position,
+                     batch_.indices.integer(position));
 }
 
 RowIdxProblem::RowIdxProblem(CacheSpace space, HostArray features, HostArray rows)

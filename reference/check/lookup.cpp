@@ -77,7 +77,7 @@ void ForwardInputs::require_output_shape(const std::string& name, const HostArra
                             : pooling == Pooling::none ? batch.indices.size()
                                                        : batch.shape.batch_size(0, 0);
   if (shape.front() == rows) return;
-  throw Error(name, formatted("has {}, not {}", counted(shape.front(), "row"), rows),
+  throw Error(name, fmt::format("has {}, not {}", counted(shape.front(), "row"), rows),
               "it is flat for VBE, has a row an index without pooling, and else a row a sample");
 }
 
@@ -95,13 +95,13 @@ Fields ForwardInputs::fields() const {
   }
   for (int f = 0; batch.shape.is_variable() && f < batch.shape.features(); ++f) {
     for (int rank = 0; rank < batch.shape.ranks(); ++rank) {
-      fields.emplace_back(formatted("batch_size_per_feature_per_rank[{}][{}]", f, rank),
+      fields.emplace_back(fmt::format("batch_size_per_feature_per_rank[{}][{}]", f, rank),
                           batch.shape.batch_size(f, rank));
     }
   }
   for (int t = 0; t < tables->size(); ++t) {
     const TableView& table = tables->on_host()[t];
-    const std::string name = formatted("tables[{}]", t);
+    const std::string name = fmt::format("tables[{}]", t);
     fields.emplace_back(table.is_quantized() ? name + ".bytes" : name, tables->at(t));
     if (!table.is_quantized()) continue;
     fields.emplace_back(name + ".dim", std::int64_t{table.dim});

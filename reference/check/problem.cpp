@@ -17,7 +17,7 @@ namespace {
 /// Empty if there is none.
 std::string difference(const HostArray& got, const HostArray& right, std::int64_t i) {
   const auto of = [](auto value, auto expected) {
-    return value == expected ? std::string() : formatted("got {}, expected {}", value, expected);
+    return value == expected ? std::string() : fmt::format("got {}, expected {}", value, expected);
   };
   return is_float(right.dtype()) ? of(got.number(i), right.number(i))
                                  : of(got.integer(i), right.integer(i));
@@ -42,7 +42,7 @@ Stream& Problem::oracle() {
 
 void Problem::require_output(const std::string& name, const std::vector<std::string>& names) const {
   if (std::find(names.begin(), names.end(), name) != names.end()) return;
-  throw Error(printable(name), formatted("is not an output of this {}", op()),
+  throw Error(printable(name), fmt::format("is not an output of this {}", op()),
               "its outputs are " + joined(names));
 }
 
@@ -55,7 +55,7 @@ bool Problem::fits_type(const HostArray& output, DType stored) {
 }
 
 std::string Problem::unrounded(const std::string& name, DType stored) {
-  return formatted(
+  return fmt::format(
       "{} has values that {} cannot hold, so its bound allows for a rounding that did not "
       "happen; dump what the kernel stored",
       name, name_of(stored));
@@ -63,8 +63,8 @@ std::string Problem::unrounded(const std::string& name, DType stored) {
 
 Verdict Problem::judge_size(const std::string& name, const HostArray& output, std::int64_t size) {
   if (output.size() == size) return {};
-  return {.failure = formatted("{} has {}, not {}", name, counted(output.size(), "value"),
-                               with_commas(size)),
+  return {.failure = fmt::format("{} has {}, not {}", name, counted(output.size(), "value"),
+                                 with_commas(size)),
           .misshapen = true};
 }
 
@@ -97,7 +97,7 @@ HostArray ExactProblem::adopt(const std::string& name, HostArray output) const {
 }
 
 std::string Problem::place_in(const std::string& name, std::int64_t position) const {
-  return formatted("{}[{}]", name, position);
+  return fmt::format("{}[{}]", name, position);
 }
 
 Parts all_parts(std::int64_t count) {

@@ -51,8 +51,8 @@ Slice QuantizeProblem::slice(const Parts& parts, const Outputs& outputs) const {
 
 std::string QuantizeProblem::place_in(const std::string& name, std::int64_t position) const {
   const std::int64_t width = width_of(name);
-  return formatted("row {}, {}", position / width,
-                   width == 1 ? name : formatted("{}[{}]", name, position % width));
+  return fmt::format("row {}, {}", position / width,
+                     width == 1 ? name : fmt::format("{}[{}]", name, position % width));
 }
 
 PrunedProblem::PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch)
@@ -64,8 +64,8 @@ Fields PrunedProblem::fields() const {
   Fields fields{{"indices", batch_.indices}, {"offsets", batch_.offsets}};
   batch_.add_b_offsets(fields);
   for (std::size_t f = 0; f < maps_.size(); ++f) {
-    fields.emplace_back(formatted("maps[{}].entries", f), maps_[f].entries);
-    fields.emplace_back(formatted("maps[{}].hashed", f), maps_[f].hashed);
+    fields.emplace_back(fmt::format("maps[{}].entries", f), maps_[f].entries);
+    fields.emplace_back(fmt::format("maps[{}].hashed", f), maps_[f].hashed);
   }
   return fields;
 }

@@ -44,7 +44,7 @@ Fields RemapProblem::fields() const {
   if (!inputs_.identities.empty()) fields.emplace_back("identities", HostArray(inputs_.identities));
   if (inputs_.readonly) fields.emplace_back("readonly", true);
   for (std::size_t b = 0; b < inputs_.batches.size(); ++b)
-    fields.emplace_back(formatted("batches[{}]", b), HostArray(inputs_.batches[b]));
+    fields.emplace_back(fmt::format("batches[{}]", b), HostArray(inputs_.batches[b]));
   return fields;
 }
 
@@ -87,8 +87,8 @@ std::string RemapProblem::place_in(const std::string& name, std::int64_t positio
   if (name != "remapped" && name != "owned") return Problem::place_in(name, position);
   std::size_t b = 0;
   while (position >= std::ssize(inputs_.batches[b])) position -= std::ssize(inputs_.batches[b++]);
-  return formatted("{}, batch {}, position {} (id {})", name, b, position,
-                   inputs_.batches[b][position]);
+  return fmt::format("{}, batch {}, position {} (id {})", name, b, position,
+                     inputs_.batches[b][position]);
 }
 
 }  // namespace embsim

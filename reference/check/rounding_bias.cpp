@@ -46,7 +46,7 @@ std::string RoundingBias::failure() const {
   }
   if (std::abs(leans_[most]) <= allowed()) return {};
   const auto count = static_cast<double>(values_);
-  return formatted(
+  return fmt::format(
       "its stochastic rounding is biased: {} lean {} by {:.2g} of a spacing on average, where "
       "chance allows {:.2g}",
       counted(values_, "value"), kWays[2 * most + (leans_[most] < 0 ? 1 : 0)],

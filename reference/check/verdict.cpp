@@ -10,12 +10,13 @@ namespace {
 
 std::string difference_of(const Comparison& value) {
   if (value.bound == 0) {
-    return formatted("got {}, expected exactly {}", value.got, static_cast<float>(value.expected));
+    return fmt::format("got {}, expected exactly {}", value.got,
+                       static_cast<float>(value.expected));
   }
   std::string text =
-      formatted("got {}, expected {:.9g} within {:.2g}", value.got, value.expected, value.bound);
+      fmt::format("got {}, expected {:.9g} within {:.2g}", value.got, value.expected, value.bound);
   if (std::isinf(value.error_over_bound)) return text;
-  return formatted("{}, so it is off by {:.3g} times its bound", text, value.error_over_bound);
+  return fmt::format("{}, so it is off by {:.3g} times its bound", text, value.error_over_bound);
 }
 
 }  // namespace

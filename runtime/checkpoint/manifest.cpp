@@ -94,7 +94,7 @@ Digest digest_of(const std::string& text) {
 }
 
 std::string path_of(std::size_t table, Array array) {
-  return formatted("table_{}/{}", table, name_of(array));
+  return fmt::format("table_{}/{}", table, name_of(array));
 }
 
 std::string manifest_to_json(const Manifest& manifest) {

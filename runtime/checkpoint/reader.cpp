@@ -17,15 +17,15 @@ hdf5::File open_checkpoint(const std::filesystem::path& path) {
   if (format != checkpoint::kName) {
     throw Error(path.string(),
                 format.empty() ? "is not a checkpoint"
-                               : formatted("is {}, not a checkpoint", in_quotes(format)),
+                               : fmt::format("is {}, not a checkpoint", in_quotes(format)),
                 kHint);
   }
   if (const std::int64_t version = file.integer("version");
       !in_range(version - 1, checkpoint::kVersion)) {
-    throw Error(
-        path.string(),
-        formatted("has version {}, but this embsim reads up to {}", version, checkpoint::kVersion),
-        "use a later release");
+    throw Error(path.string(),
+                fmt::format("has version {}, but this embsim reads up to {}", version,
+                            checkpoint::kVersion),
+                "use a later release");
   }
   return file;
 }
@@ -43,7 +43,7 @@ checkpoint::Training read_training(const hdf5::File& file,
                matrix.rows() * Training::kRow.bytes()});
   }
   if (found == entry.digest) return training;
-  throw Error(file.name(), formatted("/{} does not match its checksum", Training::kArray),
+  throw Error(file.name(), fmt::format("/{} does not match its checksum", Training::kArray),
               checkpoint::kDamagedHint);
 }
 
@@ -87,8 +87,8 @@ std::vector<const TableReader*> Checkpoint::File::matching(
     const SavedTable& saved = readers.emplace_back(&table(own.spec.name))->table();
     const auto require_same = [&](const char* what, const auto& in_file, const auto& in_module) {
       if (in_file == in_module) return;
-      throw Error(formatted("{}: table {}", name(), in_quotes(own.spec.name)),
-                  formatted("its {} is {}, but the module's is {}", what, in_file, in_module),
+      throw Error(fmt::format("{}: table {}", name(), in_quotes(own.spec.name)),
+                  fmt::format("its {} is {}, but the module's is {}", what, in_file, in_module),
                   "only the parts, the placement and the cache or store may change");
     };
     require_same("module", name_of(saved.spec.module), name_of(own.spec.module));
@@ -100,9 +100,9 @@ std::vector<const TableReader*> Checkpoint::File::matching(
     require_same("input_hash_size", saved.input_hash_size, own.input_hash_size);
     require_same("max_probe", saved.max_probe, own.max_probe);
     if (const SavedTable& first = readers.front()->table(); saved.step != first.step) {
-      throw Error(formatted("{}: table {}", name(), in_quotes(own.spec.name)),
-                  formatted("was saved at step {}, but {} at step {}", saved.step,
-                            in_quotes(first.spec.name), first.step),
+      throw Error(fmt::format("{}: table {}", name(), in_quotes(own.spec.name)),
+                  fmt::format("was saved at step {}, but {} at step {}", saved.step,
+                              in_quotes(first.spec.name), first.step),
                   "a module has one step: load them into separate ones");
     }
   }

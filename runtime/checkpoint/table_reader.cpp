@@ -118,8 +118,8 @@ void TableReader::require_digests(const Entry& entry) const {
     const Digest& expected = entry.digests.at(array);
     const std::int64_t row_bytes = types_.at(array).bytes();
     if (matrix->rows() != expected.bytes / row_bytes)
-      fail(array, formatted("has {}, not {}", counted(matrix->rows(), "row"),
-                            with_commas(expected.bytes / row_bytes)));
+      fail(array, fmt::format("has {}, not {}", counted(matrix->rows(), "row"),
+                              with_commas(expected.bytes / row_bytes)));
     Digest found;
     for (const RowRange& chunk : cut({0, matrix->rows()}, row_bytes)) {
       const auto bytes = read<std::byte>(array, chunk);
@@ -136,8 +136,8 @@ void TableReader::require_sizes() const {
     const std::int64_t expected =
         array == Array::bucket || array == Array::history_bucket ? table_.buckets : rows;
     if (array != Array::history && matrix->rows() != expected)
-      fail(array, formatted("has {}, but its table needs {}", counted(matrix->rows(), "row"),
-                            with_commas(expected)));
+      fail(array, fmt::format("has {}, but its table needs {}", counted(matrix->rows(), "row"),
+                              with_commas(expected)));
   }
 }
 
@@ -161,7 +161,7 @@ void TableReader::require_keys_in_order() const {
          cut({starts_[bucket], starts_[bucket + 1] - starts_[bucket]}, sizeof(RawId))) {
       for (const RawId key : read<RawId>(Array::weight_id, chunk)) {
         if (buckets.of(key) != bucket || before >= key)
-          fail(Array::weight_id, formatted("has key {} twice, or out of order", key));
+          fail(Array::weight_id, fmt::format("has key {} twice, or out of order", key));
         before = key;
       }
     }
@@ -176,23 +176,23 @@ void TableReader::require_sound_map() const {
   for (int bucket = 0; bucket < buckets.count; ++bucket) {
     std::vector<RawId> ids = read<RawId>(Array::weight_id, rows_of({bucket, buckets.count}));
     if (config.module == Module::mch && ids.back() != kMchEmpty)
-      fail(Array::weight_id, formatted("gives id {} a fallback row", ids.back()));
+      fail(Array::weight_id, fmt::format("gives id {} a fallback row", ids.back()));
     std::erase(ids, config.empty());
     std::ranges::sort(ids);
     for (std::size_t i = 0; i < ids.size(); ++i) {
       if (buckets.of(ids[i]) != bucket || (i > 0 && ids[i - 1] == ids[i]))
-        fail(Array::weight_id, formatted("has id {} twice, or in the wrong bucket", ids[i]));
+        fail(Array::weight_id, fmt::format("has id {} twice, or in the wrong bucket", ids[i]));
     }
   }
   for (const HistorySize size : read<HistorySize>(Array::history_bucket, {0, buckets.count})) {
     if (size.capacity < size.count || size.capacity > kMostSteps)
-      fail(Array::history_bucket, formatted("has a capacity of {}", size.capacity));
+      fail(Array::history_bucket, fmt::format("has a capacity of {}", size.capacity));
   }
 }
 
 void TableReader::fail(Array array, const std::string& cause) const {
-  throw Error(formatted("{}: table {}", file_name_, in_quotes(table_.spec.name)),
-              formatted("/{} {}", path_of(number_, array), cause), kDamagedHint);
+  throw Error(fmt::format("{}: table {}", file_name_, in_quotes(table_.spec.name)),
+              fmt::format("/{} {}", path_of(number_, array), cause), kDamagedHint);
 }
 
 }  // namespace embsim::checkpoint

@@ -76,7 +76,7 @@ class Hdf5Writer final : public CheckpointWriter::File {
       manifest_.tables.push_back(table.entry);
       if (table.parts_saved < table.parts)
         fail(table.entry.table,
-             formatted("has only {} of its {} parts", table.parts_saved, table.parts),
+             fmt::format("has only {} of its {} parts", table.parts_saved, table.parts),
              "save the others first");
     }
     start_writing();
@@ -105,7 +105,7 @@ class Hdf5Writer final : public CheckpointWriter::File {
 
   [[noreturn]] void fail(const SavedTable& table, const std::string& cause,
                          const char* hint) const {
-    throw Error(formatted("{}: table {}", file_.name(), in_quotes(table.spec.name)), cause, hint);
+    throw Error(fmt::format("{}: table {}", file_.name(), in_quotes(table.spec.name)), cause, hint);
   }
 
   void require_sound() const {
@@ -139,12 +139,12 @@ class Hdf5Writer final : public CheckpointWriter::File {
       fail(table, "has been saved already", "give each table a name of its own");
     if (part.index != own.parts_saved || part.count != own.parts) {
       fail(table,
-           formatted("part {} of {} came in place of part {} of {}", part.index, part.count,
-                     own.parts_saved, own.parts),
+           fmt::format("part {} of {} came in place of part {} of {}", part.index, part.count,
+                       own.parts_saved, own.parts),
            "save the parts in order");
     }
     if (table != own.entry.table)
-      fail(table, formatted("part {} differs from part 0 in its options or its step", part.index),
+      fail(table, fmt::format("part {} differs from part 0 in its options or its step", part.index),
            "give every part each batch, even an empty one");
     return own;
   }

@@ -50,7 +50,7 @@ class ServedPart {
         stream.synchronize();
       } catch (const Error& error) {
         throw error.within(
-            formatted("table {}, counting from row {}", in_quotes(spec.name), chunk.first));
+            fmt::format("table {}, counting from row {}", in_quotes(spec.name), chunk.first));
       }
     }
   }
@@ -136,8 +136,8 @@ QuantizedCollection::QuantizedCollection(Stream& stream, const Checkpoint& check
   require_count(options.shards, kMostShards, "shards");
   if (options.ranks != nullptr && options.ranks->ranks() != options.shards)
     throw Error("shards",
-                formatted("is {}, but there are {}", options.shards,
-                          counted(options.ranks->ranks(), "rank")),
+                fmt::format("is {}, but there are {}", options.shards,
+                            counted(options.ranks->ranks(), "rank")),
                 "each rank holds one");
   if (options.format) require_row_format(*options.format);
   state_ = std::make_unique<State>(stream, chosen_tables(checkpoint, options), options);

@@ -63,12 +63,12 @@ void require_eviction(const Eviction& eviction) {
   const EvictionRule rule = eviction.rule;
   const auto require = [&](const char* name, auto value, bool used, bool needed) {
     const auto fail = [&](const std::string& hint) {
-      throw Error(formatted("eviction.{}", name), formatted("is {}", value), hint);
+      throw Error(fmt::format("eviction.{}", name), fmt::format("is {}", value), hint);
     };
     if (!(value >= 0)) fail("it cannot be negative");
     if (!used && value != 0)
-      fail(formatted("the rule {} does not use it: leave it out", name_of(rule)));
-    if (needed && value == 0) fail(formatted("the rule {} needs it above 0", name_of(rule)));
+      fail(fmt::format("the rule {} does not use it: leave it out", name_of(rule)));
+    if (needed && value == 0) fail(fmt::format("the rule {} needs it above 0", name_of(rule)));
   };
   require("ttl", eviction.ttl, goes_by_age(rule), goes_by_age(rule));
   require("min_count", eviction.min_count, goes_by_count(rule), goes_by_count(rule));
@@ -79,7 +79,7 @@ void require_eviction(const Eviction& eviction) {
   if (eviction.count_decay == 1 ||
       (goes_by_count(rule) && eviction.count_decay > 0 && eviction.count_decay < 1))
     return;
-  throw Error("eviction.count_decay", formatted("is {}", eviction.count_decay),
+  throw Error("eviction.count_decay", fmt::format("is {}", eviction.count_decay),
               "it is above 0 and at most 1, and only for the rules that count");
 }
 

@@ -29,14 +29,14 @@ KeyValueOptions completed(KeyValueOptions options) {
   constexpr float kLargestHalf = 65504;
   if (!std::isfinite(options.init_range) || options.init_range < 0 ||
       (first.dtype == DType::fp16 && options.init_range > kLargestHalf))
-    throw Error("init_range", formatted("is {}", options.init_range),
+    throw Error("init_range", fmt::format("is {}", options.init_range),
                 "give from 0 to the most that the tables' type holds");
   if (options.folder.empty() == (options.store == Store::rocksdb))
     throw Error("folder",
                 options.folder.empty() ? "is not given" : "is given, but the store is not rocksdb",
                 "RocksDB needs one, and no other store does");
   if (options.memory_bytes < 1 << 20)
-    throw Error("memory_bytes", formatted("is {}", options.memory_bytes), "give at least 1 MiB");
+    throw Error("memory_bytes", fmt::format("is {}", options.memory_bytes), "give at least 1 MiB");
   options.feature_table_map =
       spelt_out(std::move(options.feature_table_map), options.tables.size());
   return options;
@@ -48,8 +48,8 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
                          {first.dim, first.dtype, state_widths(options.optimizer.type, first.dim)},
                          {options.optimizer.seed, options.init_range, options.first_column}};
   if (most_rows(options.eviction, config.layout.bytes()) == 0) {
-    throw Error("eviction.max_bytes", formatted("is {}", options.eviction.max_bytes),
-                formatted("one row takes {}", config.layout.bytes()));
+    throw Error("eviction.max_bytes", fmt::format("is {}", options.eviction.max_bytes),
+                fmt::format("one row takes {}", config.layout.bytes()));
   }
   for (const TableSpec& table : options.tables)
     config.tables.push_back(Buckets::over(table.rows, options.buckets));
@@ -59,7 +59,7 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
       options.store == Store::dram
           ? make_dram_store(config)
           : make_rocksdb_store(config,
-                               options.folder / formatted("embsim-rows-{}", options.part.index),
+                               options.folder / fmt::format("embsim-rows-{}", options.part.index),
                                options.memory_bytes));
 }
 

@@ -148,7 +148,8 @@ class RocksStore final : public RowStore {
 
   void require(const rocksdb::Status& status, const char* action) const {
     if (!status.ok())
-      throw Error(folder_, formatted("RocksDB cannot {}: {}", action, printable(status.ToString())),
+      throw Error(folder_,
+                  fmt::format("RocksDB cannot {}: {}", action, printable(status.ToString())),
                   kHint);
   }
 

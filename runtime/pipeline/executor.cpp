@@ -30,7 +30,7 @@ bool Executor::enqueue(const Operation& operation) {
           if (stage.role == Role::read && !(exists = work_.read(batch))) return;
           work_.run(*entry, batch, stream);
         } catch (const Error& error) {
-          throw error.within(formatted("{} of batch {}", stage.name, batch));
+          throw error.within(fmt::format("{} of batch {}", stage.name, batch));
         }
       });
   return exists;

@@ -146,11 +146,11 @@ class Checker {
     const auto known = found_.find(key);
     if (known != found_.end() && known->second.second.batch <= hazard.second.batch) return;
     const auto side = [](const Hazard::Side& of) {
-      return formatted("{} of batch i{}", of.stage,
-                       of.batch == 0 ? "" : formatted("+{}", of.batch));
+      return fmt::format("{} of batch i{}", of.stage,
+                         of.batch == 0 ? "" : fmt::format("+{}", of.batch));
     };
     hazard.text =
-        formatted(fmt::runtime(sentence), side(hazard.first), side(hazard.second), hazard.data);
+        fmt::format(fmt::runtime(sentence), side(hazard.first), side(hazard.second), hazard.data);
     found_[key] = std::move(hazard);
   }
 

@@ -30,7 +30,7 @@ class PipelinedCollection final : public PipelinedTables {
                             Role::exchange_output, Role::exchange_gradients}) {
       if (!schedule.has(role) && (role != Role::exchange_gradients || schedule.has(Role::update)))
         throw Error(schedule.name,
-                    formatted("has no stage {}, which sharded tables need", name_of(role)),
+                    fmt::format("has no stage {}, which sharded tables need", name_of(role)),
                     "add it to the step");
     }
   }

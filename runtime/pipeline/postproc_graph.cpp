@@ -52,10 +52,10 @@ void PostprocGraph::add(const Postproc& postproc, bool pipelined) {
   } else if (!pipelined) {
     why = "postproc pipelining is off";
   } else if (late_input != postproc.inputs.end()) {
-    why = formatted("it reads {}, which does", in_quotes(*late_input));
+    why = fmt::format("it reads {}, which does", in_quotes(*late_input));
   }
   if (!why.empty())
-    notes_.push_back(formatted("{} runs in forward, since {}", place_of(postproc), why));
+    notes_.push_back(fmt::format("{} runs in forward, since {}", place_of(postproc), why));
   late_[postproc.name] = !why.empty();
   order_.push_back(postproc);
 }

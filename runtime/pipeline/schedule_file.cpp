@@ -94,7 +94,7 @@ Entry::Await read_await(std::string_view text, const std::string& place, const S
   const std::size_t dash = text.find('-');
   Entry::Await await{stage_named(text.substr(0, dash), place, schedule)};
   if (schedule.entry_of(await.stage) == nullptr)
-    throw Error(place, formatted("the step has no {}", text.substr(0, dash)),
+    throw Error(place, fmt::format("the step has no {}", text.substr(0, dash)),
                 "add it, or take out the wait");
   if (dash == std::string_view::npos) return await;
   const auto [end, problem] = std::from_chars(text.begin() + dash + 1, text.end(), await.back);
@@ -102,8 +102,8 @@ Entry::Await read_await(std::string_view text, const std::string& place, const S
       await.back <= Schedule::kMostDistance)
     return await;
   throw Error(place,
-              formatted("{} does not name one of the {} batches before", in_quotes(text),
-                        Schedule::kMostDistance),
+              fmt::format("{} does not name one of the {} batches before", in_quotes(text),
+                          Schedule::kMostDistance),
               R"(write "update-1" for the batch before the entry's own)");
 }
 
@@ -130,7 +130,7 @@ void require_once_a_batch(const Schedule& schedule, const Entry& entry, const st
           ? entries == 1
           : (entries == 2 && has_twin) || (entries == 1 && stage.writes.empty()))
     return;
-  throw Error(place, formatted("{} would not run exactly once for each batch", stage.name),
+  throw Error(place, fmt::format("{} would not run exactly once for each batch", stage.name),
               R"(give it one entry, or two for the same batch: "before_start" and "from_start")");
 }
 
@@ -141,7 +141,7 @@ void require_read_first(const Schedule& schedule, const Entry& entry, const std:
                 R"(give it { stage = "read", on = "host" })");
   if (entry.batch < read->batch || (entry.batch == read->batch && &entry >= read)) return;
   throw Error(place,
-              formatted("{} comes before its batch is read", schedule.stages[entry.stage].name),
+              fmt::format("{} comes before its batch is read", schedule.stages[entry.stage].name),
               "put read first, or give it a later batch");
 }
 
@@ -175,7 +175,8 @@ Schedule parse_schedule(std::string_view text, const std::string& name) {
   const auto stages = tables_in(root, "stages", kHint);
   const auto entries = tables_in(root, "step", kHint);
   if (entries.empty() || std::max(entries.size(), stages.size()) > kMostEntries)
-    throw Error(name, formatted("has no step, or over {} entries or stages", kMostEntries), kHint);
+    throw Error(name, fmt::format("has no step, or over {} entries or stages", kMostEntries),
+                kHint);
   for (const toml::table* table : stages) read_stage(*table, schedule);
   for (const toml::table* table : stages) require_written(*table, schedule);
   for (const toml::table* table : entries) schedule.step.push_back(read_entry(*table, schedule));

@@ -49,7 +49,7 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
                                      {lookup, looks_up}}) {
     if (needed && !schedule.has(role))
       throw Error(schedule.name,
-                  formatted("has no stage {}, which this model needs", name_of(role)),
+                  fmt::format("has no stage {}, which this model needs", name_of(role)),
                   "add it to the step");
   }
   if (looks_up && schedule.has(update) && !options.stages.contains("backward"))
@@ -60,7 +60,8 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
   for (const auto& work : options.stages) {
     const auto stage = static_cast<int>(choose(work.first, names, "stages"));
     if (schedule.entry_of(stage) == nullptr && !schedule.stages[stage].is_optional())
-      throw Error(schedule.name, formatted("has no stage {}, for which work is given", work.first),
+      throw Error(schedule.name,
+                  fmt::format("has no stage {}, for which work is given", work.first),
                   "add it to the step");
   }
   if (looks_up) require_at_most_one_ahead(schedule);
@@ -86,7 +87,7 @@ class TrainPipeline::State {
         schedule_(schedule_of(options_)),
         graph(options_.postprocs, schedule_.pipeline_postproc) {
     for (const PipelineLookup& lookup : options_.lookups) {
-      const std::string place = formatted("lookups[{}]", tables_.size());
+      const std::string place = fmt::format("lookups[{}]", tables_.size());
       if (std::visit(std::logical_not(), lookup.tables) ||
           std::ranges::count(options_.lookups, lookup.tables, &PipelineLookup::tables) > 1)
         throw Error(place, "has no tables, or those of another lookup",

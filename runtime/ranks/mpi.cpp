@@ -36,7 +36,7 @@ void wait_for(MPI_Request request) {
 
 int as_count(std::int64_t bytes) {
   if (bytes <= std::numeric_limits<int>::max()) return static_cast<int>(bytes);
-  throw Error("MPI", formatted("cannot move {} at once", in_bytes(static_cast<double>(bytes))),
+  throw Error("MPI", fmt::format("cannot move {} at once", in_bytes(static_cast<double>(bytes))),
               "choose smaller batches, or more ranks");
 }
 

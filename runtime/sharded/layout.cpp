@@ -36,7 +36,7 @@ ShardingPlan plan_of(const ShardedEmbeddingOptions& options, int ranks) {
   }
   if (options.sharding.ranks.value_or(ranks) != ranks)
     throw Error("sharding.ranks",
-                formatted("is {}, but there are {}", *options.sharding.ranks, ranks),
+                fmt::format("is {}, but there are {}", *options.sharding.ranks, ranks),
                 "leave it out");
   ShardingOptions sharding = options.sharding;
   sharding.ranks = ranks;
@@ -55,7 +55,7 @@ void require_splittable(const TableOptions& table, const Optimizer& optimizer) {
   if (table.spec.module == Module::mch || table.spec.module == Module::hash)
     fail("is split by columns, which TorchRec's maps cannot do", "choose rw or tw");
   if (!is_element_wise(optimizer))
-    fail(formatted("is split by columns, but {} works on whole rows", name_of(optimizer.type)),
+    fail(fmt::format("is split by columns, but {} works on whole rows", name_of(optimizer.type)),
          "choose exact_sgd, exact_adagrad or adam");
   if (table.eviction.rule == EvictionRule::l2_norm)
     fail("is split by columns, but evicts by the norm of whole rows", "choose another rule");

@@ -61,9 +61,9 @@ void RoutedBatch::deal(const JaggedView& batch, int feature) {
       const RawId id = indices[i];
       if (dense && id == kPruned) continue;
       if (dense && !in_range(id, table.spec.rows)) {
-        throw Error(formatted("indices[{}]", i),
-                    formatted("is {}, but table {} has {}", id, in_quotes(table.spec.name),
-                              counted(table.spec.rows, "row")),
+        throw Error(fmt::format("indices[{}]", i),
+                    fmt::format("is {}, but table {} has {}", id, in_quotes(table.spec.name),
+                                counted(table.spec.rows, "row")),
                     "hash or clamp the ids first, or choose a module for raw ids");
       }
       const std::int64_t block = blocks == 1 ? 0

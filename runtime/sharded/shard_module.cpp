@@ -48,8 +48,8 @@ Checkpoint columns_of(const Checkpoint& checkpoint, const ShardLayout& layout, c
   const TableSpec& spec = layout.plan.tables[shard.table].spec;
   const int width = checkpoint.file().table(spec.name).table().spec.dim;
   if (width != spec.dim) {
-    throw Error(formatted("{}: table {}", checkpoint.file().name(), in_quotes(spec.name)),
-                formatted("its width is {}, but the module's is {}", width, spec.dim),
+    throw Error(fmt::format("{}: table {}", checkpoint.file().name(), in_quotes(spec.name)),
+                fmt::format("its width is {}, but the module's is {}", width, spec.dim),
                 "only the sharding and the placement may change");
   }
   return Checkpoint(std::make_unique<Checkpoint::File>(checkpoint.file(), spec.name,
@@ -192,7 +192,7 @@ class KeyValueShard final : public SingleShard<KeyValueEmbedding> {
                           : 1,
         .folder = store == Store::rocksdb
                       ? layout.options.folder /
-                            formatted("table-{}-shard-{}", shard.table, shard.part.index)
+                            fmt::format("table-{}-shard-{}", shard.table, shard.part.index)
                       : "",
         .buckets = table.collision.buckets,
         .part = rows_part(layout, shard),

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 
 #include <Eigen/LU>
 #include <algorithm>
@@ -18,7 +19,7 @@ constexpr const char* kHint =
     "give CSV with the columns op_name, nccl_dtype, num_gpus, message_size and latency";
 
 std::vector<std::string> cells_of(const std::string& line) {
-  std::vector<std::string> cells = split(line, ',');
+  std::vector<std::string> cells = absl::StrSplit(line, ',');
   for (std::string& cell : cells) {
     absl::StripAsciiWhitespace(&cell);
     if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"')
@@ -34,8 +35,8 @@ class CsvRow {
       : header_(header), cells_(cells_of(line)), place_(std::move(place)) {
     if (cells_.size() != header.size())
       throw Error(place_,
-                  formatted("has {}, but the header has {}", counted(std::ssize(cells_), "field"),
-                            header.size()),
+                  fmt::format("has {}, but the header has {}", counted(std::ssize(cells_), "field"),
+                              header.size()),
                   kHint);
   }
 
@@ -64,7 +65,7 @@ class CsvRow {
     double value = 0;
     if (absl::SimpleAtod(cell(column), &value) && value > 1e-9 && value < 1e15) return value;
     throw Error(place_,
-                formatted("{} is {}, not a positive number", column, in_quotes(cell(column))),
+                fmt::format("{} is {}, not a positive number", column, in_quotes(cell(column))),
                 kHint);
   }
 
@@ -114,8 +115,9 @@ std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& p
   if (text.size() == kMostBytes) throw Error(path.string(), "holds 16 MiB or more", kHint);
   std::vector<std::string> header;
   std::vector<CollectiveTime> times;
-  for (int number = 1; const std::string& line : split(text, '\n')) {
-    const std::string place = formatted("{}:{}", path.string(), number++);
+  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  for (int number = 1; const std::string& line : lines) {
+    const std::string place = fmt::format("{}:{}", path.string(), number++);
     if (absl::StripAsciiWhitespace(line).empty()) continue;
     if (header.empty()) {
       header = cells_of(line);
@@ -134,7 +136,7 @@ CollectiveCurves fit_collectives(const std::vector<CollectiveTime>& times) {
   for (auto& [key, group] : groups) {
     std::ranges::sort(group, {}, &CollectiveTime::bytes);
     if (group.back().bytes < 100 * group.front().bytes) {
-      throw Error(formatted("{} on {} GPUs", name_of(key.first), key.second),
+      throw Error(fmt::format("{} on {} GPUs", name_of(key.first), key.second),
                   "has sizes too close to tell latency from bandwidth",
                   "measure sizes that are 100 times apart, or more");
     }

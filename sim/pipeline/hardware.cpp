@@ -64,7 +64,7 @@ double Hardware::collective_us(Collective collective, int ranks, double bytes) c
     return curve->second.us(bytes);
   if (curve == collectives.begin() || std::prev(curve)->first.first != collective) {
     throw Error("hardware " + in_quotes(name),
-                formatted("has no times for {}", name_of(collective)),
+                fmt::format("has no times for {}", name_of(collective)),
                 "pass --nccl with measured ones, or use one rank");
   }
   --curve;
@@ -94,13 +94,13 @@ Hardware load_hardware(const std::string& name) {
 }
 
 std::string to_toml(const Hardware& hardware) {
-  std::string text = formatted("version = {}\n\n", kVersion);
+  std::string text = fmt::format("version = {}\n\n", kVersion);
   for (const Figure& figure : kFigures)
-    text += formatted("{} = {:.4g}\n", figure.key, hardware.*figure.value);
+    text += fmt::format("{} = {:.4g}\n", figure.key, hardware.*figure.value);
   if (hardware.collectives.empty()) return text;
   text += "\ncollectives = [\n";
   for (const auto& [key, curve] : hardware.collectives) {
-    text += formatted(
+    text += fmt::format(
         "  {{ op = \"{}\", gpus = {}, latency_us = {:.4g}, root_us = {:.4g}, mib_us = {:.4g} }},\n",
         name_of(key.first), key.second, curve.latency_us, curve.root_us, curve.mib_us);
   }

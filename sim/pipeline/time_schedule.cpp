@@ -179,7 +179,7 @@ class Simulation {
 
   Timeline timeline_of(int rank) const {
     Timeline timeline{cluster_.ranks == 1 ? schedule_.name
-                                          : formatted("{}, rank {}", schedule_.name, rank)};
+                                          : fmt::format("{}, rank {}", schedule_.name, rank)};
     for (const Placed& placed : placed_) {
       const auto [start, end] = span_of(placed, rank);
       if (end > start)

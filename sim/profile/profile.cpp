@@ -23,13 +23,13 @@ void require_one_job(const std::vector<ProfiledRank>& ranks) {
     const Recording& before = ranks[r - 1].recording;
     if (!before.rank) throw Error(before.file, "does not say which rank it is", kHint);
     if (own.rank == before.rank)
-      throw Error(own.file, formatted("is rank {}, and so is {}", *own.rank, before.file), kHint);
+      throw Error(own.file, fmt::format("is rank {}, and so is {}", *own.rank, before.file), kHint);
     if (own.world_size != first.world_size || own.steps.size() != first.steps.size() ||
         own.origin_us > first.origin_us + first.steps.back().end ||
         first.origin_us > own.origin_us + own.steps.back().end)
       throw Error(
           own.file,
-          formatted("has other ranks or steps than {}, or is from another time", first.file),
+          fmt::format("has other ranks or steps than {}, or is from another time", first.file),
           kHint);
   }
 }

@@ -53,20 +53,20 @@ class Inference {
     const auto report = [&](bool seen, const std::string& what) {
       if (seen) program_.missing.push_back(what);
     };
-    report(holes_ > 0, formatted("CUDA graphs have {} with nothing recorded, {:.1f} ms in all, "
-                                 "which are kept as opaque work",
-                                 counted(holes_, "gap"), hole_us_ / 1000));
-    report(idle_launches_ > 0,
-           formatted("no work is recorded for {}", counted(idle_launches_, "launch", "launches")));
+    report(holes_ > 0, fmt::format("CUDA graphs have {} with nothing recorded, {:.1f} ms in all, "
+                                   "which are kept as opaque work",
+                                   counted(holes_, "gap"), hole_us_ / 1000));
+    report(idle_launches_ > 0, fmt::format("no work is recorded for {}",
+                                           counted(idle_launches_, "launch", "launches")));
     report(2 * idle_copies_ > copies_,
-           formatted("no work is recorded for {}", counted(idle_copies_, "copy", "copies")));
+           fmt::format("no work is recorded for {}", counted(idle_copies_, "copy", "copies")));
     report(recording_.unmarked_steps > 0,
-           formatted("the marks of {} are missing, so the others seem longer",
-                     counted(recording_.unmarked_steps, "step")));
+           fmt::format("the marks of {} are missing, so the others seem longer",
+                       counted(recording_.unmarked_steps, "step")));
     report(idle_steps() > 0,
-           formatted("nothing is launched in {} before the last", counted(idle_steps(), "step")));
-    report(strays_ > 0,
-           formatted("no launch is recorded for {} in mid-stream", counted(strays_, "operation")));
+           fmt::format("nothing is launched in {} before the last", counted(idle_steps(), "step")));
+    report(strays_ > 0, fmt::format("no launch is recorded for {} in mid-stream",
+                                    counted(strays_, "operation")));
     report(guesses_waits_,
            "it has collectives but no waits between streams, so any launch is taken to follow one");
     return std::move(program_);

@@ -93,7 +93,7 @@ class Builder {
       throw Error(r.file, "is incomplete: it has no work on a GPU, or no calls that launched any",
                   "profile with ProfilerActivity.CUDA");
     if (devices_.size() > 1)
-      throw Error(r.file, formatted("has work on {} GPUs", devices_.size()),
+      throw Error(r.file, fmt::format("has work on {} GPUs", devices_.size()),
                   "profile each GPU in a process of its own");
     for (const auto& [key, value] : {std::pair("rank", &r.rank), {"world_size", &r.world_size}}) {
       if (const auto number = header.distributed.integer(key); number >= 0 && number < 1 << 24)

@@ -80,8 +80,8 @@ bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
   if (!is_span) return false;
   if (!start || !duration || std::abs(*start) > kLargest || *duration < 0 || *duration > kLargest) {
     throw Error(
-        formatted("traceEvents[{}]", number),
-        formatted("{} has no number for ts, or none from 0 up for dur", in_quotes(event.name)),
+        fmt::format("traceEvents[{}]", number),
+        fmt::format("{} has no number for ts, or none from 0 up for dur", in_quotes(event.name)),
         kHint);
   }
   absl::AsciiStrToLower(&event.category);
@@ -134,8 +134,8 @@ TraceHeader read_trace_events(const std::filesystem::path& path,
       number.reset();
     }
   } catch (const simdjson::simdjson_error& error) {
-    throw Error(path.string() + (number ? formatted(": traceEvents[{}]", *number) : ""),
-                formatted("is not a whole profile in JSON: {}", error.what()), kHint);
+    throw Error(path.string() + (number ? fmt::format(": traceEvents[{}]", *number) : ""),
+                fmt::format("is not a whole profile in JSON: {}", error.what()), kHint);
   } catch (const Error& error) {
     throw error.within(path.string());
   }

@@ -29,11 +29,10 @@ if(EMBSIM_HAS_CUDA)
   set_target_properties(embsim-gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   device_bundle(embsim-gpu gpu-bundle)
 
-  # The host may have nothing but the driver and a C library.
-  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libgomp.a
-    OUTPUT_VARIABLE static_openmp OUTPUT_STRIP_TRAILING_WHITESPACE)
-  if(EXISTS ${static_openmp})
-    target_link_libraries(embsim-gpu PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${static_openmp}>")
-  endif()
-  target_link_options(embsim-gpu PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
+  # The host may have nothing but the driver and a C library, so the bundle holds the others.
+  target_link_options(embsim-gpu PRIVATE LINKER:--as-needed,--disable-new-dtags)
+  set_target_properties(embsim-gpu PROPERTIES BUILD_RPATH $ORIGIN)
+  add_custom_command(TARGET embsim-gpu POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:embsim-gpu>
+            -P ${CMAKE_CURRENT_SOURCE_DIR}/copy_libraries.cmake)
 endif()

@@ -38,11 +38,11 @@ void check_awkward_shapes(const Device& device, int seeds, int rounds, Log& log)
       for (const auto make : kAwkwardShapes) {
         const auto problem = make(seed, round);
         Verdict verdict = problem->check(*stream);
-        if (!verdict.passed()) verdict.failure.insert(0, formatted("round {}: ", round));
+        if (!verdict.passed()) verdict.failure.insert(0, fmt::format("round {}: ", round));
         by_op[std::string(problem->op())].add(verdict);
       }
     }
-    for (const auto& [op, verdict] : by_op) log.write(op, formatted("seed {}", seed), verdict);
+    for (const auto& [op, verdict] : by_op) log.write(op, fmt::format("seed {}", seed), verdict);
   }
 }
 
@@ -63,7 +63,7 @@ void check_large_batches(const Device& device, Log& log) {
     inputs.tables->add_random("0", rows, 128, dtype, random);
     for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
       inputs.pooling = pooling;
-      check(formatted("{}, {}", name_of(dtype), name_of(pooling)), ForwardProblem(inputs));
+      check(fmt::format("{}, {}", name_of(dtype), name_of(pooling)), ForwardProblem(inputs));
     }
     inputs.pooling = Pooling::sum;
     for (const auto lines : {std::optional<DType>(), std::optional(dtype)}) {
@@ -83,16 +83,16 @@ void check_large_batches(const Device& device, Log& log) {
   std::vector<std::vector<LinearId>> batches;
   for (int b = 0; b < 4; ++b) {
     const LinearizeProblem problem(space, next_batch());
-    check(formatted("batch {}", b), problem);
+    check(fmt::format("batch {}", b), problem);
     batches.push_back(problem.linear_ids());
-    check(formatted("batch {}", b), UniqueProblem(batches.back(), space.sentinel()));
+    check(fmt::format("batch {}", b), UniqueProblem(batches.back(), space.sentinel()));
   }
   for (const double load_factor : {0.01, 0.5}) {
     using enum CacheAlgorithm;
     for (const CacheAlgorithm algorithm : {lru, lfu, direct_mapped}) {
       CacheConfig config{.sentinel = space.sentinel(), .algorithm = algorithm};
       config.sets = cache_sets_for(space.sentinel(), load_factor, config.ways());
-      check(formatted("{}, load factor {}", name_of(algorithm), load_factor),
+      check(fmt::format("{}, load factor {}", name_of(algorithm), load_factor),
             PrefetchProblem(std::make_shared<CheckDirectories>(config), batches));
     }
   }

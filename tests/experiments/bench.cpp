@@ -103,7 +103,7 @@ TEST_CASE("every operator that is checked is timed, on every backend", "[bench]"
   for (const auto make : kAwkwardShapes) ops.emplace(make(0, 0)->op());
   std::erase_if(ops, [](const std::string& op) { return op.starts_with("cached_"); });
   for (const std::string& backend : backend_names()) {
-    for (const std::string& op : ops) CHECK(contains(names, formatted("{}/{}/", backend, op)));
+    for (const std::string& op : ops) CHECK(contains(names, fmt::format("{}/{}/", backend, op)));
   }
   CHECK(contains(names, "simd/import/csv"));
 }

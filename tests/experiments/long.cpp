@@ -21,8 +21,8 @@ struct Usage {
 };
 
 Usage usage_of(const Scratch& folder, const std::string& command) {
-  const std::string line = formatted("cd '{}' && exec '{}'/{} >/dev/null", folder.path().string(),
-                                     EMBSIM_BUILD_DIR, command);
+  const std::string line = fmt::format("cd '{}' && exec '{}'/{} >/dev/null", folder.path().string(),
+                                       EMBSIM_BUILD_DIR, command);
   const std::array<const char*, 4> words{"sh", "-c", line.c_str(), nullptr};
   pid_t child = 0;
   REQUIRE(posix_spawnp(&child, "sh", nullptr, nullptr, const_cast<char**>(words.data()), environ) ==
@@ -45,8 +45,8 @@ TEST_CASE("a writer that is killed at any moment leaves the old file or a whole 
   int interrupted = 0;
   for (int round = 0; round < 100; ++round) {
     folder.write("t.h5", "old");
-    shell(folder, formatted("timeout -s KILL {:.3f} {}t.h5; rm -f t.h5.*.partial",
-                            0.001 + 0.3 * random.uniform(), generate));
+    shell(folder, fmt::format("timeout -s KILL {:.3f} {}t.h5; rm -f t.h5.*.partial",
+                              0.001 + 0.3 * random.uniform(), generate));
     const std::string left = read_file(folder / "t.h5");
     REQUIRE((left == "old" || left == whole));
     interrupted += left == "old" ? 1 : 0;
@@ -69,7 +69,7 @@ TEST_CASE("a billion lookups take the memory of 100 million", "[.scale]") {
   for (const int batches : {1000, 10'000}) {
     const std::string shape = "--tables 2 --rows 500000 --pooling 25 --batch-size 2000";
     REQUIRE(
-        shell(folder, formatted("embsim trace generate -o t.h5 {} --batches {}", shape, batches))
+        shell(folder, fmt::format("embsim trace generate -o t.h5 {} --batches {}", shape, batches))
             .status == 0);
     const Usage usage =
         usage_of(folder, "embsim replay t.h5 --policy fbgemm-lru,lru --explain --threads 1");
@@ -125,9 +125,9 @@ TEST_CASE("amid noise, bench compare flags 15% and raises no false alarm", "[.ti
   const std::jthread noise(make_noise, 1);
   const auto compare_with = [](const std::string& other) {
     return shell(Scratch(),
-                 formatted("embsim bench compare '{0}/embsim' '{0}/{1}' --threads 1 --filter "
-                           "simd/tbe_forward/sum/fp32/dim:32/bag:20/zipf:1",
-                           EMBSIM_BUILD_DIR, other));
+                 fmt::format("embsim bench compare '{0}/embsim' '{0}/{1}' --threads 1 --filter "
+                             "simd/tbe_forward/sum/fp32/dim:32/bag:20/zipf:1",
+                             EMBSIM_BUILD_DIR, other));
   };
   const Outcome planted = compare_with("embsim-slowed");
   INFO(planted.out << planted.err);

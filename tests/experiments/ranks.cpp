@@ -22,8 +22,8 @@ struct Hosts {
     return EMBSIM_HAS_MPI == 0;
   }
   static std::string mpirun(int ranks) {
-    return formatted("timeout 100 mpirun --oversubscribe {}-n {} ",
-                     geteuid() == 0 ? "--allow-run-as-root " : "", ranks);
+    return fmt::format("timeout 100 mpirun --oversubscribe {}-n {} ",
+                       geteuid() == 0 ? "--allow-run-as-root " : "", ranks);
   }
   Outcome run(int ranks, const std::string& command) const {
     return shell(folder, (ranks == 0 ? "" : mpirun(ranks)) + "embsim " + command);
@@ -67,7 +67,7 @@ TEST_CASE("when a rank is killed the job ends, naming it, and resumes to the sam
   CHECK(contains(killed.err, "rank 1"));
 
   const std::int64_t done = hosts.run(2, train + "--resume m.h5").json()["first_step"];
-  const std::string epochs = formatted("--epochs {} ", done / 10 + 2);
+  const std::string epochs = fmt::format("--epochs {} ", done / 10 + 2);
   CHECK(hosts.run(2, train + epochs + "--resume m.h5").json()["weights_digest"] ==
         hosts.run(2, train + epochs).json()["weights_digest"]);
 }
@@ -122,7 +122,7 @@ TEST_CASE("a sweep has each run's results, with what they came from, on threads 
          last["misses"] == direct["misses"]));
   CHECK((last["trace_digest"].get<std::string>().size() == 16 &&
          contains(hosts.run(0, "--version").out, last["version"])));
-  CHECK(split(read_file(hosts.folder / "rows.csv"), '\n').size() == 18);
+  CHECK(std::ranges::count(read_file(hosts.folder / "rows.csv"), '\n') == 17);
   if (EMBSIM_HAS_MPI != 0) CHECK(hosts.run(3, sweep + " --json").json()["rows"] == rows);
 }
 

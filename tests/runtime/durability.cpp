@@ -11,8 +11,8 @@ namespace {
 constexpr ResumableRun kSmall{20'000, 16};
 
 std::string train_command(std::int64_t save_every, std::int64_t last_step, int memory_mib = 1) {
-  return formatted("embsim-resumable . {} {} {} {} {}", kSmall.keys, kSmall.dim, memory_mib << 20,
-                   save_every, last_step);
+  return fmt::format("embsim-resumable . {} {} {} {} {}", kSmall.keys, kSmall.dim, memory_mib << 20,
+                     save_every, last_step);
 }
 
 /// The same run in DRAM, never stopped.
@@ -43,8 +43,8 @@ TEST_CASE("killed at 50 random moments, RocksDB reopens at its last checkpoint",
   // On a slow machine, it goes on until some runs have got further.
   for (int kill = 0; kill < 50 || steps.size() < 5; ++kill) {
     const double seconds = 0.01 + (0.3 + 0.002 * kill) * random.uniform();
-    REQUIRE(shell(folder, formatted("timeout --foreground -s KILL {:.3f} {}", seconds,
-                                    train_command(3, 1'000'000)))
+    REQUIRE(shell(folder, fmt::format("timeout --foreground -s KILL {:.3f} {}", seconds,
+                                      train_command(3, 1'000'000)))
                 .status == 137);
     steps.insert(unbroken.check(folder / "model.h5"));
   }
@@ -61,7 +61,7 @@ TEST_CASE("so it does after a full disk, in the store or in a checkpoint", "[dur
   const Scratch folder;
   REQUIRE(shell(folder, train_command(1, 1)).status == 0);
   const Outcome full = shell(
-      folder, formatted("trap '' XFSZ; ulimit -f 200; {}", train_command(8, 1000, memory_mib)));
+      folder, fmt::format("trap '' XFSZ; ulimit -f 200; {}", train_command(8, 1000, memory_mib)));
   INFO(full.err);
   CHECK(full.status == 2);
   CHECK(contains(full.err, complaint));
@@ -78,8 +78,8 @@ TEST_CASE("a table of 4 times the process's memory trains, saves and resumes",
   if (!has_rocksdb()) return;
   const Scratch folder;
   for (const int last_step : {1200, 1300}) {
-    const auto bytes = shell(folder, formatted("embsim-resumable . 600000 256 {} {} {}", 32 << 20,
-                                               last_step == 1200 ? 1200 : 100, last_step))
+    const auto bytes = shell(folder, fmt::format("embsim-resumable . 600000 256 {} {} {}", 32 << 20,
+                                                 last_step == 1200 ? 1200 : 100, last_step))
                            .json();
     INFO(bytes);
     CHECK(bytes[0].get<std::int64_t>() > 4 * bytes[1].get<std::int64_t>());

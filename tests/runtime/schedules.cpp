@@ -12,7 +12,7 @@ namespace {
 std::vector<std::string> texts_of(const Schedule& schedule) {
   std::vector<std::string> texts;
   for (const Hazard& hazard : find_hazards(schedule)) {
-    if (!hazard.intended) texts.push_back(formatted("{}: {}", name_of(hazard.kind), hazard.text));
+    if (!hazard.intended) texts.push_back(fmt::format("{}: {}", name_of(hazard.kind), hazard.text));
   }
   return texts;
 }
@@ -31,7 +31,7 @@ std::set<std::string> redundant_waits(const Schedule& schedule) {
       Schedule fewer = schedule;
       (fewer.step[e].*list).erase((fewer.step[e].*list).begin() + wait);
       if (texts_of(fewer).empty())
-        waits.insert(formatted(
+        waits.insert(fmt::format(
             "`{}` ← {}{}", schedule.stages[entry.stage].name, name,
             entry.when == Entry::When::before_start && &entry != schedule.entry_of(entry.stage)
                 ? " (before the start)"
@@ -63,7 +63,8 @@ TEST_CASE("the checker misses a built-in wait exactly if the manual calls it red
           "[schedule]") {
   const std::string name = GENERATE(from_range(built_in_schedules()));
   const std::set<std::string> waits = redundant_waits(load_schedule(name));
-  const std::string row = formatted("| `{}` | {} |", name, waits.empty() ? "none" : joined(waits));
+  const std::string row =
+      fmt::format("| `{}` | {} |", name, waits.empty() ? "none" : joined(waits));
   INFO(row);
   CHECK(contains(read_file(source_file("../docs/schedules.md")), row));
 }

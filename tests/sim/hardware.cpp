@@ -1,6 +1,7 @@
 #include "sim/pipeline/hardware.h"
 
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/str_split.h>
 
 #include <fstream>
 #include <set>
@@ -113,7 +114,7 @@ TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]
   std::string line;
   std::getline(file, line);
   while (std::getline(file, line)) {
-    const std::vector<std::string> cells = split(line, ',');
+    const std::vector<std::string> cells = absl::StrSplit(line, ',');
     const int tables = std::stoi(cells[3]);
     const TbeBenchmark& benchmark =
         benchmarks

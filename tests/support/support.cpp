@@ -67,9 +67,9 @@ std::vector<TraceBatch> read_all(const fs::path& path, bool raw) {
 }
 
 std::string npy_bytes(const std::string& descr, const std::string& shape, ConstAnyView values) {
-  const std::string header = formatted(
+  const std::string header = fmt::format(
       "{:<117}\n",
-      formatted("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", descr, shape));
+      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", descr, shape));
   return std::string("\x93NUMPY\x01\x00\x76\x00", 10) + header +
          std::string(static_cast<const char*>(values.data()), values.bytes());
 }

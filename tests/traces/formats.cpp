@@ -26,7 +26,7 @@ std::string criteo(const std::string& between, bool labelled = true) {
     std::vector<std::string> cells(labelled ? 1 : 0, std::to_string(row));
     for (int n = 1; n <= 13; ++n) cells.push_back(n == 2 ? "" : std::to_string(n - 2));
     for (int n = 1; n <= 26; ++n)
-      cells.push_back(row == 0 ? formatted("{:x}", 0x10000000 + n) : n < 26 ? "A0000000" : "");
+      cells.push_back(row == 0 ? fmt::format("{:x}", 0x10000000 + n) : n < 26 ? "A0000000" : "");
     text += joined(cells, between) + "\n";
   }
   return text;
@@ -46,7 +46,7 @@ TEST_CASE("Criteo's log keeps its labels and dense values, with or without a hea
 
   std::string header = "Label";
   for (int n = 1; n <= 39; ++n)
-    header += n <= 13 ? formatted(",I{}", n) : formatted(",c{}", n - 13);
+    header += n <= 13 ? fmt::format(",I{}", n) : fmt::format(",c{}", n - 13);
   CHECK(import_texts({header + "\n" + criteo(",")}).bytes == raw.bytes);
   std::string padded = "Day 0" + std::string(40, '\t') + "\n";
   for (const char c : criteo("\t")) padded += c == '\n' ? "\t\n" : std::string(1, c);
@@ -108,7 +108,7 @@ TEST_CASE("TorchRec's arrays for Criteo bring their siblings", "[import]") {
 TEST_CASE("multi-hot archives are read in the order of their numbers", "[import]") {
   Files members;
   for (int f = 10; f >= 0; --f)
-    members.emplace_back(formatted("{}.npy", f),
+    members.emplace_back(fmt::format("{}.npy", f),
                          npy_bytes("<i4", "(2, 2)", std::vector{f, 20, 30, 40}));
   const std::string archive = zipped(members, GENERATE(false, true));
   const Imported trace = import_files({{"a.npz", archive}}, {.columns = {"11", "3"}});

@@ -120,7 +120,7 @@ TEST_CASE("an import says how it read its file, and which columns it chose", "[i
 TEST_CASE("the trace depends neither on blocks nor on threads", "[import]") {
   std::string text = "k,id,note\r\n";
   for (int row = 0; row < 40'000; ++row)
-    text += formatted("{},{},\"a\r\n\"\"{}\"\r\n", row / 3, row, std::string(row % 7, ','));
+    text += fmt::format("{},{},\"a\r\n\"\"{}\"\r\n", row / 3, row, std::string(row % 7, ','));
   const auto on = [&](int threads, const std::string& last) {
     return import_texts(
         {text + last},
@@ -262,8 +262,8 @@ TEST_CASE("sorting is stable, comes before bags, and moves whole rows", "[import
                                                 {"12/31/2010", "1/2/2011"},
                                                 {"2010-01-01 00:00:00.1", "2010-01-01 00:00:00.2"},
                                                 {"A9", "B1"}}));
-  const Imported trace = import_texts({formatted("id,k,x\n1,{1},1\n2,{0},2\n", early, late),
-                                       formatted("id,k,x\n3,{1},3\n4,{0},\n", early, late)},
+  const Imported trace = import_texts({fmt::format("id,k,x\n1,{1},1\n2,{0},2\n", early, late),
+                                       fmt::format("id,k,x\n3,{1},3\n4,{0},\n", early, late)},
                                       {.bag_by = "k", .sort_by = "k", .dense = {{"x"}}});
   CHECK(trace.rows.at(0).sparse == JaggedBatch{BatchShape::fixed(1, 2), {2, 4, 1, 3}, {0, 2, 4}});
   CHECK(trace.rows.at(0).dense == std::vector{2.0F, 1.0F});

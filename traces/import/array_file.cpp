@@ -68,7 +68,7 @@ ArrayFile::ArrayFile(Input input)
   if (present == size() * element_bytes_) return;
   throw Error(
       name(),
-      formatted("holds {} of data, which its shape does not match", counted(present, "byte")),
+      fmt::format("holds {} of data, which its shape does not match", counted(present, "byte")),
       kSaveAgain);
 }
 
@@ -86,7 +86,7 @@ std::vector<T> ArrayFile::read(std::int64_t first, std::int64_t count) {
       std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
       const std::optional<T> converted = convert<T>(value);
       if (!converted) {
-        throw Error(formatted("{}: element {}", name(), first + i),
+        throw Error(fmt::format("{}: element {}", name(), first + i),
                     std::is_integral_v<T>
                         ? "is a float that is not whole, or so large that it may have lost digits"
                         : "is too large for fp32",

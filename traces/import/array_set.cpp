@@ -50,7 +50,7 @@ struct Name {
 void add(ArraySet& set, const std::string& role, const Input& input) {
   const auto [entry, is_new] = set.arrays.emplace(role, input);
   if (is_new) return;
-  throw Error(input.name, formatted("holds {}, and so does {}", role, entry->second.name),
+  throw Error(input.name, fmt::format("holds {}, and so does {}", role, entry->second.name),
               "name each once");
 }
 
@@ -77,7 +77,8 @@ void add_members(ArraySet& set, const Input& archive) {
   }
   for (const auto& [number, member] : numbered) {
     if (number != set.numbered.size()) {
-      throw Error(archive.name, formatted("has {}.npy, but no {}.npy", number, set.numbered.size()),
+      throw Error(archive.name,
+                  fmt::format("has {}.npy, but no {}.npy", number, set.numbered.size()),
                   "number the features from 0");
     }
     set.numbered.push_back(member);
@@ -88,7 +89,7 @@ void add_siblings(ArraySet& set, const Name& name) {
   if (name.role.empty()) return;
   for (const std::string_view role :
        std::span(kRoles).subspan(set.arrays.contains("indices") ? 2 : 5)) {
-    const fs::path path = formatted("{}{}{}.npy", name.prefix, role, name.suffix);
+    const fs::path path = fmt::format("{}{}{}.npy", name.prefix, role, name.suffix);
     std::error_code is_absent;
     if (fs::is_regular_file(path, is_absent)) set.arrays.emplace(role, Input{path.string(), path});
   }

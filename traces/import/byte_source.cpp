@@ -111,8 +111,8 @@ class ArchiveSource final : public ByteSource {
     if (status >= 0) return status;
     const char* cause = archive_error_string(archive_.get());
     throw Error(name_,
-                formatted("its compressed data is truncated or damaged ({})",
-                          cause == nullptr ? "no cause given" : cause),
+                fmt::format("its compressed data is truncated or damaged ({})",
+                            cause == nullptr ? "no cause given" : cause),
                 kFetchAgain);
   }
 

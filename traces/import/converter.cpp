@@ -254,11 +254,11 @@ void Converter::note_bad_row_number(std::size_t feature, std::string_view id,
         "pass --ids dense to number the ids, or --ids modulo with --rows to hash them");
   } else if (beyond_any_table) {
     survey.fault.emplace(
-        place(feature), formatted("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(id)),
+        place(feature), fmt::format("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(id)),
         "pass --ids dense to number the ids, or --ids modulo with --rows to fold them");
   } else {
     survey.fault.emplace(place(feature),
-                         formatted("has id {}, but the table has {} rows", id, heights_[table]),
+                         fmt::format("has id {}, but the table has {} rows", id, heights_[table]),
                          "pass --ids modulo to fold ids into the table, or raise --rows");
   }
 }
@@ -300,15 +300,15 @@ void Converter::end_row() {
 void Converter::require_dense_features(std::int64_t count) {
   if (!survey.dense_features) survey.dense_features = static_cast<int>(count);
   if (count == reading_.schema.dense_features || survey.fault) return;
-  survey.fault.emplace(formatted("{}:{}", name_, line_),
-                       formatted("has {}, but the first row has {}", counted(count, "dense value"),
-                                 reading_.schema.dense_features),
+  survey.fault.emplace(fmt::format("{}:{}", name_, line_),
+                       fmt::format("has {}, but the first row has {}",
+                                   counted(count, "dense value"), reading_.schema.dense_features),
                        "give every row the same number, or pass --dense none");
 }
 
 std::string Converter::place(std::size_t field) const {
-  return formatted("{}{}{}: column {}", name_, counts_rows_ ? ": sample " : ":", line_,
-                   in_quotes(plan_.fields[field].column));
+  return fmt::format("{}{}{}: column {}", name_, counts_rows_ ? ": sample " : ":", line_,
+                     in_quotes(plan_.fields[field].column));
 }
 
 }  // namespace embsim

@@ -96,8 +96,8 @@ const TrialSplit& choose_delimiter(const Trials& trials, const std::string& name
       best = &trial;
     } else if (trial.top == best->top && best->delimiter != "\t" && best->delimiter != "::") {
       throw Error(name,
-                  formatted("its rows could be split at {} or at {}", in_quotes(best->delimiter),
-                            in_quotes(trial.delimiter)),
+                  fmt::format("its rows could be split at {} or at {}", in_quotes(best->delimiter),
+                              in_quotes(trial.delimiter)),
                   "choose one with --delimiter");
     }
   }
@@ -149,8 +149,8 @@ std::string Dialect::description() const {
   const std::string between = delimiter == "\t"  ? "tabs"
                               : delimiter == " " ? "spaces"
                                                  : in_quotes(delimiter);
-  return formatted("{} and {} header", width == 1 ? "one column" : between + " between fields",
-                   header.empty() ? "no" : "a");
+  return fmt::format("{} and {} header", width == 1 ? "one column" : between + " between fields",
+                     header.empty() ? "no" : "a");
 }
 
 Dialect detect_dialect(const Input& input, const ImportOptions& options, const Cells& wanted) {
@@ -177,15 +177,15 @@ Dialect detect_dialect(const Input& input, const ImportOptions& options, const C
   }
   for (std::size_t r = first; r < rows.size(); ++r) dialect.first_rows.push_back(rows[r].cells);
   if (choice.top > 0) {
-    dialect.notes.push_back(formatted("{}: skipped {} above the {}", input.name,
-                                      counted(static_cast<std::int64_t>(choice.top), "line"),
-                                      choice.has_header ? "header" : "data"));
+    dialect.notes.push_back(fmt::format("{}: skipped {} above the {}", input.name,
+                                        counted(static_cast<std::int64_t>(choice.top), "line"),
+                                        choice.has_header ? "header" : "data"));
   }
   if (choice.is_guess) {
-    dialect.notes.push_back(formatted("{}: the row {} is read as {}; --header {} overrules that",
-                                      input.name, in_quotes(joined(top)),
-                                      choice.has_header ? "the header" : "data",
-                                      choice.has_header ? "no" : "yes"));
+    dialect.notes.push_back(fmt::format("{}: the row {} is read as {}; --header {} overrules that",
+                                        input.name, in_quotes(joined(top)),
+                                        choice.has_header ? "the header" : "data",
+                                        choice.has_header ? "no" : "yes"));
   }
   // With one column, a single comma is more likely damage than a list.
   const auto has_comma = [](const std::string& cell) { return absl::StrContains(cell, ','); };

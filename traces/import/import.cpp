@@ -172,7 +172,7 @@ class Importer {
       result.notes.insert(result.notes.end(), source.layout.notes.begin(),
                           source.layout.notes.end());
       if (source.layout.description == first.layout.description) continue;
-      result.notes.push_back(formatted("read {} as {}", source.name, source.layout.description));
+      result.notes.push_back(fmt::format("read {} as {}", source.name, source.layout.description));
     }
     for (std::string& note : review(plan_, options_, survey))
       result.notes.push_back(std::move(note));

@@ -17,11 +17,11 @@ using Names = std::vector<std::string>;
 void require_options(const ImportOptions& options) {
   if (options.files.empty()) throw Error("import", "has no files to read", "name at least one");
   if (options.batch_size < 1) {
-    throw Error("--batch-size", formatted("{} is not positive", options.batch_size),
+    throw Error("--batch-size", fmt::format("{} is not positive", options.batch_size),
                 "give the number of samples in a batch");
   }
   if (options.rows && *options.rows < 1) {
-    throw Error("--rows", formatted("{} is not positive", *options.rows),
+    throw Error("--rows", fmt::format("{} is not positive", *options.rows),
                 "give the tables' height, or leave it out to have it inferred");
   }
 }
@@ -40,7 +40,7 @@ Names id_columns(const ImportOptions& options, const std::vector<TableSettings>&
   for (const TableSettings& table : given) {
     for (const std::string& column : table.columns) {
       const std::string place =
-          formatted("{}: column {}", options.tables_file.string(), in_quotes(column));
+          fmt::format("{}: column {}", options.tables_file.string(), in_quotes(column));
       if (std::ranges::count(listed, column) > 0)
         throw Error(place, "is listed twice", "a column feeds one table");
       if (!options.columns.empty() && std::ranges::count(options.columns, column) == 0) {
@@ -92,7 +92,7 @@ std::vector<Field> named_fields(const ImportOptions& options) {
 
 std::string abridged(const Names& names) {
   if (names.size() <= 4) return joined(names);
-  return formatted("{}, {}, ... {}", names[0], names[1], names.back());
+  return fmt::format("{}, {}, ... {}", names[0], names[1], names.back());
 }
 
 }  // namespace
@@ -103,15 +103,15 @@ bool ImportPlan::has(Field::Role role) const {
 
 std::string ImportPlan::description() const {
   std::string text =
-      formatted("{} as {}", sources.front().name, sources.front().layout.description);
+      fmt::format("{} as {}", sources.front().name, sources.front().layout.description);
   if (sources.size() > 1)
-    text += formatted(", and after it the rows of {} more", sources.size() - 1);
+    text += fmt::format(", and after it the rows of {} more", sources.size() - 1);
   for (const auto& [role, what] : {std::pair(ids, "ids"),
                                    {weights, "weights"},
                                    {label, "labels"},
                                    {dense, "dense values"},
                                    {timestamp, "times"}}) {
-    if (has(role)) text += formatted("; {} from {}", what, abridged(columns_for(role, fields)));
+    if (has(role)) text += fmt::format("; {} from {}", what, abridged(columns_for(role, fields)));
   }
   return text;
 }

@@ -47,7 +47,7 @@ std::optional<std::size_t> Layout::find(const std::string& name, const std::stri
     const auto count = std::ranges::count_if(columns, matches);
     if (count == 1) return std::ranges::find_if(columns, matches) - columns.begin();
     if (count > 1) {
-      throw Error(place, formatted("has {} columns named {}", count, in_quotes(name)),
+      throw Error(place, fmt::format("has {} columns named {}", count, in_quotes(name)),
                   "rename all but one of them, or give the column's number, from 1");
     }
   }
@@ -58,8 +58,8 @@ std::optional<std::size_t> Layout::find(const std::string& name, const std::stri
 
 std::size_t Layout::require(const std::string& name, const std::string& place) const {
   if (const auto position = find(name, place)) return *position;
-  throw Error(place, formatted("has no column {}", in_quotes(name)),
-              formatted("read as {}, it has {}", description, column_names()));
+  throw Error(place, fmt::format("has no column {}", in_quotes(name)),
+              fmt::format("read as {}, it has {}", description, column_names()));
 }
 
 std::string Layout::column_names() const {
@@ -80,8 +80,8 @@ void Layout::guess_roles(const std::function<std::vector<std::string>(std::size_
       const auto odd = std::ranges::find_if_not(cells, fits);
       if (odd == cells.end()) return defaults.push_back({role, columns[c]});
       passed_over.push_back(
-          {role, formatted("column {} is not kept, since it has {}; {} would say where",
-                           in_quotes(columns[c]), in_quotes(*odd), option)});
+          {role, fmt::format("column {} is not kept, since it has {}; {} would say where",
+                             in_quotes(columns[c]), in_quotes(*odd), option)});
     }
   };
   for (const std::string& column : columns) {

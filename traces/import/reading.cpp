@@ -16,7 +16,7 @@ void review_dates(const MomentSurvey& column, const ImportOptions& options) {
   if (const auto& against = day_first ? column.month_first : column.day_first) {
     throw Error(
         against.first.place,
-        formatted(
+        fmt::format(
             "{} has its {} first, but {}", shown(against), day_first ? "month" : "day",
             options.day_first ? "--dates says otherwise" : shown(column.day_first) + " its day"),
         "write all dates alike, best as 2010-12-31");
@@ -36,21 +36,21 @@ void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std:
                 "for a list, name its --list-separator; otherwise save numbers as plain digits");
   }
   if (lists == IdSpelling::Lists::any) {
-    notes.push_back(
-        formatted("{}: cells such as {} are read as lists; --list-separator none keeps them whole",
-                  place, in_quotes(cell)));
+    notes.push_back(fmt::format(
+        "{}: cells such as {} are read as lists; --list-separator none keeps them whole", place,
+        in_quotes(cell)));
   } else if (lists == IdSpelling::Lists::barred) {
-    notes.push_back(formatted(
+    notes.push_back(fmt::format(
         "{}: cells are split into ids at |; --list-separator none keeps them whole", place));
   } else if (ids.lists.count > ids.words) {
     notes.push_back(
-        formatted("{}: {} looks like a list, but other cells hold words, so each cell is one id; "
-                  "--list-separator splits them",
-                  place, in_quotes(cell)));
+        fmt::format("{}: {} looks like a list, but other cells hold words, so each cell is one id; "
+                    "--list-separator splits them",
+                    place, in_quotes(cell)));
   } else if (ids.compounds) {
     notes.push_back(
-        formatted("{}: a cell such as {} is one id; if it is a list, name its --list-separator",
-                  ids.compounds.first.place, shown(ids.compounds)));
+        fmt::format("{}: a cell such as {} is one id; if it is a list, name its --list-separator",
+                    ids.compounds.first.place, shown(ids.compounds)));
   }
 }
 
@@ -77,17 +77,17 @@ void review_ids(const IdSurvey& ids, const IdSpelling& spelling, std::vector<std
         kExport);
   }
   if (ids.not_decimal && ids.not_decimal.count * 2 < ids.items) {
-    notes.push_back(formatted("{}: {} is not a decimal number, so all its ids are read as {}",
-                              ids.not_decimal.first.place, shown(ids.not_decimal),
-                              spelling.kind == IdSpelling::Kind::hex ? "hex" : "text"));
+    notes.push_back(fmt::format("{}: {} is not a decimal number, so all its ids are read as {}",
+                                ids.not_decimal.first.place, shown(ids.not_decimal),
+                                spelling.kind == IdSpelling::Kind::hex ? "hex" : "text"));
   } else if (ids.not_decimal && ids.not_hex && ids.not_hex.count * 10 <= ids.items * 3) {
-    notes.push_back(formatted("{}: {} is not a hex number, so all its ids are read as text",
-                              ids.not_hex.first.place, shown(ids.not_hex)));
+    notes.push_back(fmt::format("{}: {} is not a hex number, so all its ids are read as text",
+                                ids.not_hex.first.place, shown(ids.not_hex)));
   }
   if (ids.missing && spelling.kind != IdSpelling::Kind::text) {
-    notes.push_back(formatted("{}: {} is read as no id, here and in {} in all",
-                              ids.missing.first.place, shown(ids.missing),
-                              counted(ids.missing.count, "cell")));
+    notes.push_back(fmt::format("{}: {} is read as no id, here and in {} in all",
+                                ids.missing.first.place, shown(ids.missing),
+                                counted(ids.missing.count, "cell")));
   }
 }
 
@@ -151,9 +151,9 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
     if (table.ids == IdMode::identity && table.rows == 0 && !plan.tables[t].ids &&
         is_outsized(ids)) {
       notes.push_back(
-          formatted("table {}: its few ids run to {}, which becomes its height; if they are "
-                    "hashes, pass --ids dense or --rows",
-                    in_quotes(table.name), with_commas(static_cast<std::int64_t>(ids.largest))));
+          fmt::format("table {}: its few ids run to {}, which becomes its height; if they are "
+                      "hashes, pass --ids dense or --rows",
+                      in_quotes(table.name), with_commas(static_cast<std::int64_t>(ids.largest))));
     }
   }
 
@@ -161,7 +161,7 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
   if (times.numbers && times.dates) {
     throw Error(
         times.numbers.first.place,
-        formatted("{} is a number, but {} is a date", shown(times.numbers), shown(times.dates)),
+        fmt::format("{} is a number, but {} is a date", shown(times.numbers), shown(times.dates)),
         "write all times alike, or pass --timestamp none");
   }
   review_dates(times, options);
@@ -175,17 +175,17 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
                 "mend or remove the row");
   } else {
     notes.push_back(
-        formatted("{}: {} is neither a number nor a date, so the rows are sorted as text",
-                  keys.others.first.place, shown(keys.others)));
+        fmt::format("{}: {} is neither a number nor a date, so the rows are sorted as text",
+                    keys.others.first.place, shown(keys.others)));
   }
 
   if (const cells::Sightings& empty = survey.empty_bag_keys) {
-    notes.push_back(formatted("{} is empty here and in {} in all; each run of them is one sample",
-                              empty.first.place, counted(empty.count, "row")));
+    notes.push_back(fmt::format("{} is empty here and in {} in all; each run of them is one sample",
+                                empty.first.place, counted(empty.count, "row")));
   }
   if (survey.empty_rows > 0) {
     notes.push_back(
-        formatted("skipped {} with only empty cells", counted(survey.empty_rows, "row")));
+        fmt::format("skipped {} with only empty cells", counted(survey.empty_rows, "row")));
   }
   return notes;
 }

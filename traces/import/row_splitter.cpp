@@ -73,7 +73,7 @@ bool RowSplitter::next_row() {
 }
 
 Error RowSplitter::error(const std::string& cause, const std::string& hint) const {
-  return {formatted("{}:{}", name_, row_line_), cause, hint};
+  return {fmt::format("{}:{}", name_, row_line_), cause, hint};
 }
 
 void RowSplitter::split_row() {

@@ -41,7 +41,7 @@ Family detect_family(const Input& input) {
 
                                         {"\xd0\xcf\x11\xe0", "a workbook"}}) {
     if (!start.starts_with(signature)) continue;
-    throw Error(input.name, formatted("is {}, which cannot be imported", kind),
+    throw Error(input.name, fmt::format("is {}, which cannot be imported", kind),
                 "save it as CSV, JSON Lines or NumPy arrays");
   }
   if (absl::StrContains(input.path.filename().string(), ".oracleGeneral") ||

@@ -46,7 +46,7 @@ TextBlock TextBlocks::next() {
   for (std::size_t end = 0; end == 0;) {
     const std::size_t kept = text.size();
     if (kept > import_limits::kRowBytes) {
-      throw Error(formatted("{}:{}", name_, line_), "the row is longer than 16 MiB",
+      throw Error(fmt::format("{}:{}", name_, line_), "the row is longer than 16 MiB",
                   "look for a quotation mark that is never closed");
     }
     const std::size_t wanted = std::clamp(kept, kBlockBytes, 4 * kBlockBytes);

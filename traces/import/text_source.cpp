@@ -68,7 +68,7 @@ class TextSource final : public ByteSource {
     const bool invalid = errno == EILSEQ;
     line_ += std::count(decoded.data(), to, '\n');
     if (left > 0 && (invalid || more.empty())) {
-      throw Error(formatted("{}:{}", name_, line_), "its UTF-16 is truncated or damaged",
+      throw Error(fmt::format("{}:{}", name_, line_), "its UTF-16 is truncated or damaged",
                   "save the file again, best as UTF-8");
     }
     ready_.append(decoded.data(), to);

@@ -29,7 +29,7 @@ class Collator {
     const auto size = [](const auto& bag) { return bag.size(); };
     if (form != form_ ||
         (form.weighted && !std::ranges::equal(sample.bags, sample.weights, {}, size, size))) {
-      throw Error(formatted("sample {}", sample.number),
+      throw Error(fmt::format("sample {}", sample.number),
                   "has other fields than the rest of its batch, or not a weight for each id",
                   "a map must treat all samples alike");
     }

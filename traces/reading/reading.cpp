@@ -47,8 +47,8 @@ class Batches::Reader {
   void resume(const ReadingState& state) {
     if (!in_range(state.step, steps() + 1) || !in_range(state.epoch, std::int64_t{1} << 31)) {
       throw Error("state",
-                  formatted("is at step {} of epoch {}, but an epoch has {}", state.step,
-                            state.epoch, counted(steps(), "step")),
+                  fmt::format("is at step {} of epoch {}, but an epoch has {}", state.step,
+                              state.epoch, counted(steps(), "step")),
                   "resume with the same trace and batch size");
     }
     prefetcher_.reset();

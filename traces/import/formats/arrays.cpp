@@ -48,15 +48,15 @@ class Arrays {
   Layout layout() const {
     const bool criteo = features_ == kCriteoTables && !has("indices");
     Layout layout{numbered_.empty() ? "npy" : "npz",
-                  formatted("{} of {}",
-                            has("indices")      ? "indices in bags"
-                            : numbered_.empty() ? "an array of ids"
-                                                : "multi-hot arrays",
-                            criteo ? "Criteo's 26 features" : counted(features_, "feature"))};
+                  fmt::format("{} of {}",
+                              has("indices")      ? "indices in bags"
+                              : numbered_.empty() ? "an array of ids"
+                                                  : "multi-hot arrays",
+                              criteo ? "Criteo's 26 features" : counted(features_, "feature"))};
     layout.criteo = criteo;
     layout.prunes = has("indices");
     for (std::int64_t f = 1; f <= features_; ++f)
-      add_column(layout, ids, formatted("{}{}", criteo ? "C" : "", f));
+      add_column(layout, ids, fmt::format("{}{}", criteo ? "C" : "", f));
     for (const auto& [role, column] : {std::pair(weights, "weights"),
                                        {label, "labels"},
                                        {dense, "dense"},
@@ -116,12 +116,12 @@ class Arrays {
 
   void require_samples(const ArrayFile& array, std::size_t widest) {
     if (array.rows() != samples_ || array.width() < 1 || std::cmp_greater(array.width(), widest)) {
-      throw Error(
-          array.name(),
-          formatted("has {} of {}", counted(array.rows(), "row"), counted(array.width(), "value")),
-          formatted("it needs a row for each of the {} of {}, and at most {} in a row",
-                    counted(samples_, "sample"), name_,
-                    with_commas(static_cast<std::int64_t>(widest))));
+      throw Error(array.name(),
+                  fmt::format("has {} of {}", counted(array.rows(), "row"),
+                              counted(array.width(), "value")),
+                  fmt::format("it needs a row for each of the {} of {}, and at most {} in a row",
+                              counted(samples_, "sample"), name_,
+                              with_commas(static_cast<std::int64_t>(widest))));
     }
     values_per_sample_ += array.width();
   }
@@ -161,7 +161,7 @@ class Arrays {
     if (features_ < 1 || bags % features_ != 0 || (shaped && features_ != at("lengths").rows())) {
       throw Error(
           bounds.name(),
-          formatted("its {} do not suit {}", counted(bags, "bag"), counted(features_, "feature")),
+          fmt::format("its {} do not suit {}", counted(bags, "bag"), counted(features_, "feature")),
           "every feature needs a bag for each sample");
     }
     samples_ = bags / features_;
@@ -180,8 +180,8 @@ class Arrays {
     }
     if (next_index_.back() == lookups) return;
     throw Error(name_,
-                formatted("has {}, but its bags hold {}", counted(lookups, "index", "indices"),
-                          with_commas(next_index_.back())),
+                fmt::format("has {}, but its bags hold {}", counted(lookups, "index", "indices"),
+                            with_commas(next_index_.back())),
                 "check that the arrays belong together");
   }
 
@@ -208,7 +208,7 @@ class Arrays {
       if (length < 0 || length > lookups - from || (!lengths.empty() && length != lengths[b]) ||
           std::cmp_greater(length, import_limits::kSampleValues)) {
         throw Error(
-            formatted("{}: bag {}", at(offsets.empty() ? "lengths" : "offsets").name(), bag + b),
+            fmt::format("{}: bag {}", at(offsets.empty() ? "lengths" : "offsets").name(), bag + b),
             "does not follow the one before within the indices, or has over 2^24 of them",
             "offsets rise from 0 to the number of indices, and lengths are their differences");
       }
@@ -261,7 +261,7 @@ std::vector<std::size_t> columns_of(const std::vector<Field>& fields, const Layo
     if (again ||
         layout.defaults[column].role != (field.role == sort_key ? timestamp : field.role)) {
       throw Error(place,
-                  formatted("its column {} cannot be read for that", in_quotes(field.column)),
+                  fmt::format("its column {} cannot be read for that", in_quotes(field.column)),
                   "an array serves once, as its name says; --sort-by takes timestamps");
     }
     columns.push_back(column);
@@ -286,8 +286,8 @@ std::vector<Source> open_arrays(const std::vector<Input>& inputs, const ImportOp
     }
     if (!sources.empty() && layout.description != sources.front().layout.description) {
       throw Error(set.name,
-                  formatted("is {}, but {} is {}", layout.description, sources.front().name,
-                            sources.front().layout.description),
+                  fmt::format("is {}, but {} is {}", layout.description, sources.front().name,
+                              sources.front().layout.description),
                   "import them apart");
     }
     sources.push_back(

@@ -99,8 +99,8 @@ Layout lay_out(const Dialect& dialect, const std::string& format, const std::str
     layout.description = "MovieLens ratings";
   } else if (format == "criteo" || format == "movielens") {
     throw Error(place,
-                formatted("has {}, which are not those of {}",
-                          counted(std::ssize(layout.columns), "column"), format),
+                fmt::format("has {}, which are not those of {}",
+                            counted(std::ssize(layout.columns), "column"), format),
                 format == "criteo" ? "it needs 39 or 40 fields, or a header with C1 to C26"
                                    : "it needs userId, movieId, rating and timestamp");
   } else {
@@ -120,8 +120,8 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
       fields = fields.first(fields.size() - 1);
     if (fields.size() != dialect.width) {
       throw rows.error(
-          formatted("has {}, but the {} has {}", counted(std::ssize(fields), "field"),
-                    dialect.header.empty() ? "first row" : "header", dialect.width),
+          fmt::format("has {}, but the {} has {}", counted(std::ssize(fields), "field"),
+                      dialect.header.empty() ? "first row" : "header", dialect.width),
           "quote any field that holds the delimiter, and check that the file is whole");
     }
     if (std::ranges::equal(fields, dialect.header)) {

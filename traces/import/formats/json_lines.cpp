@@ -51,7 +51,7 @@ class Walker final : public nlohmann::json_sax<Json> {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const Json::exception& /*error*/) override {
-    fail(formatted("is not JSON at byte {}", position));
+    fail(fmt::format("is not JSON at byte {}", position));
   }
 
  private:
@@ -73,7 +73,7 @@ class Walker final : public nlohmann::json_sax<Json> {
   }
 
   [[noreturn]] void fail(const std::string& cause) const {
-    throw Error(formatted("{}:{}", name_, line_), cause,
+    throw Error(fmt::format("{}:{}", name_, line_), cause,
                 "JSON Lines has one whole object on each line, and no NaN");
   }
 

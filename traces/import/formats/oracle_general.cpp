@@ -61,7 +61,7 @@ Source open_oracle_general(const Input& input) {
                       : field.role == ids && &field == fields.data())
             continue;
           throw Error(input.name,
-                      formatted("its column {} cannot be read for that", in_quotes(field.column)),
+                      fmt::format("its column {} cannot be read for that", in_quotes(field.column)),
                       "it has ids in id, and times in time");
         }
         const std::shared_ptr<ByteSource> bytes = open_bytes(input);
@@ -71,7 +71,7 @@ Source open_oracle_general(const Input& input) {
           const std::int64_t start =
               std::exchange(first, first + block.size() / sizeof(OracleRequest));
           if (block.size() % sizeof(OracleRequest) != 0) {
-            throw Error(input.name, formatted("ends within request {}", with_commas(first + 1)),
+            throw Error(input.name, fmt::format("ends within request {}", with_commas(first + 1)),
                         "each has 24 bytes: check that the file is whole, and is oracleGeneral");
           }
           return {[fields, start, requests = std::move(block)](Converter& converter) {
