@@ -12,11 +12,11 @@ endmacro()
 
 embsim_find(absl "Abseil" CONFIG)
 embsim_find(benchmark "Google Benchmark" CONFIG)
-embsim_find(Boost "Boost 1.74 or later: Context, Iostreams, Math and Program_options"
-  1.74 CONFIG COMPONENTS context iostreams program_options)
+embsim_find(Boost "Boost 1.74 or later: Context, Math and Program_options"
+  1.74 CONFIG COMPONENTS context program_options)
 embsim_find(Eigen3 "Eigen" CONFIG)
 embsim_find(fmt "fmt" CONFIG)
-embsim_find(HDF5 "HDF5 1.10 or later" 1.10 COMPONENTS C)
+embsim_find(HDF5 "HDF5 1.10.7 or later" 1.10.7 COMPONENTS C)
 embsim_find(hwy "Highway" CONFIG)
 embsim_find(ICU "ICU" COMPONENTS uc)
 embsim_find(LibArchive "libarchive")
@@ -26,11 +26,14 @@ embsim_find(Threads "a threads library")
 embsim_find(tomlplusplus "toml++" CONFIG)
 embsim_find(ZLIB "zlib")
 
-# Only its header is used.
-find_path(EMBSIM_XXHASH_HEADERS xxhash.h)
-if(NOT EMBSIM_XXHASH_HEADERS)
-  string(APPEND missing "\n  xxHash 0.8 or later")
-endif()
+# Not every distribution gives these a package file.
+foreach(name xxhash zstd)
+  find_path(EMBSIM_${name}_HEADERS ${name}.h)
+  find_library(EMBSIM_${name}_LIBRARY ${name})
+  if(NOT EMBSIM_${name}_HEADERS OR NOT EMBSIM_${name}_LIBRARY)
+    string(APPEND missing "\n  ${name}")
+  endif()
+endforeach()
 
 # Not by its package file, which asks for every library that RocksDB itself was built with.
 set(EMBSIM_HAS_ROCKSDB OFF)

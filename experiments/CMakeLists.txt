@@ -14,10 +14,14 @@ target_link_libraries(embsim_experiments
   PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
+embsim_precompile(embsim_experiments <nlohmann/json.hpp>)
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)
 endif()
+
+file(GLOB cold_code check/*.cpp report/*.cpp)
+set_source_files_properties(${cold_code} PROPERTIES COMPILE_OPTIONS "${EMBSIM_COLD_CODE}")
 
 # The top layer brings all the others with it, so it is the one that users link.
 set_target_properties(embsim_experiments PROPERTIES EXPORT_NAME embsim)
@@ -34,6 +38,8 @@ add_library(embsim_cli STATIC
   cli/zch_command.cpp)
 target_link_libraries(embsim_cli PUBLIC embsim_bench absl::strings Boost::program_options
   PRIVATE tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
+embsim_precompile(embsim_cli <absl/strings/str_split.h> <nlohmann/json.hpp>)
+target_compile_options(embsim_cli PRIVATE ${EMBSIM_COLD_CODE})
 set_source_files_properties(cli/program.cpp cli/sweep_command.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_VERSION="${PROJECT_VERSION}")
 

@@ -14,6 +14,7 @@ embsim_layer(reference
 target_link_libraries(embsim_reference
   PUBLIC embsim_core
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
+embsim_precompile(embsim_reference)
 
 embsim_library(simd
   simd/backend.cpp simd/backward.cpp simd/direct_directory.cpp simd/forward.cpp simd/key_index.cpp
@@ -24,5 +25,6 @@ target_link_libraries(embsim_simd
   PRIVATE hwy::hwy hwy::hwy_contrib ${EMBSIM_OPENMP})
 # Neither changes a result, and without them no loop with a square root or a choice is vectorised.
 set_source_files_properties(simd/update_rows.cpp PROPERTIES
-  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
+  COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(embsim_simd PRIVATE ${EMBSIM_HWY_TARGETS})
+embsim_precompile(embsim_simd)

@@ -11,6 +11,7 @@ add_library(embsim_bench STATIC
 target_link_libraries(embsim_bench
   PUBLIC embsim::embsim embsim_workloads nlohmann_json::nlohmann_json
   PRIVATE benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
+embsim_precompile(embsim_bench <nlohmann/json.hpp>)
 set_source_files_properties(machine.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_COMPILER="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
 

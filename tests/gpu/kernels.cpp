@@ -12,8 +12,7 @@
 namespace embsim {
 namespace {
 
-TEST_CASE("every kernel runs clean on awkward shapes, under seeded schedules", "[kernels]") {
-  const std::uint64_t seed = GENERATE(range(4, 8));
+void check_awkward_shapes(std::uint64_t seed) {
   for (int round = 0; round < kAwkwardRounds; ++round) {
     for (const auto make : kAwkwardShapes) {
       // A new stream has no scratch memory to spare, so an overrun of that is seen too.
@@ -25,6 +24,12 @@ TEST_CASE("every kernel runs clean on awkward shapes, under seeded schedules", "
     }
   }
 }
+
+TEST_CASE("every kernel runs clean on awkward shapes, under seeded schedules", "[kernels]") {
+  check_awkward_shapes(4);
+}
+
+TEST_CASE("also under more seeds", "[.long]") { check_awkward_shapes(GENERATE(range(5, 8))); }
 
 TEST_CASE("so does training through a cache, a batch ahead and in passes", "[kernels]") {
   const std::uint64_t seed = GENERATE(range(0, 8));
