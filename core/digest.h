@@ -20,6 +20,9 @@ class ShortDigest {
   void add(View<const float> values) {
     for (const float value : values) add_word(std::bit_cast<std::uint32_t>(value));
   }
+  void add(std::string_view text) {
+    for (const char c : text) add_word(static_cast<unsigned char>(c));
+  }
   std::string text() const { return fmt::format("{:016x}", fmix64(state_)); }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -13,20 +14,40 @@ std::ifstream open_input(const std::filesystem::path& path);
 /// The whole of a file.
 std::string read_file(const std::filesystem::path& path);
 
+/// The first `most` bytes of a file, or all that it has.
+std::string read_start(const std::filesystem::path& path, std::size_t most);
+
 /// Throws if writing `output` would replace `input`.
 void require_different_files(const std::filesystem::path& input,
                              const std::filesystem::path& output);
 
+/// What an output holds, and how to recognise one that embsim wrote.
+struct OutputKind {
+  /// A kind of text that always starts with `start`.
+  static OutputKind starting_with(std::string noun, std::string start);
+
+  std::string noun;  ///< Such as "a trace that embsim wrote".
+  /// Left empty for a format that bears no mark. Such a file is replaced only by the same bytes.
+  std::function<bool(const std::filesystem::path&)> is_own{};
+};
+
+/// The one rule for outputs. Throws unless `path` is free, or is an empty file, or is one that
+/// embsim wrote as this kind.
+void require_replaceable(const std::filesystem::path& path, const OutputKind& kind);
+
 /// A file that appears under its name whole or not at all. Write to `scratch_path()`, then
-/// `commit()`; without that, the scratch file is removed and an older file stays as it was.
+/// `commit()`; without that, the scratch file is removed and an older file stays as it was. Unless
+/// the user insists with `overwrite`, the name must be replaceable both now and at the commit.
 class PendingFile {
  public:
-  explicit PendingFile(std::filesystem::path path);
+  PendingFile(std::filesystem::path path, OutputKind kind, bool overwrite = false);
   PendingFile(const PendingFile&) = delete;
   PendingFile& operator=(const PendingFile&) = delete;
   ~PendingFile();
 
   const std::string& scratch_path() const { return scratch_; }
+  /// Throws if `commit` would be refused, for outputs that must appear together.
+  void require_commit() const;
   void commit();
   /// Writes `content` and commits it.
   void commit(std::string_view content);
@@ -41,8 +62,28 @@ class PendingFile {
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
+  OutputKind kind_;
+  bool overwrite_;
   std::filesystem::path target_;
   std::string scratch_;
+};
+
+/// An output that others may read while it grows, and that has one writer at a time. An older file
+/// stays as it was until the first `append`.
+class GrowingFile {
+ public:
+  GrowingFile(std::filesystem::path path, const OutputKind& kind, bool overwrite);
+  GrowingFile(const GrowingFile&) = delete;
+  GrowingFile& operator=(const GrowingFile&) = delete;
+  ~GrowingFile();
+
+  void append(std::string_view text);
+
+ private:
+  std::filesystem::path path_;
+  bool is_new_;
+  int lock_ = -1;
+  std::ofstream file_;
 };
 
 /// A new name in the folder for temporary files. A file under it goes with this object, or with

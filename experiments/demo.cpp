@@ -16,7 +16,8 @@ DemoResult demo(const DemoOptions& options) {
                   .batches = 200,
                   .zipf = 1.05,
                   .seed = options.stream.seed,
-                  .progress = between(0, 0.1)},
+                  .progress = between(0, 0.1),
+                  .overwrite = options.overwrite},
                  options.trace);
   TraceReader trace(options.trace);
   return {

@@ -14,6 +14,7 @@ struct DemoOptions {
   std::string backend = "simd";  ///< For the replay; the check uses all.
   StreamOptions stream{};
   std::function<void(double)> progress{};
+  bool overwrite = false;
 };
 
 struct DemoResult {

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/digest.h"
+#include "core/files.h"
 #include "core/interruption.h"
 #include "core/preconditions.h"
 #include "embsim/backends.h"
@@ -16,7 +17,6 @@
 #include "experiments/train/run_settings.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/pipeline/schedule_file.h"
-#include "runtime/plan_file.h"
 #include "runtime/sharded/sharded_step.h"
 
 namespace embsim {
@@ -103,8 +103,8 @@ class Trainer {
       throw Error(schedule_.name, "has no stage update, so no table would learn",
                   "add it to the step");
     if (!options.checkpoint.empty() && ranks.rank() == 0)
-      CheckpointWriter{options.checkpoint};  // A bad path is refused before the work.
-    if (!options.resume.empty()) resume();
+      start_checkpoint();  // A bad path is refused before the work.
+    if (!options.resume.empty()) resume(trace);
     require_all_alike();
     stream_->synchronize();
   }
@@ -165,26 +165,24 @@ class Trainer {
   }
 
   void require_all_alike() {
-    RunSettings::Named settings{{"schedule", schedule_text(options_.schedule)},
-                                {"plan", to_plan_file(layout_.plan)}};
+    RunSettings::Named settings{{"schedule", schedule_text(options_.schedule)}};
     ShortDigest start;
-    start.add({dense_.parameters().data(), std::ssize(dense_.parameters())});
+    start.add(View<const float>(dense_.parameters().data(), std::ssize(dense_.parameters())));
     settings["start, or checkpoint to resume,"] = fmt::format("{} {}", step(), start.text());
-    settings["optimizer"] = name_of(layout_.options.optimizer.type);
     settings["length, or interval between checkpoints,"] =
         fmt::format("{} {} {} {}", options_.epochs, options_.steps.value_or(-1),
                     options_.checkpoint_every, options_.checkpoint.empty());
     settings_.require_alike(ranks_, settings);
   }
 
-  void resume() {
+  void resume(TraceReader& trace) {
     const Checkpoint checkpoint(options_.resume);
     const auto& training = checkpoint.file().training();
     if (!training)
       throw Error(options_.resume.string(), "has tables, but no dense model or reader",
                   "give one that `train` wrote");
     RunSettings::Named saved = training->state;
-    for (const std::string& note : settings_.compare_with(saved, options_.resume.string()))
+    for (const std::string& note : settings_.compare_with(saved, options_.resume.string(), trace))
       result_.notes.push_back(note);
     std::int64_t done = -1;
     std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
@@ -193,17 +191,30 @@ class Trainer {
     dense_.load(training->values);
   }
 
+  /// Another run's checkpoint holds work that this one would not bring back.
+  CheckpointWriter start_checkpoint() const {
+    const auto is_of_this_run = [&](const std::filesystem::path& path) {
+      std::error_code is_absent;
+      return has_saved_ || std::filesystem::equivalent(path, options_.resume, is_absent);
+    };
+    if (!options_.overwrite)
+      require_replaceable(options_.checkpoint,
+                          {"the checkpoint that this run resumes", is_of_this_run});
+    return CheckpointWriter(options_.checkpoint, options_.overwrite);
+  }
+
   void save() {
     if (!std::ranges::all_of(dense_.parameters(), [](float value) { return std::isfinite(value); }))
       throw Error(fmt::format("step {}", step()),
                   "training has diverged, so the last checkpoint is kept", "lower --learning-rate");
     if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
-    CheckpointWriter checkpoint(options_.checkpoint);
+    CheckpointWriter checkpoint = start_checkpoint();
     tables_.save(*stream_, &checkpoint);
     checkpoint::Training training{settings_.all(), dense_.values()};
     training.state["steps"] = std::to_string(step());
     checkpoint.file().save(training);
     checkpoint.finish();
+    has_saved_ = true;
   }
 
   TrainPipelineOptions pipeline_options() {
@@ -240,8 +251,8 @@ class Trainer {
     result_.loss = dense_.losses;
     result_.dense_parameters = std::ssize(dense_.parameters());
     ShortDigest digest;
-    for (const char c : tables_.weights_digest(*stream_)) digest.add_word(c);
-    digest.add({dense_.parameters().data(), result_.dense_parameters});
+    digest.add(tables_.weights_digest(*stream_));
+    digest.add(View<const float>(dense_.parameters().data(), result_.dense_parameters));
     result_.weights_digest = digest.text();
 
     CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
@@ -265,6 +276,7 @@ class Trainer {
   PostprocChain chain_;
   Batches batches_;
   std::int64_t pause_at_ = 0;
+  bool has_saved_ = false;
 };
 
 }  // namespace

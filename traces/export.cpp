@@ -21,9 +21,9 @@ namespace fs = std::filesystem;
 /// A file of elements, which are written in any order.
 class ElementFile {
  public:
-  explicit ElementFile(const fs::path& path, const std::string& header = {})
+  ElementFile(const fs::path& path, const ExportOptions& options, const std::string& header = {})
       : path_(path),
-        pending_(path),
+        pending_(path, {"an earlier copy of this export"}, options.overwrite),
         file_(pending_.scratch_path(), std::ios::binary),
         start_(std::ssize(header)) {
     file_ << header;
@@ -39,6 +39,7 @@ class ElementFile {
   void close() {
     file_.close();
     require_written();
+    pending_.require_commit();
   }
 
   const fs::path& commit() {
@@ -86,7 +87,7 @@ std::vector<std::int64_t> first_ids(const TraceSchema& schema) {
 /// From the last batch to the first, so that each id's next request is known.
 ExportResult to_oracle_general(TraceReader& trace, const ExportOptions& options,
                                const fs::path& output) {
-  ElementFile file(output);
+  ElementFile file(output, options);
   const std::vector<std::int64_t> firsts = first_ids(trace.schema());
   const std::vector<std::int64_t> lookups = count_lookups(trace, /*with_pruned=*/false);
   std::int64_t position = std::reduce(lookups.begin(), lookups.end());
@@ -134,7 +135,7 @@ ExportResult to_arrays(TraceReader& trace, const ExportOptions& options, fs::pat
       throw Error(path.string(), "would pass for part of this export, but is not",
                   "remove it, or choose another name");
     }
-    return wanted ? &files.emplace_back(path, npy_header(dtype, shape)) : nullptr;
+    return wanted ? &files.emplace_back(path, options, npy_header(dtype, shape)) : nullptr;
   };
   ElementFile* indices = open_if(true, "indices", DType::int64, {trace.lookups()});
   ElementFile* offsets = open_if(true, "offsets", DType::int64, {features * samples + 1});

@@ -161,7 +161,7 @@ GenerateResult generate_trace(const GenerateOptions& options, const std::filesys
   }
   std::int64_t lookups = 0;
 
-  TraceWriter writer(output, schema);
+  TraceWriter writer(output, schema, options.overwrite);
   Random random(options.seed, 0);
   Random weights(options.seed, 1);  // Its own, so that adding weights leaves the ids as they were.
   TraceBatch batch{.samples = options.batch_size};

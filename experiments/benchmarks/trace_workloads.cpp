@@ -103,7 +103,7 @@ Workload import_all(Stream& stream, const WorkloadData& data) {
   }
   const auto input = std::make_shared<TemporaryFile>(".csv");
   const auto output = std::make_shared<TemporaryFile>(".h5");
-  PendingFile(input->path()).commit(text);
+  PendingFile(input->path(), {}).commit(text);
   options.files = {input->path()};
   return {[input, output, options] { import_trace(options, output->path()); },
           data.lookups() * static_cast<double>(data.batches.size()),

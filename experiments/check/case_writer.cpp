@@ -57,7 +57,7 @@ class CaseWriter {
                                         ? "{\n    " + joined(lines, ",\n    ") + "\n  }"
                                         : dump(section)));
     }
-    PendingFile(path_).commit("{\n  " + joined(sections, ",\n  ") + "\n}\n");
+    PendingFile(path_, shrunk_case_kind()).commit("{\n  " + joined(sections, ",\n  ") + "\n}\n");
   }
 
  private:
@@ -85,7 +85,9 @@ class CaseWriter {
 
   std::string save(const std::string& name, const HostArray& array) const {
     std::string file = fmt::format("{}.{}.npy", path_.stem().string(), with_separator(name, '-'));
-    PendingFile(path_.parent_path() / file).commit(to_npy(array));
+    PendingFile(path_.parent_path() / file, {"an array of this case"},
+                /*overwrite=*/std::filesystem::exists(path_))
+        .commit(to_npy(array));
     return file;
   }
 
@@ -95,11 +97,18 @@ class CaseWriter {
 
 }  // namespace
 
+OutputKind shrunk_case_kind() {
+  return {"a case that embsim shrank", [](const std::filesystem::path& path) {
+            return read_start(path, 100).find(",\n  \"why\": \"Shrunk from ") != std::string::npos;
+          }};
+}
+
 void write_case(const std::filesystem::path& path, const Slice& slice, const std::string& why) {
   std::error_code problem;
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), problem);
   if (problem) throw Error(path.parent_path().string(), problem.message());
 
+  require_replaceable(path, shrunk_case_kind());  // Before its arrays are written.
   CaseWriter writer(path);
   writer.set("op", std::string(slice.problem->op()));
   writer.set("why", why);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "core/files.h"
 #include "reference/check/problem.h"
 
 namespace embsim {
@@ -10,5 +11,7 @@ namespace embsim {
 /// Writes a case that `read_case` reads back exactly. Arrays that are long, or of a type that
 /// inline numbers do not have, go into .npy files beside it.
 void write_case(const std::filesystem::path& path, const Slice& slice, const std::string& why);
+
+OutputKind shrunk_case_kind();
 
 }  // namespace embsim

@@ -37,7 +37,8 @@ fs::path FailureFolder::write(const Check& check, const Slice& slice) {
                                          : fit_for_a_file(check.source + "-" + check.op),
                   fit_for_a_file(check.backend));
   fs::path path = folder_ / (stem + ".shrunk.json");
-  for (int copy = 2; !taken_.insert(resolved(path)).second; ++copy) {
+  const auto is_users = [&] { return fs::exists(path) && !shrunk_case_kind().is_own(path); };
+  for (int copy = 2; is_users() || !taken_.insert(resolved(path)).second; ++copy) {
     path = folder_ / fmt::format("{}.shrunk{}.json", stem, copy);
   }
   write_case(path, slice,

@@ -36,6 +36,7 @@ Job replay_job(const Arguments& arguments) {
 
 ExitStatus run_replay(const Arguments& arguments) {
   Output output(arguments, "Replay of " + joined(arguments.files()));
+  output.open_csv(report::to_csv(ReplayResult{}));
   ReplayOptions options = replay_options(arguments);
   options.progress = progress_meter("replaying");
   TraceReader trace = open_trace(arguments);
@@ -47,6 +48,7 @@ ExitStatus run_replay(const Arguments& arguments) {
 
 ExitStatus run_curve(const Arguments& arguments) {
   Output output(arguments, "Miss curves of " + joined(arguments.files()));
+  output.open_csv(report::to_csv(CurveResult{}));
   CurveOptions options{.load_factors = arguments.list<double>("load-factor"),
                        .cache_rows = arguments.list<std::int64_t>("cache-rows"),
                        .sharding = sharding_options(arguments),
@@ -71,7 +73,8 @@ ExitStatus run_plan(const Arguments& arguments) {
                       .prefetch_pipeline = arguments.has("prefetch-pipeline"),
                       .output = arguments.find("output").value_or(""),
                       .threads = stream_options(arguments).threads,
-                      .progress = progress_meter("planning")};
+                      .progress = progress_meter("planning"),
+                      .overwrite = arguments.has("overwrite")};
   arguments.read("optimizer", options.optimizer);
 
   TraceReader trace = open_trace(arguments);

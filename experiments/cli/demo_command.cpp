@@ -17,7 +17,8 @@ ExitStatus run(const Arguments& arguments) {
   Output output(arguments, "embsim demo", folder / "report.html");
   DemoOptions options{.trace = folder / "trace.h5",
                       .stream = stream_options(arguments),
-                      .progress = progress_meter("demo")};
+                      .progress = progress_meter("demo"),
+                      .overwrite = arguments.has("overwrite")};
   arguments.read("backend", options.backend);
   const DemoResult result = demo(options);
   output.show(result);

@@ -11,6 +11,7 @@ OptionGroup common_options() {
   return {"Options of every command",
           {{"json", "", "print one JSON document in place of tables"},
            {"report", "FILE.html", "also write a page with plots"},
+           {"overwrite", "", "let outputs replace files that embsim did not write as such"},
            {"seed", "N", "seeds whatever is random (default 0)"},
            {"threads", "N", "CPU threads (default: one a core)"},
            {"help,h", "", "show this"}}};
@@ -34,13 +35,15 @@ Output::Output(const Arguments& arguments, std::string title,
                const std::filesystem::path& default_report)
     : title_(std::move(title)),
       json_(arguments.has("json")),
+      overwrite_(arguments.has("overwrite")),
+      csv_path_(arguments.find("csv").value_or("")),
       report_path_(arguments.find("report").value_or(default_report)) {
   namespace fs = std::filesystem;
   std::map<fs::path, std::string> outputs;
   for (const auto& [option, path] :
        {std::pair("--output", fs::path(arguments.find("output").value_or(""))),
         {"--report", report_path_},
-        {"--csv", arguments.find("csv").value_or("")},
+        {"--csv", csv_path_},
         {"--timeline", arguments.find("timeline").value_or("")}}) {
     if (path.empty()) continue;
     for (const auto& inputs :
@@ -59,9 +62,21 @@ Output::Output(const Arguments& arguments, std::string title,
     if (!is_new) throw Error(option, "names the same file as " + other->second, "choose another");
   }
   if (!speaks()) return;
-  if (!report_path_.empty()) report_.emplace(report_path_);
-  if (const auto path = arguments.find("csv")) csv_.emplace(*path);
-  if (const auto path = arguments.find("timeline")) timeline_.emplace(*path);
+  if (!report_path_.empty())
+    report_.emplace(report_path_, OutputKind{"a report that embsim wrote", report::is_report},
+                    overwrite_);
+  if (const auto path = arguments.find("timeline")) {
+    constexpr const char* kStart =
+        "{\"traceEvents\":[\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":1,";
+    timeline_.emplace(*path, OutputKind::starting_with("a timeline that embsim wrote", kStart),
+                      overwrite_);
+  }
+}
+
+void Output::open_csv(const std::string& header) {
+  if (!csv_path_.empty())
+    csv_.emplace(csv_path_, OutputKind::starting_with("a table that this command wrote", header),
+                 overwrite_);
 }
 
 void Output::write_timelines(std::span<const Timeline> timelines) {

@@ -22,6 +22,9 @@ class Output {
   Output(const Arguments& arguments, std::string title,
          const std::filesystem::path& default_report = {});
 
+  /// For a command that has --csv. An earlier table is known by its `header`.
+  void open_csv(const std::string& header);
+
   template <class Result>
   void show(const Result& result) {
     using report::describe, report::to_json;
@@ -42,6 +45,8 @@ class Output {
 
   std::string title_;
   bool json_;
+  bool overwrite_;
+  std::filesystem::path csv_path_;
   std::filesystem::path report_path_;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;

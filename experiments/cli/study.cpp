@@ -110,7 +110,9 @@ Study::Run run_of(Json options, const Command& command, std::uint64_t seed) {
   std::vector<std::string> words{"--threads=1"};
   for (const auto& [key, value] : options.items()) {
     require_option(command, key, value);
-    if (value != false) words.push_back("--" + key + (value == true ? "" : "=" + text_of(value)));
+    for (const Json& item : value.is_array() ? value : Json::array({value})) {
+      if (item != false) words.push_back("--" + key + (item == true ? "" : "=" + text_of(item)));
+    }
   }
   const Arguments arguments("embsim " + command.name, command.options, words);
   options.erase("seed");

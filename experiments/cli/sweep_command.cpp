@@ -1,6 +1,5 @@
 #include <atomic>
 #include <condition_variable>
-#include <fstream>
 #include <thread>
 
 #include "core/interruption.h"
@@ -81,17 +80,53 @@ class Workers {
   std::vector<std::jthread> threads_;
 };
 
-/// CSV that can be read while it grows. An older file stays until the first row.
+/// What keeps a run from getting as far as its first batch, if anything does.
+std::optional<Error> failure_to_start(const Study::Run& run) {
+  struct Started : std::exception {};
+  try {
+    TraceReader trace(run.trace);
+    const InterruptionCheck check([] { throw Started(); });
+    run.job(trace);
+    return std::nullopt;
+  } catch (const Started&) {
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+/// A run may fail by its mix of values. A value with which none can start is a slip in the study.
+void require_usable_values(const Study& study) {
+  using Value = std::pair<std::string, std::string>;
+  std::map<Value, std::optional<Error>> failures;  // None once a run with the value has started.
+  for (const Study::Run& run : study.runs) {
+    std::vector<Value> values{{"trace", run.trace}};
+    for (const auto& [key, value] : run.options.items())
+      values.emplace_back(key, report::dump(value));
+    std::erase_if(values,
+                  [&](const Value& value) { return failures.contains(value) && !failures[value]; });
+    if (values.empty()) continue;
+    const std::optional<Error> failure = failure_to_start(run);
+    for (const Value& value : values) failures[value] = failure;
+  }
+  for (const auto& [value, failure] : failures) {
+    if (failure) throw Error(*failure);
+  }
+}
+
+/// CSV that can be read while it grows. An older file stays until a run has given a result.
 class RowWriter {
  public:
   explicit RowWriter(const Arguments& arguments)
-      : path_(arguments.find("output").value_or("")),
-        wanted_(speaks() && !(path_.empty() && arguments.has("json"))) {
-    if (wanted_ && !path_.empty()) PendingFile{path_};  // A bad path is refused before the work.
+      : prints_(!arguments.has("output") && !arguments.has("json")) {
+    if (const auto path = arguments.find("output"); path && speaks())
+      file_.emplace(*path,
+                    OutputKind::starting_with("a table that a sweep wrote",
+                                              "run,command,trace,trace_digest,"),
+                    arguments.has("overwrite"));
   }
 
   void write(const Json& row) {
-    if (!wanted_) return;
     std::vector<std::string> names;
     std::vector<std::string> cells;
     for (const auto& [name, value] : row.items()) {
@@ -102,20 +137,21 @@ class RowWriter {
               ? report::text_cell(value.is_array() ? value.dump() : value.get<std::string>())
               : value.dump());
     }
-    const bool is_first = std::exchange(is_empty_, false);
-    const std::string text =
-        (is_first ? joined(names, ",") + "\n" : "") + joined(cells, ",") + "\n";
-    if (path_.empty()) return print(text);
-    if (is_first) file_.open(path_);
-    if (!(file_ << text << std::flush))
-      throw Error(path_, "cannot be written", "check that its disk has room");
+    if (std::exchange(is_empty_, false)) unwritten_ = report::csv_line(names);
+    unwritten_ += report::csv_line(cells);
+    has_result_ |= row["error"].get<std::string>().empty();
+    if (prints_) print(std::exchange(unwritten_, ""));
+    if (file_ && has_result_) file_->append(std::exchange(unwritten_, ""));
   }
 
+  bool has_result() const { return has_result_; }
+
  private:
-  std::string path_;
-  bool wanted_;
+  bool prints_;
   bool is_empty_ = true;
-  std::ofstream file_;
+  bool has_result_ = false;
+  std::string unwritten_;
+  std::optional<GrowingFile> file_;
 };
 
 ExitStatus run_sweep(const Arguments& arguments) {
@@ -135,6 +171,7 @@ ExitStatus run_sweep(const Arguments& arguments) {
       }
     }
   }
+  require_usable_values(study);
   RowWriter writer(arguments);
   const auto progress =
       arguments.has("output") || arguments.has("json") ? progress_meter("sweeping") : nullptr;
@@ -155,7 +192,7 @@ ExitStatus run_sweep(const Arguments& arguments) {
   for (const auto& [run, rows] : by_run) all.insert(all.end(), rows.begin(), rows.end());
   if (arguments.has("json")) {
     print(report::dump({{"runs", study.runs.size()}, {"rows", all}}));
-  } else if (arguments.has("output")) {
+  } else if (arguments.has("output") && writer.has_result()) {
     print(fmt::format("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
                       counted(std::ssize(all), "row"), *arguments.find("output")));
   }
@@ -164,7 +201,8 @@ ExitStatus run_sweep(const Arguments& arguments) {
   });
   if (failed == all.end() || !speaks()) return kDone;
   throw Error(fmt::format("run {}", (*failed)["run"].dump()), (*failed)["error"],
-              "the table has the other runs, and every error");
+              writer.has_result() ? "the table has the other runs, and every error"
+                                  : "no run gave a result");
 }
 
 }  // namespace

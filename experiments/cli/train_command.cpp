@@ -46,7 +46,8 @@ TrainOptions train_options(const Arguments& arguments) {
       .resume = arguments.find("resume").value_or(""),
       .timeline_steps = arguments.has("timeline") ? kTimelineSteps : 0,
       .stream = stream_options(arguments),
-      .progress = progress_line(arguments)};
+      .progress = progress_line(arguments),
+      .overwrite = arguments.has("overwrite")};
   if (arguments.has("bottom")) options.bottom = arguments.list<int>("bottom");
   if (arguments.has("top")) options.top = arguments.list<int>("top");
   if (const auto choice = arguments.find("pipeline-postproc"))

@@ -15,8 +15,6 @@ std::string number_cell(std::optional<double> number) {
   return number && !std::isnan(*number) ? fmt::format("{}", *number) : "";
 }
 
-std::string line_of(const Cells& cells) { return joined(cells, ",") + "\n"; }
-
 /// Calls `add` with the cells for table, rank, first_batch, batches and scope, and with those
 /// counts.
 template <class Result, class Add>
@@ -31,6 +29,8 @@ void add_scopes(const Result& result, const Add& add) {
 
 }  // namespace
 
+std::string csv_line(const Cells& cells) { return joined(cells, ",") + "\n"; }
+
 std::string text_cell(const std::string& name) {
   const std::string text = printable(name);
   const std::size_t first = text.find_first_not_of(' ');
@@ -44,7 +44,7 @@ std::string to_csv(const ReplayResult& result) {
   Cells header{"policy",      "load_factor", "cache_rows", "table",    "rank",
                "first_batch", "batches",     "scope",      "hit_rate", "distinct_hit_rate"};
   for (const auto& [name, count] : kCountFields) header.emplace_back(name);
-  std::string text = line_of(header);
+  std::string text = csv_line(header);
   for (const CacheResult& cache : result.results) {
     const auto add = [&](const Cells& scope, const CacheCounts& counts) {
       Cells cells{cache.policy, number_cell(cache.load_factor), std::to_string(cache.cache_rows)};
@@ -52,7 +52,7 @@ std::string to_csv(const ReplayResult& result) {
       cells.insert(cells.end(),
                    {number_cell(counts.hit_rate()), number_cell(counts.distinct_hit_rate())});
       for (const auto& [name, count] : kCountFields) cells.push_back(std::to_string(counts.*count));
-      text += line_of(cells);
+      text += csv_line(cells);
     };
     add_scopes(cache, add);
   }
@@ -60,14 +60,14 @@ std::string to_csv(const ReplayResult& result) {
 }
 
 std::string to_csv(const CurveResult& result) {
-  std::string text = line_of({"table", "cache_rows", "load_factor", "misses", "miss_rate",
-                              "distinct_miss_rate", "worst_rank_miss_rate"});
+  std::string text = csv_line({"table", "cache_rows", "load_factor", "misses", "miss_rate",
+                               "distinct_miss_rate", "worst_rank_miss_rate"});
   for (const TableCurve& table : result.tables) {
     for (const CurvePoint& point : table.points) {
-      text += line_of({text_cell(table.name), std::to_string(point.cache_rows),
-                       number_cell(point.load_factor), std::to_string(point.misses),
-                       number_cell(point.miss_rate), number_cell(point.distinct_miss_rate),
-                       number_cell(point.worst_rank_miss_rate)});
+      text += csv_line({text_cell(table.name), std::to_string(point.cache_rows),
+                        number_cell(point.load_factor), std::to_string(point.misses),
+                        number_cell(point.miss_rate), number_cell(point.distinct_miss_rate),
+                        number_cell(point.worst_rank_miss_rate)});
     }
   }
   return text;
@@ -75,8 +75,8 @@ std::string to_csv(const CurveResult& result) {
 
 std::string to_csv(const ZchResult& result) {
   std::string text =
-      line_of({"module", "slots", "table", "rank", "first_batch", "batches", "scope", "lookups",
-               "collisions", "evictions", "came_back", "live_ids", "bytes"});
+      csv_line({"module", "slots", "table", "rank", "first_batch", "batches", "scope", "lookups",
+                "collisions", "evictions", "came_back", "live_ids", "bytes"});
   for (const ZchRun& run : result.results) {
     const auto add = [&](const Cells& scope, const ZchCounts& counts) {
       Cells cells{run.module, std::to_string(run.slots)};
@@ -84,7 +84,7 @@ std::string to_csv(const ZchResult& result) {
       for (const std::int64_t count : {counts.lookups, counts.collisions, counts.evictions,
                                        counts.came_back, counts.live_ids, counts.bytes})
         cells.push_back(std::to_string(count));
-      text += line_of(cells);
+      text += csv_line(cells);
     };
     add_scopes(run, add);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <variant>
 #include <vector>
@@ -83,5 +84,7 @@ std::string to_text(const Document& document);
 
 /// One page that needs no other file, in the reader's light or dark colours.
 std::string to_html(const std::string& title, const Document& document);
+/// Whether the file is such a page.
+bool is_report(const std::filesystem::path& path);
 
 }  // namespace embsim::report

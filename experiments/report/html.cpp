@@ -1,5 +1,6 @@
 #include <absl/strings/str_split.h>
 
+#include "core/files.h"
 #include "core/text.h"
 #include "experiments/report/svg.h"
 
@@ -78,6 +79,12 @@ std::string render(const BarChart& chart) { return figure(chart.title, to_svg(ch
 std::string render(const GanttChart& chart) { return figure(chart.timeline.name, to_svg(chart)); }
 
 }  // namespace
+
+bool is_report(const std::filesystem::path& path) {
+  constexpr std::size_t kPastAnyTitle = 1 << 22;
+  const std::string mark = fmt::format("</title>\n<style>{}", kStyle.substr(0, 60));
+  return read_start(path, kPastAnyTitle).find(mark) != std::string::npos;
+}
 
 std::string to_html(const std::string& title, const Document& document) {
   std::string body;

@@ -43,6 +43,7 @@ std::string to_json(const ProfileResult& result);
 std::string to_json(const TrainResult& result);
 std::string to_json(const DemoResult& result);
 
+std::string csv_line(const std::vector<std::string>& cells);
 /// Text as a cell of CSV, which a spreadsheet cannot take for a formula.
 std::string text_cell(const std::string& name);
 std::string to_csv(const ReplayResult& result);

@@ -10,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from pandas import DataFrame
 
+_MARK = "embsim study"
+
 
 def run(
     measure: Callable[[pathlib.Path], DataFrame], draw: Callable[[DataFrame, Figure], None]
@@ -20,13 +22,18 @@ def run(
         f"./run study {name}", description=sys.modules["__main__"].__doc__
     )
     parser.add_argument("-o", "--output", metavar="FILE", default=f"{name}.png", help="the figure")
-    output = parser.parse_args().output
+    parser.add_argument("--overwrite", action="store_true", help="replace any file of that name")
+    arguments = parser.parse_args()
+    output = pathlib.Path(arguments.output)
+    if output.is_file() and _MARK.encode() not in output.read_bytes() and not arguments.overwrite:
+        parser.error(f"{output} is not a study's figure; choose another name, or pass --overwrite")
     with tempfile.TemporaryDirectory() as folder:
         table = measure(pathlib.Path(folder, "trace.h5"))
     print(table.round(4).to_string())
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     draw(table, figure)
-    figure.savefig(output)
+    has_metadata = output.suffix in (".png", ".pdf", ".svg", ".eps")
+    figure.savefig(output, metadata={"Creator": _MARK} if has_metadata else None)
 
 
 def lines(

@@ -1,6 +1,7 @@
 #include "runtime/checkpoint/writer.h"
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 
 #include "core/files.h"
@@ -35,10 +36,31 @@ namespace {
 
 using checkpoint::SavedTable;
 
+bool is_checkpoint(const std::filesystem::path& path) {
+  return hdf5::has_format(path, checkpoint::kName);
+}
+
+/// A float is infinite or NaN if all the bits of its exponent are set.
+template <class Bits>
+bool are_finite(View<const std::byte> bytes, Bits exponent) {
+  int found = 0;
+  for (std::int64_t at = 0; at + std::int64_t{sizeof(Bits)} <= bytes.size(); at += sizeof(Bits)) {
+    Bits bits = 0;
+    std::memcpy(&bits, bytes.data() + at, sizeof bits);
+    found |= (bits & exponent) == exponent ? 1 : 0;
+  }
+  return found == 0;
+}
+
+bool are_finite(View<const std::byte> bytes, DType dtype) {
+  if (dtype == DType::fp32) return are_finite<std::uint32_t>(bytes, 0x7f800000);
+  return are_finite<std::uint16_t>(bytes, dtype == DType::fp16 ? 0x7c00 : 0x7f80);
+}
+
 class Hdf5Writer final : public CheckpointWriter::File {
  public:
-  explicit Hdf5Writer(const std::filesystem::path& path)
-      : pending_(path), file_(start_file(path)) {}
+  Hdf5Writer(const std::filesystem::path& path, bool overwrite)
+      : pending_(path, {"a checkpoint", is_checkpoint}, overwrite), file_(start_file(path)) {}
 
   void save(const SavedTable& table, const Part& part,
             const checkpoint::WriteTable& write) override {
@@ -47,6 +69,9 @@ class Hdf5Writer final : public CheckpointWriter::File {
     checkpoint::TableWriter writer([&](checkpoint::Array array, View<const std::byte> bytes) {
       own.arrays.at(array).append(bytes);
       own.entry.digests[array].add(bytes);
+      if (array <= checkpoint::Array::momentum2)
+        own.has_diverged |=
+            !are_finite(bytes, array == checkpoint::Array::weight ? table.spec.dtype : DType::fp32);
     });
     write(writer);
     if (++own.parts_saved == own.parts) {
@@ -78,6 +103,10 @@ class Hdf5Writer final : public CheckpointWriter::File {
         fail(table.entry.table,
              fmt::format("has only {} of its {} parts", table.parts_saved, table.parts),
              "save the others first");
+      // Alone, such tables may be worth a look; but nobody can train on from them.
+      if (table.has_diverged && (manifest_.training || std::filesystem::exists(file_.name())))
+        fail(table.entry.table, "has diverged to infinity or NaN, so the last checkpoint is kept",
+             "lower the learning rate");
     }
     start_writing();
     const std::string manifest = manifest_to_json(manifest_);
@@ -94,6 +123,7 @@ class Hdf5Writer final : public CheckpointWriter::File {
     checkpoint::Entry entry;
     int parts;
     int parts_saved = 0;
+    bool has_diverged = false;
     std::map<checkpoint::Array, hdf5::MatrixWriter> arrays{};
   };
 
@@ -158,8 +188,8 @@ class Hdf5Writer final : public CheckpointWriter::File {
 
 }  // namespace
 
-CheckpointWriter::CheckpointWriter(const std::filesystem::path& path)
-    : file_(std::make_unique<Hdf5Writer>(path)) {}
+CheckpointWriter::CheckpointWriter(const std::filesystem::path& path, bool overwrite)
+    : file_(std::make_unique<Hdf5Writer>(path, overwrite)) {}
 CheckpointWriter::CheckpointWriter(std::unique_ptr<File> file) : file_(std::move(file)) {}
 CheckpointWriter::CheckpointWriter(CheckpointWriter&&) noexcept = default;
 CheckpointWriter& CheckpointWriter::operator=(CheckpointWriter&&) noexcept = default;

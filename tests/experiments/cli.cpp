@@ -98,7 +98,7 @@ TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
       {"bench compare a.csv", "bench compare: needs 2 files"},
       {"replay t.h5 --policy fbgemm-lfu --prefetch-depth 1", "fbgemm-lfu: has no line locking"},
       {"trace stats a.csv", "a.csv: which of its columns"},
-      {"trace import a.csv --columns id -o a.csv", "a.csv: is not a trace, and would be"},
+      {"trace import a.csv --columns id -o a.csv", "a.csv: is an input, and would be"},
       {"trace import a.csv --columns id -o absent/t.h5", "absent/t.h5: cannot be written"},
       {"trace generate -o u.h5 --dim 5000", "table \"t0\": cannot have rows of width 5000"},
       {"trace print", "embsim: \"trace print\" is not a command"},

@@ -106,7 +106,7 @@ TEST_CASE("a checkpoint that lacks a part is not written", "[checkpoint]") {
     return TableBatchedEmbedding(*stream, {.tables = {{"t", 9, 4}}, .part = {index, 2}});
   };
   {
-    CheckpointWriter writer(path);
+    CheckpointWriter writer(path, /*overwrite=*/true);
     part(0).save(*stream, writer);
     CHECK_ERROR(writer.finish(), "table \"t\": has only 1 of its 2 parts");
     CHECK_ERROR(part(0).save(*stream, writer), "part 0 of 2 came in place of part 1 of 2");

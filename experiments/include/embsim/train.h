@@ -66,6 +66,8 @@ struct TrainOptions {
   std::string backend = "simd";
   StreamOptions stream{};
   std::function<void(const TrainProgress&)> progress{};
+  /// Replace a file at `checkpoint` that is not the one being resumed.
+  bool overwrite = false;
 };
 
 /// It is the same on all ranks, but for the times.

@@ -14,7 +14,8 @@ namespace embsim {
 /// and an older file stays whole, until `finish` succeeds.
 class CheckpointWriter {
  public:
-  explicit CheckpointWriter(const std::filesystem::path& path);
+  /// Without `overwrite`, it replaces no file but a checkpoint.
+  explicit CheckpointWriter(const std::filesystem::path& path, bool overwrite = false);
   CheckpointWriter(CheckpointWriter&&) noexcept;
   CheckpointWriter& operator=(CheckpointWriter&&) noexcept;
   ~CheckpointWriter();

@@ -14,6 +14,8 @@ struct ExportOptions {
   std::string format{};
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+  /// Replace files that hold anything else than this very export.
+  bool overwrite = false;
 };
 
 struct ExportResult {

@@ -37,6 +37,8 @@ struct GenerateOptions {
 
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+  /// Replace the output even if embsim did not write it as a trace.
+  bool overwrite = false;
 };
 
 struct GenerateResult {
