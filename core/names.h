@@ -32,7 +32,10 @@ template <>
 inline constexpr auto kNames<Pooling> = std::to_array<std::string_view>({"sum", "mean", "none"});
 template <>
 inline constexpr auto kNames<IdMode> = std::to_array<std::string_view>({"identity", "modulo",
-                                                                        "dense"});
+                                                                        "dense", "checked"});
+template <>
+inline constexpr auto kNames<Quantization> =
+    std::to_array<std::string_view>({"none", "int8", "int4", "int2", "nfp8"});
 template <>
 inline constexpr auto kNames<Placement> = std::to_array<std::string_view>({"device", "host",
                                                                            "cached"});
@@ -94,5 +97,9 @@ Enum parse_name(std::string_view name, const std::string& place) {
 inline DType parse_float_dtype(std::string_view name, const std::string& place) {
   return static_cast<DType>(choose(name, std::span(kNames<DType>).first(3), place));
 }
+
+/// A table's type is spelt as that of its floats, or as its quantisation.
+std::string_view type_name(const TableSpec& table);
+void parse_type(std::string_view name, const std::string& place, TableSpec& table);
 
 }  // namespace embsim

@@ -4,8 +4,12 @@
 #include <bit>
 #include <set>
 
+#include "core/buckets.h"
 #include "core/preconditions.h"
 #include "core/text.h"
+#include "traces/hdf5_file.h"
+#include "traces/recording/recording.h"
+#include "traces/xxh3.h"
 
 namespace embsim {
 
@@ -21,8 +25,15 @@ namespace {
 void require_table(const TableSpec& table, bool may_infer_rows) {
   const std::string place = "table " + in_quotes(table.name);
   const bool inferred = may_infer_rows && table.rows == 0;
-  if (inferred && table.ids == IdMode::modulo) {
-    throw Error(place, "folds its ids by modulo, but has no height", "give it one with --rows");
+  if (inferred && (table.ids == IdMode::modulo || table.ids == IdMode::checked)) {
+    throw Error(place,
+                table.ids == IdMode::modulo ? "folds its ids by modulo, but has no height"
+                                            : "checks its ids, but has no height",
+                "give it one with --rows");
+  }
+  if (table.buckets < 0 || table.buckets > Buckets::kMost) {
+    throw Error(place, fmt::format("cannot have {} buckets", table.buckets),
+                "give from 1 to 65,536");
   }
   if (!inferred && (table.rows < 1 || table.rows > kMaxRows)) {
     throw Error(place, fmt::format("cannot have {} rows", table.rows),
@@ -77,6 +88,10 @@ void require_schema(const TraceSchema& schema, bool may_infer_rows) {
 }
 
 void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
+  require_batch(schema, batch, schema.vbe_ranks);
+}
+
+void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_ranks) {
   const JaggedBatch& sparse = batch.sparse;
   const BatchShape& shape = sparse.shape;
   const std::int64_t lookups = std::ssize(sparse.indices);
@@ -84,7 +99,7 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
     throw Error("size", "is out of range", "a batch has fewer than 2^31 samples, bags and ids");
   }
   if (shape.features() != std::ssize(schema.features) ||
-      (shape.is_variable() ? shape.ranks() : 0) != schema.vbe_ranks ||
+      (shape.is_variable() ? shape.ranks() : 0) != vbe_ranks ||
       (!shape.is_variable() && shape.batch_size(0, 0) != batch.samples)) {
     throw Error("shape", "does not match the schema",
                 "give every feature a bag for each sample, or a batch size for each VBE rank");
@@ -105,7 +120,44 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
   require_size(std::ssize(batch.dense), schema.dense_features * batch.samples, "dense");
 }
 
-std::int64_t checksum(const TraceBatch& batch) {
+OutputKind output_kind() {
+  return {"a trace that embsim wrote", [](const std::filesystem::path& path) {
+            return hdf5::has_format(path, kName, "checksums") || recording::is_pointer(path);
+          }};
+}
+
+std::int64_t checksum(const TraceBatch& batch, View<const std::int64_t> ids) {
+  const JaggedBatch& sparse = batch.sparse;
+  std::vector<std::int64_t> sizes = batch_sizes(sparse.shape);
+  sizes.insert(sizes.begin(), batch.samples);
+  Xxh3 hash;
+  for (const View<const std::int64_t> integers :
+       {View<const std::int64_t>(sizes), View<const std::int64_t>(sparse.offsets), ids,
+        View<const std::int64_t>(batch.timestamps)})
+    hash.add(integers);
+  for (const auto* floats : {&sparse.per_sample_weights, &batch.labels, &batch.dense})
+    hash.add(*floats);
+  return static_cast<std::int64_t>(hash.value());
+}
+
+std::vector<std::int64_t> batch_sizes(const BatchShape& shape) {
+  std::vector<std::int64_t> sizes;
+  for (int f = 0; shape.is_variable() && f < shape.features(); ++f) {
+    for (int r = 0; r < shape.ranks(); ++r) sizes.push_back(shape.batch_size(f, r));
+  }
+  return sizes;
+}
+
+BatchShape shape_of(int features, std::int64_t samples, const std::vector<std::int64_t>& sizes) {
+  if (sizes.empty()) return BatchShape::fixed(features, samples);
+  const std::int64_t ranks = std::ssize(sizes) / features;
+  std::vector<std::vector<std::int64_t>> by_feature;
+  for (int f = 0; f < features; ++f)
+    by_feature.emplace_back(sizes.begin() + f * ranks, sizes.begin() + (f + 1) * ranks);
+  return BatchShape::variable(by_feature);
+}
+
+std::int64_t checksum_v1(const TraceBatch& batch) {
   const JaggedBatch& sparse = batch.sparse;
   std::uint64_t sum = batch.samples;
   for (const auto* array : {&sparse.indices, &sparse.offsets, &batch.timestamps}) {

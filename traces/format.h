@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "core/files.h"
 #include "embsim/error.h"
 #include "embsim/trace.h"
 
@@ -11,7 +12,7 @@
 namespace embsim::trace_format {
 
 inline constexpr const char* kName = "embsim-trace";
-inline constexpr std::int64_t kVersion = 1;
+inline constexpr std::int64_t kVersion = 2;
 
 inline constexpr std::int64_t kMaxRows = std::int64_t{1} << 62;
 inline constexpr int kMaxFeatures = 1 << 16;
@@ -23,16 +24,28 @@ inline constexpr std::int64_t kMaxPerBatch = (std::int64_t{1} << 31) - 1;
 inline std::string raw_ids_array(std::size_t table) { return "raw_ids_" + std::to_string(table); }
 
 std::string schema_to_json(const TraceSchema& schema);
+/// It does not check that the schema makes sense.
 TraceSchema schema_from_json(const std::string& text);
+
+/// A trace that embsim wrote, or the file that stands for a recording.
+OutputKind output_kind();
 
 /// Throws unless the schema makes sense. A table may have no rows if they are to be inferred.
 void require_schema(const TraceSchema& schema, bool may_infer_rows);
 
 /// Throws unless the batch's arrays agree with each other and with the schema.
 void require_batch(const TraceSchema& schema, const TraceBatch& batch);
+/// The same for a batch that has so many VBE ranks, whatever the schema says.
+void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_ranks);
 
-/// The sum, modulo 2^64, of the batch's sample count and of the bits of every stored element.
-std::int64_t checksum(const TraceBatch& batch);
+/// `batch_size_per_feature_per_rank`, flattened. It is empty unless the shape is variable.
+std::vector<std::int64_t> batch_sizes(const BatchShape& shape);
+BatchShape shape_of(int features, std::int64_t samples, const std::vector<std::int64_t>& sizes);
+
+/// XXH3 of the batch as it is stored, with `ids` in place of its indices.
+std::int64_t checksum(const TraceBatch& batch, View<const std::int64_t> ids);
+/// The checksum of version 1, which is blind to order: the sum of the bits of every element.
+std::int64_t checksum_v1(const TraceBatch& batch);
 
 Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
                       RawId id);

@@ -1,7 +1,6 @@
 #include "traces/hdf5_file.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -58,6 +57,13 @@ std::string last_failure() {
   return cause.starts_with("truncated file") ? "the file is truncated" : printable(cause);
 }
 
+/// A new file needs no lock, since nobody else knows its name, and a forked child would keep one.
+Handle access_without_locks() {
+  Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+  return access;
+}
+
 /// Selects part of a dataset, and describes as many elements in memory.
 std::pair<Handle, Handle> select(hid_t dataset, hsize_t first, hsize_t count) {
   Handle in_file(H5Dget_space(dataset));
@@ -77,9 +83,18 @@ bool Handle::close() {
 
 bool has_signature(const std::filesystem::path& path) {
   constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
-  std::array<char, kSignature.size()> start{};
-  open_input(path).read(start.data(), start.size());
-  return std::string_view(start.data(), start.size()) == kSignature;
+  return read_start(path, kSignature.size()) == kSignature;
+}
+
+bool has_format(const std::filesystem::path& path, std::string_view format,
+                const std::string& array) {
+  if (!has_signature(path)) return false;
+  try {
+    const File file = File::open(path);
+    return file.text("format") == format && (array.empty() || file.has_array(array));
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 File::File(std::string name, bool writing) : name_(std::move(name)), writing_(writing) {
@@ -89,8 +104,12 @@ File::File(std::string name, bool writing) : name_(std::move(name)), writing_(wr
 File File::open(const std::filesystem::path& path) {
   File file(path.string(), false);
   const Quiet quiet;
-  file.handle_ =
-      Handle(file.require(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), "open it"));
+  // The lock keeps out a file that is being written. NFS and the like may have no locks.
+  const Handle unlocked = access_without_locks();
+  hid_t id = H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
+  if (id < 0 && last_failure() != std::strerror(EAGAIN))
+    id = H5Fopen(path.c_str(), H5F_ACC_RDONLY, unlocked);
+  file.handle_ = Handle(file.require(id, "open it"));
   return file;
 }
 
@@ -98,7 +117,7 @@ File File::create(const std::string& path, std::string name) {
   File file(std::move(name), true);
   const Quiet quiet;
   // The layout of HDF5 1.10 checksums all metadata, and every later library reads it.
-  const Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  const Handle access = access_without_locks();
   file.require(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110), "create it");
   // Without times, the same content gives the same bytes.
   const Handle creation(H5Pcreate(H5P_FILE_CREATE));

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -37,6 +38,11 @@ class Handle {
 
 /// Whether the file starts with HDF5's signature.
 bool has_signature(const std::filesystem::path& path);
+
+/// Whether it is an HDF5 file whose attribute "format" is this, and which has the array, if one is
+/// named.
+bool has_format(const std::filesystem::path& path, std::string_view format,
+                const std::string& array = {});
 
 class File {
  public:

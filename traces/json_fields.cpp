@@ -44,23 +44,26 @@ const JsonFields::Json& JsonFields::get(const char* key, bool (Json::*is_right)(
 }
 
 JsonFields::Json json_of(const TableSpec& table) {
-  return {{"name", table.name},
-          {"rows", table.rows},
-          {"dim", table.dim},
-          {"dtype", name_of(table.dtype)},
-          {"pooling", name_of(table.pooling)},
-          {"placement", name_of(table.placement)},
-          {"module", name_of(table.module)},
-          {"ids", name_of(table.ids)},
-          {"rows_inferred", table.rows_inferred}};
+  JsonFields::Json json{{"name", table.name},
+                        {"rows", table.rows},
+                        {"dim", table.dim},
+                        {"dtype", type_name(table)},
+                        {"pooling", name_of(table.pooling)},
+                        {"placement", name_of(table.placement)},
+                        {"module", name_of(table.module)},
+                        {"ids", name_of(table.ids)},
+                        {"rows_inferred", table.rows_inferred}};
+  if (table.buckets > 0) json["buckets"] = table.buckets;
+  return json;
 }
 
 TableSpec table_from(const JsonFields& fields) {
-  fields.allow_keys(
-      {"name", "rows", "dim", "dtype", "pooling", "placement", "module", "ids", "rows_inferred"});
+  fields.allow_keys({"name", "rows", "dim", "dtype", "pooling", "placement", "module", "ids",
+                     "rows_inferred", "buckets"});
   TableSpec table{.name = fields.text("name"), .rows = fields.integer<std::int64_t>("rows")};
   fields.optional("dim", table.dim);
-  fields.optional("dtype", table.dtype);
+  if (fields.has("dtype")) parse_type(fields.text("dtype"), fields.place_of("dtype"), table);
+  fields.optional("buckets", table.buckets);
   fields.optional("pooling", table.pooling);
   fields.optional("placement", table.placement);
   fields.optional("module", table.module);

@@ -26,6 +26,7 @@ class JsonFields {
   void allow_keys(std::initializer_list<std::string_view> allowed) const;
 
   std::string text(const char* key) const { return get(key, &Json::is_string, "a string"); }
+  std::string place_of(const char* key) const { return place_ + "." + key; }
   bool has(const char* key) const { return object_->contains(key); }
   /// All its members, which must be strings.
   std::map<std::string, std::string> texts() const {
@@ -61,7 +62,6 @@ class JsonFields {
  private:
   JsonFields(std::shared_ptr<const Json> object, std::string place, const char* hint);
 
-  std::string place_of(const char* key) const { return place_ + "." + key; }
   const Json& get(const char* key, bool (Json::*is_right)() const, const char* kind) const;
 
   std::shared_ptr<const Json> object_;

@@ -9,6 +9,8 @@
 #include "embsim/trace.h"
 #include "traces/format.h"
 #include "traces/hdf5_file.h"
+#include "traces/recording/recording.h"
+#include "traces/xxh3.h"
 
 namespace embsim {
 namespace {
@@ -26,10 +28,11 @@ hdf5::File open_trace(const std::filesystem::path& path) {
   if (!file.has_attribute("format") || file.text("format") != trace_format::kName) {
     throw Error(file.name(), "is an HDF5 file, but not an embsim trace", kHint);
   }
-  if (const std::int64_t version = file.integer("version"); version != trace_format::kVersion) {
+  if (const std::int64_t version = file.integer("version");
+      !in_range(version - 1, trace_format::kVersion)) {
     throw Error(file.name(),
-                fmt::format("has format version {}, but this embsim reads version {}", version,
-                            trace_format::kVersion),
+                fmt::format("has format version {}, but this embsim reads up to version {}",
+                            version, trace_format::kVersion),
                 "upgrade embsim");
   }
   return file;
@@ -38,7 +41,9 @@ hdf5::File open_trace(const std::filesystem::path& path) {
 TraceSchema read_schema(const hdf5::File& file) {
   const std::string text = file.text("schema");
   try {
-    return trace_format::schema_from_json(text);
+    TraceSchema schema = trace_format::schema_from_json(text);
+    trace_format::require_schema(schema, /*may_infer_rows=*/false);
+    return schema;
   } catch (const Error& error) {
     throw error.within(file.name());
   }
@@ -64,6 +69,11 @@ void read_range(const std::optional<hdf5::ArrayReader<T>>& array, Range range,
   values.clear();
 }
 
+std::int64_t checksum_of(const TraceBatch& stored, std::int64_t version) {
+  return version == 1 ? trace_format::checksum_v1(stored)
+                      : trace_format::checksum(stored, stored.sparse.indices);
+}
+
 /// Whether every id is in [low, high], by a loop that vectorises. Both bounds are within ±2^62.
 bool all_between(View<const std::int64_t> ids, std::int64_t low, std::int64_t high) {
   std::uint64_t signs = 0;
@@ -77,6 +87,7 @@ class TraceReader::File {
  public:
   explicit File(const std::filesystem::path& path)
       : file_(open_trace(path)),
+        version_(file_.integer("version")),
         schema_(read_schema(file_)),
         sample_starts_(file_, "sample_starts"),
         offset_starts_(file_, "offset_starts"),
@@ -120,10 +131,11 @@ class TraceReader::File {
     read_range(batch_sizes_, {index * sizes, sizes}, scratch_);
 
     try {
-      batch.sparse.shape = shape_of(batch.samples, scratch_);
+      batch.sparse.shape = trace_format::shape_of(static_cast<int>(schema_.features.size()),
+                                                  batch.samples, scratch_);
       trace_format::require_batch(schema_, batch);
       require_rows(batch.sparse);
-      if (checksums_ && checksum_.front() != trace_format::checksum(batch)) {
+      if (checksums_ && checksum_.front() != checksum_of(batch, version_)) {
         throw Error("checksum", "does not match, so the batch has changed since it was written",
                     "copy or import the trace again; if you edited it, delete /checksums");
       }
@@ -141,13 +153,25 @@ class TraceReader::File {
       const int table = schema_.features[f].table;
       const TableSpec& spec = schema_.tables[table];
       const bool raw = is_raw(table);
-      if (spec.ids != (raw ? IdMode::dense : IdMode::modulo)) continue;
-      const std::int64_t last = batch.first_index(f + 1);
-      for (std::int64_t i = batch.first_index(f); i < last; ++i) {
-        batch.indices[i] =
-            raw ? raw_id(batch.indices[i], table) : fold(batch.indices[i], spec.rows);
+      const View<std::int64_t> ids(batch.indices.data() + batch.first_index(f),
+                                   batch.indices_of(f).size());
+      if (raw && spec.ids == IdMode::dense) {
+        for (std::int64_t& id : ids) id = raw_id(id, table);
+      } else if (!raw && spec.ids == IdMode::modulo) {
+        for (std::int64_t& id : ids) id = fold(id, spec.rows);
+      } else if (!raw && spec.ids == IdMode::checked && !all_between(ids, kPruned, spec.rows - 1)) {
+        for (std::int64_t& id : ids) id = id < kPruned || id >= spec.rows ? 0 : id;
       }
     }
+  }
+
+  /// The checksums that a file of that version has.
+  std::vector<std::int64_t> checksums(std::int64_t version) {
+    std::vector<std::int64_t> all;
+    if (version == version_) read_range(checksums_, {0, batches_}, all);
+    for (TraceBatch batch; std::ssize(all) < batches_; all.push_back(checksum_of(batch, version)))
+      read_stored(std::ssize(all), batch);
+    return all;
   }
 
   RawId raw_id(Row row, int table) {
@@ -191,22 +215,12 @@ class TraceReader::File {
     return {first, last - first};
   }
 
-  BatchShape shape_of(std::int64_t batch_samples, const std::vector<std::int64_t>& sizes) const {
-    if (schema_.vbe_ranks == 0) {
-      return BatchShape::fixed(static_cast<int>(schema_.features.size()), batch_samples);
-    }
-    std::vector<std::vector<std::int64_t>> by_feature;
-    for (auto first = sizes.begin(); first != sizes.end(); first += schema_.vbe_ranks) {
-      by_feature.emplace_back(first, first + schema_.vbe_ranks);
-    }
-    return BatchShape::variable(by_feature);
-  }
-
   void require_rows(const JaggedBatch& batch) const {
     for (int f = 0; f < batch.shape.features(); ++f) {
       const TableSpec& table = schema_.tables[schema_.features[f].table];
       const std::int64_t low = table.ids == IdMode::identity ? kPruned : 0;
-      if (table.ids == IdMode::modulo || all_between(batch.indices_of(f), low, table.rows - 1)) {
+      if (table.ids == IdMode::modulo || table.ids == IdMode::checked ||
+          all_between(batch.indices_of(f), low, table.rows - 1)) {
         continue;
       }
       std::int64_t i = batch.first_index(f);
@@ -218,7 +232,9 @@ class TraceReader::File {
   friend TraceReader;
 
   hdf5::File file_;
+  std::int64_t version_;
   TraceSchema schema_;
+  std::vector<std::string> warnings_;
   Integers sample_starts_, offset_starts_, id_starts_, offsets_, ids_;
   std::optional<Integers> checksums_, batch_sizes_, timestamps_;
   std::optional<Floats> weights_, labels_, dense_;
@@ -227,12 +243,28 @@ class TraceReader::File {
   std::int64_t batches_, samples_, lookups_;
 };
 
-TraceReader::TraceReader(const std::filesystem::path& path) : file_(std::make_unique<File>(path)) {}
+TraceReader::TraceReader(const std::filesystem::path& path) {
+  try {
+    if (recording::is_recording(path)) {
+      const TemporaryFile merged(".h5");  // The reader keeps it open, so its name can go at once.
+      std::vector<std::string> warnings = recording::merge(path, merged.path());
+      file_ = std::make_unique<File>(merged.path());
+      file_->warnings_ = std::move(warnings);
+      return;
+    }
+  } catch (const std::runtime_error&) {
+    // Or else its last rank has closed it meanwhile, and has put the trace in its place.
+    if (recording::is_recording(path)) throw;
+  }
+  file_ = std::make_unique<File>(path);
+}
+
 TraceReader::TraceReader(TraceReader&&) noexcept = default;
 TraceReader& TraceReader::operator=(TraceReader&&) noexcept = default;
 TraceReader::~TraceReader() = default;
 
 const TraceSchema& TraceReader::schema() const { return file_->schema_; }
+const std::vector<std::string>& TraceReader::warnings() const { return file_->warnings_; }
 std::int64_t TraceReader::batches() const { return file_->batches_; }
 std::int64_t TraceReader::samples() const { return file_->samples_; }
 std::int64_t TraceReader::lookups() const { return file_->lookups_; }
@@ -259,15 +291,23 @@ std::vector<std::int64_t> TraceReader::sample_starts() {
 }
 
 std::string TraceReader::digest() {
-  std::vector<std::int64_t> checksums;
-  read_range(file_->checksums_, {0, batches()}, checksums);
-  for (TraceBatch batch; std::ssize(checksums) < batches();
-       checksums.push_back(trace_format::checksum(batch)))
-    file_->read_stored(std::ssize(checksums), batch);
+  Xxh3 hash;
+  hash.add(trace_format::schema_to_json(schema()));
+  hash.add(file_->checksums(trace_format::kVersion));
+  std::vector<RawId> ids;
+  for (std::size_t t = 0; t < schema().tables.size(); ++t) {
+    if (!file_->file_.has_array(trace_format::raw_ids_array(t))) continue;
+    const Integers array(file_->file_, trace_format::raw_ids_array(t));
+    array.read(0, array.size(), ids);
+    hash.add(ids);
+  }
+  return fmt::format("{:016x}", hash.value());
+}
+
+std::string TraceReader::digest_v1() {
   ShortDigest digest;
-  for (const char c : trace_format::schema_to_json(schema()))
-    digest.add_word(static_cast<unsigned char>(c));
-  for (const std::int64_t checksum : checksums) digest.add_word(checksum);
+  digest.add(trace_format::schema_to_json(schema()));
+  for (const std::int64_t checksum : file_->checksums(1)) digest.add_word(checksum);
   return digest.text();
 }
 

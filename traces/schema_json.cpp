@@ -38,7 +38,6 @@ TraceSchema schema_from_json(const std::string& text) {
   fields.optional("has_timestamps", schema.has_timestamps);
   fields.optional("has_labels", schema.has_labels);
   fields.optional("dense_features", schema.dense_features);
-  require_schema(schema, /*may_infer_rows=*/false);
   return schema;
 }
 

@@ -57,11 +57,14 @@ class Counter {
   /// Batches are numbered from 1 here. The run started after batch `run_start`.
   void add(const JaggedBatch& batch, int feature, std::int64_t number, std::int64_t run_start) {
     View<const RawId> ids = batch.indices_of(feature);
-    if (stats_.table.ids == IdMode::identity && std::ranges::count(ids, kPruned) > 0) {
+    if (prunes(stats_.table.ids) && std::ranges::count(ids, kPruned) > 0) {
       unpruned_.assign(ids.begin(), ids.end());
       std::erase(unpruned_, kPruned);
       ids = unpruned_;
     }
+    if (stats_.table.ids == IdMode::checked)
+      stats_.out_of_range +=
+          std::ranges::count_if(ids, [&](RawId id) { return !in_range(id, stats_.table.rows); });
     keys_.resize(ids.size());
     numbering_.number(ids, keys_.data());
     stats_.bags += batch.shape.first_bag(feature + 1) - batch.shape.first_bag(feature);
@@ -137,9 +140,11 @@ class Counter {
 TraceStats trace_stats(TraceReader& trace, const StatsOptions& options) {
   const TraceSchema& schema = trace.schema();
   // Rows are quicker to count, and unless ids are folded they repeat just as raw ids do.
-  const bool raw = std::ranges::count(schema.tables, IdMode::modulo, &TableSpec::ids) > 0;
+  const bool raw = std::ranges::any_of(schema.tables, [](const TableSpec& table) {
+    return table.ids == IdMode::modulo || table.ids == IdMode::checked;
+  });
   std::vector<Counter> counters;
-  std::int64_t span_left = IdNumbering::kMostSpan;
+  std::int64_t span_left = IdNumbering::most_span(trace.lookups());
   for (const TableSpec& table : schema.tables) {
     const bool by_array = (!raw || table.ids == IdMode::identity) && table.rows <= span_left;
     if (by_array) span_left -= table.rows;

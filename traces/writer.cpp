@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "core/files.h"
 #include "core/id_numbering.h"
@@ -36,36 +37,50 @@ bool ids_fit_int32(const TraceSchema& schema) {
 
 class TraceWriter::File {
  public:
-  File(const std::filesystem::path& path, TraceSchema schema)
+  File(const std::filesystem::path& path, TraceSchema schema, bool overwrite)
       : schema_(checked(std::move(schema))),
         seen_(schema_.tables.size()),
-        pending_(path),
+        pending_(path, trace_format::output_kind(), overwrite),
         file_(hdf5::File::create(pending_.scratch_path(), path.string())) {
     mark_batch_start();
   }
 
-  void append(const TraceBatch& batch) {
-    const JaggedBatch& sparse = batch.sparse;
-    std::uint64_t checksum = 0;
+  /// Says why the batch cannot be stored, if it cannot.
+  std::optional<Error> admit(const TraceBatch& batch) {
+    std::vector<Row> largest(schema_.tables.size());
     try {
       trace_format::require_batch(schema_, batch);
-      checksum = trace_format::checksum(batch);
-      for (int f = 0; f < sparse.shape.features(); ++f) store_ids(sparse, f, checksum);
+      for (int f = 0; f < batch.sparse.shape.features(); ++f) {
+        Row& row = largest[schema_.features[f].table];
+        row = std::max(row, trace_format::largest_row(schema_, batch.sparse, f));
+      }
+      require_room(batch.sparse);
     } catch (const Error& error) {
-      throw error.within(fmt::format("{}: batch {}", file_.name(), checksums_.size()));
+      return error;
     }
+    for (std::size_t t = 0; t < largest.size(); ++t)
+      seen_[t].largest = std::max(seen_[t].largest, largest[t]);
+    return std::nullopt;
+  }
+
+  void append(const TraceBatch& batch) {
+    const JaggedBatch& sparse = batch.sparse;
+    const View<const std::int64_t> ids = stored_ids(sparse);
+    const std::vector<std::int64_t> sizes = trace_format::batch_sizes(sparse.shape);
+    ids_.append(ids);
     offsets_.append(sparse.offsets);
     weights_.append(sparse.per_sample_weights);
     timestamps_.append(batch.timestamps);
     labels_.append(batch.labels);
     dense_.append(batch.dense);
-    for (int f = 0; f < sparse.shape.features(); ++f) {
-      for (int r = 0; r < schema_.vbe_ranks; ++r)
-        batch_sizes_.append(sparse.shape.batch_size(f, r));
-    }
-    checksums_.append(static_cast<std::int64_t>(checksum));
+    batch_sizes_.append(sizes);
+    checksums_.append(trace_format::checksum(batch, ids));
     samples_ += batch.samples;
     mark_batch_start();
+  }
+
+  std::string next_place() const {
+    return fmt::format("{}: batch {}", file_.name(), checksums_.size());
   }
 
   void finish() {
@@ -94,28 +109,46 @@ class TraceWriter::File {
     id_starts_.append(ids_.size());
   }
 
-  /// Checks a feature's ids and writes them. Those of a dense table become rows, in the checksum
-  /// too.
-  void store_ids(const JaggedBatch& sparse, int f, std::uint64_t& checksum) {
-    const FeatureSpec& feature = schema_.features[f];
-    const TableSpec& table = schema_.tables[feature.table];
-    SeenIds& seen = seen_[feature.table];
-    const View<const RawId> ids = sparse.indices_of(f);
-    seen.largest = std::max(seen.largest, trace_format::largest_row(schema_, sparse, f));
-    if (table.ids != IdMode::dense) return ids_.append(ids);
-
-    keys_.resize(ids.size());
-    seen.rows.number(ids, keys_.data());
-    seen.largest = std::max(seen.rows.size() - 1, 0);
-    if (table.rows > 0 && seen.largest >= table.rows) {
+  /// Throws if the batch has more new ids than a dense table has free rows.
+  void require_room(const JaggedBatch& sparse) const {
+    std::map<int, IdNumbering> newcomers;
+    for (int f = 0; f < sparse.shape.features(); ++f) {
+      const int t = schema_.features[f].table;
+      const TableSpec& table = schema_.tables[t];
+      const IdNumbering& known = seen_[t].rows;
+      if (table.ids != IdMode::dense || table.rows == 0 ||
+          known.size() + std::ssize(sparse.indices) <= table.rows)
+        continue;
+      std::vector<RawId> ids;
+      std::ranges::copy_if(sparse.indices_of(f), std::back_inserter(ids),
+                           [&](RawId id) { return known.find(id) < 0; });
+      newcomers[t].number(ids, std::vector<Key>(ids.size()).data());
+      if (known.size() + newcomers[t].size() <= table.rows) continue;
       throw Error("table " + in_quotes(table.name),
                   fmt::format("has more distinct ids than its {}", counted(table.rows, "row")),
                   "raise --rows, or pass --ids modulo to fold the ids into the table");
     }
-    rows_.assign(keys_.begin(), keys_.end());
-    for (std::int64_t i = 0; i < ids.size(); ++i)
-      checksum += rows_[i] - static_cast<std::uint64_t>(ids[i]);
-    ids_.append(rows_);
+  }
+
+  /// The batch's indices, with rows in place of the ids of dense tables.
+  View<const std::int64_t> stored_ids(const JaggedBatch& sparse) {
+    if (std::ranges::count(schema_.tables, IdMode::dense, &TableSpec::ids) == 0)
+      return sparse.indices;
+    rows_.resize(sparse.indices.size());
+    for (int f = 0; f < sparse.shape.features(); ++f) {
+      const int t = schema_.features[f].table;
+      const View<const RawId> ids = sparse.indices_of(f);
+      const auto target = rows_.begin() + sparse.first_index(f);
+      if (schema_.tables[t].ids != IdMode::dense) {
+        std::ranges::copy(ids, target);
+        continue;
+      }
+      keys_.resize(ids.size());
+      seen_[t].rows.number(ids, keys_.data());
+      seen_[t].largest = std::max(seen_[t].rows.size() - 1, 0);
+      std::ranges::copy(keys_, target);
+    }
+    return rows_;
   }
 
   void finish_table(std::size_t t) {
@@ -151,16 +184,22 @@ class TraceWriter::File {
   Floats dense_{file_, "dense"};
 };
 
-TraceWriter::TraceWriter(const std::filesystem::path& path, TraceSchema schema)
-    : file_(std::make_unique<File>(path, std::move(schema))) {}
+TraceWriter::TraceWriter(const std::filesystem::path& path, TraceSchema schema, bool overwrite)
+    : file_(std::make_unique<File>(path, std::move(schema), overwrite)) {}
 TraceWriter::TraceWriter(TraceWriter&&) noexcept = default;
 TraceWriter& TraceWriter::operator=(TraceWriter&&) noexcept = default;
 TraceWriter::~TraceWriter() = default;
 
 void TraceWriter::append(const TraceBatch& batch) {
+  if (const auto refusal = try_append(batch)) throw refusal->within(file_->next_place());
+}
+
+std::optional<Error> TraceWriter::try_append(const TraceBatch& batch) {
   std::unique_ptr<File> file = take_file();
-  file->append(batch);
+  std::optional<Error> refusal = file->admit(batch);
+  if (!refusal) file->append(batch);
   file_ = std::move(file);
+  return refusal;
 }
 
 void TraceWriter::finish() { take_file()->finish(); }

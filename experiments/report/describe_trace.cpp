@@ -79,9 +79,8 @@ Document describe(const TraceStats& stats) {
   for (const TableStats& entry : stats.tables) {
     const TableSpec& spec = entry.table;
     table.rows.push_back(
-        {spec.name, with_commas(spec.rows), std::to_string(spec.dim),
-         std::string(name_of(spec.dtype)), std::string(name_of(spec.ids)),
-         with_commas(entry.lookups),
+        {spec.name, with_commas(spec.rows), std::to_string(spec.dim), std::string(type_name(spec)),
+         std::string(name_of(spec.ids)), with_commas(entry.lookups),
          entry.bags == 0 ? "-" : fmt::format("{:.1f}", share(entry.lookups, entry.bags)),
          with_commas(entry.distinct_ids)});
     chart.bars.push_back(
@@ -93,6 +92,12 @@ Document describe(const TraceStats& stats) {
                             counted(stats.batches, "batch", "batches"), counted(lookups, "lookup"),
                             counted(std::ssize(stats.tables), "table"))},
       table, chart};
+  for (const TableStats& entry : stats.tables) {
+    if (entry.out_of_range > 0)
+      document.emplace_back(Paragraph{fmt::format("Ids outside the table {} went to row 0 in {}.",
+                                                  in_quotes(entry.table.name),
+                                                  counted(entry.out_of_range, "lookup"))});
+  }
   if (stats.tables.front().locality) {
     document.insert(document.end(), {locality_table(stats), reuse_table(stats)});
     add_locality_charts(stats, document);

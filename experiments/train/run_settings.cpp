@@ -6,19 +6,21 @@
 #include "core/text.h"
 #include "embsim/error.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/ranks/parcels.h"
+#include "runtime/ranks/agreement.h"
 
 namespace embsim {
 namespace {
 
 constexpr const char* kPostprocs = "--postproc";
+constexpr const char* kTrace = "digest of the trace";
+constexpr const char* kTraceV1 = "trace digest";
 
 }  // namespace
 
 RunSettings::RunSettings(TraceReader& trace, const TrainOptions& options,
                          const TrainResult& setting) {
   const bool stops = options.uneven_end == UnevenEnd::stop_together;
-  fixed_ = {{"trace digest", trace.digest()},
+  fixed_ = {{kTrace, trace.digest()},
             {"--seed", std::to_string(options.stream.seed)},
             {"--batch-size", std::to_string(setting.batch_size)},
             {"shuffle window", options.shuffle ? std::to_string(options.shuffle_window) : "none"},
@@ -41,8 +43,10 @@ RunSettings::Named RunSettings::all() const {
   return settings;
 }
 
-std::vector<std::string> RunSettings::compare_with(Named saved,
-                                                   const std::string& checkpoint) const {
+std::vector<std::string> RunSettings::compare_with(Named saved, const std::string& checkpoint,
+                                                   TraceReader& trace) const {
+  if (saved.contains(kTraceV1))
+    saved[kTrace] = saved[kTraceV1] == trace.digest_v1() ? fixed_.at(kTrace) : saved[kTraceV1];
   for (const auto& [name, value] : fixed_) {
     if (saved[name] == value) continue;
     throw Error(checkpoint,
@@ -60,15 +64,7 @@ std::vector<std::string> RunSettings::compare_with(Named saved,
 
 void RunSettings::require_alike(Communicator& ranks, Named more) const {
   more.merge(all());
-  for (const auto& [name, value] : more) {
-    const std::vector<std::string> values = all_gather(ranks, value);
-    const auto other =
-        std::ranges::find_if(values, [&](const std::string& own) { return own != values[0]; });
-    if (other != values.end())
-      throw Error(fmt::format("rank {}", other - values.begin()),
-                  fmt::format("has another {} than rank 0", name),
-                  "give all ranks the same files and options");
-  }
+  embsim::require_alike(ranks, more);
 }
 
 std::string RunSettings::postprocs_in(Named saved) { return saved[kPostprocs]; }

@@ -20,7 +20,8 @@ class RunSettings {
 
   /// Throws if the samples' order or the dense model would differ. Returns a note on each other
   /// change.
-  std::vector<std::string> compare_with(Named saved, const std::string& checkpoint) const;
+  std::vector<std::string> compare_with(Named saved, const std::string& checkpoint,
+                                        TraceReader& trace) const;
 
   /// Ranks on different hosts may have been given different files. All of them call this.
   void require_alike(Communicator& ranks, Named more) const;

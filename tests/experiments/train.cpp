@@ -142,7 +142,8 @@ TEST_CASE("a run that stops in mid-epoch resumes to the digest of one that never
   CHECK(resumed.weights_digest == unbroken.weights_digest);
   CHECK(resumed.loss == std::vector(unbroken.loss.begin() + 13, unbroken.loss.end()));
   CHECK(lessons.train_on(3, options).loss.back() == Approx(unbroken.loss.back()).margin(1e-3));
-  CHECK(shell(lessons.folder, "embsim infer m.h5 t.h5 --json").json()["relative_error"] < 0.02);
+  const nlohmann::json served = shell(lessons.folder, "embsim infer m.h5 t.h5 --json").json();
+  CHECK(served["tables"][1]["relative_error"] < 0.02);
   options.learning_rate = 0.01F;
   CHECK(contains(lessons.train_on(1, options).notes.at(0), "--learning-rate is not what"));
   options.batch_size = 32;
@@ -158,6 +159,15 @@ TEST_CASE("a training checkpoint of version 1 resumes", "[train]") {
       shell(folder, command + " --resume " + source_file("data/training_v1.h5").string()).json();
   CHECK((resumed["first_step"] == 2 && resumed["labels"] == "trace"));
   CHECK(resumed["loss"][0] == Approx(shell(folder, command).json()["loss"][2].get<double>()));
+
+  // The same samples, as a trace of version 1 and as a copy of that in the newest version.
+  std::filesystem::copy(source_file("data/training_trace_v1.h5"), folder / "old.h5");
+  shell(folder, "embsim trace import old.h5 -o new.h5 --json").json();
+  for (const std::string trace : {"old.h5", "new.h5"}) {
+    CHECK(shell(folder, "embsim train " + trace + " --bottom 2 --top 2 --json --resume " +
+                            source_file("data/training_v1.h5").string())
+              .json()["weights_digest"] == resumed["weights_digest"]);
+  }
 }
 
 TEST_CASE("training on the retail trace lowers the loss", "[train]") {

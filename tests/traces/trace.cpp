@@ -11,7 +11,7 @@ namespace {
 namespace fs = std::filesystem;
 using Ids = std::vector<std::int64_t>;
 
-/// Uses every part of the format. tests/data/trace_v1.h5 holds the same.
+/// Uses every part of the format. The traces in tests/data hold the same.
 TraceSchema full_schema() {
   return {.tables = {{"users", 0, 8, DType::fp16, Pooling::mean, Placement::device},
                      {.name = "items", .module = Module::kv, .ids = IdMode::dense},
@@ -60,8 +60,11 @@ TEST_CASE("a trace gives back all that was written", "[trace]") {
   check_full_trace(scratch / "t.h5");
 }
 
-TEST_CASE("a stored trace of format version 1 opens whole", "[trace]") {
+TEST_CASE("a stored trace of each format version opens whole", "[trace]") {
   check_full_trace(source_file("data/trace_v1.h5"));
+  check_full_trace(source_file("data/trace_v2.h5"));
+  CHECK(TraceReader(source_file("data/trace_v1.h5")).digest() ==
+        TraceReader(source_file("data/trace_v2.h5")).digest());
 }
 
 /// One table of 10 rows, and two batches.
@@ -82,6 +85,12 @@ void overwrite(const fs::path& path, const char* array, const Ids& values) {
     return H5Dwrite(hdf5::Handle(H5Dopen2(file, array, H5P_DEFAULT)), H5T_NATIVE_INT64, H5S_ALL,
                     H5S_ALL, H5P_DEFAULT, values.data());
   });
+}
+
+TEST_CASE("a batch's checksum sees the order of its ids", "[trace]") {
+  const Scratch scratch;
+  overwrite(small_trace(scratch), "ids", {1, 2, 3, 2, 1, 3});
+  CHECK_ERROR(read_all(scratch / "t.h5"), "batch 1");
 }
 
 TEST_CASE("ids at the edge of int32 come back whole, whichever way they are stored", "[trace]") {
@@ -126,11 +135,11 @@ TEST_CASE("a trace with bad content is refused, with the batch and the place", "
   }
   SECTION("a later version") {
     edit(path, [](hid_t file) {
-      const int version = 2;
+      const int version = 3;
       return H5Awrite(hdf5::Handle(H5Aopen(file, "version", H5P_DEFAULT)), H5T_NATIVE_INT,
                       &version);
     });
-    CHECK_ERROR(read_all(path), "has format version 2");
+    CHECK_ERROR(read_all(path), "has format version 3");
   }
 }
 
@@ -157,7 +166,8 @@ TEST_CASE("reading a trace leaves HDF5's error printer to the program", "[trace]
 
 TEST_CASE("a truncated or damaged trace is never misread", "[trace]") {
   const Scratch scratch;
-  const std::string whole = read_file(source_file("data/trace_v1.h5"));
+  const std::string whole =
+      read_file(source_file(GENERATE("data/trace_v1.h5", "data/trace_v2.h5")));
   for (std::size_t size = 0; size < whole.size(); size += 211) {
     CHECK_ERROR(read_all(scratch.write("cut.h5", whole.substr(0, size))), "cut.h5: ");
   }
@@ -172,15 +182,19 @@ TEST_CASE("a truncated or damaged trace is never misread", "[trace]") {
   }
 }
 
-TEST_CASE("a writer that fails or is abandoned leaves nothing behind", "[trace]") {
+TEST_CASE("a writer leaves nothing until it finishes, and outlives a refused batch", "[trace]") {
   const Scratch scratch;
   const TraceSchema schema{{{"t", 10}}, {{"f", 0}}};
   TraceWriter(scratch / "abandoned.h5", schema).append({1, {BatchShape::fixed(1, 1), {1}, {0, 1}}});
-
-  TraceWriter writer(scratch / "failed.h5", schema);
-  CHECK_ERROR(writer.append({1, {BatchShape::fixed(1, 1), {10}, {0, 1}}}), "batch 0: ids[0]");
-  CHECK_ERROR(writer.finish(), "has finished or failed");
   CHECK(scratch.files().empty());
+
+  TraceWriter writer(scratch / "t.h5",
+                     {{{.name = "t", .rows = 2, .ids = IdMode::dense}}, {{"f", 0}}});
+  CHECK_ERROR(writer.append({1, {BatchShape::fixed(1, 1), {7, 8, 9}, {0, 3}}}),
+              "batch 0: table \"t\": has more distinct ids");
+  writer.append({1, {BatchShape::fixed(1, 1), {9, 6}, {0, 2}}});
+  writer.finish();
+  CHECK(read_all(scratch / "t.h5").at(0).sparse.indices == Ids{0, 1});
 }
 
 }  // namespace

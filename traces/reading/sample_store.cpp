@@ -22,8 +22,7 @@ TraceBatch SampleStore::read(std::size_t index) {
   to.offsets.reserve(from.offsets.size());
   std::vector<std::uint8_t> drops_pruned;
   for (const FeatureSpec& feature : schema.features)
-    drops_pruned.push_back(
-        raw_[feature.table] && schema.tables[feature.table].ids == IdMode::identity ? 1 : 0);
+    drops_pruned.push_back(raw_[feature.table] && prunes(schema.tables[feature.table].ids) ? 1 : 0);
   for (std::int64_t sample = 0; sample < batch.samples; ++sample) {
     for (std::size_t f = 0; f < drops_pruned.size(); ++f) {
       const std::int64_t* bag = &from.offsets[f * batch.samples + sample];

@@ -12,7 +12,14 @@ enum class IdMode : std::uint8_t {
   identity,  ///< The id is the row.
   modulo,    ///< The remainder by the table's height, never negative.
   dense,     ///< Distinct ids are numbered by first appearance.
+  checked,   ///< The id is the row, or row 0 if the table has none such: FBGEMM's bounds check.
 };
+
+/// Whether -1 is a pruned id, which looks nothing up.
+constexpr bool prunes(IdMode mode) { return mode == IdMode::identity || mode == IdMode::checked; }
+
+/// The types of TorchRec's `DataType` in which a table is stored, but nothing is computed.
+enum class Quantization : std::uint8_t { none, int8, int4, int2, nfp8 };
 
 /// Where a table's rows live: FBGEMM's DEVICE, MANAGED and MANAGED_CACHING.
 enum class Placement : std::uint8_t { device, host, cached };
@@ -30,7 +37,11 @@ struct TableSpec {
   Module module = Module::dense;
   IdMode ids = IdMode::identity;
   bool rows_inferred = false;  ///< The height comes from the ids seen, not from the model.
+  Quantization quantization = Quantization::none;  ///< It sets a row's bytes in a simulation.
+  int buckets = 0;  ///< TorchRec's `total_num_buckets`, or 0 if it is not known.
 
+  /// Whether `rows` is only a space of ids, as under TorchRec's `use_virtual_table`.
+  bool is_virtual() const { return module == Module::kv && rows > 0 && !rows_inferred; }
   bool operator==(const TableSpec&) const = default;
 };
 

@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "embsim/batch.h"
+#include "embsim/error.h"
 #include "embsim/table.h"
 
 namespace embsim {
@@ -52,12 +54,15 @@ struct SampleBatch : TraceBatch {
 /// Reads a trace a batch at a time, in any order. Every batch is checked as it is read.
 class TraceReader {
  public:
+  /// `path` may also stand for a recording that has not been closed. Its whole batches are read.
   explicit TraceReader(const std::filesystem::path& path);
   TraceReader(TraceReader&& other) noexcept;
   TraceReader& operator=(TraceReader&& other) noexcept;
   ~TraceReader();
 
   const TraceSchema& schema() const;
+  /// What was left out of a recording, such as a last batch that only some ranks have.
+  const std::vector<std::string>& warnings() const;
   std::int64_t batches() const;
   std::int64_t samples() const;
   /// Pruned ids included.
@@ -72,8 +77,10 @@ class TraceReader {
 
   /// Where each batch starts among the samples, and then their number.
   std::vector<std::int64_t> sample_starts();
-  /// A short name for its contents, from its schema and the checksums of its batches.
+  /// A short name for its contents, which does not depend on the file's version.
   std::string digest();
+  /// The digest that checkpoints of release 0.1 hold. It is blind to the order within a batch.
+  std::string digest_v1();
 
  private:
   class File;
@@ -84,14 +91,17 @@ class TraceReader {
 class TraceWriter {
  public:
   /// An identity or dense table may leave `rows` at 0, to have it inferred from the ids.
-  TraceWriter(const std::filesystem::path& path, TraceSchema schema);
+  /// Without `overwrite`, it replaces no file but a trace that embsim wrote.
+  TraceWriter(const std::filesystem::path& path, TraceSchema schema, bool overwrite = false);
   TraceWriter(TraceWriter&& other) noexcept;
   TraceWriter& operator=(TraceWriter&& other) noexcept;
   ~TraceWriter();
 
-  /// The batch's indices are raw ids. In an identity table, -1 is a pruned id.
-  /// Once this has thrown, the writer takes nothing more.
+  /// The batch's indices are raw ids. In an identity or checked table, -1 is a pruned id. A batch
+  /// that is refused leaves the writer as it was; after a failure to write, it takes nothing more.
   void append(const TraceBatch& batch);
+  /// The same, but it returns why it refuses a batch, and throws only if it cannot write.
+  std::optional<Error> try_append(const TraceBatch& batch);
   void finish();
 
  private:

@@ -47,6 +47,7 @@ struct TableStats {
   std::int64_t lookups = 0;
   std::int64_t distinct_ids = 0;
   std::optional<Locality> locality{};
+  std::int64_t out_of_range = 0;  ///< The lookups that a `checked` table sends to row 0.
 };
 
 struct TraceStats {
