@@ -3,6 +3,7 @@
 #include "experiments/cli/command.h"
 #include "experiments/cli/output.h"
 #include "experiments/cli/trace_input.h"
+#include "traces/recording/recording.h"
 
 namespace embsim::cli {
 namespace {
@@ -10,15 +11,8 @@ namespace {
 Option output_option() { return {"output,o", "TRACE", "the trace to write"}; }
 
 std::string output_path(const Arguments& arguments) {
-  constexpr const char* kHint = "name the trace to write, as in -o trace.h5";
   const auto path = arguments.find("output");
-  if (!path) throw Error("--output", "is missing", kHint);
-  // As after `-o day_*.csv`.
-  std::error_code is_absent;
-  if (!is_trace(*path) && std::filesystem::is_regular_file(*path, is_absent) &&
-      !std::filesystem::is_empty(*path)) {
-    throw Error(*path, "is not a trace, and would be overwritten", kHint);
-  }
+  if (!path) throw Error("--output", "is missing", "name the trace to write, as in -o trace.h5");
   return *path;
 }
 
@@ -27,10 +21,28 @@ ExitStatus show_stats(TraceReader trace, Output& output, bool locality = false) 
   return kDone;
 }
 
+/// The copy has the newest version of the format, and is whole even if the source is a recording.
+void copy_trace(TraceReader trace, const std::string& path, bool overwrite) {
+  TraceWriter writer(path, trace.schema(), overwrite);
+  TraceBatch batch;
+  for (std::int64_t b = 0; b < trace.batches(); ++b) {
+    trace.read_raw(b, batch);
+    writer.append(batch);
+  }
+  writer.finish();
+}
+
 ExitStatus run_import(const Arguments& arguments) {
   const std::string path = output_path(arguments);
   Output output(arguments, "Trace " + path);
-  import_files(arguments, path);
+  if (arguments.files().size() == 1 && recording::is_recording(arguments.files().front())) {
+    refuse_import_options(arguments);
+    warn(recording::merge(arguments.files().front(), path, arguments.has("overwrite")));
+  } else if (arguments.files().size() == 1 && is_trace(arguments.files().front())) {
+    copy_trace(open_trace(arguments), path, arguments.has("overwrite"));
+  } else {
+    import_files(arguments, path);
+  }
   return show_stats(TraceReader(path), output);
 }
 
@@ -45,7 +57,8 @@ ExitStatus run_generate(const Arguments& arguments) {
                           .pooling = arguments.find<std::int64_t>("pooling"),
                           .weighted = arguments.has("weighted"),
                           .seed = stream_options(arguments).seed,
-                          .progress = progress_meter("generating")};
+                          .progress = progress_meter("generating"),
+                          .overwrite = arguments.has("overwrite")};
   arguments.read("preset", options.preset);
   arguments.read("dim", options.dim);
   arguments.read("batch-size", options.batch_size);
@@ -73,8 +86,11 @@ ExitStatus run_export(const Arguments& arguments) {
   if (arguments.files().size() != 1)
     throw Error("TRACE", "is missing, or followed by another", "name one trace");
   TraceReader trace(arguments.files().front());
-  output.show(export_trace(
-      trace, {arguments.find("format").value_or(""), progress_meter("exporting")}, *path));
+  warn(trace.warnings());
+  output.show(export_trace(trace,
+                           {arguments.find("format").value_or(""), progress_meter("exporting"),
+                            arguments.has("overwrite")},
+                           *path));
   return kDone;
 }
 

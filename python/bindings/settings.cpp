@@ -1,6 +1,7 @@
 #include "python/bindings/settings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "experiments/train/model_tables.h"
 #include "reference/check/backward.h"
@@ -67,6 +68,20 @@ nb::list items_of(nb::handle sequence, const std::string& place) {
   return nb::list(plain);
 }
 
+std::function<std::int64_t()> clock_of(nb::handle function, const std::string& place) {
+  std::function<nb::object()> call;
+  if (!nb::try_cast(function, call)) refuse(function, place, "a function");
+  return [call, place] {
+    const nb::gil_scoped_acquire gil;
+    const nb::object now = call();
+    std::int64_t whole = 0;
+    double seconds = 0;
+    if (PyIndex_Check(now.ptr()) != 0 && nb::try_cast(now, whole)) return whole;
+    if (!nb::try_cast(now, seconds) || !(std::abs(seconds) < 0x1p63)) refuse(now, place, "a time");
+    return static_cast<std::int64_t>(std::floor(seconds));
+  };
+}
+
 std::filesystem::path path_of(nb::handle path, const std::string& place) {
   if (!nb::isinstance<nb::str>(path) && !nb::hasattr(path, "__fspath__"))
     refuse(path, place, "a path");
@@ -80,20 +95,24 @@ nb::dict to_python(const TableSpec& table) {
   dict["name"] = table.name;
   dict["rows"] = table.rows;
   dict["dim"] = table.dim;
-  dict["dtype"] = std::string(name_of(table.dtype));
+  dict["dtype"] = std::string(type_name(table));
   dict["pooling"] = std::string(name_of(table.pooling));
   dict["placement"] = std::string(name_of(table.placement));
   dict["module"] = std::string(name_of(table.module));
   dict["ids"] = std::string(name_of(table.ids));
+  if (table.buckets > 0) dict["buckets"] = table.buckets;
   return dict;
 }
 
 void read_settings(Settings& from, TableSpec& to) {
   to.name = from.get<std::string>("name");
+  std::string type(type_name(to));
   from.read("rows", to.rows)
       .read("dim", to.dim)
-      .read("dtype", to.dtype)
-      .read("pooling", to.pooling);
+      .read("dtype", type)
+      .read("pooling", to.pooling)
+      .read("buckets", to.buckets);
+  parse_type(type, from.place_of("dtype"), to);
   from.read("placement", to.placement).read("module", to.module).read("ids", to.ids);
 }
 
@@ -172,7 +191,9 @@ void read_settings(Settings& from, ManagedCollisionOptions& to) {
 
 void read_settings(Settings& from, InferenceOptions& to) {
   from.read("tables", to.tables).read("feature_table_map", to.feature_table_map);
-  from.read("shards", to.shards).read("pooling", to.pooling);
+  from.read("shards", to.shards)
+      .read("pooling", to.pooling)
+      .read("unseen_reads_zeros", to.unseen_reads_zeros);
   read_settings(from, *to.format);
   if (to.format->bits != 32) return;
   if (to.format->layout != RowFormat().layout)

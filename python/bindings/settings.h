@@ -53,11 +53,11 @@ class Settings {
   /// Throws if it has a key that has not been asked for.
   void require_no_others() const;
 
- private:
   std::string place_of(const std::string& key) const {
     return place_.empty() ? key : place_ + "." + key;
   }
 
+ private:
   nb::dict dict_;
   std::string place_;
   std::vector<std::string_view> known_;
@@ -85,6 +85,8 @@ nb::dict to_python(const TableSpec& table);
 [[noreturn]] void refuse(nb::handle value, const std::string& place, std::string_view wanted);
 /// Of any sequence, array or tensor.
 nb::list items_of(nb::handle sequence, const std::string& place);
+/// A function that gives the time as any number. A fraction is rounded down.
+std::function<std::int64_t()> clock_of(nb::handle function, const std::string& place);
 std::filesystem::path path_of(nb::handle path, const std::string& place);
 
 template <class T>
@@ -95,6 +97,8 @@ void convert(nb::handle from, const std::string& place, T& value) {
     value = parse_name<T>(name, place);
   } else if constexpr (std::is_same_v<T, std::filesystem::path>) {
     value = path_of(from, place);
+  } else if constexpr (std::is_same_v<T, std::function<std::int64_t()>>) {
+    value = clock_of(from, place);
   } else if constexpr (requires(Settings & settings) { read_settings(settings, value); }) {
     Settings settings(from, place);
     read_settings(settings, value);
@@ -112,7 +116,6 @@ void convert(nb::handle from, const std::string& place, T& value) {
            std::is_same_v<T, bool>  ? "True or False"
            : std::integral<T>       ? "a whole number within range"
            : std::floating_point<T> ? "a number"
-           : std::invocable<T>      ? "a function"
                                     : "a string");
   }
 }

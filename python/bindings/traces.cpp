@@ -1,5 +1,5 @@
 #include "python/bindings/call.h"
-#include "traces/format.h"
+#include "traces/recording/recording.h"
 
 // The Python classes around these let one thread at a time in.
 
@@ -14,45 +14,54 @@ std::vector<T> copy_of(nb::handle value, const std::string& name) {
   return {view.begin(), view.end()};
 }
 
-class Writer {
+nb::list list_of(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(to_python(text));
+  return list;
+}
+
+/// A signal's handler may close it between any two calls, but not during one.
+class Recorder {
  public:
-  Writer(nb::handle path, nb::handle schema) : path_(path_of(path, "path")) {
-    convert(schema, "", schema_);
-    writer_.emplace(path_, schema_);
+  Recorder(nb::handle path, int rank, int world_size, const std::string& job, bool overwrite)
+      : recorder_(path_of(path, "path"), {rank, world_size, job, overwrite}) {}
+
+  void describe(nb::handle given) {
+    TraceSchema schema;
+    convert(given, "", schema);
+    recorder_.describe(schema);
   }
 
-  void append(const nb::kwargs& arguments) {
-    Settings given(arguments);
-    const nb::object sparse = given["batch"];
-    // Member by member, since g++ 12 destroys a nested aggregate twice if a later initialiser
-    // throws.
-    TraceBatch batch;
-    batch.samples = given.get<std::int64_t>("samples");
-    batch.sparse.indices = copy_of<RawId>(sparse.attr("indices"), "indices");
-    batch.sparse.offsets = copy_of<std::int64_t>(sparse.attr("offsets"), "offsets");
-    batch.sparse.per_sample_weights =
-        copy_of<float>(sparse.attr("per_sample_weights"), "per_sample_weights");
-    batch.timestamps = copy_of<std::int64_t>(given["timestamps"], "timestamps");
-    batch.labels = copy_of<float>(given["labels"], "labels");
-    batch.dense = copy_of<float>(given["dense"], "dense");
-    batch.sparse.shape = shape_of(sparse, std::ssize(batch.sparse.offsets));
-    without_gil([&] {
-      // The writer would refuse these too, but then discard the batches before.
-      trace_format::require_batch(schema_, batch);
-      for (int f = 0; f < batch.sparse.shape.features(); ++f)
-        trace_format::largest_row(schema_, batch.sparse, f);
-      writer_->append(batch);
-    });
+  /// Takes a copy of the batch, or refuses it.
+  void take(nb::handle given, std::int64_t samples) {
+    JaggedBatch& sparse = batch_.sparse;
+    batch_.samples = samples;
+    sparse.indices = copy_of<RawId>(given.attr("indices"), "indices");
+    sparse.offsets = copy_of<std::int64_t>(given.attr("offsets"), "offsets");
+    sparse.per_sample_weights =
+        copy_of<float>(given.attr("per_sample_weights"), "per_sample_weights");
+    batch_.timestamps = copy_of<std::int64_t>(given.attr("timestamps"), "timestamps");
+    batch_.labels = copy_of<float>(given.attr("labels"), "labels");
+    batch_.dense = copy_of<float>(given.attr("dense"), "dense");
+    sparse.shape = shape_of(given, std::ssize(sparse.offsets));
+    recorder_.require(batch_);
   }
 
-  void finish() {
-    without_gil([&] { writer_->finish(); });
+  void write(std::int64_t step) {
+    const nb::gil_scoped_release released;
+    if (is_open_) recorder_.append(step, batch_);
+  }
+
+  nb::list close() {
+    std::vector<std::string> warnings;
+    if (std::exchange(is_open_, false)) without_gil([&] { warnings = recorder_.close(); });
+    return list_of(warnings);
   }
 
  private:
-  std::filesystem::path path_;
-  TraceSchema schema_;
-  std::optional<TraceWriter> writer_;
+  recording::Recorder recorder_;
+  TraceBatch batch_;
+  bool is_open_ = true;
 };
 
 nb::dict describe(const TraceReader& trace) {
@@ -66,6 +75,7 @@ nb::dict describe(const TraceReader& trace) {
   facts["tables"] = tables;
   facts["features"] = features;
   facts["batches"] = trace.batches();
+  facts["warnings"] = list_of(trace.warnings());
   facts["samples"] = trace.samples();
   return facts;
 }
@@ -86,10 +96,12 @@ nb::dict read(TraceReader& trace, std::int64_t index, bool raw) {
 }  // namespace
 
 void bind_traces(nb::module_& module) {
-  nb::class_<Writer>(module, "TraceWriter")
-      .def(nb::init<nb::handle, nb::handle>())
-      .def("append", &Writer::append)
-      .def("finish", &Writer::finish);
+  nb::class_<Recorder>(module, "Recorder")
+      .def(nb::init<nb::handle, int, int, const std::string&, bool>())
+      .def("describe", &Recorder::describe)
+      .def("take", &Recorder::take)
+      .def("write", &Recorder::write)
+      .def("close", &Recorder::close);
   nb::class_<TraceReader>(module, "TraceReader")
       .def("__init__", [](TraceReader* self,
                           nb::handle path) { new (self) TraceReader(path_of(path, "path")); })

@@ -2,11 +2,15 @@
 
 import collections
 import dataclasses
+import hashlib
 import os
+import sys
 import threading
+import uuid
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, Self
+import weakref
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,43 +18,66 @@ from numpy.typing import ArrayLike
 from embsim import _native
 from embsim._arrays import Array, on_host, take, view
 from embsim._batch import Batch, BatchLike, require_shape, settled
+from embsim._configs import Tables, table_dicts
 from embsim._errors import Caution, Error
 from embsim.ops import permute_features
-from embsim.settings import Path, RecordedTable
+from embsim.settings import Path
 
-
-class EmbeddingConfig(Protocol):
-    """What embsim asks of TorchRec's `EmbeddingBagConfig` or `EmbeddingConfig`."""
-
-    name: str
-    num_embeddings: int
-    embedding_dim: int
-    feature_names: list[str]
+# Launchers give these one value on all of a job's ranks, and mostly another in the next job.
+_JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "PMIX_NAMESPACE")
+_IN_A_WORKER = "record in the training loop, where batches come in the order that they are trained"
 
 
 class Recorder:
-    """Writes the batches that it is handed as a trace, which appears when it is closed.
+    """Writes the batches that it is handed as a trace, which can be read however the job ends.
 
-    `tables` are TorchRec's configs, or dicts. Keys that none of them reads are left out. Without
-    them each key is a table, whose height is inferred. The first batch decides whether the trace
-    has variable batch sizes, weights, labels, timestamps and dense features.
+    In a distributed job, every rank gives the same `path`, and the trace has the global batches.
+    `rank` and `world_size` come from `torch.distributed` or the launcher, unless they are given.
+
+    `tables` are TorchRec's configs, a model that has such, or dicts. Keys that none of them reads
+    are left out. Without them each key is a table, whose height is inferred. The first batch
+    decides whether the trace has weights, labels, timestamps and dense features.
+
+    It never stops your job: what it cannot record gets a warning, or with `strict` an `Error`.
     """
 
     def __init__(
-        self, path: Path, tables: Sequence[EmbeddingConfig | RecordedTable] | None = None
+        self,
+        path: Path,
+        tables: Tables | None = None,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        overwrite: bool = False,
+        strict: bool = False,
     ) -> None:
         self._path = os.path.abspath(path)
-        self._tables = None if tables is None else [_as_dict(table) for table in tables]
-        self._keys: list[str] = []
-        self._vbe_ranks = 0
-        self._dense_features = 0
-        self._folding_keys: list[str] = []
-        self._writer: Any = None
-        self._is_open = True
-        self._turn = threading.Lock()
+        data = sys.modules.get("torch.utils.data")
+        if data is not None and data.get_worker_info() is not None:
+            raise Error(self._path, "cannot be recorded in a DataLoader's worker", _IN_A_WORKER)
+        self.rank, self.world_size = _place_in_job(rank, world_size)
         self.batches = 0
-        if not os.access(os.path.dirname(self._path), os.W_OK):
-            raise Error(os.fspath(path), "is not in a folder that can be written")
+        """Those that have been stored."""
+        self.skipped = 0
+        """Those that could not be. The first with each cause gets a warning."""
+
+        self._tables = None if tables is None else table_dicts(tables)
+        self._keys: list[str] = []
+        self._dense_features = 0
+        self._process = os.getpid()
+        self._turn = threading.RLock()  # A signal's handler may close it in the middle of `record`.
+        self._has_stopped = False
+        self._strict = strict
+        self._warned_of: set[str] = set()
+        job = _job_name(self.world_size, is_torch_job=rank is None and world_size is None)
+        self._share = _native.Recorder(path, self.rank, self.world_size, job, overwrite)
+        self._close = weakref.finalize(self, _close, self._share, self._process, self._turn)
+        if self._tables is not None:
+            try:
+                self._share.describe(_schema(self._tables))
+            except Error:
+                self._close()
+                raise
 
     def record(
         self,
@@ -60,37 +87,65 @@ class Recorder:
         timestamps: ArrayLike | None = None,
         dense: ArrayLike | None = None,
     ) -> None:
-        """Tensors may be on a GPU. A batch that is refused leaves the others as they are."""
+        """Tensors may be on a GPU. What cannot be recorded is skipped with a warning."""
+        if os.getpid() != self._process:
+            cause = "cannot be recorded in a worker or other child of the process that opened it"
+            raise Error(self._path, cause, _IN_A_WORKER)
         with self._turn:
-            if not self._is_open:
-                raise Error(self._path, "has been closed")
-            try:
-                self._append(_on_host(batch, labels=labels, timestamps=timestamps, dense=dense))
-            except Error as error:
-                raise Error(f"batch {self.batches}: {error.place}", *error.args[1:]) from None
-            self.batches += 1
+            if not self._close.alive:
+                self._warn("closed", "the recorder is closed, so later batches are left out")
+            step = self.batches + self.skipped
+            columns = {"labels": labels, "timestamps": timestamps, "dense": dense}
+            self.skipped += 1
+            if not self._has_stopped and self._close.alive and self._store(step, batch, columns):
+                self.batches, self.skipped = self.batches + 1, self.skipped - 1
 
     def close(self) -> None:
-        with self._turn:
-            was_open, self._is_open = self._is_open, False
-            writer, self._writer = self._writer, None
-            if self.batches == 0 and was_open:
-                raise Error(self._path, "was handed no batch, so there is no trace")
-            if was_open:
-                writer.finish()
+        """The last rank to close joins the ranks' shares. It is also called when Python exits."""
+        if self._close.alive and self.batches == 0 and os.getpid() == self._process:
+            self._close()
+            self._warn("empty", "no batch was recorded, so there is no trace")
+        self._close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        """What was recorded before an exception is kept."""
-        if failure is None or self.batches > 0:
+        if failure is None:
             self.close()
+        self._close()
 
     def __fspath__(self) -> str:
         return self._path
 
-    def _append(self, batch: Batch) -> None:
+    def __reduce__(self) -> NoReturn:
+        raise Error(self._path, "its recorder cannot be sent to a worker process", _IN_A_WORKER)
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
+            warnings.warn(f"{self._path}: {message}", Caution, stacklevel=3)
+
+    def _store(self, step: int, batch: BatchLike, columns: dict[str, ArrayLike | None]) -> bool:
+        try:
+            self._take(_on_host(batch, **columns))
+        except (Error, ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+            if self._strict:
+                raise Error(f"batch {step}", str(error)) from error
+            topic = error.place.partition("[")[0] if isinstance(error, Error) else repr(type(error))
+            self._warn(topic, f"batch {step} is left out: {error}")
+            return False
+        try:
+            self._share.write(step)
+        except Error as error:
+            self._has_stopped = True
+            if self._strict:
+                raise
+            self._warn("stopped", f"recording stops, and keeps its {self.batches} batches: {error}")
+            return False
+        return True
+
+    def _take(self, batch: Batch) -> None:
         if batch.keys is None:
             if self._tables is None:
                 raise Error("keys", "are missing", "name the batch's features, or give `tables`")
@@ -98,90 +153,83 @@ class Recorder:
             batch = dataclasses.replace(batch, keys=keys)
         batch = settled(batch)
         if self.batches == 0:
-            self._start(batch)
-        self._warn_of_surprises(batch)
-        batch = _in_vbe_ranks(_select(batch, self._keys), self._vbe_ranks)
+            self._describe(batch)
+        if self._tables is None and (new := sorted(set(batch.keys or ()) - set(self._keys))):
+            names = ", ".join(new)
+            self._warn(names, f"{names} will be left out, since the first batch had no such key")
+        batch = _select(batch, self._keys)
         samples = _samples(batch)
         if batch.dense is not None and view(batch.dense, "dense").ndim == 2:
             require_shape(batch.dense, (samples, self._dense_features), "dense")
-        self._writer.append(
-            batch=batch,
-            samples=samples,
-            labels=batch.labels,
-            timestamps=batch.timestamps,
-            dense=batch.dense,
-        )
+        self._share.take(batch, samples)
 
-    def _warn_of_surprises(self, batch: Batch) -> None:
-        if self._tables is None and (new := sorted(set(batch.keys or ()) - set(self._keys))):
-            message = f"{', '.join(new)} will be left out, since the first batch had no such key"
-            warnings.warn(message, Caution, stacklevel=4)
-        if not self._folding_keys or -1 not in view(batch.indices, "indices"):
-            return
-        if -1 in view(_select(batch, self._folding_keys).indices, "indices"):
-            message = (
-                f"batch {self.batches} has the id -1, which is folded into a table's last row; "
-                'if it means a pruned id, give the table "ids": "identity"'
-            )
-            self._folding_keys = []
-            warnings.warn(message, Caution, stacklevel=4)
-
-    def _start(self, batch: Batch) -> None:
-        tables = self._tables or [{"name": key, "features": [key]} for key in batch.keys or ()]
-        readers = [(key, t) for t, table in enumerate(tables) for key in table["features"]]
-        self._keys = [key for key, _ in readers]
-        uses = collections.Counter(self._keys)
-        sizes = batch.batch_size_per_feature_per_rank
-        self._vbe_ranks = 0 if sizes is None else len(sizes[0])
-        dense = None if batch.dense is None else view(batch.dense, "dense")
+    def _describe(self, first: Batch) -> None:
+        tables = self._tables or table_dicts([{"name": key} for key in first.keys or ()])
+        self._keys = [key for table in tables for key in table["features"]]
+        sizes = first.batch_size_per_feature_per_rank
+        dense = None if first.dense is None else view(first.dense, "dense")
         self._dense_features = 0 if dense is None else int(np.prod(dense.shape[1:]))
-        specs = [_spec(table, batch) for table in tables]
-        self._folding_keys = [
-            key for key, t in readers if specs[t]["ids"] == "modulo" and "ids" not in tables[t]
-        ]
-        schema = {
-            "tables": specs,
-            "features": [
-                # TorchRec's name for a key that several tables read.
-                {"name": key if uses[key] == 1 else f"{key}@{tables[t]['name']}", "table": t}
-                for key, t in readers
-            ],
-            "vbe_ranks": self._vbe_ranks,
-            "has_weights": batch.per_sample_weights is not None,
-            "has_labels": batch.labels is not None,
-            "has_timestamps": batch.timestamps is not None,
+        columns = {
+            "vbe_ranks": 0 if sizes is None else len(sizes[0]),
+            "has_weights": first.per_sample_weights is not None,
+            "has_labels": first.labels is not None,
+            "has_timestamps": first.timestamps is not None,
             "dense_features": self._dense_features,
         }
-        self._writer = _native.TraceWriter(self._path, schema)
+        self._share.describe(_schema(tables) | columns)
 
 
-def _as_dict(table: Any) -> dict[str, Any]:
-    if isinstance(table, Mapping):
-        return {"features": [table.get("name")], **table}
-    if not hasattr(table, "feature_names"):
-        raise Error("tables", f"has a {type(table).__name__}", "give TorchRec's configs, or dicts")
+def _close(share: Any, process: int, turn: threading.RLock) -> None:
+    if os.getpid() != process:
+        return  # A forked child leaves its parent's recording alone.
+    with turn:
+        try:
+            messages = share.close()
+        except Error as error:
+            messages = [f"the recording stays in its folder, and can be read as it is: {error}"]
+    for message in messages:
+        warnings.warn(message, Caution, stacklevel=4)
+
+
+def _process_group() -> Any:
+    """`torch.distributed`, if the job has started it."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
+
+
+def _place_in_job(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if world_size == 1 and rank is None:
+        return 0, 1
+    group = _process_group()
+    own, ranks = (group.get_rank(), group.get_world_size()) if group else _native.launch()
+    if world_size is None and ranks == 0:
+        raise Error("world_size", "is not among the launcher's variables", "give it")
+    if rank is None and ranks == 1 and world_size is not None:
+        raise Error("rank", "is not among the launcher's variables", "give it")
+    return own if rank is None else rank, ranks if world_size is None else world_size
+
+
+def _job_name(world_size: int, *, is_torch_job: bool) -> str:
+    """Keeps a rank from joining what an earlier job left. It waits for no other rank."""
+    marks: list[object] = [world_size, *map(os.environ.get, _JOB_VARIABLES)]
+    if is_torch_job and world_size > 1 and (group := _process_group()):
+        key = f"embsim-job-{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
+        store = group.distributed_c10d._get_default_store()
+        marks = [world_size, store.compare_set(key, "", uuid.uuid4().hex)]
+    return hashlib.sha256(repr(marks).encode()).hexdigest()[:8]
+
+
+def _schema(tables: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    readers = [(key, t) for t, table in enumerate(tables) for key in table["features"]]
+    uses = collections.Counter(key for key, _ in readers)
     return {
-        "name": table.name,
-        "features": table.feature_names or [table.name],
-        "rows": table.num_embeddings,
-        "dim": table.embedding_dim,
-        "dtype": table.data_type.name.lower(),
-        "pooling": table.pooling.name.lower() if hasattr(table, "pooling") else "none",
-        "module": "kv" if getattr(table, "use_virtual_table", False) else "dense",
+        "tables": [{k: v for k, v in table.items() if k != "features"} for table in tables],
+        "features": [
+            # TorchRec's name for a key that several tables read.
+            {"name": key if uses[key] == 1 else f"{key}@{tables[t]['name']}", "table": t}
+            for key, t in readers
+        ],
     }
-
-
-def _spec(table: dict[str, Any], first: Batch) -> dict[str, Any]:
-    """Ids become rows by the rules of an import."""
-    ids = view(_select(first, table["features"]).indices, "indices")
-    are_rows = ids.size == 0 or (ids.min() >= -1 and ids.max() < (table.get("rows") or 2**62))
-    if table.get("rows"):
-        mode = "identity" if are_rows and -1 in ids else "modulo"
-    else:
-        mode = "identity" if are_rows else "dense"
-    spec = {"ids": mode, **table}
-    del spec["features"]
-    return spec
 
 
 def _on_host(given: BatchLike, **more: ArrayLike | None) -> Batch:
@@ -224,16 +272,6 @@ def _select(batch: Batch, keys: list[str]) -> Batch:
 
 def _bags_per_feature(batch: Batch) -> int:
     return (take(batch.offsets, "offsets", ["int64", "int32"]).size - 1) // (batch.features or 1)
-
-
-def _in_vbe_ranks(batch: Batch, ranks: int) -> Batch:
-    sizes = batch.batch_size_per_feature_per_rank
-    if sizes is None and ranks == 1:
-        sizes = [[_bags_per_feature(batch)]] * (batch.features or 0)
-    if ranks != (0 if sizes is None else len(sizes[0])):
-        first = f"variable ones of {ranks} ranks" if ranks else "fixed ones"
-        raise Error("batch sizes", f"differ in kind from the first batch's, which were {first}")
-    return dataclasses.replace(batch, batch_size_per_feature_per_rank=sizes)
 
 
 def _samples(batch: Batch) -> int:

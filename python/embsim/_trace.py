@@ -3,10 +3,12 @@
 import operator
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 
 from embsim import _native
 from embsim._batch import Batch
+from embsim._errors import Caution
 from embsim.settings import Path, Table
 
 
@@ -22,6 +24,8 @@ class Trace:
         self._raw = raw
         self._turn = threading.Lock()
         facts = self._reader.describe()
+        for message in facts["warnings"]:
+            warnings.warn(message, Caution, stacklevel=2)
         self._batches: int = facts["batches"]
         self.samples: int = facts["samples"]
         self.tables: list[Table] = facts["tables"]

@@ -45,11 +45,14 @@ class Table(TypedDict, total=False):
     name: Required[str]
     rows: int
     dim: int
-    dtype: DType
+    dtype: DType | Literal["int8", "int4", "int2", "nfp8"]
+    """The quantised types are for traces only."""
     pooling: Pooling
     placement: Literal["device", "host", "cached"]
     module: Literal["dense", "kv", "mch", "hash"]
-    ids: Literal["identity", "modulo", "dense"]
+    ids: Literal["identity", "modulo", "dense", "checked"]
+    buckets: int
+    """In a trace, TorchRec's `total_num_buckets`."""
 
 
 class RecordedTable(Table, total=False):

@@ -1,4 +1,5 @@
 import os
+import pathlib
 
 import numpy as np
 import pytest
@@ -23,15 +24,50 @@ def test_each_key_is_a_table_in_whatever_order_the_keys_come(bags_in):
         trace[2]
 
 
-def test_a_pruned_id_is_not_folded_into_the_last_row():
-    tables = [{"name": key, "rows": 4} for key in "ab"]
-    with Recorder("t.h5", tables) as recorder, pytest.warns(embsim.Caution, match="has the id -1"):
-        recorder.record(Batch([3, -1, 4, -1], [0, 2, 4], keys=["a", "b"]))
-    assert [table["ids"] for table in Trace("t.h5").tables] == ["identity", "modulo"]
+def test_an_id_beyond_its_table_goes_to_row_0_and_is_counted():
+    with Recorder("t.h5", [{"name": "a", "rows": 4}]) as recorder:
+        recorder.record(Batch([3, -1, 6, -7], [0, 4], keys=["a"]))
+    assert Trace("t.h5")[0].indices.tolist() == [3, -1, 0, 0]
+    assert Trace("t.h5", raw=True)[0].indices.tolist() == [3, -1, 6, -7]
+    assert embsim.trace_stats("t.h5")["tables"][0]["out_of_range"] == 2
+
+
+@pytest.mark.parametrize("module", ["kv", "mch", "hash"])
+def test_a_virtual_or_managed_table_keeps_raw_ids(module):
+    with Recorder("t.h5", [{"name": "a", "rows": 4, "module": module}]) as recorder:
+        recorder.record(Batch([3, 7, 2**60], [0, 3], keys=["a"]))
+    (table,) = embsim.trace_stats("t.h5")["tables"]
+    assert (table["module"], table["distinct_ids"], table["out_of_range"]) == (module, 3, 0)
+    assert embsim.zch("t.h5", module="hash", slots=10)["results"][0]["live_ids"] == 3
+
+
+@pytest.mark.parametrize(("dtype", "row_bytes"), [("int8", 72), ("int4", 36), ("nfp8", 64)])
+def test_a_quantised_table_has_its_own_bytes(dtype, row_bytes):
+    with Recorder("t.h5", [{"name": "a", "rows": 4, "dim": 64, "dtype": dtype}]) as recorder:
+        recorder.record(BATCH)
+    assert Trace("t.h5").tables[0]["dtype"] == dtype
+    assert embsim.curve("t.h5")["tables"][0]["row_bytes"] == row_bytes
+
+
+def test_a_feature_may_be_empty_at_first_and_negative_later(bags_in):
+    with Recorder("t.h5") as recorder:
+        recorder.record(Batch([], [0, 0], keys=["a"]))
+        recorder.record(Batch([-9], [0, 1], keys=["a"]))
+    assert bags_in("t.h5") == {"a": [[], [-9]]}
+
+
+def test_a_batch_with_too_many_new_ids_costs_no_other(bags_in):
+    recorder = Recorder("t.h5", [{"name": "a", "rows": 2, "ids": "dense"}])
+    for ids in ([5], [6, 7], [8]):
+        recorder.record(Batch(ids, [0, len(ids)], keys=["a"]))
+    with pytest.warns(embsim.Caution) as said:
+        recorder.close()
+    assert "left out 1 batch" in str(said[0].message)
+    assert bags_in("t.h5") == {"a": [[5], [8]]}
 
 
 def test_times_become_seconds_and_bad_columns_lose_nothing():
-    with Recorder("t.h5") as recorder:
+    with Recorder("t.h5", strict=True) as recorder:
         dense = np.zeros((2, 3))
         recorder.record(BATCH, timestamps=[1.7e9 + 0.5, 5], dense=dense)
         recorder.record(BATCH, timestamps=np.array([3000, 4500], "datetime64[ms]"), dense=dense)
@@ -48,7 +84,7 @@ def test_tables_may_share_features_and_features_tables(bags_in):
         recorder.record(BATCH)
     assert list(bags_in("t.h5")) == ["b", "a@t", "a@a"]
     assert Trace("t.h5").feature_table_map == [0, 0, 1]
-    assert Trace("t.h5")[0].indices.tolist() == [0, 1, 1, 2, 3, 1, 2, 3]
+    assert Trace("t.h5")[0].indices.tolist() == [0, 0, 1, 2, 3, 1, 2, 3]
 
 
 def test_variable_batches_are_kept(bags_in):
@@ -74,32 +110,31 @@ def test_a_trace_can_be_copied(trace):
     [
         (Batch([1], [0, 1], keys=["a"]), "lack 'b'"),
         (Batch([1], [0, 1, 5], keys=["a", "b"]), "offsets"),
-        (Batch([-7], [0, 1, 1], keys=["a", "b"]), "has id -7"),
+        ("no batch at all", ""),
         (Batch([1], [0, 1, 1], keys=["a", "b"], per_sample_weights=[1]), "weights"),
-        (Batch([], [0], keys=["a", "b"], batch_size_per_feature_per_rank=[[0], [0]]), "in kind"),
+        (Batch([], [0], keys="ab", batch_size_per_feature_per_rank=[[0, 0]] * 2), "2 ranks"),
     ],
 )
-def test_a_bad_batch_loses_nothing(bad, message):
+def test_a_bad_batch_stops_neither_the_job_nor_the_recording(bad, message):
     with Recorder("t.h5") as recorder:
         recorder.record(BATCH)
-        with pytest.raises(Error, match=f"batch 1: .*{message}"):
+        with pytest.warns(embsim.Caution, match=f"batch 1 is left out: .*{message}"):
             recorder.record(bad)
         recorder.record(BATCH)
-    assert len(Trace("t.h5")) == 2
-
-
-def test_an_exception_in_the_job_keeps_what_was_recorded():
-    with pytest.raises(KeyboardInterrupt), Recorder("t.h5") as recorder:
-        recorder.record(BATCH)
-        raise KeyboardInterrupt
-    assert len(Trace("t.h5")) == 1
-    with pytest.raises(Error, match="closed"):
-        recorder.record(BATCH)
+    assert (len(Trace("t.h5")), recorder.batches, recorder.skipped) == (2, 2, 1)
 
 
 def test_no_batch_makes_no_trace():
-    with pytest.raises(Error, match="no batch"):
+    with pytest.warns(embsim.Caution, match="no batch"):
         Recorder("t.h5").close()
     with pytest.raises(Error, match="folder"):
         Recorder("absent/t.h5")
     assert os.listdir() == []
+
+
+def test_a_recorder_replaces_no_file_of_the_users():
+    data = pathlib.Path("data.csv")
+    data.write_text("item_id\n7\n")
+    with pytest.raises(Error, match="overwrite=True"):
+        Recorder(data)
+    assert (os.listdir(), data.read_text()) == (["data.csv"], "item_id\n7\n")

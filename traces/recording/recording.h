@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "traces/recording/share.h"
+
+// A recording is a folder with a share for each rank. While it grows, a small pointer to the folder
+// lies at the trace's path. The last rank to close merges the shares into the trace, and until then
+// any reader can. The ranks never wait for each other, and take no locks.
+
+namespace embsim::recording {
+
+/// Whether it is the file that stands for a trace while that is being recorded.
+bool is_pointer(const std::filesystem::path& path);
+/// Whether it is that, or the folder, or one share.
+bool is_recording(const std::filesystem::path& path);
+/// The folder that a pointer names. Any other path stays as it is.
+std::filesystem::path resolve(const std::filesystem::path& path);
+
+/// Writes the global batches that all ranks have recorded as a trace. A share by itself gives its
+/// rank's batches. Returns a warning for each thing that the trace lacks.
+std::vector<std::string> merge(const std::filesystem::path& recording,
+                               const std::filesystem::path& output, bool overwrite = false);
+
+std::filesystem::path share_path(const std::filesystem::path& folder, int rank);
+/// A rank leaves this empty file beside its share once it has closed it.
+std::filesystem::path closed_mark(const std::filesystem::path& share);
+
+struct RecorderOptions {
+  int rank = 0;
+  int world_size = 1;
+  std::string job{};  ///< The same on all ranks, and as far as possible on no other job's.
+  bool overwrite = false;
+};
+
+/// One rank's end of a recording.
+class Recorder {
+ public:
+  Recorder(std::filesystem::path trace, RecorderOptions options);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  /// It leaves the recording open, as a crash would.
+  ~Recorder();
+
+  /// Sets the schema, until the first batch is stored.
+  void describe(TraceSchema schema);
+  /// Throws if the batch does not suit the schema, which leaves the recorder as it was.
+  void require(const TraceBatch& batch) const;
+  /// The system has the batch when this returns. After a failure, nothing more can be appended.
+  void append(std::int64_t step, const TraceBatch& batch);
+  /// Returns warnings.
+  std::vector<std::string> close();
+
+ private:
+  void join_folder();
+  void write(const std::string& bytes);
+
+  std::filesystem::path trace_;
+  RecorderOptions options_;
+  std::filesystem::path folder_;
+  int descriptor_ = -1;
+  TraceSchema schema_;
+  bool has_batches_ = false;
+};
+
+}  // namespace embsim::recording
