@@ -2,7 +2,6 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
 
 #include <Eigen/LU>
 #include <algorithm>
@@ -10,7 +9,7 @@
 
 #include "core/text.h"
 #include "embsim/error.h"
-#include "traces/import/text_source.h"
+#include "traces/import/dialect.h"
 
 namespace embsim {
 namespace {
@@ -18,21 +17,18 @@ namespace {
 constexpr const char* kHint =
     "give CSV with the columns op_name, nccl_dtype, num_gpus, message_size and latency";
 
-std::vector<std::string> cells_of(const std::string& line) {
-  std::vector<std::string> cells = absl::StrSplit(line, ',');
-  for (std::string& cell : cells) {
-    absl::StripAsciiWhitespace(&cell);
-    if (cell.size() >= 2 && cell.front() == '"' && cell.back() == '"')
-      cell = cell.substr(1, cell.size() - 2);
-    absl::AsciiStrToLower(&cell);
-  }
+std::vector<std::string> lower_case(std::span<const std::string_view> fields) {
+  std::vector<std::string> cells(fields.begin(), fields.end());
+  for (std::string& cell : cells) absl::AsciiStrToLower(&cell);
   return cells;
 }
 
 class CsvRow {
  public:
-  CsvRow(const std::vector<std::string>& header, const std::string& line, std::string place)
-      : header_(header), cells_(cells_of(line)), place_(std::move(place)) {
+  CsvRow(const std::vector<std::string>& header, std::span<const std::string_view> fields,
+         std::string place)
+      : header_(header), cells_(lower_case(fields)), place_(std::move(place)) {
+    while (cells_.size() > header.size() && cells_.back().empty()) cells_.pop_back();
     if (cells_.size() != header.size())
       throw Error(place_,
                   fmt::format("has {}, but the header has {}", counted(std::ssize(cells_), "field"),
@@ -110,20 +106,17 @@ CollectiveCurve fit(const std::vector<CollectiveTime>& times) {
 }  // namespace
 
 std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& path) {
-  constexpr std::size_t kMostBytes = 16 << 20;
-  const std::string text = open_text(Input::at(path))->take(kMostBytes);
-  if (text.size() == kMostBytes) throw Error(path.string(), "holds 16 MiB or more", kHint);
-  std::vector<std::string> header;
+  const Input input = Input::at(path);
+  const Dialect dialect =
+      detect_dialect(input, {.header = true}, {"op_name", "num_gpus", "latency"});
+  const std::vector<std::string_view> names(dialect.header.begin(), dialect.header.end());
+  const std::vector<std::string> header = lower_case(names);
   std::vector<CollectiveTime> times;
-  const std::vector<std::string> lines = absl::StrSplit(text, '\n');
-  for (int number = 1; const std::string& line : lines) {
-    const std::string place = fmt::format("{}:{}", path.string(), number++);
-    if (absl::StripAsciiWhitespace(line).empty()) continue;
-    if (header.empty()) {
-      header = cells_of(line);
-    } else {
-      times.push_back(CsvRow(header, line, place).time());
-    }
+  TextBlocks blocks(input, dialect.syntax, dialect.first_byte, dialect.first_line);
+  for (TextBlock block; !(block = blocks.next()).text.empty();) {
+    for (RowSplitter rows(std::move(block), dialect.syntax, input.name); rows.next_row();)
+      times.push_back(
+          CsvRow(header, rows.fields(), fmt::format("{}:{}", input.name, rows.line())).time());
   }
   if (times.empty()) throw Error(path.string(), "has no measurements", kHint);
   return times;

@@ -4,12 +4,11 @@
 #include <absl/strings/match.h>
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "core/text.h"
 #include "traces/import/cells.h"
-#include "traces/import/source.h"
-#include "traces/import/trial_split.h"
 
 namespace embsim {
 namespace {
@@ -32,8 +31,9 @@ Choice best_header(const Trials& trials, const Score& score_of) {
   decltype(score_of(trials.front(), 0)) highest{};
   for (const TrialSplit& trial : trials) {
     for (std::size_t r = 0; r < std::min(trial.rows.size(), TrialSplit::kMostTitleRows); ++r) {
-      if (score_of(trial, r) <= highest) continue;
-      highest = score_of(trial, r);
+      const auto score = score_of(trial, r);
+      if (score <= highest) continue;
+      highest = score;
       best = {&trial, r, true};
     }
   }
@@ -41,16 +41,18 @@ Choice best_header(const Trials& trials, const Score& score_of) {
 }
 
 Choice choose_by_wanted_names(const Trials& trials, const Cells& wanted) {
+  std::set<std::string> names;
+  for (const std::string& name : wanted) {
+    if (!name.empty() && !cells::as_decimal(name))
+      names.insert(absl::AsciiStrToLower(absl::StripAsciiWhitespace(name)));
+  }
   return best_header(trials, [&](const TrialSplit& trial, std::size_t r) {
-    const auto is_there = [&](const std::string& name) {
-      const auto is_it = [&](const std::string& cell) {
-        return absl::EqualsIgnoreCase(cell, absl::StripAsciiWhitespace(name));
-      };
-      return !name.empty() && !cells::as_decimal(name) &&
-             std::ranges::any_of(trial.rows[r].cells, is_it);
-    };
-    const auto count = std::ranges::count_if(wanted, is_there);
-    return std::pair(count, count > 0 && trial.is_steady_from(r));
+    std::set<std::string> found;
+    for (const std::string& cell : trial.rows[r].cells) {
+      const std::string name = absl::AsciiStrToLower(cell.substr(cell.starts_with("# ") ? 2 : 0));
+      if (names.contains(name)) found.insert(name);
+    }
+    return std::pair(found.size(), !found.empty() && trial.is_steady_from(r));
   });
 }
 
@@ -145,22 +147,15 @@ Cells Dialect::sample(std::size_t column) const {
   return cells;
 }
 
-std::string Dialect::description() const {
-  const std::string between = delimiter == "\t"  ? "tabs"
-                              : delimiter == " " ? "spaces"
-                                                 : in_quotes(delimiter);
-  return fmt::format("{} and {} header", width == 1 ? "one column" : between + " between fields",
-                     header.empty() ? "no" : "a");
-}
-
 Dialect detect_dialect(const Input& input, const ImportOptions& options, const Cells& wanted) {
-  const TextBlock block = TextBlocks(input, std::nullopt).next();
+  const TextBlock block = TextBlocks(input).next();
   Cells delimiters{"\t", "::", ",", ";", "|", " ", ""};
   if (options.format == "tsv") delimiters = {"\t"};
   if (options.format == "lines") delimiters = {""};
   if (options.delimiter) delimiters = {*options.delimiter};
   Trials trials;
-  for (const std::string& delimiter : delimiters) trials.emplace_back(block, delimiter, input.name);
+  for (const std::string& delimiter : delimiters)
+    trials.emplace_back(block, Syntax{delimiter, options.quotes != false}, input.name);
 
   Choice choice;
   if (options.header != false) choice = choose_by_wanted_names(trials, wanted);
@@ -169,7 +164,10 @@ Dialect detect_dialect(const Input& input, const ImportOptions& options, const C
 
   const std::vector<TrialSplit::Row>& rows = choice.trial->rows;
   const Cells& top = rows[choice.top].cells;
-  Dialect dialect{choice.trial->delimiter, choice.has_header ? top : Cells(), top.size()};
+  Dialect dialect{{choice.trial->delimiter, options.quotes != false},
+                  choice.has_header ? top : Cells(),
+                  top.size()};
+  if (choice.has_header && top[0].starts_with("# ")) dialect.header[0] = top[0].substr(2);
   const std::size_t first = choice.top + (choice.has_header ? 1 : 0);
   if (first > 0) {
     dialect.first_byte = rows[first - 1].next_byte;
@@ -191,7 +189,7 @@ Dialect detect_dialect(const Input& input, const ImportOptions& options, const C
   const auto has_comma = [](const std::string& cell) { return absl::StrContains(cell, ','); };
   if (dialect.width == 1 && trials.size() > 1 && !options.list_separator && choice.has_header &&
       std::ranges::count_if(dialect.sample(0), has_comma) == 1) {
-    dialect.delimiter = ",";
+    dialect.syntax.delimiter = ",";
   }
   return dialect;
 }

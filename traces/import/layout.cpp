@@ -1,112 +1,106 @@
 #include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
 
 #include <algorithm>
 
 #include "core/text.h"
 #include "embsim/error.h"
 #include "traces/import/cells.h"
-#include "traces/import/moments.h"
 #include "traces/import/source.h"
 
 namespace embsim {
 namespace {
 
-/// In lower case: "id" of item_id and of userId, and "date" of InvoiceDate.
-std::string last_word(std::string_view column) {
-  std::size_t first = column.size();
-  while (first > 0 && absl::ascii_isalpha(column[first - 1])) {
-    --first;
-    if (first > 0 && absl::ascii_isupper(column[first]) && absl::ascii_islower(column[first - 1]))
-      break;
-  }
-  return absl::AsciiStrToLower(std::string(column.substr(first)));
-}
+using Names = std::vector<std::string>;
 
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
+/// In lower case: "item" and "id" of item_id and of itemId. The last may be empty.
+Names words_of(std::string_view column) {
+  Names words(1);
+  for (char before = 0; const char c : column) {
+    const bool breaks =
+        !absl::ascii_isalnum(c) || (absl::ascii_isupper(c) && !absl::ascii_isupper(before));
+    if (breaks && !words.back().empty()) words.emplace_back();
+    if (absl::ascii_isalnum(before = c)) words.back() += absl::ascii_tolower(c);
+  }
+  return words;
 }
 
 }  // namespace
 
 bool names_ids(std::string_view column) {
-  if (column.size() > 5 && last_word(column) == "list") {  // As Merlin's item_id-list.
-    column.remove_suffix(4);
-    if (!absl::ascii_isalnum(column.back())) column.remove_suffix(1);
-  }
-  return is_among(last_word(column),
-                  {"id", "ids", "aid", "aids", "iid", "uid", "userid", "itemid", "movieid"});
+  return std::ranges::any_of(words_of(column),
+                             [](const std::string& word) { return word == "id" || word == "ids"; });
+}
+
+std::string some_of(Names columns) {
+  constexpr std::size_t kShown = 50;
+  const bool has_more = columns.size() > kShown;
+  columns.resize(std::min(columns.size(), kShown));
+  std::ranges::transform(columns, columns.begin(), in_quotes);
+  return joined(columns) + (has_more ? ", ..." : "");
 }
 
 std::optional<std::size_t> Layout::find(const std::string& name, const std::string& place) const {
+  while (by_lower_case.size() < columns.size())
+    by_lower_case.emplace(absl::AsciiStrToLower(columns[by_lower_case.size()]),
+                          by_lower_case.size());
   const std::string bare(absl::StripAsciiWhitespace(name));
-  for (const bool exact : {true, false}) {
-    const auto matches = [&](const std::string& title) {
-      return exact ? title == bare : absl::EqualsIgnoreCase(title, bare);
-    };
-    const auto count = std::ranges::count_if(columns, matches);
-    if (count == 1) return std::ranges::find_if(columns, matches) - columns.begin();
-    if (count > 1) {
-      throw Error(place, fmt::format("has {} columns named {}", count, in_quotes(name)),
-                  "rename all but one of them, or give the column's number, from 1");
-    }
+  const auto [first, last] = by_lower_case.equal_range(absl::AsciiStrToLower(bare));
+  const auto is_exact = [&](const auto& entry) { return columns[entry.second] == bare; };
+  if (std::count_if(first, last, is_exact) == 1) return std::find_if(first, last, is_exact)->second;
+  if (const auto count = std::distance(first, last); count > 0) {
+    if (count == 1) return first->second;
+    throw Error(place, fmt::format("has {} columns named {}", count, in_quotes(name)),
+                "rename all but one of them, or give the column's number, from 1");
   }
   const std::uint64_t number = cells::value_of(bare, 10).value_or(0);
   if (std::to_string(number) == bare && number >= 1 && number <= columns.size()) return number - 1;
   return std::nullopt;
 }
 
-std::size_t Layout::require(const std::string& name, const std::string& place) const {
-  if (const auto position = find(name, place)) return *position;
-  throw Error(place, fmt::format("has no column {}", in_quotes(name)),
-              fmt::format("read as {}, it has {}", description, column_names()));
-}
-
-std::string Layout::column_names() const {
-  constexpr std::size_t kShown = 50;
-  std::vector<std::string> names;
-  for (std::size_t c = 0; c < std::min(columns.size(), kShown); ++c)
-    names.push_back(in_quotes(columns[c]));
-  return joined(names) + (columns.size() > kShown ? ", ..." : "");
-}
-
-void Layout::guess_roles(const std::function<std::vector<std::string>(std::size_t)>& sample) {
-  using enum Field::Role;
-  const auto add_first = [&](Field::Role role, const char* option, const auto& named,
-                             const auto& fits) {
-    for (std::size_t c = 0; c < columns.size(); ++c) {
-      if (!named(absl::AsciiStrToLower(columns[c]), last_word(columns[c]))) continue;
-      const std::vector<std::string> cells = sample(c);
-      const auto odd = std::ranges::find_if_not(cells, fits);
-      if (odd == cells.end()) return defaults.push_back({role, columns[c]});
-      passed_over.push_back(
-          {role, fmt::format("column {} is not kept, since it has {}; {} would say where",
-                             in_quotes(columns[c]), in_quotes(*odd), option)});
-    }
-  };
-  for (const std::string& column : columns) {
-    // Such as CUSTOMERID, but not "paid" or "invalid".
-    const std::string word = last_word(column);
-    const bool run_together = word.size() > 5 && word.ends_with("id") && !word.ends_with("aid") &&
-                              !word.ends_with("valid") &&
-                              !is_among(word, {"android", "hybrid", "liquid"});
-    if (columns.size() == 1 || names_ids(column) || run_together) defaults.push_back({ids, column});
+std::vector<std::size_t> Layout::require(const std::vector<Field>& fields,
+                                         const std::string& place) const {
+  std::vector<std::size_t> positions;
+  for (const Field& field : fields) {
+    const auto position = find(field.column, place);
+    if (!position)
+      throw Error(place, "has no column " + in_quotes(field.column),
+                  fmt::format("read as {}, it has {}", description, some_of(columns)));
+    positions.push_back(*position);
   }
-  if (columns.size() == 1) return;
-  add_first(
-      label, "--label",
-      [](const std::string& name, const std::string& /*word*/) {
-        return is_among(name, {"label", "click", "rating"});
-      },
-      [](const std::string& cell) { return cells::as_measure(cell, true).has_value(); });
-  add_first(
-      timestamp, "--timestamp",
-      [](const std::string& name, const std::string& word) {
-        return word == "ts" || word.ends_with("timestamp") || word.ends_with("datetime") ||
-               (word.ends_with("date") && !is_among(word, {"update", "candidate"})) ||
-               is_among(name, {"time", "event_time"});
-      },
-      [](const std::string& cell) { return parse_moment(cell, false).has_value(); });
+  return positions;
+}
+
+void Layout::guess_roles(const std::function<Names(std::size_t)>& sample) {
+  using enum Field::Role;
+  const bool marks_words = std::ranges::any_of(columns, names_ids);
+  for (std::size_t c = 0; c < columns.size(); ++c) {
+    const auto all = [&](const auto& fits) { return std::ranges::all_of(sample(c), fits); };
+    const auto lacks = [&](Field::Role role) {
+      return std::ranges::count(defaults, role, &Field::role) == 0;
+    };
+    const std::string name = absl::AsciiStrToLower(columns[c]);
+    const std::string word = words_of(columns[c]).back();
+    // As aid; or as USERID, in a header that has lost the case of its letters.
+    const bool ends_in_id =
+        word.ends_with("id") && (word.size() == 3 || (word.size() > 5 && !marks_words));
+    const bool names_times = word == "ts" || word == "date" || word.ends_with("timestamp") ||
+                             name == "time" || name == "event_time";
+    if (columns.size() == 1 || names_ids(columns[c]) ||
+        (ends_in_id &&
+         all([](auto& cell) { return !cells::as_number(cell) || cells::as_decimal(cell); }))) {
+      defaults.push_back({ids, columns[c]});
+    } else if (name == "label" || name == "click" || name == "rating") {
+      if (lacks(label) && all([](auto& cell) { return cells::as_measure(cell, true).has_value(); }))
+        defaults.push_back({label, columns[c]});
+    } else if (names_times || word.ends_with("date") || word.ends_with("datetime")) {
+      const auto fits = [&](auto& cell) {
+        return cells::is_moment(cell) && (names_times || !cells::as_number(cell));
+      };
+      if (lacks(timestamp) && all(fits)) defaults.push_back({timestamp, columns[c]});
+    } else if (name == "dense" && format != "csv" && format != "tsv") {
+      defaults.push_back({dense, columns[c]});
+    }
+  }
 }
 
 }  // namespace embsim

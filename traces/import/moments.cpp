@@ -1,177 +1,101 @@
-#include "traces/import/moments.h"
-
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/time/time.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
-#include <chrono>
 #include <cmath>
-#include <span>
-#include <string>
 
+#include "core/text.h"
 #include "traces/import/cells.h"
 
-namespace embsim {
+namespace embsim::cells {
 namespace {
 
-using Order = ParsedMoment::Order;
+using Seconds = std::optional<std::int64_t>;
 
-constexpr std::array<std::string_view, 12> kMonths{"january",   "february", "march",    "april",
-                                                   "may",       "june",     "july",     "august",
-                                                   "september", "october",  "november", "december"};
-constexpr std::array<std::string_view, 7> kWeekdays{"monday", "tuesday",  "wednesday", "thursday",
-                                                    "friday", "saturday", "sunday"};
-
-class Cursor {
- public:
-  explicit Cursor(std::string_view text) : rest_(text) {}
-
-  bool at_end() const { return rest_.empty(); }
-  char peek() const { return at_end() ? '\0' : rest_.front(); }
-
-  bool take(char c) {
-    if (at_end() || absl::ascii_tolower(peek()) != c) return false;
-    rest_.remove_prefix(1);
-    return true;
+Seconds parse(const std::string& text, std::initializer_list<const char*> formats) {
+  for (const char* format : formats) {
+    if (absl::Time time; absl::ParseTime(format, text, &time, nullptr) &&
+                         time > absl::InfinitePast() && time < absl::InfiniteFuture())
+      return absl::ToUnixSeconds(time);
   }
-
-  void skip(std::string_view characters) {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(characters), rest_.size()));
-  }
-
-  std::string_view digits() { return take_while(absl::ascii_isdigit); }
-
-  /// One of `fewest` to `most` digits, or -1.
-  int number(std::size_t fewest, std::size_t most) { return number_of(digits(), fewest, most); }
-
-  static int number_of(std::string_view text, std::size_t fewest, std::size_t most) {
-    if (text.size() < fewest || text.size() > most) return -1;
-    return static_cast<int>(cells::value_of(text, 10).value_or(0));
-  }
-
-  /// Takes one of the words, or its first three letters or more, and returns its number from 1.
-  /// Otherwise it stays where it is, and returns 0.
-  int word(std::span<const std::string_view> words) {
-    if (!absl::ascii_isalpha(peek())) return 0;
-    Cursor after = *this;
-    const std::string found =
-        absl::AsciiStrToLower(std::string(after.take_while(absl::ascii_isalpha)));
-    const auto match = std::ranges::find_if(words, [&](std::string_view one) {
-      return found.size() >= std::min<std::size_t>(3, one.size()) && one.starts_with(found);
-    });
-    if (match == words.end()) return 0;
-    *this = after;
-    return static_cast<int>(match - words.begin()) + 1;
-  }
-
- private:
-  std::string_view take_while(bool (*holds)(unsigned char)) {
-    const std::string_view taken(rest_.begin(), std::ranges::find_if_not(rest_, holds));
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-
-  std::string_view rest_;
-};
-
-/// Days since 1970.
-std::optional<std::int64_t> read_date(Cursor& cursor, bool day_first, Order& order) {
-  struct Part {
-    int value = 0;
-    std::size_t digits = 0;  ///< 0 for a month's name.
-  };
-  std::array<Part, 3> parts;
-  bool dotted = false;
-  cursor.word(kWeekdays);
-  for (Part& part : parts) {
-    dotted = cursor.peek() == '.';
-    cursor.skip(" ,./-");
-    part.value = cursor.word(kMonths);
-    if (part.value > 0) continue;
-    const std::string_view digits = cursor.digits();
-    part = {Cursor::number_of(digits, 1, 4), digits.size()};
-    if (part.value < 0) return std::nullopt;
-  }
-
-  auto [day, month, year] = parts;
-  if (day.digits == 4) {
-    std::swap(day, year);
-  } else if (day.digits == 0) {
-    std::swap(day, month);
-  } else if (month.digits > 0 && day.value != month.value) {
-    order = day.value > 12 || (dotted && month.value <= 12) ? Order::day_first
-            : month.value > 12                              ? Order::month_first
-                                                            : Order::either;
-    if (order == Order::month_first || (order == Order::either && !day_first))
-      std::swap(day, month);
-  }
-  if (day.digits == 0 || day.digits > 2 || month.digits > 2 ||
-      (year.digits != 2 && year.digits != 4)) {
-    return std::nullopt;
-  }
-  if (year.digits == 2) year.value += year.value < 69 ? 2000 : 1900;
-  const auto date = std::chrono::year(year.value) / month.value / day.value;
-  if (!date.ok()) return std::nullopt;
-  return std::chrono::sys_days(date).time_since_epoch().count();
+  return std::nullopt;
 }
 
-/// Since midnight, by the clock.
-std::optional<Moment> read_time(Cursor& cursor) {
-  int hour = cursor.number(1, 2);
-  const int minute = cursor.take(':') ? cursor.number(2, 2) : -1;
-  const int second = cursor.take(':') ? cursor.number(2, 2) : 0;
-  double fraction = 0;
-  if (cursor.take('.') || cursor.take(',')) {
-    fraction = cells::as_number("0." + std::string(cursor.digits())).value_or(0);
-  }
-  cursor.skip(" ");
-  if (const int half = cursor.word(std::array<std::string_view, 2>{"am", "pm"})) {
-    hour = hour < 1 || hour > 12 ? -1 : hour % 12 + 12 * (half - 1);
-  }
-  if (hour < 0 || hour > 24 || minute < 0 || minute > 59 || second < 0 || second > 60)
-    return std::nullopt;
-  return Moment{3600 * hour + 60 * minute + second, fraction};
+/// A date's midnight if its day comes before its month, and if it comes after.
+std::pair<Seconds, Seconds> parse_day(const std::string& text) {
+  std::vector<std::string> words =
+      absl::StrSplit(text, absl::ByAnyChar(" ,./-"), absl::SkipEmpty());
+  if (words.size() == 4 && parse(words[0].substr(0, 3), {"%a"})) words.erase(words.begin());
+  if (words.size() != 3 || (words[2].size() == 1 && words[0].size() != 4)) return {};
+  for (std::string& word : words)
+    word.resize(absl::ascii_isalpha(word[0]) ? std::min<std::size_t>(3, word.size()) : word.size());
+  const std::string date = joined(words, "/");
+  if (const auto only = parse(
+          date, {"%E4Y/%m/%d", "%E4Y/%b/%d", "%d/%b/%y", "%d/%b/%E4Y", "%b/%d/%y", "%b/%d/%E4Y"}))
+    return {only, only};
+  const auto day_first = parse(date, {"%d/%m/%y", "%d/%m/%E4Y"});
+  if (day_first && text.find('.') != std::string::npos) return {day_first, std::nullopt};
+  return {day_first, parse(date, {"%m/%d/%y", "%m/%d/%E4Y"})};
 }
 
-/// The seconds by which the clock is ahead of UTC.
-std::optional<int> read_zone(Cursor& cursor) {
-  cursor.skip(" ");
-  cursor.word(std::array<std::string_view, 3>{"z", "utc", "gmt"});
-  const int sign = cursor.take('+') ? 1 : cursor.take('-') ? -1 : 0;
-  if (sign == 0) return 0;
-  const std::string_view digits = cursor.digits();
-  const int hours = Cursor::number_of(digits.substr(0, digits.size() == 4 ? 2 : 3), 1, 2);
-  const int minutes = digits.size() == 4 ? Cursor::number_of(digits.substr(2), 2, 2)
-                      : cursor.take(':') ? cursor.number(2, 2)
-                                         : 0;
-  if (hours < 0 || hours > 23 || minutes < 0 || minutes > 59) return std::nullopt;
-  return sign * (3600 * hours + 60 * minutes);
+/// Since midnight in UTC.
+Seconds parse_clock(const std::string& text) {
+  const std::string clock =
+      absl::StrReplaceAll(absl::AsciiStrToUpper(text), {{"UTC", ""}, {"GMT", ""}});
+  return parse(clock, {"%H:%M:%S", "%H:%M:%S %Ez", "%H:%M", "%H:%M %Ez", "%I:%M:%S %p",
+                       "%I:%M:%S %p %Ez", "%I:%M %p", "%I:%M %p %Ez"});
 }
 
-std::optional<Moment> parse_number(std::string_view cell) {
-  std::int64_t whole = 0;
-  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), whole);
-  if (problem == std::errc() && end == cell.data() + cell.size()) return Moment{whole};
-  const auto number = cells::as_number(cell);
-  if (!number || std::abs(*number) >= 0x1p63) return std::nullopt;
-  return Moment{static_cast<std::int64_t>(std::floor(*number)), *number - std::floor(*number)};
+/// Trying formats is slow, but a log has few days, and a day has few seconds.
+template <auto kParse>
+auto remembered(const std::string& text) {
+  thread_local absl::flat_hash_map<std::string, decltype(kParse(text))> known;
+  if (known.size() > 1 << 17) known.clear();
+  const auto [entry, is_new] = known.try_emplace(text);
+  return is_new ? entry->second = kParse(text) : entry->second;
 }
 
 }  // namespace
 
-std::optional<ParsedMoment> parse_moment(std::string_view cell, bool day_first) {
-  if (const auto number = parse_number(cell)) return ParsedMoment{*number};
-
-  Cursor cursor(cell);
-  Order order = Order::no_matter;
-  const auto days = read_date(cursor, day_first, order);
-  if (!days) return std::nullopt;
-  cursor.skip(" ,T");
-  const auto time = absl::ascii_isdigit(cursor.peek()) ? read_time(cursor) : Moment();
-  const auto zone = read_zone(cursor);
-  if (!time || !zone || !cursor.at_end()) return std::nullopt;
-  return ParsedMoment{{86'400 * *days + time->whole - *zone, time->fraction}, true, order};
+std::optional<Moment> Moment::of(double number) {
+  if (!(std::abs(number) < 0x1p63)) return std::nullopt;
+  return Moment{static_cast<std::int64_t>(std::floor(number)), number - std::floor(number)};
 }
 
-}  // namespace embsim
+std::pair<Moment, Spelling> as_moment(std::string_view cell, bool prefer_day) {
+  using enum Spelling;
+  Moment moment;
+  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), moment.whole);
+  if (problem == std::errc() && end == cell.data() + cell.size()) return {moment, number};
+  if (const auto real = Moment::of(as_number(cell).value_or(NAN))) return {*real, number};
+  if (cell.size() < 6 || cell.size() > 64) return {{}, other};
+
+  constexpr std::string_view kDigits = "0123456789";
+  const std::size_t colon = cell.find(':');
+  const std::size_t hour =
+      colon == std::string_view::npos ? cell.size() : cell.find_last_not_of(kDigits, colon - 1) + 1;
+  const auto [by_day, by_month] = remembered<parse_day>(
+      std::string(cell.substr(0, hour - (cell.substr(0, hour).ends_with('T') ? 1 : 0))));
+  if (!by_day && !by_month) return {{}, other};
+  std::string clock(hour == cell.size() ? "0:00" : cell.substr(hour));
+  if (const std::size_t point = clock.find_first_of(".,"); point != std::string::npos) {
+    const std::size_t length =
+        std::min(clock.find_first_not_of(kDigits, point + 1), clock.size()) - point;
+    clock[point] = '.';
+    moment.fraction = as_number(std::string_view(clock).substr(point, length)).value_or(0);
+    clock.erase(point, length);
+  }
+  const Seconds seconds = remembered<parse_clock>(clock);
+  moment.whole = seconds.value_or(0) + (by_day && (prefer_day || !by_month) ? *by_day : *by_month);
+  return {moment, !seconds             ? other
+                  : by_day == by_month ? date
+                  : !by_month          ? day_first
+                  : !by_day            ? month_first
+                                       : either_order};
+}
+
+}  // namespace embsim::cells

@@ -6,12 +6,12 @@
 #include <cstring>
 
 #include "core/text.h"
-#include "traces/import/limits.h"
 
 namespace embsim {
 namespace {
 
-constexpr const char* kCloseIt = "close the field with a quotation mark, and double any inside it";
+constexpr const char* kCloseIt =
+    "close the quoted field, and double any mark inside it; or pass --quotes no";
 
 bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
@@ -48,15 +48,16 @@ inline std::size_t RowSplitter::Marks::next() {
   return position;
 }
 
-RowSplitter::RowSplitter(TextBlock block, std::string_view delimiter, std::string name)
+RowSplitter::RowSplitter(TextBlock block, const Syntax& syntax, std::string name)
     : text_(std::move(block.text)),
       size_(text_.size()),
       name_(std::move(name)),
-      doubled_(delimiter.size() == 2),
-      spaces_(delimiter == " "),
+      doubled_(syntax.delimiter.size() == 2),
+      spaces_(syntax.delimiter == " "),
+      quotes_(syntax.quotes),
       line_(block.first_line) {
   text_.append(64, '\0');
-  const char first = delimiter.empty() ? '\n' : delimiter.front();
+  const char first = syntax.delimiter.empty() ? '\n' : syntax.delimiter.front();
   marks_ = {text_.data(), first, spaces_ ? '\t' : first};
 }
 
@@ -101,7 +102,7 @@ void RowSplitter::split_row() {
     const char c = text[mark];
     if (c == 0) fail_on_zero();
     if (c == '"') {
-      if (quoted.data() == nullptr && trimmed(text + start, text + mark).empty()) {
+      if (quotes_ && quoted.data() == nullptr && trimmed(text + start, text + mark).empty()) {
         Marks inside = marks;
         std::size_t after = 0;
         quoted = unquote(mark, inside, after);
@@ -151,7 +152,7 @@ std::string_view RowSplitter::unquote(std::size_t opening, Marks& marks, std::si
 }
 
 void RowSplitter::make_room() {
-  if (fields_.size() >= import_limits::kColumns) {
+  if (std::ssize(fields_) >= kMostColumns) {
     throw error("has more than 65,536 fields",
                 "check the delimiter, and that the file has line ends");
   }
@@ -160,7 +161,7 @@ void RowSplitter::make_room() {
 
 void RowSplitter::fail_on_zero() const {
   throw error("holds a zero byte, so it is not text",
-              "check that the file is whole; if it is libCacheSim's, pass --format oracleGeneral");
+              "check that the file is whole; for UTF-16 without a mark, pass --encoding utf-16le");
 }
 
 }  // namespace embsim

@@ -7,17 +7,56 @@
 #include <vector>
 
 #include "embsim/error.h"
-#include "traces/import/text_blocks.h"
+#include "traces/import/source.h"
 
 namespace embsim {
 
-/// Splits a block of delimited text into rows and fields. Fields may be quoted as in RFC 4180, and
-/// lose the spaces around them.
+/// What parts and encloses the fields of a row.
+struct Syntax {
+  /// One character or "::". A space stands for any run of blanks; with none, a row is one field.
+  std::string delimiter{};
+  bool quotes = false;  ///< As in RFC 4180. A quoted field may hold line ends.
+};
+
+/// Whole rows, which a thread can parse without the rest of the file. Each has its line end.
+struct TextBlock {
+  std::string text;  ///< Empty at the end of the file.
+  std::int64_t first_line = 1;
+  std::int64_t lines = 0;
+};
+
+/// Cuts text into blocks that fit a core's own cache. Lines end in LF, CRLF or CR.
+class TextBlocks {
+ public:
+  /// The first `skipped_bytes` are left out.
+  explicit TextBlocks(const Input& input, Syntax syntax = {}, std::size_t skipped_bytes = 0,
+                      std::int64_t first_line = 1);
+
+  TextBlock next();
+  /// All the rest, for a `Source`. Rows of many `columns` get larger blocks.
+  std::function<Block()> parsed_by(std::function<void(TextBlock, Converter&)> parse,
+                                   std::size_t columns = 1) &&;
+
+ private:
+  std::size_t end_of_whole_rows(std::string_view text) const;
+  bool opens_field(std::string_view before) const;
+
+  std::string name_;
+  std::shared_ptr<ByteSource> source_;
+  Syntax syntax_;
+  std::int64_t line_;
+  std::size_t block_bytes_ = 1 << 18;
+  std::string rest_;
+};
+
+/// Calls `use` with each line that is not blank, and its number.
+void for_each_line(const TextBlock& block,
+                   const std::function<void(std::string_view, std::int64_t)>& use);
+
+/// Splits a block of delimited text into rows and fields, without the spaces around those.
 class RowSplitter {
  public:
-  /// The delimiter is one character or "::". A space stands for any run of spaces and tabs, and
-  /// with none each row is one field.
-  RowSplitter(TextBlock block, std::string_view delimiter, std::string name);
+  RowSplitter(TextBlock block, const Syntax& syntax, std::string name);
 
   /// Moves to the next row that has a field which is not empty. Returns false at the end.
   bool next_row();
@@ -55,6 +94,7 @@ class RowSplitter {
   std::string name_;
   bool doubled_;
   bool spaces_;
+  bool quotes_;
   Marks marks_{};
 
   std::size_t at_ = 0;

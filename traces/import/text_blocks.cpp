@@ -1,16 +1,12 @@
-#include "traces/import/text_blocks.h"
-
 #include <algorithm>
 
 #include "core/text.h"
-#include "embsim/error.h"
-#include "traces/import/limits.h"
-#include "traces/import/text_source.h"
+#include "traces/import/row_splitter.h"
 
 namespace embsim {
 namespace {
 
-constexpr std::size_t kBlockBytes = 1 << 18;
+constexpr std::size_t kMostRowBytes = 16 << 20;
 constexpr std::size_t kNone = std::string_view::npos;
 
 /// The text must be followed by a byte that can be read.
@@ -30,12 +26,9 @@ std::int64_t count_lines(std::string_view text) {
 
 }  // namespace
 
-TextBlocks::TextBlocks(const Input& input, std::optional<std::string> delimiter,
-                       std::size_t skipped_bytes, std::int64_t first_line)
-    : name_(input.name),
-      source_(open_text(input)),
-      delimiter_(std::move(delimiter)),
-      line_(first_line) {
+TextBlocks::TextBlocks(const Input& input, Syntax syntax, std::size_t skipped_bytes,
+                       std::int64_t first_line)
+    : name_(input.name), source_(open_text(input)), syntax_(std::move(syntax)), line_(first_line) {
   source_->take(skipped_bytes);
 }
 
@@ -45,11 +38,11 @@ TextBlock TextBlocks::next() {
   rest_.clear();
   for (std::size_t end = 0; end == 0;) {
     const std::size_t kept = text.size();
-    if (kept > import_limits::kRowBytes) {
+    if (kept > kMostRowBytes) {
       throw Error(fmt::format("{}:{}", name_, line_), "the row is longer than 16 MiB",
                   "look for a quotation mark that is never closed");
     }
-    const std::size_t wanted = std::clamp(kept, kBlockBytes, 4 * kBlockBytes);
+    const std::size_t wanted = std::clamp(kept, block_bytes_, 4 * block_bytes_);
     text.reserve(kept + wanted + 128);  // A parser pads it.
     text.resize(kept + wanted);
     text.resize(kept + source_->read({&text[kept], wanted}));
@@ -67,11 +60,35 @@ TextBlock TextBlocks::next() {
   return block;
 }
 
+std::function<Block()> TextBlocks::parsed_by(std::function<void(TextBlock, Converter&)> parse,
+                                             std::size_t columns) && {
+  block_bytes_ = std::max(block_bytes_, 128 * columns);
+  return [blocks = std::move(*this), use = std::move(parse)]() mutable -> Block {
+    TextBlock block = blocks.next();
+    if (block.text.empty()) return {};
+    return {[use, text = std::move(block)](Converter& converter) mutable {
+              use(std::move(text), converter);
+            },
+            blocks.source_->share_read()};
+  };
+}
+
+void for_each_line(const TextBlock& block,
+                   const std::function<void(std::string_view, std::int64_t)>& use) {
+  std::string_view rest = block.text;
+  for (std::int64_t number = block.first_line; !rest.empty(); ++number) {
+    const std::string_view line(
+        rest.begin(), std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; }));
+    rest.remove_prefix(line.size() + (rest.substr(line.size()).starts_with("\r\n") ? 2 : 1));
+    if (line.find_first_not_of(" \t") != kNone) use(line, number);
+  }
+}
+
 std::size_t TextBlocks::end_of_whole_rows(std::string_view text) const {
   if (text.ends_with('\r')) text.remove_suffix(1);  // Its LF may be yet to come.
   std::size_t end = 0;
   for (std::size_t outside = 0; outside < text.size();) {
-    std::size_t quote = delimiter_ ? text.find('"', outside) : kNone;
+    std::size_t quote = syntax_.quotes ? text.find('"', outside) : kNone;
     while (quote != kNone && !opens_field(text.substr(0, quote))) quote = text.find('"', quote + 1);
     const std::size_t line_end = text.substr(outside, quote - outside).find_last_of("\r\n");
     if (line_end != kNone) end = outside + line_end + 1;
@@ -86,7 +103,7 @@ std::size_t TextBlocks::end_of_whole_rows(std::string_view text) const {
 }
 
 bool TextBlocks::opens_field(std::string_view before) const {
-  const std::string_view delimiter = delimiter_ ? std::string_view(*delimiter_) : "";
+  const std::string_view delimiter = syntax_.delimiter;
   while (!before.empty()) {
     if (!delimiter.empty() && before.ends_with(delimiter)) return true;
     if (before.back() != ' ' && before.back() != '\t') break;

@@ -1,5 +1,3 @@
-#include "traces/import/trial_split.h"
-
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
@@ -7,9 +5,7 @@
 #include <map>
 
 #include "traces/import/cells.h"
-#include "traces/import/moments.h"
-#include "traces/import/row_splitter.h"
-#include "traces/import/source.h"
+#include "traces/import/dialect.h"
 
 namespace embsim {
 namespace {
@@ -17,8 +13,6 @@ namespace {
 using Cells = std::vector<std::string>;
 
 constexpr std::size_t kSampledRows = 200;
-
-bool is_value(const std::string& cell) { return parse_moment(cell, false).has_value(); }
 
 /// A title may be padded to the table's width with empty cells.
 bool is_lone_cell(const Cells& cells) {
@@ -37,11 +31,11 @@ std::size_t filled_width(const Cells& cells) {
 
 }  // namespace
 
-bool TrialSplit::Row::has_value() const { return std::ranges::any_of(cells, is_value); }
+bool TrialSplit::Row::has_value() const { return std::ranges::any_of(cells, cells::is_moment); }
 
-TrialSplit::TrialSplit(const TextBlock& block, std::string between, const std::string& name)
-    : delimiter(std::move(between)) {
-  RowSplitter splitter(block, delimiter, name);
+TrialSplit::TrialSplit(const TextBlock& block, const Syntax& syntax, const std::string& name)
+    : delimiter(syntax.delimiter) {
+  RowSplitter splitter(block, syntax, name);
   try {
     while (rows.size() < kSampledRows && splitter.next_row()) {
       if (rows.size() != 1 || !std::ranges::all_of(splitter.fields(), is_rule)) {
@@ -66,6 +60,18 @@ TrialSplit::TrialSplit(const TextBlock& block, std::string between, const std::s
 
 /// Drops delimiters that end only some rows, and makes room in R's header for its row numbers.
 void TrialSplit::even_out() {
+  // A header in a comment may explain a column in brackets, as in "op [read:0, write:1]".
+  for (Row& row : rows) {
+    for (std::size_t c = 0; row.cells.front().starts_with('#') && c + 1 < row.cells.size();) {
+      const auto last = [&](const char* marks) { return row.cells[c].find_last_of(marks) + 1; };
+      if (last("[(") <= last("])")) {
+        ++c;
+        continue;
+      }
+      row.cells[c] += delimiter + row.cells[c + 1];
+      row.cells.erase(row.cells.begin() + static_cast<std::ptrdiff_t>(c) + 1);
+    }
+  }
   std::size_t filled = 0;
   for (const Row& row : rows) filled = std::max(filled, filled_width(row.cells));
   const auto is_just_full = [&](const Row& row) { return row.cells.size() == filled; };
@@ -115,7 +121,7 @@ bool TrialSplit::is_name(std::size_t row, std::size_t column) const {
   std::vector<std::string_view> items;
   const bool is_code =
       2 * std::ranges::count_if(cell, absl::ascii_isdigit) > std::ssize(cell) && cell.size() > 3;
-  if (cell.empty() || is_code || is_value(cell) || cells::says_missing(cell) ||
+  if (cell.empty() || is_code || cells::is_moment(cell) || cells::says_missing(cell) ||
       cells::as_list(cell, items) != cells::List::none) {
     return false;
   }
@@ -124,11 +130,12 @@ bool TrialSplit::is_name(std::size_t row, std::size_t column) const {
   for (std::size_t r = row + 1; r < rows.size(); ++r) {
     if (column >= rows[r].cells.size() || rows[r].cells[column].empty()) continue;
     const std::string& other = rows[r].cells[column];
-    const bool numeric = is_value(other) || cells::as_hex(other) || cells::says_missing(other) ||
+    const bool numeric = cells::is_moment(other) || cells::as_hex(other) ||
+                         cells::says_missing(other) ||
                          cells::as_list(other, items) != cells::List::none;
     // A name such as C1 is a hex number too.
-    const bool stands_out =
-        !cells::as_hex(cell) || other.size() > 2 * cell.size() || (width > 1 && is_value(other));
+    const bool stands_out = !cells::as_hex(cell) || other.size() > 2 * cell.size() ||
+                            (width > 1 && cells::is_moment(other));
     ++below;
     unlike += numeric && stands_out ? 1 : 0;
   }
@@ -139,7 +146,7 @@ bool TrialSplit::is_header(std::size_t row) const {
   if (rows[row].cells.size() != width || is_lone_cell(rows[row].cells)) return false;
   std::int64_t names = 0;
   for (std::size_t c = 0; c < width; ++c) names += is_name(row, c) ? 1 : 0;
-  return names > std::ranges::count_if(rows[row].cells, is_value);
+  return names > std::ranges::count_if(rows[row].cells, cells::is_moment);
 }
 
 }  // namespace embsim

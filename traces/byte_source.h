@@ -1,24 +1,25 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "core/files.h"
+
+// A user's file as bytes or as text, whether it is a pipe, compressed, or in another encoding.
 
 namespace embsim {
 
 /// Something that can be read from its start as often as need be.
 struct Input {
   /// "-" is standard input. That, or any pipe, is first copied to a temporary file.
-  static Input at(const std::filesystem::path& path);
+  static Input at(const std::filesystem::path& path, std::string encoding = {});
 
   std::string name;  ///< For messages.
   std::filesystem::path path;
-  std::string member{};  ///< If the file is a zip archive.
+  std::string encoding{};  ///< By default, the one that a byte order mark names, or else UTF-8.
   std::shared_ptr<const TemporaryFile> copy{};
 };
 
@@ -31,8 +32,6 @@ class ByteSource {
 
   /// Fills `buffer`, or as much of it as there is content left, and returns the number of bytes.
   virtual std::size_t read(std::span<char> buffer) = 0;
-  /// Returns false if it can only go on from where it is.
-  virtual bool seek(std::int64_t /*position*/) { return false; }
   /// How much of the file on disk has been read.
   virtual double share_read() const = 0;
 
@@ -40,16 +39,16 @@ class ByteSource {
   std::string take(std::size_t most);
 };
 
-/// The content, decompressed if it starts as gzip, zstd, bzip2 or xz does, whatever its name.
+/// The content, decompressed if it is gzip, zstd, bzip2 or xz, whatever its name.
 std::unique_ptr<ByteSource> open_bytes(const Input& input);
 
-/// All that is left of `source`, in a temporary file, which can seek.
-std::unique_ptr<ByteSource> copy_to_disk(ByteSource& source);
+/// The same as UTF-8, without a byte order mark.
+std::unique_ptr<ByteSource> open_text(const Input& input);
 
 /// The same input as a file that is not compressed, which may be a temporary copy.
 Input uncompressed(const Input& input);
 
-/// The files in a zip archive.
-std::vector<Input> members_of(const Input& archive);
+/// A temporary file with all that `read` gives, which fills a buffer as `ByteSource::read` does.
+Input spooled(const std::string& name, const std::function<std::size_t(std::span<char>)>& read);
 
 }  // namespace embsim
