@@ -75,6 +75,14 @@ NpyHeader::NpyHeader(const std::function<std::string(std::size_t)>& take,
   }
 }
 
+void require_npy_size(std::int64_t declared, std::int64_t present, const std::string& place) {
+  if (declared == present) return;
+  throw Error(
+      place,
+      fmt::format("holds {} of data, which its shape does not match", counted(present, "byte")),
+      kSaveAgain);
+}
+
 std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape) {
   std::string extents;
   for (const std::int64_t extent : shape) extents += fmt::format("{},", extent);
@@ -101,12 +109,7 @@ HostArray read_npy(const std::filesystem::path& path) {
 
   // The file's size is checked first, so that a wrong header cannot ask for any amount of memory.
   const auto present = static_cast<std::int64_t>(std::filesystem::file_size(path)) - header.bytes;
-  if (header.elements * size_of(dtype) != present) {
-    throw Error(
-        path.string(),
-        fmt::format("holds {} of data, which its shape does not match", counted(present, "byte")),
-        kSaveAgain);
-  }
+  require_npy_size(header.elements * size_of(dtype), present, path.string());
   HostArray array(dtype, header.shape);
   if (!file.read(reinterpret_cast<char*>(array.bytes().data()), present)) {
     throw Error(path.string(), "cannot be read to its end", kSaveAgain);

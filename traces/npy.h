@@ -21,6 +21,9 @@ struct NpyHeader {
   std::int64_t bytes;         ///< Its own.
 };
 
+/// Throws unless the file has as many bytes of elements as its header declares.
+void require_npy_size(std::int64_t declared, std::int64_t present, const std::string& place);
+
 /// The bytes of the header for an array in C order.
 std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape);
 

@@ -6,6 +6,7 @@
 #include "embsim/trace_import.h"
 #include "experiments/cli/output.h"
 #include "traces/hdf5_file.h"
+#include "traces/recording/recording.h"
 
 namespace embsim::cli {
 namespace {
@@ -40,6 +41,8 @@ void read_layout(const Arguments& arguments, ImportOptions& options) {
     options.list_separator = *parse_separator("--list-separator", *text, false).c_str();
   }
   options.header = is_first(arguments, "header", {"yes", "no"});
+  options.quotes = is_first(arguments, "quotes", {"yes", "no"});
+  arguments.read("encoding", options.encoding);
   options.day_first = is_first(arguments, "dates", {"dmy", "mdy"});
   options.features = arguments.find<int>("features");
 }
@@ -62,17 +65,19 @@ void read_columns(const Arguments& arguments, ImportOptions& options) {
 
 bool is_trace(const fs::path& path) {
   std::error_code reported_when_opened;
-  return path.extension() == ".h5" || path.extension() == ".hdf5" ||
+  return recording::is_recording(path) || path.extension() == ".h5" ||
+         path.extension() == ".hdf5" ||
          (fs::is_regular_file(path, reported_when_opened) && hdf5::has_signature(path));
 }
 
 OptionGroup import_options(std::string title) {
   return {std::move(title),
-          {{"columns", "A,B", "the columns that hold ids, by name or number; each becomes a table"},
+          {{"columns", "A,B",
+            "the columns of ids, by name, number or range as in 2-100; each\nbecomes a table"},
            {"bag-by", "COLUMN", "join consecutive rows with the same value into one sample"},
            {"sort-by", "COLUMN", "first put the rows in this column's order, stably"},
            {"batch-size", "N", "samples in a batch (default 2048)"},
-           {"ids", "MODE", "how an id becomes a row: identity, modulo or dense"},
+           {"ids", "MODE", "how an id becomes a row: identity, modulo, dense or checked"},
            {"rows", "N", "the tables' height (default: inferred from the ids)"},
            {"dim", "D", "the tables' width (default 128)"},
            {"tables", "FILE", "TOML with each table's own settings"},
@@ -80,11 +85,12 @@ OptionGroup import_options(std::string title) {
            {"dense", "A,B", "likewise for dense features"},
            {"timestamp", "COLUMN", "likewise for times"},
            {"format", "NAME",
-            "csv, tsv, lines, criteo, movielens, jsonl, npy, npz, oracleGeneral,\nparquet or "
-            "torch; this and the "
-            "rest overrule what is detected"},
+            "csv, tsv, lines, criteo, movielens, recbole, jsonl, libsvm, libffm,\nadjacency, npy, "
+            "npz, oracleGeneral, parquet or torch; this and the rest\noverrule what is detected"},
            {"delimiter", "C", "between fields: a character, ::, tab, space or none"},
            {"header", "yes|no", "whether a row names the columns"},
+           {"quotes", "yes|no", "whether a quotation mark may enclose a field"},
+           {"encoding", "NAME", "of text without a byte order mark (default UTF-8)"},
            {"list-separator", "C", "between the ids in one cell, or none"},
            {"dates", "dmy|mdy", "how to read 1/2/2010"},
            {"features", "N", "how many features an array of offsets spans"}}};
@@ -95,7 +101,9 @@ void import_files(const Arguments& arguments, const fs::path& output) {
                         .rows = arguments.find<std::int64_t>("rows"),
                         .tables_file = arguments.find("tables").value_or(""),
                         .threads = stream_options(arguments).threads,
-                        .progress = progress_meter("importing")};
+                        .progress = progress_meter("importing"),
+                        .overwrite = arguments.has("overwrite"),
+                        .open_foreign = arguments.open_foreign};
   read_layout(arguments, options);
   read_columns(arguments, options);
   arguments.read("batch-size", options.batch_size);
@@ -116,7 +124,9 @@ TraceReader open_trace(const Arguments& arguments) {
       throw Error(files[1], "follows a trace",
                   "pass one trace at a time, and join an option's values with commas");
     refuse_import_options(arguments);
-    return TraceReader(first);
+    TraceReader trace(first);
+    warn(trace.warnings());
+    return trace;
   }
 
   // The reader keeps the file open, so its name can go at once.

@@ -1,40 +1,16 @@
-#include <spawn.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-
 #include <thread>
 
 #include "core/host_array.h"
 #include "core/random.h"
 #include "core/text.h"
 #include "tests/support/program.h"
+#include "tests/support/usage.h"
 #include "traces/npy.h"
 
 // Hidden unless asked for by tag, which `./run test --long` does.
 
 namespace embsim::test {
 namespace {
-
-struct Usage {
-  double seconds;
-  double peak_bytes;
-};
-
-Usage usage_of(const Scratch& folder, const std::string& command) {
-  const std::string line = fmt::format("cd '{}' && exec '{}'/{} >/dev/null", folder.path().string(),
-                                       EMBSIM_BUILD_DIR, command);
-  const std::array<const char*, 4> words{"sh", "-c", line.c_str(), nullptr};
-  pid_t child = 0;
-  REQUIRE(posix_spawnp(&child, "sh", nullptr, nullptr, const_cast<char**>(words.data()), environ) ==
-          0);
-  int status = -1;
-  rusage used{};
-  wait4(child, &status, 0, &used);
-  REQUIRE(status == 0);
-  return {static_cast<double>(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
-              1e-6 * static_cast<double>(used.ru_utime.tv_usec + used.ru_stime.tv_usec),
-          1024 * static_cast<double>(used.ru_maxrss)};
-}
 
 TEST_CASE("a writer that is killed at any moment leaves the old file or a whole one", "[.long]") {
   const Scratch folder;

@@ -37,10 +37,10 @@ TEST_CASE("other ways to save a file give the same trace", "[import]") {
       "id,note\n10,a,\n,\n20,b,,\n", "\"id\",\"note\"\n\"10\",\"a,\"\"b\"\"\nc\"\n020,5\" disk\n",
       "Clicks by id, 2024\n\nMade today\n" + clean, "Report,\n,\n" + clean,
       "sep=;\nid;note\n10;a\n20;b\n", "note,id\nid,10\nb,20\n", "\xff\xfe" + utf16_of(clean, false),
-      "\xfe\xff" + utf16_of(clean, true), utf16_of(clean, false),
-      gzipped("\xff\xfe" + utf16_of(clean, false)), gzipped("id,note\n10,a\n") + gzipped("20,b\n"),
+      "\xfe\xff" + utf16_of(clean, true), gzipped("\xff\xfe" + utf16_of(clean, false)),
+      gzipped("id,note\n10,a\n") + gzipped("20,b\n"),
       zstd_of("id,note\n10,a\n") + zstd_of("20,b\n"),
-      "{\"ID\": 10}\r\n\r\n{\"ID\": \"20.0\", \"more\": {\"id\": 1}}");
+      "{\"ID\": 10}\r\n\r\n{\"ID\": 20.0, \"more\": {\"id\": 1}}");
   INFO(printable(text));
   CHECK(import_texts({text}, {.columns = {"id"}}).bytes ==
         import_texts({clean}, {.columns = {"id"}}).bytes);
@@ -196,7 +196,7 @@ TEST_CASE("each id mode gives its rows, and the raw ids are kept", "[import]") {
 TEST_CASE("what may surprise gets a note", "[import]") {
   CHECK(import_column("17\n40000\n").notes.empty());
   CHECK(contains(import_texts({"id,k\nP1;P2,1\nP1,1\n"}).notes.at(0), "\"P1;P2\" is one id"));
-  CHECK(contains(import_texts({"id,date\n1,NaT\n"}).notes.at(0), "\"date\" is not kept"));
+  CHECK(contains(import_texts({"id,date\n1,NaT\n"}).detected, "left out \"date\""));
   CHECK(contains(import_column("17\n4000000000\n").notes.at(0), "run to 4,000,000,000"));
   CHECK(contains(
       import_texts({"k,id\n1,1\n,2\n,3\n"}, {.columns = {"id"}, .bag_by = "k"}).notes.at(0),
@@ -297,9 +297,10 @@ TEST_CASE("a bad tables file is refused with its line", "[import]") {
     import_texts({"id\n1\n"}, {.columns = {"id"}}, tables);
   };
   CHECK_ERROR(with("[[table]]\nname = 'id'\nheight = 5"),
-              "tables.toml:3: \"height\" is not a setting");
+              "tables.toml:3: has the unknown key \"height\"");
   CHECK_ERROR(with("[[table]]\nname = 'id'\ndim = 4097"), "tables.toml:3: dim");
-  CHECK_ERROR(with("[[table]]\nname = 'id'\ndtype = 'int64'"), "choose from fp32, fp16, bf16)");
+  CHECK_ERROR(with("[[table]]\nname = 'id'\ndtype = 'int64'"),
+              "choose from fp32, fp16, bf16, int8");
   CHECK_ERROR(with("[[table]]\nname = 'idd'"), "\"idd\": is not among --columns");
   CHECK_ERROR(with("[[table]\n"), "tables.toml:1: is not TOML");
 }
@@ -317,7 +318,8 @@ TEST_CASE("bad text is refused with its line, and leaves no output", "[import]")
   CHECK_ERROR(import_texts({"id\n" + std::string(70'000, ';') + "1\n"}, {.delimiter = ";"}),
               "more than 65,536 fields");
   CHECK_ERROR(import_texts({"\xff\xfe" + utf16_of("1\n2\n", false) + "3"}),
-              "0.csv:3: its UTF-16 is truncated");
+              "0.csv: its UTF-16LE is truncated");
+  CHECK_ERROR(import_texts({utf16_of("id\n1\n", false)}), "pass --encoding utf-16le");
   CHECK_ERROR(import_texts({"PAR1\x15"}), "is Parquet");
   CHECK_ERROR(import_texts({"1\n", "{\"id\": 1}"}), "has another format");
   CHECK_ERROR(import_column("\"a\nb\"\n1,2\n"), "0.csv:4: has 2 fields, but the header has 1");

@@ -1,13 +1,10 @@
-#include "traces/import/array_set.h"
-
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
 #include <array>
 
 #include "core/text.h"
-#include "embsim/error.h"
-#include "traces/import/cells.h"
+#include "traces/import/arrays.h"
 
 namespace embsim {
 namespace {
@@ -38,88 +35,62 @@ struct Name {
     if (suffix == "_multi_hot" || suffix == "_contig_freq") suffix.clear();  // TorchRec's.
   }
 
-  bool same_set(const Name& other) const {
-    return prefix == other.prefix && suffix == other.suffix;
-  }
-
   std::string prefix;
   std::string role;    ///< Empty if the name has none.
   std::string suffix;  ///< As in indices_3.npy.
 };
 
-void add(ArraySet& set, const std::string& role, const Input& input) {
-  const auto [entry, is_new] = set.arrays.emplace(role, input);
-  if (is_new) return;
-  throw Error(input.name, fmt::format("holds {}, and so does {}", role, entry->second.name),
-              "name each once");
-}
-
-void add_members(ArraySet& set, const Input& archive) {
-  std::map<std::uint64_t, Input> numbered;
-  for (const Input& member : members_of(archive)) {
-    const fs::path path = member.member;
-    if (path.extension() != ".npy") {
-      throw Error(
-          archive.name,
-          "is a zip archive of other files than NumPy arrays, such as " + in_quotes(member.member),
-          "unpack it; save a workbook as CSV");
-    }
-    const std::string stem = path.stem().string();
-    const std::string role = stem == "values" ? "indices" : Name(path).role;
-    if (const auto number = cells::as_decimal(stem) ? cells::value_of(stem, 10) : std::nullopt) {
-      numbered.emplace(*number, member);
-    } else if (!role.empty()) {
-      add(set, role, member);
-    } else {
-      throw Error(member.name, "its name does not say what it holds",
-                  "name the members 0, 1, 2 and so on, or from " + joined(kRoles));
-    }
-  }
-  for (const auto& [number, member] : numbered) {
-    if (number != set.numbered.size()) {
-      throw Error(archive.name,
-                  fmt::format("has {}.npy, but no {}.npy", number, set.numbered.size()),
-                  "number the features from 0");
-    }
-    set.numbered.push_back(member);
-  }
-}
-
-void add_siblings(ArraySet& set, const Name& name) {
-  if (name.role.empty()) return;
-  for (const std::string_view role :
-       std::span(kRoles).subspan(set.arrays.contains("indices") ? 2 : 5)) {
-    const fs::path path = fmt::format("{}{}{}.npy", name.prefix, role, name.suffix);
-    std::error_code is_absent;
-    if (fs::is_regular_file(path, is_absent)) set.arrays.emplace(role, Input{path.string(), path});
-  }
-}
-
 }  // namespace
 
-std::vector<ArraySet> gather_arrays(const std::vector<Input>& inputs) {
-  std::vector<ArraySet> sets;
-  std::vector<Name> names;
-  for (const Input& input : inputs) {
+void ArraySet::add(const std::string& key, NumberArray array) {
+  const Name parts(key + ".");
+  const std::string role = key == "values"                        ? "indices"
+                           : parts.role.empty() || names_ids(key) ? key
+                                                                  : parts.role;
+  if (const auto other = std::ranges::find(arrays, role, [](auto& entry) { return entry.first; });
+      other != arrays.end())
+    throw Error(array.name, fmt::format("holds {}, and so does {}", role, other->second.name),
+                "name each once");
+  arrays.emplace_back(role, std::move(array));
+}
+
+// Files go together by the ends of their names: day_0_sparse.npy brings day_0_dense.npy.
+std::vector<Source> open_arrays(const Request& request) {
+  std::vector<std::pair<Name, ArraySet>> sets;
+  for (const Input& input : request.inputs) {
     const Name name(input.copy ? "" : input.path);
-    auto known =
-        name.role.empty()
-            ? names.end()
-            : std::ranges::find_if(names, [&](const Name& other) { return other.same_set(name); });
-    if (known == names.end()) {
-      known = names.insert(known, name);
-      sets.push_back({input.name});
-    }
-    ArraySet& set = sets[known - names.begin()];
-    if (open_bytes(input)->take(2) == "PK") {
-      add_members(set, input);
-    } else {
-      add(set, name.role.empty() ? "sparse" : name.role, input);
-    }
-    if (name.role == "sparse" || name.role == "indices") set.name = input.name;
+    auto own = std::ranges::find_if(sets, [&](const auto& other) {
+      return !name.role.empty() && other.first.prefix == name.prefix &&
+             other.first.suffix == name.suffix;
+    });
+    if (own == sets.end()) own = sets.insert(own, {name, {input.name}});
+    for (const auto& [key, array] : map_arrays(input).arrays)
+      own->second.add(!key.empty() ? key : name.role.empty() ? "sparse" : name.role, array);
+    if (name.role == "sparse" || name.role == "indices") own->second.name = input.name;
   }
-  for (std::size_t s = 0; s < sets.size(); ++s) add_siblings(sets[s], names[s]);
-  return sets;
+  std::vector<Source> sources;
+  for (auto& [name, set] : sets) {
+    const auto has = [&arrays = set.arrays](std::string_view role) {
+      return std::ranges::count(arrays, role, [](auto& entry) { return entry.first; }) > 0;
+    };
+    for (const std::string_view role : std::span(kRoles).subspan(has("indices") ? 2 : 5)) {
+      const fs::path path = fmt::format("{}{}{}.npy", name.prefix, role, name.suffix);
+      if (std::error_code is_absent;
+          !name.role.empty() && !has(role) && is_regular_file(path, is_absent))
+        set.add(std::string(role), map_arrays({path.string(), path}).arrays.at(0).second);
+    }
+    Layout& layout = sources.emplace_back(open_array_set(set, request.options)).layout;
+    if (sources.size() == 2 && layout.columns.size() == 1)
+      layout.notes.push_back(set.name +
+                             ": its ids follow the first file's, in the same table; for several "
+                             "features, stack them as columns");
+    if (const Source& first = sources.front(); layout.description != first.layout.description)
+      throw Error(set.name,
+                  fmt::format("is {}, but {} is {}", layout.description, first.name,
+                              first.layout.description),
+                  "import them apart");
+  }
+  return sources;
 }
 
 }  // namespace embsim

@@ -165,6 +165,11 @@ List as_list(std::string_view cell, std::vector<std::string_view>& items) {
     return List::bracketed;
   }
   if (between == '|') return List::barred;
+  const auto is_code = [](std::string_view item) {
+    return std::ranges::any_of(item, absl::ascii_isdigit);
+  };
+  if (!numeric && between == ' ' && std::ranges::all_of(items, is_code) && !is_moment(cell))
+    return List::codes;
   if (!numeric || items.empty()) return List::none;
   return (between == ',' || between == ' ') && items.size() > 1 && may_be_groups(items)
              ? List::grouped

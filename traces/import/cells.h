@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,26 +11,21 @@
 
 namespace embsim::cells {
 
-/// A cell that the user should be pointed to.
-struct Example {
-  std::string cell;
-  std::string place;
-};
-
 /// How many cells of a column are of some sort, and the first of them.
 struct Sightings {
   std::int64_t count = 0;
-  Example first{};
+  std::string cell{};
+  std::string place{};
 
   explicit operator bool() const { return count > 0; }
-  /// `place()` is called only for the first.
-  template <class Place>
-  void add(std::string_view cell, const Place& place) {
-    if (count++ == 0) first = {std::string(cell), place()};
+  /// `where()` is called only for the first.
+  template <class Where>
+  void add(std::string_view text, const Where& where) {
+    if (count++ == 0) *this = {1, std::string(text), where()};
   }
   void merge(const Sightings& later) {
-    if (count == 0) first = later.first;
-    count += later.count;
+    if (count > 0) count += later.count;
+    if (count == 0 && later) *this = later;
   }
 };
 
@@ -72,6 +68,7 @@ enum class List : std::uint8_t {
   barred,     ///< a|b
   numbers,    ///< Decimal or hex, between commas, semicolons, carets or spaces.
   grouped,    ///< The same, but 1,234 or 17850,0 may be one number.
+  codes,      ///< N11 N12, which may also be one id, as a postcode is.
 };
 
 /// Says what kind of list the cell could be, and if any, gives its items.
@@ -80,5 +77,21 @@ List as_list(std::string_view cell, std::vector<std::string_view>& items);
 /// The items between separators, without brackets around them all, or quotes and spaces around
 /// each.
 void split_list(std::string_view cell, char separator, std::vector<std::string_view>& items);
+
+/// A number, or a date as seconds since 1970. A date without a zone is in UTC.
+struct Moment {
+  static std::optional<Moment> of(double number);
+  auto operator<=>(const Moment&) const = default;  // NOLINT(modernize-use-nullptr)
+
+  std::int64_t whole = 0;
+  double fraction = 0;
+};
+
+/// What a cell shows of how its column is written.
+enum class Spelling : std::uint8_t { number, date, day_first, month_first, either_order, other };
+
+/// `prefer_day` decides only a date such as 1/2/2010, which can be read either way.
+std::pair<Moment, Spelling> as_moment(std::string_view cell, bool prefer_day = false);
+inline bool is_moment(std::string_view cell) { return as_moment(cell).second != Spelling::other; }
 
 }  // namespace embsim::cells

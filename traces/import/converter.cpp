@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <limits>
 
@@ -67,12 +68,6 @@ struct ShortDigits {
   std::uint64_t decimal = 0;
 };
 
-/// Equal for equal cells, and for 17850 and 17850.0.
-RawId bag_key_of(std::string_view cell) {
-  const auto number = cells::as_decimal(cell);
-  return number && !number->negative ? hash_id(number->digits) : hash_id(cell);
-}
-
 }  // namespace
 
 Converter::Converter(const ImportPlan& plan, const ImportOptions& options, const Reading& reading,
@@ -82,7 +77,9 @@ Converter::Converter(const ImportPlan& plan, const ImportOptions& options, const
       plan_(plan),
       options_(options),
       reading_(reading),
-      name_(std::move(name)) {
+      name_(std::move(name)),
+      given_in_(plan.fields.size(), -1),
+      row_dense_(plan.fields.size()) {
   for (const TableSpec& table : reading.schema.tables) {
     heights_.push_back(table.ids != IdMode::identity ? -1
                        : table.rows > 0              ? table.rows
@@ -90,33 +87,16 @@ Converter::Converter(const ImportPlan& plan, const ImportOptions& options, const
   }
 }
 
-void Converter::add_row(std::int64_t line, std::span<const std::string_view> cells,
+void Converter::add_row(std::span<const std::string_view> cells,
                         std::span<const std::size_t> columns) {
-  line_ = line;
   if (records.rows == 0) survey.absent.assign(columns.size(), false);
   const std::size_t features = records.features.size();
   for (std::size_t f = 0; f < features; ++f) add_ids(f, cells[columns[f]]);
   for (std::size_t f = features; f < columns.size(); ++f) {
-    if (plan_.fields[f].role == dense) {
-      records.dense.push_back(measure(f, cells[columns[f]]));  // The commonest, without the switch.
-    } else {
-      add_cell(f, cells[columns[f]]);
-    }
+    const std::string_view cell = cells[columns[f]];
+    plan_.fields[f].role == dense ? records.dense.push_back(measure(f, cell)) : add_text(f, cell);
   }
-  end_row();
-}
-
-void Converter::add_row(std::int64_t line, std::span<const std::vector<std::string>> cells) {
-  line_ = line;
-  for (std::size_t f = 0; f < cells.size(); ++f) {
-    const Field::Role role = plan_.fields[f].role;
-    if (role == ids || (role == dense && !cells[f].empty())) {
-      for (const std::string& cell : cells[f]) add_cell(f, cell);
-    } else {
-      add_cell(f, cells[f].empty() ? "" : std::string_view(cells[f].front()));
-    }
-  }
-  end_row();
+  close_row();
 }
 
 void Converter::reserve(std::int64_t rows) {
@@ -127,73 +107,123 @@ void Converter::reserve(std::int64_t rows) {
   records.dense.reserve(rows * reading_.schema.dense_features);
 }
 
-void Converter::adopt(Records rows, std::int64_t first_row) {
-  records = std::move(rows);
-  counts_rows_ = true;
-  survey.rows = records.rows;
-  survey.absent.assign(survey.absent.size(), false);
-  line_ = first_row;
-  require_dense_features(std::ssize(records.dense) / records.rows);
-  for (std::size_t f = 0; f < records.features.size(); ++f) {
-    const Records::Feature& feature = records.features[f];
-    const int table = plan_.features[f].table;
-    IdSurvey& seen = survey.tables[table];
-    const bool identity = reading_.schema.tables[table].ids == IdMode::identity;
-    seen.items += std::ssize(feature.ids);
-    for (std::int64_t i = 0; i < std::ssize(feature.ids); ++i) {
-      const RawId id = feature.ids[i];
-      const bool pruned = id == kPruned && plan_.prunes;
-      seen.negative |= id < 0 && !pruned;
-      seen.largest = std::max<std::uint64_t>(seen.largest, std::max<RawId>(id, 0));
-      const bool fits =
-          identity ? pruned || static_cast<std::uint64_t>(id) < heights_[table] : !pruned;
-      if (fits || survey.fault) continue;
-      line_ =
-          first_row + (std::ranges::upper_bound(feature.starts, i) - feature.starts.begin()) - 1;
-      if (identity) {
-        note_bad_row_number(f, std::to_string(id), !in_range(id, trace_format::kMaxRows));
-      } else {
-        survey.fault.emplace(place(f), "holds -1, a pruned id, which only an identity table keeps",
-                             "pass --ids identity");
+void Converter::add_columns(std::vector<TypedColumn> columns, std::int64_t first_row) {
+  line_word_ = ": sample ";
+  const std::size_t rows = columns.front().starts.size() - 1;
+  reserve(static_cast<std::int64_t>(rows));
+  for (std::size_t row = 0; row < rows; ++row, end_row()) {
+    line = first_row + records.rows;
+    for (std::size_t f = 0; f < columns.size(); ++f) {
+      const auto& [starts, values, exact_below, weights] = columns[f];
+      for (std::int64_t i = starts[row]; i < starts[row + 1]; ++i) {
+        values.index() == 0   ? add(f, get<0>(values)[i])
+        : values.index() == 1 ? add(f, get<1>(values)[i], exact_below)
+                              : add(f, get<2>(values)[i]);
       }
     }
   }
+  for (std::size_t f = 0; f < records.features.size(); ++f)
+    records.features[f].weights = std::move(columns[f].weights);
+  survey.absent.assign(columns.size(), false);
 }
 
-void Converter::add_cell(std::size_t field, std::string_view cell) {
-  switch (plan_.fields[field].role) {
-    case ids:
-      return add_ids(field, cell);
-    case dense:
-      return records.dense.push_back(measure(field, cell));
-    case label:
-      return records.labels.push_back(measure(field, cell));
-    case timestamp:
-      if (const auto time = moment(field, cell, reading_.timestamps_day_first, survey.timestamps)) {
-        return records.timestamps.push_back(time->whole);
-      }
-      throw Error(place(field), in_quotes(cell) + " is neither a number nor a date",
-                  "write dates as in 2010-12-31 08:26:00, or pass --timestamp none");
-    case sort_key: {
-      if (cell.empty())
-        throw Error(place(field), "is empty, so the row has no place in the order",
-                    "mend or remove the row");
-      const auto key = moment(field, cell, reading_.sort_keys_day_first, survey.sort_keys);
-      if (!reading_.sorts_text) return records.sort_moments.push_back(key.value_or(Moment()));
-      records.sort_texts.emplace_back(cell);
-      return;
-    }
-    case bag_key:
-      if (cells::is_scientific(cell) && !cells::exact_scientific(cell)) {
-        throw Error(place(field),
-                    in_quotes(cell) + " is in scientific notation, so the key may have lost digits",
-                    "export the column as integers or as text");
-      }
-      if (cell.empty()) survey.empty_bag_keys.add(cell, [&] { return place(field); });
-      return records.bag_keys.push_back(bag_key_of(cell));
-    case weights:
-      return;  // Only arrays have them.
+bool Converter::takes_more(std::size_t field) {
+  return std::exchange(given_in_[field], records.rows) < records.rows ||
+         plan_.fields[field].role <= dense;
+}
+
+void Converter::add_text(std::size_t field, std::string_view cell) {
+  const Field::Role role = plan_.fields[field].role;
+  if (!takes_more(field)) return;
+  if (role == ids) return add_ids(field, cell);
+  if (role <= label) return add_measure(field, measure(field, cell));
+  if (role != bag_key) {
+    const auto [moment, how] = cells::as_moment(
+        cell, role == timestamp ? reading_.timestamps_day_first : reading_.sort_keys_day_first);
+    return add_moment(field, moment, how, cell);
   }
+  if (cells::is_scientific(cell) && !cells::exact_scientific(cell))
+    throw Error(place(field),
+                in_quotes(cell) + " is in scientific notation, so the key may have lost digits",
+                "export the column as integers or as text");
+  if (cell.empty()) survey.empty_bag_keys.add(cell, [&] { return place(field); });
+  // 17850 and 17850.0 are one key.
+  records.bag_keys.push_back(cells::as_decimal(cell) ? IdSpelling().read(cell)->value
+                                                     : hash_id(cell));
+}
+
+void Converter::add(std::size_t field, std::string_view string) {
+  const Field::Role role = plan_.fields[field].role;
+  if (string.empty() || (role != ids && role != bag_key)) return add_text(field, string);
+  if (!takes_more(field)) return;
+  role == ids ? add_unusual_ids(field, string, /*is_string=*/true)
+              : records.bag_keys.push_back(hash_id(string));
+}
+
+void Converter::add(std::size_t field, std::int64_t integer) {
+  if (field >= records.features.size()) {
+    const Field::Role role = plan_.fields[field].role;
+    if (!takes_more(field)) return;
+    if (role <= label) return add_measure(field, static_cast<float>(integer));
+    if (role == bag_key) return records.bag_keys.push_back(integer);
+    return add_moment(field, {integer}, cells::Spelling::number, fmt::format_int(integer).c_str());
+  }
+  const int table = plan_.features[field].table;
+  IdSurvey& seen = survey.tables[table];
+  seen.widths |= 1;
+  if (reading_.spellings[table].kind != Kind::decimal)
+    return add_ids(field, std::to_string(integer));
+  const bool pruned = integer == kPruned && plan_.layout().prunes;
+  ++seen.items;
+  seen.negative |= integer < 0 && !pruned;
+  seen.largest = std::max<std::uint64_t>(seen.largest, std::max<RawId>(integer, 0));
+  records.features[field].ids.push_back(integer);
+  const IdMode mode = reading_.schema.tables[table].ids;
+  if (pruned && !prunes(mode) && !survey.fault)
+    survey.fault.emplace(place(field),
+                         "holds -1, a pruned id, which only an identity or checked table keeps",
+                         "pass --ids identity");
+  if (!pruned && mode == IdMode::identity && static_cast<std::uint64_t>(integer) >= heights_[table])
+    refuse_as_row(field, std::to_string(integer), !in_range(integer, trace_format::kMaxRows));
+}
+
+void Converter::add(std::size_t field, double real, double exact_below) {
+  const Field::Role role = plan_.fields[field].role;
+  // pandas turns a column of ids into floats if one of them is missing.
+  if (std::isnan(real) && !plan_.layout().weighted) return add_text(field, "");
+  if (role == ids || role == bag_key) {
+    if (real == std::floor(real) && std::abs(real) < exact_below)
+      return add(field, static_cast<std::int64_t>(real));
+    throw Error(place(field),
+                fmt::format("has {}, which is a fraction or may have lost digits", real),
+                "save the column as integers or strings");
+  }
+  if (role > label || std::abs(real) > std::numeric_limits<float>::max())
+    return add_text(field, fmt::to_string(real));
+  if (takes_more(field)) add_measure(field, static_cast<float>(real));
+}
+
+void Converter::add_measure(std::size_t field, float value) {
+  (plan_.fields[field].role == label ? records.labels : row_dense_[field]).push_back(value);
+}
+
+void Converter::add_moment(std::size_t field, cells::Moment moment, cells::Spelling how,
+                           std::string_view cell) {
+  using cells::Spelling;
+  const bool is_time = plan_.fields[field].role == timestamp;
+  if (is_time && how == Spelling::other)
+    throw Error(place(field), in_quotes(cell) + " is neither a number nor a date",
+                "write dates as in 2010-12-31 08:26:00, or pass --timestamp none");
+  if (cell.empty())
+    throw Error(place(field), "is empty, so the row has no place in the order",
+                "mend or remove the row");
+  MomentSurvey& column = is_time ? survey.timestamps : survey.sort_keys;
+  const auto where = [&] { return place(field); };
+  column[how].add(cell, where);
+  if (how > Spelling::date && how != Spelling::other) column[Spelling::date].add(cell, where);
+  if (is_time) return records.timestamps.push_back(moment.whole);
+  reading_.sorts_text ? void(records.sort_texts.emplace_back(cell))
+                      : records.sort_moments.push_back(moment);
 }
 
 [[gnu::always_inline]] inline void Converter::add_ids(std::size_t feature, std::string_view cell) {
@@ -214,38 +244,39 @@ void Converter::add_cell(std::size_t field, std::string_view cell) {
   records.features[feature].ids.push_back(static_cast<RawId>(id));
 }
 
-void Converter::add_unusual_ids(std::size_t feature, std::string_view cell) {
+void Converter::add_unusual_ids(std::size_t feature, std::string_view cell, bool is_string) {
+  using Lists = IdSpelling::Lists;
   const int table = plan_.features[feature].table;
-  bool is_list = options_.list_separator.value_or(0) != 0;
-  if (options_.list_separator) {
-    if (is_list) cells::split_list(cell, *options_.list_separator, items_);
-  } else {
+  const std::optional<char> separator = plan_.list_separators[feature];
+  bool is_list = separator.value_or(0) != 0;
+  if (is_list) cells::split_list(cell, *separator, items_);
+  if (!separator) {
     const cells::List list =
         survey.tables[table].see_cell(cell, items_, [&] { return place(feature); });
-    const IdSpelling::Lists lists = reading_.spellings[table].lists;
-    is_list = lists == IdSpelling::Lists::any
-                  ? list != cells::List::none
-                  : lists == IdSpelling::Lists::barred && list == cells::List::barred;
+    const Lists lists = reading_.spellings[table].lists;
+    is_list = lists == Lists::any ? list != cells::List::none
+                                  : lists == Lists::barred && list == cells::List::barred;
   }
-  if (!is_list) return add_item(feature, cell);
-  for (const std::string_view item : items_) add_item(feature, item);
+  if (!is_list) return add_item(feature, cell, is_string);
+  for (const std::string_view item : items_) add_item(feature, item, is_string);
 }
 
-void Converter::add_item(std::size_t feature, std::string_view item) {
-  if (const auto digits = cells::exact_scientific(item)) return add_item(feature, *digits);
+void Converter::add_item(std::size_t feature, std::string_view item, bool is_string) {
+  if (const auto digits = is_string ? std::nullopt : cells::exact_scientific(item))
+    return add_item(feature, *digits, false);
   const int table = plan_.features[feature].table;
+  if (is_string) survey.tables[table].see_string(item);
   survey.tables[table].see_item(item, [&] { return place(feature); });
   const auto id = reading_.spellings[table].read(item);
   if (!id) return;
   records.features[feature].ids.push_back(id->value);
   if (reading_.schema.tables[table].ids != IdMode::identity) return;
   if (id->hashed || static_cast<std::uint64_t>(id->value) >= heights_[table]) {
-    note_bad_row_number(feature, item, id->hashed || !in_range(id->value, trace_format::kMaxRows));
+    refuse_as_row(feature, item, id->hashed || !in_range(id->value, trace_format::kMaxRows));
   }
 }
 
-void Converter::note_bad_row_number(std::size_t feature, std::string_view id,
-                                    bool beyond_any_table) {
+void Converter::refuse_as_row(std::size_t feature, std::string_view id, bool beyond_any_table) {
   const int table = plan_.features[feature].table;
   if (survey.fault) return;
   if (reading_.spellings[table].kind == Kind::text) {
@@ -267,47 +298,37 @@ float Converter::measure(std::size_t field, std::string_view cell) const {
   if (cell.empty()) return std::numeric_limits<float>::quiet_NaN();
   if (const ShortDigits digits(cell); digits.is_decimal())
     return static_cast<float>(static_cast<std::int64_t>(digits.decimal));
-  if (const auto value = cells::as_measure(cell, decimal_comma_)) return *value;
+  if (const auto value = cells::as_measure(cell, decimal_comma)) return *value;
   throw Error(place(field), in_quotes(cell) + " is not a number that fp32 can hold",
               plan_.fields[field].role == label ? "pass --label with another column, or none"
                                                 : "pass --dense with other columns, or none");
 }
 
-std::optional<Moment> Converter::moment(std::size_t field, std::string_view cell, bool day_first,
-                                        MomentSurvey& column) {
-  using Order = ParsedMoment::Order;
-  const auto where = [&] { return place(field); };
-  const auto parsed = parse_moment(cell, day_first);
-  (!parsed ? column.others : parsed->is_date ? column.dates : column.numbers).add(cell, where);
-  if (!parsed) return std::nullopt;
-  if (parsed->order != Order::no_matter) {
-    (parsed->order == Order::either        ? column.either_order
-     : parsed->order == Order::month_first ? column.month_first
-                                           : column.day_first)
-        .add(cell, where);
+void Converter::end_row() {
+  for (std::size_t f = records.features.size(); f < given_in_.size(); ++f) {
+    if (given_in_[f] < records.rows) add_text(f, "");
+    records.dense.insert(records.dense.end(), row_dense_[f].begin(), row_dense_[f].end());
+    row_dense_[f].clear();
   }
-  return parsed->moment;
+  close_row();
 }
 
-void Converter::end_row() {
+void Converter::close_row() {
   for (Records::Feature& feature : records.features)
     feature.starts.push_back(std::ssize(feature.ids));
   survey.rows = ++records.rows;
-  require_dense_features(std::ssize(records.dense) -
-                         std::exchange(dense_before_, records.dense.size()));
-}
-
-void Converter::require_dense_features(std::int64_t count) {
-  if (!survey.dense_features) survey.dense_features = static_cast<int>(count);
+  const auto count = static_cast<int>(records.dense.size() - dense_before_);
+  dense_before_ = records.dense.size();
+  if (!survey.dense_features) survey.dense_features = count;
   if (count == reading_.schema.dense_features || survey.fault) return;
-  survey.fault.emplace(fmt::format("{}:{}", name_, line_),
+  survey.fault.emplace(fmt::format("{}{}{}", name_, line_word_, line),
                        fmt::format("has {}, but the first row has {}",
                                    counted(count, "dense value"), reading_.schema.dense_features),
                        "give every row the same number, or pass --dense none");
 }
 
 std::string Converter::place(std::size_t field) const {
-  return fmt::format("{}{}{}: column {}", name_, counts_rows_ ? ": sample " : ":", line_,
+  return fmt::format("{}{}{}: column {}", name_, line_word_, line,
                      in_quotes(plan_.fields[field].column));
 }
 

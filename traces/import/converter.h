@@ -3,11 +3,27 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "traces/import/reading.h"
 #include "traces/import/records.h"
 
 namespace embsim {
+
+/// Some rows of a column whose type is known. Each row may have any number of values.
+struct TypedColumn {
+  std::vector<std::int64_t> starts;  ///< Of each row among the values, and then their number.
+  std::variant<std::vector<std::int64_t>, std::vector<double>, std::vector<std::string>> values;
+  double exact_below = 0x1p53;  ///< The whole numbers that the floats' own type tells apart.
+  std::vector<float> weights{};
+};
+
+/// The starts of rows that all have `width` values.
+inline std::vector<std::int64_t> even_starts(std::int64_t rows, std::int64_t width) {
+  std::vector<std::int64_t> starts(rows + 1);
+  for (std::int64_t row = 0; row <= rows; ++row) starts[row] = row * width;
+  return starts;
+}
 
 /// Turns one block's cells into records by a reading, and surveys them on the way.
 class Converter {
@@ -15,46 +31,50 @@ class Converter {
   Converter(const ImportPlan& plan, const ImportOptions& options, const Reading& reading,
             std::string name);
 
-  // For text.
-
-  /// A row whose field f is `cells[columns[f]]`.
-  void add_row(std::int64_t line, std::span<const std::string_view> cells,
-               std::span<const std::size_t> columns);
-  /// A row with any number of cells for each field. Of a label, a time or a key, the first counts.
-  void add_row(std::int64_t line, std::span<const std::vector<std::string>> cells);
+  /// A row of delimited text, whose field f is `cells[columns[f]]`.
+  void add_row(std::span<const std::string_view> cells, std::span<const std::size_t> columns);
   void reserve(std::int64_t rows);
-  /// Lets 4,5 be a label or a dense value.
-  void allow_decimal_comma() { decimal_comma_ = true; }
+  /// A column for each field. The first row has this number, from 0.
+  void add_columns(std::vector<TypedColumn> columns, std::int64_t first_row);
 
-  /// For arrays, whose first row has this number from 0.
-  void adopt(Records rows, std::int64_t first_row);
+  // Any other row comes a value at a time. Of a label, a time or a key, the first counts.
+
+  /// Text that may spell anything, as a cell of CSV does.
+  void add_text(std::size_t field, std::string_view cell);
+  /// A typed value. No two different strings become one id.
+  void add(std::size_t field, std::string_view string);
+  void add(std::size_t field, std::int64_t integer);
+  void add(std::size_t field, double real, double exact_below = 0x1p53);
+  void end_row();
 
   Records records;
   Survey survey;
+  std::int64_t line = 0;       ///< Of the row in hand.
+  bool decimal_comma = false;  ///< Lets 4,5 be a label or a dense value.
 
  private:
-  void add_cell(std::size_t field, std::string_view cell);
+  bool takes_more(std::size_t field);
   void add_ids(std::size_t feature, std::string_view cell);
-  void add_unusual_ids(std::size_t feature, std::string_view cell);
-  void add_item(std::size_t feature, std::string_view item);
-  void note_bad_row_number(std::size_t feature, std::string_view id, bool beyond_any_table);
+  void add_unusual_ids(std::size_t feature, std::string_view cell, bool is_string = false);
+  void add_item(std::size_t feature, std::string_view item, bool is_string);
+  void add_measure(std::size_t field, float value);
+  void add_moment(std::size_t field, cells::Moment moment, cells::Spelling how,
+                  std::string_view cell);
+  void refuse_as_row(std::size_t feature, std::string_view id, bool beyond_any_table);
   float measure(std::size_t field, std::string_view cell) const;
-  std::optional<Moment> moment(std::size_t field, std::string_view cell, bool day_first,
-                               MomentSurvey& column);
-  void end_row();
-  void require_dense_features(std::int64_t count);
+  void close_row();
   std::string place(std::size_t field) const;
 
   const ImportPlan& plan_;
   const ImportOptions& options_;
   const Reading& reading_;
   std::string name_;
-  std::int64_t line_ = 0;
-  bool counts_rows_ = false;
-  bool decimal_comma_ = false;
+  const char* line_word_ = ":";
   std::size_t dense_before_ = 0;
   std::vector<std::uint64_t> heights_;  ///< By table: above every id that may stand as it is.
   std::vector<std::string_view> items_;
+  std::vector<std::int64_t> given_in_;         ///< By field: the last row that had a value for it.
+  std::vector<std::vector<float>> row_dense_;  ///< By field, since they may come in any order.
 };
 
 }  // namespace embsim

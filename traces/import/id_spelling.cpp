@@ -3,6 +3,7 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "core/element_math.h"
@@ -34,7 +35,7 @@ std::optional<IdSpelling::Id> IdSpelling::read(std::string_view item) const {
     const auto value = cells::value_of(decimal->digits, 10);
     if (value && *value <= most)
       return Id{static_cast<RawId>(decimal->negative ? -*value : *value), false};
-    return Id{hash_id((decimal->negative ? "-" : "") + std::string(decimal->digits)), true};
+    return Id{hash_id(std::string(decimal->negative ? "-" : "").append(decimal->digits)), true};
   }
   if (kind != Kind::text && cells::says_missing(item)) return std::nullopt;
   return Id{hash_id(item), true};
@@ -43,15 +44,28 @@ std::optional<IdSpelling::Id> IdSpelling::read(std::string_view item) const {
 cells::List IdSurvey::see_cell(std::string_view cell, std::vector<std::string_view>& parts,
                                const Place& place) {
   const cells::List list = cells::as_list(cell, parts);
-  if (list != cells::List::none) {
+  if (list != cells::List::none && list != cells::List::codes) {
     lists.add(cell, place);
-    barred += list == cells::List::barred ? 1 : 0;
-    grouped += list == cells::List::grouped ? 1 : 0;
+    if (list == cells::List::barred) barred.add(cell, place);
+    if (list == cells::List::grouped) grouped.add(cell, place);
   } else if (!cells::as_hex(cell) && !cells::as_number(cell) && !cells::says_missing(cell)) {
-    ++words;
-    if (cell.find_first_of(",;:^") != std::string_view::npos) compounds.add(cell, place);
+    words.add(cell, place);
+    if (list == cells::List::codes) codes.add(cell, place);
+    if (cell.find_first_of(",;:^") != std::string_view::npos || std::ranges::count(cell, ' ') > 1)
+      compounds.add(cell, place);
   }
   return list;
+}
+
+void IdSurvey::see_string(std::string_view item) {
+  if (cells::says_missing(item)) return;
+  widths |= std::uint64_t{1} << std::min<std::size_t>(item.size(), 63);
+  traits |= item.size() > 1 && item[0] == '0' ? padded : 0;
+  traits |= item.starts_with("-0") || item.find_first_of("+.xX") != std::string_view::npos
+                ? decorated
+                : 0;
+  for (const char c : item)
+    traits |= absl::ascii_isupper(c) ? upper_case : absl::ascii_islower(c) ? lower_case : 0;
 }
 
 void IdSurvey::see_item(std::string_view item, const Place& place) {
@@ -76,28 +90,28 @@ void IdSurvey::merge(const IdSurvey& later) {
   items_of_eight += later.items_of_eight;
   largest = std::max(largest, later.largest);
   negative |= later.negative;
-  not_hex.merge(later.not_hex);
-  pointed.merge(later.pointed);
-  compounds.merge(later.compounds);
-  not_decimal.merge(later.not_decimal);
-  missing.merge(later.missing);
-  scientific.merge(later.scientific);
-  rounded.merge(later.rounded);
-  lists.merge(later.lists);
-  barred += later.barred;
-  grouped += later.grouped;
-  words += later.words;
+  traits |= later.traits;
+  widths |= later.widths;
+  using S = IdSurvey;
+  for (const auto sort :
+       {&S::not_hex, &S::not_decimal, &S::pointed, &S::missing, &S::scientific, &S::rounded,
+        &S::lists, &S::barred, &S::grouped, &S::codes, &S::compounds, &S::words})
+    (this->*sort).merge(later.*sort);
 }
 
 IdSpelling IdSurvey::spelling(bool criteo) const {
   using enum IdSpelling::Kind;
   const bool may_be_decimal = !not_decimal && !(criteo && !not_hex && items_of_eight == items);
-  return {.kind = may_be_decimal ? decimal
-                  : not_hex      ? text
-                                 : hex,
-          .lists = lists && words == 0 ? IdSpelling::Lists::any
-                   : barred > 0        ? IdSpelling::Lists::barred
-                                       : IdSpelling::Lists::none,
+  // As numbers, the strings "007" and "7" would be one id, and so would "ab" and "AB".
+  const bool would_merge = traits >= (upper_case | lower_case) ||
+                           ((traits & padded) != 0 && !std::has_single_bit(widths));
+  return {.kind = would_merge      ? text
+                  : may_be_decimal ? decimal
+                  : not_hex        ? text
+                                   : hex,
+          .lists = lists && !words ? IdSpelling::Lists::any
+                   : barred        ? IdSpelling::Lists::barred
+                                   : IdSpelling::Lists::none,
           .clashing_signs = may_be_decimal && negative && largest >= kSignBit};
 }
 

@@ -29,9 +29,8 @@ struct IdSpelling {
   std::optional<Id> read(std::string_view item) const;
 
   Kind kind = Kind::decimal;
-  Lists lists = Lists::none;  ///< The cells that are split into items.
-  bool clashing_signs =
-      false;  ///< There are negative ids, and unsigned ones that would wrap to those.
+  Lists lists = Lists::none;    ///< The cells that are split into items.
+  bool clashing_signs = false;  ///< Some ids are negative, and others would wrap to those.
 
   bool operator==(const IdSpelling&) const = default;
 };
@@ -45,6 +44,8 @@ struct IdSurvey {
                        const Place& place);
   /// A cell that is not split, or an item of one that is.
   void see_item(std::string_view item, const Place& place);
+  /// An item of a typed string, which must not become the same id as any other string.
+  void see_string(std::string_view item);
   void merge(const IdSurvey& later);
 
   /// Criteo's ids are hex even where they happen to have no letter, which their length shows.
@@ -54,21 +55,16 @@ struct IdSurvey {
 
   std::int64_t items = 0;  ///< Those that say that they are missing are not among them.
   std::int64_t items_of_eight = 0;
-  std::uint64_t largest =
-      0;  ///< Of the decimals that are not negative; all ones if that overflows.
+  std::uint64_t largest = 0;  ///< Of the decimals from 0 up; all ones if that overflows.
   bool negative = false;
-  cells::Sightings not_hex{};
-  cells::Sightings pointed{};
-  cells::Sightings not_decimal{};
-  cells::Sightings missing{};
-  cells::Sightings scientific{};
-  cells::Sightings rounded{};  ///< 9007199254740993.0 has been through a double.
+  /// `rounded` is such as 9007199254740993.0, and `compounds` are words with a separator among
+  /// them.
+  cells::Sightings not_hex{}, not_decimal{}, pointed{}, missing{}, scientific{}, rounded{};
+  cells::Sightings lists{}, barred{}, grouped{}, codes{}, compounds{}, words{};
 
-  cells::Sightings lists{};
-  cells::Sightings compounds{};  ///< Words with a separator among them.
-  std::int64_t barred = 0;
-  std::int64_t grouped = 0;
-  std::int64_t words = 0;  ///< Cells that are neither a list nor a number.
+  enum Trait : std::uint8_t { padded = 1, upper_case = 2, lower_case = 4, decorated = 8 };
+  unsigned traits = 0;       ///< Of the typed strings.
+  std::uint64_t widths = 0;  ///< A bit for each of their lengths. Integers have the lowest.
 };
 
 }  // namespace embsim

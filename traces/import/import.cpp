@@ -3,6 +3,7 @@
 #include "core/files.h"
 #include "core/tasks.h"
 #include "core/text.h"
+#include "traces/format.h"
 #include "traces/import/converter.h"
 
 namespace embsim {
@@ -57,13 +58,14 @@ class Draft {
  public:
   Draft(const ImportOptions& options, const TraceSchema& schema,
         const std::filesystem::path& output)
-      : writer_(output, schema),
+      : writer_(output, schema, options.overwrite),
         batcher_(writer_, schema.features.size(), options.batch_size),
         sorts_(!options.sort_by.empty()),
         unsorted_(schema.features.size()) {}
 
   void add(const Records& records) {
-    sorts_ ? unsorted_.append(records, 0, records.rows) : batcher_.add(records);
+    sorts_ ? unsorted_.append(records, std::array<std::int64_t, 1>{}, records.rows)
+           : batcher_.add(records);
   }
 
   void finish() {
@@ -102,7 +104,7 @@ class Importer {
   }
 
  private:
-  using Converted = std::vector<std::optional<Converter>>;
+  using Converted = std::vector<std::pair<const Source*, std::optional<Converter>>>;
 
   /// By the first block, which is read twice for the same reason.
   Reading guess() const {
@@ -135,7 +137,8 @@ class Importer {
           next = blocks.take(per_round);
         } else {
           const auto& [block, source] = now[task - 2];
-          block.parse(parsed[task - 2].emplace(plan_, options_, reading, source->name));
+          parsed[task - 2].first = source;
+          block.parse(parsed[task - 2].second.emplace(plan_, options_, reading, source->name));
         }
       });
       if (guessed && draft_ && survey.rows > 0 && Reading(plan_, options_, survey) != reading)
@@ -148,9 +151,12 @@ class Importer {
   }
 
   void write(const Converted& blocks, Survey& survey) {
-    for (const std::optional<Converter>& block : blocks) {
-      if (!block) continue;
+    for (const auto& [source, block] : blocks) {
       survey.merge(block->survey);
+      if (block->survey.rows == 0) continue;
+      std::vector<bool>& absent = absent_.try_emplace(source, block->survey.absent).first->second;
+      for (std::size_t f = 0; f < absent.size(); ++f)
+        absent[f] = absent[f] && block->survey.absent[f];
       try {
         if (draft_ && !survey.fault) draft_->add(block->records);
       } catch (const Error& error) {
@@ -162,12 +168,14 @@ class Importer {
   ImportResult finish(const Survey& survey) {
     const Source& first = plan_.sources.front();
     if (survey.rows == 0) throw Error(first.name, "has no rows", "check that the file is whole");
-    for (std::size_t f = 0; f < plan_.fields.size(); ++f) {
-      if (!survey.absent[f]) continue;
-      throw Error(first.name, "no line has a value under " + in_quotes(plan_.fields[f].column),
-                  "the first lines have " + first.layout.column_names());
+    for (const auto& [source, absent] : absent_) {
+      if (const auto field = std::find(absent.begin(), absent.end(), true); field != absent.end())
+        throw Error(
+            source->name,
+            "no line has a value under " + in_quotes(plan_.fields[field - absent.begin()].column),
+            "the first lines have " + some_of(source->layout.columns));
     }
-    ImportResult result{first.layout.format, plan_.description(), plan_.notes};
+    ImportResult result{first.layout.format, plan_.description()};
     for (const Source& source : plan_.sources) {
       result.notes.insert(result.notes.end(), source.layout.notes.begin(),
                           source.layout.notes.end());
@@ -185,6 +193,7 @@ class Importer {
   const std::filesystem::path& output_;
   int threads_;
   ImportPlan plan_;
+  std::map<const Source*, std::vector<bool>> absent_;  ///< By field: no row has had its key.
   std::optional<Draft> draft_;  ///< None once its reading is known to be wrong.
 };
 
@@ -194,7 +203,8 @@ ImportResult import_trace(const ImportOptions& options, const std::filesystem::p
   std::vector<std::filesystem::path> inputs = options.files;
   if (!options.tables_file.empty()) inputs.push_back(options.tables_file);
   for (const auto& input : inputs) require_different_files(input, output);
-  { const PendingFile trial(output); }  // Fails now if the output cannot be written later.
+  // This fails now if the output cannot be written later.
+  { const PendingFile trial(output, trace_format::output_kind(), options.overwrite); }
   return Importer(options, output).run();
 }
 

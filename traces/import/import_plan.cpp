@@ -1,9 +1,11 @@
 #include "traces/import/import_plan.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/text.h"
 #include "traces/format.h"
@@ -13,18 +15,6 @@ namespace {
 
 using enum Field::Role;
 using Names = std::vector<std::string>;
-
-void require_options(const ImportOptions& options) {
-  if (options.files.empty()) throw Error("import", "has no files to read", "name at least one");
-  if (options.batch_size < 1) {
-    throw Error("--batch-size", fmt::format("{} is not positive", options.batch_size),
-                "give the number of samples in a batch");
-  }
-  if (options.rows && *options.rows < 1) {
-    throw Error("--rows", fmt::format("{} is not positive", *options.rows),
-                "give the tables' height, or leave it out to have it inferred");
-  }
-}
 
 Names columns_for(Field::Role role, const std::vector<Field>& fields) {
   Names columns;
@@ -37,19 +27,37 @@ Names columns_for(Field::Role role, const std::vector<Field>& fields) {
 /// Those of --columns, or else those of the tables file.
 Names id_columns(const ImportOptions& options, const std::vector<TableSettings>& given) {
   Names listed;
+  std::set<std::string> seen;
+  const std::set<std::string> chosen(options.columns.begin(), options.columns.end());
   for (const TableSettings& table : given) {
     for (const std::string& column : table.columns) {
       const std::string place =
           fmt::format("{}: column {}", options.tables_file.string(), in_quotes(column));
-      if (std::ranges::count(listed, column) > 0)
+      if (!seen.insert(column).second)
         throw Error(place, "is listed twice", "a column feeds one table");
-      if (!options.columns.empty() && std::ranges::count(options.columns, column) == 0) {
+      if (!chosen.empty() && !chosen.contains(column))
         throw Error(place, "is not among --columns", "add it there, or leave --columns out");
-      }
       listed.push_back(column);
     }
   }
-  return options.columns.empty() ? listed : options.columns;
+  return chosen.empty() ? listed : options.columns;
+}
+
+/// 2-4 stands for 2, 3 and 4, unless a column has that name.
+Names with_ranges(const Names& columns, const Source& source) {
+  Names all;
+  for (const std::string& column : columns) {
+    const std::size_t dash = column.find('-', 1);
+    int first = 0;
+    int last = 0;
+    const bool is_range =
+        dash != std::string::npos && absl::SimpleAtoi(column.substr(0, dash), &first) &&
+        absl::SimpleAtoi(column.substr(dash + 1), &last) && first > 0 && first <= last &&
+        last <= kMostColumns && !source.layout.find(column, source.name);
+    if (!is_range) all.push_back(column);
+    while (is_range && first <= last) all.push_back(std::to_string(first++));
+  }
+  return all;
 }
 
 void add_tables(const Names& columns, std::vector<TableSettings> given,
@@ -102,54 +110,71 @@ bool ImportPlan::has(Field::Role role) const {
 }
 
 std::string ImportPlan::description() const {
-  std::string text =
-      fmt::format("{} as {}", sources.front().name, sources.front().layout.description);
+  std::string text = fmt::format("{} as {}", sources.front().name, layout().description);
   if (sources.size() > 1)
     text += fmt::format(", and after it the rows of {} more", sources.size() - 1);
-  for (const auto& [role, what] : {std::pair(ids, "ids"),
-                                   {weights, "weights"},
+  for (const auto& [role, what] : {std::pair(ids, layout().weighted ? "ids and weights" : "ids"),
                                    {label, "labels"},
                                    {dense, "dense values"},
                                    {timestamp, "times"}}) {
     if (has(role)) text += fmt::format("; {} from {}", what, abridged(columns_for(role, fields)));
   }
-  return text;
+  Names unused = layout().columns;
+  for (const Field& field : fields) {
+    if (const auto column = layout().find(field.column, sources.front().name))
+      unused[*column].clear();
+  }
+  std::erase(unused, "");
+  return unused.empty() ? text : text + "; left out " + some_of(unused);
 }
 
 ImportPlan plan_import(const ImportOptions& options) {
-  require_options(options);
+  if (options.files.empty()) throw Error("import", "has no files to read", "name at least one");
+  if (options.batch_size < 1)
+    throw Error("--batch-size", "is not positive", "give the samples in a batch");
+  if (options.rows.value_or(1) < 1)
+    throw Error("--rows", "is not positive", "give the tables' height, or leave it out");
   const TableSettings defaults{{.name = "", .rows = options.rows.value_or(0), .dim = options.dim},
                                options.ids};
   std::vector<TableSettings> given;
   if (!options.tables_file.empty()) given = read_tables_file(options.tables_file, defaults);
   Names columns = id_columns(options, given);
-  const std::vector<Field> others = named_fields(options);
-  Names wanted = columns;
-  for (const Field& field : others) wanted.push_back(field.column);
+  Request request{options, columns};
+  for (const Field& field : named_fields(options)) request.wanted.push_back(field.column);
 
   ImportPlan plan;
-  plan.sources = open_sources(options, wanted);
+  plan.sources = open_sources(request);
   const Source& first = plan.sources.front();
-  plan.criteo = first.layout.criteo;
-  plan.hashes = plan.criteo && first.layout.format.starts_with("np");
-  plan.prunes = first.layout.prunes;
+  for (const Source& source : plan.sources) {
+    if (source.layout.weighted != first.layout.weighted)
+      throw Error(source.name, "differs from the first file in whether it has weights",
+                  "import them apart");
+  }
+  columns = with_ranges(columns, first);
   if (columns.empty()) columns = columns_for(ids, first.layout.defaults);
   if (columns.empty()) {
     throw Error(first.name, "which of its columns hold ids?",
-                "pass --columns with some of " + first.layout.column_names());
+                "pass --columns with some of " + some_of(first.layout.columns));
   }
   add_tables(columns, std::move(given), defaults, plan);
 
-  plan.fields.insert(plan.fields.end(), others.begin(), others.end());
+  for (const FeatureSpec& feature : plan.features) {
+    const auto column = first.layout.find(feature.name, first.name);
+    const bool is_sequence =
+        column && std::ranges::count(first.layout.sequences, first.layout.columns[*column]) > 0;
+    plan.list_separators.push_back(is_sequence ? options.list_separator.value_or(' ')
+                                               : options.list_separator);
+  }
+  for (const Field& field : named_fields(options)) {
+    for (const std::string& column : with_ranges({field.column}, first))
+      plan.fields.push_back({field.role, column});
+  }
   const auto is_overruled = [&](Field::Role role) {
     return role == ids || (role == label && options.label) || (role == dense && options.dense) ||
            (role == timestamp && options.timestamp);
   };
   for (const Field& field : first.layout.defaults) {
     if (!is_overruled(field.role)) plan.fields.push_back(field);
-  }
-  for (const auto& [role, why] : first.layout.passed_over) {
-    if (!is_overruled(role) && !plan.has(role)) plan.notes.push_back(first.name + ": " + why);
   }
   return plan;
 }

@@ -4,24 +4,33 @@
 
 #include "embsim/trace.h"
 #include "traces/import/source.h"
-#include "traces/import/tables_file.h"
 
 namespace embsim {
+
+/// What the user has said about a table, before its ids have been seen.
+struct TableSettings {
+  TableSpec spec;               ///< Its `rows` is 0 unless given, and its `ids` is not yet decided.
+  std::optional<IdMode> ids{};  ///< If given.
+  std::vector<std::string> columns{};
+};
+
+/// Reads the `[[table]]` entries of a TOML file. What an entry leaves out comes from `defaults`.
+std::vector<TableSettings> read_tables_file(const std::filesystem::path& path,
+                                            const TableSettings& defaults);
 
 /// Which files and columns an import reads, and into which tables.
 struct ImportPlan {
   bool has(Field::Role role) const;
-  /// How the first file is read, and which columns are kept.
+  const Layout& layout() const { return sources.front().layout; }
+  /// How the first file is read, and which columns are kept and left out.
   std::string description() const;
 
   std::vector<Source> sources;
   std::vector<TableSettings> tables;
   std::vector<FeatureSpec> features;  ///< Each is named after its column.
   std::vector<Field> fields;          ///< The features' come first.
-  std::vector<std::string> notes;
-  bool criteo = false;
-  bool hashes = false;  ///< Its numbers are no row numbers, whatever their size.
-  bool prunes = false;
+  /// By feature: between the ids in a cell, if that is known.
+  std::vector<std::optional<char>> list_separators;
 };
 
 /// Checks the options, and joins them with the tables file and with what the files hold.

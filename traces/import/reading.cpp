@@ -6,32 +6,40 @@ namespace embsim {
 namespace {
 
 using enum Field::Role;
+using cells::Spelling;
 
-std::string shown(const cells::Sightings& sightings) { return in_quotes(sightings.first.cell); }
+std::string shown(const cells::Sightings& sightings) { return in_quotes(sightings.cell); }
 
-bool sorts_as_text(const MomentSurvey& keys) { return keys.others || (keys.numbers && keys.dates); }
+bool sorts_as_text(const MomentSurvey& keys) {
+  return keys[Spelling::other] || (keys[Spelling::number] && keys[Spelling::date]);
+}
 
 void review_dates(const MomentSurvey& column, const ImportOptions& options) {
-  const bool day_first = options.day_first.value_or(bool(column.day_first));
-  if (const auto& against = day_first ? column.month_first : column.day_first) {
+  const bool day_first = options.day_first.value_or(bool(column[Spelling::day_first]));
+  if (const auto& against =
+          day_first ? column[Spelling::month_first] : column[Spelling::day_first]) {
     throw Error(
-        against.first.place,
-        fmt::format(
-            "{} has its {} first, but {}", shown(against), day_first ? "month" : "day",
-            options.day_first ? "--dates says otherwise" : shown(column.day_first) + " its day"),
+        against.place,
+        fmt::format("{} has its {} first, but {}", shown(against), day_first ? "month" : "day",
+                    options.day_first ? "--dates says otherwise"
+                                      : shown(column[Spelling::day_first]) + " its day"),
         "write all dates alike, best as 2010-12-31");
   }
-  if (column.either_order && !column.day_first && !column.month_first && !options.day_first) {
-    throw Error(column.either_order.first.place,
-                shown(column.either_order) +
+  if (column[Spelling::either_order] && !column[Spelling::day_first] &&
+      !column[Spelling::month_first] && !options.day_first) {
+    throw Error(column[Spelling::either_order].place,
+                shown(column[Spelling::either_order]) +
                     " could have its day or its month first, and no other date tells",
                 "pass --dates dmy or --dates mdy");
   }
 }
 
 void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std::string>& notes) {
-  const auto& [cell, place] = ids.lists.first;
-  if (lists == IdSpelling::Lists::any && ids.grouped == ids.lists.count) {
+  const auto& [count, cell, place] = ids.lists;
+  if (2 * ids.codes.count > ids.words.count && lists == IdSpelling::Lists::none)
+    throw Error(ids.codes.place, shown(ids.codes) + " could be one id or a list of them",
+                "pass --list-separator space, or --list-separator none");
+  if (lists == IdSpelling::Lists::any && ids.grouped.count == count) {
     throw Error(place, in_quotes(cell) + " could be one number or a list of ids",
                 "for a list, name its --list-separator; otherwise save numbers as plain digits");
   }
@@ -42,7 +50,7 @@ void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std:
   } else if (lists == IdSpelling::Lists::barred) {
     notes.push_back(fmt::format(
         "{}: cells are split into ids at |; --list-separator none keeps them whole", place));
-  } else if (ids.lists.count > ids.words) {
+  } else if (count > ids.words.count) {
     notes.push_back(
         fmt::format("{}: {} looks like a list, but other cells hold words, so each cell is one id; "
                     "--list-separator splits them",
@@ -50,7 +58,7 @@ void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std:
   } else if (ids.compounds) {
     notes.push_back(
         fmt::format("{}: a cell such as {} is one id; if it is a list, name its --list-separator",
-                    ids.compounds.first.place, shown(ids.compounds)));
+                    ids.compounds.place, shown(ids.compounds)));
   }
 }
 
@@ -59,35 +67,34 @@ void review_ids(const IdSurvey& ids, const IdSpelling& spelling, std::vector<std
   if (ids.scientific &&
       2 * (std::min(ids.not_decimal.count, ids.not_hex.count) - ids.scientific.count) < ids.items) {
     throw Error(
-        ids.scientific.first.place,
+        ids.scientific.place,
         shown(ids.scientific) + " is in scientific notation, so the id may have lost digits",
         kExport);
   }
   // Not if all are such as 17.000, nor among words.
   if (ids.pointed && (ids.not_decimal || ids.not_hex.count < ids.items) &&
       ids.not_hex.count == ids.pointed.count) {
-    throw Error(ids.pointed.first.place,
+    throw Error(ids.pointed.place,
                 shown(ids.pointed) + " could have a decimal point, or a point between thousands",
                 "save ids as plain digits");
   }
   if (ids.rounded && spelling.kind == IdSpelling::Kind::decimal) {
     throw Error(
-        ids.rounded.first.place,
+        ids.rounded.place,
         shown(ids.rounded) + " was kept as a float, and is so large that it may have lost digits",
         kExport);
   }
   if (ids.not_decimal && ids.not_decimal.count * 2 < ids.items) {
     notes.push_back(fmt::format("{}: {} is not a decimal number, so all its ids are read as {}",
-                                ids.not_decimal.first.place, shown(ids.not_decimal),
+                                ids.not_decimal.place, shown(ids.not_decimal),
                                 spelling.kind == IdSpelling::Kind::hex ? "hex" : "text"));
   } else if (ids.not_decimal && ids.not_hex && ids.not_hex.count * 10 <= ids.items * 3) {
     notes.push_back(fmt::format("{}: {} is not a hex number, so all its ids are read as text",
-                                ids.not_hex.first.place, shown(ids.not_hex)));
+                                ids.not_hex.place, shown(ids.not_hex)));
   }
   if (ids.missing && spelling.kind != IdSpelling::Kind::text) {
-    notes.push_back(fmt::format("{}: {} is read as no id, here and in {} in all",
-                                ids.missing.first.place, shown(ids.missing),
-                                counted(ids.missing.count, "cell")));
+    notes.push_back(fmt::format("{}: {} is read as no id, here and in {} in all", ids.missing.place,
+                                shown(ids.missing), counted(ids.missing.count, "cell")));
   }
 }
 
@@ -99,38 +106,32 @@ bool is_outsized(const IdSurvey& ids) {
 
 }  // namespace
 
-void MomentSurvey::merge(const MomentSurvey& later) {
-  for (const auto sort :
-       {&MomentSurvey::numbers, &MomentSurvey::dates, &MomentSurvey::others,
-        &MomentSurvey::day_first, &MomentSurvey::month_first, &MomentSurvey::either_order}) {
-    (this->*sort).merge(later.*sort);
-  }
-}
-
 void Survey::merge(const Survey& later) {
   rows += later.rows;
   empty_rows += later.empty_rows;
   for (std::size_t t = 0; t < tables.size(); ++t) tables[t].merge(later.tables[t]);
-  timestamps.merge(later.timestamps);
-  sort_keys.merge(later.sort_keys);
+  for (std::size_t s = 0; s < timestamps.by_spelling.size(); ++s) {
+    timestamps.by_spelling[s].merge(later.timestamps.by_spelling[s]);
+    sort_keys.by_spelling[s].merge(later.sort_keys.by_spelling[s]);
+  }
   empty_bag_keys.merge(later.empty_bag_keys);
   if (!dense_features) dense_features = later.dense_features;
-  for (std::size_t f = 0; f < absent.size(); ++f) absent[f] = absent[f] && later.absent[f];
   if (!fault) fault = later.fault;
 }
 
 Reading::Reading(const ImportPlan& plan, const ImportOptions& options, const Survey& survey)
     : schema{.features = plan.features,
-             .has_weights = plan.has(weights),
+             .has_weights = plan.layout().weighted,
              .has_timestamps = plan.has(timestamp),
              .has_labels = plan.has(label),
              .dense_features = survey.dense_features.value_or(0)},
-      timestamps_day_first(options.day_first.value_or(bool(survey.timestamps.day_first))),
-      sort_keys_day_first(options.day_first.value_or(bool(survey.sort_keys.day_first))),
+      timestamps_day_first(
+          options.day_first.value_or(bool(survey.timestamps[Spelling::day_first]))),
+      sort_keys_day_first(options.day_first.value_or(bool(survey.sort_keys[Spelling::day_first]))),
       sorts_text(sorts_as_text(survey.sort_keys)) {
   for (std::size_t t = 0; t < plan.tables.size(); ++t) {
-    spellings.push_back(survey.tables[t].spelling(plan.criteo));
-    const bool own_rows = survey.tables[t].fits_identity() && !plan.hashes &&
+    spellings.push_back(survey.tables[t].spelling(plan.layout().criteo));
+    const bool own_rows = survey.tables[t].fits_identity() && !plan.layout().hashes &&
                           spellings[t].kind == IdSpelling::Kind::decimal;
     TableSpec& table = schema.tables.emplace_back(plan.tables[t].spec);
     table.ids = plan.tables[t].ids.value_or(table.rows > 0 ? IdMode::modulo
@@ -158,30 +159,30 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
   }
 
   const MomentSurvey& times = survey.timestamps;
-  if (times.numbers && times.dates) {
-    throw Error(
-        times.numbers.first.place,
-        fmt::format("{} is a number, but {} is a date", shown(times.numbers), shown(times.dates)),
-        "write all times alike, or pass --timestamp none");
+  if (times[Spelling::number] && times[Spelling::date]) {
+    throw Error(times[Spelling::number].place,
+                fmt::format("{} is a number, but {} is a date", shown(times[Spelling::number]),
+                            shown(times[Spelling::date])),
+                "write all times alike, or pass --timestamp none");
   }
   review_dates(times, options);
   const MomentSurvey& keys = survey.sort_keys;
   if (!reading.sorts_text) {
     review_dates(keys, options);
-  } else if (keys.dates) {
-    const cells::Sightings& odd = keys.others ? keys.others : keys.numbers;
-    throw Error(odd.first.place,
-                shown(odd) + " is not a date, as others are, so the rows have no order",
+  } else if (keys[Spelling::date]) {
+    const cells::Sightings& odd =
+        keys[Spelling::other] ? keys[Spelling::other] : keys[Spelling::number];
+    throw Error(odd.place, shown(odd) + " is not a date, as others are, so the rows have no order",
                 "mend or remove the row");
   } else {
     notes.push_back(
         fmt::format("{}: {} is neither a number nor a date, so the rows are sorted as text",
-                    keys.others.first.place, shown(keys.others)));
+                    keys[Spelling::other].place, shown(keys[Spelling::other])));
   }
 
   if (const cells::Sightings& empty = survey.empty_bag_keys) {
     notes.push_back(fmt::format("{} is empty here and in {} in all; each run of them is one sample",
-                                empty.first.place, counted(empty.count, "row")));
+                                empty.place, counted(empty.count, "row")));
   }
   if (survey.empty_rows > 0) {
     notes.push_back(

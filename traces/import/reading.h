@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,12 +14,13 @@
 
 namespace embsim {
 
-/// What a column of times or sort keys has shown.
+/// What a column of times or sort keys has shown, by `cells::Spelling`.
 struct MomentSurvey {
-  void merge(const MomentSurvey& later);
-
-  cells::Sightings numbers, dates, others;
-  cells::Sightings day_first, month_first, either_order;
+  cells::Sightings& operator[](cells::Spelling how) { return by_spelling[static_cast<int>(how)]; }
+  const cells::Sightings& operator[](cells::Spelling how) const {
+    return by_spelling[static_cast<int>(how)];
+  }
+  std::array<cells::Sightings, 6> by_spelling;
 };
 
 struct Survey {
@@ -32,7 +34,7 @@ struct Survey {
   MomentSurvey timestamps, sort_keys;
   cells::Sightings empty_bag_keys;
   std::optional<int> dense_features;  ///< In the first row.
-  std::vector<bool> absent;           ///< By field: no row has had its key.
+  std::vector<bool> absent;           ///< By field: no row of the block has had its key.
   /// The first error that stands only if the reading does.
   std::optional<Error> fault;
 };

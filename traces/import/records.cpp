@@ -1,60 +1,75 @@
 #include "traces/import/records.h"
 
+#include <hwy/contrib/sort/vqsort.h>
+
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 namespace embsim {
 namespace {
 
+using Rows = std::span<const std::int64_t>;
+
 template <class T>
 void append_range(std::vector<T>& to, const std::vector<T>& from, std::int64_t first,
                   std::int64_t last) {
-  if (!from.empty()) to.insert(to.end(), from.begin() + first, from.begin() + last);
+  if (from.empty()) return;
+  last - first == 1 ? to.push_back(from[first])
+                    : void(to.insert(to.end(), from.begin() + first, from.begin() + last));
 }
 
-/// A sample takes the values of its first row.
+/// Of a column that has equally many values in each of its `rows`.
 template <class T>
-void pick_rows(const std::vector<T>& from, std::int64_t rows,
-               const std::vector<std::int64_t>& picked, std::vector<T>& to) {
-  if (std::ssize(picked) == rows) {
-    to = from;
-    return;
-  }
+void append_runs(std::vector<T>& to, const std::vector<T>& from, std::int64_t rows, Rows firsts,
+                 std::int64_t length) {
   const std::int64_t width = std::ssize(from) / rows;
-  to.clear();
-  for (const std::int64_t row : picked) append_range(to, from, row * width, (row + 1) * width);
+  for (const std::int64_t first : width > 0 ? firsts : Rows())
+    append_range(to, from, first * width, (first + length) * width);
 }
 
-template <class T>
-void sort_by(const std::vector<T>& keys, std::vector<std::int64_t>& order) {
-  if (keys.empty()) return;
-  std::ranges::stable_sort(order,
-                           [&](std::int64_t a, std::int64_t b) { return keys[a] < keys[b]; });
+/// Sorts by whole numbers with vectors, and then only the rows that tie by the rest of their keys.
+std::vector<std::int64_t> stable_order(const Records& records) {
+  const auto& moments = records.sort_moments;
+  std::vector<hwy::uint128_t> keys;
+  for (std::uint64_t row = 0; std::cmp_less(row, records.rows); ++row)
+    keys.push_back({row, moments.empty() ? 0 : moments[row].whole ^ std::uint64_t{1} << 63});
+  hwy::Sorter()(keys.data(), keys.size(), hwy::SortAscending());
+  std::vector<std::int64_t> order(keys.size());
+  const auto is_before = [&](std::int64_t a, std::int64_t b) {
+    return moments.empty() ? records.sort_texts[a] < records.sort_texts[b]
+                           : moments[a] < moments[b];
+  };
+  const bool can_tie = moments.empty() || std::ranges::any_of(moments, &cells::Moment::fraction);
+  for (std::size_t first = 0, last = 0; first < keys.size(); first = last) {
+    for (; last < keys.size() && keys[last].hi == keys[first].hi; ++last)
+      order[last] = static_cast<std::int64_t>(keys[last].lo);
+    if (can_tie && last - first > 1)
+      std::stable_sort(&order[first], order.data() + last, is_before);
+  }
+  return order;
 }
 
 }  // namespace
 
-void Records::append(const Records& other, std::int64_t first, std::int64_t last) {
-  if (first == last) return;
+void Records::append(const Records& other, Rows firsts, std::int64_t length) {
+  if (length == 0) return;
   for (std::size_t f = 0; f < features.size(); ++f) {
     Feature& to = features[f];
     const Feature& from = other.features[f];
-    const std::int64_t shift = std::ssize(to.ids) - from.starts[first];
-    append_range(to.ids, from.ids, from.starts[first], from.starts[last]);
-    append_range(to.weights, from.weights, from.starts[first], from.starts[last]);
-    append_range(to.starts, from.starts, first + 1, last + 1);
-    std::for_each(to.starts.end() - (last - first), to.starts.end(),
-                  [=](std::int64_t& start) { start += shift; });
+    for (const std::int64_t first : firsts) {
+      const std::int64_t shift = std::ssize(to.ids) - from.starts[first];
+      append_range(to.ids, from.ids, from.starts[first], from.starts[first + length]);
+      append_range(to.weights, from.weights, from.starts[first], from.starts[first + length]);
+      append_range(to.starts, from.starts, first + 1, first + length + 1);
+      for (std::int64_t& start : std::span(to.starts).last(length)) start += shift;
+    }
   }
-  const std::int64_t width = std::ssize(other.dense) / other.rows;
-  append_range(dense, other.dense, first * width, last * width);
-  append_range(labels, other.labels, first, last);
-  append_range(timestamps, other.timestamps, first, last);
-  append_range(bag_keys, other.bag_keys, first, last);
-  append_range(sort_moments, other.sort_moments, first, last);
-  append_range(sort_texts, other.sort_texts, first, last);
-  rows += last - first;
+  const auto append_all = [&](auto... columns) {
+    (append_runs(this->*columns, other.*columns, other.rows, firsts, length), ...);
+  };
+  append_all(&Records::dense, &Records::labels, &Records::timestamps, &Records::bag_keys,
+             &Records::sort_moments, &Records::sort_texts);
+  rows += std::ssize(firsts) * length;
 }
 
 void Records::clear() {
@@ -76,28 +91,24 @@ void Batcher::add(const Records& records) {
       if (std::exchange(bag_key_, key) == key && !sample_starts_.empty()) continue;
     }
     if (std::ssize(sample_starts_) == batch_size_) {
-      rows_.append(records, std::exchange(taken, row), row);
+      rows_.append(records, {&taken, 1}, row - taken);
+      taken = row;
       flush();
     }
     sample_starts_.push_back(rows_.rows + row - taken);
   }
-  rows_.append(records, taken, records.rows);
+  rows_.append(records, {&taken, 1}, records.rows - taken);
 }
 
 void Batcher::add_sorted(const Records& records) {
-  constexpr std::int64_t kRowsAtOnce = 4096;
-  std::vector<std::int64_t> order(records.rows);
-  std::iota(order.begin(), order.end(), 0);
-  sort_by(records.sort_moments, order);
-  sort_by(records.sort_texts, order);
+  constexpr std::size_t kRowsAtOnce = 4096;
+  const std::vector<std::int64_t> order = stable_order(records);
   Records some(records.features.size());
-  for (const std::int64_t row : order) {
-    some.append(records, row, row + 1);
-    if (some.rows < kRowsAtOnce) continue;
+  for (std::size_t first = 0; first < order.size(); first += kRowsAtOnce, some.clear()) {
+    some.append(records, Rows(order).subspan(first, std::min(kRowsAtOnce, order.size() - first)),
+                1);
     add(some);
-    some.clear();
   }
-  add(some);
 }
 
 void Batcher::flush() {
@@ -116,9 +127,15 @@ void Batcher::flush() {
     append_range(sparse.per_sample_weights, weights, 0, std::ssize(weights));
   }
   *offset = std::ssize(sparse.indices);
-  pick_rows(rows_.labels, rows_.rows, sample_starts_, batch_.labels);
-  pick_rows(rows_.dense, rows_.rows, sample_starts_, batch_.dense);
-  pick_rows(rows_.timestamps, rows_.rows, sample_starts_, batch_.timestamps);
+  // A sample takes the values of its first row.
+  const auto pick = [&](auto& from, auto& to) {
+    to.clear();
+    batch_.samples == rows_.rows ? to.swap(from)
+                                 : append_runs(to, from, rows_.rows, sample_starts_, 1);
+  };
+  pick(rows_.labels, batch_.labels);
+  pick(rows_.dense, batch_.dense);
+  pick(rows_.timestamps, batch_.timestamps);
   writer_.append(batch_);
   rows_.clear();
   sample_starts_.clear();

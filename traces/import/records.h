@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "embsim/trace.h"
-#include "traces/import/moments.h"
+#include "traces/import/cells.h"
 
 namespace embsim {
 
@@ -19,8 +20,8 @@ struct Records {
 
   explicit Records(std::size_t feature_count = 0) : features(feature_count) {}
 
-  /// Adds rows [first, last) of `other`.
-  void append(const Records& other, std::int64_t first, std::int64_t last);
+  /// Adds runs of `length` rows of `other`, which start at `firsts`.
+  void append(const Records& other, std::span<const std::int64_t> firsts, std::int64_t length);
   void clear();
 
   std::int64_t rows = 0;
@@ -29,7 +30,7 @@ struct Records {
   std::vector<float> dense;  ///< The same number for each row.
   std::vector<std::int64_t> timestamps;
   std::vector<RawId> bag_keys;
-  std::vector<Moment> sort_moments;
+  std::vector<cells::Moment> sort_moments;
   std::vector<std::string> sort_texts;
 };
 

@@ -1,122 +1,117 @@
 #include "traces/import/source.h"
 
-#include <absl/strings/match.h>
-
+#include <algorithm>
 #include <array>
 
 #include "core/names.h"
 #include "core/text.h"
 #include "embsim/error.h"
-#include "traces/import/text_source.h"
 
 namespace embsim {
 namespace {
 
-using namespace std::string_view_literals;
-
-enum class Family : std::uint8_t { delimited, json_lines, arrays, oracle_general, parquet, torch };
-
-Family family_named(const std::string& format) {
-  constexpr auto kFormats =
-      std::to_array<std::string_view>({"csv", "tsv", "lines", "criteo", "movielens", "jsonl", "npy",
-                                       "npz", "oracleGeneral", "parquet", "torch"});
-  choose(format, kFormats, "--format");
-  return format == "jsonl"           ? Family::json_lines
-         : format == "parquet"       ? Family::parquet
-         : format == "torch"         ? Family::torch
-         : format.starts_with("np")  ? Family::arrays
-         : format == "oracleGeneral" ? Family::oracle_general
-                                     : Family::delimited;
+template <Source (*kOpen)(const Input&, const Request&)>
+std::vector<Source> open_each(const Request& given) {
+  Request request = given;
+  std::vector<Source> sources;
+  for (const Input& input : given.inputs) {
+    const std::vector<std::string>& columns =
+        sources.emplace_back(kOpen(input, request)).layout.columns;
+    // A later file may be nothing but the header.
+    if (sources.size() == 1)
+      request.wanted.insert(request.wanted.end(), columns.begin(), columns.end());
+  }
+  return sources;
 }
 
-Family detect_family(const Input& input) {
-  const std::string start = open_bytes(input)->take(4096);
-  if (start.starts_with("PAR1\x15")) return Family::parquet;
-  // torch.save writes a zip archive that starts with its pickle; before 1.6, the pickle alone.
-  if ((start.starts_with("PK\x03\x04") && absl::StrContains(start.substr(0, 320), "/data.pkl")) ||
-      start.starts_with("\x80\x02\x8a"))
-    return Family::torch;
-  if (start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04")) return Family::arrays;
-  for (const auto& [signature, kind] : {std::pair("\x89HDF"sv, "HDF5"),
-
-                                        {"\xd0\xcf\x11\xe0", "a workbook"}}) {
-    if (!start.starts_with(signature)) continue;
-    throw Error(input.name, fmt::format("is {}, which cannot be imported", kind),
-                "save it as CSV, JSON Lines or NumPy arrays");
-  }
-  if (absl::StrContains(input.path.filename().string(), ".oracleGeneral") ||
-      (looks_like_oracle_general(start) && !is_utf16(start))) {
-    return Family::oracle_general;
-  }
-  // A stray line above the objects must be refused, and not make ids of them all.
-  std::string text = "\n" + open_text(input)->take(256);
-  std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r'; });
-  const bool json =
-      absl::StrContains(text, "\n{\"") || text.starts_with("\n[{\"") || text.starts_with("\n[\n{");
-  return json ? Family::json_lines : Family::delimited;
-}
-
-void refuse_unused_options(const ImportOptions& options, Family family, const std::string& place) {
-  const bool delimited = family == Family::delimited;
-  const bool text = delimited || family == Family::json_lines || family == Family::parquet;
-  for (const auto& [option, unused] :
-       {std::pair("--delimiter", options.delimiter && !delimited),
-        {"--header", options.header && !delimited},
-        {"--list-separator", options.list_separator && !text},
-        {"--dates", options.day_first && !text},
-        {"--bag-by", !options.bag_by.empty() && !text},
-        {"--features", options.features && family != Family::arrays && family != Family::torch}}) {
-    if (unused) throw Error(option, "does not apply to the format of " + place, "leave it out");
-  }
-}
-
-void require_python(Family family, const std::string& place) {
-  if ((family != Family::parquet && family != Family::torch) || python_formats().open_parquet)
-    return;
-  throw Error(place,
-              family == Family::parquet ? "is Parquet, which needs pyarrow"
-                                        : "is from torch.save, which needs PyTorch",
+std::vector<Source> open_in_python(const Request& request) {
+  if (request.options.open_foreign) return request.options.open_foreign(request);
+  throw Error(request.inputs.front().name,
+              request.format == "torch" ? "is from torch.save, which needs PyTorch"
+                                        : "is Parquet or a folder, which needs pyarrow",
               "install the Python package, whose `embsim` command reads it; see docs/python.md");
+}
+
+struct Format {
+  std::string_view name;
+  std::vector<Source> (*open)(const Request&);
+  std::string_view options;  ///< Those that apply to it, of the ones that do not apply to all.
+};
+
+constexpr std::string_view kDelimited =
+    "--delimiter --header --quotes --encoding --list-separator --dates";
+constexpr auto kFormats = std::to_array<Format>({
+    {"csv", open_each<open_delimited>, kDelimited},
+    {"tsv", open_each<open_delimited>, kDelimited},
+    {"lines", open_each<open_delimited>, kDelimited},
+    {"criteo", open_each<open_delimited>, kDelimited},
+    {"movielens", open_each<open_delimited>, kDelimited},
+    {"recbole", open_each<open_delimited>, kDelimited},
+    {"jsonl", open_each<open_json_lines>, "--encoding --list-separator --dates"},
+    {"libsvm", open_each<open_id_lists>, "--encoding"},
+    {"libffm", open_each<open_id_lists>, "--encoding"},
+    {"adjacency", open_each<open_id_lists>, "--encoding"},
+    {"npy", open_arrays, "--features"},
+    {"npz", open_arrays, "--features"},
+    {"oracleGeneral", open_each<open_libcachesim>, ""},
+    {"parquet", open_in_python, "--list-separator --dates"},
+    {"torch", open_in_python, "--features"},
+});
+
+std::string detect_format(const Input& input, const ImportOptions& options) {
+  if (std::error_code is_absent; is_directory(input.path, is_absent)) return "parquet";
+  const std::string start = open_bytes(input)->take(4096);
+  const auto has = [](std::string_view text, const char* part) {
+    return text.find(part) != std::string_view::npos;
+  };
+  if (start.starts_with("PAR1\x15")) return "parquet";
+  // torch.save writes a zip archive that starts with its pickle; before 1.6, the pickle alone.
+  const bool is_zip = start.starts_with("PK\x03\x04");
+  if ((is_zip && has(start.substr(0, 320), "/data.pkl")) || start.starts_with("\x80\x02\x8a"))
+    return "torch";
+  if (start.starts_with("\x93NUMPY") || is_zip) return "npy";
+  if (start.starts_with("\x89HDF") || start.starts_with("\xd0\xcf\x11\xe0"))
+    throw Error(input.name, "is HDF5 or a workbook, which cannot be imported",
+                "save it as CSV, JSON Lines or NumPy arrays");
+  if (has(input.path.filename().string(), ".oracleGeneral") || looks_like_libcachesim(start))
+    return "oracleGeneral";
+  std::string text = open_text(input)->take(4096);
+  if (const int parts = parts_of_sparse_items(text); parts > 0 && !options.delimiter)
+    return parts == 2 ? "libsvm" : "libffm";
+  // A stray line above the objects must be refused, and not make ids of them all.
+  text = text.insert(0, 1, '\n').substr(0, 256);
+  std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r'; });
+  return has(text, "\n{\"") || text.starts_with("\n[{\"") || text.starts_with("\n[\n{") ? "jsonl"
+                                                                                        : "csv";
 }
 
 }  // namespace
 
-PythonFormats& python_formats() {
-  static PythonFormats formats;
-  return formats;
-}
-
-std::vector<Source> open_sources(const ImportOptions& options,
-                                 const std::vector<std::string>& wanted) {
-  std::vector<Input> inputs;
-  Family family{};
+std::vector<Source> open_sources(Request request) {
+  const ImportOptions& options = request.options;
   for (const std::filesystem::path& path : options.files) {
-    const Input& input = inputs.emplace_back(Input::at(path));
-    const Family own = options.format.empty() ? detect_family(input) : family_named(options.format);
-    if (inputs.size() > 1 && own != family) {
-      throw Error(input.name, "has another format than " + inputs.front().name,
+    const Input& input = request.inputs.emplace_back(Input::at(path, options.encoding));
+    const std::string own = options.format.empty() ? detect_format(input, options) : options.format;
+    if (!request.format.empty() && own != request.format)
+      throw Error(input.name, "has another format than " + request.inputs.front().name,
                   "import them apart");
-    }
-    family = own;
+    request.format = own;
   }
-  refuse_unused_options(options, family, inputs.front().name);
-
-  require_python(family, inputs.front().name);
-
-  if (family == Family::torch) return open_arrays(python_formats().convert_torch(inputs), options);
-  if (family == Family::arrays) return open_arrays(inputs, options);
-  std::vector<Source> sources;
-  std::vector<std::string> names = wanted;
-  for (const Input& input : inputs) {
-    // A later file may be nothing but the header.
-    if (sources.size() == 1)
-      names.insert(names.end(), sources[0].layout.columns.begin(), sources[0].layout.columns.end());
-    sources.push_back(family == Family::delimited    ? open_delimited(input, options, names)
-                      : family == Family::json_lines ? open_json_lines(input)
-                      : family == Family::parquet    ? python_formats().open_parquet(input)
-                                                     : open_oracle_general(input));
+  std::vector<std::string_view> names;
+  for (const Format& format : kFormats) names.push_back(format.name);
+  const Format& format = kFormats[choose(request.format, names, "--format")];
+  for (const auto& [option, is_given] : {std::pair("--delimiter", options.delimiter.has_value()),
+                                         {"--header", options.header.has_value()},
+                                         {"--quotes", options.quotes.has_value()},
+                                         {"--encoding", !options.encoding.empty()},
+                                         {"--list-separator", options.list_separator.has_value()},
+                                         {"--dates", options.day_first.has_value()},
+                                         {"--features", options.features.has_value()}}) {
+    if (is_given && format.options.find(option) == std::string_view::npos)
+      throw Error(option, "does not apply to the format of " + request.inputs.front().name,
+                  "leave it out");
   }
-  return sources;
+  return format.open(request);
 }
 
 }  // namespace embsim

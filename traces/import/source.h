@@ -1,21 +1,24 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "embsim/trace_import.h"
-#include "traces/import/byte_source.h"
+#include "traces/byte_source.h"
 
 namespace embsim {
 
 class Converter;
 
+/// The most columns of a file. docs/importing.md states this and the other limits.
+inline constexpr std::int64_t kMostColumns = 1 << 16;
+
 /// A column that an import reads, and what for.
 struct Field {
-  enum class Role : std::uint8_t { ids, dense, label, timestamp, bag_key, sort_key, weights };
+  enum class Role : std::uint8_t { ids, dense, label, timestamp, bag_key, sort_key };
 
   Role role;
   std::string column;
@@ -26,29 +29,31 @@ struct Layout {
   std::string format;
   std::string description;
   std::vector<std::string> columns{};
-  /// What to read unless the user says otherwise.
-  std::vector<Field> defaults{};
+  std::vector<Field> defaults{};  ///< What to read unless the user says otherwise.
   std::vector<std::string> notes{};
-  /// Why a column is not among the defaults, although its name suggests a role.
-  std::vector<std::pair<Field::Role, std::string>> passed_over{};
+  std::vector<std::string> sequences{};  ///< The columns that are known to have spaces between ids.
 
-  bool criteo = false;  ///< Its ids are hashes, and in text eight hex digits.
-  bool prunes = false;  ///< -1 is a pruned id.
+  bool hashes = false;    ///< Its ids are no row numbers, whatever their size.
+  bool criteo = false;    ///< Eight digits are hex, even without a letter.
+  bool prunes = false;    ///< -1 is a pruned id.
+  bool weighted = false;  ///< Each id has a weight.
 
   /// The position of the column with this name; failing that, with it in another case; failing
   /// that, with this number from 1.
   std::optional<std::size_t> find(const std::string& name, const std::string& place) const;
-  /// The same, but it throws if there is none.
-  std::size_t require(const std::string& name, const std::string& place) const;
-  /// For a message.
-  std::string column_names() const;
-
+  /// The same for each field, but it throws if there is none.
+  std::vector<std::size_t> require(const std::vector<Field>& fields,
+                                   const std::string& place) const;
   /// Chooses the defaults by the columns' names. `sample(c)` gives some cells of a column.
   void guess_roles(const std::function<std::vector<std::string>(std::size_t)>& sample);
+
+  mutable std::multimap<std::string, std::size_t> by_lower_case{};  ///< Filled by `find`.
 };
 
-/// Such as id, item_id, aid, userId or item_id_list.
+/// Such as id, item_id, userId or item_id-list.
 bool names_ids(std::string_view column);
+/// For a message.
+std::string some_of(std::vector<std::string> columns);
 
 /// Some rows that have been read, but not yet parsed.
 struct Block {
@@ -64,25 +69,26 @@ struct Source {
   std::function<std::function<Block()>(const std::vector<Field>&)> open{};
 };
 
-/// The formats that need Python's libraries. The Python package fills these in.
-struct PythonFormats {
-  std::function<Source(const Input&)> open_parquet;
-  /// Gives .npz archives with the same arrays.
-  std::function<std::vector<Input>(const std::vector<Input>&)> convert_torch;
+/// The files of one import, and the columns that the user has named.
+struct Request {
+  const ImportOptions& options;
+  std::vector<std::string> wanted;
+  std::string format{};
+  std::vector<Input> inputs{};
 };
-PythonFormats& python_formats();
 
-/// Detects each file's format, unless the options name one.
-std::vector<Source> open_sources(const ImportOptions& options,
-                                 const std::vector<std::string>& wanted);
+/// Detects the files' format, unless the options name one.
+std::vector<Source> open_sources(Request request);
 
-// Each of these is a file in formats/, which open_sources calls. `wanted` are columns that the user
-// has named.
-Source open_delimited(const Input& input, const ImportOptions& options,
-                      const std::vector<std::string>& wanted);
-Source open_json_lines(const Input& input);
-Source open_oracle_general(const Input& input);
-bool looks_like_oracle_general(std::string_view start);
-std::vector<Source> open_arrays(const std::vector<Input>& inputs, const ImportOptions& options);
+// Each of these is in formats/, and has its rows in the table of source.cpp. A format is told by
+// the first bytes of a file, or of its text.
+Source open_delimited(const Input& input, const Request& request);
+Source open_json_lines(const Input& input, const Request& request);
+Source open_id_lists(const Input& input, const Request& request);
+Source open_libcachesim(const Input& input, const Request& request);
+std::vector<Source> open_arrays(const Request& request);
+bool looks_like_libcachesim(std::string_view start);
+/// 2 for libsvm's index:value, 3 for libffm's field:index:value, and otherwise 0.
+int parts_of_sparse_items(std::string_view text);
 
 }  // namespace embsim

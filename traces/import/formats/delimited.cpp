@@ -1,10 +1,10 @@
+#include <absl/strings/str_split.h>
+
 #include <algorithm>
 
 #include "core/text.h"
 #include "traces/import/converter.h"
 #include "traces/import/dialect.h"
-#include "traces/import/row_splitter.h"
-#include "traces/import/trial_split.h"
 
 // Delimited text, and the data sets that are such text with known columns.
 
@@ -85,10 +85,45 @@ bool lay_out_movielens(const Dialect& dialect, bool insist, const std::string& p
   return true;
 }
 
+/// RecBole's atomic files give each column's type behind its name, as in tags:token_seq.
+bool lay_out_recbole(const Dialect& dialect, Layout& layout) {
+  Names names;
+  Names types;
+  for (const std::string& column : layout.columns) {
+    names.push_back(column.substr(0, column.rfind(':')));
+    types.push_back(column.substr(names.back().size()));
+    if (!types.back().starts_with(":token") && !types.back().starts_with(":float")) return false;
+  }
+  layout.columns = names;
+  layout.guess_roles(std::bind_front(&Dialect::sample, &dialect));
+  std::erase_if(layout.defaults, [](const Field& field) { return field.role == ids; });
+  for (std::size_t c = 0; c < names.size(); ++c) {
+    if (types[c].starts_with(":token")) layout.defaults.push_back({ids, names[c]});
+    if (types[c] == ":token_seq") layout.sequences.push_back(names[c]);
+  }
+  layout.by_lower_case.clear();
+  return true;
+}
+
+/// LightGCN's lines start with their user's number, which would pass for one more item.
+void refuse_adjacency(const Dialect& dialect, const std::string& place) {
+  const Names lines = dialect.sample(0);
+  std::size_t counting = 0;
+  for (std::size_t l = 1; l < lines.size(); ++l) {
+    const auto number = [&](std::size_t line) { return cells::value_of(lines[line], 10); };
+    const bool follows = number(l - 1) && number(l) == *number(l - 1) + 1;
+    counting += follows && lines[l].find_first_of(" \t") != std::string::npos ? 1 : 0;
+  }
+  if (dialect.width > 1 || counting < 2 || !nearly_all(counting, lines.size() - 1)) return;
+  throw Error(place,
+              "its first column counts the lines, so it may be a user before that user's items",
+              "pass --format adjacency for that, or --format lines if all are ids of one table");
+}
+
 Layout lay_out(const Dialect& dialect, const std::string& format, const std::string& place) {
-  Layout layout{dialect.width == 1          ? "lines"
-                : dialect.delimiter == "\t" ? "tsv"
-                                            : "csv",
+  Layout layout{dialect.width == 1                 ? "lines"
+                : dialect.syntax.delimiter == "\t" ? "tsv"
+                                                   : "csv",
                 "text", dialect.header.empty() ? numbered("", dialect.width) : dialect.header};
   const auto may_be = [&](const char* name) { return format.empty() || format == name; };
   if (may_be("criteo") && lay_out_criteo(dialect, !format.empty(), place, layout)) {
@@ -97,23 +132,52 @@ Layout lay_out(const Dialect& dialect, const std::string& format, const std::str
   } else if (may_be("movielens") && lay_out_movielens(dialect, !format.empty(), place, layout)) {
     layout.format = "movielens";
     layout.description = "MovieLens ratings";
-  } else if (format == "criteo" || format == "movielens") {
+  } else if (may_be("recbole") && lay_out_recbole(dialect, layout)) {
+    layout.format = "recbole";
+    layout.description = "RecBole's atomic file";
+  } else if (format == "criteo" || format == "movielens" || format == "recbole") {
     throw Error(place,
                 fmt::format("has {}, which are not those of {}",
                             counted(std::ssize(layout.columns), "column"), format),
-                format == "criteo" ? "it needs 39 or 40 fields, or a header with C1 to C26"
-                                   : "it needs userId, movieId, rating and timestamp");
+                format == "criteo"    ? "it needs 39 or 40 fields, or a header with C1 to C26"
+                : format == "recbole" ? "it needs a header such as user_id:token"
+                                      : "it needs userId, movieId, rating and timestamp");
   } else {
-    layout.guess_roles([&](std::size_t column) { return dialect.sample(column); });
+    if (format.empty()) refuse_adjacency(dialect, place);
+    layout.guess_roles(std::bind_front(&Dialect::sample, &dialect));
   }
-  layout.description += ", with " + dialect.description();
+  const std::string& delimiter = dialect.syntax.delimiter;
+  const std::string between = delimiter == "\t"  ? "tabs"
+                              : delimiter == " " ? "spaces"
+                                                 : in_quotes(delimiter);
+  layout.description += fmt::format(", with {} and {} header",
+                                    dialect.width == 1 ? "one column" : between + " between fields",
+                                    dialect.header.empty() ? "no" : "a");
   layout.notes = dialect.notes;
   return layout;
 }
 
+/// Whether a quoted field's lines would be whole rows, if its marks were mere characters. Prose has
+/// commas too, so there they must also start with a number, as the row itself does.
+bool swallows_rows(std::span<const std::string_view> fields, const std::string& delimiter) {
+  for (std::size_t c = 0; c < fields.size() && fields.size() > 1; ++c) {
+    const Names lines = absl::StrSplit(std::string(fields[c]), '\n', absl::SkipWhitespace());
+    bool are_rows = lines.size() > 1 && fields[c].find('"') == std::string_view::npos;
+    for (std::size_t l = 0; are_rows && l < lines.size(); ++l) {
+      const Names parts = absl::StrSplit(lines[l], delimiter);
+      are_rows =
+          (l == 0 ? c : 0) + parts.size() == (l + 1 < lines.size() ? fields.size() : c + 1) &&
+          (l == 0 || delimiter == "\t" ||
+           (cells::as_number(parts[0]) && cells::as_number(fields[0])));
+    }
+    if (are_rows) return true;
+  }
+  return false;
+}
+
 void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std::size_t>& columns,
-                Converter& converter) {
-  if (dialect.delimiter == ";") converter.allow_decimal_comma();
+                bool trusts_quotes, Converter& converter) {
+  converter.decimal_comma = dialect.syntax.delimiter == ";";
   while (rows.next_row()) {
     std::span<const std::string_view> fields = rows.fields();
     while (fields.size() > dialect.width && fields.back().empty())
@@ -129,41 +193,40 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
           "repeats the header",
           "pass the parts of a joined file as separate files; if it is data, pass --header no");
     }
-    converter.add_row(rows.line(), fields, columns);
+    if (rows.next_line() > rows.line() + 1 && !trusts_quotes &&
+        swallows_rows(fields, dialect.syntax.delimiter))
+      throw rows.error("a quotation mark opens a field that would swallow the rows below",
+                       "pass --quotes no if it is an ordinary character, or else --quotes yes");
+    converter.line = rows.line();
+    converter.add_row(fields, columns);
   }
   converter.survey.empty_rows = rows.empty_rows();
 }
 
 }  // namespace
 
-Source open_delimited(const Input& input, const ImportOptions& options,
-                      const std::vector<std::string>& wanted) {
-  const auto dialect = std::make_shared<Dialect>(detect_dialect(input, options, wanted));
+Source open_delimited(const Input& input, const Request& request) {
+  const ImportOptions& options = request.options;
+  const auto dialect = std::make_shared<Dialect>(detect_dialect(input, options, request.wanted));
   if (dialect->header.empty() && dialect->width == 2 + kCriteoDense + kCriteoTables &&
       std::ranges::all_of(dialect->sample(dialect->width - 1), &std::string::empty)) {
     dialect->width -= 1;  // Criteo's, with a delimiter at the end of each row.
   }
   const Layout layout = lay_out(*dialect, options.format, input.name);
   dialect->first_rows = {};
-  return {input.name, layout, [=](const std::vector<Field>& fields) {
-            const auto columns = std::make_shared<std::vector<std::size_t>>();
-            for (const Field& field : fields)
-              columns->push_back(layout.require(field.column, input.name));
-            const auto blocks = std::make_shared<TextBlocks>(
-                input, dialect->delimiter, dialect->first_byte, dialect->first_line);
-            return [=]() -> Block {
-              TextBlock block = blocks->next();
-              if (block.text.empty()) return {};
-              return {
-                  [=, name = input.name, text = std::move(block)](Converter& converter) mutable {
-                    converter.reserve(
-                        std::min<std::int64_t>(text.lines, text.text.size() / dialect->width));
-                    parse_rows({std::move(text), dialect->delimiter, name}, *dialect, *columns,
-                               converter);
-                  },
-                  blocks->share_read()};
-            };
-          }};
+  return {
+      input.name, layout,
+      [=, trusts_quotes = options.quotes.has_value()](const std::vector<Field>& fields) {
+        const auto columns =
+            std::make_shared<std::vector<std::size_t>>(layout.require(fields, input.name));
+        const auto parse = [=](TextBlock text, Converter& converter) {
+          converter.reserve(std::min<std::int64_t>(text.lines, text.text.size() / dialect->width));
+          parse_rows({std::move(text), dialect->syntax, input.name}, *dialect, *columns,
+                     trusts_quotes, converter);
+        };
+        return TextBlocks(input, dialect->syntax, dialect->first_byte, dialect->first_line)
+            .parsed_by(parse, dialect->width);
+      }};
 }
 
 }  // namespace embsim

@@ -5,8 +5,7 @@
 
 #include "core/text.h"
 #include "traces/import/converter.h"
-#include "traces/import/limits.h"
-#include "traces/import/text_blocks.h"
+#include "traces/import/row_splitter.h"
 
 // A line is a row, and a column is a path of keys such as events.aid. Lists are passed through, so
 // a column has all the values under its path.
@@ -16,13 +15,16 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Is given each value under its path, as text; null is empty.
-using Visit = std::function<void(const std::string& path, std::string value)>;
+/// What is neither a string nor an int64 keeps its own spelling, so that it loses no digit here.
+struct Spelt {
+  std::string_view text;
+};
+using Value = std::variant<std::int64_t, std::string_view, Spelt>;
+using Visit = std::function<void(const std::string& path, Value value)>;
 
-/// Numbers keep their own spelling, so that none loses digits here.
 class Walker final : public nlohmann::json_sax<Json> {
  public:
-  Walker(const Visit& visit, const std::string& name) : visit_(visit), name_(name) {}
+  Walker(Visit visit, const std::string& name) : visit_(std::move(visit)), name_(name) {}
 
   void walk(std::string_view line, std::int64_t number) {
     line_ = number;
@@ -30,18 +32,32 @@ class Walker final : public nlohmann::json_sax<Json> {
     Json::sax_parse(line, this);
   }
 
-  bool null() override { return give(""); }
-  bool boolean(bool value) override { return give(value ? "true" : "false"); }
-  bool number_integer(number_integer_t value) override { return give(std::to_string(value)); }
-  bool number_unsigned(number_unsigned_t value) override { return give(std::to_string(value)); }
-  bool number_float(number_float_t /*value*/, const string_t& text) override { return give(text); }
-  bool string(string_t& text) override { return give(std::move(text)); }
+  bool null() override { return give(Spelt{""}); }
+  bool boolean(bool value) override { return give(Spelt{value ? "true" : "false"}); }
+  bool number_integer(number_integer_t value) override { return give(value); }
+  bool number_unsigned(number_unsigned_t value) override {
+    return std::in_range<std::int64_t>(value) ? give(static_cast<std::int64_t>(value))
+                                              : give(Spelt{std::to_string(value)});
+  }
+  bool number_float(number_float_t /*value*/, const string_t& text) override {
+    return give(Spelt{text});
+  }
+  bool string(string_t& text) override { return give(text); }
   bool binary(binary_t& /*bytes*/) override { return true; }
+  bool start_object(std::size_t size) override { return start_array(size); }
+  bool end_object() override { return end_array(); }
 
-  bool start_object(std::size_t /*size*/) override { return enter(); }
-  bool start_array(std::size_t /*size*/) override { return enter(); }
-  bool end_object() override { return leave(); }
-  bool end_array() override { return leave(); }
+  bool start_array(std::size_t /*size*/) override {
+    if (outer_.size() == 64) fail("is nested more than 64 deep");
+    outer_.push_back(path_.size());
+    return true;
+  }
+
+  bool end_array() override {
+    path_.resize(outer_.back());
+    outer_.pop_back();
+    return true;
+  }
 
   bool key(string_t& key) override {
     path_.resize(outer_.back());
@@ -55,20 +71,8 @@ class Walker final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  bool give(std::string value) {
-    visit_(path_, std::move(value));
-    return true;
-  }
-
-  bool enter() {
-    if (outer_.size() == import_limits::kNesting) fail("is nested more than 64 deep");
-    outer_.push_back(path_.size());
-    return true;
-  }
-
-  bool leave() {
-    path_.resize(outer_.back());
-    outer_.pop_back();
+  bool give(Value value) {
+    visit_(path_, value);
     return true;
   }
 
@@ -77,84 +81,66 @@ class Walker final : public nlohmann::json_sax<Json> {
                 "JSON Lines has one whole object on each line, and no NaN");
   }
 
-  const Visit& visit_;
+  Visit visit_;
   const std::string& name_;
   std::int64_t line_ = 0;
   std::string path_;
   std::vector<std::size_t> outer_;  ///< The length of the path outside each open object or list.
 };
 
-/// Calls `end_line` with the number of each line that is not blank, once its values are visited.
-void walk_lines(const TextBlock& block, const std::string& name, const Visit& visit,
-                const std::function<void(std::int64_t)>& end_line) {
-  Walker walker(visit, name);
-  std::string_view rest = block.text;
-  for (std::int64_t number = block.first_line; !rest.empty(); ++number) {
-    const std::size_t end =
-        std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; }) - rest.begin();
-    const std::string_view line = rest.substr(0, end);
-    rest.remove_prefix(end + (rest.substr(end).starts_with("\r\n") ? 2 : 1));
-    if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
-    walker.walk(line, number);
-    end_line(number);
-  }
-}
-
 Layout lay_out(const Input& input) {
   Layout layout{"jsonl", "JSON Lines"};
-  absl::flat_hash_map<std::string, std::vector<std::string>> samples;
-  absl::flat_hash_map<std::string, std::int64_t> last_line;
-  std::int64_t lines = 0;
-  const auto visit = [&](const std::string& path, std::string value) {
-    if (samples.size() == import_limits::kColumns && !samples.contains(path)) return;
+  absl::flat_hash_map<std::string, std::map<std::size_t, std::string>> samples;  // By path and row.
+  std::size_t rows = 0;
+  const auto visit = [&](const std::string& path, Value value) {
+    if (!samples.contains(path) && std::ssize(samples) == kMostColumns) return;
     if (!samples.contains(path)) layout.columns.push_back(path);
-    if (std::exchange(last_line[path], lines + 1) <= lines)
-      samples[path].push_back(std::move(value));
+    samples[path].emplace(
+        rows, value.index() == 0
+                  ? std::to_string(get<0>(value))
+                  : std::string(value.index() == 1 ? get<1>(value) : get<2>(value).text));
   };
-  walk_lines(TextBlocks(input, std::nullopt).next(), input.name, visit,
-             [&](std::int64_t /*line*/) { ++lines; });
+  Walker walker(visit, input.name);
+  for_each_line(TextBlocks(input).next(), [&](std::string_view line, std::int64_t number) {
+    walker.walk(line, number);
+    ++rows;
+  });
   layout.guess_roles([&](std::size_t column) {
-    std::vector<std::string> cells = samples[layout.columns[column]];
-    cells.resize(lines);
+    std::vector<std::string> cells(rows);
+    for (const auto& [row, cell] : samples[layout.columns[column]]) cells[row] = cell;
     return cells;
   });
-  if (samples.contains("dense")) layout.defaults.push_back({Field::Role::dense, "dense"});
   return layout;
 }
 
 }  // namespace
 
-Source open_json_lines(const Input& input) {
+Source open_json_lines(const Input& input, const Request& /*request*/) {
   const Layout layout = lay_out(input);
   return {input.name, layout, [=](const std::vector<Field>& fields) {
-            // A key that the first lines lack may still come.
-            const auto fields_of =
-                std::make_shared<absl::flat_hash_map<std::string, std::vector<std::size_t>>>();
+            absl::flat_hash_map<std::string, std::vector<std::size_t>> fields_of;
             for (std::size_t f = 0; f < fields.size(); ++f) {
+              // A key that the first lines lack may still come.
               const auto known = layout.find(fields[f].column, input.name);
-              (*fields_of)[known ? layout.columns[*known] : fields[f].column].push_back(f);
+              fields_of[known ? layout.columns[*known] : fields[f].column].push_back(f);
             }
-            const auto blocks = std::make_shared<TextBlocks>(input, std::nullopt);
-            return [=, count = fields.size()]() -> Block {
-              TextBlock block = blocks->next();
-              if (block.text.empty()) return {};
-              return {[=, name = input.name, text = std::move(block)](Converter& converter) {
-                        std::vector<std::vector<std::string>> cells(count);
-                        const auto visit = [&](const std::string& path, const std::string& value) {
-                          const auto found = fields_of->find(path);
-                          if (found == fields_of->end()) return;
-                          for (const std::size_t f : found->second) {
-                            cells[f].push_back(value);
-                            converter.survey.absent[f] = false;
-                          }
-                        };
-                        walk_lines(text, name, visit, [&](std::int64_t line) {
-                          converter.add_row(line, cells);
-                          for (auto& field : cells) field.clear();
-                        });
-                      },
-                      blocks->share_read()};
-            };
+            return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
+              const auto visit = [&](const std::string& path, Value value) {
+                const auto found = fields_of.find(path);
+                if (found == fields_of.end()) return;
+                for (const std::size_t f : found->second) {
+                  converter.survey.absent[f] = false;
+                  value.index() == 0   ? converter.add(f, get<0>(value))
+                  : value.index() == 1 ? converter.add(f, get<1>(value))
+                                       : converter.add_text(f, get<2>(value).text);
+                }
+              };
+              Walker walker(visit, input.name);
+              for_each_line(text, [&](std::string_view line, std::int64_t number) {
+                walker.walk(line, converter.line = number);
+                converter.end_row();
+              });
+            });
           }};
 }
 

@@ -11,6 +11,9 @@
 
 namespace embsim {
 
+struct Request;
+struct Source;
+
 /// docs/importing.md describes the formats, and what is detected if an option is left out.
 struct ImportOptions {
   /// Read in this order as if they were one file. "-" is standard input.
@@ -49,6 +52,15 @@ struct ImportOptions {
   int threads = 0;  ///< 0 means one a core. The trace does not depend on it.
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+  /// Replace the output even if embsim did not write it as a trace.
+  bool overwrite = false;
+
+  /// Whether a field may be quoted. By default it may, unless that would swallow whole rows.
+  std::optional<bool> quotes{};
+  /// Of text without a byte order mark, by any name that ICU knows. UTF-8 by default.
+  std::string encoding{};
+  /// For embsim's Python package, which reads Parquet, PyTorch's files and what is in its memory.
+  std::function<std::vector<Source>(const Request&)> open_foreign{};
 };
 
 struct ImportResult {

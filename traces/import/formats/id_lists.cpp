@@ -1,0 +1,107 @@
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/text.h"
+#include "traces/import/converter.h"
+#include "traces/import/row_splitter.h"
+
+// Lines that start with one word, and go on with any number of ids: libsvm's label and index:value,
+// libffm's label and field:index:value, and an adjacency list's user and items, as LightGCN has it.
+
+namespace embsim {
+namespace {
+
+using Words = std::vector<std::string>;
+
+/// Without a comment, and without the query number that svmlight allows.
+Words words_of(std::string_view line) {
+  Words words = absl::StrSplit(std::string(line.substr(0, line.find('#'))), absl::ByAnyChar(" \t"),
+                               absl::SkipEmpty());
+  std::erase_if(words, [](const std::string& word) { return word.starts_with("qid:"); });
+  return words;
+}
+
+Layout lay_out(const Input& input, const std::string& format) {
+  using enum Field::Role;
+  if (format == "adjacency")
+    return {format, "adjacency lists", {"user", "item"}, {{ids, "user"}, {ids, "item"}}};
+  Layout layout{format, format, {"label"}, {{label, "label"}}};
+  layout.weighted = true;
+  std::set<std::uint64_t> fields;  // Of libffm, where any line may bring a new one.
+  TextBlocks blocks(input);
+  for (TextBlock block; format == "libffm" && !(block = blocks.next()).text.empty();) {
+    for_each_line(block, [&](std::string_view line, std::int64_t /*number*/) {
+      const Words words = words_of(line);
+      for (std::size_t w = 1; w < words.size(); ++w)
+        fields.insert(cells::value_of(words[w], 10).value_or(0));
+    });
+  }
+  if (format == "libsvm") layout.columns.emplace_back("feature");
+  for (const std::uint64_t field : fields) layout.columns.push_back(fmt::format("field{}", field));
+  for (const std::string& column : std::span(layout.columns).subspan(1))
+    layout.defaults.push_back({ids, column});
+  return layout;
+}
+
+}  // namespace
+
+int parts_of_sparse_items(std::string_view text) {
+  std::set<std::size_t> counts;  // With 0 for a line of another kind.
+  for_each_line({std::string(text.substr(0, text.find_last_of(" \t\n") + 1)) + '\n'},
+                [&](std::string_view line, std::int64_t /*number*/) {
+                  const Words words = words_of(line);
+                  for (std::size_t w = 0; w < words.size(); ++w) {
+                    const Words parts = absl::StrSplit(words[w], w == 0 ? ',' : ':');
+                    if (w > 0) counts.insert(parts.size());
+                    if (!std::ranges::all_of(
+                            parts, [](auto& part) { return cells::as_number(part).has_value(); }))
+                      counts.insert(0);
+                  }
+                });
+  return counts == std::set<std::size_t>{2} ? 2 : counts == std::set<std::size_t>{3} ? 3 : 0;
+}
+
+Source open_id_lists(const Input& input, const Request& request) {
+  const Layout layout = lay_out(input, request.format);
+  const std::size_t size = layout.format == "libffm" ? 3 : layout.weighted ? 2 : 1;  // Of an item.
+  return {input.name, layout, [=](const std::vector<Field>& fields) {
+            std::multimap<std::string, std::size_t> fields_of;
+            for (std::size_t f = 0; const std::size_t c : layout.require(fields, input.name))
+              fields_of.emplace(layout.columns[c], f++);
+            return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
+              converter.survey.absent.assign(fields_of.size(), false);
+              const auto add = [&](const std::string& column, const std::string& cell,
+                                   double weight) {
+                for (auto [entry, end] = fields_of.equal_range(column); entry != end; ++entry) {
+                  converter.add_text(entry->second, cell);
+                  if (size == 1 || entry->second >= converter.records.features.size()) continue;
+                  Records::Feature& feature = converter.records.features[entry->second];
+                  feature.weights.resize(feature.ids.size(), static_cast<float>(weight));
+                }
+              };
+              for_each_line(text, [&](std::string_view line, std::int64_t number) {
+                const Words words = words_of(line);
+                if (words.empty()) return;
+                converter.line = number;
+                add(layout.columns[0], words[0], 1);
+                for (const std::string& word : std::span(words).subspan(1)) {
+                  const Words parts = size == 1 ? Words{word} : Words(absl::StrSplit(word, ':'));
+                  const auto weight = size == 1 ? 1 : cells::as_number(parts.back());
+                  if (parts.size() != size || !weight || (size > 1 && !cells::as_decimal(parts[0])))
+                    throw Error(fmt::format("{}:{}", input.name, number),
+                                fmt::format("{} is not {}index:value", in_quotes(word),
+                                            size == 3 ? "field:" : ""),
+                                "check that the file is whole");
+                  add(size == 3 ? fmt::format("field{}", cells::as_decimal(parts[0])->digits)
+                                : layout.columns[1],
+                      parts[size / 3], *weight);
+                }
+                converter.end_row();
+              });
+            });
+          }};
+}
+
+}  // namespace embsim
