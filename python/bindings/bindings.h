@@ -6,6 +6,7 @@
 #include <string>
 
 #include "embsim/error.h"
+#include "embsim/trace_import.h"
 
 // `embsim._native`, which only the package's Python code calls. That holds the public signatures.
 
@@ -20,8 +21,8 @@ void bind_operators(nb::module_& module);
 void bind_postprocs(nb::module_& module);
 void bind_traces(nb::module_& module);
 
-/// Lets imports read Parquet and PyTorch's files.
-void offer_formats();
+/// Reads through `open`, which is `_sources.open_sources` and must outlive the result.
+decltype(ImportOptions::open_foreign) foreign_formats(nb::handle open);
 
 /// Bytes that are not UTF-8, as a path's may be, are kept as `os.fsdecode` keeps them.
 nb::str to_python(const std::string& text);

@@ -1,8 +1,10 @@
+#include <nanobind/ndarray.h>
+
 #include <algorithm>
 
 #include "core/share.h"
 #include "python/bindings/call.h"
-#include "traces/import/converter.h"
+#include "traces/import/arrays.h"
 
 // An import calls these on any of its threads, without the GIL.
 
@@ -32,114 +34,116 @@ std::shared_ptr<nb::object> shared(nb::object object) {
           }};
 }
 
-/// Some rows of a column, each with any number of cells.
-struct Cells {
-  /// From `_parquet.Cells`.
-  explicit Cells(nb::handle cells) {
-    for (const auto& [name, starts] : {std::pair("rows", &row_starts), {"cells", &cell_starts}}) {
-      const Array array(cells.attr(name), name, {DType::int64});
-      starts->assign(typed<std::int64_t>(array.view).begin(),
-                     typed<std::int64_t>(array.view).end());
-    }
-    const nb::bytes bytes(cells.attr("text"));
-    text.assign(bytes.c_str(), bytes.size());
-  }
-
-  std::int64_t rows() const { return std::ssize(row_starts) - 1; }
-
-  void copy_row(std::int64_t row, std::vector<std::string>& to) const {
-    to.clear();
-    for (std::int64_t c = row_starts[row]; c < row_starts[row + 1]; ++c)
-      to.emplace_back(text, cell_starts[c], cell_starts[c + 1] - cell_starts[c]);
-  }
-
-  std::vector<std::int64_t> row_starts;
-  std::vector<std::int64_t> cell_starts;
-  std::string text;
-};
-
-void add_rows(const std::vector<Cells>& columns, std::int64_t first_row, Converter& converter) {
-  converter.survey.absent.assign(columns.size(), false);
-  std::vector<std::vector<std::string>> cells(columns.size());
-  for (std::int64_t row = 0; row < columns.front().rows(); ++row) {
-    for (std::size_t c = 0; c < columns.size(); ++c) columns[c].copy_row(row, cells[c]);
-    converter.add_row(first_row + row + 1, cells);
-  }
+template <class T>
+std::vector<T> elements_of(nb::handle array) {
+  const auto flat = nb::cast<nb::ndarray<const T, nb::ndim<1>, nb::c_contig>>(array);
+  return {flat.data(), flat.data() + flat.size()};
 }
 
-Layout lay_out(const nb::object& file) {
-  Layout layout{"parquet", "Parquet"};
-  convert(file.attr("columns"), "columns", layout.columns);
-  layout.guess_roles([&](std::size_t column) {
-    std::vector<std::string> cells;
-    convert(file.attr("sample")(column), "cells", cells);
-    return cells;
-  });
-  if (std::ranges::count(layout.columns, "dense") > 0)
-    layout.defaults.push_back({Field::Role::dense, "dense"});
-  return layout;
+/// From an `_arrow.Column`.
+TypedColumn column_of(nb::handle given) {
+  TypedColumn column{elements_of<std::int64_t>(given.attr("starts")),
+                     {},
+                     nb::cast<double>(given.attr("exact_below"))};
+  const nb::object values = given.attr("values");
+  if (const nb::object text = given.attr("text"); !text.is_none()) {
+    const std::vector<std::int64_t> bounds = elements_of<std::int64_t>(values);
+    const char* bytes = nb::bytes(text).c_str();
+    auto& strings = column.values.emplace<2>();
+    for (std::size_t s = 0; s + 1 < bounds.size(); ++s)
+      strings.emplace_back(bytes + bounds[s], bytes + bounds[s + 1]);
+  } else if (nb::cast<std::string>(values.attr("dtype").attr("kind")) == "f") {
+    column.values = elements_of<double>(values);
+  } else {
+    column.values = elements_of<std::int64_t>(values);
+  }
+  return column;
 }
 
-std::function<Block()> read_blocks(const nb::object& file, const Layout& layout,
-                                   const std::vector<Field>& fields, const std::string& name) {
+std::function<Block()> read_blocks(const nb::object& table, const std::vector<std::size_t>& columns,
+                                   const std::vector<Field>& fields) {
+  constexpr std::array kRoles{"ids", "dense", "label", "timestamp", "bag_key", "sort_key"};
   nb::list wanted;
-  for (const Field& field : fields) {
-    const bool is_key = field.role == Field::Role::ids || field.role == Field::Role::bag_key;
-    wanted.append(nb::make_tuple(layout.require(field.column, name), is_key));
-  }
-  return [blocks = shared(file.attr("blocks")(wanted)), first_row = std::int64_t{0},
-          rows = nb::cast<std::int64_t>(file.attr("rows"))]() mutable {
+  for (std::size_t f = 0; f < fields.size(); ++f)
+    wanted.append(nb::make_tuple(columns[f], kRoles[static_cast<int>(fields[f].role)]));
+  return [blocks = shared(table.attr("blocks")(wanted)), done = std::int64_t{0},
+          rows = nb::cast<std::int64_t>(table.attr("count_rows")())]() mutable {
     return with_gil([&]() -> Block {
       const nb::object block = nb::module_::import_("builtins").attr("next")(*blocks, nb::none());
       if (block.is_none()) return {};
-      std::vector<Cells> columns;
-      for (const nb::handle cells : block) columns.emplace_back(cells);
-      const std::int64_t first = std::exchange(first_row, first_row + columns.front().rows());
-      return {[first, cells = std::move(columns)](Converter& converter) {
-                add_rows(cells, first, converter);
+      std::vector<TypedColumn> read;
+      for (const nb::handle column : block) read.push_back(column_of(column));
+      const std::int64_t first = std::exchange(done, done + std::ssize(read.front().starts) - 1);
+      return {[first, values = std::move(read)](Converter& converter) mutable {
+                converter.add_columns(std::move(values), first);
               },
-              share(first_row, rows)};
+              share(done, rows)};
     });
   };
 }
 
-Source open_parquet(const Input& given) {
-  const Input input = uncompressed(given);
-  return with_gil([&]() -> Source {
-    const auto file =
-        shared(nb::module_::import_("embsim._parquet")
-                   .attr("ParquetFile")(to_python(input.path.string()), to_python(input.name)));
-    const Layout layout = lay_out(*file);
-    return {input.name, layout, [=](const std::vector<Field>& fields) {
-              return with_gil([&] { return read_blocks(*file, layout, fields, input.name); });
-            }};
-  });
+/// From an `_arrow.ArrowTable`. Only an import's first source chooses the columns.
+Source table_source(nb::handle table, bool is_first, const std::vector<Input>& copies) {
+  const std::string name = path_of(table.attr("name"), "name");
+  Layout layout{"parquet", nb::cast<std::string>(table.attr("description"))};
+  convert(table.attr("columns"), "columns", layout.columns);
+  const auto sample = [&](std::size_t column) {
+    std::vector<std::string> cells;
+    convert(table.attr("sample")(column), "cells", cells);
+    return cells;
+  };
+  if (is_first) layout.guess_roles(sample);
+  return {
+      name, layout,
+      [name, layout, kept = copies,
+       held = shared(nb::borrow(table))](const std::vector<Field>& fields) {
+        return with_gil([&] { return read_blocks(*held, layout.require(fields, name), fields); });
+      }};
 }
 
-std::vector<Input> convert_torch(const std::vector<Input>& given) {
-  std::vector<Input> archives;
-  for (auto next = given.begin(); next != given.end();) {
-    const auto copy = std::make_shared<const TemporaryFile>(".npz");
-    archives.push_back({next->name, copy->path(), "", copy});
-    // A file with one tensor may go with the next ones.
-    auto arrays = with_gil(
-        [] { return shared(nb::module_::import_("embsim._torch_files").attr("Arrays")()); });
-    for (bool whole = false; !whole && next != given.end(); ++next) {
-      const Input input = uncompressed(*next);
-      whole = with_gil([&] {
-        const nb::object after =
-            next + 1 == given.end() ? nb::none() : nb::object(to_python(next[1].name));
-        return nb::cast<bool>(
-            arrays->attr("add")(to_python(input.path.string()), to_python(input.name), after));
-      });
-    }
-    with_gil([&] { arrays->attr("save")(to_python(copy->path())); });
+/// From a name, and a dict of contiguous NumPy arrays.
+ArraySet array_set_of(nb::handle named) {
+  ArraySet set{path_of(named[0], "name")};
+  for (const auto [key, array] : nb::dict(named[1])) {
+    const auto bytes =
+        nb::cast<nb::ndarray<const std::uint8_t>>(array.attr("reshape")(-1).attr("view")("uint8"));
+    std::vector<std::int64_t> shape;
+    convert(array.attr("shape"), "shape", shape);
+    const auto member = nb::cast<std::string>(key);
+    set.add(member, {fmt::format("{}: {}", set.name, member),
+                     nb::cast<std::string>(array.attr("dtype").attr("str")),
+                     shape,
+                     /*fortran_order=*/false,
+                     {reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                     shared(nb::borrow(array))});
   }
-  return archives;
+  return set;
 }
 
 }  // namespace
 
-void offer_formats() { python_formats() = {open_parquet, convert_torch}; }
+decltype(ImportOptions::open_foreign) foreign_formats(nb::handle open) {
+  return [open](const Request& request) {
+    std::vector<Input> inputs = request.inputs;
+    std::vector<Input> copies;  // They must last as long as the sources.
+    for (Input& input : inputs) {
+      if (std::error_code in_memory; is_regular_file(input.path, in_memory))
+        input = uncompressed(input);
+      if (input.copy) copies.push_back(input);
+    }
+    return with_gil([&] {
+      nb::list files;
+      for (const Input& input : inputs)
+        files.append(nb::make_tuple(to_python(input.path.string()), to_python(input.name)));
+      std::vector<Source> sources;
+      for (const nb::handle opened : open(request.format, files)) {
+        sources.push_back(nb::isinstance<nb::tuple>(opened)
+                              ? open_array_set(array_set_of(opened), request.options)
+                              : table_source(opened, sources.empty(), copies));
+      }
+      return sources;
+    });
+  };
+}
 
 }  // namespace embsim::python

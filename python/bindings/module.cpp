@@ -11,8 +11,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("embsim._errors").attr("Error");
-    const nb::object value =
-        type(to_python(error.place()), to_python(error.cause()), to_python(error.hint()));
+    const nb::object hint =
+        to_python(error.hint()).attr("replace")("--overwrite", "overwrite=True");
+    const nb::object value = type(to_python(error.place()), to_python(error.cause()), hint);
     PyErr_SetObject(type.ptr(), value.ptr());
   }
 }
@@ -51,5 +52,4 @@ NB_MODULE(_native, module) {
   bind_traces(module);
   bind_cases(module);
   bind_jobs(module);
-  offer_formats();
 }

@@ -14,6 +14,7 @@ from embsim import _native
 from embsim._charts import Chart
 from embsim._errors import Caution, Error
 from embsim._results import Result
+from embsim._sources import Inputs, inputs_of
 
 R = TypeVar("R", bound=Result)
 F = TypeVar("F", bound=Callable[..., Result])
@@ -44,16 +45,32 @@ def documented(command: str) -> Callable[[F], F]:
     return extend
 
 
-def run(kind: type[R], command: str, files: object, options: Mapping[str, object], rows: str) -> R:
-    """`rows` is the result's main list."""
-    if hasattr(files, "columns") or any(isinstance(file, numbers.Real) for file in _items(files)):
-        hint = "write a frame with to_parquet, or batches with a Recorder"
-        raise Error(command, f"reads files, but was given a {type(files).__name__}", hint)
-    words = [*command.split(), *_options(command, options), "--json", "--"]
-    words += [_word(file) for file in _items(files)]
+def run(
+    kind: type[R],
+    command: str,
+    files: object,
+    options: Mapping[str, object],
+    rows: str,
+    *,
+    trace: object = (),
+) -> R:
+    """`rows` is the result's main list. `trace` follows the files, and may be in memory."""
+    with inputs_of(trace) as inputs:
+        if inputs.format is not None:
+            options = {**options, "format": inputs.format}
+        words = [*command.split(), *_options(command, options), "--json", "--"]
+        words += [_word(file) for file in (*_items(files), *inputs.paths)]
+        listener = _run_words(command, words, inputs)
+    for message in listener.warnings:
+        warnings.warn(message, Caution, stacklevel=3)
+    # Of several ranks, all have the result.
+    return kind(json.loads(listener.printed), listener.text, listener.charts, rows)
+
+
+def _run_words(command: str, words: list[str], inputs: Inputs) -> "Listener":
     listener = Listener(command)
     try:
-        _native.run_command(words, listener)
+        _native.run_command(words, listener, inputs.open)
     except Error as error:
         place, cause, hint = (_in_keywords(part, command) for part in error.args)
         failure = Error(place, cause, hint)
@@ -62,10 +79,7 @@ def run(kind: type[R], command: str, files: object, options: Mapping[str, object
         listener.warnings.append(str(failure))  # A sweep keeps the runs that did not fail.
     finally:
         listener.clear_progress()
-    for message in listener.warnings:
-        warnings.warn(message, Caution, stacklevel=3)
-    # Of several ranks, all have the result.
-    return kind(json.loads(listener.printed), listener.text, listener.charts, rows)
+    return listener
 
 
 class Listener:

@@ -1,10 +1,10 @@
-"""A function for each command. Wherever one takes a trace, it also takes files to import."""
+"""A function for each command. Wherever one takes a trace, it also takes `Ids` to import."""
 
 from typing import Unpack
 
 from embsim import _options
 from embsim._commands import documented, run
-from embsim._options import Size, Some
+from embsim._options import Ids, Size, Some
 from embsim._results import Result
 from embsim._torchrec import Curves, Plan
 from embsim.settings import Path
@@ -17,9 +17,9 @@ def demo(**options: Unpack[_options.Demo]) -> Result:
 
 
 @documented("trace import")
-def import_trace(files: Some[Path], output: Path, **options: Unpack[_options.Import]) -> Result:
-    """Turns text, JSON Lines, Parquet, arrays or libCacheSim's requests into a trace."""
-    return run(Result, "trace import", files, {**options, "output": output}, "tables")
+def import_trace(files: Ids, output: Path, **options: Unpack[_options.Import]) -> Result:
+    """Turns files, a data frame, arrays or batches into a trace."""
+    return run(Result, "trace import", None, {**options, "output": output}, "tables", trace=files)
 
 
 @documented("trace generate")
@@ -35,51 +35,51 @@ def export_trace(trace: Path, output: Path, **options: Unpack[_options.Export]) 
 
 
 @documented("trace stats")
-def trace_stats(trace: Some[Path], **options: Unpack[_options.Import]) -> Result:
+def trace_stats(trace: Ids, **options: Unpack[_options.Import]) -> Result:
     """Describes each table's bags, skew, reuse and working set."""
-    return run(Result, "trace stats", trace, options, "tables")
+    return run(Result, "trace stats", None, options, "tables", trace=trace)
 
 
 @documented("check")
-def check(trace: Some[Path] = (), **options: Unpack[_options.Check]) -> Result:
+def check(trace: Ids = (), **options: Unpack[_options.Check]) -> Result:
     """Holds each backend, or the outputs in a case, against the oracle. See `["passed"]`."""
-    return run(Result, "check", trace, options, "checks")
+    return run(Result, "check", None, options, "checks", trace=trace)
 
 
 @documented("replay")
-def replay(trace: Some[Path], **options: Unpack[_options.Replay]) -> Result:
+def replay(trace: Ids, **options: Unpack[_options.Replay]) -> Result:
     """Runs a trace through FBGEMM's caches or others."""
-    return run(Result, "replay", trace, options, "results")
+    return run(Result, "replay", None, options, "results", trace=trace)
 
 
 @documented("curve")
-def curve(trace: Some[Path], **options: Unpack[_options.Curve]) -> Curves:
+def curve(trace: Ids, **options: Unpack[_options.Curve]) -> Curves:
     """Gives each table's exact LRU miss curve, and its statistics for TorchRec."""
-    return run(Curves, "curve", trace, options, "tables.points")
+    return run(Curves, "curve", None, options, "tables.points", trace=trace)
 
 
 @documented("plan")
-def plan(trace: Some[Path], budget: Size, **options: Unpack[_options.Plan]) -> Plan:
+def plan(trace: Ids, budget: Size, **options: Unpack[_options.Plan]) -> Plan:
     """Chooses placements and load factors within each rank's budget of HBM."""
-    return run(Plan, "plan", trace, {**options, "budget": budget}, "tables")
+    return run(Plan, "plan", None, {**options, "budget": budget}, "tables", trace=trace)
 
 
 @documented("zch")
-def zch(trace: Some[Path], **options: Unpack[_options.Zch]) -> Result:
+def zch(trace: Ids, **options: Unpack[_options.Zch]) -> Result:
     """Compares zero-collision schemes and sizes on a trace's raw ids."""
-    return run(Result, "zch", trace, options, "results")
+    return run(Result, "zch", None, options, "results", trace=trace)
 
 
 @documented("infer")
-def infer(checkpoint: Path, trace: Some[Path], **options: Unpack[_options.Infer]) -> Result:
+def infer(checkpoint: Path, trace: Ids, **options: Unpack[_options.Infer]) -> Result:
     """Serves a trace from a quantised, sharded checkpoint, and measures the error."""
-    return run(Result, "infer", [checkpoint, trace], options, "tables")
+    return run(Result, "infer", checkpoint, options, "tables", trace=trace)
 
 
 @documented("pipeline")
-def pipeline(trace: Some[Path], **options: Unpack[_options.Pipeline]) -> Result:
+def pipeline(trace: Ids, **options: Unpack[_options.Pipeline]) -> Result:
     """Checks train pipelines for hazards, and simulates what they overlap."""
-    return run(Result, "pipeline", trace, options, "results")
+    return run(Result, "pipeline", None, options, "results", trace=trace)
 
 
 @documented("profile")
@@ -89,9 +89,9 @@ def profile(files: Some[Path], **options: Unpack[_options.Profile]) -> Result:
 
 
 @documented("train")
-def train(trace: Some[Path], **options: Unpack[_options.Train]) -> Result:
+def train(trace: Ids, **options: Unpack[_options.Train]) -> Result:
     """Trains a small DLRM, on one rank or under mpirun on many."""
-    return run(Result, "train", trace, options, "loss")
+    return run(Result, "train", None, options, "loss", trace=trace)
 
 
 @documented("sweep")
@@ -101,9 +101,9 @@ def sweep(study: Path, **options: Unpack[_options.Sweep]) -> Result:
 
 
 @documented("bench")
-def bench(trace: Some[Path] = (), **options: Unpack[_options.Bench]) -> Result:
+def bench(trace: Ids = (), **options: Unpack[_options.Bench]) -> Result:
     """Times every operator, replay and import against this machine's limit."""
-    return run(Result, "bench", trace, options, "benchmarks")
+    return run(Result, "bench", None, options, "benchmarks", trace=trace)
 
 
 @documented("bench compare")

@@ -1,8 +1,11 @@
 """The types of the commands' options. A list stands for values that are joined with commas."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar
 
+from numpy.typing import ArrayLike
+
+from embsim._batch import BatchLike
 from embsim.settings import Backend, DType, Path, Store
 
 T = TypeVar("T")
@@ -11,8 +14,19 @@ Column: TypeAlias = str | int
 Size: TypeAlias = int | str
 
 
+class Frame(Protocol):
+    """A data frame of pandas, Polars, Arrow or the like."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+Ids: TypeAlias = Some[Path | Frame | ArrayLike | Mapping[str, Any] | BatchLike]
+"""A trace; or files, frames, arrays, dicts of arrays or batches, which are imported first."""
+
+
 class Common(TypedDict, total=False):
     report: Path
+    overwrite: bool
     seed: int
     threads: int
 
@@ -22,7 +36,7 @@ class Import(Common, total=False):
     bag_by: Column
     sort_by: Column
     batch_size: int
-    ids: Literal["identity", "modulo", "dense"]
+    ids: Literal["identity", "modulo", "dense", "checked"]
     rows: int
     dim: int
     tables: Path
@@ -32,6 +46,8 @@ class Import(Common, total=False):
     format: str
     delimiter: str
     header: bool
+    quotes: bool
+    encoding: str
     list_separator: str
     dates: Literal["dmy", "mdy"]
     features: int

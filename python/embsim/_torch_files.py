@@ -1,52 +1,46 @@
-"""The tensors of `torch.save` files, as the NumPy arrays that the importer reads."""
+"""The tensors of `torch.save` files, by their roles."""
 
 import os
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from embsim._arrays import Array, is_tensor, view
+from embsim._arrays import is_tensor
 from embsim._errors import Error, optional
 
 _ROLES = ("sparse", "indices", "offsets", "lengths", "weights", "labels", "dense", "timestamps")
 _FORMS = "save a tuple (indices, offsets, lengths), or a dict with keys from " + ", ".join(_ROLES)
 
 
-class Arrays:
-    """Those of one set of samples, which may come from several files."""
-
-    def __init__(self) -> None:
-        self._by_role: dict[str, Array] = {}
-
-    def add(self, path: str, name: str, next_name: str | None) -> bool:
-        """Returns whether the set is whole without the next file."""
+def array_sets(files: Sequence[tuple[str, str]]) -> list[tuple[str, dict[str, Any]]]:
+    """Takes paths with their names. Files of one tensor each go together until a role repeats."""
+    sets: list[tuple[str, dict[str, Any]]] = []
+    takes_more = False
+    for path, name in files:
         saved = _load(path, name)
-        for role, tensor in _with_roles(saved, name).items():
+        tensors = _with_roles(saved, name)
+        if not (
+            takes_more
+            and is_tensor(saved)
+            and _role_in(name)
+            and tensors.keys().isdisjoint(sets[-1][1])
+        ):
+            sets.append((name, {}))
+        for role, tensor in tensors.items():
             if not is_tensor(tensor):
                 raise Error(name, f"has a {type(tensor).__name__} for its {role}", _FORMS)
-            if role in self._by_role:
-                raise Error(name, f"holds {role}, and so does the file before", "name each once")
-            array = view(tensor, name)
-            is_bf16 = array.dtype.kind == "V"
-            self._by_role[role] = array.astype(np.float32) if is_bf16 else array
-        next_role = _role_in(next_name or "")
-        return not is_tensor(saved) or next_role is None or next_role in self._by_role
-
-    def save(self, path: str) -> None:
-        try:
-            with open(path, "wb") as file:
-                np.savez(file, allow_pickle=False, **self._by_role)
-        except OSError as error:
-            hint = "set TMPDIR to a folder with room for the input"
-            raise Error(path, f"cannot be written: {error.strerror}", hint) from error
+        sets[-1][1].update(tensors)
+        takes_more = is_tensor(saved)
+    return sets
 
 
 def _load(path: str, name: str) -> Any:
     torch = optional("torch", name)
+    if torch.__version__ < "2.10":  # Its class compares as a version does.
+        cause = f"could run code if PyTorch {torch.__version__} loaded it"
+        raise Error(name, cause, "pip install 'torch>=2.10'")
     try:
         with warnings.catch_warnings(action="ignore"), open(path, "rb") as file:
             return torch.load(file, map_location="cpu", weights_only=True)

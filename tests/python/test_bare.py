@@ -25,9 +25,6 @@ def test_what_is_left_out_says_so(trace):
         embsim.KeyValueEmbedding([{"name": "k"}], store="rocksdb", folder=".")
     with pytest.raises(embsim.Error, match="pip install torchrec"):
         embsim.curve(trace).cache_params()
-    pathlib.Path("a.parquet").write_bytes(b"PAR1\x15")
-    with pytest.raises(embsim.Error, match="pip install pyarrow"):
-        embsim.replay("a.parquet")
 
 
 def test_it_refuses_ranks(trace):

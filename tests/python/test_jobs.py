@@ -111,12 +111,13 @@ def test_bench_runs_again_and_again(trace):
 
 
 def test_a_sweep_keeps_the_runs_that_did_not_fail(trace):
-    study = f'version = 1\ncommand = "replay"\n[grid]\ntrace = ["{trace}"]\nways = [32, 7]\n'
+    study = f'version = 1\ncommand = "replay"\n[grid]\ntrace = ["{trace}"]\n'
+    study += 'policy = ["fbgemm-lru", "fbgemm-lfu"]\nprefetch-depth = [0, 1]\n'
     pathlib.Path("study.toml").write_text(study)
     with pytest.warns(embsim.Caution):
-        good, bad = embsim.sweep("study.toml")["rows"]
+        good, *_, bad = embsim.sweep("study.toml")["rows"]
     assert good["lookups"] == 2 * 3 * 64 * 12
-    assert "ways" in bad["error"]
+    assert "fbgemm-lfu" in bad["error"]
 
 
 def test_errors_name_keywords_and_survive_pickling(trace):
@@ -149,5 +150,5 @@ def test_the_command_has_the_programs_exit_status():
 def test_what_is_not_a_path_is_not_taken_for_one(trace):
     with pytest.raises(embsim.Error, match="report: is True"):
         embsim.replay(trace, report=True)
-    with pytest.raises(embsim.Error, match="reads files, but was given a list"):
+    with pytest.raises(embsim.Error, match="is a list that holds no ids"):
         embsim.replay([1, 2, 3])

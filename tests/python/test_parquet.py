@@ -70,7 +70,7 @@ def test_many_blocks_and_files_keep_their_order(bags_in):
         (pa.array([1.0, 2.0**60]), 'column "id": .*lost digits'),
         (pa.array([2.0**24], pa.float32()), "lost digits"),
         (pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8())), 'column "id": is a map'),
-        (pa.array([1, 2, 99]), 'in.parquet:3: column "id": has id 99'),
+        (pa.array([1, 2, 99]), 'in.parquet: sample 2: column "id": has id 99'),
     ],
 )
 def test_bad_columns_are_named(column, message):

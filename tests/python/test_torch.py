@@ -85,3 +85,10 @@ def test_other_files_are_refused_and_run_no_code(saved, message):
     with pytest.raises(embsim.Error, match=f"(?s)a.pt.*{message}"):
         embsim.import_trace("a.pt", "t.h5")
     assert os.listdir() == ["a.pt"]
+
+
+def test_a_pytorch_whose_loading_can_run_code_is_refused(monkeypatch):
+    torch.save(torch.tensor([1]), "indices.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
+    with pytest.raises(embsim.Error, match=r"torch>=2\.10"):
+        embsim.trace_stats("indices.pt")
