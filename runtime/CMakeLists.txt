@@ -7,7 +7,7 @@ embsim_layer(runtime
   pipeline/executor.cpp pipeline/gpu_lanes.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
   pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp
-  dense/dlrm.cpp dense/multiply.cpp ranks/launch.cpp
+  dense/dlrm.cpp dense/multiply.cpp ranks/agreement.cpp ranks/launch.cpp
   sharded/gather.cpp sharded/layout.cpp sharded/routed_batch.cpp sharded/served_batch.cpp
   sharded/shard_module.cpp sharded/sharded_embedding.cpp sharded/sharded_step.cpp)
 
@@ -20,6 +20,7 @@ target_link_libraries(embsim_runtime
   PRIVATE absl::flat_hash_map Boost::headers $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           Threads::Threads tomlplusplus::tomlplusplus ZLIB::ZLIB
           $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
+embsim_precompile(embsim_runtime)
 
 if(EMBSIM_HAS_ROCKSDB)
   target_sources(embsim_runtime PRIVATE key_value/rocksdb_store.cpp)

@@ -8,7 +8,6 @@
 #include "core/interruption.h"
 #include "core/text.h"
 #include "embsim/error.h"
-#include "runtime/ranks/launch.h"
 
 namespace embsim::cli {
 namespace {
@@ -48,6 +47,7 @@ class Terminal final : public Console {
 };
 
 thread_local Console* redirected = nullptr;
+thread_local int own_rank = 0;
 
 }  // namespace
 
@@ -59,7 +59,9 @@ Console& console() {
   return redirected != nullptr ? *redirected : terminal;
 }
 
-bool speaks() { return !launch() || launch()->rank == 0; }
+void speak_as_rank(int rank) { own_rank = rank; }
+
+bool speaks() { return own_rank == 0; }
 
 void warn(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) tell("warning", warning);

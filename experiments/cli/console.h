@@ -42,8 +42,10 @@ class Redirection {
 
 Console& console();
 
-/// Of several ranks, only the first writes reports, or anything but errors to the terminal.
+/// In a command that spans ranks, only the first writes reports, or anything but errors to the
+/// terminal.
 bool speaks();
+void speak_as_rank(int rank);
 
 inline void print(const std::string& text) { console().print(text); }
 inline void tell(std::string_view kind, const std::string& message) {

@@ -11,6 +11,7 @@
 #include "embsim/mpi.h"
 #include "experiments/cli/command.h"
 #include "experiments/cli/output.h"
+#include "runtime/ranks/agreement.h"
 #include "runtime/ranks/launch.h"
 
 namespace embsim::cli {
@@ -28,19 +29,23 @@ std::string overview(const std::vector<Command>& commands) {
          "version.\n";
 }
 
-ExitStatus run_command(Command command, const std::vector<std::string>& words) {
+ExitStatus run_command(Command command, const std::vector<std::string>& words,
+                       const OpenForeign& open_foreign) {
   command.options.push_back(common_options());
   const std::string name = "embsim " + command.name;
-  const Arguments arguments(name, command.options, words);
+  Arguments arguments(name, command.options, words);
+  arguments.open_foreign = open_foreign;
   if (arguments.has("help")) {
     print(fmt::format("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
                       help_for(command.options)));
     return kDone;
   }
   stream_options(arguments);  // A bad value is an error even where it would not be used.
-  if (world().ranks() > 1 && !command.uses_ranks)
-    throw Error(name, "does not spread over ranks",
-                "run it without mpirun, or give a grid of runs to `embsim sweep`");
+  speak_as_rank(0);
+  if (command.uses_ranks) {
+    speak_as_rank(world().rank());
+    require_same_call(world(), name);
+  }
   return command.run(arguments);
 }
 
@@ -52,12 +57,12 @@ extern "C" void clean_up_and_stop(int signal) {
 
 /// Under `mpirun` it ends the job, and never returns.
 ExitStatus fail(const std::string& what, const std::string& hint) {
-  const auto ranks = launch();
+  const Communicator* ranks = started_world();
   // If all ranks have met the same, the first one's message is enough.
   if (!speaks()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
-  tell("error", ranks ? fmt::format("rank {}: {}", ranks->rank, what) : what);
+  tell("error", ranks != nullptr ? fmt::format("rank {}: {}", ranks->rank(), what) : what);
   if (!hint.empty()) tell("hint", hint);
-  if (ranks) std::_Exit(kBadInput);
+  if (launch()) std::_Exit(kBadInput);
   return kBadInput;
 }
 
@@ -79,7 +84,7 @@ std::vector<Command> all_commands() {
           bench_command(),       bench_compare_command()};
 }
 
-ExitStatus run(const std::vector<std::string>& words) {
+ExitStatus run(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
   const std::vector<Command> commands = all_commands();
   // From the end, since "bench compare" also starts with "bench".
   const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
@@ -88,7 +93,8 @@ ExitStatus run(const std::vector<std::string>& words) {
   });
   if (named != commands.rend()) {
     return run_command(*named,
-                       {words.begin() + 1 + std::ranges::count(named->name, ' '), words.end()});
+                       {words.begin() + 1 + std::ranges::count(named->name, ' '), words.end()},
+                       open_foreign);
   }
 
   if (words.empty()) {
@@ -112,10 +118,10 @@ ExitStatus run(const std::vector<std::string>& words) {
   return kDone;
 }
 
-ExitStatus run_program(const std::vector<std::string>& words) {
+ExitStatus run_program(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
   handle_signals();
   try {
-    return run(words);
+    return run(words, open_foreign);
   } catch (const Error& error) {
     return fail(error.what(), error.hint());
   } catch (const std::bad_alloc&) {

@@ -1,8 +1,10 @@
 #include "python/bindings/call.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <nanobind/ndarray.h>
 
 #include <cstring>
+#include <utility>
 
 #include "embsim/backends.h"
 
@@ -75,7 +77,10 @@ nb::dict to_python(const JaggedView& host) {
 SharedStream::SharedStream(const std::string& backend, int threads)
     : stream(find_backend(backend).make_stream({.threads = threads})) {}
 
-Call::Call(SharedStream& shared) : stream_(*shared.stream), turn_(shared.turn, std::try_to_lock) {
+Call::Call(SharedStream& shared)
+    : stream_(*shared.stream),
+      is_working_(shared.is_working),
+      turn_(shared.turn, std::try_to_lock) {
   // Whoever has the turn may need the GIL to finish.
   if (!turn_) without_gil([&] { turn_.lock(); });
 }
@@ -111,6 +116,10 @@ TableView Call::table(nb::handle table, const std::string& name) {
 }
 
 nb::list Call::run(const std::function<void()>& work) {
+  if (std::exchange(is_working_, true))
+    throw Error("clock", "has called its own module, which is in the middle of a call",
+                "read no more than its `step`");
+  const absl::Cleanup ended = [&] { is_working_ = false; };
   without_gil([&] {
     work();
     stream_.synchronize();

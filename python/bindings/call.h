@@ -43,7 +43,8 @@ struct SharedStream {
   SharedStream(const std::string& backend, int threads);
 
   std::unique_ptr<Stream> stream;
-  std::mutex turn;
+  std::recursive_mutex turn;  ///< A module's clock may ask that module for its step.
+  bool is_working = false;
 };
 
 /// One turn at a stream, with Python's arrays as its backend's views. They are the arrays' own
@@ -84,7 +85,8 @@ class Call {
   AnyView hold(Array array, bool is_read, bool is_written);
 
   Stream& stream_;
-  std::unique_lock<std::mutex> turn_;
+  bool& is_working_;
+  std::unique_lock<std::recursive_mutex> turn_;
   std::vector<Array> held_;
   std::vector<Buffer<std::byte>> staged_;
   std::vector<std::pair<AnyView, AnyView>> copies_back_;

@@ -1,6 +1,7 @@
 #include "experiments/cli/output.h"
 #include "experiments/cli/program.h"
 #include "python/bindings/settings.h"
+#include "runtime/ranks/agreement.h"
 #include "runtime/ranks/launch.h"
 
 namespace embsim::python {
@@ -81,12 +82,12 @@ std::vector<std::string> words_of(nb::handle given) {
   return words;
 }
 
-void run_command(nb::handle given, nb::handle listener) {
+void run_command(nb::handle given, nb::handle listener, nb::handle open) {
   const std::vector<std::string> words = words_of(given);
   Capture capture(listener);
   try {
     const cli::Redirection redirection(capture);
-    without_gil([&] { cli::run(words); });
+    without_gil([&] { cli::run(words, foreign_formats(open)); });
   } catch (const Error&) {
     capture.hand_over();  // A sweep has rows, although some runs failed.
     throw;
@@ -115,12 +116,18 @@ nb::dict describe_commands() {
 void bind_jobs(nb::module_& module) {
   module.def("commands", describe_commands);
   module.def("run_command", run_command);
-  module.def("run_program", [](nb::handle given) {
+  module.def("run_program", [](nb::handle given, nb::handle open) {
     const std::vector<std::string> words = words_of(given);
     const nb::gil_scoped_release released;
-    return static_cast<int>(cli::run_program(words));
+    return static_cast<int>(cli::run_program(words, foreign_formats(open)));
   });
-  module.def("is_launched", [] { return launch().has_value(); });
+  module.def("launch", [] {
+    const auto told = launch();
+    return told ? nb::make_tuple(told->rank, told->ranks) : nb::make_tuple(0, 1);
+  });
+  module.def("spans_ranks", [] { return started_world() != nullptr; });
+  module.def("meet_at_exit",
+             [] { without_gil([] { require_same_call(*started_world(), "its exit"); }); });
 }
 
 }  // namespace embsim::python

@@ -258,9 +258,9 @@ void bind_sharded(nb::module_& scope) {
   });
   binder.def("load", load<Module>);
   binder.def("save", [](Module& module, Call& call, Settings& given) {
-    call.run([&, path = given.get<Path>("checkpoint")] {
+    call.run([&, path = given.get<Path>("checkpoint"), overwrite = given.get<bool>("overwrite")] {
       if (world().rank() != 0) return module.save(call.stream(), nullptr);
-      CheckpointWriter writer(path);
+      CheckpointWriter writer(path, overwrite);
       module.save(call.stream(), &writer);
       writer.finish();
     });
@@ -283,8 +283,8 @@ void bind_modules(nb::module_& module) {
   bind_sharded(module);
   nb::class_<CheckpointWriter>(module, "CheckpointWriter")
       .def("__init__",
-           [](CheckpointWriter* self, nb::handle path) {
-             new (self) CheckpointWriter(path_of(path, "checkpoint"));
+           [](CheckpointWriter* self, nb::handle path, bool overwrite) {
+             new (self) CheckpointWriter(path_of(path, "checkpoint"), overwrite);
            })
       .def("finish", [](CheckpointWriter& self) { without_gil([&] { self.finish(); }); })
       .def("close", [](CheckpointWriter& self) { const CheckpointWriter ended = std::move(self); });

@@ -40,9 +40,16 @@ def optional(module: str, place: str) -> Any:
 
 
 @atexit.register
-def _end_job_if_this_rank_failed() -> None:
+def _end_job_unless_all_ranks_exit() -> None:
     # An orderly exit would wait for the other ranks, while they wait for this one.
-    if hasattr(sys, "last_value") and _native.is_launched():
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(1)
+    if not _native.spans_ranks():
+        return
+    if not hasattr(sys, "last_value"):
+        try:
+            _native.meet_at_exit()
+            return
+        except Error as error:
+            print(f"embsim.Error: {error}", file=sys.stderr)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1)

@@ -101,9 +101,12 @@ class _Trained(_Lookup):
                 arrays[key] = state.reshape(len(weights), -1)
         return dict(arrays)
 
-    def save(self, checkpoint: Path, *others: "_Trained") -> None:
-        """Writes its tables, and those of other modules, as one file."""
-        writer = _native.CheckpointWriter(checkpoint)
+    def save(self, checkpoint: Path, *others: "_Trained", overwrite: bool = False) -> None:
+        """Writes its tables, and those of other modules, as one file.
+
+        Without `overwrite`, it replaces no file but a checkpoint.
+        """
+        writer = _native.CheckpointWriter(checkpoint, overwrite)
         try:
             for module in (self, *others):
                 module._module.save(writer=writer)
@@ -183,7 +186,7 @@ class KeyValueEmbedding(_Trained):
         memory_bytes: int | None = None,
         buckets: int | None = None,
         eviction: Eviction | None = None,
-        clock: Callable[[], int] | None = None,
+        clock: Callable[[], float] | None = None,
         **where: Unpack[Where],
     ) -> None:
         options = {
@@ -224,7 +227,7 @@ class ManagedCollisionEmbedding(_Trained):
         optimizer: Optimizer | None = None,
         cache: Cache | None = None,
         collision: Sequence[Collision] = (),
-        clock: Callable[[], int] | None = None,
+        clock: Callable[[], float] | None = None,
         **where: Unpack[Where],
     ) -> None:
         options = {
@@ -260,6 +263,7 @@ class QuantizedCollection(_Lookup):
         layout: Literal["tbe", "fused"] = "tbe",
         shards: int = 1,
         pooling: Pooling | None = None,
+        unseen_reads_zeros: bool = False,
         **where: Unpack[Where],
     ) -> None:
         options = {
@@ -269,6 +273,7 @@ class QuantizedCollection(_Lookup):
             "layout": layout,
             "shards": shards,
             "pooling": pooling,
+            "unseen_reads_zeros": unseen_reads_zeros,
         }
         module = _native.QuantizedCollection.make(
             options=options, checkpoint=checkpoint, **completed(where)
@@ -330,9 +335,9 @@ class ShardedEmbedding(_Lookup):
         """Updates each row once, by the sum of all ranks' gradients."""
         self._backward(grad_output)
 
-    def save(self, checkpoint: Path) -> None:
+    def save(self, checkpoint: Path, *, overwrite: bool = False) -> None:
         """Rank 0 writes whole tables."""
-        self._module.save(checkpoint=checkpoint)
+        self._module.save(checkpoint=checkpoint, overwrite=overwrite)
 
     def load(self, checkpoint: Path) -> None:
         """Each rank takes its own shards, however the tables were sharded when they were saved."""

@@ -2,7 +2,9 @@
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
+#include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <boost/endian/buffers.hpp>
@@ -47,6 +49,12 @@ rocksdb::Options options_for(std::int64_t memory_bytes) {
   options.max_write_buffer_number = kWriteBuffers;
   options.avoid_flush_during_shutdown = true;
   options.max_bgerror_resume_count = 0;
+  // By default it keeps every file open. The process has other stores and files too.
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  options.max_open_files =
+      static_cast<int>(std::clamp<rlim_t>(descriptors.rlim_cur / 16, 20, 1024));
+  options.table_cache_numshardbits = 0;
   options.info_log_level = rocksdb::WARN_LEVEL;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(blocks));
   return options;
@@ -63,9 +71,13 @@ class RocksStore final : public RowStore {
       throw Error(folder_, "cannot be locked: " + emptied.ToString(),
                   "another module may be using it: give each its own folder");
     require(emptied, "empty it");
+#if ROCKSDB_MAJOR >= 10
+    require(rocksdb::DB::Open(options_for(memory_bytes), folder_, &db_), "open it");
+#else
     rocksdb::DB* opened = nullptr;
     require(rocksdb::DB::Open(options_for(memory_bytes), folder_, &opened), "open it");
     db_.reset(opened);
+#endif
   }
   RocksStore(const RocksStore&) = delete;
   RocksStore& operator=(const RocksStore&) = delete;

@@ -40,6 +40,8 @@ ShardingPlan plan_of(const ShardedEmbeddingOptions& options, int ranks) {
                 "leave it out");
   ShardingOptions sharding = options.sharding;
   sharding.ranks = ranks;
+  sharding.sharding = sharding.sharding.value_or(Sharding::table_wise);
+  for (TableSpec& spec : specs) spec.buckets = 0;  // A module's are those of its `collision`.
   ShardingPlan plan = make_sharding_plan(specs, sharding, options.prefetch_pipeline);
   for (std::size_t t = 0; t < specs.size(); ++t) {
     if (options.tables[t].load_factor)

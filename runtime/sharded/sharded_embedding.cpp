@@ -4,14 +4,40 @@
 #include <bit>
 
 #include "core/preconditions.h"
+#include "core/text.h"
 #include "runtime/embedding_options.h"
+#include "runtime/plan_file.h"
+#include "runtime/ranks/agreement.h"
 #include "runtime/sharded/gather.h"
 
 namespace embsim {
+namespace {
+
+/// All that decides what the ranks send each other, and how they train it.
+std::map<std::string, std::string> settings_of(const ShardLayout& layout) {
+  std::map<std::string, std::string> settings{
+      {"feature_table_map", joined(layout.options.feature_table_map)},
+      {"optimizer", std::string(name_of(layout.options.optimizer.type))},
+      {"plan", to_plan_file(layout.plan)}};
+  for (const TableOptions& table : layout.options.tables) {
+    const TableSpec& spec = table.spec;
+    settings["dim"] += fmt::format("{} ", spec.dim);
+    settings["number of rows"] += fmt::format("{} ", spec.rows);
+    settings["dtype, pooling or module"] +=
+        fmt::format("{} {} {} ", name_of(spec.dtype), name_of(spec.pooling), name_of(spec.module));
+    settings["buckets or input_hash_size"] += fmt::format(
+        "{} {} ", table.collision.buckets, table.collision.input_hash_size.value_or(-1));
+  }
+  return settings;
+}
+
+}  // namespace
 
 ShardedEmbedding::State::State(Stream& stream, Communicator& communicator,
                                ShardedEmbeddingOptions options)
     : backend(stream.backend()), ranks(communicator), layout(std::move(options), ranks.ranks()) {
+  require_same_call(ranks, "making a ShardedEmbedding");
+  require_alike(ranks, settings_of(layout));
   for (const ShardLayout::Group& group : layout.ranks[ranks.rank()].groups)
     modules.push_back(make_shard_module(stream, layout, group));
   step.emplace(*this);
@@ -34,6 +60,7 @@ void ShardedEmbedding::forward(Stream& stream, const JaggedView& batch, View<flo
   ShardedStep& step = *state_->step;
   state_->awaits_backward = false;
   step.route(stream, batch);
+  require_same_call(state_->ranks, "forward");
   step.exchange_sizes();
   step.exchange_ids();
   step.regroup();
@@ -45,6 +72,7 @@ void ShardedEmbedding::forward(Stream& stream, const JaggedView& batch, View<flo
 void ShardedEmbedding::backward(Stream& stream, View<const float> grad_output) {
   require_owner(stream, state_->backend, "collection");
   if (!state_->awaits_backward) throw no_forward_waits();
+  require_same_call(state_->ranks, "backward");
   state_->step->exchange_gradients(stream, grad_output);
   state_->awaits_backward = false;
   state_->step->update(stream);
@@ -55,6 +83,7 @@ void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
   if ((checkpoint != nullptr) != (state_->ranks.rank() == 0))
     throw Error("checkpoint", "is given on another rank than 0, or not on that one",
                 "pass null on the others");
+  require_same_call(state_->ranks, "save");
   save_shards(stream, *state_, checkpoint);
 }
 
@@ -66,12 +95,14 @@ void ShardedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
 
 std::string ShardedEmbedding::weights_digest(Stream& stream) {
   require_owner(stream, state_->backend, "collection");
+  require_same_call(state_->ranks, "weights_digest");
   return digest_of_shards(stream, *state_);
 }
 
 CollectiveBytes ShardedEmbedding::collective_bytes() {
   auto bytes =
       std::bit_cast<std::array<double, sizeof(CollectiveBytes) / sizeof(double)>>(state_->bytes);
+  require_same_call(state_->ranks, "collective_bytes");
   AllReduce<double>()(state_->ranks, bytes);
   return std::bit_cast<CollectiveBytes>(bytes);
 }

@@ -85,7 +85,7 @@ TEST_CASE("when one rank meets a bad file the job ends, naming it", "[mpi]") {
   CHECK(contains(with_second("none.h5"), "error: rank 1: none.h5"));
   hosts.run(
       0, "trace generate -o other.h5 --tables 3 --rows 300 --dim 16 --batch-size 31 --batches 10");
-  CHECK(contains(with_second("other.h5"), "rank 1: has another trace digest"));
+  CHECK(contains(with_second("other.h5"), "rank 1: has another digest of the trace"));
 
   CHECK(contains(with_second("t.h5 --learning-rate 0.5"), "has another --learning-rate"));
 
@@ -100,13 +100,25 @@ TEST_CASE("when one rank meets a bad file the job ends, naming it", "[mpi]") {
   CHECK(hosts.run(0, "train t.h5 --no-shuffle --resume m.h5 --json").json()["first_step"] == 6);
 }
 
-TEST_CASE("a command that cannot use its ranks refuses to run on them", "[mpi]") {
+TEST_CASE("a command that does not span ranks starts no MPI", "[mpi]") {
   const Hosts hosts;
-  const Outcome outcome = EMBSIM_HAS_MPI != 0
-                              ? hosts.run(2, "replay t.h5")
-                              : shell(hosts.folder, "PMIX_RANK=0 embsim train t.h5");
+  const Json alone = hosts.run(0, "trace stats t.h5 --json").json();
+  CHECK(shell(hosts.folder,
+              "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOBID=7 PMI_RANK=1 "
+              "PMI_SIZE=2 embsim trace stats t.h5 --json")
+            .json() == alone);
+  if (Hosts::is_absent()) return;
+  CHECK(hosts.run(1, "trace stats t.h5 --json : -n 1 true").json() == alone);
+}
+
+TEST_CASE("train refuses a launcher whose ranks it cannot join", "[mpi]") {
+  const Hosts hosts;
+  const std::string variables = GENERATE("RANK=0 WORLD_SIZE=2", "PMI_RANK=0 PMI_SIZE=2",
+                                         "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2");
+  const Outcome outcome = shell(hosts.folder, variables + " embsim train t.h5 -o m.h5");
   CHECK(outcome.status == 2);
-  CHECK(contains(outcome.err, EMBSIM_HAS_MPI != 0 ? "does not spread over ranks" : "has no MPI"));
+  CHECK(contains(outcome.err, "MPI"));
+  CHECK(hosts.folder.files() == std::vector<std::string>{"t.h5"});
 }
 
 TEST_CASE("a sweep has each run's results, with what they came from, on threads or ranks",
@@ -134,9 +146,9 @@ TEST_CASE("a sweep refuses a bad study at once, and goes on past a run that fail
   };
   CHECK(contains(sweep("pipeline", "schedule = 'base'\n[grid]\nranks = [1, 2]").out,
                  R"("base",2,"base",false,)"));
-  const Outcome partly = sweep("zch", "module = 'kv'\n[grid]\nslots = [0, 50]");
+  const Outcome partly = sweep("zch", "module = 'kv'\n[grid]\nslots = [2, 50]\nranks = [4, 1]");
   CHECK((partly.status == 2 && contains(partly.err, "run 0: --slots") &&
-         contains(partly.out, R"("kv",50,"kv",50,)")));
+         contains(partly.out, R"("kv",50,1,"kv",50,)")));
   CHECK(contains(sweep("train", "").err, "s.toml:1: command"));
   CHECK(contains(sweep("replay", "polcy = 'lru'").err, "polcy"));
   CHECK(contains(sweep("replay", "ways = false").err, "ways: takes a value"));

@@ -1,5 +1,6 @@
 import concurrent.futures
 import os
+import time
 
 import numpy as np
 import pytest
@@ -48,6 +49,17 @@ def test_key_value_rows_appear_and_leave_by_the_clock(backend):
     assert (module.evict(), module.counters()["rows"]) == (2, 0)
 
 
+def test_a_clock_may_ask_its_module_or_give_floats():
+    module = embsim.KeyValueEmbedding([{"name": "k"}], clock=lambda: module.step + 40)
+    for _ in range(2):
+        module.backward(module.forward(RAW))
+    assert set(module.table("k")["last_seen"]) == {41}
+
+    timed = embsim.KeyValueEmbedding([{"name": "k"}], clock=time.time)
+    timed.backward(timed.forward(RAW))
+    assert timed.table("k")["last_seen"][0] == pytest.approx(time.time(), abs=60)
+
+
 def test_a_clock_that_raises_reaches_the_caller():
     module = embsim.KeyValueEmbedding([{"name": "k"}], clock=lambda: 1 // 0)
     with pytest.raises(ZeroDivisionError):
@@ -80,7 +92,7 @@ def test_a_modulo_table_is_served_by_raw_ids(backend):
     module.save("model.h5")
     served = embsim.QuantizedCollection("model.h5", bits=32, shards=3, backend=backend)
     output = served.forward(Batch([107, 107, -2, -1], [0, 1, 4]))
-    assert np.array_equal(output, module.forward(Batch([7, 48], [0, 0, 2])))
+    assert np.array_equal(output, module.forward(Batch([0, 7, 48], [0, 1, 3])))
     assert served.unseen() == {"a": 1, "b": 0}
 
 

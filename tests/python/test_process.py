@@ -106,3 +106,50 @@ def test_an_exception_on_one_rank_ends_the_job():
     done = on_two_ranks(SHARDED + "1 / module.rank\nmodule.forward(embsim.Batch([0], [0, 1]))")
     assert done.returncode != 0
     assert "ZeroDivisionError" in done.stderr
+
+
+def test_a_job_on_one_rank_alone_waits_for_no_other(trace):
+    done = on_two_ranks(f"""
+import embsim, os
+if os.environ["OMPI_COMM_WORLD_RANK"] == "0":
+    print(embsim.curve({str(trace)!r})["batches"])
+""")
+    assert (done.returncode, done.stdout) == (0, "12\n"), done.stderr
+
+
+LOOKUP = "module.forward(embsim.Batch([0], [0, 1]))\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (SHARDED + "if module.rank == 0: module.save('m.h5')\n" + LOOKUP, "rank 1: is at forward"),
+        (SHARDED + "if module.rank == 1: raise SystemExit\n" + LOOKUP, "rank 1: is at its exit"),
+        (
+            SHARDED.replace('"dim": 2', '"dim": 4 + 4 * int(os.environ["OMPI_COMM_WORLD_RANK"])'),
+            "rank 1: has another dim",
+        ),
+    ],
+)
+def test_a_rank_that_goes_its_own_way_ends_the_job_and_is_named(script, message):
+    done = on_two_ranks("import os\n" + script)
+    assert done.returncode != 0
+    assert message in done.stderr
+
+
+def test_rocksdb_makes_do_with_few_file_descriptors():
+    script = """
+import resource, numpy, embsim
+resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
+module = embsim.KeyValueEmbedding(
+    [{"name": "k", "dim": 256}], store="rocksdb", folder="rows", memory_bytes=2**20, cache_sets=8
+)
+for step in range(60):
+    ids = numpy.arange(2000) * 60 + step
+    module.backward(module.forward(embsim.Batch(ids, [0, len(ids)])))
+print(module.counters()["rows"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    if "has no RocksDB" in done.stderr:
+        pytest.skip("this build has no RocksDB")
+    assert done.stdout == "120000\n", done.stderr
