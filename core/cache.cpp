@@ -39,13 +39,13 @@ std::int64_t Multipass::pass_length(std::int64_t ids) const {
 }
 
 std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int ways) {
-  if (!(load_factor > 0 && load_factor <= 1)) {
-    throw Error("load factor", fmt::format("{} is outside (0, 1]", load_factor),
+  if (!(load_factor > 0 && std::isfinite(load_factor))) {
+    throw Error("load factor", fmt::format("{} is not a positive number", load_factor),
                 "give the share of rows that the cache holds, such as 0.2");
   }
   if (ways < 1)
     throw Error("ways", fmt::format("{} is not positive", ways), "FBGEMM has 32, 64 or 1");
-  const double lines = std::floor(static_cast<double>(cached_rows) * load_factor);
+  const double lines = std::floor(std::min(static_cast<double>(cached_rows) * load_factor, 0x1p62));
   return std::max<std::int64_t>(1, static_cast<std::int64_t>(std::ceil(lines / ways)));
 }
 
@@ -130,6 +130,9 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
                 "has warps of 32 lanes, so its sets cannot have 64 ways",
                 "choose the simd backend");
   }
+  if (on_gpu && config.sparse)
+    throw Error(std::string(stream.backend().name()), "has no sparse cache",
+                "choose the simd backend");
   if (on_gpu && lfu && config.sentinel > kMaxLfuIds) {
     throw Error(
         "total_cache_hash_size",

@@ -1,6 +1,7 @@
 #include "runtime/plan_file.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <sstream>
 
@@ -49,8 +50,8 @@ void read_table(const toml::table& entry, std::set<std::string>& seen, ShardingP
   if (const auto ranks = find(entry, "ranks")) read_ranks(*ranks, plan.ranks, table);
   if (const auto factor = find(entry, "load_factor")) {
     const double share = factor->number();
-    if (!(share > 0 && share <= 1) || table.spec.placement != Placement::cached) {
-      throw Error(factor->place(), "is outside (0, 1], or its table is not cached",
+    if (!(share > 0 && std::isfinite(share)) || table.spec.placement != Placement::cached) {
+      throw Error(factor->place(), "is not a positive number, or its table is not cached",
                   "give a cached table the share of its rows");
     }
     table.load_factor = share;

@@ -68,7 +68,8 @@ void GpuDirectory::do_prefetch(Stream& stream, const Pass& pass) {
   embsim::get_unique_indices(
       stream, pass.ids, step.sentinel,
       {scratch.ids.resize(n), scratch.length.view(), scratch.counts.resize(n)});
-  populate(gpu, step, {scratch.ids.data(), scratch.counts.data(), scratch.length.data(), n});
+  populate(gpu, step,
+           {scratch.ids.data(), scratch.counts.data(), scratch.length.data(), n, pass.ids.data()});
   locate_and_count(gpu, totals_.data(), pass.ids, pass.locations);
 }
 

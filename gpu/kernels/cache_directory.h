@@ -35,7 +35,8 @@ struct Distinct {
   const LinearId* ids;
   const std::int32_t* counts;
   const std::int32_t* length;
-  std::int64_t capacity;
+  std::int64_t capacity;    ///< The batch's lookups.
+  const LinearId* lookups;  ///< Their ids, in the batch's order.
 
   /// This thread's, or the sentinel.
   __device__ LinearId mine(const Lines& lines) const {

@@ -3,34 +3,37 @@
 #include "gpu/kernels/cache_directory.h"
 #include "gpu/kernels/operators.h"
 
-// Each distinct id bids for its line, and the highest bid wins whatever the order of threads: this
-// batch beats earlier ones, a hit beats any miss, and a smaller id beats a larger.
+// Each lookup bids for its line, and the highest bid wins whatever the order of threads: this
+// batch beats earlier ones, a hit beats any miss, and an earlier lookup beats a later.
 
 namespace embsim::EMBSIM_GPU {
 namespace {
 
 using Bid = unsigned long long;  // The type that CUDA's atomics take.
 
-/// This thread's. Distinct ids ascend, so its position stands for its id.
+/// That of this thread's lookup.
 __device__ Bid bid_of(const Lines& lines, bool hit) {
   constexpr Bid kHit = 0x80000000;
   return static_cast<Bid>(lines.now) << 32 | (hit ? kHit : kHit - 1 - thread_in_grid());
 }
 
-/// A thread a distinct id.
+__device__ LinearId looked_up(const Lines& lines, const Distinct& distinct) {
+  return thread_in_grid() < distinct.capacity ? distinct.lookups[thread_in_grid()] : lines.sentinel;
+}
+
+/// A thread a lookup. The first threads also count a distinct id each.
 EMBSIM_KERNEL bid_for_lines(const Lines lines, Bid* bids, const Distinct distinct) {
+  if (const LinearId id = looked_up(lines, distinct); in_range(id, lines.sentinel))
+    atomicMax(bids + lines.set_of(id), bid_of(lines, lines.tags[lines.set_of(id)] == id));
   if (!distinct.block_has_any()) return;
   const LinearId id = distinct.mine(lines);
   const bool real = in_range(id, lines.sentinel);
-  const bool hit = real && lines.tags[lines.set_of(id)] == id;
-  if (real) atomicMax(bids + lines.set_of(id), bid_of(lines, hit));
-  count_probe(lines, distinct, real, real && !hit);
+  count_probe(lines, distinct, real, real && lines.tags[lines.set_of(id)] != id);
 }
 
-/// A thread a distinct id.
+/// A thread a lookup.
 EMBSIM_KERNEL take_lines(const Lines lines, const Bid* bids, const Distinct distinct) {
-  if (!distinct.block_has_any()) return;
-  const LinearId id = distinct.mine(lines);
+  const LinearId id = looked_up(lines, distinct);
   const bool won = in_range(id, lines.sentinel) && bids[lines.set_of(id)] == bid_of(lines, false);
   if (won) lines.tags[lines.set_of(id)] = id;
   count_over_block(&lines.totals->inserted, won);

@@ -1,6 +1,8 @@
-#include "core/element_math.h"
+#include <span>
+
 #include "reference/simd/batch_misses.h"
 #include "reference/simd/operators.h"
+#include "reference/simd/set_places.h"
 #include "reference/simd/stream.h"
 
 namespace embsim::simd {
@@ -13,10 +15,10 @@ class DirectDirectory final : public CacheDirectory {
  public:
   DirectDirectory(Stream& stream, const CacheConfig& config)
       : CacheDirectory(stream.backend(), config),
-        set_of_(config.sets),
-        lines_(stream.backend(), config.sets),
+        set_of_(config),
+        lines_(stream.backend()),
         misses_(stream.backend()) {
-    stream.fill(lines_.view(), 0xff);
+    extend(stream.backend(), lines_, set_of_.room(), 0xff);
   }
 
  private:
@@ -25,13 +27,19 @@ class DirectDirectory final : public CacheDirectory {
     std::int64_t stamp;
   };
 
+  void admit(Stream& stream, View<const LinearId> ids) {
+    require_ids(stream, ids, config().sentinel);
+    if (set_of_.add(ids)) extend(stream.backend(), lines_, set_of_.room(), 0xff);
+  }
+
   void do_prefetch(Stream& stream, const Pass& pass) override {
     const View<const LinearId> ids = pass.ids;
-    require_ids(stream, ids, config().sentinel);
+    admit(stream, ids);
     const std::int64_t now = pass.now;
     Line* lines = lines_.data();
 
-    LinearId* absent = misses_.room_for(ids.size());
+    LinearId* const first_absent = misses_.room_for(ids.size());
+    LinearId* absent = first_absent;
     std::int64_t distinct_hits = 0;
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       if (i + kAhead < ids.size()) __builtin_prefetch(lines + set_of_(ids[i + kAhead]), 1);
@@ -46,19 +54,21 @@ class DirectDirectory final : public CacheDirectory {
     }
     misses_.count(stream, absent, config().sentinel, distinct_hits, counters_);
 
+    // On a GPU a line's misses race. Here the earliest lookup wins.
+    for (const LinearId id : std::span(first_absent, absent)) {
+      Line& line = lines[set_of_(id)];
+      if (line.stamp != now && id != config().sentinel) line = {id, now};
+    }
     for (std::int64_t m = 0; m < misses_.size(); ++m) {
-      if (Line& line = lines[set_of_(misses_.id(m))]; line.stamp != now) {
-        line = {misses_.id(m), now};
-      } else {
-        counters_.uvm.num_conflict_unique_misses += 1;
-        counters_.uvm.num_conflict_misses += misses_.uses(m);
-      }
+      if (lines[set_of_(misses_.id(m))].tag == misses_.id(m)) continue;
+      counters_.uvm.num_conflict_unique_misses += 1;
+      counters_.uvm.num_conflict_misses += misses_.uses(m);
     }
     if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
   }
 
   void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
-    require_ids(stream, ids, config().sentinel);
+    admit(stream, ids);
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       const CacheLine line = set_of_(ids[i]);
       locations[i] = lines_.data()[line].tag == ids[i] ? line : kNotCached;
@@ -67,7 +77,7 @@ class DirectDirectory final : public CacheDirectory {
 
   CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
 
-  SetHash set_of_;
+  SetPlaces set_of_;
   Buffer<Line> lines_;
   BatchMisses misses_;
   CacheCounters counters_;

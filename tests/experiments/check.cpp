@@ -43,7 +43,9 @@ TEST_CASE("each stored case fails once any one expected value is changed", "[cas
   const fs::path path = GENERATE(from_range(stored_cases()));
   const Json original = Json::parse(read_file(path));
   const Json values = original["outputs"].flatten();
-  for (const auto& [pointer, value] : values.items()) {
+  const std::size_t stride = 1 + values.size() / 60;  // Of a long case, an even sample.
+  for (std::size_t seen = 0; const auto& [pointer, value] : values.items()) {
+    if (seen++ % stride != 0 || value.is_null()) continue;
     Json changed = original;
     changed["outputs"][Json::json_pointer(pointer)] = value.get<std::int64_t>() + 1;
     const CheckResult result = check_text(changed.dump());

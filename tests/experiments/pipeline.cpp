@@ -131,7 +131,7 @@ TEST_CASE("pipeline names what is wrong", "[pipeline]") {
                                           {"--postproc truncate", "needs a number"},
                                           {"--postproc deduplicate,hash", "must come last"},
                                           {"--steps 0", "--steps"},
-                                          {"--load-factor 2", "load"},
+                                          {"--load-factor 0", "load"},
                                           {"--run --ranks 2", "one rank"},
                                           {"--plan p --load-factor 1", "pass one of them"},
                                           {"--timeline t.h5", "t.h5"}}) {

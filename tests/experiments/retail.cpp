@@ -1,7 +1,7 @@
 #include "tests/support/program.h"
 
 // A year of a shop's orders: Daqing Chen, UCI Online Retail, CC BY 4.0. The expected counters come
-// from an independent model of FBGEMM's cache.
+// from FBGEMM's source, run on a CPU.
 
 namespace embsim::test {
 namespace {

@@ -240,7 +240,7 @@ TEST_CASE("a combination that is not offered is refused by name", "[embedding]")
   CHECK_ERROR(make(one_set({.algorithm = lfu, .prefetch_pipeline = true})), "fbgemm-lfu");
   CHECK_ERROR(make(one_set({.algorithm = lfu, .multipass = {2}})), "fbgemm-lfu");
   CHECK_ERROR(make(one_set({.precision = DType::bf16})), "is fp32, which bf16 cache lines cannot");
-  CHECK_ERROR(make({.tables = {{"t", 9}}, .cache = {.load_factor = 20}}), "outside (0, 1]");
+  CHECK_ERROR(make({.tables = {{"t", 9}}, .cache = {.load_factor = -1}}), "not a positive number");
   CHECK_ERROR(make({.tables = {{"t", 9}}, .feature_table_map = {1}}),
               "is 1, which names none of the 1 table");
   CHECK_ERROR(make({.tables = {{"a", 9}, {"b", 9, 4, DType::fp32, Pooling::mean}}}),
