@@ -9,10 +9,9 @@
 
 namespace embsim {
 
-void* allocate_on_huge_pages(std::size_t bytes) {
+void* allocate_on_huge_pages(std::size_t bytes, std::size_t huge_from) {
   constexpr std::size_t kCacheLineBytes = 64;
-  constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
-  const bool huge = bytes >= kHugePageBytes / 8;
+  const bool huge = bytes >= huge_from;
   const std::size_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
   const std::size_t rounded = ceil_div(bytes, alignment) * alignment;
   void* data = fits_in_memory(bytes) ? std::aligned_alloc(alignment, rounded) : nullptr;

@@ -6,9 +6,11 @@
 
 namespace embsim {
 
-/// Host memory that starts on a cache line, and asks for huge pages unless it is small. Give it
-/// back with `std::free`. Throws an `Error` if the machine does not have that much.
-void* allocate_on_huge_pages(std::size_t bytes);
+inline constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
+
+/// Host memory that starts on a cache line, and asks for huge pages from `huge_from` bytes on. Give
+/// it back with `std::free`. Throws an `Error` if the machine does not have that much.
+void* allocate_on_huge_pages(std::size_t bytes, std::size_t huge_from = kHugePageBytes / 8);
 
 template <class T>
 struct HugePageAllocator {
@@ -19,7 +21,8 @@ struct HugePageAllocator {
   HugePageAllocator(const HugePageAllocator<Other>& /*other*/) {}
 
   T* allocate(std::size_t count) {
-    return static_cast<T*>(allocate_on_huge_pages(count * sizeof(T)));
+    // A job may have such arrays for each of hundreds of tables, so none is rounded up by much.
+    return static_cast<T*>(allocate_on_huge_pages(count * sizeof(T), kHugePageBytes));
   }
   void deallocate(T* data, std::size_t /*count*/) { std::free(data); }
   bool operator==(const HugePageAllocator&) const = default;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -28,8 +29,10 @@ class IdNumbering {
   /// The id of each key.
   std::vector<std::int64_t> ids() const;
 
-  /// The sum of spans that one job may spend on speed: 128 MiB.
-  static constexpr std::int64_t kMostSpan = std::int64_t{1} << 25;
+  /// The sum of spans that a job of so many lookups may spend on speed: at most 128 MiB.
+  static constexpr std::int64_t most_span(std::int64_t lookups) {
+    return 8 * std::clamp<std::int64_t>(lookups, 1 << 16, 1 << 22);
+  }
 
  private:
   struct [[gnu::packed]] Slot {

@@ -18,6 +18,7 @@ using Schemes = std::vector<std::unique_ptr<Scheme>>;
 std::unique_ptr<Scheme> make_scheme(const SchemeConfig& config) {
   if (config.module == Module::dense) return make_modulo_scheme(config);
   if (config.module == Module::kv) return make_key_value_scheme(config);
+  if (config.simulated_slots() == 0) return make_sparse_hash_scheme(config);
   return make_map_scheme(find_backend("simd"), config);
 }
 
@@ -27,9 +28,9 @@ void split_by_table(const TraceSchema& schema, const JaggedBatch& batch,
   for (std::vector<RawId>& of_table : ids) of_table.clear();
   for (int f = 0; f < std::ssize(schema.features); ++f) {
     const int table = schema.features[f].table;
-    const bool prunes = schema.tables[table].ids == IdMode::identity;
+    const bool may_prune = prunes(schema.tables[table].ids);
     std::ranges::copy_if(batch.indices_of(f), std::back_inserter(ids[table]),
-                         [&](RawId id) { return !prunes || id != kPruned; });
+                         [&](RawId id) { return !may_prune || id != kPruned; });
   }
 }
 
@@ -93,7 +94,10 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
     if (lookups == 0) return;
     warn(fmt::format("{} in {}: {}", counted(lookups, "lookup"), some_of(names), trouble));
   };
-  const SchemeConfig& config = schemes.front()->config();
+  // Tables may have id spaces of their own, so this names that of the first which is overstepped.
+  const auto overstepped = std::ranges::max_element(
+      schemes, {}, [](const auto& scheme) { return scheme->out_of_range() > 0; });
+  const SchemeConfig& config = (*overstepped)->config();
   warn_of_lookups(
       &Scheme::out_of_range,
       fmt::format(
@@ -145,7 +149,7 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
       options.kv.rule != EvictionRule::oldest)
     result.warnings.emplace_back("--clock changes nothing, since no rule goes by age");
   std::vector<Schemes> schemes;
-  for (const RunConfig& config : zch_configs(plan, options)) {
+  for (const RunConfig& config : zch_configs(plan, options, trace)) {
     ZchRun& run = result.results.emplace_back(
         ZchRun{{}, config.module, config.tables.front().slots, config.budget});
     run.ranks.resize(plan.ranks);

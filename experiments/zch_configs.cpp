@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/memory.h"
 #include "core/preconditions.h"
 #include "core/text.h"
 #include "runtime/key_value/eviction.h"
 #include "runtime/owned_table.h"
+#include "sim/job_memory.h"
+#include "sim/memory_model.h"
 
 namespace embsim {
 namespace {
@@ -45,14 +46,21 @@ std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& 
   std::vector<SchemeConfig> tables;
   for (const ShardedTable& table : plan.tables) {
     const auto shards = static_cast<int>(table.ranks.size());
-    tables.push_back(
-        {module,
-         slots,
-         shards,
-         OwnedTable::row_bytes(table.spec, options.optimizer),
-         {options.buckets.value_or(shards), options.input_hash_size, options.mch, options.hash},
-         options.kv,
-         options.seed});
+    // A table of this very module is routed as its config says.
+    const TableSpec& spec = table.spec;
+    const int buckets = spec.module == module && spec.buckets > 0 ? spec.buckets : shards;
+    const auto id_space = !options.input_hash_size && module == Module::kv && spec.is_virtual()
+                              ? spec.rows
+                              : options.input_hash_size;
+    tables.push_back({module,
+                      slots,
+                      shards,
+                      OwnedTable::row_bytes(spec, options.optimizer) +
+                          stored_bytes(spec, spec.dim) -
+                          std::int64_t{spec.dim} * size_of(spec.dtype),
+                      {options.buckets.value_or(buckets), id_space, options.mch, options.hash},
+                      options.kv,
+                      options.seed});
   }
   return tables;
 }
@@ -75,11 +83,11 @@ std::int64_t slots_within(std::int64_t budget, const ShardingPlan& plan, const Z
   return slots;
 }
 
-void require_room(const std::vector<RunConfig>& runs) {
-  constexpr std::int64_t kMapBytesPerSlot = 96;  // At most, while MCH is built or updated.
-  std::int64_t bytes = 0;
+void require_room(const std::vector<RunConfig>& runs, const std::vector<double>& ids) {
+  constexpr double kBytesPerId = 24;
+  double bytes = 0;
   for (const RunConfig& run : runs) {
-    for (const SchemeConfig& table : run.tables) {
+    for (auto own_ids = ids.begin(); const SchemeConfig& table : run.tables) {
       const char* option = run.budget ? "--budget" : "--slots";
       if (table.slots < table.collision.buckets) {
         throw Error(option,
@@ -87,13 +95,11 @@ void require_room(const std::vector<RunConfig>& runs) {
                                 counted(table.collision.buckets, "bucket")),
                     "each bucket needs one: give more, or fewer ranks or buckets");
       }
-      if (table.module == Module::mch || table.module == Module::hash)
-        bytes += table.slots * kMapBytesPerSlot;
-      if (!fits_in_memory(bytes))
-        throw Error(option, "asks for maps that do not all fit in this machine's memory",
-                    "replay fewer sizes, modules or tables at a time");
+      const int slot_bytes = table.module == Module::mch ? 96 : 16;  // While MCH is updated.
+      bytes += static_cast<double>(table.simulated_slots() * slot_bytes) + kBytesPerId * *own_ids++;
     }
   }
+  require_memory(bytes);
 }
 
 }  // namespace
@@ -115,7 +121,8 @@ ShardingPlan zch_sharding(const std::vector<TableSpec>& tables, ShardingOptions 
   return plan;
 }
 
-std::vector<RunConfig> zch_configs(const ShardingPlan& plan, const ZchOptions& options) {
+std::vector<RunConfig> zch_configs(const ShardingPlan& plan, const ZchOptions& options,
+                                   TraceReader& trace) {
   require_options(options);
   const bool by_budget = options.slots.empty();
   std::vector<RunConfig> runs;
@@ -127,7 +134,13 @@ std::vector<RunConfig> zch_configs(const ShardingPlan& plan, const ZchOptions& o
                                 by_budget ? slots_within(size, plan, options, module) : size)});
     }
   }
-  require_room(runs);
+  const std::vector<double> ids = estimate_distinct_ids(trace);
+  for (RunConfig& run : runs) {
+    // An estimate is some percent off at worst, so twice as many is a bound.
+    for (std::size_t t = 0; t < ids.size(); ++t)
+      run.tables[t].most_ids = static_cast<std::int64_t>(2 * ids[t]) + 1;
+  }
+  require_room(runs, ids);
   return runs;
 }
 

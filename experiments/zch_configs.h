@@ -17,6 +17,7 @@ struct RunConfig {
 ShardingPlan zch_sharding(const std::vector<TableSpec>& tables, ShardingOptions options);
 
 /// By size, and then by module. Refuses options that do not make sense.
-std::vector<RunConfig> zch_configs(const ShardingPlan& plan, const ZchOptions& options);
+std::vector<RunConfig> zch_configs(const ShardingPlan& plan, const ZchOptions& options,
+                                   TraceReader& trace);
 
 }  // namespace embsim

@@ -1,6 +1,8 @@
 #include "sim/cache_policy.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/names.h"
 
@@ -32,6 +34,19 @@ constexpr auto kPolicies = std::to_array<PolicyKind>({
 });
 
 }  // namespace
+
+double PolicyKind::bytes(double rows, double ids, bool explains) const {
+  if (counts_itself != by_ids) return 4 * ids + 8 * std::min(rows, ids);
+  // One id is enough to make a whole set of FBGEMM's.
+  const bool is_lfu = name == name_of(CacheAlgorithm::lfu);
+  const bool is_direct = name == name_of(CacheAlgorithm::direct_mapped);
+  const double lines = rows * -std::expm1(-(is_direct ? 1 : kCacheWays) * ids / rows);
+  return lines * ((is_lfu      ? 20
+                   : is_direct ? 16
+                               : 6) +
+                  (explains ? 4 : 0)) +
+         ids * ((is_lfu ? 8 : 0) + (explains ? 4 : 0));
+}
 
 std::span<const PolicyKind> policy_kinds() { return kPolicies; }
 

@@ -23,6 +23,9 @@ struct PolicyOptions {
   bool wide_sets = false;
   int prefetch_depth = 0;  ///< The batches before this one whose lines are still locked.
   Multipass multipass{};
+  /// The most lines that are made at the start. A larger cache makes each set when it is first
+  /// used.
+  std::int64_t most_dense_lines = 0;
 
   std::int64_t learning_batches = 0;  ///< Those from which a static cache chooses its rows.
   std::int64_t lookahead = 0;
@@ -96,6 +99,9 @@ class CachePolicy {
 struct PolicyKind {
   enum class Sight : std::uint8_t { present, next_batches, whole_trace };
   enum class Counting : std::uint8_t { no, by_keys, by_ids };
+
+  /// About the memory of a cache of so many rows, once it has met so many ids.
+  double bytes(double rows, double ids, bool explains) const;
 
   std::string_view name;
   std::unique_ptr<CachePolicy> (*make)(const PolicyOptions&);

@@ -30,10 +30,11 @@ void DealtBatch::read(TraceReader& trace, std::int64_t index,
       block.samples.clear();
     }
     const std::int64_t block_rows = table.block_rows();
+    const bool by_buckets = table.goes_by_buckets();
     const auto [rows, of_samples] = whole(f);
     for (std::int64_t i = 0; i < rows.size(); ++i) {
       if (rows[i] == kPruned) continue;
-      Block& block = blocks_[f][rows[i] / block_rows];
+      Block& block = blocks_[f][by_buckets ? table.shard_of_bucket(rows[i]) : rows[i] / block_rows];
       block.rows.push_back(rows[i]);
       if (!of_samples.empty()) block.samples.push_back(of_samples[i]);
     }
@@ -48,7 +49,7 @@ DealtBatch::Part DealtBatch::whole(int feature) const {
 
 DealtBatch::Part DealtBatch::part(int feature, const Shard& shard) const {
   if (blocks_[feature].empty()) return whole(feature);
-  const Block& block = blocks_[feature][shard.first_row / plan_.tables[shard.table].block_rows()];
+  const Block& block = blocks_[feature][shard.part.index];
   return {block.rows, block.samples};
 }
 

@@ -60,10 +60,11 @@ struct Lookups {
 /// How routers make keys, and what memory they may still spend on making them quickly.
 struct KeyBudget {
   /// `arrays` is about how many the caller will index by key.
-  explicit KeyBudget(std::int64_t arrays) : arrays_by_key(arrays) {}
+  KeyBudget(const TraceReader& trace, std::int64_t arrays)
+      : arrays_by_key(arrays), span(IdNumbering::most_span(trace.lookups())) {}
 
   std::int64_t arrays_by_key;  ///< With none, there are no keys.
-  std::int64_t span = IdNumbering::kMostSpan;
+  std::int64_t span;
 };
 
 /// Picks out the lookups of those shards of a TBE that have one placement.

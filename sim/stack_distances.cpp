@@ -85,9 +85,10 @@ void StackDistances::add_batch(View<const Key> keys, Key known_keys) {
   now_ += keys.size();
   distinct_ids_ += keys.size() - reuses;
   if (distinct_ids_ >= std::ssize(by_distance_)) {
-    // Room that is never touched costs nothing, and each move to more costs a pass.
+    // Each move to more room costs a pass. Past its first huge page, untouched room is free.
     if (std::cmp_greater_equal(distinct_ids_, by_distance_.capacity()))
-      by_distance_.reserve((distinct_ids_ < 1 << 20 ? 16 : 2) * (distinct_ids_ + 1));
+      by_distance_.reserve((distinct_ids_ >= 1 << 17 && distinct_ids_ < 1 << 20 ? 16 : 2) *
+                           (distinct_ids_ + 1));
     by_distance_.resize(distinct_ids_ + 1);
   }
   HWY_DYNAMIC_DISPATCH(spend)(spent_, {times, reuses}, distances);

@@ -25,7 +25,9 @@ void require_mch(const MchOptions& options) {
   require_positive(options.per_id_probability, 1, "per_id_probability");
 }
 
-void require_config(const MapConfig& config) {
+}  // namespace
+
+void require_map_config(const MapConfig& config) {
   require_count(config.slots, kMostInt32, "slots");
   require_count(config.options.buckets, Buckets::kMost, "buckets");
   require_part(config.part);
@@ -42,8 +44,6 @@ void require_config(const MapConfig& config) {
   require_count(config.options.hash.max_probe, kMostInt32, "max_probe");
   require_time(config.options.hash.ttl, "ttl");
 }
-
-}  // namespace
 
 CollisionMap::CollisionMap(const Backend& backend, const MapConfig& config)
     : config_(config),
@@ -83,7 +83,7 @@ std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig
     throw Error("module", fmt::format("{} has no map", name_of(config.module)),
                 "choose mch or hash");
   }
-  require_config(config);
+  require_map_config(config);
   return (config.module == Module::mch ? make_mch_map : make_hash_map)(stream, config);
 }
 

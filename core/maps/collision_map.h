@@ -89,7 +89,10 @@ class CollisionMap {
   Buffer<RawId> staged_;
 };
 
-/// An empty map. Settings out of range are refused by name.
+/// Refuses settings that are out of range, by name.
+void require_map_config(const MapConfig& config);
+
+/// An empty map.
 std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config);
 
 std::unique_ptr<CollisionMap> make_mch_map(Stream& stream, const MapConfig& config);

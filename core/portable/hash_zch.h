@@ -34,11 +34,29 @@ class Probe {
   }
 
   /// The id's slot, or -1. No slot is ever emptied, so an id does not lie beyond an empty one.
-  EMBSIM_HOST_DEVICE Row find(const RawId* held, RawId id) const {
+  template <class Held>
+  EMBSIM_HOST_DEVICE Row find(const Held& held, RawId id) const {
     for (std::int64_t turn = 0; turn < length_ && held[(*this)[turn]] != kHashEmpty; ++turn) {
       if (held[(*this)[turn]] == id) return (*this)[turn];
     }
     return -1;
+  }
+
+  /// The slot that a new id takes, or -1. `held` and `expiries` are indexed by slot.
+  template <class Held, class Expiries>
+  EMBSIM_HOST_DEVICE Row choose(const Held& held, const Expiries& expiries, HashEviction eviction,
+                                std::int64_t now) const {
+    Row oldest = -1;
+    std::int64_t earliest = now;
+    for (std::int64_t turn = 0; turn < length_; ++turn) {
+      const Row row = (*this)[turn];
+      if (held[row] == kHashEmpty) return row;
+      if (eviction == HashEviction::none || expiries[row] >= earliest) continue;
+      if (eviction == HashEviction::ttl) return row;
+      oldest = row;
+      earliest = expiries[row];
+    }
+    return oldest;
   }
 
  private:
@@ -101,26 +119,13 @@ struct InsertNewIds : HashSlots {
     if (bucket == layout.buckets.count || (first > 0 && buckets[first - 1] == bucket)) return;
     for (std::int64_t i = first; i < count && buckets[i] == bucket; ++i) {
       const RawId id = ids[numbers[i]];
-      const Row row = choose(Probe(layout, options.max_probe, id));
+      const Row row =
+          Probe(layout, options.max_probe, id).choose(held, expiries, options.eviction, now);
       if (row < 0) continue;
       reassigned[i] = {row, id, held[row]};
       held[row] = id;
       expiries[row] = now + options.ttl;
     }
-  }
-
-  EMBSIM_HOST_DEVICE Row choose(const Probe& probe) const {
-    Row oldest = -1;
-    std::int64_t earliest = now;
-    for (std::int64_t turn = 0; turn < probe.length(); ++turn) {
-      const Row row = probe[turn];
-      if (held[row] == kHashEmpty) return row;
-      if (options.eviction == HashEviction::none || expiries[row] >= earliest) continue;
-      if (options.eviction == HashEviction::ttl) return row;
-      oldest = row;
-      earliest = expiries[row];
-    }
-    return oldest;
   }
 
   const std::int64_t* buckets;

@@ -59,7 +59,7 @@ class Directory final : public CacheDirectory {
 
     clock_ = pass.now;
     unlock_until(pass.released);
-    const std::vector<LinearId> inserted = populate(occurrences);
+    const std::vector<LinearId> inserted = populate(ids, occurrences);
 
     counters_.uvm.num_conflict_misses += count_absent(ids);
     for (const LinearId id : ids) {
@@ -98,7 +98,8 @@ class Directory final : public CacheDirectory {
   }
 
   /// Returns the ids that found a line.
-  std::vector<LinearId> populate(const std::map<LinearId, std::int64_t>& occurrences) {
+  std::vector<LinearId> populate(View<const LinearId> ids,
+                                 const std::map<LinearId, std::int64_t>& occurrences) {
     const bool lfu = config().algorithm == CacheAlgorithm::lfu;
     // Every id is counted, and every hit stamped, before any insertion.
     std::map<std::int64_t, std::vector<LinearId>> misses_of_set;
@@ -110,9 +111,19 @@ class Directory final : public CacheDirectory {
         misses_of_set[set_of(id)].push_back(id);
       }
     }
+    if (config().algorithm == CacheAlgorithm::direct_mapped) {
+      // On a GPU a line's misses race. Here the earliest lookup wins.
+      std::map<LinearId, std::int64_t> first_lookup;
+      for (std::int64_t i = 0; i < ids.size(); ++i) first_lookup.emplace(ids[i], i);
+      for (auto& [number, misses] : misses_of_set)
+        std::ranges::sort(misses, {}, [&](LinearId id) { return first_lookup.at(id); });
+    }
     std::vector<LinearId> inserted;
     for (const auto& [number, misses] : misses_of_set) {
-      Set& set = sets_.try_emplace(number, config().ways()).first->second;
+      const std::int64_t place = config().sparse ? std::ssize(place_of_set_) : number;
+      Set& set =
+          sets_.try_emplace(place_of_set_.try_emplace(number, place).first->second, config().ways())
+              .first->second;
       lfu ? replace_rarest(set, misses) : replace_oldest(set, misses);
       counters_.uvm.num_unique_misses += std::ssize(misses);
       for (const LinearId id : misses) {
@@ -126,7 +137,8 @@ class Directory final : public CacheDirectory {
     return inserted;
   }
 
-  /// The misses ascend. A locked line is passed over, but uses up one of the visits.
+  /// The misses take their turns in order. A locked line is passed over, but uses up one of the
+  /// visits.
   void replace_oldest(Set& set, const std::vector<LinearId>& misses) const {
     std::vector<std::int64_t> stamps;
     for (const Line& line : set) stamps.push_back(line.stamp);
@@ -163,7 +175,8 @@ class Directory final : public CacheDirectory {
   Line& at(CacheLine line) { return sets_[line / config().ways()][line % config().ways()]; }
 
   CacheLine find(LinearId id) const {
-    const auto set = sets_.find(set_of(id));
+    const auto place = place_of_set_.find(set_of(id));
+    const auto set = place == place_of_set_.end() ? sets_.end() : sets_.find(place->second);
     const int ways = config().ways();
     for (int way = 0; set != sets_.end() && way < ways; ++way) {
       if (set->second[way].tag == id) return static_cast<CacheLine>(set->first * ways + way);
@@ -175,7 +188,9 @@ class Directory final : public CacheDirectory {
     return static_cast<std::int64_t>(murmur_finaliser(id) % config().sets);
   }
 
-  std::unordered_map<std::int64_t, Set> sets_;
+  /// Where each set's lines are numbered: at its own number, unless the directory is sparse.
+  std::unordered_map<std::int64_t, std::int64_t> place_of_set_;
+  std::unordered_map<std::int64_t, Set> sets_;  ///< By place.
   std::unordered_map<LinearId, std::int64_t> frequency_;
   std::map<std::int64_t, std::set<CacheLine>> lines_of_batch_;  ///< Until it is released.
   std::int64_t clock_ = 0;

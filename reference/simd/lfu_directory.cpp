@@ -6,6 +6,7 @@
 #include "core/lfu_key.h"
 #include "reference/simd/batch_misses.h"
 #include "reference/simd/operators.h"
+#include "reference/simd/set_places.h"
 #include "reference/simd/stream.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -60,8 +61,9 @@ void run_network(Ways<kWays>& ways) {
 /// How often each id has been used. Past some height, only the ids that occur take memory.
 class IdCounts {
  public:
-  explicit IdCounts(LinearId ids)
-      : sparse_(ids > std::int64_t{1} << 28), counts_(sparse_ ? 0 : ids) {}
+  explicit IdCounts(const CacheConfig& config)
+      : sparse_(config.sparse || config.sentinel > std::int64_t{1} << 28),
+        counts_(sparse_ ? 0 : config.sentinel) {}
 
   void prefetch(LinearId id) const {
     if (!sparse_) __builtin_prefetch(&counts_[id], 1);
@@ -88,11 +90,11 @@ class LfuDirectory final : public CacheDirectory {
  public:
   LfuDirectory(Stream& stream, const CacheConfig& config)
       : CacheDirectory(stream.backend(), config),
-        set_of_(config.sets),
-        count_of_id_(config.sentinel),
-        tags_(stream.backend(), config.sets * kWays),
-        count_of_line_(stream.backend(), tags_.size()),
-        uses_of_line_(stream.backend(), tags_.size()),
+        set_of_(config),
+        count_of_id_(config),
+        tags_(stream.backend()),
+        count_of_line_(stream.backend()),
+        uses_of_line_(stream.backend()),
         misses_(stream.backend()),
         hit_lines_(stream.backend()),
         count_of_miss_(stream.backend()),
@@ -100,15 +102,24 @@ class LfuDirectory final : public CacheDirectory {
         positions_(stream.backend()),
         sorted_keys_(stream.backend()),
         order_(stream.backend()) {
-    stream.fill(tags_.view(), 0xff);
-    stream.fill(count_of_line_.view(), 0);
-    stream.fill(uses_of_line_.view(), 0);
+    make_room(stream.backend());
   }
 
  private:
+  void make_room(const Backend& backend) {
+    extend(backend, tags_, set_of_.room() * kWays, 0xff);
+    extend(backend, count_of_line_, tags_.size(), 0);
+    extend(backend, uses_of_line_, tags_.size(), 0);
+  }
+
+  void admit(Stream& stream, View<const LinearId> ids) {
+    require_ids(stream, ids, config().sentinel);
+    if (set_of_.add(ids)) make_room(stream.backend());
+  }
+
   void do_prefetch(Stream& stream, const Pass& pass) override {
     const View<const LinearId> ids = pass.ids;
-    require_ids(stream, ids, config().sentinel);
+    admit(stream, ids);
     const View<const CacheLine> hit_lines = probe(stream, ids);
     const LfuKey key(counters_.uvm.num_requested_indices);
     sort_misses(static_cast<SimdStream&>(stream), key);
@@ -130,7 +141,7 @@ class LfuDirectory final : public CacheDirectory {
   }
 
   void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
-    require_ids(stream, ids, config().sentinel);
+    admit(stream, ids);
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       if (i + kAhead < ids.size()) prefetch_set<kWays>(tags_, set_of_(ids[i + kAhead]));
       locations[i] = std::max(find(ids[i]), kNotCached);
@@ -218,7 +229,7 @@ class LfuDirectory final : public CacheDirectory {
     }
   }
 
-  SetHash set_of_;
+  SetPlaces set_of_;
   CacheCounters counters_;
   IdCounts count_of_id_;  ///< Out of date while the id is cached.
   Buffer<std::uint64_t> tags_;

@@ -7,6 +7,7 @@
 #include "core/element_math.h"
 #include "core/preconditions.h"
 #include "reference/simd/operators.h"
+#include "reference/simd/set_places.h"
 #include "reference/simd/victim_order.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -35,22 +36,35 @@ class LruDirectory final : public CacheDirectory {
  public:
   LruDirectory(Stream& stream, const CacheConfig& config)
       : CacheDirectory(stream.backend(), config),
-        tags_(stream.backend(), config.sets * kWays),
-        stamp_memory_(stream.backend(), (config.sets + 1) * kWays),
-        stamps_(stamp_memory_.view().subview(kWays, tags_.size())),
-        slot_of_set_(stream.backend(), config.sets),
+        backend_(stream.backend()),
+        set_of_(config),
+        tags_(backend_),
+        stamp_memory_(backend_),
+        slot_of_set_(backend_),
         misses_(stream.backend()),
         occurrences_(stream.backend()),
         places_(stream.backend()),
         touched_sets_(stream.backend()),
         taken_(stream.backend()),
         orders_(stream.backend()) {
-    stream.fill(tags_.view(), 0xff);
-    stream.fill(stamps_, 0);
-    stream.fill(slot_of_set_.view(), 0xff);
+    make_room();
   }
 
  private:
+  void make_room() {
+    extend(backend_, tags_, set_of_.room() * kWays, 0xff);
+    extend(backend_, stamp_memory_, kWays + tags_.size(), 0);
+    extend(backend_, slot_of_set_, set_of_.room(), 0xff);
+    stamps_ = stamp_memory_.view().subview(kWays, tags_.size());
+  }
+
+  /// Writes the first line of each id's set.
+  void find_first_lines(View<const Tag> ids, CacheLine* lines) {
+    if (!config().sparse) return find_sets<kWays>(ids, config().sets, lines);
+    if (set_of_.add(ids)) make_room();
+    std::ranges::transform(set_of_.added(), lines, [](Key place) { return place * kWays; });
+  }
+
   void do_prefetch(Stream& /*stream*/, const Pass& pass) override {
     const bool later_pass = pass.now == latest_;
     latest_ = pass.now;
@@ -116,7 +130,7 @@ class LruDirectory final : public CacheDirectory {
   View<const Tag> find_block(View<const LinearId> ids, std::int64_t first) {
     const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
     CacheLine* lines = block_lines_.data();
-    find_sets<kWays>(block, config().sets, lines);
+    find_first_lines(block, lines);
     find_lines(block);
     for (std::int64_t i = 0; i < block.size(); ++i) lines[i] = std::max(lines[i], kNotCached);
     return block;
@@ -202,7 +216,7 @@ class LruDirectory final : public CacheDirectory {
     std::int32_t* slot_of_set = slot_of_set_.data();
     std::int32_t* slots = places_.resize(distinct).data();
     std::int32_t* touched_sets = touched_sets_.resize(distinct + kSetsPerGroup).data();
-    find_sets<kWays, Tag>({misses, distinct}, config().sets, slots);
+    find_first_lines({misses, distinct}, slots);  // The probe has made room for these.
 
     std::int32_t touched = 0;
     for (std::int64_t m = 0; m < distinct; ++m) {
@@ -256,10 +270,9 @@ class LruDirectory final : public CacheDirectory {
   }
 
   void locate_misses(View<const LinearId> ids, View<CacheLine> locations) const {
-    const SetHash set_of(config().sets);
     for (std::int64_t i = 0; i < locations.size(); ++i) {
       if (locations[i] != kNotCached) continue;
-      const CacheLine first_line = set_of(ids[i]) * kWays;
+      const CacheLine first_line = set_of_(ids[i]) * kWays;
       const int way = find_way_among<kWays>(tags_.data() + first_line, static_cast<Tag>(ids[i]));
       locations[i] = std::max(first_line + way, kNotCached);
     }
@@ -288,6 +301,8 @@ class LruDirectory final : public CacheDirectory {
   std::int64_t epoch_ = 0;   ///< The batch that a stamp of 0 stands for.
   std::int64_t latest_ = 0;  ///< The batch of the last pass.
   CacheCounters counters_;
+  const Backend& backend_;
+  SetPlaces set_of_;
   Buffer<Tag> tags_;
   Buffer<Stamp> stamp_memory_;
   View<Stamp> stamps_;  ///< The element before them takes the stamps of misses.

@@ -1,3 +1,5 @@
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 
 #include "core/element_math.h"
@@ -19,6 +21,7 @@ class Fbgemm final : public CachePolicy {
         directory_(std::move(directory)),
         config_(directory_->config()),
         depth_(depth),
+        known_lines_(config_.sparse ? 0 : rows()),
         staged_ids_(stream_->backend()),
         staged_lines_(stream_->backend()),
         shadow_(rows()) {}
@@ -38,11 +41,13 @@ class Fbgemm final : public CachePolicy {
   }
 
   void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
-    owner_after_.resize(rows() + 1, kNobody);
     score_.resize(lookups.known_keys);
     if (config_.multipass.num_passes > 1) last_miss_.resize(lookups.known_keys);
     lines_.resize(lookups.ids.size());
     prefetch(lookups.ids);
+    if (config_.sparse && !lines_.empty())
+      known_lines_ = std::max<std::int64_t>(known_lines_, std::ranges::max(lines_) + 1);
+    owner_after_.resize(known_lines_ + 1, kNobody);
     const std::int64_t length = config_.multipass.pass_length(std::ssize(lookups.ids));
     std::int32_t end = 0;
     for (std::int64_t first = 0; first < std::ssize(lookups.ids); first += length) {
@@ -99,7 +104,7 @@ class Fbgemm final : public CachePolicy {
     const std::size_t known_events = outcome.events().size();
     // A row that an earlier pass fetched was still absent before the batch.
     const bool multipass = config_.multipass.num_passes > 1;
-    if (multipass) filled_in_.resize(rows());
+    if (multipass) filled_in_.resize(known_lines_);
     for (std::int32_t i = first; i < end; ++i) {
       if (i < end - kAhead) __builtin_prefetch(owners + lines[i + kAhead]);
       const bool absent = owners[lines[i]] != keys[i];
@@ -168,29 +173,37 @@ class Fbgemm final : public CachePolicy {
   void explain_locks(const Lookups& lookups, std::int32_t now, Outcome& outcome) {
     const int ways = config_.ways();
     marks_.resize(lookups.known_keys);
-    used_in_.resize(rows());
+    used_in_.resize(known_lines_);
     for (auto& [lookup, flags] : outcome.events()) {
       if ((flags & Outcome::conflict) != 0 && marks_[lookups.keys[lookup]] != 0)
         flags ^= Outcome::conflict | Outcome::locked;
     }
-    for (std::size_t i = 0; i < lookups.keys.size(); ++i) {
-      if (lines_[i] != kNotCached) used_in_[lines_[i]] = now;
-    }
     const SetHash set_of(config_.sets);
-    auto line = lines_.begin();
-    for (const LinearId id : lookups.ids) {
-      if (id == config_.sentinel) continue;
-      const auto set = used_in_.begin() + std::int64_t{set_of(id)} * ways;
-      marks_[lookups.keys[line - lines_.begin()]] =
-          *line == kNotCached && std::count(set, set + ways, now) < ways ? 1 : 0;
-      ++line;
-    }
+    const auto for_each_lookup = [&](const auto& visit) {
+      for (std::size_t i = 0; const LinearId id : lookups.ids) {
+        if (id != config_.sentinel) visit(id, i++);
+      }
+    };
+    absl::flat_hash_map<std::int32_t, int> used_ways;  // Of the sets that have kept a row out.
+    for_each_lookup([&](LinearId id, std::size_t i) {
+      marks_[lookups.keys[i]] = 0;
+      if (lines_[i] == kNotCached) used_ways[set_of(id)] = 0;
+    });
+    if (used_ways.empty()) return;
+    for_each_lookup([&](LinearId id, std::size_t i) {
+      if (lines_[i] == kNotCached || std::exchange(used_in_[lines_[i]], now) == now) return;
+      if (const auto set = used_ways.find(set_of(id)); set != used_ways.end()) ++set->second;
+    });
+    for_each_lookup([&](LinearId id, std::size_t i) {
+      marks_[lookups.keys[i]] = lines_[i] == kNotCached && used_ways[set_of(id)] < ways ? 1 : 0;
+    });
   }
 
   std::unique_ptr<Stream> stream_;
   std::unique_ptr<CacheDirectory> directory_;
   CacheConfig config_;
   int depth_;
+  std::int64_t known_lines_;  ///< Above every line that the directory has given so far.
   CacheCounters counted_;
   Buffer<LinearId> staged_ids_;
   Buffer<CacheLine> staged_lines_;
@@ -215,6 +228,10 @@ std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyO
                      .multipass = options.multipass,
                      .wide_sets = options.wide_sets};
   config.sets = ceil_div<std::int64_t>(options.rows, config.ways());
+  // LFU also has a count for every row, which is a third as large as a line.
+  const std::int64_t size =
+      std::max(options.rows, algorithm == CacheAlgorithm::lfu ? options.sentinel / 3 : 0);
+  config.sparse = options.backend->memory() == Memory::host && size > options.most_dense_lines;
   auto stream = options.backend->make_stream({.threads = 1, .seed = options.seed});
   auto directory = make_cache_directory(*stream, config);
   return std::make_unique<Fbgemm>(std::move(stream), std::move(directory), options.prefetch_depth);

@@ -9,8 +9,9 @@ class MapScheme final : public Scheme {
   MapScheme(const Backend& backend, const SchemeConfig& config)
       : Scheme(config),
         stream_(backend.make_stream({.threads = 1})),
-        map_(make_collision_map(*stream_,
-                                {config.module, config.slots, config.collision, {}, config.seed})),
+        map_(make_collision_map(
+            *stream_,
+            {config.module, config.simulated_slots(), config.collision, {}, config.seed})),
         rows_(backend),
         owned_(backend) {
     reserved_id_ = map_->config().empty();

@@ -1,5 +1,7 @@
 #include "sim/zch/scheme.h"
 
+#include <algorithm>
+
 #include "core/maps/collision_map.h"
 
 namespace embsim {
@@ -27,6 +29,13 @@ std::int64_t SchemeConfig::slot_bytes() const {
   if (module == Module::hash)
     beside = kWord + (collision.hash.eviction == HashEviction::none ? 0 : kWord / 2);
   return row_bytes + beside;
+}
+
+std::int64_t SchemeConfig::simulated_slots() const {
+  if (module != Module::mch && module != Module::hash) return 0;
+  if (!most_ids) return slots;
+  if (module == Module::hash) return slots / 8 > *most_ids ? 0 : slots;
+  return std::min(slots, collision.buckets * (*most_ids + 1));  // One slot of each is reserved.
 }
 
 Scheme::Scheme(const SchemeConfig& config)

@@ -25,6 +25,9 @@ struct SchemeConfig {
   std::int64_t slots_of(int shard) const;
   /// With what upstream keeps beside a row.
   std::int64_t slot_bytes() const;
+  /// The slots that its simulation must keep in arrays. MCH counts the same in any bucket that has
+  /// room for all ids, and hash ZCH needs no array if it stays nearly empty.
+  std::int64_t simulated_slots() const;
 
   Module module;  ///< `dense` folds ids by modulo.
   std::int64_t slots;
@@ -33,6 +36,8 @@ struct SchemeConfig {
   CollisionOptions collision;
   Eviction eviction;  ///< For `kv`. Each shard's slots are its `max_rows`.
   std::uint64_t seed;
+  /// No fewer than the distinct ids that it will be given, if that is known.
+  std::optional<std::int64_t> most_ids{};
 };
 
 /// One table's raw ids on their way to rows, without the rows.
@@ -82,6 +87,8 @@ class Scheme {
 /// The first id to use a row owns it.
 std::unique_ptr<Scheme> make_modulo_scheme(const SchemeConfig& config);
 std::unique_ptr<Scheme> make_key_value_scheme(const SchemeConfig& config);
+/// Hash ZCH, in memory that follows its ids.
+std::unique_ptr<Scheme> make_sparse_hash_scheme(const SchemeConfig& config);
 /// The very map that `ManagedCollisionEmbedding` has.
 std::unique_ptr<Scheme> make_map_scheme(const Backend& backend, const SchemeConfig& config);
 

@@ -154,17 +154,42 @@ TEST_CASE("LFU may evict a line that its own batch hit", "[cache]") {
               "cannot keep a count");
 }
 
-TEST_CASE("a direct-mapped line goes to a hit, or else to the smallest miss", "[cache]") {
+TEST_CASE("a direct-mapped line goes to a hit, or else to the earliest miss", "[cache]") {
   // Of ten sets, ids 2 and 4 share set 7, and id 1 has set 4.
-  const Cache cache(EACH_BACKEND(), {10, 8, CacheAlgorithm::direct_mapped});
-  CHECK(cache.prefetch({4, 2, 4, 8, 1}) == Lines{kNotCached, 7, kNotCached, kNotCached, 4});
-  CHECK(cache.prefetch({4}) == Lines{7});
-  CHECK(cache.prefetch({2, 4}) == Lines{kNotCached, 7});
-  CHECK(cache.counters() == CacheCounters{.uvm = {3, 8, 0, 0, 3, 3},
+  const std::string backend = EACH_BACKEND();
+  const Cache cache(backend, {10, 8, CacheAlgorithm::direct_mapped});
+  CHECK(cache.prefetch({4, 2, 4, 8, 1}) == Lines{7, kNotCached, 7, kNotCached, 4});
+  CHECK(cache.prefetch({2}) == Lines{7});
+  CHECK(cache.prefetch({4, 2}) == Lines{kNotCached, 7});
+  CHECK(cache.counters() == CacheCounters{.uvm = {3, 8, 0, 0, 3, 2},
                                           .lookups = 7,
                                           .misses = 6,
                                           .distinct_lookups = 6,
                                           .distinct_misses = 5});
+  CHECK(Cache(backend, {1, 8, CacheAlgorithm::direct_mapped}).prefetch({7, 7, 7, 2}) ==
+        Lines{0, 0, 0, kNotCached});
+}
+
+TEST_CASE("a cache that makes its sets on demand hits and counts as any other", "[cache]") {
+  const std::string backend = GENERATE("plain", "simd");
+  CacheConfig config{GENERATE(7, 300), 50'000, static_cast<CacheAlgorithm>(GENERATE(0, 1, 2))};
+  config.locking = config.algorithm == CacheAlgorithm::lru;
+  const Cache dense("plain", config);
+  config.sparse = true;
+  const Cache sparse(backend, config);
+  const auto absent = [](Lines lines) {
+    for (CacheLine& line : lines) line = line == kNotCached ? 1 : 0;
+    return lines;
+  };
+  Random random(config.sets);
+  for (int batch = 0; batch < 60; ++batch) {
+    Ids ids(20L * batch);
+    for (LinearId& id : ids) id = random.below(1 + random.below(config.sentinel));
+    REQUIRE((absent(sparse.prefetch(ids)) == absent(dense.prefetch(ids))));
+    if (!config.locking || batch < 2) continue;
+    for (const Cache* cache : {&dense, &sparse}) cache->directory->release();
+  }
+  CHECK(sparse.counters() == dense.counters());
 }
 
 TEST_CASE("a directory refuses ids outside its space, and impossible sizes", "[cache]") {
@@ -182,7 +207,8 @@ TEST_CASE("a load factor gives FBGEMM's number of sets", "[cache]") {
   CHECK(cache_sets_for(165, 0.2) == 2);
   CHECK(cache_sets_for(3, 0.2) == 1);
   CHECK(cache_sets_for(4070, 0.2, /*ways=*/1) == 814);
-  CHECK_ERROR(cache_sets_for(100, 20), "outside (0, 1]");
+  CHECK(cache_sets_for(100, 1.5) == 5);
+  CHECK_ERROR(cache_sets_for(100, 0), "not a positive number");
 }
 
 }  // namespace

@@ -66,6 +66,9 @@ struct CacheConfig {
   Multipass multipass{};  ///< For LRU.
   /// For LRU and LFU on the CPU backends: 64 ways, as on AMD's GPUs with wide wavefronts.
   bool wide_sets = false;
+  /// For a simulation on the CPU backends: a set takes memory only once an id has fallen in it.
+  /// Hits and counters stay the same, but lines get other numbers, which rise with the sets in use.
+  bool sparse = false;
 
   int ways() const {
     return algorithm == CacheAlgorithm::direct_mapped ? 1 : wide_sets ? 2 * kCacheWays : kCacheWays;
@@ -139,8 +142,8 @@ class CacheDirectory {
 };
 
 /// An empty directory, exact down to FBGEMM's hash and victim order. LFU keeps a count of 8 bytes
-/// for every id below the sentinel; past 2^28 of them, the CPU backends do so only for those they
-/// see.
+/// for every id below the sentinel; past 2^28 of them, or if it is sparse, the CPU backends do so
+/// only for those they see.
 std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config);
 
 }  // namespace embsim

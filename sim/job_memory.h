@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "embsim/trace.h"
+
+namespace embsim {
+
+/// The bytes that a job needs if each table has so many distinct ids in the trace.
+using MemoryNeed = std::function<double(const std::vector<double>& ids)>;
+
+/// Throws unless a job's total fits in memory.
+void require_memory(double bytes);
+/// The same for a total that depends on the rows that are used. Unless it fits with all of them,
+/// this first reads the trace once to estimate those.
+void require_memory(TraceReader& trace, const MemoryNeed& need);
+
+/// Each table's distinct raw ids, from a sample of them. It is exact up to 4,096, and beyond that
+/// within about 5%.
+std::vector<double> estimate_distinct_ids(TraceReader& trace);
+
+}  // namespace embsim
