@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <regex>
 
 #include "core/text.h"
@@ -20,7 +19,7 @@ using Factors = std::vector<std::vector<double>>;
 /// character.
 constexpr std::size_t kMatchedLength = 2000;
 
-constexpr double kTrustedError = 0.03;
+constexpr double kTrustedError = 0.05;
 
 void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factors) {
   const std::string place = "--scale " + in_quotes(scale.pattern);
@@ -48,20 +47,8 @@ void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factor
     throw Error(place, "matches no kernel", "--timeline shows their names; case matters");
 }
 
-/// The step in which each piece of work was launched.
-std::vector<int> steps_of_work(const ProfiledRank& rank) {
-  std::vector<int> steps(rank.recording.work.size());
-  int step = -1;
-  int item = 0;
-  for (const Program::Action& action : rank.program.actions) {
-    step += action.starts_step ? 1 : 0;
-    for (; item < action.items; ++item) {
-      if (const int work = rank.program.items[item].work; work >= 0)
-        steps[work] = std::max(step, 0);
-    }
-  }
-  return steps;
-}
+/// Work from before the profile counts as the first step's.
+int step_of(const ProfiledRank& rank, std::size_t work) { return std::max(rank.steps[work], 0); }
 
 /// Adds up the figures of some ranks.
 class Tally {
@@ -75,12 +62,15 @@ class Tally {
     for (const auto& [side, times] :
          {std::pair(&measured_, &recorded), {&unscaled_, &unscaled}, {&scaled_, &scaled}})
       side->add(rank.recording, *times);
-    const std::vector<int> steps = steps_of_work(rank);
-    for (std::size_t w = 0; w < steps.size(); ++w) {
+    for (std::size_t w = 0; w < rank.steps.size(); ++w) {
       const Work& work = rank.recording.work[w];
-      if (work.kind == Work::Kind::collective) collective_us_ += work.duration;
+      if (work.kind == Work::Kind::collective) {
+        collective_us_ += work.duration;
+        transfer_us_ +=
+            rank.meetings[w] < 0 ? work.duration : profile_.transfer_us[rank.meetings[w]];
+      }
       const auto within_step = [&](const RankTimes& times) {
-        return times.work[w].first - times.step_starts[steps[w]];
+        return times.work[w].first - times.step_starts[step_of(rank, w)];
       };
       if (work.kind <= Work::Kind::collective)
         start_errors_.push_back(std::abs(within_step(unscaled) - within_step(recorded)));
@@ -100,8 +90,7 @@ class Tally {
       figures.start_error = start_errors_[start_errors_.size() / 2] / figures.measured_step_us;
     figures.collective_us = collective_us_ / steps / ranks_;
     if (profile_.transfer_us.empty()) return;
-    figures.transfer_us =
-        std::reduce(profile_.transfer_us.begin(), profile_.transfer_us.end()) / steps;
+    figures.transfer_us = transfer_us_ / steps / ranks_;
     figures.waiting_us = figures.collective_us - *figures.transfer_us;
   }
 
@@ -128,20 +117,24 @@ class Tally {
   Side measured_, unscaled_, scaled_;
   std::vector<double> start_errors_;
   double collective_us_ = 0;
+  double transfer_us_ = 0;
 };
 
 Timeline timeline_of(const ProfiledRank& rank, const RankTimes& times, const char* kind) {
   constexpr std::size_t kShownLength = 200;
   const Recording& recording = rank.recording;
   Timeline timeline{fmt::format("rank {}, {}", recording.rank.value_or(0), kind)};
-  const std::vector<int> steps = steps_of_work(rank);
-  for (std::size_t w = 0; w < steps.size(); ++w) {
+  for (std::size_t w = 0; w < rank.steps.size(); ++w) {
     const Work& work = recording.work[w];
     timeline.spans.push_back({recording.names[work.name].substr(0, kShownLength),
-                              fmt::format("stream {}", work.stream), steps[w], times.work[w].first,
-                              times.work[w].second});
+                              fmt::format("stream {}", work.stream), step_of(rank, w),
+                              times.work[w].first, times.work[w].second});
   }
   return timeline;
+}
+
+double error_of(const ProfileResult& result) {
+  return result.unscaled_step_us / result.measured_step_us - 1;
 }
 
 void add_remarks(const Profile& profile, ProfileResult& result) {
@@ -157,16 +150,12 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
     result.notes.emplace_back(
         "it lacks the GPU's properties or the kernels' grids, so no kernel holds up another "
         "stream");
-  if (std::abs(result.unscaled_step_us - result.measured_step_us) >
-      kTrustedError * result.measured_step_us) {
-    result.notes.emplace_back(
-        "the replay misses the measured step, so do not trust its scales; with several ranks, "
-        "their clocks or the order of their collectives may differ");
-  }
+  if (std::abs(error_of(result)) > kTrustedError)
+    result.notes.emplace_back("the replay is over 5% off the measured step, so --scale is refused");
   if (result.collective_us == 0) return;
-  if (given > 1 && profile.transfer_us.empty()) {
+  if (given > 1 && (profile.unmatched > 0 || profile.transfer_us.empty())) {
     result.incomplete.emplace_back(
-        "the ranks have different collectives, so each keeps its recorded time");
+        "some collectives have no match on the other ranks, so they keep their recorded time");
   } else if (given < first.recording.world_size.value_or(2)) {
     result.notes.push_back(
         fmt::format("with {} given, the collectives' times include waiting for the others: a scale "
@@ -206,6 +195,14 @@ ProfileResult profile(const std::vector<std::filesystem::path>& files,
   all.fill(result);
   result.steps = std::ssize(profile.ranks.front().recording.steps);
   add_remarks(profile, result);
+  if (!options.scales.empty() && std::abs(error_of(result)) > kTrustedError) {
+    throw Error(
+        "--scale",
+        fmt::format(
+            "cannot be trusted here: even without it, the replay is {:+.1f}% off the measured step",
+            100 * error_of(result)),
+        "leave it out to see what the profile lacks; give every rank's file, with whole steps");
+  }
   return result;
 }
 

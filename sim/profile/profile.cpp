@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/tasks.h"
 #include "sim/events/task_graph.h"
@@ -15,6 +16,9 @@ using Work = Recording::Work;
 /// From the end of what the host awaits until its call returns.
 constexpr double kWakeUs = 4;
 
+/// Hosts whose clocks seem further apart than this are taken to be of different runs.
+constexpr double kMostSkewUs = 30e6;
+
 void require_one_job(const std::vector<ProfiledRank>& ranks) {
   constexpr const char* kHint = "give one file for each rank of one run";
   const Recording& first = ranks.front().recording;
@@ -25,8 +29,7 @@ void require_one_job(const std::vector<ProfiledRank>& ranks) {
     if (own.rank == before.rank)
       throw Error(own.file, fmt::format("is rank {}, and so is {}", *own.rank, before.file), kHint);
     if (own.world_size != first.world_size || own.steps.size() != first.steps.size() ||
-        own.origin_us > first.origin_us + first.steps.back().end ||
-        first.origin_us > own.origin_us + own.steps.back().end)
+        std::abs(own.origin_us - first.origin_us) > kMostSkewUs + first.steps.back().end)
       throw Error(
           own.file,
           fmt::format("has other ranks or steps than {}, or is from another time", first.file),
@@ -34,21 +37,38 @@ void require_one_job(const std::vector<ProfiledRank>& ranks) {
   }
 }
 
-std::vector<double> match_collectives(const std::vector<ProfiledRank>& ranks) {
-  const ProfiledRank& first = ranks.front();
-  if (ranks.size() == 1) return {};
-  std::vector<double> least(first.collectives.size(), std::numeric_limits<double>::max());
-  for (const ProfiledRank& rank : ranks) {
-    if (rank.collectives.size() != least.size()) return {};
-    for (std::size_t c = 0; c < least.size(); ++c) {
-      const Work& own = rank.recording.work[rank.collectives[c]];
-      if (rank.recording.names[own.name] !=
-          first.recording.names[first.recording.work[first.collectives[c]].name])
-        return {};
-      least[c] = std::min(least[c], own.duration);
+std::vector<int> steps_of_work(const Recording& recording, const Program& program) {
+  std::vector<int> steps(recording.work.size());
+  int step = -1;
+  int item = 0;
+  for (const Program::Action& action : program.actions) {
+    step += action.starts_step ? 1 : 0;
+    for (; item < action.items; ++item) {
+      if (const int work = program.items[item].work; work >= 0) steps[work] = step;
     }
   }
-  return least;
+  return steps;
+}
+
+/// A folder stands for the JSON files in it.
+std::vector<std::filesystem::path> files_in(const std::vector<std::filesystem::path>& paths) {
+  std::vector<std::filesystem::path> files;
+  for (const std::filesystem::path& path : paths) {
+    if (std::error_code reported_when_opened;
+        !std::filesystem::is_directory(path, reported_when_opened)) {
+      files.push_back(path);
+      continue;
+    }
+    std::set<std::filesystem::path> found;
+    for (const std::filesystem::path& file : std::filesystem::directory_iterator(path)) {
+      const std::string name = file.filename();
+      if (!name.starts_with('.') && name.find(".json") != std::string::npos) found.insert(file);
+    }
+    if (found.empty())
+      throw Error(path.string(), "is a folder with no .json file", "name the profiles");
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
 }
 
 /// One rank's tasks.
@@ -92,8 +112,8 @@ class RankGraph {
   void add(const Program::Item& item) {
     const Work* work = item.work < 0 ? nullptr : &own_.recording.work[item.work];
     const double factor = work == nullptr ? 1 : factors_[work->name];
-    const bool meets =
-        work != nullptr && work->kind == Work::Kind::collective && !meetings_.empty();
+    const int meeting = work == nullptr ? -1 : own_.meetings[item.work];
+    const bool meets = meeting >= 0;
     const Id start = graph_.add(meets ? 0 : factor * item.us);
     // Another stream's blocks find room only once all of this kernel's have started.
     if (work != nullptr && work->kind <= Work::Kind::collective)
@@ -108,9 +128,9 @@ class RankGraph {
 
     last = start;
     if (meets) {
-      last = graph_.add(factor * profile_.transfer_us[collectives_]);
-      graph_.await(meetings_[collectives_], {start});
-      graph_.await(last, {meetings_[collectives_++]});
+      last = graph_.add(factor * profile_.transfer_us[meeting]);
+      graph_.await(meetings_[meeting], {start});
+      graph_.await(last, {meetings_[meeting]});
     }
     starts_.push_back(start);
     ends_.push_back(last);
@@ -121,12 +141,11 @@ class RankGraph {
   int rank_;
   const ProfiledRank& own_;
   const std::vector<double>& factors_;
-  const std::vector<Id>& meetings_;  ///< By collective, the task that awaits every rank.
+  const std::vector<Id>& meetings_;  ///< By collective, the task that awaits all its ranks.
   TaskGraph::Moment host_;
   std::vector<Id> last_of_stream_;
   std::vector<Id> starts_, ends_;  ///< By item.
   std::vector<TaskGraph::Moment> step_starts_;
-  std::size_t collectives_ = 0;
 };
 
 }  // namespace
@@ -146,24 +165,24 @@ RankTimes ProfiledRank::recorded() const {
   return times;
 }
 
-Profile read_profile(const std::vector<std::filesystem::path>& files, int threads) {
+Profile read_profile(const std::vector<std::filesystem::path>& paths, int threads) {
+  const std::vector<std::filesystem::path> files = files_in(paths);
   Profile profile{std::vector<ProfiledRank>(files.size())};
   run_tasks(std::ssize(files), thread_count(threads), [&](std::int64_t f) {
     ProfiledRank& rank = profile.ranks[f];
     rank.recording = read_recording(files[f]);
     rank.program = infer_program(rank.recording);
-    for (const Program::Item& item : rank.program.items) {
-      if (item.work >= 0 && rank.recording.work[item.work].kind == Work::Kind::collective)
-        rank.collectives.push_back(item.work);
-    }
+    rank.steps = steps_of_work(rank.recording, rank.program);
   });
   std::ranges::stable_sort(
       profile.ranks, {}, [](const ProfiledRank& rank) { return rank.recording.rank.value_or(-1); });
   require_one_job(profile.ranks);
-  const auto origin_of = [](const ProfiledRank& rank) { return rank.recording.origin_us; };
-  const double earliest = origin_of(*std::ranges::min_element(profile.ranks, {}, origin_of));
-  for (ProfiledRank& rank : profile.ranks) rank.start_us = origin_of(rank) - earliest;
-  profile.transfer_us = match_collectives(profile.ranks);
+  const double origin_us = profile.ranks.front().recording.origin_us;
+  for (ProfiledRank& rank : profile.ranks) rank.start_us = rank.recording.origin_us - origin_us;
+  match_collectives(profile);
+  const double earliest =
+      std::ranges::min_element(profile.ranks, {}, &ProfiledRank::start_us)->start_us;
+  for (ProfiledRank& rank : profile.ranks) rank.start_us -= earliest;
   return profile;
 }
 

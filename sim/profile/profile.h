@@ -22,19 +22,26 @@ struct ProfiledRank {
 
   Recording recording;
   Program program;
-  double start_us = 0;             ///< Of its first step, after the earliest rank's.
-  std::vector<int> collectives{};  ///< Its work of that kind, in the order of the launches.
+  double start_us = 0;  ///< Of its first step, after the earliest rank's, with the clocks aligned.
+  /// By work: the step that launched it, or -1 if that was before the profile.
+  std::vector<int> steps{};
+  /// By work: its number among the profile's `transfer_us`, or -1 if it meets no other rank's.
+  std::vector<int> meetings{};
 };
 
 struct Profile {
   std::vector<ProfiledRank> ranks{};
-  /// By collective, the least time that a rank spent in it, which is that of the last to arrive.
-  /// Empty if they cannot be matched, and then each keeps its recorded time.
+  /// By collective that several ranks share: the least time that one of them spent in it, which is
+  /// that of the last to arrive. Any other collective keeps its recorded time.
   std::vector<double> transfer_us{};
+  std::int64_t unmatched = 0;  ///< Launched collectives that their group's other ranks do not show.
 };
 
-/// A file for each rank.
-Profile read_profile(const std::vector<std::filesystem::path>& files, int threads);
+/// Finds which ranks' collectives are the same one, and by those aligns the ranks' clocks.
+void match_collectives(Profile& profile);
+
+/// A file for each rank, or a folder of them.
+Profile read_profile(const std::vector<std::filesystem::path>& paths, int threads);
 
 /// `factors` multiplies the time of each rank's work, by its name.
 std::vector<RankTimes> replay_profile(const Profile& profile,

@@ -99,7 +99,7 @@ class Builder {
       if (const auto number = header.distributed.integer(key); number >= 0 && number < 1 << 24)
         *value = static_cast<int>(*number);
     }
-    const auto device = std::ranges::find(header.devices, *devices_.begin(),
+    const auto device = std::ranges::find(header.devices, devices_.empty() ? 0 : *devices_.begin(),
                                           [](const Numbers& of) { return of["id"]; });
     for (std::size_t w = 0; device != header.devices.end() && w < r.work.size(); ++w)
       r.work[w].waves = shapes_[w].waves_on(*device);
@@ -120,10 +120,19 @@ class Builder {
     if (is_new) recording_.names.push_back(event.name);
     recording_.work.push_back({kind, name->second, event.start, event.duration,
                                event.args.integer("stream").value_or(event.thread), correlation, 0,
-                               event.args.integer("bytes").value_or(0)});
+                               event.args.integer("bytes").value_or(0), process_group_of(event),
+                               event.args.integer("Seq")});
     shapes_.push_back({event.args["grid"], event.args["block"], event.args["registers per thread"],
                        event.args["shared memory"]});
-    devices_.insert(event.args["device"]);
+    // A copy between two GPUs has none.
+    if (const auto device = event.args.find("device")) devices_.insert(*device);
+  }
+
+  int process_group_of(const TraceEvent& event) {
+    std::vector<std::string>& groups = recording_.process_groups;
+    const auto number = std::ranges::find(groups, event.process_group) - groups.begin();
+    if (number == std::ssize(groups)) groups.push_back(event.process_group);
+    return static_cast<int>(number);
   }
 
   void add_sync(const TraceEvent& event, std::int64_t correlation) {

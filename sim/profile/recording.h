@@ -50,6 +50,9 @@ struct Recording {
     std::int64_t correlation;
     double waves = 0;  ///< Its blocks, over those that the GPU holds at once. 0 if that is unknown.
     std::int64_t bytes = 0;
+    /// Of a collective. Older profiles name no group, and only the newest count its collectives.
+    int process_group = 0;  ///< Among `process_groups`.
+    std::optional<std::int64_t> sequence{};
   };
 
   struct Step {
@@ -68,6 +71,7 @@ struct Recording {
   std::vector<Call> calls{};
   std::vector<Work> work{};
   std::vector<std::string> names{};
+  std::vector<std::string> process_groups{""};
 };
 
 /// Reads Chrome-format JSON, compressed or not. It keeps what ran from the first step's start on.

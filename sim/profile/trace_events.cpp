@@ -8,7 +8,7 @@
 
 #include "core/text.h"
 #include "embsim/error.h"
-#include "traces/import/text_source.h"
+#include "traces/byte_source.h"
 
 namespace embsim {
 namespace {
@@ -18,6 +18,24 @@ namespace json = simdjson::ondemand;
 constexpr const char* kHint = "give what torch.profiler's export_chrome_trace writes";
 constexpr double kLargest = 0x1p62;
 
+/// PyTorch writes an event's name as it is, with any quotation marks in it, and then its "pid".
+void mend_names(std::string& text) {
+  constexpr std::string_view kBefore = R"("name": ")";
+  constexpr std::string_view kAfter = R"(", "pid")";
+  const std::string_view all = text;
+  for (std::size_t at = 0; (at = all.find(kBefore, at)) != std::string::npos;) {
+    at += kBefore.size();
+    std::size_t quote = at;
+    while (quote < all.size() && all[quote] != '"') quote += all[quote] == '\\' ? 2 : 1;
+    const std::size_t next = all.find_first_not_of(", \t\r\n", quote + 1);
+    const bool ends_there =
+        next == std::string::npos || all[next] == '}' || (all[next] == '"' && next > quote + 1);
+    if (ends_there) continue;
+    const std::size_t end = all.substr(0, all.find('\n', quote)).find(kAfter, quote);
+    if (end != std::string::npos) std::replace(&text[at], &text[end], '"', '\'');
+  }
+}
+
 std::string read_text(const std::filesystem::path& path) {
   const auto source = open_text(Input::at(path));
   std::string text;
@@ -26,6 +44,7 @@ std::string read_text(const std::filesystem::path& path) {
     if (text.size() > simdjson::SIMDJSON_MAXSIZE_BYTES)
       throw Error(path.string(), "holds over 4 GB of JSON", "profile fewer steps");
   }
+  mend_names(text);
   text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
   return text;
 }
@@ -41,12 +60,16 @@ std::optional<double> number_in(json::value value) {
   return product;
 }
 
-void read_numbers(json::value value, Numbers& numbers) {
+void read_numbers(json::value value, Numbers& numbers, std::string* process_group = nullptr) {
   numbers.values.clear();
   if (value.type() != json::json_type::object) return;
   for (json::field field : value.get_object()) {
     const std::string_view key = field.unescaped_key();
-    if (const auto number = number_in(field.value()); number && std::abs(*number) < kLargest)
+    json::value member = field.value();
+    if (process_group != nullptr && (key == "Process Group Name" || key == "Process Group Ranks") &&
+        member.type() == json::json_type::string) {
+      process_group->append(std::string_view(member)).push_back(' ');
+    } else if (const auto number = number_in(member); number && std::abs(*number) < kLargest)
       numbers.values.emplace_back(key, *number);
   }
 }
@@ -65,6 +88,7 @@ bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
   std::optional<double> duration;
   event.category.clear();
   event.name.clear();
+  event.process_group.clear();
   event.args.values.clear();
   for (json::field field : object) {
     const json::raw_json_string key = field.key();
@@ -75,7 +99,7 @@ bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
     if (key == "ts") start = number_in(value);
     if (key == "dur") duration = number_in(value);
     if (key == "tid") event.thread = thread_of(value);
-    if (key == "args") read_numbers(value, event.args);
+    if (key == "args") read_numbers(value, event.args, &event.process_group);
   }
   if (!is_span) return false;
   if (!start || !duration || std::abs(*start) > kLargest || *duration < 0 || *duration > kLargest) {

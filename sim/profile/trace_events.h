@@ -31,6 +31,7 @@ struct TraceEvent {
   double duration = 0;
   std::int64_t thread = 0;
   Numbers args;
+  std::string process_group;  ///< Of a collective: its name and ranks, if the profile has them.
 };
 
 struct TraceHeader {

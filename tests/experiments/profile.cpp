@@ -45,7 +45,8 @@ class Recorder {
                              {"distributedInfo", {{"rank", rank_}, {"world_size", 2}}}}
                             .dump());
   }
-  double replayed(const std::string& pattern = ".", double factor = 1) const {
+  double replayed() const { return profile({write(Scratch())}).replayed_step_us; }
+  double replayed(const std::string& pattern, double factor) const {
     return profile({write(Scratch())}, {{{pattern, factor}}}).replayed_step_us;
   }
 
@@ -80,6 +81,7 @@ TEST_CASE("a replay takes neither a kernel's recorded start nor a blocking call'
         .ran("Memcpy DtoH (Device -> Pageable)", 7, 1100 + late, 0);
   }
   CHECK(recorder.replayed() == Approx(1300).margin(5));
+  if (late > 0) return;  // That is not the measured step, so a scale is refused.
   CHECK(recorder.replayed("^a", 0.5) == Approx(800).margin(5));
   CHECK(recorder.replayed("^a", 0) == Approx(400).margin(5));
 }
@@ -130,6 +132,15 @@ TEST_CASE("with all ranks a collective is waiting and transfer, and a scale move
   CHECK(profile(files, {{{"nccl", 3}}}).replayed_step_us == 1200);
   CHECK(contains(profile({files[0]}).notes.at(0), "include waiting"));
   CHECK_ERROR(profile({files[0], files[0]}), "is rank 1, and so is");
+}
+
+TEST_CASE("there is no what-if on a replay that misses the measured step", "[profile]") {
+  const Scratch folder;
+  // Nothing in the profile explains why the kernel starts so late.
+  const auto file = Recorder(50).kernel("a", 7, 0, 360, 640).write(folder);
+  const ProfileResult result = profile({file});
+  CHECK(result.unscaled_step_us < 0.95 * result.measured_step_us);
+  CHECK_ERROR(profile({file}, {{{"a", 0.5}}}), "off the measured step");
 }
 
 TEST_CASE("a profile that misses events says so", "[profile]") {
