@@ -20,9 +20,16 @@ namespace {
 using checkpoint::SavedTable;
 
 std::string what_unseen_ids_read(const SavedTable& table) {
-  if (table.spec.module == Module::mch) return "its bucket's fallback row";
-  return table.spec.module == Module::hash && !table.disable_fallback ? "the row of its home slot"
-                                                                      : "zeros";
+  switch (table.spec.module) {
+    case Module::dense:
+      return "row 0";
+    case Module::kv:
+      return "another id's row";
+    case Module::mch:
+      return "its bucket's fallback row";
+    default:
+      return table.disable_fallback ? "zeros" : "the row of its home slot";
+  }
 }
 
 /// Such a table has no map: its rows are the trace's own numbers for its ids.
@@ -44,7 +51,7 @@ class TableServer {
               const InferOptions& options, Communicator& ranks)
       : ranks_(ranks),
         saved_(checkpoint.file().table(schema.tables[table].name).table()),
-        prunes_(schema.tables[table].ids == IdMode::identity),
+        prunes_(prunes(schema.tables[table].ids)),
         features_(features_of(schema, table)),
         served_(stream, checkpoint,
                 {{saved_.spec.name},
@@ -59,7 +66,8 @@ class TableServer {
                 std::nullopt,
                 ranks.ranks(),
                 std::nullopt,
-                ranks.ranks() > 1 ? &ranks : nullptr}),
+                ranks.ranks() > 1 ? &ranks : nullptr,
+                /*unseen_reads_zeros=*/true}),
         output_(stream.backend()),
         result_{{.bytes = sum_over(ranks, served_.bytes()),
                  .saved_bytes = sum_over(ranks, exact_.bytes())},

@@ -11,27 +11,31 @@ namespace {
 
 class DenseBlock final : public FrozenMap {
  public:
-  DenseBlock(const Backend& backend, const RowRange& range) : range_(range), rows_(backend) {}
+  DenseBlock(const Backend& backend, const RowRange& range, Row fallback)
+      : range_(range), fallback_(fallback), rows_(backend) {}
 
   ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) override {
     std::vector<Row> rows = to_host(stream, ids);
     for (Row& row : rows) {
       const bool inside = row >= range_.first && row < range_.end();
       unseen += inside || row == kPruned ? 0 : 1;
-      row = inside ? row - range_.first : kPruned;
+      row = inside ? row - range_.first : row == kPruned ? kPruned : fallback_;
     }
     return rows_.assign(stream, rows);
   }
 
  private:
   RowRange range_;
+  Row fallback_;
   Buffer<Row> rows_;
 };
 
 class FrozenKeys final : public FrozenMap {
  public:
-  FrozenKeys(Stream& stream, const checkpoint::TableReader& reader, const RowRange& range)
-      : index_(implementation(stream, &OperatorTable::make_key_index, "key_index")(stream)),
+  FrozenKeys(Stream& stream, const checkpoint::TableReader& reader, const RowRange& range,
+             Row fallback)
+      : fallback_(static_cast<Slot>(fallback)),
+        index_(implementation(stream, &OperatorTable::make_key_index, "key_index")(stream)),
         slots_(stream.backend()) {
     if (range.count > 0)
       require_count(range.count, std::numeric_limits<Slot>::max(), "the keys of one shard");
@@ -46,13 +50,15 @@ class FrozenKeys final : public FrozenMap {
   }
 
   ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) override {
-    static_assert(kNoSlot == kPruned);
     index_->find(stream, ids, slots_.resize(ids.size()));
-    unseen += std::ranges::count(slots_.to_host(stream), kNoSlot);
-    return slots_.view();
+    std::vector<Slot> slots = slots_.to_host(stream);
+    unseen += std::ranges::count(slots, kNoSlot);
+    std::ranges::replace(slots, kNoSlot, fallback_);
+    return slots_.assign(stream, slots);
   }
 
  private:
+  Slot fallback_;
   std::unique_ptr<KeyIndex> index_;
   Buffer<Slot> slots_;
 };
@@ -81,12 +87,12 @@ class FrozenSlots final : public FrozenMap {
 }  // namespace
 
 std::unique_ptr<FrozenMap> make_frozen_map(Stream& stream, const checkpoint::TableReader& reader,
-                                           const Part& part) {
+                                           const Part& part, Row fallback) {
   const Module module = reader.table().spec.module;
   if (module == Module::dense)
-    return std::make_unique<DenseBlock>(stream.backend(), reader.rows_of(part));
+    return std::make_unique<DenseBlock>(stream.backend(), reader.rows_of(part), fallback);
   if (module == Module::kv)
-    return std::make_unique<FrozenKeys>(stream, reader, reader.rows_of(part));
+    return std::make_unique<FrozenKeys>(stream, reader, reader.rows_of(part), fallback);
   return std::make_unique<FrozenSlots>(stream, reader, part);
 }
 

@@ -21,7 +21,8 @@ class FrozenMap {
   virtual ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) = 0;
 };
 
+/// In a dense or key-value table, an unseen id gets `fallback`, which may be `kPruned`.
 std::unique_ptr<FrozenMap> make_frozen_map(Stream& stream, const checkpoint::TableReader& reader,
-                                           const Part& part);
+                                           const Part& part, Row fallback);
 
 }  // namespace embsim

@@ -1,6 +1,7 @@
 #include "embsim/inference.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/preconditions.h"
 #include "embsim/quantize.h"
@@ -20,24 +21,31 @@ constexpr int kMostShards = 1024;
 class ServedPart {
  public:
   ServedPart(Stream& stream, const TableReader& reader, const Part& part,
-             const std::optional<RowFormat>& format)
-      : map_(make_frozen_map(stream, reader, part)),
-        bytes_(stream.backend()),
-        offsets_(stream.backend()) {
+             const InferenceOptions& options)
+      : bytes_(stream.backend()), offsets_(stream.backend()) {
     const TableSpec& spec = reader.table().spec;
+    const std::optional<RowFormat>& format = options.format;
     const RowRange range = reader.rows_of(part);
+    // Each shard keeps the whole table's first row behind its own, so all give unseen ids the same.
+    const bool falls_back = !options.unseen_reads_zeros && reader.rows_of({}).count > 0 &&
+                            (spec.module == Module::dense || spec.module == Module::kv);
+    map_ = make_frozen_map(stream, reader, part, falls_back ? range.count : kPruned);
+    std::vector<RowRange> chunks = reader.chunks(range);
+    if (falls_back) chunks.push_back({0, 1});
     const std::int64_t row_bytes =
         format ? format->row_bytes(spec.dim) : spec.dim * size_of(spec.dtype);
-    const View<std::uint8_t> all = bytes_.resize(range.count * row_bytes);
+    const View<std::uint8_t> all = bytes_.resize((range.count + (falls_back ? 1 : 0)) * row_bytes);
+    own_bytes_ = range.count * row_bytes;
     const DType dtype = format ? DType::uint8 : spec.dtype;
     table_ = {{all.data(), all.size() / size_of(dtype), dtype, all.memory()},
               spec.dim,
               format.value_or(RowFormat())};
 
     StagedArray staged(stream.backend());
-    for (const RowRange& chunk : reader.chunks(range)) {
+    for (Row next = 0; const RowRange& chunk : chunks) {
       const auto saved = reader.read<std::uint8_t>(checkpoint::Array::weight, chunk);
-      const View to = all.subview((chunk.first - range.first) * row_bytes, chunk.count * row_bytes);
+      const View to =
+          all.subview(std::exchange(next, next + chunk.count) * row_bytes, chunk.count * row_bytes);
       if (!format) {
         stream.copy(saved, to);
         continue;
@@ -55,7 +63,7 @@ class ServedPart {
     }
   }
 
-  std::int64_t bytes() const { return bytes_.size(); }
+  std::int64_t bytes() const { return own_bytes_; }
 
   void look_up(Stream& stream, View<const RawId> ids, View<float> rows, std::int64_t& unseen) {
     const std::vector<std::int64_t> one_bag{0, ids.size()};
@@ -67,6 +75,7 @@ class ServedPart {
  private:
   std::unique_ptr<FrozenMap> map_;
   Buffer<std::uint8_t> bytes_;
+  std::int64_t own_bytes_ = 0;
   TableView table_;
   Buffer<std::int64_t> offsets_;
 };
@@ -120,7 +129,7 @@ struct QuantizedCollection::State {
     for (int shard = 0; shard < options.shards; ++shard) {
       if (options.ranks != nullptr && shard != options.ranks->rank()) continue;
       for (const TableReader* reader : readers)
-        shards[shard].emplace_back(stream, *reader, Part{shard, options.shards}, options.format);
+        shards[shard].emplace_back(stream, *reader, Part{shard, options.shards}, options);
     }
   }
 

@@ -1,7 +1,10 @@
 #include "embsim/zch.h"
 
+#include "core/random.h"
+#include "embsim/backends.h"
 #include "embsim/embedding.h"
 #include "embsim/trace_generate.h"
+#include "sim/zch/scheme.h"
 #include "tests/runtime/sharded.h"
 #include "tests/support/program.h"
 
@@ -60,6 +63,34 @@ TEST_CASE("zch's kv keeps and evicts as many rows as the module", "[zch]") {
     CHECK(module.counters().evicted == evicted);
   }
   CHECK(evicted > 0);
+}
+
+TEST_CASE("a map that is simulated in less memory counts as the whole one", "[zch]") {
+  const auto [module, eviction] = GENERATE(
+      std::pair(Module::mch, HashEviction::none), std::pair(Module::hash, HashEviction::none),
+      std::pair(Module::hash, HashEviction::ttl), std::pair(Module::hash, HashEviction::lru));
+  const CollisionOptions options{
+      .buckets = 3, .input_hash_size = 0, .hash = {.max_probe = 2, .eviction = eviction, .ttl = 2}};
+  SchemeConfig config{module, 6000, 2, 16, options, {}, 0};
+  const auto whole = make_map_scheme(find_backend("simd"), config);
+  config.most_ids = 700;
+  REQUIRE(config.simulated_slots() < config.slots);
+  const auto less = module == Module::hash ? make_sparse_hash_scheme(config)
+                                           : make_map_scheme(find_backend("simd"), config);
+  Random random(1);
+  std::int64_t lost = 0;
+  for (int batch = 0; batch < 40; ++batch) {
+    std::vector<RawId> ids(150);
+    for (RawId& id : ids) id = random.below(700);
+    whole->serve(ids, batch);
+    less->serve(ids, batch);
+    const std::vector<ZchCounts> expected = whole->take_counts();
+    for (std::size_t shard = 0; const ZchCounts& counts : less->take_counts()) {
+      REQUIRE(figures(counts) == figures(expected.at(shard++)));
+      lost += counts.collisions + counts.evictions;
+    }
+  }
+  CHECK((lost > 0 || module == Module::mch));
 }
 
 TEST_CASE("zch routes as TorchRec does, and warns of what upstream would refuse", "[zch]") {
@@ -146,9 +177,14 @@ TEST_CASE("infer has one digest on 1, 2, 3 and 8 shards, and says what unseen id
   for (const std::string shards : {"2", "3", "8"})
     CHECK(infer("--bits 4 --shards " + shards)["output_digest"] == one["output_digest"]);
   const Json wider = infer("");
+  const auto error_of_mch = [](const Json& result) { return result["tables"][2]["max_error"]; };
   CHECK(wider["output_digest"] != one["output_digest"]);
-  CHECK((0 < wider["max_error"] && wider["max_error"] < one["max_error"]));
-  CHECK(infer("--bits 32")["max_error"] == 0);
+  CHECK((0 < error_of_mch(wider) && error_of_mch(wider) < error_of_mch(one)));
+  // Without quantisation, all that is left is the row that an unseen id reads in place of none.
+  const Json exact = infer("--bits 32");
+  CHECK(error_of_mch(exact) == 0);
+  CHECK(exact["tables"][0]["max_error"] > 0);
+  CHECK(one["tables"][0]["unseen_returns"] == "row 0");
   CHECK(one["tables"][0]["unseen"] == 3);
   CHECK(one["tables"][1]["lookups"] == 3);
   CHECK(one["tables"][2]["unseen_returns"] == "its bucket's fallback row");
@@ -158,6 +194,9 @@ TEST_CASE("infer has one digest on 1, 2, 3 and 8 shards, and says what unseen id
 TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
   const auto [command, complaint] = GENERATE(table<std::string, std::string>({
       {"zch t.h5", "--slots: is missing"},
+      {"zch t.h5 --slots 1,024", "commas between thousands"},
+      {"zch t.h5 --slots 65,536", "commas between thousands"},
+      {"zch t.h5 --budget 1,024KiB", "commas between thousands"},
       {"zch t.h5 --slots 3 --ranks 4", "gives kv 3 slots for 4 buckets"},
       {"zch t.h5 --slots 9 --module lru", "\"lru\" is not known"},
       {"zch t.h5 --slots 9 --module kv --max-probe 4", "--max-probe: is for hash"},

@@ -63,11 +63,14 @@ TEST_CASE("serving looks up the key that training did, and a mean divides by the
   module.backward(*stream, upload<float>(*stream, {-1, -3, -8}).view());
   save(*stream, module, folder / "model.h5");
 
-  QuantizedCollection served(*stream, Checkpoint(folder / "model.h5"),
-                             {.format = RowFormat{16}, .shards = 2, .pooling = Pooling::mean});
-  CHECK(look_up(*stream, served, bags_of({{6}, {1, 2, 6}, {5}, {}})) ==
-        std::vector<float>{8, 4, 0, 0});
+  InferenceOptions options{.format = RowFormat{16}, .shards = 2, .pooling = Pooling::mean};
+  const JaggedBatch batch = bags_of({{6}, {1, 2, 6}, {5}, {}});
+  QuantizedCollection served(*stream, Checkpoint(folder / "model.h5"), options);
+  CHECK(look_up(*stream, served, batch) == std::vector<float>{8, 4, 1, 0});
   CHECK(served.unseen() == std::vector<std::int64_t>{1});
+  options.unseen_reads_zeros = true;
+  QuantizedCollection ideal(*stream, Checkpoint(folder / "model.h5"), options);
+  CHECK(look_up(*stream, ideal, batch) == std::vector<float>{8, 4, 0, 0});
 }
 
 TEST_CASE("serving reads the rows that the maps gave in training, and fallback rows",

@@ -59,6 +59,17 @@ TEST_CASE("no built-in schedule has a hazard but the stale lookup of semi-sync",
           "lookup of batch i+1 reads tables before update of batch i has written it");
 }
 
+TEST_CASE("semi-sync ends the all-reduce before the embeddings' backward", "[schedule]") {
+  const Schedule schedule = load_schedule("semi-sync");
+  std::vector<std::string> names;
+  for (const Entry& entry : schedule.step) {
+    const std::string& name = schedule.stages[entry.stage].name;
+    if (name != "all_reduce" && name != "exchange_gradients") continue;
+    names.push_back(name + " on " + schedule.lanes[entry.lane]);
+  }
+  CHECK(joined(names) == "all_reduce on nccl, exchange_gradients on nccl");
+}
+
 TEST_CASE("the checker misses a built-in wait exactly if the manual calls it redundant",
           "[schedule]") {
   const std::string name = GENERATE(from_range(built_in_schedules()));

@@ -24,6 +24,9 @@ struct InferenceOptions {
   /// If it is given, each of its ranks holds one shard and gives its own batch to every `forward`.
   /// Counts and bytes are then each rank's own.
   Communicator* ranks = nullptr;
+  /// An unseen id of a dense or key-value table reads zeros, as under FBGEMM's
+  /// `disable_random_init`.
+  bool unseen_reads_zeros = false;
 };
 
 /// TorchRec's sharded quantised embedding collection, with managed collision where a table has it.
@@ -31,8 +34,9 @@ struct InferenceOptions {
 /// and only then pools. So every number of shards gives the same bits.
 ///
 /// An unseen id is one with no row of its own. In MCH it reads its bucket's fallback row; in hash
-/// ZCH its home slot, or zeros under `disable_fallback`; in key-value and dense tables, zeros. A
-/// dense table that was saved with `IdMode::modulo` folds every id but `kPruned` into its rows.
+/// ZCH its home slot, or zeros under `disable_fallback`; in key-value and dense tables, the first
+/// row, since FBGEMM serves some other id's row or row 0. A dense table that was saved with
+/// `IdMode::modulo` folds every id but `kPruned` into its rows.
 class QuantizedCollection {
  public:
   QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
