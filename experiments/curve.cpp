@@ -8,6 +8,8 @@
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"
+#include "sim/full_batches.h"
+#include "sim/memory_model.h"
 #include "sim/miss_curves.h"
 
 namespace embsim {
@@ -59,15 +61,18 @@ std::vector<CurvePoint> points_of(const std::vector<MissCurve>& curves,
   return points;
 }
 
-/// Bin b has the reuses whose distance d has floor(d * bins / height) = b.
-void add_torchrec_fields(const MissCurve& whole, std::int64_t batches, std::int64_t bins,
+/// Bin b has the reuses whose distance d has floor(d * bins / height) = b. The last also has the
+/// cold misses, since no cache short of the whole table spares those.
+void add_torchrec_fields(const MissCurve& whole, double batches, std::int64_t bins,
                          TableCurve& table) {
   const std::int64_t distinct = whole.lookups().distinct;
   table.lookups = whole.lookups().all;
   table.cold_misses = whole.distinct_ids();
   table.cold_miss_rate = rate(table.cold_misses, distinct);
   table.expected_lookups =
-      distinct == 0 ? 0 : std::max<std::int64_t>(1, std::llround(share(distinct, batches)));
+      distinct == 0
+          ? 0
+          : std::max<std::int64_t>(1, std::llround(static_cast<double>(distinct) / batches));
 
   bins = std::min(bins, table.height);
   const auto misses_from = [&](std::int64_t bin) {
@@ -79,12 +84,14 @@ void add_torchrec_fields(const MissCurve& whole, std::int64_t batches, std::int6
   for (std::int64_t bin = 0; bin < bins; ++bin)
     table.mrc_hist_counts.push_back(misses_from(bin) - misses_from(bin + 1));
 
+  table.mrc_hist_counts.back() += table.cold_misses;
+
   double area = 0;
   for (const MissCurve::Counts& misses : whole.by_rows)
     area += static_cast<double>(misses.distinct - table.cold_misses);
-  const std::int64_t reuses = distinct - table.cold_misses;
-  table.cacheability =
-      reuses == 0 ? 0 : area / static_cast<double>(reuses) / static_cast<double>(table.height);
+  table.cacheability = distinct == 0 ? 0
+                                     : table.cold_miss_rate + area / static_cast<double>(distinct) /
+                                                                  static_cast<double>(table.height);
 }
 
 }  // namespace
@@ -111,11 +118,16 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
       split ? measure_miss_curves(trace, make_sharding_plan(specs, {}, false), options.threads,
                                   progress_between(options.progress, 0.5, 1))
             : MissCurves();
+  const FullBatches full(trace);
   for (int t = 0; t < std::ssize(specs); ++t) {
     TableCurve& table =
         result.tables.emplace_back(TableCurve{.name = specs[t].name, .height = specs[t].rows});
-    table.points = points_of(sharded[t], plan.shards_of(t), options);
-    add_torchrec_fields((split ? whole : sharded)[t].front(), trace.batches(), options.bins, table);
+    table.points = points_of(sharded.by_table[t], plan.shards_of(t), options);
+    add_torchrec_fields((split ? whole : sharded).by_table[t].front(), full.worth, options.bins,
+                        table);
+    table.pooling_factors = sharded.pooling_factors[t];
+    table.is_virtual = specs[t].is_virtual();
+    table.row_bytes = stored_bytes(specs[t], specs[t].dim);
   }
   return result;
 }

@@ -13,6 +13,7 @@
 #include "experiments/pipeline/trial.h"
 #include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/schedule_file.h"
+#include "sim/full_batches.h"
 #include "sim/pipeline/cost_model.h"
 #include "sim/pipeline/time_schedule.h"
 #include "sim/profile/dense_time.h"
@@ -76,6 +77,7 @@ class Study {
       : trace_(trace),
         options_(options),
         result_(result),
+        full_(trace),
         host_(find_backend("simd").make_stream(options.stream)),
         plan_(plan_with(/*prefetch=*/false)),
         chain_(options.postprocs, trace.schema(), plan_.ranks, *host_, options.stream.seed),
@@ -87,7 +89,7 @@ class Study {
     result.steps = options.steps;
     result.dense_parameters = options.dense_parameters;
     result.batches =
-        std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(trace.batches(), 2));
+        std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(std::ssize(full_.numbers), 2));
     warn_of_inferred_heights(plan_, /*only_cached=*/true, result.warnings);
     if (std::ranges::any_of(plan_.tables, [](const ShardedTable& table) {
           return table.spec.module != Module::dense;
@@ -158,8 +160,8 @@ class Study {
                               {"optimizer", time.optimizer_us}});
       result_.dense_source = DenseSource::profile;
     } else if (!model_.stage_us.contains("forward")) {
-      const double us = assumed_forward_us(hardware_, model_.dense_parameters,
-                                           share(trace_.samples(), trace_.batches() * plan_.ranks));
+      const double us =
+          assumed_forward_us(hardware_, model_.dense_parameters, full_.samples / plan_.ranks);
       model_.stage_us.insert({{"forward", us}, {"backward", 2 * us}});
       result_.dense_source = DenseSource::assumed;
     }
@@ -192,6 +194,11 @@ class Study {
            .postproc = [&](std::int64_t number,
                            TraceBatch& batch) { chain_.apply(*host_, number, batch); },
            .progress = options_.progress});
+      if (loads->is_cold_start)
+        add_once(
+            "the trace ends before the caches fill, so their costs are those of a cold start; "
+            "`replay` says how many batches they need",
+            result_.notes);
       result_.collective_bytes = loads->mean_bytes;
       result_.collective_bytes->all_reduce = 4 * model.dense_parameters * plan.ranks;
     }
@@ -224,6 +231,7 @@ class Study {
   TraceReader& trace_;
   const PipelineOptions& options_;
   PipelineResult& result_;
+  FullBatches full_;
   std::unique_ptr<Stream> host_;
   ShardingPlan plan_;
   PostprocChain chain_;

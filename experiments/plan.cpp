@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/digest.h"
+#include "core/element_math.h"
 #include "core/files.h"
 #include "core/text.h"
 #include "embsim/backends.h"
@@ -19,6 +21,8 @@ namespace {
 
 using Grouping = ShardingPlan::Grouping;
 
+constexpr std::string_view kSignature = "# Written by `embsim plan`: ";
+
 enum Trial : std::uint8_t { kMerged, kApart, kSingle };
 constexpr std::array kTrialNames{"merged", "one_tbe_per_table", "single_load_factor"};
 
@@ -26,18 +30,41 @@ std::int64_t whole_bytes(double bytes) {
   return static_cast<std::int64_t>(std::min(bytes, 0x1p62));
 }
 
-TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimizer) {
+TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimizer,
+                         const MissCurves& curves) {
   const ShardedTable& table = plan.tables[t];
   double bytes = 0;
   for (const Shard& shard : plan.shards_of(t))
     bytes += hbm_bytes(plan, {shard.rank, {shard}}, optimizer);
+  const Shard first = plan.shards_of(t).front();
+  std::optional<std::int64_t> l1_mib;
+  if (table.spec.is_virtual())
+    l1_mib = ceil_div<std::int64_t>(
+        plan.cache_rows_of({first.rank, {first}}, first.rows) * stored_bytes(table.spec, first.dim),
+        1 << 20);
   return {table.spec.name,
           table.sharding,
           table.ranks,
-          plan.shards_of(t).front().dim,
+          first.dim,
           table.spec.placement,
           table.load_factor.value_or(table.spec.placement == Placement::device ? 1 : 0),
-          whole_bytes(bytes)};
+          whole_bytes(bytes),
+          curves.pooling_factors[t],
+          compute_kernel_of(table.spec),
+          l1_mib};
+}
+
+/// Users edit plans, so the comment that marks one as embsim's has a digest of the rest.
+std::string with_signature(const std::string& plan) {
+  ShortDigest digest;
+  digest.add(plan);
+  return fmt::format("{}{}\n{}", kSignature, digest.text(), plan);
+}
+
+bool is_unedited_plan(const std::filesystem::path& path) {
+  if (read_start(path, kSignature.size()) != kSignature) return false;
+  const std::string text = read_file(path);
+  return text == with_signature(text.substr(text.find('\n') + 1));
 }
 
 class Planner {
@@ -58,7 +85,9 @@ class Planner {
 
   /// Fills `result`, and returns the plan that it describes.
   ShardingPlan run(PlanResult& result) {
-    const ShardingPlan apart = place_by_curves();
+    const MissCurves curves = measure_miss_curves(trace_, given_, options_.threads,
+                                                  progress_between(options_.progress, 0, 0.25));
+    const ShardingPlan apart = place_by_curves(curves);
     std::vector<ShardingPlan> plans{apart, apart};
     plans[0].grouping = Grouping::as_torchrec;
     if (const auto single = choose_single_load_factor(given_, budget_)) plans.push_back(*single);
@@ -71,33 +100,33 @@ class Planner {
     result.bytes = result.trials[result.chosen].bytes;
     result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
     result.prefetch_pipeline = answer.prefetch_pipeline;
-    result.fused_params = torchrec_snippet(answer);
     for (int t = 0; t < std::ssize(answer.tables); ++t)
-      result.tables.push_back(describe_table(answer, t, budget_.optimizer));
+      result.tables.push_back(describe_table(answer, t, budget_.optimizer, curves));
+    result.fused_params = torchrec_snippet(answer, result.tables);
     remark(result);
     return answer;
   }
 
  private:
   ShardingPlan sharded(std::vector<double> weights) const {
-    return make_sharding_plan(trace_.schema().tables, options_.sharding, options_.prefetch_pipeline,
-                              std::move(weights));
+    ShardingPlan plan = make_sharding_plan(trace_.schema().tables, options_.sharding,
+                                           options_.prefetch_pipeline, std::move(weights));
+    plan.parts_uncached = true;  // The answer is for TorchRec, even on one rank.
+    return plan;
   }
 
   /// Ranks are evened out by the tables' bytes; or if that promises more, by the bytes of the rows
   /// that are used, or of those that batches read.
-  ShardingPlan place_by_curves() const {
-    const MissCurves curves = measure_miss_curves(trace_, given_, options_.threads,
-                                                  progress_between(options_.progress, 0, 0.25));
+  ShardingPlan place_by_curves(const MissCurves& curves) const {
     Placed best = choose_placements(given_, curves, trace_.batches(), budget_);
     for (const bool each_batch : {false, true}) {
       if (given_.ranks == 1 || best.expected_bytes == 0) break;
       std::vector<double> weights;
       for (const ShardedTable& table : given_.tables) {
         double rows = 1;
-        for (const MissCurve& curve : curves[weights.size()])
+        for (const MissCurve& curve : curves.by_table[weights.size()])
           rows += static_cast<double>(each_batch ? curve.lookups().distinct : curve.distinct_ids());
-        weights.push_back(rows * table.spec.dim * size_of(table.spec.dtype));
+        weights.push_back(rows * stored_bytes(table.spec, table.spec.dim));
       }
       const ShardingPlan other = sharded(weights);
       if (least_hbm_bytes(other, budget_.optimizer) > budget_.bytes) continue;
@@ -133,7 +162,16 @@ class Planner {
   }
 
   void remark(PlanResult& result) const {
-    if (result.trials.size() <= kSingle) {
+    const bool any_virtual =
+        std::ranges::any_of(given_.tables, &TableSpec::is_virtual, &ShardedTable::spec);
+    if (const CacheResult& replay = result.trials[result.chosen].replay;
+        !replay.filled && replay.batches_to_fill) {
+      result.notes.push_back(
+          fmt::format("the plan's caches did not fill, so its hits and bytes are those of a cold "
+                      "start; filling takes about {} or more",
+                      counted(*replay.batches_to_fill, "batch", "batches")));
+    }
+    if (result.trials.size() <= kSingle && !any_virtual) {
       result.notes.emplace_back(
           "no single load factor fits, since even the smallest cache needs 4 bytes for each row");
     }
@@ -141,7 +179,7 @@ class Planner {
     for (TableSpec& table : on_device) table.placement = Placement::device;
     const ShardingPlan row_wise =
         make_sharding_plan(on_device, {given_.ranks, Sharding::row_wise}, false);
-    if (result.trials[result.chosen].replay.link_bytes() > 0 &&
+    if (!any_virtual && result.trials[result.chosen].replay.link_bytes() > 0 &&
         most_hbm_bytes(row_wise, budget_.optimizer) <= budget_.bytes) {
       result.notes.emplace_back("with --sharding rw, all tables fit in HBM");
     }
@@ -172,10 +210,12 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   if (options.budget < 1)
     throw Error("--budget", "is not positive", "give each rank's bytes, as in 20GiB");
   std::optional<PendingFile> output;
-  if (!options.output.empty()) output.emplace(options.output);
+  if (!options.output.empty())
+    output.emplace(options.output, OutputKind{"a plan as embsim wrote it", is_unedited_plan},
+                   options.overwrite);
   PlanResult result{.budget = options.budget, .batches = trace.batches()};
   const ShardingPlan answer = Planner(trace, options).run(result);
-  if (output) output->commit(to_plan_file(answer));
+  if (output) output->commit(with_signature(to_plan_file(answer)));
   return result;
 }
 

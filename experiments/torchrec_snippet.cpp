@@ -15,18 +15,22 @@ constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
 /// A JSON string is a Python one.
 std::string as_python(const std::string& text) { return nlohmann::json(text).dump(); }
 
-std::string constraint(const ShardingPlan& plan, int t) {
-  const ShardedTable& table = plan.tables[t];
-  std::string arguments = fmt::format(R"(sharding_types=["{}"], compute_kernels=["{}"])",
-                                      kShardingTypes[static_cast<int>(table.sharding)],
-                                      kComputeKernels[static_cast<int>(table.spec.placement)]);
+std::string constraint(const TablePlan& table, bool prefetch_pipeline) {
+  std::string arguments =
+      fmt::format(R"(sharding_types=["{}"], compute_kernels=["{}"], pooling_factors=[{:.6}])",
+                  kShardingTypes[static_cast<int>(table.sharding)], table.compute_kernel,
+                  fmt::join(table.pooling_factors, ", "));
   if (table.sharding == Sharding::column_wise)
-    arguments += fmt::format(", min_partition={}", plan.shards_of(t).front().dim);
-  if (table.load_factor) {
-    arguments += fmt::format(", cache_params=CacheParams(load_factor={}{})", *table.load_factor,
-                             plan.prefetch_pipeline ? ", prefetch_pipeline=True" : "");
+    arguments += fmt::format(", min_partition={}", table.shard_dim);
+  if (table.placement == Placement::cached) {
+    arguments +=
+        fmt::format(", cache_params=CacheParams(load_factor={}{})", table.cache_load_factor,
+                    prefetch_pipeline ? ", prefetch_pipeline=True" : "");
   }
-  return fmt::format("    {}: ParameterConstraints({}),\n", as_python(table.spec.name), arguments);
+  if (table.max_l1_cache_size)
+    arguments += fmt::format(", key_value_params=KeyValueParams(max_l1_cache_size={})",
+                             *table.max_l1_cache_size);
+  return fmt::format("    {}: ParameterConstraints({}),\n", as_python(table.name), arguments);
 }
 
 std::string per_param_sharding(const ShardingPlan& plan) {
@@ -37,17 +41,21 @@ std::string per_param_sharding(const ShardingPlan& plan) {
         table.sharding == Sharding::table_wise    ? fmt::format("rank={}, ", ranks)
         : table.sharding == Sharding::column_wise ? fmt::format("ranks=[{}], ", ranks)
                                                   : "";
-    text +=
-        fmt::format("    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n",
-                    as_python(table.spec.name), kShardingTypes[static_cast<int>(table.sharding)],
-                    where, kComputeKernels[static_cast<int>(table.spec.placement)]);
+    text += fmt::format(
+        "    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n", as_python(table.spec.name),
+        kShardingTypes[static_cast<int>(table.sharding)], where, compute_kernel_of(table.spec));
   }
   return text + "}\n";
 }
 
 }  // namespace
 
-std::string torchrec_snippet(const ShardingPlan& plan) {
+std::string compute_kernel_of(const TableSpec& table) {
+  return table.is_virtual() ? "dram_virtual_table"
+                            : kComputeKernels[static_cast<int>(table.placement)];
+}
+
+std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePlan>& tables) {
   std::vector<std::string> params;
   const std::vector<Tbe> tbes = plan.tbes();
   if (plan.grouping == ShardingPlan::Grouping::one_per_table) {
@@ -60,10 +68,10 @@ std::string torchrec_snippet(const ShardingPlan& plan) {
 
   std::string text = fmt::format(
       "from torchrec.distributed.planner import ParameterConstraints\n"
-      "from torchrec.distributed.types import CacheParams\n\n"
+      "from torchrec.distributed.types import CacheParams, KeyValueParams\n\n"
       "fused_params = {{{}}}\nconstraints = {{\n",
       joined(params));
-  for (int t = 0; t < std::ssize(plan.tables); ++t) text += constraint(plan, t);
+  for (const TablePlan& table : tables) text += constraint(table, plan.prefetch_pipeline);
   text += "}\n";
   return plan.ranks == 1
              ? text

@@ -1,13 +1,18 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "embsim/plan.h"
 #include "runtime/sharding_plan.h"
 
 namespace embsim {
 
 /// The plan as Python: `fused_params` for TorchRec's sharder, `constraints` for its planner, and
 /// with several ranks `per_param_sharding` for `construct_module_sharding_plan`.
-std::string torchrec_snippet(const ShardingPlan& plan);
+std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePlan>& tables);
+
+/// The name of TorchRec's `EmbeddingComputeKernel` for a table.
+std::string compute_kernel_of(const TableSpec& table);
 
 }  // namespace embsim

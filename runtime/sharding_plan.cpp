@@ -1,12 +1,15 @@
 #include "runtime/sharding_plan.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include "core/element_math.h"
 #include "core/text.h"
+#include "embsim/cache.h"
 #include "embsim/error.h"
 #include "runtime/plan_file.h"
 
@@ -61,60 +64,95 @@ std::int64_t ShardedTable::block_rows() const {
                                         : spec.rows;
 }
 
+RowRange ShardedTable::rows_of(int index) const {
+  const auto shards = static_cast<int>(ranks.size());
+  if (sharding != Sharding::row_wise) return {0, spec.rows};
+  if (!goes_by_buckets()) return RowRange::block(spec.rows, index, shards);
+  const auto start = [&](int shard) {
+    return std::min(spec.rows, EvenSplit{spec.buckets, shards}.first(shard) *
+                                   Buckets::over(spec.rows, spec.buckets).size);
+  };
+  return {start(index), start(index + 1) - start(index)};
+}
+
+int ShardedTable::shard_of_bucket(Row row) const {
+  return EvenSplit{spec.buckets, std::ssize(ranks)}.part_of(
+      Buckets::over(spec.rows, spec.buckets).of(row));
+}
+
 std::vector<Shard> ShardingPlan::shards_of(int table) const {
   const ShardedTable& own = tables[table];
-  const std::int64_t block = own.block_rows();
-  const int dim = own.spec.dim /
-                  (own.sharding == Sharding::column_wise ? static_cast<int>(own.ranks.size()) : 1);
+  const bool by_columns = own.sharding == Sharding::column_wise;
+  const int dim = own.spec.dim / (by_columns ? static_cast<int>(own.ranks.size()) : 1);
   std::vector<Shard> shards;
-  for (const int rank : own.ranks) {
-    const Row first = own.sharding == Sharding::row_wise ? block * std::ssize(shards) : 0;
-    const int index = static_cast<int>(shards.size());
-    if (first < own.spec.rows)
-      shards.push_back({table,
-                        rank,
-                        first,
-                        std::min(block, own.spec.rows - first),
-                        dim,
-                        own.sharding == Sharding::column_wise ? index * dim : 0,
-                        {index}});
+  for (int index = 0; index < std::ssize(own.ranks); ++index) {
+    const auto [first, rows] = own.rows_of(index);
+    if (rows > 0)
+      shards.push_back(
+          {table, own.ranks[index], first, rows, dim, by_columns ? index * dim : 0, {index}});
   }
   for (Shard& shard : shards) shard.part.count = static_cast<int>(shards.size());
   return shards;
 }
 
 std::vector<Tbe> ShardingPlan::tbes() const {
-  using GroupKey = std::tuple<int, int, Sharding, DType, Pooling, int>;
-  std::map<GroupKey, std::size_t> numbers;
-  std::vector<Tbe> list;
+  using Kind = std::tuple<int, int, Sharding, DType, Quantization, Pooling, bool>;
+  std::vector<std::pair<Kind, Shard>> all;
+  std::map<Kind, int> first_cached_width;
   for (int t = 0; t < std::ssize(tables); ++t) {
-    const ShardedTable& table = tables[t];
+    const TableSpec& spec = tables[t].spec;
+    const int own = grouping == Grouping::one_per_table ? t : -1;
     for (const Shard& shard : shards_of(t)) {
-      GroupKey key{shard.rank,         grouping == Grouping::one_per_table ? t : -1,
-                   table.sharding,     table.spec.dtype,
-                   table.spec.pooling, prefetch_pipeline && is_cached(shard) ? shard.dim : 0};
-      if (grouping == Grouping::one_tbe) key = {};
-      const auto [entry, is_new] = numbers.emplace(key, list.size());
-      if (is_new) list.push_back({shard.rank, {}});
-      list[entry->second].shards.push_back(shard);
+      const Kind kind{shard.rank,        own,          tables[t].sharding, spec.dtype,
+                      spec.quantization, spec.pooling, spec.is_virtual()};
+      all.emplace_back(kind, shard);
+      if (is_cached(shard)) first_cached_width.emplace(kind, shard.dim);
     }
+  }
+  std::map<std::pair<Kind, int>, std::size_t> numbers;
+  std::vector<Tbe> list;
+  for (const auto& [kind, shard] : all) {
+    // Virtual tables have a kernel of their own, whose tables all have one width.
+    int width = tables[shard.table].spec.is_virtual() ? shard.dim : 0;
+    if (prefetch_pipeline && is_cached(shard)) width = shard.dim;
+    if (prefetch_pipeline && width == 0 && !parts_uncached) width = first_cached_width[kind];
+    const auto [entry, is_new] = numbers.emplace(std::pair(kind, width), list.size());
+    if (is_new) list.push_back({shard.rank, {}});
+    list[entry->second].shards.push_back(shard);
   }
   std::ranges::stable_sort(list, {}, &Tbe::rank);
   return list;
 }
 
 double ShardingPlan::load_factor_of(const Tbe& tbe, std::optional<double> given) const {
-  if (grouping == Grouping::one_tbe) return given.value_or(kDefaultLoadFactor);
+  std::set<double> factors;
   double sum = 0;
   double weight = 0;
   for (const Shard& shard : tbe.shards) {
     if (!is_cached(shard)) continue;
     const ShardedTable& table = tables[shard.table];
-    sum += given.value_or(table.load_factor.value_or(kDefaultLoadFactor)) *
-           static_cast<double>(table.spec.rows);
+    const double factor = given.value_or(table.load_factor.value_or(kDefaultLoadFactor));
+    factors.insert(factor);
+    sum += factor * static_cast<double>(table.spec.rows);
     weight += static_cast<double>(table.spec.rows);
   }
-  return weight > 0 ? std::min(1.0, sum / weight) : 0;
+  if (factors.size() == 1) return *factors.begin();  // Rounding in the mean could cost a set.
+  return weight > 0 ? sum / weight : 0;
+}
+
+std::int64_t ShardingPlan::cache_rows_of(const Tbe& tbe, std::int64_t rows,
+                                         std::optional<double> given) const {
+  const double factor = load_factor_of(tbe, given);
+  const std::int64_t lines = cache_sets_for(rows, factor, /*ways=*/1);
+  const TableSpec& first = tables[tbe.shards.front().table].spec;
+  if (!first.is_virtual()) return lines;
+  if (lines > std::numeric_limits<CacheLine>::max()) {
+    throw Error("table " + in_quotes(first.name),
+                fmt::format("is virtual, and {} of its ids are more than any cache holds", factor),
+                "size its cache as TorchRec's max_l1_cache_size would: with --cache-rows, a far "
+                "smaller load factor, or a file from `plan`");
+  }
+  return std::max<std::int64_t>(1, lines / kCacheWays) * kCacheWays;  // TorchRec rounds these down.
 }
 
 ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
@@ -126,8 +164,10 @@ ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
     throw Error("--ranks", fmt::format("{} is out of range", plan.ranks), "give from 1 to 4,096");
   }
   for (const TableSpec& table : tables)
-    plan.tables.push_back({table, options.sharding.value_or(Sharding::table_wise)});
-  if (options.ranks || options.sharding || !options.file.empty()) plan.grouping = as_torchrec;
+    plan.tables.push_back(
+        {table, options.sharding.value_or(table.is_virtual() ? Sharding::row_wise
+                                                             : Sharding::table_wise)});
+  plan.parts_uncached = options.ranks || options.sharding || !options.file.empty();
   if (!options.file.empty()) read_plan_file(options.file, options.ranks.has_value(), plan);
   if (options.one_tbe_per_table) plan.grouping = one_per_table;
   if (weights.empty()) std::ranges::transform(tables, std::back_inserter(weights), bytes_of);

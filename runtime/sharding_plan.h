@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/buckets.h"
 #include "core/names.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
@@ -34,8 +35,13 @@ struct ShardedTable {
   std::vector<int> ranks{};  ///< One for each shard.
   std::optional<double> load_factor{};
 
-  /// The rows of each row-wise shard, but for the last ones.
+  /// The rows of each row-wise shard, but for the last ones, unless the table has buckets.
   std::int64_t block_rows() const;
+  /// The rows that shard `index` holds. Of a virtual table, those are whole buckets.
+  RowRange rows_of(int index) const;
+  bool goes_by_buckets() const { return spec.is_virtual() && spec.buckets > 0; }
+  /// The row-wise shard that holds a row of such a table.
+  int shard_of_bucket(Row row) const;
 };
 
 /// What the collectives take for each id, bag and feature of a shard.
@@ -49,7 +55,7 @@ struct WireBytes {
 
 /// Where each table's rows are, and which share a TBE.
 struct ShardingPlan {
-  enum class Grouping : std::uint8_t { one_tbe, as_torchrec, one_per_table };
+  enum class Grouping : std::uint8_t { as_torchrec, one_per_table };
   static constexpr int kMostRanks = 1 << 12;
   /// FBGEMM's.
   static constexpr double kDefaultLoadFactor = 0.2;
@@ -61,17 +67,24 @@ struct ShardingPlan {
   /// The mean over its cached shards, each weighted by its whole table's height. `given` replaces
   /// every table's own.
   double load_factor_of(const Tbe& tbe, std::optional<double> given = {}) const;
+  /// The rows of a TBE's cache, before they are rounded up to sets. `rows` are its cached shards'.
+  std::int64_t cache_rows_of(const Tbe& tbe, std::int64_t rows,
+                             std::optional<double> given = {}) const;
   bool is_cached(const Shard& shard) const {
     return tables[shard.table].spec.placement == Placement::cached;
   }
 
   int ranks = 1;
   std::vector<ShardedTable> tables{};
-  Grouping grouping = Grouping::one_tbe;
+  Grouping grouping = Grouping::as_torchrec;
   std::optional<OptimizerType> optimizer{};  ///< If its file names one.
   bool prefetch_pipeline = false;            ///< Then a TBE's cached tables all have one width.
+  /// Under that setting, TorchRec also gives the tables that are not cached a TBE of their own.
+  /// With no ranks or sharding given they stay beside the cached ones, as in FBGEMM's own module.
+  bool parts_uncached = true;
 };
 
+/// By default a virtual table is row-wise, as TorchRec needs it, and any other table-wise.
 /// Tables that are not given ranks go to those with the least weight so far, the heaviest first. A
 /// table weighs its bytes, unless `weights` has one for each.
 ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,

@@ -12,6 +12,9 @@ namespace embsim {
 /// `lxu_cache_locking_counter`, for each line of a cache that prefetches ahead.
 inline constexpr int kBytesPerLock = 4;
 
+/// Of so many columns of one row, as FBGEMM stores them.
+int stored_bytes(const TableSpec& table, int dim);
+
 /// The bytes that belong to one row of a shard.
 struct RowBytes {
   RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);

@@ -9,9 +9,12 @@
 
 namespace embsim {
 
-/// By table: a curve for each of its row-wise shards, or else one, as if each had a cache of its
-/// own.
-using MissCurves = std::vector<std::vector<MissCurve>>;
+struct MissCurves {
+  /// A curve for each of a table's row-wise shards, or else one, as if each had a cache of its own.
+  std::vector<std::vector<MissCurve>> by_table;
+  /// By table: the ids that each of its features has in a sample, on average.
+  std::vector<std::vector<double>> pooling_factors;
+};
 
 /// In one pass, and whatever the tables' placements are.
 MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int threads,

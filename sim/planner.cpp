@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "embsim/cache.h"
 #include "sim/knapsack.h"
@@ -81,6 +82,24 @@ void apply(const Setting& setting, ShardedTable& table) {
   table.load_factor = setting.load_factor;
 }
 
+/// The step whose load factor gives a shard of this height one set.
+int last_step(std::int64_t rows) {
+  return static_cast<int>(std::ceil(
+      kStepsPerOctave * std::log2(std::max(1.0, static_cast<double>(rows) / kCacheWays))));
+}
+
+/// A virtual table is always behind a cache.
+Setting least_setting(const ShardingPlan& plan, int table) {
+  if (!plan.tables[table].spec.is_virtual()) return {Placement::host};
+  return {Placement::cached, load_factor_at(last_step(plan.shards_of(table).front().rows))};
+}
+
+/// Whether FBGEMM can number the lines of the table's cache.
+bool has_few_enough_lines(const ShardingPlan& plan, int table) {
+  return cache_sets_for(plan.shards_of(table).front().rows, *plan.tables[table].load_factor) <
+         std::numeric_limits<CacheLine>::max() / kCacheWays;
+}
+
 /// From the host, through each cache that is smaller than the table itself, to the device.
 knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<MissCurve>& curves,
                             std::int64_t batches, const Budget& budget,
@@ -106,19 +125,21 @@ knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<Mis
     return option;
   };
 
-  settings = {{Placement::host}};
+  const bool is_virtual = plan.tables[table].spec.is_virtual();
+  settings = {least_setting(plan, table)};
   item.options = {weigh(settings.back())};
   const knapsack::Option on_device = weigh({Placement::device});
-  const double octaves =
-      std::log2(std::max(1.0, static_cast<double>(shards.front().rows) / kCacheWays));
-  for (auto step = static_cast<int>(std::ceil(octaves * kStepsPerOctave)); step >= 0; --step) {
+  for (int step = last_step(shards.front().rows); step >= 0; --step) {
     const Setting setting{Placement::cached, load_factor_at(step)};
     knapsack::Option option = weigh(setting);
-    if (option.weight() >= on_device.weight() || option.weights.front() > budget.bytes) break;
+    if (option.weights.front() > budget.bytes) break;
+    if (is_virtual ? !has_few_enough_lines(plan, table) : option.weight() >= on_device.weight())
+      break;
     if (option.weight() == item.options.back().weight()) continue;
     settings.push_back(setting);
     item.options.push_back(std::move(option));
   }
+  if (is_virtual) return item;
   settings.push_back({Placement::device});
   item.options.push_back(on_device);
   return item;
@@ -127,7 +148,8 @@ knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<Mis
 }  // namespace
 
 double least_hbm_bytes(ShardingPlan plan, OptimizerType optimizer) {
-  for (ShardedTable& table : plan.tables) apply({Placement::host}, table);
+  plan.grouping = ShardingPlan::Grouping::one_per_table;
+  for (int t = 0; t < std::ssize(plan.tables); ++t) apply(least_setting(plan, t), plan.tables[t]);
   return most_hbm_bytes(plan, optimizer);
 }
 
@@ -137,7 +159,7 @@ Placed choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64
   std::vector<std::vector<Setting>> settings(plan.tables.size());
   std::vector<knapsack::Item> items;
   for (int t = 0; t < std::ssize(plan.tables); ++t)
-    items.push_back(list_options(plan, t, curves[t], batches, budget, settings[t]));
+    items.push_back(list_options(plan, t, curves.by_table[t], batches, budget, settings[t]));
   const std::vector<std::size_t> chosen = knapsack::solve(items, plan.ranks, budget.bytes);
   double expected_bytes = 0;
   for (std::size_t t = 0; t < chosen.size(); ++t) {
@@ -148,6 +170,9 @@ Placed choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64
 }
 
 std::optional<ShardingPlan> choose_single_load_factor(ShardingPlan plan, const Budget& budget) {
+  // One share cannot suit both rows and a space of ids.
+  if (std::ranges::any_of(plan.tables, &TableSpec::is_virtual, &ShardedTable::spec))
+    return std::nullopt;
   plan.grouping = ShardingPlan::Grouping::as_torchrec;
   const auto fits = [&](int step) {
     for (ShardedTable& table : plan.tables) apply({Placement::cached, load_factor_at(step)}, table);

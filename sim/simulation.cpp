@@ -7,6 +7,8 @@
 
 #include "core/element_math.h"
 #include "core/tasks.h"
+#include "sim/cache_fill.h"
+#include "sim/job_memory.h"
 #include "sim/simulated_cache.h"
 
 namespace embsim {
@@ -33,11 +35,12 @@ bool counts_itself(const CacheChoice& choice, const SimulationOptions& options) 
          find_policy(choice.policy).counts_itself != Counting::no;
 }
 
-KeyBudget key_budget(const std::vector<CacheChoice>& choices, const SimulationOptions& options) {
-  return KeyBudget(std::ranges::count_if(choices, [&](const CacheChoice& choice) {
+std::int64_t policies_with_keys(const std::vector<CacheChoice>& choices,
+                                const SimulationOptions& options) {
+  return std::ranges::count_if(choices, [&](const CacheChoice& choice) {
     return !counts_itself(choice, options) ||
            find_policy(choice.policy).counts_itself == Counting::by_keys;
-  }));
+  });
 }
 
 std::deque<Lane> make_lanes(const TraceSchema& schema, const ShardingPlan& plan, bool with_host,
@@ -53,6 +56,35 @@ std::deque<Lane> make_lanes(const TraceSchema& schema, const ShardingPlan& plan,
     }
   }
   return lanes;
+}
+
+std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const Lane& lane) {
+  return choice.rows ? *choice.rows
+                     : plan.cache_rows_of(lane.tbe, lane.router.sentinel(), choice.load_factor);
+}
+
+/// About what all the caches take, if each table has so many distinct `ids`.
+double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
+                    const std::deque<Lane>& lanes, const std::vector<CacheChoice>& choices,
+                    const SimulationOptions& options, const std::vector<double>& ids) {
+  constexpr double kBytesToNumber = 28;
+  double bytes = 0;
+  for (const Lane& lane : lanes) {
+    double own = 0;
+    for (const Shard& shard : lane.router.shards())
+      own += ids[shard.table] * share(shard.rows, plan.tables[shard.table].spec.rows);
+    bytes += policies_with_keys(choices, options) > 0 ? kBytesToNumber * own : 0;
+    for (const CacheChoice& choice : choices) {
+      if (lane.cached)
+        bytes += find_policy(choice.policy)
+                     .bytes(static_cast<double>(rows_of(choice, plan, lane)), own,
+                            !counts_itself(choice, options));
+    }
+  }
+  const bool knows_future = std::ranges::any_of(choices, [](const CacheChoice& choice) {
+    return find_policy(choice.policy).sight == Sight::whole_trace;
+  });
+  return bytes + (knows_future ? 8 * static_cast<double>(trace.lookups()) : 0);
 }
 
 CacheCounts without_explanation(const CacheCounts& counts) {
@@ -87,8 +119,8 @@ class SampleSet {
 /// One choice: a cache for each lane, and their totals.
 class Run {
  public:
-  Run(const ShardingPlan& plan, const std::deque<Lane>& lanes, const CacheChoice& choice,
-      const SimulationOptions& options)
+  Run(const TraceReader& trace, const ShardingPlan& plan, const std::deque<Lane>& lanes,
+      const CacheChoice& choice, const SimulationOptions& options)
       : is_quick(counts_itself(choice, options)),
         explains_(options.explain),
         lanes_(lanes),
@@ -106,10 +138,8 @@ class Run {
       if (lane.cached) {
         PolicyOptions own = options.policy;
         own.sentinel = lane.router.sentinel();
-        own.rows = choice.rows
-                       ? *choice.rows
-                       : cache_sets_for(own.sentinel,
-                                        plan.load_factor_of(lane.tbe, choice.load_factor), 1);
+        own.rows = rows_of(choice, plan, lane);
+        own.most_dense_lines = IdNumbering::most_span(trace.lookups()) / std::ssize(lanes);
         own.future = &lane.future;
         policy = kind.make(own);
         result_.cache_rows = saturating_add(result_.cache_rows, policy->rows());
@@ -117,6 +147,8 @@ class Run {
         std::int64_t& of_rank = result_.ranks[lane.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
+      fills_.emplace_back(policy ? std::min(policy->rows(), lane.router.sentinel()) : 0,
+                          trace.batches());
       std::vector<RowBytes> row_bytes;
       for (const Shard& shard : lane.router.shards())
         row_bytes.emplace_back(plan, shard, options.optimizer);
@@ -126,6 +158,15 @@ class Run {
         segments_of_table_[lane.router.segments()[s].part.table].emplace_back(&cache, s);
         segments_of_rank_[lane.tbe.rank].emplace_back(&cache, s);
       }
+    }
+  }
+
+  /// Every batch fills the caches, whether or not it is counted.
+  void follow_fill() {
+    for (std::size_t l = 0; l < lanes_.size(); ++l) {
+      std::int64_t missed = 0;
+      for (const CacheCounts& counts : caches[l].counts()) missed += counts.distinct_misses;
+      fills_[l].add_batch(missed);
     }
   }
 
@@ -164,6 +205,12 @@ class Run {
       Counters net = *totals;
       for (std::size_t i = 0; after_warmup_ && i < net.size(); ++i) net[i] -= (*after_warmup_)[i];
       result_.uvm_cache_stats = std::bit_cast<UvmCacheStats>(net);
+    }
+    std::erase_if(fills_, std::mem_fn(&CacheFill::is_idle));
+    result_.filled = std::ranges::all_of(fills_, &CacheFill::is_filled);
+    for (const CacheFill& fill : fills_) {
+      if (fill.is_filled() == result_.filled)
+        result_.batches_to_fill = std::max(result_.batches_to_fill, fill.batches_to_fill());
     }
     if (!explains_) result_.tables.clear();
     return std::move(result_);
@@ -206,6 +253,7 @@ class Run {
   const std::deque<Lane>& lanes_;
   std::vector<Segments> segments_of_table_;
   std::vector<Segments> segments_of_rank_;
+  std::vector<CacheFill> fills_;  ///< By lane.
   SampleSet missed_;
   std::optional<Counters> after_warmup_;
   CacheResult result_;
@@ -250,13 +298,17 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
       some_policy_sees(Sight::next_batches) ? std::min(options.policy.lookahead, batches) : 0;
   const int threads = useful_threads(trace, choices.size(), options);
   const auto lanes_with = [&](std::int64_t window) {
-    return make_lanes(trace.schema(), plan, options.explain, key_budget(choices, options), window);
+    return make_lanes(trace.schema(), plan, options.explain,
+                      {trace, policies_with_keys(choices, options)}, window);
   };
   std::deque<Lane> lanes = lanes_with(ahead + 1);
+  require_memory(trace, [&](const std::vector<double>& ids) {
+    return bytes_needed(trace, plan, lanes, choices, options, ids);
+  });
   if (some_policy_sees(Sight::whole_trace))
     learn_future(trace, plan, threads, lanes_with(1), lanes);
   std::deque<Run> runs;
-  for (const CacheChoice& choice : choices) runs.emplace_back(plan, lanes, choice, options);
+  for (const CacheChoice& choice : choices) runs.emplace_back(trace, plan, lanes, choice, options);
 
   const std::int64_t run_length =
       options.per_batch ? 1 : ceil_div<std::int64_t>(batches - options.warmup, 100);
@@ -286,6 +338,7 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
     });
     if (now < 0) continue;
     run_tasks(std::ssize(runs), threads, [&](std::int64_t r) {
+      runs[r].follow_fill();
       if (now + 1 == options.warmup) runs[r].end_warmup();
       if (now >= options.warmup)
         runs[r].count(now, samples.front(), (now - options.warmup) % run_length == 0);

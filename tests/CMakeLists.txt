@@ -28,13 +28,14 @@ add_executable(embsim-tests
   runtime/durability.cpp runtime/embedding.cpp
   runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp runtime/pipeline.cpp
   runtime/schedules.cpp runtime/sharded.cpp runtime/training.cpp
-  traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp traces/locality.cpp
-  traces/npy.cpp traces/reading.cpp traces/trace.cpp
+  traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
+  traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
-  experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/kernel_outputs.cpp
-  experiments/long.cpp experiments/pipeline.cpp experiments/profile.cpp experiments/replay.cpp
-  experiments/retail.cpp experiments/ranks.cpp experiments/threads.cpp experiments/train.cpp
-  experiments/zch.cpp)
+  experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/fbgemm_counters.cpp
+  experiments/kernel_outputs.cpp experiments/long.cpp experiments/outputs.cpp
+  experiments/pipeline.cpp experiments/profile.cpp experiments/profile_ranks.cpp
+  experiments/replay.cpp experiments/retail.cpp experiments/ranks.cpp experiments/short_traces.cpp
+  experiments/tall_tables.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_bench embsim_catch embsim_intrinsics
   absl::strings HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
@@ -43,6 +44,7 @@ target_compile_definitions(embsim-tests PRIVATE
   EMBSIM_HAS_ROCKSDB=$<BOOL:${EMBSIM_HAS_ROCKSDB}> EMBSIM_HAS_MPI=$<BOOL:${EMBSIM_HAS_MPI}>)
 # The time goes into the library, not the tests' own code, which compiles much faster this way.
 target_compile_options(embsim-tests PRIVATE -O0)
+embsim_precompile(embsim-tests <nlohmann/json.hpp> support/catch.h)
 add_executable(embsim-resumable runtime/resumable.cpp)
 target_link_libraries(embsim-resumable PRIVATE embsim_runtime embsim_simd)
 add_dependencies(embsim-tests embsim embsim-resumable)
@@ -50,6 +52,7 @@ catch_discover_tests(embsim-tests PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: "
 
 add_test(NAME "the installed package builds a user's project"
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+set_tests_properties("the installed package builds a user's project" PROPERTIES COST 9)  # First.
 
 # No result shows it if the compiler drops them, but forward then runs at half the speed.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -67,7 +70,9 @@ function(instrumented_program name flags)
   add_executable(embsim-${name} gpu/${name}.cpp)
   target_link_libraries(embsim-${name} PRIVATE
     embsim_${name}_kernels embsim_kernel_tests embsim_reference embsim_catch)
-  catch_discover_tests(embsim-${name} TEST_SUFFIX " (${name})" PROPERTIES TIMEOUT 600)
+  catch_discover_tests(embsim-${name} TEST_SUFFIX " (${name})" PROPERTIES TIMEOUT 600 COST 9)
+  add_test(NAME "slow tests (${name})" COMMAND embsim-${name} [long])
+  set_tests_properties("slow tests (${name})" PROPERTIES LABELS long)
 endfunction()
 
 function(planted_bug name report)
@@ -89,8 +94,6 @@ if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
 
   instrumented_program(races -fsanitize=thread)
   target_link_libraries(embsim-races PRIVATE embsim_access_hooks)
-  add_test(NAME "slow tests (races)" COMMAND embsim-races [long])
-  set_tests_properties("slow tests (races)" PROPERTIES LABELS long)
 
   instrumented_program(sanitizers "-fsanitize=address,undefined;-fno-sanitize-recover=all")
   target_link_options(embsim-sanitizers PRIVATE -fsanitize=address,undefined)

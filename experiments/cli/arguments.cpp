@@ -3,8 +3,13 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <algorithm>
+#include <bit>
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
+#include <span>
 
 namespace embsim::cli {
 
@@ -37,6 +42,26 @@ std::string help_for(const std::vector<OptionGroup>& groups) {
     }
   }
   return help;
+}
+
+// 256,512 is a list, but 1,500 and 65,536 hardly are, and nobody writes 024.
+void require_list_of_numbers(const std::string& option, const std::string& value) {
+  const std::vector<std::string> items = absl::StrSplit(value, ',');
+  const auto is_padded = [](const std::string& item) {
+    return item.size() > 2 && item[0] == '0' && absl::ascii_isdigit(item[1]);
+  };
+  const auto is_group = [](const std::string& item) { return item.size() == 3; };
+  const auto rest = std::span(items).subspan(1);
+  std::uint64_t whole = 0;
+  const bool are_groups = !rest.empty() && items[0].size() <= 3 &&
+                          std::ranges::all_of(rest, is_group) &&
+                          absl::SimpleAtoi(absl::StrJoin(items, ""), &whole);
+  if (std::ranges::none_of(rest, is_padded) &&
+      !(are_groups && (items[0].size() == 1 || std::has_single_bit(whole))))
+    return;
+  throw Error(
+      "--" + option, in_quotes(value) + " could be a list, or have commas between thousands",
+      "write a number in plain digits, as in 1024; for a list like this, repeat the option");
 }
 
 Arguments::Arguments(const std::string& command, const std::vector<OptionGroup>& groups,

@@ -11,8 +11,12 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "embsim/error.h"
+#include "embsim/trace_import.h"
 
 namespace embsim::cli {
+
+/// How the program that runs a command reads the formats that the library cannot.
+using OpenForeign = decltype(ImportOptions::open_foreign);
 
 struct Option {
   std::string name;   ///< Without the dashes; "output,o" also gives it a letter.
@@ -27,11 +31,16 @@ struct OptionGroup {
 
 std::string help_for(const std::vector<OptionGroup>& groups);
 
+/// Throws if the commas in an option's value may lie between thousands, as in 1,024.
+void require_list_of_numbers(const std::string& option, const std::string& value);
+
 /// A command's options and files, as typed.
 class Arguments {
  public:
   Arguments(const std::string& command, const std::vector<OptionGroup>& groups,
             const std::vector<std::string>& words);
+
+  OpenForeign open_foreign;
 
   const std::vector<std::string>& files() const { return files_; }
   /// For a command whose first file is of another kind than the rest.
@@ -75,6 +84,7 @@ class Arguments {
   std::vector<T> list(const std::string& option) const {
     std::vector<T> items;
     for (const std::string& value : all(option)) {
+      if constexpr (std::is_arithmetic_v<T>) require_list_of_numbers(option, value);
       for (const absl::string_view item : absl::StrSplit(value, ','))
         items.push_back(convert<T>(option, std::string(item)));
     }

@@ -8,8 +8,8 @@
 namespace embsim::cli {
 
 OptionGroup sharding_group() {
-  return {"Options for ranks (by default, one TBE on one rank holds all tables)",
-          {{"ranks", "N", "spread the tables over N ranks, and group them as TorchRec does"},
+  return {"Options for ranks (by default, one rank holds all tables)",
+          {{"ranks", "N", "spread the tables over N ranks"},
            {"sharding", "HOW", "tw (default), rw, cw, or a TOML file such as `plan` writes"},
            {"one-tbe-per-table", "", "give each table a cache of its own"}}};
 }

@@ -100,6 +100,8 @@ ZchOptions zch_options(const Arguments& arguments) {
                      .seed = stream_options(arguments).seed,
                      .threads = stream_options(arguments).threads};
   if (arguments.has("module")) options.modules = arguments.list("module");
+  for (const std::string& budgets : arguments.all("budget"))
+    require_list_of_numbers("budget", budgets);
   for (const std::string& budget : arguments.list("budget"))
     options.budgets.push_back(parse_bytes(budget));
   arguments.read("optimizer", options.optimizer);
@@ -117,6 +119,7 @@ Job zch_job(const Arguments& arguments) {
 
 ExitStatus run_zch(const Arguments& arguments) {
   Output output(arguments, "Zero-collision schemes on " + joined(arguments.files()));
+  output.open_csv(report::to_csv(ZchResult{}));
   ZchOptions options = zch_options(arguments);
   options.progress = progress_meter("replaying");
   TraceReader trace = open_trace(arguments);

@@ -8,6 +8,7 @@
 #include "embsim/backends.h"
 #include "experiments/cache_sizes.h"
 #include "experiments/pipeline/postproc_chain.h"
+#include "sim/full_batches.h"
 #include "sim/pipeline/time_schedule.h"
 
 namespace embsim {
@@ -65,6 +66,7 @@ void try_schedule(TraceReader& trace, const PipelineOptions& options, const Shar
   const auto train = [&](bool serial) {
     TableBatchedEmbedding tables(*stream, tables_of(trace.schema(), options, plan));
     stream->synchronize();
+    const std::vector<std::int64_t> full = FullBatches(trace).numbers;
     std::int64_t read = 0;
     TrainPipeline pipeline(backend, {.schedule = schedule.name,
                                      .pipeline_postproc = schedule.pipeline_postproc,
@@ -72,7 +74,7 @@ void try_schedule(TraceReader& trace, const PipelineOptions& options, const Shar
                                      .read =
                                          [&](TraceBatch& batch) {
                                            if (read < window.batches)
-                                             trace.read(read % trace.batches(), batch);
+                                             trace.read(full[read % std::ssize(full)], batch);
                                            return read++ < window.batches;
                                          },
                                      .postprocs = chain.postprocs(),

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <set>
 
 #include "experiments/report/figures.h"
@@ -18,10 +19,16 @@ Table hit_rate_table(const ReplayResult& result) {
   Table table{"lrrrrrr",
               {"policy", "load factor", "cache rows", "lookups", "misses", "hits per lookup",
                "per distinct id"}};
+  const bool all_filled = std::ranges::all_of(result.results, &CacheResult::filled);
+  if (!all_filled) {
+    table.alignment += 'l';
+    table.header.emplace_back("filled");
+  }
   for (const CacheResult& cache : result.results) {
     table.rows.push_back({cache.policy, size_of(cache), with_commas(cache.cache_rows),
                           with_commas(cache.lookups), with_commas(cache.misses),
                           percent(cache.hit_rate()), percent(cache.distinct_hit_rate())});
+    if (!all_filled) table.rows.back().emplace_back(cache.filled ? "yes" : "no");
   }
   return table;
 }
@@ -134,6 +141,23 @@ std::string setting_of(const ReplayResult& result) {
   return text;
 }
 
+void note_unfilled(const ReplayResult& result, Document& document) {
+  std::set<std::optional<std::int64_t>> needs;
+  for (const CacheResult& cache : result.results) {
+    if (!cache.filled) needs.insert(cache.batches_to_fill);
+  }
+  if (needs.empty()) return;
+  needs.erase(std::nullopt);
+  document.emplace_back(Paragraph{
+      needs.empty()
+          ? "A cache that did not fill is larger than the trace needs: new rows had stopped coming."
+          : fmt::format("A cache that did not fill shows a cold start, and not a steady state. "
+                        "Filling takes about {}{} batches or more, and the trace has {}.",
+                        with_commas(**needs.begin()),
+                        needs.size() > 1 ? " to " + with_commas(**needs.rbegin()) : "",
+                        with_commas(result.batches))});
+}
+
 void note_turns(const ReplayResult& result, Document& document) {
   std::vector<std::string> by_batch;
   bool others = false;
@@ -170,6 +194,7 @@ Document describe(const ReplayResult& result) {
   const std::int64_t batches = result.batches - result.warmup;
   const bool explained = result.results.front().explained;
   Document document{Paragraph{setting_of(result)}, hit_rate_table(result)};
+  note_unfilled(result, document);
   note_turns(result, document);
   document.insert(
       document.end(),

@@ -35,7 +35,7 @@ std::string title_of(const PlanTrial& trial) {
 }  // namespace
 
 Document describe(const CurveResult& result) {
-  Table stats{"lrrrr", {"table", "height", "expected_lookups", "cacheability", "cold, apart"}};
+  Table stats{"lrrrr", {"table", "height", "expected_lookups", "cacheability", "cold misses"}};
   for (const TableCurve& table : result.tables) {
     stats.rows.push_back(
         {table.name, with_commas(table.height), with_commas(table.expected_lookups),

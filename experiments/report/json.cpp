@@ -38,11 +38,13 @@ Json json_of(const TraceStats& stats) {
                               {"rows", table.rows},
                               {"rows_inferred", table.rows_inferred},
                               {"dim", table.dim},
-                              {"dtype", name_of(table.dtype)},
+                              {"dtype", type_name(table)},
                               {"pooling", name_of(table.pooling)},
                               {"placement", name_of(table.placement)},
                               {"module", name_of(table.module)},
                               {"ids", name_of(table.ids)},
+                              {"buckets", table.buckets > 0 ? Json(table.buckets) : Json()},
+                              {"out_of_range", entry.out_of_range},
                               {"bags", entry.bags},
                               {"lookups", entry.lookups},
                               {"distinct_ids", entry.distinct_ids}});
@@ -95,7 +97,9 @@ Json json_of(const CacheResult& cache) {
                            {"by_batch", cache.by_batch},
                            {"explained", cache.explained},
                            {"load_factor", or_null(cache.load_factor)},
-                           {"cache_rows", cache.cache_rows}},
+                           {"cache_rows", cache.cache_rows},
+                           {"filled", cache.filled},
+                           {"batches_to_fill", or_null(cache.batches_to_fill)}},
                           cache);
   if (cache.uvm_cache_stats) {
     json["cache_sets"] = cache.cache_sets;
@@ -152,6 +156,9 @@ Json json_of(const CurveResult& result) {
                               {"cacheability", table.cacheability},
                               {"cold_misses", table.cold_misses},
                               {"cold_miss_rate", table.cold_miss_rate},
+                              {"pooling_factors", table.pooling_factors},
+                              {"virtual", table.is_virtual},
+                              {"row_bytes", table.row_bytes},
                               {"points", points},
                               {"mrc_hist_counts", table.mrc_hist_counts}});
   }
@@ -177,7 +184,10 @@ Json json_of(const PlanResult& result) {
                               {"shard_dim", table.shard_dim},
                               {"placement", name_of(table.placement)},
                               {"cache_load_factor", table.cache_load_factor},
-                              {"bytes", table.bytes}});
+                              {"bytes", table.bytes},
+                              {"pooling_factors", table.pooling_factors},
+                              {"compute_kernel", table.compute_kernel},
+                              {"max_l1_cache_size", or_null(table.max_l1_cache_size)}});
   }
   for (const PlanTrial& trial : result.trials) {
     json["trials"].push_back({{"name", trial.name},

@@ -1,13 +1,13 @@
 """The results that TorchRec's planner takes. Most are dicts by table name."""
 
 import ast
+import math
 from typing import Any
 
 from embsim._errors import optional
 from embsim._results import Result
 
 _SHARDING_TYPES = {"tw": "table_wise", "rw": "row_wise", "cw": "column_wise"}
-_COMPUTE_KERNELS = {"device": "fused", "host": "fused_uvm", "cached": "fused_uvm_caching"}
 
 
 def _torchrec(module: str) -> Any:
@@ -40,12 +40,35 @@ class Curves(Result):
         }
 
     def constraints(self, load_factor: float = 0.01) -> dict[str, Any]:
-        """`ParameterConstraints` that put each table behind a cache with those."""
+        """`ParameterConstraints` with those, and with the trace's pooling factors.
+
+        The planner keeps in HBM what fits there, and puts the other tables behind a cache.
+        """
         constraints = _torchrec("planner").ParameterConstraints
+        caches = self.cache_params(load_factor)
         return {
-            name: constraints(compute_kernels=[_COMPUTE_KERNELS["cached"]], cache_params=params)
-            for name, params in self.cache_params(load_factor).items()
+            table["name"]: constraints(
+                pooling_factors=table["pooling_factors"],
+                **_choices_for(table, caches[table["name"]]),
+            )
+            for table in self["tables"]
         }
+
+
+def _choices_for(table: dict[str, Any], cache: Any) -> dict[str, Any]:
+    if not table["virtual"]:
+        return {"compute_kernels": ["dense", "fused", "fused_uvm_caching"], "cache_params": cache}
+    # A share of a space of ids is no size. No rank needs more rows than the trace has ids.
+    rows = min(cache.load_factor * table["height"], table["cold_misses"])
+    return {
+        "sharding_types": ["row_wise"],
+        "compute_kernels": ["dram_virtual_table"],
+        "key_value_params": _l1_cache(max(1, math.ceil(rows * table["row_bytes"] / 2**20))),
+    }
+
+
+def _l1_cache(mib: int | None) -> Any:
+    return None if mib is None else _torchrec("types").KeyValueParams(max_l1_cache_size=mib)
 
 
 class Plan(Result):
@@ -75,7 +98,9 @@ class Plan(Result):
         return {
             table["name"]: constraints(
                 sharding_types=[_SHARDING_TYPES[table["sharding"]]],
-                compute_kernels=[_COMPUTE_KERNELS[table["placement"]]],
+                compute_kernels=[table["compute_kernel"]],
+                pooling_factors=table["pooling_factors"],
+                key_value_params=_l1_cache(table["max_l1_cache_size"]),
                 min_partition=table["shard_dim"] if table["sharding"] == "cw" else None,
                 cache_params=caches.get(table["name"]),
             )

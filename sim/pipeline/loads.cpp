@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <numeric>
 
 #include "core/tasks.h"
 #include "sim/cache_policy.h"
+#include "sim/full_batches.h"
+#include "sim/job_memory.h"
 #include "sim/memory_model.h"
 
 namespace embsim {
@@ -15,19 +18,24 @@ namespace {
 class ShardGroup {
  public:
   ShardGroup(const ShardingPlan& plan, const Tbe& tbe, Placement placement, Router router,
-             const LoadOptions& options)
+             const LoadOptions& options, std::int64_t most_dense_lines)
       : plan_(plan), placement_(placement), router_(std::move(router)) {
     for (const Shard& shard : router_.shards()) rows_.emplace_back(plan, shard, options.optimizer);
     if (placement != Placement::cached) return;
     cache_ = make_fbgemm(CacheAlgorithm::lru,
-                         {.rows = cache_sets_for(router_.sentinel(),
-                                                 plan.load_factor_of(tbe, options.load_factor), 1),
+                         {.rows = plan.cache_rows_of(tbe, router_.sentinel(), options.load_factor),
                           .sentinel = router_.sentinel(),
                           .backend = options.backend,
-                          .prefetch_depth = plan.prefetch_pipeline ? 1 : 0});
+                          .prefetch_depth = plan.prefetch_pipeline ? 1 : 0,
+                          .most_dense_lines = most_dense_lines});
   }
 
   const CachePolicy* cache() const { return cache_.get(); }
+
+  /// Whether its cache still had room for the rows that the last batch fetched.
+  bool is_filling() const {
+    return cache_ && last_fetched_ > 0 && fetched_ < std::min(cache_->rows(), router_.sentinel());
+  }
 
   void serve(const DealtBatch& batch, RankLoad& load) {
     router_.route(batch, lookups_);
@@ -35,12 +43,15 @@ class ShardGroup {
     outcome_.start(lookups_.keys.size());
     if (cache_) cache_->access(lookups_, history_, outcome_);
     for (std::size_t s = 0; s < lookups_.ends.size(); ++s) add_segment(s, batch.shape(), load);
+    last_fetched_ = 0;
     for (const auto [lookup, flags] : outcome_.events()) {
+      last_fetched_ += (flags & Outcome::fetched) != 0 ? 1 : 0;
       const int bytes = row_of(lookups_.keys[lookup]).weights;
       if ((flags & Outcome::fetched) != 0) load.fetched_bytes += bytes;
       if ((flags & Outcome::uncached) != 0)
         (history_.is_first(lookup) ? load.uncached_bytes : load.repeated_bytes) += bytes;
     }
+    fetched_ += last_fetched_;
     for (const Key key : outcome_.evicted) load.written_back_bytes += row_of(key).weights;
   }
 
@@ -85,7 +96,25 @@ class ShardGroup {
   Lookups lookups_;
   History history_;
   Outcome outcome_;
+  std::int64_t fetched_ = 0;
+  std::int64_t last_fetched_ = 0;
 };
+
+/// About what the routers and caches take, if each table has so many distinct `ids`.
+double bytes_needed(const ShardingPlan& plan, const LoadOptions& options,
+                    const std::vector<double>& ids) {
+  constexpr double kBytesToNumber = 28;
+  double bytes = kBytesToNumber * std::reduce(ids.begin(), ids.end());
+  for (std::size_t t = 0; t < ids.size(); ++t) {
+    const ShardedTable& table = plan.tables[t];
+    const double factor =
+        options.load_factor.value_or(table.load_factor.value_or(ShardingPlan::kDefaultLoadFactor));
+    if (table.spec.placement == Placement::cached)
+      bytes += find_policy("fbgemm-lru")
+                   .bytes(factor * static_cast<double>(table.spec.rows), ids[t], /*explains=*/true);
+  }
+  return bytes;
+}
 
 double id_bytes(double ids, double bags, bool weighted) {
   return static_cast<double>(WireBytes::of_ids(std::llround(ids), std::llround(bags), weighted));
@@ -122,8 +151,12 @@ void size_collectives(BatchLoad& batch, bool weighted, Loads& loads) {
 Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options) {
   Loads loads{std::vector<Loads::Rank>(plan.ranks)};
   std::vector<std::deque<ShardGroup>> groups(plan.ranks);
-  KeyBudget budget(1);
-  for (const Tbe& tbe : plan.tbes()) {
+  KeyBudget budget(trace, 1);
+  const std::vector<Tbe> tbes = plan.tbes();
+  const std::int64_t most_dense_lines = budget.span / std::ssize(tbes);
+  require_memory(trace,
+                 [&](const std::vector<double>& ids) { return bytes_needed(plan, options, ids); });
+  for (const Tbe& tbe : tbes) {
     Loads::Rank& rank = loads.ranks[tbe.rank];
     ++rank.tbes;
     for (const Placement placement : {Placement::device, Placement::host, Placement::cached}) {
@@ -132,7 +165,9 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
       rank.segments += static_cast<int>(std::ranges::count_if(
           router.segments(), [](const Router::Segment& segment) { return segment.shard >= 0; }));
       const CachePolicy* cache =
-          groups[tbe.rank].emplace_back(plan, tbe, placement, std::move(router), options).cache();
+          groups[tbe.rank]
+              .emplace_back(plan, tbe, placement, std::move(router), options, most_dense_lines)
+              .cache();
       if (cache == nullptr) continue;
       ++rank.caches;
       if (plan.prefetch_pipeline)
@@ -140,7 +175,8 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
     }
   }
 
-  const std::int64_t first_kept = trace.batches() - options.batches;
+  const FullBatches full(trace);
+  const std::int64_t first_kept = full.numbers[full.numbers.size() - options.batches];
   DealtBatch dealt(plan, /*with_samples=*/false);
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
     BatchLoad load;
@@ -153,13 +189,16 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
     run_tasks(plan.ranks, thread_count(options.threads), [&](std::int64_t rank) {
       for (ShardGroup& group : groups[rank]) group.serve(dealt, load.ranks[rank]);
     });
+    if (options.progress) options.progress(share(b + 1, trace.batches()));
+    if (!std::ranges::binary_search(full.numbers, b)) continue;
     size_collectives(load, weighted, loads);
     if (b >= first_kept) loads.batches.push_back(std::move(load));
-    if (options.progress) options.progress(share(b + 1, trace.batches()));
   }
+  for (const std::deque<ShardGroup>& of_rank : groups)
+    loads.is_cold_start |= std::ranges::any_of(of_rank, &ShardGroup::is_filling);
   CollectiveBytes& mean = loads.mean_bytes;
   for (double* bytes : {&mean.exchange_sizes, &mean.exchange_ids, &mean.exchange_output})
-    *bytes /= static_cast<double>(trace.batches());
+    *bytes /= static_cast<double>(full.numbers.size());
   mean.exchange_gradients = mean.exchange_output;
   return loads;
 }

@@ -55,13 +55,14 @@ struct Loads {
 
   std::vector<Rank> ranks;
   std::vector<BatchLoad> batches{};
-  CollectiveBytes mean_bytes{};  ///< Of all batches, and without the all-reduce.
+  CollectiveBytes mean_bytes{};  ///< Of all full batches, and without the all-reduce.
+  bool is_cold_start = false;    ///< Some cache was still filling when the trace ended.
 };
 
 struct LoadOptions {
   std::optional<double> load_factor{};  ///< In place of the plan's.
   OptimizerType optimizer;
-  std::int64_t batches;  ///< The last ones. Those before them only warm the caches.
+  std::int64_t batches;  ///< The last full ones. The others only warm the caches.
   const Backend* backend;
   int threads = 0;
   std::function<void(std::int64_t number, TraceBatch& batch)> postproc{};

@@ -46,8 +46,7 @@ def curves_give_a_plan(trace):
             table["cacheability"], table["expected_lookups"], counts, table["height"]
         )
         for point in table["points"]:
-            cold = table["cold_miss_rate"]
-            rate = cold + (1 - cold) * stats.expected_miss_rate(point["load_factor"])
+            rate = stats.expected_miss_rate(point["load_factor"])
             assert abs(rate - point["distinct_miss_rate"]) < 1e-5, (rate, point)
         constraints[table["name"]] = ParameterConstraints(
             compute_kernels=["fused_uvm_caching"],

@@ -1,10 +1,15 @@
 import pathlib
 import re
+import subprocess
+import sys
+import warnings
 
 import pytest
 import torch
 import torchrec
 from torchrec import KeyedJaggedTensor
+from torchrec.distributed import embedding, embeddingbag, planner
+from torchrec.modules import mc_embedding_modules, mc_modules
 
 import embsim
 
@@ -38,8 +43,129 @@ def test_the_manuals_ten_lines_give_a_plan_that_follows_the_curves():
     assert {plan[key].compute_kernel for key in plan} == {"fused_uvm_caching"}
     narrow, wide = (plan[key].cache_params for key in ("narrow", "wide"))
     assert wide.load_factor > 2 * narrow.load_factor
-    assert narrow.stats.expected_miss_rate(0.01) == 0
-    assert wide.stats.expected_miss_rate(0.01) > 0.5
+    for table in embsim.curve("ids.h5", load_factor=0.01)["tables"]:
+        said = plan[table["name"]].cache_params.stats.expected_miss_rate(0.01)
+        assert said == pytest.approx(table["points"][0]["distinct_miss_rate"], abs=0.005)
+
+
+def bag_config(name, rows, **more):
+    return torchrec.EmbeddingBagConfig(
+        name=name, num_embeddings=rows, embedding_dim=128, feature_names=[name], **more
+    )
+
+
+def kernels_by_default_planner(configs, constraints):
+    model = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
+    topology = planner.Topology(world_size=4, compute_device="cuda")
+    chooser = planner.EmbeddingShardingPlanner(topology, constraints=constraints)
+    (plan,) = chooser.plan(model, [embeddingbag.EmbeddingBagCollectionSharder()]).plan.values()
+    return {name: table.compute_kernel for name, table in plan.items()}
+
+
+JOB = """
+import itertools, os, signal, sys, torch, torchrec
+from torch import distributed
+
+rows = {"small": 1000, "large": 5_000_000, "huge": 400_000_000}
+configs = [
+    torchrec.EmbeddingBagConfig(name=k, num_embeddings=n, embedding_dim=128, feature_names=[k])
+    for k, n in rows.items()
+]
+model = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
+
+def batch_of(step, ranks):
+    def ids(rank, height):
+        generator = torch.Generator().manual_seed(step * 4 + rank)
+        return (torch.rand(16 * 20, generator=generator) ** 8 * (height - 64)).long()
+    values = torch.cat([ids(rank, height) for height in rows.values() for rank in ranks])
+    return torchrec.KeyedJaggedTensor(list(rows), values, lengths=torch.full([48 * len(ranks)], 20))
+
+def until_killed():
+    for step in itertools.count():
+        distributed.barrier()
+        if step == 50 and distributed.get_rank() == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        yield batch_of(step, [distributed.get_rank()])
+"""
+
+
+def test_the_readmes_recipe_outlives_a_killed_job_of_four_ranks():
+    readme = MANUAL.parents[1] / "README.md"
+    recording, answers = re.findall(r"```python\n(.*?)```", readme.read_text(), re.S)
+    start = "distributed.init_process_group('gloo')\nbatches = until_killed()\n"
+    pathlib.Path("job.py").write_text(JOB + start + recording)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=4"]
+    here = ["--rdzv-backend=c10d", "--rdzv-endpoint=localhost:0", "--local-addr=localhost"]
+    assert subprocess.run([*torchrun, *here, "job.py"], timeout=600).returncode != 0
+
+    names = {"embsim": embsim}
+    with warnings.catch_warnings(action="ignore", category=embsim.Caution):  # Of a last part.
+        exec(JOB + answers, names)
+        killed = embsim.replay("ids.h5", ranks=4, explain=True)
+    with embsim.Recorder("whole.h5", names["model"]) as recorder:
+        for step in range(50):
+            recorder.record(names["batch_of"](step, range(4)))
+    assert killed == embsim.replay("whole.h5", ranks=4, explain=True)
+
+    assert names["constraints"]["large"].pooling_factors == [20]
+    kernels = kernels_by_default_planner(names["configs"], names["constraints"])
+    assert kernels["huge"] == "fused_uvm_caching"
+    assert {kernels["small"], kernels["large"]} <= {"fused", "dense"}
+
+
+def test_the_recorder_keeps_what_the_configs_say():
+    kinds = ("INT8", "INT4", "NFP8")
+    configs = [bag_config(kind, 9, data_type=torchrec.DataType[kind]) for kind in kinds]
+    configs.append(bag_config("keyed", 2**50, use_virtual_table=True, total_num_buckets=8))
+    ids = torch.tensor([1, 2, 3, 2**49])
+    with embsim.Recorder("t.h5", configs) as recorder:
+        recorder.record(KeyedJaggedTensor([*kinds, "keyed"], ids, lengths=torch.ones_like(ids)))
+    *quantised, keyed = embsim.trace_stats("t.h5")["tables"]
+    assert [table["dtype"] for table in quantised] == ["int8", "int4", "nfp8"]
+    assert [keyed[key] for key in ("module", "rows", "buckets")] == ["kv", 2**50, 8]
+
+
+def test_torchrec_plans_a_virtual_table_within_embsims_budget():
+    config = torchrec.EmbeddingConfig(
+        name="a",
+        num_embeddings=2**50,
+        embedding_dim=128,
+        feature_names=["a"],
+        use_virtual_table=True,
+        total_num_buckets=8,
+    )
+    model = torchrec.EmbeddingCollection([config], device=torch.device("meta"))
+    with embsim.Recorder("t.h5", model) as recorder:
+        ids = torch.arange(1000) * 2**40
+        recorder.record(KeyedJaggedTensor(["a"], ids, lengths=torch.full([100], 10)))
+    topology = planner.Topology(world_size=4, compute_device="cuda")
+    for answer in (embsim.plan("t.h5", "1GiB", ranks=4), embsim.curve("t.h5", ranks=4)):
+        chooser = planner.EmbeddingShardingPlanner(topology, constraints=answer.constraints())
+        (plan,) = chooser.plan(model, [embedding.EmbeddingCollectionSharder()]).plan.values()
+        assert (plan["a"].compute_kernel, plan["a"].sharding_type) == (
+            "dram_virtual_table",
+            "row_wise",
+        )
+
+
+def test_the_recorder_finds_managed_collision_in_a_model():
+    device = torch.device("cpu")
+    remapper = mc_modules.MCHManagedCollisionModule(
+        zch_size=8,
+        device=device,
+        eviction_policy=mc_modules.LFU_EvictionPolicy(),
+        eviction_interval=1,
+    )
+    configs = [bag_config("a", 8)]
+    model = mc_embedding_modules.ManagedCollisionEmbeddingBagCollection(
+        torchrec.EmbeddingBagCollection(configs, device=device),
+        mc_modules.ManagedCollisionCollection({"a": remapper}, configs),
+    )
+    with embsim.Recorder("t.h5", model) as recorder:
+        ids = torch.tensor([3, 11, 2**60])
+        recorder.record(KeyedJaggedTensor(["a"], ids, lengths=torch.tensor([3])))
+    (table,) = embsim.trace_stats("t.h5")["tables"]
+    assert (table["module"], table["distinct_ids"], table["out_of_range"]) == ("mch", 3, 0)
 
 
 def test_a_plan_converts_to_what_it_prints(trace):

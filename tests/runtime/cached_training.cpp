@@ -36,6 +36,8 @@ CacheResult replayed(const Course& course) {
   const BatchShape& shape = course.batches[0].shape;
   TraceSchema schema{.tables = course.options.tables,
                      .vbe_ranks = shape.is_variable() ? shape.ranks() : 0};
+  // As TorchRec would, replay gives each width a TBE of its own under prefetch.
+  for (TableSpec& table : schema.tables) table.dim = 4;
   for (const int table : course.options.feature_table_map) {
     schema.features.push_back({"f" + std::to_string(schema.features.size()), table});
   }

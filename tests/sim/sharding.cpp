@@ -37,7 +37,8 @@ TEST_CASE("rows go in blocks, columns in fours, and whole tables to the emptiest
 TEST_CASE("TBEs are by type and pooling, and under prefetch by width", "[sharding]") {
   const std::vector<TableSpec> tables{
       {"a", 9, 4}, {"b", 9, 8}, {"c", 9, 4, DType::fp16}, {"d", 9, 4, DType::fp32, Pooling::mean}};
-  CHECK(make_sharding_plan(tables, {}, true).tbes().size() == 1);
+  CHECK(make_sharding_plan(tables, {}, false).tbes().size() == 3);
+  CHECK(make_sharding_plan(tables, {}, true).tbes().size() == 4);
   CHECK(make_sharding_plan(tables, {1}, false).tbes().size() == 3);
   CHECK(make_sharding_plan(tables, {1}, true).tbes().size() == 4);
   CHECK(make_sharding_plan(tables, {.one_tbe_per_table = true}, false).tbes().size() == 4);
@@ -61,7 +62,7 @@ TEST_CASE("a bad plan is refused with its line", "[sharding]") {
       {"[[table]]\nname = 't'\nranks = [2]", "give one from 0 to 1"},
       {"[[table]]\nname = 't'\nranks = [0, 1]", "is not split"},
       {"[[table]]\nname = 't'\nsharding = 'cw'\nranks = [0, 1, 1]", "cannot share 8 columns"},
-      {"[[table]]\nname = 't'\nload_factor = 20", "is outside (0, 1]"},
+      {"[[table]]\nname = 't'\nload_factor = 0", "is not a positive number"},
   }));
   const std::string own = text;
   CHECK_ERROR(plan_from(own, {{"t", 9, 8}}, {2}), complaint);

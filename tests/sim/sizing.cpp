@@ -41,13 +41,13 @@ TEST_CASE("a curve equals LRU at every size", "[curve]") {
   }
 }
 
-TEST_CASE("TorchRec's fields count each id once a batch, and leave out cold misses", "[curve]") {
+TEST_CASE("TorchRec's fields count each id once a batch, and end with the cold misses", "[curve]") {
   // The first lookups of the later batches have distances 2 and 1, and then 0.
   TraceReader trace = trace_of_bags({{0, 1, 2, 2}, {0, 0, 2}, {2, 3, 3}}, 4);
   const TableCurve table = curve(trace, {.cache_rows = {2}, .bins = 2}).tables.at(0);
   CHECK((table.height == 4 && table.expected_lookups == 2 && table.cold_misses == 4));
-  CHECK(table.mrc_hist_counts == Ids{2, 1});
-  CHECK(table.cacheability == (3 + 2 + 1) / 3.0 / 4);
+  CHECK(table.mrc_hist_counts == Ids{2, 1 + 4});
+  CHECK(table.cacheability == Approx((7 + 6 + 5 + 4) / 7.0 / 4));
   CHECK(table.points.at(0).miss_rate == 0.5);
 }
 

@@ -31,8 +31,8 @@ struct CollectiveBytes {
   bool operator==(const CollectiveBytes&) const = default;
 };
 
-/// With nothing set, one TBE on one rank holds all the tables. Otherwise each rank's shards are
-/// grouped into TBEs as TorchRec does.
+/// With nothing set, one rank holds all the tables. Each rank's shards are grouped into TBEs as
+/// TorchRec does.
 struct ShardingOptions {
   std::optional<int> ranks{};
   std::optional<Sharding> sharding{};  ///< Of every table; table-wise by default.

@@ -44,10 +44,14 @@ struct TableCurve {
   double cacheability = 0;
   std::vector<std::int64_t> mrc_hist_counts{};
 
-  /// What that class cannot hold: the first lookups of ids, and their share of those that it
-  /// counts.
+  /// The first lookups of ids, which lie in the histogram's last bin, and their share of it all.
   std::int64_t cold_misses = 0;
   double cold_miss_rate = 0;
+
+  // For TorchRec's `ParameterConstraints`.
+  std::vector<double> pooling_factors{};  ///< The ids that each of its features has in a sample.
+  bool is_virtual = false;
+  int row_bytes = 0;
 };
 
 struct CurveResult {

@@ -27,6 +27,8 @@ struct PlanOptions {
   int threads = 0;
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+  /// Replace the output even if it is not a plan as embsim wrote it.
+  bool overwrite = false;
 };
 
 struct TablePlan {
@@ -35,8 +37,12 @@ struct TablePlan {
   std::vector<int> ranks{};
   int shard_dim = 0;  ///< The width of its first shard.
   Placement placement = Placement::cached;
-  double cache_load_factor = 0;  ///< 1 on the device, and 0 on the host.
-  std::int64_t bytes = 0;        ///< Of HBM on all its ranks, in TBEs of its own.
+  double cache_load_factor = 0;           ///< 1 on the device, and 0 on the host.
+  std::int64_t bytes = 0;                 ///< Of HBM on all its ranks, in TBEs of its own.
+  std::vector<double> pooling_factors{};  ///< The ids that each of its features has in a sample.
+  std::string compute_kernel{};           ///< TorchRec's name for it.
+  /// For a virtual table, TorchRec's setting of that name: the most MiB of a shard's cache.
+  std::optional<std::int64_t> max_l1_cache_size{};
 };
 
 /// One way to use the budget, replayed through FBGEMM's LRU cache.

@@ -68,6 +68,12 @@ struct CacheResult : CacheCounts {
   std::vector<TableCounts> tables{};
   std::vector<RankCounts> ranks{};
   std::vector<BatchCounts> history{};  ///< Runs of batches, in order.
+  /// Whether every cache has missed as many rows as it holds. If not, nothing has had to make room
+  /// yet, and the counts are those of a cold start and not of a steady state.
+  bool filled = true;
+  /// The batches that this takes, warm-up included. If they have not filled, it is an estimate from
+  /// how fast new rows were still coming, and there is none if they had stopped.
+  std::optional<std::int64_t> batches_to_fill{};
 
   /// By the bytes over its host link if those are known, and else by its distinct misses.
   int worst_rank() const;
