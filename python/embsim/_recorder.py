@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import errno
 import hashlib
 import os
 import sys
@@ -24,8 +25,19 @@ from embsim.ops import permute_features
 from embsim.settings import Path
 
 # Launchers give these one value on all of a job's ranks, and mostly another in the next job.
-_JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", "PMIX_NAMESPACE")
+_JOB_VARIABLES = (
+    "TORCHELASTIC_RUN_ID",
+    "TORCHELASTIC_RESTART_COUNT",
+    "MASTER_PORT",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+    "PMIX_NAMESPACE",
+)
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 _IN_A_WORKER = "record in the training loop, where batches come in the order that they are trained"
+
+_opened: collections.Counter[tuple[str, int, int]] = collections.Counter()
+"""By path, rank and world size, the recorders so far. The ranks' n-th ones belong together."""
 
 
 class Recorder:
@@ -69,10 +81,19 @@ class Recorder:
         self._has_stopped = False
         self._strict = strict
         self._warned_of: set[str] = set()
-        job = _job_name(self.world_size, is_torch_job=rank is None and world_size is None)
-        self._share = _native.Recorder(path, self.rank, self.world_size, job, overwrite)
+        own = (self._path, self.rank, self.world_size)
+        job = _job_name(self.world_size, _opened[own])
+        self._share: Any = None
+        try:
+            self._share = _native.Recorder(path, self.rank, self.world_size, job, overwrite)
+        except Error as error:
+            if strict or not error.cause.endswith(_NO_ROOM):
+                raise
+            self._has_stopped = True
+            self._warn("empty", f"nothing will be recorded: {error}")
+        _opened[own] += 1
         self._close = weakref.finalize(self, _close, self._share, self._process, self._turn)
-        if self._tables is not None:
+        if self._tables is not None and not self._has_stopped:
             try:
                 self._share.describe(_schema(self._tables))
             except Error:
@@ -180,13 +201,13 @@ class Recorder:
 
 
 def _close(share: Any, process: int, turn: threading.RLock) -> None:
-    if os.getpid() != process:
+    if share is None or os.getpid() != process:
         return  # A forked child leaves its parent's recording alone.
     with turn:
         try:
             messages = share.close()
         except Error as error:
-            messages = [f"the recording stays in its folder, and can be read as it is: {error}"]
+            messages = [f"the recording stays in its folder: {error}"]
     for message in messages:
         warnings.warn(message, Caution, stacklevel=4)
 
@@ -209,13 +230,17 @@ def _place_in_job(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return own if rank is None else rank, ranks if world_size is None else world_size
 
 
-def _job_name(world_size: int, *, is_torch_job: bool) -> str:
-    """Keeps a rank from joining what an earlier job left. It waits for no other rank."""
-    marks: list[object] = [world_size, *map(os.environ.get, _JOB_VARIABLES)]
-    if is_torch_job and world_size > 1 and (group := _process_group()):
+def _job_name(world_size: int, opened_before: int) -> str:
+    """Keeps a rank out of an earlier recording. It waits for no other rank."""
+    marks: list[object] = [*map(os.environ.get, _JOB_VARIABLES)]
+    if os.environ.get("LOCAL_WORLD_SIZE") == str(world_size):
+        # On one host, torchrun gives each attempt a new folder, with one for each rank in it.
+        marks.append(os.environ.get("TORCHELASTIC_ERROR_FILE", "").rsplit("/", 2)[0])
+    if (group := _process_group()) and group.get_world_size() == world_size:
         key = f"embsim-job-{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
-        store = group.distributed_c10d._get_default_store()
-        marks = [world_size, store.compare_set(key, "", uuid.uuid4().hex)]
+        marks = [group.distributed_c10d._get_default_store().compare_set(key, "", uuid.uuid4().hex)]
+    marks += [world_size, opened_before]
+
     return hashlib.sha256(repr(marks).encode()).hexdigest()[:8]
 
 

@@ -108,13 +108,25 @@ print(len(embsim.Trace("t.h5")))
     assert done.stdout == "200\n", done.stderr
 
 
-def test_it_needs_no_locks(tmp_path_factory):
-    library = tmp_path_factory.mktemp("nfs") / "no_locks.so"
-    source = '#include <cerrno>\nextern "C" int flock(int, int) { errno = ENOLCK; return -1; }'
-    words = ["c++", "-shared", "-fPIC", "-o", library, "-x", "c++", "-"]
+def failing(call, error, folder):
+    """A library to preload, in which that system call always fails."""
+    source = f'#include <cerrno>\nextern "C" int {call}() {{ errno = {error}; return -1; }}'
+    words = ["c++", "-shared", "-fPIC", "-o", folder / "failing.so", "-x", "c++", "-"]
     subprocess.run(words, input=source, text=True, check=True)
-    done = run("recorder.close()\nprint(len(embsim.Trace('t.h5')))", LD_PRELOAD=str(library))
+    return str(folder / "failing.so")
+
+
+def test_it_needs_no_locks(tmp_path_factory):
+    library = failing("flock", "ENOLCK", tmp_path_factory.mktemp("nfs"))
+    done = run("recorder.close()\nprint(len(embsim.Trace('t.h5')))", LD_PRELOAD=library)
     assert (done.stdout, os.listdir()) == ("200\n", ["t.h5"]), done.stderr
+
+
+def test_a_disk_that_is_full_from_the_start_stops_no_job(tmp_path_factory):
+    library = failing("mkdir", "ENOSPC", tmp_path_factory.mktemp("full"))
+    done = run("recorder.close()\nprint(recorder.skipped)", LD_PRELOAD=library)
+    assert done.stdout == "200\n", done.stderr
+    assert "nothing will be recorded" in done.stderr
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

@@ -2,6 +2,8 @@
 
 import os
 import pathlib
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -58,6 +60,40 @@ def test_variable_batch_sizes_are_kept_by_rank():
     assert batch.batch_size_per_feature_per_rank == [[1, 2, 0], [3, 2, 4]]
     assert batch.indices.tolist() == batch_of(joined(shares)).indices.tolist()
     assert batch.offsets.tolist() == batch_of(joined(shares)).offsets.tolist()
+
+
+def test_a_path_that_is_opened_each_epoch_joins_the_same_epochs():
+    for rank in range(2):
+        for epoch in range(2):
+            with Recorder("t.h5", TABLES, rank=rank, world_size=2) as recorder:
+                recorder.record(batch_of(share(epoch, rank)), labels=[epoch] * 4)
+    assert (os.listdir(), Trace("t.h5")[0].labels.tolist()) == (["t.h5"], [1] * 8)
+
+
+def test_a_rank_does_not_join_what_an_earlier_attempt_left():
+    script = """
+import embsim, os
+embsim.Recorder("t.h5").record(embsim.Batch([int(os.environ["ID"])], [0, 1], keys="a"))
+"""
+    for attempt, rank in ((0, 0), (1, 1), (1, 0)):
+        variables = {"RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "ID": attempt}
+        variables["TORCHELASTIC_ERROR_FILE"] = f"logs/run_{attempt}/attempt_0/{rank}/error.json"
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    assert Trace("t.h5")[0].indices.tolist() == [1, 1]
+
+
+def test_an_earlier_trace_lasts_until_the_new_one_is_whole():
+    with Recorder("t.h5", TABLES) as recorder:
+        recorder.record(batch_of(share(0, 0)))
+    earlier = pathlib.Path("t.h5").read_bytes()
+    first, second = start(range(2), 2)
+    with first:
+        first.record(batch_of(share(1, 0)))
+    assert [kept.read_bytes() for kept in pathlib.Path().glob("*/replaced-*.h5")] == [earlier]
+    with second:
+        second.record(batch_of(share(1, 1)))
+    assert os.listdir() == ["t.h5"]
 
 
 def test_a_missing_rank_is_named():

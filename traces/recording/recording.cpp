@@ -1,6 +1,7 @@
 #include "traces/recording/recording.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -80,24 +81,21 @@ Recorder::~Recorder() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-/// A trace's folders are numbered. A rank joins the last one if that is its job's and lacks the
-/// rank, and otherwise starts the next. So a job that is started again spoils no earlier recording.
+/// Jobs that cannot be told apart by name get numbered folders. A rank joins the last one if that
+/// lacks the rank, and otherwise starts the next. So it spoils no earlier recording.
 void Recorder::join_folder() {
-  const std::string prefix = trace_.filename().string() + std::string(kFolderInfix);
-  const auto folder_numbered = [&](int number) {
-    return trace_.parent_path() / fmt::format("{}{}-{}", prefix, number, options_.job);
-  };
+  const std::string prefix =
+      fmt::format("{}{}{}-", trace_.filename().string(), kFolderInfix, options_.job);
   int number = 1;
   for (const fs::path& other : fs::directory_iterator(trace_.parent_path())) {
     const std::string name = other.filename();
     int found = 0;
     if (name.starts_with(prefix)) std::from_chars(&name[prefix.size()], &name[name.size()], found);
-    number = std::max(number, other == folder_numbered(found) ? found : found + 1);
+    number = std::max(number, found);
   }
   for (; descriptor_ < 0; ++number) {
-    folder_ = folder_numbered(number);
-    std::error_code reported_below;
-    fs::create_directory(folder_, reported_below);
+    folder_ = trace_.parent_path() / (prefix + std::to_string(number));
+    if (mkdir(folder_.c_str(), 0777) != 0 && errno != EEXIST) throw write_failure(folder_);
     descriptor_ = create_new(share_path(folder_, options_.rank));
     if (descriptor_ < 0 && errno != EEXIST) throw write_failure(folder_);
   }
@@ -127,8 +125,11 @@ void Recorder::append(std::int64_t step, const TraceBatch& batch) {
   if (has_batches_) return write(encode(step, batch));
   write(encode({options_.rank, options_.world_size, schema_}) + encode(step, batch));
   has_batches_ = true;
-  PendingFile(trace_, trace_format::output_kind(), options_.overwrite)
-      .commit(fmt::format("{}{}\n", kPointer, folder_.filename().string()));
+  PendingFile pointer(trace_, trace_format::output_kind(), options_.overwrite);
+  // An earlier trace lasts until this one is whole.
+  if (std::error_code is_absent; fs::exists(trace_, is_absent) && !is_pointer(trace_))
+    fs::rename(trace_, folder_ / fmt::format("replaced-{}.h5", options_.rank), is_absent);
+  pointer.commit(fmt::format("{}{}\n", kPointer, folder_.filename().string()));
 }
 
 void Recorder::write(const std::string& bytes) {

@@ -33,7 +33,7 @@ std::filesystem::path closed_mark(const std::filesystem::path& share);
 struct RecorderOptions {
   int rank = 0;
   int world_size = 1;
-  std::string job{};  ///< The same on all ranks, and as far as possible on no other job's.
+  std::string job{};  ///< The same on all ranks, and if possible in no other recording.
   bool overwrite = false;
 };
 
