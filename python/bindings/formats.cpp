@@ -102,14 +102,15 @@ Source table_source(nb::handle table, bool is_first, const std::vector<Input>& c
 }
 
 /// From a name, and a dict of contiguous NumPy arrays.
-ArraySet array_set_of(nb::handle named) {
+ArraySet array_set_of(nb::handle named, const Request& request) {
   ArraySet set{path_of(named[0], "name")};
   for (const auto [key, array] : nb::dict(named[1])) {
+    const auto member = nb::cast<std::string>(key);
+    if (!set.takes(member, request)) continue;
     const auto bytes =
         nb::cast<nb::ndarray<const std::uint8_t>>(array.attr("reshape")(-1).attr("view")("uint8"));
     std::vector<std::int64_t> shape;
     convert(array.attr("shape"), "shape", shape);
-    const auto member = nb::cast<std::string>(key);
     set.add(member, {fmt::format("{}: {}", set.name, member),
                      nb::cast<std::string>(array.attr("dtype").attr("str")),
                      shape,
@@ -138,7 +139,7 @@ decltype(ImportOptions::open_foreign) foreign_formats(nb::handle open) {
       std::vector<Source> sources;
       for (const nb::handle opened : open(request.format, files)) {
         sources.push_back(nb::isinstance<nb::tuple>(opened)
-                              ? open_array_set(array_set_of(opened), request.options)
+                              ? open_array_set(array_set_of(opened, request), request.options)
                               : table_source(opened, sources.empty(), copies));
       }
       return sources;

@@ -41,6 +41,12 @@ TEST_CASE("a stray quotation mark never swallows rows in silence", "[import]") {
   CHECK(contains(refusal_of("stray_quote.tsv"), "stray_quote.tsv:2: a quotation mark"));
   CHECK(counts_of("stray_quote.tsv --quotes no") == "user_id 5/5/5, item_id 5/5/5");
   CHECK(counts_of("stray_quote.tsv --quotes yes") == "user_id 2/2/2, item_id 2/2/2");
+  for (const std::string text : {"user_id,title\nu1,\"Heroes\nu2,x\nu3,12 inch\"\nu4,y\n",
+                                 "user_id\ttitle\nann\t\"Heroes\nbo\t\"\"\ncy\t12\"\n"})
+    CHECK_ERROR(import_texts({text}), "0.csv:2: a quotation mark");
+  CHECK_ERROR(import_texts({"item_id\ttitle\n1\t\"Weird Al\" Live\n2\tToy Story\n"}),
+              "--quotes no");
+  CHECK(import_texts({"id,review\n1,\"Good\nbut, short\"\n2,x\n"}).raw_ids == Ids{1, 2});
   CHECK(import_texts({"id,review\n1,\"Good,\nbut short\"\n2,x\n"}).raw_ids == Ids{1, 2});
 }
 
@@ -60,6 +66,9 @@ TEST_CASE("RecBole's header gives each column's type", "[import]") {
 TEST_CASE("an adjacency list's first column is the user", "[import]") {
   CHECK(counts_of("adjacency.txt --format adjacency") == "user 3/3/3, item 3/9/5");
   CHECK(contains(refusal_of("adjacency.txt"), "--format adjacency"));
+  for (const std::string text :
+       {"0 1 2 3\n1 2 5\n2\n3 7 \n", "0 5 6\n1 5\n3 7 8 9\n4 1\n6 2 3 4 5\n"})
+    CHECK_ERROR(import_texts({text}), "--format adjacency");
   CHECK(counts_of("adjacency.txt --format lines") == "1 3/12/8");
   CHECK(import_texts({"0 5\n1\n2 6 7\n"}, {.format = "adjacency"}).rows.at(0).sparse.offsets ==
         Ids{0, 1, 2, 3, 4, 4, 6});
@@ -76,13 +85,16 @@ TEST_CASE("libsvm and libffm keep their labels and weights", "[import]") {
   CHECK(triples.labels == Floats{1, 0});
   CHECK(triples.sparse.per_sample_weights == Floats{1, 1, 0.5, 1, 1});
 
+  CHECK(import_texts({"1 0:3:1\n", "0 0:4:1 2:9:1\n"}).raw_ids == Ids{3, 4, 9});
   CHECK(import_texts({"+1 qid:3 7:1 # A comment.\r\n-1\r\n"}).raw_ids == Ids{7});
   CHECK_ERROR(import_texts({"1 3:1\n0 4\n"}, {.format = "libsvm"}), "0.csv:2: \"4\" is not");
 }
 
-TEST_CASE("JSON Lines lose no column in silence", "[import]") {
+TEST_CASE("an import loses no column in silence", "[import]") {
   CHECK(contains(refusal_of("day1.jsonl day2.jsonl --columns item_id"),
                  "day2.jsonl: no line has a value under \"item_id\""));
+  CHECK(
+      contains(import_texts({"id\n1\n", "id,user_id\n2,3\n"}).notes.at(0), "left out \"user_id\""));
   const std::string said = run_import("reviews.jsonl").err;
   CHECK(contains(said.substr(said.find("left out")), "\"asin\""));
 }
@@ -94,13 +106,24 @@ TEST_CASE("libCacheSim's lcs files are read by their own layout", "[import]") {
 
 TEST_CASE("columns go by an array's name, a range, or a header in a comment", "[import]") {
   CHECK(counts_of("named.npz --columns user,item") == "user 3/3/2, item 3/3/2");
+  const std::string ids = npy_bytes("<i8", "(2,)", Ids{4, 5});
+  const Imported named =
+      import_files({{"a.npz", zipped({{"count.npy", npy_bytes("<i8", "()", Ids{2})},
+                                      {"user.npy", ids},
+                                      {"weight.npy", ids},
+                                      {"label.npy", ids},
+                                      {"item_label.npy", ids}},
+                                     true)}},
+                   {.columns = {"user"}});
+  CHECK((named.raw_ids == Ids{4, 5} && named.schema.has_labels));
+  CHECK(contains(named.detected, R"(left out "count", "weight", "item_label")"));
   CHECK(counts_of("wide_bag.tsv --columns 2-4") == "2 2/2/2, 3 2/2/2, 4 2/2/2");
   CHECK(counts_of("comment_header.csv --columns object") == "object 4/4/3");
 }
 
 TEST_CASE("different strings of typed data are different ids", "[import]") {
   const std::string pair = GENERATE(R"("007", "7")", R"("ab", "AB")", R"("1", "1.0")",
-                                    R"("0x1f", "1f")", R"("+1", "1")");
+                                    R"("0x1f", "1f")", R"("+1", "1")", R"("NA", "DE")");
   const Ids ids = import_texts({R"({"id": [)" + pair + "]}\n"}).raw_ids;
   CHECK(ids.at(0) != ids.at(1));
 }

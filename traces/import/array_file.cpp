@@ -122,7 +122,7 @@ std::vector<std::int64_t> NumberArray::integers(std::int64_t first, std::int64_t
   return whole;
 }
 
-ArraySet map_arrays(const Input& input) {
+ArraySet map_arrays(const Input& input, const Request& request) {
   Mapping file(uncompressed(input));
   if (!file.bytes.starts_with("PK")) return {input.name, {{"", array_in(file, input.name)}}};
   const std::unique_ptr<archive, int (*)(archive*)> zip(archive_read_new(), archive_read_free);
@@ -143,6 +143,7 @@ ArraySet map_arrays(const Input& input) {
           input.name,
           "is a zip archive of other files than NumPy arrays, such as " + in_quotes(path.string()),
           "unpack it; save a workbook as CSV");
+    if (!set.takes(path.stem(), request)) continue;
     const std::string name = input.name + ": " + path.string();
     // A member that is not compressed is read where it lies, once its checksum has been checked.
     Mapping member = file;

@@ -1,4 +1,5 @@
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <array>
@@ -42,6 +43,22 @@ struct Name {
 
 }  // namespace
 
+bool ArraySet::takes(const std::string& key, const Request& request) {
+  const auto is_key = [&](const std::string& word) { return absl::EqualsIgnoreCase(word, key); };
+  const auto is_feature = [](std::string word) {  // Such as 3 or C3.
+    return cells::as_decimal(word.erase(0, word.find_first_not_of("cC"))).has_value();
+  };
+  const std::string role = Name(key + ".").role;
+  const std::vector<std::string>& columns = request.options.columns;
+  const bool by_names = !columns.empty() && !is_feature(columns[0].substr(0, columns[0].find('-')));
+  const bool has_use = by_names
+                           ? role != "weights" && (role == key || role == key + "s")
+                           : !role.empty() || key == "values" || names_ids(key) || is_feature(key);
+  if (has_use || std::ranges::any_of(request.wanted, is_key)) return true;
+  left_out.push_back(key);
+  return false;
+}
+
 void ArraySet::add(const std::string& key, NumberArray array) {
   const Name parts(key + ".");
   const std::string role = key == "values"                        ? "indices"
@@ -64,7 +81,9 @@ std::vector<Source> open_arrays(const Request& request) {
              other.first.suffix == name.suffix;
     });
     if (own == sets.end()) own = sets.insert(own, {name, {input.name}});
-    for (const auto& [key, array] : map_arrays(input).arrays)
+    const ArraySet file = map_arrays(input, request);
+    own->second.left_out = file.left_out;
+    for (const auto& [key, array] : file.arrays)
       own->second.add(!key.empty() ? key : name.role.empty() ? "sparse" : name.role, array);
     if (name.role == "sparse" || name.role == "indices") own->second.name = input.name;
   }
@@ -77,7 +96,7 @@ std::vector<Source> open_arrays(const Request& request) {
       const fs::path path = fmt::format("{}{}{}.npy", name.prefix, role, name.suffix);
       if (std::error_code is_absent;
           !name.role.empty() && !has(role) && is_regular_file(path, is_absent))
-        set.add(std::string(role), map_arrays({path.string(), path}).arrays.at(0).second);
+        set.add(std::string(role), map_arrays({path.string(), path}, request).arrays.at(0).second);
     }
     Layout& layout = sources.emplace_back(open_array_set(set, request.options)).layout;
     if (sources.size() == 2 && layout.columns.size() == 1)

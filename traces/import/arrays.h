@@ -36,13 +36,17 @@ class NumberArray {
 struct ArraySet {
   /// The key is a role, such as indices; a feature's number; or else the name of a column.
   void add(const std::string& key, NumberArray array);
+  /// Whether a member is of use. If the user names the columns, those may be the only arrays of
+  /// ids.
+  bool takes(const std::string& key, const Request& request);
 
   std::string name;
   std::vector<std::pair<std::string, NumberArray>> arrays{};
+  std::vector<std::string> left_out{};
 };
 
 /// The one array of a .npy file, without a key; or those of an .npz file.
-ArraySet map_arrays(const Input& input);
+ArraySet map_arrays(const Input& input, const Request& request);
 Source open_array_set(const ArraySet& set, const ImportOptions& options);
 
 }  // namespace embsim

@@ -70,12 +70,10 @@ struct ShortDigits {
 
 }  // namespace
 
-Converter::Converter(const ImportPlan& plan, const ImportOptions& options, const Reading& reading,
-                     std::string name)
+Converter::Converter(const ImportPlan& plan, const Reading& reading, std::string name)
     : records(plan.features.size()),
       survey(plan),
       plan_(plan),
-      options_(options),
       reading_(reading),
       name_(std::move(name)),
       given_in_(plan.fields.size(), -1),

@@ -28,8 +28,7 @@ inline std::vector<std::int64_t> even_starts(std::int64_t rows, std::int64_t wid
 /// Turns one block's cells into records by a reading, and surveys them on the way.
 class Converter {
  public:
-  Converter(const ImportPlan& plan, const ImportOptions& options, const Reading& reading,
-            std::string name);
+  Converter(const ImportPlan& plan, const Reading& reading, std::string name);
 
   /// A row of delimited text, whose field f is `cells[columns[f]]`.
   void add_row(std::span<const std::string_view> cells, std::span<const std::size_t> columns);
@@ -66,7 +65,6 @@ class Converter {
   std::string place(std::size_t field) const;
 
   const ImportPlan& plan_;
-  const ImportOptions& options_;
   const Reading& reading_;
   std::string name_;
   const char* line_word_ = ":";

@@ -156,6 +156,9 @@ Dialect detect_dialect(const Input& input, const ImportOptions& options, const C
   Trials trials;
   for (const std::string& delimiter : delimiters)
     trials.emplace_back(block, Syntax{delimiter, options.quotes != false}, input.name);
+  // A stray quotation mark in the first rows must be reported, and not hide the tabs.
+  if (trials[0].delimiter == "\t" && trials[0].failure && trials[0].rows.size() < 3)
+    trials[0] = TrialSplit(block, Syntax{"\t"}, input.name);
 
   Choice choice;
   if (options.header != false) choice = choose_by_wanted_names(trials, wanted);

@@ -58,7 +58,7 @@ cells::List IdSurvey::see_cell(std::string_view cell, std::vector<std::string_vi
 }
 
 void IdSurvey::see_string(std::string_view item) {
-  if (cells::says_missing(item)) return;
+  traits |= cells::says_missing(item) ? decorated : 0;  // Typed data has null for that.
   widths |= std::uint64_t{1} << std::min<std::size_t>(item.size(), 63);
   traits |= item.size() > 1 && item[0] == '0' ? padded : 0;
   traits |= item.starts_with("-0") || item.find_first_of("+.xX") != std::string_view::npos

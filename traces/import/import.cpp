@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "core/files.h"
 #include "core/tasks.h"
@@ -111,7 +112,7 @@ class Importer {
     Reading reading(plan_, options_, Survey(plan_));
     for (int pass = 0; pass < 2; ++pass) {
       for (const auto& [block, source] : Blocks(plan_).take(1)) {
-        Converter converter(plan_, options_, reading, source->name);
+        Converter converter(plan_, reading, source->name);
         block.parse(converter);
         reading = Reading(plan_, options_, converter.survey);
       }
@@ -138,7 +139,7 @@ class Importer {
         } else {
           const auto& [block, source] = now[task - 2];
           parsed[task - 2].first = source;
-          block.parse(parsed[task - 2].second.emplace(plan_, options_, reading, source->name));
+          block.parse(parsed[task - 2].second.emplace(plan_, reading, source->name));
         }
       });
       if (guessed && draft_ && survey.rows > 0 && Reading(plan_, options_, survey) != reading)
@@ -176,9 +177,19 @@ class Importer {
             "the first lines have " + some_of(source->layout.columns));
     }
     ImportResult result{first.layout.format, plan_.description()};
+    std::set<std::string> known(first.layout.columns.begin(), first.layout.columns.end());
     for (const Source& source : plan_.sources) {
+      for (const Field& field : plan_.fields) {
+        if (const auto column = source.layout.find(field.column, source.name))
+          known.insert(source.layout.columns[*column]);
+      }
       result.notes.insert(result.notes.end(), source.layout.notes.begin(),
                           source.layout.notes.end());
+      std::vector<std::string> more = source.layout.columns;
+      std::erase_if(more, [&](const std::string& column) { return known.contains(column); });
+      known.insert(more.begin(), more.end());
+      if (!more.empty())
+        result.notes.push_back(fmt::format("{}: left out {}", source.name, some_of(more)));
       if (source.layout.description == first.layout.description) continue;
       result.notes.push_back(fmt::format("read {} as {}", source.name, source.layout.description));
     }

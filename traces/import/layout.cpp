@@ -97,6 +97,9 @@ void Layout::guess_roles(const std::function<Names(std::size_t)>& sample) {
         return cells::is_moment(cell) && (names_times || !cells::as_number(cell));
       };
       if (lacks(timestamp) && all(fits)) defaults.push_back({timestamp, columns[c]});
+      if (lacks(timestamp) && names_times)
+        notes.push_back(fmt::format("not all of {} are times; --timestamp with it shows where",
+                                    in_quotes(columns[c])));
     } else if (name == "dense" && format != "csv" && format != "tsv") {
       defaults.push_back({dense, columns[c]});
     }

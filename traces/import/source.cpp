@@ -48,9 +48,9 @@ constexpr auto kFormats = std::to_array<Format>({
     {"movielens", open_each<open_delimited>, kDelimited},
     {"recbole", open_each<open_delimited>, kDelimited},
     {"jsonl", open_each<open_json_lines>, "--encoding --list-separator --dates"},
-    {"libsvm", open_each<open_id_lists>, "--encoding"},
-    {"libffm", open_each<open_id_lists>, "--encoding"},
-    {"adjacency", open_each<open_id_lists>, "--encoding"},
+    {"libsvm", open_id_lists, "--encoding"},
+    {"libffm", open_id_lists, "--encoding"},
+    {"adjacency", open_id_lists, "--encoding"},
     {"npy", open_arrays, "--features"},
     {"npz", open_arrays, "--features"},
     {"oracleGeneral", open_each<open_libcachesim>, ""},
@@ -72,7 +72,7 @@ std::string detect_format(const Input& input, const ImportOptions& options) {
   if (start.starts_with("\x93NUMPY") || is_zip) return "npy";
   if (start.starts_with("\x89HDF") || start.starts_with("\xd0\xcf\x11\xe0"))
     throw Error(input.name, "is HDF5 or a workbook, which cannot be imported",
-                "save it as CSV, JSON Lines or NumPy arrays");
+                "pass a trace alone; save anything else as CSV, JSON Lines or NumPy arrays");
   if (has(input.path.filename().string(), ".oracleGeneral") || looks_like_libcachesim(start))
     return "oracleGeneral";
   std::string text = open_text(input)->take(4096);

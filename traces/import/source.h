@@ -84,7 +84,7 @@ std::vector<Source> open_sources(Request request);
 // the first bytes of a file, or of its text.
 Source open_delimited(const Input& input, const Request& request);
 Source open_json_lines(const Input& input, const Request& request);
-Source open_id_lists(const Input& input, const Request& request);
+std::vector<Source> open_id_lists(const Request& request);
 Source open_libcachesim(const Input& input, const Request& request);
 std::vector<Source> open_arrays(const Request& request);
 bool looks_like_libcachesim(std::string_view start);

@@ -172,6 +172,7 @@ struct Columns {
       if (names_ids(layout.columns.emplace_back(key))) layout.defaults.push_back({ids, key});
       readers.push_back(rows_of(take(key, 1 << 24)));
     }
+    layout.columns.insert(layout.columns.end(), set.left_out.begin(), set.left_out.end());
   }
 
   void add_bags(Arrays& arrays, std::optional<int> given_features) {
@@ -224,7 +225,7 @@ Source open_array_set(const ArraySet& set, const ImportOptions& options) {
   return {set.name, all->layout, [all, name = set.name](const std::vector<Field>& fields) {
             std::vector<Reader> readers;
             for (const std::size_t c : all->layout.require(fields, name))
-              readers.push_back(all->readers[c]);
+              readers.push_back(all->readers.at(c));
             const std::int64_t at_once =
                 1 + kBlockValues / (std::ssize(readers) +
                                     all->values / std::max<std::int64_t>(1, all->samples));

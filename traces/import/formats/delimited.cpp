@@ -1,3 +1,5 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
@@ -108,13 +110,15 @@ bool lay_out_recbole(const Dialect& dialect, Layout& layout) {
 /// LightGCN's lines start with their user's number, which would pass for one more item.
 void refuse_adjacency(const Dialect& dialect, const std::string& place) {
   const Names lines = dialect.sample(0);
-  std::size_t counting = 0;
-  for (std::size_t l = 1; l < lines.size(); ++l) {
-    const auto number = [&](std::size_t line) { return cells::value_of(lines[line], 10); };
-    const bool follows = number(l - 1) && number(l) == *number(l - 1) + 1;
-    counting += follows && lines[l].find_first_of(" \t") != std::string::npos ? 1 : 0;
-  }
-  if (dialect.width > 1 || counting < 2 || !nearly_all(counting, lines.size() - 1)) return;
+  std::vector<std::optional<std::uint64_t>> users;
+  for (const std::string& line : lines) users.push_back(cells::value_of(line, 10));
+  const auto has_items = [](auto& line) { return line.find_first_of(" \t") != std::string::npos; };
+  // Some users may have been filtered out.
+  if (dialect.width > 1 || users.size() < 3 || !users.front() ||
+      std::ranges::adjacent_find(users, std::greater_equal()) != users.end() ||
+      *users.back() - *users.front() > (users.size() - 1) * 3 / 2 ||
+      std::ranges::count_if(lines, has_items) < 2)
+    return;
   throw Error(place,
               "its first column counts the lines, so it may be a user before that user's items",
               "pass --format adjacency for that, or --format lines if all are ids of one table");
@@ -153,22 +157,26 @@ Layout lay_out(const Dialect& dialect, const std::string& format, const std::str
   layout.description += fmt::format(", with {} and {} header",
                                     dialect.width == 1 ? "one column" : between + " between fields",
                                     dialect.header.empty() ? "no" : "a");
-  layout.notes = dialect.notes;
+  layout.notes.insert(layout.notes.begin(), dialect.notes.begin(), dialect.notes.end());
   return layout;
 }
 
 /// Whether a quoted field's lines would be whole rows, if its marks were mere characters. Prose has
-/// commas too, so there they must also start with a number, as the row itself does.
+/// commas too, but with a space behind them, and its lines do not start with ids.
 bool swallows_rows(std::span<const std::string_view> fields, const std::string& delimiter) {
+  const auto has_digit = [](std::string_view cell) {
+    return std::ranges::any_of(cell, absl::ascii_isdigit);
+  };
   for (std::size_t c = 0; c < fields.size() && fields.size() > 1; ++c) {
     const Names lines = absl::StrSplit(std::string(fields[c]), '\n', absl::SkipWhitespace());
-    bool are_rows = lines.size() > 1 && fields[c].find('"') == std::string_view::npos;
+    bool are_rows = lines.size() > 1;
     for (std::size_t l = 0; are_rows && l < lines.size(); ++l) {
       const Names parts = absl::StrSplit(lines[l], delimiter);
-      are_rows =
-          (l == 0 ? c : 0) + parts.size() == (l + 1 < lines.size() ? fields.size() : c + 1) &&
-          (l == 0 || delimiter == "\t" ||
-           (cells::as_number(parts[0]) && cells::as_number(fields[0])));
+      const bool is_prose = l > 0 && delimiter != "\t" &&
+                            (has_digit(parts[0]) != has_digit(fields[0]) ||
+                             (!cells::as_number(parts[0]) && absl::StrContains(lines[l], ", ")));
+      are_rows = !is_prose &&
+                 (l == 0 ? c : 0) + parts.size() == (l + 1 < lines.size() ? fields.size() : c + 1);
     }
     if (are_rows) return true;
   }

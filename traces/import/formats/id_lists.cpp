@@ -23,20 +23,22 @@ Words words_of(std::string_view line) {
   return words;
 }
 
-Layout lay_out(const Input& input, const std::string& format) {
+Layout lay_out(const Request& request) {
   using enum Field::Role;
+  const std::string& format = request.format;
   if (format == "adjacency")
     return {format, "adjacency lists", {"user", "item"}, {{ids, "user"}, {ids, "item"}}};
   Layout layout{format, format, {"label"}, {{label, "label"}}};
   layout.weighted = true;
   std::set<std::uint64_t> fields;  // Of libffm, where any line may bring a new one.
-  TextBlocks blocks(input);
-  for (TextBlock block; format == "libffm" && !(block = blocks.next()).text.empty();) {
-    for_each_line(block, [&](std::string_view line, std::int64_t /*number*/) {
-      const Words words = words_of(line);
-      for (std::size_t w = 1; w < words.size(); ++w)
-        fields.insert(cells::value_of(words[w], 10).value_or(0));
-    });
+  const auto add_fields = [&](std::string_view line, std::int64_t /*number*/) {
+    const Words words = words_of(line);
+    for (std::size_t w = 1; w < words.size(); ++w)
+      fields.insert(cells::value_of(words[w], 10).value_or(0));
+  };
+  for (std::size_t i = 0; format == "libffm" && i < request.inputs.size(); ++i) {
+    TextBlocks blocks(request.inputs[i]);
+    for (TextBlock block; !(block = blocks.next()).text.empty();) for_each_line(block, add_fields);
   }
   if (format == "libsvm") layout.columns.emplace_back("feature");
   for (const std::uint64_t field : fields) layout.columns.push_back(fmt::format("field{}", field));
@@ -45,26 +47,7 @@ Layout lay_out(const Input& input, const std::string& format) {
   return layout;
 }
 
-}  // namespace
-
-int parts_of_sparse_items(std::string_view text) {
-  std::set<std::size_t> counts;  // With 0 for a line of another kind.
-  for_each_line({std::string(text.substr(0, text.find_last_of(" \t\n") + 1)) + '\n'},
-                [&](std::string_view line, std::int64_t /*number*/) {
-                  const Words words = words_of(line);
-                  for (std::size_t w = 0; w < words.size(); ++w) {
-                    const Words parts = absl::StrSplit(words[w], w == 0 ? ',' : ':');
-                    if (w > 0) counts.insert(parts.size());
-                    if (!std::ranges::all_of(
-                            parts, [](auto& part) { return cells::as_number(part).has_value(); }))
-                      counts.insert(0);
-                  }
-                });
-  return counts == std::set<std::size_t>{2} ? 2 : counts == std::set<std::size_t>{3} ? 3 : 0;
-}
-
-Source open_id_lists(const Input& input, const Request& request) {
-  const Layout layout = lay_out(input, request.format);
+Source open_file(const Input& input, const Layout& layout) {
   const std::size_t size = layout.format == "libffm" ? 3 : layout.weighted ? 2 : 1;  // Of an item.
   return {input.name, layout, [=](const std::vector<Field>& fields) {
             std::multimap<std::string, std::size_t> fields_of;
@@ -102,6 +85,31 @@ Source open_id_lists(const Input& input, const Request& request) {
               });
             });
           }};
+}
+
+}  // namespace
+
+int parts_of_sparse_items(std::string_view text) {
+  std::set<std::size_t> counts;  // With 0 for a line of another kind.
+  for_each_line({std::string(text.substr(0, text.find_last_of(" \t\n") + 1)) + '\n'},
+                [&](std::string_view line, std::int64_t /*number*/) {
+                  const Words words = words_of(line);
+                  for (std::size_t w = 0; w < words.size(); ++w) {
+                    const Words parts = absl::StrSplit(words[w], w == 0 ? ',' : ':');
+                    if (w > 0) counts.insert(parts.size());
+                    if (!std::ranges::all_of(
+                            parts, [](auto& part) { return cells::as_number(part).has_value(); }))
+                      counts.insert(0);
+                  }
+                });
+  return counts == std::set<std::size_t>{2} ? 2 : counts == std::set<std::size_t>{3} ? 3 : 0;
+}
+
+std::vector<Source> open_id_lists(const Request& request) {
+  const Layout layout = lay_out(request);
+  std::vector<Source> sources;
+  for (const Input& input : request.inputs) sources.push_back(open_file(input, layout));
+  return sources;
 }
 
 }  // namespace embsim

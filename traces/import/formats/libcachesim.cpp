@@ -65,7 +65,7 @@ Source open_libcachesim(const Input& input, const Request& /*request*/) {
               return {[=](Converter& converter) {
                         std::array<std::vector<std::int64_t>, 2> values;
                         for (std::size_t at = 0; at < block.size(); at += size) {
-                          values[0].push_back(std::int64_t{request_at(block, at).id});
+                          values[0].push_back(+request_at(block, at).id);
                           values[1].push_back(request_at(block, at).time);
                         }
                         std::vector<TypedColumn> columns;
