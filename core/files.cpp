@@ -119,6 +119,8 @@ PendingFile::PendingFile(fs::path path, OutputKind kind, bool overwrite)
   static std::atomic<int> serial;
   scratch_ = fmt::format("{}.{}-{}{}", target_.string(), getpid(), serial++, scratch_suffix());
   if (!std::ofstream(scratch_)) fail();
+  if (fs::exists(status))  // A private file stays private.
+    fs::permissions(scratch_, status.permissions() | fs::perms::owner_write, ignored);
   replace_entry(nullptr, scratch_.c_str());
 }
 

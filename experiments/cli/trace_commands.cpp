@@ -3,7 +3,7 @@
 #include "experiments/cli/command.h"
 #include "experiments/cli/output.h"
 #include "experiments/cli/trace_input.h"
-#include "traces/recording/recording.h"
+#include "traces/format.h"
 
 namespace embsim::cli {
 namespace {
@@ -23,6 +23,12 @@ ExitStatus show_stats(TraceReader trace, Output& output, bool locality = false) 
 
 /// The copy has the newest version of the format, and is whole even if the source is a recording.
 void copy_trace(TraceReader trace, const std::string& path, bool overwrite) {
+  // After `-o day_*.h5`, the output is another day's trace, which may not be repeatable.
+  const auto is_copy = [&](const std::filesystem::path& other) {
+    return trace_format::output_kind().is_own(other) &&
+           TraceReader(other).digest() == trace.digest();
+  };
+  if (!overwrite) require_replaceable(path, {"a copy of the same trace", is_copy});
   TraceWriter writer(path, trace.schema(), overwrite);
   TraceBatch batch;
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
@@ -35,10 +41,7 @@ void copy_trace(TraceReader trace, const std::string& path, bool overwrite) {
 ExitStatus run_import(const Arguments& arguments) {
   const std::string path = output_path(arguments);
   Output output(arguments, "Trace " + path);
-  if (arguments.files().size() == 1 && recording::is_recording(arguments.files().front())) {
-    refuse_import_options(arguments);
-    warn(recording::merge(arguments.files().front(), path, arguments.has("overwrite")));
-  } else if (arguments.files().size() == 1 && is_trace(arguments.files().front())) {
+  if (arguments.files().size() == 1 && is_trace(arguments.files().front())) {
     copy_trace(open_trace(arguments), path, arguments.has("overwrite"));
   } else {
     import_files(arguments, path);

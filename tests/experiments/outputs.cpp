@@ -59,8 +59,18 @@ TEST_CASE("one kind of embsim's files does not replace another", "[outputs]") {
   desk.run("trace import t.h5 -o other.h5 --json").json();
   CHECK(contains(desk.refusal("trace import t.h5 -o model.h5", "model.h5"), "--overwrite"));
   CHECK(contains(desk.refusal(train + "-o other.h5", "other.h5"), "--overwrite"));
+  desk.run("trace generate -o day.h5 --rows 9 --batches 1 --json").json();
+  desk.refusal("trace import -o day.h5 t.h5", "day.h5");
   desk.run("curve t.h5 --csv curves.csv --json").json();
   desk.refusal("replay t.h5 --csv curves.csv", "curves.csv");
+}
+
+TEST_CASE("a private output stays private", "[outputs]") {
+  const Desk desk;
+  CHECK(shell(desk.folder,
+              "touch r.csv && chmod 600 r.csv && embsim replay t.h5 --csv r.csv >out "
+              "&& stat -c %a r.csv")
+            .out == "600\n");
 }
 
 TEST_CASE("a plan that its user has edited is that user's", "[outputs]") {

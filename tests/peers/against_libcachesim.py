@@ -35,7 +35,7 @@ def peer_misses(requests, policy, rows, lookups):
 def compare(trace):
     """Returns the number of counts compared, and those that differ."""
     requests = trace.with_suffix(".oracleGeneral")
-    embsim("trace", "export", trace, "-o", requests)
+    embsim("trace", "export", trace, "-o", requests, "--overwrite")
     sizes = ",".join(map(str, SIZES))
     results = embsim("replay", trace, "--policy", ",".join(POLICIES), "--cache-rows", sizes)[
         "results"

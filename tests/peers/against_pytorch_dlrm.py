@@ -43,7 +43,8 @@ def loss_of(tensors, ids, dense, labels):
 def compare(folder, name, make_optimizer, batch):
     def train(steps):
         options = f"--bottom 12 --top 20,6 --optimizer {name} --learning-rate {LEARNING_RATE}"
-        words = ["--epochs", 9, "--steps", steps, "-o", folder / "m.h5", *options.split()]
+        words = ["--epochs", 9, "--steps", steps, "-o", folder / "m.h5", "--overwrite"]
+        words += options.split()
         return embsim("train", folder / "t.h5", *words)["loss"], read(folder / "m.h5")
 
     _, tensors = train(0)
