@@ -149,8 +149,8 @@ std::int64_t ShardingPlan::cache_rows_of(const Tbe& tbe, std::int64_t rows,
   if (lines > std::numeric_limits<CacheLine>::max()) {
     throw Error("table " + in_quotes(first.name),
                 fmt::format("is virtual, and {} of its ids are more than any cache holds", factor),
-                "size its cache as TorchRec's max_l1_cache_size would: with --cache-rows, a far "
-                "smaller load factor, or a file from `plan`");
+                "give --sharding a file from `plan`, or a far smaller --load-factor; `replay` "
+                "also takes --cache-rows");
   }
   return std::max<std::int64_t>(1, lines / kCacheWays) * kCacheWays;  // TorchRec rounds these down.
 }

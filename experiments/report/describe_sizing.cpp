@@ -51,6 +51,9 @@ Document describe(const CurveResult& result) {
           "An exact LRU cache for each table, over {}. Every lookup counts, and so do cold misses.",
           counted(result.batches, "batch", "batches"))},
       miss_rate_table(result, "misses", &CurvePoint::miss_rate)};
+  if (std::ranges::any_of(result.tables, &TableCurve::is_virtual))
+    document.emplace_back(Paragraph{
+        "A virtual table's load factor is a share of its whole space of ids; see --cache-rows."});
   if (result.ranks > 1)
     document.emplace_back(
         miss_rate_table(result, "on the worst rank", &CurvePoint::worst_rank_miss_rate));

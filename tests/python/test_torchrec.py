@@ -47,6 +47,13 @@ def test_the_manuals_ten_lines_give_a_plan_that_follows_the_curves():
         said = plan[table["name"]].cache_params.stats.expected_miss_rate(0.01)
         assert said == pytest.approx(table["points"][0]["distinct_miss_rate"], abs=0.005)
 
+    names["model"] = torchrec.EmbeddingBagCollection(
+        [bag_config(key, rows) for key in ("narrow", "wide")], device=torch.device("meta")
+    )
+    exec(script, names)
+    (plan,) = names["plan"].plan.values()
+    assert {plan[key].compute_kernel for key in plan} == {"fused"}
+
 
 def bag_config(name, rows, **more):
     return torchrec.EmbeddingBagConfig(
