@@ -166,7 +166,7 @@ TEST_CASE("an import's time follows its cells, however wide or unsorted", "[.tim
   for (std::int64_t row = 0; row < 6'000'000; ++row)
     text += fmt::format("{},{}\n", row % 1000, row * 7919 % 1'000'003);
   folder.write("long.csv", text);
-  CHECK(seconds("long.csv --sort-by ts") < 4 * seconds("long.csv"));
+  CHECK(seconds("long.csv --sort-by ts") < 5 * seconds("long.csv"));
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ class Draft {
   }
 
   void finish() {
-    batcher_.add_sorted(unsorted_);
+    batcher_.add_sorted(std::move(unsorted_));
     batcher_.flush();
     writer_.finish();
   }

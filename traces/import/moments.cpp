@@ -46,17 +46,16 @@ std::pair<Seconds, Seconds> parse_day(const std::string& text) {
 Seconds parse_clock(const std::string& text) {
   const std::string clock =
       absl::StrReplaceAll(absl::AsciiStrToUpper(text), {{"UTC", ""}, {"GMT", ""}});
-  return parse(clock, {"%H:%M:%S", "%H:%M:%S %Ez", "%H:%M", "%H:%M %Ez", "%I:%M:%S %p",
-                       "%I:%M:%S %p %Ez", "%I:%M %p", "%I:%M %p %Ez"});
+  return parse(clock, {"%H:%M", "%H:%M %Ez", "%I:%M %p", "%I:%M %p %Ez"});
 }
 
-/// Trying formats is slow, but a log has few days, and a day has few seconds.
+/// Trying formats is slow, but a log has few days, and a day has few minutes.
 template <auto kParse>
-auto remembered(const std::string& text) {
-  thread_local absl::flat_hash_map<std::string, decltype(kParse(text))> known;
+auto remembered(std::string_view text) {
+  thread_local absl::flat_hash_map<std::string, decltype(kParse(""))> known;
   if (known.size() > 1 << 17) known.clear();
-  const auto [entry, is_new] = known.try_emplace(text);
-  return is_new ? entry->second = kParse(text) : entry->second;
+  const auto [entry, is_new] = known.try_emplace(absl::string_view(text.data(), text.size()));
+  return is_new ? entry->second = kParse(entry->first) : entry->second;
 }
 
 }  // namespace
@@ -74,23 +73,32 @@ std::pair<Moment, Spelling> as_moment(std::string_view cell, bool prefer_day) {
   if (const auto real = Moment::of(as_number(cell).value_or(NAN))) return {*real, number};
   if (cell.size() < 6 || cell.size() > 64) return {{}, other};
 
-  constexpr std::string_view kDigits = "0123456789";
-  const std::size_t colon = cell.find(':');
-  const std::size_t hour =
-      colon == std::string_view::npos ? cell.size() : cell.find_last_not_of(kDigits, colon - 1) + 1;
-  const auto [by_day, by_month] = remembered<parse_day>(
-      std::string(cell.substr(0, hour - (cell.substr(0, hour).ends_with('T') ? 1 : 0))));
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  const auto* colon = std::ranges::find(cell, ':');
+  const auto* hour = colon;
+  while (colon != cell.end() && hour != cell.begin() && is_digit(hour[-1])) --hour;
+  std::string_view day(cell.begin(), hour);
+  day.remove_suffix(day.ends_with('T') ? 1 : 0);
+  const auto [by_day, by_month] = remembered<parse_day>(day);
   if (!by_day && !by_month) return {{}, other};
-  std::string clock(hour == cell.size() ? "0:00" : cell.substr(hour));
-  if (const std::size_t point = clock.find_first_of(".,"); point != std::string::npos) {
-    const std::size_t length =
-        std::min(clock.find_first_not_of(kDigits, point + 1), clock.size()) - point;
-    clock[point] = '.';
-    moment.fraction = as_number(std::string_view(clock).substr(point, length)).value_or(0);
-    clock.erase(point, length);
+
+  // The seconds are taken out, which leaves few different clocks.
+  moment = {};
+  std::string clock(colon == cell.end() ? "0:00" : std::string_view(hour, cell.end()));
+  const std::size_t at = colon - hour + 3;
+  if (at + 2 < clock.size() && clock[at] == ':' && is_digit(clock[at + 1]) &&
+      is_digit(clock[at + 2])) {
+    moment.whole = (clock[at + 1] - '0') * 10 + clock[at + 2] - '0';
+    std::size_t after = at + 3;
+    if (clock[after] == '.' || clock[after] == ',') {
+      for (clock[after++] = '.'; is_digit(clock[after]);) ++after;
+      moment.fraction =
+          as_number(std::string_view(clock).substr(at + 3, after - at - 3)).value_or(0);
+    }
+    clock.erase(at, after - at);
   }
-  const Seconds seconds = remembered<parse_clock>(clock);
-  moment.whole = seconds.value_or(0) + (by_day && (prefer_day || !by_month) ? *by_day : *by_month);
+  const Seconds seconds = moment.whole > 60 ? std::nullopt : remembered<parse_clock>(clock);
+  moment.whole += seconds.value_or(0) + (by_day && (prefer_day || !by_month) ? *by_day : *by_month);
   return {moment, !seconds             ? other
                   : by_day == by_month ? date
                   : !by_month          ? day_first

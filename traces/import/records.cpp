@@ -23,7 +23,9 @@ template <class T>
 void append_runs(std::vector<T>& to, const std::vector<T>& from, std::int64_t rows, Rows firsts,
                  std::int64_t length) {
   const std::int64_t width = std::ssize(from) / rows;
-  for (const std::int64_t first : width > 0 ? firsts : Rows())
+  if (width == 0) return;
+  for (const std::int64_t first : firsts) __builtin_prefetch(&from[first * width]);
+  for (const std::int64_t first : firsts)
     append_range(to, from, first * width, (first + length) * width);
 }
 
@@ -56,6 +58,9 @@ void Records::append(const Records& other, Rows firsts, std::int64_t length) {
   for (std::size_t f = 0; f < features.size(); ++f) {
     Feature& to = features[f];
     const Feature& from = other.features[f];
+    // Sorted rows come from all over memory.
+    for (const std::int64_t first : firsts)
+      __builtin_prefetch(from.ids.data() + from.starts[first]);
     for (const std::int64_t first : firsts) {
       const std::int64_t shift = std::ssize(to.ids) - from.starts[first];
       append_range(to.ids, from.ids, from.starts[first], from.starts[first + length]);
@@ -100,9 +105,11 @@ void Batcher::add(const Records& records) {
   rows_.append(records, {&taken, 1}, records.rows - taken);
 }
 
-void Batcher::add_sorted(const Records& records) {
+void Batcher::add_sorted(Records records) {
   constexpr std::size_t kRowsAtOnce = 4096;
   const std::vector<std::int64_t> order = stable_order(records);
+  records.sort_moments.clear();
+  records.sort_texts.clear();
   Records some(records.features.size());
   for (std::size_t first = 0; first < order.size(); first += kRowsAtOnce, some.clear()) {
     some.append(records, Rows(order).subspan(first, std::min(kRowsAtOnce, order.size() - first)),

@@ -42,7 +42,7 @@ class Batcher {
 
   void add(const Records& records);
   /// Adds the rows in the stable order of their sort keys.
-  void add_sorted(const Records& records);
+  void add_sorted(Records records);
   /// Writes the batch so far.
   void flush();
 
