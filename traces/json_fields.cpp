@@ -1,5 +1,7 @@
 #include "traces/json_fields.h"
 
+#include <tuple>
+
 #include "core/text.h"
 
 namespace embsim {
@@ -10,12 +12,13 @@ JsonFields::JsonFields(std::shared_ptr<const Json> object, std::string place, co
 }
 
 JsonFields JsonFields::parse(const std::string& text, const std::string& name, const char* hint) {
+  // With a callback, nlohmann's time is quadratic in the objects that it keeps, so this keeps none.
   const auto refuse_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     if (depth > 16) throw Error(name, "is nested too deeply", hint);
-    return true;
+    return false;
   };
-  auto json =
-      std::make_shared<const Json>(Json::parse(text, refuse_depth, /*allow_exceptions=*/false));
+  std::ignore = Json::parse(text, refuse_depth, /*allow_exceptions=*/false);
+  auto json = std::make_shared<const Json>(Json::parse(text, nullptr, /*allow_exceptions=*/false));
   if (json->is_discarded()) throw Error(name, "is not JSON", hint);
   return {std::move(json), name, hint};
 }

@@ -93,6 +93,11 @@ TEST_CASE("a batch's checksum sees the order of its ids", "[trace]") {
   CHECK_ERROR(read_all(scratch / "t.h5"), "batch 1");
 }
 
+TEST_CASE("a schema that is nested without end is refused", "[trace]") {
+  CHECK_ERROR(trace_format::schema_from_json(R"({"tables": )" + std::string(100'000, '[')),
+              "is nested too deeply");
+}
+
 TEST_CASE("ids at the edge of int32 come back whole, whichever way they are stored", "[trace]") {
   const Scratch scratch;
   const std::int64_t rows = (std::int64_t{1} << 31) + GENERATE(0, 1);
