@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <cstdint>
+#include <iterator>
 #include <string>
 #include <string_view>
 
@@ -29,7 +30,7 @@ bool is_utf8(std::string_view text);
 
 template <class Range>
 std::string joined(const Range& parts, std::string_view separator = ", ") {
-  return fmt::format("{}", fmt::join(parts, separator));
+  return fmt::format("{}", fmt::join(std::begin(parts), std::end(parts), separator));
 }
 
 }  // namespace embsim
