@@ -118,17 +118,19 @@ TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
 
 TEST_CASE("a full disk or a signal leaves the old output as it was", "[cli]") {
   const Scratch folder;
-  folder.write("t.h5", "old");
+  REQUIRE(shell(folder, "embsim trace generate -o t.h5 --batches 1 --batch-size 8").status == 0);
+  const std::string old = read_file(folder / "t.h5");
   const std::string generate = "embsim trace generate -o t.h5 --batches 5000";
   const Outcome full = shell(folder, "ulimit -f 2000; " + generate);
   CHECK(full.status == 2);
   CHECK(contains(full.err, "t.h5: cannot write it: File too large"));
 
-  const std::string once_it_writes = " & until [ -s t.h5.*.partial ]; do sleep 0.01; done; ";
+  const std::string once_it_writes =
+      " & until [ -s t.h5.*.partial ] || ! kill -0 $!; do sleep 0.01; done; ";
   CHECK(shell(folder, generate + once_it_writes + "kill $!; wait $!").status == 128 + SIGTERM);
   CHECK(folder.files() == Names{"t.h5"});
   CHECK(shell(folder, generate + once_it_writes + "kill -9 $!; wait $!").status == 128 + SIGKILL);
-  CHECK(read_file(folder / "t.h5") == "old");
+  CHECK((read_file(folder / "t.h5") == old));
 }
 
 TEST_CASE("every command explains itself", "[cli]") {
