@@ -1,10 +1,13 @@
 embsim_layer(core
-  backend.cpp backward.cpp backward_plan.cpp batch.cpp bounds_check.cpp bucketize.cpp cache.cpp
-  communicator.cpp files.cpp forward.cpp forward_segments.cpp host_array.cpp huge_pages.cpp
-  id_numbering.cpp interruption.cpp linearize.cpp memory.cpp names.cpp optimizer.cpp postproc.cpp
-  preconditions.cpp quantize.cpp raw_batch.cpp row_cache.cpp text.cpp unique.cpp zipf.cpp
+  backend.cpp batch.cpp communicator.cpp host_array.cpp id_numbering.cpp names.cpp raw_batch.cpp
+  row_cache.cpp
+  base/files.cpp base/huge_pages.cpp base/interruption.cpp base/memory.cpp base/text.cpp
+  base/zipf.cpp
   keys/cached_rows.cpp keys/keyed_bags.cpp keys/resident_rows.cpp keys/row_pool.cpp
-  maps/collision_map.cpp maps/hash_map.cpp maps/mch_map.cpp)
+  maps/collision_map.cpp maps/hash_map.cpp maps/mch_map.cpp
+  ops/backward.cpp ops/backward_plan.cpp ops/bounds_check.cpp ops/bucketize.cpp ops/cache.cpp
+  ops/forward.cpp ops/forward_segments.cpp ops/linearize.cpp ops/optimizer.cpp ops/postproc.cpp
+  ops/preconditions.cpp ops/quantize.cpp ops/unique.cpp)
 
 target_link_libraries(embsim_core PUBLIC fmt::fmt PRIVATE ICU::uc Threads::Threads)
 embsim_precompile(embsim_core)

@@ -1,8 +1,8 @@
 #include "embsim/backend.h"
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
 
 namespace embsim {
 

@@ -3,8 +3,8 @@
 #include <functional>
 #include <numeric>
 
-#include "core/half.h"
-#include "core/int_array.h"
+#include "core/portable/half.h"
+#include "core/portable/int_array.h"
 
 namespace embsim {
 

@@ -5,7 +5,7 @@
 #include <bit>
 #include <limits>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/error.h"
 
 namespace embsim {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/huge_pages.h"
+#include "core/base/huge_pages.h"
 #include "embsim/view.h"
 
 namespace embsim {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/buckets.h"
+#include "core/base/text.h"
+#include "core/portable/buckets.h"
 #include "core/staging.h"
-#include "core/text.h"
 #include "embsim/error.h"
 #include "embsim/sharding.h"
 

@@ -1,6 +1,6 @@
 #include "core/raw_batch.h"
 
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "core/staging.h"
 
 namespace embsim {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 
 namespace embsim {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/row_moves.h"
+#include "core/ops/row_moves.h"
 
 namespace embsim {
 

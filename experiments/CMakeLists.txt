@@ -5,11 +5,11 @@ embsim_layer(experiments
   check/read_cache_steps.cpp check/read_lookups.cpp check/read_parts.cpp check/read_postprocs.cpp
   check/read_serving_steps.cpp check/trace_problems.cpp
   pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
-  train/dense_stages.cpp train/examples.cpp train/model_tables.cpp train/run_settings.cpp
-  report/describe_train.cpp report/describe_pipeline.cpp report/json_pipeline.cpp
   report/csv.cpp report/describe_check.cpp report/describe_demo.cpp report/describe_infer.cpp
-  report/describe_replay.cpp report/describe_sizing.cpp report/describe_trace.cpp
-  report/describe_zch.cpp report/html.cpp report/json.cpp report/svg.cpp report/text.cpp)
+  report/describe_pipeline.cpp report/describe_replay.cpp report/describe_sizing.cpp
+  report/describe_trace.cpp report/describe_train.cpp report/describe_zch.cpp report/html.cpp
+  report/json.cpp report/json_pipeline.cpp report/svg.cpp report/text.cpp
+  train/dense_stages.cpp train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>

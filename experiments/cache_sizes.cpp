@@ -1,6 +1,6 @@
 #include "experiments/cache_sizes.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/element_math.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"

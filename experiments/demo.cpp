@@ -1,6 +1,6 @@
 #include "experiments/demo.h"
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "embsim/backends.h"
 #include "embsim/trace_generate.h"
 

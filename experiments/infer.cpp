@@ -5,9 +5,9 @@
 #include <cmath>
 #include <limits>
 
-#include "core/digest.h"
-#include "core/preconditions.h"
-#include "core/share.h"
+#include "core/base/digest.h"
+#include "core/base/ratio.h"
+#include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "embsim/inference.h"
 #include "experiments/train/run_settings.h"

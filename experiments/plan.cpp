@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "core/digest.h"
-#include "core/element_math.h"
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/digest.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <regex>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "sim/events/overlap.h"
 #include "sim/profile/profile.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/element_math.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"

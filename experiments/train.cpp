@@ -5,10 +5,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/digest.h"
-#include "core/files.h"
-#include "core/interruption.h"
-#include "core/preconditions.h"
+#include "core/base/digest.h"
+#include "core/base/files.h"
+#include "core/base/interruption.h"
+#include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/train/dense_stages.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/preconditions.h"
-#include "core/share.h"
-#include "core/tasks.h"
+#include "core/base/ratio.h"
+#include "core/base/threads.h"
+#include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/zch_configs.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "runtime/key_value/eviction.h"
 #include "runtime/owned_table.h"
 #include "sim/job_memory.h"

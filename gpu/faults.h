@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/element_math.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 
 // A kernel cannot throw. It skips bad input and notes it in one word of its stream, where the
 // smallest code wins; the stream's next `synchronize` turns that word into an `Error`.

@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/huge_pages.h"
-#include "core/tasks.h"
+#include "core/base/huge_pages.h"
+#include "core/base/threads.h"
 
 namespace embsim {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "core/workspaces.h"
 #include "embsim/backend.h"
 

@@ -2,12 +2,13 @@ embsim_layer(runtime
   embedding.cpp embedding_checkpoint.cpp embedding_options.cpp embedding_state.cpp
   managed_collision.cpp owned_table.cpp plan_file.cpp sharding_plan.cpp
   checkpoint/manifest.cpp checkpoint/reader.cpp checkpoint/table_reader.cpp checkpoint/writer.cpp
+  dense/dlrm.cpp dense/multiply.cpp
   inference/frozen_map.cpp inference/inference.cpp inference/sharded_lookup.cpp
   key_value/dram_store.cpp key_value/eviction.cpp key_value/key_value.cpp key_value/saved_rows.cpp
   pipeline/executor.cpp pipeline/gpu_lanes.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
   pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp
-  dense/dlrm.cpp dense/multiply.cpp ranks/agreement.cpp ranks/launch.cpp
+  ranks/agreement.cpp ranks/launch.cpp
   sharded/gather.cpp sharded/layout.cpp sharded/routed_batch.cpp sharded/served_batch.cpp
   sharded/shard_module.cpp sharded/sharded_embedding.cpp sharded/sharded_step.cpp)
 

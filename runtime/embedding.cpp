@@ -1,7 +1,7 @@
 #include "embsim/embedding.h"
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "runtime/embedding_options.h"
 #include "runtime/embedding_state.h"
 

@@ -1,4 +1,4 @@
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"
 #include "runtime/embedding_state.h"

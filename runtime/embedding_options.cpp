@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "core/row_cache.h"
-#include "core/text.h"
 
 namespace embsim {
 namespace {

@@ -1,8 +1,8 @@
 #include "runtime/embedding_state.h"
 
-#include "core/memory.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "runtime/embedding_options.h"
 
 namespace embsim {

@@ -3,8 +3,8 @@
 #include <deque>
 
 #include "core/maps/collision_map.h"
-#include "core/operator_table.h"
-#include "core/preconditions.h"
+#include "core/ops/operator_table.h"
+#include "core/ops/preconditions.h"
 #include "core/raw_batch.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/checkpoint/writer.h"

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/text.h"
 #include "core/host_array.h"
 #include "core/names.h"
-#include "core/preconditions.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/random.h"
 
 namespace embsim {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/buckets.h"
+#include "core/portable/buckets.h"
 #include "embsim/backward.h"
 #include "embsim/embedding.h"
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/toml_file.h"
 
 namespace embsim {

@@ -7,8 +7,8 @@
 #include <set>
 #include <tuple>
 
-#include "core/element_math.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "runtime/plan_file.h"

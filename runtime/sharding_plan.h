@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/buckets.h"
 #include "core/names.h"
+#include "core/portable/buckets.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
 

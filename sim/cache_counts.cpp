@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "sim/count_fields.h"
 
 namespace embsim {

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "core/id_numbering.h"
-#include "core/prefetch.h"
+#include "core/portable/prefetch.h"
 
 namespace embsim {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 
 namespace embsim {
 

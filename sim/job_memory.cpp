@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/element_math.h"
-#include "core/memory.h"
-#include "core/text.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
 #include "embsim/error.h"
 
 namespace embsim {

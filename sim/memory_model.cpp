@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/cache.h"
 
 namespace embsim {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/tasks.h"
+#include "core/base/threads.h"
 #include "sim/job_memory.h"
 #include "sim/router.h"
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "embsim/trace.h"
 #include "runtime/sharding_plan.h"
 #include "sim/stack_distances.h"

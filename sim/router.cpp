@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/base/text.h"
 #include "core/portable/launcher.h"
-#include "core/text.h"
 #include "embsim/error.h"
 
 namespace embsim {

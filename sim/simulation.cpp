@@ -5,8 +5,8 @@
 #include <bit>
 #include <deque>
 
-#include "core/element_math.h"
-#include "core/tasks.h"
+#include "core/base/threads.h"
+#include "core/portable/element_math.h"
 #include "sim/cache_fill.h"
 #include "sim/job_memory.h"
 #include "sim/simulated_cache.h"

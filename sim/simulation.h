@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "embsim/cache_counts.h"
 #include "embsim/optimizer.h"
 #include "embsim/trace.h"

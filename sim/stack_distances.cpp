@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "core/element_math.h"
-#include "core/prefetch.h"
+#include "core/portable/element_math.h"
+#include "core/portable/prefetch.h"
 #include "embsim/error.h"
 #include "sim/bit_ranks.h"
 #include "sim/for_each_key.h"

@@ -8,9 +8,9 @@
 #include <array>
 #include <iostream>
 
-#include "core/interruption.h"
-#include "core/share.h"
-#include "core/text.h"
+#include "core/base/interruption.h"
+#include "core/base/ratio.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 
 // libarchive would do for all, but it checks no gzip checksum and refuses zstd's long windows.

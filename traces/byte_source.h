@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "core/files.h"
+#include "core/base/files.h"
 
 // A user's file as bytes or as text, whether it is a pipe, compressed, or in another encoding.
 

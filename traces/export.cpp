@@ -2,10 +2,10 @@
 #include <limits>
 #include <numeric>
 
-#include "core/files.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/id_numbering.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/error.h"
 #include "embsim/trace_export.h"
 #include "traces/npy.h"

@@ -4,9 +4,9 @@
 #include <bit>
 #include <set>
 
-#include "core/buckets.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/buckets.h"
 #include "traces/hdf5_file.h"
 #include "traces/recording/recording.h"
 #include "traces/xxh3.h"

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "embsim/error.h"
 #include "embsim/trace.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/trace_generate.h"
 #include "traces/format.h"
 #include "traces/id_streams.h"

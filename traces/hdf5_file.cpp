@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "traces/hdf5_calls.h"
 

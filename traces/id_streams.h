@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/zipf.h"
+#include "core/base/zipf.h"
 
 // Where a generated trace's ids come from.
 

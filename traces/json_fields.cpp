@@ -2,7 +2,7 @@
 
 #include <tuple>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace embsim {
 

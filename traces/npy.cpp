@@ -7,8 +7,8 @@
 #include <charconv>
 #include <limits>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 
 namespace embsim {

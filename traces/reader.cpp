@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/buckets.h"
-#include "core/digest.h"
-#include "core/interruption.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/digest.h"
+#include "core/base/interruption.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/buckets.h"
 #include "embsim/trace.h"
 #include "traces/format.h"
 #include "traces/hdf5_file.h"

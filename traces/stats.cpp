@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "core/element_math.h"
 #include "core/id_numbering.h"
+#include "core/portable/element_math.h"
 #include "embsim/trace_stats.h"
 
 namespace embsim {

@@ -1,7 +1,7 @@
 #include "traces/toml_file.h"
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 
 namespace embsim {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <map>
 
-#include "core/files.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/id_numbering.h"
-#include "core/text.h"
 #include "embsim/trace.h"
 #include "traces/format.h"
 #include "traces/hdf5_file.h"

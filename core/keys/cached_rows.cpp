@@ -6,8 +6,8 @@
 #include "core/id_numbering.h"
 #include "core/keys/keyed_rows.h"
 #include "core/keys/store_queue.h"
-#include "core/operator_table.h"
-#include "core/preconditions.h"
+#include "core/ops/operator_table.h"
+#include "core/ops/preconditions.h"
 #include "core/staging.h"
 
 // A prefetch only reads: it asks the store for the rows that the cache lacks. Any row that leaves

@@ -1,7 +1,7 @@
 #include "core/keys/keyed_bags.h"
 
+#include "core/ops/preconditions.h"
 #include "core/owned_buckets.h"
-#include "core/preconditions.h"
 
 namespace embsim {
 

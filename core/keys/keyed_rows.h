@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "core/buckets.h"
 #include "core/keys/row_pool.h"
 #include "core/keys/row_store.h"
+#include "core/portable/buckets.h"
 #include "core/raw_batch.h"
 
 namespace embsim {

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "core/half.h"
-#include "core/keys/table_key.h"
+#include "core/portable/half.h"
+#include "core/portable/table_key.h"
 #include "embsim/optimizer.h"
 
 namespace embsim {

@@ -2,7 +2,7 @@
 #include <tuple>
 
 #include "core/keys/keyed_rows.h"
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "core/staging.h"
 
 namespace embsim {

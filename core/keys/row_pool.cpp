@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "core/operator_table.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/operator_table.h"
 
 namespace embsim {
 namespace {

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/cached_rows.h"
-#include "core/keys/operators.h"
 #include "core/keys/records.h"
+#include "core/ops/key_value.h"
+#include "core/portable/cached_rows.h"
 
 namespace embsim {
 

@@ -2,10 +2,10 @@
 
 #include <limits>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "core/staging.h"
-#include "core/text.h"
 
 namespace embsim {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/maps/operators.h"
+#include "core/ops/collision.h"
 #include "core/owned_buckets.h"
 #include "embsim/backend.h"
 #include "embsim/sharding.h"

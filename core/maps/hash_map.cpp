@@ -1,5 +1,5 @@
 #include "core/maps/collision_map.h"
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "core/staging.h"
 
 namespace embsim {

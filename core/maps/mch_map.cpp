@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "core/maps/collision_map.h"
-#include "core/operator_table.h"
-#include "core/random.h"
+#include "core/ops/operator_table.h"
+#include "core/portable/random.h"
 #include "core/staging.h"
 
 // Each bucket is one of TorchRec's modules, with a history of its own and a row for the ids that

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/element_math.h"
-#include "core/prefetch.h"
+#include "core/portable/element_math.h"
+#include "core/portable/prefetch.h"
 #include "embsim/types.h"
 
 namespace embsim::portable {

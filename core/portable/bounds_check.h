@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/int_array.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "core/portable/launcher.h"
-#include "core/preconditions.h"
 #include "embsim/bounds_check.h"
 
 // Repairing bag after bag leaves each offset at the largest clamped one so far, so a scan does it

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/buckets.h"
+#include "core/portable/buckets.h"
 #include "core/portable/features.h"
 #include "embsim/bucketize.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/bag_edits.h"
+#include "core/ops/bag_edits.h"
 #include "core/portable/features.h"
 
 // A step takes a bag: one measures it, and after a scan another writes it.

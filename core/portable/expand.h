@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/ops/preconditions.h"
 #include "core/portable/launcher.h"
-#include "core/preconditions.h"
 #include "embsim/postproc.h"
 
 namespace embsim::portable {

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/int_array.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "core/portable/launcher.h"
-#include "core/preconditions.h"
 
 namespace embsim::portable {
 

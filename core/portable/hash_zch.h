@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/maps/operators.h"
+#include "core/ops/collision.h"
 #include "core/portable/unique.h"
 
 namespace embsim::portable {

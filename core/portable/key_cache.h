@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/keys/operators.h"
+#include "core/ops/key_value.h"
 #include "core/portable/launcher.h"
 #include "embsim/cache.h"
 

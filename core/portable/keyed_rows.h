@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/half.h"
-#include "core/keys/operators.h"
+#include "core/ops/key_value.h"
+#include "core/portable/half.h"
 #include "core/portable/launcher.h"
-#include "core/random.h"
+#include "core/portable/random.h"
 
 namespace embsim::portable {
 

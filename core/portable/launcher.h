@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/backend.h"
 
 // A portable operator is written once for the tuned backends, as host/device steps that a

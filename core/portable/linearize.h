@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/int_array.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "core/portable/launcher.h"
-#include "core/preconditions.h"
 #include "embsim/linearize.h"
 
 namespace embsim::portable {

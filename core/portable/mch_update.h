@@ -3,10 +3,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/maps/operators.h"
+#include "core/ops/collision.h"
 #include "core/portable/bisection.h"
+#include "core/portable/random.h"
 #include "core/portable/unique.h"
-#include "core/random.h"
 
 // TorchRec sorts all entries by score, and again by id. Here only the newcomers and as many of the
 // worst residents are sorted; they meet in pairs, and the winners are merged into the order by id.

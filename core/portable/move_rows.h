@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/half.h"
+#include "core/ops/row_moves.h"
+#include "core/portable/half.h"
 #include "core/portable/launcher.h"
 #include "core/portable/stochastic_rounding.h"
-#include "core/row_moves.h"
 
 namespace embsim::portable {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "core/portable/bounds_check.h"
 #include "core/portable/bucketize.h"
 #include "core/portable/deduplicate.h"

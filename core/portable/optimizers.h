@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/optimizer.h"
 
 // Each optimizer, once for the tuned backends. A `Team`, which is a warp or a CPU thread, works on

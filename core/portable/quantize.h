@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "core/preconditions.h"
-#include "core/row_coding.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/row_coding.h"
 
 namespace embsim::portable {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/types.h"
 
 namespace embsim::portable {

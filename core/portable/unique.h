@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "core/ops/preconditions.h"
 #include "core/portable/launcher.h"
-#include "core/preconditions.h"
 #include "embsim/unique.h"
 
 namespace embsim::portable {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <memory>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/benchmarks/machine.h"

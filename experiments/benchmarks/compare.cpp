@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 
 // Times are compared by their logarithms, since noise and slowdowns multiply.

@@ -1,4 +1,4 @@
-#include "core/text.h"
+#include "core/base/text.h"
 #include "experiments/benchmarks/views.h"
 
 namespace embsim::report {

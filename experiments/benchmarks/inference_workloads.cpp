@@ -1,6 +1,6 @@
 #include <memory>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/bucketize.h"
 #include "embsim/quantize.h"
 #include "experiments/benchmarks/arena.h"

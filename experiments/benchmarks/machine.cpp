@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/memory.h"
-#include "core/text.h"
+#include "core/base/memory.h"
+#include "core/base/text.h"
 #include "embsim/backends.h"
 #include "experiments/benchmarks/statistics.h"
 #include "experiments/benchmarks/workloads.h"

@@ -12,8 +12,8 @@
 #include <span>
 #include <system_error>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 
 namespace embsim {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/error.h"
 #include "experiments/benchmarks/views.h"
 

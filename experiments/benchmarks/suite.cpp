@@ -4,7 +4,7 @@
 #include <memory>
 #include <regex>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/benchmarks/trace_workloads.h"

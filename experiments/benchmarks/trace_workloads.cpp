@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <memory>
 
-#include "core/element_math.h"
-#include "core/files.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
+#include "core/portable/element_math.h"
 #include "embsim/curve.h"
 #include "embsim/error.h"
 #include "embsim/pipeline.h"

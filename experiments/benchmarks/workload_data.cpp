@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/zipf.h"
+#include "core/base/zipf.h"
 
 namespace embsim {
 

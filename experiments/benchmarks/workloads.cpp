@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/backward.h"
 #include "embsim/embedding.h"
 #include "embsim/forward.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/files.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/backends.h"
 #include "experiments/check/case_readers.h"
 

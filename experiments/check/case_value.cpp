@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "traces/npy.h"
 
 namespace embsim {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "reference/check/problem.h"
 
 namespace embsim {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "experiments/check/case_readers.h"
 #include "reference/check/backward.h"
 #include "reference/check/forward.h"

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "core/element_math.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 #include "experiments/check/case_readers.h"
 
 namespace embsim {

@@ -1,4 +1,4 @@
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "experiments/check/case_readers.h"
 #include "reference/check/postproc.h"
 

@@ -1,7 +1,7 @@
 #include <limits>
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "experiments/check/case_readers.h"
 #include "reference/check/bucketize.h"
 #include "reference/check/quantize.h"

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/error.h"
 #include "embsim/trace_import.h"
 

@@ -5,8 +5,8 @@
 #include <cstdio>
 #include <utility>
 
-#include "core/interruption.h"
-#include "core/text.h"
+#include "core/base/interruption.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 
 namespace embsim::cli {

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "experiments/report/document.h"
 
 namespace embsim::cli {

@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "core/tasks.h"
+#include "core/base/threads.h"
 #include "runtime/ranks/launch.h"
 
 namespace embsim::cli {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "embsim/backend.h"
 #include "experiments/benchmarks/views.h"
 #include "experiments/cli/arguments.h"

@@ -2,9 +2,9 @@
 #include <condition_variable>
 #include <thread>
 
-#include "core/interruption.h"
-#include "core/share.h"
-#include "core/tasks.h"
+#include "core/base/interruption.h"
+#include "core/base/ratio.h"
+#include "core/base/threads.h"
 #include "embsim/mpi.h"
 #include "experiments/cli/output.h"
 #include "experiments/cli/study.h"

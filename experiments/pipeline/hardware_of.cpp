@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "core/random.h"
-#include "core/tasks.h"
+#include "core/base/threads.h"
+#include "core/portable/random.h"
 #include "embsim/backends.h"
 #include "embsim/embedding.h"
 #include "embsim/postproc.h"

@@ -4,9 +4,9 @@
 #include <charconv>
 #include <numeric>
 
-#include "core/buckets.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
+#include "core/portable/buckets.h"
 #include "embsim/error.h"
 
 namespace embsim {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/interruption.h"
-#include "core/tasks.h"
+#include "core/base/interruption.h"
+#include "core/base/threads.h"
 #include "embsim/backends.h"
 #include "experiments/cache_sizes.h"
 #include "experiments/pipeline/postproc_chain.h"

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "experiments/report/views.h"
 #include "sim/count_fields.h"
 

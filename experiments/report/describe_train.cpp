@@ -1,7 +1,7 @@
 #include <numeric>
 
-#include "core/element_math.h"
 #include "core/names.h"
+#include "core/portable/element_math.h"
 #include "experiments/report/figures.h"
 #include "experiments/report/views.h"
 

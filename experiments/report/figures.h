@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/share.h"
-#include "core/text.h"
+#include "core/base/ratio.h"
+#include "core/base/text.h"
 
 // How the descriptions of several jobs show numbers, and choose what to plot.
 

@@ -1,7 +1,7 @@
 #include <absl/strings/str_split.h>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "experiments/report/svg.h"
 
 namespace embsim::report {

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/preconditions.h"
-#include "core/random.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/random.h"
 #include "core/staging.h"
-#include "core/text.h"
 
 namespace embsim {
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/random.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/random.h"
 #include "embsim/error.h"
 
 namespace embsim {

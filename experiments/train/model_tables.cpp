@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/buckets.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/buckets.h"
 #include "traces/toml_file.h"
 
 namespace embsim {

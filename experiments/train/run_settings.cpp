@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/ranks/agreement.h"

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/half.h"
+#include "core/portable/half.h"
 #include "gpu/emulator/scheduler.h"
 
 // CUDA's device-side language, for a host compiler. Everything is in this namespace, as are the

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/memory.h"
+#include "core/base/memory.h"
 
 namespace embsim::emulated {
 

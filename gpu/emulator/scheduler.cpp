@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "gpu/emulator/fiber.h"
 

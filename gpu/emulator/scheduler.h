@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 
 // Runs a CUDA grid on the calling thread: one block at a time, a fiber for each CUDA thread, and
 // all of them in a seeded random order. Fibers switch only at barriers and warp intrinsics.

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/forward_segments.h"
+#include "core/ops/forward_segments.h"
 #include "gpu/kernels/jagged.h"
 #include "gpu/kernels/operators.h"
 #include "gpu/kernels/packs.h"

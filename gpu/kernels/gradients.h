@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backward_plan.h"
+#include "core/ops/backward_plan.h"
 #include "gpu/kernels/packs.h"
 #include "gpu/kernels/warp.h"
 

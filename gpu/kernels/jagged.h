@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/int_array.h"
+#include "core/portable/int_array.h"
 #include "core/portable/launcher.h"
 #include "embsim/batch.h"
 #include "gpu/kernels/threads.h"

@@ -1,4 +1,4 @@
-#include "core/keys/probed_index.h"
+#include "core/portable/probed_index.h"
 #include "gpu/kernels/operators.h"
 #include "gpu/kernels/stream.h"
 

@@ -1,4 +1,4 @@
-#include "core/lfu_key.h"
+#include "core/portable/lfu_key.h"
 #include "gpu/kernels/cache_sets.h"
 #include "gpu/kernels/operators.h"
 

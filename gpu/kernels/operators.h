@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "gpu/kernels/platform.h"
 
 namespace embsim::EMBSIM_GPU {

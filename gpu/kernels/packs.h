@@ -5,8 +5,8 @@
 #include <optional>
 #include <type_traits>
 
-#include "core/cached_rows.h"
-#include "core/forward_segments.h"
+#include "core/ops/forward_segments.h"
+#include "core/portable/cached_rows.h"
 #include "gpu/kernels/platform.h"
 
 // A pack is the part of a row that one lane moves with one instruction: up to 16 bytes.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "python/bindings/call.h"
 #include "traces/import/arrays.h"
 

@@ -1,6 +1,6 @@
 #include <chrono>
 
-#include "core/interruption.h"
+#include "core/base/interruption.h"
 #include "python/bindings/bindings.h"
 
 namespace embsim::python {

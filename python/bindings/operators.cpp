@@ -1,4 +1,4 @@
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "embsim/backward.h"
 #include "embsim/bounds_check.h"

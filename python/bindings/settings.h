@@ -8,8 +8,8 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/bucketize.h"
 #include "embsim/inference.h"
 #include "embsim/managed_collision.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/zipf.h"
+#include "core/base/zipf.h"
 #include "reference/check/any_input.h"
 #include "reference/check/awkward_shapes.h"
 #include "reference/check/key_value.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/zipf.h"
+#include "core/base/zipf.h"
 #include "reference/check/any_input.h"
 #include "reference/check/backward.h"
 #include "reference/check/bounds_check.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/half.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/half.h"
 #include "reference/check/small_cache.h"
 
 // A step as a problem: its inputs, running it, and slicing it. backward_judge.cpp has the verdicts.

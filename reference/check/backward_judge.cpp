@@ -4,8 +4,8 @@
 #include <cstring>
 #include <set>
 
-#include "core/half.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/half.h"
 #include "reference/check/backward.h"
 #include "reference/check/error_bound.h"
 #include "reference/check/rounding_bias.h"

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "core/buckets.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/buckets.h"
 #include "core/staging.h"
 
 namespace embsim {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "core/element_math.h"
+#include "core/base/text.h"
 #include "core/names.h"
+#include "core/portable/element_math.h"
 #include "core/staging.h"
-#include "core/text.h"
 #include "embsim/error.h"
 
 namespace embsim {

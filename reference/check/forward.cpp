@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/half.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
+#include "core/portable/half.h"
 #include "embsim/error.h"
 #include "reference/check/error_bound.h"
 #include "reference/check/small_cache.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "core/base/text.h"
 #include "core/keys/keyed_bags.h"
 #include "core/names.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
 
 namespace embsim {
 namespace {

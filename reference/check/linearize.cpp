@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "core/base/text.h"
 #include "core/staging.h"
-#include "core/text.h"
 
 namespace embsim {
 namespace {

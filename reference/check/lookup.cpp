@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/half.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
+#include "core/portable/half.h"
 #include "embsim/error.h"
 
 namespace embsim {

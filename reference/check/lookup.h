@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "core/staging.h"
 #include "embsim/forward.h"
 #include "reference/check/problem.h"

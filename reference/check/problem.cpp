@@ -5,9 +5,9 @@
 #include <limits>
 #include <numeric>
 
-#include "core/half.h"
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
+#include "core/portable/half.h"
 #include "embsim/error.h"
 #include "reference/plain/operators.h"
 

@@ -1,7 +1,7 @@
 #include "reference/check/quantize.h"
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "reference/check/lookup.h"
 #include "reference/plain/quantize.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
 
 namespace embsim {
 namespace {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "reference/check/error_bound.h"
 
 namespace embsim {

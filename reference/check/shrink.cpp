@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 
 namespace embsim {
 namespace {

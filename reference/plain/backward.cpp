@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "core/int_array.h"
+#include "core/portable/int_array.h"
 #include "core/portable/optimizers.h"
 #include "reference/plain/forward.h"
 #include "reference/plain/operators.h"

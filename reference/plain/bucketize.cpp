@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/int_array.h"
+#include "core/portable/int_array.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {

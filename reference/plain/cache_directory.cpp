@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "reference/plain/murmur.h"
 #include "reference/plain/operators.h"
 

@@ -1,7 +1,7 @@
 #include "reference/plain/forward.h"
 
-#include "core/int_array.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "reference/host_backend.h"
 #include "reference/plain/operators.h"
 #include "reference/plain/quantize.h"

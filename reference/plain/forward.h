@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/cached_rows.h"
+#include "core/portable/cached_rows.h"
 
 namespace embsim::plain {
 

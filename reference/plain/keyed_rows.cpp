@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "reference/plain/operators.h"
 #include "reference/plain/rows.h"
 

@@ -1,5 +1,5 @@
-#include "core/int_array.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {

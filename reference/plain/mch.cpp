@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {

@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
-#include "core/int_array.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "reference/plain/murmur.h"
 #include "reference/plain/operators.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "reference/plain/operators.h"
 #include "reference/plain/rows.h"
 

@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <optional>
 
-#include "core/cached_rows.h"
+#include "core/portable/cached_rows.h"
 #include "core/portable/stochastic_rounding.h"
 
 // Stochastic rounding is borrowed from the tuned backends. No check relies on it: they take either

@@ -1,7 +1,7 @@
 #include <map>
 #include <vector>
 
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <numeric>
 
-#include "core/int_array.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/int_array.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 #include "reference/simd/update_rows.h"

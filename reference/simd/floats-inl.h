@@ -11,7 +11,7 @@
 
 #include <array>
 
-#include "core/half.h"
+#include "core/portable/half.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace embsim::simd::HWY_NAMESPACE {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/int_array.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/pool_bags.h"
 #include "reference/simd/stream.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "core/keys/probed_index.h"
-#include "core/prefetch.h"
+#include "core/portable/prefetch.h"
+#include "core/portable/probed_index.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 

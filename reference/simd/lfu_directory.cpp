@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
-#include "core/element_math.h"
 #include "core/id_numbering.h"
-#include "core/lfu_key.h"
+#include "core/portable/element_math.h"
+#include "core/portable/lfu_key.h"
 #include "reference/simd/batch_misses.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/set_places.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "core/int_array.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 #include "reference/simd/operators.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -4,8 +4,8 @@
 #include <array>
 #include <limits>
 
-#include "core/element_math.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/set_places.h"
 #include "reference/simd/victim_order.h"

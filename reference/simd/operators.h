@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 
 // The fast CPU path. Highway compiles each kernel for several instruction sets and picks one at
 // run time.

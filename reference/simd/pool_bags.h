@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "core/cached_rows.h"
-#include "core/forward_segments.h"
+#include "core/ops/forward_segments.h"
+#include "core/portable/cached_rows.h"
 
 namespace embsim::simd {
 

@@ -11,7 +11,7 @@
 #include <array>
 #include <utility>
 
-#include "core/int_array.h"
+#include "core/portable/int_array.h"
 #include "reference/simd/floats-inl.h"
 #include "reference/simd/pool_bags.h"
 #include "reference/simd/row_requests.h"

@@ -8,7 +8,7 @@
 
 #include <hwy/highway.h>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "embsim/cache.h"
 
 HWY_BEFORE_NAMESPACE();

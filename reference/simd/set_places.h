@@ -4,8 +4,8 @@
 #include <cstring>
 #include <vector>
 
-#include "core/element_math.h"
 #include "core/id_numbering.h"
+#include "core/portable/element_math.h"
 #include "embsim/cache.h"
 
 namespace embsim::simd {

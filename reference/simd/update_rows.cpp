@@ -5,9 +5,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/int_array.h"
+#include "core/portable/int_array.h"
+#include "core/portable/prefetch.h"
 #include "core/portable/stochastic_rounding.h"
-#include "core/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reference/simd/update_rows.cpp"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/backward_plan.h"
-#include "core/cached_rows.h"
+#include "core/ops/backward_plan.h"
+#include "core/portable/cached_rows.h"
 #include "core/portable/optimizers.h"
 
 namespace embsim::simd {

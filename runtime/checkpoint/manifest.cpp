@@ -2,8 +2,8 @@
 
 #include <zlib.h>
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "traces/json_fields.h"
 
 namespace embsim::checkpoint {

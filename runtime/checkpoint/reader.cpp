@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 
 namespace embsim {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/buckets.h"
+#include "core/portable/buckets.h"
 #include "embsim/backward.h"
 #include "embsim/checkpoint.h"
 #include "runtime/checkpoint/manifest.h"

@@ -2,7 +2,7 @@
 #include <limits>
 #include <optional>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "runtime/checkpoint/reader.h"
 
 namespace embsim::checkpoint {

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <deque>
 
-#include "core/files.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "core/staging.h"
-#include "core/text.h"
 
 namespace embsim {
 namespace checkpoint {

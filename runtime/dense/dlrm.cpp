@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/memory.h"
-#include "core/preconditions.h"
-#include "core/random.h"
-#include "core/tasks.h"
+#include "core/base/memory.h"
+#include "core/base/threads.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/random.h"
 
 namespace embsim {
 namespace {

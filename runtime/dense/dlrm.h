@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/huge_pages.h"
+#include "core/base/huge_pages.h"
 #include "runtime/dense/multiply.h"
 
 namespace embsim {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/operator_table.h"
-#include "core/preconditions.h"
+#include "core/ops/operator_table.h"
+#include "core/ops/preconditions.h"
 
 namespace embsim {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "embsim/quantize.h"
 #include "runtime/embedding_options.h"
 #include "runtime/inference/frozen_map.h"

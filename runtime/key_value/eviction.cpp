@@ -5,9 +5,9 @@
 #include <limits>
 #include <tuple>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
 
 namespace embsim {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/keys/keyed_bags.h"
 #include "core/names.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "runtime/embedding_options.h"
 #include "runtime/key_value/eviction.h"
 #include "runtime/key_value/saved_rows.h"

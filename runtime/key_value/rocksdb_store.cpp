@@ -10,7 +10,7 @@
 #include <boost/endian/buffers.hpp>
 #include <limits>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "runtime/key_value/stores.h"
 

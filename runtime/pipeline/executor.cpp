@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/operator_table.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/operator_table.h"
 #include "runtime/pipeline/hazards.h"
 
 namespace embsim {

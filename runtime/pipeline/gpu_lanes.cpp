@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "runtime/pipeline/lanes.h"
 
 namespace embsim {

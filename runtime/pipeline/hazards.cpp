@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "runtime/pipeline/unroller.h"
 

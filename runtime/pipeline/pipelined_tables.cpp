@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/operator_table.h"
+#include "core/ops/operator_table.h"
 #include "runtime/embedding_state.h"
 #include "runtime/sharded/sharded_step.h"
 

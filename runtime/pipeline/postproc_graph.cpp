@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
 #include "core/names.h"
-#include "core/text.h"
 #include "embsim/error.h"
 
 namespace embsim {

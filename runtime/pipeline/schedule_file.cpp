@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/toml_file.h"
 
 namespace embsim {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <deque>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "runtime/pipeline/executor.h"
 #include "runtime/pipeline/pipelined_tables.h"

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "runtime/ranks/parcels.h"
 

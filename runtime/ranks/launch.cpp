@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "embsim/mpi.h"
 

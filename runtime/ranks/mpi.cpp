@@ -4,7 +4,7 @@
 #include <limits>
 #include <thread>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "runtime/ranks/launch.h"
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/buckets.h"
+#include "core/portable/buckets.h"
 #include "embsim/communicator.h"
 
 // Collectives on typed values, all made of the communicator's all-to-all. Sums go in the order of

@@ -3,8 +3,8 @@
 #include <deque>
 #include <fstream>
 
-#include "core/digest.h"
-#include "core/files.h"
+#include "core/base/digest.h"
+#include "core/base/files.h"
 #include "embsim/error.h"
 
 namespace embsim {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "core/buckets.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/buckets.h"
 #include "runtime/embedding_options.h"
 
 namespace embsim {

@@ -1,9 +1,9 @@
 #include "runtime/sharded/routed_batch.h"
 
-#include "core/int_array.h"
+#include "core/base/text.h"
 #include "core/maps/collision_map.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/int_array.h"
 
 namespace embsim {
 namespace {

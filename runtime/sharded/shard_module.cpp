@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/random.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/random.h"
 #include "embsim/managed_collision.h"
 #include "runtime/checkpoint/reader.h"
 #include "runtime/embedding_options.h"

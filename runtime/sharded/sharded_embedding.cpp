@@ -3,8 +3,8 @@
 #include <array>
 #include <bit>
 
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
 #include "runtime/embedding_options.h"
 #include "runtime/plan_file.h"
 #include "runtime/ranks/agreement.h"

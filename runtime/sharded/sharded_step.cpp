@@ -1,6 +1,6 @@
 #include "runtime/sharded/sharded_step.h"
 
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
 #include "core/staging.h"
 
 namespace embsim {

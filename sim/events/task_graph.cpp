@@ -6,7 +6,7 @@
 #include <span>
 #include <stdexcept>
 
-#include "core/interruption.h"
+#include "core/base/interruption.h"
 #include "embsim/error.h"
 
 namespace embsim {

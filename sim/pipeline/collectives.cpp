@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "traces/import/dialect.h"
 

@@ -1,6 +1,6 @@
 #include "sim/pipeline/hardware.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/toml_file.h"
 
 namespace embsim {

@@ -5,7 +5,7 @@
 #include <deque>
 #include <numeric>
 
-#include "core/tasks.h"
+#include "core/base/threads.h"
 #include "sim/cache_policy.h"
 #include "sim/full_batches.h"
 #include "sim/job_memory.h"

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/share.h"
+#include "core/base/ratio.h"
 #include "embsim/trace.h"
 #include "runtime/sharding_plan.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "runtime/pipeline/unroller.h"
 #include "sim/events/overlap.h"
 #include "sim/events/task_graph.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 #include "sim/cache_policy.h"
 #include "sim/for_each_key.h"
 #include "sim/policies/shadow.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "core/tasks.h"
+#include "core/base/threads.h"
 #include "sim/events/task_graph.h"
 
 namespace embsim {

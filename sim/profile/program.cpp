@@ -7,7 +7,7 @@
 #include <limits>
 #include <map>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace embsim {
 namespace {

@@ -8,7 +8,7 @@
 #include <limits>
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "sim/profile/trace_events.h"
 

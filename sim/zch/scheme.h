@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/buckets.h"
+#include "core/portable/buckets.h"
 #include "embsim/backend.h"
 #include "embsim/collision.h"
 #include "embsim/eviction.h"

@@ -1,10 +1,10 @@
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 
 #include <cmath>
 #include <map>
 
-#include "core/half.h"
-#include "core/zipf.h"
+#include "core/base/zipf.h"
+#include "core/portable/half.h"
 #include "tests/support/catch.h"
 
 namespace embsim {

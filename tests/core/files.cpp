@@ -1,6 +1,6 @@
-#include "core/files.h"
+#include "core/base/files.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

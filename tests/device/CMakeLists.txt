@@ -13,10 +13,7 @@ function(device_bundle program folder)
   target_link_libraries(${program} PRIVATE embsim_device_steps embsim_reference)
   add_custom_target(embsim-${folder} ALL
     COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/time_peers.py ${bundle}
-    COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/*
-            core/element_math.h core/forward_segments.* core/int_array.h core/lfu_key.h
-            core/backward_plan.* core/cached_rows.h core/half.h core/row_coding.h core/buckets.h
-            core/keys/*.h core/maps/operators.h core/random.h core/prefetch.h core/bag_edits.h
+    COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/* core/ops/*
             > ${bundle}/kernels.sha256
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     COMMENT "Packing ${folder}"

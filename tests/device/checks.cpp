@@ -1,8 +1,8 @@
 #include <map>
 
+#include "core/base/text.h"
+#include "core/base/zipf.h"
 #include "core/names.h"
-#include "core/text.h"
-#include "core/zipf.h"
 #include "reference/check/awkward_shapes.h"
 #include "reference/check/backward.h"
 #include "reference/check/bounds_check.h"

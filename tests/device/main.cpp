@@ -1,7 +1,7 @@
 #include <cstdio>
 #include <exception>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/error.h"
 #include "reference/check/awkward_shapes.h"
 #include "tests/device/steps.h"

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <set>
 
-#include "core/random.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/random.h"
 #include "experiments/benchmarks/compare.h"
 #include "experiments/benchmarks/suite.h"
 #include "experiments/benchmarks/workloads.h"

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/files.h"
-#include "core/half.h"
+#include "core/base/files.h"
+#include "core/portable/half.h"
 #include "embsim/trace_generate.h"
 #include "tests/support/support.h"
 

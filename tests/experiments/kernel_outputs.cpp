@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "embsim/check.h"
 #include "tests/support/program.h"
 

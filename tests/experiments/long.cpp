@@ -1,8 +1,8 @@
 #include <thread>
 
+#include "core/base/text.h"
 #include "core/host_array.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/portable/random.h"
 #include "tests/support/program.h"
 #include "tests/support/usage.h"
 #include "traces/npy.h"

@@ -1,4 +1,4 @@
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/support/program.h"
 
 // No output replaces a file of the user's.

@@ -1,4 +1,4 @@
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/profile.h"
 #include "tests/support/program.h"
 

@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/support/program.h"
 
 namespace embsim::test {

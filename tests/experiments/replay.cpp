@@ -1,6 +1,6 @@
 #include "embsim/replay.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/trace_generate.h"
 #include "experiments/report/views.h"
 #include "tests/support/support.h"

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/support/program.h"
 
 // A trace that is short for its tables, or ends in a short batch, must not pass for a steady state.

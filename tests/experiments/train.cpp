@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "tests/support/program.h"

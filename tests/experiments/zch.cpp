@@ -1,6 +1,6 @@
 #include "embsim/zch.h"
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "embsim/backends.h"
 #include "embsim/embedding.h"
 #include "embsim/trace_generate.h"

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/gpu/intrinsics.h"
 #include "tests/gpu/planted.h"
 #include "tests/support/errors.h"

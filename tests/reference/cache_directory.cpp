@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "core/zipf.h"
+#include "core/base/zipf.h"
 #include "embsim/cache.h"
 #include "tests/support/support.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/half.h"
+#include "core/portable/half.h"
 #include "core/staging.h"
 #include "tests/support/support.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "experiments/check/case_file.h"
 #include "experiments/check/case_writer.h"
 #include "reference/check/awkward_shapes.h"

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "core/zipf.h"
+#include "core/base/zipf.h"
 #include "embsim/backends.h"
 #include "embsim/embedding.h"
 #include "tests/support/catch.h"

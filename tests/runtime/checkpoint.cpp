@@ -1,7 +1,7 @@
 #include "embsim/checkpoint.h"
 
-#include "core/files.h"
-#include "core/random.h"
+#include "core/base/files.h"
+#include "core/portable/random.h"
 #include "tests/runtime/sharded.h"
 
 namespace embsim::test {

@@ -1,4 +1,4 @@
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "core/staging.h"
 #include "embsim/embedding.h"
 #include "embsim/inference.h"

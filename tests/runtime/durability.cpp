@@ -1,6 +1,6 @@
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/runtime/resumable.h"
 #include "tests/runtime/sharded.h"
 #include "tests/support/program.h"

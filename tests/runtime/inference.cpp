@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "embsim/quantize.h"
 #include "tests/runtime/sharded.h"
 

@@ -4,7 +4,7 @@
 #include <deque>
 #include <thread>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "core/staging.h"
 #include "embsim/train_pipeline.h"
 #include "runtime/pipeline/stage.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "embsim/key_value.h"
 
 namespace embsim::test {

@@ -1,7 +1,7 @@
 #include <set>
 
-#include "core/files.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
 #include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "tests/support/support.h"

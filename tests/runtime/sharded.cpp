@@ -1,8 +1,8 @@
 #include "tests/runtime/sharded.h"
 
-#include "core/buckets.h"
+#include "core/base/zipf.h"
 #include "core/names.h"
-#include "core/zipf.h"
+#include "core/portable/buckets.h"
 
 namespace embsim::test {
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "core/base/zipf.h"
 #include "core/names.h"
-#include "core/zipf.h"
 
 namespace embsim::test {
 namespace {

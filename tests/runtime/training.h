@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "embsim/embedding.h"
 
 namespace embsim::test {

@@ -6,9 +6,9 @@
 #include <fstream>
 #include <set>
 
-#include "core/files.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/portable/random.h"
 #include "embsim/backends.h"
 #include "sim/pipeline/cost_model.h"
 #include "tests/support/support.h"

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/element_math.h"
-#include "core/files.h"
+#include "core/base/files.h"
+#include "core/portable/element_math.h"
 #include "embsim/replay.h"
 #include "sim/cache_policy.h"
 #include "tests/sim/traces.h"

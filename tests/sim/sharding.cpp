@@ -1,4 +1,4 @@
-#include "core/files.h"
+#include "core/base/files.h"
 #include "embsim/replay.h"
 #include "runtime/plan_file.h"
 #include "tests/sim/traces.h"

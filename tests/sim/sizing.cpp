@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "embsim/curve.h"
 #include "embsim/plan.h"
 #include "embsim/replay.h"

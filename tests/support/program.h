@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "embsim/backends.h"
 
 namespace embsim::test {

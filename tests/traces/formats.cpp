@@ -1,9 +1,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/files.h"
-#include "core/random.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/portable/random.h"
 #include "embsim/trace_export.h"
 #include "embsim/trace_generate.h"
 #include "tests/traces/importing.h"

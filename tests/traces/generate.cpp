@@ -1,4 +1,4 @@
-#include "core/files.h"
+#include "core/base/files.h"
 #include "embsim/trace_generate.h"
 #include "embsim/trace_stats.h"
 #include "tests/support/support.h"

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "tests/traces/importing.h"
 #include "traces/import/id_spelling.h"
 

@@ -3,7 +3,7 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include "core/files.h"
+#include "core/base/files.h"
 
 namespace embsim::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "traces/npy.h"
 
-#include "core/half.h"
+#include "core/portable/half.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

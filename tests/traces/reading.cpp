@@ -4,7 +4,7 @@
 #include <numeric>
 #include <set>
 
-#include "core/random.h"
+#include "core/portable/random.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

@@ -1,6 +1,6 @@
 #include <hdf5.h>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "tests/support/support.h"
 #include "traces/format.h"
 #include "traces/hdf5_file.h"

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/half.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/half.h"
 #include "traces/import/arrays.h"
 #include "traces/npy.h"
 

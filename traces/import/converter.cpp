@@ -6,8 +6,8 @@
 #include <cstring>
 #include <limits>
 
-#include "core/element_math.h"
-#include "core/text.h"
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
 #include "traces/format.h"
 
 namespace embsim {

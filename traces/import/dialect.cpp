@@ -7,7 +7,7 @@
 #include <set>
 #include <span>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/cells.h"
 
 namespace embsim {

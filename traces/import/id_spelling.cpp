@@ -6,7 +6,7 @@
 #include <bit>
 #include <limits>
 
-#include "core/element_math.h"
+#include "core/portable/element_math.h"
 
 namespace embsim {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "core/files.h"
-#include "core/tasks.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/base/threads.h"
 #include "traces/format.h"
 #include "traces/import/converter.h"
 

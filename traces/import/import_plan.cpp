@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/format.h"
 
 namespace embsim {

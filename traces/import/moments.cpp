@@ -8,7 +8,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/cells.h"
 
 namespace embsim::cells {

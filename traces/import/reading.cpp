@@ -1,6 +1,6 @@
 #include "traces/import/reading.h"
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace embsim {
 namespace {

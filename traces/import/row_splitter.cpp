@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/text.h"
+#include "core/base/text.h"
 
 namespace embsim {
 namespace {

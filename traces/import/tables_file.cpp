@@ -1,4 +1,4 @@
-#include "core/buckets.h"
+#include "core/portable/buckets.h"
 #include "traces/format.h"
 #include "traces/import/import_plan.h"
 #include "traces/toml_file.h"

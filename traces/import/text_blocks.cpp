@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/row_splitter.h"
 
 namespace embsim {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/preconditions.h"
-#include "core/random.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/random.h"
 
 namespace embsim {
 namespace {

@@ -1,7 +1,7 @@
 #include "embsim/reading.h"
 
-#include "core/element_math.h"
-#include "core/preconditions.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 #include "traces/reading/collator.h"
 #include "traces/reading/order.h"
 #include "traces/reading/prefetcher.h"

@@ -3,8 +3,8 @@
 #include <map>
 #include <tuple>
 
-#include "core/interruption.h"
-#include "core/text.h"
+#include "core/base/interruption.h"
+#include "core/base/text.h"
 #include "traces/format.h"
 #include "traces/recording/recording.h"
 

@@ -9,10 +9,10 @@
 #include <system_error>
 #include <utility>
 
-#include "core/element_math.h"
-#include "core/files.h"
-#include "core/preconditions.h"
-#include "core/text.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 #include "traces/format.h"
 
 namespace embsim::recording {

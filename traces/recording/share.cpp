@@ -4,7 +4,7 @@
 #include <cstring>
 #include <span>
 
-#include "core/files.h"
+#include "core/base/files.h"
 #include "traces/format.h"
 #include "traces/xxh3.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/element_math.h"
-#include "core/share.h"
-#include "core/text.h"
+#include "core/base/ratio.h"
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
 
 // Ids come in one of three forms: [samples, features] with an id each; [samples, bag length] for
 // each feature; or FBGEMM's indices with offsets or lengths, as one batch of all the samples.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/converter.h"
 #include "traces/import/dialect.h"
 

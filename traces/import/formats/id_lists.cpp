@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/converter.h"
 #include "traces/import/row_splitter.h"
 

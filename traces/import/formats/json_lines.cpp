@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/converter.h"
 #include "traces/import/row_splitter.h"
 

@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "core/text.h"
+#include "core/base/text.h"
 #include "traces/import/converter.h"
 #include "traces/oracle_general.h"
 

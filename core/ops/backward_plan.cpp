@@ -1,0 +1,43 @@
+#include "core/ops/backward_plan.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace embsim {
+
+void BackwardPlan::rebuild(const BackwardArgs& args, const ForwardArgs& lookup) {
+  tables_.clear();
+  sentinel_ = max_dim_ = 0;
+  for (const TrainedTable& table : args.tables) {
+    const std::int64_t rows = table.weights.size() / table.dim;
+    const StateWidths widths = state_widths(args.optimizer.type, table.dim);
+    tables_.push_back({table.weights.data(), table.momentum1.data(), table.momentum2.data(),
+                       sentinel_, rows, table.dim, widths.momentum1, widths.momentum2,
+                       table.weights.dtype()});
+    sentinel_ += rows;
+    max_dim_ = std::max(max_dim_, table.dim);
+  }
+
+  list_segments(lookup, segments_);
+  bags_.clear();
+  for (const ForwardSegment& segment : segments_) {
+    bags_.push_back({segment.first_bag, segment.bags, segment.output_start,
+                     args.pooling == Pooling::none ? segment.dim : segment.output_stride,
+                     lookup.table_index(segment.feature), args.pooling});
+  }
+  std::sort(bags_.begin(), bags_.end(),
+            [](const PlannedBags& a, const PlannedBags& b) { return a.first_bag < b.first_bag; });
+  bags_by_table_ = bags_;
+  std::sort(bags_by_table_.begin(), bags_by_table_.end(),
+            [](const PlannedBags& a, const PlannedBags& b) {
+              return std::pair(a.table, a.first_bag) < std::pair(b.table, b.first_bag);
+            });
+}
+
+std::span<const PlannedBags> BackwardPlan::bags_of(int table) const {
+  const auto before = [](const PlannedBags& bags, int wanted) { return bags.table < wanted; };
+  const auto first = std::lower_bound(bags_by_table_.begin(), bags_by_table_.end(), table, before);
+  return {first, std::lower_bound(first, bags_by_table_.end(), table + 1, before)};
+}
+
+}  // namespace embsim

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/portable/element_math.h"
+#include "embsim/types.h"
+
+namespace embsim {
+
+/// Where a keyed row lies for now. Backends may differ in it, and agree only by key.
+using Slot = std::int32_t;
+inline constexpr Slot kNoSlot = -1;
+
+/// Whose row a slot or a record holds. No value of the key is set aside to say "none".
+struct TableKey {
+  /// What a cache takes its set from.
+  EMBSIM_HOST_DEVICE std::int64_t mixed() const {
+    return static_cast<std::int64_t>(key + fmix64(table));
+  }
+  bool operator==(const TableKey&) const = default;
+
+  RawId key = 0;
+  std::int32_t table = 0;
+  std::int32_t valid = 0;
+};
+
+/// What eviction goes by.
+struct Usage {
+  std::int64_t last_seen = 0;
+  std::int64_t count = 0;
+};
+
+}  // namespace embsim
