@@ -1,9 +1,7 @@
 embsim_layer(experiments
   backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp zch_configs.cpp
-  check/case_file.cpp check/case_value.cpp check/case_writer.cpp check/failure_folder.cpp
-  check/read_cache_steps.cpp check/read_lookups.cpp check/read_parts.cpp check/read_postprocs.cpp
-  check/read_serving_steps.cpp check/trace_problems.cpp
+  check/failure_folder.cpp
   pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
   report/csv.cpp report/describe_check.cpp report/describe_demo.cpp report/describe_infer.cpp
   report/describe_pipeline.cpp report/describe_replay.cpp report/describe_sizing.cpp
@@ -11,7 +9,7 @@ embsim_layer(experiments
   report/json.cpp report/json_pipeline.cpp report/svg.cpp report/text.cpp
   train/dense_stages.cpp train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
 target_link_libraries(embsim_experiments
-  PUBLIC embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
+  PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
           tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
 embsim_precompile(embsim_experiments <nlohmann/json.hpp>)

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 
 // What the jobs that size caches have in common.
 

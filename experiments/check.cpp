@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
+#include "check/awkward_shapes.h"
+#include "check/cases/case_file.h"
+#include "check/shrink.h"
+#include "check/trace_problems.h"
 #include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
-#include "experiments/check/case_file.h"
 #include "experiments/check/failure_folder.h"
-#include "experiments/check/trace_problems.h"
-#include "reference/check/awkward_shapes.h"
-#include "reference/check/shrink.h"
 
 namespace embsim {
 namespace {
@@ -73,6 +73,10 @@ class Checker {
   void check_case(const std::filesystem::path& path) {
     Case loaded = read_case(path);
     for (KernelOutputs& kernel : loaded.kernels) {
+      if (std::ranges::count(list_backends(), kernel.name, &BackendStatus::name) > 0) {
+        throw Error(fmt::format("{}: outputs.{}", path.string(), kernel.name),
+                    "has the name of a backend", "give the kernel another");
+      }
       check_kernel(*loaded.problem, path.string(), kernel);
       kernel.outputs.clear();  // They may fill much of the memory.
     }

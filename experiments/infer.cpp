@@ -11,8 +11,8 @@
 #include "embsim/backends.h"
 #include "embsim/inference.h"
 #include "experiments/train/run_settings.h"
-#include "runtime/checkpoint/reader.h"
-#include "runtime/ranks/parcels.h"
+#include "runtime/sharding/ranks/parcels.h"
+#include "runtime/tables/checkpoint/reader.h"
 
 namespace embsim {
 namespace {

@@ -11,7 +11,7 @@
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"
 #include "experiments/torchrec_snippet.h"
-#include "runtime/plan_file.h"
+#include "runtime/sharding/plan_file.h"
 #include "sim/memory_model.h"
 #include "sim/planner.h"
 #include "sim/simulation.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "embsim/plan.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 
 namespace embsim {
 

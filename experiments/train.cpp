@@ -15,9 +15,9 @@
 #include "experiments/train/examples.h"
 #include "experiments/train/model_tables.h"
 #include "experiments/train/run_settings.h"
-#include "runtime/checkpoint/reader.h"
 #include "runtime/pipeline/schedule_file.h"
-#include "runtime/sharded/sharded_step.h"
+#include "runtime/sharding/sharded_step.h"
+#include "runtime/tables/checkpoint/reader.h"
 
 namespace embsim {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
-#include "runtime/key_value/eviction.h"
-#include "runtime/owned_table.h"
+#include "runtime/tables/kv/eviction.h"
+#include "runtime/tables/owned_table.h"
 #include "sim/job_memory.h"
 #include "sim/memory_model.h"
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "embsim/zch.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 #include "sim/zch/scheme.h"
 
 namespace embsim {

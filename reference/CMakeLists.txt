@@ -1,12 +1,6 @@
 # The GPU test program must run on hosts without Highway, so `simd` is a library of its own.
 embsim_layer(reference
   host_backend.cpp
-  check/any_input.cpp check/awkward_inference.cpp check/awkward_keys.cpp check/awkward_postprocs.cpp
-  check/awkward_shapes.cpp check/backward.cpp check/backward_judge.cpp check/bounds_check.cpp
-  check/bucketize.cpp check/cache_directory.cpp check/error_bound.cpp check/forward.cpp
-  check/key_value.cpp check/linearize.cpp check/lookup.cpp check/postproc.cpp check/problem.cpp
-  check/quantize.cpp check/remap.cpp check/rounding_bias.cpp check/shrink.cpp check/small_cache.cpp
-  check/unique.cpp check/verdict.cpp
   plain/backend.cpp plain/backward.cpp plain/bounds_check.cpp plain/bucketize.cpp
   plain/cache_directory.cpp plain/forward.cpp plain/hash_zch.cpp plain/key_cache.cpp
   plain/key_index.cpp plain/keyed_rows.cpp plain/linearize.cpp plain/mch.cpp plain/move_rows.cpp

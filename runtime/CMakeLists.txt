@@ -1,16 +1,23 @@
 embsim_layer(runtime
-  embedding.cpp embedding_checkpoint.cpp embedding_options.cpp embedding_state.cpp
-  managed_collision.cpp owned_table.cpp plan_file.cpp sharding_plan.cpp
-  checkpoint/manifest.cpp checkpoint/reader.cpp checkpoint/table_reader.cpp checkpoint/writer.cpp
-  dense/dlrm.cpp dense/multiply.cpp
-  inference/frozen_map.cpp inference/inference.cpp inference/sharded_lookup.cpp
-  key_value/dram_store.cpp key_value/eviction.cpp key_value/key_value.cpp key_value/saved_rows.cpp
+  dlrm/dlrm.cpp dlrm/multiply.cpp
   pipeline/executor.cpp pipeline/gpu_lanes.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
   pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp
-  ranks/agreement.cpp ranks/launch.cpp
-  sharded/gather.cpp sharded/layout.cpp sharded/routed_batch.cpp sharded/served_batch.cpp
-  sharded/shard_module.cpp sharded/sharded_embedding.cpp sharded/sharded_step.cpp)
+  sharding/gather.cpp sharding/layout.cpp sharding/plan_file.cpp sharding/routed_batch.cpp
+  sharding/served_batch.cpp sharding/shard_module.cpp sharding/sharded_embedding.cpp
+  sharding/sharded_step.cpp sharding/sharding_plan.cpp
+  sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
+  tables/owned_table.cpp tables/raw_batch.cpp
+  tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp tables/checkpoint/table_reader.cpp
+  tables/checkpoint/writer.cpp
+  tables/kv/cached_rows.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp tables/kv/key_value.cpp
+  tables/kv/keyed_bags.cpp tables/kv/resident_rows.cpp tables/kv/row_pool.cpp
+  tables/kv/saved_rows.cpp
+  tables/quantized/frozen_map.cpp tables/quantized/inference.cpp tables/quantized/sharded_lookup.cpp
+  tables/tbe/embedding.cpp tables/tbe/embedding_checkpoint.cpp tables/tbe/embedding_options.cpp
+  tables/tbe/embedding_state.cpp tables/tbe/row_cache.cpp
+  tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
+  tables/zch/mch_map.cpp)
 
 set(schedules base sparse-dist prefetch fused semi-sync staged staged-prefetch)
 list(TRANSFORM schedules REPLACE ".+" "pipeline/schedules/\\0.toml")
@@ -24,26 +31,26 @@ target_link_libraries(embsim_runtime
 embsim_precompile(embsim_runtime)
 
 if(EMBSIM_HAS_ROCKSDB)
-  target_sources(embsim_runtime PRIVATE key_value/rocksdb_store.cpp)
+  target_sources(embsim_runtime PRIVATE tables/kv/rocksdb_store.cpp)
   target_include_directories(embsim_runtime SYSTEM PRIVATE ${EMBSIM_ROCKSDB_HEADERS})
   target_link_libraries(embsim_runtime PRIVATE ${EMBSIM_ROCKSDB_LIBRARY})
 else()
-  target_sources(embsim_runtime PRIVATE key_value/no_rocksdb.cpp)
+  target_sources(embsim_runtime PRIVATE tables/kv/no_rocksdb.cpp)
 endif()
 
 if(EMBSIM_HAS_MPI)
-  target_sources(embsim_runtime PRIVATE ranks/mpi.cpp)
-  set_source_files_properties(ranks/mpi.cpp PROPERTIES
+  target_sources(embsim_runtime PRIVATE sharding/ranks/mpi.cpp)
+  set_source_files_properties(sharding/ranks/mpi.cpp PROPERTIES
     COMPILE_DEFINITIONS "OMPI_SKIP_MPICXX;MPICH_SKIP_MPICXX")
   target_link_libraries(embsim_runtime PRIVATE MPI::MPI_C)
 else()
-  target_sources(embsim_runtime PRIVATE ranks/no_mpi.cpp)
+  target_sources(embsim_runtime PRIVATE sharding/ranks/no_mpi.cpp)
 endif()
 
 # Eigen picks its instructions when it is compiled, so its product is compiled for each set, in a
 # namespace of its own.
 function(eigen_product name)
-  add_library(embsim_product_${name} OBJECT dense/eigen_product.cpp)
+  add_library(embsim_product_${name} OBJECT dlrm/eigen_product.cpp)
   target_compile_definitions(embsim_product_${name} PRIVATE
     Eigen=Eigen_${name} EMBSIM_PRODUCT=multiply_${name} EIGEN_DONT_PARALLELIZE)
   target_compile_options(embsim_product_${name} PRIVATE ${ARGN})

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "embsim/optimizer.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 
 // Where FBGEMM keeps what. Totals are doubles, since a table may declare 2^62 rows.
 

@@ -4,7 +4,7 @@
 
 #include "core/base/ratio.h"
 #include "embsim/trace.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 #include "sim/stack_distances.h"
 
 namespace embsim {

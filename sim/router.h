@@ -7,7 +7,7 @@
 
 #include "core/id_numbering.h"
 #include "embsim/trace.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 
 namespace embsim {
 

@@ -8,7 +8,7 @@
 #include "embsim/cache_counts.h"
 #include "embsim/optimizer.h"
 #include "embsim/trace.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 #include "sim/cache_policy.h"
 
 namespace embsim {

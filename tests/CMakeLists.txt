@@ -69,7 +69,7 @@ function(instrumented_program name flags)
   set_target_properties(embsim_${name}_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   add_executable(embsim-${name} gpu/${name}.cpp)
   target_link_libraries(embsim-${name} PRIVATE
-    embsim_${name}_kernels embsim_kernel_tests embsim_reference embsim_catch)
+    embsim_${name}_kernels embsim_kernel_tests embsim_check embsim_catch)
   catch_discover_tests(embsim-${name} TEST_SUFFIX " (${name})" PROPERTIES TIMEOUT 600 COST 9)
   add_test(NAME "slow tests (${name})" COMMAND embsim-${name} [long])
   set_tests_properties("slow tests (${name})" PROPERTIES LABELS long)
@@ -89,7 +89,7 @@ if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
 
   add_library(embsim_kernel_tests OBJECT gpu/kernels.cpp runtime/training.cpp)
   target_link_libraries(embsim_kernel_tests
-    PUBLIC embsim_runtime PRIVATE embsim_gpu embsim_reference embsim_catch)
+    PUBLIC embsim_runtime PRIVATE embsim_check embsim_gpu embsim_catch)
   target_compile_options(embsim_kernel_tests PRIVATE -O0)
 
   instrumented_program(races -fsanitize=thread)

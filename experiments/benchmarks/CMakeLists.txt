@@ -16,8 +16,9 @@ set_source_files_properties(machine.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_COMPILER="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
 
 if(EMBSIM_TESTS)
-  # Loaded into Python beside other copies of HDF5 and the like, so it takes only the simd backend.
+  # Loaded into Python beside other copies of HDF5 and the like, so it keeps only those it calls.
   add_library(embsim_peer_bridge MODULE peers/bridge.cpp)
-  target_link_libraries(embsim_peer_bridge PRIVATE embsim_simd ${EMBSIM_OPENMP})
+  target_link_libraries(embsim_peer_bridge PRIVATE embsim_runtime embsim_simd ${EMBSIM_OPENMP})
+  target_link_options(embsim_peer_bridge PRIVATE LINKER:--as-needed)
   set_target_properties(embsim_peer_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()

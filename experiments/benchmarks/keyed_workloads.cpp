@@ -1,10 +1,10 @@
 #include <memory>
 #include <numeric>
 
-#include "core/keys/keyed_bags.h"
-#include "core/maps/collision_map.h"
 #include "experiments/benchmarks/arena.h"
 #include "experiments/benchmarks/workload_groups.h"
+#include "runtime/tables/kv/keyed_bags.h"
+#include "runtime/tables/zch/collision_map.h"
 
 namespace embsim {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "check/cases/case_writer.h"
 #include "core/base/text.h"
-#include "experiments/check/case_writer.h"
 
 namespace embsim {
 namespace {

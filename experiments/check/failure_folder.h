@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <set>
 
+#include "check/problem.h"
 #include "embsim/check.h"
-#include "reference/check/problem.h"
 
 namespace embsim {
 

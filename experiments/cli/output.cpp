@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "core/base/threads.h"
-#include "runtime/ranks/launch.h"
+#include "runtime/sharding/ranks/launch.h"
 
 namespace embsim::cli {
 

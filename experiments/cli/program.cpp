@@ -11,8 +11,8 @@
 #include "embsim/mpi.h"
 #include "experiments/cli/command.h"
 #include "experiments/cli/output.h"
-#include "runtime/ranks/agreement.h"
-#include "runtime/ranks/launch.h"
+#include "runtime/sharding/ranks/agreement.h"
+#include "runtime/sharding/ranks/launch.h"
 
 namespace embsim::cli {
 namespace {

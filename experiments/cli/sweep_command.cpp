@@ -8,7 +8,7 @@
 #include "embsim/mpi.h"
 #include "experiments/cli/output.h"
 #include "experiments/cli/study.h"
-#include "runtime/ranks/parcels.h"
+#include "runtime/sharding/ranks/parcels.h"
 
 namespace embsim::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "experiments/cli/shared_options.h"
 #include "experiments/cli/trace_input.h"
 #include "experiments/train/model_tables.h"
-#include "runtime/ranks/launch.h"
+#include "runtime/sharding/ranks/launch.h"
 
 namespace embsim::cli {
 namespace {

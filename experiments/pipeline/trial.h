@@ -2,7 +2,7 @@
 
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 
 namespace embsim {
 

@@ -4,8 +4,8 @@
 
 #include "embsim/train.h"
 #include "embsim/train_pipeline.h"
-#include "runtime/dense/dlrm.h"
-#include "runtime/ranks/parcels.h"
+#include "runtime/dlrm/dlrm.h"
+#include "runtime/sharding/ranks/parcels.h"
 
 namespace embsim {
 

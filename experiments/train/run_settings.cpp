@@ -5,8 +5,8 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/ranks/agreement.h"
+#include "runtime/sharding/ranks/agreement.h"
+#include "runtime/tables/checkpoint/manifest.h"
 
 namespace embsim {
 namespace {

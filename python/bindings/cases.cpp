@@ -1,9 +1,9 @@
-#include "experiments/check/case_file.h"
-#include "experiments/check/case_writer.h"
+#include "check/awkward_shapes.h"
+#include "check/cases/case_file.h"
+#include "check/cases/case_writer.h"
+#include "check/ops/postproc.h"
+#include "check/shrink.h"
 #include "python/bindings/call.h"
-#include "reference/check/awkward_shapes.h"
-#include "reference/check/postproc.h"
-#include "reference/check/shrink.h"
 
 namespace embsim::python {
 namespace {

@@ -1,8 +1,8 @@
 #include "experiments/cli/output.h"
 #include "experiments/cli/program.h"
 #include "python/bindings/settings.h"
-#include "runtime/ranks/agreement.h"
-#include "runtime/ranks/launch.h"
+#include "runtime/sharding/ranks/agreement.h"
+#include "runtime/sharding/ranks/launch.h"
 
 namespace embsim::python {
 namespace {

@@ -1,6 +1,6 @@
+#include "check/ops/postproc.h"
 #include "embsim/postproc.h"
 #include "python/bindings/call.h"
-#include "reference/check/postproc.h"
 
 namespace embsim::python {
 namespace {

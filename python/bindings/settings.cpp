@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/ops/backward.h"
 #include "experiments/train/model_tables.h"
-#include "reference/check/backward.h"
 
 namespace embsim::python {
 namespace {

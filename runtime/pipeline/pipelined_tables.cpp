@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "core/ops/operator_table.h"
-#include "runtime/embedding_state.h"
-#include "runtime/sharded/sharded_step.h"
+#include "runtime/sharding/sharded_step.h"
+#include "runtime/tables/tbe/embedding_state.h"
 
 namespace embsim {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "core/base/ratio.h"
 #include "embsim/trace.h"
-#include "runtime/sharding_plan.h"
+#include "runtime/sharding/sharding_plan.h"
 
 // What each batch of a trace asks of each rank, whatever the hardware.
 

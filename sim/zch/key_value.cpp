@@ -2,7 +2,7 @@
 
 #include <queue>
 
-#include "runtime/key_value/eviction.h"
+#include "runtime/tables/kv/eviction.h"
 #include "sim/zch/scheme.h"
 
 namespace embsim {

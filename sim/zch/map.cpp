@@ -1,4 +1,4 @@
-#include "core/maps/collision_map.h"
+#include "runtime/tables/zch/collision_map.h"
 #include "sim/zch/scheme.h"
 
 namespace embsim {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/maps/collision_map.h"
+#include "runtime/tables/zch/collision_map.h"
 
 namespace embsim {
 

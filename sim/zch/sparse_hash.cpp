@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/maps/collision_map.h"
 #include "core/portable/hash_zch.h"
+#include "runtime/tables/zch/collision_map.h"
 #include "sim/zch/scheme.h"
 
 namespace embsim {

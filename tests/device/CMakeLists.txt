@@ -1,6 +1,6 @@
 add_library(embsim_device_steps OBJECT checks.cpp far_positions.cpp main.cpp timings.cpp)
 target_link_libraries(embsim_device_steps
-  PUBLIC embsim_reference embsim_workloads nlohmann_json::nlohmann_json)
+  PUBLIC embsim_check embsim_workloads nlohmann_json::nlohmann_json)
 target_compile_options(embsim_device_steps PRIVATE -O1)
 
 # device_bundle(PROGRAM FOLDER): the target embsim-FOLDER, which fills build/FOLDER with all that
@@ -10,7 +10,7 @@ function(device_bundle program folder)
   set(scripts ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   set_target_properties(${program} PROPERTIES
     OUTPUT_NAME embsim-gpu RUNTIME_OUTPUT_DIRECTORY ${bundle})
-  target_link_libraries(${program} PRIVATE embsim_device_steps embsim_reference)
+  target_link_libraries(${program} PRIVATE embsim_device_steps embsim_check)
   add_custom_target(embsim-${folder} ALL
     COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/time_peers.py ${bundle}
     COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/* core/ops/*

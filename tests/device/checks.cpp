@@ -1,15 +1,15 @@
 #include <map>
 
+#include "check/awkward_shapes.h"
+#include "check/ops/backward.h"
+#include "check/ops/bounds_check.h"
+#include "check/ops/cache_directory.h"
+#include "check/ops/forward.h"
+#include "check/ops/linearize.h"
+#include "check/ops/unique.h"
 #include "core/base/text.h"
 #include "core/base/zipf.h"
 #include "core/names.h"
-#include "reference/check/awkward_shapes.h"
-#include "reference/check/backward.h"
-#include "reference/check/bounds_check.h"
-#include "reference/check/cache_directory.h"
-#include "reference/check/forward.h"
-#include "reference/check/linearize.h"
-#include "reference/check/unique.h"
 #include "tests/device/steps.h"
 
 namespace embsim::device {

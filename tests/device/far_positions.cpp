@@ -1,6 +1,6 @@
+#include "check/ops/forward.h"
+#include "check/ops/linearize.h"
 #include "core/names.h"
-#include "reference/check/forward.h"
-#include "reference/check/linearize.h"
 #include "tests/device/steps.h"
 
 // A small problem is placed behind `far` elements of padding in each array. The answer behind the

@@ -1,9 +1,9 @@
 #include <cstdio>
 #include <exception>
 
+#include "check/awkward_shapes.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "reference/check/awkward_shapes.h"
 #include "tests/device/steps.h"
 
 namespace embsim::device {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "check/problem.h"
 #include "embsim/backend.h"
-#include "reference/check/problem.h"
 
 // The program that `./run gpu` takes to a GPU. It is also built against the emulator, with small
 // sizes, so that the tests can rehearse every step.

@@ -2,12 +2,12 @@
 #include <cmath>
 #include <set>
 
+#include "check/awkward_shapes.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "experiments/benchmarks/compare.h"
 #include "experiments/benchmarks/suite.h"
 #include "experiments/benchmarks/workloads.h"
-#include "reference/check/awkward_shapes.h"
 #include "sim/cache_policy.h"
 #include "tests/support/program.h"
 

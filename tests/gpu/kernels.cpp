@@ -1,9 +1,9 @@
+#include "check/awkward_shapes.h"
+#include "check/ops/forward.h"
 #include "embsim/backward.h"
 #include "embsim/cache.h"
 #include "embsim/linearize.h"
 #include "gpu/backends.h"
-#include "reference/check/awkward_shapes.h"
-#include "reference/check/forward.h"
 #include "tests/runtime/training.h"
 #include "tests/support/errors.h"
 

@@ -1,6 +1,6 @@
+#include "check/ops/backward.h"
+#include "check/ops/forward.h"
 #include "gpu/emulator/memory_access.h"
-#include "reference/check/backward.h"
-#include "reference/check/forward.h"
 #include "tests/gpu/planted.h"
 #include "tests/support/errors.h"
 

@@ -1,10 +1,10 @@
-#include "reference/check/awkward_shapes.h"
+#include "check/awkward_shapes.h"
 
 #include <hwy/targets.h>
 
-#include "reference/check/cache_directory.h"
-#include "reference/check/forward.h"
-#include "reference/check/unique.h"
+#include "check/ops/cache_directory.h"
+#include "check/ops/forward.h"
+#include "check/ops/unique.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

@@ -1,4 +1,4 @@
-#include "reference/check/backward.h"
+#include "check/ops/backward.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,12 +1,12 @@
-#include "reference/check/error_bound.h"
+#include "check/error_bound.h"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <numeric>
 
+#include "check/ops/forward.h"
 #include "core/portable/half.h"
-#include "reference/check/forward.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

@@ -1,11 +1,11 @@
-#include "reference/check/shrink.h"
+#include "check/shrink.h"
 
 #include <algorithm>
 
+#include "check/awkward_shapes.h"
+#include "check/cases/case_file.h"
+#include "check/cases/case_writer.h"
 #include "core/portable/random.h"
-#include "experiments/check/case_file.h"
-#include "experiments/check/case_writer.h"
-#include "reference/check/awkward_shapes.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

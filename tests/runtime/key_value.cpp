@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "check/any_input.h"
 #include "core/host_array.h"
-#include "reference/check/any_input.h"
 #include "tests/runtime/sharded.h"
 #include "tests/runtime/training.h"
 

@@ -1,6 +1,6 @@
 #include "embsim/managed_collision.h"
 
-#include "core/maps/collision_map.h"
+#include "runtime/tables/zch/collision_map.h"
 #include "tests/runtime/sharded.h"
 #include "tests/runtime/training.h"
 

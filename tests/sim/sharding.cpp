@@ -1,6 +1,6 @@
 #include "core/base/files.h"
 #include "embsim/replay.h"
-#include "runtime/plan_file.h"
+#include "runtime/sharding/plan_file.h"
 #include "tests/sim/traces.h"
 
 // tests/peers/against_torchrec.py holds the grouping against that library.

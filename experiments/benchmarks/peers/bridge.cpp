@@ -4,10 +4,10 @@
 #include <map>
 #include <vector>
 
-#include "core/keys/keyed_bags.h"
-#include "core/maps/collision_map.h"
 #include "core/names.h"
 #include "reference/simd/operators.h"
+#include "runtime/tables/kv/keyed_bags.h"
+#include "runtime/tables/zch/collision_map.h"
 
 // The default backend's operators as C functions, so that bridge.py can time them in the same
 // process as FBGEMM's. A function that fails prints why, and returns null or false.

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+
+#include "check/ops/lookup.h"
+#include "core/names.h"
+#include "embsim/optimizer.h"
+
+// The random inputs that awkward problems are made of.
+
+namespace embsim {
+
+inline constexpr std::array kWidths{1,  2,  3,  4,   5,   7,   8,   12,  15,  16,  17,   24,  31,
+                                    32, 36, 64, 100, 127, 128, 129, 136, 256, 514, 1028, 4096};
+inline constexpr std::array kFloatTypes{DType::fp32, DType::fp16, DType::bf16};
+inline constexpr std::int64_t kPast32Bits = (std::int64_t{1} << 32) + 77;
+
+template <class Enum>
+Enum any_of(Random& random) {
+  return static_cast<Enum>(random.below(kNames<Enum>.size()));
+}
+inline DType any_float_type(Random& random) {
+  return kFloatTypes[random.below(kFloatTypes.size())];
+}
+inline DType any_int_type(Random& random) { return random.pick({DType::int32, DType::int64}); }
+
+BatchShape any_shape(Random& random, int features, std::int64_t most_bags, bool variable);
+
+/// Mostly short bags with a few long ones, and about `lookups` ids at most.
+JaggedBatch any_batch(Random& random, BatchShape shape, std::int64_t lookups,
+                      const std::function<std::int64_t(int)>& rows_of);
+
+/// Turns a small number into one of all 64 bits, always the same. The first few are the extremes.
+RawId spread(std::int64_t number);
+
+ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round, bool cached = false);
+
+Optimizer any_optimizer(Random& random);
+
+}  // namespace embsim

@@ -1,0 +1,61 @@
+#include "check/error_bound.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace embsim {
+namespace {
+
+struct Format {
+  double unit_roundoff;
+  double smallest;  ///< The least positive subnormal.
+  double largest;
+};
+
+constexpr Format kFp32{0x1p-24, 0x1p-149, 0x1.fffffep127};
+constexpr Format kFp16{0x1p-11, 0x1p-24, 65504};
+constexpr Format kBf16{0x1p-8, 0x1p-133, 0x1.fep127};
+
+const Format& format_of(DType dtype) {
+  return dtype == DType::fp16 ? kFp16 : dtype == DType::bf16 ? kBf16 : kFp32;
+}
+
+double accumulation_error(const ExactSum& exact) {
+  if (exact.copied || exact.magnitude == 0) return 0;
+  // A term passes through its product, up to L - 1 additions, and a mean's reciprocal and product.
+  const auto roundings = static_cast<double>(exact.terms + 2);
+  const double first_order = roundings * kFp32.unit_roundoff;
+  const double growth =
+      first_order < 0.5 ? first_order / (1 - first_order) : std::expm1(2 * first_order);
+  return growth * exact.magnitude + roundings * kFp32.smallest;
+}
+
+}  // namespace
+
+double storage_error(double value, double error, DType stored, bool stochastic) {
+  const double largest = std::abs(value) + error;
+  if (stored == DType::fp32 || largest == 0) return 0;
+  const Format& format = format_of(stored);
+  const double binade = std::ldexp(1.0, std::ilogb(largest));
+  const double half_spacing = std::max(binade * format.unit_roundoff, format.smallest / 2);
+  return stochastic ? 2 * half_spacing : half_spacing;
+}
+
+double error_bound(const ExactSum& exact, DType output) {
+  const double accumulation = accumulation_error(exact);
+  return accumulation + storage_error(exact.value, accumulation, output, /*stochastic=*/false);
+}
+
+double error_over_bound(double got, const ExactSum& exact, DType output) {
+  constexpr double kWrong = std::numeric_limits<double>::infinity();
+  if (got == exact.value) return 0;
+  if (std::isnan(got) || !std::isfinite(exact.value)) return kWrong;
+  if (std::isinf(got)) {
+    const double reach = (got > 0 ? exact.value : -exact.value) + accumulation_error(exact);
+    return reach > format_of(output).largest ? 0 : kWrong;
+  }
+  return std::abs(got - exact.value) / error_bound(exact, output);
+}
+
+}  // namespace embsim

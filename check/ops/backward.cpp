@@ -1,0 +1,307 @@
+#include "check/ops/backward.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/small_cache.h"
+#include "core/base/text.h"
+#include "core/names.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/half.h"
+
+// A step as a problem: its inputs, running it, and slicing it. backward_judge.cpp has the verdicts.
+
+namespace embsim {
+namespace {
+
+std::shared_ptr<std::vector<TableState>> zero_state(const CheckTables& tables, OptimizerType type) {
+  auto state = std::make_shared<std::vector<TableState>>();
+  for (int t = 0; t < tables.size(); ++t) {
+    const std::vector<std::int64_t>& shape = tables.at(t).shape();
+    const StateWidths widths =
+        state_widths(type, static_cast<int>(std::min<std::int64_t>(shape[1], kMaxDim)));
+    state->push_back({HostArray(DType::fp32, {shape[0], widths.momentum1}),
+                      HostArray(DType::fp32, {shape[0], widths.momentum2})});
+  }
+  return state;
+}
+
+View<float> floats_of(AnyView view) {
+  return {static_cast<float*>(view.data()), view.size(), view.memory()};
+}
+
+AnyView writable(const HostArray& array) {
+  return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
+}
+
+void require_row_width(const std::string& name, const HostArray& array, int width) {
+  if (array.shape().size() < 2 || array.shape().back() == width) return;
+  throw Error(name, fmt::format("has rows of width {}, not {}", array.shape().back(), width),
+              "save it flat, or with a row for each of the table's");
+}
+
+plain::ExactUpdate with_rounded_changes(plain::ExactUpdate update) {
+  for (std::size_t c = 0; c < update.after.weights.size(); ++c) {
+    const plain::Bounded before = update.before.weights[c];
+    const plain::Bounded change = update.after.weights[c] - before;
+    const double low = rounded_to(DType::fp16, static_cast<float>(change.value - change.error));
+    const double high = rounded_to(DType::fp16, static_cast<float>(change.value + change.error));
+    update.after.weights[c] = before + plain::Bounded((low + high) / 2, (high - low) / 2);
+  }
+  return update;
+}
+
+}  // namespace
+
+BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random) {
+  const auto fill = [&](HostArray& array, float middle) {
+    for (std::int64_t i = 0; i < array.size(); ++i)
+      array.set_number(i, random.signed_unit() + middle);
+  };
+  BackwardInputs inputs{.lookup = std::move(lookup), .optimizer = optimizer};
+  inputs.grad_output = HostArray(inputs.lookup.output_dtype, {inputs.lookup.output_size()});
+  fill(inputs.grad_output, 0);
+  inputs.step = random.pick({1, 2, 10, 100'000});
+  inputs.state = zero_state(*inputs.lookup.tables, optimizer.type);
+  if (inputs.step == 1) return inputs;
+  const bool first_is_squares = optimizer.type == OptimizerType::exact_adagrad ||
+                                optimizer.type == OptimizerType::exact_row_wise_adagrad;
+  for (TableState& state : *inputs.state) {
+    fill(state.momentum1, first_is_squares ? 1 : 0);
+    fill(state.momentum2, 1);
+  }
+  return inputs;
+}
+
+std::string BackwardProblem::RowArray::name() const {
+  if (kind == weights) return fmt::format("tables[{}]", table);
+  if (kind == gradients) return fmt::format("gradients[{}]", table);
+  return fmt::format("state[{}].momentum{}", table, kind == momentum1 ? 1 : 2);
+}
+
+const plain::Vector& BackwardProblem::RowArray::in(const plain::Vector& gradient,
+                                                   const plain::ExactRow& row) const {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it chooses among its arguments.
+  if (kind == gradients) return gradient;
+  return kind == weights ? row.weights : kind == momentum1 ? row.momentum1 : row.momentum2;
+}
+
+BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inputs)) {
+  const CheckTables& tables = *inputs_.lookup.tables;
+  if (!inputs_.state) inputs_.state = zero_state(tables, inputs_.optimizer.type);
+  require_size(std::ssize(*inputs_.state), tables.size(), "state");
+  std::vector<TrainedTable> trained;
+  require_step(oracle(), args_on_host(trained));
+  list_arrays();
+  inputs_.lookup.require_output_shape("grad_output", inputs_.grad_output);
+  for (const auto& [name, array] : arrays_) {
+    if (array.before != nullptr) require_row_width(name, *array.before, array.width);
+  }
+
+  touched_.resize(tables.size());
+  for_each_update([&](const plain::ExactUpdate& update) {
+    touched_[update.table].push_back(update.row);
+    const plain::Vector& weights = update.after.weights;
+    const auto is_finite = [](plain::Bounded weight) { return std::isfinite(weight.value); };
+    if (std::all_of(std::begin(weights), std::end(weights), is_finite)) return;
+    throw Error(fmt::format("table {}, row {}", tables.name(update.table), update.row),
+                "has no right value, since its update is NaN or infinite",
+                "check with finite inputs, and with an eps above 0");
+  });
+}
+
+void BackwardProblem::list_arrays() {
+  const CheckTables& tables = *inputs_.lookup.tables;
+  first_parts_ = {0};
+  for (int t = 0; t < tables.size(); ++t) {
+    const TableView& table = tables.on_host()[t];
+    const auto [width1, width2] = state_widths(inputs_.optimizer.type, table.dim);
+    const TableState& state = (*inputs_.state)[t];
+    const DType own = table.weights.dtype();
+    const DType stored =
+        own == DType::fp32 && inputs_.lookup.cache_lines == DType::fp16 ? DType::fp16 : own;
+    for (const RowArray& array : {RowArray{t, RowArray::weights, table.dim, stored, &tables.at(t)},
+                                  {t, RowArray::momentum1, width1, DType::fp32, &state.momentum1},
+                                  {t, RowArray::momentum2, width2, DType::fp32, &state.momentum2},
+                                  {t, RowArray::gradients, table.dim, DType::fp32, nullptr}}) {
+      if (array.width > 0) arrays_.emplace(array.name(), array);
+    }
+    first_parts_.push_back(first_parts_.back() + table.rows());
+  }
+}
+
+BackwardArgs BackwardProblem::args_on_host(std::vector<TrainedTable>& tables) const {
+  const ForwardInputs& lookup = inputs_.lookup;
+  for (int t = 0; t < lookup.tables->size(); ++t) {
+    const auto& [first, second] = (*inputs_.state)[t];
+    tables.push_back({writable(lookup.tables->at(t)), lookup.tables->on_host()[t].dim,
+                      floats_of(writable(first)), floats_of(writable(second))});
+  }
+  return {tables,         lookup.feature_table_map,   lookup.batch.view(),
+          lookup.pooling, inputs_.grad_output.view(), inputs_.optimizer,
+          inputs_.step};
+}
+
+void BackwardProblem::for_each_update(
+    const std::function<void(const plain::ExactUpdate&)>& visit) const {
+  std::vector<TrainedTable> tables;
+  plain::for_each_exact_update(args_on_host(tables), inputs_.lookup.on_host(), {},
+                               [&](const plain::ExactUpdate& update) {
+                                 if (!inputs_.rounds_changes) return visit(update);
+                                 visit(with_rounded_changes(update));
+                               });
+}
+
+Fields BackwardProblem::fields() const {
+  const Optimizer& optimizer = inputs_.optimizer;
+  Fields fields = inputs_.lookup.fields();
+  fields.emplace_back("grad_output", inputs_.grad_output);
+  fields.emplace_back("optimizer.name", std::string(name_of(optimizer.type)));
+  for (const auto& [key, setting] : kOptimizerSettings) {
+    if (optimizer.*setting == Optimizer().*setting) continue;
+    fields.emplace_back(fmt::format("optimizer.{}", key), optimizer.*setting);
+  }
+  if (optimizer.weight_decay_mode != WeightDecayMode::none) {
+    fields.emplace_back("optimizer.weight_decay_mode",
+                        std::string(name_of(optimizer.weight_decay_mode)));
+  }
+  if (!optimizer.stochastic_rounding) fields.emplace_back("optimizer.stochastic_rounding", false);
+  fields.emplace_back("step", inputs_.step);
+  for (const auto& [name, array] : arrays_) {
+    if (name.starts_with("state")) fields.emplace_back(name, *array.before);
+  }
+  return fields;
+}
+
+Outputs BackwardProblem::run(Stream& stream) const {
+  std::vector<TrainedTable> tables;
+  BackwardArgs args = args_on_host(tables);
+  std::map<std::string, OutputArray> copies;
+  for (const auto& [name, array] : arrays_) {
+    if (array.before == nullptr) continue;
+    const AnyView copy =
+        copies.try_emplace(name, stream, array.before->view()).first->second.view();
+    TrainedTable& table = tables[array.table];
+    if (array.kind == RowArray::weights) table.weights = copy;
+    if (array.kind == RowArray::momentum1) table.momentum1 = floats_of(copy);
+    if (array.kind == RowArray::momentum2) table.momentum2 = floats_of(copy);
+  }
+  if (const std::int64_t n = args.batch.per_sample_weights.size(); n > 0) {
+    args.grad_per_sample_weights =
+        copies.try_emplace(kWeightGradients, stream, DType::fp32, n).first->second.as<float>();
+  }
+  StagedBatch batch(stream.backend());
+  StagedArray grad_output(stream.backend());
+  args.batch = batch.stage(stream, args.batch);
+  args.grad_output = grad_output.stage(stream, args.grad_output);
+
+  SmallCache cache(stream, inputs_.lookup, require_step(stream, args), args.optimizer);
+  tbe_backward(stream, args, cache.rows());
+  cache.write_back(stream);
+
+  // Each copy goes as soon as it has been read, since tables may fill much of the memory.
+  Outputs outputs;
+  for (auto copy = copies.begin(); copy != copies.end(); copy = copies.erase(copy)) {
+    outputs[copy->first] = copy->second.to_host(stream);
+  }
+  return outputs;
+}
+
+HostArray BackwardProblem::adopt(const std::string& name, HostArray output) const {
+  std::vector<std::string> names;
+  for (const auto& entry : arrays_) names.push_back(entry.first);
+  if (!inputs_.lookup.batch.per_sample_weights.empty()) names.emplace_back(kWeightGradients);
+  require_output(name, names);
+
+  const auto array = arrays_.find(name);
+  const DType stored = array == arrays_.end() ? DType::fp32 : array->second.stored;
+  if (output.dtype() != DType::fp32 && output.dtype() != stored) {
+    throw Error(name,
+                fmt::format("is {}, but is stored as {}", name_of(output.dtype()), name_of(stored)),
+                "save it in that type, or in fp32");
+  }
+  if (array == arrays_.end()) return output;
+  const auto [table, kind, width, dtype, before] = array->second;
+  require_row_width(name, output, width);
+  const Parts& touched = touched_[table];
+  if (kind != RowArray::gradients || output.size() != std::ssize(touched) * width) return output;
+
+  HostArray of_all_rows(DType::fp32, inputs_.lookup.tables->at(table).shape());
+  for (std::int64_t i = 0; i < output.size(); ++i) {
+    of_all_rows.set_number(touched[i / width] * width + i % width, output.number(i));
+  }
+  return of_all_rows;
+}
+
+Parts BackwardProblem::parts() const {
+  Parts parts;
+  for (std::size_t t = 0; t < touched_.size(); ++t) {
+    for (const Row row : touched_[t]) parts.push_back(first_parts_[t] + row);
+  }
+  return parts;
+}
+
+std::optional<std::int64_t> BackwardProblem::part_of(const WrongValue& value) const {
+  if (value.output != kWeightGradients) {
+    const RowArray& array = arrays_.at(value.output);
+    return first_parts_[array.table] + value.position / array.width;
+  }
+  const ForwardArgs lookup = inputs_.lookup.on_host();
+  const TypedBatch& batch = inputs_.lookup.batch;
+  int f = 0;
+  while (batch.offsets.integer(batch.shape.first_bag(f + 1)) <= value.position) ++f;
+  const Row row = batch.indices.integer(value.position);
+  if (row == kPruned) return std::nullopt;
+  return first_parts_[lookup.table_index(f)] + row;
+}
+
+Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
+  std::map<int, Parts> rows;
+  for (const std::int64_t part : parts) {
+    const auto next = std::upper_bound(first_parts_.begin(), first_parts_.end(), part);
+    rows[static_cast<int>(next - first_parts_.begin() - 1)].push_back(part - next[-1]);
+  }
+  const auto keeps = [&](int table, Row row) {
+    return row != kPruned &&
+           std::binary_search(parts.begin(), parts.end(), first_parts_[table] + row);
+  };
+  const ForwardArgs whole = inputs_.lookup.on_host();
+  std::vector<plain::Bag> bags = plain::list_bags(whole);
+  std::erase_if(bags, [&](const plain::Bag& bag) {
+    for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
+      if (keeps(whole.table_index(bag.feature), inputs_.lookup.batch.indices.integer(i)))
+        return false;
+    }
+    return true;
+  });
+  const LookupSlice lookup(inputs_.lookup, bags, keeps, std::move(rows));
+
+  BackwardInputs inputs{lookup.inputs, lookup.cut_output(inputs_.grad_output), inputs_.optimizer,
+                        std::make_shared<std::vector<TableState>>(lookup.rows_of_table.size()),
+                        inputs_.step};
+  Outputs cut;
+  for (const auto& [name, array] : arrays_) {
+    const auto kept = lookup.rows_of_table.find(array.table);
+    if (kept == lookup.rows_of_table.end()) continue;
+    RowArray renumbered = array;
+    renumbered.table = static_cast<int>(std::distance(lookup.rows_of_table.begin(), kept));
+    TableState& state = (*inputs.state)[renumbered.table];
+    if (array.kind == RowArray::momentum1)
+      state.momentum1 = pick(*array.before, kept->second, array.width);
+    if (array.kind == RowArray::momentum2)
+      state.momentum2 = pick(*array.before, kept->second, array.width);
+
+    const auto output = outputs.find(name);
+    if (output == outputs.end()) continue;
+    cut[renumbered.name()] = pick(output->second, kept->second, array.width);
+  }
+  if (const auto given = outputs.find(kWeightGradients); given != outputs.end() && !bags.empty()) {
+    HostArray& gradients = cut[kWeightGradients] = pick(given->second, lookup.positions);
+    for (std::int64_t i = 0; i < gradients.size(); ++i) {
+      if (lookup.inputs.batch.indices.integer(i) == kPruned) gradients.set_number(i, 0);
+    }
+  }
+  return {std::make_unique<BackwardProblem>(std::move(inputs)), std::move(cut)};
+}
+
+}  // namespace embsim

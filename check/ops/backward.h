@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "check/ops/lookup.h"
+#include "embsim/backward.h"
+#include "reference/plain/backward.h"
+
+namespace embsim {
+
+/// In fp32. An array that the optimizer does not have is empty.
+struct TableState {
+  HostArray momentum1{};
+  HostArray momentum2{};
+};
+
+struct BackwardInputs {
+  ForwardInputs lookup;
+  HostArray grad_output{};
+  Optimizer optimizer{};
+  /// By table. All zeros if it is left out.
+  std::shared_ptr<std::vector<TableState>> state{};
+  std::int64_t step = 1;
+  /// Only to imitate FBGEMM: each change to a weight is rounded to fp16 before it is made.
+  bool rounds_changes = false;
+};
+
+/// An optimizer's numbers, under their names in a case.
+inline constexpr std::array<std::pair<const char*, float Optimizer::*>, 9> kOptimizerSettings{
+    {{"learning_rate", &Optimizer::learning_rate},
+     {"eps", &Optimizer::eps},
+     {"beta1", &Optimizer::beta1},
+     {"beta2", &Optimizer::beta2},
+     {"eta", &Optimizer::eta},
+     {"momentum", &Optimizer::momentum},
+     {"weight_decay", &Optimizer::weight_decay},
+     {"max_norm", &Optimizer::max_norm},
+     {"max_gradient", &Optimizer::max_gradient}}};
+
+/// A step in the middle of training, on this lookup: random gradients and state.
+BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random);
+
+/// Its outputs are "tables[T]"; "state[T].momentum1" and "state[T].momentum2", as far as the
+/// optimizer has them; and "grad_per_sample_weights", if the batch has weights. It also judges
+/// "gradients[T]", which the backends do not write; `adopt` takes those for all rows or for the
+/// ones that were looked up. Its parts are the rows of all tables, end to end.
+class BackwardProblem final : public Problem {
+ public:
+  explicit BackwardProblem(BackwardInputs inputs);
+
+  std::string_view op() const override {
+    return inputs_.lookup.cache_lines ? "cached_tbe_backward" : "tbe_backward";
+  }
+  Fields fields() const override;
+  Outputs run(Stream& stream) const override;
+  Verdict judge(const Outputs& outputs) const override;
+
+  HostArray adopt(const std::string& name, HostArray output) const override;
+  std::vector<std::string> departures(const Outputs& outputs) const override;
+  std::vector<std::string> blind_spots(const Outputs& outputs) const override;
+
+  Parts parts() const override;
+  std::optional<std::int64_t> part_of(const WrongValue& value) const override;
+  Slice slice(const Parts& parts, const Outputs& outputs) const override;
+
+ private:
+  static constexpr const char* kWeightGradients = "grad_per_sample_weights";
+
+  /// An output with a row for each of a table's.
+  struct RowArray {
+    enum Kind : std::uint8_t { weights, momentum1, momentum2, gradients };
+
+    std::string name() const;
+    const plain::Vector& in(const plain::Vector& gradient, const plain::ExactRow& row) const;
+
+    int table;
+    Kind kind;
+    std::int64_t width;
+    DType stored;             ///< The narrowest type that it has passed through.
+    const HostArray* before;  ///< Null for gradients, which are 0 where no lookup touches them.
+  };
+  class RowJudge;
+
+  void list_arrays();
+  /// On the problem's own arrays, which must not be written.
+  BackwardArgs args_on_host(std::vector<TrainedTable>& tables) const;
+  void for_each_update(const std::function<void(const plain::ExactUpdate&)>& visit) const;
+  /// By output.
+  std::map<std::string, Verdict> judge_each(const Outputs& outputs) const;
+  Verdict judge_weight_gradients(const HostArray& output) const;
+
+  BackwardInputs inputs_;
+  std::map<std::string, RowArray> arrays_;
+  std::vector<Parts> touched_;             ///< By table: the rows that were looked up.
+  std::vector<std::int64_t> first_parts_;  ///< By table, and then the total.
+};
+
+}  // namespace embsim

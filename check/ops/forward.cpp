@@ -1,0 +1,131 @@
+#include "check/ops/forward.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "check/error_bound.h"
+#include "check/small_cache.h"
+#include "core/base/text.h"
+#include "core/names.h"
+#include "core/portable/half.h"
+#include "embsim/error.h"
+
+namespace embsim {
+namespace {
+
+constexpr const char* kOutput = "output";
+
+/// Whether `got` would be right, had it been stored in this 16-bit type and then widened.
+bool right_if_widened(float got, const ExactSum& exact, DType narrow) {
+  return rounded_to(narrow, got) == got && error_over_bound(got, exact, narrow) <= 1;
+}
+
+}  // namespace
+
+ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
+  const OutputArray output(oracle(), DType::fp32, inputs_.output_size());
+  tbe_forward(oracle(), inputs_.on_host(), output.view());
+  bags_ = plain::list_bags(inputs_.on_host());
+  const View<float> values = output.as<float>();
+  const float* nan =
+      std::find_if(values.begin(), values.end(), [](float x) { return std::isnan(x); });
+  if (nan == values.end()) return;
+  throw Error(place_of(nan - values.begin()),
+              "has no right value, since NaN or infinity is among its rows or weights",
+              "check with finite ones");
+}
+
+Fields ForwardProblem::fields() const {
+  Fields fields = inputs_.fields();
+  if (inputs_.output_dtype != DType::fp32) {
+    fields.emplace_back("output_dtype", std::string(name_of(inputs_.output_dtype)));
+  }
+  return fields;
+}
+
+Outputs ForwardProblem::run(Stream& stream) const {
+  StagedBatch staged(stream.backend());
+  const ForwardArgs args{inputs_.tables->on(stream), inputs_.feature_table_map,
+                         staged.stage(stream, inputs_.batch.view()), inputs_.pooling};
+  const SmallCache cache(stream, inputs_, args);
+  const OutputArray output(stream, inputs_.output_dtype, forward_output_size(args));
+  tbe_forward(stream, args, cache.rows(), output.view());
+  Outputs outputs;
+  outputs[kOutput] = output.to_host(stream);
+  return outputs;
+}
+
+Verdict ForwardProblem::judge(const Outputs& outputs) const {
+  if (outputs.empty()) return {};
+  const HostArray& output = outputs.at(kOutput);
+  if (Verdict size = judge_size(kOutput, output, inputs_.output_size()); !size.passed())
+    return size;
+
+  // An fp32 array may have been widened.
+  const DType dtype = output.dtype() == DType::fp32 ? inputs_.output_dtype : output.dtype();
+  Tally tally(kOutput, dtype == DType::fp32);
+  std::vector excuses{DType::fp16, DType::bf16};
+  const ForwardArgs args = inputs_.on_host();
+  for (const plain::Bag& bag : bags_) {
+    const auto [values, magnitudes] = plain::pool(args, bag);
+    // A quantised element is two terms: its scaled code, and its row's bias.
+    const bool coded = args.table_of(bag.feature).is_quantized();
+    for (std::int64_t c = 0; c < std::ssize(values); ++c) {
+      const ExactSum exact{values[c], magnitudes[c], coded ? 2 * bag.length : bag.length,
+                           inputs_.pooling == Pooling::none && !coded};
+      const float got = output.number(bag.output_start + c);
+      const double ratio = error_over_bound(got, exact, dtype);
+      tally.add({bag.output_start + c, got, exact.value, error_bound(exact, dtype), ratio});
+      if (ratio <= 1) continue;
+      std::erase_if(excuses, [&](DType narrow) { return !right_if_widened(got, exact, narrow); });
+    }
+  }
+  Verdict verdict = tally.verdict([&](std::int64_t position) { return place_of(position); });
+  if (!verdict.passed() && dtype == DType::fp32 && !excuses.empty()) {
+    verdict.failure +=
+        fmt::format("; all would be right if output_dtype were {}", name_of(excuses.front()));
+  }
+  return verdict;
+}
+
+HostArray ForwardProblem::adopt(const std::string& name, HostArray output) const {
+  require_output(name, {kOutput});
+  inputs_.require_output_shape(name, output);
+  return output;
+}
+
+std::vector<std::string> ForwardProblem::blind_spots(const Outputs& outputs) const {
+  if (fits_type(outputs.at(kOutput), inputs_.output_dtype)) return {};
+  return {unrounded(kOutput, inputs_.output_dtype)};
+}
+
+std::vector<std::string> ForwardProblem::departures(const Outputs& outputs) const {
+  if (inputs_.pooling != Pooling::mean || inputs_.batch.per_sample_weights.empty()) return {};
+  ForwardInputs summed = inputs_;
+  summed.pooling = Pooling::sum;
+  if (!ForwardProblem(std::move(summed)).judge(outputs).passed()) return {};
+  return {"on the CPU, a weighted mean is not divided by L unless the output is fp32"};
+}
+
+Slice ForwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
+  std::vector<plain::Bag> bags;
+  for (const std::int64_t bag : parts) bags.push_back(bags_[bag]);
+  const LookupSlice lookup(inputs_, bags, [](int /*table*/, Row /*row*/) { return true; });
+  Slice slice{std::make_unique<ForwardProblem>(lookup.inputs)};
+  for (const auto& [name, output] : outputs) slice.outputs[name] = lookup.cut_output(output);
+  return slice;
+}
+
+std::int64_t ForwardProblem::bag_at(std::int64_t position) const {
+  const auto started = [&](const plain::Bag& bag) { return bag.output_start <= position; };
+  return std::partition_point(bags_.begin(), bags_.end(), started) - bags_.begin() - 1;
+}
+
+std::string ForwardProblem::place_of(std::int64_t position) const {
+  const plain::Bag& bag = bags_[bag_at(position)];
+  return fmt::format("table {} (feature {}), bag {}, column {}",
+                     inputs_.tables->name(inputs_.on_host().table_index(bag.feature)), bag.feature,
+                     bag.number, position - bag.output_start);
+}
+
+}  // namespace embsim

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "check/problem.h"
+#include "core/portable/random.h"
+#include "core/staging.h"
+#include "embsim/forward.h"
+#include "reference/plain/forward.h"
+
+// What the problems of forward and backward share.
+
+namespace embsim {
+
+/// Tables on the host. Each backend gets one copy, however many problems read them.
+class CheckTables {
+ public:
+  /// `rows` has two dimensions. If it holds bytes, they are quantised rows of `like`'s width and
+  /// format.
+  void add(std::string name, HostArray rows, const TableView& like = {});
+  /// Every value is one that `exact_in` holds too.
+  void add_random(std::string name, std::int64_t rows, int dim, DType dtype, Random& random,
+                  DType exact_in = DType::fp32);
+
+  int size() const { return static_cast<int>(tables_.size()); }
+  bool any_quantized() const;
+  const HostArray& at(int table) const { return tables_[table]; }
+  const std::string& name(int table) const { return names_[table]; }
+  std::span<const TableView> on_host() const { return views_; }
+  /// Call after the last `add`.
+  std::span<const TableView> on(Stream& stream);
+
+ private:
+  struct Staged {
+    std::vector<StagedArray> arrays;
+    std::vector<TableView> views;
+  };
+
+  std::vector<std::string> names_;
+  std::vector<HostArray> tables_;
+  std::vector<TableView> views_;
+  std::map<const Backend*, Staged> staged_;
+};
+
+/// Under `prefix`.
+void add_format(const std::string& prefix, const RowFormat& format, Fields& fields);
+
+struct ForwardInputs {
+  std::shared_ptr<CheckTables> tables = std::make_shared<CheckTables>();
+  std::vector<int> feature_table_map{};
+  TypedBatch batch{};
+  Pooling pooling = Pooling::sum;
+  DType output_dtype = DType::fp32;
+  /// If given, backends work through a small cache with lines of this type, which must hold the
+  /// tables' values exactly.
+  std::optional<DType> cache_lines{};
+
+  ForwardArgs on_host() const {
+    return {tables->on_host(), feature_table_map, batch.view(), pooling};
+  }
+  std::int64_t output_size() const { return forward_output_size(on_host()); }
+  /// Throws if an output or its gradient has the right size, but the wrong number of rows.
+  void require_output_shape(const std::string& name, const HostArray& output) const;
+  Fields fields() const;
+};
+
+/// Some bags of a lookup as a lookup of their own, without a cache, and with only the features,
+/// tables and rows that they use.
+struct LookupSlice {
+  /// An index that `keeps` rejects is left out, or pruned if a mean still has to count it.
+  /// `rows` names rows to keep, by table, although no bag may use them.
+  LookupSlice(const ForwardInputs& whole, const std::vector<plain::Bag>& bags,
+              const std::function<bool(int table, Row row)>& keeps, std::map<int, Parts> rows = {});
+
+  /// Cuts an array that is laid out as the whole's output.
+  HostArray cut_output(const HostArray& output) const;
+
+  ForwardInputs inputs;
+  std::map<int, Parts> rows_of_table;  ///< By the whole's numbers, in the order of the slice's.
+  Parts positions;                     ///< Of each index, in the whole.
+
+ private:
+  void cut_tables(const ForwardInputs& whole);
+
+  /// By bag, or by index if there is no pooling: its place in the whole's output, or -1.
+  std::vector<std::int64_t> output_starts_;
+};
+
+}  // namespace embsim

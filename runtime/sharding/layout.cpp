@@ -1,0 +1,122 @@
+#include "runtime/sharding/layout.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/buckets.h"
+#include "runtime/tables/tbe/embedding_options.h"
+
+namespace embsim {
+namespace {
+
+/// Norms of whole rows, and state for each, cannot be had from some of their columns.
+bool is_element_wise(const Optimizer& optimizer) {
+  using enum OptimizerType;
+  return optimizer.type == exact_sgd || optimizer.type == exact_adagrad || optimizer.type == adam;
+}
+
+ShardingPlan plan_of(const ShardedEmbeddingOptions& options, int ranks) {
+  std::vector<TableSpec> specs;
+  for (const TableOptions& table : options.tables) specs.push_back(table.spec);
+  if (specs.empty()) throw Error("tables", "is empty", "give at least one");
+  for (std::size_t t = 0; t < specs.size(); ++t) {
+    require_tables({specs[t]}, {specs[t].module});
+    if (specs[t].rows < 1)
+      throw table_error(specs, t, "has no rows", "give about as many as it will have");
+    if (std::ranges::count(specs, specs[t].name, &TableSpec::name) > 1)
+      throw table_error(specs, t, "is named twice", "give each table its own name");
+    if ((specs[t].pooling == Pooling::none) != (specs[0].pooling == Pooling::none) ||
+        (specs[t].pooling == Pooling::none && specs[t].dim != specs[0].dim))
+      throw table_error(
+          specs, t,
+          "differs from the first in whether it pools, or is unpooled and of another width",
+          "make a collection for each kind");
+  }
+  if (options.sharding.ranks.value_or(ranks) != ranks)
+    throw Error("sharding.ranks",
+                fmt::format("is {}, but there are {}", *options.sharding.ranks, ranks),
+                "leave it out");
+  ShardingOptions sharding = options.sharding;
+  sharding.ranks = ranks;
+  sharding.sharding = sharding.sharding.value_or(Sharding::table_wise);
+  for (TableSpec& spec : specs) spec.buckets = 0;  // A module's are those of its `collision`.
+  ShardingPlan plan = make_sharding_plan(specs, sharding, options.prefetch_pipeline);
+  for (std::size_t t = 0; t < specs.size(); ++t) {
+    if (options.tables[t].load_factor)
+      cache_sets_for(1, *(plan.tables[t].load_factor = options.tables[t].load_factor));
+  }
+  return plan;
+}
+
+void require_splittable(const TableOptions& table, const Optimizer& optimizer) {
+  const auto fail = [&](const std::string& cause, const char* hint) {
+    throw Error("table " + in_quotes(table.spec.name), cause, hint);
+  };
+  if (table.spec.module == Module::mch || table.spec.module == Module::hash)
+    fail("is split by columns, which TorchRec's maps cannot do", "choose rw or tw");
+  if (!is_element_wise(optimizer))
+    fail(fmt::format("is split by columns, but {} works on whole rows", name_of(optimizer.type)),
+         "choose exact_sgd, exact_adagrad or adam");
+  if (table.eviction.rule == EvictionRule::l2_norm)
+    fail("is split by columns, but evicts by the norm of whole rows", "choose another rule");
+}
+
+/// `placement` is the plan's, which may not be the table's own.
+void require_store_fits(const TableOptions& table, Placement placement) {
+  const std::string place = "table " + in_quotes(table.spec.name);
+  if (table.store == Store::rocksdb && placement == Placement::device)
+    throw Error(place, "is placed on the device, but its store is rocksdb",
+                "place it behind a cache");
+  if (table.store == Store::resident && placement == Placement::cached &&
+      placement != table.spec.placement)
+    throw Error(place, "is cached by the plan, but its store is resident",
+                "choose dram or rocksdb");
+}
+
+}  // namespace
+
+ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
+    : options(std::move(given)), plan(plan_of(options, rank_count)), ranks(rank_count) {
+  require_optimizer(options.optimizer);
+  options.feature_table_map = spelt_out(options.feature_table_map, options.tables.size());
+  for (int t = 0; t < std::ssize(plan.tables); ++t) {
+    if (std::ranges::count(options.feature_table_map, t) == 0)
+      throw Error("table " + in_quotes(plan.tables[t].spec.name), "is read by no feature",
+                  "leave it out");
+    if (shards.emplace_back(plan.shards_of(t)).back().first_column > 0)
+      require_splittable(options.tables[t], options.optimizer);
+    require_store_fits(options.tables[t], plan.tables[t].spec.placement);
+    require_count(options.tables[t].collision.buckets, Buckets::kMost, "buckets");
+  }
+
+  for (const Tbe& tbe : plan.tbes()) {
+    std::vector<Group>& groups = ranks[tbe.rank].groups;
+    Tbe dense{tbe.rank, {}};
+    for (const Shard& shard : tbe.shards) {
+      if (plan.tables[shard.table].spec.module == Module::dense) {
+        dense.shards.push_back(shard);
+      } else {
+        groups.push_back({{shard}, plan.load_factor_of({tbe.rank, {shard}})});
+      }
+    }
+    if (!dense.shards.empty()) groups.push_back({dense.shards, plan.load_factor_of(dense)});
+  }
+
+  std::set<std::pair<int, int>> summed;
+  for (Rank& rank : ranks) {
+    for (Group& group : rank.groups) {
+      for (int f = 0; f < features(); ++f) {
+        for (int s = 0; s < std::ssize(group.shards); ++s) {
+          if (group.shards[s].table != options.feature_table_map[f]) continue;
+          rank.segments.push_back(
+              {f, group.shards[s], !summed.emplace(f, group.shards[s].first_column).second});
+          group.shard_of_segment.push_back(s);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace embsim

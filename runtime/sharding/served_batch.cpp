@@ -1,0 +1,102 @@
+#include "runtime/sharding/served_batch.h"
+
+#include <cstring>
+#include <numeric>
+
+namespace embsim {
+namespace {
+
+using Sizes = RoutedBatch::Sizes;
+
+template <class T>
+void take(const std::byte*& from, std::int64_t count, std::vector<T>& values) {
+  if (count == 0) return;
+  values.resize(values.size() + count);
+  std::memcpy(&values[values.size() - count], std::exchange(from, from + count * sizeof(T)),
+              count * sizeof(T));
+}
+
+void append(const Sizes& sizes, bool pooled, const std::byte*& from,
+            std::vector<std::int32_t>& lengths, JaggedBatch& batch) {
+  if (sizes.weighted) batch.per_sample_weights.resize(batch.indices.size(), 1);
+  take(from, sizes.ids, batch.indices);
+  if (sizes.weighted) take(from, sizes.ids, batch.per_sample_weights);
+  lengths.clear();
+  take(from, sizes.bags, lengths);
+  if (!pooled) lengths.assign(sizes.ids, 1);
+  for (const std::int32_t length : lengths) batch.offsets.push_back(batch.offsets.back() + length);
+}
+
+}  // namespace
+
+ServedBatch::ServedBatch(const ShardLayout& layout, int rank, const Backend& backend)
+    : layout_(layout), own_(layout.ranks[rank]) {
+  while (groups_.size() < own_.groups.size()) groups_.push_back({{}, Buffer<float>(backend)});
+}
+
+void ServedBatch::expect(Parcels<Sizes>& sizes, Parcels<std::byte>& ids) const {
+  ids.resize(layout_.plan.ranks, [&](int rank) {
+    std::int64_t bytes = 0;
+    for (const Sizes& segment : sizes[rank])
+      bytes += WireBytes::of_ids(segment.ids, segment.bags, segment.weighted);
+    return bytes;
+  });
+}
+
+void ServedBatch::regroup(Parcels<Sizes>& sizes, Parcels<std::byte>& ids) {
+  const int ranks = layout_.plan.ranks;
+  std::vector<const std::byte*> next;
+  for (int rank = 0; rank < ranks; ++rank) next.push_back(ids[rank].data());
+  std::vector<std::int32_t> lengths;
+  for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
+    auto& [batch, rows, starts] = groups_[g];
+    batch.indices.clear();
+    batch.per_sample_weights.clear();
+    batch.offsets.resize(1);
+    starts.assign(ranks + 1, 0);
+    std::vector<std::vector<std::int64_t>> bags(own_.groups[g].shard_of_segment.size());
+    for (std::vector<std::int64_t>& by_rank : bags) {
+      for (int rank = 0; rank < ranks; ++rank) {
+        append(sizes[rank][segment], layout_.is_pooled(), next[rank], lengths, batch);
+        starts[rank + 1] +=
+            by_rank.emplace_back(std::ssize(lengths)) * own_.segments[segment].shard.dim;
+      }
+      ++segment;
+    }
+    if (!batch.per_sample_weights.empty()) batch.per_sample_weights.resize(batch.indices.size(), 1);
+    batch.shape = BatchShape::variable(bags);
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    rows.resize(starts.back());
+  }
+}
+
+void ServedBatch::size_rows(Parcels<float>& parcels) const {
+  parcels.resize(layout_.plan.ranks, [&](int rank) {
+    std::int64_t size = 0;
+    for (const Group& group : groups_) size += group.starts[rank + 1] - group.starts[rank];
+    return size;
+  });
+}
+
+template <class Visit>
+void ServedBatch::each_run(Parcels<float>& parcels, const Visit& visit) const {
+  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
+    float* next = parcels[rank].data();
+    for (const Group& group : groups_) {
+      const View<float> run = group.rows.view().subview(
+          group.starts[rank], group.starts[rank + 1] - group.starts[rank]);
+      visit(run, View(std::exchange(next, next + run.size()), run.size()));
+    }
+  }
+}
+
+void ServedBatch::pack_rows(Stream& stream, Parcels<float>& parcels) const {
+  size_rows(parcels);
+  each_run(parcels, [&](View<float> rows, View<float> parcel) { stream.copy(rows, parcel); });
+}
+
+void ServedBatch::unpack_rows(Stream& stream, Parcels<float>& parcels) const {
+  each_run(parcels, [&](View<float> rows, View<float> parcel) { stream.copy(parcel, rows); });
+}
+
+}  // namespace embsim

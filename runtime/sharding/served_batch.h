@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/sharding/routed_batch.h"
+
+namespace embsim {
+
+/// All ranks' lookups of this rank's shards, in one step. Each group gets them as a variable batch.
+/// Without pooling, each id is a bag.
+class ServedBatch {
+ public:
+  ServedBatch(const ShardLayout& layout, int rank, const Backend& backend);
+
+  /// Makes room for what the ranks have told of.
+  void expect(Parcels<RoutedBatch::Sizes>& sizes, Parcels<std::byte>& ids) const;
+  void regroup(Parcels<RoutedBatch::Sizes>& sizes, Parcels<std::byte>& ids);
+
+  JaggedView batch(std::size_t group) const { return groups_[group].batch.view(); }
+  /// A group's output, and later its gradient, in the backend's memory.
+  View<float> rows(std::size_t group) const { return groups_[group].rows.view(); }
+
+  /// Makes room for all groups' rows, by the rank that they are for.
+  void size_rows(Parcels<float>& parcels) const;
+  void pack_rows(Stream& stream, Parcels<float>& parcels) const;
+  void unpack_rows(Stream& stream, Parcels<float>& parcels) const;
+
+ private:
+  struct Group {
+    JaggedBatch batch;
+    Buffer<float> rows;
+    std::vector<std::int64_t> starts{};  ///< Of each rank's rows.
+  };
+
+  /// Calls `visit(some of a group's rows, their place among the parcels)`.
+  template <class Visit>
+  void each_run(Parcels<float>& parcels, const Visit& visit) const;
+
+  const ShardLayout& layout_;
+  const ShardLayout::Rank& own_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace embsim

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/optimizer.h"
+#include "runtime/tables/zch/collision_map.h"
+#include "traces/hdf5_matrix.h"
+
+// What a checkpoint says of its own contents.
+
+namespace embsim::checkpoint {
+
+inline constexpr const char* kName = "embsim-checkpoint";
+inline constexpr std::int64_t kVersion = 1;
+inline constexpr const char* kDamagedHint =
+    "the file is damaged: use an earlier checkpoint, or another copy";
+
+enum class Array : std::uint8_t {
+  weight,
+  momentum1,
+  momentum2,
+  weight_id,
+  metadata,
+  bucket,
+  history,
+  history_bucket
+};
+
+/// All about a table that its parts have in common.
+struct SavedTable {
+  SavedTable(TableSpec table, OptimizerType trained_by, std::int64_t steps)
+      : spec(std::move(table)), optimizer(trained_by), step(steps) {}
+
+  /// For managed collision.
+  void set_map(const MapConfig& config);
+  /// One that finds the same rows.
+  MapConfig map_config(const Part& part) const;
+  Buckets id_buckets() const { return Buckets::over(input_hash_size, buckets); }
+
+  /// The arrays that such a table has.
+  std::map<Array, hdf5::RowType> arrays() const;
+
+  bool operator==(const SavedTable&) const = default;
+
+  TableSpec spec;
+  OptimizerType optimizer;
+  std::int64_t step;
+  int buckets = 1;
+  std::int64_t input_hash_size = 0;
+  std::int64_t map_step = 0;  ///< The batches that its map has learnt from.
+  int max_probe = HashOptions().max_probe;
+  bool disable_fallback = false;
+};
+
+/// Of an array's bytes, in order.
+struct Digest {
+  void add(View<const std::byte> more);
+  bool operator==(const Digest&) const = default;
+
+  std::int64_t bytes = 0;
+  std::uint32_t crc32 = 0;
+};
+
+Digest digest_of(const std::string& text);
+
+struct Entry {
+  SavedTable table;
+  std::map<Array, Digest> digests{};
+};
+
+/// What a train loop keeps besides its tables.
+struct Training {
+  static constexpr const char* kArray = "training/values";
+  static constexpr hdf5::RowType kRow{DType::fp32, 1};
+
+  std::map<std::string, std::string> state;
+  std::vector<float> values;
+};
+
+struct Manifest {
+  struct TrainingEntry {
+    std::map<std::string, std::string> state;
+    Digest digest{};
+  };
+
+  std::vector<Entry> tables{};
+  std::optional<TrainingEntry> training{};
+};
+
+std::string path_of(std::size_t table, Array array);
+
+std::string manifest_to_json(const Manifest& manifest);
+Manifest manifest_from_json(const std::string& text);
+
+}  // namespace embsim::checkpoint

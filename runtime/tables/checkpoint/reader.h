@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "core/portable/buckets.h"
+#include "embsim/backward.h"
+#include "embsim/checkpoint.h"
+#include "runtime/tables/checkpoint/manifest.h"
+
+namespace embsim {
+namespace checkpoint {
+
+class TableReader {
+ public:
+  /// Checks every array against its digest, and against the others.
+  TableReader(const hdf5::File& file, std::size_t number, const Entry& entry);
+
+  const SavedTable& table() const { return table_; }
+  /// The same table with only those columns. Its optimizer's state must be element-wise, if they
+  /// are not all.
+  TableReader columns(int first, int count) const;
+  /// The rows that a part has.
+  RowRange rows_of(const Part& part) const;
+
+  /// Empty if the table lacks the array.
+  template <class T>
+  std::vector<T> read(Array array, const RowRange& rows) const {
+    if (!types_.contains(array)) return {};
+    std::vector<T> values(rows.count * types_.at(array).bytes() / sizeof(T));
+    read_into(array, rows, reinterpret_cast<std::byte*>(values.data()));
+    return values;
+  }
+  /// Cuts a range into pieces that are worth reading at once, and little enough memory.
+  std::vector<RowRange> chunks(const RowRange& rows) const;
+
+  /// Weights and state, into the backend's memory.
+  void read_rows(Stream& stream, const RowRange& range, const TrainedTable& rows) const;
+  MapState read_map(const Part& part) const;
+
+ private:
+  void read_into(Array array, const RowRange& rows, std::byte* to) const;
+  void require_digests(const Entry& entry) const;
+  void require_sizes() const;
+  void require_keys_in_order() const;
+  void require_sound_map() const;
+  /// Of the first column of an array with a row for each bucket: where each bucket's run starts,
+  /// and the total.
+  std::vector<std::int64_t> starts_from(Array counts, Array counted) const;
+  [[noreturn]] void fail(Array array, const std::string& cause) const;
+
+  std::string file_name_;
+  std::size_t number_;
+  SavedTable table_;
+  std::map<Array, hdf5::RowType> types_;
+  std::map<Array, hdf5::RowType> stored_types_;  ///< With all their columns.
+  int first_column_ = 0;
+  std::map<Array, std::shared_ptr<const hdf5::MatrixReader>> arrays_;
+  std::vector<std::int64_t>
+      starts_;  ///< By bucket: of a key-value table's rows, or of MCH's history.
+};
+
+}  // namespace checkpoint
+
+class Checkpoint::File {
+ public:
+  explicit File(const std::filesystem::path& path);
+
+  /// A view of some columns of one of its tables.
+  File(const File& whole, const std::string& table, int first_column, int columns);
+
+  const std::string& name() const { return file_->name(); }
+  const std::optional<checkpoint::Training>& training() const { return training_; }
+  const std::vector<checkpoint::TableReader>& tables() const { return tables_; }
+  const checkpoint::TableReader& table(const std::string& name) const;
+  /// Each one's namesake. Throws unless they could all go on training in place of these.
+  std::vector<const checkpoint::TableReader*> matching(
+      const std::vector<checkpoint::SavedTable>& wanted) const;
+
+ private:
+  std::shared_ptr<const hdf5::File> file_;
+  std::optional<checkpoint::Training> training_;
+  std::vector<checkpoint::TableReader> tables_;
+};
+
+}  // namespace embsim

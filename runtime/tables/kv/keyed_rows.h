@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/portable/buckets.h"
+#include "runtime/tables/kv/row_pool.h"
+#include "runtime/tables/kv/row_store.h"
+#include "runtime/tables/raw_batch.h"
+
+namespace embsim {
+
+/// The keys are in the host's memory or the backend's, and the runs cover them.
+struct KeyBatch {
+  View<const RawId> keys;
+  std::span<const IdRun> runs;
+};
+
+struct KeyedRowsConfig {
+  std::vector<Buckets> tables;
+  RecordLayout layout{};
+  FreshRows fresh{};
+};
+
+struct KeyedRowCounts {
+  std::int64_t rows = 0;
+  std::int64_t distinct_lookups = 0;  ///< This and the rest are a cache's. Each key once a batch.
+  std::int64_t distinct_misses = 0;
+  std::int64_t scratch_rows = 0;  ///< Those misses that found no line.
+};
+
+/// The rows of key-value tables, wherever they are kept. A batch's are brought into a pool.
+class KeyedRows {
+ public:
+  struct Scan {
+    int table;
+    bool whole = true;     ///< Otherwise, records may end after their usage.
+    bool ordered = false;  ///< By bucket, and then by key.
+  };
+  /// Returns whether it changed the record. To erase a row, it invalidates it.
+  using Visit = std::function<bool(Record)>;
+
+  KeyedRows(const Backend& backend, KeyedRowsConfig config)
+      : config_(std::move(config)), pool_(backend, config_.layout, config_.fresh) {}
+  KeyedRows(const KeyedRows&) = delete;
+  KeyedRows& operator=(const KeyedRows&) = delete;
+  virtual ~KeyedRows() = default;
+
+  const KeyedRowsConfig& config() const { return config_; }
+  const KeyedRowCounts& counts() const { return counts_; }
+  RowPool& pool() { return pool_; }
+
+  /// Makes room for so many rows in all, where they would otherwise be moved as they grow.
+  virtual void reserve(Stream& /*stream*/, std::int64_t /*rows*/) {}
+  /// Starts to read a later batch's rows. Batches are admitted in the same order.
+  virtual void prefetch(Stream& /*stream*/, const KeyBatch& /*batch*/) {}
+  virtual void drop_prefetched() {}
+
+  /// Writes each key's slot, making the rows that are new. They stay until the next of these calls.
+  virtual void admit(Stream& stream, const KeyBatch& batch, View<Slot> slots) = 0;
+  virtual void scan(Stream& stream, const Scan& scan, const Visit& visit) = 0;
+  /// Rows of one table whose keys are distinct and absent.
+  virtual void insert(Stream& stream, Records& records) = 0;
+
+ protected:
+  KeyedRowsConfig config_;
+  RowPool pool_;
+  KeyedRowCounts counts_;
+};
+
+/// Every row has a slot for good, which a hash table in the backend's memory finds.
+std::unique_ptr<KeyedRows> make_resident_rows(Stream& stream, KeyedRowsConfig config);
+
+/// The slots are the lines of an LRU cache, and after them a scratch pad for a batch's rows that
+/// find no line. The store is read and written on other threads.
+std::unique_ptr<KeyedRows> make_cached_rows(Stream& stream, KeyedRowsConfig config,
+                                            std::int64_t sets, std::unique_ptr<RowStore> store);
+
+}  // namespace embsim

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/ops/key_value.h"
+#include "core/portable/cached_rows.h"
+#include "runtime/tables/kv/records.h"
+
+namespace embsim {
+
+/// How new rows are drawn.
+struct FreshRows {
+  std::uint64_t seed = 0;
+  float range = 0;
+  int first_column = 0;
+};
+
+/// Keyed rows by slot, in a backend's memory. Forward and backward take them for one dense table.
+class RowPool {
+ public:
+  RowPool(const Backend& backend, const RecordLayout& layout, const FreshRows& fresh);
+
+  const RecordLayout& layout() const { return layout_; }
+  std::int64_t size() const { return tags_.size(); }
+  /// Keeps the rows, and adds slots that are not valid.
+  void grow(Stream& stream, std::int64_t size);
+
+  TrainedTable table() const;
+  /// For `tbe_backward`.
+  CachedRows identities() const { return {.tags = tags_.data()}; }
+  const Buffer<TableKey>& tags() const { return tags_; }
+
+  // These take the backend's memory.
+
+  void start(Stream& stream, int table, View<const RawId> keys, View<const Slot> slots);
+  void note_lookups(Stream& stream, View<const Slot> slots, std::int64_t now);
+
+  // These take the host's. Records that are not `whole` end after their usage.
+
+  Records gather(Stream& stream, View<const Slot> slots, bool whole = true);
+  void scatter(Stream& stream, View<const Slot> slots, Records& records, bool whole = true);
+
+ private:
+  void move(Stream& stream, RecordMoves::Direction direction, View<const Slot> slots,
+            Records& records, bool whole);
+
+  RecordLayout layout_;
+  FreshRows fresh_;
+  Buffer<TableKey> tags_;
+  Buffer<Usage> usage_;
+  Buffer<float> momentum1_, momentum2_;
+  Buffer<std::byte> weights_;
+  Buffer<Slot> staged_slots_;
+  Buffer<std::byte> staged_records_;
+};
+
+}  // namespace embsim

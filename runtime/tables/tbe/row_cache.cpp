@@ -1,0 +1,55 @@
+#include "runtime/tables/tbe/row_cache.h"
+
+#include <algorithm>
+
+#include "core/ops/operator_table.h"
+
+namespace embsim {
+
+RowCache::RowCache(Stream& stream, const CacheConfig& config,
+                   const std::vector<CachedTable>& tables, DType line_type,
+                   const Optimizer& optimizer)
+    : directory_(make_cache_directory(stream, config)),
+      tables_(stream.backend()),
+      owners_(stream.backend(), config.sets * config.ways()),
+      bytes_(stream.backend()),
+      insertions_(stream.backend()),
+      stochastic_(optimizer.stochastic_rounding),
+      step_key_(fmix64(~optimizer.seed)) {  // Apart from the keys of the optimizer's own draws.
+  int widest = 1;
+  for (const CachedTable& table : tables) widest = std::max(widest, table.dim);
+  const int stride = ceil_div(widest, CacheLines::kAlignment) * CacheLines::kAlignment;
+  lines_ = {bytes_.resize(owners_.size() * stride * size_of(line_type)).data(), line_type, stride};
+  tables_.assign(stream, tables);
+  stream.fill(owners_.view(), 0xff);
+}
+
+void RowCache::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+  const View<Insertion> insertions = insertions_.resize(ids.size());
+  directory_->prefetch(stream, ids, locations, insertions);
+  ++step_key_;
+  if (ids.empty()) return;
+  // In two steps, because a later pass may bring back a row that an earlier one evicted.
+  move(stream, RowMoves::write_back, insertions);
+  move(stream, RowMoves::fetch, insertions);
+}
+
+void RowCache::reload(Stream& stream, const std::vector<LinearId>& ids) {
+  if (ids.empty()) return;
+  Buffer<LinearId> staged(stream.backend());
+  const Buffer<CacheLine> lines(stream.backend(), std::ssize(ids));
+  directory_->locate(stream, staged.assign(stream, ids), lines.view());
+  std::vector<Insertion> held;
+  held.reserve(ids.size());
+  for (const CacheLine line : lines.to_host(stream)) held.push_back({ids[held.size()], line});
+  move(stream, RowMoves::fetch, insertions_.assign(stream, held));
+}
+
+void RowCache::move(Stream& stream, RowMoves::Direction direction,
+                    View<const Insertion> insertions) {
+  implementation(stream, &OperatorTable::move_rows, "move_rows")(
+      stream, {direction, tables_.view(), lines_, owners_.view(), insertions, stochastic_,
+               fmix64(step_key_)});
+}
+
+}  // namespace embsim

@@ -1,0 +1,90 @@
+#include "runtime/tables/zch/collision_map.h"
+
+#include <limits>
+
+#include "core/base/text.h"
+#include "core/names.h"
+#include "core/ops/preconditions.h"
+#include "core/staging.h"
+
+namespace embsim {
+namespace {
+
+constexpr std::int64_t kMostInt32 = std::numeric_limits<std::int32_t>::max();
+
+void require_mch(const MchOptions& options) {
+  require_count(options.eviction_interval, kMostInt32, "eviction_interval");
+  if (options.history_size != 0) require_count(options.history_size, kMostInt32, "history_size");
+  const auto require_positive = [](double value, double most, const char* name) {
+    if (value > 0 && value <= most) return;
+    throw Error(name, fmt::format("is {}", value),
+                fmt::format("give more than 0, and at most {}", most));
+  };
+  require_positive(options.decay_exponent, 100, "decay_exponent");
+  require_positive(options.threshold_skew_multiplier, 1e9, "threshold_skew_multiplier");
+  require_positive(options.per_id_probability, 1, "per_id_probability");
+}
+
+}  // namespace
+
+void require_map_config(const MapConfig& config) {
+  require_count(config.slots, kMostInt32, "slots");
+  require_count(config.options.buckets, Buckets::kMost, "buckets");
+  require_part(config.part);
+  if (config.slots < config.options.buckets) {
+    throw Error("slots",
+                fmt::format("{} are too few for {} buckets", config.slots, config.options.buckets),
+                "each bucket needs one");
+  }
+  if (config.input_hash_size() < 0) {
+    throw Error("input_hash_size", fmt::format("{} is negative", config.input_hash_size()),
+                "give 0 to go by remainders");
+  }
+  if (config.module == Module::mch) return require_mch(config.options.mch);
+  require_count(config.options.hash.max_probe, kMostInt32, "max_probe");
+  require_time(config.options.hash.ttl, "ttl");
+}
+
+CollisionMap::CollisionMap(const Backend& backend, const MapConfig& config)
+    : config_(config),
+      buckets_(config.buckets(), config.part),
+      layout_{config.buckets(), {config.slots, config.options.buckets}, 0},
+      reassigned_(backend),
+      staged_(backend) {
+  layout_.first_row = layout_.slots.first(buckets_.first);
+}
+
+std::vector<Reassignment> CollisionMap::learn(Stream& stream, View<const RawId> ids,
+                                              std::int64_t now) {
+  require_time(now, "clock");
+  require_countable(ids.size());
+  buckets_.require_own(stream, ids);
+  if (step_ == kMostInt32 - 1) throw Error("step", "has reached 2^31", "start a new map");
+  ++step_;
+  return do_learn(stream, ids, now);
+}
+
+void CollisionMap::find(Stream& stream, View<const RawId> ids, View<Row> rows,
+                        View<std::uint8_t> owned) {
+  require_countable(ids.size());
+  buckets_.require_own(stream, ids);
+  require_view(stream, rows, ids.size(), "rows");
+  require_view(stream, owned, ids.size(), "owned");
+  if (!ids.empty())
+    do_find(stream, {on_backend(stream, ids), layout_, {}, {}, config_.options.hash, rows, owned});
+}
+
+View<const RawId> CollisionMap::on_backend(Stream& stream, View<const RawId> ids) {
+  return ids.memory() == stream.backend().memory() ? ids : staged_.assign(stream, ids);
+}
+
+std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config) {
+  if (config.module != Module::mch && config.module != Module::hash) {
+    throw Error("module", fmt::format("{} has no map", name_of(config.module)),
+                "choose mch or hash");
+  }
+  require_map_config(config);
+  return (config.module == Module::mch ? make_mch_map : make_hash_map)(stream, config);
+}
+
+}  // namespace embsim

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/ops/collision.h"
+#include "embsim/backend.h"
+#include "embsim/sharding.h"
+#include "embsim/table.h"
+#include "runtime/tables/owned_buckets.h"
+
+namespace embsim {
+
+struct MapConfig {
+  Module module;       ///< mch or hash.
+  std::int64_t slots;  ///< Of the whole map.
+  CollisionOptions options{};
+  Part part{};
+  std::uint64_t seed = 0;
+
+  std::int64_t input_hash_size() const {
+    return options.input_hash_size.value_or(module == Module::mch ? kMchEmpty : 0);
+  }
+  Buckets buckets() const { return Buckets::over(input_hash_size(), options.buckets); }
+  RawId empty() const { return module == Module::mch ? kMchEmpty : kHashEmpty; }
+};
+
+/// The lookups that one bucket of MCH has had in this interval.
+struct BucketHistory {
+  std::int64_t capacity = 0;  ///< 0 until the bucket has had any.
+  std::vector<RawId> ids{};
+  std::vector<std::int32_t> steps{};
+};
+
+/// All that a map's part knows, on the host.
+struct MapState {
+  std::int64_t step = 0;
+  std::vector<RawId> ids{};  ///< By row.
+  /// By row. MCH has steps for times; hash ZCH has expiries, and no counts.
+  std::vector<Usage> usage{};
+  /// For MCH, by bucket. It may be empty in what is loaded.
+  std::vector<BucketHistory> histories{};
+};
+
+/// Gives raw ids the rows of a table of fixed height. Every backend gives the same ones.
+class CollisionMap {
+ public:
+  CollisionMap(const CollisionMap&) = delete;
+  CollisionMap& operator=(const CollisionMap&) = delete;
+  virtual ~CollisionMap() = default;
+
+  const MapConfig& config() const { return config_; }
+  /// This part's buckets and rows. Its rows count from `first_row`.
+  const OwnedBuckets& buckets() const { return buckets_; }
+  Row first_row() const { return layout_.first_row; }
+  std::int64_t rows() const { return layout_.first_slot(buckets_.end); }
+  /// The lookups that MCH left uncounted, because their history was full.
+  std::int64_t uncounted() const { return uncounted_; }
+
+  // Ids are in the host's memory or the backend's, and must be of this part's buckets.
+
+  /// Lets one batch's ids compete for slots. `now` is from 0 to 2^62. Returns the slots that
+  /// changed hands, each once.
+  std::vector<Reassignment> learn(Stream& stream, View<const RawId> ids, std::int64_t now);
+  /// Writes each id's row, and whether it has that to itself, into the backend's memory.
+  void find(Stream& stream, View<const RawId> ids, View<Row> rows, View<std::uint8_t> owned);
+
+  virtual MapState state(Stream& stream) const = 0;
+  virtual void load(Stream& stream, const MapState& state) = 0;
+
+ protected:
+  CollisionMap(const Backend& backend, const MapConfig& config);
+
+  View<const RawId> on_backend(Stream& stream, View<const RawId> ids);
+
+  MapConfig config_;
+  OwnedBuckets buckets_;
+  MapLayout layout_;
+  std::int64_t step_ = 0;
+  std::int64_t uncounted_ = 0;
+  Buffer<Reassignment> reassigned_;
+
+ private:
+  virtual std::vector<Reassignment> do_learn(Stream& stream, View<const RawId> ids,
+                                             std::int64_t now) = 0;
+  virtual void do_find(Stream& stream, MapLookup lookup) = 0;
+
+  Buffer<RawId> staged_;
+};
+
+/// Refuses settings that are out of range, by name.
+void require_map_config(const MapConfig& config);
+
+/// An empty map.
+std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config);
+
+std::unique_ptr<CollisionMap> make_mch_map(Stream& stream, const MapConfig& config);
+std::unique_ptr<CollisionMap> make_hash_map(Stream& stream, const MapConfig& config);
+
+}  // namespace embsim
