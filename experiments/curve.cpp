@@ -8,9 +8,9 @@
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"
-#include "sim/full_batches.h"
-#include "sim/memory_model.h"
-#include "sim/miss_curves.h"
+#include "sim/planner/memory_model.h"
+#include "sim/replay/full_batches.h"
+#include "sim/sizing/miss_curves.h"
 
 namespace embsim {
 namespace {

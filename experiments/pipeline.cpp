@@ -13,10 +13,10 @@
 #include "experiments/pipeline/trial.h"
 #include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/schedule_file.h"
-#include "sim/full_batches.h"
-#include "sim/pipeline/cost_model.h"
-#include "sim/pipeline/time_schedule.h"
+#include "sim/costs/cost_model.h"
+#include "sim/costs/time_schedule.h"
 #include "sim/profile/dense_time.h"
+#include "sim/replay/full_batches.h"
 
 namespace embsim {
 namespace {

@@ -12,9 +12,9 @@
 #include "experiments/cache_sizes.h"
 #include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
-#include "sim/memory_model.h"
-#include "sim/planner.h"
-#include "sim/simulation.h"
+#include "sim/planner/memory_model.h"
+#include "sim/planner/planner.h"
+#include "sim/replay/simulation.h"
 
 namespace embsim {
 namespace {

@@ -8,7 +8,7 @@
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"
-#include "sim/simulation.h"
+#include "sim/replay/simulation.h"
 
 namespace embsim {
 namespace {

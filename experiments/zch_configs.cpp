@@ -7,8 +7,8 @@
 #include "core/ops/preconditions.h"
 #include "runtime/tables/kv/eviction.h"
 #include "runtime/tables/owned_table.h"
-#include "sim/job_memory.h"
-#include "sim/memory_model.h"
+#include "sim/planner/memory_model.h"
+#include "sim/replay/job_memory.h"
 
 namespace embsim {
 namespace {

@@ -8,7 +8,7 @@ nanobind_add_module(embsim_python NB_SUPPRESS_WARNINGS
   bindings/modules.cpp bindings/operators.cpp bindings/postprocs.cpp bindings/settings.cpp
   bindings/traces.cpp)
 embsim_include_as(embsim_python PRIVATE python)
-target_link_libraries(embsim_python PRIVATE embsim_cli)
+target_link_libraries(embsim_python PRIVATE embsim_app)
 embsim_precompile(embsim_python <nanobind/nanobind.h>)
 target_compile_definitions(embsim_python PRIVATE EMBSIM_VERSION="${PROJECT_VERSION}")
 # PyTorch brings its own fmt and CUDA runtime into the process, so ours are not exported.

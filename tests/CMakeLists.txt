@@ -37,7 +37,7 @@ add_executable(embsim-tests
   experiments/replay.cpp experiments/retail.cpp experiments/ranks.cpp experiments/short_traces.cpp
   experiments/tall_tables.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp)
 target_link_libraries(embsim-tests PRIVATE
-  embsim_bench embsim_catch embsim_intrinsics
+  embsim_app embsim_catch embsim_intrinsics
   absl::strings HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
 target_compile_definitions(embsim-tests PRIVATE
   EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}"
@@ -114,11 +114,11 @@ add_test(NAME "the GPU script runs on the emulator" COMMAND ${rehearse} false)
 add_test(NAME "slow tests" COMMAND embsim-tests [long])
 add_test(NAME "a billion lookups" COMMAND embsim-tests [scale])
 add_executable(embsim-slowed
-  experiments/slowdown.cpp ${PROJECT_SOURCE_DIR}/experiments/cli/main.cpp)
+  experiments/slowdown.cpp ${PROJECT_SOURCE_DIR}/app/cli/main.cpp)
 set(forward _ZN6embsim11tbe_forwardERNS_6StreamERKNS_11ForwardArgsENS_12BasicAnyViewIvEE)
 target_compile_definitions(embsim-slowed PRIVATE FORWARD="${forward}")
 target_link_options(embsim-slowed PRIVATE LINKER:--wrap=${forward})
-target_link_libraries(embsim-slowed PRIVATE embsim_cli)
+target_link_libraries(embsim-slowed PRIVATE embsim_app)
 add_test(NAME "tests that time, on their own" COMMAND embsim-tests [timed])
 set_tests_properties("tests that time, on their own" PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
 add_test(NAME "the GPU script times the peers"

@@ -6,7 +6,7 @@ target_include_directories(embsim_workloads PUBLIC ${PROJECT_BINARY_DIR}/layers/
 
 # Only the command links this, so that users of the library need no Google Benchmark.
 add_library(embsim_bench STATIC
-  bench.cpp compare.cpp describe.cpp machine.cpp program.cpp result_file.cpp statistics.cpp
+  bench.cpp compare.cpp machine.cpp program.cpp result_file.cpp statistics.cpp
   suite.cpp trace_workloads.cpp)
 target_link_libraries(embsim_bench
   PUBLIC embsim::embsim embsim_workloads nlohmann_json::nlohmann_json
@@ -22,3 +22,4 @@ if(EMBSIM_TESTS)
   target_link_options(embsim_peer_bridge PRIVATE LINKER:--as-needed)
   set_target_properties(embsim_peer_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
+target_include_directories(embsim_bench PRIVATE ${PROJECT_BINARY_DIR}/layers/app)

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "app/report/bench_views.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "embsim/error.h"
-#include "experiments/benchmarks/views.h"
 
 // Users keep these files and programs read them: add keys, but do not rename or remove one.
 

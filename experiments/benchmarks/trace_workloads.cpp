@@ -13,7 +13,7 @@
 #include "embsim/replay.h"
 #include "embsim/trace_import.h"
 #include "reference/host_backend.h"
-#include "sim/cache_policy.h"
+#include "sim/policies/cache_policy.h"
 
 namespace embsim {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "embsim/pipeline.h"
-#include "sim/pipeline/hardware.h"
+#include "sim/costs/hardware.h"
 
 namespace embsim {
 

@@ -8,8 +8,8 @@
 #include "embsim/backends.h"
 #include "experiments/cache_sizes.h"
 #include "experiments/pipeline/postproc_chain.h"
-#include "sim/full_batches.h"
-#include "sim/pipeline/time_schedule.h"
+#include "sim/costs/time_schedule.h"
+#include "sim/replay/full_batches.h"
 
 namespace embsim {
 namespace {

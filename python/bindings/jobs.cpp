@@ -1,5 +1,5 @@
-#include "experiments/cli/output.h"
-#include "experiments/cli/program.h"
+#include "app/cli/output.h"
+#include "app/cli/program.h"
 #include "python/bindings/settings.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/ranks/launch.h"

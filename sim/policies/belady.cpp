@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "sim/cache_policy.h"
+#include "sim/policies/cache_policy.h"
 
 namespace embsim {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "sim/cache_policy.h"
-#include "sim/for_each_key.h"
+#include "sim/policies/cache_policy.h"
+#include "sim/replay/for_each_key.h"
 
 namespace embsim {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "core/portable/element_math.h"
-#include "sim/cache_policy.h"
-#include "sim/for_each_key.h"
+#include "sim/policies/cache_policy.h"
 #include "sim/policies/shadow.h"
+#include "sim/replay/for_each_key.h"
 
 namespace embsim {
 namespace {

@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "sim/cache_policy.h"
+#include "sim/policies/cache_policy.h"
 #include "sim/policies/key_list.h"
 
 namespace embsim {

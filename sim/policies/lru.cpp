@@ -4,9 +4,9 @@
 #include <limits>
 #include <utility>
 
-#include "sim/bit_ranks.h"
-#include "sim/cache_policy.h"
-#include "sim/for_each_key.h"
+#include "sim/policies/cache_policy.h"
+#include "sim/replay/for_each_key.h"
+#include "sim/sizing/bit_ranks.h"
 
 namespace embsim {
 namespace {

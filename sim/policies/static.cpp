@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "sim/cache_policy.h"
-#include "sim/for_each_key.h"
+#include "sim/policies/cache_policy.h"
+#include "sim/replay/for_each_key.h"
 
 namespace embsim {
 namespace {

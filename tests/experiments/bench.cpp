@@ -8,7 +8,7 @@
 #include "experiments/benchmarks/compare.h"
 #include "experiments/benchmarks/suite.h"
 #include "experiments/benchmarks/workloads.h"
-#include "sim/cache_policy.h"
+#include "sim/policies/cache_policy.h"
 #include "tests/support/program.h"
 
 // Nothing here depends on how fast this machine is. long.cpp times real builds.

@@ -1,8 +1,8 @@
 #include "embsim/replay.h"
 
+#include "app/report/views.h"
 #include "core/base/text.h"
 #include "embsim/trace_generate.h"
-#include "experiments/report/views.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

@@ -1,4 +1,4 @@
-#include "sim/pipeline/hardware.h"
+#include "sim/costs/hardware.h"
 
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_split.h>
@@ -10,7 +10,7 @@
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "embsim/backends.h"
-#include "sim/pipeline/cost_model.h"
+#include "sim/costs/cost_model.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

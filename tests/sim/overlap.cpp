@@ -1,7 +1,7 @@
 #include "embsim/backends.h"
 #include "runtime/pipeline/schedule_file.h"
+#include "sim/costs/time_schedule.h"
 #include "sim/events/task_graph.h"
-#include "sim/pipeline/time_schedule.h"
 #include "tests/runtime/pipelined_model.h"
 
 namespace embsim::test {

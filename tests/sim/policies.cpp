@@ -4,7 +4,7 @@
 #include "core/base/files.h"
 #include "core/portable/element_math.h"
 #include "embsim/replay.h"
-#include "sim/cache_policy.h"
+#include "sim/policies/cache_policy.h"
 #include "tests/sim/traces.h"
 
 // tests/peers/against_libcachesim.py holds the classic policies against that library.

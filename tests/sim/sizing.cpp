@@ -4,7 +4,7 @@
 #include "embsim/curve.h"
 #include "embsim/plan.h"
 #include "embsim/replay.h"
-#include "sim/knapsack.h"
+#include "sim/planner/knapsack.h"
 #include "tests/sim/traces.h"
 
 namespace embsim::test {

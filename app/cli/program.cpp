@@ -1,0 +1,134 @@
+#include "app/cli/program.h"
+
+#include <absl/strings/str_split.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <new>
+#include <thread>
+
+#include "app/cli/command.h"
+#include "app/cli/output.h"
+#include "embsim/mpi.h"
+#include "runtime/sharding/ranks/agreement.h"
+#include "runtime/sharding/ranks/launch.h"
+
+namespace embsim::cli {
+namespace {
+
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "embsim checks embedding kernels and simulates their caches.\n\n"
+      "Usage: embsim COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Command& command : commands) {
+    text += fmt::format("  {:<16} {}\n", command.name, command.summary);
+  }
+  return text +
+         "\n`embsim COMMAND --help` lists a command's options, and `embsim --version` the "
+         "version.\n";
+}
+
+ExitStatus run_command(Command command, const std::vector<std::string>& words,
+                       const OpenForeign& open_foreign) {
+  command.options.push_back(common_options());
+  const std::string name = "embsim " + command.name;
+  Arguments arguments(name, command.options, words);
+  arguments.open_foreign = open_foreign;
+  if (arguments.has("help")) {
+    print(fmt::format("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
+                      help_for(command.options)));
+    return kDone;
+  }
+  stream_options(arguments);  // A bad value is an error even where it would not be used.
+  speak_as_rank(0);
+  if (command.uses_ranks) {
+    speak_as_rank(world().rank());
+    require_same_call(world(), name);
+  }
+  return command.run(arguments);
+}
+
+extern "C" void clean_up_and_stop(int signal) {
+  PendingFile::remove_all();
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+/// Under `mpirun` it ends the job, and never returns.
+ExitStatus fail(const std::string& what, const std::string& hint) {
+  const Communicator* ranks = started_world();
+  // If all ranks have met the same, the first one's message is enough.
+  if (!speaks()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  tell("error", ranks != nullptr ? fmt::format("rank {}: {}", ranks->rank(), what) : what);
+  if (!hint.empty()) tell("hint", hint);
+  if (launch()) std::_Exit(kBadInput);
+  return kBadInput;
+}
+
+void handle_signals() {
+  for (const int signal : {SIGHUP, SIGINT, SIGPIPE, SIGTERM}) {
+    if (std::signal(signal, clean_up_and_stop) == SIG_IGN) std::signal(signal, SIG_IGN);  // nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like one to a full disk.
+}
+
+}  // namespace
+
+std::vector<Command> all_commands() {
+  return {demo_command(),        trace_import_command(), trace_generate_command(),
+          trace_stats_command(), trace_export_command(), check_command(),
+          replay_command(),      curve_command(),        plan_command(),
+          zch_command(),         infer_command(),        pipeline_command(),
+          profile_command(),     train_command(),        sweep_command(),
+          bench_command(),       bench_compare_command()};
+}
+
+ExitStatus run(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
+  const std::vector<Command> commands = all_commands();
+  // From the end, since "bench compare" also starts with "bench".
+  const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
+    const std::vector<std::string> name = absl::StrSplit(command.name, ' ');
+    return name.size() <= words.size() && std::equal(name.begin(), name.end(), words.begin());
+  });
+  if (named != commands.rend()) {
+    return run_command(*named,
+                       {words.begin() + 1 + std::ranges::count(named->name, ' '), words.end()},
+                       open_foreign);
+  }
+
+  if (words.empty()) {
+    std::fputs(overview(commands).c_str(), stderr);
+    return kBadInput;
+  }
+  if (words.back() == "--help" || words.back() == "-h" || words.front() == "help") {
+    print(overview(commands));
+  } else if (words == std::vector<std::string>{"--version"}) {
+    print("embsim " EMBSIM_VERSION "\n");
+  } else {
+    std::vector<std::string> names;
+    for (const Command& command : commands) names.push_back(command.name);
+    const std::string typed =
+        words[0] + (words[0] == "trace" && words.size() > 1 ? " " + words[1] : "");
+    throw Error(
+        "embsim",
+        in_quotes(typed) + (typed == "trace" ? " needs a second word" : " is not a command"),
+        "choose from " + joined(names));
+  }
+  return kDone;
+}
+
+ExitStatus run_program(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
+  handle_signals();
+  try {
+    return run(words, open_foreign);
+  } catch (const Error& error) {
+    return fail(error.what(), error.hint());
+  } catch (const std::bad_alloc&) {
+    return fail("out of memory", "choose smaller batches, tables or caches");
+  } catch (const std::exception& error) {
+    return fail(error.what(), "");
+  }
+}
+
+}  // namespace embsim::cli

@@ -1,0 +1,221 @@
+#include <atomic>
+#include <condition_variable>
+#include <thread>
+
+#include "app/cli/output.h"
+#include "app/cli/study.h"
+#include "core/base/interruption.h"
+#include "core/base/ratio.h"
+#include "core/base/threads.h"
+#include "embsim/mpi.h"
+#include "runtime/sharding/ranks/parcels.h"
+
+namespace embsim::cli {
+namespace {
+
+using report::Json;
+
+/// A row for each of the run's results, or one with its error.
+Json rows_of(const Study& study, std::size_t number, const std::string& digest) {
+  const Study::Run& run = study.runs[number];
+  Json row{{"run", number},          {"command", study.command}, {"trace", run.trace},
+           {"trace_digest", digest}, {"seed", run.seed},         {"version", EMBSIM_VERSION}};
+  for (const std::string& option : study.options) row["option." + option] = run.options[option];
+  for (const std::string& key : study.figures) row[key] = nullptr;
+  row["warnings"] = "";
+  row["error"] = "";
+  Json rows = Json::array();
+  try {
+    TraceReader trace(run.trace);
+    const Json all = Json::parse(run.job(trace));
+    row["warnings"] = joined(all["warnings"].get<std::vector<std::string>>(), "; ");
+    for (const Json& result : all["results"]) {
+      for (const std::string& key : study.figures) row[key] = result.value(key, Json());
+      rows.push_back(row);
+    }
+  } catch (const std::exception& error) {
+    row["error"] = printable(error.what());
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+/// Does this rank's runs on several threads.
+class Workers {
+ public:
+  Workers(const Study& study, const Communicator& ranks, int threads) : next_(ranks.rank()) {
+    for (const Study::Run& run : study.runs) {
+      if (!digests_.contains(run.trace)) digests_[run.trace] = TraceReader(run.trace).digest();
+    }
+    while (std::ssize(threads_) < threads) {
+      threads_.emplace_back([this, &study, stride = ranks.ranks()](const std::stop_token& stop) {
+        const InterruptionCheck check([&] {
+          if (stop.stop_requested()) throw Error("sweep", "has been stopped");
+        });
+        for (std::size_t run = 0;
+             !stop.stop_requested() && (run = next_.fetch_add(stride)) < study.runs.size();) {
+          Json rows = rows_of(study, run, digests_.at(study.runs[run].trace));
+          const std::lock_guard lock(mutex_);
+          finished_.push_back(std::move(rows));
+          changed_.notify_one();
+        }
+      });
+    }
+  }
+
+  /// The rows of each run that has finished since the last call. It waits only a moment, since
+  /// other ranks may have some.
+  Json take_finished() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, std::chrono::milliseconds(50), [&] { return !finished_.empty(); });
+    return std::exchange(finished_, Json::array());
+  }
+
+ private:
+  std::map<std::string, std::string> digests_;
+  std::atomic<std::size_t> next_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Json finished_ = Json::array();
+  std::vector<std::jthread> threads_;
+};
+
+/// What keeps a run from getting as far as its first batch, if anything does.
+std::optional<Error> failure_to_start(const Study::Run& run) {
+  struct Started : std::exception {};
+  try {
+    TraceReader trace(run.trace);
+    const InterruptionCheck check([] { throw Started(); });
+    run.job(trace);
+    return std::nullopt;
+  } catch (const Started&) {
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error;
+  }
+}
+
+/// A run may fail by its mix of values. A value with which none can start is a slip in the study.
+void require_usable_values(const Study& study) {
+  using Value = std::pair<std::string, std::string>;
+  std::map<Value, std::optional<Error>> failures;  // None once a run with the value has started.
+  for (const Study::Run& run : study.runs) {
+    std::vector<Value> values{{"trace", run.trace}};
+    for (const auto& [key, value] : run.options.items())
+      values.emplace_back(key, report::dump(value));
+    std::erase_if(values,
+                  [&](const Value& value) { return failures.contains(value) && !failures[value]; });
+    if (values.empty()) continue;
+    const std::optional<Error> failure = failure_to_start(run);
+    for (const Value& value : values) failures[value] = failure;
+  }
+  for (const auto& [value, failure] : failures) {
+    if (failure) throw Error(*failure);
+  }
+}
+
+/// CSV that can be read while it grows. An older file stays until a run has given a result.
+class RowWriter {
+ public:
+  explicit RowWriter(const Arguments& arguments)
+      : prints_(!arguments.has("output") && !arguments.has("json")) {
+    if (const auto path = arguments.find("output"); path && speaks())
+      file_.emplace(*path,
+                    OutputKind::starting_with("a table that a sweep wrote",
+                                              "run,command,trace,trace_digest,"),
+                    arguments.has("overwrite"));
+  }
+
+  void write(const Json& row) {
+    std::vector<std::string> names;
+    std::vector<std::string> cells;
+    for (const auto& [name, value] : row.items()) {
+      names.push_back(name);
+      cells.push_back(
+          value.is_null() ? ""
+          : value.is_string() || value.is_array()
+              ? report::text_cell(value.is_array() ? value.dump() : value.get<std::string>())
+              : value.dump());
+    }
+    if (std::exchange(is_empty_, false)) unwritten_ = report::csv_line(names);
+    unwritten_ += report::csv_line(cells);
+    has_result_ |= row["error"].get<std::string>().empty();
+    if (prints_) print(std::exchange(unwritten_, ""));
+    if (file_ && has_result_) file_->append(std::exchange(unwritten_, ""));
+  }
+
+  bool has_result() const { return has_result_; }
+
+ private:
+  bool prints_;
+  bool is_empty_ = true;
+  bool has_result_ = false;
+  std::string unwritten_;
+  std::optional<GrowingFile> file_;
+};
+
+ExitStatus run_sweep(const Arguments& arguments) {
+  if (arguments.files().size() != 1)
+    throw Error("embsim sweep", "needs one study",
+                "write it as in `embsim sweep study.toml -o results.csv`");
+  if (arguments.has("report"))
+    throw Error("--report", "a sweep gives only its table", "leave it out, and plot that");
+  const StreamOptions options = stream_options(arguments);
+  const Study study = read_study(arguments.files().front(), options.seed);
+  if (const auto output = arguments.find("output")) {
+    require_different_files(arguments.files().front(), *output);
+    for (const Study::Run& run : study.runs) {
+      require_different_files(run.trace, *output);
+      for (const Json& value : run.options.flatten()) {
+        if (value.is_string()) require_different_files(value.get<std::string>(), *output);
+      }
+    }
+  }
+  require_usable_values(study);
+  RowWriter writer(arguments);
+  const auto progress =
+      arguments.has("output") || arguments.has("json") ? progress_meter("sweeping") : nullptr;
+  Workers workers(study, world(), thread_count(options.threads));
+
+  std::map<std::size_t, Json> by_run;
+  while (by_run.size() < study.runs.size()) {
+    interruption_point();
+    for (const std::string& text : all_gather(world(), report::dump(workers.take_finished()))) {
+      for (const Json& rows : Json::parse(text)) {
+        for (const Json& row : by_run[rows[0]["run"]] = rows) writer.write(row);
+      }
+    }
+    if (progress) progress(share(std::ssize(by_run), std::ssize(study.runs)));
+  }
+
+  Json all = Json::array();
+  for (const auto& [run, rows] : by_run) all.insert(all.end(), rows.begin(), rows.end());
+  if (arguments.has("json")) {
+    print(report::dump({{"runs", study.runs.size()}, {"rows", all}}));
+  } else if (arguments.has("output") && writer.has_result()) {
+    print(fmt::format("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
+                      counted(std::ssize(all), "row"), *arguments.find("output")));
+  }
+  const auto failed = std::find_if(all.begin(), all.end(), [](const Json& row) {
+    return !row["error"].get<std::string>().empty();
+  });
+  if (failed == all.end() || !speaks()) return kDone;
+  throw Error(fmt::format("run {}", (*failed)["run"].dump()), (*failed)["error"],
+              writer.has_result() ? "the table has the other runs, and every error"
+                                  : "no run gave a result");
+}
+
+}  // namespace
+
+Command sweep_command() {
+  return {"sweep",
+          "Run a grid of replay, zch or pipeline over threads and ranks, into one table",
+          "STUDY.toml [-o TABLE.csv]",
+          {{"Options",
+            {{"output,o", "TABLE.csv",
+              "write the rows there as they finish (default: standard output)"}}}},
+          run_sweep,
+          /*uses_ranks=*/true};
+}
+
+}  // namespace embsim::cli

@@ -1,0 +1,78 @@
+#include "app/report/bench_views.h"
+#include "core/base/text.h"
+
+namespace embsim::report {
+namespace {
+
+std::string duration(double seconds) {
+  if (seconds >= 0.9995) return fmt::format("{:.2f} s", seconds);
+  return seconds >= 0.9995e-3 ? fmt::format("{:.3g} ms", seconds * 1e3)
+                              : fmt::format("{:.3g} us", seconds * 1e6);
+}
+
+std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * share); }
+
+Paragraph setting_of(const BenchResult& result) {
+  const Machine& machine = result.machine;
+  std::string text =
+      fmt::format("Timed {} on {} of {} ({}){}.", result.input, counted(result.threads, "thread"),
+                  machine.cpu.empty() ? "this CPU" : machine.cpu, machine.instruction_set,
+                  machine.gpu.empty() ? "" : ", and on " + machine.gpu);
+  for (const auto& [name, what] :
+       {std::pair(kMemoryLimit, "Memory reads"), {kGpuMemoryLimit, "The GPU copies"}}) {
+    if (!result.limits.contains(name)) continue;
+    text += fmt::format(" {} at {:.1f} GB/s.", what, quantile(result.limits.at(name), 0.5) / 1e9);
+  }
+  return {text};
+}
+
+}  // namespace
+
+Document describe(const BenchResult& result) {
+  Table table{"lrrrrr", {"benchmark", "a call", "spread", "M ids/s", "GB/s", "of limit"}};
+  BarChart chart{"Share of the memory's limit"};
+  for (const Timing& timing : result.timings) {
+    const double seconds = quantile(timing.seconds, 0.5);
+    const double spread = (quantile(timing.seconds, 1) - quantile(timing.seconds, 0)) / seconds;
+    const std::optional<double> share = result.share_of_limit(timing, seconds);
+    table.rows.push_back({timing.name, duration(seconds),
+                          timing.seconds.size() > 1 ? fmt::format("{:.0f}%", 100 * spread) : "-",
+                          fmt::format("{:.2f}", timing.lookups / seconds / 1e6),
+                          fmt::format("{:.2f}", timing.bytes / seconds / 1e9),
+                          share ? fmt::format("{:.1f}%", 100 * *share) : "-"});
+    if (share) chart.bars.push_back({timing.name, *share, table.rows.back().back()});
+  }
+  Document document{setting_of(result), table};
+  add_notes(result.notes, document);
+  if (!chart.bars.empty()) document.emplace_back(chart);
+  return document;
+}
+
+Document describe(const BenchComparison& comparison) {
+  using enum Change::Verdict;
+  Table table{"lrrrrrl",
+              {"benchmark", "before", "after", "change",
+               fmt::format("{:.0f}% interval", 100 * kConfidence), "rounds", "verdict"}};
+  for (const Change& one : comparison.changes) {
+    table.rows.push_back({one.name, duration(one.seconds_before), duration(one.seconds_after),
+                          signed_percent(one.change.estimate),
+                          signed_percent(one.change.low) + " to " + signed_percent(one.change.high),
+                          std::to_string(one.rounds),
+                          one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
+  }
+  std::string summary =
+      fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
+                  counted(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
+                  100 * comparison.threshold, comparison.count(faster));
+  if (const std::int64_t open = comparison.count(unclear); open > 0) {
+    summary += fmt::format(" Noise leaves {} unclear: {}.", open,
+                           comparison.interleaved
+                               ? "raise --rounds, or try --threads 1 or a quieter machine"
+                               : "pass the two programs, to have them take turns");
+  }
+  Document document{table, Paragraph{summary}};
+  add_notes(comparison.notes, document);
+  return document;
+}
+
+}  // namespace embsim::report

@@ -1,0 +1,83 @@
+#include <algorithm>
+
+#include "app/report/views.h"
+#include "core/base/text.h"
+
+namespace embsim::report {
+namespace {
+
+/// A row for each source and operator, and a column for each backend.
+Table verdict_table(const std::vector<Check>& checks) {
+  Table table{"ll", {"inputs", "operator"}};
+  for (const Check& check : checks) {
+    auto column = std::find(table.header.begin() + 2, table.header.end(), check.backend);
+    if (column == table.header.end()) {
+      column = table.header.insert(column, check.backend);
+      table.alignment += 'l';
+    }
+    auto row = std::find_if(table.rows.begin(), table.rows.end(), [&](const auto& cells) {
+      return cells[0] == check.source && cells[1] == check.op;
+    });
+    if (row == table.rows.end()) row = table.rows.insert(row, {check.source, check.op});
+    row->resize(table.header.size(), "-");
+    (*row)[column - table.header.begin()] =
+        !check.passed() ? "FAILED"
+        : check.worst_error_over_bound == 0
+            ? "ok"
+            : fmt::format("ok ({:.2f})", check.worst_error_over_bound);
+  }
+  for (auto& row : table.rows) row.resize(table.header.size(), "-");
+  return table;
+}
+
+Table failure_table(const Check& check) {
+  Table table{"ll", {}};
+  if (check.values_wrong > 0) {
+    table.rows.push_back({"wrong", fmt::format("{} of {}", with_commas(check.values_wrong),
+                                               counted(check.values_compared, "value"))});
+  }
+  if (const auto& worst = check.worst_wrong; worst && check.first_wrong) {
+    table.rows.push_back({"worst", worst->place == check.first_wrong->place
+                                       ? "the same as the first, above"
+                                       : worst->place + ": " + worst->difference});
+  }
+  for (const std::string& departure : check.fbgemm_departures) {
+    table.rows.push_back({"as in FBGEMM", departure});
+  }
+  if (!check.shrunk_case.empty()) table.rows.push_back({"shrunk to", check.shrunk_case.string()});
+  return table;
+}
+
+}  // namespace
+
+Document describe(const CheckResult& result) {
+  Document document{verdict_table(result.checks)};
+  BarChart chart{"Worst error over its bound, in fp32 outputs"};
+  std::int64_t failed = 0;
+  std::int64_t values = 0;
+  for (const Check& check : result.checks) {
+    values += check.values_compared;
+    const std::string name = fmt::format("{}, {}, {}", check.source, check.op, check.backend);
+    const double worst = check.worst_error_over_bound;
+    if (!check.passed()) {
+      ++failed;
+      document.emplace_back(Paragraph{fmt::format("FAILED {}: {}", name, check.failure)});
+      if (const Table details = failure_table(check); !details.rows.empty())
+        document.emplace_back(details);
+    } else if (worst > 0) {
+      chart.bars.push_back({name, worst, fmt::format("{:.3f}", worst)});
+    }
+  }
+  const std::string checks = counted(std::ssize(result.checks), "check");
+  document.emplace_back(Paragraph{
+      failed > 0
+          ? fmt::format("{} of {} failed.", failed, checks)
+          : fmt::format(
+                "{} passed, over {}.{}", checks, counted(values, "value"),
+                chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.")});
+  add_notes(result.notes, document);
+  if (!chart.bars.empty()) document.emplace_back(chart);
+  return document;
+}
+
+}  // namespace embsim::report

@@ -1,0 +1,182 @@
+#include <map>
+
+#include "app/report/figures.h"
+#include "app/report/views.h"
+#include "runtime/pipeline/stage.h"
+
+namespace embsim::report {
+namespace {
+
+std::string micros(double us) { return with_commas(std::llround(us)); }
+
+std::string change(double value, double from) {
+  return from > 0 ? fmt::format("{:+.1f}%", 100 * (value / from - 1)) : "-";
+}
+
+/// It says whether postprocs are pipelined, if the schedule is there both ways.
+std::string title_of(const ScheduleResult& own, const PipelineResult& all) {
+  const bool twice = std::ranges::count(all.results, own.schedule, &ScheduleResult::schedule) > 1;
+  return own.schedule + (!twice ? "" : own.pipeline_postproc ? " (on)" : " (off)");
+}
+
+Paragraph setting_of(const PipelineResult& result) {
+  using enum PipelineResult::DenseSource;
+  const bool was_run = result.results.front().measured_step_us.has_value();
+  const std::string where =
+      was_run ? fmt::format("with each stage as timed alone on the {} backend", result.hardware)
+              : fmt::format("on {} of {}, with the costs of the trace's last {}",
+                            counted(result.ranks, "rank"), result.hardware,
+                            counted(result.batches, "batch", "batches"));
+  const char* source = result.dense_source == given ? "as given"
+                       : result.dense_source == profile
+                           ? "as in the profile"
+                           : "which is an assumption: pass --dense-us or --from-profile. From its "
+                             "break-even on, a schedule hides all that it can";
+  std::string text =
+      fmt::format("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
+                  counted(result.steps, "step"), where, micros(result.forward_us),
+                  micros(result.backward_us), source);
+  if (!was_run)
+    text += fmt::format(" Its all-reduce and optimizer are those of {} --dense-parameters.",
+                        with_commas(result.dense_parameters));
+  return {text};
+}
+
+Table summary_of(const PipelineResult& result) {
+  const ScheduleResult& first = result.results.front();
+  Table table{"lrrrrr", {"schedule", "step, us", "change", "overlap", "extra memory", "hazards"}};
+  if (first.break_even_us) table.header.emplace_back("break-even, us");
+  if (first.measured_step_us) table.header.insert(table.header.end(), {"as run, us", "error"});
+  table.alignment.resize(table.header.size(), 'r');
+  for (const ScheduleResult& own : result.results) {
+    auto& row = table.rows.emplace_back(std::vector{
+        title_of(own, result), micros(own.step_us),
+        &own == &first ? "" : change(own.step_us, first.step_us), percent(own.overlap, 0),
+        own.measured_step_us ? "-" : in_bytes(static_cast<double>(own.extra_bytes)),
+        std::to_string(std::ranges::count(own.hazards, false, &Hazard::intended))});
+    if (own.break_even_us) row.push_back(micros(*own.break_even_us));
+    if (own.measured_step_us)
+      row.insert(row.end(),
+                 {micros(*own.measured_step_us), change(own.step_us, *own.measured_step_us)});
+  }
+  return table;
+}
+
+/// A late stage shares the row of its early twin.
+Table exposed_times(const PipelineResult& result) {
+  std::vector<std::string> names(kNames<Role>.begin(), kNames<Role>.end());
+  std::map<std::string, std::vector<double>> exposed;
+  Table table{"l", {"exposed, us"}};
+  for (std::size_t column = 0; const ScheduleResult& own : result.results) {
+    table.header.push_back(title_of(own, result));
+    for (const StageTime& stage : own.stages) {
+      const std::string name = stage.stage.substr(stage.stage.starts_with("late_") ? 5 : 0);
+      if (std::ranges::count(names, name) == 0) names.push_back(name);
+      exposed.try_emplace(name, result.results.size()).first->second[column] += stage.exposed_us;
+    }
+    ++column;
+  }
+  table.alignment.resize(table.header.size(), 'r');
+  for (const std::string& name : names) {
+    if (!exposed.contains(name) || std::ranges::max(exposed[name]) < 0.5) continue;
+    auto& row = table.rows.emplace_back(1, name);
+    for (const double us : exposed[name]) row.push_back(us < 0.5 ? "-" : micros(us));
+  }
+  return table;
+}
+
+Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all) {
+  std::vector<std::string> stages;
+  for (const PathStep& step : own.critical_path) {
+    const std::string name =
+        step.stage +
+        (step.batch == 0 || step.stage == "launches" ? "" : fmt::format("({:+})", step.batch));
+    if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
+      stages.push_back(name);
+  }
+  return {fmt::format("The critical path of {}, the fastest without a hazard: {}.",
+                      title_of(own, all), joined(stages, " > "))};
+}
+
+/// Some steps in the middle.
+GanttChart chart_of(const Timeline& timeline, double span_us) {
+  const double from =
+      timeline.spans.empty() ? 0 : timeline.spans[timeline.spans.size() / 2].start_us;
+  GanttChart chart{{timeline.name}, from, from + span_us};
+  std::ranges::copy_if(timeline.spans, std::back_inserter(chart.timeline.spans),
+                       [&](const Timeline::Span& span) {
+                         return span.end_us > chart.from_us && span.start_us < chart.to_us;
+                       });
+  return chart;
+}
+
+std::vector<std::string> figures_of(const std::string& name, const ProfileFigures& figures,
+                                    bool scaled) {
+  const auto overlap = [](const std::optional<double>& share) {
+    return share ? percent(*share, 1) : "-";
+  };
+  std::vector row{name, micros(figures.measured_step_us), micros(figures.unscaled_step_us),
+                  change(figures.unscaled_step_us, figures.measured_step_us),
+                  percent(figures.start_error)};
+  if (scaled)
+    row.insert(row.end(), {micros(figures.replayed_step_us),
+                           change(figures.replayed_step_us, figures.unscaled_step_us)});
+  row.insert(row.end(), {overlap(figures.measured_overlap), overlap(figures.replayed_overlap)});
+  if (figures.transfer_us)
+    row.insert(row.end(), {micros(*figures.waiting_us), micros(*figures.transfer_us)});
+  return row;
+}
+
+}  // namespace
+
+Document describe(const PipelineResult& result) {
+  Document document{setting_of(result), summary_of(result), exposed_times(result)};
+  const ScheduleResult& best = *std::ranges::min_element(
+      result.results, {},
+      [](const ScheduleResult& own) { return std::pair(!own.is_safe(), own.step_us); });
+  if (best.is_safe()) document.emplace_back(critical_path_of(best, result));
+  const double longest = std::ranges::max_element(result.results, {}, &StepTime::step_us)->step_us;
+  for (const ScheduleResult& own : result.results) {
+    for (const Hazard& hazard : own.hazards)
+      document.emplace_back(
+          Paragraph{fmt::format("{} in {}: {}.", hazard.intended ? "Intended" : "Hazard",
+                                title_of(own, result), hazard.text)});
+  }
+  add_notes(result.notes, document);
+  for (const ScheduleResult& own : result.results) {
+    document.emplace_back(chart_of(own.timeline, 2 * longest));
+    if (own.measured_step_us) document.emplace_back(chart_of(own.measured_timeline, 2 * longest));
+  }
+  return document;
+}
+
+Document describe(const ProfileResult& result) {
+  const bool scaled = !result.scales.empty();
+  Table table{"l", {"rank", "measured step, us", "replayed", "error", "kernels' starts"}};
+  if (scaled) table.header.insert(table.header.end(), {"scaled", "change"});
+  table.header.insert(table.header.end(), {"measured overlap", scaled ? "scaled" : "replayed"});
+  if (result.transfer_us) table.header.insert(table.header.end(), {"waiting, us", "transfer"});
+  table.alignment.resize(table.header.size(), 'r');
+  for (const RankProfile& rank : result.ranks)
+    table.rows.push_back(figures_of(std::to_string(rank.rank.value_or(0)), rank, scaled));
+  if (result.ranks.size() > 1) table.rows.push_back(figures_of("all", result, scaled));
+
+  Document document{
+      Paragraph{
+          fmt::format("{} on {}. Overlap is the share of NCCL's time in which another kernel runs.",
+                      counted(result.steps, "step"), counted(std::ssize(result.ranks), "rank"))},
+      table};
+  for (const auto& scale : result.scales)
+    document.emplace_back(Paragraph{fmt::format("{} scales {} by {}.", in_quotes(scale.pattern),
+                                                counted(scale.kernels, "kernel"), scale.factor)});
+  for (const std::string& sign : result.incomplete)
+    document.emplace_back(Paragraph{"The profile is incomplete. " + sign + "."});
+  add_notes(result.notes, document);
+  const double shown_us = std::max(result.measured_step_us, result.replayed_step_us) *
+                          static_cast<double>(std::min<std::int64_t>(result.steps, 2));
+  for (const Timeline& timeline : std::span(result.timelines).first(2))
+    document.emplace_back(GanttChart{timeline, 0, shown_us});
+  return document;
+}
+
+}  // namespace embsim::report

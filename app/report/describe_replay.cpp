@@ -1,0 +1,218 @@
+#include <algorithm>
+#include <set>
+
+#include "app/report/figures.h"
+#include "app/report/views.h"
+
+namespace embsim::report {
+namespace {
+
+std::string size_of(const CacheResult& cache) {
+  return cache.load_factor ? fmt::format("{}", *cache.load_factor) : "-";
+}
+
+std::string name_of(const CacheResult& cache) {
+  return fmt::format("{}, {}", cache.policy, counted(cache.cache_rows, "row"));
+}
+
+Table hit_rate_table(const ReplayResult& result) {
+  Table table{"lrrrrrr",
+              {"policy", "load factor", "cache rows", "lookups", "misses", "hits per lookup",
+               "per distinct id"}};
+  const bool all_filled = std::ranges::all_of(result.results, &CacheResult::filled);
+  if (!all_filled) {
+    table.alignment += 'l';
+    table.header.emplace_back("filled");
+  }
+  for (const CacheResult& cache : result.results) {
+    table.rows.push_back({cache.policy, size_of(cache), with_commas(cache.cache_rows),
+                          with_commas(cache.lookups), with_commas(cache.misses),
+                          percent(cache.hit_rate()), percent(cache.distinct_hit_rate())});
+    if (!all_filled) table.rows.back().emplace_back(cache.filled ? "yes" : "no");
+  }
+  return table;
+}
+
+Table worst_rank_table(const ReplayResult& result, std::int64_t batches) {
+  Table table{"lrrrrrr",
+              {"policy", "cache rows", "worst rank", "its lookups", "misses", "hits per lookup",
+               "host link a batch"}};
+  for (const CacheResult& cache : result.results) {
+    const RankCounts& worst = cache.ranks[cache.worst_rank()];
+    table.rows.push_back({cache.policy, with_commas(cache.cache_rows),
+                          std::to_string(cache.worst_rank()), with_commas(worst.lookups),
+                          with_commas(worst.misses), percent(worst.hit_rate()),
+                          cache.explained ? bytes_per(worst.link_bytes(), batches) : "-"});
+  }
+  return table;
+}
+
+/// Begins with these columns, and goes on with those that `add_causes` fills.
+Table cause_table(const std::string& alignment, std::vector<std::string> header) {
+  header.insert(header.end(), {"cold", "capacity", "conflict", "locked", "to GPU a batch",
+                               "to host", "samples all hit"});
+  return {alignment + "rrrrrrr", header};
+}
+
+void add_causes(std::vector<std::string> row, const CacheCounts& counts, std::int64_t batches,
+                Table& table) {
+  for (const std::int64_t misses :
+       {counts.cold_misses, counts.capacity_misses, counts.conflict_misses, counts.locked_misses}) {
+    row.push_back(with_commas(misses));
+  }
+  row.insert(row.end(),
+             {bytes_per(counts.bytes_to_gpu, batches), bytes_per(counts.bytes_to_host, batches),
+              percent(counts.all_hit_share())});
+  table.rows.push_back(std::move(row));
+}
+
+/// Hit rates side by side, or for a single cache all that is known.
+Table table_by_table(const ReplayResult& result, std::int64_t batches) {
+  const CacheResult& first = result.results.front();
+  if (result.results.size() == 1) {
+    Table table = cause_table("lrr", {"table", "lookups", "hits"});
+    for (const TableCounts& counts : first.tables) {
+      add_causes({counts.name, with_commas(counts.lookups), percent(counts.hit_rate())}, counts,
+                 batches, table);
+    }
+    return table;
+  }
+  Table table{"l", {"hits per lookup"}, {{"with cache rows"}}};
+  for (const TableCounts& counts : first.tables) table.rows.push_back({counts.name});
+  for (const CacheResult& cache : result.results) {
+    table.alignment += 'r';
+    table.header.push_back(cache.policy);
+    table.rows[0].push_back(with_commas(cache.cache_rows));
+    for (std::size_t t = 0; t < cache.tables.size(); ++t)
+      table.rows[t + 1].push_back(percent(cache.tables[t].hit_rate()));
+  }
+  return table;
+}
+
+/// A column for each cache, since the counters' names are long.
+Table counter_table(const ReplayResult& result, const std::string& policy) {
+  Table table{"l", {"uvm_cache_stats of " + policy}};
+  for (const std::string_view name : UvmCacheStats::kNames)
+    table.rows.push_back({std::string(name)});
+  for (const CacheResult& cache : result.results) {
+    if (cache.policy != policy || !cache.uvm_cache_stats) continue;
+    table.alignment += 'r';
+    table.header.push_back(counted(cache.cache_sets, "set"));
+    const auto values = cache.uvm_cache_stats->values();
+    for (std::size_t i = 0; i < values.size(); ++i) table.rows[i].push_back(with_commas(values[i]));
+  }
+  return table;
+}
+
+LineChart size_chart(const ReplayResult& result, const std::string& title,
+                     double (CacheCounts::*rate)() const) {
+  LineChart chart{title, "cache rows", /*log_x=*/true};
+  for (const CacheResult& cache : result.results) {
+    if (cache.lookups == 0) continue;
+    if (chart.series.empty() || chart.series.back().name != cache.policy)
+      chart.series.push_back({cache.policy});
+    chart.series.back().add(cache.cache_rows, (cache.*rate)());
+    std::ranges::sort(chart.series.back().points, {}, &Point::x);
+  }
+  return chart;
+}
+
+LineChart history_chart(const ReplayResult& result, const std::string& policy) {
+  LineChart chart{policy + ": hits per lookup as the trace goes on", "batch"};
+  for (const CacheResult& cache : result.results) {
+    if (cache.policy != policy) continue;
+    Series& series = chart.series.emplace_back(Series{counted(cache.cache_rows, "row")});
+    for (const BatchCounts& run : cache.history) {
+      if (run.lookups > 0) series.add(run.first_batch + run.batches, run.hit_rate());
+    }
+  }
+  return chart;
+}
+
+std::string setting_of(const ReplayResult& result) {
+  std::string text = fmt::format("{} over {}", counted(result.batches, "batch", "batches"),
+                                 counted(result.cached_rows, "cacheable row"));
+  if (result.caches != 1 || result.ranks > 1)
+    text += fmt::format(", in {} on {}", counted(result.caches, "cache"),
+                        counted(result.ranks, "rank"));
+  text += fmt::format(", on the {} backend.", result.backend);
+  if (result.warmup > 0)
+    text += fmt::format(" The first {} warm up, and are not counted.", with_commas(result.warmup));
+  return text;
+}
+
+void note_unfilled(const ReplayResult& result, Document& document) {
+  std::set<std::optional<std::int64_t>> needs;
+  for (const CacheResult& cache : result.results) {
+    if (!cache.filled) needs.insert(cache.batches_to_fill);
+  }
+  if (needs.empty()) return;
+  needs.erase(std::nullopt);
+  document.emplace_back(Paragraph{
+      needs.empty()
+          ? "A cache that did not fill is larger than the trace needs: new rows had stopped coming."
+          : fmt::format("A cache that did not fill shows a cold start, and not a steady state. "
+                        "Filling takes about {}{} batches or more, and the trace has {}.",
+                        with_commas(**needs.begin()),
+                        needs.size() > 1 ? " to " + with_commas(**needs.rbegin()) : "",
+                        with_commas(result.batches))});
+}
+
+void note_turns(const ReplayResult& result, Document& document) {
+  std::vector<std::string> by_batch;
+  bool others = false;
+  for (const CacheResult& cache : result.results) {
+    others |= !cache.by_batch;
+    if (cache.by_batch && std::ranges::count(by_batch, cache.policy) == 0)
+      by_batch.push_back(cache.policy);
+  }
+  if (by_batch.empty() || !others) return;
+  add_notes(
+      {fmt::format("for {}, each lookup of a row that was absent before its batch misses; for "
+                   "the others, only the first. "
+                   "Compare them per distinct id",
+                   joined(by_batch))},
+      document);
+}
+
+void add_explanation(const ReplayResult& result, std::int64_t batches, Document& document) {
+  Table causes = cause_table("lr", {"misses of", "cache rows"});
+  BarChart traffic{"Bytes over the host link a batch, both ways"};
+  for (const CacheResult& cache : result.results) {
+    add_causes({cache.policy, with_commas(cache.cache_rows)}, cache, batches, causes);
+    traffic.bars.push_back({name_of(cache), static_cast<double>(cache.link_bytes()),
+                            bytes_per(cache.link_bytes(), batches)});
+  }
+  document.insert(document.end(), {causes, traffic});
+  if (result.results.front().tables.size() > 1)
+    document.emplace_back(table_by_table(result, batches));
+}
+
+}  // namespace
+
+Document describe(const ReplayResult& result) {
+  const std::int64_t batches = result.batches - result.warmup;
+  const bool explained = result.results.front().explained;
+  Document document{Paragraph{setting_of(result)}, hit_rate_table(result)};
+  note_unfilled(result, document);
+  note_turns(result, document);
+  document.insert(
+      document.end(),
+      {size_chart(result, "Hits per lookup by cache size", &CacheCounts::hit_rate),
+       size_chart(result, "Hits per distinct id of a batch", &CacheCounts::distinct_hit_rate)});
+  if (result.ranks > 1) document.emplace_back(worst_rank_table(result, batches));
+  if (explained) add_explanation(result, batches, document);
+
+  std::set<std::string> described;
+  for (const CacheResult& cache : result.results) {
+    if (!described.insert(cache.policy).second) continue;
+    document.emplace_back(history_chart(result, cache.policy));
+    if (cache.uvm_cache_stats) document.emplace_back(counter_table(result, cache.policy));
+  }
+  if (!explained)
+    document.emplace_back(Paragraph{
+        "--explain adds each table, the causes of misses, and the bytes over the host link."});
+  return document;
+}
+
+}  // namespace embsim::report

@@ -1,0 +1,114 @@
+#include "app/report/figures.h"
+#include "app/report/views.h"
+#include "core/names.h"
+
+namespace embsim::report {
+namespace {
+
+Table locality_table(const TraceStats& stats) {
+  Table table{"lrrrrrrr",
+              {"table", "empty bags", "longest bag", "top 1% of ids", "top 10%", "Zipf fit",
+               "distinct a batch", "at most"}};
+  for (const TableStats& entry : stats.tables) {
+    const Locality locality = entry.locality.value_or(Locality());
+    table.rows.push_back(
+        {entry.table.name, percent(share(locality.empty_bags, entry.bags), 1),
+         with_commas(locality.longest_bag), percent(locality.top_1_percent_share, 1),
+         percent(locality.top_10_percent_share, 1),
+         locality.zipf_exponent ? fmt::format("{:.2f}", *locality.zipf_exponent) : "-",
+         with_commas(std::llround(locality.mean_distinct_per_batch)),
+         with_commas(locality.most_distinct_per_batch)});
+  }
+  return table;
+}
+
+/// Over all tables.
+Table reuse_table(const TraceStats& stats) {
+  std::vector<ReuseBin> bins;
+  ReuseBin all;
+  for (const TableStats& entry : stats.tables) {
+    if (!entry.locality) continue;
+    bins.resize(entry.locality->reuse.size());
+    for (auto sum = bins.begin(); const ReuseBin& bin : entry.locality->reuse) {
+      *sum = {bin.fewest_uses, bin.most_uses, sum->ids + bin.ids, sum->lookups + bin.lookups};
+      ++sum;
+    }
+    all.ids += entry.distinct_ids;
+    all.lookups += entry.lookups;
+  }
+  while (!bins.empty() && bins.back().ids == 0) bins.pop_back();
+  Table table{"lrr", {"uses of an id", "share of ids", "share of lookups"}};
+  for (const auto& [fewest, most, ids, lookups] : bins) {
+    const std::string end = !most ? " or more" : *most > fewest ? " to " + with_commas(*most) : "";
+    table.rows.push_back({with_commas(fewest) + end, percent(share(ids, all.ids), 1),
+                          percent(share(lookups, all.lookups), 1)});
+  }
+  return table;
+}
+
+void add_locality_charts(const TraceStats& stats, Document& document) {
+  LineChart reuse{"Share of lookups by how often their id is used", "uses of an id, from",
+                  /*log_x=*/true};
+  LineChart working_set{.title = "Working set: distinct ids in each run of batches",
+                        .x_label = "batch",
+                        .values = LineChart::Values::counts};
+  LineChart growth{
+      .title = "Distinct ids so far", .x_label = "batch", .values = LineChart::Values::counts};
+  for (const TableStats* entry : busiest(stats.tables)) {
+    if (!entry->locality) continue;
+    for (LineChart* chart : {&reuse, &working_set, &growth})
+      chart->series.push_back({entry->table.name});
+    for (const ReuseBin& bin : entry->locality->reuse) {
+      reuse.series.back().add(bin.fewest_uses, share(bin.lookups, entry->lookups));
+    }
+    for (const WorkingSet& run : entry->locality->working_set) {
+      working_set.series.back().add(run.batches, static_cast<double>(run.distinct_ids));
+      growth.series.back().add(run.batches, static_cast<double>(run.ids_so_far));
+    }
+  }
+  document.insert(document.end(), {reuse, working_set, growth});
+}
+
+}  // namespace
+
+Document describe(const TraceStats& stats) {
+  Table table{"lrrllrrr",
+              {"table", "rows", "dim", "type", "ids", "lookups", "per bag", "distinct ids"}};
+  BarChart chart{"Lookups by table"};
+  std::int64_t lookups = 0;
+  for (const TableStats& entry : stats.tables) {
+    const TableSpec& spec = entry.table;
+    table.rows.push_back(
+        {spec.name, with_commas(spec.rows), std::to_string(spec.dim), std::string(type_name(spec)),
+         std::string(name_of(spec.ids)), with_commas(entry.lookups),
+         entry.bags == 0 ? "-" : fmt::format("{:.1f}", share(entry.lookups, entry.bags)),
+         with_commas(entry.distinct_ids)});
+    chart.bars.push_back(
+        {spec.name, static_cast<double>(entry.lookups), with_commas(entry.lookups)});
+    lookups += entry.lookups;
+  }
+  Document document{
+      Paragraph{fmt::format("{} in {}, with {} of {}.", counted(stats.samples, "sample"),
+                            counted(stats.batches, "batch", "batches"), counted(lookups, "lookup"),
+                            counted(std::ssize(stats.tables), "table"))},
+      table, chart};
+  for (const TableStats& entry : stats.tables) {
+    if (entry.out_of_range > 0)
+      document.emplace_back(Paragraph{fmt::format("Ids outside the table {} went to row 0 in {}.",
+                                                  in_quotes(entry.table.name),
+                                                  counted(entry.out_of_range, "lookup"))});
+  }
+  if (stats.tables.front().locality) {
+    document.insert(document.end(), {locality_table(stats), reuse_table(stats)});
+    add_locality_charts(stats, document);
+  }
+  return document;
+}
+
+Document describe(const ExportResult& result) {
+  Table table{"l", {"written"}};
+  for (const std::filesystem::path& file : result.files) table.rows.push_back({file.string()});
+  return {table};
+}
+
+}  // namespace embsim::report

@@ -1,0 +1,65 @@
+#include <numeric>
+
+#include "app/report/figures.h"
+#include "app/report/views.h"
+#include "core/names.h"
+#include "core/portable/element_math.h"
+
+namespace embsim::report {
+namespace {
+
+/// The mean loss of each of up to `most` runs of steps, by their last step.
+std::vector<Point> losses_of(const TrainResult& result, std::int64_t most) {
+  std::vector<Point> points;
+  const std::int64_t steps = std::ssize(result.loss);
+  for (std::int64_t first = 0, run = ceil_div(steps, most); first < steps; first += run) {
+    const std::int64_t end = std::min(first + run, steps);
+    points.push_back({static_cast<double>(result.first_step + end),
+                      std::reduce(result.loss.begin() + first, result.loss.begin() + end) /
+                          static_cast<double>(end - first)});
+  }
+  return points;
+}
+
+Table tables_of(const TrainResult& result) {
+  constexpr std::size_t kMostRanksShown = 4;
+  Table table{"llrllr", {"table", "module", "rows", "placement", "sharding", "ranks"}};
+  for (const auto& [spec, sharding, ranks] : result.tables) {
+    table.rows.push_back(
+        {spec.name, std::string(name_of(spec.module)),
+         spec.module == Module::kv ? "-" : with_commas(spec.rows),
+         std::string(name_of(spec.placement)), std::string(name_of(sharding)),
+         ranks.size() > kMostRanksShown ? fmt::format("{} of them", ranks.size()) : joined(ranks)});
+  }
+  return table;
+}
+
+}  // namespace
+
+Document describe(const TrainResult& result) {
+  Document document{
+      Paragraph{fmt::format(
+          "{} in {} on {} under {}{}. Labels come from {}.", counted(result.samples, "sample"),
+          counted(std::ssize(result.loss), "step"), counted(result.ranks, "rank"), result.schedule,
+          result.samples == 0 ? ""
+                              : fmt::format(", at {} samples a second",
+                                            with_commas(std::llround(result.samples_per_second()))),
+          result.teacher ? "a seeded teacher model" : "the trace")},
+      tables_of(result)};
+  Table losses{"rr", {"up to step", "mean loss"}};
+  for (const Point& point : losses_of(result, 5))
+    losses.rows.push_back({with_commas(std::llround(point.x)), fmt::format("{:.4f}", point.y)});
+  if (!losses.rows.empty()) {
+    document.emplace_back(losses);
+    document.emplace_back(LineChart{"Loss",
+                                    "steps",
+                                    /*log_x=*/false,
+                                    LineChart::Values::numbers,
+                                    {{"mean over the global batch", losses_of(result, 200)}}});
+  }
+  document.emplace_back(Paragraph{"Weights digest: " + result.weights_digest});
+  add_notes(result.notes, document);
+  return document;
+}
+
+}  // namespace embsim::report

@@ -1,0 +1,93 @@
+#include <functional>
+#include <map>
+#include <span>
+
+#include "app/report/figures.h"
+#include "app/report/views.h"
+
+namespace embsim::report {
+namespace {
+
+constexpr std::size_t kMostSeries = 8;
+
+std::string title_of(const ZchRun& run) {
+  return fmt::format("{}, {} slots", run.module, with_commas(run.slots));
+}
+
+double collision_rate(const ZchCounts& counts) { return share(counts.collisions, counts.lookups); }
+
+Table totals(const ZchResult& result) {
+  Table table{"lrrrrrr",
+              {"module", "slots", "collisions", "evictions", "came back", "live ids", "bytes"}};
+  if (result.ranks > 1) {
+    table.alignment += "rr";
+    table.header.insert(table.header.end(), {"on the fullest rank", "shard skew"});
+  }
+  for (const ZchRun& run : result.results) {
+    table.rows.push_back({run.module, with_commas(run.slots), percent(collision_rate(run)),
+                          with_commas(run.evictions), with_commas(run.came_back),
+                          with_commas(run.live_ids), in_bytes(static_cast<double>(run.bytes))});
+    if (result.ranks == 1) continue;
+    const std::int64_t fullest = std::ranges::max(run.ranks, {}, &ZchCounts::bytes).bytes;
+    table.rows.back().insert(table.rows.back().end(), {in_bytes(static_cast<double>(fullest)),
+                                                       fmt::format("{:.2f}", run.shard_skew)});
+  }
+  return table;
+}
+
+/// Of the last runs, which are at the last size.
+template <class Figure>
+LineChart over_time(const ZchResult& result, const std::string& title, LineChart::Values values,
+                    const Figure& figure) {
+  LineChart chart{title, "batches", /*log_x=*/false, values};
+  for (const ZchRun& run :
+       std::span(result.results).last(std::min(kMostSeries, result.results.size()))) {
+    Series& series = chart.series.emplace_back(Series{title_of(run)});
+    for (const ZchPeriod& period : run.history) {
+      if (period.lookups > 0)
+        series.add(period.first_batch + period.batches, static_cast<double>(figure(period)));
+    }
+  }
+  return chart;
+}
+
+LineChart by_size(const ZchResult& result) {
+  std::map<std::string, std::map<std::int64_t, double>> rates;
+  for (const ZchRun& run : result.results) {
+    if (run.lookups > 0) rates[run.module][run.slots] = collision_rate(run);
+  }
+  LineChart chart{"Collisions by size", "slots", /*log_x=*/true};
+  for (const auto& [module, by_slots] : rates) {
+    Series& series = chart.series.emplace_back(Series{module});
+    for (const auto& [slots, rate] : by_slots) series.add(slots, rate);
+  }
+  return chart;
+}
+
+}  // namespace
+
+Document describe(const ZchResult& result) {
+  const ZchRun& first = result.results.front();
+  Document document{
+      Paragraph{fmt::format(
+          "{} of {} in {}, on {}. Slots are each table's. A collision is a lookup served "
+          "by a row that the id does not own.",
+          counted(first.lookups, "lookup"), counted(std::ssize(first.tables), "table"),
+          counted(result.batches, "batch", "batches"), counted(result.ranks, "rank"))},
+      totals(result)};
+  if (const LineChart sizes = by_size(result);
+      !sizes.series.empty() && sizes.series.front().points.size() > 1)
+    document.emplace_back(sizes);
+  document.insert(
+      document.end(),
+      {over_time(result, "Collisions over time", LineChart::Values::rates, collision_rate),
+       over_time(result, "Live ids over time", LineChart::Values::counts,
+                 std::mem_fn(&ZchCounts::live_ids)),
+       over_time(result, "Evictions over time", LineChart::Values::counts,
+                 std::mem_fn(&ZchCounts::evictions)),
+       over_time(result, "Evicted ids that came back, over time", LineChart::Values::counts,
+                 std::mem_fn(&ZchCounts::came_back))});
+  return document;
+}
+
+}  // namespace embsim::report

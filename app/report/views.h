@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+
+#include "app/report/document.h"
+#include "embsim/curve.h"
+#include "embsim/infer.h"
+#include "embsim/pipeline.h"
+#include "embsim/plan.h"
+#include "embsim/profile.h"
+#include "embsim/trace_export.h"
+#include "embsim/train.h"
+#include "embsim/zch.h"
+#include "experiments/demo.h"
+
+// Each job's result as a document for people (describe_*.cpp), as JSON, and for some as CSV.
+
+namespace embsim::report {
+
+Document describe(const TraceStats& stats);
+Document describe(const ExportResult& result);
+Document describe(const CheckResult& result);
+Document describe(const ReplayResult& result);
+Document describe(const CurveResult& result);
+Document describe(const PlanResult& result);
+Document describe(const ZchResult& result);
+Document describe(const InferResult& result);
+Document describe(const PipelineResult& result);
+Document describe(const ProfileResult& result);
+Document describe(const TrainResult& result);
+Document describe(const DemoResult& result);
+
+std::string to_json(const TraceStats& stats);
+std::string to_json(const ExportResult& result);
+std::string to_json(const CheckResult& result);
+std::string to_json(const ReplayResult& result);
+std::string to_json(const CurveResult& result);
+std::string to_json(const PlanResult& result);
+std::string to_json(const ZchResult& result);
+std::string to_json(const InferResult& result);
+std::string to_json(const PipelineResult& result);
+std::string to_json(const ProfileResult& result);
+std::string to_json(const TrainResult& result);
+std::string to_json(const DemoResult& result);
+
+std::string csv_line(const std::vector<std::string>& cells);
+/// Text as a cell of CSV, which a spreadsheet cannot take for a formula.
+std::string text_cell(const std::string& name);
+std::string to_csv(const ReplayResult& result);
+std::string to_csv(const CurveResult& result);
+std::string to_csv(const ZchResult& result);
+
+}  // namespace embsim::report

@@ -1,3 +1,0 @@
-#include "experiments/cli/program.h"
-
-int main(int argc, char** argv) { return embsim::cli::run_program({argv + 1, argv + argc}); }

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+
+#include "sim/costs/collectives.h"
+
+// A hardware profile, and its TOML file. docs/hardware.md says what each figure is.
+
+namespace embsim {
+
+struct Hardware {
+  double collective_us(Collective collective, int ranks, double bytes) const;
+
+  std::string name;
+
+  double memory_gb_s = 0;
+  double dense_tflops = 0;
+  double lookup_ns = 0;
+  double update_ns = 0;
+  double cache_ns = 0;
+  double id_ns = 0;
+  double kernel_us = 0;
+  double input_share = 0;
+  double collective_share = 0;
+
+  double link_gb_s = 0;
+  double repeat_share = 0;
+  double launch_us = 0;
+  double wake_us = 0;
+
+  double network_gb_s = 0;
+  double network_us = 0;
+  CollectiveCurves collectives{};  ///< A host has as many GPUs as the largest of them.
+};
+
+/// `name` is that of a built-in profile, or a file's path.
+Hardware load_hardware(const std::string& name);
+
+std::string to_toml(const Hardware& hardware);
+
+}  // namespace embsim

@@ -1,0 +1,225 @@
+#include "sim/costs/time_schedule.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/text.h"
+#include "runtime/pipeline/unroller.h"
+#include "sim/events/overlap.h"
+#include "sim/events/task_graph.h"
+
+// An operation is a task on each rank. The host is a chain of the tasks that block it, and its time
+// in launching the others is the delay of their edges from that chain. Before a collective come a
+// task for each rank's arrival, and one that awaits them all.
+
+namespace embsim {
+namespace {
+
+using Id = TaskGraph::Id;
+constexpr const char* kLaunches = "launches";
+
+/// An operation's tasks. Those of rank r are r further on.
+struct Placed {
+  const Entry* entry;
+  std::int64_t batch;
+  Id arrival;  ///< The same as `work`, but for a collective.
+  Id work;
+};
+
+class Simulation {
+ public:
+  Simulation(const Schedule& schedule, const Cluster& cluster, const SteadyWindow& window)
+      : schedule_(schedule),
+        cluster_(cluster),
+        first_(window.first),
+        last_(window.last),
+        hosts_(cluster.ranks),
+        by_lane_(schedule.lanes.size()),
+        busy_us_(cluster.ranks),
+        bytes_ahead_(cluster.ranks),
+        stage_us_(schedule.stages.size()) {
+    graph_.reserve(window.batches * std::ssize(schedule.step) * cluster.ranks * 3 / 2);
+    Unroller(schedule, /*bounded=*/true).unroll(window.batches, [&](const Operation& operation) {
+      place(operation);
+    });
+    times_ = graph_.run();
+    from_ = times_.end[last_task_of(first_ - 1)];
+  }
+
+  double step_us() const { return (times_.end[last_task_of(last_)] - from_) / steps(); }
+
+  void explain(StepTime& result) const {
+    std::vector<double> exposed_us(schedule_.stages.size() + 1);
+    walk_critical_path(exposed_us, result.critical_path);
+    for (int s = 0; s < std::ssize(schedule_.stages); ++s) {
+      if (const Entry* entry = schedule_.entry_of(s))
+        result.stages.push_back({schedule_.stages[s].name, schedule_.lanes[entry->lane],
+                                 stage_us_[s] / steps(), exposed_us[s] / steps()});
+    }
+    result.stages.push_back(
+        {kLaunches, schedule_.lanes[kHostLane], launch_us_ / steps(), exposed_us.back() / steps()});
+    result.overlap = overlap();
+    result.extra_bytes = std::llround(std::ranges::max(bytes_ahead_) / steps());
+    result.timeline =
+        timeline_of(static_cast<int>(std::ranges::max_element(busy_us_) - busy_us_.begin()));
+  }
+
+ private:
+  double steps() const { return static_cast<double>(last_ - first_ + 1); }
+  bool is_counted(std::int64_t batch) const { return batch >= first_ && batch <= last_; }
+
+  void place(const Operation& operation) {
+    const Entry& entry = *operation.entry;
+    const Stage& stage = schedule_.stages[entry.stage];
+    costs_.clear();
+    for (int rank = 0; rank < cluster_.ranks; ++rank)
+      costs_.push_back(cluster_.cost(stage, operation.batch, rank));
+    if (is_counted(operation.batch)) count(entry);
+
+    const bool meets = stage.collective && cluster_.ranks > 1;
+    const Id arrival = add_tasks(/*with_work=*/!meets);
+    const Id work = meets ? meet(arrival) : arrival;
+    std::vector<Id>& lane = by_lane_[entry.lane];
+    const bool on_host = entry.lane == kHostLane;
+    for (int rank = 0; rank < cluster_.ranks; ++rank) {
+      hosts_[rank].later += costs_[rank].launch_us;
+      graph_.await(arrival + rank, hosts_[rank]);
+      if (!on_host && !lane.empty()) graph_.await(arrival + rank, {lane.back() + rank});
+      for (const Mark& mark : operation.awaits)
+        graph_.await(arrival + rank,
+                     {by_lane_[mark.lane][mark.count - 1] + rank, on_host ? cluster_.wake_us : 0});
+      if (on_host) hosts_[rank] = {work + rank};
+    }
+    lane.push_back(work);
+    placed_.push_back({&entry, operation.batch, arrival, work});
+  }
+
+  /// One for each rank. Returns the first.
+  Id add_tasks(bool with_work) {
+    Id last = 0;
+    for (int rank = 0; rank < cluster_.ranks; ++rank) {
+      last = graph_.add(with_work ? costs_[rank].us : 0);
+      for (int r = 0; with_work && r < StageCost::kResources; ++r)
+        graph_.use(rank * StageCost::kResources + r, costs_[rank].shares[r]);
+    }
+    return last + 1 - cluster_.ranks;
+  }
+
+  Id meet(Id arrivals) {
+    const Id everyone = graph_.add(0);
+    const Id transfers = add_tasks(/*with_work=*/true);
+    for (int rank = 0; rank < cluster_.ranks; ++rank) {
+      graph_.await(everyone, {arrivals + rank});
+      graph_.await(transfers + rank, {everyone});
+    }
+    return transfers;
+  }
+
+  void count(const Entry& entry) {
+    stage_us_[entry.stage] += std::ranges::max(costs_, {}, &StageCost::us).us;
+    launch_us_ += std::ranges::max(costs_, {}, &StageCost::launch_us).launch_us;
+    for (int rank = 0; rank < cluster_.ranks; ++rank) {
+      busy_us_[rank] += costs_[rank].us;
+      bytes_ahead_[rank] += entry.batch * costs_[rank].bytes;
+    }
+  }
+
+  Id last_task_of(std::int64_t batch) const {
+    Id last = TaskGraph::kNone;
+    for (const Placed& placed : placed_) {
+      for (Id task = placed.work; placed.batch == batch && task < placed.work + cluster_.ranks;
+           ++task) {
+        if (last == TaskGraph::kNone || times_.end[task] >= times_.end[last]) last = task;
+      }
+    }
+    return last;
+  }
+
+  /// Backwards, from the end of the last counted batch to that of the one before the first.
+  void walk_critical_path(std::vector<double>& exposed_us, std::vector<PathStep>& path) const {
+    const double last_step_from = times_.end[last_task_of(last_ - 1)];
+    for (Id task = last_task_of(last_); task != TaskGraph::kNone && times_.end[task] > from_;
+         task = times_.cause[task]) {
+      const Placed& placed = *(std::ranges::upper_bound(placed_, task, {}, &Placed::arrival) - 1);
+      const int rank = task - (task >= placed.work ? placed.work : placed.arrival);
+      const auto note = [&](const std::string& name, double start, double end, double& exposed) {
+        exposed += std::max(0.0, end - std::max(start, from_));
+        const double us = end - std::max(start, last_step_from);
+        if (us > 0) path.push_back({name, static_cast<int>(placed.batch - last_), rank, us});
+      };
+      const int stage = placed.entry->stage;
+      note(schedule_.stages[stage].name, times_.start[task], times_.end[task], exposed_us[stage]);
+      note(kLaunches, times_.at({times_.cause[task]}), times_.start[task], exposed_us.back());
+    }
+    std::ranges::reverse(path);
+  }
+
+  /// A collective counts from the rank's arrival, as its kernel does in a profile.
+  std::pair<double, double> span_of(const Placed& placed, int rank) const {
+    return {times_.start[placed.arrival + rank], times_.end[placed.work + rank]};
+  }
+
+  double overlap() const {
+    Overlap overlap;
+    for (int rank = 0; rank < cluster_.ranks; ++rank) {
+      Overlap::Intervals transfers;
+      Overlap::Intervals computing;
+      for (const Placed& placed : placed_) {
+        const Stage& stage = schedule_.stages[placed.entry->stage];
+        if (stage.collective || stage.role == Role::copy || stage.role == Role::prefetch) {
+          if (is_counted(placed.batch)) transfers.push_back(span_of(placed, rank));
+        } else if (placed.entry->lane != kHostLane) {
+          computing.push_back(span_of(placed, rank));
+        }
+      }
+      overlap.add(std::move(transfers), computing);
+    }
+    return overlap.share();
+  }
+
+  Timeline timeline_of(int rank) const {
+    Timeline timeline{cluster_.ranks == 1 ? schedule_.name
+                                          : fmt::format("{}, rank {}", schedule_.name, rank)};
+    for (const Placed& placed : placed_) {
+      const auto [start, end] = span_of(placed, rank);
+      if (end > start)
+        timeline.spans.push_back({schedule_.stages[placed.entry->stage].name,
+                                  schedule_.lanes[placed.entry->lane], placed.batch, start, end});
+    }
+    return timeline;
+  }
+
+  const Schedule& schedule_;
+  const Cluster& cluster_;
+  const std::int64_t first_, last_;  ///< The batches that count.
+  TaskGraph graph_;
+  std::vector<TaskGraph::Moment> hosts_;  ///< How far each has come.
+  std::vector<std::vector<Id>> by_lane_;
+  std::vector<Placed> placed_;
+  std::vector<StageCost> costs_;               ///< By rank, of the operation in hand.
+  std::vector<double> busy_us_, bytes_ahead_;  ///< By rank.
+  std::vector<double> stage_us_;
+  double launch_us_ = 0;
+  TaskGraph::Times times_;
+  double from_ = 0;
+};
+
+}  // namespace
+
+double measured_step_us(const Timeline& timeline, const SteadyWindow& window) {
+  std::vector<double> ends(window.batches + 1);
+  for (const Timeline::Span& span : timeline.spans)
+    ends[span.batch] = std::max(ends[span.batch], span.end_us);
+  return (ends[window.last] - ends[window.first - 1]) /
+         static_cast<double>(window.last - window.first + 1);
+}
+
+StepTime time_schedule(Schedule schedule, const Cluster& cluster, int steps, bool explain) {
+  schedule.start_batch = 0;
+  const Simulation simulation(schedule, cluster, {schedule, steps});
+  StepTime result{simulation.step_us()};
+  if (explain) simulation.explain(result);
+  return result;
+}
+
+}  // namespace embsim

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "embsim/step_time.h"
+#include "runtime/pipeline/schedule.h"
+#include "sim/costs/stage_cost.h"
+
+namespace embsim {
+
+/// The ranks that run a schedule, and what its stages take there.
+struct Cluster {
+  int ranks = 1;
+  double wake_us = 0;  ///< From the end of what the host awaits until it goes on.
+  std::function<StageCost(const Stage& stage, std::int64_t batch, int rank)> cost;
+};
+
+/// The batches that it takes to see some steps in the steady state.
+struct SteadyWindow {
+  SteadyWindow(const Schedule& schedule, int steps)
+      : first(2L * schedule.slots()),
+        last(first + steps - 1),
+        batches(last + 1 + schedule.slots()) {}
+
+  std::int64_t first, last;  ///< Those that count.
+  std::int64_t batches;
+};
+
+/// The step time that a run shows in that window.
+double measured_step_us(const Timeline& timeline, const SteadyWindow& window);
+
+/// Simulates that many steps from `start_batch` on, with a fill before them and a drain after. A
+/// wait for what is not yet enqueued is left out. Without `explain`, it gives only `step_us`.
+StepTime time_schedule(Schedule schedule, const Cluster& cluster, int steps, bool explain = true);
+
+}  // namespace embsim

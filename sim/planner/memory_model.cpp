@@ -1,0 +1,76 @@
+#include "sim/planner/memory_model.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/portable/element_math.h"
+#include "embsim/cache.h"
+
+namespace embsim {
+namespace {
+
+/// `cache_index_table_map`.
+constexpr int kBytesPerCachedRow = 4;
+/// `lxu_cache_state` and `lxu_state`.
+constexpr int kBytesPerLine = 16;
+
+}  // namespace
+
+int stored_bytes(const TableSpec& table, int dim) {
+  switch (table.quantization) {
+    case Quantization::int8:
+      return dim + 8;  // With a scale and a bias in fp32, as in training.
+    case Quantization::int4:
+      return ceil_div(dim, 2) + 4;  // With those in fp16.
+    case Quantization::int2:
+      return ceil_div(dim, 4) + 4;
+    case Quantization::nfp8:
+      return dim;
+    default:
+      return dim * size_of(table.dtype);
+  }
+}
+
+RowBytes::RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer)
+    : weights(stored_bytes(plan.tables[shard.table].spec, shard.dim)) {
+  const auto [first, second] = state_widths(optimizer, kMaxDim);
+  for (const int width : {first, second}) {
+    if (width == 1) row_wise_state += 4;
+    if (width == kMaxDim) element_wise_state += 4 * shard.dim;
+  }
+  // A virtual table has no array by row, so its state is offloaded: it travels within the row.
+  if (plan.tables[shard.table].spec.is_virtual())
+    weights += std::exchange(row_wise_state, 0) + std::exchange(element_wise_state, 0);
+}
+
+double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer) {
+  double bytes = 0;
+  double cached_rows = 0;
+  int widest = 0;
+  for (const Shard& shard : tbe.shards) {
+    const RowBytes row(plan, shard, optimizer);
+    const bool on_device = plan.tables[shard.table].spec.placement == Placement::device;
+    bytes += static_cast<double>(shard.rows) *
+             (row.row_wise_state + (on_device ? row.weights + row.element_wise_state : 0));
+    if (!plan.is_cached(shard)) continue;
+    cached_rows += static_cast<double>(shard.rows);
+    widest = std::max(widest, row.weights);
+  }
+  if (cached_rows == 0) return bytes;
+  const auto rows = static_cast<std::int64_t>(std::min(cached_rows, 0x1p62));
+  const bool is_virtual = plan.tables[tbe.shards.front().table].spec.is_virtual();
+  const std::int64_t lines = cache_sets_for(rows, plan.load_factor_of(tbe), /*ways=*/1);
+  const std::int64_t sets = is_virtual ? std::max<std::int64_t>(1, lines / kCacheWays)
+                                       : ceil_div<std::int64_t>(lines, kCacheWays);
+  const int line = widest + kBytesPerLine + (plan.prefetch_pipeline ? kBytesPerLock : 0);
+  return bytes + (is_virtual ? 0 : cached_rows * kBytesPerCachedRow) +
+         static_cast<double>(sets) * kCacheWays * line;
+}
+
+double most_hbm_bytes(const ShardingPlan& plan, OptimizerType optimizer) {
+  std::vector<double> by_rank(plan.ranks);
+  for (const Tbe& tbe : plan.tbes()) by_rank[tbe.rank] += hbm_bytes(plan, tbe, optimizer);
+  return std::ranges::max(by_rank);
+}
+
+}  // namespace embsim

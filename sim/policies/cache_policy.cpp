@@ -1,0 +1,59 @@
+#include "sim/policies/cache_policy.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/names.h"
+
+namespace embsim {
+namespace {
+
+using enum PolicyKind::Sight;
+using enum PolicyKind::Counting;
+
+template <CacheAlgorithm kAlgorithm>
+constexpr PolicyKind kFbgemm{
+    kNames<CacheAlgorithm>[static_cast<int>(kAlgorithm)],
+    [](const PolicyOptions& options) { return make_fbgemm(kAlgorithm, options); },
+    /*by_batch=*/true, present, by_ids};
+
+constexpr auto kPolicies = std::to_array<PolicyKind>({
+    kFbgemm<CacheAlgorithm::lru>,
+    kFbgemm<CacheAlgorithm::lfu>,
+    kFbgemm<CacheAlgorithm::direct_mapped>,
+    {"lru", make_lru, /*by_batch=*/false, present, by_keys},
+    {"lfu", make_lfu},
+    {"fifo", make_fifo},
+    {"sieve", make_sieve},
+    {"s3-fifo", make_s3_fifo},
+    {"arc", make_arc},
+    {"static", make_static, /*by_batch=*/true},
+    {"lookahead", make_lookahead, /*by_batch=*/true, next_batches},
+    {"belady", make_belady, /*by_batch=*/false, whole_trace},
+});
+
+}  // namespace
+
+double PolicyKind::bytes(double rows, double ids, bool explains) const {
+  if (counts_itself != by_ids) return 4 * ids + 8 * std::min(rows, ids);
+  // One id is enough to make a whole set of FBGEMM's.
+  const bool is_lfu = name == name_of(CacheAlgorithm::lfu);
+  const bool is_direct = name == name_of(CacheAlgorithm::direct_mapped);
+  const double lines = rows * -std::expm1(-(is_direct ? 1 : kCacheWays) * ids / rows);
+  return lines * ((is_lfu      ? 20
+                   : is_direct ? 16
+                               : 6) +
+                  (explains ? 4 : 0)) +
+         ids * ((is_lfu ? 8 : 0) + (explains ? 4 : 0));
+}
+
+std::span<const PolicyKind> policy_kinds() { return kPolicies; }
+
+const PolicyKind& find_policy(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const PolicyKind& kind : kPolicies) names.push_back(kind.name);
+  return kPolicies[choose(name, names, "--policy")];
+}
+
+}  // namespace embsim

@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "embsim/cache_counts.h"
+#include "sim/replay/history.h"
+#include "sim/replay/next_uses.h"
+
+namespace embsim {
+
+struct PolicyOptions {
+  std::int64_t rows = 0;  ///< As asked for. A policy may round it up.
+  LinearId sentinel = 0;
+
+  // For FBGEMM's caches.
+  const Backend* backend = nullptr;
+  std::uint64_t seed = 0;
+  bool wide_sets = false;
+  int prefetch_depth = 0;  ///< The batches before this one whose lines are still locked.
+  Multipass multipass{};
+  /// The most lines that are made at the start. A larger cache makes each set when it is first
+  /// used.
+  std::int64_t most_dense_lines = 0;
+
+  std::int64_t learning_batches = 0;  ///< Those from which a static cache chooses its rows.
+  std::int64_t lookahead = 0;
+  const NextUses* future = nullptr;  ///< Given if the policy sees the whole trace.
+};
+
+/// What a cache did with one batch. It lists only the lookups that were not plain hits, in order.
+class Outcome {
+ public:
+  enum Flag : std::uint32_t {
+    missed = 1,
+    fetched = 2,   ///< This lookup brought its row in.
+    uncached = 4,  ///< It was served from host memory.
+    conflict = 8,  ///< It missed only because the cache has sets.
+    locked = 16,   ///< It missed only because locks had kept its row out.
+  };
+
+  struct Event {
+    std::int32_t lookup;
+    std::uint32_t flags;
+  };
+
+  void start(std::size_t lookups) {
+    if (events_.size() < lookups) events_.resize(lookups);
+    count_ = 0;
+    evicted.clear();
+    preloaded.clear();
+  }
+
+  void add(std::int32_t lookup, std::uint32_t flags) { events_[count_++] = {lookup, flags}; }
+  /// The same without a branch, for where one would be guessed badly.
+  void add_if(bool wanted, std::int32_t lookup, std::uint32_t flags) {
+    events_[count_] = {lookup, flags};
+    count_ += wanted ? 1 : 0;
+  }
+  std::span<Event> events() { return {events_.data(), count_}; }
+
+  std::vector<Key> evicted;
+  std::vector<Key> preloaded;  ///< Fetched for no lookup.
+
+ private:
+  std::vector<Event> events_;
+  std::size_t count_ = 0;
+};
+
+/// One cache under simulation. Its rows are known by their keys.
+class CachePolicy {
+ public:
+  explicit CachePolicy(std::int64_t rows) : rows_(rows) {}
+  CachePolicy(const CachePolicy&) = delete;
+  CachePolicy& operator=(const CachePolicy&) = delete;
+  virtual ~CachePolicy() = default;
+
+  /// The rows that it really holds.
+  std::int64_t rows() const { return rows_; }
+  virtual std::int64_t sets() const { return 1; }
+
+  /// Is given each batch `PolicyOptions::lookahead` batches before `access` is.
+  virtual void foresee(const Lookups& /*lookups*/) {}
+  virtual void access(const Lookups& lookups, const History& history, Outcome& outcome) = 0;
+  /// For a policy that `counts_itself`, a quicker way through the whole trace than `access`. It
+  /// gives only the lookups and misses, plain and distinct.
+  virtual CacheCounts count(const Lookups& /*lookups*/) { return {}; }
+  /// Totals since the start, for FBGEMM's caches.
+  virtual std::optional<UvmCacheStats> uvm_cache_stats() const { return std::nullopt; }
+
+ private:
+  std::int64_t rows_;
+};
+
+struct PolicyKind {
+  enum class Sight : std::uint8_t { present, next_batches, whole_trace };
+  enum class Counting : std::uint8_t { no, by_keys, by_ids };
+
+  /// About the memory of a cache of so many rows, once it has met so many ids.
+  double bytes(double rows, double ids, bool explains) const;
+
+  std::string_view name;
+  std::unique_ptr<CachePolicy> (*make)(const PolicyOptions&);
+  /// Whether all of a batch's lookups have their turn at once, and not one after another.
+  bool by_batch = false;
+  Sight sight = Sight::present;
+  Counting counts_itself = Counting::no;
+};
+
+std::span<const PolicyKind> policy_kinds();
+const PolicyKind& find_policy(std::string_view name);
+
+// Each of these is a file in policies/, and has an entry in cache_policy.cpp.
+std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_lru(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_lfu(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_fifo(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_sieve(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_s3_fifo(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_arc(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_static(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_lookahead(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_belady(const PolicyOptions& options);
+
+}  // namespace embsim

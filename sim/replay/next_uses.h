@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "embsim/error.h"
+#include "sim/replay/for_each_key.h"
+#include "sim/replay/router.h"
+
+namespace embsim {
+
+/// The whole future of one cache's lookups, at 8 bytes each.
+class NextUses {
+ public:
+  using Time = std::uint32_t;
+  /// No lookup's next use is the first lookup.
+  static constexpr Time kNever = 0;
+
+  struct Use {
+    Key key;
+    Time next;
+  };
+
+  /// Nothing moves once this has been called with enough.
+  void reserve(std::int64_t lookups) { uses_.reserve(lookups); }
+
+  void add(const Lookups& lookups) {
+    const std::size_t first = uses_.size();
+    if (first + lookups.keys.size() >= std::numeric_limits<Time>::max()) {
+      throw Error("belady", "cannot follow 2^32 lookups of one cache", "replay a shorter trace");
+    }
+    uses_.resize(first + lookups.keys.size());
+    after_last_.resize(lookups.known_keys);
+    for_each_key(lookups.keys, after_last_, [&](std::int32_t i, Time& after_last) {
+      const auto now = static_cast<Time>(first + i);
+      uses_[after_last == 0 ? now : after_last - 1].next = now;
+      uses_[now] = {lookups.keys[i], kNever};
+      after_last = now + 1;
+    });
+  }
+
+  std::int64_t size() const { return std::ssize(uses_); }
+  const Use& operator[](Time time) const { return uses_[time]; }
+
+ private:
+  HugeVector<Use> uses_;
+  HugeVector<Time> after_last_;  ///< By key: one more than the time of its last use, or 0.
+};
+
+}  // namespace embsim

@@ -1,0 +1,108 @@
+#include "sim/replay/simulated_cache.h"
+
+#include <algorithm>
+#include <array>
+
+namespace embsim {
+
+SimulatedCache::SimulatedCache(std::unique_ptr<CachePolicy> policy, bool by_batch,
+                               const Router& router, std::vector<RowBytes> row_bytes)
+    : policy_(std::move(policy)),
+      by_batch_(by_batch),
+      router_(router),
+      row_bytes_(std::move(row_bytes)) {}
+
+void SimulatedCache::access(const Lookups& lookups, const History& history) {
+  outcome_.start(lookups.keys.size());
+  if (policy_) {
+    policy_->access(lookups, history, outcome_);
+  } else {
+    for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i) outcome_.add(i, Outcome::uncached);
+  }
+
+  counts_.assign(row_bytes_.size(), {});
+  sample_starts_.assign(1, 0);
+  Events events = outcome_.events();
+  if (missed_samples_.size() < events.size()) missed_samples_.resize(events.size());
+  for (std::size_t segment = 0; segment < lookups.ends.size(); ++segment) {
+    const auto end =
+        std::ranges::lower_bound(events, lookups.ends[segment], {}, &Outcome::Event::lookup);
+    sample_starts_.push_back(sample_starts_.back());
+    if (router_.segments()[segment].shard >= 0)
+      count_segment(lookups, history, segment, {events.begin(), end});
+    events = {end, events.end()};
+  }
+  count_moves(outcome_.preloaded, &CacheCounts::rows_fetched);
+  count_moves(outcome_.evicted, &CacheCounts::rows_written_back);
+  for (std::size_t shard = 0; shard < counts_.size(); ++shard) {
+    counts_[shard].bytes_to_gpu += counts_[shard].rows_fetched * row_bytes_[shard].weights;
+    counts_[shard].bytes_to_host += counts_[shard].rows_written_back * row_bytes_[shard].weights;
+  }
+}
+
+// The flags mix at random, so this counts by arithmetic.
+void SimulatedCache::count_segment(const Lookups& lookups, const History& history,
+                                   std::size_t segment, Events events) {
+  const std::int64_t start = segment == 0 ? 0 : lookups.ends[segment - 1];
+  const std::int64_t end = lookups.ends[segment];
+  std::int32_t distinct = 0;
+  for (std::int64_t i = start; i < end; ++i) distinct += history.is_first(i) ? 1 : 0;
+
+  // By its flags, whether it is its row's first in the batch, and whether it is cold.
+  constexpr std::uint32_t kFirst = 32;
+  constexpr std::uint32_t kCold = 64;
+  const std::array<std::uint32_t, 4> by_marks{kFirst | kCold, by_batch_ ? kCold : 0, kFirst, 0};
+  std::array<std::int32_t, std::size_t{2} * kCold> tally{};
+  for (const auto [lookup, flags] : events) ++tally[flags | by_marks[history.marks(lookup)]];
+
+  CacheCounts counts;
+  std::int64_t distinct_uncached = 0;
+  for (std::uint32_t kind = 0; kind < tally.size(); ++kind) {
+    if (tally[kind] == 0) continue;
+    const auto with = [&](std::uint32_t flags) {
+      return (kind & flags) == flags ? tally[kind] : 0;
+    };
+    counts.misses += with(Outcome::missed);
+    counts.distinct_misses += with(Outcome::missed | kFirst);
+    counts.cold_misses += with(Outcome::missed | kCold);
+    counts.conflict_misses += with(Outcome::conflict);
+    counts.locked_misses += with(Outcome::locked);
+    counts.rows_fetched += with(Outcome::fetched);
+    counts.uncached_lookups += with(Outcome::uncached);
+    distinct_uncached += with(Outcome::uncached | kFirst);
+  }
+  counts.capacity_misses =
+      counts.misses - counts.cold_misses - counts.conflict_misses - counts.locked_misses;
+  if (policy_) {
+    counts.lookups = end - start;
+    counts.distinct_lookups = distinct;
+  }
+  // Forward reads an uncached row for each lookup. Backward reads and writes it once, and likewise
+  // the element-wise state of every row.
+  const int shard = router_.segments()[segment].shard;
+  const RowBytes& row = row_bytes_[shard];
+  counts.bytes_to_host =
+      distinct_uncached * row.weights + std::int64_t{distinct} * row.element_wise_state;
+  counts.bytes_to_gpu = counts.bytes_to_host + counts.uncached_lookups * row.weights;
+  counts_[shard] += counts;
+
+  if (lookups.samples.empty()) return;
+  std::size_t listed = sample_starts_.back();
+  std::int32_t last = -1;
+  for (const auto [lookup, flags] : events) {
+    if ((flags & Outcome::missed) == 0) continue;
+    const std::int32_t sample = missed_samples_[listed] = lookups.samples[lookup];
+    listed += sample != std::exchange(last, sample) ? 1 : 0;
+  }
+  sample_starts_.back() = listed;
+}
+
+void SimulatedCache::count_moves(const std::vector<Key>& keys, std::int64_t CacheCounts::*count) {
+  if (counts_.size() == 1) {
+    counts_.front().*count += std::ssize(keys);
+    return;
+  }
+  for (const Key key : keys) counts_[router_.shard_of(key)].*count += 1;
+}
+
+}  // namespace embsim

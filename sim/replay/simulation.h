@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/ratio.h"
+#include "embsim/cache_counts.h"
+#include "embsim/optimizer.h"
+#include "embsim/trace.h"
+#include "runtime/sharding/sharding_plan.h"
+#include "sim/policies/cache_policy.h"
+
+namespace embsim {
+
+/// A policy and a size for every TBE's cache. With no size, the plan's own load factors give it.
+struct CacheChoice {
+  std::string policy;
+  std::optional<double> load_factor{};
+  std::optional<std::int64_t> rows{};
+};
+
+struct SimulationOptions {
+  PolicyOptions policy;  ///< All but what differs between caches.
+  OptimizerType optimizer;
+  bool explain = true;
+  std::int64_t warmup = 0;
+  bool per_batch = false;  ///< Otherwise the history has up to 100 runs of batches.
+  int threads = 0;
+  Progress progress{};
+};
+
+/// Runs the trace through all the caches at once, and gives a result for each choice.
+std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
+                                  const std::vector<CacheChoice>& choices,
+                                  const SimulationOptions& options);
+
+}  // namespace embsim
