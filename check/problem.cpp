@@ -63,7 +63,7 @@ std::string Problem::unrounded(const std::string& name, DType stored) {
 
 Verdict Problem::judge_size(const std::string& name, const HostArray& output, std::int64_t size) {
   if (output.size() == size) return {};
-  return {.failure = fmt::format("{} has {}, not {}", name, counted(output.size(), "value"),
+  return {.failure = fmt::format("{} has {}, not {}", name, pluralize(output.size(), "value"),
                                  with_commas(size)),
           .misshapen = true};
 }
@@ -137,7 +137,7 @@ TypedBatch TypedBatch::only(const Parts& positions) const {
   return {kept, indices.dtype(), offsets.dtype()};
 }
 
-void TypedBatch::add_b_offsets(Fields& fields) const {
+void TypedBatch::add_b_offsets(CaseInputs& fields) const {
   if (!shape.is_variable()) return;
   std::vector<std::int64_t> first_bags;
   for (int f = 0; f <= shape.features(); ++f) first_bags.push_back(shape.first_bag(f));

@@ -21,7 +21,7 @@ namespace embsim {
 using Outputs = std::map<std::string, HostArray>;
 
 /// An operator's inputs, under their paths in a case file, such as "state[0].momentum1".
-using Fields =
+using CaseInputs =
     std::vector<std::pair<std::string,
                           std::variant<HostArray, std::string, std::int64_t, float, double, bool>>>;
 
@@ -40,7 +40,7 @@ class Problem {
   virtual ~Problem() = default;
 
   virtual std::string_view op() const = 0;
-  virtual Fields fields() const = 0;
+  virtual CaseInputs case_inputs() const = 0;
   virtual Outputs run(Stream& stream) const = 0;
 
   /// Holds the outputs that are given against `plain`.
@@ -122,7 +122,7 @@ struct TypedBatch {
   TypedBatch only(const Parts& positions) const;
 
   /// FBGEMM's array of each feature's first bag, if the shape is variable.
-  void add_b_offsets(Fields& fields) const;
+  void add_b_offsets(CaseInputs& fields) const;
 
   BatchShape shape;
   HostArray indices;

@@ -49,7 +49,7 @@ std::string RoundingBias::failure() const {
   return fmt::format(
       "its stochastic rounding is biased: {} lean {} by {:.2g} of a spacing on average, where "
       "chance allows {:.2g}",
-      counted(values_, "value"), kWays[2 * most + (leans_[most] < 0 ? 1 : 0)],
+      pluralize(values_, "value"), kWays[2 * most + (leans_[most] < 0 ? 1 : 0)],
       std::abs(leans_[most]) / count, allowed() / count);
 }
 

@@ -94,7 +94,7 @@ void TraceProblems::make_tables(std::vector<std::string>& notes) {
   }
   if (shortened == 0) return;
   notes.push_back(fmt::format("lookups ran on {} cut to fit {} MiB in all, with the ids folded",
-                              counted(shortened, "table"), kTableBytes >> 20));
+                              pluralize(shortened, "table"), kTableBytes >> 20));
 }
 
 void TraceProblems::group_features() {

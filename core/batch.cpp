@@ -43,7 +43,7 @@ BatchShape BatchShape::variable(
     if (std::ssize(sizes[f]) != shape.ranks_) {
       throw Error(kPlace,
                   fmt::format("feature {} has {}, but feature 0 has {}", f,
-                              counted(std::ssize(sizes[f]), "rank"), shape.ranks_),
+                              pluralize(std::ssize(sizes[f]), "rank"), shape.ranks_),
                   kHint);
     }
     for (const std::int64_t bags : sizes[f]) {

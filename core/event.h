@@ -13,7 +13,7 @@ class Event {
   virtual ~Event() = default;
 
   /// What is queued on `stream` from now on starts only after this point.
-  virtual void hold_back(Stream& stream) const = 0;
+  virtual void stream_wait(Stream& stream) const = 0;
   /// Blocks the host.
   virtual void wait() const = 0;
   /// Both have been reached.

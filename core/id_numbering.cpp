@@ -17,8 +17,8 @@ constexpr std::size_t kFirstSlots = 4 * kRun;
 
 }  // namespace
 
-void IdNumbering::number(View<const std::int64_t> ids, Key* keys) {
-  if (ids.size() > std::numeric_limits<Key>::max() - size_) {
+void IdNumbering::number(View<const std::int64_t> ids, IdOrdinal* keys) {
+  if (ids.size() > std::numeric_limits<IdOrdinal>::max() - size_) {
     throw Error("ids", "may have 2^31 distinct ones or more, which are too many to number",
                 "fold them with --ids modulo and --rows");
   }
@@ -26,13 +26,13 @@ void IdNumbering::number(View<const std::int64_t> ids, Key* keys) {
 }
 
 // New and known ids mix at random, so this chooses by arithmetic.
-void IdNumbering::number_by_array(View<const std::int64_t> ids, Key* keys) {
-  Key* by_id = by_id_.data();
-  Key size = size_;
+void IdNumbering::number_by_array(View<const std::int64_t> ids, IdOrdinal* keys) {
+  IdOrdinal* by_id = by_id_.data();
+  IdOrdinal size = size_;
   for (std::int64_t i = 0; i < ids.size(); ++i) {
     if (i + kRun < ids.size()) __builtin_prefetch(by_id + ids[i + kRun], 1);
-    Key& entry = by_id[ids[i]];
-    const Key is_new = (entry - 1) >> 31;  // All ones or all zeros.
+    IdOrdinal& entry = by_id[ids[i]];
+    const IdOrdinal is_new = (entry - 1) >> 31;  // All ones or all zeros.
     size -= is_new;
     entry |= size & is_new;
     keys[i] = entry - 1;
@@ -40,7 +40,7 @@ void IdNumbering::number_by_array(View<const std::int64_t> ids, Key* keys) {
   size_ = size;
 }
 
-void IdNumbering::number_by_hash(View<const std::int64_t> ids, Key* keys) {
+void IdNumbering::number_by_hash(View<const std::int64_t> ids, IdOrdinal* keys) {
   std::array<std::size_t, kRun> homes{};
   for (std::int64_t first = 0; first < ids.size(); first += kRun) {
     const std::int64_t count = std::min(kRun, ids.size() - first);
@@ -51,7 +51,7 @@ void IdNumbering::number_by_hash(View<const std::int64_t> ids, Key* keys) {
       homes[i] = fmix64(ids[first + i]) >> shift_;
       __builtin_prefetch(slots + homes[i], 1);
     }
-    Key size = size_;
+    IdOrdinal size = size_;
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t id = ids[first + i];
       std::size_t at = homes[i];
@@ -63,7 +63,7 @@ void IdNumbering::number_by_hash(View<const std::int64_t> ids, Key* keys) {
   }
 }
 
-Key IdNumbering::find(std::int64_t id) const {
+IdOrdinal IdNumbering::find(std::int64_t id) const {
   if (!by_id_.empty()) return by_id_[id] - 1;
   if (slots_.empty()) return -1;
   std::size_t at = fmix64(id) >> shift_;

@@ -10,7 +10,7 @@
 namespace embsim {
 
 /// A small number that stands for an id, so that what is known of each id can lie in an array.
-using Key = std::int32_t;
+using IdOrdinal = std::int32_t;
 
 /// Gives ids their keys in the order that they first appear.
 class IdNumbering {
@@ -21,11 +21,11 @@ class IdNumbering {
   explicit IdNumbering(std::int64_t span) : by_id_(span) {}
 
   /// The distinct ids so far.
-  Key size() const { return size_; }
+  IdOrdinal size() const { return size_; }
   /// Writes a key for each id.
-  void number(View<const std::int64_t> ids, Key* keys);
+  void number(View<const std::int64_t> ids, IdOrdinal* keys);
   /// An id's key, or -1 if it has none yet.
-  Key find(std::int64_t id) const;
+  IdOrdinal find(std::int64_t id) const;
   /// The id of each key.
   std::vector<std::int64_t> ids() const;
 
@@ -37,16 +37,16 @@ class IdNumbering {
  private:
   struct [[gnu::packed]] Slot {
     std::int64_t id;
-    Key key_plus_one;  ///< 0 in an empty slot.
+    IdOrdinal key_plus_one;  ///< 0 in an empty slot.
   };
 
-  void number_by_array(View<const std::int64_t> ids, Key* keys);
-  void number_by_hash(View<const std::int64_t> ids, Key* keys);
+  void number_by_array(View<const std::int64_t> ids, IdOrdinal* keys);
+  void number_by_hash(View<const std::int64_t> ids, IdOrdinal* keys);
   void grow();
 
-  Key size_ = 0;
-  HugeVector<Key> by_id_;   ///< Each id's key plus one, or 0.
-  HugeVector<Slot> slots_;  ///< Probed linearly, and at most half full.
+  IdOrdinal size_ = 0;
+  HugeVector<IdOrdinal> by_id_;  ///< Each id's ordinal plus one, or 0.
+  HugeVector<Slot> slots_;       ///< Probed linearly, and at most half full.
   int shift_ = 0;
 };
 

@@ -15,7 +15,7 @@
 namespace embsim {
 namespace {
 
-double rate(std::int64_t part, std::int64_t whole) { return whole == 0 ? 0 : share(part, whole); }
+double rate(std::int64_t part, std::int64_t whole) { return whole == 0 ? 0 : ratio(part, whole); }
 
 /// `rows_of(s)` is the size of shard s's cache.
 template <class RowsOf>

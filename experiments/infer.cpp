@@ -11,7 +11,7 @@
 #include "embsim/backends.h"
 #include "embsim/inference.h"
 #include "experiments/train/run_settings.h"
-#include "runtime/sharding/ranks/parcels.h"
+#include "runtime/sharding/ranks/all_to_all.h"
 #include "runtime/tables/checkpoint/reader.h"
 
 namespace embsim {
@@ -41,7 +41,7 @@ struct SquaredSums {
   double errors = 0;
   double outputs = 0;
 
-  double ratio() const { return errors == 0 ? 0 : std::sqrt(errors / outputs); }
+  double relative_error() const { return errors == 0 ? 0 : std::sqrt(errors / outputs); }
 };
 
 /// One of the trace's tables, as it is served and as it was saved.
@@ -53,13 +53,13 @@ class TableServer {
         saved_(checkpoint.file().table(schema.tables[table].name).table()),
         prunes_(prunes(schema.tables[table].ids)),
         features_(features_of(schema, table)),
-        served_(stream, checkpoint,
-                {{saved_.spec.name},
-                 std::vector<int>(features_.size()),
-                 options.format,
-                 options.shards,
-                 std::nullopt,
-                 ranks.ranks() > 1 ? &ranks : nullptr}),
+        recv_(stream, checkpoint,
+              {{saved_.spec.name},
+               std::vector<int>(features_.size()),
+               options.format,
+               options.shards,
+               std::nullopt,
+               ranks.ranks() > 1 ? &ranks : nullptr}),
         exact_(stream, checkpoint,
                {{saved_.spec.name},
                 std::vector<int>(features_.size()),
@@ -69,7 +69,7 @@ class TableServer {
                 ranks.ranks() > 1 ? &ranks : nullptr,
                 /*unseen_reads_zeros=*/true}),
         output_(stream.backend()),
-        result_{{.bytes = sum_over(ranks, served_.bytes()),
+        result_{{.bytes = sum_over(ranks, recv_.bytes()),
                  .saved_bytes = sum_over(ranks, exact_.bytes())},
                 saved_.spec.name,
                 saved_.spec.module,
@@ -81,28 +81,28 @@ class TableServer {
 
   /// Why some shards have served nothing, if so.
   std::optional<std::string> idle_shards() const {
-    std::vector<std::int64_t> lookups = served_.shard_lookups();
+    std::vector<std::int64_t> lookups = recv_.shard_lookups();
     AllReduce<std::int64_t>()(ranks_, lookups);
     const auto used = std::ssize(lookups) - std::ranges::count(lookups, 0);
     if (used == 0 || used == std::ssize(lookups)) return std::nullopt;
     const bool few_buckets = spec().module != Module::dense && saved_.buckets < std::ssize(lookups);
-    return fmt::format("table {} is served by {} of the {} shards, since {}",
-                       in_quotes(spec().name), used, lookups.size(),
-                       few_buckets
-                           ? fmt::format("it was saved with {}", counted(saved_.buckets, "bucket"))
-                           : "no id belongs to the others");
+    return fmt::format(
+        "table {} is served by {} of the {} shards, since {}", in_quotes(spec().name), used,
+        lookups.size(),
+        few_buckets ? fmt::format("it was saved with {}", pluralize(saved_.buckets, "bucket"))
+                    : "no id belongs to the others");
   }
 
   void serve(Stream& stream, const JaggedBatch& whole, ShortDigest& digest) {
     const JaggedBatch batch = own_part(whole);
-    output_.resize(served_.output_size(batch.view()));
+    output_.resize(recv_.output_size(batch.view()));
     const auto start = std::chrono::steady_clock::now();
-    served_.forward(stream, batch.view(), output_.view());
+    recv_.forward(stream, batch.view(), output_.view());
     stream.synchronize();
     result_.seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     result_.lookups += std::ssize(batch.indices);
-    result_.unseen += sum_over(ranks_, served_.unseen().front());
+    result_.unseen += sum_over(ranks_, recv_.unseen().front());
     const std::vector<float> output = output_.to_host(stream);
     digest.add(output);
 
@@ -117,7 +117,7 @@ class TableServer {
       result_.max_error = std::max(result_.max_error, std::abs(error));
       sums_ = {sums_.errors + error * error, sums_.outputs + exact * exact};
     }
-    result_.relative_error = sums_.ratio();
+    result_.relative_error = sums_.relative_error();
   }
 
  private:
@@ -167,7 +167,7 @@ class TableServer {
   SavedTable saved_;
   bool prunes_;
   std::vector<int> features_;
-  QuantizedCollection served_, exact_;
+  QuantizedCollection recv_, exact_;
   Buffer<float> output_;
   ServedTable result_;
   SquaredSums sums_;
@@ -175,7 +175,7 @@ class TableServer {
 
 std::int64_t batches_to_serve(const TraceReader& trace, const InferOptions& options) {
   const std::string hint = fmt::format("the trace has {}, numbered from 0",
-                                       counted(trace.batches(), "batch", "batches"));
+                                       pluralize(trace.batches(), "batch", "batches"));
   if (!in_range(options.first_batch, trace.batches()))
     throw Error("--first-batch", fmt::format("is {}", options.first_batch), hint);
   const std::int64_t rest = trace.batches() - options.first_batch;
@@ -203,12 +203,12 @@ void add_up(const std::vector<TableServer>& servers, InferResult& result) {
                     "the trace that it was trained on",
                     in_quotes(table.name)));
   }
-  result.relative_error = sums.ratio();
+  result.relative_error = sums.relative_error();
 }
 
 }  // namespace
 
-double ServedCounts::unseen_rate() const { return share(unseen, lookups); }
+double ServedCounts::unseen_rate() const { return ratio(unseen, lookups); }
 
 double ServedCounts::lookups_per_second() const { return static_cast<double>(lookups) / seconds; }
 
@@ -239,7 +239,7 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
     for (TableServer& server : servers)
       server.serve(*stream, (goes_by_rows(server.spec()) ? rows : raw).sparse, digest);
     result.samples += raw.samples;
-    if (options.progress) options.progress(share(b + 1, result.batches));
+    if (options.progress) options.progress(ratio(b + 1, result.batches));
   }
   result.output_digest = digest.text();
   add_up(servers, result);

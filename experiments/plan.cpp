@@ -169,7 +169,7 @@ class Planner {
       result.notes.push_back(
           fmt::format("the plan's caches did not fill, so its hits and bytes are those of a cold "
                       "start; filling takes about {} or more",
-                      counted(*replay.batches_to_fill, "batch", "batches")));
+                      pluralize(*replay.batches_to_fill, "batch", "batches")));
     }
     if (result.trials.size() <= kSingle && !any_virtual) {
       result.notes.emplace_back(

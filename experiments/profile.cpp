@@ -160,7 +160,7 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
     result.notes.push_back(
         fmt::format("with {} given, the collectives' times include waiting for the others: a scale "
                     "of them overstates the change",
-                    counted(given, "rank")));
+                    pluralize(given, "rank")));
   }
 }
 

@@ -31,7 +31,7 @@ void require_options(const ReplayOptions& options, std::int64_t batches) {
   if (options.warmup < 0 || options.warmup >= std::max<std::int64_t>(1, batches)) {
     throw Error("--warmup",
                 fmt::format("{} leaves none of the trace's {} to count", options.warmup,
-                            counted(batches, "batch", "batches")),
+                            pluralize(batches, "batch", "batches")),
                 "give a number of batches, from 0");
   }
 }
@@ -118,7 +118,7 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
     result.warnings.push_back(
         fmt::format("static chooses its rows from the first {}, in which all its lookups miss; "
                     "--warmup leaves those out",
-                    counted(learning, "batch", "batches")));
+                    pluralize(learning, "batch", "batches")));
   }
   result.results = simulate(trace, plan, choices_of(options, plan),
                             {.policy = {.backend = &find_backend(options.backend),

@@ -117,7 +117,7 @@ class Trainer {
     if (!options_.resume.empty() && step() >= steps)
       result_.notes.push_back(
           fmt::format("the checkpoint has done {} already; raise --epochs or --steps to go on",
-                      counted(step(), "step")));
+                      pluralize(step(), "step")));
     const auto in_every_step = [](const Entry& entry) { return entry.when == Entry::When::always; };
     if (options_.start_batch && std::ranges::all_of(schedule_.step, in_every_step))
       result_.notes.emplace_back(

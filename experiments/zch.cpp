@@ -41,7 +41,7 @@ int busiest(const std::vector<ZchCounts>& ranks) {
 double skew_of(const std::vector<ZchCounts>& ranks, const ZchCounts& total) {
   return total.lookups == 0
              ? 1
-             : share(ranks[busiest(ranks)].lookups * std::ssize(ranks), total.lookups);
+             : ratio(ranks[busiest(ranks)].lookups * std::ssize(ranks), total.lookups);
 }
 
 /// Adds a later period's events, and takes its levels.
@@ -75,7 +75,7 @@ void end_period(const ShardingPlan& plan, const Schemes& schemes, std::int64_t e
 }
 
 std::string some_of(const std::vector<std::string>& tables) {
-  return tables.size() > 3 ? counted(std::ssize(tables), "table") : joined(tables);
+  return tables.size() > 3 ? pluralize(std::ssize(tables), "table") : joined(tables);
 }
 
 void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>& warnings) {
@@ -92,7 +92,7 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
       if ((*schemes[t].*count)() > 0) names.push_back(in_quotes(run.tables[t].name));
     }
     if (lookups == 0) return;
-    warn(fmt::format("{} in {}: {}", counted(lookups, "lookup"), some_of(names), trouble));
+    warn(fmt::format("{} in {}: {}", pluralize(lookups, "lookup"), some_of(names), trouble));
   };
   // Tables may have id spaces of their own, so this names that of the first which is overstepped.
   const auto overstepped = std::ranges::max_element(
@@ -130,7 +130,7 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
   if (most_live > run.slots) {
     warn(fmt::format(
         "its rule frees too little, so a table ends with {} in {}, and the run takes {}",
-        counted(most_live, "id"), counted(run.slots, "slot"),
+        pluralize(most_live, "id"), pluralize(run.slots, "slot"),
         in_bytes(static_cast<double>(run.bytes))));
   }
 }
@@ -178,7 +178,7 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
       for (std::size_t r = 0; r < schemes.size(); ++r)
         end_period(plan, schemes[r], done, result.results[r]);
     }
-    if (options.progress) options.progress(share(done, result.batches));
+    if (options.progress) options.progress(ratio(done, result.batches));
   }
   for (std::size_t r = 0; r < schemes.size(); ++r)
     warn_of(result.results[r], schemes[r], result.warnings);

@@ -91,8 +91,8 @@ void require_room(const std::vector<RunConfig>& runs, const std::vector<double>&
       const char* option = run.budget ? "--budget" : "--slots";
       if (table.slots < table.collision.buckets) {
         throw Error(option,
-                    fmt::format("gives {} {} for {}", run.module, counted(table.slots, "slot"),
-                                counted(table.collision.buckets, "bucket")),
+                    fmt::format("gives {} {} for {}", run.module, pluralize(table.slots, "slot"),
+                                pluralize(table.collision.buckets, "bucket")),
                     "each bucket needs one: give more, or fewer ranks or buckets");
       }
       const int slot_bytes = table.module == Module::mch ? 96 : 16;  // While MCH is updated.

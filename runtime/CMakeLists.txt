@@ -1,10 +1,11 @@
 embsim_layer(runtime
   dlrm/dlrm.cpp dlrm/multiply.cpp
-  pipeline/executor.cpp pipeline/gpu_lanes.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
+  pipeline/executor.cpp pipeline/gpu_streams.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
-  pipeline/thread_lanes.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp pipeline/unroller.cpp
-  sharding/gather.cpp sharding/layout.cpp sharding/plan_file.cpp sharding/routed_batch.cpp
-  sharding/served_batch.cpp sharding/shard_module.cpp sharding/sharded_embedding.cpp
+  pipeline/thread_streams.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp
+  pipeline/unroller.cpp
+  sharding/gather.cpp sharding/input_dist_recv.cpp sharding/input_dist_send.cpp sharding/layout.cpp
+  sharding/plan_file.cpp sharding/shard_module.cpp sharding/sharded_embedding.cpp
   sharding/sharded_step.cpp sharding/sharding_plan.cpp
   sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
   tables/owned_table.cpp tables/raw_batch.cpp

@@ -3,8 +3,9 @@ embsim_layer(traces
   json_fields.cpp npy.cpp reader.cpp schema_json.cpp stats.cpp toml_file.cpp writer.cpp xxh3.cpp
   import/array_file.cpp import/array_set.cpp import/cells.cpp import/converter.cpp
   import/dialect.cpp import/id_spelling.cpp import/import.cpp import/import_plan.cpp
-  import/layout.cpp import/moments.cpp import/reading.cpp import/records.cpp import/row_splitter.cpp
-  import/source.cpp import/tables_file.cpp import/text_blocks.cpp import/trial_split.cpp
+  import/inferred_schema.cpp import/layout.cpp import/records.cpp import/row_splitter.cpp
+  import/source.cpp import/tables_file.cpp import/text_blocks.cpp import/timestamps.cpp
+  import/trial_split.cpp
   import/formats/arrays.cpp import/formats/delimited.cpp import/formats/id_lists.cpp
   import/formats/json_lines.cpp import/formats/libcachesim.cpp
   reading/order.cpp reading/reading.cpp reading/sample_store.cpp

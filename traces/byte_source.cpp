@@ -37,7 +37,7 @@ class FileSource final : public ByteSource {
     position_ += file_.gcount();
     return file_.gcount();
   }
-  double share_read() const override { return size_ == 0 ? 1 : share(position_, size_); }
+  double share_read() const override { return size_ == 0 ? 1 : ratio(position_, size_); }
 
  private:
   std::string name_;
@@ -162,7 +162,7 @@ class ArchiveSource final : public ByteSource {
     return filled;
   }
   double share_read() const override {
-    return share(archive_filter_bytes(archive_.get(), -1), size_);
+    return ratio(archive_filter_bytes(archive_.get(), -1), size_);
   }
 
  private:

@@ -102,7 +102,7 @@ ExportResult to_oracle_general(TraceReader& trace, const ExportOptions& options,
         if (row != kPruned) ids.push_back(firsts[trace.schema().features[f].table] + row);
       }
     }
-    std::vector<Key> keys(ids.size());
+    std::vector<IdOrdinal> keys(ids.size());
     numbering.number(ids, keys.data());
     next_of.resize(numbering.size(), OracleRequest::kNever);
     std::vector<OracleRequest> requests(ids.size());

@@ -49,7 +49,7 @@ void require_table(const TableSpec& table, bool may_infer_rows) {
 template <class Spec>
 void require_names(const std::vector<Spec>& specs, const char* kind) {
   if (specs.empty() || std::ssize(specs) > kMaxFeatures) {
-    throw Error("schema", fmt::format("has {}", counted(std::ssize(specs), kind)),
+    throw Error("schema", fmt::format("has {}", pluralize(std::ssize(specs), kind)),
                 fmt::format("a trace has from 1 to {}", with_commas(kMaxFeatures)));
   }
   std::set<std::string_view> seen;
@@ -107,9 +107,9 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_r
   if (std::ssize(sparse.offsets) != shape.bags() + 1) {
     throw Error(
         "offsets",
-        fmt::format("has {}, but its {} make {}", counted(std::ssize(sparse.offsets), "element"),
+        fmt::format("has {}, but its {} make {}", pluralize(std::ssize(sparse.offsets), "element"),
                     shape.is_variable() ? "batch sizes" : "samples and features",
-                    counted(shape.bags(), "bag")),
+                    pluralize(shape.bags(), "bag")),
         "give each batch an offset for each bag, and one more");
   }
   require_offsets(sparse.offsets, {lookups});
@@ -174,7 +174,7 @@ Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::i
   return {fmt::format("ids[{}]", position),
           fmt::format("feature {} has id {}, but table {} has {}", in_quotes(feature.name), id,
                       in_quotes(table.name),
-                      table.rows == 0 ? "rows in [0, 2^62)" : counted(table.rows, "row")),
+                      table.rows == 0 ? "rows in [0, 2^62)" : pluralize(table.rows, "row")),
           "make the table taller, or set its ids to modulo to fold them into it"};
 }
 

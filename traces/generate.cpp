@@ -119,7 +119,7 @@ FittedIds fit_ids(const ReusePreset& preset, std::int64_t lookups, std::uint64_t
     result.warnings.push_back(fmt::format(
         "{} may be too few for the most popular ids of {}: a bin's share is off by up to {:.3f}; "
         "4,000,000 are enough",
-        counted(lookups, "lookup"), preset.name, ids.misfit()));
+        pluralize(lookups, "lookup"), preset.name, ids.misfit()));
   }
   return ids;
 }

@@ -246,7 +246,7 @@ void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>
   if (first < 0 || count < 0 || count > size_ - first) {
     throw Error(file_->name(),
                 fmt::format("/{} has {}, but {} are wanted from position {}", name_,
-                            counted(size_, "element"), count, first),
+                            pluralize(size_, "element"), count, first),
                 "if it is damaged or incomplete, copy or import it again");
   }
   values.resize(count);

@@ -54,7 +54,7 @@ MatrixReader::MatrixReader(const File& file, std::string name, const RowType& ty
       size != extent(static_cast<std::int64_t>(size[0]), type.width)) {
     throw Error(file.name(),
                 fmt::format("/{} is not {} with {}", name_, name_of(type.dtype),
-                            counted(type.width, "column")),
+                            pluralize(type.width, "column")),
                 "if it is damaged, copy or make it again");
   }
   rows_ = static_cast<std::int64_t>(size[0]);

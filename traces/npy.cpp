@@ -79,7 +79,7 @@ void require_npy_size(std::int64_t declared, std::int64_t present, const std::st
   if (declared == present) return;
   throw Error(
       place,
-      fmt::format("holds {} of data, which its shape does not match", counted(present, "byte")),
+      fmt::format("holds {} of data, which its shape does not match", pluralize(present, "byte")),
       kSaveAgain);
 }
 

@@ -110,8 +110,9 @@ class TraceReader::File {
   /// Reads a batch as it is stored: rows for dense tables, raw ids for the others.
   void read_stored(std::int64_t index, TraceBatch& batch) {
     if (index < 0 || index >= batches_) {
-      throw Error(file_.name(), fmt::format("has no batch {}", index),
-                  fmt::format("it has {}, numbered from 0", counted(batches_, "batch", "batches")));
+      throw Error(
+          file_.name(), fmt::format("has no batch {}", index),
+          fmt::format("it has {}, numbered from 0", pluralize(batches_, "batch", "batches")));
     }
     const Range sample_range = range_of(sample_starts_, index);
     const Range offset_range = range_of(offset_starts_, index);

@@ -78,7 +78,7 @@ class Counter {
       locality_.longest_bag = std::max(locality_.longest_bag, length);
     }
     by_key_.resize(numbering_.size());
-    for (const Key key : keys_) {
+    for (const IdOrdinal key : keys_) {
       const std::int64_t last = std::exchange(by_key_[key].last_batch, number);
       by_key_[key].uses += 1;
       distinct_in_batch_ += last < number ? 1 : 0;
@@ -132,7 +132,7 @@ class Counter {
   std::int64_t distinct_in_run_ = 0;
   std::int64_t distinct_lookups_ = 0;
   std::vector<RawId> unpruned_;
-  std::vector<Key> keys_;
+  std::vector<IdOrdinal> keys_;
 };
 
 }  // namespace

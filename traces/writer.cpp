@@ -122,10 +122,10 @@ class TraceWriter::File {
       std::vector<RawId> ids;
       std::ranges::copy_if(sparse.indices_of(f), std::back_inserter(ids),
                            [&](RawId id) { return known.find(id) < 0; });
-      newcomers[t].number(ids, std::vector<Key>(ids.size()).data());
+      newcomers[t].number(ids, std::vector<IdOrdinal>(ids.size()).data());
       if (known.size() + newcomers[t].size() <= table.rows) continue;
       throw Error("table " + in_quotes(table.name),
-                  fmt::format("has more distinct ids than its {}", counted(table.rows, "row")),
+                  fmt::format("has more distinct ids than its {}", pluralize(table.rows, "row")),
                   "raise --rows, or pass --ids modulo to fold the ids into the table");
     }
   }
@@ -165,7 +165,7 @@ class TraceWriter::File {
 
   TraceSchema schema_;
   std::vector<SeenIds> seen_;
-  std::vector<Key> keys_;
+  std::vector<IdOrdinal> keys_;
   std::vector<Row> rows_;
   std::int64_t samples_ = 0;
 

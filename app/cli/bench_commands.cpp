@@ -70,8 +70,8 @@ BenchComparison compare_programs(const Arguments& arguments, const CompareOption
       words.push_back(fmt::format("--{}={}", option, value));
   }
   const std::string filter = arguments.find("filter").value_or(".");
-  const Contender before = contender_of(arguments.files()[0], words, filter);
-  return compare_contenders(before, contender_of(arguments.files()[1], words, filter), options);
+  const BuildUnderTest before = build_under_test(arguments.files()[0], words, filter);
+  return compare_builds(before, build_under_test(arguments.files()[1], words, filter), options);
 }
 
 ExitStatus run_compare(const Arguments& arguments) {

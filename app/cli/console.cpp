@@ -16,7 +16,7 @@ namespace {
 class Terminal final : public Console {
  public:
   void print(const std::string& text) override {
-    if (!speaks()) return;
+    if (!is_rank_zero()) return;
     clear_progress();
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
       throw Error("standard output", "cannot be written", "check that its disk has room");
@@ -24,7 +24,7 @@ class Terminal final : public Console {
   }
 
   void tell(std::string_view kind, const std::string& message) override {
-    if (!speaks() && kind != "error" && kind != "hint") return;
+    if (!is_rank_zero() && kind != "error" && kind != "hint") return;
     clear_progress();
     std::fputs(fmt::format("{}: {}\n", kind, printable(message)).c_str(), stderr);
   }
@@ -61,7 +61,7 @@ Console& console() {
 
 void speak_as_rank(int rank) { own_rank = rank; }
 
-bool speaks() { return own_rank == 0; }
+bool is_rank_zero() { return own_rank == 0; }
 
 void warn(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) tell("warning", warning);

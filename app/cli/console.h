@@ -44,7 +44,7 @@ Console& console();
 
 /// In a command that spans ranks, only the first writes reports, or anything but errors to the
 /// terminal.
-bool speaks();
+bool is_rank_zero();
 void speak_as_rank(int rank);
 
 inline void print(const std::string& text) { console().print(text); }

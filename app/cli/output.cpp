@@ -61,7 +61,7 @@ Output::Output(const Arguments& arguments, std::string title,
         outputs.emplace(fs::weakly_canonical(fs::absolute(path), reported_when_written), option);
     if (!is_new) throw Error(option, "names the same file as " + other->second, "choose another");
   }
-  if (!speaks()) return;
+  if (!is_rank_zero()) return;
   if (!report_path_.empty())
     report_.emplace(report_path_, OutputKind{"a report that embsim wrote", report::is_report},
                     overwrite_);

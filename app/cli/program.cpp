@@ -59,7 +59,7 @@ extern "C" void clean_up_and_stop(int signal) {
 ExitStatus fail(const std::string& what, const std::string& hint) {
   const Communicator* ranks = started_world();
   // If all ranks have met the same, the first one's message is enough.
-  if (!speaks()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  if (!is_rank_zero()) std::this_thread::sleep_for(std::chrono::milliseconds(300));
   tell("error", ranks != nullptr ? fmt::format("rank {}: {}", ranks->rank(), what) : what);
   if (!hint.empty()) tell("hint", hint);
   if (launch()) std::_Exit(kBadInput);

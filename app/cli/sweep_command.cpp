@@ -8,7 +8,7 @@
 #include "core/base/ratio.h"
 #include "core/base/threads.h"
 #include "embsim/mpi.h"
-#include "runtime/sharding/ranks/parcels.h"
+#include "runtime/sharding/ranks/all_to_all.h"
 
 namespace embsim::cli {
 namespace {
@@ -119,7 +119,7 @@ class RowWriter {
  public:
   explicit RowWriter(const Arguments& arguments)
       : prints_(!arguments.has("output") && !arguments.has("json")) {
-    if (const auto path = arguments.find("output"); path && speaks())
+    if (const auto path = arguments.find("output"); path && is_rank_zero())
       file_.emplace(*path,
                     OutputKind::starting_with("a table that a sweep wrote",
                                               "run,command,trace,trace_digest,"),
@@ -185,7 +185,7 @@ ExitStatus run_sweep(const Arguments& arguments) {
         for (const Json& row : by_run[rows[0]["run"]] = rows) writer.write(row);
       }
     }
-    if (progress) progress(share(std::ssize(by_run), std::ssize(study.runs)));
+    if (progress) progress(ratio(std::ssize(by_run), std::ssize(study.runs)));
   }
 
   Json all = Json::array();
@@ -193,13 +193,13 @@ ExitStatus run_sweep(const Arguments& arguments) {
   if (arguments.has("json")) {
     print(report::dump({{"runs", study.runs.size()}, {"rows", all}}));
   } else if (arguments.has("output") && writer.has_result()) {
-    print(fmt::format("{} gave {} in {}.\n", counted(std::ssize(study.runs), "run"),
-                      counted(std::ssize(all), "row"), *arguments.find("output")));
+    print(fmt::format("{} gave {} in {}.\n", pluralize(std::ssize(study.runs), "run"),
+                      pluralize(std::ssize(all), "row"), *arguments.find("output")));
   }
   const auto failed = std::find_if(all.begin(), all.end(), [](const Json& row) {
     return !row["error"].get<std::string>().empty();
   });
-  if (failed == all.end() || !speaks()) return kDone;
+  if (failed == all.end() || !is_rank_zero()) return kDone;
   throw Error(fmt::format("run {}", (*failed)["run"].dump()), (*failed)["error"],
               writer.has_result() ? "the table has the other runs, and every error"
                                   : "no run gave a result");

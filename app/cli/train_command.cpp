@@ -19,7 +19,7 @@ std::function<void(const TrainProgress&)> progress_line(const Arguments& argumen
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
   const bool on_terminal = console().shows_progress();
-  if (!speaks() || (!on_terminal && (!launch() || arguments.has("json")))) return {};
+  if (!is_rank_zero() || (!on_terminal && (!launch() || arguments.has("json")))) return {};
   return [on_terminal, shown = Clock::now()](const TrainProgress& now) mutable {
     if (Clock::now() - shown < (on_terminal ? 100ms : 5s)) return;
     shown = Clock::now();

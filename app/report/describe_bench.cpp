@@ -15,7 +15,7 @@ std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * 
 Paragraph setting_of(const BenchResult& result) {
   const Machine& machine = result.machine;
   std::string text =
-      fmt::format("Timed {} on {} of {} ({}){}.", result.input, counted(result.threads, "thread"),
+      fmt::format("Timed {} on {} of {} ({}){}.", result.input, pluralize(result.threads, "thread"),
                   machine.cpu.empty() ? "this CPU" : machine.cpu, machine.instruction_set,
                   machine.gpu.empty() ? "" : ", and on " + machine.gpu);
   for (const auto& [name, what] :
@@ -62,7 +62,7 @@ Document describe(const BenchComparison& comparison) {
   }
   std::string summary =
       fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
-                  counted(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
+                  pluralize(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
                   100 * comparison.threshold, comparison.count(faster));
   if (const std::int64_t open = comparison.count(unclear); open > 0) {
     summary += fmt::format(" Noise leaves {} unclear: {}.", open,

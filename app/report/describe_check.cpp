@@ -34,7 +34,7 @@ Table failure_table(const Check& check) {
   Table table{"ll", {}};
   if (check.values_wrong > 0) {
     table.rows.push_back({"wrong", fmt::format("{} of {}", with_commas(check.values_wrong),
-                                               counted(check.values_compared, "value"))});
+                                               pluralize(check.values_compared, "value"))});
   }
   if (const auto& worst = check.worst_wrong; worst && check.first_wrong) {
     table.rows.push_back({"worst", worst->place == check.first_wrong->place
@@ -68,12 +68,12 @@ Document describe(const CheckResult& result) {
       chart.bars.push_back({name, worst, fmt::format("{:.3f}", worst)});
     }
   }
-  const std::string checks = counted(std::ssize(result.checks), "check");
+  const std::string checks = pluralize(std::ssize(result.checks), "check");
   document.emplace_back(Paragraph{
       failed > 0
           ? fmt::format("{} of {} failed.", failed, checks)
           : fmt::format(
-                "{} passed, over {}.{}", checks, counted(values, "value"),
+                "{} passed, over {}.{}", checks, pluralize(values, "value"),
                 chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.")});
   add_notes(result.notes, document);
   if (!chart.bars.empty()) document.emplace_back(chart);

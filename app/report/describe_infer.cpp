@@ -42,7 +42,7 @@ Document describe(const InferResult& result) {
   return {Paragraph{fmt::format(
               "{}, on {} of the {} backend: {} in place of {}. Batches {} to {} were served, at {} "
               "samples a second.",
-              words_for(result.format), counted(result.shards, "shard"), result.backend,
+              words_for(result.format), pluralize(result.shards, "shard"), result.backend,
               in_bytes(static_cast<double>(result.bytes)),
               in_bytes(static_cast<double>(result.saved_bytes)), result.first_batch,
               result.first_batch + result.batches - 1,

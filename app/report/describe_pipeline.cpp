@@ -25,8 +25,8 @@ Paragraph setting_of(const PipelineResult& result) {
   const std::string where =
       was_run ? fmt::format("with each stage as timed alone on the {} backend", result.hardware)
               : fmt::format("on {} of {}, with the costs of the trace's last {}",
-                            counted(result.ranks, "rank"), result.hardware,
-                            counted(result.batches, "batch", "batches"));
+                            pluralize(result.ranks, "rank"), result.hardware,
+                            pluralize(result.batches, "batch", "batches"));
   const char* source = result.dense_source == given ? "as given"
                        : result.dense_source == profile
                            ? "as in the profile"
@@ -34,7 +34,7 @@ Paragraph setting_of(const PipelineResult& result) {
                              "break-even on, a schedule hides all that it can";
   std::string text =
       fmt::format("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
-                  counted(result.steps, "step"), where, micros(result.forward_us),
+                  pluralize(result.steps, "step"), where, micros(result.forward_us),
                   micros(result.backward_us), source);
   if (!was_run)
     text += fmt::format(" Its all-reduce and optimizer are those of {} --dense-parameters.",
@@ -162,13 +162,13 @@ Document describe(const ProfileResult& result) {
   if (result.ranks.size() > 1) table.rows.push_back(figures_of("all", result, scaled));
 
   Document document{
-      Paragraph{
-          fmt::format("{} on {}. Overlap is the share of NCCL's time in which another kernel runs.",
-                      counted(result.steps, "step"), counted(std::ssize(result.ranks), "rank"))},
+      Paragraph{fmt::format(
+          "{} on {}. Overlap is the share of NCCL's time in which another kernel runs.",
+          pluralize(result.steps, "step"), pluralize(std::ssize(result.ranks), "rank"))},
       table};
   for (const auto& scale : result.scales)
     document.emplace_back(Paragraph{fmt::format("{} scales {} by {}.", in_quotes(scale.pattern),
-                                                counted(scale.kernels, "kernel"), scale.factor)});
+                                                pluralize(scale.kernels, "kernel"), scale.factor)});
   for (const std::string& sign : result.incomplete)
     document.emplace_back(Paragraph{"The profile is incomplete. " + sign + "."});
   add_notes(result.notes, document);

@@ -12,7 +12,7 @@ std::string size_of(const CacheResult& cache) {
 }
 
 std::string name_of(const CacheResult& cache) {
-  return fmt::format("{}, {}", cache.policy, counted(cache.cache_rows, "row"));
+  return fmt::format("{}, {}", cache.policy, pluralize(cache.cache_rows, "row"));
 }
 
 Table hit_rate_table(const ReplayResult& result) {
@@ -97,7 +97,7 @@ Table counter_table(const ReplayResult& result, const std::string& policy) {
   for (const CacheResult& cache : result.results) {
     if (cache.policy != policy || !cache.uvm_cache_stats) continue;
     table.alignment += 'r';
-    table.header.push_back(counted(cache.cache_sets, "set"));
+    table.header.push_back(pluralize(cache.cache_sets, "set"));
     const auto values = cache.uvm_cache_stats->values();
     for (std::size_t i = 0; i < values.size(); ++i) table.rows[i].push_back(with_commas(values[i]));
   }
@@ -121,7 +121,7 @@ LineChart history_chart(const ReplayResult& result, const std::string& policy) {
   LineChart chart{policy + ": hits per lookup as the trace goes on", "batch"};
   for (const CacheResult& cache : result.results) {
     if (cache.policy != policy) continue;
-    Series& series = chart.series.emplace_back(Series{counted(cache.cache_rows, "row")});
+    Series& series = chart.series.emplace_back(Series{pluralize(cache.cache_rows, "row")});
     for (const BatchCounts& run : cache.history) {
       if (run.lookups > 0) series.add(run.first_batch + run.batches, run.hit_rate());
     }
@@ -130,11 +130,11 @@ LineChart history_chart(const ReplayResult& result, const std::string& policy) {
 }
 
 std::string setting_of(const ReplayResult& result) {
-  std::string text = fmt::format("{} over {}", counted(result.batches, "batch", "batches"),
-                                 counted(result.cached_rows, "cacheable row"));
+  std::string text = fmt::format("{} over {}", pluralize(result.batches, "batch", "batches"),
+                                 pluralize(result.cached_rows, "cacheable row"));
   if (result.caches != 1 || result.ranks > 1)
-    text += fmt::format(", in {} on {}", counted(result.caches, "cache"),
-                        counted(result.ranks, "rank"));
+    text += fmt::format(", in {} on {}", pluralize(result.caches, "cache"),
+                        pluralize(result.ranks, "rank"));
   text += fmt::format(", on the {} backend.", result.backend);
   if (result.warmup > 0)
     text += fmt::format(" The first {} warm up, and are not counted.", with_commas(result.warmup));

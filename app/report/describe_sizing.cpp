@@ -49,7 +49,7 @@ Document describe(const CurveResult& result) {
   Document document{
       Paragraph{fmt::format(
           "An exact LRU cache for each table, over {}. Every lookup counts, and so do cold misses.",
-          counted(result.batches, "batch", "batches"))},
+          pluralize(result.batches, "batch", "batches"))},
       miss_rate_table(result, "misses", &CurvePoint::miss_rate)};
   if (std::ranges::any_of(result.tables, &TableCurve::is_virtual))
     document.emplace_back(Paragraph{
@@ -69,7 +69,7 @@ Document describe(const PlanResult& result) {
   for (const TablePlan& table : result.tables) {
     tables.rows.push_back(
         {table.name, std::string(name_of(table.sharding)),
-         table.ranks.size() > 4 ? counted(std::ssize(table.ranks), "rank") : joined(table.ranks),
+         table.ranks.size() > 4 ? pluralize(std::ssize(table.ranks), "rank") : joined(table.ranks),
          std::string(name_of(table.placement)),
          table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-",
          in_bytes(static_cast<double>(table.bytes))});

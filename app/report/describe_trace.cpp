@@ -12,7 +12,7 @@ Table locality_table(const TraceStats& stats) {
   for (const TableStats& entry : stats.tables) {
     const Locality locality = entry.locality.value_or(Locality());
     table.rows.push_back(
-        {entry.table.name, percent(share(locality.empty_bags, entry.bags), 1),
+        {entry.table.name, percent(ratio(locality.empty_bags, entry.bags), 1),
          with_commas(locality.longest_bag), percent(locality.top_1_percent_share, 1),
          percent(locality.top_10_percent_share, 1),
          locality.zipf_exponent ? fmt::format("{:.2f}", *locality.zipf_exponent) : "-",
@@ -40,8 +40,8 @@ Table reuse_table(const TraceStats& stats) {
   Table table{"lrr", {"uses of an id", "share of ids", "share of lookups"}};
   for (const auto& [fewest, most, ids, lookups] : bins) {
     const std::string end = !most ? " or more" : *most > fewest ? " to " + with_commas(*most) : "";
-    table.rows.push_back({with_commas(fewest) + end, percent(share(ids, all.ids), 1),
-                          percent(share(lookups, all.lookups), 1)});
+    table.rows.push_back({with_commas(fewest) + end, percent(ratio(ids, all.ids), 1),
+                          percent(ratio(lookups, all.lookups), 1)});
   }
   return table;
 }
@@ -59,7 +59,7 @@ void add_locality_charts(const TraceStats& stats, Document& document) {
     for (LineChart* chart : {&reuse, &working_set, &growth})
       chart->series.push_back({entry->table.name});
     for (const ReuseBin& bin : entry->locality->reuse) {
-      reuse.series.back().add(bin.fewest_uses, share(bin.lookups, entry->lookups));
+      reuse.series.back().add(bin.fewest_uses, ratio(bin.lookups, entry->lookups));
     }
     for (const WorkingSet& run : entry->locality->working_set) {
       working_set.series.back().add(run.batches, static_cast<double>(run.distinct_ids));
@@ -81,22 +81,22 @@ Document describe(const TraceStats& stats) {
     table.rows.push_back(
         {spec.name, with_commas(spec.rows), std::to_string(spec.dim), std::string(type_name(spec)),
          std::string(name_of(spec.ids)), with_commas(entry.lookups),
-         entry.bags == 0 ? "-" : fmt::format("{:.1f}", share(entry.lookups, entry.bags)),
+         entry.bags == 0 ? "-" : fmt::format("{:.1f}", ratio(entry.lookups, entry.bags)),
          with_commas(entry.distinct_ids)});
     chart.bars.push_back(
         {spec.name, static_cast<double>(entry.lookups), with_commas(entry.lookups)});
     lookups += entry.lookups;
   }
-  Document document{
-      Paragraph{fmt::format("{} in {}, with {} of {}.", counted(stats.samples, "sample"),
-                            counted(stats.batches, "batch", "batches"), counted(lookups, "lookup"),
-                            counted(std::ssize(stats.tables), "table"))},
-      table, chart};
+  Document document{Paragraph{fmt::format(
+                        "{} in {}, with {} of {}.", pluralize(stats.samples, "sample"),
+                        pluralize(stats.batches, "batch", "batches"), pluralize(lookups, "lookup"),
+                        pluralize(std::ssize(stats.tables), "table"))},
+                    table, chart};
   for (const TableStats& entry : stats.tables) {
     if (entry.out_of_range > 0)
       document.emplace_back(Paragraph{fmt::format("Ids outside the table {} went to row 0 in {}.",
                                                   in_quotes(entry.table.name),
-                                                  counted(entry.out_of_range, "lookup"))});
+                                                  pluralize(entry.out_of_range, "lookup"))});
   }
   if (stats.tables.front().locality) {
     document.insert(document.end(), {locality_table(stats), reuse_table(stats)});

@@ -39,8 +39,9 @@ Table tables_of(const TrainResult& result) {
 Document describe(const TrainResult& result) {
   Document document{
       Paragraph{fmt::format(
-          "{} in {} on {} under {}{}. Labels come from {}.", counted(result.samples, "sample"),
-          counted(std::ssize(result.loss), "step"), counted(result.ranks, "rank"), result.schedule,
+          "{} in {} on {} under {}{}. Labels come from {}.", pluralize(result.samples, "sample"),
+          pluralize(std::ssize(result.loss), "step"), pluralize(result.ranks, "rank"),
+          result.schedule,
           result.samples == 0 ? ""
                               : fmt::format(", at {} samples a second",
                                             with_commas(std::llround(result.samples_per_second()))),

@@ -14,7 +14,7 @@ std::string title_of(const ZchRun& run) {
   return fmt::format("{}, {} slots", run.module, with_commas(run.slots));
 }
 
-double collision_rate(const ZchCounts& counts) { return share(counts.collisions, counts.lookups); }
+double collision_rate(const ZchCounts& counts) { return ratio(counts.collisions, counts.lookups); }
 
 Table totals(const ZchResult& result) {
   Table table{"lrrrrrr",
@@ -72,8 +72,8 @@ Document describe(const ZchResult& result) {
       Paragraph{fmt::format(
           "{} of {} in {}, on {}. Slots are each table's. A collision is a lookup served "
           "by a row that the id does not own.",
-          counted(first.lookups, "lookup"), counted(std::ssize(first.tables), "table"),
-          counted(result.batches, "batch", "batches"), counted(result.ranks, "rank"))},
+          pluralize(first.lookups, "lookup"), pluralize(std::ssize(first.tables), "table"),
+          pluralize(result.batches, "batch", "batches"), pluralize(result.ranks, "rank"))},
       totals(result)};
   if (const LineChart sizes = by_size(result);
       !sizes.series.empty() && sizes.series.front().points.size() > 1)

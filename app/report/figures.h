@@ -17,7 +17,7 @@ inline std::string percent(double rate, int decimals = 2) {
 }
 
 inline std::string bytes_per(std::int64_t bytes, std::int64_t batches) {
-  return batches == 0 ? "-" : in_bytes(share(bytes, batches));
+  return batches == 0 ? "-" : in_bytes(ratio(bytes, batches));
 }
 
 /// The tables with the most lookups, as many as a chart has colours.

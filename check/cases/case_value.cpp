@@ -191,7 +191,7 @@ HostArray CaseValue::rectangular(bool as_floats, std::optional<std::size_t> dime
     array.reshape(shape);
   }
   if (dimensions && array.shape().size() != *dimensions) {
-    throw error(fmt::format("has {}, not {}", counted(std::ssize(array.shape()), "dimension"),
+    throw error(fmt::format("has {}, not {}", pluralize(std::ssize(array.shape()), "dimension"),
                             *dimensions));
   }
   return array;

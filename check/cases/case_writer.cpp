@@ -112,7 +112,7 @@ void write_case(const std::filesystem::path& path, const Slice& slice, const std
   CaseWriter writer(path);
   writer.set("op", std::string(slice.problem->op()));
   writer.set("why", why);
-  for (const auto& field : slice.problem->fields()) {
+  for (const auto& field : slice.problem->case_inputs()) {
     std::visit([&](const auto& value) { writer.set("inputs." + field.first, value); },
                field.second);
   }

@@ -23,7 +23,7 @@ void add_table(const CaseValue& table, CheckTables& tables) {
   const std::vector<std::int64_t> shape = bytes.shape();
   if (shape[1] != like.format.row_bytes(like.dim))
     throw given.error(fmt::format("has rows of {}, but this width and format take {}",
-                                  counted(shape[1], "byte"), like.format.row_bytes(like.dim)));
+                                  pluralize(shape[1], "byte"), like.format.row_bytes(like.dim)));
   if (bytes.dtype() != DType::uint8) {
     const std::vector<std::int64_t> values = bytes.integers();
     if (!std::ranges::all_of(values, [](std::int64_t value) { return in_range(value, 256); }))

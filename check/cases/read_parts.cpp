@@ -24,8 +24,8 @@ BatchShape fixed_shape(const CaseValue& array, std::int64_t size, std::int64_t e
   if (bags >= 0 && bags % features == 0)
     return BatchShape::fixed(static_cast<int>(features), bags / features);
   throw Error(array.place(),
-              fmt::format("has {}, which does not suit {}", counted(size, "element"),
-                          counted(features, "feature")),
+              fmt::format("has {}, which does not suit {}", pluralize(size, "element"),
+                          pluralize(features, "feature")),
               fmt::format("it needs one for each feature and sample{}",
                           extra == 0 ? "" : ", and one more"));
 }

@@ -152,9 +152,9 @@ void BackwardProblem::for_each_update(
                                });
 }
 
-Fields BackwardProblem::fields() const {
+CaseInputs BackwardProblem::case_inputs() const {
   const Optimizer& optimizer = inputs_.optimizer;
-  Fields fields = inputs_.lookup.fields();
+  CaseInputs fields = inputs_.lookup.case_inputs();
   fields.emplace_back("grad_output", inputs_.grad_output);
   fields.emplace_back("optimizer.name", std::string(name_of(optimizer.type)));
   for (const auto& [key, setting] : kOptimizerSettings) {

@@ -53,7 +53,7 @@ class BackwardProblem final : public Problem {
   std::string_view op() const override {
     return inputs_.lookup.cache_lines ? "cached_tbe_backward" : "tbe_backward";
   }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
   Verdict judge(const Outputs& outputs) const override;
 

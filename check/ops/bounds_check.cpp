@@ -10,11 +10,11 @@ BoundsProblem::BoundsProblem(std::vector<std::int64_t> rows_per_table, TypedBatc
   expect(run(oracle()));
 }
 
-Fields BoundsProblem::fields() const {
-  Fields fields{{"rows_per_table", HostArray(rows_)},
-                {"indices", batch_.indices},
-                {"offsets", batch_.offsets},
-                {"bounds_check_mode", std::string(name_of(mode_))}};
+CaseInputs BoundsProblem::case_inputs() const {
+  CaseInputs fields{{"rows_per_table", HostArray(rows_)},
+                    {"indices", batch_.indices},
+                    {"offsets", batch_.offsets},
+                    {"bounds_check_mode", std::string(name_of(mode_))}};
   batch_.add_b_offsets(fields);
   return fields;
 }

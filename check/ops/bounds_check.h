@@ -12,7 +12,7 @@ class BoundsProblem final : public ExactProblem {
   BoundsProblem(std::vector<std::int64_t> rows_per_table, TypedBatch batch, BoundsCheckMode mode);
 
   std::string_view op() const override { return "bounds_check_indices"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
  private:

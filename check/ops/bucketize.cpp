@@ -24,10 +24,10 @@ BucketizeProblem::BucketizeProblem(std::vector<Blocks> blocks, int world_size, T
   expect(run(oracle()));
 }
 
-Fields BucketizeProblem::fields() const {
-  Fields fields{{"lengths", lengths_of(batch_.offsets)},
-                {"indices", batch_.indices},
-                {"world_size", std::int64_t{world_size_}}};
+CaseInputs BucketizeProblem::case_inputs() const {
+  CaseInputs fields{{"lengths", lengths_of(batch_.offsets)},
+                    {"indices", batch_.indices},
+                    {"world_size", std::int64_t{world_size_}}};
   const auto add = [&](const char* name, auto Blocks::*setting) {
     std::vector<std::int64_t> values;
     values.reserve(blocks_.size());

@@ -12,7 +12,7 @@ class BucketizeProblem final : public ExactProblem {
   BucketizeProblem(std::vector<Blocks> blocks, int world_size, TypedBatch batch);
 
   std::string_view op() const override { return "block_bucketize"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override { return all_parts(batch_.indices.size()); }

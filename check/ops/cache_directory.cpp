@@ -28,11 +28,11 @@ PrefetchProblem::PrefetchProblem(std::shared_ptr<CheckDirectories> directories,
   expect(run(oracle()));
 }
 
-Fields PrefetchProblem::fields() const {
+CaseInputs PrefetchProblem::case_inputs() const {
   const CacheConfig& config = directories_->config();
-  Fields fields{{"policy", std::string(name_of(config.algorithm))},
-                {"cache_sets", config.sets},
-                {"total_cache_hash_size", config.sentinel}};
+  CaseInputs fields{{"policy", std::string(name_of(config.algorithm))},
+                    {"cache_sets", config.sets},
+                    {"total_cache_hash_size", config.sentinel}};
   if (config.locking)
     fields.emplace_back("prefetch_depth", std::int64_t{directories_->prefetch_depth()});
   if (config.multipass.num_passes > 1) {

@@ -34,7 +34,7 @@ class PrefetchProblem final : public ExactProblem {
                   std::vector<std::vector<LinearId>> batches);
 
   std::string_view op() const override { return "cache_prefetch"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override;

@@ -35,8 +35,8 @@ ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)
               "check with finite ones");
 }
 
-Fields ForwardProblem::fields() const {
-  Fields fields = inputs_.fields();
+CaseInputs ForwardProblem::case_inputs() const {
+  CaseInputs fields = inputs_.case_inputs();
   if (inputs_.output_dtype != DType::fp32) {
     fields.emplace_back("output_dtype", std::string(name_of(inputs_.output_dtype)));
   }

@@ -13,7 +13,7 @@ class ForwardProblem final : public Problem {
     if (inputs_.tables->any_quantized()) return "tbe_forward_quantized";
     return inputs_.cache_lines ? "cached_tbe_forward" : "tbe_forward";
   }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
   Verdict judge(const Outputs& outputs) const override;
 

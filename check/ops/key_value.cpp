@@ -56,12 +56,12 @@ KeyValueProblem::KeyValueProblem(KeyValueInputs inputs)
       BackwardInputs{lookup, inputs_.grad_output, inputs_.optimizer});
 }
 
-Fields KeyValueProblem::fields() const {
-  Fields fields{{"dim", std::int64_t{inputs_.dim}},
-                {"dtype", std::string(name_of(inputs_.dtype))},
-                {"cache_sets", inputs_.cache_sets},
-                {"indices", inputs_.batch.indices}};
-  for (auto& field : dense_->fields()) {
+CaseInputs KeyValueProblem::case_inputs() const {
+  CaseInputs fields{{"dim", std::int64_t{inputs_.dim}},
+                    {"dtype", std::string(name_of(inputs_.dtype))},
+                    {"cache_sets", inputs_.cache_sets},
+                    {"indices", inputs_.batch.indices}};
+  for (auto& field : dense_->case_inputs()) {
     const std::string& name = field.first;
     if (name == "indices" || name == "step" || name.starts_with("tables") ||
         name.starts_with("state"))

@@ -22,7 +22,7 @@ class KeyValueProblem final : public Problem {
   explicit KeyValueProblem(KeyValueInputs inputs);
 
   std::string_view op() const override { return "kv_backward"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
   Verdict judge(const Outputs& outputs) const override;
   HostArray adopt(const std::string& name, HostArray output) const override;

@@ -30,10 +30,10 @@ LinearizeProblem::LinearizeProblem(CacheSpace space, TypedBatch batch,
   expect(run(oracle()));
 }
 
-Fields LinearizeProblem::fields() const {
-  Fields fields{{"cache_hash_size_cumsum", cumsum_of(space_)},
-                {"indices", batch_.indices},
-                {"offsets", batch_.offsets}};
+CaseInputs LinearizeProblem::case_inputs() const {
+  CaseInputs fields{{"cache_hash_size_cumsum", cumsum_of(space_)},
+                    {"indices", batch_.indices},
+                    {"offsets", batch_.offsets}};
   batch_.add_b_offsets(fields);
   if (base_offset_ != 0) fields.emplace_back("indices_base_offset", base_offset_);
   return fields;
@@ -84,7 +84,7 @@ RowIdxProblem::RowIdxProblem(CacheSpace space, HostArray features, HostArray row
   expect(run(oracle()));
 }
 
-Fields RowIdxProblem::fields() const {
+CaseInputs RowIdxProblem::case_inputs() const {
   return {{"cache_hash_size_cumsum", cumsum_of(space_)},
           {"update_table_indices", features_},
           {"update_row_indices", rows_}};

@@ -12,7 +12,7 @@ class LinearizeProblem final : public ExactProblem {
   LinearizeProblem(CacheSpace space, TypedBatch batch, std::int64_t indices_base_offset = 0);
 
   std::string_view op() const override { return "linearize_cache_indices"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override { return all_parts(batch_.indices.size()); }
@@ -39,7 +39,7 @@ class RowIdxProblem final : public ExactProblem {
   RowIdxProblem(CacheSpace space, HostArray features, HostArray rows);
 
   std::string_view op() const override { return "linearize_cache_indices_from_row_idx"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override { return all_parts(rows_.size()); }

@@ -64,7 +64,7 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
   return staged.views;
 }
 
-void add_format(const std::string& prefix, const RowFormat& format, Fields& fields) {
+void add_format(const std::string& prefix, const RowFormat& format, CaseInputs& fields) {
   fields.emplace_back(prefix + "bits", std::int64_t{format.bits});
   fields.emplace_back(prefix + "layout", std::string(name_of(format.layout)));
   fields.emplace_back(prefix + "row_alignment", std::int64_t{format.row_alignment});
@@ -77,14 +77,14 @@ void ForwardInputs::require_output_shape(const std::string& name, const HostArra
                             : pooling == Pooling::none ? batch.indices.size()
                                                        : batch.shape.batch_size(0, 0);
   if (shape.front() == rows) return;
-  throw Error(name, fmt::format("has {}, not {}", counted(shape.front(), "row"), rows),
+  throw Error(name, fmt::format("has {}, not {}", pluralize(shape.front(), "row"), rows),
               "it is flat for VBE, has a row an index without pooling, and else a row a sample");
 }
 
-Fields ForwardInputs::fields() const {
-  Fields fields{{"pooling", std::string(name_of(pooling))},
-                {"indices", batch.indices},
-                {"offsets", batch.offsets}};
+CaseInputs ForwardInputs::case_inputs() const {
+  CaseInputs fields{{"pooling", std::string(name_of(pooling))},
+                    {"indices", batch.indices},
+                    {"offsets", batch.offsets}};
   if (!batch.per_sample_weights.empty()) {
     fields.emplace_back("per_sample_weights", HostArray(batch.per_sample_weights));
   }

@@ -48,7 +48,7 @@ class CheckTables {
 };
 
 /// Under `prefix`.
-void add_format(const std::string& prefix, const RowFormat& format, Fields& fields);
+void add_format(const std::string& prefix, const RowFormat& format, CaseInputs& fields);
 
 struct ForwardInputs {
   std::shared_ptr<CheckTables> tables = std::make_shared<CheckTables>();
@@ -66,7 +66,7 @@ struct ForwardInputs {
   std::int64_t output_size() const { return forward_output_size(on_host()); }
   /// Throws if an output or its gradient has the right size, but the wrong number of rows.
   void require_output_shape(const std::string& name, const HostArray& output) const;
-  Fields fields() const;
+  CaseInputs case_inputs() const;
 };
 
 /// Some bags of a lookup as a lookup of their own, without a cache, and with only the features,

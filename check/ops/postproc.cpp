@@ -50,11 +50,11 @@ PostprocProblem::PostprocProblem(PostprocInputs inputs) : inputs_(std::move(inpu
   expect(run(oracle()));
 }
 
-Fields PostprocProblem::fields() const {
+CaseInputs PostprocProblem::case_inputs() const {
   const TypedBatch& batch = inputs_.batch;
-  Fields fields{{"features", std::int64_t{batch.shape.features()}},
-                {"indices", batch.indices},
-                {"offsets", batch.offsets}};
+  CaseInputs fields{{"features", std::int64_t{batch.shape.features()}},
+                    {"indices", batch.indices},
+                    {"offsets", batch.offsets}};
   if (!batch.per_sample_weights.empty())
     fields.emplace_back("per_sample_weights", HostArray(batch.per_sample_weights));
   batch.add_b_offsets(fields);
@@ -100,7 +100,7 @@ ExpansionProblem::ExpansionProblem(ExpansionInputs inputs) : inputs_(std::move(i
   expect(run(oracle()));
 }
 
-Fields ExpansionProblem::fields() const {
+CaseInputs ExpansionProblem::case_inputs() const {
   return {{"batch_sizes", HostArray(inputs_.batch_sizes)},
           {"inverse_indices", HostArray(inputs_.inverse_indices)},
           {"dims", HostArray(inputs_.dims)},

@@ -45,7 +45,7 @@ class PostprocProblem final : public ExactProblem {
   explicit PostprocProblem(PostprocInputs inputs);
 
   std::string_view op() const override { return name_of(inputs_.op); }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
   Parts parts() const override { return all_parts(inputs_.batch.indices.size()); }
   Slice slice(const Parts& parts, const Outputs& outputs) const override;
@@ -68,7 +68,7 @@ class ExpansionProblem final : public ExactProblem {
   explicit ExpansionProblem(ExpansionInputs inputs);
 
   std::string_view op() const override { return "expand_pooled"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
  private:

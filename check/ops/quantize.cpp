@@ -14,8 +14,8 @@ QuantizeProblem::QuantizeProblem(HostArray rows, const RowFormat& format)
   expect(run(oracle()));
 }
 
-Fields QuantizeProblem::fields() const {
-  Fields fields{{"rows", rows_}};
+CaseInputs QuantizeProblem::case_inputs() const {
+  CaseInputs fields{{"rows", rows_}};
   add_format("", format_, fields);
   return fields;
 }
@@ -60,8 +60,8 @@ PrunedProblem::PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch
   expect(run(oracle()));
 }
 
-Fields PrunedProblem::fields() const {
-  Fields fields{{"indices", batch_.indices}, {"offsets", batch_.offsets}};
+CaseInputs PrunedProblem::case_inputs() const {
+  CaseInputs fields{{"indices", batch_.indices}, {"offsets", batch_.offsets}};
   batch_.add_b_offsets(fields);
   for (std::size_t f = 0; f < maps_.size(); ++f) {
     fields.emplace_back(fmt::format("maps[{}].entries", f), maps_[f].entries);

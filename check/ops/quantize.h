@@ -13,7 +13,7 @@ class QuantizeProblem final : public ExactProblem {
   QuantizeProblem(HostArray rows, const RowFormat& format);
 
   std::string_view op() const override { return "quantize_rows"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override { return all_parts(rows_.shape()[0]); }
@@ -43,7 +43,7 @@ class PrunedProblem final : public ExactProblem {
   PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch);
 
   std::string_view op() const override { return "pruned_lookup"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override { return all_parts(batch_.indices.size()); }

@@ -9,7 +9,7 @@
 namespace embsim {
 namespace {
 
-Fields fields_of(const MchOptions& options) {
+CaseInputs fields_of(const MchOptions& options) {
   return {{"policy", std::string(name_of(options.policy))},
           {"eviction_interval", std::int64_t{options.eviction_interval}},
           {"decay_exponent", options.decay_exponent},
@@ -19,7 +19,7 @@ Fields fields_of(const MchOptions& options) {
           {"history_size", options.history_size}};
 }
 
-Fields fields_of(const HashOptions& options) {
+CaseInputs fields_of(const HashOptions& options) {
   return {{"max_probe", std::int64_t{options.max_probe}},
           {"eviction", std::string(name_of(options.eviction))},
           {"ttl", options.ttl},
@@ -34,9 +34,9 @@ RemapProblem::RemapProblem(RemapInputs inputs) : inputs_(std::move(inputs)) {
   expect(run(oracle()));
 }
 
-Fields RemapProblem::fields() const {
+CaseInputs RemapProblem::case_inputs() const {
   const CollisionOptions& options = inputs_.map.options;
-  Fields fields =
+  CaseInputs fields =
       inputs_.map.module == Module::mch ? fields_of(options.mch) : fields_of(options.hash);
   fields.emplace_back("zch_size", inputs_.map.slots);
   fields.emplace_back("total_num_buckets", std::int64_t{options.buckets});

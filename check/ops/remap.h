@@ -22,7 +22,7 @@ class RemapProblem final : public ExactProblem {
   std::string_view op() const override {
     return inputs_.map.module == Module::mch ? "mch_remap" : "hash_remap";
   }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
 
   Parts parts() const override { return all_parts(std::ssize(inputs_.batches)); }

@@ -10,7 +10,7 @@ UniqueProblem::UniqueProblem(std::vector<LinearId> ids, LinearId max_index)
   expect(run(oracle()));
 }
 
-Fields UniqueProblem::fields() const {
+CaseInputs UniqueProblem::case_inputs() const {
   return {{"linear_indices", HostArray(ids_)}, {"max_indices", max_index_}};
 }
 

@@ -11,7 +11,7 @@ class UniqueProblem final : public ExactProblem {
   UniqueProblem(std::vector<LinearId> ids, LinearId max_index);
 
   std::string_view op() const override { return "get_unique_indices"; }
-  Fields fields() const override;
+  CaseInputs case_inputs() const override;
   Outputs run(Stream& stream) const override;
   HostArray adopt(const std::string& name, HostArray output) const override;
 

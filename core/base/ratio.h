@@ -8,7 +8,7 @@
 namespace embsim {
 
 /// NaN if the whole is 0.
-inline double share(std::int64_t part, std::int64_t whole) {
+inline double ratio(std::int64_t part, std::int64_t whole) {
   if (whole == 0) return std::numeric_limits<double>::quiet_NaN();
   return static_cast<double>(part) / static_cast<double>(whole);
 }

@@ -32,7 +32,7 @@ std::string in_bytes(double bytes) {
   return fmt::format("{:.{}f} {}iB", bytes, bytes < 10 ? 2 : bytes < 100 ? 1 : 0, prefixes.front());
 }
 
-std::string counted(std::int64_t number, std::string_view noun, std::string_view plural) {
+std::string pluralize(std::int64_t number, std::string_view noun, std::string_view plural) {
   if (number == 1) return fmt::format("1 {}", noun);
   return plural.empty() ? fmt::format("{} {}s", with_commas(number), noun)
                         : fmt::format("{} {}", with_commas(number), plural);

@@ -17,7 +17,7 @@ std::string with_commas(std::int64_t number);
 std::string in_bytes(double bytes);
 
 /// "1 row", "1,024 rows"; `plural` is for nouns that do not just take an s.
-std::string counted(std::int64_t number, std::string_view noun, std::string_view plural = {});
+std::string pluralize(std::int64_t number, std::string_view noun, std::string_view plural = {});
 
 /// Text from a user's file, fit for a terminal: control characters and bytes that are not UTF-8
 /// appear as escapes.

@@ -115,10 +115,10 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
           : implementation(stream, &OperatorTable::make_lru_directory, "lru_directory");
   const std::int64_t most_sets = kMaxLines / config.ways();
   if (config.sets < 1 || config.sets > most_sets) {
-    throw Error("cache_sets", fmt::format("a cache cannot have {}", counted(config.sets, "set")),
+    throw Error("cache_sets", fmt::format("a cache cannot have {}", pluralize(config.sets, "set")),
                 fmt::format("it needs from 1 to {} sets of {}: choose a smaller cache, or "
                             "shorter tables if a load factor gave the size",
-                            with_commas(most_sets), counted(config.ways(), "row")));
+                            with_commas(most_sets), pluralize(config.ways(), "row")));
   }
   if (!in_range(config.sentinel, std::numeric_limits<LinearId>::max())) {
     throw Error("total_cache_hash_size", fmt::format("{} is out of range", config.sentinel),
@@ -136,7 +136,7 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
   if (on_gpu && lfu && config.sentinel > kMaxLfuIds) {
     throw Error(
         "total_cache_hash_size",
-        fmt::format("LFU cannot keep a count for each of {}", counted(config.sentinel, "row")),
+        fmt::format("LFU cannot keep a count for each of {}", pluralize(config.sentinel, "row")),
         "choose the simd backend, or import with --ids dense");
   }
   require_pipelining(config);

@@ -14,7 +14,7 @@ void require_each_feature_has_a_table(const ForwardArgs& args) {
     if (features == std::ssize(args.tables)) return;
     throw Error(
         "tables",
-        fmt::format("there are {} for {}", args.tables.size(), counted(features, "feature")),
+        fmt::format("there are {} for {}", args.tables.size(), pluralize(features, "feature")),
         "give each feature a table, or pass a feature_table_map");
   }
   require_size(std::ssize(args.feature_table_map), features, "feature_table_map");

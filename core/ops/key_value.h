@@ -13,7 +13,7 @@
 namespace embsim {
 
 /// Gives rows their first weights, and no state or usage.
-struct RowStarts {
+struct RowInits {
   View<const Slot> slots;  ///< Distinct.
   View<const RawId> keys;
   int table;
@@ -27,7 +27,7 @@ struct RowStarts {
 };
 
 /// Counts each lookup in its row's usage.
-struct LookupNotes {
+struct UsageUpdate {
   View<const Slot> slots;
   Usage* usage;
   std::int64_t now;

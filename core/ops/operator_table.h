@@ -42,10 +42,10 @@ struct OperatorTable {
   decltype(&embsim::pruned_lookup) pruned_lookup = nullptr;
   decltype(&embsim::block_bucketize) block_bucketize = nullptr;
   std::unique_ptr<KeyIndex> (*make_key_index)(Stream&) = nullptr;
-  void (*note_lookups)(Stream&, const LookupNotes&) = nullptr;
-  void (*start_rows)(Stream&, const RowStarts&) = nullptr;
+  void (*update_usage)(Stream&, const UsageUpdate&) = nullptr;
+  void (*init_rows)(Stream&, const RowInits&) = nullptr;
   void (*move_records)(Stream&, const RecordMoves&) = nullptr;
-  void (*place_keys)(Stream&, const KeyPlacing&) = nullptr;
+  void (*kv_cache_populate)(Stream&, const KeyPlacing&) = nullptr;
   void (*mch_find)(Stream&, const MapLookup&) = nullptr;
   std::int64_t (*mch_update)(Stream&, const MchUpdate&) = nullptr;
   void (*hash_find)(Stream&, const MapLookup&) = nullptr;

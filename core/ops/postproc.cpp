@@ -125,7 +125,7 @@ void permute_features(Stream& stream, const JaggedView& batch, std::span<const i
     if (in_range(order[f], batch.shape.features())) continue;
     throw Error(fmt::format("order[{}]", f),
                 fmt::format("is {}, but the batch has {}", order[f],
-                            counted(batch.shape.features(), "feature")),
+                            pluralize(batch.shape.features(), "feature")),
                 "features count from 0");
   }
   std::int64_t most_repeats = 0;

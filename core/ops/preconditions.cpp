@@ -40,7 +40,8 @@ void require_owner(const Stream& stream, const Backend& owner, std::string_view 
 
 void require_size(std::int64_t size, std::int64_t expected, std::string_view name) {
   if (size == expected) return;
-  throw Error(std::string(name), fmt::format("has {}, not {}", counted(size, "element"), expected),
+  throw Error(std::string(name),
+              fmt::format("has {}, not {}", pluralize(size, "element"), expected),
               "give it the length that the other arguments imply");
 }
 
@@ -63,24 +64,25 @@ void require_part(const Part& part) {
 
 void require_features(const BatchShape& shape, std::int64_t features) {
   if (shape.features() == features) return;
-  throw Error(
-      "batch",
-      fmt::format("has {}, but the module has {}", counted(shape.features(), "feature"), features),
-      "a module has a feature for each entry of feature_table_map, or else each table");
+  throw Error("batch",
+              fmt::format("has {}, but the module has {}", pluralize(shape.features(), "feature"),
+                          features),
+              "a module has a feature for each entry of feature_table_map, or else each table");
 }
 
 void require_feature_table_map(std::span<const int> map, std::int64_t tables) {
   for (std::size_t f = 0; f < map.size(); ++f) {
     if (in_range(map[f], tables)) continue;
-    throw Error(fmt::format("feature_table_map[{}]", f),
-                fmt::format("is {}, which names none of the {}", map[f], counted(tables, "table")),
-                "tables are numbered from 0");
+    throw Error(
+        fmt::format("feature_table_map[{}]", f),
+        fmt::format("is {}, which names none of the {}", map[f], pluralize(tables, "table")),
+        "tables are numbered from 0");
   }
 }
 
 void require_countable(std::int64_t ids) {
   if (ids <= std::numeric_limits<std::int32_t>::max()) return;
-  throw Error("ids", fmt::format("{} are too many for one batch", counted(ids, "id")),
+  throw Error("ids", fmt::format("{} are too many for one batch", pluralize(ids, "id")),
               "split the batch so that each part has fewer than 2^31");
 }
 
@@ -145,7 +147,7 @@ void require_table(const TableView& table, std::string_view name) {
          fmt::format("widths run from 1 to {}", kMaxDim));
   if (table.weights.size() % table.stride() != 0) {
     fail(fmt::format("{} do not make whole rows of width {}",
-                     counted(table.weights.size(), "element"), table.dim),
+                     pluralize(table.weights.size(), "element"), table.dim),
          table.is_quantized() ? fmt::format("in this format a row has {} bytes", table.stride())
                               : "pass the rows packed, with no padding");
   }
@@ -206,7 +208,7 @@ Error error_for(Fault fault, std::int64_t position) {
 Error index_outside_table(std::int64_t position, Row index, int feature, std::int64_t rows) {
   return {fmt::format("indices[{}]", position),
           fmt::format("feature {} has id {}, but its table has {}", feature, index,
-                      counted(rows, "row")),
+                      pluralize(rows, "row")),
           kIndexHint};
 }
 
@@ -214,7 +216,7 @@ Error bad_update(std::int64_t position, std::int64_t feature, Row row, const Cac
   return {fmt::format("update {}", position),
           in_range(feature, space.features())
               ? fmt::format("feature {} has row {}, but its table has {}", feature, row,
-                            counted(space.rows(static_cast<int>(feature)), "row"))
+                            pluralize(space.rows(static_cast<int>(feature)), "row"))
               : fmt::format("names feature {}, but there are {}", feature, space.features()),
           kUpdateHint};
 }

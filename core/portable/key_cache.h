@@ -57,7 +57,7 @@ struct PlaceMisses {
 };
 
 template <class Launcher>
-void place_keys(Stream& stream, const KeyPlacing& step) {
+void kv_cache_populate(Stream& stream, const KeyPlacing& step) {
   auto& launcher = static_cast<Launcher&>(stream);
   auto& sort = launcher.template workspace<PairSort<KeyPlacing>>();
   const std::int64_t n = step.keys.size();

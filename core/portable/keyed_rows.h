@@ -45,7 +45,7 @@ struct StartRow {
 };
 
 template <class Launcher>
-void start_rows(Stream& stream, const RowStarts& starts) {
+void init_rows(Stream& stream, const RowInits& starts) {
   const TrainedTable& rows = starts.rows;
   static_cast<Launcher&>(stream).for_each_row(
       starts.slots.size(),

@@ -29,9 +29,9 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.quantize_rows = quantize_rows<Launcher>;
   table.pruned_lookup = pruned_lookup<Launcher>;
   table.block_bucketize = block_bucketize<Launcher>;
-  table.start_rows = start_rows<Launcher>;
+  table.init_rows = init_rows<Launcher>;
   table.move_records = move_records<Launcher>;
-  table.place_keys = place_keys<Launcher>;
+  table.kv_cache_populate = kv_cache_populate<Launcher>;
   table.mch_find = mch_find<Launcher>;
   table.mch_update = mch_update<Launcher>;
   table.hash_find = hash_find<Launcher>;

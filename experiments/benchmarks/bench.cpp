@@ -111,12 +111,12 @@ void time_round(const Prepared& prepared, Timing& timing) {
 
 std::string input_of(const BenchOptions& options) {
   if (options.trace == nullptr) return "the built-in shapes";
-  return fmt::format(
-      "{} of a trace with {} in {}",
-      counted(std::min(options.trace->batches(), options.batches.value_or(WorkloadShape().batches)),
-              "batch", "batches"),
-      counted(options.trace->lookups(), "lookup"),
-      counted(std::ssize(options.trace->schema().tables), "table"));
+  return fmt::format("{} of a trace with {} in {}",
+                     pluralize(std::min(options.trace->batches(),
+                                        options.batches.value_or(WorkloadShape().batches)),
+                               "batch", "batches"),
+                     pluralize(options.trace->lookups(), "lookup"),
+                     pluralize(std::ssize(options.trace->schema().tables), "table"));
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ std::vector<std::string> common_names(const std::vector<std::string>& before,
     const auto example = std::ranges::find_if(
         *all, [&](const std::string& name) { return std::ranges::count(common, name) == 0; });
     notes.push_back(fmt::format("{} of the {} could not be compared, such as {}",
-                                counted(alone, "benchmark"), side, *example));
+                                pluralize(alone, "benchmark"), side, *example));
   }
   return common;
 }
@@ -76,7 +76,7 @@ std::vector<std::string> names_of(const BenchResult& result) {
 
 void require_same_work(const BenchResult& before, const BenchResult& after) {
   const auto work_of = [](const BenchResult& result) {
-    return fmt::format("{} on {}", result.input, counted(result.threads, "thread"));
+    return fmt::format("{} on {}", result.input, pluralize(result.threads, "thread"));
   };
   if (work_of(before) == work_of(after)) return;
   throw Error("bench compare",
@@ -131,7 +131,7 @@ Round play_round(const std::function<double()>& before, const std::function<doub
 }
 
 /// A round is one sample, since a process keeps its luck with memory through all its turns.
-Change duel(const std::string& name, const Contender& before, const Contender& after,
+Change duel(const std::string& name, const BuildUnderTest& before, const BuildUnderTest& after,
             const CompareOptions& options) {
   using enum Change::Verdict;
   std::vector<double> first;
@@ -183,8 +183,8 @@ BenchComparison compare_results(const BenchResult& before, const BenchResult& af
   return comparison;
 }
 
-BenchComparison compare_contenders(const Contender& before, const Contender& after,
-                                   const CompareOptions& options) {
+BenchComparison compare_builds(const BuildUnderTest& before, const BuildUnderTest& after,
+                               const CompareOptions& options) {
   BenchComparison comparison = start(options, /*interleaved=*/true);
   if (options.most_rounds < kFewestRoundsIfSlower) {
     throw Error("--rounds", fmt::format("{} are too few for a verdict", options.most_rounds),

@@ -49,7 +49,7 @@ BenchComparison compare_results(const BenchResult& before, const BenchResult& af
                                 const CompareOptions& options);
 
 /// A build that can be asked to run its benchmarks.
-struct Contender {
+struct BuildUnderTest {
   std::vector<std::string> names;
   /// Starts a process that waits with one benchmark, as `prepare_turns` does.
   std::function<std::function<double()>(const std::string& name)> start;
@@ -57,7 +57,7 @@ struct Contender {
 
 /// In a round, a new process of each takes turns with the other, so that both meet the same noise.
 /// Rounds go on until the benchmark's verdict is clear.
-BenchComparison compare_contenders(const Contender& before, const Contender& after,
-                                   const CompareOptions& options);
+BenchComparison compare_builds(const BuildUnderTest& before, const BuildUnderTest& after,
+                               const CompareOptions& options);
 
 }  // namespace embsim

@@ -97,21 +97,21 @@ bool is_program(const std::filesystem::path& path) {
 }
 
 // Releases are compared with one another, so these options of `bench` must keep their meaning.
-Contender contender_of(const std::filesystem::path& program, const std::vector<std::string>& words,
-                       const std::string& filter) {
+BuildUnderTest build_under_test(const std::filesystem::path& program,
+                                const std::vector<std::string>& words, const std::string& filter) {
   const auto start = [=](const std::string& pattern, const char* mode) {
     std::vector<std::string> all{program, "bench", mode, "--filter=" + pattern};
     all.insert(all.end(), words.begin(), words.end());
     return std::make_shared<Process>(all);
   };
-  Contender contender{{}, [=](const std::string& name) {
-                        const auto process = start("^" + name + "$", "--turns");
-                        process->take_turn();  // Waits until it is ready.
-                        return [process] { return process->take_turn(); };
-                      }};
+  BuildUnderTest build{{}, [=](const std::string& name) {
+                         const auto process = start("^" + name + "$", "--turns");
+                         process->take_turn();  // Waits until it is ready.
+                         return [process] { return process->take_turn(); };
+                       }};
   const auto lister = start(filter, "--list");
-  while (const auto name = lister->read_line()) contender.names.push_back(*name);
-  return contender;
+  while (const auto name = lister->read_line()) build.names.push_back(*name);
+  return build;
 }
 
 }  // namespace embsim

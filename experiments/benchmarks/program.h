@@ -12,7 +12,7 @@ namespace embsim {
 bool is_program(const std::filesystem::path& path);
 
 /// An `embsim` of any version that has `bench`, which gets these further words.
-Contender contender_of(const std::filesystem::path& program, const std::vector<std::string>& words,
-                       const std::string& filter);
+BuildUnderTest build_under_test(const std::filesystem::path& program,
+                                const std::vector<std::string>& words, const std::string& filter);
 
 }  // namespace embsim

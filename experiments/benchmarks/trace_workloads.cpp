@@ -124,7 +124,7 @@ WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
   }
   if (const std::int64_t cut = shorten(data.tables); cut > 0) {
     notes.push_back(fmt::format("{} had to be cut to fit 2 GiB in all, with the ids folded",
-                                counted(cut, "table")));
+                                pluralize(cut, "table")));
   }
   if (batches < trace.batches()) {
     notes.push_back(fmt::format("the first {} of the trace's {} batches were used", batches,

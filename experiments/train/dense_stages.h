@@ -5,7 +5,7 @@
 #include "embsim/train.h"
 #include "embsim/train_pipeline.h"
 #include "runtime/dlrm/dlrm.h"
-#include "runtime/sharding/ranks/parcels.h"
+#include "runtime/sharding/ranks/all_to_all.h"
 
 namespace embsim {
 

@@ -25,7 +25,7 @@ class GpuBackend final : public Backend {
          .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
          .make_direct_directory = EMBSIM_GPU::make_direct_directory,
          .make_key_index = EMBSIM_GPU::make_key_index,
-         .note_lookups = EMBSIM_GPU::note_lookups,
+         .update_usage = EMBSIM_GPU::update_usage,
          .record_event = EMBSIM_GPU::record_event});
     return kTable;
   }

@@ -154,7 +154,7 @@ std::unique_ptr<KeyIndex> make_key_index(Stream& stream) {
   return std::make_unique<GpuIndex>(stream);
 }
 
-void note_lookups(Stream& stream, const LookupNotes& notes) {
+void update_usage(Stream& stream, const UsageUpdate& notes) {
   gpu(stream).for_each(notes.slots.size(), NoteLookup{notes.slots.data(), notes.usage, notes.now});
 }
 

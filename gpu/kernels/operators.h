@@ -19,6 +19,6 @@ std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheCo
 std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream, const CacheConfig& config);
 
 std::unique_ptr<KeyIndex> make_key_index(Stream& stream);
-void note_lookups(Stream& stream, const LookupNotes& notes);
+void update_usage(Stream& stream, const UsageUpdate& notes);
 
 }  // namespace embsim::EMBSIM_GPU

@@ -21,7 +21,7 @@ class GpuEvent final : public Event {
     check_status(cudaEventRecord(handle_.get(), stream.handle()), "recording an event");
   }
 
-  void hold_back(Stream& stream) const override {
+  void stream_wait(Stream& stream) const override {
     check_status(cudaStreamWaitEvent(static_cast<GpuStream&>(stream).handle(), handle_.get()),
                  "ordering two streams");
   }

@@ -48,8 +48,8 @@ BatchShape shape_of(nb::handle batch, std::int64_t offsets) {
   const auto features = fields.get<int>("features");
   if (features < 1 || offsets < 1 || (offsets - 1) % features != 0) {
     throw Error("offsets",
-                fmt::format("its {} do not suit {}", counted(offsets, "element"),
-                            counted(features, "feature")),
+                fmt::format("its {} do not suit {}", pluralize(offsets, "element"),
+                            pluralize(features, "feature")),
                 "give every feature as many bags, and end with the number of indices");
   }
   return BatchShape::fixed(features, (offsets - 1) / features);

@@ -19,7 +19,7 @@ nb::object shaped(const HostArray& array) {
 /// Copies, by their paths in a case file.
 nb::dict inputs_of(const Problem& problem) {
   nb::dict inputs;
-  for (const auto& field : problem.fields()) {
+  for (const auto& field : problem.case_inputs()) {
     inputs[field.first.c_str()] = std::visit(
         [](const auto& value) {
           if constexpr (std::is_same_v<decltype(value), const HostArray&>) {

@@ -61,7 +61,7 @@ TypedColumn column_of(nb::handle given) {
 }
 
 std::function<Block()> read_blocks(const nb::object& table, const std::vector<std::size_t>& columns,
-                                   const std::vector<Field>& fields) {
+                                   const std::vector<KeptColumn>& fields) {
   constexpr std::array kRoles{"ids", "dense", "label", "timestamp", "bag_key", "sort_key"};
   nb::list wanted;
   for (std::size_t f = 0; f < fields.size(); ++f)
@@ -77,7 +77,7 @@ std::function<Block()> read_blocks(const nb::object& table, const std::vector<st
       return {[first, values = std::move(read)](Converter& converter) mutable {
                 converter.add_columns(std::move(values), first);
               },
-              share(done, rows)};
+              ratio(done, rows)};
     });
   };
 }
@@ -96,7 +96,7 @@ Source table_source(nb::handle table, bool is_first, const std::vector<Input>& c
   return {
       name, layout,
       [name, layout, kept = copies,
-       held = shared(nb::borrow(table))](const std::vector<Field>& fields) {
+       held = shared(nb::borrow(table))](const std::vector<KeptColumn>& fields) {
         return with_gil([&] { return read_blocks(*held, layout.require(fields, name), fields); });
       }};
 }

@@ -73,7 +73,7 @@ class Batch:
 BatchLike: TypeAlias = Batch | KeyedJaggedTensor
 
 
-def settled(batch: BatchLike, features: int | None = None) -> Batch:
+def normalized(batch: BatchLike, features: int | None = None) -> Batch:
     """With its number of features, which must be `features` if both are known."""
     if not isinstance(batch, Batch):
         batch = Batch.of(batch)

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import Batch, BatchLike, output_shape, require_rows, require_shape, settled
+from embsim._batch import Batch, BatchLike, output_shape, require_rows, require_shape, normalized
 from embsim._errors import Error
-from embsim._streams import completed
+from embsim._streams import with_defaults
 from embsim.ops._tables import feature_tables
 from embsim.settings import (
     BoundsCheckMode,
@@ -36,8 +36,8 @@ class _Lookup:
         self._features = [self._tables[t] for t in feature_tables(feature_table_map, len(tables))]
         self._output_shape: tuple[int, ...] | None = None
 
-    def _settled(self, batch: BatchLike) -> Batch:
-        batch = settled(batch, len(self._features))
+    def _normalized(self, batch: BatchLike) -> Batch:
+        batch = normalized(batch, len(self._features))
         names = [table["name"] for table in self._features]
         if batch.keys and list(batch.keys) != names and sorted(batch.keys) == sorted(names):
             raise Error(
@@ -48,7 +48,7 @@ class _Lookup:
         return batch
 
     def _forward(self, batch: BatchLike, output_dtype: DType) -> Array:
-        batch = self._settled(batch)
+        batch = self._normalized(batch)
         output: Array = self._module.forward(batch=batch, output_dtype=output_dtype)[0]
         dims = [table["dim"] for table in self._features]
         self._output_shape = output_shape(batch, dims, self._features[0]["pooling"])
@@ -63,7 +63,7 @@ class _Lookup:
 class _Trained(_Lookup):
     def prefetch(self, batch: BatchLike) -> None:
         """Readies a batch's rows. Batches must go to `forward` in the order that they came here."""
-        self._module.prefetch(batch=self._settled(batch))
+        self._module.prefetch(batch=self._normalized(batch))
 
     def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Array:
         """The output is laid out as that of `ops.tbe_forward`."""
@@ -145,7 +145,7 @@ class TableBatchedEmbedding(_Trained):
             "cache": cache,
             "bounds_check_mode": bounds_check_mode,
         }
-        module = _native.TableBatchedEmbedding.make(options=options, **completed(where))
+        module = _native.TableBatchedEmbedding.make(options=options, **with_defaults(where))
         super().__init__(module, tables, feature_table_map)
 
     def set_table(
@@ -202,7 +202,7 @@ class KeyValueEmbedding(_Trained):
             "eviction": eviction,
             "clock": clock,
         }
-        module = _native.KeyValueEmbedding.make(options=options, **completed(where))
+        module = _native.KeyValueEmbedding.make(options=options, **with_defaults(where))
         super().__init__(module, tables, feature_table_map)
 
     def evict(self) -> int:
@@ -238,7 +238,7 @@ class ManagedCollisionEmbedding(_Trained):
             "collision": collision,
             "clock": clock,
         }
-        module = _native.ManagedCollisionEmbedding.make(options=options, **completed(where))
+        module = _native.ManagedCollisionEmbedding.make(options=options, **with_defaults(where))
         super().__init__(module, tables, feature_table_map)
 
     def remapped(self) -> Array:
@@ -276,7 +276,7 @@ class QuantizedCollection(_Lookup):
             "unseen_reads_zeros": unseen_reads_zeros,
         }
         module = _native.QuantizedCollection.make(
-            options=options, checkpoint=checkpoint, **completed(where)
+            options=options, checkpoint=checkpoint, **with_defaults(where)
         )
         saved = {table["name"]: table for table in module.saved_tables()}
         served = [
@@ -321,7 +321,7 @@ class ShardedEmbedding(_Lookup):
             "one_tbe_per_table": one_tbe_per_table,
             "folder": folder,
         }
-        module = _native.ShardedEmbedding.make(options=options, **completed(where))
+        module = _native.ShardedEmbedding.make(options=options, **with_defaults(where))
         super().__init__(module, tables, feature_table_map)
         self.rank: int
         self.ranks: int

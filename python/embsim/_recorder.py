@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array, on_host, take, view
-from embsim._batch import Batch, BatchLike, require_shape, settled
+from embsim._batch import Batch, BatchLike, require_shape, normalized
 from embsim._configs import Tables, table_dicts
 from embsim._errors import Caution, Error
 from embsim.ops import permute_features
@@ -172,7 +172,7 @@ class Recorder:
                 raise Error("keys", "are missing", "name the batch's features, or give `tables`")
             keys = [key for table in self._tables for key in table["features"]]
             batch = dataclasses.replace(batch, keys=keys)
-        batch = settled(batch)
+        batch = normalized(batch)
         if self.batches == 0:
             self._describe(batch)
         if self._tables is None and (new := sorted(set(batch.keys or ()) - set(self._keys))):

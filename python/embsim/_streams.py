@@ -8,7 +8,7 @@ from embsim import _native
 from embsim.settings import Where
 
 
-def completed(where: Where) -> dict[str, Any]:
+def with_defaults(where: Where) -> dict[str, Any]:
     if unknown := where.keys() - Where.__annotations__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     return {"backend": "simd", "threads": 0, **where}
@@ -16,7 +16,7 @@ def completed(where: Where) -> dict[str, Any]:
 
 def stream(where: Where) -> Any:
     """Each thread has its own, so that none waits for another. They keep their scratch memory."""
-    return _stream(threading.get_ident(), **completed(where))
+    return _stream(threading.get_ident(), **with_defaults(where))
 
 
 @functools.lru_cache(maxsize=16)

@@ -4,7 +4,7 @@
 
 namespace embsim::plain {
 
-void place_keys(Stream& /*stream*/, const KeyPlacing& step) {
+void kv_cache_populate(Stream& /*stream*/, const KeyPlacing& step) {
   const auto first_line = [&](const TableKey& key) {
     return static_cast<CacheLine>(fmix64(key.mixed()) % (step.tags.size() / kCacheWays) *
                                   kCacheWays);

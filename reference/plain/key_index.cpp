@@ -41,7 +41,7 @@ std::unique_ptr<KeyIndex> make_key_index(Stream& /*stream*/) {
   return std::make_unique<PlainIndex>();
 }
 
-void note_lookups(Stream& /*stream*/, const LookupNotes& notes) {
+void update_usage(Stream& /*stream*/, const UsageUpdate& notes) {
   for (const Slot slot : notes.slots) {
     notes.usage[slot].last_seen = std::max(notes.usage[slot].last_seen, notes.now);
     notes.usage[slot].count += 1;

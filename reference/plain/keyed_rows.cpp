@@ -6,7 +6,7 @@
 
 namespace embsim::plain {
 
-void start_rows(Stream& /*stream*/, const RowStarts& starts) {
+void init_rows(Stream& /*stream*/, const RowInits& starts) {
   const auto [width1, width2] = starts.state;
   for (std::int64_t i = 0; i < starts.slots.size(); ++i) {
     const std::int64_t slot = starts.slots[i];

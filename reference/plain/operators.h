@@ -35,10 +35,10 @@ void block_bucketize(Stream& stream, std::span<const Blocks> blocks, int world_s
                      const JaggedView& batch, const Bucketized& out);
 
 std::unique_ptr<KeyIndex> make_key_index(Stream& stream);
-void note_lookups(Stream& stream, const LookupNotes& notes);
-void start_rows(Stream& stream, const RowStarts& starts);
+void update_usage(Stream& stream, const UsageUpdate& notes);
+void init_rows(Stream& stream, const RowInits& starts);
 void move_records(Stream& stream, const RecordMoves& moves);
-void place_keys(Stream& stream, const KeyPlacing& step);
+void kv_cache_populate(Stream& stream, const KeyPlacing& step);
 void mch_find(Stream& stream, const MapLookup& lookup);
 std::int64_t mch_update(Stream& stream, const MchUpdate& update);
 void hash_find(Stream& stream, const MapLookup& lookup);

@@ -22,7 +22,7 @@ class SimdBackend final : public HostBackend {
          .make_lfu_directory = simd::make_lfu_directory,
          .make_direct_directory = simd::make_direct_directory,
          .make_key_index = simd::make_key_index,
-         .note_lookups = simd::note_lookups});
+         .update_usage = simd::update_usage});
     return kTable;
   }
 };

@@ -77,7 +77,7 @@ std::unique_ptr<KeyIndex> make_key_index(Stream& stream) {
   return std::make_unique<SimdIndex>(stream);
 }
 
-void note_lookups(Stream& /*stream*/, const LookupNotes& notes) {
+void update_usage(Stream& /*stream*/, const UsageUpdate& notes) {
   const auto usage_of = [=](std::int64_t i) { return notes.usage + notes.slots[i]; };
   visit_requested(0, notes.slots.size(), usage_of, [=](std::int64_t i) {
     Usage& usage = *usage_of(i);

@@ -71,7 +71,7 @@ class IdCounts {
 
   std::int64_t& operator[](LinearId id) {
     if (!sparse_) return counts_[id];
-    Key key = 0;
+    IdOrdinal key = 0;
     numbering_.number({&id, 1}, &key);
     counts_.resize(numbering_.size());
     return counts_[key];

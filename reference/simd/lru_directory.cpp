@@ -62,7 +62,7 @@ class LruDirectory final : public CacheDirectory {
   void find_first_lines(View<const Tag> ids, CacheLine* lines) {
     if (!config().sparse) return find_sets<kWays>(ids, config().sets, lines);
     if (set_of_.add(ids)) make_room();
-    std::ranges::transform(set_of_.added(), lines, [](Key place) { return place * kWays; });
+    std::ranges::transform(set_of_.added(), lines, [](IdOrdinal place) { return place * kWays; });
   }
 
   void do_prefetch(Stream& /*stream*/, const Pass& pass) override {

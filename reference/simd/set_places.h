@@ -42,7 +42,7 @@ class SetPlaces {
     return true;
   }
   /// By id of the last `add`, in a sparse directory.
-  const std::vector<Key>& added() const { return places_; }
+  const std::vector<IdOrdinal>& added() const { return places_; }
 
  private:
   bool sparse_;
@@ -51,7 +51,7 @@ class SetPlaces {
   std::int64_t room_;
   IdNumbering numbering_;
   std::vector<std::int64_t> numbers_;
-  std::vector<Key> places_;
+  std::vector<IdOrdinal> places_;
 };
 
 /// Lengthens an array of the host, and fills the new elements with `byte`.

@@ -16,13 +16,13 @@ Executor::Executor(Schedule schedule, const Backend& backend, const StreamOption
       timed_batches_(timed_batches) {
   require_safe(schedule_);
   const auto make =
-      backend.operators().record_event != nullptr ? make_gpu_lanes : make_thread_lanes;
-  lanes_ = make(backend, options, static_cast<int>(schedule_.lanes.size()));
+      backend.operators().record_event != nullptr ? make_gpu_streams : make_thread_streams;
+  streams_ = make(backend, options, static_cast<int>(schedule_.stream_names.size()));
 }
 
 bool Executor::enqueue(const Operation& operation) {
   bool exists = true;  // Only a read changes it, and that is done on return.
-  lanes_->enqueue(
+  streams_->enqueue(
       operation, operation.batch < timed_batches_,
       [this, entry = operation.entry, batch = operation.batch, &exists](Stream& stream) {
         const Stage& stage = schedule_.stages[entry->stage];
@@ -42,7 +42,7 @@ void Executor::guarded(const std::function<void()>& action) {
     action();
   } catch (...) {
     failure_ = std::current_exception();
-    lanes_->abandon();
+    streams_->abandon();
     throw;
   }
 }
@@ -63,15 +63,15 @@ void Executor::flush() {
 }
 
 void Executor::wait() {
-  guarded([&] { lanes_->finish(); });
+  guarded([&] { streams_->finish(); });
 }
 
 Timeline Executor::timeline() {
   wait();
   Timeline timeline{schedule_.name};
-  for (const auto& [entry, batch, start, end] : lanes_->timings())
-    timeline.spans.push_back(
-        {schedule_.stages[entry->stage].name, schedule_.lanes[entry->lane], batch, start, end});
+  for (const auto& [entry, batch, start, end] : streams_->timings())
+    timeline.spans.push_back({schedule_.stages[entry->stage].name,
+                              schedule_.stream_names[entry->stream_id], batch, start, end});
   std::ranges::stable_sort(timeline.spans, {}, &Timeline::Span::start_us);
   return timeline;
 }

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "embsim/timeline.h"
-#include "runtime/pipeline/lanes.h"
+#include "runtime/pipeline/streams.h"
 
 namespace embsim {
 
@@ -41,7 +41,7 @@ class Executor {
   Work work_;
   std::int64_t timed_batches_;
   std::exception_ptr failure_;
-  std::unique_ptr<Lanes> lanes_;
+  std::unique_ptr<Streams> streams_;
 };
 
 }  // namespace embsim

@@ -8,7 +8,7 @@
 #include "embsim/error.h"
 #include "runtime/pipeline/unroller.h"
 
-// Each operation gets a vector clock: how much of every lane is sure to be done when it is.
+// Each operation gets a vector clock: how much of every stream is sure to be done when it is.
 
 namespace embsim {
 namespace {
@@ -19,7 +19,7 @@ using Clock = std::vector<std::int64_t>;
 enum class Use : std::uint8_t { reads, writes, locks };
 
 struct Node {
-  bool precedes(const Node& other) const { return other.clock[done.lane] >= done.count; }
+  bool precedes(const Node& other) const { return other.clock[done.stream_id] >= done.count; }
 
   const Entry* entry;
   std::int64_t batch;
@@ -91,19 +91,18 @@ class Checker {
 
   /// In serial order.
   std::vector<Node> order(std::int64_t batches) {
-    const std::size_t lanes = schedule_.lanes.size();
-    std::vector<std::vector<Clock>> clocks(lanes, {Clock(lanes)});  // By lane and count.
+    const std::size_t streams = schedule_.stream_names.size();
+    std::vector<std::vector<Clock>> clocks(streams, {Clock(streams)});  // By stream and count.
     std::vector<Node> nodes;
     Unroller(schedule_, /*bounded=*/false).unroll(batches, [&](const Operation& operation) {
-      Clock clock = clocks[operation.done.lane].back();
+      Clock clock = clocks[operation.done.stream_id].back();
       const auto follow = [&](const Clock& other) {
-        for (std::size_t lane = 0; lane < lanes; ++lane)
-          clock[lane] = std::max(clock[lane], other[lane]);
+        for (std::size_t id = 0; id < streams; ++id) clock[id] = std::max(clock[id], other[id]);
       };
-      follow(clocks[kHostLane].back());
-      for (const Mark& mark : operation.awaits) follow(clocks[mark.lane][mark.count]);
-      clock[operation.done.lane] = operation.done.count;
-      clocks[operation.done.lane].push_back(clock);
+      follow(clocks[kHostStream].back());
+      for (const Mark& mark : operation.awaits) follow(clocks[mark.stream_id][mark.count]);
+      clock[operation.done.stream_id] = operation.done.count;
+      clocks[operation.done.stream_id].push_back(clock);
       nodes.push_back({operation.entry, operation.batch, operation.done, clock});
       for (const Entry::Await& await : operation.too_early) {
         add({Kind::deadlock,

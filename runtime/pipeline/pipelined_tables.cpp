@@ -130,7 +130,7 @@ bool PipelinedTables::runs_ahead(const Schedule& schedule) const {
 
 void PipelinedTables::work_in_turn(Call call, bool stale_ok) {
   const std::lock_guard lock(turn_);
-  if (last_turn_) last_turn_->hold_back(call.stream);
+  if (last_turn_) last_turn_->stream_wait(call.stream);
   if (call.role == Role::lookup && trains_) call.ahead = awaiting_update_++ > 0 && stale_ok;
   if (call.role == Role::update) --awaiting_update_;
   work(call);

@@ -30,10 +30,10 @@ std::vector<Entry> late_entries(const Schedule& schedule, const Entry& within) {
     if (!stage.late || stage.role == prefetch) continue;
     const Entry* early = schedule.entry_of(schedule.stage_of(stage.role));
     if (early == nullptr && stage.role != postproc && stage.role != lookup) continue;
-    const bool keeps_lane = stage.collective || stage.role == sizes || stage.role == totals;
+    const bool keeps_stream = stage.collective || stage.role == sizes || stage.role == totals;
     entries.push_back({s,
                        within.batch,
-                       keeps_lane ? early->lane : within.lane,
+                       keeps_stream ? early->stream_id : within.stream_id,
                        {},
                        std::exchange(awaits, {{s}})});
   }
@@ -73,10 +73,10 @@ Schedule for_lookups(Schedule schedule, bool early, bool late) {
 }
 
 Schedule serialised(Schedule schedule) {
-  schedule.lanes.resize(1);
+  schedule.stream_names.resize(1);
   for (Entry& entry : schedule.step) {
-    entry.lane = kHostLane;
-    entry.awaited_lanes.clear();
+    entry.stream_id = kHostStream;
+    entry.awaited_streams.clear();
     entry.awaits.clear();
   }
   return schedule;

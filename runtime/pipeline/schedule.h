@@ -11,8 +11,9 @@
 
 namespace embsim {
 
-/// Lanes are the host's thread and the streams.
-inline constexpr int kHostLane = 0;
+/// Numbers the streams of a schedule. The host's thread counts as the first.
+using StreamId = int;
+inline constexpr StreamId kHostStream = 0;
 
 /// One thing that the host enqueues in each step.
 struct Entry {
@@ -26,8 +27,9 @@ struct Entry {
 
   int stage;
   int batch;  ///< How far it is ahead of the step's own.
-  int lane;
-  std::vector<int> awaited_lanes{};  ///< It awaits all that is queued on them, for any batch.
+  StreamId stream_id;
+  std::vector<StreamId>
+      awaited_streams{};  ///< It awaits all that is queued on them, for any batch.
   std::vector<Await> awaits{};
   When when = When::always;  ///< By the step's number and `Schedule::start_batch`.
   bool stale_ok = false;
@@ -51,7 +53,7 @@ struct Schedule {
   std::string name;
   std::vector<Stage> stages = standard_stages();
   std::vector<std::string> shared = standard_shared_data();
-  std::vector<std::string> lanes{"host"};
+  std::vector<std::string> stream_names{"host"};
   std::vector<Entry> step{};
   bool pipeline_postproc = false;
   std::int64_t start_batch = 0;

@@ -78,10 +78,12 @@ void require_written(const toml::table& table, const Schedule& schedule) {
 Entry read_entry(const toml::table& table, Schedule& schedule) {
   require_keys(table, {"stage", "batch", "on", "await", "await_streams", "when", "stale_ok"});
   const Setting stage = require(table, "stage", kHint);
-  const std::string lane = require(table, "on", R"(name its stream, or "host")").text();
-  if (std::ranges::count(schedule.lanes, lane) == 0) schedule.lanes.push_back(lane);
+  const std::string stream = require(table, "on", R"(name its stream, or "host")").text();
+  if (std::ranges::count(schedule.stream_names, stream) == 0)
+    schedule.stream_names.push_back(stream);
   Entry entry{stage_named(stage.text(), stage.place(), schedule), 0,
-              static_cast<int>(std::ranges::find(schedule.lanes, lane) - schedule.lanes.begin())};
+              static_cast<int>(std::ranges::find(schedule.stream_names, stream) -
+                               schedule.stream_names.begin())};
   if (const auto batch = find(table, "batch"))
     entry.batch = static_cast<int>(batch->integer(0, Schedule::kMostDistance));
   if (const auto when = find(table, "when")) entry.when = when->choice<Entry::When>();
@@ -109,9 +111,10 @@ Entry::Await read_await(std::string_view text, const std::string& place, const S
 
 void read_waits(const toml::table& table, const Schedule& schedule, Entry& entry) {
   if (const auto streams = find(table, "await_streams")) {
-    const std::vector<std::string_view> names(schedule.lanes.begin() + 1, schedule.lanes.end());
+    const std::vector<std::string_view> names(schedule.stream_names.begin() + 1,
+                                              schedule.stream_names.end());
     for (const std::string& name : streams->texts())
-      entry.awaited_lanes.push_back(1 + static_cast<int>(choose(name, names, streams->place())));
+      entry.awaited_streams.push_back(1 + static_cast<int>(choose(name, names, streams->place())));
   }
   if (const auto awaits = find(table, "await")) {
     for (const std::string& text : awaits->texts())
@@ -136,7 +139,7 @@ void require_once_a_batch(const Schedule& schedule, const Entry& entry, const st
 
 void require_read_first(const Schedule& schedule, const Entry& entry, const std::string& place) {
   const Entry* read = schedule.entry_of(schedule.stage_of(Role::read));
-  if (read == nullptr || read->lane != kHostLane || read->when != Entry::When::always)
+  if (read == nullptr || read->stream_id != kHostStream || read->when != Entry::When::always)
     throw Error(schedule.name, "does not read on the host in every step",
                 R"(give it { stage = "read", on = "host" })");
   if (entry.batch < read->batch || (entry.batch == read->batch && &entry >= read)) return;

@@ -8,7 +8,7 @@ Unroller::Unroller(const Schedule& schedule, bool bounded)
     : schedule_(schedule),
       bounded_(bounded),
       step_(-schedule.depth()),
-      counts_(schedule.lanes.size()) {}
+      counts_(schedule.stream_names.size()) {}
 
 bool Unroller::is_due(const Entry& entry, std::int64_t batch) const {
   const bool started = batch - entry.batch >= schedule_.start_batch;
@@ -19,16 +19,16 @@ bool Unroller::is_due(const Entry& entry, std::int64_t batch) const {
 void Unroller::prepare(const Entry& entry, std::int64_t batch) {
   next_.entry = &entry;
   next_.batch = batch;
-  next_.done = {entry.lane, ++counts_[entry.lane]};
+  next_.done = {entry.stream_id, ++counts_[entry.stream_id]};
   next_.awaits.clear();
   next_.too_early.clear();
   const auto await = [&](const Mark& mark) {
-    if (mark.count > 0 && mark.lane != kHostLane && mark.lane != entry.lane)
+    if (mark.count > 0 && mark.stream_id != kHostStream && mark.stream_id != entry.stream_id)
       next_.awaits.push_back(mark);
   };
   std::vector<Mark>& own = marks_.try_emplace(batch, schedule_.stages.size()).first->second;
 
-  for (const int lane : entry.awaited_lanes) await({lane, counts_[lane]});
+  for (const StreamId stream_id : entry.awaited_streams) await({stream_id, counts_[stream_id]});
   for (const Entry::Await& wanted : entry.awaits) {
     const std::int64_t of = batch - wanted.back;
     if (of < first_) continue;

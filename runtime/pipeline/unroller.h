@@ -11,14 +11,14 @@
 
 namespace embsim {
 
-/// The point on a lane at which its first `count` operations are done.
+/// The point on a stream at which its first `count` operations are done.
 struct Mark {
-  int lane = kHostLane;
+  StreamId stream_id = kHostStream;
   std::int64_t count = 0;
 };
 
 /// An entry of the schedule, for one batch. Besides its `awaits`, it follows all that came before
-/// it on its own lane and on the host's.
+/// it on its own stream and on the host's.
 struct Operation {
   const Entry* entry = nullptr;
   std::int64_t batch = 0;
@@ -56,7 +56,7 @@ class Unroller {
   std::int64_t read_ = 0;
   std::int64_t end_ = kUnknown;
   std::int64_t step_;
-  std::vector<std::int64_t> counts_;                 ///< By lane.
+  std::vector<std::int64_t> counts_;                 ///< By stream.
   std::map<std::int64_t, std::vector<Mark>> marks_;  ///< By recent batch, and stage.
   Operation next_;
 };

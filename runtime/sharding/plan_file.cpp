@@ -24,8 +24,8 @@ void read_ranks(const Setting& setting, int all_ranks, ShardedTable& table) {
   }
   if (table.sharding == Sharding::column_wise && table.spec.dim % count != 0) {
     throw Error(setting.place(),
-                fmt::format("{} cannot share {} equally", counted(count, "shard"),
-                            counted(table.spec.dim, "column")),
+                fmt::format("{} cannot share {} equally", pluralize(count, "shard"),
+                            pluralize(table.spec.dim, "column")),
                 "name a number of ranks that divides the width");
   }
   if (table.sharding == Sharding::row_wise &&

@@ -57,9 +57,9 @@ Checkpoint columns_of(const Checkpoint& checkpoint, const ShardLayout& layout, c
 }
 
 /// Passes what a module saves on to a sink.
-class Diversion final : public CheckpointWriter::File {
+class CheckpointSink final : public CheckpointWriter::File {
  public:
-  explicit Diversion(const ShardModule::Sink& sink) : sink_(sink) {}
+  explicit CheckpointSink(const ShardModule::Sink& sink) : sink_(sink) {}
 
   using File::save;
   void save(const checkpoint::SavedTable& table, const Part& /*part*/,
@@ -83,7 +83,7 @@ class SingleShard : public ShardModule {
   }
 
   void save(Stream& stream, int /*shard*/, const Sink& sink) override {
-    CheckpointWriter writer(std::make_unique<Diversion>(sink));
+    CheckpointWriter writer(std::make_unique<CheckpointSink>(sink));
     module_.save(stream, writer);
   }
 
@@ -147,7 +147,7 @@ class DenseShards final : public ShardModule {
       slices.push_back({shard.table, {shard.first_row, shard.rows}, shard.first_column});
     }
     return std::make_unique<TableBatchedEmbedding::State>(
-        stream, completed(options, {Module::dense}), slices);
+        stream, with_defaults(options, {Module::dense}), slices);
   }
 
   checkpoint::SavedTable saved(int shard) const {

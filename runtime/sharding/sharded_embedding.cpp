@@ -51,7 +51,7 @@ ShardedEmbedding& ShardedEmbedding::operator=(ShardedEmbedding&&) noexcept = def
 ShardedEmbedding::~ShardedEmbedding() = default;
 
 std::int64_t ShardedEmbedding::output_size(const JaggedView& batch) const {
-  return RoutedBatch::output_size(state_->layout, batch);
+  return InputDistSend::output_size(state_->layout, batch);
 }
 
 void ShardedEmbedding::forward(Stream& stream, const JaggedView& batch, View<float> output) {

@@ -18,8 +18,8 @@ ConstAnyView on_host(Stream& stream, ConstAnyView values, std::vector<std::byte>
 
 ShardedStep::ShardedStep(ShardedEmbedding::State& tables)
     : tables_(tables),
-      routed_(tables.layout),
-      served_(tables.layout, tables.ranks.rank(), tables.backend) {}
+      send_(tables.layout),
+      recv_(tables.layout, tables.ranks.rank(), tables.backend) {}
 
 void ShardedStep::route(Stream& stream, const JaggedView& batch) {
   std::array<std::vector<std::byte>, 3> room;
@@ -34,7 +34,7 @@ void ShardedStep::route(Stream& stream, const JaggedView& batch) {
   require_offsets(host.offsets, {host.indices.size()});
   require_countable(host.indices.size());
   if (weights.size() > 0) require_size(weights.size(), host.indices.size(), "per_sample_weights");
-  routed_.route(host, sent_sizes_, sent_ids_);
+  send_.route(host, sent_sizes_, sent_ids_);
 }
 
 void ShardedStep::exchange_sizes() {
@@ -45,51 +45,51 @@ void ShardedStep::exchange_sizes() {
 }
 
 void ShardedStep::exchange_ids() {
-  served_.expect(received_sizes_, received_ids_);
+  recv_.expect(received_sizes_, received_ids_);
   tables_.bytes.exchange_ids += static_cast<double>(sent_ids_.bytes());
   sent_ids_.exchange(tables_.ranks, received_ids_);
 }
 
-void ShardedStep::regroup() { served_.regroup(received_sizes_, received_ids_); }
+void ShardedStep::regroup() { recv_.regroup(received_sizes_, received_ids_); }
 
 void ShardedStep::prefetch(Stream& stream) {
   for (std::size_t g = 0; g < tables_.modules.size(); ++g)
-    tables_.modules[g]->prefetch(stream, served_.batch(g));
+    tables_.modules[g]->prefetch(stream, recv_.batch(g));
 }
 
 void ShardedStep::look_up(Stream& stream, bool ahead) {
   for (std::size_t g = 0; g < tables_.modules.size(); ++g)
-    tables_.modules[g]->look_up(stream, served_.batch(g), served_.rows(g), ahead);
+    tables_.modules[g]->look_up(stream, recv_.batch(g), recv_.rows(g), ahead);
 }
 
 // All-to-all also stands for the reduce-scatter of row-wise tables, whose partial sums are added as
 // they arrive, and on the way back for their all-gather.
 void ShardedStep::exchange_output(Stream& stream, View<float> output) {
-  served_.pack_rows(stream, tables_.shard_rows);
-  routed_.size_rows(tables_.batch_rows);
+  recv_.pack_rows(stream, tables_.shard_rows);
+  send_.size_rows(tables_.batch_rows);
   tables_.bytes.exchange_output += static_cast<double>(tables_.shard_rows.bytes());
   tables_.shard_rows.exchange(tables_.ranks, tables_.batch_rows);
   if (output.memory() == Memory::host)
-    return routed_.assemble(tables_.batch_rows, {output.begin(), output.end()});
+    return send_.assemble(tables_.batch_rows, {output.begin(), output.end()});
   tables_.staged_rows.resize(output.size());
-  routed_.assemble(tables_.batch_rows, tables_.staged_rows);
+  send_.assemble(tables_.batch_rows, tables_.staged_rows);
   stream.copy(tables_.staged_rows, output);
 }
 
 void ShardedStep::exchange_gradients(Stream& stream, View<const float> grad_output) {
-  require_view(stream, grad_output, routed_.output_size(), "grad_output");
+  require_view(stream, grad_output, send_.output_size(), "grad_output");
   if (grad_output.memory() != Memory::host)
     grad_output = tables_.staged_rows = to_host(stream, grad_output);
-  routed_.split({grad_output.begin(), grad_output.end()}, tables_.batch_rows);
-  served_.size_rows(tables_.shard_rows);
+  send_.split({grad_output.begin(), grad_output.end()}, tables_.batch_rows);
+  recv_.size_rows(tables_.shard_rows);
   tables_.bytes.exchange_gradients += static_cast<double>(tables_.batch_rows.bytes());
   tables_.batch_rows.exchange(tables_.ranks, tables_.shard_rows);
-  served_.unpack_rows(stream, tables_.shard_rows);
+  recv_.unpack_rows(stream, tables_.shard_rows);
 }
 
 void ShardedStep::update(Stream& stream) {
   for (std::size_t g = 0; g < tables_.modules.size(); ++g)
-    tables_.modules[g]->update(stream, served_.batch(g), served_.rows(g));
+    tables_.modules[g]->update(stream, recv_.batch(g), recv_.rows(g));
 }
 
 }  // namespace embsim

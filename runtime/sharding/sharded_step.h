@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/sharding/served_batch.h"
+#include "runtime/sharding/input_dist_recv.h"
 #include "runtime/sharding/shard_module.h"
 
 namespace embsim {
@@ -28,10 +28,10 @@ class ShardedStep {
 
  private:
   ShardedEmbedding::State& tables_;
-  RoutedBatch routed_;
-  ServedBatch served_;
-  Parcels<RoutedBatch::Sizes> sent_sizes_, received_sizes_;
-  Parcels<std::byte> sent_ids_, received_ids_;
+  InputDistSend send_;
+  InputDistRecv recv_;
+  AllToAllBuffer<InputDistSend::Sizes> sent_sizes_, received_sizes_;
+  AllToAllBuffer<std::byte> sent_ids_, received_ids_;
 };
 
 struct ShardedEmbedding::State {
@@ -43,7 +43,7 @@ struct ShardedEmbedding::State {
   std::vector<std::unique_ptr<ShardModule>> modules;  ///< By this rank's groups.
 
   // Only collectives use these, and so never two at once.
-  Parcels<float> shard_rows, batch_rows;
+  AllToAllBuffer<float> shard_rows, batch_rows;
   std::vector<float> staged_rows;  ///< If the backend has memory of its own.
   CollectiveBytes bytes;           ///< This rank's.
 

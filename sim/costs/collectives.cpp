@@ -31,8 +31,8 @@ class CsvRow {
     while (cells_.size() > header.size() && cells_.back().empty()) cells_.pop_back();
     if (cells_.size() != header.size())
       throw Error(place_,
-                  fmt::format("has {}, but the header has {}", counted(std::ssize(cells_), "field"),
-                              header.size()),
+                  fmt::format("has {}, but the header has {}",
+                              pluralize(std::ssize(cells_), "field"), header.size()),
                   kHint);
   }
 

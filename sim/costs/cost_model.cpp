@@ -155,7 +155,7 @@ StageCost CostModel::operator()(const Stage& stage, std::int64_t batch, int rank
   if (given == model_.stage_us.end()) return cost;
   cost.us = given->second;
   if (stage.role == Role::postproc) {
-    cost.us *= share(stage.late ? model_.late_postprocs : model_.early_postprocs,
+    cost.us *= ratio(stage.late ? model_.late_postprocs : model_.early_postprocs,
                      model_.early_postprocs + model_.late_postprocs);
   }
   return cost;

@@ -37,7 +37,7 @@ class ShardGroup {
     return cache_ && last_fetched_ > 0 && fetched_ < std::min(cache_->rows(), router_.sentinel());
   }
 
-  void serve(const DealtBatch& batch, RankLoad& load) {
+  void serve(const BucketizedBatch& batch, RankLoad& load) {
     router_.route(batch, lookups_);
     history_.advance(lookups_);
     outcome_.start(lookups_.keys.size());
@@ -52,11 +52,11 @@ class ShardGroup {
         (history_.is_first(lookup) ? load.uncached_bytes : load.repeated_bytes) += bytes;
     }
     fetched_ += last_fetched_;
-    for (const Key key : outcome_.evicted) load.written_back_bytes += row_of(key).weights;
+    for (const IdOrdinal key : outcome_.evicted) load.written_back_bytes += row_of(key).weights;
   }
 
  private:
-  const RowBytes& row_of(Key key) const {
+  const RowBytes& row_of(IdOrdinal key) const {
     return rows_[rows_.size() == 1 ? 0 : router_.shard_of(key)];
   }
 
@@ -177,19 +177,19 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
 
   const FullBatches full(trace);
   const std::int64_t first_kept = full.numbers[full.numbers.size() - options.batches];
-  DealtBatch dealt(plan, /*with_samples=*/false);
+  BucketizedBatch bucketized(plan, /*with_samples=*/false);
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
     BatchLoad load;
     bool weighted = false;
-    dealt.read(trace, b, [&](TraceBatch& batch) {
+    bucketized.read(trace, b, [&](TraceBatch& batch) {
       load = input_of(batch, plan.ranks);
       if (options.postproc) options.postproc(b, batch);
       weighted = !batch.sparse.per_sample_weights.empty();
     });
     run_tasks(plan.ranks, thread_count(options.threads), [&](std::int64_t rank) {
-      for (ShardGroup& group : groups[rank]) group.serve(dealt, load.ranks[rank]);
+      for (ShardGroup& group : groups[rank]) group.serve(bucketized, load.ranks[rank]);
     });
-    if (options.progress) options.progress(share(b + 1, trace.batches()));
+    if (options.progress) options.progress(ratio(b + 1, trace.batches()));
     if (!std::ranges::binary_search(full.numbers, b)) continue;
     size_collectives(load, weighted, loads);
     if (b >= first_kept) loads.batches.push_back(std::move(load));

@@ -34,7 +34,7 @@ class Simulation {
         first_(window.first),
         last_(window.last),
         hosts_(cluster.ranks),
-        by_lane_(schedule.lanes.size()),
+        by_stream_(schedule.stream_names.size()),
         busy_us_(cluster.ranks),
         bytes_ahead_(cluster.ranks),
         stage_us_(schedule.stages.size()) {
@@ -53,11 +53,11 @@ class Simulation {
     walk_critical_path(exposed_us, result.critical_path);
     for (int s = 0; s < std::ssize(schedule_.stages); ++s) {
       if (const Entry* entry = schedule_.entry_of(s))
-        result.stages.push_back({schedule_.stages[s].name, schedule_.lanes[entry->lane],
+        result.stages.push_back({schedule_.stages[s].name, schedule_.stream_names[entry->stream_id],
                                  stage_us_[s] / steps(), exposed_us[s] / steps()});
     }
-    result.stages.push_back(
-        {kLaunches, schedule_.lanes[kHostLane], launch_us_ / steps(), exposed_us.back() / steps()});
+    result.stages.push_back({kLaunches, schedule_.stream_names[kHostStream], launch_us_ / steps(),
+                             exposed_us.back() / steps()});
     result.overlap = overlap();
     result.extra_bytes = std::llround(std::ranges::max(bytes_ahead_) / steps());
     result.timeline =
@@ -79,18 +79,18 @@ class Simulation {
     const bool meets = stage.collective && cluster_.ranks > 1;
     const Id arrival = add_tasks(/*with_work=*/!meets);
     const Id work = meets ? meet(arrival) : arrival;
-    std::vector<Id>& lane = by_lane_[entry.lane];
-    const bool on_host = entry.lane == kHostLane;
+    std::vector<Id>& earlier = by_stream_[entry.stream_id];
+    const bool on_host = entry.stream_id == kHostStream;
     for (int rank = 0; rank < cluster_.ranks; ++rank) {
       hosts_[rank].later += costs_[rank].launch_us;
       graph_.await(arrival + rank, hosts_[rank]);
-      if (!on_host && !lane.empty()) graph_.await(arrival + rank, {lane.back() + rank});
+      if (!on_host && !earlier.empty()) graph_.await(arrival + rank, {earlier.back() + rank});
       for (const Mark& mark : operation.awaits)
-        graph_.await(arrival + rank,
-                     {by_lane_[mark.lane][mark.count - 1] + rank, on_host ? cluster_.wake_us : 0});
+        graph_.await(arrival + rank, {by_stream_[mark.stream_id][mark.count - 1] + rank,
+                                      on_host ? cluster_.wake_us : 0});
       if (on_host) hosts_[rank] = {work + rank};
     }
-    lane.push_back(work);
+    earlier.push_back(work);
     placed_.push_back({&entry, operation.batch, arrival, work});
   }
 
@@ -168,7 +168,7 @@ class Simulation {
         const Stage& stage = schedule_.stages[placed.entry->stage];
         if (stage.collective || stage.role == Role::copy || stage.role == Role::prefetch) {
           if (is_counted(placed.batch)) transfers.push_back(span_of(placed, rank));
-        } else if (placed.entry->lane != kHostLane) {
+        } else if (placed.entry->stream_id != kHostStream) {
           computing.push_back(span_of(placed, rank));
         }
       }
@@ -184,7 +184,8 @@ class Simulation {
       const auto [start, end] = span_of(placed, rank);
       if (end > start)
         timeline.spans.push_back({schedule_.stages[placed.entry->stage].name,
-                                  schedule_.lanes[placed.entry->lane], placed.batch, start, end});
+                                  schedule_.stream_names[placed.entry->stream_id], placed.batch,
+                                  start, end});
     }
     return timeline;
   }
@@ -194,7 +195,7 @@ class Simulation {
   const std::int64_t first_, last_;  ///< The batches that count.
   TaskGraph graph_;
   std::vector<TaskGraph::Moment> hosts_;  ///< How far each has come.
-  std::vector<std::vector<Id>> by_lane_;
+  std::vector<std::vector<Id>> by_stream_;
   std::vector<Placed> placed_;
   std::vector<StageCost> costs_;               ///< By rank, of the operation in hand.
   std::vector<double> busy_us_, bytes_ahead_;  ///< By rank.

@@ -14,7 +14,7 @@ struct Arc {
 
   explicit Arc(const PolicyOptions& options) : rows(options.rows) {}
 
-  bool hit(Key key) {
+  bool hit(IdOrdinal key) {
     came_from = static_cast<Place>(by_key[key].state);
     if (came_from == absent) return false;
     if (came_from == once_ghost) {
@@ -29,7 +29,7 @@ struct Arc {
     return true;
   }
 
-  Key evict() {
+  IdOrdinal evict() {
     if (came_from == absent) {
       const std::int64_t used_once = lists[once].size() + lists[once_ghost].size();
       if (used_once >= rows) {
@@ -42,20 +42,20 @@ struct Arc {
     const bool over_target =
         size(once) > target || (size(once) == target && came_from == often_ghost);
     const bool from_once = (over_target && !lists[once].empty()) || lists[often].empty();
-    const Key key = lists[from_once ? once : often].pop_front(by_key);
+    const IdOrdinal key = lists[from_once ? once : often].pop_front(by_key);
     put(key, from_once ? once_ghost : often_ghost);
     return key;
   }
 
-  void insert(Key key) { put(key, came_from == absent ? once : often); }
+  void insert(IdOrdinal key) { put(key, came_from == absent ? once : often); }
 
-  void put(Key key, Place place) {
+  void put(IdOrdinal key, Place place) {
     by_key[key].state = place;
     lists[place].push_back(by_key, key);
   }
 
-  Key forget_oldest(Place place) {
-    const Key key = lists[place].pop_front(by_key);
+  IdOrdinal forget_oldest(Place place) {
+    const IdOrdinal key = lists[place].pop_front(by_key);
     by_key[key].state = absent;
     return key;
   }

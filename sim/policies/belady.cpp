@@ -71,16 +71,16 @@ class Belady final : public CachePolicy {
   }
 
  private:
-  Key evict() {
+  IdOrdinal evict() {
     if (finished_.empty()) return future_[awaited_.take_largest()].key;
-    const Key key = finished_.back();
+    const IdOrdinal key = finished_.back();
     finished_.pop_back();
     return key;
   }
 
   const NextUses& future_;
   TimeSet awaited_;
-  std::vector<Key> finished_;  ///< Cached, and never used again.
+  std::vector<IdOrdinal> finished_;  ///< Cached, and never used again.
   std::int64_t room_;
   Time now_ = 0;
 };

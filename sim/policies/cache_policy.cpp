@@ -9,7 +9,7 @@
 namespace embsim {
 namespace {
 
-using enum PolicyKind::Sight;
+using enum PolicyKind::Lookahead;
 using enum PolicyKind::Counting;
 
 template <CacheAlgorithm kAlgorithm>
@@ -36,7 +36,7 @@ constexpr auto kPolicies = std::to_array<PolicyKind>({
 }  // namespace
 
 double PolicyKind::bytes(double rows, double ids, bool explains) const {
-  if (counts_itself != by_ids) return 4 * ids + 8 * std::min(rows, ids);
+  if (has_fast_path != by_ids) return 4 * ids + 8 * std::min(rows, ids);
   // One id is enough to make a whole set of FBGEMM's.
   const bool is_lfu = name == name_of(CacheAlgorithm::lfu);
   const bool is_direct = name == name_of(CacheAlgorithm::direct_mapped);

@@ -63,8 +63,8 @@ class Outcome {
   }
   std::span<Event> events() { return {events_.data(), count_}; }
 
-  std::vector<Key> evicted;
-  std::vector<Key> preloaded;  ///< Fetched for no lookup.
+  std::vector<IdOrdinal> evicted;
+  std::vector<IdOrdinal> preloaded;  ///< Fetched for no lookup.
 
  private:
   std::vector<Event> events_;
@@ -84,9 +84,9 @@ class CachePolicy {
   virtual std::int64_t sets() const { return 1; }
 
   /// Is given each batch `PolicyOptions::lookahead` batches before `access` is.
-  virtual void foresee(const Lookups& /*lookups*/) {}
+  virtual void observe_future(const Lookups& /*lookups*/) {}
   virtual void access(const Lookups& lookups, const History& history, Outcome& outcome) = 0;
-  /// For a policy that `counts_itself`, a quicker way through the whole trace than `access`. It
+  /// For a policy that `has_fast_path`, a quicker way through the whole trace than `access`. It
   /// gives only the lookups and misses, plain and distinct.
   virtual CacheCounts count(const Lookups& /*lookups*/) { return {}; }
   /// Totals since the start, for FBGEMM's caches.
@@ -97,7 +97,7 @@ class CachePolicy {
 };
 
 struct PolicyKind {
-  enum class Sight : std::uint8_t { present, next_batches, whole_trace };
+  enum class Lookahead : std::uint8_t { present, next_batches, whole_trace };
   enum class Counting : std::uint8_t { no, by_keys, by_ids };
 
   /// About the memory of a cache of so many rows, once it has met so many ids.
@@ -107,8 +107,8 @@ struct PolicyKind {
   std::unique_ptr<CachePolicy> (*make)(const PolicyOptions&);
   /// Whether all of a batch's lookups have their turn at once, and not one after another.
   bool by_batch = false;
-  Sight sight = Sight::present;
-  Counting counts_itself = Counting::no;
+  Lookahead lookahead = Lookahead::present;
+  Counting has_fast_path = Counting::no;
 };
 
 std::span<const PolicyKind> policy_kinds();

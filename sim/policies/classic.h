@@ -19,7 +19,7 @@ class ClassicPolicy final : public CachePolicy {
       : CachePolicy(options.rows), rule_(options), room_(options.rows) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
-    const View<const Key> keys = lookups.keys;
+    const View<const IdOrdinal> keys = lookups.keys;
     rule_.by_key.resize(lookups.known_keys);
     for_each_key(keys, rule_.by_key, [&](std::int32_t i, const auto& /*entry*/) {
       if (rule_.hit(keys[i])) return;

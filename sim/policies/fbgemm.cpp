@@ -60,7 +60,7 @@ class Fbgemm final : public CachePolicy {
       const bool once_each =
           length == std::ssize(lookups.ids) && config_.algorithm != CacheAlgorithm::lfu;
       advance_shadow(once_each ? history.distinct()
-                               : View<const Key>(lookups.keys).subview(start, end - start),
+                               : View<const IdOrdinal>(lookups.keys).subview(start, end - start),
                      history.now());
     }
     if (config_.algorithm == CacheAlgorithm::lfu) excuse_evicted_hits(lookups, outcome);
@@ -68,7 +68,7 @@ class Fbgemm final : public CachePolicy {
   }
 
  private:
-  static constexpr Key kNobody = -1;
+  static constexpr IdOrdinal kNobody = -1;
   static constexpr std::int32_t kAhead = 32;
 
   struct Miss {
@@ -97,10 +97,10 @@ class Fbgemm final : public CachePolicy {
   }
 
   /// Returns the pass's events.
-  std::span<Outcome::Event> follow_pass(View<const Key> keys, std::int32_t first, std::int32_t end,
-                                        std::int32_t now, Outcome& outcome) {
+  std::span<Outcome::Event> follow_pass(View<const IdOrdinal> keys, std::int32_t first,
+                                        std::int32_t end, std::int32_t now, Outcome& outcome) {
     const CacheLine* lines = lines_.data();
-    Key* owners = owner_after_.data() + 1;  // Nobody owns `kNotCached`.
+    IdOrdinal* owners = owner_after_.data() + 1;  // Nobody owns `kNotCached`.
     const std::size_t known_events = outcome.events().size();
     // A row that an earlier pass fetched was still absent before the batch.
     const bool multipass = config_.multipass.num_passes > 1;
@@ -115,7 +115,7 @@ class Fbgemm final : public CachePolicy {
       const CacheLine line = lines[lookup];
       if (line == kNotCached) {
         flags |= Outcome::uncached;
-      } else if (const Key before = std::exchange(owners[line], keys[lookup]);
+      } else if (const IdOrdinal before = std::exchange(owners[line], keys[lookup]);
                  before != keys[lookup]) {
         flags |= Outcome::fetched;
         if (before != kNobody) outcome.evicted.push_back(before);
@@ -142,7 +142,7 @@ class Fbgemm final : public CachePolicy {
     });
   }
 
-  void advance_shadow(View<const Key> keys, std::int32_t now) {
+  void advance_shadow(View<const IdOrdinal> keys, std::int32_t now) {
     constexpr std::int32_t kMostUses = 1 << 16;
     if (config_.algorithm == CacheAlgorithm::lfu) {
       for_each_key(keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
@@ -162,11 +162,11 @@ class Fbgemm final : public CachePolicy {
   /// LFU may evict a row that this batch hit. Its lookups are then uncached, but no misses.
   void excuse_evicted_hits(const Lookups& lookups, Outcome& outcome) {
     marks_.resize(lookups.known_keys);
-    for (const Key key : outcome.evicted) marks_[key] = 1;
+    for (const IdOrdinal key : outcome.evicted) marks_[key] = 1;
     for (auto& [lookup, flags] : outcome.events()) {
       if (marks_[lookups.keys[lookup]] != 0) flags = Outcome::uncached;
     }
-    for (const Key key : outcome.evicted) marks_[key] = 0;
+    for (const IdOrdinal key : outcome.evicted) marks_[key] = 0;
   }
 
   /// Locks have kept a row out if its set had a line that the batch did not use.
@@ -209,13 +209,13 @@ class Fbgemm final : public CachePolicy {
   Buffer<CacheLine> staged_lines_;
   std::vector<CacheLine> lines_;  ///< By lookup.
 
-  HugeVector<Key> owner_after_;         ///< By line, after one spare entry.
+  HugeVector<IdOrdinal> owner_after_;   ///< By line, after one spare entry.
   HugeVector<std::int32_t> filled_in_;  ///< By line, with multipass: a batch.
   HugeVector<std::int32_t> used_in_;    ///< By line, with locking: a batch.
   HugeVector<std::int32_t> score_;      ///< By key: its last batch, or for LFU its lookups.
   HugeVector<std::uint8_t> marks_;      ///< By key: LFU has just evicted it, or locks kept it out.
   HugeVector<Miss> last_miss_;          ///< By key, with multipass.
-  std::vector<Key> missed_keys_;
+  std::vector<IdOrdinal> missed_keys_;
   Shadow shadow_;
 };
 

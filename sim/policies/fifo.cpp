@@ -9,20 +9,20 @@ namespace {
 struct Fifo {
   explicit Fifo(const PolicyOptions& /*options*/) {}
 
-  bool hit(Key key) const { return by_key[key] != 0; }
+  bool hit(IdOrdinal key) const { return by_key[key] != 0; }
 
-  Key evict() {
+  IdOrdinal evict() {
     by_key[queue.front()] = 0;
     return pop_front(queue);
   }
 
-  void insert(Key key) {
+  void insert(IdOrdinal key) {
     by_key[key] = 1;
     queue.push_back(key);
   }
 
   HugeVector<std::uint8_t> by_key;  ///< Whether the row is cached.
-  std::deque<Key> queue;
+  std::deque<IdOrdinal> queue;
 };
 
 }  // namespace

@@ -8,8 +8,8 @@ namespace embsim {
 
 /// A key's place in whichever `KeyList` it is in, and a value for the policy's own use.
 struct KeyLink {
-  Key before;
-  Key after;
+  IdOrdinal before;
+  IdOrdinal after;
   std::int32_t state;
 };
 
@@ -21,7 +21,7 @@ class KeyList {
   std::int64_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
 
-  void push_back(Links& links, Key key) {
+  void push_back(Links& links, IdOrdinal key) {
     links[key].before = back_;
     links[key].after = kNone;
     (back_ == kNone ? front_ : links[back_].after) = key;
@@ -29,24 +29,24 @@ class KeyList {
     ++size_;
   }
 
-  void erase(Links& links, Key key) {
+  void erase(Links& links, IdOrdinal key) {
     const KeyLink link = links[key];
     (link.before == kNone ? front_ : links[link.before].after) = link.after;
     (link.after == kNone ? back_ : links[link.after].before) = link.before;
     --size_;
   }
 
-  Key pop_front(Links& links) {
-    const Key key = front_;
+  IdOrdinal pop_front(Links& links) {
+    const IdOrdinal key = front_;
     erase(links, key);
     return key;
   }
 
  private:
-  static constexpr Key kNone = -1;
+  static constexpr IdOrdinal kNone = -1;
 
-  Key front_ = kNone;
-  Key back_ = kNone;
+  IdOrdinal front_ = kNone;
+  IdOrdinal back_ = kNone;
   std::int64_t size_ = 0;
 };
 

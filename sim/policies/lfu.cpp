@@ -15,17 +15,17 @@ struct Lfu {
 
     auto operator<=>(const Uses&) const = default;  // NOLINT(modernize-use-nullptr)
   };
-  using Entry = std::pair<Uses, Key>;
+  using Entry = std::pair<Uses, IdOrdinal>;
 
   explicit Lfu(const PolicyOptions& /*options*/) {}
 
-  bool hit(Key key) {
+  bool hit(IdOrdinal key) {
     if (by_key[key].count == 0) return false;
     by_key[key] = {by_key[key].count + 1, ++now};
     return true;
   }
 
-  Key evict() {
+  IdOrdinal evict() {
     while (true) {
       const auto [known, key] = take_least();
       if (by_key[key] == known) {
@@ -36,7 +36,7 @@ struct Lfu {
     }
   }
 
-  void insert(Key key) {
+  void insert(IdOrdinal key) {
     by_key[key] = {1, ++now};
     fresh.emplace_back(by_key[key], key);
   }

@@ -9,17 +9,17 @@ namespace {
 /// A fully associative cache that fills for a batch at once, as FBGEMM's do, and knows the next
 /// few. It evicts the least recent row that none of them needs, or else the one that they need
 /// last. It never evicts a row of this batch: a miss that finds no other stays uncached.
-class Lookahead final : public CachePolicy {
+class LookaheadPolicy final : public CachePolicy {
  public:
-  explicit Lookahead(const PolicyOptions& options)
+  explicit LookaheadPolicy(const PolicyOptions& options)
       : CachePolicy(options.rows), room_(options.rows) {}
 
-  void foresee(const Lookups& lookups) override {
+  void observe_future(const Lookups& lookups) override {
     links_.resize(lookups.known_keys);
     last_seen_.resize(lookups.known_keys);
     const auto number = static_cast<std::int32_t>(first_ + std::ssize(window_));
     Foreseen& batch = window_.emplace_back();
-    for (const Key key : lookups.keys) {
+    for (const IdOrdinal key : lookups.keys) {
       Sighting& last = last_seen_[key];
       if (last.batch == number) continue;
       if (last.batch >= first_) foreseen(last.batch).rows[last.position].next_batch = number;
@@ -34,7 +34,7 @@ class Lookahead final : public CachePolicy {
       outcome.add_if(links_[lookups.keys[i]].state == kAbsent, i, Outcome::missed);
     }
     for (auto& [lookup, flags] : outcome.events()) {
-      const Key key = lookups.keys[lookup];
+      const IdOrdinal key = lookups.keys[lookup];
       if (history.is_first(lookup) && make_room(outcome)) {
         move(key, first_);
         flags |= Outcome::fetched;
@@ -54,7 +54,7 @@ class Lookahead final : public CachePolicy {
   static constexpr std::int32_t kIdle = -1;
 
   struct Need {
-    Key key;
+    IdOrdinal key;
     std::int32_t next_batch;
   };
 
@@ -71,7 +71,7 @@ class Lookahead final : public CachePolicy {
   Foreseen& foreseen(std::int32_t batch) { return window_[batch - first_]; }
   KeyList& list_of(std::int32_t state) { return state == kIdle ? idle_ : foreseen(state).waiting; }
 
-  void move(Key key, std::int32_t state) {
+  void move(IdOrdinal key, std::int32_t state) {
     if (links_[key].state != kAbsent) list_of(links_[key].state).erase(links_, key);
     links_[key].state = state;
     list_of(state).push_back(links_, key);
@@ -101,7 +101,7 @@ class Lookahead final : public CachePolicy {
 }  // namespace
 
 std::unique_ptr<CachePolicy> make_lookahead(const PolicyOptions& options) {
-  return std::make_unique<Lookahead>(options);
+  return std::make_unique<LookaheadPolicy>(options);
 }
 
 }  // namespace embsim

@@ -69,7 +69,7 @@ class Lru final : public CachePolicy {
   }
 
   /// Gives each lookup its time, and notes its row's time before.
-  void enter(View<const Key> keys) {
+  void enter(View<const IdOrdinal> keys) {
     previous_.resize(keys.size());
     Time* previous = previous_.data();
     for_each_key(keys, time_of_key_,
@@ -130,7 +130,7 @@ class Lru final : public CachePolicy {
     if (ranks.total() + coming + 64 > times)
       throw Error("lru", "cannot hold 2^32 rows and lookups at once", "choose a smaller cache");
     if (keeps_keys) keys_.resize(times);
-    for (Key key = 0; now_ > 1 && key < std::ssize(time_of_key_); ++key) {
+    for (IdOrdinal key = 0; now_ > 1 && key < std::ssize(time_of_key_); ++key) {
       Time& time = time_of_key_[key];
       time = time < oldest_ ? 0 : 1 + ranks.before(time);
       if (keeps_keys) keys_[time] = key;
@@ -152,7 +152,7 @@ class Lru final : public CachePolicy {
 
   std::int64_t room_;
   HugeVector<Time> time_of_key_;
-  HugeVector<Key> keys_;  ///< By time, if evictions are reported.
+  HugeVector<IdOrdinal> keys_;  ///< By time, if evictions are reported.
   HugeVector<std::uint64_t>
       live_;  ///< By time. Only the bits from the oldest to now mean anything.
   std::uint64_t oldest_ = 1;

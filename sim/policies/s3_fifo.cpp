@@ -22,7 +22,7 @@ struct S3Fifo {
     return static_cast<std::int64_t>(static_cast<double>(rows) * share);
   }
 
-  bool hit(Key key) {
+  bool hit(IdOrdinal key) {
     std::int32_t& state = by_key[key].state;
     if (state >= cached) {
       state = std::min<std::int32_t>(state + 1, most_hit);
@@ -33,11 +33,11 @@ struct S3Fifo {
     return false;
   }
 
-  Key evict() {
+  IdOrdinal evict() {
     has_evicted = true;
     if (std::ssize(main) <= main_rows) {
       while (!small.empty()) {
-        const Key key = pop_front(small);
+        const IdOrdinal key = pop_front(small);
         if (by_key[key].state < cached + 2) return remember(key);
         by_key[key].state = cached;
         main.push_back(key);
@@ -51,13 +51,13 @@ struct S3Fifo {
     return pop_front(main);
   }
 
-  void insert(Key key) {
+  void insert(IdOrdinal key) {
     by_key[key].state = cached;
     const bool fills_main = !has_evicted && std::ssize(small) >= small_rows;
     (remembered || fills_main ? main : small).push_back(key);
   }
 
-  Key remember(Key key) {
+  IdOrdinal remember(IdOrdinal key) {
     by_key[key].state = ghost;
     ghosts.push_back(by_key, key);
     if (ghosts.size() > most_ghosts) by_key[ghosts.pop_front(by_key)].state = absent;
@@ -68,8 +68,8 @@ struct S3Fifo {
   std::int64_t small_rows;
   std::int64_t main_rows;
   std::int64_t most_ghosts;
-  std::deque<Key> small;
-  std::deque<Key> main;
+  std::deque<IdOrdinal> small;
+  std::deque<IdOrdinal> main;
   KeyList ghosts;
   bool remembered = false;  ///< The row that is coming in.
   bool has_evicted = false;

@@ -13,15 +13,15 @@ struct Sieve {
 
   explicit Sieve(const PolicyOptions& /*options*/) {}
 
-  bool hit(Key key) {
+  bool hit(IdOrdinal key) {
     if (by_key[key] == absent) return false;
     by_key[key] = visited;
     return true;
   }
 
-  Key evict() {
+  IdOrdinal evict() {
     while (true) {
-      const Key key = pop_front(ahead);
+      const IdOrdinal key = pop_front(ahead);
       const bool spared = by_key[key] == visited;
       by_key[key] = spared ? cached : absent;
       if (spared) passed.push_back(key);
@@ -30,14 +30,14 @@ struct Sieve {
     }
   }
 
-  void insert(Key key) {
+  void insert(IdOrdinal key) {
     by_key[key] = cached;
     ahead.push_back(key);
   }
 
   HugeVector<State> by_key;
-  std::deque<Key> passed;
-  std::deque<Key> ahead;
+  std::deque<IdOrdinal> passed;
+  std::deque<IdOrdinal> ahead;
 };
 
 }  // namespace

@@ -22,22 +22,22 @@ class Static final : public CachePolicy {
     if (history.now() > learning_batches_) return;
     uses_.resize(lookups.known_keys);
     std::ranges::copy_if(history.distinct(), std::back_inserter(by_arrival_),
-                         [&](Key key) { return uses_[key] == 0; });
+                         [&](IdOrdinal key) { return uses_[key] == 0; });
     for_each_key(lookups.keys, uses_, [](std::int32_t /*lookup*/, std::int64_t& uses) { ++uses; });
     if (history.now() == learning_batches_) load(outcome.preloaded);
   }
 
  private:
-  void load(std::vector<Key>& chosen) {
+  void load(std::vector<IdOrdinal>& chosen) {
     chosen = std::move(by_arrival_);
-    std::ranges::stable_sort(chosen, std::greater(), [&](Key key) { return uses_[key]; });
+    std::ranges::stable_sort(chosen, std::greater(), [&](IdOrdinal key) { return uses_[key]; });
     chosen.resize(std::min<std::int64_t>(std::ssize(chosen), rows()));
-    for (const Key key : chosen) cached_[key] = 1;
+    for (const IdOrdinal key : chosen) cached_[key] = 1;
     uses_ = HugeVector<std::int64_t>();
   }
 
   std::int64_t learning_batches_;
-  std::vector<Key> by_arrival_;
+  std::vector<IdOrdinal> by_arrival_;
   HugeVector<std::int64_t> uses_;
   HugeVector<std::uint8_t> cached_;
 };

@@ -55,18 +55,18 @@ class Inference {
     };
     report(holes_ > 0, fmt::format("CUDA graphs have {} with nothing recorded, {:.1f} ms in all, "
                                    "which are kept as opaque work",
-                                   counted(holes_, "gap"), hole_us_ / 1000));
+                                   pluralize(holes_, "gap"), hole_us_ / 1000));
     report(idle_launches_ > 0, fmt::format("no work is recorded for {}",
-                                           counted(idle_launches_, "launch", "launches")));
+                                           pluralize(idle_launches_, "launch", "launches")));
     report(2 * idle_copies_ > copies_,
-           fmt::format("no work is recorded for {}", counted(idle_copies_, "copy", "copies")));
+           fmt::format("no work is recorded for {}", pluralize(idle_copies_, "copy", "copies")));
     report(recording_.unmarked_steps > 0,
            fmt::format("the marks of {} are missing, so the others seem longer",
-                       counted(recording_.unmarked_steps, "step")));
-    report(idle_steps() > 0,
-           fmt::format("nothing is launched in {} before the last", counted(idle_steps(), "step")));
+                       pluralize(recording_.unmarked_steps, "step")));
+    report(idle_steps() > 0, fmt::format("nothing is launched in {} before the last",
+                                         pluralize(idle_steps(), "step")));
     report(strays_ > 0, fmt::format("no launch is recorded for {} in mid-stream",
-                                    counted(strays_, "operation")));
+                                    pluralize(strays_, "operation")));
     report(guesses_waits_,
            "it has collectives but no waits between streams, so any launch is taken to follow one");
     return std::move(program_);

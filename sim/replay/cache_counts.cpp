@@ -5,11 +5,11 @@
 
 namespace embsim {
 
-double CacheCounts::hit_rate() const { return share(lookups - misses, lookups); }
+double CacheCounts::hit_rate() const { return ratio(lookups - misses, lookups); }
 double CacheCounts::distinct_hit_rate() const {
-  return share(distinct_lookups - distinct_misses, distinct_lookups);
+  return ratio(distinct_lookups - distinct_misses, distinct_lookups);
 }
-double CacheCounts::all_hit_share() const { return share(samples_all_hit, samples); }
+double CacheCounts::all_hit_share() const { return ratio(samples_all_hit, samples); }
 
 CacheCounts& CacheCounts::operator+=(const CacheCounts& more) {
   for (const auto& [name, count] : kCountFields) this->*count += more.*count;

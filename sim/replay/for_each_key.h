@@ -9,7 +9,7 @@ namespace embsim {
 
 /// Calls `visit(i, by_key[keys[i]])` in order. Each entry is requested from memory well before.
 template <class T, class Visit>
-[[gnu::always_inline]] inline void for_each_key(View<const Key> keys, HugeVector<T>& by_key,
+[[gnu::always_inline]] inline void for_each_key(View<const IdOrdinal> keys, HugeVector<T>& by_key,
                                                 const Visit& visit) {
   constexpr std::int32_t kAhead = 96;
   T* entries = by_key.data();

@@ -24,7 +24,7 @@ FullBatches::FullBatches(TraceReader& trace) {
     numbers.push_back(b);
     total += sizes[b];
   }
-  samples = share(total, std::ssize(numbers));
+  samples = ratio(total, std::ssize(numbers));
   worth = total == 0 ? static_cast<double>(trace.batches())
                      : static_cast<double>(trace.samples()) / samples;
 }

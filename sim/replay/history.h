@@ -20,14 +20,14 @@ class History {
   std::uint8_t marks(std::int64_t lookup) const { return marks_[lookup]; }
   bool is_first(std::int64_t lookup) const { return (marks_[lookup] & earlier_in_batch) == 0; }
   /// The batch's rows, each once.
-  View<const Key> distinct() const { return {distinct_.data(), distinct_count_}; }
+  View<const IdOrdinal> distinct() const { return {distinct_.data(), distinct_count_}; }
 
  private:
   std::int32_t now_ = 0;
   HugeVector<std::uint8_t>
       by_key_;  ///< Four keys' marks in a byte, so that they stay in the CPU's cache.
   std::vector<std::uint8_t> marks_;
-  std::vector<Key> distinct_;
+  std::vector<IdOrdinal> distinct_;
   std::int64_t distinct_count_ = 0;
 };
 

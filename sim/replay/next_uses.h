@@ -17,7 +17,7 @@ class NextUses {
   static constexpr Time kNever = 0;
 
   struct Use {
-    Key key;
+    IdOrdinal key;
     Time next;
   };
 

@@ -9,8 +9,8 @@
 
 namespace embsim {
 
-void DealtBatch::read(TraceReader& trace, std::int64_t index,
-                      const std::function<void(TraceBatch&)>& rework) {
+void BucketizedBatch::read(TraceReader& trace, std::int64_t index,
+                           const std::function<void(TraceBatch&)>& rework) {
   trace.read(index, batch_);
   if (rework) rework(batch_);
   const JaggedBatch& sparse = batch_.sparse;
@@ -41,13 +41,13 @@ void DealtBatch::read(TraceReader& trace, std::int64_t index,
   }
 }
 
-DealtBatch::Part DealtBatch::whole(int feature) const {
+BucketizedBatch::Part BucketizedBatch::whole(int feature) const {
   const View<const Row> rows = batch_.sparse.indices_of(feature);
   if (samples_.empty()) return {rows, {}};
   return {rows, {samples_.data() + batch_.sparse.first_index(feature), rows.size()}};
 }
 
-DealtBatch::Part DealtBatch::part(int feature, const Shard& shard) const {
+BucketizedBatch::Part BucketizedBatch::part(int feature, const Shard& shard) const {
   if (blocks_[feature].empty()) return whole(feature);
   const Block& block = blocks_[feature][shard.part.index];
   return {block.rows, block.samples};
@@ -84,22 +84,22 @@ Router::Router(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& t
   }
 }
 
-int Router::shard_of(Key key) const {
+int Router::shard_of(IdOrdinal key) const {
   if (numbering_) return shard_of_key_[key];
   return last_started(0, static_cast<int>(shards_.size()) - 1,
                       [&](int shard) { return first_ids_[shard] <= key; });
 }
 
-void Router::make_keys(View<const LinearId> ids, int shard, Key* keys) {
+void Router::make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys) {
   if (!numbering_) {
-    std::ranges::transform(ids, keys, [](LinearId id) { return static_cast<Key>(id); });
+    std::ranges::transform(ids, keys, [](LinearId id) { return static_cast<IdOrdinal>(id); });
     return;
   }
   numbering_->number(ids, keys);
   if (shards_.size() > 1) shard_of_key_.resize(numbering_->size(), shard);
 }
 
-void Router::route(const DealtBatch& batch, Lookups& lookups) {
+void Router::route(const BucketizedBatch& batch, Lookups& lookups) {
   std::int64_t most = 0;
   for (const Segment& segment : segments_)
     most += batch.part(segment.feature, segment.part).rows.size();
@@ -143,7 +143,7 @@ void Router::route(const DealtBatch& batch, Lookups& lookups) {
     lookups.ends.push_back(end += real.size());
   }
   lookups.keys.resize(end);
-  lookups.known_keys = numbering_ ? numbering_->size() : static_cast<Key>(sentinel());
+  lookups.known_keys = numbering_ ? numbering_->size() : static_cast<IdOrdinal>(sentinel());
 }
 
 }  // namespace embsim

@@ -12,7 +12,7 @@
 namespace embsim {
 
 /// A trace's batch, with the lookups of each feature sorted into its table's blocks of rows.
-class DealtBatch {
+class BucketizedBatch {
  public:
   /// Rows of the whole table, and the sample of each. There are no samples under VBE.
   struct Part {
@@ -20,10 +20,10 @@ class DealtBatch {
     View<const std::int32_t> samples;
   };
 
-  DealtBatch(const ShardingPlan& plan, bool with_samples)
+  BucketizedBatch(const ShardingPlan& plan, bool with_samples)
       : plan_(plan), with_samples_(with_samples) {}
 
-  /// `rework` may change the batch before it is dealt.
+  /// `rework` may change the batch before it is bucketized.
   void read(TraceReader& trace, std::int64_t index,
             const std::function<void(TraceBatch&)>& rework = {});
   const BatchShape& shape() const { return batch_.sparse.shape; }
@@ -51,10 +51,10 @@ class DealtBatch {
 struct Lookups {
   /// As `linearize_cache_indices` gives them, so with sentinels, which are not lookups.
   std::vector<LinearId> ids;
-  std::vector<Key> keys;
+  std::vector<IdOrdinal> keys;
   std::vector<std::int32_t> samples;
   std::vector<std::int64_t> ends;  ///< By segment.
-  Key known_keys = 0;              ///< Above all keys up to this batch's.
+  IdOrdinal known_keys = 0;        ///< Above all keys up to this batch's.
 };
 
 /// How routers make keys, and what memory they may still spend on making them quickly.
@@ -84,12 +84,12 @@ class Router {
   const std::vector<Segment>& segments() const { return segments_; }
   /// The rows of all those shards.
   LinearId sentinel() const { return first_ids_.back(); }
-  int shard_of(Key key) const;
+  int shard_of(IdOrdinal key) const;
 
-  void route(const DealtBatch& batch, Lookups& lookups);
+  void route(const BucketizedBatch& batch, Lookups& lookups);
 
  private:
-  void make_keys(View<const LinearId> ids, int shard, Key* keys);
+  void make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys);
 
   std::vector<Shard> shards_;
   std::vector<LinearId> first_ids_{0};

@@ -97,12 +97,13 @@ void SimulatedCache::count_segment(const Lookups& lookups, const History& histor
   sample_starts_.back() = listed;
 }
 
-void SimulatedCache::count_moves(const std::vector<Key>& keys, std::int64_t CacheCounts::*count) {
+void SimulatedCache::count_moves(const std::vector<IdOrdinal>& keys,
+                                 std::int64_t CacheCounts::*count) {
   if (counts_.size() == 1) {
     counts_.front().*count += std::ssize(keys);
     return;
   }
-  for (const Key key : keys) counts_[router_.shard_of(key)].*count += 1;
+  for (const IdOrdinal key : keys) counts_[router_.shard_of(key)].*count += 1;
 }
 
 }  // namespace embsim

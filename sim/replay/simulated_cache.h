@@ -35,7 +35,7 @@ class SimulatedCache {
 
   void count_segment(const Lookups& lookups, const History& history, std::size_t segment,
                      Events events);
-  void count_moves(const std::vector<Key>& keys, std::int64_t CacheCounts::*count);
+  void count_moves(const std::vector<IdOrdinal>& keys, std::int64_t CacheCounts::*count);
 
   std::unique_ptr<CachePolicy> policy_;
   bool by_batch_;

@@ -14,11 +14,11 @@
 namespace embsim {
 namespace {
 
-using Sight = PolicyKind::Sight;
+using Lookahead = PolicyKind::Lookahead;
 using Counting = PolicyKind::Counting;
 
 /// The lookups that one cache serves, or those of one TBE's host tables.
-struct Lane {
+struct CacheInput {
   Tbe tbe;
   bool cached;
   Router router;
@@ -30,59 +30,59 @@ struct Lane {
 };
 
 /// Whether a policy takes the quick way. Multipass spoils a directory's own count of misses.
-bool counts_itself(const CacheChoice& choice, const SimulationOptions& options) {
+bool has_fast_path(const CacheChoice& choice, const SimulationOptions& options) {
   return !options.explain && options.policy.multipass.num_passes == 1 &&
-         find_policy(choice.policy).counts_itself != Counting::no;
+         find_policy(choice.policy).has_fast_path != Counting::no;
 }
 
 std::int64_t policies_with_keys(const std::vector<CacheChoice>& choices,
                                 const SimulationOptions& options) {
   return std::ranges::count_if(choices, [&](const CacheChoice& choice) {
-    return !counts_itself(choice, options) ||
-           find_policy(choice.policy).counts_itself == Counting::by_keys;
+    return !has_fast_path(choice, options) ||
+           find_policy(choice.policy).has_fast_path == Counting::by_keys;
   });
 }
 
-std::deque<Lane> make_lanes(const TraceSchema& schema, const ShardingPlan& plan, bool with_host,
-                            KeyBudget budget, std::int64_t window) {
-  std::deque<Lane> lanes;
+std::deque<CacheInput> make_inputs(const TraceSchema& schema, const ShardingPlan& plan,
+                                   bool with_host, KeyBudget budget, std::int64_t window) {
+  std::deque<CacheInput> inputs;
   for (const Tbe& tbe : plan.tbes()) {
     for (const Placement placement : {Placement::cached, Placement::host}) {
       if (placement == Placement::host && !with_host) continue;
       Router router(schema, plan, tbe, placement, budget);
       if (router.shards().empty()) continue;
-      lanes.push_back(
+      inputs.push_back(
           {tbe, placement == Placement::cached, std::move(router), std::vector<Lookups>(window)});
     }
   }
-  return lanes;
+  return inputs;
 }
 
-std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const Lane& lane) {
+std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const CacheInput& input) {
   return choice.rows ? *choice.rows
-                     : plan.cache_rows_of(lane.tbe, lane.router.sentinel(), choice.load_factor);
+                     : plan.cache_rows_of(input.tbe, input.router.sentinel(), choice.load_factor);
 }
 
 /// About what all the caches take, if each table has so many distinct `ids`.
 double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
-                    const std::deque<Lane>& lanes, const std::vector<CacheChoice>& choices,
+                    const std::deque<CacheInput>& inputs, const std::vector<CacheChoice>& choices,
                     const SimulationOptions& options, const std::vector<double>& ids) {
   constexpr double kBytesToNumber = 28;
   double bytes = 0;
-  for (const Lane& lane : lanes) {
+  for (const CacheInput& input : inputs) {
     double own = 0;
-    for (const Shard& shard : lane.router.shards())
-      own += ids[shard.table] * share(shard.rows, plan.tables[shard.table].spec.rows);
+    for (const Shard& shard : input.router.shards())
+      own += ids[shard.table] * ratio(shard.rows, plan.tables[shard.table].spec.rows);
     bytes += policies_with_keys(choices, options) > 0 ? kBytesToNumber * own : 0;
     for (const CacheChoice& choice : choices) {
-      if (lane.cached)
+      if (input.cached)
         bytes += find_policy(choice.policy)
-                     .bytes(static_cast<double>(rows_of(choice, plan, lane)), own,
-                            !counts_itself(choice, options));
+                     .bytes(static_cast<double>(rows_of(choice, plan, input)), own,
+                            !has_fast_path(choice, options));
     }
   }
   const bool knows_future = std::ranges::any_of(choices, [](const CacheChoice& choice) {
-    return find_policy(choice.policy).sight == Sight::whole_trace;
+    return find_policy(choice.policy).lookahead == Lookahead::whole_trace;
   });
   return bytes + (knows_future ? 8 * static_cast<double>(trace.lookups()) : 0);
 }
@@ -116,14 +116,14 @@ class SampleSet {
   std::int64_t others_ = 0;
 };
 
-/// One choice: a cache for each lane, and their totals.
+/// One choice: a cache for each input, and their totals.
 class Run {
  public:
-  Run(const TraceReader& trace, const ShardingPlan& plan, const std::deque<Lane>& lanes,
+  Run(const TraceReader& trace, const ShardingPlan& plan, const std::deque<CacheInput>& inputs,
       const CacheChoice& choice, const SimulationOptions& options)
-      : is_quick(counts_itself(choice, options)),
+      : takes_fast_path(has_fast_path(choice, options)),
         explains_(options.explain),
-        lanes_(lanes),
+        inputs_(inputs),
         segments_of_table_(plan.tables.size()),
         segments_of_rank_(plan.ranks) {
     const PolicyKind& kind = find_policy(choice.policy);
@@ -133,37 +133,37 @@ class Run {
     result_.load_factor = choice.load_factor;
     result_.ranks.resize(plan.ranks);
     for (const ShardedTable& table : plan.tables) result_.tables.push_back({{}, table.spec.name});
-    for (const Lane& lane : lanes) {
+    for (const CacheInput& input : inputs) {
       std::unique_ptr<CachePolicy> policy;
-      if (lane.cached) {
+      if (input.cached) {
         PolicyOptions own = options.policy;
-        own.sentinel = lane.router.sentinel();
-        own.rows = rows_of(choice, plan, lane);
-        own.most_dense_lines = IdNumbering::most_span(trace.lookups()) / std::ssize(lanes);
-        own.future = &lane.future;
+        own.sentinel = input.router.sentinel();
+        own.rows = rows_of(choice, plan, input);
+        own.most_dense_lines = IdNumbering::most_span(trace.lookups()) / std::ssize(inputs);
+        own.future = &input.future;
         policy = kind.make(own);
         result_.cache_rows = saturating_add(result_.cache_rows, policy->rows());
         result_.cache_sets += policy->sets();
-        std::int64_t& of_rank = result_.ranks[lane.tbe.rank].cache_rows;
+        std::int64_t& of_rank = result_.ranks[input.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
-      fills_.emplace_back(policy ? std::min(policy->rows(), lane.router.sentinel()) : 0,
+      fills_.emplace_back(policy ? std::min(policy->rows(), input.router.sentinel()) : 0,
                           trace.batches());
       std::vector<RowBytes> row_bytes;
-      for (const Shard& shard : lane.router.shards())
+      for (const Shard& shard : input.router.shards())
         row_bytes.emplace_back(plan, shard, options.optimizer);
       const SimulatedCache& cache =
-          caches.emplace_back(std::move(policy), kind.by_batch, lane.router, std::move(row_bytes));
-      for (std::size_t s = 0; s < lane.router.segments().size(); ++s) {
-        segments_of_table_[lane.router.segments()[s].part.table].emplace_back(&cache, s);
-        segments_of_rank_[lane.tbe.rank].emplace_back(&cache, s);
+          caches.emplace_back(std::move(policy), kind.by_batch, input.router, std::move(row_bytes));
+      for (std::size_t s = 0; s < input.router.segments().size(); ++s) {
+        segments_of_table_[input.router.segments()[s].part.table].emplace_back(&cache, s);
+        segments_of_rank_[input.tbe.rank].emplace_back(&cache, s);
       }
     }
   }
 
   /// Every batch fills the caches, whether or not it is counted.
   void follow_fill() {
-    for (std::size_t l = 0; l < lanes_.size(); ++l) {
+    for (std::size_t l = 0; l < inputs_.size(); ++l) {
       std::int64_t missed = 0;
       for (const CacheCounts& counts : caches[l].counts()) missed += counts.distinct_misses;
       fills_[l].add_batch(missed);
@@ -173,9 +173,9 @@ class Run {
   /// Adds the batch that the caches have just seen.
   void count(std::int64_t batch, std::int64_t samples, bool starts_run) {
     CacheCounts total;
-    for (std::size_t l = 0; l < lanes_.size(); ++l) {
+    for (std::size_t l = 0; l < inputs_.size(); ++l) {
       for (std::size_t s = 0; s < caches[l].counts().size(); ++s) {
-        const Shard& shard = lanes_[l].router.shards()[s];
+        const Shard& shard = inputs_[l].router.shards()[s];
         const CacheCounts counts =
             explains_ ? caches[l].counts()[s] : without_explanation(caches[l].counts()[s]);
         for (CacheCounts* sum : std::array<CacheCounts*, 3>{&total, &result_.tables[shard.table],
@@ -216,8 +216,8 @@ class Run {
     return std::move(result_);
   }
 
-  const bool is_quick;
-  std::deque<SimulatedCache> caches;  ///< By lane.
+  const bool takes_fast_path;
+  std::deque<SimulatedCache> caches;  ///< By input.
 
  private:
   using Segments = std::vector<std::pair<const SimulatedCache*, std::size_t>>;
@@ -250,10 +250,10 @@ class Run {
   }
 
   bool explains_;
-  const std::deque<Lane>& lanes_;
+  const std::deque<CacheInput>& inputs_;
   std::vector<Segments> segments_of_table_;
   std::vector<Segments> segments_of_rank_;
-  std::vector<CacheFill> fills_;  ///< By lane.
+  std::vector<CacheFill> fills_;  ///< By input.
   SampleSet missed_;
   std::optional<Counters> after_warmup_;
   CacheResult result_;
@@ -261,15 +261,15 @@ class Run {
 
 /// A pass of its own, with routers of its own, which give the same keys.
 void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
-                  std::deque<Lane> scouts, std::deque<Lane>& lanes) {
-  if (lanes.size() == 1) lanes.front().future.reserve(trace.lookups());
-  DealtBatch batch(plan, /*with_samples=*/false);
+                  std::deque<CacheInput> prepass, std::deque<CacheInput>& inputs) {
+  if (inputs.size() == 1) inputs.front().future.reserve(trace.lookups());
+  BucketizedBatch batch(plan, /*with_samples=*/false);
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
     batch.read(trace, b);
-    run_tasks(std::ssize(lanes), threads, [&](std::int64_t l) {
-      if (!lanes[l].cached) return;
-      scouts[l].router.route(batch, scouts[l].lookups(b));
-      lanes[l].future.add(scouts[l].lookups(b));
+    run_tasks(std::ssize(inputs), threads, [&](std::int64_t l) {
+      if (!inputs[l].cached) return;
+      prepass[l].router.route(batch, prepass[l].lookups(b));
+      inputs[l].future.add(prepass[l].lookups(b));
     });
   }
 }
@@ -288,53 +288,54 @@ int useful_threads(const TraceReader& trace, std::size_t choices,
 std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
                                   const std::vector<CacheChoice>& choices,
                                   const SimulationOptions& options) {
-  const auto some_policy_sees = [&](Sight sight) {
-    return std::ranges::count(choices, sight, [](const CacheChoice& choice) {
-             return find_policy(choice.policy).sight;
+  const auto some_policy_sees = [&](Lookahead lookahead) {
+    return std::ranges::count(choices, lookahead, [](const CacheChoice& choice) {
+             return find_policy(choice.policy).lookahead;
            }) > 0;
   };
   const std::int64_t batches = trace.batches();
   const std::int64_t ahead =
-      some_policy_sees(Sight::next_batches) ? std::min(options.policy.lookahead, batches) : 0;
+      some_policy_sees(Lookahead::next_batches) ? std::min(options.policy.lookahead, batches) : 0;
   const int threads = useful_threads(trace, choices.size(), options);
-  const auto lanes_with = [&](std::int64_t window) {
-    return make_lanes(trace.schema(), plan, options.explain,
-                      {trace, policies_with_keys(choices, options)}, window);
+  const auto inputs_with = [&](std::int64_t window) {
+    return make_inputs(trace.schema(), plan, options.explain,
+                       {trace, policies_with_keys(choices, options)}, window);
   };
-  std::deque<Lane> lanes = lanes_with(ahead + 1);
+  std::deque<CacheInput> inputs = inputs_with(ahead + 1);
   require_memory(trace, [&](const std::vector<double>& ids) {
-    return bytes_needed(trace, plan, lanes, choices, options, ids);
+    return bytes_needed(trace, plan, inputs, choices, options, ids);
   });
-  if (some_policy_sees(Sight::whole_trace))
-    learn_future(trace, plan, threads, lanes_with(1), lanes);
+  if (some_policy_sees(Lookahead::whole_trace))
+    learn_future(trace, plan, threads, inputs_with(1), inputs);
   std::deque<Run> runs;
-  for (const CacheChoice& choice : choices) runs.emplace_back(trace, plan, lanes, choice, options);
+  for (const CacheChoice& choice : choices) runs.emplace_back(trace, plan, inputs, choice, options);
 
   const std::int64_t run_length =
       options.per_batch ? 1 : ceil_div<std::int64_t>(batches - options.warmup, 100);
-  const bool needs_history = !std::ranges::all_of(runs, &Run::is_quick);
-  DealtBatch dealt(plan, /*with_samples=*/options.explain);
+  const bool needs_history = !std::ranges::all_of(runs, &Run::takes_fast_path);
+  BucketizedBatch bucketized(plan, /*with_samples=*/options.explain);
   std::deque<std::int64_t> samples;  // Of the batches in the window.
-  if (batches > 0) dealt.read(trace, 0);
+  if (batches > 0) bucketized.read(trace, 0);
   // Batch `seen` is routed, and batch `now` served; meanwhile the next is read.
   for (std::int64_t seen = 0, now = -ahead; now < batches; ++seen, ++now) {
-    samples.push_back(dealt.samples());
-    run_tasks(std::ssize(lanes), threads, [&](std::int64_t l) {
-      if (seen < batches) lanes[l].router.route(dealt, lanes[l].lookups(seen));
-      if (now >= 0 && needs_history) lanes[l].history.advance(lanes[l].lookups(now));
+    samples.push_back(bucketized.samples());
+    run_tasks(std::ssize(inputs), threads, [&](std::int64_t l) {
+      if (seen < batches) inputs[l].router.route(bucketized, inputs[l].lookups(seen));
+      if (now >= 0 && needs_history) inputs[l].history.advance(inputs[l].lookups(now));
     });
-    run_tasks(1 + std::ssize(runs) * std::ssize(lanes), threads, [&](std::int64_t task) {
+    run_tasks(1 + std::ssize(runs) * std::ssize(inputs), threads, [&](std::int64_t task) {
       if (task == 0) {
-        if (seen + 1 < batches) dealt.read(trace, seen + 1);
+        if (seen + 1 < batches) bucketized.read(trace, seen + 1);
         return;
       }
-      const std::size_t l = (task - 1) % lanes.size();
-      Run& run = runs[(task - 1) / lanes.size()];
+      const std::size_t l = (task - 1) % inputs.size();
+      Run& run = runs[(task - 1) / inputs.size()];
       SimulatedCache& cache = run.caches[l];
-      if (seen < batches && lanes[l].cached) cache.policy()->foresee(lanes[l].lookups(seen));
+      if (seen < batches && inputs[l].cached)
+        cache.policy()->observe_future(inputs[l].lookups(seen));
       if (now < 0) return;
-      run.is_quick ? cache.count(lanes[l].lookups(now))
-                   : cache.access(lanes[l].lookups(now), lanes[l].history);
+      run.takes_fast_path ? cache.count(inputs[l].lookups(now))
+                          : cache.access(inputs[l].lookups(now), inputs[l].history);
     });
     if (now < 0) continue;
     run_tasks(std::ssize(runs), threads, [&](std::int64_t r) {
@@ -344,7 +345,7 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
         runs[r].count(now, samples.front(), (now - options.warmup) % run_length == 0);
     });
     samples.pop_front();
-    if (options.progress) options.progress(share(now + 1, batches));
+    if (options.progress) options.progress(ratio(now + 1, batches));
   }
 
   std::vector<CacheResult> results;

@@ -67,7 +67,7 @@ namespace embsim {
 
 HWY_EXPORT(spend);
 
-void StackDistances::add_batch(View<const Key> keys, Key known_keys) {
+void StackDistances::add_batch(View<const IdOrdinal> keys, IdOrdinal known_keys) {
   time_of_key_.resize(known_keys);
   if (now_ + keys.size() > 64 * std::ssize(spent_.bits)) renumber(keys.size());
   times_.resize(keys.size());

@@ -37,7 +37,7 @@ class StackDistances {
     std::vector<HugeVector<std::int32_t>> levels;
   };
 
-  void add_batch(View<const Key> keys, Key known_keys);
+  void add_batch(View<const IdOrdinal> keys, IdOrdinal known_keys);
   MissCurve finish();
 
  private:

@@ -34,16 +34,16 @@ TEST_CASE("taking turns sees 15% through a simulated machine that swings by 40%"
   Random random(1);
   double mood = 1;
   const auto build = [&](double seconds) {
-    return Contender{{"a"}, [&, seconds](const std::string& /*name*/) {
-                       return [&, own = seconds * (1 + 0.05 * random.signed_unit())] {
-                         if (random.chance(0.1)) mood = 1 + 0.4 * random.uniform();
-                         return own * mood * (1 + 0.1 * random.uniform());
-                       };
-                     }};
+    return BuildUnderTest{{"a"}, [&, seconds](const std::string& /*name*/) {
+                            return [&, own = seconds * (1 + 0.05 * random.signed_unit())] {
+                              if (random.chance(0.1)) mood = 1 + 0.4 * random.uniform();
+                              return own * mood * (1 + 0.1 * random.uniform());
+                            };
+                          }};
   };
   std::map<Change::Verdict, int> verdicts;
   for (int trial = 0; trial < 1000; ++trial) {
-    ++verdicts[compare_contenders(build(1), build(factor), {}).changes.at(0).verdict];
+    ++verdicts[compare_builds(build(1), build(factor), {}).changes.at(0).verdict];
   }
   CHECK(verdicts[factor == 1 ? ok : factor > 1 ? slower : faster] > (factor < 1 ? 800 : 980));
   CHECK((factor > 1 || verdicts[slower] == 0));

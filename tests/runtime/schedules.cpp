@@ -37,8 +37,8 @@ std::set<std::string> redundant_waits(const Schedule& schedule) {
                 ? " (before the start)"
                 : ""));
     };
-    for (std::size_t i = 0; i < entry.awaited_lanes.size(); ++i)
-      try_without(&Entry::awaited_lanes, i, schedule.lanes[entry.awaited_lanes[i]]);
+    for (std::size_t i = 0; i < entry.awaited_streams.size(); ++i)
+      try_without(&Entry::awaited_streams, i, schedule.stream_names[entry.awaited_streams[i]]);
     for (std::size_t i = 0; i < entry.awaits.size(); ++i)
       try_without(&Entry::awaits, i, "`" + schedule.stages[entry.awaits[i].stage].name + "`");
   }
@@ -65,7 +65,7 @@ TEST_CASE("semi-sync ends the all-reduce before the embeddings' backward", "[sch
   for (const Entry& entry : schedule.step) {
     const std::string& name = schedule.stages[entry.stage].name;
     if (name != "all_reduce" && name != "exchange_gradients") continue;
-    names.push_back(name + " on " + schedule.lanes[entry.lane]);
+    names.push_back(name + " on " + schedule.stream_names[entry.stream_id]);
   }
   CHECK(joined(names) == "all_reduce on nccl, exchange_gradients on nccl");
 }

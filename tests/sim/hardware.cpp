@@ -75,7 +75,7 @@ class TbeBenchmark {
       writer.append({1, ids});
     }
     writer.finish();
-    footprint_ = share(std::ssize(seen), rows);
+    footprint_ = ratio(std::ssize(seen), rows);
   }
 
   Loads loads(Placement placement, double cache_to_footprint, OptimizerType optimizer,

@@ -75,7 +75,7 @@ NumberArray::NumberArray(std::string place, std::string descr, std::vector<std::
     throw Error(name, "has elements of type " + in_quotes(descr_),
                 "convert it with astype to integers or floats");
   if (shape_.empty() || shape_.size() > 2)
-    throw Error(name, "has " + counted(std::ssize(shape_), "dimension"), "give it one or two");
+    throw Error(name, "has " + pluralize(std::ssize(shape_), "dimension"), "give it one or two");
   require_npy_size(size() * element_bytes, std::ssize(bytes), name);
 }
 

@@ -12,7 +12,7 @@
 namespace embsim::cells {
 
 /// How many cells of a column are of some sort, and the first of them.
-struct Sightings {
+struct Occurrences {
   std::int64_t count = 0;
   std::string cell{};
   std::string place{};
@@ -23,7 +23,7 @@ struct Sightings {
   void add(std::string_view text, const Where& where) {
     if (count++ == 0) *this = {1, std::string(text), where()};
   }
-  void merge(const Sightings& later) {
+  void merge(const Occurrences& later) {
     if (count > 0) count += later.count;
     if (count == 0 && later) *this = later;
   }
@@ -79,9 +79,9 @@ List as_list(std::string_view cell, std::vector<std::string_view>& items);
 void split_list(std::string_view cell, char separator, std::vector<std::string_view>& items);
 
 /// A number, or a date as seconds since 1970. A date without a zone is in UTC.
-struct Moment {
-  static std::optional<Moment> of(double number);
-  auto operator<=>(const Moment&) const = default;  // NOLINT(modernize-use-nullptr)
+struct Timestamp {
+  static std::optional<Timestamp> of(double number);
+  auto operator<=>(const Timestamp&) const = default;  // NOLINT(modernize-use-nullptr)
 
   std::int64_t whole = 0;
   double fraction = 0;
@@ -91,7 +91,9 @@ struct Moment {
 enum class Spelling : std::uint8_t { number, date, day_first, month_first, either_order, other };
 
 /// `prefer_day` decides only a date such as 1/2/2010, which can be read either way.
-std::pair<Moment, Spelling> as_moment(std::string_view cell, bool prefer_day = false);
-inline bool is_moment(std::string_view cell) { return as_moment(cell).second != Spelling::other; }
+std::pair<Timestamp, Spelling> as_timestamp(std::string_view cell, bool prefer_day = false);
+inline bool is_moment(std::string_view cell) {
+  return as_timestamp(cell).second != Spelling::other;
+}
 
 }  // namespace embsim::cells

@@ -13,7 +13,7 @@
 namespace embsim {
 namespace {
 
-using enum Field::Role;
+using enum KeptColumn::Role;
 using Kind = IdSpelling::Kind;
 
 /// A cell of at most 15 hex digits, as nearly all ids are, read in one go both ways.
@@ -70,7 +70,7 @@ struct ShortDigits {
 
 }  // namespace
 
-Converter::Converter(const ImportPlan& plan, const Reading& reading, std::string name)
+Converter::Converter(const ImportPlan& plan, const InferredSchema& reading, std::string name)
     : records(plan.features.size()),
       survey(plan),
       plan_(plan),
@@ -131,14 +131,14 @@ bool Converter::takes_more(std::size_t field) {
 }
 
 void Converter::add_text(std::size_t field, std::string_view cell) {
-  const Field::Role role = plan_.fields[field].role;
+  const KeptColumn::Role role = plan_.fields[field].role;
   if (!takes_more(field)) return;
   if (role == ids) return add_ids(field, cell);
   if (role <= label) return add_measure(field, measure(field, cell));
   if (role != bag_key) {
-    const auto [moment, how] = cells::as_moment(
+    const auto [moment, how] = cells::as_timestamp(
         cell, role == timestamp ? reading_.timestamps_day_first : reading_.sort_keys_day_first);
-    return add_moment(field, moment, how, cell);
+    return add_timestamp(field, moment, how, cell);
   }
   if (cells::is_scientific(cell) && !cells::exact_scientific(cell))
     throw Error(place(field),
@@ -151,7 +151,7 @@ void Converter::add_text(std::size_t field, std::string_view cell) {
 }
 
 void Converter::add(std::size_t field, std::string_view string) {
-  const Field::Role role = plan_.fields[field].role;
+  const KeptColumn::Role role = plan_.fields[field].role;
   if (string.empty() || (role != ids && role != bag_key)) return add_text(field, string);
   if (!takes_more(field)) return;
   role == ids ? add_unusual_ids(field, string, /*is_string=*/true)
@@ -160,11 +160,12 @@ void Converter::add(std::size_t field, std::string_view string) {
 
 void Converter::add(std::size_t field, std::int64_t integer) {
   if (field >= records.features.size()) {
-    const Field::Role role = plan_.fields[field].role;
+    const KeptColumn::Role role = plan_.fields[field].role;
     if (!takes_more(field)) return;
     if (role <= label) return add_measure(field, static_cast<float>(integer));
     if (role == bag_key) return records.bag_keys.push_back(integer);
-    return add_moment(field, {integer}, cells::Spelling::number, fmt::format_int(integer).c_str());
+    return add_timestamp(field, {integer}, cells::Spelling::number,
+                         fmt::format_int(integer).c_str());
   }
   const int table = plan_.features[field].table;
   IdSurvey& seen = survey.tables[table];
@@ -186,7 +187,7 @@ void Converter::add(std::size_t field, std::int64_t integer) {
 }
 
 void Converter::add(std::size_t field, double real, double exact_below) {
-  const Field::Role role = plan_.fields[field].role;
+  const KeptColumn::Role role = plan_.fields[field].role;
   // pandas turns a column of ids into floats if one of them is missing.
   if (std::isnan(real) && !plan_.layout().weighted) return add_text(field, "");
   if (role == ids || role == bag_key) {
@@ -205,8 +206,8 @@ void Converter::add_measure(std::size_t field, float value) {
   (plan_.fields[field].role == label ? records.labels : row_dense_[field]).push_back(value);
 }
 
-void Converter::add_moment(std::size_t field, cells::Moment moment, cells::Spelling how,
-                           std::string_view cell) {
+void Converter::add_timestamp(std::size_t field, cells::Timestamp moment, cells::Spelling how,
+                              std::string_view cell) {
   using cells::Spelling;
   const bool is_time = plan_.fields[field].role == timestamp;
   if (is_time && how == Spelling::other)
@@ -221,7 +222,7 @@ void Converter::add_moment(std::size_t field, cells::Moment moment, cells::Spell
   if (how > Spelling::date && how != Spelling::other) column[Spelling::date].add(cell, where);
   if (is_time) return records.timestamps.push_back(moment.whole);
   reading_.sorts_text ? void(records.sort_texts.emplace_back(cell))
-                      : records.sort_moments.push_back(moment);
+                      : records.sort_times.push_back(moment);
 }
 
 [[gnu::always_inline]] inline void Converter::add_ids(std::size_t feature, std::string_view cell) {
@@ -321,7 +322,7 @@ void Converter::close_row() {
   if (count == reading_.schema.dense_features || survey.fault) return;
   survey.fault.emplace(fmt::format("{}{}{}", name_, line_word_, line),
                        fmt::format("has {}, but the first row has {}",
-                                   counted(count, "dense value"), reading_.schema.dense_features),
+                                   pluralize(count, "dense value"), reading_.schema.dense_features),
                        "give every row the same number, or pass --dense none");
 }
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <variant>
 
-#include "traces/import/reading.h"
+#include "traces/import/inferred_schema.h"
 #include "traces/import/records.h"
 
 namespace embsim {
@@ -28,7 +28,7 @@ inline std::vector<std::int64_t> even_starts(std::int64_t rows, std::int64_t wid
 /// Turns one block's cells into records by a reading, and surveys them on the way.
 class Converter {
  public:
-  Converter(const ImportPlan& plan, const Reading& reading, std::string name);
+  Converter(const ImportPlan& plan, const InferredSchema& reading, std::string name);
 
   /// A row of delimited text, whose field f is `cells[columns[f]]`.
   void add_row(std::span<const std::string_view> cells, std::span<const std::size_t> columns);
@@ -47,7 +47,7 @@ class Converter {
   void end_row();
 
   Records records;
-  Survey survey;
+  ColumnStats survey;
   std::int64_t line = 0;       ///< Of the row in hand.
   bool decimal_comma = false;  ///< Lets 4,5 be a label or a dense value.
 
@@ -57,15 +57,15 @@ class Converter {
   void add_unusual_ids(std::size_t feature, std::string_view cell, bool is_string = false);
   void add_item(std::size_t feature, std::string_view item, bool is_string);
   void add_measure(std::size_t field, float value);
-  void add_moment(std::size_t field, cells::Moment moment, cells::Spelling how,
-                  std::string_view cell);
+  void add_timestamp(std::size_t field, cells::Timestamp moment, cells::Spelling how,
+                     std::string_view cell);
   void refuse_as_row(std::size_t feature, std::string_view id, bool beyond_any_table);
   float measure(std::size_t field, std::string_view cell) const;
   void close_row();
   std::string place(std::size_t field) const;
 
   const ImportPlan& plan_;
-  const Reading& reading_;
+  const InferredSchema& reading_;
   std::string name_;
   const char* line_word_ = ":";
   std::size_t dense_before_ = 0;

@@ -179,7 +179,7 @@ Dialect detect_dialect(const Input& input, const ImportOptions& options, const C
   for (std::size_t r = first; r < rows.size(); ++r) dialect.first_rows.push_back(rows[r].cells);
   if (choice.top > 0) {
     dialect.notes.push_back(fmt::format("{}: skipped {} above the {}", input.name,
-                                        counted(static_cast<std::int64_t>(choice.top), "line"),
+                                        pluralize(static_cast<std::int64_t>(choice.top), "line"),
                                         choice.has_header ? "header" : "data"));
   }
   if (choice.is_guess) {

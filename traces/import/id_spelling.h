@@ -59,8 +59,8 @@ struct IdSurvey {
   bool negative = false;
   /// `rounded` is such as 9007199254740993.0, and `compounds` are words with a separator among
   /// them.
-  cells::Sightings not_hex{}, not_decimal{}, pointed{}, missing{}, scientific{}, rounded{};
-  cells::Sightings lists{}, barred{}, grouped{}, codes{}, compounds{}, words{};
+  cells::Occurrences not_hex{}, not_decimal{}, pointed{}, missing{}, scientific{}, rounded{};
+  cells::Occurrences lists{}, barred{}, grouped{}, codes{}, compounds{}, words{};
 
   enum Trait : std::uint8_t { padded = 1, upper_case = 2, lower_case = 4, decorated = 8 };
   unsigned traits = 0;       ///< Of the typed strings.

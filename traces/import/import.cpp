@@ -93,10 +93,10 @@ class Importer {
   ImportResult run() {
     // One pass can be wrong about lists, and the next about what is in them.
     constexpr int kMostPasses = 3;
-    Reading reading = guess();
+    InferredSchema reading = guess();
     for (int pass = 0; pass < kMostPasses; ++pass) {
-      const Survey survey = read_all(reading, /*guessed=*/pass == 0);
-      const Reading due(plan_, options_, survey);
+      const ColumnStats survey = read_all(reading, /*guessed=*/pass == 0);
+      const InferredSchema due(plan_, options_, survey);
       if (due == reading && (draft_ || survey.fault)) return finish(survey);
       reading = due;
     }
@@ -108,13 +108,13 @@ class Importer {
   using Converted = std::vector<std::pair<const Source*, std::optional<Converter>>>;
 
   /// By the first block, which is read twice for the same reason.
-  Reading guess() const {
-    Reading reading(plan_, options_, Survey(plan_));
+  InferredSchema guess() const {
+    InferredSchema reading(plan_, options_, ColumnStats(plan_));
     for (int pass = 0; pass < 2; ++pass) {
       for (const auto& [block, source] : Blocks(plan_).take(1)) {
         Converter converter(plan_, reading, source->name);
         block.parse(converter);
-        reading = Reading(plan_, options_, converter.survey);
+        reading = InferredSchema(plan_, options_, converter.survey);
       }
     }
     return reading;
@@ -122,10 +122,10 @@ class Importer {
 
   /// In each round, one task writes the blocks of the round before, one reads those of the next,
   /// and the others parse this round's.
-  Survey read_all(const Reading& reading, bool guessed) {
+  ColumnStats read_all(const InferredSchema& reading, bool guessed) {
     const std::size_t per_round = threads_ == 1 ? 1 : 8 * threads_;
     draft_.emplace(options_, reading.schema, output_);
-    Survey survey(plan_);
+    ColumnStats survey(plan_);
     Blocks blocks(plan_);
     std::vector<Blocks::Entry> now = blocks.take(per_round);
     for (Converted before; !now.empty() || !before.empty();) {
@@ -142,7 +142,8 @@ class Importer {
           block.parse(parsed[task - 2].second.emplace(plan_, reading, source->name));
         }
       });
-      if (guessed && draft_ && survey.rows > 0 && Reading(plan_, options_, survey) != reading)
+      if (guessed && draft_ && survey.rows > 0 &&
+          InferredSchema(plan_, options_, survey) != reading)
         draft_.reset();
       before = std::move(parsed);
       now = std::move(next);
@@ -151,7 +152,7 @@ class Importer {
     return survey;
   }
 
-  void write(const Converted& blocks, Survey& survey) {
+  void write(const Converted& blocks, ColumnStats& survey) {
     for (const auto& [source, block] : blocks) {
       survey.merge(block->survey);
       if (block->survey.rows == 0) continue;
@@ -166,7 +167,7 @@ class Importer {
     }
   }
 
-  ImportResult finish(const Survey& survey) {
+  ImportResult finish(const ColumnStats& survey) {
     const Source& first = plan_.sources.front();
     if (survey.rows == 0) throw Error(first.name, "has no rows", "check that the file is whole");
     for (const auto& [source, absent] : absent_) {
@@ -179,7 +180,7 @@ class Importer {
     ImportResult result{first.layout.format, plan_.description()};
     std::set<std::string> known(first.layout.columns.begin(), first.layout.columns.end());
     for (const Source& source : plan_.sources) {
-      for (const Field& field : plan_.fields) {
+      for (const KeptColumn& field : plan_.fields) {
         if (const auto column = source.layout.find(field.column, source.name))
           known.insert(source.layout.columns[*column]);
       }

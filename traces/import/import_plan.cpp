@@ -13,12 +13,12 @@
 namespace embsim {
 namespace {
 
-using enum Field::Role;
+using enum KeptColumn::Role;
 using Names = std::vector<std::string>;
 
-Names columns_for(Field::Role role, const std::vector<Field>& fields) {
+Names columns_for(KeptColumn::Role role, const std::vector<KeptColumn>& fields) {
   Names columns;
-  for (const Field& field : fields) {
+  for (const KeptColumn& field : fields) {
     if (field.role == role) columns.push_back(field.column);
   }
   return columns;
@@ -87,14 +87,14 @@ void add_tables(const Names& columns, std::vector<TableSettings> given,
 }
 
 /// The fields beside the ids that the user has named.
-std::vector<Field> named_fields(const ImportOptions& options) {
-  std::vector<Field> fields{{label, options.label.value_or("")},
-                            {timestamp, options.timestamp.value_or("")},
-                            {bag_key, options.bag_by},
-                            {sort_key, options.sort_by}};
+std::vector<KeptColumn> named_fields(const ImportOptions& options) {
+  std::vector<KeptColumn> fields{{label, options.label.value_or("")},
+                                 {timestamp, options.timestamp.value_or("")},
+                                 {bag_key, options.bag_by},
+                                 {sort_key, options.sort_by}};
   for (const std::string& column : options.dense.value_or(Names()))
     fields.push_back({dense, column});
-  std::erase_if(fields, [](const Field& field) { return field.column.empty(); });
+  std::erase_if(fields, [](const KeptColumn& field) { return field.column.empty(); });
   return fields;
 }
 
@@ -105,8 +105,8 @@ std::string abridged(const Names& names) {
 
 }  // namespace
 
-bool ImportPlan::has(Field::Role role) const {
-  return std::ranges::count(fields, role, &Field::role) > 0;
+bool ImportPlan::has(KeptColumn::Role role) const {
+  return std::ranges::count(fields, role, &KeptColumn::role) > 0;
 }
 
 std::string ImportPlan::description() const {
@@ -120,7 +120,7 @@ std::string ImportPlan::description() const {
     if (has(role)) text += fmt::format("; {} from {}", what, abridged(columns_for(role, fields)));
   }
   Names unused = layout().columns;
-  for (const Field& field : fields) {
+  for (const KeptColumn& field : fields) {
     if (const auto column = layout().find(field.column, sources.front().name))
       unused[*column].clear();
   }
@@ -140,7 +140,7 @@ ImportPlan plan_import(const ImportOptions& options) {
   if (!options.tables_file.empty()) given = read_tables_file(options.tables_file, defaults);
   Names columns = id_columns(options, given);
   Request request{options, columns};
-  for (const Field& field : named_fields(options)) request.wanted.push_back(field.column);
+  for (const KeptColumn& field : named_fields(options)) request.wanted.push_back(field.column);
 
   ImportPlan plan;
   plan.sources = open_sources(request);
@@ -165,15 +165,15 @@ ImportPlan plan_import(const ImportOptions& options) {
     plan.list_separators.push_back(is_sequence ? options.list_separator.value_or(' ')
                                                : options.list_separator);
   }
-  for (const Field& field : named_fields(options)) {
+  for (const KeptColumn& field : named_fields(options)) {
     for (const std::string& column : with_ranges({field.column}, first))
       plan.fields.push_back({field.role, column});
   }
-  const auto is_overruled = [&](Field::Role role) {
+  const auto is_overruled = [&](KeptColumn::Role role) {
     return role == ids || (role == label && options.label) || (role == dense && options.dense) ||
            (role == timestamp && options.timestamp);
   };
-  for (const Field& field : first.layout.defaults) {
+  for (const KeptColumn& field : first.layout.defaults) {
     if (!is_overruled(field.role)) plan.fields.push_back(field);
   }
   return plan;

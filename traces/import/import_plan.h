@@ -20,7 +20,7 @@ std::vector<TableSettings> read_tables_file(const std::filesystem::path& path,
 
 /// Which files and columns an import reads, and into which tables.
 struct ImportPlan {
-  bool has(Field::Role role) const;
+  bool has(KeptColumn::Role role) const;
   const Layout& layout() const { return sources.front().layout; }
   /// How the first file is read, and which columns are kept and left out.
   std::string description() const;
@@ -28,7 +28,7 @@ struct ImportPlan {
   std::vector<Source> sources;
   std::vector<TableSettings> tables;
   std::vector<FeatureSpec> features;  ///< Each is named after its column.
-  std::vector<Field> fields;          ///< The features' come first.
+  std::vector<KeptColumn> fields;     ///< The features' come first.
   /// By feature: between the ids in a cell, if that is known.
   std::vector<std::optional<char>> list_separators;
 };

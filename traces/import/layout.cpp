@@ -57,10 +57,10 @@ std::optional<std::size_t> Layout::find(const std::string& name, const std::stri
   return std::nullopt;
 }
 
-std::vector<std::size_t> Layout::require(const std::vector<Field>& fields,
+std::vector<std::size_t> Layout::require(const std::vector<KeptColumn>& fields,
                                          const std::string& place) const {
   std::vector<std::size_t> positions;
-  for (const Field& field : fields) {
+  for (const KeptColumn& field : fields) {
     const auto position = find(field.column, place);
     if (!position)
       throw Error(place, "has no column " + in_quotes(field.column),
@@ -71,12 +71,12 @@ std::vector<std::size_t> Layout::require(const std::vector<Field>& fields,
 }
 
 void Layout::guess_roles(const std::function<Names(std::size_t)>& sample) {
-  using enum Field::Role;
+  using enum KeptColumn::Role;
   const bool marks_words = std::ranges::any_of(columns, names_ids);
   for (std::size_t c = 0; c < columns.size(); ++c) {
     const auto all = [&](const auto& fits) { return std::ranges::all_of(sample(c), fits); };
-    const auto lacks = [&](Field::Role role) {
-      return std::ranges::count(defaults, role, &Field::role) == 0;
+    const auto lacks = [&](KeptColumn::Role role) {
+      return std::ranges::count(defaults, role, &KeptColumn::role) == 0;
     };
     const std::string name = absl::AsciiStrToLower(columns[c]);
     const std::string word = words_of(columns[c]).back();

@@ -31,7 +31,7 @@ void append_runs(std::vector<T>& to, const std::vector<T>& from, std::int64_t ro
 
 /// Sorts by whole numbers with vectors, and then only the rows that tie by the rest of their keys.
 std::vector<std::int64_t> stable_order(const Records& records) {
-  const auto& moments = records.sort_moments;
+  const auto& moments = records.sort_times;
   std::vector<hwy::uint128_t> keys;
   for (std::uint64_t row = 0; std::cmp_less(row, records.rows); ++row)
     keys.push_back({row, moments.empty() ? 0 : moments[row].whole ^ std::uint64_t{1} << 63});
@@ -41,7 +41,7 @@ std::vector<std::int64_t> stable_order(const Records& records) {
     return moments.empty() ? records.sort_texts[a] < records.sort_texts[b]
                            : moments[a] < moments[b];
   };
-  const bool can_tie = moments.empty() || std::ranges::any_of(moments, &cells::Moment::fraction);
+  const bool can_tie = moments.empty() || std::ranges::any_of(moments, &cells::Timestamp::fraction);
   for (std::size_t first = 0, last = 0; first < keys.size(); first = last) {
     for (; last < keys.size() && keys[last].hi == keys[first].hi; ++last)
       order[last] = static_cast<std::int64_t>(keys[last].lo);
@@ -73,7 +73,7 @@ void Records::append(const Records& other, Rows firsts, std::int64_t length) {
     (append_runs(this->*columns, other.*columns, other.rows, firsts, length), ...);
   };
   append_all(&Records::dense, &Records::labels, &Records::timestamps, &Records::bag_keys,
-             &Records::sort_moments, &Records::sort_texts);
+             &Records::sort_times, &Records::sort_texts);
   rows += std::ssize(firsts) * length;
 }
 
@@ -85,7 +85,7 @@ void Records::clear() {
     feature.weights.clear();
   }
   const auto clear_all = [](auto&... columns) { (columns.clear(), ...); };
-  clear_all(labels, dense, timestamps, bag_keys, sort_moments, sort_texts);
+  clear_all(labels, dense, timestamps, bag_keys, sort_times, sort_texts);
 }
 
 void Batcher::add(const Records& records) {
@@ -108,7 +108,7 @@ void Batcher::add(const Records& records) {
 void Batcher::add_sorted(Records records) {
   constexpr std::size_t kRowsAtOnce = 4096;
   const std::vector<std::int64_t> order = stable_order(records);
-  records.sort_moments.clear();
+  records.sort_times.clear();
   records.sort_texts.clear();
   Records some(records.features.size());
   for (std::size_t first = 0; first < order.size(); first += kRowsAtOnce, some.clear()) {

@@ -30,7 +30,7 @@ struct Records {
   std::vector<float> dense;  ///< The same number for each row.
   std::vector<std::int64_t> timestamps;
   std::vector<RawId> bag_keys;
-  std::vector<cells::Moment> sort_moments;
+  std::vector<cells::Timestamp> sort_times;
   std::vector<std::string> sort_texts;
 };
 

@@ -17,7 +17,7 @@ class Converter;
 inline constexpr std::int64_t kMostColumns = 1 << 16;
 
 /// A column that an import reads, and what for.
-struct Field {
+struct KeptColumn {
   enum class Role : std::uint8_t { ids, dense, label, timestamp, bag_key, sort_key };
 
   Role role;
@@ -29,7 +29,7 @@ struct Layout {
   std::string format;
   std::string description;
   std::vector<std::string> columns{};
-  std::vector<Field> defaults{};  ///< What to read unless the user says otherwise.
+  std::vector<KeptColumn> defaults{};  ///< What to read unless the user says otherwise.
   std::vector<std::string> notes{};
   std::vector<std::string> sequences{};  ///< The columns that are known to have spaces between ids.
 
@@ -42,7 +42,7 @@ struct Layout {
   /// that, with this number from 1.
   std::optional<std::size_t> find(const std::string& name, const std::string& place) const;
   /// The same for each field, but it throws if there is none.
-  std::vector<std::size_t> require(const std::vector<Field>& fields,
+  std::vector<std::size_t> require(const std::vector<KeptColumn>& fields,
                                    const std::string& place) const;
   /// Chooses the defaults by the columns' names. `sample(c)` gives some cells of a column.
   void guess_roles(const std::function<std::vector<std::string>(std::size_t)>& sample);
@@ -65,8 +65,8 @@ struct Block {
 struct Source {
   std::string name;
   Layout layout;
-  /// Starts from the top. Each call of the result reads the next block. Fields of ids come first.
-  std::function<std::function<Block()>(const std::vector<Field>&)> open{};
+  /// Starts from the top. Each call of the result reads the next block. Columns of ids come first.
+  std::function<std::function<Block()>(const std::vector<KeptColumn>&)> open{};
 };
 
 /// The files of one import, and the columns that the user has named.

@@ -48,7 +48,7 @@ class Batches::Reader {
     if (!in_range(state.step, steps() + 1) || !in_range(state.epoch, std::int64_t{1} << 31)) {
       throw Error("state",
                   fmt::format("is at step {} of epoch {}, but an epoch has {}", state.step,
-                              state.epoch, counted(steps(), "step")),
+                              state.epoch, pluralize(steps(), "step")),
                   "resume with the same trace and batch size");
     }
     prefetcher_.reset();

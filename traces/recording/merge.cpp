@@ -171,7 +171,7 @@ class GlobalBatches {
     if (partial_steps_ == 0) return;
     warnings.push_back(
         fmt::format("{}: left out {} that not every rank recorded; the first lacks {}", name,
-                    counted(partial_steps_, "batch", "batches"), ranks_named(first_absent_)));
+                    pluralize(partial_steps_, "batch", "batches"), ranks_named(first_absent_)));
   }
 
  private:
@@ -228,7 +228,7 @@ std::vector<std::string> merge(const fs::path& recording, const fs::path& output
   batches.warn(name, warnings);
   if (refused > 0)
     warnings.push_back(fmt::format("{}: left out {}, since {}", name,
-                                   counted(refused, "batch", "batches"), first_refusal));
+                                   pluralize(refused, "batch", "batches"), first_refusal));
   if (written == 0) throw Error(name, "has no whole batch", joined(warnings, "; "));
   writer.finish();
   return warnings;

@@ -69,7 +69,7 @@ Recorder::Recorder(fs::path trace, RecorderOptions options)
   if (!in_range(options_.rank, options_.world_size)) {
     throw Error(
         "rank",
-        fmt::format("{} is not one of {}", options_.rank, counted(options_.world_size, "rank")),
+        fmt::format("{} is not one of {}", options_.rank, pluralize(options_.world_size, "rank")),
         "ranks count from 0");
   }
   const PendingFile refuses_a_bad_name(trace_, trace_format::output_kind(), options_.overwrite);
@@ -115,7 +115,7 @@ void Recorder::require(const TraceBatch& batch) const {
   if (shape.ranks() != std::max(1, schema_.vbe_ranks)) {
     throw Error("batch sizes",
                 fmt::format("are those of {}, but the first batch had {}",
-                            counted(shape.ranks(), "rank"), std::max(1, schema_.vbe_ranks)));
+                            pluralize(shape.ranks(), "rank"), std::max(1, schema_.vbe_ranks)));
   }
   trace_format::require_batch(schema_, batch, shape.is_variable() ? shape.ranks() : 0);
   for (int f = 0; f < shape.features(); ++f) trace_format::largest_row(schema_, batch.sparse, f);

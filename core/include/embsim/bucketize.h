@@ -7,7 +7,7 @@
 
 namespace embsim {
 
-/// How one feature's ids are dealt to ranks. Ids count as unsigned. One that lies beyond all the
+/// How one feature's ids are spread over ranks. Ids count as unsigned. One that lies beyond all the
 /// blocks goes to block `id % total_num_blocks`, and its local id is `id / total_num_blocks`.
 struct Blocks {
   std::int64_t size = 0;  ///< The ids in each. With 0, every id lies beyond them.

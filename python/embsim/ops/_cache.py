@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import BatchLike, settled
-from embsim._streams import completed, stream
+from embsim._batch import BatchLike, normalized
+from embsim._streams import with_defaults, stream
 from embsim.settings import Where
 
 
@@ -23,7 +23,7 @@ def linearize_cache_indices(
     linear: Array = _native.linearize_cache_indices(
         stream(where),
         cache_hash_size_cumsum=cache_hash_size_cumsum,
-        batch=settled(batch, len(cache_hash_size_cumsum) - 1),
+        batch=normalized(batch, len(cache_hash_size_cumsum) - 1),
         indices_base_offset=indices_base_offset,
     )[0]
     return linear
@@ -86,7 +86,7 @@ class CacheDirectory:
             "num_passes": num_passes,
             "min_splitable_pass_size": min_splitable_pass_size,
         }
-        self._module = _native.CacheDirectory.make(options=options, **completed(where))
+        self._module = _native.CacheDirectory.make(options=options, **with_defaults(where))
 
     def prefetch(self, linear_indices: ArrayLike) -> Array:
         """Inserts a batch's misses, and returns each id's line or -1."""

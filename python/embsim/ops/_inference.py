@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import BatchLike, output_shape, settled
+from embsim._batch import BatchLike, output_shape, normalized
 from embsim._streams import stream
 from embsim.ops._tables import describe
 from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where
@@ -45,7 +45,7 @@ def pruned_lookup(
 ) -> Array:
     """Sends indices through each feature's array or hash table. With None, they stay."""
     indices: Array = _native.pruned_lookup(
-        stream(where), maps=maps, hashed=hashed, batch=settled(batch, len(maps))
+        stream(where), maps=maps, hashed=hashed, batch=normalized(batch, len(maps))
     )[0]
     return indices
 
@@ -62,7 +62,7 @@ def block_bucketize(
     blocks: Sequence[Blocks], world_size: int, batch: BatchLike, **where: Unpack[Where]
 ) -> Bucketized:
     """FBGEMM's `block_bucketize_sparse_features`, with `blocks` for each feature."""
-    batch = settled(batch, len(blocks))
+    batch = normalized(batch, len(blocks))
     offsets, indices, permute, weights = _native.block_bucketize(
         stream(where), blocks=blocks, world_size=world_size, batch=batch
     )
@@ -78,6 +78,6 @@ def unbucketize(
     `batch` is the one that was routed, with `unbucketize_permute` for its indices.
     """
     table = describe(rows, "rows")
-    batch = settled(batch)
+    batch = normalized(batch)
     output: Array = _native.unbucketize(stream(where), rows=table, batch=batch, pooling=pooling)[0]
     return output.reshape(output_shape(batch, [table[1]] * (batch.features or 0), pooling))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import BatchLike, output_shape, require_rows, require_shape, settled
+from embsim._batch import BatchLike, output_shape, require_rows, require_shape, normalized
 from embsim._errors import Error
 from embsim._streams import stream
 from embsim.ops._tables import TableLike, describe_all, feature_tables
@@ -31,7 +31,7 @@ def tbe_forward(
     """
     described = describe_all(tables)
     table_of = feature_tables(feature_table_map, len(tables))
-    batch = settled(batch, len(table_of))
+    batch = normalized(batch, len(table_of))
     output: Array = _native.tbe_forward(
         stream(where),
         tables=described,
@@ -82,7 +82,7 @@ def tbe_backward(
         require_rows(own.get("momentum1"), len(described[t][0]), f"state[{t}].momentum1")
         require_rows(own.get("momentum2"), len(described[t][0]), f"state[{t}].momentum2")
     table_of = feature_tables(feature_table_map, len(tables))
-    batch = settled(batch, len(table_of))
+    batch = normalized(batch, len(table_of))
     if table_of:
         dims = [described[t][1] for t in table_of]
         require_shape(grad_output, output_shape(batch, dims, pooling), "grad_output")
@@ -109,7 +109,7 @@ def bounds_check_indices(
     counts = _native.bounds_check_indices(
         stream(where),
         rows_per_table=rows_per_table,
-        batch=settled(batch, len(rows_per_table)),
+        batch=normalized(batch, len(rows_per_table)),
         mode=mode,
     )
     return int(counts[0][0]) if counts else None

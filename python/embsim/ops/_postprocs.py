@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array, view
-from embsim._batch import Batch, BatchLike, require_shape, settled
+from embsim._batch import Batch, BatchLike, require_shape, normalized
 from embsim._errors import Error
 from embsim._streams import stream
 from embsim.settings import Where
@@ -20,7 +20,7 @@ def _rework(operator: Any, batch: Batch, where: Where, **settings: object) -> Ba
 
 def permute_features(batch: BatchLike, order: Sequence[int], **where: Unpack[Where]) -> Batch:
     """Feature f of the result is feature `order[f]`. Features may be left out, or repeated."""
-    result = _rework(_native.permute_features, settled(batch), where, order=order)
+    result = _rework(_native.permute_features, normalized(batch), where, order=order)
     keys, inverse = result.keys, result.inverse_indices
     return dataclasses.replace(
         result,
@@ -37,18 +37,18 @@ def truncate_bags(
     **where: Unpack[Where],
 ) -> Batch:
     """Cuts the bags that are longer."""
-    batch = settled(batch, len(max_lengths))
+    batch = normalized(batch, len(max_lengths))
     return _rework(_native.truncate_bags, batch, where, max_lengths=max_lengths, keep=keep)
 
 
 def hash_ids(batch: BatchLike, rows: Sequence[int], **where: Unpack[Where]) -> Batch:
     """MurmurHash3's 64-bit finaliser, modulo the rows. A feature with 0 rows stays as it is."""
-    return _rework(_native.hash_ids, settled(batch, len(rows)), where, rows=rows)
+    return _rework(_native.hash_ids, normalized(batch, len(rows)), where, rows=rows)
 
 
 def clamp_ids(batch: BatchLike, rows: Sequence[int], **where: Unpack[Where]) -> Batch:
     """To the nearest row. -1 stays, and so does a feature with 0 rows."""
-    return _rework(_native.clamp_ids, settled(batch, len(rows)), where, rows=rows)
+    return _rework(_native.clamp_ids, normalized(batch, len(rows)), where, rows=rows)
 
 
 def append_negatives(
@@ -64,7 +64,7 @@ def append_negatives(
     """Adds uniform rows to each bag, which depend on the seed, feature and sample alone."""
     return _rework(
         _native.append_negatives,
-        settled(batch, len(rows)),
+        normalized(batch, len(rows)),
         where,
         rows=rows,
         count=count,
@@ -77,13 +77,13 @@ def append_negatives(
 def weigh_positions(batch: BatchLike, position_weights: ArrayLike, **where: Unpack[Where]) -> Batch:
     """`position_weights` is [features, positions]. Later positions take the last."""
     shape = view(position_weights, "position_weights").shape
-    batch = settled(batch, shape[0] if len(shape) == 2 else None)
+    batch = normalized(batch, shape[0] if len(shape) == 2 else None)
     return _rework(_native.weigh_positions, batch, where, position_weights=position_weights)
 
 
 def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
     """Keeps the first of each feature's equal bags, as VBE with `inverse_indices`."""
-    result = _rework(_native.deduplicate_bags, settled(batch), where)
+    result = _rework(_native.deduplicate_bags, normalized(batch), where)
     inverse = () if result.inverse_indices is None else result.inverse_indices
     by_feature = view(inverse, "inverse_indices").astype("int64", copy=False)
     features = result.features or 1
@@ -94,7 +94,7 @@ def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
 
 def _expansion(batch: BatchLike, dims: Sequence[int]) -> tuple[Batch, int, tuple[int, int]]:
     """The batch, the size of its pooled output, and the shape of the whole batch's."""
-    batch = settled(batch, len(dims))
+    batch = normalized(batch, len(dims))
     sizes = batch.batch_size_per_feature_per_rank
     if sizes is None or batch.inverse_indices is None or min(dims, default=0) < 1:
         raise Error(

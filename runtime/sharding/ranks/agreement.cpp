@@ -4,7 +4,7 @@
 
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "runtime/sharding/ranks/parcels.h"
+#include "runtime/sharding/ranks/all_to_all.h"
 
 namespace embsim {
 
@@ -13,9 +13,9 @@ void require_same_call(Communicator& ranks, std::string_view call) {
   using Name = std::array<char, 33>;
   Name own{};
   call.copy(own.data(), own.size() - 1);
-  Parcels<Name> sent, received;
-  for (auto* parcels : {&sent, &received})
-    parcels->resize(ranks.ranks(), [](int /*rank*/) { return 1; });
+  AllToAllBuffer<Name> sent, received;
+  for (auto* buffer : {&sent, &received})
+    buffer->resize(ranks.ranks(), [](int /*rank*/) { return 1; });
   for (int rank = 0; rank < ranks.ranks(); ++rank) sent[rank][0] = own;
   sent.exchange(ranks, received);
   for (int rank = 1; rank < ranks.ranks(); ++rank) {

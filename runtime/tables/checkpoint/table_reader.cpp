@@ -118,7 +118,7 @@ void TableReader::require_digests(const Entry& entry) const {
     const Digest& expected = entry.digests.at(array);
     const std::int64_t row_bytes = types_.at(array).bytes();
     if (matrix->rows() != expected.bytes / row_bytes)
-      fail(array, fmt::format("has {}, not {}", counted(matrix->rows(), "row"),
+      fail(array, fmt::format("has {}, not {}", pluralize(matrix->rows(), "row"),
                               with_commas(expected.bytes / row_bytes)));
     Digest found;
     for (const RowRange& chunk : cut({0, matrix->rows()}, row_bytes)) {
@@ -136,7 +136,7 @@ void TableReader::require_sizes() const {
     const std::int64_t expected =
         array == Array::bucket || array == Array::history_bucket ? table_.buckets : rows;
     if (array != Array::history && matrix->rows() != expected)
-      fail(array, fmt::format("has {}, but its table needs {}", counted(matrix->rows(), "row"),
+      fail(array, fmt::format("has {}, but its table needs {}", pluralize(matrix->rows(), "row"),
                               with_commas(expected)));
   }
 }

@@ -29,17 +29,17 @@ struct Waiting {
     for (const auto [table, first, count] : runs)
       numberings[table].number({keys.data() + first, count}, numbers.data() + first);
     for (int table = 0; table < std::ssize(numberings); ++table) {
-      firsts.push_back(static_cast<Key>(distinct.size()));
+      firsts.push_back(static_cast<IdOrdinal>(distinct.size()));
       for (const RawId key : numberings[table].ids()) distinct.push_back({key, table, 1});
     }
     for (const auto [table, first, count] : runs) {
-      for (Key& number : std::span(numbers).subspan(first, count)) number += firsts[table];
+      for (IdOrdinal& number : std::span(numbers).subspan(first, count)) number += firsts[table];
     }
   }
 
   void hand_over(Record record) {
     const TableKey tag = record.tag();
-    const Key number = numberings[tag.table].find(tag.key);
+    const IdOrdinal number = numberings[tag.table].find(tag.key);
     if (number < 0) return;
     sources[firsts[tag.table] + number] = {&handed, handed.size()};
     handed.push_back(record);
@@ -53,9 +53,9 @@ struct Waiting {
   std::vector<RawId> keys;
   std::vector<IdRun> runs;
   std::vector<IdNumbering> numberings;  ///< By table.
-  std::vector<Key> firsts;              ///< Where each table starts in `distinct`.
+  std::vector<IdOrdinal> firsts;        ///< Where each table starts in `distinct`.
   std::vector<TableKey> distinct;
-  std::vector<Key> numbers;  ///< Where each key is in `distinct`.
+  std::vector<IdOrdinal> numbers;  ///< Where each key is in `distinct`.
 
   std::shared_ptr<Records> stored;
   StoreQueue::Done is_read;
@@ -107,7 +107,7 @@ class CachedRowsByKey final : public KeyedRows {
       pool_.grow(stream, std::int64_t{lines_} + pad_rows_ + pad_rows_ / 4);
     fetch(stream, next, places, slot_of);
 
-    for (Key& number : next.numbers) number = slot_of[number];
+    for (IdOrdinal& number : next.numbers) number = slot_of[number];
     stream.copy(next.numbers, slots);
     waiting_.pop_front();
   }
@@ -153,7 +153,7 @@ class CachedRowsByKey final : public KeyedRows {
  private:
   std::vector<KeyPlace> place(Stream& stream, const std::vector<TableKey>& keys, std::int64_t now) {
     if (keys.empty()) return {};
-    implementation(stream, &OperatorTable::place_keys, "place_keys")(
+    implementation(stream, &OperatorTable::kv_cache_populate, "kv_cache_populate")(
         stream, {keys_.assign(stream, keys), pool_.tags().view().subview(0, lines_), stamps_.view(),
                  now, places_.resize(std::ssize(keys))});
     return places_.to_host(stream);

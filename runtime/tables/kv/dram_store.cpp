@@ -18,7 +18,7 @@ class DramStore final : public RowStore {
   }
 
   void read(std::span<const Record> records) override {
-    share(records, [](Shard& shard, Record record) {
+    ratio(records, [](Shard& shard, Record record) {
       const auto row = shard.find(record.tag().key);
       if (row == shard.end()) return record.invalidate();
       std::ranges::copy(row->second, record.value().begin());
@@ -26,7 +26,7 @@ class DramStore final : public RowStore {
   }
 
   void write(std::span<const Record> records) override {
-    share(records, [](Shard& shard, Record record) {
+    ratio(records, [](Shard& shard, Record record) {
       if (record.tag().valid == 0) {
         shard.erase(record.tag().key);
       } else {
@@ -54,7 +54,7 @@ class DramStore final : public RowStore {
   using Shard = absl::flat_hash_map<RawId, std::vector<std::byte>>;
 
   template <class Job>
-  void share(std::span<const Record> records, const Job& job) {
+  void ratio(std::span<const Record> records, const Job& job) {
     const std::size_t cores = std::max(1U, std::thread::hardware_concurrency());
     const std::size_t threads = std::clamp<std::size_t>(records.size() / kRowsPerThread, 1, cores);
     const auto work = [&](std::size_t thread) {

@@ -13,7 +13,7 @@
 namespace embsim {
 namespace {
 
-KeyValueOptions completed(KeyValueOptions options) {
+KeyValueOptions with_defaults(KeyValueOptions options) {
   require_tables(options.tables, {Module::kv});
   const TableSpec& first = options.tables.front();
   for (std::size_t t = 0; t < options.tables.size(); ++t) {
@@ -72,7 +72,7 @@ void append_floats(Record record, int at, int count, std::vector<float>& values)
 struct KeyValueEmbedding::State {
   State(Stream& stream, KeyValueOptions given)
       : backend(stream.backend()),
-        options(completed(std::move(given))),
+        options(with_defaults(std::move(given))),
         bags(backend, make_rows(stream, options), options.feature_table_map,
              options.tables.front().pooling, options.part),
         rows(bags.rows()) {}

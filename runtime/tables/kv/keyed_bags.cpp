@@ -36,7 +36,7 @@ void KeyedBags::forward(Stream& stream, const JaggedView& batch, AnyView output,
   require_floats(stream, output, output_size(batch), "output");
   require_time(now, "clock");
   admit(stream, batch);
-  rows_->pool().note_lookups(stream, slots_.view(), now);
+  rows_->pool().update_usage(stream, slots_.view(), now);
   const TableView table{rows_->pool().table().weights, rows_->config().layout.dim};
   tbe_forward(stream, {{&table, 1}, all_read_the_pool_, current_.with(slots_.view()), pooling_},
               output);

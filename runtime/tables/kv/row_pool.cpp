@@ -58,14 +58,14 @@ TrainedTable RowPool::table() const {
 
 void RowPool::start(Stream& stream, int table, View<const RawId> keys, View<const Slot> slots) {
   if (slots.empty()) return;
-  implementation(stream, &OperatorTable::start_rows, "start_rows")(
+  implementation(stream, &OperatorTable::init_rows, "init_rows")(
       stream, {slots, keys, table, this->table(), layout_.state, fresh_.seed, fresh_.range,
                tags_.data(), usage_.data(), fresh_.first_column});
 }
 
-void RowPool::note_lookups(Stream& stream, View<const Slot> slots, std::int64_t now) {
+void RowPool::update_usage(Stream& stream, View<const Slot> slots, std::int64_t now) {
   if (slots.empty()) return;
-  implementation(stream, &OperatorTable::note_lookups, "note_lookups")(stream,
+  implementation(stream, &OperatorTable::update_usage, "update_usage")(stream,
                                                                        {slots, usage_.data(), now});
 }
 

@@ -34,7 +34,7 @@ class RowPool {
   // These take the backend's memory.
 
   void start(Stream& stream, int table, View<const RawId> keys, View<const Slot> slots);
-  void note_lookups(Stream& stream, View<const Slot> slots, std::int64_t now);
+  void update_usage(Stream& stream, View<const Slot> slots, std::int64_t now);
 
   // These take the host's. Records that are not `whole` end after their usage.
 

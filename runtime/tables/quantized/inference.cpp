@@ -146,7 +146,7 @@ QuantizedCollection::QuantizedCollection(Stream& stream, const Checkpoint& check
   if (options.ranks != nullptr && options.ranks->ranks() != options.shards)
     throw Error("shards",
                 fmt::format("is {}, but there are {}", options.shards,
-                            counted(options.ranks->ranks(), "rank")),
+                            pluralize(options.ranks->ranks(), "rank")),
                 "each rank holds one");
   if (options.format) require_row_format(*options.format);
   state_ = std::make_unique<State>(stream, chosen_tables(checkpoint, options), options);

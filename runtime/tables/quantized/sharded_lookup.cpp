@@ -5,7 +5,7 @@
 #include "core/ops/preconditions.h"
 #include "core/portable/buckets.h"
 #include "core/staging.h"
-#include "runtime/sharding/ranks/parcels.h"
+#include "runtime/sharding/ranks/all_to_all.h"
 
 namespace embsim {
 
@@ -19,7 +19,7 @@ ShardedLookup::ShardedLookup(const Backend& backend, const std::vector<Routing>&
       ranks_(ranks),
       batch_(backend),
       staged_(backend),
-      routed_(backend),
+      send_(backend),
       feature_starts_(backend),
       shard_starts_(backend),
       permute_(backend),
@@ -43,11 +43,11 @@ void ShardedLookup::forward(Stream& stream, const JaggedView& batch, const Shard
   require_floats(stream, output, output_size(batch), "output");
   batch_.take(stream, batch, feature_table_map_);
   const std::vector<std::int64_t> starts = route(stream);
-  const View<float> rows = rows_.resize(routed_.size() * dim_);
+  const View<float> rows = rows_.resize(send_.size() * dim_);
   if (ranks_ != nullptr) serve_on_ranks(stream, starts, look_up);
   for (int shard = 0; ranks_ == nullptr && shard < shards_; ++shard) {
     const std::int64_t* own = &starts[shard * blocks_.size()];
-    serve(shard, own, look_up, routed_.view().subview(*own, routed_.size() - *own),
+    serve(shard, own, look_up, send_.view().subview(*own, send_.size() - *own),
           rows.subview(*own * dim_, rows.size() - *own * dim_));
   }
   unbucketize(stream, {rows, dim_}, batch_.with(permute_.view()), pooling_, output);
@@ -69,7 +69,7 @@ void ShardedLookup::serve_on_ranks(Stream& stream, const std::vector<std::int64_
   const auto starts_of = [&](int rank) {
     return std::span(starts).subspan(rank * blocks_.size(), blocks_.size() + 1);
   };
-  const std::vector<RawId> routed = routed_.to_host(stream);
+  const std::vector<RawId> routed = send_.to_host(stream);
   const auto asked_starts = all_to_all<std::int64_t>(*ranks_, starts_of);
   const auto asked = all_to_all<RawId>(*ranks_, [&](int rank) {
     return std::span(routed.begin() + starts_of(rank).front(),
@@ -109,7 +109,7 @@ std::vector<std::int64_t> ShardedLookup::route(Stream& stream) {
   block_bucketize(stream, blocks_, shards_,
                   {BatchShape::fixed(features, 1), ids, feature_starts_.assign(stream, starts)},
                   {shard_starts_.resize(std::int64_t{shards_} * features + 1),
-                   routed_.resize(ids.size()), permute_.resize(ids.size())});
+                   send_.resize(ids.size()), permute_.resize(ids.size())});
   return shard_starts_.to_host(stream);
 }
 

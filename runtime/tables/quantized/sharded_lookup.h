@@ -32,7 +32,7 @@ class ShardedLookup {
  private:
   /// The batch's ids, folded, in the backend's memory. `starts` are its features'.
   View<const RawId> stage_ids(Stream& stream, const std::vector<std::int64_t>& starts);
-  /// Fills `routed_` and `permute_`. Returns where each shard's and feature's ids start.
+  /// Fills `send_` and `permute_`. Returns where each shard's and feature's ids start.
   std::vector<std::int64_t> route(Stream& stream);
 
   /// `starts` has those of the shard's features, and then their end.
@@ -49,7 +49,7 @@ class ShardedLookup {
   Pooling pooling_;
   Communicator* ranks_;
   RawBatch batch_;
-  Buffer<RawId> staged_, routed_;
+  Buffer<RawId> staged_, send_;
   Buffer<std::int64_t> feature_starts_, shard_starts_, permute_;
   Buffer<float> rows_, answer_;
 };

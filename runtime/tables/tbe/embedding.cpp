@@ -12,7 +12,7 @@ namespace embsim {
 
 TableBatchedEmbedding::TableBatchedEmbedding(Stream& stream, EmbeddingOptions options)
     : TableBatchedEmbedding(
-          std::make_unique<State>(stream, completed(std::move(options), {Module::dense}))) {}
+          std::make_unique<State>(stream, with_defaults(std::move(options), {Module::dense}))) {}
 TableBatchedEmbedding::TableBatchedEmbedding(std::unique_ptr<State> state)
     : state_(std::move(state)) {}
 TableBatchedEmbedding::TableBatchedEmbedding(TableBatchedEmbedding&&) noexcept = default;

@@ -44,9 +44,9 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
         std::ranges::count(tables, table.name, &TableSpec::name) > 1)
       fail("is named twice", "checkpoints know tables by their names: give each its own");
     if (table.module == Module::kv && table.rows < 0)
-      fail("cannot have " + counted(table.rows, "row"), "give 0 for any keys");
+      fail("cannot have " + pluralize(table.rows, "row"), "give 0 for any keys");
     if (table.module != Module::kv && (table.rows < 1 || table.rows > kMaxRows))
-      fail("cannot have " + counted(table.rows, "row"),
+      fail("cannot have " + pluralize(table.rows, "row"),
            "give it from 1 to as many as fit in memory");
     if (table.dim < 1 || table.dim > kMaxDim)
       fail(fmt::format("has rows of width {}", table.dim),
@@ -63,7 +63,7 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
 void require_table_index(int index, const std::vector<TableSpec>& tables) {
   if (in_range(index, std::ssize(tables))) return;
   throw Error("index",
-              fmt::format("{} names none of the {}", index, counted(std::ssize(tables), "table")),
+              fmt::format("{} names none of the {}", index, pluralize(std::ssize(tables), "table")),
               "tables are numbered from 0");
 }
 
@@ -92,7 +92,7 @@ DType line_type(const EmbeddingOptions& options) {
   return options.cache.precision.value_or(common.value_or(DType::fp32));
 }
 
-EmbeddingOptions completed(EmbeddingOptions options, std::initializer_list<Module> modules) {
+EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<Module> modules) {
   require_tables(options.tables, modules);
   const DType lines = options.cache.precision.value_or(DType::fp32);
   for (std::size_t t = 0; t < options.tables.size(); ++t) {

@@ -21,7 +21,7 @@ void require_table_index(int index, const std::vector<TableSpec>& tables);
 /// Checks a feature map, and spells it out if it is empty.
 std::vector<int> spelt_out(std::vector<int> feature_table_map, std::size_t tables);
 
-EmbeddingOptions completed(EmbeddingOptions options, std::initializer_list<Module> modules);
+EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<Module> modules);
 
 /// Throws before it changes anything.
 void change_learning_rate(Optimizer& optimizer, float learning_rate);

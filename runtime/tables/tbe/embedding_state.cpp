@@ -124,7 +124,7 @@ void TableBatchedEmbedding::State::require_next(const Stream& stream, const Jagg
   if (waiting.empty() || waiting.front() == batch.indices.size()) return;
   throw Error("forward",
               fmt::format("the batch has {}, but the next prefetched one has {}",
-                          counted(batch.indices.size(), "index", "indices"), waiting.front()),
+                          pluralize(batch.indices.size(), "index", "indices"), waiting.front()),
               "pass batches in the order that they were prefetched, or call release_all");
 }
 

@@ -120,7 +120,7 @@ struct ManagedCollisionEmbedding::State {
     if (fresh.slots.empty()) return;
     const TableSpec& spec = dense.options.tables[fresh.table];
     const Optimizer& optimizer = dense.options.optimizer;
-    implementation(stream, &OperatorTable::start_rows, "start_rows")(
+    implementation(stream, &OperatorTable::init_rows, "init_rows")(
         stream, {staged_slots.assign(stream, fresh.slots), staged_ids.assign(stream, fresh.ids),
                  fresh.table, dense.trained[fresh.table], state_widths(optimizer.type, spec.dim),
                  optimizer.seed, OwnedTable::init_range(spec)});
@@ -170,7 +170,7 @@ struct ManagedCollisionEmbedding::State {
 
 ManagedCollisionEmbedding::ManagedCollisionEmbedding(Stream& stream,
                                                      ManagedCollisionOptions options) {
-  const EmbeddingOptions embedding = completed(options.embedding, {Module::mch, Module::hash});
+  const EmbeddingOptions embedding = with_defaults(options.embedding, {Module::mch, Module::hash});
   state_ = std::make_unique<State>(stream, embedding, std::move(options));
 }
 ManagedCollisionEmbedding::ManagedCollisionEmbedding(ManagedCollisionEmbedding&&) noexcept =

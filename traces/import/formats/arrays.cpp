@@ -12,7 +12,7 @@
 namespace embsim {
 namespace {
 
-using enum Field::Role;
+using enum KeptColumn::Role;
 using Arrays = std::map<std::string, NumberArray>;
 /// Gives the next `count` samples of one column, from sample `first` on.
 using Reader = std::function<TypedColumn(std::int64_t first, std::int64_t count)>;
@@ -42,8 +42,8 @@ struct Jagged {
         (shaped && features != lengths->rows()) ||
         (offsets && !in_range(offsets->size() - bags, 2))) {
       throw Error(bounds().name,
-                  fmt::format("its {} do not suit {}, or the other arrays", counted(bags, "bag"),
-                              counted(features, "feature")),
+                  fmt::format("its {} do not suit {}, or the other arrays", pluralize(bags, "bag"),
+                              pluralize(features, "feature")),
                   "every feature needs a bag for each sample");
     }
     samples = bags / features;
@@ -55,7 +55,7 @@ struct Jagged {
     if (first_index.back() != indices.size())
       throw Error(
           indices.name,
-          fmt::format("has {}, but its bags hold {}", counted(indices.size(), "index", "indices"),
+          fmt::format("has {}, but its bags hold {}", pluralize(indices.size(), "index", "indices"),
                       with_commas(first_index.back())),
           "check that the arrays belong together");
   }
@@ -142,10 +142,10 @@ struct Columns {
       if (samples < 0) samples = array.rows();
       if (array.rows() != samples || array.width() < 1 || array.width() > widest)
         throw Error(array.name,
-                    fmt::format("has {} of {}", counted(array.rows(), "row"),
-                                counted(array.width(), "value")),
+                    fmt::format("has {} of {}", pluralize(array.rows(), "row"),
+                                pluralize(array.width(), "value")),
                     fmt::format("it needs a row for each of {}, and at most {} in a row",
-                                counted(samples, "sample"), with_commas(widest)));
+                                pluralize(samples, "sample"), with_commas(widest)));
       values += array.size();
       return array;
     };
@@ -196,13 +196,14 @@ struct Columns {
   void name_features(bool is_jagged) {
     features = std::ssize(readers);
     layout.hashes = features == kCriteoTables && !is_jagged;
-    layout.description = features == 0 ? "named arrays"
-                                       : fmt::format("{} of {}",
-                                                     is_jagged                ? "indices in bags"
-                                                     : layout.format == "npy" ? "an array of ids"
-                                                                              : "multi-hot arrays",
-                                                     layout.hashes ? "Criteo's 26 features"
-                                                                   : counted(features, "feature"));
+    layout.description =
+        features == 0
+            ? "named arrays"
+            : fmt::format("{} of {}",
+                          is_jagged                ? "indices in bags"
+                          : layout.format == "npy" ? "an array of ids"
+                                                   : "multi-hot arrays",
+                          layout.hashes ? "Criteo's 26 features" : pluralize(features, "feature"));
     for (std::int64_t f = 1; f <= features; ++f)
       layout.defaults.push_back(
           {ids, layout.columns.emplace_back(fmt::format("{}{}", layout.hashes ? "C" : "", f))});
@@ -222,7 +223,7 @@ struct Columns {
 
 Source open_array_set(const ArraySet& set, const ImportOptions& options) {
   const auto all = std::make_shared<const Columns>(set, options.features);
-  return {set.name, all->layout, [all, name = set.name](const std::vector<Field>& fields) {
+  return {set.name, all->layout, [all, name = set.name](const std::vector<KeptColumn>& fields) {
             std::vector<Reader> readers;
             for (const std::size_t c : all->layout.require(fields, name))
               readers.push_back(all->readers.at(c));
@@ -238,7 +239,7 @@ Source open_array_set(const ArraySet& set, const ImportOptions& options) {
               return {[first, read = std::move(columns)](Converter& converter) mutable {
                         converter.add_columns(std::move(read), first);
                       },
-                      share(done, all->samples)};
+                      ratio(done, all->samples)};
             };
           }};
 }

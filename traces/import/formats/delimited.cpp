@@ -13,7 +13,7 @@
 namespace embsim {
 namespace {
 
-using enum Field::Role;
+using enum KeptColumn::Role;
 using Names = std::vector<std::string>;
 
 constexpr std::size_t kCriteoDense = 13;
@@ -98,7 +98,7 @@ bool lay_out_recbole(const Dialect& dialect, Layout& layout) {
   }
   layout.columns = names;
   layout.guess_roles(std::bind_front(&Dialect::sample, &dialect));
-  std::erase_if(layout.defaults, [](const Field& field) { return field.role == ids; });
+  std::erase_if(layout.defaults, [](const KeptColumn& field) { return field.role == ids; });
   for (std::size_t c = 0; c < names.size(); ++c) {
     if (types[c].starts_with(":token")) layout.defaults.push_back({ids, names[c]});
     if (types[c] == ":token_seq") layout.sequences.push_back(names[c]);
@@ -142,7 +142,7 @@ Layout lay_out(const Dialect& dialect, const std::string& format, const std::str
   } else if (format == "criteo" || format == "movielens" || format == "recbole") {
     throw Error(place,
                 fmt::format("has {}, which are not those of {}",
-                            counted(std::ssize(layout.columns), "column"), format),
+                            pluralize(std::ssize(layout.columns), "column"), format),
                 format == "criteo"    ? "it needs 39 or 40 fields, or a header with C1 to C26"
                 : format == "recbole" ? "it needs a header such as user_id:token"
                                       : "it needs userId, movieId, rating and timestamp");
@@ -192,7 +192,7 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
       fields = fields.first(fields.size() - 1);
     if (fields.size() != dialect.width) {
       throw rows.error(
-          fmt::format("has {}, but the {} has {}", counted(std::ssize(fields), "field"),
+          fmt::format("has {}, but the {} has {}", pluralize(std::ssize(fields), "field"),
                       dialect.header.empty() ? "first row" : "header", dialect.width),
           "quote any field that holds the delimiter, and check that the file is whole");
     }
@@ -224,7 +224,7 @@ Source open_delimited(const Input& input, const Request& request) {
   dialect->first_rows = {};
   return {
       input.name, layout,
-      [=, trusts_quotes = options.quotes.has_value()](const std::vector<Field>& fields) {
+      [=, trusts_quotes = options.quotes.has_value()](const std::vector<KeptColumn>& fields) {
         const auto columns =
             std::make_shared<std::vector<std::size_t>>(layout.require(fields, input.name));
         const auto parse = [=](TextBlock text, Converter& converter) {

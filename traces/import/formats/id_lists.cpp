@@ -24,7 +24,7 @@ Words words_of(std::string_view line) {
 }
 
 Layout lay_out(const Request& request) {
-  using enum Field::Role;
+  using enum KeptColumn::Role;
   const std::string& format = request.format;
   if (format == "adjacency")
     return {format, "adjacency lists", {"user", "item"}, {{ids, "user"}, {ids, "item"}}};
@@ -49,7 +49,7 @@ Layout lay_out(const Request& request) {
 
 Source open_file(const Input& input, const Layout& layout) {
   const std::size_t size = layout.format == "libffm" ? 3 : layout.weighted ? 2 : 1;  // Of an item.
-  return {input.name, layout, [=](const std::vector<Field>& fields) {
+  return {input.name, layout, [=](const std::vector<KeptColumn>& fields) {
             std::multimap<std::string, std::size_t> fields_of;
             for (std::size_t f = 0; const std::size_t c : layout.require(fields, input.name))
               fields_of.emplace(layout.columns[c], f++);

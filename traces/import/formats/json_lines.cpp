@@ -117,7 +117,7 @@ Layout lay_out(const Input& input) {
 
 Source open_json_lines(const Input& input, const Request& /*request*/) {
   const Layout layout = lay_out(input);
-  return {input.name, layout, [=](const std::vector<Field>& fields) {
+  return {input.name, layout, [=](const std::vector<KeptColumn>& fields) {
             absl::flat_hash_map<std::string, std::vector<std::size_t>> fields_of;
             for (std::size_t f = 0; f < fields.size(); ++f) {
               // A key that the first lines lack may still come.

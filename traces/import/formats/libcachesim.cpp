@@ -50,8 +50,8 @@ Source open_libcachesim(const Input& input, const Request& /*request*/) {
   const Layout layout{"oracleGeneral",
                       "libCacheSim's requests, without their sizes",
                       {"id", "time"},
-                      {{Field::Role::ids, "id"}, {Field::Role::timestamp, "time"}}};
-  return {input.name, layout, [=](const std::vector<Field>& fields) {
+                      {{KeptColumn::Role::ids, "id"}, {KeptColumn::Role::timestamp, "time"}}};
+  return {input.name, layout, [=](const std::vector<KeptColumn>& fields) {
             const std::shared_ptr<ByteSource> bytes = open_bytes(input);
             bytes->take(lcs_version > 0 ? kLcsHeaderBytes : 0);
             return [=, positions = layout.require(fields, input.name),

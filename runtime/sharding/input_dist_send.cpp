@@ -1,4 +1,4 @@
-#include "runtime/sharding/routed_batch.h"
+#include "runtime/sharding/input_dist_send.h"
 
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
@@ -15,7 +15,7 @@ void put(const std::vector<T>& values, std::byte*& to) {
 
 }  // namespace
 
-std::int64_t RoutedBatch::output_size(const ShardLayout& layout, const JaggedView& batch) {
+std::int64_t InputDistSend::output_size(const ShardLayout& layout, const JaggedView& batch) {
   require_features(batch.shape, layout.features());
   if (batch.shape.ranks() > 1)
     throw Error("batch", "has the bags of several ranks", "give each rank its own");
@@ -30,7 +30,7 @@ std::int64_t RoutedBatch::output_size(const ShardLayout& layout, const JaggedVie
   return size;
 }
 
-void RoutedBatch::deal(const JaggedView& batch, int feature) {
+void InputDistSend::bucketize(const JaggedView& batch, int feature) {
   const int t = layout_.options.feature_table_map[feature];
   const ShardedTable& table = layout_.plan.tables[t];
   const CollisionOptions& collision = layout_.options.tables[t].collision;
@@ -63,7 +63,7 @@ void RoutedBatch::deal(const JaggedView& batch, int feature) {
       if (dense && !in_range(id, table.spec.rows)) {
         throw Error(fmt::format("indices[{}]", i),
                     fmt::format("is {}, but table {} has {}", id, in_quotes(table.spec.name),
-                                counted(table.spec.rows, "row")),
+                                pluralize(table.spec.rows, "row")),
                     "hash or clamp the ids first, or choose a module for raw ids");
       }
       const std::int64_t block = blocks == 1 ? 0
@@ -78,15 +78,16 @@ void RoutedBatch::deal(const JaggedView& batch, int feature) {
   }
 }
 
-const RoutedBatch::Piece& RoutedBatch::piece_of(const ShardLayout::Segment& segment) const {
+const InputDistSend::Piece& InputDistSend::piece_of(const ShardLayout::Segment& segment) const {
   const std::vector<Piece>& pieces = pieces_[segment.feature];
   return pieces[pieces.size() == 1 ? 0 : segment.shard.part.index];
 }
 
-void RoutedBatch::route(const JaggedView& batch, Parcels<Sizes>& sizes, Parcels<std::byte>& ids) {
+void InputDistSend::route(const JaggedView& batch, AllToAllBuffer<Sizes>& sizes,
+                          AllToAllBuffer<std::byte>& ids) {
   output_size_ = output_size(layout_, batch);
   shape_ = batch.shape;
-  for (int f = 0; f < layout_.features(); ++f) deal(batch, f);
+  for (int f = 0; f < layout_.features(); ++f) bucketize(batch, f);
 
   const int ranks = layout_.plan.ranks;
   const bool weighted = !batch.per_sample_weights.empty();
@@ -111,7 +112,7 @@ void RoutedBatch::route(const JaggedView& batch, Parcels<Sizes>& sizes, Parcels<
   }
 }
 
-void RoutedBatch::size_rows(Parcels<float>& rows) const {
+void InputDistSend::size_rows(AllToAllBuffer<float>& rows) const {
   rows.resize(layout_.plan.ranks, [&](int rank) {
     std::int64_t size = 0;
     for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments)
@@ -121,7 +122,7 @@ void RoutedBatch::size_rows(Parcels<float>& rows) const {
 }
 
 template <class Visit>
-void RoutedBatch::each_row(Parcels<float>& rows, const Visit& visit) const {
+void InputDistSend::each_row(AllToAllBuffer<float>& rows, const Visit& visit) const {
   const bool pooled = layout_.is_pooled();
   std::vector<std::int64_t> starts{0};  // Of each feature: its column, or under VBE its place.
   for (int f = 0; f < layout_.features(); ++f)
@@ -143,7 +144,7 @@ void RoutedBatch::each_row(Parcels<float>& rows, const Visit& visit) const {
   }
 }
 
-void RoutedBatch::assemble(Parcels<float>& rows, std::span<float> output) const {
+void InputDistSend::assemble(AllToAllBuffer<float>& rows, std::span<float> output) const {
   if (!layout_.is_pooled()) std::ranges::fill(output, 0);  // For pruned ids.
   each_row(rows, [&](const float* row, std::int64_t place, int dim, float scale, bool adds) {
     float* to = &output[place];
@@ -151,7 +152,7 @@ void RoutedBatch::assemble(Parcels<float>& rows, std::span<float> output) const 
   });
 }
 
-void RoutedBatch::split(std::span<const float> grad_output, Parcels<float>& rows) const {
+void InputDistSend::split(std::span<const float> grad_output, AllToAllBuffer<float>& rows) const {
   size_rows(rows);
   each_row(rows, [&](float* row, std::int64_t place, int dim, float scale, bool /*adds*/) {
     for (int c = 0; c < dim; ++c) row[c] = scale * grad_output[place + c];

@@ -16,23 +16,23 @@ namespace embsim {
 
 /// What a column of times or sort keys has shown, by `cells::Spelling`.
 struct MomentSurvey {
-  cells::Sightings& operator[](cells::Spelling how) { return by_spelling[static_cast<int>(how)]; }
-  const cells::Sightings& operator[](cells::Spelling how) const {
+  cells::Occurrences& operator[](cells::Spelling how) { return by_spelling[static_cast<int>(how)]; }
+  const cells::Occurrences& operator[](cells::Spelling how) const {
     return by_spelling[static_cast<int>(how)];
   }
-  std::array<cells::Sightings, 6> by_spelling;
+  std::array<cells::Occurrences, 6> by_spelling;
 };
 
-struct Survey {
-  explicit Survey(const ImportPlan& plan)
+struct ColumnStats {
+  explicit ColumnStats(const ImportPlan& plan)
       : tables(plan.tables.size()), absent(plan.fields.size(), true) {}
-  void merge(const Survey& later);
+  void merge(const ColumnStats& later);
 
   std::int64_t rows = 0;
   std::int64_t empty_rows = 0;
   std::vector<IdSurvey> tables;
   MomentSurvey timestamps, sort_keys;
-  cells::Sightings empty_bag_keys;
+  cells::Occurrences empty_bag_keys;
   std::optional<int> dense_features;  ///< In the first row.
   std::vector<bool> absent;           ///< By field: no row of the block has had its key.
   /// The first error that stands only if the reading does.
@@ -40,9 +40,9 @@ struct Survey {
 };
 
 /// All that a survey decides.
-struct Reading {
+struct InferredSchema {
   /// The one that the survey calls for.
-  Reading(const ImportPlan& plan, const ImportOptions& options, const Survey& survey);
+  InferredSchema(const ImportPlan& plan, const ImportOptions& options, const ColumnStats& survey);
 
   TraceSchema schema;
   std::vector<IdSpelling> spellings;
@@ -50,12 +50,12 @@ struct Reading {
   bool sort_keys_day_first;
   bool sorts_text;
 
-  bool operator==(const Reading&) const = default;
+  bool operator==(const InferredSchema&) const = default;
 };
 
 /// Throws where the survey of the whole input shows it to be ambiguous or damaged. Returns what may
 /// surprise the user.
 std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& options,
-                                const Survey& survey);
+                                const ColumnStats& survey);
 
 }  // namespace embsim

@@ -1,4 +1,4 @@
-#include "runtime/sharding/served_batch.h"
+#include "runtime/sharding/input_dist_recv.h"
 
 #include <cstring>
 #include <numeric>
@@ -6,7 +6,7 @@
 namespace embsim {
 namespace {
 
-using Sizes = RoutedBatch::Sizes;
+using Sizes = InputDistSend::Sizes;
 
 template <class T>
 void take(const std::byte*& from, std::int64_t count, std::vector<T>& values) {
@@ -29,12 +29,12 @@ void append(const Sizes& sizes, bool pooled, const std::byte*& from,
 
 }  // namespace
 
-ServedBatch::ServedBatch(const ShardLayout& layout, int rank, const Backend& backend)
+InputDistRecv::InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend)
     : layout_(layout), own_(layout.ranks[rank]) {
   while (groups_.size() < own_.groups.size()) groups_.push_back({{}, Buffer<float>(backend)});
 }
 
-void ServedBatch::expect(Parcels<Sizes>& sizes, Parcels<std::byte>& ids) const {
+void InputDistRecv::expect(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::byte>& ids) const {
   ids.resize(layout_.plan.ranks, [&](int rank) {
     std::int64_t bytes = 0;
     for (const Sizes& segment : sizes[rank])
@@ -43,7 +43,7 @@ void ServedBatch::expect(Parcels<Sizes>& sizes, Parcels<std::byte>& ids) const {
   });
 }
 
-void ServedBatch::regroup(Parcels<Sizes>& sizes, Parcels<std::byte>& ids) {
+void InputDistRecv::regroup(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::byte>& ids) {
   const int ranks = layout_.plan.ranks;
   std::vector<const std::byte*> next;
   for (int rank = 0; rank < ranks; ++rank) next.push_back(ids[rank].data());
@@ -70,8 +70,8 @@ void ServedBatch::regroup(Parcels<Sizes>& sizes, Parcels<std::byte>& ids) {
   }
 }
 
-void ServedBatch::size_rows(Parcels<float>& parcels) const {
-  parcels.resize(layout_.plan.ranks, [&](int rank) {
+void InputDistRecv::size_rows(AllToAllBuffer<float>& buffer) const {
+  buffer.resize(layout_.plan.ranks, [&](int rank) {
     std::int64_t size = 0;
     for (const Group& group : groups_) size += group.starts[rank + 1] - group.starts[rank];
     return size;
@@ -79,9 +79,9 @@ void ServedBatch::size_rows(Parcels<float>& parcels) const {
 }
 
 template <class Visit>
-void ServedBatch::each_run(Parcels<float>& parcels, const Visit& visit) const {
+void InputDistRecv::each_run(AllToAllBuffer<float>& buffer, const Visit& visit) const {
   for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
-    float* next = parcels[rank].data();
+    float* next = buffer[rank].data();
     for (const Group& group : groups_) {
       const View<float> run = group.rows.view().subview(
           group.starts[rank], group.starts[rank + 1] - group.starts[rank]);
@@ -90,13 +90,17 @@ void ServedBatch::each_run(Parcels<float>& parcels, const Visit& visit) const {
   }
 }
 
-void ServedBatch::pack_rows(Stream& stream, Parcels<float>& parcels) const {
-  size_rows(parcels);
-  each_run(parcels, [&](View<float> rows, View<float> parcel) { stream.copy(rows, parcel); });
+void InputDistRecv::pack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const {
+  size_rows(buffer);
+  each_run(buffer, [&](View<float> rows, View<float> part_of_buffer) {
+    stream.copy(rows, part_of_buffer);
+  });
 }
 
-void ServedBatch::unpack_rows(Stream& stream, Parcels<float>& parcels) const {
-  each_run(parcels, [&](View<float> rows, View<float> parcel) { stream.copy(parcel, rows); });
+void InputDistRecv::unpack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const {
+  each_run(buffer, [&](View<float> rows, View<float> part_of_buffer) {
+    stream.copy(part_of_buffer, rows);
+  });
 }
 
 }  // namespace embsim

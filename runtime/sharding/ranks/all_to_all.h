@@ -16,7 +16,7 @@ namespace embsim {
 
 /// Some values for each rank, end to end. Its room only grows.
 template <class T>
-class Parcels {
+class AllToAllBuffer {
  public:
   /// Leaves the values unspecified.
   template <class SizeOf>
@@ -35,7 +35,7 @@ class Parcels {
   std::int64_t bytes() const { return starts_.back(); }
 
   /// `received` has its sizes. These values are unspecified afterwards.
-  void exchange(Communicator& ranks, Parcels& received) {
+  void exchange(Communicator& ranks, AllToAllBuffer& received) {
     if (ranks.ranks() == 1) return values_.swap(received.values_);
     ranks.all_to_all({reinterpret_cast<const std::byte*>(values_.data()), starts_},
                      {reinterpret_cast<std::byte*>(received.values_.data()), received.starts_});
@@ -50,10 +50,10 @@ class Parcels {
 template <class T, class To>
 std::vector<std::vector<T>> all_to_all(Communicator& ranks, const To& to) {
   const int count = ranks.ranks();
-  Parcels<std::int64_t> own_sizes, sizes;
-  for (auto* parcels : {&own_sizes, &sizes}) parcels->resize(count, [](int /*rank*/) { return 1; });
+  AllToAllBuffer<std::int64_t> own_sizes, sizes;
+  for (auto* buffer : {&own_sizes, &sizes}) buffer->resize(count, [](int /*rank*/) { return 1; });
   for (int rank = 0; rank < count; ++rank) own_sizes[rank][0] = std::ssize(to(rank));
-  Parcels<T> sent, received;
+  AllToAllBuffer<T> sent, received;
   sent.resize(count, [&](int rank) { return own_sizes[rank][0]; });
   for (int rank = 0; rank < count; ++rank) std::ranges::copy(to(rank), sent[rank].begin());
   own_sizes.exchange(ranks, sizes);
@@ -93,7 +93,7 @@ class AllReduce {
   }
 
  private:
-  Parcels<T> whole_, own_;
+  AllToAllBuffer<T> whole_, own_;
 };
 
 template <class T>

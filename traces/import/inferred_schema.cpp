@@ -1,14 +1,14 @@
-#include "traces/import/reading.h"
+#include "traces/import/inferred_schema.h"
 
 #include "core/base/text.h"
 
 namespace embsim {
 namespace {
 
-using enum Field::Role;
+using enum KeptColumn::Role;
 using cells::Spelling;
 
-std::string shown(const cells::Sightings& sightings) { return in_quotes(sightings.cell); }
+std::string shown(const cells::Occurrences& sightings) { return in_quotes(sightings.cell); }
 
 bool sorts_as_text(const MomentSurvey& keys) {
   return keys[Spelling::other] || (keys[Spelling::number] && keys[Spelling::date]);
@@ -94,7 +94,7 @@ void review_ids(const IdSurvey& ids, const IdSpelling& spelling, std::vector<std
   }
   if (ids.missing && spelling.kind != IdSpelling::Kind::text) {
     notes.push_back(fmt::format("{}: {} is read as no id, here and in {} in all", ids.missing.place,
-                                shown(ids.missing), counted(ids.missing.count, "cell")));
+                                shown(ids.missing), pluralize(ids.missing.count, "cell")));
   }
 }
 
@@ -106,7 +106,7 @@ bool is_outsized(const IdSurvey& ids) {
 
 }  // namespace
 
-void Survey::merge(const Survey& later) {
+void ColumnStats::merge(const ColumnStats& later) {
   rows += later.rows;
   empty_rows += later.empty_rows;
   for (std::size_t t = 0; t < tables.size(); ++t) tables[t].merge(later.tables[t]);
@@ -119,7 +119,8 @@ void Survey::merge(const Survey& later) {
   if (!fault) fault = later.fault;
 }
 
-Reading::Reading(const ImportPlan& plan, const ImportOptions& options, const Survey& survey)
+InferredSchema::InferredSchema(const ImportPlan& plan, const ImportOptions& options,
+                               const ColumnStats& survey)
     : schema{.features = plan.features,
              .has_weights = plan.layout().weighted,
              .has_timestamps = plan.has(timestamp),
@@ -141,8 +142,8 @@ Reading::Reading(const ImportPlan& plan, const ImportOptions& options, const Sur
 }
 
 std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& options,
-                                const Survey& survey) {
-  const Reading reading(plan, options, survey);
+                                const ColumnStats& survey) {
+  const InferredSchema reading(plan, options, survey);
   std::vector<std::string> notes;
   for (std::size_t t = 0; t < plan.tables.size(); ++t) {
     const IdSurvey& ids = survey.tables[t];
@@ -170,7 +171,7 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
   if (!reading.sorts_text) {
     review_dates(keys, options);
   } else if (keys[Spelling::date]) {
-    const cells::Sightings& odd =
+    const cells::Occurrences& odd =
         keys[Spelling::other] ? keys[Spelling::other] : keys[Spelling::number];
     throw Error(odd.place, shown(odd) + " is not a date, as others are, so the rows have no order",
                 "mend or remove the row");
@@ -180,13 +181,13 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
                     keys[Spelling::other].place, shown(keys[Spelling::other])));
   }
 
-  if (const cells::Sightings& empty = survey.empty_bag_keys) {
+  if (const cells::Occurrences& empty = survey.empty_bag_keys) {
     notes.push_back(fmt::format("{} is empty here and in {} in all; each run of them is one sample",
-                                empty.place, counted(empty.count, "row")));
+                                empty.place, pluralize(empty.count, "row")));
   }
   if (survey.empty_rows > 0) {
     notes.push_back(
-        fmt::format("skipped {} with only empty cells", counted(survey.empty_rows, "row")));
+        fmt::format("skipped {} with only empty cells", pluralize(survey.empty_rows, "row")));
   }
   return notes;
 }

@@ -60,17 +60,17 @@ auto remembered(std::string_view text) {
 
 }  // namespace
 
-std::optional<Moment> Moment::of(double number) {
+std::optional<Timestamp> Timestamp::of(double number) {
   if (!(std::abs(number) < 0x1p63)) return std::nullopt;
-  return Moment{static_cast<std::int64_t>(std::floor(number)), number - std::floor(number)};
+  return Timestamp{static_cast<std::int64_t>(std::floor(number)), number - std::floor(number)};
 }
 
-std::pair<Moment, Spelling> as_moment(std::string_view cell, bool prefer_day) {
+std::pair<Timestamp, Spelling> as_timestamp(std::string_view cell, bool prefer_day) {
   using enum Spelling;
-  Moment moment;
+  Timestamp moment;
   const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), moment.whole);
   if (problem == std::errc() && end == cell.data() + cell.size()) return {moment, number};
-  if (const auto real = Moment::of(as_number(cell).value_or(NAN))) return {*real, number};
+  if (const auto real = Timestamp::of(as_number(cell).value_or(NAN))) return {*real, number};
   if (cell.size() < 6 || cell.size() > 64) return {{}, other};
 
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };

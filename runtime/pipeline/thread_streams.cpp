@@ -5,31 +5,31 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/pipeline/lanes.h"
+#include "runtime/pipeline/streams.h"
 
 namespace embsim {
 namespace {
 
-class ThreadLanes final : public Lanes {
+class ThreadStreams final : public Streams {
  public:
-  ThreadLanes(const Backend& backend, const StreamOptions& options, int lanes) : lanes_(lanes) {
-    for (Lane& lane : lanes_) lane.stream = backend.make_stream(options);
+  ThreadStreams(const Backend& backend, const StreamOptions& options, int count) : queues_(count) {
+    for (Queue& queue : queues_) queue.stream = backend.make_stream(options);
   }
-  ~ThreadLanes() override { abandon(); }
+  ~ThreadStreams() override { abandon(); }
 
   void enqueue(const Operation& operation, bool timed, Work work) override {
     Lock lock(mutex_);
-    Lane& lane = lanes_[operation.done.lane];
-    lane.queue.push_back({operation, timed, std::move(work)});
-    if (operation.done.lane == kHostLane) {
-      run_next(lane, lock);
-    } else if (!lane.thread.joinable()) {
-      lane.thread = std::thread([this, &lane] {
+    Queue& queue = queues_[operation.done.stream_id];
+    queue.tasks.push_back({operation, timed, std::move(work)});
+    if (operation.done.stream_id == kHostStream) {
+      run_next(queue, lock);
+    } else if (!queue.thread.joinable()) {
+      queue.thread = std::thread([this, &queue] {
         Lock own(mutex_);
-        while (!stopped_) run_next(lane, own);
+        while (!stopped_) run_next(queue, own);
       });
-    } else if (is_ready(lane)) {
-      lane.wake.notify_one();
+    } else if (is_ready(queue)) {
+      queue.wake.notify_one();
     }
     if (failure_) std::rethrow_exception(failure_);
   }
@@ -46,8 +46,8 @@ class ThreadLanes final : public Lanes {
       stopped_ = true;
       wake_whom_it_concerns();
     }
-    for (Lane& lane : lanes_) {
-      if (lane.thread.joinable()) lane.thread.join();
+    for (Queue& queue : queues_) {
+      if (queue.thread.joinable()) queue.thread.join();
     }
   }
 
@@ -63,27 +63,29 @@ class ThreadLanes final : public Lanes {
     Work work;
   };
 
-  struct Lane {
+  struct Queue {
     std::unique_ptr<Stream> stream;
-    std::deque<Task> queue;  ///< The first may be running.
+    std::deque<Task> tasks;  ///< The first may be running.
     std::int64_t done = 0;
     std::condition_variable wake;
     std::thread thread;
   };
 
   bool is_idle() const {
-    return std::ranges::all_of(lanes_, [](const Lane& lane) { return lane.queue.empty(); });
+    return std::ranges::all_of(queues_, [](const Queue& queue) { return queue.tasks.empty(); });
   }
 
-  bool is_ready(const Lane& lane) const {
-    const auto is_reached = [&](const Mark& mark) { return lanes_[mark.lane].done >= mark.count; };
-    return stopped_ || (!lane.queue.empty() &&
-                        std::ranges::all_of(lane.queue.front().operation.awaits, is_reached));
+  bool is_ready(const Queue& queue) const {
+    const auto is_reached = [&](const Mark& mark) {
+      return queues_[mark.stream_id].done >= mark.count;
+    };
+    return stopped_ || (!queue.tasks.empty() &&
+                        std::ranges::all_of(queue.tasks.front().operation.awaits, is_reached));
   }
 
   void wake_whom_it_concerns() {
-    for (Lane& lane : lanes_) {
-      if (is_ready(lane)) lane.wake.notify_one();
+    for (Queue& queue : queues_) {
+      if (is_ready(queue)) queue.wake.notify_one();
     }
     if (stopped_ || is_idle()) idle_.notify_one();
   }
@@ -92,15 +94,15 @@ class ThreadLanes final : public Lanes {
     return std::chrono::duration<double, std::micro>(Clock::now() - origin_).count();
   }
 
-  void run_next(Lane& lane, Lock& lock) {
-    lane.wake.wait(lock, [&] { return is_ready(lane); });
+  void run_next(Queue& queue, Lock& lock) {
+    queue.wake.wait(lock, [&] { return is_ready(queue); });
     if (stopped_) return;
-    const Task& task = lane.queue.front();
+    const Task& task = queue.tasks.front();
     std::exception_ptr failure;
     lock.unlock();
     const double start = now_us();
     try {
-      task.work(*lane.stream);
+      task.work(*queue.stream);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -109,15 +111,15 @@ class ThreadLanes final : public Lanes {
 
     if (task.timed) timings_.push_back({task.operation.entry, task.operation.batch, start, end});
     if (failure && !std::exchange(stopped_, true)) failure_ = failure;
-    lane.queue.pop_front();
-    ++lane.done;
+    queue.tasks.pop_front();
+    ++queue.done;
     wake_whom_it_concerns();
   }
 
   const Clock::time_point origin_ = Clock::now();
   std::mutex mutex_;
   std::condition_variable idle_;
-  std::vector<Lane> lanes_;
+  std::vector<Queue> queues_;
   std::vector<Timing> timings_;
   std::exception_ptr failure_;
   bool stopped_ = false;
@@ -125,9 +127,9 @@ class ThreadLanes final : public Lanes {
 
 }  // namespace
 
-std::unique_ptr<Lanes> make_thread_lanes(const Backend& backend, const StreamOptions& options,
-                                         int lanes) {
-  return std::make_unique<ThreadLanes>(backend, options, lanes);
+std::unique_ptr<Streams> make_thread_streams(const Backend& backend, const StreamOptions& options,
+                                             int count) {
+  return std::make_unique<ThreadStreams>(backend, options, count);
 }
 
 }  // namespace embsim

@@ -2,28 +2,28 @@
 
 #include <vector>
 
-#include "runtime/sharding/routed_batch.h"
+#include "runtime/sharding/input_dist_send.h"
 
 namespace embsim {
 
 /// All ranks' lookups of this rank's shards, in one step. Each group gets them as a variable batch.
 /// Without pooling, each id is a bag.
-class ServedBatch {
+class InputDistRecv {
  public:
-  ServedBatch(const ShardLayout& layout, int rank, const Backend& backend);
+  InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend);
 
   /// Makes room for what the ranks have told of.
-  void expect(Parcels<RoutedBatch::Sizes>& sizes, Parcels<std::byte>& ids) const;
-  void regroup(Parcels<RoutedBatch::Sizes>& sizes, Parcels<std::byte>& ids);
+  void expect(AllToAllBuffer<InputDistSend::Sizes>& sizes, AllToAllBuffer<std::byte>& ids) const;
+  void regroup(AllToAllBuffer<InputDistSend::Sizes>& sizes, AllToAllBuffer<std::byte>& ids);
 
   JaggedView batch(std::size_t group) const { return groups_[group].batch.view(); }
   /// A group's output, and later its gradient, in the backend's memory.
   View<float> rows(std::size_t group) const { return groups_[group].rows.view(); }
 
   /// Makes room for all groups' rows, by the rank that they are for.
-  void size_rows(Parcels<float>& parcels) const;
-  void pack_rows(Stream& stream, Parcels<float>& parcels) const;
-  void unpack_rows(Stream& stream, Parcels<float>& parcels) const;
+  void size_rows(AllToAllBuffer<float>& buffer) const;
+  void pack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const;
+  void unpack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const;
 
  private:
   struct Group {
@@ -34,7 +34,7 @@ class ServedBatch {
 
   /// Calls `visit(some of a group's rows, their place among the parcels)`.
   template <class Visit>
-  void each_run(Parcels<float>& parcels, const Visit& visit) const;
+  void each_run(AllToAllBuffer<float>& buffer, const Visit& visit) const;
 
   const ShardLayout& layout_;
   const ShardLayout::Rank& own_;

@@ -10,25 +10,25 @@
 namespace embsim {
 
 /// The host's thread and the streams of a schedule, on one backend. Only one thread calls it.
-class Lanes {
+class Streams {
  public:
   using Work = std::function<void(Stream&)>;
 
   struct Timing {
     const Entry* entry;
     std::int64_t batch;
-    double start_us;  ///< Since the lanes were made.
+    double start_us;  ///< Since the streams were made.
     double end_us;
   };
 
-  Lanes() = default;
-  Lanes(const Lanes&) = delete;
-  Lanes& operator=(const Lanes&) = delete;
-  virtual ~Lanes() = default;
+  Streams() = default;
+  Streams(const Streams&) = delete;
+  Streams& operator=(const Streams&) = delete;
+  virtual ~Streams() = default;
 
   // Each of these may throw what any earlier work threw.
 
-  /// Work on the host's lane is done on return.
+  /// Work on the host's stream is done on return.
   virtual void enqueue(const Operation& operation, bool timed, Work work) = 0;
   /// Waits for all work.
   virtual void finish() = 0;
@@ -40,10 +40,10 @@ class Lanes {
 };
 
 /// A thread for each stream.
-std::unique_ptr<Lanes> make_thread_lanes(const Backend& backend, const StreamOptions& options,
-                                         int lanes);
+std::unique_ptr<Streams> make_thread_streams(const Backend& backend, const StreamOptions& options,
+                                             int count);
 /// For a backend with events, whose streams the host's thread feeds.
-std::unique_ptr<Lanes> make_gpu_lanes(const Backend& backend, const StreamOptions& options,
-                                      int lanes);
+std::unique_ptr<Streams> make_gpu_streams(const Backend& backend, const StreamOptions& options,
+                                          int count);
 
 }  // namespace embsim
