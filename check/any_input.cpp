@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include "core/base/zipf.h"
 
 namespace embsim {
 namespace {
@@ -108,6 +109,27 @@ Optimizer any_optimizer(Random& random) {
   }
   if (type == exact_row_wise_adagrad) optimizer.max_norm = random.pick({0.0F, 0.7F, 4.0F});
   return optimizer;
+}
+
+std::vector<LinearId> any_ids(Random& random, std::int64_t count, LinearId sentinel,
+                              std::int64_t distinct) {
+  distinct = std::min(distinct, sentinel);
+  const ZipfRows popular(std::max<std::int64_t>(1, distinct), random.pick({0.0, 0.8, 1.3}));
+  const double sentinels = distinct == 0 ? 1 : random.pick({0.0, 0.05});
+  std::vector<LinearId> ids(count);
+  for (LinearId& id : ids) {
+    id = random.chance(sentinels) ? sentinel
+                                  : sentinel - 1 - popular(random) * (sentinel / distinct);
+  }
+  return ids;
+}
+
+RowFormat any_format(Random& random, int bits) {
+  return {bits, any_of<RowLayout>(random), random.pick({1, 1, 4, 16})};
+}
+
+int bits_in_turn(std::uint64_t seed, int round) {
+  return std::array{8, 4, 2, 8, 4, 16, 2}[(seed + round) % 7];
 }
 
 }  // namespace embsim

@@ -39,4 +39,12 @@ ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round, bool cac
 
 Optimizer any_optimizer(Random& random);
 
+/// Skewed ids in [0, sentinel], with the sentinel itself now and then.
+std::vector<LinearId> any_ids(Random& random, std::int64_t count, LinearId sentinel,
+                              std::int64_t distinct);
+
+RowFormat any_format(Random& random, int bits);
+/// Steps through the bits of a quantised row.
+int bits_in_turn(std::uint64_t seed, int round);
+
 }  // namespace embsim

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/portable/half.h"
@@ -98,6 +99,16 @@ HostArray ExactProblem::adopt(const std::string& name, HostArray output) const {
 
 std::string Problem::place_in(const std::string& name, std::int64_t position) const {
   return fmt::format("{}[{}]", name, position);
+}
+
+void add_fields(const std::string& prefix, const Fields& fields, CaseInputs& inputs) {
+  for (const Field& field : fields) {
+    auto& value = inputs.emplace_back(prefix + std::string(field.name), false).second;
+    if (field.kind == Field::Kind::flag) value = field.value.as<bool>();
+    if (field.kind == Field::Kind::integer) value = field.value.as<std::int64_t>();
+    if (field.kind == Field::Kind::number) value = field.value.as<double>();
+    if (field.kind == Field::Kind::text) value = field.value.text();
+  }
 }
 
 Parts all_parts(std::int64_t count) {

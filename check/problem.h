@@ -14,6 +14,7 @@
 #include "core/host_array.h"
 #include "embsim/backend.h"
 #include "embsim/batch.h"
+#include "embsim/fields.h"
 
 namespace embsim {
 
@@ -24,6 +25,9 @@ using Outputs = std::map<std::string, HostArray>;
 using CaseInputs =
     std::vector<std::pair<std::string,
                           std::variant<HostArray, std::string, std::int64_t, float, double, bool>>>;
+
+/// Adds settings that are numbers, names or flags, each under `prefix` and its name.
+void add_fields(const std::string& prefix, const Fields& fields, CaseInputs& inputs);
 
 /// Numbers of bags, rows, cache sets or the like, ascending.
 using Parts = std::vector<std::int64_t>;

@@ -1,10 +1,12 @@
 embsim_layer(core
-  backend.cpp batch.cpp communicator.cpp host_array.cpp id_numbering.cpp names.cpp
-  base/files.cpp base/huge_pages.cpp base/interruption.cpp base/memory.cpp base/text.cpp
-  base/zipf.cpp
+  backend.cpp batch.cpp communicator.cpp host_array.cpp id_numbering.cpp names.cpp settings.cpp
+  base/fields.cpp base/files.cpp base/huge_pages.cpp base/interruption.cpp base/memory.cpp
+  base/text.cpp base/toml.cpp base/value.cpp base/zipf.cpp
   ops/backward.cpp ops/backward_plan.cpp ops/bounds_check.cpp ops/bucketize.cpp ops/cache.cpp
   ops/forward.cpp ops/forward_segments.cpp ops/linearize.cpp ops/optimizer.cpp ops/postproc.cpp
   ops/preconditions.cpp ops/quantize.cpp ops/unique.cpp)
 
-target_link_libraries(embsim_core PUBLIC fmt::fmt PRIVATE ICU::uc Threads::Threads)
+target_link_libraries(embsim_core PUBLIC fmt::fmt
+  PRIVATE absl::strings ICU::uc Threads::Threads tomlplusplus::tomlplusplus)
+target_link_libraries(embsim_core PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 embsim_precompile(embsim_core)

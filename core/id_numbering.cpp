@@ -20,7 +20,7 @@ constexpr std::size_t kFirstSlots = 4 * kRun;
 void IdNumbering::number(View<const std::int64_t> ids, IdOrdinal* keys) {
   if (ids.size() > std::numeric_limits<IdOrdinal>::max() - size_) {
     throw Error("ids", "may have 2^31 distinct ones or more, which are too many to number",
-                "fold them with --ids modulo and --rows");
+                "fold them with `ids=modulo` and `rows`");
   }
   by_id_.empty() ? number_by_hash(ids, keys) : number_by_array(ids, keys);
 }

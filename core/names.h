@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 #include "embsim/collision.h"
 #include "embsim/eviction.h"
 #include "embsim/optimizer.h"
+#include "embsim/postproc.h"
 #include "embsim/row_format.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
@@ -75,6 +75,13 @@ template <>
 inline constexpr auto kNames<EvictionRule> =
     std::to_array<std::string_view>({"none", "age", "count", "age_and_count", "l2_norm", "oldest"});
 
+template <>
+inline constexpr auto kNames<Store> = std::to_array<std::string_view>({"resident", "dram",
+                                                                       "rocksdb"});
+
+template <>
+inline constexpr auto kNames<Keep> = std::to_array<std::string_view>({"first", "last"});
+
 template <class Enum>
 std::string_view name_of(Enum value) {
   return kNames<Enum>[static_cast<std::size_t>(value)];
@@ -83,10 +90,6 @@ std::string_view name_of(Enum value) {
 /// The position of `name` among `choices`. Throws, blaming `place`, if it is not there.
 std::size_t choose(std::string_view name, std::span<const std::string_view> choices,
                    const std::string& place);
-
-/// Throws, blaming the object at `place`, unless `key` is one that it may have.
-void require_known_key(std::string_view key, std::initializer_list<std::string_view> allowed,
-                       const std::string& place);
 
 template <class Enum>
 Enum parse_name(std::string_view name, const std::string& place) {
@@ -99,6 +102,8 @@ inline DType parse_float_dtype(std::string_view name, const std::string& place) 
 }
 
 /// A table's type is spelt as that of its floats, or as its quantisation.
+inline constexpr auto kTableTypes =
+    std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int8", "int4", "int2", "nfp8"});
 std::string_view type_name(const TableSpec& table);
 void parse_type(std::string_view name, const std::string& place, TableSpec& table);
 

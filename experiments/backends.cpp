@@ -33,7 +33,7 @@ constexpr std::array kBackends{
 const Backend& find_backend(std::string_view name) {
   std::vector<std::string_view> names;
   for (const Entry& entry : kBackends) names.push_back(entry.name);
-  const Entry& entry = kBackends[choose(name, names, "--backend")];
+  const Entry& entry = kBackends[choose(name, names, "backend")];
   if (const std::string reason = entry.why_unavailable(); !reason.empty()) {
     throw Error("backend " + std::string(name), reason,
                 "the emulated backend runs the same kernels on the CPU");

@@ -1,24 +1,22 @@
 #include "experiments/cache_sizes.h"
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
-#include "embsim/cache.h"
 #include "embsim/error.h"
 
 namespace embsim {
 
+Fields cache_size_fields(std::vector<double>& load_factors, std::vector<std::int64_t>& cache_rows) {
+  return {
+      Field("load_factor", load_factors, "cache sizes, as shares of the cached rows").positive(),
+      Field("cache_rows", cache_rows, "cache sizes, in rows").within(1, 0x1p40L)};
+}
+
 void require_cache_sizes(const std::vector<double>& load_factors,
                          const std::vector<std::int64_t>& cache_rows) {
-  constexpr std::int64_t kMostRows = std::int64_t{1} << 40;
-  if (!cache_rows.empty() && !load_factors.empty()) {
-    throw Error("--cache-rows", "gives the cache's size, and so does --load-factor",
+  if (!cache_rows.empty() && !load_factors.empty())
+    throw Error("cache_rows", "gives the cache's size, and so does `load_factor`",
                 "pass one of them");
-  }
-  for (const std::int64_t rows : cache_rows) {
-    if (rows >= 1 && rows <= kMostRows) continue;
-    throw Error("--cache-rows", fmt::format("{} is not positive, or is above 2^40", rows),
-                "give 1 or more");
-  }
-  for (const double factor : load_factors) cache_sets_for(1, factor);
 }
 
 void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
@@ -34,7 +32,7 @@ void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
   if (names.empty()) return;
   warnings.push_back(
       fmt::format("load factors rest on heights inferred from the ids ({}); if the model's tables "
-                  "differ, import with --rows or --tables",
+                  "differ, import with `rows` or `tables`",
                   joined(names)));
 }
 

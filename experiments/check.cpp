@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
-#include "check/awkward_shapes.h"
 #include "check/cases/case_file.h"
+#include "check/registry.h"
 #include "check/shrink.h"
 #include "check/trace_problems.h"
 #include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/check/failure_folder.h"
+#include "experiments/shared_fields.h"
 
 namespace embsim {
 namespace {
@@ -42,7 +43,7 @@ class Checker {
 
   CheckResult run() {
     if (options_.batches && (options_.trace == nullptr || *options_.batches < 1)) {
-      throw Error("--batches", "needs a trace, and a number of its batches from 1",
+      throw Error("batches", "needs a trace, and a number of its batches from 1",
                   "leave it out to check them all");
     }
     const bool shapes = options_.shapes || (options_.trace == nullptr && options_.cases.empty());
@@ -103,8 +104,8 @@ class Checker {
   void check_shapes() {
     const std::uint64_t seed = options_.stream.seed;
     for (int round = 0; round < kAwkwardRounds; ++round) {
-      for (const auto make : kAwkwardShapes) {
-        check_backends(*make(seed, round), "shapes",
+      for (const CheckedOperator& checked : checked_operators()) {
+        check_backends(*checked.awkward(seed, round), "shapes",
                        fmt::format("seed {}, round {}: ", seed, round));
       }
       step();
@@ -185,5 +186,43 @@ bool CheckResult::passed() const {
 }
 
 CheckResult check(const CheckOptions& options) { return Checker(options).run(); }
+
+Fields fields_of(CheckOptions& options) {
+  return {Field("case", options.cases, "inputs, and perhaps your own kernel's outputs, as JSON")
+              .called("FILE..."),
+          {"shapes", options.shapes, "use seeded awkward shapes, as without a trace or a case"},
+          {"batches", options.batches, "use only so many of the trace's first batches"},
+          Field("output", options.failures_folder,
+                "where failures go as shrunk cases; by default embsim-failures")
+              .output()
+              .called("DIR"),
+          backends_field(options.backends)};
+}
+
+Fields fields_of(const CheckResult& result) {
+  const auto of_check = [](const Check& one, std::size_t /*number*/) -> Fields {
+    return {
+        {"source", one.source, "trace, shapes, or the path of a case"},
+        {"op", one.op, "the operator"},
+        {"backend", one.backend,
+         "the backend; or for a case's outputs, their kernel's name or file"},
+        {"passed", one.passed(), "whether every value is right"},
+        {"values_compared", one.values_compared, "the values that were held against the oracle"},
+        {"values_wrong", one.values_wrong, "those outside their bound"},
+        {"worst_error_over_bound", one.worst_error_over_bound,
+         "the largest share of its bound that an error takes"},
+        {"failure", unless_empty(one.failure), "what is wrong first, and where"},
+        {"first_wrong", one.first_wrong, "the first wrong value"},
+        {"worst_wrong", Value::of(one.worst_wrong), "the worst one, with the same keys"},
+        {"fbgemm_departures", one.fbgemm_departures,
+         "known departures of FBGEMM's that explain all that is wrong"},
+        {"shrunk_case", unless_empty(one.shrunk_case), "a small case that still fails"}};
+  };
+  return {
+      {"passed", result.passed(), "whether every check passed"},
+      Field::each("checks", result.checks, of_check, "one for each source, operator and backend"),
+      notes_field(result.notes),
+      warnings_field(result.warnings)};
+}
 
 }  // namespace embsim

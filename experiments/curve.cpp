@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/portable/element_math.h"
 #include "embsim/cache.h"
@@ -97,12 +98,8 @@ void add_torchrec_fields(const MissCurve& whole, double batches, std::int64_t bi
 }  // namespace
 
 CurveResult curve(TraceReader& trace, const CurveOptions& options) {
-  constexpr int kMostBins = 1'000'000;
+  require_bounds(options);
   require_cache_sizes(options.load_factors, options.cache_rows);
-  if (options.bins < 1 || options.bins > kMostBins) {
-    throw Error("--bins", fmt::format("{} is out of range", options.bins),
-                "give from 1 to 1,000,000");
-  }
   const std::vector<TableSpec>& specs = trace.schema().tables;
   const ShardingPlan plan =
       make_sharding_plan(specs, options.sharding, /*prefetch_pipeline=*/false);
@@ -130,6 +127,46 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
     table.row_bytes = stored_bytes(specs[t], specs[t].dim);
   }
   return result;
+}
+
+Fields fields_of(CurveOptions& options) {
+  return cache_size_fields(options.load_factors, options.cache_rows) +
+         Fields{Field("bins", options.bins, "the most bins in mrc_hist_counts").within(1, 1e6)} +
+         only(fields_of(options.sharding), {"ranks", "sharding"});
+}
+
+Fields fields_of(const CurvePoint& point) {
+  return {{"cache_rows", point.cache_rows, "the cache's size"},
+          {"load_factor", point.load_factor, "the same, if it was chosen as a load factor"},
+          {"misses", point.misses, "the lookups that miss, cold ones included"},
+          {"miss_rate", point.miss_rate, "their share of all lookups"},
+          {"distinct_miss_rate", point.distinct_miss_rate,
+           "the same with each id counted once a batch"},
+          {"worst_rank_miss_rate", point.worst_rank_miss_rate, "the highest miss rate of a shard"}};
+}
+
+Fields fields_of(const TableCurve& table) {
+  return {{"name", table.name, "the table's name"},
+          {"lookups", table.lookups, "its lookups"},
+          {"height", table.height, "its rows, for TorchRec's EmbeddingOffloadStats"},
+          {"expected_lookups", table.expected_lookups, "its distinct ids in a batch, for the same"},
+          {"cacheability", table.cacheability, "the area under its curve, for the same"},
+          {"cold_misses", table.cold_misses, "the first lookups of ids"},
+          {"cold_miss_rate", table.cold_miss_rate, "their share of the distinct lookups"},
+          {"pooling_factors", table.pooling_factors,
+           "the ids that each of its features has in a sample"},
+          {"virtual", table.is_virtual, "whether it is a virtual table"},
+          {"row_bytes", table.row_bytes, "the size of a row"},
+          {"points", table.points, "the curve"},
+          {"mrc_hist_counts", table.mrc_hist_counts,
+           "the histogram of reuse distances that TorchRec takes"}};
+}
+
+Fields fields_of(const CurveResult& result) {
+  return {{"batches", result.batches, "the trace's batches"},
+          {"ranks", result.ranks, "the ranks that share the tables"},
+          {"tables", result.tables, "each table's curve"},
+          warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

@@ -3,6 +3,7 @@
 #include "core/base/ratio.h"
 #include "embsim/backends.h"
 #include "embsim/trace_generate.h"
+#include "experiments/shared_fields.h"
 
 namespace embsim {
 
@@ -33,6 +34,16 @@ DemoResult demo(const DemoOptions& options) {
                                .backend = options.backend,
                                .stream = options.stream,
                                .progress = between(0.9, 1)})};
+}
+
+Fields fields_of(DemoOptions& options) {
+  return {backend_field(options.backend, "where the replay runs; the check uses all")};
+}
+
+Fields fields_of(const DemoResult& result) {
+  return {{"trace", Value::of(result.trace), "the result of trace stats"},
+          {"check", Value::of(result.check), "the result of check"},
+          {"replay", Value::of(result.replay), "the result of replay"}};
 }
 
 }  // namespace embsim

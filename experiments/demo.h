@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "embsim/check.h"
+#include "embsim/fields.h"
 #include "embsim/replay.h"
 #include "embsim/trace_stats.h"
 
@@ -16,12 +17,14 @@ struct DemoOptions {
   std::function<void(double)> progress{};
   bool overwrite = false;
 };
+Fields fields_of(DemoOptions& options);
 
 struct DemoResult {
   TraceStats trace;
   CheckResult check;
   ReplayResult replay;
 };
+Fields fields_of(const DemoResult& result);
 
 /// Generates a trace with MLPerf DLRMv2's shapes, scaled to a laptop, and runs every job on it.
 DemoResult demo(const DemoOptions& options);

@@ -10,7 +10,9 @@
 #include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "embsim/inference.h"
+#include "experiments/shared_fields.h"
 #include "experiments/train/run_settings.h"
+#include "runtime/settings.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 #include "runtime/tables/checkpoint/reader.h"
 
@@ -177,11 +179,11 @@ std::int64_t batches_to_serve(const TraceReader& trace, const InferOptions& opti
   const std::string hint = fmt::format("the trace has {}, numbered from 0",
                                        pluralize(trace.batches(), "batch", "batches"));
   if (!in_range(options.first_batch, trace.batches()))
-    throw Error("--first-batch", fmt::format("is {}", options.first_batch), hint);
+    throw Error("first_batch", fmt::format("is {}", options.first_batch), hint);
   const std::int64_t rest = trace.batches() - options.first_batch;
   const std::int64_t batches = options.batches.value_or(rest);
   if (batches < 1 || batches > rest)
-    throw Error("--batches", fmt::format("is {}, but must be from 1 to {}", batches, rest), hint);
+    throw Error("batches", fmt::format("is {}, but must be from 1 to {}", batches, rest), hint);
   return batches;
 }
 
@@ -214,7 +216,7 @@ double ServedCounts::lookups_per_second() const { return static_cast<double>(loo
 
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options,
                   Communicator& ranks) {
-  require_count(options.shards, std::numeric_limits<int>::max(), "--shards");
+  require_bounds(options);
   InferResult result{{},
                      options.backend,
                      options.format,
@@ -247,9 +249,52 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
   if (const std::string postprocs = training ? RunSettings::postprocs_in(training->state) : "";
       !postprocs.empty())
     result.warnings.push_back(fmt::format(
-        "it was trained behind --postproc {}, but the trace's ids are served as they are",
+        "it was trained behind `postproc` {}, but the trace's ids are served as they are",
         postprocs));
   return result;
+}
+
+Fields fields_of(InferOptions& options) {
+  return format_fields(options.format) +
+         Fields{Field("shards", options.shards,
+                      "split each table by rows; under mpirun, one for each rank")
+                    .within(1),
+                {"first_batch", options.first_batch, "the first batch to serve"},
+                {"batches", options.batches, "how many to serve; by default all the rest"},
+                backend_field(options.backend, "where the tables are served")};
+}
+
+Fields fields_of(const ServedCounts& counts) {
+  return {
+      {"lookups", counts.lookups, "the lookups that were served"},
+      {"unseen", counts.unseen, "those of ids that have no row of their own"},
+      {"unseen_rate", counts.unseen_rate(), "their share"},
+      {"max_error", counts.max_error, "the largest error of an output, against the saved rows"},
+      {"relative_error", counts.relative_error, "the norm of all errors, over that of all outputs"},
+      {"bytes", counts.bytes, "the size of the rows as they are served"},
+      {"saved_bytes", counts.saved_bytes, "their size as they were saved"},
+      {"seconds", counts.seconds, "the time in routing, remapping, lookup and pooling"},
+      {"lookups_per_second", counts.lookups_per_second(), "the rate in that time"}};
+}
+
+Fields fields_of(const InferResult& result) {
+  const auto of_table = [](const ServedTable& table, std::size_t /*number*/) {
+    return Fields{{"name", table.name, "the table's name"},
+                  {"module", table.module, "the kind of module that trained it"},
+                  {"unseen_returns", table.unseen_returns, "what an unseen id reads, in words"}} +
+           fields_of(table);
+  };
+  std::optional<RowFormat> format = result.format;
+  return Fields{{"backend", result.backend, "where the tables were served"}} +
+         format_fields(format) +
+         Fields{{"shards", result.shards, "the parts of each table"},
+                {"first_batch", result.first_batch, "the first batch that was served"},
+                {"batches", result.batches, "how many were served"},
+                {"samples", result.samples, "their samples"},
+                {"output_digest", result.output_digest, "a checksum of every output's bits"}} +
+         fields_of(static_cast<const ServedCounts&>(result)) +
+         Fields{Field::each("tables", result.tables, of_table, "the figures of each table"),
+                warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

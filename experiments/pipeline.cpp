@@ -11,6 +11,7 @@
 #include "experiments/pipeline/hardware_of.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/pipeline/trial.h"
+#include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "sim/costs/cost_model.h"
@@ -46,28 +47,25 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
     }
   }
   for (const auto& [stage, us] : options.stage_us) {
-    choose(stage, stages, "--stage-us");
+    choose(stage, stages, "stage_us");
     if (!(us >= 0 && us <= 1e9))
       throw Error("the time of " + stage, fmt::format("{} is out of range", us),
                   "give from 0 to 10^9 microseconds");
     if (options.run && stage != "forward" && stage != "backward")
-      throw Error("--stage-us", fmt::format("sets the time of {}, which --run measures", stage),
+      throw Error("stage_us", fmt::format("sets the time of {}, which `run` measures", stage),
                   "leave out one of them");
   }
   const auto given = options.stage_us.count("forward") + options.stage_us.count("backward");
   if (given == 1 || (given == 2 && !options.profile.empty()))
-    throw Error("--dense-us", "the dense model's time is given by half, or twice",
+    throw Error("dense_us", "the dense model's time is given by half, or twice",
                 "give forward and backward, or a profile");
 }
 
 void require_options(const PipelineOptions& options, const TraceReader& trace) {
-  require_count(options.steps, 100'000, "--steps");
-  if (options.load_factor) require_cache_sizes({*options.load_factor}, {});
-  if (options.dense_parameters < 0)
-    throw Error("--dense-parameters", "is negative", "give their number");
+  require_bounds(options);
   if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
   if (options.run && (options.sharding.ranks.value_or(1) != 1 || !options.sharding.file.empty()))
-    throw Error("--run", "trains one TBE on one rank", "leave out --ranks and the plan");
+    throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
 }
 
 /// What a simulation takes that is the same for all schedules.
@@ -112,7 +110,7 @@ class Study {
     if (model.late_postprocs > 0 && !given.pipeline_postproc && options_.pipeline_postproc.empty())
       add_once(
           fmt::format("under {}, postprocs run in forward and so do the lookups' inputs, unless "
-                      "you pass --pipeline-postproc on",
+                      "you pass `pipeline_postproc=on`",
                       given.name),
           result_.notes);
     const Schedule schedule =
@@ -197,7 +195,7 @@ class Study {
       if (loads->is_cold_start)
         add_once(
             "the trace ends before the caches fill, so their costs are those of a cold start; "
-            "`replay` says how many batches they need",
+            "`embsim replay` says how many batches they need",
             result_.notes);
       result_.collective_bytes = loads->mean_bytes;
       result_.collective_bytes->all_reduce = 4 * model.dense_parameters * plan.ranks;
@@ -255,6 +253,57 @@ PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
   Study study(trace, options, result);
   for (const Schedule& schedule : schedules) result.results.push_back(study.judge(schedule));
   return result;
+}
+
+Fields fields_of(PipelineOptions& options) {
+  const auto set_dense = [&](const std::vector<double>& us) {
+    if (us.size() != 2)
+      throw Error("dense_us", "needs two times", "give forward's and backward's, as in 2000,4000");
+    options.stage_us = {{"forward", us[0]}, {"backward", us[1]}};
+  };
+  const auto set_profile = [&](const std::vector<std::string>& files) {
+    options.profile = {files.begin(), files.end()};
+  };
+  const Fields sharding = fields_of(options.sharding);
+  return Fields{
+             Field("schedule", options.schedules,
+                   "TOML files, or from base, sparse-dist, prefetch, fused, semi-sync, staged and "
+                   "staged-prefetch; by default all of those")
+                 .may_be_path()
+                 .called("A,B"),
+             postprocs_field(options.postprocs),
+             Field("pipeline_postproc", options.pipeline_postproc,
+                   "whether the postprocs run ahead: either or both; by default as in TorchRec")
+                 .called("on,off"),
+             Field("steps", options.steps, "the steps to simulate").within(1, 1e5),
+             {"run", options.run, "also train under each schedule, and give the simulator's error"},
+             backend_field(options.backend, "what `run` and `hardware=here` measure")} +
+         in_group(
+             "Options for times",
+             {Field::through("dense_us", std::vector<double>(), set_dense,
+                             "the dense model's microseconds; by default they are assumed")
+                  .called("FWD,BWD"),
+              Field::through("from_profile", std::vector<std::string>(), set_profile,
+                             "take those times from PyTorch's profiles")
+                  .may_be_path(),
+              Field("dense_parameters", options.dense_parameters,
+                    "the dense model's size, for the assumed times and the all-reduce")
+                  .within(0),
+              Field("stage_us", options.stage_us, "any other stage's time, as in postproc=500")
+                  .called("STAGE=US,..."),
+              Field("hardware", options.hardware,
+                    "v100, a100, h100, a TOML file, or here to measure this machine")
+                  .may_be_path()
+                  .called("NAME"),
+              {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"}}) +
+         in_group(
+             sharding[0].group,
+             sharding +
+                 Fields{
+                     Field("load_factor", options.load_factor,
+                           "every cache's share of its tables' rows; by default the plan's, or 0.2")
+                         .positive(),
+                     optimizer_field(options.optimizer)});
 }
 
 }  // namespace embsim

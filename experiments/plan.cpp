@@ -10,6 +10,7 @@
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"
+#include "experiments/shared_fields.h"
 #include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
 #include "sim/planner/memory_model.h"
@@ -76,10 +77,10 @@ class Planner {
         budget_{static_cast<double>(options.budget), optimizer_of(options.optimizer, given_)} {
     if (const double least = least_hbm_bytes(given_, budget_.optimizer); least > budget_.bytes) {
       throw Error(
-          "--budget",
+          "budget",
           fmt::format("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
                       in_bytes(budget_.bytes), in_bytes(least)),
-          "raise it, or spread the tables with --ranks and --sharding rw");
+          "raise it, or spread the tables with `ranks` and `sharding=rw`");
     }
   }
 
@@ -181,7 +182,7 @@ class Planner {
         make_sharding_plan(on_device, {given_.ranks, Sharding::row_wise}, false);
     if (!any_virtual && result.trials[result.chosen].replay.link_bytes() > 0 &&
         most_hbm_bytes(row_wise, budget_.optimizer) <= budget_.bytes) {
-      result.notes.emplace_back("with --sharding rw, all tables fit in HBM");
+      result.notes.emplace_back("with `sharding=rw`, all tables fit in HBM");
     }
     if (given_.ranks > 1) {
       result.notes.emplace_back(
@@ -207,8 +208,7 @@ class Planner {
 }  // namespace
 
 PlanResult plan(TraceReader& trace, const PlanOptions& options) {
-  if (options.budget < 1)
-    throw Error("--budget", "is not positive", "give each rank's bytes, as in 20GiB");
+  require_bounds(options);
   std::optional<PendingFile> output;
   if (!options.output.empty())
     output.emplace(options.output, OutputKind{"a plan as embsim wrote it", is_unedited_plan},
@@ -217,6 +217,55 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   const ShardingPlan answer = Planner(trace, options).run(result);
   if (output) output->commit(with_signature(to_plan_file(answer)));
   return result;
+}
+
+Fields fields_of(PlanOptions& options) {
+  return Fields{Field("budget", options.budget,
+                      "each rank's HBM for tables, caches and state, as in 20GiB")
+                    .in_bytes()
+                    .required(),
+                optimizer_field(options.optimizer),
+                {"prefetch_pipeline", options.prefetch_pipeline,
+                 "plan for caches that prefetch a batch ahead"},
+                Field("output", options.output, "write the plan there as TOML, for `sharding`")
+                    .output()} +
+         without(fields_of(options.sharding), {"plan"});
+}
+
+Fields fields_of(const PlanResult& result) {
+  const auto of_table = [](const TablePlan& table, std::size_t /*number*/) -> Fields {
+    return {{"name", table.name, "the table's name"},
+            {"sharding", table.sharding, "how it is split"},
+            {"ranks", table.ranks, "the rank of each shard"},
+            {"shard_dim", table.shard_dim, "the width of its first shard"},
+            {"placement", table.placement, "whether it is in HBM, on the host, or behind a cache"},
+            {"cache_load_factor", table.cache_load_factor, "the share of its rows in HBM"},
+            {"bytes", table.bytes, "its HBM on all its ranks"},
+            {"pooling_factors", table.pooling_factors,
+             "the ids that each of its features has in a sample"},
+            {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},
+            {"max_l1_cache_size", table.max_l1_cache_size,
+             "for a virtual table, the most MiB of a shard's cache"}};
+  };
+  const auto of_trial = [](const PlanTrial& trial, std::size_t /*number*/) -> Fields {
+    return {{"name", trial.name, "merged, one_tbe_per_table or single_load_factor"},
+            {"bytes", trial.bytes, "its HBM on the rank that needs most"},
+            {"fits", trial.fits, "whether that is within the budget"},
+            {"replay", Value::of(trial.replay), "its counts, with the keys of a result of replay"}};
+  };
+  return {
+      {"budget", result.budget, "each rank's bytes of HBM"},
+      {"bytes", result.bytes, "the HBM of the rank that needs most"},
+      {"batches", result.batches, "the trace's batches"},
+      {"one_tbe_per_table", result.one_tbe_per_table, "whether each table has a cache of its own"},
+      {"prefetch_pipeline", result.prefetch_pipeline, "whether the caches prefetch a batch ahead"},
+      {"chosen", result.chosen, "the number of the trial that won"},
+      Field::each("tables", result.tables, of_table, "each table's place in that trial"),
+      Field::each("trials", result.trials, of_trial,
+                  "the ways to use the budget that were replayed"),
+      {"fused_params", result.fused_params, "Python that gives the plan to TorchRec"},
+      notes_field(result.notes),
+      warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <regex>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
 #include "sim/events/overlap.h"
@@ -22,7 +23,7 @@ constexpr std::size_t kMatchedLength = 2000;
 constexpr double kTrustedError = 0.05;
 
 void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factors) {
-  const std::string place = "--scale " + in_quotes(scale.pattern);
+  const std::string place = "`scale` " + in_quotes(scale.pattern);
   if (!(scale.factor >= 0 && scale.factor <= 1e6))
     throw Error(place, fmt::format("has the factor {}", scale.factor),
                 "give one from 0 to a million");
@@ -44,7 +45,7 @@ void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factor
         std::ranges::count_if(recording.work, [&](const Work& work) { return matches[work.name]; });
   }
   if (scale.kernels == 0)
-    throw Error(place, "matches no kernel", "--timeline shows their names; case matters");
+    throw Error(place, "matches no kernel", "`timeline` shows their names; case matters");
 }
 
 /// Work from before the profile counts as the first step's.
@@ -151,7 +152,7 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
         "it lacks the GPU's properties or the kernels' grids, so no kernel holds up another "
         "stream");
   if (std::abs(error_of(result)) > kTrustedError)
-    result.notes.emplace_back("the replay is over 5% off the measured step, so --scale is refused");
+    result.notes.emplace_back("the replay is over 5% off the measured step, so `scale` is refused");
   if (result.collective_us == 0) return;
   if (given > 1 && (profile.unmatched > 0 || profile.transfer_us.empty())) {
     result.incomplete.emplace_back(
@@ -197,13 +198,60 @@ ProfileResult profile(const std::vector<std::filesystem::path>& files,
   add_remarks(profile, result);
   if (!options.scales.empty() && std::abs(error_of(result)) > kTrustedError) {
     throw Error(
-        "--scale",
+        "scale",
         fmt::format(
             "cannot be trusted here: even without it, the replay is {:+.1f}% off the measured step",
             100 * error_of(result)),
         "leave it out to see what the profile lacks; give every rank's file, with whole steps");
   }
   return result;
+}
+
+Fields fields_of(ProfileOptions& options) {
+  const auto set_scales = [&](const Value& given) {
+    for (const auto& [pattern, factor] : given.entries(/*whole=*/true))
+      options.scales.push_back({pattern, factor.as<double>()});
+  };
+  return {Field::through("scale", std::map<std::string, double>(), set_scales,
+                         "multiply the time of the kernels whose names match; it may be repeated")
+              .called("REGEX=FACTOR")};
+}
+
+Fields fields_of(const ProfileFigures& figures) {
+  return {
+      {"measured_step_us", figures.measured_step_us, "a step as it was recorded"},
+      {"replayed_step_us", figures.replayed_step_us, "a step as it is replayed, with the scales"},
+      {"unscaled_step_us", figures.unscaled_step_us, "the same without the scales"},
+      {"measured_overlap", figures.measured_overlap,
+       "the share of NCCL's time in which another kernel ran"},
+      {"replayed_overlap", figures.replayed_overlap, "that share in the replay"},
+      {"start_error", figures.start_error,
+       "the median error of a kernel's start, as a share of a step"},
+      {"collective_us", figures.collective_us, "a step's time in collectives"},
+      {"transfer_us", figures.transfer_us, "the part of it in which all ranks had arrived"},
+      {"waiting_us", figures.waiting_us, "the part of it spent waiting for other ranks"}};
+}
+
+Fields fields_of(const ProfileResult& result) {
+  const auto of_scale = [](const ProfileResult::Scaled& scale, std::size_t /*number*/) -> Fields {
+    return {{"pattern", scale.pattern, "the regular expression"},
+            {"factor", scale.factor, "what it multiplies times by"},
+            {"kernels", scale.kernels, "the kernels that match, on all ranks"}};
+  };
+  const auto of_rank = [](const RankProfile& rank, std::size_t /*number*/) {
+    return Fields{{"rank", rank.rank, "its number, if the file gives one"},
+                  {"file", rank.file, "its profile"},
+                  {"dispatch_gap_us", rank.dispatch_gap_us,
+                   "the usual pause between kernels that are queued"}} +
+           fields_of(rank);
+  };
+  return fields_of(static_cast<const ProfileFigures&>(result)) +
+         Fields{{"steps", result.steps, "the steps in the profiles"},
+                {"complete", result.incomplete.empty(), "whether no event seems to be missing"},
+                {"incomplete", result.incomplete, "the signs that events are missing"},
+                notes_field(result.notes),
+                Field::each("scales", result.scales, of_scale, "what each scale matched"),
+                Field::each("ranks", result.ranks, of_rank, "the figures of each rank")};
 }
 
 }  // namespace embsim

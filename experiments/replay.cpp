@@ -3,33 +3,27 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/cache_sizes.h"
+#include "experiments/shared_fields.h"
 #include "sim/replay/simulation.h"
 
 namespace embsim {
 namespace {
 
 void require_options(const ReplayOptions& options, std::int64_t batches) {
-  constexpr int kMostLookahead = 1000;
-  if (options.policies.empty())
-    throw Error("--policy", "names none", "name one, such as fbgemm-lru");
+  require_bounds(options);
+  if (options.policies.empty()) throw Error("policy", "names none", "name one, such as fbgemm-lru");
   for (const std::string& policy : options.policies) find_policy(policy);
   require_cache_sizes(options.load_factors, options.cache_rows);
-  require_prefetch_depth(options.prefetch_depth, "--prefetch-depth");
   if (options.ways != kCacheWays && options.ways != 2 * kCacheWays) {
-    throw Error("--ways", fmt::format("FBGEMM has no sets of {}", options.ways),
+    throw Error("ways", fmt::format("FBGEMM has no sets of {}", options.ways),
                 "give 32, or 64 for AMD's wide wavefronts");
   }
-  if (options.lookahead < 0 || options.lookahead > kMostLookahead) {
-    throw Error("--lookahead", fmt::format("{} is out of range", options.lookahead),
-                "give from 0 to 1,000 batches");
-  }
-  if (options.warmup < 0 || options.warmup >= std::max<std::int64_t>(1, batches)) {
-    throw Error("--warmup",
+  if (options.warmup >= std::max<std::int64_t>(1, batches)) {
+    throw Error("warmup",
                 fmt::format("{} leaves none of the trace's {} to count", options.warmup,
                             pluralize(batches, "batch", "batches")),
                 "give a number of batches, from 0");
@@ -52,23 +46,23 @@ std::vector<CacheChoice> choices_of(const ReplayOptions& options, const Sharding
 }
 
 void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>& warnings) {
-  for (const auto& [option, given] : {std::pair("--ways", options.ways != kCacheWays),
-                                      {"--prefetch-depth", options.prefetch_depth > 0},
-                                      {"--passes", options.multipass.num_passes != 1}}) {
+  for (const auto& [option, given] : {std::pair("ways", options.ways != kCacheWays),
+                                      {"prefetch_depth", options.prefetch_depth > 0},
+                                      {"num_passes", options.multipass.num_passes != 1}}) {
     std::vector<std::string> others = options.policies;
     std::erase_if(others, [](const std::string& policy) {
       return policy == "fbgemm-lru" || policy == "fbgemm-lfu";
     });
     if (given && !others.empty())
-      warnings.push_back(fmt::format("{} does not act on {}", option, joined(others)));
+      warnings.push_back(fmt::format("`{}` does not act on {}", option, joined(others)));
   }
   const ReplayOptions usual;
   if (options.lookahead != usual.lookahead &&
       std::ranges::count(options.policies, "lookahead") == 0)
-    warnings.emplace_back("--lookahead acts only on the policy of that name");
+    warnings.emplace_back("`lookahead` acts only on the policy of that name");
   if (options.multipass.num_passes == 1 &&
       options.multipass.min_splitable_pass_size != usual.multipass.min_splitable_pass_size)
-    warnings.emplace_back("--min-pass-size acts only with --passes");
+    warnings.emplace_back("`min_splitable_pass_size` acts only with `num_passes`");
 }
 
 /// A batch that is not cut makes one call of each cache at most.
@@ -78,9 +72,10 @@ void warn_of_idle_passes(const ReplayOptions& options, ReplayResult& result) {
            cache.uvm_cache_stats->num_calls > (result.batches - result.warmup) * result.caches;
   };
   if (options.multipass.num_passes == 1 || std::ranges::all_of(result.results, was_cut)) return;
-  result.warnings.push_back(fmt::format(
-      "few or no batches were cut into passes, which takes more than --min-pass-size, {} ids",
-      with_commas(options.multipass.min_splitable_pass_size)));
+  result.warnings.push_back(
+      fmt::format("few or no batches were cut into passes, which takes more than "
+                  "`min_splitable_pass_size`, {} ids",
+                  with_commas(options.multipass.min_splitable_pass_size)));
 }
 
 }  // namespace
@@ -117,7 +112,7 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   if (options.warmup == 0 && std::ranges::count(options.policies, "static") > 0) {
     result.warnings.push_back(
         fmt::format("static chooses its rows from the first {}, in which all its lookups miss; "
-                    "--warmup leaves those out",
+                    "`warmup` leaves those out",
                     pluralize(learning, "batch", "batches")));
   }
   result.results = simulate(trace, plan, choices_of(options, plan),
@@ -137,6 +132,44 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
                              .progress = options.progress});
   warn_of_idle_passes(options, result);
   return result;
+}
+
+Fields fields_of(ReplayOptions& options) {
+  std::vector<std::string_view> policies;
+  for (const PolicyKind& kind : policy_kinds()) policies.push_back(kind.name);
+  return Fields{Field("policy", options.policies, "the caches to compare").among(policies)} +
+         cache_size_fields(options.load_factors, options.cache_rows) +
+         Fields{{"explain", options.explain,
+                 "add each table's counts, the causes of misses, and the bytes moved; `report`, "
+                 "`csv` and `optimizer` do so too"},
+                Field("warmup", options.warmup,
+                      "the first batches, which are not counted; static learns from them")
+                    .within(0),
+                Field("lookahead", options.lookahead,
+                      "the later batches that the policy of that name knows")
+                    .within(0, 1000),
+                optimizer_field(options.optimizer),
+                {"per_batch", options.per_batch,
+                 "give a history of single batches, and not of up to 100 runs"}} +
+         in_group("Options for FBGEMM's caches",
+                  Fields{{"ways", options.ways, "the lines in a set: 32, or 64 as on AMD's GPUs"},
+                         Field("prefetch_depth", options.prefetch_depth,
+                               "for LRU: lock the lines of so many earlier batches")
+                             .within(0, CacheDirectory::kMaxLockedBatches - 1),
+                         backend_field(options.backend, "where the caches run")} +
+                      fields_of(options.multipass)) +
+         without(fields_of(options.sharding), {"plan"});
+}
+
+Fields fields_of(const ReplayResult& result) {
+  return {{"backend", result.backend, "where FBGEMM's caches ran"},
+          {"batches", result.batches, "the trace's batches"},
+          {"warmup", result.warmup, "the first of them, which were not counted"},
+          {"cached_rows", result.cached_rows, "the height of all cached tables together"},
+          {"ranks", result.ranks, "the ranks that share the tables"},
+          {"caches", result.caches, "the TBEs that have a cache"},
+          {"results", result.results, "one for each policy and size"},
+          warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

@@ -11,6 +11,7 @@
 #include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/pipeline/postproc_chain.h"
+#include "experiments/shared_fields.h"
 #include "experiments/train/dense_stages.h"
 #include "experiments/train/examples.h"
 #include "experiments/train/model_tables.h"
@@ -25,21 +26,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Communicator& ranks) {
-  constexpr std::int64_t kMostSteps = std::int64_t{1} << 40;
   if (trace.samples() == 0) throw Error("trace", "has no samples", "give one that has some");
-  require_count(options.epochs, 1 << 20, "--epochs");
-  for (const auto& [option, number] : {std::pair("--steps", options.steps.value_or(0)),
-                                       {"--checkpoint-every", options.checkpoint_every},
-                                       {"--workers", options.workers}}) {
-    if (!in_range(number, kMostSteps))
-      throw Error(option, fmt::format("{} is out of range", number), "give 0 or more");
-  }
+  require_bounds(options);
   if (options.checkpoint_every > 0 && options.checkpoint.empty())
-    throw Error("--checkpoint-every", "has no file to write", "add -o CHECKPOINT");
-  require_count(options.shuffle_window, kMostSteps, "--shuffle-window");
-  if (options.workers > 0) require_count(options.workers, 256, "--workers");
-  if (options.batch_size)
-    require_count(*options.batch_size, std::numeric_limits<int>::max(), "--batch-size");
+    throw Error("checkpoint_every", "has no file to write", "name one with `output`");
   return {options.schedule, ranks.ranks(),
           options.batch_size.value_or(std::max<std::int64_t>(1, trace.sample_starts()[1])),
           options.teacher || !trace.schema().has_labels};
@@ -96,8 +86,7 @@ class Trainer {
         batches_(read_examples(trace, options, layout_.options.tables, result_,
                                {ranks.rank(), ranks.ranks()})) {
     if (batches_.steps() == 0)
-      throw Error("--stop-together", "leaves no sample, since there are more ranks",
-                  "leave it out");
+      throw Error("stop_together", "leaves no sample, since there are more ranks", "leave it out");
     review_tables();
     if (!schedule_.has(Role::update))
       throw Error(schedule_.name, "has no stage update, so no table would learn",
@@ -116,12 +105,12 @@ class Trainer {
     result_.first_step = step();
     if (!options_.resume.empty() && step() >= steps)
       result_.notes.push_back(
-          fmt::format("the checkpoint has done {} already; raise --epochs or --steps to go on",
+          fmt::format("the checkpoint has done {} already; raise `epochs` or `steps` to go on",
                       pluralize(step(), "step")));
     const auto in_every_step = [](const Entry& entry) { return entry.when == Entry::When::always; };
     if (options_.start_batch && std::ranges::all_of(schedule_.step, in_every_step))
       result_.notes.emplace_back(
-          "--start-batch has no effect: all steps of the schedule are alike");
+          "`start_batch` has no effect: all steps of the schedule are alike");
     TrainPipeline pipeline(stream_->backend(), pipeline_options());
     do {
       // Each pause drains the pipeline, so that the reader, the tables and the dense model are at
@@ -153,7 +142,7 @@ class Trainer {
     for (std::size_t t = 0; t < layout_.shards.size(); ++t) {
       const TableOptions& table = layout_.options.tables[t];
       if (table.spec.module != Module::dense && std::ranges::count(options_.postprocs, "clamp") > 0)
-        throw Error("--postproc",
+        throw Error("postproc",
                     fmt::format("clamp would move the raw ids of {} onto a few rows",
                                 in_quotes(table.spec.name)),
                     "it is for dense tables");
@@ -180,7 +169,7 @@ class Trainer {
     const auto& training = checkpoint.file().training();
     if (!training)
       throw Error(options_.resume.string(), "has tables, but no dense model or reader",
-                  "give one that `train` wrote");
+                  "give one that `embsim train` wrote");
     RunSettings::Named saved = training->state;
     for (const std::string& note : settings_.compare_with(saved, options_.resume.string(), trace))
       result_.notes.push_back(note);
@@ -206,7 +195,7 @@ class Trainer {
   void save() {
     if (!std::ranges::all_of(dense_.parameters(), [](float value) { return std::isfinite(value); }))
       throw Error(fmt::format("step {}", step()),
-                  "training has diverged, so the last checkpoint is kept", "lower --learning-rate");
+                  "training has diverged, so the last checkpoint is kept", "lower `learning_rate`");
     if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
     CheckpointWriter checkpoint = start_checkpoint();
     tables_.save(*stream_, &checkpoint);
@@ -283,6 +272,98 @@ class Trainer {
 
 TrainResult train(TraceReader& trace, const TrainOptions& options, Communicator& ranks) {
   return Trainer(trace, options, ranks).run();
+}
+
+Fields fields_of(TrainOptions::Tables& tables) {
+  return {
+      {"module", tables.module, "the kind of every table; by default as in the trace"},
+      Field("dim", tables.dim, "the tables' width; by default as in the trace").within(1, kMaxDim),
+      Field("load_factor", tables.load_factor,
+            "cache that share of each table's rows; by default there is no cache")
+          .positive(),
+      Field("slots", tables.slots, "for mch and hash: the rows; by default the table's")
+          .within(1, std::numeric_limits<int>::max()),
+      {"store", tables.store,
+       "for kv: where the rows are; by default resident, or dram below a cache"}};
+}
+
+Fields fields_of(TrainOptions& options) {
+  constexpr long double kMostSteps = 0x1p40L;
+  const auto keep_order = [&](bool keeps) { options.shuffle = !keeps; };
+  const auto set_end = [&](bool stops) {
+    options.uneven_end = stops ? UnevenEnd::stop_together : UnevenEnd::go_on;
+  };
+  return Fields{Field("epochs", options.epochs, "the passes over the trace").within(1, 1 << 20),
+                Field("steps", options.steps, "stop once so many steps are done in all")
+                    .within(0, kMostSteps),
+                Field("output", options.checkpoint,
+                      "save everything there after each epoch, and at the end")
+                    .output()
+                    .called("CHECKPOINT"),
+                Field("checkpoint_every", options.checkpoint_every,
+                      "also save every so many steps; 0 is never")
+                    .within(0, kMostSteps),
+                Field("resume", options.resume, "go on from this checkpoint").called("CHECKPOINT"),
+                backend_field(options.backend, "where the tables are trained")} +
+         in_group(
+             "Options for the model",
+             fields_of(options.tables) +
+                 Fields{Field("folder", options.folder, "where RocksDB works").called("DIR"),
+                        {"model", options.model, "TOML with each table's own module and options"},
+                        {"bottom", options.bottom, "the widths of the bottom MLP's hidden layers"},
+                        {"top", options.top, "the widths of the top MLP's hidden layers"},
+                        {"optimizer", options.optimizer,
+                         "the tables' optimizer; by default the plan's, or exact_adagrad"},
+                        {"learning_rate", options.learning_rate,
+                         "the size of a step, for all parameters"},
+                        {"teacher", options.teacher,
+                         "take labels from a seeded model, even if the trace has some"}}) +
+         in_group(
+             "Options for reading",
+             {Field("batch_size", options.batch_size,
+                    "the samples of all ranks in a step; by default as in the trace")
+                  .within(1, std::numeric_limits<int>::max()),
+              Field::through("no_shuffle", !options.shuffle, keep_order, "keep the trace's order"),
+              Field("shuffle_window", options.shuffle_window,
+                    "the samples that are shuffled in memory")
+                  .within(1, kMostSteps),
+              Field::through("stop_together", options.uneven_end == UnevenEnd::stop_together,
+                             set_end, "end an epoch when the first rank has no sample left"),
+              Field("workers", options.workers, "the threads that read ahead").within(0, 256)}) +
+         in_group("Options for the pipeline",
+                  {Field("schedule", options.schedule, "a built-in schedule, or a TOML file")
+                       .may_be_path()
+                       .called("NAME"),
+                   postprocs_field(options.postprocs),
+                   Field("pipeline_postproc", options.pipeline_postproc,
+                         "whether the postprocs run ahead; by default as in the schedule")
+                       .called("on|off"),
+                   {"start_batch", options.start_batch,
+                    "the step from which semi-sync is stale; by default 900"}}) +
+         without(fields_of(options.sharding), {"ranks"});
+}
+
+Fields fields_of(const TrainResult& result) {
+  const auto of_table = [](TrainResult::Table table, std::size_t /*number*/) {
+    return only(fields_of(table.spec), {"name", "module", "rows", "dim", "placement"}) +
+           Fields{{"sharding", table.sharding, "how it is split"},
+                  {"ranks", table.ranks, "the rank of each shard"}};
+  };
+  return {
+      {"schedule", result.schedule, "the pipeline's schedule"},
+      {"ranks", result.ranks, "the ranks that trained"},
+      {"batch_size", result.batch_size, "the samples of all ranks in a step"},
+      {"labels", std::string(result.teacher ? "teacher" : "trace"), "where the labels came from"},
+      {"first_step", result.first_step, "the steps that were done before a resume"},
+      {"samples", result.samples, "the samples of this run"},
+      {"seconds", result.seconds, "its time, without the start and the checkpoints"},
+      {"samples_per_second", result.samples_per_second(), "the rate in that time"},
+      {"weights_digest", result.weights_digest, "a checksum of all weights at the end"},
+      {"dense_parameters", result.dense_parameters, "the size of the dense model"},
+      {"collective_bytes", result.collective_bytes, "the bytes between ranks in a mean step"},
+      Field::each("tables", result.tables, of_table, "the tables as they were trained"),
+      notes_field(result.notes),
+      {"loss", result.loss, "the mean loss of each step of this run"}};
 }
 
 }  // namespace embsim

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/fields.h"
 #include "core/base/ratio.h"
 #include "core/base/threads.h"
 #include "core/ops/preconditions.h"
@@ -108,13 +109,13 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
                   "the id is upstream's mark of an empty slot, so it never gets one");
   warn_of_lookups(
       &Scheme::uncounted,
-      "the history was full, so the id went uncounted, as in TorchRec; --history-size makes room");
+      "the history was full, so the id went uncounted, as in TorchRec; `history_size` makes room");
   std::vector<std::string> lopsided;
   std::int64_t most_live = 0;
   for (std::size_t t = 0; t < schemes.size(); ++t) {
     const SchemeConfig& own = schemes[t]->config();
     if (own.module != Module::dense && own.collision.buckets < own.shards) {
-      warn(fmt::format("ranks own whole buckets, so only {} of {} get ids; raise --buckets",
+      warn(fmt::format("ranks own whole buckets, so only {} of {} get ids; raise `buckets`",
                        own.collision.buckets, own.shards));
     } else if (schemes[t]->is_lopsided() && own.input_hash_size() > 0) {
       lopsided.push_back(in_quotes(run.tables[t].name));
@@ -124,7 +125,7 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
   if (!lopsided.empty()) {
     warn(fmt::format(
         "all ids go to rank 0 in {}, as in TorchRec, since ranks take equal runs of the "
-        "id space; give the ids' real bound as --input-hash-size, or 0",
+        "id space; give the ids' real bound as `input_hash_size`, or 0",
         some_of(lopsided)));
   }
   if (most_live > run.slots) {
@@ -141,13 +142,13 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
   const TraceSchema& schema = trace.schema();
   const int threads = thread_count(options.threads);
   if (options.by_timestamps && !schema.has_timestamps)
-    throw Error("--clock", "the trace has no timestamps",
-                "import them with --timestamp, or go by batches");
+    throw Error("clock", "the trace has no timestamps",
+                "import them with `timestamp`, or go by batches");
   const ShardingPlan plan = zch_sharding(schema.tables, options.sharding);
   ZchResult result{trace.batches(), plan.ranks};
   if (options.by_timestamps && options.kv.ttl == 0 && options.hash.eviction == HashEviction::none &&
       options.kv.rule != EvictionRule::oldest)
-    result.warnings.emplace_back("--clock changes nothing, since no rule goes by age");
+    result.warnings.emplace_back("`clock` changes nothing, since no rule goes by age");
   std::vector<Schemes> schemes;
   for (const RunConfig& config : zch_configs(plan, options, trace)) {
     ZchRun& run = result.results.emplace_back(
@@ -183,6 +184,47 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
   for (std::size_t r = 0; r < schemes.size(); ++r)
     warn_of(result.results[r], schemes[r], result.warnings);
   return result;
+}
+
+Fields fields_of(const ZchCounts& counts) {
+  return {{"lookups", counts.lookups, "lookups of ids that are not pruned"},
+          {"collisions", counts.collisions, "those served by a row that the id does not own"},
+          {"evictions", counts.evictions, "the times that an id lost its row"},
+          {"came_back", counts.came_back, "evictions after which that id was looked up again"},
+          {"live_ids", counts.live_ids, "the ids that own a row at the end"},
+          {"bytes", counts.bytes, "the memory of rows, optimizer state and the map at the end"}};
+}
+
+Fields fields_of(const ZchResult& result) {
+  static constexpr std::string_view kSkew =
+      "the busiest rank's lookups, over the mean of all ranks";
+  const auto of_table = [](const ZchTable& table, std::size_t /*number*/) {
+    return Fields{{"name", table.name, "the table's name"}} + fields_of(table);
+  };
+  const auto of_rank = [](const ZchCounts& rank, std::size_t number) {
+    return Fields{{"rank", number, "its number"}} + fields_of(rank);
+  };
+  const auto of_period = [](const ZchPeriod& period, std::size_t /*number*/) {
+    return Fields{{"first_batch", period.first_batch, "where the run starts"},
+                  {"batches", period.batches, "its length"},
+                  {"shard_skew", period.shard_skew, kSkew}} +
+           fields_of(period);
+  };
+  const auto of_run = [=](const ZchRun& run, std::size_t /*number*/) {
+    return Fields{{"module", run.module, "the scheme"},
+                  {"slots", run.slots, "each table's rows over all ranks"},
+                  {"budget", run.budget, "the bytes that gave those slots, if any did"}} +
+           fields_of(run) +
+           Fields{{"shard_skew", run.shard_skew, kSkew},
+                  {"worst_rank", run.worst_rank, "the busiest rank"},
+                  Field::each("tables", run.tables, of_table, "the counts of each table"),
+                  Field::each("ranks", run.ranks, of_rank, "the counts of each rank"),
+                  Field::each("history", run.history, of_period, "the counts of runs of batches")};
+  };
+  return {{"batches", result.batches, "the trace's batches"},
+          {"ranks", result.ranks, "the ranks that share the tables"},
+          Field::each("results", result.results, of_run, "one for each size and scheme"),
+          warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

@@ -21,6 +21,13 @@ set_target_properties(embsim_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS embsim_python DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
 
+# The types of the keywords follow from the field lists, which only the module knows.
+add_custom_command(TARGET embsim_python POST_BUILD
+  COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/generate.py
+          $<TARGET_FILE:embsim_python> keywords ${package}/_keywords.py)
+set_property(TARGET embsim_python APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/generate.py)
+install(FILES ${package}/_keywords.py DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
+
 # nanobind's own code is not ours to warn about, or to lint.
 get_directory_property(targets BUILDSYSTEM_TARGETS)
 list(REMOVE_ITEM targets embsim_python)
@@ -31,7 +38,7 @@ endforeach()
 
 # With links to the sources beside the module, the package can be imported from the build folder.
 file(MAKE_DIRECTORY ${package}/ops)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/embsim embsim/*.py)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/embsim embsim/*.py embsim/*.pyi)
 foreach(name ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/embsim/${name} ${package}/${name} SYMBOLIC)
 endforeach()

@@ -1,4 +1,5 @@
 embsim_layer(runtime
+  settings.cpp
   dlrm/dlrm.cpp dlrm/multiply.cpp
   pipeline/executor.cpp pipeline/gpu_streams.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
@@ -14,7 +15,8 @@ embsim_layer(runtime
   tables/kv/cached_rows.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp tables/kv/key_value.cpp
   tables/kv/keyed_bags.cpp tables/kv/resident_rows.cpp tables/kv/row_pool.cpp
   tables/kv/saved_rows.cpp
-  tables/quantized/frozen_map.cpp tables/quantized/inference.cpp tables/quantized/sharded_lookup.cpp
+  tables/quantized/frozen_map.cpp tables/quantized/inference.cpp
+  tables/quantized/sharded_lookup.cpp
   tables/tbe/embedding.cpp tables/tbe/embedding_checkpoint.cpp tables/tbe/embedding_options.cpp
   tables/tbe/embedding_state.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
@@ -26,8 +28,8 @@ embsim_embed(embsim_runtime schedules ${schedules})
 
 target_link_libraries(embsim_runtime
   PUBLIC embsim_traces
-  PRIVATE absl::flat_hash_map Boost::headers $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>
-          Threads::Threads tomlplusplus::tomlplusplus ZLIB::ZLIB
+  PRIVATE absl::flat_hash_map Boost::headers
+          Threads::Threads ZLIB::ZLIB
           $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_precompile(embsim_runtime)
 

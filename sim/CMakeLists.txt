@@ -15,7 +15,7 @@ embsim_layer(sim
 target_link_libraries(embsim_sim
   PUBLIC embsim_runtime absl::flat_hash_set
   PRIVATE absl::flat_hash_map absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy
-          simdjson::simdjson tomlplusplus::tomlplusplus ${EMBSIM_OPENMP})
+          simdjson::simdjson ${EMBSIM_OPENMP})
 embsim_embed(embsim_sim hardware
   costs/hardware/v100.toml costs/hardware/a100.toml costs/hardware/h100.toml)
 target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})

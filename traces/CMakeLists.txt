@@ -1,11 +1,11 @@
 embsim_layer(traces
   byte_source.cpp export.cpp format.cpp generate.cpp hdf5_file.cpp hdf5_matrix.cpp id_streams.cpp
-  json_fields.cpp npy.cpp reader.cpp schema_json.cpp stats.cpp toml_file.cpp writer.cpp xxh3.cpp
+  npy.cpp reader.cpp schema_json.cpp stats.cpp writer.cpp xxh3.cpp
   import/array_file.cpp import/array_set.cpp import/cells.cpp import/converter.cpp
   import/dialect.cpp import/id_spelling.cpp import/import.cpp import/import_plan.cpp
-  import/inferred_schema.cpp import/layout.cpp import/records.cpp import/row_splitter.cpp
-  import/source.cpp import/tables_file.cpp import/text_blocks.cpp import/timestamps.cpp
-  import/trial_split.cpp
+  import/inferred_schema.cpp import/layout.cpp import/options.cpp import/records.cpp
+  import/row_splitter.cpp import/source.cpp import/tables_file.cpp import/text_blocks.cpp
+  import/timestamps.cpp import/trial_split.cpp
   import/formats/arrays.cpp import/formats/delimited.cpp import/formats/id_lists.cpp
   import/formats/json_lines.cpp import/formats/libcachesim.cpp
   reading/order.cpp reading/reading.cpp reading/sample_store.cpp
@@ -13,8 +13,6 @@ embsim_layer(traces
 target_link_libraries(embsim_traces
   PUBLIC embsim_core
   PRIVATE absl::flat_hash_map absl::strings absl::time HDF5::HDF5 hwy::hwy hwy::hwy_contrib ICU::uc
-          LibArchive::LibArchive ZLIB::ZLIB ${EMBSIM_zstd_LIBRARY}
-          $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> Threads::Threads
-          tomlplusplus::tomlplusplus ${EMBSIM_xxhash_LIBRARY} ${EMBSIM_OPENMP})
+          LibArchive::LibArchive ZLIB::ZLIB ${EMBSIM_zstd_LIBRARY} Threads::Threads ${EMBSIM_xxhash_LIBRARY} ${EMBSIM_OPENMP})
 target_include_directories(embsim_traces SYSTEM PRIVATE ${EMBSIM_xxhash_HEADERS} ${EMBSIM_zstd_HEADERS})
 embsim_precompile(embsim_traces)

@@ -117,7 +117,7 @@ Decoded::Step to_utf8(const std::string& encoding, const std::string& name) {
   const std::shared_ptr<UConverter> utf8(ucnv_open("UTF-8", &opened), ucnv_close);
   ucnv_setToUCallBack(own.get(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr, &opened);
   if (U_FAILURE(opened) != 0)
-    throw Error("--encoding", in_quotes(encoding) + " is not one",
+    throw Error("encoding", in_quotes(encoding) + " is not one",
                 "name one such as windows-1252 or utf-16le");
   const auto pivot = std::make_shared<std::array<UChar, 1024>>();
   return [=, first = pivot->data(), last = pivot->data()](std::span<char>& from,
@@ -130,7 +130,7 @@ Decoded::Step to_utf8(const std::string& encoding, const std::string& name) {
                    /*flush=*/from.empty() ? 1 : 0, &status);
     if (U_FAILURE(status) != 0 && status != U_BUFFER_OVERFLOW_ERROR)
       throw Error(name, fmt::format("its {} is truncated or damaged", encoding),
-                  "name its --encoding, or save it as UTF-8");
+                  "name its `encoding`, or save it as UTF-8");
     from = from.subspan(in - from.data());
     to = to.subspan(out - to.data());
   };

@@ -2,6 +2,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/base/fields.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/id_numbering.h"
@@ -77,7 +78,7 @@ std::vector<std::int64_t> first_ids(const TraceSchema& schema) {
   for (const TableSpec& table : schema.tables) {
     if (table.rows > std::numeric_limits<std::int64_t>::max() - firsts.back()) {
       throw Error("table " + in_quotes(table.name), "brings the rows of all tables past 2^63",
-                  "import with --ids dense");
+                  "import with `ids=dense`");
     }
     firsts.push_back(firsts.back() + table.rows);
   }
@@ -185,11 +186,12 @@ ExportResult to_arrays(TraceReader& trace, const ExportOptions& options, fs::pat
   return result;
 }
 
+constexpr auto kFormats = std::to_array<std::string_view>({"oracleGeneral", "npy"});
+
 }  // namespace
 
 ExportResult export_trace(TraceReader& trace, const ExportOptions& options,
                           const fs::path& output) {
-  constexpr auto kFormats = std::to_array<std::string_view>({"oracleGeneral", "npy"});
   std::string format = options.format;
   for (const std::string_view name : kFormats) {
     if (format.empty() &&
@@ -198,14 +200,23 @@ ExportResult export_trace(TraceReader& trace, const ExportOptions& options,
   }
   if (format.empty()) {
     throw Error(output.string(), "its name does not tell the format",
-                "pass --format oracleGeneral or --format npy");
+                "pass `format=oracleGeneral` or `format=npy`");
   }
   if (output.extension() == ".gz" || output.extension() == ".zst") {
     throw Error(output.string(), "would not be compressed, as its name says",
                 "compress it afterwards");
   }
-  return choose(format, kFormats, "--format") == 0 ? to_oracle_general(trace, options, output)
-                                                   : to_arrays(trace, options, output);
+  return choose(format, kFormats, "format") == 0 ? to_oracle_general(trace, options, output)
+                                                 : to_arrays(trace, options, output);
+}
+
+Fields fields_of(ExportOptions& options) {
+  return {Field("format", options.format, "the format; by default the one in the file's name")
+              .among(kFormats)};
+}
+
+Fields fields_of(const ExportResult& result) {
+  return {{"files", result.files, "the files that were written"}};
 }
 
 }  // namespace embsim

@@ -29,7 +29,7 @@ void require_table(const TableSpec& table, bool may_infer_rows) {
     throw Error(place,
                 table.ids == IdMode::modulo ? "folds its ids by modulo, but has no height"
                                             : "checks its ids, but has no height",
-                "give it one with --rows");
+                "give it one with `rows`");
   }
   if (table.buckets < 0 || table.buckets > Buckets::kMost) {
     throw Error(place, fmt::format("cannot have {} buckets", table.buckets),

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "embsim/trace_generate.h"
@@ -47,6 +48,8 @@ const ReusePreset* reuse_preset(const GenerateOptions& options) {
   return found == kMeta.end() ? nullptr : found;
 }
 
+constexpr std::array kPresets{std::string_view("mlperf-dlrm-v2"), kMeta[0].name, kMeta[1].name};
+
 void require_between(const char* option, std::int64_t value, std::int64_t low, std::int64_t high) {
   if (value >= low && value <= high) return;
   throw Error(option, fmt::format("{} is out of range", value),
@@ -54,30 +57,27 @@ void require_between(const char* option, std::int64_t value, std::int64_t low, s
 }
 
 std::vector<TableShape> table_shapes(const GenerateOptions& options) {
-  if (options.rows) require_between("--rows", *options.rows, 1, trace_format::kMaxRows);
+  require_bounds(options);
   if (options.preset.empty()) {
     const int tables = options.tables.value_or(8);
     const TableShape shape{options.rows.value_or(1'000'000), options.pooling.value_or(20)};
-    require_between("--tables", tables, 1, trace_format::kMaxFeatures);
-    require_between("--pooling", shape.pooling, 0, trace_format::kMaxPerBatch);
     return {static_cast<std::size_t>(tables), shape};
   }
 
-  choose(options.preset,
-         std::array{std::string_view("mlperf-dlrm-v2"), kMeta[0].name, kMeta[1].name}, "--preset");
+  choose(options.preset, kPresets, "preset");
   if (const ReusePreset* preset = reuse_preset(options)) {
     if (options.tables.value_or(1) != 1 || options.zipf != 0 || options.drift != 0 ||
         options.new_ids != 0 || options.vbe_ranks != 0) {
-      throw Error("--preset", "makes one table, and sets how its ids are reused",
-                  "leave out --tables, --zipf, --drift, --new-ids and --vbe-ranks");
+      throw Error("preset", "makes one table, and sets how its ids are reused",
+                  "leave out `tables`, `zipf`, `drift`, `new_ids` and `vbe_ranks`");
     }
     const TableShape shape{options.rows.value_or(0), options.pooling.value_or(preset->pooling)};
-    require_between("--pooling", shape.pooling, 1, trace_format::kMaxPerBatch);
+    require_between("pooling", shape.pooling, 1, trace_format::kMaxPerBatch);
     return {shape};
   }
   if (options.tables || options.pooling) {
-    throw Error("--preset", "sets the tables and their bag lengths",
-                "leave out --tables and --pooling; --rows caps the heights");
+    throw Error("preset", "sets the tables and their bag lengths",
+                "leave out `tables` and `pooling`; `rows` caps the heights");
   }
   std::vector<TableShape> shapes(kMlperfDlrmV2.begin(), kMlperfDlrmV2.end());
   for (TableShape& shape : shapes)
@@ -88,21 +88,10 @@ std::vector<TableShape> table_shapes(const GenerateOptions& options) {
 void require_options(const GenerateOptions& options, const std::vector<TableShape>& shapes) {
   std::int64_t per_sample = 0;
   for (const TableShape& shape : shapes) per_sample += std::max<std::int64_t>(1, shape.pooling);
-  require_between("--batch-size", options.batch_size, 1,
+  require_between("batch_size", options.batch_size, 1,
                   trace_format::kMaxPerBatch / std::max<std::int64_t>(1, per_sample));
-  require_between("--batches", options.batches, 1, trace_format::kMaxPerBatch);
-  require_between("--vbe-ranks", options.vbe_ranks, 0,
+  require_between("vbe_ranks", options.vbe_ranks, 0,
                   std::min<std::int64_t>(options.batch_size, trace_format::kMaxRanks));
-  if (!(options.zipf >= 0 && options.zipf <= 100)) {
-    throw Error("--zipf", fmt::format("{} is out of range", options.zipf),
-                "give an exponent from 0, which is uniform, to 100; 1.05 is typical");
-  }
-  for (const auto& [option, share] :
-       {std::pair("--drift", options.drift), {"--new-ids", options.new_ids}}) {
-    if (share >= 0 && share <= 1) continue;
-    throw Error(option, fmt::format("{} is outside [0, 1]", share),
-                "give the share that changes in each batch, such as 0.01");
-  }
 }
 
 /// Gives the table its height, if it has none.
@@ -114,7 +103,7 @@ FittedIds fit_ids(const ReusePreset& preset, std::int64_t lookups, std::uint64_t
     table.rows = ids.distinct_ids();
     table.rows_inferred = true;
   }
-  require_between("--rows", table.rows, ids.distinct_ids(), trace_format::kMaxRows);
+  require_between("rows", table.rows, ids.distinct_ids(), trace_format::kMaxRows);
   if (lookups < kLongEnough) {
     result.warnings.push_back(fmt::format(
         "{} may be too few for the most popular ids of {}: a bin's share is off by up to {:.3f}; "
@@ -188,6 +177,38 @@ GenerateResult generate_trace(const GenerateOptions& options, const std::filesys
   }
   writer.finish();
   return result;
+}
+
+Fields fields_of(GenerateOptions& options) {
+  const auto set_dtype = [&](const Value& given) {
+    options.dtype = parse_float_dtype(given.text(), given.place());
+  };
+  return {
+      Field("preset", options.preset,
+            "MLPerf's tables, or one table whose ids are reused as in Meta's data")
+          .among(kPresets),
+      Field("tables", options.tables, "how many tables; by default 8")
+          .within(1, trace_format::kMaxFeatures),
+      Field("rows", options.rows, "their height, by default 1000000; for MLPerf, a cap on it")
+          .within(1, trace_format::kMaxRows),
+      Field("pooling", options.pooling, "the ids in each bag; by default 20")
+          .within(0, trace_format::kMaxPerBatch),
+      {"dim", options.dim, "the tables' width"},
+      Field::through("dtype", options.dtype, set_dtype, "the type of their rows")
+          .among(std::span(kNames<DType>).first(3)),
+      {"batch_size", options.batch_size, "the samples in a batch"},
+      Field("batches", options.batches, "how many batches").within(1, trace_format::kMaxPerBatch),
+      Field("zipf", options.zipf,
+            "the exponent of the ids' popularity: 0 is uniform, and 1.05 is typical")
+          .within(0, 100),
+      Field("drift", options.drift,
+            "the share of the ids that change their popularity in each batch")
+          .within(0, 1),
+      Field("new_ids", options.new_ids,
+            "the share of the ids that give way to unseen ones in each batch")
+          .within(0, 1),
+      {"vbe_ranks", options.vbe_ranks, "vary each feature's batch size on each of so many ranks"},
+      {"weighted", options.weighted, "add per-sample weights"}};
 }
 
 }  // namespace embsim

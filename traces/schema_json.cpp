@@ -1,44 +1,30 @@
+#include "core/base/fields.h"
 #include "traces/format.h"
-#include "traces/json_fields.h"
 
-namespace embsim::trace_format {
-namespace {
+namespace embsim {
 
-constexpr const char* kHint = "see docs/traces.md for the format";
-
-}  // namespace
-
-std::string schema_to_json(const TraceSchema& schema) {
-  JsonFields::Json json;
-  for (const TableSpec& table : schema.tables) json["tables"].push_back(json_of(table));
-  for (const FeatureSpec& feature : schema.features) {
-    json["features"].push_back({{"name", feature.name}, {"table", feature.table}});
-  }
-  json["vbe_ranks"] = schema.vbe_ranks;
-  json["has_weights"] = schema.has_weights;
-  json["has_timestamps"] = schema.has_timestamps;
-  json["has_labels"] = schema.has_labels;
-  json["dense_features"] = schema.dense_features;
-  return json.dump();
+Fields fields_of(FeatureSpec& feature) {
+  return {
+      Field("name", feature.name, "the feature's key").required(),
+      Field("table", feature.table, "the number of the table that it reads").within(0).required()};
 }
 
-TraceSchema schema_from_json(const std::string& text) {
-  const JsonFields fields = JsonFields::parse(text, "schema", kHint);
-  fields.allow_keys({"tables", "features", "vbe_ranks", "has_weights", "has_timestamps",
-                     "has_labels", "dense_features"});
-  TraceSchema schema;
-  for (const JsonFields& table : fields.objects("tables"))
-    schema.tables.push_back(table_from(table));
-  for (const JsonFields& feature : fields.objects("features")) {
-    feature.allow_keys({"name", "table"});
-    schema.features.push_back({feature.text("name"), feature.integer<int>("table")});
-  }
-  fields.optional("vbe_ranks", schema.vbe_ranks);
-  fields.optional("has_weights", schema.has_weights);
-  fields.optional("has_timestamps", schema.has_timestamps);
-  fields.optional("has_labels", schema.has_labels);
-  fields.optional("dense_features", schema.dense_features);
-  return schema;
+Fields fields_of(TraceSchema& schema) {
+  return {Field("tables", schema.tables, "the tables").required(),
+          Field("features", schema.features, "the features, in the order of a batch").required(),
+          Field("vbe_ranks", schema.vbe_ranks, "the ranks of a variable batch, or 0").within(0),
+          {"has_weights", schema.has_weights, "whether each id has a weight"},
+          {"has_timestamps", schema.has_timestamps, "whether each sample has a time"},
+          {"has_labels", schema.has_labels, "whether each sample has a label"},
+          Field("dense_features", schema.dense_features, "how many each sample has").within(0)};
 }
 
-}  // namespace embsim::trace_format
+std::string trace_format::schema_to_json(const TraceSchema& schema) {
+  return Value::of(schema).spelling();
+}
+
+TraceSchema trace_format::schema_from_json(const std::string& text) {
+  return Value::parse_json(text, {"schema", "see docs/traces.md for the format"}).as<TraceSchema>();
+}
+
+}  // namespace embsim

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/base/fields.h"
 #include "core/id_numbering.h"
 #include "core/portable/element_math.h"
 #include "embsim/trace_stats.h"
@@ -167,6 +168,54 @@ TraceStats trace_stats(TraceReader& trace, const StatsOptions& options) {
   TraceStats stats{.samples = trace.samples(), .batches = trace.batches()};
   for (Counter& counter : counters) stats.tables.push_back(counter.finish(trace.batches()));
   return stats;
+}
+
+Fields fields_of(const TraceStats& stats) {
+  const auto of_bin = [](const ReuseBin& bin, std::size_t /*number*/) -> Fields {
+    return {{"fewest_uses", bin.fewest_uses, "the bin holds the ids that are used this often"},
+            {"most_uses", bin.most_uses, "and at most this often; the last bin has no end"},
+            {"ids", bin.ids, "those ids"},
+            {"lookups", bin.lookups, "their lookups"}};
+  };
+  const auto of_run = [](const WorkingSet& run, std::size_t /*number*/) -> Fields {
+    return {{"batches", run.batches, "the batches up to the run's end"},
+            {"distinct_ids", run.distinct_ids, "the distinct ids within the run"},
+            {"ids_so_far", run.ids_so_far, "the distinct ids since the start"}};
+  };
+  const auto of_locality = [=](const Locality& locality) -> Fields {
+    return {{"empty_bags", locality.empty_bags, "the bags without an id"},
+            {"longest_bag", locality.longest_bag, "the most ids in a bag"},
+            {"top_1_percent_share", locality.top_1_percent_share,
+             "the share of lookups of the most popular hundredth of the ids"},
+            {"top_10_percent_share", locality.top_10_percent_share,
+             "the same for the most popular tenth"},
+            {"zipf_exponent", locality.zipf_exponent,
+             "the exponent of the Zipf law that fits the popular ids"},
+            {"mean_distinct_per_batch", locality.mean_distinct_per_batch,
+             "the distinct ids in a mean batch"},
+            {"most_distinct_per_batch", locality.most_distinct_per_batch,
+             "the most distinct ids in a batch"},
+            Field::each("reuse", locality.reuse, of_bin, "how often ids are used"),
+            Field::each("working_set", locality.working_set, of_run, "up to 100 runs of batches")};
+  };
+  const auto of_table = [=](TableStats entry, std::size_t /*number*/) {
+    const int buckets = entry.table.buckets;
+    Fields locality = of_locality(entry.locality.value_or(Locality()));
+    for (Field& field : locality) field.is_written = entry.locality.has_value();
+    return without(fields_of(entry.table), {"buckets"}) +
+           Fields{{"buckets", buckets > 0 ? std::optional(buckets) : std::nullopt,
+                   "TorchRec's total_num_buckets, if that is known"},
+                  {"out_of_range", entry.out_of_range,
+                   "the lookups that a checked table sends to row 0"},
+                  {"bags", entry.bags, "its bags"},
+                  {"lookups", entry.lookups, "its lookups, without pruned ids"},
+                  {"distinct_ids", entry.distinct_ids, "its distinct raw ids"}} +
+           locality;
+  };
+  return {{"samples", stats.samples, "the trace's samples"},
+          {"batches", stats.batches, "its batches"},
+          Field::each("tables", stats.tables, of_table,
+                      "each table; the keys from empty_bags on are for trace stats alone")};
 }
 
 }  // namespace embsim

@@ -126,7 +126,7 @@ class TraceWriter::File {
       if (known.size() + newcomers[t].size() <= table.rows) continue;
       throw Error("table " + in_quotes(table.name),
                   fmt::format("has more distinct ids than its {}", pluralize(table.rows, "row")),
-                  "raise --rows, or pass --ids modulo to fold the ids into the table");
+                  "raise `rows`, or pass `ids=modulo` to fold the ids into the table");
     }
   }
 

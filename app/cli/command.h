@@ -4,42 +4,44 @@
 #include <string>
 #include <vector>
 
-#include "app/cli/arguments.h"
+#include "core/base/fields.h"
 #include "embsim/trace.h"
 
 namespace embsim::cli {
 
 enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2 };
 
-/// A command with its options read, which gives its JSON for a trace.
-using Job = std::function<std::string(TraceReader&)>;
+class Call;
 
+/// A command whose options have been read. It gives its result for a trace.
+using Job = std::function<Value(TraceReader&)>;
+
+/// What the command line, Python and a sweep know of a job.
 struct Command {
+  /// Its own options, those of an import if it `imports`, and those of every command.
+  Fields all_options() const;
+
   std::string name;
   std::string summary;
   std::string usage;  ///< What follows the name.
-  std::vector<OptionGroup> options;
-  ExitStatus (*run)(const Arguments&);
+  Fields options{};
+  Fields result{};
+  ExitStatus (*run)(Call&) = nullptr;
+  std::string title{};     ///< Of its report, before the names of its files.
+  std::string activity{};  ///< What its progress is called. If this is empty, none is shown.
+  bool imports = false;    ///< It takes other files than traces, and imports them first.
   bool uses_ranks = false;
-  Job (*job)(const Arguments&) = nullptr;  ///< If a sweep can run it.
+  std::string csv_header{};           ///< By which it knows a table that it wrote earlier.
+  Job (*job)(const Call&) = nullptr;  ///< For a sweep.
 };
 
-Command demo_command();
-Command trace_import_command();
-Command trace_generate_command();
-Command trace_export_command();
-Command trace_stats_command();
-Command check_command();
-Command replay_command();
-Command curve_command();
-Command plan_command();
-Command zch_command();
-Command infer_command();
-Command pipeline_command();
-Command profile_command();
-Command train_command();
+const std::vector<Command>& all_commands();
+
+// The parts of that list.
+std::vector<Command> trace_commands();
+std::vector<Command> simulator_commands();
+std::vector<Command> kernel_commands();
 Command sweep_command();
-Command bench_command();
-Command bench_compare_command();
+std::vector<Command> bench_commands();
 
 }  // namespace embsim::cli

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "app/cli/command_line.h"
 #include "core/base/interruption.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
@@ -26,8 +27,10 @@ class Terminal final : public Console {
   void tell(std::string_view kind, const std::string& message) override {
     if (!is_rank_zero() && kind != "error" && kind != "hint") return;
     clear_progress();
-    std::fputs(fmt::format("{}: {}\n", kind, printable(message)).c_str(), stderr);
+    std::fputs(fmt::format("{}: {}\n", kind, printable(spell(message))).c_str(), stderr);
   }
+
+  std::string spell(const std::string& text) const override { return with_flags(text); }
 
   bool shows_progress() const override { return isatty(STDERR_FILENO) != 0; }
 
@@ -54,10 +57,12 @@ thread_local int own_rank = 0;
 Redirection::Redirection(Console& to) : outer_(std::exchange(redirected, &to)) {}
 Redirection::~Redirection() { redirected = outer_; }
 
-Console& console() {
-  static Terminal terminal;
-  return redirected != nullptr ? *redirected : terminal;
+Console& terminal() {
+  static Terminal only;
+  return only;
 }
+
+Console& console() { return redirected != nullptr ? *redirected : terminal(); }
 
 void speak_as_rank(int rank) { own_rank = rank; }
 

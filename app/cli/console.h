@@ -24,6 +24,8 @@ class Console {
   /// A message, whose kind is a word such as "warning".
   virtual void tell(std::string_view kind, const std::string& message) = 0;
 
+  /// Spells the options that a message names in backticks, as this console's users give them.
+  virtual std::string spell(const std::string& text) const { return text; }
   virtual bool shows_progress() const = 0;
   /// Replaces the line before.
   virtual void show_progress(const std::string& text) = 0;
@@ -41,6 +43,7 @@ class Redirection {
 };
 
 Console& console();
+Console& terminal();
 
 /// In a command that spans ranks, only the first writes reports, or anything but errors to the
 /// terminal.

@@ -8,10 +8,8 @@
 #include <new>
 #include <thread>
 
-#include "app/cli/command.h"
-#include "app/cli/output.h"
+#include "app/cli/command_line.h"
 #include "embsim/mpi.h"
-#include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/ranks/launch.h"
 
 namespace embsim::cli {
@@ -29,24 +27,24 @@ std::string overview(const std::vector<Command>& commands) {
          "version.\n";
 }
 
-ExitStatus run_command(Command command, const std::vector<std::string>& words,
+ExitStatus run_command(const Command& command, const std::vector<std::string>& words,
                        const OpenForeign& open_foreign) {
-  command.options.push_back(common_options());
-  const std::string name = "embsim " + command.name;
-  Arguments arguments(name, command.options, words);
-  arguments.open_foreign = open_foreign;
-  if (arguments.has("help")) {
-    print(fmt::format("{}.\n\nUsage: {} {} [OPTIONS]\n{}", command.summary, name, command.usage,
-                      help_for(command.options)));
+  const CommandLine line = parse_command_line(command, words);
+  if (line.wants_help) {
+    print(help_for(command));
     return kDone;
   }
-  stream_options(arguments);  // A bad value is an error even where it would not be used.
-  speak_as_rank(0);
-  if (command.uses_ranks) {
-    speak_as_rank(world().rank());
-    require_same_call(world(), name);
+  try {
+    return Call(command, line.options, line.files, open_foreign).run();
+  } catch (const Error& error) {
+    // A file may be called as an option is.
+    std::error_code is_absent;
+    const bool is_file = std::ranges::count(line.files, error.place()) > 0 ||
+                         (std::ranges::count(words, error.place()) > 0 &&
+                          std::filesystem::exists(error.place(), is_absent));
+    if (is_file || std::ranges::count(names_of(command.all_options()), error.place()) == 0) throw;
+    throw Error(flag_of(error.place()), error.cause(), error.hint());
   }
-  return command.run(arguments);
 }
 
 extern "C" void clean_up_and_stop(int signal) {
@@ -73,19 +71,8 @@ void handle_signals() {
   std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like one to a full disk.
 }
 
-}  // namespace
-
-std::vector<Command> all_commands() {
-  return {demo_command(),        trace_import_command(), trace_generate_command(),
-          trace_stats_command(), trace_export_command(), check_command(),
-          replay_command(),      curve_command(),        plan_command(),
-          zch_command(),         infer_command(),        pipeline_command(),
-          profile_command(),     train_command(),        sweep_command(),
-          bench_command(),       bench_compare_command()};
-}
-
 ExitStatus run(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
-  const std::vector<Command> commands = all_commands();
+  const std::vector<Command>& commands = all_commands();
   // From the end, since "bench compare" also starts with "bench".
   const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
     const std::vector<std::string> name = absl::StrSplit(command.name, ' ');
@@ -116,6 +103,19 @@ ExitStatus run(const std::vector<std::string>& words, const OpenForeign& open_fo
         "choose from " + joined(names));
   }
   return kDone;
+}
+
+}  // namespace
+
+const std::vector<Command>& all_commands() {
+  static const std::vector<Command> all = [] {
+    std::vector<Command> commands = trace_commands();
+    for (const auto& more :
+         {kernel_commands(), simulator_commands(), {sweep_command()}, bench_commands()})
+      commands.insert(commands.end(), more.begin(), more.end());
+    return commands;
+  }();
+  return all;
 }
 
 ExitStatus run_program(const std::vector<std::string>& words, const OpenForeign& open_foreign) {

@@ -1,136 +1,96 @@
 #include "app/cli/study.h"
 
-#include <algorithm>
-#include <map>
+#include <absl/strings/str_replace.h>
 
-#include "traces/toml_file.h"
+#include "app/cli/call.h"
 
 namespace embsim::cli {
 namespace {
 
-using report::Json;
-
 constexpr std::int64_t kVersion = 1;
 constexpr std::size_t kMostRuns = 100'000;
-constexpr const char* kHint = "docs/sweeps.md shows a study";
 
-struct Sweepable {
-  Command command;
-  std::vector<std::string> figures;
-};
-
-Sweepable sweepable(const Setting& name) {
-  const std::array all{Sweepable{replay_command(),
-                                 {"policy", "load_factor", "cache_rows", "lookups", "misses",
-                                  "hit_rate", "distinct_hit_rate"}},
-                       Sweepable{zch_command(),
-                                 {"module", "slots", "lookups", "collisions", "evictions",
-                                  "came_back", "live_ids", "bytes", "shard_skew"}},
-                       Sweepable{pipeline_command(),
-                                 {"schedule", "pipeline_postproc", "step_us", "overlap",
-                                  "extra_bytes", "break_even_us", "safe"}}};
-  Sweepable chosen = all[choose(
-      name.text(), std::to_array<std::string_view>({"replay", "zch", "pipeline"}), name.place())];
-  chosen.command.options.pop_back();  // Those for importing.
-  for (OptionGroup& group : chosen.command.options) {
-    std::erase_if(group.options, [](const Option& option) {
-      return option.name == "csv" || option.name == "timeline" || option.name == "run" ||
-             option.name.starts_with("print-");
-    });
-  }
-  chosen.command.options.push_back({"", {{"seed", "N", ""}, {"threads", "N", ""}}});
-  return chosen;
+/// By command, the keys of a result that go into the table.
+std::vector<std::string> figures_of(const Value& command) {
+  const std::array<std::vector<std::string>, 3> figures{
+      {{"policy", "load_factor", "cache_rows", "lookups", "misses", "hit_rate",
+        "distinct_hit_rate"},
+       {"module", "slots", "lookups", "collisions", "evictions", "came_back", "live_ids", "bytes",
+        "shard_skew"},
+       {"schedule", "pipeline_postproc", "step_us", "overlap", "extra_bytes", "break_even_us",
+        "safe"}}};
+  return figures[choose(command.text(),
+                        std::to_array<std::string_view>({"replay", "zch", "pipeline"}),
+                        command.place())];
 }
 
-Json json_of(const toml::node& value, const std::string& place) {
-  if (const auto* text = value.as_string()) return text->get();
-  if (const auto* integer = value.as_integer()) return integer->get();
-  if (const auto* number = value.as_floating_point()) return number->get();
-  if (const auto* flag = value.as_boolean()) return flag->get();
-  if (!value.is_array() || value.as_array()->empty())
-    throw Error(place, "is not a number, a string, true, false, or a list of some", kHint);
-  Json list = Json::array();
-  for (const toml::node& item : *value.as_array()) list.push_back(json_of(item, place));
-  return list;
+/// The command as a study runs it: on a trace, in silence, and with no output of its own.
+Command in_study(const std::string& name) {
+  Command command = *std::ranges::find(all_commands(), name, &Command::name);
+  command.options =
+      without(command.options, {"csv", "timeline", "run", "print_schedule", "print_hardware"});
+  command.activity.clear();
+  command.imports = false;
+  return command;
 }
 
-/// As it would be typed.
-std::string text_of(const Json& value) {
-  if (!value.is_array()) return value.is_string() ? value.get<std::string>() : value.dump();
-  std::vector<std::string> items;
-  for (const Json& item : value) items.push_back(text_of(item));
-  return joined(items, ",");
+/// A study may spell an option as the command line does, or as release 0.1.0 did.
+std::string option_named(const std::string& key) {
+  const std::map<std::string, std::string> renamed{{"passes", "num_passes"},
+                                                   {"min-pass-size", "min_splitable_pass_size"},
+                                                   {"kv-interval", "every_steps"}};
+  return renamed.contains(key) ? renamed.at(key) : absl::StrReplaceAll(key, {{"-", "_"}});
 }
 
-/// Multiplies the points by each key of that table, in the file's order: by its one value, or in
-/// the grid by all of them.
-void add_options(const toml::table& root, std::string_view table, std::vector<Json>& points) {
-  const toml::node* options = root.get(table);
-  if (options == nullptr) return;
-  if (!options->is_table()) throw Error(Setting(table, *options).place(), "is not a table", kHint);
-  std::map<toml::source_position, std::pair<std::string, const toml::node*>> in_order;
-  for (const auto& [key, value] : *options->as_table())
-    in_order[key.source().begin] = {std::string(key.str()), &value};
-  for (const auto& [position, option] : in_order) {
-    const std::string place = Setting(option.first, *option.second).place();
-    Json values = json_of(*option.second, place);
-    if (table == "grid" && !values.is_array())
-      throw Error(place, "is not a list", "give the values to try, or move it to [options]");
-    if (table != "grid") values = Json::array({values});
-    if (points.front().contains(option.first)) throw Error(place, "is set twice", "keep one");
+/// Multiplies the points by each key of a table, in the file's order: by its one value, or in the
+/// grid by all of them.
+void add_options(const Value& table, bool is_grid, const Command& command,
+                 std::vector<Json>& points) {
+  for (const auto& [key, given] : table.entries()) {
+    const std::string option = option_named(key);
+    if (key != "trace" && key != "seed" &&
+        std::ranges::count(names_of(command.options), option) == 0)
+      throw given.error(
+          "is not an option that a study can set",
+          fmt::format("see `embsim {} --help`; those for output, import and threads are left out",
+                      command.name));
+    if (is_grid && !given.json().is_array())
+      throw given.error("is not a list", "give the values to try, or move it to [options]");
+    const std::vector<Value> values = is_grid ? given.items() : std::vector{given};
+    for (const auto& earlier : points.front().items()) {
+      if (option_named(earlier.key()) == option) throw given.error("is set twice", "keep one");
+    }
     if (points.size() * values.size() > kMostRuns)
-      throw Error(place, fmt::format("brings the grid past {} runs", with_commas(kMostRuns)),
-                  "split the study");
+      throw given.error(fmt::format("brings the grid past {} runs", with_commas(kMostRuns)),
+                        "split the study");
     for (const Json& point : std::exchange(points, {})) {
-      for (const Json& value : values) points.emplace_back(point)[option.first] = value;
+      for (const Value& value : values) points.emplace_back(point)[key] = value.json();
     }
   }
 }
 
-void require_option(const Command& command, const std::string& key, const Json& value) {
-  for (const OptionGroup& group : command.options) {
-    const auto option = std::ranges::find(group.options, key, &Option::name);
-    if (option == group.options.end() || key == "threads") continue;
-    if (value.is_boolean() == option->value.empty()) return;
-    throw Error(key, value.is_boolean() ? "takes a value, and is no flag" : "is a flag",
-                fmt::format("see `embsim {} --help`", command.name));
-  }
-  throw Error(
-      key, "is not an option that a study can set",
-      fmt::format("see `embsim {} --help`; those for output, import and threads are left out",
-                  command.name));
-}
-
-Study::Run run_of(Json options, const Command& command, std::uint64_t seed) {
-  if (!options.contains("trace"))
-    throw Error("trace", "is missing", "set it in [options] or [grid]");
-  const std::string trace = text_of(options["trace"]);
-  options.erase("trace");
-  options.emplace("seed", seed);
-  std::vector<std::string> words{"--threads=1"};
-  for (const auto& [key, value] : options.items()) {
-    require_option(command, key, value);
-    for (const Json& item : value.is_array() ? value : Json::array({value})) {
-      if (item != false) words.push_back("--" + key + (item == true ? "" : "=" + text_of(item)));
-    }
-  }
-  const Arguments arguments("embsim " + command.name, command.options, words);
-  options.erase("seed");
-  return {trace, *arguments.find<std::uint64_t>("seed"), options, command.job(arguments)};
+Study::Run run_of(Json point, const Command& command, std::uint64_t seed) {
+  if (!point.contains("trace")) throw Error("trace", "is missing", "set it in [options] or [grid]");
+  const std::string trace = Value(point["trace"], {"trace"}).text();
+  point.erase("trace");
+  Json options{{"threads", 1}, {"seed", seed}};
+  for (const auto& [key, value] : point.items()) options[option_named(key)] = value;
+  point.erase("seed");
+  const Call call(command, Value(options, {.is_typed = true}), {});
+  return {trace, call.common().stream.seed, point, command.job(call)};
 }
 
 }  // namespace
 
 Study read_study(const std::filesystem::path& path, std::uint64_t seed) {
-  const toml::table root = read_toml(path, kHint);
-  require_version(root, kVersion);
-  require_keys(root, {"version", "command", "options", "grid"});
-  const auto [command, figures] = sweepable(require(root, "command", kHint));
+  const Value root = Value::read_toml(path, "docs/sweeps.md shows a study");
+  root.require_version(kVersion);
+  root.allow_keys({"version", "command", "options", "grid"});
+  Study study{.command = root["command"].text(), .figures = figures_of(root["command"])};
+  const Command command = in_study(study.command);
   std::vector<Json> points(1, Json::object());
-  add_options(root, "options", points);
-  add_options(root, "grid", points);
-
-  Study study{command.name, {}, figures};
+  if (root.has("options")) add_options(root["options"], /*is_grid=*/false, command, points);
+  if (root.has("grid")) add_options(root["grid"], /*is_grid=*/true, command, points);
   try {
     for (const Json& point : points) study.runs.push_back(run_of(point, command, seed));
   } catch (const Error& error) {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json.hpp>
 #include "app/cli/command.h"
-#include "app/report/json_values.h"
 
 namespace embsim::cli {
 
@@ -14,7 +14,7 @@ struct Study {
   struct Run {
     std::string trace;
     std::uint64_t seed;
-    report::Json options;  ///< As in the file.
+    Json options;  ///< As in the file.
     Job job;
   };
 

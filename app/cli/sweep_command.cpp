@@ -2,7 +2,7 @@
 #include <condition_variable>
 #include <thread>
 
-#include "app/cli/output.h"
+#include "app/cli/call.h"
 #include "app/cli/study.h"
 #include "core/base/interruption.h"
 #include "core/base/ratio.h"
@@ -12,8 +12,6 @@
 
 namespace embsim::cli {
 namespace {
-
-using report::Json;
 
 /// A row for each of the run's results, or one with its error.
 Json rows_of(const Study& study, std::size_t number, const std::string& digest) {
@@ -27,7 +25,7 @@ Json rows_of(const Study& study, std::size_t number, const std::string& digest) 
   Json rows = Json::array();
   try {
     TraceReader trace(run.trace);
-    const Json all = Json::parse(run.job(trace));
+    const Json all = Json::parse(run.job(trace).spelling());
     row["warnings"] = joined(all["warnings"].get<std::vector<std::string>>(), "; ");
     for (const Json& result : all["results"]) {
       for (const std::string& key : study.figures) row[key] = result.value(key, Json());
@@ -97,17 +95,16 @@ std::optional<Error> failure_to_start(const Study::Run& run) {
 
 /// A run may fail by its mix of values. A value with which none can start is a slip in the study.
 void require_usable_values(const Study& study) {
-  using Value = std::pair<std::string, std::string>;
-  std::map<Value, std::optional<Error>> failures;  // None once a run with the value has started.
+  using Setting = std::pair<std::string, std::string>;
+  std::map<Setting, std::optional<Error>> failures;  // None once a run with the value has started.
   for (const Study::Run& run : study.runs) {
-    std::vector<Value> values{{"trace", run.trace}};
-    for (const auto& [key, value] : run.options.items())
-      values.emplace_back(key, report::dump(value));
-    std::erase_if(values,
-                  [&](const Value& value) { return failures.contains(value) && !failures[value]; });
+    std::vector<Setting> values{{"trace", run.trace}};
+    for (const auto& [key, value] : run.options.items()) values.emplace_back(key, value.dump());
+    std::erase_if(
+        values, [&](const Setting& value) { return failures.contains(value) && !failures[value]; });
     if (values.empty()) continue;
     const std::optional<Error> failure = failure_to_start(run);
-    for (const Value& value : values) failures[value] = failure;
+    for (const Setting& value : values) failures[value] = failure;
   }
   for (const auto& [value, failure] : failures) {
     if (failure) throw Error(*failure);
@@ -117,13 +114,12 @@ void require_usable_values(const Study& study) {
 /// CSV that can be read while it grows. An older file stays until a run has given a result.
 class RowWriter {
  public:
-  explicit RowWriter(const Arguments& arguments)
-      : prints_(!arguments.has("output") && !arguments.has("json")) {
-    if (const auto path = arguments.find("output"); path && is_rank_zero())
-      file_.emplace(*path,
+  explicit RowWriter(const Call& call) : prints_(!call.has("output") && !call.has("json")) {
+    if (call.has("output") && is_rank_zero())
+      file_.emplace(call.path("output"),
                     OutputKind::starting_with("a table that a sweep wrote",
                                               "run,command,trace,trace_digest,"),
-                    arguments.has("overwrite"));
+                    call.has("overwrite"));
   }
 
   void write(const Json& row) {
@@ -154,33 +150,32 @@ class RowWriter {
   std::optional<GrowingFile> file_;
 };
 
-ExitStatus run_sweep(const Arguments& arguments) {
-  if (arguments.files().size() != 1)
+ExitStatus run_sweep(Call& call) {
+  if (call.files().size() != 1)
     throw Error("embsim sweep", "needs one study",
                 "write it as in `embsim sweep study.toml -o results.csv`");
-  if (arguments.has("report"))
-    throw Error("--report", "a sweep gives only its table", "leave it out, and plot that");
-  const StreamOptions options = stream_options(arguments);
-  const Study study = read_study(arguments.files().front(), options.seed);
-  if (const auto output = arguments.find("output")) {
-    require_different_files(arguments.files().front(), *output);
+  if (call.has("report"))
+    throw Error("report", "a sweep gives only its table", "leave it out, and plot that");
+  const StreamOptions options = call.common().stream;
+  const Study study = read_study(call.files().front(), options.seed);
+  if (const std::filesystem::path output = call.path("output"); !output.empty()) {
     for (const Study::Run& run : study.runs) {
-      require_different_files(run.trace, *output);
+      require_different_files(run.trace, output);
       for (const Json& value : run.options.flatten()) {
-        if (value.is_string()) require_different_files(value.get<std::string>(), *output);
+        if (value.is_string()) require_different_files(value.get<std::string>(), output);
       }
     }
   }
   require_usable_values(study);
-  RowWriter writer(arguments);
+  RowWriter writer(call);
   const auto progress =
-      arguments.has("output") || arguments.has("json") ? progress_meter("sweeping") : nullptr;
+      call.has("output") || call.has("json") ? progress_meter("sweeping") : nullptr;
   Workers workers(study, world(), thread_count(options.threads));
 
   std::map<std::size_t, Json> by_run;
   while (by_run.size() < study.runs.size()) {
     interruption_point();
-    for (const std::string& text : all_gather(world(), report::dump(workers.take_finished()))) {
+    for (const std::string& text : all_gather(world(), dump(Value(workers.take_finished(), {})))) {
       for (const Json& rows : Json::parse(text)) {
         for (const Json& row : by_run[rows[0]["run"]] = rows) writer.write(row);
       }
@@ -190,11 +185,11 @@ ExitStatus run_sweep(const Arguments& arguments) {
 
   Json all = Json::array();
   for (const auto& [run, rows] : by_run) all.insert(all.end(), rows.begin(), rows.end());
-  if (arguments.has("json")) {
-    print(report::dump({{"runs", study.runs.size()}, {"rows", all}}));
-  } else if (arguments.has("output") && writer.has_result()) {
+  if (call.has("json")) {
+    print(dump(Value({{"runs", study.runs.size()}, {"rows", all}}, {})));
+  } else if (call.has("output") && writer.has_result()) {
     print(fmt::format("{} gave {} in {}.\n", pluralize(std::ssize(study.runs), "run"),
-                      pluralize(std::ssize(all), "row"), *arguments.find("output")));
+                      pluralize(std::ssize(all), "row"), call.path("output").string()));
   }
   const auto failed = std::find_if(all.begin(), all.end(), [](const Json& row) {
     return !row["error"].get<std::string>().empty();
@@ -208,14 +203,18 @@ ExitStatus run_sweep(const Arguments& arguments) {
 }  // namespace
 
 Command sweep_command() {
-  return {"sweep",
-          "Run a grid of replay, zch or pipeline over threads and ranks, into one table",
-          "STUDY.toml [-o TABLE.csv]",
-          {{"Options",
-            {{"output,o", "TABLE.csv",
-              "write the rows there as they finish (default: standard output)"}}}},
-          run_sweep,
-          /*uses_ranks=*/true};
+  return {
+      .name = "sweep",
+      .summary = "Run a grid of replay, zch or pipeline over threads and ranks, into one table",
+      .usage = "STUDY.toml [-o TABLE.csv]",
+      .options = {output_field("output",
+                               "write the rows there as they finish; by default they are printed")
+                      .called("TABLE.csv")},
+      .result = {{"runs", 0, "the points of the grid"},
+                 {"rows", std::vector<Value>(),
+                  "the table's rows, with its columns as their keys"}},
+      .run = run_sweep,
+      .uses_ranks = true};
 }
 
 }  // namespace embsim::cli

@@ -1,8 +1,9 @@
 #include <cmath>
 
+#include <nlohmann/json.hpp>
 #include "app/report/views.h"
+#include "core/base/fields.h"
 #include "core/base/text.h"
-#include "sim/replay/count_fields.h"
 
 // Programs rely on these columns: add to them, but do not rename or remove one.
 
@@ -11,20 +12,54 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-std::string number_cell(std::optional<double> number) {
-  return number && !std::isnan(*number) ? fmt::format("{}", *number) : "";
+/// Only a table's name is a user's text.
+std::string cell_of(const Field& field) {
+  const Json& value = field.value.json();
+  if (field.name == "table" && value.is_string()) return text_cell(value);
+  if (!value.is_number_float()) return value.is_null() ? "" : field.value.spelling();
+  return std::isnan(value.get<double>()) ? "" : fmt::format("{}", value.get<double>());
 }
 
-/// Calls `add` with the cells for table, rank, first_batch, batches and scope, and with those
-/// counts.
-template <class Result, class Add>
-void add_scopes(const Result& result, const Add& add) {
-  add({"", "", "", "", "total"}, result);
-  for (const auto& table : result.tables) add({text_cell(table.name), "", "", "", "table"}, table);
-  for (std::size_t r = 0; r < result.ranks.size(); ++r)
-    add({"", std::to_string(r), "", "", "rank"}, result.ranks[r]);
-  for (const auto& run : result.history)
-    add({"", "", std::to_string(run.first_batch), std::to_string(run.batches), "batches"}, run);
+std::string header_of(const Fields& row) { return joined(names_of(row), ",") + "\n"; }
+
+std::string line_of(const Fields& row) {
+  Cells cells;
+  for (const Field& field : row) cells.push_back(cell_of(field));
+  return csv_line(cells);
+}
+
+/// Which part of a result a row counts.
+struct Scope {
+  std::string kind{};
+  std::optional<std::string> table{};
+  std::optional<std::size_t> rank{};
+  std::optional<std::int64_t> first_batch{};
+  std::optional<std::int64_t> batches{};
+};
+
+/// Each result in all, and by table, rank and run of batches. `labels` tell the results apart.
+template <class Counts, class Result, class Labels>
+std::string by_scope(const std::vector<Result>& results, Labels labels) {
+  const auto row = [&](const Result& result, const Scope& scope, const Counts& counts) {
+    return labels(result) +
+           Fields{{"table", scope.table, ""},
+                  {"rank", scope.rank, ""},
+                  {"first_batch", scope.first_batch, ""},
+                  {"batches", scope.batches, ""},
+                  {"scope", scope.kind, ""}} +
+           without(fields_of(counts), {"all_hit_share"});
+  };
+  std::string text = header_of(row({}, {}, {}));
+  for (const Result& result : results) {
+    text += line_of(row(result, {"total"}, result));
+    for (const auto& table : result.tables)
+      text += line_of(row(result, {"table", table.name}, table));
+    for (std::size_t r = 0; r < result.ranks.size(); ++r)
+      text += line_of(row(result, {.kind = "rank", .rank = r}, result.ranks[r]));
+    for (const auto& run : result.history)
+      text += line_of(row(result, {"batches", {}, {}, run.first_batch, run.batches}, run));
+  }
+  return text;
 }
 
 }  // namespace
@@ -41,54 +76,28 @@ std::string text_cell(const std::string& name) {
 }
 
 std::string to_csv(const ReplayResult& result) {
-  Cells header{"policy",      "load_factor", "cache_rows", "table",    "rank",
-               "first_batch", "batches",     "scope",      "hit_rate", "distinct_hit_rate"};
-  for (const auto& [name, count] : kCountFields) header.emplace_back(name);
-  std::string text = csv_line(header);
-  for (const CacheResult& cache : result.results) {
-    const auto add = [&](const Cells& scope, const CacheCounts& counts) {
-      Cells cells{cache.policy, number_cell(cache.load_factor), std::to_string(cache.cache_rows)};
-      cells.insert(cells.end(), scope.begin(), scope.end());
-      cells.insert(cells.end(),
-                   {number_cell(counts.hit_rate()), number_cell(counts.distinct_hit_rate())});
-      for (const auto& [name, count] : kCountFields) cells.push_back(std::to_string(counts.*count));
-      text += csv_line(cells);
-    };
-    add_scopes(cache, add);
-  }
-  return text;
+  return by_scope<CacheCounts>(result.results, [](const CacheResult& cache) -> Fields {
+    return {{"policy", cache.policy, ""},
+            {"load_factor", cache.load_factor, ""},
+            {"cache_rows", cache.cache_rows, ""}};
+  });
 }
 
 std::string to_csv(const CurveResult& result) {
-  std::string text = csv_line({"table", "cache_rows", "load_factor", "misses", "miss_rate",
-                               "distinct_miss_rate", "worst_rank_miss_rate"});
+  const auto row = [](const std::string& table, const CurvePoint& point) {
+    return Fields{{"table", table, ""}} + fields_of(point);
+  };
+  std::string text = header_of(row({}, {}));
   for (const TableCurve& table : result.tables) {
-    for (const CurvePoint& point : table.points) {
-      text += csv_line({text_cell(table.name), std::to_string(point.cache_rows),
-                        number_cell(point.load_factor), std::to_string(point.misses),
-                        number_cell(point.miss_rate), number_cell(point.distinct_miss_rate),
-                        number_cell(point.worst_rank_miss_rate)});
-    }
+    for (const CurvePoint& point : table.points) text += line_of(row(table.name, point));
   }
   return text;
 }
 
 std::string to_csv(const ZchResult& result) {
-  std::string text =
-      csv_line({"module", "slots", "table", "rank", "first_batch", "batches", "scope", "lookups",
-                "collisions", "evictions", "came_back", "live_ids", "bytes"});
-  for (const ZchRun& run : result.results) {
-    const auto add = [&](const Cells& scope, const ZchCounts& counts) {
-      Cells cells{run.module, std::to_string(run.slots)};
-      cells.insert(cells.end(), scope.begin(), scope.end());
-      for (const std::int64_t count : {counts.lookups, counts.collisions, counts.evictions,
-                                       counts.came_back, counts.live_ids, counts.bytes})
-        cells.push_back(std::to_string(count));
-      text += csv_line(cells);
-    };
-    add_scopes(run, add);
-  }
-  return text;
+  return by_scope<ZchCounts>(result.results, [](const ZchRun& run) -> Fields {
+    return {{"module", run.module, ""}, {"slots", run.slots, ""}};
+  });
 }
 
 }  // namespace embsim::report

@@ -1,4 +1,4 @@
-#include "app/report/bench_views.h"
+#include "app/report/views.h"
 #include "core/base/text.h"
 
 namespace embsim::report {
@@ -67,7 +67,7 @@ Document describe(const BenchComparison& comparison) {
   if (const std::int64_t open = comparison.count(unclear); open > 0) {
     summary += fmt::format(" Noise leaves {} unclear: {}.", open,
                            comparison.interleaved
-                               ? "raise --rounds, or try --threads 1 or a quieter machine"
+                               ? "raise `rounds`, or try `threads=1` or a quieter machine"
                                : "pass the two programs, to have them take turns");
   }
   Document document{table, Paragraph{summary}};

@@ -30,14 +30,14 @@ Paragraph setting_of(const PipelineResult& result) {
   const char* source = result.dense_source == given ? "as given"
                        : result.dense_source == profile
                            ? "as in the profile"
-                           : "which is an assumption: pass --dense-us or --from-profile. From its "
+                           : "which is an assumption: pass `dense_us` or `from_profile`. From its "
                              "break-even on, a schedule hides all that it can";
   std::string text =
       fmt::format("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
                   pluralize(result.steps, "step"), where, micros(result.forward_us),
                   micros(result.backward_us), source);
   if (!was_run)
-    text += fmt::format(" Its all-reduce and optimizer are those of {} --dense-parameters.",
+    text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
                         with_commas(result.dense_parameters));
   return {text};
 }

@@ -211,7 +211,7 @@ Document describe(const ReplayResult& result) {
   }
   if (!explained)
     document.emplace_back(Paragraph{
-        "--explain adds each table, the causes of misses, and the bytes over the host link."});
+        "`explain` adds each table, the causes of misses, and the bytes over the host link."});
   return document;
 }
 

@@ -53,13 +53,13 @@ Document describe(const CurveResult& result) {
       miss_rate_table(result, "misses", &CurvePoint::miss_rate)};
   if (std::ranges::any_of(result.tables, &TableCurve::is_virtual))
     document.emplace_back(Paragraph{
-        "A virtual table's load factor is a share of its whole space of ids; see --cache-rows."});
+        "A virtual table's load factor is a share of its whole space of ids; see `cache_rows`."});
   if (result.ranks > 1)
     document.emplace_back(
         miss_rate_table(result, "on the worst rank", &CurvePoint::worst_rank_miss_rate));
   document.insert(document.end(), {chart,
                                    Paragraph{"For TorchRec's EmbeddingOffloadStats, with each id "
-                                             "counted once a batch; --json has mrc_hist_counts."},
+                                             "counted once a batch; the JSON has mrc_hist_counts."},
                                    stats});
   return document;
 }

@@ -11,9 +11,11 @@
 #include "embsim/trace_export.h"
 #include "embsim/train.h"
 #include "embsim/zch.h"
+#include "experiments/benchmarks/compare.h"
+#include "experiments/benchmarks/result_file.h"
 #include "experiments/demo.h"
 
-// Each job's result as a document for people (describe_*.cpp), as JSON, and for some as CSV.
+// Each job's result as a document for people (describe_*.cpp), and for some as CSV.
 
 namespace embsim::report {
 
@@ -29,19 +31,8 @@ Document describe(const PipelineResult& result);
 Document describe(const ProfileResult& result);
 Document describe(const TrainResult& result);
 Document describe(const DemoResult& result);
-
-std::string to_json(const TraceStats& stats);
-std::string to_json(const ExportResult& result);
-std::string to_json(const CheckResult& result);
-std::string to_json(const ReplayResult& result);
-std::string to_json(const CurveResult& result);
-std::string to_json(const PlanResult& result);
-std::string to_json(const ZchResult& result);
-std::string to_json(const InferResult& result);
-std::string to_json(const PipelineResult& result);
-std::string to_json(const ProfileResult& result);
-std::string to_json(const TrainResult& result);
-std::string to_json(const DemoResult& result);
+Document describe(const BenchResult& result);
+Document describe(const BenchComparison& comparison);
 
 std::string csv_line(const std::vector<std::string>& cells);
 /// Text as a cell of CSV, which a spreadsheet cannot take for a formula.

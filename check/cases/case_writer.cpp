@@ -35,12 +35,12 @@ class CaseWriter {
  public:
   explicit CaseWriter(std::filesystem::path path) : path_(std::move(path)) {}
 
-  template <class Value>
-  void set(const std::string& name, const Value& value) {
+  template <class Item>
+  void set(const std::string& name, const Item& value) {
     Json& slot = root_[Json::json_pointer("/" + with_separator(name, '/'))];
-    if constexpr (std::is_same_v<Value, HostArray>) {
+    if constexpr (std::is_same_v<Item, HostArray>) {
       slot = fits_inline(value) ? inline_array(value) : Json(save(name, value));
-    } else if constexpr (std::is_same_v<Value, float>) {
+    } else if constexpr (std::is_same_v<Item, float>) {
       slot = json_of(value);
     } else {
       slot = value;

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/ops/forward.h"
+#include "check/registry.h"
 #include "check/small_cache.h"
 #include "core/base/text.h"
 #include "core/names.h"
@@ -153,19 +157,16 @@ void BackwardProblem::for_each_update(
 }
 
 CaseInputs BackwardProblem::case_inputs() const {
-  const Optimizer& optimizer = inputs_.optimizer;
+  Optimizer optimizer = inputs_.optimizer;
   CaseInputs fields = inputs_.lookup.case_inputs();
   fields.emplace_back("grad_output", inputs_.grad_output);
-  fields.emplace_back("optimizer.name", std::string(name_of(optimizer.type)));
-  for (const auto& [key, setting] : kOptimizerSettings) {
-    if (optimizer.*setting == Optimizer().*setting) continue;
-    fields.emplace_back(fmt::format("optimizer.{}", key), optimizer.*setting);
+  const Value usual = Value::of(Optimizer());
+  for (const Field& field : without(fields_of(optimizer), {"seed"})) {
+    if (field.name != "name" && field.value.spelling() == usual[field.name].spelling()) continue;
+    add_fields("optimizer.", {field}, fields);
+    // A user's kernel gets the very number that the backends compute with.
+    if (field.kind == Field::Kind::number) fields.back().second = field.value.as<float>();
   }
-  if (optimizer.weight_decay_mode != WeightDecayMode::none) {
-    fields.emplace_back("optimizer.weight_decay_mode",
-                        std::string(name_of(optimizer.weight_decay_mode)));
-  }
-  if (!optimizer.stochastic_rounding) fields.emplace_back("optimizer.stochastic_rounding", false);
   fields.emplace_back("step", inputs_.step);
   for (const auto& [name, array] : arrays_) {
     if (name.starts_with("state")) fields.emplace_back(name, *array.before);
@@ -303,5 +304,56 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
   }
   return {std::make_unique<BackwardProblem>(std::move(inputs)), std::move(cut)};
 }
+
+namespace {
+
+std::unique_ptr<Problem> read_backward(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
+                     "per_sample_weights", "batch_size_per_feature_per_rank", "grad_output",
+                     "optimizer", "state", "step"});
+  BackwardInputs backward{read_lookup(inputs), read_floats(inputs["grad_output"], {}),
+                          read_optimizer(inputs["optimizer"])};
+  if (backward.lookup.tables->any_quantized())
+    throw inputs["tables"].error("holds a quantised table, which cannot be trained");
+  inputs.read_key("step", backward.step);
+  if (const auto state = inputs.find("state")) {
+    for (const Value& of_table : state->items()) {
+      if (!backward.state) backward.state = std::make_shared<std::vector<TableState>>();
+      of_table.allow_keys({"momentum1", "momentum2"});
+      auto& [first, second] = backward.state->emplace_back();
+      if (const auto given = of_table.find("momentum1")) first = read_fp32(*given, {});
+      if (const auto given = of_table.find("momentum2")) second = read_fp32(*given, {});
+    }
+  }
+  return std::make_unique<BackwardProblem>(std::move(backward));
+}
+
+std::unique_ptr<Problem> any_step(Random& random, ForwardInputs lookup) {
+  const Optimizer optimizer = any_optimizer(random);
+  return std::make_unique<BackwardProblem>(random_step(std::move(lookup), optimizer, random));
+}
+
+std::unique_ptr<Problem> awkward_backward(std::uint64_t seed, int round) {
+  Random random(~seed, round);
+  return any_step(random, any_lookup(random, seed, round));
+}
+
+/// Forward or backward, through a cache with rows.
+std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round) {
+  Random random(seed, ~round);
+  ForwardInputs lookup = any_lookup(random, seed, round, /*cached=*/true);
+  if (random.chance(0.5)) return any_step(random, std::move(lookup));
+  return std::make_unique<ForwardProblem>(std::move(lookup));
+}
+
+}  // namespace
+
+CheckedOperator backward_check() {
+  return {{"tbe_backward"}, read_backward, awkward_backward, "tables"};
+}
+
+// A case has no cache: a failure is shrunk to a lookup without one.
+CheckedOperator cached_check() { return {{}, nullptr, awkward_cached}; }
 
 }  // namespace embsim

@@ -27,18 +27,6 @@ struct BackwardInputs {
   bool rounds_changes = false;
 };
 
-/// An optimizer's numbers, under their names in a case.
-inline constexpr std::array<std::pair<const char*, float Optimizer::*>, 9> kOptimizerSettings{
-    {{"learning_rate", &Optimizer::learning_rate},
-     {"eps", &Optimizer::eps},
-     {"beta1", &Optimizer::beta1},
-     {"beta2", &Optimizer::beta2},
-     {"eta", &Optimizer::eta},
-     {"momentum", &Optimizer::momentum},
-     {"weight_decay", &Optimizer::weight_decay},
-     {"max_norm", &Optimizer::max_norm},
-     {"max_gradient", &Optimizer::max_gradient}}};
-
 /// A step in the middle of training, on this lookup: random gradients and state.
 BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random);
 

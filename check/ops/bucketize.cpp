@@ -1,12 +1,38 @@
-#include "check/ops/bucketize.h"
+#include "embsim/bucketize.h"
+#include "check/problem.h"
 
 #include <numeric>
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/registry.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/buckets.h"
 #include "core/staging.h"
 
 namespace embsim {
+
+/// Its outputs are "lengths", "indices", "unbucketize_permute" and, if it has any, "weights", none
+/// of which can be sliced. Its parts are its indices.
+class BucketizeProblem final : public ExactProblem {
+ public:
+  BucketizeProblem(std::vector<Blocks> blocks, int world_size, TypedBatch batch);
+
+  std::string_view op() const override { return "block_bucketize"; }
+  CaseInputs case_inputs() const override;
+  Outputs run(Stream& stream) const override;
+
+  Parts parts() const override { return all_parts(batch_.indices.size()); }
+  Slice slice(const Parts& parts, const Outputs& /*outputs*/) const override {
+    return {std::make_unique<BucketizeProblem>(blocks_, world_size_, batch_.only(parts))};
+  }
+
+ private:
+  std::vector<Blocks> blocks_;
+  int world_size_;
+  TypedBatch batch_;
+};
+
 namespace {
 
 HostArray lengths_of(const HostArray& offsets) {
@@ -58,6 +84,67 @@ Outputs BucketizeProblem::run(Stream& stream) const {
                   {"unbucketize_permute", permute.to_host(stream)}};
   if (!batch_.per_sample_weights.empty()) outputs["weights"] = weights.to_host(stream);
   return outputs;
+}
+
+namespace {
+
+/// An optional array of settings from 0 to `most`, one for each feature.
+template <class T>
+void read_each(const Value& inputs, const char* key, std::int64_t most, T Blocks::*setting,
+               std::vector<Blocks>& blocks) {
+  const auto given = inputs.find(key);
+  if (!given) return;
+  const HostArray values = read_integers(*given, 1);
+  require_size(values.size(), std::ssize(blocks), given->place());
+  for (std::int64_t f = 0; f < values.size(); ++f) {
+    if (!in_range(values.integer(f), most + 1))
+      throw given->error(fmt::format("has {}, which is not from 0 to {}", values.integer(f), most));
+    blocks[f].*setting = static_cast<T>(values.integer(f));
+  }
+}
+
+std::unique_ptr<Problem> read_bucketize(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"lengths", "indices", "block_sizes", "world_size", "total_num_blocks",
+                     "keep_orig_idx", "keep_pruned", "weights", "B_offsets"});
+  std::vector<Blocks> blocks;
+  for (const std::int64_t size : read_integers(inputs["block_sizes"], 1).integers())
+    blocks.push_back({size});
+  if (blocks.empty()) throw inputs["block_sizes"].error("is empty");
+  read_each(inputs, "total_num_blocks", std::numeric_limits<int>::max(), &Blocks::total_num_blocks,
+            blocks);
+  read_each(inputs, "keep_orig_idx", 1, &Blocks::keep_orig_idx, blocks);
+  read_each(inputs, "keep_pruned", 1, &Blocks::keep_pruned, blocks);
+  TypedBatch batch = read_batch_of_lengths(inputs, std::ssize(blocks));
+  read_weights(inputs, "weights", batch);
+  return std::make_unique<BucketizeProblem>(std::move(blocks), inputs["world_size"].as<int>(),
+                                            std::move(batch));
+}
+
+std::unique_ptr<Problem> awkward_bucketize(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const int ranks = std::array{1, 2, 3, 8, 33}[round % 5];
+  const DType type = any_int_type(random);
+  std::vector<Blocks> blocks(random.pick({1, 2, 9, 40}));
+  for (Blocks& one : blocks) {
+    one = {random.pick<std::int64_t>({0, 1, 7, 1000, kPast32Bits, std::int64_t{1} << 61}),
+           random.pick({0, 0, ranks, 4 * ranks, 5}), random.chance(0.3), random.chance(0.5)};
+  }
+  JaggedBatch batch = any_batch(
+      random, any_shape(random, static_cast<int>(blocks.size()), 1500 / ranks, round % 3 == 1), 600,
+      [&](int f) { return 1 + std::min<std::int64_t>(blocks[f].size, 1000) * 2 * ranks; });
+  for (RawId& id : batch.indices) {
+    if (type == DType::int64 && random.chance(0.2)) id = spread(random.below(50));
+    if (round % 2 == 1) batch.per_sample_weights.push_back(random.signed_unit());
+  }
+  return std::make_unique<BucketizeProblem>(std::move(blocks), ranks,
+                                            TypedBatch(batch, type, any_int_type(random)));
+}
+
+}  // namespace
+
+CheckedOperator bucketize_check() {
+  return {{"block_bucketize"}, read_bucketize, awkward_bucketize};
 }
 
 }  // namespace embsim

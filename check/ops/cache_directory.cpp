@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/portable/element_math.h"
@@ -132,6 +135,52 @@ std::string PrefetchProblem::place_in(const std::string& name, std::int64_t posi
   return fmt::format("{}, {}location {} (id {})", policy,
                      batches_.size() > 1 ? fmt::format("batch {}, ", batch) : "", position,
                      batches_[batch][position]);
+}
+
+namespace {
+
+std::unique_ptr<Problem> read_prefetch(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  CacheConfig config{.algorithm = inputs["policy"].as<CacheAlgorithm>()};
+  read_fields(inputs, without(fields_of(config), {"locking", "wide_sets"}),
+              {"batches", "prefetch_depth"});
+  int depth = 0;
+  inputs.read_key("prefetch_depth", depth, {0, CacheDirectory::kMaxLockedBatches - 1});
+  config.locking = depth > 0;
+  return std::make_unique<PrefetchProblem>(std::make_shared<CheckDirectories>(config, depth),
+                                           read_integer_rows(inputs["batches"]));
+}
+
+std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
+  using enum CacheAlgorithm;
+  Random random(seed, round);
+  CacheConfig config{
+      .sets = std::array{1, 2, 3, 7, 8, 33, 70}[round % 7],
+      .sentinel = random.pick<std::int64_t>({40, 5000, 5000, (std::int64_t{1} << 32) - 2,
+                                             (std::int64_t{1} << 32) - 1, kPast32Bits,
+                                             std::int64_t{1} << 62}),
+      .algorithm = std::array{lru, lfu, lru, lfu, direct_mapped}[(seed + round) % 5]};
+  if (config.algorithm == lfu) config.sentinel = random.pick({0, 40, 5000, 5000, 100'000});
+  if (config.algorithm == direct_mapped) config.sets *= random.pick({1, 13});
+  const int depth = config.algorithm == lru ? random.pick({0, 1, 3}) : 0;
+  config.locking = depth > 0;
+  if (config.algorithm == lru) config.multipass = {random.pick({1, 1, 3}), random.pick({1, 100})};
+  const std::int64_t lines = std::max<std::int64_t>(config.sets * config.ways(), kCacheWays);
+  const std::int64_t distinct = lines * random.pick({1, 2, 10});
+  std::vector<std::vector<LinearId>> batches(random.between(2, 8));
+  for (auto& ids : batches) {
+    const auto count =
+        random.pick<std::int64_t>({0, 1, 33, 257, lines / 3, lines / 3, lines, 2 * lines});
+    ids = any_ids(random, std::min<std::int64_t>(count, 1500), config.sentinel, distinct);
+  }
+  return std::make_unique<PrefetchProblem>(std::make_shared<CheckDirectories>(config, depth),
+                                           std::move(batches));
+}
+
+}  // namespace
+
+CheckedOperator prefetch_check() {
+  return {{"cache_prefetch"}, read_prefetch, awkward_prefetch, "lxu_cache_locations"};
 }
 
 }  // namespace embsim

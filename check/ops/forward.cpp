@@ -3,7 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include <set>
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
 #include "check/error_bound.h"
+#include "check/ops/quantize.h"
+#include "check/registry.h"
 #include "check/small_cache.h"
 #include "core/base/text.h"
 #include "core/names.h"
@@ -126,6 +131,68 @@ std::string ForwardProblem::place_of(std::int64_t position) const {
   return fmt::format("table {} (feature {}), bag {}, column {}",
                      inputs_.tables->name(inputs_.on_host().table_index(bag.feature)), bag.feature,
                      bag.number, position - bag.output_start);
+}
+
+namespace {
+
+static_assert(kAwkwardRounds == kWidths.size() * kFloatTypes.size());
+
+std::unique_ptr<Problem> read_forward(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
+                     "per_sample_weights", "batch_size_per_feature_per_rank", "output_dtype"});
+  ForwardInputs forward = read_lookup(inputs);
+  std::set<DType> written;
+  for (const KernelOutputs& kernel : source.kernels) {
+    for (const auto& [name, output] : kernel.outputs) written.insert(output.dtype());
+  }
+  if (const auto dtype = inputs.find("output_dtype")) {
+    forward.output_dtype = parse_float_dtype(dtype->text(), dtype->place());
+    for (const DType other : written) {
+      if (other == DType::fp32 || other == forward.output_dtype) continue;
+      throw Error(dtype->place(),
+                  fmt::format("is {}, but an output is {}", dtype->text(), name_of(other)),
+                  "make them agree, or leave it out");
+    }
+  } else if (written.size() == 1) {
+    forward.output_dtype = *written.begin();
+  }
+  return std::make_unique<ForwardProblem>(std::move(forward));
+}
+
+std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  return std::make_unique<ForwardProblem>(any_lookup(random, seed, round));
+}
+
+HostArray quantized(const HostArray& rows, const RowFormat& format) {
+  HostArray bytes = QuantizeProblem(rows, format).expected("bytes");
+  bytes.reshape({rows.shape()[0], format.row_bytes(static_cast<int>(rows.shape()[1]))});
+  return bytes;
+}
+
+std::unique_ptr<Problem> awkward_quantized_forward(std::uint64_t seed, int round) {
+  Random random(~seed, ~round);
+  ForwardInputs inputs = any_lookup(random, seed, round);
+  const auto floats = std::exchange(inputs.tables, std::make_shared<CheckTables>());
+  RowFormat format = any_format(random, bits_in_turn(seed, round));
+  for (int t = 0; t < floats->size(); ++t) {
+    const bool differs = t > 0 && inputs.pooling != Pooling::none && random.chance(0.5);
+    if (differs) format = any_format(random, random.pick({2, 4, 8, 16}));
+    const HostArray& rows = floats->at(t);
+    inputs.tables->add(floats->name(t),
+                       differs && random.chance(0.2) ? rows : quantized(rows, format),
+                       {{}, floats->on_host()[t].dim, format});
+  }
+  return std::make_unique<ForwardProblem>(std::move(inputs));
+}
+
+}  // namespace
+
+CheckedOperator forward_check() { return {{"tbe_forward"}, read_forward, awkward_forward}; }
+
+CheckedOperator quantized_forward_check() {
+  return {{"tbe_forward_quantized"}, read_forward, awkward_quantized_forward};
 }
 
 }  // namespace embsim

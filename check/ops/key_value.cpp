@@ -1,14 +1,52 @@
-#include "check/ops/key_value.h"
+#include "check/ops/backward.h"
 
 #include <algorithm>
 #include <map>
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/kv/keyed_bags.h"
 
 namespace embsim {
+
+struct KeyValueInputs {
+  int dim;
+  DType dtype = DType::fp32;
+  TypedBatch batch{};  ///< Of one feature. Its indices are keys.
+  Pooling pooling = Pooling::sum;
+  HostArray grad_output{};
+  Optimizer optimizer{};
+  std::int64_t cache_sets = 0;  ///< With 0, the rows are resident.
+};
+
+/// The first step of a key-value table whose rows start at zero. Its outputs are "weight_id",
+/// ascending, and "weight". It is judged as the same step on a dense table with a row for each key.
+/// Its parts are its keys' positions.
+class KeyValueProblem final : public Problem {
+ public:
+  explicit KeyValueProblem(KeyValueInputs inputs);
+
+  std::string_view op() const override { return "kv_backward"; }
+  CaseInputs case_inputs() const override;
+  Outputs run(Stream& stream) const override;
+  Verdict judge(const Outputs& outputs) const override;
+  HostArray adopt(const std::string& name, HostArray output) const override;
+
+  Parts parts() const override { return all_parts(inputs_.batch.indices.size()); }
+  Slice slice(const Parts& parts, const Outputs& outputs) const override;
+
+ private:
+  Verdict judge_weights(const HostArray& weights) const;
+
+  KeyValueInputs inputs_;
+  std::vector<RawId> keys_;  ///< Distinct and ascending.
+  std::unique_ptr<BackwardProblem> dense_;
+};
+
 namespace {
 
 constexpr const char* kKeys = "weight_id";
@@ -131,5 +169,47 @@ Slice KeyValueProblem::slice(const Parts& parts, const Outputs& /*outputs*/) con
     fewer.grad_output = pick(inputs_.grad_output, parts, inputs_.dim);
   return {std::make_unique<KeyValueProblem>(std::move(fewer))};
 }
+
+namespace {
+
+std::unique_ptr<Problem> read_key_value(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"dim", "dtype", "indices", "offsets", "pooling", "per_sample_weights",
+                     "batch_size_per_feature_per_rank", "grad_output", "optimizer", "cache_sets"});
+  KeyValueInputs step{.dim = inputs["dim"].as<int>(),
+                      .pooling = inputs["pooling"].as<Pooling>(),
+                      .grad_output = read_floats(inputs["grad_output"], {}),
+                      .optimizer = read_optimizer(inputs["optimizer"])};
+  if (const auto dtype = inputs.find("dtype"))
+    step.dtype = parse_float_dtype(dtype->text(), dtype->place());
+  inputs.read_key("cache_sets", step.cache_sets);
+  read_bags(inputs, 1, step.batch);
+  return std::make_unique<KeyValueProblem>(std::move(step));
+}
+
+std::unique_ptr<Problem> awkward_key_value(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  KeyValueInputs inputs{.dim = kWidths[round % kWidths.size()],
+                        .dtype = kFloatTypes[round % kFloatTypes.size()],
+                        .pooling = any_of<Pooling>(random),
+                        .optimizer = any_optimizer(random),
+                        .cache_sets = random.pick({0, 0, 1, 3})};
+  const bool pooled = inputs.pooling != Pooling::none;
+  const std::int64_t budget = std::clamp(10'000 / inputs.dim, 4, 300);
+  const std::int64_t distinct = random.pick({1, 6, 1000});
+  JaggedBatch batch = any_batch(random, any_shape(random, 1, budget, pooled && random.chance(0.3)),
+                                budget, [&](int /*f*/) { return distinct; });
+  std::ranges::transform(batch.indices, batch.indices.begin(), spread);
+  inputs.batch = TypedBatch(batch, DType::int64, any_int_type(random));
+  inputs.grad_output = HostArray(
+      DType::fp32, {(pooled ? batch.shape.bags() : std::ssize(batch.indices)) * inputs.dim});
+  for (std::int64_t i = 0; i < inputs.grad_output.size(); ++i)
+    inputs.grad_output.set_number(i, random.signed_unit());
+  return std::make_unique<KeyValueProblem>(std::move(inputs));
+}
+
+}  // namespace
+
+CheckedOperator key_value_check() { return {{"kv_backward"}, read_key_value, awkward_key_value}; }
 
 }  // namespace embsim

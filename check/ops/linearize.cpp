@@ -2,6 +2,9 @@
 
 #include <numeric>
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "core/staging.h"
 
@@ -102,6 +105,82 @@ Outputs RowIdxProblem::run(Stream& stream) const {
 Slice RowIdxProblem::slice(const Parts& parts, const Outputs& outputs) const {
   return {std::make_unique<RowIdxProblem>(space_, pick(features_, parts), pick(rows_, parts)),
           slice_output(outputs, parts)};
+}
+
+namespace {
+
+std::unique_ptr<Problem> read_linearize(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys(
+      {"cache_hash_size_cumsum", "indices", "offsets", "B_offsets", "indices_base_offset"});
+  const CacheSpace space(read_integers(inputs["cache_hash_size_cumsum"], 1).integers());
+  const auto base = inputs.find("indices_base_offset");
+  return std::make_unique<LinearizeProblem>(space,
+                                            read_batch_with_b_offsets(inputs, space.features()),
+                                            base ? base->as<std::int64_t>() : 0);
+}
+
+std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const DType index_type = any_int_type(random);
+  const std::int64_t tallest =
+      index_type == DType::int32 ? std::int64_t{1} << 31 : std::int64_t{1} << 50;
+  std::vector<TableSpec> tables(random.pick({1, 2, 6}));
+  for (TableSpec& table : tables) {
+    table.rows = random.pick<std::int64_t>({1, 10, 1'500'000'000, tallest});
+    table.placement = random.chance(0.75) ? Placement::cached : Placement::device;
+  }
+  std::vector<int> table_of(std::array{1, 2, 3, 9, 33, 257, 600}[round % 7]);
+  for (int& table : table_of) table = static_cast<int>(random.below(std::ssize(tables)));
+
+  const auto features = static_cast<int>(table_of.size());
+  JaggedBatch batch = any_batch(random, any_shape(random, features, 1500, round % 2 == 1), 3000,
+                                [&](int f) { return tables[table_of[f]].rows; });
+  std::int64_t base = 0;
+  if (round % 3 == 2) {
+    base = random.between(0, std::ssize(batch.indices));
+    batch.indices.resize(random.between(base, std::ssize(batch.indices)));
+    batch.indices.erase(batch.indices.begin(), batch.indices.begin() + base);
+  }
+  return std::make_unique<LinearizeProblem>(
+      CacheSpace(tables, table_of), TypedBatch(batch, index_type, any_int_type(random)), base);
+}
+
+std::unique_ptr<Problem> read_row_idx(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"cache_hash_size_cumsum", "update_table_indices", "update_row_indices"});
+  return std::make_unique<RowIdxProblem>(
+      CacheSpace(read_integers(inputs["cache_hash_size_cumsum"], 1).integers()),
+      read_integers(inputs["update_table_indices"], 1),
+      read_integers(inputs["update_row_indices"], 1));
+}
+
+std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const DType type = any_int_type(random);
+  const std::int64_t height = type == DType::int32 ? 500'000'000 : kPast32Bits;
+  const CacheSpace space({height, -1, 0, height, 2 * height});
+  const std::int64_t count = std::array{0, 1, 33, 257, 600}[round % 5];
+  HostArray features(any_int_type(random), {count});
+  HostArray rows(type, {count});
+  for (std::int64_t i = 0; i < count; ++i) {
+    features.set_integer(i, random.below(space.features()));
+    rows.set_integer(i, random.pick<std::int64_t>({kPruned, 0, height - 1, random.below(height)}));
+  }
+  return std::make_unique<RowIdxProblem>(space, std::move(features), std::move(rows));
+}
+
+}  // namespace
+
+CheckedOperator linearize_check() {
+  return {{"linearize_cache_indices"}, read_linearize, awkward_linearize, "linear_cache_indices"};
+}
+
+CheckedOperator row_idx_check() {
+  return {{"linearize_cache_indices_from_row_idx"},
+          read_row_idx,
+          awkward_row_idx,
+          "linear_cache_indices"};
 }
 
 }  // namespace embsim

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/portable/half.h"
@@ -64,12 +65,6 @@ std::span<const TableView> CheckTables::on(Stream& stream) {
   return staged.views;
 }
 
-void add_format(const std::string& prefix, const RowFormat& format, CaseInputs& fields) {
-  fields.emplace_back(prefix + "bits", std::int64_t{format.bits});
-  fields.emplace_back(prefix + "layout", std::string(name_of(format.layout)));
-  fields.emplace_back(prefix + "row_alignment", std::int64_t{format.row_alignment});
-}
-
 void ForwardInputs::require_output_shape(const std::string& name, const HostArray& output) const {
   const std::vector<std::int64_t>& shape = output.shape();
   if (shape.size() < 2 || output.size() != output_size() || output.size() == 0) return;
@@ -105,7 +100,8 @@ CaseInputs ForwardInputs::case_inputs() const {
     fields.emplace_back(table.is_quantized() ? name + ".bytes" : name, tables->at(t));
     if (!table.is_quantized()) continue;
     fields.emplace_back(name + ".dim", std::int64_t{table.dim});
-    add_format(name + ".", table.format, fields);
+    RowFormat format = table.format;
+    add_fields(name + ".", fields_of(format), fields);
   }
   return fields;
 }

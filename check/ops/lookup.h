@@ -47,9 +47,6 @@ class CheckTables {
   std::map<const Backend*, Staged> staged_;
 };
 
-/// Under `prefix`.
-void add_format(const std::string& prefix, const RowFormat& format, CaseInputs& fields);
-
 struct ForwardInputs {
   std::shared_ptr<CheckTables> tables = std::make_shared<CheckTables>();
   std::vector<int> feature_table_map{};

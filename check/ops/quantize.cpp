@@ -1,6 +1,9 @@
 #include "check/ops/quantize.h"
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
 #include "check/ops/lookup.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "reference/plain/quantize.h"
@@ -16,7 +19,8 @@ QuantizeProblem::QuantizeProblem(HostArray rows, const RowFormat& format)
 
 CaseInputs QuantizeProblem::case_inputs() const {
   CaseInputs fields{{"rows", rows_}};
-  add_format("", format_, fields);
+  RowFormat format = format_;
+  add_fields("", fields_of(format), fields);
   return fields;
 }
 
@@ -55,37 +59,37 @@ std::string QuantizeProblem::place_in(const std::string& name, std::int64_t posi
                      width == 1 ? name : fmt::format("{}[{}]", name, position % width));
 }
 
-PrunedProblem::PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch)
-    : maps_(std::move(maps)), batch_(std::move(batch)) {
-  expect(run(oracle()));
+namespace {
+
+std::unique_ptr<Problem> read_quantize(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"rows", "bits", "layout", "row_alignment"});
+  return std::make_unique<QuantizeProblem>(read_floats(inputs["rows"], 2),
+                                           read_format(inputs, RowLayout::fused));
 }
 
-CaseInputs PrunedProblem::case_inputs() const {
-  CaseInputs fields{{"indices", batch_.indices}, {"offsets", batch_.offsets}};
-  batch_.add_b_offsets(fields);
-  for (std::size_t f = 0; f < maps_.size(); ++f) {
-    fields.emplace_back(fmt::format("maps[{}].entries", f), maps_[f].entries);
-    fields.emplace_back(fmt::format("maps[{}].hashed", f), maps_[f].hashed);
+std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const int dim = kWidths[round % kWidths.size()];
+  HostArray rows(kFloatTypes[round % kFloatTypes.size()],
+                 {dim > 200 ? 3 : random.pick({1, 9, 33}), dim});
+  for (Row row = 0; row < rows.shape()[0]; ++row) {
+    // Whole numbers give ties, and a small spread about a large middle tries the rounded bias.
+    const float spread = random.pick({0.0F, 1e-9F, 1e-3F, 1.0F, 1.0F, 15.0F, 2000.0F});
+    const float middle = random.pick({0.0F, 0.0F, -1.0F, 100.1F});
+    for (int c = 0; c < dim; ++c) {
+      const float value = middle + spread * random.signed_unit();
+      rows.set_number(row * dim + c, spread == 15 ? std::round(value) : value);
+    }
   }
-  return fields;
+  return std::make_unique<QuantizeProblem>(std::move(rows),
+                                           any_format(random, bits_in_turn(seed, round)));
 }
 
-Outputs PrunedProblem::run(Stream& stream) const {
-  std::vector<StagedArray> staged;
-  std::vector<PruningMap> maps;
-  maps.reserve(maps_.size());
-  for (const auto& [entries, hashed] : maps_)
-    maps.push_back({staged.emplace_back(stream.backend()).stage(stream, entries.view()), hashed});
-  StagedBatch batch(stream.backend());
-  const OutputArray out(stream, DType::int64, batch_.indices.size());
-  pruned_lookup(stream, maps, batch.stage(stream, batch_.view()), out.as<Row>());
-  return {{"indices", out.to_host(stream)}};
-}
+}  // namespace
 
-Slice PrunedProblem::slice(const Parts& parts, const Outputs& outputs) const {
-  Slice slice{std::make_unique<PrunedProblem>(maps_, batch_.only(parts))};
-  for (const auto& [name, output] : outputs) slice.outputs[name] = pick(output, parts);
-  return slice;
+CheckedOperator quantize_check() {
+  return {{"quantize_rows"}, read_quantize, awkward_quantize, "bytes"};
 }
 
 }  // namespace embsim

@@ -32,29 +32,4 @@ class QuantizeProblem final : public ExactProblem {
   RowFormat format_;
 };
 
-struct TypedPruningMap {
-  HostArray entries;
-  bool hashed;
-};
-
-/// Its one output is "indices", and its parts are its indices.
-class PrunedProblem final : public ExactProblem {
- public:
-  PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch);
-
-  std::string_view op() const override { return "pruned_lookup"; }
-  CaseInputs case_inputs() const override;
-  Outputs run(Stream& stream) const override;
-
-  Parts parts() const override { return all_parts(batch_.indices.size()); }
-  std::optional<std::int64_t> part_of(const WrongValue& value) const override {
-    return value.position;
-  }
-  Slice slice(const Parts& parts, const Outputs& outputs) const override;
-
- private:
-  std::vector<TypedPruningMap> maps_;
-  TypedBatch batch_;
-};
-
 }  // namespace embsim

@@ -1,32 +1,46 @@
-#include "check/ops/remap.h"
+#include "check/problem.h"
+#include "runtime/tables/zch/collision_map.h"
 
 #include <algorithm>
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/registry.h"
 #include "core/base/text.h"
+#include "core/base/zipf.h"
 #include "core/names.h"
 #include "core/ops/preconditions.h"
 
 namespace embsim {
-namespace {
 
-CaseInputs fields_of(const MchOptions& options) {
-  return {{"policy", std::string(name_of(options.policy))},
-          {"eviction_interval", std::int64_t{options.eviction_interval}},
-          {"decay_exponent", options.decay_exponent},
-          {"filter", std::string(name_of(options.filter))},
-          {"threshold_skew_multiplier", options.threshold_skew_multiplier},
-          {"per_id_probability", options.per_id_probability},
-          {"history_size", options.history_size}};
-}
+struct RemapInputs {
+  MapConfig map;
+  std::vector<std::vector<RawId>> batches{};  ///< Batch b comes at time b + 1.
+  std::vector<RawId> identities{};            ///< For hash ZCH: the id in each slot at the start.
+  bool readonly = false;
+};
 
-CaseInputs fields_of(const HashOptions& options) {
-  return {{"max_probe", std::int64_t{options.max_probe}},
-          {"eviction", std::string(name_of(options.eviction))},
-          {"ttl", options.ttl},
-          {"disable_fallback", options.disable_fallback}};
-}
+/// Batches through a map of either kind. Its outputs are "remapped"; "owned", 1 where an id has
+/// that row to itself; "reassigned", each batch's rows that got a new owner, ascending; and
+/// "identities", the id in each row at the end. Its parts are its batches.
+class RemapProblem final : public ExactProblem {
+ public:
+  explicit RemapProblem(RemapInputs inputs);
 
-}  // namespace
+  std::string_view op() const override {
+    return inputs_.map.module == Module::mch ? "mch_remap" : "hash_remap";
+  }
+  CaseInputs case_inputs() const override;
+  Outputs run(Stream& stream) const override;
+
+  Parts parts() const override { return all_parts(std::ssize(inputs_.batches)); }
+  Slice slice(const Parts& parts, const Outputs& outputs) const override;
+
+ private:
+  std::string place_in(const std::string& name, std::int64_t position) const override;
+
+  RemapInputs inputs_;
+};
 
 RemapProblem::RemapProblem(RemapInputs inputs) : inputs_(std::move(inputs)) {
   if (!inputs_.identities.empty())
@@ -35,9 +49,11 @@ RemapProblem::RemapProblem(RemapInputs inputs) : inputs_(std::move(inputs)) {
 }
 
 CaseInputs RemapProblem::case_inputs() const {
-  const CollisionOptions& options = inputs_.map.options;
-  CaseInputs fields =
-      inputs_.map.module == Module::mch ? fields_of(options.mch) : fields_of(options.hash);
+  CollisionOptions options = inputs_.map.options;
+  CaseInputs fields;
+  add_fields("",
+             inputs_.map.module == Module::mch ? fields_of(options.mch) : fields_of(options.hash),
+             fields);
   fields.emplace_back("zch_size", inputs_.map.slots);
   fields.emplace_back("total_num_buckets", std::int64_t{options.buckets});
   fields.emplace_back("input_hash_size", inputs_.map.input_hash_size());
@@ -90,5 +106,77 @@ std::string RemapProblem::place_in(const std::string& name, std::int64_t positio
   return fmt::format("{}, batch {}, position {} (id {})", name, b, position,
                      inputs_.batches[b][position]);
 }
+
+namespace {
+
+std::unique_ptr<Problem> read_remap(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  const Module module = source.op == "mch_remap" ? Module::mch : Module::hash;
+  RemapInputs remap{{module, inputs["zch_size"].as<std::int64_t>({1, 1 << 26})},
+                    read_integer_rows(inputs["batches"])};
+  CollisionOptions& options = remap.map.options;
+  const Fields routing = renamed(only(fields_of(options), {"buckets", "input_hash_size"}),
+                                 "buckets", "total_num_buckets");
+  if (module == Module::mch) {
+    const Fields own = formerly(inputs, fields_of(options.mch), "mch_policy", "policy");
+    read_fields(inputs, routing + formerly(inputs, own, "mch_filter", "filter"),
+                {"zch_size", "batches"});
+  } else {
+    read_fields(inputs,
+                routing + formerly(inputs, fields_of(options.hash), "hash_eviction", "eviction"),
+                {"zch_size", "batches", "identities", "readonly"});
+    inputs.read_key("readonly", remap.readonly);
+    if (const auto ids = inputs.find("identities"))
+      remap.identities = read_all_integers(*ids).integers();
+  }
+  return std::make_unique<RemapProblem>(std::move(remap));
+}
+
+/// Popular ids that drift, of which there may be far more than slots.
+RemapInputs any_remap(Random& random, Module module, int round) {
+  RemapInputs inputs{{module, std::array{1, 2, 5, 32, 33, 100, 300}[round % 7]}};
+  CollisionOptions& options = inputs.map.options;
+  options.buckets =
+      static_cast<int>(std::min<std::int64_t>(inputs.map.slots, random.pick({1, 1, 2, 7})));
+  if (random.chance(0.5)) options.input_hash_size = random.pick({0, 100});
+  const bool wide = random.chance(0.5);
+  const ZipfRows popular(inputs.map.slots * random.pick({1, 2, 10}), random.pick({0.0, 1.1}));
+  const std::int64_t drift = random.pick({0, 3});
+  inputs.batches.resize(random.between(2, 6));
+  for (std::int64_t shift = 0; std::vector<RawId> & ids : inputs.batches) {
+    ids.resize(random.pick({0, 1, 33, 100, 257}));
+    for (RawId& id : ids) id = wide ? spread(popular(random) + shift) : popular(random) + shift;
+    shift += drift;
+  }
+  return inputs;
+}
+
+std::unique_ptr<Problem> awkward_mch(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  RemapInputs inputs = any_remap(random, Module::mch, round);
+  inputs.map.options.mch = {static_cast<MchPolicy>((seed + round) % 3),
+                            random.pick({1, 1, 2, 3}),
+                            random.pick({1.0, 1.0, 0.5, 2.0}),
+                            random.chance(0.5) ? MchFilter::none : any_of<MchFilter>(random),
+                            1.5,
+                            0.3,
+                            random.pick({0, 0, 1000})};
+  return std::make_unique<RemapProblem>(std::move(inputs));
+}
+
+std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  RemapInputs inputs = any_remap(random, Module::hash, round);
+  inputs.map.options.hash = {random.pick({1, 3, 32, 33, 128}),
+                             static_cast<HashEviction>((seed + round) % 3), random.pick({0, 1, 2}),
+                             random.chance(0.3)};
+  return std::make_unique<RemapProblem>(std::move(inputs));
+}
+
+}  // namespace
+
+CheckedOperator mch_check() { return {{"mch_remap"}, read_remap, awkward_mch, "remapped"}; }
+
+CheckedOperator hash_check() { return {{"hash_remap"}, read_remap, awkward_hash, "remapped"}; }
 
 }  // namespace embsim

@@ -1,5 +1,8 @@
 #include "check/ops/unique.h"
 
+#include "check/any_input.h"
+#include "check/cases/case_readers.h"
+#include "check/registry.h"
 #include "core/staging.h"
 #include "embsim/unique.h"
 
@@ -41,5 +44,27 @@ HostArray UniqueProblem::adopt(const std::string& name, HostArray output) const 
 Slice UniqueProblem::slice(const Parts& parts, const Outputs& /*outputs*/) const {
   return {std::make_unique<UniqueProblem>(pick(HostArray(ids_), parts).integers(), max_index_)};
 }
+
+namespace {
+
+std::unique_ptr<Problem> read_unique(const CaseSource& source) {
+  const Value& inputs = source.inputs;
+  inputs.allow_keys({"linear_indices", "max_indices"});
+  return std::make_unique<UniqueProblem>(read_integers(inputs["linear_indices"], 1).integers(),
+                                         inputs["max_indices"].as<std::int64_t>());
+}
+
+std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
+  Random random(seed, round);
+  const std::int64_t count = std::array{0, 1, 2, 31, 33, 255, 256, 257, 1023, 2500}[round % 10];
+  const auto max_index = random.pick<std::int64_t>(
+      {0, 1, 255, 256, 100'000, kPast32Bits, std::int64_t{1} << 33, (std::int64_t{1} << 62) + 5});
+  const std::int64_t distinct = random.pick({1, 20, 5000});
+  return std::make_unique<UniqueProblem>(any_ids(random, count, max_index, distinct), max_index);
+}
+
+}  // namespace
+
+CheckedOperator unique_check() { return {{"get_unique_indices"}, read_unique, awkward_unique}; }
 
 }  // namespace embsim

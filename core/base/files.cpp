@@ -86,6 +86,20 @@ std::string read_start(const fs::path& path, std::size_t most) {
   return start;
 }
 
+std::string built_in_or_file(const std::string& name, std::span<const BuiltInFile> built_in,
+                             const std::string& option) {
+  std::vector<std::string_view> names;
+  for (const BuiltInFile& file : built_in) {
+    if (file.name == name) return std::string(file.text);
+    names.push_back(file.name);
+  }
+  std::error_code is_absent;
+  if (name.find_first_of("./") != std::string::npos || std::filesystem::exists(name, is_absent))
+    return read_file(name);
+  throw Error(option, in_quotes(name) + " is not known",
+              fmt::format("choose from {}, or name a TOML file", joined(names)));
+}
+
 void require_different_files(const fs::path& input, const fs::path& output) {
   std::error_code either_is_missing;
   if (!fs::equivalent(input, output, either_is_missing)) return;
@@ -103,7 +117,7 @@ void require_replaceable(const fs::path& path, const OutputKind& kind) {
   if (!fs::is_regular_file(path, is_absent) || fs::is_empty(path, is_absent)) return;
   if (kind.is_own && kind.is_own(path)) return;
   throw Error(path.string(), fmt::format("would be overwritten, but is not {}", kind.noun),
-              "choose another name, or insist with --overwrite");
+              "choose another name, or insist with `overwrite`");
 }
 
 PendingFile::PendingFile(fs::path path, OutputKind kind, bool overwrite)

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,17 @@ std::string read_file(const std::filesystem::path& path);
 
 /// The first `most` bytes of a file, or all that it has.
 std::string read_start(const std::filesystem::path& path, std::size_t most);
+
+/// A file's text that is part of the library.
+struct BuiltInFile {
+  std::string_view name;
+  std::string_view text;
+};
+
+/// The text of the built-in file of that name, or else of the file at that path. Errors blame
+/// `option`.
+std::string built_in_or_file(const std::string& name, std::span<const BuiltInFile> built_in,
+                             const std::string& option);
 
 /// Throws if writing `output` would replace `input`.
 void require_different_files(const std::filesystem::path& input,

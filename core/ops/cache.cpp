@@ -137,7 +137,7 @@ std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const Cache
     throw Error(
         "total_cache_hash_size",
         fmt::format("LFU cannot keep a count for each of {}", pluralize(config.sentinel, "row")),
-        "choose the simd backend, or import with --ids dense");
+        "choose the simd backend, or import with `ids=dense`");
   }
   require_pipelining(config);
   return make(stream, config);

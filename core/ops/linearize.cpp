@@ -25,7 +25,7 @@ std::vector<std::int64_t> cumsum_of(std::span<const TableSpec> tables,
       throw Error("table " + in_quotes(table.name),
                   fmt::format("its {} do not fit in 63 bits beside the other cached tables'",
                               pluralize(table.rows, "row")),
-                  "import with --ids dense, or with --rows to fold the ids");
+                  "import with `ids=dense`, or with `rows` to fold the ids");
     }
     total += table.rows;
   }

@@ -9,9 +9,9 @@ add_library(embsim_bench STATIC
   bench.cpp compare.cpp machine.cpp program.cpp result_file.cpp statistics.cpp
   suite.cpp trace_workloads.cpp)
 target_link_libraries(embsim_bench
-  PUBLIC embsim::embsim embsim_workloads nlohmann_json::nlohmann_json
+  PUBLIC embsim::embsim embsim_workloads
   PRIVATE benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
-embsim_precompile(embsim_bench <nlohmann/json.hpp>)
+embsim_precompile(embsim_bench)
 set_source_files_properties(machine.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_COMPILER="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
 
@@ -22,4 +22,3 @@ if(EMBSIM_TESTS)
   target_link_options(embsim_peer_bridge PRIVATE LINKER:--as-needed)
   set_target_properties(embsim_peer_bridge PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 endif()
-target_include_directories(embsim_bench PRIVATE ${PROJECT_BINARY_DIR}/layers/app)

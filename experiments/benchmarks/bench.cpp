@@ -13,6 +13,7 @@
 #include "experiments/benchmarks/machine.h"
 #include "experiments/benchmarks/statistics.h"
 #include "experiments/benchmarks/suite.h"
+#include "experiments/shared_fields.h"
 #include "reference/host_backend.h"
 
 namespace embsim {
@@ -128,10 +129,7 @@ std::optional<double> BenchResult::share_of_limit(const Timing& timing, double s
 }
 
 BenchResult bench(const BenchOptions& options) {
-  if (options.rounds < 1 || options.rounds > 1000) {
-    throw Error("--rounds", fmt::format("{} is outside [1, 1000]", options.rounds),
-                "leave it out for 7");
-  }
+  require_bounds(options);
   const auto host = find_backend("simd").make_stream(options.stream);
   BenchResult result{
       .machine = describe_machine(), .threads = threads_of(*host), .input = input_of(options)};
@@ -155,13 +153,20 @@ std::function<double()> prepare_turns(const BenchOptions& options) {
   std::vector<std::string> notes;
   const std::vector<Benchmark> benchmarks = list_benchmarks(options, notes);
   if (benchmarks.size() > 1) {
-    throw Error("--turns", fmt::format("takes one benchmark, not {}", benchmarks.size()),
-                "choose it with --filter");
+    throw Error("turns", fmt::format("takes one benchmark, not {}", benchmarks.size()),
+                "choose it with `filter`");
   }
   const auto prepared = std::make_shared<Prepared>(benchmarks.front(), options.stream);
   prepared->fastest_within(kSeconds);
   bind_to_first_core();  // Only now, since OpenMP's threads would inherit it.
   return [prepared] { return prepared->fastest_within(kSeconds / 10); };
+}
+
+Fields fields_of(BenchOptions& options) {
+  return {Field("filter", options.filter, "only the benchmarks whose names match").called("REGEX"),
+          backends_field(options.backends),
+          Field("rounds", options.rounds, "how often each is set up and timed").within(1, 1000),
+          {"batches", options.batches, "use so many of the trace's first batches; by default 16"}};
 }
 
 }  // namespace embsim

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embsim/backend.h"
+#include "embsim/fields.h"
 #include "embsim/trace.h"
 
 namespace embsim {
@@ -22,6 +23,7 @@ struct BenchOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(BenchOptions& options);
 
 struct Machine {
   std::string cpu{};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
 
@@ -40,7 +41,7 @@ Change change_of(const std::string& name, const std::vector<double>& before,
 
 BenchComparison start(const CompareOptions& options, bool interleaved) {
   if (!(options.threshold >= 0 && options.threshold < 1)) {
-    throw Error("--threshold", fmt::format("{} is outside [0, 1)", options.threshold),
+    throw Error("threshold", fmt::format("{} is outside [0, 1)", options.threshold),
                 "write 5% as 0.05");
   }
   return {interleaved, options.threshold};
@@ -81,7 +82,7 @@ void require_same_work(const BenchResult& before, const BenchResult& after) {
   if (work_of(before) == work_of(after)) return;
   throw Error("bench compare",
               fmt::format("the first timed {}, but the second {}", work_of(before), work_of(after)),
-              "give both the same trace, --batches and --threads");
+              "give both the same trace, `batches` and `threads`");
 }
 
 /// The least and the most that the machine's own change may have added to a time's logarithm.
@@ -173,7 +174,7 @@ BenchComparison compare_results(const BenchResult& before, const BenchResult& af
     const auto& second = std::ranges::find(after.timings, name, &Timing::name)->seconds;
     if (first.size() < 2 || second.size() < 2) {
       throw Error(printable(name), "was timed in one round, which gives no interval",
-                  "run bench with --rounds 2 or more");
+                  "run bench with `rounds=2` or more");
     }
     Interval log_ratio = difference_interval(logarithms(first), logarithms(second));
     log_ratio.low -= most;
@@ -187,7 +188,7 @@ BenchComparison compare_builds(const BuildUnderTest& before, const BuildUnderTes
                                const CompareOptions& options) {
   BenchComparison comparison = start(options, /*interleaved=*/true);
   if (options.most_rounds < kFewestRoundsIfSlower) {
-    throw Error("--rounds", fmt::format("{} are too few for a verdict", options.most_rounds),
+    throw Error("rounds", fmt::format("{} are too few for a verdict", options.most_rounds),
                 fmt::format("give {} or more", kFewestRoundsIfSlower));
   }
   const std::vector<std::string> names = common_names(before.names, after.names, comparison.notes);
@@ -199,6 +200,32 @@ BenchComparison compare_builds(const BuildUnderTest& before, const BuildUnderTes
     comparison.changes.push_back(duel(name, before, after, options));
   }
   return comparison;
+}
+
+Fields fields_of(CompareOptions& options) {
+  return {{"threshold", options.threshold, "the least change that counts, as a share"},
+          {"rounds", options.most_rounds, "for two builds: the most rounds of one benchmark"}};
+}
+
+Fields fields_of(const BenchComparison& comparison) {
+  const auto of_change = [](const Change& one, std::size_t /*number*/) -> Fields {
+    return {{"name", one.name, "the benchmark"},
+            {"seconds_before", one.seconds_before, "a call's time before"},
+            {"seconds_after", one.seconds_after, "a call's time after"},
+            {"change", one.change.estimate, "the change in time: 0.1 is a tenth slower"},
+            {"low", one.change.low, "the lower end of its interval"},
+            {"high", one.change.high, "the upper end of its interval"},
+            {"rounds", one.rounds, "the rounds that were timed"},
+            {"verdict", one.verdict, "it is unclear if the interval holds the threshold"}};
+  };
+  return {{"regressed", comparison.count(Change::Verdict::slower) > 0,
+           "whether any benchmark is slower"},
+          {"interleaved", comparison.interleaved, "whether two builds were timed in turn"},
+          {"threshold", comparison.threshold, "the least change that counts"},
+          {"confidence", kConfidence, "the confidence of the intervals"},
+          Field::each("changes", comparison.changes, of_change,
+                      "one for each benchmark that both have"),
+          notes_field(comparison.notes)};
 }
 
 }  // namespace embsim

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/names.h"
+#include "embsim/fields.h"
 #include "experiments/benchmarks/bench.h"
 #include "experiments/benchmarks/statistics.h"
 
@@ -35,6 +36,7 @@ struct BenchComparison {
 
   std::int64_t count(Change::Verdict verdict) const;
 };
+Fields fields_of(const BenchComparison& comparison);
 
 struct CompareOptions {
   double threshold = 0.05;  ///< A smaller change is not reported as one.
@@ -42,6 +44,7 @@ struct CompareOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(CompareOptions& options);
 
 /// Two runs that were made at different times. The interval also spans what the limits show of the
 /// machine's own change between them.

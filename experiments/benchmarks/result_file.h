@@ -6,7 +6,10 @@
 
 namespace embsim {
 
-/// Reads what `report::to_json` wrote, as far as a comparison needs it. Errors blame `place`.
+/// In Google Benchmark's layout, with a repetition for each round.
+Fields fields_of(const BenchResult& result);
+
+/// Reads that as JSON, as far as a comparison needs it. Errors blame `place`.
 BenchResult parse_bench_result(const std::string& text, const std::string& place);
 
 }  // namespace embsim

@@ -114,7 +114,7 @@ std::vector<std::string> chosen_backends(const BenchOptions& options,
       notes.push_back(fmt::format("{} was not timed: {}", name, why_unavailable));
     } else if (options.trace != nullptr && !is_tuned(name)) {
       notes.push_back(
-          fmt::format("{} is slow on a trace, so it is timed only if --backend names it", name));
+          fmt::format("{} is slow on a trace, so it is timed only if `backend` names it", name));
     } else {
       names.push_back(name);
     }
@@ -128,12 +128,12 @@ void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
     std::erase_if(list,
                   [&](const Benchmark& one) { return !std::regex_search(one.name, pattern); });
   } catch (const std::regex_error& error) {
-    throw Error("--filter",
+    throw Error("filter",
                 fmt::format("{} is not a regular expression: {}", in_quotes(filter), error.what()),
                 "write it as in 'simd/tbe_forward.*fp16'");
   }
   if (!list.empty()) return;
-  throw Error("--filter", in_quotes(filter) + " matches no benchmark",
+  throw Error("filter", in_quotes(filter) + " matches no benchmark",
               "`embsim bench --list` names them");
 }
 
@@ -142,7 +142,7 @@ void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
 std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
                                        std::vector<std::string>& notes) {
   if (options.batches && (options.trace == nullptr || *options.batches < 1)) {
-    throw Error("--batches", "needs a trace, and a number of its batches from 1",
+    throw Error("batches", "needs a trace, and a number of its batches from 1",
                 "leave it out for 16");
   }
   const std::vector<std::string> backends = chosen_backends(options, notes);

@@ -106,7 +106,7 @@ double host_tflops(int threads) {
 Hardware measure_hardware(const PipelineOptions& options) {
   const Backend& backend = find_backend(options.backend);
   if (backend.memory() == Memory::emulated)
-    throw Error("--backend", "the emulator's speed is no hardware's", "choose simd or cuda");
+    throw Error("backend", "the emulator's speed is no hardware's", "choose simd or cuda");
   const auto stream = backend.make_stream(options.stream);
   Hardware hardware = load_hardware("h100");
   hardware.name = options.hardware;

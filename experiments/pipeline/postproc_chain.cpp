@@ -24,7 +24,7 @@ enum class Step : std::uint8_t {
 
 constexpr auto kSteps = std::to_array<std::string_view>(
     {"permute", "truncate", "hash", "clamp", "negatives", "position_weights", "deduplicate"});
-constexpr const char* kOption = "--postproc";
+constexpr const char* kOption = "postproc";
 
 int number_in(const std::string& text, bool wanted) {
   const std::size_t sign = text.find('=');

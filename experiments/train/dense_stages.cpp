@@ -47,7 +47,7 @@ void DenseStages::all_reduce(const PipelineBatch& batch) {
   const double loss = sum_over(ranks_, loss_) / static_cast<double>(batch.host.global_samples);
   if (!std::isfinite(loss))
     throw Error("the loss", fmt::format("is {}, so training has diverged", loss),
-                "lower --learning-rate");
+                "lower `learning_rate`");
   losses.push_back(last_loss = loss);
   samples += batch.host.global_samples;
 }

@@ -30,14 +30,14 @@ void prepare(SampleBatch& batch) {
     if (batch.labels[i] >= 0 && batch.labels[i] <= 1) continue;
     throw Error(fmt::format("sample {}", batch.numbers[i]),
                 fmt::format("its label is {}, but the log loss takes from 0 to 1", batch.labels[i]),
-                "import other labels, or pass --teacher");
+                "import other labels, or pass `teacher`");
   }
   for (std::size_t i = 0; i < batch.dense.size(); ++i) {
     float& value = batch.dense[i];
     if (!std::isfinite(value)) {
       throw Error(fmt::format("sample {}", batch.numbers[i / (batch.dense.size() / batch.samples)]),
                   fmt::format("has a dense feature of {}", value),
-                  "fill it in, or import with --dense none");
+                  "fill it in, or import with `dense=none`");
     }
     value = std::copysign(std::log1p(std::abs(value)), value);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <absl/strings/str_replace.h>
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
@@ -14,6 +15,12 @@ namespace {
 constexpr const char* kPostprocs = "--postproc";
 constexpr const char* kTrace = "digest of the trace";
 constexpr const char* kTraceV1 = "trace digest";
+
+/// Checkpoints store an option under its flag.
+std::string in_messages(const std::string& stored) {
+  if (!stored.starts_with("--")) return stored;
+  return fmt::format("`{}`", absl::StrReplaceAll(stored.substr(2), {{"-", "_"}}));
+}
 
 }  // namespace
 
@@ -50,14 +57,15 @@ std::vector<std::string> RunSettings::compare_with(Named saved, const std::strin
   for (const auto& [name, value] : fixed_) {
     if (saved[name] == value) continue;
     throw Error(checkpoint,
-                fmt::format("its {} is {}, but this run's is {}", name, in_quotes(saved[name]),
-                            in_quotes(value)),
+                fmt::format("its {} is {}, but this run's is {}", in_messages(name),
+                            in_quotes(saved[name]), in_quotes(value)),
                 "resume with the same trace and options");
   }
   std::vector<std::string> notes;
   for (const auto& [name, value] : tuning_) {
     if (saved[name] != value)
-      notes.push_back(fmt::format("{} is not what the checkpoint was trained with", name));
+      notes.push_back(
+          fmt::format("{} is not what the checkpoint was trained with", in_messages(name)));
   }
   return notes;
 }

@@ -1,7 +1,6 @@
-#include "check/awkward_shapes.h"
 #include "check/cases/case_file.h"
 #include "check/cases/case_writer.h"
-#include "check/ops/postproc.h"
+#include "check/registry.h"
 #include "check/shrink.h"
 #include "python/bindings/call.h"
 
@@ -91,10 +90,10 @@ void describe_failure(std::unique_ptr<Problem> problem, Trial trial, nb::handle 
 }
 
 /// None if the kernel does not take the problem.
-nb::object try_kernel(std::size_t maker, std::uint64_t seed, int round, const std::string& op,
-                      nb::handle kernel, nb::handle path) {
+nb::object try_kernel(const std::string& op, std::uint64_t seed, int round, nb::handle kernel,
+                      nb::handle path) {
   std::unique_ptr<Problem> problem;
-  without_gil([&] { problem = kAwkwardShapes.at(maker)(seed, round); });
+  without_gil([&] { problem = find_operator(op).awkward(seed, round); });
   if (problem->op() != op) return nb::none();
   Trial trial(*problem, kernel);
   if (!trial.verdict) return nb::none();
@@ -109,24 +108,21 @@ nb::object try_kernel(std::size_t maker, std::uint64_t seed, int round, const st
   return found;
 }
 
-/// By operator, which of the awkward shapes make its problems.
-nb::dict list_makers() {
-  nb::dict makers;
-  for (std::size_t maker = 0; maker < kAwkwardShapes.size(); ++maker) {
-    const int rounds = kAwkwardShapes[maker] == awkward_postproc ? kNames<PostprocOp>.size() : 1;
-    for (int round = 0; round < rounds; ++round) {
-      const std::string op(kAwkwardShapes[maker](0, round)->op());
-      if (!op.starts_with("cached_")) makers[op.c_str()] = maker;
-    }
+/// By operator, the output that a kernel may return alone.
+nb::dict main_outputs() {
+  nb::dict outputs;
+  for (const CheckedOperator& checked : checked_operators()) {
+    for (const std::string_view name : checked.names)
+      outputs[std::string(name).c_str()] = std::string(checked.main_output);
   }
-  return makers;
+  return outputs;
 }
 
 }  // namespace
 
 void bind_cases(nb::module_& module) {
   module.attr("awkward_rounds") = kAwkwardRounds;
-  module.def("list_makers", list_makers);
+  module.def("main_outputs", main_outputs);
   module.def("try_kernel", try_kernel);
 }
 

@@ -1,5 +1,8 @@
-#include "app/cli/output.h"
+#include "app/cli/command_line.h"
 #include "app/cli/program.h"
+#include "embsim/bucketize.h"
+#include "embsim/embedding.h"
+#include "embsim/sharded_embedding.h"
 #include "python/bindings/settings.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/ranks/launch.h"
@@ -7,9 +10,7 @@
 namespace embsim::python {
 namespace {
 
-nb::object chart_class(const char* name) {
-  return nb::module_::import_("embsim._charts").attr(name);
-}
+// Each chart is the name of a class in `_charts`, and its arguments.
 
 nb::object chart_of(const report::LineChart& chart) {
   nb::list series;
@@ -18,15 +19,15 @@ nb::object chart_of(const report::LineChart& chart) {
     for (const report::Point& point : one.points) points.append(nb::make_tuple(point.x, point.y));
     series.append(nb::make_tuple(printable(one.name), points));
   }
-  return chart_class("Lines")(printable(chart.title), chart.x_label, chart.log_x,
-                              chart.values == report::LineChart::Values::rates, series);
+  return nb::make_tuple("Lines", printable(chart.title), chart.x_label, chart.log_x,
+                        chart.values == report::LineChart::Values::rates, series);
 }
 
 nb::object chart_of(const report::BarChart& chart) {
   nb::list bars;
   for (const report::Bar& bar : chart.bars)
     bars.append(nb::make_tuple(printable(bar.name), bar.value, bar.label));
-  return chart_class("Bars")(printable(chart.title), bars);
+  return nb::make_tuple("Bars", printable(chart.title), bars);
 }
 
 nb::object chart_of(const report::GanttChart& chart) {
@@ -36,86 +37,114 @@ nb::object chart_of(const report::GanttChart& chart) {
     spans.append(nb::make_tuple(printable(span.name), printable(span.stream), span.batch,
                                 span.start_us, span.end_us));
   }
-  return chart_class("Gantt")(printable(chart.timeline.name), chart.from_us, chart.to_us, spans);
+  return nb::make_tuple("Gantt", printable(chart.timeline.name), chart.from_us, chart.to_us, spans);
 }
 
-/// Keeps a command's result, and hands its messages to a `_commands.Listener` as they come.
+/// Keeps what a command says, for Python to hand on. Progress goes to the terminal as it comes.
 class Capture final : public cli::Console {
  public:
-  explicit Capture(nb::handle listener)
-      : listener_(listener), shows_progress_(nb::cast<bool>(listener.attr("shows_progress"))) {}
-
-  void print(const std::string& text) override { printed_ += text; }
-  void present(const report::Document& document) override { document_ = document; }
+  void print(const std::string& text) override { printed += text; }
+  void present(const report::Document& shown) override { document = shown; }
   void tell(std::string_view kind, const std::string& message) override {
-    const nb::gil_scoped_acquire gil;
-    listener_.attr("tell")(std::string(kind), printable(message));
+    messages.emplace_back(kind, printable(message));
   }
-  bool shows_progress() const override { return shows_progress_; }
-  void show_progress(const std::string& text) override {
-    const nb::gil_scoped_acquire gil;
-    listener_.attr("show_progress")(text);
-  }
+  bool shows_progress() const override { return cli::terminal().shows_progress(); }
+  void show_progress(const std::string& text) override { cli::terminal().show_progress(text); }
 
-  void hand_over() const {
-    nb::list charts;
-    for (const report::Block& block : document_) {
-      std::visit(
-          [&](const auto& chart) {
-            if constexpr (requires { chart_of(chart); }) charts.append(chart_of(chart));
-          },
-          block);
-    }
-    listener_.attr("finish")(to_python(printed_), to_python(report::to_text(document_)), charts);
-  }
-
- private:
-  nb::handle listener_;
-  bool shows_progress_;
-  std::string printed_;
-  report::Document document_;
+  std::string printed;
+  report::Document document;
+  std::vector<std::pair<std::string, std::string>> messages;
 };
+
+nb::list charts_of(const Capture& capture) {
+  nb::list charts;
+  for (const report::Block& block : capture.document) {
+    std::visit(
+        [&](const auto& chart) {
+          if constexpr (requires { chart_of(chart); }) charts.append(chart_of(chart));
+        },
+        block);
+  }
+  return charts;
+}
+
+nb::list messages_of(const Capture& capture) {
+  nb::list messages;
+  for (const auto& [kind, text] : capture.messages) messages.append(nb::make_tuple(kind, text));
+  return messages;
+}
 
 std::vector<std::string> words_of(nb::handle given) {
   std::vector<std::string> words;
-  for (const nb::handle word : given) words.push_back(path_of(word, "an option"));
+  for (const nb::handle word : given) words.push_back(path_of(word, "a file"));
   return words;
 }
 
-void run_command(nb::handle given, nb::handle listener, nb::handle open) {
-  const std::vector<std::string> words = words_of(given);
-  Capture capture(listener);
-  try {
-    const cli::Redirection redirection(capture);
-    without_gil([&] { cli::run(words, foreign_formats(open)); });
-  } catch (const Error&) {
-    capture.hand_over();  // A sweep has rows, although some runs failed.
-    throw;
-  }
-  capture.hand_over();
+void run_job(Capture& capture, const std::string& name, nb::handle options, nb::handle files,
+             nb::handle open) {
+  const cli::Redirection redirection(capture);
+  cli::Call call(*std::ranges::find(cli::all_commands(), name, &cli::Command::name),
+                 value_of(options, {.is_typed = true}), words_of(files), foreign_formats(open));
+  without_gil([&] { call.run(); });
 }
 
-/// By command and option, its value's name and its help.
-nb::dict describe_commands() {
-  nb::dict commands;
-  for (cli::Command& command : cli::all_commands()) {
-    command.options.push_back(cli::common_options());
-    nb::dict options;
-    for (const cli::OptionGroup& group : command.options) {
-      for (const cli::Option& option : group.options)
-        options[option.name.substr(0, option.name.find(',')).c_str()] =
-            nb::make_tuple(option.value, option.help);
-    }
-    commands[command.name.c_str()] = options;
+Value describe(const Fields& fields) {
+  constexpr auto kKinds = std::to_array<std::string_view>(
+      {"flag", "integer", "number", "text", "path", "object", "map"});
+  std::vector<Value> all;
+  for (const Field& field : fields) {
+    all.push_back(Value::of(
+        Fields{{"name", field.name, ""},
+               {"kind", field.bounds.is_size ? "size" : kKinds[static_cast<int>(field.kind)], ""},
+               {"help", field.help, ""},
+               {"explanation", cli::explanation_of(field), ""},
+               {"placeholder", cli::placeholder_of(field), ""},
+               {"group", field.group, ""},
+               {"choices", field.choices, ""},
+               {"is_list", field.list_depth > 0, ""},
+               {"is_required", field.is_required, ""},
+               {"members", describe(field.members ? field.members() : Fields()), ""}}));
   }
-  return commands;
+  return Value::of(all);
+}
+
+/// The field lists of all commands and dicts, from which `generate.py` writes types and pages.
+nb::object describe_all() {
+  Fields commands;
+  for (const cli::Command& command : cli::all_commands()) {
+    const Fields facts{{"summary", command.summary, ""},
+                       {"usage", command.usage, ""},
+                       {"options", describe(command.all_options()), ""},
+                       {"result", describe(command.result), ""}};
+    commands.emplace_back(command.name, Value::of(facts), "");
+  }
+  const Fields dicts{
+      {"Table", describe(without(sample_fields<TableSpec>(), {"rows_inferred"})), ""},
+      {"Optimizer", describe(sample_fields<Optimizer>()), ""},
+      {"Cache", describe(sample_fields<CacheOptions>()), ""},
+      {"Eviction", describe(sample_fields<Eviction>()), ""},
+      {"Collision", describe(sample_fields<CollisionOptions>()), ""},
+      {"ShardedTable", describe(without(sample_fields<TableOptions>(), {"rows_inferred"})), ""},
+      {"RowFormat", describe(sample_fields<RowFormat>()), ""},
+      {"Blocks", describe(sample_fields<Blocks>()), ""}};
+  return to_python(
+      Value::of(Fields{{"commands", Value::of(commands), ""}, {"dicts", Value::of(dicts), ""}}));
 }
 
 }  // namespace
 
 void bind_jobs(nb::module_& module) {
-  module.def("commands", describe_commands);
-  module.def("run_command", run_command);
+  nb::class_<Capture>(module, "Capture")
+      .def(nb::init<>())
+      .def("run", run_job)
+      .def("printed", [](const Capture& self) { return to_python(self.printed); })
+      .def("text", [](const Capture& self) { return to_python(report::to_text(self.document)); })
+      .def("charts", charts_of)
+      .def("messages", messages_of)
+      .def("clear_progress", [](Capture& self) {
+        if (self.shows_progress()) self.show_progress("");
+      });
+  module.def("describe", describe_all);
   module.def("run_program", [](nb::handle given, nb::handle open) {
     const std::vector<std::string> words = words_of(given);
     const nb::gil_scoped_release released;

@@ -12,7 +12,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("embsim._errors").attr("Error");
     const nb::object hint =
-        to_python(error.hint()).attr("replace")("--overwrite", "overwrite=True");
+        to_python(error.hint()).attr("replace")("`overwrite`", "overwrite=True");
     const nb::object value = type(to_python(error.place()), to_python(error.cause()), hint);
     PyErr_SetObject(type.ptr(), value.ptr());
   }

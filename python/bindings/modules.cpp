@@ -1,6 +1,9 @@
 #include <nanobind/stl/unique_ptr.h>
 
+#include "embsim/inference.h"
+#include "embsim/managed_collision.h"
 #include "embsim/mpi.h"
+#include "embsim/sharded_embedding.h"
 #include "python/bindings/call.h"
 
 namespace embsim::python {
@@ -27,6 +30,7 @@ class Binder {
                                                  given.get<int>("threads"));
       Options options;
       convert(given["options"], "", options);
+      if constexpr (requires { options.clock; }) given.read("clock", options.clock);
       std::filesystem::path checkpoint;
       given.read("checkpoint", checkpoint);
       without_gil([&] { held->module = make(*held->stream, options, checkpoint); });
@@ -113,17 +117,6 @@ nb::dict fetch(Call& call, const StoredTable& table) {
   return arrays;
 }
 
-nb::dict counters_to_python(const CacheCounters& counters) {
-  nb::dict dict;
-  for (std::size_t i = 0; const std::int64_t value : counters.uvm.values())
-    dict[std::string(UvmCacheStats::kNames[i++]).c_str()] = value;
-  dict["lookups"] = counters.lookups;
-  dict["misses"] = counters.misses;
-  dict["distinct_lookups"] = counters.distinct_lookups;
-  dict["distinct_misses"] = counters.distinct_misses;
-  return dict;
-}
-
 void bind_directory(nb::module_& scope) {
   using Module = CacheDirectory;
   Binder<Module> binder(scope, "CacheDirectory", std::type_identity<CacheConfig>(),
@@ -141,7 +134,7 @@ void bind_directory(nb::module_& scope) {
   binder.def("release",
              [](Module& module, Call& /*call*/, Settings& /*given*/) { module.release(); });
   binder.def("counters", [](Module& module, Call& call, Settings& /*given*/) {
-    return counters_to_python(module.counters(call.stream()));
+    return to_python(Value::of(module.counters(call.stream())));
   });
 }
 
@@ -160,7 +153,7 @@ void bind_dense(nb::module_& scope) {
     call.run([&, index = given.get<int>("index")] { module.load(call.stream(), index, values); });
   });
   binder.def("counters", [](Module& module, Call& call, Settings& /*given*/) {
-    nb::dict counters = counters_to_python(module.cache_counters(call.stream()));
+    nb::object counters = to_python(Value::of(module.cache_counters(call.stream())));
     counters["bounds_check_warnings"] = module.bounds_check_warnings(call.stream());
     return counters;
   });
@@ -185,15 +178,7 @@ void bind_key_value(nb::module_& scope) {
     return arrays;
   });
   binder.def("counters", [](Module& module, Call& /*call*/, Settings& /*given*/) {
-    const KeyValueCounters counters = module.counters();
-    nb::dict dict;
-    dict["rows"] = counters.rows;
-    dict["bytes"] = counters.bytes;
-    dict["evicted"] = counters.evicted;
-    dict["distinct_lookups"] = counters.distinct_lookups;
-    dict["distinct_misses"] = counters.distinct_misses;
-    dict["scratch_rows"] = counters.scratch_rows;
-    return dict;
+    return to_python(Value::of(module.counters()));
   });
 }
 

@@ -2,6 +2,7 @@
 #include "embsim/backends.h"
 #include "embsim/backward.h"
 #include "embsim/bounds_check.h"
+#include "embsim/bucketize.h"
 #include "embsim/linearize.h"
 #include "embsim/quantize.h"
 #include "embsim/unique.h"
@@ -33,7 +34,7 @@ nb::object backward(Call& call, Settings& given) {
                       nb::cast<int>(table[1]),
                       call.floats_in_place(state["momentum1"], place + ".momentum1"),
                       call.floats_in_place(state["momentum2"], place + ".momentum2")});
-    state.require_no_others();
+    state.allow_keys({"momentum1", "momentum2"});
   }
   const auto map = given.get<std::vector<int>>("feature_table_map");
   const BackwardArgs args{

@@ -1,4 +1,3 @@
-#include "check/ops/postproc.h"
 #include "embsim/postproc.h"
 #include "python/bindings/call.h"
 

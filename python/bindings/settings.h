@@ -8,13 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/base/text.h"
-#include "core/names.h"
-#include "embsim/bucketize.h"
-#include "embsim/inference.h"
-#include "embsim/managed_collision.h"
-#include "embsim/sharded_embedding.h"
-#include "embsim/trace.h"
+#include "core/base/fields.h"
 #include "python/bindings/bindings.h"
 
 // Python's values as the library's. A struct is a dict, whose absent keys keep their defaults.
@@ -31,7 +25,7 @@ class Settings {
   explicit Settings(nb::handle dict, std::string place = {});
 
   /// None if it is absent.
-  nb::object operator[](const char* key);
+  nb::object operator[](const char* key) const { return dict_.attr("get")(key); }
 
   template <class T>
   Settings& read(const char* key, T& value) {
@@ -47,11 +41,8 @@ class Settings {
     return value;
   }
 
-  /// Throws if it has one of these, which would change nothing because of `reason`.
-  void forbid(std::initializer_list<const char*> keys, std::string_view reason) const;
-
-  /// Throws if it has a key that has not been asked for.
-  void require_no_others() const;
+  /// Throws at any other key.
+  void allow_keys(const std::vector<std::string_view>& allowed) const;
 
   std::string place_of(const std::string& key) const {
     return place_.empty() ? key : place_ + "." + key;
@@ -60,27 +51,13 @@ class Settings {
  private:
   nb::dict dict_;
   std::string place_;
-  std::vector<std::string_view> known_;
 };
 
-void read_settings(Settings& from, TableSpec& to);
-void read_settings(Settings& from, Optimizer& to);
-void read_settings(Settings& from, RowFormat& to);
-void read_settings(Settings& from, Blocks& to);
-void read_settings(Settings& from, CacheConfig& to);
-void read_settings(Settings& from, CacheOptions& to);
-void read_settings(Settings& from, Eviction& to);
-void read_settings(Settings& from, CollisionOptions& to);
-void read_settings(Settings& from, EmbeddingOptions& to);
-void read_settings(Settings& from, KeyValueOptions& to);
-void read_settings(Settings& from, ManagedCollisionOptions& to);
-void read_settings(Settings& from, InferenceOptions& to);
-void read_settings(Settings& from, TableOptions& to);
-void read_settings(Settings& from, ShardedEmbeddingOptions& to);
-void read_settings(Settings& from, FeatureSpec& to);
-void read_settings(Settings& from, TraceSchema& to);
+/// Takes None, flags, numbers, text, paths, and dicts, lists and arrays of those.
+Value value_of(nb::handle given, Value::Origin origin);
 
-nb::dict to_python(const TableSpec& table);
+nb::object to_python(const Value& value);
+nb::object to_python(TableSpec table);
 
 [[noreturn]] void refuse(nb::handle value, const std::string& place, std::string_view wanted);
 /// Of any sequence, array or tensor.
@@ -99,10 +76,8 @@ void convert(nb::handle from, const std::string& place, T& value) {
     value = path_of(from, place);
   } else if constexpr (std::is_same_v<T, std::function<std::int64_t()>>) {
     value = clock_of(from, place);
-  } else if constexpr (requires(Settings & settings) { read_settings(settings, value); }) {
-    Settings settings(from, place);
-    read_settings(settings, value);
-    settings.require_no_others();
+  } else if constexpr (HasFields<T>) {
+    value_of(from, {place}).read(value);
   } else if constexpr (requires { value.has_value(); }) {
     convert(from, place, value.emplace());
   } else if constexpr (requires { value.emplace_back(); }) {

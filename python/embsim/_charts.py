@@ -1,4 +1,4 @@
-"""A report's charts, drawn by matplotlib. The compiled module makes them."""
+"""A report's charts, drawn by matplotlib."""
 
 import dataclasses
 from typing import TYPE_CHECKING, TypeAlias

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import Batch, BatchLike, output_shape, require_rows, require_shape, normalized
+from embsim._batch import Batch, BatchLike, normalized, output_shape, require_rows, require_shape
 from embsim._errors import Error
 from embsim._streams import with_defaults
 from embsim.ops._tables import feature_tables
@@ -200,9 +200,10 @@ class KeyValueEmbedding(_Trained):
             "memory_bytes": memory_bytes,
             "buckets": buckets,
             "eviction": eviction,
-            "clock": clock,
         }
-        module = _native.KeyValueEmbedding.make(options=options, **with_defaults(where))
+        module = _native.KeyValueEmbedding.make(
+            options=options, clock=clock, **with_defaults(where)
+        )
         super().__init__(module, tables, feature_table_map)
 
     def evict(self) -> int:
@@ -236,9 +237,10 @@ class ManagedCollisionEmbedding(_Trained):
             "optimizer": optimizer,
             "cache": cache,
             "collision": collision,
-            "clock": clock,
         }
-        module = _native.ManagedCollisionEmbedding.make(options=options, **with_defaults(where))
+        module = _native.ManagedCollisionEmbedding.make(
+            options=options, clock=clock, **with_defaults(where)
+        )
         super().__init__(module, tables, feature_table_map)
 
     def remapped(self) -> Array:

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array, on_host, take, view
-from embsim._batch import Batch, BatchLike, require_shape, normalized
+from embsim._batch import Batch, BatchLike, normalized, require_shape
 from embsim._configs import Tables, table_dicts
 from embsim._errors import Caution, Error
 from embsim.ops import permute_features

@@ -6,15 +6,27 @@ import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from embsim import _torch_files
 from embsim._arrays import Array, is_tensor, on_host, view
-from embsim._batch import Batch
+from embsim._batch import Batch, BatchLike
 from embsim._errors import Error
+from embsim._keywords import Path, Some
 from embsim._recorder import Recorder
+
+
+class Frame(Protocol):
+    """A data frame of pandas, Polars, Arrow or the like."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+Ids: TypeAlias = Some[Path | Frame | ArrayLike | Mapping[str, Any] | BatchLike]
+"""A trace; or files, frames, arrays, dicts of arrays or batches, which are imported first."""
 
 
 @dataclasses.dataclass

@@ -19,17 +19,7 @@ from embsim.settings import Path
 
 __all__ = ["Summary", "check_kernel"]
 
-# The output that a kernel may return alone, if it is not called "output".
-_SOLE_OUTPUTS = {
-    "tbe_backward": "tables",
-    "linearize_cache_indices": "linear_cache_indices",
-    "linearize_cache_indices_from_row_idx": "linear_cache_indices",
-    "cache_prefetch": "lxu_cache_locations",
-    "quantize_rows": "bytes",
-    "pruned_lookup": "indices",
-    "mch_remap": "remapped",
-    "hash_remap": "remapped",
-}
+_MAIN_OUTPUTS: dict[str, str] = _native.main_outputs()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,9 +50,8 @@ def check_kernel(
     A failure is shrunk, and written to `folder` as a case for `embsim check --case`.
     """
     __tracebackhide__ = True
-    makers = _native.list_makers()
-    if op not in makers:
-        raise Error("op", f"{op!r} is not an operator", f"choose from {', '.join(makers)}")
+    if op not in _MAIN_OUTPUTS:
+        raise Error("op", f"{op!r} is not an operator", f"choose from {', '.join(_MAIN_OUTPUTS)}")
     if problems < 1 or seed < 0:
         raise Error("problems" if problems < 1 else "seed", "is too small")
     caller = _Caller(op, kernel, tensors)
@@ -72,7 +61,7 @@ def check_kernel(
         if len(passed) == problems or (more_seeds >= 8 and not passed):
             break
         case = os.path.join(folder, f"{op}-{seed + more_seeds}-{turn}.json")
-        found = _native.try_kernel(makers[op], seed + more_seeds, turn, op, caller, case)
+        found = _native.try_kernel(op, seed + more_seeds, turn, caller, case)
         if found is not None and "failure" in found:
             raise AssertionError(_describe_failure(op, found, case))
         if found is not None:
@@ -135,7 +124,7 @@ class _Caller:
         if outputs is None:
             raise Error("kernel", "returned None", "return its outputs, even those made in place")
         if not isinstance(outputs, Mapping):
-            outputs = {_SOLE_OUTPUTS.get(self._op, "output"): outputs}
+            outputs = {_MAIN_OUTPUTS[self._op]: outputs}
         found = dict(itertools.chain(*(_by_path(name, value) for name, value in outputs.items())))
         if inputs.get("output_dtype", "fp32") == "fp32" and "output" in found:
             self.is_narrow |= view(found["output"], "output").dtype.name in ("float16", "bfloat16")

@@ -30,9 +30,9 @@ Dlrm::Dlrm(DlrmShape shape, std::uint64_t seed, int threads)
       size += (std::exchange(inputs, outputs) + std::int64_t{1}) * outputs;
     }
   };
-  add_layers(std::max(1, shape_.dense_features), shape_.bottom, shape_.dim, "--bottom");
+  add_layers(std::max(1, shape_.dense_features), shape_.bottom, shape_.dim, "bottom");
   first_top_ = layers_.size();
-  add_layers(shape_.dim + shape_.features * (shape_.features + 1) / 2, shape_.top, 1, "--top");
+  add_layers(shape_.dim + shape_.features * (shape_.features + 1) / 2, shape_.top, 1, "top");
   layers_.back().rectifies = false;
   if (!fits_in_memory(16 * size))
     throw Error("the dense model", "does not fit in this machine's memory",

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/base/fields.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
-#include "traces/toml_file.h"
 
 namespace embsim {
 
@@ -32,62 +33,57 @@ int stage_named(std::string_view name, const std::string& place, const Schedule&
                           schedule.stages.begin());
 }
 
-void append(const toml::table& table, std::string_view key, std::vector<std::string>& names) {
-  if (const auto setting = find(table, key))
-    std::ranges::copy(setting->texts(), std::back_inserter(names));
+std::vector<std::string> texts_of(const Value& table, std::string_view key) {
+  std::vector<std::string> texts;
+  table.read_key(key, texts);
+  return texts;
 }
 
 /// Adds a stage, or adds to what a standard one reads and writes.
-void read_stage(const toml::table& table, Schedule& schedule) {
-  const Setting name = require(table, "name", kHint);
+void read_stage(const Value& table, Schedule& schedule) {
+  const Value name = table["name"];
   auto stage = std::ranges::find(schedule.stages, name.text(), &Stage::name);
   if (stage == schedule.stages.end()) {
-    require_keys(table, {"name", "after", "reads", "writes", "locks", "collective", "us"});
+    table.allow_keys({"name", "after", "reads", "writes", "locks", "collective", "us"});
     if (name.text().empty() || name.text().find_first_of("-,= ") != std::string::npos)
-      throw Error(name.place(),
-                  "is empty, or has a dash, a comma, a space or =", "use letters, digits and _");
-    const Setting after =
-        require(table, "after", "name the stage that it follows in a serial loop");
-    stage = schedule.stages.insert(
-        schedule.stages.begin() + stage_named(after.text(), after.place(), schedule) + 1,
-        {name.text()});
-    if (const auto collective = find(table, "collective")) stage->collective = collective->flag();
-    if (const auto us = find(table, "us")) stage->us = us->amount();
+      throw name.error("is empty, or has a dash, a comma, a space or =",
+                       "use letters, digits and _");
+    if (!table.has("after"))
+      throw table.error(R"(has no "after")", "name the stage that it follows in a serial loop");
+    const int before = stage_named(table["after"].text(), table["after"].place(), schedule);
+    stage = schedule.stages.insert(schedule.stages.begin() + before + 1, {name.text()});
+    table.read_key("collective", stage->collective);
+    table.read_key("us", stage->us, {0, 1e12});
   } else {
-    require_keys(table, {"name", "reads", "writes", "locks"});
+    table.allow_keys({"name", "reads", "writes", "locks"});
   }
-  append(table, "reads", stage->reads);
-  append(table, "writes", stage->writes);
-  append(table, "locks", stage->locks);
+  std::ranges::copy(texts_of(table, "reads"), std::back_inserter(stage->reads));
+  std::ranges::copy(texts_of(table, "writes"), std::back_inserter(stage->writes));
+  std::ranges::copy(texts_of(table, "locks"), std::back_inserter(stage->locks));
 }
 
 /// A misspelt name would hide every hazard on it.
-void require_written(const toml::table& table, const Schedule& schedule) {
-  const auto reads = find(table, "reads");
-  if (!reads) return;
-  for (const std::string& data : reads->texts()) {
+void require_written(const Value& table, const Schedule& schedule) {
+  for (const Value& data : table.items_of("reads")) {
     const auto writes_it = [&](const Stage& stage) {
-      return std::ranges::count(stage.writes, data) > 0;
+      return std::ranges::count(stage.writes, data.text()) > 0;
     };
     if (std::ranges::none_of(schedule.stages, writes_it))
-      throw Error(reads->place(), "no stage writes " + in_quotes(data),
-                  "docs/schedules.md lists what each stage writes");
+      throw data.error("no stage writes " + in_quotes(data.text()),
+                       "docs/schedules.md lists what each stage writes");
   }
 }
 
-Entry read_entry(const toml::table& table, Schedule& schedule) {
-  require_keys(table, {"stage", "batch", "on", "await", "await_streams", "when", "stale_ok"});
-  const Setting stage = require(table, "stage", kHint);
-  const std::string stream = require(table, "on", R"(name its stream, or "host")").text();
-  if (std::ranges::count(schedule.stream_names, stream) == 0)
-    schedule.stream_names.push_back(stream);
-  Entry entry{stage_named(stage.text(), stage.place(), schedule), 0,
-              static_cast<int>(std::ranges::find(schedule.stream_names, stream) -
-                               schedule.stream_names.begin())};
-  if (const auto batch = find(table, "batch"))
-    entry.batch = static_cast<int>(batch->integer(0, Schedule::kMostDistance));
-  if (const auto when = find(table, "when")) entry.when = when->choice<Entry::When>();
-  if (const auto stale_ok = find(table, "stale_ok")) entry.stale_ok = stale_ok->flag();
+Entry read_entry(const Value& table, Schedule& schedule) {
+  table.allow_keys({"stage", "batch", "on", "await", "await_streams", "when", "stale_ok"});
+  const int stage = stage_named(table["stage"].text(), table["stage"].place(), schedule);
+  const std::string stream = table["on"].text();
+  std::vector<std::string>& streams = schedule.stream_names;
+  if (std::ranges::count(streams, stream) == 0) streams.push_back(stream);
+  Entry entry{stage, 0, static_cast<int>(std::ranges::find(streams, stream) - streams.begin())};
+  table.read_key("batch", entry.batch, {0, Schedule::kMostDistance});
+  table.read_key("when", entry.when);
+  table.read_key("stale_ok", entry.stale_ok);
   return entry;
 }
 
@@ -109,17 +105,13 @@ Entry::Await read_await(std::string_view text, const std::string& place, const S
               R"(write "update-1" for the batch before the entry's own)");
 }
 
-void read_waits(const toml::table& table, const Schedule& schedule, Entry& entry) {
-  if (const auto streams = find(table, "await_streams")) {
-    const std::vector<std::string_view> names(schedule.stream_names.begin() + 1,
-                                              schedule.stream_names.end());
-    for (const std::string& name : streams->texts())
-      entry.awaited_streams.push_back(1 + static_cast<int>(choose(name, names, streams->place())));
-  }
-  if (const auto awaits = find(table, "await")) {
-    for (const std::string& text : awaits->texts())
-      entry.awaits.push_back(read_await(text, awaits->place(), schedule));
-  }
+void read_waits(const Value& table, const Schedule& schedule, Entry& entry) {
+  const std::vector<std::string_view> names(schedule.stream_names.begin() + 1,
+                                            schedule.stream_names.end());
+  for (const Value& name : table.items_of("await_streams"))
+    entry.awaited_streams.push_back(1 + static_cast<int>(choose(name.text(), names, name.place())));
+  for (const Value& await : table.items_of("await"))
+    entry.awaits.push_back(read_await(await.text(), await.place(), schedule));
 }
 
 void require_once_a_batch(const Schedule& schedule, const Entry& entry, const std::string& place) {
@@ -157,7 +149,7 @@ std::vector<std::string> built_in_schedules() {
 }
 
 std::string schedule_text(const std::string& name) {
-  return built_in_or_file(name, kBuiltIn, "--schedule");
+  return built_in_or_file(name, kBuiltIn, "schedule");
 }
 
 Schedule load_schedule(const std::string& name) {
@@ -165,27 +157,25 @@ Schedule load_schedule(const std::string& name) {
 }
 
 Schedule parse_schedule(std::string_view text, const std::string& name) {
-  const toml::table root = parse_toml(text, name, kHint);
-  require_version(root, kVersion);
-  require_keys(root, {"version", "pipeline_postproc", "start_batch", "shared", "stages", "step"});
+  const Value root = Value::parse_toml(text, {name, kHint});
+  root.require_version(kVersion);
+  root.allow_keys({"version", "pipeline_postproc", "start_batch", "shared", "stages", "step"});
   Schedule schedule{name};
-  if (const auto pipelined = find(root, "pipeline_postproc"))
-    schedule.pipeline_postproc = pipelined->flag();
-  if (const auto start = find(root, "start_batch"))
-    schedule.start_batch = start->integer(0, std::int64_t{1} << 60);
-  append(root, "shared", schedule.shared);
+  root.read_key("pipeline_postproc", schedule.pipeline_postproc);
+  root.read_key("start_batch", schedule.start_batch, {0, 0x1p60L});
+  std::ranges::copy(texts_of(root, "shared"), std::back_inserter(schedule.shared));
 
-  const auto stages = tables_in(root, "stages", kHint);
-  const auto entries = tables_in(root, "step", kHint);
+  const std::vector<Value> stages = root.items_of("stages");
+  const std::vector<Value> entries = root.items_of("step");
   if (entries.empty() || std::max(entries.size(), stages.size()) > kMostEntries)
     throw Error(name, fmt::format("has no step, or over {} entries or stages", kMostEntries),
                 kHint);
-  for (const toml::table* table : stages) read_stage(*table, schedule);
-  for (const toml::table* table : stages) require_written(*table, schedule);
-  for (const toml::table* table : entries) schedule.step.push_back(read_entry(*table, schedule));
+  for (const Value& table : stages) read_stage(table, schedule);
+  for (const Value& table : stages) require_written(table, schedule);
+  for (const Value& table : entries) schedule.step.push_back(read_entry(table, schedule));
   for (auto table = entries.begin(); Entry & entry : schedule.step) {
-    read_waits(**table, schedule, entry);
-    const std::string place = place_of((*table++)->source());
+    read_waits(*table, schedule, entry);
+    const std::string place = (table++)->place();
     require_once_a_batch(schedule, entry, place);
     require_read_first(schedule, entry, place);
   }

@@ -147,10 +147,11 @@ std::int64_t ShardingPlan::cache_rows_of(const Tbe& tbe, std::int64_t rows,
   const TableSpec& first = tables[tbe.shards.front().table].spec;
   if (!first.is_virtual()) return lines;
   if (lines > std::numeric_limits<CacheLine>::max()) {
-    throw Error("table " + in_quotes(first.name),
-                fmt::format("is virtual, and {} of its ids are more than any cache holds", factor),
-                "give --sharding a file from `plan`, or a far smaller --load-factor; `replay` "
-                "also takes --cache-rows");
+    throw Error(
+        "table " + in_quotes(first.name),
+        fmt::format("is virtual, and {} of its ids are more than any cache holds", factor),
+        "give `sharding` a file from `embsim plan`, or a far smaller `load_factor`; a replay "
+        "also takes `cache_rows`");
   }
   return std::max<std::int64_t>(1, lines / kCacheWays) * kCacheWays;  // TorchRec rounds these down.
 }
@@ -161,7 +162,7 @@ ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
   using enum ShardingPlan::Grouping;
   ShardingPlan plan{.ranks = options.ranks.value_or(1), .prefetch_pipeline = prefetch_pipeline};
   if (plan.ranks < 1 || plan.ranks > ShardingPlan::kMostRanks) {
-    throw Error("--ranks", fmt::format("{} is out of range", plan.ranks), "give from 1 to 4,096");
+    throw Error("ranks", fmt::format("{} is out of range", plan.ranks), "give from 1 to 4,096");
   }
   for (const TableSpec& table : tables)
     plan.tables.push_back(

@@ -1,7 +1,8 @@
 #include "sim/costs/hardware.h"
 
+#include "core/base/fields.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
-#include "traces/toml_file.h"
 
 namespace embsim {
 namespace {
@@ -13,47 +14,40 @@ constexpr BuiltInFile kBuiltIn[] = {
 #include "hardware.inc"
 };
 
-struct Figure {
-  std::string_view key;
-  double Hardware::*value;
-};
+constexpr double kMost = 1e12;
 
-constexpr Figure kFigures[] = {{"memory_gb_s", &Hardware::memory_gb_s},
-                               {"dense_tflops", &Hardware::dense_tflops},
-                               {"lookup_ns", &Hardware::lookup_ns},
-                               {"update_ns", &Hardware::update_ns},
-                               {"cache_ns", &Hardware::cache_ns},
-                               {"id_ns", &Hardware::id_ns},
-                               {"kernel_us", &Hardware::kernel_us},
-                               {"input_share", &Hardware::input_share},
-                               {"collective_share", &Hardware::collective_share},
-                               {"link_gb_s", &Hardware::link_gb_s},
-                               {"repeat_share", &Hardware::repeat_share},
-                               {"launch_us", &Hardware::launch_us},
-                               {"wake_us", &Hardware::wake_us},
-                               {"network_gb_s", &Hardware::network_gb_s},
-                               {"network_us", &Hardware::network_us}};
-
-double read_figure(const toml::table& root, std::string_view key) {
-  const Setting setting = require(root, key, kHint);
-  if ((key.ends_with("_gb_s") || key.ends_with("_tflops")) && setting.amount() < 1e-6)
-    throw Error(setting.place(), "is zero, or nearly", "give a positive rate");
-  if (key.ends_with("_share") && setting.amount() > 1)
-    throw Error(setting.place(), "is above 1", "give a share from 0 to 1");
-  return setting.amount();
+/// A profile has them all. docs/hardware.md says what each one is.
+Fields figures_of(Hardware& hardware) {
+  const auto figure = [](std::string_view key, double& value) {
+    const bool is_rate = key.ends_with("_gb_s") || key.ends_with("_tflops");
+    return Field(key, value, "")
+        .within(is_rate ? 1e-6 : 0, key.ends_with("_share") ? 1 : kMost)
+        .required();
+  };
+  return {figure("memory_gb_s", hardware.memory_gb_s),
+          figure("dense_tflops", hardware.dense_tflops),
+          figure("lookup_ns", hardware.lookup_ns),
+          figure("update_ns", hardware.update_ns),
+          figure("cache_ns", hardware.cache_ns),
+          figure("id_ns", hardware.id_ns),
+          figure("kernel_us", hardware.kernel_us),
+          figure("input_share", hardware.input_share),
+          figure("collective_share", hardware.collective_share),
+          figure("link_gb_s", hardware.link_gb_s),
+          figure("repeat_share", hardware.repeat_share),
+          figure("launch_us", hardware.launch_us),
+          figure("wake_us", hardware.wake_us),
+          figure("network_gb_s", hardware.network_gb_s),
+          figure("network_us", hardware.network_us)};
 }
 
-void read_curve(const toml::table& table, CollectiveCurves& curves) {
-  require_keys(table, {"op", "gpus", "latency_us", "root_us", "mib_us"});
-  const auto get = [&](std::string_view key) { return require(table, key, kHint); };
-  const std::pair key(get("op").choice<Collective>(),
-                      static_cast<int>(get("gpus").integer(2, 4096)));
-  if (!curves
-           .emplace(key, CollectiveCurve{get("latency_us").amount(), get("root_us").amount(),
-                                         get("mib_us").amount()})
-           .second)
-    throw Error(place_of(table.source()), "gives a collective again",
-                "keep one for each op and number of GPUs");
+void read_curve(const Value& table, CollectiveCurves& curves) {
+  table.allow_keys({"op", "gpus", "latency_us", "root_us", "mib_us"});
+  const auto time = [&](std::string_view key) { return table[key].as<double>({0, kMost}); };
+  const std::pair key(table["op"].as<Collective>(), table["gpus"].as<int>({2, 4096}));
+  if (curves.contains(key))
+    throw table.error("gives a collective again", "keep one for each op and number of GPUs");
+  curves[key] = {time("latency_us"), time("root_us"), time("mib_us")};
 }
 
 }  // namespace
@@ -65,7 +59,7 @@ double Hardware::collective_us(Collective collective, int ranks, double bytes) c
   if (curve == collectives.begin() || std::prev(curve)->first.first != collective) {
     throw Error("hardware " + in_quotes(name),
                 fmt::format("has no times for {}", name_of(collective)),
-                "pass --nccl with measured ones, or use one rank");
+                "pass `nccl` with measured ones, or use one rank");
   }
   --curve;
   // All-to-all sends most of its bytes to other hosts. The others first reduce within a host.
@@ -80,23 +74,18 @@ double Hardware::collective_us(Collective collective, int ranks, double bytes) c
 }
 
 Hardware load_hardware(const std::string& name) {
-  const toml::table root = parse_toml(built_in_or_file(name, kBuiltIn, "--hardware"), name, kHint);
-  require_version(root, kVersion);
-  std::vector<std::string_view> keys{"version", "collectives"};
-  for (const Figure& figure : kFigures) keys.push_back(figure.key);
-  for (const auto& [key, value] : root) choose(key.str(), keys, place_of(key.source()));
-
+  const Value root = Value::parse_toml(built_in_or_file(name, kBuiltIn, "hardware"), {name, kHint});
+  root.require_version(kVersion);
   Hardware hardware{name};
-  for (const Figure& figure : kFigures) hardware.*figure.value = read_figure(root, figure.key);
-  for (const toml::table* table : tables_in(root, "collectives", kHint))
-    read_curve(*table, hardware.collectives);
+  read_fields(root, figures_of(hardware), {"version", "collectives"});
+  for (const Value& table : root.items_of("collectives")) read_curve(table, hardware.collectives);
   return hardware;
 }
 
-std::string to_toml(const Hardware& hardware) {
+std::string to_toml(Hardware hardware) {
   std::string text = fmt::format("version = {}\n\n", kVersion);
-  for (const Figure& figure : kFigures)
-    text += fmt::format("{} = {:.4g}\n", figure.key, hardware.*figure.value);
+  for (const Field& figure : figures_of(hardware))
+    text += fmt::format("{} = {:.4g}\n", figure.name, figure.value.as<double>());
   if (hardware.collectives.empty()) return text;
   text += "\ncollectives = [\n";
   for (const auto& [key, curve] : hardware.collectives) {

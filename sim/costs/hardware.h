@@ -36,6 +36,6 @@ struct Hardware {
 /// `name` is that of a built-in profile, or a file's path.
 Hardware load_hardware(const std::string& name);
 
-std::string to_toml(const Hardware& hardware);
+std::string to_toml(Hardware hardware);
 
 }  // namespace embsim

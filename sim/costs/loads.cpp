@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/base/threads.h"
+#include "core/names.h"
 #include "sim/planner/memory_model.h"
 #include "sim/policies/cache_policy.h"
 #include "sim/replay/full_batches.h"
@@ -22,12 +23,12 @@ class ShardGroup {
       : plan_(plan), placement_(placement), router_(std::move(router)) {
     for (const Shard& shard : router_.shards()) rows_.emplace_back(plan, shard, options.optimizer);
     if (placement != Placement::cached) return;
-    cache_ = make_fbgemm(CacheAlgorithm::lru,
-                         {.rows = plan.cache_rows_of(tbe, router_.sentinel(), options.load_factor),
-                          .sentinel = router_.sentinel(),
-                          .backend = options.backend,
-                          .prefetch_depth = plan.prefetch_pipeline ? 1 : 0,
-                          .most_dense_lines = most_dense_lines});
+    cache_ = find_policy(name_of(CacheAlgorithm::lru))
+                 .make({.rows = plan.cache_rows_of(tbe, router_.sentinel(), options.load_factor),
+                        .sentinel = router_.sentinel(),
+                        .backend = options.backend,
+                        .prefetch_depth = plan.prefetch_pipeline ? 1 : 0,
+                        .most_dense_lines = most_dense_lines});
   }
 
   const CachePolicy* cache() const { return cache_.get(); }

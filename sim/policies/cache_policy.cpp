@@ -7,6 +7,19 @@
 #include "core/names.h"
 
 namespace embsim {
+
+// Each of these is a file in policies/, and has an entry in `kPolicies`.
+std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_lru(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_lfu(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_fifo(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_sieve(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_s3_fifo(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_arc(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_static(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_lookahead(const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_belady(const PolicyOptions& options);
+
 namespace {
 
 using enum PolicyKind::Lookahead;
@@ -53,7 +66,7 @@ std::span<const PolicyKind> policy_kinds() { return kPolicies; }
 const PolicyKind& find_policy(std::string_view name) {
   std::vector<std::string_view> names;
   for (const PolicyKind& kind : kPolicies) names.push_back(kind.name);
-  return kPolicies[choose(name, names, "--policy")];
+  return kPolicies[choose(name, names, "policy")];
 }
 
 }  // namespace embsim

@@ -114,16 +114,4 @@ struct PolicyKind {
 std::span<const PolicyKind> policy_kinds();
 const PolicyKind& find_policy(std::string_view name);
 
-// Each of these is a file in policies/, and has an entry in cache_policy.cpp.
-std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_lru(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_lfu(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_fifo(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_sieve(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_s3_fifo(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_arc(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_static(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_lookahead(const PolicyOptions& options);
-std::unique_ptr<CachePolicy> make_belady(const PolicyOptions& options);
-
 }  // namespace embsim

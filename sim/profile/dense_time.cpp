@@ -54,7 +54,7 @@ DenseTime of_rank(const ProfiledRank& rank) {
   }
   if (time.backward_us == 0)
     throw Error(recording.file, "has no kernels from autograd's thread",
-                "profile a training step, or pass --dense-us");
+                "profile a training step, or pass `dense_us`");
   return time;
 }
 

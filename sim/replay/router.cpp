@@ -64,7 +64,7 @@ Router::Router(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& t
     if (!wanted) continue;
     if (shard.rows >= std::numeric_limits<LinearId>::max() - sentinel()) {
       throw Error("table " + in_quotes(table.name), "brings the rows of its TBE past 2^63",
-                  "pass --one-tbe-per-table, or import with --ids dense");
+                  "pass `one_tbe_per_table`, or import with `ids=dense`");
     }
     shards_.push_back(shard);
     first_ids_.push_back(sentinel() + shard.rows);

@@ -114,7 +114,7 @@ void StackDistances::renumber(std::int64_t room) {
   std::int64_t entries =
       std::min(std::max(8 * (now_ + room), std::ssize(time_of_key_)) / 64 + 1, kMostWords);
   if (64 * entries < now_ + room)
-    throw Error("trace", "has too many distinct ids for a curve", "fold them with --rows");
+    throw Error("trace", "has too many distinct ids for a curve", "fold them with `rows`");
   spent_.bits.assign(entries, 0);
   spent_.levels.clear();
   while (entries > 1) {

@@ -1,12 +1,12 @@
 #include <map>
 
-#include "check/awkward_shapes.h"
 #include "check/ops/backward.h"
 #include "check/ops/bounds_check.h"
 #include "check/ops/cache_directory.h"
 #include "check/ops/forward.h"
 #include "check/ops/linearize.h"
 #include "check/ops/unique.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "core/base/zipf.h"
 #include "core/names.h"
@@ -35,8 +35,8 @@ void check_awkward_shapes(const Device& device, int seeds, int rounds, Log& log)
   for (int seed = 0; seed < seeds; ++seed) {
     std::map<std::string, Verdict> by_op;
     for (int round = 0; round < rounds; ++round) {
-      for (const auto make : kAwkwardShapes) {
-        const auto problem = make(seed, round);
+      for (const CheckedOperator& checked : checked_operators()) {
+        const auto problem = checked.awkward(seed, round);
         Verdict verdict = problem->check(*stream);
         if (!verdict.passed()) verdict.failure.insert(0, fmt::format("round {}: ", round));
         by_op[std::string(problem->op())].add(verdict);

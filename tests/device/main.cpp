@@ -1,7 +1,7 @@
 #include <cstdio>
 #include <exception>
 
-#include "check/awkward_shapes.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
 #include "tests/device/steps.h"

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <set>
 
-#include "check/awkward_shapes.h"
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "experiments/benchmarks/compare.h"
@@ -82,8 +82,8 @@ TEST_CASE("results that cannot be compared are refused", "[bench]") {
   const auto [pointer, value, complaint] = GENERATE_COPY(table<std::string, Json, std::string>({
       {"/context/threads", 64, "but the second the built-in shapes on 64 threads"},
       {"/context/embsim_bench_format", 2, "b.json: context.embsim_bench_format: is 2"},
-      {"/context", 3, "b.json: context: has no"},
-      {"/benchmarks/1/real_time", -1, "b.json: benchmarks[1].real_time: is not a positive"},
+      {"/context", 3, "b.json: context: is not an object"},
+      {"/benchmarks/1/real_time", -1, "b.json: benchmarks[1].real_time: -1 is out of range"},
       {"/benchmarks/1/time_unit", "ns", "b.json: benchmarks[1].time_unit"},
       {"/benchmarks", Json::array({stored["benchmarks"][0]}), "was timed in one round"},
   }));
@@ -100,7 +100,8 @@ TEST_CASE("results that cannot be compared are refused", "[bench]") {
 TEST_CASE("every operator that is checked is timed, on every backend", "[bench]") {
   const std::string names = shell(Scratch(), "embsim bench --list").out;
   std::set<std::string> ops{"replay", "tbe_cached_step"};
-  for (const auto make : kAwkwardShapes) ops.emplace(make(0, 0)->op());
+  for (const CheckedOperator& checked : checked_operators())
+    ops.emplace(checked.awkward(0, 0)->op());
   std::erase_if(ops, [](const std::string& op) { return op.starts_with("cached_"); });
   for (const std::string& backend : backend_names()) {
     for (const std::string& op : ops) CHECK(contains(names, fmt::format("{}/{}/", backend, op)));

@@ -1,3 +1,5 @@
+#include <absl/strings/str_replace.h>
+
 #include "tests/support/program.h"
 
 // The expected counters are from FBGEMM's CUDA source (71d6f8b22), run unchanged on a CPU.
@@ -29,9 +31,13 @@ TEST_CASE("replay gives the counters of FBGEMM's own source", "[fbgemm]") {
     }
     for (const std::string backend : {"plain", "simd"}) {
       INFO(run["name"] << " on " << backend);
-      const Json result = shell(folder, "embsim replay t.h5 --explain --json --backend " + backend +
-                                            words_of(run["args"]))
-                              .json()["results"][0];
+      // The data has the options as release 0.1.0 spelt them.
+      const std::string options = absl::StrReplaceAll(
+          words_of(run["args"]),
+          {{"--passes", "--num-passes"}, {"--min-pass-size", "--min-splitable-pass-size"}});
+      const Json result =
+          shell(folder, "embsim replay t.h5 --explain --json --backend " + backend + options)
+              .json()["results"][0];
       CHECK(result["uvm_cache_stats"] == run["uvm_cache_stats"]);
       CHECK(result["cache_sets"] == run["cache_sets"]);
       for (const auto& [name, count] : run["counts"].items()) CHECK(result[name] == count);

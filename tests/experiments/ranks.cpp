@@ -147,11 +147,11 @@ TEST_CASE("a sweep refuses a bad study at once, and goes on past a run that fail
   CHECK(contains(sweep("pipeline", "schedule = 'base'\n[grid]\nranks = [1, 2]").out,
                  R"("base",2,"base",false,)"));
   const Outcome partly = sweep("zch", "module = 'kv'\n[grid]\nslots = [2, 50]\nranks = [4, 1]");
-  CHECK((partly.status == 2 && contains(partly.err, "run 0: --slots") &&
+  CHECK((partly.status == 2 && contains(partly.err, "run 0: slots") &&
          contains(partly.out, R"("kv",50,1,"kv",50,)")));
   CHECK(contains(sweep("train", "").err, "s.toml:1: command"));
   CHECK(contains(sweep("replay", "polcy = 'lru'").err, "polcy"));
-  CHECK(contains(sweep("replay", "ways = false").err, "ways: takes a value"));
+  CHECK(contains(sweep("replay", "ways = false").err, "ways: \"false\" is not a whole number"));
   hosts.folder.write("plan.toml", "[[table]]\nname = 't0'");
   sweep("replay", "sharding = 'plan.toml'");
   CHECK(hosts.run(0, "sweep s.toml -o plan.toml").status == 2);

@@ -67,13 +67,13 @@ TEST_CASE("options that cannot work are refused, and those that do not act get a
           "[replay]") {
   const Scratch scratch;
   TraceReader trace = mixed_trace(scratch);
-  CHECK_ERROR(replay(trace, {.ways = 16}), "--ways: FBGEMM has no sets of 16");
+  CHECK_ERROR(replay(trace, {.ways = 16}), "ways: FBGEMM has no sets of 16");
   CHECK_ERROR(replay(trace, {.warmup = 2}), "leaves none of the trace's 2 batches");
-  CHECK_ERROR(replay(trace, {.sharding = {0}}), "--ranks: 0 is out of range");
+  CHECK_ERROR(replay(trace, {.sharding = {0}}), "ranks: 0 is out of range");
   CHECK(
       replay(trace, {.policies = {"lru"}, .cache_rows = {9}, .prefetch_depth = 1}).warnings.at(0) ==
-      "--prefetch-depth does not act on lru");
-  CHECK(contains(joined(replay(trace, {.lookahead = 2}).warnings), "--lookahead acts only"));
+      "`prefetch_depth` does not act on lru");
+  CHECK(contains(joined(replay(trace, {.lookahead = 2}).warnings), "`lookahead` acts only"));
 }
 
 TEST_CASE("names from users' files stay text in a spreadsheet", "[report]") {

@@ -78,7 +78,7 @@ TEST_CASE("the digest is the same under every synchronous schedule and cache siz
       const TrainResult result = lessons.train_on(ranks, options);
       const std::string& digest = result.weights_digest;
       CHECK((digest == expected) == (schedule != "semi-sync"));
-      CHECK(contains(joined(result.notes), "--start-batch") == (schedule != "semi-sync"));
+      CHECK(contains(joined(result.notes), "`start_batch`") == (schedule != "semi-sync"));
       if (schedule == "semi-sync") stale.insert(digest);
     }
   }
@@ -145,9 +145,9 @@ TEST_CASE("a run that stops in mid-epoch resumes to the digest of one that never
   const nlohmann::json served = shell(lessons.folder, "embsim infer m.h5 t.h5 --json").json();
   CHECK(served["tables"][1]["relative_error"] < 0.02);
   options.learning_rate = 0.01F;
-  CHECK(contains(lessons.train_on(1, options).notes.at(0), "--learning-rate is not what"));
+  CHECK(contains(lessons.train_on(1, options).notes.at(0), "`learning_rate` is not what"));
   options.batch_size = 32;
-  CHECK_ERROR(lessons.train_on(2, options), R"(its --batch-size is "31", but this run's is "32")");
+  CHECK_ERROR(lessons.train_on(2, options), R"(its `batch_size` is "31", but this run's is "32")");
 }
 
 TEST_CASE("a training checkpoint of version 1 resumes", "[train]") {
@@ -193,7 +193,7 @@ TEST_CASE("train names what is wrong", "[train]") {
   lessons.folder.write("narrow.toml", "[[table]]\nname = 't1'\ndim = 4");
   for (const auto& [options, complaint] : std::map<std::string, std::string>{
            {"ratings.csv --columns item --label rating", "sample 0: its label is 5"},
-           {"t.h5 --model bad.toml", R"(bad.toml:3: "slots" is not a setting of a dense table)"},
+           {"t.h5 --model bad.toml", "bad.toml:3: slots: is not a setting of a dense table"},
            {"t.h5 --model narrow.toml", "one width"},
            {"t.h5 --slots 9", "--slots: is for mch and hash"},
            {"t.h5 --module kv --store rocksdb", "folder"},

@@ -204,7 +204,7 @@ TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
       {"zch t.h5 --slots 9 --kv-eviction age", "--ttl: is missing"},
       {"zch t.h5 --slots 9 --hash-eviction ttl", "--ttl: is missing"},
       {"zch t.h5 --slots 9 --max-probe 0", "--max-probe: "},
-      {"zch t.h5 --slots 9 --kv-interval -3", "--kv-interval: "},
+      {"zch t.h5 --slots 9 --every-steps -3", "--every-steps: "},
       {"zch t.h5 --slots 9 --decay-exponent 2", "--decay-exponent: would change nothing"},
       {"zch t.h5 --slots 9 --clock timestamps", "has no timestamps"},
       {"zch t.h5 --slots 9 --ranks 2 --sharding cw", "by columns"},

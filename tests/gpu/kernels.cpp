@@ -1,5 +1,5 @@
-#include "check/awkward_shapes.h"
 #include "check/ops/forward.h"
+#include "check/registry.h"
 #include "embsim/backward.h"
 #include "embsim/cache.h"
 #include "embsim/linearize.h"
@@ -14,10 +14,10 @@ namespace {
 
 void check_awkward_shapes(std::uint64_t seed) {
   for (int round = 0; round < kAwkwardRounds; ++round) {
-    for (const auto make : kAwkwardShapes) {
+    for (const CheckedOperator& checked : checked_operators()) {
       // A new stream has no scratch memory to spare, so an overrun of that is seen too.
       const auto stream = emulated::backend().make_stream({.seed = seed + round});
-      const auto problem = make(seed, round);
+      const auto problem = checked.awkward(seed, round);
       const Verdict verdict = problem->check(*stream);
       INFO(problem->op() << ", seed " << seed << ", round " << round << ": " << verdict.failure);
       REQUIRE(verdict.passed());

@@ -3,50 +3,54 @@ import pathlib
 import pickle
 import subprocess
 import sys
+import typing
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
 import embsim
-from embsim import _commands, _options
 
-COMMANDS = {
-    "demo": (_options.Demo, set()),
-    "trace import": (_options.Import, {"output"}),
-    "trace generate": (_options.Generate, {"output"}),
-    "trace stats": (_options.Import, set()),
-    "trace export": (_options.Export, {"output"}),
-    "check": (_options.Check, set()),
-    "replay": (_options.Replay, set()),
-    "curve": (_options.Curve, set()),
-    "plan": (_options.Plan, {"budget"}),
-    "zch": (_options.Zch, set()),
-    "infer": (_options.Infer, set()),
-    "pipeline": (_options.Pipeline, set()),
-    "profile": (_options.Profile, set()),
-    "train": (_options.Train, set()),
-    "sweep": (_options.Sweep, set()),
-    "bench": (_options.Bench, set()),
-    "bench compare": (_options.BenchCompare, set()),
-}
+ROOT = pathlib.Path(__file__).parents[2]
 
 
 def command(*words):
     return subprocess.run([sys.executable, "-m", "embsim", *words], capture_output=True, text=True)
 
 
-def test_every_option_of_every_command_has_a_type():
-    typed = {name: {*kind.__annotations__, *named} for name, (kind, named) in COMMANDS.items()}
-    assert typed == {name: set(options) for name, options in _commands.OPTIONS.items()}
-    assert "load_factor: " in embsim.replay.__doc__
+def test_keywords_have_the_types_and_the_help_of_their_fields():
+    (options,) = typing.get_args(typing.get_type_hints(embsim.zch)["options"])
+    assert typing.get_type_hints(options)["max_probe"] is int
+    assert typing.get_type_hints(embsim.settings.Collision)["max_probe"] is int
+    assert "max_probe: the slots that an id tries (default 128)" in embsim.zch.__doc__
+
+
+def test_the_reference_page_is_the_generated_one(tmp_path):
+    page = tmp_path / "options.md"
+    generate = [sys.executable, ROOT / "python/generate.py", embsim._native.__file__]
+    subprocess.run([*generate, "reference", page], check=True)
+    assert page.read_text() == (ROOT / "docs/reference/options.md").read_text(), "./run docs"
+
+
+def test_an_option_has_one_name_and_each_front_end_spells_it(trace, tmp_path):
+    with pytest.raises(embsim.Error, match=r"^cache_rows: .* so does `load_factor`"):
+        embsim.replay(trace, cache_rows=5, load_factor=0.1)
+    both = command("replay", trace, "--cache-rows", "5", "--load-factor", "0.1")
+    assert "error: --cache-rows: gives the cache's size, and so does --load-factor" in both.stderr
+
+    expected = embsim.replay(trace, cache_rows=64, num_passes=3, min_splitable_pass_size=8)
+    study = tmp_path / "study.toml"
+    for keys in ("num_passes=3\nmin-splitable-pass-size=8", "passes=3\nmin-pass-size=8"):
+        study.write_text(f"command='replay'\n[options]\ntrace='{trace}'\ncache_rows=64\n{keys}")
+        (row,) = embsim.sweep(study)["rows"]
+        assert (row["misses"], row["warnings"]) == (expected["results"][0]["misses"], "")
 
 
 def test_a_result_is_the_commands_json_and_prints_as_its_text(trace):
     result = embsim.replay(trace, policy=["lru", "belady"], load_factor=np.array([0.1, 0.5]))
     words = ["replay", trace, "--policy", "lru,belady", "--load-factor", "0.1,0.5"]
     assert result == json.loads(command(*words, "--json").stdout)
-    assert repr(result) == command(*words).stdout.rstrip()
+    assert repr(result) == command(*words).stdout.rstrip().replace("--explain", "`explain`")
     assert pickle.loads(pickle.dumps(result)) == result
 
 
@@ -128,8 +132,8 @@ def test_errors_name_keywords_and_survive_pickling(trace):
         embsim.replay(trace, polcy="lru")
     with pytest.raises(embsim.Error, match="policy: is empty"):
         embsim.replay(trace, policy=[])
-    with pytest.raises(embsim.Error, match="explain: is 'no'"):
-        embsim.replay(trace, explain="no")
+    with pytest.raises(embsim.Error, match='explain: "maybe" is not true or false'):
+        embsim.replay(trace, explain="maybe")
 
 
 def test_warnings_point_at_the_caller_and_notes_are_printed(capsys):
@@ -148,7 +152,7 @@ def test_the_command_has_the_programs_exit_status():
 
 
 def test_what_is_not_a_path_is_not_taken_for_one(trace):
-    with pytest.raises(embsim.Error, match="report: is True"):
+    with pytest.raises(embsim.Error, match="report: is true"):
         embsim.replay(trace, report=True)
     with pytest.raises(embsim.Error, match="is a list that holds no ids"):
         embsim.replay([1, 2, 3])

@@ -135,7 +135,7 @@ def test_threads_take_turns_at_a_module():
 
 
 def test_misuse_is_named():
-    with pytest.raises(Error, match=r"tables\[0\].width: is not a setting"):
+    with pytest.raises(Error, match=r'tables\[0\]: has the unknown key "width"'):
         embsim.TableBatchedEmbedding([{"name": "a", "rows": 5, "width": 4}])
     module = embsim.TableBatchedEmbedding(TABLES)
     with pytest.raises(Error, match="forward"):

@@ -71,7 +71,10 @@ def test_backward_updates_in_place(backend):
         (lambda: ops.tbe_forward([TABLE], BATCH, backend="gpu"), "gpu"),
         (lambda: ops.tbe_forward([TABLE], BATCH, feature_table_map=[1]), "feature_table_map"),
         (lambda: ops.tbe_backward([TABLE], BATCH, TABLE.T, {}), r"grad_output: has the shape"),
-        (lambda: ops.tbe_backward([TABLE], BATCH, TABLE[:2], {"lr": 1}), "optimizer.lr"),
+        (
+            lambda: ops.tbe_backward([TABLE], BATCH, TABLE[:2], {"lr": 1}),
+            'optimizer: has the unknown key "lr"',
+        ),
         (lambda: ops.tbe_backward([TABLE], BATCH, TABLE[:2], {"name": "adam"}), "momentum1"),
         (lambda: ops.quantize_rows(TABLE, 3), "3"),
         (lambda: ops.deduplicate_bags(BATCH), "how many features"),

@@ -1,4 +1,4 @@
-#include "check/awkward_shapes.h"
+#include "check/registry.h"
 
 #include <hwy/targets.h>
 
@@ -12,8 +12,8 @@ namespace {
 
 void check_awkward_shapes(Stream& stream, std::uint64_t seed) {
   for (int round = 0; round < kAwkwardRounds; ++round) {
-    for (const auto make : kAwkwardShapes) {
-      const auto problem = make(seed, round);
+    for (const CheckedOperator& checked : checked_operators()) {
+      const auto problem = checked.awkward(seed, round);
       INFO(problem->op() << " on " << stream.backend().name() << ", seed " << seed << ", round "
                          << round);
       REQUIRE(problem->check(stream).failure.empty());

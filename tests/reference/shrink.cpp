@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "check/awkward_shapes.h"
 #include "check/cases/case_file.h"
 #include "check/cases/case_writer.h"
+#include "check/registry.h"
 #include "core/portable/random.h"
 #include "tests/support/support.h"
 
@@ -28,7 +28,7 @@ Verdict verdict_from_file(const Slice& slice) {
 }
 
 TEST_CASE("a slice of right outputs is right, and one wrong value survives shrinking", "[shrink]") {
-  const auto make = GENERATE(from_range(kAwkwardShapes));
+  const auto make = GENERATE(from_range(checked_operators())).awkward;
   Random random(0);
   for (int round = 0; round < kAwkwardRounds; round += 2) {
     const auto problem = make(1, round);
@@ -56,6 +56,7 @@ TEST_CASE("a slice of right outputs is right, and one wrong value survives shrin
 }
 
 TEST_CASE("a kernel that fails only where two bags meet shrinks to those two", "[shrink]") {
+  const auto awkward_forward = find_operator("tbe_forward").awkward;
   auto problem = awkward_forward(0, 0);
   for (int round = 1; problem->parts().size() <= 8; ++round) problem = awkward_forward(0, round);
   // Such a kernel is wrong in any batch of several bags, and right in a batch of one.

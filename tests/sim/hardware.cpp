@@ -174,9 +174,10 @@ TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by
     std::string text = read_file(path);
     return load_hardware(folder.write("h.toml", text.replace(text.find(from), from.size(), to)));
   };
-  CHECK_ERROR(changed("link_gb_s = 20", "link_gb_s = 0"), "h.toml:12: link_gb_s: is zero");
-  CHECK_ERROR(changed("wake_us = 6", "wake_us = nan"), "wake_us: is negative or out of range");
-  CHECK_ERROR(changed("wake_us", "woke_us"), "\"woke_us\" is not known");
+  CHECK_ERROR(changed("link_gb_s = 20", "link_gb_s = 0"),
+              "h.toml:12: link_gb_s: 0 is out of range");
+  CHECK_ERROR(changed("wake_us = 6", "wake_us = nan"), "wake_us: \"nan\" is not a number");
+  CHECK_ERROR(changed("wake_us", "woke_us"), "unknown key \"woke_us\"");
   CHECK_ERROR(changed("wake_us", "#"), "has no \"wake_us\"");
   CHECK_ERROR(read_collective_times(folder.write("n.csv", "op_name,num_gpus\nalltoall,2\n")),
               "n.csv:2: has no column");

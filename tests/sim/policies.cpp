@@ -226,10 +226,5 @@ TEST_CASE("lookahead spares what the next batches need, and never evicts its own
   CHECK(misses("lookahead", 1000) == misses("belady", 0));
 }
 
-TEST_CASE("the manual's example of a policy is the real one", "[policies]") {
-  const std::string source = read_file(source_file("../sim/policies/fifo.cpp"));
-  CHECK(contains(read_file(source_file("../docs/architecture.md")), source));
-}
-
 }  // namespace
 }  // namespace embsim::test

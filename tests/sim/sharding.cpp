@@ -59,10 +59,10 @@ TEST_CASE("a bad plan is refused with its line", "[sharding]") {
       {"ranks = 3", "is 3, but there are 2"},
       {"[[table]]\nname = 'u'", "plan.toml:2: name"},
       {"[[table]]\nname = 't'\nrank = 1", "plan.toml:3"},
-      {"[[table]]\nname = 't'\nranks = [2]", "give one from 0 to 1"},
+      {"[[table]]\nname = 't'\nranks = [2]", "give a number from 0 up to 1"},
       {"[[table]]\nname = 't'\nranks = [0, 1]", "is not split"},
       {"[[table]]\nname = 't'\nsharding = 'cw'\nranks = [0, 1, 1]", "cannot share 8 columns"},
-      {"[[table]]\nname = 't'\nload_factor = 0", "is not a positive number"},
+      {"[[table]]\nname = 't'\nload_factor = 0", "give a number above 0"},
   }));
   const std::string own = text;
   CHECK_ERROR(plan_from(own, {{"t", 9, 8}}, {2}), complaint);

@@ -45,7 +45,7 @@ TEST_CASE("a stray quotation mark never swallows rows in silence", "[import]") {
                                  "user_id\ttitle\nann\t\"Heroes\nbo\t\"\"\ncy\t12\"\n"})
     CHECK_ERROR(import_texts({text}), "0.csv:2: a quotation mark");
   CHECK_ERROR(import_texts({"item_id\ttitle\n1\t\"Weird Al\" Live\n2\tToy Story\n"}),
-              "--quotes no");
+              "`quotes=no`");
   CHECK(import_texts({"id,review\n1,\"Good\nbut, short\"\n2,x\n"}).raw_ids == Ids{1, 2});
   CHECK(import_texts({"id,review\n1,\"Good,\nbut short\"\n2,x\n"}).raw_ids == Ids{1, 2});
 }
@@ -65,10 +65,10 @@ TEST_CASE("RecBole's header gives each column's type", "[import]") {
 
 TEST_CASE("an adjacency list's first column is the user", "[import]") {
   CHECK(counts_of("adjacency.txt --format adjacency") == "user 3/3/3, item 3/9/5");
-  CHECK(contains(refusal_of("adjacency.txt"), "--format adjacency"));
+  CHECK(contains(refusal_of("adjacency.txt"), "`format=adjacency`"));
   for (const std::string text :
        {"0 1 2 3\n1 2 5\n2\n3 7 \n", "0 5 6\n1 5\n3 7 8 9\n4 1\n6 2 3 4 5\n"})
-    CHECK_ERROR(import_texts({text}), "--format adjacency");
+    CHECK_ERROR(import_texts({text}), "`format=adjacency`");
   CHECK(counts_of("adjacency.txt --format lines") == "1 3/12/8");
   CHECK(import_texts({"0 5\n1\n2 6 7\n"}, {.format = "adjacency"}).rows.at(0).sparse.offsets ==
         Ids{0, 1, 2, 3, 4, 4, 6});
@@ -143,7 +143,7 @@ TEST_CASE("gzip may be padded with zeros, and zstd may have a long window", "[im
 TEST_CASE("text in another encoding is read by its name", "[import]") {
   CHECK(import_texts({"id\ncaf\xe9\n"}, {.encoding = "windows-1252"}).raw_ids ==
         import_texts({"id\ncafé\n"}).raw_ids);
-  CHECK_ERROR(import_texts({"id\n1\n"}, {.encoding = "utf-9"}), "--encoding: \"utf-9\"");
+  CHECK_ERROR(import_texts({"id\n1\n"}, {.encoding = "utf-9"}), "encoding: \"utf-9\"");
 }
 
 TEST_CASE("an import's time follows its cells, however wide or unsorted", "[.timed]") {

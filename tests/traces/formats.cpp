@@ -153,7 +153,7 @@ TEST_CASE("bad arrays are refused, whatever size they declare", "[import]") {
   CHECK_ERROR(import_files({{"a.npy", npy_bytes("<f4", "(1,)", Floats{2e7})}}),
               "may have lost digits");
   CHECK_ERROR(import_files({{"a.npy", integers("(1,)", {1})}}, {.delimiter = ","}),
-              "--delimiter: does not apply");
+              "delimiter: does not apply");
 }
 
 TEST_CASE("exported arrays import to the same batches", "[export]") {

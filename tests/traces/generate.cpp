@@ -65,8 +65,8 @@ TEST_CASE("the MLPerf preset has DLRMv2's tables", "[generate]") {
   }
   CHECK(rows == 204'184'588);
   CHECK(lookups == 214);
-  CHECK_ERROR(stats_of({.preset = "mlperf-dlrm-v2", .tables = 3}), "leave out --tables");
-  CHECK_ERROR(stats_of({.zipf = -1}), "--zipf");
+  CHECK_ERROR(stats_of({.preset = "mlperf-dlrm-v2", .tables = 3}), "leave out `tables`");
+  CHECK_ERROR(stats_of({.zipf = -1}), "zipf: ");
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ TEST_CASE("an import says how it read its file, and which columns it chose", "[i
                  "Rating; times from OrderDate"));
   CHECK(contains(trace.notes.at(0), "skipped 1 line above the header"));
   CHECK(trace.rows.at(0).labels == std::vector{4.5F});
-  CHECK_ERROR(import_texts({"a,b\n1,2\n"}), R"(pass --columns with some of "a", "b")");
+  CHECK_ERROR(import_texts({"a,b\n1,2\n"}), R"(pass `columns` with some of "a", "b")");
 }
 
 TEST_CASE("the trace depends neither on blocks nor on threads", "[import]") {
@@ -301,14 +301,14 @@ TEST_CASE("a bad tables file is refused with its line", "[import]") {
   CHECK_ERROR(with("[[table]]\nname = 'id'\ndim = 4097"), "tables.toml:3: dim");
   CHECK_ERROR(with("[[table]]\nname = 'id'\ndtype = 'int64'"),
               "choose from fp32, fp16, bf16, int8");
-  CHECK_ERROR(with("[[table]]\nname = 'idd'"), "\"idd\": is not among --columns");
+  CHECK_ERROR(with("[[table]]\nname = 'idd'"), "\"idd\": is not among `columns`");
   CHECK_ERROR(with("[[table]\n"), "tables.toml:1: is not TOML");
 }
 
 TEST_CASE("bad text is refused with its line, and leaves no output", "[import]") {
   CHECK_ERROR(
       import_column("1\n9\n", {.ids = IdMode::identity, .rows = 5}),
-      "0.csv:3: column \"id\": has id 9, but the table has 5 rows (hint: pass --ids modulo");
+      "0.csv:3: column \"id\": has id 9, but the table has 5 rows (hint: pass `ids=modulo`");
   CHECK_ERROR(import_column("1\n-1\n", {.ids = IdMode::identity}), "0.csv:3: ");
   CHECK_ERROR(import_column("1\n2\n", {.ids = IdMode::dense, .rows = 1}), "more distinct ids");
   CHECK_ERROR(import_column("1\n", {.ids = IdMode::modulo}), "has no height");
@@ -319,7 +319,7 @@ TEST_CASE("bad text is refused with its line, and leaves no output", "[import]")
               "more than 65,536 fields");
   CHECK_ERROR(import_texts({"\xff\xfe" + utf16_of("1\n2\n", false) + "3"}),
               "0.csv: its UTF-16LE is truncated");
-  CHECK_ERROR(import_texts({utf16_of("id\n1\n", false)}), "pass --encoding utf-16le");
+  CHECK_ERROR(import_texts({utf16_of("id\n1\n", false)}), "pass `encoding=utf-16le`");
   CHECK_ERROR(import_texts({"PAR1\x15"}), "is Parquet");
   CHECK_ERROR(import_texts({"1\n", "{\"id\": 1}"}), "has another format");
   CHECK_ERROR(import_column("\"a\nb\"\n1,2\n"), "0.csv:4: has 2 fields, but the header has 1");
@@ -330,7 +330,7 @@ TEST_CASE("bad text is refused with its line, and leaves no output", "[import]")
   CHECK_ERROR(import_column(""), "has no rows");
   CHECK_ERROR(import_texts({"a,b\n1,2\n"}, {.columns = {"c"}}), R"(it has "a", "b")");
   CHECK_ERROR(import_texts({"a,a\n1,2\n"}, {.columns = {"a"}}), "has 2 columns named");
-  CHECK_ERROR(import_texts({"4,5;6\n1,2;3\n"}, {.columns = {"1"}}), "--delimiter");
+  CHECK_ERROR(import_texts({"4,5;6\n1,2;3\n"}, {.columns = {"1"}}), "`delimiter`");
 }
 
 TEST_CASE("a compressed file that is cut anywhere is refused", "[import]") {

@@ -83,7 +83,7 @@ TEST_CASE("a short trace of such a preset comes with a warning", "[generate]") {
   CHECK(stats_of({.preset = "meta-2021", .batch_size = 10, .batches = 1}, &warnings).lookups ==
         160);
   CHECK(contains(warnings.at(0), "160 lookups may be too few"));
-  CHECK_ERROR(stats_of({.preset = "meta-2022", .rows = 5}), "--rows: 5 is out of range");
+  CHECK_ERROR(stats_of({.preset = "meta-2022", .rows = 5}), "rows: 5 is out of range");
 }
 
 }  // namespace

@@ -181,7 +181,7 @@ void Converter::add(std::size_t field, std::int64_t integer) {
   if (pruned && !prunes(mode) && !survey.fault)
     survey.fault.emplace(place(field),
                          "holds -1, a pruned id, which only an identity or checked table keeps",
-                         "pass --ids identity");
+                         "pass `ids=identity`");
   if (!pruned && mode == IdMode::identity && static_cast<std::uint64_t>(integer) >= heights_[table])
     refuse_as_row(field, std::to_string(integer), !in_range(integer, trace_format::kMaxRows));
 }
@@ -212,7 +212,7 @@ void Converter::add_timestamp(std::size_t field, cells::Timestamp moment, cells:
   const bool is_time = plan_.fields[field].role == timestamp;
   if (is_time && how == Spelling::other)
     throw Error(place(field), in_quotes(cell) + " is neither a number nor a date",
-                "write dates as in 2010-12-31 08:26:00, or pass --timestamp none");
+                "write dates as in 2010-12-31 08:26:00, or pass `timestamp=none`");
   if (cell.empty())
     throw Error(place(field), "is empty, so the row has no place in the order",
                 "mend or remove the row");
@@ -281,15 +281,15 @@ void Converter::refuse_as_row(std::size_t feature, std::string_view id, bool bey
   if (reading_.spellings[table].kind == Kind::text) {
     survey.fault.emplace(
         place(feature), "holds text, which cannot be a row number",
-        "pass --ids dense to number the ids, or --ids modulo with --rows to hash them");
+        "pass `ids=dense` to number the ids, or `ids=modulo` with `rows` to hash them");
   } else if (beyond_any_table) {
     survey.fault.emplace(
         place(feature), fmt::format("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(id)),
-        "pass --ids dense to number the ids, or --ids modulo with --rows to fold them");
+        "pass `ids=dense` to number the ids, or `ids=modulo` with `rows` to fold them");
   } else {
     survey.fault.emplace(place(feature),
                          fmt::format("has id {}, but the table has {} rows", id, heights_[table]),
-                         "pass --ids modulo to fold ids into the table, or raise --rows");
+                         "pass `ids=modulo` to fold ids into the table, or raise `rows`");
   }
 }
 
@@ -299,8 +299,8 @@ float Converter::measure(std::size_t field, std::string_view cell) const {
     return static_cast<float>(static_cast<std::int64_t>(digits.decimal));
   if (const auto value = cells::as_measure(cell, decimal_comma)) return *value;
   throw Error(place(field), in_quotes(cell) + " is not a number that fp32 can hold",
-              plan_.fields[field].role == label ? "pass --label with another column, or none"
-                                                : "pass --dense with other columns, or none");
+              plan_.fields[field].role == label ? "pass `label` with another column, or none"
+                                                : "pass `dense` with other columns, or none");
 }
 
 void Converter::end_row() {
@@ -323,7 +323,7 @@ void Converter::close_row() {
   survey.fault.emplace(fmt::format("{}{}{}", name_, line_word_, line),
                        fmt::format("has {}, but the first row has {}",
                                    pluralize(count, "dense value"), reading_.schema.dense_features),
-                       "give every row the same number, or pass --dense none");
+                       "give every row the same number, or pass `dense=none`");
 }
 
 std::string Converter::place(std::size_t field) const {

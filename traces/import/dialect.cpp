@@ -100,7 +100,7 @@ const TrialSplit& choose_delimiter(const Trials& trials, const std::string& name
       throw Error(name,
                   fmt::format("its rows could be split at {} or at {}", in_quotes(best->delimiter),
                               in_quotes(trial.delimiter)),
-                  "choose one with --delimiter");
+                  "choose one with `delimiter`");
     }
   }
   if (best != nullptr) return *best;
@@ -130,7 +130,7 @@ Choice choose_by_shape(const Trials& trials, std::optional<bool> header, const s
     return {&trial, top, true, true};
   if (cells.size() > 2 && counts_from_zero(cells)) {
     throw Error(name, "its first row counts from 0, and could be a header or data",
-                "pass --header yes or --header no");
+                "pass `header=yes` or `header=no`");
   }
   if (trial.find_header()) return {&trial, top, true, std::ranges::none_of(cells, names_ids)};
   const auto is_hex = [](const std::string& cell) { return cells::as_hex(cell).has_value(); };
@@ -183,7 +183,7 @@ Dialect detect_dialect(const Input& input, const ImportOptions& options, const C
                                         choice.has_header ? "header" : "data"));
   }
   if (choice.is_guess) {
-    dialect.notes.push_back(fmt::format("{}: the row {} is read as {}; --header {} overrules that",
+    dialect.notes.push_back(fmt::format("{}: the row {} is read as {}; `header={}` overrules that",
                                         input.name, in_quotes(joined(top)),
                                         choice.has_header ? "the header" : "data",
                                         choice.has_header ? "no" : "yes"));

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "traces/format.h"
 
@@ -36,7 +37,7 @@ Names id_columns(const ImportOptions& options, const std::vector<TableSettings>&
       if (!seen.insert(column).second)
         throw Error(place, "is listed twice", "a column feeds one table");
       if (!chosen.empty() && !chosen.contains(column))
-        throw Error(place, "is not among --columns", "add it there, or leave --columns out");
+        throw Error(place, "is not among `columns`", "add it there, or leave `columns` out");
       listed.push_back(column);
     }
   }
@@ -130,10 +131,7 @@ std::string ImportPlan::description() const {
 
 ImportPlan plan_import(const ImportOptions& options) {
   if (options.files.empty()) throw Error("import", "has no files to read", "name at least one");
-  if (options.batch_size < 1)
-    throw Error("--batch-size", "is not positive", "give the samples in a batch");
-  if (options.rows.value_or(1) < 1)
-    throw Error("--rows", "is not positive", "give the tables' height, or leave it out");
+  require_bounds(options);
   const TableSettings defaults{{.name = "", .rows = options.rows.value_or(0), .dim = options.dim},
                                options.ids};
   std::vector<TableSettings> given;
@@ -154,7 +152,7 @@ ImportPlan plan_import(const ImportOptions& options) {
   if (columns.empty()) columns = columns_for(ids, first.layout.defaults);
   if (columns.empty()) {
     throw Error(first.name, "which of its columns hold ids?",
-                "pass --columns with some of " + some_of(first.layout.columns));
+                "pass `columns` with some of " + some_of(first.layout.columns));
   }
   add_tables(columns, std::move(given), defaults, plan);
 

@@ -21,7 +21,7 @@ void review_dates(const MomentSurvey& column, const ImportOptions& options) {
     throw Error(
         against.place,
         fmt::format("{} has its {} first, but {}", shown(against), day_first ? "month" : "day",
-                    options.day_first ? "--dates says otherwise"
+                    options.day_first ? "`dates` says otherwise"
                                       : shown(column[Spelling::day_first]) + " its day"),
         "write all dates alike, best as 2010-12-31");
   }
@@ -30,7 +30,7 @@ void review_dates(const MomentSurvey& column, const ImportOptions& options) {
     throw Error(column[Spelling::either_order].place,
                 shown(column[Spelling::either_order]) +
                     " could have its day or its month first, and no other date tells",
-                "pass --dates dmy or --dates mdy");
+                "pass `dates=dmy` or `dates=mdy`");
   }
 }
 
@@ -38,26 +38,26 @@ void review_lists(const IdSurvey& ids, IdSpelling::Lists lists, std::vector<std:
   const auto& [count, cell, place] = ids.lists;
   if (2 * ids.codes.count > ids.words.count && lists == IdSpelling::Lists::none)
     throw Error(ids.codes.place, shown(ids.codes) + " could be one id or a list of them",
-                "pass --list-separator space, or --list-separator none");
+                "pass `list_separator=space`, or `list_separator=none`");
   if (lists == IdSpelling::Lists::any && ids.grouped.count == count) {
     throw Error(place, in_quotes(cell) + " could be one number or a list of ids",
-                "for a list, name its --list-separator; otherwise save numbers as plain digits");
+                "for a list, name its `list_separator`; otherwise save numbers as plain digits");
   }
   if (lists == IdSpelling::Lists::any) {
     notes.push_back(fmt::format(
-        "{}: cells such as {} are read as lists; --list-separator none keeps them whole", place,
+        "{}: cells such as {} are read as lists; `list_separator=none` keeps them whole", place,
         in_quotes(cell)));
   } else if (lists == IdSpelling::Lists::barred) {
     notes.push_back(fmt::format(
-        "{}: cells are split into ids at |; --list-separator none keeps them whole", place));
+        "{}: cells are split into ids at |; `list_separator=none` keeps them whole", place));
   } else if (count > ids.words.count) {
     notes.push_back(
         fmt::format("{}: {} looks like a list, but other cells hold words, so each cell is one id; "
-                    "--list-separator splits them",
+                    "`list_separator` splits them",
                     place, in_quotes(cell)));
   } else if (ids.compounds) {
     notes.push_back(
-        fmt::format("{}: a cell such as {} is one id; if it is a list, name its --list-separator",
+        fmt::format("{}: a cell such as {} is one id; if it is a list, name its `list_separator`",
                     ids.compounds.place, shown(ids.compounds)));
   }
 }
@@ -154,7 +154,7 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
         is_outsized(ids)) {
       notes.push_back(
           fmt::format("table {}: its few ids run to {}, which becomes its height; if they are "
-                      "hashes, pass --ids dense or --rows",
+                      "hashes, pass `ids=dense` or `rows`",
                       in_quotes(table.name), with_commas(static_cast<std::int64_t>(ids.largest))));
     }
   }
@@ -164,7 +164,7 @@ std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& opt
     throw Error(times[Spelling::number].place,
                 fmt::format("{} is a number, but {} is a date", shown(times[Spelling::number]),
                             shown(times[Spelling::date])),
-                "write all times alike, or pass --timestamp none");
+                "write all times alike, or pass `timestamp=none`");
   }
   review_dates(times, options);
   const MomentSurvey& keys = survey.sort_keys;

@@ -98,7 +98,7 @@ void Layout::guess_roles(const std::function<Names(std::size_t)>& sample) {
       };
       if (lacks(timestamp) && all(fits)) defaults.push_back({timestamp, columns[c]});
       if (lacks(timestamp) && names_times)
-        notes.push_back(fmt::format("not all of {} are times; --timestamp with it shows where",
+        notes.push_back(fmt::format("not all of {} are times; `timestamp` with it shows where",
                                     in_quotes(columns[c])));
     } else if (name == "dense" && format != "csv" && format != "tsv") {
       defaults.push_back({dense, columns[c]});

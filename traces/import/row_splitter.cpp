@@ -11,7 +11,7 @@ namespace embsim {
 namespace {
 
 constexpr const char* kCloseIt =
-    "close the quoted field, and double any mark inside it; or pass --quotes no";
+    "close the quoted field, and double any mark inside it; or pass `quotes=no`";
 
 bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
@@ -161,7 +161,7 @@ void RowSplitter::make_room() {
 
 void RowSplitter::fail_on_zero() const {
   throw error("holds a zero byte, so it is not text",
-              "check that the file is whole; for UTF-16 without a mark, pass --encoding utf-16le");
+              "check that the file is whole; for UTF-16 without a mark, pass `encoding=utf-16le`");
 }
 
 }  // namespace embsim

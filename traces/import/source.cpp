@@ -8,6 +8,14 @@
 #include "embsim/error.h"
 
 namespace embsim {
+
+// Each of these is a file in formats/, and has its rows in `kFormats`.
+Source open_delimited(const Input& input, const Request& request);
+Source open_json_lines(const Input& input, const Request& request);
+std::vector<Source> open_id_lists(const Request& request);
+Source open_libcachesim(const Input& input, const Request& request);
+std::vector<Source> open_arrays(const Request& request);
+
 namespace {
 
 template <Source (*kOpen)(const Input&, const Request&)>
@@ -38,8 +46,7 @@ struct Format {
   std::string_view options;  ///< Those that apply to it, of the ones that do not apply to all.
 };
 
-constexpr std::string_view kDelimited =
-    "--delimiter --header --quotes --encoding --list-separator --dates";
+constexpr std::string_view kDelimited = "delimiter header quotes encoding list_separator dates";
 constexpr auto kFormats = std::to_array<Format>({
     {"csv", open_each<open_delimited>, kDelimited},
     {"tsv", open_each<open_delimited>, kDelimited},
@@ -47,15 +54,15 @@ constexpr auto kFormats = std::to_array<Format>({
     {"criteo", open_each<open_delimited>, kDelimited},
     {"movielens", open_each<open_delimited>, kDelimited},
     {"recbole", open_each<open_delimited>, kDelimited},
-    {"jsonl", open_each<open_json_lines>, "--encoding --list-separator --dates"},
-    {"libsvm", open_id_lists, "--encoding"},
-    {"libffm", open_id_lists, "--encoding"},
-    {"adjacency", open_id_lists, "--encoding"},
-    {"npy", open_arrays, "--features"},
-    {"npz", open_arrays, "--features"},
+    {"jsonl", open_each<open_json_lines>, "encoding list_separator dates"},
+    {"libsvm", open_id_lists, "encoding"},
+    {"libffm", open_id_lists, "encoding"},
+    {"adjacency", open_id_lists, "encoding"},
+    {"npy", open_arrays, "features"},
+    {"npz", open_arrays, "features"},
     {"oracleGeneral", open_each<open_libcachesim>, ""},
-    {"parquet", open_in_python, "--list-separator --dates"},
-    {"torch", open_in_python, "--features"},
+    {"parquet", open_in_python, "list_separator dates"},
+    {"torch", open_in_python, "features"},
 });
 
 std::string detect_format(const Input& input, const ImportOptions& options) {
@@ -87,6 +94,12 @@ std::string detect_format(const Input& input, const ImportOptions& options) {
 
 }  // namespace
 
+std::vector<std::string_view> format_names() {
+  std::vector<std::string_view> names;
+  for (const Format& format : kFormats) names.push_back(format.name);
+  return names;
+}
+
 std::vector<Source> open_sources(Request request) {
   const ImportOptions& options = request.options;
   for (const std::filesystem::path& path : options.files) {
@@ -97,16 +110,14 @@ std::vector<Source> open_sources(Request request) {
                   "import them apart");
     request.format = own;
   }
-  std::vector<std::string_view> names;
-  for (const Format& format : kFormats) names.push_back(format.name);
-  const Format& format = kFormats[choose(request.format, names, "--format")];
-  for (const auto& [option, is_given] : {std::pair("--delimiter", options.delimiter.has_value()),
-                                         {"--header", options.header.has_value()},
-                                         {"--quotes", options.quotes.has_value()},
-                                         {"--encoding", !options.encoding.empty()},
-                                         {"--list-separator", options.list_separator.has_value()},
-                                         {"--dates", options.day_first.has_value()},
-                                         {"--features", options.features.has_value()}}) {
+  const Format& format = kFormats[choose(request.format, format_names(), "format")];
+  for (const auto& [option, is_given] : {std::pair("delimiter", options.delimiter.has_value()),
+                                         {"header", options.header.has_value()},
+                                         {"quotes", options.quotes.has_value()},
+                                         {"encoding", !options.encoding.empty()},
+                                         {"list_separator", options.list_separator.has_value()},
+                                         {"dates", options.day_first.has_value()},
+                                         {"features", options.features.has_value()}}) {
     if (is_given && format.options.find(option) == std::string_view::npos)
       throw Error(option, "does not apply to the format of " + request.inputs.front().name,
                   "leave it out");

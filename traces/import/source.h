@@ -80,13 +80,9 @@ struct Request {
 /// Detects the files' format, unless the options name one.
 std::vector<Source> open_sources(Request request);
 
-// Each of these is in formats/, and has its rows in the table of source.cpp. A format is told by
-// the first bytes of a file, or of its text.
-Source open_delimited(const Input& input, const Request& request);
-Source open_json_lines(const Input& input, const Request& request);
-std::vector<Source> open_id_lists(const Request& request);
-Source open_libcachesim(const Input& input, const Request& request);
-std::vector<Source> open_arrays(const Request& request);
+std::vector<std::string_view> format_names();
+
+// For telling a format by the first bytes of a file, or of its text.
 bool looks_like_libcachesim(std::string_view start);
 /// 2 for libsvm's index:value, 3 for libffm's field:index:value, and otherwise 0.
 int parts_of_sparse_items(std::string_view text);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 
+#include "embsim/fields.h"
 #include "embsim/forward.h"
 
 namespace embsim {
@@ -19,6 +20,7 @@ struct Blocks {
 
   bool operator==(const Blocks&) const = default;
 };
+Fields fields_of(Blocks& blocks);
 
 /// Where `block_bucketize` writes. Bags go by rank, and then as in the batch; so do a bag's ids.
 struct Bucketized {

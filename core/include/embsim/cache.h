@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "embsim/backend.h"
+#include "embsim/fields.h"
 
 namespace embsim {
 
@@ -37,6 +38,7 @@ struct UvmCacheStats {
   }
   bool operator==(const UvmCacheStats&) const = default;
 };
+Fields fields_of(const UvmCacheStats& stats);
 
 /// FBGEMM's counters, and four more that a hit rate needs. Those leave sentinels out.
 struct CacheCounters {
@@ -48,6 +50,7 @@ struct CacheCounters {
 
   bool operator==(const CacheCounters&) const = default;
 };
+Fields fields_of(const CacheCounters& counters);
 
 /// FBGEMM's `MultiPassPrefetchConfig`: a batch is cut into passes, which bounds the scratch memory.
 struct Multipass {
@@ -57,6 +60,7 @@ struct Multipass {
   /// Of each pass but the last, for a batch of this many ids.
   std::int64_t pass_length(std::int64_t ids) const;
 };
+Fields fields_of(Multipass& multipass);
 
 struct CacheConfig {
   std::int64_t sets = 1;
@@ -74,6 +78,7 @@ struct CacheConfig {
     return algorithm == CacheAlgorithm::direct_mapped ? 1 : wide_sets ? 2 * kCacheWays : kCacheWays;
   }
 };
+Fields fields_of(CacheConfig& config);
 
 /// FBGEMM's sizing rule: max(1, ceil(floor(cached_rows * load_factor) / ways)).
 std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int ways = kCacheWays);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "embsim/fields.h"
+
 namespace embsim {
 
 enum class MchPolicy : std::uint8_t { lfu, lru, distance_lfu };
@@ -27,6 +29,7 @@ struct MchOptions {
   /// the interval times the lookups of the bucket's first batch.
   std::int64_t history_size = 0;
 };
+Fields fields_of(MchOptions& options);
 
 enum class HashEviction : std::uint8_t {
   none,
@@ -41,6 +44,7 @@ struct HashOptions {
   std::int64_t ttl = 0;  ///< A slot expires once the clock is more than this past its last lookup.
   bool disable_fallback = false;  ///< An id without a slot is pruned, and does not share its home.
 };
+Fields fields_of(HashOptions& options);
 
 struct CollisionOptions {
   /// Each has its own run of the slots, the first ones one more if they do not divide. It is fixed
@@ -52,5 +56,6 @@ struct CollisionOptions {
   MchOptions mch{};
   HashOptions hash{};
 };
+Fields fields_of(CollisionOptions& options);
 
 }  // namespace embsim

@@ -2,7 +2,16 @@
 
 #include <cstdint>
 
+#include "embsim/fields.h"
+
 namespace embsim {
+
+/// Where a key-value module keeps its rows. It changes no result.
+enum class Store : std::uint8_t {
+  resident,  ///< All in the backend's memory, with no cache.
+  dram,      ///< In the host's memory, below a cache.
+  rocksdb,   ///< On disk, below a cache.
+};
 
 /// Which rows of a key-value table go. A row exactly at a threshold stays.
 enum class EvictionRule : std::uint8_t {
@@ -28,5 +37,6 @@ struct Eviction {
   std::int64_t max_rows = 0;
   std::int64_t max_bytes = 0;
 };
+Fields fields_of(Eviction& eviction);
 
 }  // namespace embsim

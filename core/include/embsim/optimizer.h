@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "embsim/fields.h"
+
 namespace embsim {
 
 /// FBGEMM's fused optimizers. docs/training.md gives their formulas.
@@ -38,6 +40,7 @@ struct Optimizer {
   bool stochastic_rounding = true;
   std::uint64_t seed = 0;
 };
+Fields fields_of(Optimizer& optimizer);
 
 /// The floats of state that an optimizer keeps for each row: none, one, or one a column.
 struct StateWidths {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "embsim/fields.h"
+
 namespace embsim {
 
 /// Where a quantised row keeps its scale and bias. An element is `code * scale + bias`.
@@ -22,5 +24,6 @@ struct RowFormat {
   }
   bool operator==(const RowFormat&) const = default;
 };
+Fields fields_of(RowFormat& format);
 
 }  // namespace embsim

@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "embsim/fields.h"
+
 namespace embsim {
 
 enum class Sharding : std::uint8_t {
@@ -30,6 +32,7 @@ struct CollectiveBytes {
 
   bool operator==(const CollectiveBytes&) const = default;
 };
+Fields fields_of(const CollectiveBytes& bytes);
 
 /// With nothing set, one rank holds all the tables. Each rank's shards are grouped into TBEs as
 /// TorchRec does.
@@ -40,5 +43,6 @@ struct ShardingOptions {
   std::filesystem::path file{};
   bool one_tbe_per_table = false;
 };
+Fields fields_of(ShardingOptions& options);
 
 }  // namespace embsim

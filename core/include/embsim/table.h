@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 
+#include "embsim/fields.h"
 #include "embsim/types.h"
 
 namespace embsim {
@@ -44,5 +45,6 @@ struct TableSpec {
   bool is_virtual() const { return module == Module::kv && rows > 0 && !rows_inferred; }
   bool operator==(const TableSpec&) const = default;
 };
+Fields fields_of(TableSpec& table);
 
 }  // namespace embsim

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "embsim/fields.h"
+
 namespace embsim {
 
 /// An element of an operator's output that a check found wrong.
@@ -14,5 +16,6 @@ struct WrongValue {
   /// Infinite for a NaN, and where the value must be exact.
   double error_over_bound = 0;
 };
+Fields fields_of(const WrongValue& value);
 
 }  // namespace embsim

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embsim/backend.h"
+#include "embsim/fields.h"
 #include "embsim/trace.h"
 #include "embsim/wrong_value.h"
 
@@ -26,6 +27,7 @@ struct CheckOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(CheckOptions& options);
 
 /// One operator on one backend, over one source of inputs.
 struct Check {
@@ -52,6 +54,7 @@ struct CheckResult {
 
   bool passed() const;
 };
+Fields fields_of(const CheckResult& result);
 
 /// Holds each backend against `plain`. A wrong result is a failed check; bad input throws.
 CheckResult check(const CheckOptions& options = {});

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/fields.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
 
@@ -22,6 +23,7 @@ struct CurveOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(CurveOptions& options);
 
 /// An exact LRU cache of one table. Cold misses count, and a rate is 0 if there are no lookups.
 struct CurvePoint {
@@ -32,6 +34,7 @@ struct CurvePoint {
   double distinct_miss_rate = 0;  ///< With each id counted once a batch.
   double worst_rank_miss_rate = 0;
 };
+Fields fields_of(const CurvePoint& point);
 
 struct TableCurve {
   std::string name;
@@ -53,6 +56,7 @@ struct TableCurve {
   bool is_virtual = false;
   int row_bytes = 0;
 };
+Fields fields_of(const TableCurve& table);
 
 struct CurveResult {
   std::int64_t batches = 0;
@@ -60,6 +64,7 @@ struct CurveResult {
   std::vector<TableCurve> tables{};
   std::vector<std::string> warnings{};
 };
+Fields fields_of(const CurveResult& result);
 
 /// The LRU miss curve of every table, whatever its placement.
 CurveResult curve(TraceReader& trace, const CurveOptions& options = {});

@@ -9,6 +9,7 @@
 #include "embsim/backend.h"
 #include "embsim/checkpoint.h"
 #include "embsim/communicator.h"
+#include "embsim/fields.h"
 #include "embsim/row_format.h"
 #include "embsim/trace.h"
 
@@ -24,6 +25,7 @@ struct InferOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(InferOptions& options);
 
 /// Errors are those of the pooled output, against the same lookup in the saved rows, summed in
 /// fp32.
@@ -39,6 +41,7 @@ struct ServedCounts {
   double unseen_rate() const;
   double lookups_per_second() const;
 };
+Fields fields_of(const ServedCounts& counts);
 
 struct ServedTable : ServedCounts {
   std::string name;
@@ -57,6 +60,7 @@ struct InferResult : ServedCounts {
   std::vector<ServedTable> tables{};
   std::vector<std::string> warnings{};
 };
+Fields fields_of(const InferResult& result);
 
 /// Serves a trace from a checkpoint's tables of the same names, through a `QuantizedCollection`.
 /// Several ranks each hold one of the shards. Rank 0 then gives the batches, and has the result.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "embsim/backend.h"
+#include "embsim/fields.h"
 #include "embsim/hazard.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
@@ -47,6 +48,7 @@ struct PipelineOptions {
   StreamOptions stream{};
   std::function<void(double)> progress{};
 };
+Fields fields_of(PipelineOptions& options);
 
 struct ScheduleResult : StepTime {
   /// Whether it has no hazard that it does not intend.
@@ -61,6 +63,7 @@ struct ScheduleResult : StepTime {
   std::optional<double> measured_step_us{};  ///< With `run`.
   Timeline measured_timeline{};
 };
+Fields fields_of(const ScheduleResult& result);
 
 struct PipelineResult {
   enum class DenseSource : std::uint8_t { given, profile, assumed };
@@ -81,6 +84,7 @@ struct PipelineResult {
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};
 };
+Fields fields_of(const PipelineResult& result);
 
 /// Checks each schedule for hazards, and simulates training on the trace under it.
 PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options = {});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embsim/cache_counts.h"
+#include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
@@ -30,6 +31,7 @@ struct PlanOptions {
   /// Replace the output even if it is not a plan as embsim wrote it.
   bool overwrite = false;
 };
+Fields fields_of(PlanOptions& options);
 
 struct TablePlan {
   std::string name;
@@ -68,6 +70,7 @@ struct PlanResult {
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};
 };
+Fields fields_of(const PlanResult& result);
 
 /// Chooses placements and load factors within the budget, to move few bytes over the host link.
 PlanResult plan(TraceReader& trace, const PlanOptions& options);

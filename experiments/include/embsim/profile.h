@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/fields.h"
 #include "embsim/timeline.h"
 
 namespace embsim {
@@ -20,6 +21,7 @@ struct ProfileOptions {
   std::vector<Scale> scales{};
   int threads = 0;
 };
+Fields fields_of(ProfileOptions& options);
 
 /// A step lasts from the first one's start until host and GPU have finished, over their number.
 struct ProfileFigures {
@@ -37,6 +39,7 @@ struct ProfileFigures {
   std::optional<double> transfer_us{};
   std::optional<double> waiting_us{};
 };
+Fields fields_of(const ProfileFigures& figures);
 
 struct RankProfile : ProfileFigures {
   std::string file;
@@ -58,6 +61,7 @@ struct ProfileResult : ProfileFigures {
   std::vector<std::string> notes{};
   std::vector<Timeline> timelines{};  ///< Each rank's, as recorded and as replayed.
 };
+Fields fields_of(const ProfileResult& result);
 
 /// Replays PyTorch profiles: one rank's, or one for each rank of a run.
 ProfileResult profile(const std::vector<std::filesystem::path>& files,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "embsim/cache_counts.h"
+#include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
@@ -41,6 +42,7 @@ struct ReplayOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(ReplayOptions& options);
 
 struct ReplayResult {
   std::string backend;
@@ -52,6 +54,7 @@ struct ReplayResult {
   std::vector<CacheResult> results{};
   std::vector<std::string> warnings{};
 };
+Fields fields_of(const ReplayResult& result);
 
 /// Runs the trace once through all the caches.
 ReplayResult replay(TraceReader& trace, const ReplayOptions& options = {});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embsim/communicator.h"
+#include "embsim/fields.h"
 #include "embsim/key_value.h"
 #include "embsim/reading.h"
 #include "embsim/timeline.h"
@@ -69,6 +70,8 @@ struct TrainOptions {
   /// Replace a file at `checkpoint` that is not the one being resumed.
   bool overwrite = false;
 };
+Fields fields_of(TrainOptions& options);
+Fields fields_of(TrainOptions::Tables& tables);
 
 /// It is the same on all ranks, but for the times.
 struct TrainResult {
@@ -95,6 +98,7 @@ struct TrainResult {
   std::vector<std::string> notes{};
   std::vector<Timeline> timelines{};  ///< Every rank's, on rank 0.
 };
+Fields fields_of(const TrainResult& result);
 
 /// Trains a small DLRM on the trace. All ranks call it, with the same trace and options.
 TrainResult train(TraceReader& trace, const TrainOptions& options = {},

@@ -8,6 +8,7 @@
 
 #include "embsim/collision.h"
 #include "embsim/eviction.h"
+#include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
@@ -39,6 +40,9 @@ struct ZchOptions {
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
+Fields fields_of(ZchOptions& options);
+
+Fields fields_of(const ZchCounts& counts);
 
 struct ZchTable : ZchCounts {
   std::string name;
@@ -69,6 +73,7 @@ struct ZchResult {
   std::vector<ZchRun> results{};
   std::vector<std::string> warnings{};
 };
+Fields fields_of(const ZchResult& result);
 
 /// Gives a trace's raw ids their rows in each of several ways, without any weights.
 ZchResult zch(TraceReader& trace, const ZchOptions& options);

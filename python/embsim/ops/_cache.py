@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from embsim import _native
 from embsim._arrays import Array
 from embsim._batch import BatchLike, normalized
-from embsim._streams import with_defaults, stream
+from embsim._streams import stream, with_defaults
 from embsim.settings import Where
 
 

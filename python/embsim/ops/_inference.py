@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import BatchLike, output_shape, normalized
+from embsim._batch import BatchLike, normalized, output_shape
 from embsim._streams import stream
 from embsim.ops._tables import describe
 from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array
-from embsim._batch import BatchLike, output_shape, require_rows, require_shape, normalized
+from embsim._batch import BatchLike, normalized, output_shape, require_rows, require_shape
 from embsim._errors import Error
 from embsim._streams import stream
 from embsim.ops._tables import TableLike, describe_all, feature_tables

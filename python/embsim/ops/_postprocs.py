@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import Array, view
-from embsim._batch import Batch, BatchLike, require_shape, normalized
+from embsim._batch import Batch, BatchLike, normalized, require_shape
 from embsim._errors import Error
 from embsim._streams import stream
 from embsim.settings import Where

@@ -9,6 +9,7 @@
 #include "embsim/bounds_check.h"
 #include "embsim/cache.h"
 #include "embsim/checkpoint.h"
+#include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
@@ -26,6 +27,7 @@ struct CacheOptions {
   bool prefetch_pipeline = false;  ///< For LRU: lock lines, so that `prefetch` can run ahead.
   Multipass multipass{};           ///< For LRU.
 };
+Fields fields_of(CacheOptions& options);
 
 struct EmbeddingOptions {
   std::vector<TableSpec> tables;         ///< All pool alike. Indices are rows, whatever `ids` says.
@@ -35,6 +37,7 @@ struct EmbeddingOptions {
   BoundsCheckMode bounds_check_mode = BoundsCheckMode::fatal;
   Part part{};  ///< Tables keep their whole height, and indices count from the part's first row.
 };
+Fields fields_of(EmbeddingOptions& options);
 
 /// A table's rows, and its optimizer's state as `state_widths` sizes it.
 struct StoredTable {

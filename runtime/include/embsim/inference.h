@@ -10,6 +10,7 @@
 #include "embsim/batch.h"
 #include "embsim/checkpoint.h"
 #include "embsim/communicator.h"
+#include "embsim/fields.h"
 #include "embsim/row_format.h"
 
 namespace embsim {
@@ -28,6 +29,7 @@ struct InferenceOptions {
   /// `disable_random_init`.
   bool unseen_reads_zeros = false;
 };
+Fields fields_of(InferenceOptions& options);
 
 /// TorchRec's sharded quantised embedding collection, with managed collision where a table has it.
 /// It routes raw ids to shards, remaps them with frozen maps, looks them up, restores their order,

@@ -10,17 +10,11 @@
 #include "embsim/batch.h"
 #include "embsim/checkpoint.h"
 #include "embsim/eviction.h"
+#include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
 
 namespace embsim {
-
-/// Where a key-value module keeps its rows. It changes no result.
-enum class Store : std::uint8_t {
-  resident,  ///< All in the backend's memory, with no cache.
-  dram,      ///< In the host's memory, below a cache.
-  rocksdb,   ///< On disk, below a cache.
-};
 
 struct KeyValueOptions {
   /// Of module `kv`, and of one width, type and pooling. Buckets take equal runs of the keys below
@@ -47,6 +41,7 @@ struct KeyValueOptions {
   Eviction eviction{};
   std::function<std::int64_t()> clock{};  ///< From 0 to 2^62. By default, the step.
 };
+Fields fields_of(KeyValueOptions& options);
 
 /// One table's rows on the host, by bucket and then by key.
 struct KeyValueTable {
@@ -69,6 +64,7 @@ struct KeyValueCounters {
   std::int64_t distinct_misses = 0;
   std::int64_t scratch_rows = 0;  ///< Those misses that found no line.
 };
+Fields fields_of(const KeyValueCounters& counters);
 
 /// Tables whose rows appear on first use, as in FBGEMM's KV-ZCH. Calls are as for
 /// `TableBatchedEmbedding`, but every 64-bit value is a key, -1 too.

@@ -7,6 +7,7 @@
 
 #include "embsim/collision.h"
 #include "embsim/embedding.h"
+#include "embsim/fields.h"
 
 namespace embsim {
 
@@ -17,6 +18,7 @@ struct ManagedCollisionOptions {
   /// For hash ZCH: the time of the batch that is being remapped. By default, its number from 1.
   std::function<std::int64_t()> clock{};
 };
+Fields fields_of(ManagedCollisionOptions& options);
 
 /// Tables of a fixed height, whose rows raw ids compete for. Calls are as for
 /// `TableBatchedEmbedding`, but indices are any 64 bits.

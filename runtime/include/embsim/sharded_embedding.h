@@ -9,6 +9,7 @@
 
 #include "embsim/collision.h"
 #include "embsim/communicator.h"
+#include "embsim/fields.h"
 #include "embsim/key_value.h"
 
 namespace embsim {
@@ -24,6 +25,7 @@ struct TableOptions {
   Store store = Store::dram;
   Eviction eviction{};  ///< Limits are each shard's.
 };
+Fields fields_of(TableOptions& options);
 
 struct ShardedEmbeddingOptions {
   std::vector<TableOptions> tables;      ///< All pool, or else none does and all have one width.
@@ -35,6 +37,7 @@ struct ShardedEmbeddingOptions {
   bool prefetch_pipeline = false;  ///< For a schedule that prefetches or looks up ahead.
   std::filesystem::path folder{};  ///< For RocksDB.
 };
+Fields fields_of(ShardedEmbeddingOptions& options);
 
 /// Tables that are spread over ranks, as in TorchRec's sharded embedding collections. Each rank
 /// gives its own batch, of any size, and gets its own output. All make the same calls in the same

@@ -2,9 +2,8 @@
 
 #include <zlib.h>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
-#include "core/ops/preconditions.h"
-#include "traces/json_fields.h"
 
 namespace embsim::checkpoint {
 namespace {
@@ -15,32 +14,27 @@ const char* name_of(Array array) {
   return kArrayNames[static_cast<std::size_t>(array)];
 }
 
-JsonFields::Json json_of(const Digest& digest) {
-  return {{"bytes", digest.bytes}, {"crc32", digest.crc32}};
+Fields digest_fields(Digest& digest) {
+  return {Field("bytes", digest.bytes, "").within(0).required(),
+          Field("crc32", digest.crc32, "").required()};
 }
 
-Digest digest_from(const JsonFields& fields) {
-  return {fields.integer<std::int64_t>("bytes"), fields.integer<std::uint32_t>("crc32")};
+Fields entry_fields(SavedTable& table) {
+  return {Field("table", table.spec, "").required(),
+          Field("optimizer", table.optimizer, "").required(),
+          Field("step", table.step, "").within(0).required(),
+          Field("buckets", table.buckets, "").within(1, Buckets::kMost),
+          Field("input_hash_size", table.input_hash_size, "").within(0),
+          Field("map_step", table.map_step, "").within(0),
+          Field("max_probe", table.max_probe, "").within(0),
+          {"disable_fallback", table.disable_fallback, ""}};
 }
 
-Entry entry_from(const JsonFields& fields) {
-  fields.allow_keys({"table", "optimizer", "step", "buckets", "input_hash_size", "map_step",
-                     "max_probe", "disable_fallback", "arrays"});
-  SavedTable table(table_from(fields.object("table")),
-                   parse_name<OptimizerType>(fields.text("optimizer"), "optimizer"),
-                   fields.integer<std::int64_t>("step"));
-  fields.optional("buckets", table.buckets);
-  fields.optional("input_hash_size", table.input_hash_size);
-  fields.optional("map_step", table.map_step);
-  fields.optional("max_probe", table.max_probe);
-  fields.optional("disable_fallback", table.disable_fallback);
-  require_count(table.spec.dim, kMaxDim, "dim");
-  require_count(table.buckets, Buckets::kMost, "buckets");
-  parse_float_dtype(embsim::name_of(table.spec.dtype), "dtype");
-
-  Entry entry{table};
-  for (const auto& [array, type] : table.arrays())
-    entry.digests[array] = digest_from(fields.object("arrays").object(name_of(array)));
+Entry entry_from(const Value& given) {
+  Entry entry{SavedTable({}, {}, 0)};
+  read_fields(given, entry_fields(entry.table), {"arrays"});
+  for (const auto& [array, type] : entry.table.arrays())
+    read_fields(given["arrays"][name_of(array)], digest_fields(entry.digests[array]));
   return entry;
 }
 
@@ -98,36 +92,32 @@ std::string path_of(std::size_t table, Array array) {
 }
 
 std::string manifest_to_json(const Manifest& manifest) {
-  JsonFields::Json json;
-  for (const auto& [table, digests] : manifest.tables) {
-    JsonFields::Json entry{{"table", json_of(table.spec)},
-                           {"optimizer", embsim::name_of(table.optimizer)},
-                           {"step", table.step},
-                           {"buckets", table.buckets},
-                           {"input_hash_size", table.input_hash_size},
-                           {"map_step", table.map_step},
-                           {"max_probe", table.max_probe},
-                           {"disable_fallback", table.disable_fallback}};
-    for (const auto& [array, digest] : digests) entry["arrays"][name_of(array)] = json_of(digest);
-    json["tables"].push_back(entry);
+  const auto value_of = [](Digest digest) { return Value::of(digest_fields(digest)); };
+  std::vector<Value> tables;
+  for (auto [table, digests] : manifest.tables) {
+    Fields arrays;
+    for (const auto& [array, digest] : digests)
+      arrays.emplace_back(name_of(array), value_of(digest), "");
+    tables.push_back(Value::of(entry_fields(table) + Fields{{"arrays", Value::of(arrays), ""}}));
   }
-  if (manifest.training)
-    json["training"] = {{"state", manifest.training->state},
-                        {"values", json_of(manifest.training->digest)}};
-  return json.dump();
+  Fields all{{"tables", std::move(tables), ""}};
+  if (const auto& training = manifest.training) {
+    const Fields own{{"state", training->state, ""}, {"values", value_of(training->digest), ""}};
+    all.emplace_back("training", Value::of(own), "");
+  }
+  return Value::of(all).spelling();
 }
 
 Manifest manifest_from_json(const std::string& text) {
-  const JsonFields fields =
-      JsonFields::parse(text, "manifest", "see docs/checkpoints.md for the format");
-  fields.allow_keys({"tables", "training"});
+  const Value root =
+      Value::parse_json(text, {"manifest", "see docs/checkpoints.md for the format"});
+  root.allow_keys({"tables", "training"});
   Manifest manifest;
-  for (const JsonFields& table : fields.objects("tables"))
-    manifest.tables.push_back(entry_from(table));
-  if (fields.has("training")) {
-    const JsonFields training = fields.object("training");
-    training.allow_keys({"state", "values"});
-    manifest.training = {training.object("state").texts(), digest_from(training.object("values"))};
+  for (const Value& table : root["tables"].items()) manifest.tables.push_back(entry_from(table));
+  if (const auto training = root.find("training")) {
+    training->allow_keys({"state", "values"});
+    (*training)["state"].read(manifest.training.emplace().state);
+    read_fields((*training)["values"], digest_fields(manifest.training->digest));
   }
   return manifest;
 }

@@ -58,12 +58,12 @@ void evict_oldest(Stream& stream, KeyedRows& rows, std::int64_t excess) {
 
 }  // namespace
 
-void require_eviction(const Eviction& eviction) {
+void require_eviction(const Eviction& eviction, const std::string& prefix) {
   using enum EvictionRule;
   const EvictionRule rule = eviction.rule;
   const auto require = [&](const char* name, auto value, bool used, bool needed) {
     const auto fail = [&](const std::string& hint) {
-      throw Error(fmt::format("eviction.{}", name), fmt::format("is {}", value), hint);
+      throw Error(prefix + name, fmt::format("is {}", value), hint);
     };
     if (!(value >= 0)) fail("it cannot be negative");
     if (!used && value != 0)
@@ -79,7 +79,7 @@ void require_eviction(const Eviction& eviction) {
   if (eviction.count_decay == 1 ||
       (goes_by_count(rule) && eviction.count_decay > 0 && eviction.count_decay < 1))
     return;
-  throw Error("eviction.count_decay", fmt::format("is {}", eviction.count_decay),
+  throw Error(prefix + "count_decay", fmt::format("is {}", eviction.count_decay),
               "it is above 0 and at most 1, and only for the rules that count");
 }
 

@@ -7,8 +7,8 @@
 
 namespace embsim {
 
-/// Refuses settings out of range, and those that the rule needs and lacks, or would ignore.
-void require_eviction(const Eviction& eviction);
+/// Throws if the rule lacks a setting, or has one that it does not use. Places start with `prefix`.
+void require_eviction(const Eviction& eviction, const std::string& prefix = "eviction.");
 
 /// The rows that the limits allow.
 std::int64_t most_rows(const Eviction& eviction, std::int64_t row_bytes);

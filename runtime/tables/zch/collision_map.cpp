@@ -6,43 +6,25 @@
 #include "core/names.h"
 #include "core/ops/preconditions.h"
 #include "core/staging.h"
+#include "runtime/settings.h"
 
 namespace embsim {
 namespace {
 
 constexpr std::int64_t kMostInt32 = std::numeric_limits<std::int32_t>::max();
 
-void require_mch(const MchOptions& options) {
-  require_count(options.eviction_interval, kMostInt32, "eviction_interval");
-  if (options.history_size != 0) require_count(options.history_size, kMostInt32, "history_size");
-  const auto require_positive = [](double value, double most, const char* name) {
-    if (value > 0 && value <= most) return;
-    throw Error(name, fmt::format("is {}", value),
-                fmt::format("give more than 0, and at most {}", most));
-  };
-  require_positive(options.decay_exponent, 100, "decay_exponent");
-  require_positive(options.threshold_skew_multiplier, 1e9, "threshold_skew_multiplier");
-  require_positive(options.per_id_probability, 1, "per_id_probability");
-}
-
 }  // namespace
 
 void require_map_config(const MapConfig& config) {
   require_count(config.slots, kMostInt32, "slots");
-  require_count(config.options.buckets, Buckets::kMost, "buckets");
+  CollisionOptions options = config.options;
+  require_bounds(collision_fields(options, config.module));
   require_part(config.part);
   if (config.slots < config.options.buckets) {
     throw Error("slots",
                 fmt::format("{} are too few for {} buckets", config.slots, config.options.buckets),
                 "each bucket needs one");
   }
-  if (config.input_hash_size() < 0) {
-    throw Error("input_hash_size", fmt::format("{} is negative", config.input_hash_size()),
-                "give 0 to go by remainders");
-  }
-  if (config.module == Module::mch) return require_mch(config.options.mch);
-  require_count(config.options.hash.max_probe, kMostInt32, "max_probe");
-  require_time(config.options.hash.ttl, "ttl");
 }
 
 CollisionMap::CollisionMap(const Backend& backend, const MapConfig& config)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "embsim/cache.h"
+#include "embsim/fields.h"
 
 namespace embsim {
 
@@ -41,6 +42,7 @@ struct CacheCounts {
   CacheCounts& operator+=(const CacheCounts& more);
   bool operator==(const CacheCounts&) const = default;
 };
+Fields fields_of(const CacheCounts& counts);
 
 struct TableCounts : CacheCounts {
   std::string name;
@@ -78,5 +80,6 @@ struct CacheResult : CacheCounts {
   /// By the bytes over its host link if those are known, and else by its distinct misses.
   int worst_rank() const;
 };
+Fields fields_of(const CacheResult& result);
 
 }  // namespace embsim

@@ -132,7 +132,7 @@ struct Columns {
     if (has("sparse") + has("indices") + has("0") > 1 ||
         (!is_jagged && (given_features || has("offsets") || has("lengths") || has("weights")))) {
       throw Error(set.name,
-                  "needs exactly one form of ids, and only indices go with --features, offsets, "
+                  "needs exactly one form of ids, and only indices go with `features`, offsets, "
                   "lengths or weights",
                   "give one of: a sparse array; indices with offsets or lengths; an archive of "
                   "0.npy, 1.npy and so on");
@@ -189,7 +189,7 @@ struct Columns {
     if (!given_features && (!bags->lengths || bags->lengths->is_flat()))
       layout.notes.push_back(
           bags->bounds().name +
-          ": its bags are read as one feature's; if they span several, pass --features");
+          ": its bags are read as one feature's; if they span several, pass `features`");
     for (const char* role : {"indices", "offsets", "lengths", "weights"}) arrays.erase(role);
   }
 

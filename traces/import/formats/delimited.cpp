@@ -121,7 +121,7 @@ void refuse_adjacency(const Dialect& dialect, const std::string& place) {
     return;
   throw Error(place,
               "its first column counts the lines, so it may be a user before that user's items",
-              "pass --format adjacency for that, or --format lines if all are ids of one table");
+              "pass `format=adjacency` for that, or `format=lines` if all are ids of one table");
 }
 
 Layout lay_out(const Dialect& dialect, const std::string& format, const std::string& place) {
@@ -199,12 +199,12 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
     if (std::ranges::equal(fields, dialect.header)) {
       throw rows.error(
           "repeats the header",
-          "pass the parts of a joined file as separate files; if it is data, pass --header no");
+          "pass the parts of a joined file as separate files; if it is data, pass `header=no`");
     }
     if (rows.next_line() > rows.line() + 1 && !trusts_quotes &&
         swallows_rows(fields, dialect.syntax.delimiter))
       throw rows.error("a quotation mark opens a field that would swallow the rows below",
-                       "pass --quotes no if it is an ordinary character, or else --quotes yes");
+                       "pass `quotes=no` if it is an ordinary character, or else `quotes=yes`");
     converter.line = rows.line();
     converter.add_row(fields, columns);
   }

@@ -19,8 +19,8 @@ using Json = nlohmann::json;
 struct Spelt {
   std::string_view text;
 };
-using Value = std::variant<std::int64_t, std::string_view, Spelt>;
-using Visit = std::function<void(const std::string& path, Value value)>;
+using Scalar = std::variant<std::int64_t, std::string_view, Spelt>;
+using Visit = std::function<void(const std::string& path, Scalar value)>;
 
 class Walker final : public nlohmann::json_sax<Json> {
  public:
@@ -71,7 +71,7 @@ class Walker final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  bool give(Value value) {
+  bool give(Scalar value) {
     visit_(path_, value);
     return true;
   }
@@ -92,7 +92,7 @@ Layout lay_out(const Input& input) {
   Layout layout{"jsonl", "JSON Lines"};
   absl::flat_hash_map<std::string, std::map<std::size_t, std::string>> samples;  // By path and row.
   std::size_t rows = 0;
-  const auto visit = [&](const std::string& path, Value value) {
+  const auto visit = [&](const std::string& path, Scalar value) {
     if (!samples.contains(path) && std::ssize(samples) == kMostColumns) return;
     if (!samples.contains(path)) layout.columns.push_back(path);
     samples[path].emplace(
@@ -125,7 +125,7 @@ Source open_json_lines(const Input& input, const Request& /*request*/) {
               fields_of[known ? layout.columns[*known] : fields[f].column].push_back(f);
             }
             return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
-              const auto visit = [&](const std::string& path, Value value) {
+              const auto visit = [&](const std::string& path, Scalar value) {
                 const auto found = fields_of.find(path);
                 if (found == fields_of.end()) return;
                 for (const std::size_t f : found->second) {

@@ -9,6 +9,7 @@
 
 #include "embsim/batch.h"
 #include "embsim/error.h"
+#include "embsim/fields.h"
 #include "embsim/table.h"
 
 namespace embsim {
@@ -19,6 +20,7 @@ struct FeatureSpec {
 
   bool operator==(const FeatureSpec&) const = default;
 };
+Fields fields_of(FeatureSpec& feature);
 
 /// What every batch of a trace holds.
 struct TraceSchema {
@@ -33,6 +35,7 @@ struct TraceSchema {
   std::vector<int> feature_table_map() const;
   bool operator==(const TraceSchema&) const = default;
 };
+Fields fields_of(TraceSchema& schema);
 
 struct TraceBatch {
   std::int64_t samples = 0;

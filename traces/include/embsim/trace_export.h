@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/fields.h"
 #include "embsim/trace.h"
 
 namespace embsim {
@@ -17,10 +18,12 @@ struct ExportOptions {
   /// Replace files that hold anything else than this very export.
   bool overwrite = false;
 };
+Fields fields_of(ExportOptions& options);
 
 struct ExportResult {
   std::vector<std::filesystem::path> files{};
 };
+Fields fields_of(const ExportResult& result);
 
 /// Writes rows, not raw ids. For "npy", an output of a.npy gives a_indices.npy, a_offsets.npy and
 /// so on.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/fields.h"
 #include "embsim/types.h"
 
 namespace embsim {
@@ -40,6 +41,7 @@ struct GenerateOptions {
   /// Replace the output even if embsim did not write it as a trace.
   bool overwrite = false;
 };
+Fields fields_of(GenerateOptions& options);
 
 struct GenerateResult {
   std::vector<std::string> warnings{};

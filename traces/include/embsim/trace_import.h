@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/fields.h"
 #include "embsim/table.h"
 
 namespace embsim {
@@ -62,6 +63,7 @@ struct ImportOptions {
   /// For embsim's Python package, which reads Parquet, PyTorch's files and what is in its memory.
   std::function<std::vector<Source>(const Request&)> open_foreign{};
 };
+Fields fields_of(ImportOptions& options);
 
 struct ImportResult {
   std::string format{};    ///< As `ImportOptions::format` names it.

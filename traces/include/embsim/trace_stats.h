@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "embsim/fields.h"
 #include "embsim/trace.h"
 
 namespace embsim {
@@ -55,6 +56,7 @@ struct TraceStats {
   std::int64_t batches = 0;
   std::vector<TableStats> tables{};
 };
+Fields fields_of(const TraceStats& stats);
 
 struct StatsOptions {
   bool locality = true;

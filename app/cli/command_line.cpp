@@ -1,0 +1,148 @@
+#include "app/cli/command_line.h"
+
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
+#include <boost/program_options.hpp>
+#include <nlohmann/json.hpp>
+
+namespace embsim::cli {
+namespace {
+
+namespace po = boost::program_options;
+
+std::vector<po::option> parse_words(const Fields& fields, const std::vector<std::string>& words) {
+  po::options_description description;
+  description.add_options()("help,h", new po::untyped_value(/*zero_tokens=*/true));
+  for (const Field& field : fields) {
+    const std::string name = flag_of(field.name).substr(2) + (field.name == "output" ? ",o" : "");
+    description.add_options()(name.c_str(), new po::untyped_value(placeholder_of(field).empty()));
+  }
+  // An abbreviation that works today would break when a later option shares it.
+  const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
+  return po::command_line_parser(words).options(description).style(style).run().options;
+}
+
+bool is_option(std::string_view name) {
+  return std::ranges::any_of(all_commands(), [&](const Command& command) {
+    return std::ranges::count(command.all_options(), name, &Field::name) > 0;
+  });
+}
+
+std::string help_line(const std::string& option, const std::string& text) {
+  constexpr std::size_t kIndent = 26;
+  constexpr std::size_t kWidth = 100;
+  std::string lines = fmt::format("  {:<{}}", option, kIndent - 2);
+  std::size_t column = lines.size() > kIndent ? kWidth : kIndent;
+  for (const absl::string_view word : absl::StrSplit(text, ' ')) {
+    if (column + 1 + word.size() > kWidth) lines.append("\n").append(column = kIndent, ' ');
+    lines.append(" ").append(word.data(), word.size());
+    column += 1 + word.size();
+  }
+  return lines + '\n';
+}
+
+}  // namespace
+
+CommandLine parse_command_line(const Command& command, const std::vector<std::string>& words) {
+  const std::string see_help = fmt::format("see `embsim {} --help`", command.name);
+  std::vector<po::option> parsed;
+  try {
+    parsed = parse_words(command.all_options(), words);
+  } catch (const po::error& error) {
+    throw Error("embsim " + command.name, printable(error.what()), see_help);
+  }
+  CommandLine line;
+  Json options = Json::object();
+  std::string previous;
+  for (const po::option& option : parsed) {
+    std::string name = absl::StrReplaceAll(option.string_key, {{"-", "_"}});
+    if (option.original_tokens.size() > 1 && option.original_tokens[1].starts_with("--"))
+      throw Error(flag_of(name), "needs a value before " + in_quotes(option.value[0]), see_help);
+    // So that `--case *.json` works.
+    if (name.empty() && previous == "case" && option.value[0].ends_with(".json")) name = previous;
+    previous = name;
+    if (name.empty()) {
+      line.files.push_back(option.value[0]);
+    } else if (name == "help") {
+      line.wants_help = true;
+    } else if (option.value.empty()) {
+      options[name] = true;
+    } else {
+      options[name].push_back(option.value[0]);
+    }
+  }
+  line.options = Value(std::move(options), {.is_typed = true});
+  return line;
+}
+
+std::string help_for(const Command& command) {
+  std::string help = fmt::format("{}.\n\nUsage: embsim {} {} [OPTIONS]\n", command.summary,
+                                 command.name, command.usage);
+  const Fields fields = command.all_options();
+  std::vector<std::string_view> groups;
+  for (const Field& field : fields) {
+    if (std::ranges::count(groups, field.group) == 0) groups.push_back(field.group);
+  }
+  for (const std::string_view group : groups) {
+    help += fmt::format("\n{}:\n", group.empty() ? "Options" : group);
+    for (const Field& field : fields) {
+      if (field.group != group) continue;
+      help += help_line(fmt::format("{}{} {}", field.name == "output" ? "-o, " : "",
+                                    flag_of(field.name), placeholder_of(field)),
+                        with_flags(explanation_of(field)));
+    }
+  }
+  return help + help_line("-h, --help", "show this");
+}
+
+std::string flag_of(std::string_view option) {
+  return "--" + absl::StrReplaceAll(std::string(option), {{"_", "-"}});
+}
+
+std::string with_flags(const std::string& text) {
+  std::string spelt;
+  for (bool is_quoted = false;
+       const std::string& part : std::vector<std::string>(absl::StrSplit(text, '`'))) {
+    const std::pair<std::string, std::string> setting =
+        absl::StrSplit(part, absl::MaxSplits('=', 1));
+    if (!std::exchange(is_quoted, !is_quoted)) {
+      spelt += part;
+    } else if (is_option(setting.first)) {
+      spelt += flag_of(setting.first) + (setting.second.empty() ? "" : " " + setting.second);
+    } else {
+      spelt += '`' + part + '`';
+    }
+  }
+  return std::ranges::count(text, '`') % 2 == 0 ? spelt : text;
+}
+
+std::string explanation_of(const Field& field) {
+  std::string text(field.help);
+  if (!field.choices.empty())
+    text +=
+        fmt::format(": {} {}", field.list_depth > 0 ? "any of" : "one of", joined(field.choices));
+  if (field.is_required || field.members || field.kind == Field::Kind::map ||
+      field.value.json() == false)
+    return text;
+  std::vector<std::string> usual;
+  for (const Json& item : field.value.json())
+    usual.push_back(item.is_number_float() ? fmt::format("{}", item.get<double>())
+                                           : Value(item, {}).spelling());
+  return joined(usual, "").empty() ? text
+                                   : fmt::format("{} (default {})", text, joined(usual, ","));
+}
+
+std::string placeholder_of(const Field& field) {
+  using enum Field::Kind;
+  if (!field.placeholder.empty()) return std::string(field.placeholder);
+  if (field.kind == flag) return field.is_optional ? "yes|no" : "";
+  const std::string one = field.bounds.is_size    ? "SIZE"
+                          : field.kind == integer ? "N"
+                          : field.kind == number  ? "X"
+                          : field.kind == path    ? "FILE"
+                                                  : "NAME";
+  return one + (field.list_depth > 0 ? ",..." : "");
+}
+
+}  // namespace embsim::cli

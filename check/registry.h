@@ -1,0 +1,38 @@
+#pragma once
+
+#include "check/cases/case_file.h"
+#include "core/base/value.h"
+
+// The operators that embsim checks. `embsim check`, case files, the GPU run and `embsim.testing`
+// all take them from here.
+
+namespace embsim {
+
+/// A case, as far as it has been read before its problem is made.
+struct CaseSource {
+  std::string op;
+  Value inputs;
+  const std::vector<KernelOutputs>& kernels;
+};
+
+/// Enough rounds to meet every width with every stored type. Four seeds in a row then meet each of
+/// those with every pooling mode.
+inline constexpr int kAwkwardRounds = 75;
+
+/// An operator, or a few that take the same inputs.
+struct CheckedOperator {
+  std::vector<std::string_view> names;  ///< As case files have them.
+  std::unique_ptr<Problem> (*read)(const CaseSource& source);
+  /// A seeded problem at the sizes where kernels go wrong: around the widths of vectors, warps and
+  /// blocks, with empty bags, features, ranks and batches, pruned ids, and ids past 32 bits.
+  /// Successive rounds step through the widths, types and modes; all else is drawn from the seed.
+  std::unique_ptr<Problem> (*awkward)(std::uint64_t seed, int round);
+  std::string_view main_output = "output";  ///< The one that a user's kernel may return alone.
+};
+
+const std::vector<CheckedOperator>& checked_operators();
+
+/// Throws if there is none of that name.
+const CheckedOperator& find_operator(std::string_view name);
+
+}  // namespace embsim
