@@ -11,6 +11,14 @@ from embsim._batch import BatchLike, normalized
 from embsim._streams import stream, with_defaults
 from embsim.settings import Where
 
+__all__ = [
+    "CacheDirectory",
+    "Unique",
+    "get_unique_indices",
+    "linearize_cache_indices",
+    "linearize_cache_indices_from_row_idx",
+]
+
 
 def linearize_cache_indices(
     cache_hash_size_cumsum: Sequence[int],

@@ -12,6 +12,15 @@ from embsim._streams import stream
 from embsim.ops._tables import describe
 from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where
 
+__all__ = [
+    "Bucketized",
+    "block_bucketize",
+    "make_pruning_hash_table",
+    "pruned_lookup",
+    "quantize_rows",
+    "unbucketize",
+]
+
 
 def quantize_rows(
     rows: ArrayLike,

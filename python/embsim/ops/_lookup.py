@@ -14,6 +14,8 @@ from embsim._streams import stream
 from embsim.ops._tables import TableLike, describe_all, feature_tables
 from embsim.settings import BoundsCheckMode, DType, Optimizer, Pooling, State, Where
 
+__all__ = ["bounds_check_indices", "tbe_backward", "tbe_forward", "zero_state"]
+
 
 def tbe_forward(
     tables: Sequence[TableLike],

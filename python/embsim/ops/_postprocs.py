@@ -13,6 +13,18 @@ from embsim._errors import Error
 from embsim._streams import stream
 from embsim.settings import Where
 
+__all__ = [
+    "append_negatives",
+    "clamp_ids",
+    "deduplicate_bags",
+    "expand_pooled",
+    "expand_pooled_backward",
+    "hash_ids",
+    "permute_features",
+    "truncate_bags",
+    "weigh_positions",
+]
+
 
 def _rework(operator: Any, batch: Batch, where: Where, **settings: object) -> Batch:
     return dataclasses.replace(batch, **operator(stream(where), batch=batch, **settings))
