@@ -29,7 +29,12 @@ Fields fields_of(TableSpec& table) {
       {"rows_inferred", table.rows_inferred, "whether its height comes from the ids seen"},
       Field("buckets", table.buckets, "TorchRec's `total_num_buckets`, or 0 if that is not known")
           .within(0, Buckets::kMost)
-          .when(table.buckets > 0)};
+          .when(table.buckets > 0),
+      Field("features", table.features, "the keys that read it; by default its name")
+          .when(!table.features.empty()),
+      Field("padding_idx", table.padding_idx,
+            "for a dense module: a row that bags leave out, as in nn.EmbeddingBag")
+          .when(table.padding_idx.has_value())};
 }
 
 Fields fields_of(Optimizer& optimizer) {

@@ -43,7 +43,8 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions&
       {.learning_rate = options.learning_rate, .seed = options.stream.seed},
       options.sharding,
       schedule.locks_lines(),
-      options.folder};
+      options.folder,
+      /*keeps_optimizer=*/true};
   const auto planned = options.sharding.file.empty()
                            ? std::nullopt
                            : make_sharding_plan(schema.tables, options.sharding, false).optimizer;

@@ -9,7 +9,7 @@ embsim_layer(runtime
   sharding/plan_file.cpp sharding/shard_module.cpp sharding/sharded_embedding.cpp
   sharding/sharded_step.cpp sharding/sharding_plan.cpp
   sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
-  tables/owned_table.cpp tables/raw_batch.cpp
+  tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp tables/raw_batch.cpp
   tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp tables/checkpoint/table_reader.cpp
   tables/checkpoint/writer.cpp
   tables/kv/cached_rows.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp tables/kv/key_value.cpp
@@ -17,8 +17,8 @@ embsim_layer(runtime
   tables/kv/saved_rows.cpp
   tables/quantized/frozen_map.cpp tables/quantized/inference.cpp
   tables/quantized/sharded_lookup.cpp
-  tables/tbe/embedding.cpp tables/tbe/embedding_checkpoint.cpp tables/tbe/embedding_options.cpp
-  tables/tbe/embedding_state.cpp tables/tbe/row_cache.cpp
+  tables/tbe/dense_tables.cpp tables/tbe/embedding.cpp tables/tbe/embedding_checkpoint.cpp
+  tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
   tables/zch/mch_map.cpp)
 

@@ -9,7 +9,8 @@ namespace embsim {
 namespace {
 
 Field table_map_field(std::vector<int>& map) {
-  return {"feature_table_map", map, "each feature's table; by default feature f reads table f"};
+  return {"feature_table_map", map,
+          "each feature's table; by default the tables' features in turn"};
 }
 
 /// Refuses the options of the other kinds of map, which would change nothing.
@@ -141,9 +142,14 @@ Fields fields_of(TableOptions& options) {
 }
 
 Fields fields_of(ShardedEmbeddingOptions& options) {
+  const auto set_optimizer = [&](const Value& given) {
+    given.read(options.optimizer);
+    options.keeps_optimizer = given.has("name");
+  };
   return Fields{Field("tables", options.tables, "the tables").required(),
                 table_map_field(options.feature_table_map),
-                {"optimizer", options.optimizer, "how rows are updated"},
+                Field::through("optimizer", options.optimizer, set_optimizer,
+                               "how rows are updated; by default of the plan's kind"),
                 {"folder", options.folder, "where RocksDB works"}} +
          without(fields_of(options.sharding), {"ranks"});
 }

@@ -26,8 +26,9 @@ add_executable(embsim-tests
   gpu/emulator.cpp
   runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp
   runtime/durability.cpp runtime/embedding.cpp
-  runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp runtime/pipeline.cpp
-  runtime/schedules.cpp runtime/sharded.cpp runtime/training.cpp
+  runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp
+  runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp
+  runtime/sharded.cpp runtime/training.cpp
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp

@@ -202,7 +202,7 @@ Fields fields_of(const TraceStats& stats) {
     const int buckets = entry.table.buckets;
     Fields locality = of_locality(entry.locality.value_or(Locality()));
     for (Field& field : locality) field.is_written = entry.locality.has_value();
-    return without(fields_of(entry.table), {"buckets"}) +
+    return without(fields_of(entry.table), {"buckets", "features", "padding_idx"}) +
            Fields{{"buckets", buckets > 0 ? std::optional(buckets) : std::nullopt,
                    "TorchRec's total_num_buckets, if that is known"},
                   {"out_of_range", entry.out_of_range,

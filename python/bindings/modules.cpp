@@ -61,11 +61,33 @@ Binder<Module> bind_trained(nb::module_& scope, const char* name) {
           }};
 }
 
+/// A batch with its keys, which last as long as this does.
+struct KeyedView : JaggedView {
+  KeyedView(Call& call, nb::handle batch) : JaggedView(call.batch(batch)) {
+    Settings(batch.attr("__dict__")).read("keys", names);
+    keys = names;
+  }
+  KeyedView(const KeyedView&) = delete;
+  KeyedView& operator=(const KeyedView&) = delete;
+
+  std::vector<std::string> names;
+};
+
 template <class Module>
 nb::list forward(Module& module, Call& call, Settings& given) {
-  const JaggedView batch = call.batch(given["batch"]);
-  const AnyView output = call.out(given.get<DType>("output_dtype"), module.output_size(batch));
+  const KeyedView batch(call, given["batch"]);
+  // Without pooling, the size may depend on the offsets, which the host must be able to read.
+  const Array offsets(given["batch"].attr("offsets"), "offsets", kIntegers);
+  const JaggedView sized{batch.shape, batch.indices, offsets.view, batch.per_sample_weights,
+                         batch.keys};
+  const AnyView output = call.out(given.get<DType>("output_dtype"), module.output_size(sized));
   return call.run([&] { module.forward(call.stream(), batch, output); });
+}
+
+/// None stands for the short form.
+std::optional<BatchContext> context_of(Settings& given) {
+  const nb::object context = given["context"];
+  return context.is_none() ? std::nullopt : std::optional(nb::cast<BatchContext>(context));
 }
 
 template <class Module>
@@ -74,38 +96,59 @@ void load(Module& module, Call& call, Settings& given) {
   call.run([&] { module.load(call.stream(), Checkpoint(path)); });
 }
 
-/// What the three modules of one rank share.
+/// The interface of `EmbeddingModule`.
 template <class Module>
-void def_training(Binder<Module>& binder) {
+void def_module(Binder<Module>& binder) {
   binder.def("forward", forward<Module>);
   binder.def("load", load<Module>);
   binder.def("prefetch", [](Module& module, Call& call, Settings& given) {
-    const JaggedView batch = call.batch(given["batch"]);
-    call.run([&] { module.prefetch(call.stream(), batch); });
+    const KeyedView batch(call, given["batch"]);
+    BatchContext context;
+    call.run([&] { context = module.prefetch(call.stream(), batch); });
+    return context;
+  });
+  binder.def("forward_context", [](Module& module, Call& call, Settings& given) {
+    const BatchContext context = context_of(given).value();
+    const AnyView output = call.out(given.get<DType>("output_dtype"), context.output_size());
+    return call.run([&] { module.forward(call.stream(), context, output); });
   });
   binder.def("backward", [](Module& module, Call& call, Settings& given) {
     const AnyView gradients = call.in(given["grad_output"], "grad_output", kFloats);
     const auto of_weights =
         call.floats_in_place(given["grad_per_sample_weights"], "grad_per_sample_weights");
-    call.run([&] { module.backward(call.stream(), gradients, of_weights); });
-  });
-  binder.def("release", [](Module& module, Call& call, Settings& given) {
-    call.run([&, all = given.get<bool>("prefetched")] {
-      if constexpr (std::is_same_v<Module, KeyValueEmbedding>) {
-        all ? module.release_all(call.stream()) : module.release(call.stream());
-      } else {
-        all ? module.release_all() : module.release();
-      }
+    call.run([&, context = context_of(given)] {
+      context ? module.backward(call.stream(), *context, gradients, of_weights)
+              : module.backward(call.stream(), gradients, of_weights);
     });
   });
+  binder.def("release", [](Module& module, Call& call, Settings& given) {
+    call.run([&, context = context_of(given)] {
+      context ? module.release(call.stream(), *context) : module.release(call.stream());
+    });
+  });
+  binder.def("release_all", [](Module& module, Call& call, Settings& /*given*/) {
+    call.run([&] { module.release_all(call.stream()); });
+  });
+  binder.def("step", [](Module& module, Call& /*call*/, Settings& given) {
+    if (!given["step"].is_none()) module.set_step(given.get<std::int64_t>("step"));
+    return module.step();
+  });
+  binder.def("train", [](Module& module, Call& /*call*/, Settings& given) {
+    if (!given["mode"].is_none()) module.train(given.get<bool>("mode"));
+    return module.is_training();
+  });
+  binder.def("set_learning_rate", [](Module& module, Call& /*call*/, Settings& given) {
+    module.set_learning_rate(given.get<float>("learning_rate"));
+  });
+}
+
+/// What the three modules of one rank share.
+template <class Module>
+void def_training(Binder<Module>& binder) {
+  def_module(binder);
   binder.def("save", [](Module& module, Call& call, Settings& given) {
     auto& writer = nb::cast<CheckpointWriter&>(given["writer"]);
     call.run([&] { module.save(call.stream(), writer); });
-  });
-  binder.def("step",
-             [](Module& module, Call& /*call*/, Settings& /*given*/) { return module.step(); });
-  binder.def("set_learning_rate", [](Module& module, Call& /*call*/, Settings& given) {
-    module.set_learning_rate(given.get<float>("learning_rate"));
   });
 }
 
@@ -232,16 +275,7 @@ void bind_sharded(nb::module_& scope) {
       [](Stream& stream, const ShardedEmbeddingOptions& options, const Path& /*checkpoint*/) {
         return std::make_unique<Module>(stream, world(), options);
       });
-  binder.def("forward", [](Module& module, Call& call, Settings& given) {
-    const JaggedView batch = call.batch(given["batch"]);
-    const auto output = call.out<float>(module.output_size(batch));
-    return call.run([&] { module.forward(call.stream(), batch, output); });
-  });
-  binder.def("backward", [](Module& module, Call& call, Settings& given) {
-    const auto gradients = call.in<float>(given["grad_output"], "grad_output");
-    call.run([&] { module.backward(call.stream(), gradients); });
-  });
-  binder.def("load", load<Module>);
+  def_module(binder);
   binder.def("save", [](Module& module, Call& call, Settings& given) {
     call.run([&, path = given.get<Path>("checkpoint"), overwrite = given.get<bool>("overwrite")] {
       if (world().rank() != 0) return module.save(call.stream(), nullptr);
@@ -260,6 +294,7 @@ void bind_sharded(nb::module_& scope) {
 }  // namespace
 
 void bind_modules(nb::module_& module) {
+  const nb::class_<BatchContext> context(module, "BatchContext");
   bind_directory(module);
   bind_dense(module);
   bind_key_value(module);

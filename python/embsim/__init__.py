@@ -27,6 +27,8 @@ from embsim._jobs import (
     zch,
 )
 from embsim._modules import (
+    Context,
+    EmbeddingModule,
     KeyValueEmbedding,
     ManagedCollisionEmbedding,
     QuantizedCollection,
@@ -43,7 +45,9 @@ __version__: str = _native.version
 __all__ = [
     "Batch",
     "Caution",
+    "Context",
     "Curves",
+    "EmbeddingModule",
     "Error",
     "KeyValueEmbedding",
     "ManagedCollisionEmbedding",

@@ -1,16 +1,17 @@
 """The embedding modules. Each owns its tables, and threads take turns at it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Self, Unpack, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import Array
-from embsim._batch import Batch, BatchLike, normalized, output_shape, require_rows, require_shape
+from embsim._arrays import Array, view
+from embsim._batch import Batch, BatchLike, normalized, require_rows, require_shape
 from embsim._errors import Error
 from embsim._streams import with_defaults
-from embsim.ops._tables import feature_tables
 from embsim.settings import (
     BoundsCheckMode,
     Cache,
@@ -27,70 +28,144 @@ from embsim.settings import (
 )
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Context:
+    """One batch on its way through a module, from `prefetch` to `backward`."""
+
+    _handle: Any
+    _output_shape: tuple[int, ...]
+
+
 class _Lookup:
     def __init__(
         self, module: Any, tables: Sequence[Table], feature_table_map: Sequence[int] | None
     ) -> None:
         self._module = module
         self._tables: list[Any] = [{"dim": 128, "pooling": "sum", **table} for table in tables]
-        self._features = [self._tables[t] for t in feature_tables(feature_table_map, len(tables))]
-        self._output_shape: tuple[int, ...] | None = None
+        if feature_table_map is None:
+            keys = (np.size(table.get("features") or "") for table in self._tables)
+            feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
+        self._features = [self._tables[t] for t in feature_table_map]
 
     def _normalized(self, batch: BatchLike) -> Batch:
-        batch = normalized(batch, len(self._features))
-        names = [table["name"] for table in self._features]
-        if batch.keys and list(batch.keys) != names and sorted(batch.keys) == sorted(names):
-            raise Error(
-                "batch",
-                f"has the keys {list(batch.keys)}, but its features read the tables {names}",
-                "permute it, or give the module a `feature_table_map`",
-            )
-        return batch
+        has_keys = not isinstance(batch, Batch) or batch.keys is not None
+        return normalized(batch, None if has_keys else len(self._features))
+
+    def _shape_for(self, batch: Batch) -> tuple[int, ...]:
+        if self._features[0]["pooling"] == "none":
+            return -1, self._features[0]["dim"]
+        if batch.batch_size_per_feature_per_rank is not None:
+            return (-1,)
+        return -1, sum(table["dim"] for table in self._features)
 
     def _forward(self, batch: BatchLike, output_dtype: DType) -> Array:
         batch = self._normalized(batch)
         output: Array = self._module.forward(batch=batch, output_dtype=output_dtype)[0]
-        dims = [table["dim"] for table in self._features]
-        self._output_shape = output_shape(batch, dims, self._features[0]["pooling"])
-        return output.reshape(self._output_shape)
-
-    def _backward(self, grad_output: ArrayLike, **more: object) -> None:
-        if self._output_shape is not None:
-            require_shape(grad_output, self._output_shape, "grad_output")
-        self._module.backward(grad_output=grad_output, **more)
+        return output.reshape(self._shape_for(batch))
 
 
-class _Trained(_Lookup):
-    def prefetch(self, batch: BatchLike) -> None:
-        """Readies a batch's rows. Batches must go to `forward` in the order that they came here."""
-        self._module.prefetch(batch=self._normalized(batch))
+class EmbeddingModule(_Lookup):
+    """Tables that are looked up and trained together.
 
-    def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Array:
-        """The output is laid out as that of `ops.tbe_forward`."""
-        return self._forward(batch, output_dtype)
+    Give `forward` a batch, and then `backward` its gradient. To have several batches on their way,
+    give both the `Context` that `prefetch` returns.
+    """
 
+    _last_shape: tuple[int, ...] | None = None
+
+    def prefetch(self, batch: BatchLike) -> Context:
+        """Readies a batch's rows. Without contexts, batches go to `forward` in the same order."""
+        batch = self._normalized(batch)
+        return Context(self._module.prefetch(batch=batch), self._shape_for(batch))
+
+    def forward(self, batch: BatchLike | Context, output_dtype: DType = "fp32") -> Array:
+        """The output is laid out as that of `ops.tbe_forward`, in the module's feature order."""
+        if isinstance(batch, Context):
+            flat = self._module.forward_context(context=batch._handle, output_dtype=output_dtype)[0]
+            output: Array = flat.reshape(batch._output_shape)
+            return output
+        output = self._forward(batch, output_dtype)
+        if self.training:
+            self._last_shape = output.shape if output.ndim > 1 else (-1,)
+        return output
+
+    @overload
     def backward(
         self, grad_output: ArrayLike, grad_per_sample_weights: ArrayLike | None = None
-    ) -> None:
-        """Updates the rows of the last `forward`, and fills any `grad_per_sample_weights`."""
-        self._backward(grad_output, grad_per_sample_weights=grad_per_sample_weights)
+    ) -> None: ...
+    @overload
+    def backward(
+        self,
+        context: Context,
+        /,
+        grad_output: ArrayLike,
+        grad_per_sample_weights: ArrayLike | None = None,
+    ) -> None: ...
+    def backward(self, *arguments: Any, **keywords: Any) -> None:
+        """Updates the rows of that context, or else of the last `forward`.
 
-    def release(self) -> None:
-        """Ends the last `forward` without a `backward`."""
-        self._module.release(prefetched=False)
+        It fills any `grad_per_sample_weights`.
+        """
+        has_context = bool(arguments) and isinstance(arguments[0], Context)
+        self._backward(*(arguments if has_context else (None, *arguments)), **keywords)
+
+    def _backward(
+        self,
+        context: Context | None,
+        grad_output: ArrayLike,
+        grad_per_sample_weights: ArrayLike | None = None,
+    ) -> None:
+        shape = self._last_shape
+        if context is not None:
+            shape = context._output_shape
+            if len(shape) > 1:
+                shape = (view(grad_output, "grad_output").size // shape[1], shape[1])
+        if shape is not None:
+            require_shape(grad_output, shape, "grad_output")
+        self._module.backward(
+            context=context and context._handle,
+            grad_output=grad_output,
+            grad_per_sample_weights=grad_per_sample_weights,
+        )
+
+    def release(self, context: Context | None = None) -> None:
+        """Ends that batch, or else the last `forward`, without a `backward`."""
+        self._module.release(context=context and context._handle)
 
     def release_all(self) -> None:
-        """Does that, and forgets the batches that were prefetched, as after a bad one."""
-        self._module.release(prefetched=True)
+        """Ends every batch, the prefetched ones too, as after a bad one."""
+        self._module.release_all()
+
+    def train(self, mode: bool = True) -> Self:
+        self._module.train(mode=mode)
+        return self
+
+    def eval(self) -> Self:
+        """Until `train`, batches only read: they admit, count, evict and step nothing."""
+        return self.train(False)
+
+    @property
+    def training(self) -> bool:
+        return bool(self._module.train())
 
     @property
     def step(self) -> int:
-        """The calls of `forward` so far."""
+        """The training batches that were looked up so far, which is Adam's step. It can be set."""
         return int(self._module.step())
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._module.step(step=step)
 
     def set_learning_rate(self, learning_rate: float) -> None:
         self._module.set_learning_rate(learning_rate=learning_rate)
 
+    def load(self, checkpoint: Path) -> None:
+        """Takes its own tables, by name, and the step, however they were sharded when saved."""
+        self._module.load(checkpoint=checkpoint)
+
+
+class _Trained(EmbeddingModule):
     def table(self, name: str) -> dict[str, Array]:
         """Copies of a table's `weights`, its optimizer's state, and any `ids`, all by row."""
         index = self._index(name)
@@ -113,10 +188,6 @@ class _Trained(_Lookup):
             writer.finish()
         finally:
             writer.close()
-
-    def load(self, checkpoint: Path) -> None:
-        """Takes its own tables, by name, and the step."""
-        self._module.load(checkpoint=checkpoint)
 
     def _index(self, name: str) -> int:
         names = [table["name"] for table in self._tables]
@@ -296,10 +367,12 @@ class QuantizedCollection(_Lookup):
         return {table["name"]: int(count) for table, count in counts}
 
 
-class ShardedEmbedding(_Lookup):
+class ShardedEmbedding(EmbeddingModule):
     """Tables of any modules, spread over the ranks of `mpirun`. All ranks make the same calls.
 
-    `plan` is a file that `embsim.plan` wrote.
+    Each rank gives its own batch, of any size, and gets its own output in fp32. `backward` updates
+    each row once, by the sum of all ranks' gradients. `plan` is a file that `embsim.plan` wrote;
+    its optimizer is used unless `optimizer` has a `name`.
     """
 
     def __init__(
@@ -329,21 +402,9 @@ class ShardedEmbedding(_Lookup):
         self.ranks: int
         self.rank, self.ranks = _native.rank()
 
-    def forward(self, batch: BatchLike) -> Array:
-        """Each rank gives its own batch, of any size, and gets its own output."""
-        return self._forward(batch, "fp32")
-
-    def backward(self, grad_output: ArrayLike) -> None:
-        """Updates each row once, by the sum of all ranks' gradients."""
-        self._backward(grad_output)
-
     def save(self, checkpoint: Path, *, overwrite: bool = False) -> None:
         """Rank 0 writes whole tables."""
         self._module.save(checkpoint=checkpoint, overwrite=overwrite)
-
-    def load(self, checkpoint: Path) -> None:
-        """Each rank takes its own shards, however the tables were sharded when they were saved."""
-        self._module.load(checkpoint=checkpoint)
 
     def weights_digest(self) -> str:
         return str(self._module.weights_digest())

@@ -51,9 +51,7 @@ class Where(TypedDict, total=False):
     threads: int
 
 
-class RecordedTable(Table, total=False):
-    features: list[str]
-    """The keys that read it. By default, its name."""
+RecordedTable: TypeAlias = Table
 
 
 class State(TypedDict, total=False):

@@ -27,14 +27,13 @@ class PipelinedTables {
   const std::string& input() const { return input_; }
   bool is_late() const { return late_; }
 
-  void run(Role role, bool stale_ok, Stream& stream, const BackendBatch& ids, std::size_t slot,
+  void run(Role role, Stream& stream, const BackendBatch& ids, std::size_t slot,
            PipelineBatch::Lookup& views);
 
  protected:
   /// What one stage works on. Outputs and gradients are those of deduplicated ids, if they are.
   struct Call {
     Role role;
-    bool ahead;  ///< The batch before still awaits its update.
     Stream& stream;
     JaggedView ids;
     std::size_t slot;
@@ -48,12 +47,9 @@ class PipelinedTables {
   PipelinedTables(const PipelineLookup& lookup, bool late, const Schedule& schedule,
                   const Backend& backend, Role gives_output, Role takes_gradient);
 
-  /// Whether caches must lock their lines.
-  bool runs_ahead(const Schedule& schedule) const;
-
   bool trains() const { return trains_; }
 
-  std::vector<int> dims_;  ///< By feature.
+  EmbeddingModule& tables_;
 
  private:
   /// The first two are used only for deduplicated ids.
@@ -68,9 +64,8 @@ class PipelinedTables {
     Buffer<float> pooled, grad_pooled, output, grad_output, weight_gradients;
   };
 
-  virtual std::int64_t output_size(const JaggedView& ids) const = 0;
   virtual void work(const Call& call) = 0;
-  void work_in_turn(Call call, bool stale_ok);
+  void work_in_turn(const Call& call);
 
   std::string input_;
   bool late_;
@@ -80,7 +75,6 @@ class PipelinedTables {
   std::deque<Room> rooms_;  ///< By slot.
   std::mutex turn_;
   std::unique_ptr<Event> last_turn_;  ///< On a GPU.
-  int awaiting_update_ = 0;
 };
 
 }  // namespace embsim

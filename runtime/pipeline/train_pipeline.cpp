@@ -88,7 +88,7 @@ class TrainPipeline::State {
         graph(options_.postprocs, schedule_.pipeline_postproc) {
     for (const PipelineLookup& lookup : options_.lookups) {
       const std::string place = fmt::format("lookups[{}]", tables_.size());
-      if (std::visit(std::logical_not(), lookup.tables) ||
+      if (lookup.tables == nullptr ||
           std::ranges::count(options_.lookups, lookup.tables, &PipelineLookup::tables) > 1)
         throw Error(place, "has no tables, or those of another lookup",
                     "give each a module of its own");
@@ -139,8 +139,7 @@ class TrainPipeline::State {
       const bool takes_gradients =
           stage.role == Role::exchange_gradients || stage.role == Role::update;
       if (takes_gradients || (serves_lookups(stage.role) && stage.late == tables.is_late()))
-        tables.run(stage.role, entry.stale_ok, stream, batch.ids.at(tables.input()), number,
-                   batch.lookups[l]);
+        tables.run(stage.role, stream, batch.ids.at(tables.input()), number, batch.lookups[l]);
     }
     auto work = options_.stages.find(stage.name);
     if (work == options_.stages.end() && stage.late && !schedule_.has(stage.role))

@@ -26,7 +26,7 @@ void save_own(Stream& stream, ShardedEmbedding::State& tables, const Shard& shar
     for (int s = 0; s < std::ssize(groups[g].shards); ++s) {
       if (groups[g].shards[s].table == shard.table &&
           groups[g].shards[s].part.index == shard.part.index)
-        tables.modules[g]->save(stream, s, sink);
+        tables.modules[g].save(stream, s, sink);
     }
   }
 }
@@ -143,7 +143,9 @@ void save_shards(Stream& stream, ShardedEmbedding::State& tables, CheckpointWrit
   for (const std::vector<Shard>& shards : tables.layout.shards) {
     const auto into_file = [&](const Part& part) {
       return [&, part](SavedTable table, const WriteTable& write) {
-        table.spec.pooling = tables.layout.plan.tables[shards.front().table].spec.pooling;
+        const TableSpec& whole = tables.layout.plan.tables[shards.front().table].spec;
+        table.spec.pooling = whole.pooling;
+        table.spec.features = whole.features;
         checkpoint->file().save(table, part, write);
       };
     };

@@ -103,4 +103,27 @@ void InputDistRecv::unpack_rows(Stream& stream, AllToAllBuffer<float>& buffer) c
   });
 }
 
+void InputDistRecv::pack_by_id(AllToAllBuffer<Sizes>& sizes,
+                               const std::vector<std::vector<float>>& by_group,
+                               AllToAllBuffer<float>& buffer) const {
+  const int ranks = layout_.plan.ranks;
+  buffer.resize(ranks, [&](int rank) {
+    std::int64_t ids = 0;
+    for (const Sizes& segment : sizes[rank]) ids += segment.ids;
+    return ids;
+  });
+  std::vector<float*> next;
+  for (int rank = 0; rank < ranks; ++rank) next.push_back(buffer[rank].data());
+  for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
+    const float* from = by_group[g].data();
+    for (const std::size_t end = segment + own_.groups[g].shard_of_segment.size(); segment < end;
+         ++segment) {
+      for (int rank = 0; rank < ranks; ++rank) {
+        const std::int64_t ids = sizes[rank][segment].ids;
+        next[rank] = std::copy_n(std::exchange(from, from + ids), ids, next[rank]);
+      }
+    }
+  }
+}
+
 }  // namespace embsim

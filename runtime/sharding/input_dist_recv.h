@@ -24,6 +24,10 @@ class InputDistRecv {
   void size_rows(AllToAllBuffer<float>& buffer) const;
   void pack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const;
   void unpack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const;
+  /// Packs a value for each id of each group's batch, by the rank that sent the id.
+  void pack_by_id(AllToAllBuffer<InputDistSend::Sizes>& sizes,
+                  const std::vector<std::vector<float>>& by_group,
+                  AllToAllBuffer<float>& buffer) const;
 
  private:
   struct Group {
@@ -32,7 +36,7 @@ class InputDistRecv {
     std::vector<std::int64_t> starts{};  ///< Of each rank's rows.
   };
 
-  /// Calls `visit(some of a group's rows, their place among the parcels)`.
+  /// Calls `visit(some of a group's rows, their place in the buffer)`.
   template <class Visit>
   void each_run(AllToAllBuffer<float>& buffer, const Visit& visit) const;
 

@@ -41,6 +41,7 @@ void InputDistSend::bucketize(const JaggedView& batch, int feature) {
   const Buckets buckets = MapConfig{table.spec.module, table.spec.rows, collision}.buckets();
   const std::int64_t bags = batch.shape.batch_size(feature, 0);
   const bool pooled = layout_.is_pooled();
+  const std::optional<Row> padding = table.spec.padding_row();
 
   std::vector<Piece>& pieces = pieces_[feature];
   pieces.resize(blocks);
@@ -54,12 +55,11 @@ void InputDistSend::bucketize(const JaggedView& batch, int feature) {
   const IntArray indices(batch.indices);
   const IntArray offsets(batch.offsets);
   for (std::int64_t bag = 0, at = batch.shape.first_bag(feature); bag < bags; ++bag, ++at) {
-    if (table.spec.pooling == Pooling::mean)
-      scales_[feature].push_back(
-          1.0F / static_cast<float>(std::max<std::int64_t>(1, offsets[at + 1] - offsets[at])));
+    std::int64_t length = offsets[at + 1] - offsets[at];
     for (std::int64_t i = offsets[at]; i < offsets[at + 1]; ++i) {
       const RawId id = indices[i];
-      if (dense && id == kPruned) continue;
+      length -= id == padding ? 1 : 0;
+      if (dense && (id == kPruned || id == padding)) continue;
       if (dense && !in_range(id, table.spec.rows)) {
         throw Error(fmt::format("indices[{}]", i),
                     fmt::format("is {}, but table {} has {}", id, in_quotes(table.spec.name),
@@ -73,8 +73,10 @@ void InputDistSend::bucketize(const JaggedView& batch, int feature) {
       piece.ids.push_back(dense ? id - block * block_rows : id);
       ++piece.lengths[bag];
       if (!batch.per_sample_weights.empty()) piece.weights.push_back(batch.per_sample_weights[i]);
-      if (!pooled) piece.positions.push_back(i);
+      if (!pooled || !batch.per_sample_weights.empty()) piece.positions.push_back(i);
     }
+    if (table.spec.pooling == Pooling::mean)
+      scales_[feature].push_back(1.0F / static_cast<float>(std::max<std::int64_t>(1, length)));
   }
 }
 
@@ -157,6 +159,24 @@ void InputDistSend::split(std::span<const float> grad_output, AllToAllBuffer<flo
   each_row(rows, [&](float* row, std::int64_t place, int dim, float scale, bool /*adds*/) {
     for (int c = 0; c < dim; ++c) row[c] = scale * grad_output[place + c];
   });
+}
+
+void InputDistSend::size_by_id(AllToAllBuffer<float>& values) const {
+  values.resize(layout_.plan.ranks, [&](int rank) {
+    std::int64_t ids = 0;
+    for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments)
+      ids += std::ssize(piece_of(segment).ids);
+    return ids;
+  });
+}
+
+void InputDistSend::add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const {
+  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
+    const float* next = values[rank].data();
+    for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments) {
+      for (const std::int64_t position : piece_of(segment).positions) sums[position] += *next++;
+    }
+  }
 }
 
 }  // namespace embsim

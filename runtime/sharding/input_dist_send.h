@@ -8,7 +8,8 @@
 namespace embsim {
 
 /// A batch on the rank that read it: its ids as they go to the shards, and their output as it comes
-/// back. Shards only sum, so a mean is taken here, over the whole bag. Pruned ids are not sent.
+/// back. Shards only sum, so a mean is taken here, over the whole bag. Pruned ids and padding are
+/// not sent.
 class InputDistSend {
  public:
   /// What one rank tells a shard of one segment.
@@ -33,6 +34,11 @@ class InputDistSend {
   void assemble(AllToAllBuffer<float>& rows, std::span<float> output) const;
   /// Its derivative.
   void split(std::span<const float> grad_output, AllToAllBuffer<float>& rows) const;
+  /// Makes room for a value of each segment for each id that was sent.
+  void size_by_id(AllToAllBuffer<float>& values) const;
+  /// Adds those values at their ids' places in a weighted batch.
+  void add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const;
+
   std::int64_t output_size() const { return output_size_; }
 
  private:
@@ -41,7 +47,7 @@ class InputDistSend {
     std::vector<RawId> ids;
     std::vector<float> weights;
     std::vector<std::int32_t> lengths;
-    std::vector<std::int64_t> positions;  ///< In the batch, if there is no pooling.
+    std::vector<std::int64_t> positions;  ///< In the batch, if it is weighted or not pooled.
   };
 
   void bucketize(const JaggedView& batch, int feature);

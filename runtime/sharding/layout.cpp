@@ -18,8 +18,7 @@ bool is_element_wise(const Optimizer& optimizer) {
 }
 
 ShardingPlan plan_of(const ShardedEmbeddingOptions& options, int ranks) {
-  std::vector<TableSpec> specs;
-  for (const TableOptions& table : options.tables) specs.push_back(table.spec);
+  std::vector<TableSpec> specs = specs_of(options);
   if (specs.empty()) throw Error("tables", "is empty", "give at least one");
   for (std::size_t t = 0; t < specs.size(); ++t) {
     require_tables({specs[t]}, {specs[t].module});
@@ -77,10 +76,18 @@ void require_store_fits(const TableOptions& table, Placement placement) {
 
 }  // namespace
 
+std::vector<TableSpec> specs_of(const ShardedEmbeddingOptions& options) {
+  std::vector<TableSpec> specs;
+  for (const TableOptions& table : options.tables) specs.push_back(table.spec);
+  return specs;
+}
+
 ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
     : options(std::move(given)), plan(plan_of(options, rank_count)), ranks(rank_count) {
+  if (plan.optimizer && !options.keeps_optimizer && options.optimizer.type == Optimizer().type)
+    options.optimizer.type = *plan.optimizer;
   require_optimizer(options.optimizer);
-  options.feature_table_map = spelt_out(options.feature_table_map, options.tables.size());
+  options.feature_table_map = spelt_out(options.feature_table_map, specs_of(options));
   for (int t = 0; t < std::ssize(plan.tables); ++t) {
     if (std::ranges::count(options.feature_table_map, t) == 0)
       throw Error("table " + in_quotes(plan.tables[t].spec.name), "is read by no feature",

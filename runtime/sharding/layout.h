@@ -43,4 +43,6 @@ struct ShardLayout {
   std::vector<Rank> ranks;
 };
 
+std::vector<TableSpec> specs_of(const ShardedEmbeddingOptions& options);
+
 }  // namespace embsim

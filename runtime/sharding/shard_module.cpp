@@ -6,8 +6,8 @@
 #include "core/portable/random.h"
 #include "embsim/managed_collision.h"
 #include "runtime/tables/checkpoint/reader.h"
+#include "runtime/tables/tbe/dense_tables.h"
 #include "runtime/tables/tbe/embedding_options.h"
-#include "runtime/tables/tbe/embedding_state.h"
 
 namespace embsim {
 namespace {
@@ -23,8 +23,10 @@ TableSpec spec_of(const ShardLayout& layout, const Shard& shard) {
   return spec;
 }
 
+/// A shard only sums, and its features are segments that have no keys.
 TableSpec summing(TableSpec spec) {
   spec.pooling = Pooling::sum;
+  spec.features.clear();
   return spec;
 }
 
@@ -71,167 +73,108 @@ class CheckpointSink final : public CheckpointWriter::File {
   const ShardModule::Sink& sink_;
 };
 
-/// What the modules of one shard have in common.
+ShardModule dense_shards(Stream& stream, const ShardLayout& layout, const Group& group) {
+  EmbeddingOptions options{
+      {}, group.shard_of_segment, layout.options.optimizer, cache_of(layout, group)};
+  std::vector<TableSlice> slices;
+  for (const Shard& shard : group.shards) {
+    options.tables.push_back(summing(spec_of(layout, shard)));
+    slices.push_back({shard.table, {shard.first_row, shard.rows}, shard.first_column});
+  }
+  auto tables =
+      std::make_unique<DenseTables>(stream, with_defaults(options, {Module::dense}), slices);
+  DenseTables& dense = *tables;
+  auto owner = std::make_unique<TableBatchedEmbedding>(std::move(tables));
+  EmbeddingModule& module = *owner;
+
+  const auto saved = [&](int shard) {
+    return checkpoint::SavedTable(spec_of(layout, group.shards[shard]),
+                                  layout.options.optimizer.type, module.step());
+  };
+  const auto save = [&dense, saved](Stream& on, int shard, const ShardModule::Sink& sink) {
+    if (!dense.is_flushed()) dense.flush(on);
+    sink(saved(shard),
+         [&](checkpoint::TableWriter& writer) { writer.append_rows(on, dense.trained[shard]); });
+  };
+  const auto load = [&, saved](Stream& on, const Checkpoint& checkpoint) {
+    std::vector<Checkpoint> views;
+    std::vector<const checkpoint::TableReader*> readers;
+    for (int s = 0; s < std::ssize(group.shards); ++s) {
+      views.push_back(columns_of(checkpoint, layout, group.shards[s]));
+      readers.push_back(views.back().file().matching({saved(s)}).front());
+    }
+    module.release_all();
+    dense.load(on, readers);
+    module.set_step(readers.front()->table().step);
+  };
+  return {std::move(owner), save, load};
+}
+
+/// A key-value or managed-collision module holds one shard, and saves and loads it itself.
 template <class Embedding>
-class SingleShard : public ShardModule {
- public:
-  SingleShard(const ShardLayout& layout, const Shard& shard, Embedding embedding)
-      : layout_(layout), shard_(shard), module_(std::move(embedding)) {}
-
-  void prefetch(Stream& stream, const JaggedView& batch) override {
-    module_.prefetch(stream, batch);
-  }
-
-  void save(Stream& stream, int /*shard*/, const Sink& sink) override {
+ShardModule single_shard(const ShardLayout& layout, const Shard& shard,
+                         std::unique_ptr<Embedding> owner) {
+  Embedding& module = *owner;
+  const auto save = [&](Stream& stream, int /*shard*/, const ShardModule::Sink& sink) {
     CheckpointWriter writer(std::make_unique<CheckpointSink>(sink));
-    module_.save(stream, writer);
-  }
+    module.save(stream, writer);
+  };
+  const auto load = [&](Stream& stream, const Checkpoint& checkpoint) {
+    module.load(stream, columns_of(checkpoint, layout, shard));
+  };
+  return {std::move(owner), save, load};
+}
 
-  void load(Stream& stream, const Checkpoint& checkpoint) override {
-    module_.load(stream, columns_of(checkpoint, layout_, shard_));
-  }
+KeyValueOptions key_value_options(const ShardLayout& layout, const Group& group) {
+  constexpr std::int64_t kMostCachedRows = 1 << 24;
+  const Shard& shard = group.shards.front();
+  const TableOptions& table = layout.options.tables[shard.table];
+  const TableSpec spec = summing(spec_of(layout, shard));
+  const Store store = spec.placement == Placement::device ? Store::resident : table.store;
+  if (store == Store::rocksdb && layout.options.folder.empty())
+    throw Error("folder", "is not given", "RocksDB needs one");
+  return {
+      .tables = {spec},
+      .feature_table_map = group.shard_of_segment,
+      .optimizer = optimizer_for(layout, shard),
+      .store = store,
+      .cache_sets = group.load_factor > 0
+                        ? cache_sets_for(std::min(shard.rows, kMostCachedRows), group.load_factor)
+                        : 1,
+      .folder = store == Store::rocksdb
+                    ? layout.options.folder /
+                          fmt::format("table-{}-shard-{}", shard.table, shard.part.index)
+                    : "",
+      .buckets = table.collision.buckets,
+      .part = rows_part(layout, shard),
+      .first_column = shard.first_column,
+      .eviction = table.eviction};
+}
 
- protected:
-  const ShardLayout& layout_;
-  Shard shard_;
-  Embedding module_;
-};
+ManagedCollisionOptions collision_options(const ShardLayout& layout, const Group& group) {
+  const Shard& shard = group.shards.front();
+  return {{.tables = {summing(spec_of(layout, shard))},
+           .feature_table_map = group.shard_of_segment,
+           .optimizer = optimizer_for(layout, shard),
+           .cache = cache_of(layout, group),
+           .part = rows_part(layout, shard)},
+          {layout.options.tables[shard.table].collision}};
+}
 
 }  // namespace
 
-class DenseShards final : public ShardModule {
- public:
-  DenseShards(Stream& stream, const ShardLayout& layout, const Group& group)
-      : layout_(layout), shards_(group.shards), module_(state_of(stream, layout, group)) {}
-
-  void prefetch(Stream& stream, const JaggedView& batch) override {
-    module_.prefetch(stream, batch);
-  }
-
-  void look_up(Stream& stream, const JaggedView& batch, View<float> output, bool ahead) override {
-    ahead ? module_.forward_ahead(stream, batch, output) : module_.forward(stream, batch, output);
-  }
-
-  void update(Stream& stream, const JaggedView& /*batch*/, View<const float> gradient) override {
-    module_.backward(stream, gradient);
-  }
-
-  void save(Stream& stream, int shard, const Sink& sink) override {
-    if (!module_.state_->flushed) module_.flush(stream);
-    sink(saved(shard), [&](checkpoint::TableWriter& writer) {
-      writer.append_rows(stream, module_.state_->trained[shard]);
-    });
-  }
-
-  void load(Stream& stream, const Checkpoint& checkpoint) override {
-    std::vector<Checkpoint> views;
-    std::vector<const checkpoint::TableReader*> readers;
-    for (int s = 0; s < std::ssize(shards_); ++s)
-      readers.push_back(views.emplace_back(columns_of(checkpoint, layout_, shards_[s]))
-                            .file()
-                            .matching({saved(s)})
-                            .front());
-    module_.release_all();
-    module_.state_->load(stream, readers);
-  }
-
- private:
-  static std::unique_ptr<TableBatchedEmbedding::State> state_of(Stream& stream,
-                                                                const ShardLayout& layout,
-                                                                const Group& group) {
-    EmbeddingOptions options{
-        {}, group.shard_of_segment, layout.options.optimizer, cache_of(layout, group)};
-    std::vector<TableSlice> slices;
-    for (const Shard& shard : group.shards) {
-      options.tables.push_back(summing(spec_of(layout, shard)));
-      slices.push_back({shard.table, {shard.first_row, shard.rows}, shard.first_column});
-    }
-    return std::make_unique<TableBatchedEmbedding::State>(
-        stream, with_defaults(options, {Module::dense}), slices);
-  }
-
-  checkpoint::SavedTable saved(int shard) const {
-    return {spec_of(layout_, shards_[shard]), layout_.options.optimizer.type, module_.step()};
-  }
-
-  const ShardLayout& layout_;
-  std::vector<Shard> shards_;
-  TableBatchedEmbedding module_;
-};
-
-class KeyValueShard final : public SingleShard<KeyValueEmbedding> {
- public:
-  KeyValueShard(Stream& stream, const ShardLayout& layout, const Group& group)
-      : SingleShard(layout, group.shards.front(), {stream, options_of(layout, group)}) {}
-
-  void look_up(Stream& stream, const JaggedView& batch, View<float> output, bool ahead) override {
-    ahead ? module_.forward_ahead(stream, batch, output) : module_.forward(stream, batch, output);
-  }
-
-  void update(Stream& stream, const JaggedView& batch, View<const float> gradient) override {
-    module_.reopen(stream, batch);
-    module_.backward(stream, gradient);
-  }
-
- private:
-  static KeyValueOptions options_of(const ShardLayout& layout, const Group& group) {
-    constexpr std::int64_t kMostCachedRows = 1 << 24;
-    const Shard& shard = group.shards.front();
-    const TableOptions& table = layout.options.tables[shard.table];
-    const TableSpec spec = summing(spec_of(layout, shard));
-    const Store store = spec.placement == Placement::device ? Store::resident : table.store;
-    if (store == Store::rocksdb && layout.options.folder.empty())
-      throw Error("folder", "is not given", "RocksDB needs one");
-    return {
-        .tables = {spec},
-        .feature_table_map = group.shard_of_segment,
-        .optimizer = optimizer_for(layout, shard),
-        .store = store,
-        .cache_sets = group.load_factor > 0
-                          ? cache_sets_for(std::min(shard.rows, kMostCachedRows), group.load_factor)
-                          : 1,
-        .folder = store == Store::rocksdb
-                      ? layout.options.folder /
-                            fmt::format("table-{}-shard-{}", shard.table, shard.part.index)
-                      : "",
-        .buckets = table.collision.buckets,
-        .part = rows_part(layout, shard),
-        .first_column = shard.first_column,
-        .eviction = table.eviction};
-  }
-};
-
-class CollisionShard final : public SingleShard<ManagedCollisionEmbedding> {
- public:
-  CollisionShard(Stream& stream, const ShardLayout& layout, const Group& group)
-      : SingleShard(layout, group.shards.front(), {stream, options_of(layout, group)}) {}
-
-  void look_up(Stream& stream, const JaggedView& batch, View<float> output, bool ahead) override {
-    module_.look_up(stream, batch, output, ahead);
-  }
-  void update(Stream& stream, const JaggedView& /*batch*/, View<const float> gradient) override {
-    module_.backward(stream, gradient);
-  }
-
- private:
-  static ManagedCollisionOptions options_of(const ShardLayout& layout, const Group& group) {
-    const Shard& shard = group.shards.front();
-    return {{.tables = {summing(spec_of(layout, shard))},
-             .feature_table_map = group.shard_of_segment,
-             .optimizer = optimizer_for(layout, shard),
-             .cache = cache_of(layout, group),
-             .part = rows_part(layout, shard)},
-            {layout.options.tables[shard.table].collision}};
-  }
-};
-
-std::unique_ptr<ShardModule> make_shard_module(Stream& stream, const ShardLayout& layout,
-                                               const Group& group) {
-  const TableSpec& spec = layout.plan.tables[group.shards.front().table].spec;
-  if (spec.module == Module::dense) return std::make_unique<DenseShards>(stream, layout, group);
-  if (spec.module != Module::kv) return std::make_unique<CollisionShard>(stream, layout, group);
+ShardModule make_shard_module(Stream& stream, const ShardLayout& layout, const Group& group) {
+  const Shard& shard = group.shards.front();
+  const TableSpec& spec = layout.plan.tables[shard.table].spec;
+  if (spec.module == Module::dense) return dense_shards(stream, layout, group);
+  if (spec.module != Module::kv)
+    return single_shard(
+        layout, shard,
+        std::make_unique<ManagedCollisionEmbedding>(stream, collision_options(layout, group)));
   try {
-    return std::make_unique<KeyValueShard>(stream, layout, group);
+    return single_shard(
+        layout, shard,
+        std::make_unique<KeyValueEmbedding>(stream, key_value_options(layout, group)));
   } catch (const Error& error) {
     throw error.within("table " + in_quotes(spec.name));
   }

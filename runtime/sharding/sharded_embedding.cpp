@@ -8,6 +8,7 @@
 #include "runtime/sharding/gather.h"
 #include "runtime/sharding/plan_file.h"
 #include "runtime/sharding/ranks/agreement.h"
+#include "runtime/tables/checkpoint/reader.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {
@@ -31,6 +32,19 @@ std::map<std::string, std::string> settings_of(const ShardLayout& layout) {
   return settings;
 }
 
+/// Routing leaves padding out, so a batch need not be rewritten for it.
+std::vector<TableSpec> without_padding(std::vector<TableSpec> tables) {
+  for (TableSpec& table : tables) table.padding_idx.reset();
+  return tables;
+}
+
+template <class Float, class Any>
+View<Float> as_fp32(Any values, const char* name) {
+  if (values.dtype() != DType::fp32)
+    throw Error(name, fmt::format("is {}", name_of(values.dtype())), "sharded tables take fp32");
+  return {static_cast<Float*>(values.data()), values.size(), values.memory()};
+}
+
 }  // namespace
 
 ShardedEmbedding::State::State(Stream& stream, Communicator& communicator,
@@ -40,46 +54,81 @@ ShardedEmbedding::State::State(Stream& stream, Communicator& communicator,
   require_alike(ranks, settings_of(layout));
   for (const ShardLayout::Group& group : layout.ranks[ranks.rank()].groups)
     modules.push_back(make_shard_module(stream, layout, group));
-  step.emplace(*this);
 }
 
 ShardedEmbedding::ShardedEmbedding(Stream& stream, Communicator& ranks,
                                    ShardedEmbeddingOptions options)
-    : state_(std::make_unique<State>(stream, ranks, std::move(options))) {}
+    : ShardedEmbedding(std::make_unique<State>(stream, ranks, std::move(options))) {}
+ShardedEmbedding::ShardedEmbedding(std::unique_ptr<State> state)
+    : EmbeddingModule(state->backend, without_padding(specs_of(state->layout.options)),
+                      state->layout.options.feature_table_map),
+      state_(std::move(state)) {}
 ShardedEmbedding::ShardedEmbedding(ShardedEmbedding&&) noexcept = default;
 ShardedEmbedding& ShardedEmbedding::operator=(ShardedEmbedding&&) noexcept = default;
 ShardedEmbedding::~ShardedEmbedding() = default;
 
-std::int64_t ShardedEmbedding::output_size(const JaggedView& batch) const {
-  return InputDistSend::output_size(state_->layout, batch);
+std::shared_ptr<ModuleBatch> ShardedEmbedding::make_batch(const Backend& /*backend*/) {
+  return std::make_shared<ShardedStep>(*state_);
 }
 
-void ShardedEmbedding::forward(Stream& stream, const JaggedView& batch, View<float> output) {
-  require_owner(stream, state_->backend, "collection");
-  require_view(stream, output, output_size(batch), "output");
-  ShardedStep& step = *state_->step;
-  state_->awaits_backward = false;
-  step.route(stream, batch);
-  require_same_call(state_->ranks, "forward");
-  step.exchange_sizes();
-  step.exchange_ids();
-  step.regroup();
-  step.look_up(stream, /*ahead=*/false);
-  step.exchange_output(stream, output);
-  state_->awaits_backward = true;
+void ShardedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
+  auto& sharded = static_cast<ShardedStep&>(own);
+  sharded.route(stream, batch);
+  require_same_call(state_->ranks, own.is_training ? "forward" : "evaluation");
+  sharded.exchange_sizes();
+  sharded.exchange_ids();
+  sharded.regroup();
+  sharded.prefetch(stream);
 }
 
-void ShardedEmbedding::backward(Stream& stream, View<const float> grad_output) {
-  require_owner(stream, state_->backend, "collection");
-  if (!state_->awaits_backward) throw no_forward_waits();
+void ShardedEmbedding::do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
+  if (!static_cast<ShardedStep&>(own).has_routed(stream, batch)) throw not_the_prefetched_batch();
+}
+
+void ShardedEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
+  auto& sharded = static_cast<ShardedStep&>(own);
+  const View rows = as_fp32<float>(output, "output");
+  require_same_call(state_->ranks, fmt::format("the lookup of batch {}", own.number));
+  sharded.look_up(stream);
+  sharded.exchange_output(stream, rows);
+}
+
+void ShardedEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
+                                   View<float> grad_per_sample_weights) {
+  auto& sharded = static_cast<ShardedStep&>(own);
+  const View gradients = as_fp32<const float>(grad_output, "grad_output");
+  if (!grad_per_sample_weights.empty())
+    require_view(stream, grad_per_sample_weights, sharded.weights(), "grad_per_sample_weights");
   require_same_call(state_->ranks, "backward");
-  state_->step->exchange_gradients(stream, grad_output);
-  state_->awaits_backward = false;
-  state_->step->update(stream);
+  // A rank without ids cannot show that it wants weight gradients, so it follows the others.
+  std::array<std::uint64_t, 1> wanting{grad_per_sample_weights.empty() ? 0U : 1U};
+  AllReduce<std::uint64_t>()(state_->ranks, wanting);
+  sharded.exchange_gradients(stream, gradients);
+  wanting[0] > 0 ? sharded.update(stream, grad_per_sample_weights) : sharded.update(stream);
 }
+
+void ShardedEmbedding::do_release(Stream* stream, ModuleBatch& own, bool /*was_looked_up*/) {
+  static_cast<ShardedStep&>(own).release(stream);
+}
+
+// A train pipeline drives the shards' modules itself, so theirs is the step.
+std::int64_t ShardedEmbedding::step() const {
+  return state_->modules.empty() ? EmbeddingModule::step() : state_->modules.front().module->step();
+}
+
+void ShardedEmbedding::set_step(std::int64_t step) {
+  EmbeddingModule::set_step(step);
+  for (const ShardModule& shards : state_->modules) shards.module->set_step(step);
+}
+
+void ShardedEmbedding::set_learning_rate(float learning_rate) {
+  for (const ShardModule& shards : state_->modules) shards.module->set_learning_rate(learning_rate);
+}
+
+bool ShardedEmbedding::can_prefetch_ahead() const { return state_->layout.plan.prefetch_pipeline; }
 
 void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
-  require_owner(stream, state_->backend, "collection");
+  require_backend(stream);
   if ((checkpoint != nullptr) != (state_->ranks.rank() == 0))
     throw Error("checkpoint", "is given on another rank than 0, or not on that one",
                 "pass null on the others");
@@ -88,13 +137,15 @@ void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
 }
 
 void ShardedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
-  require_owner(stream, state_->backend, "collection");
-  state_->awaits_backward = false;
-  for (const auto& module : state_->modules) module->load(stream, checkpoint);
+  require_backend(stream);
+  release_all();
+  for (const ShardModule& shards : state_->modules) shards.load(stream, checkpoint);
+  const std::string& first = state_->layout.plan.tables.front().spec.name;
+  EmbeddingModule::set_step(checkpoint.file().table(first).table().step);
 }
 
 std::string ShardedEmbedding::weights_digest(Stream& stream) {
-  require_owner(stream, state_->backend, "collection");
+  require_backend(stream);
   require_same_call(state_->ranks, "weights_digest");
   return digest_of_shards(stream, *state_);
 }

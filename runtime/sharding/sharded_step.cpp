@@ -34,6 +34,7 @@ void ShardedStep::route(Stream& stream, const JaggedView& batch) {
   require_offsets(host.offsets, {host.indices.size()});
   require_countable(host.indices.size());
   if (weights.size() > 0) require_size(weights.size(), host.indices.size(), "per_sample_weights");
+  weights_ = weights.size();
   send_.route(host, sent_sizes_, sent_ids_);
 }
 
@@ -52,14 +53,27 @@ void ShardedStep::exchange_ids() {
 
 void ShardedStep::regroup() { recv_.regroup(received_sizes_, received_ids_); }
 
-void ShardedStep::prefetch(Stream& stream) {
-  for (std::size_t g = 0; g < tables_.modules.size(); ++g)
-    tables_.modules[g]->prefetch(stream, recv_.batch(g));
+bool ShardedStep::has_routed(Stream& stream, const JaggedView& batch) {
+  ShardedStep other(tables_);
+  other.route(stream, batch);
+  for (int rank = 0; rank < tables_.ranks.ranks(); ++rank) {
+    if (!std::ranges::equal(other.sent_ids_[rank], sent_ids_[rank])) return false;
+  }
+  return true;
 }
 
-void ShardedStep::look_up(Stream& stream, bool ahead) {
-  for (std::size_t g = 0; g < tables_.modules.size(); ++g)
-    tables_.modules[g]->look_up(stream, recv_.batch(g), recv_.rows(g), ahead);
+void ShardedStep::prefetch(Stream& stream) {
+  release(&stream);
+  for (const ShardModule& shards : tables_.modules) {
+    shards.module->train(is_training);
+    contexts_.push_back(shards.module->prefetch(stream, recv_.batch(contexts_.size())));
+  }
+}
+
+void ShardedStep::look_up(Stream& stream) {
+  if (contexts_.empty()) prefetch(stream);
+  for (std::size_t g = 0; g < contexts_.size(); ++g)
+    tables_.modules[g].module->forward(stream, contexts_[g], recv_.rows(g));
 }
 
 // All-to-all also stands for the reduce-scatter of row-wise tables, whose partial sums are added as
@@ -88,8 +102,36 @@ void ShardedStep::exchange_gradients(Stream& stream, View<const float> grad_outp
 }
 
 void ShardedStep::update(Stream& stream) {
-  for (std::size_t g = 0; g < tables_.modules.size(); ++g)
-    tables_.modules[g]->update(stream, recv_.batch(g), recv_.rows(g));
+  for (std::size_t g = 0; g < contexts_.size(); ++g)
+    tables_.modules[g].module->backward(stream, contexts_[g], recv_.rows(g));
+  contexts_.clear();
+}
+
+void ShardedStep::update(Stream& stream, View<float> grad_per_sample_weights) {
+  std::vector<std::vector<float>> by_group;
+  for (std::size_t g = 0; g < contexts_.size(); ++g) {
+    const JaggedView batch = recv_.batch(g);
+    const Buffer<float> gradients(tables_.backend, batch.per_sample_weights.size());
+    tables_.modules[g].module->backward(stream, contexts_[g], recv_.rows(g), gradients.view());
+    by_group.push_back(gradients.to_host(stream));
+    by_group.back().resize(batch.indices.size());
+  }
+  contexts_.clear();
+  recv_.pack_by_id(received_sizes_, by_group, tables_.shard_rows);
+  send_.size_by_id(tables_.batch_rows);
+  tables_.shard_rows.exchange(tables_.ranks, tables_.batch_rows);
+  if (grad_per_sample_weights.empty()) return;
+  tables_.staged_rows.assign(grad_per_sample_weights.size(), 0);
+  send_.add_by_id(tables_.batch_rows, tables_.staged_rows);
+  stream.copy(tables_.staged_rows, grad_per_sample_weights);
+}
+
+void ShardedStep::release(Stream* stream) {
+  for (std::size_t g = 0; g < contexts_.size(); ++g) {
+    EmbeddingModule& module = *tables_.modules[g].module;
+    stream != nullptr ? module.release(*stream, contexts_[g]) : module.release(contexts_[g]);
+  }
+  contexts_.clear();
 }
 
 }  // namespace embsim

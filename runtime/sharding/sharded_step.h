@@ -6,12 +6,13 @@
 
 #include "runtime/sharding/input_dist_recv.h"
 #include "runtime/sharding/shard_module.h"
+#include "runtime/tables/module_batch.h"
 
 namespace embsim {
 
 /// One batch's way through a sharded collection. Each function is the stage of that name, and they
 /// come in this order.
-class ShardedStep {
+class ShardedStep : public ModuleBatch {
  public:
   explicit ShardedStep(ShardedEmbedding::State& tables);
 
@@ -20,11 +21,21 @@ class ShardedStep {
   void exchange_ids();
   void regroup();
   void prefetch(Stream& stream);
-  /// If `ahead`, the batch before still awaits its update.
-  void look_up(Stream& stream, bool ahead);
+  /// Prefetches first, if that stage was left out.
+  void look_up(Stream& stream);
   void exchange_output(Stream& stream, View<float> output);
   void exchange_gradients(Stream& stream, View<const float> grad_output);
   void update(Stream& stream);
+  /// Updates too, and sends the gradients of the ids' weights back to their ranks. A rank that
+  /// wants none passes an empty view.
+  void update(Stream& stream, View<float> grad_per_sample_weights);
+  /// Ends the batch without an update. The stream may be null.
+  void release(Stream* stream);
+
+  /// How many per-sample weights the batch has.
+  std::int64_t weights() const { return weights_; }
+  /// Whether that batch would send what this one has sent.
+  bool has_routed(Stream& stream, const JaggedView& batch);
 
  private:
   ShardedEmbedding::State& tables_;
@@ -32,6 +43,8 @@ class ShardedStep {
   InputDistRecv recv_;
   AllToAllBuffer<InputDistSend::Sizes> sent_sizes_, received_sizes_;
   AllToAllBuffer<std::byte> sent_ids_, received_ids_;
+  std::int64_t weights_ = 0;
+  std::vector<BatchContext> contexts_;  ///< By group, from the prefetch to the update.
 };
 
 struct ShardedEmbedding::State {
@@ -40,15 +53,12 @@ struct ShardedEmbedding::State {
   const Backend& backend;
   Communicator& ranks;
   const ShardLayout layout;
-  std::vector<std::unique_ptr<ShardModule>> modules;  ///< By this rank's groups.
+  std::vector<ShardModule> modules;  ///< By this rank's groups.
 
   // Only collectives use these, and so never two at once.
   AllToAllBuffer<float> shard_rows, batch_rows;
   std::vector<float> staged_rows;  ///< If the backend has memory of its own.
   CollectiveBytes bytes;           ///< This rank's.
-
-  std::optional<ShardedStep> step;  ///< That of `forward`.
-  bool awaits_backward = false;
 };
 
 }  // namespace embsim

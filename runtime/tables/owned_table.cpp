@@ -37,8 +37,9 @@ void draw_weights(Stream& stream, const TableSpec& spec, const TableSlice& slice
     for (Row row = 0; row < rows; ++row) {
       Random random(key, range.first + first + row);
       random.skip(slice.first_column);
+      const bool is_padding = range.first + first + row == spec.padding_row();
       for (int c = 0; c < spec.dim; ++c) {
-        chunk.set_number(row * spec.dim + c, limit * random.signed_unit());
+        chunk.set_number(row * spec.dim + c, is_padding ? 0 : limit * random.signed_unit());
       }
     }
     stream.copy(chunk.bytes().subview(0, rows * row_bytes),

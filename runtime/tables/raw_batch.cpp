@@ -20,10 +20,8 @@ void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>&
   stream.copy(from, AnyView(to));
 }
 
-}  // namespace
-
-void RawBatch::take(Stream& stream, const JaggedView& batch,
-                    std::span<const int> feature_table_map) {
+/// Checks all of a batch but its ids' values.
+void take_offsets(Stream& stream, const JaggedView& batch, std::vector<std::int64_t>& offsets) {
   require_integers(batch.indices, "indices");
   require_integers(batch.offsets, "offsets");
   if (batch.indices.memory() != Memory::host) require_view(stream, batch.indices, "indices");
@@ -31,20 +29,46 @@ void RawBatch::take(Stream& stream, const JaggedView& batch,
   require_size(batch.offsets.size(), batch.shape.bags() + 1, "offsets");
   if (!batch.per_sample_weights.empty())
     require_size(batch.per_sample_weights.size(), batch.indices.size(), "per_sample_weights");
-  widen_to_host(stream, batch.offsets, host_offsets_);
-  require_offsets(host_offsets_, {batch.indices.size()});
+  widen_to_host(stream, batch.offsets, offsets);
+  require_offsets(offsets, {batch.indices.size()});
+}
 
+}  // namespace
+
+void copy_to_host(Stream& stream, const JaggedView& batch, JaggedBatch& to) {
+  take_offsets(stream, batch, to.offsets);
+  widen_to_host(stream, batch.indices, to.indices);
+  to.per_sample_weights = to_host(stream, batch.per_sample_weights);
+  to.shape = batch.shape;
+}
+
+void RawBatch::take(Stream& stream, const JaggedView& batch,
+                    std::span<const int> feature_table_map) {
+  take_offsets(stream, batch, host_offsets_);
   shape_ = batch.shape;
   offsets_.assign(stream, host_offsets_);
   weights_.assign(stream, batch.per_sample_weights);
-  if (batch.indices.dtype() == DType::int32) widen_to_host(stream, batch.indices, widened_ids_);
-  ids_ = batch.indices.dtype() == DType::int32 ? View<const RawId>(widened_ids_)
-                                               : typed<RawId>(batch.indices);
+  if (batch.indices.dtype() == DType::int64 && batch.indices.memory() != Memory::host) {
+    ids_ = device_ids_.resize(batch.indices.size());
+    stream.copy(typed<RawId>(batch.indices), device_ids_.view());
+  } else {
+    widen_to_host(stream, batch.indices, host_ids_);
+    ids_ = host_ids_;
+  }
   runs_.clear();
   for (int f = 0; f < shape_.features(); ++f) {
     const std::int64_t first = host_offsets_[shape_.first_bag(f)];
     runs_.push_back({feature_table_map[f], first, host_offsets_[shape_.first_bag(f + 1)] - first});
   }
+}
+
+void RawBatch::take_again(Stream& stream, const JaggedView& batch,
+                          std::span<const int> feature_table_map) {
+  RawBatch again(stream.backend());
+  again.take(stream, batch, feature_table_map);
+  if (again.runs_ != runs_ || to_host(stream, again.ids_) != to_host(stream, ids_))
+    throw not_the_prefetched_batch();
+  *this = std::move(again);
 }
 
 }  // namespace embsim

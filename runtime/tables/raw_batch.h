@@ -18,17 +18,23 @@ struct IdRun {
   bool operator==(const IdRun&) const = default;
 };
 
+/// Checks a batch in the host's memory or the backend's, and copies it with 64-bit integers.
+void copy_to_host(Stream& stream, const JaggedView& batch, JaggedBatch& to);
+
 /// A batch of raw ids on its way to becoming one of rows. Its bags are kept in the backend's
 /// memory.
 class RawBatch {
  public:
-  explicit RawBatch(const Backend& backend) : offsets_(backend), weights_(backend) {}
+  explicit RawBatch(const Backend& backend)
+      : offsets_(backend), weights_(backend), device_ids_(backend) {}
 
-  /// Checks a batch in the host's memory or the backend's. It has a feature for each entry of the
-  /// map.
+  /// Checks and copies a batch. It has a feature for each entry of the map.
   void take(Stream& stream, const JaggedView& batch, std::span<const int> feature_table_map);
+  /// The same for a batch that must have the ids of the last one, but may have other bags or
+  /// weights.
+  void take_again(Stream& stream, const JaggedView& batch, std::span<const int> feature_table_map);
 
-  /// In either memory. They may be the batch's own, and so not outlive it.
+  /// In either memory.
   View<const RawId> ids() const { return ids_; }
   /// By feature.
   const std::vector<IdRun>& runs() const { return runs_; }
@@ -41,10 +47,11 @@ class RawBatch {
   BatchShape shape_;
   View<const RawId> ids_;
   std::vector<IdRun> runs_;
-  std::vector<RawId> widened_ids_;
+  std::vector<RawId> host_ids_;
   std::vector<std::int64_t> host_offsets_;
   Buffer<std::int64_t> offsets_;
   Buffer<float> weights_;
+  Buffer<RawId> device_ids_;
 };
 
 }  // namespace embsim

@@ -148,3 +148,56 @@ def test_misuse_is_named():
         module.set_table("a", np.zeros((100, 4), np.float32), np.zeros((4, 100), np.float32))
     with pytest.raises(Error, match="choose from a, b"):
         module.table("c")
+
+
+def test_evaluation_evicts_no_trained_row(backend):
+    eviction = {"rule": "oldest", "max_rows": 2}
+    module = embsim.KeyValueEmbedding([{"name": "k", "dim": 4}], eviction=eviction, backend=backend)
+    module.backward(module.forward(embsim.Batch([1, 2], [0, 1, 2])) - 1)
+    trained = module.table("k")
+    for ids in ([3, 4], [5, 6]):
+        assert not module.eval().forward(embsim.Batch(ids, [0, 1, 2])).any()
+    assert (module.training, module.step, module.train().training) == (False, 1, True)
+    assert all(np.array_equal(trained[key], values) for key, values in module.table("k").items())
+
+
+def test_contexts_let_two_batches_await_their_backward(backend):
+    sgd = {"name": "exact_sgd", "learning_rate": 1}
+    tables = [{"name": "t", "rows": 3, "dim": 2, "padding_idx": 0}]
+    module = embsim.TableBatchedEmbedding(tables, optimizer=sgd, backend=backend)
+    module.set_table("t", np.zeros((3, 2), np.float32))
+    module.step = 10
+    first, second = (module.prefetch(embsim.Batch([0, row], [0, 2])) for row in (1, 2))
+    outputs = [module.forward(first), module.forward(second)]
+    module.backward(second, outputs[1] + 2)
+    module.backward(first, grad_output=outputs[0] + 1)
+    assert module.table("t")["weights"][:, 0].tolist() == [0, -1, -2]
+    assert module.step == 12
+
+
+@pytest.mark.parametrize("pooling", ["sum", "none"])
+def test_features_are_found_by_key(backend, pooling):
+    item = {"name": "item", "rows": 9, "dim": 2, "features": ["seen", "bought"], "pooling": pooling}
+    user = {"name": "user", "rows": 9, "dim": 2, "pooling": pooling}
+    module = embsim.TableBatchedEmbedding([item, user], backend=backend)
+    expected = module.forward(embsim.Batch([1, 2, 3], [0, 1, 2, 3]))
+    keyed = embsim.Batch([3, 8, 2, 1], [0, 1, 2, 3, 4], keys=["user", "ad", "bought", "seen"])
+    assert np.array_equal(module.forward(keyed), expected)
+    with pytest.raises(embsim.Error, match='has no feature with the key "seen"'):
+        module.forward(embsim.Batch([1, 2, 3], [0, 1, 2, 3], keys=["item", "bought", "user"]))
+
+
+def test_sharded_tables_take_the_plans_optimizer(tmp_path):
+    plan = tmp_path / "plan.toml"
+    plan.write_text("optimizer = 'adam'\n[[table]]\nname = 't'")
+
+    def first_update(**more):
+        tables = [{"name": "t", "rows": 1, "dim": 1}]
+        module = embsim.ShardedEmbedding(tables, plan=plan, optimizer={"learning_rate": 1, **more})
+        batch = embsim.Batch([0], [0, 1])
+        before = module.forward(batch)
+        module.backward(np.full((1, 1), 5, np.float32))
+        return (before - module.forward(batch)).item()
+
+    assert first_update() == pytest.approx(1)
+    assert first_update(name="exact_sgd") == pytest.approx(5)

@@ -13,7 +13,8 @@ std::vector<TableSettings> read_tables_file(const std::filesystem::path& path,
     auto& [spec, ids, columns] = tables.emplace_back(defaults);
     columns = {entry["name"].text()};
     if (columns[0].empty()) throw entry.error("the table has no name");
-    read_fields(entry, without(fields_of(spec), {"rows", "ids", "rows_inferred"}) +
+    read_fields(entry, without(fields_of(spec),
+                               {"rows", "ids", "rows_inferred", "features", "padding_idx"}) +
                            Fields{Field("rows", spec.rows, "").within(1, trace_format::kMaxRows),
                                   {"ids", ids, ""},
                                   {"columns", columns, ""}});

@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include <span>
+#include <string>
 #include "embsim/view.h"
 
 namespace embsim {
@@ -50,6 +52,9 @@ struct JaggedView {
   ConstAnyView indices;                    ///< int32 or int64
   ConstAnyView offsets;                    ///< int32 or int64, `shape.bags() + 1` of them
   View<const float> per_sample_weights{};  ///< One an index, or empty.
+  /// The features' keys, or empty. With them, a module finds its features in any order. Operators
+  /// go by position.
+  std::span<const std::string> keys{};
 };
 
 /// Bag i of a feature belongs to sample `first + i * stride` of all the data.
@@ -64,8 +69,9 @@ struct JaggedBatch {
   std::vector<std::int64_t> indices{};
   std::vector<std::int64_t> offsets{0};
   std::vector<float> per_sample_weights{};
+  std::vector<std::string> keys{};
 
-  JaggedView view() const { return {shape, indices, offsets, per_sample_weights}; }
+  JaggedView view() const { return {shape, indices, offsets, per_sample_weights, keys}; }
 
   /// Where a feature's indices start; `feature` may be `shape.features()`.
   std::int64_t first_index(int feature) const { return offsets[shape.first_bag(feature)]; }

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include <optional>
+#include <vector>
 #include "embsim/fields.h"
 #include "embsim/types.h"
 
@@ -41,8 +43,18 @@ struct TableSpec {
   Quantization quantization = Quantization::none;  ///< It sets a row's bytes in a simulation.
   int buckets = 0;  ///< TorchRec's `total_num_buckets`, or 0 if it is not known.
 
+  // For embedding modules.
+  std::vector<std::string> features{};  ///< The keys of the features that read it.
+  /// As in `nn.EmbeddingBag`: this row starts as zeros, is never updated, and is left out of bags
+  /// and their means. A negative one counts from the end. Only for dense tables.
+  std::optional<std::int64_t> padding_idx{};
+
   /// Whether `rows` is only a space of ids, as under TorchRec's `use_virtual_table`.
   bool is_virtual() const { return module == Module::kv && rows > 0 && !rows_inferred; }
+  std::optional<Row> padding_row() const {
+    return padding_idx && *padding_idx < 0 ? *padding_idx + rows : padding_idx;
+  }
+
   bool operator==(const TableSpec&) const = default;
 };
 Fields fields_of(TableSpec& table);

@@ -9,6 +9,7 @@
 #include "embsim/bounds_check.h"
 #include "embsim/cache.h"
 #include "embsim/checkpoint.h"
+#include "embsim/embedding_module.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
@@ -31,7 +32,7 @@ Fields fields_of(CacheOptions& options);
 
 struct EmbeddingOptions {
   std::vector<TableSpec> tables;         ///< All pool alike. Indices are rows, whatever `ids` says.
-  std::vector<int> feature_table_map{};  ///< Each feature's table. Empty: f reads table f.
+  std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
   Optimizer optimizer{};  ///< Its seed also draws the first weights, within 1 / sqrt(rows) of 0.
   CacheOptions cache{};
   BoundsCheckMode bounds_check_mode = BoundsCheckMode::fatal;
@@ -46,36 +47,16 @@ struct StoredTable {
   View<const float> momentum2{};
 };
 
-/// Tables that are looked up and trained together, as in FBGEMM's
-/// `SplitTableBatchedEmbeddingBagsCodegen`. Give all calls one stream, or wait between them.
-///
-/// A batch may be in the host's memory or the backend's; it is copied, and never changed. Outputs
-/// and gradients are in the backend's memory, laid out as for `tbe_forward`.
-class TableBatchedEmbedding {
+class DenseTables;
+
+/// Dense tables, as in FBGEMM's `SplitTableBatchedEmbeddingBagsCodegen`. With `prefetch_pipeline`,
+/// a batch's lines stay in the cache from its `prefetch` until it ends.
+class TableBatchedEmbedding final : public EmbeddingModule {
  public:
   TableBatchedEmbedding(Stream& stream, EmbeddingOptions options);
   TableBatchedEmbedding(TableBatchedEmbedding&&) noexcept;
   TableBatchedEmbedding& operator=(TableBatchedEmbedding&&) noexcept;
-  ~TableBatchedEmbedding();
-
-  /// The number of elements that `forward` writes.
-  std::int64_t output_size(const JaggedView& batch) const;
-
-  /// Brings a batch's rows into the cache. Batches go to `forward` in the order that they came
-  /// here. With `prefetch_pipeline`, their lines stay until their `backward` or `release`.
-  void prefetch(Stream& stream, const JaggedView& batch);
-
-  /// Releases the batch before, and prefetches this one if none is waiting.
-  void forward(Stream& stream, const JaggedView& batch, AnyView output);
-
-  /// Updates the rows of the last `forward`, wherever they are by now, and releases that batch.
-  void backward(Stream& stream, ConstAnyView grad_output, View<float> grad_per_sample_weights = {});
-
-  /// Ends the last `forward` without a `backward`, if it has not ended.
-  void release();
-
-  /// Does that, and forgets the batches that were prefetched for later, as after a bad one.
-  void release_all();
+  ~TableBatchedEmbedding() override;
 
   /// Writes the cache's rows back to their tables. They stay cached.
   void flush(Stream& stream);
@@ -91,11 +72,8 @@ class TableBatchedEmbedding {
   /// batches.
   void load(Stream& stream, const Checkpoint& checkpoint);
 
-  /// The calls of `forward` so far, which Adam and LAMB take for their step, as in FBGEMM.
-  std::int64_t step() const;
-  void set_step(std::int64_t step);
-  void set_learning_rate(float learning_rate);
-
+  void set_learning_rate(float learning_rate) override;
+  bool can_prefetch_ahead() const override;
   /// The batches whose lines are locked.
   int locked_batches() const;
 
@@ -108,18 +86,19 @@ class TableBatchedEmbedding {
   /// The repairs that `BoundsCheckMode::warning` made to the last `forward`'s batch.
   std::int64_t bounds_check_warnings(Stream& stream) const;
 
+  /// For embsim's sharded collection, whose modules hold slices of tables.
+  explicit TableBatchedEmbedding(std::unique_ptr<DenseTables> tables);
+
  private:
-  friend class ManagedCollisionEmbedding;
-  friend class DenseShards;
-  friend class PipelinedModule;
-  struct State;
+  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
+  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
+  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
+                   View<float> grad_per_sample_weights) override;
+  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
 
-  explicit TableBatchedEmbedding(std::unique_ptr<State> state);
-
-  /// A `forward` that leaves the one before to its `backward`, after which it is the last.
-  void forward_ahead(Stream& stream, const JaggedView& batch, AnyView output);
-
-  std::unique_ptr<State> state_;
+  std::unique_ptr<DenseTables> tables_;
 };
 
 }  // namespace embsim

@@ -47,7 +47,7 @@ class QuantizedCollection {
   QuantizedCollection& operator=(QuantizedCollection&&) noexcept;
   ~QuantizedCollection();
 
-  // As for `TableBatchedEmbedding`.
+  // As for an `EmbeddingModule`. The tables have the `features` that they were saved with.
 
   std::int64_t output_size(const JaggedView& batch) const;
   void forward(Stream& stream, const JaggedView& batch, AnyView output);

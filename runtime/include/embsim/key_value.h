@@ -9,6 +9,7 @@
 #include "embsim/backend.h"
 #include "embsim/batch.h"
 #include "embsim/checkpoint.h"
+#include "embsim/embedding_module.h"
 #include "embsim/eviction.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
@@ -20,7 +21,7 @@ struct KeyValueOptions {
   /// Of module `kv`, and of one width, type and pooling. Buckets take equal runs of the keys below
   /// `rows`. Other keys, or all if it is 0, go by their remainder. `placement` is not used.
   std::vector<TableSpec> tables;
-  std::vector<int> feature_table_map{};  ///< Each feature's table. Empty: f reads table f.
+  std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
   Optimizer optimizer{};
   /// A new row is uniform within this of 0, and depends on the optimizer's seed, the table and the
   /// key alone.
@@ -66,28 +67,18 @@ struct KeyValueCounters {
 };
 Fields fields_of(const KeyValueCounters& counters);
 
-/// Tables whose rows appear on first use, as in FBGEMM's KV-ZCH. Calls are as for
-/// `TableBatchedEmbedding`, but every 64-bit value is a key, -1 too.
-class KeyValueEmbedding {
+/// Tables whose rows appear on first use, as in FBGEMM's KV-ZCH. Every 64-bit value is a key, -1
+/// too.
+///
+/// `prefetch` starts to read a batch's rows from the store, in the background. Ages and counts
+/// advance in `forward`. Eviction runs when a batch ends, if it is due. In evaluation, a key
+/// without a row reads zeros.
+class KeyValueEmbedding final : public EmbeddingModule {
  public:
   KeyValueEmbedding(Stream& stream, KeyValueOptions options);
   KeyValueEmbedding(KeyValueEmbedding&&) noexcept;
   KeyValueEmbedding& operator=(KeyValueEmbedding&&) noexcept;
-  ~KeyValueEmbedding();
-
-  std::int64_t output_size(const JaggedView& batch) const;
-
-  /// Starts to read a batch's rows from the store, in the background. Batches go to `forward` in
-  /// the same order.
-  void prefetch(Stream& stream, const JaggedView& batch);
-  /// Ends the step before, if that is still open. Ages and counts advance here.
-  void forward(Stream& stream, const JaggedView& batch, AnyView output);
-  /// Updates the last `forward`'s rows, and ends its step. Eviction runs then, if it is due.
-  void backward(Stream& stream, ConstAnyView grad_output, View<float> grad_per_sample_weights = {});
-  /// Ends the step without a `backward`, if it is open.
-  void release(Stream& stream);
-  /// Does that, and forgets the batches that were prefetched.
-  void release_all(Stream& stream);
+  ~KeyValueEmbedding() override;
 
   // These go between steps.
 
@@ -99,19 +90,22 @@ class KeyValueEmbedding {
   /// Replaces all rows with its part of the checkpoint's, and takes the step. Releases all batches.
   void load(Stream& stream, const Checkpoint& checkpoint);
 
-  std::int64_t step() const;
-  void set_learning_rate(float learning_rate);
+  void set_learning_rate(float learning_rate) override;
   KeyValueCounters counters() const;
 
  private:
-  friend class KeyValueShard;
   struct State;
 
-  /// A `forward` of the batch after the one whose step is next to end. Neither then has an open
-  /// step.
-  void forward_ahead(Stream& stream, const JaggedView& batch, AnyView output);
-  /// Opens the step of the earlier of them again, for its `backward`.
-  void reopen(Stream& stream, const JaggedView& batch);
+  explicit KeyValueEmbedding(std::unique_ptr<State> state);
+  void require_between_steps(const Stream& stream, const char* action) const;
+
+  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
+  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
+  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
+                   View<float> grad_per_sample_weights) override;
+  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
 
   std::unique_ptr<State> state_;
 };

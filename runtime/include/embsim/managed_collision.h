@@ -20,26 +20,18 @@ struct ManagedCollisionOptions {
 };
 Fields fields_of(ManagedCollisionOptions& options);
 
-/// Tables of a fixed height, whose rows raw ids compete for. Calls are as for
-/// `TableBatchedEmbedding`, but indices are any 64 bits.
+/// Tables of a fixed height, whose rows raw ids compete for. Indices are any 64 bits.
 ///
-/// A batch is remapped in `prefetch`, or else in `forward`. A slot with a new owner gets a fresh
-/// row and no optimizer state at the start of that batch's `forward`. The row depends on the seed,
-/// the table and the id alone.
-class ManagedCollisionEmbedding {
+/// A batch is remapped in `prefetch`, and the maps keep what they learn even if it is released. A
+/// slot with a new owner gets a fresh row and no optimizer state at the start of that batch's
+/// `forward`, and no earlier batch updates it after that. The row depends on the seed, the table
+/// and the id alone. In evaluation, an id without a slot reads its fallback row.
+class ManagedCollisionEmbedding final : public EmbeddingModule {
  public:
   ManagedCollisionEmbedding(Stream& stream, ManagedCollisionOptions options);
   ManagedCollisionEmbedding(ManagedCollisionEmbedding&&) noexcept;
   ManagedCollisionEmbedding& operator=(ManagedCollisionEmbedding&&) noexcept;
-  ~ManagedCollisionEmbedding();
-
-  std::int64_t output_size(const JaggedView& batch) const;
-  void prefetch(Stream& stream, const JaggedView& batch);
-  void forward(Stream& stream, const JaggedView& batch, AnyView output);
-  void backward(Stream& stream, ConstAnyView grad_output, View<float> grad_per_sample_weights = {});
-  void release();
-  /// The maps keep what they learnt from the batches that it forgets.
-  void release_all();
+  ~ManagedCollisionEmbedding() override;
 
   /// Between steps, with no batch prefetched.
   void save(Stream& stream, CheckpointWriter& checkpoint);
@@ -55,16 +47,23 @@ class ManagedCollisionEmbedding {
   /// Flushes first. Between steps, with no batch prefetched.
   StoredTable table(Stream& stream, int index);
 
-  std::int64_t step() const;
-  void set_learning_rate(float learning_rate);
+  void set_learning_rate(float learning_rate) override;
+  bool can_prefetch_ahead() const override;
 
  private:
-  friend class CollisionShard;
   struct State;
 
-  /// With `ahead`, the batch before still gets its `backward`, but not in the slots that this one
-  /// takes over.
-  void look_up(Stream& stream, const JaggedView& batch, AnyView output, bool ahead);
+  explicit ManagedCollisionEmbedding(std::unique_ptr<State> state);
+  /// Makes the tables agree with the maps.
+  void settle(Stream& stream, const char* action);
+
+  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
+  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
+  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
+                   View<float> grad_per_sample_weights) override;
+  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
 
   std::unique_ptr<State> state_;
 };

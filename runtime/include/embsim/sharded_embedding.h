@@ -29,13 +29,15 @@ Fields fields_of(TableOptions& options);
 
 struct ShardedEmbeddingOptions {
   std::vector<TableOptions> tables;      ///< All pool, or else none does and all have one width.
-  std::vector<int> feature_table_map{};  ///< Each feature's table. Empty: f reads table f.
+  std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
   /// Column-wise shards need an element-wise one. First weights depend on its seed, and never on
   /// the sharding.
   Optimizer optimizer{};
   ShardingOptions sharding{};      ///< Its ranks are the communicator's.
   bool prefetch_pipeline = false;  ///< For a schedule that prefetches or looks up ahead.
   std::filesystem::path folder{};  ///< For RocksDB.
+  /// A plan's file may name an optimizer, which replaces the default type unless this is set.
+  bool keeps_optimizer = false;
 };
 Fields fields_of(ShardedEmbeddingOptions& options);
 
@@ -43,19 +45,19 @@ Fields fields_of(ShardedEmbeddingOptions& options);
 /// gives its own batch, of any size, and gets its own output. All make the same calls in the same
 /// order.
 ///
-/// A batch is in the host's memory or the backend's, with a fixed shape or a variable one of one
-/// rank. Outputs and gradients are in the backend's memory, laid out as for `tbe_forward`.
-class ShardedEmbedding {
+/// A batch has a fixed shape, or a variable one of one rank. Outputs and gradients are fp32.
+/// `backward` updates each row once, by the sum of all ranks' gradients.
+class ShardedEmbedding final : public EmbeddingModule {
  public:
   ShardedEmbedding(Stream& stream, Communicator& ranks, ShardedEmbeddingOptions options);
   ShardedEmbedding(ShardedEmbedding&&) noexcept;
   ShardedEmbedding& operator=(ShardedEmbedding&&) noexcept;
-  ~ShardedEmbedding();
+  ~ShardedEmbedding() override;
 
-  std::int64_t output_size(const JaggedView& batch) const;
-  void forward(Stream& stream, const JaggedView& batch, View<float> output);
-  /// Updates each row once, by the sum of all ranks' gradients.
-  void backward(Stream& stream, View<const float> grad_output);
+  std::int64_t step() const override;
+  void set_step(std::int64_t step) override;
+  void set_learning_rate(float learning_rate) override;
+  bool can_prefetch_ahead() const override;
 
   /// Sends every shard to rank 0, which alone gives a checkpoint. The file has whole tables.
   void save(Stream& stream, CheckpointWriter* checkpoint);
@@ -72,6 +74,16 @@ class ShardedEmbedding {
   State& state() const { return *state_; }
 
  private:
+  explicit ShardedEmbedding(std::unique_ptr<State> state);
+
+  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
+  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
+  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
+  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
+                   View<float> grad_per_sample_weights) override;
+  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
+
   std::unique_ptr<State> state_;
 };
 

@@ -7,7 +7,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "embsim/embedding.h"
@@ -39,7 +38,7 @@ struct Postproc {
 
 /// Tables, and the ids that they look up. If those are deduplicated, the output is expanded again.
 struct PipelineLookup {
-  std::variant<TableBatchedEmbedding*, ShardedEmbedding*> tables;
+  EmbeddingModule* tables = nullptr;
   std::string input = "batch";
   bool weight_gradients =
       false;  ///< Whether `update` also gives those of its ids' weights. Not if it is sharded.

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <deque>
 #include <limits>
 #include <numeric>
 
@@ -19,13 +18,9 @@ namespace {
 
 /// A batch between its prefetch and its turn.
 struct Waiting {
-  Waiting(const KeyedRowsConfig& config, std::vector<RawId> given,
-          std::span<const IdRun> given_runs)
-      : keys(std::move(given)),
-        runs(given_runs.begin(), given_runs.end()),
-        numberings(config.tables.size()),
-        numbers(keys.size()),
-        handed(config.layout) {
+  Waiting(const KeyedRowsConfig& config, const std::vector<RawId>& keys,
+          std::span<const IdRun> runs)
+      : numberings(config.tables.size()), numbers(keys.size()), handed(config.layout) {
     for (const auto [table, first, count] : runs)
       numberings[table].number({keys.data() + first, count}, numbers.data() + first);
     for (int table = 0; table < std::ssize(numberings); ++table) {
@@ -50,8 +45,6 @@ struct Waiting {
     return (*sources[number].first)[sources[number].second];
   }
 
-  std::vector<RawId> keys;
-  std::vector<IdRun> runs;
   std::vector<IdNumbering> numberings;  ///< By table.
   std::vector<IdOrdinal> firsts;        ///< Where each table starts in `distinct`.
   std::vector<TableKey> distinct;
@@ -79,20 +72,19 @@ class CachedRowsByKey final : public KeyedRows {
     stream.fill(stamps_.view(), 0);
   }
 
-  void prefetch(Stream& stream, const KeyBatch& batch) override {
-    request_rows(stream, waiting_.emplace_back(config_, to_host(stream, batch.keys), batch.runs));
+  Ticket prefetch(Stream& stream, const KeyBatch& batch) override {
+    const auto waiting =
+        std::make_shared<Waiting>(config_, to_host(stream, batch.keys), batch.runs);
+    std::erase_if(waiting_,
+                  [](const std::weak_ptr<Waiting>& earlier) { return earlier.expired(); });
+    waiting_.push_back(waiting);
+    request_rows(stream, *waiting);
+    return waiting;
   }
 
-  void drop_prefetched() override { waiting_.clear(); }
-
-  void admit(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
-    if (waiting_.empty()) {
-      prefetch(stream, batch);
-    } else if (!std::ranges::equal(waiting_.front().runs, batch.runs) ||
-               waiting_.front().keys != to_host(stream, batch.keys)) {
-      throw not_the_prefetched_batch();
-    }
-    Waiting& next = waiting_.front();
+  void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots) override {
+    if (!ticket) ticket = prefetch(stream, batch);
+    Waiting& next = *static_cast<Waiting*>(ticket.get());
     next.is_read.get();
 
     const std::vector<KeyPlace> places = place(stream, next.distinct, ++clock_);
@@ -109,7 +101,27 @@ class CachedRowsByKey final : public KeyedRows {
 
     for (IdOrdinal& number : next.numbers) number = slot_of[number];
     stream.copy(next.numbers, slots);
-    waiting_.pop_front();
+  }
+
+  // Rows that are only in the store are copied into the pad, from which they never go back.
+  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+    write_back(stream, empty_the_pad());
+    Waiting wanted(config_, to_host(stream, batch.keys), batch.runs);
+    const std::vector<KeyPlace> places = request_rows(stream, wanted);
+    wanted.is_read.get();
+    Records found(config_.layout);
+    std::vector<Slot> found_slots;
+    std::vector<Slot> slot_of(places.size(), kNoSlot);
+    for (std::size_t d = 0; d < places.size(); ++d) {
+      if (places[d].hit) slot_of[d] = places[d].line;
+      if (places[d].hit || wanted.newest(d).tag().valid == 0) continue;
+      slot_of[d] = found_slots.emplace_back(lines_ + static_cast<Slot>(found.size()));
+      found.push_back(wanted.newest(d));
+    }
+    pool_.grow(stream, lines_ + found.size());
+    pool_.scatter(stream, found_slots, found);
+    for (IdOrdinal& number : wanted.numbers) number = slot_of[number];
+    stream.copy(wanted.numbers, slots);
   }
 
   void scan(Stream& stream, const Scan& scan, const Visit& visit) override {
@@ -140,14 +152,14 @@ class CachedRowsByKey final : public KeyedRows {
     if (!any_changed) return;
     write_changed();
     reload(stream, cached, tags);
-    for (Waiting& batch : waiting_) request_rows(stream, batch);
+    for (const auto& batch : still_waiting()) request_rows(stream, *batch);
   }
 
   void insert(Stream& stream, Records& records) override {
     store_.idle();
     store_.write(records);
     counts_.rows += records.size();
-    for (Waiting& batch : waiting_) request_rows(stream, batch);
+    for (const auto& batch : still_waiting()) request_rows(stream, *batch);
   }
 
  private:
@@ -159,8 +171,17 @@ class CachedRowsByKey final : public KeyedRows {
     return places_.to_host(stream);
   }
 
-  void request_rows(Stream& stream, Waiting& batch) {
-    const std::vector<KeyPlace> places = place(stream, batch.distinct, 0);
+  std::vector<std::shared_ptr<Waiting>> still_waiting() const {
+    std::vector<std::shared_ptr<Waiting>> batches;
+    for (const std::weak_ptr<Waiting>& batch : waiting_) {
+      if (!batch.expired()) batches.push_back(batch.lock());
+    }
+    return batches;
+  }
+
+  /// Returns where each distinct key is now.
+  std::vector<KeyPlace> request_rows(Stream& stream, Waiting& batch) {
+    std::vector<KeyPlace> places = place(stream, batch.distinct, 0);
     batch.stored = std::make_shared<Records>(config_.layout,
                                              std::ranges::count(places, false, &KeyPlace::hit));
     batch.handed.resize(0);
@@ -172,6 +193,7 @@ class CachedRowsByKey final : public KeyedRows {
       batch.sources[d] = {batch.stored.get(), asked++};
     }
     batch.is_read = store_.read(batch.stored);
+    return places;
   }
 
   /// Returns the slots that it had.
@@ -184,10 +206,11 @@ class CachedRowsByKey final : public KeyedRows {
   /// There is no dirty bit, since even a lookup changes a row's usage.
   void write_back(Stream& stream, View<const Slot> slots) {
     Records records = pool_.gather(stream, slots);
+    const auto waiting = still_waiting();
     std::int64_t valid = 0;
     for (std::int64_t i = 0; i < records.size(); ++i) {
       if (records[i].tag().valid == 0) continue;
-      for (Waiting& batch : waiting_) batch.hand_over(records[i]);
+      for (const auto& batch : waiting) batch->hand_over(records[i]);
       if (valid++ < i) records[valid - 1].assign(records[i]);
     }
     records.resize(valid);
@@ -243,7 +266,7 @@ class CachedRowsByKey final : public KeyedRows {
   Slot pad_rows_ = 0;  ///< They are written back when the pad is next needed.
   std::int64_t clock_ = 0;
   StoreQueue store_;
-  std::deque<Waiting> waiting_;
+  std::vector<std::weak_ptr<Waiting>> waiting_;
   Buffer<std::int64_t> stamps_;
   Buffer<TableKey> keys_;
   Buffer<KeyPlace> places_;

@@ -37,8 +37,7 @@ KeyValueOptions with_defaults(KeyValueOptions options) {
                 "RocksDB needs one, and no other store does");
   if (options.memory_bytes < 1 << 20)
     throw Error("memory_bytes", fmt::format("is {}", options.memory_bytes), "give at least 1 MiB");
-  options.feature_table_map =
-      spelt_out(std::move(options.feature_table_map), options.tables.size());
+  options.feature_table_map = spelt_out(std::move(options.feature_table_map), options.tables);
   return options;
 }
 
@@ -81,14 +80,14 @@ struct KeyValueEmbedding::State {
     return options.clock ? options.clock() : at_step;
   }
 
-  void require_between_steps(const Stream& stream, const char* action) const {
-    require_owner(stream, backend, "module");
-    if (awaits_backward)
-      throw Error(action, "a forward is waiting for its backward",
-                  "call backward or release first");
+  std::int64_t evict(Stream& stream, std::int64_t step) {
+    bags.forget_slots();
+    const std::int64_t gone = evict_rows(stream, rows, options.eviction, time_at(step));
+    evicted += gone;
+    return gone;
   }
 
-  checkpoint::SavedTable saved(const TableSpec& spec) const {
+  checkpoint::SavedTable saved(const TableSpec& spec, std::int64_t step) const {
     checkpoint::SavedTable table(spec, options.optimizer.type, step);
     table.buckets = options.buckets;
     table.input_hash_size = spec.rows;
@@ -99,80 +98,66 @@ struct KeyValueEmbedding::State {
   KeyValueOptions options;
   KeyedBags bags;
   KeyedRows& rows;
-  bool awaits_backward = false;
-  std::int64_t step = 0;
   std::int64_t evicted = 0;
 };
 
 KeyValueEmbedding::KeyValueEmbedding(Stream& stream, KeyValueOptions options)
-    : state_(std::make_unique<State>(stream, std::move(options))) {}
+    : KeyValueEmbedding(std::make_unique<State>(stream, std::move(options))) {}
+KeyValueEmbedding::KeyValueEmbedding(std::unique_ptr<State> state)
+    : EmbeddingModule(state->backend, state->options.tables, state->options.feature_table_map),
+      state_(std::move(state)) {}
 KeyValueEmbedding::KeyValueEmbedding(KeyValueEmbedding&&) noexcept = default;
 KeyValueEmbedding& KeyValueEmbedding::operator=(KeyValueEmbedding&&) noexcept = default;
 KeyValueEmbedding::~KeyValueEmbedding() = default;
 
-std::int64_t KeyValueEmbedding::output_size(const JaggedView& batch) const {
-  return state_->bags.output_size(batch);
+std::shared_ptr<ModuleBatch> KeyValueEmbedding::make_batch(const Backend& backend) {
+  return std::make_shared<KeyedBatch>(backend);
 }
 
-void KeyValueEmbedding::prefetch(Stream& stream, const JaggedView& batch) {
-  require_owner(stream, state_->backend, "module");
-  state_->bags.prefetch(stream, batch);
+void KeyValueEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
+  state_->bags.prefetch(stream, batch, static_cast<KeyedBatch&>(own));
 }
 
-void KeyValueEmbedding::forward(Stream& stream, const JaggedView& batch, AnyView output) {
+void KeyValueEmbedding::do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
+  // Resident rows need no reading, so there any batch may follow a prefetch.
+  if (state_->options.store == Store::resident) return do_prefetch(stream, batch, own);
+  static_cast<KeyedBatch&>(own).raw.take_again(stream, batch, state_->options.feature_table_map);
+}
+
+void KeyValueEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
+  const std::int64_t now = own.is_training ? state_->time_at(own.step) : 0;
+  state_->bags.forward(stream, static_cast<KeyedBatch&>(own), output, now);
+}
+
+void KeyValueEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
+                                    View<float> grad_per_sample_weights) {
+  state_->bags.backward(stream, static_cast<KeyedBatch&>(own), grad_output,
+                        state_->options.optimizer, own.step, grad_per_sample_weights);
+}
+
+void KeyValueEmbedding::do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) {
   State& s = *state_;
-  release(stream);
-  s.bags.forward(stream, batch, output, s.time_at(s.step + 1));
-  s.awaits_backward = true;
-  ++s.step;
+  static_cast<KeyedBatch&>(own).ticket = nullptr;
+  if (stream != nullptr && was_looked_up && own.is_training &&
+      is_due(s.options.eviction, own.step, s.rows.counts().rows, s.rows.config().layout.bytes()))
+    s.evict(*stream, own.step);
 }
 
-void KeyValueEmbedding::forward_ahead(Stream& stream, const JaggedView& batch, AnyView output) {
-  State& s = *state_;
-  if (std::exchange(s.awaits_backward, false)) --s.step;
-  s.bags.forward(stream, batch, output, s.time_at(s.step + 2));
-}
-
-void KeyValueEmbedding::reopen(Stream& stream, const JaggedView& batch) {
-  State& s = *state_;
-  if (std::exchange(s.awaits_backward, true)) return;
-  s.bags.admit(stream, batch);
-  ++s.step;
-}
-
-void KeyValueEmbedding::backward(Stream& stream, ConstAnyView grad_output,
-                                 View<float> grad_per_sample_weights) {
-  State& s = *state_;
-  require_owner(stream, s.backend, "module");
-  if (!s.awaits_backward) throw no_forward_waits();
-  s.bags.backward(stream, grad_output, s.options.optimizer, s.step, grad_per_sample_weights);
-  release(stream);
-}
-
-void KeyValueEmbedding::release(Stream& stream) {
-  State& s = *state_;
-  require_owner(stream, s.backend, "module");
-  if (!std::exchange(s.awaits_backward, false)) return;
-  if (is_due(s.options.eviction, s.step, s.rows.counts().rows, s.rows.config().layout.bytes()))
-    evict(stream);
-}
-
-void KeyValueEmbedding::release_all(Stream& stream) {
-  state_->rows.drop_prefetched();
-  release(stream);
+void KeyValueEmbedding::require_between_steps(const Stream& stream, const char* action) const {
+  require_backend(stream);
+  if (std::ranges::count(batches_in_training(), ModuleBatch::Stage::looked_up,
+                         &ModuleBatch::stage) > 0)
+    throw Error(action, "a forward is waiting for its backward", "call backward or release first");
 }
 
 std::int64_t KeyValueEmbedding::evict(Stream& stream) {
-  State& s = *state_;
-  s.require_between_steps(stream, "evict");
-  const std::int64_t evicted = evict_rows(stream, s.rows, s.options.eviction, s.time_at(s.step));
-  s.evicted += evicted;
-  return evicted;
+  require_between_steps(stream, "evict");
+  return state_->evict(stream, step());
 }
 
 KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
   const State& s = *state_;
-  s.require_between_steps(stream, "table");
+  require_between_steps(stream, "table");
   require_table_index(index, s.options.tables);
   const RecordLayout& layout = s.rows.config().layout;
   KeyValueTable table;
@@ -190,9 +175,9 @@ KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
 
 void KeyValueEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {
   const State& s = *state_;
-  s.require_between_steps(stream, "save");
+  require_between_steps(stream, "save");
   for (int t = 0; t < std::ssize(s.options.tables); ++t) {
-    checkpoint.file().save(s.saved(s.options.tables[t]), s.options.part,
+    checkpoint.file().save(s.saved(s.options.tables[t], step()), s.options.part,
                            [&](checkpoint::TableWriter& writer) {
                              save_rows(stream, s.rows, t, s.options.part, writer);
                            });
@@ -201,12 +186,11 @@ void KeyValueEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {
 
 void KeyValueEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
   State& s = *state_;
-  require_owner(stream, s.backend, "module");
+  require_backend(stream);
   std::vector<checkpoint::SavedTable> wanted;
-  for (const TableSpec& table : s.options.tables) wanted.push_back(s.saved(table));
+  for (const TableSpec& table : s.options.tables) wanted.push_back(s.saved(table, step()));
   const auto readers = checkpoint.file().matching(wanted);
-  s.awaits_backward = false;
-  s.rows.drop_prefetched();
+  release_all();
   for (int t = 0; t < std::ssize(readers); ++t) {
     s.rows.scan(stream, {.table = t, .whole = false}, [](Record record) {
       record.invalidate();
@@ -214,10 +198,8 @@ void KeyValueEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
     });
     load_rows(stream, s.rows, t, s.options.part, *readers[t]);
   }
-  s.step = readers.front()->table().step;
+  set_step(readers.front()->table().step);
 }
-
-std::int64_t KeyValueEmbedding::step() const { return state_->step; }
 
 void KeyValueEmbedding::set_learning_rate(float learning_rate) {
   change_learning_rate(state_->options.optimizer, learning_rate);

@@ -12,9 +12,7 @@ KeyedBags::KeyedBags(const Backend& backend, std::unique_ptr<KeyedRows> rows,
       all_read_the_pool_(feature_table_map_.size()),
       pooling_(pooling),
       part_(part),
-      ahead_(backend),
-      current_(backend),
-      slots_(backend) {}
+      only_(backend) {}
 
 std::int64_t KeyedBags::output_size(const JaggedView& batch) const {
   require_features(batch.shape, std::ssize(feature_table_map_));
@@ -22,47 +20,53 @@ std::int64_t KeyedBags::output_size(const JaggedView& batch) const {
   return forward_output_size({{&table, 1}, all_read_the_pool_, batch, pooling_});
 }
 
-void KeyedBags::prefetch(Stream& stream, const JaggedView& batch) {
+void KeyedBags::prefetch(Stream& stream, const JaggedView& batch, KeyedBatch& kept) {
   output_size(batch);
-  rows_->prefetch(stream, keys_of(stream, batch, ahead_));
+  kept.raw.take(stream, batch, feature_table_map_);
+  const View<const RawId> keys = kept.raw.ids();
+  for (const auto [table, first, count] : kept.raw.runs())
+    OwnedBuckets(rows_->config().tables[table], part_)
+        .require_own(stream, keys.subview(first, count));
+  kept.slots.resize(keys.size());
+  if (kept.is_training) kept.ticket = rows_->prefetch(stream, {keys, kept.raw.runs()});
 }
 
-void KeyedBags::admit(Stream& stream, const JaggedView& batch) {
-  const KeyBatch keys = keys_of(stream, batch, current_);
-  rows_->admit(stream, keys, slots_.resize(keys.keys.size()));
+void KeyedBags::admit(Stream& stream, KeyedBatch& kept) {
+  forget_slots();
+  rows_->admit(stream, {kept.raw.ids(), kept.raw.runs()}, std::move(kept.ticket),
+               kept.slots.view());
+  in_pool_ = &kept;
 }
 
-void KeyedBags::forward(Stream& stream, const JaggedView& batch, AnyView output, std::int64_t now) {
-  require_floats(stream, output, output_size(batch), "output");
-  require_time(now, "clock");
-  admit(stream, batch);
-  rows_->pool().update_usage(stream, slots_.view(), now);
+void KeyedBags::forward(Stream& stream, KeyedBatch& kept, AnyView output, std::int64_t now) {
+  if (kept.is_training) {
+    require_time(now, "clock");
+    admit(stream, kept);
+    rows_->pool().update_usage(stream, kept.slots.view(), now);
+  } else {
+    forget_slots();
+    rows_->find(stream, {kept.raw.ids(), kept.raw.runs()}, kept.slots.view());
+  }
   const TableView table{rows_->pool().table().weights, rows_->config().layout.dim};
-  tbe_forward(stream, {{&table, 1}, all_read_the_pool_, current_.with(slots_.view()), pooling_},
+  tbe_forward(stream, {{&table, 1}, all_read_the_pool_, kept.raw.with(kept.slots.view()), pooling_},
               output);
 }
 
-void KeyedBags::backward(Stream& stream, ConstAnyView grad_output, const Optimizer& optimizer,
-                         std::int64_t step, View<float> grad_per_sample_weights) {
+void KeyedBags::backward(Stream& stream, KeyedBatch& kept, ConstAnyView grad_output,
+                         const Optimizer& optimizer, std::int64_t step,
+                         View<float> grad_per_sample_weights) {
+  if (in_pool_ != &kept) admit(stream, kept);
   const TrainedTable table = rows_->pool().table();
   tbe_backward(stream,
                {{&table, 1},
                 all_read_the_pool_,
-                current_.with(slots_.view()),
+                kept.raw.with(kept.slots.view()),
                 pooling_,
                 grad_output,
                 optimizer,
                 step,
                 grad_per_sample_weights},
                rows_->pool().identities());
-}
-
-KeyBatch KeyedBags::keys_of(Stream& stream, const JaggedView& batch, RawBatch& kept) const {
-  kept.take(stream, batch, feature_table_map_);
-  for (const auto [table, first, count] : kept.runs())
-    OwnedBuckets(rows_->config().tables[table], part_)
-        .require_own(stream, kept.ids().subview(first, count));
-  return {kept.ids(), kept.runs()};
 }
 
 }  // namespace embsim

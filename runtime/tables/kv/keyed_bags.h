@@ -5,8 +5,18 @@
 
 #include "embsim/sharding.h"
 #include "runtime/tables/kv/keyed_rows.h"
+#include "runtime/tables/module_batch.h"
 
 namespace embsim {
+
+/// A batch of keys, and the slots of their rows.
+struct KeyedBatch : ModuleBatch {
+  explicit KeyedBatch(const Backend& backend) : raw(backend), slots(backend) {}
+
+  RawBatch raw;
+  KeyedRows::Ticket ticket;  ///< From its prefetch to its forward.
+  Buffer<Slot> slots;
+};
 
 /// Forward and backward over keyed rows: a batch's keys become slots, and the pool is their table.
 /// Batches are in the host's memory or the backend's.
@@ -19,24 +29,35 @@ class KeyedBags {
   KeyedRows& rows() const { return *rows_; }
   std::int64_t output_size(const JaggedView& batch) const;
 
-  void prefetch(Stream& stream, const JaggedView& batch);
-  /// Brings the batch's rows into the pool for a `backward`, with no lookup. `forward` does so too.
-  void admit(Stream& stream, const JaggedView& batch);
-  void forward(Stream& stream, const JaggedView& batch, AnyView output, std::int64_t now);
-  /// Of the last `forward`. Nothing but a `prefetch` may come between them.
+  void prefetch(Stream& stream, const JaggedView& batch, KeyedBatch& kept);
+  void forward(Stream& stream, KeyedBatch& kept, AnyView output, std::int64_t now);
+  /// Brings the batch's rows into the pool again, if others have been there since.
+  void backward(Stream& stream, KeyedBatch& kept, ConstAnyView grad_output,
+                const Optimizer& optimizer, std::int64_t step,
+                View<float> grad_per_sample_weights = {});
+  /// Call it before rows are scanned, which may move them.
+  void forget_slots() { in_pool_ = nullptr; }
+
+  // The same for one batch at a time.
+  void forward(Stream& stream, const JaggedView& batch, AnyView output, std::int64_t now) {
+    prefetch(stream, batch, only_);
+    forward(stream, only_, output, now);
+  }
   void backward(Stream& stream, ConstAnyView grad_output, const Optimizer& optimizer,
-                std::int64_t step, View<float> grad_per_sample_weights = {});
+                std::int64_t step) {
+    backward(stream, only_, grad_output, optimizer, step);
+  }
 
  private:
-  KeyBatch keys_of(Stream& stream, const JaggedView& batch, RawBatch& kept) const;
+  void admit(Stream& stream, KeyedBatch& kept);
 
   std::unique_ptr<KeyedRows> rows_;
   std::vector<int> feature_table_map_;
   std::vector<int> all_read_the_pool_;
   Pooling pooling_;
   Part part_;
-  RawBatch ahead_, current_;
-  Buffer<Slot> slots_;
+  KeyedBatch only_;
+  const KeyedBatch* in_pool_ = nullptr;  ///< The batch whose slots are still right.
 };
 
 }  // namespace embsim

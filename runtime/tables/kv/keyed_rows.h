@@ -42,6 +42,7 @@ class KeyedRows {
   };
   /// Returns whether it changed the record. To erase a row, it invalidates it.
   using Visit = std::function<bool(Record)>;
+  using Ticket = std::shared_ptr<void>;
 
   KeyedRows(const Backend& backend, KeyedRowsConfig config)
       : config_(std::move(config)), pool_(backend, config_.layout, config_.fresh) {}
@@ -55,12 +56,14 @@ class KeyedRows {
 
   /// Makes room for so many rows in all, where they would otherwise be moved as they grow.
   virtual void reserve(Stream& /*stream*/, std::int64_t /*rows*/) {}
-  /// Starts to read a later batch's rows. Batches are admitted in the same order.
-  virtual void prefetch(Stream& /*stream*/, const KeyBatch& /*batch*/) {}
-  virtual void drop_prefetched() {}
+  /// Starts to read a later batch's rows. The reading is dropped with the ticket.
+  virtual Ticket prefetch(Stream& /*stream*/, const KeyBatch& /*batch*/) { return {}; }
+  /// Writes each key's slot, making the rows that are new. They stay until the next `admit`, `find`
+  /// or `scan`. The ticket is that of this batch, or empty.
+  virtual void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots) = 0;
+  /// The same for a batch that only reads. An absent key gets `kNoSlot`, and nothing is counted.
+  virtual void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) = 0;
 
-  /// Writes each key's slot, making the rows that are new. They stay until the next of these calls.
-  virtual void admit(Stream& stream, const KeyBatch& batch, View<Slot> slots) = 0;
   virtual void scan(Stream& stream, const Scan& scan, const Visit& visit) = 0;
   /// Rows of one table whose keys are distinct and absent.
   virtual void insert(Stream& stream, Records& records) = 0;

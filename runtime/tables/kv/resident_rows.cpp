@@ -29,9 +29,8 @@ class ResidentRows final : public KeyedRows {
       vacant_.push_back(static_cast<Slot>(slot));
   }
 
-  void admit(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
-    const View<const RawId> keys =
-        batch.keys.memory() == Memory::host ? staged_keys_.stage(stream, batch.keys) : batch.keys;
+  void admit(Stream& stream, const KeyBatch& batch, Ticket /*ticket*/, View<Slot> slots) override {
+    const View<const RawId> keys = on_backend(stream, batch.keys);
     for (const auto [table, first, count] : batch.runs) {
       if (count == 0) continue;
       const View<const Slot> vacant = staged_vacant_.stage(stream, next_vacant(stream, count));
@@ -40,6 +39,15 @@ class ResidentRows final : public KeyedRows {
                                                                  vacant, inserted_.resize(count));
       pool_.start(stream, table, inserted_.view().subview(0, added), vacant.subview(0, added));
       take(added);
+    }
+  }
+
+  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+    reserve(stream, 1);  // A table needs a row, even if no key has one.
+    const View<const RawId> keys = on_backend(stream, batch.keys);
+    for (const auto [table, first, count] : batch.runs) {
+      if (count > 0)
+        indexes_[table]->find(stream, keys.subview(first, count), slots.subview(first, count));
     }
   }
 
@@ -80,6 +88,10 @@ class ResidentRows final : public KeyedRows {
   }
 
  private:
+  View<const RawId> on_backend(Stream& stream, View<const RawId> keys) {
+    return keys.memory() == Memory::host ? staged_keys_.stage(stream, keys) : keys;
+  }
+
   View<const Slot> next_vacant(Stream& stream, std::int64_t count) {
     if (counts_.rows + count > pool_.size())
       reserve(stream, counts_.rows + count + counts_.rows / 2);

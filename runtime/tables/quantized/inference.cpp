@@ -99,6 +99,16 @@ Readers chosen_tables(const Checkpoint& checkpoint, const InferenceOptions& opti
   return readers;
 }
 
+std::vector<TableSpec> specs_of(const Readers& readers, const InferenceOptions& options) {
+  std::vector<TableSpec> specs;
+  for (const TableReader* reader : readers) {
+    TableSpec& spec = specs.emplace_back(reader->table().spec);
+    spec.pooling = options.pooling.value_or(spec.pooling);
+    if (!options.feature_table_map.empty()) spec.features.clear();
+  }
+  return specs;
+}
+
 /// Ids stay as they are, as in training, so both find the same rows.
 std::vector<ShardedLookup::Routing> routings_of(const Readers& readers, int shards) {
   std::vector<ShardedLookup::Routing> routings;
@@ -119,8 +129,8 @@ std::vector<ShardedLookup::Routing> routings_of(const Readers& readers, int shar
 struct QuantizedCollection::State {
   State(Stream& stream, const Readers& readers, const InferenceOptions& options)
       : backend(stream.backend()),
-        lookup(backend, routings_of(readers, options.shards),
-               spelt_out(options.feature_table_map, readers.size()), options.shards,
+        features(specs_of(readers, options), options.feature_table_map),
+        lookup(backend, routings_of(readers, options.shards), features.table_map(), options.shards,
                readers.front()->table().spec.dim,
                options.pooling.value_or(readers.front()->table().spec.pooling), options.ranks),
         shards(options.shards),
@@ -134,6 +144,8 @@ struct QuantizedCollection::State {
   }
 
   const Backend& backend;
+  Features features;
+  ArrangedBatch arranged;
   ShardedLookup lookup;
   std::vector<std::vector<ServedPart>> shards;
   std::vector<std::int64_t> unseen;
@@ -156,7 +168,7 @@ QuantizedCollection& QuantizedCollection::operator=(QuantizedCollection&&) noexc
 QuantizedCollection::~QuantizedCollection() = default;
 
 std::int64_t QuantizedCollection::output_size(const JaggedView& batch) const {
-  return state_->lookup.output_size(batch);
+  return state_->features.output_size(batch);
 }
 
 void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyView output) {
@@ -167,7 +179,7 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
     s.shard_lookups[shard] += ids.size();
     s.shards[shard][table].look_up(stream, ids, rows, s.unseen[table]);
   };
-  s.lookup.forward(stream, batch, look_up, output);
+  s.lookup.forward(stream, s.features.arrange(stream, batch, s.arranged), look_up, output);
 }
 
 const std::vector<std::int64_t>& QuantizedCollection::unseen() const { return state_->unseen; }

@@ -1,4 +1,4 @@
-#include "runtime/tables/tbe/embedding_state.h"
+#include "runtime/tables/tbe/dense_tables.h"
 
 #include "core/base/memory.h"
 #include "core/base/text.h"
@@ -8,7 +8,7 @@
 namespace embsim {
 namespace {
 
-AnyView keep(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes) {
+AnyView copy_into(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes) {
   const AnyView kept(bytes.resize(values.bytes()).data(), values.size(), values.dtype(),
                      stream.backend().memory());
   stream.copy(values, kept);
@@ -50,106 +50,115 @@ std::vector<TableSpec> as_allocated(std::vector<TableSpec> tables,
 
 }  // namespace
 
-TableBatchedEmbedding::State::State(Stream& stream, EmbeddingOptions given,
-                                    std::vector<TableSlice> own)
+DenseTables::DenseTables(Stream& stream, EmbeddingOptions given, std::vector<TableSlice> own)
     : backend(stream.backend()),
       options(std::move(given)),
       slices(own.empty() ? blocks_of(options) : std::move(own)),
       owned(make_tables(stream, options, slices)),
-      space(as_allocated(options.tables, owned), options.feature_table_map),
-      first_rows(backend),
-      ahead(backend),
-      current(backend),
-      next(backend),
-      warnings(backend, 1) {
+      warnings(backend, 1),
+      space_(as_allocated(options.tables, owned), options.feature_table_map),
+      first_rows_(backend) {
   std::vector<Row> firsts;
   for (const OwnedTable& table : owned) {
     firsts.push_back(slices[firsts.size()].rows.first);
     trained.push_back(table.view());
-    views.push_back({table.view().weights, table.view().dim});
+    views_.push_back({table.view().weights, table.view().dim});
   }
-  first_rows.assign(stream, firsts);
+  first_rows_.assign(stream, firsts);
   for (const int table : options.feature_table_map)
-    rows_of_feature.push_back(owned[table].allocated_rows());
+    rows_of_feature_.push_back(owned[table].allocated_rows());
   stream.fill(warnings.view(), 0);
-  if (space.sentinel() > 0) make_cache(stream);
+  if (space_.sentinel() > 0) make_cache(stream);
 }
 
-void TableBatchedEmbedding::State::make_cache(Stream& stream) {
+void DenseTables::make_cache(Stream& stream) {
   std::vector<CachedTable> tables;
   LinearId first_id = 0;
   for (int t = 0; t < std::ssize(owned); ++t) {
     const TableSpec& table = options.tables[t];
-    first_ids.push_back(first_id);
+    first_ids_.push_back(first_id);
     if (table.placement != Placement::cached) continue;
     tables.push_back({trained[t].weights.data(), first_id, table.dim, t, table.dtype});
     first_id += owned[t].allocated_rows();
   }
   const CacheOptions& wanted = options.cache;
   const std::int64_t sets =
-      wanted.sets != 0 ? wanted.sets : cache_sets_for(space.sentinel(), wanted.load_factor);
+      wanted.sets != 0 ? wanted.sets : cache_sets_for(space_.sentinel(), wanted.load_factor);
   cache = std::make_unique<RowCache>(stream,
-                                     CacheConfig{sets, space.sentinel(), wanted.algorithm,
+                                     CacheConfig{sets, space_.sentinel(), wanted.algorithm,
                                                  wanted.prefetch_pipeline, wanted.multipass},
                                      tables, line_type(options), options.optimizer);
 }
 
-ForwardArgs TableBatchedEmbedding::State::lookup_of(const JaggedView& batch) const {
-  require_features(batch.shape, std::ssize(rows_of_feature));
-  return {views, options.feature_table_map, batch, options.tables.front().pooling};
-}
-
-void TableBatchedEmbedding::State::admit(Stream& stream, const JaggedView& batch,
-                                         BoundsCheckMode mode, KeptBatch& kept) const {
-  const AnyView indices = keep(stream, batch.indices, kept.indices);
-  const AnyView offsets = keep(stream, batch.offsets, kept.offsets);
+void DenseTables::keep(Stream& stream, const JaggedView& batch, KeptBatch& kept) const {
+  forward_output_size({views_, options.feature_table_map, batch, options.tables.front().pooling});
+  const AnyView indices = copy_into(stream, batch.indices, kept.indices);
+  const AnyView offsets = copy_into(stream, batch.offsets, kept.offsets);
   kept.view = {batch.shape, indices, offsets,
                kept.weights.assign(stream, batch.per_sample_weights)};
-  bounds_check_indices(stream,
-                       {rows_of_feature, batch.shape, indices, offsets, mode, warnings.view()});
+  bounds_check_indices(stream, {rows_of_feature_, batch.shape, indices, offsets,
+                                options.bounds_check_mode, kept.warnings.view()});
   require_batch(stream, kept.view, {indices.size()});
-  if (cache) linearize_cache_indices(stream, space, kept.view, kept.ids.resize(indices.size()));
+  if (!cache) return;
+  linearize_cache_indices(stream, space_, kept.view, kept.ids.resize(indices.size()));
+  kept.locations.resize(indices.size());
+  kept.located_after = -1;
 }
 
-CachedRows TableBatchedEmbedding::State::rows_of(const KeptBatch& kept) const {
+void DenseTables::prefetch(Stream& stream, KeptBatch& kept) {
+  if (!cache || !kept.is_training) return;
+  cache->prefetch(stream, kept.ids.view(), kept.locations.view());
+  kept.located_after = ++prefetches_;
+}
+
+CachedRows DenseTables::locate(Stream& stream, KeptBatch& kept) const {
+  if (cache && std::exchange(kept.located_after, prefetches_) != prefetches_)
+    cache->directory().locate(stream, kept.ids.view(), kept.locations.view());
   CachedRows rows = cache ? cache->at(kept.locations.view()) : CachedRows();
-  rows.first_rows = first_rows.data();
+  rows.first_rows = first_rows_.data();
   return rows;
 }
 
-void TableBatchedEmbedding::State::require_next(const Stream& stream, const JaggedView& batch,
-                                                AnyView output) const {
-  require_owner(stream, backend, "module");
-  require_floats(stream, output, forward_output_size(lookup_of(batch)), "output");
-  if (waiting.empty() || waiting.front() == batch.indices.size()) return;
-  throw Error("forward",
-              fmt::format("the batch has {}, but the next prefetched one has {}",
-                          pluralize(batch.indices.size(), "index", "indices"), waiting.front()),
-              "pass batches in the order that they were prefetched, or call release_all");
+void DenseTables::forward(Stream& stream, KeptBatch& kept, AnyView output) {
+  if (options.bounds_check_mode == BoundsCheckMode::warning)
+    stream.copy(kept.warnings.view(), warnings.view());
+  tbe_forward(stream,
+              {views_, options.feature_table_map, kept.view, options.tables.front().pooling},
+              locate(stream, kept), output);
 }
 
-void TableBatchedEmbedding::State::locate(Stream& stream, const JaggedView& batch,
-                                          KeptBatch& kept) {
-  admit(stream, batch, options.bounds_check_mode, kept);
-  if (!waiting.empty()) {
-    cache->directory().locate(stream, kept.ids.view(), kept.locations.resize(batch.indices.size()));
-    waiting.erase(waiting.begin());
-  } else if (cache) {
-    cache->prefetch(stream, kept.ids.view(), kept.locations.resize(batch.indices.size()));
-  }
+void DenseTables::backward(Stream& stream, KeptBatch& kept, ConstAnyView grad_output,
+                           View<float> grad_per_sample_weights) {
+  tbe_backward(stream,
+               {trained, options.feature_table_map, kept.view, options.tables.front().pooling,
+                grad_output, options.optimizer, kept.step, grad_per_sample_weights},
+               locate(stream, kept));
+  flushed_ = !cache;
 }
 
-void TableBatchedEmbedding::State::require_may_prefetch() const {
-  if (waiting.empty() || options.cache.prefetch_pipeline) return;
-  throw Error("prefetch", "the batch before has not been through forward",
-              std::string(kNeedsPipeline) + ", or call release_all to drop it");
+void DenseTables::release(const KeptBatch& kept) const {
+  if (cache && kept.is_training && cache->directory().locked_batches() > 0)
+    cache->directory().release();
 }
 
-void TableBatchedEmbedding::State::reload(Stream& stream, int table, View<const Slot> rows) const {
+void DenseTables::flush(Stream& stream) {
+  if (cache) cache->flush(stream);
+  flushed_ = true;
+}
+
+StoredTable DenseTables::table(int index) const {
+  require_table_index(index, options.tables);
+  if (!flushed_ && options.tables[index].placement == Placement::cached)
+    throw Error(fmt::format("table {}", index), "its newest rows are in the cache",
+                "call flush first");
+  return {trained[index].weights, trained[index].momentum1, trained[index].momentum2};
+}
+
+void DenseTables::reload(Stream& stream, int table, View<const Slot> rows) const {
   if (options.tables[table].placement != Placement::cached) return;
   std::vector<LinearId> ids;
   ids.reserve(rows.size());
-  for (const Slot row : rows) ids.push_back(first_ids[table] + row);
+  for (const Slot row : rows) ids.push_back(first_ids_[table] + row);
   cache->reload(stream, ids);
 }
 

@@ -5,6 +5,7 @@
 
 #include "embsim/embedding.h"
 #include "embsim/linearize.h"
+#include "runtime/tables/module_batch.h"
 #include "runtime/tables/owned_table.h"
 #include "runtime/tables/tbe/row_cache.h"
 
@@ -13,67 +14,74 @@ namespace checkpoint {
 class TableReader;
 }
 
-inline constexpr const char* kNeedsPipeline = "set cache.prefetch_pipeline to prefetch ahead";
-
-/// A batch in the module's own memory, where the bounds check may repair it.
-struct KeptBatch {
+/// A batch of rows in the module's own memory, where the bounds check may repair it.
+struct KeptBatch : ModuleBatch {
   explicit KeptBatch(const Backend& backend)
-      : indices(backend), offsets(backend), weights(backend), ids(backend), locations(backend) {}
+      : indices(backend),
+        offsets(backend),
+        weights(backend),
+        ids(backend),
+        locations(backend),
+        warnings(backend, 1) {}
 
   Buffer<std::byte> indices, offsets;
   Buffer<float> weights;
-  Buffer<LinearId> ids;         ///< If there is a cache.
-  Buffer<CacheLine> locations;  ///< Likewise, from its lookup on.
+  // If there is a cache.
+  Buffer<LinearId> ids;
+  Buffer<CacheLine> locations;
+  std::int64_t located_after = -1;  ///< The number of the prefetch after which those were found.
+  Buffer<std::int64_t> warnings;
   JaggedView view;
 };
 
-struct TableBatchedEmbedding::State {
-  /// How far the last `forward` has come.
-  enum class Phase : std::uint8_t { ended, failed, awaits_backward };
-
+/// The rows, state and cache of a dense module, or of a managed-collision one below its maps.
+///
+/// Forward and backward each find their batch's rows anew if a prefetch may have moved them. So a
+/// prefetch decides only which rows are near, and can never make a result wrong.
+class DenseTables {
+ public:
   /// The options are complete. By default, it has its part's block of each table.
-  State(Stream& stream, EmbeddingOptions given, std::vector<TableSlice> own = {});
+  DenseTables(Stream& stream, EmbeddingOptions given, std::vector<TableSlice> own = {});
 
-  ForwardArgs lookup_of(const JaggedView& batch) const;
-  /// Copies, checks and linearizes.
-  void admit(Stream& stream, const JaggedView& batch, BoundsCheckMode mode, KeptBatch& kept) const;
-  CachedRows rows_of(const KeptBatch& kept) const;
-  /// Throws unless that can be the next batch that is looked up.
-  void require_next(const Stream& stream, const JaggedView& batch, AnyView output) const;
-  /// Admits it, and finds its rows or fetches them.
-  void locate(Stream& stream, const JaggedView& batch, KeptBatch& kept);
-  void require_may_prefetch() const;
+  /// Copies, checks and linearizes a batch.
+  void keep(Stream& stream, const JaggedView& batch, KeptBatch& kept) const;
+  /// Brings a training batch's rows into the cache.
+  void prefetch(Stream& stream, KeptBatch& kept);
+  void forward(Stream& stream, KeptBatch& kept, AnyView output);
+  void backward(Stream& stream, KeptBatch& kept, ConstAnyView grad_output,
+                View<float> grad_per_sample_weights);
+  /// Unlocks the lines of the oldest batch, which is this one unless batches end out of turn.
+  void release(const KeptBatch& kept) const;
+
+  bool can_prefetch_ahead() const { return !cache || options.cache.prefetch_pipeline; }
+  bool is_flushed() const { return flushed_; }
+  void flush(Stream& stream);
+  /// Throws if the cache holds updates that were not flushed.
+  StoredTable table(int index) const;
   /// Has the cache read these rows again, since they have changed in their table.
   void reload(Stream& stream, int table, View<const Slot> rows) const;
-
-  /// Replaces all rows, and the step.
+  /// Replaces all rows.
   void load(Stream& stream, const std::vector<const checkpoint::TableReader*>& readers);
 
   const Backend& backend;
   EmbeddingOptions options;
   std::vector<TableSlice> slices;  ///< By table.
   std::vector<OwnedTable> owned;
-  CacheSpace space;
   std::vector<TrainedTable> trained;
-  std::vector<TableView> views;
-  std::vector<std::int64_t> rows_of_feature;
-  std::vector<LinearId> first_ids;  ///< By table, among the cached ones.
-  Buffer<Row> first_rows;
   std::unique_ptr<RowCache> cache;  ///< Null if no table is cached.
-
-  KeptBatch ahead;
-  KeptBatch current;  ///< The last `forward`'s.
-  KeptBatch next;     ///< That of `forward_ahead`, if `has_next`.
-  Buffer<std::int64_t> warnings;
-  std::vector<std::int64_t> waiting;  ///< The lengths of the prefetched batches, in order.
-  Phase phase = Phase::ended;
-  bool prefetched_since_forward = false;
-  bool has_next = false;
-  bool flushed = true;
-  std::int64_t step = 0;
+  Buffer<std::int64_t> warnings;    ///< The repairs to the last `forward`'s batch.
 
  private:
   void make_cache(Stream& stream);
+  CachedRows locate(Stream& stream, KeptBatch& kept) const;
+
+  CacheSpace space_;
+  std::vector<TableView> views_;
+  std::vector<std::int64_t> rows_of_feature_;
+  std::vector<LinearId> first_ids_;  ///< By table, among the cached ones.
+  Buffer<Row> first_rows_;
+  std::int64_t prefetches_ = 0;
+  bool flushed_ = true;
 };
 
 }  // namespace embsim

@@ -51,6 +51,10 @@ void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<
     if (table.dim < 1 || table.dim > kMaxDim)
       fail(fmt::format("has rows of width {}", table.dim),
            fmt::format("widths run from 1 to {}", kMaxDim));
+    if (table.padding_idx &&
+        (table.module != Module::dense || !in_range(*table.padding_row(), table.rows)))
+      fail(fmt::format("cannot have the padding_idx {}", *table.padding_idx),
+           "it is one of the rows of a dense table");
     if (!is_float(table.dtype)) fail("holds integers", "store rows as fp32, fp16 or bf16");
     if (const Pooling first = tables.front().pooling; table.pooling != first) {
       fail(fmt::format("pools by {}, but the first table by {}", name_of(table.pooling),
@@ -65,15 +69,6 @@ void require_table_index(int index, const std::vector<TableSpec>& tables) {
   throw Error("index",
               fmt::format("{} names none of the {}", index, pluralize(std::ssize(tables), "table")),
               "tables are numbered from 0");
-}
-
-std::vector<int> spelt_out(std::vector<int> feature_table_map, std::size_t tables) {
-  if (feature_table_map.empty()) {
-    feature_table_map.resize(tables);
-    std::iota(feature_table_map.begin(), feature_table_map.end(), 0);
-  }
-  require_feature_table_map(feature_table_map, static_cast<std::int64_t>(tables));
-  return feature_table_map;
 }
 
 void change_learning_rate(Optimizer& optimizer, float learning_rate) {
@@ -106,8 +101,7 @@ EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<M
   require_optimizer(options.optimizer);
   require_rows_allowed(options.cache.algorithm, "cache.algorithm");
   require_part(options.part);
-  options.feature_table_map =
-      spelt_out(std::move(options.feature_table_map), options.tables.size());
+  options.feature_table_map = spelt_out(std::move(options.feature_table_map), options.tables);
   return options;
 }
 

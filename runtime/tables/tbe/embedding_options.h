@@ -5,6 +5,7 @@
 
 #include "embsim/embedding.h"
 #include "embsim/error.h"
+#include "runtime/tables/features.h"
 
 // What the embedding modules ask of their options. Each refuses by name what it does not offer.
 
@@ -17,9 +18,6 @@ Error table_error(const std::vector<TableSpec>& tables, std::size_t index, const
 /// Tables of these modules, which pool alike.
 void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<Module> modules);
 void require_table_index(int index, const std::vector<TableSpec>& tables);
-
-/// Checks a feature map, and spells it out if it is empty.
-std::vector<int> spelt_out(std::vector<int> feature_table_map, std::size_t tables);
 
 EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<Module> modules);
 

@@ -7,8 +7,8 @@
 #include "runtime/tables/checkpoint/reader.h"
 #include "runtime/tables/checkpoint/writer.h"
 #include "runtime/tables/raw_batch.h"
+#include "runtime/tables/tbe/dense_tables.h"
 #include "runtime/tables/tbe/embedding_options.h"
-#include "runtime/tables/tbe/embedding_state.h"
 #include "runtime/tables/zch/collision_map.h"
 
 namespace embsim {
@@ -24,12 +24,14 @@ struct Restarts {
   std::vector<RawId> ids{};
 };
 
-/// A batch that the maps have seen.
-struct Remapped {
-  std::int64_t number;
-  std::vector<RawId> ids;
-  std::vector<IdRun> runs;
+/// A batch of raw ids, and below it the batch of their rows.
+struct RemappedBatch : KeptBatch {
+  explicit RemappedBatch(const Backend& backend)
+      : KeptBatch(backend), raw(backend), rows(backend) {}
+
+  RawBatch raw;
   Buffer<Row> rows;
+  std::int64_t map_step = 0;  ///< The batches that the maps had learnt from when it was remapped.
 };
 
 Maps make_maps(Stream& stream, const EmbeddingOptions& options,
@@ -74,46 +76,56 @@ struct ManagedCollisionEmbedding::State {
   State(Stream& stream, const EmbeddingOptions& options, ManagedCollisionOptions&& given)
       : clock(std::move(given.clock)),
         maps(make_maps(stream, options, std::move(given.collision))),
-        module(std::make_unique<TableBatchedEmbedding::State>(stream, options, slices_of(maps))),
-        dense(*module.state_),
-        raw(stream.backend()),
-        current_rows(stream.backend()),
+        dense(stream, options, slices_of(maps)),
+        last_rows(stream.backend()),
         owned(stream.backend()),
         staged_slots(stream.backend()),
         staged_ids(stream.backend()) {}
 
-  void take(Stream& stream, const JaggedView& batch) {
-    require_owner(stream, dense.backend, "module");
-    module.output_size(batch);
-    raw.take(stream, batch, dense.options.feature_table_map);
-  }
-
-  /// Lets the maps learn from the batch that was taken, and queues its rows.
-  void remap(Stream& stream) {
-    Remapped batch{batches + 1, to_host(stream, raw.ids()), raw.runs(),
-                   Buffer<Row>(dense.backend, raw.ids().size())};
-    const View<const RawId> ids = batch.ids;
+  /// Lets the maps learn from a training batch, and finds any batch's rows.
+  void remap(Stream& stream, RemappedBatch& batch) {
+    const std::vector<RawId> host_ids = to_host(stream, batch.raw.ids());
+    const View<const RawId> ids = host_ids;
     std::vector<std::vector<RawId>> by_table(maps.size());
-    for (const auto [table, first, count] : batch.runs) {
+    for (const auto [table, first, count] : batch.raw.runs()) {
       maps[table]->buckets().require_own(stream, ids.subview(first, count));
       by_table[table].insert(by_table[table].end(), ids.begin() + first,
                              ids.begin() + first + count);
     }
-    const std::int64_t now = clock ? clock() : batch.number;
-    require_time(now, "clock");
+    if (batch.is_training) learn(stream, by_table);
+    batch.map_step = batches;
+    const View<Row> rows = batch.rows.resize(ids.size());
+    for (const auto [table, first, count] : batch.raw.runs())
+      maps[table]->find(stream, ids.subview(first, count), rows.subview(first, count),
+                        owned.resize(count));
+  }
 
+  void learn(Stream& stream, const std::vector<std::vector<RawId>>& by_table) {
+    const std::int64_t now = clock ? clock() : batches + 1;
+    require_time(now, "clock");
     for (int t = 0; t < std::ssize(maps); ++t) {
-      Restarts& fresh = restarts.emplace_back(Restarts{t, batch.number});
+      Restarts& fresh = restarts.emplace_back(Restarts{t, batches + 1});
       for (const Reassignment& entry : maps[t]->learn(stream, by_table[t], now)) {
         fresh.slots.push_back(static_cast<Slot>(entry.row));
         fresh.ids.push_back(entry.id);
       }
     }
-    for (const auto [table, first, count] : batch.runs)
-      maps[table]->find(stream, ids.subview(first, count), batch.rows.view().subview(first, count),
-                        owned.resize(count));
     ++batches;
-    waiting.push_back(std::move(batch));
+  }
+
+  /// Prunes an earlier batch's lookups of slots that have a new owner since.
+  void disown(Stream& stream, RemappedBatch& batch, const Restarts& fresh) const {
+    if (batch.map_step >= fresh.batch || fresh.slots.empty()) return;
+    std::vector<Slot> taken = fresh.slots;
+    std::ranges::sort(taken);
+    std::vector<Row> rows = batch.rows.to_host(stream);
+    for (const auto [table, first, count] : batch.raw.runs()) {
+      if (table != fresh.table) continue;
+      std::ranges::replace_if(
+          std::span(rows).subspan(first, count),
+          [&](Row row) { return std::ranges::binary_search(taken, row); }, kPruned);
+    }
+    dense.keep(stream, batch.raw.with(batch.rows.assign(stream, rows)), batch);
   }
 
   void restart(Stream& stream, const Restarts& fresh) {
@@ -127,26 +139,17 @@ struct ManagedCollisionEmbedding::State {
     dense.reload(stream, fresh.table, fresh.slots);
   }
 
-  /// Returns those that it made.
-  std::vector<Restarts> restart_rows(Stream& stream, std::int64_t up_to_batch) {
-    std::vector<Restarts> made;
-    for (; !restarts.empty() && restarts.front().batch <= up_to_batch; restarts.pop_front())
-      restart(stream, made.emplace_back(std::move(restarts.front())));
-    return made;
+  void restart_rows(Stream& stream, std::int64_t up_to_batch,
+                    const std::vector<ModuleBatch*>& in_training) {
+    for (; !restarts.empty() && restarts.front().batch <= up_to_batch; restarts.pop_front()) {
+      restart(stream, restarts.front());
+      for (ModuleBatch* other : in_training)
+        disown(stream, static_cast<RemappedBatch&>(*other), restarts.front());
+    }
   }
 
-  /// Makes the tables agree with the maps.
-  void settle(Stream& stream, const char* action) {
-    require_owner(stream, dense.backend, "module");
-    if (!waiting.empty() || dense.phase == TableBatchedEmbedding::State::Phase::awaits_backward)
-      throw Error(action, "a batch has been remapped, but has not finished its step",
-                  "finish it, or call release_all");
-    restart_rows(stream, batches);
-    module.flush(stream);
-  }
-
-  checkpoint::SavedTable saved(std::size_t t) const {
-    checkpoint::SavedTable table(dense.options.tables[t], dense.options.optimizer.type, dense.step);
+  checkpoint::SavedTable saved(std::size_t t, std::int64_t step) const {
+    checkpoint::SavedTable table(dense.options.tables[t], dense.options.optimizer.type, step);
     table.set_map(maps[t]->config());
     table.map_step = batches;
     return table;
@@ -154,97 +157,106 @@ struct ManagedCollisionEmbedding::State {
 
   std::function<std::int64_t()> clock;
   Maps maps;
-  TableBatchedEmbedding module;
-  TableBatchedEmbedding::State& dense;
-
-  RawBatch raw;
-  std::int64_t batches = 0;
-  std::deque<Remapped> waiting;
+  DenseTables dense;
+  std::int64_t batches = 0;       ///< Those that the maps have learnt from.
   std::deque<Restarts> restarts;  ///< Those not yet made, in order.
-  std::vector<Restarts> redone;   ///< Those to make again after the next backward.
-  Buffer<Row> current_rows;
+  Buffer<Row> last_rows;
   Buffer<std::uint8_t> owned;
   Buffer<Slot> staged_slots;
   Buffer<RawId> staged_ids;
 };
 
 ManagedCollisionEmbedding::ManagedCollisionEmbedding(Stream& stream,
-                                                     ManagedCollisionOptions options) {
-  const EmbeddingOptions embedding = with_defaults(options.embedding, {Module::mch, Module::hash});
-  state_ = std::make_unique<State>(stream, embedding, std::move(options));
-}
+                                                     ManagedCollisionOptions options)
+    : ManagedCollisionEmbedding([&] {
+        const EmbeddingOptions dense =
+            with_defaults(options.embedding, {Module::mch, Module::hash});
+        return std::make_unique<State>(stream, dense, std::move(options));
+      }()) {}
+ManagedCollisionEmbedding::ManagedCollisionEmbedding(std::unique_ptr<State> state)
+    : EmbeddingModule(state->dense.backend, state->dense.options.tables,
+                      state->dense.options.feature_table_map),
+      state_(std::move(state)) {}
 ManagedCollisionEmbedding::ManagedCollisionEmbedding(ManagedCollisionEmbedding&&) noexcept =
     default;
 ManagedCollisionEmbedding& ManagedCollisionEmbedding::operator=(
     ManagedCollisionEmbedding&&) noexcept = default;
 ManagedCollisionEmbedding::~ManagedCollisionEmbedding() = default;
 
-std::int64_t ManagedCollisionEmbedding::output_size(const JaggedView& batch) const {
-  return state_->module.output_size(batch);
+std::shared_ptr<ModuleBatch> ManagedCollisionEmbedding::make_batch(const Backend& backend) {
+  return std::make_shared<RemappedBatch>(backend);
 }
 
-void ManagedCollisionEmbedding::prefetch(Stream& stream, const JaggedView& batch) {
-  State& s = *state_;
-  s.take(stream, batch);
-  s.dense.require_may_prefetch();
-  s.remap(stream);
-  s.module.prefetch(stream, s.raw.with(s.waiting.back().rows.view()));
+void ManagedCollisionEmbedding::do_prefetch(Stream& stream, const JaggedView& batch,
+                                            ModuleBatch& own) {
+  auto& remapped = static_cast<RemappedBatch&>(own);
+  DenseTables& dense = state_->dense;
+  remapped.raw.take(stream, batch, dense.options.feature_table_map);
+  state_->remap(stream, remapped);
+  dense.keep(stream, remapped.raw.with(remapped.rows.view()), remapped);
+  dense.prefetch(stream, remapped);
 }
 
-void ManagedCollisionEmbedding::forward(Stream& stream, const JaggedView& batch, AnyView output) {
-  look_up(stream, batch, output, /*ahead=*/false);
+void ManagedCollisionEmbedding::do_take_again(Stream& stream, const JaggedView& batch,
+                                              ModuleBatch& own) {
+  auto& remapped = static_cast<RemappedBatch&>(own);
+  remapped.raw.take_again(stream, batch, state_->dense.options.feature_table_map);
+  state_->dense.keep(stream, remapped.raw.with(remapped.rows.view()), remapped);
 }
 
-void ManagedCollisionEmbedding::look_up(Stream& stream, const JaggedView& batch, AnyView output,
-                                        bool ahead) {
-  State& s = *state_;
-  s.take(stream, batch);
-  require_floats(stream, output, output_size(batch), "output");
-  if (s.waiting.empty()) {
-    s.remap(stream);
-  } else if (s.waiting.front().runs != s.raw.runs() ||
-             s.waiting.front().ids != to_host(stream, s.raw.ids())) {
-    throw not_the_prefetched_batch();
+void ManagedCollisionEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
+  auto& remapped = static_cast<RemappedBatch&>(own);
+  const std::vector<ModuleBatch*> others = batches_in_training();
+  // Evaluation leaves the rows of a prefetched batch's new slots to the batches before that one.
+  std::int64_t due = remapped.map_step;
+  for (const ModuleBatch* other : others) {
+    if (!own.is_training && other->stage == ModuleBatch::Stage::prefetched)
+      due = std::min(due, static_cast<const RemappedBatch*>(other)->map_step - 1);
   }
-  s.redone = s.restart_rows(stream, s.waiting.front().number);
-  if (!ahead) s.redone.clear();
-  s.current_rows = std::move(s.waiting.front().rows);
-  s.waiting.pop_front();
-  const JaggedView rows = s.raw.with(s.current_rows.view());
-  ahead ? s.module.forward_ahead(stream, rows, output) : s.module.forward(stream, rows, output);
+  state_->restart_rows(stream, due, others);
+  stream.copy(remapped.rows.view(), state_->last_rows.resize(remapped.rows.size()));
+  state_->dense.forward(stream, remapped, output);
 }
 
-void ManagedCollisionEmbedding::backward(Stream& stream, ConstAnyView grad_output,
-                                         View<float> grad_per_sample_weights) {
-  state_->module.backward(stream, grad_output, grad_per_sample_weights);
-  for (const Restarts& fresh : std::exchange(state_->redone, {})) state_->restart(stream, fresh);
+void ManagedCollisionEmbedding::do_backward(Stream& stream, ModuleBatch& own,
+                                            ConstAnyView grad_output,
+                                            View<float> grad_per_sample_weights) {
+  state_->dense.backward(stream, static_cast<RemappedBatch&>(own), grad_output,
+                         grad_per_sample_weights);
 }
 
-void ManagedCollisionEmbedding::release() { state_->module.release(); }
+void ManagedCollisionEmbedding::do_release(Stream* /*stream*/, ModuleBatch& own,
+                                           bool /*was_looked_up*/) {
+  state_->dense.release(static_cast<RemappedBatch&>(own));
+}
 
-void ManagedCollisionEmbedding::release_all() {
-  state_->module.release_all();
-  state_->waiting.clear();
-  state_->redone.clear();
+void ManagedCollisionEmbedding::settle(Stream& stream, const char* action) {
+  require_backend(stream);
+  if (!batches_in_training().empty())
+    throw Error(action, "a batch has been remapped, but has not finished its step",
+                "finish it, or call release_all");
+  state_->restart_rows(stream, state_->batches, {});
+  state_->dense.flush(stream);
 }
 
 void ManagedCollisionEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {
   State& s = *state_;
-  s.settle(stream, "save");
+  settle(stream, "save");
   for (std::size_t t = 0; t < s.maps.size(); ++t) {
-    checkpoint.file().save(s.saved(t), s.dense.options.part, [&](checkpoint::TableWriter& writer) {
-      writer.append_rows(stream, s.dense.trained[t]);
-      append_map(s.maps[t]->state(stream), writer);
-    });
+    checkpoint.file().save(s.saved(t, step()), s.dense.options.part,
+                           [&](checkpoint::TableWriter& writer) {
+                             writer.append_rows(stream, s.dense.trained[t]);
+                             append_map(s.maps[t]->state(stream), writer);
+                           });
   }
 }
 
 void ManagedCollisionEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
   State& s = *state_;
-  require_owner(stream, s.dense.backend, "module");
+  require_backend(stream);
   std::vector<checkpoint::SavedTable> wanted;
   wanted.reserve(s.maps.size());
-  for (std::size_t t = 0; t < s.maps.size(); ++t) wanted.push_back(s.saved(t));
+  for (std::size_t t = 0; t < s.maps.size(); ++t) wanted.push_back(s.saved(t, step()));
   const auto readers = checkpoint.file().matching(wanted);
   release_all();
   s.restarts.clear();
@@ -252,12 +264,13 @@ void ManagedCollisionEmbedding::load(Stream& stream, const Checkpoint& checkpoin
   for (std::size_t t = 0; t < s.maps.size(); ++t)
     s.maps[t]->load(stream, readers[t]->read_map(s.dense.options.part));
   s.batches = readers.front()->table().map_step;
+  set_step(readers.front()->table().step);
 }
 
-View<const Row> ManagedCollisionEmbedding::remapped() const { return state_->current_rows.view(); }
+View<const Row> ManagedCollisionEmbedding::remapped() const { return state_->last_rows.view(); }
 
 std::vector<RawId> ManagedCollisionEmbedding::ids(Stream& stream, int index) const {
-  require_owner(stream, state_->dense.backend, "module");
+  require_backend(stream);
   require_table_index(index, state_->dense.options.tables);
   return state_->maps[index]->state(stream).ids;
 }
@@ -268,14 +281,16 @@ std::int64_t ManagedCollisionEmbedding::uncounted(int index) const {
 }
 
 StoredTable ManagedCollisionEmbedding::table(Stream& stream, int index) {
-  state_->settle(stream, "table");
-  return state_->module.table(index);
+  settle(stream, "table");
+  return state_->dense.table(index);
 }
 
-std::int64_t ManagedCollisionEmbedding::step() const { return state_->module.step(); }
+bool ManagedCollisionEmbedding::can_prefetch_ahead() const {
+  return state_->dense.can_prefetch_ahead();
+}
 
 void ManagedCollisionEmbedding::set_learning_rate(float learning_rate) {
-  state_->module.set_learning_rate(learning_rate);
+  change_learning_rate(state_->dense.options.optimizer, learning_rate);
 }
 
 }  // namespace embsim

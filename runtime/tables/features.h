@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "embsim/backend.h"
+#include "embsim/batch.h"
+#include "embsim/table.h"
+
+namespace embsim {
+
+/// A batch on the host, as `Features::arrange` has rewritten it.
+struct ArrangedBatch {
+  JaggedBatch batch;
+  std::vector<std::int64_t> positions;  ///< Of each index, in the batch that was given.
+  bool is_used = false;                 ///< Otherwise, that batch was right as it came.
+};
+
+/// Which table each of a module's features reads, and how a batch finds them.
+class Features {
+ public:
+  /// An empty map follows the tables' `features`, or else has one feature for each table.
+  Features(const std::vector<TableSpec>& tables, std::vector<int> feature_table_map);
+
+  const std::vector<int>& table_map() const { return table_map_; }
+  const std::vector<int>& dims() const { return dims_; }
+
+  std::int64_t output_size(const JaggedView& batch) const;
+
+  /// The batch with the module's features in the module's order, and without padding. If that is
+  /// not the batch as it came, it is rewritten into `room`.
+  JaggedView arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room);
+
+ private:
+  /// By the module's feature, its place in the batch.
+  std::vector<int> places_in(const JaggedView& batch) const;
+
+  std::vector<int> table_map_;
+  // By feature.
+  std::vector<int> dims_;
+  std::vector<Pooling> poolings_;
+  std::vector<std::optional<Row>> paddings_;
+  std::vector<std::string> table_names_;
+  std::vector<std::string> keys_;  ///< Empty until the tables or a batch have named them.
+};
+
+/// Checks a feature map, and spells it out if it is empty.
+std::vector<int> spelt_out(std::vector<int> feature_table_map,
+                           const std::vector<TableSpec>& tables);
+
+}  // namespace embsim
