@@ -15,7 +15,7 @@ struct ExactSum {
 };
 
 /// The furthest from `exact.value` that a correct kernel can land, if it accumulates in fp32 in any
-/// order and rounds to nearest into `output`. docs/checking.md derives it.
+/// order and rounds to nearest into `output`. docs/explanation/error-bound.md derives it.
 double error_bound(const ExactSum& exact, DType output);
 
 /// What storing adds to the error of an fp32 result that is within `error` of `value`.

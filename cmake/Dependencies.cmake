@@ -80,5 +80,5 @@ endif()
 
 if(missing)
   message(FATAL_ERROR "These libraries are missing:${missing}\n"
-                      "docs/building.md gives their packages in Debian and conda-forge.")
+                      "docs/dev/building.md gives their packages in Debian and conda-forge.")
 endif()

@@ -30,9 +30,9 @@ REFERENCE_HEAD = """# Options and results
 
 <!-- `./run docs` writes this page from the field lists. Change those, and not the page. -->
 
-Each option is also a keyword in Python and a key of a [study](../sweeps.md), with `_` for `-`.
-A result's keys are those that `--json` prints, and that a result has in Python.
-[Commands](../commands.md) has the rules that all commands share.
+Each option is also a keyword in Python and a key of a [study](../how-to/sweeps.md), with `_` for
+`-`. A result's keys are those that `--json` prints, and that a result has in Python.
+[Commands](commands.md) has the rules that all commands share.
 """
 
 

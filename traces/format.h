@@ -7,7 +7,7 @@
 #include "embsim/error.h"
 #include "embsim/trace.h"
 
-// What the reader and the writer agree on. docs/traces.md describes the file.
+// What the reader and the writer agree on. docs/reference/traces.md describes the file.
 
 namespace embsim::trace_format {
 

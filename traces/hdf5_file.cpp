@@ -19,7 +19,8 @@ namespace {
 static_assert(std::is_same_v<hid_t, std::int64_t>);
 
 constexpr std::int64_t kChunkElements = 1 << 16;
-constexpr const char* kForeignHint = "docs/traces.md and docs/checkpoints.md give the formats";
+constexpr const char* kForeignHint =
+    "docs/reference/traces.md and docs/reference/checkpoints.md give the formats";
 
 template <class T>
 hid_t native_type() {
@@ -215,7 +216,7 @@ ArrayReader<T>::ArrayReader(const File& file, std::string name)
   const Quiet quiet;
   const auto fail = [&](const char* cause) {
     throw Error(file.name(), fmt::format("/{} {}", name_, cause),
-                "see docs/traces.md for the format");
+                "see docs/reference/traces.md for the format");
   };
   if (!file.has_array(name_)) fail("is missing");
   dataset_ = Handle(

@@ -54,7 +54,7 @@ std::optional<Array> open_if(bool declared, const hdf5::File& file, const char* 
   if (declared) return std::optional<Array>(std::in_place, file, name);
   if (!file.has_array(name)) return std::nullopt;
   throw Error(file.name(), fmt::format("has /{}, but its schema does not say so", name),
-              "declare it there as docs/traces.md describes, or delete it");
+              "declare it there as docs/reference/traces.md describes, or delete it");
 }
 
 struct Range {

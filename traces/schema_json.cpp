@@ -24,7 +24,8 @@ std::string trace_format::schema_to_json(const TraceSchema& schema) {
 }
 
 TraceSchema trace_format::schema_from_json(const std::string& text) {
-  return Value::parse_json(text, {"schema", "see docs/traces.md for the format"}).as<TraceSchema>();
+  return Value::parse_json(text, {"schema", "see docs/reference/traces.md for the format"})
+      .as<TraceSchema>();
 }
 
 }  // namespace embsim

@@ -9,7 +9,7 @@
 
 namespace embsim::cli {
 
-/// A grid of runs of one command. docs/sweeps.md describes its file.
+/// A grid of runs of one command. docs/how-to/sweeps.md describes its file.
 struct Study {
   struct Run {
     std::string trace;

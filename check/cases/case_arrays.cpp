@@ -107,8 +107,9 @@ HostArray shaped(HostArray array, const Value& value, std::optional<std::size_t>
 }  // namespace
 
 Value parse_case(const std::string& text, const std::filesystem::path& folder) {
-  return Value::parse_json(quote_non_finite(text),
-                           {.hint = "docs/checking.md describes case files", .folder = folder});
+  return Value::parse_json(
+      quote_non_finite(text),
+      {.hint = "docs/how-to/checking.md describes case files", .folder = folder});
 }
 
 HostArray read_floats(const Value& value, std::optional<std::size_t> dimensions) {

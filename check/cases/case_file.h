@@ -18,7 +18,7 @@ struct Case {
   std::vector<KernelOutputs> kernels;
 };
 
-/// Reads a case as docs/checking.md describes it.
+/// Reads a case as docs/how-to/checking.md describes it.
 Case read_case(const std::filesystem::path& path);
 
 /// Whether that output of that operator is of floats, and not of integers.

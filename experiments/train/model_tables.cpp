@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::int64_t kVersion = 1;
 constexpr std::int64_t kMostInt = std::numeric_limits<int>::max();
-constexpr const char* kHint = "docs/train.md shows a model's file";
+constexpr const char* kHint = "docs/how-to/train.md shows a model's file";
 
 bool has_map(Module module) { return module == Module::mch || module == Module::hash; }
 

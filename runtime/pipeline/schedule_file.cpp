@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::int64_t kVersion = 1;
 constexpr std::size_t kMostEntries = 200;
-constexpr const char* kHint = "docs/schedules.md shows a schedule";
+constexpr const char* kHint = "docs/reference/schedules.md shows a schedule";
 
 constexpr BuiltInFile kBuiltIn[] = {
 #include "schedules.inc"
@@ -70,7 +70,7 @@ void require_written(const Value& table, const Schedule& schedule) {
     };
     if (std::ranges::none_of(schedule.stages, writes_it))
       throw data.error("no stage writes " + in_quotes(data.text()),
-                       "docs/schedules.md lists what each stage writes");
+                       "docs/reference/schedules.md lists what each stage writes");
   }
 }
 

@@ -5,7 +5,7 @@
 
 #include "runtime/pipeline/schedule.h"
 
-// A schedule as TOML. docs/schedules.md describes the file.
+// A schedule as TOML. docs/reference/schedules.md describes the file.
 
 namespace embsim {
 

@@ -10,7 +10,7 @@ namespace embsim {
 namespace {
 
 constexpr std::int64_t kVersion = 1;
-constexpr const char* kHint = "docs/sharding.md shows a plan";
+constexpr const char* kHint = "docs/reference/sharding.md shows a plan";
 
 void read_ranks(const Value& setting, int all_ranks, ShardedTable& table) {
   setting.read(table.ranks, {0, all_ranks - 1.0L});

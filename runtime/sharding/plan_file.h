@@ -5,7 +5,7 @@
 
 #include "runtime/sharding/sharding_plan.h"
 
-// A sharding plan as TOML. docs/sharding.md describes the file.
+// A sharding plan as TOML. docs/reference/sharding.md describes the file.
 
 namespace embsim {
 

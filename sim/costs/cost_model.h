@@ -24,7 +24,7 @@ struct ModelShape {
 /// Of dense layers, on that many samples. Their backward takes twice as long.
 double assumed_forward_us(const Hardware& hardware, double parameters, double samples);
 
-/// Turns loads into times. docs/hardware.md has the formulas.
+/// Turns loads into times. docs/explanation/hardware.md has the formulas.
 class CostModel {
  public:
   CostModel(const Hardware& hardware, const Loads& loads, ModelShape model)

@@ -4,7 +4,7 @@
 
 #include "sim/costs/collectives.h"
 
-// A hardware profile, and its TOML file. docs/hardware.md says what each figure is.
+// A hardware profile, and its TOML file. docs/explanation/hardware.md says what each figure is.
 
 namespace embsim {
 

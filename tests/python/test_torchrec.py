@@ -13,7 +13,7 @@ from torchrec.modules import mc_embedding_modules, mc_modules
 
 import embsim
 
-MANUAL = pathlib.Path(__file__).parents[2] / "docs/python.md"
+MANUAL = pathlib.Path(__file__).parents[2] / "docs/reference/python.md"
 
 
 def test_the_manuals_ten_lines_give_a_plan_that_follows_the_curves():
@@ -97,7 +97,7 @@ def until_killed():
 
 
 def test_the_readmes_recipe_outlives_a_killed_job_of_four_ranks():
-    readme = MANUAL.parents[1] / "README.md"
+    readme = MANUAL.parents[2] / "README.md"
     recording, answers = re.findall(r"```python\n(.*?)```", readme.read_text(), re.S)
     start = "distributed.init_process_group('gloo')\nbatches = until_killed()\n"
     pathlib.Path("job.py").write_text(JOB + start + recording)

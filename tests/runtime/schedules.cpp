@@ -1,3 +1,4 @@
+#include <map>
 #include <set>
 
 #include "core/base/files.h"
@@ -70,14 +71,20 @@ TEST_CASE("semi-sync ends the all-reduce before the embeddings' backward", "[sch
   CHECK(joined(names) == "all_reduce on nccl, exchange_gradients on nccl");
 }
 
-TEST_CASE("the checker misses a built-in wait exactly if the manual calls it redundant",
-          "[schedule]") {
+TEST_CASE("the checker needs every built-in wait but those known to be redundant", "[schedule]") {
+  const std::map<std::string, std::string> redundant{
+      {"base", ""},
+      {"sparse-dist", "`lookup` ← input, `zero_grad` ← input"},
+      {"prefetch", "`lookup` ← input, `prefetch` ← input"},
+      {"fused", "`forward` ← input"},
+      {"semi-sync",
+       "`forward` ← input, `lookup` ← input, `lookup` ← input (before the start), `regroup` ← "
+       "`exchange_ids` (before the start), `synchronize` ← compute, `synchronize` ← copy, "
+       "`synchronize` ← input, `synchronize` ← nccl"},
+      {"staged", "`lookup` ← input, `zero_grad` ← `route`"},
+      {"staged-prefetch", "`lookup` ← input, `prefetch` ← input"}};
   const std::string name = GENERATE(from_range(built_in_schedules()));
-  const std::set<std::string> waits = redundant_waits(load_schedule(name));
-  const std::string row =
-      fmt::format("| `{}` | {} |", name, waits.empty() ? "none" : joined(waits));
-  INFO(row);
-  CHECK(contains(read_file(source_file("../docs/schedules.md")), row));
+  CHECK(joined(redundant_waits(load_schedule(name))) == redundant.at(name));
 }
 
 TEST_CASE("the checker names the kind, the stages and the batches", "[schedule]") {

@@ -34,10 +34,11 @@ std::vector<Source> open_each(const Request& given) {
 
 std::vector<Source> open_in_python(const Request& request) {
   if (request.options.open_foreign) return request.options.open_foreign(request);
-  throw Error(request.inputs.front().name,
-              request.format == "torch" ? "is from torch.save, which needs PyTorch"
-                                        : "is Parquet or a folder, which needs pyarrow",
-              "install the Python package, whose `embsim` command reads it; see docs/python.md");
+  throw Error(
+      request.inputs.front().name,
+      request.format == "torch" ? "is from torch.save, which needs PyTorch"
+                                : "is Parquet or a folder, which needs pyarrow",
+      "install the Python package, whose `embsim` command reads it; see docs/reference/python.md");
 }
 
 struct Format {

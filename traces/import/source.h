@@ -13,7 +13,7 @@ namespace embsim {
 
 class Converter;
 
-/// The most columns of a file. docs/importing.md states this and the other limits.
+/// The most columns of a file. docs/how-to/importing.md states this and the other limits.
 inline constexpr std::int64_t kMostColumns = 1 << 16;
 
 /// A column that an import reads, and what for.

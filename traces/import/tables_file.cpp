@@ -6,7 +6,7 @@ namespace embsim {
 
 std::vector<TableSettings> read_tables_file(const std::filesystem::path& path,
                                             const TableSettings& defaults) {
-  const Value root = Value::read_toml(path, "docs/importing.md shows a tables file");
+  const Value root = Value::read_toml(path, "docs/how-to/importing.md shows a tables file");
   root.allow_keys({"table"});
   std::vector<TableSettings> tables;
   for (const Value& entry : root["table"].items()) {

@@ -10,7 +10,7 @@
 
 // A share is the file to which one rank appends its part of each global batch. Each batch is one
 // frame with its own checksum, so the file is whole up to its last frame however the job ends.
-// docs/recording.md gives the format.
+// docs/how-to/recording.md gives the format.
 
 namespace embsim::recording {
 

@@ -13,7 +13,7 @@ namespace embsim {
 /// As many as a warp has lanes.
 inline constexpr int kCacheWays = 32;
 
-/// FBGEMM's three caches. docs/operators.md gives their rules.
+/// FBGEMM's three caches. docs/reference/operators.md gives their rules.
 enum class CacheAlgorithm : std::uint8_t { lru, lfu, direct_mapped };
 
 /// FBGEMM's `uvm_cache_stats`, summed over batches, as the LRU cache counts them. As in FBGEMM, LFU

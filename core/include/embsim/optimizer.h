@@ -7,7 +7,7 @@
 
 namespace embsim {
 
-/// FBGEMM's fused optimizers. docs/training.md gives their formulas.
+/// FBGEMM's fused optimizers. docs/reference/modules.md gives their formulas.
 enum class OptimizerType : std::uint8_t {
   exact_sgd,
   exact_adagrad,

@@ -6,7 +6,7 @@
 
 #include "embsim/table.h"
 
-// One file for tables of every module. docs/checkpoints.md describes it.
+// One file for tables of every module. docs/reference/checkpoints.md describes it.
 
 namespace embsim {
 

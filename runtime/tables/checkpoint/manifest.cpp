@@ -110,7 +110,7 @@ std::string manifest_to_json(const Manifest& manifest) {
 
 Manifest manifest_from_json(const std::string& text) {
   const Value root =
-      Value::parse_json(text, {"manifest", "see docs/checkpoints.md for the format"});
+      Value::parse_json(text, {"manifest", "see docs/reference/checkpoints.md for the format"});
   root.allow_keys({"tables", "training"});
   Manifest manifest;
   for (const Value& table : root["tables"].items()) manifest.tables.push_back(entry_from(table));

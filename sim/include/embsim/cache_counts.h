@@ -10,8 +10,8 @@
 
 namespace embsim {
 
-/// What some caches did over some batches. docs/simulator.md defines each. Pruned ids and those of
-/// uncached tables are not lookups.
+/// What some caches did over some batches. docs/reference/simulator.md defines each. Pruned ids and
+/// those of uncached tables are not lookups.
 struct CacheCounts {
   std::int64_t lookups = 0;
   std::int64_t misses = 0;            ///< Lookups whose row was absent when their turn came.

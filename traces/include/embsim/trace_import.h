@@ -15,7 +15,7 @@ namespace embsim {
 struct Request;
 struct Source;
 
-/// docs/importing.md describes the formats, and what is detected if an option is left out.
+/// docs/how-to/importing.md describes the formats, and what is detected if an option is left out.
 struct ImportOptions {
   /// Read in this order as if they were one file. "-" is standard input.
   std::vector<std::filesystem::path> files{};
