@@ -25,7 +25,7 @@ void read_collision(const Value& given, const TableSpec& table, CollisionOptions
 
 Fields collision_fields(CollisionOptions& options, Module module) {
   if (module == Module::dense) return {};
-  const Fields routing = only(fields_of(options), {"buckets", "input_hash_size"});
+  Fields routing = only(fields_of(options), {"buckets", "input_hash_size"});
   if (module == Module::kv) return routing;
   return routing + (module == Module::mch ? fields_of(options.mch) : fields_of(options.hash));
 }

@@ -61,26 +61,26 @@ Binder<Module> bind_trained(nb::module_& scope, const char* name) {
           }};
 }
 
-/// A batch with its keys, which last as long as this does.
+/// A batch with its keys, which last as long as this does. Its offsets stay on the host, where the
+/// size of an unpooled output can be counted from them.
 struct KeyedView : JaggedView {
-  KeyedView(Call& call, nb::handle batch) : JaggedView(call.batch(batch)) {
+  KeyedView(Call& call, nb::handle batch)
+      : JaggedView(call.batch(batch)), host_offsets(batch.attr("offsets"), "offsets", kIntegers) {
     Settings(batch.attr("__dict__")).read("keys", names);
     keys = names;
+    offsets = host_offsets.view;
   }
   KeyedView(const KeyedView&) = delete;
   KeyedView& operator=(const KeyedView&) = delete;
 
+  Array host_offsets;
   std::vector<std::string> names;
 };
 
 template <class Module>
 nb::list forward(Module& module, Call& call, Settings& given) {
   const KeyedView batch(call, given["batch"]);
-  // Without pooling, the size may depend on the offsets, which the host must be able to read.
-  const Array offsets(given["batch"].attr("offsets"), "offsets", kIntegers);
-  const JaggedView sized{batch.shape, batch.indices, offsets.view, batch.per_sample_weights,
-                         batch.keys};
-  const AnyView output = call.out(given.get<DType>("output_dtype"), module.output_size(sized));
+  const AnyView output = call.out(given.get<DType>("output_dtype"), module.output_size(batch));
   return call.run([&] { module.forward(call.stream(), batch, output); });
 }
 

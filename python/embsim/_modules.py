@@ -107,7 +107,8 @@ class EmbeddingModule(_Lookup):
         It fills any `grad_per_sample_weights`.
         """
         has_context = bool(arguments) and isinstance(arguments[0], Context)
-        self._backward(*(arguments if has_context else (None, *arguments)), **keywords)
+        with_context: tuple[Any, ...] = arguments if has_context else (None, *arguments)
+        self._backward(*with_context, **keywords)
 
     def _backward(
         self,

@@ -36,8 +36,7 @@ class PipelinedCollection final : public PipelinedTables {
     ShardedStep& step = steps_[call.slot];
     switch (call.role) {
       case Role::route:
-        step.is_training = tables_.is_training();
-        return step.route(call.stream, call.ids);
+        return step.route(call.stream, call.ids, tables_.is_training());
       case Role::exchange_sizes:
         return step.exchange_sizes();
       case Role::exchange_ids:

@@ -128,6 +128,9 @@ class TrainPipeline::State {
     const Stage& stage = schedule_.stages[entry.stage];
     PipelineBatch& batch = slot.batch;
     if (stage.role == Role::copy) {
+      if (!batch.host.sparse.keys.empty())
+        throw Error("batch", "has keys, but postprocs and pipelines go by position",
+                    "give the features in the modules' order, without keys");
       batch.ids.at(kRawBatch).assign(stream, batch.host.sparse);
       batch.dense = slot.dense.assign(stream, batch.host.dense);
       batch.labels = slot.labels.assign(stream, batch.host.labels);

@@ -9,6 +9,8 @@
 #include "runtime/sharding/plan_file.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/tables/checkpoint/reader.h"
+#include "runtime/tables/module_batch.h"
+#include "runtime/tables/raw_batch.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {
@@ -31,6 +33,15 @@ std::map<std::string, std::string> settings_of(const ShardLayout& layout) {
   }
   return settings;
 }
+
+struct ShardedBatch : ModuleBatch {
+  explicit ShardedBatch(ShardedEmbedding::State& tables) : stages(tables) {}
+
+  ConstAnyView ids() const override { return given.indices; }
+
+  JaggedBatch given;
+  ShardedStep stages;
+};
 
 /// Routing leaves padding out, so a batch need not be rewritten for it.
 std::vector<TableSpec> without_padding(std::vector<TableSpec> tables) {
@@ -68,12 +79,14 @@ ShardedEmbedding& ShardedEmbedding::operator=(ShardedEmbedding&&) noexcept = def
 ShardedEmbedding::~ShardedEmbedding() = default;
 
 std::shared_ptr<ModuleBatch> ShardedEmbedding::make_batch(const Backend& /*backend*/) {
-  return std::make_shared<ShardedStep>(*state_);
+  return std::make_shared<ShardedBatch>(*state_);
 }
 
 void ShardedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
-  auto& sharded = static_cast<ShardedStep&>(own);
-  sharded.route(stream, batch);
+  auto& kept = static_cast<ShardedBatch&>(own);
+  copy_to_host(stream, batch, kept.given);
+  ShardedStep& sharded = kept.stages;
+  sharded.route(stream, kept.given.view(), own.is_training);
   require_same_call(state_->ranks, own.is_training ? "forward" : "evaluation");
   sharded.exchange_sizes();
   sharded.exchange_ids();
@@ -82,11 +95,13 @@ void ShardedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, Modu
 }
 
 void ShardedEmbedding::do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
-  if (!static_cast<ShardedStep&>(own).has_routed(stream, batch)) throw not_the_prefetched_batch();
+  JaggedBatch again;
+  copy_to_host(stream, batch, again);
+  if (again != static_cast<ShardedBatch&>(own).given) throw not_the_prefetched_batch();
 }
 
 void ShardedEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
-  auto& sharded = static_cast<ShardedStep&>(own);
+  ShardedStep& sharded = static_cast<ShardedBatch&>(own).stages;
   const View rows = as_fp32<float>(output, "output");
   require_same_call(state_->ranks, fmt::format("the lookup of batch {}", own.number));
   sharded.look_up(stream);
@@ -95,20 +110,23 @@ void ShardedEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView outp
 
 void ShardedEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
                                    View<float> grad_per_sample_weights) {
-  auto& sharded = static_cast<ShardedStep&>(own);
+  auto& kept = static_cast<ShardedBatch&>(own);
+  ShardedStep& sharded = kept.stages;
   const View gradients = as_fp32<const float>(grad_output, "grad_output");
   if (!grad_per_sample_weights.empty())
-    require_view(stream, grad_per_sample_weights, sharded.weights(), "grad_per_sample_weights");
-  require_same_call(state_->ranks, "backward");
+    require_view(stream, grad_per_sample_weights, std::ssize(kept.given.per_sample_weights),
+                 "grad_per_sample_weights");
+  require_same_call(state_->ranks, fmt::format("backward of batch {}", own.number));
   // A rank without ids cannot show that it wants weight gradients, so it follows the others.
   std::array<std::uint64_t, 1> wanting{grad_per_sample_weights.empty() ? 0U : 1U};
   AllReduce<std::uint64_t>()(state_->ranks, wanting);
   sharded.exchange_gradients(stream, gradients);
+  sharded.set_step(own.step);
   wanting[0] > 0 ? sharded.update(stream, grad_per_sample_weights) : sharded.update(stream);
 }
 
 void ShardedEmbedding::do_release(Stream* stream, ModuleBatch& own, bool /*was_looked_up*/) {
-  static_cast<ShardedStep&>(own).release(stream);
+  static_cast<ShardedBatch&>(own).stages.release(stream);
 }
 
 // A train pipeline drives the shards' modules itself, so theirs is the step.
@@ -133,6 +151,7 @@ void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
     throw Error("checkpoint", "is given on another rank than 0, or not on that one",
                 "pass null on the others");
   require_same_call(state_->ranks, "save");
+  release_dropped(stream);
   save_shards(stream, *state_, checkpoint);
 }
 
@@ -147,6 +166,7 @@ void ShardedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
 std::string ShardedEmbedding::weights_digest(Stream& stream) {
   require_backend(stream);
   require_same_call(state_->ranks, "weights_digest");
+  release_dropped(stream);
   return digest_of_shards(stream, *state_);
 }
 

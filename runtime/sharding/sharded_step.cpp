@@ -2,6 +2,7 @@
 
 #include "core/ops/preconditions.h"
 #include "core/staging.h"
+#include "runtime/tables/module_batch.h"
 
 namespace embsim {
 namespace {
@@ -21,7 +22,8 @@ ShardedStep::ShardedStep(ShardedEmbedding::State& tables)
       send_(tables.layout),
       recv_(tables.layout, tables.ranks.rank(), tables.backend) {}
 
-void ShardedStep::route(Stream& stream, const JaggedView& batch) {
+void ShardedStep::route(Stream& stream, const JaggedView& batch, bool is_training) {
+  is_training_ = is_training;
   std::array<std::vector<std::byte>, 3> room;
   const ConstAnyView weights = on_host(stream, batch.per_sample_weights, room[2]);
   const JaggedView host{batch.shape,
@@ -34,7 +36,6 @@ void ShardedStep::route(Stream& stream, const JaggedView& batch) {
   require_offsets(host.offsets, {host.indices.size()});
   require_countable(host.indices.size());
   if (weights.size() > 0) require_size(weights.size(), host.indices.size(), "per_sample_weights");
-  weights_ = weights.size();
   send_.route(host, sent_sizes_, sent_ids_);
 }
 
@@ -53,19 +54,14 @@ void ShardedStep::exchange_ids() {
 
 void ShardedStep::regroup() { recv_.regroup(received_sizes_, received_ids_); }
 
-bool ShardedStep::has_routed(Stream& stream, const JaggedView& batch) {
-  ShardedStep other(tables_);
-  other.route(stream, batch);
-  for (int rank = 0; rank < tables_.ranks.ranks(); ++rank) {
-    if (!std::ranges::equal(other.sent_ids_[rank], sent_ids_[rank])) return false;
-  }
-  return true;
+void ShardedStep::set_step(std::int64_t step) const {
+  for (const BatchContext& context : contexts_) context.batch()->step = step;
 }
 
 void ShardedStep::prefetch(Stream& stream) {
   release(&stream);
   for (const ShardModule& shards : tables_.modules) {
-    shards.module->train(is_training);
+    shards.module->train(is_training_);
     contexts_.push_back(shards.module->prefetch(stream, recv_.batch(contexts_.size())));
   }
 }

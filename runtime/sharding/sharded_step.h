@@ -6,17 +6,16 @@
 
 #include "runtime/sharding/input_dist_recv.h"
 #include "runtime/sharding/shard_module.h"
-#include "runtime/tables/module_batch.h"
 
 namespace embsim {
 
 /// One batch's way through a sharded collection. Each function is the stage of that name, and they
 /// come in this order.
-class ShardedStep : public ModuleBatch {
+class ShardedStep {
  public:
   explicit ShardedStep(ShardedEmbedding::State& tables);
 
-  void route(Stream& stream, const JaggedView& batch);
+  void route(Stream& stream, const JaggedView& batch, bool is_training);
   void exchange_sizes();
   void exchange_ids();
   void regroup();
@@ -32,18 +31,16 @@ class ShardedStep : public ModuleBatch {
   /// Ends the batch without an update. The stream may be null.
   void release(Stream* stream);
 
-  /// How many per-sample weights the batch has.
-  std::int64_t weights() const { return weights_; }
-  /// Whether that batch would send what this one has sent.
-  bool has_routed(Stream& stream, const JaggedView& batch);
+  /// Has the update count as that step.
+  void set_step(std::int64_t step) const;
 
  private:
   ShardedEmbedding::State& tables_;
+  bool is_training_ = true;
   InputDistSend send_;
   InputDistRecv recv_;
   AllToAllBuffer<InputDistSend::Sizes> sent_sizes_, received_sizes_;
   AllToAllBuffer<std::byte> sent_ids_, received_ids_;
-  std::int64_t weights_ = 0;
   std::vector<BatchContext> contexts_;  ///< By group, from the prefetch to the update.
 };
 

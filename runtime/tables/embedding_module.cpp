@@ -5,10 +5,22 @@
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/module_batch.h"
+#include "runtime/tables/raw_batch.h"
 
 namespace embsim {
+namespace {
 
 using enum ModuleBatch::Stage;
+
+bool has_ids_of(Stream& stream, const ModuleBatch& prefetched_batch, const JaggedView& batch) {
+  require_integers(batch.indices, "indices");
+  std::array<std::vector<RawId>, 2> ids;
+  widen_to_host(stream, prefetched_batch.ids(), ids[0]);
+  widen_to_host(stream, batch.indices, ids[1]);
+  return ids[0] == ids[1];
+}
+
+}  // namespace
 
 std::int64_t BatchContext::output_size() const { return batch_ ? batch_->output_size : 0; }
 
@@ -21,21 +33,20 @@ EmbeddingModule::~EmbeddingModule() = default;
 
 BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) {
   require_backend(stream);
-  std::shared_ptr<ModuleBatch> next;
-  for (const std::shared_ptr<ModuleBatch>& earlier : batches_) {
-    // A prefetched batch without a context still waits for the short form.
-    if (earlier.use_count() > 1 || earlier->stage == prefetched) continue;
-    end(&stream, *earlier);
-    if (!next) next = earlier;
-  }
-  if (!next) next = batches_.emplace_back(make_batch(*backend_));
+  if (is_training_) release_dropped(stream);
+  const auto unused = std::ranges::find_if(batches_, [](const std::shared_ptr<ModuleBatch>& one) {
+    return one.use_count() == 1 && one->stage == ended;
+  });
+  const std::shared_ptr<ModuleBatch> next =
+      unused != batches_.end() ? *unused : batches_.emplace_back(make_batch(*backend_));
 
   const JaggedView arranged = features_->arrange(stream, batch, next->arranged);
   next->is_training = is_training_;
-  next->number = ++prefetches_;
   next->output_size = features_->output_size(arranged);
   next->given_indices = batch.indices.size();
   do_prefetch(stream, arranged, *next);
+  features_->remember_keys(batch);
+  next->number = ++prefetches_;
   next->stage = prefetched;
   return BatchContext(next);
 }
@@ -47,7 +58,7 @@ void EmbeddingModule::forward(Stream& stream, const BatchContext& context, AnyVi
     throw Error("forward", "the batch has been looked up or released already", "prefetch it again");
   require_floats(stream, output, batch.output_size, "output");
   batch.stage = failed;
-  batch.step = step_ + 1;
+  batch.step = step() + 1;
   do_forward(stream, batch, output);
   batch.stage = looked_up;
   if (batch.is_training) {
@@ -97,9 +108,17 @@ void EmbeddingModule::forward(Stream& stream, const JaggedView& batch, AnyView o
       next = waiting;
   }
   if (next) {
-    do_take_again(stream, features_->arrange(stream, batch, next->arranged), *next);
-    next->output_size = output.size();
-    next->given_indices = batch.indices.size();
+    ArrangedBatch room;
+    const JaggedView arranged = features_->arrange(stream, batch, room);
+    // A context that the caller holds for another batch is left to the caller.
+    if (next.use_count() > 2 && !has_ids_of(stream, *next, arranged)) {
+      next.reset();
+    } else {
+      do_take_again(stream, arranged, *next);
+      next->arranged = std::move(room);
+      next->output_size = output.size();
+      next->given_indices = batch.indices.size();
+    }
   }
   if (is_training_) end_last(&stream);
   const BatchContext context = next ? BatchContext(next) : prefetch(stream, batch);
@@ -119,12 +138,21 @@ void EmbeddingModule::set_step(std::int64_t step) {
   if (step < 0)
     throw Error("step", fmt::format("{} is negative", step), "give the steps taken so far");
   step_ = step;
+  if (last_.batch() != nullptr) last_.batch()->step = step;
 }
 
 const std::vector<int>& EmbeddingModule::dims() const { return features_->dims(); }
 
 void EmbeddingModule::require_backend(const Stream& stream) const {
   require_owner(stream, *backend_, "module");
+}
+
+void EmbeddingModule::release_dropped(Stream& stream) {
+  for (const std::shared_ptr<ModuleBatch>& batch : batches_) {
+    // A prefetched batch without a context may still be waiting for the short form.
+    if (batch.use_count() == 1 && (batch->stage != prefetched || !batch->is_under_way))
+      end(&stream, *batch);
+  }
 }
 
 std::vector<ModuleBatch*> EmbeddingModule::batches_in_training() const {

@@ -1,7 +1,6 @@
 #include "runtime/tables/features.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
@@ -52,7 +51,8 @@ std::vector<int> spelt_out(std::vector<int> feature_table_map,
 
 Features::Features(const std::vector<TableSpec>& tables, std::vector<int> feature_table_map)
     : table_map_(spelt_out(std::move(feature_table_map), tables)),
-      keys_(declared_keys(tables, table_map_)) {
+      keys_(declared_keys(tables, table_map_)),
+      are_declared_(!keys_.empty()) {
   for (const int t : table_map_) {
     dims_.push_back(tables[t].dim);
     poolings_.push_back(tables[t].pooling);
@@ -61,34 +61,42 @@ Features::Features(const std::vector<TableSpec>& tables, std::vector<int> featur
   }
 }
 
-// Without declared keys, a feature is known by its table's name if the batch has all those names.
-// Otherwise the first batch with keys goes by position, and names the features for later ones.
-std::vector<int> Features::places_in(const JaggedView& batch) const {
-  const auto place_of = [&](const std::string& key) {
-    return static_cast<int>(std::ranges::find(batch.keys, key) - batch.keys.begin());
-  };
+// Without declared keys, a feature is known by its key in the first batch, or else by its table's
+// name. A batch that has neither goes by position.
+std::span<const std::string> Features::keys_in(const JaggedView& batch) const {
   const auto is_key = [&](const std::string& name) {
-    return place_of(name) < std::ssize(batch.keys) && std::ranges::count(table_names_, name) == 1;
+    return std::ranges::count(batch.keys, name) > 0;
   };
+  const auto names_one_feature = [&](const std::string& name) {
+    return is_key(name) && std::ranges::count(table_names_, name) == 1;
+  };
+  if (are_declared_ || std::ranges::any_of(keys_, is_key)) return keys_;
+  return std::ranges::all_of(table_names_, names_one_feature) ? table_names_ : batch.keys;
+}
+
+void Features::remember_keys(const JaggedView& batch) {
+  if (!keys_.empty()) return;
+  const std::span<const std::string> keys = keys_in(batch);
+  keys_.assign(keys.begin(), keys.end());
+}
+
+std::vector<int> Features::places_in(const JaggedView& batch) const {
   if (!batch.keys.empty()) require_size(std::ssize(batch.keys), batch.shape.features(), "keys");
-  if (batch.keys.empty() || std::ranges::equal(batch.keys, keys_) ||
-      (keys_.empty() && !std::ranges::all_of(table_names_, is_key))) {
+  if (batch.keys.empty() || std::ranges::equal(batch.keys, keys_in(batch))) {
     require_features(batch.shape, std::ssize(table_map_));
     return {};
   }
   std::vector<int> places;
-  for (const std::string& key : keys_.empty() ? table_names_ : keys_) {
+  for (const std::string& key : keys_in(batch)) {
     if (const auto count = std::ranges::count(batch.keys, key); count != 1)
       throw Error(
           "batch",
           fmt::format("has {} the key {}", count == 0 ? "no feature with" : "several features with",
                       in_quotes(key)),
           "give each table the `features` that read it");
-    places.push_back(place_of(key));
+    places.push_back(static_cast<int>(std::ranges::find(batch.keys, key) - batch.keys.begin()));
   }
-  const bool is_in_order = places.size() == batch.keys.size() &&
-                           std::ranges::equal(places, std::views::iota(0, batch.shape.features()));
-  return is_in_order ? std::vector<int>() : places;
+  return places;
 }
 
 std::int64_t Features::output_size(const JaggedView& batch) const {
@@ -115,11 +123,8 @@ std::int64_t Features::output_size(const JaggedView& batch) const {
   return size;
 }
 
-JaggedView Features::arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room) {
+JaggedView Features::arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room) const {
   const std::vector<int> places = places_in(batch);
-  if (keys_.empty() && !batch.keys.empty()) {
-    keys_ = places.empty() ? std::vector(batch.keys.begin(), batch.keys.end()) : table_names_;
-  }
   room.is_used = !places.empty() || std::ranges::any_of(paddings_, &std::optional<Row>::has_value);
   if (!room.is_used) return {batch.shape, batch.indices, batch.offsets, batch.per_sample_weights};
 

@@ -12,7 +12,7 @@ namespace embsim {
 
 /// A batch on the host, as `Features::arrange` has rewritten it.
 struct ArrangedBatch {
-  JaggedBatch batch;
+  JaggedBatch batch{.offsets = {}};     ///< Until it is used, it takes no memory.
   std::vector<std::int64_t> positions;  ///< Of each index, in the batch that was given.
   bool is_used = false;                 ///< Otherwise, that batch was right as it came.
 };
@@ -30,10 +30,14 @@ class Features {
 
   /// The batch with the module's features in the module's order, and without padding. If that is
   /// not the batch as it came, it is rewritten into `room`.
-  JaggedView arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room);
+  JaggedView arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room) const;
+  /// Call it once a batch has been accepted. The first one with keys names the features.
+  void remember_keys(const JaggedView& batch);
 
  private:
-  /// By the module's feature, its place in the batch.
+  /// The keys by which the module's features are known in this batch.
+  std::span<const std::string> keys_in(const JaggedView& batch) const;
+  /// By the module's feature, its place in the batch. It is empty if that is its own number.
   std::vector<int> places_in(const JaggedView& batch) const;
 
   std::vector<int> table_map_;
@@ -43,6 +47,7 @@ class Features {
   std::vector<std::optional<Row>> paddings_;
   std::vector<std::string> table_names_;
   std::vector<std::string> keys_;  ///< Empty until the tables or a batch have named them.
+  bool are_declared_;
 };
 
 /// Checks a feature map, and spells it out if it is empty.

@@ -14,7 +14,12 @@ struct ModuleBatch {
   ModuleBatch& operator=(const ModuleBatch&) = delete;
   virtual ~ModuleBatch() = default;
 
+  /// As the module took them, in either memory.
+  virtual ConstAnyView ids() const = 0;
+
   Stage stage = Stage::ended;
+  /// Whether its prefetch did anything but copy it. If not, it is forgotten with its context.
+  bool is_under_way = true;
   bool is_training = true;
   std::int64_t number = 0;  ///< In the order of the prefetches.
   std::int64_t step = 0;    ///< The module's, with this batch's `forward`.

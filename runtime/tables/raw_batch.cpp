@@ -11,15 +11,6 @@ View<const T> typed(ConstAnyView view) {
   return {static_cast<const T*>(view.data()), view.size(), view.memory()};
 }
 
-void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>& to) {
-  if (from.dtype() == DType::int32) {
-    const std::vector<std::int32_t> narrow = to_host(stream, typed<std::int32_t>(from));
-    return to.assign(narrow.begin(), narrow.end());
-  }
-  to.resize(from.size());
-  stream.copy(from, AnyView(to));
-}
-
 /// Checks all of a batch but its ids' values.
 void take_offsets(Stream& stream, const JaggedView& batch, std::vector<std::int64_t>& offsets) {
   require_integers(batch.indices, "indices");
@@ -34,6 +25,15 @@ void take_offsets(Stream& stream, const JaggedView& batch, std::vector<std::int6
 }
 
 }  // namespace
+
+void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>& to) {
+  if (from.dtype() == DType::int32) {
+    const std::vector<std::int32_t> narrow = to_host(stream, typed<std::int32_t>(from));
+    return to.assign(narrow.begin(), narrow.end());
+  }
+  to.resize(from.size());
+  stream.copy(from, AnyView(to));
+}
 
 void copy_to_host(Stream& stream, const JaggedView& batch, JaggedBatch& to) {
   take_offsets(stream, batch, to.offsets);

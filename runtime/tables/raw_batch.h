@@ -18,6 +18,8 @@ struct IdRun {
   bool operator==(const IdRun&) const = default;
 };
 
+void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>& to);
+
 /// Checks a batch in the host's memory or the backend's, and copies it with 64-bit integers.
 void copy_to_host(Stream& stream, const JaggedView& batch, JaggedBatch& to);
 

@@ -140,8 +140,6 @@ def test_misuse_is_named():
     module = embsim.TableBatchedEmbedding(TABLES)
     with pytest.raises(Error, match="forward"):
         module.backward(np.zeros((2, 8), np.float32))
-    with pytest.raises(Error, match="has the keys"):
-        module.forward(Batch(BATCH.indices, BATCH.offsets, keys=["b", "a"]))
     with pytest.raises(Error, match="has the shape"):
         module.backward(module.forward(BATCH).T)
     with pytest.raises(Error, match="momentum1: has the shape"):

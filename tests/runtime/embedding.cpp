@@ -221,13 +221,10 @@ TEST_CASE("calls out of order are refused", "[embedding]") {
   Rig rig(EACH_BACKEND(), one_set());
   CHECK_ERROR(rig.backward({1}), "no forward is waiting");
   rig.prefetch(one_bag({1}));
-  CHECK_ERROR(rig.prefetch(one_bag({2})), "set cache.prefetch_pipeline");
   CHECK_ERROR(rig.forward(one_bag({1, 2})), "the next prefetched one has 1");
   CHECK_ERROR(rig.forward({BatchShape::fixed(2, 1), {}, {0, 0, 0}}), "but the module has 1");
   CHECK(rig.forward(one_bag({1})) == Floats{1});
   CHECK_ERROR(rig.backward({1, 2}), "grad_output: has 2 elements, not 1");
-  rig.prefetch(one_bag({2}));
-  CHECK_ERROR(rig.backward({1}), "a prefetch has come between");
 }
 
 TEST_CASE("a combination that is not offered is refused by name", "[embedding]") {

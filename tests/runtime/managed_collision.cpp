@@ -123,7 +123,6 @@ TEST_CASE("a managed-collision module refuses by name, and its rows follow its m
   ManagedCollisionEmbedding module(*stream, small(Module::mch, 4)),
       other(*stream, small(Module::mch, 4));
   module.prefetch(*stream, bags_of({{3}}).view());
-  CHECK_ERROR(module.prefetch(*stream, bags_of({{4}}).view()), "prefetch_pipeline");
   CHECK_ERROR(look_up(*stream, module, bags_of({{5}})), "not the next one that was prefetched");
   CHECK_ERROR(module.table(*stream, 0), "call release_all");
   module.release_all();

@@ -164,6 +164,82 @@ TEST_CASE("a slot's new owner never gets the gradient of the id before it", "[mo
   CHECK(evaluate(*stream, module, one(8))[0] == fresh - 1);
 }
 
+TEST_CASE("evaluation never reads the row that a slot's last owner left", "[module]") {
+  const auto stream = stream_on("simd");
+  ManagedCollisionEmbedding module(*stream,
+                                   {{{{.name = "t", .rows = 2, .dim = 1, .module = Module::mch}}},
+                                    {{.mch = {.policy = MchPolicy::lru}}}});
+  const auto one = [](RawId id) { return JaggedBatch{BatchShape::fixed(1, 1), {id}, {0, 1}}; };
+  const Floats of_seven = look_up(*stream, module, one(7));
+  module.eval();
+  const BatchContext early = module.prefetch(*stream, one(7).view());
+  module.train();
+  module.prefetch(*stream, one(8).view());
+  CHECK(evaluate(*stream, module, one(8)) == Floats{0});
+  const Floats of_eight = look_up(*stream, module, one(8));
+  CHECK(of_eight != of_seven);
+  CHECK(look_up(*stream, module, early) == evaluate(*stream, module, one(99)));
+}
+
+TEST_CASE("eviction waits for an earlier batch's update, and for training", "[module]") {
+  const auto stream = stream_on("simd");
+  KeyValueEmbedding module(*stream, {.tables = tables_of(Module::kv),
+                                     .eviction = {.rule = EvictionRule::oldest, .max_rows = 2}});
+  const BatchContext first = module.prefetch(*stream, singles(1, 1).view());
+  const BatchContext second = module.prefetch(*stream, singles(2, 1).view());
+  const Floats gradient = look_up(*stream, module, first);
+  module.backward(*stream, second, look_up(*stream, module, second));
+  CHECK(module.counters().evicted == 0);
+  module.backward(*stream, first, gradient);
+  CHECK(module.counters().evicted == 2);
+  look_up(*stream, module, module.prefetch(*stream, singles(3, 1).view()));
+  evaluate(*stream, module, singles(4, 1));
+  CHECK(module.counters().evicted == 2);
+}
+
+TEST_CASE("the short form takes a prefetched batch, but not another one's context", "[module]") {
+  const auto stream = stream_on("simd");
+  const std::string kind = EACH_KIND();
+  INFO(kind);
+  const auto module = make(*stream, kind);
+  module->prefetch(*stream, singles(1, 2).view());
+  const Floats of_one = look_up(*stream, *module, singles(1, 2));
+  const BatchContext held = module->prefetch(*stream, singles(1, 2).view());
+  CHECK(look_up(*stream, *module, singles(5, 2)) != of_one);
+  CHECK(look_up(*stream, *module, held) == of_one);
+}
+
+TEST_CASE("ranks must update the same batch, and may retry a refused one", "[module]") {
+  const auto sharded = [](Stream& stream, Communicator& ranks) {
+    return ShardedEmbedding(stream, ranks,
+                            {{{tables_of(Module::dense)[0]}, {tables_of(Module::dense)[1]}}});
+  };
+  const auto steps = ThreadRanks::run(2, [&](Communicator& ranks) {
+    const auto stream = stream_on("simd", {.threads = 1});
+    ShardedEmbedding module = sharded(*stream, ranks);
+    std::int64_t refusals = 0;
+    try {
+      if (ranks.rank() == 1) look_up(*stream, module, singles(999, 1));
+    } catch (const Error&) {
+      ++refusals;
+    }
+    module.backward(*stream, look_up(*stream, module, singles(0, 1)));
+    return module.step() + refusals;
+  });
+  CHECK(steps == Ids{1, 2});
+
+  const auto out_of_step = [&](Communicator& ranks) {
+    const auto stream = stream_on("simd", {.threads = 1});
+    ShardedEmbedding module = sharded(*stream, ranks);
+    const std::array contexts{module.prefetch(*stream, singles(0, 1).view()),
+                              module.prefetch(*stream, singles(1, 1).view())};
+    for (const BatchContext& context : contexts) look_up(*stream, module, context);
+    module.backward(*stream, contexts[ranks.rank()], Floats(2UL * kDim));
+    return 0;
+  };
+  CHECK_ERROR(ThreadRanks::run(2, out_of_step), "backward of batch");
+}
+
 TEST_CASE("a context that is dropped after its forward unlocks its lines", "[module]") {
   const auto stream = stream_on("simd");
   TableBatchedEmbedding module(
@@ -176,10 +252,12 @@ TEST_CASE("a context that is dropped after its forward unlocks its lines", "[mod
 TEST_CASE("the step can be set, and Adam goes by it", "[module]") {
   const auto stream = stream_on("simd");
   const std::string kind = EACH_KIND();
+  const bool after_forward = GENERATE(false, true);
   const auto after_one_update = [&](std::int64_t step) {
     const auto module = make(*stream, kind, {.type = OptimizerType::adam, .learning_rate = 1});
-    module->set_step(step);
+    if (!after_forward) module->set_step(step);
     const float before = look_up(*stream, *module, singles(3, 1))[0];
+    if (after_forward) module->set_step(step + 1);
     module->backward(*stream, Floats(2UL * kDim, 1));
     CHECK(module->step() == step + 1);
     return before - evaluate(*stream, *module, singles(3, 1))[0];
@@ -224,6 +302,7 @@ TEST_CASE("tables name the features that read them, or else the first batch does
   const Floats first = look_up(*stream, unnamed, batch({1, 2}, {"x", "y"}));
   CHECK(first == look_up(*stream, unnamed, batch({1, 2}, {})));
   CHECK(first == look_up(*stream, unnamed, batch({2, 1}, {"y", "x"})));
+  CHECK(first == look_up(*stream, unnamed, batch({1, 2}, {"p", "q"})));
 
   tables[0].features = {"clicked", "bought"};
   TableBatchedEmbedding named(*stream, {tables});
@@ -250,8 +329,12 @@ TEST_CASE("padding is zeros, is never updated, and does not count in a mean", "[
   const bool is_sharded = GENERATE(false, true);
   const auto make_with =
       [&](std::optional<std::int64_t> padding) -> std::unique_ptr<EmbeddingModule> {
-    const TableSpec table{
-        .name = "t", .rows = 9, .dim = 1, .pooling = pooling, .padding_idx = padding};
+    const TableSpec table{.name = "t",
+                          .rows = 9,
+                          .dim = 1,
+                          .pooling = pooling,
+                          .placement = Placement::device,
+                          .padding_idx = padding};
     if (!is_sharded)
       return std::make_unique<TableBatchedEmbedding>(*stream, EmbeddingOptions{{table}});
     return std::make_unique<ShardedEmbedding>(*stream, one_rank(),
@@ -272,6 +355,10 @@ TEST_CASE("padding is zeros, is never updated, and does not count in a mean", "[
   if (!is_sharded)
     CHECK(static_cast<const float*>(
               dynamic_cast<TableBatchedEmbedding&>(*padded).table(0).weights.data())[8] == 0);
+  if (is_sharded) {
+    padded->prefetch(*stream, with.view());
+    CHECK_ERROR(look_up(*stream, *padded, without), "not the next one that was prefetched");
+  }
   CHECK_ERROR(make_with(9), "cannot have the padding_idx 9");
 }
 

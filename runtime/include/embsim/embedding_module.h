@@ -14,7 +14,7 @@ class Features;
 struct ModuleBatch;
 
 /// One batch on its way through a module, from its `prefetch` to its `backward`. Copies stand for
-/// the same batch. One that is dropped after its `forward` is released.
+/// the same batch. One that is dropped after its `forward` is released by the next training batch.
 class BatchContext {
  public:
   BatchContext() = default;
@@ -93,6 +93,8 @@ class EmbeddingModule {
   EmbeddingModule& operator=(EmbeddingModule&&) noexcept;
 
   void require_backend(const Stream& stream) const;
+  /// Ends the batches whose contexts have been dropped.
+  void release_dropped(Stream& stream);
   /// The training batches that have not ended, in no set order.
   std::vector<ModuleBatch*> batches_in_training() const;
 

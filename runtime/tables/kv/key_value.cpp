@@ -99,6 +99,7 @@ struct KeyValueEmbedding::State {
   KeyedBags bags;
   KeyedRows& rows;
   std::int64_t evicted = 0;
+  std::int64_t due_step = 0;  ///< That of a round of eviction which is yet to run, or 0.
 };
 
 KeyValueEmbedding::KeyValueEmbedding(Stream& stream, KeyValueOptions options)
@@ -115,6 +116,7 @@ std::shared_ptr<ModuleBatch> KeyValueEmbedding::make_batch(const Backend& backen
 }
 
 void KeyValueEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
+  own.is_under_way = state_->options.store != Store::resident;
   state_->bags.prefetch(stream, batch, static_cast<KeyedBatch&>(own));
 }
 
@@ -138,9 +140,15 @@ void KeyValueEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyVi
 void KeyValueEmbedding::do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) {
   State& s = *state_;
   static_cast<KeyedBatch&>(own).ticket = nullptr;
-  if (stream != nullptr && was_looked_up && own.is_training &&
-      is_due(s.options.eviction, own.step, s.rows.counts().rows, s.rows.config().layout.bytes()))
-    s.evict(*stream, own.step);
+  if (stream == nullptr || !was_looked_up || !own.is_training) return;
+  if (is_due(s.options.eviction, own.step, s.rows.counts().rows, s.rows.config().layout.bytes()))
+    s.due_step = std::max(s.due_step, own.step);
+  // A round waits for the batches before its own, whose rows it might take before their update.
+  const auto is_earlier = [&](const ModuleBatch* other) {
+    return other->stage == ModuleBatch::Stage::looked_up && other->step < s.due_step;
+  };
+  if (s.due_step > 0 && std::ranges::none_of(batches_in_training(), is_earlier))
+    s.evict(*stream, std::exchange(s.due_step, 0));
 }
 
 void KeyValueEmbedding::require_between_steps(const Stream& stream, const char* action) const {
@@ -191,6 +199,7 @@ void KeyValueEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
   for (const TableSpec& table : s.options.tables) wanted.push_back(s.saved(table, step()));
   const auto readers = checkpoint.file().matching(wanted);
   release_all();
+  s.due_step = 0;
   for (int t = 0; t < std::ssize(readers); ++t) {
     s.rows.scan(stream, {.table = t, .whole = false}, [](Record record) {
       record.invalidate();

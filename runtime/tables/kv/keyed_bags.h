@@ -13,6 +13,8 @@ namespace embsim {
 struct KeyedBatch : ModuleBatch {
   explicit KeyedBatch(const Backend& backend) : raw(backend), slots(backend) {}
 
+  ConstAnyView ids() const override { return raw.ids(); }
+
   RawBatch raw;
   KeyedRows::Ticket ticket;  ///< From its prefetch to its forward.
   Buffer<Slot> slots;

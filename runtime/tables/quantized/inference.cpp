@@ -180,6 +180,7 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
     s.shards[shard][table].look_up(stream, ids, rows, s.unseen[table]);
   };
   s.lookup.forward(stream, s.features.arrange(stream, batch, s.arranged), look_up, output);
+  s.features.remember_keys(batch);
 }
 
 const std::vector<std::int64_t>& QuantizedCollection::unseen() const { return state_->unseen; }

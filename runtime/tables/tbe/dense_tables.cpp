@@ -100,20 +100,20 @@ void DenseTables::keep(Stream& stream, const JaggedView& batch, KeptBatch& kept)
                                 options.bounds_check_mode, kept.warnings.view()});
   require_batch(stream, kept.view, {indices.size()});
   if (!cache) return;
-  linearize_cache_indices(stream, space_, kept.view, kept.ids.resize(indices.size()));
+  linearize_cache_indices(stream, space_, kept.view, kept.linear_ids.resize(indices.size()));
   kept.locations.resize(indices.size());
   kept.located_after = -1;
 }
 
 void DenseTables::prefetch(Stream& stream, KeptBatch& kept) {
   if (!cache || !kept.is_training) return;
-  cache->prefetch(stream, kept.ids.view(), kept.locations.view());
+  cache->prefetch(stream, kept.linear_ids.view(), kept.locations.view());
   kept.located_after = ++prefetches_;
 }
 
 CachedRows DenseTables::locate(Stream& stream, KeptBatch& kept) const {
   if (cache && std::exchange(kept.located_after, prefetches_) != prefetches_)
-    cache->directory().locate(stream, kept.ids.view(), kept.locations.view());
+    cache->directory().locate(stream, kept.linear_ids.view(), kept.locations.view());
   CachedRows rows = cache ? cache->at(kept.locations.view()) : CachedRows();
   rows.first_rows = first_rows_.data();
   return rows;

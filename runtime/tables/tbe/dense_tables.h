@@ -20,14 +20,16 @@ struct KeptBatch : ModuleBatch {
       : indices(backend),
         offsets(backend),
         weights(backend),
-        ids(backend),
+        linear_ids(backend),
         locations(backend),
         warnings(backend, 1) {}
+
+  ConstAnyView ids() const override { return view.indices; }
 
   Buffer<std::byte> indices, offsets;
   Buffer<float> weights;
   // If there is a cache.
-  Buffer<LinearId> ids;
+  Buffer<LinearId> linear_ids;
   Buffer<CacheLine> locations;
   std::int64_t located_after = -1;  ///< The number of the prefetch after which those were found.
   Buffer<std::int64_t> warnings;

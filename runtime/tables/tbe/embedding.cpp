@@ -37,6 +37,7 @@ std::shared_ptr<ModuleBatch> TableBatchedEmbedding::make_batch(const Backend& ba
 
 void TableBatchedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
   tables_->keep(stream, batch, static_cast<KeptBatch&>(own));
+  own.is_under_way = tables_->cache != nullptr;
   tables_->prefetch(stream, static_cast<KeptBatch&>(own));
 }
 

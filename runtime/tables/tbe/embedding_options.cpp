@@ -92,6 +92,11 @@ EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<M
   const DType lines = options.cache.precision.value_or(DType::fp32);
   for (std::size_t t = 0; t < options.tables.size(); ++t) {
     const TableSpec& table = options.tables[t];
+    const BoundsCheckMode mode = options.bounds_check_mode;
+    if (table.padding_idx && (mode == BoundsCheckMode::warning || mode == BoundsCheckMode::ignore))
+      throw table_error(options.tables, t,
+                        "has a padding_idx, but the bounds check repairs batches",
+                        "set bounds_check_mode to fatal");
     if (table.placement != Placement::cached || can_cache(lines, table.dtype)) continue;
     throw table_error(options.tables, t,
                       fmt::format("is {}, which {} cache lines cannot hold", name_of(table.dtype),

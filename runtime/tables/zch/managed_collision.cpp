@@ -29,6 +29,8 @@ struct RemappedBatch : KeptBatch {
   explicit RemappedBatch(const Backend& backend)
       : KeptBatch(backend), raw(backend), rows(backend) {}
 
+  ConstAnyView ids() const override { return raw.ids(); }
+
   RawBatch raw;
   Buffer<Row> rows;
   std::int64_t map_step = 0;  ///< The batches that the maps had learnt from when it was remapped.
@@ -113,9 +115,9 @@ struct ManagedCollisionEmbedding::State {
     ++batches;
   }
 
-  /// Prunes an earlier batch's lookups of slots that have a new owner since.
+  /// Prunes a batch's lookups of those slots.
   void disown(Stream& stream, RemappedBatch& batch, const Restarts& fresh) const {
-    if (batch.map_step >= fresh.batch || fresh.slots.empty()) return;
+    if (fresh.slots.empty()) return;
     std::vector<Slot> taken = fresh.slots;
     std::ranges::sort(taken);
     std::vector<Row> rows = batch.rows.to_host(stream);
@@ -143,9 +145,28 @@ struct ManagedCollisionEmbedding::State {
                     const std::vector<ModuleBatch*>& in_training) {
     for (; !restarts.empty() && restarts.front().batch <= up_to_batch; restarts.pop_front()) {
       restart(stream, restarts.front());
-      for (ModuleBatch* other : in_training)
-        disown(stream, static_cast<RemappedBatch&>(*other), restarts.front());
+      for (ModuleBatch* other : in_training) {
+        auto& batch = static_cast<RemappedBatch&>(*other);
+        if (batch.map_step < restarts.front().batch) disown(stream, batch, restarts.front());
+      }
     }
+  }
+
+  /// An evaluation goes by the maps as they are now. The rows of a prefetched training batch's new
+  /// slots are still their last owners', so it reads zeros there.
+  void ready_for_evaluation(Stream& stream, RemappedBatch& batch,
+                            const std::vector<ModuleBatch*>& in_training) {
+    if (batch.map_step != batches) {
+      remap(stream, batch);
+      dense.keep(stream, batch.raw.with(batch.rows.view()), batch);
+    }
+    std::int64_t due = batches;
+    for (const ModuleBatch* other : in_training) {
+      if (other->stage == ModuleBatch::Stage::prefetched)
+        due = std::min(due, static_cast<const RemappedBatch*>(other)->map_step - 1);
+    }
+    restart_rows(stream, due, in_training);
+    for (const Restarts& pending : restarts) disown(stream, batch, pending);
   }
 
   checkpoint::SavedTable saved(std::size_t t, std::int64_t step) const {
@@ -207,13 +228,11 @@ void ManagedCollisionEmbedding::do_take_again(Stream& stream, const JaggedView& 
 void ManagedCollisionEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
   auto& remapped = static_cast<RemappedBatch&>(own);
   const std::vector<ModuleBatch*> others = batches_in_training();
-  // Evaluation leaves the rows of a prefetched batch's new slots to the batches before that one.
-  std::int64_t due = remapped.map_step;
-  for (const ModuleBatch* other : others) {
-    if (!own.is_training && other->stage == ModuleBatch::Stage::prefetched)
-      due = std::min(due, static_cast<const RemappedBatch*>(other)->map_step - 1);
+  if (own.is_training) {
+    state_->restart_rows(stream, remapped.map_step, others);
+  } else {
+    state_->ready_for_evaluation(stream, remapped, others);
   }
-  state_->restart_rows(stream, due, others);
   stream.copy(remapped.rows.view(), state_->last_rows.resize(remapped.rows.size()));
   state_->dense.forward(stream, remapped, output);
 }
