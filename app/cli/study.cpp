@@ -69,12 +69,19 @@ void add_options(const Value& table, bool is_grid, const Command& command,
   }
 }
 
+/// A fraction goes on as it is written, so that 1.000 is not taken for a whole number.
+Json as_typed(Json value) {
+  if (value.is_number_float()) return Value(value, {}).spelling();
+  if (value.is_array()) std::ranges::transform(value, value.begin(), as_typed);
+  return value;
+}
+
 Study::Run run_of(Json point, const Command& command, std::uint64_t seed) {
   if (!point.contains("trace")) throw Error("trace", "is missing", "set it in [options] or [grid]");
-  const std::string trace = Value(point["trace"], {"trace"}).text();
+  const std::string trace = Value(point["trace"], {.name = "trace", .is_typed = true}).text();
   point.erase("trace");
   Json options{{"threads", 1}, {"seed", seed}};
-  for (const auto& [key, value] : point.items()) options[option_named(key)] = value;
+  for (const auto& [key, value] : point.items()) options[option_named(key)] = as_typed(value);
   point.erase("seed");
   const Call call(command, Value(options, {.is_typed = true}), {});
   return {trace, call.common().stream.seed, point, command.job(call)};
@@ -83,7 +90,7 @@ Study::Run run_of(Json point, const Command& command, std::uint64_t seed) {
 }  // namespace
 
 Study read_study(const std::filesystem::path& path, std::uint64_t seed) {
-  const Value root = Value::read_toml(path, "docs/sweeps.md shows a study");
+  const Value root = Value::read_toml(path, "docs/how-to/sweeps.md shows a study");
   root.require_version(kVersion);
   root.allow_keys({"version", "command", "options", "grid"});
   Study study{.command = root["command"].text(), .figures = figures_of(root["command"])};

@@ -223,7 +223,7 @@ std::unique_ptr<Problem> read_postproc(const CaseSource& source) {
   const auto op = parse_name<PostprocOp>(source.op, "op");
   PostprocInputs postproc{op, {}};
   require_own_keys(inputs, postproc);
-  const std::int64_t features = inputs["features"].as<std::int64_t>();
+  const auto features = inputs["features"].as<std::int64_t>();
   require_count(features, 1 << 20, inputs["features"].place());
   postproc.batch = read_batch_with_b_offsets(inputs, features);
   require_features(postproc.batch.shape, features);

@@ -80,7 +80,10 @@ Fields renamed(Fields fields, std::string_view from, std::string_view to) {
 }
 
 Fields formerly(const Value& object, Fields fields, std::string_view name, std::string_view key) {
-  return object.has(key) && !object.has(name) ? renamed(std::move(fields), name, key) : fields;
+  if (object.has(key) && object.has(name))
+    throw object[key].error(fmt::format("is the earlier name of {}, which is given too", name),
+                            "keep one");
+  return object.has(key) ? renamed(std::move(fields), name, key) : fields;
 }
 
 std::vector<std::string_view> names_of(const Fields& fields) {

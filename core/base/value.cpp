@@ -44,6 +44,10 @@ std::string spell_bound(long double bound) {
              : fmt::format("{:g}", static_cast<double>(bound));
 }
 
+std::string shown(const Value& value) {
+  return value.is_text() ? in_quotes(value.spelling()) : fmt::format("{:.40}", value.spelling());
+}
+
 }  // namespace
 
 Value::Value() : Value(Json(), {}) {}
@@ -219,17 +223,19 @@ std::string Value::text() const {
   const Value one = single();
   if (one.is_text() || (origin().is_typed && one.json_->is_number())) return one.spelling();
   throw error(fmt::format("is {:.40}, and not text", one.spelling()),
-              document_->lines.empty() ? "" : "put it in quotation marks");
+              document_->lines.empty() ? "give a word or a path" : "put it in quotation marks");
 }
 
 bool Value::flag() const {
   const Value one = single();
   if (one.json_->is_boolean()) return one.json();
-  for (const auto& [yes, no] : {std::pair("yes", "no"), {"on", "off"}}) {
-    if (origin().is_typed && (one.json() == yes || one.json() == no)) return one.json() == yes;
+  const std::string word = one.spelling();
+  for (const auto& [yes, no] :
+       {std::pair("yes", "no"), {"on", "off"}, {"true", "false"}, {"1", "0"}}) {
+    if (origin().is_typed && (word == yes || word == no)) return word == yes;
   }
-  throw error(in_quotes(one.spelling()) + " is not true or false",
-              origin().is_typed ? "give yes or no, or on or off" : "give it without quotes");
+  throw error(shown(one) + " is not true or false",
+              one.is_text() && !origin().is_typed ? "give it without quotes" : "give one of those");
 }
 
 long double Value::number(bool whole, const Bounds& bounds) const {
@@ -238,27 +244,30 @@ long double Value::number(bool whole, const Bounds& bounds) const {
   long double value = NAN;
   if (given.is_number()) {
     value = given.get<long double>();
-    if (whole && given.is_number_float() && std::abs(value) > 0x1p53L)
-      value = NAN;  // It was rounded.
   } else if (given.is_string() && (origin().is_typed || given == "Infinity")) {
     value = parse_number(given, bounds.is_size);
   }
-  if (std::isnan(value) || (whole && std::trunc(value) != value)) {
+  const bool is_within = (bounds.excludes_least ? value > bounds.least : value >= bounds.least) &&
+                         value <= bounds.most;
+  // People write 1.000 for a thousand, and a large float has been rounded.
+  const bool is_written = given.is_string() ? !bounds.is_size : !document_->lines.empty();
+  const bool is_inexact = whole && is_within &&
+                          (std::trunc(value) != value ||
+                           (is_written && one.spelling().find('.') != std::string::npos) ||
+                           (given.is_number_float() && std::abs(value) > 0x1p53L));
+  if (std::isnan(value) || is_inexact) {
     const auto [kind, example] = bounds.is_size ? std::pair("size", "20GiB, 500MB or 4096")
                                  : whole        ? std::pair("whole number", "1000")
                                                 : std::pair("number", "0.25");
-    throw error(fmt::format("{} is not a {}", in_quotes(one.spelling()), kind),
+    throw error(fmt::format("{} is not a {}", shown(one), kind),
                 fmt::format("write it as in {}", example));
   }
-  if ((bounds.excludes_least ? value > bounds.least : value >= bounds.least) &&
-      value <= bounds.most)
-    return value;
-  const bool has_end = bounds.most < 0x1p62L;
-  throw error(
-      fmt::format("{:.40} is out of range", one.spelling()),
-      fmt::format("give a number {} {}{}", bounds.excludes_least ? "above" : "from",
-                  spell_bound(bounds.least),
-                  has_end || value > bounds.most ? " up to " + spell_bound(bounds.most) : ""));
+  if (is_within) return value;
+  const bool has_end = bounds.most < 0x1p62L || (whole && value > bounds.most);
+  throw error(fmt::format("{:.40} is out of range", one.spelling()),
+              fmt::format("give a {}number {} {}{}", std::isinf(value) ? "finite " : "",
+                          bounds.excludes_least ? "above" : "from", spell_bound(bounds.least),
+                          has_end ? " up to " + spell_bound(bounds.most) : ""));
 }
 
 Value Value::of_flag(bool flag) { return {Json(flag), {}}; }

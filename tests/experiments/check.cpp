@@ -112,7 +112,7 @@ TEST_CASE("a bad case is an error with its place, not a failed check", "[cases]"
   CHECK_ERROR(check_text(forward_case(R"("indices": [1], "offsets": [0, 2])")),
               "case.json: offsets[1]: is 2");
   CHECK_ERROR(check_text(forward_case(R"("indices": [0.5], "offsets": [0, 1])")),
-              "inputs.indices[0]: \"0.5\" is not a whole number");
+              "inputs.indices[0]: 0.5 is not a whole number");
   CHECK_ERROR(check_text(forward_case(R"("indices": [], "offsets": [0], "weights": [])")),
               "unknown key \"weights\"");
   CHECK_ERROR(check_text(forward_case(R"("indices": [], "offsets": [0], "indices": [])")),

@@ -94,6 +94,7 @@ TEST_CASE("bad input or usage gets status 2, a place and a remedy", "[cli]") {
       {"check t.h5 --backend gpu", "--backend: \"gpu\""},
       {"bench --filter '('", "--filter: \"(\" is not a regular"},
       {"bench --filter absent", "--filter: \"absent\" matches no"},
+      {"trace generate -o x.h5 --rows 100.000", R"(--rows: "100.000" is not a whole number)"},
       {"bench compare a.csv a.csv", "a.csv: is not JSON"},
       {"bench compare a.csv", "bench compare: needs 2 files"},
       {"replay t.h5 --policy fbgemm-lfu --prefetch-depth 1", "fbgemm-lfu: has no line locking"},

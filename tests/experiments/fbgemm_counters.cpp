@@ -1,4 +1,5 @@
 #include <absl/strings/str_replace.h>
+#include <fmt/format.h>
 
 #include "tests/support/program.h"
 
@@ -36,7 +37,8 @@ TEST_CASE("replay gives the counters of FBGEMM's own source", "[fbgemm]") {
           words_of(run["args"]),
           {{"--passes", "--num-passes"}, {"--min-pass-size", "--min-splitable-pass-size"}});
       const Json result =
-          shell(folder, "embsim replay t.h5 --explain --json --backend " + backend + options)
+          shell(folder,
+                fmt::format("embsim replay t.h5 --explain --json --backend {}{}", backend, options))
               .json()["results"][0];
       CHECK(result["uvm_cache_stats"] == run["uvm_cache_stats"]);
       CHECK(result["cache_sets"] == run["cache_sets"]);

@@ -151,7 +151,7 @@ TEST_CASE("a sweep refuses a bad study at once, and goes on past a run that fail
          contains(partly.out, R"("kv",50,1,"kv",50,)")));
   CHECK(contains(sweep("train", "").err, "s.toml:1: command"));
   CHECK(contains(sweep("replay", "polcy = 'lru'").err, "polcy"));
-  CHECK(contains(sweep("replay", "ways = false").err, "ways: \"false\" is not a whole number"));
+  CHECK(contains(sweep("replay", "ways = false").err, "ways: false is not a whole number"));
   hosts.folder.write("plan.toml", "[[table]]\nname = 't0'");
   sweep("replay", "sharding = 'plan.toml'");
   CHECK(hosts.run(0, "sweep s.toml -o plan.toml").status == 2);

@@ -52,6 +52,7 @@ def test_a_result_is_the_commands_json_and_prints_as_its_text(trace):
     assert result == json.loads(command(*words, "--json").stdout)
     assert repr(result) == command(*words).stdout.rstrip().replace("--explain", "`explain`")
     assert pickle.loads(pickle.dumps(result)) == result
+    assert [embsim.replay(trace, explain=on)["results"][0]["explained"] for on in (0, 1)] == [0, 1]
 
 
 def test_frames_carry_the_labels_of_their_parents(trace):

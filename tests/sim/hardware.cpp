@@ -176,7 +176,7 @@ TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by
   };
   CHECK_ERROR(changed("link_gb_s = 20", "link_gb_s = 0"),
               "h.toml:12: link_gb_s: 0 is out of range");
-  CHECK_ERROR(changed("wake_us = 6", "wake_us = nan"), "wake_us: \"nan\" is not a number");
+  CHECK_ERROR(changed("wake_us = 6", "wake_us = nan"), "wake_us: nan is not a number");
   CHECK_ERROR(changed("wake_us", "woke_us"), "unknown key \"woke_us\"");
   CHECK_ERROR(changed("wake_us", "#"), "has no \"wake_us\"");
   CHECK_ERROR(read_collective_times(folder.write("n.csv", "op_name,num_gpus\nalltoall,2\n")),

@@ -65,7 +65,7 @@ TEST_CASE("RecBole's header gives each column's type", "[import]") {
 
 TEST_CASE("an adjacency list's first column is the user", "[import]") {
   CHECK(counts_of("adjacency.txt --format adjacency") == "user 3/3/3, item 3/9/5");
-  CHECK(contains(refusal_of("adjacency.txt"), "`format=adjacency`"));
+  CHECK(contains(refusal_of("adjacency.txt"), "--format adjacency"));
   for (const std::string text :
        {"0 1 2 3\n1 2 5\n2\n3 7 \n", "0 5 6\n1 5\n3 7 8 9\n4 1\n6 2 3 4 5\n"})
     CHECK_ERROR(import_texts({text}), "`format=adjacency`");

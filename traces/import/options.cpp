@@ -8,7 +8,7 @@ namespace {
 
 /// It is empty for `none`.
 std::string separator_of(const Value& given, bool may_be_colons) {
-  const std::string text = given.text();
+  std::string text = given.text();
   if (text == "none") return "";
   if (text == "space" || text == "spaces") return " ";
   if (text == "tab" || text == "\\t") return "\t";
