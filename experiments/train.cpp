@@ -57,10 +57,10 @@ std::vector<Timeline> gather_timelines(const Timeline& own, Communicator& ranks)
   nlohmann::json spans = nlohmann::json::array();
   for (const auto& [name, stream, batch, start, end] : own.spans)
     spans.push_back({name, stream, batch, start, end});
-  const std::vector<std::uint8_t> bytes = nlohmann::json::to_cbor(spans);
+  std::vector<std::vector<std::uint8_t>> bytes(ranks.ranks());
+  bytes.front() = nlohmann::json::to_cbor(spans);
   std::vector<Timeline> timelines;
-  for (const auto& of_rank : all_to_all<std::uint8_t>(
-           ranks, [&](int rank) { return std::span(bytes).first(rank == 0 ? bytes.size() : 0); })) {
+  for (const auto& of_rank : all_to_all(ranks, bytes)) {
     if (of_rank.empty()) continue;
     Timeline& timeline = timelines.emplace_back(Timeline{fmt::format("rank {}", timelines.size())});
     for (const nlohmann::json& span : nlohmann::json::from_cbor(of_rank))

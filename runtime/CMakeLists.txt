@@ -6,8 +6,8 @@ embsim_layer(runtime
   pipeline/thread_streams.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp
   pipeline/unroller.cpp
   sharding/gather.cpp sharding/input_dist_recv.cpp sharding/input_dist_send.cpp sharding/layout.cpp
-  sharding/plan_file.cpp sharding/shard_module.cpp sharding/sharded_embedding.cpp
-  sharding/sharded_step.cpp sharding/sharding_plan.cpp
+  sharding/plan_file.cpp sharding/router.cpp sharding/shard_module.cpp
+  sharding/sharded_embedding.cpp sharding/sharded_step.cpp sharding/sharding_plan.cpp
   sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
   tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp tables/raw_batch.cpp
   tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp tables/checkpoint/table_reader.cpp
@@ -16,7 +16,6 @@ embsim_layer(runtime
   tables/kv/keyed_bags.cpp tables/kv/resident_rows.cpp tables/kv/row_pool.cpp
   tables/kv/saved_rows.cpp
   tables/quantized/frozen_map.cpp tables/quantized/inference.cpp
-  tables/quantized/sharded_lookup.cpp
   tables/tbe/dense_tables.cpp tables/tbe/embedding.cpp tables/tbe/embedding_checkpoint.cpp
   tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp

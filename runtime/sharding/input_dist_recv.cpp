@@ -30,15 +30,12 @@ void append(const Sizes& sizes, bool pooled, const std::byte*& from,
 }  // namespace
 
 InputDistRecv::InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend)
-    : layout_(layout), own_(layout.ranks[rank]) {
-  while (groups_.size() < own_.groups.size()) groups_.push_back({{}, Buffer<float>(backend)});
-}
+    : layout_(layout), own_(layout.ranks[rank]), groups_(own_.groups.size()), rows_(backend) {}
 
 void InputDistRecv::expect(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::byte>& ids) const {
   ids.resize(layout_.plan.ranks, [&](int rank) {
     std::int64_t bytes = 0;
-    for (const Sizes& segment : sizes[rank])
-      bytes += WireBytes::of_ids(segment.ids, segment.bags, segment.weighted);
+    for (const Sizes& segment : sizes[rank]) bytes += segment.bytes();
     return bytes;
   });
 }
@@ -48,12 +45,14 @@ void InputDistRecv::regroup(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::by
   std::vector<const std::byte*> next;
   for (int rank = 0; rank < ranks; ++rank) next.push_back(ids[rank].data());
   std::vector<std::int32_t> lengths;
+  std::int64_t size = 0;
   for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
-    auto& [batch, rows, starts] = groups_[g];
+    auto& [batch, starts] = groups_[g];
     batch.indices.clear();
     batch.per_sample_weights.clear();
     batch.offsets.resize(1);
     starts.assign(ranks + 1, 0);
+    starts[0] = size;
     std::vector<std::vector<std::int64_t>> bags(own_.groups[g].shard_of_segment.size());
     for (std::vector<std::int64_t>& by_rank : bags) {
       for (int rank = 0; rank < ranks; ++rank) {
@@ -66,8 +65,9 @@ void InputDistRecv::regroup(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::by
     if (!batch.per_sample_weights.empty()) batch.per_sample_weights.resize(batch.indices.size(), 1);
     batch.shape = BatchShape::variable(bags);
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    rows.resize(starts.back());
+    size = starts.back();
   }
+  rows_.resize(size);
 }
 
 void InputDistRecv::size_rows(AllToAllBuffer<float>& buffer) const {
@@ -83,8 +83,8 @@ void InputDistRecv::each_run(AllToAllBuffer<float>& buffer, const Visit& visit) 
   for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
     float* next = buffer[rank].data();
     for (const Group& group : groups_) {
-      const View<float> run = group.rows.view().subview(
-          group.starts[rank], group.starts[rank + 1] - group.starts[rank]);
+      const View<float> run =
+          rows().subview(group.starts[rank], group.starts[rank + 1] - group.starts[rank]);
       visit(run, View(std::exchange(next, next + run.size()), run.size()));
     }
   }

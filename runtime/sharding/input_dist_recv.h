@@ -17,8 +17,12 @@ class InputDistRecv {
   void regroup(AllToAllBuffer<InputDistSend::Sizes>& sizes, AllToAllBuffer<std::byte>& ids);
 
   JaggedView batch(std::size_t group) const { return groups_[group].batch.view(); }
-  /// A group's output, and later its gradient, in the backend's memory.
-  View<float> rows(std::size_t group) const { return groups_[group].rows.view(); }
+  /// The groups' outputs, and later their gradients, end to end in the backend's memory.
+  View<float> rows() const { return rows_.view(); }
+  View<float> rows(std::size_t group) const {
+    const std::vector<std::int64_t>& starts = groups_[group].starts;
+    return rows().subview(starts.front(), starts.back() - starts.front());
+  }
 
   /// Makes room for all groups' rows, by the rank that they are for.
   void size_rows(AllToAllBuffer<float>& buffer) const;
@@ -32,8 +36,7 @@ class InputDistRecv {
  private:
   struct Group {
     JaggedBatch batch;
-    Buffer<float> rows;
-    std::vector<std::int64_t> starts{};  ///< Of each rank's rows.
+    std::vector<std::int64_t> starts;  ///< Of its rows for each rank, within `rows_`.
   };
 
   /// Calls `visit(some of a group's rows, their place in the buffer)`.
@@ -43,6 +46,7 @@ class InputDistRecv {
   const ShardLayout& layout_;
   const ShardLayout::Rank& own_;
   std::vector<Group> groups_;
+  Buffer<float> rows_;
 };
 
 }  // namespace embsim

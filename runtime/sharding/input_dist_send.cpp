@@ -1,16 +1,15 @@
 #include "runtime/sharding/input_dist_send.h"
 
+#include <cstring>
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
-#include "core/portable/int_array.h"
-#include "runtime/tables/zch/collision_map.h"
 
 namespace embsim {
 namespace {
 
 template <class T>
-void put(const std::vector<T>& values, std::byte*& to) {
-  to = std::ranges::copy(std::as_bytes(std::span(values)), to).out;
+void put(T value, std::byte*& to) {
+  std::memcpy(std::exchange(to, to + sizeof(T)), &value, sizeof(T));
 }
 
 }  // namespace
@@ -30,123 +29,114 @@ std::int64_t InputDistSend::output_size(const ShardLayout& layout, const JaggedV
   return size;
 }
 
-void InputDistSend::bucketize(const JaggedView& batch, int feature) {
-  const int t = layout_.options.feature_table_map[feature];
-  const ShardedTable& table = layout_.plan.tables[t];
-  const CollisionOptions& collision = layout_.options.tables[t].collision;
-  const bool dense = table.spec.module == Module::dense;
-  const std::int64_t blocks =
-      table.sharding == Sharding::row_wise ? std::ssize(layout_.shards[t]) : 1;
-  const std::int64_t block_rows = table.block_rows();
-  const Buckets buckets = MapConfig{table.spec.module, table.spec.rows, collision}.buckets();
-  const std::int64_t bags = batch.shape.batch_size(feature, 0);
-  const bool pooled = layout_.is_pooled();
-  const std::optional<Row> padding = table.spec.padding_row();
-
-  std::vector<Piece>& pieces = pieces_[feature];
-  pieces.resize(blocks);
-  for (Piece& piece : pieces) {
-    piece.ids.clear();
-    piece.weights.clear();
-    piece.positions.clear();
-    piece.lengths.assign(bags, 0);
+void InputDistSend::prepare_feature(int feature) {
+  const TableSpec& table = layout_.table_of(feature);
+  const View<const RawId> ids = batch_.indices_of(feature);
+  for (std::int64_t i = 0; table.module == Module::dense && i < ids.size(); ++i) {
+    if (ids[i] == kPruned || in_range(ids[i], table.rows)) continue;
+    throw Error(fmt::format("indices[{}]", batch_.first_index(feature) + i),
+                fmt::format("is {}, but table {} has {}", ids[i], in_quotes(table.name),
+                            pluralize(table.rows, "row")),
+                "hash or clamp the ids first, or choose a module for raw ids");
   }
   scales_[feature].clear();
-  const IntArray indices(batch.indices);
-  const IntArray offsets(batch.offsets);
-  for (std::int64_t bag = 0, at = batch.shape.first_bag(feature); bag < bags; ++bag, ++at) {
-    std::int64_t length = offsets[at + 1] - offsets[at];
-    for (std::int64_t i = offsets[at]; i < offsets[at + 1]; ++i) {
-      const RawId id = indices[i];
-      length -= id == padding ? 1 : 0;
-      if (dense && (id == kPruned || id == padding)) continue;
-      if (dense && !in_range(id, table.spec.rows)) {
-        throw Error(fmt::format("indices[{}]", i),
-                    fmt::format("is {}, but table {} has {}", id, in_quotes(table.spec.name),
-                                pluralize(table.spec.rows, "row")),
-                    "hash or clamp the ids first, or choose a module for raw ids");
-      }
-      const std::int64_t block = blocks == 1 ? 0
-                                 : dense     ? id / block_rows
-                                         : EvenSplit{buckets.count, blocks}.part_of(buckets.of(id));
-      Piece& piece = pieces[block];
-      piece.ids.push_back(dense ? id - block * block_rows : id);
-      ++piece.lengths[bag];
-      if (!batch.per_sample_weights.empty()) piece.weights.push_back(batch.per_sample_weights[i]);
-      if (!pooled || !batch.per_sample_weights.empty()) piece.positions.push_back(i);
-    }
-    if (table.spec.pooling == Pooling::mean)
-      scales_[feature].push_back(1.0F / static_cast<float>(std::max<std::int64_t>(1, length)));
+  if (table.pooling != Pooling::mean) return;
+  const BatchShape& shape = batch_.shape;
+  const auto counts = [padding = table.padding_row()](RawId id) { return id != padding; };
+  for (auto bag = shape.first_bag(feature); bag < shape.first_bag(feature + 1); ++bag) {
+    const auto length = std::count_if(batch_.indices.begin() + batch_.offsets[bag],
+                                      batch_.indices.begin() + batch_.offsets[bag + 1], counts);
+    scales_[feature].push_back(1.0F / static_cast<float>(std::max<std::int64_t>(1, length)));
   }
 }
 
-const InputDistSend::Piece& InputDistSend::piece_of(const ShardLayout::Segment& segment) const {
-  const std::vector<Piece>& pieces = pieces_[segment.feature];
-  return pieces[pieces.size() == 1 ? 0 : segment.shard.part.index];
+const Router::Piece& InputDistSend::piece_of(const Segment& segment) const {
+  const bool by_rows = layout_.plan.tables[segment.shard.table].sharding == Sharding::row_wise;
+  return router_.pieces(segment.feature)[by_rows ? segment.shard.part.index : 0];
 }
 
-void InputDistSend::route(const JaggedView& batch, AllToAllBuffer<Sizes>& sizes,
-                          AllToAllBuffer<std::byte>& ids) {
-  output_size_ = output_size(layout_, batch);
-  shape_ = batch.shape;
-  for (int f = 0; f < layout_.features(); ++f) bucketize(batch, f);
-
-  const int ranks = layout_.plan.ranks;
-  const bool weighted = !batch.per_sample_weights.empty();
-  sizes.resize(ranks, [&](int rank) { return std::ssize(layout_.ranks[rank].segments); });
-  ids.resize(ranks, [&](int rank) {
-    std::int64_t bytes = 0;
-    for (auto next = sizes[rank].begin();
-         const ShardLayout::Segment& segment : layout_.ranks[rank].segments) {
-      const Piece& piece = piece_of(segment);
-      *next++ = {std::ssize(piece.lengths), std::ssize(piece.ids), weighted};
-      bytes += WireBytes::of_ids(std::ssize(piece.ids), std::ssize(piece.lengths), weighted);
-    }
-    return bytes;
-  });
-  for (int rank = 0; rank < ranks; ++rank) {
-    for (std::byte* next = ids[rank].data();
-         const ShardLayout::Segment& segment : layout_.ranks[rank].segments) {
-      put(piece_of(segment).ids, next);
-      put(piece_of(segment).weights, next);
-      put(piece_of(segment).lengths, next);
-    }
-  }
+std::int64_t InputDistSend::rows_of(const Segment& segment) const {
+  return layout_.is_pooled() ? batch_.shape.batch_size(segment.feature, 0)
+                             : piece_of(segment).count;
 }
 
-void InputDistSend::size_rows(AllToAllBuffer<float>& rows) const {
-  rows.resize(layout_.plan.ranks, [&](int rank) {
+template <class T, class Size>
+void InputDistSend::size_by_segment(AllToAllBuffer<T>& buffer, const Size& size_of_segment) const {
+  buffer.resize(layout_.plan.ranks, [&](int rank) {
     std::int64_t size = 0;
-    for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments)
-      size += rows_of(piece_of(segment)) * segment.shard.dim;
+    for (const Segment& segment : layout_.ranks[rank].segments) size += size_of_segment(segment);
     return size;
   });
 }
 
-template <class Visit>
-void InputDistSend::each_row(AllToAllBuffer<float>& rows, const Visit& visit) const {
+void InputDistSend::pack(const Segment& segment, std::byte*& to) const {
+  const bool dense = layout_.table_of(segment.feature).module == Module::dense;
+  const Row first_row = dense ? segment.shard.first_row : 0;
+  for (const RawId id : piece_of(segment).of(router_.ids())) put(id - first_row, to);
+  const View positions = piece_of(segment).of(router_.positions());
+  if (!batch_.per_sample_weights.empty()) {
+    for (const std::int32_t position : positions) put(batch_.per_sample_weights[position], to);
+  }
+  const BatchShape& shape = batch_.shape;
+  std::int32_t end = 0;
+  for (auto bag = shape.first_bag(segment.feature), last = shape.first_bag(segment.feature + 1);
+       bag < last; ++bag) {
+    const std::int32_t start = end;
+    while (end < positions.size() && positions[end] < batch_.offsets[bag + 1]) ++end;
+    put(end - start, to);
+  }
+}
+
+void InputDistSend::route(Stream& stream, const JaggedView& batch, AllToAllBuffer<Sizes>& sizes,
+                          AllToAllBuffer<std::byte>& ids) {
+  copy_to_host(stream, batch, batch_);
+  output_size_ = output_size(layout_, batch);
+  for (int f = 0; f < layout_.features(); ++f) prepare_feature(f);
+  router_.route(batch_.indices,
+                runs_of(batch_.shape, batch_.offsets, layout_.options.feature_table_map));
+
+  const auto sizes_of = [&](const Segment& segment) {
+    return Sizes{batch_.shape.batch_size(segment.feature, 0), piece_of(segment).count,
+                 !batch_.per_sample_weights.empty()};
+  };
+  size_by_segment(sizes, [](const Segment& /*segment*/) { return 1; });
+  size_by_segment(ids, [&](const Segment& segment) { return sizes_of(segment).bytes(); });
+  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
+    std::ranges::transform(layout_.ranks[rank].segments, sizes[rank].begin(), sizes_of);
+    for (std::byte* to = ids[rank].data(); const Segment& segment : layout_.ranks[rank].segments)
+      pack(segment, to);
+  }
+}
+
+void InputDistSend::size_rows(AllToAllBuffer<float>& rows) const {
+  size_by_segment(rows,
+                  [&](const Segment& segment) { return rows_of(segment) * segment.shard.dim; });
+}
+
+template <class Float, class Visit>
+void InputDistSend::each_row(Float* row, const Visit& visit) const {
   const bool pooled = layout_.is_pooled();
+  const BatchShape& shape = batch_.shape;
   std::vector<std::int64_t> starts{0};  // Of each feature: its column, or under VBE its place.
   for (int f = 0; f < layout_.features(); ++f)
-    starts.push_back(starts.back() + (shape_.is_variable() ? shape_.batch_size(f, 0) : 1) *
-                                         layout_.table_of(f).dim);
-  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
-    float* row = rows[rank].data();
-    for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments) {
-      const Piece& piece = piece_of(segment);
+    starts.push_back(starts.back() +
+                     (shape.is_variable() ? shape.batch_size(f, 0) : 1) * layout_.table_of(f).dim);
+  for (const ShardLayout::Rank& rank : layout_.ranks) {
+    for (const Segment& segment : rank.segments) {
+      const View positions = piece_of(segment).of(router_.positions());
       const std::vector<float>& scales = scales_[segment.feature];
       const std::int64_t first =
           segment.shard.first_column + (pooled ? starts[segment.feature] : 0);
       const std::int64_t stride =
-          pooled && !shape_.is_variable() ? starts.back() : layout_.table_of(segment.feature).dim;
-      for (std::int64_t r = 0; r < rows_of(piece); ++r, row += segment.shard.dim)
-        visit(row, first + (pooled ? r : piece.positions[r]) * stride, segment.shard.dim,
+          pooled && !shape.is_variable() ? starts.back() : layout_.table_of(segment.feature).dim;
+      for (std::int64_t r = 0, rows = rows_of(segment); r < rows; ++r, row += segment.shard.dim)
+        visit(row, first + (pooled ? r : positions[r]) * stride, segment.shard.dim,
               scales.empty() ? 1.0F : scales[r], pooled && segment.adds);
     }
   }
 }
 
-void InputDistSend::assemble(AllToAllBuffer<float>& rows, std::span<float> output) const {
+void InputDistSend::assemble(const float* rows, std::span<float> output) const {
   if (!layout_.is_pooled()) std::ranges::fill(output, 0);  // For pruned ids.
   each_row(rows, [&](const float* row, std::int64_t place, int dim, float scale, bool adds) {
     float* to = &output[place];
@@ -154,27 +144,21 @@ void InputDistSend::assemble(AllToAllBuffer<float>& rows, std::span<float> outpu
   });
 }
 
-void InputDistSend::split(std::span<const float> grad_output, AllToAllBuffer<float>& rows) const {
-  size_rows(rows);
+void InputDistSend::split(std::span<const float> grad_output, float* rows) const {
   each_row(rows, [&](float* row, std::int64_t place, int dim, float scale, bool /*adds*/) {
     for (int c = 0; c < dim; ++c) row[c] = scale * grad_output[place + c];
   });
 }
 
 void InputDistSend::size_by_id(AllToAllBuffer<float>& values) const {
-  values.resize(layout_.plan.ranks, [&](int rank) {
-    std::int64_t ids = 0;
-    for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments)
-      ids += std::ssize(piece_of(segment).ids);
-    return ids;
-  });
+  size_by_segment(values, [&](const Segment& segment) { return piece_of(segment).count; });
 }
 
 void InputDistSend::add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const {
-  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
-    const float* next = values[rank].data();
-    for (const ShardLayout::Segment& segment : layout_.ranks[rank].segments) {
-      for (const std::int64_t position : piece_of(segment).positions) sums[position] += *next++;
+  for (const float* next = values[0].data(); const ShardLayout::Rank& rank : layout_.ranks) {
+    for (const Segment& segment : rank.segments) {
+      for (const std::int32_t position : piece_of(segment).of(router_.positions()))
+        sums[position] += *next++;
     }
   }
 }

@@ -14,6 +14,8 @@ class InputDistSend {
  public:
   /// What one rank tells a shard of one segment.
   struct Sizes {
+    std::int64_t bytes() const { return WireBytes::of_ids(ids, bags, weighted); }
+
     std::int64_t bags;
     std::int64_t ids : 63;
     bool weighted : 1;
@@ -21,19 +23,22 @@ class InputDistSend {
   static_assert(sizeof(Sizes) == WireBytes::kSizes);
 
   explicit InputDistSend(const ShardLayout& layout)
-      : layout_(layout), pieces_(layout.features()), scales_(layout.features()) {}
+      : layout_(layout), router_(layout.routings()), scales_(layout.features()) {}
 
   static std::int64_t output_size(const ShardLayout& layout, const JaggedView& batch);
 
-  /// Takes a batch in the host's memory. A segment's ids are followed by their weights, and then by
-  /// its lengths.
-  void route(const JaggedView& batch, AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::byte>& ids);
+  /// Checks and copies a batch in either memory, and packs its ids for the shards. A segment's ids
+  /// are followed by their weights, and then by its lengths.
+  void route(Stream& stream, const JaggedView& batch, AllToAllBuffer<Sizes>& sizes,
+             AllToAllBuffer<std::byte>& ids);
+  const JaggedBatch& batch() const { return batch_; }
 
   /// Makes room for a row of each segment for each bag, or for each id if there is no pooling.
   void size_rows(AllToAllBuffer<float>& rows) const;
-  void assemble(AllToAllBuffer<float>& rows, std::span<float> output) const;
-  /// Its derivative.
-  void split(std::span<const float> grad_output, AllToAllBuffer<float>& rows) const;
+  /// Makes the output from those rows, which lie end to end by rank.
+  void assemble(const float* rows, std::span<float> output) const;
+  /// The derivative of `assemble`.
+  void split(std::span<const float> grad_output, float* rows) const;
   /// Makes room for a value of each segment for each id that was sent.
   void size_by_id(AllToAllBuffer<float>& values) const;
   /// Adds those values at their ids' places in a weighted batch.
@@ -42,27 +47,25 @@ class InputDistSend {
   std::int64_t output_size() const { return output_size_; }
 
  private:
-  /// One feature's ids for one block of its table's rows.
-  struct Piece {
-    std::vector<RawId> ids;
-    std::vector<float> weights;
-    std::vector<std::int32_t> lengths;
-    std::vector<std::int64_t> positions;  ///< In the batch, if it is weighted or not pooled.
-  };
+  using Segment = ShardLayout::Segment;
 
-  void bucketize(const JaggedView& batch, int feature);
-  const Piece& piece_of(const ShardLayout::Segment& segment) const;
-  std::int64_t rows_of(const Piece& piece) const {
-    return layout_.is_pooled() ? std::ssize(piece.lengths) : std::ssize(piece.ids);
-  }
+  /// Refuses an id that is outside its dense table, and finds the scales of a mean.
+  void prepare_feature(int feature);
+  void pack(const Segment& segment, std::byte*& to) const;
+  const Router::Piece& piece_of(const Segment& segment) const;
+  /// The segment's bags, or its ids if there is no pooling.
+  std::int64_t rows_of(const Segment& segment) const;
+  /// Gives each rank room for `size_of_segment` of each of its segments.
+  template <class T, class Size>
+  void size_by_segment(AllToAllBuffer<T>& buffer, const Size& size_of_segment) const;
   /// Calls `visit(a shard's row, its place in the output, its width, its scale, whether it adds)`.
-  template <class Visit>
-  void each_row(AllToAllBuffer<float>& rows, const Visit& visit) const;
+  template <class Float, class Visit>
+  void each_row(Float* row, const Visit& visit) const;
 
   const ShardLayout& layout_;
-  std::vector<std::vector<Piece>> pieces_;  ///< By feature.
+  JaggedBatch batch_;
+  Router router_;
   std::vector<std::vector<float>> scales_;  ///< By feature and bag, for a mean.
-  BatchShape shape_;
   std::int64_t output_size_ = 0;
 };
 

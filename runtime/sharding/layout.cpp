@@ -7,6 +7,7 @@
 #include "core/ops/preconditions.h"
 #include "core/portable/buckets.h"
 #include "runtime/tables/tbe/embedding_options.h"
+#include "runtime/tables/zch/collision_map.h"
 
 namespace embsim {
 namespace {
@@ -124,6 +125,22 @@ ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
       }
     }
   }
+}
+
+std::vector<Routing> ShardLayout::routings() const {
+  std::vector<Routing> by_table;
+  for (std::size_t t = 0; t < shards.size(); ++t) {
+    const TableSpec& spec = plan.tables[t].spec;
+    Routing& routing = by_table.emplace_back(plan.tables[t].routing());
+    if (spec.module == Module::dense) {
+      routing.drops_pruned = true;
+      routing.padding = spec.padding_row();
+    } else if (routing.shards > 1) {
+      routing = {MapConfig{spec.module, spec.rows, options.tables[t].collision}.buckets(),
+                 static_cast<int>(shards[t].size())};
+    }
+  }
+  return by_table;
 }
 
 }  // namespace embsim

@@ -34,6 +34,8 @@ struct ShardLayout {
   const TableSpec& table_of(int feature) const {
     return plan.tables[options.feature_table_map[feature]].spec;
   }
+  /// By table. Neither pruned ids nor padding go to a shard.
+  std::vector<Routing> routings() const;
   int features() const { return static_cast<int>(options.feature_table_map.size()); }
   bool is_pooled() const { return plan.tables.front().spec.pooling != Pooling::none; }
 

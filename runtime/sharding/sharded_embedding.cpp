@@ -37,9 +37,8 @@ std::map<std::string, std::string> settings_of(const ShardLayout& layout) {
 struct ShardedBatch : ModuleBatch {
   explicit ShardedBatch(ShardedEmbedding::State& tables) : stages(tables) {}
 
-  ConstAnyView ids() const override { return given.indices; }
+  ConstAnyView ids() const override { return stages.batch().indices; }
 
-  JaggedBatch given;
   ShardedStep stages;
 };
 
@@ -83,10 +82,8 @@ std::shared_ptr<ModuleBatch> ShardedEmbedding::make_batch(const Backend& /*backe
 }
 
 void ShardedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
-  auto& kept = static_cast<ShardedBatch&>(own);
-  copy_to_host(stream, batch, kept.given);
-  ShardedStep& sharded = kept.stages;
-  sharded.route(stream, kept.given.view(), own.is_training);
+  ShardedStep& sharded = static_cast<ShardedBatch&>(own).stages;
+  sharded.route(stream, batch, own.is_training);
   require_same_call(state_->ranks, own.is_training ? "forward" : "evaluation");
   sharded.exchange_sizes();
   sharded.exchange_ids();
@@ -97,7 +94,7 @@ void ShardedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, Modu
 void ShardedEmbedding::do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
   JaggedBatch again;
   copy_to_host(stream, batch, again);
-  if (again != static_cast<ShardedBatch&>(own).given) throw not_the_prefetched_batch();
+  if (again != static_cast<ShardedBatch&>(own).stages.batch()) throw not_the_prefetched_batch();
 }
 
 void ShardedEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
@@ -110,11 +107,10 @@ void ShardedEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView outp
 
 void ShardedEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
                                    View<float> grad_per_sample_weights) {
-  auto& kept = static_cast<ShardedBatch&>(own);
-  ShardedStep& sharded = kept.stages;
+  ShardedStep& sharded = static_cast<ShardedBatch&>(own).stages;
   const View gradients = as_fp32<const float>(grad_output, "grad_output");
   if (!grad_per_sample_weights.empty())
-    require_view(stream, grad_per_sample_weights, std::ssize(kept.given.per_sample_weights),
+    require_view(stream, grad_per_sample_weights, std::ssize(sharded.batch().per_sample_weights),
                  "grad_per_sample_weights");
   require_same_call(state_->ranks, fmt::format("backward of batch {}", own.number));
   // A rank without ids cannot show that it wants weight gradients, so it follows the others.

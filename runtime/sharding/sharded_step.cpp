@@ -5,17 +5,6 @@
 #include "runtime/tables/module_batch.h"
 
 namespace embsim {
-namespace {
-
-/// A batch's array where the host can read it.
-ConstAnyView on_host(Stream& stream, ConstAnyView values, std::vector<std::byte>& room) {
-  if (values.memory() == Memory::host) return values;
-  room = to_host(
-      stream, View(static_cast<const std::byte*>(values.data()), values.bytes(), values.memory()));
-  return {room.data(), values.size(), values.dtype()};
-}
-
-}  // namespace
 
 ShardedStep::ShardedStep(ShardedEmbedding::State& tables)
     : tables_(tables),
@@ -24,19 +13,7 @@ ShardedStep::ShardedStep(ShardedEmbedding::State& tables)
 
 void ShardedStep::route(Stream& stream, const JaggedView& batch, bool is_training) {
   is_training_ = is_training;
-  std::array<std::vector<std::byte>, 3> room;
-  const ConstAnyView weights = on_host(stream, batch.per_sample_weights, room[2]);
-  const JaggedView host{batch.shape,
-                        on_host(stream, batch.indices, room[0]),
-                        on_host(stream, batch.offsets, room[1]),
-                        {static_cast<const float*>(weights.data()), weights.size()}};
-  require_integers(host.indices, "indices");
-  require_integers(host.offsets, "offsets");
-  require_size(host.offsets.size(), host.shape.bags() + 1, "offsets");
-  require_offsets(host.offsets, {host.indices.size()});
-  require_countable(host.indices.size());
-  if (weights.size() > 0) require_size(weights.size(), host.indices.size(), "per_sample_weights");
-  send_.route(host, sent_sizes_, sent_ids_);
+  send_.route(stream, batch, sent_sizes_, sent_ids_);
 }
 
 void ShardedStep::exchange_sizes() {
@@ -72,17 +49,24 @@ void ShardedStep::look_up(Stream& stream) {
     tables_.modules[g].module->forward(stream, contexts_[g], recv_.rows(g));
 }
 
+bool ShardedStep::has_rows_at_hand() const {
+  return tables_.ranks.ranks() == 1 && tables_.backend.memory() == Memory::host;
+}
+
 // All-to-all also stands for the reduce-scatter of row-wise tables, whose partial sums are added as
 // they arrive, and on the way back for their all-gather.
 void ShardedStep::exchange_output(Stream& stream, View<float> output) {
-  recv_.pack_rows(stream, tables_.shard_rows);
-  send_.size_rows(tables_.batch_rows);
-  tables_.bytes.exchange_output += static_cast<double>(tables_.shard_rows.bytes());
-  tables_.shard_rows.exchange(tables_.ranks, tables_.batch_rows);
-  if (output.memory() == Memory::host)
-    return send_.assemble(tables_.batch_rows, {output.begin(), output.end()});
+  tables_.bytes.exchange_output += static_cast<double>(recv_.rows().size() * sizeof(float));
+  const float* rows = recv_.rows().data();
+  if (!has_rows_at_hand()) {
+    recv_.pack_rows(stream, tables_.shard_rows);
+    send_.size_rows(tables_.batch_rows);
+    tables_.shard_rows.exchange(tables_.ranks, tables_.batch_rows);
+    rows = tables_.batch_rows[0].data();
+  }
+  if (output.memory() == Memory::host) return send_.assemble(rows, {output.begin(), output.end()});
   tables_.staged_rows.resize(output.size());
-  send_.assemble(tables_.batch_rows, tables_.staged_rows);
+  send_.assemble(rows, tables_.staged_rows);
   stream.copy(tables_.staged_rows, output);
 }
 
@@ -90,7 +74,13 @@ void ShardedStep::exchange_gradients(Stream& stream, View<const float> grad_outp
   require_view(stream, grad_output, send_.output_size(), "grad_output");
   if (grad_output.memory() != Memory::host)
     grad_output = tables_.staged_rows = to_host(stream, grad_output);
-  send_.split({grad_output.begin(), grad_output.end()}, tables_.batch_rows);
+  const std::span gradients(grad_output.begin(), grad_output.end());
+  if (has_rows_at_hand()) {
+    tables_.bytes.exchange_gradients += static_cast<double>(recv_.rows().size() * sizeof(float));
+    return send_.split(gradients, recv_.rows().data());
+  }
+  send_.size_rows(tables_.batch_rows);
+  send_.split(gradients, tables_.batch_rows[0].data());
   recv_.size_rows(tables_.shard_rows);
   tables_.bytes.exchange_gradients += static_cast<double>(tables_.batch_rows.bytes());
   tables_.batch_rows.exchange(tables_.ranks, tables_.shard_rows);

@@ -34,7 +34,13 @@ class ShardedStep {
   /// Has the update count as that step.
   void set_step(std::int64_t step) const;
 
+  /// The batch that was routed.
+  const JaggedBatch& batch() const { return send_.batch(); }
+
  private:
+  /// A lone rank on the host reads and writes its modules' rows in place, and exchanges nothing.
+  bool has_rows_at_hand() const;
+
   ShardedEmbedding::State& tables_;
   bool is_training_ = true;
   InputDistSend send_;

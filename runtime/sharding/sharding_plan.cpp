@@ -59,25 +59,23 @@ void place_tables(ShardingPlan& plan, const std::vector<double>& weights) {
 
 }  // namespace
 
-std::int64_t ShardedTable::block_rows() const {
-  return sharding == Sharding::row_wise ? ceil_div<std::int64_t>(spec.rows, std::ssize(ranks))
-                                        : spec.rows;
+Routing ShardedTable::routing() const {
+  const int shards = sharding == Sharding::row_wise ? static_cast<int>(ranks.size()) : 1;
+  if (shards == 1) return {};
+  if (spec.is_virtual() && spec.buckets > 0)
+    return {Buckets::over(spec.rows, spec.buckets), shards};
+  return Routing::by_blocks(spec.rows, shards);
 }
 
 RowRange ShardedTable::rows_of(int index) const {
-  const auto shards = static_cast<int>(ranks.size());
-  if (sharding != Sharding::row_wise) return {0, spec.rows};
-  if (!goes_by_buckets()) return RowRange::block(spec.rows, index, shards);
+  const Routing own = routing();
+  if (own.shards == 1) return {0, spec.rows};
   const auto start = [&](int shard) {
-    return std::min(spec.rows, EvenSplit{spec.buckets, shards}.first(shard) *
-                                   Buckets::over(spec.rows, spec.buckets).size);
+    const std::int64_t buckets = EvenSplit{own.buckets.count, own.shards}.first(shard);
+    return buckets == own.buckets.count ? spec.rows
+                                        : std::min(spec.rows, buckets * own.buckets.size);
   };
   return {start(index), start(index + 1) - start(index)};
-}
-
-int ShardedTable::shard_of_bucket(Row row) const {
-  return EvenSplit{spec.buckets, std::ssize(ranks)}.part_of(
-      Buckets::over(spec.rows, spec.buckets).of(row));
 }
 
 std::vector<Shard> ShardingPlan::shards_of(int table) const {

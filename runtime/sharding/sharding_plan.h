@@ -9,6 +9,7 @@
 #include "core/portable/buckets.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
+#include "runtime/sharding/router.h"
 
 namespace embsim {
 
@@ -35,13 +36,10 @@ struct ShardedTable {
   std::vector<int> ranks{};  ///< One for each shard.
   std::optional<double> load_factor{};
 
-  /// The rows of each row-wise shard, but for the last ones, unless the table has buckets.
-  std::int64_t block_rows() const;
   /// The rows that shard `index` holds. Of a virtual table, those are whole buckets.
   RowRange rows_of(int index) const;
-  bool goes_by_buckets() const { return spec.is_virtual() && spec.buckets > 0; }
-  /// The row-wise shard that holds a row of such a table.
-  int shard_of_bucket(Row row) const;
+  /// Which shard holds each row.
+  Routing routing() const;
 };
 
 /// What the collectives take for each id, bag and feature of a shard.

@@ -26,6 +26,16 @@ void take_offsets(Stream& stream, const JaggedView& batch, std::vector<std::int6
 
 }  // namespace
 
+std::vector<IdRun> runs_of(const BatchShape& shape, const std::vector<std::int64_t>& offsets,
+                           std::span<const int> feature_table_map) {
+  std::vector<IdRun> runs;
+  for (int f = 0; f < shape.features(); ++f) {
+    const std::int64_t first = offsets[shape.first_bag(f)];
+    runs.push_back({feature_table_map[f], first, offsets[shape.first_bag(f + 1)] - first});
+  }
+  return runs;
+}
+
 void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>& to) {
   if (from.dtype() == DType::int32) {
     const std::vector<std::int32_t> narrow = to_host(stream, typed<std::int32_t>(from));
@@ -55,11 +65,7 @@ void RawBatch::take(Stream& stream, const JaggedView& batch,
     widen_to_host(stream, batch.indices, host_ids_);
     ids_ = host_ids_;
   }
-  runs_.clear();
-  for (int f = 0; f < shape_.features(); ++f) {
-    const std::int64_t first = host_offsets_[shape_.first_bag(f)];
-    runs_.push_back({feature_table_map[f], first, host_offsets_[shape_.first_bag(f + 1)] - first});
-  }
+  runs_ = runs_of(shape_, host_offsets_, feature_table_map);
 }
 
 void RawBatch::take_again(Stream& stream, const JaggedView& batch,

@@ -18,6 +18,10 @@ struct IdRun {
   bool operator==(const IdRun&) const = default;
 };
 
+/// The run of each feature of a batch with these offsets.
+std::vector<IdRun> runs_of(const BatchShape& shape, const std::vector<std::int64_t>& offsets,
+                           std::span<const int> feature_table_map);
+
 void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>& to);
 
 /// Checks a batch in the host's memory or the backend's, and copies it with 64-bit integers.

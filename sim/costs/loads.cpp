@@ -18,28 +18,31 @@ namespace {
 /// Those shards of a TBE that have one placement.
 class ShardGroup {
  public:
-  ShardGroup(const ShardingPlan& plan, const Tbe& tbe, Placement placement, Router router,
+  ShardGroup(const ShardingPlan& plan, const Tbe& tbe, Placement placement, Linearizer linearizer,
              const LoadOptions& options, std::int64_t most_dense_lines)
-      : plan_(plan), placement_(placement), router_(std::move(router)) {
-    for (const Shard& shard : router_.shards()) rows_.emplace_back(plan, shard, options.optimizer);
+      : plan_(plan), placement_(placement), linearizer_(std::move(linearizer)) {
+    for (const Shard& shard : linearizer_.shards())
+      rows_.emplace_back(plan, shard, options.optimizer);
     if (placement != Placement::cached) return;
-    cache_ = find_policy(name_of(CacheAlgorithm::lru))
-                 .make({.rows = plan.cache_rows_of(tbe, router_.sentinel(), options.load_factor),
-                        .sentinel = router_.sentinel(),
-                        .backend = options.backend,
-                        .prefetch_depth = plan.prefetch_pipeline ? 1 : 0,
-                        .most_dense_lines = most_dense_lines});
+    cache_ =
+        find_policy(name_of(CacheAlgorithm::lru))
+            .make({.rows = plan.cache_rows_of(tbe, linearizer_.sentinel(), options.load_factor),
+                   .sentinel = linearizer_.sentinel(),
+                   .backend = options.backend,
+                   .prefetch_depth = plan.prefetch_pipeline ? 1 : 0,
+                   .most_dense_lines = most_dense_lines});
   }
 
   const CachePolicy* cache() const { return cache_.get(); }
 
   /// Whether its cache still had room for the rows that the last batch fetched.
   bool is_filling() const {
-    return cache_ && last_fetched_ > 0 && fetched_ < std::min(cache_->rows(), router_.sentinel());
+    return cache_ && last_fetched_ > 0 &&
+           fetched_ < std::min(cache_->rows(), linearizer_.sentinel());
   }
 
   void serve(const BucketizedBatch& batch, RankLoad& load) {
-    router_.route(batch, lookups_);
+    linearizer_.linearize(batch, lookups_);
     history_.advance(lookups_);
     outcome_.start(lookups_.keys.size());
     if (cache_) cache_->access(lookups_, history_, outcome_);
@@ -58,11 +61,11 @@ class ShardGroup {
 
  private:
   const RowBytes& row_of(IdOrdinal key) const {
-    return rows_[rows_.size() == 1 ? 0 : router_.shard_of(key)];
+    return rows_[rows_.size() == 1 ? 0 : linearizer_.shard_of(key)];
   }
 
   void add_segment(std::size_t number, const BatchShape& shape, RankLoad& load) const {
-    const Router::Segment& segment = router_.segments()[number];
+    const Linearizer::Segment& segment = linearizer_.segments()[number];
     if (segment.shard < 0) return;
     const std::int64_t start = number == 0 ? 0 : lookups_.ends[number - 1];
     const auto lookups = static_cast<double>(lookups_.ends[number] - start);
@@ -91,7 +94,7 @@ class ShardGroup {
 
   const ShardingPlan& plan_;
   Placement placement_;
-  Router router_;
+  Linearizer linearizer_;
   std::vector<RowBytes> rows_;  ///< By shard.
   std::unique_ptr<CachePolicy> cache_;
   Lookups lookups_;
@@ -101,7 +104,7 @@ class ShardGroup {
   std::int64_t last_fetched_ = 0;
 };
 
-/// About what the routers and caches take, if each table has so many distinct `ids`.
+/// About what the linearizers and caches take, if each table has so many distinct `ids`.
 double bytes_needed(const ShardingPlan& plan, const LoadOptions& options,
                     const std::vector<double>& ids) {
   constexpr double kBytesToNumber = 28;
@@ -161,13 +164,14 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOpti
     Loads::Rank& rank = loads.ranks[tbe.rank];
     ++rank.tbes;
     for (const Placement placement : {Placement::device, Placement::host, Placement::cached}) {
-      Router router(trace.schema(), plan, tbe, placement, budget);
-      if (router.shards().empty()) continue;
+      Linearizer linearizer(trace.schema(), plan, tbe, placement, budget);
+      if (linearizer.shards().empty()) continue;
       rank.segments += static_cast<int>(std::ranges::count_if(
-          router.segments(), [](const Router::Segment& segment) { return segment.shard >= 0; }));
+          linearizer.segments(),
+          [](const Linearizer::Segment& segment) { return segment.shard >= 0; }));
       const CachePolicy* cache =
           groups[tbe.rank]
-              .emplace_back(plan, tbe, placement, std::move(router), options, most_dense_lines)
+              .emplace_back(plan, tbe, placement, std::move(linearizer), options, most_dense_lines)
               .cache();
       if (cache == nullptr) continue;
       ++rank.caches;

@@ -9,52 +9,60 @@
 
 namespace embsim {
 
+namespace {
+
+std::vector<Routing> routings_of(const ShardingPlan& plan) {
+  std::vector<Routing> routings;
+  for (const ShardedTable& table : plan.tables)
+    routings.emplace_back(table.routing()).drops_pruned = true;
+  return routings;
+}
+
+}  // namespace
+
+BucketizedBatch::BucketizedBatch(const ShardingPlan& plan, bool with_samples)
+    : plan_(plan), with_samples_(with_samples), router_(routings_of(plan)) {}
+
 void BucketizedBatch::read(TraceReader& trace, std::int64_t index,
                            const std::function<void(TraceBatch&)>& rework) {
   trace.read(index, batch_);
   if (rework) rework(batch_);
   const JaggedBatch& sparse = batch_.sparse;
   samples_.resize(samples() > 0 ? sparse.indices.size() : 0);
-  blocks_.resize(sparse.shape.features());
   for (int f = 0; f < sparse.shape.features(); ++f) {
     const std::int64_t* offsets = &sparse.offsets[sparse.shape.first_bag(f)];
-    for (std::int32_t s = 0; s < samples(); ++s) {
+    for (std::int32_t s = 0; s < samples(); ++s)
       std::fill(samples_.begin() + offsets[s], samples_.begin() + offsets[s + 1], s);
-    }
-    const ShardedTable& table = plan_.tables[trace.schema().features[f].table];
-    if (table.sharding != Sharding::row_wise) continue;
+  }
 
-    blocks_[f].resize(table.ranks.size());
-    for (Block& block : blocks_[f]) {
-      block.rows.clear();
-      block.samples.clear();
-    }
-    const std::int64_t block_rows = table.block_rows();
-    const bool by_buckets = table.goes_by_buckets();
-    const auto [rows, of_samples] = whole(f);
-    for (std::int64_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] == kPruned) continue;
-      Block& block = blocks_[f][by_buckets ? table.shard_of_bucket(rows[i]) : rows[i] / block_rows];
-      block.rows.push_back(rows[i]);
-      if (!of_samples.empty()) block.samples.push_back(of_samples[i]);
+  // The features of other tables need no sorting, and are read where they are.
+  std::vector<IdRun> runs =
+      runs_of(sparse.shape, sparse.offsets, trace.schema().feature_table_map());
+  for (IdRun& run : runs) run.count *= is_row_wise(run.table) ? 1 : 0;
+  if (std::ranges::none_of(runs, [&](const IdRun& run) { return is_row_wise(run.table); })) return;
+  router_.route(sparse.indices, runs);
+  routed_samples_.resize(samples_.size());
+  for (std::size_t f = 0; f < runs.size() && !samples_.empty(); ++f) {
+    for (const auto [first, count] : router_.pieces(f)) {
+      for (std::int64_t i = first; i < first + count; ++i)
+        routed_samples_[i] = samples_[router_.positions()[i]];
     }
   }
 }
 
-BucketizedBatch::Part BucketizedBatch::whole(int feature) const {
-  const View<const Row> rows = batch_.sparse.indices_of(feature);
-  if (samples_.empty()) return {rows, {}};
-  return {rows, {samples_.data() + batch_.sparse.first_index(feature), rows.size()}};
-}
-
 BucketizedBatch::Part BucketizedBatch::part(int feature, const Shard& shard) const {
-  if (blocks_[feature].empty()) return whole(feature);
-  const Block& block = blocks_[feature][shard.part.index];
-  return {block.rows, block.samples};
+  const JaggedBatch& sparse = batch_.sparse;
+  const bool routed = is_row_wise(shard.table);
+  const Router::Piece piece =
+      routed ? router_.pieces(feature)[shard.part.index]
+             : Router::Piece{sparse.first_index(feature), sparse.indices_of(feature).size()};
+  const View rows = piece.of(routed ? router_.ids() : View<const Row>(sparse.indices));
+  if (samples_.empty()) return {rows, {}};
+  return {rows, piece.of<const std::int32_t>(routed ? routed_samples_ : samples_)};
 }
 
-Router::Router(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe,
-               Placement placement, KeyBudget& budget)
+Linearizer::Linearizer(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe,
+                       Placement placement, KeyBudget& budget)
     : makes_keys_(budget.arrays_by_key > 0) {
   std::vector<std::vector<Segment>> of_table(plan.tables.size());
   for (const Shard& shard : tbe.shards) {
@@ -84,13 +92,13 @@ Router::Router(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& t
   }
 }
 
-int Router::shard_of(IdOrdinal key) const {
+int Linearizer::shard_of(IdOrdinal key) const {
   if (numbering_) return shard_of_key_[key];
   return last_started(0, static_cast<int>(shards_.size()) - 1,
                       [&](int shard) { return first_ids_[shard] <= key; });
 }
 
-void Router::make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys) {
+void Linearizer::make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys) {
   if (!numbering_) {
     std::ranges::transform(ids, keys, [](LinearId id) { return static_cast<IdOrdinal>(id); });
     return;
@@ -99,7 +107,7 @@ void Router::make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys) {
   if (shards_.size() > 1) shard_of_key_.resize(numbering_->size(), shard);
 }
 
-void Router::route(const BucketizedBatch& batch, Lookups& lookups) {
+void Linearizer::linearize(const BucketizedBatch& batch, Lookups& lookups) {
   std::int64_t most = 0;
   for (const Segment& segment : segments_)
     most += batch.part(segment.feature, segment.part).rows.size();

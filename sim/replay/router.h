@@ -20,8 +20,7 @@ class BucketizedBatch {
     View<const std::int32_t> samples;
   };
 
-  BucketizedBatch(const ShardingPlan& plan, bool with_samples)
-      : plan_(plan), with_samples_(with_samples) {}
+  BucketizedBatch(const ShardingPlan& plan, bool with_samples);
 
   /// `rework` may change the batch before it is bucketized.
   void read(TraceReader& trace, std::int64_t index,
@@ -33,18 +32,14 @@ class BucketizedBatch {
   Part part(int feature, const Shard& shard) const;
 
  private:
-  struct Block {
-    std::vector<Row> rows;
-    std::vector<std::int32_t> samples;
-  };
-
-  Part whole(int feature) const;
+  bool is_row_wise(int table) const { return plan_.tables[table].sharding == Sharding::row_wise; }
 
   const ShardingPlan& plan_;
   bool with_samples_;
   TraceBatch batch_;
-  std::vector<std::int32_t> samples_;
-  std::vector<std::vector<Block>> blocks_;  ///< By feature, if its table is row-wise.
+  Router router_;
+  std::vector<std::int32_t> samples_;         ///< Of the batch's ids.
+  std::vector<std::int32_t> routed_samples_;  ///< Of the router's.
 };
 
 /// What one batch asks of one cache. Arrays are by lookup, unless they say otherwise.
@@ -57,7 +52,7 @@ struct Lookups {
   IdOrdinal known_keys = 0;        ///< Above all keys up to this batch's.
 };
 
-/// How routers make keys, and what memory they may still spend on making them quickly.
+/// How linearizers make keys, and what memory they may still spend on making them quickly.
 struct KeyBudget {
   /// `arrays` is about how many the caller will index by key.
   KeyBudget(const TraceReader& trace, std::int64_t arrays)
@@ -68,7 +63,7 @@ struct KeyBudget {
 };
 
 /// Picks out the lookups of those shards of a TBE that have one placement.
-class Router {
+class Linearizer {
  public:
   /// One feature's lookups of one shard.
   struct Segment {
@@ -77,8 +72,8 @@ class Router {
     Shard part;
   };
 
-  Router(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe, Placement placement,
-         KeyBudget& budget);
+  Linearizer(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe,
+             Placement placement, KeyBudget& budget);
 
   const std::vector<Shard>& shards() const { return shards_; }
   const std::vector<Segment>& segments() const { return segments_; }
@@ -86,7 +81,7 @@ class Router {
   LinearId sentinel() const { return first_ids_.back(); }
   int shard_of(IdOrdinal key) const;
 
-  void route(const BucketizedBatch& batch, Lookups& lookups);
+  void linearize(const BucketizedBatch& batch, Lookups& lookups);
 
  private:
   void make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys);

@@ -6,10 +6,10 @@
 namespace embsim {
 
 SimulatedCache::SimulatedCache(std::unique_ptr<CachePolicy> policy, bool by_batch,
-                               const Router& router, std::vector<RowBytes> row_bytes)
+                               const Linearizer& linearizer, std::vector<RowBytes> row_bytes)
     : policy_(std::move(policy)),
       by_batch_(by_batch),
-      router_(router),
+      linearizer_(linearizer),
       row_bytes_(std::move(row_bytes)) {}
 
 void SimulatedCache::access(const Lookups& lookups, const History& history) {
@@ -28,7 +28,7 @@ void SimulatedCache::access(const Lookups& lookups, const History& history) {
     const auto end =
         std::ranges::lower_bound(events, lookups.ends[segment], {}, &Outcome::Event::lookup);
     sample_starts_.push_back(sample_starts_.back());
-    if (router_.segments()[segment].shard >= 0)
+    if (linearizer_.segments()[segment].shard >= 0)
       count_segment(lookups, history, segment, {events.begin(), end});
     events = {end, events.end()};
   }
@@ -79,7 +79,7 @@ void SimulatedCache::count_segment(const Lookups& lookups, const History& histor
   }
   // Forward reads an uncached row for each lookup. Backward reads and writes it once, and likewise
   // the element-wise state of every row.
-  const int shard = router_.segments()[segment].shard;
+  const int shard = linearizer_.segments()[segment].shard;
   const RowBytes& row = row_bytes_[shard];
   counts.bytes_to_host =
       distinct_uncached * row.weights + std::int64_t{distinct} * row.element_wise_state;
@@ -103,7 +103,7 @@ void SimulatedCache::count_moves(const std::vector<IdOrdinal>& keys,
     counts_.front().*count += std::ssize(keys);
     return;
   }
-  for (const IdOrdinal key : keys) counts_[router_.shard_of(key)].*count += 1;
+  for (const IdOrdinal key : keys) counts_[linearizer_.shard_of(key)].*count += 1;
 }
 
 }  // namespace embsim

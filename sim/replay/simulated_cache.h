@@ -10,11 +10,11 @@
 
 namespace embsim {
 
-/// A policy that serves one router's lookups, and the accounts of its last batch.
+/// A policy that serves one linearizer's lookups, and the accounts of its last batch.
 class SimulatedCache {
  public:
   /// Without a policy, the shards are in host memory and have no cache.
-  SimulatedCache(std::unique_ptr<CachePolicy> policy, bool by_batch, const Router& router,
+  SimulatedCache(std::unique_ptr<CachePolicy> policy, bool by_batch, const Linearizer& linearizer,
                  std::vector<RowBytes> row_bytes);
 
   CachePolicy* policy() const { return policy_.get(); }
@@ -24,7 +24,7 @@ class SimulatedCache {
 
   /// By shard. Samples are left to the caller, since they span caches.
   const std::vector<CacheCounts>& counts() const { return counts_; }
-  /// The samples that had a miss in one of the router's segments.
+  /// The samples that had a miss in one of the linearizer's segments.
   std::span<const std::int32_t> missed_samples(std::size_t segment) const {
     return {missed_samples_.data() + sample_starts_[segment],
             missed_samples_.data() + sample_starts_[segment + 1]};
@@ -39,7 +39,7 @@ class SimulatedCache {
 
   std::unique_ptr<CachePolicy> policy_;
   bool by_batch_;
-  const Router& router_;
+  const Linearizer& linearizer_;
   std::vector<RowBytes> row_bytes_;
   Outcome outcome_;
   std::vector<CacheCounts> counts_;

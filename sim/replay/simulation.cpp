@@ -21,7 +21,7 @@ using Counting = PolicyKind::Counting;
 struct CacheInput {
   Tbe tbe;
   bool cached;
-  Router router;
+  Linearizer linearizer;
   std::vector<Lookups> window{};  ///< By batch, around a ring.
   History history{};
   NextUses future{};
@@ -49,18 +49,19 @@ std::deque<CacheInput> make_inputs(const TraceSchema& schema, const ShardingPlan
   for (const Tbe& tbe : plan.tbes()) {
     for (const Placement placement : {Placement::cached, Placement::host}) {
       if (placement == Placement::host && !with_host) continue;
-      Router router(schema, plan, tbe, placement, budget);
-      if (router.shards().empty()) continue;
-      inputs.push_back(
-          {tbe, placement == Placement::cached, std::move(router), std::vector<Lookups>(window)});
+      Linearizer linearizer(schema, plan, tbe, placement, budget);
+      if (linearizer.shards().empty()) continue;
+      inputs.push_back({tbe, placement == Placement::cached, std::move(linearizer),
+                        std::vector<Lookups>(window)});
     }
   }
   return inputs;
 }
 
 std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const CacheInput& input) {
-  return choice.rows ? *choice.rows
-                     : plan.cache_rows_of(input.tbe, input.router.sentinel(), choice.load_factor);
+  return choice.rows
+             ? *choice.rows
+             : plan.cache_rows_of(input.tbe, input.linearizer.sentinel(), choice.load_factor);
 }
 
 /// About what all the caches take, if each table has so many distinct `ids`.
@@ -71,7 +72,7 @@ double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
   double bytes = 0;
   for (const CacheInput& input : inputs) {
     double own = 0;
-    for (const Shard& shard : input.router.shards())
+    for (const Shard& shard : input.linearizer.shards())
       own += ids[shard.table] * ratio(shard.rows, plan.tables[shard.table].spec.rows);
     bytes += policies_with_keys(choices, options) > 0 ? kBytesToNumber * own : 0;
     for (const CacheChoice& choice : choices) {
@@ -137,7 +138,7 @@ class Run {
       std::unique_ptr<CachePolicy> policy;
       if (input.cached) {
         PolicyOptions own = options.policy;
-        own.sentinel = input.router.sentinel();
+        own.sentinel = input.linearizer.sentinel();
         own.rows = rows_of(choice, plan, input);
         own.most_dense_lines = IdNumbering::most_span(trace.lookups()) / std::ssize(inputs);
         own.future = &input.future;
@@ -147,15 +148,15 @@ class Run {
         std::int64_t& of_rank = result_.ranks[input.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
-      fills_.emplace_back(policy ? std::min(policy->rows(), input.router.sentinel()) : 0,
+      fills_.emplace_back(policy ? std::min(policy->rows(), input.linearizer.sentinel()) : 0,
                           trace.batches());
       std::vector<RowBytes> row_bytes;
-      for (const Shard& shard : input.router.shards())
+      for (const Shard& shard : input.linearizer.shards())
         row_bytes.emplace_back(plan, shard, options.optimizer);
-      const SimulatedCache& cache =
-          caches.emplace_back(std::move(policy), kind.by_batch, input.router, std::move(row_bytes));
-      for (std::size_t s = 0; s < input.router.segments().size(); ++s) {
-        segments_of_table_[input.router.segments()[s].part.table].emplace_back(&cache, s);
+      const SimulatedCache& cache = caches.emplace_back(std::move(policy), kind.by_batch,
+                                                        input.linearizer, std::move(row_bytes));
+      for (std::size_t s = 0; s < input.linearizer.segments().size(); ++s) {
+        segments_of_table_[input.linearizer.segments()[s].part.table].emplace_back(&cache, s);
         segments_of_rank_[input.tbe.rank].emplace_back(&cache, s);
       }
     }
@@ -175,7 +176,7 @@ class Run {
     CacheCounts total;
     for (std::size_t l = 0; l < inputs_.size(); ++l) {
       for (std::size_t s = 0; s < caches[l].counts().size(); ++s) {
-        const Shard& shard = inputs_[l].router.shards()[s];
+        const Shard& shard = inputs_[l].linearizer.shards()[s];
         const CacheCounts counts =
             explains_ ? caches[l].counts()[s] : without_explanation(caches[l].counts()[s]);
         for (CacheCounts* sum : std::array<CacheCounts*, 3>{&total, &result_.tables[shard.table],
@@ -259,7 +260,7 @@ class Run {
   CacheResult result_;
 };
 
-/// A pass of its own, with routers of its own, which give the same keys.
+/// A pass of its own, with linearizers of its own, which give the same keys.
 void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
                   std::deque<CacheInput> prepass, std::deque<CacheInput>& inputs) {
   if (inputs.size() == 1) inputs.front().future.reserve(trace.lookups());
@@ -268,7 +269,7 @@ void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
     batch.read(trace, b);
     run_tasks(std::ssize(inputs), threads, [&](std::int64_t l) {
       if (!inputs[l].cached) return;
-      prepass[l].router.route(batch, prepass[l].lookups(b));
+      prepass[l].linearizer.linearize(batch, prepass[l].lookups(b));
       inputs[l].future.add(prepass[l].lookups(b));
     });
   }
@@ -320,7 +321,7 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
   for (std::int64_t seen = 0, now = -ahead; now < batches; ++seen, ++now) {
     samples.push_back(bucketized.samples());
     run_tasks(std::ssize(inputs), threads, [&](std::int64_t l) {
-      if (seen < batches) inputs[l].router.route(bucketized, inputs[l].lookups(seen));
+      if (seen < batches) inputs[l].linearizer.linearize(bucketized, inputs[l].lookups(seen));
       if (now >= 0 && needs_history) inputs[l].history.advance(inputs[l].lookups(now));
     });
     run_tasks(1 + std::ssize(runs) * std::ssize(inputs), threads, [&](std::int64_t task) {

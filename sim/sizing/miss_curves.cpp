@@ -12,7 +12,7 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
                                const Progress& progress) {
   constexpr double kBytesPerId = 40;
   struct CacheInput {
-    Router router;
+    Linearizer linearizer;
     Lookups lookups{};
     StackDistances distances{};
   };
@@ -27,7 +27,7 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
     if (table.sharding == Sharding::column_wise) table.ranks.resize(1);  // All see the same ids.
     for (const Shard& shard : plan.shards_of(t)) {
       inputs.push_back(
-          {Router(trace.schema(), plan, {shard.rank, {shard}}, Placement::cached, budget)});
+          {Linearizer(trace.schema(), plan, {shard.rank, {shard}}, Placement::cached, budget)});
     }
   }
 
@@ -40,7 +40,7 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
     });
     run_tasks(std::ssize(inputs), workers, [&](std::int64_t l) {
       CacheInput& input = inputs[l];
-      input.router.route(batch, input.lookups);
+      input.linearizer.linearize(batch, input.lookups);
       input.distances.add_batch(input.lookups.keys, input.lookups.known_keys);
     });
     if (progress) progress(ratio(b + 1, trace.batches()));
@@ -53,7 +53,7 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
     curves.pooling_factors[trace.schema().features[f].table].push_back(
         ratio(ids[f], std::max<std::int64_t>(1, trace.samples())));
   for (CacheInput& input : inputs)
-    curves.by_table[input.router.shards().front().table].push_back(input.distances.finish());
+    curves.by_table[input.linearizer.shards().front().table].push_back(input.distances.finish());
   return curves;
 }
 

@@ -10,11 +10,6 @@ class ModuloScheme final : public Scheme {
   explicit ModuloScheme(const SchemeConfig& config) : Scheme(config) {}
 
  private:
-  int shard_of(RawId id) const override {
-    return static_cast<int>(fold(id, config_.slots) /
-                            ceil_div<std::int64_t>(config_.slots, config_.shards));
-  }
-
   void do_serve(View<const RawId> ids, std::int64_t /*now*/) override {
     for (const RawId id : ids) {
       const auto [owner, is_new] = owners_.try_emplace(fold(id, config_.slots), id);

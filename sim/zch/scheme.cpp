@@ -40,11 +40,11 @@ std::int64_t SchemeConfig::simulated_slots() const {
 
 Scheme::Scheme(const SchemeConfig& config)
     : config_(config),
-      buckets_(Buckets::over(config.input_hash_size(), config.collision.buckets)),
-      counts_(config.shards) {
-  for (int bucket = 0; bucket < buckets_.count; ++bucket)
-    shard_of_bucket_.push_back(EvenSplit{buckets_.count, config.shards}.part_of(bucket));
-}
+      routing_(config.module == Module::dense
+                   ? Routing::by_blocks(config.slots, config.shards)
+                   : Routing{Buckets::over(config.input_hash_size(), config.collision.buckets),
+                             config.shards}),
+      counts_(config.shards) {}
 
 void Scheme::serve(View<const RawId> ids, std::int64_t now) {
   const std::int64_t bound = config_.input_hash_size();

@@ -13,6 +13,7 @@
 #include "embsim/eviction.h"
 #include "embsim/table.h"
 #include "embsim/zch_counts.h"
+#include "runtime/sharding/router.h"
 
 namespace embsim {
 
@@ -63,7 +64,9 @@ class Scheme {
  protected:
   explicit Scheme(const SchemeConfig& config);
 
-  virtual int shard_of(RawId id) const { return shard_of_bucket_[buckets_.of(id)]; }
+  int shard_of(RawId id) const {
+    return routing_.shard_of(config_.module == Module::dense ? fold(id, config_.slots) : id);
+  }
   void admitted(RawId id) { ++counts_[shard_of(id)].live_ids; }
   void collided(RawId id) { ++counts_[shard_of(id)].collisions; }
   void evicted(RawId id);
@@ -74,8 +77,7 @@ class Scheme {
  private:
   virtual void do_serve(View<const RawId> ids, std::int64_t now) = 0;
 
-  Buckets buckets_;
-  std::vector<int> shard_of_bucket_;
+  Routing routing_;
   std::vector<ZchCounts> counts_;
   absl::flat_hash_set<RawId> gone_;  ///< Evicted, and not seen since.
   std::int64_t out_of_range_ = 0;

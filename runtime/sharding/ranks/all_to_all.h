@@ -46,16 +46,16 @@ class AllToAllBuffer {
   std::vector<std::int64_t> starts_{0};  ///< In bytes.
 };
 
-/// Sends `to(rank)`, a span of any length, to each rank. Returns what came, by rank.
-template <class T, class To>
-std::vector<std::vector<T>> all_to_all(Communicator& ranks, const To& to) {
+/// Sends each rank its values, of any number. Returns what came, by rank.
+template <class T>
+std::vector<std::vector<T>> all_to_all(Communicator& ranks, const std::vector<std::vector<T>>& to) {
   const int count = ranks.ranks();
   AllToAllBuffer<std::int64_t> own_sizes, sizes;
   for (auto* buffer : {&own_sizes, &sizes}) buffer->resize(count, [](int /*rank*/) { return 1; });
-  for (int rank = 0; rank < count; ++rank) own_sizes[rank][0] = std::ssize(to(rank));
+  for (int rank = 0; rank < count; ++rank) own_sizes[rank][0] = std::ssize(to[rank]);
   AllToAllBuffer<T> sent, received;
   sent.resize(count, [&](int rank) { return own_sizes[rank][0]; });
-  for (int rank = 0; rank < count; ++rank) std::ranges::copy(to(rank), sent[rank].begin());
+  for (int rank = 0; rank < count; ++rank) std::ranges::copy(to[rank], sent[rank].begin());
   own_sizes.exchange(ranks, sizes);
   received.resize(count, [&](int rank) { return sizes[rank][0]; });
   sent.exchange(ranks, received);
@@ -67,7 +67,8 @@ std::vector<std::vector<T>> all_to_all(Communicator& ranks, const To& to) {
 
 inline std::vector<std::string> all_gather(Communicator& ranks, std::string_view text) {
   std::vector<std::string> texts;
-  for (const auto& own : all_to_all<char>(ranks, [&](int /*rank*/) { return text; }))
+  const std::vector<char> sent(text.begin(), text.end());
+  for (const auto& own : all_to_all(ranks, std::vector(ranks.ranks(), sent)))
     texts.emplace_back(own.begin(), own.end());
   return texts;
 }

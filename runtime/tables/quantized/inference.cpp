@@ -4,9 +4,12 @@
 #include <utility>
 
 #include "core/ops/preconditions.h"
+#include "core/staging.h"
+#include "embsim/bucketize.h"
 #include "embsim/quantize.h"
+#include "runtime/sharding/ranks/all_to_all.h"
+#include "runtime/sharding/router.h"
 #include "runtime/tables/quantized/frozen_map.h"
-#include "runtime/tables/quantized/sharded_lookup.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {
@@ -109,47 +112,127 @@ std::vector<TableSpec> specs_of(const Readers& readers, const InferenceOptions& 
   return specs;
 }
 
-/// Ids stay as they are, as in training, so both find the same rows.
-std::vector<ShardedLookup::Routing> routings_of(const Readers& readers, int shards) {
-  std::vector<ShardedLookup::Routing> routings;
+std::vector<Routing> routings_of(const Readers& readers, int shards) {
+  std::vector<Routing> routings;
   for (const TableReader* reader : readers) {
     const checkpoint::SavedTable& table = reader->table();
-    const Buckets buckets = table.spec.module == Module::dense
-                                ? Buckets::over(table.spec.rows, shards)
-                                : table.id_buckets();
-    const bool folds = table.spec.module == Module::dense && table.spec.ids == IdMode::modulo;
-    routings.push_back(
-        {{buckets.size, buckets.count, /*keep_orig_idx=*/true}, folds ? table.spec.rows : 0});
+    routings.push_back(table.spec.module == Module::dense
+                           ? Routing::by_blocks(table.spec.rows, shards)
+                           : Routing{table.id_buckets(), shards});
   }
   return routings;
 }
 
+/// Refuses a batch that `unbucketize` would, before any rank has been asked for rows.
+std::int64_t unbucketized_size(int dim, const JaggedView& batch, Pooling pooling) {
+  const TableView rows{View<const float>(), dim};
+  const std::vector<int> all_read_these(batch.shape.features());
+  return forward_output_size({{&rows, 1}, all_read_these, batch, pooling});
+}
+
+bool folds_ids(const TableSpec& table) {
+  return table.module == Module::dense && table.ids == IdMode::modulo;
+}
+
 }  // namespace
 
+// Shards return a row for each id, and pooling comes last, so a mean divides by its whole bag.
 struct QuantizedCollection::State {
   State(Stream& stream, const Readers& readers, const InferenceOptions& options)
       : backend(stream.backend()),
-        features(specs_of(readers, options), options.feature_table_map),
-        lookup(backend, routings_of(readers, options.shards), features.table_map(), options.shards,
-               readers.front()->table().spec.dim,
-               options.pooling.value_or(readers.front()->table().spec.pooling), options.ranks),
+        ranks(options.ranks),
+        tables(specs_of(readers, options)),
+        features(tables, options.feature_table_map),
+        router(routings_of(readers, options.shards)),
         shards(options.shards),
         unseen(readers.size()),
         shard_lookups(options.shards) {
     for (int shard = 0; shard < options.shards; ++shard) {
-      if (options.ranks != nullptr && shard != options.ranks->rank()) continue;
+      if (ranks != nullptr && shard != ranks->rank()) continue;
       for (const TableReader* reader : readers)
         shards[shard].emplace_back(stream, *reader, Part{shard, options.shards}, options);
     }
   }
 
+  void route(Stream& stream) {
+    if (std::ranges::none_of(tables, folds_ids))
+      return router.route(stream, batch.ids(), batch.runs(), routed);
+    std::vector<RawId> ids = to_host(stream, batch.ids());
+    for (const auto [table, first, count] : batch.runs()) {
+      if (!folds_ids(tables[table])) continue;
+      for (RawId& id : std::span(ids).subspan(first, count))
+        id = id == kPruned ? kPruned : fold(id, tables[table].rows);
+    }
+    router.route(stream, ids, batch.runs(), routed);
+  }
+
+  void look_up(Stream& stream, int shard, std::size_t feature, View<const RawId> ids,
+               View<float> out) {
+    const int table = features.table_map()[feature];
+    shard_lookups[shard] += ids.size();
+    if (!ids.empty()) shards[shard][table].look_up(stream, ids, out, unseen[table]);
+  }
+
+  /// Fills one feature's part of `rows`, from shards that are all here.
+  void serve_here(Stream& stream, std::size_t feature) {
+    for (int shard = 0; shard < std::ssize(shards); ++shard) {
+      const Router::Piece& piece = router.pieces(feature)[shard];
+      look_up(stream, shard, feature, piece.of(routed.ids.view()), piece.of(rows.view(), dim));
+    }
+  }
+
+  /// Fills all of `rows` from the ranks' shards, and answers the ranks from its own.
+  void serve_on_ranks(Stream& stream) {
+    const std::size_t runs = batch.runs().size();
+    std::vector<std::vector<std::int64_t>> counts(shards.size());
+    std::vector<std::vector<RawId>> wanted(shards.size());
+    const std::vector<RawId> ids = routed.ids.to_host(stream);
+    for (int rank = 0; rank < std::ssize(shards); ++rank) {
+      for (std::size_t f = 0; f < runs; ++f) {
+        const View own = router.pieces(f)[rank].of<const RawId>(ids);
+        counts[rank].push_back(own.size());
+        wanted[rank].insert(wanted[rank].end(), own.begin(), own.end());
+      }
+    }
+    const auto asked_counts = all_to_all(*ranks, counts);
+    std::vector<std::vector<float>> answers;
+    for (const std::vector<RawId>& asked : all_to_all(*ranks, wanted)) {
+      staged_ids.assign(stream, asked);
+      answer.resize(std::ssize(asked) * dim);
+      Router::Piece piece;
+      for (std::size_t f = 0; f < runs; ++f) {
+        piece = {piece.first + piece.count, asked_counts[answers.size()][f]};
+        look_up(stream, ranks->rank(), f, piece.of(staged_ids.view()),
+                piece.of(answer.view(), dim));
+      }
+      answers.push_back(answer.to_host(stream));
+    }
+    answers = all_to_all(*ranks, answers);
+    for (int rank = 0; rank < std::ssize(shards); ++rank) {
+      const float* next = answers[rank].data();
+      for (std::size_t f = 0; f < runs; ++f) {
+        const View to = router.pieces(f)[rank].of(rows.view(), dim);
+        stream.copy(View(std::exchange(next, next + to.size()), to.size()), to);
+      }
+    }
+  }
+
   const Backend& backend;
+  Communicator* ranks;
+  std::vector<TableSpec> tables;
+  int dim = tables.front().dim;
   Features features;
-  ArrangedBatch arranged;
-  ShardedLookup lookup;
+  Router router;
   std::vector<std::vector<ServedPart>> shards;
   std::vector<std::int64_t> unseen;
   std::vector<std::int64_t> shard_lookups;
+  // The last batch, on its way from the caller to the shards and back.
+  ArrangedBatch arranged;
+  RawBatch batch{backend};
+  RoutedIds routed{backend};
+  Buffer<RawId> staged_ids{backend};
+  Buffer<float> answer{backend};
+  Buffer<float> rows{backend};  ///< One for each routed id.
 };
 
 QuantizedCollection::QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
@@ -175,11 +258,17 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
   State& s = *state_;
   require_owner(stream, s.backend, "collection");
   std::ranges::fill(s.unseen, 0);
-  const auto look_up = [&](int shard, int table, View<const RawId> ids, View<float> rows) {
-    s.shard_lookups[shard] += ids.size();
-    s.shards[shard][table].look_up(stream, ids, rows, s.unseen[table]);
-  };
-  s.lookup.forward(stream, s.features.arrange(stream, batch, s.arranged), look_up, output);
+  const JaggedView arranged = s.features.arrange(stream, batch, s.arranged);
+  const Pooling pooling = s.tables.front().pooling;
+  require_floats(stream, output, unbucketized_size(s.dim, arranged, pooling), "output");
+  s.batch.take(stream, arranged, s.features.table_map());
+  s.route(stream);
+  s.rows.resize(s.routed.ids.size() * s.dim);
+  if (s.ranks != nullptr) s.serve_on_ranks(stream);
+  for (std::size_t f = 0; s.ranks == nullptr && f < s.batch.runs().size(); ++f)
+    s.serve_here(stream, f);
+  unbucketize(stream, {s.rows.view(), s.dim}, s.batch.with(s.routed.places.view()), pooling,
+              output);
   s.features.remember_keys(batch);
 }
 
