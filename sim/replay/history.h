@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "sim/replay/router.h"
+#include "sim/replay/linearizer.h"
 
 namespace embsim {
 

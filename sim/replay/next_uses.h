@@ -5,7 +5,7 @@
 
 #include "embsim/error.h"
 #include "sim/replay/for_each_key.h"
-#include "sim/replay/router.h"
+#include "sim/replay/linearizer.h"
 
 namespace embsim {
 

@@ -4,7 +4,7 @@
 
 #include "core/base/threads.h"
 #include "sim/replay/job_memory.h"
-#include "sim/replay/router.h"
+#include "sim/replay/linearizer.h"
 
 namespace embsim {
 

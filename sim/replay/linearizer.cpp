@@ -1,4 +1,4 @@
-#include "sim/replay/router.h"
+#include "sim/replay/linearizer.h"
 
 #include <algorithm>
 #include <limits>
