@@ -8,6 +8,7 @@
 #include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/zch_configs.h"
+#include "sim/replay/driver.h"
 
 namespace embsim {
 namespace {
@@ -33,6 +34,14 @@ void split_by_table(const TraceSchema& schema, const JaggedBatch& batch,
     std::ranges::copy_if(batch.indices_of(f), std::back_inserter(ids[table]),
                          [&](RawId id) { return !may_prune || id != kPruned; });
   }
+}
+
+std::int64_t latest_time(std::int64_t now, const std::vector<std::int64_t>& timestamps) {
+  for (const std::int64_t time : timestamps) {
+    require_time(time, "a timestamp");
+    now = std::max(now, time);
+  }
+  return now;
 }
 
 int busiest(const std::vector<ZchCounts>& ranks) {
@@ -160,27 +169,27 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
 
   const std::int64_t tables = std::ssize(schema.tables);
   std::vector<std::vector<RawId>> ids(tables);
-  TraceBatch batch;
   std::int64_t now = 0;
-  for (std::int64_t done = 1; done <= result.batches; ++done) {
-    trace.read_raw(done - 1, batch);
-    split_by_table(schema, batch.sparse, ids);
-    if (!options.by_timestamps) now = done;
-    for (const std::int64_t time : options.by_timestamps
-                                       ? View<const std::int64_t>(batch.timestamps)
-                                       : View<const std::int64_t>()) {
-      require_time(time, "a timestamp");
-      now = std::max(now, time);
-    }
-    run_tasks(std::ssize(schemes) * tables, threads, [&](std::int64_t task) {
-      schemes[task / tables][task % tables]->serve(ids[task % tables], now);
-    });
-    if (done % ceil_div(result.batches, kMostPeriods) == 0 || done == result.batches) {
-      for (std::size_t r = 0; r < schemes.size(); ++r)
-        end_period(plan, schemes[r], done, result.results[r]);
-    }
-    if (options.progress) options.progress(ratio(done, result.batches));
-  }
+  const auto begin_batch = [&](const BucketizedBatch& batch) {
+    split_by_table(schema, batch.whole.sparse, ids);
+    now = options.by_timestamps ? latest_time(now, batch.whole.timestamps) : now + 1;
+  };
+  const auto serve = [&](std::int64_t task, std::int64_t /*batch*/) {
+    schemes[task / tables][task % tables]->serve(ids[task % tables], now);
+  };
+  const auto end_batch = [&](std::int64_t batch) {
+    const std::int64_t done = batch + 1;
+    if (done % ceil_div(result.batches, kMostPeriods) != 0 && done != result.batches) return;
+    for (std::size_t r = 0; r < schemes.size(); ++r)
+      end_period(plan, schemes[r], done, result.results[r]);
+  };
+  std::deque<CacheInput> no_caches;
+  replay_batches(trace, plan, no_caches,
+                 {{.begin_batch = begin_batch,
+                   .tasks = std::ssize(schemes) * tables,
+                   .observe = serve,
+                   .end_batch = end_batch}},
+                 {.raw_ids = true, .threads = threads, .progress = options.progress});
   for (std::size_t r = 0; r < schemes.size(); ++r)
     warn_of(result.results[r], schemes[r], result.warnings);
   return result;

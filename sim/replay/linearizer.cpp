@@ -20,14 +20,15 @@ std::vector<Routing> routings_of(const ShardingPlan& plan) {
 
 }  // namespace
 
-BucketizedBatch::BucketizedBatch(const ShardingPlan& plan, bool with_samples)
-    : plan_(plan), with_samples_(with_samples), router_(routings_of(plan)) {}
+BucketizedBatch::BucketizedBatch(const TraceSchema& schema, const ShardingPlan& plan,
+                                 bool with_samples)
+    : plan_(plan),
+      with_samples_(with_samples),
+      feature_table_map_(schema.feature_table_map()),
+      router_(routings_of(plan)) {}
 
-void BucketizedBatch::read(TraceReader& trace, std::int64_t index,
-                           const std::function<void(TraceBatch&)>& rework) {
-  trace.read(index, batch_);
-  if (rework) rework(batch_);
-  const JaggedBatch& sparse = batch_.sparse;
+void BucketizedBatch::route() {
+  const JaggedBatch& sparse = whole.sparse;
   samples_.resize(samples() > 0 ? sparse.indices.size() : 0);
   for (int f = 0; f < sparse.shape.features(); ++f) {
     const std::int64_t* offsets = &sparse.offsets[sparse.shape.first_bag(f)];
@@ -36,8 +37,7 @@ void BucketizedBatch::read(TraceReader& trace, std::int64_t index,
   }
 
   // The features of other tables need no sorting, and are read where they are.
-  std::vector<IdRun> runs =
-      runs_of(sparse.shape, sparse.offsets, trace.schema().feature_table_map());
+  std::vector<IdRun> runs = runs_of(sparse.shape, sparse.offsets, feature_table_map_);
   for (IdRun& run : runs) run.count *= is_row_wise(run.table) ? 1 : 0;
   if (std::ranges::none_of(runs, [&](const IdRun& run) { return is_row_wise(run.table); })) return;
   router_.route(sparse.indices, runs);
@@ -51,7 +51,7 @@ void BucketizedBatch::read(TraceReader& trace, std::int64_t index,
 }
 
 BucketizedBatch::Part BucketizedBatch::part(int feature, const Shard& shard) const {
-  const JaggedBatch& sparse = batch_.sparse;
+  const JaggedBatch& sparse = whole.sparse;
   const bool routed = is_row_wise(shard.table);
   const Router::Piece piece =
       routed ? router_.pieces(feature)[shard.part.index]

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -20,23 +19,24 @@ class BucketizedBatch {
     View<const std::int32_t> samples;
   };
 
-  BucketizedBatch(const ShardingPlan& plan, bool with_samples);
+  BucketizedBatch(const TraceSchema& schema, const ShardingPlan& plan, bool with_samples);
 
-  /// `rework` may change the batch before it is bucketized.
-  void read(TraceReader& trace, std::int64_t index,
-            const std::function<void(TraceBatch&)>& rework = {});
-  const BatchShape& shape() const { return batch_.sparse.shape; }
+  /// Sorts `whole`, once it has been read.
+  void route();
+
   std::int64_t samples() const {
-    return with_samples_ && !batch_.sparse.shape.is_variable() ? batch_.samples : 0;
+    return with_samples_ && !whole.sparse.shape.is_variable() ? whole.samples : 0;
   }
   Part part(int feature, const Shard& shard) const;
+
+  TraceBatch whole;
 
  private:
   bool is_row_wise(int table) const { return plan_.tables[table].sharding == Sharding::row_wise; }
 
   const ShardingPlan& plan_;
   bool with_samples_;
-  TraceBatch batch_;
+  std::vector<int> feature_table_map_;
   Router router_;
   std::vector<std::int32_t> samples_;         ///< Of the batch's ids.
   std::vector<std::int32_t> routed_samples_;  ///< Of the router's.
@@ -54,10 +54,6 @@ struct Lookups {
 
 /// How linearizers make keys, and what memory they may still spend on making them quickly.
 struct KeyBudget {
-  /// `arrays` is about how many the caller will index by key.
-  KeyBudget(const TraceReader& trace, std::int64_t arrays)
-      : arrays_by_key(arrays), span(IdNumbering::most_span(trace.lookups())) {}
-
   std::int64_t arrays_by_key;  ///< With none, there are no keys.
   std::int64_t span;
 };
@@ -65,6 +61,9 @@ struct KeyBudget {
 /// Picks out the lookups of those shards of a TBE that have one placement.
 class Linearizer {
  public:
+  /// About what it takes to give a distinct id its key.
+  static constexpr double kBytesPerId = 28;
+
   /// One feature's lookups of one shard.
   struct Segment {
     int feature;

@@ -5,18 +5,24 @@
 
 namespace embsim {
 
-SimulatedCache::SimulatedCache(std::unique_ptr<CachePolicy> policy, bool by_batch,
-                               const Linearizer& linearizer, std::vector<RowBytes> row_bytes)
-    : policy_(std::move(policy)),
-      by_batch_(by_batch),
-      linearizer_(linearizer),
-      row_bytes_(std::move(row_bytes)) {}
+SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan,
+                               OptimizerType optimizer, const PolicyKind& kind,
+                               PolicyOptions options)
+    : by_batch_(kind.by_batch), input_(input) {
+  for (const Shard& shard : input.linearizer.shards())
+    row_bytes_.emplace_back(plan, shard, optimizer);
+  options.sentinel = input.linearizer.sentinel();
+  options.most_dense_lines = input.most_dense_lines;
+  options.future = &input.future;
+  if (input.is_cached()) policy_ = kind.make(options);
+}
 
-void SimulatedCache::access(const Lookups& lookups, const History& history) {
+void SimulatedCache::access(std::int64_t batch) {
+  const Lookups& lookups = input_.lookups(batch);
   outcome_.start(lookups.keys.size());
   if (policy_) {
-    policy_->access(lookups, history, outcome_);
-  } else {
+    policy_->access(lookups, input_.history, outcome_);
+  } else if (input_.placement == Placement::host) {
     for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i) outcome_.add(i, Outcome::uncached);
   }
 
@@ -28,8 +34,8 @@ void SimulatedCache::access(const Lookups& lookups, const History& history) {
     const auto end =
         std::ranges::lower_bound(events, lookups.ends[segment], {}, &Outcome::Event::lookup);
     sample_starts_.push_back(sample_starts_.back());
-    if (linearizer_.segments()[segment].shard >= 0)
-      count_segment(lookups, history, segment, {events.begin(), end});
+    if (input_.linearizer.segments()[segment].shard >= 0)
+      count_segment(lookups, segment, {events.begin(), end});
     events = {end, events.end()};
   }
   count_moves(outcome_.preloaded, &CacheCounts::rows_fetched);
@@ -41,8 +47,8 @@ void SimulatedCache::access(const Lookups& lookups, const History& history) {
 }
 
 // The flags mix at random, so this counts by arithmetic.
-void SimulatedCache::count_segment(const Lookups& lookups, const History& history,
-                                   std::size_t segment, Events events) {
+void SimulatedCache::count_segment(const Lookups& lookups, std::size_t segment, Events events) {
+  const History& history = input_.history;
   const std::int64_t start = segment == 0 ? 0 : lookups.ends[segment - 1];
   const std::int64_t end = lookups.ends[segment];
   std::int32_t distinct = 0;
@@ -79,12 +85,15 @@ void SimulatedCache::count_segment(const Lookups& lookups, const History& histor
   }
   // Forward reads an uncached row for each lookup. Backward reads and writes it once, and likewise
   // the element-wise state of every row.
-  const int shard = linearizer_.segments()[segment].shard;
+  const int shard = input_.linearizer.segments()[segment].shard;
   const RowBytes& row = row_bytes_[shard];
   counts.bytes_to_host =
       distinct_uncached * row.weights + std::int64_t{distinct} * row.element_wise_state;
   counts.bytes_to_gpu = counts.bytes_to_host + counts.uncached_lookups * row.weights;
   counts_[shard] += counts;
+  counts_[shard].all_lookups += end - start;
+  counts_[shard].distinct_rows += distinct;
+  counts_[shard].distinct_uncached += distinct_uncached;
 
   if (lookups.samples.empty()) return;
   std::size_t listed = sample_starts_.back();
@@ -103,7 +112,7 @@ void SimulatedCache::count_moves(const std::vector<IdOrdinal>& keys,
     counts_.front().*count += std::ssize(keys);
     return;
   }
-  for (const IdOrdinal key : keys) counts_[linearizer_.shard_of(key)].*count += 1;
+  for (const IdOrdinal key : keys) counts_[input_.linearizer.shard_of(key)].*count += 1;
 }
 
 }  // namespace embsim

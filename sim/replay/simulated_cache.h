@@ -7,23 +7,37 @@
 #include "embsim/cache_counts.h"
 #include "sim/planner/memory_model.h"
 #include "sim/policies/cache_policy.h"
+#include "sim/replay/driver.h"
 
 namespace embsim {
 
-/// A policy that serves one linearizer's lookups, and the accounts of its last batch.
+/// What one batch asked of one shard. `CacheCounts` leaves out the lookups that meet no cache.
+struct ShardCounts : CacheCounts {
+  std::int64_t all_lookups = 0;
+  std::int64_t distinct_rows = 0;
+  std::int64_t distinct_uncached = 0;  ///< Those rows that were served from host memory.
+};
+
+/// The policy that serves one input, and the accounts of its last batch.
 class SimulatedCache {
  public:
-  /// Without a policy, the shards are in host memory and have no cache.
-  SimulatedCache(std::unique_ptr<CachePolicy> policy, bool by_batch, const Linearizer& linearizer,
-                 std::vector<RowBytes> row_bytes);
+  /// `options` has the rows, and all that caches have in common. An input that is not cached gets
+  /// no policy.
+  SimulatedCache(const CacheInput& input, const ShardingPlan& plan, OptimizerType optimizer,
+                 const PolicyKind& kind, PolicyOptions options);
 
   CachePolicy* policy() const { return policy_.get(); }
-  void access(const Lookups& lookups, const History& history);
+  /// The rows that it takes to fill the cache.
+  std::int64_t rows_to_fill() const {
+    return policy_ ? std::min(policy_->rows(), input_.linearizer.sentinel()) : 0;
+  }
+  void access(std::int64_t batch);
   /// By `CachePolicy::count`, which puts all on the first shard.
-  void count(const Lookups& lookups) { counts_.assign(1, policy_->count(lookups)); }
+  void count(std::int64_t batch) { counts_.assign(1, {policy_->count(input_.lookups(batch))}); }
 
   /// By shard. Samples are left to the caller, since they span caches.
-  const std::vector<CacheCounts>& counts() const { return counts_; }
+  const std::vector<ShardCounts>& counts() const { return counts_; }
+  const RowBytes& row_bytes(std::size_t shard) const { return row_bytes_[shard]; }
   /// The samples that had a miss in one of the linearizer's segments.
   std::span<const std::int32_t> missed_samples(std::size_t segment) const {
     return {missed_samples_.data() + sample_starts_[segment],
@@ -33,16 +47,15 @@ class SimulatedCache {
  private:
   using Events = std::span<const Outcome::Event>;
 
-  void count_segment(const Lookups& lookups, const History& history, std::size_t segment,
-                     Events events);
+  void count_segment(const Lookups& lookups, std::size_t segment, Events events);
   void count_moves(const std::vector<IdOrdinal>& keys, std::int64_t CacheCounts::*count);
 
   std::unique_ptr<CachePolicy> policy_;
   bool by_batch_;
-  const Linearizer& linearizer_;
+  const CacheInput& input_;
   std::vector<RowBytes> row_bytes_;
   Outcome outcome_;
-  std::vector<CacheCounts> counts_;
+  std::vector<ShardCounts> counts_;
   std::vector<std::int32_t> missed_samples_;
   std::vector<std::size_t> sample_starts_;
 };

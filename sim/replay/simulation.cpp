@@ -17,18 +17,6 @@ namespace {
 using Lookahead = PolicyKind::Lookahead;
 using Counting = PolicyKind::Counting;
 
-/// The lookups that one cache serves, or those of one TBE's host tables.
-struct CacheInput {
-  Tbe tbe;
-  bool cached;
-  Linearizer linearizer;
-  std::vector<Lookups> window{};  ///< By batch, around a ring.
-  History history{};
-  NextUses future{};
-
-  Lookups& lookups(std::int64_t batch) { return window[batch % window.size()]; }
-};
-
 /// Whether a policy takes the quick way. Multipass spoils a directory's own count of misses.
 bool has_fast_path(const CacheChoice& choice, const SimulationOptions& options) {
   return !options.explain && options.policy.multipass.num_passes == 1 &&
@@ -43,22 +31,8 @@ std::int64_t policies_with_keys(const std::vector<CacheChoice>& choices,
   });
 }
 
-std::deque<CacheInput> make_inputs(const TraceSchema& schema, const ShardingPlan& plan,
-                                   bool with_host, KeyBudget budget, std::int64_t window) {
-  std::deque<CacheInput> inputs;
-  for (const Tbe& tbe : plan.tbes()) {
-    for (const Placement placement : {Placement::cached, Placement::host}) {
-      if (placement == Placement::host && !with_host) continue;
-      Linearizer linearizer(schema, plan, tbe, placement, budget);
-      if (linearizer.shards().empty()) continue;
-      inputs.push_back({tbe, placement == Placement::cached, std::move(linearizer),
-                        std::vector<Lookups>(window)});
-    }
-  }
-  return inputs;
-}
-
 std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const CacheInput& input) {
+  if (!input.is_cached()) return 0;
   return choice.rows
              ? *choice.rows
              : plan.cache_rows_of(input.tbe, input.linearizer.sentinel(), choice.load_factor);
@@ -68,15 +42,12 @@ std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const 
 double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
                     const std::deque<CacheInput>& inputs, const std::vector<CacheChoice>& choices,
                     const SimulationOptions& options, const std::vector<double>& ids) {
-  constexpr double kBytesToNumber = 28;
   double bytes = 0;
   for (const CacheInput& input : inputs) {
-    double own = 0;
-    for (const Shard& shard : input.linearizer.shards())
-      own += ids[shard.table] * ratio(shard.rows, plan.tables[shard.table].spec.rows);
-    bytes += policies_with_keys(choices, options) > 0 ? kBytesToNumber * own : 0;
+    const double own = input.distinct_ids(plan, ids);
+    bytes += policies_with_keys(choices, options) > 0 ? Linearizer::kBytesPerId * own : 0;
     for (const CacheChoice& choice : choices) {
-      if (input.cached)
+      if (input.is_cached())
         bytes += find_policy(choice.policy)
                      .bytes(static_cast<double>(rows_of(choice, plan, input)), own,
                             !has_fast_path(choice, options));
@@ -122,8 +93,10 @@ class Run {
  public:
   Run(const TraceReader& trace, const ShardingPlan& plan, const std::deque<CacheInput>& inputs,
       const CacheChoice& choice, const SimulationOptions& options)
-      : takes_fast_path(has_fast_path(choice, options)),
-        explains_(options.explain),
+      : options_(options),
+        takes_fast_path_(has_fast_path(choice, options)),
+        run_length_(
+            options.per_batch ? 1 : ceil_div<std::int64_t>(trace.batches() - options.warmup, 100)),
         inputs_(inputs),
         segments_of_table_(plan.tables.size()),
         segments_of_rank_(plan.ranks) {
@@ -135,26 +108,16 @@ class Run {
     result_.ranks.resize(plan.ranks);
     for (const ShardedTable& table : plan.tables) result_.tables.push_back({{}, table.spec.name});
     for (const CacheInput& input : inputs) {
-      std::unique_ptr<CachePolicy> policy;
-      if (input.cached) {
-        PolicyOptions own = options.policy;
-        own.sentinel = input.linearizer.sentinel();
-        own.rows = rows_of(choice, plan, input);
-        own.most_dense_lines = IdNumbering::most_span(trace.lookups()) / std::ssize(inputs);
-        own.future = &input.future;
-        policy = kind.make(own);
+      PolicyOptions own = options.policy;
+      own.rows = rows_of(choice, plan, input);
+      const SimulatedCache& cache = caches_.emplace_back(input, plan, options.optimizer, kind, own);
+      if (const CachePolicy* policy = cache.policy()) {
         result_.cache_rows = saturating_add(result_.cache_rows, policy->rows());
         result_.cache_sets += policy->sets();
         std::int64_t& of_rank = result_.ranks[input.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
-      fills_.emplace_back(policy ? std::min(policy->rows(), input.linearizer.sentinel()) : 0,
-                          trace.batches());
-      std::vector<RowBytes> row_bytes;
-      for (const Shard& shard : input.linearizer.shards())
-        row_bytes.emplace_back(plan, shard, options.optimizer);
-      const SimulatedCache& cache = caches.emplace_back(std::move(policy), kind.by_batch,
-                                                        input.linearizer, std::move(row_bytes));
+      fills_.emplace_back(cache.rows_to_fill(), trace.batches());
       for (std::size_t s = 0; s < input.linearizer.segments().size(); ++s) {
         segments_of_table_[input.linearizer.segments()[s].part.table].emplace_back(&cache, s);
         segments_of_rank_[input.tbe.rank].emplace_back(&cache, s);
@@ -162,44 +125,21 @@ class Run {
     }
   }
 
-  /// Every batch fills the caches, whether or not it is counted.
-  void follow_fill() {
-    for (std::size_t l = 0; l < inputs_.size(); ++l) {
-      std::int64_t missed = 0;
-      for (const CacheCounts& counts : caches[l].counts()) missed += counts.distinct_misses;
-      fills_[l].add_batch(missed);
-    }
+  Observer observer() {
+    return {.begin_batch =
+                [this](const BucketizedBatch& batch) { samples_.push_back(batch.samples()); },
+            .tasks = std::ssize(inputs_),
+            .look_ahead =
+                [this](std::int64_t l, std::int64_t batch) {
+                  if (inputs_[l].is_cached())
+                    caches_[l].policy()->observe_future(inputs_[l].lookups(batch));
+                },
+            .observe =
+                [this](std::int64_t l, std::int64_t batch) {
+                  takes_fast_path_ ? caches_[l].count(batch) : caches_[l].access(batch);
+                },
+            .end_batch = std::bind_front(&Run::end_batch, this)};
   }
-
-  /// Adds the batch that the caches have just seen.
-  void count(std::int64_t batch, std::int64_t samples, bool starts_run) {
-    CacheCounts total;
-    for (std::size_t l = 0; l < inputs_.size(); ++l) {
-      for (std::size_t s = 0; s < caches[l].counts().size(); ++s) {
-        const Shard& shard = inputs_[l].linearizer.shards()[s];
-        const CacheCounts counts =
-            explains_ ? caches[l].counts()[s] : without_explanation(caches[l].counts()[s]);
-        for (CacheCounts* sum : std::array<CacheCounts*, 3>{&total, &result_.tables[shard.table],
-                                                            &result_.ranks[shard.rank]}) {
-          *sum += counts;
-        }
-      }
-    }
-    if (explains_) {
-      count_samples(segments_of_table_, samples, result_.tables);
-      count_samples(segments_of_rank_, samples, result_.ranks);
-      missed_.start(samples);
-      for (const Segments& segments : segments_of_rank_) add_missed(segments);
-      missed_.count_in(total);
-    }
-
-    result_ += total;
-    if (starts_run) result_.history.push_back({{}, batch});
-    result_.history.back() += total;
-    result_.history.back().batches += 1;
-  }
-
-  void end_warmup() { after_warmup_ = uvm_totals(); }
 
   CacheResult finish() {
     if (const auto totals = uvm_totals()) {
@@ -213,16 +153,57 @@ class Run {
       if (fill.is_filled() == result_.filled)
         result_.batches_to_fill = std::max(result_.batches_to_fill, fill.batches_to_fill());
     }
-    if (!explains_) result_.tables.clear();
+    if (!options_.explain) result_.tables.clear();
     return std::move(result_);
   }
-
-  const bool takes_fast_path;
-  std::deque<SimulatedCache> caches;  ///< By input.
 
  private:
   using Segments = std::vector<std::pair<const SimulatedCache*, std::size_t>>;
   using Counters = decltype(UvmCacheStats().values());
+
+  void end_batch(std::int64_t batch) {
+    follow_fill();
+    if (batch + 1 == options_.warmup) after_warmup_ = uvm_totals();
+    if (batch >= options_.warmup) count(batch, samples_.front());
+    samples_.pop_front();
+  }
+
+  /// Every batch fills the caches, whether or not it is counted.
+  void follow_fill() {
+    for (std::size_t l = 0; l < inputs_.size(); ++l) {
+      std::int64_t missed = 0;
+      for (const CacheCounts& counts : caches_[l].counts()) missed += counts.distinct_misses;
+      fills_[l].add_batch(missed);
+    }
+  }
+
+  /// Adds the batch that the caches have just seen.
+  void count(std::int64_t batch, std::int64_t samples) {
+    CacheCounts total;
+    for (std::size_t l = 0; l < inputs_.size(); ++l) {
+      for (std::size_t s = 0; s < caches_[l].counts().size(); ++s) {
+        const Shard& shard = inputs_[l].linearizer.shards()[s];
+        const CacheCounts counts = options_.explain ? CacheCounts(caches_[l].counts()[s])
+                                                    : without_explanation(caches_[l].counts()[s]);
+        for (CacheCounts* sum : std::array<CacheCounts*, 3>{&total, &result_.tables[shard.table],
+                                                            &result_.ranks[shard.rank]}) {
+          *sum += counts;
+        }
+      }
+    }
+    if (options_.explain) {
+      count_samples(segments_of_table_, samples, result_.tables);
+      count_samples(segments_of_rank_, samples, result_.ranks);
+      missed_.start(samples);
+      for (const Segments& segments : segments_of_rank_) add_missed(segments);
+      missed_.count_in(total);
+    }
+
+    result_ += total;
+    if ((batch - options_.warmup) % run_length_ == 0) result_.history.push_back({{}, batch});
+    result_.history.back() += total;
+    result_.history.back().batches += 1;
+  }
 
   void add_missed(const Segments& segments) {
     for (const auto& [cache, segment] : segments) missed_.add(cache->missed_samples(segment));
@@ -241,7 +222,7 @@ class Run {
   std::optional<Counters> uvm_totals() const {
     Counters sums{};
     bool any = false;
-    for (const SimulatedCache& cache : caches) {
+    for (const SimulatedCache& cache : caches_) {
       const auto stats =
           cache.policy() == nullptr ? std::nullopt : cache.policy()->uvm_cache_stats();
       if (stats) std::ranges::transform(sums, stats->values(), sums.begin(), std::plus());
@@ -250,8 +231,12 @@ class Run {
     return any ? std::optional(sums) : std::nullopt;
   }
 
-  bool explains_;
+  const SimulationOptions& options_;
+  bool takes_fast_path_;
+  std::int64_t run_length_;  ///< The batches in each entry of the history.
   const std::deque<CacheInput>& inputs_;
+  std::deque<SimulatedCache> caches_;  ///< By input.
+  std::deque<std::int64_t> samples_;   ///< Of the batches that have been read, and have not ended.
   std::vector<Segments> segments_of_table_;
   std::vector<Segments> segments_of_rank_;
   std::vector<CacheFill> fills_;  ///< By input.
@@ -264,15 +249,11 @@ class Run {
 void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
                   std::deque<CacheInput> prepass, std::deque<CacheInput>& inputs) {
   if (inputs.size() == 1) inputs.front().future.reserve(trace.lookups());
-  BucketizedBatch batch(plan, /*with_samples=*/false);
-  for (std::int64_t b = 0; b < trace.batches(); ++b) {
-    batch.read(trace, b);
-    run_tasks(std::ssize(inputs), threads, [&](std::int64_t l) {
-      if (!inputs[l].cached) return;
-      prepass[l].linearizer.linearize(batch, prepass[l].lookups(b));
-      inputs[l].future.add(prepass[l].lookups(b));
-    });
-  }
+  const auto observe = [&](std::int64_t l, std::int64_t batch) {
+    if (inputs[l].is_cached()) inputs[l].future.add(prepass[l].lookups(batch));
+  };
+  replay_batches(trace, plan, prepass, {{.tasks = std::ssize(inputs), .observe = observe}},
+                 {.threads = threads});
 }
 
 /// Small batches are done sooner than threads are woken, and a GPU has work of its own to spread.
@@ -294,60 +275,30 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
              return find_policy(choice.policy).lookahead;
            }) > 0;
   };
-  const std::int64_t batches = trace.batches();
-  const std::int64_t ahead =
-      some_policy_sees(Lookahead::next_batches) ? std::min(options.policy.lookahead, batches) : 0;
   const int threads = useful_threads(trace, choices.size(), options);
-  const auto inputs_with = [&](std::int64_t window) {
-    return make_inputs(trace.schema(), plan, options.explain,
-                       {trace, policies_with_keys(choices, options)}, window);
+  std::vector placements{Placement::cached};
+  if (options.explain) placements.push_back(Placement::host);
+  const auto make_inputs = [&] {
+    return cache_inputs(trace, plan, plan.tbes(), placements, policies_with_keys(choices, options));
   };
-  std::deque<CacheInput> inputs = inputs_with(ahead + 1);
+
+  std::deque<CacheInput> inputs = make_inputs();
   require_memory(trace, [&](const std::vector<double>& ids) {
     return bytes_needed(trace, plan, inputs, choices, options, ids);
   });
   if (some_policy_sees(Lookahead::whole_trace))
-    learn_future(trace, plan, threads, inputs_with(1), inputs);
+    learn_future(trace, plan, threads, make_inputs(), inputs);
   std::deque<Run> runs;
-  for (const CacheChoice& choice : choices) runs.emplace_back(trace, plan, inputs, choice, options);
-
-  const std::int64_t run_length =
-      options.per_batch ? 1 : ceil_div<std::int64_t>(batches - options.warmup, 100);
-  const bool needs_history = !std::ranges::all_of(runs, &Run::takes_fast_path);
-  BucketizedBatch bucketized(plan, /*with_samples=*/options.explain);
-  std::deque<std::int64_t> samples;  // Of the batches in the window.
-  if (batches > 0) bucketized.read(trace, 0);
-  // Batch `seen` is routed, and batch `now` served; meanwhile the next is read.
-  for (std::int64_t seen = 0, now = -ahead; now < batches; ++seen, ++now) {
-    samples.push_back(bucketized.samples());
-    run_tasks(std::ssize(inputs), threads, [&](std::int64_t l) {
-      if (seen < batches) inputs[l].linearizer.linearize(bucketized, inputs[l].lookups(seen));
-      if (now >= 0 && needs_history) inputs[l].history.advance(inputs[l].lookups(now));
-    });
-    run_tasks(1 + std::ssize(runs) * std::ssize(inputs), threads, [&](std::int64_t task) {
-      if (task == 0) {
-        if (seen + 1 < batches) bucketized.read(trace, seen + 1);
-        return;
-      }
-      const std::size_t l = (task - 1) % inputs.size();
-      Run& run = runs[(task - 1) / inputs.size()];
-      SimulatedCache& cache = run.caches[l];
-      if (seen < batches && inputs[l].cached)
-        cache.policy()->observe_future(inputs[l].lookups(seen));
-      if (now < 0) return;
-      run.takes_fast_path ? cache.count(inputs[l].lookups(now))
-                          : cache.access(inputs[l].lookups(now), inputs[l].history);
-    });
-    if (now < 0) continue;
-    run_tasks(std::ssize(runs), threads, [&](std::int64_t r) {
-      runs[r].follow_fill();
-      if (now + 1 == options.warmup) runs[r].end_warmup();
-      if (now >= options.warmup)
-        runs[r].count(now, samples.front(), (now - options.warmup) % run_length == 0);
-    });
-    samples.pop_front();
-    if (options.progress) options.progress(ratio(now + 1, batches));
+  std::vector<Observer> observers;
+  ReplayPass pass{
+      .with_samples = options.explain, .threads = threads, .progress = options.progress};
+  if (some_policy_sees(Lookahead::next_batches))
+    pass.ahead = std::min(options.policy.lookahead, trace.batches());
+  for (const CacheChoice& choice : choices) {
+    observers.push_back(runs.emplace_back(trace, plan, inputs, choice, options).observer());
+    pass.with_history |= !has_fast_path(choice, options);
   }
+  replay_batches(trace, plan, inputs, observers, pass);
 
   std::vector<CacheResult> results;
   for (Run& run : runs) results.push_back(run.finish());

@@ -2,49 +2,40 @@
 
 #include <numeric>
 
-#include "core/base/threads.h"
+#include "sim/replay/driver.h"
 #include "sim/replay/job_memory.h"
-#include "sim/replay/linearizer.h"
 
 namespace embsim {
 
 MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int threads,
                                const Progress& progress) {
   constexpr double kBytesPerId = 40;
-  struct CacheInput {
-    Linearizer linearizer;
-    Lookups lookups{};
-    StackDistances distances{};
-  };
   require_memory(trace, [](const std::vector<double>& ids) {
     return kBytesPerId * std::reduce(ids.begin(), ids.end());
   });
-  std::vector<CacheInput> inputs;
-  KeyBudget budget(trace, 1);
+  std::vector<Tbe> one_for_each_shard;
   for (int t = 0; t < std::ssize(plan.tables); ++t) {
     ShardedTable& table = plan.tables[t];
     table.spec.placement = Placement::cached;
     if (table.sharding == Sharding::column_wise) table.ranks.resize(1);  // All see the same ids.
-    for (const Shard& shard : plan.shards_of(t)) {
-      inputs.push_back(
-          {Linearizer(trace.schema(), plan, {shard.rank, {shard}}, Placement::cached, budget)});
-    }
+    for (const Shard& shard : plan.shards_of(t))
+      one_for_each_shard.push_back({shard.rank, {shard}});
   }
+  std::deque<CacheInput> inputs =
+      cache_inputs(trace, plan, one_for_each_shard, {Placement::cached}, 1);
 
-  const int workers = thread_count(threads);
-  BucketizedBatch batch(plan, /*with_samples=*/false);
+  std::vector<StackDistances> distances(inputs.size());
   std::vector<std::int64_t> ids(trace.schema().features.size());
-  for (std::int64_t b = 0; b < trace.batches(); ++b) {
-    batch.read(trace, b, [&](const TraceBatch& whole) {
-      for (int f = 0; f < std::ssize(ids); ++f) ids[f] += whole.sparse.indices_of(f).size();
-    });
-    run_tasks(std::ssize(inputs), workers, [&](std::int64_t l) {
-      CacheInput& input = inputs[l];
-      input.linearizer.linearize(batch, input.lookups);
-      input.distances.add_batch(input.lookups.keys, input.lookups.known_keys);
-    });
-    if (progress) progress(ratio(b + 1, trace.batches()));
-  }
+  const auto count_ids = [&](const BucketizedBatch& batch) {
+    for (int f = 0; f < std::ssize(ids); ++f) ids[f] += batch.whole.sparse.indices_of(f).size();
+  };
+  const auto observe = [&](std::int64_t l, std::int64_t batch) {
+    const Lookups& lookups = inputs[l].lookups(batch);
+    distances[l].add_batch(lookups.keys, lookups.known_keys);
+  };
+  replay_batches(trace, plan, inputs,
+                 {{.begin_batch = count_ids, .tasks = std::ssize(inputs), .observe = observe}},
+                 {.threads = threads, .progress = progress});
 
   MissCurves curves;
   curves.by_table.resize(plan.tables.size());
@@ -52,8 +43,8 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
   for (std::size_t f = 0; f < ids.size(); ++f)
     curves.pooling_factors[trace.schema().features[f].table].push_back(
         ratio(ids[f], std::max<std::int64_t>(1, trace.samples())));
-  for (CacheInput& input : inputs)
-    curves.by_table[input.linearizer.shards().front().table].push_back(input.distances.finish());
+  for (std::size_t l = 0; l < inputs.size(); ++l)
+    curves.by_table[inputs[l].tbe.shards.front().table].push_back(distances[l].finish());
   return curves;
 }
 

@@ -1,0 +1,77 @@
+#include "sim/replay/driver.h"
+
+#include <algorithm>
+
+#include "core/base/threads.h"
+
+namespace embsim {
+
+double CacheInput::distinct_ids(const ShardingPlan& plan,
+                                const std::vector<double>& by_table) const {
+  double ids = 0;
+  for (const Shard& shard : linearizer.shards())
+    ids += by_table[shard.table] * ratio(shard.rows, plan.tables[shard.table].spec.rows);
+  return ids;
+}
+
+std::deque<CacheInput> cache_inputs(const TraceReader& trace, const ShardingPlan& plan,
+                                    const std::vector<Tbe>& tbes,
+                                    const std::vector<Placement>& placements,
+                                    std::int64_t arrays_by_key) {
+  const std::int64_t span = IdNumbering::most_span(trace.lookups());
+  KeyBudget budget{arrays_by_key, span};
+  std::deque<CacheInput> inputs;
+  for (const Tbe& tbe : tbes) {
+    for (const Placement placement : placements) {
+      Linearizer linearizer(trace.schema(), plan, tbe, placement, budget);
+      if (!linearizer.shards().empty()) inputs.push_back({tbe, placement, std::move(linearizer)});
+    }
+  }
+  for (CacheInput& input : inputs) input.most_dense_lines = span / std::ssize(inputs);
+  return inputs;
+}
+
+// In each round, batch `seen` is linearized and batch `now` is observed. Meanwhile the next is
+// read, unless it must be reworked, which has threads of its own.
+void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<CacheInput>& inputs,
+                    const std::vector<Observer>& observers, const ReplayPass& pass) {
+  const std::int64_t batches = trace.batches();
+  const int threads = thread_count(pass.threads);
+  for (CacheInput& input : inputs) input.window.resize(pass.ahead + 1);
+  std::vector<std::pair<const Observer*, std::int64_t>> tasks;
+  for (const Observer& observer : observers) {
+    for (std::int64_t task = 0; task < observer.tasks; ++task) tasks.emplace_back(&observer, task);
+  }
+
+  BucketizedBatch batch(trace.schema(), plan, pass.with_samples);
+  const auto read = [&](std::int64_t number) {
+    if (number >= batches) return;
+    pass.raw_ids ? trace.read_raw(number, batch.whole) : trace.read(number, batch.whole);
+    if (pass.rework) pass.rework(number, batch.whole);
+    if (!inputs.empty()) batch.route();
+  };
+  for (std::int64_t seen = 0, now = -pass.ahead; now < batches; ++seen, ++now) {
+    if (seen == 0 || pass.rework) read(seen);
+    for (const Observer& observer : observers) {
+      if (seen < batches && observer.begin_batch) observer.begin_batch(batch);
+    }
+    run_tasks(std::ssize(inputs), threads, [&](std::int64_t i) {
+      CacheInput& input = inputs[i];
+      if (seen < batches) input.linearizer.linearize(batch, input.window[seen % (pass.ahead + 1)]);
+      if (now >= 0 && pass.with_history) input.history.advance(input.lookups(now));
+    });
+    run_tasks(1 + std::ssize(tasks), threads, [&](std::int64_t t) {
+      if (t == 0) return pass.rework ? void() : read(seen + 1);
+      const auto [observer, task] = tasks[t - 1];
+      if (seen < batches && observer->look_ahead) observer->look_ahead(task, seen);
+      if (now >= 0) observer->observe(task, now);
+    });
+    if (now < 0) continue;
+    run_tasks(std::ssize(observers), threads, [&](std::int64_t o) {
+      if (observers[o].end_batch) observers[o].end_batch(now);
+    });
+    if (pass.progress) pass.progress(ratio(now + 1, batches));
+  }
+}
+
+}  // namespace embsim
