@@ -11,8 +11,8 @@ embsim_include_as(embsim_app PUBLIC app)
 target_link_libraries(embsim_app
   PUBLIC embsim_bench absl::strings Boost::program_options
   PRIVATE ${EMBSIM_OPENMP})
-embsim_precompile(embsim_app <absl/strings/str_split.h> <nlohmann/json.hpp>)
-target_compile_options(embsim_app PRIVATE ${EMBSIM_COLD_CODE})
+embsim_reuse_precompiled(embsim_app)
+embsim_cold_code(embsim_app .)
 target_compile_definitions(embsim_app PRIVATE EMBSIM_VERSION="${PROJECT_VERSION}")
 
 add_executable(embsim cli/main.cpp)

@@ -9,7 +9,6 @@ target_link_libraries(embsim_check
   PUBLIC embsim_reference embsim_runtime
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>
           ${EMBSIM_OPENMP})
-embsim_precompile(embsim_check)
-
-file(GLOB cold_code cases/*.cpp)
-set_source_files_properties(${cold_code} PROPERTIES COMPILE_OPTIONS "${EMBSIM_COLD_CODE}")
+embsim_reuse_precompiled(embsim_check)
+embsim_cold_code(embsim_check
+  "^cases/|^ops/(bounds|bucketize|cache|key_value|linearize|postproc|pruning|quantize|remap|unique)")

@@ -35,7 +35,11 @@ if(why_no_cuda STREQUAL "")
   set(EMBSIM_HAS_CUDA ON)
   set(CMAKE_CUDA_COMPILER ${EMBSIM_NVCC} CACHE FILEPATH "")
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # Ampere; Hopper, with PTX for later GPUs.
+    set(CMAKE_CUDA_ARCHITECTURES 80 CACHE STRING "The GPUs to compile for")
+  endif()
+  if(CMAKE_CUDA_ARCHITECTURES STREQUAL 80)
+    # Hopper's code comes from Ampere's PTX, which takes far less time than a compilation of its own.
+    add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_80$<COMMA>code=sm_90>")
   endif()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)

@@ -12,9 +12,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_program(EMBSIM_CCACHE ccache)
 if(EMBSIM_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # Without this setting, ccache keeps nothing that was compiled with a precompiled header.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${EMBSIM_CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${EMBSIM_CCACHE})
+  # Without the sloppiness, ccache keeps nothing that was compiled with a precompiled header. In
+  # depend mode, a file that it has not seen is not preprocessed twice.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+    env CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_DEPEND=1 ${EMBSIM_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 set(EMBSIM_CXX_FLAGS -Wall -Wextra -Wshadow -Wno-unknown-pragmas -fno-semantic-interposition)
@@ -30,8 +32,13 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:${EMBSIM_CXX_FLAGS}>"
   "$<$<COMPILE_LANGUAGE:CUDA>:${EMBSIM_CUDA_FLAGS}>")
 
-# For code that only reads options or writes reports. It compiles in about half the time.
-set(EMBSIM_COLD_CODE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+# embsim_cold_code(TARGET REGEX): optimises less those of TARGET's files whose paths match. It is for
+# code that spends no time on each id, which then compiles in two thirds of the time.
+function(embsim_cold_code target regex)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX ${regex})
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+endfunction()
 
 # embsim_precompile(TARGET [HEADERS...]): parses the standard library, fmt and HEADERS once for all
 # of TARGET's files. Each file still includes what it uses: `./run lint` compiles them without this.
@@ -40,4 +47,10 @@ function(embsim_precompile target)
     <algorithm> <array> <chrono> <cmath> <deque> <filesystem> <fstream> <functional> <map> <memory>
     <numeric> <optional> <set> <span> <string> <thread> <variant> <vector>
     <fmt/format.h> <fmt/ranges.h> ${ARGN})
+endfunction()
+
+# embsim_reuse_precompiled(TARGET): takes those headers from embsim_reference. Like that library,
+# TARGET must link OpenMP.
+function(embsim_reuse_precompiled target)
+  target_precompile_headers(${target} REUSE_FROM embsim_reference)
 endfunction()

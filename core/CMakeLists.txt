@@ -10,3 +10,4 @@ target_link_libraries(embsim_core PUBLIC fmt::fmt
   PRIVATE absl::strings ICU::uc Threads::Threads tomlplusplus::tomlplusplus)
 target_link_libraries(embsim_core PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 embsim_precompile(embsim_core)
+embsim_cold_code(embsim_core "settings|base/(fields|files|toml|value)")

@@ -7,7 +7,8 @@ embsim_layer(experiments
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
-embsim_precompile(embsim_experiments)
+embsim_reuse_precompiled(embsim_experiments)
+embsim_cold_code(embsim_experiments "^[a-z_]+\\.cpp|^check/|^pipeline/|model_tables|run_settings")
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)

@@ -21,4 +21,4 @@ target_link_libraries(embsim_simd
 set_source_files_properties(simd/update_rows.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math" SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(embsim_simd PRIVATE ${EMBSIM_HWY_TARGETS})
-embsim_precompile(embsim_simd)
+embsim_reuse_precompiled(embsim_simd)

@@ -30,7 +30,9 @@ target_link_libraries(embsim_runtime
   PRIVATE absl::flat_hash_map Boost::headers
           Threads::Threads ZLIB::ZLIB
           $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
-embsim_precompile(embsim_runtime)
+embsim_reuse_precompiled(embsim_runtime)
+embsim_cold_code(embsim_runtime
+  "settings|options|manifest|plan_file|pipeline/(hazards|schedule|timeline)|sharding/(layout|shard_module)")
 
 if(EMBSIM_HAS_ROCKSDB)
   target_sources(embsim_runtime PRIVATE tables/kv/rocksdb_store.cpp)

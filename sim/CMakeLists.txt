@@ -20,3 +20,4 @@ embsim_embed(embsim_sim hardware
   costs/hardware/v100.toml costs/hardware/a100.toml costs/hardware/h100.toml)
 target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})
 embsim_precompile(embsim_sim <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>)
+embsim_cold_code(embsim_sim "costs/(collectives|hardware)")

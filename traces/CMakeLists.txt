@@ -15,4 +15,5 @@ target_link_libraries(embsim_traces
   PRIVATE absl::flat_hash_map absl::strings absl::time HDF5::HDF5 hwy::hwy hwy::hwy_contrib ICU::uc
           LibArchive::LibArchive ZLIB::ZLIB ${EMBSIM_zstd_LIBRARY} Threads::Threads ${EMBSIM_xxhash_LIBRARY} ${EMBSIM_OPENMP})
 target_include_directories(embsim_traces SYSTEM PRIVATE ${EMBSIM_xxhash_HEADERS} ${EMBSIM_zstd_HEADERS})
-embsim_precompile(embsim_traces)
+embsim_reuse_precompiled(embsim_traces)
+embsim_cold_code(embsim_traces "^format|schema_json|import/(import_plan|layout|options|source|tables_file)")

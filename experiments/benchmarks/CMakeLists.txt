@@ -11,7 +11,8 @@ add_library(embsim_bench STATIC
 target_link_libraries(embsim_bench
   PUBLIC embsim::embsim embsim_workloads
   PRIVATE benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
-embsim_precompile(embsim_bench)
+embsim_reuse_precompiled(embsim_bench)
+embsim_cold_code(embsim_bench "bench|compare|program|result_file|statistics|suite|workloads")
 set_source_files_properties(machine.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_COMPILER="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
 
