@@ -40,6 +40,16 @@ std::vector<std::remove_const_t<T>> to_host(Stream& stream, View<T> view) {
   return values;
 }
 
+/// Lengthens a buffer, and keeps what it holds.
+template <class T>
+View<T> extend(Stream& stream, Buffer<T>& buffer, std::int64_t size) {
+  Buffer<T> larger(stream.backend(), size);
+  stream.copy(buffer.view(), larger.view().subview(0, buffer.size()));
+  stream.synchronize();
+  buffer = std::move(larger);
+  return buffer.view();
+}
+
 /// Stages a batch as `StagedArray` does an array.
 class StagedBatch {
  public:

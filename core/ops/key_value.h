@@ -54,13 +54,14 @@ struct KeyPlace {
 
 /// One batch in an LRU cache of 32 ways whose lines are tagged by table and key. Hits are stamped
 /// first. Then each miss in turn takes the line of its set with the oldest stamp, the first on a
-/// tie, unless all are this batch's. Tags stay as they are: they move with the rows.
+/// tie, unless all are this batch's.
 struct KeyPlacing {
   View<const TableKey> keys;  ///< Distinct.
-  View<const TableKey> tags;
+  View<TableKey> tags;
   View<std::int64_t> stamps;  ///< 0 in a line that is not valid.
   std::int64_t now;           ///< Above every stamp; or 0, to find the hits and change nothing.
   View<KeyPlace> places;
+  const std::int32_t* sets = nullptr;  ///< By key, in place of those that its hash gives.
 };
 
 }  // namespace embsim

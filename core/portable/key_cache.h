@@ -10,7 +10,7 @@ namespace embsim::portable {
 struct FindKeyLines {
   EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
     const TableKey key = keys[i];
-    const std::int32_t set = set_of(key.mixed());
+    const std::int32_t set = given_sets != nullptr ? given_sets[i] : set_of(key.mixed());
     KeyPlace place{kNotCached, false};
     for (CacheLine line = set * kCacheWays; line < (set + 1) * kCacheWays; ++line) {
       if (tags[line] == key) place = {line, true};
@@ -27,6 +27,7 @@ struct FindKeyLines {
   std::int64_t now;
   std::int64_t sets;
   SetHash set_of;
+  const std::int32_t* given_sets;
   KeyPlace* places;
   std::int64_t* missed_sets;
   std::int32_t* positions;
@@ -43,10 +44,14 @@ struct PlaceMisses {
       for (int way = 1; way < kCacheWays; ++way) oldest = ways[way] < ways[oldest] ? way : oldest;
       if (ways[oldest] == now) return;
       ways[oldest] = now;
-      places[positions[i]].line = static_cast<CacheLine>(set * kCacheWays + oldest);
+      const auto line = static_cast<CacheLine>(set * kCacheWays + oldest);
+      places[positions[i]].line = line;
+      tags[line] = keys[positions[i]];
     }
   }
 
+  const TableKey* keys;
+  TableKey* tags;
   const std::int64_t* missed_sets;
   const std::int32_t* positions;
   std::int64_t count;
@@ -63,13 +68,14 @@ void kv_cache_populate(Stream& stream, const KeyPlacing& step) {
   const std::int64_t n = step.keys.size();
   const std::int64_t sets = step.tags.size() / kCacheWays;
   sort.resize(n);
-  launcher.for_each(
-      n, FindKeyLines{step.keys.data(), step.tags.data(), step.stamps.data(), step.now, sets,
-                      SetHash(sets), step.places.data(), sort.keys.data(), sort.values.data()});
+  launcher.for_each(n, FindKeyLines{step.keys.data(), step.tags.data(), step.stamps.data(),
+                                    step.now, sets, SetHash(sets), step.sets, step.places.data(),
+                                    sort.keys.data(), sort.values.data()});
   if (step.now == 0) return;
   sort.run(launcher, bits_for(sets));
-  launcher.for_each(n, PlaceMisses{sort.sorted_keys.data(), sort.sorted_values.data(), n, sets,
-                                   step.stamps.data(), step.now, step.places.data()});
+  launcher.for_each(n, PlaceMisses{step.keys.data(), step.tags.data(), sort.sorted_keys.data(),
+                                   sort.sorted_values.data(), n, sets, step.stamps.data(), step.now,
+                                   step.places.data()});
 }
 
 }  // namespace embsim::portable

@@ -10,6 +10,7 @@ namespace embsim {
 
 // Each of these is a file in policies/, and has an entry in `kPolicies`.
 std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyOptions& options);
+std::unique_ptr<CachePolicy> make_key_value(const PolicyOptions& options);
 std::unique_ptr<CachePolicy> make_lru(const PolicyOptions& options);
 std::unique_ptr<CachePolicy> make_lfu(const PolicyOptions& options);
 std::unique_ptr<CachePolicy> make_fifo(const PolicyOptions& options);
@@ -35,6 +36,7 @@ constexpr auto kPolicies = std::to_array<PolicyKind>({
     kFbgemm<CacheAlgorithm::lru>,
     kFbgemm<CacheAlgorithm::lfu>,
     kFbgemm<CacheAlgorithm::direct_mapped>,
+    {"kv", make_key_value, /*by_batch=*/true, present, by_ids},
     {"lru", make_lru, /*by_batch=*/false, present, by_keys},
     {"lfu", make_lfu},
     {"fifo", make_fifo},
@@ -54,11 +56,8 @@ double PolicyKind::bytes(double rows, double ids, bool explains) const {
   const bool is_lfu = name == name_of(CacheAlgorithm::lfu);
   const bool is_direct = name == name_of(CacheAlgorithm::direct_mapped);
   const double lines = rows * -std::expm1(-(is_direct ? 1 : kCacheWays) * ids / rows);
-  return lines * ((is_lfu      ? 20
-                   : is_direct ? 16
-                               : 6) +
-                  (explains ? 4 : 0)) +
-         ids * ((is_lfu ? 8 : 0) + (explains ? 4 : 0));
+  const int line_bytes = is_lfu ? 20 : is_direct ? 16 : name == "kv" ? 24 : 6;
+  return lines * (line_bytes + (explains ? 4 : 0)) + ids * ((is_lfu ? 8 : 0) + (explains ? 4 : 0));
 }
 
 std::span<const PolicyKind> policy_kinds() { return kPolicies; }

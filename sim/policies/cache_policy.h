@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "embsim/cache_counts.h"
+#include "runtime/tables/kv/key_directory.h"
 #include "sim/replay/history.h"
 #include "sim/replay/next_uses.h"
 
@@ -16,6 +17,7 @@ namespace embsim {
 struct PolicyOptions {
   std::int64_t rows = 0;  ///< As asked for. A policy may round it up.
   LinearId sentinel = 0;
+  std::vector<KeyRange> tables{};  ///< The keys that each table's linear ids stand for.
 
   // For FBGEMM's caches.
   const Backend* backend = nullptr;

@@ -237,4 +237,14 @@ std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyO
   return std::make_unique<Fbgemm>(std::move(stream), std::move(directory), options.prefetch_depth);
 }
 
+std::unique_ptr<CachePolicy> make_key_value(const PolicyOptions& options) {
+  const CacheConfig config{.sets = ceil_div<std::int64_t>(options.rows, kCacheWays),
+                           .sentinel = options.sentinel,
+                           .sparse = options.backend->memory() == Memory::host &&
+                                     options.rows > options.most_dense_lines};
+  auto stream = options.backend->make_stream({.threads = 1, .seed = options.seed});
+  auto directory = std::make_unique<KeyDirectory>(*stream, config, options.tables);
+  return std::make_unique<Fbgemm>(std::move(stream), std::move(directory), /*depth=*/0);
+}
+
 }  // namespace embsim

@@ -9,9 +9,11 @@ SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan
                                OptimizerType optimizer, const PolicyKind& kind,
                                PolicyOptions options)
     : by_batch_(kind.by_batch), input_(input) {
-  for (const Shard& shard : input.linearizer.shards())
+  for (const Shard& shard : input.linearizer.shards()) {
     row_bytes_.emplace_back(plan, shard, optimizer);
-  options.sentinel = input.linearizer.sentinel();
+    options.tables.push_back({options.sentinel, shard.first_row});
+    options.sentinel += shard.rows;
+  }
   options.most_dense_lines = input.most_dense_lines;
   options.future = &input.future;
   if (input.is_cached()) policy_ = kind.make(options);

@@ -27,10 +27,10 @@ struct TallTable {
 };
 
 TEST_CASE("memory follows the rows that a trace touches", "[memory]") {
-  const std::string command =
-      GENERATE("replay t.h5 --policy fbgemm-lru,fbgemm-lfu,fbgemm-direct,lru,arc,belady --explain",
-               "replay t.h5 --backend plain --prefetch-depth 1", "curve t.h5",
-               "plan t.h5 --budget 80GiB", "pipeline t.h5", "zch t.h5 --slots 1000000000");
+  const std::string command = GENERATE(
+      "replay t.h5 --policy fbgemm-lru,fbgemm-lfu,fbgemm-direct,kv,lru,arc,belady --explain",
+      "replay t.h5 --backend plain --prefetch-depth 1", "curve t.h5", "plan t.h5 --budget 80GiB",
+      "pipeline t.h5", "zch t.h5 --slots 1000000000");
   INFO(command);
   CHECK(usage_of(TallTable(1'000'000'000).folder, "embsim " + command).peak_bytes < 200e6);
 }

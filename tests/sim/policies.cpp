@@ -3,6 +3,7 @@
 
 #include "core/base/files.h"
 #include "core/portable/element_math.h"
+#include "embsim/key_value.h"
 #include "embsim/replay.h"
 #include "sim/policies/cache_policy.h"
 #include "tests/sim/traces.h"
@@ -135,6 +136,30 @@ TEST_CASE("a cache with a line for every row has only cold misses, and conflicts
   CHECK(cache.capacity_misses == 0);
   CHECK(cache.cold_misses > 2000);
   CHECK((cache.conflict_misses > 0) == cache.uvm_cache_stats.has_value());
+}
+
+TEST_CASE("the kv policy counts what a key-value module does", "[policies]") {
+  // The larger cache is sparse in the replay.
+  const auto [rows, sets] = GENERATE(std::pair(3000, 3), std::pair(40'000, 17'000));
+  TraceReader trace = generated(
+      {.tables = 2, .rows = rows, .pooling = 9, .batch_size = 30, .batches = 40, .zipf = 0.6});
+  const CacheResult cache = explained(trace, {.policies = {"kv"}, .cache_rows = {32L * sets}});
+
+  const auto stream = stream_on("plain");
+  KeyValueEmbedding module(*stream, {.tables = {{.name = "a", .dim = 1, .module = Module::kv},
+                                                {.name = "b", .dim = 1, .module = Module::kv}},
+                                     .store = Store::dram,
+                                     .cache_sets = sets});
+  for (const TraceBatch& batch : batches_of(trace)) {
+    std::vector<float> output(module.output_size(batch.sparse.view()));
+    module.forward(*stream, batch.sparse.view(), output);
+  }
+  const KeyValueCounters counters = module.counters();
+  CHECK(cache.distinct_lookups == counters.distinct_lookups);
+  CHECK(cache.distinct_misses == counters.distinct_misses);
+  CHECK(cache.distinct_misses - cache.rows_fetched == counters.scratch_rows);
+  CHECK((counters.scratch_rows > 0) == (sets == 3));
+  CHECK(counters.distinct_misses < counters.distinct_lookups);
 }
 
 /// The first ids that fall in one of two sets.

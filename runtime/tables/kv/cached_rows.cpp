@@ -2,10 +2,8 @@
 #include <limits>
 #include <numeric>
 
-#include "core/id_numbering.h"
-#include "core/ops/operator_table.h"
-#include "core/ops/preconditions.h"
 #include "core/staging.h"
+#include "runtime/tables/kv/key_directory.h"
 #include "runtime/tables/kv/keyed_rows.h"
 #include "runtime/tables/kv/store_queue.h"
 
@@ -17,26 +15,15 @@ namespace embsim {
 namespace {
 
 /// A batch between its prefetch and its turn.
-struct Waiting {
+struct Waiting : DistinctKeys {
   Waiting(const KeyedRowsConfig& config, const std::vector<RawId>& keys,
           std::span<const IdRun> runs)
-      : numberings(config.tables.size()), numbers(keys.size()), handed(config.layout) {
-    for (const auto [table, first, count] : runs)
-      numberings[table].number({keys.data() + first, count}, numbers.data() + first);
-    for (int table = 0; table < std::ssize(numberings); ++table) {
-      firsts.push_back(static_cast<IdOrdinal>(distinct.size()));
-      for (const RawId key : numberings[table].ids()) distinct.push_back({key, table, 1});
-    }
-    for (const auto [table, first, count] : runs) {
-      for (IdOrdinal& number : std::span(numbers).subspan(first, count)) number += firsts[table];
-    }
-  }
+      : DistinctKeys(config.tables.size(), keys, runs), handed(config.layout) {}
 
   void hand_over(Record record) {
-    const TableKey tag = record.tag();
-    const IdOrdinal number = numberings[tag.table].find(tag.key);
+    const IdOrdinal number = find(record.tag());
     if (number < 0) return;
-    sources[firsts[tag.table] + number] = {&handed, handed.size()};
+    sources[number] = {&handed, handed.size()};
     handed.push_back(record);
   }
 
@@ -44,11 +31,6 @@ struct Waiting {
   Record newest(std::size_t number) const {
     return (*sources[number].first)[sources[number].second];
   }
-
-  std::vector<IdNumbering> numberings;  ///< By table.
-  std::vector<IdOrdinal> firsts;        ///< Where each table starts in `distinct`.
-  std::vector<TableKey> distinct;
-  std::vector<IdOrdinal> numbers;  ///< Where each key is in `distinct`.
 
   std::shared_ptr<Records> stored;
   StoreQueue::Done is_read;
@@ -61,15 +43,12 @@ class CachedRowsByKey final : public KeyedRows {
   CachedRowsByKey(Stream& stream, KeyedRowsConfig config, std::int64_t sets,
                   std::unique_ptr<RowStore> store)
       : KeyedRows(stream.backend(), std::move(config)),
+        directory_(stream, {.sets = sets}),
         lines_(static_cast<Slot>(sets * kCacheWays)),
         store_(std::move(store)),
-        stamps_(stream.backend(), lines_),
-        keys_(stream.backend()),
-        places_(stream.backend()),
         fresh_keys_(stream.backend()),
         fresh_slots_(stream.backend()) {
     pool_.grow(stream, lines_);
-    stream.fill(stamps_.view(), 0);
   }
 
   Ticket prefetch(Stream& stream, const KeyBatch& batch) override {
@@ -87,17 +66,22 @@ class CachedRowsByKey final : public KeyedRows {
     Waiting& next = *static_cast<Waiting*>(ticket.get());
     next.is_read.get();
 
-    const std::vector<KeyPlace> places = place(stream, next.distinct, ++clock_);
+    const std::vector<KeyPlace> places = directory_.admit(stream, next);
     std::vector<Slot> leaving = empty_the_pad();
     std::vector<Slot> slot_of(places.size());
     for (std::size_t d = 0; d < places.size(); ++d) {
       slot_of[d] = places[d].line == kNotCached ? lines_ + pad_rows_++ : places[d].line;
       if (!places[d].hit && places[d].line != kNotCached) leaving.push_back(places[d].line);
     }
-    write_back(stream, leaving);
-    if (lines_ + std::int64_t{pad_rows_} > pool_.size())
-      pool_.grow(stream, std::int64_t{lines_} + pad_rows_ + pad_rows_ / 4);
-    fetch(stream, next, places, slot_of);
+    try {
+      write_back(stream, leaving);
+      if (lines_ + std::int64_t{pad_rows_} > pool_.size())
+        pool_.grow(stream, std::int64_t{lines_} + pad_rows_ + pad_rows_ / 4);
+      fetch(stream, next, places, slot_of);
+    } catch (...) {
+      directory_.follow(stream, line_tags());  // Some rows did not reach their lines.
+      throw;
+    }
 
     for (IdOrdinal& number : next.numbers) number = slot_of[number];
     stream.copy(next.numbers, slots);
@@ -145,7 +129,7 @@ class CachedRowsByKey final : public KeyedRows {
     store_.idle().scan(scan.table, scan.ordered, [&](Record record) {
       if (!visit(record)) return;
       any_changed = true;
-      counts_.rows -= record.tag().valid == 0 ? 1 : 0;
+      size_ -= record.tag().valid == 0 ? 1 : 0;
       changed.push_back(record);
       if (changed.size() == Records::chunk(config_.layout)) write_changed();
     });
@@ -155,21 +139,17 @@ class CachedRowsByKey final : public KeyedRows {
     for (const auto& batch : still_waiting()) request_rows(stream, *batch);
   }
 
+  CacheCounters cache_counters() const override { return directory_.counts(); }
+
   void insert(Stream& stream, Records& records) override {
     store_.idle();
     store_.write(records);
-    counts_.rows += records.size();
+    size_ += records.size();
     for (const auto& batch : still_waiting()) request_rows(stream, *batch);
   }
 
  private:
-  std::vector<KeyPlace> place(Stream& stream, const std::vector<TableKey>& keys, std::int64_t now) {
-    if (keys.empty()) return {};
-    implementation(stream, &OperatorTable::kv_cache_populate, "kv_cache_populate")(
-        stream, {keys_.assign(stream, keys), pool_.tags().view().subview(0, lines_), stamps_.view(),
-                 now, places_.resize(std::ssize(keys))});
-    return places_.to_host(stream);
-  }
+  View<const TableKey> line_tags() const { return pool_.tags().view().subview(0, lines_); }
 
   std::vector<std::shared_ptr<Waiting>> still_waiting() const {
     std::vector<std::shared_ptr<Waiting>> batches;
@@ -181,7 +161,7 @@ class CachedRowsByKey final : public KeyedRows {
 
   /// Returns where each distinct key is now.
   std::vector<KeyPlace> request_rows(Stream& stream, Waiting& batch) {
-    std::vector<KeyPlace> places = place(stream, batch.distinct, 0);
+    std::vector<KeyPlace> places = directory_.find(stream, batch);
     batch.stored = std::make_shared<Records>(config_.layout,
                                              std::ranges::count(places, false, &KeyPlace::hit));
     batch.handed.resize(0);
@@ -231,29 +211,24 @@ class CachedRowsByKey final : public KeyedRows {
       } else {
         new_keys[batch.distinct[d].table].push_back(batch.distinct[d].key);
         new_slots[batch.distinct[d].table].push_back(slot_of[d]);
-        ++counts_.rows;
+        ++size_;
       }
-      ++counts_.distinct_misses;
     }
     pool_.scatter(stream, found_slots, found);
     for (int t = 0; t < std::ssize(new_keys); ++t)
       pool_.start(stream, t, fresh_keys_.assign(stream, new_keys[t]),
                   fresh_slots_.assign(stream, new_slots[t]));
-    counts_.distinct_lookups += std::ssize(places);
-    counts_.scratch_rows += pad_rows_;
   }
 
   /// Reads these lines from the store again. Those whose rows are gone become free.
   void reload(Stream& stream, const std::vector<Slot>& cached, const std::vector<TableKey>& tags) {
-    std::vector<std::int64_t> stamps = stamps_.to_host(stream);
     in_chunks(cached, [&](View<const Slot> lines) {
       const auto records = std::make_shared<Records>(config_.layout, lines.size());
       for (std::int64_t i = 0; i < lines.size(); ++i) (*records)[i].set(tags[lines[i]]);
       store_.read(records).get();
       pool_.scatter(stream, lines, *records);
-      for (std::int64_t i = 0; i < lines.size(); ++i) stamps[lines[i]] *= (*records)[i].tag().valid;
     });
-    stamps_.assign(stream, stamps);
+    directory_.follow(stream, line_tags());
   }
 
   void in_chunks(View<const Slot> slots, const std::function<void(View<const Slot>)>& use) const {
@@ -262,14 +237,11 @@ class CachedRowsByKey final : public KeyedRows {
       use(slots.subview(first, std::min(chunk, slots.size() - first)));
   }
 
+  KeyDirectory directory_;
   Slot lines_;
   Slot pad_rows_ = 0;  ///< They are written back when the pad is next needed.
-  std::int64_t clock_ = 0;
   StoreQueue store_;
   std::vector<std::weak_ptr<Waiting>> waiting_;
-  Buffer<std::int64_t> stamps_;
-  Buffer<TableKey> keys_;
-  Buffer<KeyPlace> places_;
   Buffer<RawId> fresh_keys_;
   Buffer<Slot> fresh_slots_;
 };
@@ -278,8 +250,6 @@ class CachedRowsByKey final : public KeyedRows {
 
 std::unique_ptr<KeyedRows> make_cached_rows(Stream& stream, KeyedRowsConfig config,
                                             std::int64_t sets, std::unique_ptr<RowStore> store) {
-  // Half of the slots are left for the pad.
-  require_count(sets, std::numeric_limits<Slot>::max() / 2 / kCacheWays, "cache_sets");
   return std::make_unique<CachedRowsByKey>(stream, std::move(config), sets, std::move(store));
 }
 

@@ -108,7 +108,7 @@ std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& evictio
   if (eviction.rule == EvictionRule::none)
     throw Error("evict", "there is no rule", "set eviction.rule");
   require_time(now, "clock");
-  const std::int64_t before = rows.counts().rows;
+  const std::int64_t before = rows.size();
   const RecordLayout& layout = rows.config().layout;
   const bool by_norm = eviction.rule == EvictionRule::l2_norm;
   if (eviction.rule == EvictionRule::oldest) {
@@ -124,7 +124,7 @@ std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& evictio
       return goes || usage.count != count;
     });
   }
-  return before - rows.counts().rows;
+  return before - rows.size();
 }
 
 }  // namespace embsim

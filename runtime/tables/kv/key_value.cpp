@@ -141,7 +141,7 @@ void KeyValueEmbedding::do_release(Stream* stream, ModuleBatch& own, bool was_lo
   State& s = *state_;
   static_cast<KeyedBatch&>(own).ticket = nullptr;
   if (stream == nullptr || !was_looked_up || !own.is_training) return;
-  if (is_due(s.options.eviction, own.step, s.rows.counts().rows, s.rows.config().layout.bytes()))
+  if (is_due(s.options.eviction, own.step, s.rows.size(), s.rows.config().layout.bytes()))
     s.due_step = std::max(s.due_step, own.step);
   // A round waits for the batches before its own, whose rows it might take before their update.
   const auto is_earlier = [&](const ModuleBatch* other) {
@@ -215,13 +215,11 @@ void KeyValueEmbedding::set_learning_rate(float learning_rate) {
 }
 
 KeyValueCounters KeyValueEmbedding::counters() const {
-  const KeyedRowCounts& counts = state_->rows.counts();
-  return {counts.rows,
-          counts.rows * state_->rows.config().layout.bytes(),
-          state_->evicted,
-          counts.distinct_lookups,
-          counts.distinct_misses,
-          counts.scratch_rows};
+  const KeyedRows& rows = state_->rows;
+  const CacheCounters cache = rows.cache_counters();
+  return {rows.size(),           rows.size() * rows.config().layout.bytes(),
+          state_->evicted,       cache.distinct_lookups,
+          cache.distinct_misses, cache.uvm.num_conflict_unique_misses};
 }
 
 }  // namespace embsim

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/portable/buckets.h"
+#include "embsim/cache.h"
 #include "runtime/tables/kv/row_pool.h"
 #include "runtime/tables/kv/row_store.h"
 #include "runtime/tables/raw_batch.h"
@@ -23,13 +24,6 @@ struct KeyedRowsConfig {
   std::vector<Buckets> tables;
   RecordLayout layout{};
   FreshRows fresh{};
-};
-
-struct KeyedRowCounts {
-  std::int64_t rows = 0;
-  std::int64_t distinct_lookups = 0;  ///< This and the rest are a cache's. Each key once a batch.
-  std::int64_t distinct_misses = 0;
-  std::int64_t scratch_rows = 0;  ///< Those misses that found no line.
 };
 
 /// The rows of key-value tables, wherever they are kept. A batch's are brought into a pool.
@@ -51,7 +45,9 @@ class KeyedRows {
   virtual ~KeyedRows() = default;
 
   const KeyedRowsConfig& config() const { return config_; }
-  const KeyedRowCounts& counts() const { return counts_; }
+  /// The keys that have a row.
+  std::int64_t size() const { return size_; }
+  virtual CacheCounters cache_counters() const { return {}; }
   RowPool& pool() { return pool_; }
 
   /// Makes room for so many rows in all, where they would otherwise be moved as they grow.
@@ -71,7 +67,7 @@ class KeyedRows {
  protected:
   KeyedRowsConfig config_;
   RowPool pool_;
-  KeyedRowCounts counts_;
+  std::int64_t size_ = 0;
 };
 
 /// Every row has a slot for good, which a hash table in the backend's memory finds.

@@ -72,7 +72,7 @@ class ResidentRows final : public KeyedRows {
       pool_.scatter(stream, changed_slots, changed, scan.whole);
       if (!erased.empty())
         indexes_[scan.table]->erase(stream, staged_keys_.stage<RawId>(stream, erased));
-      counts_.rows -= std::ssize(erased);
+      size_ -= std::ssize(erased);
     }
     vacant_.erase(vacant_.begin(), vacant_.begin() + std::exchange(taken_, 0));
   }
@@ -93,14 +93,13 @@ class ResidentRows final : public KeyedRows {
   }
 
   View<const Slot> next_vacant(Stream& stream, std::int64_t count) {
-    if (counts_.rows + count > pool_.size())
-      reserve(stream, counts_.rows + count + counts_.rows / 2);
+    if (size_ + count > pool_.size()) reserve(stream, size_ + count + size_ / 2);
     return {vacant_.data() + taken_, count};
   }
 
   void take(std::int64_t count) {
     taken_ += count;
-    counts_.rows += count;
+    size_ += count;
   }
 
   std::vector<Slot> slots_of(Stream& stream, const Scan& scan) const {

@@ -4,17 +4,10 @@
 
 #include "core/base/text.h"
 #include "core/ops/operator_table.h"
+#include "core/staging.h"
 
 namespace embsim {
 namespace {
-
-template <class T>
-void extend(Stream& stream, Buffer<T>& buffer, std::int64_t size) {
-  Buffer<T> larger(stream.backend(), size);
-  stream.copy(buffer.view(), larger.view().subview(0, buffer.size()));
-  stream.synchronize();
-  buffer = std::move(larger);
-}
 
 template <class T>
 RecordMoves::Array array_of(const Buffer<T>& buffer, int width) {

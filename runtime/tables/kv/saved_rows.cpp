@@ -43,7 +43,7 @@ void save_rows(Stream& stream, KeyedRows& rows, int table, const Part& part,
 void load_rows(Stream& stream, KeyedRows& rows, int table, const Part& part,
                const checkpoint::TableReader& reader) {
   const RowRange range = reader.rows_of(part);
-  rows.reserve(stream, rows.counts().rows + range.count);
+  rows.reserve(stream, rows.size() + range.count);
   for (const RowRange& chunk : reader.chunks(range)) {
     Records records(rows.config().layout, chunk.count);
     for (std::int64_t i = 0; i < chunk.count; ++i) records[i].set(TableKey{0, table, 1});

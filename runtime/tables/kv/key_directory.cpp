@@ -1,0 +1,138 @@
+#include "runtime/tables/kv/key_directory.h"
+
+#include <algorithm>
+
+#include "core/ops/operator_table.h"
+#include "core/ops/preconditions.h"
+#include "core/staging.h"
+
+namespace embsim {
+
+DistinctKeys::DistinctKeys(std::size_t tables, View<const RawId> keys, std::span<const IdRun> runs)
+    : numberings(tables), numbers(keys.size()) {
+  for (const auto [table, first, count] : runs)
+    numberings[table].number(keys.subview(first, count), numbers.data() + first);
+  for (int table = 0; table < std::ssize(numberings); ++table) {
+    firsts.push_back(static_cast<IdOrdinal>(distinct.size()));
+    for (const RawId key : numberings[table].ids()) distinct.push_back({key, table, 1});
+  }
+  for (const auto [table, first, count] : runs) {
+    for (IdOrdinal& number : std::span(numbers).subspan(first, count)) number += firsts[table];
+  }
+}
+
+KeyDirectory::KeyDirectory(Stream& stream, const CacheConfig& config, std::vector<KeyRange> ranges)
+    : CacheDirectory(stream.backend(), config),
+      ranges_(std::move(ranges)),
+      tags_(stream.backend()),
+      stamps_(stream.backend()),
+      keys_(stream.backend()),
+      places_(stream.backend()) {
+  // A module's slots are these lines, and as many again for the rows that find none.
+  require_count(config.sets, std::numeric_limits<Slot>::max() / 2 / kCacheWays, "cache_sets");
+  if (!config.sparse) grow(stream, config.sets);
+}
+
+std::vector<KeyPlace> KeyDirectory::admit(Stream& stream, const DistinctKeys& batch) {
+  std::vector<KeyPlace> places = place(stream, batch.distinct, ++steps_);
+  UvmCacheStats& uvm = counts_.uvm;
+  uvm.num_calls += places.empty() ? 0 : 1;
+  uvm.num_requested_indices += std::ssize(batch.numbers);
+  uvm.num_unique_indices += std::ssize(places);
+  uvm.num_unique_misses += std::ranges::count(places, false, &KeyPlace::hit);
+  uvm.num_conflict_unique_misses += std::ranges::count(places, kNotCached, &KeyPlace::line);
+  counts_.lookups = uvm.num_requested_indices;
+  counts_.distinct_lookups = uvm.num_unique_indices;
+  counts_.distinct_misses = uvm.num_unique_misses;
+  for (const IdOrdinal number : batch.numbers) {
+    counts_.misses += places[number].hit ? 0 : 1;
+    uvm.num_conflict_misses += places[number].line == kNotCached ? 1 : 0;
+  }
+  return places;
+}
+
+std::vector<KeyPlace> KeyDirectory::find(Stream& stream, const DistinctKeys& batch) {
+  return place(stream, batch.distinct, 0);
+}
+
+void KeyDirectory::follow(Stream& stream, View<const TableKey> tags) {
+  std::vector<std::int64_t> stamps = stamps_.to_host(stream);
+  for (auto stamp = stamps.begin(); const TableKey& tag : to_host(stream, tags))
+    *stamp++ *= tag.valid;
+  stamps_.assign(stream, stamps);
+  tags_.assign(stream, tags);
+}
+
+void KeyDirectory::do_prefetch(Stream& stream, const Pass& pass) {
+  if (!pass.insertions.empty())
+    throw Error("insertions", "a key-value cache does not list them", "leave them out");
+  const std::vector<LinearId> ids = to_host(stream, pass.ids);
+  const DistinctKeys batch = keys_of(ids);
+  const std::vector<CacheLine> lines = lines_of(ids, batch, admit(stream, batch));
+  if (!pass.locations.empty()) stream.copy(lines, pass.locations);
+}
+
+void KeyDirectory::do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+  const std::vector<LinearId> on_host = to_host(stream, ids);
+  const DistinctKeys batch = keys_of(on_host);
+  const std::vector<CacheLine> lines = lines_of(on_host, batch, find(stream, batch));
+  stream.copy(lines, locations);
+}
+
+DistinctKeys KeyDirectory::keys_of(const std::vector<LinearId>& ids) const {
+  const LinearId sentinel = config().sentinel;
+  std::vector<RawId> keys;
+  std::vector<IdRun> runs;
+  for (std::int64_t i = 0; i < std::ssize(ids); ++i) {
+    if (ids[i] == sentinel) continue;
+    if (!in_range(ids[i], sentinel)) throw id_outside_space(i, ids[i], sentinel);
+    const auto range = std::ranges::upper_bound(ranges_, ids[i], {}, &KeyRange::first_id) - 1;
+    const auto table = static_cast<int>(range - ranges_.begin());
+    if (runs.empty() || runs.back().table != table) runs.push_back({table, std::ssize(keys), 0});
+    ++runs.back().count;
+    keys.push_back(range->first_key + (ids[i] - range->first_id));
+  }
+  return {ranges_.size(), keys, runs};
+}
+
+std::vector<CacheLine> KeyDirectory::lines_of(const std::vector<LinearId>& ids,
+                                              const DistinctKeys& batch,
+                                              const std::vector<KeyPlace>& places) const {
+  std::vector<CacheLine> lines;
+  lines.reserve(ids.size());
+  for (auto number = batch.numbers.begin(); const LinearId id : ids)
+    lines.push_back(id == config().sentinel ? kNotCached : places[*number++].line);
+  return lines;
+}
+
+std::vector<KeyPlace> KeyDirectory::place(Stream& stream, const std::vector<TableKey>& keys,
+                                          std::int64_t now) {
+  if (keys.empty()) return {};
+  std::vector<IdOrdinal> sets;
+  if (config().sparse) sets = make_sets(stream, keys);
+  implementation(stream, &OperatorTable::kv_cache_populate, "kv_cache_populate")(
+      stream, {keys_.assign(stream, keys), tags_.view(), stamps_.view(), now,
+               places_.resize(std::ssize(keys)), sets.empty() ? nullptr : sets.data()});
+  return places_.to_host(stream);
+}
+
+std::vector<IdOrdinal> KeyDirectory::make_sets(Stream& stream, const std::vector<TableKey>& keys) {
+  const SetHash set_of(config().sets);
+  std::vector<std::int64_t> hashed;
+  hashed.reserve(keys.size());
+  for (const TableKey& key : keys) hashed.push_back(set_of(key.mixed()));
+  std::vector<IdOrdinal> sets(keys.size());
+  used_sets_.number(hashed, sets.data());
+  const std::int64_t used = used_sets_.size();
+  if (used * kCacheWays > tags_.size()) grow(stream, std::min(config().sets, used + used / 2));
+  return sets;
+}
+
+void KeyDirectory::grow(Stream& stream, std::int64_t sets) {
+  const std::int64_t before = tags_.size();
+  const std::int64_t added = sets * kCacheWays - before;
+  stream.fill(extend(stream, tags_, before + added).subview(before, added), 0);
+  stream.fill(extend(stream, stamps_, before + added).subview(before, added), 0);
+}
+
+}  // namespace embsim
