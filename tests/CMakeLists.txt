@@ -55,6 +55,11 @@ add_test(NAME "the installed package builds a user's project"
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 set_tests_properties("the installed package builds a user's project" PROPERTIES COST 9)  # First.
 
+# The oracle must not be able to share a mistake with the backends that it judges.
+add_test(NAME "plain includes none of the other backends' code"
+  COMMAND sh -c "grep -rE 'core/portable|reference/simd|gpu/' .; test $? = 1"
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/reference/plain)
+
 # No result shows it if the compiler drops them, but forward then runs at half the speed.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME "simd's forward keeps its prefetch instructions"

@@ -3,9 +3,8 @@
 #include <map>
 #include <utility>
 
-#include "core/portable/int_array.h"
-#include "core/portable/optimizers.h"
 #include "reference/plain/forward.h"
+#include "reference/plain/integers.h"
 #include "reference/plain/operators.h"
 #include "reference/plain/rows.h"
 
@@ -56,7 +55,7 @@ Vector sum_gradient(const BackwardArgs& args, const std::vector<Use>& uses, int 
 void for_each_exact_update(const BackwardArgs& args, const ForwardArgs& lookup,
                            const CachedRows& cache,
                            const std::function<void(const ExactUpdate&)>& visit) {
-  const IntArray indices(args.batch.indices);
+  const Integers indices{args.batch.indices};
   const std::vector<Bag> bags = list_bags(lookup);
   std::map<std::pair<int, Row>, std::vector<Use>> uses_of_row;
   for (const Bag& bag : bags) {
@@ -86,7 +85,7 @@ void for_each_exact_update(const BackwardArgs& args, const ForwardArgs& lookup,
 
 std::vector<Bounded> exact_weight_gradients(const BackwardArgs& args, const ForwardArgs& lookup,
                                             const CachedRows& cache) {
-  const IntArray indices(args.batch.indices);
+  const Integers indices{args.batch.indices};
   std::vector<Bounded> gradients(args.batch.per_sample_weights.size());
   if (gradients.empty()) return gradients;
   for (const Bag& bag : list_bags(lookup)) {
@@ -111,14 +110,17 @@ void tbe_backward(Stream& /*stream*/, const BackwardArgs& args, const ForwardArg
       args.grad_per_sample_weights[i] = static_cast<float>(gradients[i].value);
     }
   }
-  const std::uint64_t step_key = portable::Update(args.optimizer, args.step).step_key;
+  const std::uint64_t step_key =
+      murmur_finaliser(murmur_finaliser(args.optimizer.seed) + args.step);
   for_each_exact_update(args, lookup, cache, [&](const ExactUpdate& update) {
     const TrainedTable& table = args.tables[update.table];
     const auto& [weights, first, second] = update.after;
-    std::optional<portable::StochasticRounding> round;
-    if (args.optimizer.stochastic_rounding) {
-      const TableKey name = cache.identity_of(update.table, update.row);
-      round.emplace(update.place.dtype, step_key, name.table, name.key);
+    std::optional<StochasticRounding> round;
+    if (args.optimizer.stochastic_rounding && cache.tags != nullptr) {
+      round = {step_key, cache.tags[update.row].table, cache.tags[update.row].key};
+    } else if (args.optimizer.stochastic_rounding) {
+      const Row first_row = cache.first_rows == nullptr ? 0 : cache.first_rows[update.table];
+      round = {step_key, update.table, first_row + update.row};
     }
     write_row(update.place, values_of(weights), round);
     write_row(elements_from(table.momentum1, update.row * std::ssize(first)), values_of(first));

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "core/portable/cached_rows.h"
+#include "core/ops/operator_table.h"
 #include "reference/plain/optimizers.h"
 
 namespace embsim::plain {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/portable/int_array.h"
+#include "reference/plain/integers.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {
@@ -33,8 +33,8 @@ Destination route(RawId raw, const Blocks& blocks, int ranks) {
 
 void block_bucketize(Stream& /*stream*/, std::span<const Blocks> blocks, int world_size,
                      const JaggedView& batch, const Bucketized& out) {
-  const IntArray indices(batch.indices);
-  const IntArray offsets(batch.offsets);
+  const Integers indices{batch.indices};
+  const Integers offsets{batch.offsets};
   std::int64_t written = 0;
   std::int64_t bags = 0;
   for (int rank = 0; rank < world_size; ++rank) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/ops/preconditions.h"
-#include "reference/plain/murmur.h"
+#include "reference/plain/hashes.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {

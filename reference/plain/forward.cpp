@@ -1,8 +1,8 @@
 #include "reference/plain/forward.h"
 
 #include "core/ops/preconditions.h"
-#include "core/portable/int_array.h"
 #include "reference/host_backend.h"
+#include "reference/plain/integers.h"
 #include "reference/plain/operators.h"
 #include "reference/plain/quantize.h"
 #include "reference/plain/rows.h"
@@ -14,8 +14,8 @@ using Eigen::ArrayXd;
 
 void require_rows_exist(const ForwardArgs& args) {
   const BatchShape& shape = args.batch.shape;
-  const IntArray indices(args.batch.indices);
-  const IntArray offsets(args.batch.offsets);
+  const Integers indices{args.batch.indices};
+  const Integers offsets{args.batch.offsets};
   for (int f = 0; f < shape.features(); ++f) {
     const std::int64_t rows = args.table_of(f).rows();
     for (auto i = offsets[shape.first_bag(f)]; i < offsets[shape.first_bag(f + 1)]; ++i) {
@@ -30,7 +30,7 @@ void require_rows_exist(const ForwardArgs& args) {
 std::vector<Bag> list_bags(const ForwardArgs& args) {
   require_rows_exist(args);
   const BatchShape& shape = args.batch.shape;
-  const IntArray offsets(args.batch.offsets);
+  const Integers offsets{args.batch.offsets};
   std::vector<Bag> bags;
   std::int64_t written = 0;
   const auto append = [&](int f, std::int64_t bag) {
@@ -61,7 +61,7 @@ std::vector<Bag> list_bags(const ForwardArgs& args) {
 
 ExactBag pool(const ForwardArgs& args, const Bag& bag, const CachedRows& cache) {
   const TableView& table = args.table_of(bag.feature);
-  const IntArray indices(args.batch.indices);
+  const Integers indices{args.batch.indices};
   const View<const float> weights = args.batch.per_sample_weights;
 
   ExactBag sum{std::vector<double>(table.dim), std::vector<double>(table.dim)};

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/portable/cached_rows.h"
+#include "core/ops/operator_table.h"
 
 namespace embsim::plain {
 

@@ -4,6 +4,8 @@
 #include <set>
 #include <vector>
 
+#include "reference/plain/hashes.h"
+#include "reference/plain/map_slots.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {
@@ -20,18 +22,16 @@ std::uint64_t murmur3(const std::array<std::uint64_t, 2>& block) {
   }
   for (const int k : {0, 1}) state[k] ^= sizeof(block);
   for (const int k : {0, 1}) state[k] += state[1 - k];
-  for (const int k : {0, 1}) state[k] = fmix64(state[k]);
+  for (const int k : {0, 1}) state[k] = murmur_finaliser(state[k]);
   for (const int k : {0, 1}) state[k] += state[1 - k];
   return state[0] ^ state[1];
 }
 
 std::vector<Row> probed_rows(const MapLayout& layout, const HashOptions& options, RawId id) {
-  const int bucket = layout.buckets.of(id);
-  const std::int64_t size = layout.slots.size(bucket);
+  const auto [bucket, first, size] = BucketSlots(layout, id);
   const auto home = static_cast<std::int64_t>(murmur3({static_cast<std::uint64_t>(id), 0}) % size);
   std::vector<Row> rows(std::min<std::int64_t>(options.max_probe, size));
-  for (std::int64_t turn = 0; Row & row : rows)
-    row = layout.first_slot(bucket) + (home + turn++) % size;
+  for (std::int64_t turn = 0; Row & row : rows) row = first + (home + turn++) % size;
   return rows;
 }
 
@@ -60,7 +60,7 @@ std::int64_t hash_insert(Stream& /*stream*/, const HashInsertion& insertion) {
     if (const auto own = std::ranges::find(rows, id, id_in); own != rows.end()) {
       insertion.expiries[*own] = std::max(expiry_of(*own), expiry);
     } else {
-      new_ids.emplace(insertion.layout.buckets.of(id), id);
+      new_ids.emplace(BucketSlots(insertion.layout, id).bucket, id);
     }
   }
 

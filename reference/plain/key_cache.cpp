@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "reference/plain/murmur.h"
+#include "reference/plain/hashes.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/portable/random.h"
+#include "reference/plain/hashes.h"
 #include "reference/plain/operators.h"
 #include "reference/plain/rows.h"
 
@@ -10,10 +10,12 @@ void init_rows(Stream& /*stream*/, const RowInits& starts) {
   const auto [width1, width2] = starts.state;
   for (std::int64_t i = 0; i < starts.slots.size(); ++i) {
     const std::int64_t slot = starts.slots[i];
-    Random random(Random(starts.seed, starts.table).next(), starts.keys[i]);
-    random.skip(starts.first_column);
     Eigen::ArrayXd weights(starts.rows.dim);
-    for (double& weight : weights) weight = double{starts.range} * random.signed_unit();
+    for (int c = 0; c < starts.rows.dim; ++c) {
+      const std::uint64_t drawn =
+          draw(draw(starts.seed, starts.table), starts.keys[i], starts.first_column + c);
+      weights[c] = double{starts.range} * static_cast<float>(2 * as_fraction(drawn) - 1);
+    }
     write_row(elements_from(starts.rows.weights, slot * starts.rows.dim), weights);
     std::ranges::fill(starts.rows.momentum1.subview(slot * width1, width1), 0);
     std::ranges::fill(starts.rows.momentum2.subview(slot * width2, width2), 0);

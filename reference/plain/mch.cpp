@@ -4,7 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "core/portable/random.h"
+#include "reference/plain/hashes.h"
+#include "reference/plain/map_slots.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {
@@ -35,7 +36,8 @@ std::vector<Entry> coalesce(const MchUpdate& update) {
       case MchFilter::average:
         return count > lookups / static_cast<float>(ids);
       case MchFilter::probabilistic:
-        return Random(update.seed, id).uniform() >= std::pow(1 - options.per_id_probability, count);
+        return as_fraction(draw(update.seed, id)) >=
+               std::pow(1 - options.per_id_probability, count);
       default:
         return true;
     }
@@ -103,9 +105,8 @@ std::int64_t mch_update(Stream& /*stream*/, const MchUpdate& update) {
 void mch_find(Stream& /*stream*/, const MapLookup& lookup) {
   for (std::int64_t i = 0; i < lookup.ids.size(); ++i) {
     const RawId id = lookup.ids[i];
-    const int bucket = lookup.layout.buckets.of(id);
-    const std::int64_t first = lookup.layout.first_slot(bucket);
-    const View held = lookup.held.subview(first, lookup.layout.slots.size(bucket));
+    const auto [bucket, first, size] = BucketSlots(lookup.layout, id);
+    const View held = lookup.held.subview(first, size);
     const RawId* entry = std::ranges::lower_bound(held, id);
     lookup.owned[i] = *entry == id && id != kMchEmpty ? 1 : 0;
     lookup.rows[i] = first + (lookup.owned[i] != 0 ? lookup.slots[entry - lookup.held.begin()]

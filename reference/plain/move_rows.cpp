@@ -16,11 +16,11 @@ void move_row(const RowMoves& moves, CacheLine line) {
   const StoredRow home = elements_from({table.weights, 0, table.dtype}, row * table.dim);
 
   if (moves.direction == RowMoves::fetch) {
-    return write_row(moves.lines[line], read_row(home, table.dim));
+    return write_row(row_in(moves.lines, line), read_row(home, table.dim));
   }
-  std::optional<portable::StochasticRounding> round;
-  if (moves.stochastic) round.emplace(table.dtype, moves.step_key, table.number, row);
-  write_row(home, read_row(moves.lines[line], table.dim), round);
+  std::optional<StochasticRounding> round;
+  if (moves.stochastic) round = {moves.step_key, table.number, row};
+  write_row(home, read_row(row_in(moves.lines, line), table.dim), round);
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/ops/preconditions.h"
-#include "core/portable/int_array.h"
-#include "reference/plain/murmur.h"
+#include "reference/plain/hashes.h"
+#include "reference/plain/integers.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {
@@ -17,11 +17,11 @@ using Bag = std::vector<std::pair<RawId, std::uint32_t>>;
 constexpr auto kOne = std::bit_cast<std::uint32_t>(1.0F);
 
 Bag bag_of(const JaggedView& batch, std::int64_t number) {
-  const IntArray offsets(batch.offsets);
+  const Integers offsets{batch.offsets};
   const View<const float> weights = batch.per_sample_weights;
   Bag bag;
   for (std::int64_t i = offsets[number]; i < offsets[number + 1]; ++i) {
-    bag.emplace_back(IntArray(batch.indices)[i],
+    bag.emplace_back(Integers{batch.indices}[i],
                      weights.empty() ? kOne : std::bit_cast<std::uint32_t>(weights[i]));
   }
   return bag;
@@ -48,8 +48,10 @@ Bag edited(Bag bag, std::int64_t number, const BagEdit& edit) {
     const float factor = edit.position_weights[std::min(position, edit.positions - 1)];
     weight = std::bit_cast<std::uint32_t>(std::bit_cast<float>(weight) * factor);
   }
-  Random draws = edit.draws_for(number);
-  for (int k = 0; k < edit.negatives; ++k) bag.emplace_back(draws.below(edit.rows), kOne);
+  for (int k = 0; k < edit.negatives; ++k) {
+    const __uint128_t drawn = draw(edit.key, edit.first_sample + number * edit.sample_stride, k);
+    bag.emplace_back(static_cast<RawId>(drawn * edit.rows >> 64), kOne);
+  }
   return bag;
 }
 

@@ -1,7 +1,7 @@
 #include <map>
 
 #include "core/ops/preconditions.h"
-#include "core/portable/int_array.h"
+#include "reference/plain/integers.h"
 #include "reference/plain/operators.h"
 
 namespace embsim::plain {
@@ -9,10 +9,10 @@ namespace embsim::plain {
 // A hash table is read as the pairs that it holds, wherever they lie.
 void pruned_lookup(Stream& /*stream*/, std::span<const PruningMap> maps, const JaggedView& batch,
                    View<Row> out) {
-  const IntArray indices(batch.indices);
-  const IntArray offsets(batch.offsets);
+  const Integers indices{batch.indices};
+  const Integers offsets{batch.offsets};
   for (int f = 0; f < batch.shape.features(); ++f) {
-    const IntArray entries(maps[f].entries);
+    const Integers entries{maps[f].entries};
     std::map<Row, Row> new_rows{{kPruned, kPruned}};
     for (std::int64_t at = 0; at < entries.size(); at += maps[f].hashed ? 2 : 1) {
       new_rows.insert(maps[f].hashed ? std::pair(entries[at], entries[at + 1])
