@@ -8,7 +8,7 @@ embsim_layer(traces
   import/timestamps.cpp import/trial_split.cpp
   import/formats/arrays.cpp import/formats/delimited.cpp import/formats/id_lists.cpp
   import/formats/json_lines.cpp import/formats/libcachesim.cpp
-  reading/order.cpp reading/reading.cpp reading/sample_store.cpp
+  reading/order.cpp reading/reading.cpp reading/sample_maps.cpp reading/sample_store.cpp
   recording/merge.cpp recording/recording.cpp recording/share.cpp)
 target_link_libraries(embsim_traces
   PUBLIC embsim_core

@@ -1,10 +1,11 @@
 #include "embsim/reading.h"
 
+#include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"
-#include "traces/reading/collator.h"
 #include "traces/reading/order.h"
 #include "traces/reading/prefetcher.h"
+#include "traces/reading/sample_maps.h"
 #include "traces/reading/sample_store.h"
 
 namespace embsim {
@@ -75,15 +76,11 @@ class Batches::Reader {
     const std::int64_t epoch = number / steps();
     const std::int64_t from = number % steps() * size_;
     const std::int64_t to = std::min(from + size_, samples_);
-    Collator collator(stages_.trace->schema().features.size(), batch);
-    Sample sample;
-    for (std::int64_t position = order.own_among(from); position < order.own_among(to);
-         ++position) {
-      store_.get(order.sample_at(epoch, position), sample);
-      for (const auto& map : stages_.maps) map(sample);
-      collator.add(sample);
-    }
-    collator.finish();
+    batch.numbers.clear();
+    for (auto position = order.own_among(from); position < order.own_among(to); ++position)
+      batch.numbers.push_back(order.sample_at(epoch, position));
+    store_.gather(batch);
+    map_samples(stages_.maps, stages_.trace->schema().has_weights, batch);
     const auto [index, count] = order.part();
     batch.positions = {epoch * order.samples() + order.own_among(from) * count + index, count};
     batch.global_samples = to - from;

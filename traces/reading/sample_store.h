@@ -14,12 +14,13 @@ class SampleStore {
  public:
   SampleStore(TraceReader& trace, std::vector<bool> raw, std::int64_t kept_samples);
 
-  void get(std::int64_t number, Sample& sample);
+  /// Fills a batch with the samples that its `numbers` name. Each id is copied once, from the
+  /// trace's batch to its place in FBGEMM's layout.
+  void gather(SampleBatch& batch);
 
  private:
-  std::shared_ptr<const TraceBatch> batch_at(std::size_t index);
-  /// With its bags ordered by sample and then by feature, so that a sample's ids lie together.
-  TraceBatch read(std::size_t index);
+  /// The caller holds the mutex.
+  const std::shared_ptr<const TraceBatch>& batch_at(std::size_t index);
 
   TraceReader& trace_;
   std::vector<bool> raw_;
