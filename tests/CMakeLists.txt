@@ -36,7 +36,8 @@ add_executable(embsim-tests
   experiments/kernel_outputs.cpp experiments/long.cpp experiments/outputs.cpp
   experiments/pipeline.cpp experiments/profile.cpp experiments/profile_ranks.cpp
   experiments/replay.cpp experiments/retail.cpp experiments/ranks.cpp experiments/short_traces.cpp
-  experiments/tall_tables.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp)
+  experiments/tall_tables.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
+  peers/recorded.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_app embsim_catch embsim_intrinsics
   absl::strings HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)

@@ -1,12 +1,13 @@
 """Holds the classic policies' miss counts against the `libcachesim` wheel."""
 
+import json
 import os
 import sys
 import tempfile
 from pathlib import Path
 
 import libcachesim
-from program import embsim
+from program import embsim, recording
 
 POLICIES = {
     "lru": libcachesim.LRU,
@@ -33,7 +34,7 @@ def peer_misses(requests, policy, rows, lookups):
 
 
 def compare(trace):
-    """Returns the number of counts compared, and those that differ."""
+    """Returns the peer's misses by policy and size, and the counts of ours that differ."""
     requests = trace.with_suffix(".oracleGeneral")
     embsim("trace", "export", trace, "-o", requests, "--overwrite")
     sizes = ",".join(map(str, SIZES))
@@ -42,12 +43,13 @@ def compare(trace):
     ]
     # Below 20 rows, libCacheSim's S3-FIFO admits nothing.
     results = [r for r in results if r["policy"] != "s3-fifo" or r["cache_rows"] >= 20]
-    differences = []
+    misses, differences = {}, []
     for result in results:
         expected = peer_misses(requests, result["policy"], result["cache_rows"], result["lookups"])
+        misses.setdefault(result["policy"], {})[result["cache_rows"]] = expected
         if result["misses"] != expected:
             differences.append((result["policy"], result["cache_rows"], result["misses"], expected))
-    return len(results), differences
+    return misses, differences
 
 
 def main():
@@ -55,13 +57,18 @@ def main():
     if data := os.environ.get("EMBSIM_TEST_DATA"):
         months = sorted(Path(data, "online_retail").glob("*.csv.gz"))
         commands.append(["import", *months, "--columns", "StockCode", "--bag-by", "InvoiceNo"])
-    failed = False
+    failed, recorded = False, {}
     with tempfile.TemporaryDirectory() as folder:
         for command in commands:
             embsim("trace", *command, "-o", Path(folder, "t.h5"))
-            compared, differences = compare(Path(folder, "t.h5"))
+            misses, differences = compare(Path(folder, "t.h5"))
+            if (options := " ".join(map(str, command[1:]))) in GENERATED[:-1]:
+                recorded[options] = misses
+            compared = sum(map(len, misses.values()))
             print(f"{command[0]}: {compared} counts, of which these differ: {differences}")
             failed |= bool(differences)
+    if path := recording(".json"):
+        path.write_text(json.dumps(recorded) + "\n")
     sys.exit(failed)
 
 

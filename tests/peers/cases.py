@@ -3,13 +3,18 @@
 import itertools
 import json
 import random
+import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import torch
+from program import recording
+
+RECORDED_PER_GROUP = 4
 
 
 def draw_lookup(seed, *, vbe):
@@ -53,6 +58,21 @@ def frozen(case):
     return [frozen(item) for item in case] if isinstance(case, list | tuple) else case
 
 
+def record(folder, cases, archive):
+    """Keeps a few small cases of each operator and setting, with the arrays that they name."""
+    groups = {}
+    for name, case in cases.items():
+        inputs = case["inputs"]
+        setting = inputs.get("optimizer", {}).get("name") or inputs.get("policy")
+        if 500 < Path(folder, name).stat().st_size < 30_000:
+            groups.setdefault((case["op"], setting), []).append(name)
+    with tarfile.open(archive, "w:xz") as tar:
+        for names in groups.values():
+            for name in random.Random(0).sample(names, min(len(names), RECORDED_PER_GROUP)):
+                for file in [name, *re.findall(r"\d+\.npy", Path(folder, name).read_text())]:
+                    tar.add(Path(folder, file), file)
+
+
 def failures(cases):
     """By the name of each case whose outputs are wrong, their check. A backend must not be."""
     with tempfile.TemporaryDirectory() as folder:
@@ -68,9 +88,11 @@ def failures(cases):
             Path(folder, name).write_text(json.dumps(case, default=saved))
         command = [Path(sys.argv[1]).resolve(), "check", "--json", "--case", *cases]
         result = subprocess.run(command, cwd=folder, capture_output=True, check=False)
-    assert result.returncode in (0, 1), result.stderr
-    checks = json.loads(result.stdout)["checks"]
-    assert sum(check["backend"] == "file" for check in checks) == len(cases)
-    wrong = [check for check in checks if not check["passed"]]
-    assert [check for check in wrong if check["backend"] != "file"] == []
-    return {check["source"]: check for check in wrong}
+        assert result.returncode in (0, 1), result.stderr
+        checks = json.loads(result.stdout)["checks"]
+        assert sum(check["backend"] == "file" for check in checks) == len(cases)
+        wrong = {check["source"]: check for check in checks if not check["passed"]}
+        assert all(check["passed"] for check in checks if check["backend"] != "file"), wrong
+        if archive := recording(".tar.xz"):
+            record(folder, {name: cases[name] for name in cases if name not in wrong}, archive)
+    return wrong
