@@ -7,6 +7,7 @@
 
 #include <array>
 #include <iostream>
+#include <optional>
 
 #include "core/base/interruption.h"
 #include "core/base/ratio.h"
@@ -24,57 +25,36 @@ Error damaged(const std::string& name) {
   return {name, "its compressed data is truncated or damaged", "download or compress it again"};
 }
 
-class FileSource final : public ByteSource {
- public:
-  explicit FileSource(const Input& input)
-      : name_(input.name),
-        file_(open_input(input.path)),
-        size_(static_cast<std::int64_t>(file_size(input.path))) {}
+ByteSource open_file(const Input& input) {
+  const auto file = std::make_shared<std::ifstream>(open_input(input.path));
+  const auto size = static_cast<std::int64_t>(file_size(input.path));
+  const auto read = [file, name = input.name](std::span<char> buffer) {
+    if (file->read(buffer.data(), std::ssize(buffer)).bad())
+      throw Error(name, "cannot be read", "check the disk");
+    return file->gcount();
+  };
+  return {read, [=] { return file->eof() ? 1 : ratio(file->tellg(), size); }};
+}
 
-  std::size_t read(std::span<char> buffer) override {
-    if (file_.read(buffer.data(), std::ssize(buffer)).bad())
-      throw Error(name_, "cannot be read", "check the disk");
-    position_ += file_.gcount();
-    return file_.gcount();
-  }
-  double share_read() const override { return size_ == 0 ? 1 : ratio(position_, size_); }
+/// One call of a library's decoder, which advances both spans by what it reads and writes. `from`
+/// is empty only at the end of the input.
+using Step = std::function<void(std::span<char>& from, std::span<char>& to)>;
 
- private:
-  std::string name_;
-  std::ifstream file_;
-  std::int64_t size_;
-  std::int64_t position_ = 0;
-};
-
-/// Passes another source through a library's decoder.
-class Decoded final : public ByteSource {
- public:
-  /// Advances both spans by what it reads and writes. `from` is empty only at the end of the input.
-  using Step = std::function<void(std::span<char>& from, std::span<char>& to)>;
-
-  Decoded(std::unique_ptr<ByteSource> source, Step step)
-      : source_(std::move(source)), step_(std::move(step)) {}
-
-  std::size_t read(std::span<char> buffer) override {
+ReadBytes decoded(const ReadBytes& read, const Step& step) {
+  const auto held = std::make_shared<std::array<char, kBufferBytes>>();
+  return [=, unread = std::span<char>()](std::span<char> buffer) mutable {
     std::span<char> room = buffer;
     for (bool goes_on = true; goes_on && !room.empty();) {
-      if (unread_.empty()) unread_ = std::span(held_).first(source_->read(held_));
-      const std::size_t before = unread_.empty() ? room.size() : 0;
-      step_(unread_, room);
+      if (unread.empty()) unread = {held->data(), read(*held)};
+      const std::size_t before = unread.empty() ? room.size() : 0;
+      step(unread, room);
       goes_on = before == 0 || room.size() < before;
     }
     return buffer.size() - room.size();
-  }
-  double share_read() const override { return source_->share_read(); }
+  };
+}
 
- private:
-  std::unique_ptr<ByteSource> source_;
-  Step step_;
-  std::string held_ = std::string(kBufferBytes, '\0');
-  std::span<char> unread_;
-};
-
-Decoded::Step gunzip(const std::string& name) {
+Step gunzip(const std::string& name) {
   const std::shared_ptr<z_stream> z(new z_stream{}, [](z_stream* ended) {
     inflateEnd(ended);
     delete ended;
@@ -96,7 +76,7 @@ Decoded::Step gunzip(const std::string& name) {
   };
 }
 
-Decoded::Step unzstd(const std::string& name) {
+Step unzstd(const std::string& name) {
   const std::shared_ptr<ZSTD_DCtx> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
   ZSTD_DCtx_setParameter(context.get(), ZSTD_d_windowLogMax,
                          ZSTD_dParam_getBounds(ZSTD_d_windowLogMax).upperBound);
@@ -111,7 +91,7 @@ Decoded::Step unzstd(const std::string& name) {
   };
 }
 
-Decoded::Step to_utf8(const std::string& encoding, const std::string& name) {
+Step to_utf8(const std::string& encoding, const std::string& name) {
   UErrorCode opened = U_ZERO_ERROR;
   const std::shared_ptr<UConverter> own(ucnv_open(encoding.c_str(), &opened), ucnv_close);
   const std::shared_ptr<UConverter> utf8(ucnv_open("UTF-8", &opened), ucnv_close);
@@ -136,45 +116,32 @@ Decoded::Step to_utf8(const std::string& encoding, const std::string& name) {
   };
 }
 
-/// bzip2 or xz.
-class ArchiveSource final : public ByteSource {
- public:
-  explicit ArchiveSource(const Input& input)
-      : name_(input.name), size_(static_cast<std::int64_t>(file_size(input.path))) {
-    for (const auto support : {archive_read_support_filter_bzip2, archive_read_support_filter_xz,
-                               archive_read_support_format_raw, archive_read_support_format_empty})
-      support(archive_.get());
-    archive_entry* entry = nullptr;
-    require(archive_read_open_filename(archive_.get(), input.path.c_str(), kBufferBytes));
-    ended_ = require(archive_read_next_header(archive_.get(), &entry)) == ARCHIVE_EOF;
-  }
-
-  bool is_compressed() const { return archive_filter_count(archive_.get()) > 1; }
-
-  std::size_t read(std::span<char> buffer) override {
+/// Gives nothing unless the file is bzip2 or xz.
+std::optional<ByteSource> open_with_libarchive(const Input& input) {
+  const std::shared_ptr<archive> file(archive_read_new(), archive_read_free);
+  const auto require = [name = input.name](std::int64_t status) {
+    return status >= 0 ? status : throw damaged(name);
+  };
+  for (const auto support : {archive_read_support_filter_bzip2, archive_read_support_filter_xz,
+                             archive_read_support_format_raw, archive_read_support_format_empty})
+    support(file.get());
+  archive_entry* entry = nullptr;
+  require(archive_read_open_filename(file.get(), input.path.c_str(), kBufferBytes));
+  bool ended = require(archive_read_next_header(file.get(), &entry)) == ARCHIVE_EOF;
+  if (archive_filter_count(file.get()) == 1) return std::nullopt;
+  const auto read = [=](std::span<char> buffer) mutable {
     std::size_t filled = 0;
-    while (!ended_ && filled < buffer.size()) {
-      const std::int64_t got =
-          require(archive_read_data(archive_.get(), &buffer[filled], buffer.size() - filled));
-      ended_ = got == 0;
+    while (!ended && filled < buffer.size()) {
+      const auto got =
+          require(archive_read_data(file.get(), &buffer[filled], buffer.size() - filled));
+      ended = got == 0;
       filled += got;
     }
     return filled;
-  }
-  double share_read() const override {
-    return ratio(archive_filter_bytes(archive_.get(), -1), size_);
-  }
-
- private:
-  std::int64_t require(std::int64_t status) const {
-    return status >= 0 ? status : throw damaged(name_);
-  }
-
-  std::string name_;
-  std::int64_t size_;
-  std::unique_ptr<archive, int (*)(archive*)> archive_{archive_read_new(), archive_read_free};
-  bool ended_ = false;
-};
+  };
+  const auto size = static_cast<std::int64_t>(file_size(input.path));
+  return ByteSource{read, [=] { return ratio(archive_filter_bytes(file.get(), -1), size); }, true};
+}
 
 }  // namespace
 
@@ -195,22 +162,22 @@ Input Input::at(const std::filesystem::path& path, std::string encoding) {
   return input;
 }
 
-std::string ByteSource::take(std::size_t most) {
+std::string ByteSource::take(std::size_t most) const {
   std::string bytes(most, '\0');
   bytes.resize(read(bytes));
   return bytes;
 }
 
 std::unique_ptr<ByteSource> open_bytes(const Input& input) {
-  auto file = std::make_unique<FileSource>(input);
+  ByteSource file = open_file(input);
   const std::string start = read_start(input.path, 4);
-  if (start.starts_with("\x1f\x8b"))
-    return std::make_unique<Decoded>(std::move(file), gunzip(input.name));
   // A zstd file may open with a frame that is to be skipped.
-  if (start == "\x28\xb5\x2f\xfd" || start.ends_with("\x2a\x4d\x18"))
-    return std::make_unique<Decoded>(std::move(file), unzstd(input.name));
-  if (auto other = std::make_unique<ArchiveSource>(input); other->is_compressed()) return other;
-  return file;
+  const bool is_zstd = start == "\x28\xb5\x2f\xfd" || start.ends_with("\x2a\x4d\x18");
+  file.is_compressed = is_zstd || start.starts_with("\x1f\x8b");
+  if (!file.is_compressed)
+    return std::make_unique<ByteSource>(open_with_libarchive(input).value_or(file));
+  file.read = decoded(file.read, is_zstd ? unzstd(input.name) : gunzip(input.name));
+  return std::make_unique<ByteSource>(file);
 }
 
 std::unique_ptr<ByteSource> open_text(const Input& input) {
@@ -222,17 +189,17 @@ std::unique_ptr<ByteSource> open_text(const Input& input) {
   const std::string encoding = marked != nullptr ? marked : input.encoding;
   std::unique_ptr<ByteSource> bytes = open_bytes(input);
   bytes->take(mark_bytes);
-  if (encoding.empty() || encoding == "UTF-8") return bytes;
-  return std::make_unique<Decoded>(std::move(bytes), to_utf8(encoding, input.name));
+  if (!encoding.empty() && encoding != "UTF-8")
+    bytes->read = decoded(bytes->read, to_utf8(encoding, input.name));
+  return bytes;
 }
 
 Input uncompressed(const Input& input) {
   const auto source = open_bytes(input);
-  if (dynamic_cast<FileSource*>(source.get()) != nullptr) return input;
-  return spooled(input.name, [&](std::span<char> buffer) { return source->read(buffer); });
+  return source->is_compressed ? spooled(input.name, source->read) : input;
 }
 
-Input spooled(const std::string& name, const std::function<std::size_t(std::span<char>)>& read) {
+Input spooled(const std::string& name, const ReadBytes& read) {
   const auto copy = std::make_shared<const TemporaryFile>("");
   std::ofstream file(copy->path(), std::ios::binary);
   std::string buffer(16 * kBufferBytes, '\0');

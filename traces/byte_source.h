@@ -23,32 +23,28 @@ struct Input {
   std::shared_ptr<const TemporaryFile> copy{};
 };
 
-class ByteSource {
- public:
-  ByteSource() = default;
-  ByteSource(const ByteSource&) = delete;
-  ByteSource& operator=(const ByteSource&) = delete;
-  virtual ~ByteSource() = default;
+/// Fills a buffer, or as much of it as there is content left, and returns the number of bytes.
+using ReadBytes = std::function<std::size_t(std::span<char>)>;
 
-  /// Fills `buffer`, or as much of it as there is content left, and returns the number of bytes.
-  virtual std::size_t read(std::span<char> buffer) = 0;
-  /// How much of the file on disk has been read.
-  virtual double share_read() const = 0;
-
+struct ByteSource {
   /// The next `most` bytes, or all that are left.
-  std::string take(std::size_t most);
+  std::string take(std::size_t most) const;
+
+  ReadBytes read;
+  std::function<double()> share_read;  ///< How much of the file on disk has been read.
+  bool is_compressed = false;
 };
 
-/// The content, decompressed if it is gzip, zstd, bzip2 or xz, whatever its name.
+/// An input's content, decompressed if it is gzip, zstd, bzip2 or xz, whatever its name.
 std::unique_ptr<ByteSource> open_bytes(const Input& input);
 
-/// The same as UTF-8, without a byte order mark.
+/// An input's decompressed content as UTF-8, without a byte order mark.
 std::unique_ptr<ByteSource> open_text(const Input& input);
 
-/// The same input as a file that is not compressed, which may be a temporary copy.
+/// The input itself if it is not compressed, or else a temporary file with its content.
 Input uncompressed(const Input& input);
 
-/// A temporary file with all that `read` gives, which fills a buffer as `ByteSource::read` does.
-Input spooled(const std::string& name, const std::function<std::size_t(std::span<char>)>& read);
+/// A temporary file with all that `read` gives.
+Input spooled(const std::string& name, const ReadBytes& read);
 
 }  // namespace embsim
