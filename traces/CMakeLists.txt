@@ -1,6 +1,6 @@
 embsim_layer(traces
-  byte_source.cpp export.cpp format.cpp generate.cpp hdf5_file.cpp hdf5_matrix.cpp id_streams.cpp
-  npy.cpp reader.cpp schema_json.cpp stats.cpp writer.cpp xxh3.cpp
+  byte_source.cpp export.cpp format.cpp generate.cpp hdf5_file.cpp id_streams.cpp
+  npy.cpp reader.cpp stats.cpp writer.cpp
   import/array_file.cpp import/array_set.cpp import/cells.cpp import/converter.cpp
   import/dialect.cpp import/id_spelling.cpp import/import.cpp import/import_plan.cpp
   import/inferred_schema.cpp import/layout.cpp import/options.cpp import/records.cpp

@@ -1,9 +1,11 @@
 #include "traces/format.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <set>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/buckets.h"
@@ -12,6 +14,22 @@
 #include "traces/xxh3.h"
 
 namespace embsim {
+
+Fields fields_of(FeatureSpec& feature) {
+  return {
+      Field("name", feature.name, "the feature's key").required(),
+      Field("table", feature.table, "the number of the table that it reads").within(0).required()};
+}
+
+Fields fields_of(TraceSchema& schema) {
+  return {Field("tables", schema.tables, "the tables").required(),
+          Field("features", schema.features, "the features, in the order of a batch").required(),
+          Field("vbe_ranks", schema.vbe_ranks, "the ranks of a variable batch, or 0").within(0),
+          {"has_weights", schema.has_weights, "whether each id has a weight"},
+          {"has_timestamps", schema.has_timestamps, "whether each sample has a time"},
+          {"has_labels", schema.has_labels, "whether each sample has a label"},
+          Field("dense_features", schema.dense_features, "how many each sample has").within(0)};
+}
 
 std::vector<int> TraceSchema::feature_table_map() const {
   std::vector<int> map;
@@ -60,14 +78,22 @@ void require_names(const std::vector<Spec>& specs, const char* kind) {
   }
 }
 
-template <class Bits, class T>
+template <class T>
 std::uint64_t sum_of_bits(const std::vector<T>& values) {
+  using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
   std::uint64_t sum = 0;
   for (const T value : values) sum += std::bit_cast<Bits>(value);
   return sum;
 }
 
 }  // namespace
+
+std::string schema_to_json(const TraceSchema& schema) { return Value::of(schema).spelling(); }
+
+TraceSchema schema_from_json(const std::string& text) {
+  return Value::parse_json(text, {"schema", "see docs/reference/traces.md for the format"})
+      .as<TraceSchema>();
+}
 
 void require_schema(const TraceSchema& schema, bool may_infer_rows) {
   require_names(schema.tables, "table");
@@ -87,11 +113,8 @@ void require_schema(const TraceSchema& schema, bool may_infer_rows) {
   }
 }
 
-void require_batch(const TraceSchema& schema, const TraceBatch& batch) {
-  require_batch(schema, batch, schema.vbe_ranks);
-}
-
-void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_ranks) {
+void require_batch(const TraceSchema& schema, const TraceBatch& batch,
+                   std::optional<int> vbe_ranks) {
   const JaggedBatch& sparse = batch.sparse;
   const BatchShape& shape = sparse.shape;
   const std::int64_t lookups = std::ssize(sparse.indices);
@@ -99,7 +122,7 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_r
     throw Error("size", "is out of range", "a batch has fewer than 2^31 samples, bags and ids");
   }
   if (shape.features() != std::ssize(schema.features) ||
-      (shape.is_variable() ? shape.ranks() : 0) != vbe_ranks ||
+      (shape.is_variable() ? shape.ranks() : 0) != vbe_ranks.value_or(schema.vbe_ranks) ||
       (!shape.is_variable() && shape.batch_size(0, 0) != batch.samples)) {
     throw Error("shape", "does not match the schema",
                 "give every feature a bag for each sample, or a batch size for each VBE rank");
@@ -118,6 +141,30 @@ void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_r
                "timestamps");
   require_size(std::ssize(batch.labels), schema.has_labels ? batch.samples : 0, "labels");
   require_size(std::ssize(batch.dense), schema.dense_features * batch.samples, "dense");
+  require_rows(schema, sparse, IdMode::identity);
+}
+
+void require_rows(const TraceSchema& schema, const JaggedBatch& batch, IdMode mode) {
+  const std::int64_t low = mode == IdMode::identity ? kPruned : 0;
+  for (int f = 0; f < batch.shape.features(); ++f) {
+    const TableSpec& table = schema.tables[schema.features[f].table];
+    const std::int64_t high = (table.rows == 0 ? kMaxRows : table.rows) - 1;
+    if (table.ids != mode || all_between(batch.indices_of(f), low, high)) continue;
+    std::int64_t i = batch.first_index(f);
+    while (batch.indices[i] >= low && batch.indices[i] <= high) ++i;
+    throw Error(
+        fmt::format("ids[{}]", i),
+        fmt::format("feature {} has id {}, but table {} has {}", in_quotes(schema.features[f].name),
+                    batch.indices[i], in_quotes(table.name),
+                    table.rows == 0 ? "rows in [0, 2^62)" : pluralize(table.rows, "row")),
+        "make the table taller, or set its ids to modulo to fold them into it");
+  }
+}
+
+bool all_between(View<const std::int64_t> ids, std::int64_t low, std::int64_t high) {
+  std::uint64_t signs = 0;
+  for (const std::uint64_t id : ids) signs |= (id - low) | (high - id);
+  return signs >> 63 == 0;
 }
 
 OutputKind output_kind() {
@@ -128,15 +175,9 @@ OutputKind output_kind() {
 
 std::int64_t checksum(const TraceBatch& batch, View<const std::int64_t> ids) {
   const JaggedBatch& sparse = batch.sparse;
-  std::vector<std::int64_t> sizes = batch_sizes(sparse.shape);
-  sizes.insert(sizes.begin(), batch.samples);
   Xxh3 hash;
-  for (const View<const std::int64_t> integers :
-       {View<const std::int64_t>(sizes), View<const std::int64_t>(sparse.offsets), ids,
-        View<const std::int64_t>(batch.timestamps)})
-    hash.add(integers);
-  for (const auto* floats : {&sparse.per_sample_weights, &batch.labels, &batch.dense})
-    hash.add(*floats);
+  hash.add(std::array{batch.samples}, batch_sizes(sparse.shape), sparse.offsets, ids,
+           batch.timestamps, sparse.per_sample_weights, batch.labels, batch.dense);
   return static_cast<std::int64_t>(hash.value());
 }
 
@@ -159,37 +200,11 @@ BatchShape shape_of(int features, std::int64_t samples, const std::vector<std::i
 
 std::int64_t checksum_v1(const TraceBatch& batch) {
   const JaggedBatch& sparse = batch.sparse;
-  std::uint64_t sum = batch.samples;
-  for (const auto* array : {&sparse.indices, &sparse.offsets, &batch.timestamps}) {
-    sum += sum_of_bits<std::uint64_t>(*array);
-  }
-  for (const auto* array : {&sparse.per_sample_weights, &batch.labels, &batch.dense}) {
-    sum += sum_of_bits<std::uint32_t>(*array);
-  }
-  return static_cast<std::int64_t>(sum + (sparse.shape.is_variable() ? sparse.shape.bags() : 0));
-}
-
-Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
-                      RawId id) {
-  return {fmt::format("ids[{}]", position),
-          fmt::format("feature {} has id {}, but table {} has {}", in_quotes(feature.name), id,
-                      in_quotes(table.name),
-                      table.rows == 0 ? "rows in [0, 2^62)" : pluralize(table.rows, "row")),
-          "make the table taller, or set its ids to modulo to fold them into it"};
-}
-
-Row largest_row(const TraceSchema& schema, const JaggedBatch& batch, int feature) {
-  const TableSpec& table = schema.tables[schema.features[feature].table];
-  const std::int64_t limit = table.rows == 0 ? kMaxRows : table.rows;
-  const View<const RawId> ids = batch.indices_of(feature);
-  Row largest = 0;
-  for (std::int64_t i = 0; table.ids == IdMode::identity && i < ids.size(); ++i) {
-    if (ids[i] < kPruned || ids[i] >= limit)
-      throw id_beyond_table(schema.features[feature], table, batch.first_index(feature) + i,
-                            ids[i]);
-    largest = std::max(largest, ids[i]);
-  }
-  return largest;
+  const auto sum = [](const auto&... arrays) { return (sum_of_bits(arrays) + ...); };
+  return static_cast<std::int64_t>(sum(sparse.indices, sparse.offsets, batch.timestamps,
+                                       sparse.per_sample_weights, batch.labels, batch.dense) +
+                                   batch.samples +
+                                   (sparse.shape.is_variable() ? sparse.shape.bags() : 0));
 }
 
 }  // namespace trace_format

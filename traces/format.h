@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "core/base/files.h"
-#include "embsim/error.h"
 #include "embsim/trace.h"
 
 // What the reader and the writer agree on. docs/reference/traces.md describes the file.
@@ -24,7 +24,7 @@ inline constexpr std::int64_t kMaxPerBatch = (std::int64_t{1} << 31) - 1;
 inline std::string raw_ids_array(std::size_t table) { return "raw_ids_" + std::to_string(table); }
 
 std::string schema_to_json(const TraceSchema& schema);
-/// It does not check that the schema makes sense.
+/// Parses a schema, without checking that it makes sense.
 TraceSchema schema_from_json(const std::string& text);
 
 /// A trace that embsim wrote, or the file that stands for a recording.
@@ -33,10 +33,15 @@ OutputKind output_kind();
 /// Throws unless the schema makes sense. A table may have no rows if they are to be inferred.
 void require_schema(const TraceSchema& schema, bool may_infer_rows);
 
-/// Throws unless the batch's arrays agree with each other and with the schema.
-void require_batch(const TraceSchema& schema, const TraceBatch& batch);
-/// The same for a batch that has so many VBE ranks, whatever the schema says.
-void require_batch(const TraceSchema& schema, const TraceBatch& batch, int vbe_ranks);
+/// Throws unless the batch's arrays agree with each other and with the schema, and the ids of its
+/// identity tables are rows. `vbe_ranks` overrules the schema's.
+void require_batch(const TraceSchema& schema, const TraceBatch& batch,
+                   std::optional<int> vbe_ranks = {});
+/// Throws unless the ids of all identity tables, or else of all dense ones, are rows of those.
+void require_rows(const TraceSchema& schema, const JaggedBatch& batch, IdMode mode);
+
+/// Whether every id is in [low, high], by a loop that vectorises. Both bounds are within ±2^62.
+bool all_between(View<const std::int64_t> ids, std::int64_t low, std::int64_t high);
 
 /// `batch_size_per_feature_per_rank`, flattened. It is empty unless the shape is variable.
 std::vector<std::int64_t> batch_sizes(const BatchShape& shape);
@@ -46,11 +51,5 @@ BatchShape shape_of(int features, std::int64_t samples, const std::vector<std::i
 std::int64_t checksum(const TraceBatch& batch, View<const std::int64_t> ids);
 /// The checksum of version 1, which is blind to order: the sum of the bits of every element.
 std::int64_t checksum_v1(const TraceBatch& batch);
-
-Error id_beyond_table(const FeatureSpec& feature, const TableSpec& table, std::int64_t position,
-                      RawId id);
-
-/// The largest of a feature's ids, which must be rows of its identity table. 0 for other tables.
-Row largest_row(const TraceSchema& schema, const JaggedBatch& batch, int feature);
 
 }  // namespace embsim::trace_format

@@ -1,37 +1,59 @@
 #include "traces/hdf5_file.h"
 
-#include <algorithm>
+#include <hdf5.h>
+
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
+#include <mutex>
 #include <type_traits>
-#include <utility>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/names.h"
 #include "embsim/error.h"
-#include "traces/hdf5_calls.h"
 
 namespace embsim::hdf5 {
 namespace {
 
 static_assert(std::is_same_v<hid_t, std::int64_t>);
 
-constexpr std::int64_t kChunkElements = 1 << 16;
-constexpr const char* kForeignHint =
-    "docs/reference/traces.md and docs/reference/checkpoints.md give the formats";
+/// While a `Quiet` lives, HDF5 prints no errors; and if HDF5 has no lock of its own, no other
+/// thread calls it. A program that links embsim keeps its own setting.
+class Quiet {
+ public:
+  Quiet() : turn_(take_turn()) {
+    H5Eget_auto2(H5E_DEFAULT, &printer_, &argument_);
+    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  }
+  Quiet(const Quiet&) = delete;
+  Quiet& operator=(const Quiet&) = delete;
+  ~Quiet() { H5Eset_auto2(H5E_DEFAULT, printer_, argument_); }
 
-template <class T>
-hid_t native_type() {
-  return std::is_same_v<T, float> ? H5T_NATIVE_FLOAT : H5T_NATIVE_INT64;
-}
+ private:
+  static std::unique_lock<std::recursive_mutex> take_turn() {
+#ifdef H5_HAVE_THREADSAFE
+    return {};
+#else
+    // The mutex is never destroyed, since files may be closed as the program ends.
+    static auto* const kMutex = new std::recursive_mutex;
+    return std::unique_lock(*kMutex);
+#endif
+  }
+
+  std::unique_lock<std::recursive_mutex> turn_;
+  H5E_auto2_t printer_ = nullptr;
+  void* argument_ = nullptr;
+};
 
 std::atomic<bool> has_failed = false;
 
 /// HDF5's own exit handler crashes on a file that could not be closed, as on a full disk, and
-/// complains after a damaged one. So if
-/// nobody has started the library yet, one that knows better takes its place.
+/// complains after a damaged one. So if nobody has started the library yet, a handler that knows
+/// better takes its place.
 void replace_exit_handler() {
   if (H5dont_atexit() < 0) return;
   std::atexit([] {
@@ -65,11 +87,49 @@ Handle access_without_locks() {
   return access;
 }
 
-/// Selects part of a dataset, and describes as many elements in memory.
-std::pair<Handle, Handle> select(hid_t dataset, hsize_t first, hsize_t count) {
+/// Moves chunks straight between the file and the caller, with no copy in HDF5's cache.
+Handle uncached_access() {
+  Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  H5Pset_chunk_cache(access, 0, 0, 1);
+  return access;
+}
+
+/// HDF5 has no 16-bit floats built in, but any reader understands one that is spelt out.
+Handle type_of(DType dtype) {
+  const hid_t integer = dtype == DType::int32 ? H5T_STD_I32LE : H5T_STD_I64LE;
+  Handle type(H5Tcopy(is_float(dtype) ? H5T_IEEE_F32LE : integer));
+  if (size_of(dtype) != 2) return type;
+  const std::size_t exponent_bits = dtype == DType::fp16 ? 5 : 8;
+  H5Tset_fields(type, 15, 15 - exponent_bits, exponent_bits, 0, 15 - exponent_bits);
+  H5Tset_size(type, 2);
+  H5Tset_ebias(type, (1 << (exponent_bits - 1)) - 1);
+  return type;
+}
+
+/// Whether int64 or float32 holds every value of a type. HDF5 would clamp or round in silence.
+bool fits(hid_t type, DType dtype) {
+  if (is_float(dtype)) return H5Tget_class(type) == H5T_FLOAT && H5Tget_size(type) <= 4;
+  return H5Tget_class(type) == H5T_INTEGER &&
+         H5Tget_size(type) + (H5Tget_sign(type) == H5T_SGN_2 ? 0 : 1) <= 8;
+}
+
+/// Rows and columns. For a flat array, HDF5 reads only the first.
+using Extent = std::array<hsize_t, 2>;
+
+/// Describes `count` rows in memory, and selects as many of a dataset.
+std::pair<Handle, Handle> select_rows(hid_t dataset, hsize_t first, hsize_t count) {
   Handle in_file(H5Dget_space(dataset));
-  if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, &first, nullptr, &count, nullptr) < 0) return {};
-  return {Handle(H5Screate_simple(1, &count, nullptr)), std::move(in_file)};
+  Extent size{};
+  const int rank = H5Sget_simple_extent_dims(in_file, size.data(), nullptr);
+  size[0] = count;
+  const Extent start{first, 0};
+  if (H5Sselect_hyperslab(in_file, H5S_SELECT_SET, start.data(), nullptr, size.data(), nullptr) < 0)
+    return {};
+  return {Handle(H5Screate_simple(rank, size.data(), nullptr)), std::move(in_file)};
+}
+
+std::string reading_of(const char* attribute) {
+  return fmt::format("read the attribute \"{}\"", attribute);
 }
 
 }  // namespace
@@ -138,38 +198,36 @@ bool File::has_attribute(const char* attribute) const {
   return require(H5Aexists(handle_, attribute), "read its attributes") > 0;
 }
 
+Handle File::open_attribute(const char* attribute, bool is_text) const {
+  Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), reading_of(attribute)));
+  if (H5Tget_class(Handle(H5Aget_type(object))) == (is_text ? H5T_STRING : H5T_INTEGER) &&
+      H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) == 1)
+    return object;
+  const char* kind = is_text ? "a string" : "an integer";
+  throw Error(name_, fmt::format("the attribute \"{}\" is not {}", attribute, kind),
+              "docs/reference/traces.md and docs/reference/checkpoints.md give the formats");
+}
+
 std::string File::text(const char* attribute) const {
   const Quiet quiet;
-  const std::string action = fmt::format("read the attribute \"{}\"", attribute);
-  const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
+  const Handle object = open_attribute(attribute, /*is_text=*/true);
   const Handle type(H5Aget_type(object));
-  if (H5Tget_class(type) != H5T_STRING ||
-      H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
-    throw Error(name_, fmt::format("the attribute \"{}\" is not a string", attribute),
-                kForeignHint);
-  }
   if (H5Tis_variable_str(type) > 0) {
     char* characters = nullptr;
-    require(H5Aread(object, type, static_cast<void*>(&characters)), action);
+    require(H5Aread(object, type, static_cast<void*>(&characters)), reading_of(attribute));
     const std::unique_ptr<char, herr_t (*)(void*)> owner(characters, H5free_memory);
     return characters == nullptr ? "" : characters;
   }
   std::string text(H5Tget_size(type), '\0');
-  require(H5Aread(object, type, text.data()), action);
+  require(H5Aread(object, type, text.data()), reading_of(attribute));
   return text.substr(0, text.find('\0'));
 }
 
 std::int64_t File::integer(const char* attribute) const {
   const Quiet quiet;
-  const std::string action = fmt::format("read the attribute \"{}\"", attribute);
-  const Handle object(require(H5Aopen(handle_, attribute, H5P_DEFAULT), action));
-  if (H5Tget_class(Handle(H5Aget_type(object))) != H5T_INTEGER ||
-      H5Sget_simple_extent_npoints(Handle(H5Aget_space(object))) != 1) {
-    throw Error(name_, fmt::format("the attribute \"{}\" is not an integer", attribute),
-                kForeignHint);
-  }
+  const Handle object = open_attribute(attribute, /*is_text=*/false);
   std::int64_t value = 0;
-  require(H5Aread(object, H5T_NATIVE_INT64, &value), action);
+  require(H5Aread(object, H5T_NATIVE_INT64, &value), reading_of(attribute));
   return value;
 }
 
@@ -210,111 +268,119 @@ std::int64_t File::require(std::int64_t status, const std::string& action) const
                        : "if it is damaged or incomplete, copy or make it again");
 }
 
-template <class T>
-ArrayReader<T>::ArrayReader(const File& file, std::string name)
+MatrixReader::MatrixReader(const File& file, std::string name, const RowType& type)
     : file_(&file), name_(std::move(name)) {
   const Quiet quiet;
-  const auto fail = [&](const char* cause) {
-    throw Error(file.name(), fmt::format("/{} {}", name_, cause),
-                "see docs/reference/traces.md for the format");
+  const auto fail = [&](const std::string& cause,
+                        const char* hint = "see docs/reference/traces.md for the format") {
+    throw Error(file.name(), fmt::format("/{} {}", name_, cause), hint);
   };
-  if (!file.has_array(name_)) fail("is missing");
+  const bool is_flat = type.width == 0;
+  if (is_flat && !file.has_array(name_)) fail("is missing");
   dataset_ = Handle(
       file.require(H5Dopen2(file.handle(), name_.c_str(), uncached_access()), "open /" + name_));
+  const Handle stored(H5Dget_type(dataset_));
+  is_int32_ = is_flat && H5Tequal(stored, H5T_NATIVE_INT32) > 0;
+  type_ = type_of(is_int32_ ? DType::int32 : type.dtype);
+  std::array<hsize_t, H5S_MAX_RANK> size{};
+  const int rank = H5Sget_simple_extent_dims(Handle(H5Dget_space(dataset_)), size.data(), nullptr);
+  rows_ = static_cast<std::int64_t>(size[0]);
 
-  // HDF5 would clamp or round any other type without a word.
-  const Handle type(H5Dget_type(dataset_));
-  const bool fits =
-      std::is_same_v<T, float>
-          ? H5Tget_class(type) == H5T_FLOAT && H5Tget_size(type) <= sizeof(T)
-          : H5Tget_class(type) == H5T_INTEGER &&
-                H5Tget_size(type) + (H5Tget_sign(type) == H5T_SGN_2 ? 0 : 1) <= sizeof(T);
-  if (!fits) fail(std::is_same_v<T, float> ? "is not float32" : "is not int64");
-  if (H5Pall_filters_avail(Handle(H5Dget_create_plist(dataset_))) <= 0) {
-    throw Error(file.name(),
-                fmt::format("/{} is compressed with a filter that HDF5 lacks here", name_),
-                "write it with gzip, or without compression");
+  if (is_flat) {
+    if (!fits(stored, type.dtype)) fail(is_float(type.dtype) ? "is not float32" : "is not int64");
+    if (H5Pall_filters_avail(Handle(H5Dget_create_plist(dataset_))) <= 0)
+      fail("is compressed with a filter that HDF5 lacks here",
+           "write it with gzip, or without compression");
+    if (rank != 1) fail("is not one-dimensional");
+    file.require(rows_, "open /" + name_);
+  } else if (H5Tequal(stored, type_) <= 0 || rank != 2 || std::cmp_not_equal(size[1], type.width)) {
+    fail(fmt::format("is not {} with {}", name_of(type.dtype), pluralize(type.width, "column")),
+         "if it is damaged, copy or make it again");
   }
-  narrow_ = H5Tequal(type, H5T_NATIVE_INT32) > 0;
-  const Handle space(H5Dget_space(dataset_));
-  if (H5Sget_simple_extent_ndims(space) != 1) fail("is not one-dimensional");
-  size_ = file.require(H5Sget_simple_extent_npoints(space), "open /" + name_);
+}
+
+void MatrixReader::read(std::int64_t first, std::int64_t count, void* to) const {
+  if (count == 0) return;
+  const Quiet quiet;
+  const auto [in_memory, in_file] = select_rows(dataset_, first, count);
+  file_->require(H5Dread(dataset_, type_, in_memory, in_file, H5P_DEFAULT, to), "read /" + name_);
 }
 
 template <class T>
-void ArrayReader<T>::read(std::int64_t first, std::int64_t count, std::vector<T>& values) const {
-  const Quiet quiet;
-  if (first < 0 || count < 0 || count > size_ - first) {
+void MatrixReader::read(std::int64_t first, std::int64_t count, std::vector<T>& values) const {
+  if (first < 0 || count < 0 || count > rows_ - first) {
     throw Error(file_->name(),
                 fmt::format("/{} has {}, but {} are wanted from position {}", name_,
-                            pluralize(size_, "element"), count, first),
+                            pluralize(rows_, "element"), count, first),
                 "if it is damaged or incomplete, copy or import it again");
   }
   values.resize(count);
-  if (count == 0) return;
-  const auto [in_memory, in_file] = select(dataset_, first, count);
-  staging_.resize(narrow_ ? count : 0);
-  const hid_t type = narrow_ ? H5T_NATIVE_INT32 : native_type<T>();
-  void* target = narrow_ ? static_cast<void*>(staging_.data()) : values.data();
-  if (H5Dread(dataset_, type, in_memory, in_file, H5P_DEFAULT, target) < 0) {
-    file_->require(-1, "read /" + name_);
-  }
-  std::copy(staging_.begin(), staging_.end(), values.begin());
+  if (!is_int32_) return read(first, count, values.data());
+  staging_.resize(count);
+  read(first, count, staging_.data());
+  std::ranges::copy(staging_, values.begin());
 }
 
-template <class T>
-void ArrayWriter<T>::append(View<const T> values) {
+template void MatrixReader::read(std::int64_t, std::int64_t, std::vector<std::int64_t>&) const;
+template void MatrixReader::read(std::int64_t, std::int64_t, std::vector<float>&) const;
+
+template <class Stored, class T>
+void MatrixWriter::append_as(View<const T> values) {
+  constexpr std::int64_t kSize = sizeof(Stored);
+  // A chunk has 2^16 rows of a flat array, and up to 256 KiB of any other.
+  const std::int64_t full =
+      type_.bytes() * (type_.width == 0 ? 1 << 16 : (1 << 18) / type_.bytes());
   for (const T* from = values.begin(); from != values.end();) {
-    const T* to = from + std::min<std::int64_t>(values.end() - from, kChunkElements - pending());
-    if (storage_.narrow) {
-      narrow_pending_.insert(narrow_pending_.end(), from, to);
-    } else {
-      pending_.insert(pending_.end(), from, to);
-    }
-    from = to;
-    if (pending() == kChunkElements) write();
+    const std::int64_t count = std::min(values.end() - from, (full - held_) / kSize);
+    chunk_.resize(std::max(std::ssize(chunk_), held_ + count * kSize));
+    std::copy_n(from, count, reinterpret_cast<Stored*>(&chunk_[held_]));
+    from += count;
+    held_ += count * kSize;
+    if (held_ == full) write();
   }
 }
 
-template <class T>
-void ArrayWriter<T>::finish() {
+void MatrixWriter::append(View<const std::byte> bytes) { append_as<std::byte>(bytes); }
+void MatrixWriter::append_floats(View<const float> floats) { append_as<float>(floats); }
+
+void MatrixWriter::append_integers(View<const std::int64_t> integers) {
+  // HDF5 itself is slow to narrow.
+  type_.dtype == DType::int32 ? append_as<std::int32_t>(integers)
+                              : append_as<std::int64_t>(integers);
+}
+
+void MatrixWriter::finish() {
   write();
   file_->require(dataset_.close() ? 0 : -1, "write it");
 }
 
-template <class T>
-void ArrayWriter<T>::write() {
+void MatrixWriter::write() {
   const Quiet quiet;
-  const std::int64_t count = pending();
-  const hid_t type = storage_.narrow ? H5T_NATIVE_INT32 : native_type<T>();
-  const hsize_t size = written_ + count;
+  const hsize_t count = held_ / type_.bytes();
+  const hsize_t width = type_.width;
+  const Extent size{written_ + count, width};
+  const Handle type = type_of(type_.dtype);
   if (!dataset_.is_open()) {
+    const int rank = width == 0 ? 1 : 2;
+    const Handle space(H5Screate_simple(rank, size.data(), Extent{H5S_UNLIMITED, width}.data()));
+    const Handle links(H5Pcreate(H5P_LINK_CREATE));
+    H5Pset_create_intermediate_group(links, 1);
     // An array that ends before its first chunk is full gets a chunk of just its size.
-    const hsize_t chunk = std::clamp<std::int64_t>(count, 1, kChunkElements);
-    const hsize_t unlimited = H5S_UNLIMITED;
-    const Handle space(H5Screate_simple(1, &size, &unlimited));
     const Handle creation(H5Pcreate(H5P_DATASET_CREATE));
-    H5Pset_chunk(creation, 1, &chunk);
+    H5Pset_chunk(creation, rank, Extent{std::max<hsize_t>(count, 1), width}.data());
     H5Pset_obj_track_times(creation, false);
-    if (storage_.checksummed) H5Pset_fletcher32(creation);
-    dataset_ = Handle(file_->require(H5Dcreate2(file_->handle(), name_.c_str(), type, space,
-                                                H5P_DEFAULT, creation, uncached_access()),
-                                     "write it"));
+    if (checksummed_) H5Pset_fletcher32(creation);
+    dataset_ = Handle(file_->require(
+        H5Dcreate2(file_->handle(), name_.c_str(), type, space, links, creation, uncached_access()),
+        "write it"));
   }
   if (count == 0) return;
-  file_->require(H5Dset_extent(dataset_, &size), "write it");
-  const auto [in_memory, in_file] = select(dataset_, written_, count);
-  const void* values =
-      storage_.narrow ? static_cast<void*>(narrow_pending_.data()) : pending_.data();
-  file_->require(H5Dwrite(dataset_, type, in_memory, in_file, H5P_DEFAULT, values), "write it");
-  pending_.clear();
-  narrow_pending_.clear();
-  written_ += count;
+  file_->require(H5Dset_extent(dataset_, size.data()), "write it");
+  const auto [in_memory, in_file] = select_rows(dataset_, written_, count);
+  file_->require(H5Dwrite(dataset_, type, in_memory, in_file, H5P_DEFAULT, chunk_.data()),
+                 "write it");
+  written_ = rows();
+  held_ = 0;
 }
-
-template class ArrayReader<std::int64_t>;
-template class ArrayReader<float>;
-template class ArrayWriter<std::int64_t>;
-template class ArrayWriter<float>;
 
 }  // namespace embsim::hdf5

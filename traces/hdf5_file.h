@@ -1,8 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,8 +10,8 @@
 
 #include "embsim/view.h"
 
-// The little of HDF5 that embsim's files need: attributes of the root, and one-dimensional arrays
-// of int64 or float. Every failure is an `Error` that names the file.
+// The little of HDF5 that embsim's files need: attributes of the root, and arrays of one or two
+// dimensions, whose names may have groups in them. Every failure is an `Error` that names the file.
 
 namespace embsim::hdf5 {
 
@@ -39,7 +39,7 @@ class Handle {
 /// Whether the file starts with HDF5's signature.
 bool has_signature(const std::filesystem::path& path);
 
-/// Whether it is an HDF5 file whose attribute "format" is this, and which has the array, if one is
+/// Whether the path is an HDF5 file with this attribute "format", and with the array if one is
 /// named.
 bool has_format(const std::filesystem::path& path, std::string_view format,
                 const std::string& array = {});
@@ -68,6 +68,7 @@ class File {
 
  private:
   File(std::string name, bool writing);
+  Handle open_attribute(const char* attribute, bool is_text) const;
   void write_attribute(const char* attribute, std::int64_t type, const void* value);
 
   std::string name_;
@@ -75,53 +76,64 @@ class File {
   Handle handle_;
 };
 
-template <class T>
-class ArrayReader {
+struct RowType {
+  std::int64_t bytes() const { return std::int64_t{std::max(width, 1)} * size_of(dtype); }
+
+  DType dtype;
+  int width = 0;  ///< 0 for a flat array, which has one dimension and a number for each row.
+};
+
+class MatrixReader {
  public:
-  ArrayReader(const File& file, std::string name);
+  /// Throws unless the array's rows are of this type. A flat array may have any type that fits.
+  MatrixReader(const File& file, std::string name, const RowType& type);
 
   const std::string& name() const { return name_; }
-  std::int64_t size() const { return size_; }
-  /// Makes `values` the elements [first, first + count).
+  std::int64_t rows() const { return rows_; }
+  /// Copies rows of a two-dimensional array.
+  void read(std::int64_t first, std::int64_t count, void* to) const;
+  /// Makes `values` the elements [first, first + count) of a flat array of int64 or float.
+  template <class T>
   void read(std::int64_t first, std::int64_t count, std::vector<T>& values) const;
 
  private:
   const File* file_;
   std::string name_;
   Handle dataset_;
-  std::int64_t size_ = 0;
-  bool narrow_ = false;                        ///< It is stored as int32.
+  Handle type_;  ///< Of the numbers that HDF5 gives.
+  std::int64_t rows_ = 0;
+  bool is_int32_ = false;
   mutable std::vector<std::int32_t> staging_;  ///< HDF5 itself is slow to widen.
 };
 
-struct Storage {
-  bool checksummed = false;  ///< HDF5's own checksums are too slow for the bulk of a trace.
-  bool narrow = false;       ///< As int32, for integers that are all known to fit.
-};
-
-/// Writes an array whose length is not known beforehand, holding up to a chunk in memory.
-template <class T>
-class ArrayWriter {
+/// Writes rows whose number is not known beforehand, holding up to a chunk in memory.
+class MatrixWriter {
  public:
-  ArrayWriter(File& file, std::string name, Storage storage = {})
-      : file_(&file), name_(std::move(name)), storage_(storage) {}
+  /// HDF5's own checksums are too slow for the bulk of a file.
+  MatrixWriter(File& file, std::string name, const RowType& type, bool checksummed = false)
+      : file_(&file), name_(std::move(name)), type_(type), checksummed_(checksummed) {}
 
-  std::int64_t size() const { return written_ + pending(); }
-  void append(View<const T> values);
-  void append(T value) { append({&value, 1}); }
+  std::int64_t rows() const { return written_ + held_ / type_.bytes(); }
+  /// The bytes need not be whole rows, until the end.
+  void append(View<const std::byte> bytes);
+  /// For an array of int32, the integers must all fit.
+  void append_integers(View<const std::int64_t> integers);
+  void append_floats(View<const float> floats);
   void finish();
 
  private:
-  std::int64_t pending() const { return std::ssize(pending_) + std::ssize(narrow_pending_); }
+  template <class Stored, class T>
+  void append_as(View<const T> values);
   void write();
 
   File* file_;
   std::string name_;
-  Storage storage_;
+  RowType type_;
+  bool checksummed_;
   Handle dataset_;
-  std::int64_t written_ = 0;
-  std::vector<T> pending_;
-  std::vector<std::int32_t> narrow_pending_;  ///< HDF5 itself is slow to narrow.
+  std::int64_t written_ = 0;  ///< In rows.
+  std::vector<std::byte> chunk_;
+  std::int64_t held_ = 0;  ///< The bytes of `chunk_` that are yet to be written.
 };
 
 }  // namespace embsim::hdf5

@@ -15,9 +15,11 @@
 namespace embsim {
 namespace {
 
-using Integers = hdf5::ArrayReader<std::int64_t>;
-using Floats = hdf5::ArrayReader<float>;
+using Array = hdf5::MatrixReader;
+using trace_format::all_between;
 
+constexpr hdf5::RowType kInteger{DType::int64};
+constexpr hdf5::RowType kFloat{DType::fp32};
 constexpr const char* kDamaged = "if it is damaged or incomplete, copy or import it again";
 
 hdf5::File open_trace(const std::filesystem::path& path) {
@@ -49,22 +51,13 @@ TraceSchema read_schema(const hdf5::File& file) {
   }
 }
 
-template <class Array>
-std::optional<Array> open_if(bool declared, const hdf5::File& file, const char* name) {
-  if (declared) return std::optional<Array>(std::in_place, file, name);
-  if (!file.has_array(name)) return std::nullopt;
-  throw Error(file.name(), fmt::format("has /{}, but its schema does not say so", name),
-              "declare it there as docs/reference/traces.md describes, or delete it");
-}
-
 struct Range {
   std::int64_t first;
   std::int64_t count;
 };
 
 template <class T>
-void read_range(const std::optional<hdf5::ArrayReader<T>>& array, Range range,
-                std::vector<T>& values) {
+void read_range(const std::optional<Array>& array, Range range, std::vector<T>& values) {
   if (array) return array->read(range.first, range.count, values);
   values.clear();
 }
@@ -74,36 +67,11 @@ std::int64_t checksum_of(const TraceBatch& stored, std::int64_t version) {
                       : trace_format::checksum(stored, stored.sparse.indices);
 }
 
-/// Whether every id is in [low, high], by a loop that vectorises. Both bounds are within ±2^62.
-bool all_between(View<const std::int64_t> ids, std::int64_t low, std::int64_t high) {
-  std::uint64_t signs = 0;
-  for (const std::uint64_t id : ids) signs |= (id - low) | (high - id);
-  return signs >> 63 == 0;
-}
-
 }  // namespace
 
 class TraceReader::File {
  public:
-  explicit File(const std::filesystem::path& path)
-      : file_(open_trace(path)),
-        version_(file_.integer("version")),
-        schema_(read_schema(file_)),
-        sample_starts_(file_, "sample_starts"),
-        offset_starts_(file_, "offset_starts"),
-        id_starts_(file_, "id_starts"),
-        offsets_(file_, "offsets"),
-        ids_(file_, "ids"),
-        checksums_(open_if<Integers>(file_.has_array("checksums"), file_, "checksums")),
-        batch_sizes_(open_if<Integers>(schema_.vbe_ranks > 0, file_, "batch_sizes")),
-        timestamps_(open_if<Integers>(schema_.has_timestamps, file_, "timestamps")),
-        weights_(open_if<Floats>(schema_.has_weights, file_, "weights")),
-        labels_(open_if<Floats>(schema_.has_labels, file_, "labels")),
-        dense_(open_if<Floats>(schema_.dense_features > 0, file_, "dense")),
-        raw_ids_(schema_.tables.size()),
-        batches_(sample_starts_.size() - 1),
-        samples_(total_of(sample_starts_, nullptr)),
-        lookups_(total_of(id_starts_, &ids_)) {
+  explicit File(const std::filesystem::path& path) : file_(open_trace(path)) {
     total_of(offset_starts_, &offsets_);
   }
 
@@ -124,10 +92,8 @@ class TraceReader::File {
     read_range(weights_, id_range, batch.sparse.per_sample_weights);
     read_range(timestamps_, sample_range, batch.timestamps);
     read_range(labels_, sample_range, batch.labels);
-    read_range(
-        dense_,
-        {sample_range.first * schema_.dense_features, batch.samples * schema_.dense_features},
-        batch.dense);
+    const std::int64_t width = schema_.dense_features;
+    read_range(dense_, {sample_range.first * width, batch.samples * width}, batch.dense);
     read_range(checksums_, {index, 1}, checksum_);
     read_range(batch_sizes_, {index * sizes, sizes}, scratch_);
 
@@ -135,7 +101,7 @@ class TraceReader::File {
       batch.sparse.shape = trace_format::shape_of(static_cast<int>(schema_.features.size()),
                                                   batch.samples, scratch_);
       trace_format::require_batch(schema_, batch);
-      require_rows(batch.sparse);
+      trace_format::require_rows(schema_, batch.sparse, IdMode::dense);
       if (checksums_ && checksum_.front() != checksum_of(batch, version_)) {
         throw Error("checksum", "does not match, so the batch has changed since it was written",
                     "copy or import the trace again; if you edited it, delete /checksums");
@@ -179,21 +145,28 @@ class TraceReader::File {
     std::vector<RawId>& ids = raw_ids_[table];
     if (row >= std::ssize(ids)) {
       // The first use of this table; or a row with no id, for which the second read throws.
-      const Integers array(file_, trace_format::raw_ids_array(table));
-      array.read(0, array.size(), ids);
+      const Array array(file_, trace_format::raw_ids_array(table), kInteger);
+      array.read(0, array.rows(), ids);
       array.read(row, 1, scratch_);
     }
     return ids[row];
   }
 
  private:
+  std::optional<Array> open_if(bool declared, const char* name, hdf5::RowType type) const {
+    if (declared) return Array(file_, name, type);
+    if (!file_.has_array(name)) return std::nullopt;
+    throw Error(file_.name(), fmt::format("has /{}, but its schema does not say so", name),
+                "declare it there as docs/reference/traces.md describes, or delete it");
+  }
+
   /// The last of `starts`, which must run from 0 to the size of the array that they divide.
-  std::int64_t total_of(const Integers& starts, const Integers* array) {
-    if (starts.size() > 0 && starts.size() == batches_ + 1) {
+  std::int64_t total_of(const Array& starts, const Array* array) {
+    if (starts.rows() > 0 && starts.rows() == batches_ + 1) {
       starts.read(0, 1, scratch_);
       const std::int64_t first = scratch_.front();
       starts.read(batches_, 1, scratch_);
-      if (first == 0 && (array == nullptr || scratch_[0] == array->size())) return scratch_[0];
+      if (first == 0 && (array == nullptr || scratch_[0] == array->rows())) return scratch_[0];
     }
     throw Error(
         file_.name(),
@@ -202,7 +175,7 @@ class TraceReader::File {
         kDamaged);
   }
 
-  Range range_of(const Integers& starts, std::int64_t index) {
+  Range range_of(const Array& starts, std::int64_t index) {
     constexpr std::int64_t kMaxTotal = std::int64_t{1} << 46;
     starts.read(index, 2, scratch_);
     const std::int64_t first = scratch_[0];
@@ -216,32 +189,29 @@ class TraceReader::File {
     return {first, last - first};
   }
 
-  void require_rows(const JaggedBatch& batch) const {
-    for (int f = 0; f < batch.shape.features(); ++f) {
-      const TableSpec& table = schema_.tables[schema_.features[f].table];
-      const std::int64_t low = table.ids == IdMode::identity ? kPruned : 0;
-      if (table.ids == IdMode::modulo || table.ids == IdMode::checked ||
-          all_between(batch.indices_of(f), low, table.rows - 1)) {
-        continue;
-      }
-      std::int64_t i = batch.first_index(f);
-      while (batch.indices[i] >= low && batch.indices[i] < table.rows) ++i;
-      throw trace_format::id_beyond_table(schema_.features[f], table, i, batch.indices[i]);
-    }
-  }
-
   friend TraceReader;
 
   hdf5::File file_;
-  std::int64_t version_;
-  TraceSchema schema_;
-  std::vector<std::string> warnings_;
-  Integers sample_starts_, offset_starts_, id_starts_, offsets_, ids_;
-  std::optional<Integers> checksums_, batch_sizes_, timestamps_;
-  std::optional<Floats> weights_, labels_, dense_;
-  std::vector<std::vector<RawId>> raw_ids_;
+  std::int64_t version_ = file_.integer("version");
+  TraceSchema schema_ = read_schema(file_);
+  Array sample_starts_{file_, "sample_starts", kInteger};
+  Array offset_starts_{file_, "offset_starts", kInteger};
+  Array id_starts_{file_, "id_starts", kInteger};
+  Array offsets_{file_, "offsets", kInteger};
+  Array ids_{file_, "ids", kInteger};
+  std::optional<Array> checksums_ = open_if(file_.has_array("checksums"), "checksums", kInteger);
+  std::optional<Array> batch_sizes_ = open_if(schema_.vbe_ranks > 0, "batch_sizes", kInteger);
+  std::optional<Array> timestamps_ = open_if(schema_.has_timestamps, "timestamps", kInteger);
+  std::optional<Array> weights_ = open_if(schema_.has_weights, "weights", kFloat);
+  std::optional<Array> labels_ = open_if(schema_.has_labels, "labels", kFloat);
+  std::optional<Array> dense_ = open_if(schema_.dense_features > 0, "dense", kFloat);
+  std::vector<std::vector<RawId>> raw_ids_{
+      schema_.tables.size()};  ///< By table, once they are needed.
   std::vector<std::int64_t> scratch_, checksum_;
-  std::int64_t batches_, samples_, lookups_;
+  std::vector<std::string> warnings_;
+  std::int64_t batches_ = sample_starts_.rows() - 1;
+  std::int64_t samples_ = total_of(sample_starts_, nullptr);
+  std::int64_t lookups_ = total_of(id_starts_, &ids_);
 };
 
 TraceReader::TraceReader(const std::filesystem::path& path) {
@@ -254,7 +224,7 @@ TraceReader::TraceReader(const std::filesystem::path& path) {
       return;
     }
   } catch (const std::runtime_error&) {
-    // Or else its last rank has closed it meanwhile, and has put the trace in its place.
+    // The last rank may have closed the recording meanwhile, and put the trace in its place.
     if (recording::is_recording(path)) throw;
   }
   file_ = std::make_unique<File>(path);
@@ -293,13 +263,12 @@ std::vector<std::int64_t> TraceReader::sample_starts() {
 
 std::string TraceReader::digest() {
   Xxh3 hash;
-  hash.add(trace_format::schema_to_json(schema()));
-  hash.add(file_->checksums(trace_format::kVersion));
+  hash.add(trace_format::schema_to_json(schema()), file_->checksums(trace_format::kVersion));
   std::vector<RawId> ids;
   for (std::size_t t = 0; t < schema().tables.size(); ++t) {
     if (!file_->file_.has_array(trace_format::raw_ids_array(t))) continue;
-    const Integers array(file_->file_, trace_format::raw_ids_array(t));
-    array.read(0, array.size(), ids);
+    const Array array(file_->file_, trace_format::raw_ids_array(t), kInteger);
+    array.read(0, array.rows(), ids);
     hash.add(ids);
   }
   return fmt::format("{:016x}", hash.value());

@@ -11,8 +11,7 @@
 namespace embsim {
 namespace {
 
-using Integers = hdf5::ArrayWriter<std::int64_t>;
-using Floats = hdf5::ArrayWriter<float>;
+using Array = hdf5::MatrixWriter;
 
 /// What a table's ids have shown so far.
 struct SeenIds {
@@ -25,12 +24,13 @@ TraceSchema checked(TraceSchema schema) {
   return schema;
 }
 
-/// Then the file is half the size, and quicker to read.
-bool ids_fit_int32(const TraceSchema& schema) {
-  return std::all_of(schema.tables.begin(), schema.tables.end(), [](const TableSpec& table) {
+/// int32 if all stored ids are known to fit. The file is then half the size, and quicker to read.
+DType type_of_ids(const TraceSchema& schema) {
+  const auto is_narrow = [](const TableSpec& table) {
     return table.ids == IdMode::dense ||
            (table.ids == IdMode::identity && table.rows > 0 && table.rows <= std::int64_t{1} << 31);
-  });
+  };
+  return std::ranges::all_of(schema.tables, is_narrow) ? DType::int32 : DType::int64;
 }
 
 }  // namespace
@@ -45,49 +45,37 @@ class TraceWriter::File {
     mark_batch_start();
   }
 
-  /// Says why the batch cannot be stored, if it cannot.
-  std::optional<Error> admit(const TraceBatch& batch) {
-    std::vector<Row> largest(schema_.tables.size());
+  /// Stores the batch, or else says why it cannot be stored.
+  std::optional<Error> try_append(const TraceBatch& batch) {
+    const JaggedBatch& sparse = batch.sparse;
     try {
       trace_format::require_batch(schema_, batch);
-      for (int f = 0; f < batch.sparse.shape.features(); ++f) {
-        Row& row = largest[schema_.features[f].table];
-        row = std::max(row, trace_format::largest_row(schema_, batch.sparse, f));
-      }
-      require_room(batch.sparse);
+      require_room(sparse);
     } catch (const Error& error) {
       return error;
     }
-    for (std::size_t t = 0; t < largest.size(); ++t)
-      seen_[t].largest = std::max(seen_[t].largest, largest[t]);
+    const View<const std::int64_t> ids = stored_ids(sparse);
+    ids_.append_integers(ids);
+    offsets_.append_integers(sparse.offsets);
+    weights_.append_floats(sparse.per_sample_weights);
+    timestamps_.append_integers(batch.timestamps);
+    labels_.append_floats(batch.labels);
+    dense_.append_floats(batch.dense);
+    batch_sizes_.append_integers(trace_format::batch_sizes(sparse.shape));
+    append_one(checksums_, trace_format::checksum(batch, ids));
+    samples_ += batch.samples;
+    mark_batch_start();
     return std::nullopt;
   }
 
-  void append(const TraceBatch& batch) {
-    const JaggedBatch& sparse = batch.sparse;
-    const View<const std::int64_t> ids = stored_ids(sparse);
-    const std::vector<std::int64_t> sizes = trace_format::batch_sizes(sparse.shape);
-    ids_.append(ids);
-    offsets_.append(sparse.offsets);
-    weights_.append(sparse.per_sample_weights);
-    timestamps_.append(batch.timestamps);
-    labels_.append(batch.labels);
-    dense_.append(batch.dense);
-    batch_sizes_.append(sizes);
-    checksums_.append(trace_format::checksum(batch, ids));
-    samples_ += batch.samples;
-    mark_batch_start();
-  }
-
   std::string next_place() const {
-    return fmt::format("{}: batch {}", file_.name(), checksums_.size());
+    return fmt::format("{}: batch {}", file_.name(), checksums_.rows());
   }
 
   void finish() {
-    for (Integers* array :
-         {&sample_starts_, &offset_starts_, &id_starts_, &checksums_, &offsets_, &ids_}) {
+    for (Array* array :
+         {&sample_starts_, &offset_starts_, &id_starts_, &checksums_, &offsets_, &ids_})
       array->finish();
-    }
     if (schema_.vbe_ranks > 0) batch_sizes_.finish();
     if (schema_.has_weights) weights_.finish();
     if (schema_.has_timestamps) timestamps_.finish();
@@ -103,10 +91,12 @@ class TraceWriter::File {
   }
 
  private:
+  static void append_one(Array& array, std::int64_t value) { array.append_integers({&value, 1}); }
+
   void mark_batch_start() {
-    sample_starts_.append(samples_);
-    offset_starts_.append(offsets_.size());
-    id_starts_.append(ids_.size());
+    append_one(sample_starts_, samples_);
+    append_one(offset_starts_, offsets_.rows());
+    append_one(id_starts_, ids_.rows());
   }
 
   /// Throws if the batch has more new ids than a dense table has free rows.
@@ -130,25 +120,26 @@ class TraceWriter::File {
     }
   }
 
-  /// The batch's indices, with rows in place of the ids of dense tables.
+  /// The batch's indices, with rows in place of the ids of dense tables. Updates `seen_`.
   View<const std::int64_t> stored_ids(const JaggedBatch& sparse) {
-    if (std::ranges::count(schema_.tables, IdMode::dense, &TableSpec::ids) == 0)
-      return sparse.indices;
-    rows_.resize(sparse.indices.size());
+    const bool has_dense = std::ranges::count(schema_.tables, IdMode::dense, &TableSpec::ids) > 0;
+    rows_.clear();
     for (int f = 0; f < sparse.shape.features(); ++f) {
-      const int t = schema_.features[f].table;
+      const TableSpec& table = schema_.tables[schema_.features[f].table];
+      SeenIds& seen = seen_[schema_.features[f].table];
       const View<const RawId> ids = sparse.indices_of(f);
-      const auto target = rows_.begin() + sparse.first_index(f);
-      if (schema_.tables[t].ids != IdMode::dense) {
-        std::ranges::copy(ids, target);
+      if (table.ids == IdMode::dense) {
+        keys_.resize(ids.size());
+        seen.rows.number(ids, keys_.data());
+        seen.largest = std::max(seen.rows.size() - 1, 0);
+        rows_.insert(rows_.end(), keys_.begin(), keys_.end());
         continue;
       }
-      keys_.resize(ids.size());
-      seen_[t].rows.number(ids, keys_.data());
-      seen_[t].largest = std::max(seen_[t].rows.size() - 1, 0);
-      std::ranges::copy(keys_, target);
+      if (table.rows == 0 && ids.size() > 0)
+        seen.largest = std::max(seen.largest, std::ranges::max(ids));
+      if (has_dense) rows_.insert(rows_.end(), ids.begin(), ids.end());
     }
-    return rows_;
+    return has_dense ? rows_ : sparse.indices;
   }
 
   void finish_table(std::size_t t) {
@@ -158,8 +149,8 @@ class TraceWriter::File {
       table.rows_inferred = true;
     }
     if (table.ids != IdMode::dense) return;
-    Integers array(file_, trace_format::raw_ids_array(t), {.checksummed = true});
-    array.append(seen_[t].rows.ids());
+    Array array(file_, trace_format::raw_ids_array(t), {DType::int64}, /*checksummed=*/true);
+    array.append_integers(seen_[t].rows.ids());
     array.finish();
   }
 
@@ -171,17 +162,17 @@ class TraceWriter::File {
 
   PendingFile pending_;
   hdf5::File file_;
-  Integers sample_starts_{file_, "sample_starts"};
-  Integers offset_starts_{file_, "offset_starts"};
-  Integers id_starts_{file_, "id_starts"};
-  Integers checksums_{file_, "checksums"};
-  Integers batch_sizes_{file_, "batch_sizes"};
-  Integers offsets_{file_, "offsets", {.narrow = true}};
-  Integers ids_{file_, "ids", {.narrow = ids_fit_int32(schema_)}};
-  Integers timestamps_{file_, "timestamps"};
-  Floats weights_{file_, "weights"};
-  Floats labels_{file_, "labels"};
-  Floats dense_{file_, "dense"};
+  Array sample_starts_{file_, "sample_starts", {DType::int64}};
+  Array offset_starts_{file_, "offset_starts", {DType::int64}};
+  Array id_starts_{file_, "id_starts", {DType::int64}};
+  Array checksums_{file_, "checksums", {DType::int64}};
+  Array batch_sizes_{file_, "batch_sizes", {DType::int64}};
+  Array offsets_{file_, "offsets", {DType::int32}};
+  Array ids_{file_, "ids", {type_of_ids(schema_)}};
+  Array timestamps_{file_, "timestamps", {DType::int64}};
+  Array weights_{file_, "weights", {DType::fp32}};
+  Array labels_{file_, "labels", {DType::fp32}};
+  Array dense_{file_, "dense", {DType::fp32}};
 };
 
 TraceWriter::TraceWriter(const std::filesystem::path& path, TraceSchema schema, bool overwrite)
@@ -196,8 +187,7 @@ void TraceWriter::append(const TraceBatch& batch) {
 
 std::optional<Error> TraceWriter::try_append(const TraceBatch& batch) {
   std::unique_ptr<File> file = take_file();
-  std::optional<Error> refusal = file->admit(batch);
-  if (!refusal) file->append(batch);
+  std::optional<Error> refusal = file->try_append(batch);
   file_ = std::move(file);
   return refusal;
 }

@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "traces/format.h"
 #include "traces/recording/recording.h"
+#include "traces/recording/share.h"
 
 namespace embsim::recording {
 namespace {
@@ -21,7 +22,7 @@ std::string ranks_named(std::vector<int> ranks) {
                      count > kShown ? fmt::format(" and {} more", count - kShown) : "");
 }
 
-/// By rank.
+/// The shares of all ranks, in order; or the one share that `recording` is.
 std::vector<ShareReader> open_shares(const fs::path& recording, const std::string& name) {
   const bool is_folder = fs::is_directory(recording);
   if (!fs::exists(recording)) {
@@ -86,7 +87,7 @@ class GlobalBatches {
 
   const TraceSchema& schema() const { return shares_.front().header().schema; }
 
-  /// Calls `use` at each step for which every rank has its part. It can be called once.
+  /// Calls `use` at each step for which every rank has its part. This uses up the shares.
   void for_each(const std::function<void()>& use) {
     std::vector<std::optional<std::int64_t>> steps;
     for (std::size_t r = 0; r < shares_.size(); ++r) steps.push_back(shares_[r].next(parts_[r]));
@@ -111,18 +112,15 @@ class GlobalBatches {
   int vbe_ranks() const {
     int ranks = 0;
     for (const TraceBatch& part : parts_) ranks += part.sparse.shape.ranks();
-    return std::ranges::any_of(
-               parts_, [](const TraceBatch& part) { return part.sparse.shape.is_variable(); })
-               ? ranks
-               : 0;
+    const auto is_variable = [](const TraceBatch& part) { return part.sparse.shape.is_variable(); };
+    return std::ranges::any_of(parts_, is_variable) ? ranks : 0;
   }
 
   /// Whether each of a feature's ids can be a row of an identity table.
   bool are_rows(int feature) const {
-    const auto is_row = [](RawId id) { return id >= kPruned && id < trace_format::kMaxRows; };
     for (std::size_t r = 0; r < parts_.size(); ++r) {
-      if (!std::ranges::all_of(parts_[r].sparse.indices_of(features_of_rank_[r][feature]), is_row))
-        return false;
+      const View<const RawId> ids = parts_[r].sparse.indices_of(features_of_rank_[r][feature]);
+      if (!trace_format::all_between(ids, kPruned, trace_format::kMaxRows - 1)) return false;
     }
     return true;
   }
@@ -162,16 +160,19 @@ class GlobalBatches {
     return whole;
   }
 
-  void warn(const std::string& name, std::vector<std::string>& warnings) const {
+  /// What `for_each` has left out.
+  std::vector<std::string> warnings(const std::string& name) const {
+    std::vector<std::string> all;
     for (const ShareReader& share : shares_) {
       if (share.is_damaged())
-        warnings.push_back(fmt::format("{}: rank {}'s share is damaged, and is read up to there",
-                                       name, share.header().rank));
+        all.push_back(fmt::format("{}: rank {}'s share is damaged, and is read up to there", name,
+                                  share.header().rank));
     }
-    if (partial_steps_ == 0) return;
-    warnings.push_back(
-        fmt::format("{}: left out {} that not every rank recorded; the first lacks {}", name,
-                    pluralize(partial_steps_, "batch", "batches"), ranks_named(first_absent_)));
+    if (partial_steps_ > 0)
+      all.push_back(fmt::format("{}: left out {} that not every rank recorded; the first lacks {}",
+                                name, pluralize(partial_steps_, "batch", "batches"),
+                                ranks_named(first_absent_)));
+    return all;
   }
 
  private:
@@ -209,8 +210,7 @@ TraceSchema infer_schema(GlobalBatches batches) {
 
 std::vector<std::string> merge(const fs::path& recording, const fs::path& output, bool overwrite) {
   const std::string name = recording.string();
-  const fs::path resolved = resolve(recording);
-  GlobalBatches batches(open_shares(resolved, name), name);
+  GlobalBatches batches(open_shares(resolve(recording), name), name);
   const TraceSchema schema = infer_schema(batches);
   TraceWriter writer(output, schema, overwrite);
   std::int64_t written = 0;
@@ -224,8 +224,7 @@ std::vector<std::string> merge(const fs::path& recording, const fs::path& output
       first_refusal = refusal->what();
     }
   });
-  std::vector<std::string> warnings;
-  batches.warn(name, warnings);
+  std::vector<std::string> warnings = batches.warnings(name);
   if (refused > 0)
     warnings.push_back(fmt::format("{}: left out {}, since {}", name,
                                    pluralize(refused, "batch", "batches"), first_refusal));

@@ -14,18 +14,26 @@
 #include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"
 #include "traces/format.h"
+#include "traces/recording/share.h"
 
 namespace embsim::recording {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// The folder's name follows, on the last line.
+/// How a pointer starts. The folder's name follows, on the last line.
 constexpr std::string_view kPointer =
     "embsim is recording this trace, or was stopped while it did. Its batches are in the folder\n";
 constexpr std::string_view kFolderInfix = ".recording-";
 
-/// -1 if the file exists, or cannot be made.
+fs::path share_path(const fs::path& folder, int rank) {
+  return folder / fmt::format("rank-{}", rank);
+}
+
+/// A rank leaves this empty file beside its share once it has closed the share.
+fs::path closed_mark(const fs::path& share) { return share.string() + ".closed"; }
+
+/// Opens a new file for writing. Returns -1 if the file exists, or cannot be made.
 int create_new(const fs::path& path) {
   return open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 }
@@ -56,12 +64,6 @@ fs::path resolve(const fs::path& path) {
   const std::string name = read_file(path).substr(kPointer.size());
   return fs::canonical(path).replace_filename(name.substr(0, name.find('\n')));
 }
-
-fs::path share_path(const fs::path& folder, int rank) {
-  return folder / fmt::format("rank-{}", rank);
-}
-
-fs::path closed_mark(const fs::path& share) { return share.string() + ".closed"; }
 
 Recorder::Recorder(fs::path trace, RecorderOptions options)
     : trace_(std::move(trace)), options_(std::move(options)) {
@@ -118,7 +120,6 @@ void Recorder::require(const TraceBatch& batch) const {
                             pluralize(shape.ranks(), "rank"), std::max(1, schema_.vbe_ranks)));
   }
   trace_format::require_batch(schema_, batch, shape.is_variable() ? shape.ranks() : 0);
-  for (int f = 0; f < shape.features(); ++f) trace_format::largest_row(schema_, batch.sparse, f);
 }
 
 void Recorder::append(std::int64_t step, const TraceBatch& batch) {

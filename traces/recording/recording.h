@@ -2,11 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "traces/recording/share.h"
+#include "embsim/trace.h"
 
 // A recording is a folder with a share for each rank. While it grows, a small pointer to the folder
 // lies at the trace's path. The last rank to close merges the shares into the trace, and until then
@@ -14,9 +13,9 @@
 
 namespace embsim::recording {
 
-/// Whether it is the file that stands for a trace while that is being recorded.
+/// Whether the path is the file that stands for a trace while that is being recorded.
 bool is_pointer(const std::filesystem::path& path);
-/// Whether it is that, or the folder, or one share.
+/// Whether the path is a recording's pointer, its folder, or one share.
 bool is_recording(const std::filesystem::path& path);
 /// The folder that a pointer names. Any other path stays as it is.
 std::filesystem::path resolve(const std::filesystem::path& path);
@@ -26,14 +25,10 @@ std::filesystem::path resolve(const std::filesystem::path& path);
 std::vector<std::string> merge(const std::filesystem::path& recording,
                                const std::filesystem::path& output, bool overwrite = false);
 
-std::filesystem::path share_path(const std::filesystem::path& folder, int rank);
-/// A rank leaves this empty file beside its share once it has closed it.
-std::filesystem::path closed_mark(const std::filesystem::path& share);
-
 struct RecorderOptions {
   int rank = 0;
   int world_size = 1;
-  std::string job{};  ///< The same on all ranks, and if possible in no other recording.
+  std::string job{};  ///< A name that all ranks share, and if possible no other recording.
   bool overwrite = false;
 };
 
@@ -43,7 +38,7 @@ class Recorder {
   Recorder(std::filesystem::path trace, RecorderOptions options);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
-  /// It leaves the recording open, as a crash would.
+  /// Without `close`, the recording stays open, as after a crash.
   ~Recorder();
 
   /// Sets the schema, until the first batch is stored.
@@ -52,7 +47,7 @@ class Recorder {
   void require(const TraceBatch& batch) const;
   /// The system has the batch when this returns. After a failure, nothing more can be appended.
   void append(std::int64_t step, const TraceBatch& batch);
-  /// Returns warnings.
+  /// Ends the share. The last rank to close merges all shares, and gets the warnings of that.
   std::vector<std::string> close();
 
  private:

@@ -18,13 +18,7 @@ struct FrameStart {
   std::uint64_t checksum;
 };
 
-std::uint64_t checksum_of(std::string_view arrays) {
-  Xxh3 hash;
-  hash.add(arrays);
-  return hash.value();
-}
-
-/// Each array is its number of bytes, then those.
+/// In a frame, each array follows its number of bytes.
 template <class... Arrays>
 std::string frame_of(const Arrays&... arrays) {
   std::string frame(sizeof(FrameStart), '\0');
@@ -36,7 +30,7 @@ std::string frame_of(const Arrays&... arrays) {
     frame.append(reinterpret_cast<const char*>(array.data()), bytes);
   }
   const std::string_view content = std::string_view(frame).substr(sizeof(FrameStart));
-  const FrameStart start{content.size(), checksum_of(content)};
+  const FrameStart start{content.size(), Xxh3().add(content).value()};
   std::memcpy(frame.data(), &start, sizeof start);
   return frame;
 }
@@ -115,7 +109,8 @@ std::optional<std::string> ShareReader::next_frame() {
   file.seekg(position_).read(reinterpret_cast<char*>(&start), sizeof start);
   if (!file || left < 0 || start.bytes > static_cast<std::uint64_t>(left)) return std::nullopt;
   std::string content(start.bytes, '\0');
-  if (!file.read(content.data(), std::ssize(content)) || checksum_of(content) != start.checksum) {
+  if (!file.read(content.data(), std::ssize(content)) ||
+      Xxh3().add(content).value() != start.checksum) {
     is_damaged_ = std::ssize(content) < left;
     return std::nullopt;
   }

@@ -31,13 +31,13 @@ std::string encode(std::int64_t step, const TraceBatch& batch);
 /// Reads a share from its start. It keeps no file open, since a job may have thousands of ranks.
 class ShareReader {
  public:
-  /// Nothing if the rank never finished writing its header.
+  /// Gives nothing if the rank never finished writing its header.
   static std::optional<ShareReader> open(const std::filesystem::path& path);
 
   const ShareHeader& header() const { return header_; }
   /// Reads the next batch and returns its step. A last frame that is cut short is the end.
   std::optional<std::int64_t> next(TraceBatch& batch);
-  /// Whether it ended at a frame that is damaged, with more behind it.
+  /// Whether the share ended at a frame that is damaged, with more behind it.
   bool is_damaged() const { return is_damaged_; }
 
  private:
@@ -45,7 +45,7 @@ class ShareReader {
   std::optional<std::string> next_frame();
 
   std::filesystem::path path_;
-  std::int64_t size_;  ///< When it was opened. Its rank may still be writing.
+  std::int64_t size_;  ///< Of the file when it was opened. The rank may still be writing.
   std::int64_t position_ = 0;
   bool is_damaged_ = false;
   ShareHeader header_;

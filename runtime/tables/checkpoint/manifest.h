@@ -9,7 +9,7 @@
 
 #include "embsim/optimizer.h"
 #include "runtime/tables/zch/collision_map.h"
-#include "traces/hdf5_matrix.h"
+#include "traces/hdf5_file.h"
 
 // What a checkpoint says of its own contents.
 
