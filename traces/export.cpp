@@ -4,6 +4,7 @@
 
 #include "core/base/fields.h"
 #include "core/base/files.h"
+#include "core/base/ratio.h"
 #include "core/base/text.h"
 #include "core/id_numbering.h"
 #include "core/names.h"
@@ -12,7 +13,7 @@
 #include "traces/npy.h"
 #include "traces/oracle_general.h"
 
-// Both formats put a value where only the whole trace can say, so it is read twice.
+// In both formats the place of a value depends on the whole trace, so the trace is read twice.
 
 namespace embsim {
 namespace {
@@ -85,7 +86,7 @@ std::vector<std::int64_t> first_ids(const TraceSchema& schema) {
   return firsts;
 }
 
-/// From the last batch to the first, so that each id's next request is known.
+/// Goes from the last batch to the first, so that each id's next request is known.
 ExportResult to_oracle_general(TraceReader& trace, const ExportOptions& options,
                                const fs::path& output) {
   ElementFile file(output, options);
@@ -112,8 +113,7 @@ ExportResult to_oracle_general(TraceReader& trace, const ExportOptions& options,
                      std::exchange(next_of[keys[i]], position--)};
     }
     file.write<OracleRequest>(position, requests);
-    if (options.progress)
-      options.progress(1 - static_cast<double>(b) / static_cast<double>(trace.batches()));
+    if (options.progress) options.progress(1 - ratio(b, trace.batches()));
   }
   file.close();
   return {{file.commit()}};
@@ -174,8 +174,7 @@ ExportResult to_arrays(TraceReader& trace, const ExportOptions& options, fs::pat
     if (labels) labels->write<float>(sample, batch.labels);
     if (dense) dense->write<float>(sample * schema.dense_features, batch.dense);
     if (times) times->write<std::int64_t>(sample, batch.timestamps);
-    if (options.progress)
-      options.progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));
+    if (options.progress) options.progress(ratio(b + 1, trace.batches()));
   }
   const std::int64_t end = trace.lookups();
   offsets->write<std::int64_t>(features * samples, {&end, 1});

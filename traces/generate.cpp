@@ -2,6 +2,7 @@
 #include <array>
 
 #include "core/base/fields.h"
+#include "core/base/ratio.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "embsim/trace_generate.h"
@@ -94,7 +95,7 @@ void require_options(const GenerateOptions& options, const std::vector<TableShap
                   std::min<std::int64_t>(options.batch_size, trace_format::kMaxRanks));
 }
 
-/// Gives the table its height, if it has none.
+/// Fits a preset's ids to the trace's length, and gives the table a height if it has none.
 FittedIds fit_ids(const ReusePreset& preset, std::int64_t lookups, std::uint64_t seed,
                   TableSpec& table, GenerateResult& result) {
   constexpr std::int64_t kLongEnough = 4'000'000;
@@ -115,14 +116,10 @@ FittedIds fit_ids(const ReusePreset& preset, std::int64_t lookups, std::uint64_t
 
 BatchShape draw_shape(const GenerateOptions& options, int features, Random& random) {
   const int ranks = options.vbe_ranks;
-  if (ranks == 0) return BatchShape::fixed(features, options.batch_size);
-  std::vector<std::vector<std::int64_t>> sizes(features);
-  for (auto& feature : sizes) {
-    for (int rank = 0; rank < ranks; ++rank) {
-      feature.push_back(random.between(1, (options.batch_size + ranks - 1 - rank) / ranks));
-    }
-  }
-  return BatchShape::variable(sizes);
+  std::vector<std::int64_t> sizes;
+  for (std::int64_t i = 0; i < std::int64_t{features} * ranks; ++i)
+    sizes.push_back(random.between(1, (options.batch_size + ranks - 1 - i % ranks) / ranks));
+  return trace_format::shape_of(features, options.batch_size, sizes);
 }
 
 }  // namespace
@@ -152,7 +149,7 @@ GenerateResult generate_trace(const GenerateOptions& options, const std::filesys
 
   TraceWriter writer(output, schema, options.overwrite);
   Random random(options.seed, 0);
-  Random weights(options.seed, 1);  // Its own, so that adding weights leaves the ids as they were.
+  Random weights(options.seed, 1);  // A second stream, so that weights do not change the ids.
   TraceBatch batch{.samples = options.batch_size};
   JaggedBatch& sparse = batch.sparse;
   for (std::int64_t b = 0; b < options.batches; ++b) {
@@ -171,9 +168,7 @@ GenerateResult generate_trace(const GenerateOptions& options, const std::filesys
     sparse.per_sample_weights.resize(options.weighted ? sparse.indices.size() : 0);
     for (float& weight : sparse.per_sample_weights) weight = static_cast<float>(weights.uniform());
     writer.append(batch);
-    if (options.progress) {
-      options.progress(static_cast<double>(b + 1) / static_cast<double>(options.batches));
-    }
+    if (options.progress) options.progress(ratio(b + 1, options.batches));
   }
   writer.finish();
   return result;

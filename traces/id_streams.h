@@ -43,11 +43,11 @@ class FittedIds {
   std::int64_t distinct_ids() const { return classes_.back().first_id; }
   /// The most by which a bin's share is off.
   double misfit() const { return misfit_; }
-  /// That lookup's row, of a table with at least `distinct_ids` of them.
+  /// The row of a lookup, in a table with at least `distinct_ids` rows.
   Row operator()(std::int64_t lookup, std::int64_t rows) const;
 
  private:
-  /// Its lookups are dealt to its ids in turn. The last is only an end.
+  /// A class's lookups go to its ids in turn. The last class only marks the end.
   struct Class {
     std::int64_t first_lookup;
     std::int64_t first_id;

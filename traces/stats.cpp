@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/fields.h"
+#include "core/base/ratio.h"
 #include "core/id_numbering.h"
 #include "core/portable/element_math.h"
 #include "embsim/trace_stats.h"
@@ -105,14 +106,13 @@ class Counter {
     const auto share_of_top = [&](std::int64_t one_in) {
       const auto top =
           std::reduce(uses.begin(), uses.begin() + ceil_div(stats_.distinct_ids, one_in));
-      return static_cast<double>(top) /
-             static_cast<double>(std::max<std::int64_t>(1, stats_.lookups));
+      return ratio(top, std::max<std::int64_t>(1, stats_.lookups));
     };
     locality_.top_1_percent_share = share_of_top(100);
     locality_.top_10_percent_share = share_of_top(10);
     locality_.zipf_exponent = fit_zipf(uses);
-    locality_.mean_distinct_per_batch = static_cast<double>(distinct_lookups_) /
-                                        static_cast<double>(std::max<std::int64_t>(1, batches));
+    locality_.mean_distinct_per_batch =
+        ratio(distinct_lookups_, std::max<std::int64_t>(1, batches));
     locality_.reuse = bin_by_uses(uses);
     stats_.locality = locality_;
     return stats_;
@@ -161,8 +161,7 @@ TraceStats trace_stats(TraceReader& trace, const StatsOptions& options) {
     }
     for (Counter& counter : counters)
       counter.end_batch(b + 1, (b + 1) % run_length == 0 || b + 1 == trace.batches());
-    if (options.progress)
-      options.progress(static_cast<double>(b + 1) / static_cast<double>(trace.batches()));
+    if (options.progress) options.progress(ratio(b + 1, trace.batches()));
   }
 
   TraceStats stats{.samples = trace.samples(), .batches = trace.batches()};
