@@ -1,11 +1,10 @@
 #include "traces/npy.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <limits>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -15,7 +14,9 @@ namespace embsim {
 namespace {
 
 constexpr const char* kSaveAgain = "save it again with numpy.save";
-/// By `DType`.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 56;
+constexpr std::uint32_t kMostHeaderText = 1 << 16;
+/// NumPy's name for each `DType`.
 constexpr std::array<std::string_view, 6> kDescrs{"<f4", "<f2", "<V2", "<i4", "<i8", "|u1"};
 
 [[noreturn]] void fail_on_header(const std::string& place) {
@@ -43,33 +44,25 @@ DType dtype_of(const NpyHeader& header, const std::string& place) {
 
 }  // namespace
 
-NpyHeader::NpyHeader(const std::function<std::string(std::size_t)>& take,
-                     const std::string& place) {
-  const std::string start = take(8);
+NpyHeader::NpyHeader(std::string_view start, const std::string& place) {
   if (start.size() < 8 || !start.starts_with("\x93NUMPY") || start[6] < 1 || start[6] > 3) {
     throw Error(place, "is not a .npy file", kSaveAgain);
   }
   std::uint32_t length = 0;
-  const std::string length_bytes = take(start[6] == 1 ? 2 : 4);
-  length_bytes.copy(reinterpret_cast<char*>(&length), sizeof length);
-  const std::string text = take(std::min<std::uint32_t>(length, 1 << 16));
+  bytes = 8 + start.copy(reinterpret_cast<char*>(&length), start[6] == 1 ? 2 : 4, 8);
+  const std::string text(start.substr(bytes, std::min(length, kMostHeaderText)));
   if (text.size() != length) fail_on_header(place);
-  bytes = std::ssize(start) + std::ssize(length_bytes) + length;
+  bytes += length;
 
   const bool has_fields = between(text, "'descr'", ':', '\'', place).find('[') != std::string::npos;
   descr = has_fields ? "record" : between(text, "'descr'", '\'', '\'', place);
   const std::string order = between(text, "'fortran_order'", ':', ',', place);
   fortran_order = order.find("True") != std::string::npos;
   if (!fortran_order && order.find("False") == std::string::npos) fail_on_header(place);
-  std::vector<std::string> extents = absl::StrSplit(between(text, "'shape'", '(', ')', place), ',');
-  for (std::string& part : extents) {
-    std::erase(part, ' ');
-    if (part.empty()) continue;
-    const char* last = part.data() + part.size();
-    const auto [end, problem] = std::from_chars(part.data(), last, shape.emplace_back());
-    if (problem != std::errc() || end != last || shape.back() < 0) fail_on_header(place);
-    if (__builtin_mul_overflow(elements, shape.back(), &elements) || elements > std::int64_t{1}
-                                                                                    << 56) {
+  for (const absl::string_view extent :
+       absl::StrSplit(between(text, "'shape'", '(', ')', place), ',', absl::SkipWhitespace())) {
+    if (!absl::SimpleAtoi(extent, &shape.emplace_back()) || shape.back() < 0) fail_on_header(place);
+    if (__builtin_mul_overflow(elements, shape.back(), &elements) || elements > kMostElements) {
       throw Error(place, "declares more than 2^56 elements", kSaveAgain);
     }
   }
@@ -96,13 +89,7 @@ std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape) {
 }
 
 HostArray read_npy(const std::filesystem::path& path) {
-  std::ifstream file = open_input(path);
-  const auto take = [&](std::size_t count) {
-    std::string bytes(count, '\0');
-    bytes.resize(file.read(bytes.data(), std::ssize(bytes)).gcount());
-    return bytes;
-  };
-  const NpyHeader header(take, path.string());
+  const NpyHeader header(read_start(path, std::size_t{2} * kMostHeaderText), path.string());
   const DType dtype = dtype_of(header, path.string());
   if (header.fortran_order)
     throw Error(path.string(), "is in Fortran order", "save numpy.ascontiguousarray of it");
@@ -111,7 +98,8 @@ HostArray read_npy(const std::filesystem::path& path) {
   const auto present = static_cast<std::int64_t>(std::filesystem::file_size(path)) - header.bytes;
   require_npy_size(header.elements * size_of(dtype), present, path.string());
   HostArray array(dtype, header.shape);
-  if (!file.read(reinterpret_cast<char*>(array.bytes().data()), present)) {
+  char* elements = reinterpret_cast<char*>(array.bytes().data());
+  if (!open_input(path).seekg(header.bytes).read(elements, present)) {
     throw Error(path.string(), "cannot be read to its end", kSaveAgain);
   }
   return array;

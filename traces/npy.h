@@ -1,8 +1,8 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/host_array.h"
@@ -11,14 +11,14 @@ namespace embsim {
 
 /// What precedes the elements in a .npy file.
 struct NpyHeader {
-  /// `take(n)` gives the file's next n bytes, or all that are left.
-  NpyHeader(const std::function<std::string(std::size_t)>& take, const std::string& place);
+  /// `start` is the file's first bytes, or all of them.
+  NpyHeader(std::string_view start, const std::string& place);
 
   std::string descr;  ///< Such as <i8.
   bool fortran_order;
   std::vector<std::int64_t> shape;
   std::int64_t elements = 1;  ///< At most 2^56.
-  std::int64_t bytes;         ///< Its own.
+  std::int64_t bytes;         ///< The header's own size.
 };
 
 /// Throws unless the file has as many bytes of elements as its header declares.
@@ -31,7 +31,7 @@ std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape);
 /// NumPy has no name for bfloat16 and saves it as two raw bytes, which is how it is recognised.
 HostArray read_npy(const std::filesystem::path& path);
 
-/// The bytes of such a file.
+/// The bytes of a .npy file that holds the array.
 std::string to_npy(const HostArray& array);
 
 }  // namespace embsim

@@ -121,6 +121,21 @@ TEST_CASE("columns go by an array's name, a range, or a header in a comment", "[
   CHECK(counts_of("comment_header.csv --columns object") == "object 4/4/3");
 }
 
+TEST_CASE("an array that only its name brings in is not chosen by number", "[import]") {
+  const std::string ids = npy_bytes("<i8", "(2,)", Ids{4, 5});
+  const Files archive{{"a.npz", zipped({{"item_id.npy", ids}, {"shop.npy", ids}}, false)}};
+  CHECK_ERROR(import_files(archive, {.columns = {"2"}}),
+              R"(its array "shop" cannot be chosen by number)");
+  CHECK(import_files(archive, {.columns = {"shop"}}).raw_ids == Ids{4, 5});
+}
+
+TEST_CASE("an archive's unused arrays are named whichever file comes last", "[import]") {
+  const std::string ids = npy_bytes("<i8", "(2,)", Ids{4, 5});
+  const Files files{{"a_sparse.npz", zipped({{"0.npy", ids}, {"shop.npy", ids}}, false)},
+                    {"a_labels.npy", ids}};
+  CHECK(contains(import_files(files).detected, R"(left out "shop")"));
+}
+
 TEST_CASE("different strings of typed data are different ids", "[import]") {
   const std::string pair = GENERATE(R"("007", "7")", R"("ab", "AB")", R"("1", "1.0")",
                                     R"("0x1f", "1f")", R"("+1", "1")", R"("NA", "DE")");

@@ -5,31 +5,27 @@
 namespace embsim {
 
 /// An array of any of NumPy's numbers, with one or two dimensions, in a mapped file or in memory.
-class NumberArray {
- public:
-  /// `descr` is such as <i8. `owner` keeps `bytes` alive.
-  NumberArray(std::string place, std::string descr, std::vector<std::int64_t> shape,
-              bool fortran_order, std::string_view bytes, std::shared_ptr<const void> owner);
+struct NumberArray {
+  /// Throws unless the type and the shape are of use, and match the bytes.
+  void require_numbers() const;
 
-  bool is_flat() const { return shape_.size() == 1; }
-  std::int64_t rows() const { return shape_.front(); }
-  std::int64_t width() const { return is_flat() ? 1 : shape_.back(); }
+  bool is_flat() const { return shape.size() == 1; }
+  std::int64_t rows() const { return shape.front(); }
+  std::int64_t width() const { return is_flat() ? 1 : shape.back(); }
   std::int64_t size() const { return rows() * width(); }
 
-  /// `count` elements in C order, `stride` apart. The column has no starts yet.
+  /// Reads `count` elements in C order, `stride` apart. The column has no starts yet.
   TypedColumn read(std::int64_t first, std::int64_t count, std::int64_t stride = 1) const;
-  /// The same for offsets and lengths, which must be whole.
+  /// Reads offsets or lengths, which must be whole.
   std::vector<std::int64_t> integers(std::int64_t first, std::int64_t count) const;
 
   std::string name;
-  bool is_mapped = false;  ///< Then the pages that have been read can be given back.
-
- private:
-  std::string descr_;
-  std::vector<std::int64_t> shape_;
-  bool fortran_order_;
-  std::string_view bytes_;
-  std::shared_ptr<const void> owner_;
+  std::string descr;  ///< Such as <i8.
+  std::vector<std::int64_t> shape;
+  bool fortran_order;
+  std::string_view bytes;
+  std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive.
+  bool is_mapped = false;             ///< Pages of a mapped file are given back once they are read.
 };
 
 /// Arrays that describe the same samples.
@@ -45,8 +41,6 @@ struct ArraySet {
   std::vector<std::string> left_out{};
 };
 
-/// The one array of a .npy file, without a key; or those of an .npz file.
-ArraySet map_arrays(const Input& input, const Request& request);
 Source open_array_set(const ArraySet& set, const ImportOptions& options);
 
 }  // namespace embsim

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
@@ -29,6 +30,11 @@ bool equals(std::string_view cell, std::string_view word) {
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \r\n"), text.size()));
   return text.substr(0, text.find_last_not_of(" \r\n") + 1);
+}
+
+/// The cell with a decimal point in place of a decimal comma.
+std::string with_point(std::string_view cell) {
+  return absl::StrReplaceAll({cell.data(), cell.size()}, {{",", "."}});
 }
 
 bool is_between(std::string_view text, std::string_view opening, std::string_view closing) {
@@ -97,9 +103,7 @@ std::optional<std::string> exact_scientific(std::string_view cell) {
 
 bool is_scientific(std::string_view cell) {
   if (cell.find_first_of("eE") == kNone || as_hex(cell)) return false;
-  std::string pointed(cell);
-  std::ranges::replace(pointed, ',', '.');
-  return as_number(pointed).has_value();
+  return as_number(with_point(cell)).has_value();
 }
 
 bool has_points_between_groups(std::string_view cell) {
@@ -113,17 +117,14 @@ bool has_points_between_groups(std::string_view cell) {
 }
 
 std::optional<float> as_measure(std::string_view cell, bool decimal_comma) {
-  if (const auto number = as_number(cell)) {
-    if (std::abs(*number) > std::numeric_limits<float>::max()) return std::nullopt;
-    return static_cast<float>(*number);
+  if (const auto value = as_number(cell)) {
+    if (std::abs(*value) > std::numeric_limits<float>::max()) return std::nullopt;
+    return static_cast<float>(*value);
   }
   if (cell.empty() || says_missing(cell)) return std::numeric_limits<float>::quiet_NaN();
   if (equals(cell, "true")) return 1.0F;
   if (equals(cell, "false")) return 0.0F;
-  if (!decimal_comma) return std::nullopt;
-  std::string pointed(cell);
-  std::ranges::replace(pointed, ',', '.');
-  return as_measure(pointed, false);
+  return decimal_comma ? as_measure(with_point(cell), false) : std::nullopt;
 }
 
 bool says_missing(std::string_view cell) {
@@ -168,7 +169,7 @@ List as_list(std::string_view cell, std::vector<std::string_view>& items) {
   const auto is_code = [](std::string_view item) {
     return std::ranges::any_of(item, absl::ascii_isdigit);
   };
-  if (!numeric && between == ' ' && std::ranges::all_of(items, is_code) && !is_moment(cell))
+  if (!numeric && between == ' ' && std::ranges::all_of(items, is_code) && !is_time(cell))
     return List::codes;
   if (!numeric || items.empty()) return List::none;
   return (between == ',' || between == ' ') && items.size() > 1 && may_be_groups(items)

@@ -5,29 +5,12 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 // What one cell of text can be, whatever its column.
 
 namespace embsim::cells {
-
-/// How many cells of a column are of some sort, and the first of them.
-struct Occurrences {
-  std::int64_t count = 0;
-  std::string cell{};
-  std::string place{};
-
-  explicit operator bool() const { return count > 0; }
-  /// `where()` is called only for the first.
-  template <class Where>
-  void add(std::string_view text, const Where& where) {
-    if (count++ == 0) *this = {1, std::string(text), where()};
-  }
-  void merge(const Occurrences& later) {
-    if (count > 0) count += later.count;
-    if (count == 0 && later) *this = later;
-  }
-};
 
 /// A whole number, also as programs write it that keep ids in floats: 17850.0.
 struct Decimal {
@@ -37,10 +20,10 @@ struct Decimal {
 };
 std::optional<Decimal> as_decimal(std::string_view cell);
 
-/// The digits, without 0x and leading zeros.
+/// The digits of a hex number, without 0x and leading zeros.
 std::optional<std::string_view> as_hex(std::string_view cell);
 
-/// Nothing if it needs more than 64 bits.
+/// The value of the leading digits, or nothing if that needs more than 64 bits.
 std::optional<std::uint64_t> value_of(std::string_view digits, int base);
 
 /// Any finite number.
@@ -50,16 +33,16 @@ std::optional<double> as_number(std::string_view cell);
 /// out, as by NumPy, or it is shorter than they are, as in R.
 std::optional<std::string> exact_scientific(std::string_view cell);
 
-/// Such as 1.23E+18, or 1,23E+18 in another locale. 623049e6 is not, since it is also a hex id.
+/// Whether a cell is like 1.23E+18, or 1,23E+18 in another locale. 623049e6 is a hex id instead.
 bool is_scientific(std::string_view cell);
 
-/// Such as 1.234, which is a whole number in German.
+/// Whether a cell is like 1.234, which is a whole number in German.
 bool has_points_between_groups(std::string_view cell);
 
 /// A label or a dense value: a number, true or false; or NaN if it is missing.
 std::optional<float> as_measure(std::string_view cell, bool decimal_comma);
 
-/// NA, NaN, NULL and their like.
+/// Whether a cell is NA, NaN, NULL or the like.
 bool says_missing(std::string_view cell);
 
 enum class List : std::uint8_t {
@@ -67,7 +50,7 @@ enum class List : std::uint8_t {
   bracketed,  ///< [1, 2] or ['a', 'b']
   barred,     ///< a|b
   numbers,    ///< Decimal or hex, between commas, semicolons, carets or spaces.
-  grouped,    ///< The same, but 1,234 or 17850,0 may be one number.
+  grouped,    ///< Numbers that may also be one number, as 1,234 or 17850,0.
   codes,      ///< N11 N12, which may also be one id, as a postcode is.
 };
 
@@ -80,20 +63,17 @@ void split_list(std::string_view cell, char separator, std::vector<std::string_v
 
 /// A number, or a date as seconds since 1970. A date without a zone is in UTC.
 struct Timestamp {
-  static std::optional<Timestamp> of(double number);
   auto operator<=>(const Timestamp&) const = default;  // NOLINT(modernize-use-nullptr)
 
   std::int64_t whole = 0;
   double fraction = 0;
 };
 
-/// What a cell shows of how its column is written.
-enum class Spelling : std::uint8_t { number, date, day_first, month_first, either_order, other };
+/// What a cell shows of how its column of times is written.
+enum TimeSpelling : std::uint8_t { number, date, day_first, month_first, either_order, other };
 
 /// `prefer_day` decides only a date such as 1/2/2010, which can be read either way.
-std::pair<Timestamp, Spelling> as_timestamp(std::string_view cell, bool prefer_day = false);
-inline bool is_moment(std::string_view cell) {
-  return as_timestamp(cell).second != Spelling::other;
-}
+std::pair<Timestamp, TimeSpelling> as_timestamp(std::string_view cell, bool prefer_day = false);
+inline bool is_time(std::string_view cell) { return as_timestamp(cell).second != other; }
 
 }  // namespace embsim::cells

@@ -40,8 +40,8 @@ struct ShortDigits {
     }
   }
 
-  /// Criteo's ids, as one word. Adding 0x80 - c to a byte below 0x80 sets its top bit if it is c or
-  /// more.
+  /// Reads Criteo's ids as one word. Adding 0x80 - c to a byte below 0x80 sets its top bit if the
+  /// byte is c or more.
   bool read_eight_with_a_letter(const char* text) {
     constexpr std::uint64_t kEach = 0x0101010101010101;
     std::uint64_t bytes = 0;
@@ -70,15 +70,15 @@ struct ShortDigits {
 
 }  // namespace
 
-Converter::Converter(const ImportPlan& plan, const InferredSchema& reading, std::string name)
-    : records(plan.features.size()),
+Converter::Converter(const ImportPlan& plan, const InferredSchema& inferred, const Source& from)
+    : source(from),
+      records(plan.features.size()),
       survey(plan),
       plan_(plan),
-      reading_(reading),
-      name_(std::move(name)),
+      inferred_(inferred),
       given_in_(plan.fields.size(), -1),
       row_dense_(plan.fields.size()) {
-  for (const TableSpec& table : reading.schema.tables) {
+  for (const TableSpec& table : inferred.schema.tables) {
     heights_.push_back(table.ids != IdMode::identity ? -1
                        : table.rows > 0              ? table.rows
                                                      : trace_format::kMaxRows);
@@ -87,7 +87,6 @@ Converter::Converter(const ImportPlan& plan, const InferredSchema& reading, std:
 
 void Converter::add_row(std::span<const std::string_view> cells,
                         std::span<const std::size_t> columns) {
-  if (records.rows == 0) survey.absent.assign(columns.size(), false);
   const std::size_t features = records.features.size();
   for (std::size_t f = 0; f < features; ++f) add_ids(f, cells[columns[f]]);
   for (std::size_t f = features; f < columns.size(); ++f) {
@@ -102,7 +101,7 @@ void Converter::reserve(std::int64_t rows) {
     feature.ids.reserve(rows);
     feature.starts.reserve(rows + 1);
   }
-  records.dense.reserve(rows * reading_.schema.dense_features);
+  records.dense.reserve(rows * inferred_.schema.dense_features);
 }
 
 void Converter::add_columns(std::vector<TypedColumn> columns, std::int64_t first_row) {
@@ -122,7 +121,6 @@ void Converter::add_columns(std::vector<TypedColumn> columns, std::int64_t first
   }
   for (std::size_t f = 0; f < records.features.size(); ++f)
     records.features[f].weights = std::move(columns[f].weights);
-  survey.absent.assign(columns.size(), false);
 }
 
 bool Converter::takes_more(std::size_t field) {
@@ -136,9 +134,9 @@ void Converter::add_text(std::size_t field, std::string_view cell) {
   if (role == ids) return add_ids(field, cell);
   if (role <= label) return add_measure(field, measure(field, cell));
   if (role != bag_key) {
-    const auto [moment, how] = cells::as_timestamp(
-        cell, role == timestamp ? reading_.timestamps_day_first : reading_.sort_keys_day_first);
-    return add_timestamp(field, moment, how, cell);
+    const auto [time, how] = cells::as_timestamp(
+        cell, role == timestamp ? inferred_.timestamps_day_first : inferred_.sort_keys_day_first);
+    return add_timestamp(field, time, how, cell);
   }
   if (cells::is_scientific(cell) && !cells::exact_scientific(cell))
     throw Error(place(field),
@@ -164,26 +162,25 @@ void Converter::add(std::size_t field, std::int64_t integer) {
     if (!takes_more(field)) return;
     if (role <= label) return add_measure(field, static_cast<float>(integer));
     if (role == bag_key) return records.bag_keys.push_back(integer);
-    return add_timestamp(field, {integer}, cells::Spelling::number,
-                         fmt::format_int(integer).c_str());
+    return add_timestamp(field, {integer}, cells::number, fmt::format_int(integer).c_str());
   }
   const int table = plan_.features[field].table;
   IdSurvey& seen = survey.tables[table];
   seen.widths |= 1;
-  if (reading_.spellings[table].kind != Kind::decimal)
+  if (inferred_.spellings[table].kind != Kind::decimal)
     return add_ids(field, std::to_string(integer));
   const bool pruned = integer == kPruned && plan_.layout().prunes;
   ++seen.items;
   seen.negative |= integer < 0 && !pruned;
   seen.largest = std::max<std::uint64_t>(seen.largest, std::max<RawId>(integer, 0));
   records.features[field].ids.push_back(integer);
-  const IdMode mode = reading_.schema.tables[table].ids;
+  const IdMode mode = inferred_.schema.tables[table].ids;
   if (pruned && !prunes(mode) && !survey.fault)
     survey.fault.emplace(place(field),
                          "holds -1, a pruned id, which only an identity or checked table keeps",
                          "pass `ids=identity`");
   if (!pruned && mode == IdMode::identity && static_cast<std::uint64_t>(integer) >= heights_[table])
-    refuse_as_row(field, std::to_string(integer), !in_range(integer, trace_format::kMaxRows));
+    refuse_as_row(field, std::to_string(integer), {integer, false});
 }
 
 void Converter::add(std::size_t field, double real, double exact_below) {
@@ -206,29 +203,28 @@ void Converter::add_measure(std::size_t field, float value) {
   (plan_.fields[field].role == label ? records.labels : row_dense_[field]).push_back(value);
 }
 
-void Converter::add_timestamp(std::size_t field, cells::Timestamp moment, cells::Spelling how,
+void Converter::add_timestamp(std::size_t field, cells::Timestamp time, cells::TimeSpelling how,
                               std::string_view cell) {
-  using cells::Spelling;
   const bool is_time = plan_.fields[field].role == timestamp;
-  if (is_time && how == Spelling::other)
+  if (is_time && how == cells::other)
     throw Error(place(field), in_quotes(cell) + " is neither a number nor a date",
                 "write dates as in 2010-12-31 08:26:00, or pass `timestamp=none`");
   if (cell.empty())
     throw Error(place(field), "is empty, so the row has no place in the order",
                 "mend or remove the row");
-  MomentSurvey& column = is_time ? survey.timestamps : survey.sort_keys;
+  TimeSurvey& column = is_time ? survey.timestamps : survey.sort_keys;
   const auto where = [&] { return place(field); };
   column[how].add(cell, where);
-  if (how > Spelling::date && how != Spelling::other) column[Spelling::date].add(cell, where);
-  if (is_time) return records.timestamps.push_back(moment.whole);
-  reading_.sorts_text ? void(records.sort_texts.emplace_back(cell))
-                      : records.sort_times.push_back(moment);
+  if (how > cells::date && how != cells::other) column[cells::date].add(cell, where);
+  if (is_time) return records.timestamps.push_back(time.whole);
+  inferred_.sorts_text ? void(records.sort_texts.emplace_back(cell))
+                       : records.sort_times.push_back(time);
 }
 
 [[gnu::always_inline]] inline void Converter::add_ids(std::size_t feature, std::string_view cell) {
   if (cell.empty()) return;
   const int table = plan_.features[feature].table;
-  const Kind kind = reading_.spellings[table].kind;
+  const Kind kind = inferred_.spellings[table].kind;
   const ShortDigits digits(cell);
   const std::uint64_t id = kind == Kind::hex ? digits.hex : digits.decimal;
   IdSurvey& seen = survey.tables[table];
@@ -252,7 +248,7 @@ void Converter::add_unusual_ids(std::size_t feature, std::string_view cell, bool
   if (!separator) {
     const cells::List list =
         survey.tables[table].see_cell(cell, items_, [&] { return place(feature); });
-    const Lists lists = reading_.spellings[table].lists;
+    const Lists lists = inferred_.spellings[table].lists;
     is_list = lists == Lists::any ? list != cells::List::none
                                   : lists == Lists::barred && list == cells::List::barred;
   }
@@ -266,29 +262,28 @@ void Converter::add_item(std::size_t feature, std::string_view item, bool is_str
   const int table = plan_.features[feature].table;
   if (is_string) survey.tables[table].see_string(item);
   survey.tables[table].see_item(item, [&] { return place(feature); });
-  const auto id = reading_.spellings[table].read(item);
+  const auto id = inferred_.spellings[table].read(item);
   if (!id) return;
   records.features[feature].ids.push_back(id->value);
-  if (reading_.schema.tables[table].ids != IdMode::identity) return;
-  if (id->hashed || static_cast<std::uint64_t>(id->value) >= heights_[table]) {
-    refuse_as_row(feature, item, id->hashed || !in_range(id->value, trace_format::kMaxRows));
-  }
+  if (inferred_.schema.tables[table].ids != IdMode::identity) return;
+  if (id->hashed || static_cast<std::uint64_t>(id->value) >= heights_[table])
+    refuse_as_row(feature, item, *id);
 }
 
-void Converter::refuse_as_row(std::size_t feature, std::string_view id, bool beyond_any_table) {
+void Converter::refuse_as_row(std::size_t feature, std::string_view text, IdSpelling::Id id) {
   const int table = plan_.features[feature].table;
   if (survey.fault) return;
-  if (reading_.spellings[table].kind == Kind::text) {
+  if (inferred_.spellings[table].kind == Kind::text) {
     survey.fault.emplace(
         place(feature), "holds text, which cannot be a row number",
         "pass `ids=dense` to number the ids, or `ids=modulo` with `rows` to hash them");
-  } else if (beyond_any_table) {
+  } else if (id.hashed || !in_range(id.value, trace_format::kMaxRows)) {
     survey.fault.emplace(
-        place(feature), fmt::format("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(id)),
+        place(feature), fmt::format("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(text)),
         "pass `ids=dense` to number the ids, or `ids=modulo` with `rows` to fold them");
   } else {
     survey.fault.emplace(place(feature),
-                         fmt::format("has id {}, but the table has {} rows", id, heights_[table]),
+                         fmt::format("has id {}, but the table has {} rows", text, heights_[table]),
                          "pass `ids=modulo` to fold ids into the table, or raise `rows`");
   }
 }
@@ -319,16 +314,20 @@ void Converter::close_row() {
   const auto count = static_cast<int>(records.dense.size() - dense_before_);
   dense_before_ = records.dense.size();
   if (!survey.dense_features) survey.dense_features = count;
-  if (count == reading_.schema.dense_features || survey.fault) return;
-  survey.fault.emplace(fmt::format("{}{}{}", name_, line_word_, line),
-                       fmt::format("has {}, but the first row has {}",
-                                   pluralize(count, "dense value"), reading_.schema.dense_features),
-                       "give every row the same number, or pass `dense=none`");
+  if (count == inferred_.schema.dense_features || survey.fault) return;
+  survey.fault.emplace(
+      place(),
+      fmt::format("has {}, but the first row has {}", pluralize(count, "dense value"),
+                  inferred_.schema.dense_features),
+      "give every row the same number, or pass `dense=none`");
+}
+
+std::string Converter::place() const {
+  return fmt::format("{}{}{}", source.name, line_word_, line);
 }
 
 std::string Converter::place(std::size_t field) const {
-  return fmt::format("{}{}{}: column {}", name_, line_word_, line,
-                     in_quotes(plan_.fields[field].column));
+  return place() + ": column " + in_quotes(plan_.fields[field].column);
 }
 
 }  // namespace embsim

@@ -15,7 +15,7 @@ namespace embsim {
 /// The stable hash of an id that is not a 64-bit number: FNV-1a over its bytes, then fmix64.
 RawId hash_id(std::string_view text);
 
-/// How one table's ids are spelt. Its whole column decides, because "10" is ten among decimals,
+/// How one table's ids are spelt. The whole column decides, because "10" is ten among decimals,
 /// sixteen among hex ids, and a word among words.
 struct IdSpelling {
   enum class Kind : std::uint8_t { decimal, hex, text };
@@ -25,7 +25,7 @@ struct IdSpelling {
     RawId value;
     bool hashed;
   };
-  /// Nothing for a word such as NA among numbers.
+  /// Gives nothing for a word such as NA among numbers.
   std::optional<Id> read(std::string_view item) const;
 
   Kind kind = Kind::decimal;
@@ -35,6 +35,24 @@ struct IdSpelling {
   bool operator==(const IdSpelling&) const = default;
 };
 
+/// How many cells of a column are of some sort, and the first of them.
+struct Occurrences {
+  explicit operator bool() const { return count > 0; }
+  /// `where()` gives the cell's place, and is called only for the first.
+  template <class Where>
+  void add(std::string_view text, const Where& where) {
+    if (count++ == 0) *this = {1, std::string(text), where()};
+  }
+  void merge(const Occurrences& later) {
+    if (count > 0) count += later.count;
+    if (count == 0 && later) *this = later;
+  }
+
+  std::int64_t count = 0;
+  std::string cell{};
+  std::string place{};
+};
+
 /// What a table's cells have shown. Blocks are surveyed apart, and merged in the file's order.
 struct IdSurvey {
   using Place = std::function<std::string()>;
@@ -42,29 +60,29 @@ struct IdSurvey {
   /// Says what kind of list the cell could be, with its items.
   cells::List see_cell(std::string_view cell, std::vector<std::string_view>& parts,
                        const Place& place);
-  /// A cell that is not split, or an item of one that is.
+  /// Takes note of a cell that is not split, or an item of one that is.
   void see_item(std::string_view item, const Place& place);
-  /// An item of a typed string, which must not become the same id as any other string.
+  /// Takes note of an item of a typed string, which must not become the same id as another.
   void see_string(std::string_view item);
   void merge(const IdSurvey& later);
 
-  /// Criteo's ids are hex even where they happen to have no letter, which their length shows.
+  /// The spelling that the cells call for. Criteo's eight digits are hex even without a letter.
   IdSpelling spelling(bool criteo) const;
   /// Whether every id is a decimal in [0, 2^62), and so can be its own row.
   bool fits_identity() const { return !not_decimal && !negative && largest < (1ULL << 62); }
 
-  std::int64_t items = 0;  ///< Those that say that they are missing are not among them.
+  std::int64_t items = 0;  ///< Without those such as NA.
   std::int64_t items_of_eight = 0;
   std::uint64_t largest = 0;  ///< Of the decimals from 0 up; all ones if that overflows.
   bool negative = false;
   /// `rounded` is such as 9007199254740993.0, and `compounds` are words with a separator among
   /// them.
-  cells::Occurrences not_hex{}, not_decimal{}, pointed{}, missing{}, scientific{}, rounded{};
-  cells::Occurrences lists{}, barred{}, grouped{}, codes{}, compounds{}, words{};
+  Occurrences not_hex{}, not_decimal{}, pointed{}, missing{}, scientific{}, rounded{};
+  Occurrences lists{}, barred{}, grouped{}, codes{}, compounds{}, words{};
 
   enum Trait : std::uint8_t { padded = 1, upper_case = 2, lower_case = 4, decorated = 8 };
   unsigned traits = 0;       ///< Of the typed strings.
-  std::uint64_t widths = 0;  ///< A bit for each of their lengths. Integers have the lowest.
+  std::uint64_t widths = 0;  ///< A bit for each length of a string. Integers have the lowest.
 };
 
 }  // namespace embsim

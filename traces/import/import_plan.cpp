@@ -25,24 +25,44 @@ Names columns_for(KeptColumn::Role role, const std::vector<KeptColumn>& fields) 
   return columns;
 }
 
-/// Those of --columns, or else those of the tables file.
-Names id_columns(const ImportOptions& options, const std::vector<TableSettings>& given) {
-  Names listed;
-  std::set<std::string> seen;
-  const std::set<std::string> chosen(options.columns.begin(), options.columns.end());
-  for (const TableSettings& table : given) {
-    for (const std::string& column : table.columns) {
-      const std::string place =
-          fmt::format("{}: column {}", options.tables_file.string(), in_quotes(column));
-      if (!seen.insert(column).second)
-        throw Error(place, "is listed twice", "a column feeds one table");
-      if (!chosen.empty() && !chosen.contains(column))
-        throw Error(place, "is not among `columns`", "add it there, or leave `columns` out");
-      listed.push_back(column);
+/// The `[[table]]` entries of the options' TOML file. Without that file there are none.
+struct TablesFile {
+  explicit TablesFile(const ImportOptions& options)
+      : defaults{{.name = "", .rows = options.rows.value_or(0), .dim = options.dim}, options.ids} {
+    if (options.tables_file.empty()) return;
+    const Value root =
+        Value::read_toml(options.tables_file, "docs/how-to/importing.md shows a tables file");
+    root.allow_keys({"table"});
+    const std::set<std::string> chosen(options.columns.begin(), options.columns.end());
+    for (const Value& entry : root["table"].items()) {
+      for (const std::string& column : add_entry(entry)) {
+        const std::string place = options.tables_file.string() + ": column " + in_quotes(column);
+        if (!entry_of.emplace(column, entries.size() - 1).second)
+          throw Error(place, "is listed twice", "a column feeds one table");
+        if (!chosen.empty() && !chosen.contains(column))
+          throw Error(place, "is not among `columns`", "add it there, or leave `columns` out");
+        columns.push_back(column);
+      }
     }
   }
-  return chosen.empty() ? listed : options.columns;
-}
+
+  /// Returns the entry's columns.
+  Names add_entry(const Value& entry) {
+    auto& [spec, mode] = entries.emplace_back(defaults);
+    Names own{entry["name"].text()};
+    if (own[0].empty()) throw entry.error("the table has no name");
+    const Fields common =
+        without(fields_of(spec), {"rows", "ids", "rows_inferred", "features", "padding_idx"});
+    const Field rows = Field("rows", spec.rows, "").within(1, trace_format::kMaxRows);
+    read_fields(entry, common + Fields{rows, {"ids", mode, ""}, {"columns", own, ""}});
+    return own;
+  }
+
+  TableSettings defaults;  ///< For what an entry leaves out, and for columns without an entry.
+  std::vector<TableSettings> entries;
+  Names columns;  ///< Of all entries, in order.
+  std::map<std::string, std::size_t> entry_of;
+};
 
 /// 2-4 stands for 2, 3 and 4, unless a column has that name.
 Names with_ranges(const Names& columns, const Source& source) {
@@ -61,19 +81,14 @@ Names with_ranges(const Names& columns, const Source& source) {
   return all;
 }
 
-void add_tables(const Names& columns, std::vector<TableSettings> given,
-                const TableSettings& defaults, ImportPlan& plan) {
-  std::map<std::string, std::size_t> entry_of;
-  for (std::size_t entry = 0; entry < given.size(); ++entry) {
-    for (const std::string& column : given[entry].columns) entry_of[column] = entry;
-  }
+void add_tables(const Names& columns, TablesFile file, ImportPlan& plan) {
   std::map<std::size_t, int> table_of_entry;
   for (const std::string& column : columns) {
     const std::string name(absl::StripAsciiWhitespace(column));
-    const auto [entry, unlisted] = entry_of.emplace(column, given.size());
-    if (unlisted) given.emplace_back(defaults).spec.name = name;
+    const auto [entry, unlisted] = file.entry_of.emplace(column, file.entries.size());
+    if (unlisted) file.entries.emplace_back(file.defaults).spec.name = name;
     const auto [table, is_new] = table_of_entry.emplace(entry->second, plan.tables.size());
-    if (is_new) plan.tables.push_back(given[entry->second]);
+    if (is_new) plan.tables.push_back(file.entries[entry->second]);
     plan.features.push_back({name, table->second});
     plan.fields.push_back({ids, name});
   }
@@ -99,6 +114,16 @@ std::vector<KeptColumn> named_fields(const ImportOptions& options) {
   return fields;
 }
 
+/// The columns of a source that no field reads.
+Names left_out(const Source& source, const std::vector<KeptColumn>& fields) {
+  Names unused = source.layout.columns;
+  for (const KeptColumn& field : fields) {
+    if (const auto column = source.layout.find(field.column, source.name)) unused[*column].clear();
+  }
+  std::erase(unused, "");
+  return unused;
+}
+
 std::string abridged(const Names& names) {
   if (names.size() <= 4) return joined(names);
   return fmt::format("{}, {}, ... {}", names[0], names[1], names.back());
@@ -120,30 +145,36 @@ std::string ImportPlan::description() const {
                                    {timestamp, "times"}}) {
     if (has(role)) text += fmt::format("; {} from {}", what, abridged(columns_for(role, fields)));
   }
-  Names unused = layout().columns;
-  for (const KeptColumn& field : fields) {
-    if (const auto column = layout().find(field.column, sources.front().name))
-      unused[*column].clear();
-  }
-  std::erase(unused, "");
+  const Names unused = left_out(sources.front(), fields);
   return unused.empty() ? text : text + "; left out " + some_of(unused);
 }
 
-ImportPlan plan_import(const ImportOptions& options) {
+Names ImportPlan::notes() const {
+  Names all;
+  std::set<std::string> known(layout().columns.begin(), layout().columns.end());
+  for (const Source& source : sources) {
+    all.insert(all.end(), source.layout.notes.begin(), source.layout.notes.end());
+    Names more = left_out(source, fields);
+    std::erase_if(more, [&](const std::string& column) { return known.contains(column); });
+    known.insert(source.layout.columns.begin(), source.layout.columns.end());
+    if (!more.empty()) all.push_back(fmt::format("{}: left out {}", source.name, some_of(more)));
+    if (source.layout.description != layout().description)
+      all.push_back(fmt::format("read {} as {}", source.name, source.layout.description));
+  }
+  return all;
+}
+
+ImportPlan::ImportPlan(const ImportOptions& given) : options(given) {
   if (options.files.empty()) throw Error("import", "has no files to read", "name at least one");
   require_bounds(options);
-  const TableSettings defaults{{.name = "", .rows = options.rows.value_or(0), .dim = options.dim},
-                               options.ids};
-  std::vector<TableSettings> given;
-  if (!options.tables_file.empty()) given = read_tables_file(options.tables_file, defaults);
-  Names columns = id_columns(options, given);
+  TablesFile file(options);
+  Names columns = options.columns.empty() ? file.columns : options.columns;
   Request request{options, columns};
   for (const KeptColumn& field : named_fields(options)) request.wanted.push_back(field.column);
 
-  ImportPlan plan;
-  plan.sources = open_sources(request);
-  const Source& first = plan.sources.front();
-  for (const Source& source : plan.sources) {
+  sources = open_sources(request);
+  const Source& first = sources.front();
+  for (const Source& source : sources) {
     if (source.layout.weighted != first.layout.weighted)
       throw Error(source.name, "differs from the first file in whether it has weights",
                   "import them apart");
@@ -154,27 +185,24 @@ ImportPlan plan_import(const ImportOptions& options) {
     throw Error(first.name, "which of its columns hold ids?",
                 "pass `columns` with some of " + some_of(first.layout.columns));
   }
-  add_tables(columns, std::move(given), defaults, plan);
+  add_tables(columns, std::move(file), *this);
 
-  for (const FeatureSpec& feature : plan.features) {
+  for (const FeatureSpec& feature : features) {
     const auto column = first.layout.find(feature.name, first.name);
     const bool is_sequence =
         column && std::ranges::count(first.layout.sequences, first.layout.columns[*column]) > 0;
-    plan.list_separators.push_back(is_sequence ? options.list_separator.value_or(' ')
-                                               : options.list_separator);
+    list_separators.push_back(is_sequence ? options.list_separator.value_or(' ')
+                                          : options.list_separator);
   }
   for (const KeptColumn& field : named_fields(options)) {
     for (const std::string& column : with_ranges({field.column}, first))
-      plan.fields.push_back({field.role, column});
+      fields.push_back({field.role, column});
   }
-  const auto is_overruled = [&](KeptColumn::Role role) {
-    return role == ids || (role == label && options.label) || (role == dense && options.dense) ||
-           (role == timestamp && options.timestamp);
-  };
-  for (const KeptColumn& field : first.layout.defaults) {
-    if (!is_overruled(field.role)) plan.fields.push_back(field);
+  for (const auto& [role, column] : first.layout.defaults) {
+    if ((role == label && !options.label) || (role == dense && !options.dense) ||
+        (role == timestamp && !options.timestamp))
+      fields.push_back({role, column});
   }
-  return plan;
 }
 
 }  // namespace embsim

@@ -9,31 +9,29 @@ namespace embsim {
 
 /// What the user has said about a table, before its ids have been seen.
 struct TableSettings {
-  TableSpec spec;               ///< Its `rows` is 0 unless given, and its `ids` is not yet decided.
+  TableSpec spec;               ///< `spec.rows` is 0 unless given, and `spec.ids` is undecided.
   std::optional<IdMode> ids{};  ///< If given.
-  std::vector<std::string> columns{};
 };
-
-/// Reads the `[[table]]` entries of a TOML file. What an entry leaves out comes from `defaults`.
-std::vector<TableSettings> read_tables_file(const std::filesystem::path& path,
-                                            const TableSettings& defaults);
 
 /// Which files and columns an import reads, and into which tables.
 struct ImportPlan {
+  /// Checks the options, and joins them with the tables file and with what the files hold.
+  explicit ImportPlan(const ImportOptions& given);
+
   bool has(KeptColumn::Role role) const;
   const Layout& layout() const { return sources.front().layout; }
   /// How the first file is read, and which columns are kept and left out.
   std::string description() const;
+  /// What may surprise in how each file is read, and how later files differ from the first.
+  std::vector<std::string> notes() const;
 
+  const ImportOptions& options;
   std::vector<Source> sources;
   std::vector<TableSettings> tables;
   std::vector<FeatureSpec> features;  ///< Each is named after its column.
-  std::vector<KeptColumn> fields;     ///< The features' come first.
+  std::vector<KeptColumn> fields;     ///< The columns to read. Those of the features come first.
   /// By feature: between the ids in a cell, if that is known.
   std::vector<std::optional<char>> list_separators;
 };
-
-/// Checks the options, and joins them with the tables file and with what the files hold.
-ImportPlan plan_import(const ImportOptions& options);
 
 }  // namespace embsim

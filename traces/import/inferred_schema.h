@@ -14,38 +14,30 @@
 
 namespace embsim {
 
-/// What a column of times or sort keys has shown, by `cells::Spelling`.
-struct MomentSurvey {
-  cells::Occurrences& operator[](cells::Spelling how) { return by_spelling[static_cast<int>(how)]; }
-  const cells::Occurrences& operator[](cells::Spelling how) const {
-    return by_spelling[static_cast<int>(how)];
-  }
-  std::array<cells::Occurrences, 6> by_spelling;
-};
+/// What a column of times or sort keys has shown, by `cells::TimeSpelling`.
+using TimeSurvey = std::array<Occurrences, cells::other + 1>;
 
+/// What some rows have shown of all the columns that are read.
 struct ColumnStats {
-  explicit ColumnStats(const ImportPlan& plan)
-      : tables(plan.tables.size()), absent(plan.fields.size(), true) {}
+  explicit ColumnStats(const ImportPlan& plan) : tables(plan.tables.size()) {}
   void merge(const ColumnStats& later);
 
   std::int64_t rows = 0;
   std::int64_t empty_rows = 0;
   std::vector<IdSurvey> tables;
-  MomentSurvey timestamps, sort_keys;
-  cells::Occurrences empty_bag_keys;
+  TimeSurvey timestamps, sort_keys;
+  Occurrences empty_bag_keys;
   std::optional<int> dense_features;  ///< In the first row.
-  std::vector<bool> absent;           ///< By field: no row of the block has had its key.
-  /// The first error that stands only if the reading does.
+  /// The first error that stands only if the inferred schema does.
   std::optional<Error> fault;
 };
 
-/// All that a survey decides.
+/// All that a survey decides about how cells are read.
 struct InferredSchema {
-  /// The one that the survey calls for.
-  InferredSchema(const ImportPlan& plan, const ImportOptions& options, const ColumnStats& survey);
+  InferredSchema(const ImportPlan& plan, const ColumnStats& survey);
 
   TraceSchema schema;
-  std::vector<IdSpelling> spellings;
+  std::vector<IdSpelling> spellings;  ///< By table.
   bool timestamps_day_first;
   bool sort_keys_day_first;
   bool sorts_text;
@@ -53,9 +45,8 @@ struct InferredSchema {
   bool operator==(const InferredSchema&) const = default;
 };
 
-/// Throws where the survey of the whole input shows it to be ambiguous or damaged. Returns what may
-/// surprise the user.
-std::vector<std::string> review(const ImportPlan& plan, const ImportOptions& options,
-                                const ColumnStats& survey);
+/// Throws where the survey of the whole input shows that to be ambiguous or damaged. Adds a note on
+/// whatever may surprise the user.
+void review(const ImportPlan& plan, const ColumnStats& survey, std::vector<std::string>& notes);
 
 }  // namespace embsim

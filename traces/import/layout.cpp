@@ -12,7 +12,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-/// In lower case: "item" and "id" of item_id and of itemId. The last may be empty.
+/// The words of a name in lower case: "item" and "id" of item_id or itemId. The last may be empty.
 Names words_of(std::string_view column) {
   Names words(1);
   for (char before = 0; const char c : column) {
@@ -94,7 +94,7 @@ void Layout::guess_roles(const std::function<Names(std::size_t)>& sample) {
         defaults.push_back({label, columns[c]});
     } else if (names_times || word.ends_with("date") || word.ends_with("datetime")) {
       const auto fits = [&](auto& cell) {
-        return cells::is_moment(cell) && (names_times || !cells::as_number(cell));
+        return cells::is_time(cell) && (names_times || !cells::as_number(cell));
       };
       if (lacks(timestamp) && all(fits)) defaults.push_back({timestamp, columns[c]});
       if (lacks(timestamp) && names_times)

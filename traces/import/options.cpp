@@ -6,7 +6,7 @@
 namespace embsim {
 namespace {
 
-/// It is empty for `none`.
+/// The separator that a word stands for, which is empty for `none`.
 std::string separator_of(const Value& given, bool may_be_colons) {
   std::string text = given.text();
   if (text == "none") return "";

@@ -3,6 +3,7 @@
 #include <hwy/contrib/sort/vqsort.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace embsim {
@@ -18,7 +19,7 @@ void append_range(std::vector<T>& to, const std::vector<T>& from, std::int64_t f
                     : void(to.insert(to.end(), from.begin() + first, from.begin() + last));
 }
 
-/// Of a column that has equally many values in each of its `rows`.
+/// Appends runs of rows from a column that has equally many values in each of its `rows`.
 template <class T>
 void append_runs(std::vector<T>& to, const std::vector<T>& from, std::int64_t rows, Rows firsts,
                  std::int64_t length) {
@@ -31,17 +32,16 @@ void append_runs(std::vector<T>& to, const std::vector<T>& from, std::int64_t ro
 
 /// Sorts by whole numbers with vectors, and then only the rows that tie by the rest of their keys.
 std::vector<std::int64_t> stable_order(const Records& records) {
-  const auto& moments = records.sort_times;
+  const auto& times = records.sort_times;
   std::vector<hwy::uint128_t> keys;
   for (std::uint64_t row = 0; std::cmp_less(row, records.rows); ++row)
-    keys.push_back({row, moments.empty() ? 0 : moments[row].whole ^ std::uint64_t{1} << 63});
+    keys.push_back({row, times.empty() ? 0 : times[row].whole ^ std::uint64_t{1} << 63});
   hwy::Sorter()(keys.data(), keys.size(), hwy::SortAscending());
   std::vector<std::int64_t> order(keys.size());
   const auto is_before = [&](std::int64_t a, std::int64_t b) {
-    return moments.empty() ? records.sort_texts[a] < records.sort_texts[b]
-                           : moments[a] < moments[b];
+    return times.empty() ? records.sort_texts[a] < records.sort_texts[b] : times[a] < times[b];
   };
-  const bool can_tie = moments.empty() || std::ranges::any_of(moments, &cells::Timestamp::fraction);
+  const bool can_tie = times.empty() || std::ranges::any_of(times, &cells::Timestamp::fraction);
   for (std::size_t first = 0, last = 0; first < keys.size(); first = last) {
     for (; last < keys.size() && keys[last].hi == keys[first].hi; ++last)
       order[last] = static_cast<std::int64_t>(keys[last].lo);
@@ -89,13 +89,18 @@ void Records::clear() {
 }
 
 void Batcher::add(const Records& records) {
+  if (options_.sort_by.empty()) return add_in_order(records);
+  unsorted_.append(records, std::array<std::int64_t, 1>{0}, records.rows);
+}
+
+void Batcher::add_in_order(const Records& records) {
   std::int64_t taken = 0;
   for (std::int64_t row = 0; row < records.rows; ++row) {
     if (!records.bag_keys.empty()) {
       const RawId key = records.bag_keys[row];
       if (std::exchange(bag_key_, key) == key && !sample_starts_.empty()) continue;
     }
-    if (std::ssize(sample_starts_) == batch_size_) {
+    if (std::ssize(sample_starts_) == options_.batch_size) {
       rows_.append(records, {&taken, 1}, row - taken);
       taken = row;
       flush();
@@ -105,17 +110,19 @@ void Batcher::add(const Records& records) {
   rows_.append(records, {&taken, 1}, records.rows - taken);
 }
 
-void Batcher::add_sorted(Records records) {
+void Batcher::finish() {
   constexpr std::size_t kRowsAtOnce = 4096;
-  const std::vector<std::int64_t> order = stable_order(records);
-  records.sort_times.clear();
-  records.sort_texts.clear();
-  Records some(records.features.size());
+  const std::vector<std::int64_t> order = stable_order(unsorted_);
+  unsorted_.sort_times.clear();
+  unsorted_.sort_texts.clear();
+  Records some(unsorted_.features.size());
   for (std::size_t first = 0; first < order.size(); first += kRowsAtOnce, some.clear()) {
-    some.append(records, Rows(order).subspan(first, std::min(kRowsAtOnce, order.size() - first)),
+    some.append(unsorted_, Rows(order).subspan(first, std::min(kRowsAtOnce, order.size() - first)),
                 1);
-    add(some);
+    add_in_order(some);
   }
+  flush();
+  writer_.finish();
 }
 
 void Batcher::flush() {

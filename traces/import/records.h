@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "embsim/trace.h"
+#include "embsim/trace_import.h"
 #include "traces/import/cells.h"
 
 namespace embsim {
@@ -18,7 +19,7 @@ struct Records {
     std::vector<float> weights;
   };
 
-  explicit Records(std::size_t feature_count = 0) : features(feature_count) {}
+  explicit Records(std::size_t feature_count) : features(feature_count) {}
 
   /// Adds runs of `length` rows of `other`, which start at `firsts`.
   void append(const Records& other, std::span<const std::int64_t> firsts, std::int64_t length);
@@ -27,30 +28,35 @@ struct Records {
   std::int64_t rows = 0;
   std::vector<Feature> features;
   std::vector<float> labels;
-  std::vector<float> dense;  ///< The same number for each row.
+  std::vector<float> dense;  ///< Equally many values for each row.
   std::vector<std::int64_t> timestamps;
   std::vector<RawId> bag_keys;
   std::vector<cells::Timestamp> sort_times;
   std::vector<std::string> sort_texts;
 };
 
-/// Joins rows into samples, and samples into batches.
+/// Sorts rows if the options ask for that, joins them into samples, and writes those in batches.
 class Batcher {
  public:
-  Batcher(TraceWriter& writer, std::size_t features, std::int64_t batch_size)
-      : writer_(writer), batch_size_(batch_size), rows_(features) {}
+  Batcher(const ImportOptions& options, const TraceSchema& schema,
+          const std::filesystem::path& output)
+      : options_(options),
+        writer_(output, schema, options.overwrite),
+        unsorted_(schema.features.size()),
+        rows_(schema.features.size()) {}
 
   void add(const Records& records);
-  /// Adds the rows in the stable order of their sort keys.
-  void add_sorted(Records records);
-  /// Writes the batch so far.
-  void flush();
+  void finish();
 
  private:
-  TraceWriter& writer_;
-  std::int64_t batch_size_;
-  Records rows_;
-  std::vector<std::int64_t> sample_starts_;  ///< Among those rows.
+  void add_in_order(const Records& records);
+  void flush();
+
+  const ImportOptions& options_;
+  TraceWriter writer_;
+  Records unsorted_;
+  Records rows_;                             ///< Of the batch so far.
+  std::vector<std::int64_t> sample_starts_;  ///< Among `rows_`.
   RawId bag_key_ = 0;
   TraceBatch batch_;
 };

@@ -33,7 +33,7 @@ class TextBlocks {
                       std::int64_t first_line = 1);
 
   TextBlock next();
-  /// All the rest, for a `Source`. Rows of many `columns` get larger blocks.
+  /// The remaining blocks, as a `Source` gives them. Rows of many `columns` get larger blocks.
   std::function<Block()> parsed_by(std::function<void(TextBlock, Converter&)> parse,
                                    std::size_t columns = 1) &&;
 

@@ -1,6 +1,7 @@
 #include "traces/import/source.h"
 
-#include <algorithm>
+#include <absl/strings/match.h>
+
 #include <array>
 
 #include "core/base/text.h"
@@ -44,7 +45,7 @@ std::vector<Source> open_in_python(const Request& request) {
 struct Format {
   std::string_view name;
   std::vector<Source> (*open)(const Request&);
-  std::string_view options;  ///< Those that apply to it, of the ones that do not apply to all.
+  std::string_view options;  ///< The options that it takes beside those of every format.
 };
 
 constexpr std::string_view kDelimited = "delimiter header quotes encoding list_separator dates";
@@ -69,19 +70,18 @@ constexpr auto kFormats = std::to_array<Format>({
 std::string detect_format(const Input& input, const ImportOptions& options) {
   if (std::error_code is_absent; is_directory(input.path, is_absent)) return "parquet";
   const std::string start = open_bytes(input)->take(4096);
-  const auto has = [](std::string_view text, const char* part) {
-    return text.find(part) != std::string_view::npos;
-  };
   if (start.starts_with("PAR1\x15")) return "parquet";
   // torch.save writes a zip archive that starts with its pickle; before 1.6, the pickle alone.
   const bool is_zip = start.starts_with("PK\x03\x04");
-  if ((is_zip && has(start.substr(0, 320), "/data.pkl")) || start.starts_with("\x80\x02\x8a"))
+  if ((is_zip && absl::StrContains(start.substr(0, 320), "/data.pkl")) ||
+      start.starts_with("\x80\x02\x8a"))
     return "torch";
   if (start.starts_with("\x93NUMPY") || is_zip) return "npy";
   if (start.starts_with("\x89HDF") || start.starts_with("\xd0\xcf\x11\xe0"))
     throw Error(input.name, "is HDF5 or a workbook, which cannot be imported",
                 "pass a trace alone; save anything else as CSV, JSON Lines or NumPy arrays");
-  if (has(input.path.filename().string(), ".oracleGeneral") || looks_like_libcachesim(start))
+  if (absl::StrContains(input.path.filename().string(), ".oracleGeneral") ||
+      looks_like_libcachesim(start))
     return "oracleGeneral";
   std::string text = open_text(input)->take(4096);
   if (const int parts = parts_of_sparse_items(text); parts > 0 && !options.delimiter)
@@ -89,8 +89,9 @@ std::string detect_format(const Input& input, const ImportOptions& options) {
   // A stray line above the objects must be refused, and not make ids of them all.
   text = text.insert(0, 1, '\n').substr(0, 256);
   std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r'; });
-  return has(text, "\n{\"") || text.starts_with("\n[{\"") || text.starts_with("\n[\n{") ? "jsonl"
-                                                                                        : "csv";
+  const bool is_json =
+      absl::StrContains(text, "\n{\"") || text.starts_with("\n[{\"") || text.starts_with("\n[\n{");
+  return is_json ? "jsonl" : "csv";
 }
 
 }  // namespace

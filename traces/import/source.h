@@ -33,7 +33,7 @@ struct Layout {
   std::vector<std::string> notes{};
   std::vector<std::string> sequences{};  ///< The columns that are known to have spaces between ids.
 
-  bool hashes = false;    ///< Its ids are no row numbers, whatever their size.
+  bool hashes = false;    ///< The ids are no row numbers, whatever their size.
   bool criteo = false;    ///< Eight digits are hex, even without a letter.
   bool prunes = false;    ///< -1 is a pruned id.
   bool weighted = false;  ///< Each id has a weight.
@@ -41,7 +41,7 @@ struct Layout {
   /// The position of the column with this name; failing that, with it in another case; failing
   /// that, with this number from 1.
   std::optional<std::size_t> find(const std::string& name, const std::string& place) const;
-  /// The same for each field, but it throws if there is none.
+  /// Finds each field's column, and throws if one is missing.
   std::vector<std::size_t> require(const std::vector<KeptColumn>& fields,
                                    const std::string& place) const;
   /// Chooses the defaults by the columns' names. `sample(c)` gives some cells of a column.
@@ -50,9 +50,9 @@ struct Layout {
   mutable std::multimap<std::string, std::size_t> by_lower_case{};  ///< Filled by `find`.
 };
 
-/// Such as id, item_id, userId or item_id-list.
+/// Whether a column's name is like id, item_id, userId or item_id-list.
 bool names_ids(std::string_view column);
-/// For a message.
+/// The first few of the names in quotation marks, for a message.
 std::string some_of(std::vector<std::string> columns);
 
 /// Some rows that have been read, but not yet parsed.
@@ -77,7 +77,7 @@ struct Request {
   std::vector<Input> inputs{};
 };
 
-/// Detects the files' format, unless the options name one.
+/// Opens the options' files, and detects their format unless the options name one.
 std::vector<Source> open_sources(Request request);
 
 std::vector<std::string_view> format_names();

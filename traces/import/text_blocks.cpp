@@ -9,7 +9,7 @@ namespace {
 constexpr std::size_t kMostRowBytes = 16 << 20;
 constexpr std::size_t kNone = std::string_view::npos;
 
-/// The text must be followed by a byte that can be read.
+/// Counts line ends. The text must be followed by a byte that can be read.
 std::int64_t count_lines(std::string_view text) {
   constexpr std::size_t kRun = 240;  // A byte can count that many, so the loop vectorises well.
   std::int64_t lines = 0;
@@ -43,7 +43,7 @@ TextBlock TextBlocks::next() {
                   "look for a quotation mark that is never closed");
     }
     const std::size_t wanted = std::clamp(kept, block_bytes_, 4 * block_bytes_);
-    text.reserve(kept + wanted + 128);  // A parser pads it.
+    text.reserve(kept + wanted + 128);  // A parser pads the text.
     text.resize(kept + wanted);
     text.resize(kept + source_->read({&text[kept], wanted}));
     if (text.size() < kept + wanted) {
@@ -63,13 +63,14 @@ TextBlock TextBlocks::next() {
 std::function<Block()> TextBlocks::parsed_by(std::function<void(TextBlock, Converter&)> parse,
                                              std::size_t columns) && {
   block_bytes_ = std::max(block_bytes_, 128 * columns);
-  return [blocks = std::move(*this), use = std::move(parse)]() mutable -> Block {
+  const auto use = std::make_shared<const decltype(parse)>(std::move(parse));
+  return [use, blocks = std::move(*this)]() mutable -> Block {
     TextBlock block = blocks.next();
     if (block.text.empty()) return {};
-    return {[use, text = std::move(block)](Converter& converter) mutable {
-              use(std::move(text), converter);
-            },
-            blocks.source_->share_read()};
+    auto once = [use, text = std::move(block)](Converter& converter) mutable {
+      (*use)(std::move(text), converter);
+    };
+    return {std::move(once), blocks.source_->share_read()};
   };
 }
 
@@ -85,7 +86,7 @@ void for_each_line(const TextBlock& block,
 }
 
 std::size_t TextBlocks::end_of_whole_rows(std::string_view text) const {
-  if (text.ends_with('\r')) text.remove_suffix(1);  // Its LF may be yet to come.
+  if (text.ends_with('\r')) text.remove_suffix(1);  // The LF of a CRLF may be yet to come.
   std::size_t end = 0;
   for (std::size_t outside = 0; outside < text.size();) {
     std::size_t quote = syntax_.quotes ? text.find('"', outside) : kNone;

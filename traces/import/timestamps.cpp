@@ -33,16 +33,16 @@ std::pair<Seconds, Seconds> parse_day(const std::string& text) {
   if (words.size() != 3 || (words[2].size() == 1 && words[0].size() != 4)) return {};
   for (std::string& word : words)
     word.resize(absl::ascii_isalpha(word[0]) ? std::min<std::size_t>(3, word.size()) : word.size());
-  const std::string date = joined(words, "/");
+  const std::string plain = joined(words, "/");
   if (const auto only = parse(
-          date, {"%E4Y/%m/%d", "%E4Y/%b/%d", "%d/%b/%y", "%d/%b/%E4Y", "%b/%d/%y", "%b/%d/%E4Y"}))
+          plain, {"%E4Y/%m/%d", "%E4Y/%b/%d", "%d/%b/%y", "%d/%b/%E4Y", "%b/%d/%y", "%b/%d/%E4Y"}))
     return {only, only};
-  const auto day_first = parse(date, {"%d/%m/%y", "%d/%m/%E4Y"});
-  if (day_first && text.find('.') != std::string::npos) return {day_first, std::nullopt};
-  return {day_first, parse(date, {"%m/%d/%y", "%m/%d/%E4Y"})};
+  const auto by_day = parse(plain, {"%d/%m/%y", "%d/%m/%E4Y"});
+  if (by_day && text.find('.') != std::string::npos) return {by_day, std::nullopt};
+  return {by_day, parse(plain, {"%m/%d/%y", "%m/%d/%E4Y"})};
 }
 
-/// Since midnight in UTC.
+/// A time of day, as seconds since midnight in UTC.
 Seconds parse_clock(const std::string& text) {
   const std::string clock =
       absl::StrReplaceAll(absl::AsciiStrToUpper(text), {{"UTC", ""}, {"GMT", ""}});
@@ -60,17 +60,12 @@ auto remembered(std::string_view text) {
 
 }  // namespace
 
-std::optional<Timestamp> Timestamp::of(double number) {
-  if (!(std::abs(number) < 0x1p63)) return std::nullopt;
-  return Timestamp{static_cast<std::int64_t>(std::floor(number)), number - std::floor(number)};
-}
-
-std::pair<Timestamp, Spelling> as_timestamp(std::string_view cell, bool prefer_day) {
-  using enum Spelling;
-  Timestamp moment;
-  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), moment.whole);
-  if (problem == std::errc() && end == cell.data() + cell.size()) return {moment, number};
-  if (const auto real = Timestamp::of(as_number(cell).value_or(NAN))) return {*real, number};
+std::pair<Timestamp, TimeSpelling> as_timestamp(std::string_view cell, bool prefer_day) {
+  Timestamp time;
+  const auto [end, problem] = std::from_chars(cell.data(), cell.data() + cell.size(), time.whole);
+  if (problem == std::errc() && end == cell.data() + cell.size()) return {time, number};
+  if (const double real = as_number(cell).value_or(NAN); std::abs(real) < 0x1p63)
+    return {{static_cast<std::int64_t>(std::floor(real)), real - std::floor(real)}, number};
   if (cell.size() < 6 || cell.size() > 64) return {{}, other};
 
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
@@ -83,27 +78,26 @@ std::pair<Timestamp, Spelling> as_timestamp(std::string_view cell, bool prefer_d
   if (!by_day && !by_month) return {{}, other};
 
   // The seconds are taken out, which leaves few different clocks.
-  moment = {};
+  time = {};
   std::string clock(colon == cell.end() ? "0:00" : std::string_view(hour, cell.end()));
   const std::size_t at = colon - hour + 3;
   if (at + 2 < clock.size() && clock[at] == ':' && is_digit(clock[at + 1]) &&
       is_digit(clock[at + 2])) {
-    moment.whole = (clock[at + 1] - '0') * 10 + clock[at + 2] - '0';
+    time.whole = (clock[at + 1] - '0') * 10 + clock[at + 2] - '0';
     std::size_t after = at + 3;
     if (clock[after] == '.' || clock[after] == ',') {
       for (clock[after++] = '.'; is_digit(clock[after]);) ++after;
-      moment.fraction =
-          as_number(std::string_view(clock).substr(at + 3, after - at - 3)).value_or(0);
+      time.fraction = as_number(std::string_view(clock).substr(at + 3, after - at - 3)).value_or(0);
     }
     clock.erase(at, after - at);
   }
-  const Seconds seconds = moment.whole > 60 ? std::nullopt : remembered<parse_clock>(clock);
-  moment.whole += seconds.value_or(0) + (by_day && (prefer_day || !by_month) ? *by_day : *by_month);
-  return {moment, !seconds             ? other
-                  : by_day == by_month ? date
-                  : !by_month          ? day_first
-                  : !by_day            ? month_first
-                                       : either_order};
+  const Seconds seconds = time.whole > 60 ? std::nullopt : remembered<parse_clock>(clock);
+  time.whole += seconds.value_or(0) + (by_day && (prefer_day || !by_month) ? *by_day : *by_month);
+  return {time, !seconds             ? other
+                : by_day == by_month ? date
+                : !by_month          ? day_first
+                : !by_day            ? month_first
+                                     : either_order};
 }
 
 }  // namespace embsim::cells

@@ -1,10 +1,16 @@
 #include "traces/import/arrays.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 
 #include "core/base/ratio.h"
 #include "core/base/text.h"
 #include "core/portable/element_math.h"
+#include "core/portable/half.h"
+#include "traces/npy.h"
 
 // Ids come in one of three forms: [samples, features] with an id each; [samples, bag length] for
 // each feature; or FBGEMM's indices with offsets or lengths, as one batch of all the samples.
@@ -20,13 +26,31 @@ using Reader = std::function<TypedColumn(std::int64_t first, std::int64_t count)
 constexpr std::int64_t kBlockValues = 1 << 16;
 constexpr std::int64_t kCriteoTables = 26;
 
+/// Calls `use` with a value of the type that NumPy calls `code`. Returns whether there is one.
+template <class Use>
+bool with_type(std::string_view code, const Use& use) {
+  const auto is = [&](std::string_view name, auto value) {
+    return code == name && (use(value), true);
+  };
+  return is("i1", std::int8_t()) || is("i2", std::int16_t()) || is("i4", std::int32_t()) ||
+         is("i8", std::int64_t()) || is("u1", std::uint8_t()) || is("u2", std::uint16_t()) ||
+         is("u4", std::uint32_t()) || is("u8", std::uint64_t()) || is("b1", std::uint8_t()) ||
+         is("f2", Half()) || is("f4", float()) || is("f8", double());
+}
+
+/// Takes an array out of the map, if it is there.
+std::optional<NumberArray> extract(Arrays& arrays, const std::string& role) {
+  const auto node = arrays.extract(role);
+  return node ? std::optional(node.mapped()) : std::nullopt;
+}
+
 /// FBGEMM's layout, whose bags go by feature and then by sample.
 struct Jagged {
-  Jagged(const Arrays& arrays, std::optional<int> given_features) : indices(arrays.at("indices")) {
-    for (const auto& [role, own] :
-         {std::pair("offsets", &offsets), {"lengths", &lengths}, {"weights", &weights}}) {
-      if (arrays.contains(role)) *own = arrays.at(role);
-    }
+  Jagged(Arrays& arrays, std::optional<int> given_features)
+      : indices(*extract(arrays, "indices")),
+        offsets(extract(arrays, "offsets")),
+        lengths(extract(arrays, "lengths")),
+        weights(extract(arrays, "weights")) {
     if (!indices.is_flat() || (offsets && !offsets->is_flat()) ||
         (weights && weights->size() != indices.size()))
       throw Error(indices.name,
@@ -62,15 +86,14 @@ struct Jagged {
 
   const NumberArray& bounds() const { return offsets ? *offsets : *lengths; }
 
-  /// Of some bags whose first index is at `start`, counted from there; and then their end.
+  /// Where `count` bags start, and then where they end, counted from the first one's `start`.
   std::vector<std::int64_t> starts_of(std::int64_t bag, std::int64_t count,
                                       std::int64_t start) const {
     std::vector<std::int64_t> ends;
     std::vector<std::int64_t> sizes;
     if (lengths) sizes = lengths->integers(bag, count);
-    if (offsets)
-      (ends = offsets->integers(bag, std::min(count + 1, offsets->size() - bag)))
-          .resize(count + 1, indices.size());
+    if (offsets) ends = offsets->integers(bag, std::min(count + 1, offsets->size() - bag));
+    if (offsets) ends.resize(count + 1, indices.size());
     std::vector<std::int64_t> starts{0};
     for (std::int64_t b = 0; b < count; ++b) {
       const std::int64_t from = start + starts.back();
@@ -87,7 +110,7 @@ struct Jagged {
     return starts;
   }
 
-  /// Advances `next`, which is where the feature's sample `first` starts among the indices.
+  /// Reads some of a feature's bags, and advances `next`, their start among the indices.
   TypedColumn read(std::int64_t feature, std::int64_t first, std::int64_t count,
                    std::int64_t& next) const {
     const std::vector<std::int64_t> starts = starts_of(feature * samples + first, count, next);
@@ -109,7 +132,7 @@ struct Jagged {
   std::vector<std::int64_t> first_index{0};  ///< By feature.
 };
 
-/// Whole rows, or else one `column` of them.
+/// Reads an array's whole rows, or else one `column` of them.
 Reader rows_of(const NumberArray& array, std::optional<std::int64_t> column = {}) {
   return [=](std::int64_t first, std::int64_t count) {
     const std::int64_t width = array.width();
@@ -190,7 +213,6 @@ struct Columns {
       layout.notes.push_back(
           bags->bounds().name +
           ": its bags are read as one feature's; if they span several, pass `features`");
-    for (const char* role : {"indices", "offsets", "lengths", "weights"}) arrays.erase(role);
   }
 
   void name_features(bool is_jagged) {
@@ -221,27 +243,81 @@ struct Columns {
 
 }  // namespace
 
+void NumberArray::require_numbers() const {
+  std::int64_t element_bytes = 0;
+  if (descr.find_first_of("<>|") != 0 ||
+      !with_type(descr.substr(1), [&](auto value) { element_bytes = sizeof value; }))
+    throw Error(name, "has elements of type " + in_quotes(descr),
+                "convert it with astype to integers or floats");
+  if (shape.empty() || shape.size() > 2)
+    throw Error(name, "has " + pluralize(std::ssize(shape), "dimension"), "give it one or two");
+  require_npy_size(size() * element_bytes, std::ssize(bytes), name);
+}
+
+TypedColumn NumberArray::read(std::int64_t first, std::int64_t count, std::int64_t stride) const {
+  TypedColumn column;
+  with_type(std::string_view(descr).substr(1), [&]<class T>(T value) {
+    using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+    auto& values = column.values.emplace<std::vector<Wide>>(count);
+    for (std::int64_t i = 0, at = first; i < count; ++i, at += stride) {
+      const std::int64_t stored_at = fortran_order ? at % width() * rows() + at / width() : at;
+      std::memcpy(&value, &bytes[stored_at * sizeof value], sizeof value);
+      if (descr[0] == '>') std::ranges::reverse(std::as_writable_bytes(std::span(&value, 1)));
+      if constexpr (std::is_same_v<T, Half>) {
+        values[i] = to_float(value);
+      } else {
+        values[i] = value;  // NOLINT(bugprone-signed-char-misuse): i1 is a number.
+      }
+    }
+    column.exact_below = sizeof value == 2 ? 0x1p11 : sizeof value == 4 ? 0x1p24 : 0x1p53;
+  });
+  // The pages before these elements are given back, so memory follows the block and not the file.
+  constexpr std::uintptr_t kWindow = 1 << 21;
+  const std::uintptr_t skipped = -reinterpret_cast<std::uintptr_t>(bytes.data()) % kWindow;
+  const std::uintptr_t passed = size() == 0 ? 0 : bytes.size() / size() * first;
+  if (is_mapped && passed > skipped + 2 * kWindow) {
+    const char* start = &bytes[skipped + ((passed - skipped) / kWindow - 2) * kWindow];
+    madvise(const_cast<char*>(start), 2 * kWindow, MADV_DONTNEED);
+  }
+  return column;
+}
+
+std::vector<std::int64_t> NumberArray::integers(std::int64_t first, std::int64_t count) const {
+  TypedColumn column = read(first, count);
+  if (column.values.index() == 0) return std::move(get<0>(column.values));
+  std::vector<std::int64_t> whole;
+  for (const double value : get<1>(column.values)) {
+    if (value != std::floor(value) || !(std::abs(value) < column.exact_below))
+      throw Error(name, "has a float that is not whole, or may have lost digits",
+                  "save it as integers");
+    whole.push_back(static_cast<std::int64_t>(value));
+  }
+  return whole;
+}
+
 Source open_array_set(const ArraySet& set, const ImportOptions& options) {
   const auto all = std::make_shared<const Columns>(set, options.features);
-  return {set.name, all->layout, [all, name = set.name](const std::vector<KeptColumn>& fields) {
-            std::vector<Reader> readers;
-            for (const std::size_t c : all->layout.require(fields, name))
-              readers.push_back(all->readers.at(c));
-            const std::int64_t at_once =
-                1 + kBlockValues / (std::ssize(readers) +
-                                    all->values / std::max<std::int64_t>(1, all->samples));
-            return [=, done = std::int64_t{0}]() mutable -> Block {
-              if (done >= all->samples) return {};
-              const std::int64_t first =
-                  std::exchange(done, std::min(all->samples, done + at_once));
-              std::vector<TypedColumn> columns;
-              for (Reader& read : readers) columns.push_back(read(first, done - first));
-              return {[first, read = std::move(columns)](Converter& converter) mutable {
-                        converter.add_columns(std::move(read), first);
-                      },
-                      ratio(done, all->samples)};
-            };
-          }};
+  const auto open = [all, name = set.name](const std::vector<KeptColumn>& fields) {
+    std::vector<Reader> readers;
+    for (const std::size_t c : all->layout.require(fields, name)) {
+      if (c >= all->readers.size())
+        throw Error(name,
+                    fmt::format("its array {} cannot be chosen by number",
+                                in_quotes(all->layout.columns[c])),
+                    "give its name");
+      readers.push_back(all->readers[c]);
+    }
+    const std::int64_t per_sample = all->values / std::max<std::int64_t>(1, all->samples);
+    const std::int64_t at_once = 1 + kBlockValues / (std::ssize(readers) + per_sample);
+    return [=, done = std::int64_t{0}]() mutable -> Block {
+      if (done >= all->samples) return {};
+      const std::int64_t first = std::exchange(done, std::min(all->samples, done + at_once));
+      std::vector<TypedColumn> columns;
+      for (Reader& read : readers) columns.push_back(read(first, done - first));
+      return typed_block(std::move(columns), first, ratio(done, all->samples));
+    };
+  };
+  return {set.name, all->layout, open};
 }
 
 }  // namespace embsim

@@ -29,7 +29,7 @@ bool looks_like_criteo(const Dialect& dialect) {
   std::size_t filled = 0;
   std::size_t fitting = 0;
   for (std::size_t c = 0; c < dialect.width; ++c) {
-    for (const std::string& cell : dialect.sample(c)) {
+    for (const std::string& cell : dialect.samples[c]) {
       const bool is_id = cell.size() == 8 && cells::as_hex(cell);
       filled += cell.empty() ? 0 : 1;
       fitting +=
@@ -39,7 +39,8 @@ bool looks_like_criteo(const Dialect& dialect) {
   return nearly_all(fitting, filled);
 }
 
-/// Its test rows have no label. Returns false if the file is not Criteo's.
+/// Whether the file has Criteo's columns. Without a header they get their names, if they look right
+/// or the user insists. Criteo's test rows have no label.
 bool lay_out_criteo(const Dialect& dialect, bool insist, const std::string& place, Layout& layout) {
   const Names dense_names = numbered("I", kCriteoDense);
   const Names id_names = numbered("C", kCriteoTables);
@@ -63,12 +64,12 @@ bool lay_out_criteo(const Dialect& dialect, bool insist, const std::string& plac
   return true;
 }
 
-/// u.data, ratings.dat or ratings.csv.
+/// Whether the file is MovieLens's u.data, ratings.dat or ratings.csv.
 bool lay_out_movielens(const Dialect& dialect, bool insist, const std::string& place,
                        Layout& layout) {
   const Names names{"userId", "movieId", "rating", "timestamp"};
   const auto all_between = [&](std::size_t column, double low, double high) {
-    return std::ranges::all_of(dialect.sample(column), [&](const std::string& cell) {
+    return std::ranges::all_of(dialect.samples[column], [&](const std::string& cell) {
       const double number = cells::as_number(cell).value_or(-1);
       return number >= low && number <= high;
     });
@@ -80,9 +81,8 @@ bool lay_out_movielens(const Dialect& dialect, bool insist, const std::string& p
     if (!insist && !alike) return false;
     layout.columns = names;
   }
-  if (!std::ranges::all_of(
-          names, [&](const std::string& name) { return layout.find(name, place).has_value(); }))
-    return false;
+  const auto has = [&](const std::string& name) { return layout.find(name, place).has_value(); };
+  if (!std::ranges::all_of(names, has)) return false;
   layout.defaults = {{ids, names[0]}, {ids, names[1]}, {label, names[2]}, {timestamp, names[3]}};
   return true;
 }
@@ -97,7 +97,7 @@ bool lay_out_recbole(const Dialect& dialect, Layout& layout) {
     if (!types.back().starts_with(":token") && !types.back().starts_with(":float")) return false;
   }
   layout.columns = names;
-  layout.guess_roles(std::bind_front(&Dialect::sample, &dialect));
+  layout.guess_roles([&](std::size_t column) { return dialect.samples[column]; });
   std::erase_if(layout.defaults, [](const KeptColumn& field) { return field.role == ids; });
   for (std::size_t c = 0; c < names.size(); ++c) {
     if (types[c].starts_with(":token")) layout.defaults.push_back({ids, names[c]});
@@ -109,7 +109,7 @@ bool lay_out_recbole(const Dialect& dialect, Layout& layout) {
 
 /// LightGCN's lines start with their user's number, which would pass for one more item.
 void refuse_adjacency(const Dialect& dialect, const std::string& place) {
-  const Names lines = dialect.sample(0);
+  const Names& lines = dialect.samples[0];
   std::vector<std::optional<std::uint64_t>> users;
   for (const std::string& line : lines) users.push_back(cells::value_of(line, 10));
   const auto has_items = [](auto& line) { return line.find_first_of(" \t") != std::string::npos; };
@@ -148,7 +148,7 @@ Layout lay_out(const Dialect& dialect, const std::string& format, const std::str
                                       : "it needs userId, movieId, rating and timestamp");
   } else {
     if (format.empty()) refuse_adjacency(dialect, place);
-    layout.guess_roles(std::bind_front(&Dialect::sample, &dialect));
+    layout.guess_roles([&](std::size_t column) { return dialect.samples[column]; });
   }
   const std::string& delimiter = dialect.syntax.delimiter;
   const std::string between = delimiter == "\t"  ? "tabs"
@@ -183,8 +183,10 @@ bool swallows_rows(std::span<const std::string_view> fields, const std::string& 
   return false;
 }
 
-void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std::size_t>& columns,
-                bool trusts_quotes, Converter& converter) {
+void parse_rows(const Dialect& dialect, const std::vector<std::size_t>& columns, TextBlock text,
+                Converter& converter) {
+  converter.reserve(std::min<std::int64_t>(text.lines, text.text.size() / dialect.width));
+  RowSplitter rows(std::move(text), dialect.syntax, converter.source.name);
   converter.decimal_comma = dialect.syntax.delimiter == ";";
   while (rows.next_row()) {
     std::span<const std::string_view> fields = rows.fields();
@@ -201,7 +203,7 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
           "repeats the header",
           "pass the parts of a joined file as separate files; if it is data, pass `header=no`");
     }
-    if (rows.next_line() > rows.line() + 1 && !trusts_quotes &&
+    if (rows.next_line() > rows.line() + 1 && !dialect.trusts_quotes &&
         swallows_rows(fields, dialect.syntax.delimiter))
       throw rows.error("a quotation mark opens a field that would swallow the rows below",
                        "pass `quotes=no` if it is an ordinary character, or else `quotes=yes`");
@@ -214,27 +216,19 @@ void parse_rows(RowSplitter rows, const Dialect& dialect, const std::vector<std:
 }  // namespace
 
 Source open_delimited(const Input& input, const Request& request) {
-  const ImportOptions& options = request.options;
-  const auto dialect = std::make_shared<Dialect>(detect_dialect(input, options, request.wanted));
-  if (dialect->header.empty() && dialect->width == 2 + kCriteoDense + kCriteoTables &&
-      std::ranges::all_of(dialect->sample(dialect->width - 1), &std::string::empty)) {
-    dialect->width -= 1;  // Criteo's, with a delimiter at the end of each row.
+  Dialect dialect = detect_dialect(input, request.options, request.wanted);
+  if (dialect.header.empty() && dialect.width == 2 + kCriteoDense + kCriteoTables &&
+      std::ranges::all_of(dialect.samples.back(), &std::string::empty)) {
+    dialect.width -= 1;  // Criteo's, with a delimiter at the end of each row.
   }
-  const Layout layout = lay_out(*dialect, options.format, input.name);
-  dialect->first_rows = {};
-  return {
-      input.name, layout,
-      [=, trusts_quotes = options.quotes.has_value()](const std::vector<KeptColumn>& fields) {
-        const auto columns =
-            std::make_shared<std::vector<std::size_t>>(layout.require(fields, input.name));
-        const auto parse = [=](TextBlock text, Converter& converter) {
-          converter.reserve(std::min<std::int64_t>(text.lines, text.text.size() / dialect->width));
-          parse_rows({std::move(text), dialect->syntax, input.name}, *dialect, *columns,
-                     trusts_quotes, converter);
-        };
-        return TextBlocks(input, dialect->syntax, dialect->first_byte, dialect->first_line)
-            .parsed_by(parse, dialect->width);
-      }};
+  const Layout layout = lay_out(dialect, request.options.format, input.name);
+  dialect.samples.clear();
+  const auto open = [=](const std::vector<KeptColumn>& fields) {
+    const auto parse = std::bind_front(parse_rows, dialect, layout.require(fields, input.name));
+    return TextBlocks(input, dialect.syntax, dialect.first_byte, dialect.first_line)
+        .parsed_by(parse, dialect.width);
+  };
+  return {input.name, layout, open};
 }
 
 }  // namespace embsim

@@ -15,7 +15,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-/// Without a comment, and without the query number that svmlight allows.
+/// A line's words, without a comment, and without the query number that svmlight allows.
 Words words_of(std::string_view line) {
   Words words = absl::StrSplit(std::string(line.substr(0, line.find('#'))), absl::ByAnyChar(" \t"),
                                absl::SkipEmpty());
@@ -47,68 +47,70 @@ Layout lay_out(const Request& request) {
   return layout;
 }
 
-Source open_file(const Input& input, const Layout& layout) {
+/// `fields_of` gives the fields that read each column.
+void parse_line(const Words& words, const std::multimap<std::string, std::size_t>& fields_of,
+                Converter& converter) {
+  const Layout& layout = converter.source.layout;
   const std::size_t size = layout.format == "libffm" ? 3 : layout.weighted ? 2 : 1;  // Of an item.
-  return {input.name, layout, [=](const std::vector<KeptColumn>& fields) {
-            std::multimap<std::string, std::size_t> fields_of;
-            for (std::size_t f = 0; const std::size_t c : layout.require(fields, input.name))
-              fields_of.emplace(layout.columns[c], f++);
-            return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
-              converter.survey.absent.assign(fields_of.size(), false);
-              const auto add = [&](const std::string& column, const std::string& cell,
-                                   double weight) {
-                for (auto [entry, end] = fields_of.equal_range(column); entry != end; ++entry) {
-                  converter.add_text(entry->second, cell);
-                  if (size == 1 || entry->second >= converter.records.features.size()) continue;
-                  Records::Feature& feature = converter.records.features[entry->second];
-                  feature.weights.resize(feature.ids.size(), static_cast<float>(weight));
-                }
-              };
-              for_each_line(text, [&](std::string_view line, std::int64_t number) {
-                const Words words = words_of(line);
-                if (words.empty()) return;
-                converter.line = number;
-                add(layout.columns[0], words[0], 1);
-                for (const std::string& word : std::span(words).subspan(1)) {
-                  const Words parts = size == 1 ? Words{word} : Words(absl::StrSplit(word, ':'));
-                  const auto weight = size == 1 ? 1 : cells::as_number(parts.back());
-                  if (parts.size() != size || !weight || (size > 1 && !cells::as_decimal(parts[0])))
-                    throw Error(fmt::format("{}:{}", input.name, number),
-                                fmt::format("{} is not {}index:value", in_quotes(word),
-                                            size == 3 ? "field:" : ""),
-                                "check that the file is whole");
-                  add(size == 3 ? fmt::format("field{}", cells::as_decimal(parts[0])->digits)
-                                : layout.columns[1],
-                      parts[size / 3], *weight);
-                }
-                converter.end_row();
-              });
-            });
-          }};
+  const auto add = [&](const std::string& column, const std::string& cell, double weight) {
+    for (auto [entry, end] = fields_of.equal_range(column); entry != end; ++entry) {
+      converter.add_text(entry->second, cell);
+      if (size == 1 || entry->second >= converter.records.features.size()) continue;
+      Records::Feature& feature = converter.records.features[entry->second];
+      feature.weights.resize(feature.ids.size(), static_cast<float>(weight));
+    }
+  };
+  add(layout.columns[0], words[0], 1);
+  for (const std::string& word : std::span(words).subspan(1)) {
+    const Words parts = size == 1 ? Words{word} : Words(absl::StrSplit(word, ':'));
+    const auto weight = size == 1 ? 1 : cells::as_number(parts.back());
+    if (parts.size() != size || !weight || (size > 1 && !cells::as_decimal(parts[0])))
+      throw Error(
+          converter.place(),
+          in_quotes(word) + (size == 3 ? " is not field:index:value" : " is not index:value"),
+          "check that the file is whole");
+    add(size == 3 ? fmt::format("field{}", cells::as_decimal(parts[0])->digits) : layout.columns[1],
+        parts[size / 3], *weight);
+  }
+  converter.end_row();
+}
+
+std::function<Block()> read_blocks(const Input& input, const Layout& layout,
+                                   const std::vector<KeptColumn>& fields) {
+  std::multimap<std::string, std::size_t> fields_of;
+  for (const std::size_t c : layout.require(fields, input.name))
+    fields_of.emplace(layout.columns[c], fields_of.size());
+  return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
+    for_each_line(text, [&](std::string_view line, std::int64_t number) {
+      converter.line = number;
+      if (const Words words = words_of(line); !words.empty())
+        parse_line(words, fields_of, converter);
+    });
+  });
 }
 
 }  // namespace
 
 int parts_of_sparse_items(std::string_view text) {
+  const auto is_number = [](const std::string& part) { return cells::as_number(part).has_value(); };
+  const TextBlock whole_words{std::string(text.substr(0, text.find_last_of(" \t\n") + 1)) + '\n'};
   std::set<std::size_t> counts;  // With 0 for a line of another kind.
-  for_each_line({std::string(text.substr(0, text.find_last_of(" \t\n") + 1)) + '\n'},
-                [&](std::string_view line, std::int64_t /*number*/) {
-                  const Words words = words_of(line);
-                  for (std::size_t w = 0; w < words.size(); ++w) {
-                    const Words parts = absl::StrSplit(words[w], w == 0 ? ',' : ':');
-                    if (w > 0) counts.insert(parts.size());
-                    if (!std::ranges::all_of(
-                            parts, [](auto& part) { return cells::as_number(part).has_value(); }))
-                      counts.insert(0);
-                  }
-                });
+  for_each_line(whole_words, [&](std::string_view line, std::int64_t /*number*/) {
+    const Words words = words_of(line);
+    for (std::size_t w = 0; w < words.size(); ++w) {
+      const Words parts = absl::StrSplit(words[w], w == 0 ? ',' : ':');
+      if (w > 0) counts.insert(parts.size());
+      if (!std::ranges::all_of(parts, is_number)) counts.insert(0);
+    }
+  });
   return counts == std::set<std::size_t>{2} ? 2 : counts == std::set<std::size_t>{3} ? 3 : 0;
 }
 
 std::vector<Source> open_id_lists(const Request& request) {
   const Layout layout = lay_out(request);
   std::vector<Source> sources;
-  for (const Input& input : request.inputs) sources.push_back(open_file(input, layout));
+  for (const Input& input : request.inputs)
+    sources.push_back({input.name, layout, std::bind_front(read_blocks, input, layout)});
   return sources;
 }
 

@@ -16,12 +16,11 @@ namespace {
 using Json = nlohmann::json;
 
 /// What is neither a string nor an int64 keeps its own spelling, so that it loses no digit here.
-struct Spelt {
-  std::string_view text;
-};
+struct Spelt : std::string_view {};
 using Scalar = std::variant<std::int64_t, std::string_view, Spelt>;
 using Visit = std::function<void(const std::string& path, Scalar value)>;
 
+/// Parses a line, and visits each scalar in it with its path.
 class Walker final : public nlohmann::json_sax<Json> {
  public:
   Walker(Visit visit, const std::string& name) : visit_(std::move(visit)), name_(name) {}
@@ -95,10 +94,7 @@ Layout lay_out(const Input& input) {
   const auto visit = [&](const std::string& path, Scalar value) {
     if (!samples.contains(path) && std::ssize(samples) == kMostColumns) return;
     if (!samples.contains(path)) layout.columns.push_back(path);
-    samples[path].emplace(
-        rows, value.index() == 0
-                  ? std::to_string(get<0>(value))
-                  : std::string(value.index() == 1 ? get<1>(value) : get<2>(value).text));
+    samples[path].emplace(rows, std::visit([](auto own) { return fmt::to_string(own); }, value));
   };
   Walker walker(visit, input.name);
   for_each_line(TextBlocks(input).next(), [&](std::string_view line, std::int64_t number) {
@@ -113,35 +109,38 @@ Layout lay_out(const Input& input) {
   return layout;
 }
 
+std::function<Block()> read_blocks(const Input& input, const Layout& layout,
+                                   const std::vector<KeptColumn>& fields) {
+  // The fields that read each path. A path that the first lines lack may still come, and is late.
+  absl::flat_hash_map<std::string, std::vector<std::pair<std::size_t, bool>>> fields_of;
+  for (std::size_t f = 0; f < fields.size(); ++f) {
+    const auto known = layout.find(fields[f].column, input.name);
+    fields_of[known ? layout.columns[*known] : fields[f].column].emplace_back(f, !known);
+  }
+  return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
+    const auto visit = [&](const std::string& path, Scalar value) {
+      const auto found = fields_of.find(path);
+      if (found == fields_of.end()) return;
+      for (const auto& [f, is_late] : found->second) {
+        if (is_late) converter.late_fields.insert(f);
+        value.index() == 0   ? converter.add(f, get<0>(value))
+        : value.index() == 1 ? converter.add(f, get<1>(value))
+                             : converter.add_text(f, get<2>(value));
+      }
+    };
+    Walker walker(visit, input.name);
+    for_each_line(text, [&](std::string_view line, std::int64_t number) {
+      walker.walk(line, converter.line = number);
+      converter.end_row();
+    });
+  });
+}
+
 }  // namespace
 
 Source open_json_lines(const Input& input, const Request& /*request*/) {
   const Layout layout = lay_out(input);
-  return {input.name, layout, [=](const std::vector<KeptColumn>& fields) {
-            absl::flat_hash_map<std::string, std::vector<std::size_t>> fields_of;
-            for (std::size_t f = 0; f < fields.size(); ++f) {
-              // A key that the first lines lack may still come.
-              const auto known = layout.find(fields[f].column, input.name);
-              fields_of[known ? layout.columns[*known] : fields[f].column].push_back(f);
-            }
-            return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
-              const auto visit = [&](const std::string& path, Scalar value) {
-                const auto found = fields_of.find(path);
-                if (found == fields_of.end()) return;
-                for (const std::size_t f : found->second) {
-                  converter.survey.absent[f] = false;
-                  value.index() == 0   ? converter.add(f, get<0>(value))
-                  : value.index() == 1 ? converter.add(f, get<1>(value))
-                                       : converter.add_text(f, get<2>(value).text);
-                }
-              };
-              Walker walker(visit, input.name);
-              for_each_line(text, [&](std::string_view line, std::int64_t number) {
-                walker.walk(line, converter.line = number);
-                converter.end_row();
-              });
-            });
-          }};
+  return {input.name, layout, std::bind_front(read_blocks, input, layout)};
 }
 
 }  // namespace embsim

@@ -19,7 +19,7 @@ OracleRequest request_at(std::string_view bytes, std::size_t start) {
   return request;
 }
 
-/// Whether each request's next one is never, or comes `later` at least.
+/// Whether the bytes can be requests. With `later`, a request's next one must not come before it.
 bool are_requests(std::string_view start, bool later) {
   for (std::size_t r = 0; r < start.size() / sizeof(OracleRequest); ++r) {
     const std::int64_t next = request_at(start, r * sizeof(OracleRequest)).next;
@@ -51,31 +51,26 @@ Source open_libcachesim(const Input& input, const Request& /*request*/) {
                       "libCacheSim's requests, without their sizes",
                       {"id", "time"},
                       {{KeptColumn::Role::ids, "id"}, {KeptColumn::Role::timestamp, "time"}}};
-  return {input.name, layout, [=](const std::vector<KeptColumn>& fields) {
-            const std::shared_ptr<ByteSource> bytes = open_bytes(input);
-            bytes->take(lcs_version > 0 ? kLcsHeaderBytes : 0);
-            return [=, positions = layout.require(fields, input.name),
-                    done = std::int64_t{0}]() mutable -> Block {
-              const std::string block = bytes->take(size << 14);
-              const std::int64_t first = std::exchange(done, done + block.size() / size);
-              if (block.size() % size != 0)
-                throw Error(input.name, "ends within request " + with_commas(done + 1),
-                            "check that the file is whole");
-              if (block.empty()) return {};
-              return {[=](Converter& converter) {
-                        std::array<std::vector<std::int64_t>, 2> values;
-                        for (std::size_t at = 0; at < block.size(); at += size) {
-                          values[0].push_back(+request_at(block, at).id);
-                          values[1].push_back(request_at(block, at).time);
-                        }
-                        std::vector<TypedColumn> columns;
-                        for (const std::size_t c : positions)
-                          columns.push_back({even_starts(std::ssize(values[c]), 1), values[c]});
-                        converter.add_columns(std::move(columns), first);
-                      },
-                      bytes->share_read()};
-            };
-          }};
+  const auto open = [=](const std::vector<KeptColumn>& fields) {
+    const std::shared_ptr<ByteSource> bytes = open_bytes(input);
+    bytes->take(lcs_version > 0 ? kLcsHeaderBytes : 0);
+    return [=, positions = layout.require(fields, input.name), done = std::int64_t{0}]() mutable {
+      const std::string block = bytes->take(size << 14);
+      const std::int64_t first = std::exchange(done, done + block.size() / size);
+      if (block.size() % size != 0)
+        throw Error(input.name, "ends within request " + with_commas(done + 1),
+                    "check that the file is whole");
+      std::vector<TypedColumn> columns;
+      for (const std::size_t c : positions) {
+        std::vector<std::int64_t> values(done - first);
+        for (std::size_t r = 0; r < values.size(); ++r)
+          values[r] = c == 0 ? request_at(block, r * size).id : +request_at(block, r * size).time;
+        columns.push_back({even_starts(done - first, 1), std::move(values)});
+      }
+      return block.empty() ? Block() : typed_block(std::move(columns), first, bytes->share_read());
+    };
+  };
+  return {input.name, layout, open};
 }
 
 }  // namespace embsim
