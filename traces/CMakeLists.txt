@@ -4,7 +4,7 @@ embsim_layer(traces
   import/array_set.cpp import/cells.cpp import/converter.cpp import/dialect.cpp
   import/id_spelling.cpp import/import.cpp import/import_plan.cpp import/inferred_schema.cpp
   import/layout.cpp import/options.cpp import/records.cpp import/row_splitter.cpp import/source.cpp
-  import/text_blocks.cpp import/timestamps.cpp
+  import/timestamps.cpp
   import/formats/arrays.cpp import/formats/delimited.cpp import/formats/id_lists.cpp
   import/formats/json_lines.cpp import/formats/libcachesim.cpp
   reading/order.cpp reading/reading.cpp reading/sample_maps.cpp reading/sample_store.cpp

@@ -86,6 +86,7 @@ TEST_CASE("a path in JSON Lines gathers every value under it", "[import]") {
   CHECK_ERROR(import_texts({text + R"({"events": [{"ts": 1}], "dense": [1]})"}),
               "0.csv:3: has 1 dense value, but the first row has 2");
   CHECK_ERROR(import_texts({text + "{\"a\": 1} 2"}), "0.csv:3: is not JSON at byte");
+  CHECK_ERROR(import_texts({std::string("{\"id\": 1}\n") + '\0'}), "0.csv:2: holds a zero byte");
   CHECK_ERROR(import_texts({"{\"id\": " + std::string(100'000, '[')}), "nested more than 64 deep");
 }
 

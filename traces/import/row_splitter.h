@@ -49,11 +49,8 @@ class TextBlocks {
   std::string rest_;
 };
 
-/// Calls `use` with each line that is not blank, and its number.
-void for_each_line(const TextBlock& block,
-                   const std::function<void(std::string_view, std::int64_t)>& use);
-
-/// Splits a block of delimited text into rows and fields, without the spaces around those.
+/// Splits a block of delimited text into rows and fields, without the spaces around those. With
+/// no delimiter, each line that is not blank is one field.
 class RowSplitter {
  public:
   RowSplitter(TextBlock block, const Syntax& syntax, std::string name);

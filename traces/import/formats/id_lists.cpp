@@ -31,14 +31,15 @@ Layout lay_out(const Request& request) {
   Layout layout{format, format, {"label"}, {{label, "label"}}};
   layout.weighted = true;
   std::set<std::uint64_t> fields;  // Of libffm, where any line may bring a new one.
-  const auto add_fields = [&](std::string_view line, std::int64_t /*number*/) {
-    const Words words = words_of(line);
-    for (std::size_t w = 1; w < words.size(); ++w)
-      fields.insert(cells::value_of(words[w], 10).value_or(0));
-  };
   for (std::size_t i = 0; format == "libffm" && i < request.inputs.size(); ++i) {
     TextBlocks blocks(request.inputs[i]);
-    for (TextBlock block; !(block = blocks.next()).text.empty();) for_each_line(block, add_fields);
+    for (TextBlock block; !(block = blocks.next()).text.empty();) {
+      for (RowSplitter lines(std::move(block), {}, request.inputs[i].name); lines.next_row();) {
+        const Words words = words_of(lines.fields()[0]);
+        for (std::size_t w = 1; w < words.size(); ++w)
+          fields.insert(cells::value_of(words[w], 10).value_or(0));
+      }
+    }
   }
   if (format == "libsvm") layout.columns.emplace_back("feature");
   for (const std::uint64_t field : fields) layout.columns.push_back(fmt::format("field{}", field));
@@ -80,12 +81,12 @@ std::function<Block()> read_blocks(const Input& input, const Layout& layout,
   std::multimap<std::string, std::size_t> fields_of;
   for (const std::size_t c : layout.require(fields, input.name))
     fields_of.emplace(layout.columns[c], fields_of.size());
-  return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
-    for_each_line(text, [&](std::string_view line, std::int64_t number) {
-      converter.line = number;
-      if (const Words words = words_of(line); !words.empty())
+  return TextBlocks(input).parsed_by([=](TextBlock text, Converter& converter) {
+    for (RowSplitter lines(std::move(text), {}, input.name); lines.next_row();) {
+      converter.line = lines.line();
+      if (const Words words = words_of(lines.fields()[0]); !words.empty())
         parse_line(words, fields_of, converter);
-    });
+    }
   });
 }
 
@@ -93,16 +94,16 @@ std::function<Block()> read_blocks(const Input& input, const Layout& layout,
 
 int parts_of_sparse_items(std::string_view text) {
   const auto is_number = [](const std::string& part) { return cells::as_number(part).has_value(); };
-  const TextBlock whole_words{std::string(text.substr(0, text.find_last_of(" \t\n") + 1)) + '\n'};
-  std::set<std::size_t> counts;  // With 0 for a line of another kind.
-  for_each_line(whole_words, [&](std::string_view line, std::int64_t /*number*/) {
-    const Words words = words_of(line);
+  const std::string whole_words(text.substr(0, text.find_last_of(" \t\n") + 1));
+  std::set<std::size_t> counts;  // Of the parts of an item, and 0 for a line of another kind.
+  for (const absl::string_view line : absl::StrSplit(whole_words, absl::ByAnyChar("\r\n"))) {
+    const Words words = words_of({line.data(), line.size()});
     for (std::size_t w = 0; w < words.size(); ++w) {
       const Words parts = absl::StrSplit(words[w], w == 0 ? ',' : ':');
       if (w > 0) counts.insert(parts.size());
       if (!std::ranges::all_of(parts, is_number)) counts.insert(0);
     }
-  });
+  }
   return counts == std::set<std::size_t>{2} ? 2 : counts == std::set<std::size_t>{3} ? 3 : 0;
 }
 

@@ -20,15 +20,14 @@ struct Spelt : std::string_view {};
 using Scalar = std::variant<std::int64_t, std::string_view, Spelt>;
 using Visit = std::function<void(const std::string& path, Scalar value)>;
 
-/// Parses a line, and visits each scalar in it with its path.
+/// Parses a splitter's current line, and visits each scalar in it with its path.
 class Walker final : public nlohmann::json_sax<Json> {
  public:
-  Walker(Visit visit, const std::string& name) : visit_(std::move(visit)), name_(name) {}
+  Walker(const RowSplitter& lines, Visit visit) : lines_(lines), visit_(std::move(visit)) {}
 
-  void walk(std::string_view line, std::int64_t number) {
-    line_ = number;
-    if (line[line.find_first_not_of(" \t")] != '{') fail("is not a JSON object");
-    Json::sax_parse(line, this);
+  void walk() {
+    if (!lines_.fields()[0].starts_with('{')) fail("is not a JSON object");
+    Json::sax_parse(lines_.fields()[0], this);
   }
 
   bool null() override { return give(Spelt{""}); }
@@ -76,13 +75,11 @@ class Walker final : public nlohmann::json_sax<Json> {
   }
 
   [[noreturn]] void fail(const std::string& cause) const {
-    throw Error(fmt::format("{}:{}", name_, line_), cause,
-                "JSON Lines has one whole object on each line, and no NaN");
+    throw lines_.error(cause, "JSON Lines has one whole object on each line, and no NaN");
   }
 
+  const RowSplitter& lines_;
   Visit visit_;
-  const std::string& name_;
-  std::int64_t line_ = 0;
   std::string path_;
   std::vector<std::size_t> outer_;  ///< The length of the path outside each open object or list.
 };
@@ -96,11 +93,8 @@ Layout lay_out(const Input& input) {
     if (!samples.contains(path)) layout.columns.push_back(path);
     samples[path].emplace(rows, std::visit([](auto own) { return fmt::to_string(own); }, value));
   };
-  Walker walker(visit, input.name);
-  for_each_line(TextBlocks(input).next(), [&](std::string_view line, std::int64_t number) {
-    walker.walk(line, number);
-    ++rows;
-  });
+  RowSplitter lines(TextBlocks(input).next(), {}, input.name);
+  for (Walker walker(lines, visit); lines.next_row(); ++rows) walker.walk();
   layout.guess_roles([&](std::size_t column) {
     std::vector<std::string> cells(rows);
     for (const auto& [row, cell] : samples[layout.columns[column]]) cells[row] = cell;
@@ -117,7 +111,7 @@ std::function<Block()> read_blocks(const Input& input, const Layout& layout,
     const auto known = layout.find(fields[f].column, input.name);
     fields_of[known ? layout.columns[*known] : fields[f].column].emplace_back(f, !known);
   }
-  return TextBlocks(input).parsed_by([=](const TextBlock& text, Converter& converter) {
+  return TextBlocks(input).parsed_by([=](TextBlock text, Converter& converter) {
     const auto visit = [&](const std::string& path, Scalar value) {
       const auto found = fields_of.find(path);
       if (found == fields_of.end()) return;
@@ -128,11 +122,11 @@ std::function<Block()> read_blocks(const Input& input, const Layout& layout,
                              : converter.add_text(f, get<2>(value));
       }
     };
-    Walker walker(visit, input.name);
-    for_each_line(text, [&](std::string_view line, std::int64_t number) {
-      walker.walk(line, converter.line = number);
-      converter.end_row();
-    });
+    RowSplitter lines(std::move(text), {}, input.name);
+    for (Walker walker(lines, visit); lines.next_row(); converter.end_row()) {
+      converter.line = lines.line();
+      walker.walk();
+    }
   });
 }
 
