@@ -1,12 +1,11 @@
 embsim_layer(traces
   byte_source.cpp export.cpp format.cpp generate.cpp hdf5_file.cpp id_streams.cpp npy.cpp reader.cpp
   stats.cpp writer.cpp
-  import/array_set.cpp import/cells.cpp import/converter.cpp import/dialect.cpp
-  import/id_spelling.cpp import/import.cpp import/import_plan.cpp import/inferred_schema.cpp
-  import/layout.cpp import/options.cpp import/records.cpp import/row_splitter.cpp import/source.cpp
-  import/timestamps.cpp
-  import/formats/arrays.cpp import/formats/delimited.cpp import/formats/id_lists.cpp
-  import/formats/json_lines.cpp import/formats/libcachesim.cpp
+  import/arrays.cpp import/cells.cpp import/converter.cpp import/dialect.cpp import/import.cpp
+  import/import_plan.cpp import/inferred_schema.cpp import/layout.cpp import/records.cpp
+  import/row_splitter.cpp import/source.cpp
+  import/formats/delimited.cpp import/formats/id_lists.cpp import/formats/json_lines.cpp
+  import/formats/libcachesim.cpp import/formats/numpy.cpp
   reading/order.cpp reading/reading.cpp reading/sample_maps.cpp reading/sample_store.cpp
   recording/merge.cpp recording/recording.cpp recording/share.cpp)
 target_link_libraries(embsim_traces

@@ -2,7 +2,7 @@
 
 #include "core/base/text.h"
 #include "tests/traces/importing.h"
-#include "traces/import/id_spelling.h"
+#include "traces/import/inferred_schema.h"
 
 namespace embsim::test {
 namespace {
