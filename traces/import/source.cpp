@@ -10,11 +10,14 @@
 
 namespace embsim {
 
-// Each of these is a file in formats/, and has its rows in `kFormats`.
+// The files of formats/ define these. A format has a row in `kFormats`, and a rule in
+// `detect_format` if its content shows what it is.
 Source open_delimited(const Input& input, const Request& request);
 Source open_json_lines(const Input& input, const Request& request);
 std::vector<Source> open_id_lists(const Request& request);
+int parts_of_sparse_items(std::string_view text);
 Source open_libcachesim(const Input& input, const Request& request);
+bool looks_like_libcachesim(std::string_view start);
 std::vector<Source> open_arrays(const Request& request);
 
 namespace {

@@ -82,9 +82,4 @@ std::vector<Source> open_sources(Request request);
 
 std::vector<std::string_view> format_names();
 
-// For telling a format by the first bytes of a file, or of its text.
-bool looks_like_libcachesim(std::string_view start);
-/// 2 for libsvm's index:value, 3 for libffm's field:index:value, and otherwise 0.
-int parts_of_sparse_items(std::string_view text);
-
 }  // namespace embsim

@@ -92,6 +92,7 @@ std::function<Block()> read_blocks(const Input& input, const Layout& layout,
 
 }  // namespace
 
+/// Gives 2 for libsvm's index:value, 3 for libffm's field:index:value, and 0 for other text.
 int parts_of_sparse_items(std::string_view text) {
   const auto is_number = [](const std::string& part) { return cells::as_number(part).has_value(); };
   const std::string whole_words(text.substr(0, text.find_last_of(" \t\n") + 1));
