@@ -14,4 +14,4 @@ target_link_libraries(embsim_traces
           LibArchive::LibArchive ZLIB::ZLIB ${EMBSIM_zstd_LIBRARY} Threads::Threads ${EMBSIM_xxhash_LIBRARY} ${EMBSIM_OPENMP})
 target_include_directories(embsim_traces SYSTEM PRIVATE ${EMBSIM_xxhash_HEADERS} ${EMBSIM_zstd_HEADERS})
 embsim_reuse_precompiled(embsim_traces)
-embsim_cold_code(embsim_traces "^format|schema_json|import/(import_plan|layout|options|source|tables_file)")
+embsim_cold_code(embsim_traces "import/(import_plan|layout|source)")
