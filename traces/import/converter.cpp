@@ -97,9 +97,9 @@ void Converter::add_row(std::span<const std::string_view> cells,
 }
 
 void Converter::reserve(std::int64_t rows) {
-  for (Records::Feature& feature : records.features) {
-    feature.ids.reserve(rows);
-    feature.starts.reserve(rows + 1);
+  for (JaggedBatch& feature : records.features) {
+    feature.indices.reserve(rows);
+    feature.offsets.reserve(rows + 1);
   }
   records.dense.reserve(rows * inferred_.schema.dense_features);
 }
@@ -120,7 +120,7 @@ void Converter::add_columns(std::vector<TypedColumn> columns, std::int64_t first
     }
   }
   for (std::size_t f = 0; f < records.features.size(); ++f)
-    records.features[f].weights = std::move(columns[f].weights);
+    records.features[f].per_sample_weights = std::move(columns[f].weights);
 }
 
 bool Converter::takes_more(std::size_t field) {
@@ -173,7 +173,7 @@ void Converter::add(std::size_t field, std::int64_t integer) {
   ++seen.items;
   seen.negative |= integer < 0 && !pruned;
   seen.largest = std::max<std::uint64_t>(seen.largest, std::max<RawId>(integer, 0));
-  records.features[field].ids.push_back(integer);
+  records.features[field].indices.push_back(integer);
   const IdMode mode = inferred_.schema.tables[table].ids;
   if (pruned && !prunes(mode) && !survey.fault)
     survey.fault.emplace(place(field),
@@ -236,7 +236,7 @@ void Converter::add_timestamp(std::size_t field, cells::Timestamp time, cells::T
   seen.items_of_eight += cell.size() == 8 ? 1 : 0;
   seen.not_decimal.count += digits.is_decimal() ? 0 : 1;
   seen.largest = std::max(seen.largest, digits.is_decimal() ? digits.decimal : 0);
-  records.features[feature].ids.push_back(static_cast<RawId>(id));
+  records.features[feature].indices.push_back(static_cast<RawId>(id));
 }
 
 void Converter::add_unusual_ids(std::size_t feature, std::string_view cell, bool is_string) {
@@ -264,7 +264,7 @@ void Converter::add_item(std::size_t feature, std::string_view item, bool is_str
   survey.tables[table].see_item(item, [&] { return place(feature); });
   const auto id = inferred_.spellings[table].read(item);
   if (!id) return;
-  records.features[feature].ids.push_back(id->value);
+  records.features[feature].indices.push_back(id->value);
   if (inferred_.schema.tables[table].ids != IdMode::identity) return;
   if (id->hashed || static_cast<std::uint64_t>(id->value) >= heights_[table])
     refuse_as_row(feature, item, *id);
@@ -308,8 +308,8 @@ void Converter::end_row() {
 }
 
 void Converter::close_row() {
-  for (Records::Feature& feature : records.features)
-    feature.starts.push_back(std::ssize(feature.ids));
+  for (JaggedBatch& feature : records.features)
+    feature.offsets.push_back(std::ssize(feature.indices));
   survey.rows = ++records.rows;
   const auto count = static_cast<int>(records.dense.size() - dense_before_);
   dense_before_ = records.dense.size();

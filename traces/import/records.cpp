@@ -6,18 +6,12 @@
 #include <array>
 #include <utility>
 
+#include "traces/jagged.h"
+
 namespace embsim {
 namespace {
 
 using Rows = std::span<const std::int64_t>;
-
-template <class T>
-void append_range(std::vector<T>& to, const std::vector<T>& from, std::int64_t first,
-                  std::int64_t last) {
-  if (from.empty()) return;
-  last - first == 1 ? to.push_back(from[first])
-                    : void(to.insert(to.end(), from.begin() + first, from.begin() + last));
-}
 
 /// Appends runs of rows from a column that has equally many values in each of its `rows`.
 template <class T>
@@ -56,36 +50,28 @@ std::vector<std::int64_t> stable_order(const Records& records) {
 void Records::append(const Records& other, Rows firsts, std::int64_t length) {
   if (length == 0) return;
   for (std::size_t f = 0; f < features.size(); ++f) {
-    Feature& to = features[f];
-    const Feature& from = other.features[f];
+    const JaggedBatch& from = other.features[f];
     // Sorted rows come from all over memory.
     for (const std::int64_t first : firsts)
-      __builtin_prefetch(from.ids.data() + from.starts[first]);
-    for (const std::int64_t first : firsts) {
-      const std::int64_t shift = std::ssize(to.ids) - from.starts[first];
-      append_range(to.ids, from.ids, from.starts[first], from.starts[first + length]);
-      append_range(to.weights, from.weights, from.starts[first], from.starts[first + length]);
-      append_range(to.starts, from.starts, first + 1, first + length + 1);
-      for (std::int64_t& start : std::span(to.starts).last(length)) start += shift;
-    }
+      __builtin_prefetch(from.indices.data() + from.offsets[first]);
+    for (const std::int64_t first : firsts) append_bags(features[f], from, first, first + length);
   }
-  const auto append_all = [&](auto... columns) {
+  const auto append_each = [&](auto... columns) {
     (append_runs(this->*columns, other.*columns, other.rows, firsts, length), ...);
   };
-  append_all(&Records::dense, &Records::labels, &Records::timestamps, &Records::bag_keys,
-             &Records::sort_times, &Records::sort_texts);
+  append_each(&Records::dense, &Records::labels, &Records::timestamps, &Records::bag_keys,
+              &Records::sort_times, &Records::sort_texts);
   rows += std::ssize(firsts) * length;
 }
 
 void Records::clear() {
-  rows = 0;
-  for (Feature& feature : features) {
-    feature.ids.clear();
-    feature.starts.resize(1);
-    feature.weights.clear();
-  }
   const auto clear_all = [](auto&... columns) { (columns.clear(), ...); };
+  for (JaggedBatch& feature : features) {
+    clear_all(feature.indices, feature.per_sample_weights);
+    feature.offsets.resize(1);
+  }
   clear_all(labels, dense, timestamps, bag_keys, sort_times, sort_texts);
+  rows = 0;
 }
 
 void Batcher::add(const Records& records) {
@@ -134,11 +120,11 @@ void Batcher::flush() {
   sparse.per_sample_weights.clear();
   sparse.offsets.resize(sparse.shape.bags() + 1);
   auto offset = sparse.offsets.begin();
-  for (const auto& [ids, starts, weights] : rows_.features) {
+  for (const JaggedBatch& feature : rows_.features) {
     const std::int64_t base = std::ssize(sparse.indices);
-    for (const std::int64_t row : sample_starts_) *offset++ = base + starts[row];
-    append_range(sparse.indices, ids, 0, std::ssize(ids));
-    append_range(sparse.per_sample_weights, weights, 0, std::ssize(weights));
+    for (const std::int64_t row : sample_starts_) *offset++ = base + feature.offsets[row];
+    append_all(sparse.indices, feature.indices);
+    append_all(sparse.per_sample_weights, feature.per_sample_weights);
   }
   *offset = std::ssize(sparse.indices);
   // A sample takes the values of its first row.

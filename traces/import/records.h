@@ -13,12 +13,6 @@ namespace embsim {
 
 /// Rows of input, by column. What is not being read stays empty.
 struct Records {
-  struct Feature {
-    std::vector<RawId> ids;
-    std::vector<std::int64_t> starts{0};  ///< Of each row among the ids, and then their number.
-    std::vector<float> weights;
-  };
-
   explicit Records(std::size_t feature_count) : features(feature_count) {}
 
   /// Adds runs of `length` rows of `other`, which start at `firsts`.
@@ -26,7 +20,7 @@ struct Records {
   void clear();
 
   std::int64_t rows = 0;
-  std::vector<Feature> features;
+  std::vector<JaggedBatch> features;  ///< Each has a bag for each row, and no shape.
   std::vector<float> labels;
   std::vector<float> dense;  ///< Equally many values for each row.
   std::vector<std::int64_t> timestamps;

@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "embsim/error.h"
+#include "traces/jagged.h"
 
 namespace embsim {
 namespace {
@@ -38,11 +39,6 @@ bool has_a_weight_for_each_id(const Sample& sample) {
   return std::ranges::equal(sample.bags, sample.weights, {}, size, size);
 }
 
-template <class T>
-void append(const std::vector<T>& values, std::vector<T>& to) {
-  to.insert(to.end(), values.begin(), values.end());
-}
-
 }  // namespace
 
 void map_samples(const std::vector<std::function<void(Sample&)>>& maps, bool weighted,
@@ -63,24 +59,18 @@ void map_samples(const std::vector<std::function<void(Sample&)>>& maps, bool wei
     }
     features.resize(sample.bags.size());
     for (std::size_t f = 0; f < features.size(); ++f) {
-      append(sample.bags[f], features[f].indices);
-      if (!sample.weights.empty()) append(sample.weights[f], features[f].per_sample_weights);
+      append_all(features[f].indices, sample.bags[f]);
+      if (!sample.weights.empty()) append_all(features[f].per_sample_weights, sample.weights[f]);
       features[f].offsets.push_back(std::ssize(features[f].indices));
     }
     mapped.numbers.push_back(sample.number);
-    append(sample.dense, mapped.dense);
+    append_all(mapped.dense, sample.dense);
     if (sample.label) mapped.labels.push_back(*sample.label);
     if (sample.timestamp) mapped.timestamps.push_back(*sample.timestamp);
   }
 
-  JaggedBatch& sparse = mapped.sparse;
-  sparse.shape = BatchShape::fixed(static_cast<int>(features.size()), batch.samples);
-  for (const JaggedBatch& feature : features) {
-    for (std::int64_t s = 1; s <= batch.samples; ++s)
-      sparse.offsets.push_back(std::ssize(sparse.indices) + feature.offsets[s]);
-    append(feature.indices, sparse.indices);
-    append(feature.per_sample_weights, sparse.per_sample_weights);
-  }
+  mapped.sparse.shape = BatchShape::fixed(static_cast<int>(features.size()), batch.samples);
+  for (const JaggedBatch& feature : features) append_bags(mapped.sparse, feature, 0, batch.samples);
   batch = std::move(mapped);
 }
 

@@ -6,6 +6,7 @@
 #include "core/base/interruption.h"
 #include "core/base/text.h"
 #include "traces/format.h"
+#include "traces/jagged.h"
 #include "traces/recording/recording.h"
 #include "traces/recording/share.h"
 
@@ -128,14 +129,11 @@ class GlobalBatches {
   /// Bags go by feature, then rank, then sample, as TorchRec's input distribution lays them out.
   TraceBatch joined_parts(bool variable) const {
     TraceBatch whole;
-    const auto append = [](auto& to, const auto& from) {
-      to.insert(to.end(), from.begin(), from.end());
-    };
     for (const TraceBatch& part : parts_) {
       whole.samples += part.samples;
-      append(whole.timestamps, part.timestamps);
-      append(whole.labels, part.labels);
-      append(whole.dense, part.dense);
+      append_all(whole.timestamps, part.timestamps);
+      append_all(whole.labels, part.labels);
+      append_all(whole.dense, part.dense);
     }
     JaggedBatch& sparse = whole.sparse;
     std::vector<std::int64_t> sizes;
@@ -144,14 +142,7 @@ class GlobalBatches {
       for (std::size_t r = 0; r < parts_.size(); ++r) {
         const JaggedBatch& own = parts_[r].sparse;
         const int f = features_of_rank_[r][feature];
-        const std::int64_t shift = std::ssize(sparse.indices) - own.first_index(f);
-        for (std::int64_t bag = own.shape.first_bag(f); bag < own.shape.first_bag(f + 1); ++bag)
-          sparse.offsets.push_back(own.offsets[bag + 1] + shift);
-        append(sparse.indices, own.indices_of(f));
-        if (schema().has_weights)
-          append(sparse.per_sample_weights,
-                 View<const float>(own.per_sample_weights)
-                     .subview(own.first_index(f), own.indices_of(f).size()));
+        append_bags(sparse, own, own.shape.first_bag(f), own.shape.first_bag(f + 1));
         for (int rank = 0; variable && rank < own.shape.ranks(); ++rank)
           sizes.push_back(own.shape.batch_size(f, rank));
       }

@@ -57,8 +57,8 @@ void parse_line(const Words& words, const std::multimap<std::string, std::size_t
     for (auto [entry, end] = fields_of.equal_range(column); entry != end; ++entry) {
       converter.add_text(entry->second, cell);
       if (size == 1 || entry->second >= converter.records.features.size()) continue;
-      Records::Feature& feature = converter.records.features[entry->second];
-      feature.weights.resize(feature.ids.size(), static_cast<float>(weight));
+      JaggedBatch& feature = converter.records.features[entry->second];
+      feature.per_sample_weights.resize(feature.indices.size(), static_cast<float>(weight));
     }
   };
   add(layout.columns[0], words[0], 1);
