@@ -168,35 +168,34 @@ std::string ByteSource::take(std::size_t most) const {
   return bytes;
 }
 
-std::unique_ptr<ByteSource> open_bytes(const Input& input) {
+ByteSource open_bytes(const Input& input) {
   ByteSource file = open_file(input);
   const std::string start = read_start(input.path, 4);
   // A zstd file may open with a frame that is to be skipped.
   const bool is_zstd = start == "\x28\xb5\x2f\xfd" || start.ends_with("\x2a\x4d\x18");
   file.is_compressed = is_zstd || start.starts_with("\x1f\x8b");
-  if (!file.is_compressed)
-    return std::make_unique<ByteSource>(open_with_libarchive(input).value_or(file));
+  if (!file.is_compressed) return open_with_libarchive(input).value_or(file);
   file.read = decoded(file.read, is_zstd ? unzstd(input.name) : gunzip(input.name));
-  return std::make_unique<ByteSource>(file);
+  return file;
 }
 
-std::unique_ptr<ByteSource> open_text(const Input& input) {
-  const std::string start = open_bytes(input)->take(4);
+ByteSource open_text(const Input& input) {
+  const std::string start = open_bytes(input).take(4);
   std::int32_t mark_bytes = 0;
   UErrorCode status = U_ZERO_ERROR;
   const char* marked = ucnv_detectUnicodeSignature(
       start.data(), static_cast<std::int32_t>(start.size()), &mark_bytes, &status);
   const std::string encoding = marked != nullptr ? marked : input.encoding;
-  std::unique_ptr<ByteSource> bytes = open_bytes(input);
-  bytes->take(mark_bytes);
+  ByteSource bytes = open_bytes(input);
+  bytes.take(mark_bytes);
   if (!encoding.empty() && encoding != "UTF-8")
-    bytes->read = decoded(bytes->read, to_utf8(encoding, input.name));
+    bytes.read = decoded(bytes.read, to_utf8(encoding, input.name));
   return bytes;
 }
 
 Input uncompressed(const Input& input) {
-  const auto source = open_bytes(input);
-  return source->is_compressed ? spooled(input.name, source->read) : input;
+  const ByteSource source = open_bytes(input);
+  return source.is_compressed ? spooled(input.name, source.read) : input;
 }
 
 Input spooled(const std::string& name, const ReadBytes& read) {

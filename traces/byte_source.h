@@ -26,6 +26,7 @@ struct Input {
 /// Fills a buffer, or as much of it as there is content left, and returns the number of bytes.
 using ReadBytes = std::function<std::size_t(std::span<char>)>;
 
+/// A stream of bytes. Copies share one file, so only one of them may go on reading.
 struct ByteSource {
   /// The next `most` bytes, or all that are left.
   std::string take(std::size_t most) const;
@@ -36,10 +37,10 @@ struct ByteSource {
 };
 
 /// An input's content, decompressed if it is gzip, zstd, bzip2 or xz, whatever its name.
-std::unique_ptr<ByteSource> open_bytes(const Input& input);
+ByteSource open_bytes(const Input& input);
 
 /// An input's decompressed content as UTF-8, without a byte order mark.
-std::unique_ptr<ByteSource> open_text(const Input& input);
+ByteSource open_text(const Input& input);
 
 /// The input itself if it is not compressed, or else a temporary file with its content.
 Input uncompressed(const Input& input);

@@ -39,7 +39,7 @@ void mend_names(std::string& text) {
 std::string read_text(const std::filesystem::path& path) {
   const auto source = open_text(Input::at(path));
   std::string text;
-  for (std::string part; !(part = source->take(1 << 20)).empty();) {
+  for (std::string part; !(part = source.take(1 << 20)).empty();) {
     text += part;
     if (text.size() > simdjson::SIMDJSON_MAXSIZE_BYTES)
       throw Error(path.string(), "holds over 4 GB of JSON", "profile fewer steps");

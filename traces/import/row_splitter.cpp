@@ -61,7 +61,7 @@ std::int64_t count_lines(std::string_view text) {
 TextBlocks::TextBlocks(const Input& input, Syntax syntax, std::size_t skipped_bytes,
                        std::int64_t first_line)
     : name_(input.name), source_(open_text(input)), syntax_(std::move(syntax)), line_(first_line) {
-  source_->take(skipped_bytes);
+  source_.take(skipped_bytes);
 }
 
 TextBlock TextBlocks::next() {
@@ -77,7 +77,7 @@ TextBlock TextBlocks::next() {
     const std::size_t wanted = std::clamp(kept, block_bytes_, 4 * block_bytes_);
     text.reserve(kept + wanted + 128);  // A parser pads the text.
     text.resize(kept + wanted);
-    text.resize(kept + source_->read({&text[kept], wanted}));
+    text.resize(kept + source_.read({&text[kept], wanted}));
     if (text.size() < kept + wanted) {
       if (!text.empty() && text.back() != '\n') text += '\n';
       break;
@@ -102,7 +102,7 @@ std::function<Block()> TextBlocks::parsed_by(std::function<void(TextBlock, Conve
     auto once = [use, text = std::move(block)](Converter& converter) mutable {
       (*use)(std::move(text), converter);
     };
-    return {std::move(once), blocks.source_->share_read()};
+    return {std::move(once), blocks.source_.share_read()};
   };
 }
 

@@ -42,7 +42,7 @@ class TextBlocks {
   bool opens_field(std::string_view before) const;
 
   std::string name_;
-  std::shared_ptr<ByteSource> source_;
+  ByteSource source_;
   Syntax syntax_;
   std::int64_t line_;
   std::size_t block_bytes_ = 1 << 18;

@@ -72,7 +72,7 @@ constexpr auto kFormats = std::to_array<Format>({
 
 std::string detect_format(const Input& input, const ImportOptions& options) {
   if (std::error_code is_absent; is_directory(input.path, is_absent)) return "parquet";
-  const std::string start = open_bytes(input)->take(4096);
+  const std::string start = open_bytes(input).take(4096);
   if (start.starts_with("PAR1\x15")) return "parquet";
   // torch.save writes a zip archive that starts with its pickle; before 1.6, the pickle alone.
   const bool is_zip = start.starts_with("PK\x03\x04");
@@ -86,7 +86,7 @@ std::string detect_format(const Input& input, const ImportOptions& options) {
   if (absl::StrContains(input.path.filename().string(), ".oracleGeneral") ||
       looks_like_libcachesim(start))
     return "oracleGeneral";
-  std::string text = open_text(input)->take(4096);
+  std::string text = open_text(input).take(4096);
   if (const int parts = parts_of_sparse_items(text); parts > 0 && !options.delimiter)
     return parts == 2 ? "libsvm" : "libffm";
   // A stray line above the objects must be refused, and not make ids of them all.

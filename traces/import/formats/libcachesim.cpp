@@ -39,7 +39,7 @@ bool looks_like_libcachesim(std::string_view start) {
 }
 
 Source open_libcachesim(const Input& input, const Request& /*request*/) {
-  const std::string start = open_bytes(input)->take(kLcsHeaderBytes);
+  const std::string start = open_bytes(input).take(kLcsHeaderBytes);
   const int lcs_version = start.starts_with(kLcsMark) && start.size() == kLcsHeaderBytes
                               ? static_cast<unsigned char>(start[8])
                               : 0;
@@ -52,10 +52,10 @@ Source open_libcachesim(const Input& input, const Request& /*request*/) {
                       {"id", "time"},
                       {{KeptColumn::Role::ids, "id"}, {KeptColumn::Role::timestamp, "time"}}};
   const auto open = [=](const std::vector<KeptColumn>& fields) {
-    const std::shared_ptr<ByteSource> bytes = open_bytes(input);
-    bytes->take(lcs_version > 0 ? kLcsHeaderBytes : 0);
+    const ByteSource bytes = open_bytes(input);
+    bytes.take(lcs_version > 0 ? kLcsHeaderBytes : 0);
     return [=, positions = layout.require(fields, input.name), done = std::int64_t{0}]() mutable {
-      const std::string block = bytes->take(size << 14);
+      const std::string block = bytes.take(size << 14);
       const std::int64_t first = std::exchange(done, done + block.size() / size);
       if (block.size() % size != 0)
         throw Error(input.name, "ends within request " + with_commas(done + 1),
@@ -67,7 +67,7 @@ Source open_libcachesim(const Input& input, const Request& /*request*/) {
           values[r] = c == 0 ? request_at(block, r * size).id : +request_at(block, r * size).time;
         columns.push_back({even_starts(done - first, 1), std::move(values)});
       }
-      return block.empty() ? Block() : typed_block(std::move(columns), first, bytes->share_read());
+      return block.empty() ? Block() : typed_block(std::move(columns), first, bytes.share_read());
     };
   };
   return {input.name, layout, open};
