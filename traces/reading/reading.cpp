@@ -17,85 +17,44 @@ struct Samples::Stages {
   std::vector<std::function<void(Sample&)>> maps{};
 };
 
-class Batches::Reader {
- public:
-  Reader(Samples::Stages stages, std::int64_t size, UnevenEnd end)
-      : stages_(std::move(stages)),
-        size_(size),
-        samples_(stages_.order.samples() -
-                 (end == UnevenEnd::stop_together
-                      ? stages_.order.samples() % stages_.order.part().count
-                      : 0)),
+/// The state of a `Batches`, at an address that stays valid for its workers when that is moved.
+struct Batches::Reader {
+  Reader(Samples::Stages given, std::int64_t batch_size, UnevenEnd end)
+      : stages(std::move(given)),
+        size(batch_size),
+        samples(stages.order.samples() - (end == UnevenEnd::stop_together
+                                              ? stages.order.samples() % stages.order.part().count
+                                              : 0)),
         // A window's runs may each straddle two of the trace's batches.
-        store_(*stages_.trace, stages_.raw, 2 * (stages_.order.spread() + size)) {}
+        store(*stages.trace, stages.raw, 2 * (stages.order.spread() + size)) {}
 
-  std::int64_t steps() const { return ceil_div(samples_, size_); }
-  const ReadingState& state() const { return state_; }
-
-  void add_map(std::function<void(SampleBatch&)> map) {
-    prefetcher_.reset();
-    maps_.push_back(std::move(map));
-  }
-
-  void set_prefetch(int depth, int workers) {
-    require_count(depth, 1 << 10, "depth");
-    require_count(workers, 1 << 10, "workers");
-    prefetcher_.reset();
-    depth_ = depth;
-    workers_ = workers;
-  }
-
-  void resume(const ReadingState& state) {
-    if (!in_range(state.step, steps() + 1) || !in_range(state.epoch, std::int64_t{1} << 31)) {
-      throw Error("state",
-                  fmt::format("is at step {} of epoch {}, but an epoch has {}", state.step,
-                              state.epoch, pluralize(steps(), "step")),
-                  "resume with the same trace and batch size");
-    }
-    prefetcher_.reset();
-    state_ = state;
-  }
-
-  bool next(SampleBatch& batch) {
-    if (state_.step == steps()) {
-      state_ = {state_.epoch + 1, 0};
-      return false;
-    }
-    const std::int64_t number = state_.epoch * steps() + state_.step;
-    if (workers_ > 0 && !prefetcher_)
-      prefetcher_.emplace(std::bind_front(&Reader::make, this), number, depth_, workers_);
-    prefetcher_ ? prefetcher_->take(batch) : make(number, batch);
-    ++state_.step;
-    return true;
-  }
-
- private:
-  /// Batches are numbered through all epochs.
+  /// Makes the batch with this number, which counts through all epochs.
   void make(std::int64_t number, SampleBatch& batch) {
-    const SampleOrder& order = stages_.order;
-    const std::int64_t epoch = number / steps();
-    const std::int64_t from = number % steps() * size_;
-    const std::int64_t to = std::min(from + size_, samples_);
+    const SampleOrder& order = stages.order;
+    const std::int64_t epoch = number / steps;
+    const std::int64_t from = number % steps * size;
+    const std::int64_t to = std::min(from + size, samples);
     batch.numbers.clear();
     for (auto position = order.own_among(from); position < order.own_among(to); ++position)
       batch.numbers.push_back(order.sample_at(epoch, position));
-    store_.gather(batch);
-    map_samples(stages_.maps, stages_.trace->schema().has_weights, batch);
+    store.gather(batch);
+    map_samples(stages.maps, stages.trace->schema().has_weights, batch);
     const auto [index, count] = order.part();
     batch.positions = {epoch * order.samples() + order.own_among(from) * count + index, count};
     batch.global_samples = to - from;
-    for (const auto& map : maps_) map(batch);
+    for (const auto& map : maps) map(batch);
   }
 
-  const Samples::Stages stages_;
-  std::int64_t size_;
-  std::int64_t samples_;  ///< That an epoch gives all ranks.
-  SampleStore store_;
-  std::vector<std::function<void(SampleBatch&)>> maps_;
-  ReadingState state_;
-  int depth_ = 0;
-  int workers_ = 0;
-  std::optional<Prefetcher<SampleBatch>> prefetcher_;
+  const Samples::Stages stages;
+  const std::int64_t size;
+  const std::int64_t samples;  ///< The samples that an epoch gives to all ranks together.
+  const std::int64_t steps = ceil_div(samples, size);
+  SampleStore store;
+  std::vector<std::function<void(SampleBatch&)>> maps;
+  ReadingState state;
+  int depth = 0;
+  int workers = 0;
+  std::optional<Prefetcher<SampleBatch>> prefetcher;
 };
 
 Samples::Samples(TraceReader& trace, std::vector<bool> raw) {
@@ -138,18 +97,47 @@ Batches& Batches::operator=(Batches&&) noexcept = default;
 Batches::~Batches() = default;
 
 Batches Batches::map(std::function<void(SampleBatch&)> function) && {
-  reader_->add_map(std::move(function));
+  reader_->prefetcher.reset();
+  reader_->maps.push_back(std::move(function));
   return std::move(*this);
 }
 
 Batches Batches::prefetch(int depth, int workers) && {
-  reader_->set_prefetch(depth, workers);
+  require_count(depth, 1 << 10, "depth");
+  require_count(workers, 1 << 10, "workers");
+  reader_->prefetcher.reset();
+  reader_->depth = depth;
+  reader_->workers = workers;
   return std::move(*this);
 }
 
-bool Batches::next(SampleBatch& batch) { return reader_->next(batch); }
-std::int64_t Batches::steps() const { return reader_->steps(); }
-ReadingState Batches::state() const { return reader_->state(); }
-void Batches::resume(const ReadingState& state) { reader_->resume(state); }
+bool Batches::next(SampleBatch& batch) {
+  Reader& reader = *reader_;
+  if (reader.state.step == reader.steps) {
+    reader.state = {reader.state.epoch + 1, 0};
+    return false;
+  }
+  const std::int64_t number = reader.state.epoch * reader.steps + reader.state.step;
+  if (reader.workers > 0 && !reader.prefetcher)
+    reader.prefetcher.emplace(std::bind_front(&Reader::make, &reader), number, reader.depth,
+                              reader.workers);
+  reader.prefetcher ? reader.prefetcher->take(batch) : reader.make(number, batch);
+  ++reader.state.step;
+  return true;
+}
+
+std::int64_t Batches::steps() const { return reader_->steps; }
+ReadingState Batches::state() const { return reader_->state; }
+
+void Batches::resume(const ReadingState& state) {
+  if (!in_range(state.step, steps() + 1) || !in_range(state.epoch, std::int64_t{1} << 31)) {
+    throw Error("state",
+                fmt::format("is at step {} of epoch {}, but an epoch has {}", state.step,
+                            state.epoch, pluralize(steps(), "step")),
+                "resume with the same trace and batch size");
+  }
+  reader_->prefetcher.reset();
+  reader_->state = state;
+}
 
 }  // namespace embsim

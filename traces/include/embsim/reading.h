@@ -92,7 +92,7 @@ class Batches {
 
  private:
   friend Samples;
-  class Reader;
+  struct Reader;
 
   explicit Batches(std::unique_ptr<Reader> reader);
 
