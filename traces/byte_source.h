@@ -14,10 +14,10 @@ namespace embsim {
 
 /// Something that can be read from its start as often as need be.
 struct Input {
-  /// "-" is standard input. That, or any pipe, is first copied to a temporary file.
+  /// Opens a path, where "-" is standard input. A pipe is first copied to a temporary file.
   static Input at(const std::filesystem::path& path, std::string encoding = {});
 
-  std::string name;  ///< For messages.
+  std::string name;  ///< What messages call the input.
   std::filesystem::path path;
   std::string encoding{};  ///< By default, the one that a byte order mark names, or else UTF-8.
   std::shared_ptr<const TemporaryFile> copy{};

@@ -29,7 +29,7 @@ class Handle {
 
   operator std::int64_t() const { return id_; }
   bool is_open() const { return id_ >= 0; }
-  /// Returns whether everything was written.
+  /// Closes the object, and returns whether everything was written.
   bool close();
 
  private:
@@ -47,7 +47,7 @@ bool has_format(const std::filesystem::path& path, std::string_view format,
 class File {
  public:
   static File open(const std::filesystem::path& path);
-  /// Messages speak of `name`, the path that the file will have when it is complete.
+  /// Creates a file. Messages speak of `name`, the path that the file will have when complete.
   static File create(const std::string& path, std::string name);
 
   const std::string& name() const { return name_; }
@@ -76,6 +76,7 @@ class File {
   Handle handle_;
 };
 
+/// The type and number of the elements in each row of an array.
 struct RowType {
   std::int64_t bytes() const { return std::int64_t{std::max(width, 1)} * size_of(dtype); }
 
@@ -83,6 +84,7 @@ struct RowType {
   int width = 0;  ///< 0 for a flat array, which has one dimension and a number for each row.
 };
 
+/// Reads any rows of one array.
 class MatrixReader {
  public:
   /// Throws unless the array's rows are of this type. A flat array may have any type that fits.
@@ -100,23 +102,23 @@ class MatrixReader {
   const File* file_;
   std::string name_;
   Handle dataset_;
-  Handle type_;  ///< Of the numbers that HDF5 gives.
+  Handle type_;  ///< The type in which HDF5 gives the numbers.
   std::int64_t rows_ = 0;
   bool is_int32_ = false;
-  mutable std::vector<std::int32_t> staging_;  ///< HDF5 itself is slow to widen.
+  mutable std::vector<std::int32_t> staging_;  ///< Holds int32, which HDF5 is slow to widen.
 };
 
 /// Writes rows whose number is not known beforehand, holding up to a chunk in memory.
 class MatrixWriter {
  public:
-  /// HDF5's own checksums are too slow for the bulk of a file.
+  /// `checksummed` turns on HDF5's own checksums, which are too slow for the bulk of a file.
   MatrixWriter(File& file, std::string name, const RowType& type, bool checksummed = false)
       : file_(&file), name_(std::move(name)), type_(type), checksummed_(checksummed) {}
 
   std::int64_t rows() const { return written_ + held_ / type_.bytes(); }
-  /// The bytes need not be whole rows, until the end.
+  /// Appends bytes, which need not add up to whole rows until `finish`.
   void append(View<const std::byte> bytes);
-  /// For an array of int32, the integers must all fit.
+  /// Appends integers. In an array of int32, they must all fit.
   void append_integers(View<const std::int64_t> integers);
   void append_floats(View<const float> floats);
   void finish();
@@ -131,7 +133,7 @@ class MatrixWriter {
   RowType type_;
   bool checksummed_;
   Handle dataset_;
-  std::int64_t written_ = 0;  ///< In rows.
+  std::int64_t written_ = 0;  ///< The rows that are in the file.
   std::vector<std::byte> chunk_;
   std::int64_t held_ = 0;  ///< The bytes of `chunk_` that are yet to be written.
 };

@@ -76,7 +76,7 @@ FittedIds::FittedIds(const ReuseShares& shares, std::int64_t lookups, std::uint6
     misfit_ = std::max(misfit_, std::abs(reached[bin] - shares[bin]));
 }
 
-/// Takes as many of the lookups as whole ids can.
+/// Adds a class that takes as many of the lookups as whole ids can.
 void FittedIds::add_class(std::int64_t lookups, std::int64_t fewest_uses, std::int64_t most_uses) {
   const std::int64_t ids =
       std::min(ceil_div(2 * lookups, fewest_uses + most_uses), lookups / fewest_uses);

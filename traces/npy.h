@@ -14,10 +14,10 @@ struct NpyHeader {
   /// `start` is the file's first bytes, or all of them.
   NpyHeader(std::string_view start, const std::string& place);
 
-  std::string descr;  ///< Such as <i8.
+  std::string descr;  ///< NumPy's name for the type, such as <i8.
   bool fortran_order;
   std::vector<std::int64_t> shape;
-  std::int64_t elements = 1;  ///< At most 2^56.
+  std::int64_t elements = 1;  ///< The product of the shape, at most 2^56.
   std::int64_t bytes;         ///< The header's own size.
 };
 

@@ -205,8 +205,8 @@ class TraceReader::File {
   std::optional<Array> weights_ = open_if(schema_.has_weights, "weights", kFloat);
   std::optional<Array> labels_ = open_if(schema_.has_labels, "labels", kFloat);
   std::optional<Array> dense_ = open_if(schema_.dense_features > 0, "dense", kFloat);
-  std::vector<std::vector<RawId>> raw_ids_{
-      schema_.tables.size()};  ///< By table, once they are needed.
+  /// The raw id of each row of each dense table, which is read on first use.
+  std::vector<std::vector<RawId>> raw_ids_{schema_.tables.size()};
   std::vector<std::int64_t> scratch_, checksum_;
   std::vector<std::string> warnings_;
   std::int64_t batches_ = sample_starts_.rows() - 1;

@@ -16,7 +16,7 @@ using Array = hdf5::MatrixWriter;
 /// What a table's ids have shown so far.
 struct SeenIds {
   Row largest = 0;
-  IdNumbering rows;  ///< For a dense table.
+  IdNumbering rows;  ///< The row of each id, if the table is dense.
 };
 
 TraceSchema checked(TraceSchema schema) {
@@ -24,7 +24,7 @@ TraceSchema checked(TraceSchema schema) {
   return schema;
 }
 
-/// int32 if all stored ids are known to fit. The file is then half the size, and quicker to read.
+/// Gives int32 if all stored ids are known to fit, which halves the file and speeds up reading.
 DType type_of_ids(const TraceSchema& schema) {
   const auto is_narrow = [](const TableSpec& table) {
     return table.ids == IdMode::dense ||

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-// Where the library was built with it, this header's functions choose the widest vectors.
+// If xxHash was built with its dispatcher, this header's functions choose the widest vectors.
 #if __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
 #endif

@@ -129,7 +129,7 @@ struct Jagged {
   std::optional<NumberArray> offsets, lengths, weights;
   std::int64_t features = 0;
   std::int64_t samples = 0;
-  std::vector<std::int64_t> first_index{0};  ///< By feature.
+  std::vector<std::int64_t> first_index{0};  ///< Where each feature starts in `indices`.
 };
 
 /// Reads an array's whole rows, or else one `column` of them.

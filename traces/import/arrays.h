@@ -20,7 +20,7 @@ struct NumberArray {
   std::vector<std::int64_t> integers(std::int64_t first, std::int64_t count) const;
 
   std::string name;
-  std::string descr;  ///< Such as <i8.
+  std::string descr;  ///< NumPy's name for the type, such as <i8.
   std::vector<std::int64_t> shape;
   bool fortran_order;
   std::string_view bytes;
@@ -30,10 +30,9 @@ struct NumberArray {
 
 /// Arrays that describe the same samples.
 struct ArraySet {
-  /// The key is a role, such as indices; a feature's number; or else the name of a column.
+  /// Adds an array. `key` is a role such as indices, a feature's number, or a column's name.
   void add(const std::string& key, NumberArray array);
-  /// Whether a member is of use. If the user names the columns, those may be the only arrays of
-  /// ids.
+  /// Whether the import needs the array with this key. If not, the key is added to `left_out`.
   bool takes(const std::string& key, const Request& request);
 
   std::string name;
@@ -41,6 +40,7 @@ struct ArraySet {
   std::vector<std::string> left_out{};
 };
 
+/// Makes a source of the arrays, whose columns are their features, labels, dense values and times.
 Source open_array_set(const ArraySet& set, const ImportOptions& options);
 
 }  // namespace embsim

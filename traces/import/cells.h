@@ -16,7 +16,7 @@ namespace embsim::cells {
 struct Decimal {
   bool negative;
   bool has_point;
-  std::string_view digits;  ///< Without leading zeros.
+  std::string_view digits;  ///< The digits, without leading zeros.
 };
 std::optional<Decimal> as_decimal(std::string_view cell);
 
@@ -26,7 +26,7 @@ std::optional<std::string_view> as_hex(std::string_view cell);
 /// The value of the leading digits, or nothing if that needs more than 64 bits.
 std::optional<std::uint64_t> value_of(std::string_view digits, int base);
 
-/// Any finite number.
+/// The value of a cell that is any finite number.
 std::optional<double> as_number(std::string_view cell);
 
 /// The digits of a whole number in scientific notation that cannot have lost any: all are written
@@ -72,7 +72,7 @@ struct Timestamp {
 /// What a cell shows of how its column of times is written.
 enum TimeSpelling : std::uint8_t { number, date, day_first, month_first, either_order, other };
 
-/// `prefer_day` decides only a date such as 1/2/2010, which can be read either way.
+/// Reads a time. `prefer_day` decides only a date such as 1/2/2010, which can be read either way.
 std::pair<Timestamp, TimeSpelling> as_timestamp(std::string_view cell, bool prefer_day = false);
 inline bool is_time(std::string_view cell) { return as_timestamp(cell).second != other; }
 

@@ -16,7 +16,7 @@ namespace {
 using enum KeptColumn::Role;
 using Kind = IdSpelling::Kind;
 
-/// A cell of at most 15 hex digits, as nearly all ids are, read in one go both ways.
+/// Reads a cell of at most 15 digits, as nearly all ids are, as hex and as decimal in one go.
 struct ShortDigits {
   static constexpr int kLetter = 16;
   static constexpr int kOther = 32;

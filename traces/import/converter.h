@@ -13,9 +13,9 @@ namespace embsim {
 
 /// Some rows of a column whose type is known. Each row may have any number of values.
 struct TypedColumn {
-  std::vector<std::int64_t> starts;  ///< Of each row among the values, and then their number.
+  std::vector<std::int64_t> starts;  ///< Where each row's values start, and then their number.
   std::variant<std::vector<std::int64_t>, std::vector<double>, std::vector<std::string>> values;
-  double exact_below = 0x1p53;  ///< The whole numbers that the floats' own type tells apart.
+  double exact_below = 0x1p53;  ///< The floats' own type holds every whole number below this.
   std::vector<float> weights{};
 };
 
@@ -54,7 +54,7 @@ class Converter {
   ColumnStats survey;
   /// The fields that have had a value, of those that the source's layout lacks.
   std::set<std::size_t> late_fields;
-  std::int64_t line = 0;       ///< Of the row in hand.
+  std::int64_t line = 0;       ///< The line of the row that is being added.
   bool decimal_comma = false;  ///< Lets 4,5 be a label or a dense value.
 
  private:
@@ -74,10 +74,10 @@ class Converter {
   const InferredSchema& inferred_;
   const char* line_word_ = ":";
   std::size_t dense_before_ = 0;
-  std::vector<std::uint64_t> heights_;  ///< By table: above every id that may stand as it is.
+  std::vector<std::uint64_t> heights_;  ///< Each table's limit on ids that need no closer look.
   std::vector<std::string_view> items_;
-  std::vector<std::int64_t> given_in_;         ///< By field: the last row that had a value for it.
-  std::vector<std::vector<float>> row_dense_;  ///< By field, since keys come in any order.
+  std::vector<std::int64_t> given_in_;         ///< The last row that had a value for each field.
+  std::vector<std::vector<float>> row_dense_;  ///< The current row's dense values, by field.
 };
 
 /// A block of typed columns, with the arguments of `Converter::add_columns`.

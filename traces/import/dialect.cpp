@@ -152,10 +152,10 @@ struct TrialSplit {
 
   std::string delimiter;
   std::vector<Cells> rows;
-  /// By row: the byte and the line that follow it.
+  /// The byte and the line that follow each row.
   std::array<std::pair<std::size_t, std::int64_t>, kSampledRows> ends{};
   std::optional<Error> failure;  ///< Why there are no more rows.
-  std::size_t width = 0;         ///< The commonest among the rows.
+  std::size_t width = 0;         ///< The commonest number of cells in a row.
   std::size_t top = 0;           ///< The first row of that width that is no title.
 };
 

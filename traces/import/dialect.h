@@ -15,11 +15,11 @@ inline bool nearly_all(std::size_t part, std::size_t whole) {
 struct Dialect {
   Syntax syntax;
   bool trusts_quotes = false;         ///< The user has said whether fields may be quoted.
-  std::vector<std::string> header{};  ///< Empty if there is none.
+  std::vector<std::string> header{};  ///< The columns' names, or empty without a header.
   std::size_t width = 0;
-  std::size_t first_byte = 0;  ///< Of the data.
+  std::size_t first_byte = 0;  ///< Where the data starts, below any title and header.
   std::int64_t first_line = 1;
-  std::vector<std::vector<std::string>> samples{};  ///< By column: the cells of the first rows.
+  std::vector<std::vector<std::string>> samples{};  ///< Each column's cells in the first rows.
   std::vector<std::string> notes{};
 };
 

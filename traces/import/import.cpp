@@ -133,7 +133,7 @@ struct Pass {
   const ImportPlan& plan;
   ColumnStats survey;
   std::optional<Batcher> draft;  ///< The trace so far. It is dropped once the schema proves wrong.
-  std::map<const Source*, std::set<std::size_t>> late_fields;  ///< Of each source that has rows.
+  std::map<const Source*, std::set<std::size_t>> late_fields;  ///< Only for sources with rows.
 };
 
 /// The separator that a word stands for, which is empty for `none`.

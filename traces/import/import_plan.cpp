@@ -46,7 +46,7 @@ struct TablesFile {
     }
   }
 
-  /// Returns the entry's columns.
+  /// Reads one entry, and returns its columns.
   Names add_entry(const Value& entry) {
     auto& [spec, mode] = entries.emplace_back(defaults);
     Names own{entry["name"].text()};
@@ -58,9 +58,9 @@ struct TablesFile {
     return own;
   }
 
-  TableSettings defaults;  ///< For what an entry leaves out, and for columns without an entry.
+  TableSettings defaults;  ///< The settings of a column, unless its entry has others.
   std::vector<TableSettings> entries;
-  Names columns;  ///< Of all entries, in order.
+  Names columns;  ///< The columns of all entries, in order.
   std::map<std::string, std::size_t> entry_of;
 };
 

@@ -10,7 +10,7 @@ namespace embsim {
 /// What the user has said about a table, before its ids have been seen.
 struct TableSettings {
   TableSpec spec;               ///< `spec.rows` is 0 unless given, and `spec.ids` is undecided.
-  std::optional<IdMode> ids{};  ///< If given.
+  std::optional<IdMode> ids{};  ///< How ids become rows, if the user has said so.
 };
 
 /// Which files and columns an import reads, and into which tables.
@@ -28,9 +28,9 @@ struct ImportPlan {
   const ImportOptions& options;
   std::vector<Source> sources;
   std::vector<TableSettings> tables;
-  std::vector<FeatureSpec> features;  ///< Each is named after its column.
+  std::vector<FeatureSpec> features;  ///< Each feature is named after its column.
   std::vector<KeptColumn> fields;     ///< The columns to read. Those of the features come first.
-  /// By feature: between the ids in a cell, if that is known.
+  /// For each feature, what separates the ids in a cell, if that is known.
   std::vector<std::optional<char>> list_separators;
 };
 

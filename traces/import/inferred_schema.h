@@ -28,7 +28,7 @@ struct IdSpelling {
     RawId value;
     bool hashed;
   };
-  /// Gives nothing for a word such as NA among numbers.
+  /// Reads one id. Gives nothing for a word such as NA among numbers.
   std::optional<Id> read(std::string_view item) const;
 
   Kind kind = Kind::decimal;
@@ -41,7 +41,7 @@ struct IdSpelling {
 /// How many cells of a column are of some sort, and the first of them.
 struct Occurrences {
   explicit operator bool() const { return count > 0; }
-  /// `where()` gives the cell's place, and is called only for the first.
+  /// Counts a cell. `where()` gives its place, and is called only for the first cell.
   template <class Where>
   void add(std::string_view text, const Where& where) {
     if (count++ == 0) *this = {1, std::string(text), where()};
@@ -74,17 +74,17 @@ struct IdSurvey {
   /// Whether every id is a decimal in [0, 2^62), and so can be its own row.
   bool fits_identity() const { return !not_decimal && !negative && largest < (1ULL << 62); }
 
-  std::int64_t items = 0;  ///< Without those such as NA.
+  std::int64_t items = 0;  ///< The number of items, without those such as NA.
   std::int64_t items_of_eight = 0;
-  std::uint64_t largest = 0;  ///< Of the decimals from 0 up; all ones if that overflows.
+  std::uint64_t largest = 0;  ///< The largest decimal, or all ones if that overflows.
   bool negative = false;
-  /// `rounded` is such as 9007199254740993.0, and `compounds` are words with a separator among
-  /// them.
+  /// The items of each sort. `pointed` ones are like 1.234, and `rounded` like 9007199254740993.0.
   Occurrences not_hex{}, not_decimal{}, pointed{}, missing{}, scientific{}, rounded{};
+  /// The cells of each sort. `compounds` are `words` that hold a separator.
   Occurrences lists{}, barred{}, grouped{}, codes{}, compounds{}, words{};
 
   enum Trait : std::uint8_t { padded = 1, upper_case = 2, lower_case = 4, decorated = 8 };
-  unsigned traits = 0;       ///< Of the typed strings.
+  unsigned traits = 0;       ///< The `Trait`s that any typed string has shown.
   std::uint64_t widths = 0;  ///< A bit for each length of a string. Integers have the lowest.
 };
 
@@ -101,7 +101,7 @@ struct ColumnStats {
   std::vector<IdSurvey> tables;
   TimeSurvey timestamps, sort_keys;
   Occurrences empty_bag_keys;
-  std::optional<int> dense_features;  ///< In the first row.
+  std::optional<int> dense_features;  ///< The number of dense values in the first row.
   /// The first error that stands only if the inferred schema does.
   std::optional<Error> fault;
 };
@@ -111,7 +111,7 @@ struct InferredSchema {
   InferredSchema(const ImportPlan& plan, const ColumnStats& survey);
 
   TraceSchema schema;
-  std::vector<IdSpelling> spellings;  ///< By table.
+  std::vector<IdSpelling> spellings;  ///< How each table's ids are spelt.
   bool timestamps_day_first;
   bool sort_keys_day_first;
   bool sorts_text;

@@ -20,9 +20,9 @@ struct Records {
   void clear();
 
   std::int64_t rows = 0;
-  std::vector<JaggedBatch> features;  ///< Each has a bag for each row, and no shape.
+  std::vector<JaggedBatch> features;  ///< A feature has a bag for each row, and no shape.
   std::vector<float> labels;
-  std::vector<float> dense;  ///< Equally many values for each row.
+  std::vector<float> dense;  ///< Every row has equally many dense values.
   std::vector<std::int64_t> timestamps;
   std::vector<RawId> bag_keys;
   std::vector<cells::Timestamp> sort_times;
@@ -49,8 +49,8 @@ class Batcher {
   const ImportOptions& options_;
   TraceWriter writer_;
   Records unsorted_;
-  Records rows_;                             ///< Of the batch so far.
-  std::vector<std::int64_t> sample_starts_;  ///< Among `rows_`.
+  Records rows_;                             ///< The rows of the batch so far.
+  std::vector<std::int64_t> sample_starts_;  ///< Each sample's first row in `rows_`.
   RawId bag_key_ = 0;
   TraceBatch batch_;
 };

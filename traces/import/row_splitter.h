@@ -13,14 +13,14 @@ namespace embsim {
 
 /// What parts and encloses the fields of a row.
 struct Syntax {
-  /// One character or "::". A space stands for any run of blanks; with none, a row is one field.
+  /// The delimiter is one character or "::". A space means any run of blanks, and "" no splitting.
   std::string delimiter{};
-  bool quotes = false;  ///< As in RFC 4180. A quoted field may hold line ends.
+  bool quotes = false;  ///< Fields may be quoted as in RFC 4180, and then hold line ends.
 };
 
 /// Whole rows, which a thread can parse without the rest of the file. Each has its line end.
 struct TextBlock {
-  std::string text;  ///< Empty at the end of the file.
+  std::string text;  ///< The text is empty at the end of the file.
   std::int64_t first_line = 1;
   std::int64_t lines = 0;
 };
@@ -28,7 +28,7 @@ struct TextBlock {
 /// Cuts text into blocks that fit a core's own cache. Lines end in LF, CRLF or CR.
 class TextBlocks {
  public:
-  /// The first `skipped_bytes` are left out.
+  /// Reads an input's text, without its first `skipped_bytes`.
   explicit TextBlocks(const Input& input, Syntax syntax = {}, std::size_t skipped_bytes = 0,
                       std::int64_t first_line = 1);
 

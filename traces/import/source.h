@@ -47,7 +47,7 @@ struct Layout {
   /// Chooses the defaults by the columns' names. `sample(c)` gives some cells of a column.
   void guess_roles(const std::function<std::vector<std::string>(std::size_t)>& sample);
 
-  mutable std::multimap<std::string, std::size_t> by_lower_case{};  ///< Filled by `find`.
+  mutable std::multimap<std::string, std::size_t> by_lower_case{};  ///< `find` fills this index.
 };
 
 /// Whether a column's name is like id, item_id, userId or item_id-list.
@@ -55,9 +55,9 @@ bool names_ids(std::string_view column);
 /// The first few of the names in quotation marks, for a message.
 std::string some_of(std::vector<std::string> columns);
 
-/// Some rows that have been read, but not yet parsed.
+/// Some rows that have been read, but not yet parsed. A block without `parse` ends its source.
 struct Block {
-  std::function<void(Converter&)> parse{};  ///< Empty at the end. Any thread may call it, once.
+  std::function<void(Converter&)> parse{};  ///< Any thread may call this, once.
   double share_read = 1;
 };
 
@@ -65,7 +65,7 @@ struct Block {
 struct Source {
   std::string name;
   Layout layout;
-  /// Starts from the top. Each call of the result reads the next block. Columns of ids come first.
+  /// Opens these columns, ids first, from the top. Each call of the result reads the next block.
   std::function<std::function<Block()>(const std::vector<KeptColumn>&)> open{};
 };
 

@@ -7,8 +7,8 @@
 
 namespace embsim {
 
-/// Which sample is at each position of each epoch. It holds nothing for any sample, so reading can
-/// start anywhere.
+/// Computes which sample is at each position of each epoch. Nothing is stored for any sample, so
+/// reading can start anywhere.
 class SampleOrder {
  public:
   /// `run` is how many samples are read from the file at once.
@@ -19,11 +19,11 @@ class SampleOrder {
 
   std::int64_t sample_at(std::int64_t epoch, std::int64_t position) const;
 
-  /// Of all shards.
+  /// The number of samples in all shards together.
   std::int64_t samples() const { return samples_; }
-  /// All its shards as one.
+  /// The one part that all calls of `shard` amount to.
   const Part& part() const { return part_; }
-  /// How many of the first `global` positions of all shards are its own.
+  /// How many of the first `global` positions of all shards belong to this shard.
   std::int64_t own_among(std::int64_t global) const {
     return (global + part_.count - 1 - part_.index) / part_.count;
   }
@@ -45,7 +45,7 @@ class SampleOrder {
   std::int64_t run_;
   std::int64_t spread_ = 0;
   Part part_;
-  std::vector<Stage> stages_;  ///< The last comes first.
+  std::vector<Stage> stages_;  ///< The stages, with the one that was added last in front.
 };
 
 }  // namespace embsim

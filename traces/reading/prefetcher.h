@@ -21,7 +21,8 @@ class Prefetcher {
       workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
   }
 
-  /// What `item` held is reused. After an error, it throws the same again.
+  /// Swaps the next item into `item`, whose memory is reused. If making that item failed, this call
+  /// and every later one throws the error.
   void take(Item& item) {
     std::unique_lock lock(mutex_);
     Place& place = ring_[taken_ % ring_.size()];

@@ -9,7 +9,7 @@
 
 namespace embsim {
 
-/// A trace's samples by their numbers, for any thread. It keeps the batches that it read last.
+/// Gives any thread a trace's samples by their numbers, and keeps the batches that were read last.
 class SampleStore {
  public:
   SampleStore(TraceReader& trace, std::vector<bool> raw, std::int64_t kept_samples);
@@ -19,7 +19,7 @@ class SampleStore {
   void gather(SampleBatch& batch);
 
  private:
-  /// The caller holds the mutex.
+  /// Gives one of the trace's batches, and reads it unless it is kept. The caller holds the mutex.
   const std::shared_ptr<const TraceBatch>& batch_at(std::size_t index);
 
   TraceReader& trace_;
@@ -27,9 +27,9 @@ class SampleStore {
   std::int64_t kept_samples_;
   std::vector<std::int64_t> starts_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<const TraceBatch>> batches_;  ///< Null unless it is kept.
-  std::deque<std::size_t> kept_;                            ///< The oldest first.
-  std::int64_t samples_ = 0;                                ///< In those.
+  std::vector<std::shared_ptr<const TraceBatch>> batches_;  ///< A batch is null unless kept.
+  std::deque<std::size_t> kept_;                            ///< The kept batches, oldest first.
+  std::int64_t samples_ = 0;                                ///< The samples in the kept batches.
 };
 
 }  // namespace embsim

@@ -168,8 +168,8 @@ class GlobalBatches {
 
  private:
   std::vector<ShareReader> shares_;
-  std::vector<TraceBatch> parts_;                   ///< By rank.
-  std::vector<std::vector<int>> features_of_rank_;  ///< Where each rank has each of rank 0's.
+  std::vector<TraceBatch> parts_;                   ///< Each rank's part of this step.
+  std::vector<std::vector<int>> features_of_rank_;  ///< Where each rank has rank 0's features.
   std::int64_t partial_steps_ = 0;
   std::vector<int> first_absent_;
 };

@@ -45,7 +45,7 @@ class Recorder {
   void describe(TraceSchema schema);
   /// Throws if the batch does not suit the schema, which leaves the recorder as it was.
   void require(const TraceBatch& batch) const;
-  /// The system has the batch when this returns. After a failure, nothing more can be appended.
+  /// Hands a batch to the operating system. After a failure, nothing more can be appended.
   void append(std::int64_t step, const TraceBatch& batch);
   /// Ends the share. The last rank to close merges all shares, and gets the warnings of that.
   std::vector<std::string> close();

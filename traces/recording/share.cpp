@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kFirstLine = "embsim-share 1\n";
 
 struct FrameStart {
-  std::uint64_t bytes;  ///< Of the arrays that follow.
+  std::uint64_t bytes;  ///< The size of the arrays that follow.
   std::uint64_t checksum;
 };
 

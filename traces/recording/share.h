@@ -28,10 +28,10 @@ std::string encode(const ShareHeader& header);
 /// The frame of a batch. Steps rise, and a gap is a batch that the rank could not record.
 std::string encode(std::int64_t step, const TraceBatch& batch);
 
-/// Reads a share from its start. It keeps no file open, since a job may have thousands of ranks.
+/// Reads a share from its start. No file stays open, since a job may have thousands of ranks.
 class ShareReader {
  public:
-  /// Gives nothing if the rank never finished writing its header.
+  /// Opens a share. Gives nothing if the rank never finished writing its header.
   static std::optional<ShareReader> open(const std::filesystem::path& path);
 
   const ShareHeader& header() const { return header_; }
@@ -45,7 +45,7 @@ class ShareReader {
   std::optional<std::string> next_frame();
 
   std::filesystem::path path_;
-  std::int64_t size_;  ///< Of the file when it was opened. The rank may still be writing.
+  std::int64_t size_;  ///< The file's size when opened. The rank may still be writing.
   std::int64_t position_ = 0;
   bool is_damaged_ = false;
   ShareHeader header_;

@@ -30,7 +30,7 @@ Layout lay_out(const Request& request) {
     return {format, "adjacency lists", {"user", "item"}, {{ids, "user"}, {ids, "item"}}};
   Layout layout{format, format, {"label"}, {{label, "label"}}};
   layout.weighted = true;
-  std::set<std::uint64_t> fields;  // Of libffm, where any line may bring a new one.
+  std::set<std::uint64_t> fields;  // libffm's fields, of which any line may bring a new one.
   for (std::size_t i = 0; format == "libffm" && i < request.inputs.size(); ++i) {
     TextBlocks blocks(request.inputs[i]);
     for (TextBlock block; !(block = blocks.next()).text.empty();) {
@@ -48,30 +48,31 @@ Layout lay_out(const Request& request) {
   return layout;
 }
 
-/// `fields_of` gives the fields that read each column.
+/// Adds a line's words as one row. `fields_of` gives the fields that read each column.
 void parse_line(const Words& words, const std::multimap<std::string, std::size_t>& fields_of,
                 Converter& converter) {
   const Layout& layout = converter.source.layout;
-  const std::size_t size = layout.format == "libffm" ? 3 : layout.weighted ? 2 : 1;  // Of an item.
+  const std::size_t item_parts = layout.format == "libffm" ? 3 : layout.weighted ? 2 : 1;
   const auto add = [&](const std::string& column, const std::string& cell, double weight) {
     for (auto [entry, end] = fields_of.equal_range(column); entry != end; ++entry) {
       converter.add_text(entry->second, cell);
-      if (size == 1 || entry->second >= converter.records.features.size()) continue;
+      if (item_parts == 1 || entry->second >= converter.records.features.size()) continue;
       JaggedBatch& feature = converter.records.features[entry->second];
       feature.per_sample_weights.resize(feature.indices.size(), static_cast<float>(weight));
     }
   };
   add(layout.columns[0], words[0], 1);
   for (const std::string& word : std::span(words).subspan(1)) {
-    const Words parts = size == 1 ? Words{word} : Words(absl::StrSplit(word, ':'));
-    const auto weight = size == 1 ? 1 : cells::as_number(parts.back());
-    if (parts.size() != size || !weight || (size > 1 && !cells::as_decimal(parts[0])))
+    const Words parts = item_parts == 1 ? Words{word} : Words(absl::StrSplit(word, ':'));
+    const auto weight = item_parts == 1 ? 1 : cells::as_number(parts.back());
+    if (parts.size() != item_parts || !weight || (item_parts > 1 && !cells::as_decimal(parts[0])))
       throw Error(
           converter.place(),
-          in_quotes(word) + (size == 3 ? " is not field:index:value" : " is not index:value"),
+          in_quotes(word) + (item_parts == 3 ? " is not field:index:value" : " is not index:value"),
           "check that the file is whole");
-    add(size == 3 ? fmt::format("field{}", cells::as_decimal(parts[0])->digits) : layout.columns[1],
-        parts[size / 3], *weight);
+    add(item_parts == 3 ? fmt::format("field{}", cells::as_decimal(parts[0])->digits)
+                        : layout.columns[1],
+        parts[item_parts / 3], *weight);
   }
   converter.end_row();
 }
@@ -96,7 +97,7 @@ std::function<Block()> read_blocks(const Input& input, const Layout& layout,
 int parts_of_sparse_items(std::string_view text) {
   const auto is_number = [](const std::string& part) { return cells::as_number(part).has_value(); };
   const std::string whole_words(text.substr(0, text.find_last_of(" \t\n") + 1));
-  std::set<std::size_t> counts;  // Of the parts of an item, and 0 for a line of another kind.
+  std::set<std::size_t> counts;  // The items' numbers of parts, and 0 for any other word.
   for (const absl::string_view line : absl::StrSplit(whole_words, absl::ByAnyChar("\r\n"))) {
     const Words words = words_of({line.data(), line.size()});
     for (std::size_t w = 0; w < words.size(); ++w) {

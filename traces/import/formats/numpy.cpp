@@ -13,7 +13,7 @@
 #include "traces/import/arrays.h"
 #include "traces/npy.h"
 
-// From .npy and .npz files to sets of arrays, by the roles in their names.
+// The .npy and .npz files of an import are grouped into sets of arrays by the roles in their names.
 
 namespace embsim {
 namespace {
@@ -41,12 +41,12 @@ struct Name {
     }
     prefix = (path.parent_path() / file.substr(0, start)).string();
     if (!role.empty()) suffix = file.substr(end, file.find('.', end) - end);
-    if (suffix == "_multi_hot" || suffix == "_contig_freq") suffix.clear();  // TorchRec's.
+    if (suffix == "_multi_hot" || suffix == "_contig_freq") suffix.clear();  // TorchRec adds these.
   }
 
   std::string prefix;
-  std::string role;    ///< Empty if the name has none.
-  std::string suffix;  ///< As in indices_3.npy.
+  std::string role;    ///< The role that the name has, if any.
+  std::string suffix;  ///< What follows the role, as in indices_3.npy.
 };
 
 /// A file's bytes. A mapping needs no open file, and outlives a temporary one.

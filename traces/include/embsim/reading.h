@@ -16,9 +16,9 @@
 namespace embsim {
 
 struct Sample {
-  std::int64_t number = 0;                    ///< In the trace.
-  std::vector<std::vector<RawId>> bags{};     ///< By feature.
-  std::vector<std::vector<float>> weights{};  ///< Likewise, or empty.
+  std::int64_t number = 0;                    ///< The sample's number in the trace.
+  std::vector<std::vector<RawId>> bags{};     ///< The ids of each feature.
+  std::vector<std::vector<float>> weights{};  ///< A weight for each id, or else empty.
   std::vector<float> dense{};
   std::optional<float> label{};
   std::optional<std::int64_t> timestamp{};
@@ -30,7 +30,7 @@ enum class UnevenEnd : std::uint8_t {
   stop_together,  ///< All stop when the first has none left, as under DataLoader2's fullsync.
 };
 
-/// The next batch. It means the same on any number of ranks.
+/// Which batch comes next. A state means the same on any number of ranks.
 struct ReadingState {
   std::int64_t epoch = 0;
   std::int64_t step = 0;
@@ -47,17 +47,17 @@ class Samples {
   /// marks give raw ids, without those that are pruned; the others give rows.
   explicit Samples(TraceReader& trace, std::vector<bool> raw = {});
 
-  /// Each epoch has its own order, from the seed alone. It shuffles runs as long as the trace's
-  /// batches, and then the samples within windows of those runs. Memory follows the window, and not
-  /// the trace.
+  /// Gives each epoch its own order, from the seed alone. Runs as long as the trace's batches are
+  /// shuffled, and then the samples within windows of those runs. Memory follows the window, and
+  /// not the trace.
   Samples shuffle(std::uint64_t seed, std::int64_t window = 1 << 18) const;
   /// Keeps the positions that equal the part's index, modulo its count.
   Samples shard(const Part& part) const;
-  /// Workers call it at once, in any order.
+  /// Applies `function` to each sample. Workers call it concurrently, in any order.
   Samples map(std::function<void(Sample&)> function) const;
 
-  /// Step k has what the shards keep of positions [k * size, (k + 1) * size), so `size` is the
-  /// global batch's.
+  /// Groups the samples into batches. Step k has what the shards keep of the positions
+  /// [k * size, (k + 1) * size), so `size` is the global batch size.
   Batches batch(std::int64_t size, UnevenEnd end = UnevenEnd::go_on) const;
 
   struct Stages;
@@ -75,16 +75,16 @@ class Batches {
   Batches& operator=(Batches&&) noexcept;
   ~Batches();
 
-  /// Workers call it at once, in any order.
+  /// Applies `function` to each batch. Workers call it concurrently, in any order.
   Batches map(std::function<void(SampleBatch&)> function) &&;
-  /// Has that many threads make up to `depth` batches ahead. They change neither the order nor the
-  /// state.
+  /// Has `workers` threads make up to `depth` batches ahead. Prefetching changes neither the order
+  /// nor the state.
   Batches prefetch(int depth, int workers = 1) &&;
 
-  /// Returns false once at the end of each epoch. What a worker threw comes out in its batch's
-  /// turn.
+  /// Fills `batch`, or returns false once at the end of each epoch. An exception of a worker is
+  /// thrown in the turn of the batch that the worker was making.
   bool next(SampleBatch& batch);
-  /// In an epoch. It is the same on all ranks.
+  /// The number of batches in an epoch, which is the same on all ranks.
   std::int64_t steps() const;
 
   ReadingState state() const;

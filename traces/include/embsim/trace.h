@@ -40,24 +40,25 @@ Fields fields_of(TraceSchema& schema);
 struct TraceBatch {
   std::int64_t samples = 0;
   JaggedBatch sparse{};
-  std::vector<std::int64_t> timestamps{};  ///< One a sample, if the schema has them.
-  std::vector<float> labels{};             ///< Likewise.
-  std::vector<float> dense{};              ///< [samples, dense_features]
+  std::vector<std::int64_t> timestamps{};  ///< Each sample's time, if the schema has times.
+  std::vector<float> labels{};             ///< Each sample's label, if the schema has labels.
+  std::vector<float> dense{};              ///< The dense values, as [samples, dense_features].
 
   bool operator==(const TraceBatch&) const = default;
 };
 
 /// Samples that the reading service has put together.
 struct SampleBatch : TraceBatch {
-  std::vector<std::int64_t> numbers{};  ///< Of its samples, in the trace.
-  SampleNumbers positions{};        ///< Of the same among all ranks' samples, through all epochs.
-  std::int64_t global_samples = 0;  ///< In this step, on all ranks.
+  std::vector<std::int64_t> numbers{};  ///< Each sample's number in the trace.
+  /// The samples' positions among those of all ranks, counted through all epochs.
+  SampleNumbers positions{};
+  std::int64_t global_samples = 0;  ///< The samples of this step on all ranks together.
 };
 
 /// Reads a trace a batch at a time, in any order. Every batch is checked as it is read.
 class TraceReader {
  public:
-  /// `path` may also stand for a recording that has not been closed. Its whole batches are read.
+  /// Opens a trace, or the whole batches of a recording that has not been closed.
   explicit TraceReader(const std::filesystem::path& path);
   TraceReader(TraceReader&& other) noexcept;
   TraceReader& operator=(TraceReader&& other) noexcept;
@@ -68,21 +69,21 @@ class TraceReader {
   const std::vector<std::string>& warnings() const;
   std::int64_t batches() const;
   std::int64_t samples() const;
-  /// Pruned ids included.
+  /// The number of ids in all batches, pruned ones included.
   std::int64_t lookups() const;
 
-  /// Fills `batch`, reusing its memory. Its indices are rows, or `kPruned`.
+  /// Fills `batch`, reusing its memory. The batch's indices are rows, or `kPruned`.
   void read(std::int64_t index, TraceBatch& batch);
-  /// The same, but its indices are the raw ids that were written.
+  /// Fills `batch` with the raw ids that were written, in place of rows.
   void read_raw(std::int64_t index, TraceBatch& batch);
-  /// Raw ids for the tables that `raw` marks, and rows for the others.
+  /// Fills `batch` with raw ids for the tables that `raw` marks, and rows for the others.
   void read(std::int64_t index, TraceBatch& batch, const std::vector<bool>& raw);
 
   /// Where each batch starts among the samples, and then their number.
   std::vector<std::int64_t> sample_starts();
-  /// A short name for its contents, which does not depend on the file's version.
+  /// A short name for the trace's contents, which does not depend on the file's version.
   std::string digest();
-  /// The digest that checkpoints of release 0.1 hold. It is blind to the order within a batch.
+  /// The digest that checkpoints of release 0.1 hold, which is blind to the order within a batch.
   std::string digest_v1();
 
  private:
@@ -94,16 +95,16 @@ class TraceReader {
 class TraceWriter {
  public:
   /// An identity or dense table may leave `rows` at 0, to have it inferred from the ids.
-  /// Without `overwrite`, it replaces no file but a trace that embsim wrote.
+  /// Without `overwrite`, no file is replaced but a trace that embsim wrote.
   TraceWriter(const std::filesystem::path& path, TraceSchema schema, bool overwrite = false);
   TraceWriter(TraceWriter&& other) noexcept;
   TraceWriter& operator=(TraceWriter&& other) noexcept;
   ~TraceWriter();
 
-  /// The batch's indices are raw ids. In an identity or checked table, -1 is a pruned id. A batch
-  /// that is refused leaves the writer as it was; after a failure to write, it takes nothing more.
+  /// Stores a batch of raw ids. In an identity or checked table, -1 is a pruned id. A batch that is
+  /// refused leaves the writer as it was, but a writer that has failed to write takes nothing more.
   void append(const TraceBatch& batch);
-  /// The same, but it returns why it refuses a batch, and throws only if it cannot write.
+  /// Stores a batch as `append` does, but returns a refusal. Only a failure to write is thrown.
   std::optional<Error> try_append(const TraceBatch& batch);
   void finish();
 

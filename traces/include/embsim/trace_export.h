@@ -25,8 +25,8 @@ struct ExportResult {
 };
 Fields fields_of(const ExportResult& result);
 
-/// Writes rows, not raw ids. For "npy", an output of a.npy gives a_indices.npy, a_offsets.npy and
-/// so on.
+/// Writes a trace in another format, with rows in place of raw ids. For "npy", an output of a.npy
+/// gives a_indices.npy, a_offsets.npy and so on.
 ExportResult export_trace(TraceReader& trace, const ExportOptions& options,
                           const std::filesystem::path& output);
 

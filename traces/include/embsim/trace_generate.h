@@ -16,8 +16,8 @@ struct GenerateOptions {
   /// Empty; "mlperf-dlrm-v2", which sets the tables and their bag lengths; or "meta-2021" or
   /// "meta-2022", one table whose ids are reused as in Meta's data sets.
   std::string preset{};
-  std::optional<int> tables{};            ///< 8 by default.
-  std::optional<std::int64_t> rows{};     ///< 1,000,000 by default; for MLPerf, a cap.
+  std::optional<int> tables{};            ///< The number of tables; 8 by default.
+  std::optional<std::int64_t> rows{};     ///< Their height, by default 10^6; for MLPerf, a cap.
   std::optional<std::int64_t> pooling{};  ///< Ids in each bag; 20 by default.
   int dim = 128;
   DType dtype = DType::fp32;
@@ -27,7 +27,7 @@ struct GenerateOptions {
   double zipf = 0;  ///< The exponent of the ids' popularity; 0 is uniform.
   /// The share of the places in the order of popularity that go to other rows in each batch.
   double drift = 0;
-  /// The share of the ids that give way to new ones in each batch. These fold into the table by
+  /// The share of the ids that give way to new ones in each batch. New ids fold into the table by
   /// modulo.
   double new_ids = 0;
   /// If not 0, batches are variable: each feature has a random number of bags from each of these

@@ -20,8 +20,8 @@ struct ReuseBin {
 
 /// A run of batches.
 struct WorkingSet {
-  std::int64_t batches = 0;       ///< Up to its end.
-  std::int64_t distinct_ids = 0;  ///< Within it.
+  std::int64_t batches = 0;       ///< The trace's batches up to the run's end.
+  std::int64_t distinct_ids = 0;  ///< The distinct ids within the run.
   std::int64_t ids_so_far = 0;
 };
 
@@ -41,7 +41,7 @@ struct Locality {
   std::vector<WorkingSet> working_set{};  ///< Up to 100 runs of equal length.
 };
 
-/// Ids are raw, before any folding, and pruned ones do not count.
+/// One table's counts. Ids are raw, before any folding, and pruned ones do not count.
 struct TableStats {
   TableSpec table;
   std::int64_t bags = 0;
@@ -64,7 +64,7 @@ struct StatsOptions {
   std::function<void(double)> progress{};
 };
 
-/// Reads the whole trace.
+/// Counts each table's lookups and ids, which reads the whole trace.
 TraceStats trace_stats(TraceReader& trace, const StatsOptions& options = {});
 
 }  // namespace embsim
