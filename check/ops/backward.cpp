@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "check/any_input.h"
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "check/ops/forward.h"
 #include "check/registry.h"
 #include "check/small_cache.h"

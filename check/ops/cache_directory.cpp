@@ -4,7 +4,7 @@
 #include <set>
 
 #include "check/any_input.h"
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "check/registry.h"
 #include "core/base/text.h"
 #include "core/names.h"

@@ -5,7 +5,7 @@
 
 #include <set>
 #include "check/any_input.h"
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "check/error_bound.h"
 #include "check/ops/quantize.h"
 #include "check/registry.h"

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "check/any_input.h"
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "check/registry.h"
 #include "core/ops/preconditions.h"
 #include "core/staging.h"

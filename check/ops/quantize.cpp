@@ -1,7 +1,7 @@
 #include "check/ops/quantize.h"
 
 #include "check/any_input.h"
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "check/ops/lookup.h"
 #include "check/registry.h"
 #include "core/base/text.h"

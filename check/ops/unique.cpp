@@ -1,7 +1,7 @@
 #include "check/ops/unique.h"
 
 #include "check/any_input.h"
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "check/registry.h"
 #include "core/staging.h"
 #include "embsim/unique.h"

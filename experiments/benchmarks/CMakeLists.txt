@@ -1,15 +1,9 @@
-# The GPU program also uses the workloads, so they need no library that a host may lack.
-add_library(embsim_workloads STATIC
-  inference_workloads.cpp keyed_workloads.cpp postproc_workloads.cpp workload_data.cpp workloads.cpp)
-target_link_libraries(embsim_workloads PUBLIC embsim_runtime)
-target_include_directories(embsim_workloads PUBLIC ${PROJECT_BINARY_DIR}/layers/experiments)
-
 # Only the command links this, so that users of the library need no Google Benchmark.
 add_library(embsim_bench STATIC
   bench.cpp compare.cpp machine.cpp program.cpp result_file.cpp statistics.cpp
   suite.cpp trace_workloads.cpp)
 target_link_libraries(embsim_bench
-  PUBLIC embsim::embsim embsim_workloads
+  PUBLIC embsim::embsim
   PRIVATE benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_bench)
 embsim_cold_code(embsim_bench "bench|compare|program|result_file|statistics|suite|workloads")

@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "check/timing/workloads.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
 #include "embsim/backends.h"
 #include "experiments/benchmarks/statistics.h"
-#include "experiments/benchmarks/workloads.h"
 #include "gpu/backends.h"
 #include "reference/host_backend.h"
 

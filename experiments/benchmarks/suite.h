@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "check/timing/workloads.h"
 #include "experiments/benchmarks/bench.h"
-#include "experiments/benchmarks/workloads.h"
 
 namespace embsim {
 

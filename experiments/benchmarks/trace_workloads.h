@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "check/timing/workloads.h"
 #include "embsim/trace.h"
-#include "experiments/benchmarks/workloads.h"
 
 // The benchmarks' dealings with trace files.
 

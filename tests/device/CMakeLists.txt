@@ -1,6 +1,5 @@
 add_library(embsim_device_steps OBJECT checks.cpp far_positions.cpp main.cpp timings.cpp)
-target_link_libraries(embsim_device_steps
-  PUBLIC embsim_check embsim_workloads nlohmann_json::nlohmann_json)
+target_link_libraries(embsim_device_steps PUBLIC embsim_check nlohmann_json::nlohmann_json)
 target_compile_options(embsim_device_steps PRIVATE -O1)
 
 # device_bundle(PROGRAM FOLDER): the target embsim-FOLDER, which fills build/FOLDER with all that

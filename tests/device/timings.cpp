@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "check/timing/workloads.h"
 #include "core/names.h"
-#include "experiments/benchmarks/workloads.h"
 #include "tests/device/steps.h"
 
 namespace embsim::device {

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "check/registry.h"
+#include "check/timing/workloads.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "experiments/benchmarks/compare.h"
 #include "experiments/benchmarks/suite.h"
-#include "experiments/benchmarks/workloads.h"
 #include "sim/policies/cache_policy.h"
 #include "tests/support/program.h"
 

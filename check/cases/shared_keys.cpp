@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "check/cases/case_readers.h"
+#include "check/cases/shared_keys.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"

@@ -1,8 +1,10 @@
-#include "experiments/benchmarks/workloads.h"
+#include "check/timing/workloads.h"
 
 #include <algorithm>
 #include <memory>
 
+#include "check/timing/arena.h"
+#include "check/timing/workload_groups.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "embsim/backward.h"
@@ -10,8 +12,6 @@
 #include "embsim/forward.h"
 #include "embsim/linearize.h"
 #include "embsim/unique.h"
-#include "experiments/benchmarks/arena.h"
-#include "experiments/benchmarks/workload_groups.h"
 
 namespace embsim {
 namespace {

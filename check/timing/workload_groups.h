@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "check/timing/workloads.h"
 #include "embsim/optimizer.h"
-#include "experiments/benchmarks/workloads.h"
 
 namespace embsim {
 

@@ -1,8 +1,8 @@
 #include <memory>
 #include <numeric>
 
-#include "experiments/benchmarks/arena.h"
-#include "experiments/benchmarks/workload_groups.h"
+#include "check/timing/arena.h"
+#include "check/timing/workload_groups.h"
 #include "runtime/tables/kv/keyed_bags.h"
 #include "runtime/tables/zch/collision_map.h"
 

@@ -1,8 +1,8 @@
 #include <memory>
 
+#include "check/timing/arena.h"
+#include "check/timing/workload_groups.h"
 #include "embsim/postproc.h"
-#include "experiments/benchmarks/arena.h"
-#include "experiments/benchmarks/workload_groups.h"
 
 namespace embsim {
 namespace {

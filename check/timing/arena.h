@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "check/timing/workload_data.h"
 #include "embsim/backward.h"
 #include "embsim/linearize.h"
-#include "experiments/benchmarks/workload_data.h"
 
 namespace embsim {
 

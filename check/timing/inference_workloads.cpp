@@ -1,10 +1,10 @@
 #include <memory>
 
+#include "check/timing/arena.h"
+#include "check/timing/workload_groups.h"
 #include "core/portable/element_math.h"
 #include "embsim/bucketize.h"
 #include "embsim/quantize.h"
-#include "experiments/benchmarks/arena.h"
-#include "experiments/benchmarks/workload_groups.h"
 
 namespace embsim {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "check/timing/workload_data.h"
 #include "embsim/backend.h"
-#include "experiments/benchmarks/workload_data.h"
 
 // The operators as things to time, on any backend. `bench` and the GPU program share them.
 

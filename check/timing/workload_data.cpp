@@ -1,4 +1,4 @@
-#include "experiments/benchmarks/workload_data.h"
+#include "check/timing/workload_data.h"
 
 #include <algorithm>
 
