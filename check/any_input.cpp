@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+
 #include "core/base/zipf.h"
 
 namespace embsim {
@@ -10,6 +11,12 @@ namespace {
 using Size = std::int64_t;
 
 }  // namespace
+
+std::vector<float> any_floats(Random& random, std::int64_t count) {
+  std::vector<float> values(count);
+  for (float& value : values) value = random.signed_unit();
+  return values;
+}
 
 BatchShape any_shape(Random& random, int features, Size most_bags, bool variable) {
   const Size batch = std::min(random.pick<Size>({1, 2, 7, 31, 33, 65, 257, 1023}),

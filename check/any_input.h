@@ -26,6 +26,9 @@ inline DType any_float_type(Random& random) {
 }
 inline DType any_int_type(Random& random) { return random.pick({DType::int32, DType::int64}); }
 
+/// Numbers from -1 to 1.
+std::vector<float> any_floats(Random& random, std::int64_t count);
+
 BatchShape any_shape(Random& random, int features, std::int64_t most_bags, bool variable);
 
 /// Mostly short bags with a few long ones, and about `lookups` ids at most.

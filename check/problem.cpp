@@ -5,7 +5,6 @@
 #include <limits>
 #include <numeric>
 
-#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/portable/half.h"
@@ -15,7 +14,7 @@
 namespace embsim {
 namespace {
 
-/// Empty if there is none.
+/// How element `i` differs from the right one, or nothing if they are equal.
 std::string difference(const HostArray& got, const HostArray& right, std::int64_t i) {
   const auto of = [](auto value, auto expected) {
     return value == expected ? std::string() : fmt::format("got {}, expected {}", value, expected);
@@ -34,32 +33,22 @@ Verdict Problem::check(Stream& stream) const {
   }
 }
 
-Slice Problem::slice(const Parts& /*parts*/, const Outputs& /*outputs*/) const { return {}; }
-
-Stream& Problem::oracle() {
-  thread_local const auto stream = plain::backend().make_stream({.threads = 1});
-  return *stream;
-}
-
 void Problem::require_output(const std::string& name, const std::vector<std::string>& names) const {
   if (std::find(names.begin(), names.end(), name) != names.end()) return;
   throw Error(printable(name), fmt::format("is not an output of this {}", op()),
               "its outputs are " + joined(names));
 }
 
-bool Problem::fits_type(const HostArray& output, DType stored) {
+void Problem::note_unrounded(const std::string& name, const HostArray& output, DType stored,
+                             std::vector<std::string>& spots) {
   for (std::int64_t i = 0; output.dtype() != stored && i < output.size(); ++i) {
     const float value = output.number(i);
-    if (rounded_to(stored, value) != value && !std::isnan(value)) return false;
+    if (rounded_to(stored, value) == value || std::isnan(value)) continue;
+    return spots.push_back(fmt::format(
+        "{} has values that {} cannot hold, so its bound allows for a rounding that did not "
+        "happen; dump what the kernel stored",
+        name, name_of(stored)));
   }
-  return true;
-}
-
-std::string Problem::unrounded(const std::string& name, DType stored) {
-  return fmt::format(
-      "{} has values that {} cannot hold, so its bound allows for a rounding that did not "
-      "happen; dump what the kernel stored",
-      name, name_of(stored));
 }
 
 Verdict Problem::judge_size(const std::string& name, const HostArray& output, std::int64_t size) {
@@ -84,31 +73,13 @@ Verdict Problem::judge_equal(const std::string& name, const HostArray& output,
   return verdict;
 }
 
-Verdict ExactProblem::judge(const Outputs& outputs) const {
-  Verdict total;
-  for (const auto& [name, output] : outputs) total.add(judge_equal(name, output, expected(name)));
-  return total;
-}
-
-HostArray ExactProblem::adopt(const std::string& name, HostArray output) const {
-  std::vector<std::string> names;
-  for (const auto& entry : expected_) names.push_back(entry.first);
-  require_output(name, names);
-  return output;
-}
-
 std::string Problem::place_in(const std::string& name, std::int64_t position) const {
   return fmt::format("{}[{}]", name, position);
 }
 
-void add_fields(const std::string& prefix, const Fields& fields, CaseInputs& inputs) {
-  for (const Field& field : fields) {
-    auto& value = inputs.emplace_back(prefix + std::string(field.name), false).second;
-    if (field.kind == Field::Kind::flag) value = field.value.as<bool>();
-    if (field.kind == Field::Kind::integer) value = field.value.as<std::int64_t>();
-    if (field.kind == Field::Kind::number) value = field.value.as<double>();
-    if (field.kind == Field::Kind::text) value = field.value.text();
-  }
+Stream& oracle() {
+  thread_local const auto stream = plain::backend().make_stream({.threads = 1});
+  return *stream;
 }
 
 Parts all_parts(std::int64_t count) {
@@ -133,6 +104,14 @@ HostArray converted(const std::vector<std::int64_t>& values, DType dtype) {
   return array;
 }
 
+void fold_ids(JaggedBatch& batch, const std::vector<std::int64_t>& rows) {
+  for (int f = 0; f < batch.shape.features(); ++f) {
+    for (auto i = batch.first_index(f); i < batch.first_index(f + 1); ++i) {
+      if (batch.indices[i] != kPruned) batch.indices[i] %= rows[f];
+    }
+  }
+}
+
 TypedBatch::TypedBatch(const JaggedBatch& batch, DType index_type, DType offset_type)
     : shape(batch.shape),
       indices(converted(batch.indices, index_type)),
@@ -148,28 +127,10 @@ TypedBatch TypedBatch::only(const Parts& positions) const {
   return {kept, indices.dtype(), offsets.dtype()};
 }
 
-void TypedBatch::add_b_offsets(CaseInputs& fields) const {
-  if (!shape.is_variable()) return;
-  std::vector<std::int64_t> first_bags;
-  for (int f = 0; f <= shape.features(); ++f) first_bags.push_back(shape.first_bag(f));
-  fields.emplace_back("B_offsets", HostArray(first_bags));
-}
-
-OutputArray::OutputArray(Stream& stream, DType dtype, std::int64_t size)
-    : dtype_(dtype), size_(size), bytes_(stream.backend(), size * size_of(dtype)) {
-  stream.fill(bytes_.view(), is_float(dtype) ? 0xff : 0xa5);
-}
-
-OutputArray::OutputArray(Stream& stream, ConstAnyView values)
-    : dtype_(values.dtype()), size_(values.size()), bytes_(stream.backend()) {
-  bytes_.assign(stream, {static_cast<const std::byte*>(values.data()), values.bytes()});
-}
-
-HostArray OutputArray::to_host(Stream& stream, std::int64_t count) const {
-  HostArray array(dtype_, {count < 0 ? size_ : std::min(count, size_)});
-  stream.copy(bytes_.view().subview(0, array.bytes().size()), array.bytes());
-  stream.synchronize();
-  return array;
+int TypedBatch::feature_at(std::int64_t position) const {
+  int f = 0;
+  while (offsets.integer(shape.first_bag(f + 1)) <= position) ++f;
+  return f;
 }
 
 }  // namespace embsim

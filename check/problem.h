@@ -14,7 +14,6 @@
 #include "core/host_array.h"
 #include "embsim/backend.h"
 #include "embsim/batch.h"
-#include "embsim/fields.h"
 
 namespace embsim {
 
@@ -25,9 +24,6 @@ using Outputs = std::map<std::string, HostArray>;
 using CaseInputs =
     std::vector<std::pair<std::string,
                           std::variant<HostArray, std::string, std::int64_t, float, double, bool>>>;
-
-/// Adds settings that are numbers, names or flags, each under `prefix` and its name.
-void add_fields(const std::string& prefix, const Fields& fields, CaseInputs& inputs);
 
 /// Numbers of bags, rows, cache sets or the like, ascending.
 using Parts = std::vector<std::int64_t>;
@@ -54,7 +50,7 @@ class Problem {
 
   // For the outputs of someone else's kernel.
 
-  /// Readies one for `judge`. Throws if its name, shape or type cannot be right.
+  /// Readies an output for `judge`. Throws if its name, shape or type cannot be right.
   virtual HostArray adopt(const std::string& name, HostArray output) const = 0;
   /// The known departures of FBGEMM's that together account for all that is wrong, if any do.
   virtual std::vector<std::string> departures(const Outputs& /*outputs*/) const { return {}; }
@@ -63,26 +59,24 @@ class Problem {
 
   // For shrinking. A problem falls into parts, any of which make a problem of their own.
 
-  virtual Parts parts() const { return {}; }
+  virtual Parts parts() const = 0;
   /// The part that an element of an output depends on, if that is only one.
   virtual std::optional<std::int64_t> part_of(const WrongValue& /*value*/) const { return {}; }
-  /// Those parts, with as many of the outputs as can be cut to match.
-  virtual Slice slice(const Parts& parts, const Outputs& outputs) const;
+  /// The problem of these parts alone, with as many of the outputs as can be cut to match.
+  virtual Slice slice(const Parts& parts, const Outputs& outputs) const = 0;
 
  protected:
-  /// The oracle's stream: `plain` on one thread.
-  static Stream& oracle();
-
   /// Throws unless `name` is one of the operator's outputs.
   void require_output(const std::string& name, const std::vector<std::string>& names) const;
-  /// Whether each value could have been stored in that type; and the blind spot if not.
-  static bool fits_type(const HostArray& output, DType stored);
-  static std::string unrounded(const std::string& name, DType stored);
+  /// Adds a blind spot to `spots` if an output has values that the type `stored` cannot hold.
+  static void note_unrounded(const std::string& name, const HostArray& output, DType stored,
+                             std::vector<std::string>& spots);
   /// Fails unless the sizes are equal.
   static Verdict judge_size(const std::string& name, const HostArray& output, std::int64_t size);
+  /// Fails unless each element equals that of `right`.
   Verdict judge_equal(const std::string& name, const HostArray& output,
                       const HostArray& right) const;
-  /// For that: says in the user's terms where an element of an output belongs.
+  /// Says in the user's terms where an element that `judge_equal` found wrong belongs.
   virtual std::string place_in(const std::string& name, std::int64_t position) const;
 };
 
@@ -91,29 +85,20 @@ struct Slice {
   Outputs outputs{};
 };
 
-/// One whose outputs must equal `plain`'s.
-class ExactProblem : public Problem {
- public:
-  Verdict judge(const Outputs& outputs) const final;
-  HostArray adopt(const std::string& name, HostArray output) const override;
-
-  const HostArray& expected(const std::string& name) const { return expected_.at(name); }
-
- protected:
-  void expect(Outputs outputs) { expected_ = std::move(outputs); }
-
- private:
-  Outputs expected_;
-};
+/// The oracle's stream: `plain` on one thread.
+Stream& oracle();
 
 /// 0 to `count` - 1.
 Parts all_parts(std::int64_t count);
 
-/// These rows of an array whose rows have `width` elements. It is flat by default.
+/// These rows of an array whose rows have `width` elements. Without a width, both are flat.
 HostArray pick(const HostArray& array, const Parts& rows, std::optional<std::int64_t> width = {});
 
 /// Integers as a flat array of any type that holds them.
 HostArray converted(const std::vector<std::int64_t>& values, DType dtype);
+
+/// Takes each id that is not pruned modulo its feature's `rows`.
+void fold_ids(JaggedBatch& batch, const std::vector<std::int64_t>& rows);
 
 /// A batch on the host whose indices and offsets may each be int32 or int64.
 struct TypedBatch {
@@ -125,35 +110,13 @@ struct TypedBatch {
   /// The same bags, with only the indices at these positions.
   TypedBatch only(const Parts& positions) const;
 
-  /// FBGEMM's array of each feature's first bag, if the shape is variable.
-  void add_b_offsets(CaseInputs& fields) const;
+  /// The feature of the index at this position.
+  int feature_at(std::int64_t position) const;
 
   BatchShape shape;
   HostArray indices;
   HostArray offsets;
   std::vector<float> per_sample_weights;
-};
-
-/// An array for an operator to write. It starts as a pattern that is NaN as any float and an
-/// unlikely integer, so that an element which the operator leaves alone is noticed.
-class OutputArray {
- public:
-  OutputArray(Stream& stream, DType dtype, std::int64_t size);
-  /// For an operator that works in place: it starts as a copy of a host array.
-  OutputArray(Stream& stream, ConstAnyView values);
-
-  AnyView view() const { return {bytes_.data(), size_, dtype_, bytes_.view().memory()}; }
-  template <class T>
-  View<T> as() const {
-    return {reinterpret_cast<T*>(bytes_.data()), size_, bytes_.view().memory()};
-  }
-  /// Waits for the stream, and returns the first `count` elements or, by default, all.
-  HostArray to_host(Stream& stream, std::int64_t count = -1) const;
-
- private:
-  DType dtype_;
-  std::int64_t size_;
-  Buffer<std::byte> bytes_;
 };
 
 }  // namespace embsim

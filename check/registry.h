@@ -3,8 +3,8 @@
 #include "check/cases/case_file.h"
 #include "core/base/value.h"
 
-// The operators that embsim checks. `embsim check`, case files, the GPU run and `embsim.testing`
-// all take them from here.
+// The one list of embsim's operators. `embsim check`, case files, the GPU run and
+// `embsim.testing` all take them from here.
 
 namespace embsim {
 
@@ -19,20 +19,24 @@ struct CaseSource {
 /// those with every pooling mode.
 inline constexpr int kAwkwardRounds = 75;
 
+/// Gives a seeded problem at the sizes where kernels go wrong: around the widths of vectors, warps
+/// and blocks, with empty bags, features, ranks and batches, pruned ids, and ids past 32 bits.
+/// Successive rounds step through the widths, types and modes; all else is drawn from the seed.
+using AwkwardProblem = std::unique_ptr<Problem> (*)(std::uint64_t seed, int round);
+
 /// An operator, or a few that take the same inputs.
 struct CheckedOperator {
   std::vector<std::string_view> names;  ///< As case files have them.
   std::unique_ptr<Problem> (*read)(const CaseSource& source);
-  /// A seeded problem at the sizes where kernels go wrong: around the widths of vectors, warps and
-  /// blocks, with empty bags, features, ranks and batches, pruned ids, and ids past 32 bits.
-  /// Successive rounds step through the widths, types and modes; all else is drawn from the seed.
-  std::unique_ptr<Problem> (*awkward)(std::uint64_t seed, int round);
+  AwkwardProblem awkward;
   std::string_view main_output = "output";  ///< The one that a user's kernel may return alone.
+  /// Whether all outputs are floats. Otherwise `holds_floats` tells by an output's name.
+  bool only_floats = false;
 };
 
 const std::vector<CheckedOperator>& checked_operators();
 
-/// Throws if there is none of that name.
+/// Throws if no operator has that name.
 const CheckedOperator& find_operator(std::string_view name);
 
 }  // namespace embsim

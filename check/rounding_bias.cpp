@@ -39,7 +39,8 @@ std::string RoundingBias::failure() const {
   constexpr std::array<std::string_view, 6> kWays{
       "away from zero",          "towards zero", "upwards", "downwards", "to the nearer neighbour",
       "to the farther neighbour"};
-  // The last comes first: where all values lie alike, the three are the same sum.
+  // The lean to the nearer neighbour wins a tie: where all values lie alike, the three are the same
+  // sum.
   std::size_t most = 2;
   for (const std::size_t way : {0, 1}) {
     if (std::abs(leans_[way]) > std::abs(leans_[most])) most = way;

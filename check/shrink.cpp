@@ -7,7 +7,7 @@
 namespace embsim {
 namespace {
 
-/// Each may run a kernel.
+/// The most slices that are tried, since each may run a kernel.
 constexpr int kMostTrials = 100;
 
 }  // namespace

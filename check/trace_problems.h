@@ -1,43 +1,19 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include <functional>
 
-#include "check/ops/cache_directory.h"
-#include "check/ops/forward.h"
-#include "embsim/linearize.h"
+#include "check/problem.h"
 #include "embsim/trace.h"
 
 namespace embsim {
 
-/// Turns a trace's batches into problems for every operator, on tables of random values.
-class TraceProblems {
- public:
-  /// Adds to `notes` if it has to depart from the trace's tables.
-  TraceProblems(TraceReader& trace, std::uint64_t seed, std::vector<std::string>& notes);
+using Problems = std::vector<std::unique_ptr<Problem>>;
 
-  /// The caches carry over from batch to batch, so take them in order.
-  std::vector<std::unique_ptr<Problem>> of_batch(std::int64_t index);
-
- private:
-  /// The features that one forward call can serve.
-  using Group = std::vector<int>;
-
-  void make_tables(std::vector<std::string>& notes);
-  void make_caches(std::vector<std::string>& notes);
-  void group_features();
-  const TableSpec& table_of(int feature) const;
-  ForwardInputs lookup_of(const Group& group, std::int64_t index) const;
-
-  TraceReader& trace_;
-  CacheSpace space_;
-  Random random_;
-  std::vector<std::shared_ptr<CheckDirectories>> caches_;
-  std::shared_ptr<CheckTables> tables_ = std::make_shared<CheckTables>();
-  std::vector<std::int64_t> rows_kept_;
-  std::vector<Group> groups_;
-  TraceBatch batch_;
-};
+/// Turns each of a trace's first `batches` into problems for the operators of dense tables, on
+/// tables of random values, and visits them with the batch's number. The caches carry over from
+/// batch to batch. It adds to `notes` where the problems have to depart from the trace's tables.
+void for_each_trace_batch(TraceReader& trace, std::int64_t batches, std::uint64_t seed,
+                          std::vector<std::string>& notes,
+                          const std::function<void(std::int64_t, const Problems&)>& visit);
 
 }  // namespace embsim

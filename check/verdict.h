@@ -10,7 +10,7 @@
 namespace embsim {
 
 struct Verdict {
-  std::int64_t compared = 0;  ///< Values.
+  std::int64_t compared = 0;  ///< The values that were compared.
   std::int64_t wrong = 0;
   double worst = 0;  ///< The largest error over its bound, among fp32 and wrong floats.
   std::optional<WrongValue> first_wrong{};

@@ -1,14 +1,13 @@
 embsim_layer(experiments
   backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp zch_configs.cpp
-  check/failure_folder.cpp
   pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/result.cpp pipeline/trial.cpp
   train/dense_stages.cpp train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_experiments)
-embsim_cold_code(embsim_experiments "^[a-z_]+\\.cpp|^check/|^pipeline/|model_tables|run_settings")
+embsim_cold_code(embsim_experiments "^[a-z_]+\\.cpp|^pipeline/|model_tables|run_settings")
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)

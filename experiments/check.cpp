@@ -1,19 +1,35 @@
 #include "embsim/check.h"
 
 #include <algorithm>
+#include <cctype>
+#include <set>
 
 #include "check/cases/case_file.h"
+#include "check/cases/case_writer.h"
 #include "check/registry.h"
 #include "check/shrink.h"
 #include "check/trace_problems.h"
 #include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
-#include "experiments/check/failure_folder.h"
 #include "experiments/shared_fields.h"
 
 namespace embsim {
 namespace {
+
+namespace fs = std::filesystem;
+
+std::string fit_for_a_file(std::string name) {
+  name.resize(std::min<std::size_t>(name.size(), 60));
+  const auto is_odd = [](unsigned char c) { return std::isalnum(c) == 0 && c != '-'; };
+  std::replace_if(name.begin(), name.end(), is_odd, '_');
+  return name;
+}
+
+fs::path resolved(const fs::path& path) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(path), ignored);
+}
 
 /// Adds a verdict on the inputs at `where` to those before it.
 void record(Verdict verdict, const std::string& where, Check& entry) {
@@ -33,7 +49,8 @@ void record(Verdict verdict, const std::string& where, Check& entry) {
 
 class Checker {
  public:
-  explicit Checker(const CheckOptions& options) : options_(options), failures_(options) {
+  explicit Checker(const CheckOptions& options) : options_(options) {
+    for (const fs::path& path : options.cases) taken_paths_.insert(resolved(path));
     for (const std::string& name : backend_names()) {
       const auto has_name = [&](const auto& stream) { return stream->backend().name() == name; };
       if (std::any_of(streams_.begin(), streams_.end(), has_name)) continue;
@@ -71,7 +88,7 @@ class Checker {
     return names;
   }
 
-  void check_case(const std::filesystem::path& path) {
+  void check_case(const fs::path& path) {
     Case loaded = read_case(path);
     for (KernelOutputs& kernel : loaded.kernels) {
       if (std::ranges::count(list_backends(), kernel.name, &BackendStatus::name) > 0) {
@@ -116,13 +133,13 @@ class Checker {
     if (options_.trace->lookups() == 0) {
       throw Error("trace", "has no ids, so there is nothing to check", "pass one that has some");
     }
-    TraceProblems problems(*options_.trace, options_.stream.seed, result_.notes);
-    for (std::int64_t b = 0; b < batches; ++b) {
-      for (const auto& problem : problems.of_batch(b)) {
-        check_backends(*problem, "trace", fmt::format("batch {}: ", b));
-      }
+    const auto check_batch = [&](std::int64_t number, const Problems& problems) {
+      for (const auto& problem : problems)
+        check_backends(*problem, "trace", fmt::format("batch {}: ", number));
       step();
-    }
+    };
+    for_each_trace_batch(*options_.trace, batches, options_.stream.seed, result_.notes,
+                         check_batch);
     if (batches < options_.trace->batches()) {
       result_.notes.push_back(
           fmt::format("only the first {} of the trace's {} batches were checked", batches,
@@ -158,10 +175,30 @@ class Checker {
     if (options_.failures_folder.empty()) return;
     const Slice slice = shrink(problem, outputs, verdict, fails);
     try {
-      if (slice.problem) entry.shrunk_case = failures_.write(entry, slice);
+      if (slice.problem) entry.shrunk_case = write_shrunk(entry, slice);
     } catch (const Error& error) {
       result_.notes.push_back(fmt::format("a shrunk case was not written: {}", error.what()));
     }
+  }
+
+  /// Names and writes a shrunk case. It replaces one of an earlier run, but none that is being
+  /// checked.
+  fs::path write_shrunk(const Check& check, const Slice& slice) {
+    const fs::path source = check.source;
+    const std::string stem =
+        fmt::format("{}.{}",
+                    source.has_extension() ? fit_for_a_file(source.stem().string())
+                                           : fit_for_a_file(check.source + "-" + check.op),
+                    fit_for_a_file(check.backend));
+    fs::path path = options_.failures_folder / (stem + ".shrunk.json");
+    const auto is_users = [&] { return fs::exists(path) && !shrunk_case_kind().is_own(path); };
+    for (int copy = 2; is_users() || !taken_paths_.insert(resolved(path)).second; ++copy) {
+      path = options_.failures_folder / fmt::format("{}.shrunk{}.json", stem, copy);
+    }
+    write_case(path, slice,
+               fmt::format("Shrunk from {}, where {} failed: {}", check.source, check.backend,
+                           check.failure));
+    return path;
   }
 
   void step() {
@@ -172,7 +209,7 @@ class Checker {
   }
 
   const CheckOptions& options_;
-  FailureFolder failures_;
+  std::set<fs::path> taken_paths_;  ///< The cases that are being checked, and those just written.
   CheckResult result_;
   std::vector<std::unique_ptr<Stream>> streams_;
   std::int64_t steps_ = 0;

@@ -54,27 +54,17 @@ HostArray load(const Value& path, bool as_floats) {
   return array;
 }
 
-void append_floats(const Value& value, std::vector<float>& numbers) {
-  const Json& json = value.json();
-  if (json.is_array()) {
-    for (const Value& item : value.items()) append_floats(item, numbers);
-  } else if (const auto special = non_finite(json)) {
-    numbers.push_back(*special);
-  } else if (json.is_number() && std::isfinite(json.get<float>())) {
-    numbers.push_back(json);
-  } else {
-    throw value.error("is not a number that fits in fp32");
-  }
+/// Visits all that is no list, however deeply it is nested.
+void for_each_leaf(const Value& value, const std::function<void(const Value&)>& visit) {
+  if (!value.json().is_array()) return visit(value);
+  for (const Value& item : value.items()) for_each_leaf(item, visit);
 }
 
-void append_integers(const Value& value, std::vector<std::int64_t>& numbers) {
-  if (value.json().is_array()) {
-    for (const Value& item : value.items()) append_integers(item, numbers);
-  } else if (is_path(value)) {
-    std::ranges::copy(load(value, false).integers(), std::back_inserter(numbers));
-  } else {
-    numbers.push_back(value.as<std::int64_t>());
-  }
+float read_float(const Value& value) {
+  const Json& json = value.json();
+  if (const auto special = non_finite(json)) return *special;
+  if (json.is_number() && std::isfinite(json.get<float>())) return json;
+  throw value.error("is not a number that fits in fp32");
 }
 
 void require_shape(const Value& value, std::span<const std::int64_t> shape) {
@@ -115,8 +105,16 @@ Value parse_case(const std::string& text, const std::filesystem::path& folder) {
 HostArray read_floats(const Value& value, std::optional<std::size_t> dimensions) {
   if (is_path(value)) return shaped(load(value, true), value, dimensions);
   std::vector<float> numbers;
-  append_floats(value, numbers);
+  for_each_leaf(value, [&](const Value& leaf) { numbers.push_back(read_float(leaf)); });
   return shaped(HostArray(numbers), value, dimensions);
+}
+
+HostArray read_fp32(const Value& value, std::optional<std::size_t> dimensions) {
+  HostArray array = read_floats(value, dimensions);
+  if (array.dtype() == DType::fp32) return array;
+  HostArray widened(DType::fp32, array.shape());
+  for (std::int64_t i = 0; i < array.size(); ++i) widened.set_number(i, array.number(i));
+  return widened;
 }
 
 HostArray read_integers(const Value& value, std::size_t dimensions) {
@@ -139,7 +137,10 @@ std::vector<std::vector<std::int64_t>> read_integer_rows(const Value& value) {
 HostArray read_all_integers(const Value& value) {
   if (is_path(value)) return load(value, false);
   std::vector<std::int64_t> numbers;
-  append_integers(value, numbers);
+  for_each_leaf(value, [&](const Value& leaf) {
+    if (!is_path(leaf)) return numbers.push_back(leaf.as<std::int64_t>());
+    std::ranges::copy(load(leaf, false).integers(), std::back_inserter(numbers));
+  });
   return HostArray(numbers);
 }
 

@@ -81,7 +81,7 @@ Case read_root(const Value& root) {
 }  // namespace
 
 bool holds_floats(std::string_view op, std::string_view output) {
-  return op.starts_with("tbe_") || op == "expand_pooled" || output == "scale" || output == "bias" ||
+  return find_operator(op).only_floats || output == "scale" || output == "bias" ||
          output == "weight" || output == "weights";
 }
 

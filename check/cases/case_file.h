@@ -7,7 +7,7 @@
 
 namespace embsim {
 
-/// What the file says that the problem gives.
+/// The outputs of a user's kernel, as a case holds them.
 struct KernelOutputs {
   std::string name;  ///< "file", unless the case names its kernels.
   Outputs outputs;

@@ -73,7 +73,7 @@ class CaseWriter {
            array.size() <= kMostInline && (array.size() > 0 || array.shape().size() == 1);
   }
 
-  /// It has one or two dimensions.
+  /// An array of one or two dimensions as nested lists.
   static Json inline_array(const HostArray& array) {
     Json values = Json::array();
     for (std::int64_t i = 0; i < array.size(); ++i) {

@@ -1,30 +1,44 @@
 #pragma once
 
-#include <vector>
-
-#include "check/cases/case_arrays.h"
+#include "check/cases/case_io.h"
 #include "check/ops/lookup.h"
 #include "embsim/row_format.h"
 
-// What the inputs of several operators have in common.
+// The keys that the cases of several operators have in common.
 
 namespace embsim {
 
-/// Leaves the shape to the caller if it is variable.
-TypedBatch read_batch(const Value& inputs, std::int64_t features, bool variable);
-/// A batch whose shape, if it is variable, is given by "B_offsets".
-TypedBatch read_batch_with_b_offsets(const Value& inputs, std::int64_t features);
-/// The same, with "lengths" in place of "offsets".
-TypedBatch read_batch_of_lengths(const Value& inputs, std::int64_t features);
-void read_weights(const Value& inputs, const char* key, TypedBatch& batch);
+/// A reader for the name of a type that tables and outputs can have.
+inline DType read_float_dtype(const Value& name) {
+  return parse_float_dtype(name.text(), name.place());
+}
 
-/// Widens it if need be.
-HostArray read_fp32(const Value& value, std::optional<std::size_t> dimensions);
-RowFormat read_format(const Value& object, RowLayout usual);
+/// The shape in which each feature has as many bags. `array` has `size` elements: one for each bag,
+/// and `extra` more.
+BatchShape fixed_shape(const Value& array, std::int64_t size, std::int64_t extra,
+                       std::int64_t features);
 
-/// A batch whose shape, if it is variable, is given by "batch_size_per_feature_per_rank".
-void read_bags(const Value& inputs, std::int64_t features, TypedBatch& batch);
-ForwardInputs read_lookup(const Value& inputs);
-Optimizer read_optimizer(const Value& value);
+/// "B_offsets": FBGEMM's array of each feature's first bag, which only a variable shape has.
+void describe_b_offsets(CaseIo& io, BatchShape& shape);
+
+/// "indices", "offsets", and the key of a variable shape that `describe_shape` names.
+void describe_batch(CaseIo& io, TypedBatch& batch, std::int64_t features,
+                    void (*describe_shape)(CaseIo&, BatchShape&) = describe_b_offsets);
+
+/// The batch's per-sample weights, under `key`. Describe its indices first.
+void describe_weights(CaseIo& io, const char* key, TypedBatch& batch);
+
+/// A lookup's batch: "indices", "offsets", "batch_size_per_feature_per_rank" and
+/// "per_sample_weights".
+void describe_bags(CaseIo& io, TypedBatch& batch, std::int64_t features);
+
+/// "pooling", "tables", "feature_table_map", and the keys of `describe_bags`.
+void describe_lookup(CaseIo& io, ForwardInputs& lookup);
+
+/// "grad_output" and "optimizer".
+void describe_step(CaseIo& io, HostArray& grad_output, Optimizer& optimizer);
+
+/// "bits", "layout" and "row_alignment".
+void describe_format(CaseIo& io, RowFormat& format);
 
 }  // namespace embsim

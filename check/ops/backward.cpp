@@ -8,12 +8,12 @@
 #include "check/ops/forward.h"
 #include "check/registry.h"
 #include "check/small_cache.h"
-#include "core/base/text.h"
-#include "core/names.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/half.h"
+#include "embsim/embedding.h"
 
-// A step as a problem: its inputs, running it, and slicing it. backward_judge.cpp has the verdicts.
+// A step as a problem: its inputs, running it, slicing it and timing it. backward_judge.cpp has the
+// verdicts.
 
 namespace embsim {
 namespace {
@@ -57,6 +57,22 @@ plain::ExactUpdate with_rounded_changes(plain::ExactUpdate update) {
 
 }  // namespace
 
+void TableState::describe(CaseIo& io) {
+  for (const auto& [key, array] : {std::pair("momentum1", &momentum1), {"momentum2", &momentum2}}) {
+    const bool has_width = array->shape().empty() || array->shape().back() > 0;
+    io.optional(key, *array, has_width, [](const Value& rows) { return read_fp32(rows, {}); });
+  }
+}
+
+void BackwardInputs::describe(CaseIo& io) {
+  describe_lookup(io, lookup);
+  describe_step(io, grad_output, optimizer);
+  if (lookup.tables->any_quantized())
+    throw io.object()["tables"].error("holds a quantised table, which cannot be trained");
+  io.optional("step", step);
+  io.optional("state", *state);
+}
+
 BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random) {
   const auto fill = [&](HostArray& array, float middle) {
     for (std::int64_t i = 0; i < array.size(); ++i)
@@ -92,10 +108,18 @@ const plain::Vector& BackwardProblem::RowArray::in(const plain::Vector& gradient
 
 BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inputs)) {
   const CheckTables& tables = *inputs_.lookup.tables;
-  if (!inputs_.state) inputs_.state = zero_state(tables, inputs_.optimizer.type);
+  if (inputs_.state->empty()) inputs_.state = zero_state(tables, inputs_.optimizer.type);
   require_size(std::ssize(*inputs_.state), tables.size(), "state");
-  std::vector<TrainedTable> trained;
-  require_step(oracle(), args_on_host(trained));
+  for (int t = 0; t < tables.size(); ++t) {
+    const auto& [first, second] = (*inputs_.state)[t];
+    tables_.push_back({writable(tables.at(t)), tables.on_host()[t].dim, floats_of(writable(first)),
+                       floats_of(writable(second))});
+  }
+  const ForwardArgs lookup = inputs_.lookup.on_host();
+  args_ = {tables_,        lookup.feature_table_map,   lookup.batch,
+           lookup.pooling, inputs_.grad_output.view(), inputs_.optimizer,
+           inputs_.step};
+  require_step(oracle(), args_);
   list_arrays();
   inputs_.lookup.require_output_shape("grad_output", inputs_.grad_output);
   for (const auto& [name, array] : arrays_) {
@@ -134,78 +158,37 @@ void BackwardProblem::list_arrays() {
   }
 }
 
-BackwardArgs BackwardProblem::args_on_host(std::vector<TrainedTable>& tables) const {
-  const ForwardInputs& lookup = inputs_.lookup;
-  for (int t = 0; t < lookup.tables->size(); ++t) {
-    const auto& [first, second] = (*inputs_.state)[t];
-    tables.push_back({writable(lookup.tables->at(t)), lookup.tables->on_host()[t].dim,
-                      floats_of(writable(first)), floats_of(writable(second))});
-  }
-  return {tables,         lookup.feature_table_map,   lookup.batch.view(),
-          lookup.pooling, inputs_.grad_output.view(), inputs_.optimizer,
-          inputs_.step};
-}
-
 void BackwardProblem::for_each_update(
     const std::function<void(const plain::ExactUpdate&)>& visit) const {
-  std::vector<TrainedTable> tables;
-  plain::for_each_exact_update(args_on_host(tables), inputs_.lookup.on_host(), {},
-                               [&](const plain::ExactUpdate& update) {
-                                 if (!inputs_.rounds_changes) return visit(update);
-                                 visit(with_rounded_changes(update));
-                               });
+  plain::for_each_exact_update(args_, inputs_.lookup.on_host(), {}, [&](const auto& update) {
+    inputs_.rounds_changes ? visit(with_rounded_changes(update)) : visit(update);
+  });
 }
 
-CaseInputs BackwardProblem::case_inputs() const {
-  Optimizer optimizer = inputs_.optimizer;
-  CaseInputs fields = inputs_.lookup.case_inputs();
-  fields.emplace_back("grad_output", inputs_.grad_output);
-  const Value usual = Value::of(Optimizer());
-  for (const Field& field : without(fields_of(optimizer), {"seed"})) {
-    if (field.name != "name" && field.value.spelling() == usual[field.name].spelling()) continue;
-    add_fields("optimizer.", {field}, fields);
-    // A user's kernel gets the very number that the backends compute with.
-    if (field.kind == Field::Kind::number) fields.back().second = field.value.as<float>();
-  }
-  fields.emplace_back("step", inputs_.step);
-  for (const auto& [name, array] : arrays_) {
-    if (name.starts_with("state")) fields.emplace_back(name, *array.before);
-  }
-  return fields;
-}
+CaseInputs BackwardProblem::case_inputs() const { return CaseIo::write(inputs_); }
 
 Outputs BackwardProblem::run(Stream& stream) const {
-  std::vector<TrainedTable> tables;
-  BackwardArgs args = args_on_host(tables);
-  std::map<std::string, OutputArray> copies;
+  std::vector<TrainedTable> tables = tables_;
+  BackwardArgs args = args_;
+  args.tables = tables;
+  CallArrays staged(stream);
   for (const auto& [name, array] : arrays_) {
     if (array.before == nullptr) continue;
-    const AnyView copy =
-        copies.try_emplace(name, stream, array.before->view()).first->second.view();
+    const AnyView copy = staged.in_place(name, *array.before);
     TrainedTable& table = tables[array.table];
     if (array.kind == RowArray::weights) table.weights = copy;
     if (array.kind == RowArray::momentum1) table.momentum1 = floats_of(copy);
     if (array.kind == RowArray::momentum2) table.momentum2 = floats_of(copy);
   }
-  if (const std::int64_t n = args.batch.per_sample_weights.size(); n > 0) {
-    args.grad_per_sample_weights =
-        copies.try_emplace(kWeightGradients, stream, DType::fp32, n).first->second.as<float>();
-  }
-  StagedBatch batch(stream.backend());
-  StagedArray grad_output(stream.backend());
-  args.batch = batch.stage(stream, args.batch);
-  args.grad_output = grad_output.stage(stream, args.grad_output);
+  if (const std::int64_t n = args.batch.per_sample_weights.size(); n > 0)
+    args.grad_per_sample_weights = staged.output<float>(kWeightGradients, n);
+  args.batch = staged.input(inputs_.lookup.batch);
+  args.grad_output = staged.input(args.grad_output);
 
   SmallCache cache(stream, inputs_.lookup, require_step(stream, args), args.optimizer);
   tbe_backward(stream, args, cache.rows());
   cache.write_back(stream);
-
-  // Each copy goes as soon as it has been read, since tables may fill much of the memory.
-  Outputs outputs;
-  for (auto copy = copies.begin(); copy != copies.end(); copy = copies.erase(copy)) {
-    outputs[copy->first] = copy->second.to_host(stream);
-  }
-  return outputs;
+  return staged.take_outputs();
 }
 
 HostArray BackwardProblem::adopt(const std::string& name, HostArray output) const {
@@ -247,13 +230,10 @@ std::optional<std::int64_t> BackwardProblem::part_of(const WrongValue& value) co
     const RowArray& array = arrays_.at(value.output);
     return first_parts_[array.table] + value.position / array.width;
   }
-  const ForwardArgs lookup = inputs_.lookup.on_host();
   const TypedBatch& batch = inputs_.lookup.batch;
-  int f = 0;
-  while (batch.offsets.integer(batch.shape.first_bag(f + 1)) <= value.position) ++f;
   const Row row = batch.indices.integer(value.position);
   if (row == kPruned) return std::nullopt;
-  return first_parts_[lookup.table_index(f)] + row;
+  return first_parts_[inputs_.lookup.on_host().table_index(batch.feature_at(value.position))] + row;
 }
 
 Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
@@ -308,25 +288,7 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
 namespace {
 
 std::unique_ptr<Problem> read_backward(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
-                     "per_sample_weights", "batch_size_per_feature_per_rank", "grad_output",
-                     "optimizer", "state", "step"});
-  BackwardInputs backward{read_lookup(inputs), read_floats(inputs["grad_output"], {}),
-                          read_optimizer(inputs["optimizer"])};
-  if (backward.lookup.tables->any_quantized())
-    throw inputs["tables"].error("holds a quantised table, which cannot be trained");
-  inputs.read_key("step", backward.step);
-  if (const auto state = inputs.find("state")) {
-    for (const Value& of_table : state->items()) {
-      if (!backward.state) backward.state = std::make_shared<std::vector<TableState>>();
-      of_table.allow_keys({"momentum1", "momentum2"});
-      auto& [first, second] = backward.state->emplace_back();
-      if (const auto given = of_table.find("momentum1")) first = read_fp32(*given, {});
-      if (const auto given = of_table.find("momentum2")) second = read_fp32(*given, {});
-    }
-  }
-  return std::make_unique<BackwardProblem>(std::move(backward));
+  return std::make_unique<BackwardProblem>(CaseIo::read<BackwardInputs>(source.inputs));
 }
 
 std::unique_ptr<Problem> any_step(Random& random, ForwardInputs lookup) {
@@ -350,7 +312,7 @@ std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round) {
 }  // namespace
 
 CheckedOperator backward_check() {
-  return {{"tbe_backward"}, read_backward, awkward_backward, "tables"};
+  return {{"tbe_backward"}, read_backward, awkward_backward, "tables", /*only_floats=*/true};
 }
 
 // A case has no cache: a failure is shrunk to a lookup without one.

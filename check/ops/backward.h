@@ -10,28 +10,33 @@
 
 namespace embsim {
 
-/// In fp32. An array that the optimizer does not have is empty.
+/// The optimizer's state for one table, in fp32. An array that the optimizer does not have is
+/// empty.
 struct TableState {
   HostArray momentum1{};
   HostArray momentum2{};
+
+  void describe(CaseIo& io);
 };
 
 struct BackwardInputs {
   ForwardInputs lookup;
   HostArray grad_output{};
   Optimizer optimizer{};
-  /// By table. All zeros if it is left out.
-  std::shared_ptr<std::vector<TableState>> state{};
+  /// By table. If the list is empty, the state is all zeros.
+  std::shared_ptr<std::vector<TableState>> state = std::make_shared<std::vector<TableState>>();
   std::int64_t step = 1;
   /// Only to imitate FBGEMM: each change to a weight is rounded to fp16 before it is made.
   bool rounds_changes = false;
+
+  void describe(CaseIo& io);
 };
 
 /// A step in the middle of training, on this lookup: random gradients and state.
 BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random);
 
-/// Its outputs are "tables[T]"; "state[T].momentum1" and "state[T].momentum2", as far as the
-/// optimizer has them; and "grad_per_sample_weights", if the batch has weights. It also judges
+/// A step. Its outputs are "tables[T]"; "state[T].momentum1" and "state[T].momentum2", as far as
+/// the optimizer has them; and "grad_per_sample_weights", if the batch has weights. It also judges
 /// "gradients[T]", which the backends do not write; `adopt` takes those for all rows or for the
 /// ones that were looked up. Its parts are the rows of all tables, end to end.
 class BackwardProblem final : public Problem {
@@ -72,14 +77,14 @@ class BackwardProblem final : public Problem {
   class RowJudge;
 
   void list_arrays();
-  /// On the problem's own arrays, which must not be written.
-  BackwardArgs args_on_host(std::vector<TrainedTable>& tables) const;
   void for_each_update(const std::function<void(const plain::ExactUpdate&)>& visit) const;
-  /// By output.
+  /// A verdict for each output.
   std::map<std::string, Verdict> judge_each(const Outputs& outputs) const;
   Verdict judge_weight_gradients(const HostArray& output) const;
 
   BackwardInputs inputs_;
+  std::vector<TrainedTable> tables_;  ///< Views of the inputs, which must not be written.
+  BackwardArgs args_;                 ///< The operator's arguments, on those views.
   std::map<std::string, RowArray> arrays_;
   std::vector<Parts> touched_;             ///< By table: the rows that were looked up.
   std::vector<std::int64_t> first_parts_;  ///< By table, and then the total.

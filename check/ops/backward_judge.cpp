@@ -37,48 +37,43 @@ void sum_in_place_of_mean(BackwardInputs& inputs) { inputs.lookup.pooling = Pool
 
 constexpr Departure kWeightGradientOfMean{
     "a per-sample weight's gradient under a mean leaves out 1/L", sum_in_place_of_mean};
-constexpr Departure kWeightedMean{"on the CPU, a weighted mean's backward leaves out 1/L",
-                                  sum_in_place_of_mean};
-constexpr Departure kDecay{
-    "on the CPU, row-wise Adagrad's fast path drops the weight decay of a table that one feature "
-    "reads",
-    [](BackwardInputs& inputs) { inputs.optimizer.weight_decay = 0; }};
-constexpr Departure kMaxNorm{"on the CPU, max_norm is ignored",
-                             [](BackwardInputs& inputs) { inputs.optimizer.max_norm = 0; }};
-constexpr Departure kRounding{
-    "on the CPU, stochastic rounding is ignored, and rows round to nearest",
-    [](BackwardInputs& inputs) { inputs.optimizer.stochastic_rounding = false; }};
 
-constexpr Departure kRoundedChange{
-    "on the CPU, SGD and Adagrad round a change to fp16 before they add it to an fp16 row",
-    [](BackwardInputs& inputs) {
-      inputs.rounds_changes = true;
-      inputs.optimizer.stochastic_rounding = false;
-    }};
-
-/// Those that FBGEMM would show in this table.
+/// The departures that FBGEMM would show in this table.
 std::vector<Departure> departures_in(const BackwardInputs& inputs, int table) {
+  using enum OptimizerType;
   const ForwardArgs lookup = inputs.lookup.on_host();
   const Optimizer& optimizer = inputs.optimizer;
-  const bool fp32 = lookup.tables[table].weights.dtype() == DType::fp32;
+  const DType dtype = lookup.tables[table].weights.dtype();
   int readers = 0;
   for (int f = 0; f < lookup.batch.shape.features(); ++f)
     readers += lookup.table_index(f) == table ? 1 : 0;
 
   std::vector<Departure> found;
-  if (lookup.pooling == Pooling::mean && !lookup.batch.per_sample_weights.empty()) {
-    found.push_back(kWeightedMean);
+  if (lookup.pooling == Pooling::mean && !lookup.batch.per_sample_weights.empty())
+    found.push_back(
+        {"on the CPU, a weighted mean's backward leaves out 1/L", sum_in_place_of_mean});
+  if (optimizer.type == exact_row_wise_adagrad && optimizer.weight_decay > 0 &&
+      lookup.pooling != Pooling::none && dtype == DType::fp32 && readers == 1) {
+    found.push_back(
+        {"on the CPU, row-wise Adagrad's fast path drops the weight decay of a table that one "
+         "feature reads",
+         [](BackwardInputs& step) { step.optimizer.weight_decay = 0; }});
   }
-  if (optimizer.type == OptimizerType::exact_row_wise_adagrad && optimizer.weight_decay > 0 &&
-      lookup.pooling != Pooling::none && fp32 && readers == 1) {
-    found.push_back(kDecay);
+  if (optimizer.max_norm > 0) {
+    found.push_back({"on the CPU, max_norm is ignored",
+                     [](BackwardInputs& step) { step.optimizer.max_norm = 0; }});
   }
-  if (optimizer.max_norm > 0) found.push_back(kMaxNorm);
-  if (optimizer.stochastic_rounding && !fp32) found.push_back(kRounding);
-  if (lookup.tables[table].weights.dtype() == DType::fp16 &&
-      (optimizer.type == OptimizerType::exact_sgd ||
-       optimizer.type == OptimizerType::exact_adagrad)) {
-    found.push_back(kRoundedChange);
+  if (optimizer.stochastic_rounding && dtype != DType::fp32) {
+    found.push_back({"on the CPU, stochastic rounding is ignored, and rows round to nearest",
+                     [](BackwardInputs& step) { step.optimizer.stochastic_rounding = false; }});
+  }
+  if (dtype == DType::fp16 && (optimizer.type == exact_sgd || optimizer.type == exact_adagrad)) {
+    found.push_back(
+        {"on the CPU, SGD and Adagrad round a change to fp16 before they add it to an fp16 row",
+         [](BackwardInputs& step) {
+           step.rounds_changes = true;
+           step.optimizer.stochastic_rounding = false;
+         }});
   }
   return found;
 }
@@ -193,9 +188,8 @@ std::map<std::string, Verdict> BackwardProblem::judge_each(const Outputs& output
 }
 
 Verdict BackwardProblem::judge_weight_gradients(const HostArray& output) const {
-  std::vector<TrainedTable> tables;
   const std::vector<plain::Bounded> exact =
-      plain::exact_weight_gradients(args_on_host(tables), inputs_.lookup.on_host(), {});
+      plain::exact_weight_gradients(args_, inputs_.lookup.on_host(), {});
   if (Verdict size = judge_size(kWeightGradients, output, std::ssize(exact)); !size.passed())
     return size;
   Tally tally(kWeightGradients, /*fp32=*/true);
@@ -278,8 +272,7 @@ std::vector<std::string> BackwardProblem::blind_spots(const Outputs& outputs) co
   for (const Probe& probe : probes) {
     if (probe.values > 0) table_sees_scale[probe.array.table] |= sees_scale(probe);
     const std::string name = probe.array.name();
-    if (!fits_type(outputs.at(name), probe.array.stored))
-      spots.push_back(unrounded(name, probe.array.stored));
+    note_unrounded(name, outputs.at(name), probe.array.stored, spots);
   }
   std::vector<std::string> blind;
   for (const auto& [table, sees] : table_sees_scale) {
@@ -288,8 +281,8 @@ std::vector<std::string> BackwardProblem::blind_spots(const Outputs& outputs) co
   if (!blind.empty()) {
     spots.push_back(
         fmt::format("the outputs for table {} cannot show a gradient that is wrong by a constant "
-                    "factor, since doubling "
-                    "it would hardly move them; add state or gradients, or check a later step",
+                    "factor, since doubling it would hardly move them; add state or gradients, or "
+                    "check a later step",
                     joined(blind)));
   }
   for (const Probe& probe : probes) {

@@ -1,49 +1,35 @@
-#include "check/ops/bounds_check.h"
-
 #include "check/any_input.h"
-#include "check/cases/shared_keys.h"
-#include "check/registry.h"
-#include "core/names.h"
+#include "check/exact_problem.h"
+#include "check/ops/caching.h"
 
 namespace embsim {
-
-BoundsProblem::BoundsProblem(std::vector<std::int64_t> rows_per_table, TypedBatch batch,
-                             BoundsCheckMode mode)
-    : rows_(std::move(rows_per_table)), batch_(std::move(batch)), mode_(mode) {
-  expect(run(oracle()));
-}
-
-CaseInputs BoundsProblem::case_inputs() const {
-  CaseInputs fields{{"rows_per_table", HostArray(rows_)},
-                    {"indices", batch_.indices},
-                    {"offsets", batch_.offsets},
-                    {"bounds_check_mode", std::string(name_of(mode_))}};
-  batch_.add_b_offsets(fields);
-  return fields;
-}
-
-Outputs BoundsProblem::run(Stream& stream) const {
-  const OutputArray indices(stream, batch_.indices.view());
-  const OutputArray offsets(stream, batch_.offsets.view());
-  const OutputArray warning(stream, DType::int64, 1);
-  bounds_check_indices(stream, {rows_, batch_.shape, indices.view(), offsets.view(), mode_,
-                                warning.as<std::int64_t>()});
-  Outputs outputs{{"indices", indices.to_host(stream)}, {"offsets", offsets.to_host(stream)}};
-  if (mode_ == BoundsCheckMode::warning) outputs["warning"] = warning.to_host(stream);
-  return outputs;
-}
-
 namespace {
 
-std::unique_ptr<Problem> read_bounds(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"rows_per_table", "indices", "offsets", "bounds_check_mode", "B_offsets"});
-  const std::vector<std::int64_t> rows = read_integers(inputs["rows_per_table"], 1).integers();
-  if (rows.empty()) throw inputs["rows_per_table"].error("is empty");
+/// The outputs are "indices", "offsets" and, in that mode, "warning". Each repair of an offset
+/// depends on those before it, so there are no parts.
+struct BoundsInputs {
+  std::vector<std::int64_t> rows;
+  TypedBatch batch;
+  BoundsCheckMode mode;
 
-  return std::make_unique<BoundsProblem>(rows, read_batch_with_b_offsets(inputs, std::ssize(rows)),
-                                         inputs["bounds_check_mode"].as<BoundsCheckMode>());
-}
+  static std::string_view op() { return "bounds_check_indices"; }
+
+  void describe(CaseIo& io) {
+    io.required("rows_per_table", rows, CaseIo::nonempty);
+    describe_batch(io, batch, std::ssize(rows));
+    io.required("bounds_check_mode", mode);
+  }
+
+  Outputs run(Stream& stream) const {
+    CallArrays arrays(stream);
+    bounds_check_indices(stream, {rows, batch.shape, arrays.in_place("indices", batch.indices),
+                                  arrays.in_place("offsets", batch.offsets), mode,
+                                  arrays.output<std::int64_t>("warning", 1)});
+    Outputs outputs = arrays.take_outputs();
+    if (mode != BoundsCheckMode::warning) outputs.erase("warning");
+    return outputs;
+  }
+};
 
 std::unique_ptr<Problem> awkward_bounds(std::uint64_t seed, int round) {
   Random random(seed, round);
@@ -66,11 +52,16 @@ std::unique_ptr<Problem> awkward_bounds(std::uint64_t seed, int round) {
         value = random.pick<std::int64_t>({-far, -2, value - 3, value + 3, 10, far});
     }
   }
-  return std::make_unique<BoundsProblem>(rows, TypedBatch(batch, type, type), mode);
+  return bounds_problem(rows, TypedBatch(batch, type, type), mode);
 }
 
 }  // namespace
 
-CheckedOperator bounds_check() { return {{"bounds_check_indices"}, read_bounds, awkward_bounds}; }
+std::unique_ptr<Problem> bounds_problem(std::vector<std::int64_t> rows_per_table, TypedBatch batch,
+                                        BoundsCheckMode mode) {
+  return exact_problem(BoundsInputs{std::move(rows_per_table), std::move(batch), mode});
+}
+
+CheckedOperator bounds_check() { return exact_operator<BoundsInputs>(awkward_bounds); }
 
 }  // namespace embsim

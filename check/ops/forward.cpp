@@ -2,18 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <set>
+
 #include "check/any_input.h"
 #include "check/cases/shared_keys.h"
 #include "check/error_bound.h"
-#include "check/ops/quantize.h"
 #include "check/registry.h"
 #include "check/small_cache.h"
-#include "core/base/text.h"
-#include "core/names.h"
 #include "core/portable/half.h"
-#include "embsim/error.h"
+#include "embsim/quantize.h"
 
 namespace embsim {
 namespace {
@@ -26,6 +23,11 @@ bool right_if_widened(float got, const ExactSum& exact, DType narrow) {
 }
 
 }  // namespace
+
+void ForwardInputs::describe(CaseIo& io) {
+  describe_lookup(io, *this);
+  io.optional("output_dtype", output_dtype, output_dtype != DType::fp32, read_float_dtype);
+}
 
 ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
   const OutputArray output(oracle(), DType::fp32, inputs_.output_size());
@@ -40,24 +42,16 @@ ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)
               "check with finite ones");
 }
 
-CaseInputs ForwardProblem::case_inputs() const {
-  CaseInputs fields = inputs_.case_inputs();
-  if (inputs_.output_dtype != DType::fp32) {
-    fields.emplace_back("output_dtype", std::string(name_of(inputs_.output_dtype)));
-  }
-  return fields;
-}
+CaseInputs ForwardProblem::case_inputs() const { return CaseIo::write(inputs_); }
 
 Outputs ForwardProblem::run(Stream& stream) const {
-  StagedBatch staged(stream.backend());
+  CallArrays arrays(stream);
   const ForwardArgs args{inputs_.tables->on(stream), inputs_.feature_table_map,
-                         staged.stage(stream, inputs_.batch.view()), inputs_.pooling};
+                         arrays.input(inputs_.batch), inputs_.pooling};
   const SmallCache cache(stream, inputs_, args);
-  const OutputArray output(stream, inputs_.output_dtype, forward_output_size(args));
-  tbe_forward(stream, args, cache.rows(), output.view());
-  Outputs outputs;
-  outputs[kOutput] = output.to_host(stream);
-  return outputs;
+  tbe_forward(stream, args, cache.rows(),
+              arrays.output(kOutput, inputs_.output_dtype, forward_output_size(args)));
+  return arrays.take_outputs();
 }
 
 Verdict ForwardProblem::judge(const Outputs& outputs) const {
@@ -100,8 +94,9 @@ HostArray ForwardProblem::adopt(const std::string& name, HostArray output) const
 }
 
 std::vector<std::string> ForwardProblem::blind_spots(const Outputs& outputs) const {
-  if (fits_type(outputs.at(kOutput), inputs_.output_dtype)) return {};
-  return {unrounded(kOutput, inputs_.output_dtype)};
+  std::vector<std::string> spots;
+  note_unrounded(kOutput, outputs.at(kOutput), inputs_.output_dtype, spots);
+  return spots;
 }
 
 std::vector<std::string> ForwardProblem::departures(const Outputs& outputs) const {
@@ -137,17 +132,14 @@ namespace {
 
 static_assert(kAwkwardRounds == kWidths.size() * kFloatTypes.size());
 
+/// Unless the case gives `output_dtype`, that is the type of its kernels' outputs.
 std::unique_ptr<Problem> read_forward(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"tables", "indices", "offsets", "pooling", "feature_table_map",
-                     "per_sample_weights", "batch_size_per_feature_per_rank", "output_dtype"});
-  ForwardInputs forward = read_lookup(inputs);
+  auto forward = CaseIo::read<ForwardInputs>(source.inputs);
   std::set<DType> written;
   for (const KernelOutputs& kernel : source.kernels) {
     for (const auto& [name, output] : kernel.outputs) written.insert(output.dtype());
   }
-  if (const auto dtype = inputs.find("output_dtype")) {
-    forward.output_dtype = parse_float_dtype(dtype->text(), dtype->place());
+  if (const auto dtype = source.inputs.find("output_dtype")) {
     for (const DType other : written) {
       if (other == DType::fp32 || other == forward.output_dtype) continue;
       throw Error(dtype->place(),
@@ -166,8 +158,11 @@ std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
 }
 
 HostArray quantized(const HostArray& rows, const RowFormat& format) {
-  HostArray bytes = QuantizeProblem(rows, format).expected("bytes");
-  bytes.reshape({rows.shape()[0], format.row_bytes(static_cast<int>(rows.shape()[1]))});
+  const auto dim = static_cast<int>(rows.shape()[1]);
+  const OutputArray out(oracle(), DType::uint8, rows.shape()[0] * format.row_bytes(dim));
+  quantize_rows(oracle(), {rows.view(), dim}, format, out.as<std::uint8_t>());
+  HostArray bytes = out.to_host(oracle());
+  bytes.reshape({rows.shape()[0], format.row_bytes(dim)});
   return bytes;
 }
 
@@ -189,10 +184,16 @@ std::unique_ptr<Problem> awkward_quantized_forward(std::uint64_t seed, int round
 
 }  // namespace
 
-CheckedOperator forward_check() { return {{"tbe_forward"}, read_forward, awkward_forward}; }
+CheckedOperator forward_check() {
+  return {{"tbe_forward"}, read_forward, awkward_forward, kOutput, /*only_floats=*/true};
+}
 
 CheckedOperator quantized_forward_check() {
-  return {{"tbe_forward_quantized"}, read_forward, awkward_quantized_forward};
+  return {{"tbe_forward_quantized"},
+          read_forward,
+          awkward_quantized_forward,
+          kOutput,
+          /*only_floats=*/true};
 }
 
 }  // namespace embsim

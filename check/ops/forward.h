@@ -4,7 +4,7 @@
 
 namespace embsim {
 
-/// Its one output is "output", and its parts are its bags.
+/// A lookup. Its one output is "output", and its parts are its bags.
 class ForwardProblem final : public Problem {
  public:
   explicit ForwardProblem(ForwardInputs inputs);

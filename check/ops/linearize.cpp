@@ -1,124 +1,70 @@
-#include "check/ops/linearize.h"
-
 #include <numeric>
 
 #include "check/any_input.h"
-#include "check/cases/shared_keys.h"
-#include "check/registry.h"
-#include "core/base/text.h"
-#include "core/staging.h"
+#include "check/exact_problem.h"
+#include "check/ops/caching.h"
+
+// The two operators that turn rows into linear ids. Each has one output, and its parts are its
+// rows.
 
 namespace embsim {
 namespace {
 
 constexpr const char* kOutput = "linear_cache_indices";
 
-HostArray cumsum_of(const CacheSpace& space) {
+void describe_space(CaseIo& io, CacheSpace& space) {
   std::vector<std::int64_t> cumsum;
   for (int f = 0; f < space.features(); ++f) cumsum.push_back(space.first_id(f));
   cumsum.push_back(space.sentinel());
-  return HostArray(cumsum);
+  if (io.required("cache_hash_size_cumsum", cumsum)) space = CacheSpace(cumsum);
 }
 
-Outputs slice_output(const Outputs& outputs, const Parts& positions) {
-  if (!outputs.contains(kOutput)) return {};
-  return {{kOutput, pick(outputs.at(kOutput), positions)}};
-}
+struct LinearizeInputs {
+  CacheSpace space{std::vector<LinearId>{0, 0}};
+  TypedBatch batch;
+  std::int64_t base_offset = 0;
 
-}  // namespace
+  static constexpr bool kOutputRowForEachPart = true;
+  static std::string_view op() { return "linearize_cache_indices"; }
+  std::int64_t parts() const { return batch.indices.size(); }
 
-LinearizeProblem::LinearizeProblem(CacheSpace space, TypedBatch batch,
-                                   std::int64_t indices_base_offset)
-    : space_(std::move(space)), batch_(std::move(batch)), base_offset_(indices_base_offset) {
-  expect(run(oracle()));
-}
+  /// Each feature keeps one bag.
+  LinearizeInputs only(const Parts& kept) const {
+    const int features = space.features();
+    JaggedBatch fewer{
+        batch.shape.is_variable()
+            ? BatchShape::variable(std::vector(features, std::vector<std::int64_t>{1}))
+            : BatchShape::fixed(features, 1),
+        pick(batch.indices, kept).integers(), std::vector<std::int64_t>(features + 1)};
+    for (const std::int64_t position : kept) ++fewer.offsets[feature_at(position) + 1];
+    std::partial_sum(fewer.offsets.begin(), fewer.offsets.end(), fewer.offsets.begin());
+    return {space, TypedBatch(fewer, batch.indices.dtype(), batch.offsets.dtype())};
+  }
 
-CaseInputs LinearizeProblem::case_inputs() const {
-  CaseInputs fields{{"cache_hash_size_cumsum", cumsum_of(space_)},
-                    {"indices", batch_.indices},
-                    {"offsets", batch_.offsets}};
-  batch_.add_b_offsets(fields);
-  if (base_offset_ != 0) fields.emplace_back("indices_base_offset", base_offset_);
-  return fields;
-}
+  void describe(CaseIo& io) {
+    describe_space(io, space);
+    describe_batch(io, batch, space.features());
+    io.optional("indices_base_offset", base_offset, base_offset != 0);
+  }
 
-Outputs LinearizeProblem::run(Stream& stream) const {
-  StagedBatch staged(stream.backend());
-  const OutputArray out(stream, DType::int64, batch_.indices.size());
-  linearize_cache_indices(stream, space_, staged.stage(stream, batch_.view()), out.as<LinearId>(),
-                          base_offset_);
-  return {{kOutput, out.to_host(stream)}};
-}
+  Outputs run(Stream& stream) const {
+    CallArrays arrays(stream);
+    linearize_cache_indices(stream, space, arrays.input(batch),
+                            arrays.output<LinearId>(kOutput, parts()), base_offset);
+    return arrays.take_outputs();
+  }
 
-// Each feature keeps one bag.
-Slice LinearizeProblem::slice(const Parts& parts, const Outputs& outputs) const {
-  const int features = space_.features();
-  JaggedBatch batch{batch_.shape.is_variable()
-                        ? BatchShape::variable(std::vector(features, std::vector<std::int64_t>{1}))
-                        : BatchShape::fixed(features, 1),
-                    pick(batch_.indices, parts).integers(),
-                    std::vector<std::int64_t>(features + 1)};
-  for (const std::int64_t position : parts) ++batch.offsets[feature_at(position) + 1];
-  std::partial_sum(batch.offsets.begin(), batch.offsets.end(), batch.offsets.begin());
-  return {std::make_unique<LinearizeProblem>(
-              space_, TypedBatch(batch, batch_.indices.dtype(), batch_.offsets.dtype())),
-          slice_output(outputs, parts)};
-}
+  int feature_at(std::int64_t position) const { return batch.feature_at(base_offset + position); }
 
-std::vector<LinearId> LinearizeProblem::linear_ids() const { return expected(kOutput).integers(); }
-
-int LinearizeProblem::feature_at(std::int64_t position) const {
-  int f = 0;
-  while (batch_.offsets.integer(batch_.shape.first_bag(f + 1)) <= base_offset_ + position) ++f;
-  return f;
-}
-
-std::string LinearizeProblem::place_in(const std::string& /*name*/, std::int64_t position) const {
-  const int feature = feature_at(position);
-  const std::int64_t first = batch_.shape.first_bag(feature);
-  std::int64_t bag = 0;
-  while (batch_.offsets.integer(first + bag + 1) <= base_offset_ + position) ++bag;
-  return fmt::format("feature {}, bag {}, position {} (index {})", feature, bag, position,
-                     batch_.indices.integer(position));
-}
-
-RowIdxProblem::RowIdxProblem(CacheSpace space, HostArray features, HostArray rows)
-    : space_(std::move(space)), features_(std::move(features)), rows_(std::move(rows)) {
-  expect(run(oracle()));
-}
-
-CaseInputs RowIdxProblem::case_inputs() const {
-  return {{"cache_hash_size_cumsum", cumsum_of(space_)},
-          {"update_table_indices", features_},
-          {"update_row_indices", rows_}};
-}
-
-Outputs RowIdxProblem::run(Stream& stream) const {
-  StagedArray features(stream.backend());
-  StagedArray rows(stream.backend());
-  const OutputArray out(stream, rows_.dtype(), rows_.size());
-  linearize_cache_indices_from_row_idx(stream, space_, features.stage(stream, features_.view()),
-                                       rows.stage(stream, rows_.view()), out.view());
-  return {{kOutput, out.to_host(stream)}};
-}
-
-Slice RowIdxProblem::slice(const Parts& parts, const Outputs& outputs) const {
-  return {std::make_unique<RowIdxProblem>(space_, pick(features_, parts), pick(rows_, parts)),
-          slice_output(outputs, parts)};
-}
-
-namespace {
-
-std::unique_ptr<Problem> read_linearize(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys(
-      {"cache_hash_size_cumsum", "indices", "offsets", "B_offsets", "indices_base_offset"});
-  const CacheSpace space(read_integers(inputs["cache_hash_size_cumsum"], 1).integers());
-  const auto base = inputs.find("indices_base_offset");
-  return std::make_unique<LinearizeProblem>(space,
-                                            read_batch_with_b_offsets(inputs, space.features()),
-                                            base ? base->as<std::int64_t>() : 0);
-}
+  std::string place_in(const std::string& /*name*/, std::int64_t position) const {
+    const int feature = feature_at(position);
+    const std::int64_t first = batch.shape.first_bag(feature);
+    std::int64_t bag = 0;
+    while (batch.offsets.integer(first + bag + 1) <= base_offset + position) ++bag;
+    return fmt::format("feature {}, bag {}, position {} (index {})", feature, bag, position,
+                       batch.indices.integer(position));
+  }
+};
 
 std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
   Random random(seed, round);
@@ -142,18 +88,37 @@ std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
     batch.indices.resize(random.between(base, std::ssize(batch.indices)));
     batch.indices.erase(batch.indices.begin(), batch.indices.begin() + base);
   }
-  return std::make_unique<LinearizeProblem>(
-      CacheSpace(tables, table_of), TypedBatch(batch, index_type, any_int_type(random)), base);
+  return exact_problem(LinearizeInputs{CacheSpace(tables, table_of),
+                                       TypedBatch(batch, index_type, any_int_type(random)), base});
 }
 
-std::unique_ptr<Problem> read_row_idx(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"cache_hash_size_cumsum", "update_table_indices", "update_row_indices"});
-  return std::make_unique<RowIdxProblem>(
-      CacheSpace(read_integers(inputs["cache_hash_size_cumsum"], 1).integers()),
-      read_integers(inputs["update_table_indices"], 1),
-      read_integers(inputs["update_row_indices"], 1));
-}
+/// As in FBGEMM, the output has the type of the rows.
+struct RowIdxInputs {
+  CacheSpace space{std::vector<LinearId>{0, 0}};
+  HostArray features;
+  HostArray rows;
+
+  static constexpr bool kOutputRowForEachPart = true;
+  static std::string_view op() { return "linearize_cache_indices_from_row_idx"; }
+  std::int64_t parts() const { return rows.size(); }
+  RowIdxInputs only(const Parts& kept) const {
+    return {space, pick(features, kept), pick(rows, kept)};
+  }
+
+  void describe(CaseIo& io) {
+    describe_space(io, space);
+    io.required("update_table_indices", features);
+    io.required("update_row_indices", rows);
+  }
+
+  Outputs run(Stream& stream) const {
+    CallArrays arrays(stream);
+    linearize_cache_indices_from_row_idx(stream, space, arrays.input(features.view()),
+                                         arrays.input(rows.view()),
+                                         arrays.output(kOutput, rows.dtype(), rows.size()));
+    return arrays.take_outputs();
+  }
+};
 
 std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round) {
   Random random(seed, round);
@@ -167,20 +132,23 @@ std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round) {
     features.set_integer(i, random.below(space.features()));
     rows.set_integer(i, random.pick<std::int64_t>({kPruned, 0, height - 1, random.below(height)}));
   }
-  return std::make_unique<RowIdxProblem>(space, std::move(features), std::move(rows));
+  return exact_problem(RowIdxInputs{space, std::move(features), std::move(rows)});
 }
 
 }  // namespace
 
-CheckedOperator linearize_check() {
-  return {{"linearize_cache_indices"}, read_linearize, awkward_linearize, "linear_cache_indices"};
+std::unique_ptr<Problem> linearize_problem(CacheSpace space, TypedBatch batch) {
+  return exact_problem(LinearizeInputs{std::move(space), std::move(batch)});
 }
 
-CheckedOperator row_idx_check() {
-  return {{"linearize_cache_indices_from_row_idx"},
-          read_row_idx,
-          awkward_row_idx,
-          "linear_cache_indices"};
+std::vector<LinearId> linear_ids(const CacheSpace& space, const TypedBatch& batch) {
+  return LinearizeInputs{space, batch}.run(oracle())[kOutput].integers();
 }
+
+CheckedOperator linearize_check() {
+  return exact_operator<LinearizeInputs>(awkward_linearize, kOutput);
+}
+
+CheckedOperator row_idx_check() { return exact_operator<RowIdxInputs>(awkward_row_idx, kOutput); }
 
 }  // namespace embsim

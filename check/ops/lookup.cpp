@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/base/fields.h"
 #include "core/base/text.h"
-#include "core/names.h"
 #include "core/portable/half.h"
 #include "embsim/error.h"
 
@@ -76,36 +74,6 @@ void ForwardInputs::require_output_shape(const std::string& name, const HostArra
               "it is flat for VBE, has a row an index without pooling, and else a row a sample");
 }
 
-CaseInputs ForwardInputs::case_inputs() const {
-  CaseInputs fields{{"pooling", std::string(name_of(pooling))},
-                    {"indices", batch.indices},
-                    {"offsets", batch.offsets}};
-  if (!batch.per_sample_weights.empty()) {
-    fields.emplace_back("per_sample_weights", HostArray(batch.per_sample_weights));
-  }
-  if (!feature_table_map.empty()) {
-    fields.emplace_back(
-        "feature_table_map",
-        HostArray(std::vector<std::int64_t>(feature_table_map.begin(), feature_table_map.end())));
-  }
-  for (int f = 0; batch.shape.is_variable() && f < batch.shape.features(); ++f) {
-    for (int rank = 0; rank < batch.shape.ranks(); ++rank) {
-      fields.emplace_back(fmt::format("batch_size_per_feature_per_rank[{}][{}]", f, rank),
-                          batch.shape.batch_size(f, rank));
-    }
-  }
-  for (int t = 0; t < tables->size(); ++t) {
-    const TableView& table = tables->on_host()[t];
-    const std::string name = fmt::format("tables[{}]", t);
-    fields.emplace_back(table.is_quantized() ? name + ".bytes" : name, tables->at(t));
-    if (!table.is_quantized()) continue;
-    fields.emplace_back(name + ".dim", std::int64_t{table.dim});
-    RowFormat format = table.format;
-    add_fields(name + ".", fields_of(format), fields);
-  }
-  return fields;
-}
-
 LookupSlice::LookupSlice(const ForwardInputs& whole, const std::vector<plain::Bag>& bags,
                          const std::function<bool(int, Row)>& keeps, std::map<int, Parts> rows)
     : inputs{.pooling = whole.pooling, .output_dtype = whole.output_dtype},
@@ -142,7 +110,7 @@ LookupSlice::LookupSlice(const ForwardInputs& whole, const std::vector<plain::Ba
   cut_tables(whole);
 }
 
-/// Also numbers the tables and rows anew.
+/// Copies the rows that the slice uses, and numbers its tables and rows anew.
 void LookupSlice::cut_tables(const ForwardInputs& whole) {
   for (auto& [table, rows] : rows_of_table) {
     std::sort(rows.begin(), rows.end());

@@ -7,9 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "check/problem.h"
+#include "check/call_arrays.h"
 #include "core/portable/random.h"
-#include "core/staging.h"
 #include "embsim/forward.h"
 #include "reference/plain/forward.h"
 
@@ -17,13 +16,15 @@
 
 namespace embsim {
 
+class CaseIo;
+
 /// Tables on the host. Each backend gets one copy, however many problems read them.
 class CheckTables {
  public:
   /// `rows` has two dimensions. If it holds bytes, they are quantised rows of `like`'s width and
   /// format.
   void add(std::string name, HostArray rows, const TableView& like = {});
-  /// Every value is one that `exact_in` holds too.
+  /// Adds a table of random values, each of which the type `exact_in` holds too.
   void add_random(std::string name, std::int64_t rows, int dim, DType dtype, Random& random,
                   DType exact_in = DType::fp32);
 
@@ -32,7 +33,7 @@ class CheckTables {
   const HostArray& at(int table) const { return tables_[table]; }
   const std::string& name(int table) const { return names_[table]; }
   std::span<const TableView> on_host() const { return views_; }
-  /// Call after the last `add`.
+  /// The tables in the memory of the stream's backend. Call it after the last `add`.
   std::span<const TableView> on(Stream& stream);
 
  private:
@@ -63,7 +64,8 @@ struct ForwardInputs {
   std::int64_t output_size() const { return forward_output_size(on_host()); }
   /// Throws if an output or its gradient has the right size, but the wrong number of rows.
   void require_output_shape(const std::string& name, const HostArray& output) const;
-  CaseInputs case_inputs() const;
+  /// The keys of a case of `tbe_forward`.
+  void describe(CaseIo& io);
 };
 
 /// Some bags of a lookup as a lookup of their own, without a cache, and with only the features,
@@ -79,7 +81,7 @@ struct LookupSlice {
 
   ForwardInputs inputs;
   std::map<int, Parts> rows_of_table;  ///< By the whole's numbers, in the order of the slice's.
-  Parts positions;                     ///< Of each index, in the whole.
+  Parts positions;                     ///< Where each index was in the whole.
 
  private:
   void cut_tables(const ForwardInputs& whole);

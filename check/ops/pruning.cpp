@@ -1,7 +1,5 @@
 #include "check/any_input.h"
-#include "check/cases/shared_keys.h"
-#include "check/registry.h"
-#include "core/staging.h"
+#include "check/exact_problem.h"
 #include "embsim/quantize.h"
 
 namespace embsim {
@@ -10,74 +8,37 @@ namespace {
 struct TypedPruningMap {
   HostArray entries;
   bool hashed;
+
+  void describe(CaseIo& io) {
+    io.required("entries", entries, read_all_integers);
+    io.optional("hashed", hashed);
+  }
 };
 
-/// Its one output is "indices", and its parts are its indices.
-class PrunedProblem final : public ExactProblem {
- public:
-  PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch);
-
-  std::string_view op() const override { return "pruned_lookup"; }
-  CaseInputs case_inputs() const override;
-  Outputs run(Stream& stream) const override;
-
-  Parts parts() const override { return all_parts(batch_.indices.size()); }
-  std::optional<std::int64_t> part_of(const WrongValue& value) const override {
-    return value.position;
-  }
-  Slice slice(const Parts& parts, const Outputs& outputs) const override;
-
- private:
-  std::vector<TypedPruningMap> maps_;
-  TypedBatch batch_;
-};
-
-PrunedProblem::PrunedProblem(std::vector<TypedPruningMap> maps, TypedBatch batch)
-    : maps_(std::move(maps)), batch_(std::move(batch)) {
-  expect(run(oracle()));
-}
-
-CaseInputs PrunedProblem::case_inputs() const {
-  CaseInputs fields{{"indices", batch_.indices}, {"offsets", batch_.offsets}};
-  batch_.add_b_offsets(fields);
-  for (std::size_t f = 0; f < maps_.size(); ++f) {
-    fields.emplace_back(fmt::format("maps[{}].entries", f), maps_[f].entries);
-    fields.emplace_back(fmt::format("maps[{}].hashed", f), maps_[f].hashed);
-  }
-  return fields;
-}
-
-Outputs PrunedProblem::run(Stream& stream) const {
-  std::vector<StagedArray> staged;
-  std::vector<PruningMap> maps;
-  maps.reserve(maps_.size());
-  for (const auto& [entries, hashed] : maps_)
-    maps.push_back({staged.emplace_back(stream.backend()).stage(stream, entries.view()), hashed});
-  StagedBatch batch(stream.backend());
-  const OutputArray out(stream, DType::int64, batch_.indices.size());
-  pruned_lookup(stream, maps, batch.stage(stream, batch_.view()), out.as<Row>());
-  return {{"indices", out.to_host(stream)}};
-}
-
-Slice PrunedProblem::slice(const Parts& parts, const Outputs& outputs) const {
-  Slice slice{std::make_unique<PrunedProblem>(maps_, batch_.only(parts))};
-  for (const auto& [name, output] : outputs) slice.outputs[name] = pick(output, parts);
-  return slice;
-}
-
-std::unique_ptr<Problem> read_pruned(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"maps", "indices", "offsets", "B_offsets"});
+/// The one output is "indices", and the parts are the batch's indices.
+struct PrunedInputs {
   std::vector<TypedPruningMap> maps;
-  for (const Value& map : inputs["maps"].items()) {
-    map.allow_keys({"entries", "hashed"});
-    maps.push_back({read_all_integers(map["entries"]), false});
-    map.read_key("hashed", maps.back().hashed);
+  TypedBatch batch;
+
+  static constexpr bool kOutputRowForEachPart = true;
+  static std::string_view op() { return "pruned_lookup"; }
+  std::int64_t parts() const { return batch.indices.size(); }
+  PrunedInputs only(const Parts& kept) const { return {maps, batch.only(kept)}; }
+
+  void describe(CaseIo& io) {
+    io.required("maps", maps, CaseIo::nonempty);
+    describe_batch(io, batch, std::ssize(maps));
   }
-  if (maps.empty()) throw inputs["maps"].error("is empty");
-  TypedBatch batch = read_batch_with_b_offsets(inputs, std::ssize(maps));
-  return std::make_unique<PrunedProblem>(std::move(maps), std::move(batch));
-}
+
+  Outputs run(Stream& stream) const {
+    CallArrays arrays(stream);
+    std::vector<PruningMap> views;
+    for (const auto& [entries, hashed] : maps)
+      views.push_back({arrays.input(entries.view()), hashed});
+    pruned_lookup(stream, views, arrays.input(batch), arrays.output<Row>("indices", parts()));
+    return arrays.take_outputs();
+  }
+};
 
 TypedPruningMap any_pruning(Random& random, std::int64_t rows) {
   if (random.chance(0.2)) return {HostArray(DType::int64, {0}), false};
@@ -100,14 +61,11 @@ std::unique_ptr<Problem> awkward_pruned(std::uint64_t seed, int round) {
       any_batch(random, any_shape(random, static_cast<int>(rows.size()), 300, round % 3 == 1), 600,
                 [&](int f) { return maps[f].hashed ? 2 * rows[f] : rows[f]; });
   const DType type = any_int_type(random);
-  return std::make_unique<PrunedProblem>(std::move(maps),
-                                         TypedBatch(batch, type, any_int_type(random)));
+  return exact_problem(PrunedInputs{maps, TypedBatch(batch, type, any_int_type(random))});
 }
 
 }  // namespace
 
-CheckedOperator pruning_check() {
-  return {{"pruned_lookup"}, read_pruned, awkward_pruned, "indices"};
-}
+CheckedOperator pruning_check() { return exact_operator<PrunedInputs>(awkward_pruned, "indices"); }
 
 }  // namespace embsim

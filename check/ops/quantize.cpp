@@ -1,72 +1,58 @@
-#include "check/ops/quantize.h"
-
-#include "check/any_input.h"
-#include "check/cases/shared_keys.h"
-#include "check/ops/lookup.h"
-#include "check/registry.h"
-#include "core/base/text.h"
-#include "core/ops/preconditions.h"
 #include "reference/plain/quantize.h"
 
+#include "check/any_input.h"
+#include "check/exact_problem.h"
+#include "core/ops/preconditions.h"
+#include "embsim/quantize.h"
+
 namespace embsim {
-
-QuantizeProblem::QuantizeProblem(HostArray rows, const RowFormat& format)
-    : rows_(std::move(rows)), format_(format) {
-  require_count(rows_.shape()[1], kMaxDim, "rows' width");
-  require_row_format(format_);
-  expect(run(oracle()));
-}
-
-CaseInputs QuantizeProblem::case_inputs() const {
-  CaseInputs fields{{"rows", rows_}};
-  RowFormat format = format_;
-  add_fields("", fields_of(format), fields);
-  return fields;
-}
-
-Outputs QuantizeProblem::run(Stream& stream) const {
-  const auto dim = static_cast<int>(rows_.shape()[1]);
-  StagedArray staged(stream.backend());
-  const OutputArray out(stream, DType::uint8, rows_.shape()[0] * format_.row_bytes(dim));
-  quantize_rows(stream, {staged.stage(stream, rows_.view()), dim}, format_, out.as<std::uint8_t>());
-  const HostArray bytes = out.to_host(stream);
-  if (format_.bits == 16) return {{"bytes", bytes}};
-
-  std::vector<float> scales, biases;
-  std::vector<std::int64_t> codes;
-  for (Row row = 0; row < rows_.shape()[0]; ++row) {
-    const plain::CodedRow coded = plain::read_coded_row({bytes.view(), dim, format_}, row);
-    scales.push_back(coded.scale);
-    biases.push_back(coded.bias);
-    codes.insert(codes.end(), coded.codes.begin(), coded.codes.end());
-  }
-  return {{"bytes", bytes},
-          {"scale", HostArray(scales)},
-          {"bias", HostArray(biases)},
-          {"codes", HostArray(codes)}};
-}
-
-Slice QuantizeProblem::slice(const Parts& parts, const Outputs& outputs) const {
-  Slice slice{std::make_unique<QuantizeProblem>(pick(rows_, parts, rows_.shape()[1]), format_)};
-  for (const auto& [name, output] : outputs)
-    slice.outputs[name] = pick(output, parts, width_of(name));
-  return slice;
-}
-
-std::string QuantizeProblem::place_in(const std::string& name, std::int64_t position) const {
-  const std::int64_t width = width_of(name);
-  return fmt::format("row {}, {}", position / width,
-                     width == 1 ? name : fmt::format("{}[{}]", name, position % width));
-}
-
 namespace {
 
-std::unique_ptr<Problem> read_quantize(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"rows", "bits", "layout", "row_alignment"});
-  return std::make_unique<QuantizeProblem>(read_floats(inputs["rows"], 2),
-                                           read_format(inputs, RowLayout::fused));
-}
+/// The outputs are "bytes" and, below 16 bits, what those say: "scale", "bias" and "codes". The
+/// parts are the rows.
+struct QuantizeInputs {
+  HostArray rows;  ///< With two dimensions.
+  RowFormat format{.layout = RowLayout::fused};
+
+  static constexpr bool kOutputRowForEachPart = true;
+  static std::string_view op() { return "quantize_rows"; }
+  int dim() const { return static_cast<int>(rows.shape()[1]); }
+  std::int64_t parts() const { return rows.shape()[0]; }
+  QuantizeInputs only(const Parts& kept) const { return {pick(rows, kept, dim()), format}; }
+
+  void describe(CaseIo& io) {
+    describe_format(io, format);
+    if (io.required("rows", rows, [](const Value& given) { return read_floats(given, 2); }))
+      require_count(rows.shape()[1], kMaxDim, "rows' width");
+  }
+
+  Outputs run(Stream& stream) const {
+    CallArrays arrays(stream);
+    quantize_rows(stream, {arrays.input(rows.view()), dim()}, format,
+                  arrays.output<std::uint8_t>("bytes", parts() * format.row_bytes(dim())));
+    Outputs outputs = arrays.take_outputs();
+    if (format.bits == 16) return outputs;
+
+    const TableView table{outputs["bytes"].view(), dim(), format};
+    std::vector<float> scales, biases;
+    std::vector<std::int64_t> codes;
+    for (Row row = 0; row < parts(); ++row) {
+      const plain::CodedRow coded = plain::read_coded_row(table, row);
+      scales.push_back(coded.scale);
+      biases.push_back(coded.bias);
+      codes.insert(codes.end(), coded.codes.begin(), coded.codes.end());
+    }
+    outputs.insert(
+        {{"scale", HostArray(scales)}, {"bias", HostArray(biases)}, {"codes", HostArray(codes)}});
+    return outputs;
+  }
+
+  std::string place_in(const std::string& name, std::int64_t position) const {
+    const int width = name == "bytes" ? format.row_bytes(dim()) : name == "codes" ? dim() : 1;
+    return fmt::format("row {}, {}", position / width,
+                       width == 1 ? name : fmt::format("{}[{}]", name, position % width));
+  }
+};
 
 std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round) {
   Random random(seed, round);
@@ -82,14 +68,13 @@ std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round) {
       rows.set_number(row * dim + c, spread == 15 ? std::round(value) : value);
     }
   }
-  return std::make_unique<QuantizeProblem>(std::move(rows),
-                                           any_format(random, bits_in_turn(seed, round)));
+  return exact_problem(QuantizeInputs{rows, any_format(random, bits_in_turn(seed, round))});
 }
 
 }  // namespace
 
 CheckedOperator quantize_check() {
-  return {{"quantize_rows"}, read_quantize, awkward_quantize, "bytes"};
+  return exact_operator<QuantizeInputs>(awkward_quantize, "bytes");
 }
 
 }  // namespace embsim

@@ -1,135 +1,89 @@
-#include "check/problem.h"
-#include "runtime/tables/zch/collision_map.h"
-
 #include <algorithm>
 
 #include "check/any_input.h"
-#include "check/cases/shared_keys.h"
-#include "check/registry.h"
-#include "core/base/text.h"
+#include "check/exact_problem.h"
 #include "core/base/zipf.h"
-#include "core/names.h"
 #include "core/ops/preconditions.h"
+#include "runtime/tables/zch/collision_map.h"
 
 namespace embsim {
+namespace {
 
+/// Batches through a map of either kind. The outputs are "remapped"; "owned", 1 where an id has
+/// that row to itself; "reassigned", each batch's rows that got a new owner, ascending; and
+/// "identities", the id in each row at the end. The parts are the batches.
 struct RemapInputs {
   MapConfig map;
   std::vector<std::vector<RawId>> batches{};  ///< Batch b comes at time b + 1.
   std::vector<RawId> identities{};            ///< For hash ZCH: the id in each slot at the start.
   bool readonly = false;
-};
 
-/// Batches through a map of either kind. Its outputs are "remapped"; "owned", 1 where an id has
-/// that row to itself; "reassigned", each batch's rows that got a new owner, ascending; and
-/// "identities", the id in each row at the end. Its parts are its batches.
-class RemapProblem final : public ExactProblem {
- public:
-  explicit RemapProblem(RemapInputs inputs);
-
-  std::string_view op() const override {
-    return inputs_.map.module == Module::mch ? "mch_remap" : "hash_remap";
+  std::string_view op() const { return map.module == Module::mch ? "mch_remap" : "hash_remap"; }
+  std::int64_t parts() const { return std::ssize(batches); }
+  RemapInputs only(const Parts& kept) const {
+    RemapInputs fewer{map, {}, identities, readonly};
+    for (const std::int64_t b : kept) fewer.batches.push_back(batches[b]);
+    return fewer;
   }
-  CaseInputs case_inputs() const override;
-  Outputs run(Stream& stream) const override;
 
-  Parts parts() const override { return all_parts(std::ssize(inputs_.batches)); }
-  Slice slice(const Parts& parts, const Outputs& outputs) const override;
-
- private:
-  std::string place_in(const std::string& name, std::int64_t position) const override;
-
-  RemapInputs inputs_;
-};
-
-RemapProblem::RemapProblem(RemapInputs inputs) : inputs_(std::move(inputs)) {
-  if (!inputs_.identities.empty())
-    require_size(std::ssize(inputs_.identities), inputs_.map.slots, "identities");
-  expect(run(oracle()));
-}
-
-CaseInputs RemapProblem::case_inputs() const {
-  CollisionOptions options = inputs_.map.options;
-  CaseInputs fields;
-  add_fields("",
-             inputs_.map.module == Module::mch ? fields_of(options.mch) : fields_of(options.hash),
-             fields);
-  fields.emplace_back("zch_size", inputs_.map.slots);
-  fields.emplace_back("total_num_buckets", std::int64_t{options.buckets});
-  fields.emplace_back("input_hash_size", inputs_.map.input_hash_size());
-  if (!inputs_.identities.empty()) fields.emplace_back("identities", HostArray(inputs_.identities));
-  if (inputs_.readonly) fields.emplace_back("readonly", true);
-  for (std::size_t b = 0; b < inputs_.batches.size(); ++b)
-    fields.emplace_back(fmt::format("batches[{}]", b), HostArray(inputs_.batches[b]));
-  return fields;
-}
-
-Outputs RemapProblem::run(Stream& stream) const {
-  const auto map = make_collision_map(stream, inputs_.map);
-  if (!inputs_.identities.empty())
-    map->load(stream, {0, inputs_.identities, std::vector<Usage>(map->rows())});
-
-  std::vector<Row> remapped, reassigned;
-  std::vector<std::int64_t> owners;
-  for (std::int64_t now = 1; const std::vector<RawId>& ids : inputs_.batches) {
-    const auto earlier = std::ssize(reassigned);
-    if (!inputs_.readonly) {
-      for (const Reassignment& entry : map->learn(stream, ids, now++))
-        reassigned.push_back(entry.row);
+  void describe(CaseIo& io) {
+    CollisionOptions& options = map.options;
+    io.required("zch_size", map.slots, [](const Value& size) {
+      return size.as<Row>({1, 1 << 26});
+    });
+    io.required("batches", batches, read_integer_rows);
+    if (io.writes()) options.input_hash_size = map.input_hash_size();
+    io.settings(renamed(embsim::only(fields_of(options), {"buckets", "input_hash_size"}), "buckets",
+                        "total_num_buckets"));
+    if (map.module == Module::mch) {
+      const Fields own = formerly(io.object(), fields_of(options.mch), "mch_policy", "policy");
+      return io.settings(formerly(io.object(), own, "mch_filter", "filter"));
     }
-    std::sort(reassigned.begin() + earlier, reassigned.end());
-
-    const OutputArray rows(stream, DType::int64, std::ssize(ids));
-    const OutputArray owned(stream, DType::uint8, std::ssize(ids));
-    map->find(stream, ids, rows.as<Row>(), owned.as<std::uint8_t>());
-    std::ranges::copy(rows.to_host(stream).integers(), std::back_inserter(remapped));
-    std::ranges::copy(owned.to_host(stream).integers(), std::back_inserter(owners));
+    io.settings(formerly(io.object(), fields_of(options.hash), "hash_eviction", "eviction"));
+    io.optional("readonly", readonly, readonly);
+    io.optional("identities", identities, !identities.empty(), read_integer_list);
+    if (!identities.empty()) require_size(std::ssize(identities), map.slots, "identities");
   }
-  const MapState state = map->state(stream);
-  return {{"remapped", HostArray(remapped)},
-          {"owned", HostArray(owners)},
-          {"reassigned", HostArray(reassigned)},
-          {"identities", HostArray(state.ids)}};
-}
 
-Slice RemapProblem::slice(const Parts& parts, const Outputs& /*outputs*/) const {
-  RemapInputs fewer = inputs_;
-  fewer.batches.clear();
-  for (const std::int64_t b : parts) fewer.batches.push_back(inputs_.batches[b]);
-  return {std::make_unique<RemapProblem>(std::move(fewer))};
-}
+  Outputs run(Stream& stream) const {
+    const auto remapper = make_collision_map(stream, map);
+    if (!identities.empty())
+      remapper->load(stream, {0, identities, std::vector<Usage>(remapper->rows())});
 
-std::string RemapProblem::place_in(const std::string& name, std::int64_t position) const {
-  if (name != "remapped" && name != "owned") return Problem::place_in(name, position);
-  std::size_t b = 0;
-  while (position >= std::ssize(inputs_.batches[b])) position -= std::ssize(inputs_.batches[b++]);
-  return fmt::format("{}, batch {}, position {} (id {})", name, b, position,
-                     inputs_.batches[b][position]);
-}
+    std::vector<Row> remapped, reassigned;
+    std::vector<std::int64_t> owners;
+    for (std::int64_t now = 1; const std::vector<RawId>& ids : batches) {
+      const auto earlier = std::ssize(reassigned);
+      if (!readonly) {
+        for (const Reassignment& entry : remapper->learn(stream, ids, now++))
+          reassigned.push_back(entry.row);
+      }
+      std::sort(reassigned.begin() + earlier, reassigned.end());
 
-namespace {
+      const OutputArray rows(stream, DType::int64, std::ssize(ids));
+      const OutputArray owned(stream, DType::uint8, std::ssize(ids));
+      remapper->find(stream, ids, rows.as<Row>(), owned.as<std::uint8_t>());
+      std::ranges::copy(rows.to_host(stream).integers(), std::back_inserter(remapped));
+      std::ranges::copy(owned.to_host(stream).integers(), std::back_inserter(owners));
+    }
+    return {{"remapped", HostArray(remapped)},
+            {"owned", HostArray(owners)},
+            {"reassigned", HostArray(reassigned)},
+            {"identities", HostArray(remapper->state(stream).ids)}};
+  }
+
+  std::string place_in(const std::string& name, std::int64_t position) const {
+    if (name != "remapped" && name != "owned") return fmt::format("{}[{}]", name, position);
+    std::size_t b = 0;
+    while (position >= std::ssize(batches[b])) position -= std::ssize(batches[b++]);
+    return fmt::format("{}, batch {}, position {} (id {})", name, b, position,
+                       batches[b][position]);
+  }
+};
 
 std::unique_ptr<Problem> read_remap(const CaseSource& source) {
-  const Value& inputs = source.inputs;
   const Module module = source.op == "mch_remap" ? Module::mch : Module::hash;
-  RemapInputs remap{{module, inputs["zch_size"].as<std::int64_t>({1, 1 << 26})},
-                    read_integer_rows(inputs["batches"])};
-  CollisionOptions& options = remap.map.options;
-  const Fields routing = renamed(only(fields_of(options), {"buckets", "input_hash_size"}),
-                                 "buckets", "total_num_buckets");
-  if (module == Module::mch) {
-    const Fields own = formerly(inputs, fields_of(options.mch), "mch_policy", "policy");
-    read_fields(inputs, routing + formerly(inputs, own, "mch_filter", "filter"),
-                {"zch_size", "batches"});
-  } else {
-    read_fields(inputs,
-                routing + formerly(inputs, fields_of(options.hash), "hash_eviction", "eviction"),
-                {"zch_size", "batches", "identities", "readonly"});
-    inputs.read_key("readonly", remap.readonly);
-    if (const auto ids = inputs.find("identities"))
-      remap.identities = read_all_integers(*ids).integers();
-  }
-  return std::make_unique<RemapProblem>(std::move(remap));
+  return exact_problem(CaseIo::read(source.inputs, RemapInputs{{module, 1}}));
 }
 
 /// Popular ids that drift, of which there may be far more than slots.
@@ -161,7 +115,7 @@ std::unique_ptr<Problem> awkward_mch(std::uint64_t seed, int round) {
                             1.5,
                             0.3,
                             random.pick({0, 0, 1000})};
-  return std::make_unique<RemapProblem>(std::move(inputs));
+  return exact_problem(std::move(inputs));
 }
 
 std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round) {
@@ -170,13 +124,17 @@ std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round) {
   inputs.map.options.hash = {random.pick({1, 3, 32, 33, 128}),
                              static_cast<HashEviction>((seed + round) % 3), random.pick({0, 1, 2}),
                              random.chance(0.3)};
-  return std::make_unique<RemapProblem>(std::move(inputs));
+  return exact_problem(std::move(inputs));
+}
+
+CheckedOperator remap_check(std::string_view op, AwkwardProblem awkward) {
+  return {{op}, read_remap, awkward, "remapped"};
 }
 
 }  // namespace
 
-CheckedOperator mch_check() { return {{"mch_remap"}, read_remap, awkward_mch, "remapped"}; }
+CheckedOperator mch_check() { return remap_check("mch_remap", awkward_mch); }
 
-CheckedOperator hash_check() { return {{"hash_remap"}, read_remap, awkward_hash, "remapped"}; }
+CheckedOperator hash_check() { return remap_check("hash_remap", awkward_hash); }
 
 }  // namespace embsim

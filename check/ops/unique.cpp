@@ -1,58 +1,51 @@
-#include "check/ops/unique.h"
-
-#include "check/any_input.h"
-#include "check/cases/shared_keys.h"
-#include "check/registry.h"
-#include "core/staging.h"
 #include "embsim/unique.h"
 
+#include "check/any_input.h"
+#include "check/exact_problem.h"
+#include "check/ops/caching.h"
+
 namespace embsim {
-
-UniqueProblem::UniqueProblem(std::vector<LinearId> ids, LinearId max_index)
-    : ids_(std::move(ids)), max_index_(max_index) {
-  expect(run(oracle()));
-}
-
-CaseInputs UniqueProblem::case_inputs() const {
-  return {{"linear_indices", HostArray(ids_)}, {"max_indices", max_index_}};
-}
-
-Outputs UniqueProblem::run(Stream& stream) const {
-  StagedArray staged(stream.backend());
-  const OutputArray indices(stream, DType::int64, std::ssize(ids_));
-  const OutputArray length(stream, DType::int32, 1);
-  const OutputArray counts(stream, DType::int32, std::ssize(ids_));
-  const OutputArray order(stream, DType::int32, std::ssize(ids_));
-  get_unique_indices(stream, staged.stage<LinearId>(stream, ids_), max_index_,
-                     {indices.as<LinearId>(), length.as<std::int32_t>(), counts.as<std::int32_t>(),
-                      order.as<std::int32_t>()});
-
-  const HostArray distinct = length.to_host(stream);
-  return {{"length", distinct},
-          {"unique_indices", indices.to_host(stream, distinct.integer(0))},
-          {"counts", counts.to_host(stream, distinct.integer(0))},
-          {"order", order.to_host(stream)}};
-}
-
-// FBGEMM's buffers are as long as the input, and only their front means anything.
-HostArray UniqueProblem::adopt(const std::string& name, HostArray output) const {
-  output = ExactProblem::adopt(name, std::move(output));
-  if (name == "length" || output.size() != std::ssize(ids_)) return output;
-  return HostArray({output.view().data(), expected(name).size(), output.dtype()});
-}
-
-Slice UniqueProblem::slice(const Parts& parts, const Outputs& /*outputs*/) const {
-  return {std::make_unique<UniqueProblem>(pick(HostArray(ids_), parts).integers(), max_index_)};
-}
-
 namespace {
 
-std::unique_ptr<Problem> read_unique(const CaseSource& source) {
-  const Value& inputs = source.inputs;
-  inputs.allow_keys({"linear_indices", "max_indices"});
-  return std::make_unique<UniqueProblem>(read_integers(inputs["linear_indices"], 1).integers(),
-                                         inputs["max_indices"].as<std::int64_t>());
+/// The first `count` elements of an array, or all if it has fewer or the count is negative.
+HostArray front_of(const HostArray& array, std::int64_t count) {
+  return in_range(count, array.size()) ? pick(array, all_parts(count)) : HostArray(array.view());
 }
+
+/// The outputs are "length", "unique_indices", "counts" and "order". The parts are the ids.
+struct UniqueInputs {
+  std::vector<LinearId> ids;
+  LinearId max_index;
+
+  static std::string_view op() { return "get_unique_indices"; }
+  std::int64_t parts() const { return std::ssize(ids); }
+  UniqueInputs only(const Parts& kept) const {
+    return {pick(HostArray(ids), kept).integers(), max_index};
+  }
+
+  void describe(CaseIo& io) {
+    io.required("linear_indices", ids);
+    io.required("max_indices", max_index);
+  }
+
+  Outputs run(Stream& stream) const {
+    CallArrays arrays(stream);
+    get_unique_indices(
+        stream, arrays.input(ids), max_index,
+        {arrays.output<LinearId>("unique_indices", parts()),
+         arrays.output<std::int32_t>("length", 1), arrays.output<std::int32_t>("counts", parts()),
+         arrays.output<std::int32_t>("order", parts())});
+    Outputs outputs = arrays.take_outputs();
+    for (const char* name : {"unique_indices", "counts"})
+      outputs[name] = front_of(outputs[name], outputs["length"].integer(0));
+    return outputs;
+  }
+
+  /// FBGEMM's buffers are as long as the input, and only their front means anything.
+  HostArray trimmed(const std::string& name, const HostArray& output, std::int64_t size) const {
+    return name == "length" || output.size() != parts() ? output : front_of(output, size);
+  }
+};
 
 std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
   Random random(seed, round);
@@ -60,11 +53,15 @@ std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
   const auto max_index = random.pick<std::int64_t>(
       {0, 1, 255, 256, 100'000, kPast32Bits, std::int64_t{1} << 33, (std::int64_t{1} << 62) + 5});
   const std::int64_t distinct = random.pick({1, 20, 5000});
-  return std::make_unique<UniqueProblem>(any_ids(random, count, max_index, distinct), max_index);
+  return unique_problem(any_ids(random, count, max_index, distinct), max_index);
 }
 
 }  // namespace
 
-CheckedOperator unique_check() { return {{"get_unique_indices"}, read_unique, awkward_unique}; }
+std::unique_ptr<Problem> unique_problem(std::vector<LinearId> ids, LinearId max_index) {
+  return exact_problem(UniqueInputs{std::move(ids), max_index});
+}
+
+CheckedOperator unique_check() { return exact_operator<UniqueInputs>(awkward_unique); }
 
 }  // namespace embsim

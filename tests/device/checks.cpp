@@ -1,11 +1,8 @@
 #include <map>
 
 #include "check/ops/backward.h"
-#include "check/ops/bounds_check.h"
-#include "check/ops/cache_directory.h"
+#include "check/ops/caching.h"
 #include "check/ops/forward.h"
-#include "check/ops/linearize.h"
-#include "check/ops/unique.h"
 #include "check/registry.h"
 #include "core/base/text.h"
 #include "core/base/zipf.h"
@@ -75,17 +72,17 @@ void check_large_batches(const Device& device, Log& log) {
     check(std::string(name_of(dtype)), ForwardProblem(inputs));
   }
   check("half of each table",
-        BoundsProblem(std::vector(kFeatures, rows / 2), next_batch(), BoundsCheckMode::warning));
+        *bounds_problem(std::vector(kFeatures, rows / 2), next_batch(), BoundsCheckMode::warning));
 
   std::vector<std::int64_t> cumsum;
   for (int f = 0; f <= kFeatures; ++f) cumsum.push_back(f * rows);
   const CacheSpace space(cumsum);
   std::vector<std::vector<LinearId>> batches;
   for (int b = 0; b < 4; ++b) {
-    const LinearizeProblem problem(space, next_batch());
-    check(fmt::format("batch {}", b), problem);
-    batches.push_back(problem.linear_ids());
-    check(fmt::format("batch {}", b), UniqueProblem(batches.back(), space.sentinel()));
+    const TypedBatch batch = next_batch();
+    check(fmt::format("batch {}", b), *linearize_problem(space, batch));
+    batches.push_back(linear_ids(space, batch));
+    check(fmt::format("batch {}", b), *unique_problem(batches.back(), space.sentinel()));
   }
   for (const double load_factor : {0.01, 0.5}) {
     using enum CacheAlgorithm;
@@ -93,7 +90,7 @@ void check_large_batches(const Device& device, Log& log) {
       CacheConfig config{.sentinel = space.sentinel(), .algorithm = algorithm};
       config.sets = cache_sets_for(space.sentinel(), load_factor, config.ways());
       check(fmt::format("{}, load factor {}", name_of(algorithm), load_factor),
-            PrefetchProblem(std::make_shared<CheckDirectories>(config), batches));
+            *prefetch_problem({config}, batches));
     }
   }
 }

@@ -1,5 +1,5 @@
+#include "check/ops/caching.h"
 #include "check/ops/forward.h"
-#include "check/ops/linearize.h"
 #include "core/names.h"
 #include "tests/device/steps.h"
 
@@ -90,8 +90,8 @@ Verdict check_linearize(Stream& stream, std::int64_t far, Random& random) {
   const PaddedBatch batch(stream, small, far / kDim, kDim, 0);
   const auto output = behind_padding<LinearId>(stream, far + std::ssize(small.indices), {});
   linearize_cache_indices(stream, space, batch.view(), output.view());
-  return LinearizeProblem(space, {small, DType::int32, DType::int64})
-      .judge({{"linear_cache_indices", past_padding(stream, far, output)}});
+  return linearize_problem(space, {small, DType::int32, DType::int64})
+      ->judge({{"linear_cache_indices", past_padding(stream, far, output)}});
 }
 
 }  // namespace

@@ -2,9 +2,8 @@
 
 #include <hwy/targets.h>
 
-#include "check/ops/cache_directory.h"
+#include "check/ops/caching.h"
 #include "check/ops/forward.h"
-#include "check/ops/unique.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {
@@ -60,10 +59,9 @@ TEST_CASE("batches large enough for threads give the same bits on any number", "
   CHECK(forward.judge(five).failure.empty());
   CHECK(std::equal(one["output"].bytes().begin(), one["output"].bytes().end(),
                    five["output"].bytes().begin()));
-  CHECK(UniqueProblem(batch.indices, 5000).check(*threaded).failure.empty());
-  CHECK(PrefetchProblem(std::make_shared<CheckDirectories>(CacheConfig{100, 5000}),
-                        {batch.indices, batch.indices})
-            .check(*threaded)
+  CHECK(unique_problem(batch.indices, 5000)->check(*threaded).failure.empty());
+  CHECK(prefetch_problem({CacheConfig{100, 5000}}, {batch.indices, batch.indices})
+            ->check(*threaded)
             .failure.empty());
 }
 
