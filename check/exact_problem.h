@@ -92,13 +92,14 @@ std::unique_ptr<Problem> exact_problem(Inputs inputs) {
   return std::make_unique<ExactProblem<Inputs>>(std::move(inputs));
 }
 
-/// The registry's entry for an exact operator that has one name.
+/// The registry's entry for an exact operator that has one name and one workload.
 template <class Inputs>
-CheckedOperator exact_operator(AwkwardProblem awkward, std::string_view main_output = "output") {
+CheckedOperator exact_operator(AwkwardProblem awkward, const PrepareInArena& workload,
+                               std::string_view main_output = "output", TimedShapes shapes = {}) {
   const auto read = [](const CaseSource& source) {
     return exact_problem(CaseIo::read<Inputs>(source.inputs));
   };
-  return {{Inputs::op()}, read, awkward, main_output};
+  return {{Inputs::op()}, read, awkward, {timed(Inputs::op(), "", workload, shapes)}, main_output};
 }
 
 }  // namespace embsim

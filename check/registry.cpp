@@ -46,4 +46,11 @@ const CheckedOperator& find_operator(std::string_view name) {
   return *owners[choose(name, names, "op")];
 }
 
+std::vector<TimedOperator> timed_operators() {
+  std::vector<TimedOperator> all;
+  for (const CheckedOperator& one : checked_operators())
+    all.insert(all.end(), one.workloads.begin(), one.workloads.end());
+  return all;
+}
+
 }  // namespace embsim

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "check/cases/case_file.h"
+#include "check/timing/arena.h"
 #include "core/base/value.h"
 
-// The one list of embsim's operators. `embsim check`, case files, the GPU run and
+// The one list of embsim's operators. `embsim check`, case files, `embsim bench`, the GPU run and
 // `embsim.testing` all take them from here.
 
 namespace embsim {
@@ -29,6 +30,7 @@ struct CheckedOperator {
   std::vector<std::string_view> names;  ///< As case files have them.
   std::unique_ptr<Problem> (*read)(const CaseSource& source);
   AwkwardProblem awkward;
+  std::vector<TimedOperator> workloads;
   std::string_view main_output = "output";  ///< The one that a user's kernel may return alone.
   /// Whether all outputs are floats. Otherwise `holds_floats` tells by an output's name.
   bool only_floats = false;
@@ -38,5 +40,8 @@ const std::vector<CheckedOperator>& checked_operators();
 
 /// Throws if no operator has that name.
 const CheckedOperator& find_operator(std::string_view name);
+
+/// The workloads of all operators.
+std::vector<TimedOperator> timed_operators();
 
 }  // namespace embsim

@@ -309,13 +309,73 @@ std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round) {
   return std::make_unique<ForwardProblem>(std::move(lookup));
 }
 
+/// The bytes of a batch's distinct rows with their optimizer's state, on average.
+double trained_bytes(const WorkloadData& data, OptimizerType optimizer) {
+  return data.row_bytes([&](const TableSpec& table) {
+    const auto [first, second] = state_widths(optimizer, table.dim);
+    return table.dim * size_of(table.dtype) + 4 * (first + second);
+  });
+}
+
+Workload time_backward(OptimizerType optimizer, Arena& arena, const WorkloadData& data) {
+  std::vector<TrainedTable> tables;
+  std::vector<TableView> views;
+  for (const TableSpec& table : data.tables) {
+    const auto [first, second] = state_widths(optimizer, table.dim);
+    tables.push_back({arena.weights_of(table), table.dim, arena.array<float>(table.rows * first),
+                      arena.array<float>(table.rows * second)});
+    views.push_back({tables.back().weights, table.dim});
+  }
+  const std::vector<int> map = data.feature_table_map;
+  const Pooling pooling = data.tables.front().pooling;
+  const View grad = arena.make_output([&](const JaggedView& batch) {
+    return forward_output_size({views, map, batch, pooling});
+  });
+  const double bytes = data.batch_bytes() + arena.output_bytes + 2 * trained_bytes(data, optimizer);
+  return arena.workload(bytes, [=](Stream& stream, const TimedBatch& batch) {
+    tbe_backward(stream, {tables, map, batch.jagged, pooling, batch.output(grad), {optimizer}});
+  });
+}
+
+/// A module's prefetch, forward and backward through an LRU cache. The bytes leave out the rows
+/// that the cache moves.
+Workload time_cached_step(Arena& arena, const WorkloadData& data) {
+  const EmbeddingOptions options{data.tables,
+                                 data.feature_table_map,
+                                 {.type = kUsualOptimizer},
+                                 {.load_factor = kUsualLoadFactor}};
+  const auto module = std::make_shared<TableBatchedEmbedding>(arena.stream, options);
+  const auto size_for = [&](const JaggedView& batch) { return module->output_size(batch); };
+  const View output = arena.make_output(size_for);
+  const View grad = arena.make_output(size_for);
+  const double bytes =
+      2 * (data.batch_bytes() + arena.output_bytes + trained_bytes(data, kUsualOptimizer)) +
+      trained_bytes(data, OptimizerType::exact_sgd);
+  return arena.workload(bytes, [=](Stream& stream, const TimedBatch& batch) {
+    module->forward(stream, batch.jagged, batch.output(output));
+    module->backward(stream, batch.output(grad));
+  });
+}
+
 }  // namespace
 
 CheckedOperator backward_check() {
-  return {{"tbe_backward"}, read_backward, awkward_backward, "tables", /*only_floats=*/true};
+  std::vector<TimedOperator> workloads;
+  for (const std::string_view name : kNames<OptimizerType>) {
+    const auto optimizer = parse_name<OptimizerType>(name, "optimizer");
+    const bool usual = optimizer == kUsualOptimizer;
+    workloads.push_back(
+        timed("tbe_backward", name, std::bind_front(time_backward, optimizer),
+              {.has_rows = true, .wide_rows = usual, .fp16 = usual, .uniform_ids = usual}));
+  }
+  return {{"tbe_backward"}, read_backward, awkward_backward,
+          workloads,        "tables",      /*only_floats=*/true};
 }
 
 // A case has no cache: a failure is shrunk to a lookup without one.
-CheckedOperator cached_check() { return {{}, nullptr, awkward_cached}; }
+CheckedOperator cached_check() {
+  const TimedOperator step = timed("tbe_cached_step", "", time_cached_step, {.has_rows = true});
+  return {{}, nullptr, awkward_cached, {step}};
+}
 
 }  // namespace embsim

@@ -55,6 +55,15 @@ std::unique_ptr<Problem> awkward_bounds(std::uint64_t seed, int round) {
   return bounds_problem(rows, TypedBatch(batch, type, type), mode);
 }
 
+Workload time_bounds(Arena& arena, const WorkloadData& data) {
+  const View warning = arena.array<std::int64_t>(1);
+  const std::vector<std::int64_t> rows = data.rows_by_feature();
+  return arena.workload(8 * data.lookups(), [=](Stream& stream, const TimedBatch& batch) {
+    bounds_check_indices(stream, {rows, batch.jagged.shape, batch.indices, batch.offsets,
+                                  BoundsCheckMode::warning, warning});
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Problem> bounds_problem(std::vector<std::int64_t> rows_per_table, TypedBatch batch,
@@ -62,6 +71,6 @@ std::unique_ptr<Problem> bounds_problem(std::vector<std::int64_t> rows_per_table
   return exact_problem(BoundsInputs{std::move(rows_per_table), std::move(batch), mode});
 }
 
-CheckedOperator bounds_check() { return exact_operator<BoundsInputs>(awkward_bounds); }
+CheckedOperator bounds_check() { return exact_operator<BoundsInputs>(awkward_bounds, time_bounds); }
 
 }  // namespace embsim

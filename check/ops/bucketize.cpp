@@ -111,8 +111,28 @@ std::unique_ptr<Problem> awkward_bucketize(std::uint64_t seed, int round) {
   return exact_problem(BucketizeInputs{blocks, ranks, {batch, type, any_int_type(random)}});
 }
 
+Workload time_bucketize(Arena& arena, const WorkloadData& data) {
+  constexpr int kRanks = 8;
+  std::vector<Blocks> blocks;
+  for (const Row rows : data.rows_by_feature()) blocks.push_back({ceil_div<Row>(rows, kRanks)});
+  std::int64_t most_bags = 0;
+  for (const JaggedBatch& batch : data.batches) most_bags = std::max(most_bags, batch.shape.bags());
+  const Bucketized room{arena.array<std::int64_t>(kRanks * most_bags + 1), arena.per_index<RawId>(),
+                        arena.per_index<std::int64_t>(), arena.per_index<float>()};
+  const double bytes = 2 * data.batch_bytes() + 8 * data.lookups();
+  return arena.workload(bytes, [=](Stream& stream, const TimedBatch& batch) {
+    const JaggedView& ids = batch.jagged;
+    block_bucketize(stream, blocks, kRanks, ids,
+                    {room.offsets.subview(0, kRanks * ids.shape.bags() + 1),
+                     batch.per_index(room.indices), batch.per_index(room.unbucketize_permute),
+                     room.per_sample_weights.subview(0, ids.per_sample_weights.size())});
+  });
+}
+
 }  // namespace
 
-CheckedOperator bucketize_check() { return exact_operator<BucketizeInputs>(awkward_bucketize); }
+CheckedOperator bucketize_check() {
+  return exact_operator<BucketizeInputs>(awkward_bucketize, time_bucketize);
+}
 
 }  // namespace embsim

@@ -155,6 +155,17 @@ std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
   return prefetch_problem({config, depth}, std::move(batches));
 }
 
+Workload time_prefetch(CacheAlgorithm algorithm, Arena& arena, const WorkloadData& data) {
+  arena.linearize();
+  CacheConfig config{.sentinel = arena.space.sentinel(), .algorithm = algorithm};
+  config.sets = cache_sets_for(config.sentinel, kUsualLoadFactor, config.ways());
+  const std::shared_ptr directory = make_cache_directory(arena.stream, config);
+  const View locations = arena.per_index<CacheLine>();
+  return arena.workload(12 * data.lookups(), [=](Stream& stream, const TimedBatch& batch) {
+    directory->prefetch(stream, batch.derived, batch.per_index(locations));
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Problem> prefetch_problem(CheckedCache cache,
@@ -163,7 +174,12 @@ std::unique_ptr<Problem> prefetch_problem(CheckedCache cache,
 }
 
 CheckedOperator prefetch_check() {
-  return {{PrefetchInputs::op()}, read_prefetch, awkward_prefetch, kLocations};
+  std::vector<TimedOperator> workloads;
+  for (const std::string_view name : kNames<CacheAlgorithm>) {
+    const auto prepare = std::bind_front(time_prefetch, parse_name<CacheAlgorithm>(name, "policy"));
+    workloads.push_back(timed(PrefetchInputs::op(), name, prepare, {.uniform_ids = true}));
+  }
+  return {{PrefetchInputs::op()}, read_prefetch, awkward_prefetch, workloads, kLocations};
 }
 
 }  // namespace embsim

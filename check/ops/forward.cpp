@@ -182,18 +182,48 @@ std::unique_ptr<Problem> awkward_quantized_forward(std::uint64_t seed, int round
   return std::make_unique<ForwardProblem>(std::move(inputs));
 }
 
+/// The tables have the data's types or, with `bits`, are quantised to so many.
+Workload time_forward(std::optional<int> bits, Arena& arena, const WorkloadData& data) {
+  const RowFormat format{bits.value_or(8)};
+  const auto bytes_of = [&](const TableSpec& table) {
+    return bits ? format.row_bytes(table.dim) : table.dim * size_of(table.dtype);
+  };
+  std::vector<TableView> tables;
+  for (const TableSpec& table : data.tables) {
+    const AnyView rows =
+        bits ? arena.array<std::uint8_t>(table.rows * bytes_of(table)) : arena.weights_of(table);
+    tables.push_back({rows, table.dim, format});
+  }
+  const auto args_for = [tables, map = data.feature_table_map,
+                         pooling = data.tables.front().pooling](const JaggedView& batch) {
+    return ForwardArgs{tables, map, batch, pooling};
+  };
+  const View output = arena.make_output(
+      [&](const JaggedView& batch) { return forward_output_size(args_for(batch)); });
+  const double bytes = data.batch_bytes() + arena.output_bytes + data.row_bytes(bytes_of);
+  return arena.workload(bytes, [=](Stream& stream, const TimedBatch& batch) {
+    tbe_forward(stream, args_for(batch.jagged), batch.output(output));
+  });
+}
+
 }  // namespace
 
 CheckedOperator forward_check() {
-  return {{"tbe_forward"}, read_forward, awkward_forward, kOutput, /*only_floats=*/true};
+  constexpr TimedShapes kAll{
+      .has_rows = true, .wide_rows = true, .fp16 = true, .uniform_ids = true, .single_ids = true};
+  const auto workload = timed("tbe_forward", "", std::bind_front(time_forward, std::nullopt), kAll);
+  return {{"tbe_forward"}, read_forward, awkward_forward,
+          {workload},      kOutput,      /*only_floats=*/true};
 }
 
 CheckedOperator quantized_forward_check() {
-  return {{"tbe_forward_quantized"},
-          read_forward,
-          awkward_quantized_forward,
-          kOutput,
-          /*only_floats=*/true};
+  constexpr const char* kOp = "tbe_forward_quantized";
+  std::vector<TimedOperator> workloads;
+  for (const int bits : {8, 4, 2}) {
+    workloads.push_back(timed(kOp, fmt::format("int{}", bits), std::bind_front(time_forward, bits),
+                              {.has_rows = true, .wide_rows = true}));
+  }
+  return {{kOp}, read_forward, awkward_quantized_forward, workloads, kOutput, /*only_floats=*/true};
 }
 
 }  // namespace embsim

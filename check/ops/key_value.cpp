@@ -149,8 +149,39 @@ std::unique_ptr<Problem> awkward_key_value(std::uint64_t seed, int round) {
   return std::make_unique<KeyValueProblem>(std::move(inputs));
 }
 
+/// The rows are resident, and all have the first table's width and type. The data's rows stand for
+/// keys, and every key has its row beforehand.
+Workload time_key_value(bool trains, Arena& arena, const WorkloadData& data) {
+  const TableSpec& first = data.tables.front();
+  const Optimizer optimizer{.type = trains ? kUsualOptimizer : OptimizerType::exact_sgd};
+  const RecordLayout layout{first.dim, first.dtype, state_widths(optimizer.type, first.dim)};
+  const KeyedRowsConfig config{
+      std::vector(data.tables.size(), Buckets::over(0, 1)), layout, {.range = 0.01F}};
+  const auto bags =
+      std::make_shared<KeyedBags>(arena.stream.backend(), make_resident_rows(arena.stream, config),
+                                  data.feature_table_map, first.pooling);
+  const auto size_for = [&](const JaggedView& batch) { return bags->output_size(batch); };
+  const View output = arena.make_output(size_for);
+  const View grad = arena.make_output(size_for);
+  const auto call = [=](Stream& stream, const TimedBatch& batch) {
+    bags->forward(stream, batch.jagged, batch.output(output), 1);
+    if (trains) bags->backward(stream, batch.output(grad), optimizer, 1);
+  };
+  for (const TimedBatch& batch : arena.batches) call(arena.stream, batch);
+
+  const double rows = data.row_bytes([&](const TableSpec& /*table*/) { return layout.bytes(); });
+  const double forward_bytes = data.batch_bytes() + arena.output_bytes + rows;
+  return arena.workload(trains ? 2 * forward_bytes + rows : forward_bytes, call);
+}
+
 }  // namespace
 
-CheckedOperator key_value_check() { return {{"kv_backward"}, read_key_value, awkward_key_value}; }
+CheckedOperator key_value_check() {
+  const std::vector workloads{timed("kv_forward", "", std::bind_front(time_key_value, false),
+                                    {.has_rows = true, .wide_rows = true}),
+                              timed("kv_backward", "with_forward",
+                                    std::bind_front(time_key_value, true), {.has_rows = true})};
+  return {{"kv_backward"}, read_key_value, awkward_key_value, workloads};
+}
 
 }  // namespace embsim

@@ -92,6 +92,13 @@ std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
                                        TypedBatch(batch, index_type, any_int_type(random)), base});
 }
 
+Workload time_linearize(Arena& arena, const WorkloadData& data) {
+  const View out = arena.per_index<LinearId>();
+  return arena.workload(16 * data.lookups(), [&, out](Stream& stream, const TimedBatch& batch) {
+    linearize_cache_indices(stream, arena.space, batch.jagged, batch.per_index(out));
+  });
+}
+
 /// As in FBGEMM, the output has the type of the rows.
 struct RowIdxInputs {
   CacheSpace space{std::vector<LinearId>{0, 0}};
@@ -135,6 +142,20 @@ std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round) {
   return exact_problem(RowIdxInputs{space, std::move(features), std::move(rows)});
 }
 
+Workload time_row_idx(Arena& arena, const WorkloadData& data) {
+  for (std::size_t b = 0; b < data.batches.size(); ++b) {
+    std::vector<std::int64_t> features;
+    for (int f = 0; f < arena.space.features(); ++f)
+      features.resize(data.batches[b].first_index(f + 1), f);
+    arena.batches[b].derived = arena.copy_of(features);
+  }
+  const View out = arena.per_index<LinearId>();
+  return arena.workload(24 * data.lookups(), [&, out](Stream& stream, const TimedBatch& batch) {
+    linearize_cache_indices_from_row_idx(stream, arena.space, batch.derived, batch.indices,
+                                         batch.per_index(out));
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Problem> linearize_problem(CacheSpace space, TypedBatch batch) {
@@ -146,9 +167,11 @@ std::vector<LinearId> linear_ids(const CacheSpace& space, const TypedBatch& batc
 }
 
 CheckedOperator linearize_check() {
-  return exact_operator<LinearizeInputs>(awkward_linearize, kOutput);
+  return exact_operator<LinearizeInputs>(awkward_linearize, time_linearize, kOutput);
 }
 
-CheckedOperator row_idx_check() { return exact_operator<RowIdxInputs>(awkward_row_idx, kOutput); }
+CheckedOperator row_idx_check() {
+  return exact_operator<RowIdxInputs>(awkward_row_idx, time_row_idx, kOutput);
+}
 
 }  // namespace embsim

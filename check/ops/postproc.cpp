@@ -157,6 +157,30 @@ std::unique_ptr<Problem> awkward_postproc(std::uint64_t seed, int round) {
   return exact_problem(std::move(inputs));
 }
 
+/// `deduplicate_bags` needs a fixed shape, so under VBE all bags count as one feature's.
+JaggedView with_fixed_shape(JaggedView batch) {
+  if (batch.shape.is_variable()) batch.shape = BatchShape::fixed(1, batch.shape.bags());
+  return batch;
+}
+
+/// Reverses the features, keeps the last ten ids of a bag, or has weights for ten positions.
+Workload time_postproc(PostprocOp op, Arena& arena, const WorkloadData& data) {
+  constexpr std::int64_t kLength = 10;
+  const auto features = std::ssize(data.feature_table_map);
+  PostprocInputs settings{.kind = op, .numbers = data.rows_by_feature(), .keep = Keep::last};
+  if (op == PostprocOp::permute_features)
+    std::iota(settings.numbers.rbegin(), settings.numbers.rend(), 0);
+  if (op == PostprocOp::truncate_bags) settings.numbers.assign(features, kLength);
+  if (op == PostprocOp::deduplicate_bags) {
+    for (TimedBatch& batch : arena.batches) batch.jagged = with_fixed_shape(batch.jagged);
+  }
+  const View weights = arena.array<float>(features * kLength);
+  const auto out = std::make_shared<BackendBatch>(arena.stream.backend());
+  return arena.workload(data.batch_bytes(), [=](Stream& stream, const TimedBatch& batch) {
+    settings.apply(stream, batch.jagged, weights, *out);
+  });
+}
+
 /// The outputs are "output" and "grad_pooled".
 struct ExpansionInputs {
   std::vector<std::int64_t> batch_sizes;  ///< By feature, after deduplication.
@@ -209,14 +233,35 @@ std::unique_ptr<Problem> awkward_expansion(std::uint64_t seed, int round) {
   return exact_problem(std::move(inputs));
 }
 
+/// Each call expands the first batch, forward and backward.
+Workload time_expansion(Arena& arena, const WorkloadData& data) {
+  const auto distinct = std::make_shared<BackendBatch>(arena.stream.backend());
+  deduplicate_bags(arena.stream, with_fixed_shape(arena.batches.front().jagged), *distinct);
+  const int dim = data.tables.front().dim;
+  const std::vector dims(distinct->shape.features(), dim);
+  const View pooled = arena.array<float>(distinct->shape.bags() * dim);
+  const View whole = arena.array<float>(distinct->inverse_indices.size() * dim);
+  const double bytes = 8 * static_cast<double>(pooled.size() + whole.size());
+  return arena.workload(bytes, [=](Stream& stream, const TimedBatch& /*batch*/) {
+    const Expansion expansion{distinct->shape, distinct->inverse_indices.view(), dims};
+    expand_pooled(stream, expansion, pooled, whole);
+    expand_pooled_backward(stream, expansion, whole, pooled);
+  });
+}
+
 }  // namespace
 
 CheckedOperator postproc_check() {
-  return {{kNames<PostprocOp>.begin(), kNames<PostprocOp>.end()}, read_postproc, awkward_postproc};
+  const std::vector<std::string_view> ops(kNames<PostprocOp>.begin(), kNames<PostprocOp>.end());
+  std::vector<TimedOperator> workloads;
+  for (const std::string_view op : ops)
+    workloads.push_back(
+        timed(op, "", std::bind_front(time_postproc, parse_name<PostprocOp>(op, "op"))));
+  return {ops, read_postproc, awkward_postproc, workloads};
 }
 
 CheckedOperator expansion_check() {
-  CheckedOperator entry = exact_operator<ExpansionInputs>(awkward_expansion);
+  CheckedOperator entry = exact_operator<ExpansionInputs>(awkward_expansion, time_expansion);
   entry.only_floats = true;
   return entry;
 }

@@ -64,8 +64,22 @@ std::unique_ptr<Problem> awkward_pruned(std::uint64_t seed, int round) {
   return exact_problem(PrunedInputs{maps, TypedBatch(batch, type, any_int_type(random))});
 }
 
+/// The maps are arrays, and not hash tables.
+Workload time_pruned(Arena& arena, const WorkloadData& data) {
+  std::vector<PruningMap> by_table, maps;
+  for (const TableSpec& table : data.tables)
+    by_table.push_back({arena.array<std::int32_t>(table.rows)});
+  for (const int table : data.feature_table_map) maps.push_back(by_table[table]);
+  const View out = arena.per_index<Row>();
+  return arena.workload(16 * data.lookups(), [=](Stream& stream, const TimedBatch& batch) {
+    pruned_lookup(stream, maps, batch.jagged, batch.per_index(out));
+  });
+}
+
 }  // namespace
 
-CheckedOperator pruning_check() { return exact_operator<PrunedInputs>(awkward_pruned, "indices"); }
+CheckedOperator pruning_check() {
+  return exact_operator<PrunedInputs>(awkward_pruned, time_pruned, "indices");
+}
 
 }  // namespace embsim

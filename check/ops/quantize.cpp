@@ -71,10 +71,21 @@ std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round) {
   return exact_problem(QuantizeInputs{rows, any_format(random, bits_in_turn(seed, round))});
 }
 
+/// Quantises all of the first table to 8 bits. A row counts as a lookup.
+Workload time_quantize(Arena& arena, const WorkloadData& data) {
+  const TableSpec& table = data.tables.front();
+  const TableView rows{arena.weights_of(table), table.dim};
+  const View out = arena.array<std::uint8_t>(table.rows * RowFormat().row_bytes(table.dim));
+  return {
+      [kept = arena.shared_from_this(), rows, out] { quantize_rows(kept->stream, rows, {}, out); },
+      static_cast<double>(table.rows), static_cast<double>(rows.weights.bytes() + out.size())};
+}
+
 }  // namespace
 
 CheckedOperator quantize_check() {
-  return exact_operator<QuantizeInputs>(awkward_quantize, "bytes");
+  return exact_operator<QuantizeInputs>(awkward_quantize, time_quantize, "bytes",
+                                        {.has_rows = true});
 }
 
 }  // namespace embsim

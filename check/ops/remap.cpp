@@ -127,14 +127,30 @@ std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round) {
   return exact_problem(std::move(inputs));
 }
 
-CheckedOperator remap_check(std::string_view op, AwkwardProblem awkward) {
-  return {{op}, read_remap, awkward, "remapped"};
+/// Training's remap of all features through one map, with a slot for a fifth of the first table's
+/// rows. The data's rows stand for raw ids.
+Workload time_remap(Module module, Arena& arena, const WorkloadData& data) {
+  const CollisionOptions options{.hash = {.eviction = HashEviction::lru, .ttl = 4}};
+  const std::shared_ptr map =
+      make_collision_map(arena.stream, {module, 1 + data.tables.front().rows / 5, options});
+  const View rows = arena.per_index<Row>();
+  const View owned = arena.per_index<std::uint8_t>();
+  std::int64_t now = 0;
+  return arena.workload(17 * data.lookups(), [=](Stream& stream, const TimedBatch& batch) mutable {
+    map->learn(stream, batch.indices, ++now);
+    map->find(stream, batch.indices, batch.per_index(rows), batch.per_index(owned));
+  });
+}
+
+CheckedOperator remap_check(std::string_view op, Module module, AwkwardProblem awkward) {
+  const TimedOperator workload = timed(op, "", std::bind_front(time_remap, module));
+  return {{op}, read_remap, awkward, {workload}, "remapped"};
 }
 
 }  // namespace
 
-CheckedOperator mch_check() { return remap_check("mch_remap", awkward_mch); }
+CheckedOperator mch_check() { return remap_check("mch_remap", Module::mch, awkward_mch); }
 
-CheckedOperator hash_check() { return remap_check("hash_remap", awkward_hash); }
+CheckedOperator hash_check() { return remap_check("hash_remap", Module::hash, awkward_hash); }
 
 }  // namespace embsim

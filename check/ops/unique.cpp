@@ -56,12 +56,24 @@ std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
   return unique_problem(any_ids(random, count, max_index, distinct), max_index);
 }
 
+Workload time_unique(Arena& arena, const WorkloadData& data) {
+  arena.linearize();
+  const LinearId sentinel = arena.space.sentinel();
+  const View distinct = arena.per_index<LinearId>();
+  const View counts = arena.per_index<std::int32_t>();
+  const View length = arena.array<std::int32_t>(1);
+  return arena.workload(8 * data.lookups(), [=](Stream& stream, const TimedBatch& batch) {
+    get_unique_indices(stream, batch.derived, sentinel,
+                       {batch.per_index(distinct), length, batch.per_index(counts)});
+  });
+}
+
 }  // namespace
 
 std::unique_ptr<Problem> unique_problem(std::vector<LinearId> ids, LinearId max_index) {
   return exact_problem(UniqueInputs{std::move(ids), max_index});
 }
 
-CheckedOperator unique_check() { return exact_operator<UniqueInputs>(awkward_unique); }
+CheckedOperator unique_check() { return exact_operator<UniqueInputs>(awkward_unique, time_unique); }
 
 }  // namespace embsim

@@ -1,112 +1,128 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
-#include <utility>
-#include <vector>
+#include <memory>
 
-#include "check/timing/workload_data.h"
-#include "embsim/backward.h"
+#include "check/timing/workloads.h"
 #include "embsim/linearize.h"
+#include "embsim/optimizer.h"
 
 namespace embsim {
 
-/// A workload's arrays in a backend's memory, and its batches in turn.
-class Arena {
- public:
-  struct Batch {
-    JaggedView jagged;
-    View<std::int64_t> indices, offsets;
-    View<const std::int64_t> features{};  ///< Of each index, after `list_features`.
-    View<const LinearId> ids{};           ///< After `linearize`.
-    std::int64_t output_size = 0;         ///< After `make_output`.
-  };
+/// What workloads use where the optimizer or the cache's size is not their subject.
+inline constexpr OptimizerType kUsualOptimizer = OptimizerType::exact_row_wise_adagrad;
+inline constexpr double kUsualLoadFactor = 0.2;
 
-  Arena(Stream& stream, const WorkloadData& data)
-      : space(data.tables, data.feature_table_map), stream_(stream) {
+/// One of a workload's batches, in a backend's memory.
+struct TimedBatch {
+  JaggedView jagged;
+  View<std::int64_t> indices, offsets;
+  /// A number for each index, if the workload needs one: its linear id, or its feature.
+  View<const std::int64_t> derived{};
+  std::int64_t output_size = 0;  ///< Set by `Arena::make_output`.
+
+  /// The front of an array from `Arena::per_index`, with an element for each index of this batch.
+  template <class T>
+  View<T> per_index(View<T> room) const {
+    return room.subview(0, indices.size());
+  }
+  /// The front of an array from `Arena::make_output`, with the size of this batch's output.
+  View<float> output(View<float> room) const { return room.subview(0, output_size); }
+};
+
+/// Owns a workload's batches and other arrays, in a backend's memory.
+class Arena : public std::enable_shared_from_this<Arena> {
+ public:
+  Arena(Stream& on, const WorkloadData& data)
+      : stream(on), space(data.tables, data.feature_table_map), lookups_(data.lookups()) {
     for (const JaggedBatch& batch : data.batches) {
       const auto indices = copy_of(batch.indices);
       const auto offsets = copy_of(batch.offsets);
-      batches_.push_back(
+      batches.push_back(
           {{batch.shape, indices, offsets, copy_of(batch.per_sample_weights)}, indices, offsets});
       longest_ = std::max(longest_, indices.size());
     }
   }
 
-  const Batch& next() { return batches_[turn_++ % batches_.size()]; }
+  /// The workload that calls `call(stream, batch)` on the batches in turn, and must move `bytes`
+  /// each time. It keeps the arena alive.
+  template <class Call>
+  Workload workload(double bytes, Call call) {
+    return {[self = shared_from_this(), call, turn = std::size_t{0}]() mutable {
+              call(self->stream, self->batches[turn++ % self->batches.size()]);
+            },
+            lookups_, bytes};
+  }
 
   template <class T>
   View<T> array(std::int64_t size) {
-    const View bytes = buffers_.emplace_back(stream_.backend(), size * sizeof(T)).view();
-    stream_.fill(bytes, 0x3c);  // An ordinary number in every float type.
+    const View bytes = buffers_.emplace_back(stream.backend(), size * sizeof(T)).view();
+    stream.fill(bytes, 0x3c);  // An ordinary number in every float type.
     return {reinterpret_cast<T*>(bytes.data()), size, bytes.memory()};
   }
 
-  /// With room for any batch's indices.
+  template <class T>
+  View<T> copy_of(const std::vector<T>& values) {
+    const View copy = array<T>(std::ssize(values));
+    stream.copy(values, copy);
+    return copy;
+  }
+
+  /// An array with room for any batch's indices.
   template <class T>
   View<T> per_index() {
     return array<T>(longest_);
   }
 
-  void list_features(const WorkloadData& data) {
-    for (std::size_t b = 0; b < batches_.size(); ++b) {
-      std::vector<std::int64_t> features;
-      for (int f = 0; f < space.features(); ++f)
-        features.resize(data.batches[b].first_index(f + 1), f);
-      batches_[b].features = copy_of(features);
-    }
+  /// An array for the rows of a table.
+  AnyView weights_of(const TableSpec& table) {
+    const View bytes = array<std::byte>(table.rows * table.dim * size_of(table.dtype));
+    return {bytes.data(), table.rows * table.dim, table.dtype, bytes.memory()};
   }
 
-  void linearize() {
-    for (Batch& batch : batches_) {
-      const View ids = array<LinearId>(batch.indices.size());
-      linearize_cache_indices(stream_, space, batch.jagged, ids);
-      batch.ids = ids;
-    }
-  }
-
-  std::vector<TrainedTable> make_tables(const WorkloadData& data, OptimizerType optimizer) {
-    std::vector<TrainedTable> tables;
-    for (const TableSpec& table : data.tables) {
-      const std::int64_t size = table.rows * table.dim;
-      const View bytes = array<std::byte>(size * size_of(table.dtype));
-      const auto [first, second] = state_widths(optimizer, table.dim);
-      tables.push_back({{bytes.data(), size, table.dtype, bytes.memory()},
-                        table.dim,
-                        array<float>(table.rows * first),
-                        array<float>(table.rows * second)});
-    }
-    return tables;
-  }
-
-  /// With room for any batch's output. Also gives the mean bytes of one.
-  std::pair<View<float>, double> make_output(
-      const std::function<std::int64_t(const JaggedView&)>& size_for) {
+  /// An array with room for any batch's output. It also sets `output_bytes`.
+  View<float> make_output(const std::function<std::int64_t(const JaggedView&)>& size_for) {
     std::int64_t most = 0;
-    double total = 0;
-    for (Batch& batch : batches_) {
+    std::int64_t total = 0;
+    for (TimedBatch& batch : batches) {
       batch.output_size = size_for(batch.jagged);
       most = std::max(most, batch.output_size);
-      total += 4 * static_cast<double>(batch.output_size);
+      total += batch.output_size;
     }
-    return {array<float>(most), total / static_cast<double>(batches_.size())};
+    output_bytes = 4 * static_cast<double>(total) / static_cast<double>(batches.size());
+    return array<float>(most);
   }
 
+  /// Sets each batch's `derived` to its linear ids.
+  void linearize() {
+    for (TimedBatch& batch : batches) {
+      const View ids = array<LinearId>(batch.indices.size());
+      linearize_cache_indices(stream, space, batch.jagged, ids);
+      batch.derived = ids;
+    }
+  }
+
+  Stream& stream;
   const CacheSpace space;
+  std::vector<TimedBatch> batches;
+  double output_bytes = 0;  ///< The bytes of a batch's output, on average.
 
  private:
-  template <class T>
-  View<T> copy_of(const std::vector<T>& values) {
-    const View copy = array<T>(std::ssize(values));
-    stream_.copy(values, copy);
-    return copy;
-  }
-
-  Stream& stream_;
   std::vector<Buffer<std::byte>> buffers_;
-  std::vector<Batch> batches_;
+  double lookups_;
   std::int64_t longest_ = 0;
-  std::size_t turn_ = 0;
 };
+
+/// Sets a workload up in an arena that holds the data's batches.
+using PrepareInArena = std::function<Workload(Arena&, const WorkloadData&)>;
+
+/// An entry for an operator's list of workloads.
+inline TimedOperator timed(std::string_view op, std::string_view variant,
+                           const PrepareInArena& prepare, TimedShapes shapes = {}) {
+  const auto in_new_arena = [prepare](Stream& stream, const WorkloadData& data) {
+    return prepare(*std::make_shared<Arena>(stream, data), data);
+  };
+  return {std::string(op), std::string(variant), in_new_arena, shapes};
+}
 
 }  // namespace embsim

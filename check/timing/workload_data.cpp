@@ -6,6 +6,12 @@
 
 namespace embsim {
 
+std::vector<std::int64_t> WorkloadData::rows_by_feature() const {
+  std::vector<std::int64_t> rows;
+  for (const int table : feature_table_map) rows.push_back(tables[table].rows);
+  return rows;
+}
+
 double WorkloadData::lookups() const {
   std::size_t total = 0;
   for (const JaggedBatch& batch : batches) total += batch.indices.size();
@@ -21,24 +27,24 @@ double WorkloadData::batch_bytes() const {
   return static_cast<double>(total) / static_cast<double>(batches.size());
 }
 
-std::vector<double> WorkloadData::distinct_rows() const {
-  std::vector<double> means;
+double WorkloadData::row_bytes(
+    const std::function<std::int64_t(const TableSpec&)>& bytes_of) const {
+  std::int64_t total = 0;
   for (int t = 0; t < std::ssize(tables); ++t) {
-    std::int64_t total = 0;
+    const std::int64_t bytes = bytes_of(tables[t]);
     for (const JaggedBatch& batch : batches) {
       std::vector<bool> seen(tables[t].rows);
       for (int f = 0; f < std::ssize(feature_table_map); ++f) {
         if (feature_table_map[f] != t) continue;
         for (const Row row : batch.indices_of(f)) {
-          if (row == kPruned) continue;
-          total += seen[row] ? 0 : 1;
+          if (row == kPruned || seen[row]) continue;
+          total += bytes;
           seen[row] = true;
         }
       }
     }
-    means.push_back(static_cast<double>(total) / static_cast<double>(batches.size()));
   }
-  return means;
+  return static_cast<double>(total) / static_cast<double>(batches.size());
 }
 
 WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed) {

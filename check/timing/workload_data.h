@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "embsim/batch.h"
@@ -15,13 +16,15 @@ struct WorkloadData {
   std::vector<int> feature_table_map{};
   std::vector<JaggedBatch> batches{};
 
-  // Means over the batches.
+  /// The height of each feature's table.
+  std::vector<std::int64_t> rows_by_feature() const;
 
+  /// The ids in a batch, on average.
   double lookups() const;
-  /// Of indices, offsets and weights.
+  /// The bytes of a batch's indices, offsets and weights, on average.
   double batch_bytes() const;
-  /// By table: the distinct rows that a batch reads.
-  std::vector<double> distinct_rows() const;
+  /// The bytes of the distinct rows that a batch reads, on average. `bytes_of` gives one row's.
+  double row_bytes(const std::function<std::int64_t(const TableSpec&)>& bytes_of) const;
 };
 
 struct WorkloadShape {

@@ -13,10 +13,20 @@ namespace embsim {
 
 struct Workload {
   std::function<void()> call;  ///< Queues one call, on the next batch.
-  double lookups;              ///< In a call, on average.
+  double lookups;              ///< The ids in a call, on average.
   double bytes;  ///< The least that a call must read and write: each distinct row counts once.
   bool has_own_stream = false;  ///< A call waits for its work, which no other stream can time.
   int cycle = 1;  ///< This many calls in a row do the average work, if batches differ in size.
+};
+
+/// The built-in shapes that a workload is timed on. Each has narrow fp32 rows and skewed ids in
+/// bags, and a thorough run adds the others that are asked for here.
+struct TimedShapes {
+  bool has_rows = false;     ///< It works on rows, so its name gives their pooling, type and width.
+  bool wide_rows = false;    ///< Also rows of 128 elements.
+  bool fp16 = false;         ///< Also fp16 rows, narrow and wide.
+  bool uniform_ids = false;  ///< Also each shape with uniform ids.
+  bool single_ids = false;   ///< Also bags of one id, pooled and not.
 };
 
 struct TimedOperator {
@@ -24,12 +34,10 @@ struct TimedOperator {
   std::string variant;  ///< An optimizer, a cache, or nothing.
   /// Allocates and touches the memory. The workload needs the stream, but not the data.
   std::function<Workload(Stream&, const WorkloadData&)> prepare;
+  TimedShapes shapes{};
 
   std::string name() const { return variant.empty() ? op : op + "/" + variant; }
 };
-
-/// Every operator, and the module's whole step.
-std::vector<TimedOperator> timed_operators();
 
 struct ShapedOperator {
   TimedOperator timed;
@@ -39,8 +47,8 @@ struct ShapedOperator {
   std::string name() const;
 };
 
-/// Each of those on narrow rows and skewed ids. With `thorough`, the main ones also run on other
-/// widths, types and ids. The rest of each shape is `base`'s.
+/// Each workload in the registry on its first shape or, with `thorough`, on all its `TimedShapes`.
+/// The rest of each shape is `base`'s.
 std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool thorough);
 
 /// Bytes read plus bytes written a second, at best, in a copy of this size within the backend.

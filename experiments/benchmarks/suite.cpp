@@ -4,6 +4,7 @@
 #include <memory>
 #include <regex>
 
+#include "check/registry.h"
 #include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"

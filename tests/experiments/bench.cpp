@@ -3,7 +3,6 @@
 #include <set>
 
 #include "check/registry.h"
-#include "check/timing/workloads.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "experiments/benchmarks/compare.h"
@@ -100,9 +99,10 @@ TEST_CASE("results that cannot be compared are refused", "[bench]") {
 TEST_CASE("every operator that is checked is timed, on every backend", "[bench]") {
   const std::string names = shell(Scratch(), "embsim bench --list").out;
   std::set<std::string> ops{"replay", "tbe_cached_step"};
-  for (const CheckedOperator& checked : checked_operators())
-    ops.emplace(checked.awkward(0, 0)->op());
-  std::erase_if(ops, [](const std::string& op) { return op.starts_with("cached_"); });
+  for (const CheckedOperator& checked : checked_operators()) {
+    CHECK_FALSE(checked.workloads.empty());
+    for (const std::string_view name : checked.names) ops.emplace(name);
+  }
   for (const std::string& backend : backend_names()) {
     for (const std::string& op : ops) CHECK(contains(names, fmt::format("{}/{}/", backend, op)));
   }
