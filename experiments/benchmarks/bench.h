@@ -15,7 +15,7 @@ namespace embsim {
 
 struct BenchOptions {
   TraceReader* trace = nullptr;           ///< By default, the built-in shapes.
-  std::optional<std::int64_t> batches{};  ///< How many of the trace's to use.
+  std::optional<std::int64_t> batches{};  ///< How many of the trace's batches to use.
   std::vector<std::string> backends{};    ///< By default, all that can run here.
   std::string filter{};                   ///< A regular expression that a name must hold.
   int rounds = 7;
@@ -30,7 +30,7 @@ struct Machine {
   int cores = 0;
   std::int64_t last_level_cache_bytes = 0;
   std::int64_t memory_bytes = 0;
-  std::string huge_pages{};  ///< Linux's setting for transparent ones.
+  std::string huge_pages{};  ///< Linux's setting for transparent huge pages.
   std::string system{};
   std::string compiler{};
   std::string instruction_set{};  ///< The one that `simd` chose.
@@ -48,7 +48,7 @@ inline constexpr const char* kArithmeticLimit = "integer_operations_per_second";
 struct Timing {
   std::string name;
   std::string backend{};
-  double lookups = 0;             ///< In a call.
+  double lookups = 0;             ///< The ids in a call.
   double bytes = 0;               ///< The least that a call must move.
   std::vector<double> seconds{};  ///< By round: the lower quartile of its calls.
   std::vector<std::int64_t> calls{};
@@ -62,7 +62,7 @@ struct BenchResult {
   std::vector<Timing> timings{};
   std::vector<std::string> notes{};
 
-  /// Of the memory's limit, for a call of this length. None for the emulator.
+  /// The share of the memory's limit that a call of this length reaches. The emulator has none.
   std::optional<double> share_of_limit(const Timing& timing, double seconds) const;
 };
 

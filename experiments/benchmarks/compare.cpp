@@ -108,48 +108,43 @@ std::pair<double, double> drift(const BenchResult& before, const BenchResult& af
   return {least, most};
 }
 
-/// Medians over the turns of one round.
-struct Round {
-  double seconds_before;
-  double seconds_after;
-  double log_ratio;
+/// Samples of both builds' seconds, and of the logarithm of their ratio.
+struct Samples {
+  std::vector<double> before, after, log_ratios;
 };
 
-Round play_round(const std::function<double()>& before, const std::function<double()>& after) {
-  std::vector<double> first;
-  std::vector<double> second;
-  std::vector<double> log_ratios;
+/// Gives a sample for each turn.
+Samples play_round(const std::function<double()>& before, const std::function<double()>& after) {
+  Samples turns;
   double spent = 0;
   for (int turn = 0; turn < kFewestTurns || (turn < kMostTurns && spent < kRoundSeconds); ++turn) {
-    // Each leads every other time, so that a steady drift cancels.
-    if (turn % 2 == 0) first.push_back(before());
-    second.push_back(after());
-    if (turn % 2 == 1) first.push_back(before());
-    log_ratios.push_back(std::log(second.back() / first.back()));
-    spent += first.back() + second.back();
+    // Each build leads every other time, so that a steady drift cancels.
+    if (turn % 2 == 0) turns.before.push_back(before());
+    turns.after.push_back(after());
+    if (turn % 2 == 1) turns.before.push_back(before());
+    turns.log_ratios.push_back(std::log(turns.after.back() / turns.before.back()));
+    spent += turns.before.back() + turns.after.back();
   }
-  return {quantile(first, 0.5), quantile(second, 0.5), quantile(log_ratios, 0.5)};
+  return turns;
 }
 
 /// A round is one sample, since a process keeps its luck with memory through all its turns.
 Change duel(const std::string& name, const BuildUnderTest& before, const BuildUnderTest& after,
             const CompareOptions& options) {
   using enum Change::Verdict;
-  std::vector<double> first;
-  std::vector<double> second;
-  std::vector<double> log_ratios;
+  Samples medians;
   for (int rounds = 1;; ++rounds) {
     std::function<double()> turn_before;
     if (rounds % 2 == 1) turn_before = before.start(name);
     const std::function<double()> turn_after = after.start(name);
     if (rounds % 2 == 0) turn_before = before.start(name);
-    const Round round = play_round(turn_before, turn_after);
-    first.push_back(round.seconds_before);
-    second.push_back(round.seconds_after);
-    log_ratios.push_back(round.log_ratio);
+    const Samples turns = play_round(turn_before, turn_after);
+    for (const auto series : {&Samples::before, &Samples::after, &Samples::log_ratios})
+      (medians.*series).push_back(quantile(turns.*series, 0.5));
     if (rounds < kFewestRounds) continue;
 
-    Change change = change_of(name, first, second, mean_interval(log_ratios), options.threshold);
+    Change change = change_of(name, medians.before, medians.after,
+                              mean_interval(medians.log_ratios), options.threshold);
     const bool may_be_faster = change.verdict == ok && change.change.estimate < -options.threshold;
     const bool clear = change.verdict == slower ? rounds >= kFewestRoundsIfSlower
                                                 : change.verdict != unclear && !may_be_faster;

@@ -13,13 +13,13 @@
 namespace embsim {
 
 struct Change {
-  /// It is unclear if the interval holds the threshold.
+  /// A change is `unclear` if its interval holds the threshold.
   enum class Verdict : std::uint8_t { ok, slower, faster, unclear };
 
   std::string name;
   double seconds_before;
   double seconds_after;
-  Interval change;  ///< Of the time: 0.1 is a tenth slower.
+  Interval change;  ///< The change in time: 0.1 is a tenth slower.
   std::int64_t rounds;
   Verdict verdict;
 };
@@ -40,14 +40,14 @@ Fields fields_of(const BenchComparison& comparison);
 
 struct CompareOptions {
   double threshold = 0.05;  ///< A smaller change is not reported as one.
-  int most_rounds = 30;     ///< Of programs, for one benchmark.
+  int most_rounds = 30;     ///< For two builds: the most rounds of one benchmark.
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
 Fields fields_of(CompareOptions& options);
 
-/// Two runs that were made at different times. The interval also spans what the limits show of the
-/// machine's own change between them.
+/// Compares two runs that were made at different times. The interval also spans what the limits
+/// show of the machine's own change between them.
 BenchComparison compare_results(const BenchResult& before, const BenchResult& after,
                                 const CompareOptions& options);
 

@@ -38,7 +38,7 @@ std::string gpu_name() {
   return {};
 }
 
-/// By the same statistic as the benchmarks.
+/// The `amount` that `work` does in a second, by the same statistic as the benchmarks.
 double rate_of(Stream& stream, double amount, const std::function<void()>& work) {
   std::vector<double> seconds(7);
   for (double& taken : seconds) taken = stream.time(work);

@@ -4,7 +4,7 @@
 
 namespace embsim {
 
-/// What the system does not tell is left empty.
+/// Describes this machine. What the system does not tell is left empty.
 Machine describe_machine();
 
 /// Adds one rate to each of the limits.

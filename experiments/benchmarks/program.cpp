@@ -46,7 +46,7 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process() { wait(); }
 
-  /// Nothing once it has ended well.
+  /// The program's next line, or nothing once the program has ended well.
   std::optional<std::string> read_line() {
     std::string line;
     for (char c = 0; read(socket_, &c, 1) == 1; line += c) {

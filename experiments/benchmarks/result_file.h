@@ -6,10 +6,10 @@
 
 namespace embsim {
 
-/// In Google Benchmark's layout, with a repetition for each round.
+/// A result in Google Benchmark's layout, with a repetition for each round.
 Fields fields_of(const BenchResult& result);
 
-/// Reads that as JSON, as far as a comparison needs it. Errors blame `place`.
+/// Reads a result from its JSON, as far as a comparison needs it. Errors blame `place`.
 BenchResult parse_bench_result(const std::string& text, const std::string& place);
 
 }  // namespace embsim

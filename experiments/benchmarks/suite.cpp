@@ -26,7 +26,8 @@ WorkloadShape base_shape(const std::string& backend) {
   return {.tables = 2, .rows = 1 << 10, .batch_size = 16, .batches = 4};
 }
 
-/// Draws ids when they are first needed. Neighbours in the list mostly share them.
+/// The data of the built-in shapes. It draws ids when they are first needed. Neighbours in the list
+/// mostly share them.
 class BuiltInData {
  public:
   explicit BuiltInData(std::uint64_t seed) : seed_(seed) {}
@@ -60,12 +61,6 @@ void add(const std::string& backend, const std::string& name, const TimedOperato
   list.push_back({backend + "/" + name, backend, prepare});
 }
 
-std::vector<TimedOperator> replays_on(const std::string& backend) {
-  std::vector<TimedOperator> list = timed_replays();
-  if (backend == kDefaultBackend) std::ranges::copy(timed_simulations(), std::back_inserter(list));
-  return list;
-}
-
 std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
   const auto data = std::make_shared<BuiltInData>(seed);
   const auto source = [&](const WorkloadShape& shape) -> DataSource {
@@ -79,7 +74,7 @@ std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::
     }
     shape.zipf = 1.05;
     shape.batch_size = std::min<std::int64_t>(shape.batch_size, 256);
-    for (const TimedOperator& timed : replays_on(backend))
+    for (const TimedOperator& timed : timed_simulations(backend == kDefaultBackend))
       add(backend, timed.name(), timed, source(shape), list);
   }
   if (std::ranges::count(backends, kDefaultBackend) > 0) {
@@ -96,7 +91,7 @@ std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
   const DataSource source = [data]() -> const WorkloadData& { return *data; };
   std::vector<Benchmark> list;
   for (const std::string& backend : backends) {
-    for (const auto& group : {timed_operators(), replays_on(backend)}) {
+    for (const auto& group : {timed_operators(), timed_simulations(backend == kDefaultBackend)}) {
       for (const TimedOperator& timed : group) add(backend, timed.name(), timed, source, list);
     }
   }

@@ -10,12 +10,12 @@
 namespace embsim {
 
 struct Benchmark {
-  std::string name;  ///< It starts with the backend's.
+  std::string name;  ///< Starts with the backend's name.
   std::string backend;
   std::function<Workload(Stream&)> prepare;
 };
 
-/// Those that the options choose. Adds notes on what is left out or changed.
+/// The benchmarks that the options choose. Adds notes on what is left out or changed.
 std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
                                        std::vector<std::string>& notes);
 

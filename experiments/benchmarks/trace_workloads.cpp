@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "check/problem.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/names.h"
@@ -18,7 +19,7 @@
 namespace embsim {
 namespace {
 
-/// As fp32, 2 GiB. Adam's state takes twice as much again.
+/// The most elements in all tables: 2 GiB as fp32. Adam's state takes twice as much again.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 29;
 
 /// Cuts the tallest tables to one height. Returns how many it cut.
@@ -46,7 +47,8 @@ bool share_one_pooling(const TraceSchema& schema) {
   });
 }
 
-/// The file has no name by the time that this returns.
+/// Writes the data as a trace, whose file has lost its name by the time that the reader is
+/// returned.
 TraceReader as_trace(const WorkloadData& data) {
   const BatchShape& shape = data.batches.front().shape;
   TraceSchema schema{.tables = data.tables, .vbe_ranks = shape.is_variable() ? shape.ranks() : 0};
@@ -134,30 +136,17 @@ WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
   TraceBatch batch;
   for (std::int64_t b = 0; b < std::min(batches, trace.batches()); ++b) {
     trace.read(b, batch);
-    JaggedBatch& kept = data.batches.emplace_back(batch.sparse);
-    for (int f = 0; f < kept.shape.features(); ++f) {
-      for (auto i = kept.first_index(f); i < kept.first_index(f + 1); ++i) {
-        if (kept.indices[i] != kPruned)
-          kept.indices[i] %= data.tables[data.feature_table_map[f]].rows;
-      }
-    }
+    fold_ids(data.batches.emplace_back(batch.sparse), data.rows_by_feature());
   }
   if (!data.batches.empty() && data.lookups() > 0) return data;
   throw Error("trace", "has no ids in the batches to be timed", "pass one that has some");
 }
 
-std::vector<TimedOperator> timed_replays() {
+std::vector<TimedOperator> timed_simulations(bool with_host_jobs) {
   std::vector<TimedOperator> list;
-  for (const std::string_view name : kNames<CacheAlgorithm>) {
-    const std::string policy(name);
-    list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
-  }
-  return list;
-}
-
-std::vector<TimedOperator> timed_simulations() {
-  std::vector<TimedOperator> list{{"curve", "", curve_all}, {"pipeline", "", pipeline_all}};
-  for (const PolicyKind& kind : policy_kinds().subspan(kNames<CacheAlgorithm>.size())) {
+  if (with_host_jobs) list = {{"curve", "", curve_all}, {"pipeline", "", pipeline_all}};
+  for (const PolicyKind& kind : policy_kinds()) {
+    if (!with_host_jobs && std::ranges::count(kNames<CacheAlgorithm>, kind.name) == 0) continue;
     const std::string policy(kind.name);
     list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
   }

@@ -14,11 +14,11 @@ namespace embsim {
 WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
                            std::vector<std::string>& notes);
 
-/// A call replays all the batches from a file, through an empty cache.
-std::vector<TimedOperator> timed_replays();
-/// The same for the other policies and the miss curves, which need no backend.
-std::vector<TimedOperator> timed_simulations();
-/// A call imports all the batches from CSV with hex ids. Every bag must hold one id.
+/// Workloads whose call replays all the batches from a file, through an empty cache of FBGEMM's.
+/// `with_host_jobs` adds the other policies, the miss curves and the pipeline, which need no
+/// backend.
+std::vector<TimedOperator> timed_simulations(bool with_host_jobs);
+/// A workload whose call imports all the batches from CSV with hex ids. Every bag must hold one id.
 TimedOperator timed_import();
 
 }  // namespace embsim
