@@ -8,11 +8,11 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from .measure import Case, report_progress
+from .measure import Case
 
 MODULES = {
     "forward_float": "forward",
-    "forward_quantized": "quantized",
+    "forward_quantized": "forward",
     "forward_of_gather": "gather",
     "backward": "backward",
     "kv_lookup": "key_value",
@@ -30,7 +30,7 @@ PEERS = ("torch", "fbgemm-gpu-cpu", "torchrec", "libcachesim", "pyarrow")
 def headline(cases: list[Case]) -> float:
     return min(
         statistics.geometric_mean(
-            case.ratio for case in cases if case.counts and case.group == group
+            case.ratio() for case in cases if case.counts and case.group == group
         )
         for group in {case.group for case in cases}
     )
@@ -55,9 +55,9 @@ def as_json(results: dict[str, list[Case]]) -> str:
                 "key": key,
                 "case": case.name,
                 "in_ratio": case.counts,
-                "ratio": case.ratio,
-                "million_lookups_per_second": case.ours,
-                "peer_million_lookups_per_second": case.peer,
+                "ratio": case.ratio(),
+                "million_lookups_per_second": case.rate("embsim"),
+                "peer_million_lookups_per_second": case.rate("peer"),
                 **case.details,
             }
             for key, cases in results.items()
@@ -82,7 +82,7 @@ def as_text(results: dict[str, list[Case]]) -> str:
                 f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
                 for name, value in case.details.items()
             ] + ([] if case.counts else ["not in the mean"])
-            figures = f"{case.ours:8.1f}{case.peer:8.1f}{case.ratio:7.2f}"
+            figures = f"{case.rate('embsim'):8.1f}{case.rate('peer'):8.1f}{case.ratio():7.2f}"
             lines.append(f"  {case.name:<46}{figures}  {', '.join(details)}")
     return "\n".join(lines)
 
@@ -100,7 +100,7 @@ def main() -> None:
         # Imported late, so that one peer's libraries are not loaded to time another.
         module = importlib.import_module(f".{MODULES[key]}", __package__)
         for case in module.measure(arguments.build, key):
-            report_progress(case)
+            print(f"  {case.name}: {case.ratio():.2f}", file=sys.stderr, flush=True)
             results.setdefault(key, []).append(case)
     print(as_json(results) if arguments.json else as_text(results))
 

@@ -31,13 +31,14 @@ Stream& stream_with(int threads) {
   return *streams[threads];
 }
 
-JaggedView batch_of(const Tables& tables, const std::int64_t* indices, const std::int64_t* offsets,
+JaggedView batch_of(std::size_t features, const std::int64_t* indices, const std::int64_t* offsets,
                     std::int64_t batch_size) {
-  const BatchShape shape = BatchShape::fixed(static_cast<int>(tables.views.size()), batch_size);
+  const BatchShape shape = BatchShape::fixed(static_cast<int>(features), batch_size);
   return {shape, View(indices, offsets[shape.bags()]), View(offsets, shape.bags() + 1)};
 }
 
-/// Unrolled for its rows' size, since a loop over their lines costs up to half of the speed.
+/// The loop of `embsim_gather`, unrolled for its rows' size, since a loop over their lines costs up
+/// to half of the speed.
 template <int kLocality, int kBytes>
 std::int64_t gather_of(const std::uint8_t* table, View<const Row> rows, int ahead) {
   const auto each_line = [&](Row row, const auto& visit) __attribute__((always_inline)) {
@@ -56,7 +57,7 @@ std::int64_t gather_of(const std::uint8_t* table, View<const Row> rows, int ahea
   return sum;
 }
 
-/// The sizes are those of the grid.
+/// Chooses the loop for the size of a row, which must be one that the grid has.
 template <int kLocality>
 std::int64_t gather(const TableView& table, View<const Row> rows, int ahead) {
   const std::map<int, decltype(&gather_of<kLocality, 1>)> loops{
@@ -79,6 +80,14 @@ bool succeeds(const Call& call) {
   }
 }
 
+/// A new object that Python must free, or null if `make` fails.
+template <class Make>
+void* made(const Make& make) {
+  decltype(make()) object;
+  succeeds([&] { object = make(); });
+  return object.release();
+}
+
 }  // namespace
 
 extern "C" {
@@ -87,12 +96,12 @@ extern "C" {
 /// quantised.
 void* embsim_make_tables(const std::byte* weights, int count, std::int64_t rows, int dim,
                          int bits) {
-  auto tables = std::make_unique<Tables>();
   const DType dtype = bits == 32 ? DType::fp32 : bits == 16 ? DType::fp16 : DType::uint8;
   const RowFormat format{bits};
   const std::int64_t size = rows * (bits < 16 ? format.row_bytes(dim) : dim);
   const std::int64_t bytes = size * size_of(dtype);
-  const bool made = succeeds([&] {
+  return made([&] {
+    auto tables = std::make_unique<Tables>();
     Stream& stream = stream_with(0);
     for (int t = 0; t < count; ++t) {
       auto& table = tables->weights.emplace_back(stream.backend());
@@ -102,41 +111,40 @@ void* embsim_make_tables(const std::byte* weights, int count, std::int64_t rows,
       stream.fill(state, 0);
       tables->trained.push_back({{table.data(), size, dtype}, dim, state});
     }
+    return tables;
   });
-  return made ? tables.release() : nullptr;
 }
 
-void embsim_free_tables(void* tables) { delete static_cast<Tables*>(tables); }
+void embsim_free_tables(Tables* tables) { delete tables; }
 
 /// Sums bags into an fp32 output.
-bool embsim_forward(const void* tables, int threads, const std::int64_t* indices,
+bool embsim_forward(const Tables* tables, int threads, const std::int64_t* indices,
                     const std::int64_t* offsets, std::int64_t batch_size, float* output) {
-  const auto& all = *static_cast<const Tables*>(tables);
   return succeeds([&] {
-    const ForwardArgs args{all.views, {}, batch_of(all, indices, offsets, batch_size)};
+    const ForwardArgs args{
+        tables->views, {}, batch_of(tables->views.size(), indices, offsets, batch_size)};
     tbe_forward(stream_with(threads), args, View(output, forward_output_size(args)));
   });
 }
 
 /// One step of row-wise Adagrad, with its default settings.
-bool embsim_backward(const void* tables, int threads, const std::int64_t* indices,
+bool embsim_backward(const Tables* tables, int threads, const std::int64_t* indices,
                      const std::int64_t* offsets, std::int64_t batch_size, const float* grad) {
-  const auto& all = *static_cast<const Tables*>(tables);
   return succeeds([&] {
-    const JaggedView batch = batch_of(all, indices, offsets, batch_size);
+    const JaggedView batch = batch_of(tables->views.size(), indices, offsets, batch_size);
     tbe_backward(stream_with(threads),
-                 {.tables = all.trained,
+                 {.tables = tables->trained,
                   .batch = batch,
-                  .grad_output = View(grad, forward_output_size({all.views, {}, batch})),
+                  .grad_output = View(grad, forward_output_size({tables->views, {}, batch})),
                   .optimizer = {.type = OptimizerType::exact_row_wise_adagrad}});
   });
 }
 
 /// Only reads a byte from each line of each row, `ahead` rows after asking for it, and returns
 /// their sum.
-std::int64_t embsim_gather(const void* tables, int threads, const std::int64_t* indices,
+std::int64_t embsim_gather(const Tables* tables, int threads, const std::int64_t* indices,
                            std::int64_t per_table, int ahead, bool to_l2) {
-  const auto& views = static_cast<const Tables*>(tables)->views;
+  const auto& views = tables->views;
   std::int64_t sum = 0;
 #pragma omp parallel for num_threads(threads) reduction(+ : sum)
   for (std::size_t t = 0; t < views.size(); ++t) {
@@ -148,48 +156,43 @@ std::int64_t embsim_gather(const void* tables, int threads, const std::int64_t* 
 
 /// One resident key-value table, with room for so many fp32 rows.
 void* embsim_make_keyed(std::int64_t rows, int dim) {
-  std::unique_ptr<KeyedBags> bags;
-  const bool made = succeeds([&] {
+  return made([&] {
     Stream& stream = stream_with(0);
-    bags = std::make_unique<KeyedBags>(
+    auto bags = std::make_unique<KeyedBags>(
         stream.backend(), make_resident_rows(stream, {{Buckets::over(0, 1)}, {dim}, {.range = 1}}),
         std::vector{0}, Pooling::sum);
     bags->rows().reserve(stream, rows);
+    return bags;
   });
-  return made ? bags.release() : nullptr;
 }
 
-void embsim_free_keyed(void* bags) { delete static_cast<KeyedBags*>(bags); }
+void embsim_free_keyed(KeyedBags* bags) { delete bags; }
 
-bool embsim_keyed_forward(void* table, int threads, const std::int64_t* keys,
+bool embsim_keyed_forward(KeyedBags* bags, int threads, const std::int64_t* keys,
                           const std::int64_t* offsets, std::int64_t batch_size, float* output) {
-  auto& bags = *static_cast<KeyedBags*>(table);
   return succeeds([&] {
-    const JaggedView batch{BatchShape::fixed(1, batch_size), View(keys, offsets[batch_size]),
-                           View(offsets, batch_size + 1)};
-    bags.forward(stream_with(threads), batch, View(output, bags.output_size(batch)), 1);
+    const JaggedView batch = batch_of(1, keys, offsets, batch_size);
+    bags->forward(stream_with(threads), batch, View(output, bags->output_size(batch)), 1);
   });
 }
 
 void* embsim_make_mch(std::int64_t slots, const char* policy, int interval) {
-  std::unique_ptr<CollisionMap> map;
-  succeeds([&] {
-    map = make_collision_map(
+  return made([&] {
+    return make_collision_map(
         stream_with(0),
         {Module::mch, slots, {.mch = {parse_name<MchPolicy>(policy, "policy"), interval}}});
   });
-  return map.release();
 }
 
-void embsim_free_mch(void* map) { delete static_cast<CollisionMap*>(map); }
+void embsim_free_mch(CollisionMap* map) { delete map; }
 
 /// Learns from the ids, and then remaps them.
-bool embsim_remap(void* map, int threads, const std::int64_t* ids, std::int64_t count,
+bool embsim_remap(CollisionMap* map, int threads, const std::int64_t* ids, std::int64_t count,
                   std::int64_t* rows) {
   return succeeds([&] {
     std::vector<std::uint8_t> owned(count);
-    static_cast<CollisionMap*>(map)->learn(stream_with(threads), {ids, count}, 0);
-    static_cast<CollisionMap*>(map)->find(stream_with(threads), {ids, count}, {rows, count}, owned);
+    map->learn(stream_with(threads), {ids, count}, 0);
+    map->find(stream_with(threads), {ids, count}, {rows, count}, owned);
   });
 }
 

@@ -40,7 +40,7 @@ def training_forward(weights: torch.Tensor) -> Forward:
 
 
 def inference_forward(weights: torch.Tensor, bits: int = 0) -> Forward:
-    """The same through the operator for quantised tables. With `bits`, rows are of bytes."""
+    """Sums bags through the operator for quantised tables. With `bits`, rows are of bytes."""
     count, rows, width = weights.shape
     dim = (width - 4) * 8 // bits if bits else width
     bits = bits or 8 * weights.element_size()

@@ -1,10 +1,15 @@
 """The shapes and ids on which kernels are timed."""
 
+import itertools
 import mmap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import torch
+
+from .measure import Case, median_seconds
 
 TABLES = 8
 ROWS = 1_000_000
@@ -53,18 +58,42 @@ def random_tables(bits: int, dim: int) -> torch.Tensor:
     return rows
 
 
-def lookups_per_second(bag: int, seconds: dict[str, float]) -> dict[str, float]:
-    """In millions."""
-    return {side: TABLES * BATCH_SIZE * bag / 1e6 / taken for side, taken in seconds.items()}
+@dataclass
+class Point:
+    """A point of the grid: the length of its bags, their ids, and the threads."""
+
+    bag: int
+    ids: Ids
+    threads: int
+
+    def __str__(self) -> str:
+        return f"bag {self.bag}, {self.ids}, threads {self.threads}"
+
+    def time_round(self, call: Call, keys: torch.Tensor | None = None) -> float:
+        """The mean seconds of a few calls. With `keys`, a call gets keys in place of rows."""
+        batches = [self.ids.draw(self.bag) for _ in range(CALLS_PER_ROUND + 1)]
+        if keys is not None:
+            batches = [(keys[rows], offsets) for rows, offsets in batches]
+        call(*batches.pop())  # Wakes the threads.
+        start = time.perf_counter()
+        for batch in batches:
+            call(*batch)
+        return (time.perf_counter() - start) / len(batches)
+
+    def rounds(self, sides: Mapping[str, Call]) -> dict[str, Callable[[], float]]:
+        return {side: partial(self.time_round, call) for side, call in sides.items()}
+
+    def compare(self, name: str, rounds: Mapping[str, Callable[[], float]]) -> Case:
+        """Bags of one id are left out of the headline ratio."""
+        lookups = TABLES * BATCH_SIZE * self.bag
+        case = Case(name, lookups, median_seconds(rounds), self.threads, counts=self.bag > 1)
+        if "peer on huge pages" in rounds:
+            case.details["ratio_if_peer_has_huge_pages"] = case.ratio("peer on huge pages")
+        return case
 
 
-def time_round(call: Call, ids: Ids, bag: int) -> float:
-    return time_calls(call, [ids.draw(bag) for _ in range(CALLS_PER_ROUND + 1)])
-
-
-def time_calls(call: Call, batches: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
-    call(*batches.pop())  # Wakes the threads.
-    start = time.perf_counter()
-    for batch in batches:
-        call(*batch)
-    return (time.perf_counter() - start) / len(batches)
+def points(bags: Sequence[int] = (20, 1), rows: int = ROWS) -> Iterator[Point]:
+    """Steps through the grid, and sets torch's threads for each point."""
+    for bag, zipf, threads in itertools.product(bags, (0, 1.05), (1, 2)):
+        torch.set_num_threads(threads)
+        yield Point(bag, Ids(zipf, rows), threads)

@@ -1,6 +1,5 @@
 """`kv_lookup`: pooled lookups by resident 64-bit keys, against embsim's own dense table."""
 
-import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 import torch
 
 from .bridge import EmbsimKeyedTable, EmbsimTables
-from .grid import CALLS_PER_ROUND, Ids, lookups_per_second, time_calls, time_round
-from .measure import Case, median_seconds
+from .grid import points
+from .measure import Case
 
 KEYS = 10_000_000
 DIM = 128
@@ -26,22 +25,12 @@ def measure(build: Path, _key: str) -> Iterator[Case]:
     dense = EmbsimTables(build, weights)
     del weights, rows
 
-    def time_keys(ids: Ids, bag: int) -> float:
-        batches = (ids.draw(bag) for _ in range(CALLS_PER_ROUND + 1))
-        return time_calls(keyed.forward, [(keys[rows], offsets) for rows, offsets in batches])
-
-    for bag, zipf, threads in itertools.product((20, 1), (0, 1.05), (1, 2)):
-        torch.set_num_threads(threads)
-        ids = Ids(zipf, KEYS)
-        indices, offsets = ids.draw(bag)
+    for point in points(rows=KEYS):
+        indices, offsets = point.ids.draw(point.bag)
         if not torch.equal(keyed.forward(keys[indices], offsets), dense.forward(indices, offsets)):
             raise RuntimeError("the two tables differ")
-        rounds = {
-            "embsim": partial(time_keys, ids, bag),
-            "peer": partial(time_round, dense.forward, ids, bag),
-        }
-        rate = lookups_per_second(bag, median_seconds(rounds))
-        name = f"bag {bag}, {ids}, threads {threads}"
-        yield Case(name, rate["embsim"], rate["peer"], threads, counts=bag > 1)
+        by_key = partial(point.time_round, keyed.forward, keys)
+        by_row = partial(point.time_round, dense.forward)
+        yield point.compare(str(point), {"embsim": by_key, "peer": by_row})
     keyed.close()
     dense.close()

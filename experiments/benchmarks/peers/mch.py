@@ -1,7 +1,6 @@
 """`mch_remap`: training's remap through a full map, against TorchRec's module on the CPU."""
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from torchrec.sparse.jagged_tensor import JaggedTensor
 
 from .bridge import EmbsimMch
 from .grid import BATCH_SIZE, Ids
-from .measure import ROUNDS, Case, median_seconds
+from .measure import ROUNDS, Case, median_seconds, timed
 
 SLOTS = 1_000_000
 DISTINCT_IDS = 10_000_000
@@ -43,9 +42,8 @@ def rounds_of(
 
     def one_round() -> float:
         batches = next(remaining)
-        start = time.perf_counter()
-        rows.extend(remap(ids) for ids in batches)
-        return (time.perf_counter() - start) / len(batches)
+        seconds, _ = timed(lambda: rows.extend(remap(ids) for ids in batches))
+        return seconds / len(batches)
 
     return one_round
 
@@ -69,7 +67,5 @@ def measure(build: Path, _key: str) -> Iterator[Case]:
         seconds = median_seconds({s: rounds_of(f, intervals, rows[s]) for s, f in sides.items()})
         if not torch.equal(torch.cat(rows["embsim"]), torch.cat(rows["peer"])):
             raise RuntimeError(f"{policy}: the two maps differ")
-        rate = {side: LOOKUPS / 1e6 / taken for side, taken in seconds.items()}
-        name = f"{policy}, interval {interval}, threads {threads}"
-        yield Case(name, rate["embsim"], rate["peer"], threads)
+        yield Case(f"{policy}, interval {interval}, threads {threads}", LOOKUPS, seconds, threads)
         ours.close()

@@ -1,30 +1,38 @@
 """How a ratio is measured: the sides take turns, and each is judged by its median round."""
 
+import json
 import statistics
-import sys
-from collections.abc import Callable, Mapping
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 ROUNDS = 9
 
 
 @dataclass
 class Case:
-    """One point of a grid. Rates are millions of lookups a second."""
+    """One point of a grid, and the seconds that "embsim", "peer" and any other side took."""
 
     name: str
-    ours: float
-    peer: float
+    lookups: int
+    seconds: dict[str, float]
     threads: int = 1
     counts: bool = True
-    """Whether it is part of the headline ratio."""
+    """Whether the case is part of the headline ratio."""
     group: str = ""
     """The headline is that of the slowest group."""
     details: dict[str, float | str] = field(default_factory=dict)
 
-    @property
-    def ratio(self) -> float:
-        return self.ours / self.peer
+    def rate(self, side: str) -> float:
+        """Millions of lookups a second."""
+        return self.lookups / 1e6 / self.seconds[side]
+
+    def ratio(self, side: str = "peer") -> float:
+        """How many times as fast as that side embsim is."""
+        return self.seconds[side] / self.seconds["embsim"]
 
 
 def median_seconds(
@@ -40,5 +48,17 @@ def median_seconds(
     return {name: statistics.median(taken[1:]) for name, taken in seconds.items()}
 
 
-def report_progress(case: Case) -> None:
-    print(f"  {case.name}: {case.ratio:.2f}", file=sys.stderr, flush=True)
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The seconds of a call, and its result."""
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def run_embsim(build: Path, *words: object, launcher: Sequence[str] = ()) -> tuple[float, Any]:
+    """The seconds of a whole command of embsim's, and its JSON."""
+    command = [str(word) for word in (*launcher, build / "embsim", *words, "--json")]
+    seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True))
+    if done.returncode != 0:
+        raise RuntimeError(f"{' '.join(command)} failed: {done.stderr}")
+    return seconds, json.loads(done.stdout)

@@ -2,17 +2,14 @@
 
 import multiprocessing
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import libcachesim
 
-from .measure import Case, median_seconds
-from .program import run_embsim
+from .measure import Case, median_seconds, run_embsim, timed
 
 ROWS = 10_000_000
 BATCH_SIZE, BAG, BATCHES = 2048, 20, 489
@@ -32,9 +29,8 @@ def run_peer(trace: Path, policy: str, rows: int, hashpower: int) -> tuple[float
     """The seconds of the loop alone, and its misses."""
     reader = libcachesim.TraceReader(str(trace), libcachesim.TraceType.ORACLE_GENERAL_TRACE)
     cache = getattr(libcachesim, policy)(cache_size=rows, hashpower=hashpower)
-    start = time.perf_counter()
-    miss_ratio, _ = cache.process_trace(reader)
-    return time.perf_counter() - start, round(miss_ratio * REQUESTS)
+    seconds, (miss_ratio, _) = timed(lambda: cache.process_trace(reader))
+    return seconds, round(miss_ratio * REQUESTS)
 
 
 @dataclass
@@ -73,15 +69,14 @@ class Traces:
         if rows not in self.hashpowers:
             choices = (rows.bit_length(), rows.bit_length() + 2, 24)
             self.hashpowers[rows] = min(choices, key=time_peer)
-        sides = {"ours": time_ours, "peer": lambda: time_peer(self.hashpowers[rows])}
+        sides = {"embsim": time_ours, "peer": lambda: time_peer(self.hashpowers[rows])}
         if policy != "curve":
             sides["explained"] = lambda: time_ours("--explain")
         seconds = median_seconds(sides, rounds=7)
         if policy != "fbgemm-lru" and misses["ours"] != misses["peer"]:
             raise RuntimeError(f"{policy} with {rows} rows: the misses differ: {misses}")
 
-        rate = {side: REQUESTS / 1e6 / taken for side, taken in seconds.items()}
-        case = Case(f"{policy}, {rows:,} rows", rate["ours"], rate["peer"], group=policy)
+        case = Case(f"{policy}, {rows:,} rows", REQUESTS, seconds, group=policy)
         case.details = {
             "hit_rate": 1 - misses["ours"] / REQUESTS,
             "peer_hit_rate": 1 - misses["peer"] / REQUESTS,
@@ -91,22 +86,15 @@ class Traces:
         return case
 
 
-@contextmanager
-def written(build: Path) -> Iterator[Traces]:
+def measure(build: Path, key: str) -> Iterator[Case]:
+    own_policy = key.removeprefix("replay_").replace("_", "-")
+    peers = OTHERS if key == "replay_others" else {own_policy: "LRU"}
     with tempfile.TemporaryDirectory() as folder:
         traces = Traces(build, Path(folder, "trace.h5"), Path(folder, "trace.oracleGeneral"))
         shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --zipf 1.05 "
         shape += f"--batch-size {BATCH_SIZE} --batches {BATCHES}"
         run_embsim(build, "trace", "generate", "-o", traces.ours, *shape.split())
         run_embsim(build, "trace", "export", traces.ours, "-o", traces.theirs)
-        yield traces
-
-
-def measure(build: Path, key: str) -> Iterator[Case]:
-    peers = (
-        OTHERS if key == "replay_others" else {key.removeprefix("replay_").replace("_", "-"): "LRU"}
-    )
-    with written(build) as traces:
         for policy, peer in peers.items():
             for rows in SIZES:
                 yield traces.compare(policy, peer, rows)

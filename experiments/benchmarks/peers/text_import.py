@@ -1,7 +1,6 @@
 """`import_text`: the `trace import` command against pyarrow's CSV reader, on Criteo's format."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from .measure import Case, median_seconds
-from .program import run_embsim
+from .measure import Case, median_seconds, run_embsim, timed
 
 SAMPLES = 1_000_000
 
@@ -47,21 +45,15 @@ def compare(build: Path, log: Path, lookups: int, threads: int) -> Case:
     def time_peer() -> float:
         pa.set_cpu_count(threads)
         options = csv.ReadOptions(autogenerate_column_names=True, use_threads=threads > 1)
-        start = time.perf_counter()
-        table = csv.read_csv(log, options, csv.ParseOptions(delimiter="\t"))
-        seconds = time.perf_counter() - start
+        seconds, table = timed(lambda: csv.read_csv(log, options, csv.ParseOptions(delimiter="\t")))
         if table.shape != (SAMPLES, 40):
             raise RuntimeError("pyarrow did not read every row")
         return seconds
 
-    seconds = median_seconds({"ours": time_ours, "peer": time_peer})
-    rate = {side: lookups / 1e6 / taken for side, taken in seconds.items()}
-    details: dict[str, float | str] = {
-        "megabytes_per_second": log.stat().st_size / 1e6 / seconds["ours"]
-    }
-    return Case(
-        f"Criteo's log, threads: {threads}", rate["ours"], rate["peer"], threads, details=details
-    )
+    seconds = median_seconds({"embsim": time_ours, "peer": time_peer})
+    case = Case(f"Criteo's log, threads: {threads}", lookups, seconds, threads)
+    case.details["megabytes_per_second"] = log.stat().st_size / 1e6 / seconds["embsim"]
+    return case
 
 
 def measure(build: Path, _key: str) -> Iterator[Case]:

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .measure import Case, median_seconds
-from .program import run_embsim
+from .measure import Case, median_seconds, run_embsim
 from .torchrec_trainer import BATCH_SIZE, DENSE, ROWS, STEPS, TABLES, Model, serve
 
 CORES = 2
@@ -59,20 +58,15 @@ def compare(build: Path, folder: Path, model: Model, ranks: int) -> Case:
 
         for ours, _ in pipes:
             ours.recv()
-        seconds = median_seconds({"ours": time_ours, "peer": time_peer}, rounds=7)
+        seconds = median_seconds({"embsim": time_ours, "peer": time_peer}, rounds=7)
         for peer, (ours, _) in zip(peers, pipes, strict=True):
             ours.send(False)
             peer.join()
 
-    samples = {side: STEPS * BATCH_SIZE / taken for side, taken in seconds.items()}
-    return Case(
-        f"MLPs {layers[0]} and {layers[1]}, ranks: {ranks}",
-        samples["ours"] * TABLES / 1e6,
-        samples["peer"] * TABLES / 1e6,
-        CORES // ranks,
-        counts=model == SMALL,
-        details={"samples_per_second": samples["ours"]},
-    )
+    name = f"MLPs {layers[0]} and {layers[1]}, ranks: {ranks}"
+    case = Case(name, STEPS * BATCH_SIZE * TABLES, seconds, CORES // ranks, counts=model == SMALL)
+    case.details["samples_per_second"] = STEPS * BATCH_SIZE / seconds["embsim"]
+    return case
 
 
 def measure(build: Path, _key: str) -> Iterator[Case]:
