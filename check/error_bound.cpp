@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "core/base/text.h"
+
 namespace embsim {
 namespace {
 
@@ -31,6 +33,17 @@ double accumulation_error(const ExactSum& exact) {
   return growth * exact.magnitude + roundings * kFp32.smallest;
 }
 
+std::string difference_of(const Comparison& value) {
+  if (value.bound == 0) {
+    return fmt::format("got {}, expected exactly {}", value.got,
+                       static_cast<float>(value.expected));
+  }
+  std::string text =
+      fmt::format("got {}, expected {:.9g} within {:.2g}", value.got, value.expected, value.bound);
+  if (std::isinf(value.error_over_bound)) return text;
+  return fmt::format("{}, so it is off by {:.3g} times its bound", text, value.error_over_bound);
+}
+
 }  // namespace
 
 double storage_error(double value, double error, DType stored, bool stochastic) {
@@ -56,6 +69,29 @@ double error_over_bound(double got, const ExactSum& exact, DType output) {
     return reach > format_of(output).largest ? 0 : kWrong;
   }
   return std::abs(got - exact.value) / error_bound(exact, output);
+}
+
+void Tally::add(const Comparison& value) {
+  const double ratio = value.error_over_bound;
+  ++verdict_.values_compared;
+  double& highest = verdict_.worst_error_over_bound;
+  if (fp32_ || ratio > 1) highest = std::max(highest, ratio);
+  if (ratio <= 1) return;
+  if (verdict_.values_wrong++ == 0 || value.position < first_.position) first_ = value;
+  if (ratio > worst_.error_over_bound) worst_ = value;
+}
+
+Verdict Tally::verdict(const std::function<std::string(std::int64_t)>& place_of) const {
+  Verdict verdict = verdict_;
+  if (verdict.values_wrong == 0) return verdict;
+  const auto describe = [&](const Comparison& value) {
+    return WrongValue{output_, value.position, place_of(value.position), difference_of(value),
+                      value.error_over_bound};
+  };
+  verdict.first_wrong = describe(first_);
+  verdict.worst_wrong = describe(worst_);
+  verdict.failure = verdict.first_wrong->place + ": " + verdict.first_wrong->difference;
+  return verdict;
 }
 
 }  // namespace embsim

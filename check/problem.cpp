@@ -61,10 +61,10 @@ Verdict Problem::judge_size(const std::string& name, const HostArray& output, st
 Verdict Problem::judge_equal(const std::string& name, const HostArray& output,
                              const HostArray& right) const {
   Verdict verdict = judge_size(name, output, right.size());
-  verdict.compared = verdict.passed() ? output.size() : 0;
-  for (std::int64_t i = 0; i < verdict.compared; ++i) {
+  verdict.values_compared = verdict.passed() ? output.size() : 0;
+  for (std::int64_t i = 0; i < verdict.values_compared; ++i) {
     const std::string wrong = difference(output, right, i);
-    if (wrong.empty() || verdict.wrong++ > 0) continue;
+    if (wrong.empty() || verdict.values_wrong++ > 0) continue;
     const WrongValue value{name, i, place_in(name, i), wrong,
                            std::numeric_limits<double>::infinity()};
     verdict.first_wrong = verdict.worst_wrong = value;

@@ -10,10 +10,10 @@
 #include <variant>
 #include <vector>
 
-#include "check/verdict.h"
 #include "core/host_array.h"
 #include "embsim/backend.h"
 #include "embsim/batch.h"
+#include "embsim/verdict.h"
 
 namespace embsim {
 

@@ -31,20 +31,12 @@ fs::path resolved(const fs::path& path) {
   return fs::weakly_canonical(fs::absolute(path), ignored);
 }
 
-/// Adds a verdict on the inputs at `where` to those before it.
-void record(Verdict verdict, const std::string& where, Check& entry) {
+/// Puts the words that say which inputs a verdict is on before each place that it names.
+Verdict located(Verdict verdict, const std::string& where) {
   if (!verdict.passed()) verdict.failure.insert(0, where);
   if (verdict.first_wrong) verdict.first_wrong->place.insert(0, where);
   if (verdict.worst_wrong) verdict.worst_wrong->place.insert(0, where);
-  Verdict total{entry.values_compared, entry.values_wrong, entry.worst_error_over_bound,
-                entry.first_wrong,     entry.worst_wrong,  entry.failure};
-  total.add(verdict);
-  entry.values_compared = total.compared;
-  entry.values_wrong = total.wrong;
-  entry.worst_error_over_bound = total.worst;
-  entry.first_wrong = total.first_wrong;
-  entry.worst_wrong = total.worst_wrong;
-  entry.failure = total.failure;
+  return verdict;
 }
 
 class Checker {
@@ -105,8 +97,8 @@ class Checker {
   void check_kernel(const Problem& problem, const std::string& source,
                     const KernelOutputs& kernel) {
     const Verdict verdict = problem.judge(kernel.outputs);
-    Check& entry = entry_for({source, std::string(problem.op()), kernel.name});
-    record(verdict, "", entry);
+    Check& entry = entry_for(source, problem.op(), kernel.name);
+    entry.add(verdict);
     if (verdict.passed()) {
       for (const std::string& spot : problem.blind_spots(kernel.outputs)) {
         result_.warnings.push_back(fmt::format("{}, {}: {}", source, kernel.name, spot));
@@ -151,9 +143,9 @@ class Checker {
     for (const auto& stream : streams_) {
       const Backend& backend = stream->backend();
       const Verdict verdict = problem.check(*stream);
-      Check& entry = entry_for({source, std::string(problem.op()), std::string(backend.name())});
+      Check& entry = entry_for(source, problem.op(), backend.name());
       const bool first_failure = entry.passed() && !verdict.passed();
-      record(verdict, where, entry);
+      entry.add(located(verdict, where));
       if (!first_failure) continue;
       // On a new stream each time, as when the case is checked again.
       keep_shrunk(problem, {}, verdict, entry, [&](const Slice& slice) {
@@ -162,12 +154,11 @@ class Checker {
     }
   }
 
-  Check& entry_for(const Check& key) {
-    std::vector<Check>& checks = result_.checks;
-    const auto entry = std::find_if(checks.begin(), checks.end(), [&](const Check& other) {
-      return other.source == key.source && other.op == key.op && other.backend == key.backend;
-    });
-    return entry == checks.end() ? checks.emplace_back(key) : *entry;
+  Check& entry_for(const std::string& source, std::string_view op, std::string_view backend) {
+    for (Check& entry : result_.checks) {
+      if (entry.source == source && entry.op == op && entry.backend == backend) return entry;
+    }
+    return result_.checks.emplace_back(Check{{}, source, std::string(op), std::string(backend)});
   }
 
   void keep_shrunk(const Problem& problem, const Outputs& outputs, const Verdict& verdict,
@@ -218,9 +209,7 @@ class Checker {
 
 }  // namespace
 
-bool CheckResult::passed() const {
-  return std::all_of(checks.begin(), checks.end(), [](const Check& one) { return one.passed(); });
-}
+bool CheckResult::passed() const { return std::ranges::all_of(checks, &Check::passed); }
 
 CheckResult check(const CheckOptions& options) { return Checker(options).run(); }
 
@@ -236,30 +225,30 @@ Fields fields_of(CheckOptions& options) {
           backends_field(options.backends)};
 }
 
-Fields fields_of(const CheckResult& result) {
-  const auto of_check = [](const Check& one, std::size_t /*number*/) -> Fields {
-    return {
-        {"source", one.source, "trace, shapes, or the path of a case"},
-        {"op", one.op, "the operator"},
-        {"backend", one.backend,
-         "the backend; or for a case's outputs, their kernel's name or file"},
-        {"passed", one.passed(), "whether every value is right"},
-        {"values_compared", one.values_compared, "the values that were held against the oracle"},
-        {"values_wrong", one.values_wrong, "those outside their bound"},
-        {"worst_error_over_bound", one.worst_error_over_bound,
-         "the largest share of its bound that an error takes"},
-        {"failure", unless_empty(one.failure), "what is wrong first, and where"},
-        {"first_wrong", one.first_wrong, "the first wrong value"},
-        {"worst_wrong", Value::of(one.worst_wrong), "the worst one, with the same keys"},
-        {"fbgemm_departures", one.fbgemm_departures,
-         "known departures of FBGEMM's that explain all that is wrong"},
-        {"shrunk_case", unless_empty(one.shrunk_case), "a small case that still fails"}};
-  };
+Fields fields_of(const Check& check) {
   return {
-      {"passed", result.passed(), "whether every check passed"},
-      Field::each("checks", result.checks, of_check, "one for each source, operator and backend"),
-      notes_field(result.notes),
-      warnings_field(result.warnings)};
+      {"source", check.source, "trace, shapes, or the path of a case"},
+      {"op", check.op, "the operator"},
+      {"backend", check.backend,
+       "the backend; or for a case's outputs, their kernel's name or file"},
+      {"passed", check.passed(), "whether every value is right"},
+      {"values_compared", check.values_compared, "the values that were held against the oracle"},
+      {"values_wrong", check.values_wrong, "those outside their bound"},
+      {"worst_error_over_bound", check.worst_error_over_bound,
+       "the largest share of its bound that an error takes"},
+      {"failure", unless_empty(check.failure), "what is wrong first, and where"},
+      {"first_wrong", check.first_wrong, "the first wrong value"},
+      {"worst_wrong", Value::of(check.worst_wrong), "the worst one, with the same keys"},
+      {"fbgemm_departures", check.fbgemm_departures,
+       "known departures of FBGEMM's that explain all that is wrong"},
+      {"shrunk_case", unless_empty(check.shrunk_case), "a small case that still fails"}};
+}
+
+Fields fields_of(const CheckResult& result) {
+  return {{"passed", result.passed(), "whether every check passed"},
+          {"checks", result.checks, "one for each source, operator and backend"},
+          notes_field(result.notes),
+          warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

@@ -131,7 +131,7 @@ class BackwardProblem::RowJudge {
                              : " (which no lookup touches)",
                          position % array_.width);
     });
-    verdict.compared = output_.size();
+    verdict.values_compared = output_.size();
     if (const std::string lean = bias_.failure(); !lean.empty())
       verdict.add({.failure = where + ": " + lean});
     return verdict;

@@ -98,8 +98,8 @@ nb::object try_kernel(const std::string& op, std::uint64_t seed, int round, nb::
   Trial trial(*problem, kernel);
   if (!trial.verdict) return nb::none();
   nb::dict found;
-  found["compared"] = trial.verdict->compared;
-  found["worst"] = trial.verdict->worst;
+  found["compared"] = trial.verdict->values_compared;
+  found["worst"] = trial.verdict->worst_error_over_bound;
   if (trial.failed()) {
     describe_failure(std::move(problem), std::move(trial), kernel, path, found);
   } else {

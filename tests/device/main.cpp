@@ -20,7 +20,7 @@ void Log::write(std::string_view op, const std::string& shape, const Verdict& ve
   write({{"op", op},
          {"shape", shape},
          {"passed", verdict.passed()},
-         {"values_compared", verdict.compared},
+         {"values_compared", verdict.values_compared},
          {"failure", verdict.failure}});
 }
 
@@ -32,7 +32,7 @@ bool run_step(const std::string& step) {
   if (step == "intrinsics") {
     log.write({{"backend", device.backend.name()}, {"device", device.name}});
     log.write("intrinsics", "two blocks",
-              {.compared = 1, .failure = joined(device.wrong_intrinsics())});
+              {.values_compared = 1, .failure = joined(device.wrong_intrinsics())});
   } else if (step == "sanitize" || (step == "shapes" && device.rehearsal)) {
     check_awkward_shapes(device, 1, kAwkwardRounds / 3, log);
   } else if (step == "shapes") {

@@ -162,7 +162,7 @@ TEST_CASE("a failure names the first and the worst bad table, bag and column", "
   const Verdict verdict = problem.judge(outputs);
   CHECK(contains(verdict.failure, "table users (feature 0), bag 0, column 1: got 5"));
   CHECK(contains(verdict.failure, "times its bound"));
-  CHECK(verdict.wrong == 2);
+  CHECK(verdict.values_wrong == 2);
   CHECK(verdict.first_wrong.value_or(WrongValue()).position == 1);
   CHECK(verdict.worst_wrong.value_or(WrongValue()).position == 15);
 }

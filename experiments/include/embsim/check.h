@@ -10,7 +10,7 @@
 #include "embsim/backend.h"
 #include "embsim/fields.h"
 #include "embsim/trace.h"
-#include "embsim/wrong_value.h"
+#include "embsim/verdict.h"
 
 namespace embsim {
 
@@ -29,23 +29,16 @@ struct CheckOptions {
 };
 Fields fields_of(CheckOptions& options);
 
-/// One operator on one backend, over one source of inputs.
-struct Check {
+/// The verdict on one operator on one backend, over one source of inputs.
+struct Check : Verdict {
   std::string source;  ///< "trace", "shapes", or the path of a case.
   std::string op;
   std::string backend;  ///< For a case's own outputs, their kernel's name, or else "file".
-  std::int64_t values_compared = 0;
-  std::int64_t values_wrong = 0;
-  double worst_error_over_bound = 0;  ///< Among fp32 values, and other floats if wrong.
-  std::string failure{};              ///< What is wrong first, and where.
-  std::optional<WrongValue> first_wrong{};
-  std::optional<WrongValue> worst_wrong{};
   /// Known departures of FBGEMM's that account for all that is wrong in a case's outputs.
   std::vector<std::string> fbgemm_departures{};
   std::filesystem::path shrunk_case{};  ///< A small case that still fails, if one was written.
-
-  bool passed() const { return failure.empty(); }
 };
+Fields fields_of(const Check& check);
 
 struct CheckResult {
   std::vector<Check> checks{};
