@@ -5,7 +5,6 @@
 #include <set>
 
 #include "check/cases/case_file.h"
-#include "check/cases/case_writer.h"
 #include "check/registry.h"
 #include "check/shrink.h"
 #include "check/trace_problems.h"

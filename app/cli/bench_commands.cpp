@@ -2,7 +2,7 @@
 
 #include "app/cli/call.h"
 #include "app/cli/command_line.h"
-#include "experiments/benchmarks/program.h"
+#include "experiments/benchmarks/compare.h"
 #include "experiments/benchmarks/suite.h"
 
 namespace embsim::cli {

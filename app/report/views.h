@@ -12,7 +12,6 @@
 #include "embsim/train.h"
 #include "embsim/zch.h"
 #include "experiments/benchmarks/compare.h"
-#include "experiments/benchmarks/result_file.h"
 #include "experiments/demo.h"
 
 // Each job's result as a document for people (describe_*.cpp), and for some as CSV.

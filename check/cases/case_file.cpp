@@ -1,18 +1,19 @@
 #include "check/cases/case_file.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "check/cases/case_arrays.h"
 #include "check/registry.h"
-#include "core/base/files.h"
-#include "core/base/text.h"
-#include "core/names.h"
+#include "traces/npy.h"
 
 namespace embsim {
 namespace {
 
 constexpr const char* kUnnamed = "file";
+/// A longer array is written as a .npy file.
+constexpr std::int64_t kMostInline = 2048;
 
 using Kernels = std::vector<KernelOutputs>;
 
@@ -78,6 +79,52 @@ Case read_root(const Value& root) {
   return result;
 }
 
+Json json_of(float value) {
+  if (std::isnan(value)) return "NaN";
+  if (std::isinf(value)) return value > 0 ? "Infinity" : "-Infinity";
+  const Json shortest = Json::parse(fmt::format("{}", value));
+  return shortest.get<float>() == value ? shortest : Json(value);
+}
+
+/// "state[0].momentum1" as "state/0/momentum1", with any separator.
+std::string with_separator(std::string name, char separator) {
+  std::erase(name, ']');
+  std::ranges::replace(name, '[', separator);
+  std::ranges::replace(name, '.', separator);
+  return name;
+}
+
+/// The array `name` of the case at `path` as nested lists or, if those cannot hold it, as the name
+/// of a .npy file, which is written. The array has one or two dimensions.
+Json stored(const HostArray& array, const std::string& name, const std::filesystem::path& path) {
+  const bool is_flat = array.shape().size() == 1;
+  if ((array.dtype() != DType::fp32 && array.dtype() != DType::int64) ||
+      array.size() > kMostInline || (array.size() == 0 && !is_flat)) {
+    std::string file = fmt::format("{}.{}.npy", path.stem().string(), with_separator(name, '-'));
+    PendingFile(path.parent_path() / file, {"an array of this case"},
+                /*overwrite=*/std::filesystem::exists(path))
+        .commit(to_npy(array));
+    return file;
+  }
+  Json values = Json::array();
+  for (std::int64_t i = 0; i < array.size(); ++i) {
+    Json& list = is_flat ? values : values[i / array.shape()[1]];
+    list.push_back(is_float(array.dtype()) ? json_of(array.number(i)) : Json(array.integer(i)));
+  }
+  return values;
+}
+
+/// JSON in which the members of the outer `levels` of objects each start a line.
+std::string laid_out(const Json& value, int levels, const std::string& indent = "") {
+  if (levels == 0 || !value.is_object())
+    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::vector<std::string> lines;
+  for (const auto& [key, member] : value.items())
+    lines.push_back(
+        fmt::format("{}  \"{}\": {}", indent, key, laid_out(member, levels - 1, indent + "  ")));
+  return fmt::format("{{\n{}\n{}}}", joined(lines, ",\n"), indent);
+}
+
 }  // namespace
 
 bool holds_floats(std::string_view op, std::string_view output) {
@@ -92,6 +139,35 @@ Case read_case(const std::filesystem::path& path) {
   } catch (const Error& error) {
     throw error.within(path.string());
   }
+}
+
+OutputKind shrunk_case_kind() {
+  return {"a case that embsim shrank", [](const std::filesystem::path& path) {
+            return read_start(path, 100).find(",\n  \"why\": \"Shrunk from ") != std::string::npos;
+          }};
+}
+
+void write_case(const std::filesystem::path& path, const Slice& slice, const std::string& why) {
+  std::error_code problem;
+  if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), problem);
+  if (problem) throw Error(path.parent_path().string(), problem.message());
+
+  require_replaceable(path, shrunk_case_kind());  // Before its arrays are written.
+  Json root{{"op", slice.problem->op()}, {"why", why}};
+  const auto set = [&]<class Item>(const std::string& name, const Item& value) {
+    Json& slot = root[Json::json_pointer("/" + with_separator(name, '/'))];
+    if constexpr (std::same_as<Item, HostArray>) {
+      slot = stored(value, name, path);
+    } else if constexpr (std::same_as<Item, float>) {
+      slot = json_of(value);
+    } else {
+      slot = value;
+    }
+  };
+  for (const auto& input : slice.problem->case_inputs())
+    std::visit([&](const auto& value) { set("inputs." + input.first, value); }, input.second);
+  for (const auto& [name, output] : slice.outputs) set("outputs." + name, output);
+  PendingFile(path, shrunk_case_kind()).commit(laid_out(root, 2) + "\n");
 }
 
 }  // namespace embsim

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "check/problem.h"
+#include "core/base/files.h"
 
 namespace embsim {
 
@@ -20,6 +21,13 @@ struct Case {
 
 /// Reads a case as docs/how-to/checking.md describes it.
 Case read_case(const std::filesystem::path& path);
+
+/// Writes a case that `read_case` reads back exactly. Arrays that are long, or of a type that
+/// inline numbers do not have, go into .npy files beside the case.
+void write_case(const std::filesystem::path& path, const Slice& slice, const std::string& why);
+
+/// Tells the cases that `write_case` wrote, which may be replaced, from a user's own files.
+OutputKind shrunk_case_kind();
 
 /// Whether that output of that operator is of floats, and not of integers.
 bool holds_floats(std::string_view op, std::string_view output);

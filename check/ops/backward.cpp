@@ -7,7 +7,6 @@
 #include "check/cases/shared_keys.h"
 #include "check/ops/forward.h"
 #include "check/registry.h"
-#include "check/small_cache.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/half.h"
 #include "embsim/embedding.h"

@@ -8,7 +8,6 @@
 #include "check/cases/shared_keys.h"
 #include "check/error_bound.h"
 #include "check/registry.h"
-#include "check/small_cache.h"
 #include "core/portable/half.h"
 #include "embsim/quantize.h"
 

@@ -10,7 +10,6 @@
 #include "core/base/text.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
-#include "experiments/benchmarks/machine.h"
 #include "experiments/benchmarks/statistics.h"
 #include "experiments/benchmarks/suite.h"
 #include "experiments/shared_fields.h"

@@ -45,6 +45,12 @@ inline constexpr const char* kMemoryLimit = "memory_bytes_per_second";
 inline constexpr const char* kGpuMemoryLimit = "gpu_memory_bytes_per_second";
 inline constexpr const char* kArithmeticLimit = "integer_operations_per_second";
 
+/// Describes this machine. What the system does not tell is left empty.
+Machine describe_machine();
+
+/// Adds one rate to each of the limits.
+void measure_limits(Stream& host, bool on_gpu, Limits& limits);
+
 struct Timing {
   std::string name;
   std::string backend{};
@@ -65,6 +71,11 @@ struct BenchResult {
   /// The share of the memory's limit that a call of this length reaches. The emulator has none.
   std::optional<double> share_of_limit(const Timing& timing, double seconds) const;
 };
+/// A result in Google Benchmark's layout, with a repetition for each round.
+Fields fields_of(const BenchResult& result);
+
+/// Reads a result from its JSON, as far as a comparison needs it. Errors blame `place`.
+BenchResult parse_bench_result(const std::string& text, const std::string& place);
 
 /// Each round measures the limits, and then sets up and times every benchmark anew. So rounds
 /// differ as whole runs would, in where their pages lie and in what else the machine is doing.

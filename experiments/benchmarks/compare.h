@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -57,6 +58,13 @@ struct BuildUnderTest {
   /// Starts a process that waits with one benchmark, as `prepare_turns` does.
   std::function<std::function<double()>(const std::string& name)> start;
 };
+
+/// Whether the file is a program or a script, as opposed to results.
+bool is_program(const std::filesystem::path& path);
+
+/// An `embsim` of any version that has `bench`, which gets these further words.
+BuildUnderTest build_under_test(const std::filesystem::path& program,
+                                const std::vector<std::string>& words, const std::string& filter);
 
 /// In a round, a new process of each takes turns with the other, so that both meet the same noise.
 /// Rounds go on until the benchmark's verdict is clear.

@@ -1,4 +1,4 @@
-#include "experiments/benchmarks/machine.h"
+#include "experiments/benchmarks/bench.h"
 
 #include <benchmark/benchmark.h>
 #include <hwy/targets.h>

@@ -1,4 +1,4 @@
-#include "experiments/benchmarks/program.h"
+#include "experiments/benchmarks/compare.h"
 
 #include <spawn.h>
 #include <sys/socket.h>

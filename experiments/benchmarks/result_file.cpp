@@ -1,8 +1,8 @@
-#include "experiments/benchmarks/result_file.h"
+#include "experiments/benchmarks/bench.h"
 
 #include <algorithm>
-
 #include <nlohmann/json.hpp>
+
 #include "core/base/fields.h"
 #include "experiments/benchmarks/statistics.h"
 

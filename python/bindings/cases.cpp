@@ -1,5 +1,4 @@
 #include "check/cases/case_file.h"
-#include "check/cases/case_writer.h"
 #include "check/registry.h"
 #include "check/shrink.h"
 #include "python/bindings/call.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "check/cases/case_file.h"
-#include "check/cases/case_writer.h"
 #include "check/registry.h"
 #include "core/portable/random.h"
 #include "tests/support/support.h"
