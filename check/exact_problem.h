@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "check/call_arrays.h"
 #include "check/cases/shared_keys.h"
 #include "check/registry.h"
@@ -14,73 +16,68 @@ namespace embsim {
 ///
 /// and with any of these that apply:
 ///
-///   parts(), only(parts)      how many parts it falls into, and the `Inputs` of some of them
-///   kOutputRowForEachPart     each output has a row for each part, so it can be cut to match
+///   parts(), only(parts)      the `Parts` that it falls into, and the `Inputs` of some of them
+///   part_of(value)            the one part that an element of an output depends on
 ///   place_in(name, position)  where an element of an output belongs, in the user's terms
 ///   trimmed(name, output, n)  a user's output without its padding, if n elements are expected
 template <class Inputs>
-class ExactProblem : public Problem {
+class ExactProblem final : public Problem {
  public:
   explicit ExactProblem(Inputs inputs)
       : inputs_(std::move(inputs)), expected_(inputs_.run(oracle())) {}
 
-  std::string_view op() const final { return inputs_.op(); }
-  CaseInputs case_inputs() const final { return CaseIo::write(inputs_); }
-  Outputs run(Stream& stream) const final { return inputs_.run(stream); }
+  std::string_view op() const override { return inputs_.op(); }
+  CaseInputs case_inputs() const override { return CaseIo::write(inputs_); }
+  Outputs run(Stream& stream) const override { return inputs_.run(stream); }
 
-  Verdict judge(const Outputs& outputs) const final {
+  Verdict judge(const Outputs& outputs) const override {
     Verdict total;
     for (const auto& [name, output] : outputs)
       total.add(judge_equal(name, output, expected_.at(name)));
     return total;
   }
 
-  HostArray adopt(const std::string& name, HostArray output) const final {
+  HostArray adopt(const std::string& name, HostArray output) const override {
     std::vector<std::string> names;
     for (const auto& entry : expected_) names.push_back(entry.first);
     require_output(name, names);
-    if constexpr (kTrims) output = inputs_.trimmed(name, output, expected_.at(name).size());
+    if constexpr (requires { &Inputs::trimmed; })
+      output = inputs_.trimmed(name, output, expected_.at(name).size());
     return output;
   }
 
   Parts parts() const override {
-    if constexpr (kHasParts) return all_parts(inputs_.parts());
+    if constexpr (requires { &Inputs::parts; }) return inputs_.parts();
     return {};
   }
 
   std::optional<std::int64_t> part_of(const WrongValue& value) const override {
-    if constexpr (kCutsOutputs) return value.position / width_of(value.output);
+    if constexpr (requires { &Inputs::part_of; }) return inputs_.part_of(value);
     return std::nullopt;
   }
 
+  /// An output is cut to the elements of the chosen parts. It is left out unless the same cut of
+  /// the right answer is right for the slice, as it is not where the parts bear on one another.
   Slice slice(const Parts& parts, const Outputs& outputs) const override {
     Slice slice;
-    if constexpr (kHasParts) slice.problem = std::make_unique<ExactProblem>(inputs_.only(parts));
-    if constexpr (kCutsOutputs) {
-      for (const auto& [name, output] : outputs) {
-        const std::int64_t width = width_of(name);
-        slice.outputs[name] = width == 1 ? pick(output, parts) : pick(output, parts, width);
+    if constexpr (requires { &Inputs::only; })
+      slice.problem = std::make_unique<ExactProblem>(inputs_.only(parts));
+    for (const auto& [name, output] : outputs) {
+      Parts kept;
+      for (WrongValue value{name, 0, "", ""}; value.position < output.size(); ++value.position) {
+        const auto part = part_of(value);
+        if (part && std::ranges::binary_search(parts, *part)) kept.push_back(value.position);
       }
+      if (!kept.empty() && slice.problem->judge({{name, pick(expected_.at(name), kept)}}).passed())
+        slice.outputs[name] = pick(output, kept);
     }
     return slice;
   }
 
- protected:
-  const Inputs& inputs() const { return inputs_; }
-
  private:
-  static constexpr bool kHasParts = requires { &Inputs::parts; };
-  static constexpr bool kCutsOutputs = requires { requires Inputs::kOutputRowForEachPart; };
-  static constexpr bool kNamesPlaces = requires { &Inputs::place_in; };
-  static constexpr bool kTrims = requires { &Inputs::trimmed; };
-
-  std::string place_in(const std::string& name, std::int64_t position) const final {
-    if constexpr (kNamesPlaces) return inputs_.place_in(name, position);
+  std::string place_in(const std::string& name, std::int64_t position) const override {
+    if constexpr (requires { &Inputs::place_in; }) return inputs_.place_in(name, position);
     return Problem::place_in(name, position);
-  }
-  /// The elements that an output has for each part.
-  std::int64_t width_of(const std::string& name) const {
-    return expected_.at(name).size() / inputs_.parts();
   }
 
   Inputs inputs_;
@@ -92,14 +89,25 @@ std::unique_ptr<Problem> exact_problem(Inputs inputs) {
   return std::make_unique<ExactProblem<Inputs>>(std::move(inputs));
 }
 
-/// The registry's entry for an exact operator that has one name and one workload.
+/// The batch that holds a position among all batches' ids end to end, and the position within it.
+inline std::pair<std::size_t, std::int64_t> locate(
+    const std::vector<std::vector<std::int64_t>>& batches, std::int64_t position) {
+  std::size_t batch = 0;
+  while (position >= std::ssize(batches[batch])) position -= std::ssize(batches[batch++]);
+  return {batch, position};
+}
+
+/// The registry's entry for an exact operator with one workload. `defaults` gives the operator's
+/// name, and the inputs that a case may leave out.
 template <class Inputs>
-CheckedOperator exact_operator(AwkwardProblem awkward, const PrepareInArena& workload,
+CheckedOperator exact_operator(const Inputs& defaults, AwkwardProblem awkward,
+                               const PrepareInArena& workload,
                                std::string_view main_output = "output", TimedShapes shapes = {}) {
-  const auto read = [](const CaseSource& source) {
-    return exact_problem(CaseIo::read<Inputs>(source.inputs));
+  const auto read = [defaults](const CaseSource& source) {
+    return exact_problem(CaseIo::read(source.inputs, defaults));
   };
-  return {{Inputs::op()}, read, awkward, {timed(Inputs::op(), "", workload, shapes)}, main_output};
+  return {
+      {defaults.op()}, read, awkward, {timed(defaults.op(), "", workload, shapes)}, main_output};
 }
 
 }  // namespace embsim

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "check/cases/case_file.h"
+#include "check/cases/case_io.h"
 #include "check/timing/arena.h"
-#include "core/base/value.h"
 
 // The one list of embsim's operators. `embsim check`, case files, `embsim bench`, the GPU run and
 // `embsim.testing` all take them from here.
@@ -16,6 +16,12 @@ struct CaseSource {
   const std::vector<KernelOutputs>& kernels;
 };
 
+/// Makes the problem of a case, for an operator whose `Inputs` need nothing but their own keys.
+template <class Made, class Inputs>
+std::unique_ptr<Problem> read_problem(const CaseSource& source) {
+  return std::make_unique<Made>(CaseIo::read<Inputs>(source.inputs));
+}
+
 /// Enough rounds to meet every width with every stored type. Four seeds in a row then meet each of
 /// those with every pooling mode.
 inline constexpr int kAwkwardRounds = 75;
@@ -27,8 +33,8 @@ using AwkwardProblem = std::unique_ptr<Problem> (*)(std::uint64_t seed, int roun
 
 /// An operator, or a few that take the same inputs.
 struct CheckedOperator {
-  std::vector<std::string_view> names;  ///< As case files have them.
-  std::unique_ptr<Problem> (*read)(const CaseSource& source);
+  std::vector<std::string_view> names;                              ///< As case files have them.
+  std::function<std::unique_ptr<Problem>(const CaseSource&)> read;  ///< Makes a case's problem.
   AwkwardProblem awkward;
   std::vector<TimedOperator> workloads;
   std::string_view main_output = "output";  ///< The one that a user's kernel may return alone.

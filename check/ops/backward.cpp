@@ -286,10 +286,6 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
 
 namespace {
 
-std::unique_ptr<Problem> read_backward(const CaseSource& source) {
-  return std::make_unique<BackwardProblem>(CaseIo::read<BackwardInputs>(source.inputs));
-}
-
 std::unique_ptr<Problem> any_step(Random& random, ForwardInputs lookup) {
   const Optimizer optimizer = any_optimizer(random);
   return std::make_unique<BackwardProblem>(random_step(std::move(lookup), optimizer, random));
@@ -367,8 +363,8 @@ CheckedOperator backward_check() {
         timed("tbe_backward", name, std::bind_front(time_backward, optimizer),
               {.has_rows = true, .wide_rows = usual, .fp16 = usual, .uniform_ids = usual}));
   }
-  return {{"tbe_backward"}, read_backward, awkward_backward,
-          workloads,        "tables",      /*only_floats=*/true};
+  const auto read = read_problem<BackwardProblem, BackwardInputs>;
+  return {{"tbe_backward"}, read, awkward_backward, workloads, "tables", /*only_floats=*/true};
 }
 
 // A case has no cache: a failure is shrunk to a lookup without one.

@@ -71,6 +71,8 @@ std::unique_ptr<Problem> bounds_problem(std::vector<std::int64_t> rows_per_table
   return exact_problem(BoundsInputs{std::move(rows_per_table), std::move(batch), mode});
 }
 
-CheckedOperator bounds_check() { return exact_operator<BoundsInputs>(awkward_bounds, time_bounds); }
+CheckedOperator bounds_check() {
+  return exact_operator(BoundsInputs{}, awkward_bounds, time_bounds);
+}
 
 }  // namespace embsim

@@ -44,7 +44,7 @@ struct BucketizeInputs {
   TypedBatch batch;
 
   static std::string_view op() { return "block_bucketize"; }
-  std::int64_t parts() const { return batch.indices.size(); }
+  Parts parts() const { return all_parts(batch.indices.size()); }
   BucketizeInputs only(const Parts& kept) const { return {blocks, world_size, batch.only(kept)}; }
 
   void describe(CaseIo& io) {
@@ -79,11 +79,12 @@ struct BucketizeInputs {
   }
 
   Outputs run(Stream& stream) const {
+    const std::int64_t n = batch.indices.size();
     CallArrays arrays(stream);
     const OutputArray offsets(stream, DType::int64, world_size * batch.shape.bags() + 1);
     block_bucketize(stream, blocks, world_size, arrays.input(batch),
-                    {offsets.as<std::int64_t>(), arrays.output<RawId>("indices", parts()),
-                     arrays.output<std::int64_t>("unbucketize_permute", parts()),
+                    {offsets.as<std::int64_t>(), arrays.output<RawId>("indices", n),
+                     arrays.output<std::int64_t>("unbucketize_permute", n),
                      arrays.output<float>("weights", std::ssize(batch.per_sample_weights))});
     Outputs outputs = arrays.take_outputs();
     outputs["lengths"] = lengths_of(offsets.to_host(stream));
@@ -132,7 +133,7 @@ Workload time_bucketize(Arena& arena, const WorkloadData& data) {
 }  // namespace
 
 CheckedOperator bucketize_check() {
-  return exact_operator<BucketizeInputs>(awkward_bucketize, time_bucketize);
+  return exact_operator(BucketizeInputs{}, awkward_bucketize, time_bucketize);
 }
 
 }  // namespace embsim

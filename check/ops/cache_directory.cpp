@@ -12,12 +12,36 @@ namespace {
 constexpr const char* kLocations = "lxu_cache_locations";
 
 /// The outputs are "lxu_cache_locations", of all batches end to end; "uvm_cache_stats"; and
-/// "lookup_stats", which holds the four other `CacheCounters`.
+/// "lookup_stats", which holds the four other `CacheCounters`. The parts are the cache's sets,
+/// since ids in different sets never meet.
 struct PrefetchInputs {
   CheckedCache cache;
   std::vector<std::vector<LinearId>> batches{};
 
   static std::string_view op() { return "cache_prefetch"; }
+  std::int64_t set_of(LinearId id) const { return SetHash(cache.config.sets)(id); }
+
+  Parts parts() const {
+    std::set<std::int64_t> sets;
+    for (const auto& ids : batches) {
+      for (const LinearId id : ids) sets.insert(set_of(id));
+    }
+    return {sets.begin(), sets.end()};
+  }
+
+  std::optional<std::int64_t> part_of(const WrongValue& value) const {
+    if (value.output != kLocations) return std::nullopt;
+    const auto [b, i] = locate(batches, value.position);
+    return set_of(batches[b][i]);
+  }
+
+  PrefetchInputs only(const Parts& kept) const {
+    PrefetchInputs fewer{{cache.config, cache.prefetch_depth}, batches};
+    for (auto& ids : fewer.batches)
+      std::erase_if(ids,
+                    [&](LinearId id) { return !std::ranges::binary_search(kept, set_of(id)); });
+    return fewer;
+  }
 
   void describe(CaseIo& io) {
     CacheConfig& config = cache.config;
@@ -69,66 +93,11 @@ struct PrefetchInputs {
       return fmt::format("{}, {}", policy, UvmCacheStats::kNames[position]);
     if (name == "lookup_stats") return fmt::format("{}, {}", policy, kLookupStats[position]);
 
-    std::size_t batch = 0;
-    while (position >= std::ssize(batches[batch])) position -= std::ssize(batches[batch++]);
+    const auto [b, i] = locate(batches, position);
     return fmt::format("{}, {}location {} (id {})", policy,
-                       batches.size() > 1 ? fmt::format("batch {}, ", batch) : "", position,
-                       batches[batch][position]);
+                       batches.size() > 1 ? fmt::format("batch {}, ", b) : "", i, batches[b][i]);
   }
 };
-
-/// The parts are the cache's sets, since ids in different sets never meet.
-class PrefetchProblem final : public ExactProblem<PrefetchInputs> {
- public:
-  using ExactProblem::ExactProblem;
-
-  Parts parts() const override {
-    const std::vector<std::int64_t> all = sets_of_ids();
-    const std::set<std::int64_t> distinct(all.begin(), all.end());
-    return {distinct.begin(), distinct.end()};
-  }
-
-  std::optional<std::int64_t> part_of(const WrongValue& value) const override {
-    if (value.output != kLocations) return std::nullopt;
-    return sets_of_ids()[value.position];
-  }
-
-  Slice slice(const Parts& parts, const Outputs& outputs) const override {
-    const CheckedCache& cache = inputs().cache;
-    const SetHash set_of(cache.config.sets);
-    const auto is_dropped = [&](LinearId id) {
-      return !std::ranges::binary_search(parts, set_of(id));
-    };
-    auto batches = inputs().batches;
-    Parts positions;
-    for (std::int64_t position = 0; auto& ids : batches) {
-      for (std::size_t i = 0; i < ids.size(); ++i, ++position) {
-        if (!is_dropped(ids[i])) positions.push_back(position);
-      }
-      std::erase_if(ids, is_dropped);
-    }
-    Slice slice{prefetch_problem({cache.config, cache.prefetch_depth}, std::move(batches))};
-    // Shorter batches would be cut into other passes.
-    if (outputs.contains(kLocations) && cache.config.multipass.num_passes == 1)
-      slice.outputs[kLocations] = pick(outputs.at(kLocations), positions);
-    return slice;
-  }
-
- private:
-  /// The set of each id, of all batches end to end.
-  std::vector<std::int64_t> sets_of_ids() const {
-    const SetHash set_of(inputs().cache.config.sets);
-    std::vector<std::int64_t> sets;
-    for (const auto& ids : inputs().batches) {
-      for (const LinearId id : ids) sets.push_back(set_of(id));
-    }
-    return sets;
-  }
-};
-
-std::unique_ptr<Problem> read_prefetch(const CaseSource& source) {
-  return std::make_unique<PrefetchProblem>(CaseIo::read<PrefetchInputs>(source.inputs));
-}
 
 std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
   using enum CacheAlgorithm;
@@ -170,7 +139,7 @@ Workload time_prefetch(CacheAlgorithm algorithm, Arena& arena, const WorkloadDat
 
 std::unique_ptr<Problem> prefetch_problem(CheckedCache cache,
                                           std::vector<std::vector<LinearId>> batches) {
-  return std::make_unique<PrefetchProblem>(PrefetchInputs{std::move(cache), std::move(batches)});
+  return exact_problem(PrefetchInputs{std::move(cache), std::move(batches)});
 }
 
 CheckedOperator prefetch_check() {
@@ -179,7 +148,11 @@ CheckedOperator prefetch_check() {
     const auto prepare = std::bind_front(time_prefetch, parse_name<CacheAlgorithm>(name, "policy"));
     workloads.push_back(timed(PrefetchInputs::op(), name, prepare, {.uniform_ids = true}));
   }
-  return {{PrefetchInputs::op()}, read_prefetch, awkward_prefetch, workloads, kLocations};
+  return {{PrefetchInputs::op()},
+          read_problem<ExactProblem<PrefetchInputs>, PrefetchInputs>,
+          awkward_prefetch,
+          workloads,
+          kLocations};
 }
 
 }  // namespace embsim

@@ -126,10 +126,6 @@ class KeyValueProblem final : public Problem {
   std::unique_ptr<BackwardProblem> dense_;
 };
 
-std::unique_ptr<Problem> read_key_value(const CaseSource& source) {
-  return std::make_unique<KeyValueProblem>(CaseIo::read<KeyValueInputs>(source.inputs));
-}
-
 std::unique_ptr<Problem> awkward_key_value(std::uint64_t seed, int round) {
   Random random(seed, round);
   KeyValueInputs inputs{.dim = kWidths[round % kWidths.size()],
@@ -181,7 +177,8 @@ CheckedOperator key_value_check() {
                                     {.has_rows = true, .wide_rows = true}),
                               timed("kv_backward", "with_forward",
                                     std::bind_front(time_key_value, true), {.has_rows = true})};
-  return {{"kv_backward"}, read_key_value, awkward_key_value, workloads};
+  return {
+      {"kv_backward"}, read_problem<KeyValueProblem, KeyValueInputs>, awkward_key_value, workloads};
 }
 
 }  // namespace embsim

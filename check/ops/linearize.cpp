@@ -24,9 +24,9 @@ struct LinearizeInputs {
   TypedBatch batch;
   std::int64_t base_offset = 0;
 
-  static constexpr bool kOutputRowForEachPart = true;
   static std::string_view op() { return "linearize_cache_indices"; }
-  std::int64_t parts() const { return batch.indices.size(); }
+  Parts parts() const { return all_parts(batch.indices.size()); }
+  static std::int64_t part_of(const WrongValue& value) { return value.position; }
 
   /// Each feature keeps one bag.
   LinearizeInputs only(const Parts& kept) const {
@@ -50,7 +50,7 @@ struct LinearizeInputs {
   Outputs run(Stream& stream) const {
     CallArrays arrays(stream);
     linearize_cache_indices(stream, space, arrays.input(batch),
-                            arrays.output<LinearId>(kOutput, parts()), base_offset);
+                            arrays.output<LinearId>(kOutput, batch.indices.size()), base_offset);
     return arrays.take_outputs();
   }
 
@@ -105,9 +105,9 @@ struct RowIdxInputs {
   HostArray features;
   HostArray rows;
 
-  static constexpr bool kOutputRowForEachPart = true;
   static std::string_view op() { return "linearize_cache_indices_from_row_idx"; }
-  std::int64_t parts() const { return rows.size(); }
+  Parts parts() const { return all_parts(rows.size()); }
+  static std::int64_t part_of(const WrongValue& value) { return value.position; }
   RowIdxInputs only(const Parts& kept) const {
     return {space, pick(features, kept), pick(rows, kept)};
   }
@@ -167,11 +167,11 @@ std::vector<LinearId> linear_ids(const CacheSpace& space, const TypedBatch& batc
 }
 
 CheckedOperator linearize_check() {
-  return exact_operator<LinearizeInputs>(awkward_linearize, time_linearize, kOutput);
+  return exact_operator(LinearizeInputs{}, awkward_linearize, time_linearize, kOutput);
 }
 
 CheckedOperator row_idx_check() {
-  return exact_operator<RowIdxInputs>(awkward_row_idx, time_row_idx, kOutput);
+  return exact_operator(RowIdxInputs{}, awkward_row_idx, time_row_idx, kOutput);
 }
 
 }  // namespace embsim

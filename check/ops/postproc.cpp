@@ -12,22 +12,11 @@
 
 namespace embsim {
 
-enum class PostprocOp : std::uint8_t {
-  permute_features,
-  truncate_bags,
-  hash_ids,
-  clamp_ids,
-  append_negatives,
-  weigh_positions,
-  deduplicate_bags,
-};
+namespace {
 
-template <>
-inline constexpr auto kNames<PostprocOp> =
+constexpr auto kPostprocs =
     std::to_array<std::string_view>({"permute_features", "truncate_bags", "hash_ids", "clamp_ids",
                                      "append_negatives", "weigh_positions", "deduplicate_bags"});
-
-namespace {
 
 /// Integers as `int`s. Those that are too large for an operator stay so.
 std::vector<int> narrowed(const std::vector<std::int64_t>& numbers) {
@@ -47,17 +36,17 @@ std::vector<float> read_flat(const Value& value) {
 /// Each operator reads only its own settings. The outputs are "offsets", "indices" and, if there
 /// are any, "weights" and "inverse_indices". The parts are the batch's indices.
 struct PostprocInputs {
-  PostprocOp kind;
+  std::string name;  ///< One of `kPostprocs`.
   TypedBatch batch{};
   std::vector<std::int64_t> numbers{};  ///< The order, the most lengths, or the rows.
   Keep keep = Keep::first;
   Negatives negatives{};
   std::vector<float> position_weights{};
 
-  std::string_view op() const { return name_of(kind); }
-  std::int64_t parts() const { return batch.indices.size(); }
+  std::string_view op() const { return name; }
+  Parts parts() const { return all_parts(batch.indices.size()); }
   PostprocInputs only(const Parts& kept) const {
-    return {kind, batch.only(kept), numbers, keep, negatives, position_weights};
+    return {name, batch.only(kept), numbers, keep, negatives, position_weights};
   }
 
   void describe(CaseIo& io) {
@@ -67,17 +56,17 @@ struct PostprocInputs {
     describe_batch(io, batch, features);
     if (given) require_features(batch.shape, features);
     describe_weights(io, "per_sample_weights", batch);
-    if (kind == PostprocOp::permute_features) {
+    if (name == "permute_features") {
       io.required("order", numbers);
-    } else if (kind == PostprocOp::truncate_bags) {
+    } else if (name == "truncate_bags") {
       io.required("max_lengths", numbers);
       io.optional("keep", keep);
-    } else if (kind == PostprocOp::weigh_positions) {
+    } else if (name == "weigh_positions") {
       io.required("position_weights", position_weights, read_flat);
-    } else if (kind != PostprocOp::deduplicate_bags) {
+    } else if (name != "deduplicate_bags") {
       io.required("rows", numbers);
     }
-    if (kind != PostprocOp::append_negatives) return;
+    if (name != "append_negatives") return;
     io.optional("count", negatives.count);
     io.optional("seed", negatives.seed);
     io.optional("first_sample", negatives.samples.first);
@@ -87,22 +76,13 @@ struct PostprocInputs {
   /// Calls the operator with these settings. `in` and `weights` are in the backend's memory.
   void apply(Stream& stream, const JaggedView& in, View<const float> weights,
              BackendBatch& out) const {
-    switch (kind) {
-      case PostprocOp::permute_features:
-        return permute_features(stream, in, narrowed(numbers), out);
-      case PostprocOp::truncate_bags:
-        return truncate_bags(stream, in, numbers, keep, out);
-      case PostprocOp::hash_ids:
-        return hash_ids(stream, in, numbers, out);
-      case PostprocOp::clamp_ids:
-        return clamp_ids(stream, in, numbers, out);
-      case PostprocOp::append_negatives:
-        return append_negatives(stream, in, numbers, negatives, out);
-      case PostprocOp::weigh_positions:
-        return weigh_positions(stream, in, weights, out);
-      case PostprocOp::deduplicate_bags:
-        return deduplicate_bags(stream, in, out);
-    }
+    if (name == "permute_features") permute_features(stream, in, narrowed(numbers), out);
+    if (name == "truncate_bags") truncate_bags(stream, in, numbers, keep, out);
+    if (name == "hash_ids") hash_ids(stream, in, numbers, out);
+    if (name == "clamp_ids") clamp_ids(stream, in, numbers, out);
+    if (name == "append_negatives") append_negatives(stream, in, numbers, negatives, out);
+    if (name == "weigh_positions") weigh_positions(stream, in, weights, out);
+    if (name == "deduplicate_bags") deduplicate_bags(stream, in, out);
   }
 
   Outputs run(Stream& stream) const {
@@ -112,28 +92,22 @@ struct PostprocInputs {
 
     const JaggedBatch result = out.to_host(stream);
     Outputs outputs{{"offsets", HostArray(result.offsets)}, {"indices", HostArray(result.indices)}};
-    if (!batch.per_sample_weights.empty() || kind == PostprocOp::weigh_positions)
+    if (!batch.per_sample_weights.empty() || name == "weigh_positions")
       outputs["weights"] = HostArray(result.per_sample_weights);
-    if (kind == PostprocOp::deduplicate_bags)
+    if (name == "deduplicate_bags")
       outputs["inverse_indices"] = HostArray(out.inverse_indices.to_host(stream));
     return outputs;
   }
 };
 
 std::unique_ptr<Problem> read_postproc(const CaseSource& source) {
-  const PostprocInputs defaults{parse_name<PostprocOp>(source.op, "op")};
-  return exact_problem(CaseIo::read(source.inputs, defaults));
-}
-
-std::int64_t any_number(Random& random, PostprocOp op, int features) {
-  if (op == PostprocOp::permute_features) return random.below(features);
-  return random.pick<std::int64_t>({0, 1, 2, 7, 1000, kPast32Bits});
+  return exact_problem(CaseIo::read(source.inputs, PostprocInputs{source.op}));
 }
 
 std::unique_ptr<Problem> awkward_postproc(std::uint64_t seed, int round) {
   Random random(seed, round);
-  const auto op = static_cast<PostprocOp>(round % kNames<PostprocOp>.size());
-  const bool deduplicates = op == PostprocOp::deduplicate_bags;
+  const std::string op(kPostprocs[round % kPostprocs.size()]);
+  const bool deduplicates = op == "deduplicate_bags";
   const int features = random.pick({1, 2, 9, 40});
   const DType type = any_int_type(random);
   // Few ids and weights, so that bags repeat, or differ in little.
@@ -147,8 +121,10 @@ std::unique_ptr<Problem> awkward_postproc(std::uint64_t seed, int round) {
   }
 
   PostprocInputs inputs{op, TypedBatch(batch, type, any_int_type(random))};
-  inputs.numbers.resize(op == PostprocOp::permute_features ? random.between(1, 12) : features);
-  for (std::int64_t& number : inputs.numbers) number = any_number(random, op, features);
+  const bool permutes = op == "permute_features";
+  inputs.numbers.resize(permutes ? random.between(1, 12) : features);
+  for (std::int64_t& number : inputs.numbers)
+    number = permutes ? random.below(features) : random.pick<Row>({0, 1, 2, 7, 1000, kPast32Bits});
   inputs.keep = any_of<Keep>(random);
   inputs.negatives = {random.pick({1, 3}),
                       seed >> 1,
@@ -164,14 +140,13 @@ JaggedView with_fixed_shape(JaggedView batch) {
 }
 
 /// Reverses the features, keeps the last ten ids of a bag, or has weights for ten positions.
-Workload time_postproc(PostprocOp op, Arena& arena, const WorkloadData& data) {
+Workload time_postproc(const std::string& op, Arena& arena, const WorkloadData& data) {
   constexpr std::int64_t kLength = 10;
   const auto features = std::ssize(data.feature_table_map);
-  PostprocInputs settings{.kind = op, .numbers = data.rows_by_feature(), .keep = Keep::last};
-  if (op == PostprocOp::permute_features)
-    std::iota(settings.numbers.rbegin(), settings.numbers.rend(), 0);
-  if (op == PostprocOp::truncate_bags) settings.numbers.assign(features, kLength);
-  if (op == PostprocOp::deduplicate_bags) {
+  PostprocInputs settings{.name = op, .numbers = data.rows_by_feature(), .keep = Keep::last};
+  if (op == "permute_features") std::iota(settings.numbers.rbegin(), settings.numbers.rend(), 0);
+  if (op == "truncate_bags") settings.numbers.assign(features, kLength);
+  if (op == "deduplicate_bags") {
     for (TimedBatch& batch : arena.batches) batch.jagged = with_fixed_shape(batch.jagged);
   }
   const View weights = arena.array<float>(features * kLength);
@@ -252,16 +227,14 @@ Workload time_expansion(Arena& arena, const WorkloadData& data) {
 }  // namespace
 
 CheckedOperator postproc_check() {
-  const std::vector<std::string_view> ops(kNames<PostprocOp>.begin(), kNames<PostprocOp>.end());
   std::vector<TimedOperator> workloads;
-  for (const std::string_view op : ops)
-    workloads.push_back(
-        timed(op, "", std::bind_front(time_postproc, parse_name<PostprocOp>(op, "op"))));
-  return {ops, read_postproc, awkward_postproc, workloads};
+  for (const std::string_view op : kPostprocs)
+    workloads.push_back(timed(op, "", std::bind_front(time_postproc, std::string(op))));
+  return {{kPostprocs.begin(), kPostprocs.end()}, read_postproc, awkward_postproc, workloads};
 }
 
 CheckedOperator expansion_check() {
-  CheckedOperator entry = exact_operator<ExpansionInputs>(awkward_expansion, time_expansion);
+  CheckedOperator entry = exact_operator(ExpansionInputs{}, awkward_expansion, time_expansion);
   entry.only_floats = true;
   return entry;
 }

@@ -20,9 +20,9 @@ struct PrunedInputs {
   std::vector<TypedPruningMap> maps;
   TypedBatch batch;
 
-  static constexpr bool kOutputRowForEachPart = true;
   static std::string_view op() { return "pruned_lookup"; }
-  std::int64_t parts() const { return batch.indices.size(); }
+  Parts parts() const { return all_parts(batch.indices.size()); }
+  static std::int64_t part_of(const WrongValue& value) { return value.position; }
   PrunedInputs only(const Parts& kept) const { return {maps, batch.only(kept)}; }
 
   void describe(CaseIo& io) {
@@ -35,7 +35,8 @@ struct PrunedInputs {
     std::vector<PruningMap> views;
     for (const auto& [entries, hashed] : maps)
       views.push_back({arrays.input(entries.view()), hashed});
-    pruned_lookup(stream, views, arrays.input(batch), arrays.output<Row>("indices", parts()));
+    pruned_lookup(stream, views, arrays.input(batch),
+                  arrays.output<Row>("indices", batch.indices.size()));
     return arrays.take_outputs();
   }
 };
@@ -79,7 +80,7 @@ Workload time_pruned(Arena& arena, const WorkloadData& data) {
 }  // namespace
 
 CheckedOperator pruning_check() {
-  return exact_operator<PrunedInputs>(awkward_pruned, time_pruned, "indices");
+  return exact_operator(PrunedInputs{}, awkward_pruned, time_pruned, "indices");
 }
 
 }  // namespace embsim

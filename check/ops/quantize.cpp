@@ -14,10 +14,10 @@ struct QuantizeInputs {
   HostArray rows;  ///< With two dimensions.
   RowFormat format{.layout = RowLayout::fused};
 
-  static constexpr bool kOutputRowForEachPart = true;
   static std::string_view op() { return "quantize_rows"; }
   int dim() const { return static_cast<int>(rows.shape()[1]); }
-  std::int64_t parts() const { return rows.shape()[0]; }
+  Parts parts() const { return all_parts(rows.shape()[0]); }
+  Row part_of(const WrongValue& value) const { return value.position / width_of(value.output); }
   QuantizeInputs only(const Parts& kept) const { return {pick(rows, kept, dim()), format}; }
 
   void describe(CaseIo& io) {
@@ -29,14 +29,14 @@ struct QuantizeInputs {
   Outputs run(Stream& stream) const {
     CallArrays arrays(stream);
     quantize_rows(stream, {arrays.input(rows.view()), dim()}, format,
-                  arrays.output<std::uint8_t>("bytes", parts() * format.row_bytes(dim())));
+                  arrays.output<std::uint8_t>("bytes", rows.shape()[0] * format.row_bytes(dim())));
     Outputs outputs = arrays.take_outputs();
     if (format.bits == 16) return outputs;
 
     const TableView table{outputs["bytes"].view(), dim(), format};
     std::vector<float> scales, biases;
     std::vector<std::int64_t> codes;
-    for (Row row = 0; row < parts(); ++row) {
+    for (Row row = 0; row < rows.shape()[0]; ++row) {
       const plain::CodedRow coded = plain::read_coded_row(table, row);
       scales.push_back(coded.scale);
       biases.push_back(coded.bias);
@@ -47,8 +47,13 @@ struct QuantizeInputs {
     return outputs;
   }
 
+  /// The elements that an output has for each row.
+  int width_of(const std::string& name) const {
+    return name == "bytes" ? format.row_bytes(dim()) : name == "codes" ? dim() : 1;
+  }
+
   std::string place_in(const std::string& name, std::int64_t position) const {
-    const int width = name == "bytes" ? format.row_bytes(dim()) : name == "codes" ? dim() : 1;
+    const int width = width_of(name);
     return fmt::format("row {}, {}", position / width,
                        width == 1 ? name : fmt::format("{}[{}]", name, position % width));
   }
@@ -84,8 +89,8 @@ Workload time_quantize(Arena& arena, const WorkloadData& data) {
 }  // namespace
 
 CheckedOperator quantize_check() {
-  return exact_operator<QuantizeInputs>(awkward_quantize, time_quantize, "bytes",
-                                        {.has_rows = true});
+  return exact_operator(QuantizeInputs{}, awkward_quantize, time_quantize, "bytes",
+                        {.has_rows = true});
 }
 
 }  // namespace embsim

@@ -19,7 +19,7 @@ struct RemapInputs {
   bool readonly = false;
 
   std::string_view op() const { return map.module == Module::mch ? "mch_remap" : "hash_remap"; }
-  std::int64_t parts() const { return std::ssize(batches); }
+  Parts parts() const { return all_parts(std::ssize(batches)); }
   RemapInputs only(const Parts& kept) const {
     RemapInputs fewer{map, {}, identities, readonly};
     for (const std::int64_t b : kept) fewer.batches.push_back(batches[b]);
@@ -74,17 +74,10 @@ struct RemapInputs {
 
   std::string place_in(const std::string& name, std::int64_t position) const {
     if (name != "remapped" && name != "owned") return fmt::format("{}[{}]", name, position);
-    std::size_t b = 0;
-    while (position >= std::ssize(batches[b])) position -= std::ssize(batches[b++]);
-    return fmt::format("{}, batch {}, position {} (id {})", name, b, position,
-                       batches[b][position]);
+    const auto [b, i] = locate(batches, position);
+    return fmt::format("{}, batch {}, position {} (id {})", name, b, i, batches[b][i]);
   }
 };
-
-std::unique_ptr<Problem> read_remap(const CaseSource& source) {
-  const Module module = source.op == "mch_remap" ? Module::mch : Module::hash;
-  return exact_problem(CaseIo::read(source.inputs, RemapInputs{{module, 1}}));
-}
 
 /// Popular ids that drift, of which there may be far more than slots.
 RemapInputs any_remap(Random& random, Module module, int round) {
@@ -142,15 +135,16 @@ Workload time_remap(Module module, Arena& arena, const WorkloadData& data) {
   });
 }
 
-CheckedOperator remap_check(std::string_view op, Module module, AwkwardProblem awkward) {
-  const TimedOperator workload = timed(op, "", std::bind_front(time_remap, module));
-  return {{op}, read_remap, awkward, {workload}, "remapped"};
-}
-
 }  // namespace
 
-CheckedOperator mch_check() { return remap_check("mch_remap", Module::mch, awkward_mch); }
+CheckedOperator mch_check() {
+  return exact_operator(RemapInputs{{Module::mch, 1}}, awkward_mch,
+                        std::bind_front(time_remap, Module::mch), "remapped");
+}
 
-CheckedOperator hash_check() { return remap_check("hash_remap", Module::hash, awkward_hash); }
+CheckedOperator hash_check() {
+  return exact_operator(RemapInputs{{Module::hash, 1}}, awkward_hash,
+                        std::bind_front(time_remap, Module::hash), "remapped");
+}
 
 }  // namespace embsim

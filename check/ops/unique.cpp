@@ -18,7 +18,7 @@ struct UniqueInputs {
   LinearId max_index;
 
   static std::string_view op() { return "get_unique_indices"; }
-  std::int64_t parts() const { return std::ssize(ids); }
+  Parts parts() const { return all_parts(std::ssize(ids)); }
   UniqueInputs only(const Parts& kept) const {
     return {pick(HostArray(ids), kept).integers(), max_index};
   }
@@ -29,12 +29,12 @@ struct UniqueInputs {
   }
 
   Outputs run(Stream& stream) const {
+    const auto n = std::ssize(ids);
     CallArrays arrays(stream);
     get_unique_indices(
         stream, arrays.input(ids), max_index,
-        {arrays.output<LinearId>("unique_indices", parts()),
-         arrays.output<std::int32_t>("length", 1), arrays.output<std::int32_t>("counts", parts()),
-         arrays.output<std::int32_t>("order", parts())});
+        {arrays.output<LinearId>("unique_indices", n), arrays.output<std::int32_t>("length", 1),
+         arrays.output<std::int32_t>("counts", n), arrays.output<std::int32_t>("order", n)});
     Outputs outputs = arrays.take_outputs();
     for (const char* name : {"unique_indices", "counts"})
       outputs[name] = front_of(outputs[name], outputs["length"].integer(0));
@@ -43,7 +43,7 @@ struct UniqueInputs {
 
   /// FBGEMM's buffers are as long as the input, and only their front means anything.
   HostArray trimmed(const std::string& name, const HostArray& output, std::int64_t size) const {
-    return name == "length" || output.size() != parts() ? output : front_of(output, size);
+    return name == "length" || output.size() != std::ssize(ids) ? output : front_of(output, size);
   }
 };
 
@@ -74,6 +74,8 @@ std::unique_ptr<Problem> unique_problem(std::vector<LinearId> ids, LinearId max_
   return exact_problem(UniqueInputs{std::move(ids), max_index});
 }
 
-CheckedOperator unique_check() { return exact_operator<UniqueInputs>(awkward_unique, time_unique); }
+CheckedOperator unique_check() {
+  return exact_operator(UniqueInputs{}, awkward_unique, time_unique);
+}
 
 }  // namespace embsim
