@@ -1,9 +1,11 @@
 #include "embsim/backends.h"
 
+#include <algorithm>
 #include <array>
 
 #include "core/names.h"
 #include "embsim/error.h"
+#include "experiments/shared_fields.h"
 #include "gpu/backends.h"
 #include "reference/plain/operators.h"
 #include "reference/simd/operators.h"
@@ -47,6 +49,21 @@ std::vector<BackendStatus> list_backends() {
     statuses.push_back({std::string(entry.name), entry.why_unavailable()});
   }
   return statuses;
+}
+
+std::vector<std::string> choose_backends(const std::vector<std::string>& names,
+                                         std::string_view done, std::vector<std::string>& notes) {
+  std::vector<std::string> chosen;
+  for (const std::string& name : names) {
+    if (std::ranges::count(chosen, find_backend(name).name()) == 0) chosen.push_back(name);
+  }
+  if (!chosen.empty()) return chosen;
+  for (const auto& [name, why_unavailable] : list_backends()) {
+    why_unavailable.empty()
+        ? chosen.push_back(name)
+        : notes.push_back(fmt::format("{} was not {}: {}", name, done, why_unavailable));
+  }
+  return chosen;
 }
 
 }  // namespace embsim

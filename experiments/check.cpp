@@ -42,11 +42,8 @@ class Checker {
  public:
   explicit Checker(const CheckOptions& options) : options_(options) {
     for (const fs::path& path : options.cases) taken_paths_.insert(resolved(path));
-    for (const std::string& name : backend_names()) {
-      const auto has_name = [&](const auto& stream) { return stream->backend().name() == name; };
-      if (std::any_of(streams_.begin(), streams_.end(), has_name)) continue;
+    for (const std::string& name : choose_backends(options.backends, "checked", result_.notes))
       streams_.push_back(find_backend(name).make_stream(options.stream));
-    }
   }
 
   CheckResult run() {
@@ -66,19 +63,6 @@ class Checker {
   }
 
  private:
-  std::vector<std::string> backend_names() {
-    if (!options_.backends.empty()) return options_.backends;
-    std::vector<std::string> names;
-    for (const auto& [name, why_unavailable] : list_backends()) {
-      if (why_unavailable.empty()) {
-        names.push_back(name);
-      } else {
-        result_.notes.push_back(fmt::format("{} was not checked: {}", name, why_unavailable));
-      }
-    }
-    return names;
-  }
-
   void check_case(const fs::path& path) {
     Case loaded = read_case(path);
     for (KernelOutputs& kernel : loaded.kernels) {

@@ -18,6 +18,11 @@ inline Field backends_field(std::vector<std::string>& backends) {
       .among(kBackendNames);
 }
 
+/// The backends in `names`, each once. With no names, it gives all that can run here, and notes of
+/// each other one that it was not `done`, such as "checked".
+std::vector<std::string> choose_backends(const std::vector<std::string>& names,
+                                         std::string_view done, std::vector<std::string>& notes);
+
 inline Field optimizer_field(std::optional<OptimizerType>& optimizer) {
   return {"optimizer", optimizer,
           "the optimizer whose state to count; by default the plan's, or exact_row_wise_adagrad"};

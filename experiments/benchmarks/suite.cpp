@@ -6,9 +6,9 @@
 
 #include "check/registry.h"
 #include "core/base/text.h"
-#include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/benchmarks/trace_workloads.h"
+#include "experiments/shared_fields.h"
 
 namespace embsim {
 namespace {
@@ -91,31 +91,15 @@ std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
   const DataSource source = [data]() -> const WorkloadData& { return *data; };
   std::vector<Benchmark> list;
   for (const std::string& backend : backends) {
+    if (options.backends.empty() && !is_tuned(backend)) {
+      notes.push_back(backend + " is slow on a trace, so it is timed only if `backend` names it");
+      continue;
+    }
     for (const auto& group : {timed_operators(), timed_simulations(backend == kDefaultBackend)}) {
       for (const TimedOperator& timed : group) add(backend, timed.name(), timed, source, list);
     }
   }
   return list;
-}
-
-std::vector<std::string> chosen_backends(const BenchOptions& options,
-                                         std::vector<std::string>& notes) {
-  std::vector<std::string> names;
-  for (const std::string& name : options.backends) {
-    if (std::ranges::count(names, find_backend(name).name()) == 0) names.push_back(name);
-  }
-  if (!names.empty()) return names;
-  for (const auto& [name, why_unavailable] : list_backends()) {
-    if (!why_unavailable.empty()) {
-      notes.push_back(fmt::format("{} was not timed: {}", name, why_unavailable));
-    } else if (options.trace != nullptr && !is_tuned(name)) {
-      notes.push_back(
-          fmt::format("{} is slow on a trace, so it is timed only if `backend` names it", name));
-    } else {
-      names.push_back(name);
-    }
-  }
-  return names;
 }
 
 void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
@@ -141,7 +125,7 @@ std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
     throw Error("batches", "needs a trace, and a number of its batches from 1",
                 "leave it out for 16");
   }
-  const std::vector<std::string> backends = chosen_backends(options, notes);
+  const std::vector<std::string> backends = choose_backends(options.backends, "timed", notes);
   std::vector<Benchmark> list = options.trace == nullptr ? on_shapes(backends, options.stream.seed)
                                                          : on_trace(backends, options, notes);
   keep_matching(options.filter, list);
