@@ -48,10 +48,14 @@ class Arena : public std::enable_shared_from_this<Arena> {
   /// each time. It keeps the arena alive.
   template <class Call>
   Workload workload(double bytes, Call call) {
-    return {[self = shared_from_this(), call, turn = std::size_t{0}]() mutable {
-              call(self->stream, self->batches[turn++ % self->batches.size()]);
-            },
-            lookups_, bytes};
+    auto next = [self = shared_from_this(), call, turn = std::size_t{0}]() mutable {
+      call(self->stream, self->batches[turn++ % self->batches.size()]);
+    };
+    const bool even = lookups_ == static_cast<double>(longest_);
+    return {.call = next,
+            .lookups = lookups_,
+            .bytes = bytes,
+            .cycle = even ? 1 : static_cast<int>(batches.size())};
   }
 
   template <class T>
@@ -83,13 +87,13 @@ class Arena : public std::enable_shared_from_this<Arena> {
   /// An array with room for any batch's output. It also sets `output_bytes`.
   View<float> make_output(const std::function<std::int64_t(const JaggedView&)>& size_for) {
     std::int64_t most = 0;
-    std::int64_t total = 0;
+    output_bytes = 0;
     for (TimedBatch& batch : batches) {
       batch.output_size = size_for(batch.jagged);
       most = std::max(most, batch.output_size);
-      total += batch.output_size;
+      output_bytes +=
+          4 * static_cast<double>(batch.output_size) / static_cast<double>(batches.size());
     }
-    output_bytes = 4 * static_cast<double>(total) / static_cast<double>(batches.size());
     return array<float>(most);
   }
 

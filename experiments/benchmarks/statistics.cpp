@@ -2,22 +2,20 @@
 
 #include <algorithm>
 #include <boost/math/distributions/students_t.hpp>
+#include <boost/math/statistics/univariate_statistics.hpp>
 #include <cmath>
-#include <numeric>
 
 namespace embsim {
 namespace {
 
-struct Mean {
-  explicit Mean(const std::vector<double>& values)
-      : freedom(static_cast<double>(values.size() - 1)), value(mean(values)) {
-    for (const double x : values) variance += (x - value) * (x - value) / freedom / (freedom + 1);
-  }
+/// The degrees of freedom in a sample's variance.
+double freedom_of(const std::vector<double>& values) {
+  return static_cast<double>(values.size() - 1);
+}
 
-  double freedom;
-  double value;
-  double variance = 0;  ///< Of the mean.
-};
+double variance_of_mean(const std::vector<double>& values) {
+  return boost::math::statistics::variance(values) / freedom_of(values);
+}
 
 Interval around(double estimate, double variance, double freedom) {
   if (variance == 0) return {estimate, estimate, estimate};
@@ -35,22 +33,18 @@ double quantile(std::vector<double> values, double share) {
                    values[static_cast<std::size_t>(std::ceil(place))], place - std::floor(place));
 }
 
-double mean(const std::vector<double>& values) {
-  return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
-}
+double mean(const std::vector<double>& values) { return boost::math::statistics::mean(values); }
 
 Interval mean_interval(const std::vector<double>& values) {
-  const Mean sample(values);
-  return around(sample.value, sample.variance, sample.freedom);
+  return around(mean(values), variance_of_mean(values), freedom_of(values));
 }
 
 Interval difference_interval(const std::vector<double>& before, const std::vector<double>& after) {
-  const Mean a(before);
-  const Mean b(after);
-  const double variance = a.variance + b.variance;
-  const double share = a.variance / variance;
-  return around(b.value - a.value, variance,
-                1 / (share * share / a.freedom + (1 - share) * (1 - share) / b.freedom));
+  const double variance = variance_of_mean(before) + variance_of_mean(after);
+  const double share = variance_of_mean(before) / variance;
+  return around(
+      mean(after) - mean(before), variance,
+      1 / (share * share / freedom_of(before) + (1 - share) * (1 - share) / freedom_of(after)));
 }
 
 }  // namespace embsim

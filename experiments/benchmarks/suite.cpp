@@ -47,18 +47,9 @@ class BuiltInData {
   WorkloadData data_;
 };
 
-void add(const std::string& backend, const std::string& name, const TimedOperator& timed,
-         const DataSource& data, std::vector<Benchmark>& list) {
-  const auto prepare = [=](Stream& stream) {
-    Workload workload = timed.prepare(stream, data());
-    const std::vector<JaggedBatch>& batches = data().batches;
-    const bool even = std::ranges::all_of(batches, [&](const JaggedBatch& batch) {
-      return batch.indices.size() == batches.front().indices.size();
-    });
-    if (!even && !workload.has_own_stream) workload.cycle = static_cast<int>(batches.size());
-    return workload;
-  };
-  list.push_back({backend + "/" + name, backend, prepare});
+Benchmark benchmark_of(const std::string& backend, const std::string& name,
+                       const TimedOperator& timed, const DataSource& data) {
+  return {backend + "/" + name, backend, [=](Stream& on) { return timed.prepare(on, data()); }};
 }
 
 std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
@@ -70,16 +61,16 @@ std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::
   for (const std::string& backend : backends) {
     WorkloadShape shape = base_shape(backend);
     for (const ShapedOperator& shaped : shaped_operators(shape, is_tuned(backend))) {
-      add(backend, shaped.name(), shaped.timed, source(shaped.shape), list);
+      list.push_back(benchmark_of(backend, shaped.name(), shaped.timed, source(shaped.shape)));
     }
     shape.zipf = 1.05;
     shape.batch_size = std::min<std::int64_t>(shape.batch_size, 256);
     for (const TimedOperator& timed : timed_simulations(backend == kDefaultBackend))
-      add(backend, timed.name(), timed, source(shape), list);
+      list.push_back(benchmark_of(backend, timed.name(), timed, source(shape)));
   }
   if (std::ranges::count(backends, kDefaultBackend) > 0) {
-    add(std::string(kDefaultBackend), "import/csv", timed_import(),
-        source({.tables = 26, .bag = 1, .zipf = 1.05, .batches = 8}), list);
+    list.push_back(benchmark_of(std::string(kDefaultBackend), "import/csv", timed_import(),
+                                source({.tables = 26, .bag = 1, .zipf = 1.05, .batches = 8})));
   }
   return list;
 }
@@ -96,7 +87,8 @@ std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
       continue;
     }
     for (const auto& group : {timed_operators(), timed_simulations(backend == kDefaultBackend)}) {
-      for (const TimedOperator& timed : group) add(backend, timed.name(), timed, source, list);
+      for (const TimedOperator& timed : group)
+        list.push_back(benchmark_of(backend, timed.name(), timed, source));
     }
   }
   return list;

@@ -65,30 +65,29 @@ TraceReader as_trace(const WorkloadData& data) {
   return TraceReader(file.path());
 }
 
-Workload replay_all(const std::string& policy, Stream& stream, const WorkloadData& data) {
+/// The workload whose call is `job(trace, options)`, on a file with all of the data's batches.
+template <class Result, class Options>
+Workload whole_job(Result (*job)(TraceReader&, const Options&), const Options& options,
+                   const WorkloadData& data) {
   const auto trace = std::make_shared<TraceReader>(as_trace(data));
-  const bool on_cpu = stream.backend().memory() == Memory::host;
-  const ReplayOptions options{.policies = {policy},
-                              .backend = std::string(stream.backend().name()),
-                              .stream = {.threads = on_cpu ? threads_of(stream) : 0}};
   const auto lookups = static_cast<double>(trace->lookups());
-  return {[=] { replay(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
+  return {[=] { job(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
+}
+
+Workload replay_all(const std::string& policy, Stream& stream, const WorkloadData& data) {
+  const int threads = stream.backend().memory() == Memory::host ? threads_of(stream) : 0;
+  const std::string backend(stream.backend().name());
+  return whole_job(replay, {.policies = {policy}, .backend = backend, .stream = {threads}}, data);
 }
 
 Workload curve_all(Stream& stream, const WorkloadData& data) {
-  const auto trace = std::make_shared<TraceReader>(as_trace(data));
-  const auto lookups = static_cast<double>(trace->lookups());
-  return {[trace, threads = threads_of(stream)] { curve(*trace, {.threads = threads}); }, lookups,
-          8 * lookups, /*has_own_stream=*/true};
+  return whole_job(curve, {.threads = threads_of(stream)}, data);
 }
 
 Workload pipeline_all(Stream& stream, const WorkloadData& data) {
-  const auto trace = std::make_shared<TraceReader>(as_trace(data));
-  const auto lookups = static_cast<double>(trace->lookups());
-  const PipelineOptions options{.schedules = {"prefetch"},
-                                .sharding = {.ranks = 64},
-                                .stream = {.threads = threads_of(stream)}};
-  return {[=] { pipeline(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
+  return whole_job(
+      pipeline,
+      {.schedules = {"prefetch"}, .sharding = {.ranks = 64}, .stream = {threads_of(stream)}}, data);
 }
 
 Workload import_all(Stream& stream, const WorkloadData& data) {
