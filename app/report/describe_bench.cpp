@@ -13,11 +13,12 @@ std::string duration(double seconds) {
 std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * share); }
 
 Paragraph setting_of(const BenchResult& result) {
-  const Machine& machine = result.machine;
+  const std::string cpu = result.fact("cpu");
+  const std::string gpu = result.fact("gpu");
   std::string text =
       fmt::format("Timed {} on {} of {} ({}){}.", result.input, pluralize(result.threads, "thread"),
-                  machine.cpu.empty() ? "this CPU" : machine.cpu, machine.instruction_set,
-                  machine.gpu.empty() ? "" : ", and on " + machine.gpu);
+                  cpu.empty() ? "this CPU" : cpu, result.fact("instruction_set"),
+                  gpu.empty() ? "" : ", and on " + gpu);
   for (const auto& [name, what] :
        {std::pair(kMemoryLimit, "Memory reads"), {kGpuMemoryLimit, "The GPU copies"}}) {
     if (!result.limits.contains(name)) continue;

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/base/fields.h"
 #include "embsim/backend.h"
-#include "embsim/fields.h"
 #include "embsim/trace.h"
 
 namespace embsim {
@@ -25,19 +25,6 @@ struct BenchOptions {
 };
 Fields fields_of(BenchOptions& options);
 
-struct Machine {
-  std::string cpu{};
-  int cores = 0;
-  std::int64_t last_level_cache_bytes = 0;
-  std::int64_t memory_bytes = 0;
-  std::string huge_pages{};  ///< Linux's setting for transparent huge pages.
-  std::string system{};
-  std::string compiler{};
-  std::string instruction_set{};  ///< The one that `simd` chose.
-  std::string gpu{};              ///< Empty if there is none.
-  double load_average = 0;
-};
-
 /// Fixed loops that show how fast the machine itself is, by name, with a rate for each round.
 using Limits = std::map<std::string, std::vector<double>>;
 
@@ -45,8 +32,8 @@ inline constexpr const char* kMemoryLimit = "memory_bytes_per_second";
 inline constexpr const char* kGpuMemoryLimit = "gpu_memory_bytes_per_second";
 inline constexpr const char* kArithmeticLimit = "integer_operations_per_second";
 
-/// Describes this machine. What the system does not tell is left empty.
-Machine describe_machine();
+/// The facts about this machine that a result records. What the system does not tell is left empty.
+Fields describe_machine();
 
 /// Adds one rate to each of the limits.
 void measure_limits(Stream& host, bool on_gpu, Limits& limits);
@@ -61,13 +48,15 @@ struct Timing {
 };
 
 struct BenchResult {
-  Machine machine{};
+  Fields machine{};  ///< From `describe_machine`. A result read from a file has "cpu" and "gpu".
   int threads = 0;
   std::string input{};  ///< Tells one trace from another, and both from the built-in shapes.
   Limits limits{};
   std::vector<Timing> timings{};
   std::vector<std::string> notes{};
 
+  /// A fact of `machine` that is text, such as "cpu".
+  std::string fact(std::string_view name) const { return Value::of(machine)[name].text(); }
   /// The share of the memory's limit that a call of this length reaches. The emulator has none.
   std::optional<double> share_of_limit(const Timing& timing, double seconds) const;
 };

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
 
@@ -102,7 +101,7 @@ std::pair<double, double> drift(const BenchResult& before, const BenchResult& af
                     "widens every interval",
                     100 * std::expm1(most > -least ? most : least)));
   }
-  if (before.machine.cpu != after.machine.cpu || before.machine.gpu != after.machine.gpu) {
+  if (before.fact("cpu") != after.fact("cpu") || before.fact("gpu") != after.fact("gpu")) {
     comparison.notes.emplace_back("the runs were made on different processors");
   }
   return {least, most};

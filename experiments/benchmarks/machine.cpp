@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <fstream>
+#include <utility>
 
 #include "check/timing/workloads.h"
 #include "core/base/memory.h"
@@ -84,23 +85,24 @@ double integer_rate(Stream& stream) {
 
 }  // namespace
 
-Machine describe_machine() {
+Fields describe_machine() {
   const benchmark::CPUInfo& cpu = benchmark::CPUInfo::Get();
-  utsname system{};
-  uname(&system);
+  constexpr const char* kHugePages = "/sys/kernel/mm/transparent_hugepage/enabled";
+  utsname os{};
+  uname(&os);
   const std::int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;
   double load_average = 0;
   getloadavg(&load_average, 1);
-  return {.cpu = setting_in("/proc/cpuinfo", "model name", ": ", '\n'),
-          .cores = cpu.num_cpus,
-          .last_level_cache_bytes = cpu.caches.empty() ? 0 : cpu.caches.back().size,
-          .memory_bytes = static_cast<std::int64_t>(physical_memory()),
-          .huge_pages = setting_in("/sys/kernel/mm/transparent_hugepage/enabled", "", "[", ']'),
-          .system = fmt::format("{} {} {}", system.sysname, system.release, system.machine),
-          .compiler = EMBSIM_COMPILER,
-          .instruction_set = hwy::TargetName(targets & -targets),
-          .gpu = gpu_name(),
-          .load_average = load_average};
+  return {{"cpu", setting_in("/proc/cpuinfo", "model name", ": ", '\n'), "the processor"},
+          {"num_cpus", int{cpu.num_cpus}, "its cores"},
+          {"last_level_cache_bytes", cpu.caches.empty() ? 0 : cpu.caches.back().size, "its cache"},
+          {"memory_bytes", static_cast<std::int64_t>(physical_memory()), "the host's memory"},
+          {"huge_pages", setting_in(kHugePages, "", "[", ']'), "the use of transparent huge pages"},
+          {"system", fmt::format("{} {} {}", os.sysname, os.release, os.machine), "the kernel"},
+          {"compiler", std::string(EMBSIM_COMPILER), "what built this program"},
+          {"instruction_set", std::string(hwy::TargetName(targets & -targets)), "simd's choice"},
+          {"gpu", gpu_name(), "the GPU, if there is one"},
+          {"load_average", std::as_const(load_average), "the machine's load at the start"}};
 }
 
 void measure_limits(Stream& host, bool on_gpu, Limits& limits) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/base/fields.h"
 #include "experiments/benchmarks/statistics.h"
 
 // Users keep these files and programs read them: add keys, but do not rename or remove one.
@@ -22,10 +21,11 @@ BenchResult read_result(const Value& root) {
         fmt::format("is {}, but this embsim reads {}", version, kVersion),
         "compare with a newer embsim");
   }
-  BenchResult result{.machine = {.cpu = context["cpu"].text(), .gpu = context["gpu"].text()},
-                     .threads = context["threads"].as<int>({1}),
-                     .input = context["input"].text(),
-                     .limits = context["limits"].as<Limits>(kLikely)};
+  BenchResult result{
+      .machine = {{"cpu", context["cpu"].text(), ""}, {"gpu", context["gpu"].text(), ""}},
+      .threads = context["threads"].as<int>({1}),
+      .input = context["input"].text(),
+      .limits = context["limits"].as<Limits>(kLikely)};
   const auto has_no_rate = [](const auto& limit) { return limit.second.empty(); };
   if (result.limits.empty() || std::ranges::any_of(result.limits, has_no_rate))
     throw context["limits"].error("is not an object with lists of rates");
@@ -83,21 +83,9 @@ BenchResult parse_bench_result(const std::string& text, const std::string& place
 }
 
 Fields fields_of(const BenchResult& result) {
-  const Machine& machine = result.machine;
-  const Fields context{{kVersionKey, kVersion, ""},
-                       {"cpu", machine.cpu, ""},
-                       {"num_cpus", machine.cores, ""},
-                       {"last_level_cache_bytes", machine.last_level_cache_bytes, ""},
-                       {"memory_bytes", machine.memory_bytes, ""},
-                       {"huge_pages", machine.huge_pages, ""},
-                       {"system", machine.system, ""},
-                       {"compiler", machine.compiler, ""},
-                       {"instruction_set", machine.instruction_set, ""},
-                       {"gpu", machine.gpu, ""},
-                       {"load_average", machine.load_average, ""},
-                       {"threads", result.threads, ""},
-                       {"input", result.input, ""},
-                       {"limits", result.limits, ""}};
+  const Fields work{
+      {"threads", result.threads, ""}, {"input", result.input, ""}, {"limits", result.limits, ""}};
+  const Fields context = Fields{{kVersionKey, kVersion, ""}} + result.machine + work;
   std::vector<Run> runs;
   for (const Timing& timing : result.timings) {
     const auto add = [&](std::optional<std::size_t> round, double seconds) {
