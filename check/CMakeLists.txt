@@ -1,5 +1,5 @@
 embsim_layer(check
-  any_input.cpp error_bound.cpp problem.cpp registry.cpp rounding_bias.cpp shrink.cpp
+  any_input.cpp error_bound.cpp problem.cpp registry.cpp shrink.cpp
   trace_problems.cpp
   cases/case_arrays.cpp cases/case_file.cpp cases/shared_keys.cpp
   ops/backward.cpp ops/backward_judge.cpp ops/bounds_check.cpp ops/bucketize.cpp

@@ -6,7 +6,6 @@
 
 #include "check/error_bound.h"
 #include "check/ops/backward.h"
-#include "check/rounding_bias.h"
 #include "core/base/text.h"
 #include "core/portable/half.h"
 

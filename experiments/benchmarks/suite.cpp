@@ -5,10 +5,18 @@
 #include <regex>
 
 #include "check/registry.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/names.h"
+#include "core/portable/element_math.h"
+#include "embsim/curve.h"
 #include "embsim/error.h"
-#include "experiments/benchmarks/trace_workloads.h"
+#include "embsim/pipeline.h"
+#include "embsim/replay.h"
+#include "embsim/trace_import.h"
 #include "experiments/shared_fields.h"
+#include "reference/host_backend.h"
+#include "sim/policies/cache_policy.h"
 
 namespace embsim {
 namespace {
@@ -47,6 +55,142 @@ class BuiltInData {
   WorkloadData data_;
 };
 
+/// The most elements in all tables: 2 GiB as fp32. Adam's state takes twice as much again.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 29;
+
+/// Cuts the tallest tables to one height. Returns how many it cut.
+std::int64_t shorten(std::vector<TableSpec>& tables) {
+  const auto fits = [&](std::int64_t height) {
+    std::int64_t elements = 0;
+    for (const TableSpec& table : tables)
+      elements += std::min(table.rows, height) * std::max(table.dim, 8);
+    return elements <= kMostElements;
+  };
+  std::int64_t height = kMostElements;
+  while (height > 1 && !fits(height)) height /= 2;
+  return std::ranges::count_if(tables, [&](TableSpec& table) {
+    return std::exchange(table.rows, std::min(table.rows, height)) > height;
+  });
+}
+
+bool share_one_pooling(const TraceSchema& schema) {
+  const TableSpec& first = schema.tables.front();
+  return std::ranges::all_of(schema.tables, [&](const TableSpec& table) {
+    return table.pooling == first.pooling &&
+           (table.pooling != Pooling::none ||
+            (table.dim == first.dim && table.dtype == first.dtype && schema.vbe_ranks == 0 &&
+             !schema.has_weights));
+  });
+}
+
+/// Writes the data as a trace, whose file has lost its name by the time that the reader is
+/// returned.
+TraceReader as_trace(const WorkloadData& data) {
+  const BatchShape& shape = data.batches.front().shape;
+  TraceSchema schema{.tables = data.tables, .vbe_ranks = shape.is_variable() ? shape.ranks() : 0};
+  for (const int table : data.feature_table_map) {
+    schema.features.push_back({fmt::format("f{}", schema.features.size()), table});
+  }
+  const TemporaryFile file(".h5");
+  TraceWriter writer(file.path(), schema);
+  for (const JaggedBatch& batch : data.batches) {
+    writer.append({shape.is_variable() ? batch.shape.bags() : batch.shape.batch_size(0, 0),
+                   {batch.shape, batch.indices, batch.offsets}});
+  }
+  writer.finish();
+  return TraceReader(file.path());
+}
+
+/// The workload whose call is `job(trace, options)`, on a file with all of the data's batches.
+template <class Result, class Options>
+Workload whole_job(Result (*job)(TraceReader&, const Options&), const Options& options,
+                   const WorkloadData& data) {
+  const auto trace = std::make_shared<TraceReader>(as_trace(data));
+  const auto lookups = static_cast<double>(trace->lookups());
+  return {[=] { job(*trace, options); }, lookups, 8 * lookups, /*has_own_stream=*/true};
+}
+
+Workload replay_all(const std::string& policy, Stream& stream, const WorkloadData& data) {
+  const int threads = stream.backend().memory() == Memory::host ? threads_of(stream) : 0;
+  const std::string backend(stream.backend().name());
+  return whole_job(replay, {.policies = {policy}, .backend = backend, .stream = {threads}}, data);
+}
+
+Workload curve_all(Stream& stream, const WorkloadData& data) {
+  return whole_job(curve, {.threads = threads_of(stream)}, data);
+}
+
+Workload pipeline_all(Stream& stream, const WorkloadData& data) {
+  return whole_job(
+      pipeline,
+      {.schedules = {"prefetch"}, .sharding = {.ranks = 64}, .stream = {threads_of(stream)}}, data);
+}
+
+/// A workload whose call imports all the batches from CSV with hex ids. Every bag must hold one id.
+Workload import_all(Stream& stream, const WorkloadData& data) {
+  ImportOptions options{.threads = threads_of(stream)};
+  for (const TableSpec& table : data.tables) options.columns.push_back(table.name);
+  std::string text = joined(options.columns, ",") + "\n";
+  for (const JaggedBatch& batch : data.batches) {
+    for (std::int64_t sample = 0; sample < batch.shape.batch_size(0, 0); ++sample) {
+      for (int f = 0; f < batch.shape.features(); ++f) {
+        text += fmt::format("{:08x},", fmix64(batch.indices_of(f)[sample]) >> 32);
+      }
+      text.back() = '\n';
+    }
+  }
+  const auto input = std::make_shared<TemporaryFile>(".csv");
+  const auto output = std::make_shared<TemporaryFile>(".h5");
+  PendingFile(input->path(), {}).commit(text);
+  options.files = {input->path()};
+  return {[input, output, options] { import_trace(options, output->path()); },
+          data.lookups() * static_cast<double>(data.batches.size()),
+          static_cast<double>(text.size())};
+}
+
+/// A trace's first batches, with every table cached. Adds a note for whatever else had to change.
+WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
+                           std::vector<std::string>& notes) {
+  WorkloadData data{trace.schema().tables, trace.schema().feature_table_map()};
+  const bool as_given = share_one_pooling(trace.schema());
+  if (!as_given)
+    notes.emplace_back("the tables cannot share one lookup as they are, so all pool by sum");
+  for (TableSpec& table : data.tables) {
+    table = {table.name, table.rows, table.dim, table.dtype,
+             as_given ? table.pooling : Pooling::sum};
+  }
+  if (const std::int64_t cut = shorten(data.tables); cut > 0) {
+    notes.push_back(fmt::format("{} had to be cut to fit 2 GiB in all, with the ids folded",
+                                pluralize(cut, "table")));
+  }
+  if (batches < trace.batches()) {
+    notes.push_back(fmt::format("the first {} of the trace's {} batches were used", batches,
+                                with_commas(trace.batches())));
+  }
+
+  TraceBatch batch;
+  for (std::int64_t b = 0; b < std::min(batches, trace.batches()); ++b) {
+    trace.read(b, batch);
+    fold_ids(data.batches.emplace_back(batch.sparse), data.rows_by_feature());
+  }
+  if (!data.batches.empty() && data.lookups() > 0) return data;
+  throw Error("trace", "has no ids in the batches to be timed", "pass one that has some");
+}
+
+/// Workloads whose call replays all the batches from a file, through an empty cache of FBGEMM's.
+/// `with_host_jobs` adds the other policies, the miss curves and the pipeline, which need no
+/// backend.
+std::vector<TimedOperator> timed_simulations(bool with_host_jobs) {
+  std::vector<TimedOperator> list;
+  if (with_host_jobs) list = {{"curve", "", curve_all}, {"pipeline", "", pipeline_all}};
+  for (const PolicyKind& kind : policy_kinds()) {
+    if (!with_host_jobs && std::ranges::count(kNames<CacheAlgorithm>, kind.name) == 0) continue;
+    const std::string policy(kind.name);
+    list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
+  }
+  return list;
+}
+
 Benchmark benchmark_of(const std::string& backend, const std::string& name,
                        const TimedOperator& timed, const DataSource& data) {
   return {backend + "/" + name, backend, [=](Stream& on) { return timed.prepare(on, data()); }};
@@ -69,7 +213,8 @@ std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::
       list.push_back(benchmark_of(backend, timed.name(), timed, source(shape)));
   }
   if (std::ranges::count(backends, kDefaultBackend) > 0) {
-    list.push_back(benchmark_of(std::string(kDefaultBackend), "import/csv", timed_import(),
+    list.push_back(benchmark_of(std::string(kDefaultBackend), "import/csv",
+                                {"import", "csv", import_all},
                                 source({.tables = 26, .bag = 1, .zipf = 1.05, .batches = 8})));
   }
   return list;
