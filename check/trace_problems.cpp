@@ -5,7 +5,6 @@
 #include "check/any_input.h"
 #include "check/ops/backward.h"
 #include "check/ops/caching.h"
-#include "check/ops/forward.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
 #include "embsim/postproc.h"
@@ -111,8 +110,7 @@ void for_each_trace_batch(TraceReader& trace, std::int64_t batches, std::uint64_
     };
     Problems problems;
     try {
-      for (const auto& group : groups)
-        problems.push_back(std::make_unique<ForwardProblem>(lookup(group)));
+      for (const auto& group : groups) problems.push_back(forward_problem(lookup(group)));
     } catch (const Error& error) {
       throw error.within(fmt::format("batch {}", b));
     }

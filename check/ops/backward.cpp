@@ -5,7 +5,6 @@
 
 #include "check/any_input.h"
 #include "check/cases/shared_keys.h"
-#include "check/ops/forward.h"
 #include "check/registry.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/half.h"
@@ -301,7 +300,7 @@ std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round) {
   Random random(seed, ~round);
   ForwardInputs lookup = any_lookup(random, seed, round, /*cached=*/true);
   if (random.chance(0.5)) return any_step(random, std::move(lookup));
-  return std::make_unique<ForwardProblem>(std::move(lookup));
+  return forward_problem(std::move(lookup));
 }
 
 /// The bytes of a batch's distinct rows with their optimizer's state, on average.

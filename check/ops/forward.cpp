@@ -1,5 +1,3 @@
-#include "check/ops/forward.h"
-
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -21,113 +19,123 @@ bool right_if_widened(float got, const ExactSum& exact, DType narrow) {
   return rounded_to(narrow, got) == got && error_over_bound(got, exact, narrow) <= 1;
 }
 
-}  // namespace
+/// The one output is "output", and the parts are the bags.
+class ForwardProblem final : public Problem {
+ public:
+  explicit ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
+    const OutputArray output(oracle(), DType::fp32, inputs_.output_size());
+    tbe_forward(oracle(), inputs_.on_host(), output.view());
+    bags_ = plain::list_bags(inputs_.on_host());
+    const View<float> values = output.as<float>();
+    const float* nan =
+        std::find_if(values.begin(), values.end(), [](float x) { return std::isnan(x); });
+    if (nan == values.end()) return;
+    throw Error(place_of(nan - values.begin()),
+                "has no right value, since NaN or infinity is among its rows or weights",
+                "check with finite ones");
+  }
 
-void ForwardInputs::describe(CaseIo& io) {
-  describe_lookup(io, *this);
-  io.optional("output_dtype", output_dtype, output_dtype != DType::fp32, read_float_dtype);
-}
+  std::string_view op() const override {
+    if (inputs_.tables->any_quantized()) return "tbe_forward_quantized";
+    return inputs_.cache_lines ? "cached_tbe_forward" : "tbe_forward";
+  }
 
-ForwardProblem::ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
-  const OutputArray output(oracle(), DType::fp32, inputs_.output_size());
-  tbe_forward(oracle(), inputs_.on_host(), output.view());
-  bags_ = plain::list_bags(inputs_.on_host());
-  const View<float> values = output.as<float>();
-  const float* nan =
-      std::find_if(values.begin(), values.end(), [](float x) { return std::isnan(x); });
-  if (nan == values.end()) return;
-  throw Error(place_of(nan - values.begin()),
-              "has no right value, since NaN or infinity is among its rows or weights",
-              "check with finite ones");
-}
+  CaseInputs case_inputs() const override { return CaseIo::write(inputs_); }
 
-CaseInputs ForwardProblem::case_inputs() const { return CaseIo::write(inputs_); }
+  Outputs run(Stream& stream) const override {
+    CallArrays arrays(stream);
+    const ForwardArgs args{inputs_.tables->on(stream), inputs_.feature_table_map,
+                           arrays.input(inputs_.batch), inputs_.pooling};
+    const SmallCache cache(stream, inputs_, args);
+    tbe_forward(stream, args, cache.rows(),
+                arrays.output(kOutput, inputs_.output_dtype, forward_output_size(args)));
+    return arrays.take_outputs();
+  }
 
-Outputs ForwardProblem::run(Stream& stream) const {
-  CallArrays arrays(stream);
-  const ForwardArgs args{inputs_.tables->on(stream), inputs_.feature_table_map,
-                         arrays.input(inputs_.batch), inputs_.pooling};
-  const SmallCache cache(stream, inputs_, args);
-  tbe_forward(stream, args, cache.rows(),
-              arrays.output(kOutput, inputs_.output_dtype, forward_output_size(args)));
-  return arrays.take_outputs();
-}
+  Verdict judge(const Outputs& outputs) const override {
+    if (outputs.empty()) return {};
+    const HostArray& output = outputs.at(kOutput);
+    if (Verdict size = judge_size(kOutput, output, inputs_.output_size()); !size.passed())
+      return size;
 
-Verdict ForwardProblem::judge(const Outputs& outputs) const {
-  if (outputs.empty()) return {};
-  const HostArray& output = outputs.at(kOutput);
-  if (Verdict size = judge_size(kOutput, output, inputs_.output_size()); !size.passed())
-    return size;
-
-  // An fp32 array may have been widened.
-  const DType dtype = output.dtype() == DType::fp32 ? inputs_.output_dtype : output.dtype();
-  Tally tally(kOutput, dtype == DType::fp32);
-  std::vector excuses{DType::fp16, DType::bf16};
-  const ForwardArgs args = inputs_.on_host();
-  for (const plain::Bag& bag : bags_) {
-    const auto [values, magnitudes] = plain::pool(args, bag);
-    // A quantised element is two terms: its scaled code, and its row's bias.
-    const bool coded = args.table_of(bag.feature).is_quantized();
-    for (std::int64_t c = 0; c < std::ssize(values); ++c) {
-      const ExactSum exact{values[c], magnitudes[c], coded ? 2 * bag.length : bag.length,
-                           inputs_.pooling == Pooling::none && !coded};
-      const float got = output.number(bag.output_start + c);
-      const double ratio = error_over_bound(got, exact, dtype);
-      tally.add({bag.output_start + c, got, exact.value, error_bound(exact, dtype), ratio});
-      if (ratio <= 1) continue;
-      std::erase_if(excuses, [&](DType narrow) { return !right_if_widened(got, exact, narrow); });
+    // An fp32 array may have been widened.
+    const DType dtype = output.dtype() == DType::fp32 ? inputs_.output_dtype : output.dtype();
+    Tally tally(kOutput, dtype == DType::fp32);
+    std::vector excuses{DType::fp16, DType::bf16};
+    const ForwardArgs args = inputs_.on_host();
+    for (const plain::Bag& bag : bags_) {
+      const auto [values, magnitudes] = plain::pool(args, bag);
+      // A quantised element is two terms: its scaled code, and its row's bias.
+      const bool coded = args.table_of(bag.feature).is_quantized();
+      for (std::int64_t c = 0; c < std::ssize(values); ++c) {
+        const ExactSum exact{values[c], magnitudes[c], coded ? 2 * bag.length : bag.length,
+                             inputs_.pooling == Pooling::none && !coded};
+        const float got = output.number(bag.output_start + c);
+        const double ratio = error_over_bound(got, exact, dtype);
+        tally.add({bag.output_start + c, got, exact.value, error_bound(exact, dtype), ratio});
+        if (ratio <= 1) continue;
+        std::erase_if(excuses, [&](DType narrow) { return !right_if_widened(got, exact, narrow); });
+      }
     }
+    Verdict verdict = tally.verdict([&](std::int64_t position) { return place_of(position); });
+    if (!verdict.passed() && dtype == DType::fp32 && !excuses.empty()) {
+      verdict.failure +=
+          fmt::format("; all would be right if output_dtype were {}", name_of(excuses.front()));
+    }
+    return verdict;
   }
-  Verdict verdict = tally.verdict([&](std::int64_t position) { return place_of(position); });
-  if (!verdict.passed() && dtype == DType::fp32 && !excuses.empty()) {
-    verdict.failure +=
-        fmt::format("; all would be right if output_dtype were {}", name_of(excuses.front()));
+
+  HostArray adopt(const std::string& name, HostArray output) const override {
+    require_output(name, {kOutput});
+    inputs_.require_output_shape(name, output);
+    return output;
   }
-  return verdict;
-}
 
-HostArray ForwardProblem::adopt(const std::string& name, HostArray output) const {
-  require_output(name, {kOutput});
-  inputs_.require_output_shape(name, output);
-  return output;
-}
+  std::vector<std::string> blind_spots(const Outputs& outputs) const override {
+    std::vector<std::string> spots;
+    note_unrounded(kOutput, outputs.at(kOutput), inputs_.output_dtype, spots);
+    return spots;
+  }
 
-std::vector<std::string> ForwardProblem::blind_spots(const Outputs& outputs) const {
-  std::vector<std::string> spots;
-  note_unrounded(kOutput, outputs.at(kOutput), inputs_.output_dtype, spots);
-  return spots;
-}
+  std::vector<std::string> departures(const Outputs& outputs) const override {
+    if (inputs_.pooling != Pooling::mean || inputs_.batch.per_sample_weights.empty()) return {};
+    ForwardInputs summed = inputs_;
+    summed.pooling = Pooling::sum;
+    if (!ForwardProblem(std::move(summed)).judge(outputs).passed()) return {};
+    return {"on the CPU, a weighted mean is not divided by L unless the output is fp32"};
+  }
 
-std::vector<std::string> ForwardProblem::departures(const Outputs& outputs) const {
-  if (inputs_.pooling != Pooling::mean || inputs_.batch.per_sample_weights.empty()) return {};
-  ForwardInputs summed = inputs_;
-  summed.pooling = Pooling::sum;
-  if (!ForwardProblem(std::move(summed)).judge(outputs).passed()) return {};
-  return {"on the CPU, a weighted mean is not divided by L unless the output is fp32"};
-}
+  Parts parts() const override { return all_parts(std::ssize(bags_)); }
 
-Slice ForwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
-  std::vector<plain::Bag> bags;
-  for (const std::int64_t bag : parts) bags.push_back(bags_[bag]);
-  const LookupSlice lookup(inputs_, bags, [](int /*table*/, Row /*row*/) { return true; });
-  Slice slice{std::make_unique<ForwardProblem>(lookup.inputs)};
-  for (const auto& [name, output] : outputs) slice.outputs[name] = lookup.cut_output(output);
-  return slice;
-}
+  std::optional<std::int64_t> part_of(const WrongValue& value) const override {
+    return bag_at(value.position);
+  }
 
-std::int64_t ForwardProblem::bag_at(std::int64_t position) const {
-  const auto started = [&](const plain::Bag& bag) { return bag.output_start <= position; };
-  return std::partition_point(bags_.begin(), bags_.end(), started) - bags_.begin() - 1;
-}
+  Slice slice(const Parts& parts, const Outputs& outputs) const override {
+    std::vector<plain::Bag> bags;
+    for (const std::int64_t bag : parts) bags.push_back(bags_[bag]);
+    const LookupSlice lookup(inputs_, bags, [](int /*table*/, Row /*row*/) { return true; });
+    Slice slice{forward_problem(lookup.inputs)};
+    for (const auto& [name, output] : outputs) slice.outputs[name] = lookup.cut_output(output);
+    return slice;
+  }
 
-std::string ForwardProblem::place_of(std::int64_t position) const {
-  const plain::Bag& bag = bags_[bag_at(position)];
-  return fmt::format("table {} (feature {}), bag {}, column {}",
-                     inputs_.tables->name(inputs_.on_host().table_index(bag.feature)), bag.feature,
-                     bag.number, position - bag.output_start);
-}
+ private:
+  std::int64_t bag_at(std::int64_t position) const {
+    const auto started = [&](const plain::Bag& bag) { return bag.output_start <= position; };
+    return std::partition_point(bags_.begin(), bags_.end(), started) - bags_.begin() - 1;
+  }
 
-namespace {
+  std::string place_of(std::int64_t position) const {
+    const plain::Bag& bag = bags_[bag_at(position)];
+    return fmt::format("table {} (feature {}), bag {}, column {}",
+                       inputs_.tables->name(inputs_.on_host().table_index(bag.feature)),
+                       bag.feature, bag.number, position - bag.output_start);
+  }
+
+  ForwardInputs inputs_;
+  std::vector<plain::Bag> bags_;
+};
 
 static_assert(kAwkwardRounds == kWidths.size() * kFloatTypes.size());
 
@@ -148,12 +156,12 @@ std::unique_ptr<Problem> read_forward(const CaseSource& source) {
   } else if (written.size() == 1) {
     forward.output_dtype = *written.begin();
   }
-  return std::make_unique<ForwardProblem>(std::move(forward));
+  return forward_problem(std::move(forward));
 }
 
 std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
   Random random(seed, round);
-  return std::make_unique<ForwardProblem>(any_lookup(random, seed, round));
+  return forward_problem(any_lookup(random, seed, round));
 }
 
 HostArray quantized(const HostArray& rows, const RowFormat& format) {
@@ -178,7 +186,7 @@ std::unique_ptr<Problem> awkward_quantized_forward(std::uint64_t seed, int round
                        differs && random.chance(0.2) ? rows : quantized(rows, format),
                        {{}, floats->on_host()[t].dim, format});
   }
-  return std::make_unique<ForwardProblem>(std::move(inputs));
+  return forward_problem(std::move(inputs));
 }
 
 /// The tables have the data's types or, with `bits`, are quantised to so many.
@@ -206,6 +214,15 @@ Workload time_forward(std::optional<int> bits, Arena& arena, const WorkloadData&
 }
 
 }  // namespace
+
+void ForwardInputs::describe(CaseIo& io) {
+  describe_lookup(io, *this);
+  io.optional("output_dtype", output_dtype, output_dtype != DType::fp32, read_float_dtype);
+}
+
+std::unique_ptr<Problem> forward_problem(ForwardInputs inputs) {
+  return std::make_unique<ForwardProblem>(std::move(inputs));
+}
 
 CheckedOperator forward_check() {
   constexpr TimedShapes kAll{

@@ -69,6 +69,9 @@ struct ForwardInputs {
   void describe(CaseIo& io);
 };
 
+/// The problem of `tbe_forward` on these inputs.
+std::unique_ptr<Problem> forward_problem(ForwardInputs inputs);
+
 /// The cache of a problem that has `cache_lines`; for any other it does nothing. It has one set, so
 /// rows are evicted and some lookups find no line, and it leaves table 1 uncached.
 class SmallCache {

@@ -2,7 +2,6 @@
 
 #include "check/ops/backward.h"
 #include "check/ops/caching.h"
-#include "check/ops/forward.h"
 #include "check/registry.h"
 #include "core/base/text.h"
 #include "core/base/zipf.h"
@@ -60,7 +59,7 @@ void check_large_batches(const Device& device, Log& log) {
     inputs.tables->add_random("0", rows, 128, dtype, random);
     for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
       inputs.pooling = pooling;
-      check(fmt::format("{}, {}", name_of(dtype), name_of(pooling)), ForwardProblem(inputs));
+      check(fmt::format("{}, {}", name_of(dtype), name_of(pooling)), *forward_problem(inputs));
     }
     inputs.pooling = Pooling::sum;
     for (const auto lines : {std::optional<DType>(), std::optional(dtype)}) {
@@ -69,7 +68,7 @@ void check_large_batches(const Device& device, Log& log) {
             BackwardProblem(
                 random_step(inputs, {.type = OptimizerType::exact_row_wise_adagrad}, random)));
     }
-    check(std::string(name_of(dtype)), ForwardProblem(inputs));
+    check(std::string(name_of(dtype)), *forward_problem(inputs));
   }
   check("half of each table",
         *bounds_problem(std::vector(kFeatures, rows / 2), next_batch(), BoundsCheckMode::warning));

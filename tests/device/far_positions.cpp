@@ -1,5 +1,5 @@
 #include "check/ops/caching.h"
-#include "check/ops/forward.h"
+#include "check/ops/lookup.h"
 #include "core/names.h"
 #include "tests/device/steps.h"
 
@@ -81,7 +81,7 @@ Verdict check_forward(Stream& stream, std::int64_t far, Pooling pooling, Random&
   const ForwardArgs args{tables, {}, batch.view(), pooling};
   const auto output = behind_padding<Half>(stream, forward_output_size(args), {});
   tbe_forward(stream, args, output.view());
-  return ForwardProblem(inputs).judge({{"output", past_padding(stream, far, output)}});
+  return forward_problem(inputs)->judge({{"output", past_padding(stream, far, output)}});
 }
 
 Verdict check_linearize(Stream& stream, std::int64_t far, Random& random) {

@@ -1,4 +1,4 @@
-#include "check/ops/forward.h"
+#include "check/ops/lookup.h"
 #include "check/registry.h"
 #include "embsim/backward.h"
 #include "embsim/cache.h"

@@ -1,5 +1,4 @@
 #include "check/ops/backward.h"
-#include "check/ops/forward.h"
 #include "gpu/emulator/memory_access.h"
 #include "tests/gpu/planted.h"
 #include "tests/support/errors.h"
@@ -64,10 +63,10 @@ TEST_CASE("forward uses nearly all of the sectors that it loads", "[races]") {
     if (i % 20 == 0) batch.offsets.push_back(i);
   }
   inputs.batch = TypedBatch(batch, DType::int64, DType::int64);
-  const ForwardProblem problem(inputs);
+  const auto problem = forward_problem(inputs);
 
   GpuStream stream(backend(), {});
-  const SectorCount count = measure_sectors([&] { problem.run(stream); });
+  const SectorCount count = measure_sectors([&] { problem->run(stream); });
   CHECK(count.bytes >= std::int64_t{32} * 20 * dim * size_of(dtype) * 95 / 100);
   CHECK(count.efficiency() > 0.9);
 }

@@ -3,7 +3,7 @@
 #include <hwy/targets.h>
 
 #include "check/ops/caching.h"
-#include "check/ops/forward.h"
+#include "check/ops/lookup.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {
@@ -50,13 +50,13 @@ TEST_CASE("batches large enough for threads give the same bits on any number", "
   for (const char* name : {"a", "b"})
     inputs.tables->add_random(name, 5000, 20, DType::fp16, random);
   inputs.batch = TypedBatch(batch, DType::int32, DType::int64);
-  const ForwardProblem forward(inputs);
+  const auto forward = forward_problem(inputs);
 
   const auto serial = stream_on("simd", {.threads = 1});
   const auto threaded = stream_on("simd", {.threads = 5});
-  Outputs one = forward.run(*serial);
-  Outputs five = forward.run(*threaded);
-  CHECK(forward.judge(five).failure.empty());
+  Outputs one = forward->run(*serial);
+  Outputs five = forward->run(*threaded);
+  CHECK(forward->judge(five).failure.empty());
   CHECK(std::equal(one["output"].bytes().begin(), one["output"].bytes().end(),
                    five["output"].bytes().begin()));
   CHECK(unique_problem(batch.indices, 5000)->check(*threaded).failure.empty());

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "check/ops/forward.h"
+#include "check/ops/lookup.h"
 #include "core/portable/half.h"
 #include "tests/support/support.h"
 
@@ -44,7 +44,7 @@ struct SweptBag {
     for (int c = 0; c < kDim; ++c) {
       output.set_number(c, add_up(columns[c]) * (inputs.pooling == Pooling::mean ? 1 / length : 1));
     }
-    return ForwardProblem(inputs).judge({{"output", output}}).passed();
+    return forward_problem(inputs)->judge({{"output", output}}).passed();
   }
 
   float scale;
@@ -151,15 +151,15 @@ TEST_CASE("a failure names the first and the worst bad table, bag and column", "
   inputs.batch = {{BatchShape::fixed(2, 3), {0, 1, 2, 3, 0, 1}, {0, 1, 2, 3, 4, 5, 6}},
                   DType::int64,
                   DType::int64};
-  const ForwardProblem problem(inputs);
+  const auto problem = forward_problem(inputs);
 
-  Outputs outputs = problem.run(*stream_on("simd"));
-  CHECK(problem.judge(outputs).passed());
+  Outputs outputs = problem->run(*stream_on("simd"));
+  CHECK(problem->judge(outputs).passed());
   outputs["output"].set_number(1 * 8 + 3 + 4, NAN);
-  CHECK(contains(problem.judge(outputs).failure,
+  CHECK(contains(problem->judge(outputs).failure,
                  "table items (feature 1), bag 1, column 4: got nan"));
   outputs["output"].set_number(1, 5);
-  const Verdict verdict = problem.judge(outputs);
+  const Verdict verdict = problem->judge(outputs);
   CHECK(contains(verdict.failure, "table users (feature 0), bag 0, column 1: got 5"));
   CHECK(contains(verdict.failure, "times its bound"));
   CHECK(verdict.values_wrong == 2);
