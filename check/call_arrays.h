@@ -5,6 +5,17 @@
 
 namespace embsim {
 
+/// A view whose type is known to be `T`.
+template <class T>
+View<T> view_as(const AnyView& view) {
+  return {static_cast<T*>(view.data()), view.size(), view.memory()};
+}
+
+/// A host array as an argument that an operator may write.
+inline AnyView writable(const HostArray& array) {
+  return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
+}
+
 /// An array for an operator to write. It starts as a pattern that is NaN as any float and an
 /// unlikely integer, so that an element which the operator leaves alone is noticed.
 class OutputArray {
@@ -15,10 +26,6 @@ class OutputArray {
   }
 
   AnyView view() const { return {bytes_.data(), size_, dtype_, bytes_.view().memory()}; }
-  template <class T>
-  View<T> as() const {
-    return {reinterpret_cast<T*>(bytes_.data()), size_, bytes_.view().memory()};
-  }
   /// Waits for the stream, and returns a copy.
   HostArray to_host(Stream& stream) const {
     HostArray array(dtype_, {size_});
@@ -57,7 +64,7 @@ class CallArrays {
   }
   template <class T>
   View<T> output(const std::string& name, std::int64_t size) {
-    return outputs_.try_emplace(name, stream_, dtype_of<T>(), size).first->second.template as<T>();
+    return view_as<T>(output(name, dtype_of<T>(), size));
   }
   /// An output that starts as a copy of `values`, for an operator that works in place.
   AnyView in_place(const std::string& name, const HostArray& values) {

@@ -106,8 +106,7 @@ CheckedOperator exact_operator(const Inputs& defaults, AwkwardProblem awkward,
   const auto read = [defaults](const CaseSource& source) {
     return exact_problem(CaseIo::read(source.inputs, defaults));
   };
-  return {
-      {defaults.op()}, read, awkward, {timed(defaults.op(), "", workload, shapes)}, main_output};
+  return {{defaults.op()}, read, awkward, {timed(defaults.op(), workload, shapes)}, main_output};
 }
 
 }  // namespace embsim

@@ -28,14 +28,6 @@ std::shared_ptr<std::vector<TableState>> zero_state(const CheckTables& tables, O
   return state;
 }
 
-View<float> floats_of(AnyView view) {
-  return {static_cast<float*>(view.data()), view.size(), view.memory()};
-}
-
-AnyView writable(const HostArray& array) {
-  return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
-}
-
 void require_row_width(const std::string& name, const HostArray& array, int width) {
   if (array.shape().size() < 2 || array.shape().back() == width) return;
   throw Error(name, fmt::format("has rows of width {}, not {}", array.shape().back(), width),
@@ -110,8 +102,8 @@ BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inpu
   require_size(std::ssize(*inputs_.state), tables.size(), "state");
   for (int t = 0; t < tables.size(); ++t) {
     const auto& [first, second] = (*inputs_.state)[t];
-    tables_.push_back({writable(tables.at(t)), tables.on_host()[t].dim, floats_of(writable(first)),
-                       floats_of(writable(second))});
+    tables_.push_back({writable(tables.at(t)), tables.on_host()[t].dim,
+                       view_as<float>(writable(first)), view_as<float>(writable(second))});
   }
   const ForwardArgs lookup = inputs_.lookup.on_host();
   args_ = {tables_,        lookup.feature_table_map,   lookup.batch,
@@ -138,7 +130,6 @@ BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inpu
 
 void BackwardProblem::list_arrays() {
   const CheckTables& tables = *inputs_.lookup.tables;
-  first_parts_ = {0};
   for (int t = 0; t < tables.size(); ++t) {
     const TableView& table = tables.on_host()[t];
     const auto [width1, width2] = state_widths(inputs_.optimizer.type, table.dim);
@@ -175,8 +166,8 @@ Outputs BackwardProblem::run(Stream& stream) const {
     const AnyView copy = staged.in_place(name, *array.before);
     TrainedTable& table = tables[array.table];
     if (array.kind == RowArray::weights) table.weights = copy;
-    if (array.kind == RowArray::momentum1) table.momentum1 = floats_of(copy);
-    if (array.kind == RowArray::momentum2) table.momentum2 = floats_of(copy);
+    if (array.kind == RowArray::momentum1) table.momentum1 = view_as<float>(copy);
+    if (array.kind == RowArray::momentum2) table.momentum2 = view_as<float>(copy);
   }
   if (const std::int64_t n = args.batch.per_sample_weights.size(); n > 0)
     args.grad_per_sample_weights = staged.output<float>(kWeightGradients, n);
@@ -246,12 +237,10 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
   };
   const ForwardArgs whole = inputs_.lookup.on_host();
   std::vector<plain::Bag> bags = plain::list_bags(whole);
+  const std::vector<Row> indices = inputs_.lookup.batch.indices.integers();
   std::erase_if(bags, [&](const plain::Bag& bag) {
-    for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
-      if (keeps(whole.table_index(bag.feature), inputs_.lookup.batch.indices.integer(i)))
-        return false;
-    }
-    return true;
+    return std::ranges::none_of(std::span(indices).subspan(bag.first_index, bag.length),
+                                std::bind_front(keeps, whole.table_index(bag.feature)));
   });
   const LookupSlice lookup(inputs_.lookup, bags, keeps, std::move(rows));
 
@@ -359,7 +348,7 @@ CheckedOperator backward_check() {
     const auto optimizer = parse_name<OptimizerType>(name, "optimizer");
     const bool usual = optimizer == kUsualOptimizer;
     workloads.push_back(
-        timed("tbe_backward", name, std::bind_front(time_backward, optimizer),
+        timed(fmt::format("tbe_backward/{}", name), std::bind_front(time_backward, optimizer),
               {.has_rows = true, .wide_rows = usual, .fp16 = usual, .uniform_ids = usual}));
   }
   const auto read = read_problem<BackwardProblem, BackwardInputs>;
@@ -368,7 +357,7 @@ CheckedOperator backward_check() {
 
 // A case has no cache: a failure is shrunk to a lookup without one.
 CheckedOperator cached_check() {
-  const TimedOperator step = timed("tbe_cached_step", "", time_cached_step, {.has_rows = true});
+  const TimedOperator step = timed("tbe_cached_step", time_cached_step, {.has_rows = true});
   return {{}, nullptr, awkward_cached, {step}};
 }
 

@@ -86,8 +86,8 @@ class BackwardProblem final : public Problem {
   std::vector<TrainedTable> tables_;  ///< Views of the inputs, which must not be written.
   BackwardArgs args_;                 ///< The operator's arguments, on those views.
   std::map<std::string, RowArray> arrays_;
-  std::vector<Parts> touched_;             ///< By table: the rows that were looked up.
-  std::vector<std::int64_t> first_parts_;  ///< By table, and then the total.
+  std::vector<Parts> touched_;                ///< By table: the rows that were looked up.
+  std::vector<std::int64_t> first_parts_{0};  ///< By table, and then the total.
 };
 
 }  // namespace embsim

@@ -83,7 +83,7 @@ struct BucketizeInputs {
     CallArrays arrays(stream);
     const OutputArray offsets(stream, DType::int64, world_size * batch.shape.bags() + 1);
     block_bucketize(stream, blocks, world_size, arrays.input(batch),
-                    {offsets.as<std::int64_t>(), arrays.output<RawId>("indices", n),
+                    {view_as<std::int64_t>(offsets.view()), arrays.output<RawId>("indices", n),
                      arrays.output<std::int64_t>("unbucketize_permute", n),
                      arrays.output<float>("weights", std::ssize(batch.per_sample_weights))});
     Outputs outputs = arrays.take_outputs();

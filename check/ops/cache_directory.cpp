@@ -61,15 +61,13 @@ struct PrefetchInputs {
     if (!directory) directory = make_cache_directory(stream, cache.config);
     std::int64_t total = 0;
     for (const auto& ids : batches) total += std::ssize(ids);
-    const OutputArray locations(stream, DType::int32, total);
-
-    StagedArray staged(stream.backend());
-    std::int64_t done = 0;
-    for (std::size_t b = 0; b < batches.size(); ++b) {
-      const View<const LinearId> ids = staged.stage<LinearId>(stream, batches[b]);
+    CallArrays arrays(stream);
+    const View locations = arrays.output<CacheLine>(kLocations, total);
+    for (std::int64_t b = 0, done = 0; b < std::ssize(batches); ++b) {
+      const View ids = arrays.input(batches[b]);
       if (directory->locked_batches() > cache.prefetch_depth) directory->release();
       try {
-        directory->prefetch(stream, ids, locations.as<CacheLine>().subview(done, ids.size()));
+        directory->prefetch(stream, ids, locations.subview(done, ids.size()));
       } catch (const Error& error) {
         throw error.within(fmt::format("batches[{}]", b));
       }
@@ -78,11 +76,11 @@ struct PrefetchInputs {
 
     const CacheCounters counters = directory->counters(stream);
     const auto uvm = counters.uvm.values();
-    return {{kLocations, locations.to_host(stream)},
-            {"uvm_cache_stats", HostArray(View(uvm.data(), std::ssize(uvm)))},
-            {"lookup_stats",
-             HostArray(std::vector{counters.lookups, counters.misses, counters.distinct_lookups,
-                                   counters.distinct_misses})}};
+    Outputs outputs = arrays.take_outputs();
+    outputs["uvm_cache_stats"] = HostArray(View(uvm.data(), std::ssize(uvm)));
+    outputs["lookup_stats"] = HostArray(std::vector{
+        counters.lookups, counters.misses, counters.distinct_lookups, counters.distinct_misses});
+    return outputs;
   }
 
   std::string place_in(const std::string& name, std::int64_t position) const {
@@ -146,7 +144,8 @@ CheckedOperator prefetch_check() {
   std::vector<TimedOperator> workloads;
   for (const std::string_view name : kNames<CacheAlgorithm>) {
     const auto prepare = std::bind_front(time_prefetch, parse_name<CacheAlgorithm>(name, "policy"));
-    workloads.push_back(timed(PrefetchInputs::op(), name, prepare, {.uniform_ids = true}));
+    workloads.push_back(
+        timed(fmt::format("cache_prefetch/{}", name), prepare, {.uniform_ids = true}));
   }
   return {{PrefetchInputs::op()},
           read_problem<ExactProblem<PrefetchInputs>, PrefetchInputs>,

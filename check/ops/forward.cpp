@@ -23,12 +23,10 @@ bool right_if_widened(float got, const ExactSum& exact, DType narrow) {
 class ForwardProblem final : public Problem {
  public:
   explicit ForwardProblem(ForwardInputs inputs) : inputs_(std::move(inputs)) {
-    const OutputArray output(oracle(), DType::fp32, inputs_.output_size());
-    tbe_forward(oracle(), inputs_.on_host(), output.view());
+    std::vector<float> values(inputs_.output_size());
+    tbe_forward(oracle(), inputs_.on_host(), values);
     bags_ = plain::list_bags(inputs_.on_host());
-    const View<float> values = output.as<float>();
-    const float* nan =
-        std::find_if(values.begin(), values.end(), [](float x) { return std::isnan(x); });
+    const auto nan = std::ranges::find_if(values, [](float x) { return std::isnan(x); });
     if (nan == values.end()) return;
     throw Error(place_of(nan - values.begin()),
                 "has no right value, since NaN or infinity is among its rows or weights",
@@ -166,10 +164,8 @@ std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
 
 HostArray quantized(const HostArray& rows, const RowFormat& format) {
   const auto dim = static_cast<int>(rows.shape()[1]);
-  const OutputArray out(oracle(), DType::uint8, rows.shape()[0] * format.row_bytes(dim));
-  quantize_rows(oracle(), {rows.view(), dim}, format, out.as<std::uint8_t>());
-  HostArray bytes = out.to_host(oracle());
-  bytes.reshape({rows.shape()[0], format.row_bytes(dim)});
+  HostArray bytes(DType::uint8, {rows.shape()[0], format.row_bytes(dim)});
+  quantize_rows(oracle(), {rows.view(), dim}, format, view_as<std::uint8_t>(writable(bytes)));
   return bytes;
 }
 
@@ -227,7 +223,7 @@ std::unique_ptr<Problem> forward_problem(ForwardInputs inputs) {
 CheckedOperator forward_check() {
   constexpr TimedShapes kAll{
       .has_rows = true, .wide_rows = true, .fp16 = true, .uniform_ids = true, .single_ids = true};
-  const auto workload = timed("tbe_forward", "", std::bind_front(time_forward, std::nullopt), kAll);
+  const auto workload = timed("tbe_forward", std::bind_front(time_forward, std::nullopt), kAll);
   return {{"tbe_forward"}, read_forward, awkward_forward,
           {workload},      kOutput,      /*only_floats=*/true};
 }
@@ -236,7 +232,8 @@ CheckedOperator quantized_forward_check() {
   constexpr const char* kOp = "tbe_forward_quantized";
   std::vector<TimedOperator> workloads;
   for (const int bits : {8, 4, 2}) {
-    workloads.push_back(timed(kOp, fmt::format("int{}", bits), std::bind_front(time_forward, bits),
+    workloads.push_back(timed(fmt::format("{}/int{}", kOp, bits),
+                              std::bind_front(time_forward, bits),
                               {.has_rows = true, .wide_rows = true}));
   }
   return {{kOp}, read_forward, awkward_quantized_forward, workloads, kOutput, /*only_floats=*/true};

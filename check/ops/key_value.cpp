@@ -75,10 +75,10 @@ class KeyValueProblem final : public Problem {
                                            : make_cached_rows(stream, config, inputs_.cache_sets,
                                                               make_dram_store(config)),
                    {0}, inputs_.pooling);
-    const OutputArray output(stream, DType::fp32, inputs_.grad_output.size());
-    bags.forward(stream, inputs_.batch.view(), output.view(), 1);
-    StagedArray gradient(stream.backend());
-    bags.backward(stream, gradient.stage(stream, inputs_.grad_output.view()), inputs_.optimizer, 1);
+    CallArrays arrays(stream);
+    const AnyView pooled = arrays.output("pooled", DType::fp32, inputs_.grad_output.size());
+    bags.forward(stream, inputs_.batch.view(), pooled, 1);
+    bags.backward(stream, arrays.input(inputs_.grad_output.view()), inputs_.optimizer, 1);
 
     std::vector<RawId> found;
     std::vector<std::byte> weights;
@@ -173,10 +173,10 @@ Workload time_key_value(bool trains, Arena& arena, const WorkloadData& data) {
 }  // namespace
 
 CheckedOperator key_value_check() {
-  const std::vector workloads{timed("kv_forward", "", std::bind_front(time_key_value, false),
-                                    {.has_rows = true, .wide_rows = true}),
-                              timed("kv_backward", "with_forward",
-                                    std::bind_front(time_key_value, true), {.has_rows = true})};
+  const std::vector workloads{
+      timed("kv_forward", std::bind_front(time_key_value, false),
+            {.has_rows = true, .wide_rows = true}),
+      timed("kv_backward/with_forward", std::bind_front(time_key_value, true), {.has_rows = true})};
   return {
       {"kv_backward"}, read_problem<KeyValueProblem, KeyValueInputs>, awkward_key_value, workloads};
 }

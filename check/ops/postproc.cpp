@@ -229,7 +229,7 @@ Workload time_expansion(Arena& arena, const WorkloadData& data) {
 CheckedOperator postproc_check() {
   std::vector<TimedOperator> workloads;
   for (const std::string_view op : kPostprocs)
-    workloads.push_back(timed(op, "", std::bind_front(time_postproc, std::string(op))));
+    workloads.push_back(timed(op, std::bind_front(time_postproc, std::string(op))));
   return {{kPostprocs.begin(), kPostprocs.end()}, read_postproc, awkward_postproc, workloads};
 }
 

@@ -62,7 +62,7 @@ struct RemapInputs {
 
       const OutputArray rows(stream, DType::int64, std::ssize(ids));
       const OutputArray owned(stream, DType::uint8, std::ssize(ids));
-      remapper->find(stream, ids, rows.as<Row>(), owned.as<std::uint8_t>());
+      remapper->find(stream, ids, view_as<Row>(rows.view()), view_as<std::uint8_t>(owned.view()));
       std::ranges::copy(rows.to_host(stream).integers(), std::back_inserter(remapped));
       std::ranges::copy(owned.to_host(stream).integers(), std::back_inserter(owners));
     }

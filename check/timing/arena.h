@@ -121,12 +121,12 @@ class Arena : public std::enable_shared_from_this<Arena> {
 using PrepareInArena = std::function<Workload(Arena&, const WorkloadData&)>;
 
 /// An entry for an operator's list of workloads.
-inline TimedOperator timed(std::string_view op, std::string_view variant,
-                           const PrepareInArena& prepare, TimedShapes shapes = {}) {
+inline TimedOperator timed(std::string_view name, const PrepareInArena& prepare,
+                           TimedShapes shapes = {}) {
   const auto in_new_arena = [prepare](Stream& stream, const WorkloadData& data) {
     return prepare(*std::make_shared<Arena>(stream, data), data);
   };
-  return {std::string(op), std::string(variant), in_new_arena, shapes};
+  return {std::string(name), in_new_arena, shapes};
 }
 
 }  // namespace embsim

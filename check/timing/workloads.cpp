@@ -54,7 +54,7 @@ WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed) {
   WorkloadData data;
   for (int t = 0; t < shape.tables; ++t) {
     data.tables.push_back(
-        {"t" + std::to_string(t), shape.rows, shape.dim, shape.dtype, shape.pooling});
+        {fmt::format("t{}", t), shape.rows, shape.dim, shape.dtype, shape.pooling});
     data.feature_table_map.push_back(t);
   }
   JaggedBatch batch{BatchShape::fixed(shape.tables, shape.batch_size)};
@@ -71,16 +71,9 @@ WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed) {
   return data;
 }
 
-std::string ShapedOperator::name() const {
-  const std::string rows =
-      timed.shapes.has_rows
-          ? fmt::format("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim)
-          : "";
-  return fmt::format("{}{}/bag:{}/zipf:{}", timed.name(), rows, shape.bag, shape.zipf);
-}
-
-std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool thorough) {
-  std::vector<ShapedOperator> list;
+std::vector<std::pair<TimedOperator, WorkloadShape>> shaped_operators(const WorkloadShape& base,
+                                                                      bool thorough) {
+  std::vector<std::pair<TimedOperator, WorkloadShape>> list;
   for (const double zipf : {1.05, 0.0}) {
     for (const TimedOperator& timed : timed_operators()) {
       const TimedShapes wanted = thorough ? timed.shapes : TimedShapes();
@@ -90,7 +83,10 @@ std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool tho
       const auto add = [&](DType dtype, int dim) {
         shape.dtype = dtype;
         shape.dim = dim;
-        list.push_back({timed, shape});
+        std::string& name = list.emplace_back(timed, shape).first.name;
+        if (timed.shapes.has_rows)
+          name += fmt::format("/{}/{}/dim:{}", name_of(shape.pooling), name_of(dtype), dim);
+        name += fmt::format("/bag:{}/zipf:{}", shape.bag, shape.zipf);
       };
       add(DType::fp32, 32);
       if (wanted.wide_rows) add(DType::fp32, 128);

@@ -64,27 +64,19 @@ struct TimedShapes {
   bool single_ids = false;   ///< Also bags of one id, pooled and not.
 };
 
+/// A workload that is yet to be set up.
 struct TimedOperator {
-  std::string op;
-  std::string variant;  ///< An optimizer, a cache, or nothing.
+  std::string name;  ///< The operator's name, and perhaps a variant, as in "tbe_backward/adam".
   /// Allocates and touches the memory. The workload needs the stream, but not the data.
   std::function<Workload(Stream&, const WorkloadData&)> prepare;
   TimedShapes shapes{};
-
-  std::string name() const { return variant.empty() ? op : op + "/" + variant; }
-};
-
-struct ShapedOperator {
-  TimedOperator timed;
-  WorkloadShape shape;
-
-  /// Such as "tbe_forward/sum/fp32/dim:128/bag:20/zipf:1.05".
-  std::string name() const;
 };
 
 /// Each workload in the registry on its first shape or, with `thorough`, on all its `TimedShapes`.
-/// The rest of each shape is `base`'s.
-std::vector<ShapedOperator> shaped_operators(const WorkloadShape& base, bool thorough);
+/// The rest of each shape is `base`'s. The names describe the shapes, as
+/// "tbe_forward/sum/fp32/dim:128/bag:20/zipf:1.05" does.
+std::vector<std::pair<TimedOperator, WorkloadShape>> shaped_operators(const WorkloadShape& base,
+                                                                      bool thorough);
 
 /// Bytes read plus bytes written a second, at best, in a copy of this size within the backend.
 double copy_rate(Stream& stream, std::int64_t bytes);

@@ -182,18 +182,22 @@ WorkloadData read_workload(TraceReader& trace, std::int64_t batches,
 /// backend.
 std::vector<TimedOperator> timed_simulations(bool with_host_jobs) {
   std::vector<TimedOperator> list;
-  if (with_host_jobs) list = {{"curve", "", curve_all}, {"pipeline", "", pipeline_all}};
+  if (with_host_jobs) list = {{"curve", curve_all}, {"pipeline", pipeline_all}};
   for (const PolicyKind& kind : policy_kinds()) {
     if (!with_host_jobs && std::ranges::count(kNames<CacheAlgorithm>, kind.name) == 0) continue;
     const std::string policy(kind.name);
-    list.push_back({"replay", policy, std::bind_front(replay_all, policy)});
+    list.push_back({"replay/" + policy, std::bind_front(replay_all, policy)});
   }
   return list;
 }
 
-Benchmark benchmark_of(const std::string& backend, const std::string& name,
-                       const TimedOperator& timed, const DataSource& data) {
-  return {backend + "/" + name, backend, [=](Stream& on) { return timed.prepare(on, data()); }};
+/// Adds each workload on one backend, with the data that it will be prepared on.
+void add(const std::string& backend, const std::vector<TimedOperator>& workloads,
+         const DataSource& data, std::vector<Benchmark>& list) {
+  for (const TimedOperator& timed : workloads) {
+    const auto prepare = [=](Stream& stream) { return timed.prepare(stream, data()); };
+    list.push_back({backend + "/" + timed.name, backend, prepare});
+  }
 }
 
 std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
@@ -204,18 +208,14 @@ std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::
   std::vector<Benchmark> list;
   for (const std::string& backend : backends) {
     WorkloadShape shape = base_shape(backend);
-    for (const ShapedOperator& shaped : shaped_operators(shape, is_tuned(backend))) {
-      list.push_back(benchmark_of(backend, shaped.name(), shaped.timed, source(shaped.shape)));
-    }
+    for (const auto& [timed, its_shape] : shaped_operators(shape, is_tuned(backend)))
+      add(backend, {timed}, source(its_shape), list);
     shape.zipf = 1.05;
     shape.batch_size = std::min<std::int64_t>(shape.batch_size, 256);
-    for (const TimedOperator& timed : timed_simulations(backend == kDefaultBackend))
-      list.push_back(benchmark_of(backend, timed.name(), timed, source(shape)));
-  }
-  if (std::ranges::count(backends, kDefaultBackend) > 0) {
-    list.push_back(benchmark_of(std::string(kDefaultBackend), "import/csv",
-                                {"import", "csv", import_all},
-                                source({.tables = 26, .bag = 1, .zipf = 1.05, .batches = 8})));
+    add(backend, timed_simulations(backend == kDefaultBackend), source(shape), list);
+    if (backend != kDefaultBackend) continue;
+    shape = {.tables = 26, .bag = 1, .zipf = 1.05, .batches = 8};
+    add(backend, {{"import/csv", import_all}}, source(shape), list);
   }
   return list;
 }
@@ -231,10 +231,8 @@ std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
       notes.push_back(backend + " is slow on a trace, so it is timed only if `backend` names it");
       continue;
     }
-    for (const auto& group : {timed_operators(), timed_simulations(backend == kDefaultBackend)}) {
-      for (const TimedOperator& timed : group)
-        list.push_back(benchmark_of(backend, timed.name(), timed, source));
-    }
+    add(backend, timed_operators(), source, list);
+    add(backend, timed_simulations(backend == kDefaultBackend), source, list);
   }
   return list;
 }

@@ -31,12 +31,11 @@ void time_operators(const Device& device, const Log& log) {
   // A million lookups in 8 GiB of fp32 rows, like NVIDIA's published timings of FBGEMM on an H100.
   WorkloadShape base{.tables = 10, .rows = 1'677'721, .batch_size = 5243, .batches = calls};
   if (device.rehearsal) base = {.tables = 2, .rows = 100, .batch_size = 2, .batches = calls};
-  for (const ShapedOperator& benchmark : shaped_operators(base, /*thorough=*/true)) {
-    const WorkloadShape& shape = benchmark.shape;
-    const Workload workload = benchmark.timed.prepare(*stream, generate_workload(shape));
+  for (const auto& [timed, shape] : shaped_operators(base, /*thorough=*/true)) {
+    const Workload workload = timed.prepare(*stream, generate_workload(shape));
     const double seconds = median_seconds(*stream, calls, workload.call);
-    log.write({{"op", benchmark.timed.op},
-               {"name", benchmark.name()},
+    log.write({{"op", timed.name.substr(0, timed.name.find('/'))},
+               {"name", timed.name},
                {"microseconds", seconds * 1e6},
                {"share_of_copy_bandwidth", workload.bytes / seconds / limit},
                {"shape",

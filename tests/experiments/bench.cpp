@@ -114,7 +114,7 @@ TEST_CASE("a workload's bytes count each distinct row once", "[bench]") {
       {{"t", 9, 4}}, {0}, {{BatchShape::fixed(1, 1), {7, 7, 2, kPruned}, {0, 4}}}};
   const auto stream = stream_on("simd");
   const auto operators = timed_operators();
-  const auto forward = std::ranges::find(operators, "tbe_forward", &TimedOperator::op);
+  const auto forward = std::ranges::find(operators, "tbe_forward", &TimedOperator::name);
   CHECK(forward->prepare(*stream, data).bytes == 8 * (4 + 2) + 16 * 2 + 16);
 }
 
