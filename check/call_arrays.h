@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tuple>
+
 #include "check/problem.h"
 #include "core/staging.h"
 
@@ -15,30 +17,6 @@ View<T> view_as(const AnyView& view) {
 inline AnyView writable(const HostArray& array) {
   return {const_cast<void*>(array.view().data()), array.size(), array.dtype()};
 }
-
-/// An array for an operator to write. It starts as a pattern that is NaN as any float and an
-/// unlikely integer, so that an element which the operator leaves alone is noticed.
-class OutputArray {
- public:
-  OutputArray(Stream& stream, DType dtype, std::int64_t size)
-      : dtype_(dtype), size_(size), bytes_(stream.backend(), size * size_of(dtype)) {
-    stream.fill(bytes_.view(), is_float(dtype) ? 0xff : 0xa5);
-  }
-
-  AnyView view() const { return {bytes_.data(), size_, dtype_, bytes_.view().memory()}; }
-  /// Waits for the stream, and returns a copy.
-  HostArray to_host(Stream& stream) const {
-    HostArray array(dtype_, {size_});
-    stream.copy(bytes_.view(), array.bytes());
-    stream.synchronize();
-    return array;
-  }
-
- private:
-  DType dtype_;
-  std::int64_t size_;
-  Buffer<std::byte> bytes_;
-};
 
 /// The arguments of one call of an operator, in its backend's memory.
 class CallArrays {
@@ -58,9 +36,15 @@ class CallArrays {
             input(host.per_sample_weights)};
   }
 
-  /// An `OutputArray`, which `take_outputs` returns under `name`.
+  /// An array for the operator to write, which `take_outputs` returns under `name`. The array
+  /// starts as a pattern that is NaN as any float and an unlikely integer, so that an element which
+  /// the operator leaves alone is noticed.
   AnyView output(const std::string& name, DType dtype, std::int64_t size) {
-    return outputs_.try_emplace(name, stream_, dtype, size).first->second.view();
+    Buffer<std::byte> buffer(stream_.backend(), size * size_of(dtype));
+    const View bytes = buffer.view();
+    stream_.fill(bytes, is_float(dtype) ? 0xff : 0xa5);
+    outputs_.emplace_back(name, dtype, std::move(buffer));
+    return {bytes.data(), size, dtype, bytes.memory()};
   }
   template <class T>
   View<T> output(const std::string& name, std::int64_t size) {
@@ -77,15 +61,19 @@ class CallArrays {
   /// read, since tables may fill much of the memory.
   Outputs take_outputs() {
     Outputs taken;
-    for (auto next = outputs_.begin(); next != outputs_.end(); next = outputs_.erase(next))
-      taken[next->first] = next->second.to_host(stream_);
+    for (; !outputs_.empty(); outputs_.pop_back()) {
+      const auto& [name, dtype, bytes] = outputs_.back();
+      taken[name] = HostArray(dtype, {bytes.size() / size_of(dtype)});
+      stream_.copy(bytes.view(), taken[name].bytes());
+      stream_.synchronize();
+    }
     return taken;
   }
 
  private:
   Stream& stream_;
   std::vector<StagedArray> inputs_;
-  std::map<std::string, OutputArray> outputs_;
+  std::vector<std::tuple<std::string, DType, Buffer<std::byte>>> outputs_;
 };
 
 }  // namespace embsim

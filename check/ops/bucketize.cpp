@@ -81,13 +81,14 @@ struct BucketizeInputs {
   Outputs run(Stream& stream) const {
     const std::int64_t n = batch.indices.size();
     CallArrays arrays(stream);
-    const OutputArray offsets(stream, DType::int64, world_size * batch.shape.bags() + 1);
+    const View offsets =
+        arrays.output<std::int64_t>("lengths", world_size * batch.shape.bags() + 1);
     block_bucketize(stream, blocks, world_size, arrays.input(batch),
-                    {view_as<std::int64_t>(offsets.view()), arrays.output<RawId>("indices", n),
+                    {offsets, arrays.output<RawId>("indices", n),
                      arrays.output<std::int64_t>("unbucketize_permute", n),
                      arrays.output<float>("weights", std::ssize(batch.per_sample_weights))});
     Outputs outputs = arrays.take_outputs();
-    outputs["lengths"] = lengths_of(offsets.to_host(stream));
+    outputs["lengths"] = lengths_of(outputs["lengths"]);  // The operator wrote offsets.
     if (batch.per_sample_weights.empty()) outputs.erase("weights");
     return outputs;
   }

@@ -60,11 +60,12 @@ struct RemapInputs {
       }
       std::sort(reassigned.begin() + earlier, reassigned.end());
 
-      const OutputArray rows(stream, DType::int64, std::ssize(ids));
-      const OutputArray owned(stream, DType::uint8, std::ssize(ids));
-      remapper->find(stream, ids, view_as<Row>(rows.view()), view_as<std::uint8_t>(owned.view()));
-      std::ranges::copy(rows.to_host(stream).integers(), std::back_inserter(remapped));
-      std::ranges::copy(owned.to_host(stream).integers(), std::back_inserter(owners));
+      CallArrays arrays(stream);
+      remapper->find(stream, ids, arrays.output<Row>("rows", std::ssize(ids)),
+                     arrays.output<std::uint8_t>("owned", std::ssize(ids)));
+      Outputs found = arrays.take_outputs();
+      std::ranges::copy(found["rows"].integers(), std::back_inserter(remapped));
+      std::ranges::copy(found["owned"].integers(), std::back_inserter(owners));
     }
     return {{"remapped", HostArray(remapped)},
             {"owned", HostArray(owners)},

@@ -34,26 +34,22 @@ WorkloadShape base_shape(const std::string& backend) {
   return {.tables = 2, .rows = 1 << 10, .batch_size = 16, .batches = 4};
 }
 
-/// The data of the built-in shapes. It draws ids when they are first needed. Neighbours in the list
-/// mostly share them.
-class BuiltInData {
- public:
-  explicit BuiltInData(std::uint64_t seed) : seed_(seed) {}
+/// The shape whose ids were drawn last, with its data.
+using LastDrawn = std::pair<WorkloadShape, WorkloadData>;
 
-  const WorkloadData& of(WorkloadShape shape) {
-    const int dim = std::exchange(shape.dim, 0);
-    const DType dtype = std::exchange(shape.dtype, DType::fp32);
-    if (shape != drawn_) data_ = generate_workload(shape, seed_);
-    drawn_ = shape;
-    for (TableSpec& table : data_.tables) std::tie(table.dim, table.dtype) = std::pair(dim, dtype);
-    return data_;
-  }
-
- private:
-  std::uint64_t seed_;
-  WorkloadShape drawn_;
-  WorkloadData data_;
-};
+/// The data of a built-in shape. Its ids are drawn when they are needed, unless `last` has them:
+/// neighbours in the list mostly differ only in the width and type of their rows.
+DataSource built_in_data(WorkloadShape shape, std::uint64_t seed,
+                         const std::shared_ptr<LastDrawn>& last) {
+  const int dim = std::exchange(shape.dim, 0);
+  const DType dtype = std::exchange(shape.dtype, DType::fp32);
+  return [=]() -> const WorkloadData& {
+    auto& [drawn, data] = *last;
+    if (shape != drawn) *last = {shape, generate_workload(shape, seed)};
+    for (TableSpec& table : data.tables) std::tie(table.dim, table.dtype) = std::pair(dim, dtype);
+    return data;
+  };
+}
 
 /// The most elements in all tables: 2 GiB as fp32. Adam's state takes twice as much again.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 29;
@@ -201,10 +197,8 @@ void add(const std::string& backend, const std::vector<TimedOperator>& workloads
 }
 
 std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
-  const auto data = std::make_shared<BuiltInData>(seed);
-  const auto source = [&](const WorkloadShape& shape) -> DataSource {
-    return [=]() -> const WorkloadData& { return data->of(shape); };
-  };
+  const auto last = std::make_shared<LastDrawn>();
+  const auto source = [&](const WorkloadShape& shape) { return built_in_data(shape, seed, last); };
   std::vector<Benchmark> list;
   for (const std::string& backend : backends) {
     WorkloadShape shape = base_shape(backend);

@@ -60,23 +60,23 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
   const std::vector features{0, 0};
   for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
     const ForwardArgs args{tables.on(*stream), features, view, pooling};
-    const OutputArray output(*stream, DType::fp32, forward_output_size(args));
+    const Buffer<float> output(stream->backend(), forward_output_size(args));
     tbe_forward(*stream, args, output.view());
     CHECK_ERROR(stream->synchronize(), complaint);
   }
 
-  const OutputArray weights(*stream, DType::fp32, std::int64_t{3} * 8);
-  const OutputArray grad(*stream, DType::fp32, std::int64_t{2} * 8);
-  const std::vector<TrainedTable> trained{{weights.view(), 8}};
-  tbe_backward(*stream, {trained, features, view, Pooling::mean, grad.view()});
+  CallArrays arrays(*stream);
+  const AnyView grad = arrays.output("grad", DType::fp32, std::int64_t{2} * 8);
+  const std::vector<TrainedTable> trained{{arrays.output<float>("table", std::int64_t{3} * 8), 8}};
+  tbe_backward(*stream, {trained, features, view, Pooling::mean, grad});
   CHECK_ERROR(stream->synchronize(), complaint);
 
   for (const BoundsCheckMode mode : {BoundsCheckMode::fatal, BoundsCheckMode::none}) {
     TableBatchedEmbedding module(
         *stream,
         {.tables = {{"t", 3, 8}}, .feature_table_map = features, .bounds_check_mode = mode});
-    module.forward(*stream, batch.view(), grad.view());
-    module.backward(*stream, grad.view());
+    module.forward(*stream, batch.view(), grad);
+    module.backward(*stream, grad);
     CHECK_ERROR(stream->synchronize(), complaint);
   }
 

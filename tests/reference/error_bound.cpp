@@ -169,10 +169,14 @@ TEST_CASE("a failure names the first and the worst bad table, bag and column", "
 
 TEST_CASE("an output that is never written fails", "[check]") {
   const auto stream = stream_on(EACH_BACKEND());
-  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16}) {
-    CHECK(std::isnan(OutputArray(*stream, dtype, 1).to_host(*stream).number(0)));
-  }
-  CHECK(OutputArray(*stream, DType::int32, 1).to_host(*stream).integer(0) < kNotCached);
+  const auto unwritten = [&](DType dtype) {
+    CallArrays arrays(*stream);
+    arrays.output("output", dtype, 1);
+    return arrays.take_outputs()["output"];
+  };
+  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16})
+    CHECK(std::isnan(unwritten(dtype).number(0)));
+  CHECK(unwritten(DType::int32).integer(0) < kNotCached);
 }
 
 }  // namespace
