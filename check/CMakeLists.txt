@@ -1,6 +1,5 @@
 embsim_layer(check
-  any_input.cpp error_bound.cpp problem.cpp registry.cpp shrink.cpp
-  trace_problems.cpp
+  any_input.cpp error_bound.cpp problem.cpp registry.cpp shrink.cpp trace_problems.cpp
   cases/case_arrays.cpp cases/case_file.cpp cases/shared_keys.cpp
   ops/backward.cpp ops/backward_judge.cpp ops/bounds_check.cpp ops/bucketize.cpp
   ops/cache_directory.cpp ops/forward.cpp ops/key_value.cpp ops/linearize.cpp ops/lookup.cpp

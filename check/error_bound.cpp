@@ -103,7 +103,7 @@ void RoundingBias::add(float got, plain::Bounded exact) {
   const double got_steps = sign * got / spacing;
   if (got_steps != std::floor(got_steps) || std::abs(got_steps - steps) > 2) return;
 
-  const double chance = steps - std::floor(steps);  // Of rounding away from zero.
+  const double chance = steps - std::floor(steps);  // The chance of rounding away from zero.
   const double error = got_steps - steps;
   ++values_;
   leans_[0] += error;

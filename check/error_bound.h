@@ -17,7 +17,7 @@ struct ExactSum {
   double value;
   double magnitude;     ///< The sum of its terms' absolute values.
   std::int64_t terms;   ///< The bag's length.
-  bool copied = false;  ///< It is a table's element, with no arithmetic done on it.
+  bool copied = false;  ///< Whether the value is a table's element, with no arithmetic done.
 };
 
 /// The furthest from `exact.value` that a correct kernel can land, if it accumulates in fp32 in any
@@ -72,11 +72,12 @@ class RoundingBias {
   bool too_few() const { return lean_if_nearest_ > inexact_ && lean_if_nearest_ <= allowed(); }
 
  private:
+  /// The largest lean that chance can explain.
   double allowed() const;
 
   DType stored_;
   std::int64_t values_ = 0;
-  /// In spacings: the sums of the errors away from zero, upwards, and to the nearer neighbour.
+  /// The sums of the errors away from zero, upwards, and to the nearer neighbour, in spacings.
   std::array<double, 3> leans_{};
   double lean_if_nearest_ = 0;
   double variance_ = 0;

@@ -39,8 +39,10 @@ class Problem {
   Problem& operator=(const Problem&) = delete;
   virtual ~Problem() = default;
 
+  /// The operator's name, as case files and results have it.
   virtual std::string_view op() const = 0;
   virtual CaseInputs case_inputs() const = 0;
+  /// Calls the operator on the stream's backend, and waits for its outputs.
   virtual Outputs run(Stream& stream) const = 0;
 
   /// Holds the outputs that are given against `plain`.
@@ -48,7 +50,7 @@ class Problem {
   /// Runs and judges. The inputs are known to be good, so a backend that throws has failed.
   Verdict check(Stream& stream) const;
 
-  // For the outputs of someone else's kernel.
+  // The next functions deal with the outputs of a user's kernel.
 
   /// Readies an output for `judge`. Throws if its name, shape or type cannot be right.
   virtual HostArray adopt(const std::string& name, HostArray output) const = 0;
@@ -57,7 +59,7 @@ class Problem {
   /// The faults that these outputs could not show.
   virtual std::vector<std::string> blind_spots(const Outputs& /*outputs*/) const { return {}; }
 
-  // For shrinking. A problem falls into parts, any of which make a problem of their own.
+  // Shrinking uses the rest. A problem falls into parts, any of which make a problem of their own.
 
   virtual Parts parts() const = 0;
   /// The part that an element of an output depends on, if that is only one.
@@ -80,18 +82,19 @@ class Problem {
   virtual std::string place_in(const std::string& name, std::int64_t position) const;
 };
 
+/// Some parts of a problem as a problem of their own, with the outputs that belong to them.
 struct Slice {
-  std::unique_ptr<Problem> problem{};  ///< Null if the whole has no parts.
+  std::unique_ptr<Problem> problem{};  ///< The smaller problem, or null if there is none.
   Outputs outputs{};
 };
 
 /// The oracle's stream: `plain` on one thread.
 Stream& oracle();
 
-/// 0 to `count` - 1.
+/// The parts numbered from 0 to `count` - 1.
 Parts all_parts(std::int64_t count);
 
-/// These rows of an array whose rows have `width` elements. Without a width, both are flat.
+/// The chosen `rows` of an array whose rows have `width` elements. Without a width, both are flat.
 HostArray pick(const HostArray& array, const Parts& rows, std::optional<std::int64_t> width = {});
 
 /// Integers as a flat array of any type that holds them.
@@ -107,7 +110,7 @@ struct TypedBatch {
 
   JaggedView view() const { return {shape, indices.view(), offsets.view(), per_sample_weights}; }
 
-  /// The same bags, with only the indices at these positions.
+  /// A batch with the same bags, which keeps only the indices at `positions`.
   TypedBatch only(const Parts& positions) const;
 
   /// The feature of the index at this position.

@@ -4,7 +4,7 @@
 
 namespace embsim {
 
-// Each of these is in a file of ops/, with its problem, case, awkward shapes and workloads.
+// Each entry is in a file of ops/, with the operator's problem, case, awkward shapes and workloads.
 CheckedOperator forward_check();
 CheckedOperator backward_check();
 CheckedOperator cached_check();

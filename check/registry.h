@@ -33,15 +33,16 @@ using AwkwardProblem = std::unique_ptr<Problem> (*)(std::uint64_t seed, int roun
 
 /// An operator, or a few that take the same inputs.
 struct CheckedOperator {
-  std::vector<std::string_view> names;                              ///< As case files have them.
+  std::vector<std::string_view> names;  ///< The values of "op" in its cases.
   std::function<std::unique_ptr<Problem>(const CaseSource&)> read;  ///< Makes a case's problem.
   AwkwardProblem awkward;
   std::vector<TimedOperator> workloads;
-  std::string_view main_output = "output";  ///< The one that a user's kernel may return alone.
+  std::string_view main_output = "output";  ///< The output that a user's kernel may return alone.
   /// Whether all outputs are floats. Otherwise `holds_floats` tells by an output's name.
   bool only_floats = false;
 };
 
+/// Every operator, in the order in which they are checked and timed.
 const std::vector<CheckedOperator>& checked_operators();
 
 /// Throws if no operator has that name.

@@ -71,7 +71,7 @@ class Checker {
                     "has the name of a backend", "give the kernel another");
       }
       check_kernel(*loaded.problem, path.string(), kernel);
-      kernel.outputs.clear();  // They may fill much of the memory.
+      kernel.outputs.clear();  // The outputs may fill much of the memory.
     }
     check_backends(*loaded.problem, path.string(), "");
     step();

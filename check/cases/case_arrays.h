@@ -8,12 +8,12 @@
 
 namespace embsim {
 
-/// A whole case. Besides JSON it takes Python's NaN and Infinity.
+/// Parses a whole case, which is JSON that may also hold Python's NaN and Infinity.
 Value parse_case(const std::string& text, const std::filesystem::path& folder);
 
 /// A rectangular array of floats, with this many dimensions if that is given.
 HostArray read_floats(const Value& value, std::optional<std::size_t> dimensions);
-/// As `read_floats`, and widened to fp32.
+/// A rectangular array of floats of any type, widened to fp32.
 HostArray read_fp32(const Value& value, std::optional<std::size_t> dimensions);
 /// A rectangular array of integers, with this many dimensions.
 HostArray read_integers(const Value& value, std::size_t dimensions);

@@ -14,6 +14,7 @@ struct KernelOutputs {
   Outputs outputs;
 };
 
+/// A case file: an operator's inputs, and the outputs of any kernels that are to be judged.
 struct Case {
   std::unique_ptr<Problem> problem;
   std::vector<KernelOutputs> kernels;
@@ -29,7 +30,7 @@ void write_case(const std::filesystem::path& path, const Slice& slice, const std
 /// Tells the cases that `write_case` wrote, which may be replaced, from a user's own files.
 OutputKind shrunk_case_kind();
 
-/// Whether that output of that operator is of floats, and not of integers.
+/// Whether the named output of the operator `op` is of floats, and not of integers.
 bool holds_floats(std::string_view op, std::string_view output);
 
 }  // namespace embsim

@@ -89,7 +89,7 @@ class CaseIo {
     }
   }
 
-  // For keys that stand for no single member.
+  // The functions below serve keys that stand for no single member.
 
   bool writes() const { return pass_ == Pass::write; }
   /// The object that is being read, or an empty one while writing.
@@ -104,7 +104,7 @@ class CaseIo {
     return pass_ == Pass::fill ? object_[key] : find(key);
   }
 
-  /// Writes a value under a path such as "tables[0]". It does nothing while reading.
+  /// Writes a value under a path such as "tables[0]". Nothing happens while reading.
   template <class T>
   void put(const std::string& path, const T& value) {
     if (!writes()) return;
@@ -125,6 +125,7 @@ class CaseIo {
   }
   /// Writes a setting that is a number, a name or a flag.
   void put_setting(const std::string& path, const Field& field) {
+    if (!writes()) return;
     if (field.kind == Field::Kind::flag) put(path, field.value.as<bool>());
     if (field.kind == Field::Kind::integer) put(path, field.value.as<std::int64_t>());
     if (field.kind == Field::Kind::number) put(path, field.value.as<double>());

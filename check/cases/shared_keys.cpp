@@ -136,7 +136,7 @@ void describe_step(CaseIo& io, HostArray& grad_output, Optimizer& optimizer) {
   for (const Field& field : fields) {
     if (field.name != "name" && field.value.spelling() == usual[field.name].spelling()) continue;
     const std::string path = fmt::format("optimizer.{}", field.name);
-    // As a float, so that a user's kernel gets the very number that the backends compute with.
+    // A number goes as a float, so that a user's kernel gets just what the backends compute with.
     field.kind == Field::Kind::number ? io.put(path, field.value.as<float>())
                                       : io.put_setting(path, field);
   }

@@ -18,27 +18,27 @@ inline DType read_float_dtype(const Value& name) {
 BatchShape fixed_shape(const Value& array, std::int64_t size, std::int64_t extra,
                        std::int64_t features);
 
-/// "B_offsets": FBGEMM's array of each feature's first bag, which only a variable shape has.
+/// Describes "B_offsets": FBGEMM's array of each feature's first bag in a variable shape.
 void describe_b_offsets(CaseIo& io, BatchShape& shape);
 
-/// "indices", "offsets", and the key of a variable shape that `describe_shape` names.
+/// Describes "indices", "offsets", and the key of a variable shape that `describe_shape` names.
 void describe_batch(CaseIo& io, TypedBatch& batch, std::int64_t features,
                     void (*describe_shape)(CaseIo&, BatchShape&) = describe_b_offsets);
 
-/// The batch's per-sample weights, under `key`. Describe its indices first.
+/// Describes the batch's per-sample weights, under `key`. Describe its indices first.
 void describe_weights(CaseIo& io, const char* key, TypedBatch& batch);
 
-/// A lookup's batch: "indices", "offsets", "batch_size_per_feature_per_rank" and
+/// Describes a lookup's batch: "indices", "offsets", "batch_size_per_feature_per_rank" and
 /// "per_sample_weights".
 void describe_bags(CaseIo& io, TypedBatch& batch, std::int64_t features);
 
-/// "pooling", "tables", "feature_table_map", and the keys of `describe_bags`.
+/// Describes "pooling", "tables", "feature_table_map", and the keys of `describe_bags`.
 void describe_lookup(CaseIo& io, ForwardInputs& lookup);
 
-/// "grad_output" and "optimizer".
+/// Describes "grad_output" and "optimizer".
 void describe_step(CaseIo& io, HostArray& grad_output, Optimizer& optimizer);
 
-/// "bits", "layout" and "row_alignment".
+/// Describes "bits", "layout" and "row_alignment".
 void describe_format(CaseIo& io, RowFormat& format);
 
 }  // namespace embsim

@@ -19,14 +19,15 @@ struct TableState {
   void describe(CaseIo& io);
 };
 
+/// The inputs of `tbe_backward`: a lookup, the gradient of its output, and the optimizer.
 struct BackwardInputs {
   ForwardInputs lookup;
   HostArray grad_output{};
   Optimizer optimizer{};
-  /// By table. If the list is empty, the state is all zeros.
+  /// Each table's state. If the list is empty, the state is all zeros.
   std::shared_ptr<std::vector<TableState>> state = std::make_shared<std::vector<TableState>>();
   std::int64_t step = 1;
-  /// Only to imitate FBGEMM: each change to a weight is rounded to fp16 before it is made.
+  /// Whether each change to a weight is first rounded to fp16, which imitates FBGEMM on the CPU.
   bool rounds_changes = false;
 
   void describe(CaseIo& io);
@@ -35,10 +36,10 @@ struct BackwardInputs {
 /// A step in the middle of training, on this lookup: random gradients and state.
 BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Random& random);
 
-/// A step. Its outputs are "tables[T]"; "state[T].momentum1" and "state[T].momentum2", as far as
-/// the optimizer has them; and "grad_per_sample_weights", if the batch has weights. It also judges
-/// "gradients[T]", which the backends do not write; `adopt` takes those for all rows or for the
-/// ones that were looked up. Its parts are the rows of all tables, end to end.
+/// The problem of one training step. The outputs are "tables[T]"; "state[T].momentum1" and
+/// "state[T].momentum2", as far as the optimizer has them; and "grad_per_sample_weights", if the
+/// batch has weights. A user's kernel may also give "gradients[T]", for all rows or for those that
+/// were looked up. The parts are the rows of all tables, end to end.
 class BackwardProblem final : public Problem {
  public:
   explicit BackwardProblem(BackwardInputs inputs);
@@ -71,8 +72,8 @@ class BackwardProblem final : public Problem {
     int table;
     Kind kind;
     std::int64_t width;
-    DType stored;             ///< The narrowest type that it has passed through.
-    const HostArray* before;  ///< Null for gradients, which are 0 where no lookup touches them.
+    DType stored;             ///< The narrowest type that the array has passed through.
+    const HostArray* before;  ///< The array before the step. Gradients have none, and start at 0.
   };
   class RowJudge;
 
@@ -86,8 +87,8 @@ class BackwardProblem final : public Problem {
   std::vector<TrainedTable> tables_;  ///< Views of the inputs, which must not be written.
   BackwardArgs args_;                 ///< The operator's arguments, on those views.
   std::map<std::string, RowArray> arrays_;
-  std::vector<Parts> touched_;                ///< By table: the rows that were looked up.
-  std::vector<std::int64_t> first_parts_{0};  ///< By table, and then the total.
+  std::vector<Parts> touched_;                ///< Each table's rows that were looked up.
+  std::vector<std::int64_t> first_parts_{0};  ///< Each table's first part, and then the total.
 };
 
 }  // namespace embsim

@@ -15,7 +15,7 @@ HostArray lengths_of(const HostArray& offsets) {
   return converted(lengths, offsets.dtype());
 }
 
-/// As `describe_batch`, with "lengths" in place of "offsets".
+/// Describes a batch that has "lengths" in place of "offsets".
 void describe_lengths(CaseIo& io, TypedBatch& batch, std::int64_t features) {
   HostArray lengths = lengths_of(batch.offsets);
   io.required("indices", batch.indices);

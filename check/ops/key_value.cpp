@@ -6,7 +6,6 @@
 #include "check/registry.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/kv/keyed_bags.h"
-#include "runtime/tables/kv/stores.h"
 
 namespace embsim {
 namespace {
@@ -17,11 +16,11 @@ constexpr const char* kWeights = "weight";
 struct KeyValueInputs {
   int dim;
   DType dtype = DType::fp32;
-  TypedBatch batch{};  ///< Of one feature. Its indices are keys.
+  TypedBatch batch{};  ///< One feature's bags, whose indices are keys.
   Pooling pooling = Pooling::sum;
   HostArray grad_output{};
   Optimizer optimizer{};
-  std::int64_t cache_sets = 0;  ///< With 0, the rows are resident.
+  std::int64_t cache_sets = 0;  ///< The sets of the cache, or 0 for resident rows.
 
   void describe(CaseIo& io) {
     io.required("dim", dim);
@@ -33,9 +32,9 @@ struct KeyValueInputs {
   }
 };
 
-/// The first step of a key-value table whose rows start at zero. Its outputs are "weight_id",
-/// ascending, and "weight". It is judged as the same step on a dense table with a row for each key.
-/// Its parts are its keys' positions.
+/// The first step of a key-value table whose rows start at zero, which is judged as the same step
+/// on a dense table with a row for each key. The outputs are "weight_id", ascending, and "weight".
+/// The parts are the positions of the keys in the batch.
 class KeyValueProblem final : public Problem {
  public:
   explicit KeyValueProblem(KeyValueInputs inputs)
@@ -122,7 +121,7 @@ class KeyValueProblem final : public Problem {
   }
 
   KeyValueInputs inputs_;
-  std::vector<RawId> keys_;  ///< Distinct and ascending.
+  std::vector<RawId> keys_;  ///< The batch's distinct keys, ascending.
   std::unique_ptr<BackwardProblem> dense_;
 };
 

@@ -22,8 +22,8 @@ class CaseIo;
 /// Tables on the host. Each backend gets one copy, however many problems read them.
 class CheckTables {
  public:
-  /// `rows` has two dimensions. If it holds bytes, they are quantised rows of `like`'s width and
-  /// format.
+  /// Adds a table, whose `rows` have two dimensions. Bytes are taken as quantised rows of `like`'s
+  /// width and format.
   void add(std::string name, HostArray rows, const TableView& like = {});
   /// Adds a table of random values, each of which the type `exact_in` holds too.
   void add_random(std::string name, std::int64_t rows, int dim, DType dtype, Random& random,
@@ -34,7 +34,7 @@ class CheckTables {
   const HostArray& at(int table) const { return tables_[table]; }
   const std::string& name(int table) const { return names_[table]; }
   std::span<const TableView> on_host() const { return views_; }
-  /// The tables in the memory of the stream's backend. Call it after the last `add`.
+  /// The tables in the memory of the stream's backend. No `add` may follow.
   std::span<const TableView> on(Stream& stream);
 
  private:
@@ -49,6 +49,7 @@ class CheckTables {
   std::map<const Backend*, Staged> staged_;
 };
 
+/// The inputs of `tbe_forward`, on the host.
 struct ForwardInputs {
   std::shared_ptr<CheckTables> tables = std::make_shared<CheckTables>();
   std::vector<int> feature_table_map{};
@@ -72,8 +73,8 @@ struct ForwardInputs {
 /// The problem of `tbe_forward` on these inputs.
 std::unique_ptr<Problem> forward_problem(ForwardInputs inputs);
 
-/// The cache of a problem that has `cache_lines`; for any other it does nothing. It has one set, so
-/// rows are evicted and some lookups find no line, and it leaves table 1 uncached.
+/// The cache of a problem that has `cache_lines`, which does nothing for any other problem. The
+/// cache has one set, so rows are evicted and some lookups find no line. Table 1 is left uncached.
 class SmallCache {
  public:
   /// Prefetches other rows, and then the batch. `args` is in the stream's memory.
@@ -104,13 +105,14 @@ struct LookupSlice {
   HostArray cut_output(const HostArray& output) const;
 
   ForwardInputs inputs;
-  std::map<int, Parts> rows_of_table;  ///< By the whole's numbers, in the order of the slice's.
-  Parts positions;                     ///< Where each index was in the whole.
+  /// The rows that the slice keeps of each table, both numbered as in the whole lookup.
+  std::map<int, Parts> rows_of_table;
+  Parts positions;  ///< Where each index was in the whole lookup.
 
  private:
   void cut_tables(const ForwardInputs& whole);
 
-  /// By bag, or by index if there is no pooling: its place in the whole's output, or -1.
+  /// Where each bag, or without pooling each index, lies in the whole's output. Padding has -1.
   std::vector<std::int64_t> output_starts_;
 };
 

@@ -11,14 +11,13 @@
 // The operators that rework a batch, and `expand_pooled`, which undoes `deduplicate_bags`.
 
 namespace embsim {
-
 namespace {
 
 constexpr auto kPostprocs =
     std::to_array<std::string_view>({"permute_features", "truncate_bags", "hash_ids", "clamp_ids",
                                      "append_negatives", "weigh_positions", "deduplicate_bags"});
 
-/// Integers as `int`s. Those that are too large for an operator stay so.
+/// Integers as `int`s. A number that is too large for an operator is still so afterwards.
 std::vector<int> narrowed(const std::vector<std::int64_t>& numbers) {
   using Limits = std::numeric_limits<int>;
   std::vector<int> narrow;
@@ -158,7 +157,7 @@ Workload time_postproc(const std::string& op, Arena& arena, const WorkloadData& 
 
 /// The outputs are "output" and "grad_pooled".
 struct ExpansionInputs {
-  std::vector<std::int64_t> batch_sizes;  ///< By feature, after deduplication.
+  std::vector<std::int64_t> batch_sizes;  ///< Each feature's bags, after deduplication.
   std::vector<std::int64_t> inverse_indices;
   std::vector<std::int64_t> dims;
   std::vector<float> pooled;

@@ -11,7 +11,7 @@ namespace {
 /// The outputs are "bytes" and, below 16 bits, what those say: "scale", "bias" and "codes". The
 /// parts are the rows.
 struct QuantizeInputs {
-  HostArray rows;  ///< With two dimensions.
+  HostArray rows;  ///< The rows to quantise, in two dimensions.
   RowFormat format{.layout = RowLayout::fused};
 
   static std::string_view op() { return "quantize_rows"; }

@@ -15,7 +15,7 @@ namespace {
 struct RemapInputs {
   MapConfig map;
   std::vector<std::vector<RawId>> batches{};  ///< Batch b comes at time b + 1.
-  std::vector<RawId> identities{};            ///< For hash ZCH: the id in each slot at the start.
+  std::vector<RawId> identities{};            ///< The id in each slot of hash ZCH at the start.
   bool readonly = false;
 
   std::string_view op() const { return map.module == Module::mch ? "mch_remap" : "hash_remap"; }

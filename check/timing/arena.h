@@ -45,10 +45,10 @@ class Arena : public std::enable_shared_from_this<Arena> {
   }
 
   /// The workload that calls `call(stream, batch)` on the batches in turn, and must move `bytes`
-  /// each time. It keeps the arena alive.
+  /// each time. The workload keeps the arena alive.
   template <class Call>
-  Workload workload(double bytes, Call call) {
-    auto next = [self = shared_from_this(), call, turn = std::size_t{0}]() mutable {
+  Workload workload(double bytes, const Call& call) {
+    auto next = [self = shared_from_this(), call = call, turn = std::size_t{0}]() mutable {
       call(self->stream, self->batches[turn++ % self->batches.size()]);
     };
     const bool even = lookups_ == static_cast<double>(longest_);
@@ -84,7 +84,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
     return {bytes.data(), table.rows * table.dim, table.dtype, bytes.memory()};
   }
 
-  /// An array with room for any batch's output. It also sets `output_bytes`.
+  /// An array with room for any batch's output. Making it sets `output_bytes`.
   View<float> make_output(const std::function<std::int64_t(const JaggedView&)>& size_for) {
     std::int64_t most = 0;
     output_bytes = 0;

@@ -30,6 +30,7 @@ struct WorkloadData {
   double row_bytes(const std::function<std::int64_t(const TableSpec&)>& bytes_of) const;
 };
 
+/// The sizes of a built-in workload, which has a feature for each table and `bag` ids in every bag.
 struct WorkloadShape {
   int tables = 8;
   std::int64_t rows = 1 << 17;
@@ -44,8 +45,10 @@ struct WorkloadShape {
   bool operator==(const WorkloadShape&) const = default;
 };
 
+/// Draws the batches of a shape, with ids from a Zipf distribution.
 WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed = 0);
 
+/// An operator or a job that has been set up, and is ready to be timed.
 struct Workload {
   std::function<void()> call;  ///< Queues one call, on the next batch.
   double lookups;              ///< The ids in a call, on average.
@@ -57,11 +60,11 @@ struct Workload {
 /// The built-in shapes that a workload is timed on. Each has narrow fp32 rows and skewed ids in
 /// bags, and a thorough run adds the others that are asked for here.
 struct TimedShapes {
-  bool has_rows = false;     ///< It works on rows, so its name gives their pooling, type and width.
-  bool wide_rows = false;    ///< Also rows of 128 elements.
-  bool fp16 = false;         ///< Also fp16 rows, narrow and wide.
-  bool uniform_ids = false;  ///< Also each shape with uniform ids.
-  bool single_ids = false;   ///< Also bags of one id, pooled and not.
+  bool has_rows = false;     ///< The workload's name gives its rows' pooling, type and width.
+  bool wide_rows = false;    ///< A thorough run adds rows of 128 elements.
+  bool fp16 = false;         ///< A thorough run adds fp16 rows, narrow and wide.
+  bool uniform_ids = false;  ///< A thorough run repeats each shape with uniform ids.
+  bool single_ids = false;   ///< A thorough run adds bags of one id, pooled and not.
 };
 
 /// A workload that is yet to be set up.

@@ -157,7 +157,7 @@ std::function<double()> prepare_turns(const BenchOptions& options) {
   }
   const auto prepared = std::make_shared<Prepared>(benchmarks.front(), options.stream);
   prepared->fastest_within(kSeconds);
-  bind_to_first_core();  // Only now, since OpenMP's threads would inherit it.
+  bind_to_first_core();  // OpenMP's threads would have inherited an earlier binding.
   return [prepared] { return prepared->fastest_within(kSeconds / 10); };
 }
 

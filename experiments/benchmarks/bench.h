@@ -14,9 +14,9 @@
 namespace embsim {
 
 struct BenchOptions {
-  TraceReader* trace = nullptr;           ///< By default, the built-in shapes.
+  TraceReader* trace = nullptr;           ///< Without a trace, the built-in shapes are timed.
   std::optional<std::int64_t> batches{};  ///< How many of the trace's batches to use.
-  std::vector<std::string> backends{};    ///< By default, all that can run here.
+  std::vector<std::string> backends{};    ///< With none named, all that can run here are timed.
   std::string filter{};                   ///< A regular expression that a name must hold.
   int rounds = 7;
   StreamOptions stream{};
@@ -38,15 +38,17 @@ Fields describe_machine();
 /// Adds one rate to each of the limits.
 void measure_limits(Stream& host, bool on_gpu, Limits& limits);
 
+/// The times of one benchmark.
 struct Timing {
   std::string name;
   std::string backend{};
   double lookups = 0;             ///< The ids in a call.
   double bytes = 0;               ///< The least that a call must move.
-  std::vector<double> seconds{};  ///< By round: the lower quartile of its calls.
+  std::vector<double> seconds{};  ///< The lower quartile of each round's calls.
   std::vector<std::int64_t> calls{};
 };
 
+/// A run of `bench`, which `fields_of` writes and `parse_bench_result` reads back.
 struct BenchResult {
   Fields machine{};  ///< From `describe_machine`. A result read from a file has "cpu" and "gpu".
   int threads = 0;
@@ -71,7 +73,7 @@ BenchResult parse_bench_result(const std::string& text, const std::string& place
 BenchResult bench(const BenchOptions& options);
 
 /// Sets up the one benchmark that the options choose, and warms it up. Each call of the result is a
-/// turn of a few milliseconds, and gives the seconds of its fastest call. It binds this thread to
+/// turn of a few milliseconds, and gives the seconds of its fastest call. This thread is bound to
 /// the first of its cores, so that two processes which take turns meet the same core.
 std::function<double()> prepare_turns(const BenchOptions& options);
 

@@ -13,6 +13,7 @@
 
 namespace embsim {
 
+/// How one benchmark's time changed.
 struct Change {
   /// A change is `unclear` if its interval holds the threshold.
   enum class Verdict : std::uint8_t { ok, slower, faster, unclear };
@@ -29,6 +30,7 @@ template <>
 inline constexpr auto kNames<Change::Verdict> =
     std::to_array<std::string_view>({"ok", "slower", "faster", "unclear"});
 
+/// The changes between two runs or two builds. Builds are `interleaved`, since they take turns.
 struct BenchComparison {
   bool interleaved = false;
   double threshold = 0;
@@ -66,8 +68,8 @@ bool is_program(const std::filesystem::path& path);
 BuildUnderTest build_under_test(const std::filesystem::path& program,
                                 const std::vector<std::string>& words, const std::string& filter);
 
-/// In a round, a new process of each takes turns with the other, so that both meet the same noise.
-/// Rounds go on until the benchmark's verdict is clear.
+/// Compares two builds. In each round a new process of either build takes turns with the other, so
+/// that both meet the same noise. Rounds go on until the benchmark's verdict is clear.
 BenchComparison compare_builds(const BuildUnderTest& before, const BuildUnderTest& after,
                                const CompareOptions& options);
 

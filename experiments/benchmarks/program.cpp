@@ -59,7 +59,7 @@ class Process {
   }
 
   double take_turn() {
-    send(socket_, "\n", 1, MSG_NOSIGNAL);  // If it has gone, reading says why.
+    send(socket_, "\n", 1, MSG_NOSIGNAL);  // If the program has gone, reading says why.
     const std::string line = read_line().value_or("");
     const double seconds = std::strtod(line.c_str(), nullptr);
     if (!(seconds > 0 && seconds < 1e9)) fail("gave " + in_quotes(line) + " in place of a time");

@@ -9,6 +9,7 @@ double quantile(std::vector<double> values, double share);
 
 double mean(const std::vector<double>& values);
 
+/// An estimate, with the ends of its interval at `kConfidence`.
 struct Interval {
   double estimate;
   double low;

@@ -9,6 +9,7 @@
 
 namespace embsim {
 
+/// A workload on one backend, with its data chosen.
 struct Benchmark {
   std::string name;  ///< Starts with the backend's name.
   std::string backend;

@@ -35,7 +35,7 @@ def run_peer(trace: Path, policy: str, rows: int, hashpower: int) -> tuple[float
 
 @dataclass
 class Traces:
-    """The same requests, in each side's own format."""
+    """One sequence of requests, in each side's own format."""
 
     build: Path
     ours: Path

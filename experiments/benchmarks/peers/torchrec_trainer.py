@@ -32,7 +32,7 @@ class Model:
 
 
 def read_batches(folder: Path, rank: int, ranks: int) -> list[Any]:
-    """They are collated beforehand, which embsim does within its time."""
+    """The batches are collated beforehand, which embsim does within its time."""
     ids, dense, labels = (
         torch.from_numpy(np.load(folder / f"day_{part}.npy"))[rank::ranks].chunk(STEPS)
         for part in ("sparse", "dense", "labels")

@@ -17,11 +17,11 @@ namespace embsim {
 /// With neither a trace nor cases, the operators are checked on seeded awkward shapes.
 struct CheckOptions {
   TraceReader* trace = nullptr;
-  std::optional<std::int64_t> batches{};  ///< How many of the trace's to use; all by default.
+  std::optional<std::int64_t> batches{};  ///< The trace's batches to use; all by default.
   std::vector<std::filesystem::path> cases{};
   bool shapes = false;                  ///< Use the awkward shapes as well.
   std::vector<std::string> backends{};  ///< By default, all that can run here.
-  StreamOptions stream{};               ///< Its seed also draws the shapes and the tables' values.
+  StreamOptions stream{};               ///< The seed also draws the shapes and the tables' values.
   /// Where failures go as shrunk cases. It is made when needed; if empty, none are written.
   std::filesystem::path failures_folder{};
   /// Called now and then with the share of the work that is done.
