@@ -1,10 +1,8 @@
 #include "reference/host_backend.h"
 
 #include <chrono>
-#include <cstdlib>
 #include <cstring>
 
-#include "core/base/huge_pages.h"
 #include "core/base/threads.h"
 
 namespace embsim {
@@ -25,11 +23,5 @@ void HostStream::do_copy(View<const std::byte> from, View<std::byte> to) {
 void HostStream::do_fill(View<std::byte> target, std::uint8_t byte) {
   std::memset(target.data(), byte, target.size());
 }
-
-void* HostBackend::allocate(std::size_t bytes, Residence /*residence*/) const {
-  return allocate_on_huge_pages(bytes);
-}
-
-void HostBackend::release(void* data, Residence /*residence*/) const noexcept { std::free(data); }
 
 }  // namespace embsim

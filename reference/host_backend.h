@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/huge_pages.h"
 #include "core/ops/operator_table.h"
 #include "core/workspaces.h"
 #include "embsim/backend.h"
@@ -33,15 +34,28 @@ inline int threads_of(const Stream& stream) {
   return static_cast<const HostStream&>(stream).threads();
 }
 
-/// What the CPU backends share. Large buffers sit on huge pages where the system allows, since
-/// random lookups otherwise spend much of their time on page walks.
-class HostBackend : public Backend {
+/// A CPU backend, whose streams are of type `StreamType`. Large buffers sit on huge pages where the
+/// system allows, since random lookups otherwise spend much of their time on page walks.
+template <class StreamType>
+class HostBackend final : public Backend {
  public:
+  HostBackend(std::string_view name, const OperatorTable& table) : name_(name), table_(table) {}
+
+  std::string_view name() const override { return name_; }
   Memory memory() const override { return Memory::host; }
+  const OperatorTable& operators() const override { return table_; }
+  std::unique_ptr<Stream> make_stream(const StreamOptions& options) const override {
+    return std::make_unique<StreamType>(*this, options);
+  }
 
  private:
-  void* allocate(std::size_t bytes, Residence residence) const override;
-  void release(void* data, Residence residence) const noexcept override;
+  void* allocate(std::size_t bytes, Residence /*residence*/) const override {
+    return allocate_on_huge_pages(bytes);
+  }
+  void release(void* data, Residence /*residence*/) const noexcept override { std::free(data); }
+
+  std::string_view name_;
+  OperatorTable table_;
 };
 
 }  // namespace embsim

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <type_traits>
 
 #include "core/event.h"
 #include "core/ops/bag_edits.h"
@@ -60,7 +61,12 @@ struct OperatorTable {
   std::unique_ptr<Event> (*record_event)(Stream&) = nullptr;
 };
 
-/// The stream's implementation of an operator. Never another backend's.
+/// The function type of an entry, with which a backend declares its own operator.
+template <auto kEntry>
+using Operator = std::remove_pointer_t<std::decay_t<decltype(OperatorTable().*kEntry)>>;
+
+/// Returns an operator of the stream's backend, or throws if that backend lacks it. No other
+/// backend ever stands in.
 template <class Function>
 Function implementation(const Stream& stream, Function OperatorTable::*entry, const char* name) {
   const Function function = stream.backend().operators().*entry;

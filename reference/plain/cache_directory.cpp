@@ -199,7 +199,7 @@ class Directory final : public CacheDirectory {
 
 }  // namespace
 
-std::unique_ptr<CacheDirectory> make_cache_directory(Stream& stream, const CacheConfig& config) {
+std::unique_ptr<CacheDirectory> make_directory(Stream& stream, const CacheConfig& config) {
   return std::make_unique<Directory>(stream.backend(), config);
 }
 

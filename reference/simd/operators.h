@@ -12,18 +12,14 @@ const Backend& backend();
 /// Throws for the first id that is outside its table.
 void require_rows_exist(const ForwardArgs& args);
 
-void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output);
-void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& lookup,
-                  const CachedRows& cache);
-
-void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
-                             View<LinearId> out, std::int64_t indices_base_offset);
-
-std::unique_ptr<CacheDirectory> make_lru_directory(Stream& stream, const CacheConfig& config);
-std::unique_ptr<CacheDirectory> make_lfu_directory(Stream& stream, const CacheConfig& config);
-std::unique_ptr<CacheDirectory> make_direct_directory(Stream& stream, const CacheConfig& config);
-
-std::unique_ptr<KeyIndex> make_key_index(Stream& stream);
-void update_usage(Stream& stream, const UsageUpdate& notes);
+// The operators that are tuned for this backend. The others come from core/portable/.
+Operator<&OperatorTable::tbe_forward> tbe_forward;
+Operator<&OperatorTable::tbe_backward> tbe_backward;
+Operator<&OperatorTable::linearize_cache_indices> linearize_cache_indices;
+Operator<&OperatorTable::make_lru_directory> make_lru_directory;
+Operator<&OperatorTable::make_lfu_directory> make_lfu_directory;
+Operator<&OperatorTable::make_direct_directory> make_direct_directory;
+Operator<&OperatorTable::make_key_index> make_key_index;
+Operator<&OperatorTable::update_usage> update_usage;
 
 }  // namespace embsim::simd

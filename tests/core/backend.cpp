@@ -5,20 +5,8 @@
 namespace embsim::test {
 namespace {
 
-class EmptyBackend final : public HostBackend {
- public:
-  std::string_view name() const override { return "empty"; }
-  std::unique_ptr<Stream> make_stream(const StreamOptions& options) const override {
-    return std::make_unique<HostStream>(*this, options);
-  }
-  const OperatorTable& operators() const override { return operators_; }
-
- private:
-  OperatorTable operators_;
-};
-
 TEST_CASE("a backend that lacks an operator says so by name", "[core]") {
-  const EmptyBackend backend;
+  const HostBackend<HostStream> backend("empty", {});
   CHECK_ERROR(make_cache_directory(*backend.make_stream({}), {1, 10}),
               "lru_directory: the empty backend lacks this operator");
   CHECK_ERROR(find_backend("gpu"), "choose from plain, simd, cuda, emulated");
