@@ -1,18 +1,18 @@
-#include "gpu/kernels/device_wide.h"
-
 #include <algorithm>
 #include <numeric>
 #include <vector>
+
+#include "gpu/kernels/stream.h"
 
 // CUB does not compile for the host, so these stand in for it. They are not an emulation of it.
 
 namespace embsim::emulated {
 
 template <class Key>
-void radix_sort_pairs(cudaStream_t stream, Buffer<std::byte>& /*scratch*/, View<const Key> keys,
-                      const std::int32_t* values, Key* keys_out, std::int32_t* values_out,
-                      int bits) {
-  enqueue(stream, [=] {
+void GpuStream::sort_pairs(std::type_identity_t<View<const Key>> keys,
+                           View<const std::int32_t> values, View<Key> keys_out,
+                           View<std::int32_t> values_out, int bits) {
+  enqueue(handle(), [=] {
     const auto mask = static_cast<std::int64_t>(~std::uint64_t{0} >> (64 - bits));
     std::vector<std::int64_t> order(keys.size());
     std::iota(order.begin(), order.end(), 0);
@@ -25,19 +25,17 @@ void radix_sort_pairs(cudaStream_t stream, Buffer<std::byte>& /*scratch*/, View<
   });
 }
 
-template void radix_sort_pairs(cudaStream_t, Buffer<std::byte>&, View<const std::int32_t>,
-                               const std::int32_t*, std::int32_t*, std::int32_t*, int);
-template void radix_sort_pairs(cudaStream_t, Buffer<std::byte>&, View<const std::int64_t>,
-                               const std::int32_t*, std::int64_t*, std::int32_t*, int);
+template void GpuStream::sort_pairs(View<const std::int32_t>, View<const std::int32_t>,
+                                    View<std::int32_t>, View<std::int32_t>, int);
+template void GpuStream::sort_pairs(View<const std::int64_t>, View<const std::int32_t>,
+                                    View<std::int64_t>, View<std::int32_t>, int);
 
-void scan_inclusive_sum(cudaStream_t stream, Buffer<std::byte>& /*scratch*/,
-                        View<std::int32_t> values) {
-  enqueue(stream, [=] { std::inclusive_scan(values.begin(), values.end(), values.begin()); });
+void GpuStream::inclusive_sum(View<std::int32_t> values) {
+  enqueue(handle(), [=] { std::inclusive_scan(values.begin(), values.end(), values.begin()); });
 }
 
-void scan_inclusive_max(cudaStream_t stream, Buffer<std::byte>& /*scratch*/,
-                        View<std::int32_t> values) {
-  enqueue(stream, [=] {
+void GpuStream::inclusive_max(View<std::int32_t> values) {
+  enqueue(handle(), [=] {
     std::inclusive_scan(values.begin(), values.end(), values.begin(), std::ranges::max);
   });
 }

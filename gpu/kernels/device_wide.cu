@@ -1,7 +1,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
 
-#include "gpu/kernels/device_wide.h"
+#include "gpu/kernels/stream.h"
 
 namespace embsim::cuda {
 namespace {
@@ -22,34 +22,32 @@ struct Larger {
 }  // namespace
 
 template <class Key>
-void radix_sort_pairs(cudaStream_t stream, Buffer<std::byte>& scratch, View<const Key> keys,
-                      const std::int32_t* values, Key* keys_out, std::int32_t* values_out,
-                      int bits) {
-  call_cub(scratch, "radix sort", [&](void* storage, std::size_t& bytes) {
-    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys.data(), keys_out, values,
-                                           values_out, static_cast<int>(keys.size()), 0, bits,
-                                           stream);
+void GpuStream::sort_pairs(std::type_identity_t<View<const Key>> keys,
+                           View<const std::int32_t> values, View<Key> keys_out,
+                           View<std::int32_t> values_out, int bits) {
+  call_cub(cub_scratch_, "radix sort", [&](void* storage, std::size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(storage, bytes, keys.data(), keys_out.data(),
+                                           values.data(), values_out.data(),
+                                           static_cast<int>(keys.size()), 0, bits, handle());
   });
 }
 
-template void radix_sort_pairs(cudaStream_t, Buffer<std::byte>&, View<const std::int32_t>,
-                               const std::int32_t*, std::int32_t*, std::int32_t*, int);
-template void radix_sort_pairs(cudaStream_t, Buffer<std::byte>&, View<const std::int64_t>,
-                               const std::int32_t*, std::int64_t*, std::int32_t*, int);
+template void GpuStream::sort_pairs(View<const std::int32_t>, View<const std::int32_t>,
+                                    View<std::int32_t>, View<std::int32_t>, int);
+template void GpuStream::sort_pairs(View<const std::int64_t>, View<const std::int32_t>,
+                                    View<std::int64_t>, View<std::int32_t>, int);
 
-void scan_inclusive_sum(cudaStream_t stream, Buffer<std::byte>& scratch,
-                        View<std::int32_t> values) {
-  call_cub(scratch, "scan", [&](void* storage, std::size_t& bytes) {
+void GpuStream::inclusive_sum(View<std::int32_t> values) {
+  call_cub(cub_scratch_, "scan", [&](void* storage, std::size_t& bytes) {
     return cub::DeviceScan::InclusiveSum(storage, bytes, values.data(), values.data(),
-                                         static_cast<int>(values.size()), stream);
+                                         static_cast<int>(values.size()), handle());
   });
 }
 
-void scan_inclusive_max(cudaStream_t stream, Buffer<std::byte>& scratch,
-                        View<std::int32_t> values) {
-  call_cub(scratch, "scan", [&](void* storage, std::size_t& bytes) {
+void GpuStream::inclusive_max(View<std::int32_t> values) {
+  call_cub(cub_scratch_, "scan", [&](void* storage, std::size_t& bytes) {
     return cub::DeviceScan::InclusiveScan(storage, bytes, values.data(), values.data(), Larger(),
-                                          static_cast<int>(values.size()), stream);
+                                          static_cast<int>(values.size()), handle());
   });
 }
 

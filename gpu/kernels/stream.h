@@ -8,7 +8,6 @@
 #include "core/portable/launcher.h"
 #include "core/workspaces.h"
 #include "embsim/backend.h"
-#include "gpu/kernels/device_wide.h"
 #include "gpu/kernels/warp.h"
 
 namespace embsim::EMBSIM_GPU {
@@ -88,26 +87,20 @@ class GpuStream final : public Stream {
     launch_threads("require", require_kernel<Step>, n, n, step, faults());
   }
 
-  template <class Key>
-  void sort_pairs(std::type_identity_t<View<const Key>> keys, View<const std::int32_t> values,
-                  View<Key> keys_out, View<std::int32_t> values_out, int bits) {
-    radix_sort_pairs(handle(), cub_scratch_, keys, values.data(), keys_out.data(),
-                     values_out.data(), bits);
-  }
-
   void sort_least(View<const std::int64_t> keys, View<const std::int32_t> values,
                   View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits,
                   std::int64_t /*count*/) {
     sort_pairs(keys, values, keys_out, values_out, bits);
   }
 
-  void inclusive_sum(View<std::int32_t> values) {
-    scan_inclusive_sum(handle(), cub_scratch_, values);
-  }
+  // The sort and the scans call CUB, in device_wide.cu. The emulator has stand-ins for them.
 
-  void inclusive_max(View<std::int32_t> values) {
-    scan_inclusive_max(handle(), cub_scratch_, values);
-  }
+  /// Sorts stably by the low `bits` of int32 or int64 keys.
+  template <class Key>
+  void sort_pairs(std::type_identity_t<View<const Key>> keys, View<const std::int32_t> values,
+                  View<Key> keys_out, View<std::int32_t> values_out, int bits);
+  void inclusive_sum(View<std::int32_t> values);
+  void inclusive_max(View<std::int32_t> values);
 
   void synchronize() override;
   double time(const std::function<void()>& work) override;
