@@ -3,18 +3,23 @@
 #include <map>
 #include <memory>
 #include <typeindex>
-#include <utility>
+
+#include "embsim/backend.h"
 
 namespace embsim {
 
-/// A stream's scratch objects, one of each type, built on first use. Keeping them between calls
-/// is what lets operators run without allocating.
-class Workspaces {
+/// A stream that keeps its operators' scratch between calls, so that they run without allocating.
+class WorkspaceStream : public Stream {
  public:
-  template <class Workspace, class... Args>
-  Workspace& get(Args&&... args) {
+  using Stream::Stream;
+
+  /// Returns the stream's one object of this type, which is built from the backend on first use.
+  /// Operators that ask for the same type share the object, so its contents last only until the
+  /// next operator runs.
+  template <class Workspace>
+  Workspace& workspace() {
     std::shared_ptr<void>& slot = slots_[typeid(Workspace)];
-    if (!slot) slot = std::make_shared<Workspace>(std::forward<Args>(args)...);
+    if (!slot) slot = std::make_shared<Workspace>(Workspace{backend()});
     return *static_cast<Workspace*>(slot.get());
   }
 

@@ -8,7 +8,7 @@
 namespace embsim {
 
 HostStream::HostStream(const Backend& backend, const StreamOptions& options)
-    : Stream(backend), threads_(thread_count(options.threads)) {}
+    : WorkspaceStream(backend), threads_(thread_count(options.threads)) {}
 
 double HostStream::time(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();

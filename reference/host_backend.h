@@ -3,21 +3,15 @@
 #include "core/base/huge_pages.h"
 #include "core/ops/operator_table.h"
 #include "core/workspaces.h"
-#include "embsim/backend.h"
 
 namespace embsim {
 
 /// A CPU backend's stream. Work is done by the time that the call which queues it returns.
-class HostStream : public Stream {
+class HostStream : public WorkspaceStream {
  public:
   HostStream(const Backend& backend, const StreamOptions& options);
 
   int threads() const { return threads_; }
-
-  template <class Workspace>
-  Workspace& workspace() {
-    return workspaces_.get<Workspace>(backend());
-  }
 
   void synchronize() override {}
   double time(const std::function<void()>& work) override;
@@ -27,7 +21,6 @@ class HostStream : public Stream {
   void do_fill(View<std::byte> target, std::uint8_t byte) override;
 
   int threads_;
-  Workspaces workspaces_;
 };
 
 inline int threads_of(const Stream& stream) {

@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "core/ops/preconditions.h"
-#include "core/portable/int_array.h"
-#include "core/portable/launcher.h"
+#include "core/portable/features.h"
 #include "embsim/bounds_check.h"
 
 // Repairing bag after bag leaves each offset at the largest clamped one so far, so a scan does it
@@ -12,131 +10,72 @@
 
 namespace embsim::portable {
 
-struct OffsetInOrder {
-  static constexpr Fault kFault = Fault::bad_offset;
+/// Makes the offsets rise to the number of indices. For `warning`, it also counts each bag that was
+/// bad when its turn came, and a bad last offset.
+template <class Launcher>
+void repair_offsets(Launcher& launcher, const BoundsCheckArgs& args) {
+  const MutableIntArray offsets(args.offsets);
+  const std::int64_t bags = offsets.size() - 1;
+  const std::int64_t end = args.indices.size();
+  const auto repaired = launcher.template workspace<Buffer<std::int32_t>>().resize(bags + 1);
 
-  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    const bool rises = i == 0 ? offsets[0] == 0 : offsets[i] >= offsets[i - 1];
-    return rises && (i + 1 < offsets.size() || offsets[i] == end);
-  }
-  static Error error(std::int64_t i) { return error_for(kFault, i); }
+  launcher.for_each(bags + 1, [=] EMBSIM_DEVICE(std::int64_t i) {
+    const std::int64_t offset = i == bags ? end : offsets[i];
+    repaired[i] = static_cast<std::int32_t>(std::clamp<std::int64_t>(offset, 0, end));
+  });
+  launcher.inclusive_max(repaired);
 
-  IntArray offsets;
-  std::int64_t end;
-};
-
-struct ClampOffset {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    const std::int64_t offset = i + 1 == offsets.size() ? end : offsets[i];
-    clamped[i] = static_cast<std::int32_t>(std::clamp<std::int64_t>(offset, 0, end));
-  }
-
-  IntArray offsets;
-  std::int64_t end;
-  std::int32_t* clamped;
-};
-
-/// Whether bag i was bad when its turn came, or after the last bag, whether the last offset was.
-struct NeededRepair {
-  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    const std::int64_t bags = offsets.size() - 1;
+  const auto was_bad = [=] EMBSIM_DEVICE(std::int64_t i) {
     if (i == bags) return offsets[i] != end;
     const std::int64_t first = i == 0 ? offsets[0] : repaired[i];
     const std::int64_t last = i + 1 == bags ? end : offsets[i + 1];
     return first < 0 || first > last || last > end;
-  }
+  };
+  if (args.mode == BoundsCheckMode::warning) launcher.count(bags + 1, was_bad, args.warning);
+  launcher.for_each(bags + 1, [=] EMBSIM_DEVICE(std::int64_t i) { offsets.set(i, repaired[i]); });
+}
 
-  IntArray offsets;
-  std::int64_t end;
-  const std::int32_t* repaired;
-};
-
-struct StoreOffset {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const { offsets.set(i, repaired[i]); }
-
-  MutableIntArray offsets;
-  const std::int32_t* repaired;
-};
-
-struct BoundedFeature {
-  std::int64_t first_bag;
-  std::int64_t rows;
-
-  bool operator==(const BoundedFeature&) const = default;
-};
-
+/// The check that an index is a row of its feature's table, is pruned, or belongs to no bag.
 struct IndexInTable {
   static constexpr Fault kFault = Fault::index_outside_table;
 
   EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
     const Row index = indices[i];
     if (index == kPruned || in_range(index, fewest_rows) || i < offsets[0]) return true;
-    return in_range(index, features[feature_at(i)].rows);
-  }
-  EMBSIM_HOST_DEVICE int feature_at(std::int64_t i) const {
-    return last_started(0, last_feature,
-                        [&](int f) { return offsets[features[f].first_bag] <= i; });
+    return in_range(index, rows.at(i));
   }
   Error error(std::int64_t i) const {
-    return index_outside_table(i, indices[i], feature_at(i), features[feature_at(i)].rows);
+    return index_outside_table(i, indices[i], rows.feature_at(i), rows.at(i));
   }
 
   MutableIntArray indices;
   IntArray offsets;
-  const BoundedFeature* features;
-  int last_feature;
-  std::int64_t fewest_rows;  ///< An index below it needs no search for its feature.
-};
-
-struct RepairIndex {
-  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    if (in_table(i)) return false;
-    in_table.indices.set(i, 0);
-    return true;
-  }
-
-  IndexInTable in_table;
-};
-
-struct BoundsWorkspace {
-  explicit BoundsWorkspace(const Backend& backend) : table(backend), repaired(backend) {}
-
-  std::vector<BoundedFeature> features;
-  DeviceTable<BoundedFeature> table;
-  Buffer<std::int32_t> repaired;
+  ByFeature<std::int64_t> rows;
+  std::int64_t fewest_rows;  ///< An index below this needs no search for its feature.
 };
 
 template <class Launcher>
 void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
   auto& launcher = static_cast<Launcher&>(stream);
-  auto& scratch = launcher.template workspace<BoundsWorkspace>();
-  const MutableIntArray offsets(args.offsets);
+  const JaggedView batch{args.shape, args.indices, args.offsets};
+  const bool is_fatal = args.mode == BoundsCheckMode::fatal;
+  is_fatal ? require_rising(launcher, batch) : repair_offsets(launcher, args);
   const std::int64_t n = args.indices.size();
-  const bool counts = args.mode == BoundsCheckMode::warning;
-
-  if (args.mode == BoundsCheckMode::fatal) {
-    launcher.require(offsets.size(), OffsetInOrder{offsets, n});
-  } else {
-    const View<std::int32_t> repaired = scratch.repaired.resize(offsets.size());
-    launcher.for_each(offsets.size(), ClampOffset{offsets, n, repaired.data()});
-    launcher.inclusive_max(repaired);
-    if (counts)
-      launcher.count(offsets.size(), NeededRepair{offsets, n, repaired.data()}, args.warning);
-    launcher.for_each(offsets.size(), StoreOffset{offsets, repaired.data()});
-  }
   if (n == 0 || args.shape.bags() == 0) return;
 
-  scratch.features.clear();
-  for (int f = 0; f < args.shape.features(); ++f) {
-    scratch.features.push_back({args.shape.first_bag(f), args.rows_per_table[f]});
-  }
-  const IndexInTable in_table{
-      MutableIntArray(args.indices), offsets, scratch.table.upload(stream, scratch.features),
-      args.shape.features() - 1,
-      *std::min_element(args.rows_per_table.begin(), args.rows_per_table.end())};
-  if (args.mode == BoundsCheckMode::fatal) return launcher.require(n, in_table);
-  if (counts) return launcher.count(n, RepairIndex{in_table}, args.warning);
-  launcher.for_each(n, RepairIndex{in_table});
+  const IndexInTable in_table{MutableIntArray(args.indices),
+                              IntArray(args.offsets),
+                              {launcher, batch, [&](int f) { return args.rows_per_table[f]; }},
+                              std::ranges::min(args.rows_per_table)};
+  if (is_fatal) return launcher.require(n, in_table);
+
+  const auto repair_index = [=] EMBSIM_DEVICE(std::int64_t i) {
+    if (in_table(i)) return false;
+    in_table.indices.set(i, 0);
+    return true;
+  };
+  if (args.mode == BoundsCheckMode::warning) return launcher.count(n, repair_index, args.warning);
+  launcher.for_each(n, repair_index);
 }
 
 }  // namespace embsim::portable

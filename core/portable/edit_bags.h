@@ -7,30 +7,7 @@
 
 namespace embsim::portable {
 
-/// A batch's bags. Whatever the offsets hold, each lies within the indices.
-struct Bags {
-  struct Range {
-    std::int64_t first;
-    std::int64_t length;
-  };
-
-  explicit Bags(const JaggedView& batch)
-      : ids(batch.indices),
-        offsets(batch.offsets),
-        weights(batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data()) {}
-
-  EMBSIM_HOST_DEVICE Range operator[](std::int64_t bag) const {
-    const std::int64_t first = offsets[bag];
-    const std::int64_t end = offsets[bag + 1];
-    return first >= 0 && first <= end && end <= ids.size() ? Range{first, end - first}
-                                                           : Range{0, 0};
-  }
-
-  IntArray ids;
-  IntArray offsets;
-  const float* weights;
-};
-
+/// Finds the edit and the source of each bag of the result.
 struct EditedBags {
   EMBSIM_HOST_DEVICE const BagEdit& edit_of(std::int64_t bag) const {
     return edits[last_started(0, features - 1, [&](int f) { return edits[f].first_bag <= bag; })];
@@ -50,16 +27,7 @@ struct EditedBags {
   const std::int32_t* sources;  ///< By bag, if they are not those that the edits name.
 };
 
-struct MeasureBags {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t bag) const {
-    const BagEdit& edit = bags.edit_of(bag);
-    lengths[bag] = static_cast<std::int32_t>(bags.kept(bag, edit).length + edit.negatives);
-  }
-
-  EditedBags bags;
-  std::int32_t* lengths;
-};
-
+/// Writes one bag of the result, whose end the scan has given.
 struct WriteBags {
   EMBSIM_HOST_DEVICE void operator()(std::int64_t bag) const {
     const BagEdit edit = bags.edit_of(bag);
@@ -68,7 +36,7 @@ struct WriteBags {
     const std::int64_t first = end - from.length - edit.negatives;
     if (first < 0 || end > size) return;  // After bad offsets.
     for (std::int64_t i = 0; i < from.length; ++i) {
-      ids[first + i] = mapped(bags.input.ids[from.first + i], edit);
+      ids[first + i] = mapped(bags.input.indices[from.first + i], edit);
       if (weights == nullptr) continue;
       float weight = bags.input.weights == nullptr ? 1.0F : bags.input.weights[from.first + i];
       if (edit.positions > 0)
@@ -97,26 +65,21 @@ struct WriteBags {
   float* weights;
 };
 
-struct EditWorkspace {
-  explicit EditWorkspace(const Backend& backend) : table(backend), ends(backend) {}
-
-  std::vector<BagEdit> edits;
-  DeviceTable<BagEdit> table;
-  Buffer<std::int32_t> ends;
-};
-
+/// The `weight` of a step that goes through a whole bag.
 inline constexpr int kBagWeight = 8;
 
+/// Fills `out`, which has its shape. `sources` is as in `EditedBags`, and may be null.
 template <class Launcher>
 void build_bags(Launcher& launcher, const BagEdits& edits, const std::int32_t* sources,
                 BackendBatch& out) {
-  auto& scratch = launcher.template workspace<EditWorkspace>();
-  scratch.edits.assign(edits.features.begin(), edits.features.end());
-  const EditedBags bags{Bags(edits.batch), scratch.table.upload(launcher, scratch.edits),
+  const EditedBags bags{Bags(edits.batch), upload_table(launcher, edits.features),
                         static_cast<int>(edits.features.size()), sources};
   const std::int64_t count = out.shape.bags();
-  const View<std::int32_t> ends = scratch.ends.resize(count);
-  launcher.for_each(count, MeasureBags{bags, ends.data()});
+  const auto ends = launcher.template workspace<Buffer<std::int32_t>>().resize(count);
+  launcher.for_each(count, [=] EMBSIM_DEVICE(std::int64_t bag) {
+    const BagEdit& edit = bags.edit_of(bag);
+    ends[bag] = static_cast<std::int32_t>(bags.kept(bag, edit).length + edit.negatives);
+  });
   launcher.inclusive_sum(ends);
   const std::int64_t size =
       edits.length ? *edits.length : read_one(launcher, ends.subview(count - 1, 1));

@@ -7,8 +7,10 @@
 
 #ifdef __CUDACC__
 #define EMBSIM_HOST_DEVICE __host__ __device__
+#define EMBSIM_DEVICE __device__
 #else
 #define EMBSIM_HOST_DEVICE
+#define EMBSIM_DEVICE
 #endif
 
 namespace embsim {

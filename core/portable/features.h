@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "core/ops/preconditions.h"
 #include "core/portable/int_array.h"
@@ -9,7 +8,32 @@
 
 namespace embsim::portable {
 
-/// Offsets that only the backend can read are checked there.
+/// A batch as steps and kernels read it. Indexing gives a bag's range, which lies within the
+/// indices whatever the offsets hold.
+struct Bags {
+  struct Range {
+    std::int64_t first;
+    std::int64_t length;
+  };
+
+  explicit Bags(const JaggedView& batch)
+      : indices(batch.indices),
+        offsets(batch.offsets),
+        weights(batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data()) {}
+
+  EMBSIM_HOST_DEVICE Range operator[](std::int64_t bag) const {
+    const std::int64_t first = offsets[bag];
+    const std::int64_t end = offsets[bag + 1];
+    return first >= 0 && first <= end && end <= indices.size() ? Range{first, end - first}
+                                                               : Range{0, 0};
+  }
+
+  IntArray indices;
+  IntArray offsets;
+  const float* weights;
+};
+
+/// The check that offsets rise from 0 to `end`.
 struct OffsetRises {
   static constexpr Fault kFault = Fault::bad_offset;
 
@@ -23,6 +47,8 @@ struct OffsetRises {
   std::int64_t end;
 };
 
+/// Checks a batch's offsets on the backend, unless they are in host memory, where `require_batch`
+/// has checked them.
 template <class Launcher>
 void require_rising(Launcher& launcher, const JaggedView& batch) {
   if (batch.offsets.memory() == Memory::host) return;
@@ -30,8 +56,8 @@ void require_rising(Launcher& launcher, const JaggedView& batch) {
                    OffsetRises{IntArray(batch.offsets), batch.indices.size()});
 }
 
-/// Something for each feature of a batch, found by the position of an index. Whatever the offsets
-/// hold, it finds one.
+/// A setting for each feature of a batch, found by the position of an index. Bad offsets lead to a
+/// wrong feature, but never outside the table.
 template <class Setting>
 class ByFeature {
  public:
@@ -42,16 +68,13 @@ class ByFeature {
     bool operator==(const Entry&) const = default;
   };
 
-  /// `setting_of(f)` gives each feature's. It also has the offsets checked.
-  template <class Launcher, class SettingOf>
-  ByFeature(Launcher& launcher, const JaggedView& batch, const SettingOf& setting_of)
+  /// `setting_of(f)` gives the setting of feature f.
+  template <class SettingOf>
+  ByFeature(WorkspaceStream& stream, const JaggedView& batch, const SettingOf& setting_of)
       : offsets_(batch.offsets), last_(batch.shape.features() - 1) {
-    auto& scratch = launcher.template workspace<Workspace>();
-    scratch.entries.clear();
-    for (int f = 0; f <= last_; ++f)
-      scratch.entries.push_back({batch.shape.first_bag(f), setting_of(f)});
-    entries_ = scratch.table.upload(launcher, scratch.entries);
-    require_rising(launcher, batch);
+    entries_ = upload_table(stream, last_ + 1, [&](int f) {
+      return Entry{batch.shape.first_bag(f), setting_of(f)};
+    });
   }
 
   EMBSIM_HOST_DEVICE int feature_at(std::int64_t position) const {
@@ -63,13 +86,6 @@ class ByFeature {
   }
 
  private:
-  struct Workspace {
-    explicit Workspace(const Backend& backend) : table(backend) {}
-
-    std::vector<Entry> entries;
-    DeviceTable<Entry> table;
-  };
-
   IntArray offsets_;
   int last_;
   const Entry* entries_ = nullptr;

@@ -64,90 +64,54 @@ class Probe {
   std::int64_t first_, size_, home_, length_;
 };
 
-struct FindHashRow {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    const Probe probe(layout, options.max_probe, ids[i]);
-    const Row row = probe.find(held, ids[i]);
-    rows[i] = row >= 0 ? row : options.disable_fallback ? kPruned : probe[0];
-    owned[i] = row >= 0 ? 1 : 0;
-  }
-
-  const RawId* ids;
-  MapLayout layout;
-  HashOptions options;
-  const RawId* held;
-  Row* rows;
-  std::uint8_t* owned;
-};
-
 template <class Launcher>
 void hash_find(Stream& stream, const MapLookup& lookup) {
-  static_cast<Launcher&>(stream).for_each(
-      lookup.ids.size(),
-      FindHashRow{lookup.ids.data(), lookup.layout, lookup.hash, lookup.held.data(),
-                  lookup.rows.data(), lookup.owned.data()},
-      /*weight=*/8);
+  const auto find_row = [=] EMBSIM_DEVICE(std::int64_t i) {
+    const Probe probe(lookup.layout, lookup.hash.max_probe, lookup.ids[i]);
+    const Row row = probe.find(lookup.held, lookup.ids[i]);
+    lookup.rows[i] = row >= 0 ? row : lookup.hash.disable_fallback ? kPruned : probe[0];
+    lookup.owned[i] = row >= 0 ? 1 : 0;
+  };
+  static_cast<Launcher&>(stream).for_each(lookup.ids.size(), find_row, /*weight=*/8);
 }
 
-struct HashSlots {
-  const RawId* ids;  ///< Distinct and ascending.
-  MapLayout layout;
-  HashOptions options;
-  std::int64_t now;
-  RawId* held;
-  std::int64_t* expiries;
-};
-
-/// Ids that need no slot sort last, as if in a bucket past all others.
-struct StampKnownIds : HashSlots {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t d) const {
-    const Probe probe(layout, options.max_probe, ids[d]);
-    const Row row = probe.find(held, ids[d]);
-    if (row >= 0 && expiries[row] < now + options.ttl) expiries[row] = now + options.ttl;
-    buckets[d] = row >= 0 || ids[d] == kHashEmpty ? layout.buckets.count : probe.bucket();
-    numbers[d] = static_cast<std::int32_t>(d);
-  }
-
-  std::int64_t* buckets;
-  std::int32_t* numbers;
-};
-
-/// The first new id of each bucket inserts them all.
-struct InsertNewIds : HashSlots {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t first) const {
-    const std::int64_t bucket = buckets[first];
-    if (bucket == layout.buckets.count || (first > 0 && buckets[first - 1] == bucket)) return;
-    for (std::int64_t i = first; i < count && buckets[i] == bucket; ++i) {
-      const RawId id = ids[numbers[i]];
-      const Row row =
-          Probe(layout, options.max_probe, id).choose(held, expiries, options.eviction, now);
-      if (row < 0) continue;
-      reassigned[i] = {row, id, held[row]};
-      held[row] = id;
-      expiries[row] = now + options.ttl;
-    }
-  }
-
-  const std::int64_t* buckets;
-  const std::int32_t* numbers;
-  std::int64_t count;
-  Reassignment* reassigned;
-};
-
+/// New ids are sorted by bucket. One step then inserts all of a bucket's ids in ascending order, so
+/// the result does not depend on the order of threads.
 template <class Launcher>
-std::int64_t hash_insert(Stream& stream, const HashInsertion& insertion) {
+std::int64_t hash_insert(Stream& stream, const HashInsertion& map) {
   auto& launcher = static_cast<Launcher&>(stream);
   auto& distinct = launcher.template workspace<DistinctIds>();
-  auto& sort = launcher.template workspace<PairSort<HashSlots>>();
-  const std::int64_t n = distinct.find(launcher, insertion.ids);
-  const HashSlots slots{distinct.ids.data(), insertion.layout,      insertion.options,
-                        insertion.now,       insertion.held.data(), insertion.expiries.data()};
-  sort.resize(n);
-  launcher.for_each(n, StampKnownIds{slots, sort.keys.data(), sort.values.data()}, /*weight=*/8);
-  sort.run(launcher, bits_for(insertion.layout.buckets.count));
-  stream.fill(insertion.reassigned.subview(0, n), 0xff);
-  launcher.for_each(n, InsertNewIds{slots, sort.sorted_keys.data(), sort.sorted_values.data(), n,
-                                    insertion.reassigned.data()});
+  auto& sort = launcher.template workspace<PairSort<>>();
+  const std::int64_t n = distinct.find(launcher, map.ids);
+  const RawId* ids = distinct.ids.data();
+  const std::int64_t expiry = map.now + map.options.ttl;
+  const int no_bucket =
+      map.layout.buckets.count;  // For the ids that need no slot, which sort last.
+
+  const Keyed<> buckets = sort.unsorted(n);
+  const auto stamp_if_known = [=] EMBSIM_DEVICE(std::int64_t d) {
+    const Probe probe(map.layout, map.options.max_probe, ids[d]);
+    const Row row = probe.find(map.held, ids[d]);
+    if (row >= 0 && map.expiries[row] < expiry) map.expiries[row] = expiry;
+    buckets.set(d, row >= 0 || ids[d] == kHashEmpty ? no_bucket : probe.bucket());
+  };
+  launcher.for_each(n, stamp_if_known, /*weight=*/8);
+  const Keyed<> by_bucket = sort.sorted(launcher, bits_for(no_bucket));
+
+  stream.fill(map.reassigned.subview(0, n), 0xff);
+  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t first) {
+    const std::int64_t bucket = by_bucket.keys[first];
+    if (bucket == no_bucket || (first > 0 && by_bucket.keys[first - 1] == bucket)) return;
+    for (std::int64_t i = first; i < n && by_bucket.keys[i] == bucket; ++i) {
+      const RawId id = ids[by_bucket.positions[i]];
+      const Probe probe(map.layout, map.options.max_probe, id);
+      const Row row = probe.choose(map.held, map.expiries, map.options.eviction, map.now);
+      if (row < 0) continue;
+      map.reassigned[i] = {row, id, map.held[row]};
+      map.held[row] = id;
+      map.expiries[row] = expiry;
+    }
+  });
   return n;
 }
 

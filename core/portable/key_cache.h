@@ -6,76 +6,46 @@
 
 namespace embsim::portable {
 
-/// Hits sort after all misses, as if in a set past the last.
-struct FindKeyLines {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    const TableKey key = keys[i];
-    const std::int32_t set = given_sets != nullptr ? given_sets[i] : set_of(key.mixed());
-    KeyPlace place{kNotCached, false};
-    for (CacheLine line = set * kCacheWays; line < (set + 1) * kCacheWays; ++line) {
-      if (tags[line] == key) place = {line, true};
-    }
-    if (place.hit && now != 0) stamps[place.line] = now;
-    places[i] = place;
-    missed_sets[i] = place.hit ? sets : set;
-    positions[i] = static_cast<std::int32_t>(i);
-  }
-
-  const TableKey* keys;
-  const TableKey* tags;
-  std::int64_t* stamps;
-  std::int64_t now;
-  std::int64_t sets;
-  SetHash set_of;
-  const std::int32_t* given_sets;
-  KeyPlace* places;
-  std::int64_t* missed_sets;
-  std::int32_t* positions;
-};
-
-/// The first miss of each set places them all.
-struct PlaceMisses {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t first) const {
-    const std::int64_t set = missed_sets[first];
-    if (set == sets || (first > 0 && missed_sets[first - 1] == set)) return;
-    std::int64_t* ways = stamps + set * kCacheWays;
-    for (std::int64_t i = first; i < count && missed_sets[i] == set; ++i) {
-      int oldest = 0;
-      for (int way = 1; way < kCacheWays; ++way) oldest = ways[way] < ways[oldest] ? way : oldest;
-      if (ways[oldest] == now) return;
-      ways[oldest] = now;
-      const auto line = static_cast<CacheLine>(set * kCacheWays + oldest);
-      places[positions[i]].line = line;
-      tags[line] = keys[positions[i]];
-    }
-  }
-
-  const TableKey* keys;
-  TableKey* tags;
-  const std::int64_t* missed_sets;
-  const std::int32_t* positions;
-  std::int64_t count;
-  std::int64_t sets;
-  std::int64_t* stamps;
-  std::int64_t now;
-  KeyPlace* places;
-};
-
+/// Misses are sorted by set. One step then places all of a set's misses in the batch's order, so
+/// the result does not depend on the order of threads.
 template <class Launcher>
 void kv_cache_populate(Stream& stream, const KeyPlacing& step) {
   auto& launcher = static_cast<Launcher&>(stream);
-  auto& sort = launcher.template workspace<PairSort<KeyPlacing>>();
+  auto& sort = launcher.template workspace<PairSort<>>();
   const std::int64_t n = step.keys.size();
   const std::int64_t sets = step.tags.size() / kCacheWays;
-  sort.resize(n);
-  launcher.for_each(n, FindKeyLines{step.keys.data(), step.tags.data(), step.stamps.data(),
-                                    step.now, sets, SetHash(sets), step.sets, step.places.data(),
-                                    sort.keys.data(), sort.values.data()});
+  const SetHash set_of(sets);
+
+  // Hits sort after all misses, as if in a set past the last.
+  const Keyed<> missed_sets = sort.unsorted(n);
+  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t i) {
+    const TableKey key = step.keys[i];
+    const std::int32_t set = step.sets != nullptr ? step.sets[i] : set_of(key.mixed());
+    KeyPlace place{kNotCached, false};
+    for (CacheLine line = set * kCacheWays; line < (set + 1) * kCacheWays; ++line) {
+      if (step.tags[line] == key) place = {line, true};
+    }
+    if (place.hit && step.now != 0) step.stamps[place.line] = step.now;
+    step.places[i] = place;
+    missed_sets.set(i, place.hit ? sets : set);
+  });
   if (step.now == 0) return;
-  sort.run(launcher, bits_for(sets));
-  launcher.for_each(n, PlaceMisses{step.keys.data(), step.tags.data(), sort.sorted_keys.data(),
-                                   sort.sorted_values.data(), n, sets, step.stamps.data(), step.now,
-                                   step.places.data()});
+
+  const Keyed<> by_set = sort.sorted(launcher, bits_for(sets));
+  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t first) {
+    const std::int64_t set = by_set.keys[first];
+    if (set == sets || (first > 0 && by_set.keys[first - 1] == set)) return;
+    std::int64_t* ways = &step.stamps[set * kCacheWays];
+    for (std::int64_t i = first; i < n && by_set.keys[i] == set; ++i) {
+      int oldest = 0;
+      for (int way = 1; way < kCacheWays; ++way) oldest = ways[way] < ways[oldest] ? way : oldest;
+      if (ways[oldest] == step.now) return;
+      ways[oldest] = step.now;
+      const auto line = static_cast<CacheLine>(set * kCacheWays + oldest);
+      step.places[by_set.positions[i]].line = line;
+      step.tags[line] = step.keys[by_set.positions[i]];
+    }
+  });
 }
 
 }  // namespace embsim::portable

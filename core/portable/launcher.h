@@ -1,13 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/portable/element_math.h"
-#include "embsim/backend.h"
+#include "core/workspaces.h"
 
 // A portable operator is written once for the tuned backends, as host/device steps that a
 // `Launcher` (a backend's stream) runs through its own primitives. Each i is in [0, n), n is at
-// least 1, and steps run in any order.
+// least 1, and steps run in any order. A step is a struct, or a lambda `[=] EMBSIM_DEVICE(i)`. A
+// GPU gets a copy of the step, so whatever the step points to must be in the backend's memory.
 //
 //   workspace<W>()               scratch kept between calls
 //   for_each(n, step, weight)    step(i), which does the work of `weight` light ones (default 1)
@@ -39,6 +41,11 @@ EMBSIM_HOST_DEVICE Int last_started(Int low, Int high, const StartsBy& starts_by
   return low;
 }
 
+/// The sum of the values before position `i`, from the result of `inclusive_sum`.
+EMBSIM_HOST_DEVICE inline std::int32_t sum_before(const std::int32_t* sums, std::int64_t i) {
+  return i == 0 ? 0 : sums[i - 1];
+}
+
 /// Waits for the stream, and returns the first element.
 template <class T>
 T read_one(Stream& stream, View<T> values) {
@@ -48,56 +55,73 @@ T read_one(Stream& stream, View<T> values) {
   return value;
 }
 
+/// Sort keys, each with the position that it had before the sort.
+template <class Key = std::int64_t>
+struct Keyed {
+  /// Gives position `i` its key, ahead of the sort.
+  EMBSIM_HOST_DEVICE void set(std::int64_t i, Key key) const {
+    keys[i] = key;
+    positions[i] = static_cast<std::int32_t>(i);
+  }
+
+  Key* keys;
+  std::int32_t* positions;
+};
+
+/// The arrays of a stable sort of positions by key. Fill `unsorted`, and then call `sorted`.
+template <class Key = std::int64_t>
+struct PairSort {
+  Keyed<Key> unsorted(std::int64_t size) {
+    return {keys.resize(size).data(), positions.resize(size).data()};
+  }
+  /// Sorts by the keys' low `bits`.
+  template <class Launcher>
+  Keyed<Key> sorted(Launcher& launcher, int bits) {
+    launcher.sort_pairs(keys.view(), positions.view(), sorted_keys.resize(keys.size()),
+                        sorted_positions.resize(keys.size()), bits);
+    return {sorted_keys.data(), sorted_positions.data()};
+  }
+  /// Sorts as `sorted` does, but only the first `count` results are valid.
+  template <class Launcher>
+  Keyed<Key> least(Launcher& launcher, int bits, std::int64_t count) {
+    launcher.sort_least(keys.view(), positions.view(), sorted_keys.resize(keys.size()),
+                        sorted_positions.resize(keys.size()), bits, count);
+    return {sorted_keys.data(), sorted_positions.data()};
+  }
+
+  const Backend& backend;
+  Buffer<Key> keys{backend}, sorted_keys{backend};
+  Buffer<std::int32_t> positions{backend}, sorted_positions{backend};
+};
+
+/// The last table of `T` that `upload_table` was given, on the host and in the backend's memory.
 template <class T>
-T read_one(Stream& stream, const Buffer<T>& buffer) {
-  return read_one(stream, buffer.view());
+struct UploadedTable {
+  const Backend& backend;
+  std::vector<T> host{};
+  Buffer<T> device{backend};
+};
+
+/// Brings a small array of launch parameters to the backend's memory, unless the last one of its
+/// element type was the same. The result is valid until the next such call on this stream.
+template <class Range>
+const auto* upload_table(WorkspaceStream& stream, const Range& entries) {
+  auto& table = stream.workspace<UploadedTable<typename Range::value_type>>();
+  if (!std::equal(entries.begin(), entries.end(), table.host.begin(), table.host.end())) {
+    table.host.clear();  // The upload may throw.
+    table.device.assign(stream, {entries.data(), std::ssize(entries)});
+    table.host.assign(entries.begin(), entries.end());
+  }
+  return table.device.data();
 }
 
-/// The arrays of one sort. As a workspace, each `Purpose` has its own.
-template <class Purpose>
-struct PairSort {
-  explicit PairSort(const Backend& backend)
-      : keys(backend), sorted_keys(backend), values(backend), sorted_values(backend) {}
-
-  void resize(std::int64_t size) {
-    keys.resize(size);
-    values.resize(size);
-  }
-
-  template <class Launcher>
-  void run(Launcher& launcher, int bits) {
-    launcher.sort_pairs(keys.view(), values.view(), sorted_keys.resize(keys.size()),
-                        sorted_values.resize(keys.size()), bits);
-  }
-
-  template <class Launcher>
-  void run_for_least(Launcher& launcher, int bits, std::int64_t count) {
-    launcher.sort_least(keys.view(), values.view(), sorted_keys.resize(keys.size()),
-                        sorted_values.resize(keys.size()), bits, count);
-  }
-
-  Buffer<std::int64_t> keys, sorted_keys;
-  Buffer<std::int32_t> values, sorted_values;
-};
-
-/// A small array of launch parameters, uploaded only when it differs from the last call's.
-template <class T>
-class DeviceTable {
- public:
-  explicit DeviceTable(const Backend& backend) : device_(backend) {}
-
-  const T* upload(Stream& stream, const std::vector<T>& values) {
-    if (values != uploaded_) {
-      uploaded_.clear();  // The upload may throw.
-      device_.assign(stream, values);
-      uploaded_ = values;
-    }
-    return device_.data();
-  }
-
- private:
-  std::vector<T> uploaded_;
-  Buffer<T> device_;
-};
+/// Uploads the table of `entry_of(0)` to `entry_of(count - 1)`, which are called in that order.
+template <class EntryOf>
+const auto* upload_table(WorkspaceStream& stream, int count, const EntryOf& entry_of) {
+  thread_local std::vector<decltype(entry_of(0))> entries;  // Kept, so as not to allocate.
+  entries.clear();
+  for (int i = 0; i < count; ++i) entries.push_back(entry_of(i));
+  return upload_table(stream, entries);
+}
 
 }  // namespace embsim

@@ -7,6 +7,7 @@
 
 namespace embsim::portable {
 
+/// Where one feature's table lies among the linear ids.
 struct FeatureRows {
   LinearId first_id;  ///< Negative if it is uncached.
   std::int64_t rows;
@@ -14,6 +15,7 @@ struct FeatureRows {
   bool operator==(const FeatureRows&) const = default;
 };
 
+/// Writes one row's linear id, and returns whether its feature and row exist.
 struct LinearizeUpdate {
   static constexpr Fault kFault = Fault::bad_update;
 
@@ -36,26 +38,16 @@ struct LinearizeUpdate {
   const CacheSpace* space;  ///< On the host.
 };
 
-struct UpdatesWorkspace {
-  explicit UpdatesWorkspace(const Backend& backend) : table(backend) {}
-
-  std::vector<FeatureRows> features;
-  DeviceTable<FeatureRows> table;
-};
-
 template <class Launcher>
 void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& space,
                                           ConstAnyView features, ConstAnyView rows, AnyView out) {
   auto& launcher = static_cast<Launcher&>(stream);
-  auto& scratch = launcher.template workspace<UpdatesWorkspace>();
-  scratch.features.clear();
-  for (int f = 0; f < space.features(); ++f) {
-    scratch.features.push_back({space.first_id(f), space.rows(f)});
-  }
+  const FeatureRows* table = upload_table(launcher, space.features(), [&](int f) {
+    return FeatureRows{space.first_id(f), space.rows(f)};
+  });
   launcher.require(out.size(),
-                   LinearizeUpdate{IntArray(features), IntArray(rows), MutableIntArray(out),
-                                   scratch.table.upload(stream, scratch.features), space.features(),
-                                   space.sentinel(), &space});
+                   LinearizeUpdate{IntArray(features), IntArray(rows), MutableIntArray(out), table,
+                                   space.features(), space.sentinel(), &space});
 }
 
 }  // namespace embsim::portable

@@ -6,28 +6,31 @@
 
 namespace embsim::portable {
 
-struct SetFences {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t k) const { fences[k] = held[k * kFenceSpacing]; }
+/// Finds each id by bisection: first among the fences, which are few enough to stay in a cache, and
+/// then between two of them. A step follows several ids at once, so that their loads overlap.
+template <class Launcher>
+void mch_find(Stream& stream, const MapLookup& lookup) {
+  auto& launcher = static_cast<Launcher&>(stream);
+  const RawId* held = lookup.held.data();
+  RawId* fences = lookup.fences.data();
+  const auto set_fence = [=] EMBSIM_DEVICE(std::int64_t k) { fences[k] = held[k * kFenceSpacing]; };
+  if (lookup.fences_are_stale) launcher.for_each(lookup.fences.size(), set_fence);
 
-  const RawId* held;
-  RawId* fences;
-};
-
-/// Among the fences first, which are few enough to stay in a cache.
-template <int kWays>
-struct FindMchRows {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t group) const {
+  const std::int64_t count = lookup.ids.size();
+  const int rounds = bits_for(lookup.layout.slots.size(0) / kFenceSpacing + 1);
+  const auto find_rows = [=] EMBSIM_DEVICE(std::int64_t group) {
+    constexpr int kWays = Launcher::kInterleaved;
     const std::int64_t first = group * kWays;
     const int ways = count - first < kWays ? static_cast<int>(count - first) : kWays;
     // NOLINTBEGIN(modernize-avoid-c-arrays)
     Bisection searches[kWays];
-    Slot starts[kWays], lasts[kWays];  // Of each one's bucket.
+    Slot starts[kWays], lasts[kWays];  // The first and last slot of each id's bucket.
     // NOLINTEND(modernize-avoid-c-arrays)
     for (int w = 0; w < kWays; ++w) {
-      const RawId id = ids[first + (w < ways ? w : 0)];
-      const int bucket = layout.buckets.of(id);
-      starts[w] = static_cast<Slot>(layout.first_slot(bucket));
-      lasts[w] = static_cast<Slot>(layout.first_slot(bucket + 1) - 1);
+      const RawId id = lookup.ids[first + (w < ways ? w : 0)];
+      const int bucket = lookup.layout.buckets.of(id);
+      starts[w] = static_cast<Slot>(lookup.layout.first_slot(bucket));
+      lasts[w] = static_cast<Slot>(lookup.layout.first_slot(bucket + 1) - 1);
       searches[w] = {id, starts[w] / kFenceSpacing,
                      lasts[w] / kFenceSpacing - starts[w] / kFenceSpacing + 1};
     }
@@ -39,7 +42,7 @@ struct FindMchRows {
       searches[w].left = last - searches[w].at + 1;
       request_line(held + fence);
       request_line(held + last);
-      request_line(slots + fence);
+      request_line(lookup.slots.data() + fence);
     }
     bisect(held, kFenceBits, searches);
     for (int w = 0; w < kWays; ++w) {
@@ -47,36 +50,12 @@ struct FindMchRows {
       const bool found = (held[search.at] == search.id) & (search.id != kMchEmpty);
       if (w >= ways) continue;
       // The last entry has the fallback slot.
-      rows[first + w] = starts[w] + slots[found ? search.at : lasts[w]];
-      owned[first + w] = found ? 1 : 0;
+      lookup.rows[first + w] = starts[w] + lookup.slots[found ? search.at : lasts[w]];
+      lookup.owned[first + w] = found ? 1 : 0;
     }
-  }
-
-  const RawId* ids;
-  std::int64_t count;
-  MapLayout layout;
-  int rounds;
-  const RawId* fences;
-  const RawId* held;
-  const Slot* slots;
-  Row* rows;
-  std::uint8_t* owned;
-};
-
-template <class Launcher>
-void mch_find(Stream& stream, const MapLookup& lookup) {
-  constexpr int kWays = Launcher::kInterleaved;
-  auto& launcher = static_cast<Launcher&>(stream);
-  if (lookup.fences_are_stale)
-    launcher.for_each(lookup.fences.size(), SetFences{lookup.held.data(), lookup.fences.data()});
-  const std::int64_t n = lookup.ids.size();
-  launcher.for_each(
-      ceil_div<std::int64_t>(n, kWays),
-      FindMchRows<kWays>{lookup.ids.data(), n, lookup.layout,
-                         bits_for(lookup.layout.slots.size(0) / kFenceSpacing + 1),
-                         lookup.fences.data(), lookup.held.data(), lookup.slots.data(),
-                         lookup.rows.data(), lookup.owned.data()},
-      /*weight=*/kWays);
+  };
+  launcher.for_each(ceil_div<std::int64_t>(count, Launcher::kInterleaved), find_rows,
+                    Launcher::kInterleaved);
 }
 
 }  // namespace embsim::portable

@@ -35,7 +35,7 @@ struct MchScore {
 /// The distinct ids of an interval.
 struct MchHistory {
   EMBSIM_HOST_DEVICE std::int32_t count(std::int64_t d) const {
-    return ends[d] - (d == 0 ? 0 : ends[d - 1]);
+    return ends[d] - sum_before(ends, d);
   }
   EMBSIM_HOST_DEVICE std::int32_t last_step(std::int64_t d) const {
     return steps[positions[ends[d] - 1]];
@@ -48,10 +48,15 @@ struct MchHistory {
   std::int64_t size;
 };
 
-/// Writes how many residents have a smaller id than each of the history's.
-template <int kWays>
-struct PlaceAmongResidents {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t group) const {
+/// Writes to `places` how many residents have a smaller id than each distinct id of the history.
+template <class Launcher>
+void place_among_residents(Launcher& launcher, const MchUpdate& update, MchHistory history,
+                           std::int32_t* places) {
+  const RawId* residents = update.before.ids;
+  const auto size = static_cast<std::int32_t>(update.size);
+  const int rounds = bits_for(size - 1);
+  const auto place_group = [=] EMBSIM_DEVICE(std::int64_t group) {
+    constexpr int kWays = Launcher::kInterleaved;
     const std::int64_t first = group * kWays;
     Bisection searches[kWays];  // NOLINT(modernize-avoid-c-arrays)
     for (int w = 0; w < kWays; ++w)
@@ -61,17 +66,13 @@ struct PlaceAmongResidents {
       if (first + w < history.size)
         places[first + w] = searches[w].at + (residents[searches[w].at] < searches[w].id ? 1 : 0);
     }
-  }
+  };
+  launcher.for_each(ceil_div<std::int64_t>(history.size, Launcher::kInterleaved), place_group,
+                    Launcher::kInterleaved);
+}
 
-  MchHistory history;
-  const RawId* residents;
-  std::int32_t size;
-  int rounds;
-  std::int32_t* places;
-};
-
-/// Refreshes the residents, and gives each newcomer a key that sorts the best first. True for
-/// those.
+/// The step for one distinct id of the history. A resident has its count and last step refreshed. A
+/// newcomer that passes the filter gets a key that sorts the best first, and the step returns true.
 struct MeetResidents {
   static constexpr std::int64_t kNoNewcomer = std::int64_t{1} << 62;
 
@@ -79,16 +80,15 @@ struct MeetResidents {
     const RawId id = history.ids[d];
     const std::int32_t count = history.count(d);
     const std::int32_t at = places[d];
-    numbers[d] = static_cast<std::int32_t>(d);
-    keys[d] = kNoNewcomer;
+    newcomers.set(d, kNoNewcomer);
     if (id == kMchEmpty || !passes(id, count)) return false;
     if (map.ids[at] == id) {
       map.counts[at] += count;
       map.last_steps[at] = history.last_step(d);
       return false;
     }
-    keys[d] = (MchScore::kMost31Bits - score(count, history.last_step(d))) << 31 |
-              (MchScore::kMost31Bits - count);
+    newcomers.keys[d] = (MchScore::kMost31Bits - score(count, history.last_step(d))) << 31 |
+                        (MchScore::kMost31Bits - count);
     return true;
   }
 
@@ -101,127 +101,110 @@ struct MeetResidents {
   MchEntries map;
   MchScore score;
   float threshold;
-  double chance_to_fail;  ///< Of one lookup, or 0.
+  double chance_to_fail;  ///< For one lookup in the probabilistic filter; else 0.
   std::uint64_t seed;
   const std::int32_t* places;
-  std::int64_t* keys;
-  std::int32_t* numbers;
+  Keyed<> newcomers;
 };
 
-/// From the last one that can leave, since of two with equal scores the later is the worse.
-struct ScoreResidents {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    keys[i] = score(map.counts[last - i], map.last_steps[last - i]);
-    numbers[i] = static_cast<std::int32_t>(i);
+struct MchWorkspace {
+  /// Waits for the stream, and returns how often the step is true.
+  template <class Launcher, class Step>
+  std::int64_t count(Launcher& launcher, std::int64_t n, const Step& step) {
+    launcher.fill(total.view(), 0);
+    launcher.count(n, step, total.view());
+    return read_one(launcher, total.view());
   }
 
-  MchEntries map;
-  std::int64_t last;
-  MchScore score;
-  std::int64_t* keys;
-  std::int32_t* numbers;
+  const Backend& backend;
+  PairSort<> newcomers{backend};  ///< The distinct ids, to be sorted from the best newcomer on.
+  PairSort<> residents{
+      backend};  ///< The entries from the last back, to be sorted from the worst on.
+  Buffer<std::int32_t> places{backend};        ///< By distinct id: the residents with smaller ids.
+  Buffer<Slot> new_slots{backend};             ///< By distinct id: the slot that it has won.
+  Buffer<std::int32_t> admitted_by{backend};   ///< By distinct id: the winners up to it.
+  Buffer<std::int32_t> evicted_by{backend};    ///< By entry: the losers up to it.
+  Buffer<std::int32_t> newcomers_by{backend};  ///< By entry: the winners with smaller ids.
+  Buffer<std::int64_t> total{backend, 1};
 };
 
-/// The i-th best newcomer against the i-th worst resident.
-struct NewcomerWins {
-  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    return MchScore::kMost31Bits - (newcomer_keys[i] >> 31) > resident_scores[i];
+/// Sets the i-th best newcomer against the i-th worst resident, and returns how many newcomers win.
+template <class Launcher>
+std::int64_t count_winners(Launcher& launcher, const MchUpdate& update, MchScore score,
+                           std::int64_t newcomers) {
+  auto& scratch = launcher.template workspace<MchWorkspace>();
+  const MchEntries map = update.before;
+  const std::int64_t last = update.size - 2;  // The entry after this one is always empty.
+  const std::int64_t pairs = std::min(newcomers, last + 1);
+  if (pairs <= 0) return 0;
+  const Keyed<> best = scratch.newcomers.least(launcher, 63, pairs);
+
+  // Residents are listed backwards, since of two with equal scores the later is the worse.
+  const Keyed<> scores = scratch.residents.unsorted(last + 1);
+  launcher.for_each(last + 1, [=] EMBSIM_DEVICE(std::int64_t i) {
+    scores.set(i, score(map.counts[last - i], map.last_steps[last - i]));
+  });
+  const int bits = score.policy == MchPolicy::lfu ? 63 : 31;
+  const Keyed<> worst = scratch.residents.least(launcher, bits, pairs);
+  return scratch.count(launcher, pairs, [=] EMBSIM_DEVICE(std::int64_t i) {
+    return MchScore::kMost31Bits - (best.keys[i] >> 31) > worst.keys[i];
+  });
+}
+
+/// Writes `update.after`: the residents that stay and the newcomers that won, in the order of ids.
+/// Each of the three counts starts as marks, which a scan turns into how far an entry moves.
+template <class Launcher>
+void merge_winners(Launcher& launcher, const MchUpdate& update, MchHistory history,
+                   std::int64_t winners) {
+  auto& scratch = launcher.template workspace<MchWorkspace>();
+  const MchEntries before = update.before;
+  const MchEntries after = update.after;
+  const View<Slot> new_slots = scratch.new_slots.resize(history.size);
+  const View<std::int32_t> admitted_by = scratch.admitted_by.resize(history.size);
+  const View<std::int32_t> evicted_by = scratch.evicted_by.resize(update.size);
+  const View<std::int32_t> newcomers_by = scratch.newcomers_by.resize(update.size);
+  for (const auto counts : {admitted_by, evicted_by, newcomers_by}) launcher.fill(counts, 0);
+
+  if (winners > 0) {
+    // The best newcomer takes the slot of the best loser.
+    const std::int32_t* best = scratch.newcomers.sorted_positions.data();
+    const std::int32_t* worst = scratch.residents.sorted_positions.data();
+    launcher.for_each(winners, [=] EMBSIM_DEVICE(std::int64_t i) {
+      const std::int32_t d = best[i];
+      const std::int64_t loser = update.size - 2 - worst[winners - 1 - i];
+      new_slots[d] = before.slots[loser];
+      admitted_by[d] = 1;
+      evicted_by[loser] = 1;
+      update.reassigned[i] = {before.slots[loser], history.ids[d], before.ids[loser]};
+    });
+    launcher.inclusive_sum(admitted_by);
+    launcher.inclusive_sum(evicted_by);
+
+    const std::int32_t* places = scratch.places.data();
+    launcher.for_each(history.size, [=] EMBSIM_DEVICE(std::int64_t d) {
+      const std::int32_t at = places[d];
+      if (d + 1 == history.size || places[d + 1] != at) newcomers_by[at] = admitted_by[d];
+      if (admitted_by[d] == sum_before(admitted_by.data(), d)) return;
+      const std::int64_t to = at - sum_before(evicted_by.data(), at) + admitted_by[d] - 1;
+      after.ids[to] = history.ids[d];
+      after.slots[to] = new_slots[d];
+      after.counts[to] = history.count(d);
+      after.last_steps[to] = history.last_step(d);
+    });
+    launcher.inclusive_max(newcomers_by);
   }
 
-  const std::int64_t* newcomer_keys;
-  const std::int64_t* resident_scores;
-};
-
-/// What moves where. Each count is first a flag or a mark, and then scanned.
-struct MchMerge {
-  MchHistory history;
-  MchEntries before, after;
-  const std::int32_t* places;
-  Slot* new_slots;             ///< By distinct id.
-  std::int32_t* admitted_by;   ///< Up to each distinct id.
-  std::int32_t* evicted_by;    ///< Up to each entry.
-  std::int32_t* newcomers_by;  ///< Admitted before each entry.
-
-  EMBSIM_HOST_DEVICE static std::int32_t count_before(const std::int32_t* sums, std::int64_t i) {
-    return i == 0 ? 0 : sums[i - 1];
-  }
-};
-
-/// The best newcomer takes the slot of the best loser.
-struct HandOverSlots {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    const std::int32_t d = newcomers[i];
-    const std::int64_t loser = last - residents[winners - 1 - i];
-    merge.new_slots[d] = merge.before.slots[loser];
-    merge.admitted_by[d] = 1;
-    merge.evicted_by[loser] = 1;
-    reassigned[i] = {merge.before.slots[loser], merge.history.ids[d], merge.before.ids[loser]};
-  }
-
-  MchMerge merge;
-  const std::int32_t* newcomers;
-  const std::int32_t* residents;
-  std::int64_t last;
-  std::int64_t winners;
-  Reassignment* reassigned;
-};
-
-struct MoveNewcomers : MchMerge {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t d) const {
-    const std::int32_t at = places[d];
-    if (d + 1 == history.size || places[d + 1] != at) newcomers_by[at] = admitted_by[d];
-    if (admitted_by[d] == count_before(admitted_by, d)) return;
-    const std::int64_t to = at - count_before(evicted_by, at) + admitted_by[d] - 1;
-    after.ids[to] = history.ids[d];
-    after.slots[to] = new_slots[d];
-    after.counts[to] = history.count(d);
-    after.last_steps[to] = history.last_step(d);
-  }
-};
-
-struct MoveResidents : MchMerge {
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t at) const {
-    if (evicted_by[at] != count_before(evicted_by, at)) return;
+  launcher.for_each(update.size, [=] EMBSIM_DEVICE(std::int64_t at) {
+    if (evicted_by[at] != sum_before(evicted_by.data(), at)) return;
     const std::int64_t to = at - evicted_by[at] + newcomers_by[at];
     after.ids[to] = before.ids[at];
     after.slots[to] = before.slots[at];
     after.counts[to] = before.counts[at];
     after.last_steps[to] = before.last_steps[at];
-  }
-};
+  });
+}
 
-struct MchWorkspace {
-  explicit MchWorkspace(const Backend& backend)
-      : distinct(backend),
-        newcomers(backend),
-        residents(backend),
-        places(backend),
-        new_slots(backend),
-        admitted_by(backend),
-        evicted_by(backend),
-        newcomers_by(backend),
-        total(backend, 1) {}
-
-  /// Waits, and returns how often the step is true.
-  template <class Launcher, class Step>
-  std::int64_t count(Launcher& launcher, std::int64_t n, const Step& step) {
-    launcher.fill(total.view(), 0);
-    launcher.count(n, step, total.view());
-    return read_one(launcher, total);
-  }
-
-  static std::int32_t* zeros(Stream& stream, Buffer<std::int32_t>& buffer, std::int64_t size) {
-    stream.fill(buffer.resize(size), 0);
-    return buffer.data();
-  }
-
-  DistinctIds distinct;
-  PairSort<MchWorkspace> newcomers, residents;
-  Buffer<std::int32_t> places, new_slots, admitted_by, evicted_by, newcomers_by;
-  Buffer<std::int64_t> total;
-};
-
-/// In fp32, as in TorchRec.
+/// The count that an id must exceed to pass the filter. It is computed in fp32, as in TorchRec.
 inline float filter_threshold(const MchOptions& options, std::int64_t lookups, std::int64_t ids) {
   if (options.filter == MchFilter::average)
     return static_cast<float>(lookups) / static_cast<float>(ids);
@@ -233,57 +216,30 @@ inline float filter_threshold(const MchOptions& options, std::int64_t lookups, s
 template <class Launcher>
 std::int64_t mch_update(Stream& stream, const MchUpdate& update) {
   auto& launcher = static_cast<Launcher&>(stream);
-  auto& s = launcher.template workspace<MchWorkspace>();
+  auto& scratch = launcher.template workspace<MchWorkspace>();
+  auto& distinct = launcher.template workspace<DistinctIds>();
   const MchOptions& options = update.options;
   const MchScore score{options.policy, update.step, options.decay_exponent};
-  const std::int64_t ids = s.distinct.find(launcher, update.history);
-  const MchHistory history{s.distinct.ids.data(), s.distinct.ends.data(),
-                           s.distinct.sort.sorted_values.data(), update.steps.data(), ids};
 
-  constexpr int kWays = Launcher::kInterleaved;
-  launcher.for_each(
-      ceil_div<std::int64_t>(ids, kWays),
-      PlaceAmongResidents<kWays>{history, update.before.ids, static_cast<std::int32_t>(update.size),
-                                 bits_for(update.size - 1), s.places.resize(ids).data()},
-      /*weight=*/kWays);
-  s.newcomers.resize(ids);
-  const std::int64_t newcomers = s.count(
-      launcher, ids,
-      MeetResidents{
-          history, update.before, score, filter_threshold(options, update.history.size(), ids),
-          options.filter == MchFilter::probabilistic ? 1 - options.per_id_probability : 0,
-          update.seed, s.places.data(), s.newcomers.keys.data(), s.newcomers.values.data()});
+  const std::int64_t ids = distinct.find(launcher, update.history);
+  const MchHistory history{distinct.ids.data(), distinct.ends.data(), distinct.order.data(),
+                           update.steps.data(), ids};
+  place_among_residents(launcher, update, history, scratch.places.resize(ids).data());
 
-  const std::int64_t last = update.size - 2;
-  std::int64_t winners = 0;
-  if (const std::int64_t pairs = std::min(newcomers, last + 1); pairs > 0) {
-    s.newcomers.run_for_least(launcher, 63, pairs);
-    s.residents.resize(last + 1);
-    launcher.for_each(last + 1, ScoreResidents{update.before, last, score, s.residents.keys.data(),
-                                               s.residents.values.data()});
-    s.residents.run_for_least(launcher, options.policy == MchPolicy::lfu ? 63 : 31, pairs);
-    winners = s.count(launcher, pairs,
-                      NewcomerWins{s.newcomers.sorted_keys.data(), s.residents.sorted_keys.data()});
-  }
-
-  const MchMerge merge{history,
-                       update.before,
-                       update.after,
-                       s.places.data(),
-                       s.new_slots.resize(ids).data(),
-                       s.zeros(stream, s.admitted_by, ids),
-                       s.zeros(stream, s.evicted_by, update.size),
-                       s.zeros(stream, s.newcomers_by, update.size)};
-  if (winners > 0) {
-    launcher.for_each(winners, HandOverSlots{merge, s.newcomers.sorted_values.data(),
-                                             s.residents.sorted_values.data(), last, winners,
-                                             update.reassigned.data()});
-    launcher.inclusive_sum(s.admitted_by.view());
-    launcher.inclusive_sum(s.evicted_by.view());
-    launcher.for_each(ids, MoveNewcomers{merge});
-    launcher.inclusive_max(s.newcomers_by.view());
-  }
-  launcher.for_each(update.size, MoveResidents{merge});
+  const float threshold = filter_threshold(options, update.history.size(), ids);
+  const double chance_to_fail =
+      options.filter == MchFilter::probabilistic ? 1 - options.per_id_probability : 0;
+  const MeetResidents meet{history,
+                           update.before,
+                           score,
+                           threshold,
+                           chance_to_fail,
+                           update.seed,
+                           scratch.places.data(),
+                           scratch.newcomers.unsorted(ids)};
+  const std::int64_t newcomers = scratch.count(launcher, ids, meet);
+  const std::int64_t winners = count_winners(launcher, update, score, newcomers);
+  merge_winners(launcher, update, history, winners);
   return winners;
 }
 

@@ -54,6 +54,7 @@ template <class Launcher>
 void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const JaggedView& batch,
                    View<Row> out) {
   auto& launcher = static_cast<Launcher&>(stream);
+  require_rising(launcher, batch);
   const ByFeature<PruningEntries> by_feature(launcher, batch, [&](int f) {
     return PruningEntries{IntArray(maps[f].entries), maps[f].hashed};
   });

@@ -8,7 +8,7 @@
 
 namespace embsim::portable {
 
-/// Linear ids run from 0 to the sentinel.
+/// The check that a linear id lies from 0 to the sentinel.
 struct IdInSpace {
   static constexpr Fault kFault = Fault::id_outside_space;
 
@@ -21,116 +21,71 @@ struct IdInSpace {
   LinearId sentinel;
 };
 
+/// Writes each position's own number.
 struct Iota {
   std::int32_t* out;
 
   EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const { out[i] = static_cast<int>(i); }
 };
 
-struct MarkRunStarts {
-  const LinearId* sorted;
-  std::int32_t* starts_run;
-
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    starts_run[i] = i == 0 || sorted[i] != sorted[i - 1] ? 1 : 0;
-  }
-};
-
-/// The last element of each run writes the run's value and where it ends.
-struct WriteRuns {
-  const LinearId* sorted;
-  const std::int32_t* runs_so_far;
-  std::int64_t size;
-  LinearId* values;
-  std::int32_t* ends;
-  std::int32_t* length;
-
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const {
-    const std::int32_t runs = runs_so_far[i];
-    if (i + 1 == size) {
-      *length = runs;
-    } else if (runs_so_far[i + 1] == runs) {
-      return;
-    }
-    values[runs - 1] = sorted[i];
-    ends[runs - 1] = static_cast<std::int32_t>(i + 1);
-  }
-};
-
-/// `runs_so_far` is scratch.
+/// Sorts ids by their low `bits`, and lists the runs of equal ones. `out` is as for
+/// `get_unique_indices`, except that `out.counts` gets where each run ends and is not optional.
 template <class Launcher>
-void write_runs(Launcher& launcher, View<const LinearId> sorted, View<std::int32_t> runs_so_far,
-                View<LinearId> values, View<std::int32_t> ends, View<std::int32_t> length) {
-  const std::int64_t n = sorted.size();
-  launcher.for_each(n, MarkRunStarts{sorted.data(), runs_so_far.data()});
+void list_runs(Launcher& launcher, View<const std::int64_t> ids, int bits,
+               const UniqueIndices& out) {
+  auto& sort = launcher.template workspace<PairSort<>>();
+  const std::int64_t n = ids.size();
+  const View<std::int32_t> positions = sort.positions.resize(n);
+  const View<std::int64_t> sorted = sort.sorted_keys.resize(n);
+  launcher.for_each(n, Iota{positions.data()});
+  launcher.sort_pairs(ids, positions, sorted,
+                      out.order.empty() ? sort.sorted_positions.resize(n) : out.order, bits);
+
+  const View<std::int32_t> runs_so_far = positions;  // The sort is done with these.
+  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t i) {
+    runs_so_far[i] = i == 0 || sorted[i] != sorted[i - 1] ? 1 : 0;
+  });
   launcher.inclusive_sum(runs_so_far);
-  launcher.for_each(n, WriteRuns{sorted.data(), runs_so_far.data(), n, values.data(), ends.data(),
-                                 length.data()});
+
+  // The last element of each run writes the run's value and where it ends.
+  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t i) {
+    const std::int32_t runs = runs_so_far[i];
+    if (i + 1 < n && runs_so_far[i + 1] == runs) return;
+    if (i + 1 == n) out.length[0] = runs;
+    out.indices[runs - 1] = sorted[i];
+    out.counts[runs - 1] = static_cast<std::int32_t>(i + 1);
+  });
 }
 
-struct CountRuns {
-  const std::int32_t* ends;
-  const std::int32_t* length;
-  std::int32_t* counts;
-
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t run) const {
-    if (run < *length) counts[run] = ends[run] - (run == 0 ? 0 : ends[run - 1]);
-  }
-};
-
-/// The distinct values among any 64-bit ids, ascending.
+/// A workspace that finds the distinct values among any 64-bit ids.
 struct DistinctIds {
-  explicit DistinctIds(const Backend& backend)
-      : sort(backend), ids(backend), ends(backend), length(backend, 1) {}
-
-  /// Waits, and returns how many there are.
+  /// Fills the arrays, waits for the stream, and returns the number of distinct ids.
   template <class Launcher>
   std::int64_t find(Launcher& launcher, View<const RawId> all) {
     const std::int64_t n = all.size();
-    const View<std::int32_t> positions = sort.values.resize(n);
-    launcher.for_each(n, Iota{positions.data()});
-    launcher.sort_pairs(all, positions, sort.sorted_keys.resize(n), sort.sorted_values.resize(n),
-                        64);
-    write_runs(launcher, sort.sorted_keys.view(), positions, ids.resize(n), ends.resize(n),
-               length.view());
-    return read_one(launcher, length);
+    list_runs(launcher, all, 64, {ids.resize(n), length.view(), ends.resize(n), order.resize(n)});
+    return read_one(launcher, length.view());
   }
 
-  PairSort<DistinctIds> sort;  ///< Its sorted values are positions in the input.
-  Buffer<RawId> ids;
-  Buffer<std::int32_t> ends;  ///< Of each id's run, in the sort.
-  Buffer<std::int32_t> length;
-};
-
-struct UniqueWorkspace {
-  explicit UniqueWorkspace(const Backend& backend)
-      : sorted(backend), positions(backend), order(backend), ends(backend) {}
-
-  Buffer<LinearId> sorted;
-  Buffer<std::int32_t> positions;
-  Buffer<std::int32_t> order;
-  Buffer<std::int32_t> ends;
+  const Backend& backend;
+  Buffer<RawId> ids{backend};           ///< The distinct ids, ascending.
+  Buffer<std::int32_t> order{backend};  ///< The positions in the input, sorted stably by id.
+  Buffer<std::int32_t> ends{backend};   ///< Where each distinct id's run ends in `order`.
+  Buffer<std::int32_t> length{backend, 1};
 };
 
 template <class Launcher>
 void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_index,
                         const UniqueIndices& out) {
   auto& launcher = static_cast<Launcher&>(stream);
-  auto& scratch = launcher.template workspace<UniqueWorkspace>();
   const std::int64_t n = ids.size();
-  const View<LinearId> sorted = scratch.sorted.resize(n);
-  const View<std::int32_t> positions = scratch.positions.resize(n);
-  const View<std::int32_t> order = out.order.empty() ? scratch.order.resize(n) : out.order;
-  const View<std::int32_t> ends = scratch.ends.resize(n);
-
+  const auto ends = launcher.template workspace<Buffer<std::int32_t>>().resize(n);
   launcher.require(n, IdInSpace{ids.data(), max_index});
-  launcher.for_each(n, Iota{positions.data()});
-  launcher.sort_pairs(ids, positions, sorted, order, bits_for(max_index));
-
-  write_runs(launcher, sorted, /*runs_so_far=*/positions, out.indices, ends, out.length);
-  if (!out.counts.empty()) {
-    launcher.for_each(n, CountRuns{ends.data(), out.length.data(), out.counts.data()});
-  }
+  list_runs(launcher, ids, bits_for(max_index), {out.indices, out.length, ends, out.order});
+  if (out.counts.empty()) return;
+  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t run) {
+    if (run < out.length[0]) out.counts[run] = ends[run] - sum_before(ends.data(), run);
+  });
 }
 
 }  // namespace embsim::portable

@@ -123,24 +123,10 @@ EMBSIM_KERNEL update_rows(const Plan plan, const SortedTerms sorted, const porta
 }
 
 struct BackwardWorkspace {
-  explicit BackwardWorkspace(const Backend& backend)
-      : tables(backend),
-        bags(backend),
-        keys(backend),
-        sorted_keys(backend),
-        positions(backend),
-        order(backend),
-        terms(backend),
-        tile_sums(backend),
-        wide_scratch(backend) {}
-
-  BackwardPlan plan;
-  DeviceTable<PlannedTable> tables;
-  DeviceTable<PlannedBags> bags;
-  Buffer<std::int64_t> keys, sorted_keys;
-  Buffer<std::int32_t> positions, order;
-  Buffer<Term> terms;
-  Buffer<float> tile_sums, wide_scratch;
+  const Backend& backend;
+  BackwardPlan plan{};
+  Buffer<Term> terms{backend};
+  Buffer<float> tile_sums{backend}, wide_scratch{backend};
 };
 
 }  // namespace
@@ -151,33 +137,27 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   auto& scratch = gpu.workspace<BackwardWorkspace>();
   const std::int64_t n = args.batch.indices.size();
   scratch.plan.rebuild(args, lookup);
-  const Plan plan{scratch.tables.upload(stream, scratch.plan.tables()),
-                  scratch.bags.upload(stream, scratch.plan.bags()),
+  const Plan plan{upload_table(gpu, scratch.plan.tables()), upload_table(gpu, scratch.plan.bags()),
                   static_cast<int>(scratch.plan.bags().size()), scratch.plan.sentinel(), cache};
   const Jagged batch(args.batch);
   const GradOutput grad{args.grad_output.data(), args.grad_output.dtype(),
                         args.optimizer.max_gradient};
 
-  gpu.launch_threads("describe_lookups", describe_lookups, n, plan, batch,
-                     scratch.keys.resize(n).data(), scratch.positions.resize(n).data(),
-                     scratch.terms.resize(n).data(), gpu.faults());
+  auto& sort = gpu.workspace<PairSort<>>();
+  const Keyed<> lookups = sort.unsorted(n);
+  gpu.launch_threads("describe_lookups", describe_lookups, n, plan, batch, lookups.keys,
+                     lookups.positions, scratch.terms.resize(n).data(), gpu.faults());
   if (!args.grad_per_sample_weights.empty()) {
-    gpu.launch_threads("dot_terms", dot_terms, n * kWarpLanes, plan, scratch.keys.data(),
+    gpu.launch_threads("dot_terms", dot_terms, n * kWarpLanes, plan, lookups.keys,
                        scratch.terms.data(), grad, n, args.grad_per_sample_weights.data());
   }
-  gpu.sort_pairs(scratch.keys.view(), scratch.positions.view(), scratch.sorted_keys.resize(n),
-                 scratch.order.resize(n), bits_for(plan.sentinel));
+  const auto [keys, order] = sort.sorted(gpu, bits_for(plan.sentinel));
 
   const int max_dim = scratch.plan.max_dim();
   const std::int64_t tiles = n / SortedTerms::kTile;
-  const SortedTerms sorted{scratch.sorted_keys.data(),
-                           scratch.order.data(),
-                           scratch.terms.data(),
-                           batch.weights,
-                           n,
-                           grad,
-                           scratch.tile_sums.resize(tiles * max_dim).data(),
-                           max_dim};
+  float* tile_sums = scratch.tile_sums.resize(tiles * max_dim).data();
+  const SortedTerms sorted{keys,      order,  scratch.terms.data(), batch.weights, n, grad,
+                           tile_sums, max_dim};
   if (tiles > 0) gpu.launch_threads("sum_tiles", sum_tiles, tiles * kWarpLanes, plan, sorted);
 
   auto blocks = ceil_div<std::int64_t>(n, kBlockThreads);

@@ -25,11 +25,9 @@ EMBSIM_KERNEL find_lines(const Lines lines, Totals* totals, const LinearId* ids,
 }
 
 struct StepWorkspace {
-  explicit StepWorkspace(const Backend& backend)
-      : ids(backend), length(backend, 1), counts(backend) {}
-
-  Buffer<LinearId> ids;
-  Buffer<std::int32_t> length, counts;
+  const Backend& backend;
+  Buffer<LinearId> ids{backend};
+  Buffer<std::int32_t> length{backend, 1}, counts{backend};
 };
 
 }  // namespace

@@ -54,37 +54,6 @@ __device__ inline std::int64_t sort_ways(std::int64_t cost) {
   return entry;
 }
 
-/// A sort key for each distinct id, and its position among them. A miss's key starts with its set,
-/// and all others with the number of sets.
-template <class Key>
-struct Keyed {
-  Key* keys;
-  std::int32_t* positions;
-};
-
-template <class Key>
-class MissSorter {
- public:
-  explicit MissSorter(const Backend& backend)
-      : keys_(backend), positions_(backend), sorted_keys_(backend), sorted_positions_(backend) {}
-
-  Keyed<Key> unsorted(std::int64_t size) {
-    return {keys_.resize(size).data(), positions_.resize(size).data()};
-  }
-
-  Keyed<Key> sorted(GpuStream& stream, int bits) {
-    stream.sort_pairs(keys_.view(), positions_.view(), sorted_keys_.resize(keys_.size()),
-                      sorted_positions_.resize(keys_.size()), bits);
-    return {sorted_keys_.data(), sorted_positions_.data()};
-  }
-
- private:
-  Buffer<Key> keys_;
-  Buffer<std::int32_t> positions_;
-  Buffer<Key> sorted_keys_;
-  Buffer<std::int32_t> sorted_positions_;
-};
-
 /// A thread a sorted miss, whose set is `set_at(i)`. Each warp serves the sets whose misses start
 /// among its 32, one after another: lane k calls `serve(first line, id)` with the set's k-th miss,
 /// or with -1 if it has fewer, and gets the line that this miss is to take, or `kNotCached`.

@@ -130,14 +130,6 @@ EMBSIM_KERNEL pool_bags(const PoolParams params) {
   batch.check_offsets(batch.indices.size(), false, params.faults);
 }
 
-struct ForwardWorkspace {
-  explicit ForwardWorkspace(const Backend& backend) : table(backend) {}
-
-  std::vector<ForwardSegment> segments;
-  std::vector<Task> tasks;
-  DeviceTable<Task> table;
-};
-
 Task task_for(const ForwardSegment& segment, PackKind pack) {
   const int packs = segment.dim / pack.count;
   const unsigned lanes = std::bit_ceil<unsigned>(std::clamp(packs, kRowsInFlight, kWarpLanes));
@@ -173,11 +165,11 @@ struct ChoosePoolKernel {
 void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
   if (args.pooling == Pooling::none) return tbe_forward_unpooled(stream, args, cache, output);
   auto& gpu = static_cast<GpuStream&>(stream);
-  auto& scratch = gpu.workspace<ForwardWorkspace>();
-  std::vector<Task>& tasks = scratch.tasks;
-  list_segments(args, scratch.segments);
-  plan_launches(scratch.segments, cache, tasks);
-  const Task* uploaded = scratch.table.upload(stream, tasks);
+  thread_local std::vector<ForwardSegment> segments;  // Kept, so that a call does not allocate.
+  thread_local std::vector<Task> tasks;
+  list_segments(args, segments);
+  plan_launches(segments, cache, tasks);
+  const Task* uploaded = upload_table(gpu, tasks);
 
   for (std::size_t first = 0, last = 0; first < tasks.size(); first = last) {
     const PackKind kind = tasks[first].pack;

@@ -72,13 +72,6 @@ EMBSIM_KERNEL gather_rows(const GatherParams params) {
   batch.check_offsets(batch.indices.size(), false, params.faults);
 }
 
-struct GatherWorkspace {
-  explicit GatherWorkspace(const Backend& backend) : table(backend) {}
-
-  std::vector<ForwardSegment> features;
-  DeviceTable<ForwardSegment> table;
-};
-
 struct ChooseGatherKernel {
   template <class RowPack>
   auto operator()(RowPack /*pack*/) const {
@@ -91,17 +84,15 @@ struct ChooseGatherKernel {
 void tbe_forward_unpooled(Stream& stream, const ForwardArgs& args, const CachedRows& cache,
                           AnyView output) {
   auto& gpu = static_cast<GpuStream&>(stream);
-  auto& scratch = gpu.workspace<GatherWorkspace>();
-  std::vector<ForwardSegment>& features = scratch.features;
+  thread_local std::vector<ForwardSegment> features;  // Kept, so that a call does not allocate.
   list_segments(args, features);
 
   PackKind pack = pack_for(features[0], cache);
   for (const ForwardSegment& feature : features) pack = std::min(pack, pack_for(feature, cache));
   gpu.launch_threads(
       "gather_rows", with_pack(pack, ChooseGatherKernel()), args.batch.indices.size(),
-      GatherParams{scratch.table.upload(stream, features), static_cast<int>(features.size()),
-                   features[0].dim, features[0].coding, Jagged(args.batch), cache, Output(output),
-                   gpu.faults()});
+      GatherParams{upload_table(gpu, features), static_cast<int>(features.size()), features[0].dim,
+                   features[0].coding, Jagged(args.batch), cache, Output(output), gpu.faults()});
 }
 
 }  // namespace embsim::EMBSIM_GPU

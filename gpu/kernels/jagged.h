@@ -2,19 +2,14 @@
 
 #include <cstdint>
 
-#include "core/portable/int_array.h"
-#include "core/portable/launcher.h"
-#include "embsim/batch.h"
+#include "core/portable/features.h"
 #include "gpu/kernels/threads.h"
 
 namespace embsim::EMBSIM_GPU {
 
 /// A batch as kernels see it. Nothing on the host has read its contents.
-struct Jagged {
-  explicit Jagged(const JaggedView& batch)
-      : indices(batch.indices),
-        offsets(batch.offsets),
-        weights(batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data()) {}
+struct Jagged : portable::Bags {
+  using Bags::Bags;
 
   /// Checks that the offsets rise from 0 to `end`, or past it if they may. The whole grid calls.
   __device__ void check_offsets(std::int64_t end, bool may_pass_end, FaultLog faults) const {
@@ -27,10 +22,6 @@ struct Jagged {
       if (falls || misses_end) faults.note(Fault::bad_offset, i);
     }
   }
-
-  IntArray indices;
-  IntArray offsets;
-  const float* weights;
 };
 
 /// Finds the feature that each position in `indices` belongs to. The whole block builds it, for the

@@ -131,7 +131,7 @@ class GpuIndex final : public ProbedIndex {
     gpu(stream).for_each(n, Fill{table(), keys.data(), slots.data(), claimed, vacant.data(),
                                  inserted.data(), count_.data()});
     gpu(stream).for_each(n, Resolve{table(), claimed, slots.data()});
-    return read_one(stream, count_);
+    return read_one(stream, count_.view());
   }
 
   void place(Stream& stream, View<const KeyEntry> entries) override {

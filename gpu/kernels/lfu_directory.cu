@@ -10,10 +10,7 @@ EMBSIM_KERNEL
 count_uses(const Lines lines, std::int64_t* counts, const Distinct distinct, const LfuKey key,
            const Keyed<std::int64_t> out) {
   const std::int64_t i = thread_in_grid();
-  if (i < distinct.capacity) {
-    out.keys[i] = key(lines.sets, 0);
-    out.positions[i] = static_cast<std::int32_t>(i);
-  }
+  if (i < distinct.capacity) out.set(i, key(lines.sets, 0));
   if (!distinct.block_has_any()) return;
 
   const LinearId id = distinct.mine(lines);
@@ -48,7 +45,7 @@ class LfuDirectory final : public GpuDirectory {
 
  private:
   void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
-    auto& sorter = stream.workspace<MissSorter<std::int64_t>>();
+    auto& sorter = stream.workspace<PairSort<std::int64_t>>();
     const std::int64_t n = distinct.capacity;
     const LfuKey key(requested());
     stream.launch_threads("count_uses", count_uses, n, lines, counts_.data(), distinct, key,

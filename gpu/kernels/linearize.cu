@@ -55,28 +55,18 @@ EMBSIM_KERNEL linearize(const LinearizeParams params) {
   batch.check_offsets(params.base_offset + batch.indices.size(), true, params.faults);
 }
 
-struct LinearizeWorkspace {
-  explicit LinearizeWorkspace(const Backend& backend) : table(backend) {}
-
-  std::vector<Feature> features;
-  DeviceTable<Feature> table;
-};
-
 }  // namespace
 
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
                              View<LinearId> out, std::int64_t indices_base_offset) {
   auto& gpu = static_cast<GpuStream&>(stream);
-  auto& scratch = gpu.workspace<LinearizeWorkspace>();
-  scratch.features.clear();
-  for (int f = 0; f < space.features(); ++f) {
-    scratch.features.push_back(
-        {batch.shape.first_bag(f), space.first_id(f), space.is_cached(f) ? space.rows(f) : 0});
-  }
+  const Feature* features = upload_table(gpu, space.features(), [&](int f) {
+    return Feature{batch.shape.first_bag(f), space.first_id(f),
+                   space.is_cached(f) ? space.rows(f) : 0};
+  });
   gpu.launch("linearize", linearize, ceil_div<std::int64_t>(out.size(), kIdsPerBlock),
-             LinearizeParams{scratch.table.upload(stream, scratch.features), space.features(),
-                             space.sentinel(), Jagged(batch), indices_base_offset, out.data(),
-                             gpu.faults()});
+             LinearizeParams{features, space.features(), space.sentinel(), Jagged(batch),
+                             indices_base_offset, out.data(), gpu.faults()});
 }
 
 }  // namespace embsim::EMBSIM_GPU

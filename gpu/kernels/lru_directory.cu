@@ -9,10 +9,7 @@ EMBSIM_KERNEL
 stamp_hits(const Lines lines, std::int64_t* stamps, const Distinct distinct,
            const Keyed<std::int32_t> out) {
   const std::int64_t i = thread_in_grid();
-  if (i < distinct.capacity) {
-    out.keys[i] = lines.sets;
-    out.positions[i] = static_cast<std::int32_t>(i);
-  }
+  if (i < distinct.capacity) out.set(i, lines.sets);
   if (!distinct.block_has_any()) return;
 
   const LinearId id = distinct.mine(lines);
@@ -48,7 +45,7 @@ class LruDirectory final : public GpuDirectory {
 
  private:
   void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
-    auto& sorter = stream.workspace<MissSorter<std::int32_t>>();
+    auto& sorter = stream.workspace<PairSort<std::int32_t>>();
     const std::int64_t n = distinct.capacity;
     stream.launch_threads("stamp_hits", stamp_hits, n, lines, stamps_.data(), distinct,
                           sorter.unsorted(n));

@@ -56,7 +56,7 @@ std::unique_ptr<Event> record_event(Stream& stream) {
 }
 
 GpuStream::GpuStream(const Backend& backend, const StreamOptions& options)
-    : Stream(backend),
+    : WorkspaceStream(backend),
       handle_(create_stream(options.seed), cudaStreamDestroy),
       fault_(backend, 1),
       cub_scratch_(backend) {

@@ -7,7 +7,6 @@
 #include "core/event.h"
 #include "core/portable/launcher.h"
 #include "core/workspaces.h"
-#include "embsim/backend.h"
 #include "gpu/kernels/warp.h"
 
 namespace embsim::EMBSIM_GPU {
@@ -39,7 +38,7 @@ EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
 }
 
 /// A CUDA stream, with the primitives that core/portable/launcher.h asks for.
-class GpuStream final : public Stream {
+class GpuStream final : public WorkspaceStream {
  public:
   static constexpr int kInterleaved = 1;
   static constexpr int kNeighbours = 1;
@@ -48,11 +47,6 @@ class GpuStream final : public Stream {
 
   cudaStream_t handle() const { return handle_.get(); }
   FaultLog faults() const { return {fault_.data()}; }
-
-  template <class Workspace>
-  Workspace& workspace() {
-    return workspaces_.get<Workspace>(backend());
-  }
 
   /// Launches `blocks` of `kBlockThreads`.
   template <class Kernel, class... Args>
@@ -113,7 +107,6 @@ class GpuStream final : public Stream {
   std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)> handle_;
   Buffer<FaultCode> fault_;
   Buffer<std::byte> cub_scratch_;
-  Workspaces workspaces_;
 };
 
 std::unique_ptr<Event> record_event(Stream& stream);

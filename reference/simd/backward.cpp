@@ -19,12 +19,10 @@ namespace {
 constexpr std::int64_t kChunk = 4096;
 
 struct Worker {
-  explicit Worker(const Backend& backend)
-      : packed(backend), terms(backend), spare(backend), origins(backend) {}
-
-  Buffer<float> packed;
-  Buffer<RowTerm> terms, spare;
-  Buffer<Origin> origins;
+  const Backend& backend;
+  Buffer<float> packed{backend};
+  Buffer<RowTerm> terms{backend}, spare{backend};
+  Buffer<Origin> origins{backend};
 };
 
 struct BackwardWorkspace {
@@ -105,7 +103,7 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
 
   const auto tables = static_cast<int>(args.tables.size());
   const int busy = std::min(tables, threads_of(stream));
-  while (std::ssize(scratch.workers) < busy) scratch.workers.emplace_back(stream.backend());
+  while (std::ssize(scratch.workers) < busy) scratch.workers.push_back({stream.backend()});
   const std::span workers = std::span(scratch.workers).first(busy);
   const bool needs_origins = cache.exists() || !args.batch.per_sample_weights.empty();
   make_room(args.batch, scratch.plan, needs_origins, workers);

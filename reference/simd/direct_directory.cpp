@@ -14,10 +14,7 @@ constexpr int kAhead = 32;
 class DirectDirectory final : public CacheDirectory {
  public:
   DirectDirectory(Stream& stream, const CacheConfig& config)
-      : CacheDirectory(stream.backend(), config),
-        set_of_(config),
-        lines_(stream.backend()),
-        misses_(stream.backend()) {
+      : CacheDirectory(stream.backend(), config), set_of_(config) {
     extend(stream.backend(), lines_, set_of_.room(), 0xff);
   }
 
@@ -78,8 +75,8 @@ class DirectDirectory final : public CacheDirectory {
   CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
 
   SetPlaces set_of_;
-  Buffer<Line> lines_;
-  BatchMisses misses_;
+  Buffer<Line> lines_{backend()};
+  BatchMisses misses_{backend()};
   CacheCounters counters_;
 };
 

@@ -2,7 +2,7 @@
 #include <array>
 
 #include "core/id_numbering.h"
-#include "core/portable/element_math.h"
+#include "core/portable/launcher.h"
 #include "core/portable/lfu_key.h"
 #include "reference/simd/batch_misses.h"
 #include "reference/simd/operators.h"
@@ -89,32 +89,20 @@ template <int kWays>
 class LfuDirectory final : public CacheDirectory {
  public:
   LfuDirectory(Stream& stream, const CacheConfig& config)
-      : CacheDirectory(stream.backend(), config),
-        set_of_(config),
-        count_of_id_(config),
-        tags_(stream.backend()),
-        count_of_line_(stream.backend()),
-        uses_of_line_(stream.backend()),
-        misses_(stream.backend()),
-        hit_lines_(stream.backend()),
-        count_of_miss_(stream.backend()),
-        keys_(stream.backend()),
-        positions_(stream.backend()),
-        sorted_keys_(stream.backend()),
-        order_(stream.backend()) {
-    make_room(stream.backend());
+      : CacheDirectory(stream.backend(), config), set_of_(config), count_of_id_(config) {
+    make_room();
   }
 
  private:
-  void make_room(const Backend& backend) {
-    extend(backend, tags_, set_of_.room() * kWays, 0xff);
-    extend(backend, count_of_line_, tags_.size(), 0);
-    extend(backend, uses_of_line_, tags_.size(), 0);
+  void make_room() {
+    extend(backend(), tags_, set_of_.room() * kWays, 0xff);
+    extend(backend(), count_of_line_, tags_.size(), 0);
+    extend(backend(), uses_of_line_, tags_.size(), 0);
   }
 
   void admit(Stream& stream, View<const LinearId> ids) {
     require_ids(stream, ids, config().sentinel);
-    if (set_of_.add(ids)) make_room(stream.backend());
+    if (set_of_.add(ids)) make_room();
   }
 
   void do_prefetch(Stream& stream, const Pass& pass) override {
@@ -124,7 +112,7 @@ class LfuDirectory final : public CacheDirectory {
     const LfuKey key(counters_.uvm.num_requested_indices);
     sort_misses(static_cast<SimdStream&>(stream), key);
 
-    const View<const std::int64_t> keys = sorted_keys_.view();
+    const View<const std::int64_t> keys = sort_.sorted_keys.view();
     for (std::int64_t first = 0, last = 0; first < keys.size(); first = last) {
       if (first + kAhead < keys.size()) {
         const std::int32_t later = key.set(keys[first + kAhead]);
@@ -134,7 +122,8 @@ class LfuDirectory final : public CacheDirectory {
       }
       const std::int32_t set = key.set(keys[first]);
       while (last < keys.size() && key.set(keys[last]) == set) ++last;
-      insert(set * kWays, order_.view().subview(first, last - first), pass.insertions);
+      insert(set * kWays, sort_.sorted_positions.view().subview(first, last - first),
+             pass.insertions);
     }
     for (const CacheLine line : hit_lines) uses_of_line_.data()[line] = 0;
     if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
@@ -186,17 +175,14 @@ class LfuDirectory final : public CacheDirectory {
   void sort_misses(SimdStream& stream, LfuKey key) {
     const std::int64_t n = misses_.size();
     const View<std::int64_t> counts = count_of_miss_.resize(n);
-    const View<std::int64_t> keys = keys_.resize(n);
-    const View<std::int32_t> positions = positions_.resize(n);
+    const Keyed<> unsorted = sort_.unsorted(n);
     for (std::int32_t m = 0; m < n; ++m) {
       if (m + kAhead < n) count_of_id_.prefetch(misses_.id(m + kAhead));
       const LinearId id = misses_.id(m);
       counts[m] = count_of_id_[id] += misses_.uses(m);
-      keys[m] = key(set_of_(id), counts[m]);
-      positions[m] = m;
+      unsorted.set(m, key(set_of_(id), counts[m]));
     }
-    stream.sort_pairs(keys, positions, sorted_keys_.resize(n), order_.resize(n),
-                      key.bits(config().sets));
+    sort_.sorted(stream, key.bits(config().sets));
   }
 
   /// Pairs one set's misses with its rarest lines. An empty line counts 0, below any id.
@@ -232,18 +218,15 @@ class LfuDirectory final : public CacheDirectory {
   SetPlaces set_of_;
   CacheCounters counters_;
   IdCounts count_of_id_;  ///< Out of date while the id is cached.
-  Buffer<std::uint64_t> tags_;
-  Buffer<std::int64_t> count_of_line_;
-  Buffer<std::int32_t> uses_of_line_;  ///< By this batch; 0 between steps.
+  Buffer<std::uint64_t> tags_{backend()};
+  Buffer<std::int64_t> count_of_line_{backend()};
+  Buffer<std::int32_t> uses_of_line_{backend()};  ///< By this batch; 0 between steps.
 
   // Scratch for one step.
-  BatchMisses misses_;
-  Buffer<CacheLine> hit_lines_;
-  Buffer<std::int64_t> count_of_miss_;
-  Buffer<std::int64_t> keys_;
-  Buffer<std::int32_t> positions_;
-  Buffer<std::int64_t> sorted_keys_;
-  Buffer<std::int32_t> order_;
+  BatchMisses misses_{backend()};
+  Buffer<CacheLine> hit_lines_{backend()};
+  Buffer<std::int64_t> count_of_miss_{backend()};
+  PairSort<> sort_{backend()};
 };
 
 }  // namespace

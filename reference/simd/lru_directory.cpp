@@ -35,26 +35,15 @@ template <class Tag, int kWays>
 class LruDirectory final : public CacheDirectory {
  public:
   LruDirectory(Stream& stream, const CacheConfig& config)
-      : CacheDirectory(stream.backend(), config),
-        backend_(stream.backend()),
-        set_of_(config),
-        tags_(backend_),
-        stamp_memory_(backend_),
-        slot_of_set_(backend_),
-        misses_(stream.backend()),
-        occurrences_(stream.backend()),
-        places_(stream.backend()),
-        touched_sets_(stream.backend()),
-        taken_(stream.backend()),
-        orders_(stream.backend()) {
+      : CacheDirectory(stream.backend(), config), set_of_(config) {
     make_room();
   }
 
  private:
   void make_room() {
-    extend(backend_, tags_, set_of_.room() * kWays, 0xff);
-    extend(backend_, stamp_memory_, kWays + tags_.size(), 0);
-    extend(backend_, slot_of_set_, set_of_.room(), 0xff);
+    extend(backend(), tags_, set_of_.room() * kWays, 0xff);
+    extend(backend(), stamp_memory_, kWays + tags_.size(), 0);
+    extend(backend(), slot_of_set_, set_of_.room(), 0xff);
     stamps_ = stamp_memory_.view().subview(kWays, tags_.size());
   }
 
@@ -301,23 +290,23 @@ class LruDirectory final : public CacheDirectory {
   std::int64_t epoch_ = 0;   ///< The batch that a stamp of 0 stands for.
   std::int64_t latest_ = 0;  ///< The batch of the last pass.
   CacheCounters counters_;
-  const Backend& backend_;
   SetPlaces set_of_;
-  Buffer<Tag> tags_;
-  Buffer<Stamp> stamp_memory_;
+  Buffer<Tag> tags_{backend()};
+  Buffer<Stamp> stamp_memory_{backend()};
   View<Stamp> stamps_;  ///< The element before them takes the stamps of misses.
 
   // Scratch for one step.
   hwy::Sorter sort_;
   std::array<Tag, kBlock> block_ids_{};
   std::array<CacheLine, kBlock + kAhead> block_lines_{};
-  Buffer<std::int32_t> slot_of_set_;   ///< By set; -1 between steps.
-  Buffer<Tag> misses_;                 ///< By miss.
-  Buffer<std::int32_t> occurrences_;   ///< By miss.
-  Buffer<std::int32_t> places_;        ///< By miss: its first line, then its slot, then its victim.
-  Buffer<std::int32_t> touched_sets_;  ///< By slot.
-  Buffer<std::int32_t> taken_;         ///< By slot: the lines handed out so far.
-  Buffer<VictimOrder<kWays>> orders_;  ///< By group of slots.
+  Buffer<std::int32_t> slot_of_set_{backend()};  ///< By set; -1 between steps.
+  Buffer<Tag> misses_{backend()};                ///< By miss.
+  Buffer<std::int32_t> occurrences_{backend()};  ///< By miss.
+  Buffer<std::int32_t> places_{
+      backend()};  ///< By miss: its first line, then its slot, then its victim.
+  Buffer<std::int32_t> touched_sets_{backend()};  ///< By slot.
+  Buffer<std::int32_t> taken_{backend()};         ///< By slot: the lines handed out so far.
+  Buffer<VictimOrder<kWays>> orders_{backend()};  ///< By group of slots.
 };
 
 }  // namespace

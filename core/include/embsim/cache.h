@@ -124,6 +124,8 @@ class CacheDirectory {
   CacheCounters counters(Stream& stream) const;
 
  protected:
+  const Backend& backend() const { return backend_; }
+
   /// Checked arguments, with at least one id.
   struct Pass {
     View<const LinearId> ids;

@@ -27,15 +27,15 @@ class View {
   requires std::is_same_v<const Mutable, T> View(View<Mutable> other)
       : View(other.data(), other.size(), other.memory()) {}
 
-  T* data() const { return data_; }
-  std::int64_t size() const { return size_; }
-  bool empty() const { return size_ == 0; }
+  constexpr T* data() const { return data_; }
+  constexpr std::int64_t size() const { return size_; }
+  constexpr bool empty() const { return size_ == 0; }
   Memory memory() const { return memory_; }
   View subview(std::int64_t first, std::int64_t count) const {
     return {data_ + first, count, memory_};
   }
 
-  T& operator[](std::int64_t i) const { return data_[i]; }
+  constexpr T& operator[](std::int64_t i) const { return data_[i]; }
   T* begin() const { return data_; }
   T* end() const { return data_ + size_; }
 
@@ -63,10 +63,10 @@ class BasicAnyView {
   requires std::is_same_v<const Mutable, Void> BasicAnyView(BasicAnyView<Mutable> other)
       : BasicAnyView(other.data(), other.size(), other.dtype(), other.memory()) {}
 
-  Void* data() const { return data_; }
-  std::int64_t size() const { return size_; }
+  constexpr Void* data() const { return data_; }
+  constexpr std::int64_t size() const { return size_; }
   std::int64_t bytes() const { return size_ * size_of(dtype_); }
-  DType dtype() const { return dtype_; }
+  constexpr DType dtype() const { return dtype_; }
   Memory memory() const { return memory_; }
 
  private:
