@@ -25,19 +25,16 @@ void BackwardPlan::rebuild(const BackwardArgs& args, const ForwardArgs& lookup) 
                      args.pooling == Pooling::none ? segment.dim : segment.output_stride,
                      lookup.table_index(segment.feature), args.pooling});
   }
-  std::sort(bags_.begin(), bags_.end(),
-            [](const PlannedBags& a, const PlannedBags& b) { return a.first_bag < b.first_bag; });
+  std::ranges::sort(bags_, {}, &PlannedBags::first_bag);
   bags_by_table_ = bags_;
-  std::sort(bags_by_table_.begin(), bags_by_table_.end(),
-            [](const PlannedBags& a, const PlannedBags& b) {
-              return std::pair(a.table, a.first_bag) < std::pair(b.table, b.first_bag);
-            });
+  std::ranges::sort(bags_by_table_, {},
+                    [](const PlannedBags& bags) { return std::pair(bags.table, bags.first_bag); });
 }
 
 std::span<const PlannedBags> BackwardPlan::bags_of(int table) const {
-  const auto before = [](const PlannedBags& bags, int wanted) { return bags.table < wanted; };
-  const auto first = std::lower_bound(bags_by_table_.begin(), bags_by_table_.end(), table, before);
-  return {first, std::lower_bound(first, bags_by_table_.end(), table + 1, before)};
+  const auto [first, last] =
+      std::ranges::equal_range(bags_by_table_, table, {}, &PlannedBags::table);
+  return {first, last};
 }
 
 }  // namespace embsim

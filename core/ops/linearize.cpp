@@ -29,14 +29,9 @@ std::vector<std::int64_t> cumsum_of(std::span<const TableSpec> tables,
     }
     total += table.rows;
   }
+  require_feature_table_map(feature_table_map, std::ssize(tables));
   std::vector<std::int64_t> cumsum;
-  for (const int table : feature_table_map) {
-    if (table < 0 || table >= std::ssize(tables)) {
-      throw Error("feature_table_map", fmt::format("{} names no table", table),
-                  "tables are numbered from 0");
-    }
-    cumsum.push_back(first_ids[table]);
-  }
+  for (const int table : feature_table_map) cumsum.push_back(first_ids[table]);
   cumsum.push_back(total);
   return cumsum;
 }
