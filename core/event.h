@@ -14,9 +14,9 @@ class Event {
 
   /// What is queued on `stream` from now on starts only after this point.
   virtual void stream_wait(Stream& stream) const = 0;
-  /// Blocks the host.
+  /// Blocks the host until the stream has reached this point.
   virtual void wait() const = 0;
-  /// Both have been reached.
+  /// The seconds from an earlier event to this one. Both must have been reached.
   virtual double seconds_since(const Event& earlier) const = 0;
 };
 

@@ -12,21 +12,22 @@ namespace embsim {
 /// A small number that stands for an id, so that what is known of each id can lie in an array.
 using IdOrdinal = std::int32_t;
 
-/// Gives ids their keys in the order that they first appear.
+/// Gives each distinct id an ordinal, counting from 0 in the order that the ids first appear.
 class IdNumbering {
  public:
-  /// For any ids, at 24 to 48 bytes a distinct one.
+  /// Numbers any ids with a hash table, at 24 to 48 bytes for each distinct id.
   IdNumbering() = default;
-  /// For ids in [0, span), at 4 bytes for each of those. It is faster.
+  /// Numbers ids in [0, span) with an array, which is faster and takes 4 bytes for each possible
+  /// id.
   explicit IdNumbering(std::int64_t span) : by_id_(span) {}
 
-  /// The distinct ids so far.
+  /// The number of distinct ids so far.
   IdOrdinal size() const { return size_; }
-  /// Writes a key for each id.
+  /// Writes each id's ordinal to `keys`, and numbers the ids that are new.
   void number(View<const std::int64_t> ids, IdOrdinal* keys);
-  /// An id's key, or -1 if it has none yet.
+  /// An id's ordinal, or -1 if it has none yet.
   IdOrdinal find(std::int64_t id) const;
-  /// The id of each key.
+  /// The id of each ordinal.
   std::vector<std::int64_t> ids() const;
 
   /// The sum of spans that a job of so many lookups may spend on speed: at most 128 MiB.

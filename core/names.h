@@ -20,6 +20,7 @@
 
 namespace embsim {
 
+/// The name of each value of an enumeration, in the order of the values.
 template <class Enum>
 inline constexpr auto kNames = nullptr;
 
@@ -82,6 +83,7 @@ inline constexpr auto kNames<Store> = std::to_array<std::string_view>({"resident
 template <>
 inline constexpr auto kNames<Keep> = std::to_array<std::string_view>({"first", "last"});
 
+/// The name of a value of an enumeration.
 template <class Enum>
 std::string_view name_of(Enum value) {
   return kNames<Enum>[static_cast<std::size_t>(value)];
@@ -91,6 +93,7 @@ std::string_view name_of(Enum value) {
 std::size_t choose(std::string_view name, std::span<const std::string_view> choices,
                    const std::string& place);
 
+/// The value of an enumeration that has this name. Throws, blaming `place`, if there is none.
 template <class Enum>
 Enum parse_name(std::string_view name, const std::string& place) {
   return static_cast<Enum>(choose(name, kNames<Enum>, place));
@@ -101,10 +104,12 @@ inline DType parse_float_dtype(std::string_view name, const std::string& place) 
   return static_cast<DType>(choose(name, std::span(kNames<DType>).first(3), place));
 }
 
-/// A table's type is spelt as that of its floats, or as its quantisation.
+/// The names of a table's types: those of floats, and then those of quantisations.
 inline constexpr auto kTableTypes =
     std::to_array<std::string_view>({"fp32", "fp16", "bf16", "int8", "int4", "int2", "nfp8"});
+/// The name of a table's type, which is one of `kTableTypes`.
 std::string_view type_name(const TableSpec& table);
+/// Sets a table's `dtype` and `quantization` from one of `kTableTypes`.
 void parse_type(std::string_view name, const std::string& place, TableSpec& table);
 
 }  // namespace embsim

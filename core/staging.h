@@ -31,7 +31,7 @@ class StagedArray {
   Buffer<std::byte> bytes_;
 };
 
-/// A copy on the host of a view of the host's memory or the backend's. It waits for the stream.
+/// Waits for the stream, and returns a copy of a view of the host's memory or the backend's.
 template <class T>
 std::vector<std::remove_const_t<T>> to_host(Stream& stream, View<T> view) {
   std::vector<std::remove_const_t<T>> values(view.size());

@@ -19,6 +19,7 @@ EMBSIM_HOST_DEVICE constexpr FaultCode fault_code(Fault fault, std::int64_t posi
   return static_cast<FaultCode>(fault) << kFaultPositionBits | position;
 }
 
+/// The error for the fault and position that a code holds.
 Error error_for(FaultCode code);
 
 }  // namespace embsim

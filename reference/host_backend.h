@@ -23,6 +23,7 @@ class HostStream : public WorkspaceStream {
   int threads_;
 };
 
+/// The threads of a stream, which must be a CPU backend's.
 inline int threads_of(const Stream& stream) {
   return static_cast<const HostStream&>(stream).threads();
 }

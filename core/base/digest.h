@@ -10,8 +10,8 @@
 
 namespace embsim {
 
-/// A short name for a sequence of numbers, by their bits. It tells runs apart, but is no defence
-/// against forgery.
+/// A 64-bit digest of a sequence of numbers, by their bits. The digest tells runs apart, but is no
+/// defence against forgery.
 class ShortDigest {
  public:
   void add_word(std::uint64_t word) {

@@ -17,6 +17,7 @@
 
 namespace embsim {
 
+/// A struct that lists its fields with `fields_of`.
 template <class T>
 concept HasFields = requires(T& value) {
   fields_of(value);
@@ -40,9 +41,9 @@ Fields sample_fields();
 struct Field {
   enum class Kind : std::uint8_t { flag, integer, number, text, path, object, map };
 
-  /// A member that can be assigned to can be read; anything else is only written. In `text`, write
-  /// another option as `name` or `name=value` in backticks, which each front end spells its own
-  /// way.
+  /// Describes `member` under the name `key`, with `text` for its help. A member that can be
+  /// assigned to can be read from input; anything else is only written. In `text`, write another
+  /// option as `name` or `name=value` in backticks, which each front end spells its own way.
   template <class T>
   [[gnu::noinline]] Field(std::string_view key, T&& member, std::string_view text)
       : name(key), help(text), value(Value::of(member)) {
@@ -51,7 +52,8 @@ struct Field {
       read = [&member](const Value& given, const Bounds& limits) { given.read(member, limits); };
   }
 
-  /// A setting that is not one member. It is given as a `T`, which `set` takes.
+  /// Describes a setting that is not one member. Its present value is `now`, and `set` takes a
+  /// given one, as a `T` or as a `Value`.
   template <class T, class Set>
   static Field through(std::string_view key, const T& now, Set set, std::string_view text) {
     Field field(key, now, text);
@@ -77,32 +79,38 @@ struct Field {
     return field;
   }
 
-  // Each of these gives the field with one more property.
+  // Each of these functions returns the field with one more property.
+  /// Allows only numbers from `least` to `most`.
   Field within(long double least, long double most = Bounds().most) &&;
+  /// Allows only numbers above 0 and up to `most`.
   Field positive(long double most = std::numeric_limits<double>::max()) &&;
+  /// Makes the field a size, which may be written as "20GiB".
   Field in_bytes() &&;
+  /// Lists `names` as the field's choices.
   Field among(std::span<const std::string_view> names) &&;
-  /// `word` is what the help calls its value.
+  /// Sets the word that stands for the field's value in the help.
   Field called(std::string_view word) &&;
+  /// Makes it an error to leave the field out.
   Field required() &&;
-  /// Text that may name a file to read.
+  /// Marks text that may name a file to read.
   Field may_be_path() &&;
-  /// The path of a file to write.
+  /// Marks the path of a file to write.
   Field output() &&;
-  /// It is left out of what is written, unless the condition holds.
+  /// Leaves the field out of what is written, unless the condition holds.
   Field when(bool condition) &&;
 
   std::string_view name;
   std::string_view help;
-  Value value;  ///< As it was when the list was made, which for options is the default.
+  Value value;  ///< The member's value when the list was made; for options, the default.
+  /// Sets the member; empty if it is only written.
   std::function<void(const Value&, const Bounds&)> read;
 
   Kind kind = Kind::object;
   int list_depth = 0;
   bool is_optional = false;
   std::vector<std::string_view> choices;
-  std::function<Fields()>
-      members;  ///< Describes an object. The fields that it gives cannot be read.
+  /// Gives the fields of a member that is an object, for description only.
+  std::function<Fields()> members;
   Bounds bounds;
   std::string_view placeholder;
   std::string_view group;  ///< A heading for the help.
@@ -139,18 +147,24 @@ Fields sample_fields() {
   return fields_of(sample);
 }
 
+/// Joins two lists of fields.
 Fields operator+(Fields first, const Fields& second);
+/// Puts the fields under one heading of the help.
 Fields in_group(std::string_view heading, Fields fields);
+/// Returns the fields other than the named ones.
 Fields without(Fields fields, const std::vector<std::string_view>& names);
-/// The named ones, in that order.
+/// Returns the named fields, in the order of `names`.
 Fields only(const Fields& fields, const std::vector<std::string_view>& names);
-/// For a list in which a field's own name would be ambiguous.
+/// Renames one field, for a list in which its own name would be ambiguous.
 Fields renamed(Fields fields, std::string_view from, std::string_view to);
-/// For a stored object, which may still have the field `name` under the key of release 0.1.0.
+/// Adapts fields to a stored object, which may still have the field `name` under `key`, its name in
+/// release 0.1.0.
 Fields formerly(const Value& object, Fields fields, std::string_view name, std::string_view key);
+/// The name of each field.
 std::vector<std::string_view> names_of(const Fields& fields);
 
-/// Reads those fields that the object has. It may have `other_keys` too, and no more.
+/// Reads those fields that the object has. Any key that is neither a field nor among `other_keys`
+/// is an error.
 void read_fields(const Value& object, const Fields& fields,
                  const std::vector<std::string_view>& other_keys = {});
 
@@ -164,11 +178,12 @@ void require_bounds(Options options) {
   require_bounds(fields_of(options));
 }
 
-// For a result's messages.
+/// The field of a result that says what was assumed or left out.
 Field notes_field(const std::vector<std::string>& notes);
+/// The field of a result that says why the result may mislead.
 Field warnings_field(const std::vector<std::string>& warnings);
 
-/// For a result, where empty text stands for nothing.
+/// Turns empty text into no value, which a result writes as null.
 inline std::optional<std::string> unless_empty(const std::string& text) {
   return text.empty() ? std::nullopt : std::optional(text);
 }

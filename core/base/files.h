@@ -60,6 +60,7 @@ class PendingFile {
   const std::string& scratch_path() const { return scratch_; }
   /// Throws if `commit` would be refused, for outputs that must appear together.
   void require_commit() const;
+  /// Syncs the scratch file to disk, and gives it the output's name.
   void commit();
   /// Writes `content` and commits it.
   void commit(std::string_view content);
@@ -89,6 +90,7 @@ class GrowingFile {
   GrowingFile& operator=(const GrowingFile&) = delete;
   ~GrowingFile();
 
+  /// Writes text at the end of the file, and flushes it.
   void append(std::string_view text);
 
  private:

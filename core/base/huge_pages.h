@@ -12,6 +12,7 @@ inline constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
 /// it back with `std::free`. Throws an `Error` if the machine does not have that much.
 void* allocate_on_huge_pages(std::size_t bytes, std::size_t huge_from = kHugePageBytes / 8);
 
+/// The allocator of `HugeVector`.
 template <class T>
 struct HugePageAllocator {
   using value_type = T;
@@ -28,7 +29,8 @@ struct HugePageAllocator {
   bool operator==(const HugePageAllocator&) const = default;
 };
 
-/// For a large array that is read at random, where small pages would cost a third of the time.
+/// A vector for a large array that is read at random, where small pages would cost a third of the
+/// time.
 template <class T>
 using HugeVector = std::vector<T, HugePageAllocator<T>>;
 

@@ -30,6 +30,7 @@ struct Bounds {
 /// Whatever its source, it is held as JSON. Copies share the whole document.
 class Value {
  public:
+  /// Where a document came from, which decides how its values are read and its errors are worded.
   struct Origin {
     std::string name{};  ///< Where the places of its values start.
     std::string hint{};  ///< Where to read about the format.
@@ -40,19 +41,22 @@ class Value {
 
   Value();
   Value(Json json, Origin origin);
-  /// Refuses a key that is given twice.
+  /// Parses JSON, and refuses a key that is given twice.
   static Value parse_json(std::string_view text, Origin origin);
-  /// The places of its values name their lines.
+  /// Parses TOML. The places of the resulting values name their lines.
   static Value parse_toml(std::string_view text, Origin origin);
-  /// The same for a file. `hint` says where its format is described.
+  /// Parses a TOML file. `hint` says where the file's format is described.
   static Value read_toml(const std::filesystem::path& path, const char* hint);
-  /// The one writer. A struct becomes an object with its fields.
+  /// Converts anything that a field can hold to a value. A struct becomes an object with its
+  /// fields.
   template <class T>
   static Value of(const T& value);
 
   const Json& json() const { return *json_; }
   const Origin& origin() const { return document_->origin; }
+  /// Where this value stands in its document, for an error message.
   std::string place() const;
+  /// An error at this value's place. Without a `hint`, it has the origin's.
   Error error(const std::string& cause, const std::string& hint = {}) const;
 
   bool is_null() const;
@@ -71,16 +75,17 @@ class Value {
 
   /// The elements of a list. Typed text is split at its commas, unless it is `whole`.
   std::vector<Value> items(bool whole = false) const;
-  /// The same for the list under a key, which may be absent.
+  /// The elements of the list under a key, or none if the key is absent.
   std::vector<Value> items_of(std::string_view key) const;
 
   /// The members of an object. Typed text may list them as "a=1,b=2", or if it is `whole` name one.
   std::vector<std::pair<std::string, Value>> entries(bool whole = false) const;
 
-  /// The one reader, for numbers, text, names of an enumeration, structs with fields, and
-  /// optionals, vectors and maps of those. It is defined in fields.h.
+  /// Reads this value into a number, text, an enumeration, a struct with fields, or an optional,
+  /// vector or map of those. The definition is in fields.h.
   template <class T>
   void read(T& to, const Bounds& bounds = {}) const;
+  /// Reads this value as a new `T`.
   template <class T>
   T as(const Bounds& bounds = {}) const {
     T value{};
@@ -92,6 +97,7 @@ class Value {
   void read_key(std::string_view key, T& to, const Bounds& bounds = {}) const {
     if (const auto given = find(key)) given->read(to, bounds);
   }
+  /// The value as text. Throws if the value is of another kind.
   std::string text() const;
   /// The value as it would be typed.
   std::string spelling() const;
@@ -121,10 +127,10 @@ class Value {
   std::string path_;
 };
 
-/// As indented JSON. Bytes that are not UTF-8, as a path may have, are replaced.
+/// Writes a value as indented JSON. Bytes that are not UTF-8, as a path may have, are replaced.
 std::string dump(const Value& value);
 
-/// The text of a TOML string.
+/// Quotes and escapes text as a TOML string.
 std::string toml_string(const std::string& text);
 
 }  // namespace embsim

@@ -20,11 +20,12 @@ struct Term {
   std::int32_t table;
 };
 
+/// A `TrainedTable` as kernels read it.
 struct PlannedTable {
   void* weights;
   float* momentum1;
   float* momentum2;
-  std::int64_t first_key;
+  std::int64_t first_key;  ///< The sort key of the table's row 0.
   std::int64_t rows;
   int dim;
   int momentum1_width;
@@ -34,7 +35,7 @@ struct PlannedTable {
   bool operator==(const PlannedTable&) const = default;
 };
 
-/// A `ForwardSegment`, as backward needs it.
+/// The bags of one `ForwardSegment`, and where their gradients lie in the output's gradient.
 struct PlannedBags {
   /// The term of the lookup at `position`, before its per-sample weight.
   EMBSIM_HOST_DEVICE Term term(std::int64_t bag, std::int64_t length, std::int64_t position) const {
@@ -52,17 +53,20 @@ struct PlannedBags {
   Pooling pooling;
 };
 
+/// The tables and bags of one backward step, laid out for the tuned backends.
 class BackwardPlan {
  public:
+  /// Plans a step, reusing the memory of the last plan. `lookup` is the step's forward pass.
   void rebuild(const BackwardArgs& args, const ForwardArgs& lookup);
 
   const std::vector<PlannedTable>& tables() const { return tables_; }
-  /// In the order of their bags, none empty.
+  /// The runs of bags, in the order of the batch. No run is empty.
   const std::vector<PlannedBags>& bags() const { return bags_; }
-  /// One table's, in the same order.
+  /// The runs of bags that read one table, in the order of the batch.
   std::span<const PlannedBags> bags_of(int table) const;
-  /// The key of a pruned id, above all others.
+  /// The sort key of a pruned id, which is above every row's key.
   std::int64_t sentinel() const { return sentinel_; }
+  /// The width of the widest table.
   int max_dim() const { return max_dim_; }
 
  private:

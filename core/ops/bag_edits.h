@@ -8,7 +8,8 @@
 #include "core/portable/random.h"
 #include "embsim/postproc.h"
 
-// Most postprocs are one operator to a backend, which builds each bag from one of the input's.
+// A backend sees most operators of <embsim/postproc.h> as one, `edit_bags`, which builds each bag
+// of the result from one bag of the input.
 
 namespace embsim {
 
@@ -22,26 +23,27 @@ struct BagEdit {
   }
   bool operator==(const BagEdit&) const = default;
 
-  std::int64_t first_bag;         ///< In the result.
-  std::int64_t first_source_bag;  ///< In the input.
+  std::int64_t first_bag;         ///< The feature's first bag in the result.
+  std::int64_t first_source_bag;  ///< The bag of the input from which that first bag is made.
   std::int64_t max_length = std::numeric_limits<std::int64_t>::max();
   Keep keep = Keep::first;
   Ids ids = Ids::kept;
   int negatives = 0;
-  std::int64_t rows = 0;  ///< For ids and negatives.
-  std::uint64_t key = 0;
+  std::int64_t rows = 0;  ///< The height into which ids are mapped and negatives drawn.
+  std::uint64_t key = 0;  ///< Seeds the feature's negatives.
   std::uint64_t first_sample = 0;
   std::uint64_t sample_stride = 0;
   const float* position_weights = nullptr;
   std::int64_t positions = 0;
 };
 
-/// The result has its shape and room for its offsets, and at least one bag.
+/// The arguments of `edit_bags`. When a backend is called, the result already has its shape, at
+/// least one bag, and room for its offsets.
 struct BagEdits {
   JaggedView batch;
   std::span<const BagEdit> features;
-  bool weighted;
-  std::optional<std::int64_t> length;  ///< Of the result, if it is known beforehand.
+  bool weighted;                       ///< Whether the result has per-sample weights.
+  std::optional<std::int64_t> length;  ///< The ids in the result, if that is known beforehand.
 };
 
 }  // namespace embsim

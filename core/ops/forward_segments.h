@@ -11,6 +11,7 @@ namespace embsim {
 /// Consecutive bags that read one table and whose outputs are evenly spaced: a feature, or under
 /// VBE one rank's part of a feature. Seen as segments, fixed and variable batches need one kernel.
 struct ForwardSegment {
+  /// Where a row is: in `line` if the row is cached, and else in the table.
   EMBSIM_HOST_DEVICE StoredRow find(const CachedRows& cache, CacheLine line, Row row) const {
     return line == kNotCached ? row_of(weights, dtype, row, stride) : cache.lines[line];
   }
@@ -25,7 +26,7 @@ struct ForwardSegment {
   int feature;
   int stride;        ///< Elements from one row to the next.
   DType dtype;       ///< Rows that were quantised to 16 bits are fp16 like any others.
-  RowCoding coding;  ///< If the type is uint8.
+  RowCoding coding;  ///< The layout of a quantised row, if `dtype` is uint8.
 
   bool operator==(const ForwardSegment&) const = default;
 };

@@ -7,12 +7,14 @@
 
 namespace embsim {
 
+/// A key and its slot.
 struct KeyEntry {
   RawId key;
   Slot slot;  ///< Negative in an entry that holds no key.
 };
 
-/// The slot of each of a table's keys. Every view is in the backend's memory, and none is empty.
+/// A map from each of a table's keys to its slot, kept by a backend. Every view is in the backend's
+/// memory, and none is empty.
 class KeyIndex {
  public:
   KeyIndex() = default;
@@ -23,14 +25,15 @@ class KeyIndex {
   /// Writes each key's slot, or `kNoSlot`.
   virtual void find(Stream& stream, View<const RawId> keys, View<Slot> slots) = 0;
 
-  /// The same, but absent keys take the first slots of `vacant`, in no set order, and are written
-  /// to the same places of `inserted`. Both are as long as `keys`. Waits, and returns how many.
+  /// Writes each key's slot. Absent keys take the first slots of `vacant`, in no set order, and are
+  /// written to the same places of `inserted`; both arrays are as long as `keys`. Waits for the
+  /// stream, and returns how many keys it inserted.
   virtual std::int64_t find_or_insert(Stream& stream, View<const RawId> keys, View<Slot> slots,
                                       View<const Slot> vacant, View<RawId> inserted) = 0;
 
-  /// Distinct keys that are absent.
+  /// Adds entries, whose keys must be distinct and absent.
   virtual void insert(Stream& stream, View<const KeyEntry> entries) = 0;
-  /// Distinct keys that are present.
+  /// Removes keys, which must be distinct and present.
   virtual void erase(Stream& stream, View<const RawId> keys) = 0;
 };
 

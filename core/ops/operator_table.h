@@ -57,7 +57,8 @@ struct OperatorTable {
   decltype(&embsim::expand_pooled) expand_pooled = nullptr;
   decltype(&embsim::expand_pooled_backward) expand_pooled_backward = nullptr;
 
-  /// Only where streams run behind the host.
+  /// Marks the present point of a stream. Only backends whose streams run behind the host have
+  /// this.
   std::unique_ptr<Event> (*record_event)(Stream&) = nullptr;
 };
 

@@ -19,7 +19,7 @@ void require_input(const Stream& stream, const JaggedView& batch, const BackendB
     throw Error("out", "is the input", "give a postproc another batch to write");
 }
 
-/// Readies `out` for that shape, and returns false if it is thereby complete.
+/// Gives `out` a shape and its first offset. Returns whether there are any bags to write.
 bool start(Stream& stream, BatchShape shape, BackendBatch& out) {
   require_countable(shape.bags());
   out.clear();
@@ -34,7 +34,8 @@ void edit_bags(Stream& stream, const BagEdits& edits, BatchShape shape, BackendB
   if (start(stream, std::move(shape), out)) run(stream, edits, out);
 }
 
-/// Edits that change nothing, until `change(feature, edit)` has seen them.
+/// Returns an edit for each feature, which starts as a plain copy and is then adjusted by
+/// `change(feature, edit)`. The result is valid until this thread's next call.
 template <class Change>
 std::span<const BagEdit> edits_for(const BatchShape& shape, const Change& change) {
   thread_local std::vector<BagEdit> edits;
@@ -76,7 +77,7 @@ BatchShape permuted(const BatchShape& shape, std::span<const int> order) {
   return BatchShape::variable(sizes);
 }
 
-/// Returns whether there is anything to write for the whole batch.
+/// Checks the arguments of an expansion, and returns whether the whole batch has any samples.
 bool require_expansion(const Stream& stream, const Expansion& expansion, View<const float> pooled,
                        View<const float> whole, bool gradients) {
   const auto& [shape, inverse, dims] = expansion;

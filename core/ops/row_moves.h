@@ -7,28 +7,30 @@
 
 namespace embsim {
 
+/// A table behind a cache, as `move_rows` reads it.
 struct CachedTable {
   void* weights;
   LinearId first_id;
   int dim;
-  int number;  ///< Among all tables, cached or not.
+  int number;  ///< The table's position among all tables, cached or not.
   DType dtype;
 };
 
-/// The arguments of the operator that copies rows between tables and lines. Every view is in the
-/// backend's memory.
+/// The arguments of `move_rows`, which copies rows between tables and cache lines. Every view is in
+/// the backend's memory.
 struct RowMoves {
   enum Direction : std::uint8_t { write_back, fetch };
 
   Direction direction;
-  View<const CachedTable> tables;  ///< By rising `first_id`.
+  View<const CachedTable> tables;  ///< The cached tables, by rising `first_id`.
   CacheLines lines;
-  View<LinearId> owners;  ///< Whose row each line holds, or -1. A fetch keeps it up to date.
-  /// The lines that are to be emptied or filled. With none, every line moves its owner's row.
+  View<LinearId> owners;  ///< The id whose row each line holds, or -1. A fetch updates it.
+  /// The lines that are to be emptied or filled. If there are none, every line moves its owner's
+  /// row.
   View<const Insertion> insertions;
-  /// Whether an fp32 line is rounded stochastically into a 16-bit table, and what keys the draws.
+  /// Whether an fp32 line is rounded stochastically into a 16-bit table.
   bool stochastic;
-  std::uint64_t step_key;
+  std::uint64_t step_key;  ///< Seeds the draws of stochastic rounding.
 };
 
 }  // namespace embsim

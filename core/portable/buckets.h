@@ -8,9 +8,9 @@
 
 namespace embsim {
 
-/// `total` things in a row, dealt into `parts` runs. The first runs are one longer if need be.
+/// Splits `total` things in a row into `parts` runs. The first runs are one longer if need be.
 struct EvenSplit {
-  /// `part` may be `parts`.
+  /// The first thing of a run. `part` may be `parts`, which gives `total`.
   EMBSIM_HOST_DEVICE std::int64_t first(std::int64_t part) const {
     if (parts == 1) return part * total;  // Dividing is slow.
     return part * (total / parts) + (part < total % parts ? part : total % parts);
@@ -18,6 +18,7 @@ struct EvenSplit {
   EMBSIM_HOST_DEVICE std::int64_t size(std::int64_t part) const {
     return first(part + 1) - first(part);
   }
+  /// The run that holds a thing.
   EMBSIM_HOST_DEVICE int part_of(std::int64_t thing) const {
     const std::int64_t shorter = total / parts;
     const std::int64_t longer_runs = total % parts;
@@ -37,6 +38,7 @@ inline Row fold(RawId id, std::int64_t rows) {
   return rest < 0 ? rest + rows : rest;
 }
 
+/// Consecutive rows of a table.
 struct RowRange {
   /// One of `count` blocks of a dense table, as in TorchRec: the last may be short, or empty.
   static RowRange block(std::int64_t rows, int index, int count) {
@@ -55,11 +57,12 @@ struct RowRange {
 struct Buckets {
   static constexpr int kMost = 1 << 16;
 
-  /// For ids in [0, span), in runs; with a span of 0, by their remainders.
+  /// Buckets that take equal runs of the ids in [0, span), or with a span of 0 go by remainder.
   static Buckets over(std::int64_t span, int count) {
     return {ceil_div<std::int64_t>(span, count), count};
   }
 
+  /// Whether an id lies in one of the buckets' runs. Any other id goes by its remainder.
   EMBSIM_HOST_DEVICE bool covers(RawId id) const {
     return size > 0 && static_cast<std::uint64_t>(id) / size < static_cast<std::uint64_t>(count);
   }

@@ -47,14 +47,15 @@ struct CachedRows {
     return exists() ? locations[position] : kNotCached;
   }
 
-  /// For any kind of table that has `weights`, `dtype` and `dim`.
+  /// Where a row is: in `line` if the row is cached, and else in `table`, which is any struct with
+  /// `weights`, `dtype` and `dim`.
   template <class Table>
   EMBSIM_HOST_DEVICE StoredRow find(CacheLine line, const Table& table, Row row) const {
     return line == kNotCached ? row_of(table.weights, table.dtype, row, table.dim) : lines[line];
   }
 
-  /// What a row's stochastic rounding is drawn for, so that it does not depend on a slot or a
-  /// shard.
+  /// The table and key that seed a row's stochastic rounding, so that the draws depend neither on
+  /// the row's slot nor on its shard.
   EMBSIM_HOST_DEVICE TableKey identity_of(int table, Row row) const {
     if (tags != nullptr) return tags[row];
     return {first_rows == nullptr ? row : first_rows[table] + row, table, 1};
@@ -66,7 +67,9 @@ struct CachedRows {
   const Row* first_rows = nullptr;       ///< By table, if they are parts of taller ones.
 };
 
+/// Runs the public `tbe_forward`, but reads cached rows from their lines.
 void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output);
+/// Runs the public `tbe_backward`, but updates cached rows in their lines.
 void tbe_backward(Stream& stream, const BackwardArgs& args, const CachedRows& cache);
 
 }  // namespace embsim

@@ -15,6 +15,7 @@
 
 namespace embsim {
 
+/// Divides, and rounds up.
 template <class Int>
 EMBSIM_HOST_DEVICE constexpr Int ceil_div(Int a, Int b) {
   return a / b + (a % b == 0 ? 0 : 1);
@@ -40,7 +41,7 @@ EMBSIM_HOST_DEVICE constexpr std::uint64_t fmix64(std::uint64_t x) {
   return x ^ (x >> 33);
 }
 
-/// The same for 32 bits.
+/// MurmurHash3's 32-bit finaliser.
 EMBSIM_HOST_DEVICE constexpr std::uint32_t fmix32(std::uint32_t x) {
   x = (x ^ (x >> 16)) * 0x85ebca6bU;
   x = (x ^ (x >> 13)) * 0xc2b2ae35U;
@@ -56,7 +57,7 @@ EMBSIM_HOST_DEVICE inline std::uint64_t multiply_high(std::uint64_t a, std::uint
 #endif
 }
 
-/// fmix64(id) mod sets, without a division.
+/// Gives an id's cache set, fmix64(id) mod sets, without a division.
 class SetHash {
  public:
   explicit SetHash(std::int64_t sets) : sets_(sets), reciprocal_(~std::uint64_t{0} / sets_) {}

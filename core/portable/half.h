@@ -56,6 +56,7 @@ EMBSIM_HOST_DEVICE inline float load_element(const void* array, DType dtype, std
   return static_cast<const float*>(array)[at];
 }
 
+/// Sets one element of an array of any float type, rounding to nearest.
 EMBSIM_HOST_DEVICE inline void store_element(void* array, DType dtype, std::int64_t at,
                                              float value) {
   if (dtype == DType::fp16) {

@@ -29,6 +29,7 @@ class IntArray {
   bool wide_;
 };
 
+/// An `IntArray` that can also be written.
 class MutableIntArray : public IntArray {
  public:
   explicit MutableIntArray(AnyView view) : IntArray(view) {}

@@ -119,6 +119,7 @@ EMBSIM_HOST_DEVICE void lars(const Team& team, const Update& u, RowState r) {
   });
 }
 
+/// Applies one step of the chosen optimizer to a row and its state.
 template <class Team>
 EMBSIM_HOST_DEVICE void update_row(const Team& team, const Update& u, RowState r) {
   switch (u.type) {

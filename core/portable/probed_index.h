@@ -30,7 +30,7 @@ struct KeyTable {
   std::int64_t size;
 };
 
-/// What the tuned backends' indexes share: they keep such a table, and rebuild it to grow.
+/// The base of the tuned backends' indexes, which keeps a `KeyTable` and rebuilds it to grow.
 class ProbedIndex : public KeyIndex {
  public:
   explicit ProbedIndex(Stream& stream) : entries_(stream.backend(), kLeastSize) {

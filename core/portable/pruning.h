@@ -5,6 +5,7 @@
 
 namespace embsim::portable {
 
+/// A `PruningMap` as a step reads it.
 struct PruningEntries {
   IntArray entries;
   bool hashed;
@@ -12,6 +13,7 @@ struct PruningEntries {
   bool operator==(const PruningEntries&) const = default;
 };
 
+/// Writes one index's new row, and returns false if the index lies beyond an array.
 struct LookUpPruned {
   static constexpr Fault kFault = Fault::index_outside_table;
 

@@ -9,7 +9,8 @@
 
 namespace embsim::portable {
 
-/// A thread a row, in FBGEMM's steps of fp32. It returns whether the row fits its format.
+/// The step that quantises one row, with FBGEMM's order of fp32 operations. It returns whether the
+/// row fits its format.
 class QuantizeRow {
  public:
   static constexpr Fault kFault = Fault::unquantizable_row;

@@ -13,7 +13,7 @@ inline constexpr Slot kNoSlot = -1;
 
 /// Whose row a slot or a record holds. No value of the key is set aside to say "none".
 struct TableKey {
-  /// What a cache takes its set from.
+  /// One number for the table and key together, from which a cache takes the set.
   EMBSIM_HOST_DEVICE std::int64_t mixed() const {
     return static_cast<std::int64_t>(key + fmix64(table));
   }
@@ -24,7 +24,7 @@ struct TableKey {
   std::int32_t valid = 0;
 };
 
-/// What eviction goes by.
+/// When a row was last looked up and how often, which decides its eviction.
 struct Usage {
   std::int64_t last_seen = 0;
   std::int64_t count = 0;

@@ -49,8 +49,11 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 
 // What CUDA has no name for.
 
+/// Seeds the order in which a stream's kernels run their blocks and threads.
 void seed_schedule(cudaStream_t stream, std::uint64_t seed);
+/// Queues host code on a stream, to run in order with its kernels and copies.
 void enqueue(cudaStream_t stream, std::function<void()> work);
+/// Queues a kernel, whose every thread runs `body`.
 void enqueue_kernel(cudaStream_t stream, const char* name, dim3 grid, dim3 block,
                     std::function<void()> body);
 /// Whether `cudaMalloc` gave out this address.

@@ -13,9 +13,10 @@ namespace {
 constexpr int kBlockWarps = kBlockThreads / kWarpLanes;
 /// A warp keeps a row and its gradient in shared memory up to this width, and else in global.
 constexpr int kSharedDim = 256;
-/// Bounds that global scratch.
+/// The most blocks that run when rows are wider than `kSharedDim`, which bounds the global scratch.
 constexpr std::int64_t kMostWideBlocks = 256;
 
+/// A `BackwardPlan` in the GPU's memory.
 struct Plan {
   const PlannedTable* tables;
   const PlannedBags* bags;
@@ -24,7 +25,8 @@ struct Plan {
   CachedRows cache;
 };
 
-/// A thread a lookup, which finds its bag by bisection, so that a long bag costs no more.
+/// Writes each lookup's sort key and term. One thread takes one lookup, and finds its bag by
+/// bisection, so that a long bag costs no more than a short one.
 EMBSIM_KERNEL describe_lookups(const Plan plan, const Jagged batch, std::int64_t* keys,
                                std::int32_t* positions, Term* terms, const FaultLog faults) {
   batch.check_offsets(batch.indices.size(), false, faults);
@@ -46,7 +48,8 @@ EMBSIM_KERNEL describe_lookups(const Plan plan, const Jagged batch, std::int64_t
   terms[i] = bags.term(bag, static_cast<std::int64_t>(length), i);
 }
 
-/// A warp a lookup.
+/// Writes the gradient of each per-sample weight. One warp takes one lookup, and its lanes share
+/// the columns of the dot product.
 EMBSIM_KERNEL dot_terms(const Plan plan, const std::int64_t* keys, const Term* terms,
                         const GradOutput grad, std::int64_t count, float* out) {
   const std::int64_t i = thread_in_grid() / kWarpLanes;
@@ -61,7 +64,9 @@ EMBSIM_KERNEL dot_terms(const Plan plan, const std::int64_t* keys, const Term* t
   if (lane_in_warp() == 0) out[i] = term.scale * dot;
 }
 
-/// Full tiles start at least a tile apart, so a warp takes the one that starts in its own stretch.
+/// Sums each full tile of one row's terms. One warp takes each stretch of `kTile` sorted lookups,
+/// and its lanes share the columns. Full tiles start at least a tile apart, so at most one starts
+/// in a warp's stretch.
 EMBSIM_KERNEL sum_tiles(const Plan plan, const SortedTerms sorted) {
   const std::int64_t tile = thread_in_grid() / kWarpLanes;
   const std::int64_t last = (tile + 1) * SortedTerms::kTile - 1;
@@ -101,8 +106,9 @@ __device__ void update_row(const Plan& plan, const SortedTerms& sorted,
   warp.each([&](int c) { stored.store(c, Floats<1>{rounds ? round(weights[c], c) : weights[c]}); });
 }
 
-/// A thread a sorted lookup. Each warp updates the rows whose lookups start among its 32, one
-/// after another.
+/// Sums each row's gradient and applies the optimizer. One thread looks at one sorted lookup. Each
+/// warp then updates the rows whose lookups start among its 32, one row after another, with its
+/// lanes sharing the columns.
 EMBSIM_KERNEL update_rows(const Plan plan, const SortedTerms sorted, const portable::Update update,
                           float* wide_scratch, const FaultLog faults) {
   __shared__ float narrow_scratch[kBlockWarps][2 * kSharedDim];

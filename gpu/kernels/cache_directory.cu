@@ -6,7 +6,8 @@
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-/// A thread a lookup. `totals` and `locations` may be null.
+/// Finds each lookup's line, and counts the lookups that have none. One thread takes one lookup;
+/// with 32 ways, a warp reads its lanes' sets together. `totals` and `locations` may be null.
 template <int kWays>
 EMBSIM_KERNEL find_lines(const Lines lines, Totals* totals, const LinearId* ids, std::int64_t count,
                          CacheLine* locations) {

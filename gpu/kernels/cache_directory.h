@@ -8,8 +8,9 @@
 
 namespace embsim::EMBSIM_GPU {
 
+/// A directory's counters in the GPU's memory, summed over all batches.
 struct Totals {
-  unsigned long long distinct;  ///< With the sentinel.
+  unsigned long long distinct;  ///< Distinct ids, the sentinel included.
   unsigned long long distinct_lookups;
   unsigned long long distinct_misses;
   unsigned long long inserted;
@@ -25,7 +26,7 @@ struct Lines {
   SetHash set_of;
   std::int32_t sets;
   LinearId sentinel;
-  std::int64_t now = 0;             ///< From 1.
+  std::int64_t now = 0;             ///< The number of the batch, from 1.
   std::int64_t released = 0;        ///< A line with a later stamp must stay.
   Insertion* insertions = nullptr;  ///< By distinct id, if they are wanted.
 };
@@ -35,17 +36,17 @@ struct Distinct {
   const LinearId* ids;
   const std::int32_t* counts;
   const std::int32_t* length;
-  std::int64_t capacity;    ///< The batch's lookups.
-  const LinearId* lookups;  ///< Their ids, in the batch's order.
+  std::int64_t capacity;    ///< The number of the batch's lookups.
+  const LinearId* lookups;  ///< The id of each lookup, in the batch's order.
 
-  /// This thread's, or the sentinel.
+  /// This thread's distinct id, or the sentinel if the thread has none.
   __device__ LinearId mine(const Lines& lines) const {
     return thread_in_grid() < *length ? ids[thread_in_grid()] : lines.sentinel;
   }
   __device__ bool block_has_any() const { return thread_in_grid() - threadIdx.x < *length; }
 };
 
-/// Adds the probe of a thread a distinct id to the totals. The whole block calls.
+/// Adds to the totals what each thread found for its distinct id. The whole block must call.
 __device__ inline void count_probe(const Lines& lines, const Distinct& distinct, bool real,
                                    bool missed) {
   const std::int64_t i = thread_in_grid();
@@ -55,6 +56,7 @@ __device__ inline void count_probe(const Lines& lines, const Distinct& distinct,
   add_over_block(&lines.totals->absent_before, missed ? distinct.counts[i] : 0);
 }
 
+/// The base of the GPU's directories, each of which supplies `populate`.
 class GpuDirectory : public CacheDirectory {
  public:
   GpuDirectory(Stream& stream, const CacheConfig& config);

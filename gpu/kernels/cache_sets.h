@@ -54,9 +54,10 @@ __device__ inline std::int64_t sort_ways(std::int64_t cost) {
   return entry;
 }
 
-/// A thread a sorted miss, whose set is `set_at(i)`. Each warp serves the sets whose misses start
-/// among its 32, one after another: lane k calls `serve(first line, id)` with the set's k-th miss,
-/// or with -1 if it has fewer, and gets the line that this miss is to take, or `kNotCached`.
+/// Inserts misses that are sorted by set. One thread looks at one miss, whose set is `set_at(i)`.
+/// Each warp serves the sets whose misses start among its 32, one after another: lane k calls
+/// `serve(first line, id)` with the set's k-th miss, or with -1 if the set has fewer, and gets the
+/// line that this miss is to take, or `kNotCached`.
 template <class SetAt, class Serve>
 __device__ void serve_sets(const Lines& lines, const Distinct& distinct,
                            const std::int32_t* positions, const SetAt& set_at, const Serve& serve) {

@@ -11,7 +11,7 @@ namespace {
 
 using Bid = unsigned long long;  // The type that CUDA's atomics take.
 
-/// That of this thread's lookup.
+/// The bid of this thread's lookup.
 __device__ Bid bid_of(const Lines& lines, bool hit) {
   constexpr Bid kHit = 0x80000000;
   return static_cast<Bid>(lines.now) << 32 | (hit ? kHit : kHit - 1 - thread_in_grid());
@@ -21,7 +21,8 @@ __device__ LinearId looked_up(const Lines& lines, const Distinct& distinct) {
   return thread_in_grid() < distinct.capacity ? distinct.lookups[thread_in_grid()] : lines.sentinel;
 }
 
-/// A thread a lookup. The first threads also count a distinct id each.
+/// Places the bids. One thread takes one lookup, and the first threads also count one distinct id
+/// each.
 EMBSIM_KERNEL bid_for_lines(const Lines lines, Bid* bids, const Distinct distinct) {
   if (const LinearId id = looked_up(lines, distinct); in_range(id, lines.sentinel))
     atomicMax(bids + lines.set_of(id), bid_of(lines, lines.tags[lines.set_of(id)] == id));
@@ -31,7 +32,7 @@ EMBSIM_KERNEL bid_for_lines(const Lines lines, Bid* bids, const Distinct distinc
   count_probe(lines, distinct, real, real && lines.tags[lines.set_of(id)] != id);
 }
 
-/// A thread a lookup.
+/// Gives each line to the miss that won it. One thread takes one lookup.
 EMBSIM_KERNEL take_lines(const Lines lines, const Bid* bids, const Distinct distinct) {
   const LinearId id = looked_up(lines, distinct);
   const bool won = in_range(id, lines.sentinel) && bids[lines.set_of(id)] == bid_of(lines, false);

@@ -65,9 +65,9 @@ __device__ Lookup load_lookup(const PoolParams& params, std::int64_t i, std::int
           params.cache.line_of(i)};
 }
 
-/// A group of 4 to 32 lanes pools one bag, each lane keeping one pack of columns in registers.
-/// The lanes load one index each, and take turns to broadcast them. Groups run in step with their
-/// warp, so that every shuffle is warp-wide.
+/// Pools bags. A block serves one task, and within it a group of 4 to 32 lanes pools one bag, each
+/// lane keeping one pack of columns in registers. The lanes load one index each, and take turns to
+/// broadcast them. Groups run in step with their warp, so that every shuffle is warp-wide.
 template <class RowPack>
 EMBSIM_KERNEL pool_bags(const PoolParams params) {
   constexpr int kCount = RowPack::kCount;

@@ -22,8 +22,9 @@ struct GatherParams {
   FaultLog faults;
 };
 
-/// Each lane finds the row of one index. The warp then copies its 32 rows as one run of packs,
-/// since they are adjacent in the output, so that no lane idles whatever the width.
+/// Copies rows without pooling. One thread finds the row of one index. The warp then copies its 32
+/// rows as one run of packs, since they are adjacent in the output, so that no lane idles whatever
+/// the width.
 template <class RowPack>
 EMBSIM_KERNEL gather_rows(const GatherParams params) {
   constexpr int kCount = RowPack::kCount;

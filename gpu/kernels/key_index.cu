@@ -4,14 +4,16 @@
 
 // Every 64-bit value is a key, so none can mark a free entry, and a key cannot be swapped in with
 // its slot. An entry is claimed instead by swapping the position of a lookup into its slot. Others
-// then compare with that lookup's key, which nobody writes, so no thread ever waits for another.
+// then compare with that lookup's key, which nobody writes, so no thread ever waits for another. In
+// each step below, one thread takes one key.
 
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-/// Between a position and its claim, either way. Claims lie below `kErased`.
+/// Turns a position into its claim, or a claim back into its position. Claims lie below `kErased`.
 __device__ std::int64_t flip_claim(std::int64_t value) { return KeyTable::kErased - 1 - value; }
 
+/// Writes each key's slot.
 struct Find {
   __device__ void operator()(std::int64_t i) const { slots[i] = table.probe(keys[i]).slot; }
 
@@ -42,6 +44,7 @@ struct Claim {
   std::int64_t* claimed;
 };
 
+/// Lets each lookup that won a claim take a vacant slot and write its entry.
 struct Fill {
   __device__ void operator()(std::int64_t i) const {
     if (slots[i] != flip_claim(i)) return;
@@ -59,6 +62,7 @@ struct Fill {
   unsigned* count;
 };
 
+/// Replaces each lookup's claim by the slot that the entry now holds.
 struct Resolve {
   __device__ void operator()(std::int64_t i) const {
     if (slots[i] < 0) slots[i] = table.entries[claimed[i]].slot;
@@ -69,6 +73,7 @@ struct Resolve {
   Slot* slots;
 };
 
+/// Inserts entries whose keys are distinct and absent.
 struct Place {
   __device__ void operator()(std::int64_t i) const {
     const KeyEntry entry = entries[i];
@@ -83,7 +88,8 @@ struct Place {
   const KeyEntry* entries;
 };
 
-/// In two launches, since a probe reads the entries that others erase.
+/// Finds the keys' entries; or, with no keys, erases the entries that were found. The two are
+/// separate launches, since a probe reads the entries that other threads erase.
 struct Erase {
   __device__ void operator()(std::int64_t i) const {
     if (keys == nullptr) {
@@ -98,6 +104,7 @@ struct Erase {
   std::int64_t* found;
 };
 
+/// Counts one lookup in its row's usage.
 struct NoteLookup {
   __device__ void operator()(std::int64_t i) const {
     Usage& row = usage[slots[i]];

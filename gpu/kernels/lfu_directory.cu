@@ -5,7 +5,8 @@
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-/// A thread a distinct id.
+/// Counts each id's uses, and keys the misses by set and falling count; other ids sort behind all
+/// sets. One thread takes one distinct id, and a warp reads its lanes' sets together.
 EMBSIM_KERNEL
 count_uses(const Lines lines, std::int64_t* counts, const Distinct distinct, const LfuKey key,
            const Keyed<std::int64_t> out) {
@@ -21,8 +22,9 @@ count_uses(const Lines lines, std::int64_t* counts, const Distinct distinct, con
   count_probe(lines, distinct, real, missed);
 }
 
-/// A set's k-th most frequent miss takes its k-th rarest line, unless that one is more frequent.
-/// An empty line counts 0, below any id.
+/// Inserts the misses. A warp serves one set at a time, with a lane for each way. The set's k-th
+/// most frequent miss takes its k-th rarest line, unless that one is more frequent. An empty line
+/// counts 0, below any id.
 EMBSIM_KERNEL
 replace_rarest(const Lines lines, const std::int64_t* counts, const Distinct distinct,
                const LfuKey key, const Keyed<std::int64_t> misses) {

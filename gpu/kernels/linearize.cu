@@ -26,8 +26,9 @@ struct LinearizeParams {
   FaultLog faults;
 };
 
-/// A block takes a run of indices, interleaved over its threads. Their loads are in flight while
-/// it works out which features the run belongs to.
+/// Writes each index's linear id. A block takes a run of `kIdsPerBlock` indices, interleaved over
+/// its threads. Their loads are in flight while the block works out which features the run belongs
+/// to.
 EMBSIM_KERNEL linearize(const LinearizeParams params) {
   const Jagged& batch = params.batch;
   const std::int64_t first = std::int64_t{blockIdx.x} * kIdsPerBlock;

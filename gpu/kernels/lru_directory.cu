@@ -4,7 +4,8 @@
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-/// A thread a distinct id.
+/// Stamps the hits, and keys each miss by its set; other ids sort behind all sets. One thread takes
+/// one distinct id, and a warp reads its lanes' sets together.
 EMBSIM_KERNEL
 stamp_hits(const Lines lines, std::int64_t* stamps, const Distinct distinct,
            const Keyed<std::int32_t> out) {
@@ -21,7 +22,8 @@ stamp_hits(const Lines lines, std::int64_t* stamps, const Distinct distinct,
   count_probe(lines, distinct, real, missed);
 }
 
-/// A set's k-th smallest miss takes its k-th oldest line, unless that is locked or just used.
+/// Inserts the misses. A warp serves one set at a time, with a lane for each way. The set's k-th
+/// smallest miss takes its k-th oldest line, unless that is locked or just used.
 EMBSIM_KERNEL
 replace_oldest(const Lines lines, std::int64_t* stamps, const Distinct distinct,
                const Keyed<std::int32_t> misses) {

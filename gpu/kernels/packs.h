@@ -85,7 +85,7 @@ struct Pack {
   Word<sizeof(Stored) * kCount> word;
 };
 
-/// The same for a table whose cache lines are of another type.
+/// A pack for a table whose cache lines have another type, so that each row says which it is.
 template <int kElements>
 struct MixedPack {
   static constexpr int kCount = kElements;

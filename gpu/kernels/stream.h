@@ -11,12 +11,14 @@
 
 namespace embsim::EMBSIM_GPU {
 
+/// Runs a step at each position, with one thread for each.
 template <class Step>
 EMBSIM_KERNEL for_each_kernel(std::int64_t count, Step step) {
   if (thread_in_grid() < count) step(thread_in_grid());
 }
 
-/// A thread asks whether its own row is wanted, and then its warp does those that are.
+/// Runs a step on each wanted row. One thread asks whether its own row is wanted, and then its warp
+/// works on the wanted rows one after another, with its lanes sharing the columns.
 template <class Step>
 EMBSIM_KERNEL for_each_row_kernel(std::int64_t count, Step step) {
   const std::int64_t i = thread_in_grid();
@@ -26,11 +28,13 @@ EMBSIM_KERNEL for_each_row_kernel(std::int64_t count, Step step) {
   }
 }
 
+/// Counts the positions at which a step is true, with one thread for each and one atomic a block.
 template <class Step>
 EMBSIM_KERNEL count_kernel(std::int64_t count, Step step, unsigned long long* total) {
   count_over_block(total, thread_in_grid() < count && step(thread_in_grid()));
 }
 
+/// Notes a fault wherever a step is false, with one thread for each position.
 template <class Step>
 EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
   const std::int64_t i = thread_in_grid();
@@ -48,13 +52,13 @@ class GpuStream final : public WorkspaceStream {
   cudaStream_t handle() const { return handle_.get(); }
   FaultLog faults() const { return {fault_.data()}; }
 
-  /// Launches `blocks` of `kBlockThreads`.
+  /// Launches a kernel on `blocks` blocks of `kBlockThreads` threads.
   template <class Kernel, class... Args>
   void launch(const char* name, Kernel kernel, std::int64_t blocks, const Args&... args) {
     launch_kernel(handle(), name, kernel, grid_of(blocks, name), kBlockThreads, args...);
   }
 
-  /// Launches at least `threads`.
+  /// Launches a kernel on enough blocks for `threads` threads.
   template <class Kernel, class... Args>
   void launch_threads(const char* name, Kernel kernel, std::int64_t threads, const Args&... args) {
     launch(name, kernel, ceil_div<std::int64_t>(threads, kBlockThreads), args...);
@@ -109,6 +113,7 @@ class GpuStream final : public WorkspaceStream {
   Buffer<std::byte> cub_scratch_;
 };
 
+/// Marks the present point of a stream's queue.
 std::unique_ptr<Event> record_event(Stream& stream);
 
 }  // namespace embsim::EMBSIM_GPU

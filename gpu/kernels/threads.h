@@ -27,7 +27,7 @@ struct FaultLog {
   __device__ void note(Fault fault, std::int64_t position) const {
     atomicMin(word, fault_code(fault, position));
   }
-  /// Whether an earlier kernel has noted one that has not been thrown yet.
+  /// Whether an earlier kernel has noted a fault that has not been thrown yet.
   __device__ bool any() const { return *word != kNoFault; }
 
   FaultCode* word;
@@ -56,7 +56,7 @@ __device__ inline void add_over_block(unsigned long long* total, unsigned value)
   __syncthreads();  // The next call writes `of_warp` again.
 }
 
-/// Counts the threads whose `condition` holds in the same way.
+/// Adds to `total` the threads whose `condition` holds. The whole block must call.
 __device__ inline void count_over_block(unsigned long long* total, bool condition) {
   const unsigned long long count = __syncthreads_count(condition);
   if (threadIdx.x == 0 && count != 0) atomicAdd(total, count);

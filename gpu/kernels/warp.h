@@ -6,7 +6,8 @@
 
 namespace embsim::EMBSIM_GPU {
 
-/// The team of core/portable/. Lane k has the columns k, k + 32 and so on.
+/// A warp as the team that works on one row in core/portable/. Lane k has the columns k, k + 32 and
+/// so on.
 struct Warp {
   template <class Visit>
   __device__ void each(const Visit& visit) const {
@@ -26,7 +27,7 @@ struct Warp {
     if (lane_in_warp() == 0) *target = value;
   }
 
-  /// `bytes` is even.
+  /// Copies an even number of bytes, with the widest words that the addresses allow.
   __device__ static void copy(const void* from, void* to, int bytes) {
     const auto low_bits =
         reinterpret_cast<std::uintptr_t>(from) | reinterpret_cast<std::uintptr_t>(to) | bytes;

@@ -25,7 +25,7 @@ void for_each_exact_update(const BackwardArgs& args, const ForwardArgs& lookup,
                            const CachedRows& cache,
                            const std::function<void(const ExactUpdate&)>& visit);
 
-/// One for each per-sample weight.
+/// The gradient of each per-sample weight, with its bound.
 std::vector<Bounded> exact_weight_gradients(const BackwardArgs& args, const ForwardArgs& lookup,
                                             const CachedRows& cache);
 

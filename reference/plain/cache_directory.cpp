@@ -153,7 +153,8 @@ class Directory final : public CacheDirectory {
     }
   }
 
-  /// The same by frequency. A tie replaces, and even a line that this batch hit may go.
+  /// The most frequent misses take the least frequent lines. A tie replaces, and even a line that
+  /// this batch hit may go.
   void replace_rarest(Set& set, std::vector<LinearId> misses) const {
     std::stable_sort(misses.begin(), misses.end(),
                      [&](LinearId a, LinearId b) { return frequency_.at(a) > frequency_.at(b); });

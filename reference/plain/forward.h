@@ -7,12 +7,12 @@
 
 namespace embsim::plain {
 
-/// Without pooling, each index is a bag of its own.
+/// One bag of a lookup, and where its output goes. Without pooling, each index is a bag of its own.
 struct Bag {
   int feature;
   std::int64_t number;  ///< Counted within the feature, over all ranks.
   std::int64_t first_index;
-  std::int64_t length;  ///< Indices in it.
+  std::int64_t length;  ///< The number of indices in the bag.
   std::int64_t output_start;
 };
 
@@ -26,6 +26,7 @@ struct ExactBag {
   std::vector<double> magnitudes;  ///< The same sums, over the terms' absolute values.
 };
 
+/// Pools one bag in fp64.
 ExactBag pool(const ForwardArgs& args, const Bag& bag, const CachedRows& cache = {});
 
 }  // namespace embsim::plain

@@ -50,7 +50,8 @@ std::vector<Entry> coalesce(const MchUpdate& update) {
   return entries;
 }
 
-/// Those that depend on age are in fp32, as in TorchRec, since their ties must be the same.
+/// An entry's score. Scores that depend on age are in fp32, as in TorchRec, since their ties must
+/// be the same.
 double score_of(const Entry& entry, const MchUpdate& update) {
   if (update.options.policy == MchPolicy::lfu) return static_cast<double>(entry.count);
   const auto age = static_cast<float>(update.step - entry.last_step + 1);

@@ -7,6 +7,7 @@
 
 namespace embsim::plain {
 
+/// The `plain` backend.
 const Backend& backend();
 
 }  // namespace embsim::plain

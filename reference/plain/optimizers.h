@@ -17,6 +17,7 @@ struct ExactRow {
   Vector momentum2;
 };
 
+/// Applies one step of an optimizer to a row, in fp64 and with a bound on each value's error.
 void update_row(const Optimizer& optimizer, std::int64_t step, const Vector& gradient,
                 ExactRow& row);
 

@@ -14,7 +14,8 @@ class BatchMisses {
   /// Room for the ids that are absent, with their repeats and sentinels.
   LinearId* room_for(std::int64_t ids) { return absent_.resize(ids).data(); }
 
-  /// Takes the end of what was written there.
+  /// Deduplicates the ids that were written to `room_for`, up to `end`, and adds the batch to
+  /// `counters`.
   void count(Stream& stream, const LinearId* end, LinearId sentinel, std::int64_t distinct_hits,
              CacheCounters& counters) {
     const std::int64_t absent = end - absent_.data();

@@ -69,7 +69,7 @@ HWY_INLINE int find_way(const std::uint32_t* set, std::uint32_t id) {
 }
 #endif
 
-/// The same in a set of 32 or 64 ways.
+/// Runs `find_way` on a set of 32 or 64 ways.
 template <int kWays, class Tag>
 HWY_INLINE int find_way_among(const Tag* set, Tag id) {
   if constexpr (kWays == kCacheWays) return find_way(set, id);

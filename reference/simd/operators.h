@@ -7,6 +7,7 @@
 
 namespace embsim::simd {
 
+/// The `simd` backend.
 const Backend& backend();
 
 /// Throws for the first id that is outside its table.

@@ -7,6 +7,7 @@
 
 namespace embsim::simd {
 
+/// One run of bags that a thread pools.
 struct PoolTask {
   const ForwardSegment& run;
   const ForwardArgs& args;
@@ -18,7 +19,7 @@ struct PoolTask {
 /// Returns false if it skipped an index that is outside the table.
 bool pool_bags(const PoolTask& task);
 
-/// What that calls for quantised rows.
+/// The part of `pool_bags` that serves quantised rows.
 bool pool_codes(const PoolTask& task);
 
 }  // namespace embsim::simd

@@ -8,7 +8,7 @@
 
 namespace embsim::simd {
 
-/// The primitives that core/portable/launcher.h asks for.
+/// The stream of the `simd` backend, with the primitives that core/portable/launcher.h asks for.
 class SimdStream final : public HostStream {
  public:
   static constexpr int kInterleaved = 32;

@@ -46,7 +46,7 @@ struct TableStep {
 /// batch's order. The ids have been checked. Returns the number of terms.
 std::int64_t list_terms(const TableStep& step, RowTerm* terms);
 
-/// Of terms sorted by row: updates the rows whose first term is in [first, last).
+/// Updates the rows whose first term is in [first, last) of `terms`, which are sorted by row.
 void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t first,
                  std::int64_t last);
 

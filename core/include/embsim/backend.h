@@ -15,13 +15,15 @@ namespace embsim {
 class Backend;
 struct OperatorTable;
 
+/// The settings of a new stream.
 struct StreamOptions {
-  int threads = 0;         ///< CPU threads for each operator; 0 means one a core.
-  std::uint64_t seed = 0;  ///< Orders the emulator's blocks, warps and lanes.
+  int threads = 0;         ///< The CPU threads for each operator; 0 means one for each core.
+  std::uint64_t seed = 0;  ///< Seeds the order of the emulator's blocks, warps and lanes.
 };
 
-/// Where a buffer lies. A GPU reaches `host` over its link, as pinned and mapped memory; views of
-/// it are still that backend's. To a CPU backend the two are the same.
+/// Where a buffer lies. For a GPU, `host` is pinned and mapped memory that kernels reach over the
+/// link, and a view of that memory still belongs to the GPU's backend. A CPU backend treats the two
+/// alike.
 enum class Residence : std::uint8_t { device, host };
 
 /// An ordered queue of work on one backend, for use by one host thread at a time.
@@ -33,6 +35,7 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
   virtual ~Stream() = default;
 
+  /// The backend that runs this stream's work.
   const Backend& backend() const { return backend_; }
 
   /// Copies between the host's memory and the backend's, or within either. A source in pageable
@@ -42,10 +45,10 @@ class Stream {
     copy_bytes(as_bytes<const std::byte>(from), as_bytes<std::byte>(to));
   }
 
-  /// The same for arrays of one run-time type.
+  /// Copies as the typed `copy` does, between two arrays that have the same run-time type.
   void copy(ConstAnyView from, AnyView to);
 
-  /// Sets every byte of `target`.
+  /// Sets every byte of `target` to `byte`.
   template <class T>
   void fill(View<T> target, std::uint8_t byte) {
     fill_bytes(as_bytes<std::byte>(target), byte);
@@ -54,7 +57,7 @@ class Stream {
   /// Waits for all queued work, and throws if that work met bad ids or offsets.
   virtual void synchronize() = 0;
 
-  /// The seconds that the backend spends on what `work` queues.
+  /// Calls `work`, waits, and returns the seconds that the backend spent on what `work` queued.
   virtual double time(const std::function<void()>& work) = 0;
 
  private:
@@ -81,9 +84,13 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
+  /// The name that `find_backend` takes, such as "simd".
   virtual std::string_view name() const = 0;
+  /// The memory in which this backend's operators expect their arrays.
   virtual Memory memory() const = 0;
+  /// Creates a queue of work on this backend. Every operator takes one.
   virtual std::unique_ptr<Stream> make_stream(const StreamOptions& options) const = 0;
+  /// The backend's entry points, for embsim's own use.
   virtual const OperatorTable& operators() const = 0;
 
  private:
@@ -100,6 +107,7 @@ class Buffer {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
+  /// Allocates `size` elements on `backend`.
   explicit Buffer(const Backend& backend, std::int64_t size = 0,
                   Residence residence = Residence::device)
       : backend_(&backend), residence_(residence) {
@@ -114,8 +122,8 @@ class Buffer {
     if (data_ != nullptr) backend_->release(data_, residence_);
   }
 
-  /// Forgets the contents. Allocates only to grow past every earlier size, and then with room to
-  /// spare, so that batches of varying length soon stop allocating.
+  /// Sets the size and forgets the contents. The buffer allocates only to grow past every earlier
+  /// size, and then with room to spare, so that batches of varying length soon stop allocating.
   View<T> resize(std::int64_t size) {
     if (size > capacity_) {
       Buffer larger(*backend_, 0, residence_);
@@ -141,6 +149,7 @@ class Buffer {
     return values;
   }
 
+  /// A view of all elements, which is valid until the buffer grows or is destroyed.
   View<T> view() const { return {data_, size_, backend_->memory()}; }
   T* data() const { return data_; }
   std::int64_t size() const { return size_; }

@@ -7,21 +7,24 @@
 
 namespace embsim {
 
+/// How managed collision hashing (MCH) ranks ids for its slots: by their count of lookups, by how
+/// recently they came, or by their count divided by their age.
 enum class MchPolicy : std::uint8_t { lfu, lru, distance_lfu };
 
-/// Which ids of an interval count at all, by how often they came.
+/// Which ids of an interval may compete for slots, judged by how often they came.
 enum class MchFilter : std::uint8_t {
   none,
-  dynamic,        ///< More than `threshold_skew_multiplier` times the mean.
-  average,        ///< More than the mean.
+  dynamic,        ///< An id needs more than `threshold_skew_multiplier` times the mean count.
+  average,        ///< An id needs more than the mean count.
   probabilistic,  ///< Each lookup passes its id with `per_id_probability`.
 };
 
-/// TorchRec's `MCHManagedCollisionModule`: sorted ids, which compete for slots at intervals.
+/// The settings of TorchRec's `MCHManagedCollisionModule`, which keeps its ids sorted and lets new
+/// ones compete for the slots at intervals.
 struct MchOptions {
   MchPolicy policy = MchPolicy::lfu;
-  int eviction_interval = 1;  ///< In batches.
-  double decay_exponent = 1;
+  int eviction_interval = 1;  ///< The batches between two updates of the slots.
+  double decay_exponent = 1;  ///< The power of an id's age in its score.
   MchFilter filter = MchFilter::none;
   double threshold_skew_multiplier = 10;
   double per_id_probability = 0.01;
@@ -31,27 +34,32 @@ struct MchOptions {
 };
 Fields fields_of(MchOptions& options);
 
+/// Which slot a new id may take over in zero-collision hashing (hash ZCH).
 enum class HashEviction : std::uint8_t {
   none,
   ttl,  ///< A new id takes the first slot that is empty or has expired.
-  lru,  ///< It takes an empty one, or else the one that expired first.
+  lru,  ///< A new id takes an empty slot, or else the one that expired first.
 };
 
-/// TorchRec's `HashZchManagedCollisionModule`: ids probe for a slot from their home.
+/// The settings of TorchRec's `HashZchManagedCollisionModule`, in which an id probes for a slot,
+/// starting from the home slot that its hash gives.
 struct HashOptions {
-  int max_probe = 128;
+  int max_probe = 128;  ///< The most slots that an id tries.
   HashEviction eviction = HashEviction::none;
   std::int64_t ttl = 0;  ///< A slot expires once the clock is more than this past its last lookup.
   bool disable_fallback = false;  ///< An id without a slot is pruned, and does not share its home.
 };
 Fields fields_of(HashOptions& options);
 
+/// The settings of a managed-collision table, which maps raw ids to a fixed number of slots.
 struct CollisionOptions {
-  /// Each has its own run of the slots, the first ones one more if they do not divide. It is fixed
-  /// for the life of a table, and shards own whole buckets.
+  /// The number of buckets, which is fixed for the life of a table. Each bucket has its own run of
+  /// the slots, and the first have one more if the slots do not divide evenly. Shards own whole
+  /// buckets.
   int buckets = 1;
-  /// Buckets take equal runs of the ids below this; with 0, and for other ids, it goes by their
-  /// remainder. By default, as in TorchRec, 2^63 - 1 for MCH and 0 for hash ZCH.
+  /// Buckets take equal runs of the ids below this bound. Any other id, and every id if the bound
+  /// is 0, goes to the bucket of its remainder. As in TorchRec, the default is 2^63 - 1 for MCH and
+  /// 0 for hash ZCH.
   std::optional<std::int64_t> input_hash_size{};
   MchOptions mch{};
   HashOptions hash{};

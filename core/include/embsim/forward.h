@@ -13,31 +13,36 @@ namespace embsim {
 /// rows.
 struct TableView {
   ConstAnyView weights;
-  int dim = 0;
-  RowFormat format{};  ///< Of quantised rows.
+  int dim = 0;         ///< The width of a row, in columns.
+  RowFormat format{};  ///< How the rows are coded, if they are quantised.
 
   bool is_quantized() const { return weights.dtype() == DType::uint8; }
-  /// The elements of `weights` in a row.
+  /// The number of elements of `weights` from one row to the next.
   int stride() const { return is_quantized() ? format.row_bytes(dim) : dim; }
   std::int64_t rows() const { return weights.size() / stride(); }
 };
 
+/// The arguments of `tbe_forward`: the tables, and a batch whose features read them.
 struct ForwardArgs {
   std::span<const TableView> tables;
-  std::span<const int> feature_table_map{};  ///< Each feature's table. Empty: f reads table f.
+  /// The table of each feature. If the map is empty, feature f reads table f.
+  std::span<const int> feature_table_map{};
   JaggedView batch;
   Pooling pooling = Pooling::sum;
 
+  /// The position in `tables` of the table that a feature reads.
   int table_index(int feature) const {
     return feature_table_map.empty() ? feature : feature_table_map[feature];
   }
+  /// The table that a feature reads.
   const TableView& table_of(int feature) const { return tables[table_index(feature)]; }
 };
 
 /// The number of elements that `tbe_forward` writes.
 std::int64_t forward_output_size(const ForwardArgs& args);
 
-/// Table-batched embedding lookup into an fp32, fp16 or bf16 `output`:
+/// The table-batched embedding (TBE) lookup: reads the rows of each bag, pools them, and writes the
+/// result to an fp32, fp16 or bf16 `output`, whose layout is:
 ///
 ///   pooled          [samples, sum of the features' widths]
 ///   pooled, VBE     flat, ordered by rank, feature, sample and column

@@ -19,24 +19,29 @@ enum class OptimizerType : std::uint8_t {
   lars_sgd,
 };
 
+/// How row-wise Adagrad applies `weight_decay`: not at all, added to the gradient as an L2 penalty,
+/// or directly to the weights as in AdamW.
 enum class WeightDecayMode : std::uint8_t { none, l2, decouple };
 
-/// The names and defaults are FBGEMM's. Decay and `max_norm` are refused where they would not act.
+/// An optimizer and its settings, with FBGEMM's names and defaults. `weight_decay` and `max_norm`
+/// are refused for an optimizer that would ignore them.
 struct Optimizer {
   OptimizerType type = OptimizerType::exact_sgd;
   float learning_rate = 0.01F;
   float eps = 1e-8F;
   float beta1 = 0.9F;
   float beta2 = 0.999F;
-  float eta = 0.001F;     ///< For LARS.
-  float momentum = 0.9F;  ///< For LARS.
+  float eta = 0.001F;     ///< The trust coefficient of LARS.
+  float momentum = 0.9F;  ///< The decay of the state of LARS.
   float weight_decay = 0;
-  WeightDecayMode weight_decay_mode = WeightDecayMode::none;  ///< For row-wise Adagrad.
-  float max_norm = 0;                                         ///< For row-wise Adagrad; 0 is none.
-  /// Each element of the output's gradient is clipped to this.
+  /// Only row-wise Adagrad reads the mode of decay.
+  WeightDecayMode weight_decay_mode = WeightDecayMode::none;
+  float max_norm = 0;  ///< The longest norm that row-wise Adagrad leaves a row; 0 is no limit.
+  /// Each element of the output's gradient is clipped to this magnitude.
   float max_gradient = std::numeric_limits<float>::infinity();
 
-  /// For fp16 and bf16 tables. The draw depends on the seed, step, table, row and column alone.
+  /// Whether updates of fp16 and bf16 tables round at random, so that small ones are not lost. The
+  /// draw depends on the seed, step, table, row and column alone.
   bool stochastic_rounding = true;
   std::uint64_t seed = 0;
 };
@@ -48,6 +53,7 @@ struct StateWidths {
   int momentum2 = 0;
 };
 
+/// Returns how much state an optimizer keeps for a row of width `dim`.
 StateWidths state_widths(OptimizerType type, int dim);
 
 }  // namespace embsim

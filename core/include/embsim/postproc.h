@@ -7,8 +7,8 @@
 #include "embsim/batch.h"
 
 // Operators that rework a batch ahead of its lookup. Each reads a batch in the backend's memory and
-// replaces `out`, which must be another. Settings that are spans have an entry for each feature.
-// Those whose result's length depends on the offsets wait for the stream.
+// replaces `out`, which must be a different batch. Settings that are spans have an entry for each
+// feature. Operators whose result's length depends on the offsets wait for the stream.
 
 namespace embsim {
 
@@ -17,11 +17,13 @@ struct BackendBatch {
   explicit BackendBatch(const Backend& backend)
       : indices(backend), offsets(backend), per_sample_weights(backend), inverse_indices(backend) {}
 
-  /// Leaves it without a shape or arrays, but keeps their room.
+  /// Empties the batch's shape and arrays, but keeps their memory.
   void clear();
+  /// Replaces the contents with a copy of a batch on the host.
   void assign(Stream& stream, const JaggedBatch& batch);
-  /// Waits for the stream.
+  /// Waits for the stream, and returns a copy of the batch on the host.
   JaggedBatch to_host(Stream& stream) const;
+  /// The batch as operators take it.
   JaggedView view() const {
     return {shape, indices.view(), offsets.view(), per_sample_weights.view()};
   }
@@ -34,32 +36,37 @@ struct BackendBatch {
   Buffer<std::int64_t> inverse_indices;
 };
 
-/// Feature f of the result is feature `order[f]`. Features may be left out, or repeated.
+/// Reorders features: feature f of the result is feature `order[f]` of the batch. Features may be
+/// left out, or repeated.
 void permute_features(Stream& stream, const JaggedView& batch, std::span<const int> order,
                       BackendBatch& out);
 
+/// Which end of a bag `truncate_bags` keeps.
 enum class Keep : std::uint8_t { first, last };
 
+/// Cuts each bag down to its feature's entry of `max_lengths`.
 void truncate_bags(Stream& stream, const JaggedView& batch,
                    std::span<const std::int64_t> max_lengths, Keep keep, BackendBatch& out);
 
-// In these three, a feature with 0 rows stays as it is.
-
-/// MurmurHash3's 64-bit finaliser, modulo the rows. -1 is an id like any other.
+/// Replaces each id by its hash, MurmurHash3's 64-bit finaliser, modulo its feature's `rows`. -1 is
+/// hashed like any other id. A feature with 0 rows stays as it is.
 void hash_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
               BackendBatch& out);
 
-/// To the nearest of the rows. `kPruned` stays.
+/// Replaces each id by the nearest of its feature's `rows`. `kPruned` stays, and so does a feature
+/// with 0 rows.
 void clamp_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
                BackendBatch& out);
 
+/// The settings of `append_negatives`.
 struct Negatives {
-  int count = 1;  ///< For each bag.
+  int count = 1;  ///< The ids that are appended to each bag.
   std::uint64_t seed = 0;
   SampleNumbers samples{};
 };
 
-/// Appends uniform rows, of weight 1. They depend on the seed, the feature and the sample alone.
+/// Appends uniformly drawn rows of weight 1 to each bag, as negative samples. The draws depend on
+/// the seed, the feature and the sample alone. A feature with 0 rows stays as it is.
 void append_negatives(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
                       const Negatives& negatives, BackendBatch& out);
 
@@ -74,16 +81,18 @@ void deduplicate_bags(Stream& stream, const JaggedView& batch, BackendBatch& out
 
 /// How the pooled output of a deduplicated batch relates to that of the whole one.
 struct Expansion {
-  BatchShape shape;  ///< The deduplicated batch's.
-  View<const std::int64_t> inverse_indices;
-  std::span<const int> dims;
+  BatchShape shape;                          ///< The shape of the deduplicated batch.
+  View<const std::int64_t> inverse_indices;  ///< As `deduplicate_bags` wrote them.
+  std::span<const int> dims;                 ///< The width of each feature's output.
 };
 
-/// Writes [samples, sum of `dims`], as the whole batch would have given it.
+/// Turns the pooled output of a deduplicated batch into the [samples, sum of `dims`] that the whole
+/// batch would have given.
 void expand_pooled(Stream& stream, const Expansion& expansion, View<const float> pooled,
                    View<float> output);
 
-/// Its derivative: sums the gradients of each bag's samples, in order and in fp64.
+/// The derivative of `expand_pooled`: sums the gradients of each bag's samples, in order and in
+/// fp64.
 void expand_pooled_backward(Stream& stream, const Expansion& expansion,
                             View<const float> grad_output, View<float> grad_pooled);
 

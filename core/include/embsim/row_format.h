@@ -12,12 +12,15 @@ enum class RowLayout : std::uint8_t {
   fused,  ///< After the codes, as FBGEMM's "fused rowwise" operators write them: fp32 for 8 bits.
 };
 
-/// Codes are unsigned, and earlier columns lie in a byte's lower bits.
+/// How a quantised row is stored. Codes are unsigned, and earlier columns lie in a byte's lower
+/// bits.
 struct RowFormat {
-  int bits = 8;  ///< 8, 4 or 2; or 16 for fp16, which has no scale or bias.
+  int bits = 8;  ///< The bits of a code: 8, 4 or 2; or 16 for fp16, which has no scale or bias.
   RowLayout layout = RowLayout::tbe;
-  int row_alignment = 1;  ///< Rows are padded to a multiple of this. FBGEMM has 16 on a GPU.
+  /// Rows are padded to a multiple of so many bytes; 16 in FBGEMM on a GPU.
+  int row_alignment = 1;
 
+  /// The bytes of a row of width `dim`, with its scale, bias and padding.
   constexpr int row_bytes(int dim) const {
     const int header = bits == 16 ? 0 : bits == 8 && layout == RowLayout::fused ? 8 : 4;
     return ((dim * bits + 7) / 8 + header + row_alignment - 1) / row_alignment * row_alignment;

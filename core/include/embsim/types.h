@@ -18,7 +18,7 @@ using CacheLine = std::int32_t;
 inline constexpr Row kPruned = -1;
 /// The location of an id that is not in the cache.
 inline constexpr CacheLine kNotCached = -1;
-/// The widest row.
+/// The most columns that a row may have.
 inline constexpr int kMaxDim = 4096;
 
 /// The bits of an IEEE binary16 number.
@@ -31,19 +31,23 @@ struct BFloat16 {
   std::uint16_t bits;
 };
 
+/// The type of an array's elements.
 enum class DType : std::uint8_t { fp32, fp16, bf16, int32, int64, uint8 };
 
+/// How a bag's rows are combined. With `none`, each row is an output of its own.
 enum class Pooling : std::uint8_t { sum, mean, none };
 
+/// Whether a type is fp32, fp16 or bf16.
 constexpr bool is_float(DType dtype) { return dtype < DType::int32; }
 
-/// Bytes per element.
+/// The bytes in one element of a type.
 constexpr int size_of(DType dtype) {
   if (dtype == DType::int64) return 8;
   if (dtype == DType::uint8) return 1;
   return dtype == DType::fp16 || dtype == DType::bf16 ? 2 : 4;
 }
 
+/// The `DType` that stands for the C++ type `T`.
 template <class T>
 constexpr DType dtype_of() {
   using Bare = std::remove_const_t<T>;

@@ -12,7 +12,8 @@ namespace embsim {
 /// another backend's memory, so a mix-up shows without a GPU.
 enum class Memory : std::uint8_t { host, cuda, emulated };
 
-/// Elements that something else owns. Only a view of `Memory::host` may be dereferenced.
+/// An array that something else owns: a `std::span` that also knows which memory it points into.
+/// The host may dereference only a view of `Memory::host`.
 template <class T>
 class View {
   using Bare = std::remove_const_t<T>;
@@ -31,6 +32,7 @@ class View {
   constexpr std::int64_t size() const { return size_; }
   constexpr bool empty() const { return size_ == 0; }
   Memory memory() const { return memory_; }
+  /// The `count` elements from `first` on.
   View subview(std::int64_t first, std::int64_t count) const {
     return {data_ + first, count, memory_};
   }
@@ -76,7 +78,9 @@ class BasicAnyView {
   Memory memory_ = Memory::host;
 };
 
+/// A writable array of any element type.
 using AnyView = BasicAnyView<void>;
+/// A read-only array of any element type.
 using ConstAnyView = BasicAnyView<const void>;
 
 }  // namespace embsim
