@@ -1,5 +1,4 @@
-#include "app/report/views.h"
-#include "core/base/text.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
@@ -9,8 +8,6 @@ std::string duration(double seconds) {
   return seconds >= 0.9995e-3 ? fmt::format("{:.3g} ms", seconds * 1e3)
                               : fmt::format("{:.3g} us", seconds * 1e6);
 }
-
-std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * share); }
 
 Paragraph setting_of(const BenchResult& result) {
   const std::string cpu = result.fact("cpu");
@@ -30,17 +27,17 @@ Paragraph setting_of(const BenchResult& result) {
 }  // namespace
 
 Document describe(const BenchResult& result) {
-  Table table{"lrrrrr", {"benchmark", "a call", "spread", "M ids/s", "GB/s", "of limit"}};
+  Table table{"lr", {"benchmark", "a call", "spread", "M ids/s", "GB/s", "of limit"}};
   BarChart chart{"Share of the memory's limit"};
   for (const Timing& timing : result.timings) {
     const double seconds = quantile(timing.seconds, 0.5);
     const double spread = (quantile(timing.seconds, 1) - quantile(timing.seconds, 0)) / seconds;
     const std::optional<double> share = result.share_of_limit(timing, seconds);
-    table.rows.push_back({timing.name, duration(seconds),
-                          timing.seconds.size() > 1 ? fmt::format("{:.0f}%", 100 * spread) : "-",
-                          fmt::format("{:.2f}", timing.lookups / seconds / 1e6),
-                          fmt::format("{:.2f}", timing.bytes / seconds / 1e9),
-                          share ? fmt::format("{:.1f}%", 100 * *share) : "-"});
+    add_row(table, {timing.name, duration(seconds),
+                    timing.seconds.size() > 1 ? fmt::format("{:.0f}%", 100 * spread) : "-",
+                    fmt::format("{:.2f}", timing.lookups / seconds / 1e6),
+                    fmt::format("{:.2f}", timing.bytes / seconds / 1e9),
+                    share ? fmt::format("{:.1f}%", 100 * *share) : "-"});
     if (share) chart.bars.push_back({timing.name, *share, table.rows.back().back()});
   }
   Document document{setting_of(result), table};
@@ -55,11 +52,11 @@ Document describe(const BenchComparison& comparison) {
               {"benchmark", "before", "after", "change",
                fmt::format("{:.0f}% interval", 100 * kConfidence), "rounds", "verdict"}};
   for (const Change& one : comparison.changes) {
-    table.rows.push_back({one.name, duration(one.seconds_before), duration(one.seconds_after),
-                          signed_percent(one.change.estimate),
-                          signed_percent(one.change.low) + " to " + signed_percent(one.change.high),
-                          std::to_string(one.rounds),
-                          one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
+    add_row(table, {one.name, duration(one.seconds_before), duration(one.seconds_after),
+                    signed_percent(one.change.estimate),
+                    signed_percent(one.change.low) + " to " + signed_percent(one.change.high),
+                    std::to_string(one.rounds),
+                    one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
   }
   std::string summary =
       fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",

@@ -1,20 +1,14 @@
-#include <algorithm>
-
-#include "app/report/views.h"
-#include "core/base/text.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
 
 /// A row for each source and operator, and a column for each backend.
 Table verdict_table(const std::vector<Check>& checks) {
-  Table table{"ll", {"inputs", "operator"}};
+  Table table{"l", {"inputs", "operator"}};
   for (const Check& check : checks) {
     auto column = std::find(table.header.begin() + 2, table.header.end(), check.backend);
-    if (column == table.header.end()) {
-      column = table.header.insert(column, check.backend);
-      table.alignment += 'l';
-    }
+    if (column == table.header.end()) column = table.header.insert(column, check.backend);
     auto row = std::find_if(table.rows.begin(), table.rows.end(), [&](const auto& cells) {
       return cells[0] == check.source && cells[1] == check.op;
     });
@@ -31,20 +25,19 @@ Table verdict_table(const std::vector<Check>& checks) {
 }
 
 Table failure_table(const Check& check) {
-  Table table{"ll", {}};
+  Table table{"l", {}};
   if (check.values_wrong > 0) {
-    table.rows.push_back({"wrong", fmt::format("{} of {}", with_commas(check.values_wrong),
-                                               pluralize(check.values_compared, "value"))});
+    add_row(table, {"wrong", fmt::format("{} of {}", with_commas(check.values_wrong),
+                                         pluralize(check.values_compared, "value"))});
   }
   if (const auto& worst = check.worst_wrong; worst && check.first_wrong) {
-    table.rows.push_back({"worst", worst->place == check.first_wrong->place
-                                       ? "the same as the first, above"
-                                       : worst->place + ": " + worst->difference});
+    add_row(table, {"worst", worst->place == check.first_wrong->place
+                                 ? "the same as the first, above"
+                                 : worst->place + ": " + worst->difference});
   }
-  for (const std::string& departure : check.fbgemm_departures) {
-    table.rows.push_back({"as in FBGEMM", departure});
-  }
-  if (!check.shrunk_case.empty()) table.rows.push_back({"shrunk to", check.shrunk_case.string()});
+  for (const std::string& departure : check.fbgemm_departures)
+    add_row(table, {"as in FBGEMM", departure});
+  if (!check.shrunk_case.empty()) add_row(table, {"shrunk to", check.shrunk_case.string()});
   return table;
 }
 
@@ -61,7 +54,7 @@ Document describe(const CheckResult& result) {
     const double worst = check.worst_error_over_bound;
     if (!check.passed()) {
       ++failed;
-      document.emplace_back(Paragraph{fmt::format("FAILED {}: {}", name, check.failure)});
+      add_paragraph(document, "FAILED {}: {}", name, check.failure);
       if (const Table details = failure_table(check); !details.rows.empty())
         document.emplace_back(details);
     } else if (worst > 0) {
@@ -69,12 +62,12 @@ Document describe(const CheckResult& result) {
     }
   }
   const std::string checks = pluralize(std::ssize(result.checks), "check");
-  document.emplace_back(Paragraph{
-      failed > 0
-          ? fmt::format("{} of {} failed.", failed, checks)
-          : fmt::format(
-                "{} passed, over {}.{}", checks, pluralize(values, "value"),
-                chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.")});
+  if (failed > 0) {
+    add_paragraph(document, "{} of {} failed.", failed, checks);
+  } else {
+    add_paragraph(document, "{} passed, over {}.{}", checks, pluralize(values, "value"),
+                  chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.");
+  }
   add_notes(result.notes, document);
   if (!chart.bars.empty()) document.emplace_back(chart);
   return document;

@@ -1,22 +1,18 @@
-#include "app/report/views.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
-namespace {
-
-void append(Document& document, const Document& more) {
-  document.insert(document.end(), more.begin(), more.end());
-}
-
-}  // namespace
 
 Document describe(const DemoResult& result) {
-  Document document{Heading{"A trace with MLPerf DLRMv2's shapes, scaled down, and Zipf ids"}};
-  append(document, describe(result.trace));
-  document.emplace_back(Heading{"Every operator on every backend, against fp64"});
-  append(document, describe(result.check));
-  document.emplace_back(
-      Heading{"The trace through FBGEMM's caches, and through the best there can be"});
-  append(document, describe(result.replay));
+  Document document;
+  const auto add_part = [&](const char* heading, const Document& part) {
+    document.emplace_back(Heading{heading});
+    document.insert(document.end(), part.begin(), part.end());
+  };
+  add_part("A trace with MLPerf DLRMv2's shapes, scaled down, and Zipf ids",
+           describe(result.trace));
+  add_part("Every operator on every backend, against fp64", describe(result.check));
+  add_part("The trace through FBGEMM's caches, and through the best there can be",
+           describe(result.replay));
   return document;
 }
 

@@ -1,22 +1,7 @@
-#include "app/report/figures.h"
-#include "app/report/views.h"
-#include "core/names.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
-
-std::vector<std::string> row_of(const std::string& name, std::string_view module,
-                                const ServedCounts& counts, const std::string& unseen_returns) {
-  return {name,
-          std::string(module),
-          in_bytes(static_cast<double>(counts.bytes)),
-          with_commas(counts.lookups),
-          fmt::format("{:.3g}", counts.lookups_per_second() / 1e6),
-          fmt::format("{:.3g}", counts.max_error),
-          percent(counts.relative_error, 3),
-          percent(counts.unseen_rate()),
-          unseen_returns};
-}
 
 std::string words_for(const std::optional<RowFormat>& format) {
   if (!format) return "Rows as they were saved";
@@ -30,21 +15,27 @@ Document describe(const InferResult& result) {
   Table tables{"llrrrrrrl",
                {"table", "module", "bytes", "lookups", "M a second", "max error", "relative",
                 "unseen", "an unseen id reads"}};
+  const auto add_counts = [&](const Cell& name, const Cell& module, const ServedCounts& counts,
+                              const Cell& unseen_returns) {
+    add_row(tables, {name, module, bytes(counts.bytes), counts.lookups,
+                     fmt::format("{:.3g}", counts.lookups_per_second() / 1e6),
+                     fmt::format("{:.3g}", counts.max_error), percent(counts.relative_error, 3),
+                     percent(counts.unseen_rate()), unseen_returns});
+  };
   BarChart errors{"Error relative to the output"};
   BarChart unseen{"Lookups of unseen ids"};
   for (const ServedTable& table : result.tables) {
-    tables.rows.push_back(row_of(table.name, name_of(table.module), table, table.unseen_returns));
+    add_counts(table.name, table.module, table, table.unseen_returns);
     if (table.lookups == 0) continue;
     errors.bars.push_back({table.name, table.relative_error, percent(table.relative_error, 3)});
     unseen.bars.push_back({table.name, table.unseen_rate(), percent(table.unseen_rate())});
   }
-  if (result.tables.size() > 1) tables.rows.push_back(row_of("all", "", result, ""));
+  if (result.tables.size() > 1) add_counts("all", "", result, "");
   return {Paragraph{fmt::format(
               "{}, on {} of the {} backend: {} in place of {}. Batches {} to {} were served, at {} "
               "samples a second.",
               words_for(result.format), pluralize(result.shards, "shard"), result.backend,
-              in_bytes(static_cast<double>(result.bytes)),
-              in_bytes(static_cast<double>(result.saved_bytes)), result.first_batch,
+              bytes(result.bytes), bytes(result.saved_bytes), result.first_batch,
               result.first_batch + result.batches - 1,
               with_commas(std::llround(static_cast<double>(result.samples) / result.seconds)))},
           tables, errors, unseen, Paragraph{"Output digest: " + result.output_digest}};

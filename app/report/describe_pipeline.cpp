@@ -1,7 +1,6 @@
 #include <map>
 
-#include "app/report/figures.h"
-#include "app/report/views.h"
+#include "app/report/describe.h"
 #include "runtime/pipeline/stage.h"
 
 namespace embsim::report {
@@ -10,10 +9,10 @@ namespace {
 std::string micros(double us) { return with_commas(std::llround(us)); }
 
 std::string change(double value, double from) {
-  return from > 0 ? fmt::format("{:+.1f}%", 100 * (value / from - 1)) : "-";
+  return from > 0 ? signed_percent(value / from - 1) : "-";
 }
 
-/// It says whether postprocs are pipelined, if the schedule is there both ways.
+/// A schedule's name, with whether its postprocs are pipelined if the result has it both ways.
 std::string title_of(const ScheduleResult& own, const PipelineResult& all) {
   const bool twice = std::ranges::count(all.results, own.schedule, &ScheduleResult::schedule) > 1;
   return own.schedule + (!twice ? "" : own.pipeline_postproc ? " (on)" : " (off)");
@@ -44,29 +43,27 @@ Paragraph setting_of(const PipelineResult& result) {
 
 Table summary_of(const PipelineResult& result) {
   const ScheduleResult& first = result.results.front();
-  Table table{"lrrrrr", {"schedule", "step, us", "change", "overlap", "extra memory", "hazards"}};
+  Table table{"lr", {"schedule", "step, us", "change", "overlap", "extra memory", "hazards"}};
   if (first.break_even_us) table.header.emplace_back("break-even, us");
-  if (first.measured_step_us) table.header.insert(table.header.end(), {"as run, us", "error"});
-  table.alignment.resize(table.header.size(), 'r');
+  if (first.measured_step_us) extend(table.header, {"as run, us", "error"});
   for (const ScheduleResult& own : result.results) {
-    auto& row = table.rows.emplace_back(std::vector{
-        title_of(own, result), micros(own.step_us),
-        &own == &first ? "" : change(own.step_us, first.step_us), percent(own.overlap, 0),
-        own.measured_step_us ? "-" : in_bytes(static_cast<double>(own.extra_bytes)),
-        std::to_string(std::ranges::count(own.hazards, false, &Hazard::intended))});
+    auto& row = add_row(
+        table, {title_of(own, result), micros(own.step_us),
+                &own == &first ? "" : change(own.step_us, first.step_us), percent(own.overlap, 0),
+                own.measured_step_us ? "-" : bytes(own.extra_bytes),
+                std::to_string(std::ranges::count(own.hazards, false, &Hazard::intended))});
     if (own.break_even_us) row.push_back(micros(*own.break_even_us));
     if (own.measured_step_us)
-      row.insert(row.end(),
-                 {micros(*own.measured_step_us), change(own.step_us, *own.measured_step_us)});
+      extend(row, {micros(*own.measured_step_us), change(own.step_us, *own.measured_step_us)});
   }
   return table;
 }
 
-/// A late stage shares the row of its early twin.
+/// Each stage's time on the critical path. A late stage shares the row of its early twin.
 Table exposed_times(const PipelineResult& result) {
   std::vector<std::string> names(kNames<Role>.begin(), kNames<Role>.end());
   std::map<std::string, std::vector<double>> exposed;
-  Table table{"l", {"exposed, us"}};
+  Table table{"lr", {"exposed, us"}};
   for (std::size_t column = 0; const ScheduleResult& own : result.results) {
     table.header.push_back(title_of(own, result));
     for (const StageTime& stage : own.stages) {
@@ -76,10 +73,9 @@ Table exposed_times(const PipelineResult& result) {
     }
     ++column;
   }
-  table.alignment.resize(table.header.size(), 'r');
   for (const std::string& name : names) {
     if (!exposed.contains(name) || std::ranges::max(exposed[name]) < 0.5) continue;
-    auto& row = table.rows.emplace_back(1, name);
+    auto& row = add_row(table, {name});
     for (const double us : exposed[name]) row.push_back(us < 0.5 ? "-" : micros(us));
   }
   return table;
@@ -98,7 +94,7 @@ Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all)
                       title_of(own, all), joined(stages, " > "))};
 }
 
-/// Some steps in the middle.
+/// A chart of some steps in the middle of a timeline.
 GanttChart chart_of(const Timeline& timeline, double span_us) {
   const double from =
       timeline.spans.empty() ? 0 : timeline.spans[timeline.spans.size() / 2].start_us;
@@ -119,11 +115,10 @@ std::vector<std::string> figures_of(const std::string& name, const ProfileFigure
                   change(figures.unscaled_step_us, figures.measured_step_us),
                   percent(figures.start_error)};
   if (scaled)
-    row.insert(row.end(), {micros(figures.replayed_step_us),
-                           change(figures.replayed_step_us, figures.unscaled_step_us)});
-  row.insert(row.end(), {overlap(figures.measured_overlap), overlap(figures.replayed_overlap)});
-  if (figures.transfer_us)
-    row.insert(row.end(), {micros(*figures.waiting_us), micros(*figures.transfer_us)});
+    extend(row, {micros(figures.replayed_step_us),
+                 change(figures.replayed_step_us, figures.unscaled_step_us)});
+  extend(row, {overlap(figures.measured_overlap), overlap(figures.replayed_overlap)});
+  if (figures.transfer_us) extend(row, {micros(*figures.waiting_us), micros(*figures.transfer_us)});
   return row;
 }
 
@@ -138,9 +133,8 @@ Document describe(const PipelineResult& result) {
   const double longest = std::ranges::max_element(result.results, {}, &StepTime::step_us)->step_us;
   for (const ScheduleResult& own : result.results) {
     for (const Hazard& hazard : own.hazards)
-      document.emplace_back(
-          Paragraph{fmt::format("{} in {}: {}.", hazard.intended ? "Intended" : "Hazard",
-                                title_of(own, result), hazard.text)});
+      add_paragraph(document, "{} in {}: {}.", hazard.intended ? "Intended" : "Hazard",
+                    title_of(own, result), hazard.text);
   }
   add_notes(result.notes, document);
   for (const ScheduleResult& own : result.results) {
@@ -152,11 +146,10 @@ Document describe(const PipelineResult& result) {
 
 Document describe(const ProfileResult& result) {
   const bool scaled = !result.scales.empty();
-  Table table{"l", {"rank", "measured step, us", "replayed", "error", "kernels' starts"}};
-  if (scaled) table.header.insert(table.header.end(), {"scaled", "change"});
-  table.header.insert(table.header.end(), {"measured overlap", scaled ? "scaled" : "replayed"});
-  if (result.transfer_us) table.header.insert(table.header.end(), {"waiting, us", "transfer"});
-  table.alignment.resize(table.header.size(), 'r');
+  Table table{"lr", {"rank", "measured step, us", "replayed", "error", "kernels' starts"}};
+  if (scaled) extend(table.header, {"scaled", "change"});
+  extend(table.header, {"measured overlap", scaled ? "scaled" : "replayed"});
+  if (result.transfer_us) extend(table.header, {"waiting, us", "transfer"});
   for (const RankProfile& rank : result.ranks)
     table.rows.push_back(figures_of(std::to_string(rank.rank.value_or(0)), rank, scaled));
   if (result.ranks.size() > 1) table.rows.push_back(figures_of("all", result, scaled));
@@ -167,10 +160,10 @@ Document describe(const ProfileResult& result) {
           pluralize(result.steps, "step"), pluralize(std::ssize(result.ranks), "rank"))},
       table};
   for (const auto& scale : result.scales)
-    document.emplace_back(Paragraph{fmt::format("{} scales {} by {}.", in_quotes(scale.pattern),
-                                                pluralize(scale.kernels, "kernel"), scale.factor)});
+    add_paragraph(document, "{} scales {} by {}.", in_quotes(scale.pattern),
+                  pluralize(scale.kernels, "kernel"), scale.factor);
   for (const std::string& sign : result.incomplete)
-    document.emplace_back(Paragraph{"The profile is incomplete. " + sign + "."});
+    add_paragraph(document, "The profile is incomplete. {}.", sign);
   add_notes(result.notes, document);
   const double shown_us = std::max(result.measured_step_us, result.replayed_step_us) *
                           static_cast<double>(std::min<std::int64_t>(result.steps, 2));

@@ -1,86 +1,63 @@
-#include <algorithm>
 #include <set>
 
-#include "app/report/figures.h"
-#include "app/report/views.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
 
-std::string size_of(const CacheResult& cache) {
-  return cache.load_factor ? fmt::format("{}", *cache.load_factor) : "-";
-}
-
-std::string name_of(const CacheResult& cache) {
-  return fmt::format("{}, {}", cache.policy, pluralize(cache.cache_rows, "row"));
-}
-
 Table hit_rate_table(const ReplayResult& result) {
-  Table table{"lrrrrrr",
+  Table table{"lrrrrrrl",
               {"policy", "load factor", "cache rows", "lookups", "misses", "hits per lookup",
                "per distinct id"}};
   const bool all_filled = std::ranges::all_of(result.results, &CacheResult::filled);
-  if (!all_filled) {
-    table.alignment += 'l';
-    table.header.emplace_back("filled");
-  }
+  if (!all_filled) table.header.emplace_back("filled");
   for (const CacheResult& cache : result.results) {
-    table.rows.push_back({cache.policy, size_of(cache), with_commas(cache.cache_rows),
-                          with_commas(cache.lookups), with_commas(cache.misses),
-                          percent(cache.hit_rate()), percent(cache.distinct_hit_rate())});
+    add_row(table, {cache.policy, cache.load_factor ? fmt::format("{}", *cache.load_factor) : "-",
+                    cache.cache_rows, cache.lookups, cache.misses, percent(cache.hit_rate()),
+                    percent(cache.distinct_hit_rate())});
     if (!all_filled) table.rows.back().emplace_back(cache.filled ? "yes" : "no");
   }
   return table;
 }
 
 Table worst_rank_table(const ReplayResult& result, std::int64_t batches) {
-  Table table{"lrrrrrr",
+  Table table{"lr",
               {"policy", "cache rows", "worst rank", "its lookups", "misses", "hits per lookup",
                "host link a batch"}};
   for (const CacheResult& cache : result.results) {
     const RankCounts& worst = cache.ranks[cache.worst_rank()];
-    table.rows.push_back({cache.policy, with_commas(cache.cache_rows),
-                          std::to_string(cache.worst_rank()), with_commas(worst.lookups),
-                          with_commas(worst.misses), percent(worst.hit_rate()),
-                          cache.explained ? bytes_per(worst.link_bytes(), batches) : "-"});
+    add_row(table, {cache.policy, cache.cache_rows, std::to_string(cache.worst_rank()),
+                    worst.lookups, worst.misses, percent(worst.hit_rate()),
+                    cache.explained ? bytes_per(worst.link_bytes(), batches) : "-"});
   }
   return table;
 }
 
-/// Begins with these columns, and goes on with those that `add_causes` fills.
-Table cause_table(const std::string& alignment, std::vector<std::string> header) {
-  header.insert(header.end(), {"cold", "capacity", "conflict", "locked", "to GPU a batch",
-                               "to host", "samples all hit"});
-  return {alignment + "rrrrrrr", header};
+/// A table that begins with the given columns, and goes on with those that `add_causes` fills.
+Table cause_table(std::vector<std::string> header) {
+  extend(header, {"cold", "capacity", "conflict", "locked", "to GPU a batch", "to host",
+                  "samples all hit"});
+  return {"lr", header};
 }
 
-void add_causes(std::vector<std::string> row, const CacheCounts& counts, std::int64_t batches,
-                Table& table) {
-  for (const std::int64_t misses :
-       {counts.cold_misses, counts.capacity_misses, counts.conflict_misses, counts.locked_misses}) {
-    row.push_back(with_commas(misses));
-  }
-  row.insert(row.end(),
-             {bytes_per(counts.bytes_to_gpu, batches), bytes_per(counts.bytes_to_host, batches),
-              percent(counts.all_hit_share())});
-  table.rows.push_back(std::move(row));
+void add_causes(std::vector<std::string>& row, const CacheCounts& counts, std::int64_t batches) {
+  extend(row, {counts.cold_misses, counts.capacity_misses, counts.conflict_misses,
+               counts.locked_misses, bytes_per(counts.bytes_to_gpu, batches),
+               bytes_per(counts.bytes_to_host, batches), percent(counts.all_hit_share())});
 }
 
 /// Hit rates side by side, or for a single cache all that is known.
 Table table_by_table(const ReplayResult& result, std::int64_t batches) {
   const CacheResult& first = result.results.front();
   if (result.results.size() == 1) {
-    Table table = cause_table("lrr", {"table", "lookups", "hits"});
-    for (const TableCounts& counts : first.tables) {
-      add_causes({counts.name, with_commas(counts.lookups), percent(counts.hit_rate())}, counts,
-                 batches, table);
-    }
+    Table table = cause_table({"table", "lookups", "hits"});
+    for (const TableCounts& own : first.tables)
+      add_causes(add_row(table, {own.name, own.lookups, percent(own.hit_rate())}), own, batches);
     return table;
   }
-  Table table{"l", {"hits per lookup"}, {{"with cache rows"}}};
-  for (const TableCounts& counts : first.tables) table.rows.push_back({counts.name});
+  Table table{"lr", {"hits per lookup"}, {{"with cache rows"}}};
+  for (const TableCounts& counts : first.tables) add_row(table, {counts.name});
   for (const CacheResult& cache : result.results) {
-    table.alignment += 'r';
     table.header.push_back(cache.policy);
     table.rows[0].push_back(with_commas(cache.cache_rows));
     for (std::size_t t = 0; t < cache.tables.size(); ++t)
@@ -91,12 +68,10 @@ Table table_by_table(const ReplayResult& result, std::int64_t batches) {
 
 /// A column for each cache, since the counters' names are long.
 Table counter_table(const ReplayResult& result, const std::string& policy) {
-  Table table{"l", {"uvm_cache_stats of " + policy}};
-  for (const std::string_view name : UvmCacheStats::kNames)
-    table.rows.push_back({std::string(name)});
+  Table table{"lr", {"uvm_cache_stats of " + policy}};
+  for (const std::string_view name : UvmCacheStats::kNames) add_row(table, {name});
   for (const CacheResult& cache : result.results) {
     if (cache.policy != policy || !cache.uvm_cache_stats) continue;
-    table.alignment += 'r';
     table.header.push_back(pluralize(cache.cache_sets, "set"));
     const auto values = cache.uvm_cache_stats->values();
     for (std::size_t i = 0; i < values.size(); ++i) table.rows[i].push_back(with_commas(values[i]));
@@ -167,20 +142,19 @@ void note_turns(const ReplayResult& result, Document& document) {
       by_batch.push_back(cache.policy);
   }
   if (by_batch.empty() || !others) return;
-  add_notes(
-      {fmt::format("for {}, each lookup of a row that was absent before its batch misses; for "
-                   "the others, only the first. "
-                   "Compare them per distinct id",
-                   joined(by_batch))},
-      document);
+  add_paragraph(document,
+                "Note: for {}, each lookup of a row that was absent before its batch misses; for "
+                "the others, only the first. Compare them per distinct id.",
+                joined(by_batch));
 }
 
 void add_explanation(const ReplayResult& result, std::int64_t batches, Document& document) {
-  Table causes = cause_table("lr", {"misses of", "cache rows"});
+  Table causes = cause_table({"misses of", "cache rows"});
   BarChart traffic{"Bytes over the host link a batch, both ways"};
   for (const CacheResult& cache : result.results) {
-    add_causes({cache.policy, with_commas(cache.cache_rows)}, cache, batches, causes);
-    traffic.bars.push_back({name_of(cache), static_cast<double>(cache.link_bytes()),
+    add_causes(add_row(causes, {cache.policy, cache.cache_rows}), cache, batches);
+    traffic.bars.push_back({fmt::format("{}, {}", cache.policy, pluralize(cache.cache_rows, "row")),
+                            static_cast<double>(cache.link_bytes()),
                             bytes_per(cache.link_bytes(), batches)});
   }
   document.insert(document.end(), {causes, traffic});

@@ -1,6 +1,4 @@
-#include "app/report/figures.h"
-#include "app/report/views.h"
-#include "core/names.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
@@ -10,16 +8,15 @@ Table miss_rate_table(const CurveResult& result, const std::string& title,
                       double CurvePoint::*rate) {
   const auto has_factor = [](const CurvePoint& point) { return point.load_factor.has_value(); };
   const bool by_factor = std::ranges::any_of(result.tables.front().points, has_factor);
-  Table table{"l", {title + (by_factor ? " at load factor" : " with cache rows")}};
+  Table table{"lr", {title + (by_factor ? " at load factor" : " with cache rows")}};
   for (const TableCurve& curve : result.tables) {
-    std::vector<std::string>& row = table.rows.emplace_back(1, curve.name);
+    std::vector<std::string>& row = add_row(table, {curve.name});
     std::vector<CurvePoint> points = curve.points;
     std::ranges::stable_sort(points, {}, &CurvePoint::load_factor);
     for (const CurvePoint& point : points) {
       if (has_factor(point) != by_factor) continue;
       row.push_back(percent(point.*rate));
       if (table.rows.size() > 1) continue;
-      table.alignment += 'r';
       table.header.push_back(point.load_factor ? fmt::format("{}", *point.load_factor)
                                                : with_commas(point.cache_rows));
     }
@@ -35,11 +32,10 @@ std::string title_of(const PlanTrial& trial) {
 }  // namespace
 
 Document describe(const CurveResult& result) {
-  Table stats{"lrrrr", {"table", "height", "expected_lookups", "cacheability", "cold misses"}};
+  Table stats{"lr", {"table", "height", "expected_lookups", "cacheability", "cold misses"}};
   for (const TableCurve& table : result.tables) {
-    stats.rows.push_back(
-        {table.name, with_commas(table.height), with_commas(table.expected_lookups),
-         fmt::format("{:.4g}", table.cacheability), percent(table.cold_miss_rate)});
+    add_row(stats, {table.name, table.height, table.expected_lookups,
+                    fmt::format("{:.4g}", table.cacheability), percent(table.cold_miss_rate)});
   }
   LineChart chart{"Misses per lookup by cache size", "cache rows", /*log_x=*/true};
   for (const TableCurve* table : busiest(result.tables)) {
@@ -65,35 +61,34 @@ Document describe(const CurveResult& result) {
 }
 
 Document describe(const PlanResult& result) {
-  Table tables{"llllrr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
+  Table tables{"llllr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
   for (const TablePlan& table : result.tables) {
-    tables.rows.push_back(
-        {table.name, std::string(name_of(table.sharding)),
+    add_row(
+        tables,
+        {table.name, table.sharding,
          table.ranks.size() > 4 ? pluralize(std::ssize(table.ranks), "rank") : joined(table.ranks),
-         std::string(name_of(table.placement)),
+         table.placement,
          table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-",
-         in_bytes(static_cast<double>(table.bytes))});
+         bytes(table.bytes)});
   }
-  Table trials{"lrrrr",
+  Table trials{"lr",
                {"replayed through fbgemm-lru", "HBM a rank", "hits in caches", "host link a batch",
                 "on the worst rank"}};
   BarChart chart{"Bytes over the host link a batch, both ways"};
   for (const PlanTrial& trial : result.trials) {
     const CacheResult& replay = trial.replay;
-    trials.rows.push_back(
-        {title_of(trial) + (&trial == &result.trials[result.chosen] ? " (chosen)" : ""),
-         in_bytes(static_cast<double>(trial.bytes)) + (trial.fits ? "" : " (too much)"),
-         percent(replay.hit_rate()), bytes_per(replay.link_bytes(), result.batches),
-         bytes_per(replay.ranks[replay.worst_rank()].link_bytes(), result.batches)});
+    add_row(trials, {title_of(trial) + (&trial == &result.trials[result.chosen] ? " (chosen)" : ""),
+                     bytes(trial.bytes) + (trial.fits ? "" : " (too much)"),
+                     percent(replay.hit_rate()), bytes_per(replay.link_bytes(), result.batches),
+                     bytes_per(replay.ranks[replay.worst_rank()].link_bytes(), result.batches)});
     chart.bars.push_back({title_of(trial), static_cast<double>(replay.link_bytes()),
                           bytes_per(replay.link_bytes(), result.batches)});
   }
   const bool on_device = std::ranges::count(result.tables, Placement::device,
                                             &TablePlan::placement) == std::ssize(result.tables);
   Document document{
-      Paragraph{fmt::format("The plan takes {} of each rank's {} at most. {}",
-                            in_bytes(static_cast<double>(result.bytes)),
-                            in_bytes(static_cast<double>(result.budget)),
+      Paragraph{fmt::format("The plan takes {} of each rank's {} at most. {}", bytes(result.bytes),
+                            bytes(result.budget),
                             on_device ? "All tables fit in HBM, so none needs a cache."
                             : result.one_tbe_per_table ? "Give each table a TBE of its own."
                                                        : "Let TorchRec merge the load factors.")},

@@ -1,28 +1,25 @@
-#include "app/report/figures.h"
-#include "app/report/views.h"
-#include "core/names.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
 
 Table locality_table(const TraceStats& stats) {
-  Table table{"lrrrrrrr",
+  Table table{"lr",
               {"table", "empty bags", "longest bag", "top 1% of ids", "top 10%", "Zipf fit",
                "distinct a batch", "at most"}};
   for (const TableStats& entry : stats.tables) {
     const Locality locality = entry.locality.value_or(Locality());
-    table.rows.push_back(
-        {entry.table.name, percent(ratio(locality.empty_bags, entry.bags), 1),
-         with_commas(locality.longest_bag), percent(locality.top_1_percent_share, 1),
-         percent(locality.top_10_percent_share, 1),
+    add_row(
+        table,
+        {entry.table.name, percent(ratio(locality.empty_bags, entry.bags), 1), locality.longest_bag,
+         percent(locality.top_1_percent_share, 1), percent(locality.top_10_percent_share, 1),
          locality.zipf_exponent ? fmt::format("{:.2f}", *locality.zipf_exponent) : "-",
-         with_commas(std::llround(locality.mean_distinct_per_batch)),
-         with_commas(locality.most_distinct_per_batch)});
+         std::llround(locality.mean_distinct_per_batch), locality.most_distinct_per_batch});
   }
   return table;
 }
 
-/// Over all tables.
+/// How often ids are used, over all tables.
 Table reuse_table(const TraceStats& stats) {
   std::vector<ReuseBin> bins;
   ReuseBin all;
@@ -37,11 +34,11 @@ Table reuse_table(const TraceStats& stats) {
     all.lookups += entry.lookups;
   }
   while (!bins.empty() && bins.back().ids == 0) bins.pop_back();
-  Table table{"lrr", {"uses of an id", "share of ids", "share of lookups"}};
+  Table table{"lr", {"uses of an id", "share of ids", "share of lookups"}};
   for (const auto& [fewest, most, ids, lookups] : bins) {
     const std::string end = !most ? " or more" : *most > fewest ? " to " + with_commas(*most) : "";
-    table.rows.push_back({with_commas(fewest) + end, percent(ratio(ids, all.ids), 1),
-                          percent(ratio(lookups, all.lookups), 1)});
+    add_row(table, {with_commas(fewest) + end, percent(ratio(ids, all.ids), 1),
+                    percent(ratio(lookups, all.lookups), 1)});
   }
   return table;
 }
@@ -72,17 +69,16 @@ void add_locality_charts(const TraceStats& stats, Document& document) {
 }  // namespace
 
 Document describe(const TraceStats& stats) {
-  Table table{"lrrllrrr",
+  Table table{"lrrllr",
               {"table", "rows", "dim", "type", "ids", "lookups", "per bag", "distinct ids"}};
   BarChart chart{"Lookups by table"};
   std::int64_t lookups = 0;
   for (const TableStats& entry : stats.tables) {
     const TableSpec& spec = entry.table;
-    table.rows.push_back(
-        {spec.name, with_commas(spec.rows), std::to_string(spec.dim), std::string(type_name(spec)),
-         std::string(name_of(spec.ids)), with_commas(entry.lookups),
-         entry.bags == 0 ? "-" : fmt::format("{:.1f}", ratio(entry.lookups, entry.bags)),
-         with_commas(entry.distinct_ids)});
+    add_row(table, {spec.name, spec.rows, std::to_string(spec.dim), type_name(spec), spec.ids,
+                    entry.lookups,
+                    entry.bags == 0 ? "-" : fmt::format("{:.1f}", ratio(entry.lookups, entry.bags)),
+                    entry.distinct_ids});
     chart.bars.push_back(
         {spec.name, static_cast<double>(entry.lookups), with_commas(entry.lookups)});
     lookups += entry.lookups;
@@ -94,9 +90,8 @@ Document describe(const TraceStats& stats) {
                     table, chart};
   for (const TableStats& entry : stats.tables) {
     if (entry.out_of_range > 0)
-      document.emplace_back(Paragraph{fmt::format("Ids outside the table {} went to row 0 in {}.",
-                                                  in_quotes(entry.table.name),
-                                                  pluralize(entry.out_of_range, "lookup"))});
+      add_paragraph(document, "Ids outside the table {} went to row 0 in {}.",
+                    in_quotes(entry.table.name), pluralize(entry.out_of_range, "lookup"));
   }
   if (stats.tables.front().locality) {
     document.insert(document.end(), {locality_table(stats), reuse_table(stats)});
@@ -107,7 +102,7 @@ Document describe(const TraceStats& stats) {
 
 Document describe(const ExportResult& result) {
   Table table{"l", {"written"}};
-  for (const std::filesystem::path& file : result.files) table.rows.push_back({file.string()});
+  for (const std::filesystem::path& file : result.files) add_row(table, {file.string()});
   return {table};
 }
 

@@ -1,8 +1,6 @@
 #include <numeric>
 
-#include "app/report/figures.h"
-#include "app/report/views.h"
-#include "core/names.h"
+#include "app/report/describe.h"
 #include "core/portable/element_math.h"
 
 namespace embsim::report {
@@ -25,10 +23,10 @@ Table tables_of(const TrainResult& result) {
   constexpr std::size_t kMostRanksShown = 4;
   Table table{"llrllr", {"table", "module", "rows", "placement", "sharding", "ranks"}};
   for (const auto& [spec, sharding, ranks] : result.tables) {
-    table.rows.push_back(
-        {spec.name, std::string(name_of(spec.module)),
-         spec.module == Module::kv ? "-" : with_commas(spec.rows),
-         std::string(name_of(spec.placement)), std::string(name_of(sharding)),
+    add_row(
+        table,
+        {spec.name, spec.module, spec.module == Module::kv ? "-" : with_commas(spec.rows),
+         spec.placement, sharding,
          ranks.size() > kMostRanksShown ? fmt::format("{} of them", ranks.size()) : joined(ranks)});
   }
   return table;
@@ -47,16 +45,14 @@ Document describe(const TrainResult& result) {
                                             with_commas(std::llround(result.samples_per_second()))),
           result.teacher ? "a seeded teacher model" : "the trace")},
       tables_of(result)};
-  Table losses{"rr", {"up to step", "mean loss"}};
+  Table losses{"r", {"up to step", "mean loss"}};
   for (const Point& point : losses_of(result, 5))
-    losses.rows.push_back({with_commas(std::llround(point.x)), fmt::format("{:.4f}", point.y)});
+    add_row(losses, {std::llround(point.x), fmt::format("{:.4f}", point.y)});
   if (!losses.rows.empty()) {
+    const Series loss{"mean over the global batch", losses_of(result, 200)};
     document.emplace_back(losses);
-    document.emplace_back(LineChart{"Loss",
-                                    "steps",
-                                    /*log_x=*/false,
-                                    LineChart::Values::numbers,
-                                    {{"mean over the global batch", losses_of(result, 200)}}});
+    document.emplace_back(
+        LineChart{"Loss", "steps", /*log_x=*/false, LineChart::Values::numbers, {loss}});
   }
   document.emplace_back(Paragraph{"Weights digest: " + result.weights_digest});
   add_notes(result.notes, document);

@@ -2,8 +2,7 @@
 #include <map>
 #include <span>
 
-#include "app/report/figures.h"
-#include "app/report/views.h"
+#include "app/report/describe.h"
 
 namespace embsim::report {
 namespace {
@@ -17,25 +16,20 @@ std::string title_of(const ZchRun& run) {
 double collision_rate(const ZchCounts& counts) { return ratio(counts.collisions, counts.lookups); }
 
 Table totals(const ZchResult& result) {
-  Table table{"lrrrrrr",
+  Table table{"lr",
               {"module", "slots", "collisions", "evictions", "came back", "live ids", "bytes"}};
-  if (result.ranks > 1) {
-    table.alignment += "rr";
-    table.header.insert(table.header.end(), {"on the fullest rank", "shard skew"});
-  }
+  if (result.ranks > 1) extend(table.header, {"on the fullest rank", "shard skew"});
   for (const ZchRun& run : result.results) {
-    table.rows.push_back({run.module, with_commas(run.slots), percent(collision_rate(run)),
-                          with_commas(run.evictions), with_commas(run.came_back),
-                          with_commas(run.live_ids), in_bytes(static_cast<double>(run.bytes))});
+    add_row(table, {run.module, run.slots, percent(collision_rate(run)), run.evictions,
+                    run.came_back, run.live_ids, bytes(run.bytes)});
     if (result.ranks == 1) continue;
     const std::int64_t fullest = std::ranges::max(run.ranks, {}, &ZchCounts::bytes).bytes;
-    table.rows.back().insert(table.rows.back().end(), {in_bytes(static_cast<double>(fullest)),
-                                                       fmt::format("{:.2f}", run.shard_skew)});
+    extend(table.rows.back(), {bytes(fullest), fmt::format("{:.2f}", run.shard_skew)});
   }
   return table;
 }
 
-/// Of the last runs, which are at the last size.
+/// A figure over time in the last runs, which are at the last size.
 template <class Figure>
 LineChart over_time(const ZchResult& result, const std::string& title, LineChart::Values values,
                     const Figure& figure) {
@@ -45,7 +39,8 @@ LineChart over_time(const ZchResult& result, const std::string& title, LineChart
     Series& series = chart.series.emplace_back(Series{title_of(run)});
     for (const ZchPeriod& period : run.history) {
       if (period.lookups > 0)
-        series.add(period.first_batch + period.batches, static_cast<double>(figure(period)));
+        series.add(period.first_batch + period.batches,
+                   static_cast<double>(std::invoke(figure, period)));
     }
   }
   return chart;
@@ -67,6 +62,7 @@ LineChart by_size(const ZchResult& result) {
 }  // namespace
 
 Document describe(const ZchResult& result) {
+  using enum LineChart::Values;
   const ZchRun& first = result.results.front();
   Document document{
       Paragraph{fmt::format(
@@ -80,13 +76,10 @@ Document describe(const ZchResult& result) {
     document.emplace_back(sizes);
   document.insert(
       document.end(),
-      {over_time(result, "Collisions over time", LineChart::Values::rates, collision_rate),
-       over_time(result, "Live ids over time", LineChart::Values::counts,
-                 std::mem_fn(&ZchCounts::live_ids)),
-       over_time(result, "Evictions over time", LineChart::Values::counts,
-                 std::mem_fn(&ZchCounts::evictions)),
-       over_time(result, "Evicted ids that came back, over time", LineChart::Values::counts,
-                 std::mem_fn(&ZchCounts::came_back))});
+      {over_time(result, "Collisions over time", rates, collision_rate),
+       over_time(result, "Live ids over time", counts, &ZchCounts::live_ids),
+       over_time(result, "Evictions over time", counts, &ZchCounts::evictions),
+       over_time(result, "Evicted ids that came back, over time", counts, &ZchCounts::came_back)});
   return document;
 }
 

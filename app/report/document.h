@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -26,8 +27,14 @@ struct Code {
 };
 
 struct Table {
-  std::string alignment;            ///< An 'l' or an 'r' for each column.
-  std::vector<std::string> header;  ///< It may be empty.
+  /// Whether a column is aligned to the right.
+  bool is_right(std::size_t column) const {
+    return alignment[std::min(column, alignment.size() - 1)] == 'r';
+  }
+
+  std::string
+      alignment;  ///< An 'l' or an 'r' for each column. The last holds for all further ones.
+  std::vector<std::string> header;  ///< Empty if the table has none.
   std::vector<std::vector<std::string>> rows{};
 };
 
@@ -75,11 +82,7 @@ struct GanttChart {
 using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart>;
 using Document = std::vector<Block>;
 
-inline void add_notes(const std::vector<std::string>& notes, Document& document) {
-  for (const std::string& note : notes) document.emplace_back(Paragraph{"Note: " + note + "."});
-}
-
-/// For a terminal, without the charts.
+/// A document for a terminal, without the charts.
 std::string to_text(const Document& document);
 
 /// One page that needs no other file, in the reader's light or dark colours.

@@ -50,8 +50,8 @@ std::string render(const Table& table) {
   const auto row = [&](const std::vector<std::string>& cells, const char* tag) {
     std::string html = "<tr>";
     for (std::size_t c = 0; c < cells.size(); ++c) {
-      html += fmt::format("<{0}{1}>{2}</{0}>", tag,
-                          table.alignment[c] == 'r' ? R"( class="r")" : "", escaped(cells[c]));
+      html += fmt::format("<{0}{1}>{2}</{0}>", tag, table.is_right(c) ? R"( class="r")" : "",
+                          escaped(cells[c]));
     }
     return html + "</tr>\n";
   };

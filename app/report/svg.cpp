@@ -1,5 +1,7 @@
 #include "app/report/svg.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -100,12 +102,8 @@ std::string draw_series(const LineChart& chart, std::size_t index, const Axis& x
 }  // namespace
 
 std::string escaped(const std::string& text) {
-  std::string result;
-  for (const char c : printable(text)) {
-    const bool special = c == '<' || c == '>' || c == '&' || c == '"';
-    result += special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-  }
-  return result;
+  return absl::StrReplaceAll(printable(text),
+                             {{"<", "&#60;"}, {">", "&#62;"}, {"&", "&#38;"}, {"\"", "&#34;"}});
 }
 
 std::string to_svg(const LineChart& chart) {

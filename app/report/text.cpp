@@ -9,7 +9,7 @@
 namespace embsim::report {
 namespace {
 
-/// Characters, not bytes.
+/// A text's length in characters, and not in bytes.
 std::size_t width_of(const std::string& text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xc0) != 0x80; });
 }
@@ -29,8 +29,9 @@ std::string render(const Code& code) {
 std::string render(const Table& table) {
   std::vector<std::vector<std::string>> lines = table.rows;
   if (!table.header.empty()) lines.insert(lines.begin(), table.header);
-  std::vector<std::size_t> widths(table.alignment.size());
+  std::vector<std::size_t> widths;
   for (auto& cells : lines) {
+    widths.resize(std::max(widths.size(), cells.size()));
     for (std::size_t c = 0; c < cells.size(); ++c) {
       cells[c] = printable(cells[c]);
       widths[c] = std::max(widths[c], width_of(cells[c]));
@@ -42,7 +43,7 @@ std::string render(const Table& table) {
     std::string line;
     for (std::size_t c = 0; c < cells.size(); ++c) {
       const std::string padding(widths[c] - width_of(cells[c]), ' ');
-      line += (table.alignment[c] == 'r' ? padding + cells[c] : cells[c] + padding) + "  ";
+      line += (table.is_right(c) ? padding + cells[c] : cells[c] + padding) + "  ";
     }
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cmath>
+
+#include "app/report/views.h"
+#include "core/base/fields.h"
+#include "core/base/ratio.h"
+
+// What the descriptions of the jobs share: how they show figures, and how they fill a document.
+
+namespace embsim::report {
+
+inline std::string percent(double rate, int decimals = 2) {
+  return std::isnan(rate) ? "-" : fmt::format("{:.{}f}%", 100 * rate, decimals);
+}
+
+inline std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * share); }
+
+inline std::string bytes(std::int64_t count) { return in_bytes(static_cast<double>(count)); }
+
+inline std::string bytes_per(std::int64_t count, std::int64_t batches) {
+  return batches == 0 ? "-" : in_bytes(ratio(count, batches));
+}
+
+/// A value as a table shows it: a whole number with commas, and an enumeration by its name.
+struct Cell {
+  template <class T>
+  Cell(const T& value) {
+    if constexpr (std::is_integral_v<T>) {
+      text = with_commas(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      text = name_of(value);
+    } else {
+      text = value;
+    }
+  }
+
+  std::string text;
+};
+
+/// Appends cells to a table's header, or to one of its rows.
+inline void extend(std::vector<std::string>& row, std::initializer_list<Cell> cells) {
+  for (const Cell& cell : cells) row.push_back(cell.text);
+}
+
+inline std::vector<std::string>& add_row(Table& table, std::initializer_list<Cell> cells) {
+  extend(table.rows.emplace_back(), cells);
+  return table.rows.back();
+}
+
+template <class... Arguments>
+void add_paragraph(Document& document, fmt::format_string<Arguments...> format,
+                   Arguments&&... arguments) {
+  document.emplace_back(Paragraph{fmt::format(format, std::forward<Arguments>(arguments)...)});
+}
+
+inline void add_notes(const std::vector<std::string>& notes, Document& document) {
+  for (const std::string& note : notes) add_paragraph(document, "Note: {}.", note);
+}
+
+/// The tables with the most lookups, as many as a chart has colours.
+template <class Table>
+std::vector<const Table*> busiest(const std::vector<Table>& tables) {
+  std::vector<const Table*> some;
+  for (const Table& table : tables) {
+    if (table.lookups > 0) some.push_back(&table);
+  }
+  std::ranges::stable_sort(some, std::greater(), &Table::lookups);
+  some.resize(std::min<std::size_t>(some.size(), 8));
+  return some;
+}
+
+}  // namespace embsim::report
