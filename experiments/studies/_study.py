@@ -4,7 +4,7 @@ import argparse
 import pathlib
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,9 +14,17 @@ _MARK = "embsim study"
 
 
 def run(
-    measure: Callable[[pathlib.Path], DataFrame], draw: Callable[[DataFrame, Figure], None]
+    measure: Callable[[pathlib.Path], DataFrame],
+    titles: dict[str, str],
+    *,
+    log_x: bool = False,
+    share_y: bool = True,
+    not_drawn: Sequence[str] = (),
 ) -> None:
-    """`measure` gets a path at which it may write traces."""
+    """`measure` gets a path at which it may write traces, and returns a table in parts.
+
+    Each part, which the first level of the index names, is drawn in a panel under its title.
+    """
     name = pathlib.Path(sys.argv[0]).stem
     parser = argparse.ArgumentParser(
         f"./run study {name}", description=sys.modules["__main__"].__doc__
@@ -31,14 +39,14 @@ def run(
         table = measure(pathlib.Path(folder, "trace.h5"))
     print(table.round(4).to_string())
     figure = Figure(figsize=(9, 3.6), layout="constrained")
-    draw(table, figure)
+    for key, ax in zip(titles, figure.subplots(1, len(titles), sharey=share_y), strict=True):
+        _lines(DataFrame(table.loc[key]).drop(columns=list(not_drawn)), ax, titles[key], log_x)
+    figure.axes[-1].legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     has_metadata = output.suffix in (".png", ".pdf", ".svg", ".eps")
     figure.savefig(output, metadata={"Creator": _MARK} if has_metadata else None)
 
 
-def lines(
-    table: DataFrame, ax: Axes, title: str, *, log_x: bool = False, legend: bool = True
-) -> None:
+def _lines(table: DataFrame, ax: Axes, title: str, log_x: bool) -> None:
     """A line of percentages for each column, over the index."""
     for column in table:
         ax.plot(table.index, table[column], marker="o", markersize=3, label=column)
@@ -50,5 +58,3 @@ def lines(
     ax.set_title(title, loc="left")
     ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     ax.grid(alpha=0.3)
-    if legend:
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

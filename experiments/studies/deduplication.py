@@ -4,10 +4,9 @@ import pathlib
 
 import numpy as np
 import pandas
-from matplotlib.figure import Figure
 
 import embsim
-from _study import lines, run
+from _study import run
 
 RANKS, SAMPLES, ROWS, BATCHES = 8, 16384, 10**6, 6
 USER_FEATURES, HISTORY, ITEM_FEATURES = 8, 20, 8
@@ -65,11 +64,5 @@ def measure(trace: pathlib.Path) -> pandas.DataFrame:
     return pandas.DataFrame(shares).T.rename_axis(["", "samples in a session"])
 
 
-def draw(table: pandas.DataFrame, figure: Figure) -> None:
-    for layout, ax in zip(LAYOUTS, figure.subplots(1, 2, sharey=True), strict=True):
-        part = pandas.DataFrame(table.loc[layout])
-        lines(part, ax, f"What remains, {layout}", log_x=True, legend=not LAYOUTS[layout])
-
-
 if __name__ == "__main__":
-    run(measure, draw)
+    run(measure, {layout: f"What remains, {layout}" for layout in LAYOUTS}, log_x=True)

@@ -3,10 +3,9 @@
 import pathlib
 
 import pandas
-from matplotlib.figure import Figure
 
 import embsim
-from _study import lines, run
+from _study import run
 
 ROWS = 128_000
 SIZES = [1, 1.1, 1.2, 1.3, 1.5]
@@ -34,11 +33,6 @@ def measure(trace: pathlib.Path) -> pandas.DataFrame:
     return pandas.concat(tables)
 
 
-def draw(table: pandas.DataFrame, figure: Figure) -> None:
-    for name, ax in zip(SKEWS, figure.subplots(1, 2, sharey=True), strict=True):
-        part = pandas.DataFrame(table.loc[name]).drop(columns="direct-mapped")
-        lines(part, ax, f"Misses per distinct id, {name}", legend=name != "uniform")
-
-
 if __name__ == "__main__":
-    run(measure, draw)
+    titles = {name: f"Misses per distinct id, {name}" for name in SKEWS}
+    run(measure, titles, not_drawn=["direct-mapped"])

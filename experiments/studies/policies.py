@@ -3,10 +3,9 @@
 import pathlib
 
 import pandas
-from matplotlib.figure import Figure
 
 import embsim
-from _study import lines, run
+from _study import run
 
 POLICIES = [
     "fbgemm-lru",
@@ -36,11 +35,5 @@ def measure(trace: pathlib.Path) -> pandas.DataFrame:
     return pandas.concat(tables)
 
 
-def draw(table: pandas.DataFrame, figure: Figure) -> None:
-    for name, ax in zip(DRIFTS, figure.subplots(1, 2, sharey=True), strict=True):
-        part = pandas.DataFrame(table.loc[name])
-        lines(part, ax, f"Misses per distinct id, {name}", log_x=True, legend=name == "drifting")
-
-
 if __name__ == "__main__":
-    run(measure, draw)
+    run(measure, {name: f"Misses per distinct id, {name}" for name in DRIFTS}, log_x=True)

@@ -3,10 +3,9 @@
 import pathlib
 
 import pandas
-from matplotlib.figure import Figure
 
 import embsim
-from _study import lines, run
+from _study import run
 
 SCHEDULES = ["sparse-dist", "prefetch", "fused"]
 MILLISECONDS = [0, 1, 2, 4, 6, 7, 8, 12, 16]
@@ -33,10 +32,5 @@ def measure(trace: pathlib.Path) -> pandas.DataFrame:
     return pandas.concat(tables, keys=list(TITLES), names=["", "the postproc's milliseconds"])
 
 
-def draw(table: pandas.DataFrame, figure: Figure) -> None:
-    for key, ax in zip(TITLES, figure.subplots(1, 2), strict=True):
-        lines(pandas.DataFrame(table.loc[key]), ax, TITLES[key], legend=key == "delay")
-
-
 if __name__ == "__main__":
-    run(measure, draw)
+    run(measure, TITLES, share_y=False)

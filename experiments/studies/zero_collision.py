@@ -3,10 +3,9 @@
 import pathlib
 
 import pandas
-from matplotlib.figure import Figure
 
 import embsim
-from _study import lines, run
+from _study import run
 
 MEBIBYTES = [8, 16, 32, 64, 128, 256]
 MEASURES = {"collisions": "Lookups of another id's row", "came_back": "Lookups of an evicted row"}
@@ -23,10 +22,5 @@ def measure(trace: pathlib.Path) -> pandas.DataFrame:
     return pandas.concat({key: (by_size[key] / by_size.lookups).unstack() for key in MEASURES})
 
 
-def draw(table: pandas.DataFrame, figure: Figure) -> None:
-    for (key, title), ax in zip(MEASURES.items(), figure.subplots(1, 2, sharey=True), strict=True):
-        lines(pandas.DataFrame(table.loc[key]), ax, title, log_x=True, legend=key == "came_back")
-
-
 if __name__ == "__main__":
-    run(measure, draw)
+    run(measure, MEASURES, log_x=True)
