@@ -59,21 +59,19 @@ MatrixOf<const float> Dlrm::input_of(std::size_t layer, Chunk chunk) const {
   const std::int64_t width = layers_[layer].inputs;
   const HugeVector<float>& values =
       layer == 0 || layer == first_top_ ? layers_[layer].input : layers_[layer - 1].output;
-  return {values.data() + chunk.first * width, chunk.count, width, width};
+  return {values.data() + chunk.first * width, chunk.count, width};
 }
 
 MatrixOf<const float> Dlrm::weights_of(const Layer& layer) const {
-  return {&parameters_[layer.first_parameter], layer.outputs, layer.inputs, layer.inputs};
+  return {&parameters_[layer.first_parameter], layer.outputs, layer.inputs};
 }
 
 void Dlrm::apply(std::size_t layer, Chunk chunk) {
   Layer& own = layers_[layer];
   const int width = own.outputs;
   float* output = &own.output[chunk.first * width];
-  multiply({input_of(layer, chunk),
-            weights_of(own),
-            Transpose::right,
-            {output, chunk.count, width, width}});
+  multiply(
+      {input_of(layer, chunk), weights_of(own), Transpose::right, {output, chunk.count, width}});
   const float* biases = weights_of(own).data + std::int64_t{width} * own.inputs;
   const float least = own.rectifies ? 0 : -std::numeric_limits<float>::infinity();
   for (std::int64_t sample = 0; sample < chunk.count; ++sample, output += width) {
@@ -94,10 +92,10 @@ void Dlrm::interact(Chunk chunk) {
   std::vector<float> vectors;
   std::vector<float> dots(static_cast<std::size_t>(count) * count);
   float* to = &layers_[first_top_].input[chunk.first * layers_[first_top_].inputs];
-  for (std::int64_t sample = chunk.first; sample < chunk.first + chunk.count; ++sample) {
+  for (std::int64_t sample = chunk.first; sample < chunk.end(); ++sample) {
     gather_vectors(sample, vectors);
-    const MatrixOf<const float> all{vectors.data(), count, shape_.dim, shape_.dim};
-    multiply({all, all, Transpose::right, {dots.data(), count, count, count}});
+    const MatrixOf<const float> all{vectors.data(), count, shape_.dim};
+    multiply({all, all, Transpose::right, {dots.data(), count, count}});
     to = std::copy_n(vectors.data(), shape_.dim, to);
     for (std::int64_t i = 0; i < count; ++i)
       to = std::copy(dots.data() + i * count + i + 1, dots.data() + (i + 1) * count, to);
@@ -125,7 +123,7 @@ double Dlrm::forward(std::span<const float> dense, std::span<const float> embedd
       if (layer == first_top_) interact(chunk);
       apply(layer, chunk);
     }
-    for (std::int64_t sample = chunk.first; sample < chunk.first + chunk.count; ++sample) {
+    for (std::int64_t sample = chunk.first; sample < chunk.end(); ++sample) {
       const double logit = layers_.back().output[sample];
       losses[chunk.first / kChunkSamples] +=
           std::max(logit, 0.0) - logit * labels[sample] + std::log1p(std::exp(-std::abs(logit)));
@@ -136,16 +134,15 @@ double Dlrm::forward(std::span<const float> dense, std::span<const float> embedd
 
 void Dlrm::propagate(std::size_t layer, Chunk chunk, float* to) {
   const Layer& own = layers_[layer];
-  multiply({{&own.grad_output[chunk.first * own.outputs], chunk.count, own.outputs, own.outputs},
+  multiply({{&own.grad_output[chunk.first * own.outputs], chunk.count, own.outputs},
             weights_of(own),
             Transpose::neither,
-            {to, chunk.count, own.inputs, own.inputs}});
+            {to, chunk.count, own.inputs}});
 }
 
 void Dlrm::rectify_gradient(std::size_t layer, Chunk chunk) {
   Layer& own = layers_[layer];
-  for (std::int64_t i = chunk.first * own.outputs; i < (chunk.first + chunk.count) * own.outputs;
-       ++i) {
+  for (std::int64_t i = chunk.first * own.outputs; i < chunk.end() * own.outputs; ++i) {
     const float gradient = own.grad_output[i];
     own.grad_output[i] = own.output[i] > 0 ? gradient : 0;
   }
@@ -158,17 +155,17 @@ void Dlrm::interact_backward(Chunk chunk, const float* grad_input,
   std::vector<float> vectors;
   std::vector<float> grad_dots(count * count);
   std::vector<float> grad_vectors(count * dim);
-  for (std::int64_t sample = chunk.first; sample < chunk.first + chunk.count; ++sample) {
+  for (std::int64_t sample = chunk.first; sample < chunk.end(); ++sample) {
     const float* direct = std::exchange(grad_input, grad_input + dim);
     for (std::int64_t i = 0; i < count; ++i) {
       for (std::int64_t j = i + 1; j < count; ++j)
         grad_dots[i * count + j] = grad_dots[j * count + i] = *grad_input++;
     }
     gather_vectors(sample, vectors);
-    multiply({{grad_dots.data(), count, count, count},
-              {vectors.data(), count, dim, dim},
+    multiply({{grad_dots.data(), count, count},
+              {vectors.data(), count, dim},
               Transpose::neither,
-              {grad_vectors.data(), count, dim, dim}});
+              {grad_vectors.data(), count, dim}});
     std::transform(direct, direct + dim, grad_vectors.data(),
                    &layers_[first_top_ - 1].grad_output[sample * dim], std::plus());
     std::copy(grad_vectors.begin() + dim, grad_vectors.end(),
@@ -187,7 +184,7 @@ void Dlrm::sum_gradients() {
     const Layer& own = layers_[layer];
     const int width = std::min(kBlockInputs, own.inputs - first);
     float* weights = &gradients_[own.first_parameter];
-    multiply({{own.grad_output.data(), samples_, own.outputs, own.outputs},
+    multiply({{own.grad_output.data(), samples_, own.outputs},
               {input_of(layer, {0, samples_}).data + first, samples_, width, own.inputs},
               Transpose::left,
               {weights + first, own.outputs, width, own.inputs}});
@@ -205,7 +202,7 @@ void Dlrm::backward(float scale, std::span<float> grad_embeddings) {
   if (samples_ == 0) return (void)std::ranges::fill(gradients_, 0);
   each_chunk([&](Chunk chunk) {
     Layer& last = layers_.back();
-    for (std::int64_t sample = chunk.first; sample < chunk.first + chunk.count; ++sample)
+    for (std::int64_t sample = chunk.first; sample < chunk.end(); ++sample)
       last.grad_output[sample] =
           scale * (1 / (1 + std::exp(-last.output[sample])) - labels_[sample]);
     thread_local std::vector<float> grad_top_input;

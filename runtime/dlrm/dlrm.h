@@ -32,7 +32,7 @@ class Dlrm {
   /// needed until `backward`.
   double forward(std::span<const float> dense, std::span<const float> embeddings,
                  std::span<const float> labels);
-  /// Writes the gradients of `scale` times that sum.
+  /// Writes the gradients of `scale` times the sum that `forward` returned.
   void backward(float scale, std::span<float> grad_embeddings);
 
  private:
@@ -40,13 +40,15 @@ class Dlrm {
     int inputs, outputs;
     std::int64_t first_parameter;
     bool rectifies;
-    HugeVector<float> input{};  ///< Empty where it is the output of the layer before.
+    HugeVector<float> input{};  ///< Empty if the layer reads the output of the one before.
     HugeVector<float> output{};
-    HugeVector<float> grad_output{};  ///< Ahead of its ReLU.
+    HugeVector<float> grad_output{};  ///< Ahead of the layer's ReLU.
   };
 
   /// Some samples, which one thread takes through all layers.
   struct Chunk {
+    std::int64_t end() const { return first + count; }
+
     std::int64_t first, count;
   };
 
@@ -55,7 +57,7 @@ class Dlrm {
   MatrixOf<const float> input_of(std::size_t layer, Chunk chunk) const;
   MatrixOf<const float> weights_of(const Layer& layer) const;
   void apply(std::size_t layer, Chunk chunk);
-  /// Writes the gradient of its input to `to`.
+  /// Writes the gradient of the layer's input to `to`.
   void propagate(std::size_t layer, Chunk chunk, float* to);
   void rectify_gradient(std::size_t layer, Chunk chunk);
   /// The bottom MLP's output and then the embeddings, [features + 1, dim].

@@ -8,7 +8,7 @@ namespace embsim {
 template <class Float>
 struct MatrixOf {
   Float* data;
-  std::int64_t rows, columns, stride;
+  std::int64_t rows, columns, stride = columns;
 };
 
 enum class Transpose : std::uint8_t { neither, left, right };
@@ -16,10 +16,11 @@ enum class Transpose : std::uint8_t { neither, left, right };
 struct Product {
   MatrixOf<const float> left, right;
   Transpose transpose;
-  MatrixOf<float> result;  ///< It is overwritten.
+  MatrixOf<float> result;
 };
 
-/// By Eigen, on the calling thread, with the best instructions that this processor has.
+/// Overwrites the result with Eigen, on the calling thread and with this processor's best
+/// instructions.
 void multiply(const Product& product);
 
 void multiply_baseline(const Product& product);
