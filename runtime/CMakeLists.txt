@@ -1,7 +1,7 @@
 embsim_layer(runtime
   settings.cpp
   dlrm/dlrm.cpp dlrm/multiply.cpp
-  pipeline/executor.cpp pipeline/gpu_streams.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
+  pipeline/gpu_streams.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
   pipeline/thread_streams.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp
   pipeline/unroller.cpp

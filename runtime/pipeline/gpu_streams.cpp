@@ -9,8 +9,10 @@ namespace {
 /// The host's work has a stream too, for which the host waits at once.
 class GpuStreams final : public Streams {
  public:
-  GpuStreams(const Backend& backend, const StreamOptions& options, int count)
-      : record_(backend.operators().record_event), queues_(count) {
+  GpuStreams(const Schedule& schedule, const Backend& backend, const StreamOptions& options)
+      : Streams(schedule),
+        record_(backend.operators().record_event),
+        queues_(schedule.stream_names.size()) {
     for (Queue& queue : queues_) queue.stream = backend.make_stream(options);
     origin_ = record_(*queues_[kHostStream].stream);
     origin_->wait();
@@ -49,20 +51,18 @@ class GpuStreams final : public Streams {
     }
   }
 
-  const std::vector<Timing>& timings() const override { return timings_; }
-
  private:
   struct Pending {
     const Entry* entry;
     std::int64_t batch;
-    std::unique_ptr<Event> start;  ///< If it is timed.
+    std::unique_ptr<Event> start;  ///< Null unless the operation is timed.
     std::unique_ptr<Event> end;
   };
 
   struct Queue {
     std::unique_ptr<Stream> stream;
     std::deque<Pending> pending;
-    std::int64_t retired = 0;  ///< The operations before those, which the host has seen done.
+    std::int64_t retired = 0;  ///< The earlier operations, which the host has seen done.
   };
 
   void finish(Queue& queue) {
@@ -75,10 +75,10 @@ class GpuStreams final : public Streams {
     for (; queue.retired < count; ++queue.retired) {
       const Pending& first = queue.pending.front();
       first.end->wait();
-      if (first.start) {
-        timings_.push_back({first.entry, first.batch, 1e6 * first.start->seconds_since(*origin_),
-                            1e6 * first.end->seconds_since(*origin_)});
-      }
+      const auto us = [&](const Event& event) { return 1e6 * event.seconds_since(*origin_); };
+      if (first.start)
+        spans.push_back(
+            schedule_.span_of(*first.entry, first.batch, us(*first.start), us(*first.end)));
       queue.pending.pop_front();
     }
   }
@@ -86,14 +86,13 @@ class GpuStreams final : public Streams {
   decltype(OperatorTable::record_event) record_;
   std::vector<Queue> queues_;
   std::unique_ptr<Event> origin_;
-  std::vector<Timing> timings_;
 };
 
 }  // namespace
 
-std::unique_ptr<Streams> make_gpu_streams(const Backend& backend, const StreamOptions& options,
-                                          int count) {
-  return std::make_unique<GpuStreams>(backend, options, count);
+std::unique_ptr<Streams> make_gpu_streams(const Schedule& schedule, const Backend& backend,
+                                          const StreamOptions& options) {
+  return std::make_unique<GpuStreams>(schedule, backend, options);
 }
 
 }  // namespace embsim

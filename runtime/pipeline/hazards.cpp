@@ -72,7 +72,7 @@ class Checker {
     return std::ranges::count(schedule_.shared, data) > 0;
   }
 
-  /// What a stage that is left out would have made is what it would have been made from.
+  /// What a stage reads. In place of the output of a stage that is left out, it reads the input.
   std::vector<std::string> reads_of(int reader) const {
     std::vector<std::string> reads = schedule_.stages[reader].reads;
     for (int s = reader - 1; s >= 0; --s) {
@@ -89,7 +89,7 @@ class Checker {
     return reads;
   }
 
-  /// In serial order.
+  /// The operations of so many batches with their clocks, in serial order.
   std::vector<Node> order(std::int64_t batches) {
     const std::size_t streams = schedule_.stream_names.size();
     std::vector<std::vector<Clock>> clocks(streams, {Clock(streams)});  // By stream and count.
@@ -116,7 +116,7 @@ class Checker {
     return nodes;
   }
 
-  /// Collectives have no name for their data.
+  /// Notes a hazard between two accesses, if there is one. For collectives, `data` is empty.
   void judge(const Access& first, const Access& second, const std::string& data) {
     const Node& a = *first.node;
     const Node& b = *second.node;

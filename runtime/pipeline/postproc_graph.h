@@ -16,7 +16,7 @@ class PostprocGraph {
  public:
   using Results = std::map<std::string, BackendBatch>;
 
-  /// With `pipelined` false, none is.
+  /// With `pipelined` false, all run in forward.
   PostprocGraph(const std::vector<Postproc>& postprocs, bool pipelined);
 
   /// Whether that result comes only in forward. Errors blame `place`.
@@ -27,7 +27,7 @@ class PostprocGraph {
 
   /// Room for one batch and all that is made from it.
   Results make_results(const Backend& backend) const;
-  /// Runs the pipelined ones, or the others.
+  /// Runs the postprocs that are pipelined, or with `late` the others.
   void run(Stream& stream, bool late, std::int64_t batch, SampleNumbers samples,
            Results& results) const;
 

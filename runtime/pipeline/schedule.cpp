@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
 #include "embsim/error.h"
 
 namespace embsim {
@@ -16,7 +17,7 @@ void drop_early_lookups(Schedule& schedule) {
   for (Entry& entry : schedule.step) std::erase_if(entry.awaits, is_early);
 }
 
-/// A chain, in which each awaits the one before.
+/// The entries of the late stages: a chain, in which each awaits the one before.
 std::vector<Entry> late_entries(const Schedule& schedule, const Entry& within) {
   using enum Role;
   std::vector<Entry::Await> awaits;
@@ -28,7 +29,7 @@ std::vector<Entry> late_entries(const Schedule& schedule, const Entry& within) {
   for (int s = 0; s < std::ssize(schedule.stages); ++s) {
     const Stage& stage = schedule.stages[s];
     if (!stage.late || stage.role == prefetch) continue;
-    const Entry* early = schedule.entry_of(schedule.stage_of(stage.role));
+    const Entry* early = schedule.entry_of(stage.role);
     if (early == nullptr && stage.role != postproc && stage.role != lookup) continue;
     const bool keeps_stream = stage.collective || stage.role == sizes || stage.role == totals;
     entries.push_back({s,
@@ -50,6 +51,12 @@ int Schedule::stage_of(Role role, bool late) const {
 const Entry* Schedule::entry_of(int stage) const {
   const auto entry = std::ranges::find(step, stage, &Entry::stage);
   return entry == step.end() ? nullptr : &*entry;
+}
+
+void Schedule::require(int stage, std::string_view why) const {
+  if (entry_of(stage) != nullptr) return;
+  throw Error(name, fmt::format("has no stage {}, {}", stages[stage].name, why),
+              "add it to the step");
 }
 
 bool Schedule::locks_lines() const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/timeline.h"
 #include "runtime/pipeline/stage.h"
 
 // A pipeline as data. The executor runs it, the simulator times it, and the hazard checker orders
@@ -26,10 +27,10 @@ struct Entry {
   };
 
   int stage;
-  int batch;  ///< How far it is ahead of the step's own.
+  int batch;  ///< How far the entry's batch is ahead of the step's own.
   StreamId stream_id;
-  std::vector<StreamId>
-      awaited_streams{};  ///< It awaits all that is queued on them, for any batch.
+  /// The entry awaits all that is queued on these streams, for any batch.
+  std::vector<StreamId> awaited_streams{};
   std::vector<Await> awaits{};
   When when = When::always;  ///< By the step's number and `Schedule::start_batch`.
   bool stale_ok = false;
@@ -40,19 +41,28 @@ struct Schedule {
 
   /// The index of a standard stage, whether or not the step has it.
   int stage_of(Role role, bool late = false) const;
-  /// Its first entry, or null.
+  /// The first entry of a stage, or null.
   const Entry* entry_of(int stage) const;
-  bool has(Role role) const { return entry_of(stage_of(role)) != nullptr; }
-  /// Whether it brings rows into a cache while another batch is in training.
+  const Entry* entry_of(Role role) const { return entry_of(stage_of(role)); }
+  bool has(Role role) const { return entry_of(role) != nullptr; }
+  /// Throws unless the step has the stage. `why` completes "has no stage lookup, ...".
+  void require(int stage, std::string_view why) const;
+  /// Whether the schedule brings rows into a cache while another batch is in training.
   bool locks_lines() const;
-  /// How far ahead it reads.
-  int depth() const { return entry_of(stage_of(Role::read))->batch; }
+  /// How many batches ahead the schedule reads.
+  int depth() const { return entry_of(Role::read)->batch; }
   /// The batches that are in memory at once: those of a step, and the one that is finishing.
   int slots() const { return depth() + 2; }
+  /// One run of an entry, as a timeline shows it.
+  Timeline::Span span_of(const Entry& entry, std::int64_t batch, double start, double end) const {
+    return {stages[entry.stage].name, stream_names[entry.stream_id], batch, start, end};
+  }
 
   std::string name;
   std::vector<Stage> stages = standard_stages();
-  std::vector<std::string> shared = standard_shared_data();
+  /// The data that all batches share. Of anything else that the stages name, each has its own.
+  std::vector<std::string> shared{"tables", "late_tables", "cache", "dense_weights",
+                                  "dense_gradients"};
   std::vector<std::string> stream_names{"host"};
   std::vector<Entry> step{};
   bool pipeline_postproc = false;

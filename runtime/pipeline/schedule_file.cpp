@@ -33,10 +33,8 @@ int stage_named(std::string_view name, const std::string& place, const Schedule&
                           schedule.stages.begin());
 }
 
-std::vector<std::string> texts_of(const Value& table, std::string_view key) {
-  std::vector<std::string> texts;
-  table.read_key(key, texts);
-  return texts;
+void append_texts(const Value& table, std::string_view key, std::vector<std::string>& texts) {
+  for (const Value& item : table.items_of(key)) texts.push_back(item.text());
 }
 
 /// Adds a stage, or adds to what a standard one reads and writes.
@@ -57,12 +55,12 @@ void read_stage(const Value& table, Schedule& schedule) {
   } else {
     table.allow_keys({"name", "reads", "writes", "locks"});
   }
-  std::ranges::copy(texts_of(table, "reads"), std::back_inserter(stage->reads));
-  std::ranges::copy(texts_of(table, "writes"), std::back_inserter(stage->writes));
-  std::ranges::copy(texts_of(table, "locks"), std::back_inserter(stage->locks));
+  append_texts(table, "reads", stage->reads);
+  append_texts(table, "writes", stage->writes);
+  append_texts(table, "locks", stage->locks);
 }
 
-/// A misspelt name would hide every hazard on it.
+/// Some stage must write what a stage reads, since a misspelt name would hide every hazard on it.
 void require_written(const Value& table, const Schedule& schedule) {
   for (const Value& data : table.items_of("reads")) {
     const auto writes_it = [&](const Stage& stage) {
@@ -87,7 +85,7 @@ Entry read_entry(const Value& table, Schedule& schedule) {
   return entry;
 }
 
-/// "update" or "update-2".
+/// Reads a wait such as "update" or "update-2".
 Entry::Await read_await(std::string_view text, const std::string& place, const Schedule& schedule) {
   const std::size_t dash = text.find('-');
   Entry::Await await{stage_named(text.substr(0, dash), place, schedule)};
@@ -130,7 +128,7 @@ void require_once_a_batch(const Schedule& schedule, const Entry& entry, const st
 }
 
 void require_read_first(const Schedule& schedule, const Entry& entry, const std::string& place) {
-  const Entry* read = schedule.entry_of(schedule.stage_of(Role::read));
+  const Entry* read = schedule.entry_of(Role::read);
   if (read == nullptr || read->stream_id != kHostStream || read->when != Entry::When::always)
     throw Error(schedule.name, "does not read on the host in every step",
                 R"(give it { stage = "read", on = "host" })");
@@ -163,7 +161,7 @@ Schedule parse_schedule(std::string_view text, const std::string& name) {
   Schedule schedule{name};
   root.read_key("pipeline_postproc", schedule.pipeline_postproc);
   root.read_key("start_batch", schedule.start_batch, {0, 0x1p60L});
-  std::ranges::copy(texts_of(root, "shared"), std::back_inserter(schedule.shared));
+  append_texts(root, "shared", schedule.shared);
 
   const std::vector<Value> stages = root.items_of("stages");
   const std::vector<Value> entries = root.items_of("step");

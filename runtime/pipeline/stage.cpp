@@ -55,8 +55,4 @@ std::vector<Stage> standard_stages() {
   return stages;
 }
 
-std::vector<std::string> standard_shared_data() {
-  return {"tables", "late_tables", "cache", "dense_weights", "dense_gradients"};
-}
-
 }  // namespace embsim

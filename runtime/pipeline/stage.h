@@ -41,13 +41,14 @@ inline constexpr auto kNames<Role> = std::to_array<std::string_view>(
      "zero_grad",      "forward",  "backward",     "exchange_gradients",
      "all_reduce",     "update",   "optimizer",    "synchronize"});
 
-/// Whether it is one of the stages from a postproc's result to the embeddings that forward takes.
+/// Whether the role is one of the stages from a postproc's result to the embeddings that forward
+/// takes.
 constexpr bool serves_lookups(Role role) {
   return role >= Role::route && role <= Role::exchange_output;
 }
 
 struct Stage {
-  /// Whether a whole step can do without it.
+  /// Whether a whole step can do without this stage.
   bool is_optional() const { return late || role == Role::prefetch || role == Role::synchronize; }
 
   std::string name;
@@ -56,14 +57,11 @@ struct Stage {
   std::vector<std::string> writes{};
   std::vector<std::string> locks{};  ///< Stages may take these in any order, but not at once.
   bool collective = false;
-  bool late = false;  ///< It works within forward, for what could not be pipelined.
+  bool late = false;  ///< The stage works within forward, for what could not be pipelined.
   double us = 0;      ///< A custom stage's time.
 };
 
-/// In serial order, with the late ones.
+/// The stages that every schedule knows, in serial order and with their late twins.
 std::vector<Stage> standard_stages();
-
-/// What all batches share. Of anything else that the stages name, each batch has its own.
-std::vector<std::string> standard_shared_data();
 
 }  // namespace embsim

@@ -9,24 +9,17 @@
 
 namespace embsim {
 
-/// The host's thread and the streams of a schedule, on one backend. Only one thread calls it.
+/// The host's thread and the streams of a schedule, on one backend. One thread calls them.
 class Streams {
  public:
   using Work = std::function<void(Stream&)>;
 
-  struct Timing {
-    const Entry* entry;
-    std::int64_t batch;
-    double start_us;  ///< Since the streams were made.
-    double end_us;
-  };
-
-  Streams() = default;
+  explicit Streams(const Schedule& schedule) : schedule_(schedule) {}
   Streams(const Streams&) = delete;
   Streams& operator=(const Streams&) = delete;
   virtual ~Streams() = default;
 
-  // Each of these may throw what any earlier work threw.
+  // `enqueue` and `finish` may throw what any earlier work threw.
 
   /// Work on the host's stream is done on return.
   virtual void enqueue(const Operation& operation, bool timed, Work work) = 0;
@@ -35,15 +28,19 @@ class Streams {
 
   /// Drops what has not started, and waits for the rest.
   virtual void abandon() noexcept = 0;
-  /// Call it only when no work is left.
-  virtual const std::vector<Timing>& timings() const = 0;
+
+  /// The timed operations, from when the streams were made. Read them only when no work is left.
+  std::vector<Timeline::Span> spans;
+
+ protected:
+  const Schedule& schedule_;
 };
 
 /// A thread for each stream.
-std::unique_ptr<Streams> make_thread_streams(const Backend& backend, const StreamOptions& options,
-                                             int count);
+std::unique_ptr<Streams> make_thread_streams(const Schedule& schedule, const Backend& backend,
+                                             const StreamOptions& options);
 /// For a backend with events, whose streams the host's thread feeds.
-std::unique_ptr<Streams> make_gpu_streams(const Backend& backend, const StreamOptions& options,
-                                          int count);
+std::unique_ptr<Streams> make_gpu_streams(const Schedule& schedule, const Backend& backend,
+                                          const StreamOptions& options);
 
 }  // namespace embsim

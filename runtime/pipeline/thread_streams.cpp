@@ -12,7 +12,8 @@ namespace {
 
 class ThreadStreams final : public Streams {
  public:
-  ThreadStreams(const Backend& backend, const StreamOptions& options, int count) : queues_(count) {
+  ThreadStreams(const Schedule& schedule, const Backend& backend, const StreamOptions& options)
+      : Streams(schedule), queues_(schedule.stream_names.size()) {
     for (Queue& queue : queues_) queue.stream = backend.make_stream(options);
   }
   ~ThreadStreams() override { abandon(); }
@@ -50,8 +51,6 @@ class ThreadStreams final : public Streams {
       if (queue.thread.joinable()) queue.thread.join();
     }
   }
-
-  const std::vector<Timing>& timings() const override { return timings_; }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -109,7 +108,8 @@ class ThreadStreams final : public Streams {
     const double end = now_us();
     lock.lock();
 
-    if (task.timed) timings_.push_back({task.operation.entry, task.operation.batch, start, end});
+    if (task.timed)
+      spans.push_back(schedule_.span_of(*task.operation.entry, task.operation.batch, start, end));
     if (failure && !std::exchange(stopped_, true)) failure_ = failure;
     queue.tasks.pop_front();
     ++queue.done;
@@ -120,16 +120,15 @@ class ThreadStreams final : public Streams {
   std::mutex mutex_;
   std::condition_variable idle_;
   std::vector<Queue> queues_;
-  std::vector<Timing> timings_;
   std::exception_ptr failure_;
   bool stopped_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Streams> make_thread_streams(const Backend& backend, const StreamOptions& options,
-                                             int count) {
-  return std::make_unique<ThreadStreams>(backend, options, count);
+std::unique_ptr<Streams> make_thread_streams(const Schedule& schedule, const Backend& backend,
+                                             const StreamOptions& options) {
+  return std::make_unique<ThreadStreams>(schedule, backend, options);
 }
 
 }  // namespace embsim

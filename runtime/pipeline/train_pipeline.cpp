@@ -1,20 +1,20 @@
 #include "embsim/train_pipeline.h"
 
 #include <algorithm>
-#include <deque>
 
 #include "core/base/text.h"
-#include "embsim/error.h"
-#include "runtime/pipeline/executor.h"
+#include "core/ops/operator_table.h"
+#include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/pipelined_tables.h"
 #include "runtime/pipeline/postproc_graph.h"
 #include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/streams.h"
 
 namespace embsim {
 namespace {
 
 void require_at_most_one_ahead(const Schedule& schedule) {
-  const Entry* update = schedule.entry_of(schedule.stage_of(Role::update));
+  const Entry* update = schedule.entry_of(Role::update);
   for (const Entry& entry : schedule.step) {
     if (update == nullptr || entry.stage != schedule.stage_of(Role::lookup) ||
         entry.batch - update->batch <= (&entry > update ? 2 : 1))
@@ -24,7 +24,7 @@ void require_at_most_one_ahead(const Schedule& schedule) {
   }
 }
 
-/// They come from `update`, which may be on another stream.
+/// The gradients of the ids' weights come from `update`, which may be on another stream.
 void give_optimizer_weight_gradients(Schedule& schedule) {
   if (!schedule.has(Role::update)) return;
   for (Entry& entry : schedule.step) {
@@ -47,10 +47,7 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
   for (const auto& [role, needed] : {std::pair(copy, looks_up || !options.postprocs.empty()),
                                      {postproc, !options.postprocs.empty()},
                                      {lookup, looks_up}}) {
-    if (needed && !schedule.has(role))
-      throw Error(schedule.name,
-                  fmt::format("has no stage {}, which this model needs", name_of(role)),
-                  "add it to the step");
+    if (needed) schedule.require(schedule.stage_of(role), "which this model needs");
   }
   if (looks_up && schedule.has(update) && !options.stages.contains("backward"))
     throw Error("stages", "has no backward, which must give the lookups their gradients",
@@ -59,10 +56,7 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
   for (const Stage& stage : schedule.stages) names.push_back(stage.name);
   for (const auto& work : options.stages) {
     const auto stage = static_cast<int>(choose(work.first, names, "stages"));
-    if (schedule.entry_of(stage) == nullptr && !schedule.stages[stage].is_optional())
-      throw Error(schedule.name,
-                  fmt::format("has no stage {}, for which work is given", work.first),
-                  "add it to the step");
+    if (!schedule.stages[stage].is_optional()) schedule.require(stage, "for which work is given");
   }
   if (looks_up) require_at_most_one_ahead(schedule);
   if (std::ranges::any_of(options.lookups, &PipelineLookup::weight_gradients))
@@ -80,52 +74,98 @@ struct BatchSlot {
 
 }  // namespace
 
+/// The executor, which enqueues what the `Unroller` gives on the streams. Batch b uses slot b
+/// modulo `Schedule::slots()`.
 class TrainPipeline::State {
  public:
   State(const Backend& backend, TrainPipelineOptions options)
       : options_(std::move(options)),
         schedule_(schedule_of(options_)),
-        graph(options_.postprocs, schedule_.pipeline_postproc) {
+        graph_(options_.postprocs, schedule_.pipeline_postproc) {
     for (const PipelineLookup& lookup : options_.lookups) {
       const std::string place = fmt::format("lookups[{}]", tables_.size());
       if (lookup.tables == nullptr ||
           std::ranges::count(options_.lookups, lookup.tables, &PipelineLookup::tables) > 1)
         throw Error(place, "has no tables, or those of another lookup",
                     "give each a module of its own");
-      tables_.push_back(
-          PipelinedTables::make(lookup, graph.is_late(lookup.input, place), schedule_, backend));
+      tables_.emplace_back(lookup, graph_.is_late(lookup.input, place), schedule_, backend);
     }
     const bool all_late =
         !tables_.empty() && std::ranges::all_of(tables_, &PipelinedTables::is_late);
-    schedule_ = for_lookups(schedule_, !all_late, graph.any_is_late());
+    schedule_ = for_lookups(schedule_, !all_late, graph_.any_is_late());
     if (options_.serial) schedule_ = serialised(schedule_);
 
     while (std::ssize(slots_) < schedule_.slots()) {
       BatchSlot& slot = slots_.emplace_back(backend);
-      slot.batch.ids = graph.make_results(backend);
+      slot.batch.ids = graph_.make_results(backend);
       slot.batch.lookups.resize(tables_.size());
     }
-    executor.emplace(schedule_, backend, options_.stream,
-                     Executor::Work{[this](std::int64_t batch) { return read(batch); },
-                                    [this](const Entry& entry, std::int64_t batch, Stream& stream) {
-                                      run(entry, batch % slots_.size(), stream);
-                                    }},
-                     options_.timeline_batches);
+    require_safe(schedule_);
+    unroller_.emplace(schedule_, /*bounded=*/true);
+    const auto make =
+        backend.operators().record_event != nullptr ? make_gpu_streams : make_thread_streams;
+    streams_ = make(schedule_, backend, options_.stream);
+  }
+
+  std::optional<std::int64_t> progress() {
+    std::optional<std::int64_t> batch;
+    guarded([&] {
+      batch = unroller_->advance(std::bind_front(&State::enqueue, this));
+      if (!batch) streams_->finish();
+    });
+    return batch;
+  }
+
+  void stop_reading() { unroller_->stop_reading(); }
+  const std::vector<std::string>& notes() const { return graph_.notes(); }
+
+  Timeline timeline() {
+    guarded([&] { streams_->finish(); });
+    Timeline timeline{schedule_.name, streams_->spans};
+    std::ranges::stable_sort(timeline.spans, {}, &Timeline::Span::start_us);
+    return timeline;
   }
 
  private:
-  bool read(std::int64_t batch) {
-    BatchSlot& slot = slots_[batch % slots_.size()];
-    slot.batch.host.positions = {samples_};
-    if (!options_.read(slot.batch.host)) return false;
-    slot.batch.number = batch;
-    samples_ += slot.batch.host.samples;
+  /// Once an action has thrown, nothing is running, and every later one throws the same.
+  void guarded(const std::function<void()>& action) {
+    if (failure_) std::rethrow_exception(failure_);
+    try {
+      action();
+    } catch (...) {
+      failure_ = std::current_exception();
+      streams_->abandon();
+      throw;
+    }
+  }
+
+  /// Returns false for a read that finds no batch.
+  bool enqueue(const Operation& operation) {
+    bool exists = true;  // Only a read changes it, and that is done on return.
+    const Stage& stage = schedule_.stages[operation.entry->stage];
+    const auto work = [this, &stage, &exists, batch = operation.batch](Stream& stream) {
+      try {
+        if (stage.role == Role::read && !(exists = read(batch))) return;
+        run(stage, batch % slots_.size(), stream);
+      } catch (const Error& error) {
+        throw error.within(fmt::format("{} of batch {}", stage.name, batch));
+      }
+    };
+    streams_->enqueue(operation, operation.batch < options_.timeline_batches, work);
+    return exists;
+  }
+
+  bool read(std::int64_t number) {
+    PipelineBatch& batch = slots_[number % slots_.size()].batch;
+    batch.host.positions = {samples_};
+    if (!options_.read(batch.host)) return false;
+    batch.number = number;
+    samples_ += batch.host.samples;
     return true;
   }
 
-  void run(const Entry& entry, std::size_t number, Stream& stream) {
+  void run(const Stage& stage, std::size_t number, Stream& stream) {
     BatchSlot& slot = slots_[number];
-    const Stage& stage = schedule_.stages[entry.stage];
     PipelineBatch& batch = slot.batch;
     if (stage.role == Role::copy) {
       if (!batch.host.sparse.keys.empty())
@@ -136,14 +176,9 @@ class TrainPipeline::State {
       batch.labels = slot.labels.assign(stream, batch.host.labels);
     }
     if (stage.role == Role::postproc)
-      graph.run(stream, stage.late, batch.number, batch.host.positions, batch.ids);
-    for (std::size_t l = 0; l < tables_.size(); ++l) {
-      PipelinedTables& tables = *tables_[l];
-      const bool takes_gradients =
-          stage.role == Role::exchange_gradients || stage.role == Role::update;
-      if (takes_gradients || (serves_lookups(stage.role) && stage.late == tables.is_late()))
-        tables.run(stage.role, stream, batch.ids.at(tables.input()), number, batch.lookups[l]);
-    }
+      graph_.run(stream, stage.late, batch.number, batch.host.positions, batch.ids);
+    for (std::size_t l = 0; l < tables_.size(); ++l)
+      tables_[l].run(stage, stream, batch, number, batch.lookups[l]);
     auto work = options_.stages.find(stage.name);
     if (work == options_.stages.end() && stage.late && !schedule_.has(stage.role))
       work = options_.stages.find(std::string(name_of(stage.role)));
@@ -152,13 +187,13 @@ class TrainPipeline::State {
 
   const TrainPipelineOptions options_;
   Schedule schedule_;
-  std::vector<std::unique_ptr<PipelinedTables>> tables_;
+  const PostprocGraph graph_;
+  std::deque<PipelinedTables> tables_;
   std::deque<BatchSlot> slots_;
   std::int64_t samples_ = 0;
-
- public:
-  const PostprocGraph graph;
-  std::optional<Executor> executor;  ///< The first to go, so that no stage outlives the rest.
+  std::optional<Unroller> unroller_;
+  std::exception_ptr failure_;
+  std::unique_ptr<Streams> streams_;  ///< The first to go, so that no stage outlives the rest.
 };
 
 TrainPipeline::TrainPipeline(const Backend& backend, TrainPipelineOptions options)
@@ -167,9 +202,14 @@ TrainPipeline::TrainPipeline(TrainPipeline&&) noexcept = default;
 TrainPipeline& TrainPipeline::operator=(TrainPipeline&&) noexcept = default;
 TrainPipeline::~TrainPipeline() = default;
 
-std::optional<std::int64_t> TrainPipeline::progress() { return state_->executor->progress(); }
-void TrainPipeline::flush() { state_->executor->flush(); }
-const std::vector<std::string>& TrainPipeline::notes() const { return state_->graph.notes(); }
-Timeline TrainPipeline::timeline() { return state_->executor->timeline(); }
+std::optional<std::int64_t> TrainPipeline::progress() { return state_->progress(); }
+const std::vector<std::string>& TrainPipeline::notes() const { return state_->notes(); }
+Timeline TrainPipeline::timeline() { return state_->timeline(); }
+
+void TrainPipeline::flush() {
+  state_->stop_reading();
+  while (progress()) {
+  }
+}
 
 }  // namespace embsim

@@ -24,7 +24,7 @@ struct Operation {
   std::int64_t batch = 0;
   Mark done{};
   std::vector<Mark> awaits{};
-  std::vector<Entry::Await> too_early{};  ///< What it would await, but is not yet enqueued.
+  std::vector<Entry::Await> too_early{};  ///< Waits for what is not yet enqueued.
 };
 
 /// Turns a schedule into the operations that the host enqueues, in order. While the pipeline fills
@@ -52,7 +52,7 @@ class Unroller {
 
   const Schedule& schedule_;
   bool bounded_;
-  std::int64_t first_ = 0;  ///< Since the pipeline was last empty.
+  std::int64_t first_ = 0;  ///< The first batch since the pipeline was last empty.
   std::int64_t read_ = 0;
   std::int64_t end_ = kUnknown;
   std::int64_t step_;
