@@ -1,8 +1,8 @@
 embsim_layer(experiments
   backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp zch_configs.cpp
-  pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/result.cpp pipeline/trial.cpp
-  train/dense_stages.cpp train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
+  pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
+  train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})

@@ -11,7 +11,7 @@
 #include "embsim/backends.h"
 #include "embsim/inference.h"
 #include "experiments/shared_fields.h"
-#include "experiments/train/run_settings.h"
+#include "experiments/train/setup.h"
 #include "runtime/settings.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 #include "runtime/tables/checkpoint/reader.h"
@@ -34,7 +34,7 @@ std::string what_unseen_ids_read(const SavedTable& table) {
   }
 }
 
-/// Such a table has no map: its rows are the trace's own numbers for its ids.
+/// Whether a table has no map, so that its rows are the trace's own numbers for its ids.
 bool goes_by_rows(const TableSpec& saved) {
   return saved.module == Module::dense && saved.ids == IdMode::dense;
 }
@@ -55,23 +55,13 @@ class TableServer {
         saved_(checkpoint.file().table(schema.tables[table].name).table()),
         prunes_(prunes(schema.tables[table].ids)),
         features_(features_of(schema, table)),
-        recv_(stream, checkpoint,
-              {{saved_.spec.name},
-               std::vector<int>(features_.size()),
-               options.format,
-               options.shards,
-               std::nullopt,
-               ranks.ranks() > 1 ? &ranks : nullptr}),
-        exact_(stream, checkpoint,
-               {{saved_.spec.name},
-                std::vector<int>(features_.size()),
-                std::nullopt,
-                ranks.ranks(),
-                std::nullopt,
-                ranks.ranks() > 1 ? &ranks : nullptr,
-                /*unseen_reads_zeros=*/true}),
+        served_(
+            collection(stream, checkpoint, {.format = options.format, .shards = options.shards})),
+        exact_(collection(
+            stream, checkpoint,
+            {.format = std::nullopt, .shards = ranks.ranks(), .unseen_reads_zeros = true})),
         output_(stream.backend()),
-        result_{{.bytes = sum_over(ranks, recv_.bytes()),
+        result_{{.bytes = sum_over(ranks, served_.bytes()),
                  .saved_bytes = sum_over(ranks, exact_.bytes())},
                 saved_.spec.name,
                 saved_.spec.module,
@@ -83,7 +73,7 @@ class TableServer {
 
   /// Why some shards have served nothing, if so.
   std::optional<std::string> idle_shards() const {
-    std::vector<std::int64_t> lookups = recv_.shard_lookups();
+    std::vector<std::int64_t> lookups = served_.shard_lookups();
     AllReduce<std::int64_t>()(ranks_, lookups);
     const auto used = std::ssize(lookups) - std::ranges::count(lookups, 0);
     if (used == 0 || used == std::ssize(lookups)) return std::nullopt;
@@ -97,14 +87,14 @@ class TableServer {
 
   void serve(Stream& stream, const JaggedBatch& whole, ShortDigest& digest) {
     const JaggedBatch batch = own_part(whole);
-    output_.resize(recv_.output_size(batch.view()));
+    output_.resize(served_.output_size(batch.view()));
     const auto start = std::chrono::steady_clock::now();
-    recv_.forward(stream, batch.view(), output_.view());
+    served_.forward(stream, batch.view(), output_.view());
     stream.synchronize();
     result_.seconds +=
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     result_.lookups += std::ssize(batch.indices);
-    result_.unseen += sum_over(ranks_, recv_.unseen().front());
+    result_.unseen += sum_over(ranks_, served_.unseen().front());
     const std::vector<float> output = output_.to_host(stream);
     digest.add(output);
 
@@ -131,6 +121,14 @@ class TableServer {
     return features;
   }
 
+  QuantizedCollection collection(Stream& stream, const Checkpoint& checkpoint,
+                                 InferenceOptions options) const {
+    options.tables = {spec().name};
+    options.feature_table_map.resize(features_.size());
+    if (ranks_.ranks() > 1) options.ranks = &ranks_;
+    return {stream, checkpoint, options};
+  }
+
   BatchShape own_shape(const BatchShape& whole) const {
     if (!whole.is_variable())
       return BatchShape::fixed(static_cast<int>(features_.size()), whole.batch_size(0, 0));
@@ -143,7 +141,8 @@ class TableServer {
     return BatchShape::variable(sizes);
   }
 
-  /// To a table with a map, -1 is an id like any other, so a pruned one is left out.
+  /// The bags of this table's features. To a table with a map, -1 is an id like any other, so a
+  /// pruned one is left out.
   JaggedBatch own_part(const JaggedBatch& whole) const {
     const bool dense = spec().module == Module::dense;
     JaggedBatch batch{own_shape(whole.shape)};
@@ -169,7 +168,7 @@ class TableServer {
   SavedTable saved_;
   bool prunes_;
   std::vector<int> features_;
-  QuantizedCollection recv_, exact_;
+  QuantizedCollection served_, exact_;
   Buffer<float> output_;
   ServedTable result_;
   SquaredSums sums_;
@@ -246,11 +245,11 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
   result.output_digest = digest.text();
   add_up(servers, result);
   const auto& training = checkpoint.file().training();
-  if (const std::string postprocs = training ? RunSettings::postprocs_in(training->state) : "";
-      !postprocs.empty())
+  if (RunSettings saved = training ? training->state : RunSettings();
+      !saved[kPostprocSetting].empty())
     result.warnings.push_back(fmt::format(
         "it was trained behind `postproc` {}, but the trace's ids are served as they are",
-        postprocs));
+        saved[kPostprocSetting]));
   return result;
 }
 

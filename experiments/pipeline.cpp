@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/base/text.h"
-#include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "experiments/cache_sizes.h"
@@ -15,11 +14,15 @@
 #include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "sim/costs/cost_model.h"
-#include "sim/costs/time_schedule.h"
-#include "sim/profile/dense_time.h"
+#include "sim/profile/profile.h"
 #include "sim/replay/full_batches.h"
 
 namespace embsim {
+
+template <>
+inline constexpr auto kNames<PipelineResult::DenseSource> =
+    std::to_array<std::string_view>({"given", "profile", "assumed"});
+
 namespace {
 
 using DenseSource = PipelineResult::DenseSource;
@@ -78,7 +81,8 @@ class Study {
         full_(trace),
         host_(find_backend("simd").make_stream(options.stream)),
         plan_(plan_with(/*prefetch=*/false)),
-        chain_(options.postprocs, trace.schema(), plan_.ranks, *host_, options.stream.seed),
+        chain_(postproc_chain(options.postprocs, trace.schema(), plan_.ranks, *host_,
+                              options.stream.seed)),
         hardware_(hardware_of(options)),
         model_{.dense_parameters = static_cast<double>(options.dense_parameters),
                .stage_us = options.stage_us} {
@@ -89,9 +93,8 @@ class Study {
     result.batches =
         std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(std::ssize(full_.numbers), 2));
     warn_of_inferred_heights(plan_, /*only_cached=*/true, result.warnings);
-    if (std::ranges::any_of(plan_.tables, [](const ShardedTable& table) {
-          return table.spec.module != Module::dense;
-        }))
+    const auto is_dense = [](const TableSpec& table) { return table.module == Module::dense; };
+    if (!std::ranges::all_of(plan_.tables, is_dense, &ShardedTable::spec))
       result.warnings.emplace_back(
           "key-value and managed-collision tables are costed as dense ones");
     set_dense_time();
@@ -99,20 +102,19 @@ class Study {
 
   ScheduleResult judge(const Schedule& given) {
     ModelShape model = model_;
-    const PostprocGraph graph(chain_.postprocs(), given.pipeline_postproc);
+    const PostprocGraph graph(chain_, given.pipeline_postproc);
     model.early_postprocs = graph.count(/*late=*/false);
     model.late_postprocs = graph.count(/*late=*/true);
-    if (chain_.postprocs().empty() && model.stage_us.contains("postproc"))
+    if (chain_.empty() && model.stage_us.contains("postproc"))
       (given.pipeline_postproc ? model.early_postprocs : model.late_postprocs) = 1;
-    for (const std::string& note :
-         given.pipeline_postproc ? graph.notes() : std::vector<std::string>())
-      add_once(note, result_.notes);
-    if (model.late_postprocs > 0 && !given.pipeline_postproc && options_.pipeline_postproc.empty())
-      add_once(
+    if (given.pipeline_postproc) {
+      for (const std::string& text : graph.notes()) note(text);
+    } else if (model.late_postprocs > 0 && options_.pipeline_postproc.empty()) {
+      note(
           fmt::format("under {}, postprocs run in forward and so do the lookups' inputs, unless "
                       "you pass `pipeline_postproc=on`",
-                      given.name),
-          result_.notes);
+                      given.name));
+    }
     const Schedule schedule =
         for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
     model.prefetches = schedule.has(Role::prefetch);
@@ -135,8 +137,8 @@ class Study {
   }
 
  private:
-  static void add_once(const std::string& text, std::vector<std::string>& list) {
-    if (std::ranges::count(list, text) == 0) list.push_back(text);
+  void note(const std::string& text) {
+    if (std::ranges::count(result_.notes, text) == 0) result_.notes.push_back(text);
   }
 
   ShardingPlan plan_with(bool prefetch) const {
@@ -173,37 +175,47 @@ class Study {
       if (schedule.entry_of(s++) == nullptr && !stage.is_optional()) absent.push_back(stage.name);
     }
     if (!absent.empty())
-      add_once(
-          fmt::format("{} leaves out {}, which so take no time", schedule.name, joined(absent)),
-          result_.notes);
+      note(fmt::format("{} leaves out {}, which so take no time", schedule.name, joined(absent)));
+  }
+
+  /// Replays the trace through the postprocs and the caches.
+  Loads loads_with(bool locks) {
+    const PostprocGraph graph(chain_, /*pipelined=*/false);
+    PostprocGraph::Results ids = graph.make_results(host_->backend());
+    const auto postproc = [&, samples = std::int64_t{0}](std::int64_t number,
+                                                         TraceBatch& batch) mutable {
+      if (chain_.empty()) return;
+      ids.at(kRawBatch).assign(*host_, batch.sparse);
+      graph.run(*host_, /*late=*/true, number, {std::exchange(samples, samples + batch.samples)},
+                ids);
+      batch.sparse = ids.at(output_of(chain_)).to_host(*host_);
+    };
+    const ShardingPlan plan = plan_with(locks);
+    return measure_loads(trace_, plan,
+                         {.load_factor = options_.load_factor,
+                          .optimizer = optimizer_of(options_.optimizer, plan),
+                          .batches = result_.batches,
+                          .backend = &host_->backend(),
+                          .threads = options_.stream.threads,
+                          .postproc = postproc,
+                          .progress = options_.progress});
   }
 
   Cluster cluster_of(const ModelShape& model, bool locks) {
     std::optional<Loads>& loads = loads_[locks ? 1 : 0];
     if (!loads) {
-      const ShardingPlan plan = plan_with(locks);
-      loads = measure_loads(
-          trace_, plan,
-          {.load_factor = options_.load_factor,
-           .optimizer = optimizer_of(options_.optimizer, plan),
-           .batches = result_.batches,
-           .backend = &host_->backend(),
-           .threads = options_.stream.threads,
-           .postproc = [&](std::int64_t number,
-                           TraceBatch& batch) { chain_.apply(*host_, number, batch); },
-           .progress = options_.progress});
+      loads = loads_with(locks);
       if (loads->is_cold_start)
-        add_once(
+        note(
             "the trace ends before the caches fill, so their costs are those of a cold start; "
-            "`embsim replay` says how many batches they need",
-            result_.notes);
+            "`embsim replay` says how many batches they need");
       result_.collective_bytes = loads->mean_bytes;
-      result_.collective_bytes->all_reduce = 4 * model.dense_parameters * plan.ranks;
+      result_.collective_bytes->all_reduce = 4 * model.dense_parameters * plan_.ranks;
     }
-    return {plan_.ranks, hardware_.wake_us, CostModel(hardware_, *loads, model)};
+    return modelled_cluster(hardware_, *loads, model);
   }
 
-  /// By bisection, on a few steps.
+  /// Finds `ScheduleResult::break_even_us` by bisection, on a few steps.
   double break_even_us(const Schedule& schedule, ModelShape model, bool locks, double step_us) {
     constexpr int kSteps = 4;
     constexpr int kHalvings = 8;
@@ -232,7 +244,7 @@ class Study {
   FullBatches full_;
   std::unique_ptr<Stream> host_;
   ShardingPlan plan_;
-  PostprocChain chain_;
+  std::vector<Postproc> chain_;
   Hardware hardware_;
   ModelShape model_;
   std::array<std::optional<Loads>, 2> loads_;  ///< Without locked lines, and with them.
@@ -304,6 +316,61 @@ Fields fields_of(PipelineOptions& options) {
                            "every cache's share of its tables' rows; by default the plan's, or 0.2")
                          .positive(),
                      optimizer_field(options.optimizer)});
+}
+
+Fields fields_of(const ScheduleResult& result) {
+  const auto of_hazard = [](const Hazard& hazard, std::size_t /*number*/) -> Fields {
+    const auto side = [](const Hazard::Side& of) {
+      return Value::of(Fields{{"stage", of.stage, ""}, {"batch", of.batch, ""}});
+    };
+    return {{"kind", hazard.kind, "what is wrong with the order of two stages"},
+            {"first", side(hazard.first), "the stage and batch that a serial loop runs first"},
+            {"second", side(hazard.second), "the other stage and its batch"},
+            {"data", unless_empty(hazard.data), "what both use"},
+            {"intended", hazard.intended, "whether the schedule says stale_ok"},
+            {"text", hazard.text, "the hazard in words"}};
+  };
+  const auto of_stage = [](const StageTime& stage, std::size_t /*number*/) -> Fields {
+    return {{"stage", stage.stage, "its name"},
+            {"stream", stage.stream, "where it runs"},
+            {"us", stage.us, "its time alone, on its slowest rank"},
+            {"exposed_us", stage.exposed_us, "its time on the critical path"}};
+  };
+  const auto of_stretch = [](const PathStep& step, std::size_t /*number*/) -> Fields {
+    return {{"stage", step.stage, "the stage"},
+            {"batch", step.batch, "its batch, counted from the one that the step trains"},
+            {"rank", step.rank, "its rank"},
+            {"us", step.us, "its time on the path"}};
+  };
+  return {
+      {"schedule", result.schedule, "the schedule's name"},
+      {"pipeline_postproc", result.pipeline_postproc, "whether the postprocs run ahead"},
+      {"step_us", result.step_us, "the simulated time of a step"},
+      {"overlap", result.overlap, "the share of transfers during which a GPU also computes"},
+      {"extra_bytes", result.measured_step_us ? std::nullopt : std::optional(result.extra_bytes),
+       "the memory for the batches ahead, on the fullest rank"},
+      {"break_even_us", result.break_even_us, "the dense time beyond which it hides no more"},
+      {"measured_step_us", result.measured_step_us, "with `run`: the time that a step took"},
+      {"safe", result.is_safe(), "whether it intends every hazard that it has"},
+      Field::each("hazards", result.hazards, of_hazard, "the stages whose order is not right"),
+      Field::each("stages", result.stages, of_stage, "each stage's mean time"),
+      Field::each("critical_path", result.critical_path, of_stretch, "what bounds the last step")};
+}
+
+Fields fields_of(const PipelineResult& result) {
+  return {{"hardware", result.hardware, "the hardware profile, or with `run` the backend"},
+          {"ranks", result.ranks, "the ranks that share the tables"},
+          {"steps", result.steps, "the steps that were simulated"},
+          {"batches", result.batches, "the batches that gave the steps their costs"},
+          {"forward_us", result.forward_us, "the dense model's forward"},
+          {"backward_us", result.backward_us, "the dense model's backward"},
+          {"dense_source", result.dense_source, "where those two times come from"},
+          {"dense_parameters", result.dense_parameters, "the size of the dense model"},
+          {"collective_bytes", result.collective_bytes, "the bytes between ranks in a mean step"},
+          {"safe", result.is_safe(), "whether every schedule is safe"},
+          {"results", result.results, "one for each schedule"},
+          notes_field(result.notes),
+          warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

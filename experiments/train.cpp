@@ -8,15 +8,13 @@
 #include "core/base/digest.h"
 #include "core/base/files.h"
 #include "core/base/interruption.h"
-#include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/shared_fields.h"
 #include "experiments/train/dense_stages.h"
-#include "experiments/train/examples.h"
-#include "experiments/train/model_tables.h"
-#include "experiments/train/run_settings.h"
+#include "experiments/train/setup.h"
 #include "runtime/pipeline/schedule_file.h"
+#include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/sharded_step.h"
 #include "runtime/tables/checkpoint/reader.h"
 
@@ -77,21 +75,20 @@ class Trainer {
         result_(setting_of(trace, options, ranks)),
         schedule_(load_schedule(options.schedule)),
         stream_(find_backend(options.backend).make_stream(options.stream)),
-        settings_(trace, options, result_),
+        settings_(run_settings(trace, options, result_)),
         tables_(*stream_, ranks, tables_of(trace.schema(), options, schedule_, result_)),
         layout_(tables_.state().layout),
         dense_({trace.schema().dense_features, layout_.features(), layout_.table_of(0).dim,
                 options.bottom, options.top},
                layout_.options.optimizer, options.stream.threads, ranks),
-        chain_(options.postprocs, trace.schema(), /*ranks=*/1, *stream_, options.stream.seed),
+        postprocs_(postproc_chain(options.postprocs, trace.schema(), /*ranks=*/1, *stream_,
+                                  options.stream.seed)),
         batches_(read_examples(trace, options, layout_.options.tables, result_,
                                {ranks.rank(), ranks.ranks()})) {
     if (batches_.steps() == 0)
       throw Error("stop_together", "leaves no sample, since there are more ranks", "leave it out");
     review_tables();
-    if (!schedule_.has(Role::update))
-      throw Error(schedule_.name, "has no stage update, so no table would learn",
-                  "add it to the step");
+    schedule_.require(schedule_.stage_of(Role::update), "so no table would learn");
     if (!options.checkpoint.empty() && ranks.rank() == 0)
       start_checkpoint();  // A bad path is refused before the work.
     if (!options.resume.empty()) resume(trace);
@@ -154,15 +151,17 @@ class Trainer {
     }
   }
 
+  /// Ranks on different hosts may have been given different files.
   void require_all_alike() {
-    RunSettings::Named settings{{"schedule", schedule_text(options_.schedule)}};
+    RunSettings settings = settings_;
+    settings["schedule"] = schedule_text(options_.schedule);
     ShortDigest start;
-    start.add(View<const float>(dense_.parameters().data(), std::ssize(dense_.parameters())));
+    start.add(dense_.parameters());
     settings["start, or checkpoint to resume,"] = fmt::format("{} {}", step(), start.text());
     settings["length, or interval between checkpoints,"] =
         fmt::format("{} {} {} {}", options_.epochs, options_.steps.value_or(-1),
                     options_.checkpoint_every, options_.checkpoint.empty());
-    settings_.require_alike(ranks_, settings);
+    require_alike(ranks_, settings);
   }
 
   void resume(TraceReader& trace) {
@@ -171,9 +170,8 @@ class Trainer {
     if (!training)
       throw Error(options_.resume.string(), "has tables, but no dense model or reader",
                   "give one that `embsim train` wrote");
-    RunSettings::Named saved = training->state;
-    for (const std::string& note : settings_.compare_with(saved, options_.resume.string(), trace))
-      result_.notes.push_back(note);
+    RunSettings saved = training->state;
+    compare_settings(settings_, saved, options_.resume.string(), trace, result_.notes);
     std::int64_t done = -1;
     std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
     batches_.resume({done / batches_.steps(), done % batches_.steps()});
@@ -200,7 +198,7 @@ class Trainer {
     if (ranks_.rank() != 0) return tables_.save(*stream_, nullptr);
     CheckpointWriter checkpoint = start_checkpoint();
     tables_.save(*stream_, &checkpoint);
-    checkpoint::Training training{settings_.all(), dense_.values()};
+    checkpoint::Training training{settings_, dense_.values()};
     training.state["steps"] = std::to_string(step());
     checkpoint.file().save(training);
     checkpoint.finish();
@@ -209,17 +207,16 @@ class Trainer {
 
   TrainPipelineOptions pipeline_options() {
     const std::int64_t start_batch = options_.start_batch.value_or(schedule_.start_batch);
-    TrainPipelineOptions options{
+    return {
         .schedule = options_.schedule,
         .pipeline_postproc = options_.pipeline_postproc,
         .start_batch = start_batch - std::clamp<std::int64_t>(start_batch, 0, step()),
         .read = [this](SampleBatch& batch) { return step() < pause_at_ && batches_.next(batch); },
-        .postprocs = chain_.postprocs(),
-        .lookups = {{&tables_, chain_.output()}},
+        .postprocs = postprocs_,
+        .lookups = {{&tables_, output_of(postprocs_)}},
+        .stages = dense_.stages(),
         .stream = options_.stream,
         .timeline_batches = options_.timeline_steps};
-    dense_.add_to(options);
-    return options;
   }
 
   void run_until_pause(TrainPipeline& pipeline, std::int64_t steps) {
@@ -239,10 +236,10 @@ class Trainer {
   void sum_up() {
     result_.samples = dense_.samples;
     result_.loss = dense_.losses;
-    result_.dense_parameters = std::ssize(dense_.parameters());
+    result_.dense_parameters = dense_.parameters().size();
     ShortDigest digest;
     digest.add(tables_.weights_digest(*stream_));
-    digest.add(View<const float>(dense_.parameters().data(), result_.dense_parameters));
+    digest.add(dense_.parameters());
     result_.weights_digest = digest.text();
 
     CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
@@ -263,7 +260,7 @@ class Trainer {
   ShardedEmbedding tables_;
   const ShardLayout& layout_;
   DenseStages dense_;
-  PostprocChain chain_;
+  std::vector<Postproc> postprocs_;
   Batches batches_;
   std::int64_t pause_at_ = 0;
   bool has_saved_ = false;

@@ -41,7 +41,7 @@ double copy_gb_s(Stream& stream, Residence source) {
   return kBytes / median_us(stream, [&] { stream.copy(from.view(), to.view()); }) / 1000;
 }
 
-/// On a table so small that its bytes cost next to nothing.
+/// Times the work for each id, on a table so small that its bytes cost next to nothing.
 void time_lookups(Stream& stream, Hardware& hardware) {
   constexpr std::int64_t kRows = 2048;
   constexpr std::int64_t kBags = 1 << 13;
@@ -92,7 +92,7 @@ void time_launches(Stream& stream, Hardware& hardware) {
   });
 }
 
-/// Of Eigen on one thread, times the threads.
+/// Eigen's rate on one thread, times the threads.
 double host_tflops(int threads) {
   constexpr int kSize = 384;
   const Eigen::MatrixXf factor = Eigen::MatrixXf::Constant(kSize, kSize, 0.5F);
@@ -102,7 +102,7 @@ double host_tflops(int threads) {
   return threads * 2.0 * kSize * kSize * kSize / us / 1e6;
 }
 
-/// What it cannot measure is as on an H100.
+/// The figures that cannot be measured are those of an H100.
 Hardware measure_hardware(const PipelineOptions& options) {
   const Backend& backend = find_backend(options.backend);
   if (backend.memory() == Memory::emulated)

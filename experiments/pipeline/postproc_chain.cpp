@@ -12,16 +12,6 @@
 namespace embsim {
 namespace {
 
-enum class Step : std::uint8_t {
-  permute,
-  truncate,
-  hash,
-  clamp,
-  negatives,
-  position_weights,
-  deduplicate
-};
-
 constexpr auto kSteps = std::to_array<std::string_view>(
     {"permute", "truncate", "hash", "clamp", "negatives", "position_weights", "deduplicate"});
 constexpr const char* kOption = "postproc";
@@ -80,8 +70,11 @@ void deduplicate_by_rank(Stream& stream, const PostprocInput& input, int ranks, 
   out.assign(stream, all);
 }
 
-std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const TraceSchema& schema,
-                                   int ranks, Stream& host, std::uint64_t seed) {
+}  // namespace
+
+std::vector<Postproc> postproc_chain(const std::vector<std::string>& steps,
+                                     const TraceSchema& schema, int ranks, Stream& host,
+                                     std::uint64_t seed) {
   using In = const PostprocInput&;
   using Out = BackendBatch&;
   constexpr std::size_t kPositions = 64;
@@ -91,31 +84,30 @@ std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const 
 
   std::vector<Postproc> postprocs;
   for (const std::string& text : steps) {
-    const auto step = static_cast<Step>(choose(text.substr(0, text.find('=')), kSteps, kOption));
-    const int number = number_in(text, step == Step::truncate || step == Step::negatives);
+    const std::string_view step = kSteps[choose(text.substr(0, text.find('=')), kSteps, kOption)];
+    const int number = number_in(text, step == "truncate" || step == "negatives");
     const bool again = std::count(steps.data(), &text, text) > 0;
-    Postproc postproc{again ? fmt::format("{}, step {}", text, postprocs.size() + 1) : text,
-                      {},
-                      {postprocs.empty() ? kRawBatch : postprocs.back().name}};
-    if (step == Step::permute) {
+    const std::string name = again ? fmt::format("{}, step {}", text, postprocs.size() + 1) : text;
+    Postproc postproc{name, {}, {output_of(postprocs)}};
+    if (step == "permute") {
       std::vector<int> order(rows.size());
       std::iota(order.begin(), order.end(), 0);
       postproc.run = [order](Stream& stream, In in, Out out) {
         permute_features(stream, in[0].view(), order, out);
       };
-    } else if (step == Step::truncate) {
+    } else if (step == "truncate") {
       postproc.run = [lengths = std::vector<std::int64_t>(rows.size(), number)](Stream& stream,
                                                                                 In in, Out out) {
         truncate_bags(stream, in[0].view(), lengths, Keep::last, out);
       };
-    } else if (step == Step::hash || step == Step::clamp) {
-      postproc.run = [rows, map = step == Step::hash ? hash_ids : clamp_ids](
+    } else if (step == "hash" || step == "clamp") {
+      postproc.run = [rows, map = step == "hash" ? hash_ids : clamp_ids](
                          Stream& stream, In in, Out out) { map(stream, in[0].view(), rows, out); };
-    } else if (step == Step::negatives) {
+    } else if (step == "negatives") {
       postproc.run = [rows, number, seed](Stream& stream, In in, Out out) {
         append_negatives(stream, in[0].view(), rows, {number, seed, in.samples}, out);
       };
-    } else if (step == Step::position_weights) {
+    } else if (step == "position_weights") {
       const auto weights = std::make_shared<Buffer<float>>(host.backend());
       weights->assign(host, std::vector<float>(rows.size() * kPositions, 1));
       host.synchronize();
@@ -138,23 +130,6 @@ std::vector<Postproc> postprocs_of(const std::vector<std::string>& steps, const 
     postprocs.push_back(std::move(postproc));
   }
   return postprocs;
-}
-
-}  // namespace
-
-PostprocChain::PostprocChain(const std::vector<std::string>& steps, const TraceSchema& schema,
-                             int ranks, Stream& stream, std::uint64_t seed)
-    : postprocs_(postprocs_of(steps, schema, ranks, stream, seed)),
-      graph_(postprocs_, /*pipelined=*/false),
-      results_(graph_.make_results(stream.backend())) {}
-
-void PostprocChain::apply(Stream& stream, std::int64_t number, TraceBatch& batch) {
-  if (postprocs_.empty()) return;
-  if (number == 0) samples_ = 0;
-  results_.at(kRawBatch).assign(stream, batch.sparse);
-  graph_.run(stream, /*late=*/true, number, {std::exchange(samples_, samples_ + batch.samples)},
-             results_);
-  batch.sparse = results_.at(output()).to_host(stream);
 }
 
 }  // namespace embsim

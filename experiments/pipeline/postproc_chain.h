@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -8,24 +7,15 @@
 
 namespace embsim {
 
-/// The postprocs that `--postproc` names, each reading the one before.
-class PostprocChain {
- public:
-  /// Each of the `ranks` deduplicates only its own samples.
-  PostprocChain(const std::vector<std::string>& steps, const TraceSchema& schema, int ranks,
-                Stream& stream, std::uint64_t seed);
+/// The postprocs that `--postproc` names, each reading the one before. Each of the `ranks`
+/// deduplicates only its own samples.
+std::vector<Postproc> postproc_chain(const std::vector<std::string>& steps,
+                                     const TraceSchema& schema, int ranks, Stream& host,
+                                     std::uint64_t seed);
 
-  const std::vector<Postproc>& postprocs() const { return postprocs_; }
-  std::string output() const { return postprocs_.empty() ? kRawBatch : postprocs_.back().name; }
-
-  /// Replaces the batch's ids with the chain's result.
-  void apply(Stream& stream, std::int64_t number, TraceBatch& batch);
-
- private:
-  std::vector<Postproc> postprocs_;
-  PostprocGraph graph_;
-  PostprocGraph::Results results_;
-  std::int64_t samples_ = 0;
-};
+/// The name of a chain's result.
+inline std::string output_of(const std::vector<Postproc>& chain) {
+  return chain.empty() ? kRawBatch : chain.back().name;
+}
 
 }  // namespace embsim

@@ -60,35 +60,33 @@ void try_schedule(TraceReader& trace, const PipelineOptions& options, const Shar
   streams.threads = std::max(1, streams.threads);
   const auto stream = backend.make_stream(streams);
   const DenseStandIn dense(*stream);
-  const PostprocChain chain(options.postprocs, trace.schema(), /*ranks=*/1, *stream, streams.seed);
+  const auto chain =
+      postproc_chain(options.postprocs, trace.schema(), /*ranks=*/1, *stream, streams.seed);
   const SteadyWindow window(schedule, options.steps);
+
+  const std::vector<std::int64_t> full = FullBatches(trace).numbers;
+  const auto forward = [&](Stream& on, PipelineBatch& /*batch*/) {
+    dense.work(on, setting.forward_us);
+  };
+  const auto backward = [&](Stream& on, PipelineBatch& batch) {
+    on.copy(batch.lookups[0].output, batch.lookups[0].grad_output);
+    dense.work(on, setting.backward_us);
+  };
 
   const auto train = [&](bool serial) {
     TableBatchedEmbedding tables(*stream, tables_of(trace.schema(), options, plan));
     stream->synchronize();
-    const std::vector<std::int64_t> full = FullBatches(trace).numbers;
-    std::int64_t read = 0;
+    const auto read = [&, number = std::int64_t{0}](TraceBatch& batch) mutable {
+      if (number < window.batches) trace.read(full[number % std::ssize(full)], batch);
+      return number++ < window.batches;
+    };
     TrainPipeline pipeline(backend, {.schedule = schedule.name,
                                      .pipeline_postproc = schedule.pipeline_postproc,
                                      .start_batch = 0,
-                                     .read =
-                                         [&](TraceBatch& batch) {
-                                           if (read < window.batches)
-                                             trace.read(full[read % std::ssize(full)], batch);
-                                           return read++ < window.batches;
-                                         },
-                                     .postprocs = chain.postprocs(),
-                                     .lookups = {{&tables, chain.output()}},
-                                     .stages = {{"forward",
-                                                 [&](Stream& on, PipelineBatch& /*batch*/) {
-                                                   dense.work(on, setting.forward_us);
-                                                 }},
-                                                {"backward",
-                                                 [&](Stream& on, PipelineBatch& batch) {
-                                                   on.copy(batch.lookups[0].output,
-                                                           batch.lookups[0].grad_output);
-                                                   dense.work(on, setting.backward_us);
-                                                 }}},
+                                     .read = read,
+                                     .postprocs = chain,
+                                     .lookups = {{&tables, output_of(chain)}},
+                                     .stages = {{"forward", forward}, {"backward", backward}},
                                      .stream = streams,
                                      .timeline_batches = window.batches,
                                      .serial = serial});

@@ -1,28 +1,55 @@
 #pragma once
 
 #include <atomic>
+#include <cmath>
 
-#include "embsim/train.h"
+#include "core/base/text.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/random.h"
+#include "core/staging.h"
 #include "embsim/train_pipeline.h"
 #include "runtime/dlrm/dlrm.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 
 namespace embsim {
 
-/// The dense model's part in the stages, on the host. Every rank has all of it. A safe schedule
-/// takes each batch through these before the next one's forward, so they keep one batch's values.
+/// The dense model's part in the stages, on the host. Every rank has the whole model. A safe
+/// schedule takes each batch through these stages before the next one's forward, so they keep one
+/// batch's values.
 class DenseStages {
  public:
-  DenseStages(const DlrmShape& shape, const Optimizer& optimizer, int threads, Communicator& ranks);
+  DenseStages(const DlrmShape& shape, const Optimizer& optimizer, int threads, Communicator& ranks)
+      : model_(shape, Random(optimizer.seed, -1).next(), threads),
+        optimizer_(optimizer),
+        ranks_(ranks),
+        squares_(optimizer.type == OptimizerType::exact_sgd ? 0 : model_.parameters().size()) {}
 
-  void add_to(TrainPipelineOptions& options);
+  decltype(TrainPipelineOptions::stages) stages() {
+    return {{"forward", std::bind_front(&DenseStages::forward, this)},
+            {"backward", std::bind_front(&DenseStages::backward, this)},
+            {"all_reduce", [this](Stream& /*stream*/, PipelineBatch& batch) { all_reduce(batch); }},
+            {"optimizer", [this](Stream& /*stream*/, PipelineBatch& /*batch*/) { step(); }}};
+  }
 
-  /// The parameters, and then Adagrad's sums if it has any.
-  std::vector<float> values();
-  void load(std::span<const float> values);
-  std::span<const float> parameters() { return model_.parameters(); }
+  View<const float> parameters() {
+    return {model_.parameters().data(), std::ssize(model_.parameters())};
+  }
 
-  // Read these only while no stage runs.
+  /// What a checkpoint keeps: the parameters, and then Adagrad's sums if there are any.
+  std::vector<float> values() {
+    std::vector<float> all(parameters().begin(), parameters().end());
+    all.insert(all.end(), squares_.begin(), squares_.end());
+    return all;
+  }
+
+  void load(std::span<const float> values) {
+    const std::int64_t count = parameters().size();
+    require_size(std::ssize(values), count + std::ssize(squares_), "the checkpoint's dense model");
+    std::ranges::copy(values.first(count), model_.parameters().begin());
+    std::ranges::copy(values.subspan(count), squares_.begin());
+  }
+
+  // Read these two only while no stage runs.
   std::vector<double> losses;
   double reduced_bytes = 0;
 
@@ -30,10 +57,46 @@ class DenseStages {
   std::atomic<std::int64_t> samples = 0;  ///< Of all ranks.
 
  private:
-  void forward(Stream& stream, PipelineBatch& batch);
-  void backward(Stream& stream, PipelineBatch& batch);
-  void all_reduce(const PipelineBatch& batch);
-  void step();
+  void forward(Stream& stream, PipelineBatch& batch) {
+    View<const float> embeddings = batch.lookups[0].output;
+    if (embeddings.memory() != Memory::host) embeddings = embeddings_ = to_host(stream, embeddings);
+    loss_ =
+        model_.forward(batch.host.dense, {embeddings.begin(), embeddings.end()}, batch.host.labels);
+  }
+
+  void backward(Stream& stream, PipelineBatch& batch) {
+    const View<float> gradients = batch.lookups[0].grad_output;
+    const float scale = 1 / static_cast<float>(batch.host.global_samples);
+    if (gradients.memory() == Memory::host)
+      return model_.backward(scale, {gradients.begin(), gradients.end()});
+    gradients_.resize(gradients.size());
+    model_.backward(scale, gradients_);
+    stream.copy(gradients_, gradients);
+  }
+
+  void all_reduce(const PipelineBatch& batch) {
+    reduce_(ranks_, model_.gradients());
+    reduced_bytes += static_cast<double>(model_.gradients().size_bytes());
+    const double loss = sum_over(ranks_, loss_) / static_cast<double>(batch.host.global_samples);
+    if (!std::isfinite(loss))
+      throw Error("the loss", fmt::format("is {}, so training has diverged", loss),
+                  "lower `learning_rate`");
+    losses.push_back(last_loss = loss);
+    samples += batch.host.global_samples;
+  }
+
+  void step() {
+    const std::span<float> parameters = model_.parameters();
+    const std::span<const float> gradients = model_.gradients();
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const float gradient = gradients[i];
+      parameters[i] -=
+          optimizer_.learning_rate *
+          (squares_.empty()
+               ? gradient
+               : gradient / (std::sqrt(squares_[i] += gradient * gradient) + optimizer_.eps));
+    }
+  }
 
   Dlrm model_;
   Optimizer optimizer_;

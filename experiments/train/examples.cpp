@@ -1,10 +1,9 @@
-#include "experiments/train/examples.h"
-
 #include <cmath>
 
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "embsim/error.h"
+#include "experiments/train/setup.h"
 
 namespace embsim {
 namespace {

@@ -1,9 +1,8 @@
-#include "experiments/train/model_tables.h"
-
 #include <algorithm>
 #include <limits>
 
 #include "core/base/text.h"
+#include "experiments/train/setup.h"
 #include "runtime/settings.h"
 
 namespace embsim {
@@ -13,73 +12,67 @@ constexpr std::int64_t kVersion = 1;
 constexpr std::int64_t kMostInt = std::numeric_limits<int>::max();
 constexpr const char* kHint = "docs/how-to/train.md shows a model's file";
 
-bool has_map(Module module) { return module == Module::mch || module == Module::hash; }
-
-/// Reads the fields that a table's entry has, and remembers their names.
-class TableEntry {
- public:
-  explicit TableEntry(Value given) : given_(std::move(given)) {}
-
-  const Value& given() const { return given_; }
-
-  void read(const Fields& fields) {
-    for (const Field& field : fields) {
-      known_.push_back(field.name);
-      if (given_.has(field.name)) field.read(given_[field.name], field.bounds);
-    }
-  }
-
-  void require_no_others(Module module) const {
-    for (const std::string& key : given_.keys()) {
-      if (key == "name" || std::ranges::count(known_, key) > 0) continue;
-      throw given_[key].error(fmt::format("is not a setting of a {} table", name_of(module)),
-                              "they are " + joined(known_));
-    }
-  }
-
- private:
-  Value given_;
-  std::vector<std::string_view> known_;
-};
-
 /// `own` starts with the settings for all tables, which the table's entry may replace.
-TableOptions table_of(const TableSpec& spec, TrainOptions::Tables own, TableEntry entry) {
+TableOptions table_of(const TableSpec& spec, TrainOptions::Tables own, const Value& entry) {
   constexpr std::int64_t kLeastSlotsInBucket = 64;
-  entry.read(only(fields_of(own), {"module", "dim", "load_factor"}));
+  // Which keys the entry may have depends on what its earlier keys say.
+  std::vector<std::string_view> known;
+  const auto read = [&](const Fields& fields) {
+    for (const Field& field : fields) {
+      known.push_back(field.name);
+      if (entry.has(field.name)) field.read(entry[field.name], field.bounds);
+    }
+  };
+  read(only(fields_of(own), {"module", "dim", "load_factor"}));
   TableOptions table{spec, own.load_factor};
   const Module module = table.spec.module = own.module.value_or(spec.module);
   table.spec.dim = own.dim.value_or(spec.dim);
   table.spec.placement = own.load_factor ? Placement::cached : Placement::device;
   if (module == Module::kv) {
-    entry.read(only(fields_of(own), {"store"}));
+    read(only(fields_of(own), {"store"}));
     // A plan may yet put it behind a cache, so it has a store in any case.
     table.store = own.store.value_or(Store::dram);
     if (own.store)
       table.spec.placement = own.store == Store::resident ? Placement::device : Placement::cached;
-    entry.read(formerly(entry.given(), renamed(fields_of(table.eviction), "rule", "kv_eviction"),
-                        "kv_eviction", "eviction"));
+    read(formerly(entry, renamed(fields_of(table.eviction), "rule", "kv_eviction"), "kv_eviction",
+                  "eviction"));
   } else {
-    entry.read(only(fields_of(table.spec), {"placement"}));
+    read(only(fields_of(table.spec), {"placement"}));
   }
-  if (has_map(module)) {
-    entry.read(only(fields_of(own), {"slots"}));
+  if (module == Module::mch || module == Module::hash) {
+    read(only(fields_of(own), {"slots"}));
     table.spec.rows = own.slots.value_or(table.spec.rows);
     table.collision.buckets = static_cast<int>(std::clamp<std::int64_t>(
         table.spec.rows / kLeastSlotsInBucket, 1, table.collision.buckets));
     if (module == Module::mch) table.collision.mch.history_size = kMostInt;
   }
-  entry.read(collision_fields(table.collision, module));
-  entry.require_no_others(module);
+  read(collision_fields(table.collision, module));
+  for (const std::string& key : entry.keys()) {
+    if (key == "name" || std::ranges::count(known, key) > 0) continue;
+    throw entry[key].error(fmt::format("is not a setting of a {} table", name_of(module)),
+                           "they are " + joined(known));
+  }
   return table;
 }
 
-void require_use(bool given, const std::vector<TableOptions>& tables, bool (*is_for)(Module),
-                 const char* option, const char* modules) {
-  if (!given || std::ranges::any_of(
-                    tables, [&](const TableOptions& table) { return is_for(table.spec.module); }))
-    return;
-  throw Error(option, fmt::format("is for {} tables, and there are none", modules),
-              "add `module`, or leave it out");
+/// Refuses options for all tables that act on none of them.
+void require_use(const TrainOptions& options, const std::vector<TableOptions>& tables) {
+  const bool on_disk = std::ranges::count(tables, Store::rocksdb, &TableOptions::store) > 0;
+  if (options.folder.empty() == on_disk)
+    throw Error("folder", on_disk ? "is missing" : "would change nothing",
+                "RocksDB needs one, and no other store does");
+  const auto has = [&](auto value, auto member) {
+    return std::ranges::any_of(
+        tables, [&](const TableOptions& table) { return table.spec.*member == value; });
+  };
+  if (options.tables.load_factor && !has(Placement::cached, &TableSpec::placement))
+    throw Error("load_factor", "would change nothing", "no table is behind a cache");
+  constexpr const char* kRemedy = "add `module`, or leave it out";
+  if (options.tables.slots && !has(Module::mch, &TableSpec::module) &&
+      !has(Module::hash, &TableSpec::module))
+    throw Error("slots", "is for mch and hash tables, and there are none", kRemedy);
+  if (options.tables.store && !has(Module::kv, &TableSpec::module))
+    throw Error("store", "is for kv tables, and there are none", kRemedy);
 }
 
 }  // namespace
@@ -102,8 +95,7 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
   std::vector<TableOptions> tables;
   for (const TableSpec& spec : schema.tables) {
     TableSpec& own =
-        tables.emplace_back(table_of(spec, options.tables, TableEntry(entries[tables.size()])))
-            .spec;
+        tables.emplace_back(table_of(spec, options.tables, entries[tables.size()])).spec;
     if (own.dim != tables[0].spec.dim) {
       throw Error("table " + in_quotes(own.name),
                   fmt::format("is {} wide, but {} is {}, and DLRM takes their dot products",
@@ -116,18 +108,7 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
         fmt::format("table {} pools by sum, since DLRM takes one vector for each feature",
                     in_quotes(own.name)));
   }
-  const bool on_disk = std::ranges::count(tables, Store::rocksdb, &TableOptions::store) > 0;
-  if (options.folder.empty() == on_disk)
-    throw Error("folder", on_disk ? "is missing" : "would change nothing",
-                "RocksDB needs one, and no other store does");
-  if (options.tables.load_factor && std::ranges::none_of(tables, [](const TableOptions& table) {
-        return table.spec.placement == Placement::cached;
-      }))
-    throw Error("load_factor", "would change nothing", "no table is behind a cache");
-  require_use(options.tables.slots.has_value(), tables, has_map, "slots", "mch and hash");
-  require_use(
-      options.tables.store.has_value(), tables, [](Module module) { return module == Module::kv; },
-      "store", "kv");
+  require_use(options, tables);
   return tables;
 }
 

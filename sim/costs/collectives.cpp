@@ -17,58 +17,43 @@ namespace {
 constexpr const char* kHint =
     "give CSV with the columns op_name, nccl_dtype, num_gpus, message_size and latency";
 
-std::vector<std::string> lower_case(std::span<const std::string_view> fields) {
-  std::vector<std::string> cells(fields.begin(), fields.end());
+template <class Texts>
+std::vector<std::string> lower_case(const Texts& texts) {
+  std::vector<std::string> cells(texts.begin(), texts.end());
   for (std::string& cell : cells) absl::AsciiStrToLower(&cell);
   return cells;
 }
 
-class CsvRow {
- public:
-  CsvRow(const std::vector<std::string>& header, std::span<const std::string_view> fields,
-         std::string place)
-      : header_(header), cells_(lower_case(fields)), place_(std::move(place)) {
-    while (cells_.size() > header.size() && cells_.back().empty()) cells_.pop_back();
-    if (cells_.size() != header.size())
-      throw Error(place_,
-                  fmt::format("has {}, but the header has {}",
-                              pluralize(std::ssize(cells_), "field"), header.size()),
-                  kHint);
-  }
-
-  CollectiveTime time() const {
-    constexpr auto kTypes =
-        std::to_array<std::string_view>({"int8", "half", "bfloat16", "float", "double"});
-    constexpr std::array kBytes{1, 2, 2, 4, 8};
-    const std::string& op = cell("op_name");
-    const double gpus = number("num_gpus");
-    if (gpus < 2 || gpus > 4096 || gpus != std::floor(gpus))
-      throw Error(place_, "num_gpus is not a whole number from 2 to 4,096", kHint);
-    return {op == "alltoall" ? Collective::all_to_all : parse_name<Collective>(op, place_),
-            static_cast<int>(gpus),
-            number("message_size") * kBytes[choose(cell("nccl_dtype"), kTypes, place_)],
-            1000 * number("latency")};
-  }
-
- private:
-  const std::string& cell(const std::string& column) const {
-    const auto found = std::ranges::find(header_, column);
-    if (found == header_.end()) throw Error(place_, "has no column " + in_quotes(column), kHint);
-    return cells_[found - header_.begin()];
-  }
-
-  double number(const std::string& column) const {
+CollectiveTime read_row(const std::vector<std::string>& header, std::vector<std::string> cells,
+                        const std::string& place) {
+  constexpr auto kTypes =
+      std::to_array<std::string_view>({"int8", "half", "bfloat16", "float", "double"});
+  constexpr std::array kBytes{1, 2, 2, 4, 8};
+  const auto error = [&](const std::string& cause) { return Error(place, cause, kHint); };
+  const auto cell = [&](const std::string& column) {
+    const auto found = std::ranges::find(header, column);
+    if (found == header.end()) throw error("has no column " + in_quotes(column));
+    return cells[found - header.begin()];
+  };
+  const auto number = [&](const std::string& column) {
     double value = 0;
     if (absl::SimpleAtod(cell(column), &value) && value > 1e-9 && value < 1e15) return value;
-    throw Error(place_,
-                fmt::format("{} is {}, not a positive number", column, in_quotes(cell(column))),
-                kHint);
-  }
+    throw error(fmt::format("{} is {}, not a positive number", column, in_quotes(cell(column))));
+  };
 
-  const std::vector<std::string>& header_;
-  std::vector<std::string> cells_;
-  std::string place_;
-};
+  while (cells.size() > header.size() && cells.back().empty()) cells.pop_back();
+  if (cells.size() != header.size())
+    throw error(fmt::format("has {}, but the header has {}", pluralize(std::ssize(cells), "field"),
+                            header.size()));
+  const std::string op = cell("op_name");
+  const double gpus = number("num_gpus");
+  if (gpus < 2 || gpus > 4096 || gpus != std::floor(gpus))
+    throw error("num_gpus is not a whole number from 2 to 4,096");
+  return {op == "alltoall" ? Collective::all_to_all : parse_name<Collective>(op, place),
+          static_cast<int>(gpus),
+          number("message_size") * kBytes[choose(cell("nccl_dtype"), kTypes, place)],
+          1000 * number("latency")};
+}
 
 /// The best curve meets three conditions exactly: it passes through a point, or a term is zero.
 CollectiveCurve fit(const std::vector<CollectiveTime>& times) {
@@ -109,14 +94,13 @@ std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& p
   const Input input = Input::at(path);
   const Dialect dialect =
       detect_dialect(input, {.header = true}, {"op_name", "num_gpus", "latency"});
-  const std::vector<std::string_view> names(dialect.header.begin(), dialect.header.end());
-  const std::vector<std::string> header = lower_case(names);
+  const std::vector<std::string> header = lower_case(dialect.header);
   std::vector<CollectiveTime> times;
   TextBlocks blocks(input, dialect.syntax, dialect.first_byte, dialect.first_line);
   for (TextBlock block; !(block = blocks.next()).text.empty();) {
     for (RowSplitter rows(std::move(block), dialect.syntax, input.name); rows.next_row();)
-      times.push_back(
-          CsvRow(header, rows.fields(), fmt::format("{}:{}", input.name, rows.line())).time());
+      times.push_back(read_row(header, lower_case(rows.fields()),
+                               fmt::format("{}:{}", input.name, rows.line())));
   }
   if (times.empty()) throw Error(path.string(), "has no measurements", kHint);
   return times;

@@ -29,7 +29,7 @@ struct CollectiveCurve {
   double mib_us = 0;
 };
 
-/// By collective, and the number of GPUs within one host.
+/// The curves by collective, and by the number of GPUs within one host.
 using CollectiveCurves = std::map<std::pair<Collective, int>, CollectiveCurve>;
 
 struct CollectiveTime {
@@ -39,7 +39,7 @@ struct CollectiveTime {
   double us;
 };
 
-/// CSV with op_name, nccl_dtype, num_gpus, message_size (in elements) and latency (in ms).
+/// Reads CSV with op_name, nccl_dtype, num_gpus, message_size (in elements) and latency (in ms).
 std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& path);
 
 /// The curves with no negative term that have the least sum of relative errors.

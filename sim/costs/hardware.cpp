@@ -16,7 +16,7 @@ constexpr BuiltInFile kBuiltIn[] = {
 
 constexpr double kMost = 1e12;
 
-/// A profile has them all. docs/explanation/hardware.md says what each one is.
+/// The figures that every profile must have. docs/explanation/hardware.md says what each is.
 Fields figures_of(Hardware& hardware) {
   const auto figure = [](std::string_view key, double& value) {
     const bool is_rate = key.ends_with("_gb_s") || key.ends_with("_tflops");

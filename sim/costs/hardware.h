@@ -30,7 +30,7 @@ struct Hardware {
 
   double network_gb_s = 0;
   double network_us = 0;
-  CollectiveCurves collectives{};  ///< A host has as many GPUs as the largest of them.
+  CollectiveCurves collectives{};  ///< A host has as many GPUs as the largest curve.
 };
 
 /// `name` is that of a built-in profile, or a file's path.

@@ -94,7 +94,7 @@ class Simulation {
     placed_.push_back({&entry, operation.batch, arrival, work});
   }
 
-  /// One for each rank. Returns the first.
+  /// Adds a task for each rank, and returns the first.
   Id add_tasks(bool with_work) {
     Id last = 0;
     for (int rank = 0; rank < cluster_.ranks; ++rank) {
@@ -135,7 +135,7 @@ class Simulation {
     return last;
   }
 
-  /// Backwards, from the end of the last counted batch to that of the one before the first.
+  /// Walks back from the end of the last counted batch to that of the one before the first.
   void walk_critical_path(std::vector<double>& exposed_us, std::vector<PathStep>& path) const {
     const double last_step_from = times_.end[last_task_of(last_ - 1)];
     for (Id task = last_task_of(last_); task != TaskGraph::kNone && times_.end[task] > from_;
@@ -183,9 +183,7 @@ class Simulation {
     for (const Placed& placed : placed_) {
       const auto [start, end] = span_of(placed, rank);
       if (end > start)
-        timeline.spans.push_back({schedule_.stages[placed.entry->stage].name,
-                                  schedule_.stream_names[placed.entry->stream_id], placed.batch,
-                                  start, end});
+        timeline.spans.push_back(schedule_.span_of(*placed.entry, placed.batch, start, end));
     }
     return timeline;
   }
@@ -194,7 +192,7 @@ class Simulation {
   const Cluster& cluster_;
   const std::int64_t first_, last_;  ///< The batches that count.
   TaskGraph graph_;
-  std::vector<TaskGraph::Moment> hosts_;  ///< How far each has come.
+  std::vector<TaskGraph::Moment> hosts_;  ///< How far each rank's host has come.
   std::vector<std::vector<Id>> by_stream_;
   std::vector<Placed> placed_;
   std::vector<StageCost> costs_;               ///< By rank, of the operation in hand.

@@ -1,12 +1,23 @@
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include "embsim/step_time.h"
 #include "runtime/pipeline/schedule.h"
-#include "sim/costs/stage_cost.h"
 
 namespace embsim {
+
+/// What one stage takes for one batch on one rank.
+struct StageCost {
+  /// What the stages of one rank share.
+  enum Resource : std::uint8_t { gpu, link_to_gpu, link_to_host, copy_engine, fabric, kResources };
+
+  double us = 0;                            ///< The time when nothing else runs.
+  double launch_us = 0;                     ///< The host's time in launching it.
+  std::array<double, kResources> shares{};  ///< Of each resource, while it runs.
+  double bytes = 0;  ///< What the stage leaves on the GPU until its batch is trained.
+};
 
 /// The ranks that run a schedule, and what its stages take there.
 struct Cluster {
@@ -22,7 +33,7 @@ struct SteadyWindow {
         last(first + steps - 1),
         batches(last + 1 + schedule.slots()) {}
 
-  std::int64_t first, last;  ///< Those that count.
+  std::int64_t first, last;  ///< The batches that count.
   std::int64_t batches;
 };
 

@@ -1,5 +1,3 @@
-#include "sim/profile/dense_time.h"
-
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <map>
 
 #include "embsim/error.h"
+#include "sim/profile/profile.h"
 
 namespace embsim {
 namespace {

@@ -8,7 +8,7 @@ namespace embsim {
 
 /// When one rank's steps and work ran, in a recording or a replay, on a clock that all ranks share.
 struct RankTimes {
-  /// When both its host and its GPU have finished.
+  /// When both the rank's host and its GPU have finished.
   double end() const;
 
   std::vector<double> step_starts{};
@@ -40,11 +40,21 @@ struct Profile {
 /// Finds which ranks' collectives are the same one, and by those aligns the ranks' clocks.
 void match_collectives(Profile& profile);
 
-/// A file for each rank, or a folder of them.
+/// Reads a file for each rank, or a folder of them.
 Profile read_profile(const std::vector<std::filesystem::path>& paths, int threads);
 
 /// `factors` multiplies the time of each rank's work, by its name.
 std::vector<RankTimes> replay_profile(const Profile& profile,
                                       const std::vector<std::vector<double>>& factors);
+
+struct DenseTime {
+  double forward_us = 0;
+  double backward_us = 0;
+  double optimizer_us = 0;
+};
+
+/// The dense model's time in a mean step of the slowest rank: the kernels on the busiest stream
+/// that are not FBGEMM's or CUB's. Backward's are those that autograd's thread launched.
+DenseTime dense_time_of(const Profile& profile);
 
 }  // namespace embsim

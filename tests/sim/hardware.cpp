@@ -19,7 +19,7 @@ namespace {
 double mean_ms(Role role, const Hardware& hardware, const Loads& loads) {
   double us = 0;
   for (std::size_t batch = 0; batch < loads.batches.size(); ++batch)
-    us += CostModel(hardware, loads, {})({"", role}, batch, 0).us;
+    us += modelled_cluster(hardware, loads, {}).cost({"", role}, batch, 0).us;
   return us / 1000 / static_cast<double>(loads.batches.size());
 }
 

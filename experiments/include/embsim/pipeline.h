@@ -19,13 +19,13 @@
 namespace embsim {
 
 struct PipelineOptions {
-  std::vector<std::string>
-      schedules{};  ///< Built-in ones or TOML files. By default, all that are built in.
+  /// Built-in schedules or TOML files. By default, all that are built in.
+  std::vector<std::string> schedules{};
   /// A chain that every feature goes through: `permute`, `truncate=N`, `hash`, `clamp`,
   /// `negatives=N`, `position_weights`, and last of all `deduplicate`.
   std::vector<std::string> postprocs{};
-  std::vector<bool>
-      pipeline_postproc{};  ///< Each schedule runs with each. By default, with its own.
+  /// Each schedule runs with each of these. By default, it runs with its own setting.
+  std::vector<bool> pipeline_postproc{};
 
   /// `v100`, `a100`, `h100`, a TOML file, or `here` to measure `backend`.
   std::string hardware = "h100";
@@ -51,7 +51,7 @@ struct PipelineOptions {
 Fields fields_of(PipelineOptions& options);
 
 struct ScheduleResult : StepTime {
-  /// Whether it has no hazard that it does not intend.
+  /// Whether the schedule intends every hazard that it has.
   bool is_safe() const;
 
   std::string schedule;
@@ -60,7 +60,7 @@ struct ScheduleResult : StepTime {
   /// If the dense model's time is assumed: the least, of forward and backward together, beyond
   /// which the schedule hides less than 1% of a step more.
   std::optional<double> break_even_us{};
-  std::optional<double> measured_step_us{};  ///< With `run`.
+  std::optional<double> measured_step_us{};  ///< Only with `run`.
   Timeline measured_timeline{};
 };
 Fields fields_of(const ScheduleResult& result);

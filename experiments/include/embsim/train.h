@@ -16,8 +16,8 @@
 namespace embsim {
 
 struct TrainProgress {
-  std::int64_t step;   ///< Those done, with any before a resume.
-  std::int64_t steps;  ///< At the end.
+  std::int64_t step;   ///< The steps that are done, with any before a resume.
+  std::int64_t steps;  ///< The steps that will be done at the end.
   double loss;         ///< The last step's.
   double samples_per_second;
 };
@@ -45,22 +45,22 @@ struct TrainOptions {
   float learning_rate = 0.02F;
   bool teacher = false;  ///< Labels come from a seeded model even if the trace has some.
 
-  std::optional<std::int64_t>
-      batch_size{};  ///< Over all ranks. By default, that of the trace's first batch.
+  /// The samples of all ranks in a step. By default, those of the trace's first batch.
+  std::optional<std::int64_t> batch_size{};
   std::int64_t epochs = 1;
-  std::optional<std::int64_t> steps{};  ///< It stops once so many are done in all.
+  std::optional<std::int64_t> steps{};  ///< Training stops once so many are done in all.
   bool shuffle = true;
   std::int64_t shuffle_window = 1 << 18;
   UnevenEnd uneven_end = UnevenEnd::go_on;
-  int workers = 1;  ///< Threads that read ahead. It may be 0.
+  int workers = 1;  ///< Threads that read ahead, or 0 for none.
 
   std::string schedule = "sparse-dist";
   std::vector<std::string> postprocs{};  ///< As for `pipeline`.
   std::optional<bool> pipeline_postproc{};
   std::optional<std::int64_t> start_batch{};
 
-  std::filesystem::path checkpoint{};  ///< It is written after each epoch, and at the end.
-  std::int64_t checkpoint_every = 0;   ///< And every so many steps.
+  std::filesystem::path checkpoint{};  ///< Written after each epoch, and at the end.
+  std::int64_t checkpoint_every = 0;   ///< The checkpoint is also written every so many steps.
   std::filesystem::path resume{};
   std::int64_t timeline_steps = 0;  ///< The first steps, whose stages are timed.
 
@@ -73,7 +73,7 @@ struct TrainOptions {
 Fields fields_of(TrainOptions& options);
 Fields fields_of(TrainOptions::Tables& tables);
 
-/// It is the same on all ranks, but for the times.
+/// The result is the same on all ranks, but for the times.
 struct TrainResult {
   struct Table {
     TableSpec spec;
@@ -87,7 +87,7 @@ struct TrainResult {
   int ranks = 1;
   std::int64_t batch_size = 0;
   bool teacher = false;
-  std::int64_t first_step = 0;  ///< Those before a resume.
+  std::int64_t first_step = 0;  ///< The steps that were done before a resume.
   std::int64_t samples = 0;     ///< Of this run, on all ranks.
   double seconds = 0;           ///< Without the start and the checkpoints.
   std::vector<double> loss{};   ///< For each step, the mean over its global batch.

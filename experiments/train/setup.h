@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+
+#include "embsim/sharded_embedding.h"
+#include "embsim/train.h"
+
+// What a training run is set up from. Each part has a source file in this folder.
+
+namespace embsim {
+
+/// The trace's tables, as the options and then the model's file change them.
+std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOptions& options,
+                                       std::vector<std::string>& notes);
+
+/// This rank's batches as the model takes them: with labels, and with dense features on a
+/// logarithmic scale.
+Batches read_examples(TraceReader& trace, const TrainOptions& options,
+                      const std::vector<TableOptions>& tables, const TrainResult& setting,
+                      const Part& part);
+
+/// What a run shares with its other ranks, and with the run that it resumes. The names are those of
+/// error messages, and the keys in a checkpoint, so they cannot change.
+using RunSettings = std::map<std::string, std::string>;
+inline constexpr const char* kPostprocSetting = "--postproc";
+
+RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
+                         const TrainResult& setting);
+
+/// Throws if a run's order of samples or its dense model would differ from those that the
+/// checkpoint `saved`. Adds a note on each other change.
+void compare_settings(const RunSettings& own, RunSettings saved, const std::string& checkpoint,
+                      TraceReader& trace, std::vector<std::string>& notes);
+
+}  // namespace embsim
