@@ -51,75 +51,73 @@ void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factor
 /// Work from before the profile counts as the first step's.
 int step_of(const ProfiledRank& rank, std::size_t work) { return std::max(rank.steps[work], 0); }
 
-/// Adds up the figures of some ranks.
-class Tally {
- public:
-  explicit Tally(const Profile& profile) : profile_(profile) {}
+/// One rank's times as they were recorded, and as they are replayed without the scales and with
+/// them.
+struct RankRuns {
+  const ProfiledRank& rank;
+  RankTimes recorded, unscaled, scaled;
+};
 
-  void add(const ProfiledRank& rank, const RankTimes& unscaled, const RankTimes& scaled) {
-    const RankTimes recorded = rank.recorded();
-    ++ranks_;
-    start_ = std::min(start_, rank.start_us);
-    for (const auto& [side, times] :
-         {std::pair(&measured_, &recorded), {&unscaled_, &unscaled}, {&scaled_, &scaled}})
-      side->add(rank.recording, *times);
+/// How much of the collectives' time other kernels cover, in one of the three runs.
+Overlap overlap_of(std::span<const RankRuns> ranks, RankTimes RankRuns::*run) {
+  Overlap overlap;
+  for (const RankRuns& own : ranks) {
+    Overlap::Intervals collectives;
+    Overlap::Intervals kernels;
+    for (auto span = (own.*run).work.begin(); const Work& work : own.rank.recording.work) {
+      if (work.kind == Work::Kind::collective) collectives.push_back(*span);
+      if (work.kind == Work::Kind::kernel) kernels.push_back(*span);
+      ++span;
+    }
+    overlap.add(collectives, kernels);
+  }
+  return overlap;
+}
+
+/// The figures of some ranks together.
+ProfileFigures figures_of(const Profile& profile, std::span<const RankRuns> ranks) {
+  const auto steps = static_cast<double>(profile.ranks.front().recording.steps.size());
+  const auto step_us = [&](RankTimes RankRuns::*run) {
+    double start = std::numeric_limits<double>::max();
+    double end = 0;
+    for (const RankRuns& own : ranks) {
+      start = std::min(start, own.rank.start_us);
+      end = std::max(end, (own.*run).end());
+    }
+    return (end - start) / steps;
+  };
+  ProfileFigures figures{step_us(&RankRuns::recorded), step_us(&RankRuns::scaled),
+                         step_us(&RankRuns::unscaled)};
+  if (const Overlap measured = overlap_of(ranks, &RankRuns::recorded); measured.has_transfers()) {
+    figures.measured_overlap = measured.share();
+    figures.replayed_overlap = overlap_of(ranks, &RankRuns::scaled).share();
+  }
+
+  std::vector<double> start_errors;
+  double collective_us = 0;
+  double transfer_us = 0;
+  for (const auto& [rank, recorded, unscaled, scaled] : ranks) {
     for (std::size_t w = 0; w < rank.steps.size(); ++w) {
       const Work& work = rank.recording.work[w];
-      if (work.kind == Work::Kind::collective) {
-        collective_us_ += work.duration;
-        transfer_us_ +=
-            rank.meetings[w] < 0 ? work.duration : profile_.transfer_us[rank.meetings[w]];
-      }
-      const auto within_step = [&](const RankTimes& times) {
-        return times.work[w].first - times.step_starts[step_of(rank, w)];
+      if (work.kind > Work::Kind::collective) continue;
+      const auto within_step = [w, step = step_of(rank, w)](const RankTimes& times) {
+        return times.work[w].first - times.step_starts[step];
       };
-      if (work.kind <= Work::Kind::collective)
-        start_errors_.push_back(std::abs(within_step(unscaled) - within_step(recorded)));
+      start_errors.push_back(std::abs(within_step(unscaled) - within_step(recorded)));
+      if (work.kind != Work::Kind::collective) continue;
+      collective_us += work.duration;
+      transfer_us += rank.meetings[w] < 0 ? work.duration : profile.transfer_us[rank.meetings[w]];
     }
   }
-
-  void fill(ProfileFigures& figures) {
-    const auto steps = static_cast<double>(profile_.ranks.front().recording.steps.size());
-    figures = {(measured_.end - start_) / steps, (scaled_.end - start_) / steps,
-               (unscaled_.end - start_) / steps};
-    if (measured_.overlap.has_transfers()) {
-      figures.measured_overlap = measured_.overlap.share();
-      figures.replayed_overlap = scaled_.overlap.share();
-    }
-    std::ranges::sort(start_errors_);
-    if (!start_errors_.empty())
-      figures.start_error = start_errors_[start_errors_.size() / 2] / figures.measured_step_us;
-    figures.collective_us = collective_us_ / steps / ranks_;
-    if (profile_.transfer_us.empty()) return;
-    figures.transfer_us = transfer_us_ / steps / ranks_;
-    figures.waiting_us = figures.collective_us - *figures.transfer_us;
-  }
-
- private:
-  struct Side {
-    void add(const Recording& recording, const RankTimes& times) {
-      Overlap::Intervals collectives;
-      Overlap::Intervals kernels;
-      for (std::size_t w = 0; w < times.work.size(); ++w) {
-        if (recording.work[w].kind == Work::Kind::collective) collectives.push_back(times.work[w]);
-        if (recording.work[w].kind == Work::Kind::kernel) kernels.push_back(times.work[w]);
-      }
-      overlap.add(collectives, kernels);
-      end = std::max(end, times.end());
-    }
-
-    double end = 0;
-    Overlap overlap;
-  };
-
-  const Profile& profile_;
-  int ranks_ = 0;
-  double start_ = std::numeric_limits<double>::max();
-  Side measured_, unscaled_, scaled_;
-  std::vector<double> start_errors_;
-  double collective_us_ = 0;
-  double transfer_us_ = 0;
-};
+  std::ranges::sort(start_errors);
+  if (!start_errors.empty())
+    figures.start_error = start_errors[start_errors.size() / 2] / figures.measured_step_us;
+  figures.collective_us = collective_us / steps / std::ssize(ranks);
+  if (profile.transfer_us.empty()) return figures;
+  figures.transfer_us = transfer_us / steps / std::ssize(ranks);
+  figures.waiting_us = figures.collective_us - *figures.transfer_us;
+  return figures;
+}
 
 Timeline timeline_of(const ProfiledRank& rank, const RankTimes& times, const char* kind) {
   constexpr std::size_t kShownLength = 200;
@@ -183,17 +181,16 @@ ProfileResult profile(const std::vector<std::filesystem::path>& files,
   const std::vector<RankTimes> scaled =
       options.scales.empty() ? unscaled : replay_profile(profile, factors);
 
-  Tally all(profile);
+  std::vector<RankRuns> runs;
   for (std::size_t r = 0; r < profile.ranks.size(); ++r) {
     const ProfiledRank& rank = profile.ranks[r];
-    Tally own(profile);
-    for (Tally* tally : {&all, &own}) tally->add(rank, unscaled[r], scaled[r]);
-    own.fill(result.ranks.emplace_back(
-        RankProfile{{}, rank.recording.file, rank.recording.rank, rank.program.dispatch_gap_us}));
-    result.timelines.push_back(timeline_of(rank, rank.recorded(), "recorded"));
+    runs.push_back({rank, rank.recorded(), unscaled[r], scaled[r]});
+    result.ranks.push_back({figures_of(profile, {&runs[r], 1}), rank.recording.file,
+                            rank.recording.rank, rank.program.dispatch_gap_us});
+    result.timelines.push_back(timeline_of(rank, runs[r].recorded, "recorded"));
     result.timelines.push_back(timeline_of(rank, scaled[r], "replayed"));
   }
-  all.fill(result);
+  static_cast<ProfileFigures&>(result) = figures_of(profile, runs);
   result.steps = std::ssize(profile.ranks.front().recording.steps);
   add_remarks(profile, result);
   if (!options.scales.empty() && std::abs(error_of(result)) > kTrustedError) {

@@ -76,9 +76,9 @@ class Inference {
   struct Stream {
     int number;
     int last_item = kNothing;
-    bool in_graph = false;             ///< Its last work is.
-    std::vector<int> ahead_of_wait{};  ///< Each stream's last item before the latest wait, until
-                                       ///< this one launches.
+    bool in_graph = false;  ///< Whether the stream's last work is of a CUDA graph.
+    /// Each stream's last item before the latest wait, until this stream launches.
+    std::vector<int> ahead_of_wait{};
   };
 
   /// The profiler's last step is often a stub, so it does not count.
@@ -101,6 +101,7 @@ class Inference {
     for (int c = 0; const Call& call : recording_.calls) call_of.emplace(call.correlation, c++);
     call_of.erase(-1);
     std::map<std::int64_t, int> latest;  // By stream.
+    absl::flat_hash_set<std::int64_t> has_work;
     for (int w = 0; const Work& work : recording_.work) {
       int& call = latest.try_emplace(work.stream, kNothing).first->second;
       if (const auto own = call_of.find(work.correlation); own != call_of.end()) {
@@ -110,16 +111,14 @@ class Inference {
       }
       (call == kNothing ? launched_.back() : launched_[call]).push_back(w++);
       stream_of(work.stream);
+      has_work.insert(work.correlation);
     }
-    absl::flat_hash_set<std::int64_t> has_work;
-    for (const Work& work : recording_.work) has_work.insert(work.correlation);
-    for (const Call& call : recording_.calls)
-      idle_launches_ +=
-          call.kind <= Call::Kind::graph_launch && !has_work.contains(call.correlation) ? 1 : 0;
     for (const Call& call : recording_.calls) {
+      const int idle = has_work.contains(call.correlation) ? 0 : 1;
+      if (call.kind <= Call::Kind::graph_launch) idle_launches_ += idle;
       if (call.kind != Call::Kind::copy && call.kind != Call::Kind::blocking_copy) continue;
       ++copies_;
-      idle_copies_ += has_work.contains(call.correlation) ? 0 : 1;  // Or else it is of no bytes.
+      idle_copies_ += idle;  // A copy of no bytes has no work either.
     }
     has_graphs_ = std::ranges::count(recording_.calls, Call::Kind::graph_launch, &Call::kind) > 0;
     guesses_waits_ =
@@ -147,7 +146,7 @@ class Inference {
     program_.dispatch_gap_us = count > 0 ? std::max(0.0, sum / count) : 0;
   }
 
-  /// An action at that recorded time of the host's.
+  /// Adds an action at that recorded time of the host's.
   Program::Action& act(double time) {
     const double host_us = std::max(0.0, time - host_time_);
     host_time_ += host_us;
@@ -163,12 +162,7 @@ class Inference {
     return items;
   }
 
-  std::vector<int> ended_by(std::vector<int> items, double time) const {
-    std::erase_if(items, [&](int item) { return recorded_ends_[item] > time + kClockError; });
-    return items;
-  }
-
-  /// For each of those, the last item of its stream up to it that had ended by then.
+  /// For each item, the last one of its stream up to it that had ended by that time.
   std::vector<int> latest_ended_by(std::vector<int> items, double time) const {
     for (int& item : items) {
       while (item != kNothing && recorded_ends_[item] > time + kClockError)
@@ -211,7 +205,6 @@ class Inference {
     if (guesses_waits_) stream.ahead_of_wait = last_items();
     Program::Item item{
         .us = work.duration,
-
         .work = number,
         .awaits = latest_ended_by(std::exchange(stream.ahead_of_wait, {}), work.start)};
     // What was launched before the profile may be of a graph too.
@@ -250,7 +243,8 @@ class Inference {
       return latest_ended_by({stream_of(*call.stream).last_item},
                              std::numeric_limits<double>::max());
     // Most often it is the stream that was used last.
-    std::vector<int> items = ended_by(last_items(), call.end());
+    std::vector<int> items = last_items();
+    std::erase_if(items, [&](int item) { return recorded_ends_[item] > call.end() + kClockError; });
     const int newest = static_cast<int>(program_.items.size()) - 1;
     return std::ranges::count(items, newest) > 0 ? std::vector{newest} : items;
   }
@@ -299,13 +293,13 @@ class Inference {
 
   const Recording& recording_;
   Program program_;
-  std::vector<std::vector<int>>
-      launched_;  ///< The work by call, and last that from before the profile.
+  /// The work of each call, and last the work from before the profile.
+  std::vector<std::vector<int>> launched_;
   std::map<std::int64_t, Stream> streams_;
   std::vector<double> recorded_ends_;  ///< By item.
-  std::vector<int> item_before_;       ///< On its stream.
-  absl::flat_hash_map<std::int64_t, std::vector<int>>
-      events_;  ///< Each stream's last item when one was recorded.
+  std::vector<int> item_before_;       ///< By item, the one before it on its stream.
+  /// By event, each stream's last item when the event was recorded.
+  absl::flat_hash_map<std::int64_t, std::vector<int>> events_;
   double host_time_ = 0;
   bool has_graphs_ = false;
   bool guesses_waits_ = false;

@@ -15,22 +15,22 @@ struct Program {
   struct Item {
     double us = 0;
     int stream = 0;  ///< From 0.
-    int work =
-        -1;  ///< Among the recording's. A wait is none, and neither is a hole in a CUDA graph.
+    /// The number of the recording's work, or -1 for a wait or a hole in a CUDA graph.
+    int work = -1;
     std::vector<int> awaits{};  ///< Earlier items.
   };
 
   /// What the host does next, after `host_us` of its own.
   struct Action {
     double host_us = 0;
-    int items = 0;              ///< How many are enqueued once it is done.
-    std::vector<int> awaits{};  ///< The items for which it then blocks.
+    int items = 0;              ///< How many items are enqueued once the action is done.
+    std::vector<int> awaits{};  ///< The items for which the host then blocks.
     bool starts_step = false;
   };
 
   std::vector<Item> items{};  ///< In the order that they were enqueued.
-  std::vector<Action>
-      actions{};  ///< The first has those from before the profile, and the last ends the last step.
+  /// The first action enqueues the items from before the profile, and the last ends the last step.
+  std::vector<Action> actions{};
   int streams = 0;
   double dispatch_gap_us = 0;
   std::vector<std::string> missing{};  ///< What shows that the profile is incomplete.

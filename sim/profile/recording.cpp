@@ -45,7 +45,7 @@ std::optional<Work::Kind> kind_of_work(const TraceEvent& event) {
 }
 
 struct LaunchShape {
-  /// By CUDA's rules of occupancy.
+  /// The kernel's blocks over those that the GPU holds at once, by CUDA's rules of occupancy.
   double waves_on(const Numbers& device) const {
     constexpr double kMostBlocks = 32;
     if (threads <= 0 || device["numSms"] <= 0) return 0;
@@ -140,7 +140,7 @@ class Builder {
     recording_.records_waits |= event.name == "Stream Wait Event";
   }
 
-  /// Keeps those that matter, with what the other events tell of them.
+  /// Keeps the calls that matter, with what the other events tell of them.
   void settle_calls() {
     absl::flat_hash_set<std::int64_t> launching;
     for (const Work& work : recording_.work) launching.insert(work.correlation);

@@ -50,7 +50,7 @@ struct Recording {
     std::int64_t correlation;
     double waves = 0;  ///< Its blocks, over those that the GPU holds at once. 0 if that is unknown.
     std::int64_t bytes = 0;
-    /// Of a collective. Older profiles name no group, and only the newest count its collectives.
+    /// A collective's group. Older profiles name none, and only the newest give a `sequence`.
     int process_group = 0;  ///< Among `process_groups`.
     std::optional<std::int64_t> sequence{};
   };
@@ -64,10 +64,10 @@ struct Recording {
   std::optional<int> rank{};
   std::optional<int> world_size{};
   double origin_us = 0;             ///< The first step's start, on the profile's clock.
-  bool marks_steps = true;          ///< If not, all of it is one step.
+  bool marks_steps = true;          ///< If not, the whole profile is one step.
   std::int64_t unmarked_steps = 0;  ///< By the gaps in their numbers.
   bool records_waits = false;
-  std::vector<Step> steps{};  ///< These three are ordered by their start.
+  std::vector<Step> steps{};  ///< Steps, calls and work are ordered by their start.
   std::vector<Call> calls{};
   std::vector<Work> work{};
   std::vector<std::string> names{};

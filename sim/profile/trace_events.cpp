@@ -81,7 +81,7 @@ std::int64_t thread_of(json::value value) {
   return static_cast<std::int64_t>(std::hash<std::string_view>()(value.get_string()));
 }
 
-/// Returns whether it has a duration. Other kinds of event may hold anything.
+/// Returns whether the event has a duration. Other kinds of event may hold anything.
 bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
   bool is_span = false;
   std::optional<double> start;

@@ -47,11 +47,11 @@ struct RankProfile : ProfileFigures {
   double dispatch_gap_us = 0;
 };
 
-/// Its step runs from the earliest rank's start to the latest one's end, and its collectives' times
-/// are means.
+/// The figures of all ranks. A step runs from the earliest rank's start to the latest one's end,
+/// and the collectives' times are means.
 struct ProfileResult : ProfileFigures {
   struct Scaled : ProfileOptions::Scale {
-    std::int64_t kernels = 0;  ///< That match, on all ranks.
+    std::int64_t kernels = 0;  ///< The kernels that match, on all ranks.
   };
 
   std::int64_t steps = 0;
