@@ -1,3 +1,6 @@
+#include <condition_variable>
+#include <set>
+
 #include "embsim/backends.h"
 #include "runtime/pipeline/schedule_file.h"
 #include "sim/costs/time_schedule.h"
@@ -122,47 +125,93 @@ TEST_CASE("a pipelined postproc hides behind the batch before, and beyond that d
   CHECK(with_postproc(400, true) == 400);
 }
 
-// Sleep overshoots, and on a busy machine by much, so the best of a few runs counts.
-TEST_CASE("the simulator predicts the executor within 10% when stages sleep", "[overlap]") {
-  const Times times{{"read", 1500},
-                    {"copy", 5000},
-                    {"postproc", 6000},
-                    {"route", 2000},
-                    {"exchange_sizes", 1000},
-                    {"exchange_ids", 5000},
-                    {"regroup", 1500},
-                    {"prefetch", 7000},
-                    {"lookup", 3000},
-                    {"exchange_output", 4000},
-                    {"forward", 5000},
-                    {"backward", 9000},
-                    {"exchange_gradients", 3000},
-                    {"all_reduce", 3000},
-                    {"update", 4000},
-                    {"optimizer", 3000}};
-  constexpr int kSteps = 8;
-  const Schedule schedule = load_schedule(GENERATE(from_range(built_in_schedules())));
-  const SteadyWindow window(schedule, kSteps);
-  const double predicted = time_schedule(schedule, taking(times), kSteps).step_us;
+Times uneven_times() {
+  return {{"read", 1500},
+          {"copy", 5000},
+          {"postproc", 6000},
+          {"route", 2000},
+          {"exchange_sizes", 1000},
+          {"exchange_ids", 5000},
+          {"regroup", 1500},
+          {"prefetch", 7000},
+          {"lookup", 3000},
+          {"exchange_output", 4000},
+          {"forward", 5000},
+          {"backward", 9000},
+          {"exchange_gradients", 3000},
+          {"all_reduce", 3000},
+          {"update", 4000},
+          {"optimizer", 3000}};
+}
 
-  double measured = 2 * predicted;
-  for (int attempt = 0; attempt < 8 && measured > 1.1 * predicted; ++attempt) {
-    TrainPipelineOptions options{
-        .schedule = schedule.name,
-        .start_batch = 0,
-        .read = [&, read = 0](TraceBatch&) mutable { return read++ < window.batches; },
-        .timeline_batches = window.batches};
-    for (const auto& time : times) {
-      options.stages[time.first] = [us = time.second](Stream&, PipelineBatch&) {
-        std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(us));
-      };
-    }
-    TrainPipeline pipeline(find_backend("simd"), options);
-    drain(pipeline);
-    measured = measured_step_us(pipeline.timeline(), window);
+/// Runs the window's batches through the executor, with `work` in each stage that has a time.
+void execute(const Schedule& schedule, const SteadyWindow& window, const Times& times,
+             const std::function<void(const std::string& stage, std::int64_t batch)>& work) {
+  TrainPipelineOptions options{
+      .schedule = schedule.name, .start_batch = 0, .read = [](TraceBatch&) { return true; }};
+  for (const auto& time : times) {
+    options.stages[time.first] = [&](Stream&, PipelineBatch& batch) {
+      work(time.first, batch.number);
+    };
   }
-  CAPTURE(schedule.name);
-  CHECK(measured == Approx(predicted).epsilon(0.1));
+  TrainPipeline pipeline(find_backend("simd"), options);
+  // A read that finds no batch would await a slot first, which the simulator has no cause to do.
+  for (std::int64_t step = schedule.depth(); step < window.batches; ++step) pipeline.progress();
+  pipeline.flush();
+}
+
+/// Simulated time for real threads. It moves on only once every stage that the simulator starts by
+/// then has started, so a stage that the executor holds back for longer stops it.
+class SimulatedClock {
+ public:
+  explicit SimulatedClock(const Timeline& timeline) {
+    for (const Timeline::Span& span : timeline.spans) coming_.insert({span.start_us, span.end_us});
+  }
+
+  /// Blocks from a span's start until its end. Returns the time at which it was called.
+  double pass(const Timeline::Span& span) {
+    std::unique_lock lock(mutex_);
+    const double start = now_;
+    strike_off(span.start_us);
+    // The limit only keeps a failure from hanging.
+    if (!changed_.wait_for(lock, std::chrono::minutes(1),
+                           [&] { return *coming_.begin() == span.end_us; }))
+      throw Error("the executor", "holds back a stage that the simulator has started");
+    strike_off(now_ = span.end_us);
+    return start;
+  }
+
+ private:
+  void strike_off(double time) {
+    coming_.erase(coming_.find(time));
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::multiset<double> coming_;  ///< The starts and ends that have not happened.
+  double now_ = 0;
+};
+
+TEST_CASE("on a simulated clock, the executor starts every stage when the simulator does",
+          "[overlap][threads]") {
+  constexpr int kSteps = 8;
+  const Times times = uneven_times();
+  const Schedule schedule = load_schedule(GENERATE(from_range(built_in_schedules())));
+  const Timeline simulated = time_schedule(schedule, taking(times), kSteps).timeline;
+  SimulatedClock clock(simulated);
+  std::vector<double> starts(simulated.spans.size(), -1);
+  execute(schedule, {schedule, kSteps}, times, [&](const std::string& stage, std::int64_t batch) {
+    const auto span = std::ranges::find_if(simulated.spans, [&](const Timeline::Span& other) {
+      return other.name == stage && other.batch == batch;
+    });
+    double& start = starts.at(span - simulated.spans.begin());
+    start = clock.pass(*span);
+  });
+  for (auto start = starts.begin(); const Timeline::Span& span : simulated.spans) {
+    CAPTURE(schedule.name, span.name, span.batch);
+    REQUIRE(*start++ == span.start_us);
+  }
 }
 
 }  // namespace
