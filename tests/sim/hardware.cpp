@@ -26,8 +26,13 @@ double mean_ms(Role role, const Hardware& hardware, const Loads& loads) {
 TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]") {
   const auto data = test_data();
   if (!data) return;
+  // The errors in docs/explanation/hardware.md, in percent: the median and the 90th percentile.
+  const std::map<std::string, std::pair<double, double>> claimed{
+      {"a100", {4.0, 13.6}}, {"h100", {4.0, 16.3}}, {"h200", {4.6, 16.9}}};
+  constexpr double kRounding = 0.05;
   for (const auto& file : std::filesystem::directory_iterator(*data / "nccl")) {
     if (file.path().extension() != ".csv") continue;
+    const std::string name = file.path().filename().string().substr(0, 4);
     const std::vector<CollectiveTime> all = read_collective_times(file.path());
     std::set<double> sizes;
     for (const CollectiveTime& time : all) sizes.insert(time.bytes);
@@ -42,10 +47,9 @@ TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]
             std::abs(curves.at({time.collective, time.gpus}).us(time.bytes) / time.us - 1));
       std::ranges::sort(errors);
       CAPTURE(file.path(), parity, errors[errors.size() / 2], errors[errors.size() * 9 / 10]);
-      CHECK(errors[errors.size() / 2] < 0.05);
-      CHECK(errors[errors.size() * 9 / 10] < 0.2);
+      CHECK(100 * errors[errors.size() / 2] < claimed.at(name).first + kRounding);
+      CHECK(100 * errors[errors.size() * 9 / 10] < claimed.at(name).second + kRounding);
     }
-    const std::string name = file.path().filename().string().substr(0, 4);
     if (name == "h200") continue;
     for (const auto& [key, curve] : fit_collectives(all))
       CHECK(load_hardware(name).collectives.at(key).us(1e6) ==
@@ -129,8 +133,8 @@ TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]
         cells[2] == "adam" ? OptimizerType::adam : OptimizerType::exact_sgd, tables);
     CAPTURE(line);
     CHECK(loads.batches[0].ranks[0].row_bytes / 512 == Approx(std::stod(cells[7])).epsilon(0.01));
-    CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.15));
-    CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.25));
+    CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.026));
+    CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.14));
   }
   CHECK(benchmarks.size() == 2);
 }
