@@ -12,7 +12,7 @@ namespace embsim {
 
 Fields cache_size_fields(std::vector<double>& load_factors, std::vector<std::int64_t>& cache_rows);
 
-/// Throws unless at most one of the two is given, and its sizes make sense.
+/// Throws if the sizes are given in both ways.
 void require_cache_sizes(const std::vector<double>& load_factors,
                          const std::vector<std::int64_t>& cache_rows);
 

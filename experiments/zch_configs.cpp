@@ -62,7 +62,7 @@ std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& 
   return tables;
 }
 
-/// The most that fit on every rank, or 0.
+/// The most slots that fit on every rank, or 0.
 std::int64_t slots_within(std::int64_t budget, const ShardingPlan& plan, const ZchOptions& options,
                           Module module) {
   const auto fit = [&](std::int64_t slots) {

@@ -96,7 +96,7 @@ class TaskGraph::Run {
     if (states_[task].slowdown == 1) events_.emplace(times_.end[task], task);
   }
 
-  /// Returns the time of its start.
+  /// Queues a task for the resources that it holds, and returns the time of its start.
   double queue_up(Id task) {
     states_[task].phase = Phase::queued;
     double& start = times_.start[task];
@@ -128,7 +128,7 @@ class TaskGraph::Run {
     }
   }
 
-  /// As the task starts or stops using its resources.
+  /// Shares out the resources of a task anew, as it starts or stops using them.
   void share_out(Id task, bool joins) {
     for (const Claim& claim : claims_of(task)) {
       if (claim.holds) continue;
@@ -166,7 +166,7 @@ class TaskGraph::Run {
   std::vector<Edge> followers_;
   std::vector<Resource> resources_;
   std::priority_queue<Event, std::vector<Event>, std::greater<>> events_;
-  std::vector<Id> due_;  ///< Now.
+  std::vector<Id> due_;  ///< The tasks that advance at `now_`.
   double now_ = 0;
   std::size_t done_ = 0;
 };

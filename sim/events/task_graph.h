@@ -28,7 +28,7 @@ class TaskGraph {
     std::vector<Id> cause;  ///< What each task awaited last.
   };
 
-  /// `duration` is what it takes alone.
+  /// Adds a task, which takes `duration` when it runs alone.
   Id add(double duration);
   void await(Id task, const Moment& moment);
 

@@ -23,7 +23,7 @@ class Packing {
     }
   }
 
-  /// Returns false, and changes nothing, if it does not fit.
+  /// Returns false, and changes nothing, if the option does not fit.
   bool choose(std::size_t item, std::size_t option) {
     // An option far beyond the capacity would take the precision of the sums with it.
     if (std::ranges::max((*items_)[item].options[option].weights) > capacity_) return false;

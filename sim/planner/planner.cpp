@@ -14,7 +14,7 @@ namespace {
 /// Sizes and distances are taken this many to a doubling.
 constexpr int kStepsPerOctave = 16;
 
-/// With three digits, so that what a user pastes is what was planned.
+/// A step's load factor has three digits, so that what a user pastes is what was planned.
 double load_factor_at(int step) {
   const double exact = std::exp2(-static_cast<double>(step) / kStepsPerOctave);
   const double scale = std::pow(10, 2 - std::floor(std::log10(exact)));
@@ -68,8 +68,8 @@ class Traffic {
   double distinct_;
   double ids_;
   double per_batch_;
-  std::vector<std::pair<double, double>>
-      reuses_;  ///< A distance, and how many there are of about it.
+  /// Reuse distances, each with the number of reuses at about that distance.
+  std::vector<std::pair<double, double>> reuses_;
 };
 
 struct Setting {
@@ -88,7 +88,7 @@ int last_step(std::int64_t rows) {
       kStepsPerOctave * std::log2(std::max(1.0, static_cast<double>(rows) / kCacheWays))));
 }
 
-/// A virtual table is always behind a cache.
+/// The setting that takes least HBM. A virtual table is always behind a cache.
 Setting least_setting(const ShardingPlan& plan, int table) {
   if (!plan.tables[table].spec.is_virtual()) return {Placement::host};
   return {Placement::cached, load_factor_at(last_step(plan.shards_of(table).front().rows))};
@@ -100,7 +100,7 @@ bool has_few_enough_lines(const ShardingPlan& plan, int table) {
          std::numeric_limits<CacheLine>::max() / kCacheWays;
 }
 
-/// From the host, through each cache that is smaller than the table itself, to the device.
+/// A table's options: the host, each cache that is smaller than the table itself, and the device.
 knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<MissCurve>& curves,
                             std::int64_t batches, const Budget& budget,
                             std::vector<Setting>& settings) {
@@ -174,12 +174,9 @@ std::optional<ShardingPlan> choose_single_load_factor(ShardingPlan plan, const B
   if (std::ranges::any_of(plan.tables, &TableSpec::is_virtual, &ShardedTable::spec))
     return std::nullopt;
   plan.grouping = ShardingPlan::Grouping::as_torchrec;
-  const auto fits = [&](int step) {
-    for (ShardedTable& table : plan.tables) apply({Placement::cached, load_factor_at(step)}, table);
-    return most_hbm_bytes(plan, budget.optimizer) <= budget.bytes;
-  };
   for (int step = 0; step < 64 * kStepsPerOctave; ++step) {
-    if (fits(step)) return plan;
+    for (ShardedTable& table : plan.tables) apply({Placement::cached, load_factor_at(step)}, table);
+    if (most_hbm_bytes(plan, budget.optimizer) <= budget.bytes) return plan;
   }
   return std::nullopt;
 }

@@ -16,15 +16,15 @@
 namespace embsim {
 
 struct PlanOptions {
-  std::int64_t budget =
-      0;  ///< The bytes of each rank's HBM for tables, caches and optimizer state.
+  /// The bytes of each rank's HBM for tables, caches and optimizer state.
+  std::int64_t budget = 0;
   /// By default, that of the sharding's file, or else row-wise Adagrad.
   std::optional<OptimizerType> optimizer{};
   /// Where the tables are. With `one_tbe_per_table`, the plan has that too; otherwise it may.
   ShardingOptions sharding{};
   bool prefetch_pipeline = false;
-  std::filesystem::path
-      output{};  ///< If given, the plan is written there for `ShardingOptions::file`.
+  /// If given, the plan is written there for `ShardingOptions::file`.
+  std::filesystem::path output{};
   int threads = 0;
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};

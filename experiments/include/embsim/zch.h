@@ -26,8 +26,9 @@ struct ZchOptions {
 
   ShardingOptions sharding{};    ///< Row-wise by default.
   std::optional<int> buckets{};  ///< Of each table. By default, one for each of its shards.
-  std::optional<std::int64_t>
-      input_hash_size{};  ///< By default TorchRec's, which is 2^50 for `kv`.
+  /// The ids' bound, by which buckets share them out. By default TorchRec's, which is 2^50 for
+  /// `kv`.
+  std::optional<std::int64_t> input_hash_size{};
 
   MchOptions mch{};
   HashOptions hash{};
@@ -61,7 +62,7 @@ struct ZchRun : ZchCounts {
   std::int64_t slots = 0;
   std::optional<std::int64_t> budget{};
   double shard_skew = 1;  ///< The busiest rank's lookups, over the mean of all ranks.
-  int worst_rank = 0;     ///< That rank.
+  int worst_rank = 0;     ///< The busiest rank.
   std::vector<ZchTable> tables{};
   std::vector<ZchCounts> ranks{};
   std::vector<ZchPeriod> history{};  ///< Up to 100.
