@@ -154,10 +154,7 @@ class Study {
               fmt::format("{} is incomplete, so the dense model's time may be far too short: {}",
                           rank.recording.file, sign));
       }
-      const DenseTime time = dense_time_of(profile);
-      model_.stage_us.insert({{"forward", time.forward_us},
-                              {"backward", time.backward_us},
-                              {"optimizer", time.optimizer_us}});
+      model_.stage_us.merge(dense_time_of(profile));
       result_.dense_source = DenseSource::profile;
     } else if (!model_.stage_us.contains("forward")) {
       const double us =

@@ -49,7 +49,9 @@ void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factor
 }
 
 /// Work from before the profile counts as the first step's.
-int step_of(const ProfiledRank& rank, std::size_t work) { return std::max(rank.steps[work], 0); }
+int step_of(const ProfiledRank& rank, std::size_t work) {
+  return std::max(rank.program.steps[work], 0);
+}
 
 /// One rank's times as they were recorded, and as they are replayed without the scales and with
 /// them.
@@ -97,7 +99,7 @@ ProfileFigures figures_of(const Profile& profile, std::span<const RankRuns> rank
   double collective_us = 0;
   double transfer_us = 0;
   for (const auto& [rank, recorded, unscaled, scaled] : ranks) {
-    for (std::size_t w = 0; w < rank.steps.size(); ++w) {
+    for (std::size_t w = 0; w < rank.recording.work.size(); ++w) {
       const Work& work = rank.recording.work[w];
       if (work.kind > Work::Kind::collective) continue;
       const auto within_step = [w, step = step_of(rank, w)](const RankTimes& times) {
@@ -106,14 +108,14 @@ ProfileFigures figures_of(const Profile& profile, std::span<const RankRuns> rank
       start_errors.push_back(std::abs(within_step(unscaled) - within_step(recorded)));
       if (work.kind != Work::Kind::collective) continue;
       collective_us += work.duration;
-      transfer_us += rank.meetings[w] < 0 ? work.duration : profile.transfer_us[rank.meetings[w]];
+      transfer_us +=
+          rank.meetings[w] < 0 ? work.duration : profile.meetings[rank.meetings[w]].transfer_us;
     }
   }
-  std::ranges::sort(start_errors);
   if (!start_errors.empty())
-    figures.start_error = start_errors[start_errors.size() / 2] / figures.measured_step_us;
+    figures.start_error = median_of(start_errors) / figures.measured_step_us;
   figures.collective_us = collective_us / steps / std::ssize(ranks);
-  if (profile.transfer_us.empty()) return figures;
+  if (profile.meetings.empty()) return figures;
   figures.transfer_us = transfer_us / steps / std::ssize(ranks);
   figures.waiting_us = figures.collective_us - *figures.transfer_us;
   return figures;
@@ -123,7 +125,7 @@ Timeline timeline_of(const ProfiledRank& rank, const RankTimes& times, const cha
   constexpr std::size_t kShownLength = 200;
   const Recording& recording = rank.recording;
   Timeline timeline{fmt::format("rank {}, {}", recording.rank.value_or(0), kind)};
-  for (std::size_t w = 0; w < rank.steps.size(); ++w) {
+  for (std::size_t w = 0; w < rank.recording.work.size(); ++w) {
     const Work& work = recording.work[w];
     timeline.spans.push_back({recording.names[work.name].substr(0, kShownLength),
                               fmt::format("stream {}", work.stream), step_of(rank, w),
@@ -152,7 +154,7 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
   if (std::abs(error_of(result)) > kTrustedError)
     result.notes.emplace_back("the replay is over 5% off the measured step, so `scale` is refused");
   if (result.collective_us == 0) return;
-  if (given > 1 && (profile.unmatched > 0 || profile.transfer_us.empty())) {
+  if (given > 1 && (profile.unmatched > 0 || profile.meetings.empty())) {
     result.incomplete.emplace_back(
         "some collectives have no match on the other ranks, so they keep their recorded time");
   } else if (given < first.recording.world_size.value_or(2)) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "embsim/error.h"
 #include "sim/profile/profile.h"
@@ -28,7 +27,7 @@ std::int64_t busiest_stream(const Recording& recording) {
       ->first;
 }
 
-DenseTime of_rank(const ProfiledRank& rank) {
+StageTimes of_rank(const ProfiledRank& rank) {
   const Recording& recording = rank.recording;
   const std::int64_t stream = busiest_stream(recording);
   absl::flat_hash_map<std::int64_t, double> launched_us;
@@ -38,7 +37,7 @@ DenseTime of_rank(const ProfiledRank& rank) {
       launched_us[work.correlation] += (work.duration + rank.program.dispatch_gap_us) /
                                        static_cast<double>(recording.steps.size());
   }
-  DenseTime time;
+  StageTimes times{{"forward", 0}, {"backward", 0}, {"optimizer", 0}};
   auto step = recording.steps.begin();
   bool after_backward = false;
   for (const Recording::Call& call : recording.calls) {
@@ -46,24 +45,23 @@ DenseTime of_rank(const ProfiledRank& rank) {
       after_backward = false;
     const auto launched = launched_us.find(call.correlation);
     if (launched == launched_us.end()) continue;
-    after_backward |= call.thread != step->thread;
-    (call.thread != step->thread ? time.backward_us
-     : after_backward            ? time.optimizer_us
-                                 : time.forward_us) += launched->second;
+    const bool in_backward = call.thread != step->thread;
+    after_backward |= in_backward;
+    times[in_backward ? "backward" : after_backward ? "optimizer" : "forward"] += launched->second;
   }
-  if (time.backward_us == 0)
+  if (times["backward"] == 0)
     throw Error(recording.file, "has no kernels from autograd's thread",
                 "profile a training step, or pass `dense_us`");
-  return time;
+  return times;
 }
 
 }  // namespace
 
-DenseTime dense_time_of(const Profile& profile) {
-  std::vector<DenseTime> times;
+StageTimes dense_time_of(const Profile& profile) {
+  std::vector<StageTimes> times;
   for (const ProfiledRank& rank : profile.ranks) times.push_back(of_rank(rank));
-  return std::ranges::max(times, {},
-                          [](const DenseTime& time) { return time.forward_us + time.backward_us; });
+  return std::ranges::max(
+      times, {}, [](const StageTimes& own) { return own.at("forward") + own.at("backward"); });
 }
 
 }  // namespace embsim

@@ -1,6 +1,4 @@
-#include <algorithm>
 #include <cmath>
-#include <map>
 #include <set>
 
 #include "sim/profile/profile.h"
@@ -14,12 +12,7 @@ namespace {
 
 using Work = Recording::Work;
 
-struct Member {
-  int rank;
-  int work;
-};
-using Meeting = std::vector<Member>;
-/// By rank, its work in the order of the launches.
+/// By rank, the work of some collectives in the order of their launches.
 using Launches = std::map<int, std::vector<int>>;
 
 struct ProcessGroup {
@@ -35,8 +28,8 @@ std::map<std::string, ProcessGroup> process_groups_of(const std::vector<Profiled
     for (const Program::Item& item : ranks[r].program.items) {
       if (item.work < 0 || recording.work[item.work].kind != Work::Kind::collective) continue;
       const Work& work = recording.work[item.work];
-      const int step = ranks[r].steps[item.work];
-      ProcessGroup& group = groups[recording.process_groups[work.process_group]];
+      const int step = ranks[r].program.steps[item.work];
+      ProcessGroup& group = groups[work.process_group];
       group.ranks.insert(r);
       (work.sequence ? group.by_sequence[*work.sequence] : group.by_step[step])[r].push_back(
           item.work);
@@ -48,111 +41,88 @@ std::map<std::string, ProcessGroup> process_groups_of(const std::vector<Profiled
 /// Which part of some launches the profile may have cut off, on some ranks and not on others.
 enum class Cut : std::uint8_t { nothing, start, end };
 
-class Matcher {
- public:
-  explicit Matcher(Profile& profile) : profile_(profile) {}
-
-  void match(const Launches& launches, std::size_t members, Cut cut) {
-    std::set<std::size_t> counts;
-    for (const auto& [rank, work] : launches) counts.insert(work.size());
-    if (launches.size() < members) counts.insert(0);
-    const std::size_t common = cut == Cut::nothing && counts.size() > 1 ? 0 : *counts.begin();
-    if (cut == Cut::nothing)
-      profile_.unmatched += static_cast<std::int64_t>(*counts.rbegin() - common);
-    for (std::size_t c = 0; c < common; ++c) {
-      Meeting meeting;
-      for (const auto& [rank, work] : launches)
-        meeting.push_back({rank, work[c + (cut == Cut::start ? work.size() - common : 0)]});
-      add(meeting);
-    }
+/// Adds a meeting, unless its ranks ran different kernels.
+void add_meeting(const std::map<int, int>& work_by_rank, Profile& profile) {
+  std::set<std::string_view> names;
+  std::set<double> durations;
+  for (const auto& [rank, work] : work_by_rank) {
+    const Recording& recording = profile.ranks[rank].recording;
+    names.insert(recording.names[recording.work[work].name]);
+    durations.insert(recording.work[work].duration);
   }
-
-  /// Moves each rank by the median of how much later its collectives end than those of ranks that
-  /// are already placed. A move within the scatter of those ends would be noise.
-  void align_clocks() {
-    const auto count = static_cast<int>(profile_.ranks.size());
-    std::vector<bool> is_placed(count);
-    for (int placed = 0; placed < count; ++placed) {
-      int rank = 0;
-      while (rank < count && (is_placed[rank] || lags_of(rank, is_placed).empty())) ++rank;
-      if (rank == count)
-        rank = static_cast<int>(std::find(is_placed.begin(), is_placed.end(), false) -
-                                is_placed.begin());
-      std::vector<double> lags = lags_of(rank, is_placed);
-      is_placed[rank] = true;
-      if (lags.empty()) continue;
-      const double lag = median_of(lags);
-      for (double& other : lags) other = std::abs(other - lag);
-      if (std::abs(lag) > 3 * median_of(lags)) profile_.ranks[rank].start_us -= lag;
-    }
+  if (names.size() > 1) {
+    ++profile.unmatched;
+    return;
   }
+  for (const auto& [rank, work] : work_by_rank)
+    profile.ranks[rank].meetings[work] = static_cast<int>(profile.meetings.size());
+  profile.meetings.push_back({work_by_rank, *durations.begin()});
+}
 
- private:
-  static double median_of(std::vector<double>& values) {
-    const auto middle = values.begin() + std::ssize(values) / 2;
-    std::ranges::nth_element(values, middle);
-    return *middle;
+/// Pairs off the launches of a group that has so many `members`.
+void match(const Launches& launches, std::size_t members, Cut cut, Profile& profile) {
+  std::set<std::size_t> counts;
+  for (const auto& [rank, work] : launches) counts.insert(work.size());
+  if (launches.size() < members) counts.insert(0);
+  const std::size_t common = cut == Cut::nothing && counts.size() > 1 ? 0 : *counts.begin();
+  if (cut == Cut::nothing)
+    profile.unmatched += static_cast<std::int64_t>(*counts.rbegin() - common);
+  for (std::size_t c = 0; c < common; ++c) {
+    std::map<int, int> work_by_rank;
+    for (const auto& [rank, work] : launches)
+      work_by_rank[rank] = work[c + (cut == Cut::start ? work.size() - common : 0)];
+    add_meeting(work_by_rank, profile);
   }
+}
 
-  const Work& work_of(const Member& member) const {
-    return profile_.ranks[member.rank].recording.work[member.work];
+/// How much later each of a rank's collectives ends than on a rank that is no longer `unaligned`.
+std::vector<double> lags_of(const Profile& profile, int rank, const std::set<int>& unaligned) {
+  const auto end_of = [&](int of, int work) {
+    return profile.ranks[of].start_us + profile.ranks[of].recording.work[work].end();
+  };
+  const auto is_aligned = [&](const auto& member) { return !unaligned.contains(member.first); };
+  std::vector<double> lags;
+  for (const int number : profile.ranks[rank].meetings) {
+    if (number < 0) continue;
+    const std::map<int, int>& members = profile.meetings[number].work_by_rank;
+    if (const auto other = std::ranges::find_if(members, is_aligned); other != members.end())
+      lags.push_back(end_of(rank, members.at(rank)) - end_of(other->first, other->second));
   }
-  double end_of(const Member& member) const {
-    return profile_.ranks[member.rank].start_us + work_of(member).end();
-  }
+  return lags;
+}
 
-  void add(const Meeting& meeting) {
-    std::set<std::string_view> names;
-    double least = work_of(meeting.front()).duration;
-    for (const Member& member : meeting) {
-      names.insert(profile_.ranks[member.rank].recording.names[work_of(member).name]);
-      least = std::min(least, work_of(member).duration);
-    }
-    if (names.size() > 1) {
-      ++profile_.unmatched;
-      return;
-    }
-    for (const Member& member : meeting)
-      profile_.ranks[member.rank].meetings[member.work] = static_cast<int>(meetings_.size());
-    meetings_.push_back(meeting);
-    profile_.transfer_us.push_back(least);
+/// Moves each rank in turn by the median of its lags. A move within their scatter would be noise.
+void align_clocks(Profile& profile) {
+  std::set<int> unaligned;
+  for (int rank = 0; rank < std::ssize(profile.ranks); ++rank) unaligned.insert(rank);
+  const auto has_lags = [&](int rank) { return !lags_of(profile, rank, unaligned).empty(); };
+  while (!unaligned.empty()) {
+    const auto next = std::ranges::find_if(unaligned, has_lags);
+    const int rank = next == unaligned.end() ? *unaligned.begin() : *next;
+    std::vector<double> lags = lags_of(profile, rank, unaligned);
+    unaligned.erase(rank);
+    if (lags.empty()) continue;
+    const double lag = median_of(lags);
+    for (double& other : lags) other = std::abs(other - lag);
+    if (std::abs(lag) > 3 * median_of(lags)) profile.ranks[rank].start_us -= lag;
   }
-
-  std::vector<double> lags_of(int rank, const std::vector<bool>& is_placed) const {
-    std::vector<double> lags;
-    const std::vector<int>& numbers = profile_.ranks[rank].meetings;
-    for (int work = 0; work < std::ssize(numbers); ++work) {
-      if (numbers[work] < 0) continue;
-      const Meeting& meeting = meetings_[numbers[work]];
-      const auto other = std::ranges::find_if(
-          meeting, [&](const Member& member) { return is_placed[member.rank]; });
-      if (other != meeting.end()) lags.push_back(end_of({rank, work}) - end_of(*other));
-    }
-    return lags;
-  }
-
-  Profile& profile_;
-  std::vector<Meeting> meetings_;
-};
+}
 
 }  // namespace
 
 void match_collectives(Profile& profile) {
   for (ProfiledRank& rank : profile.ranks) rank.meetings.assign(rank.recording.work.size(), -1);
-  Matcher matcher(profile);
   for (const auto& [name, group] : process_groups_of(profile.ranks)) {
     if (group.ranks.size() < 2) continue;
     for (const auto& [sequence, launches] : group.by_sequence)
-      matcher.match(launches, group.ranks.size(), Cut::end);
+      match(launches, group.ranks.size(), Cut::end, profile);
     for (const auto& [step, launches] : group.by_step) {
       const bool is_last = step > 0 && step == group.by_step.rbegin()->first;
-      matcher.match(launches, group.ranks.size(),
-                    step < 0  ? Cut::start
-                    : is_last ? Cut::end
-                              : Cut::nothing);
+      const Cut cut = step < 0 ? Cut::start : is_last ? Cut::end : Cut::nothing;
+      match(launches, group.ranks.size(), cut, profile);
     }
   }
-  matcher.align_clocks();
+  align_clocks(profile);
 }
 
 }  // namespace embsim

@@ -1,6 +1,5 @@
 #include "sim/profile/profile.h"
 
-#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -13,7 +12,7 @@ namespace {
 using Id = TaskGraph::Id;
 using Work = Recording::Work;
 
-/// From the end of what the host awaits until its call returns.
+/// The time from the end of what the host awaits until its call returns.
 constexpr double kWakeUs = 4;
 
 /// Hosts whose clocks seem further apart than this are taken to be of different runs.
@@ -37,19 +36,6 @@ void require_one_job(const std::vector<ProfiledRank>& ranks) {
   }
 }
 
-std::vector<int> steps_of_work(const Recording& recording, const Program& program) {
-  std::vector<int> steps(recording.work.size());
-  int step = -1;
-  int item = 0;
-  for (const Program::Action& action : program.actions) {
-    step += action.starts_step ? 1 : 0;
-    for (; item < action.items; ++item) {
-      if (const int work = program.items[item].work; work >= 0) steps[work] = step;
-    }
-  }
-  return steps;
-}
-
 /// A folder stands for the JSON files in it.
 std::vector<std::filesystem::path> files_in(const std::vector<std::filesystem::path>& paths) {
   std::vector<std::filesystem::path> files;
@@ -71,82 +57,65 @@ std::vector<std::filesystem::path> files_in(const std::vector<std::filesystem::p
   return files;
 }
 
-/// One rank's tasks.
-class RankGraph {
- public:
-  RankGraph(TaskGraph& graph, const Profile& profile, int rank, const std::vector<double>& factors,
-            const std::vector<Id>& meetings)
-      : graph_(graph),
-        profile_(profile),
-        rank_(rank),
-        own_(profile.ranks[rank]),
-        factors_(factors),
-        meetings_(meetings),
-        host_{TaskGraph::kNone, own_.start_us},
-        last_of_stream_(own_.program.streams, TaskGraph::kNone) {
-    for (const Program::Action& action : own_.program.actions) {
-      host_.later += action.host_us;
-      if (action.starts_step) step_starts_.push_back(host_);
-      while (std::ssize(ends_) < action.items) add(own_.program.items[ends_.size()]);
-      if (action.awaits.empty()) continue;
-      const Id blocked = graph_.add(kWakeUs);
-      graph_.await(blocked, host_);
-      for (const int item : action.awaits) graph_.await(blocked, {ends_[item]});
-      host_ = {blocked};
-    }
-  }
+/// Where one rank's program is in the graph.
+struct RankTasks {
+  TaskGraph::Moment host;  ///< How far the host has come.
+  std::vector<TaskGraph::Moment> step_starts{};
+  std::vector<Id> starts{}, ends{};  ///< The first and the last task of each item.
+};
 
-  RankTimes times(const TaskGraph::Times& times) const {
-    RankTimes result{.host_end = times.at(host_)};
-    for (const TaskGraph::Moment& start : step_starts_)
-      result.step_starts.push_back(times.at(start));
-    result.work.resize(own_.recording.work.size());
-    for (std::size_t i = 0; i < ends_.size(); ++i) {
-      if (const int work = own_.program.items[i].work; work >= 0)
-        result.work[work] = {times.start[starts_[i]], times.end[ends_[i]]};
-    }
-    return result;
-  }
-
- private:
-  void add(const Program::Item& item) {
-    const Work* work = item.work < 0 ? nullptr : &own_.recording.work[item.work];
-    const double factor = work == nullptr ? 1 : factors_[work->name];
-    const int meeting = work == nullptr ? -1 : own_.meetings[item.work];
-    const bool meets = meeting >= 0;
-    const Id start = graph_.add(meets ? 0 : factor * item.us);
+/// Adds a rank's program to a graph whose task m awaits all the ranks of meeting m.
+RankTasks add_tasks(TaskGraph& graph, const Profile& profile, int rank,
+                    const std::vector<double>& factors) {
+  const ProfiledRank& own = profile.ranks[rank];
+  RankTasks tasks{{TaskGraph::kNone, own.start_us}};
+  std::map<std::int64_t, Id> last_of_stream;
+  const auto add = [&](const Program::Item& item) {
+    const Work* work = item.work < 0 ? nullptr : &own.recording.work[item.work];
+    const double factor = work == nullptr ? 1 : factors[work->name];
+    const Id meeting = work == nullptr ? -1 : own.meetings[item.work];
+    const double us = meeting >= 0 ? 0 : factor * item.us;
+    const Id start = tasks.starts.emplace_back(graph.add(us));
     // Another stream's blocks find room only once all of this kernel's have started.
     if (work != nullptr && work->kind <= Work::Kind::collective)
-      graph_.hold(rank_, meets || work->waves <= 1
-                             ? 0
-                             : factor * item.us * (1 - 1 / std::ceil(work->waves)));
-    graph_.await(start, host_);
-    const double gap_us = work == nullptr ? 0 : own_.program.dispatch_gap_us;
-    Id& last = last_of_stream_[item.stream];
-    if (last != TaskGraph::kNone) graph_.await(start, {last, gap_us});
-    for (const int other : item.awaits) graph_.await(start, {ends_[other], gap_us});
+      graph.hold(rank, work->waves <= 1 ? 0 : us * (1 - 1 / std::ceil(work->waves)));
+    graph.await(start, tasks.host);
+    const double gap_us = work == nullptr ? 0 : own.program.dispatch_gap_us;
+    if (last_of_stream.contains(item.stream))
+      graph.await(start, {last_of_stream[item.stream], gap_us});
+    for (const int other : item.awaits) graph.await(start, {tasks.ends[other], gap_us});
 
-    last = start;
-    if (meets) {
-      last = graph_.add(factor * profile_.transfer_us[meeting]);
-      graph_.await(meetings_[meeting], {start});
-      graph_.await(last, {meetings_[meeting]});
+    Id& last = last_of_stream[item.stream] = start;
+    if (meeting >= 0) {
+      last = graph.add(factor * profile.meetings[meeting].transfer_us);
+      graph.await(meeting, {start});
+      graph.await(last, {meeting});
     }
-    starts_.push_back(start);
-    ends_.push_back(last);
+    tasks.ends.push_back(last);
+  };
+  for (const Program::Action& action : own.program.actions) {
+    tasks.host.later += action.host_us;
+    if (action.starts_step) tasks.step_starts.push_back(tasks.host);
+    while (std::ssize(tasks.ends) < action.items) add(own.program.items[tasks.ends.size()]);
+    if (action.awaits.empty()) continue;
+    const Id blocked = graph.add(kWakeUs);
+    graph.await(blocked, std::exchange(tasks.host, {blocked}));
+    for (const int item : action.awaits) graph.await(blocked, {tasks.ends[item]});
   }
+  return tasks;
+}
 
-  TaskGraph& graph_;
-  const Profile& profile_;
-  int rank_;
-  const ProfiledRank& own_;
-  const std::vector<double>& factors_;
-  const std::vector<Id>& meetings_;  ///< By collective, the task that awaits all its ranks.
-  TaskGraph::Moment host_;
-  std::vector<Id> last_of_stream_;
-  std::vector<Id> starts_, ends_;  ///< By item.
-  std::vector<TaskGraph::Moment> step_starts_;
-};
+RankTimes times_of(const Program& program, const RankTasks& tasks, const TaskGraph::Times& times) {
+  RankTimes result{.host_end = times.at(tasks.host)};
+  for (const TaskGraph::Moment& start : tasks.step_starts)
+    result.step_starts.push_back(times.at(start));
+  result.work.resize(program.steps.size());
+  for (std::size_t i = 0; i < tasks.ends.size(); ++i) {
+    if (const int work = program.items[i].work; work >= 0)
+      result.work[work] = {times.start[tasks.starts[i]], times.end[tasks.ends[i]]};
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -172,7 +141,6 @@ Profile read_profile(const std::vector<std::filesystem::path>& paths, int thread
     ProfiledRank& rank = profile.ranks[f];
     rank.recording = read_recording(files[f]);
     rank.program = infer_program(rank.recording);
-    rank.steps = steps_of_work(rank.recording, rank.program);
   });
   std::ranges::stable_sort(
       profile.ranks, {}, [](const ProfiledRank& rank) { return rank.recording.rank.value_or(-1); });
@@ -189,14 +157,14 @@ Profile read_profile(const std::vector<std::filesystem::path>& paths, int thread
 std::vector<RankTimes> replay_profile(const Profile& profile,
                                       const std::vector<std::vector<double>>& factors) {
   TaskGraph graph;
-  std::vector<Id> meetings;
-  while (meetings.size() < profile.transfer_us.size()) meetings.push_back(graph.add(0));
-  std::vector<RankGraph> ranks;
+  for (std::size_t meeting = 0; meeting < profile.meetings.size(); ++meeting) graph.add(0);
+  std::vector<RankTasks> tasks;
   for (int r = 0; r < std::ssize(profile.ranks); ++r)
-    ranks.emplace_back(graph, profile, r, factors[r], meetings);
+    tasks.push_back(add_tasks(graph, profile, r, factors[r]));
   const TaskGraph::Times times = graph.run();
   std::vector<RankTimes> result;
-  for (const RankGraph& rank : ranks) result.push_back(rank.times(times));
+  for (const ProfiledRank& rank : profile.ranks)
+    result.push_back(times_of(rank.program, tasks[result.size()], times));
   return result;
 }
 

@@ -1,10 +1,49 @@
 #pragma once
 
-#include <vector>
+#include <algorithm>
+#include <map>
 
-#include "sim/profile/program.h"
+#include "sim/profile/recording.h"
+
+// A PyTorch profile is replayed in three steps. Each rank's `Recording` is turned into a `Program`,
+// which has durations and waits but no clock. The ranks' collectives are matched with each other.
+// The programs then run in one `TaskGraph`, with any kernels made faster or slower.
 
 namespace embsim {
+
+/// One rank's profile as what it did, with no time on any clock: durations, order and waits. A
+/// replay sees only this.
+struct Program {
+  /// Something on a stream.
+  struct Item {
+    double us = 0;
+    std::int64_t stream = 0;
+    /// The number of the recording's work, or -1 for a wait or a hole in a CUDA graph.
+    int work = -1;
+    std::vector<int> awaits{};  ///< Earlier items.
+  };
+
+  /// What the host does next, after `host_us` of its own.
+  struct Action {
+    double host_us = 0;
+    int items = 0;              ///< How many items are enqueued once the action is done.
+    std::vector<int> awaits{};  ///< The items for which the host then blocks.
+    bool starts_step = false;
+  };
+
+  std::vector<Item> items{};  ///< In the order that they were enqueued.
+  /// The first action enqueues the items from before the profile, and the last ends the last step.
+  std::vector<Action> actions{};
+  /// For each of the recording's work, the step that launched it, or -1 if that was before them
+  /// all.
+  std::vector<int> steps{};
+  double dispatch_gap_us = 0;
+  std::vector<std::string> missing{};  ///< What shows that the profile is incomplete.
+};
+
+/// Only this function reads the recorded times of GPU work and blocking calls: to infer what each
+/// wait awaits, to fit the dispatch gap, and to size the holes in CUDA graphs.
+Program infer_program(const Recording& recording);
 
 /// When one rank's steps and work ran, in a recording or a replay, on a clock that all ranks share.
 struct RankTimes {
@@ -13,7 +52,7 @@ struct RankTimes {
 
   std::vector<double> step_starts{};
   double host_end = 0;
-  std::vector<std::pair<double, double>> work{};  ///< As in the recording.
+  std::vector<std::pair<double, double>> work{};  ///< Start and end, in the recording's order.
 };
 
 /// One rank of a profile.
@@ -22,18 +61,20 @@ struct ProfiledRank {
 
   Recording recording;
   Program program;
-  double start_us = 0;  ///< Of its first step, after the earliest rank's, with the clocks aligned.
-  /// By work: the step that launched it, or -1 if that was before the profile.
-  std::vector<int> steps{};
-  /// By work: its number among the profile's `transfer_us`, or -1 if it meets no other rank's.
+  double start_us = 0;  ///< The first step's start after the earliest rank's, on aligned clocks.
+  /// For each work, its number among the `Profile::meetings`, or -1 if no other rank shares it.
   std::vector<int> meetings{};
+};
+
+/// A collective that several ranks share. Any other collective keeps its recorded time.
+struct Meeting {
+  std::map<int, int> work_by_rank{};
+  double transfer_us = 0;  ///< The least time that a rank spent in it, which is the last to arrive.
 };
 
 struct Profile {
   std::vector<ProfiledRank> ranks{};
-  /// By collective that several ranks share: the least time that one of them spent in it, which is
-  /// that of the last to arrive. Any other collective keeps its recorded time.
-  std::vector<double> transfer_us{};
+  std::vector<Meeting> meetings{};
   std::int64_t unmatched = 0;  ///< Launched collectives that their group's other ranks do not show.
 };
 
@@ -47,14 +88,18 @@ Profile read_profile(const std::vector<std::filesystem::path>& paths, int thread
 std::vector<RankTimes> replay_profile(const Profile& profile,
                                       const std::vector<std::vector<double>>& factors);
 
-struct DenseTime {
-  double forward_us = 0;
-  double backward_us = 0;
-  double optimizer_us = 0;
-};
+/// Microseconds by the name of a stage.
+using StageTimes = std::map<std::string, double>;
 
-/// The dense model's time in a mean step of the slowest rank: the kernels on the busiest stream
-/// that are not FBGEMM's or CUB's. Backward's are those that autograd's thread launched.
-DenseTime dense_time_of(const Profile& profile);
+/// The times of `forward`, `backward` and `optimizer` in a mean step of the slowest rank: the
+/// kernels on the busiest stream that are not FBGEMM's or CUB's. Backward's are those that
+/// autograd's thread launched.
+StageTimes dense_time_of(const Profile& profile);
+
+/// The upper of the middle values. There must be at least one.
+inline double median_of(std::vector<double> values) {
+  std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);
+  return values[values.size() / 2];
+}
 
 }  // namespace embsim

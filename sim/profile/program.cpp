@@ -1,13 +1,10 @@
-#include "sim/profile/program.h"
-
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
-#include <algorithm>
 #include <limits>
-#include <map>
 
 #include "core/base/text.h"
+#include "sim/profile/profile.h"
 
 namespace embsim {
 namespace {
@@ -25,21 +22,17 @@ constexpr double kLongestGraphGap = 50;
 constexpr std::int64_t kStagedBytes = 64 << 10;
 constexpr int kNothing = -1;
 
-/// Goes through the calls of all threads as one, since the main thread sleeps while autograd's
-/// works.
+/// Infers a `Program` by going through the calls of all threads as one, since the main thread
+/// sleeps while autograd's works.
 class Inference {
  public:
   explicit Inference(const Recording& recording)
       : recording_(recording), launched_(recording.calls.size() + 1) {
+    program_.steps.resize(recording.work.size());
     assign_work();
     fit_dispatch_gap();
     for (const int work : launched_.back()) enqueue(work, nullptr);
     act(0);
-    auto step = recording.steps.begin();
-    const auto start_steps_until = [&](double time) {
-      for (; step != recording.steps.end() && step->start <= time; ++step)
-        act(step->start).starts_step = true;
-    };
     for (std::size_t c = 0; c < recording.calls.size(); ++c) {
       start_steps_until(recording.calls[c].start);
       take(c);
@@ -49,7 +42,6 @@ class Inference {
   }
 
   Program finish() && {
-    program_.streams = static_cast<int>(streams_.size());
     const auto report = [&](bool seen, const std::string& what) {
       if (seen) program_.missing.push_back(what);
     };
@@ -63,8 +55,8 @@ class Inference {
     report(recording_.unmarked_steps > 0,
            fmt::format("the marks of {} are missing, so the others seem longer",
                        pluralize(recording_.unmarked_steps, "step")));
-    report(idle_steps() > 0, fmt::format("nothing is launched in {} before the last",
-                                         pluralize(idle_steps(), "step")));
+    report(idle_steps_ > 0, fmt::format("nothing is launched in {} before the last",
+                                        pluralize(idle_steps_, "step")));
     report(strays_ > 0, fmt::format("no launch is recorded for {} in mid-stream",
                                     pluralize(strays_, "operation")));
     report(guesses_waits_,
@@ -74,24 +66,20 @@ class Inference {
 
  private:
   struct Stream {
-    int number;
     int last_item = kNothing;
     bool in_graph = false;  ///< Whether the stream's last work is of a CUDA graph.
     /// Each stream's last item before the latest wait, until this stream launches.
     std::vector<int> ahead_of_wait{};
   };
 
-  /// The profiler's last step is often a stub, so it does not count.
-  std::int64_t idle_steps() const {
-    std::int64_t idle = 0;
-    for (int items = -1; const Program::Action& action : program_.actions) {
-      if (action.starts_step && std::exchange(items, action.items) == action.items) ++idle;
+  /// Starts the steps that had started by that time. A step counts as idle once the next one
+  /// starts, so the profiler's last step, which is often a stub, never does.
+  void start_steps_until(double time) {
+    while (step_ + 1 < std::ssize(recording_.steps) && recording_.steps[step_ + 1].start <= time) {
+      Program::Action& action = act(recording_.steps[++step_].start);
+      action.starts_step = true;
+      if (std::exchange(items_before_step_, action.items) == action.items) ++idle_steps_;
     }
-    return idle;
-  }
-
-  Stream& stream_of(std::int64_t id) {
-    return streams_.try_emplace(id, Stream{static_cast<int>(streams_.size())}).first->second;
   }
 
   /// A stream's work keeps its order. What has no launch goes with the work before it, or else
@@ -110,7 +98,7 @@ class Inference {
         ++strays_;
       }
       (call == kNothing ? launched_.back() : launched_[call]).push_back(w++);
-      stream_of(work.stream);
+      streams_.try_emplace(work.stream);
       has_work.insert(work.correlation);
     }
     for (const Call& call : recording_.calls) {
@@ -172,21 +160,15 @@ class Inference {
     return items;
   }
 
-  void note_wait() {
-    const std::vector<int> items = last_items();
-    for (auto& [id, stream] : streams_) stream.ahead_of_wait = items;
-  }
-
-  void add_item(Stream& stream, Program::Item item, double recorded_end) {
-    item.stream = stream.number;
-    item_before_.push_back(
-        std::exchange(stream.last_item, static_cast<int>(program_.items.size())));
+  void add_item(Program::Item item, double recorded_end) {
+    const auto number = static_cast<int>(program_.items.size());
+    item_before_.push_back(std::exchange(streams_[item.stream].last_item, number));
     recorded_ends_.push_back(recorded_end);
     program_.items.push_back(std::move(item));
   }
 
   /// The profiler can lose a graph's kernels, its first and last included.
-  void keep_hole(Stream& stream, const Work& work, const Call* call, Program::Item& item) {
+  void keep_hole(const Stream& stream, const Work& work, const Call* call, Program::Item& item) {
     double ready = call == nullptr ? 0 : call->start + std::min(call->duration, kLongestDispatch);
     if (stream.last_item != kNothing) ready = std::max(ready, recorded_ends_[stream.last_item]);
     for (const int other : item.awaits) ready = std::max(ready, recorded_ends_[other]);
@@ -194,33 +176,30 @@ class Inference {
     if (hole <= kLongestGraphGap) return;
     ++holes_;
     hole_us_ += hole;
-    add_item(stream,
-             {.us = hole - program_.dispatch_gap_us, .awaits = std::exchange(item.awaits, {})},
-             work.start);
+    add_item(
+        {hole - program_.dispatch_gap_us, work.stream, kNothing, std::exchange(item.awaits, {})},
+        work.start);
   }
 
   void enqueue(int number, const Call* call) {
     const Work& work = recording_.work[number];
-    Stream& stream = stream_of(work.stream);
+    Stream& stream = streams_[work.stream];
+    program_.steps[number] = step_;
     if (guesses_waits_) stream.ahead_of_wait = last_items();
-    Program::Item item{
-        .us = work.duration,
-        .work = number,
-        .awaits = latest_ended_by(std::exchange(stream.ahead_of_wait, {}), work.start)};
+    Program::Item item{work.duration, work.stream, number,
+                       latest_ended_by(std::exchange(stream.ahead_of_wait, {}), work.start)};
     // What was launched before the profile may be of a graph too.
     const bool in_graph = call == nullptr ? has_graphs_ : call->kind == Call::Kind::graph_launch;
     if (std::exchange(stream.in_graph, in_graph) || in_graph) keep_hole(stream, work, call, item);
-    add_item(stream, std::move(item), work.end());
+    add_item(std::move(item), work.end());
   }
 
   std::vector<int> event_of(const Call& call) const {
     const auto recorded = events_.find(call.event->second);
     if (recorded == events_.end()) return {};
     std::vector<int> items = recorded->second;
-    const auto stream = streams_.find(call.event->first);
-    std::erase_if(items, [&](int item) {
-      return stream == streams_.end() || program_.items[item].stream != stream->second.number;
-    });
+    std::erase_if(items,
+                  [&](int item) { return program_.items[item].stream != call.event->first; });
     return items;
   }
 
@@ -240,7 +219,7 @@ class Inference {
     if (call.kind == Call::Kind::sync_event)
       return call.event ? event_of(call) : latest_ended_by(last_items(), call.end());
     if (call.stream)
-      return latest_ended_by({stream_of(*call.stream).last_item},
+      return latest_ended_by({streams_[*call.stream].last_item},
                              std::numeric_limits<double>::max());
     // Most often it is the stream that was used last.
     std::vector<int> items = last_items();
@@ -265,13 +244,15 @@ class Inference {
     using enum Call::Kind;
     const Call& call = recording_.calls[number];
     if (call.kind == record_event) events_[call.correlation] = last_items();
-    if (call.kind == wait_event && !recording_.records_waits) note_wait();
+    if (call.kind == wait_event && !recording_.records_waits) {
+      for (auto& [id, stream] : streams_) stream.ahead_of_wait = last_items();
+    }
     if (call.kind == wait_event && call.stream && call.event) {
       const std::vector<int> awaits = event_of(call);
-      Stream& stream = stream_of(*call.stream);
+      const Stream& stream = streams_[*call.stream];
       double end = stream.last_item == kNothing ? 0 : recorded_ends_[stream.last_item];
       for (const int item : awaits) end = std::max(end, recorded_ends_[item]);
-      add_item(stream, {.awaits = awaits}, end);
+      add_item({.stream = *call.stream, .awaits = awaits}, end);
       act(call.start);
     }
 
@@ -301,9 +282,12 @@ class Inference {
   /// By event, each stream's last item when the event was recorded.
   absl::flat_hash_map<std::int64_t, std::vector<int>> events_;
   double host_time_ = 0;
+  int step_ = kNothing;  ///< The step that the host has reached.
+  int items_before_step_ = kNothing;
   bool has_graphs_ = false;
   bool guesses_waits_ = false;
   std::int64_t holes_ = 0, idle_launches_ = 0, strays_ = 0, copies_ = 0, idle_copies_ = 0;
+  std::int64_t idle_steps_ = 0;
   double hole_us_ = 0;
 };
 

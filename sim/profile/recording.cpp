@@ -120,19 +120,12 @@ class Builder {
     if (is_new) recording_.names.push_back(event.name);
     recording_.work.push_back({kind, name->second, event.start, event.duration,
                                event.args.integer("stream").value_or(event.thread), correlation, 0,
-                               event.args.integer("bytes").value_or(0), process_group_of(event),
+                               event.args.integer("bytes").value_or(0), event.process_group,
                                event.args.integer("Seq")});
     shapes_.push_back({event.args["grid"], event.args["block"], event.args["registers per thread"],
                        event.args["shared memory"]});
     // A copy between two GPUs has none.
     if (const auto device = event.args.find("device")) devices_.insert(*device);
-  }
-
-  int process_group_of(const TraceEvent& event) {
-    std::vector<std::string>& groups = recording_.process_groups;
-    const auto number = std::ranges::find(groups, event.process_group) - groups.begin();
-    if (number == std::ssize(groups)) groups.push_back(event.process_group);
-    return static_cast<int>(number);
   }
 
   void add_sync(const TraceEvent& event, std::int64_t correlation) {

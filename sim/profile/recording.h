@@ -51,7 +51,7 @@ struct Recording {
     double waves = 0;  ///< Its blocks, over those that the GPU holds at once. 0 if that is unknown.
     std::int64_t bytes = 0;
     /// A collective's group. Older profiles name none, and only the newest give a `sequence`.
-    int process_group = 0;  ///< Among `process_groups`.
+    std::string process_group{};
     std::optional<std::int64_t> sequence{};
   };
 
@@ -71,7 +71,6 @@ struct Recording {
   std::vector<Call> calls{};
   std::vector<Work> work{};
   std::vector<std::string> names{};
-  std::vector<std::string> process_groups{""};
 };
 
 /// Reads Chrome-format JSON, compressed or not. It keeps what ran from the first step's start on.
