@@ -2,6 +2,8 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/strings/ascii.h>
+#include <simdjson.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,15 +12,143 @@
 
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "sim/profile/trace_events.h"
+#include "traces/byte_source.h"
 
 namespace embsim {
 namespace {
 
+namespace json = simdjson::ondemand;
 using Call = Recording::Call;
 using Work = Recording::Work;
 
 constexpr std::string_view kStepMark = "ProfilerStep#";
+constexpr const char* kHint = "give what torch.profiler's export_chrome_trace writes";
+constexpr double kLargest = 0x1p62;
+
+/// The numbers in a JSON object. A list of numbers stands for their product, as a grid does for its
+/// blocks.
+struct Numbers {
+  std::optional<double> find(std::string_view key) const {
+    const auto found = std::ranges::find(values, key, &Member::first);
+    return found == values.end() ? std::nullopt : std::optional(found->second);
+  }
+  std::optional<std::int64_t> integer(std::string_view key) const {
+    const auto number = find(key);
+    return number ? std::optional<std::int64_t>(std::llround(*number)) : std::nullopt;
+  }
+  double operator[](std::string_view key) const { return find(key).value_or(0); }
+
+  /// The keys belong to the parser, which outlives them.
+  using Member = std::pair<std::string_view, double>;
+  std::vector<Member> values;
+};
+
+/// An event with a duration.
+struct TraceEvent {
+  std::string category;  ///< In lower case.
+  std::string name;
+  double start = 0;
+  double duration = 0;
+  std::int64_t thread = 0;
+  Numbers args;
+  std::string process_group;  ///< A collective's group by name and ranks, if the profile has them.
+};
+
+/// PyTorch writes an event's name as it is, with any quotation marks in it, and then its "pid".
+void mend_names(std::string& text) {
+  constexpr std::string_view kBefore = R"("name": ")";
+  constexpr std::string_view kAfter = R"(", "pid")";
+  const std::string_view all = text;
+  for (std::size_t at = 0; (at = all.find(kBefore, at)) != std::string::npos;) {
+    at += kBefore.size();
+    std::size_t quote = at;
+    while (quote < all.size() && all[quote] != '"') quote += all[quote] == '\\' ? 2 : 1;
+    const std::size_t next = all.find_first_not_of(", \t\r\n", quote + 1);
+    const bool ends_there =
+        next == std::string::npos || all[next] == '}' || (all[next] == '"' && next > quote + 1);
+    if (ends_there) continue;
+    const std::size_t end = all.substr(0, all.find('\n', quote)).find(kAfter, quote);
+    if (end != std::string::npos) std::replace(&text[at], &text[end], '"', '\'');
+  }
+}
+
+std::string read_text(const std::filesystem::path& path) {
+  const auto source = open_text(Input::at(path));
+  std::string text;
+  for (std::string part; !(part = source.take(1 << 20)).empty();) {
+    text += part;
+    if (text.size() > simdjson::SIMDJSON_MAXSIZE_BYTES)
+      throw Error(path.string(), "holds over 4 GB of JSON", "profile fewer steps");
+  }
+  mend_names(text);
+  text.reserve(text.size() + simdjson::SIMDJSON_PADDING);
+  return text;
+}
+
+std::optional<double> number_in(json::value value) {
+  if (value.type() == json::json_type::number) return value.get_double();
+  if (value.type() != json::json_type::array) return std::nullopt;
+  double product = 1;
+  for (json::value item : value.get_array()) {
+    if (item.type() != json::json_type::number) return std::nullopt;
+    product *= item.get_double();
+  }
+  return product;
+}
+
+void read_numbers(json::value value, Numbers& numbers, std::string* process_group = nullptr) {
+  numbers.values.clear();
+  if (value.type() != json::json_type::object) return;
+  for (json::field field : value.get_object()) {
+    const std::string_view key = field.unescaped_key();
+    json::value member = field.value();
+    if (process_group != nullptr && (key == "Process Group Name" || key == "Process Group Ranks") &&
+        member.type() == json::json_type::string) {
+      process_group->append(std::string_view(member)).push_back(' ');
+    } else if (const auto number = number_in(member); number && std::abs(*number) < kLargest)
+      numbers.values.emplace_back(key, *number);
+  }
+}
+
+/// Older profiles name threads by text.
+std::int64_t thread_of(json::value value) {
+  if (value.type() == json::json_type::number)
+    return std::llround(std::clamp<double>(value.get_double(), -kLargest, kLargest));
+  return static_cast<std::int64_t>(std::hash<std::string_view>()(value.get_string()));
+}
+
+/// Returns whether the event has a duration. Other kinds of event may hold anything.
+bool read_event(json::object object, std::int64_t number, TraceEvent& event) {
+  bool is_span = false;
+  std::optional<double> start;
+  std::optional<double> duration;
+  event.category.clear();
+  event.name.clear();
+  event.process_group.clear();
+  event.args.values.clear();
+  for (json::field field : object) {
+    const json::raw_json_string key = field.key();
+    json::value value = field.value();
+    if (key == "ph") is_span = std::string_view(value) == "X";
+    if (key == "cat") event.category = std::string_view(value);
+    if (key == "name") event.name = std::string_view(value);
+    if (key == "ts") start = number_in(value);
+    if (key == "dur") duration = number_in(value);
+    if (key == "tid") event.thread = thread_of(value);
+    if (key == "args") read_numbers(value, event.args, &event.process_group);
+  }
+  if (!is_span) return false;
+  if (!start || !duration || std::abs(*start) > kLargest || *duration < 0 || *duration > kLargest) {
+    throw Error(
+        fmt::format("traceEvents[{}]", number),
+        fmt::format("{} has no number for ts, or none from 0 up for dur", in_quotes(event.name)),
+        kHint);
+  }
+  absl::AsciiStrToLower(&event.category);
+  event.start = *start;
+  event.duration = *duration;
+  return true;
+}
 
 Call::Kind kind_of_call(std::string_view name) {
   using enum Call::Kind;
@@ -63,14 +193,56 @@ struct LaunchShape {
   double blocks, threads, registers, shared_bytes;
 };
 
+/// Builds a `Recording` from the members of a profile's JSON, which may come in any order.
 class Builder {
  public:
-  explicit Builder(const std::filesystem::path& path) : recording_{path.string()} {}
+  Recording read(const std::filesystem::path& path) && {
+    recording_.file = path.string();
+    const std::string text = read_text(path);
+    try {
+      json::document document = parser_.iterate(text.data(), text.size(), text.capacity());
+      if (document.type() != json::json_type::object)
+        throw Error("the JSON", "is not an object with traceEvents", kHint);
+      for (json::field field : document.get_object()) read_member(field);
+    } catch (const simdjson::simdjson_error& error) {
+      throw Error(path.string() + (number_ ? fmt::format(": traceEvents[{}]", *number_) : ""),
+                  fmt::format("is not a whole profile in JSON: {}", error.what()), kHint);
+    } catch (const Error& error) {
+      throw error.within(path.string());
+    }
+    if (!has_events_) throw Error(path.string(), "has no traceEvents", kHint);
+    finish();
+    return std::move(recording_);
+  }
+
+ private:
+  void read_member(json::field& field) {
+    const json::raw_json_string key = field.key();
+    json::value value = field.value();
+    if (key == "baseTimeNanoseconds") base_us_ = number_in(value).value_or(0) / 1000;
+    if (key == "distributedInfo") read_numbers(value, distributed_);
+    if (key == "deviceProperties") {
+      for (json::value device : value.get_array()) read_numbers(device, gpus_.emplace_back());
+    }
+    if (key != "traceEvents") return;
+    has_events_ = true;
+    TraceEvent event;
+    number_ = 0;
+    for (json::value item : value.get_array()) {
+      if (read_event(item.get_object(), *number_, event)) take(event);
+      ++*number_;
+    }
+    number_.reset();
+  }
 
   void take(const TraceEvent& event) {
     const std::int64_t correlation = event.args.integer("correlation").value_or(-1);
     if (const auto kind = kind_of_work(event)) return add_work(event, *kind, correlation);
-    if (event.category == "cuda_sync") return add_sync(event, correlation);
+    if (event.category == "cuda_sync") {
+      syncs_[correlation] = event.args;
+      recording_.records_waits |= event.name == "Stream Wait Event";
+      return;
+    }
     const bool is_call = event.category == "cuda_runtime" || event.category == "cuda_driver" ||
                          event.category == "runtime";
     if (is_call)
@@ -87,7 +259,7 @@ class Builder {
     whole_.end = std::max(whole_.end, event.start + event.duration);
   }
 
-  Recording finish(const TraceHeader& header) && {
+  void finish() {
     Recording& r = recording_;
     if (r.work.empty() || r.calls.empty())
       throw Error(r.file, "is incomplete: it has no work on a GPU, or no calls that launched any",
@@ -96,12 +268,12 @@ class Builder {
       throw Error(r.file, fmt::format("has work on {} GPUs", devices_.size()),
                   "profile each GPU in a process of its own");
     for (const auto& [key, value] : {std::pair("rank", &r.rank), {"world_size", &r.world_size}}) {
-      if (const auto number = header.distributed.integer(key); number >= 0 && number < 1 << 24)
+      if (const auto number = distributed_.integer(key); number >= 0 && number < 1 << 24)
         *value = static_cast<int>(*number);
     }
-    const auto device = std::ranges::find(header.devices, devices_.empty() ? 0 : *devices_.begin(),
+    const auto device = std::ranges::find(gpus_, devices_.empty() ? 0 : *devices_.begin(),
                                           [](const Numbers& of) { return of["id"]; });
-    for (std::size_t w = 0; device != header.devices.end() && w < r.work.size(); ++w)
+    for (std::size_t w = 0; device != gpus_.end() && w < r.work.size(); ++w)
       r.work[w].waves = shapes_[w].waves_on(*device);
     r.marks_steps = !r.steps.empty();
     if (!r.marks_steps) r.steps = {whole_};
@@ -110,11 +282,9 @@ class Builder {
           *step_numbers_.rbegin() - *step_numbers_.begin() + 1 - std::ssize(step_numbers_);
     settle_calls();
     cut_to_steps();
-    r.origin_us += header.base_us;
-    return std::move(r);
+    r.origin_us += base_us_;
   }
 
- private:
   void add_work(const TraceEvent& event, Work::Kind kind, std::int64_t correlation) {
     const auto [name, is_new] = names_.try_emplace(event.name, names_.size());
     if (is_new) recording_.names.push_back(event.name);
@@ -126,11 +296,6 @@ class Builder {
                        event.args["shared memory"]});
     // A copy between two GPUs has none.
     if (const auto device = event.args.find("device")) devices_.insert(*device);
-  }
-
-  void add_sync(const TraceEvent& event, std::int64_t correlation) {
-    syncs_[correlation] = event.args;
-    recording_.records_waits |= event.name == "Stream Wait Event";
   }
 
   /// Keeps the calls that matter, with what the other events tell of them.
@@ -177,11 +342,18 @@ class Builder {
       throw Error(r.file, "is incomplete: its steps have no work on a GPU", "profile whole steps");
   }
 
+  json::parser parser_;
+  std::optional<std::int64_t> number_;  ///< The number of the event that is being read.
+  bool has_events_ = false;
+  double base_us_ = 0;  ///< What the events' times count from.
+  Numbers distributed_;
+  std::vector<Numbers> gpus_;  ///< The properties of every GPU of the host.
   Recording recording_;
+  /// The span of all the host's events, for a profile that marks no steps.
   Recording::Step whole_{std::numeric_limits<double>::max(), std::numeric_limits<double>::lowest(),
                          0};
   std::vector<LaunchShape> shapes_;  ///< By work.
-  std::set<double> devices_;
+  std::set<double> devices_;         ///< The GPUs that have work.
   std::set<std::int64_t> step_numbers_;
   absl::flat_hash_map<std::string, int> names_;
   absl::flat_hash_map<std::int64_t, Numbers> syncs_;
@@ -189,11 +361,6 @@ class Builder {
 
 }  // namespace
 
-Recording read_recording(const std::filesystem::path& path) {
-  Builder builder(path);
-  const TraceHeader header =
-      read_trace_events(path, [&](const TraceEvent& event) { builder.take(event); });
-  return std::move(builder).finish(header);
-}
+Recording read_recording(const std::filesystem::path& path) { return Builder().read(path); }
 
 }  // namespace embsim
