@@ -26,6 +26,8 @@ constexpr std::string_view kSignature = "# Written by `embsim plan`: ";
 
 enum Trial : std::uint8_t { kMerged, kApart, kSingle };
 constexpr std::array kTrialNames{"merged", "one_tbe_per_table", "single_load_factor"};
+/// The names of TorchRec's `EmbeddingComputeKernel`, by `Placement`.
+constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
 
 std::int64_t whole_bytes(double bytes) {
   return static_cast<std::int64_t>(std::min(bytes, 0x1p62));
@@ -38,21 +40,18 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   for (const Shard& shard : plan.shards_of(t))
     bytes += hbm_bytes(plan, {shard.rank, {shard}}, optimizer);
   const Shard first = plan.shards_of(t).front();
-  std::optional<std::int64_t> l1_mib;
-  if (table.spec.is_virtual())
-    l1_mib = ceil_div<std::int64_t>(
-        plan.cache_rows_of({first.rank, {first}}, first.rows) * stored_bytes(table.spec, first.dim),
-        1 << 20);
-  return {table.spec.name,
-          table.sharding,
-          table.ranks,
-          first.dim,
-          table.spec.placement,
-          table.load_factor.value_or(table.spec.placement == Placement::device ? 1 : 0),
-          whole_bytes(bytes),
-          curves.pooling_factors[t],
-          compute_kernel_of(table.spec),
-          l1_mib};
+  TablePlan result{table.spec.name, table.sharding, table.ranks, first.dim, table.spec.placement};
+  result.cache_load_factor =
+      table.load_factor.value_or(result.placement == Placement::device ? 1 : 0);
+  result.bytes = whole_bytes(bytes);
+  result.pooling_factors = curves.pooling_factors[t];
+  result.compute_kernel = kComputeKernels[static_cast<int>(result.placement)];
+  if (!table.spec.is_virtual()) return result;
+  result.compute_kernel = "dram_virtual_table";
+  const std::int64_t cache_rows = plan.cache_rows_of({first.rank, {first}}, first.rows);
+  result.max_l1_cache_size =
+      ceil_div<std::int64_t>(cache_rows * stored_bytes(table.spec, first.dim), 1 << 20);
+  return result;
 }
 
 /// Users edit plans, so the comment that marks one as embsim's has a digest of the rest.
@@ -68,142 +67,90 @@ bool is_unedited_plan(const std::filesystem::path& path) {
   return text == with_signature(text.substr(text.find('\n') + 1));
 }
 
-class Planner {
- public:
-  Planner(TraceReader& trace, const PlanOptions& options)
-      : trace_(trace),
-        options_(options),
-        given_(sharded({})),
-        budget_{static_cast<double>(options.budget), optimizer_of(options.optimizer, given_)} {
-    if (const double least = least_hbm_bytes(given_, budget_.optimizer); least > budget_.bytes) {
-      throw Error(
-          "budget",
-          fmt::format("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
-                      in_bytes(budget_.bytes), in_bytes(least)),
-          "raise it, or spread the tables with `ranks` and `sharding=rw`");
+ShardingPlan sharded(TraceReader& trace, const PlanOptions& options, std::vector<double> weights) {
+  ShardingPlan plan = make_sharding_plan(trace.schema().tables, options.sharding,
+                                         options.prefetch_pipeline, std::move(weights));
+  plan.parts_uncached = true;  // The answer is for TorchRec, even on one rank.
+  return plan;
+}
+
+/// Ranks are evened out by the tables' bytes; or if that promises more, by the bytes of the rows
+/// that are used, or of those that batches read.
+ShardingPlan place_by_curves(TraceReader& trace, const PlanOptions& options,
+                             const ShardingPlan& given, const MissCurves& curves,
+                             const Budget& budget) {
+  Placed best = choose_placements(given, curves, trace.batches(), budget);
+  for (const bool each_batch : {false, true}) {
+    if (given.ranks == 1 || best.expected_bytes == 0) break;
+    std::vector<double> weights;
+    for (const ShardedTable& table : given.tables) {
+      double rows = 1;
+      for (const MissCurve& curve : curves.by_table[weights.size()])
+        rows += static_cast<double>(each_batch ? curve.lookups().distinct : curve.distinct_ids());
+      weights.push_back(rows * stored_bytes(table.spec, table.spec.dim));
     }
+    const ShardingPlan other = sharded(trace, options, weights);
+    if (least_hbm_bytes(other, budget.optimizer) > budget.bytes) continue;
+    const Placed placed = choose_placements(other, curves, trace.batches(), budget);
+    if (placed.expected_bytes < best.expected_bytes) best = placed;
   }
+  return best.plan;
+}
 
-  /// Fills `result`, and returns the plan that it describes.
-  ShardingPlan run(PlanResult& result) {
-    const MissCurves curves = measure_miss_curves(trace_, given_, options_.threads,
-                                                  progress_between(options_.progress, 0, 0.25));
-    const ShardingPlan apart = place_by_curves(curves);
-    std::vector<ShardingPlan> plans{apart, apart};
-    plans[0].grouping = Grouping::as_torchrec;
-    if (const auto single = choose_single_load_factor(given_, budget_)) plans.push_back(*single);
-    for (const ShardingPlan& plan : plans)
-      result.trials.push_back(try_out(plan, result.trials.size()));
-    result.chosen = choose_trial(result.trials);
+PlanTrial try_out(TraceReader& trace, const PlanOptions& options, const ShardingPlan& plan,
+                  OptimizerType optimizer, std::size_t number) {
+  const std::int64_t bytes = whole_bytes(most_hbm_bytes(plan, optimizer));
+  const double start = static_cast<double>(number + 1) / 4;
+  const SimulationOptions simulation{
+      .policy = {.backend = &find_backend("simd"),
+                 .prefetch_depth = plan.prefetch_pipeline ? 1 : 0},
+      .optimizer = optimizer,
+      .threads = options.threads,
+      .progress = progress_between(options.progress, start, start + 0.25)};
+  const CacheChoice choice{"fbgemm-lru",
+                           number == kSingle ? plan.tables.front().load_factor : std::nullopt};
+  return {kTrialNames[number], bytes, bytes <= options.budget,
+          simulate(trace, plan, {choice}, simulation).front()};
+}
 
-    ShardingPlan answer = plans[result.chosen];
-    answer.optimizer = budget_.optimizer;
-    result.bytes = result.trials[result.chosen].bytes;
-    result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
-    result.prefetch_pipeline = answer.prefetch_pipeline;
-    for (int t = 0; t < std::ssize(answer.tables); ++t)
-      result.tables.push_back(describe_table(answer, t, budget_.optimizer, curves));
-    result.fused_params = torchrec_snippet(answer, result.tables);
-    remark(result);
-    return answer;
-  }
+/// A difference of a percent or two between one factor and several is the luck of the sets.
+Trial best_trial(const std::vector<PlanTrial>& trials) {
+  const auto moved = [&](int t) { return static_cast<double>(trials[t].replay.link_bytes()); };
+  const Trial better = trials[kMerged].fits && moved(kMerged) <= moved(kApart) ? kMerged : kApart;
+  return trials.size() > kSingle && moved(kSingle) < 0.98 * moved(better) ? kSingle : better;
+}
 
- private:
-  ShardingPlan sharded(std::vector<double> weights) const {
-    ShardingPlan plan = make_sharding_plan(trace_.schema().tables, options_.sharding,
-                                           options_.prefetch_pipeline, std::move(weights));
-    plan.parts_uncached = true;  // The answer is for TorchRec, even on one rank.
-    return plan;
-  }
-
-  /// Ranks are evened out by the tables' bytes; or if that promises more, by the bytes of the rows
-  /// that are used, or of those that batches read.
-  ShardingPlan place_by_curves(const MissCurves& curves) const {
-    Placed best = choose_placements(given_, curves, trace_.batches(), budget_);
-    for (const bool each_batch : {false, true}) {
-      if (given_.ranks == 1 || best.expected_bytes == 0) break;
-      std::vector<double> weights;
-      for (const ShardedTable& table : given_.tables) {
-        double rows = 1;
-        for (const MissCurve& curve : curves.by_table[weights.size()])
-          rows += static_cast<double>(each_batch ? curve.lookups().distinct : curve.distinct_ids());
-        weights.push_back(rows * stored_bytes(table.spec, table.spec.dim));
-      }
-      const ShardingPlan other = sharded(weights);
-      if (least_hbm_bytes(other, budget_.optimizer) > budget_.bytes) continue;
-      const Placed placed = choose_placements(other, curves, trace_.batches(), budget_);
-      if (placed.expected_bytes < best.expected_bytes) best = placed;
-    }
-    return best.plan;
-  }
-
-  PlanTrial try_out(const ShardingPlan& plan, std::size_t number) const {
-    const std::int64_t bytes = whole_bytes(most_hbm_bytes(plan, budget_.optimizer));
-    const double start = static_cast<double>(number + 1) / 4;
-    const SimulationOptions simulation{
-        .policy = {.backend = &find_backend("simd"),
-                   .prefetch_depth = plan.prefetch_pipeline ? 1 : 0},
-        .optimizer = budget_.optimizer,
-        .threads = options_.threads,
-        .progress = progress_between(options_.progress, start, start + 0.25)};
-    const CacheChoice choice{"fbgemm-lru",
-                             number == kSingle ? plan.tables.front().load_factor : std::nullopt};
-    return {kTrialNames[number], bytes, bytes <= options_.budget,
-            simulate(trace_, plan, {choice}, simulation).front()};
-  }
-
-  /// A difference of a percent or two between one factor and several is the luck of the sets.
-  int choose_trial(const std::vector<PlanTrial>& trials) const {
-    if (given_.grouping == Grouping::one_per_table) return kApart;
-    const auto moved = [&](int trial) {
-      return static_cast<double>(trials[trial].replay.link_bytes());
-    };
-    const int better = trials[kMerged].fits && moved(kMerged) <= moved(kApart) ? kMerged : kApart;
-    return trials.size() > kSingle && moved(kSingle) < 0.98 * moved(better) ? kSingle : better;
-  }
-
-  void remark(PlanResult& result) const {
-    const bool any_virtual =
-        std::ranges::any_of(given_.tables, &TableSpec::is_virtual, &ShardedTable::spec);
-    if (const CacheResult& replay = result.trials[result.chosen].replay;
-        !replay.filled && replay.batches_to_fill) {
-      result.notes.push_back(
-          fmt::format("the plan's caches did not fill, so its hits and bytes are those of a cold "
-                      "start; filling takes about {} or more",
-                      pluralize(*replay.batches_to_fill, "batch", "batches")));
-    }
-    if (result.trials.size() <= kSingle && !any_virtual) {
-      result.notes.emplace_back(
-          "no single load factor fits, since even the smallest cache needs 4 bytes for each row");
-    }
-    std::vector<TableSpec> on_device = trace_.schema().tables;
-    for (TableSpec& table : on_device) table.placement = Placement::device;
-    const ShardingPlan row_wise =
-        make_sharding_plan(on_device, {given_.ranks, Sharding::row_wise}, false);
-    if (!any_virtual && result.trials[result.chosen].replay.link_bytes() > 0 &&
-        most_hbm_bytes(row_wise, budget_.optimizer) <= budget_.bytes) {
-      result.notes.emplace_back("with `sharding=rw`, all tables fit in HBM");
-    }
-    if (given_.ranks > 1) {
-      result.notes.emplace_back(
-          "the budget holds for these ranks, which per_param_sharding keeps; TorchRec's planner "
-          "may choose others");
-    }
-    const auto is_settled = [](const ShardedTable& table) {
-      return table.load_factor || table.spec.placement != Placement::cached;
-    };
-    if (std::ranges::any_of(given_.tables, is_settled)) {
-      result.warnings.emplace_back(
-          "placements and load factors that the tables already have are chosen anew");
-    }
-    warn_of_inferred_heights(given_, /*only_cached=*/false, result.warnings);
-  }
-
-  TraceReader& trace_;
-  const PlanOptions& options_;
-  ShardingPlan given_;
-  Budget budget_;
-};
+void add_remarks(std::vector<TableSpec> tables, const ShardingPlan& given, const Budget& budget,
+                 PlanResult& result) {
+  const CacheResult& replay = result.trials[result.chosen].replay;
+  const bool any_virtual =
+      std::ranges::any_of(given.tables, &TableSpec::is_virtual, &ShardedTable::spec);
+  if (!replay.filled && replay.batches_to_fill)
+    result.notes.push_back(
+        fmt::format("the plan's caches did not fill, so its hits and bytes are those of a cold "
+                    "start; filling takes about {} or more",
+                    pluralize(*replay.batches_to_fill, "batch", "batches")));
+  if (result.trials.size() <= kSingle && !any_virtual)
+    result.notes.emplace_back(
+        "no single load factor fits, since even the smallest cache needs 4 bytes for each row");
+  for (TableSpec& table : tables) table.placement = Placement::device;
+  const ShardingPlan row_wise =
+      make_sharding_plan(tables, {given.ranks, Sharding::row_wise}, false);
+  if (!any_virtual && replay.link_bytes() > 0 &&
+      most_hbm_bytes(row_wise, budget.optimizer) <= budget.bytes)
+    result.notes.emplace_back("with `sharding=rw`, all tables fit in HBM");
+  if (given.ranks > 1)
+    result.notes.emplace_back(
+        "the budget holds for these ranks, which per_param_sharding keeps; TorchRec's planner "
+        "may choose others");
+  const auto is_settled = [](const ShardedTable& table) {
+    return table.load_factor || table.spec.placement != Placement::cached;
+  };
+  if (std::ranges::any_of(given.tables, is_settled))
+    result.warnings.emplace_back(
+        "placements and load factors that the tables already have are chosen anew");
+  warn_of_inferred_heights(given, /*only_cached=*/false, result.warnings);
+}
 
 }  // namespace
 
@@ -213,8 +160,34 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   if (!options.output.empty())
     output.emplace(options.output, OutputKind{"a plan as embsim wrote it", is_unedited_plan},
                    options.overwrite);
+  const ShardingPlan given = sharded(trace, options, {});
+  const Budget budget{static_cast<double>(options.budget), optimizer_of(options.optimizer, given)};
+  if (const double least = least_hbm_bytes(given, budget.optimizer); least > budget.bytes)
+    throw Error(
+        "budget",
+        fmt::format("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
+                    in_bytes(budget.bytes), in_bytes(least)),
+        "raise it, or spread the tables with `ranks` and `sharding=rw`");
+
+  const MissCurves curves = measure_miss_curves(trace, given, options.threads,
+                                                progress_between(options.progress, 0, 0.25));
+  std::vector<ShardingPlan> plans(2, place_by_curves(trace, options, given, curves, budget));
+  plans[kMerged].grouping = Grouping::as_torchrec;
+  if (const auto single = choose_single_load_factor(given, budget)) plans.push_back(*single);
   PlanResult result{.budget = options.budget, .batches = trace.batches()};
-  const ShardingPlan answer = Planner(trace, options).run(result);
+  for (const ShardingPlan& own : plans)
+    result.trials.push_back(try_out(trace, options, own, budget.optimizer, result.trials.size()));
+  result.chosen = given.grouping == Grouping::one_per_table ? kApart : best_trial(result.trials);
+
+  ShardingPlan& answer = plans[result.chosen];
+  answer.optimizer = budget.optimizer;
+  result.bytes = result.trials[result.chosen].bytes;
+  result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
+  result.prefetch_pipeline = answer.prefetch_pipeline;
+  for (int t = 0; t < std::ssize(answer.tables); ++t)
+    result.tables.push_back(describe_table(answer, t, budget.optimizer, curves));
+  result.fused_params = torchrec_snippet(answer, result.tables);
+  add_remarks(trace.schema().tables, given, budget, result);
   if (output) output->commit(with_signature(to_plan_file(answer)));
   return result;
 }

@@ -8,9 +8,8 @@
 namespace embsim {
 namespace {
 
-/// By `Sharding`, and by `Placement`.
+/// TorchRec's names, by `Sharding`.
 constexpr std::array kShardingTypes{"table_wise", "row_wise", "column_wise"};
-constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
 
 /// A JSON string is a Python one.
 std::string as_python(const std::string& text) { return nlohmann::json(text).dump(); }
@@ -33,27 +32,18 @@ std::string constraint(const TablePlan& table, bool prefetch_pipeline) {
   return fmt::format("    {}: ParameterConstraints({}),\n", as_python(table.name), arguments);
 }
 
-std::string per_param_sharding(const ShardingPlan& plan) {
-  std::string text = "per_param_sharding = {\n";
-  for (const ShardedTable& table : plan.tables) {
-    const std::string ranks = joined(table.ranks);
-    const std::string where =
-        table.sharding == Sharding::table_wise    ? fmt::format("rank={}, ", ranks)
-        : table.sharding == Sharding::column_wise ? fmt::format("ranks=[{}], ", ranks)
-                                                  : "";
-    text += fmt::format(
-        "    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n", as_python(table.spec.name),
-        kShardingTypes[static_cast<int>(table.sharding)], where, compute_kernel_of(table.spec));
-  }
-  return text + "}\n";
+/// A table's entry in `per_param_sharding`.
+std::string sharding_entry(const TablePlan& table) {
+  const std::string ranks = joined(table.ranks);
+  const std::string where = table.sharding == Sharding::table_wise ? fmt::format("rank={}, ", ranks)
+                            : table.sharding == Sharding::column_wise
+                                ? fmt::format("ranks=[{}], ", ranks)
+                                : "";
+  return fmt::format("    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n", as_python(table.name),
+                     kShardingTypes[static_cast<int>(table.sharding)], where, table.compute_kernel);
 }
 
 }  // namespace
-
-std::string compute_kernel_of(const TableSpec& table) {
-  return table.is_virtual() ? "dram_virtual_table"
-                            : kComputeKernels[static_cast<int>(table.placement)];
-}
 
 std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePlan>& tables) {
   std::vector<std::string> params;
@@ -72,10 +62,10 @@ std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePl
       "fused_params = {{{}}}\nconstraints = {{\n",
       joined(params));
   for (const TablePlan& table : tables) text += constraint(table, plan.prefetch_pipeline);
-  text += "}\n";
-  return plan.ranks == 1
-             ? text
-             : "from torchrec.distributed import sharding_plan\n" + text + per_param_sharding(plan);
+  if (plan.ranks == 1) return text + "}\n";
+  text += "}\nper_param_sharding = {\n";
+  for (const TablePlan& table : tables) text += sharding_entry(table);
+  return "from torchrec.distributed import sharding_plan\n" + text + "}\n";
 }
 
 }  // namespace embsim

@@ -12,7 +12,4 @@ namespace embsim {
 /// with several ranks `per_param_sharding` for `construct_module_sharding_plan`.
 std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePlan>& tables);
 
-/// The name of TorchRec's `EmbeddingComputeKernel` for a table.
-std::string compute_kernel_of(const TableSpec& table);
-
 }  // namespace embsim
