@@ -1,5 +1,5 @@
 embsim_layer(experiments
-  backends.cpp cache_sizes.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
+  backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp
   pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
   train/examples.cpp train/model_tables.cpp train/run_settings.cpp)

@@ -8,7 +8,7 @@
 #include "core/portable/element_math.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
-#include "experiments/cache_sizes.h"
+#include "experiments/shared_fields.h"
 #include "sim/planner/memory_model.h"
 #include "sim/replay/full_batches.h"
 #include "sim/sizing/miss_curves.h"

@@ -6,7 +6,6 @@
 #include "core/base/text.h"
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
-#include "experiments/cache_sizes.h"
 #include "experiments/pipeline/hardware_of.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/pipeline/trial.h"
@@ -273,46 +272,44 @@ Fields fields_of(PipelineOptions& options) {
   const auto set_profile = [&](const std::vector<std::string>& files) {
     options.profile = {files.begin(), files.end()};
   };
+  const Fields general{
+      Field("schedule", options.schedules,
+            "TOML files, or from base, sparse-dist, prefetch, fused, semi-sync, staged and "
+            "staged-prefetch; by default all of those")
+          .may_be_path()
+          .called("A,B"),
+      postprocs_field(options.postprocs),
+      Field("pipeline_postproc", options.pipeline_postproc,
+            "whether the postprocs run ahead: either or both; by default as in TorchRec")
+          .called("on,off"),
+      Field("steps", options.steps, "the steps to simulate").within(1, 1e5),
+      {"run", options.run, "also train under each schedule, and give the simulator's error"},
+      backend_field(options.backend, "what `run` and `hardware=here` measure")};
+  const Fields times{
+      Field::through("dense_us", std::vector<double>(), set_dense,
+                     "the dense model's microseconds; by default they are assumed")
+          .called("FWD,BWD"),
+      Field::through("from_profile", std::vector<std::string>(), set_profile,
+                     "take those times from PyTorch's profiles")
+          .may_be_path(),
+      Field("dense_parameters", options.dense_parameters,
+            "the dense model's size, for the assumed times and the all-reduce")
+          .within(0),
+      Field("stage_us", options.stage_us, "any other stage's time, as in postproc=500")
+          .called("STAGE=US,..."),
+      Field("hardware", options.hardware,
+            "v100, a100, h100, a TOML file, or here to measure this machine")
+          .may_be_path()
+          .called("NAME"),
+      {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"}};
+  const Fields caches{
+      Field("load_factor", options.load_factor,
+            "every cache's share of its tables' rows; by default the plan's, or 0.2")
+          .positive(),
+      optimizer_field(options.optimizer)};
   const Fields sharding = fields_of(options.sharding);
-  return Fields{
-             Field("schedule", options.schedules,
-                   "TOML files, or from base, sparse-dist, prefetch, fused, semi-sync, staged and "
-                   "staged-prefetch; by default all of those")
-                 .may_be_path()
-                 .called("A,B"),
-             postprocs_field(options.postprocs),
-             Field("pipeline_postproc", options.pipeline_postproc,
-                   "whether the postprocs run ahead: either or both; by default as in TorchRec")
-                 .called("on,off"),
-             Field("steps", options.steps, "the steps to simulate").within(1, 1e5),
-             {"run", options.run, "also train under each schedule, and give the simulator's error"},
-             backend_field(options.backend, "what `run` and `hardware=here` measure")} +
-         in_group(
-             "Options for times",
-             {Field::through("dense_us", std::vector<double>(), set_dense,
-                             "the dense model's microseconds; by default they are assumed")
-                  .called("FWD,BWD"),
-              Field::through("from_profile", std::vector<std::string>(), set_profile,
-                             "take those times from PyTorch's profiles")
-                  .may_be_path(),
-              Field("dense_parameters", options.dense_parameters,
-                    "the dense model's size, for the assumed times and the all-reduce")
-                  .within(0),
-              Field("stage_us", options.stage_us, "any other stage's time, as in postproc=500")
-                  .called("STAGE=US,..."),
-              Field("hardware", options.hardware,
-                    "v100, a100, h100, a TOML file, or here to measure this machine")
-                  .may_be_path()
-                  .called("NAME"),
-              {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"}}) +
-         in_group(
-             sharding[0].group,
-             sharding +
-                 Fields{
-                     Field("load_factor", options.load_factor,
-                           "every cache's share of its tables' rows; by default the plan's, or 0.2")
-                         .positive(),
-                     optimizer_field(options.optimizer)});
+  return general + in_group("Options for times", times) +
+         in_group(sharding[0].group, sharding + caches);
 }
 
 Fields fields_of(const ScheduleResult& result) {

@@ -9,7 +9,6 @@
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
-#include "experiments/cache_sizes.h"
 #include "experiments/shared_fields.h"
 #include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"

@@ -6,7 +6,6 @@
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
-#include "experiments/cache_sizes.h"
 #include "experiments/shared_fields.h"
 #include "sim/replay/simulation.h"
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// Options that several jobs have.
+// Options that several jobs have, with their defaults and checks.
 
 #include "core/base/fields.h"
+#include "runtime/sharding/sharding_plan.h"
 
 namespace embsim {
 
@@ -28,10 +29,47 @@ inline Field optimizer_field(std::optional<OptimizerType>& optimizer) {
           "the optimizer whose state to count; by default the plan's, or exact_row_wise_adagrad"};
 }
 
+inline OptimizerType optimizer_of(std::optional<OptimizerType> given, const ShardingPlan& plan) {
+  return given.value_or(plan.optimizer.value_or(OptimizerType::exact_row_wise_adagrad));
+}
+
 inline Field postprocs_field(std::vector<std::string>& postprocs) {
   return {"postproc", postprocs,
           "a chain from permute, truncate=N, hash, clamp, negatives=N, position_weights and "
           "deduplicate"};
+}
+
+inline Fields cache_size_fields(std::vector<double>& load_factors,
+                                std::vector<std::int64_t>& cache_rows) {
+  return {
+      Field("load_factor", load_factors, "cache sizes, as shares of the cached rows").positive(),
+      Field("cache_rows", cache_rows, "cache sizes, in rows").within(1, 0x1p40L)};
+}
+
+/// Throws if the sizes are given in both ways.
+inline void require_cache_sizes(const std::vector<double>& load_factors,
+                                const std::vector<std::int64_t>& cache_rows) {
+  if (!cache_rows.empty() && !load_factors.empty())
+    throw Error("cache_rows", "gives the cache's size, and so does `load_factor`",
+                "pass one of them");
+}
+
+/// A load factor means little if its table's height is only what the ids have shown.
+inline void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
+                                     std::vector<std::string>& warnings) {
+  constexpr std::size_t kShown = 4;
+  std::vector<std::string> names;
+  for (const ShardedTable& table : plan.tables) {
+    if (!table.spec.rows_inferred || (only_cached && table.spec.placement != Placement::cached))
+      continue;
+    if (names.size() <= kShown)
+      names.push_back(names.size() < kShown ? in_quotes(table.spec.name) : "...");
+  }
+  if (names.empty()) return;
+  warnings.push_back(
+      fmt::format("load factors rest on heights inferred from the ids ({}); if the model's tables "
+                  "differ, import with `rows` or `tables`",
+                  joined(names)));
 }
 
 }  // namespace embsim

@@ -291,53 +291,48 @@ Fields fields_of(TrainOptions& options) {
   const auto set_end = [&](bool stops) {
     options.uneven_end = stops ? UnevenEnd::stop_together : UnevenEnd::go_on;
   };
-  return Fields{Field("epochs", options.epochs, "the passes over the trace").within(1, 1 << 20),
-                Field("steps", options.steps, "stop once so many steps are done in all")
-                    .within(0, kMostSteps),
-                Field("output", options.checkpoint,
-                      "save everything there after each epoch, and at the end")
-                    .output()
-                    .called("CHECKPOINT"),
-                Field("checkpoint_every", options.checkpoint_every,
-                      "also save every so many steps; 0 is never")
-                    .within(0, kMostSteps),
-                Field("resume", options.resume, "go on from this checkpoint").called("CHECKPOINT"),
-                backend_field(options.backend, "where the tables are trained")} +
-         in_group(
-             "Options for the model",
-             fields_of(options.tables) +
-                 Fields{Field("folder", options.folder, "where RocksDB works").called("DIR"),
-                        {"model", options.model, "TOML with each table's own module and options"},
-                        {"bottom", options.bottom, "the widths of the bottom MLP's hidden layers"},
-                        {"top", options.top, "the widths of the top MLP's hidden layers"},
-                        {"optimizer", options.optimizer,
-                         "the tables' optimizer; by default the plan's, or exact_adagrad"},
-                        {"learning_rate", options.learning_rate,
-                         "the size of a step, for all parameters"},
-                        {"teacher", options.teacher,
-                         "take labels from a seeded model, even if the trace has some"}}) +
-         in_group(
-             "Options for reading",
-             {Field("batch_size", options.batch_size,
-                    "the samples of all ranks in a step; by default as in the trace")
-                  .within(1, std::numeric_limits<int>::max()),
-              Field::through("no_shuffle", !options.shuffle, keep_order, "keep the trace's order"),
-              Field("shuffle_window", options.shuffle_window,
-                    "the samples that are shuffled in memory")
-                  .within(1, kMostSteps),
-              Field::through("stop_together", options.uneven_end == UnevenEnd::stop_together,
-                             set_end, "end an epoch when the first rank has no sample left"),
-              Field("workers", options.workers, "the threads that read ahead").within(0, 256)}) +
-         in_group("Options for the pipeline",
-                  {Field("schedule", options.schedule, "a built-in schedule, or a TOML file")
-                       .may_be_path()
-                       .called("NAME"),
-                   postprocs_field(options.postprocs),
-                   Field("pipeline_postproc", options.pipeline_postproc,
-                         "whether the postprocs run ahead; by default as in the schedule")
-                       .called("on|off"),
-                   {"start_batch", options.start_batch,
-                    "the step from which semi-sync is stale; by default 900"}}) +
+  const Fields general{
+      Field("epochs", options.epochs, "the passes over the trace").within(1, 1 << 20),
+      Field("steps", options.steps, "stop once so many steps are done in all")
+          .within(0, kMostSteps),
+      Field("output", options.checkpoint, "save everything there after each epoch, and at the end")
+          .output()
+          .called("CHECKPOINT"),
+      Field("checkpoint_every", options.checkpoint_every,
+            "also save every so many steps; 0 is never")
+          .within(0, kMostSteps),
+      Field("resume", options.resume, "go on from this checkpoint").called("CHECKPOINT"),
+      backend_field(options.backend, "where the tables are trained")};
+  const Fields model{
+      Field("folder", options.folder, "where RocksDB works").called("DIR"),
+      {"model", options.model, "TOML with each table's own module and options"},
+      {"bottom", options.bottom, "the widths of the bottom MLP's hidden layers"},
+      {"top", options.top, "the widths of the top MLP's hidden layers"},
+      {"optimizer", options.optimizer,
+       "the tables' optimizer; by default the plan's, or exact_adagrad"},
+      {"learning_rate", options.learning_rate, "the size of a step, for all parameters"},
+      {"teacher", options.teacher, "take labels from a seeded model, even if the trace has some"}};
+  const Fields reading{
+      Field("batch_size", options.batch_size,
+            "the samples of all ranks in a step; by default as in the trace")
+          .within(1, std::numeric_limits<int>::max()),
+      Field::through("no_shuffle", !options.shuffle, keep_order, "keep the trace's order"),
+      Field("shuffle_window", options.shuffle_window, "the samples that are shuffled in memory")
+          .within(1, kMostSteps),
+      Field::through("stop_together", options.uneven_end == UnevenEnd::stop_together, set_end,
+                     "end an epoch when the first rank has no sample left"),
+      Field("workers", options.workers, "the threads that read ahead").within(0, 256)};
+  const Fields pipeline{Field("schedule", options.schedule, "a built-in schedule, or a TOML file")
+                            .may_be_path()
+                            .called("NAME"),
+                        postprocs_field(options.postprocs),
+                        Field("pipeline_postproc", options.pipeline_postproc,
+                              "whether the postprocs run ahead; by default as in the schedule")
+                            .called("on|off"),
+                        {"start_batch", options.start_batch,
+                         "the step from which semi-sync is stale; by default 900"}};
+  return general + in_group("Options for the model", fields_of(options.tables) + model) +
+         in_group("Options for reading", reading) + in_group("Options for the pipeline", pipeline) +
          without(fields_of(options.sharding), {"ranks"});
 }
 

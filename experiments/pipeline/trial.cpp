@@ -6,8 +6,8 @@
 #include "core/base/interruption.h"
 #include "core/base/threads.h"
 #include "embsim/backends.h"
-#include "experiments/cache_sizes.h"
 #include "experiments/pipeline/postproc_chain.h"
+#include "experiments/shared_fields.h"
 #include "sim/costs/time_schedule.h"
 #include "sim/replay/full_batches.h"
 
