@@ -1,7 +1,7 @@
 embsim_layer(experiments
   backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp
-  pipeline/hardware_of.cpp pipeline/postproc_chain.cpp pipeline/trial.cpp
+  pipeline/measure.cpp pipeline/postproc_chain.cpp
   train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces

@@ -1,8 +1,8 @@
 embsim_layer(runtime
   settings.cpp
-  dlrm/dlrm.cpp dlrm/multiply.cpp
+  dlrm/dlrm.cpp
   pipeline/gpu_streams.cpp pipeline/hazards.cpp pipeline/pipelined_tables.cpp
-  pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp pipeline/stage.cpp
+  pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp
   pipeline/thread_streams.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp
   pipeline/unroller.cpp
   sharding/gather.cpp sharding/input_dist_recv.cpp sharding/input_dist_send.cpp sharding/layout.cpp

@@ -1,7 +1,7 @@
 // The commands that simulate: replay, curve, plan, zch, pipeline and profile.
 
 #include "app/cli/call.h"
-#include "experiments/pipeline/hardware_of.h"
+#include "experiments/pipeline/measure.h"
 #include "runtime/pipeline/schedule_file.h"
 
 namespace embsim::cli {

@@ -1,7 +1,7 @@
 #include <map>
 
 #include "app/report/describe.h"
-#include "runtime/pipeline/stage.h"
+#include "runtime/pipeline/schedule.h"
 
 namespace embsim::report {
 namespace {

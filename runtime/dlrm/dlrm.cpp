@@ -16,6 +16,16 @@ constexpr std::int64_t kChunkSamples = 128;
 /// The inputs of a layer whose weights' gradients one thread sums.
 constexpr int kBlockInputs = 128;
 
+/// Multiplies on the calling thread, with this processor's best instructions.
+void multiply(const Product& product) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512dq")) return multiply_avx512(product);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return multiply_avx2(product);
+#endif
+  multiply_baseline(product);
+}
+
 }  // namespace
 
 Dlrm::Dlrm(DlrmShape shape, std::uint64_t seed, int threads)

@@ -19,10 +19,7 @@ struct Product {
   MatrixOf<float> result;
 };
 
-/// Overwrites the result with Eigen, on the calling thread and with this processor's best
-/// instructions.
-void multiply(const Product& product);
-
+// Each of these overwrites the result, with Eigen as compiled for one instruction set.
 void multiply_baseline(const Product& product);
 void multiply_avx2(const Product& product);
 void multiply_avx512(const Product& product);

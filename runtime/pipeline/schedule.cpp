@@ -8,6 +8,27 @@
 namespace embsim {
 namespace {
 
+using Names = std::vector<std::string>;
+
+Stage standard(Role role, Names reads, Names writes, Names locks = {}) {
+  using enum Role;
+  const bool collective = role == exchange_sizes || role == exchange_ids ||
+                          role == exchange_output || role == exchange_gradients ||
+                          role == all_reduce;
+  return {std::string(name_of(role)), role,      std::move(reads), std::move(writes),
+          std::move(locks),           collective};
+}
+
+Stage late_twin_of(Stage twin) {
+  twin.late = true;
+  twin.name.insert(0, "late_");
+  for (Names* names : {&twin.reads, &twin.writes}) {
+    for (std::string& name : *names) name.insert(0, "late_");
+  }
+  if (twin.role == Role::postproc) twin.reads = {"batch", "features", "dense_weights"};
+  return twin;
+}
+
 void drop_early_lookups(Schedule& schedule) {
   const auto is_early = [&](const auto& item) {
     const Stage& stage = schedule.stages[item.stage];
@@ -42,6 +63,38 @@ std::vector<Entry> late_entries(const Schedule& schedule, const Entry& within) {
 }
 
 }  // namespace
+
+std::vector<Stage> standard_stages() {
+  using enum Role;
+  std::vector stages{standard(read, {}, {"host_batch"}),
+                     standard(copy, {"host_batch"}, {"batch"}),
+                     standard(postproc, {"batch"}, {"features"}),
+                     standard(route, {"features"}, {"routed_ids"}),
+                     standard(exchange_sizes, {"routed_ids"}, {"sizes"}),
+                     standard(sizes, {"sizes"}, {"host_sizes"}),
+                     standard(exchange_ids, {"routed_ids", "host_sizes"}, {"received_ids"}),
+                     standard(regroup, {"received_ids"}, {"ids"}),
+                     standard(totals, {"ids"}, {"host_totals"}),
+                     standard(prefetch, {"ids", "host_totals"}, {"cache_lines"}, {"cache"}),
+                     standard(lookup, {"ids", "host_totals", "cache_lines", "tables"}, {"pooled"}),
+                     standard(exchange_output, {"pooled"}, {"embeddings"})};
+  for (const Stage& early : std::vector(stages)) {
+    if (early.role >= postproc) stages.push_back(late_twin_of(early));
+  }
+  stages.insert(
+      stages.end(),
+      {standard(zero_grad, {}, {"dense_gradients"}),
+       standard(forward, {"batch", "embeddings", "late_embeddings", "dense_weights"},
+                {"activations"}),
+       standard(backward, {"activations", "dense_weights"},
+                {"output_gradients", "dense_gradients"}),
+       standard(exchange_gradients, {"output_gradients"}, {"pooled_gradients"}),
+       standard(all_reduce, {}, {"dense_gradients"}),
+       standard(update, {"ids", "late_ids", "pooled_gradients"}, {"tables", "late_tables"},
+                {"cache"}),
+       standard(optimizer, {"dense_gradients"}, {"dense_weights"}), standard(synchronize, {}, {})});
+  return stages;
+}
 
 int Schedule::stage_of(Role role, bool late) const {
   const auto is_it = [&](const Stage& stage) { return stage.role == role && stage.late == late; };

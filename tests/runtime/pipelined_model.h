@@ -7,7 +7,7 @@
 #include "core/portable/random.h"
 #include "core/staging.h"
 #include "embsim/train_pipeline.h"
-#include "runtime/pipeline/stage.h"
+#include "runtime/pipeline/schedule.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

@@ -1,14 +1,20 @@
-#include "experiments/pipeline/hardware_of.h"
+#include "experiments/pipeline/measure.h"
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
+#include "core/base/interruption.h"
 #include "core/base/threads.h"
 #include "core/portable/random.h"
 #include "embsim/backends.h"
 #include "embsim/embedding.h"
 #include "embsim/postproc.h"
+#include "experiments/pipeline/postproc_chain.h"
+#include "experiments/shared_fields.h"
+#include "sim/costs/time_schedule.h"
+#include "sim/replay/full_batches.h"
 
 namespace embsim {
 namespace {
@@ -67,10 +73,11 @@ void time_lookups(Stream& stream, Hardware& hardware) {
 
   const auto forward = [&] { direct.forward(stream, batch.view(), output.view()); };
   hardware.lookup_ns = each_ns(forward);
-  hardware.update_ns = std::max(0.0, each_ns([&] {
-                                       forward();
-                                       direct.backward(stream, output.view());
-                                     }) - hardware.lookup_ns);
+  const double both_ns = each_ns([&] {
+    forward();
+    direct.backward(stream, output.view());
+  });
+  hardware.update_ns = std::max(0.0, both_ns - hardware.lookup_ns);
   hardware.cache_ns = each_ns([&] {
     cached.prefetch(stream, batch.view());
     cached.release_all();
@@ -123,6 +130,34 @@ Hardware measure_hardware(const PipelineOptions& options) {
   return hardware;
 }
 
+/// Returns a function that keeps a stream busy for so many microseconds. Unlike sleeping, its
+/// copies take a core or the GPU.
+auto dense_stand_in(Stream& stream) {
+  constexpr int kCopies = 1000;
+  const std::int64_t half = stream.backend().memory() == Memory::cuda ? 16 << 20 : 64 << 10;
+  const auto bytes = std::make_shared<const Buffer<std::byte>>(stream.backend(), 2 * half);
+  const auto copy = [=](Stream& on, std::int64_t times) {
+    for (std::int64_t i = 0; i < times; ++i)
+      on.copy(bytes->view().subview(0, half), bytes->view().subview(half, half));
+  };
+  stream.fill(bytes->view(), 0);
+  copy(stream, kCopies);
+  const double copy_us = 1e6 * stream.time([&] { copy(stream, kCopies); }) / kCopies;
+  return [=](Stream& on, double us) { copy(on, std::llround(us / copy_us)); };
+}
+
+EmbeddingOptions tables_of(const TraceSchema& schema, const PipelineOptions& options,
+                           const ShardingPlan& plan) {
+  EmbeddingOptions tables{
+      .tables = {},
+      .feature_table_map = schema.feature_table_map(),
+      .optimizer = {.type = optimizer_of(options.optimizer, plan), .seed = options.stream.seed},
+      .cache = {.load_factor = options.load_factor.value_or(ShardingPlan::kDefaultLoadFactor),
+                .prefetch_pipeline = plan.prefetch_pipeline}};
+  for (const ShardedTable& table : plan.tables) tables.tables.push_back(table.spec);
+  return tables;
+}
+
 }  // namespace
 
 Hardware hardware_of(const PipelineOptions& options) {
@@ -136,6 +171,59 @@ Hardware hardware_of(const PipelineOptions& options) {
     throw error.within(options.nccl.string());
   }
   return hardware;
+}
+
+void try_schedule(TraceReader& trace, const PipelineOptions& options, const ShardingPlan& plan,
+                  const Schedule& schedule, const PipelineResult& setting, ScheduleResult& result) {
+  const Backend& backend = find_backend(options.backend);
+  StreamOptions streams = options.stream;
+  streams.threads = std::max(1, streams.threads);
+  const auto stream = backend.make_stream(streams);
+  const auto dense = dense_stand_in(*stream);
+  const auto chain =
+      postproc_chain(options.postprocs, trace.schema(), /*ranks=*/1, *stream, streams.seed);
+  const SteadyWindow window(schedule, options.steps);
+
+  const std::vector<std::int64_t> full = FullBatches(trace).numbers;
+  const auto forward = [&](Stream& on, PipelineBatch& /*batch*/) { dense(on, setting.forward_us); };
+  const auto backward = [&](Stream& on, PipelineBatch& batch) {
+    on.copy(batch.lookups[0].output, batch.lookups[0].grad_output);
+    dense(on, setting.backward_us);
+  };
+
+  const auto train = [&](bool serial) {
+    TableBatchedEmbedding tables(*stream, tables_of(trace.schema(), options, plan));
+    stream->synchronize();
+    const auto read = [&, number = std::int64_t{0}](TraceBatch& batch) mutable {
+      if (number < window.batches) trace.read(full[number % std::ssize(full)], batch);
+      return number++ < window.batches;
+    };
+    TrainPipeline pipeline(backend, {.schedule = schedule.name,
+                                     .pipeline_postproc = schedule.pipeline_postproc,
+                                     .start_batch = 0,
+                                     .read = read,
+                                     .postprocs = chain,
+                                     .lookups = {{&tables, output_of(chain)}},
+                                     .stages = {{"forward", forward}, {"backward", backward}},
+                                     .stream = streams,
+                                     .timeline_batches = window.batches,
+                                     .serial = serial});
+    while (pipeline.progress()) interruption_point();
+    return pipeline.timeline();
+  };
+
+  std::map<std::pair<std::string, std::int64_t>, double> alone_us;
+  for (const Timeline::Span& span : train(/*serial=*/true).spans)
+    alone_us[{span.name, span.batch}] = span.end_us - span.start_us;
+  const double share =
+      backend.memory() == Memory::host ? std::min(1.0, 1.0 * streams.threads / thread_count(0)) : 1;
+  const Cluster cluster{.cost = [&](const Stage& stage, std::int64_t batch, int /*rank*/) {
+    return StageCost{.us = alone_us.at({stage.name, batch}), .shares = {share}};
+  }};
+  static_cast<StepTime&>(result) = time_schedule(schedule, cluster, options.steps);
+  result.measured_timeline = train(/*serial=*/false);
+  result.measured_timeline.name += ", as run";
+  result.measured_step_us = measured_step_us(result.measured_timeline, window);
 }
 
 }  // namespace embsim
