@@ -32,8 +32,8 @@ struct Table {
     return alignment[std::min(column, alignment.size() - 1)] == 'r';
   }
 
-  std::string
-      alignment;  ///< An 'l' or an 'r' for each column. The last holds for all further ones.
+  /// An 'l' or an 'r' for each column. The last holds for all further ones.
+  std::string alignment;
   std::vector<std::string> header;  ///< Empty if the table has none.
   std::vector<std::vector<std::string>> rows{};
 };
@@ -87,7 +87,7 @@ std::string to_text(const Document& document);
 
 /// One page that needs no other file, in the reader's light or dark colours.
 std::string to_html(const std::string& title, const Document& document);
-/// Whether the file is such a page.
+/// Whether the file is a page that `to_html` wrote.
 bool is_report(const std::filesystem::path& path);
 
 }  // namespace embsim::report

@@ -50,9 +50,8 @@ std::string render(const Table& table) {
   return text;
 }
 
-std::string render(const LineChart& /*chart*/) { return {}; }
-std::string render(const BarChart& /*chart*/) { return {}; }
-std::string render(const GanttChart& /*chart*/) { return {}; }
+/// A terminal shows no charts.
+std::string render(const auto& /*chart*/) { return {}; }
 
 }  // namespace
 
