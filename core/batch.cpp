@@ -55,6 +55,15 @@ BatchShape BatchShape::variable(
   return shape;
 }
 
+BatchShape BatchShape::permuted(std::span<const int> order) const {
+  if (!is_variable()) return fixed(static_cast<int>(order.size()), fixed_size_);
+  std::vector<std::vector<std::int64_t>> sizes(order.size());
+  for (std::size_t f = 0; f < order.size(); ++f) {
+    for (int rank = 0; rank < ranks_; ++rank) sizes[f].push_back(batch_size(order[f], rank));
+  }
+  return variable(sizes);
+}
+
 bool BatchShape::operator==(const BatchShape& other) const {
   if (features_ != other.features_ || is_variable() != other.is_variable()) return false;
   return is_variable() ? *first_bags_ == *other.first_bags_ : fixed_size_ == other.fixed_size_;

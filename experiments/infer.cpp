@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <limits>
 
 #include "core/base/digest.h"
 #include "core/base/ratio.h"
@@ -49,12 +48,12 @@ struct SquaredSums {
 /// One of the trace's tables, as it is served and as it was saved.
 class TableServer {
  public:
-  TableServer(Stream& stream, const Checkpoint& checkpoint, const TraceSchema& schema, int table,
-              const InferOptions& options, Communicator& ranks)
+  TableServer(Stream& stream, const Checkpoint& checkpoint, const TableSpec& table,
+              std::vector<int> features, const InferOptions& options, Communicator& ranks)
       : ranks_(ranks),
-        saved_(checkpoint.file().table(schema.tables[table].name).table()),
-        prunes_(prunes(schema.tables[table].ids)),
-        features_(features_of(schema, table)),
+        saved_(checkpoint.file().table(table.name).table()),
+        prunes_(prunes(table.ids)),
+        features_(std::move(features)),
         served_(
             collection(stream, checkpoint, {.format = options.format, .shards = options.shards})),
         exact_(collection(
@@ -113,14 +112,6 @@ class TableServer {
   }
 
  private:
-  static std::vector<int> features_of(const TraceSchema& schema, int table) {
-    std::vector<int> features;
-    for (int f = 0; f < std::ssize(schema.features); ++f) {
-      if (schema.features[f].table == table) features.push_back(f);
-    }
-    return features;
-  }
-
   QuantizedCollection collection(Stream& stream, const Checkpoint& checkpoint,
                                  InferenceOptions options) const {
     options.tables = {spec().name};
@@ -129,23 +120,11 @@ class TableServer {
     return {stream, checkpoint, options};
   }
 
-  BatchShape own_shape(const BatchShape& whole) const {
-    if (!whole.is_variable())
-      return BatchShape::fixed(static_cast<int>(features_.size()), whole.batch_size(0, 0));
-    std::vector<std::vector<std::int64_t>> sizes;
-    for (const int f : features_) {
-      sizes.emplace_back();
-      for (int rank = 0; rank < whole.ranks(); ++rank)
-        sizes.back().push_back(whole.batch_size(f, rank));
-    }
-    return BatchShape::variable(sizes);
-  }
-
   /// The bags of this table's features. To a table with a map, -1 is an id like any other, so a
   /// pruned one is left out.
   JaggedBatch own_part(const JaggedBatch& whole) const {
     const bool dense = spec().module == Module::dense;
-    JaggedBatch batch{own_shape(whole.shape)};
+    JaggedBatch batch{whole.shape.permuted(features_)};
     for (const int f : features_) {
       for (auto bag = whole.shape.first_bag(f); bag < whole.shape.first_bag(f + 1); ++bag) {
         for (std::int64_t i = whole.offsets[bag]; i < whole.offsets[bag + 1]; ++i) {
@@ -216,19 +195,17 @@ double ServedCounts::lookups_per_second() const { return static_cast<double>(loo
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options,
                   Communicator& ranks) {
   require_bounds(options);
-  InferResult result{{},
-                     options.backend,
-                     options.format,
-                     options.shards,
-                     options.first_batch,
-                     batches_to_serve(trace, options)};
+  const std::int64_t batches = batches_to_serve(trace, options);
+  InferResult result{{},     options.backend, options.format, options.shards, options.first_batch,
+                     batches};
   const auto stream = find_backend(options.backend).make_stream(options.stream);
   const TraceSchema& schema = trace.schema();
   std::vector<TableServer> servers;
-  for (int t = 0; t < std::ssize(schema.tables); ++t) {
-    if (std::ranges::count(schema.features, t, &FeatureSpec::table) > 0)
-      servers.emplace_back(*stream, checkpoint, schema, t, options, ranks);
-  }
+  std::map<int, std::vector<int>> features_by_table;
+  for (int f = 0; const FeatureSpec& feature : schema.features)
+    features_by_table[feature.table].push_back(f++);
+  for (const auto& [table, features] : features_by_table)
+    servers.emplace_back(*stream, checkpoint, schema.tables[table], features, options, ranks);
 
   const bool any_by_rows = std::ranges::any_of(servers, goes_by_rows, &TableServer::spec);
   TraceBatch raw{0, {BatchShape::fixed(static_cast<int>(schema.features.size()), 0)}};

@@ -66,17 +66,6 @@ void map_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64
   edit_bags(stream, {batch, edits, has_weights(batch), batch.indices.size()}, batch.shape, out);
 }
 
-BatchShape permuted(const BatchShape& shape, std::span<const int> order) {
-  if (!shape.is_variable())
-    return BatchShape::fixed(static_cast<int>(order.size()), shape.batch_size(0, 0));
-  std::vector<std::vector<std::int64_t>> sizes(order.size());
-  for (std::size_t f = 0; f < order.size(); ++f) {
-    for (int rank = 0; rank < shape.ranks(); ++rank)
-      sizes[f].push_back(shape.batch_size(order[f], rank));
-  }
-  return BatchShape::variable(sizes);
-}
-
 /// Checks the arguments of an expansion, and returns whether the whole batch has any samples.
 bool require_expansion(const Stream& stream, const Expansion& expansion, View<const float> pooled,
                        View<const float> whole, bool gradients) {
@@ -132,7 +121,7 @@ void permute_features(Stream& stream, const JaggedView& batch, std::span<const i
   std::int64_t most_repeats = 0;
   for (const int f : order) most_repeats = std::max(most_repeats, std::ranges::count(order, f));
   require_countable(most_repeats * batch.indices.size());
-  const BatchShape shape = permuted(batch.shape, order);
+  const BatchShape shape = batch.shape.permuted(order);
   const auto edits = edits_for(shape, [&](int f, BagEdit& edit) {
     edit.first_source_bag = batch.shape.first_bag(order[f]);
   });

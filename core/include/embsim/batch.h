@@ -40,6 +40,9 @@ class BatchShape {
     return first_bag(feature, rank + 1) - first_bag(feature, rank);
   }
 
+  /// The shape whose feature f is this one's feature `order[f]`.
+  BatchShape permuted(std::span<const int> order) const;
+
   bool operator==(const BatchShape& other) const;
 
  private:
