@@ -62,37 +62,32 @@ std::vector<CurvePoint> points_of(const std::vector<MissCurve>& curves,
   return points;
 }
 
-/// Bin b has the reuses whose distance d has floor(d * bins / height) = b. The last also has the
-/// cold misses, since no cache short of the whole table spares those.
+/// Fills in the arguments of TorchRec's `EmbeddingOffloadStats`. Bin b has the reuses whose
+/// distance d has floor(d * bins / height) = b. The last also has the cold misses, since no cache
+/// short of the whole table spares those.
 void add_torchrec_fields(const MissCurve& whole, double batches, std::int64_t bins,
                          TableCurve& table) {
   const std::int64_t distinct = whole.lookups().distinct;
   table.lookups = whole.lookups().all;
   table.cold_misses = whole.distinct_ids();
   table.cold_miss_rate = rate(table.cold_misses, distinct);
-  table.expected_lookups =
-      distinct == 0
-          ? 0
-          : std::max<std::int64_t>(1, std::llround(static_cast<double>(distinct) / batches));
 
   bins = std::min(bins, table.height);
-  const auto misses_from = [&](std::int64_t bin) {
-    return whole
-        .misses(
-            static_cast<std::int64_t>(ceil_div<__int128_t>(__int128_t{bin} * table.height, bins)))
-        .distinct;
+  const auto misses_from = [&](__int128_t bin) {
+    const auto rows = static_cast<std::int64_t>(ceil_div<__int128_t>(bin * table.height, bins));
+    return whole.misses(rows).distinct;
   };
   for (std::int64_t bin = 0; bin < bins; ++bin)
     table.mrc_hist_counts.push_back(misses_from(bin) - misses_from(bin + 1));
-
   table.mrc_hist_counts.back() += table.cold_misses;
+  if (distinct == 0) return;
 
+  const auto lookups = static_cast<double>(distinct);
+  table.expected_lookups = std::max<std::int64_t>(1, std::llround(lookups / batches));
   double area = 0;
   for (const MissCurve::Counts& misses : whole.by_rows)
     area += static_cast<double>(misses.distinct - table.cold_misses);
-  table.cacheability = distinct == 0 ? 0
-                                     : table.cold_miss_rate + area / static_cast<double>(distinct) /
-                                                                  static_cast<double>(table.height);
+  table.cacheability = table.cold_miss_rate + area / lookups / static_cast<double>(table.height);
 }
 
 }  // namespace

@@ -83,17 +83,11 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   require_options(options, trace.batches());
   const ShardingPlan plan =
       make_sharding_plan(trace.schema().tables, options.sharding, options.prefetch_depth > 0);
-  ReplayResult result{.backend = options.backend,
-                      .batches = trace.batches(),
-                      .warmup = options.warmup,
-                      .ranks = plan.ranks,
-                      .caches = 0};
-  for (const Tbe& tbe : plan.tbes()) {
-    result.caches +=
-        std::ranges::any_of(tbe.shards, [&](const Shard& shard) { return plan.is_cached(shard); })
-            ? 1
-            : 0;
-  }
+  ReplayResult result{options.backend, trace.batches(), /*cached_rows=*/0, options.warmup,
+                      plan.ranks};
+  result.caches = std::ranges::count_if(plan.tbes(), [&](const Tbe& tbe) {
+    return std::ranges::any_of(tbe.shards, std::bind_front(&ShardingPlan::is_cached, &plan));
+  });
   for (const ShardedTable& table : plan.tables) {
     if (table.spec.placement == Placement::cached)
       result.cached_rows = saturating_add(result.cached_rows, table.spec.rows);

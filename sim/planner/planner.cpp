@@ -33,44 +33,27 @@ double chance_of_eviction(double ratio) {
 }
 
 /// The bytes that one shard is expected to move over the host link, both ways, in the whole trace.
-class Traffic {
- public:
-  Traffic(const MissCurve& curve, const RowBytes& row, std::int64_t batches)
-      : row_(row),
-        lookups_(static_cast<double>(curve.lookups().all)),
-        distinct_(static_cast<double>(curve.lookups().distinct)),
-        ids_(static_cast<double>(curve.distinct_ids())),
-        per_batch_(distinct_ / static_cast<double>(std::max<std::int64_t>(1, batches))) {
-    for (std::int64_t from = 0, to = 1; from < curve.distinct_ids();
-         from = to, to += 1 + to / kStepsPerOctave) {
-      reuses_.emplace_back(
-          static_cast<double>(from + to - 1) / 2,
-          static_cast<double>(curve.misses(from).distinct - curve.misses(to).distinct));
-    }
+/// The shard is behind a cache of so many `lines`, or without those on the host.
+double traffic(const MissCurve& curve, const RowBytes& row, std::int64_t batches,
+               std::optional<double> lines) {
+  const auto lookups = static_cast<double>(curve.lookups().all);
+  const auto distinct = static_cast<double>(curve.lookups().distinct);
+  const double state = 2 * distinct * row.element_wise_state;
+  if (!lines) return (lookups + 2 * distinct) * row.weights + state;
+
+  const auto ids = static_cast<double>(curve.distinct_ids());
+  double misses = ids;
+  for (std::int64_t from = 0, to = 1; from < curve.distinct_ids();
+       from = to, to += 1 + to / kStepsPerOctave) {
+    const auto reuses =
+        static_cast<double>(curve.misses(from).distinct - curve.misses(to).distinct);
+    misses += reuses * chance_of_eviction(static_cast<double>(from + to - 1) / 2 / *lines);
   }
-
-  double on_host() const { return (lookups_ + 2 * distinct_) * row_.weights + state(); }
-
-  double cached(double lines) const {
-    double misses = ids_;
-    for (const auto& [distance, count] : reuses_)
-      misses += count * chance_of_eviction(distance / lines);
-    // What a batch cannot fit is read for each lookup.
-    const double uncached = per_batch_ > lines ? lookups_ * (1 - lines / per_batch_) : 0;
-    return (2 * misses - std::min(lines, ids_) + uncached) * row_.weights + state();
-  }
-
- private:
-  double state() const { return 2 * distinct_ * row_.element_wise_state; }
-
-  RowBytes row_;
-  double lookups_;
-  double distinct_;
-  double ids_;
-  double per_batch_;
-  /// Reuse distances, each with the number of reuses at about that distance.
-  std::vector<std::pair<double, double>> reuses_;
-};
+  // What a batch cannot fit is read for each lookup.
+  const double per_batch = distinct / static_cast<double>(std::max<std::int64_t>(1, batches));
+  const double uncached = per_batch > *lines ? lookups * (1 - *lines / per_batch) : 0;
+  return (2 * misses - std::min(*lines, ids) + uncached) * row.weights + state;
+}
 
 struct Setting {
   Placement placement;
@@ -106,21 +89,19 @@ knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<Mis
                             std::vector<Setting>& settings) {
   const std::vector<Shard> shards = plan.shards_of(table);
   knapsack::Item item;
-  std::vector<Traffic> traffic;
-  for (std::size_t s = 0; s < shards.size(); ++s) {
-    item.sacks.push_back(shards[s].rank);
-    traffic.emplace_back(curves[curves.size() > 1 ? s : 0],
-                         RowBytes(plan, shards[s], budget.optimizer), batches);
-  }
+  for (const Shard& shard : shards) item.sacks.push_back(shard.rank);
   const auto weigh = [&](const Setting& setting) {
     apply(setting, plan.tables[table]);
     knapsack::Option option;
     for (std::size_t s = 0; s < shards.size(); ++s) {
       option.weights.push_back(hbm_bytes(plan, {shards[s].rank, {shards[s]}}, budget.optimizer));
-      if (setting.placement == Placement::host) option.cost += traffic[s].on_host();
-      if (!setting.load_factor) continue;
-      option.cost += traffic[s].cached(
-          kCacheWays * static_cast<double>(cache_sets_for(shards[s].rows, *setting.load_factor)));
+      if (setting.placement == Placement::device) continue;
+      std::optional<double> lines;
+      if (setting.load_factor)
+        lines =
+            kCacheWays * static_cast<double>(cache_sets_for(shards[s].rows, *setting.load_factor));
+      option.cost += traffic(curves[curves.size() > 1 ? s : 0],
+                             RowBytes(plan, shards[s], budget.optimizer), batches, lines);
     }
     return option;
   };
