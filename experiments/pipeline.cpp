@@ -10,7 +10,6 @@
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
-#include "runtime/pipeline/schedule_file.h"
 #include "sim/costs/cost_model.h"
 #include "sim/profile/profile.h"
 #include "sim/replay/full_batches.h"

@@ -13,7 +13,7 @@
 #include "experiments/shared_fields.h"
 #include "experiments/train/dense_stages.h"
 #include "experiments/train/setup.h"
-#include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/schedule.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/sharded_step.h"
 #include "runtime/tables/checkpoint/reader.h"

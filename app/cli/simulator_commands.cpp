@@ -2,7 +2,7 @@
 
 #include "app/cli/call.h"
 #include "experiments/pipeline/measure.h"
-#include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/schedule.h"
 
 namespace embsim::cli {
 namespace {

@@ -132,4 +132,14 @@ Schedule for_lookups(Schedule schedule, bool early, bool late);
 /// The same stages in the same order, all on the host's thread.
 Schedule serialised(Schedule schedule);
 
+// A schedule as TOML. docs/reference/schedules.md describes the file.
+
+std::vector<std::string> built_in_schedules();
+
+/// `name` is that of a built-in schedule, or a file's path.
+std::string schedule_text(const std::string& name);
+Schedule load_schedule(const std::string& name);
+
+Schedule parse_schedule(std::string_view text, const std::string& name);
+
 }  // namespace embsim

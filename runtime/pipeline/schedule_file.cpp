@@ -1,11 +1,10 @@
-#include "runtime/pipeline/schedule_file.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "core/base/fields.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "runtime/pipeline/schedule.h"
 
 namespace embsim {
 

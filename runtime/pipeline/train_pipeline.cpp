@@ -7,7 +7,6 @@
 #include "runtime/pipeline/hazards.h"
 #include "runtime/pipeline/pipelined_tables.h"
 #include "runtime/pipeline/postproc_graph.h"
-#include "runtime/pipeline/schedule_file.h"
 #include "runtime/pipeline/streams.h"
 
 namespace embsim {

@@ -1,7 +1,7 @@
 #include <ctime>
 
 #include "embsim/pipeline.h"
-#include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/schedule.h"
 #include "tests/support/program.h"
 
 namespace embsim::test {

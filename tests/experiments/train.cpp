@@ -5,7 +5,7 @@
 
 #include "core/base/text.h"
 #include "embsim/pipeline.h"
-#include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/schedule.h"
 #include "tests/support/program.h"
 #include "tests/support/ranks.h"
 

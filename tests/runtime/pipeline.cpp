@@ -4,7 +4,7 @@
 #include <set>
 
 #include "embsim/backends.h"
-#include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/schedule.h"
 #include "tests/runtime/pipelined_model.h"
 
 namespace embsim::test {

@@ -4,7 +4,6 @@
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "runtime/pipeline/hazards.h"
-#include "runtime/pipeline/schedule_file.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {

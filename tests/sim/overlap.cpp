@@ -2,7 +2,7 @@
 #include <set>
 
 #include "embsim/backends.h"
-#include "runtime/pipeline/schedule_file.h"
+#include "runtime/pipeline/schedule.h"
 #include "sim/costs/time_schedule.h"
 #include "sim/events/task_graph.h"
 #include "tests/runtime/pipelined_model.h"
