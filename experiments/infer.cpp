@@ -67,8 +67,25 @@ class TableServer {
                 what_unseen_ids_read(saved_)} {}
 
   const TableSpec& spec() const { return saved_.spec; }
-  const ServedTable& result() const { return result_; }
-  const SquaredSums& sums() const { return sums_; }
+
+  /// Adds this table's figures and warnings to those of all tables.
+  void add_to(InferResult& all, SquaredSums& sums) const {
+    all.tables.push_back(result_);
+    all.lookups += result_.lookups;
+    all.unseen += result_.unseen;
+    all.max_error = std::max(all.max_error, result_.max_error);
+    all.bytes += result_.bytes;
+    all.saved_bytes += result_.saved_bytes;
+    all.seconds += result_.seconds;
+    sums = {sums.errors + sums_.errors, sums.outputs + sums_.outputs};
+    all.relative_error = sums.relative_error();
+    if (const auto idle = idle_shards()) all.warnings.push_back(*idle);
+    if (goes_by_rows(spec()))
+      all.warnings.push_back(
+          fmt::format("table {} numbers its ids by first appearance, so its rows are right only "
+                      "for the trace that it was trained on",
+                      in_quotes(spec().name)));
+  }
 
   /// Why some shards have served nothing, if so.
   std::optional<std::string> idle_shards() const {
@@ -165,31 +182,9 @@ std::int64_t batches_to_serve(const TraceReader& trace, const InferOptions& opti
   return batches;
 }
 
-void add_up(const std::vector<TableServer>& servers, InferResult& result) {
-  SquaredSums sums;
-  for (const TableServer& server : servers) {
-    const ServedTable& table = result.tables.emplace_back(server.result());
-    result.lookups += table.lookups;
-    result.unseen += table.unseen;
-    result.max_error = std::max(result.max_error, table.max_error);
-    result.bytes += table.bytes;
-    result.saved_bytes += table.saved_bytes;
-    result.seconds += table.seconds;
-    sums = {sums.errors + server.sums().errors, sums.outputs + server.sums().outputs};
-    if (const auto idle = server.idle_shards()) result.warnings.push_back(*idle);
-    if (!goes_by_rows(server.spec())) continue;
-    result.warnings.push_back(
-        fmt::format("table {} numbers its ids by first appearance, so its rows are right only for "
-                    "the trace that it was trained on",
-                    in_quotes(table.name)));
-  }
-  result.relative_error = sums.relative_error();
-}
-
 }  // namespace
 
 double ServedCounts::unseen_rate() const { return ratio(unseen, lookups); }
-
 double ServedCounts::lookups_per_second() const { return static_cast<double>(lookups) / seconds; }
 
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options,
@@ -220,7 +215,7 @@ InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferO
     if (options.progress) options.progress(ratio(b + 1, result.batches));
   }
   result.output_digest = digest.text();
-  add_up(servers, result);
+  for (SquaredSums sums; const TableServer& server : servers) server.add_to(result, sums);
   const auto& training = checkpoint.file().training();
   if (RunSettings saved = training ? training->state : RunSettings();
       !saved[kPostprocSetting].empty())

@@ -61,13 +61,6 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
                 "give forward and backward, or a profile");
 }
 
-void require_options(const PipelineOptions& options, const TraceReader& trace) {
-  require_bounds(options);
-  if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
-  if (options.run && (options.sharding.ranks.value_or(1) != 1 || !options.sharding.file.empty()))
-    throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
-}
-
 /// What a simulation takes that is the same for all schedules.
 class Study {
  public:
@@ -254,7 +247,10 @@ bool PipelineResult::is_safe() const {
 PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
   const std::vector<Schedule> schedules = schedules_of(options);
   require_stage_times(options, schedules);
-  require_options(options, trace);
+  require_bounds(options);
+  if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
+  if (options.run && (options.sharding.ranks.value_or(1) != 1 || !options.sharding.file.empty()))
+    throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
   PipelineResult result;
   Study study(trace, options, result);
   for (const Schedule& schedule : schedules) result.results.push_back(study.judge(schedule));

@@ -134,10 +134,7 @@ Timeline timeline_of(const ProfiledRank& rank, const RankTimes& times, const cha
   return timeline;
 }
 
-double error_of(const ProfileResult& result) {
-  return result.unscaled_step_us / result.measured_step_us - 1;
-}
-
+/// Says what the profile lacks. Throws if there are scales, but the replay cannot be trusted.
 void add_remarks(const Profile& profile, ProfileResult& result) {
   const ProfiledRank& first = profile.ranks.front();
   const auto given = std::ssize(profile.ranks);
@@ -151,8 +148,17 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
     result.notes.emplace_back(
         "it lacks the GPU's properties or the kernels' grids, so no kernel holds up another "
         "stream");
-  if (std::abs(error_of(result)) > kTrustedError)
+  const double error = result.unscaled_step_us / result.measured_step_us - 1;
+  if (std::abs(error) > kTrustedError) {
+    if (!result.scales.empty())
+      throw Error(
+          "scale",
+          fmt::format("cannot be trusted here: even without it, the replay is {:+.1f}% off "
+                      "the measured step",
+                      100 * error),
+          "leave it out to see what the profile lacks; give every rank's file, with whole steps");
     result.notes.emplace_back("the replay is over 5% off the measured step, so `scale` is refused");
+  }
   if (result.collective_us == 0) return;
   if (given > 1 && (profile.unmatched > 0 || profile.meetings.empty())) {
     result.incomplete.emplace_back(
@@ -195,14 +201,6 @@ ProfileResult profile(const std::vector<std::filesystem::path>& files,
   static_cast<ProfileFigures&>(result) = figures_of(profile, runs);
   result.steps = std::ssize(profile.ranks.front().recording.steps);
   add_remarks(profile, result);
-  if (!options.scales.empty() && std::abs(error_of(result)) > kTrustedError) {
-    throw Error(
-        "scale",
-        fmt::format(
-            "cannot be trusted here: even without it, the replay is {:+.1f}% off the measured step",
-            100 * error_of(result)),
-        "leave it out to see what the profile lacks; give every rank's file, with whole steps");
-  }
   return result;
 }
 

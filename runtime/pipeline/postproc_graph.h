@@ -21,8 +21,9 @@ class PostprocGraph {
 
   /// Whether that result comes only in forward. Errors blame `place`.
   bool is_late(const std::string& name, const std::string& place) const;
-  bool any_is_late() const { return !notes_.empty(); }
+  /// Why each postproc that runs in forward does so.
   const std::vector<std::string>& notes() const { return notes_; }
+  /// How many postprocs are pipelined, or with `late` how many are not.
   int count(bool late) const;
 
   /// Room for one batch and all that is made from it.

@@ -91,7 +91,7 @@ class TrainPipeline::State {
     }
     const bool all_late =
         !tables_.empty() && std::ranges::all_of(tables_, &PipelinedTables::is_late);
-    schedule_ = for_lookups(schedule_, !all_late, graph_.any_is_late());
+    schedule_ = for_lookups(schedule_, !all_late, graph_.count(/*late=*/true) > 0);
     if (options_.serial) schedule_ = serialised(schedule_);
 
     while (std::ssize(slots_) < schedule_.slots()) {
