@@ -16,20 +16,19 @@ constexpr std::int64_t kChunkSamples = 128;
 /// The inputs of a layer whose weights' gradients one thread sums.
 constexpr int kBlockInputs = 128;
 
-/// Multiplies on the calling thread, with this processor's best instructions.
-void multiply(const Product& product) {
+/// The product with this processor's best instructions.
+Multiply* best_product() {
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512dq")) return multiply_avx512(product);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    return multiply_avx2(product);
+  if (__builtin_cpu_supports("avx512dq")) return multiply_avx512;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return multiply_avx2;
 #endif
-  multiply_baseline(product);
+  return multiply_baseline;
 }
 
 }  // namespace
 
 Dlrm::Dlrm(DlrmShape shape, std::uint64_t seed, int threads)
-    : shape_(std::move(shape)), threads_(thread_count(threads)) {
+    : shape_(std::move(shape)), threads_(thread_count(threads)), multiply_(best_product()) {
   require_count(shape_.features, 2000, "features");
   std::int64_t size = 0;
   const auto add_layers = [&](int inputs, std::vector<int> widths, int last, const char* name) {
@@ -80,8 +79,8 @@ void Dlrm::apply(std::size_t layer, Chunk chunk) {
   Layer& own = layers_[layer];
   const int width = own.outputs;
   float* output = &own.output[chunk.first * width];
-  multiply(
-      {input_of(layer, chunk), weights_of(own), Transpose::right, {output, chunk.count, width}});
+  multiply_(input_of(layer, chunk), weights_of(own), Transpose::right,
+            {output, chunk.count, width});
   const float* biases = weights_of(own).data + std::int64_t{width} * own.inputs;
   const float least = own.rectifies ? 0 : -std::numeric_limits<float>::infinity();
   for (std::int64_t sample = 0; sample < chunk.count; ++sample, output += width) {
@@ -105,7 +104,7 @@ void Dlrm::interact(Chunk chunk) {
   for (std::int64_t sample = chunk.first; sample < chunk.end(); ++sample) {
     gather_vectors(sample, vectors);
     const MatrixOf<const float> all{vectors.data(), count, shape_.dim};
-    multiply({all, all, Transpose::right, {dots.data(), count, count}});
+    multiply_(all, all, Transpose::right, {dots.data(), count, count});
     to = std::copy_n(vectors.data(), shape_.dim, to);
     for (std::int64_t i = 0; i < count; ++i)
       to = std::copy(dots.data() + i * count + i + 1, dots.data() + (i + 1) * count, to);
@@ -144,10 +143,8 @@ double Dlrm::forward(std::span<const float> dense, std::span<const float> embedd
 
 void Dlrm::propagate(std::size_t layer, Chunk chunk, float* to) {
   const Layer& own = layers_[layer];
-  multiply({{&own.grad_output[chunk.first * own.outputs], chunk.count, own.outputs},
-            weights_of(own),
-            Transpose::neither,
-            {to, chunk.count, own.inputs}});
+  multiply_({&own.grad_output[chunk.first * own.outputs], chunk.count, own.outputs},
+            weights_of(own), Transpose::neither, {to, chunk.count, own.inputs});
 }
 
 void Dlrm::rectify_gradient(std::size_t layer, Chunk chunk) {
@@ -172,10 +169,8 @@ void Dlrm::interact_backward(Chunk chunk, const float* grad_input,
         grad_dots[i * count + j] = grad_dots[j * count + i] = *grad_input++;
     }
     gather_vectors(sample, vectors);
-    multiply({{grad_dots.data(), count, count},
-              {vectors.data(), count, dim},
-              Transpose::neither,
-              {grad_vectors.data(), count, dim}});
+    multiply_({grad_dots.data(), count, count}, {vectors.data(), count, dim}, Transpose::neither,
+              {grad_vectors.data(), count, dim});
     std::transform(direct, direct + dim, grad_vectors.data(),
                    &layers_[first_top_ - 1].grad_output[sample * dim], std::plus());
     std::copy(grad_vectors.begin() + dim, grad_vectors.end(),
@@ -194,10 +189,9 @@ void Dlrm::sum_gradients() {
     const Layer& own = layers_[layer];
     const int width = std::min(kBlockInputs, own.inputs - first);
     float* weights = &gradients_[own.first_parameter];
-    multiply({{own.grad_output.data(), samples_, own.outputs},
+    multiply_({own.grad_output.data(), samples_, own.outputs},
               {input_of(layer, {0, samples_}).data + first, samples_, width, own.inputs},
-              Transpose::left,
-              {weights + first, own.outputs, width, own.inputs}});
+              Transpose::left, {weights + first, own.outputs, width, own.inputs});
     if (first > 0) return;
     float* biases = weights + std::int64_t{own.outputs} * own.inputs;
     std::fill_n(biases, own.outputs, 0);

@@ -68,6 +68,7 @@ class Dlrm {
 
   DlrmShape shape_;
   int threads_;
+  Multiply* multiply_;
   std::vector<Layer> layers_;
   std::size_t first_top_ = 0;
   std::vector<float> parameters_, gradients_;

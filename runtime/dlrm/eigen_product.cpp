@@ -10,24 +10,23 @@ namespace {
 
 using Rows = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
-template <class Matrix, class Float>
+template <class Float>
 auto mapped(const MatrixOf<Float>& matrix) {
+  using Matrix = std::conditional_t<std::is_const_v<Float>, const Rows, Rows>;
   return Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>>(
       matrix.data, matrix.rows, matrix.columns, Eigen::OuterStride<>(matrix.stride));
 }
 
 }  // namespace
 
-void EMBSIM_PRODUCT(const Product& product) {
-  const auto left = mapped<const Rows>(product.left);
-  const auto right = mapped<const Rows>(product.right);
-  auto result = mapped<Rows>(product.result);
-  if (product.transpose == Transpose::left) {
-    result.noalias() = left.transpose() * right;
-  } else if (product.transpose == Transpose::right) {
-    result.noalias() = left * right.transpose();
+void EMBSIM_PRODUCT(MatrixOf<const float> left, MatrixOf<const float> right, Transpose transpose,
+                    MatrixOf<float> result) {
+  if (transpose == Transpose::left) {
+    mapped(result).noalias() = mapped(left).transpose() * mapped(right);
+  } else if (transpose == Transpose::right) {
+    mapped(result).noalias() = mapped(left) * mapped(right).transpose();
   } else {
-    result.noalias() = left * right;
+    mapped(result).noalias() = mapped(left) * mapped(right);
   }
 }
 

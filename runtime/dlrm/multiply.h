@@ -13,15 +13,11 @@ struct MatrixOf {
 
 enum class Transpose : std::uint8_t { neither, left, right };
 
-struct Product {
-  MatrixOf<const float> left, right;
-  Transpose transpose;
-  MatrixOf<float> result;
-};
+/// Overwrites `result` with the product, on the calling thread.
+using Multiply = void(MatrixOf<const float> left, MatrixOf<const float> right, Transpose transpose,
+                      MatrixOf<float> result);
 
-// Each of these overwrites the result, with Eigen as compiled for one instruction set.
-void multiply_baseline(const Product& product);
-void multiply_avx2(const Product& product);
-void multiply_avx512(const Product& product);
+/// Eigen's product, as it is compiled for each instruction set.
+Multiply multiply_baseline, multiply_avx2, multiply_avx512;
 
 }  // namespace embsim
