@@ -2,12 +2,12 @@ embsim_layer(experiments
   backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp train.cpp zch.cpp
   pipeline/measure.cpp pipeline/postproc_chain.cpp
-  train/examples.cpp train/model_tables.cpp train/run_settings.cpp)
+  train/examples.cpp train/setup.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_experiments)
-embsim_cold_code(embsim_experiments "^[a-z_]+\\.cpp|^pipeline/|model_tables|run_settings")
+embsim_cold_code(embsim_experiments "^[a-z_]+\\.cpp|^pipeline/|train/setup")
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)

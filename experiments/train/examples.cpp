@@ -8,7 +8,8 @@
 namespace embsim {
 namespace {
 
-/// Every id has a seeded weight, and a label is drawn by the sum of its bags' mean weights.
+/// Gives a sample the teacher's label. Every id has a seeded weight, and a label is drawn by the
+/// sum of its bags' mean weights.
 void teach(std::uint64_t seed, Sample& sample) {
   constexpr double kSharpness = 4;
   double logit = 0;
@@ -18,12 +19,11 @@ void teach(std::uint64_t seed, Sample& sample) {
       logit +=
           Random(key, id).signed_unit() / std::sqrt(sample.bags[f].size() * sample.bags.size());
   }
-  sample.label =
-      Random(Random(seed).next(), sample.number).chance(1 / (1 + std::exp(-kSharpness * logit)))
-          ? 1
-          : 0;
+  const double chance = 1 / (1 + std::exp(-kSharpness * logit));
+  sample.label = Random(Random(seed).next(), sample.number).chance(chance) ? 1 : 0;
 }
 
+/// Checks the labels, and puts the dense features on a logarithmic scale.
 void prepare(SampleBatch& batch) {
   for (std::size_t i = 0; i < batch.labels.size(); ++i) {
     if (batch.labels[i] >= 0 && batch.labels[i] <= 1) continue;

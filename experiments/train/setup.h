@@ -5,7 +5,7 @@
 #include "embsim/sharded_embedding.h"
 #include "embsim/train.h"
 
-// What a training run is set up from. Each part has a source file in this folder.
+// What a training run is set up from.
 
 namespace embsim {
 
