@@ -12,7 +12,7 @@ namespace embsim {
 
 struct DemoOptions {
   std::filesystem::path trace;   ///< Where to write the trace.
-  std::string backend = "simd";  ///< For the replay; the check uses all.
+  std::string backend = "simd";  ///< Where the replay runs; the check uses all backends.
   StreamOptions stream{};
   std::function<void(double)> progress{};
   bool overwrite = false;

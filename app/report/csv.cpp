@@ -12,7 +12,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-/// Only a table's name is a user's text.
+/// A field as a cell. Only a table's name is a user's text, and needs quoting.
 std::string cell_of(const Field& field) {
   const Json& value = field.value.json();
   if (field.name == "table" && value.is_string()) return text_cell(value);

@@ -54,7 +54,7 @@ class DenseStages {
   double reduced_bytes = 0;
 
   std::atomic<double> last_loss = 0;
-  std::atomic<std::int64_t> samples = 0;  ///< Of all ranks.
+  std::atomic<std::int64_t> samples = 0;  ///< The samples of all ranks so far.
 
  private:
   void forward(Stream& stream, PipelineBatch& batch) {

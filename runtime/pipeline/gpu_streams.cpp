@@ -6,7 +6,8 @@
 namespace embsim {
 namespace {
 
-/// The host's work has a stream too, for which the host waits at once.
+/// A GPU's streams, ordered by events. The host's work has a stream too, for which the host waits
+/// at once.
 class GpuStreams final : public Streams {
  public:
   GpuStreams(const Schedule& schedule, const Backend& backend, const StreamOptions& options)

@@ -33,9 +33,9 @@ class PipelinedTables {
         : pooled(on), grad_pooled(on), expanded(on), grad_expanded(on), weight_gradients(on) {}
 
     Buffer<float> pooled, grad_pooled;      ///< What the tables write and take.
-    Buffer<float> expanded, grad_expanded;  ///< The same for every sample, after deduplication.
+    Buffer<float> expanded, grad_expanded;  ///< Deduplicated output, expanded to every sample.
     Buffer<float> weight_gradients;
-    std::optional<BatchContext> context;  ///< For the tables of one rank.
+    std::optional<BatchContext> context;  ///< Used only if the tables are not sharded.
   };
 
   void work_on_shards(Role role, Stream& stream, const JaggedView& ids, const Slot& slot,

@@ -34,7 +34,7 @@ enum class Role : std::uint8_t {
   update,
   optimizer,
   synchronize,
-  custom,  ///< A schedule's own.
+  custom,  ///< A stage that a schedule's file declares.
 };
 
 template <>

@@ -36,10 +36,10 @@ class Streams {
   const Schedule& schedule_;
 };
 
-/// A thread for each stream.
+/// Streams for a CPU backend, each of which is a thread.
 std::unique_ptr<Streams> make_thread_streams(const Schedule& schedule, const Backend& backend,
                                              const StreamOptions& options);
-/// For a backend with events, whose streams the host's thread feeds.
+/// Streams for a backend with events. The host's thread feeds them all.
 std::unique_ptr<Streams> make_gpu_streams(const Schedule& schedule, const Backend& backend,
                                           const StreamOptions& options);
 

@@ -13,10 +13,10 @@ namespace embsim {
 struct ModelShape {
   double dense_parameters = 0;
   int early_postprocs = 0;
-  int late_postprocs = 0;   ///< If there are any, all lookups follow them.
-  bool prefetches = false;  ///< Otherwise the lookup fills the cache.
+  int late_postprocs = 0;   ///< Postprocs in forward, which all lookups then follow.
+  bool prefetches = false;  ///< Whether `prefetch` fills the cache, and not `lookup`.
   /// By a stage's name, times that replace the model's, which has none for forward and backward.
-  /// They hold for its late twin too.
+  /// A time holds for the stage's late twin too.
   std::map<std::string, double> stage_us{};
 };
 

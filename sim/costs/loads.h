@@ -12,27 +12,27 @@
 
 namespace embsim {
 
-/// "Distinct" counts a row once a batch.
+/// What one batch asks of one rank. "Distinct" counts a row once a batch.
 struct RankLoad {
   double lookups = 0;
   double bags = 0;
-  double row_bytes = 0;         ///< Of its distinct rows.
-  double state_bytes = 0;       ///< Of their optimizer state in HBM.
-  double all_to_all_bytes = 0;  ///< Its output, by the collective that takes it.
-  double reduced_bytes = 0;
+  double row_bytes = 0;         ///< The size of the distinct rows.
+  double state_bytes = 0;       ///< The size of those rows' optimizer state in HBM.
+  double all_to_all_bytes = 0;  ///< The output that an all-to-all takes.
+  double reduced_bytes = 0;     ///< The output that a reduce-scatter takes.
 
-  double cached_lookups = 0;  ///< Those of cached tables, whether or not they hit.
+  double cached_lookups = 0;  ///< Lookups of cached tables, whether or not they hit.
   double fetched_bytes = 0;
   double written_back_bytes = 0;
 
-  // These are served over the host link.
-  double uncached_bytes = 0;  ///< Of distinct rows.
-  double repeated_bytes = 0;  ///< Of those rows' other lookups.
+  // What is served over the host link, since no cache holds it.
+  double uncached_bytes = 0;  ///< The size of the distinct uncached rows.
+  double repeated_bytes = 0;  ///< The size of repeated lookups of uncached rows.
   double host_state_bytes = 0;
 };
 
 struct BatchLoad {
-  double input_ids = 0;  ///< Before the postprocs.
+  double input_ids = 0;  ///< The batch's ids before the postprocs.
   double input_bytes = 0;
   std::vector<RankLoad> ranks{};
 
@@ -49,20 +49,20 @@ struct Loads {
   struct Rank {
     int tbes = 0;
     int caches = 0;
-    int segments = 0;  ///< Features of shards.
+    int segments = 0;  ///< The features of all the rank's shards.
     double lock_bytes = 0;
   };
 
   std::vector<Rank> ranks;
   std::vector<BatchLoad> batches{};
-  CollectiveBytes mean_bytes{};  ///< Of all full batches, and without the all-reduce.
+  CollectiveBytes mean_bytes{};  ///< The mean of all full batches, without the all-reduce.
   bool is_cold_start = false;    ///< Some cache was still filling when the trace ended.
 };
 
 struct LoadOptions {
-  std::optional<double> load_factor{};  ///< In place of the plan's.
+  std::optional<double> load_factor{};  ///< If set, replaces the plan's load factors.
   OptimizerType optimizer;
-  std::int64_t batches;  ///< The last full ones. The others only warm the caches.
+  std::int64_t batches;  ///< The last full batches to keep. Earlier ones warm the caches.
   const Backend* backend;
   int threads = 0;
   std::function<void(std::int64_t number, TraceBatch& batch)> postproc{};

@@ -14,15 +14,15 @@ struct StageCost {
   enum Resource : std::uint8_t { gpu, link_to_gpu, link_to_host, copy_engine, fabric, kResources };
 
   double us = 0;                            ///< The time when nothing else runs.
-  double launch_us = 0;                     ///< The host's time in launching it.
-  std::array<double, kResources> shares{};  ///< Of each resource, while it runs.
+  double launch_us = 0;                     ///< The host's time in launching the stage.
+  std::array<double, kResources> shares{};  ///< The share of each resource in use.
   double bytes = 0;  ///< What the stage leaves on the GPU until its batch is trained.
 };
 
 /// The ranks that run a schedule, and what its stages take there.
 struct Cluster {
   int ranks = 1;
-  double wake_us = 0;  ///< From the end of what the host awaits until it goes on.
+  double wake_us = 0;  ///< The host's delay in going on after a wait.
   std::function<StageCost(const Stage& stage, std::int64_t batch, int rank)> cost;
 };
 

@@ -20,7 +20,7 @@ class Overlap {
     total_ += transferring;
   }
 
-  /// 0 if there are no transfers.
+  /// The share of the transfers' time that computing covers, or 0 if there are none.
   double share() const { return total_ > 0 ? std::min(1.0, hidden_ / total_) : 0; }
   bool has_transfers() const { return total_ > 0; }
 

@@ -40,7 +40,7 @@ class TaskGraph {
   void hold(int resource, double time);
 
   void reserve(std::int64_t tasks);
-  /// No tasks may await each other.
+  /// Simulates all tasks. Their waits must not form a circle.
   Times run() const;
 
  private:

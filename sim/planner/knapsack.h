@@ -9,7 +9,7 @@
 namespace embsim::knapsack {
 
 struct Option {
-  std::vector<double> weights{};  ///< For each of its item's sacks.
+  std::vector<double> weights{};  ///< A weight for each of the item's sacks.
   double cost = 0;
 
   double weight() const { return std::reduce(weights.begin(), weights.end()); }

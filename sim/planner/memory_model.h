@@ -12,7 +12,7 @@ namespace embsim {
 /// `lxu_cache_locking_counter`, for each line of a cache that prefetches ahead.
 inline constexpr int kBytesPerLock = 4;
 
-/// Of so many columns of one row, as FBGEMM stores them.
+/// The size of `dim` columns of one row, as FBGEMM stores them.
 int stored_bytes(const TableSpec& table, int dim);
 
 /// The bytes that belong to one row of a shard.
@@ -20,14 +20,14 @@ struct RowBytes {
   RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
 
   int weights;
-  int row_wise_state = 0;      ///< Always in HBM.
-  int element_wise_state = 0;  ///< With the table, and never cached.
+  int row_wise_state = 0;      ///< Row-wise state is always in HBM.
+  int element_wise_state = 0;  ///< Element-wise state lies with the table, and is never cached.
 };
 
-/// Of the TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
+/// The HBM of a TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
 double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer);
 
-/// The same for the rank that needs most.
+/// The sum of `hbm_bytes` on the rank that needs most.
 double most_hbm_bytes(const ShardingPlan& plan, OptimizerType optimizer);
 
 }  // namespace embsim

@@ -9,7 +9,7 @@
 namespace embsim {
 
 struct Budget {
-  double bytes;  ///< Of each rank's HBM.
+  double bytes;  ///< The HBM that each rank may use.
   OptimizerType optimizer;
 };
 
@@ -18,11 +18,11 @@ double least_hbm_bytes(ShardingPlan plan, OptimizerType optimizer);
 
 struct Placed {
   ShardingPlan plan;
-  double expected_bytes;  ///< Over the host link.
+  double expected_bytes;  ///< The traffic over the host link in the whole trace.
 };
 
 /// Gives each table the placement and load factor with which, in a TBE of its own, the host link
-/// is expected to carry least. Its `least_hbm_bytes` must fit.
+/// is expected to carry least. The plan's `least_hbm_bytes` must fit.
 Placed choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64_t batches,
                          const Budget& budget);
 

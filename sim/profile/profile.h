@@ -20,7 +20,7 @@ struct Program {
     std::int64_t stream = 0;
     /// The number of the recording's work, or -1 for a wait or a hole in a CUDA graph.
     int work = -1;
-    std::vector<int> awaits{};  ///< Earlier items.
+    std::vector<int> awaits{};  ///< The earlier items that must end first.
   };
 
   /// What the host does next, after `host_us` of its own.
@@ -31,7 +31,7 @@ struct Program {
     bool starts_step = false;
   };
 
-  std::vector<Item> items{};  ///< In the order that they were enqueued.
+  std::vector<Item> items{};  ///< All items, in the order that they were enqueued.
   /// The first action enqueues the items from before the profile, and the last ends the last step.
   std::vector<Action> actions{};
   /// For each of the recording's work, the step that launched it, or -1 if that was before them

@@ -44,11 +44,11 @@ struct Recording {
     double end() const { return start + duration; }
 
     Kind kind;
-    int name;  ///< Among `names`.
+    int name;  ///< The position of the name in `names`.
     double start, duration;
     std::int64_t stream;
     std::int64_t correlation;
-    double waves = 0;  ///< Its blocks, over those that the GPU holds at once. 0 if that is unknown.
+    double waves = 0;  ///< The blocks over those that the GPU holds at once, or 0 if unknown.
     std::int64_t bytes = 0;
     /// A collective's group. Older profiles name none, and only the newest give a `sequence`.
     std::string process_group{};
@@ -65,7 +65,7 @@ struct Recording {
   std::optional<int> world_size{};
   double origin_us = 0;             ///< The first step's start, on the profile's clock.
   bool marks_steps = true;          ///< If not, the whole profile is one step.
-  std::int64_t unmarked_steps = 0;  ///< By the gaps in their numbers.
+  std::int64_t unmarked_steps = 0;  ///< The steps that gaps in the marks' numbers show.
   bool records_waits = false;
   std::vector<Step> steps{};  ///< Steps, calls and work are ordered by their start.
   std::vector<Call> calls{};

@@ -16,7 +16,7 @@ struct CurveOptions {
   /// The sizes to report, in one of two ways. By default, a spread from one row to all the ids.
   std::vector<double> load_factors{};
   std::vector<std::int64_t> cache_rows{};
-  int bins = 1000;  ///< The most in `mrc_hist_counts`.
+  int bins = 1000;  ///< The most bins in `mrc_hist_counts`.
   /// Each row-wise shard has a cache of the given size, and a point has their sum.
   ShardingOptions sharding{};
   int threads = 0;
@@ -28,10 +28,10 @@ Fields fields_of(CurveOptions& options);
 /// An exact LRU cache of one table. Cold misses count, and a rate is 0 if there are no lookups.
 struct CurvePoint {
   std::int64_t cache_rows = 0;
-  std::optional<double> load_factor{};  ///< If the size was chosen as one.
+  std::optional<double> load_factor{};  ///< Set if the size was chosen as a load factor.
   std::int64_t misses = 0;
   double miss_rate = 0;
-  double distinct_miss_rate = 0;  ///< With each id counted once a batch.
+  double distinct_miss_rate = 0;  ///< The miss rate with each id counted once a batch.
   double worst_rank_miss_rate = 0;
 };
 Fields fields_of(const CurvePoint& point);
@@ -47,12 +47,13 @@ struct TableCurve {
   double cacheability = 0;
   std::vector<std::int64_t> mrc_hist_counts{};
 
-  /// The first lookups of ids, which lie in the histogram's last bin, and their share of it all.
+  /// The first lookups of ids, which lie in the histogram's last bin, and their share of the
+  /// histogram.
   std::int64_t cold_misses = 0;
   double cold_miss_rate = 0;
 
   // For TorchRec's `ParameterConstraints`.
-  std::vector<double> pooling_factors{};  ///< The ids that each of its features has in a sample.
+  std::vector<double> pooling_factors{};  ///< The ids that each feature has in a sample.
   bool is_virtual = false;
   int row_bytes = 0;
 };

@@ -16,10 +16,10 @@
 namespace embsim {
 
 struct InferOptions {
-  std::optional<RowFormat> format = RowFormat();  ///< Without one, rows stay as they were saved.
+  std::optional<RowFormat> format = RowFormat();  ///< If empty, rows stay as they were saved.
   int shards = 1;
   std::int64_t first_batch = 0;
-  std::optional<std::int64_t> batches{};  ///< By default, all the rest.
+  std::optional<std::int64_t> batches{};  ///< How many to serve; by default all the rest.
   std::string backend = "simd";
   StreamOptions stream{};
   /// Called now and then with the share of the work that is done.
@@ -35,8 +35,8 @@ struct ServedCounts {
   double max_error = 0;
   double relative_error = 0;  ///< The norm of all errors, over the norm of all outputs.
   std::int64_t bytes = 0;
-  std::int64_t saved_bytes = 0;  ///< Of the same rows before they were quantised.
-  double seconds = 0;            ///< In routing, remapping, lookup and pooling.
+  std::int64_t saved_bytes = 0;  ///< The rows' size before they were quantised.
+  double seconds = 0;            ///< The time in routing, remapping, lookup and pooling.
 
   double unseen_rate() const;
   double lookups_per_second() const;
@@ -46,7 +46,7 @@ Fields fields_of(const ServedCounts& counts);
 struct ServedTable : ServedCounts {
   std::string name;
   Module module = Module::dense;
-  std::string unseen_returns{};  ///< In words.
+  std::string unseen_returns{};  ///< What an unseen id reads, in words.
 };
 
 struct InferResult : ServedCounts {
@@ -56,7 +56,7 @@ struct InferResult : ServedCounts {
   std::int64_t first_batch = 0;
   std::int64_t batches = 0;
   std::int64_t samples = 0;
-  std::string output_digest{};  ///< Of every output's bits, by batch and then by table.
+  std::string output_digest{};  ///< A checksum of all outputs, by batch and then by table.
   std::vector<ServedTable> tables{};
   std::vector<std::string> warnings{};
 };

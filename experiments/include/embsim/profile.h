@@ -23,10 +23,11 @@ struct ProfileOptions {
 };
 Fields fields_of(ProfileOptions& options);
 
-/// A step lasts from the first one's start until host and GPU have finished, over their number.
+/// A step's time is that from the first step's start until host and GPU have finished, divided by
+/// the number of steps.
 struct ProfileFigures {
   double measured_step_us = 0;
-  double replayed_step_us = 0;  ///< With the scales.
+  double replayed_step_us = 0;  ///< A replayed step, with the scales applied.
   double unscaled_step_us = 0;
   /// The share of NCCL's time in which another kernel runs. None without collectives.
   std::optional<double> measured_overlap{};

@@ -19,9 +19,9 @@ namespace embsim {
 struct ReplayOptions {
   std::vector<std::string> policies{"fbgemm-lru"};
   std::vector<double> load_factors{};      ///< Shares of the cached tables' rows.
-  std::vector<std::int64_t> cache_rows{};  ///< Of each TBE's cache.
+  std::vector<std::int64_t> cache_rows{};  ///< Sizes of each TBE's cache.
 
-  int ways = kCacheWays;  ///< Or 64, for `fbgemm-lru` and `fbgemm-lfu`.
+  int ways = kCacheWays;  ///< The lines in a set; 64 is possible for FBGEMM's LRU and LFU.
   /// The batches that prefetch runs ahead, with their lines locked: 1 for `prefetch_pipeline`.
   int prefetch_depth = 0;
   Multipass multipass{};
@@ -31,11 +31,11 @@ struct ReplayOptions {
   /// Adds counts for each table, the causes of misses, the bytes that are moved, and the samples
   /// that hit entirely. FBGEMM's caches then take two or three times as long.
   bool explain = false;
-  /// Element-wise state is in host memory, and so adds to the bytes that are moved.
-  /// By default, that of the sharding's file, or else row-wise Adagrad.
+  /// The optimizer whose state to count: by default that of the sharding's file, or else row-wise
+  /// Adagrad. Element-wise state is in host memory, and so adds to the bytes that are moved.
   std::optional<OptimizerType> optimizer{};
   std::int64_t warmup = 0;  ///< The first batches, which are replayed but not counted.
-  bool per_batch = false;   ///< Otherwise a history has up to 100 runs of batches.
+  bool per_batch = false;   ///< A history has single batches, and not up to 100 runs of them.
 
   std::string backend = "simd";
   StreamOptions stream{};
@@ -50,7 +50,7 @@ struct ReplayResult {
   std::int64_t cached_rows = 0;  ///< The height of all cached tables together.
   std::int64_t warmup = 0;
   int ranks = 1;
-  std::int64_t caches = 1;  ///< The TBEs that have one.
+  std::int64_t caches = 1;  ///< The TBEs that have a cache.
   std::vector<CacheResult> results{};
   std::vector<std::string> warnings{};
 };

@@ -18,7 +18,7 @@ namespace embsim {
 struct TrainProgress {
   std::int64_t step;   ///< The steps that are done, with any before a resume.
   std::int64_t steps;  ///< The steps that will be done at the end.
-  double loss;         ///< The last step's.
+  double loss;         ///< The last step's mean loss.
   double samples_per_second;
 };
 
@@ -28,19 +28,19 @@ struct TrainOptions {
   struct Tables {
     std::optional<Module> module{};
     std::optional<int> dim{};
-    std::optional<std::int64_t> slots{};  ///< For `mch` and `hash`. By default, the trace's rows.
+    std::optional<std::int64_t> slots{};  ///< Rows of `mch` and `hash`; by default the trace's.
     std::optional<double> load_factor{};
-    std::optional<Store> store{};  ///< For `kv`.
+    std::optional<Store> store{};  ///< Where a `kv` table keeps its rows.
   };
 
   Tables tables{};
   std::filesystem::path model{};   ///< TOML with each table's own settings.
-  std::filesystem::path folder{};  ///< For RocksDB.
+  std::filesystem::path folder{};  ///< Where RocksDB works.
   ShardingOptions sharding{};
   std::vector<int> bottom{64};  ///< The hidden layers' widths.
   std::vector<int> top{128, 64};
-  /// By default that of the sharding's file, or else Adagrad. The dense layers take SGD with
-  /// `exact_sgd`, and otherwise Adagrad.
+  /// The tables' optimizer: by default that of the sharding's file, or else Adagrad. The dense
+  /// layers take SGD with `exact_sgd`, and otherwise Adagrad.
   std::optional<OptimizerType> optimizer{};
   float learning_rate = 0.02F;
   bool teacher = false;  ///< Labels come from a seeded model even if the trace has some.
@@ -55,7 +55,7 @@ struct TrainOptions {
   int workers = 1;  ///< Threads that read ahead, or 0 for none.
 
   std::string schedule = "sparse-dist";
-  std::vector<std::string> postprocs{};  ///< As for `pipeline`.
+  std::vector<std::string> postprocs{};  ///< A chain, as in `PipelineOptions::postprocs`.
   std::optional<bool> pipeline_postproc{};
   std::optional<std::int64_t> start_batch{};
 
@@ -88,15 +88,15 @@ struct TrainResult {
   std::int64_t batch_size = 0;
   bool teacher = false;
   std::int64_t first_step = 0;  ///< The steps that were done before a resume.
-  std::int64_t samples = 0;     ///< Of this run, on all ranks.
-  double seconds = 0;           ///< Without the start and the checkpoints.
+  std::int64_t samples = 0;     ///< The samples of this run, on all ranks.
+  double seconds = 0;           ///< The time without the start and the checkpoints.
   std::vector<double> loss{};   ///< For each step, the mean over its global batch.
   std::string weights_digest{};
   std::int64_t dense_parameters = 0;
-  CollectiveBytes collective_bytes{};  ///< The mean of a step.
+  CollectiveBytes collective_bytes{};  ///< The bytes between ranks in a mean step.
   std::vector<Table> tables{};
   std::vector<std::string> notes{};
-  std::vector<Timeline> timelines{};  ///< Every rank's, on rank 0.
+  std::vector<Timeline> timelines{};  ///< Rank 0 has every rank's timeline.
 };
 Fields fields_of(const TrainResult& result);
 

@@ -22,17 +22,17 @@ struct ZchOptions {
   /// tables.
   std::vector<std::int64_t> slots{};
   std::vector<std::int64_t> budgets{};
-  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;  ///< Whose state to count.
+  OptimizerType optimizer = OptimizerType::exact_row_wise_adagrad;  ///< For the size of a row.
 
   ShardingOptions sharding{};    ///< Row-wise by default.
-  std::optional<int> buckets{};  ///< Of each table. By default, one for each of its shards.
+  std::optional<int> buckets{};  ///< Each table's buckets; by default one for each shard.
   /// The ids' bound, by which buckets share them out. By default TorchRec's, which is 2^50 for
   /// `kv`.
   std::optional<std::int64_t> input_hash_size{};
 
   MchOptions mch{};
   HashOptions hash{};
-  Eviction kv{.rule = EvictionRule::oldest};  ///< The slots are its limit, so it takes no other.
+  Eviction kv{.rule = EvictionRule::oldest};  ///< Set no limit here: the slots are the limit.
   /// Whether a batch's time is the latest timestamp so far, and not its number from 1.
   bool by_timestamps = false;
 
@@ -49,7 +49,7 @@ struct ZchTable : ZchCounts {
   std::string name;
 };
 
-/// Consecutive batches.
+/// The counts of a run of consecutive batches.
 struct ZchPeriod : ZchCounts {
   std::int64_t first_batch = 0;
   std::int64_t batches = 0;
@@ -65,7 +65,7 @@ struct ZchRun : ZchCounts {
   int worst_rank = 0;     ///< The busiest rank.
   std::vector<ZchTable> tables{};
   std::vector<ZchCounts> ranks{};
-  std::vector<ZchPeriod> history{};  ///< Up to 100.
+  std::vector<ZchPeriod> history{};  ///< Up to 100 runs of batches.
 };
 
 struct ZchResult {
