@@ -89,7 +89,7 @@ TEST_CASE("an assumed dense model is stated, with the time from which all is hid
                .get<double>() -
            dense;
   };
-  CHECK(beside(even) - beside(10 * even) < 0.011 * (even + beside(even)));
+  CHECK(beside(even) - beside(10 * even) < 0.01 * (even + beside(even)));
   CHECK(beside(even / 2) - beside(10 * even) > 0.02 * (even / 2 + beside(even / 2)));
 }
 

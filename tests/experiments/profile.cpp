@@ -185,28 +185,36 @@ TEST_CASE("real profiles replay to their step, overlap and kernels' starts", "[p
     return shell(folder, "embsim profile --json " + (*data / "profiles").string() + "/" + arguments)
         .json();
   };
-  for (const std::string files : {"a100_8rank_dlrm_r3.json.gz", "dlrm_8xv100/rank*.json.gz"}) {
-    const Json all = replay(files + " --report r.html --timeline t.json");
-    CHECK(all["complete"]);
-    Json parts = all["ranks"];
-    parts.push_back(all);
-    for (const Json& part : parts) {
-      CHECK(part["replayed_step_us"] ==
-            Approx(part["measured_step_us"].get<double>()).epsilon(0.03));
-      CHECK(part["replayed_overlap"] ==
-            Approx(part["measured_overlap"].get<double>()).margin(0.03));
-      CHECK(part["start_error"] < 0.01);
+  // The errors in docs/how-to/profiles.md, in percent, with room for their rounding.
+  for (const auto& [files, step, overlap, starts] :
+       {std::tuple("a100_8rank_dlrm_r3.json.gz", 0.35, 0.4, 0.155),
+        {"dlrm_8xv100/rank*.json.gz", 0.25, 0.15, 0.215},
+        {"a100_16rank_torchrec_r0.json.gz", 0.035, 0.4, 2.35}}) {
+    const Json all = replay(std::string(files) + " --report r.html --timeline t.json");
+    INFO(files);
+    CHECK(all["complete"] == !contains(files, "torchrec"));
+    CHECK(all["replayed_step_us"] ==
+          Approx(all["measured_step_us"].get<double>()).epsilon(step / 100));
+    CHECK(all["replayed_overlap"] ==
+          Approx(all["measured_overlap"].get<double>()).margin(overlap / 100));
+    CHECK(all["start_error"] < starts / 100);
+    for (const Json& rank : all["ranks"]) {
+      CHECK(rank["replayed_step_us"] ==
+            Approx(rank["measured_step_us"].get<double>()).epsilon(0.005));
+      CHECK(rank["replayed_overlap"] ==
+            Approx(rank["measured_overlap"].get<double>()).margin(0.004));
+      CHECK(rank["start_error"] < 2 * starts / 100);
     }
   }
   CHECK(replay("a100_8rank_dlrm_r3.json.gz --scale .=0.5")["replayed_step_us"] < 70'000);
   CHECK(replay("a100_8rank_dlrm_r3.json.gz --scale .=2")["replayed_step_us"] > 120'000);
-  for (const std::string name : {"a100_16rank_torchrec_r0", "sampled_128rank_r0", "alexnet_sync",
-                                 "event_sync_multi_stream", "amd_mi250"}) {
+  for (const std::string name :
+       {"sampled_128rank_r0", "alexnet_sync", "event_sync_multi_stream", "amd_mi250"}) {
     const Json result = replay(name + ".json.gz");
     CAPTURE(name);
     CHECK(result["complete"] == !name.ends_with("_r0"));
     CHECK(result["replayed_step_us"] ==
-          Approx(result["measured_step_us"].get<double>()).epsilon(0.03));
+          Approx(result["measured_step_us"].get<double>()).epsilon(0.0055));
   }
 
   const Json dense = shell(folder,

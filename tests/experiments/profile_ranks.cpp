@@ -15,8 +15,8 @@ std::string stored(const std::string& name) { return source_file("data/profiles/
 void check_steps(const Scratch& folder, const std::string& files, double unscaled, double scaled) {
   INFO(files);
   const Json result = shell(folder, "embsim profile --json --scale embedding=0.5 " + files).json();
-  CHECK(result["unscaled_step_us"] == Approx(unscaled).epsilon(0.01));
-  CHECK(result["replayed_step_us"] == Approx(scaled).epsilon(0.01));
+  CHECK(result["unscaled_step_us"] == Approx(unscaled).epsilon(0.005));
+  CHECK(result["replayed_step_us"] == Approx(scaled).epsilon(0.005));
 }
 
 TEST_CASE("collectives meet by group and order, on clocks that are aligned", "[profile]") {
@@ -52,7 +52,7 @@ TEST_CASE("a copy between GPUs has no device, and is on that of the rest", "[pro
                {"args", {{"fromDevice", 1}, {"toDevice", 0}, {"stream", 99}, {"bytes", 8}}}});
   file["traceEvents"].push_back(copy);
   CHECK(profile({folder.write("r1.json", file.dump())}, {}).unscaled_step_us ==
-        Approx(3420).epsilon(0.01));
+        Approx(3420).epsilon(0.005));
 }
 
 }  // namespace

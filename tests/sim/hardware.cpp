@@ -133,8 +133,9 @@ TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]
         cells[2] == "adam" ? OptimizerType::adam : OptimizerType::exact_sgd, tables);
     CAPTURE(line);
     CHECK(loads.batches[0].ranks[0].row_bytes / 512 == Approx(std::stod(cells[7])).epsilon(0.01));
-    CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.026));
-    CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.14));
+    // docs/explanation/hardware.md gives these errors as 2.6% and 14%.
+    CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.0265));
+    CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.145));
   }
   CHECK(benchmarks.size() == 2);
 }
