@@ -45,13 +45,11 @@ std::vector<CacheChoice> choices_of(const ReplayOptions& options, const Sharding
 }
 
 void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>& warnings) {
+  std::vector<std::string> others = options.policies;
+  for (const char* with_sets : {"fbgemm-lru", "fbgemm-lfu"}) std::erase(others, with_sets);
   for (const auto& [option, given] : {std::pair("ways", options.ways != kCacheWays),
                                       {"prefetch_depth", options.prefetch_depth > 0},
                                       {"num_passes", options.multipass.num_passes != 1}}) {
-    std::vector<std::string> others = options.policies;
-    std::erase_if(others, [](const std::string& policy) {
-      return policy == "fbgemm-lru" || policy == "fbgemm-lfu";
-    });
     if (given && !others.empty())
       warnings.push_back(fmt::format("`{}` does not act on {}", option, joined(others)));
   }

@@ -178,10 +178,10 @@ int busiest(const std::vector<ZchCounts>& ranks) {
   return static_cast<int>(std::ranges::max_element(ranks, {}, &ZchCounts::lookups) - ranks.begin());
 }
 
+/// The busiest rank's lookups, over the mean of all ranks.
 double skew_of(const std::vector<ZchCounts>& ranks, const ZchCounts& total) {
-  return total.lookups == 0
-             ? 1
-             : ratio(ranks[busiest(ranks)].lookups * std::ssize(ranks), total.lookups);
+  if (total.lookups == 0) return 1;
+  return ratio(ranks[busiest(ranks)].lookups * std::ssize(ranks), total.lookups);
 }
 
 /// Adds a later period's events, and takes its levels.
@@ -223,8 +223,7 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
     const std::string warning = run.module + ": " + text;
     if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
   };
-  const auto warn_of_lookups = [&](std::int64_t (Scheme::*count)() const,
-                                   const std::string& trouble) {
+  const auto warn_of_lookups = [&](auto count, const std::string& trouble) {
     std::int64_t lookups = 0;
     std::vector<std::string> names;
     for (std::size_t t = 0; t < schemes.size(); ++t) {

@@ -66,7 +66,7 @@ std::vector<const Table*> busiest(const std::vector<Table>& tables) {
     if (table.lookups > 0) some.push_back(&table);
   }
   std::ranges::stable_sort(some, std::greater(), &Table::lookups);
-  some.resize(std::min<std::size_t>(some.size(), 8));
+  some.resize(std::min(some.size(), kSeriesColours));
   return some;
 }
 

@@ -7,8 +7,6 @@
 namespace embsim::report {
 namespace {
 
-constexpr std::size_t kMostSeries = 8;
-
 std::string title_of(const ZchRun& run) {
   return fmt::format("{}, {} slots", run.module, with_commas(run.slots));
 }
@@ -35,7 +33,7 @@ LineChart over_time(const ZchResult& result, const std::string& title, LineChart
                     const Figure& figure) {
   LineChart chart{title, "batches", /*log_x=*/false, values};
   for (const ZchRun& run :
-       std::span(result.results).last(std::min(kMostSeries, result.results.size()))) {
+       std::span(result.results).last(std::min(kSeriesColours, result.results.size()))) {
     Series& series = chart.series.emplace_back(Series{title_of(run)});
     for (const ZchPeriod& period : run.history) {
       if (period.lookups > 0)

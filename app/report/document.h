@@ -43,6 +43,9 @@ struct Point {
   double y;
 };
 
+/// A chart has this many colours, which its series take in turn.
+inline constexpr std::size_t kSeriesColours = 8;
+
 struct Series {
   std::string name;
   std::vector<Point> points{};

@@ -40,8 +40,6 @@ svg circle, svg rect { fill: currentColor; }
 .s4 { color: #8c6bd8; } .s5 { color: #a08c1a; } .s6 { color: #2aa6bd; } .s7 { color: #d9534a; }
 )";
 
-/// Series take the classes s0 to s7 in turn.
-constexpr std::size_t kSeriesColours = 8;
 /// The width of every chart, in pixels.
 constexpr double kWidth = 720;
 

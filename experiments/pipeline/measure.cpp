@@ -2,7 +2,6 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "core/base/interruption.h"
@@ -14,29 +13,21 @@
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/shared_fields.h"
 #include "sim/costs/time_schedule.h"
+#include "sim/profile/profile.h"
 #include "sim/replay/full_batches.h"
 
 namespace embsim {
 namespace {
 
-constexpr int kRounds = 7;
-
-template <class Time>
-double median_us(const Time& seconds) {
-  std::array<double, kRounds> times{};
+double median_us(const std::function<double()>& seconds) {
+  constexpr int kRounds = 7;
+  std::vector<double> times(kRounds);
   for (double& time : times) time = 1e6 * seconds();
-  std::ranges::sort(times);
-  return times[kRounds / 2];
+  return median_of(times);
 }
 
 double median_us(Stream& stream, const std::function<void()>& work) {
   return median_us([&] { return stream.time(work); });
-}
-
-double host_seconds(const std::function<void()>& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 double copy_gb_s(Stream& stream, Residence source) {
@@ -85,27 +76,27 @@ void time_lookups(Stream& stream, Hardware& hardware) {
   hardware.id_ns = each_ns([&] { hash_ids(stream, batch.view(), std::array{kRows}, hashed); });
 }
 
-void time_launches(Stream& stream, Hardware& hardware) {
+/// `host` is a stream whose clock is the host's.
+void time_launches(Stream& stream, Stream& host, Hardware& hardware) {
   constexpr int kLaunches = 100;
   const Buffer<std::byte> byte(stream.backend(), 1);
   const auto launch = [&] {
     for (int i = 0; i < kLaunches; ++i) stream.fill(byte.view(), 0);
   };
   hardware.kernel_us = median_us(stream, launch) / kLaunches;
-  hardware.launch_us = median_us([&] { return host_seconds(launch); }) / kLaunches;
+  hardware.launch_us = median_us(host, launch) / kLaunches;
   hardware.wake_us = median_us([&] {
     stream.fill(byte.view(), 0);
-    return host_seconds([&] { stream.synchronize(); });
+    return host.time([&] { stream.synchronize(); });
   });
 }
 
 /// Eigen's rate on one thread, times the threads.
-double host_tflops(int threads) {
+double host_tflops(Stream& host, int threads) {
   constexpr int kSize = 384;
   const Eigen::MatrixXf factor = Eigen::MatrixXf::Constant(kSize, kSize, 0.5F);
   Eigen::MatrixXf product(kSize, kSize);
-  const double us =
-      median_us([&] { return host_seconds([&] { product.noalias() = factor * factor; }); });
+  const double us = median_us(host, [&] { product.noalias() = factor * factor; });
   return threads * 2.0 * kSize * kSize * kSize / us / 1e6;
 }
 
@@ -121,9 +112,10 @@ Hardware measure_hardware(const PipelineOptions& options) {
   hardware.memory_gb_s = 2 * copy_gb_s(*stream, Residence::device);
   hardware.link_gb_s = copy_gb_s(*stream, Residence::host);
   time_lookups(*stream, hardware);
-  time_launches(*stream, hardware);
+  const auto host = find_backend("plain").make_stream({});
+  time_launches(*stream, *host, hardware);
   if (backend.memory() == Memory::host) {
-    hardware.dense_tflops = host_tflops(thread_count(options.stream.threads));
+    hardware.dense_tflops = host_tflops(*host, thread_count(options.stream.threads));
     hardware.input_share = 1;
     hardware.repeat_share = 0;
   }
