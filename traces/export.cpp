@@ -67,7 +67,7 @@ std::vector<std::int64_t> count_lookups(TraceReader& trace, bool with_pruned) {
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
     trace.read(b, batch);
     for (int f = 0; f < std::ssize(lookups); ++f) {
-      const View<const Row> rows = batch.sparse.indices_of(f);
+      const ConstRowIdView rows = batch.sparse.indices_of(f);
       lookups[f] += rows.size() - (with_pruned ? 0 : std::count(rows.begin(), rows.end(), kPruned));
     }
   }
@@ -155,7 +155,7 @@ ExportResult to_arrays(TraceReader& trace, const ExportOptions& options, fs::pat
     const JaggedBatch& sparse = batch.sparse;
     for (int f = 0; f < features; ++f) {
       const std::int64_t first = sparse.first_index(f);
-      const View<const Row> rows = sparse.indices_of(f);
+      const ConstRowIdView rows = sparse.indices_of(f);
       std::vector<std::int64_t> starts;
       std::vector<std::int64_t> sizes;
       for (std::int64_t bag = sparse.shape.first_bag(f); bag < sparse.shape.first_bag(f + 1);

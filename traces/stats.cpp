@@ -58,7 +58,7 @@ class Counter {
 
   /// Batches are numbered from 1 here. The run started after batch `run_start`.
   void add(const JaggedBatch& batch, int feature, std::int64_t number, std::int64_t run_start) {
-    View<const RawId> ids = batch.indices_of(feature);
+    ConstRawIdView ids = batch.indices_of(feature);
     if (prunes(stats_.table.ids) && std::ranges::count(ids, kPruned) > 0) {
       unpruned_.assign(ids.begin(), ids.end());
       std::erase(unpruned_, kPruned);

@@ -127,7 +127,7 @@ class TraceWriter::File {
     for (int f = 0; f < sparse.shape.features(); ++f) {
       const TableSpec& table = schema_.tables[schema_.features[f].table];
       SeenIds& seen = seen_[schema_.features[f].table];
-      const View<const RawId> ids = sparse.indices_of(f);
+      const ConstRawIdView ids = sparse.indices_of(f);
       if (table.ids == IdMode::dense) {
         keys_.resize(ids.size());
         seen.rows.number(ids, keys_.data());
@@ -135,7 +135,7 @@ class TraceWriter::File {
         rows_.insert(rows_.end(), keys_.begin(), keys_.end());
         continue;
       }
-      if (table.rows == 0 && ids.size() > 0)
+      if (table.rows == 0 && !ids.empty())
         seen.largest = std::max(seen.largest, std::ranges::max(ids));
       if (has_dense) rows_.insert(rows_.end(), ids.begin(), ids.end());
     }

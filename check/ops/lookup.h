@@ -89,7 +89,7 @@ class SmallCache {
   void prefetch_every(Stream& stream, LinearId stride);
 
   std::unique_ptr<RowCache> cache_;
-  Buffer<LinearId> ids_;
+  LinearIdBuffer ids_;
   Buffer<CacheLine> locations_;
 };
 

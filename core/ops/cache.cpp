@@ -49,7 +49,7 @@ std::int64_t cache_sets_for(std::int64_t cached_rows, double load_factor, int wa
   return std::max<std::int64_t>(1, static_cast<std::int64_t>(std::ceil(lines / ways)));
 }
 
-void CacheDirectory::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations,
+void CacheDirectory::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations,
                               View<Insertion> insertions) {
   require_owner(stream, backend_, "directory");
   require_countable(ids.size());
@@ -77,7 +77,7 @@ void CacheDirectory::prefetch(Stream& stream, View<const LinearId> ids, View<Cac
   }
 }
 
-void CacheDirectory::locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+void CacheDirectory::locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
   require_owner(stream, backend_, "directory");
   require_view(stream, ids, "ids");
   require_view(stream, locations, ids.size(), "locations");

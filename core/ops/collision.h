@@ -45,15 +45,15 @@ inline constexpr int kFenceSpacing = 1 << kFenceBits;
 /// The arguments of `mch_find` and `hash_find`, which write each id's row and leave the map as it
 /// is. Every id belongs to a bucket of this part of the map.
 struct MapLookup {
-  View<const RawId> ids;
+  ConstRawIdView ids;
   MapLayout layout;
-  View<const RawId> held;  ///< The ids of MCH in order, or those of hash ZCH by slot.
+  ConstRawIdView held;     ///< The ids of MCH in order, or those of hash ZCH by slot.
   View<const Slot> slots;  ///< For MCH: the slot of each id in `held`.
   HashOptions hash;
-  View<Row> rows;
+  RowIdView rows;
   View<std::uint8_t> owned;  ///< For each id, whether it has its row to itself.
   /// For MCH: where a backend may keep every `kFenceSpacing`-th of `held` between calls.
-  View<RawId> fences{};
+  RawIdView fences{};
   bool fences_are_stale = true;
 };
 
@@ -70,7 +70,7 @@ struct MchEntries {
 /// with the residents for the slots. The operator waits for the stream, and returns how many slots
 /// it reassigned.
 struct MchUpdate {
-  View<const RawId> history;       ///< The ids that were looked up in the interval.
+  ConstRawIdView history;          ///< The ids that were looked up in the interval.
   View<const std::int32_t> steps;  ///< The step of each id in `history`, ascending.
   std::int32_t step;               ///< The current step.
   MchOptions options;
@@ -85,11 +85,11 @@ struct MchUpdate {
 /// ids look for a slot, by bucket and ascending id. The operator waits for the stream, and returns
 /// how many entries of `reassigned` it wrote.
 struct HashInsertion {
-  View<const RawId> ids;
+  ConstRawIdView ids;
   MapLayout layout;
   HashOptions options;
   std::int64_t now;
-  View<RawId> held;
+  RawIdView held;
   View<std::int64_t> expiries;
   View<Reassignment> reassigned;  ///< As long as the ids.
 };

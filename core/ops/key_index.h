@@ -23,18 +23,18 @@ class KeyIndex {
   virtual ~KeyIndex() = default;
 
   /// Writes each key's slot, or `kNoSlot`.
-  virtual void find(Stream& stream, View<const RawId> keys, View<Slot> slots) = 0;
+  virtual void find(Stream& stream, ConstRawIdView keys, View<Slot> slots) = 0;
 
   /// Writes each key's slot. Absent keys take the first slots of `vacant`, in no set order, and are
   /// written to the same places of `inserted`; both arrays are as long as `keys`. Waits for the
   /// stream, and returns how many keys it inserted.
-  virtual std::int64_t find_or_insert(Stream& stream, View<const RawId> keys, View<Slot> slots,
-                                      View<const Slot> vacant, View<RawId> inserted) = 0;
+  virtual std::int64_t find_or_insert(Stream& stream, ConstRawIdView keys, View<Slot> slots,
+                                      View<const Slot> vacant, RawIdView inserted) = 0;
 
   /// Adds entries, whose keys must be distinct and absent.
   virtual void insert(Stream& stream, View<const KeyEntry> entries) = 0;
   /// Removes keys, which must be distinct and present.
-  virtual void erase(Stream& stream, View<const RawId> keys) = 0;
+  virtual void erase(Stream& stream, ConstRawIdView keys) = 0;
 };
 
 }  // namespace embsim

@@ -16,7 +16,7 @@ namespace embsim {
 /// optimizer state and usage.
 struct RowInits {
   View<const Slot> slots;  ///< The distinct slots of the new rows.
-  View<const RawId> keys;
+  ConstRawIdView keys;
   int table;
   TrainedTable rows;
   StateWidths state;

@@ -65,7 +65,7 @@ CacheSpace::CacheSpace(std::span<const TableSpec> tables, std::span<const int> f
 }
 
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
-                             View<LinearId> out, std::int64_t indices_base_offset) {
+                             LinearIdView out, std::int64_t indices_base_offset) {
   const auto run =
       implementation(stream, &OperatorTable::linearize_cache_indices, "linearize_cache_indices");
   require_size(space.features() + 1, batch.shape.features() + 1, "cache_hash_size_cumsum");

@@ -19,7 +19,7 @@ void quantize_rows(Stream& stream, const TableView& rows, const RowFormat& forma
   if (!out.empty()) run(stream, rows, format, out);
 }
 
-std::vector<std::int64_t> make_pruning_hash_table(View<const Row> new_rows) {
+std::vector<std::int64_t> make_pruning_hash_table(ConstRowIdView new_rows) {
   const auto capacity = ceil_div<std::int64_t>(2 * new_rows.size(), 32) * 32;
   std::vector<std::int64_t> pairs(2 * capacity, -1);
   for (Row row = 0; row < new_rows.size(); ++row) {
@@ -33,7 +33,7 @@ std::vector<std::int64_t> make_pruning_hash_table(View<const Row> new_rows) {
 }
 
 void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const JaggedView& batch,
-                   View<Row> out) {
+                   RowIdView out) {
   const auto run = implementation(stream, &OperatorTable::pruned_lookup, "pruned_lookup");
   require_size(std::ssize(maps), batch.shape.features(), "maps");
   for (std::size_t f = 0; f < maps.size(); ++f) {

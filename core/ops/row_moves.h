@@ -24,7 +24,7 @@ struct RowMoves {
   Direction direction;
   View<const CachedTable> tables;  ///< The cached tables, by rising `first_id`.
   CacheLines lines;
-  View<LinearId> owners;  ///< The id whose row each line holds, or -1. A fetch updates it.
+  LinearIdView owners;  ///< The id whose row each line holds, or -1. A fetch updates it.
   /// The lines that are to be emptied or filled. If there are none, every line moves its owner's
   /// row.
   View<const Insertion> insertions;

@@ -8,7 +8,7 @@
 
 namespace embsim {
 
-void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_index,
+void get_unique_indices(Stream& stream, ConstLinearIdView ids, LinearId max_index,
                         const UniqueIndices& out) {
   const auto run = implementation(stream, &OperatorTable::get_unique_indices, "get_unique_indices");
   if (max_index < 0 || max_index == std::numeric_limits<LinearId>::max()) {

@@ -37,8 +37,8 @@ class ProbedIndex : public KeyIndex {
     stream.fill(entries_.view(), 0xff);
   }
 
-  std::int64_t find_or_insert(Stream& stream, View<const RawId> keys, View<Slot> slots,
-                              View<const Slot> vacant, View<RawId> inserted) final {
+  std::int64_t find_or_insert(Stream& stream, ConstRawIdView keys, View<Slot> slots,
+                              View<const Slot> vacant, RawIdView inserted) final {
     make_room(stream, keys.size());
     find(stream, keys, slots);
     const std::int64_t count = insert_absent(stream, keys, slots, vacant, inserted);
@@ -52,7 +52,7 @@ class ProbedIndex : public KeyIndex {
     live_ += entries.size();
   }
 
-  void erase(Stream& stream, View<const RawId> keys) final {
+  void erase(Stream& stream, ConstRawIdView keys) final {
     mark_erased(stream, keys);
     live_ -= keys.size();
     erased_ += keys.size();
@@ -65,11 +65,11 @@ class ProbedIndex : public KeyIndex {
   static constexpr std::int64_t kLeastSize = 16;
 
   /// `find_or_insert`, for the keys whose slot is `kNoSlot` so far.
-  virtual std::int64_t insert_absent(Stream& stream, View<const RawId> keys, View<Slot> slots,
-                                     View<const Slot> vacant, View<RawId> inserted) = 0;
+  virtual std::int64_t insert_absent(Stream& stream, ConstRawIdView keys, View<Slot> slots,
+                                     View<const Slot> vacant, RawIdView inserted) = 0;
   /// Skips the entries that hold no key.
   virtual void place(Stream& stream, View<const KeyEntry> entries) = 0;
-  virtual void mark_erased(Stream& stream, View<const RawId> keys) = 0;
+  virtual void mark_erased(Stream& stream, ConstRawIdView keys) = 0;
 
   void make_room(Stream& stream, std::int64_t coming) {
     if (2 * (live_ + erased_ + coming) <= entries_.size()) return;

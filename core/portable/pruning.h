@@ -54,7 +54,7 @@ struct LookUpPruned {
 
 template <class Launcher>
 void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const JaggedView& batch,
-                   View<Row> out) {
+                   RowIdView out) {
   auto& launcher = static_cast<Launcher&>(stream);
   require_rising(launcher, batch);
   const ByFeature<PruningEntries> by_feature(launcher, batch, [&](int f) {

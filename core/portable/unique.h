@@ -61,21 +61,22 @@ void list_runs(Launcher& launcher, View<const std::int64_t> ids, int bits,
 struct DistinctIds {
   /// Fills the arrays, waits for the stream, and returns the number of distinct ids.
   template <class Launcher>
-  std::int64_t find(Launcher& launcher, View<const RawId> all) {
+  std::int64_t find(Launcher& launcher, ConstRawIdView all) {
     const std::int64_t n = all.size();
-    list_runs(launcher, all, 64, {ids.resize(n), length.view(), ends.resize(n), order.resize(n)});
+    const View<std::int64_t> distinct = ids.resize(n);
+    list_runs(launcher, all, 64, {distinct, length.view(), ends.resize(n), order.resize(n)});
     return read_one(launcher, length.view());
   }
 
   const Backend& backend;
-  Buffer<RawId> ids{backend};           ///< The distinct ids, ascending.
+  RawIdBuffer ids{backend};             ///< The distinct ids, ascending.
   Buffer<std::int32_t> order{backend};  ///< The positions in the input, sorted stably by id.
   Buffer<std::int32_t> ends{backend};   ///< Where each distinct id's run ends in `order`.
   Buffer<std::int32_t> length{backend, 1};
 };
 
 template <class Launcher>
-void get_unique_indices(Stream& stream, View<const LinearId> ids, LinearId max_index,
+void get_unique_indices(Stream& stream, ConstLinearIdView ids, LinearId max_index,
                         const UniqueIndices& out) {
   auto& launcher = static_cast<Launcher&>(stream);
   const std::int64_t n = ids.size();

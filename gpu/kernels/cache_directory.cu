@@ -27,7 +27,7 @@ EMBSIM_KERNEL find_lines(const Lines lines, Totals* totals, const LinearId* ids,
 
 struct StepWorkspace {
   const Backend& backend;
-  Buffer<LinearId> ids{backend};
+  LinearIdBuffer ids{backend};
   Buffer<std::int32_t> length{backend, 1}, counts{backend};
 };
 
@@ -46,7 +46,7 @@ Lines GpuDirectory::lines() const {
   return {tags_.data(), totals_.data(), SetHash(sets), sets, config().sentinel};
 }
 
-void GpuDirectory::locate_and_count(GpuStream& stream, Totals* totals, View<const LinearId> ids,
+void GpuDirectory::locate_and_count(GpuStream& stream, Totals* totals, ConstLinearIdView ids,
                                     View<CacheLine> locations) const {
   stream.launch_threads(
       "find_lines", config().ways() == 1 ? &find_lines<1> : &find_lines<kCacheWays>, ids.size(),
@@ -72,7 +72,7 @@ void GpuDirectory::do_prefetch(Stream& stream, const Pass& pass) {
   locate_and_count(gpu, totals_.data(), pass.ids, pass.locations);
 }
 
-void GpuDirectory::do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+void GpuDirectory::do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
   auto& gpu = static_cast<GpuStream&>(stream);
   gpu.require(ids.size(), portable::IdInSpace{ids.data(), config().sentinel});
   locate_and_count(gpu, nullptr, ids, locations);

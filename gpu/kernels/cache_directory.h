@@ -69,14 +69,14 @@ class GpuDirectory : public CacheDirectory {
   virtual void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) = 0;
 
   void do_prefetch(Stream& stream, const Pass& pass) final;
-  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) final;
+  void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) final;
   CacheCounters do_counters(Stream& stream) const final;
 
   Lines lines() const;
-  void locate_and_count(GpuStream& stream, Totals* totals, View<const LinearId> ids,
+  void locate_and_count(GpuStream& stream, Totals* totals, ConstLinearIdView ids,
                         View<CacheLine> locations) const;
 
-  Buffer<LinearId> tags_;
+  LinearIdBuffer tags_;
   Buffer<Totals> totals_;
   std::int64_t calls_ = 0;
   std::int64_t requested_ = 0;

@@ -124,13 +124,13 @@ class GpuIndex final : public ProbedIndex {
   explicit GpuIndex(Stream& stream)
       : ProbedIndex(stream), places_(stream.backend()), count_(stream.backend(), 1) {}
 
-  void find(Stream& stream, View<const RawId> keys, View<Slot> slots) override {
+  void find(Stream& stream, ConstRawIdView keys, View<Slot> slots) override {
     gpu(stream).for_each(keys.size(), Find{table(), keys.data(), slots.data()});
   }
 
  private:
-  std::int64_t insert_absent(Stream& stream, View<const RawId> keys, View<Slot> slots,
-                             View<const Slot> vacant, View<RawId> inserted) override {
+  std::int64_t insert_absent(Stream& stream, ConstRawIdView keys, View<Slot> slots,
+                             View<const Slot> vacant, RawIdView inserted) override {
     const std::int64_t n = keys.size();
     std::int64_t* claimed = places_.resize(n).data();
     stream.fill(count_.view(), 0);
@@ -145,7 +145,7 @@ class GpuIndex final : public ProbedIndex {
     gpu(stream).for_each(entries.size(), Place{table(), entries.data()});
   }
 
-  void mark_erased(Stream& stream, View<const RawId> keys) override {
+  void mark_erased(Stream& stream, ConstRawIdView keys) override {
     std::int64_t* found = places_.resize(keys.size()).data();
     gpu(stream).for_each(keys.size(), Erase{table(), keys.data(), found});
     gpu(stream).for_each(keys.size(), Erase{table(), nullptr, found});

@@ -59,7 +59,7 @@ EMBSIM_KERNEL linearize(const LinearizeParams params) {
 }  // namespace
 
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
-                             View<LinearId> out, std::int64_t indices_base_offset) {
+                             LinearIdView out, std::int64_t indices_base_offset) {
   auto& gpu = static_cast<GpuStream&>(stream);
   const Feature* features = upload_table(gpu, space.features(), [&](int f) {
     return Feature{batch.shape.first_bag(f), space.first_id(f),

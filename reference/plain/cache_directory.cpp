@@ -44,7 +44,7 @@ class Directory final : public CacheDirectory {
 
  private:
   void do_prefetch(Stream& stream, const Pass& pass) override {
-    const View<const LinearId> ids = pass.ids;
+    const ConstLinearIdView ids = pass.ids;
     const LinearId sentinel = config().sentinel;
     require_ids(ids);
     std::map<LinearId, std::int64_t> occurrences;
@@ -71,14 +71,14 @@ class Directory final : public CacheDirectory {
     }
   }
 
-  void do_locate(Stream& /*stream*/, View<const LinearId> ids, View<CacheLine> locations) override {
+  void do_locate(Stream& /*stream*/, ConstLinearIdView ids, View<CacheLine> locations) override {
     require_ids(ids);
     for (std::int64_t i = 0; i < ids.size(); ++i) locations[i] = find(ids[i]);
   }
 
   CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
 
-  void require_ids(View<const LinearId> ids) const {
+  void require_ids(ConstLinearIdView ids) const {
     const LinearId sentinel = config().sentinel;
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       if (ids[i] < 0 || ids[i] > sentinel) throw id_outside_space(i, ids[i], sentinel);
@@ -98,7 +98,7 @@ class Directory final : public CacheDirectory {
   }
 
   /// Returns the ids that found a line.
-  std::vector<LinearId> populate(View<const LinearId> ids,
+  std::vector<LinearId> populate(ConstLinearIdView ids,
                                  const std::map<LinearId, std::int64_t>& occurrences) {
     const bool lfu = config().algorithm == CacheAlgorithm::lfu;
     // Every id is counted, and every hit stamped, before any insertion.
@@ -167,7 +167,7 @@ class Directory final : public CacheDirectory {
     }
   }
 
-  std::int64_t count_absent(View<const LinearId> ids) const {
+  std::int64_t count_absent(ConstLinearIdView ids) const {
     return std::count_if(ids.begin(), ids.end(), [&](LinearId id) {
       return id != config().sentinel && find(id) == kNotCached;
     });

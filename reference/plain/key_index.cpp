@@ -8,13 +8,13 @@ namespace {
 
 class PlainIndex final : public KeyIndex {
  public:
-  void find(Stream& /*stream*/, View<const RawId> keys, View<Slot> slots) override {
+  void find(Stream& /*stream*/, ConstRawIdView keys, View<Slot> slots) override {
     for (std::int64_t i = 0; i < keys.size(); ++i)
       slots[i] = slot_of_.contains(keys[i]) ? slot_of_[keys[i]] : kNoSlot;
   }
 
-  std::int64_t find_or_insert(Stream& stream, View<const RawId> keys, View<Slot> slots,
-                              View<const Slot> vacant, View<RawId> inserted) override {
+  std::int64_t find_or_insert(Stream& stream, ConstRawIdView keys, View<Slot> slots,
+                              View<const Slot> vacant, RawIdView inserted) override {
     std::int64_t count = 0;
     for (const RawId key : keys) {
       if (slot_of_.emplace(key, vacant[count]).second) inserted[count++] = key;
@@ -27,7 +27,7 @@ class PlainIndex final : public KeyIndex {
     for (const auto [key, slot] : entries) slot_of_[key] = slot;
   }
 
-  void erase(Stream& /*stream*/, View<const RawId> keys) override {
+  void erase(Stream& /*stream*/, ConstRawIdView keys) override {
     for (const RawId key : keys) slot_of_.erase(key);
   }
 

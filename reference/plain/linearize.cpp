@@ -5,7 +5,7 @@
 namespace embsim::plain {
 
 void linearize_cache_indices(Stream& /*stream*/, const CacheSpace& space, const JaggedView& batch,
-                             View<LinearId> out, std::int64_t indices_base_offset) {
+                             LinearIdView out, std::int64_t indices_base_offset) {
   const Integers indices{batch.indices};
   const Integers offsets{batch.offsets};
   int f = 0;

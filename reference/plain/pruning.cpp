@@ -8,7 +8,7 @@ namespace embsim::plain {
 
 // A hash table is read as the pairs that it holds, wherever they lie.
 void pruned_lookup(Stream& /*stream*/, std::span<const PruningMap> maps, const JaggedView& batch,
-                   View<Row> out) {
+                   RowIdView out) {
   const Integers indices{batch.indices};
   const Integers offsets{batch.offsets};
   for (int f = 0; f < batch.shape.features(); ++f) {

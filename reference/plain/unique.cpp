@@ -6,7 +6,7 @@
 
 namespace embsim::plain {
 
-void get_unique_indices(Stream& /*stream*/, View<const LinearId> ids, LinearId max_index,
+void get_unique_indices(Stream& /*stream*/, ConstLinearIdView ids, LinearId max_index,
                         const UniqueIndices& out) {
   std::map<LinearId, std::vector<std::int32_t>> positions_of;
   for (std::int32_t i = 0; i < ids.size(); ++i) {

@@ -39,8 +39,8 @@ class BatchMisses {
   std::int32_t uses(std::int64_t miss) const { return counts_.data()[miss]; }
 
  private:
-  Buffer<LinearId> absent_;
-  Buffer<LinearId> ids_;
+  LinearIdBuffer absent_;
+  LinearIdBuffer ids_;
   Buffer<std::int32_t> counts_;
   Buffer<std::int32_t> length_;
   std::int64_t size_ = 0;

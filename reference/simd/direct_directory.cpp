@@ -24,13 +24,13 @@ class DirectDirectory final : public CacheDirectory {
     std::int64_t stamp;
   };
 
-  void admit(Stream& stream, View<const LinearId> ids) {
+  void admit(Stream& stream, ConstLinearIdView ids) {
     require_ids(stream, ids, config().sentinel);
     if (set_of_.add(ids)) extend(stream.backend(), lines_, set_of_.room(), 0xff);
   }
 
   void do_prefetch(Stream& stream, const Pass& pass) override {
-    const View<const LinearId> ids = pass.ids;
+    const ConstLinearIdView ids = pass.ids;
     admit(stream, ids);
     const std::int64_t now = pass.now;
     Line* lines = lines_.data();
@@ -64,7 +64,7 @@ class DirectDirectory final : public CacheDirectory {
     if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
   }
 
-  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
+  void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) override {
     admit(stream, ids);
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       const CacheLine line = set_of_(ids[i]);

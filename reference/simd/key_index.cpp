@@ -29,7 +29,7 @@ class SimdIndex final : public ProbedIndex {
  public:
   using ProbedIndex::ProbedIndex;
 
-  void find([[maybe_unused]] Stream& stream, View<const RawId> keys, View<Slot> slots) override {
+  void find([[maybe_unused]] Stream& stream, ConstRawIdView keys, View<Slot> slots) override {
     const KeyTable hash = table();
 #pragma omp parallel for num_threads(threads_of(stream)) if (keys.size() > kChunk)
     for (std::int64_t first = 0; first < keys.size(); first += kChunk) {
@@ -41,8 +41,8 @@ class SimdIndex final : public ProbedIndex {
   }
 
  private:
-  std::int64_t insert_absent(Stream& /*stream*/, View<const RawId> keys, View<Slot> slots,
-                             View<const Slot> vacant, View<RawId> inserted) override {
+  std::int64_t insert_absent(Stream& /*stream*/, ConstRawIdView keys, View<Slot> slots,
+                             View<const Slot> vacant, RawIdView inserted) override {
     const KeyTable hash = table();
     std::int64_t count = 0;
     for (std::int64_t i = 0; i < keys.size(); ++i) {
@@ -66,7 +66,7 @@ class SimdIndex final : public ProbedIndex {
         });
   }
 
-  void mark_erased(Stream& /*stream*/, View<const RawId> keys) override {
+  void mark_erased(Stream& /*stream*/, ConstRawIdView keys) override {
     for (const RawId key : keys) table().probe(key).slot = KeyTable::kErased;
   }
 };

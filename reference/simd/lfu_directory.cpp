@@ -100,13 +100,13 @@ class LfuDirectory final : public CacheDirectory {
     extend(backend(), uses_of_line_, tags_.size(), 0);
   }
 
-  void admit(Stream& stream, View<const LinearId> ids) {
+  void admit(Stream& stream, ConstLinearIdView ids) {
     require_ids(stream, ids, config().sentinel);
     if (set_of_.add(ids)) make_room();
   }
 
   void do_prefetch(Stream& stream, const Pass& pass) override {
-    const View<const LinearId> ids = pass.ids;
+    const ConstLinearIdView ids = pass.ids;
     admit(stream, ids);
     const View<const CacheLine> hit_lines = probe(stream, ids);
     const LfuKey key(counters_.uvm.num_requested_indices);
@@ -129,7 +129,7 @@ class LfuDirectory final : public CacheDirectory {
     if (!pass.locations.empty()) do_locate(stream, ids, pass.locations);
   }
 
-  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override {
+  void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) override {
     admit(stream, ids);
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       if (i + kAhead < ids.size()) prefetch_set<kWays>(tags_, set_of_(ids[i + kAhead]));
@@ -147,7 +147,7 @@ class LfuDirectory final : public CacheDirectory {
   }
 
   /// Counts the hits and lists the misses. Returns the lines that were hit.
-  View<const CacheLine> probe(Stream& stream, View<const LinearId> ids) {
+  View<const CacheLine> probe(Stream& stream, ConstLinearIdView ids) {
     LinearId* absent = misses_.room_for(ids.size());
     CacheLine* hit_lines = hit_lines_.resize(ids.size()).data();
     std::int32_t* uses = uses_of_line_.data();

@@ -15,7 +15,7 @@ namespace {
 
 template <class Index>
 Row shift(const Index* HWY_RESTRICT indices, LinearId first_id, LinearId sentinel,
-          View<LinearId> out) {
+          LinearIdView out) {
   LinearId* HWY_RESTRICT ids = out.data();
   const std::int64_t count = out.size();
   Row largest = kPruned;
@@ -33,7 +33,7 @@ Row shift(const Index* HWY_RESTRICT indices, LinearId first_id, LinearId sentine
 
 /// Linearizes the indices of one cached feature, which start at `first`. Returns the largest.
 Row linearize_feature(ConstAnyView indices, std::int64_t first, LinearId first_id,
-                      LinearId sentinel, View<LinearId> out) {
+                      LinearId sentinel, LinearIdView out) {
   if (indices.dtype() == DType::int32) {
     return shift(static_cast<const std::int32_t*>(indices.data()) + first, first_id, sentinel, out);
   }
@@ -49,7 +49,7 @@ namespace embsim::simd {
 HWY_EXPORT(linearize_feature);
 
 void linearize_cache_indices(Stream& /*stream*/, const CacheSpace& space, const JaggedView& batch,
-                             View<LinearId> out, std::int64_t indices_base_offset) {
+                             LinearIdView out, std::int64_t indices_base_offset) {
   const IntArray indices(batch.indices);
   const IntArray offsets(batch.offsets);
   const auto start_of = [&](int feature) {
@@ -58,7 +58,7 @@ void linearize_cache_indices(Stream& /*stream*/, const CacheSpace& space, const 
   };
   for (int f = 0; f < space.features(); ++f) {
     std::int64_t i = start_of(f);
-    const View<LinearId> ids = out.subview(i, start_of(f + 1) - i);
+    const LinearIdView ids = out.subview(i, start_of(f + 1) - i);
     if (!space.is_cached(f)) {
       std::fill(ids.begin(), ids.end(), space.sentinel());
     } else if (HWY_DYNAMIC_DISPATCH(linearize_feature)(batch.indices, i, space.first_id(f),

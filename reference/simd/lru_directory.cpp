@@ -74,7 +74,7 @@ class LruDirectory final : public CacheDirectory {
     }
   }
 
-  void do_locate(Stream& /*stream*/, View<const LinearId> ids, View<CacheLine> locations) override {
+  void do_locate(Stream& /*stream*/, ConstLinearIdView ids, View<CacheLine> locations) override {
     for (std::int64_t first = 0; first < ids.size(); first += kBlock) {
       const View<const Tag> block = find_block(ids, first);
       std::copy_n(block_lines_.begin(), block.size(), &locations[first]);
@@ -84,7 +84,7 @@ class LruDirectory final : public CacheDirectory {
   CacheCounters do_counters(Stream& /*stream*/) const override { return counters_; }
 
   /// Checks `count` ids from `first` on, and copies them to `block_ids_`.
-  View<const Tag> load_block(View<const LinearId> ids, std::int64_t first, std::int64_t count) {
+  View<const Tag> load_block(ConstLinearIdView ids, std::int64_t first, std::int64_t count) {
     const std::uint64_t sentinel = config().sentinel;
     std::uint64_t signs = 0;
     for (std::int64_t i = 0; i < count; ++i) {
@@ -116,7 +116,7 @@ class LruDirectory final : public CacheDirectory {
   }
 
   /// Returns the block of ids from `first` on, with their lines or `kNotCached` in `block_lines_`.
-  View<const Tag> find_block(View<const LinearId> ids, std::int64_t first) {
+  View<const Tag> find_block(ConstLinearIdView ids, std::int64_t first) {
     const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
     CacheLine* lines = block_lines_.data();
     find_first_lines(block, lines);
@@ -148,7 +148,7 @@ class LruDirectory final : public CacheDirectory {
   }
 
   /// Lists the real ids that are absent in `misses_`, repeats included, and returns how many.
-  std::int64_t probe(View<const LinearId> ids, View<CacheLine> locations, Stamp now) {
+  std::int64_t probe(ConstLinearIdView ids, View<CacheLine> locations, Stamp now) {
     Tag* const misses = misses_.resize(ids.size()).data();
     Tag* end = misses;
     std::int64_t distinct_hits = 0;
@@ -258,7 +258,7 @@ class LruDirectory final : public CacheDirectory {
     }
   }
 
-  void locate_misses(View<const LinearId> ids, View<CacheLine> locations) const {
+  void locate_misses(ConstLinearIdView ids, View<CacheLine> locations) const {
     for (std::int64_t i = 0; i < locations.size(); ++i) {
       if (locations[i] != kNotCached) continue;
       const CacheLine first_line = set_of_(ids[i]) * kWays;

@@ -24,13 +24,13 @@ struct SortWorkspace {
 
 }  // namespace
 
-void require_ids(Stream& stream, View<const LinearId> ids, LinearId sentinel) {
+void require_ids(Stream& stream, ConstLinearIdView ids, LinearId sentinel) {
   static_cast<SimdStream&>(stream).require(ids.size(), portable::IdInSpace{ids.data(), sentinel});
 }
 
 // Each pair is sorted as one number, with the key above the value.
-void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> values,
-                            View<LinearId> keys_out, View<std::int32_t> values_out, int bits) {
+void SimdStream::sort_pairs(View<const std::int64_t> keys, View<const std::int32_t> values,
+                            View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits) {
   constexpr int kValueBits = 31;
   constexpr std::uint64_t kSignBit = std::uint64_t{1} << 63;
   auto& scratch = workspace<SortWorkspace>();
@@ -66,8 +66,8 @@ void SimdStream::sort_pairs(View<const LinearId> keys, View<const std::int32_t> 
 }
 
 // A sample gives a pair that a few more than `count` come before, and only those are sorted.
-void SimdStream::sort_least(View<const LinearId> keys, View<const std::int32_t> values,
-                            View<LinearId> keys_out, View<std::int32_t> values_out, int bits,
+void SimdStream::sort_least(View<const std::int64_t> keys, View<const std::int32_t> values,
+                            View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits,
                             std::int64_t count) {
   constexpr std::int64_t kSample = 2048;
   const std::int64_t step = keys.size() / kSample;

@@ -50,11 +50,11 @@ class SimdStream final : public HostStream {
   }
 
   /// Stable as long as `values` ascend, as positions do.
-  void sort_pairs(View<const LinearId> keys, View<const std::int32_t> values,
-                  View<LinearId> keys_out, View<std::int32_t> values_out, int bits);
+  void sort_pairs(View<const std::int64_t> keys, View<const std::int32_t> values,
+                  View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits);
 
-  void sort_least(View<const LinearId> keys, View<const std::int32_t> values,
-                  View<LinearId> keys_out, View<std::int32_t> values_out, int bits,
+  void sort_least(View<const std::int64_t> keys, View<const std::int32_t> values,
+                  View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits,
                   std::int64_t count);
 
   static void inclusive_sum(View<std::int32_t> values);
@@ -80,6 +80,6 @@ class SimdStream final : public HostStream {
 };
 
 /// Throws for the first id outside [0, sentinel].
-void require_ids(Stream& stream, View<const LinearId> ids, LinearId sentinel);
+void require_ids(Stream& stream, ConstLinearIdView ids, LinearId sentinel);
 
 }  // namespace embsim::simd

@@ -26,6 +26,17 @@ TEST_CASE("memory of the wrong backend is refused without a GPU", "[core]") {
   CHECK_ERROR(on_device.to_host(*simd), "is in emulated memory");
 }
 
+TEST_CASE("ids of one kind are not taken for another, but plain integers are", "[core]") {
+  STATIC_REQUIRE_FALSE(std::is_convertible_v<RowIdView, ConstLinearIdView>);
+  STATIC_REQUIRE_FALSE(std::is_convertible_v<ConstRawIdView, ConstRowIdView>);
+  STATIC_REQUIRE_FALSE(std::is_convertible_v<ConstRowIdView, RowIdView>);
+  STATIC_REQUIRE(std::is_convertible_v<RowIdView, ConstRowIdView>);
+  STATIC_REQUIRE(std::is_convertible_v<View<std::int64_t>, ConstRawIdView>);
+  STATIC_REQUIRE(std::is_convertible_v<std::vector<std::int64_t>&, LinearIdView>);
+  using Part = decltype(std::declval<RawIdBuffer>().view().subview(0, 0));
+  STATIC_REQUIRE(std::is_same_v<Part, RawIdView>);
+}
+
 TEST_CASE("a buffer keeps its memory when it shrinks and grows again", "[core]") {
   const auto stream = stream_on(EACH_BACKEND());
   Buffer<std::int32_t> buffer = upload<std::int32_t>(*stream, {1, 2, 3});

@@ -80,7 +80,7 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
     CHECK_ERROR(stream->synchronize(), complaint);
   }
 
-  const Buffer<LinearId> ids(stream->backend(), 3);
+  const LinearIdBuffer ids(stream->backend(), 3);
   linearize_cache_indices(*stream, CacheSpace({0, 0, 3}), view, ids.view());
   // With a base offset, a batch may go on past the indices that are given.
   if (complaint != "offsets[2]") CHECK_ERROR(stream->synchronize(), complaint);
@@ -88,7 +88,7 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
 
 TEST_CASE("nor do ids outside the cache's space", "[kernels]") {
   const auto stream = emulated::backend().make_stream({});
-  Buffer<LinearId> ids(stream->backend());
+  LinearIdBuffer ids(stream->backend());
   ids.assign(*stream, std::vector<LinearId>{1, GENERATE(-1, 101, 1'000'000'000), 2});
   const Buffer<CacheLine> lines(stream->backend(), 3);
   const auto directory =

@@ -10,7 +10,7 @@ using Ids = std::vector<LinearId>;
 
 Ids linearize(Stream& stream, const CacheSpace& space, const JaggedBatch& batch, int base = 0) {
   StagedBatch staged(stream.backend());
-  const Buffer<LinearId> out(stream.backend(), std::ssize(batch.indices));
+  const LinearIdBuffer out(stream.backend(), std::ssize(batch.indices));
   linearize_cache_indices(stream, space, staged.stage(stream, batch.view()), out.view(), base);
   return out.to_host(stream);
 }

@@ -8,7 +8,7 @@ namespace {
 TEST_CASE("unique indices ascend, with their counts and a stable order", "[unique]") {
   const auto stream = stream_on(EACH_BACKEND());
   const auto ids = upload<LinearId>(*stream, {7, 16, 3, 7, 7, 3});
-  Buffer<LinearId> indices(stream->backend(), 6);
+  LinearIdBuffer indices(stream->backend(), 6);
   Buffer<std::int32_t> counts(stream->backend(), 6);
   const Buffer<std::int32_t> order(stream->backend(), 6);
   const Buffer<std::int32_t> length(stream->backend(), 1);

@@ -120,7 +120,7 @@ class GlobalBatches {
   /// Whether each of a feature's ids can be a row of an identity table.
   bool are_rows(int feature) const {
     for (std::size_t r = 0; r < parts_.size(); ++r) {
-      const View<const RawId> ids = parts_[r].sparse.indices_of(features_of_rank_[r][feature]);
+      const ConstRawIdView ids = parts_[r].sparse.indices_of(features_of_rank_[r][feature]);
       if (!trace_format::all_between(ids, kPruned, trace_format::kMaxRows - 1)) return false;
     }
     return true;

@@ -170,4 +170,25 @@ class Buffer {
   std::int64_t capacity_ = 0;
 };
 
+/// A buffer of ids, whose views know their kind.
+template <IdKind kKind>
+class IdBuffer : public Buffer<std::int64_t> {
+  using Ids = IdView<kKind, std::int64_t>;
+
+ public:
+  using Buffer::Buffer;
+
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): only the kind is added.
+  Ids resize(std::int64_t size) { return Buffer::resize(size); }
+  Ids assign(Stream& stream, IdView<kKind, const std::int64_t> ids) {
+    return Buffer::assign(stream, ids);
+  }
+  Ids view() const { return Buffer::view(); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+};
+
+using RawIdBuffer = IdBuffer<IdKind::raw_id>;
+using RowIdBuffer = IdBuffer<IdKind::row>;
+using LinearIdBuffer = IdBuffer<IdKind::linear_id>;
+
 }  // namespace embsim

@@ -27,7 +27,7 @@ Fields fields_of(Blocks& blocks);
 /// the ids within a bag keep their order.
 struct Bucketized {
   View<std::int64_t> offsets;              ///< `world_size` times the batch's bags, plus one.
-  View<RawId> indices;                     ///< The batch's ids, each in a bag of its rank.
+  RawIdView indices;                       ///< The batch's ids, each in a bag of its rank.
   View<std::int64_t> unbucketize_permute;  ///< For each id of the batch, where it went.
   View<float> per_sample_weights{};        ///< Empty unless the batch has weights.
 };

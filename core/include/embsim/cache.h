@@ -117,11 +117,11 @@ class CacheDirectory {
   /// Takes one batch: advances the clock, inserts the batch's misses, and then writes each id's
   /// line or `kNotCached` to `locations`. `insertions` gets the misses that found a line, in no set
   /// order. Each of the two outputs is as long as `ids`, or empty if it is not wanted.
-  void prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations = {},
+  void prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations = {},
                 View<Insertion> insertions = {});
 
   /// Writes each id's line or `kNotCached`, and changes neither a line nor a counter.
-  void locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations);
+  void locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations);
 
   /// The batches that have been prefetched with locking, and not yet released.
   int locked_batches() const { return static_cast<int>(clock_ - released_); }
@@ -136,7 +136,7 @@ class CacheDirectory {
 
   /// One pass of a prefetch. Its arguments have been checked, and it has at least one id.
   struct Pass {
-    View<const LinearId> ids;
+    ConstLinearIdView ids;
     View<CacheLine> locations;
     View<Insertion> insertions;  ///< Every entry starts as unused.
     std::int64_t now;            ///< The number of the pass's batch, from 1.
@@ -147,7 +147,7 @@ class CacheDirectory {
 
  private:
   virtual void do_prefetch(Stream& stream, const Pass& pass) = 0;
-  virtual void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) = 0;
+  virtual void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) = 0;
   /// Returns all of `uvm` as LRU would count it, whatever the algorithm, and no `distinct_misses`.
   virtual CacheCounters do_counters(Stream& stream) const = 0;
 

@@ -40,7 +40,7 @@ class CacheSpace {
 /// With `indices_base_offset`, `batch.indices` is the slice of a batch's indices that starts at
 /// that position, while `batch.offsets` still describes the whole batch.
 void linearize_cache_indices(Stream& stream, const CacheSpace& space, const JaggedView& batch,
-                             View<LinearId> out, std::int64_t indices_base_offset = 0);
+                             LinearIdView out, std::int64_t indices_base_offset = 0);
 
 /// Maps rows to linear ids as `linearize_cache_indices` does, but each row comes with the number of
 /// its feature. All three arrays are int32 or int64, and `out` must be wide enough for the

@@ -25,12 +25,12 @@ struct PruningMap {
 
 /// Builds FBGEMM's hash table on the host from the new number of each row. The table is at most
 /// half full.
-std::vector<std::int64_t> make_pruning_hash_table(View<const Row> new_rows);
+std::vector<std::int64_t> make_pruning_hash_table(ConstRowIdView new_rows);
 
 /// Renumbers a batch's indices for pruned tables, with a map for each feature. This is FBGEMM's
 /// `pruned_array_lookup` and `pruned_hashmap_lookup`. An index that a hash table lacks becomes
 /// `kPruned`, and an index beyond an array is an error.
 void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const JaggedView& batch,
-                   View<Row> out);
+                   RowIdView out);
 
 }  // namespace embsim

@@ -11,6 +11,8 @@ using RawId = std::int64_t;
 using Row = std::int64_t;
 /// A row in the one space that all cached tables share.
 using LinearId = std::int64_t;
+/// Which of the three an array of ids holds. `IdView` and `IdBuffer` keep the kinds apart.
+enum class IdKind : std::uint8_t { raw_id, row, linear_id };
 /// A place in the cache: ways * set + way.
 using CacheLine = std::int32_t;
 

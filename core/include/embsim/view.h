@@ -47,6 +47,31 @@ class View {
   Memory memory_ = Memory::host;
 };
 
+/// A view of ids that knows their kind. Ids of one kind do not convert to another, so passing rows
+/// where linear ids belong does not compile. The elements stay plain `int64_t`, and a vector or
+/// `View` of them is taken as any kind, since that is how they come from a tensor.
+template <IdKind kKind, class T>
+class IdView : public View<T> {
+ public:
+  using View<T>::View;
+  IdView() = default;
+  IdView(View<T> ids) : View<T>(ids) {}
+  template <IdKind kOther, class Element>
+  requires(kOther != kKind) IdView(IdView<kOther, Element>)
+  = delete;
+
+  IdView subview(std::int64_t first, std::int64_t count) const {
+    return View<T>::subview(first, count);
+  }
+};
+
+using RawIdView = IdView<IdKind::raw_id, RawId>;
+using ConstRawIdView = IdView<IdKind::raw_id, const RawId>;
+using RowIdView = IdView<IdKind::row, Row>;
+using ConstRowIdView = IdView<IdKind::row, const Row>;
+using LinearIdView = IdView<IdKind::linear_id, LinearId>;
+using ConstLinearIdView = IdView<IdKind::linear_id, const LinearId>;
+
 /// A view whose element type is chosen at run time.
 template <class Void>
 class BasicAnyView {

@@ -40,7 +40,7 @@ JaggedView batch_of(std::size_t features, const std::int64_t* indices, const std
 /// The loop of `embsim_gather`, unrolled for its rows' size, since a loop over their lines costs up
 /// to half of the speed.
 template <int kLocality, int kBytes>
-std::int64_t gather_of(const std::uint8_t* table, View<const Row> rows, int ahead) {
+std::int64_t gather_of(const std::uint8_t* table, ConstRowIdView rows, int ahead) {
   const auto each_line = [&](Row row, const auto& visit) __attribute__((always_inline)) {
 #pragma GCC unroll 8
     for (int at = 0; at < kBytes; at += 64) visit(table + row * kBytes + at);
@@ -59,7 +59,7 @@ std::int64_t gather_of(const std::uint8_t* table, View<const Row> rows, int ahea
 
 /// Chooses the loop for the size of a row, which must be one that the grid has.
 template <int kLocality>
-std::int64_t gather(const TableView& table, View<const Row> rows, int ahead) {
+std::int64_t gather(const TableView& table, ConstRowIdView rows, int ahead) {
   const std::map<int, decltype(&gather_of<kLocality, 1>)> loops{
       {20, gather_of<kLocality, 20>},   {36, gather_of<kLocality, 36>},
       {64, gather_of<kLocality, 64>},   {68, gather_of<kLocality, 68>},

@@ -8,7 +8,7 @@
 
 namespace embsim {
 
-DistinctKeys::DistinctKeys(std::size_t tables, View<const RawId> keys, std::span<const IdRun> runs)
+DistinctKeys::DistinctKeys(std::size_t tables, ConstRawIdView keys, std::span<const IdRun> runs)
     : numberings(tables), numbers(keys.size()) {
   for (const auto [table, first, count] : runs)
     numberings[table].number(keys.subview(first, count), numbers.data() + first);
@@ -72,7 +72,7 @@ void KeyDirectory::do_prefetch(Stream& stream, const Pass& pass) {
   if (!pass.locations.empty()) stream.copy(lines, pass.locations);
 }
 
-void KeyDirectory::do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+void KeyDirectory::do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
   const std::vector<LinearId> on_host = to_host(stream, ids);
   const DistinctKeys batch = keys_of(on_host);
   const std::vector<CacheLine> lines = lines_of(on_host, batch, find(stream, batch));

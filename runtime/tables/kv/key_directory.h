@@ -11,7 +11,7 @@ namespace embsim {
 
 /// A batch's keys, each once: by table, and then in the order that they first appear.
 struct DistinctKeys {
-  DistinctKeys(std::size_t tables, View<const RawId> keys, std::span<const IdRun> runs);
+  DistinctKeys(std::size_t tables, ConstRawIdView keys, std::span<const IdRun> runs);
 
   /// Where a key is in `distinct`, or -1.
   IdOrdinal find(const TableKey& key) const {
@@ -50,7 +50,7 @@ class KeyDirectory final : public CacheDirectory {
 
  private:
   void do_prefetch(Stream& stream, const Pass& pass) override;
-  void do_locate(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) override;
+  void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) override;
   CacheCounters do_counters(Stream& /*stream*/) const override { return counts_; }
 
   /// `ids` are on the host. Sentinels are left out.
