@@ -17,8 +17,8 @@ struct Routing {
     return {Buckets::over(rows, shards), shards};
   }
 
-  int shard_of(RawId id) const {
-    const int bucket = buckets.of(id);
+  int shard_of(RawId id) const { return shard_of_bucket(buckets.of(id)); }
+  int shard_of_bucket(int bucket) const {
     return buckets.count == shards ? bucket : EvenSplit{buckets.count, shards}.part_of(bucket);
   }
   bool drops(RawId id) const { return (drops_pruned && id == kPruned) || id == padding; }

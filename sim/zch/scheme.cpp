@@ -38,13 +38,13 @@ std::int64_t SchemeConfig::simulated_slots() const {
   return std::min(slots, collision.buckets * (*most_ids + 1));  // One slot of each is reserved.
 }
 
-Scheme::Scheme(const SchemeConfig& config)
-    : config_(config),
-      routing_(config.module == Module::dense
-                   ? Routing::by_blocks(config.slots, config.shards)
-                   : Routing{Buckets::over(config.input_hash_size(), config.collision.buckets),
-                             config.shards}),
-      counts_(config.shards) {}
+Scheme::Scheme(const SchemeConfig& config) : config_(config), counts_(config.shards) {
+  buckets_ = config.module == Module::dense
+                 ? Routing::by_blocks(config.slots, config.shards).buckets
+                 : Buckets::over(config.input_hash_size(), config.collision.buckets);
+  for (int bucket = 0; bucket < buckets_.count; ++bucket)
+    shard_of_bucket_.push_back(Routing{buckets_, config.shards}.shard_of_bucket(bucket));
+}
 
 void Scheme::serve(View<const RawId> ids, std::int64_t now) {
   const std::int64_t bound = config_.input_hash_size();

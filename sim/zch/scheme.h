@@ -65,7 +65,8 @@ class Scheme {
   explicit Scheme(const SchemeConfig& config);
 
   int shard_of(RawId id) const {
-    return routing_.shard_of(config_.module == Module::dense ? fold(id, config_.slots) : id);
+    const RawId routed = config_.module == Module::dense ? fold(id, config_.slots) : id;
+    return shard_of_bucket_[buckets_.of(routed)];
   }
   void admitted(RawId id) { ++counts_[shard_of(id)].live_ids; }
   void collided(RawId id) { ++counts_[shard_of(id)].collisions; }
@@ -77,7 +78,9 @@ class Scheme {
  private:
   virtual void do_serve(View<const RawId> ids, std::int64_t now) = 0;
 
-  Routing routing_;
+  Buckets buckets_{};
+  std::vector<int>
+      shard_of_bucket_;  ///< The routing as a table, which spares a lookup its divisions.
   std::vector<ZchCounts> counts_;
   absl::flat_hash_set<RawId> gone_;  ///< Evicted, and not seen since.
   std::int64_t out_of_range_ = 0;
