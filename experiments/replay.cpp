@@ -65,7 +65,7 @@ void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>
 /// A batch that is not cut makes one call of each cache at most.
 void warn_of_idle_passes(const ReplayOptions& options, ReplayResult& result) {
   const auto was_cut = [&](const CacheResult& cache) {
-    return !cache.uvm_cache_stats ||
+    return !cache.uvm_cache_stats || cache.policy == "kv" ||
            cache.uvm_cache_stats->num_calls > (result.batches - result.warmup) * result.caches;
   };
   if (options.multipass.num_passes == 1 || std::ranges::all_of(result.results, was_cut)) return;
