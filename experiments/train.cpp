@@ -17,6 +17,7 @@
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/sharded_step.h"
 #include "runtime/tables/checkpoint/reader.h"
+#include "runtime/tables/checkpoint/writer.h"
 
 namespace embsim {
 namespace {

@@ -5,19 +5,19 @@ embsim_layer(runtime
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp
   pipeline/thread_streams.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp
   pipeline/unroller.cpp
-  sharding/gather.cpp sharding/input_dist_recv.cpp sharding/input_dist_send.cpp sharding/layout.cpp
+  sharding/input_dist_recv.cpp sharding/input_dist_send.cpp sharding/layout.cpp
   sharding/plan_file.cpp sharding/router.cpp sharding/shard_module.cpp
-  sharding/sharded_embedding.cpp sharding/sharded_step.cpp sharding/sharding_plan.cpp
+  sharding/sharded_checkpoint.cpp sharding/sharded_embedding.cpp sharding/sharded_step.cpp
+  sharding/sharding_plan.cpp
   sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
   tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp tables/raw_batch.cpp
-  tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp tables/checkpoint/table_reader.cpp
-  tables/checkpoint/writer.cpp
+  tables/checkpoint/local_tables.cpp tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp
+  tables/checkpoint/table_reader.cpp tables/checkpoint/writer.cpp
   tables/kv/cached_rows.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp
   tables/kv/key_directory.cpp tables/kv/key_value.cpp tables/kv/keyed_bags.cpp
-  tables/kv/resident_rows.cpp tables/kv/row_pool.cpp tables/kv/saved_rows.cpp
+  tables/kv/resident_rows.cpp tables/kv/row_pool.cpp
   tables/quantized/frozen_map.cpp tables/quantized/inference.cpp
-  tables/tbe/dense_tables.cpp tables/tbe/embedding.cpp tables/tbe/embedding_checkpoint.cpp
-  tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
+  tables/tbe/embedding.cpp tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
   tables/zch/mch_map.cpp)
 

@@ -36,6 +36,8 @@ struct ShardLayout {
   }
   /// By table. Neither pruned ids nor padding go to a shard.
   std::vector<Routing> routings() const;
+  /// Makes the module that holds a group. It sums bags, and has a feature for each segment.
+  std::unique_ptr<LocalEmbedding> make_module(Stream& stream, const Group& group) const;
   int features() const { return static_cast<int>(options.feature_table_map.size()); }
   bool is_pooled() const { return plan.tables.front().spec.pooling != Pooling::none; }
 

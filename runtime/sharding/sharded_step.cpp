@@ -2,7 +2,6 @@
 
 #include "core/ops/preconditions.h"
 #include "core/staging.h"
-#include "runtime/tables/module_batch.h"
 
 namespace embsim {
 
@@ -37,16 +36,16 @@ void ShardedStep::set_step(std::int64_t step) const {
 
 void ShardedStep::prefetch(Stream& stream) {
   release(&stream);
-  for (const ShardModule& shards : tables_.modules) {
-    shards.module->train(is_training_);
-    contexts_.push_back(shards.module->prefetch(stream, recv_.batch(contexts_.size())));
+  for (const auto& module : tables_.modules) {
+    module->train(is_training_);
+    contexts_.push_back(module->prefetch(stream, recv_.batch(contexts_.size())));
   }
 }
 
 void ShardedStep::look_up(Stream& stream) {
   if (contexts_.empty()) prefetch(stream);
   for (std::size_t g = 0; g < contexts_.size(); ++g)
-    tables_.modules[g].module->forward(stream, contexts_[g], recv_.rows(g));
+    tables_.modules[g]->forward(stream, contexts_[g], recv_.rows(g));
 }
 
 bool ShardedStep::has_rows_at_hand() const {
@@ -89,7 +88,7 @@ void ShardedStep::exchange_gradients(Stream& stream, View<const float> grad_outp
 
 void ShardedStep::update(Stream& stream) {
   for (std::size_t g = 0; g < contexts_.size(); ++g)
-    tables_.modules[g].module->backward(stream, contexts_[g], recv_.rows(g));
+    tables_.modules[g]->backward(stream, contexts_[g], recv_.rows(g));
   contexts_.clear();
 }
 
@@ -98,7 +97,7 @@ void ShardedStep::update(Stream& stream, View<float> grad_per_sample_weights) {
   for (std::size_t g = 0; g < contexts_.size(); ++g) {
     const JaggedView batch = recv_.batch(g);
     const Buffer<float> gradients(tables_.backend, batch.per_sample_weights.size());
-    tables_.modules[g].module->backward(stream, contexts_[g], recv_.rows(g), gradients.view());
+    tables_.modules[g]->backward(stream, contexts_[g], recv_.rows(g), gradients.view());
     by_group.push_back(gradients.to_host(stream));
     by_group.back().resize(batch.indices.size());
   }
@@ -114,7 +113,7 @@ void ShardedStep::update(Stream& stream, View<float> grad_per_sample_weights) {
 
 void ShardedStep::release(Stream* stream) {
   for (std::size_t g = 0; g < contexts_.size(); ++g) {
-    EmbeddingModule& module = *tables_.modules[g].module;
+    EmbeddingModule& module = *tables_.modules[g];
     stream != nullptr ? module.release(*stream, contexts_[g]) : module.release(contexts_[g]);
   }
   contexts_.clear();

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "runtime/sharding/input_dist_recv.h"
-#include "runtime/sharding/shard_module.h"
+#include "runtime/tables/module_tables.h"
 
 namespace embsim {
 
@@ -50,13 +49,18 @@ class ShardedStep {
   std::vector<BatchContext> contexts_;  ///< By group, from the prefetch to the update.
 };
 
-struct ShardedEmbedding::State {
-  State(Stream& stream, Communicator& communicator, ShardedEmbeddingOptions options);
+/// One rank's shards of a sharded collection.
+struct ShardedEmbedding::State final : ModuleTables {
+  State(Stream& stream, Communicator& communicator, ShardLayout own);
 
-  const Backend& backend;
+  std::shared_ptr<ModuleBatch> make_batch() override;
+  void set_learning_rate(float learning_rate) override;
+  bool can_prefetch_ahead() const override { return layout.plan.prefetch_pipeline; }
+
   Communicator& ranks;
   const ShardLayout layout;
-  std::vector<ShardModule> modules;  ///< By this rank's groups.
+  std::vector<std::unique_ptr<LocalEmbedding>>
+      modules;  ///< A module for each of the rank's groups.
 
   // Only collectives use these, and so never two at once.
   AllToAllBuffer<float> shard_rows, batch_rows;

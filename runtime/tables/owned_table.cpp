@@ -51,8 +51,8 @@ void draw_weights(Stream& stream, const TableSpec& spec, const TableSlice& slice
 
 OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, const TableSlice& slice,
                        const Optimizer& optimizer)
-    : allocated_rows_(std::max<std::int64_t>(slice.rows.count, 1)),
-      weights_(stream.backend(), allocated_rows_ * spec.dim * size_of(spec.dtype),
+    : rows_(slice.rows),
+      weights_(stream.backend(), allocated_rows() * spec.dim * size_of(spec.dtype),
                residence_of(spec)),
       momentum1_(zero_state(stream, spec, slice.rows.count,
                             state_widths(optimizer.type, spec.dim).momentum1)),

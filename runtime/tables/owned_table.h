@@ -28,14 +28,16 @@ class OwnedTable {
   static float init_range(const TableSpec& spec);
 
   /// A part with no rows still has room for the row 0 that the bounds check repairs to.
-  std::int64_t allocated_rows() const { return allocated_rows_; }
+  std::int64_t allocated_rows() const { return std::max<std::int64_t>(rows_.count, 1); }
 
+  /// Where these rows lie in the whole table.
+  const RowRange& rows() const { return rows_; }
   const TrainedTable& view() const { return view_; }
   /// Throws before it changes anything.
   void load(Stream& stream, const StoredTable& values) const;
 
  private:
-  std::int64_t allocated_rows_;
+  RowRange rows_;
   Buffer<std::byte> weights_;
   Buffer<float> momentum1_;
   Buffer<float> momentum2_;

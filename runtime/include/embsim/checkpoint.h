@@ -25,7 +25,6 @@ class CheckpointWriter {
 
   class File;
   // For embsim's modules.
-  explicit CheckpointWriter(std::unique_ptr<File> file);
   File& file();
 
  private:
@@ -37,19 +36,15 @@ class Checkpoint {
  public:
   /// Reads all of the file once, and throws if any of it is damaged.
   explicit Checkpoint(const std::filesystem::path& path);
-  Checkpoint(Checkpoint&&) noexcept;
-  Checkpoint& operator=(Checkpoint&&) noexcept;
-  ~Checkpoint();
 
   std::vector<TableSpec> tables() const;
 
   class File;
   // For embsim's modules.
-  explicit Checkpoint(std::unique_ptr<File> file);
   const File& file() const { return *file_; }
 
  private:
-  std::unique_ptr<File> file_;
+  std::shared_ptr<const File> file_;
 };
 
 }  // namespace embsim

@@ -1,14 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <vector>
 
-#include "embsim/batch.h"
 #include "embsim/bounds_check.h"
 #include "embsim/cache.h"
-#include "embsim/checkpoint.h"
 #include "embsim/embedding_module.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
@@ -47,16 +44,11 @@ struct StoredTable {
   View<const float> momentum2{};
 };
 
-class DenseTables;
-
 /// Dense tables, as in FBGEMM's `SplitTableBatchedEmbeddingBagsCodegen`. With `prefetch_pipeline`,
 /// a batch's lines stay in the cache from its `prefetch` until it ends.
-class TableBatchedEmbedding final : public EmbeddingModule {
+class TableBatchedEmbedding final : public LocalEmbedding {
  public:
   TableBatchedEmbedding(Stream& stream, EmbeddingOptions options);
-  TableBatchedEmbedding(TableBatchedEmbedding&&) noexcept;
-  TableBatchedEmbedding& operator=(TableBatchedEmbedding&&) noexcept;
-  ~TableBatchedEmbedding() override;
 
   /// Writes the cache's rows back to their tables. They stay cached.
   void flush(Stream& stream);
@@ -65,15 +57,8 @@ class TableBatchedEmbedding final : public EmbeddingModule {
   StoredTable table(int index) const;
   /// Replaces a table's rows, and any state that is given, from the host or the backend.
   void load(Stream& stream, int index, const StoredTable& values);
+  using LocalEmbedding::load;
 
-  /// Flushes, and adds its part of each table to the checkpoint.
-  void save(Stream& stream, CheckpointWriter& checkpoint);
-  /// Takes its part of each table, and the step, however many parts were saved. Releases all
-  /// batches.
-  void load(Stream& stream, const Checkpoint& checkpoint);
-
-  void set_learning_rate(float learning_rate) override;
-  bool can_prefetch_ahead() const override;
   /// The batches whose lines are locked.
   int locked_batches() const;
 
@@ -85,20 +70,6 @@ class TableBatchedEmbedding final : public EmbeddingModule {
   std::vector<LinearId> cache_state(Stream& stream) const;
   /// The repairs that `BoundsCheckMode::warning` made to the last `forward`'s batch.
   std::int64_t bounds_check_warnings(Stream& stream) const;
-
-  /// For embsim's sharded collection, whose modules hold slices of tables.
-  explicit TableBatchedEmbedding(std::unique_ptr<DenseTables> tables);
-
- private:
-  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
-  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
-  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                   View<float> grad_per_sample_weights) override;
-  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
-
-  std::unique_ptr<DenseTables> tables_;
 };
 
 }  // namespace embsim

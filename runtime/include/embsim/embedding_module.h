@@ -6,12 +6,13 @@
 
 #include "embsim/backend.h"
 #include "embsim/batch.h"
-#include "embsim/table.h"
+#include "embsim/checkpoint.h"
 
 namespace embsim {
 
-class Features;
+struct LocalTables;
 struct ModuleBatch;
+struct ModuleTables;
 
 /// One batch on its way through a module, from its `prefetch` to its `backward`. Copies stand for
 /// the same batch. One that is dropped after its `forward` is released by the next training batch.
@@ -37,8 +38,6 @@ class BatchContext {
 /// out as for `tbe_forward`, with the features in the module's own order.
 class EmbeddingModule {
  public:
-  EmbeddingModule(const EmbeddingModule&) = delete;
-  EmbeddingModule& operator=(const EmbeddingModule&) = delete;
   virtual ~EmbeddingModule();
 
   /// Copies and checks a batch, and starts to bring its rows near.
@@ -64,7 +63,7 @@ class EmbeddingModule {
   /// Ends every batch, the prefetched ones too, as after a bad one.
   void release_all(Stream& stream) { end_all(&stream); }
   // The same without a stream. A key-value table then skips an eviction that is due.
-  void release(const BatchContext& context) { end(nullptr, own(context)); }
+  void release(const BatchContext& context);
   void release() { end_last(nullptr); }
   void release_all() { end_all(nullptr); }
 
@@ -78,50 +77,47 @@ class EmbeddingModule {
   /// FBGEMM.
   virtual std::int64_t step() const { return step_; }
   virtual void set_step(std::int64_t step);
-  virtual void set_learning_rate(float learning_rate) = 0;
+  void set_learning_rate(float learning_rate);
 
   /// By feature, the width of its table.
   const std::vector<int>& dims() const;
   /// False if it has a cache that does not lock a batch's lines, so that a pipeline which
   /// prefetches during training would push that batch's rows out.
-  virtual bool can_prefetch_ahead() const { return true; }
+  bool can_prefetch_ahead() const;
 
  protected:
-  EmbeddingModule(const Backend& backend, const std::vector<TableSpec>& tables,
-                  const std::vector<int>& feature_table_map);
+  explicit EmbeddingModule(std::unique_ptr<ModuleTables> tables);
   EmbeddingModule(EmbeddingModule&&) noexcept;
   EmbeddingModule& operator=(EmbeddingModule&&) noexcept;
 
-  void require_backend(const Stream& stream) const;
   /// Ends the batches whose contexts have been dropped.
   void release_dropped(Stream& stream);
-  /// The training batches that have not ended, in no set order.
-  std::vector<ModuleBatch*> batches_in_training() const;
+
+  std::unique_ptr<ModuleTables> tables_;  ///< All that differs between the kinds of module.
 
  private:
-  // What each kind of module does with a batch, whose features are in its own order by now.
-  virtual std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) = 0;
-  virtual void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) = 0;
-  /// Takes a prefetched batch again, for the short form. Throws if it is another batch.
-  virtual void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) = 0;
-  virtual void do_forward(Stream& stream, ModuleBatch& own, AnyView output) = 0;
-  virtual void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                           View<float> grad_per_sample_weights) = 0;
-  /// The stream may be null.
-  virtual void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) = 0;
-
   ModuleBatch& own(const BatchContext& context) const;
-  void end(Stream* stream, ModuleBatch& batch);
   void end_last(Stream* stream);
   void end_all(Stream* stream);
 
-  const Backend* backend_;
-  std::unique_ptr<Features> features_;
-  std::vector<std::shared_ptr<ModuleBatch>> batches_;  ///< Those that have ended are used again.
-  BatchContext last_;                                  ///< The short form's.
+  BatchContext last_;  ///< The batch of the short form's last `forward`.
   std::int64_t prefetches_ = 0;
   std::int64_t step_ = 0;
   bool is_training_ = true;
+};
+
+/// A module whose rows all lie in this process: a dense, key-value or managed-collision one.
+class LocalEmbedding : public EmbeddingModule {
+ public:
+  /// Adds the module's part of each table to the checkpoint. Call it between steps.
+  void save(Stream& stream, CheckpointWriter& checkpoint);
+  /// Replaces all rows with the module's part of the checkpoint's, however many parts were saved.
+  /// It also takes the saved step, and releases all batches.
+  void load(Stream& stream, const Checkpoint& checkpoint);
+
+  // These are for embsim's sharded collection, whose modules hold slices of tables.
+  explicit LocalEmbedding(std::unique_ptr<LocalTables> tables);
+  LocalTables& local_tables() const;
 };
 
 }  // namespace embsim

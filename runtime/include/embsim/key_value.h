@@ -3,17 +3,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <memory>
 #include <vector>
 
-#include "embsim/backend.h"
-#include "embsim/batch.h"
-#include "embsim/checkpoint.h"
 #include "embsim/embedding_module.h"
 #include "embsim/eviction.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
+#include "embsim/table.h"
 
 namespace embsim {
 
@@ -73,41 +70,17 @@ Fields fields_of(const KeyValueCounters& counters);
 /// `prefetch` starts to read a batch's rows from the store, in the background. Ages and counts
 /// advance in `forward`. Eviction runs when a batch ends, if it is due. In evaluation, a key
 /// without a row reads zeros.
-class KeyValueEmbedding final : public EmbeddingModule {
+class KeyValueEmbedding final : public LocalEmbedding {
  public:
   KeyValueEmbedding(Stream& stream, KeyValueOptions options);
-  KeyValueEmbedding(KeyValueEmbedding&&) noexcept;
-  KeyValueEmbedding& operator=(KeyValueEmbedding&&) noexcept;
-  ~KeyValueEmbedding() override;
 
   // These go between steps.
 
   /// Applies the rule now, and returns how many rows went.
   std::int64_t evict(Stream& stream);
   KeyValueTable table(Stream& stream, int index);
-  void save(Stream& stream, CheckpointWriter& checkpoint);
 
-  /// Replaces all rows with its part of the checkpoint's, and takes the step. Releases all batches.
-  void load(Stream& stream, const Checkpoint& checkpoint);
-
-  void set_learning_rate(float learning_rate) override;
   KeyValueCounters counters() const;
-
- private:
-  struct State;
-
-  explicit KeyValueEmbedding(std::unique_ptr<State> state);
-  void require_between_steps(const Stream& stream, const char* action) const;
-
-  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
-  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
-  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                   View<float> grad_per_sample_weights) override;
-  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
-
-  std::unique_ptr<State> state_;
 };
 
 }  // namespace embsim

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <vector>
 
 #include "embsim/collision.h"
@@ -26,16 +25,9 @@ Fields fields_of(ManagedCollisionOptions& options);
 /// slot with a new owner gets a fresh row and no optimizer state at the start of that batch's
 /// `forward`, and no earlier batch updates it after that. The row depends on the seed, the table
 /// and the id alone. In evaluation, an id without a slot reads its fallback row.
-class ManagedCollisionEmbedding final : public EmbeddingModule {
+class ManagedCollisionEmbedding final : public LocalEmbedding {
  public:
   ManagedCollisionEmbedding(Stream& stream, ManagedCollisionOptions options);
-  ManagedCollisionEmbedding(ManagedCollisionEmbedding&&) noexcept;
-  ManagedCollisionEmbedding& operator=(ManagedCollisionEmbedding&&) noexcept;
-  ~ManagedCollisionEmbedding() override;
-
-  /// Between steps, with no batch prefetched.
-  void save(Stream& stream, CheckpointWriter& checkpoint);
-  void load(Stream& stream, const Checkpoint& checkpoint);
 
   /// The rows of the last `forward`'s ids, in the backend's memory. They count from the part's
   /// first.
@@ -46,26 +38,6 @@ class ManagedCollisionEmbedding final : public EmbeddingModule {
   std::int64_t uncounted(int index) const;
   /// Flushes first. Between steps, with no batch prefetched.
   StoredTable table(Stream& stream, int index);
-
-  void set_learning_rate(float learning_rate) override;
-  bool can_prefetch_ahead() const override;
-
- private:
-  struct State;
-
-  explicit ManagedCollisionEmbedding(std::unique_ptr<State> state);
-  /// Makes the tables agree with the maps.
-  void settle(Stream& stream, const char* action);
-
-  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
-  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
-  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                   View<float> grad_per_sample_weights) override;
-  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
-
-  std::unique_ptr<State> state_;
 };
 
 }  // namespace embsim

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,14 +49,9 @@ Fields fields_of(ShardedEmbeddingOptions& options);
 class ShardedEmbedding final : public EmbeddingModule {
  public:
   ShardedEmbedding(Stream& stream, Communicator& ranks, ShardedEmbeddingOptions options);
-  ShardedEmbedding(ShardedEmbedding&&) noexcept;
-  ShardedEmbedding& operator=(ShardedEmbedding&&) noexcept;
-  ~ShardedEmbedding() override;
 
   std::int64_t step() const override;
   void set_step(std::int64_t step) override;
-  void set_learning_rate(float learning_rate) override;
-  bool can_prefetch_ahead() const override;
 
   /// Sends every shard to rank 0, which alone gives a checkpoint. The file has whole tables.
   void save(Stream& stream, CheckpointWriter* checkpoint);
@@ -71,20 +65,11 @@ class ShardedEmbedding final : public EmbeddingModule {
 
   struct State;
   /// For embsim's train pipeline.
-  State& state() const { return *state_; }
+  State& state() const;
 
  private:
-  explicit ShardedEmbedding(std::unique_ptr<State> state);
-
-  std::shared_ptr<ModuleBatch> make_batch(const Backend& backend) override;
-  void do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) override;
-  void do_forward(Stream& stream, ModuleBatch& own, AnyView output) override;
-  void do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                   View<float> grad_per_sample_weights) override;
-  void do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) override;
-
-  std::unique_ptr<State> state_;
+  /// Readies all shards to be read, once every rank has come to the same `call`.
+  void settle(Stream& stream, const char* call);
 };
 
 }  // namespace embsim

@@ -31,7 +31,7 @@ Fields entry_fields(SavedTable& table) {
 }
 
 Entry entry_from(const Value& given) {
-  Entry entry{SavedTable({}, {}, 0)};
+  Entry entry{};
   read_fields(given, entry_fields(entry.table), {"arrays"});
   for (const auto& [array, type] : entry.table.arrays())
     read_fields(given["arrays"][name_of(array)], digest_fields(entry.digests[array]));

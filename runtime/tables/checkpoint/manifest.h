@@ -33,9 +33,6 @@ enum class Array : std::uint8_t {
 
 /// All about a table that its parts have in common.
 struct SavedTable {
-  SavedTable(TableSpec table, OptimizerType trained_by, std::int64_t steps)
-      : spec(std::move(table)), optimizer(trained_by), step(steps) {}
-
   /// For managed collision.
   void set_map(const MapConfig& config);
   /// One that finds the same rows.
@@ -47,9 +44,9 @@ struct SavedTable {
 
   bool operator==(const SavedTable&) const = default;
 
-  TableSpec spec;
-  OptimizerType optimizer;
-  std::int64_t step;
+  TableSpec spec{};
+  OptimizerType optimizer{};
+  std::int64_t step = 0;
   int buckets = 1;
   std::int64_t input_hash_size = 0;
   std::int64_t map_step = 0;  ///< The batches that its map has learnt from.

@@ -18,6 +18,10 @@ class TableReader {
   TableReader(const hdf5::File& file, std::size_t number, const Entry& entry);
 
   const SavedTable& table() const { return table_; }
+  /// The file and the table, as the place of an error.
+  std::string place() const;
+  /// Throws unless the saved table could go on training in place of a module's `own`.
+  void require_like(const SavedTable& own) const;
   /// The same table with only those columns. Its optimizer's state must be element-wise, if they
   /// are not all.
   TableReader columns(int first, int count) const;
@@ -67,19 +71,13 @@ class Checkpoint::File {
  public:
   explicit File(const std::filesystem::path& path);
 
-  /// A view of some columns of one of its tables.
-  File(const File& whole, const std::string& table, int first_column, int columns);
-
-  const std::string& name() const { return file_->name(); }
+  const std::string& name() const { return file_.name(); }
   const std::optional<checkpoint::Training>& training() const { return training_; }
   const std::vector<checkpoint::TableReader>& tables() const { return tables_; }
   const checkpoint::TableReader& table(const std::string& name) const;
-  /// Each one's namesake. Throws unless they could all go on training in place of these.
-  std::vector<const checkpoint::TableReader*> matching(
-      const std::vector<checkpoint::SavedTable>& wanted) const;
 
  private:
-  std::shared_ptr<const hdf5::File> file_;
+  hdf5::File file_;
   std::optional<checkpoint::Training> training_;
   std::vector<checkpoint::TableReader> tables_;
 };

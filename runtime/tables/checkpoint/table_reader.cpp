@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "core/base/text.h"
+#include "core/names.h"
 #include "runtime/tables/checkpoint/reader.h"
 
 namespace embsim::checkpoint {
@@ -45,6 +46,27 @@ TableReader::TableReader(const hdf5::File& file, std::size_t number, const Entry
   if (module == Module::mch) starts_ = starts_from(Array::history_bucket, Array::history);
   if (module == Module::kv) require_keys_in_order();
   if (module == Module::mch || module == Module::hash) require_sound_map();
+}
+
+std::string TableReader::place() const {
+  return fmt::format("{}: table {}", file_name_, in_quotes(table_.spec.name));
+}
+
+void TableReader::require_like(const SavedTable& own) const {
+  const auto require_same = [&](const char* what, const auto& in_file, const auto& in_module) {
+    if (in_file == in_module) return;
+    throw Error(place(),
+                fmt::format("its {} is {}, but the module's is {}", what, in_file, in_module),
+                "only the parts, the placement and the cache or store may change");
+  };
+  require_same("module", name_of(table_.spec.module), name_of(own.spec.module));
+  require_same("height", table_.spec.rows, own.spec.rows);
+  require_same("width", table_.spec.dim, own.spec.dim);
+  require_same("type", name_of(table_.spec.dtype), name_of(own.spec.dtype));
+  require_same("optimizer", name_of(table_.optimizer), name_of(own.optimizer));
+  require_same("number of buckets", table_.buckets, own.buckets);
+  require_same("input_hash_size", table_.input_hash_size, own.input_hash_size);
+  require_same("max_probe", table_.max_probe, own.max_probe);
 }
 
 TableReader TableReader::columns(int first, int count) const {
@@ -191,8 +213,7 @@ void TableReader::require_sound_map() const {
 }
 
 void TableReader::fail(Array array, const std::string& cause) const {
-  throw Error(fmt::format("{}: table {}", file_name_, in_quotes(table_.spec.name)),
-              fmt::format("/{} {}", path_of(number_, array), cause), kDamagedHint);
+  throw Error(place(), fmt::format("/{} {}", path_of(number_, array), cause), kDamagedHint);
 }
 
 }  // namespace embsim::checkpoint

@@ -190,7 +190,6 @@ class Hdf5Writer final : public CheckpointWriter::File {
 
 CheckpointWriter::CheckpointWriter(const std::filesystem::path& path, bool overwrite)
     : file_(std::make_unique<Hdf5Writer>(path, overwrite)) {}
-CheckpointWriter::CheckpointWriter(std::unique_ptr<File> file) : file_(std::move(file)) {}
 CheckpointWriter::CheckpointWriter(CheckpointWriter&&) noexcept = default;
 CheckpointWriter& CheckpointWriter::operator=(CheckpointWriter&&) noexcept = default;
 CheckpointWriter::~CheckpointWriter() = default;

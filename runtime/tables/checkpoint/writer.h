@@ -33,18 +33,15 @@ using WriteTable = std::function<void(TableWriter&)>;
 
 }  // namespace checkpoint
 
-/// Where modules save their tables: a file, or something that passes them on.
+/// The file that modules save their tables to. Its HDF5 calls stay in writer.cpp.
 class CheckpointWriter::File {
  public:
-  File() = default;
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
   virtual ~File() = default;
 
   virtual void save(const checkpoint::SavedTable& table, const Part& part,
                     const checkpoint::WriteTable& write) = 0;
-  virtual void save(const checkpoint::Training& /*training*/) {}
-  virtual void finish() {}
+  virtual void save(const checkpoint::Training& training) = 0;
+  virtual void finish() = 0;
 };
 
 }  // namespace embsim

@@ -4,14 +4,16 @@
 
 #include "core/names.h"
 #include "core/ops/preconditions.h"
+#include "runtime/tables/checkpoint/local_tables.h"
 #include "runtime/tables/kv/eviction.h"
 #include "runtime/tables/kv/keyed_bags.h"
-#include "runtime/tables/kv/saved_rows.h"
 #include "runtime/tables/kv/stores.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {
 namespace {
+
+using checkpoint::Array;
 
 KeyValueOptions with_defaults(KeyValueOptions options) {
   require_tables(options.tables, {Module::kv});
@@ -66,110 +68,180 @@ void append_floats(Record record, int at, int count, std::vector<float>& values)
   for (int c = 0; c < count; ++c) values.push_back(record.get<float>(at + c * sizeof(float)));
 }
 
-}  // namespace
+/// The bytes of a record that go to one array.
+struct Column {
+  Array array;
+  int first;
+  int end;
+};
 
-struct KeyValueEmbedding::State {
-  State(Stream& stream, KeyValueOptions given)
-      : backend(stream.backend()),
-        options(with_defaults(std::move(given))),
-        bags(backend, make_rows(stream, options), options.feature_table_map,
-             options.tables.front().pooling, options.part),
-        rows(bags.rows()) {}
+std::array<Column, 5> columns_of(const RecordLayout& layout) {
+  return {{{Array::weight_id, 0, sizeof(RawId)},
+           {Array::metadata, sizeof(TableKey), RecordLayout::kMomentum1At},
+           {Array::momentum1, RecordLayout::kMomentum1At, layout.momentum2_at()},
+           {Array::momentum2, layout.momentum2_at(), layout.weights_at()},
+           {Array::weight, layout.weights_at(), layout.bytes()}}};
+}
 
-  std::int64_t time_at(std::int64_t at_step) const {
-    return options.clock ? options.clock() : at_step;
+struct KeyValueTables final : LocalTables {
+  KeyValueTables(Stream& stream, const KeyValueOptions& options)
+      : LocalTables(stream.backend(), options, options.tables),
+        eviction(options.eviction),
+        clock(options.clock),
+        is_resident(options.store == Store::resident),
+        bags(backend, make_rows(stream, options), options.feature_table_map, specs.front().pooling,
+             part) {}
+
+  std::shared_ptr<ModuleBatch> make_batch() override;
+
+  void settle(Stream& stream, const char* action) override {
+    require_backend(stream);
+    if (std::ranges::count(batches_in_training(), ModuleBatch::Stage::looked_up,
+                           &ModuleBatch::stage) > 0)
+      throw Error(action, "a forward is waiting for its backward",
+                  "call backward or release first");
   }
+
+  void describe_keys(int table, checkpoint::SavedTable& saved) const override {
+    saved.buckets = rows.config().tables[table].count;
+    saved.input_hash_size = specs[table].rows;
+  }
+
+  // Neither this nor a load holds more than a chunk of the rows in memory.
+  void write_keys(Stream& stream, int table, checkpoint::TableWriter& writer) override {
+    const OwnedBuckets buckets(rows.config().tables[table], part);
+    const std::array columns = columns_of(layout);
+    std::vector<std::int64_t> counts(buckets.size());
+    rows.scan(stream, {.table = table, .ordered = true}, [&](Record record) {
+      for (const auto [array, first, end] : columns)
+        writer.append(array, {record.bytes().data() + first, end - first});
+      ++counts[buckets.all.of(record.tag().key) - buckets.first];
+      return false;
+    });
+    for (const std::int64_t count : counts) writer.append_row(Array::bucket, {count});
+  }
+
+  void finish_load(Stream& stream, const std::vector<checkpoint::TableReader>& readers) override {
+    due_step = 0;
+    for (int t = 0; t < std::ssize(readers); ++t) {
+      rows.scan(stream, {.table = t, .whole = false}, [](Record record) {
+        record.invalidate();
+        return true;
+      });
+      const RowRange range = readers[t].rows_of(part);
+      rows.reserve(stream, rows.size() + range.count);
+      for (const RowRange& chunk : readers[t].chunks(range))
+        load_chunk(stream, t, readers[t], chunk);
+    }
+  }
+
+  void load_chunk(Stream& stream, int table, const checkpoint::TableReader& reader,
+                  const RowRange& chunk) {
+    Records records(layout, chunk.count);
+    for (std::int64_t i = 0; i < chunk.count; ++i) records[i].set(TableKey{0, table, 1});
+    for (const auto [array, first, end] : columns_of(layout)) {
+      const auto bytes = reader.read<std::byte>(array, chunk);
+      for (std::int64_t i = 0; i < chunk.count; ++i)
+        std::copy_n(bytes.data() + i * (end - first), end - first,
+                    records[i].bytes().data() + first);
+    }
+    rows.insert(stream, records);
+  }
+
+  std::int64_t time_at(std::int64_t step) const { return clock ? clock() : step; }
 
   std::int64_t evict(Stream& stream, std::int64_t step) {
     bags.forget_slots();
-    const std::int64_t gone = evict_rows(stream, rows, options.eviction, time_at(step));
+    const std::int64_t gone = evict_rows(stream, rows, eviction, time_at(step));
     evicted += gone;
     return gone;
   }
 
-  checkpoint::SavedTable saved(const TableSpec& spec, std::int64_t step) const {
-    checkpoint::SavedTable table(spec, options.optimizer.type, step);
-    table.buckets = options.buckets;
-    table.input_hash_size = spec.rows;
-    return table;
+  /// Runs a round of eviction if one is due, now that the batch of `step` has ended. A round waits
+  /// for the batches before its own, whose rows it might take before their update.
+  void evict_if_due(Stream& stream, std::int64_t step) {
+    if (is_due(eviction, step, rows.size(), layout.bytes())) due_step = std::max(due_step, step);
+    const auto is_earlier = [&](const ModuleBatch* other) {
+      return other->stage == ModuleBatch::Stage::looked_up && other->step < due_step;
+    };
+    if (due_step > 0 && std::ranges::none_of(batches_in_training(), is_earlier))
+      evict(stream, std::exchange(due_step, 0));
   }
 
-  const Backend& backend;
-  KeyValueOptions options;
+  Eviction eviction;
+  std::function<std::int64_t()> clock;
+  bool is_resident;
   KeyedBags bags;
-  KeyedRows& rows;
+  KeyedRows& rows = bags.rows();
+  const RecordLayout& layout = rows.config().layout;
   std::int64_t evicted = 0;
-  std::int64_t due_step = 0;  ///< That of a round of eviction which is yet to run, or 0.
+  std::int64_t due_step = 0;  ///< The step whose round of eviction is yet to run, or 0.
 };
 
+class KeyValueBatch final : public ModuleBatch {
+ public:
+  explicit KeyValueBatch(KeyValueTables& tables) : tables_(tables), keys_(tables.backend) {
+    is_under_way = !tables.is_resident;
+  }
+
+  ConstAnyView ids() const override { return keys_.raw.ids(); }
+
+  void prefetch(Stream& stream, const JaggedView& batch) override {
+    keys_.is_training = is_training;
+    tables_.bags.prefetch(stream, batch, keys_);
+  }
+
+  void take_again(Stream& stream, const JaggedView& batch) override {
+    // Resident rows need no reading, so there any batch may follow a prefetch.
+    if (tables_.is_resident) return prefetch(stream, batch);
+    keys_.raw.take_again(stream, batch, tables_.features.table_map());
+  }
+
+  void forward(Stream& stream, AnyView output) override {
+    tables_.bags.forward(stream, keys_, output, is_training ? tables_.time_at(step) : 0);
+  }
+
+  void backward(Stream& stream, ConstAnyView grad_output,
+                View<float> grad_per_sample_weights) override {
+    tables_.bags.backward(stream, keys_, grad_output, tables_.optimizer, step,
+                          grad_per_sample_weights);
+  }
+
+  void release(Stream* stream, bool was_looked_up) override {
+    keys_.ticket = nullptr;
+    if (stream != nullptr && was_looked_up && is_training) tables_.evict_if_due(*stream, step);
+  }
+
+ private:
+  KeyValueTables& tables_;
+  KeyedBatch keys_;
+};
+
+std::shared_ptr<ModuleBatch> KeyValueTables::make_batch() {
+  return std::make_shared<KeyValueBatch>(*this);
+}
+
+KeyValueTables& tables_of(const KeyValueEmbedding& module) {
+  return static_cast<KeyValueTables&>(module.local_tables());
+}
+
+}  // namespace
+
 KeyValueEmbedding::KeyValueEmbedding(Stream& stream, KeyValueOptions options)
-    : KeyValueEmbedding(std::make_unique<State>(stream, std::move(options))) {}
-KeyValueEmbedding::KeyValueEmbedding(std::unique_ptr<State> state)
-    : EmbeddingModule(state->backend, state->options.tables, state->options.feature_table_map),
-      state_(std::move(state)) {}
-KeyValueEmbedding::KeyValueEmbedding(KeyValueEmbedding&&) noexcept = default;
-KeyValueEmbedding& KeyValueEmbedding::operator=(KeyValueEmbedding&&) noexcept = default;
-KeyValueEmbedding::~KeyValueEmbedding() = default;
-
-std::shared_ptr<ModuleBatch> KeyValueEmbedding::make_batch(const Backend& backend) {
-  return std::make_shared<KeyedBatch>(backend);
-}
-
-void KeyValueEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
-  own.is_under_way = state_->options.store != Store::resident;
-  state_->bags.prefetch(stream, batch, static_cast<KeyedBatch&>(own));
-}
-
-void KeyValueEmbedding::do_take_again(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
-  // Resident rows need no reading, so there any batch may follow a prefetch.
-  if (state_->options.store == Store::resident) return do_prefetch(stream, batch, own);
-  static_cast<KeyedBatch&>(own).raw.take_again(stream, batch, state_->options.feature_table_map);
-}
-
-void KeyValueEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
-  const std::int64_t now = own.is_training ? state_->time_at(own.step) : 0;
-  state_->bags.forward(stream, static_cast<KeyedBatch&>(own), output, now);
-}
-
-void KeyValueEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                                    View<float> grad_per_sample_weights) {
-  state_->bags.backward(stream, static_cast<KeyedBatch&>(own), grad_output,
-                        state_->options.optimizer, own.step, grad_per_sample_weights);
-}
-
-void KeyValueEmbedding::do_release(Stream* stream, ModuleBatch& own, bool was_looked_up) {
-  State& s = *state_;
-  static_cast<KeyedBatch&>(own).ticket = nullptr;
-  if (stream == nullptr || !was_looked_up || !own.is_training) return;
-  if (is_due(s.options.eviction, own.step, s.rows.size(), s.rows.config().layout.bytes()))
-    s.due_step = std::max(s.due_step, own.step);
-  // A round waits for the batches before its own, whose rows it might take before their update.
-  const auto is_earlier = [&](const ModuleBatch* other) {
-    return other->stage == ModuleBatch::Stage::looked_up && other->step < s.due_step;
-  };
-  if (s.due_step > 0 && std::ranges::none_of(batches_in_training(), is_earlier))
-    s.evict(*stream, std::exchange(s.due_step, 0));
-}
-
-void KeyValueEmbedding::require_between_steps(const Stream& stream, const char* action) const {
-  require_backend(stream);
-  if (std::ranges::count(batches_in_training(), ModuleBatch::Stage::looked_up,
-                         &ModuleBatch::stage) > 0)
-    throw Error(action, "a forward is waiting for its backward", "call backward or release first");
-}
+    : LocalEmbedding(std::make_unique<KeyValueTables>(stream, with_defaults(std::move(options)))) {}
 
 std::int64_t KeyValueEmbedding::evict(Stream& stream) {
-  require_between_steps(stream, "evict");
-  return state_->evict(stream, step());
+  local_tables().settle(stream, "evict");
+  return tables_of(*this).evict(stream, step());
 }
 
 KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
-  const State& s = *state_;
-  require_between_steps(stream, "table");
-  require_table_index(index, s.options.tables);
-  const RecordLayout& layout = s.rows.config().layout;
+  KeyValueTables& tables = tables_of(*this);
+  tables.settle(stream, "table");
+  require_table_index(index, tables.specs);
+  const RecordLayout& layout = tables.layout;
   KeyValueTable table;
-  s.rows.scan(stream, {.table = index, .ordered = true}, [&](Record record) {
+  tables.rows.scan(stream, {.table = index, .ordered = true}, [&](Record record) {
     table.keys.push_back(record.tag().key);
     for (int c = 0; c < layout.dim; ++c) table.weights.push_back(record.weight(layout, c));
     append_floats(record, RecordLayout::kMomentum1At, layout.state.momentum1, table.momentum1);
@@ -181,44 +253,11 @@ KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
   return table;
 }
 
-void KeyValueEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {
-  const State& s = *state_;
-  require_between_steps(stream, "save");
-  for (int t = 0; t < std::ssize(s.options.tables); ++t) {
-    checkpoint.file().save(s.saved(s.options.tables[t], step()), s.options.part,
-                           [&](checkpoint::TableWriter& writer) {
-                             save_rows(stream, s.rows, t, s.options.part, writer);
-                           });
-  }
-}
-
-void KeyValueEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
-  State& s = *state_;
-  require_backend(stream);
-  std::vector<checkpoint::SavedTable> wanted;
-  for (const TableSpec& table : s.options.tables) wanted.push_back(s.saved(table, step()));
-  const auto readers = checkpoint.file().matching(wanted);
-  release_all();
-  s.due_step = 0;
-  for (int t = 0; t < std::ssize(readers); ++t) {
-    s.rows.scan(stream, {.table = t, .whole = false}, [](Record record) {
-      record.invalidate();
-      return true;
-    });
-    load_rows(stream, s.rows, t, s.options.part, *readers[t]);
-  }
-  set_step(readers.front()->table().step);
-}
-
-void KeyValueEmbedding::set_learning_rate(float learning_rate) {
-  change_learning_rate(state_->options.optimizer, learning_rate);
-}
-
 KeyValueCounters KeyValueEmbedding::counters() const {
-  const KeyedRows& rows = state_->rows;
-  const CacheCounters cache = rows.cache_counters();
-  return {rows.size(),           rows.size() * rows.config().layout.bytes(),
-          state_->evicted,       cache.distinct_lookups,
+  const KeyValueTables& tables = tables_of(*this);
+  const CacheCounters cache = tables.rows.cache_counters();
+  return {tables.rows.size(),    tables.rows.size() * tables.layout.bytes(),
+          tables.evicted,        cache.distinct_lookups,
           cache.distinct_misses, cache.uvm.num_conflict_unique_misses};
 }
 

@@ -5,16 +5,14 @@
 
 #include "embsim/sharding.h"
 #include "runtime/tables/kv/keyed_rows.h"
-#include "runtime/tables/module_batch.h"
 
 namespace embsim {
 
 /// A batch of keys, and the slots of their rows.
-struct KeyedBatch : ModuleBatch {
+struct KeyedBatch {
   explicit KeyedBatch(const Backend& backend) : raw(backend), slots(backend) {}
 
-  ConstAnyView ids() const override { return raw.ids(); }
-
+  bool is_training = true;
   RawBatch raw;
   KeyedRows::Ticket ticket;  ///< From its prefetch to its forward.
   Buffer<Slot> slots;

@@ -1,5 +1,6 @@
 #include "embsim/embedding.h"
 
+#include "core/base/memory.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/tbe/dense_tables.h"
@@ -8,102 +9,218 @@
 namespace embsim {
 namespace {
 
-/// The tables as a batch sees them: its indices count from each slice's first row.
-std::vector<TableSpec> as_indexed(const DenseTables& dense) {
-  std::vector<TableSpec> tables = dense.options.tables;
+AnyView copy_into(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes) {
+  const AnyView kept(bytes.resize(values.bytes()).data(), values.size(), values.dtype(),
+                     stream.backend().memory());
+  stream.copy(values, kept);
+  return kept;
+}
+
+/// The tables as a batch sees them: indices count from each slice's first row, and a slice without
+/// rows still has the row 0 that the bounds check repairs to.
+std::vector<TableSpec> as_indexed(std::vector<TableSpec> tables,
+                                  const std::vector<TableSlice>& slices) {
   for (std::size_t t = 0; t < tables.size(); ++t) {
-    const RowRange& rows = dense.slices[t].rows;
+    const RowRange& rows = slices[t].rows;
     const Row padding = tables[t].padding_row().value_or(-1) - rows.first;
     tables[t].padding_idx = in_range(padding, rows.count) ? std::optional(padding) : std::nullopt;
+    tables[t].rows = std::max<std::int64_t>(rows.count, 1);
   }
   return tables;
 }
 
+void require_room(const Backend& backend, const EmbeddingOptions& options,
+                  const std::vector<TableSlice>& slices) {
+  std::int64_t host_bytes = 0;
+  for (std::size_t t = 0; t < slices.size(); ++t) {
+    const TableSpec& table = options.tables[t];
+    if (table.placement == Placement::device && backend.memory() == Memory::cuda) continue;
+    host_bytes += slices[t].rows.count * OwnedTable::row_bytes(table, options.optimizer.type);
+    if (fits_in_memory(host_bytes)) continue;
+    throw Error("tables",
+                fmt::format("need over {} MiB with their optimizer's state", host_bytes >> 20),
+                "that is more than this machine has: choose smaller tables");
+  }
+}
+
+/// The part's block of each table.
+std::unique_ptr<DenseTables> make_blocks(Stream& stream, const EmbeddingOptions& options) {
+  std::vector<TableSlice> blocks;
+  for (const TableSpec& table : options.tables)
+    blocks.push_back({static_cast<int>(blocks.size()),
+                      RowRange::block(table.rows, options.part.index, options.part.count)});
+  return std::make_unique<DenseTables>(stream, options, blocks);
+}
+
+DenseTables& tables_of(const TableBatchedEmbedding& module) {
+  return static_cast<DenseTables&>(module.local_tables());
+}
+
 }  // namespace
 
-TableBatchedEmbedding::TableBatchedEmbedding(Stream& stream, EmbeddingOptions options)
-    : TableBatchedEmbedding(std::make_unique<DenseTables>(
-          stream, with_defaults(std::move(options), {Module::dense}))) {}
-TableBatchedEmbedding::TableBatchedEmbedding(std::unique_ptr<DenseTables> tables)
-    : EmbeddingModule(tables->backend, as_indexed(*tables), tables->options.feature_table_map),
-      tables_(std::move(tables)) {}
-TableBatchedEmbedding::TableBatchedEmbedding(TableBatchedEmbedding&&) noexcept = default;
-TableBatchedEmbedding& TableBatchedEmbedding::operator=(TableBatchedEmbedding&&) noexcept = default;
-TableBatchedEmbedding::~TableBatchedEmbedding() = default;
-
-std::shared_ptr<ModuleBatch> TableBatchedEmbedding::make_batch(const Backend& backend) {
-  return std::make_shared<KeptBatch>(backend);
+DenseTables::DenseTables(Stream& stream, const EmbeddingOptions& options,
+                         const std::vector<TableSlice>& slices)
+    : LocalTables(stream.backend(), options, as_indexed(options.tables, slices)),
+      bounds_check_mode(options.bounds_check_mode),
+      space(as_indexed(specs, slices), options.feature_table_map) {
+  require_room(backend, options, slices);
+  std::vector<Row> firsts;
+  std::vector<CachedTable> cached;
+  LinearId next_id = 0;
+  for (int t = 0; t < std::ssize(specs); ++t) {
+    const OwnedTable& rows = owned.emplace_back(stream, specs[t], slices[t], optimizer);
+    firsts.push_back(rows.rows().first);
+    trained.push_back(rows.view());
+    views.push_back({rows.view().weights, specs[t].dim});
+    first_ids.push_back(next_id);
+    if (specs[t].placement != Placement::cached) continue;
+    cached.push_back({rows.view().weights.data(), next_id, specs[t].dim, t, specs[t].dtype});
+    next_id += rows.allocated_rows();
+  }
+  first_rows.assign(stream, firsts);
+  for (const int t : options.feature_table_map)
+    rows_of_feature.push_back(owned[t].allocated_rows());
+  stream.fill(warnings.view(), 0);
+  if (cached.empty()) return;
+  const CacheOptions& wanted = options.cache;
+  const CacheConfig config{
+      wanted.sets != 0 ? wanted.sets : cache_sets_for(next_id, wanted.load_factor), next_id,
+      wanted.algorithm, wanted.prefetch_pipeline, wanted.multipass};
+  cache = std::make_unique<RowCache>(stream, config, cached, line_type(options), optimizer);
 }
 
-void TableBatchedEmbedding::do_prefetch(Stream& stream, const JaggedView& batch, ModuleBatch& own) {
-  tables_->keep(stream, batch, static_cast<KeptBatch&>(own));
-  own.is_under_way = tables_->cache != nullptr;
-  tables_->prefetch(stream, static_cast<KeptBatch&>(own));
+std::shared_ptr<ModuleBatch> DenseTables::make_batch() {
+  return std::make_shared<DenseBatch>(*this);
 }
 
-void TableBatchedEmbedding::do_take_again(Stream& stream, const JaggedView& batch,
-                                          ModuleBatch& own) {
-  auto& kept = static_cast<KeptBatch&>(own);
-  if (tables_->cache && kept.view.indices.size() != batch.indices.size()) {
+void DenseTables::settle(Stream& stream, const char* /*action*/) {
+  require_backend(stream);
+  if (cache) cache->flush(stream);
+  is_flushed = true;
+}
+
+void DenseTables::finish_load(Stream& stream,
+                              const std::vector<checkpoint::TableReader>& /*readers*/) {
+  if (cache) cache->reload(stream);
+  is_flushed = true;
+}
+
+StoredTable DenseTables::table(int index) const {
+  require_table_index(index, specs);
+  if (!is_flushed && specs[index].placement == Placement::cached)
+    throw Error(fmt::format("table {}", index), "its newest rows are in the cache",
+                "call flush first");
+  return {trained[index].weights, trained[index].momentum1, trained[index].momentum2};
+}
+
+void DenseTables::reload(Stream& stream, int table, View<const Slot> rows) const {
+  if (specs[table].placement != Placement::cached) return;
+  std::vector<LinearId> ids;
+  ids.reserve(rows.size());
+  for (const Slot row : rows) ids.push_back(first_ids[table] + row);
+  cache->reload(stream, ids);
+}
+
+ForwardArgs DenseBatch::lookup(const JaggedView& batch) const {
+  return {dense_.views, dense_.features.table_map(), batch, dense_.specs.front().pooling};
+}
+
+void DenseBatch::keep(Stream& stream, const JaggedView& batch) {
+  forward_output_size(lookup(batch));
+  const AnyView indices = copy_into(stream, batch.indices, indices_);
+  const AnyView offsets = copy_into(stream, batch.offsets, offsets_);
+  view_ = {batch.shape, indices, offsets, weights_.assign(stream, batch.per_sample_weights)};
+  bounds_check_indices(stream, {dense_.rows_of_feature, batch.shape, indices, offsets,
+                                dense_.bounds_check_mode, warnings_.view()});
+  require_batch(stream, view_, {indices.size()});
+  if (!dense_.cache) return;
+  linearize_cache_indices(stream, dense_.space, view_, linear_ids_.resize(indices.size()));
+  locations_.resize(indices.size());
+  located_after_ = -1;
+}
+
+void DenseBatch::prefetch(Stream& stream, const JaggedView& batch) {
+  keep(stream, batch);
+  is_under_way = dense_.cache != nullptr;
+  if (!dense_.cache || !is_training) return;
+  dense_.cache->prefetch(stream, linear_ids_.view(), locations_.view());
+  located_after_ = ++dense_.prefetches;
+}
+
+void DenseBatch::take_again(Stream& stream, const JaggedView& batch) {
+  if (dense_.cache && view_.indices.size() != batch.indices.size()) {
     throw Error(
         "forward",
         fmt::format("the batch has {}, but the next prefetched one has {}",
-                    pluralize(batch.indices.size(), "index", "indices"), kept.view.indices.size()),
+                    pluralize(batch.indices.size(), "index", "indices"), view_.indices.size()),
         "pass batches in the order that they were prefetched, or call release_all");
   }
-  tables_->keep(stream, batch, kept);
+  keep(stream, batch);
 }
 
-void TableBatchedEmbedding::do_forward(Stream& stream, ModuleBatch& own, AnyView output) {
-  tables_->forward(stream, static_cast<KeptBatch&>(own), output);
+CachedRows DenseBatch::locate(Stream& stream) {
+  const RowCache* cache = dense_.cache.get();
+  if (cache != nullptr && std::exchange(located_after_, dense_.prefetches) != dense_.prefetches)
+    cache->directory().locate(stream, linear_ids_.view(), locations_.view());
+  CachedRows rows = cache != nullptr ? cache->at(locations_.view()) : CachedRows();
+  rows.first_rows = dense_.first_rows.data();
+  return rows;
 }
 
-void TableBatchedEmbedding::do_backward(Stream& stream, ModuleBatch& own, ConstAnyView grad_output,
-                                        View<float> grad_per_sample_weights) {
-  tables_->backward(stream, static_cast<KeptBatch&>(own), grad_output, grad_per_sample_weights);
+void DenseBatch::forward(Stream& stream, AnyView output) {
+  if (dense_.bounds_check_mode == BoundsCheckMode::warning)
+    stream.copy(warnings_.view(), dense_.warnings.view());
+  tbe_forward(stream, lookup(view_), locate(stream), output);
 }
 
-void TableBatchedEmbedding::do_release(Stream* /*stream*/, ModuleBatch& own,
-                                       bool /*was_looked_up*/) {
-  tables_->release(static_cast<KeptBatch&>(own));
+void DenseBatch::backward(Stream& stream, ConstAnyView grad_output,
+                          View<float> grad_per_sample_weights) {
+  tbe_backward(stream,
+               {dense_.trained, dense_.features.table_map(), view_, dense_.specs.front().pooling,
+                grad_output, dense_.optimizer, step, grad_per_sample_weights},
+               locate(stream));
+  dense_.is_flushed = !dense_.cache;
 }
 
-void TableBatchedEmbedding::flush(Stream& stream) {
-  require_backend(stream);
-  tables_->flush(stream);
+void DenseBatch::release(Stream* /*stream*/, bool /*was_looked_up*/) {
+  if (dense_.cache && is_training && dense_.cache->directory().locked_batches() > 0)
+    dense_.cache->directory().release();
 }
 
-StoredTable TableBatchedEmbedding::table(int index) const { return tables_->table(index); }
+TableBatchedEmbedding::TableBatchedEmbedding(Stream& stream, EmbeddingOptions options)
+    : LocalEmbedding(make_blocks(stream, with_defaults(std::move(options), {Module::dense}))) {}
+
+void TableBatchedEmbedding::flush(Stream& stream) { local_tables().settle(stream, "flush"); }
+
+StoredTable TableBatchedEmbedding::table(int index) const { return tables_of(*this).table(index); }
 
 void TableBatchedEmbedding::load(Stream& stream, int index, const StoredTable& values) {
-  require_backend(stream);
-  require_table_index(index, tables_->options.tables);
-  const bool cached = tables_->options.tables[index].placement == Placement::cached;
-  if (cached && !tables_->is_flushed()) flush(stream);
-  tables_->owned[index].load(stream, values);
-  if (cached) tables_->cache->reload(stream);
+  const DenseTables& dense = tables_of(*this);
+  dense.require_backend(stream);
+  require_table_index(index, dense.specs);
+  const bool cached = dense.specs[index].placement == Placement::cached;
+  if (cached && !dense.is_flushed) flush(stream);
+  dense.owned[index].load(stream, values);
+  if (cached) dense.cache->reload(stream);
 }
-
-void TableBatchedEmbedding::set_learning_rate(float learning_rate) {
-  change_learning_rate(tables_->options.optimizer, learning_rate);
-}
-
-bool TableBatchedEmbedding::can_prefetch_ahead() const { return tables_->can_prefetch_ahead(); }
 
 int TableBatchedEmbedding::locked_batches() const {
-  return tables_->cache ? tables_->cache->directory().locked_batches() : 0;
+  const auto& cache = tables_of(*this).cache;
+  return cache ? cache->directory().locked_batches() : 0;
 }
 
 CacheCounters TableBatchedEmbedding::cache_counters(Stream& stream) const {
-  return tables_->cache ? tables_->cache->directory().counters(stream) : CacheCounters();
+  const auto& cache = tables_of(*this).cache;
+  return cache ? cache->directory().counters(stream) : CacheCounters();
 }
 
 std::vector<LinearId> TableBatchedEmbedding::cache_state(Stream& stream) const {
-  return tables_->cache ? tables_->cache->owners().to_host(stream) : std::vector<LinearId>();
+  const auto& cache = tables_of(*this).cache;
+  return cache ? cache->owners().to_host(stream) : std::vector<LinearId>();
 }
 
 std::int64_t TableBatchedEmbedding::bounds_check_warnings(Stream& stream) const {
-  return tables_->warnings.to_host(stream).front();
+  return tables_of(*this).warnings.to_host(stream).front();
 }
 
 }  // namespace embsim

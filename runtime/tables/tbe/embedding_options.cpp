@@ -71,13 +71,6 @@ void require_table_index(int index, const std::vector<TableSpec>& tables) {
               "tables are numbered from 0");
 }
 
-void change_learning_rate(Optimizer& optimizer, float learning_rate) {
-  Optimizer changed = optimizer;
-  changed.learning_rate = learning_rate;
-  require_optimizer(changed);
-  optimizer = changed;
-}
-
 DType line_type(const EmbeddingOptions& options) {
   std::optional<DType> common;
   for (const TableSpec& table : options.tables) {

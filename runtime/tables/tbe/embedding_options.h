@@ -21,9 +21,6 @@ void require_table_index(int index, const std::vector<TableSpec>& tables);
 
 EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<Module> modules);
 
-/// Throws before it changes anything.
-void change_learning_rate(Optimizer& optimizer, float learning_rate);
-
 DType line_type(const EmbeddingOptions& options);
 
 }  // namespace embsim

@@ -1,11 +1,14 @@
-#include "runtime/sharding/gather.h"
+// The calls of `ShardedEmbedding` that take every shard: saving, loading and the digest. Rank 0
+// writes whole tables, and holds only a little of each at a time.
 
 #include <deque>
 #include <fstream>
 
 #include "core/base/digest.h"
 #include "core/base/files.h"
-#include "embsim/error.h"
+#include "runtime/sharding/ranks/agreement.h"
+#include "runtime/sharding/sharded_step.h"
+#include "runtime/tables/checkpoint/local_tables.h"
 
 namespace embsim {
 namespace {
@@ -14,21 +17,36 @@ using checkpoint::Array;
 using checkpoint::SavedTable;
 using checkpoint::TableWriter;
 using checkpoint::WriteTable;
-using Sink = ShardModule::Sink;
+
+/// Takes one shard's table.
+using Sink = std::function<void(const SavedTable& table, const WriteTable& write)>;
 
 constexpr std::size_t kBytesAtOnce = 1 << 22;
 
-/// The shard is this rank's.
+/// Gives the sink one of this rank's shards.
 void save_own(Stream& stream, ShardedEmbedding::State& tables, const Shard& shard,
               const Sink& sink) {
   const auto& groups = tables.layout.ranks[shard.rank].groups;
   for (std::size_t g = 0; g < groups.size(); ++g) {
     for (int s = 0; s < std::ssize(groups[g].shards); ++s) {
-      if (groups[g].shards[s].table == shard.table &&
-          groups[g].shards[s].part.index == shard.part.index)
-        tables.modules[g].save(stream, s, sink);
+      const Shard& held = groups[g].shards[s];
+      if (held.table != shard.table || held.part.index != shard.part.index) continue;
+      sink(checkpoint::describe_table(*tables.modules[g], s),
+           [&](TableWriter& writer) { write_table(stream, *tables.modules[g], s, writer); });
     }
   }
+}
+
+/// The saved columns that a shard holds.
+checkpoint::TableReader columns_of(const Checkpoint& checkpoint, const TableSpec& whole,
+                                   const Shard& shard) {
+  const checkpoint::TableReader& reader = checkpoint.file().table(whole.name);
+  if (const int width = reader.table().spec.dim; width != whole.dim) {
+    throw Error(reader.place(),
+                fmt::format("its width is {}, but the module's is {}", width, whole.dim),
+                "only the sharding and the placement may change");
+  }
+  return reader.columns(shard.first_column, shard.dim);
 }
 
 // A shard travels as its manifest, then pieces of its arrays that each end with the array's number,
@@ -138,8 +156,20 @@ class ColumnJoiner {
 
 }  // namespace
 
-void save_shards(Stream& stream, ShardedEmbedding::State& tables, CheckpointWriter* checkpoint) {
+void ShardedEmbedding::settle(Stream& stream, const char* call) {
+  state().require_backend(stream);
+  require_same_call(state().ranks, call);
+  release_dropped(stream);
+  for (const auto& module : state().modules) module->local_tables().settle(stream, "save");
+}
+
+void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
+  State& tables = state();
   Communicator& ranks = tables.ranks;
+  if ((checkpoint != nullptr) != (ranks.rank() == 0))
+    throw Error("checkpoint", "is given on another rank than 0, or not on that one",
+                "pass null on the others");
+  settle(stream, "save");
   for (const std::vector<Shard>& shards : tables.layout.shards) {
     const auto into_file = [&](const Part& part) {
       return [&, part](SavedTable table, const WriteTable& write) {
@@ -165,7 +195,23 @@ void save_shards(Stream& stream, ShardedEmbedding::State& tables, CheckpointWrit
   }
 }
 
-std::string digest_of_shards(Stream& stream, ShardedEmbedding::State& tables) {
+void ShardedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
+  const State& tables = state();
+  const std::vector<ShardedTable>& whole = tables.layout.plan.tables;
+  tables.require_backend(stream);
+  release_all();
+  for (std::size_t g = 0; g < tables.modules.size(); ++g) {
+    std::vector<checkpoint::TableReader> readers;
+    for (const Shard& shard : tables.layout.ranks[tables.ranks.rank()].groups[g].shards)
+      readers.push_back(columns_of(checkpoint, whole[shard.table].spec, shard));
+    load_tables(stream, *tables.modules[g], readers);
+  }
+  EmbeddingModule::set_step(checkpoint.file().table(whole.front().spec.name).table().step);
+}
+
+std::string ShardedEmbedding::weights_digest(Stream& stream) {
+  State& tables = state();
+  settle(stream, "weights_digest");
   std::vector<std::uint64_t> words;
   for (const std::vector<Shard>& shards : tables.layout.shards) {
     for (const Shard& shard : shards) {
