@@ -71,8 +71,6 @@ struct Arc {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_arc(const PolicyOptions& options) {
-  return make_classic<Arc>(options);
-}
+extern constexpr PolicyKind kArc{"arc", make_policy<ClassicPolicy<Arc>>};
 
 }  // namespace embsim

@@ -50,20 +50,13 @@ class TimeSet {
 class Belady final : public CachePolicy {
  public:
   explicit Belady(const PolicyOptions& options)
-      : CachePolicy(options.rows),
-        future_(*options.future),
-        awaited_(future_.size()),
-        room_(options.rows) {}
+      : CachePolicy(options.rows), future_(*options.future), awaited_(future_.size()) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
     for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i, ++now_) {
       if (!awaited_.contains(now_)) {
         outcome.add(i, Outcome::missed | Outcome::fetched);
-        if (room_ == 0) {
-          outcome.evicted.push_back(evict());
-        } else {
-          --room_;
-        }
+        if (!take_free_row()) outcome.evicted.push_back(evict());
       }
       const auto [key, next] = future_[now_];
       next == NextUses::kNever ? finished_.push_back(key) : awaited_.insert(next);
@@ -81,14 +74,12 @@ class Belady final : public CachePolicy {
   const NextUses& future_;
   TimeSet awaited_;
   std::vector<IdOrdinal> finished_;  ///< Cached, and never used again.
-  std::int64_t room_;
   Time now_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_belady(const PolicyOptions& options) {
-  return std::make_unique<Belady>(options);
-}
+extern constexpr PolicyKind kBelady{"belady", make_policy<Belady>, /*by_batch=*/false,
+                                    PolicyKind::Lookahead::whole_trace};
 
 }  // namespace embsim

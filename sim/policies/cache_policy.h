@@ -76,7 +76,7 @@ class Outcome {
 /// One cache under simulation. Its rows are known by their keys.
 class CachePolicy {
  public:
-  explicit CachePolicy(std::int64_t rows) : rows_(rows) {}
+  explicit CachePolicy(std::int64_t rows) : room_(rows), rows_(rows) {}
   CachePolicy(const CachePolicy&) = delete;
   CachePolicy& operator=(const CachePolicy&) = delete;
   virtual ~CachePolicy() = default;
@@ -94,23 +94,42 @@ class CachePolicy {
   /// Totals since the start, for FBGEMM's caches.
   virtual std::optional<UvmCacheStats> uvm_cache_stats() const { return std::nullopt; }
 
+ protected:
+  /// Takes one of the rows that have never been used. If none is left, a miss must evict.
+  bool take_free_row() {
+    if (room_ == 0) return false;
+    --room_;
+    return true;
+  }
+
+  std::int64_t room_;  ///< The rows that have never been used.
+
  private:
   std::int64_t rows_;
 };
 
+template <class Policy>
+std::unique_ptr<CachePolicy> make_policy(const PolicyOptions& options) {
+  return std::make_unique<Policy>(options);
+}
+
+/// About the memory of a policy that keeps a little for each id, and a little more for each row.
+double usual_policy_bytes(double rows, double ids, bool explains);
+
+/// A policy as users choose it. Each file of policies/ defines one, which cache_policy.cpp lists.
 struct PolicyKind {
   enum class Lookahead : std::uint8_t { present, next_batches, whole_trace };
   enum class Counting : std::uint8_t { no, by_keys, by_ids };
-
-  /// About the memory of a cache of so many rows, once it has met so many ids.
-  double bytes(double rows, double ids, bool explains) const;
 
   std::string_view name;
   std::unique_ptr<CachePolicy> (*make)(const PolicyOptions&);
   /// Whether all of a batch's lookups have their turn at once, and not one after another.
   bool by_batch = false;
   Lookahead lookahead = Lookahead::present;
+  /// Whether the policy has a `count`, and whether that reads the lookups' keys or only their ids.
   Counting has_fast_path = Counting::no;
+  /// About the memory of a cache of so many rows, once it has met so many ids.
+  double (*bytes)(double rows, double ids, bool explains) = usual_policy_bytes;
 };
 
 std::span<const PolicyKind> policy_kinds();

@@ -9,25 +9,21 @@ namespace embsim {
 /// made from the options, and has:
 ///
 ///     HugeVector<Anything> by_key;  // Grows here, and each entry starts as zero.
-///     bool hit(Key);
-///     Key evict();                  // Called after a miss, if the cache is full.
-///     void insert(Key);
+///     bool hit(IdOrdinal);
+///     IdOrdinal evict();            // Called after a miss, if the cache is full.
+///     void insert(IdOrdinal);
 template <class Rule>
 class ClassicPolicy final : public CachePolicy {
  public:
   explicit ClassicPolicy(const PolicyOptions& options)
-      : CachePolicy(options.rows), rule_(options), room_(options.rows) {}
+      : CachePolicy(options.rows), rule_(options) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
     const View<const IdOrdinal> keys = lookups.keys;
     rule_.by_key.resize(lookups.known_keys);
     for_each_key(keys, rule_.by_key, [&](std::int32_t i, const auto& /*entry*/) {
       if (rule_.hit(keys[i])) return;
-      if (room_ == 0) {
-        outcome.evicted.push_back(rule_.evict());
-      } else {
-        --room_;
-      }
+      if (!take_free_row()) outcome.evicted.push_back(rule_.evict());
       rule_.insert(keys[i]);
       outcome.add(i, Outcome::missed | Outcome::fetched);
     });
@@ -35,13 +31,7 @@ class ClassicPolicy final : public CachePolicy {
 
  private:
   Rule rule_;
-  std::int64_t room_;
 };
-
-template <class Rule>
-std::unique_ptr<CachePolicy> make_classic(const PolicyOptions& options) {
-  return std::make_unique<ClassicPolicy<Rule>>(options);
-}
 
 /// Takes the first of a queue.
 template <class Queue>

@@ -1,14 +1,45 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/portable/element_math.h"
 #include "sim/policies/cache_policy.h"
-#include "sim/policies/shadow.h"
 #include "sim/replay/for_each_key.h"
 
 namespace embsim {
 namespace {
+
+/// Stands for a cache without sets that holds the rows with the highest scores. A row's score
+/// starts at 0, and only rises. Rows with one score are held either all or not at all.
+class Shadow {
+ public:
+  explicit Shadow(std::int64_t rows) : room_(rows) {}
+
+  bool holds(std::int32_t score) const { return score >= least_; }
+
+  /// A row gives up its score, in order to `join` a higher one.
+  void leave(std::int32_t score) {
+    --rows_with_[score];
+    room_ += holds(score) ? 1 : 0;
+  }
+
+  void join(std::int32_t score, std::int64_t rows) {
+    if (score >= std::ssize(rows_with_)) rows_with_.resize(score + 1);
+    rows_with_[score] += static_cast<std::int32_t>(rows);
+    room_ -= holds(score) ? rows : 0;
+  }
+
+  /// Drops the lowest scores until the rows fit. Call this once all of a batch's rows have joined.
+  void drop_lowest() {
+    for (; room_ < 0; ++least_) room_ += rows_with_[least_];
+  }
+
+ private:
+  std::int64_t room_;
+  std::int64_t least_ = 1;
+  std::vector<std::int32_t> rows_with_{0};
+};
 
 /// Drives the backend's own directory, so that a simulated hit rate is the kernel's. What became of
 /// each lookup is read from the line that the directory gives it, and from who had that line
@@ -219,18 +250,17 @@ class Fbgemm final : public CachePolicy {
   Shadow shadow_;
 };
 
-}  // namespace
-
-std::unique_ptr<CachePolicy> make_fbgemm(CacheAlgorithm algorithm, const PolicyOptions& options) {
+template <CacheAlgorithm kAlgorithm>
+std::unique_ptr<CachePolicy> make_fbgemm(const PolicyOptions& options) {
   CacheConfig config{.sentinel = options.sentinel,
-                     .algorithm = algorithm,
+                     .algorithm = kAlgorithm,
                      .locking = options.prefetch_depth > 0,
                      .multipass = options.multipass,
                      .wide_sets = options.wide_sets};
   config.sets = ceil_div<std::int64_t>(options.rows, config.ways());
   // LFU also has a count for every row, which is a third as large as a line.
   const std::int64_t size =
-      std::max(options.rows, algorithm == CacheAlgorithm::lfu ? options.sentinel / 3 : 0);
+      std::max(options.rows, kAlgorithm == CacheAlgorithm::lfu ? options.sentinel / 3 : 0);
   config.sparse = options.backend->memory() == Memory::host && size > options.most_dense_lines;
   auto stream = options.backend->make_stream({.threads = 1, .seed = options.seed});
   auto directory = make_cache_directory(*stream, config);
@@ -246,5 +276,34 @@ std::unique_ptr<CachePolicy> make_key_value(const PolicyOptions& options) {
   auto directory = std::make_unique<KeyDirectory>(*stream, config, options.tables);
   return std::make_unique<Fbgemm>(std::move(stream), std::move(directory), /*depth=*/0);
 }
+
+/// About the memory of a directory. One id is enough to make a whole set of its lines.
+template <int kWays, int kLineBytes, int kIdBytes = 0>
+double directory_bytes(double rows, double ids, bool explains) {
+  const double lines = rows * -std::expm1(-kWays * ids / rows);
+  return lines * (kLineBytes + (explains ? 4 : 0)) + ids * (kIdBytes + (explains ? 4 : 0));
+}
+
+constexpr PolicyKind directory_kind(std::string_view name, decltype(PolicyKind::make) make,
+                                    decltype(PolicyKind::bytes) bytes) {
+  return {.name = name,
+          .make = make,
+          .by_batch = true,
+          .has_fast_path = PolicyKind::Counting::by_ids,
+          .bytes = bytes};
+}
+
+using enum CacheAlgorithm;
+
+}  // namespace
+
+extern constexpr PolicyKind kFbgemmLru =
+    directory_kind("fbgemm-lru", make_fbgemm<lru>, directory_bytes<kCacheWays, 6>);
+extern constexpr PolicyKind kFbgemmLfu =
+    directory_kind("fbgemm-lfu", make_fbgemm<lfu>, directory_bytes<kCacheWays, 20, 8>);
+extern constexpr PolicyKind kFbgemmDirect =
+    directory_kind("fbgemm-direct", make_fbgemm<direct_mapped>, directory_bytes<1, 16>);
+extern constexpr PolicyKind kKeyValue =
+    directory_kind("kv", make_key_value, directory_bytes<kCacheWays, 24>);
 
 }  // namespace embsim

@@ -27,8 +27,6 @@ struct Fifo {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_fifo(const PolicyOptions& options) {
-  return make_classic<Fifo>(options);
-}
+extern constexpr PolicyKind kFifo{"fifo", make_policy<ClassicPolicy<Fifo>>};
 
 }  // namespace embsim

@@ -56,8 +56,6 @@ struct Lfu {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_lfu(const PolicyOptions& options) {
-  return make_classic<Lfu>(options);
-}
+extern constexpr PolicyKind kLfu{"lfu", make_policy<ClassicPolicy<Lfu>>};
 
 }  // namespace embsim

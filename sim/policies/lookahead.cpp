@@ -11,8 +11,7 @@ namespace {
 /// last. It never evicts a row of this batch: a miss that finds no other stays uncached.
 class LookaheadPolicy final : public CachePolicy {
  public:
-  explicit LookaheadPolicy(const PolicyOptions& options)
-      : CachePolicy(options.rows), room_(options.rows) {}
+  explicit LookaheadPolicy(const PolicyOptions& options) : CachePolicy(options.rows) {}
 
   void observe_future(const Lookups& lookups) override {
     links_.resize(lookups.known_keys);
@@ -78,10 +77,7 @@ class LookaheadPolicy final : public CachePolicy {
   }
 
   bool make_room(Outcome& outcome) {
-    if (room_ > 0) {
-      --room_;
-      return true;
-    }
+    if (take_free_row()) return true;
     KeyList* list = &idle_;
     for (std::size_t later = window_.size() - 1; list->empty() && later > 0; --later)
       list = &window_[later].waiting;
@@ -90,7 +86,6 @@ class LookaheadPolicy final : public CachePolicy {
     return true;
   }
 
-  std::int64_t room_;
   std::deque<Foreseen> window_;
   std::int32_t first_ = 1;  ///< The batch at its front.
   KeyList idle_;
@@ -100,8 +95,7 @@ class LookaheadPolicy final : public CachePolicy {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_lookahead(const PolicyOptions& options) {
-  return std::make_unique<LookaheadPolicy>(options);
-}
+extern constexpr PolicyKind kLookahead{"lookahead", make_policy<LookaheadPolicy>, /*by_batch=*/true,
+                                       PolicyKind::Lookahead::next_batches};
 
 }  // namespace embsim

@@ -16,7 +16,7 @@ namespace {
 /// its time is before the oldest.
 class Lru final : public CachePolicy {
  public:
-  explicit Lru(const PolicyOptions& options) : CachePolicy(options.rows), room_(options.rows) {}
+  explicit Lru(const PolicyOptions& options) : CachePolicy(options.rows) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
     run(
@@ -58,11 +58,7 @@ class Lru final : public CachePolicy {
           continue;
         }
         missed(i);
-        if (room_ == 0) {
-          evicted(evict());
-        } else {
-          --room_;
-        }
+        if (!take_free_row()) evicted(evict());
       }
     }
     now_ += count;
@@ -150,7 +146,6 @@ class Lru final : public CachePolicy {
     }
   }
 
-  std::int64_t room_;
   HugeVector<Time> time_of_key_;
   HugeVector<IdOrdinal> keys_;  ///< By time, if evictions are reported.
   HugeVector<std::uint64_t>
@@ -165,8 +160,7 @@ class Lru final : public CachePolicy {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_lru(const PolicyOptions& options) {
-  return std::make_unique<Lru>(options);
-}
+extern constexpr PolicyKind kLru{
+    .name = "lru", .make = make_policy<Lru>, .has_fast_path = PolicyKind::Counting::by_keys};
 
 }  // namespace embsim

@@ -77,8 +77,6 @@ struct S3Fifo {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_s3_fifo(const PolicyOptions& options) {
-  return make_classic<S3Fifo>(options);
-}
+extern constexpr PolicyKind kS3Fifo{"s3-fifo", make_policy<ClassicPolicy<S3Fifo>>};
 
 }  // namespace embsim

@@ -42,8 +42,6 @@ struct Sieve {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_sieve(const PolicyOptions& options) {
-  return make_classic<Sieve>(options);
-}
+extern constexpr PolicyKind kSieve{"sieve", make_policy<ClassicPolicy<Sieve>>};
 
 }  // namespace embsim

@@ -44,8 +44,6 @@ class Static final : public CachePolicy {
 
 }  // namespace
 
-std::unique_ptr<CachePolicy> make_static(const PolicyOptions& options) {
-  return std::make_unique<Static>(options);
-}
+extern constexpr PolicyKind kStatic{"static", make_policy<Static>, /*by_batch=*/true};
 
 }  // namespace embsim
