@@ -39,7 +39,9 @@ class IdSample {
   int zeros_ = 0;
 };
 
-std::vector<double> estimate(TraceReader& trace, bool raw) {
+}  // namespace
+
+std::vector<double> estimate_distinct_ids(TraceReader& trace, bool raw) {
   const TraceSchema& schema = trace.schema();
   std::vector<IdSample> samples(schema.tables.size());
   TraceBatch batch;
@@ -52,12 +54,6 @@ std::vector<double> estimate(TraceReader& trace, bool raw) {
   std::vector<double> ids;
   for (const IdSample& sample : samples) ids.push_back(sample.distinct());
   return ids;
-}
-
-}  // namespace
-
-std::vector<double> estimate_distinct_ids(TraceReader& trace) {
-  return estimate(trace, /*raw=*/true);
 }
 
 void require_memory(double bytes) {
@@ -74,7 +70,7 @@ void require_memory(TraceReader& trace, const MemoryNeed& need) {
   for (const TableSpec& table : trace.schema().tables)
     most.push_back(static_cast<double>(std::min(table.rows, trace.lookups())));
   if (need(most) > static_cast<double>(memory_limit()))
-    require_memory(need(estimate(trace, /*raw=*/false)));
+    require_memory(need(estimate_distinct_ids(trace, /*raw=*/false)));
 }
 
 }  // namespace embsim

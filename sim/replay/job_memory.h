@@ -16,8 +16,8 @@ void require_memory(double bytes);
 /// this first reads the trace once to estimate those.
 void require_memory(TraceReader& trace, const MemoryNeed& need);
 
-/// Each table's distinct raw ids, from a sample of them. It is exact up to 4,096, and beyond that
-/// within about 5%.
-std::vector<double> estimate_distinct_ids(TraceReader& trace);
+/// Estimates each table's distinct raw ids, or its distinct rows, from a sample. The estimate is
+/// exact up to 4,096, and beyond that within about 5%.
+std::vector<double> estimate_distinct_ids(TraceReader& trace, bool raw = true);
 
 }  // namespace embsim

@@ -1,13 +1,12 @@
 #include "sim/replay/simulation.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <cmath>
 #include <deque>
 
 #include "core/base/threads.h"
 #include "core/portable/element_math.h"
-#include "sim/replay/cache_fill.h"
 #include "sim/replay/job_memory.h"
 #include "sim/replay/simulated_cache.h"
 
@@ -28,6 +27,12 @@ std::int64_t policies_with_keys(const std::vector<CacheChoice>& choices,
   return std::ranges::count_if(choices, [&](const CacheChoice& choice) {
     return !has_fast_path(choice, options) ||
            find_policy(choice.policy).has_fast_path == Counting::by_keys;
+  });
+}
+
+bool some_policy_sees(const std::vector<CacheChoice>& choices, Lookahead lookahead) {
+  return std::ranges::any_of(choices, [&](const CacheChoice& choice) {
+    return find_policy(choice.policy).lookahead == lookahead;
   });
 }
 
@@ -53,9 +58,7 @@ double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
                             !has_fast_path(choice, options));
     }
   }
-  const bool knows_future = std::ranges::any_of(choices, [](const CacheChoice& choice) {
-    return find_policy(choice.policy).lookahead == Lookahead::whole_trace;
-  });
+  const bool knows_future = some_policy_sees(choices, Lookahead::whole_trace);
   return bytes + (knows_future ? 8 * static_cast<double>(trace.lookups()) : 0);
 }
 
@@ -63,29 +66,44 @@ CacheCounts without_explanation(const CacheCounts& counts) {
   return {counts.lookups, counts.misses, counts.distinct_lookups, counts.distinct_misses};
 }
 
-/// Counts the samples that are named, each once.
-class SampleSet {
+/// Follows a cache from empty until it has missed as many rows as it holds. Until then its misses
+/// are those of a cold start.
+class CacheFill {
  public:
-  void start(std::int64_t samples) {
-    marks_.resize(samples);
-    ++round_;
-    others_ = samples;
+  /// The trace has so many `batches`.
+  CacheFill(std::int64_t rows, std::int64_t batches) : rows_(rows), half_way_(batches / 2) {}
+
+  void add_batch(std::int64_t distinct_misses) {
+    if (is_filled()) return;
+    missed_ += distinct_misses;
+    if (++batches_ == half_way_) missed_by_half_way_ = missed_;
   }
 
-  void add(std::span<const std::int32_t> samples) {
-    for (const std::int32_t sample : samples)
-      others_ -= std::exchange(marks_[sample], round_) != round_ ? 1 : 0;
-  }
+  bool is_filled() const { return missed_ >= rows_; }
+  bool is_idle() const { return missed_ == 0; }
 
-  void count_in(CacheCounts& counts) const {
-    counts.samples += std::ssize(marks_);
-    counts.samples_all_hit += others_;
+  /// If the cache has not filled, this assumes that the distinct rows go on growing as a power of
+  /// the batches (Heaps' law). They tend to fall behind that, so the estimate is on the low side.
+  std::optional<std::int64_t> batches_to_fill() const {
+    if (is_filled()) return batches_;
+    const auto log_ratio = [](std::int64_t a, std::int64_t b) {
+      return std::log(static_cast<double>(a) / static_cast<double>(b));
+    };
+    const double power = missed_by_half_way_ == 0 ? 1
+                                                  : log_ratio(missed_, missed_by_half_way_) /
+                                                        log_ratio(batches_, half_way_);
+    const double batches =
+        static_cast<double>(batches_) * std::exp(log_ratio(rows_, missed_) / power);
+    return batches < 1e12 ? std::optional(static_cast<std::int64_t>(std::ceil(batches)))
+                          : std::nullopt;
   }
 
  private:
-  std::vector<std::int64_t> marks_;
-  std::int64_t round_ = 0;
-  std::int64_t others_ = 0;
+  std::int64_t rows_;
+  std::int64_t half_way_;
+  std::int64_t batches_ = 0;
+  std::int64_t missed_ = 0;
+  std::int64_t missed_by_half_way_ = 0;
 };
 
 /// One choice: a cache for each input, and their totals.
@@ -121,32 +139,27 @@ class Run {
       for (std::size_t s = 0; s < input.linearizer.segments().size(); ++s) {
         segments_of_table_[input.linearizer.segments()[s].part.table].emplace_back(&cache, s);
         segments_of_rank_[input.tbe.rank].emplace_back(&cache, s);
+        all_segments_.emplace_back(&cache, s);
       }
     }
   }
 
   Observer observer() {
-    return {.begin_batch =
-                [this](const BucketizedBatch& batch) { samples_.push_back(batch.samples()); },
-            .tasks = std::ssize(inputs_),
-            .look_ahead =
-                [this](std::int64_t l, std::int64_t batch) {
-                  if (inputs_[l].is_cached())
-                    caches_[l].policy()->observe_future(inputs_[l].lookups(batch));
-                },
-            .observe =
-                [this](std::int64_t l, std::int64_t batch) {
-                  takes_fast_path_ ? caches_[l].count(batch) : caches_[l].access(batch);
-                },
-            .end_batch = std::bind_front(&Run::end_batch, this)};
+    const auto note_samples = [this](const BucketizedBatch& batch) {
+      samples_.push_back(batch.samples());
+    };
+    const auto look_ahead = [this](std::int64_t l, std::int64_t batch) {
+      if (inputs_[l].is_cached()) caches_[l].policy()->observe_future(inputs_[l].lookups(batch));
+    };
+    const auto observe = [this](std::int64_t l, std::int64_t batch) {
+      takes_fast_path_ ? caches_[l].count(batch) : caches_[l].access(batch);
+    };
+    return {note_samples, std::ssize(inputs_), look_ahead, observe,
+            std::bind_front(&Run::end_batch, this)};
   }
 
   CacheResult finish() {
-    if (const auto totals = uvm_totals()) {
-      Counters net = *totals;
-      for (std::size_t i = 0; after_warmup_ && i < net.size(); ++i) net[i] -= (*after_warmup_)[i];
-      result_.uvm_cache_stats = std::bit_cast<UvmCacheStats>(net);
-    }
+    add_uvm_stats(std::plus());
     std::erase_if(fills_, std::mem_fn(&CacheFill::is_idle));
     result_.filled = std::ranges::all_of(fills_, &CacheFill::is_filled);
     for (const CacheFill& fill : fills_) {
@@ -159,22 +172,17 @@ class Run {
 
  private:
   using Segments = std::vector<std::pair<const SimulatedCache*, std::size_t>>;
-  using Counters = decltype(UvmCacheStats().values());
 
   void end_batch(std::int64_t batch) {
-    follow_fill();
-    if (batch + 1 == options_.warmup) after_warmup_ = uvm_totals();
-    if (batch >= options_.warmup) count(batch, samples_.front());
-    samples_.pop_front();
-  }
-
-  /// Every batch fills the caches, whether or not it is counted.
-  void follow_fill() {
+    // Every batch fills the caches, whether or not it is counted.
     for (std::size_t l = 0; l < inputs_.size(); ++l) {
       std::int64_t missed = 0;
       for (const CacheCounts& counts : caches_[l].counts()) missed += counts.distinct_misses;
       fills_[l].add_batch(missed);
     }
+    if (batch + 1 == options_.warmup) add_uvm_stats(std::minus());
+    if (batch >= options_.warmup) count(batch, samples_.front());
+    samples_.pop_front();
   }
 
   /// Adds the batch that the caches have just seen.
@@ -185,18 +193,17 @@ class Run {
         const Shard& shard = inputs_[l].linearizer.shards()[s];
         const CacheCounts counts = options_.explain ? CacheCounts(caches_[l].counts()[s])
                                                     : without_explanation(caches_[l].counts()[s]);
-        for (CacheCounts* sum : std::array<CacheCounts*, 3>{&total, &result_.tables[shard.table],
-                                                            &result_.ranks[shard.rank]}) {
-          *sum += counts;
-        }
+        total += counts;
+        result_.tables[shard.table] += counts;
+        result_.ranks[shard.rank] += counts;
       }
     }
     if (options_.explain) {
-      count_samples(segments_of_table_, samples, result_.tables);
-      count_samples(segments_of_rank_, samples, result_.ranks);
-      missed_.start(samples);
-      for (const Segments& segments : segments_of_rank_) add_missed(segments);
-      missed_.count_in(total);
+      for (std::size_t t = 0; t < result_.tables.size(); ++t)
+        count_samples(segments_of_table_[t], samples, result_.tables[t]);
+      for (std::size_t r = 0; r < result_.ranks.size(); ++r)
+        count_samples(segments_of_rank_[r], samples, result_.ranks[r]);
+      count_samples(all_segments_, samples, total);
     }
 
     result_ += total;
@@ -205,30 +212,29 @@ class Run {
     result_.history.back().batches += 1;
   }
 
-  void add_missed(const Segments& segments) {
-    for (const auto& [cache, segment] : segments) missed_.add(cache->missed_samples(segment));
-  }
-
-  template <class Counts>
-  void count_samples(const std::vector<Segments>& groups, std::int64_t samples,
-                     std::vector<Counts>& counts) {
-    for (std::size_t g = 0; g < groups.size(); ++g) {
-      missed_.start(samples);
-      add_missed(groups[g]);
-      missed_.count_in(counts[g]);
+  /// Adds the batch's samples to `counts`, and those that had no miss in any of the segments.
+  void count_samples(const Segments& segments, std::int64_t samples, CacheCounts& counts) {
+    round_of_miss_.resize(samples);
+    const std::int64_t round = ++round_;
+    std::int64_t all_hit = samples;
+    for (const auto& [cache, segment] : segments) {
+      for (const std::int32_t sample : cache->missed_samples(segment))
+        all_hit -= std::exchange(round_of_miss_[sample], round) != round ? 1 : 0;
     }
+    counts.samples += samples;
+    counts.samples_all_hit += all_hit;
   }
 
-  std::optional<Counters> uvm_totals() const {
-    Counters sums{};
-    bool any = false;
+  /// Adds the totals of FBGEMM's own counters to the result's, or takes those of the warm-up off.
+  void add_uvm_stats(const auto& plus_or_minus) {
     for (const SimulatedCache& cache : caches_) {
       const auto stats =
           cache.policy() == nullptr ? std::nullopt : cache.policy()->uvm_cache_stats();
-      if (stats) std::ranges::transform(sums, stats->values(), sums.begin(), std::plus());
-      any |= stats.has_value();
+      if (!stats) continue;
+      auto sums = result_.uvm_cache_stats.value_or(UvmCacheStats()).values();
+      std::ranges::transform(sums, stats->values(), sums.begin(), plus_or_minus);
+      result_.uvm_cache_stats = std::bit_cast<UvmCacheStats>(sums);
     }
-    return any ? std::optional(sums) : std::nullopt;
   }
 
   const SimulationOptions& options_;
@@ -239,9 +245,10 @@ class Run {
   std::deque<std::int64_t> samples_;   ///< Of the batches that have been read, and have not ended.
   std::vector<Segments> segments_of_table_;
   std::vector<Segments> segments_of_rank_;
-  std::vector<CacheFill> fills_;  ///< By input.
-  SampleSet missed_;
-  std::optional<Counters> after_warmup_;
+  Segments all_segments_;
+  std::vector<CacheFill> fills_;             ///< By input.
+  std::vector<std::int64_t> round_of_miss_;  ///< By sample: the last round in which it missed.
+  std::int64_t round_ = 0;                   ///< The calls of `count_samples` so far.
   CacheResult result_;
 };
 
@@ -270,11 +277,6 @@ int useful_threads(const TraceReader& trace, std::size_t choices,
 std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
                                   const std::vector<CacheChoice>& choices,
                                   const SimulationOptions& options) {
-  const auto some_policy_sees = [&](Lookahead lookahead) {
-    return std::ranges::count(choices, lookahead, [](const CacheChoice& choice) {
-             return find_policy(choice.policy).lookahead;
-           }) > 0;
-  };
   const int threads = useful_threads(trace, choices.size(), options);
   std::vector placements{Placement::cached};
   if (options.explain) placements.push_back(Placement::host);
@@ -286,13 +288,13 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
   require_memory(trace, [&](const std::vector<double>& ids) {
     return bytes_needed(trace, plan, inputs, choices, options, ids);
   });
-  if (some_policy_sees(Lookahead::whole_trace))
+  if (some_policy_sees(choices, Lookahead::whole_trace))
     learn_future(trace, plan, threads, make_inputs(), inputs);
   std::deque<Run> runs;
   std::vector<Observer> observers;
   ReplayPass pass{
       .with_samples = options.explain, .threads = threads, .progress = options.progress};
-  if (some_policy_sees(Lookahead::next_batches))
+  if (some_policy_sees(choices, Lookahead::next_batches))
     pass.ahead = std::min(options.policy.lookahead, trace.batches());
   for (const CacheChoice& choice : choices) {
     observers.push_back(runs.emplace_back(trace, plan, inputs, choice, options).observer());
