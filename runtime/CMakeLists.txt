@@ -16,7 +16,7 @@ embsim_layer(runtime
   tables/kv/cached_rows.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp
   tables/kv/key_directory.cpp tables/kv/key_value.cpp tables/kv/keyed_bags.cpp
   tables/kv/resident_rows.cpp tables/kv/row_pool.cpp
-  tables/quantized/frozen_map.cpp tables/quantized/inference.cpp
+  tables/quantized/inference.cpp
   tables/tbe/embedding.cpp tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
   tables/zch/mch_map.cpp)

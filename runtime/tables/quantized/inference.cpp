@@ -9,8 +9,8 @@
 #include "embsim/quantize.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 #include "runtime/sharding/router.h"
+#include "runtime/tables/features.h"
 #include "runtime/tables/quantized/frozen_map.h"
-#include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {
 namespace {
@@ -32,7 +32,7 @@ class ServedPart {
     // Each shard keeps the whole table's first row behind its own, so all give unseen ids the same.
     const bool falls_back = !options.unseen_reads_zeros && reader.rows_of({}).count > 0 &&
                             (spec.module == Module::dense || spec.module == Module::kv);
-    map_ = make_frozen_map(stream, reader, part, falls_back ? range.count : kPruned);
+    map_.emplace(stream, reader, part, falls_back ? range.count : kPruned);
     std::vector<RowRange> chunks = reader.chunks(range);
     if (falls_back) chunks.push_back({0, 1});
     const std::int64_t row_bytes =
@@ -76,7 +76,7 @@ class ServedPart {
   }
 
  private:
-  std::unique_ptr<FrozenMap> map_;
+  std::optional<FrozenMap> map_;
   Buffer<std::uint8_t> bytes_;
   std::int64_t own_bytes_ = 0;
   TableView table_;
@@ -150,7 +150,9 @@ struct QuantizedCollection::State {
     for (int shard = 0; shard < options.shards; ++shard) {
       if (ranks != nullptr && shard != ranks->rank()) continue;
       for (const TableReader* reader : readers)
-        shards[shard].emplace_back(stream, *reader, Part{shard, options.shards}, options);
+        bytes += shards[shard]
+                     .emplace_back(stream, *reader, Part{shard, options.shards}, options)
+                     .bytes();
     }
   }
 
@@ -173,11 +175,11 @@ struct QuantizedCollection::State {
     if (!ids.empty()) shards[shard][table].look_up(stream, ids, out, unseen[table]);
   }
 
-  /// Fills one feature's part of `rows`, from shards that are all here.
-  void serve_here(Stream& stream, std::size_t feature) {
-    for (int shard = 0; shard < std::ssize(shards); ++shard) {
-      const Router::Piece& piece = router.pieces(feature)[shard];
-      look_up(stream, shard, feature, piece.of(routed.ids.view()), piece.of(rows.view(), dim));
+  /// Fills `rows` from shards that are all here.
+  void serve_here(Stream& stream) {
+    for (std::size_t f = 0; f < batch.runs().size(); ++f) {
+      for (int shard = 0; const Router::Piece& piece : router.pieces(f))
+        look_up(stream, shard++, f, piece.of(routed.ids.view()), piece.of(rows.view(), dim));
     }
   }
 
@@ -226,6 +228,7 @@ struct QuantizedCollection::State {
   std::vector<std::vector<ServedPart>> shards;
   std::vector<std::int64_t> unseen;
   std::vector<std::int64_t> shard_lookups;
+  std::int64_t bytes = 0;
   // The last batch, on its way from the caller to the shards and back.
   ArrangedBatch arranged;
   RawBatch batch{backend};
@@ -264,9 +267,7 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
   s.batch.take(stream, arranged, s.features.table_map());
   s.route(stream);
   s.rows.resize(s.routed.ids.size() * s.dim);
-  if (s.ranks != nullptr) s.serve_on_ranks(stream);
-  for (std::size_t f = 0; s.ranks == nullptr && f < s.batch.runs().size(); ++f)
-    s.serve_here(stream, f);
+  s.ranks != nullptr ? s.serve_on_ranks(stream) : s.serve_here(stream);
   unbucketize(stream, {s.rows.view(), s.dim}, s.batch.with(s.routed.places.view()), pooling,
               output);
   s.features.remember_keys(batch);
@@ -278,12 +279,6 @@ const std::vector<std::int64_t>& QuantizedCollection::shard_lookups() const {
   return state_->shard_lookups;
 }
 
-std::int64_t QuantizedCollection::bytes() const {
-  std::int64_t total = 0;
-  for (const std::vector<ServedPart>& shard : state_->shards) {
-    for (const ServedPart& part : shard) total += part.bytes();
-  }
-  return total;
-}
+std::int64_t QuantizedCollection::bytes() const { return state_->bytes; }
 
 }  // namespace embsim
