@@ -32,18 +32,20 @@ void append(const Sizes& sizes, bool pooled, const std::byte*& from,
 InputDistRecv::InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend)
     : layout_(layout), own_(layout.ranks[rank]), groups_(own_.groups.size()), rows_(backend) {}
 
-void InputDistRecv::expect(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::byte>& ids) const {
-  ids.resize(layout_.plan.ranks, [&](int rank) {
-    std::int64_t bytes = 0;
-    for (const Sizes& segment : sizes[rank]) bytes += segment.bytes();
-    return bytes;
-  });
+void InputDistRecv::exchange_sizes(Communicator& ranks, InputDistSend& send) {
+  sizes_.resize(ranks.ranks(), [&](int /*rank*/) { return std::ssize(own_.segments); });
+  send.sizes.exchange(ranks, sizes_);
 }
 
-void InputDistRecv::regroup(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::byte>& ids) {
+void InputDistRecv::exchange_ids(Communicator& ranks, InputDistSend& send) {
+  ids_.resize(ranks.ranks(), [&](int rank) { return total_of(sizes_[rank], &Sizes::bytes); });
+  send.ids.exchange(ranks, ids_);
+}
+
+void InputDistRecv::regroup() {
   const int ranks = layout_.plan.ranks;
   std::vector<const std::byte*> next;
-  for (int rank = 0; rank < ranks; ++rank) next.push_back(ids[rank].data());
+  for (int rank = 0; rank < ranks; ++rank) next.push_back(ids_[rank].data());
   std::vector<std::int32_t> lengths;
   std::int64_t size = 0;
   for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
@@ -56,7 +58,7 @@ void InputDistRecv::regroup(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::by
     std::vector<std::vector<std::int64_t>> bags(own_.groups[g].shard_of_segment.size());
     for (std::vector<std::int64_t>& by_rank : bags) {
       for (int rank = 0; rank < ranks; ++rank) {
-        append(sizes[rank][segment], layout_.is_pooled(), next[rank], lengths, batch);
+        append(sizes_[rank][segment], layout_.is_pooled(), next[rank], lengths, batch);
         starts[rank + 1] +=
             by_rank.emplace_back(std::ssize(lengths)) * own_.segments[segment].shard.dim;
       }
@@ -72,46 +74,27 @@ void InputDistRecv::regroup(AllToAllBuffer<Sizes>& sizes, AllToAllBuffer<std::by
 
 void InputDistRecv::size_rows(AllToAllBuffer<float>& buffer) const {
   buffer.resize(layout_.plan.ranks, [&](int rank) {
-    std::int64_t size = 0;
-    for (const Group& group : groups_) size += group.starts[rank + 1] - group.starts[rank];
-    return size;
+    return total_of(
+        groups_, [=](const Group& group) { return group.starts[rank + 1] - group.starts[rank]; });
   });
 }
 
-template <class Visit>
-void InputDistRecv::each_run(AllToAllBuffer<float>& buffer, const Visit& visit) const {
+void InputDistRecv::copy_rows(Stream& stream, AllToAllBuffer<float>& buffer, bool to_buffer) const {
+  float* next = buffer[0].data();
   for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
-    float* next = buffer[rank].data();
-    for (const Group& group : groups_) {
-      const View<float> run =
-          rows().subview(group.starts[rank], group.starts[rank + 1] - group.starts[rank]);
-      visit(run, View(std::exchange(next, next + run.size()), run.size()));
+    for (const auto& [batch, starts] : groups_) {
+      const View<float> own = rows().subview(starts[rank], starts[rank + 1] - starts[rank]);
+      const View<float> packed(std::exchange(next, next + own.size()), own.size());
+      to_buffer ? stream.copy(own, packed) : stream.copy(packed, own);
     }
   }
 }
 
-void InputDistRecv::pack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const {
-  size_rows(buffer);
-  each_run(buffer, [&](View<float> rows, View<float> part_of_buffer) {
-    stream.copy(rows, part_of_buffer);
-  });
-}
-
-void InputDistRecv::unpack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const {
-  each_run(buffer, [&](View<float> rows, View<float> part_of_buffer) {
-    stream.copy(part_of_buffer, rows);
-  });
-}
-
-void InputDistRecv::pack_by_id(AllToAllBuffer<Sizes>& sizes,
-                               const std::vector<std::vector<float>>& by_group,
-                               AllToAllBuffer<float>& buffer) const {
+void InputDistRecv::pack_by_id(const std::vector<std::vector<float>>& by_group,
+                               AllToAllBuffer<float>& buffer) {
   const int ranks = layout_.plan.ranks;
-  buffer.resize(ranks, [&](int rank) {
-    std::int64_t ids = 0;
-    for (const Sizes& segment : sizes[rank]) ids += segment.ids;
-    return ids;
-  });
+  const auto ids_of = [](const Sizes& segment) -> std::int64_t { return segment.ids; };
+  buffer.resize(ranks, [&](int rank) { return total_of(sizes_[rank], ids_of); });
   std::vector<float*> next;
   for (int rank = 0; rank < ranks; ++rank) next.push_back(buffer[rank].data());
   for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
@@ -119,7 +102,7 @@ void InputDistRecv::pack_by_id(AllToAllBuffer<Sizes>& sizes,
     for (const std::size_t end = segment + own_.groups[g].shard_of_segment.size(); segment < end;
          ++segment) {
       for (int rank = 0; rank < ranks; ++rank) {
-        const std::int64_t ids = sizes[rank][segment].ids;
+        const std::int64_t ids = sizes_[rank][segment].ids;
         next[rank] = std::copy_n(std::exchange(from, from + ids), ids, next[rank]);
       }
     }

@@ -12,9 +12,11 @@ class InputDistRecv {
  public:
   InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend);
 
-  /// Makes room for what the ranks have told of.
-  void expect(AllToAllBuffer<InputDistSend::Sizes>& sizes, AllToAllBuffer<std::byte>& ids) const;
-  void regroup(AllToAllBuffer<InputDistSend::Sizes>& sizes, AllToAllBuffer<std::byte>& ids);
+  /// Learns from every rank how much it will send.
+  void exchange_sizes(Communicator& ranks, InputDistSend& send);
+  void exchange_ids(Communicator& ranks, InputDistSend& send);
+  /// Joins all ranks' ids into a batch for each group.
+  void regroup();
 
   JaggedView batch(std::size_t group) const { return groups_[group].batch.view(); }
   /// The groups' outputs, and later their gradients, end to end in the backend's memory.
@@ -26,12 +28,10 @@ class InputDistRecv {
 
   /// Makes room for all groups' rows, by the rank that they are for.
   void size_rows(AllToAllBuffer<float>& buffer) const;
-  void pack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const;
-  void unpack_rows(Stream& stream, AllToAllBuffer<float>& buffer) const;
+  /// Copies all groups' rows to such a buffer, or back from it.
+  void copy_rows(Stream& stream, AllToAllBuffer<float>& buffer, bool to_buffer) const;
   /// Packs a value for each id of each group's batch, by the rank that sent the id.
-  void pack_by_id(AllToAllBuffer<InputDistSend::Sizes>& sizes,
-                  const std::vector<std::vector<float>>& by_group,
-                  AllToAllBuffer<float>& buffer) const;
+  void pack_by_id(const std::vector<std::vector<float>>& by_group, AllToAllBuffer<float>& buffer);
 
  private:
   struct Group {
@@ -39,12 +39,10 @@ class InputDistRecv {
     std::vector<std::int64_t> starts;  ///< Of its rows for each rank, within `rows_`.
   };
 
-  /// Calls `visit(some of a group's rows, their place in the buffer)`.
-  template <class Visit>
-  void each_run(AllToAllBuffer<float>& buffer, const Visit& visit) const;
-
   const ShardLayout& layout_;
   const ShardLayout::Rank& own_;
+  AllToAllBuffer<InputDistSend::Sizes> sizes_;
+  AllToAllBuffer<std::byte> ids_;
   std::vector<Group> groups_;
   Buffer<float> rows_;
 };

@@ -1,6 +1,7 @@
 #include "runtime/sharding/input_dist_send.h"
 
 #include <cstring>
+
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 
@@ -14,28 +15,13 @@ void put(T value, std::byte*& to) {
 
 }  // namespace
 
-std::int64_t InputDistSend::output_size(const ShardLayout& layout, const JaggedView& batch) {
-  require_features(batch.shape, layout.features());
-  if (batch.shape.ranks() > 1)
-    throw Error("batch", "has the bags of several ranks", "give each rank its own");
-  if (!layout.is_pooled()) {
-    if (!batch.per_sample_weights.empty())
-      throw Error("per_sample_weights", "are given, but the tables do not pool", "leave them out");
-    return batch.indices.size() * layout.table_of(0).dim;
-  }
-  std::int64_t size = 0;
-  for (int f = 0; f < layout.features(); ++f)
-    size += batch.shape.batch_size(f, 0) * layout.table_of(f).dim;
-  return size;
-}
-
 void InputDistSend::prepare_feature(int feature) {
   const TableSpec& table = layout_.table_of(feature);
-  const View<const RawId> ids = batch_.indices_of(feature);
-  for (std::int64_t i = 0; table.module == Module::dense && i < ids.size(); ++i) {
-    if (ids[i] == kPruned || in_range(ids[i], table.rows)) continue;
+  const View<const RawId> given = batch_.indices_of(feature);
+  for (std::int64_t i = 0; table.module == Module::dense && i < given.size(); ++i) {
+    if (given[i] == kPruned || in_range(given[i], table.rows)) continue;
     throw Error(fmt::format("indices[{}]", batch_.first_index(feature) + i),
-                fmt::format("is {}, but table {} has {}", ids[i], in_quotes(table.name),
+                fmt::format("is {}, but table {} has {}", given[i], in_quotes(table.name),
                             pluralize(table.rows, "row")),
                 "hash or clamp the ids first, or choose a module for raw ids");
   }
@@ -62,11 +48,8 @@ std::int64_t InputDistSend::rows_of(const Segment& segment) const {
 
 template <class T, class Size>
 void InputDistSend::size_by_segment(AllToAllBuffer<T>& buffer, const Size& size_of_segment) const {
-  buffer.resize(layout_.plan.ranks, [&](int rank) {
-    std::int64_t size = 0;
-    for (const Segment& segment : layout_.ranks[rank].segments) size += size_of_segment(segment);
-    return size;
-  });
+  buffer.resize(layout_.plan.ranks,
+                [&](int rank) { return total_of(layout_.ranks[rank].segments, size_of_segment); });
 }
 
 void InputDistSend::pack(const Segment& segment, std::byte*& to) const {
@@ -87,10 +70,13 @@ void InputDistSend::pack(const Segment& segment, std::byte*& to) const {
   }
 }
 
-void InputDistSend::route(Stream& stream, const JaggedView& batch, AllToAllBuffer<Sizes>& sizes,
-                          AllToAllBuffer<std::byte>& ids) {
+void InputDistSend::route(Stream& stream, const JaggedView& batch) {
   copy_to_host(stream, batch, batch_);
-  output_size_ = output_size(layout_, batch);
+  require_features(batch.shape, layout_.features());
+  if (batch.shape.ranks() > 1)
+    throw Error("batch", "has the bags of several ranks", "give each rank its own");
+  if (!layout_.is_pooled() && !batch.per_sample_weights.empty())
+    throw Error("per_sample_weights", "are given, but the tables do not pool", "leave them out");
   for (int f = 0; f < layout_.features(); ++f) prepare_feature(f);
   router_.route(batch_.indices,
                 runs_of(batch_.shape, batch_.offsets, layout_.options.feature_table_map));

@@ -25,12 +25,9 @@ class InputDistSend {
   explicit InputDistSend(const ShardLayout& layout)
       : layout_(layout), router_(layout.routings()), scales_(layout.features()) {}
 
-  static std::int64_t output_size(const ShardLayout& layout, const JaggedView& batch);
-
   /// Checks and copies a batch in either memory, and packs its ids for the shards. A segment's ids
   /// are followed by their weights, and then by its lengths.
-  void route(Stream& stream, const JaggedView& batch, AllToAllBuffer<Sizes>& sizes,
-             AllToAllBuffer<std::byte>& ids);
+  void route(Stream& stream, const JaggedView& batch);
   const JaggedBatch& batch() const { return batch_; }
 
   /// Makes room for a row of each segment for each bag, or for each id if there is no pooling.
@@ -44,7 +41,9 @@ class InputDistSend {
   /// Adds those values at their ids' places in a weighted batch.
   void add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const;
 
-  std::int64_t output_size() const { return output_size_; }
+  // What `route` has packed for each rank.
+  AllToAllBuffer<Sizes> sizes;
+  AllToAllBuffer<std::byte> ids;
 
  private:
   using Segment = ShardLayout::Segment;
@@ -66,7 +65,6 @@ class InputDistSend {
   JaggedBatch batch_;
   Router router_;
   std::vector<std::vector<float>> scales_;  ///< By feature and bag, for a mean.
-  std::int64_t output_size_ = 0;
 };
 
 }  // namespace embsim

@@ -83,7 +83,7 @@ class ShardedBatch final : public ModuleBatch {
     const auto wanting = sum_over<std::uint64_t>(ranks_, grad_per_sample_weights.empty() ? 0 : 1);
     stages_.exchange_gradients(stream, gradients);
     stages_.set_step(step);
-    wanting > 0 ? stages_.update(stream, grad_per_sample_weights) : stages_.update(stream);
+    stages_.update(stream, wanting > 0 ? std::optional(grad_per_sample_weights) : std::nullopt);
   }
 
   void release(Stream* stream, bool /*was_looked_up*/) override { stages_.release(stream); }

@@ -12,23 +12,18 @@ ShardedStep::ShardedStep(ShardedEmbedding::State& tables)
 
 void ShardedStep::route(Stream& stream, const JaggedView& batch, bool is_training) {
   is_training_ = is_training;
-  send_.route(stream, batch, sent_sizes_, sent_ids_);
+  send_.route(stream, batch);
 }
 
 void ShardedStep::exchange_sizes() {
-  const std::int64_t segments = std::ssize(tables_.layout.ranks[tables_.ranks.rank()].segments);
-  received_sizes_.resize(tables_.ranks.ranks(), [&](int /*rank*/) { return segments; });
-  tables_.bytes.exchange_sizes += static_cast<double>(sent_sizes_.bytes());
-  sent_sizes_.exchange(tables_.ranks, received_sizes_);
+  tables_.bytes.exchange_sizes += static_cast<double>(send_.sizes.bytes());
+  recv_.exchange_sizes(tables_.ranks, send_);
 }
 
 void ShardedStep::exchange_ids() {
-  recv_.expect(received_sizes_, received_ids_);
-  tables_.bytes.exchange_ids += static_cast<double>(sent_ids_.bytes());
-  sent_ids_.exchange(tables_.ranks, received_ids_);
+  tables_.bytes.exchange_ids += static_cast<double>(send_.ids.bytes());
+  recv_.exchange_ids(tables_.ranks, send_);
 }
-
-void ShardedStep::regroup() { recv_.regroup(received_sizes_, received_ids_); }
 
 void ShardedStep::set_step(std::int64_t step) const {
   for (const BatchContext& context : contexts_) context.batch()->step = step;
@@ -58,7 +53,8 @@ void ShardedStep::exchange_output(Stream& stream, View<float> output) {
   tables_.bytes.exchange_output += static_cast<double>(recv_.rows().size() * sizeof(float));
   const float* rows = recv_.rows().data();
   if (!has_rows_at_hand()) {
-    recv_.pack_rows(stream, tables_.shard_rows);
+    recv_.size_rows(tables_.shard_rows);
+    recv_.copy_rows(stream, tables_.shard_rows, /*to_buffer=*/true);
     send_.size_rows(tables_.batch_rows);
     tables_.shard_rows.exchange(tables_.ranks, tables_.batch_rows);
     rows = tables_.batch_rows[0].data();
@@ -70,7 +66,7 @@ void ShardedStep::exchange_output(Stream& stream, View<float> output) {
 }
 
 void ShardedStep::exchange_gradients(Stream& stream, View<const float> grad_output) {
-  require_view(stream, grad_output, send_.output_size(), "grad_output");
+  require_view(stream, grad_output, tables_.features.output_size(batch().view()), "grad_output");
   if (grad_output.memory() != Memory::host)
     grad_output = tables_.staged_rows = to_host(stream, grad_output);
   const std::span gradients(grad_output.begin(), grad_output.end());
@@ -83,32 +79,28 @@ void ShardedStep::exchange_gradients(Stream& stream, View<const float> grad_outp
   recv_.size_rows(tables_.shard_rows);
   tables_.bytes.exchange_gradients += static_cast<double>(tables_.batch_rows.bytes());
   tables_.batch_rows.exchange(tables_.ranks, tables_.shard_rows);
-  recv_.unpack_rows(stream, tables_.shard_rows);
+  recv_.copy_rows(stream, tables_.shard_rows, /*to_buffer=*/false);
 }
 
-void ShardedStep::update(Stream& stream) {
-  for (std::size_t g = 0; g < contexts_.size(); ++g)
-    tables_.modules[g]->backward(stream, contexts_[g], recv_.rows(g));
-  contexts_.clear();
-}
-
-void ShardedStep::update(Stream& stream, View<float> grad_per_sample_weights) {
+void ShardedStep::update(Stream& stream, std::optional<View<float>> grad_per_sample_weights) {
   std::vector<std::vector<float>> by_group;
   for (std::size_t g = 0; g < contexts_.size(); ++g) {
-    const JaggedView batch = recv_.batch(g);
-    const Buffer<float> gradients(tables_.backend, batch.per_sample_weights.size());
+    const JaggedView own = recv_.batch(g);
+    const Buffer<float> gradients(tables_.backend,
+                                  grad_per_sample_weights ? own.per_sample_weights.size() : 0);
     tables_.modules[g]->backward(stream, contexts_[g], recv_.rows(g), gradients.view());
-    by_group.push_back(gradients.to_host(stream));
-    by_group.back().resize(batch.indices.size());
+    if (grad_per_sample_weights)
+      by_group.emplace_back(gradients.to_host(stream)).resize(own.indices.size());
   }
   contexts_.clear();
-  recv_.pack_by_id(received_sizes_, by_group, tables_.shard_rows);
+  if (!grad_per_sample_weights) return;
+  recv_.pack_by_id(by_group, tables_.shard_rows);
   send_.size_by_id(tables_.batch_rows);
   tables_.shard_rows.exchange(tables_.ranks, tables_.batch_rows);
-  if (grad_per_sample_weights.empty()) return;
-  tables_.staged_rows.assign(grad_per_sample_weights.size(), 0);
+  if (grad_per_sample_weights->empty()) return;
+  tables_.staged_rows.assign(grad_per_sample_weights->size(), 0);
   send_.add_by_id(tables_.batch_rows, tables_.staged_rows);
-  stream.copy(tables_.staged_rows, grad_per_sample_weights);
+  stream.copy(tables_.staged_rows, *grad_per_sample_weights);
 }
 
 void ShardedStep::release(Stream* stream) {

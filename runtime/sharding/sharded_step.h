@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/sharding/input_dist_recv.h"
@@ -17,16 +18,15 @@ class ShardedStep {
   void route(Stream& stream, const JaggedView& batch, bool is_training);
   void exchange_sizes();
   void exchange_ids();
-  void regroup();
+  void regroup() { recv_.regroup(); }
   void prefetch(Stream& stream);
   /// Prefetches first, if that stage was left out.
   void look_up(Stream& stream);
   void exchange_output(Stream& stream, View<float> output);
   void exchange_gradients(Stream& stream, View<const float> grad_output);
-  void update(Stream& stream);
-  /// Updates too, and sends the gradients of the ids' weights back to their ranks. A rank that
-  /// wants none passes an empty view.
-  void update(Stream& stream, View<float> grad_per_sample_weights);
+  /// With `grad_per_sample_weights`, the gradients of the ids' weights also go back to their ranks.
+  /// All ranks must then give one, though a rank that wants no gradients gives an empty view.
+  void update(Stream& stream, std::optional<View<float>> grad_per_sample_weights = {});
   /// Ends the batch without an update. The stream may be null.
   void release(Stream* stream);
 
@@ -44,8 +44,6 @@ class ShardedStep {
   bool is_training_ = true;
   InputDistSend send_;
   InputDistRecv recv_;
-  AllToAllBuffer<InputDistSend::Sizes> sent_sizes_, received_sizes_;
-  AllToAllBuffer<std::byte> sent_ids_, received_ids_;
   std::vector<BatchContext> contexts_;  ///< By group, from the prefetch to the update.
 };
 

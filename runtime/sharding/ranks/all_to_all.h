@@ -14,6 +14,13 @@
 
 namespace embsim {
 
+/// The sum of `size_of_part` over the parts, as one rank's share of a buffer is often made.
+std::int64_t total_of(const auto& parts, const auto& size_of_part) {
+  std::int64_t total = 0;
+  for (const auto& part : parts) total += std::invoke(size_of_part, part);
+  return total;
+}
+
 /// Some values for each rank, end to end. Its room only grows.
 template <class T>
 class AllToAllBuffer {
