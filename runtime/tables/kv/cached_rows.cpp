@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 #include "core/staging.h"
@@ -16,9 +15,9 @@ namespace {
 
 /// A batch between its prefetch and its turn.
 struct Waiting : DistinctKeys {
-  Waiting(const KeyedRowsConfig& config, const std::vector<RawId>& keys,
-          std::span<const IdRun> runs)
-      : DistinctKeys(config.tables.size(), keys, runs), handed(config.layout) {}
+  Waiting(Stream& stream, const KeyedRowsConfig& config, const RawBatch& batch)
+      : DistinctKeys(config.tables.size(), to_host(stream, batch.ids()), batch.runs()),
+        handed(config.layout) {}
 
   void hand_over(Record record) {
     const IdOrdinal number = find(record.tag());
@@ -45,23 +44,19 @@ class CachedRowsByKey final : public KeyedRows {
       : KeyedRows(stream.backend(), std::move(config)),
         directory_(stream, {.sets = sets}),
         lines_(static_cast<Slot>(sets * kCacheWays)),
-        store_(std::move(store)),
-        fresh_keys_(stream.backend()),
-        fresh_slots_(stream.backend()) {
+        store_(std::move(store)) {
     pool_.grow(stream, lines_);
   }
 
-  Ticket prefetch(Stream& stream, const KeyBatch& batch) override {
-    const auto waiting =
-        std::make_shared<Waiting>(config_, to_host(stream, batch.keys), batch.runs);
-    std::erase_if(waiting_,
-                  [](const std::weak_ptr<Waiting>& earlier) { return earlier.expired(); });
+  Ticket prefetch(Stream& stream, const RawBatch& batch) override {
+    const auto waiting = std::make_shared<Waiting>(stream, config_, batch);
+    std::erase_if(waiting_, [](const auto& earlier) { return earlier.expired(); });
     waiting_.push_back(waiting);
     request_rows(stream, *waiting);
     return waiting;
   }
 
-  void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots) override {
+  void admit(Stream& stream, const RawBatch& batch, Ticket ticket, View<Slot> slots) override {
     if (!ticket) ticket = prefetch(stream, batch);
     Waiting& next = *static_cast<Waiting*>(ticket.get());
     next.is_read.get();
@@ -88,9 +83,9 @@ class CachedRowsByKey final : public KeyedRows {
   }
 
   // Rows that are only in the store are copied into the pad, from which they never go back.
-  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+  void find(Stream& stream, const RawBatch& batch, View<Slot> slots) override {
     write_back(stream, empty_the_pad());
-    Waiting wanted(config_, to_host(stream, batch.keys), batch.runs);
+    Waiting wanted(stream, config_, batch);
     const std::vector<KeyPlace> places = request_rows(stream, wanted);
     wanted.is_read.get();
     Records found(config_.layout);
@@ -109,16 +104,14 @@ class CachedRowsByKey final : public KeyedRows {
   }
 
   void scan(Stream& stream, const Scan& scan, const Visit& visit) override {
-    std::vector<TableKey> tags = pool_.tags().to_host(stream);
-    std::vector<Slot> cached;
-    for (Slot line = 0; line < lines_; ++line) {
-      if (tags[line].valid != 0 && tags[line].table == scan.table) cached.push_back(line);
-    }
+    const std::vector<TableKey> tags = to_host(stream, line_tags());
+    const std::vector<Slot> cached = slots_of(scan.table, tags);
+    const std::vector chunks = chunks_of<const Slot>(cached, Records::chunk(config_.layout));
     write_back(stream, empty_the_pad());
-    in_chunks(cached, [&](View<const Slot> lines) {
+    for (const View<const Slot> lines : chunks) {
       write_back(stream, lines);
       store_.idle();
-    });
+    }
 
     bool any_changed = false;
     Records changed(config_.layout);
@@ -135,7 +128,8 @@ class CachedRowsByKey final : public KeyedRows {
     });
     if (!any_changed) return;
     write_changed();
-    reload(stream, cached, tags);
+    for (const View<const Slot> lines : chunks) reload(stream, lines, tags);
+    directory_.follow(stream, line_tags());
     for (const auto& batch : still_waiting()) request_rows(stream, *batch);
   }
 
@@ -221,20 +215,11 @@ class CachedRowsByKey final : public KeyedRows {
   }
 
   /// Reads these lines from the store again. Those whose rows are gone become free.
-  void reload(Stream& stream, const std::vector<Slot>& cached, const std::vector<TableKey>& tags) {
-    in_chunks(cached, [&](View<const Slot> lines) {
-      const auto records = std::make_shared<Records>(config_.layout, lines.size());
-      for (std::int64_t i = 0; i < lines.size(); ++i) (*records)[i].set(tags[lines[i]]);
-      store_.read(records).get();
-      pool_.scatter(stream, lines, *records);
-    });
-    directory_.follow(stream, line_tags());
-  }
-
-  void in_chunks(View<const Slot> slots, const std::function<void(View<const Slot>)>& use) const {
-    const std::int64_t chunk = Records::chunk(config_.layout);
-    for (std::int64_t first = 0; first < slots.size(); first += chunk)
-      use(slots.subview(first, std::min(chunk, slots.size() - first)));
+  void reload(Stream& stream, View<const Slot> lines, const std::vector<TableKey>& tags) {
+    const auto records = std::make_shared<Records>(config_.layout, lines.size());
+    for (std::int64_t i = 0; i < lines.size(); ++i) (*records)[i].set(tags[lines[i]]);
+    store_.read(records).get();
+    pool_.scatter(stream, lines, *records);
   }
 
   KeyDirectory directory_;
@@ -242,8 +227,8 @@ class CachedRowsByKey final : public KeyedRows {
   Slot pad_rows_ = 0;  ///< They are written back when the pad is next needed.
   StoreQueue store_;
   std::vector<std::weak_ptr<Waiting>> waiting_;
-  Buffer<RawId> fresh_keys_;
-  Buffer<Slot> fresh_slots_;
+  Buffer<RawId> fresh_keys_{pool_.backend()};
+  Buffer<Slot> fresh_slots_{pool_.backend()};
 };
 
 }  // namespace

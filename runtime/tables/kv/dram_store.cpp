@@ -4,7 +4,7 @@
 #include <future>
 #include <thread>
 
-#include "runtime/tables/kv/stores.h"
+#include "runtime/tables/kv/keyed_rows.h"
 
 namespace embsim {
 namespace {
@@ -18,7 +18,7 @@ class DramStore final : public RowStore {
   }
 
   void read(std::span<const Record> records) override {
-    ratio(records, [](Shard& shard, Record record) {
+    for_each_record(records, [](Shard& shard, Record record) {
       const auto row = shard.find(record.tag().key);
       if (row == shard.end()) return record.invalidate();
       std::ranges::copy(row->second, record.value().begin());
@@ -26,7 +26,7 @@ class DramStore final : public RowStore {
   }
 
   void write(std::span<const Record> records) override {
-    ratio(records, [](Shard& shard, Record record) {
+    for_each_record(records, [](Shard& shard, Record record) {
       if (record.tag().valid == 0) {
         shard.erase(record.tag().key);
       } else {
@@ -53,8 +53,9 @@ class DramStore final : public RowStore {
  private:
   using Shard = absl::flat_hash_map<RawId, std::vector<std::byte>>;
 
+  /// Calls `job(its shard, a record)` for each record. Threads take whole shards, so none locks.
   template <class Job>
-  void ratio(std::span<const Record> records, const Job& job) {
+  void for_each_record(std::span<const Record> records, const Job& job) {
     const std::size_t cores = std::max(1U, std::thread::hardware_concurrency());
     const std::size_t threads = std::clamp<std::size_t>(records.size() / kRowsPerThread, 1, cores);
     const auto work = [&](std::size_t thread) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <queue>
 #include <tuple>
 
 #include "core/base/text.h"
@@ -38,19 +39,14 @@ void scan_all(Stream& stream, KeyedRows& rows, bool whole, const KeyedRows::Visi
 void evict_oldest(Stream& stream, KeyedRows& rows, std::int64_t excess) {
   if (excess <= 0) return;
   // A heap of only the rows that go, since all of them may not fit in memory.
-  std::vector<Seniority> oldest;
+  std::priority_queue<Seniority> oldest;
   scan_all(stream, rows, false, [&](Record record) {
-    if (std::ssize(oldest) == excess) {
-      if (oldest.front() < seniority_of(record)) return false;
-      std::pop_heap(oldest.begin(), oldest.end());
-      oldest.pop_back();
-    }
-    oldest.push_back(seniority_of(record));
-    std::push_heap(oldest.begin(), oldest.end());
+    if (std::ssize(oldest) == excess && seniority_of(record) < oldest.top()) oldest.pop();
+    if (std::ssize(oldest) < excess) oldest.push(seniority_of(record));
     return false;
   });
   scan_all(stream, rows, false, [&](Record record) {
-    const bool goes = seniority_of(record) <= oldest.front();
+    const bool goes = seniority_of(record) <= oldest.top();
     if (goes) record.invalidate();
     return goes;
   });

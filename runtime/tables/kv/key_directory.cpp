@@ -8,10 +8,11 @@
 
 namespace embsim {
 
-DistinctKeys::DistinctKeys(std::size_t tables, ConstRawIdView keys, std::span<const IdRun> runs)
+DistinctKeys::DistinctKeys(std::size_t tables, const std::vector<RawId>& keys,
+                           std::span<const IdRun> runs)
     : numberings(tables), numbers(keys.size()) {
   for (const auto [table, first, count] : runs)
-    numberings[table].number(keys.subview(first, count), numbers.data() + first);
+    numberings[table].number({keys.data() + first, count}, numbers.data() + first);
   for (int table = 0; table < std::ssize(numberings); ++table) {
     firsts.push_back(static_cast<IdOrdinal>(distinct.size()));
     for (const RawId key : numberings[table].ids()) distinct.push_back({key, table, 1});
@@ -66,20 +67,16 @@ void KeyDirectory::follow(Stream& stream, View<const TableKey> tags) {
 void KeyDirectory::do_prefetch(Stream& stream, const Pass& pass) {
   if (!pass.insertions.empty())
     throw Error("insertions", "a key-value cache does not list them", "leave them out");
-  const std::vector<LinearId> ids = to_host(stream, pass.ids);
-  const DistinctKeys batch = keys_of(ids);
-  const std::vector<CacheLine> lines = lines_of(ids, batch, admit(stream, batch));
-  if (!pass.locations.empty()) stream.copy(lines, pass.locations);
+  place_ids(stream, pass.ids, pass.locations, /*admits=*/true);
 }
 
 void KeyDirectory::do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
-  const std::vector<LinearId> on_host = to_host(stream, ids);
-  const DistinctKeys batch = keys_of(on_host);
-  const std::vector<CacheLine> lines = lines_of(on_host, batch, find(stream, batch));
-  stream.copy(lines, locations);
+  place_ids(stream, ids, locations, /*admits=*/false);
 }
 
-DistinctKeys KeyDirectory::keys_of(const std::vector<LinearId>& ids) const {
+void KeyDirectory::place_ids(Stream& stream, ConstLinearIdView given, View<CacheLine> locations,
+                             bool admits) {
+  const std::vector<LinearId> ids = to_host(stream, given);
   const LinearId sentinel = config().sentinel;
   std::vector<RawId> keys;
   std::vector<IdRun> runs;
@@ -92,17 +89,14 @@ DistinctKeys KeyDirectory::keys_of(const std::vector<LinearId>& ids) const {
     ++runs.back().count;
     keys.push_back(range->first_key + (ids[i] - range->first_id));
   }
-  return {ranges_.size(), keys, runs};
-}
-
-std::vector<CacheLine> KeyDirectory::lines_of(const std::vector<LinearId>& ids,
-                                              const DistinctKeys& batch,
-                                              const std::vector<KeyPlace>& places) const {
+  const DistinctKeys batch(ranges_.size(), keys, runs);
+  const std::vector<KeyPlace> places = admits ? admit(stream, batch) : find(stream, batch);
+  if (locations.empty()) return;
   std::vector<CacheLine> lines;
   lines.reserve(ids.size());
   for (auto number = batch.numbers.begin(); const LinearId id : ids)
-    lines.push_back(id == config().sentinel ? kNotCached : places[*number++].line);
-  return lines;
+    lines.push_back(id == sentinel ? kNotCached : places[*number++].line);
+  stream.copy(lines, locations);
 }
 
 std::vector<KeyPlace> KeyDirectory::place(Stream& stream, const std::vector<TableKey>& keys,

@@ -11,7 +11,7 @@ namespace embsim {
 
 /// A batch's keys, each once: by table, and then in the order that they first appear.
 struct DistinctKeys {
-  DistinctKeys(std::size_t tables, ConstRawIdView keys, std::span<const IdRun> runs);
+  DistinctKeys(std::size_t tables, const std::vector<RawId>& keys, std::span<const IdRun> runs);
 
   /// Where a key is in `distinct`, or -1.
   IdOrdinal find(const TableKey& key) const {
@@ -53,10 +53,8 @@ class KeyDirectory final : public CacheDirectory {
   void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) override;
   CacheCounters do_counters(Stream& /*stream*/) const override { return counts_; }
 
-  /// `ids` are on the host. Sentinels are left out.
-  DistinctKeys keys_of(const std::vector<LinearId>& ids) const;
-  std::vector<CacheLine> lines_of(const std::vector<LinearId>& ids, const DistinctKeys& batch,
-                                  const std::vector<KeyPlace>& places) const;
+  /// Admits or finds the keys that linear ids stand for, and writes their lines if any are wanted.
+  void place_ids(Stream& stream, ConstLinearIdView given, View<CacheLine> locations, bool admits);
   std::vector<KeyPlace> place(Stream& stream, const std::vector<TableKey>& keys, std::int64_t now);
   /// For a sparse cache: numbers the keys' sets in the order that they are first used.
   std::vector<IdOrdinal> make_sets(Stream& stream, const std::vector<TableKey>& keys);

@@ -7,7 +7,6 @@
 #include "runtime/tables/checkpoint/local_tables.h"
 #include "runtime/tables/kv/eviction.h"
 #include "runtime/tables/kv/keyed_bags.h"
-#include "runtime/tables/kv/stores.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {

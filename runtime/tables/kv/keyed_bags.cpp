@@ -28,13 +28,12 @@ void KeyedBags::prefetch(Stream& stream, const JaggedView& batch, KeyedBatch& ke
     OwnedBuckets(rows_->config().tables[table], part_)
         .require_own(stream, keys.subview(first, count));
   kept.slots.resize(keys.size());
-  if (kept.is_training) kept.ticket = rows_->prefetch(stream, {keys, kept.raw.runs()});
+  if (kept.is_training) kept.ticket = rows_->prefetch(stream, kept.raw);
 }
 
 void KeyedBags::admit(Stream& stream, KeyedBatch& kept) {
   forget_slots();
-  rows_->admit(stream, {kept.raw.ids(), kept.raw.runs()}, std::move(kept.ticket),
-               kept.slots.view());
+  rows_->admit(stream, kept.raw, std::move(kept.ticket), kept.slots.view());
   in_pool_ = &kept;
 }
 
@@ -45,7 +44,7 @@ void KeyedBags::forward(Stream& stream, KeyedBatch& kept, AnyView output, std::i
     rows_->pool().update_usage(stream, kept.slots.view(), now);
   } else {
     forget_slots();
-    rows_->find(stream, {kept.raw.ids(), kept.raw.runs()}, kept.slots.view());
+    rows_->find(stream, kept.raw, kept.slots.view());
   }
   const TableView table{rows_->pool().table().weights, rows_->config().layout.dim};
   tbe_forward(stream, {{&table, 1}, all_read_the_pool_, kept.raw.with(kept.slots.view()), pooling_},
@@ -57,15 +56,10 @@ void KeyedBags::backward(Stream& stream, KeyedBatch& kept, ConstAnyView grad_out
                          View<float> grad_per_sample_weights) {
   if (in_pool_ != &kept) admit(stream, kept);
   const TrainedTable table = rows_->pool().table();
+  const JaggedView slots = kept.raw.with(kept.slots.view());
   tbe_backward(stream,
-               {{&table, 1},
-                all_read_the_pool_,
-                kept.raw.with(kept.slots.view()),
-                pooling_,
-                grad_output,
-                optimizer,
-                step,
-                grad_per_sample_weights},
+               {std::span(&table, 1), all_read_the_pool_, slots, pooling_, grad_output, optimizer,
+                step, grad_per_sample_weights},
                rows_->pool().identities());
 }
 

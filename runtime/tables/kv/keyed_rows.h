@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "core/portable/buckets.h"
@@ -13,12 +13,6 @@
 #include "runtime/tables/raw_batch.h"
 
 namespace embsim {
-
-/// The keys are in the host's memory or the backend's, and the runs cover them.
-struct KeyBatch {
-  View<const RawId> keys;
-  std::span<const IdRun> runs;
-};
 
 struct KeyedRowsConfig {
   std::vector<Buckets> tables;
@@ -40,8 +34,6 @@ class KeyedRows {
 
   KeyedRows(const Backend& backend, KeyedRowsConfig config)
       : config_(std::move(config)), pool_(backend, config_.layout, config_.fresh) {}
-  KeyedRows(const KeyedRows&) = delete;
-  KeyedRows& operator=(const KeyedRows&) = delete;
   virtual ~KeyedRows() = default;
 
   const KeyedRowsConfig& config() const { return config_; }
@@ -53,18 +45,27 @@ class KeyedRows {
   /// Makes room for so many rows in all, where they would otherwise be moved as they grow.
   virtual void reserve(Stream& /*stream*/, std::int64_t /*rows*/) {}
   /// Starts to read a later batch's rows. The reading is dropped with the ticket.
-  virtual Ticket prefetch(Stream& /*stream*/, const KeyBatch& /*batch*/) { return {}; }
+  virtual Ticket prefetch(Stream& /*stream*/, const RawBatch& /*batch*/) { return {}; }
   /// Writes each key's slot, making the rows that are new. They stay until the next `admit`, `find`
   /// or `scan`. The ticket is that of this batch, or empty.
-  virtual void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots) = 0;
+  virtual void admit(Stream& stream, const RawBatch& batch, Ticket ticket, View<Slot> slots) = 0;
   /// The same for a batch that only reads. An absent key gets `kNoSlot`, and nothing is counted.
-  virtual void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) = 0;
+  virtual void find(Stream& stream, const RawBatch& batch, View<Slot> slots) = 0;
 
   virtual void scan(Stream& stream, const Scan& scan, const Visit& visit) = 0;
   /// Rows of one table whose keys are distinct and absent.
   virtual void insert(Stream& stream, Records& records) = 0;
 
  protected:
+  /// The slots that hold a table's rows, among those with these tags.
+  static std::vector<Slot> slots_of(int table, View<const TableKey> tags) {
+    std::vector<Slot> slots;
+    for (Slot slot = 0; slot < tags.size(); ++slot) {
+      if (tags[slot].valid != 0 && tags[slot].table == table) slots.push_back(slot);
+    }
+    return slots;
+  }
+
   KeyedRowsConfig config_;
   RowPool pool_;
   std::int64_t size_ = 0;
@@ -77,5 +78,14 @@ std::unique_ptr<KeyedRows> make_resident_rows(Stream& stream, KeyedRowsConfig co
 /// find no line. The store is read and written on other threads.
 std::unique_ptr<KeyedRows> make_cached_rows(Stream& stream, KeyedRowsConfig config,
                                             std::int64_t sets, std::unique_ptr<RowStore> store);
+
+/// A store with a hash map for each table and bucket. Threads share a large batch by whole buckets.
+std::unique_ptr<RowStore> make_dram_store(const KeyedRowsConfig& config);
+
+/// A store with a new database in `folder`, which lasts as long as the store. Throws if this build
+/// lacks RocksDB.
+std::unique_ptr<RowStore> make_rocksdb_store(const KeyedRowsConfig& config,
+                                             const std::filesystem::path& folder,
+                                             std::int64_t memory_bytes);
 
 }  // namespace embsim

@@ -1,5 +1,5 @@
 #include "embsim/error.h"
-#include "runtime/tables/kv/stores.h"
+#include "runtime/tables/kv/keyed_rows.h"
 
 namespace embsim {
 

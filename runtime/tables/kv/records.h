@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -9,6 +10,7 @@
 #include "core/portable/half.h"
 #include "core/portable/table_key.h"
 #include "embsim/optimizer.h"
+#include "embsim/view.h"
 
 namespace embsim {
 
@@ -62,13 +64,22 @@ class Record {
   std::span<std::byte> bytes_;
 };
 
+/// Cuts an array into consecutive pieces of at most so many elements.
+template <class T>
+std::vector<View<T>> chunks_of(View<T> all, std::int64_t most) {
+  std::vector<View<T>> pieces;
+  for (std::int64_t first = 0; first < all.size(); first += most)
+    pieces.push_back(all.subview(first, std::min(most, all.size() - first)));
+  return pieces;
+}
+
 /// Records end to end, on the host. New ones are zeros, and so not valid.
 class Records {
  public:
   explicit Records(const RecordLayout& layout, std::int64_t count = 0)
       : record_bytes_(layout.bytes()), bytes_(count * record_bytes_) {}
 
-  /// As many as are worth moving at once, and little enough memory.
+  /// How many records are worth moving at once, and take little enough memory.
   static std::int64_t chunk(const RecordLayout& layout) { return (1 << 20) / layout.bytes(); }
 
   std::int64_t size() const { return std::ssize(bytes_) / record_bytes_; }

@@ -11,11 +11,7 @@ namespace {
 class ResidentRows final : public KeyedRows {
  public:
   ResidentRows(Stream& stream, KeyedRowsConfig config)
-      : KeyedRows(stream.backend(), std::move(config)),
-        staged_keys_(stream.backend()),
-        staged_vacant_(stream.backend()),
-        inserted_(stream.backend()),
-        entries_(stream.backend()) {
+      : KeyedRows(stream.backend(), std::move(config)) {
     const auto make = implementation(stream, &OperatorTable::make_key_index, "key_index");
     while (indexes_.size() < config_.tables.size()) indexes_.push_back(make(stream));
   }
@@ -29,9 +25,9 @@ class ResidentRows final : public KeyedRows {
       vacant_.push_back(static_cast<Slot>(slot));
   }
 
-  void admit(Stream& stream, const KeyBatch& batch, Ticket /*ticket*/, View<Slot> slots) override {
-    const View<const RawId> keys = on_backend(stream, batch.keys);
-    for (const auto [table, first, count] : batch.runs) {
+  void admit(Stream& stream, const RawBatch& batch, Ticket /*ticket*/, View<Slot> slots) override {
+    const View<const RawId> keys = on_backend(stream, batch.ids());
+    for (const auto [table, first, count] : batch.runs()) {
       if (count == 0) continue;
       const View<const Slot> vacant = staged_vacant_.stage(stream, next_vacant(stream, count));
       const std::int64_t added = indexes_[table]->find_or_insert(stream, keys.subview(first, count),
@@ -42,23 +38,21 @@ class ResidentRows final : public KeyedRows {
     }
   }
 
-  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+  void find(Stream& stream, const RawBatch& batch, View<Slot> slots) override {
     reserve(stream, 1);  // A table needs a row, even if no key has one.
-    const View<const RawId> keys = on_backend(stream, batch.keys);
-    for (const auto [table, first, count] : batch.runs) {
+    const View<const RawId> keys = on_backend(stream, batch.ids());
+    for (const auto [table, first, count] : batch.runs()) {
       if (count > 0)
         indexes_[table]->find(stream, keys.subview(first, count), slots.subview(first, count));
     }
   }
 
   void scan(Stream& stream, const Scan& scan, const Visit& visit) override {
-    const std::vector<Slot> slots = slots_of(stream, scan);
-    const std::int64_t chunk = Records::chunk(scan.whole ? config_.layout : RecordLayout());
-    for (std::int64_t first = 0; first < std::ssize(slots); first += chunk) {
-      const View some =
-          View<const Slot>(slots).subview(first, std::min(chunk, std::ssize(slots) - first));
+    const std::vector<Slot> slots = slots_to_scan(stream, scan);
+    const RecordLayout layout = scan.whole ? config_.layout : RecordLayout();
+    for (const View<const Slot> some : chunks_of<const Slot>(slots, Records::chunk(layout))) {
       Records records = pool_.gather(stream, some, scan.whole);
-      Records changed(scan.whole ? config_.layout : RecordLayout());
+      Records changed(layout);
       std::vector<Slot> changed_slots;
       std::vector<RawId> erased;
       for (std::int64_t i = 0; i < some.size(); ++i) {
@@ -102,12 +96,9 @@ class ResidentRows final : public KeyedRows {
     size_ += count;
   }
 
-  std::vector<Slot> slots_of(Stream& stream, const Scan& scan) const {
+  std::vector<Slot> slots_to_scan(Stream& stream, const Scan& scan) const {
     const std::vector<TableKey> tags = pool_.tags().to_host(stream);
-    std::vector<Slot> slots;
-    for (Slot slot = 0; slot < std::ssize(tags); ++slot) {
-      if (tags[slot].valid != 0 && tags[slot].table == scan.table) slots.push_back(slot);
-    }
+    std::vector<Slot> slots = slots_of(scan.table, tags);
     if (!scan.ordered) return slots;
     std::vector<std::tuple<int, RawId, Slot>> order;
     order.reserve(slots.size());
@@ -122,9 +113,9 @@ class ResidentRows final : public KeyedRows {
   std::vector<std::unique_ptr<KeyIndex>> indexes_;  ///< By table.
   std::vector<Slot> vacant_;                        ///< But for the first `taken_`.
   std::int64_t taken_ = 0;
-  StagedArray staged_keys_, staged_vacant_;
-  Buffer<RawId> inserted_;
-  Buffer<KeyEntry> entries_;
+  StagedArray staged_keys_{pool_.backend()}, staged_vacant_{pool_.backend()};
+  Buffer<RawId> inserted_{pool_.backend()};
+  Buffer<KeyEntry> entries_{pool_.backend()};
 };
 
 }  // namespace

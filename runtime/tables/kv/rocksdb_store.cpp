@@ -12,7 +12,7 @@
 
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "runtime/tables/kv/stores.h"
+#include "runtime/tables/kv/keyed_rows.h"
 
 namespace embsim {
 namespace {
@@ -79,8 +79,6 @@ class RocksStore final : public RowStore {
     db_.reset(opened);
 #endif
   }
-  RocksStore(const RocksStore&) = delete;
-  RocksStore& operator=(const RocksStore&) = delete;
   ~RocksStore() override {
     db_.reset();
     rocksdb::DestroyDB(folder_, {}).PermitUncheckedError();

@@ -16,17 +16,6 @@ RecordMoves::Array array_of(const Buffer<T>& buffer, int width) {
 
 }  // namespace
 
-RowPool::RowPool(const Backend& backend, const RecordLayout& layout, const FreshRows& fresh)
-    : layout_(layout),
-      fresh_(fresh),
-      tags_(backend),
-      usage_(backend),
-      momentum1_(backend),
-      momentum2_(backend),
-      weights_(backend),
-      staged_slots_(backend),
-      staged_records_(backend) {}
-
 void RowPool::grow(Stream& stream, std::int64_t size) {
   const std::int64_t before = tags_.size();
   if (size <= before) return;

@@ -19,9 +19,10 @@ struct FreshRows {
 /// Keyed rows by slot, in a backend's memory. Forward and backward take them for one dense table.
 class RowPool {
  public:
-  RowPool(const Backend& backend, const RecordLayout& layout, const FreshRows& fresh);
+  RowPool(const Backend& backend, const RecordLayout& layout, const FreshRows& fresh)
+      : backend_(backend), layout_(layout), fresh_(fresh) {}
 
-  const RecordLayout& layout() const { return layout_; }
+  const Backend& backend() const { return backend_; }
   std::int64_t size() const { return tags_.size(); }
   /// Keeps the rows, and adds slots that are not valid.
   void grow(Stream& stream, std::int64_t size);
@@ -45,14 +46,15 @@ class RowPool {
   void move(Stream& stream, RecordMoves::Direction direction, View<const Slot> slots,
             Records& records, bool whole);
 
+  const Backend& backend_;
   RecordLayout layout_;
   FreshRows fresh_;
-  Buffer<TableKey> tags_;
-  Buffer<Usage> usage_;
-  Buffer<float> momentum1_, momentum2_;
-  Buffer<std::byte> weights_;
-  Buffer<Slot> staged_slots_;
-  Buffer<std::byte> staged_records_;
+  Buffer<TableKey> tags_{backend_};
+  Buffer<Usage> usage_{backend_};
+  Buffer<float> momentum1_{backend_}, momentum2_{backend_};
+  Buffer<std::byte> weights_{backend_};
+  Buffer<Slot> staged_slots_{backend_};
+  Buffer<std::byte> staged_records_{backend_};
 };
 
 }  // namespace embsim

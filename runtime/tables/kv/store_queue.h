@@ -16,8 +16,6 @@ class StoreQueue {
   using Done = std::shared_future<void>;
 
   explicit StoreQueue(std::unique_ptr<RowStore> store) : store_(std::move(store)) {}
-  StoreQueue(const StoreQueue&) = delete;
-  StoreQueue& operator=(const StoreQueue&) = delete;
   ~StoreQueue() {
     if (last_.valid()) last_.wait();
   }

@@ -46,8 +46,6 @@ struct MapState {
 /// Gives raw ids the rows of a table of fixed height. Every backend gives the same ones.
 class CollisionMap {
  public:
-  CollisionMap(const CollisionMap&) = delete;
-  CollisionMap& operator=(const CollisionMap&) = delete;
   virtual ~CollisionMap() = default;
 
   const MapConfig& config() const { return config_; }
