@@ -12,7 +12,7 @@ embsim_layer(runtime
   sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
   tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp tables/raw_batch.cpp
   tables/checkpoint/local_tables.cpp tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp
-  tables/checkpoint/table_reader.cpp tables/checkpoint/writer.cpp
+  tables/checkpoint/writer.cpp
   tables/kv/cached_rows.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp
   tables/kv/key_directory.cpp tables/kv/key_value.cpp tables/kv/keyed_bags.cpp
   tables/kv/resident_rows.cpp tables/kv/row_pool.cpp

@@ -75,15 +75,12 @@ void send_shard(Communicator& ranks, const SavedTable& table, const WriteTable& 
 }
 
 void receive_shard(Communicator& ranks, int from, const Sink& sink) {
-  const std::vector<std::byte> manifest = ranks.receive(from);
-  sink(checkpoint::manifest_from_json(
-           {reinterpret_cast<const char*>(manifest.data()), manifest.size()})
-           .tables.front()
-           .table,
-       [&](TableWriter& writer) {
-         for (std::vector<std::byte> bytes; !(bytes = ranks.receive(from)).empty();)
-           writer.append(static_cast<Array>(bytes.back()), {bytes.data(), std::ssize(bytes) - 1});
-       });
+  const std::vector<std::byte> sent = ranks.receive(from);
+  const std::string manifest(reinterpret_cast<const char*>(sent.data()), sent.size());
+  sink(checkpoint::manifest_from_json(manifest).tables.front().table, [&](TableWriter& writer) {
+    for (std::vector<std::byte> bytes; !(bytes = ranks.receive(from)).empty();)
+      writer.append(static_cast<Array>(bytes.back()), {bytes.data(), std::ssize(bytes) - 1});
+  });
 }
 
 /// Keeps column-wise shards in temporary files until all have come, and then joins their rows.

@@ -2,6 +2,8 @@
 
 #include <zlib.h>
 
+#include <array>
+
 #include "core/base/fields.h"
 #include "core/base/text.h"
 
@@ -81,12 +83,6 @@ void Digest::add(View<const std::byte> more) {
   crc32 = crc32_z(crc32, reinterpret_cast<const Bytef*>(more.data()), more.size());
 }
 
-Digest digest_of(const std::string& text) {
-  Digest digest;
-  digest.add({reinterpret_cast<const std::byte*>(text.data()), std::ssize(text)});
-  return digest;
-}
-
 std::string path_of(std::size_t table, Array array) {
   return fmt::format("table_{}/{}", table, name_of(array));
 }
@@ -102,7 +98,8 @@ std::string manifest_to_json(const Manifest& manifest) {
   }
   Fields all{{"tables", std::move(tables), ""}};
   if (const auto& training = manifest.training) {
-    const Fields own{{"state", training->state, ""}, {"values", value_of(training->digest), ""}};
+    const Fields own{{"state", training->state, ""},
+                     {"values", value_of(manifest.training_digest), ""}};
     all.emplace_back("training", Value::of(own), "");
   }
   return Value::of(all).spelling();
@@ -117,7 +114,7 @@ Manifest manifest_from_json(const std::string& text) {
   if (const auto training = root.find("training")) {
     training->allow_keys({"state", "values"});
     (*training)["state"].read(manifest.training.emplace().state);
-    read_fields((*training)["values"], digest_fields(manifest.training->digest));
+    read_fields((*training)["values"], digest_fields(manifest.training_digest));
   }
   return manifest;
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -63,7 +63,17 @@ struct Digest {
   std::uint32_t crc32 = 0;
 };
 
-Digest digest_of(const std::string& text);
+/// The bytes of a string, or of any other array on the host.
+View<const std::byte> bytes_of(const auto& values) {
+  const std::span bytes = std::as_bytes(std::span(values));
+  return {bytes.data(), std::ssize(bytes)};
+}
+
+Digest digest_of(const auto& values) {
+  Digest digest;
+  digest.add(bytes_of(values));
+  return digest;
+}
 
 struct Entry {
   SavedTable table;
@@ -76,17 +86,13 @@ struct Training {
   static constexpr hdf5::RowType kRow{DType::fp32, 1};
 
   std::map<std::string, std::string> state;
-  std::vector<float> values;
+  std::vector<float> values{};
 };
 
 struct Manifest {
-  struct TrainingEntry {
-    std::map<std::string, std::string> state;
-    Digest digest{};
-  };
-
   std::vector<Entry> tables{};
-  std::optional<TrainingEntry> training{};
+  std::optional<Training> training{};  ///< Its values are not in the manifest, but their digest is.
+  Digest training_digest{};
 };
 
 std::string path_of(std::size_t table, Array array);

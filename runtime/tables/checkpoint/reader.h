@@ -61,8 +61,8 @@ class TableReader {
   std::map<Array, hdf5::RowType> stored_types_;  ///< With all their columns.
   int first_column_ = 0;
   std::map<Array, std::shared_ptr<const hdf5::MatrixReader>> arrays_;
-  std::vector<std::int64_t>
-      starts_;  ///< By bucket: of a key-value table's rows, or of MCH's history.
+  /// Where each bucket starts among a key-value table's rows, or in MCH's history.
+  std::vector<std::int64_t> starts_;
 };
 
 }  // namespace checkpoint

@@ -11,11 +11,6 @@
 namespace embsim {
 namespace checkpoint {
 
-void TableWriter::append_row(Array array, std::initializer_list<std::int64_t> row) {
-  const std::span bytes = std::as_bytes(std::span(row));
-  append(array, {bytes.data(), std::ssize(bytes)});
-}
-
 void TableWriter::append_rows(Stream& stream, const TrainedTable& rows) {
   constexpr std::int64_t kBytesAtOnce = 1 << 22;
   for (const auto& [array, values] : {std::pair(Array::weight, rows.weights),
@@ -83,13 +78,12 @@ class Hdf5Writer final : public CheckpointWriter::File {
 
   void save(const checkpoint::Training& training) override {
     start_writing();
-    const View bytes(reinterpret_cast<const std::byte*>(training.values.data()),
-                     std::ssize(training.values) * checkpoint::Training::kRow.bytes());
+    const View bytes = checkpoint::bytes_of(training.values);
     hdf5::MatrixWriter matrix(file_, checkpoint::Training::kArray, checkpoint::Training::kRow);
     matrix.append(bytes);
     matrix.finish();
     manifest_.training = {training.state};
-    manifest_.training->digest.add(bytes);
+    manifest_.training_digest = checkpoint::digest_of(training.values);
     failed_ = false;
   }
 

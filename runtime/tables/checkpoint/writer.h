@@ -20,7 +20,9 @@ class TableWriter {
   void append(Array array, View<const std::byte> bytes) {
     if (!bytes.empty()) append_(array, bytes);
   }
-  void append_row(Array array, std::initializer_list<std::int64_t> row);
+  void append_row(Array array, std::initializer_list<std::int64_t> row) {
+    append(array, bytes_of(row));
+  }
   /// Weights and state, from the backend's memory.
   void append_rows(Stream& stream, const TrainedTable& rows);
 
