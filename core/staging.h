@@ -9,14 +9,15 @@
 namespace embsim {
 
 /// Brings a host array to where a backend can read it, copying only if the backend has memory of
-/// its own. The result is valid until the next call, and while the source is.
+/// its own and the array is not there yet. The result is valid until the next call, and while the
+/// source is.
 class StagedArray {
  public:
   explicit StagedArray(const Backend& backend) : bytes_(backend) {}
 
   ConstAnyView stage(Stream& stream, ConstAnyView host) {
     const Memory memory = stream.backend().memory();
-    if (memory == Memory::host) return host;
+    if (memory == Memory::host || memory == host.memory()) return host;
     bytes_.assign(stream, {static_cast<const std::byte*>(host.data()), host.bytes()});
     return {bytes_.data(), host.size(), host.dtype(), memory};
   }

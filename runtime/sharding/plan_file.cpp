@@ -1,6 +1,5 @@
 #include "runtime/sharding/plan_file.h"
 
-#include <algorithm>
 #include <set>
 
 #include "core/base/fields.h"

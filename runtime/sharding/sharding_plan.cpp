@@ -8,7 +8,6 @@
 #include <tuple>
 
 #include "core/base/text.h"
-#include "core/portable/element_math.h"
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "runtime/sharding/plan_file.h"

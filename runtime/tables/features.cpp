@@ -5,7 +5,6 @@
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/int_array.h"
-#include "core/staging.h"
 #include "runtime/tables/raw_batch.h"
 #include "runtime/tables/tbe/embedding_options.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "core/base/text.h"
 #include "core/host_array.h"
@@ -75,14 +76,10 @@ float OwnedTable::init_range(const TableSpec& spec) {
 }
 
 void OwnedTable::load(Stream& stream, const StoredTable& values) const {
-  struct Piece {
-    const char* name;
-    ConstAnyView from;
-    AnyView to;
-  };
-  std::vector<Piece> parts{{"weights", values.weights, view_.weights}};
-  if (!values.momentum1.empty()) parts.push_back({"momentum1", values.momentum1, view_.momentum1});
-  if (!values.momentum2.empty()) parts.push_back({"momentum2", values.momentum2, view_.momentum2});
+  std::vector<std::tuple<const char*, ConstAnyView, AnyView>> parts{
+      {"weights", values.weights, view_.weights}};
+  if (!values.momentum1.empty()) parts.emplace_back("momentum1", values.momentum1, view_.momentum1);
+  if (!values.momentum2.empty()) parts.emplace_back("momentum2", values.momentum2, view_.momentum2);
   for (const auto& [name, from, to] : parts) {
     require_size(from.size(), to.size(), name);
     if (from.memory() != Memory::host) require_view(stream, from, name);
@@ -92,7 +89,7 @@ void OwnedTable::load(Stream& stream, const StoredTable& values) const {
         fmt::format("are {}, but the table is {}", name_of(from.dtype()), name_of(to.dtype())),
         "convert them first");
   }
-  for (const Piece& part : parts) stream.copy(part.from, part.to);
+  for (const auto& [name, from, to] : parts) stream.copy(from, to);
 }
 
 }  // namespace embsim

@@ -77,8 +77,6 @@ class Outcome {
 class CachePolicy {
  public:
   explicit CachePolicy(std::int64_t rows) : room_(rows), rows_(rows) {}
-  CachePolicy(const CachePolicy&) = delete;
-  CachePolicy& operator=(const CachePolicy&) = delete;
   virtual ~CachePolicy() = default;
 
   /// The rows that it really holds.

@@ -1,7 +1,5 @@
 #include "sim/replay/driver.h"
 
-#include <algorithm>
-
 #include "core/base/threads.h"
 
 namespace embsim {

@@ -1,7 +1,6 @@
 #include "sim/sizing/stack_distances.h"
 
 #include <array>
-#include <bit>
 #include <limits>
 #include <utility>
 

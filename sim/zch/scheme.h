@@ -44,8 +44,6 @@ struct SchemeConfig {
 /// One table's raw ids on their way to rows, without the rows.
 class Scheme {
  public:
-  Scheme(const Scheme&) = delete;
-  Scheme& operator=(const Scheme&) = delete;
   virtual ~Scheme() = default;
 
   const SchemeConfig& config() const { return config_; }

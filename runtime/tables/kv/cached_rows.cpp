@@ -1,10 +1,10 @@
 #include <algorithm>
+#include <future>
 #include <numeric>
 
 #include "core/staging.h"
 #include "runtime/tables/kv/key_directory.h"
 #include "runtime/tables/kv/keyed_rows.h"
-#include "runtime/tables/kv/store_queue.h"
 
 // A prefetch only reads: it asks the store for the rows that the cache lacks. Any row that leaves
 // the pool before that batch's turn is handed to it as well as to the store, so it never has to ask
@@ -12,6 +12,47 @@
 
 namespace embsim {
 namespace {
+
+/// Reads and writes a store in the background, in the order asked. Once one job has failed, so does
+/// every later one, since the store may have lost rows.
+class StoreQueue {
+ public:
+  using Done = std::shared_future<void>;
+
+  explicit StoreQueue(std::unique_ptr<RowStore> store) : store_(std::move(store)) {}
+  ~StoreQueue() {
+    if (last_.valid()) last_.wait();
+  }
+
+  Done read(std::shared_ptr<Records> records) { return start(&RowStore::read, std::move(records)); }
+  void write(Records records) {
+    start(&RowStore::write, std::make_shared<Records>(std::move(records)));
+  }
+
+  /// Waits for all jobs, and throws if one failed.
+  RowStore& idle() {
+    if (last_.valid()) last_.get();
+    return *store_;
+  }
+
+ private:
+  Done start(void (RowStore::*job)(std::span<const Record>), std::shared_ptr<Records> records) {
+    // A future keeps its task, so the task lets go of what it holds.
+    auto task = [this, job, before = last_, held = std::move(records)]() mutable {
+      const std::shared_ptr<Records> mine = std::move(held);
+      if (const Done earlier = std::move(before); earlier.valid()) earlier.get();
+      std::vector<Record> each;
+      each.reserve(mine->size());
+      for (std::int64_t i = 0; i < mine->size(); ++i) each.push_back((*mine)[i]);
+      (*store_.*job)(each);
+    };
+    last_ = std::async(std::launch::async, std::move(task));
+    return last_;
+  }
+
+  std::unique_ptr<RowStore> store_;
+  Done last_;
+};
 
 /// A batch between its prefetch and its turn.
 struct Waiting : DistinctKeys {

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "core/names.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/checkpoint/local_tables.h"
 #include "runtime/tables/kv/eviction.h"

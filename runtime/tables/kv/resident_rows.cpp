@@ -26,7 +26,7 @@ class ResidentRows final : public KeyedRows {
   }
 
   void admit(Stream& stream, const RawBatch& batch, Ticket /*ticket*/, View<Slot> slots) override {
-    const View<const RawId> keys = on_backend(stream, batch.ids());
+    const View<const RawId> keys = staged_keys_.stage(stream, batch.ids());
     for (const auto [table, first, count] : batch.runs()) {
       if (count == 0) continue;
       const View<const Slot> vacant = staged_vacant_.stage(stream, next_vacant(stream, count));
@@ -40,7 +40,7 @@ class ResidentRows final : public KeyedRows {
 
   void find(Stream& stream, const RawBatch& batch, View<Slot> slots) override {
     reserve(stream, 1);  // A table needs a row, even if no key has one.
-    const View<const RawId> keys = on_backend(stream, batch.ids());
+    const View<const RawId> keys = staged_keys_.stage(stream, batch.ids());
     for (const auto [table, first, count] : batch.runs()) {
       if (count > 0)
         indexes_[table]->find(stream, keys.subview(first, count), slots.subview(first, count));
@@ -82,10 +82,6 @@ class ResidentRows final : public KeyedRows {
   }
 
  private:
-  View<const RawId> on_backend(Stream& stream, View<const RawId> keys) {
-    return keys.memory() == Memory::host ? staged_keys_.stage(stream, keys) : keys;
-  }
-
   View<const Slot> next_vacant(Stream& stream, std::int64_t count) {
     if (size_ + count > pool_.size()) reserve(stream, size_ + count + size_ / 2);
     return {vacant_.data() + taken_, count};

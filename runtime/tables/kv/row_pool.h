@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 
 #include "core/ops/key_value.h"
 #include "core/portable/cached_rows.h"

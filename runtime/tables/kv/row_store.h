@@ -10,9 +10,6 @@ namespace embsim {
 /// Keyed rows on the host, below a cache. One thread calls at a time.
 class RowStore {
  public:
-  RowStore() = default;
-  RowStore(const RowStore&) = delete;
-  RowStore& operator=(const RowStore&) = delete;
   virtual ~RowStore() = default;
 
   /// Fills each record by its tag, or invalidates it if the key is absent.

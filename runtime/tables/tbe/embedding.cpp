@@ -86,7 +86,10 @@ DenseTables::DenseTables(Stream& stream, const EmbeddingOptions& options,
   const CacheConfig config{
       wanted.sets != 0 ? wanted.sets : cache_sets_for(next_id, wanted.load_factor), next_id,
       wanted.algorithm, wanted.prefetch_pipeline, wanted.multipass};
-  cache = std::make_unique<RowCache>(stream, config, cached, line_type(options), optimizer);
+  const bool are_alike =
+      std::ranges::count(cached, cached[0].dtype, &CachedTable::dtype) == std::ssize(cached);
+  const DType lines = wanted.precision.value_or(are_alike ? cached[0].dtype : DType::fp32);
+  cache = std::make_unique<RowCache>(stream, config, cached, lines, optimizer);
 }
 
 std::shared_ptr<ModuleBatch> DenseTables::make_batch() {

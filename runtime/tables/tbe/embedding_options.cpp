@@ -1,7 +1,6 @@
 #include "runtime/tables/tbe/embedding_options.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/base/text.h"
 #include "core/names.h"
@@ -69,15 +68,6 @@ void require_table_index(int index, const std::vector<TableSpec>& tables) {
   throw Error("index",
               fmt::format("{} names none of the {}", index, pluralize(std::ssize(tables), "table")),
               "tables are numbered from 0");
-}
-
-DType line_type(const EmbeddingOptions& options) {
-  std::optional<DType> common;
-  for (const TableSpec& table : options.tables) {
-    if (table.placement != Placement::cached) continue;
-    common = common.value_or(table.dtype) == table.dtype ? table.dtype : DType::fp32;
-  }
-  return options.cache.precision.value_or(common.value_or(DType::fp32));
 }
 
 EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<Module> modules) {

@@ -21,6 +21,4 @@ void require_table_index(int index, const std::vector<TableSpec>& tables);
 
 EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<Module> modules);
 
-DType line_type(const EmbeddingOptions& options);
-
 }  // namespace embsim

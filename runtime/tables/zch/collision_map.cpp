@@ -5,7 +5,6 @@
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/ops/preconditions.h"
-#include "core/staging.h"
 #include "runtime/settings.h"
 
 namespace embsim {
@@ -32,7 +31,7 @@ CollisionMap::CollisionMap(const Backend& backend, const MapConfig& config)
       buckets_(config.buckets(), config.part),
       layout_{config.buckets(), {config.slots, config.options.buckets}, 0},
       reassigned_(backend),
-      staged_(backend) {
+      staged_ids_(backend) {
   layout_.first_row = layout_.slots.first(buckets_.first);
 }
 
@@ -53,11 +52,13 @@ void CollisionMap::find(Stream& stream, View<const RawId> ids, View<Row> rows,
   require_view(stream, rows, ids.size(), "rows");
   require_view(stream, owned, ids.size(), "owned");
   if (!ids.empty())
-    do_find(stream, {on_backend(stream, ids), layout_, {}, {}, config_.options.hash, rows, owned});
-}
-
-View<const RawId> CollisionMap::on_backend(Stream& stream, View<const RawId> ids) {
-  return ids.memory() == stream.backend().memory() ? ids : staged_.assign(stream, ids);
+    do_find(stream, {staged_ids_.stage<RawId>(stream, ids),
+                     layout_,
+                     {},
+                     {},
+                     config_.options.hash,
+                     rows,
+                     owned});
 }
 
 std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config) {

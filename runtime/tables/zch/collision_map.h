@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/ops/collision.h"
-#include "embsim/backend.h"
+#include "core/staging.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
 #include "runtime/tables/owned_buckets.h"
@@ -70,21 +70,18 @@ class CollisionMap {
  protected:
   CollisionMap(const Backend& backend, const MapConfig& config);
 
-  View<const RawId> on_backend(Stream& stream, View<const RawId> ids);
-
   MapConfig config_;
   OwnedBuckets buckets_;
   MapLayout layout_;
   std::int64_t step_ = 0;
   std::int64_t uncounted_ = 0;
   Buffer<Reassignment> reassigned_;
+  StagedArray staged_ids_;
 
  private:
   virtual std::vector<Reassignment> do_learn(Stream& stream, View<const RawId> ids,
                                              std::int64_t now) = 0;
   virtual void do_find(Stream& stream, MapLookup lookup) = 0;
-
-  Buffer<RawId> staged_;
 };
 
 /// Refuses settings that are out of range, by name.

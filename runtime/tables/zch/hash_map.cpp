@@ -35,8 +35,8 @@ class HashMap final : public CollisionMap {
                                      std::int64_t now) override {
     if (ids.empty()) return {};
     const std::int64_t written = implementation(stream, &OperatorTable::hash_insert, "hash_insert")(
-        stream, {on_backend(stream, ids), layout_, config_.options.hash, now, held_.view(),
-                 expiries_.view(), reassigned_.resize(ids.size())});
+        stream, {staged_ids_.stage<RawId>(stream, ids), layout_, config_.options.hash, now,
+                 held_.view(), expiries_.view(), reassigned_.resize(ids.size())});
     std::vector<Reassignment> reassigned = to_host(stream, reassigned_.view().subview(0, written));
     std::erase_if(reassigned, [](const Reassignment& entry) { return entry.row < 0; });
     return reassigned;

@@ -98,12 +98,7 @@ class MchMap final : public CollisionMap {
  private:
   std::vector<Reassignment> do_learn(Stream& stream, View<const RawId> ids,
                                      std::int64_t /*now*/) override {
-    if (ids.memory() == Memory::host) {
-      record(ids);
-    } else {
-      const std::vector<RawId> copy = to_host(stream, ids);
-      record(copy);
-    }
+    ids.memory() == Memory::host ? record(ids) : record(to_host(stream, ids));
     std::vector<Reassignment> reassigned;
     if (step_ % config_.options.mch.eviction_interval != 0) return reassigned;
     if (spare_.ids.size() < rows()) spare_ = Entries(stream.backend(), rows());
@@ -139,10 +134,10 @@ class MchMap final : public CollisionMap {
     if (history.ids.empty()) return entries_.copy_to(stream, spare_, first, size);
     const std::int64_t admitted = implementation(stream, &OperatorTable::mch_update, "mch_update")(
         stream,
-        {on_backend(stream, history.ids), staged_steps_.stage<std::int32_t>(stream, history.steps),
-         static_cast<std::int32_t>(step_), config_.options.mch, Random(config_.seed, step_).next(),
-         size, entries_.from(first), spare_.from(first),
-         reassigned_.resize(std::ssize(history.ids))});
+        {staged_ids_.stage<RawId>(stream, history.ids),
+         staged_steps_.stage<std::int32_t>(stream, history.steps), static_cast<std::int32_t>(step_),
+         config_.options.mch, Random(config_.seed, step_).next(), size, entries_.from(first),
+         spare_.from(first), reassigned_.resize(std::ssize(history.ids))});
     for (const auto [slot, id, former_id] :
          to_host(stream, reassigned_.view().subview(0, admitted)))
       reassigned.push_back({first + slot, id, former_id});
