@@ -5,10 +5,11 @@
 
 namespace embsim {
 
-/// Those of a table's collision options that act on a table of that module.
+/// The collision options that act on a table of that module.
 Fields collision_fields(CollisionOptions& options, Module module);
 
-/// `bits` and `layout`, where 32 bits stand for no format: rows then stay as they were saved.
+/// The fields `bits` and `layout`. With 32 bits there is no format, and rows stay as they were
+/// saved.
 Fields format_fields(std::optional<RowFormat>& format);
 
 }  // namespace embsim

@@ -28,7 +28,7 @@ class InputDistRecv {
 
   /// Makes room for all groups' rows, by the rank that they are for.
   void size_rows(AllToAllBuffer<float>& buffer) const;
-  /// Copies all groups' rows to such a buffer, or back from it.
+  /// Copies all groups' rows to a buffer that `size_rows` has sized, or back from that buffer.
   void copy_rows(Stream& stream, AllToAllBuffer<float>& buffer, bool to_buffer) const;
   /// Packs a value for each id of each group's batch, by the rank that sent the id.
   void pack_by_id(const std::vector<std::vector<float>>& by_group, AllToAllBuffer<float>& buffer);
@@ -36,7 +36,8 @@ class InputDistRecv {
  private:
   struct Group {
     JaggedBatch batch;
-    std::vector<std::int64_t> starts;  ///< Of its rows for each rank, within `rows_`.
+    /// Where the group's rows for each rank start, within `rows_`.
+    std::vector<std::int64_t> starts;
   };
 
   const ShardLayout& layout_;

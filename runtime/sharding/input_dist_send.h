@@ -32,13 +32,14 @@ class InputDistSend {
 
   /// Makes room for a row of each segment for each bag, or for each id if there is no pooling.
   void size_rows(AllToAllBuffer<float>& rows) const;
-  /// Makes the output from those rows, which lie end to end by rank.
+  /// Makes the output from the rows that the shards returned, which lie end to end by rank.
   void assemble(const float* rows, std::span<float> output) const;
-  /// The derivative of `assemble`.
+  /// Turns the output's gradient into those of the shards' rows. This is the derivative of
+  /// `assemble`.
   void split(std::span<const float> grad_output, float* rows) const;
   /// Makes room for a value of each segment for each id that was sent.
   void size_by_id(AllToAllBuffer<float>& values) const;
-  /// Adds those values at their ids' places in a weighted batch.
+  /// Adds values that `size_by_id` made room for to the sums at their ids' places in the batch.
   void add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const;
 
   // What `route` has packed for each rank.
@@ -64,7 +65,8 @@ class InputDistSend {
   const ShardLayout& layout_;
   JaggedBatch batch_;
   Router router_;
-  std::vector<std::vector<float>> scales_;  ///< By feature and bag, for a mean.
+  /// One over the length of each bag, by feature, for the features that pool by mean.
+  std::vector<std::vector<float>> scales_;
 };
 
 }  // namespace embsim

@@ -7,16 +7,18 @@
 
 namespace embsim {
 
-/// Which rank and module looks up what. Every rank works out the same.
+/// Says which rank and module looks up which feature. Every rank works out the same layout.
 struct ShardLayout {
   /// One feature's lookups of one shard.
   struct Segment {
     int feature;
     Shard shard;
-    bool adds = false;  ///< An earlier segment, by rank, has given the same columns a partial sum.
+    /// Whether an earlier segment, in the order of the ranks, has given the same columns a partial
+    /// sum.
+    bool adds = false;
   };
 
-  /// Shards that one module holds: a TBE's dense ones, or a single one of another kind.
+  /// The shards that one module holds: all dense shards of a TBE, or one shard of another kind.
   struct Group {
     std::vector<Shard> shards;
     double load_factor;
@@ -25,7 +27,7 @@ struct ShardLayout {
 
   struct Rank {
     std::vector<Group> groups;
-    std::vector<Segment> segments;  ///< By group.
+    std::vector<Segment> segments;  ///< The rank's segments, in the order of its groups.
   };
 
   /// Throws unless the options make sense.
@@ -34,7 +36,7 @@ struct ShardLayout {
   const TableSpec& table_of(int feature) const {
     return plan.tables[options.feature_table_map[feature]].spec;
   }
-  /// By table. Neither pruned ids nor padding go to a shard.
+  /// How each table's ids find their shards. Neither pruned ids nor padding go to a shard.
   std::vector<Routing> routings() const;
   /// Makes the module that holds a group. It sums bags, and has a feature for each segment.
   std::unique_ptr<LocalEmbedding> make_module(Stream& stream, const Group& group) const;
@@ -43,7 +45,7 @@ struct ShardLayout {
 
   ShardedEmbeddingOptions options;
   ShardingPlan plan;
-  std::vector<std::vector<Shard>> shards;  ///< By table.
+  std::vector<std::vector<Shard>> shards;  ///< The shards of each table.
   std::vector<Rank> ranks;
 };
 

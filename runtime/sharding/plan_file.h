@@ -9,7 +9,8 @@
 
 namespace embsim {
 
-/// Changes what the file names. With `ranks_given`, the file must not have another number of ranks.
+/// Sets in `plan` whatever the file names. With `ranks_given`, the file must not have another
+/// number of ranks.
 void read_plan_file(const std::filesystem::path& path, bool ranks_given, ShardingPlan& plan);
 
 std::string to_plan_file(const ShardingPlan& plan);

@@ -25,8 +25,8 @@ struct Routing {
 
   Buckets buckets{0, 1};
   int shards = 1;
-  bool drops_pruned = false;       ///< Then `kPruned` goes to no shard.
-  std::optional<RawId> padding{};  ///< Another id that goes to no shard.
+  bool drops_pruned = false;       ///< Whether `kPruned` goes to no shard.
+  std::optional<RawId> padding{};  ///< A padding id, which goes to no shard.
 };
 
 /// A routed batch in a backend's memory.
@@ -35,7 +35,7 @@ struct RoutedIds {
       : ids(backend), places(backend), run_starts(backend), piece_starts(backend) {}
 
   Buffer<RawId> ids;
-  Buffer<std::int64_t> places;  ///< By position in the batch: where that id is in `ids`.
+  Buffer<std::int64_t> places;  ///< For each position in the batch, where that id is in `ids`.
   Buffer<std::int64_t> run_starts, piece_starts;  ///< Scratch for `block_bucketize`.
 };
 
@@ -66,7 +66,7 @@ class Router {
   /// shards, and drop no id. Ids that lie on a device stay there, and go through `block_bucketize`.
   void route(Stream& stream, View<const RawId> ids, std::span<const IdRun> runs, RoutedIds& routed);
 
-  /// By shard.
+  /// A run's piece for each shard, after either `route`.
   const std::vector<Piece>& pieces(std::size_t run) const { return pieces_[run]; }
 
  private:
@@ -74,7 +74,7 @@ class Router {
   std::vector<std::vector<Piece>> pieces_;
   std::vector<RawId> ids_;
   std::vector<std::int32_t> positions_;
-  std::vector<std::int32_t> shard_of_id_;  ///< Of one run, or -1.
+  std::vector<std::int32_t> shard_of_id_;  ///< The shard of each id of one run, or -1.
 };
 
 }  // namespace embsim

@@ -9,8 +9,8 @@
 
 namespace embsim {
 
-/// One batch's way through a sharded collection. Each function is the stage of that name, and they
-/// come in this order.
+/// One batch's way through a sharded collection. The functions from `route` to `update` are the
+/// pipeline's stages of those names, in their order.
 class ShardedStep {
  public:
   explicit ShardedStep(ShardedEmbedding::State& tables);
@@ -20,17 +20,18 @@ class ShardedStep {
   void exchange_ids();
   void regroup() { recv_.regroup(); }
   void prefetch(Stream& stream);
-  /// Prefetches first, if that stage was left out.
+  /// Looks the batch up in this rank's shards. Prefetches first, if that stage was left out.
   void look_up(Stream& stream);
   void exchange_output(Stream& stream, View<float> output);
   void exchange_gradients(Stream& stream, View<const float> grad_output);
-  /// With `grad_per_sample_weights`, the gradients of the ids' weights also go back to their ranks.
-  /// All ranks must then give one, though a rank that wants no gradients gives an empty view.
+  /// Updates this rank's shards. With `grad_per_sample_weights`, the gradients of the ids' weights
+  /// also go back to their ranks. All ranks must then give a view, which is empty on a rank that
+  /// wants no gradients.
   void update(Stream& stream, std::optional<View<float>> grad_per_sample_weights = {});
   /// Ends the batch without an update. The stream may be null.
   void release(Stream* stream);
 
-  /// Has the update count as that step.
+  /// Sets the step that the optimizer takes for this batch's update.
   void set_step(std::int64_t step) const;
 
   /// The batch that was routed.
@@ -44,7 +45,8 @@ class ShardedStep {
   bool is_training_ = true;
   InputDistSend send_;
   InputDistRecv recv_;
-  std::vector<BatchContext> contexts_;  ///< By group, from the prefetch to the update.
+  /// The batch in each group's module, from the prefetch to the update.
+  std::vector<BatchContext> contexts_;
 };
 
 /// One rank's shards of a sharded collection.
@@ -57,13 +59,13 @@ struct ShardedEmbedding::State final : ModuleTables {
 
   Communicator& ranks;
   const ShardLayout layout;
-  std::vector<std::unique_ptr<LocalEmbedding>>
-      modules;  ///< A module for each of the rank's groups.
+  /// A module for each of the rank's groups.
+  std::vector<std::unique_ptr<LocalEmbedding>> modules;
 
-  // Only collectives use these, and so never two at once.
+  // Only collectives use the buffers below, so no two batches use them at once.
   AllToAllBuffer<float> shard_rows, batch_rows;
-  std::vector<float> staged_rows;  ///< If the backend has memory of its own.
-  CollectiveBytes bytes;           ///< This rank's.
+  std::vector<float> staged_rows;  ///< The host's copy of rows that lie on a device.
+  CollectiveBytes bytes;           ///< What this rank has sent so far.
 };
 
 }  // namespace embsim

@@ -20,7 +20,7 @@ struct Shard {
   std::int64_t rows;
   int dim;
   int first_column = 0;
-  Part part{};  ///< Its place among its table's shards.
+  Part part{};  ///< The shard's place among its table's shards.
 };
 
 /// Shards that are looked up together. Those of cached tables share one cache.
@@ -32,7 +32,7 @@ struct Tbe {
 struct ShardedTable {
   TableSpec spec;
   Sharding sharding = Sharding::table_wise;
-  std::vector<int> ranks{};  ///< One for each shard.
+  std::vector<int> ranks{};  ///< The rank of each shard.
   std::optional<double> load_factor{};
 
   /// The rows that shard `index` holds. Of a virtual table, those are whole buckets.
@@ -43,26 +43,28 @@ struct ShardedTable {
 
 /// What the collectives take for each id, bag and feature of a shard.
 struct WireBytes {
-  /// As a KeyedJaggedTensor has them.
+  /// The bytes of so many ids and bags, as a KeyedJaggedTensor has them.
   static constexpr std::int64_t of_ids(std::int64_t ids, std::int64_t bags, bool weighted) {
     return (weighted ? 12 : 8) * ids + 4 * bags;
   }
-  static constexpr std::int64_t kSizes = 16;  ///< From each rank: how many bags and ids will come.
+  /// The bytes in which a rank says how many bags and ids will come.
+  static constexpr std::int64_t kSizes = 16;
 };
 
 /// Where each table's rows are, and which share a TBE.
 struct ShardingPlan {
   enum class Grouping : std::uint8_t { as_torchrec, one_per_table };
   static constexpr int kMostRanks = 1 << 12;
-  /// FBGEMM's.
+  /// FBGEMM's default share of a table's rows that is cached.
   static constexpr double kDefaultLoadFactor = 0.2;
 
-  /// In the order of their rows or columns. A rank that gets no rows has none.
+  /// A table's shards, in the order of their rows or columns. A rank that gets no rows has no
+  /// shard.
   std::vector<Shard> shards_of(int table) const;
-  /// Ordered by rank.
+  /// All ranks' TBEs, ordered by rank.
   std::vector<Tbe> tbes() const;
-  /// The mean over its cached shards, each weighted by its whole table's height. `given` replaces
-  /// every table's own.
+  /// A TBE's load factor: the mean over its cached shards, each weighted by its whole table's
+  /// height. `given` replaces every table's own factor.
   double load_factor_of(const Tbe& tbe, std::optional<double> given = {}) const;
   /// The rows of a TBE's cache, before they are rounded up to sets. `rows` are its cached shards'.
   std::int64_t cache_rows_of(const Tbe& tbe, std::int64_t rows,
@@ -74,16 +76,17 @@ struct ShardingPlan {
   int ranks = 1;
   std::vector<ShardedTable> tables{};
   Grouping grouping = Grouping::as_torchrec;
-  std::optional<OptimizerType> optimizer{};  ///< If its file names one.
-  bool prefetch_pipeline = false;            ///< Then a TBE's cached tables all have one width.
-  /// Under that setting, TorchRec also gives the tables that are not cached a TBE of their own.
+  std::optional<OptimizerType> optimizer{};  ///< The optimizer that the plan's file names.
+  /// Whether caches prefetch ahead. A TBE's cached tables then all have one width.
+  bool prefetch_pipeline = false;
+  /// Whether `prefetch_pipeline` also gives the uncached tables a TBE of their own, as in TorchRec.
   /// With no ranks or sharding given they stay beside the cached ones, as in FBGEMM's own module.
   bool parts_uncached = true;
 };
 
-/// By default a virtual table is row-wise, as TorchRec needs it, and any other table-wise.
-/// Tables that are not given ranks go to those with the least weight so far, the heaviest first. A
-/// table weighs its bytes, unless `weights` has one for each.
+/// Shards and places tables. By default a virtual table is row-wise, as TorchRec needs it, and any
+/// other table-wise. Tables that are not given ranks go to the ranks with the least weight so far,
+/// the heaviest first. A table weighs its bytes, unless `weights` has an entry for each.
 ShardingPlan make_sharding_plan(const std::vector<TableSpec>& tables,
                                 const ShardingOptions& options, bool prefetch_pipeline,
                                 std::vector<double> weights = {});

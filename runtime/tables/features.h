@@ -12,9 +12,10 @@ namespace embsim {
 
 /// A batch on the host, as `Features::arrange` has rewritten it.
 struct ArrangedBatch {
-  JaggedBatch batch{.offsets = {}};     ///< Until it is used, it takes no memory.
-  std::vector<std::int64_t> positions;  ///< Of each index, in the batch that was given.
-  bool is_used = false;                 ///< Otherwise, that batch was right as it came.
+  /// The rewritten batch, which takes no memory until it is used.
+  JaggedBatch batch{.offsets = {}};
+  std::vector<std::int64_t> positions;  ///< Where each index was in the batch that was given.
+  bool is_used = false;                 ///< Whether the given batch had to be rewritten.
 };
 
 /// Which table each of a module's features reads, and how a batch finds them.
@@ -28,25 +29,26 @@ class Features {
 
   std::int64_t output_size(const JaggedView& batch) const;
 
-  /// The batch with the module's features in the module's order, and without padding. If that is
-  /// not the batch as it came, it is rewritten into `room`.
+  /// Gives the batch with the module's features in the module's order, and without padding. Unless
+  /// the batch came that way, it is rewritten into `room`.
   JaggedView arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room) const;
-  /// Call it once a batch has been accepted. The first one with keys names the features.
+  /// Notes the keys of a batch that has been accepted. The first batch with keys names the
+  /// features.
   void remember_keys(const JaggedView& batch);
 
  private:
   /// The keys by which the module's features are known in this batch.
   std::span<const std::string> keys_in(const JaggedView& batch) const;
-  /// By the module's feature, its place in the batch. It is empty if that is its own number.
+  /// Where each of the module's features is in the batch. The list is empty if all are in place.
   std::vector<int> places_in(const JaggedView& batch) const;
 
   std::vector<int> table_map_;
-  // By feature.
+  // The lists below have an entry for each feature.
   std::vector<int> dims_;
   std::vector<Pooling> poolings_;
   std::vector<std::optional<Row>> paddings_;
   std::vector<std::string> table_names_;
-  std::vector<std::string> keys_;  ///< Empty until the tables or a batch have named them.
+  std::vector<std::string> keys_;  ///< The keys, once the tables or a batch have named them.
   bool are_declared_;
 };
 

@@ -18,7 +18,8 @@ struct OwnedBuckets {
 
   int size() const { return end - first; }
 
-  /// The ids are in the host's memory or the backend's.
+  /// Throws if an id lies in another part's bucket. The ids are in the host's memory or the
+  /// backend's.
   void require_own(Stream& stream, View<const RawId> ids) const {
     if (size() == all.count) return;
     for (const RawId id : to_host(stream, ids)) {

@@ -8,7 +8,7 @@ namespace embsim {
 
 /// Where a module's table lies within the model's.
 struct TableSlice {
-  int number;  ///< Among the model's tables.
+  int number;  ///< The table's place among the model's.
   RowRange rows;
   int first_column = 0;
 };
@@ -33,7 +33,7 @@ class OwnedTable {
   /// Where these rows lie in the whole table.
   const RowRange& rows() const { return rows_; }
   const TrainedTable& view() const { return view_; }
-  /// Throws before it changes anything.
+  /// Replaces the rows, and any state that is given. Bad values throw before anything changes.
   void load(Stream& stream, const StoredTable& values) const;
 
  private:

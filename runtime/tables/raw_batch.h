@@ -34,17 +34,16 @@ class RawBatch {
   explicit RawBatch(const Backend& backend)
       : offsets_(backend), weights_(backend), device_ids_(backend) {}
 
-  /// Checks and copies a batch. It has a feature for each entry of the map.
+  /// Checks and copies a batch, which has a feature for each entry of the map.
   void take(Stream& stream, const JaggedView& batch, std::span<const int> feature_table_map);
-  /// The same for a batch that must have the ids of the last one, but may have other bags or
-  /// weights.
+  /// Takes a batch that must have the ids of the last one, but may have other bags or weights.
   void take_again(Stream& stream, const JaggedView& batch, std::span<const int> feature_table_map);
 
-  /// In either memory.
+  /// The batch's ids, in the host's memory or the backend's.
   View<const RawId> ids() const { return ids_; }
-  /// By feature.
+  /// The run of each feature.
   const std::vector<IdRun>& runs() const { return runs_; }
-  /// The same bags, of other indices.
+  /// The batch's bags, with other indices in place of its ids.
   JaggedView with(ConstAnyView indices) const {
     return {shape_, indices, offsets_.view(), weights_.view()};
   }

@@ -15,11 +15,11 @@
 namespace embsim {
 
 struct PolicyOptions {
-  std::int64_t rows = 0;  ///< As asked for. A policy may round it up.
+  std::int64_t rows = 0;  ///< The cache's size as asked for, which a policy may round up.
   LinearId sentinel = 0;
   std::vector<KeyRange> tables{};  ///< The keys that each table's linear ids stand for.
 
-  // For FBGEMM's caches.
+  // The options below are for FBGEMM's caches.
   const Backend* backend = nullptr;
   std::uint64_t seed = 0;
   bool wide_sets = false;
@@ -29,9 +29,11 @@ struct PolicyOptions {
   /// used.
   std::int64_t most_dense_lines = 0;
 
-  std::int64_t learning_batches = 0;  ///< Those from which a static cache chooses its rows.
+  /// The first batches, from which a static cache chooses its rows.
+  std::int64_t learning_batches = 0;
   std::int64_t lookahead = 0;
-  const NextUses* future = nullptr;  ///< Given if the policy sees the whole trace.
+  /// Every lookup's next use, if the policy sees the whole trace.
+  const NextUses* future = nullptr;
 };
 
 /// What a cache did with one batch. It lists only the lookups that were not plain hits, in order.
@@ -40,9 +42,9 @@ class Outcome {
   enum Flag : std::uint32_t {
     missed = 1,
     fetched = 2,   ///< This lookup brought its row in.
-    uncached = 4,  ///< It was served from host memory.
-    conflict = 8,  ///< It missed only because the cache has sets.
-    locked = 16,   ///< It missed only because locks had kept its row out.
+    uncached = 4,  ///< The lookup was served from host memory.
+    conflict = 8,  ///< The lookup missed only because the cache has sets.
+    locked = 16,   ///< The lookup missed only because locks had kept its row out.
   };
 
   struct Event {
@@ -58,7 +60,7 @@ class Outcome {
   }
 
   void add(std::int32_t lookup, std::uint32_t flags) { events_[count_++] = {lookup, flags}; }
-  /// The same without a branch, for where one would be guessed badly.
+  /// Adds an event if it is `wanted`, without a branch that would be guessed badly.
   void add_if(bool wanted, std::int32_t lookup, std::uint32_t flags) {
     events_[count_] = {lookup, flags};
     count_ += wanted ? 1 : 0;
@@ -66,7 +68,7 @@ class Outcome {
   std::span<Event> events() { return {events_.data(), count_}; }
 
   std::vector<IdOrdinal> evicted;
-  std::vector<IdOrdinal> preloaded;  ///< Fetched for no lookup.
+  std::vector<IdOrdinal> preloaded;  ///< The rows that were fetched for no lookup.
 
  private:
   std::vector<Event> events_;
@@ -79,17 +81,17 @@ class CachePolicy {
   explicit CachePolicy(std::int64_t rows) : room_(rows), rows_(rows) {}
   virtual ~CachePolicy() = default;
 
-  /// The rows that it really holds.
+  /// The rows that the cache really holds.
   std::int64_t rows() const { return rows_; }
   virtual std::int64_t sets() const { return 1; }
 
-  /// Is given each batch `PolicyOptions::lookahead` batches before `access` is.
+  /// Shows the policy each batch `PolicyOptions::lookahead` batches before `access` does.
   virtual void observe_future(const Lookups& /*lookups*/) {}
   virtual void access(const Lookups& lookups, const History& history, Outcome& outcome) = 0;
-  /// For a policy that `has_fast_path`, a quicker way through the whole trace than `access`. It
-  /// gives only the lookups and misses, plain and distinct.
+  /// Serves a batch more quickly than `access`, but gives only the lookups and misses, plain and
+  /// distinct. A policy that `has_fast_path` gets the whole trace through one or the other.
   virtual CacheCounts count(const Lookups& /*lookups*/) { return {}; }
-  /// Totals since the start, for FBGEMM's caches.
+  /// FBGEMM's own counters since the start, if the policy has them.
   virtual std::optional<UvmCacheStats> uvm_cache_stats() const { return std::nullopt; }
 
  protected:

@@ -148,8 +148,9 @@ class Lru final : public CachePolicy {
 
   HugeVector<Time> time_of_key_;
   HugeVector<IdOrdinal> keys_;  ///< By time, if evictions are reported.
-  HugeVector<std::uint64_t>
-      live_;  ///< By time. Only the bits from the oldest to now mean anything.
+  /// A bit for each time, set if that is its row's last use. Only those from the oldest to now
+  /// count.
+  HugeVector<std::uint64_t> live_;
   std::uint64_t oldest_ = 1;
   std::uint64_t now_ = 1;  ///< The time of the batch's first lookup, until the batch is done.
 

@@ -15,48 +15,48 @@ namespace embsim {
 
 /// The lookups of those shards of a TBE that have one placement, such as all that one cache serves.
 struct CacheInput {
-  /// Those of a batch that has been linearized and not yet passed.
+  /// The lookups of a batch that has been linearized and not yet passed.
   const Lookups& lookups(std::int64_t batch) const { return window[batch % window.size()]; }
   bool is_cached() const { return placement == Placement::cached; }
-  /// About how many distinct ids it meets, if each table has so many.
+  /// About how many distinct ids the input meets, if each table has so many.
   double distinct_ids(const ShardingPlan& plan, const std::vector<double>& by_table) const;
 
   Tbe tbe;
   Placement placement;
   Linearizer linearizer;
-  std::int64_t most_dense_lines = 0;  ///< Its cache's share of the memory that is spent on speed.
-  std::vector<Lookups> window{};      ///< By batch, around a ring.
+  std::int64_t most_dense_lines = 0;  ///< The cache's share of the memory that is spent on speed.
+  std::vector<Lookups> window{};      ///< The lookups of the batches in flight, around a ring.
   History history{};
   NextUses future{};
 };
 
-/// An input for each of the TBEs, and each of the placements that its shards have. The caller will
-/// index about `arrays_by_key` arrays by the lookups' keys.
+/// Makes an input for each of the TBEs, and each of the placements that its shards have. The caller
+/// will index about `arrays_by_key` arrays by the lookups' keys.
 std::deque<CacheInput> cache_inputs(const TraceReader& trace, const ShardingPlan& plan,
                                     const std::vector<Tbe>& tbes,
                                     const std::vector<Placement>& placements,
                                     std::int64_t arrays_by_key);
 
-/// What is done with each batch, in this order. Only `observe` is needed.
+/// The calls that the driver makes for each batch, in this order. Only `observe` is needed.
 struct Observer {
-  /// Is given the batch as it was read, while nothing else runs.
+  /// `begin_batch` gets the batch as it was read, while nothing else runs.
   std::function<void(const BucketizedBatch& batch)> begin_batch{};
-  /// How many parts its work has. All observers' tasks run side by side.
+  /// How many tasks the observer's work has. All observers' tasks run side by side.
   std::int64_t tasks = 1;
-  /// Is told of each batch `ReplayPass::ahead` batches before `observe` is.
+  /// `look_ahead` is told of each batch `ReplayPass::ahead` batches before `observe` is.
   std::function<void(std::int64_t task, std::int64_t batch)> look_ahead{};
   std::function<void(std::int64_t task, std::int64_t batch)> observe;
-  /// Runs once all tasks have ended, beside other observers' `end_batch`.
+  /// `end_batch` runs once all tasks have ended, beside other observers' `end_batch`.
   std::function<void(std::int64_t batch)> end_batch{};
 };
 
 struct ReplayPass {
-  bool raw_ids = false;       ///< The batches have raw ids in place of rows.
-  bool with_samples = false;  ///< Lookups say which sample they belong to.
-  bool with_history = false;  ///< The inputs' `history` follows the batches.
+  bool raw_ids = false;       ///< Whether batches have raw ids in place of rows.
+  bool with_samples = false;  ///< Whether lookups say which sample they belong to.
+  bool with_history = false;  ///< Whether the inputs' `history` follows the batches.
   std::int64_t ahead = 0;
   int threads = 0;
-  /// May change each batch before it is routed, as a postproc does.
+  /// `rework` may change each batch before it is routed, as a postproc does.
   std::function<void(std::int64_t number, TraceBatch& batch)> rework{};
   Progress progress{};
 };

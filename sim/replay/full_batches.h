@@ -15,8 +15,8 @@ struct FullBatches {
   explicit FullBatches(TraceReader& trace);
 
   std::vector<std::int64_t> numbers;
-  double samples = 0;  ///< In each, on average.
-  double worth = 0;    ///< How many of them all the trace's samples would make.
+  double samples = 0;  ///< The mean number of samples in a full batch.
+  double worth = 0;    ///< How many full batches all the trace's samples would make.
 };
 
 }  // namespace embsim

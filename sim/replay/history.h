@@ -16,7 +16,7 @@ class History {
 
   /// The batch's number, from 1.
   std::int32_t now() const { return now_; }
-  /// Where a lookup's row has been used before.
+  /// The `Mark`s that say where a lookup's row has been used before.
   std::uint8_t marks(std::int64_t lookup) const { return marks_[lookup]; }
   bool is_first(std::int64_t lookup) const { return (marks_[lookup] & earlier_in_batch) == 0; }
   /// The batch's rows, each once.
@@ -24,8 +24,8 @@ class History {
 
  private:
   std::int32_t now_ = 0;
-  HugeVector<std::uint8_t>
-      by_key_;  ///< Four keys' marks in a byte, so that they stay in the CPU's cache.
+  /// The marks by key, with four keys in a byte so that they stay in the CPU's cache.
+  HugeVector<std::uint8_t> by_key_;
   std::vector<std::uint8_t> marks_;
   std::vector<IdOrdinal> distinct_;
   std::int64_t distinct_count_ = 0;

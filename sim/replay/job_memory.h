@@ -12,8 +12,8 @@ using MemoryNeed = std::function<double(const std::vector<double>& ids)>;
 
 /// Throws unless a job's total fits in memory.
 void require_memory(double bytes);
-/// The same for a total that depends on the rows that are used. Unless it fits with all of them,
-/// this first reads the trace once to estimate those.
+/// Throws unless a total that depends on the rows in use fits in memory. If it might not fit with
+/// all rows, this first reads the trace once to estimate how many are used.
 void require_memory(TraceReader& trace, const MemoryNeed& need);
 
 /// Estimates each table's distinct raw ids, or its distinct rows, from a sample. The estimate is

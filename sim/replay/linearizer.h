@@ -38,36 +38,38 @@ class BucketizedBatch {
   bool with_samples_;
   std::vector<int> feature_table_map_;
   Router router_;
-  std::vector<std::int32_t> samples_;         ///< Of the batch's ids.
-  std::vector<std::int32_t> routed_samples_;  ///< Of the router's.
+  std::vector<std::int32_t> samples_;         ///< The sample of each of the batch's ids.
+  std::vector<std::int32_t> routed_samples_;  ///< The sample of each of the router's ids.
 };
 
 /// What one batch asks of one cache. Arrays are by lookup, unless they say otherwise.
 struct Lookups {
-  /// As `linearize_cache_indices` gives them, so with sentinels, which are not lookups.
+  /// The linear ids as `linearize_cache_indices` gives them, so with sentinels, which are not
+  /// lookups.
   std::vector<LinearId> ids;
   std::vector<IdOrdinal> keys;
   std::vector<std::int32_t> samples;
-  std::vector<std::int64_t> ends;  ///< By segment.
-  IdOrdinal known_keys = 0;        ///< Above all keys up to this batch's.
+  std::vector<std::int64_t> ends;  ///< Where each segment's lookups end.
+  IdOrdinal known_keys = 0;        ///< A bound above all keys up to this batch's.
 };
 
 /// How linearizers make keys, and what memory they may still spend on making them quickly.
 struct KeyBudget {
-  std::int64_t arrays_by_key;  ///< With none, there are no keys.
+  /// The arrays that will be indexed by key. With 0, no keys are made.
+  std::int64_t arrays_by_key;
   std::int64_t span;
 };
 
 /// Picks out the lookups of those shards of a TBE that have one placement.
 class Linearizer {
  public:
-  /// About what it takes to give a distinct id its key.
+  /// About the memory that it takes to give a distinct id its key.
   static constexpr double kBytesPerId = 28;
 
   /// One feature's lookups of one shard.
   struct Segment {
     int feature;
-    int shard;  ///< Among `shards()`, or -1 if it has another placement.
+    int shard;  ///< The shard's place among `shards()`, or -1 if it has another placement.
     Shard part;
   };
 
@@ -76,7 +78,7 @@ class Linearizer {
 
   const std::vector<Shard>& shards() const { return shards_; }
   const std::vector<Segment>& segments() const { return segments_; }
-  /// The rows of all those shards.
+  /// The id above all linear ids, which is the sum of the shards' rows.
   LinearId sentinel() const { return first_ids_.back(); }
   int shard_of(IdOrdinal key) const;
 
@@ -89,8 +91,10 @@ class Linearizer {
   std::vector<LinearId> first_ids_{0};
   std::vector<Segment> segments_;
   bool makes_keys_;
-  std::optional<IdNumbering> numbering_;  ///< None if the linear ids are few enough to be the keys.
-  HugeVector<std::int32_t> shard_of_key_;  ///< With a numbering and several shards.
+  /// Gives keys, unless the linear ids are few enough to be the keys themselves.
+  std::optional<IdNumbering> numbering_;
+  /// Each key's shard, if there is a numbering and there are several shards.
+  HugeVector<std::int32_t> shard_of_key_;
   std::vector<LinearId> unpruned_;
 };
 

@@ -13,7 +13,7 @@ namespace embsim {
 class NextUses {
  public:
   using Time = std::uint32_t;
-  /// No lookup's next use is the first lookup.
+  /// Stands for no next use. Time 0 is free for that, since the first lookup follows none.
   static constexpr Time kNever = 0;
 
   struct Use {
@@ -21,7 +21,7 @@ class NextUses {
     Time next;
   };
 
-  /// Nothing moves once this has been called with enough.
+  /// Makes room for so many lookups, so that the uses need not move as they grow.
   void reserve(std::int64_t lookups) { uses_.reserve(lookups); }
 
   void add(const Lookups& lookups) {

@@ -15,7 +15,7 @@ namespace embsim {
 struct ShardCounts : CacheCounts {
   std::int64_t all_lookups = 0;
   std::int64_t distinct_rows = 0;
-  std::int64_t distinct_uncached = 0;  ///< Those rows that were served from host memory.
+  std::int64_t distinct_uncached = 0;  ///< The distinct rows that were served from host memory.
 };
 
 /// The policy that serves one input, and the accounts of its last batch.
@@ -32,10 +32,11 @@ class SimulatedCache {
     return policy_ ? std::min(policy_->rows(), input_.linearizer.sentinel()) : 0;
   }
   void access(std::int64_t batch);
-  /// By `CachePolicy::count`, which puts all on the first shard.
+  /// Serves a batch by `CachePolicy::count`, which puts all counts on the first shard.
   void count(std::int64_t batch) { counts_.assign(1, {policy_->count(input_.lookups(batch))}); }
 
-  /// By shard. Samples are left to the caller, since they span caches.
+  /// The last batch's counts for each shard. Samples are left to the caller, since they span
+  /// caches.
   const std::vector<ShardCounts>& counts() const { return counts_; }
   const RowBytes& row_bytes(std::size_t shard) const { return row_bytes_[shard]; }
   /// The samples that had a miss in one of the linearizer's segments.

@@ -21,11 +21,11 @@ struct CacheChoice {
 };
 
 struct SimulationOptions {
-  PolicyOptions policy;  ///< All but what differs between caches.
+  PolicyOptions policy;  ///< The options that all caches have in common.
   OptimizerType optimizer;
   bool explain = true;
   std::int64_t warmup = 0;
-  bool per_batch = false;  ///< Otherwise the history has up to 100 runs of batches.
+  bool per_batch = false;  ///< Whether the history has every batch, or up to 100 runs of them.
   int threads = 0;
   Progress progress{};
 };

@@ -11,7 +11,7 @@ namespace embsim {
 /// Counts the set bits before any position, in constant time.
 class BitRanks {
  public:
-  /// The words before the first are left out.
+  /// Counts from `first_word` on. The words must outlive this object.
   explicit BitRanks(const HugeVector<std::uint64_t>& words, std::size_t first_word = 0)
       : words_(words), first_word_(first_word) {
     for (std::size_t w = first_word; w < words.size(); ++w)

@@ -12,11 +12,11 @@ namespace embsim {
 struct MissCurves {
   /// A curve for each of a table's row-wise shards, or else one, as if each had a cache of its own.
   std::vector<std::vector<MissCurve>> by_table;
-  /// By table: the ids that each of its features has in a sample, on average.
+  /// For each table, the mean number of ids that each of its features has in a sample.
   std::vector<std::vector<double>> pooling_factors;
 };
 
-/// In one pass, and whatever the tables' placements are.
+/// Measures all tables' curves in one pass over the trace, whatever their placements are.
 MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int threads,
                                const Progress& progress);
 

@@ -12,15 +12,15 @@ namespace embsim {
 struct MissCurve {
   struct Counts {
     std::int64_t all;
-    std::int64_t distinct;  ///< Each id once a batch, at its first lookup.
+    std::int64_t distinct;  ///< The count with each id once a batch, at its first lookup.
   };
 
-  /// Cold misses included.
+  /// The misses of a cache of so many rows, cold misses included.
   Counts misses(std::int64_t rows) const { return by_rows[std::min(rows, distinct_ids())]; }
   Counts lookups() const { return by_rows.front(); }
   std::int64_t distinct_ids() const { return std::ssize(by_rows) - 1; }
 
-  HugeVector<Counts> by_rows;  ///< From no row to as many as there are ids.
+  HugeVector<Counts> by_rows;  ///< The misses at each size, from no row to a row for every id.
 };
 
 /// Finds for each lookup how many other rows were used since its own was (Mattson and others,
@@ -43,7 +43,7 @@ class StackDistances {
  private:
   void renumber(std::int64_t room);
 
-  HugeVector<std::int32_t> time_of_key_;  ///< From 1.
+  HugeVector<std::int32_t> time_of_key_;  ///< The time of each key's last use, from 1.
   std::int64_t distinct_ids_ = 0;
   std::int64_t now_ = 1;
   SpentTimes spent_;

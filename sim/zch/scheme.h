@@ -24,24 +24,24 @@ struct SchemeConfig {
   /// The bound that the module takes raw ids to have, or 0.
   std::int64_t input_hash_size() const;
   std::int64_t slots_of(int shard) const;
-  /// With what upstream keeps beside a row.
+  /// The size of a row, with what upstream keeps beside it.
   std::int64_t slot_bytes() const;
-  /// The slots that its simulation must keep in arrays. MCH counts the same in any bucket that has
+  /// The slots that a simulation must keep in arrays. MCH counts the same in any bucket that has
   /// room for all ids, and hash ZCH needs no array if it stays nearly empty.
   std::int64_t simulated_slots() const;
 
-  Module module;  ///< `dense` folds ids by modulo.
+  Module module;  ///< The scheme, where `dense` folds ids by modulo.
   std::int64_t slots;
   int shards;
-  std::int64_t row_bytes;  ///< With the optimizer's state.
+  std::int64_t row_bytes;  ///< The size of a row with its optimizer's state.
   CollisionOptions collision;
-  Eviction eviction;  ///< For `kv`. Each shard's slots are its `max_rows`.
+  Eviction eviction;  ///< The rule of `kv`. Each shard's slots are its `max_rows`.
   std::uint64_t seed;
-  /// No fewer than the distinct ids that it will be given, if that is known.
+  /// An upper bound on the distinct ids that the scheme will be given, if one is known.
   std::optional<std::int64_t> most_ids{};
 };
 
-/// One table's raw ids on their way to rows, without the rows.
+/// Simulates how one table's raw ids get their rows, without keeping any rows.
 class Scheme {
  public:
   virtual ~Scheme() = default;
@@ -49,14 +49,14 @@ class Scheme {
   const SchemeConfig& config() const { return config_; }
   void serve(View<const RawId> ids, std::int64_t now);
 
-  /// By shard. The events are those since the last call.
+  /// Gives each shard's counts, with the events since the last call.
   std::vector<ZchCounts> take_counts();
   /// Lookups of ids beyond `input_hash_size`, and of the one that marks an empty slot.
   std::int64_t out_of_range() const { return out_of_range_; }
   std::int64_t reserved() const { return reserved_; }
-  /// Whether it has several shards and some lookups, all of which went to the first.
+  /// Whether there are several shards and some lookups, all of which went to the first shard.
   bool is_lopsided() const { return config_.shards > 1 && first_shard_used_ && !others_used_; }
-  /// Those that MCH's history had no room for.
+  /// The lookups that MCH's history had no room for.
   virtual std::int64_t uncounted() const { return 0; }
 
  protected:
@@ -77,22 +77,22 @@ class Scheme {
   virtual void do_serve(View<const RawId> ids, std::int64_t now) = 0;
 
   Buckets buckets_{};
-  std::vector<int>
-      shard_of_bucket_;  ///< The routing as a table, which spares a lookup its divisions.
+  /// The routing as a table, which spares a lookup its divisions.
+  std::vector<int> shard_of_bucket_;
   std::vector<ZchCounts> counts_;
-  absl::flat_hash_set<RawId> gone_;  ///< Evicted, and not seen since.
+  absl::flat_hash_set<RawId> gone_;  ///< The ids that were evicted, and not seen since.
   std::int64_t out_of_range_ = 0;
   std::int64_t reserved_ = 0;
   bool first_shard_used_ = false;
   bool others_used_ = false;
 };
 
-/// The first id to use a row owns it.
+/// Makes a scheme that folds ids by modulo. The first id to use a row owns that row.
 std::unique_ptr<Scheme> make_modulo_scheme(const SchemeConfig& config);
 std::unique_ptr<Scheme> make_key_value_scheme(const SchemeConfig& config);
-/// Hash ZCH, in memory that follows its ids.
+/// Makes hash ZCH, in memory that follows its ids and not its slots.
 std::unique_ptr<Scheme> make_sparse_hash_scheme(const SchemeConfig& config);
-/// The very map that `ManagedCollisionEmbedding` has.
+/// Makes a scheme around the very map that `ManagedCollisionEmbedding` has.
 std::unique_ptr<Scheme> make_map_scheme(const Backend& backend, const SchemeConfig& config);
 
 }  // namespace embsim

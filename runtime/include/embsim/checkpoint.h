@@ -6,41 +6,42 @@
 
 #include "embsim/table.h"
 
-// One file for tables of every module. docs/reference/checkpoints.md describes it.
+// A checkpoint is one file for tables of every module. docs/reference/checkpoints.md describes it.
 
 namespace embsim {
 
-/// Hand it to each module's `save`; the parts of a table go in order. Nothing appears under `path`,
-/// and an older file stays whole, until `finish` succeeds.
+/// Writes a checkpoint. Pass the writer to each module's `save`, with the parts of a table in
+/// order. Nothing appears under `path`, and an older file stays whole, until `finish` succeeds.
 class CheckpointWriter {
  public:
-  /// Without `overwrite`, it replaces no file but a checkpoint.
+  /// Starts a checkpoint. Without `overwrite`, the only file that may be replaced is a checkpoint.
   explicit CheckpointWriter(const std::filesystem::path& path, bool overwrite = false);
   CheckpointWriter(CheckpointWriter&&) noexcept;
   CheckpointWriter& operator=(CheckpointWriter&&) noexcept;
   ~CheckpointWriter();
 
-  /// Throws if a table lacks a part, or if a `save` failed half way.
+  /// Puts the file in place. Throws if a table lacks a part, or if a `save` failed half way.
   void finish();
 
   class File;
-  // For embsim's modules.
+  // The open file is for embsim's own modules.
   File& file();
 
  private:
   std::unique_ptr<File> file_;
 };
 
-/// Hand it to each module's `load`, which takes its own tables and parts from it by name.
+/// An open checkpoint. Pass it to each module's `load`, which takes its own tables and parts by
+/// name.
 class Checkpoint {
  public:
-  /// Reads all of the file once, and throws if any of it is damaged.
+  /// Opens a checkpoint and reads it through once. Throws if any of the file is damaged.
   explicit Checkpoint(const std::filesystem::path& path);
 
   std::vector<TableSpec> tables() const;
 
   class File;
-  // For embsim's modules.
+  // The open file is for embsim's own modules.
   const File& file() const { return *file_; }
 
  private:

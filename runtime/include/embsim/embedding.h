@@ -14,26 +14,33 @@
 
 namespace embsim {
 
-/// One cache serves all tables whose placement is `cached`.
+/// The options of the one cache that serves all tables whose placement is `cached`.
 struct CacheOptions {
   CacheAlgorithm algorithm = CacheAlgorithm::lru;
   double load_factor = 0.2;
-  std::int64_t sets = 0;  ///< If not 0, it gives the size in place of the load factor.
-  /// The lines' type: fp32, the cached tables' own, or fp16 over fp32 tables. By default it is
-  /// their own, or fp32 if they differ.
+  std::int64_t sets = 0;  ///< The cache's size in sets, or 0 to go by the load factor.
+  /// The type of the cache's lines: fp32, the cached tables' own, or fp16 over fp32 tables. The
+  /// default is the tables' own type, or fp32 if those differ.
   std::optional<DType> precision{};
-  bool prefetch_pipeline = false;  ///< For LRU: lock lines, so that `prefetch` can run ahead.
-  Multipass multipass{};           ///< For LRU.
+  /// Whether an LRU cache locks a batch's lines, so that `prefetch` can run ahead.
+  bool prefetch_pipeline = false;
+  Multipass multipass{};  ///< How an LRU cache cuts a large prefetch into passes.
 };
 Fields fields_of(CacheOptions& options);
 
 struct EmbeddingOptions {
-  std::vector<TableSpec> tables;         ///< All pool alike. Indices are rows, whatever `ids` says.
+  /// The tables, which must all pool alike. A batch's indices are rows, whatever a table's `ids`
+  /// says.
+  std::vector<TableSpec> tables;
   std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
-  Optimizer optimizer{};  ///< Its seed also draws the first weights, within 1 / sqrt(rows) of 0.
+  /// How rows are updated. The optimizer's seed also draws the first weights, within 1 / sqrt(rows)
+  /// of 0.
+  Optimizer optimizer{};
   CacheOptions cache{};
   BoundsCheckMode bounds_check_mode = BoundsCheckMode::fatal;
-  Part part{};  ///< Tables keep their whole height, and indices count from the part's first row.
+  /// The block of each table that this module holds. Tables are declared with their whole height,
+  /// and indices count from the block's first row.
+  Part part{};
 };
 Fields fields_of(EmbeddingOptions& options);
 
@@ -53,18 +60,19 @@ class TableBatchedEmbedding final : public LocalEmbedding {
   /// Writes the cache's rows back to their tables. They stay cached.
   void flush(Stream& stream);
 
-  /// Views of the backend's memory. Throws if the cache holds updates that were not flushed.
+  /// A table's arrays in the backend's memory. Throws if the cache holds updates that were not
+  /// flushed.
   StoredTable table(int index) const;
   /// Replaces a table's rows, and any state that is given, from the host or the backend.
   void load(Stream& stream, int index, const StoredTable& values);
   using LocalEmbedding::load;
 
-  /// The batches whose lines are locked.
+  /// The number of batches whose cache lines are locked.
   int locked_batches() const;
 
-  // These wait for the stream.
+  // The functions below wait for the stream.
 
-  /// All 0 if no table is cached.
+  /// The cache's totals so far, which are all 0 if no table is cached.
   CacheCounters cache_counters(Stream& stream) const;
   /// FBGEMM's `lxu_cache_state`: the linear id in each line, or -1.
   std::vector<LinearId> cache_state(Stream& stream) const;

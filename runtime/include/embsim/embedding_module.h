@@ -14,15 +14,16 @@ struct LocalTables;
 struct ModuleBatch;
 struct ModuleTables;
 
-/// One batch on its way through a module, from its `prefetch` to its `backward`. Copies stand for
-/// the same batch. One that is dropped after its `forward` is released by the next training batch.
+/// One batch on its way through a module, from its `prefetch` to its `backward`. Copies of a
+/// context stand for the same batch. If all are dropped after the `forward`, the next training
+/// batch releases that batch.
 class BatchContext {
  public:
   BatchContext() = default;
-  /// The number of elements that its `forward` writes.
+  /// The number of elements that the batch's `forward` writes.
   std::int64_t output_size() const;
 
-  // For embsim's modules.
+  // The batch behind a context is for embsim's own modules.
   explicit BatchContext(std::shared_ptr<ModuleBatch> batch) : batch_(std::move(batch)) {}
   ModuleBatch* batch() const { return batch_.get(); }
 
@@ -54,15 +55,16 @@ class EmbeddingModule {
 
   /// The number of elements that `forward` writes.
   std::int64_t output_size(const JaggedView& batch) const;
-  /// Releases the batch of the last such call. This batch must be the first that was prefetched and
-  /// not yet looked up; if there is none, it is prefetched now.
+  /// Looks a batch up, and releases the batch of the last such call. If some batches were
+  /// prefetched and not yet looked up, `batch` must be the first of those; otherwise it is
+  /// prefetched now.
   void forward(Stream& stream, const JaggedView& batch, AnyView output);
   void backward(Stream& stream, ConstAnyView grad_output, View<float> grad_per_sample_weights = {});
   /// Ends the last `forward` without a `backward`, if it has not ended.
   void release(Stream& stream) { end_last(&stream); }
-  /// Ends every batch, the prefetched ones too, as after a bad one.
+  /// Ends every batch, including the prefetched ones. Use it to recover from a bad batch.
   void release_all(Stream& stream) { end_all(&stream); }
-  // The same without a stream. A key-value table then skips an eviction that is due.
+  // The releases below need no stream. A key-value table then skips an eviction that is due.
   void release(const BatchContext& context);
   void release() { end_last(nullptr); }
   void release_all() { end_all(nullptr); }
@@ -73,16 +75,16 @@ class EmbeddingModule {
   void train(bool is_training = true) { is_training_ = is_training; }
   bool is_training() const { return is_training_; }
 
-  /// The training batches that were looked up so far. Adam and LAMB take that for their step, as in
+  /// The number of training batches looked up so far, which is Adam's and LAMB's step, as in
   /// FBGEMM.
   virtual std::int64_t step() const { return step_; }
   virtual void set_step(std::int64_t step);
   void set_learning_rate(float learning_rate);
 
-  /// By feature, the width of its table.
+  /// The width of each feature's table.
   const std::vector<int>& dims() const;
-  /// False if it has a cache that does not lock a batch's lines, so that a pipeline which
-  /// prefetches during training would push that batch's rows out.
+  /// Whether a pipeline may prefetch during training. It may not if the module has a cache without
+  /// locks, since a prefetch would push out the rows of the batch in training.
   bool can_prefetch_ahead() const;
 
  protected:

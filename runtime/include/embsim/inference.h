@@ -16,14 +16,18 @@
 namespace embsim {
 
 struct InferenceOptions {
-  std::vector<std::string>
-      tables{};  ///< Of one width, and of any modules. Empty: all that were saved.
-  std::vector<int> feature_table_map{};           ///< Each feature's table. Empty: f reads table f.
-  std::optional<RowFormat> format = RowFormat();  ///< Without one, rows stay as they were saved.
+  /// The names of the tables to serve, which have one width and any modules. The default is all
+  /// that were saved.
+  std::vector<std::string> tables{};
+  /// Each feature's table. By default, feature f reads table f.
+  std::vector<int> feature_table_map{};
+  /// The format that rows are quantised to. Without a format, rows stay as they were saved.
+  std::optional<RowFormat> format = RowFormat();
   int shards = 1;
-  std::optional<Pooling> pooling{};  ///< By default the tables' own, which must then be alike.
-  /// If it is given, each of its ranks holds one shard and gives its own batch to every `forward`.
-  /// Counts and bytes are then each rank's own.
+  /// How bags are pooled. The default is the tables' own pooling, which must then be alike.
+  std::optional<Pooling> pooling{};
+  /// The ranks that serve together, if there are several. Each holds one shard, and gives its own
+  /// batch to every `forward`. Counts and bytes are then each rank's own.
   Communicator* ranks = nullptr;
   /// An unseen id of a dense or key-value table reads zeros, as under FBGEMM's
   /// `disable_random_init`.
@@ -47,16 +51,17 @@ class QuantizedCollection {
   QuantizedCollection& operator=(QuantizedCollection&&) noexcept;
   ~QuantizedCollection();
 
-  // As for an `EmbeddingModule`. The tables have the `features` that they were saved with.
+  // Batches are taken as by an `EmbeddingModule`. Tables have the `features` that they were saved
+  // with.
 
   std::int64_t output_size(const JaggedView& batch) const;
   void forward(Stream& stream, const JaggedView& batch, AnyView output);
 
-  /// By table: the last `forward`'s lookups of unseen ids.
+  /// For each table, the last `forward`'s lookups of unseen ids.
   const std::vector<std::int64_t>& unseen() const;
-  /// By shard: the lookups that it has served so far.
+  /// For each shard, the lookups that it has served so far.
   const std::vector<std::int64_t>& shard_lookups() const;
-  /// Of all shards' rows.
+  /// The size of all shards' rows.
   std::int64_t bytes() const;
 
  private:

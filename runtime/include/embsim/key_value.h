@@ -15,36 +15,39 @@
 namespace embsim {
 
 struct KeyValueOptions {
-  /// Of module `kv`, and of one width, type and pooling. Buckets take equal runs of the keys below
-  /// `rows`. Other keys, or all if it is 0, go by their remainder. `placement` is not used.
+  /// The tables, all of module `kv` and of one width, type and pooling. Buckets take equal runs of
+  /// the keys below a table's `rows`. Other keys, or all keys if `rows` is 0, go by their
+  /// remainder. `placement` is not used.
   std::vector<TableSpec> tables;
   std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
   Optimizer optimizer{};
-  /// A new row is uniform within this of 0, and depends on the optimizer's seed, the table and the
-  /// key alone.
+  /// A new row is uniform within this distance of 0. Its values depend only on the optimizer's
+  /// seed, the table and the key.
   float init_range = 0.01F;
 
   Store store = Store::resident;
-  std::int64_t cache_sets = 1024;  ///< Of 32 rows each.
-  /// For RocksDB, which works in a folder of its own in here. That is emptied when the module
-  /// starts and ends: only checkpoints last.
+  std::int64_t cache_sets = 1024;  ///< The size of the cache above a store, in sets of 32 rows.
+  /// The folder in which RocksDB makes a folder of its own. That is emptied when the module starts
+  /// and ends, so only checkpoints last.
   std::filesystem::path folder{};
-  std::int64_t memory_bytes = std::int64_t{256} << 20;  ///< For RocksDB's buffers and caches.
+  /// The memory for RocksDB's buffers and caches.
+  std::int64_t memory_bytes = std::int64_t{256} << 20;
 
-  int buckets = 64;  ///< Fixed for the life of the tables.
+  int buckets = 64;  ///< The buckets of each table, whose number can never change.
   Part part{};
-  int first_column =
-      0;  ///< If its rows are some columns of wider ones, which decides their first weights.
+  /// Where the rows start, if they are some columns of wider rows. It decides their first weights.
+  int first_column = 0;
 
   Eviction eviction{};
-  std::function<std::int64_t()> clock{};  ///< From 0 to 2^62. By default, the step.
+  /// Gives the time by which rows age, from 0 to 2^62. The default is the step.
+  std::function<std::int64_t()> clock{};
 };
 Fields fields_of(KeyValueOptions& options);
 
 /// One table's rows on the host, by bucket and then by key.
 struct KeyValueTable {
   std::vector<RawId> keys;
-  std::vector<float> weights;  ///< Widened, if need be.
+  std::vector<float> weights;  ///< The rows, widened to fp32 if need be.
   std::vector<float> momentum1;
   std::vector<float> momentum2;
   std::vector<std::int64_t> last_seen;
@@ -55,12 +58,12 @@ struct KeyValueTable {
 
 struct KeyValueCounters {
   std::int64_t rows = 0;
-  std::int64_t bytes =
-      0;  ///< Of those rows, each with its state and 32 bytes for its key and usage.
+  /// The size of the rows, each with its state and 32 bytes for its key and usage.
+  std::int64_t bytes = 0;
   std::int64_t evicted = 0;
-  std::int64_t distinct_lookups = 0;  ///< This and the rest are the cache's. Each key once a batch.
+  std::int64_t distinct_lookups = 0;  ///< The cache's lookups, with each key counted once a batch.
   std::int64_t distinct_misses = 0;
-  std::int64_t scratch_rows = 0;  ///< Those misses that found no line.
+  std::int64_t scratch_rows = 0;  ///< The distinct misses that found no line in the cache.
 };
 Fields fields_of(const KeyValueCounters& counters);
 
@@ -74,9 +77,9 @@ class KeyValueEmbedding final : public LocalEmbedding {
  public:
   KeyValueEmbedding(Stream& stream, KeyValueOptions options);
 
-  // These go between steps.
+  // Call `evict` and `table` between steps.
 
-  /// Applies the rule now, and returns how many rows went.
+  /// Applies the eviction rule now, and returns how many rows were evicted.
   std::int64_t evict(Stream& stream);
   KeyValueTable table(Stream& stream, int index);
 

@@ -11,10 +11,13 @@
 namespace embsim {
 
 struct ManagedCollisionOptions {
-  /// Each table's module is `mch` or `hash`, and its rows are its slots.
+  /// The tables below the maps. Each has the module `mch` or `hash`, and its rows are its map's
+  /// slots.
   EmbeddingOptions embedding;
-  std::vector<CollisionOptions> collision{};  ///< One for each table, or for all, or none.
-  /// For hash ZCH: the time of the batch that is being remapped. By default, its number from 1.
+  /// The options of each table's map. One entry serves all tables, and none gives the defaults.
+  std::vector<CollisionOptions> collision{};
+  /// Gives hash ZCH the time of the batch that is being remapped. The default is the batch's
+  /// number, from 1.
   std::function<std::int64_t()> clock{};
 };
 Fields fields_of(ManagedCollisionOptions& options);
@@ -29,14 +32,15 @@ class ManagedCollisionEmbedding final : public LocalEmbedding {
  public:
   ManagedCollisionEmbedding(Stream& stream, ManagedCollisionOptions options);
 
-  /// The rows of the last `forward`'s ids, in the backend's memory. They count from the part's
-  /// first.
+  /// The rows that the last `forward`'s ids were given, counted from the part's first row. The view
+  /// is of the backend's memory.
   View<const Row> remapped() const;
-  /// The id in each of the part's rows. An empty one has 2^63 - 1 in MCH, and -1 in hash ZCH.
+  /// The id in each of the part's rows. An empty row has 2^63 - 1 in MCH, and -1 in hash ZCH.
   std::vector<RawId> ids(Stream& stream, int index) const;
   /// The lookups so far that MCH did not count, because their bucket's history was full.
   std::int64_t uncounted(int index) const;
-  /// Flushes first. Between steps, with no batch prefetched.
+  /// Flushes the cache, and gives a table's arrays. Like `save`, this needs every batch to have
+  /// ended.
   StoredTable table(Stream& stream, int index);
 };
 

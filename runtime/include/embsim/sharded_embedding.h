@@ -15,26 +15,30 @@ namespace embsim {
 
 /// A table of any module, with the options of that module.
 struct TableOptions {
-  /// For `kv`, the rows only size its caches and weigh it against other tables. Its placement is
-  /// `device` if its rows are resident, and otherwise they lie in `store`, below a cache.
+  /// The table. A `kv` table's `rows` only size its caches and weigh it against other tables. Its
+  /// placement is `device` if its rows are resident; otherwise they lie in `store`, below a cache.
   TableSpec spec;
-  std::optional<double> load_factor{};  ///< If it is cached. By default 0.2.
-  /// Its buckets and `input_hash_size` also route the ids of `kv`. Shards own whole buckets.
+  /// The share of a cached table's rows that is cached. The default is 0.2.
+  std::optional<double> load_factor{};
+  /// How ids find rows. The buckets and `input_hash_size` also route a `kv` table's ids. A shard
+  /// owns whole buckets.
   CollisionOptions collision{.buckets = 64, .input_hash_size = 0};
   Store store = Store::dram;
-  Eviction eviction{};  ///< Limits are each shard's.
+  Eviction eviction{};  ///< When a `kv` table evicts. Its limits hold for each shard.
 };
 Fields fields_of(TableOptions& options);
 
 struct ShardedEmbeddingOptions {
-  std::vector<TableOptions> tables;      ///< All pool, or else none does and all have one width.
+  /// The tables. Either all of them pool, or none does and all have one width.
+  std::vector<TableOptions> tables;
   std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
-  /// Column-wise shards need an element-wise one. First weights depend on its seed, and never on
-  /// the sharding.
+  /// How rows are updated. Column-wise shards need an element-wise optimizer. First weights depend
+  /// on its seed, and never on the sharding.
   Optimizer optimizer{};
-  ShardingOptions sharding{};      ///< Its ranks are the communicator's.
-  bool prefetch_pipeline = false;  ///< For a schedule that prefetches or looks up ahead.
-  std::filesystem::path folder{};  ///< For RocksDB.
+  ShardingOptions sharding{};  ///< How the tables are split among the communicator's ranks.
+  /// Whether caches lock lines, for a schedule that prefetches or looks up ahead.
+  bool prefetch_pipeline = false;
+  std::filesystem::path folder{};  ///< The folder in which RocksDB works.
   /// A plan's file may name an optimizer, which replaces the default type unless this is set.
   bool keeps_optimizer = false;
 };
@@ -58,13 +62,13 @@ class ShardedEmbedding final : public EmbeddingModule {
   /// Each rank takes its own shards, however the tables were sharded when they were saved.
   void load(Stream& stream, const Checkpoint& checkpoint);
 
-  /// Of the bits of all shards' weights, and of their ids.
+  /// A digest of the bits of all shards' weights, and of their ids.
   std::string weights_digest(Stream& stream);
-  /// The totals so far, over all ranks.
+  /// The bytes that the collectives have moved so far, over all ranks.
   CollectiveBytes collective_bytes();
 
   struct State;
-  /// For embsim's train pipeline.
+  /// This rank's shards, for embsim's own train pipeline.
   State& state() const;
 
  private:

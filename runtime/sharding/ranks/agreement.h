@@ -11,10 +11,12 @@
 
 namespace embsim {
 
-/// Starts each call that spans the ranks. `call` completes "rank 1 is at ...", in up to 32 bytes.
+/// Throws unless all ranks are at the same call. `call` completes "rank 1 is at ...", in up to 32
+/// bytes.
 void require_same_call(Communicator& ranks, std::string_view call);
 
-/// All ranks give the same names, each of which completes "has another ... than rank 0".
+/// Throws unless all ranks have the same settings. All give the same names, each of which completes
+/// "has another ... than rank 0".
 void require_alike(Communicator& ranks, const std::map<std::string, std::string>& settings);
 
 }  // namespace embsim

@@ -14,18 +14,19 @@
 
 namespace embsim {
 
-/// The sum of `size_of_part` over the parts, as one rank's share of a buffer is often made.
+/// Adds up `size_of_part` over the parts.
 std::int64_t total_of(const auto& parts, const auto& size_of_part) {
   std::int64_t total = 0;
   for (const auto& part : parts) total += std::invoke(size_of_part, part);
   return total;
 }
 
-/// Some values for each rank, end to end. Its room only grows.
+/// One side of an all-to-all: some values for each rank, end to end. The buffer's memory only
+/// grows.
 template <class T>
 class AllToAllBuffer {
  public:
-  /// Leaves the values unspecified.
+  /// Gives each rank room for `size_of_rank(rank)` values, which are left unspecified.
   template <class SizeOf>
   void resize(int ranks, const SizeOf& size_of_rank) {
     starts_.resize(ranks + 1);
@@ -41,7 +42,8 @@ class AllToAllBuffer {
   }
   std::int64_t bytes() const { return starts_.back(); }
 
-  /// `received` has its sizes. These values are unspecified afterwards.
+  /// Sends each rank its values. `received` has been sized, and this buffer's values are
+  /// unspecified afterwards.
   void exchange(Communicator& ranks, AllToAllBuffer& received) {
     if (ranks.ranks() == 1) return values_.swap(received.values_);
     ranks.all_to_all({reinterpret_cast<const std::byte*>(values_.data()), starts_},
@@ -50,7 +52,7 @@ class AllToAllBuffer {
 
  private:
   std::vector<T> values_;
-  std::vector<std::int64_t> starts_{0};  ///< In bytes.
+  std::vector<std::int64_t> starts_{0};  ///< Where each rank's values start, in bytes.
 };
 
 /// Sends each rank its values, of any number. Returns what came, by rank.

@@ -8,20 +8,20 @@ namespace embsim {
 
 /// What a launcher such as `mpirun`, `srun` or `torchrun` tells a process through its environment.
 struct Launch {
-  const char* variable;  ///< The one that gives the rank.
+  const char* variable;  ///< The environment variable that gives the rank.
   bool is_mpi;           ///< Whether MPI can join the processes.
   int rank;
-  int ranks;       ///< 0 if it does not say.
-  int ranks_here;  ///< On this host; 1 if it does not say.
+  int ranks;       ///< The job's ranks, or 0 if the launcher does not say.
+  int ranks_here;  ///< The ranks on this host, or 1 if the launcher does not say.
 };
 
-/// Nothing if the process is alone. It starts no MPI.
+/// Reads the launcher's variables, and starts no MPI. Gives nothing if the process is alone.
 std::optional<Launch> launch();
 
-/// MPI's world. A build without MPI throws.
+/// Starts MPI if need be, and gives its world. A build without MPI throws.
 Communicator& mpi_world();
 
-/// `world()`, if that has started MPI.
+/// Gives `world()` if that has started MPI, and null otherwise.
 Communicator* started_world();
 
 }  // namespace embsim

@@ -31,11 +31,11 @@ enum class Array : std::uint8_t {
   history_bucket
 };
 
-/// All about a table that its parts have in common.
+/// What a checkpoint says of a table. All parts of the table must agree on this.
 struct SavedTable {
-  /// For managed collision.
+  /// Takes from a managed-collision map the settings that decide where ids are found.
   void set_map(const MapConfig& config);
-  /// One that finds the same rows.
+  /// The settings of a map that finds the same rows as the saved one.
   MapConfig map_config(const Part& part) const;
   Buckets id_buckets() const { return Buckets::over(input_hash_size, buckets); }
 
@@ -49,12 +49,12 @@ struct SavedTable {
   std::int64_t step = 0;
   int buckets = 1;
   std::int64_t input_hash_size = 0;
-  std::int64_t map_step = 0;  ///< The batches that its map has learnt from.
+  std::int64_t map_step = 0;  ///< The batches that the table's map has learnt from.
   int max_probe = HashOptions().max_probe;
   bool disable_fallback = false;
 };
 
-/// Of an array's bytes, in order.
+/// The size and checksum of an array's bytes.
 struct Digest {
   void add(View<const std::byte> more);
   bool operator==(const Digest&) const = default;
@@ -91,7 +91,7 @@ struct Training {
 
 struct Manifest {
   std::vector<Entry> tables{};
-  std::optional<Training> training{};  ///< Its values are not in the manifest, but their digest is.
+  std::optional<Training> training{};  ///< A train loop's state, without its values.
   Digest training_digest{};
 };
 

@@ -14,7 +14,7 @@ namespace checkpoint {
 
 class TableReader {
  public:
-  /// Checks every array against its digest, and against the others.
+  /// Opens a table, and checks every array against its digest and against the other arrays.
   TableReader(const hdf5::File& file, std::size_t number, const Entry& entry);
 
   const SavedTable& table() const { return table_; }
@@ -22,13 +22,13 @@ class TableReader {
   std::string place() const;
   /// Throws unless the saved table could go on training in place of a module's `own`.
   void require_like(const SavedTable& own) const;
-  /// The same table with only those columns. Its optimizer's state must be element-wise, if they
-  /// are not all.
+  /// A reader of some of the table's columns. Unless those are all, the optimizer's state must be
+  /// element-wise.
   TableReader columns(int first, int count) const;
   /// The rows that a part has.
   RowRange rows_of(const Part& part) const;
 
-  /// Empty if the table lacks the array.
+  /// Reads some rows of an array, or nothing if the table lacks that array.
   template <class T>
   std::vector<T> read(Array array, const RowRange& rows) const {
     if (!types_.contains(array)) return {};
@@ -36,10 +36,10 @@ class TableReader {
     read_into(array, rows, reinterpret_cast<std::byte*>(values.data()));
     return values;
   }
-  /// Cuts a range into pieces that are worth reading at once, and little enough memory.
+  /// Cuts a range into pieces that are worth reading at once, and take little enough memory.
   std::vector<RowRange> chunks(const RowRange& rows) const;
 
-  /// Weights and state, into the backend's memory.
+  /// Reads the weights and state of a range of rows into the backend's memory.
   void read_rows(Stream& stream, const RowRange& range, const TrainedTable& rows) const;
   MapState read_map(const Part& part) const;
 
@@ -49,8 +49,8 @@ class TableReader {
   void require_sizes() const;
   void require_keys_in_order() const;
   void require_sound_map() const;
-  /// Of the first column of an array with a row for each bucket: where each bucket's run starts,
-  /// and the total.
+  /// Sums the first column of `counts`, which has a row for each bucket. Gives where each bucket
+  /// starts in `counted`, and then the total.
   std::vector<std::int64_t> starts_from(Array counts, Array counted) const;
   [[noreturn]] void fail(Array array, const std::string& cause) const;
 
@@ -58,7 +58,8 @@ class TableReader {
   std::size_t number_;
   SavedTable table_;
   std::map<Array, hdf5::RowType> types_;
-  std::map<Array, hdf5::RowType> stored_types_;  ///< With all their columns.
+  /// The arrays' types in the file, with all their columns.
+  std::map<Array, hdf5::RowType> stored_types_;
   int first_column_ = 0;
   std::map<Array, std::shared_ptr<const hdf5::MatrixReader>> arrays_;
   /// Where each bucket starts among a key-value table's rows, or in MCH's history.

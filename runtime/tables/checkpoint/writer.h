@@ -16,14 +16,14 @@ class TableWriter {
 
   explicit TableWriter(Append append) : append_(std::move(append)) {}
 
-  /// From the host. Nothing may go to an array that the table lacks.
+  /// Appends bytes from the host. Nothing may go to an array that the table lacks.
   void append(Array array, View<const std::byte> bytes) {
     if (!bytes.empty()) append_(array, bytes);
   }
   void append_row(Array array, std::initializer_list<std::int64_t> row) {
     append(array, bytes_of(row));
   }
-  /// Weights and state, from the backend's memory.
+  /// Appends weights and state from the backend's memory.
   void append_rows(Stream& stream, const TrainedTable& rows);
 
  private:

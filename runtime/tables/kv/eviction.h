@@ -10,14 +10,14 @@ namespace embsim {
 /// Throws if the rule lacks a setting, or has one that it does not use. Places start with `prefix`.
 void require_eviction(const Eviction& eviction, const std::string& prefix = "eviction.");
 
-/// The rows that the limits allow.
+/// The most rows that the rule's limits allow.
 std::int64_t most_rows(const Eviction& eviction, std::int64_t row_bytes);
 bool is_due(const Eviction& eviction, std::int64_t step, std::int64_t rows, std::int64_t row_bytes);
 
-/// For the rules that go by age and count: decays the count, and says whether the row goes.
+/// Decays a row's count, and says whether a rule that goes by age or count evicts the row.
 bool has_lapsed(const Eviction& eviction, Usage& usage, std::int64_t now);
 
-/// One round over all tables. Returns how many rows went.
+/// Runs one round of eviction over all tables. Returns how many rows were evicted.
 std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& eviction,
                         std::int64_t now);
 

@@ -19,7 +19,7 @@ struct DistinctKeys {
     return number < 0 ? -1 : firsts[key.table] + number;
   }
 
-  std::vector<IdNumbering> numberings;  ///< By table.
+  std::vector<IdNumbering> numberings;  ///< The numbers of each table's keys.
   std::vector<IdOrdinal> firsts;        ///< Where each table starts in `distinct`.
   std::vector<TableKey> distinct;
   std::vector<IdOrdinal> numbers;  ///< Where each of the batch's keys is in `distinct`.
@@ -31,8 +31,8 @@ struct KeyRange {
   RawId first_key;
 };
 
-/// Which key sits in which line of a key-value module's cache. The module gives it keys. A replay
-/// gives it linear ids, as to any directory, and gets the same lines and counters.
+/// Says which key sits in which line of a key-value module's cache. The module asks with keys. A
+/// replay asks with linear ids, as it does any directory, and gets the same lines and counters.
 class KeyDirectory final : public CacheDirectory {
  public:
   /// The cache is an LRU of 32 ways, without locks or passes. Only linear ids need the `ranges`.
@@ -45,7 +45,7 @@ class KeyDirectory final : public CacheDirectory {
   /// Takes each line's key from the rows that the lines really hold. A tag that is not valid frees
   /// its line.
   void follow(Stream& stream, View<const TableKey> tags);
-  /// `counters`, without a wait.
+  /// The same totals as `counters` gives, without waiting for a stream.
   const CacheCounters& counts() const { return counts_; }
 
  private:
@@ -56,7 +56,7 @@ class KeyDirectory final : public CacheDirectory {
   /// Admits or finds the keys that linear ids stand for, and writes their lines if any are wanted.
   void place_ids(Stream& stream, ConstLinearIdView given, View<CacheLine> locations, bool admits);
   std::vector<KeyPlace> place(Stream& stream, const std::vector<TableKey>& keys, std::int64_t now);
-  /// For a sparse cache: numbers the keys' sets in the order that they are first used.
+  /// Numbers the keys' sets in the order that a sparse cache first uses them.
   std::vector<IdOrdinal> make_sets(Stream& stream, const std::vector<TableKey>& keys);
   void grow(Stream& stream, std::int64_t sets);
 
@@ -64,7 +64,7 @@ class KeyDirectory final : public CacheDirectory {
   std::int64_t steps_ = 0;
   CacheCounters counts_;
   IdNumbering used_sets_;
-  Buffer<TableKey> tags_;  ///< By line, as are the stamps.
+  Buffer<TableKey> tags_;  ///< The key in each line. `stamps_` has each line's last use.
   Buffer<std::int64_t> stamps_;
   Buffer<TableKey> keys_;
   Buffer<KeyPlace> places_;

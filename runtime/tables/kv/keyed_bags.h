@@ -14,7 +14,7 @@ struct KeyedBatch {
 
   bool is_training = true;
   RawBatch raw;
-  KeyedRows::Ticket ticket;  ///< From its prefetch to its forward.
+  KeyedRows::Ticket ticket;  ///< The store's reading, from the prefetch to the forward.
   Buffer<Slot> slots;
 };
 
@@ -22,7 +22,7 @@ struct KeyedBatch {
 /// Batches are in the host's memory or the backend's.
 class KeyedBags {
  public:
-  /// The map is spelt out. Every key must be of the part's buckets.
+  /// The feature map is spelt out, and every key must lie in the part's buckets.
   KeyedBags(const Backend& backend, std::unique_ptr<KeyedRows> rows,
             std::vector<int> feature_table_map, Pooling pooling, const Part& part = {});
 
@@ -31,14 +31,14 @@ class KeyedBags {
 
   void prefetch(Stream& stream, const JaggedView& batch, KeyedBatch& kept);
   void forward(Stream& stream, KeyedBatch& kept, AnyView output, std::int64_t now);
-  /// Brings the batch's rows into the pool again, if others have been there since.
+  /// Updates the batch's rows. Brings them into the pool again, if others have been there since.
   void backward(Stream& stream, KeyedBatch& kept, ConstAnyView grad_output,
                 const Optimizer& optimizer, std::int64_t step,
                 View<float> grad_per_sample_weights = {});
-  /// Call it before rows are scanned, which may move them.
+  /// Forgets which batch is in the pool. Call this before a scan, which may move rows.
   void forget_slots() { in_pool_ = nullptr; }
 
-  // The same for one batch at a time.
+  // These two take one batch at a time, and keep it themselves.
   void forward(Stream& stream, const JaggedView& batch, AnyView output, std::int64_t now) {
     prefetch(stream, batch, only_);
     forward(stream, only_, output, now);

@@ -20,15 +20,16 @@ struct KeyedRowsConfig {
   FreshRows fresh{};
 };
 
-/// The rows of key-value tables, wherever they are kept. A batch's are brought into a pool.
+/// The rows of key-value tables, wherever they are kept. A batch's rows are brought into a pool.
 class KeyedRows {
  public:
   struct Scan {
     int table;
-    bool whole = true;     ///< Otherwise, records may end after their usage.
-    bool ordered = false;  ///< By bucket, and then by key.
+    bool whole = true;     ///< Whether records must have weights and state, beyond their usage.
+    bool ordered = false;  ///< Whether rows come by bucket, and then by key.
   };
-  /// Returns whether it changed the record. To erase a row, it invalidates it.
+  /// A scan's visitor, which returns whether it changed the record. Invalidating a record erases
+  /// its row.
   using Visit = std::function<bool(Record)>;
   using Ticket = std::shared_ptr<void>;
 
@@ -37,7 +38,7 @@ class KeyedRows {
   virtual ~KeyedRows() = default;
 
   const KeyedRowsConfig& config() const { return config_; }
-  /// The keys that have a row.
+  /// The number of keys that have a row.
   std::int64_t size() const { return size_; }
   virtual CacheCounters cache_counters() const { return {}; }
   RowPool& pool() { return pool_; }
@@ -49,11 +50,12 @@ class KeyedRows {
   /// Writes each key's slot, making the rows that are new. They stay until the next `admit`, `find`
   /// or `scan`. The ticket is that of this batch, or empty.
   virtual void admit(Stream& stream, const RawBatch& batch, Ticket ticket, View<Slot> slots) = 0;
-  /// The same for a batch that only reads. An absent key gets `kNoSlot`, and nothing is counted.
+  /// Writes each key's slot for a batch that only reads. An absent key gets `kNoSlot`, and nothing
+  /// is counted.
   virtual void find(Stream& stream, const RawBatch& batch, View<Slot> slots) = 0;
 
   virtual void scan(Stream& stream, const Scan& scan, const Visit& visit) = 0;
-  /// Rows of one table whose keys are distinct and absent.
+  /// Adds rows of one table, whose keys must be distinct and absent.
   virtual void insert(Stream& stream, Records& records) = 0;
 
  protected:
@@ -71,11 +73,11 @@ class KeyedRows {
   std::int64_t size_ = 0;
 };
 
-/// Every row has a slot for good, which a hash table in the backend's memory finds.
+/// Makes rows that each keep a slot for good, which a hash table in the backend's memory finds.
 std::unique_ptr<KeyedRows> make_resident_rows(Stream& stream, KeyedRowsConfig config);
 
-/// The slots are the lines of an LRU cache, and after them a scratch pad for a batch's rows that
-/// find no line. The store is read and written on other threads.
+/// Makes rows whose slots are the lines of an LRU cache, followed by a scratch pad for a batch's
+/// rows that find no line. The store is read and written on other threads.
 std::unique_ptr<KeyedRows> make_cached_rows(Stream& stream, KeyedRowsConfig config,
                                             std::int64_t sets, std::unique_ptr<RowStore> store);
 

@@ -22,7 +22,7 @@ struct RecordLayout {
   int weights_at() const { return momentum2_at() + state.momentum2 * size_of(DType::fp32); }
   int bytes() const { return weights_at() + dim * size_of(dtype); }
 
-  // With none of these, a record ends after its usage.
+  // If the members below keep their defaults, a record ends after its usage.
   int dim = 0;
   DType dtype = DType::fp32;
   StateWidths state{};
@@ -50,7 +50,7 @@ class Record {
   }
 
   std::span<std::byte> bytes() const { return bytes_; }
-  /// All but the tag.
+  /// All of the record's bytes but its tag.
   std::span<std::byte> value() const { return bytes_.subspan(sizeof(TableKey)); }
 
   template <class T>

@@ -23,20 +23,20 @@ class RowPool {
 
   const Backend& backend() const { return backend_; }
   std::int64_t size() const { return tags_.size(); }
-  /// Keeps the rows, and adds slots that are not valid.
+  /// Grows the pool to so many slots. Rows are kept, and the new slots are not valid.
   void grow(Stream& stream, std::int64_t size);
 
   TrainedTable table() const;
-  /// For `tbe_backward`.
+  /// Each slot's table and key, by which `tbe_backward` seeds its rounding.
   CachedRows identities() const { return {.tags = tags_.data()}; }
   const Buffer<TableKey>& tags() const { return tags_; }
 
-  // These take the backend's memory.
+  // `start` and `update_usage` take views of the backend's memory.
 
   void start(Stream& stream, int table, View<const RawId> keys, View<const Slot> slots);
   void update_usage(Stream& stream, View<const Slot> slots, std::int64_t now);
 
-  // These take the host's. Records that are not `whole` end after their usage.
+  // These two take the host's memory. Records that are not `whole` end after their usage.
 
   Records gather(Stream& stream, View<const Slot> slots, bool whole = true);
   void scatter(Stream& stream, View<const Slot> slots, Records& records, bool whole = true);

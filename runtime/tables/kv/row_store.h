@@ -14,7 +14,7 @@ class RowStore {
 
   /// Fills each record by its tag, or invalidates it if the key is absent.
   virtual void read(std::span<const Record> records) = 0;
-  /// A record that is not valid erases its key.
+  /// Stores each record under its key. A record that is not valid erases its key.
   virtual void write(std::span<const Record> records) = 0;
   /// Visits copies of a table's rows: if `ordered`, by bucket and then by key. The visitor may
   /// write to the keys that it has seen.

@@ -15,7 +15,7 @@ namespace embsim {
 Error table_error(const std::vector<TableSpec>& tables, std::size_t index, const std::string& cause,
                   const std::string& hint);
 
-/// Tables of these modules, which pool alike.
+/// Throws unless the tables are sound, are of these modules, and pool alike.
 void require_tables(const std::vector<TableSpec>& tables, std::initializer_list<Module> modules);
 void require_table_index(int index, const std::vector<TableSpec>& tables);
 

@@ -26,13 +26,13 @@ class RowCache {
   const Buffer<LinearId>& owners() const { return owners_; }
   CachedRows at(View<const CacheLine> locations) const { return {lines_, locations.data()}; }
 
-  /// The directory's step, with the rows that it evicts written back and the new ones fetched.
+  /// Takes the directory's step, writes back the rows that are evicted, and fetches the new ones.
   void prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations = {});
   /// Writes every line back, and leaves it where it is.
   void flush(Stream& stream) { move(stream, RowMoves::write_back, {}); }
   /// Reads every line again from its table.
   void reload(Stream& stream) { move(stream, RowMoves::fetch, {}); }
-  /// The same for the lines that hold these distinct ids, which are on the host.
+  /// Reads again the lines that hold these distinct ids, which are on the host.
   void reload(Stream& stream, const std::vector<LinearId>& ids);
 
  private:

@@ -13,8 +13,8 @@
 namespace embsim {
 
 struct MapConfig {
-  Module module;       ///< mch or hash.
-  std::int64_t slots;  ///< Of the whole map.
+  Module module;       ///< Either `mch` or `hash`.
+  std::int64_t slots;  ///< The slots of the whole map, over all parts.
   CollisionOptions options{};
   Part part{};
   std::uint64_t seed = 0;
@@ -28,7 +28,7 @@ struct MapConfig {
 
 /// The lookups that one bucket of MCH has had in this interval.
 struct BucketHistory {
-  std::int64_t capacity = 0;  ///< 0 until the bucket has had any.
+  std::int64_t capacity = 0;  ///< The most lookups that are kept, or 0 before the first.
   std::vector<RawId> ids{};
   std::vector<std::int32_t> steps{};
 };
@@ -36,10 +36,10 @@ struct BucketHistory {
 /// All that a map's part knows, on the host.
 struct MapState {
   std::int64_t step = 0;
-  std::vector<RawId> ids{};  ///< By row.
-  /// By row. MCH has steps for times; hash ZCH has expiries, and no counts.
+  std::vector<RawId> ids{};  ///< The id in each row.
+  /// The usage of each row. MCH has steps for times; hash ZCH has expiries, and no counts.
   std::vector<Usage> usage{};
-  /// For MCH, by bucket. It may be empty in what is loaded.
+  /// MCH's history of each bucket. A state that is loaded may leave it empty.
   std::vector<BucketHistory> histories{};
 };
 
@@ -87,7 +87,7 @@ class CollisionMap {
 /// Refuses settings that are out of range, by name.
 void require_map_config(const MapConfig& config);
 
-/// An empty map.
+/// Makes an empty map of the config's module.
 std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config);
 
 std::unique_ptr<CollisionMap> make_mch_map(Stream& stream, const MapConfig& config);

@@ -10,15 +10,15 @@
 
 namespace embsim {
 
-/// What some caches did over some batches. docs/reference/simulator.md defines each. Pruned ids and
-/// those of uncached tables are not lookups.
+/// What some caches did over some batches. docs/reference/simulator.md defines each count. Pruned
+/// ids and the ids of uncached tables are not lookups.
 struct CacheCounts {
   std::int64_t lookups = 0;
   std::int64_t misses = 0;            ///< Lookups whose row was absent when their turn came.
-  std::int64_t distinct_lookups = 0;  ///< Each id once a batch.
+  std::int64_t distinct_lookups = 0;  ///< Lookups, with each id counted once a batch.
   std::int64_t distinct_misses = 0;
 
-  // The rest are 0 unless the result is `explained`. These four sum to `misses`.
+  // The counts below are 0 unless the result is `explained`. The first four sum to `misses`.
   std::int64_t cold_misses = 0;
   std::int64_t capacity_misses = 0;
   std::int64_t conflict_misses = 0;
@@ -26,14 +26,16 @@ struct CacheCounts {
 
   std::int64_t rows_fetched = 0;
   std::int64_t rows_written_back = 0;
-  std::int64_t uncached_lookups = 0;  ///< Served from host memory, those of host tables included.
+  /// Lookups that were served from host memory, including those of host tables.
+  std::int64_t uncached_lookups = 0;
   std::int64_t bytes_to_gpu = 0;
   std::int64_t bytes_to_host = 0;
 
-  std::int64_t samples = 0;  ///< 0 with variable batch sizes, whose bags are not samples.
+  /// The samples, or 0 with variable batch sizes, whose bags are not samples.
+  std::int64_t samples = 0;
   std::int64_t samples_all_hit = 0;
 
-  /// NaN if there is nothing to divide by.
+  /// The share of lookups that hit. Each rate is NaN if there is nothing to divide by.
   double hit_rate() const;
   double distinct_hit_rate() const;
   double all_hit_share() const;
@@ -60,24 +62,26 @@ struct BatchCounts : CacheCounts {
 /// One policy at one size, over all TBEs and ranks, after the warm-up.
 struct CacheResult : CacheCounts {
   std::string policy;
-  bool by_batch =
-      false;  ///< A lookup's turn comes with its batch, and not after the lookup before.
-  bool explained = false;               ///< If not, it has no `tables`.
-  std::optional<double> load_factor{};  ///< If the size was given as one.
-  std::int64_t cache_rows = 0;          ///< As built, which is in whole sets.
+  /// Whether a lookup's turn comes with its batch, and not after the lookup before.
+  bool by_batch = false;
+  bool explained = false;  ///< Whether the result has `tables`, causes of misses and bytes.
+  std::optional<double> load_factor{};  ///< The size, if it was given as a load factor.
+  std::int64_t cache_rows = 0;  ///< The rows of all caches as they were built, in whole sets.
   std::int64_t cache_sets = 0;
-  std::optional<UvmCacheStats> uvm_cache_stats{};  ///< For FBGEMM's policies.
+  /// FBGEMM's own counters, for its policies and `kv`.
+  std::optional<UvmCacheStats> uvm_cache_stats{};
   std::vector<TableCounts> tables{};
   std::vector<RankCounts> ranks{};
   std::vector<BatchCounts> history{};  ///< Runs of batches, in order.
   /// Whether every cache has missed as many rows as it holds. If not, nothing has had to make room
   /// yet, and the counts are those of a cold start and not of a steady state.
   bool filled = true;
-  /// The batches that this takes, warm-up included. If they have not filled, it is an estimate from
-  /// how fast new rows were still coming, and there is none if they had stopped.
+  /// The batches that filling takes, warm-up included. If the caches have not filled, this is an
+  /// estimate from how fast new rows were still coming, or nothing if they had stopped.
   std::optional<std::int64_t> batches_to_fill{};
 
-  /// By the bytes over its host link if those are known, and else by its distinct misses.
+  /// The rank with the most bytes over its host link if those are known, or else with the most
+  /// distinct misses.
   int worst_rank() const;
 };
 Fields fields_of(const CacheResult& result);

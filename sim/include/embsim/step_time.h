@@ -8,18 +8,18 @@
 
 namespace embsim {
 
-/// Means over the simulated steps.
+/// The time of one stage, as a mean over the simulated steps.
 struct StageTime {
   std::string stage;  ///< "launches" stands for the host's time in enqueuing work and waking up.
   std::string stream;
-  double us = 0;          ///< Alone, on its slowest rank.
-  double exposed_us = 0;  ///< On the critical path. These add up to the step.
+  double us = 0;          ///< The stage's time if it ran alone, on its slowest rank.
+  double exposed_us = 0;  ///< Its time on the critical path. All stages' add up to the step.
 };
 
 /// A stretch of the critical path.
 struct PathStep {
   std::string stage;
-  int batch = 0;  ///< Counted from the one that the step trains.
+  int batch = 0;  ///< The batch, counted from the one that the step trains.
   int rank = 0;
   double us = 0;
 };
@@ -30,9 +30,9 @@ struct StepTime {
   /// The share of the time in collectives, copies and prefetches during which a GPU also computes.
   double overlap = 0;
   std::vector<StageTime> stages{};
-  std::vector<PathStep> critical_path{};  ///< Through the last step.
-  std::int64_t extra_bytes = 0;           ///< For the batches ahead, on the fullest rank.
-  Timeline timeline{};                    ///< Of the busiest rank.
+  std::vector<PathStep> critical_path{};  ///< The critical path through the last step.
+  std::int64_t extra_bytes = 0;  ///< The memory for the batches ahead, on the fullest rank.
+  Timeline timeline{};           ///< The timeline of the busiest rank.
 };
 
 }  // namespace embsim

@@ -11,10 +11,11 @@ struct ZchCounts {
   std::int64_t evictions = 0;
   std::int64_t came_back = 0;  ///< Evictions after which that id was looked up again.
 
-  // At the end.
+  // The two levels below are those at the end.
 
-  std::int64_t live_ids = 0;  ///< Those that own a row.
-  std::int64_t bytes = 0;     ///< Of rows, optimizer state and the map, as upstream stores them.
+  std::int64_t live_ids = 0;  ///< The ids that own a row.
+  /// The size of rows, optimizer state and the map, as upstream stores them.
+  std::int64_t bytes = 0;
 
   ZchCounts& operator+=(const ZchCounts& other) {
     lookups += other.lookups;
