@@ -3,6 +3,7 @@
 #include "embsim/embedding.h"
 #include "embsim/inference.h"
 #include "embsim/sharded_embedding.h"
+#include "runtime/sharding/router.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
 
@@ -211,6 +212,76 @@ TEST_CASE("a checkpoint of any sharding goes on under any other, and is served o
   const auto outputs =
       ThreadRanks::run(3, [&](Communicator& own) { return serve(&own, own.rank()); });
   for (int rank = 0; rank < 3; ++rank) CHECK(outputs[rank] == serve(nullptr, rank));
+}
+
+TEST_CASE("ids go to the same shards from the host's memory and a backend's", "[collection]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  // Blocks of rows, buckets that do not divide among the shards, and buckets by remainder.
+  Router router(
+      {Routing::by_blocks(kRows, 3), {Buckets::over(40, 5), 3}, {Buckets::over(0, 2), 3}});
+  const std::vector<IdRun> runs{{0, 0, 50}, {1, 50, 70}, {0, 120, 0}, {2, 120, 30}};
+  std::vector<RawId> ids(150);
+  for (Random random(1); RawId & id : ids) id = random.between(-3, 60);
+
+  // For each run and shard, the positions in the batch of the ids that the shard gets, in order.
+  const auto route = [&](View<const RawId> given) {
+    RoutedIds routed(stream->backend());
+    router.route(*stream, given, runs, routed);
+    const std::vector<RawId> sorted = routed.ids.to_host(*stream);
+    std::vector<std::int64_t> positions(ids.size());
+    for (std::int64_t i = 0; const std::int64_t place : routed.places.to_host(*stream)) {
+      REQUIRE(sorted.at(place) == ids[i]);
+      positions[place] = i++;
+    }
+    std::vector<std::vector<std::int64_t>> pieces;
+    for (std::size_t run = 0; run < runs.size(); ++run) {
+      for (const auto [first, count] : router.pieces(run))
+        pieces.emplace_back(positions.begin() + first, positions.begin() + first + count);
+    }
+    return pieces;
+  };
+  const auto from_host = route(ids);
+  CHECK(route(upload(*stream, ids).view()) == from_host);
+  REQUIRE(from_host.size() == 3 * runs.size());
+  // Only the run without ids has empty pieces, and the third shard of the table with two buckets.
+  CHECK(std::ranges::count(from_host, std::vector<std::int64_t>()) == 4);
+}
+
+/// A single rank, which counts the calls that would move data.
+struct CountingRank final : Communicator {
+  int rank() const override { return 0; }
+  int ranks() const override { return 1; }
+  void all_to_all(Divided<const std::byte> /*sent*/, Divided<std::byte> /*received*/) override {
+    ++calls;
+  }
+  void send(int /*to*/, std::span<const std::byte> /*message*/) override { ++calls; }
+  std::vector<std::byte> receive(int /*from*/) override {
+    ++calls;
+    return {};
+  }
+
+  int calls = 0;
+};
+
+TEST_CASE("a single rank exchanges nothing", "[collection]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  const Scratch folder;
+  const JaggedBatch batch = batch_of(0, 0, false, false);
+  CountingRank alone;
+  ShardedEmbedding tables(*stream, alone, options_of(Module::dense, Sharding::row_wise));
+  step_on(*stream, tables, batch);
+  tables.weights_digest(*stream);
+  CHECK(tables.collective_bytes().exchange_ids > 0);
+  CheckpointWriter writer(folder / "m.h5");
+  tables.save(*stream, &writer);
+  writer.finish();
+
+  QuantizedCollection served(*stream, Checkpoint(folder / "m.h5"),
+                             {.feature_table_map = kFeatures, .ranks = &alone});
+  const Buffer<float> output(stream->backend(), served.output_size(batch.view()));
+  served.forward(*stream, batch.view(), output.view());
+  CHECK(served.shard_lookups()[0] == std::ssize(batch.indices));
+  CHECK(alone.calls == 0);
 }
 
 TEST_CASE("a collection refuses what it cannot shard, and a bad id", "[collection]") {
