@@ -17,7 +17,7 @@ void put(T value, std::byte*& to) {
 
 void InputDistSend::prepare_feature(int feature) {
   const TableSpec& table = layout_.table_of(feature);
-  const View<const RawId> given = batch_.indices_of(feature);
+  const ConstRawIdView given = batch_.indices_of(feature);
   for (std::int64_t i = 0; table.module == Module::dense && i < given.size(); ++i) {
     if (given[i] == kPruned || in_range(given[i], table.rows)) continue;
     throw Error(fmt::format("indices[{}]", batch_.first_index(feature) + i),

@@ -5,7 +5,7 @@
 namespace embsim {
 
 // A counting sort of each run, which keeps its own range of the routed ids.
-void Router::route(View<const RawId> ids, std::span<const IdRun> runs) {
+void Router::route(View<const std::int64_t> ids, std::span<const IdRun> runs) {
   ids_.resize(ids.size());
   positions_.resize(ids.size());
   pieces_.resize(runs.size());
@@ -15,7 +15,7 @@ void Router::route(View<const RawId> ids, std::span<const IdRun> runs) {
     pieces.assign(routing.shards, {});
     shard_of_id_.resize(count);
     for (std::int64_t i = 0; i < count; ++i) {
-      const RawId id = ids[first + i];
+      const std::int64_t id = ids[first + i];
       const int shard = shard_of_id_[i] = routing.drops(id) ? -1 : routing.shard_of(id);
       if (shard >= 0) ++pieces[shard].count;
     }
@@ -33,7 +33,7 @@ void Router::route(View<const RawId> ids, std::span<const IdRun> runs) {
   }
 }
 
-void Router::route(Stream& stream, View<const RawId> ids, std::span<const IdRun> runs,
+void Router::route(Stream& stream, View<const std::int64_t> ids, std::span<const IdRun> runs,
                    RoutedIds& routed) {
   if (ids.memory() == Memory::host) {
     route(ids, runs);

@@ -17,16 +17,16 @@ struct Routing {
     return {Buckets::over(rows, shards), shards};
   }
 
-  int shard_of(RawId id) const { return shard_of_bucket(buckets.of(id)); }
+  int shard_of(std::int64_t id) const { return shard_of_bucket(buckets.of(id)); }
   int shard_of_bucket(int bucket) const {
     return buckets.count == shards ? bucket : EvenSplit{buckets.count, shards}.part_of(bucket);
   }
-  bool drops(RawId id) const { return (drops_pruned && id == kPruned) || id == padding; }
+  bool drops(std::int64_t id) const { return (drops_pruned && id == kPruned) || id == padding; }
 
   Buckets buckets{0, 1};
   int shards = 1;
-  bool drops_pruned = false;       ///< Whether `kPruned` goes to no shard.
-  std::optional<RawId> padding{};  ///< A padding id, which goes to no shard.
+  bool drops_pruned = false;              ///< Whether `kPruned` goes to no shard.
+  std::optional<std::int64_t> padding{};  ///< A padding id, which goes to no shard.
 };
 
 /// A routed batch in a backend's memory.
@@ -34,7 +34,7 @@ struct RoutedIds {
   explicit RoutedIds(const Backend& backend)
       : ids(backend), places(backend), run_starts(backend), piece_starts(backend) {}
 
-  Buffer<RawId> ids;
+  Buffer<std::int64_t> ids;
   Buffer<std::int64_t> places;  ///< For each position in the batch, where that id is in `ids`.
   Buffer<std::int64_t> run_starts, piece_starts;  ///< Scratch for `block_bucketize`.
 };
@@ -57,14 +57,15 @@ class Router {
   explicit Router(std::vector<Routing> by_table) : routings_(std::move(by_table)) {}
 
   /// Routes some runs of a batch on the host, such as one for each feature.
-  void route(View<const RawId> ids, std::span<const IdRun> runs);
-  View<const RawId> ids() const { return ids_; }
+  void route(View<const std::int64_t> ids, std::span<const IdRun> runs);
+  View<const std::int64_t> ids() const { return ids_; }
   /// Where each of the routed ids was in the batch.
   View<const std::int32_t> positions() const { return positions_; }
 
   /// Routes a whole batch in either memory into `routed`. All tables must have the same number of
   /// shards, and drop no id. Ids that lie on a device stay there, and go through `block_bucketize`.
-  void route(Stream& stream, View<const RawId> ids, std::span<const IdRun> runs, RoutedIds& routed);
+  void route(Stream& stream, View<const std::int64_t> ids, std::span<const IdRun> runs,
+             RoutedIds& routed);
 
   /// A run's piece for each shard, after either `route`.
   const std::vector<Piece>& pieces(std::size_t run) const { return pieces_[run]; }
@@ -72,7 +73,7 @@ class Router {
  private:
   std::vector<Routing> routings_;
   std::vector<std::vector<Piece>> pieces_;
-  std::vector<RawId> ids_;
+  std::vector<std::int64_t> ids_;
   std::vector<std::int32_t> positions_;
   std::vector<std::int32_t> shard_of_id_;  ///< The shard of each id of one run, or -1.
 };

@@ -20,7 +20,7 @@ struct OwnedBuckets {
 
   /// Throws if an id lies in another part's bucket. The ids are in the host's memory or the
   /// backend's.
-  void require_own(Stream& stream, View<const RawId> ids) const {
+  void require_own(Stream& stream, ConstRawIdView ids) const {
     if (size() == all.count) return;
     for (const RawId id : to_host(stream, ids)) {
       if (all.of(id) >= first && all.of(id) < end) continue;

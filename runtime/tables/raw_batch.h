@@ -40,7 +40,7 @@ class RawBatch {
   void take_again(Stream& stream, const JaggedView& batch, std::span<const int> feature_table_map);
 
   /// The batch's ids, in the host's memory or the backend's.
-  View<const RawId> ids() const { return ids_; }
+  ConstRawIdView ids() const { return ids_; }
   /// The run of each feature.
   const std::vector<IdRun>& runs() const { return runs_; }
   /// The batch's bags, with other indices in place of its ids.
@@ -50,13 +50,13 @@ class RawBatch {
 
  private:
   BatchShape shape_;
-  View<const RawId> ids_;
+  ConstRawIdView ids_;
   std::vector<IdRun> runs_;
   std::vector<RawId> host_ids_;
   std::vector<std::int64_t> host_offsets_;
   Buffer<std::int64_t> offsets_;
   Buffer<float> weights_;
-  Buffer<RawId> device_ids_;
+  RawIdBuffer device_ids_;
 };
 
 }  // namespace embsim

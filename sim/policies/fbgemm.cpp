@@ -236,7 +236,7 @@ class Fbgemm final : public CachePolicy {
   int depth_;
   std::int64_t known_lines_;  ///< Above every line that the directory has given so far.
   CacheCounters counted_;
-  Buffer<LinearId> staged_ids_;
+  LinearIdBuffer staged_ids_;
   Buffer<CacheLine> staged_lines_;
   std::vector<CacheLine> lines_;  ///< By lookup.
 

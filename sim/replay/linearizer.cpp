@@ -56,7 +56,7 @@ BucketizedBatch::Part BucketizedBatch::part(int feature, const Shard& shard) con
   const Router::Piece piece =
       routed ? router_.pieces(feature)[shard.part.index]
              : Router::Piece{sparse.first_index(feature), sparse.indices_of(feature).size()};
-  const View rows = piece.of(routed ? router_.ids() : View<const Row>(sparse.indices));
+  const View rows = piece.of(routed ? router_.ids() : View<const std::int64_t>(sparse.indices));
   if (samples_.empty()) return {rows, {}};
   return {rows, piece.of<const std::int32_t>(routed ? routed_samples_ : samples_)};
 }
@@ -98,7 +98,7 @@ int Linearizer::shard_of(IdOrdinal key) const {
                       [&](int shard) { return first_ids_[shard] <= key; });
 }
 
-void Linearizer::make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys) {
+void Linearizer::make_keys(ConstLinearIdView ids, int shard, IdOrdinal* keys) {
   if (!numbering_) {
     std::ranges::transform(ids, keys, [](LinearId id) { return static_cast<IdOrdinal>(id); });
     return;
@@ -120,7 +120,7 @@ void Linearizer::linearize(const BucketizedBatch& batch, Lookups& lookups) {
   std::int64_t end = 0;
   for (const Segment& segment : segments_) {
     const auto [rows, samples] = batch.part(segment.feature, segment.part);
-    const View<LinearId> ids(std::exchange(next_id, next_id + rows.size()), rows.size());
+    const LinearIdView ids(std::exchange(next_id, next_id + rows.size()), rows.size());
     if (segment.shard < 0) {
       std::ranges::fill(ids, sentinel());
       lookups.ends.push_back(end);
@@ -132,7 +132,7 @@ void Linearizer::linearize(const BucketizedBatch& batch, Lookups& lookups) {
       ids[i] = rows[i] + shift;
       signs |= rows[i];
     }
-    View<const LinearId> real = ids;
+    ConstLinearIdView real = ids;
     if (signs >= 0) {
       if (!samples.empty()) std::ranges::copy(samples, lookups.samples.begin() + end);
     } else {

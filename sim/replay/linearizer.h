@@ -15,7 +15,7 @@ class BucketizedBatch {
  public:
   /// Rows of the whole table, and the sample of each. There are no samples under VBE.
   struct Part {
-    View<const Row> rows;
+    ConstRowIdView rows;
     View<const std::int32_t> samples;
   };
 
@@ -85,7 +85,7 @@ class Linearizer {
   void linearize(const BucketizedBatch& batch, Lookups& lookups);
 
  private:
-  void make_keys(View<const LinearId> ids, int shard, IdOrdinal* keys);
+  void make_keys(ConstLinearIdView ids, int shard, IdOrdinal* keys);
 
   std::vector<Shard> shards_;
   std::vector<LinearId> first_ids_{0};

@@ -22,7 +22,7 @@ class KeyValueScheme final : public Scheme {
     std::priority_queue<Seniority, std::vector<Seniority>, std::greater<>> by_age;
   };
 
-  void do_serve(View<const RawId> ids, std::int64_t now) override {
+  void do_serve(ConstRawIdView ids, std::int64_t now) override {
     const EvictionRule rule = config_.eviction.rule;
     for (const RawId id : ids) {
       Shard& shard = shards_[shard_of(id)];

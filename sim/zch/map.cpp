@@ -20,7 +20,7 @@ class MapScheme final : public Scheme {
   std::int64_t uncounted() const override { return map_->uncounted(); }
 
  private:
-  void do_serve(View<const RawId> ids, std::int64_t now) override {
+  void do_serve(ConstRawIdView ids, std::int64_t now) override {
     for (const Reassignment& entry : map_->learn(*stream_, ids, now)) {
       if (entry.former_id != reserved_id_) evicted(entry.former_id);
       admitted(entry.id);
@@ -34,7 +34,7 @@ class MapScheme final : public Scheme {
 
   std::unique_ptr<Stream> stream_;
   std::unique_ptr<CollisionMap> map_;
-  Buffer<Row> rows_;
+  RowIdBuffer rows_;
   Buffer<std::uint8_t> owned_;
 };
 

@@ -10,7 +10,7 @@ class ModuloScheme final : public Scheme {
   explicit ModuloScheme(const SchemeConfig& config) : Scheme(config) {}
 
  private:
-  void do_serve(View<const RawId> ids, std::int64_t /*now*/) override {
+  void do_serve(ConstRawIdView ids, std::int64_t /*now*/) override {
     for (const RawId id : ids) {
       const auto [owner, is_new] = owners_.try_emplace(fold(id, config_.slots), id);
       if (is_new) admitted(id);

@@ -46,7 +46,7 @@ Scheme::Scheme(const SchemeConfig& config) : config_(config), counts_(config.sha
     shard_of_bucket_.push_back(Routing{buckets_, config.shards}.shard_of_bucket(bucket));
 }
 
-void Scheme::serve(View<const RawId> ids, std::int64_t now) {
+void Scheme::serve(ConstRawIdView ids, std::int64_t now) {
   const std::int64_t bound = config_.input_hash_size();
   for (const RawId id : ids) {
     ZchCounts& counts = counts_[shard_of(id)];

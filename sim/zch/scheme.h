@@ -47,7 +47,7 @@ class Scheme {
   virtual ~Scheme() = default;
 
   const SchemeConfig& config() const { return config_; }
-  void serve(View<const RawId> ids, std::int64_t now);
+  void serve(ConstRawIdView ids, std::int64_t now);
 
   /// Gives each shard's counts, with the events since the last call.
   std::vector<ZchCounts> take_counts();
@@ -74,7 +74,7 @@ class Scheme {
   std::optional<RawId> reserved_id_;
 
  private:
-  virtual void do_serve(View<const RawId> ids, std::int64_t now) = 0;
+  virtual void do_serve(ConstRawIdView ids, std::int64_t now) = 0;
 
   Buckets buckets_{};
   /// The routing as a table, which spares a lookup its divisions.

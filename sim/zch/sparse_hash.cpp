@@ -31,7 +31,7 @@ class SparseHashScheme final : public Scheme {
   }
 
  private:
-  void do_serve(View<const RawId> ids, std::int64_t now) override {
+  void do_serve(ConstRawIdView ids, std::int64_t now) override {
     const HashOptions& options = config_.collision.hash;
     const auto probe = [&](RawId id) { return portable::Probe(layout_, options.max_probe, id); };
     std::vector<RawId> newcomers;

@@ -224,7 +224,7 @@ TEST_CASE("ids go to the same shards from the host's memory and a backend's", "[
   for (Random random(1); RawId & id : ids) id = random.between(-3, 60);
 
   // For each run and shard, the positions in the batch of the ids that the shard gets, in order.
-  const auto route = [&](View<const RawId> given) {
+  const auto route = [&](ConstRawIdView given) {
     RoutedIds routed(stream->backend());
     router.route(*stream, given, runs, routed);
     const std::vector<RawId> sorted = routed.ids.to_host(*stream);

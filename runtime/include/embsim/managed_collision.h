@@ -34,7 +34,7 @@ class ManagedCollisionEmbedding final : public LocalEmbedding {
 
   /// The rows that the last `forward`'s ids were given, counted from the part's first row. The view
   /// is of the backend's memory.
-  View<const Row> remapped() const;
+  ConstRowIdView remapped() const;
   /// The id in each of the part's rows. An empty row has 2^63 - 1 in MCH, and -1 in hash ZCH.
   std::vector<RawId> ids(Stream& stream, int index) const;
   /// The lookups so far that MCH did not count, because their bucket's history was full.

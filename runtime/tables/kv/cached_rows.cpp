@@ -268,7 +268,7 @@ class CachedRowsByKey final : public KeyedRows {
   Slot pad_rows_ = 0;  ///< They are written back when the pad is next needed.
   StoreQueue store_;
   std::vector<std::weak_ptr<Waiting>> waiting_;
-  Buffer<RawId> fresh_keys_{pool_.backend()};
+  RawIdBuffer fresh_keys_{pool_.backend()};
   Buffer<Slot> fresh_slots_{pool_.backend()};
 };
 

@@ -23,7 +23,7 @@ std::int64_t KeyedBags::output_size(const JaggedView& batch) const {
 void KeyedBags::prefetch(Stream& stream, const JaggedView& batch, KeyedBatch& kept) {
   output_size(batch);
   kept.raw.take(stream, batch, feature_table_map_);
-  const View<const RawId> keys = kept.raw.ids();
+  const ConstRawIdView keys = kept.raw.ids();
   for (const auto [table, first, count] : kept.raw.runs())
     OwnedBuckets(rows_->config().tables[table], part_)
         .require_own(stream, keys.subview(first, count));

@@ -26,7 +26,7 @@ class ResidentRows final : public KeyedRows {
   }
 
   void admit(Stream& stream, const RawBatch& batch, Ticket /*ticket*/, View<Slot> slots) override {
-    const View<const RawId> keys = staged_keys_.stage(stream, batch.ids());
+    const ConstRawIdView keys = staged_keys_.stage(stream, batch.ids());
     for (const auto [table, first, count] : batch.runs()) {
       if (count == 0) continue;
       const View<const Slot> vacant = staged_vacant_.stage(stream, next_vacant(stream, count));
@@ -40,7 +40,7 @@ class ResidentRows final : public KeyedRows {
 
   void find(Stream& stream, const RawBatch& batch, View<Slot> slots) override {
     reserve(stream, 1);  // A table needs a row, even if no key has one.
-    const View<const RawId> keys = staged_keys_.stage(stream, batch.ids());
+    const ConstRawIdView keys = staged_keys_.stage(stream, batch.ids());
     for (const auto [table, first, count] : batch.runs()) {
       if (count > 0)
         indexes_[table]->find(stream, keys.subview(first, count), slots.subview(first, count));
@@ -110,7 +110,7 @@ class ResidentRows final : public KeyedRows {
   std::vector<Slot> vacant_;                        ///< But for the first `taken_`.
   std::int64_t taken_ = 0;
   StagedArray staged_keys_{pool_.backend()}, staged_vacant_{pool_.backend()};
-  Buffer<RawId> inserted_{pool_.backend()};
+  RawIdBuffer inserted_{pool_.backend()};
   Buffer<KeyEntry> entries_{pool_.backend()};
 };
 

@@ -38,7 +38,7 @@ TrainedTable RowPool::table() const {
           momentum2_.view()};
 }
 
-void RowPool::start(Stream& stream, int table, View<const RawId> keys, View<const Slot> slots) {
+void RowPool::start(Stream& stream, int table, ConstRawIdView keys, View<const Slot> slots) {
   if (slots.empty()) return;
   implementation(stream, &OperatorTable::init_rows, "init_rows")(
       stream, {slots, keys, table, this->table(), layout_.state, fresh_.seed, fresh_.range,

@@ -33,7 +33,7 @@ class RowPool {
 
   // `start` and `update_usage` take views of the backend's memory.
 
-  void start(Stream& stream, int table, View<const RawId> keys, View<const Slot> slots);
+  void start(Stream& stream, int table, ConstRawIdView keys, View<const Slot> slots);
   void update_usage(Stream& stream, View<const Slot> slots, std::int64_t now);
 
   // These two take the host's memory. Records that are not `whole` end after their usage.

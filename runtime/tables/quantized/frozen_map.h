@@ -27,7 +27,7 @@ class FrozenMap {
 
   /// Returns each id's row or `kPruned`, which stay valid until the next call, and adds to
   /// `unseen`. The ids and the rows are in the backend's memory, and there is at least one id.
-  ConstAnyView find(Stream& stream, View<const RawId> ids, std::int64_t& unseen) {
+  ConstAnyView find(Stream& stream, ConstRawIdView ids, std::int64_t& unseen) {
     if (map_) {
       map_->find(stream, ids, rows_.resize(ids.size()), owned_.resize(ids.size()));
       unseen += std::ranges::count(owned_.to_host(stream), 0);
@@ -69,7 +69,7 @@ class FrozenMap {
   Row fallback_;
   std::unique_ptr<CollisionMap> map_;
   std::unique_ptr<KeyIndex> index_;
-  Buffer<Row> rows_{backend_};
+  RowIdBuffer rows_{backend_};
   Buffer<Slot> slots_{backend_};
   Buffer<std::uint8_t> owned_{backend_};
 };

@@ -68,7 +68,7 @@ class ServedPart {
 
   std::int64_t bytes() const { return own_bytes_; }
 
-  void look_up(Stream& stream, View<const RawId> ids, View<float> rows, std::int64_t& unseen) {
+  void look_up(Stream& stream, ConstRawIdView ids, View<float> rows, std::int64_t& unseen) {
     const std::vector<std::int64_t> one_bag{0, ids.size()};
     const JaggedView batch{BatchShape::fixed(1, 1), map_->find(stream, ids, unseen),
                            offsets_.assign(stream, one_bag)};
@@ -168,7 +168,7 @@ struct QuantizedCollection::State {
     router.route(stream, ids, batch.runs(), routed);
   }
 
-  void look_up(Stream& stream, int shard, std::size_t feature, View<const RawId> ids,
+  void look_up(Stream& stream, int shard, std::size_t feature, ConstRawIdView ids,
                View<float> out) {
     const int table = features.table_map()[feature];
     shard_lookups[shard] += ids.size();
@@ -233,7 +233,7 @@ struct QuantizedCollection::State {
   ArrangedBatch arranged;
   RawBatch batch{backend};
   RoutedIds routed{backend};
-  Buffer<RawId> staged_ids{backend};
+  RawIdBuffer staged_ids{backend};
   Buffer<float> answer{backend};
   Buffer<float> rows{backend};  ///< One for each routed id.
 };

@@ -37,7 +37,7 @@ struct DenseTables : LocalTables {
   std::vector<TableView> views;
   std::vector<TrainedTable> trained;
   std::vector<LinearId> first_ids;  ///< The linear id of a cached table's first row.
-  Buffer<Row> first_rows{backend};  ///< Where the slice starts in the whole table.
+  RowIdBuffer first_rows{backend};  ///< Where the slice starts in the whole table.
   std::vector<std::int64_t> rows_of_feature;
 };
 
@@ -71,7 +71,7 @@ class DenseBatch : public ModuleBatch {
   Buffer<float> weights_{dense_.backend};
   Buffer<std::int64_t> warnings_{dense_.backend, 1};
   // These are used only if there is a cache.
-  Buffer<LinearId> linear_ids_{dense_.backend};
+  LinearIdBuffer linear_ids_{dense_.backend};
   Buffer<CacheLine> locations_{dense_.backend};
   std::int64_t located_after_ = -1;  ///< The number of the prefetch that `locations_` follow.
 };

@@ -24,7 +24,7 @@ RowCache::RowCache(Stream& stream, const CacheConfig& config,
   stream.fill(owners_.view(), 0xff);
 }
 
-void RowCache::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations) {
+void RowCache::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
   const View<Insertion> insertions = insertions_.resize(ids.size());
   directory_->prefetch(stream, ids, locations, insertions);
   ++step_key_;
@@ -36,7 +36,7 @@ void RowCache::prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine
 
 void RowCache::reload(Stream& stream, const std::vector<LinearId>& ids) {
   if (ids.empty()) return;
-  Buffer<LinearId> staged(stream.backend());
+  LinearIdBuffer staged(stream.backend());
   const Buffer<CacheLine> lines(stream.backend(), std::ssize(ids));
   directory_->locate(stream, staged.assign(stream, ids), lines.view());
   std::vector<Insertion> held;

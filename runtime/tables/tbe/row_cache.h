@@ -23,11 +23,11 @@ class RowCache {
 
   CacheDirectory& directory() const { return *directory_; }
   /// FBGEMM's `lxu_cache_state`: the id in each line, or -1.
-  const Buffer<LinearId>& owners() const { return owners_; }
+  const LinearIdBuffer& owners() const { return owners_; }
   CachedRows at(View<const CacheLine> locations) const { return {lines_, locations.data()}; }
 
   /// Takes the directory's step, writes back the rows that are evicted, and fetches the new ones.
-  void prefetch(Stream& stream, View<const LinearId> ids, View<CacheLine> locations = {});
+  void prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations = {});
   /// Writes every line back, and leaves it where it is.
   void flush(Stream& stream) { move(stream, RowMoves::write_back, {}); }
   /// Reads every line again from its table.
@@ -40,7 +40,7 @@ class RowCache {
 
   std::unique_ptr<CacheDirectory> directory_;
   Buffer<CachedTable> tables_;
-  Buffer<LinearId> owners_;
+  LinearIdBuffer owners_;
   Buffer<std::byte> bytes_;
   Buffer<Insertion> insertions_;
   CacheLines lines_;

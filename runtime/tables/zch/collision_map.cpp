@@ -35,7 +35,7 @@ CollisionMap::CollisionMap(const Backend& backend, const MapConfig& config)
   layout_.first_row = layout_.slots.first(buckets_.first);
 }
 
-std::vector<Reassignment> CollisionMap::learn(Stream& stream, View<const RawId> ids,
+std::vector<Reassignment> CollisionMap::learn(Stream& stream, ConstRawIdView ids,
                                               std::int64_t now) {
   require_time(now, "clock");
   require_countable(ids.size());
@@ -45,7 +45,7 @@ std::vector<Reassignment> CollisionMap::learn(Stream& stream, View<const RawId> 
   return do_learn(stream, ids, now);
 }
 
-void CollisionMap::find(Stream& stream, View<const RawId> ids, View<Row> rows,
+void CollisionMap::find(Stream& stream, ConstRawIdView ids, RowIdView rows,
                         View<std::uint8_t> owned) {
   require_countable(ids.size());
   buckets_.require_own(stream, ids);

@@ -60,9 +60,9 @@ class CollisionMap {
 
   /// Lets one batch's ids compete for slots. `now` is from 0 to 2^62. Returns the slots that
   /// changed hands, each once.
-  std::vector<Reassignment> learn(Stream& stream, View<const RawId> ids, std::int64_t now);
+  std::vector<Reassignment> learn(Stream& stream, ConstRawIdView ids, std::int64_t now);
   /// Writes each id's row, and whether it has that to itself, into the backend's memory.
-  void find(Stream& stream, View<const RawId> ids, View<Row> rows, View<std::uint8_t> owned);
+  void find(Stream& stream, ConstRawIdView ids, RowIdView rows, View<std::uint8_t> owned);
 
   virtual MapState state(Stream& stream) const = 0;
   virtual void load(Stream& stream, const MapState& state) = 0;
@@ -79,7 +79,7 @@ class CollisionMap {
   StagedArray staged_ids_;
 
  private:
-  virtual std::vector<Reassignment> do_learn(Stream& stream, View<const RawId> ids,
+  virtual std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
                                              std::int64_t now) = 0;
   virtual void do_find(Stream& stream, MapLookup lookup) = 0;
 };

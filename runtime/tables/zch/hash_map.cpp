@@ -31,7 +31,7 @@ class HashMap final : public CollisionMap {
   }
 
  private:
-  std::vector<Reassignment> do_learn(Stream& stream, View<const RawId> ids,
+  std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
                                      std::int64_t now) override {
     if (ids.empty()) return {};
     const std::int64_t written = implementation(stream, &OperatorTable::hash_insert, "hash_insert")(
@@ -47,7 +47,7 @@ class HashMap final : public CollisionMap {
     implementation(stream, &OperatorTable::hash_find, "hash_find")(stream, lookup);
   }
 
-  Buffer<RawId> held_;
+  RawIdBuffer held_;
   Buffer<std::int64_t> expiries_;
 };
 

@@ -113,10 +113,10 @@ struct MappedTables final : DenseTables {
   Maps maps;
   std::int64_t map_step = 0;      ///< The batches that the maps have learnt from.
   std::deque<Restarts> restarts;  ///< The restarts that are yet to be made, in order.
-  Buffer<Row> last_rows{backend};
+  RowIdBuffer last_rows{backend};
   Buffer<std::uint8_t> has_own_row{backend};
   Buffer<Slot> staged_slots{backend};
-  Buffer<RawId> staged_ids{backend};
+  RawIdBuffer staged_ids{backend};
 };
 
 /// A batch of raw ids, and below it the batch of their rows.
@@ -164,7 +164,7 @@ class RemappedBatch final : public DenseBatch {
   /// Lets the maps learn from a training batch. Returns any batch with rows in place of its ids.
   JaggedView remap(Stream& stream) {
     const std::vector<RawId> host_ids = to_host(stream, raw_.ids());
-    const View<const RawId> all = host_ids;
+    const ConstRawIdView all = host_ids;
     std::vector<std::vector<RawId>> by_table(tables_.maps.size());
     for (const auto [table, first, count] : raw_.runs()) {
       const View run = all.subview(first, count);
@@ -173,7 +173,7 @@ class RemappedBatch final : public DenseBatch {
     }
     if (is_training) tables_.learn(stream, by_table);
     map_step_ = tables_.map_step;
-    const View<Row> rows = rows_.resize(all.size());
+    const RowIdView rows = rows_.resize(all.size());
     for (const auto [table, first, count] : raw_.runs())
       tables_.maps[table]->find(stream, all.subview(first, count), rows.subview(first, count),
                                 tables_.has_own_row.resize(count));
@@ -195,7 +195,7 @@ class RemappedBatch final : public DenseBatch {
 
   MappedTables& tables_;
   RawBatch raw_{tables_.backend};
-  Buffer<Row> rows_{tables_.backend};
+  RowIdBuffer rows_{tables_.backend};
   std::int64_t map_step_ = 0;  ///< The maps' step when the batch was remapped.
 };
 
@@ -236,7 +236,7 @@ ManagedCollisionEmbedding::ManagedCollisionEmbedding(Stream& stream,
                                                      ManagedCollisionOptions options)
     : LocalEmbedding(make_tables(stream, std::move(options))) {}
 
-View<const Row> ManagedCollisionEmbedding::remapped() const {
+ConstRowIdView ManagedCollisionEmbedding::remapped() const {
   return tables_of(*this).last_rows.view();
 }
 

@@ -35,7 +35,7 @@ struct Entries {
     copy(last_steps, other.last_steps);
   }
 
-  Buffer<RawId> ids;
+  RawIdBuffer ids;
   Buffer<Slot> slots;
   Buffer<std::int64_t> counts;
   Buffer<std::int32_t> last_steps;
@@ -96,7 +96,7 @@ class MchMap final : public CollisionMap {
   }
 
  private:
-  std::vector<Reassignment> do_learn(Stream& stream, View<const RawId> ids,
+  std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
                                      std::int64_t /*now*/) override {
     ids.memory() == Memory::host ? record(ids) : record(to_host(stream, ids));
     std::vector<Reassignment> reassigned;
@@ -109,7 +109,7 @@ class MchMap final : public CollisionMap {
     return reassigned;
   }
 
-  void record(View<const RawId> ids) {
+  void record(ConstRawIdView ids) {
     for (const RawId id : ids)
       histories_[layout_.buckets.of(id) - buckets_.first].ids.push_back(id);
     const MchOptions& options = config_.options.mch;
@@ -155,7 +155,7 @@ class MchMap final : public CollisionMap {
 
   Entries entries_;
   Entries spare_;  ///< Empty in a map that only finds.
-  Buffer<RawId> fences_;
+  RawIdBuffer fences_;
   bool fences_are_stale_ = true;
   std::vector<BucketHistory> histories_;
   StagedArray staged_steps_;
