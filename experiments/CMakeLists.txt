@@ -1,6 +1,6 @@
 embsim_layer(experiments
   backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
-  profile.cpp replay.cpp train.cpp zch.cpp
+  profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp
   pipeline/measure.cpp pipeline/postproc_chain.cpp
   train/examples.cpp train/setup.cpp)
 target_link_libraries(embsim_experiments

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "core/base/digest.h"
 #include "core/base/files.h"
@@ -11,6 +10,7 @@
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/shared_fields.h"
+#include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
 #include "sim/planner/memory_model.h"
 #include "sim/planner/planner.h"
@@ -27,8 +27,6 @@ enum Trial : std::uint8_t { kMerged, kApart, kSingle };
 constexpr std::array kTrialNames{"merged", "one_tbe_per_table", "single_load_factor"};
 /// The names of TorchRec's `EmbeddingComputeKernel`, by `Placement`.
 constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
-/// TorchRec's names, by `Sharding`.
-constexpr std::array kShardingTypes{"table_wise", "row_wise", "column_wise"};
 
 std::int64_t whole_bytes(double bytes) {
   return static_cast<std::int64_t>(std::min(bytes, 0x1p62));
@@ -53,64 +51,6 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   result.max_l1_cache_size =
       ceil_div<std::int64_t>(cache_rows * stored_bytes(table.spec, first.dim), 1 << 20);
   return result;
-}
-
-/// A JSON string is a Python one.
-std::string as_python(const std::string& text) { return nlohmann::json(text).dump(); }
-
-/// A table's entry in `constraints`.
-std::string constraint(const TablePlan& table, bool prefetch_pipeline) {
-  std::string arguments =
-      fmt::format(R"(sharding_types=["{}"], compute_kernels=["{}"], pooling_factors=[{:.6}])",
-                  kShardingTypes[static_cast<int>(table.sharding)], table.compute_kernel,
-                  fmt::join(table.pooling_factors, ", "));
-  if (table.sharding == Sharding::column_wise)
-    arguments += fmt::format(", min_partition={}", table.shard_dim);
-  if (table.placement == Placement::cached) {
-    arguments +=
-        fmt::format(", cache_params=CacheParams(load_factor={}{})", table.cache_load_factor,
-                    prefetch_pipeline ? ", prefetch_pipeline=True" : "");
-  }
-  if (table.max_l1_cache_size)
-    arguments += fmt::format(", key_value_params=KeyValueParams(max_l1_cache_size={})",
-                             *table.max_l1_cache_size);
-  return fmt::format("    {}: ParameterConstraints({}),\n", as_python(table.name), arguments);
-}
-
-/// A table's entry in `per_param_sharding`.
-std::string sharding_entry(const TablePlan& table) {
-  const std::string ranks = joined(table.ranks);
-  const std::string where = table.sharding == Sharding::table_wise ? fmt::format("rank={}, ", ranks)
-                            : table.sharding == Sharding::column_wise
-                                ? fmt::format("ranks=[{}], ", ranks)
-                                : "";
-  return fmt::format("    {}: sharding_plan.{}({}compute_kernel=\"{}\"),\n", as_python(table.name),
-                     kShardingTypes[static_cast<int>(table.sharding)], where, table.compute_kernel);
-}
-
-/// The plan as Python: `fused_params` for TorchRec's sharder, `constraints` for its planner, and
-/// with several ranks `per_param_sharding` for `construct_module_sharding_plan`.
-std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePlan>& tables) {
-  std::vector<std::string> params;
-  const std::vector<Tbe> tbes = plan.tbes();
-  if (plan.grouping == ShardingPlan::Grouping::one_per_table) {
-    params.emplace_back(R"("use_one_tbe_per_table": True)");
-  } else if (tbes.size() == 1 && plan.load_factor_of(tbes.front()) > 0) {
-    params.push_back(
-        fmt::format(R"("cache_load_factor": {:.6g})", plan.load_factor_of(tbes.front())));
-  }
-  if (plan.prefetch_pipeline) params.emplace_back(R"("prefetch_pipeline": True)");
-
-  std::string text = fmt::format(
-      "from torchrec.distributed.planner import ParameterConstraints\n"
-      "from torchrec.distributed.types import CacheParams, KeyValueParams\n\n"
-      "fused_params = {{{}}}\nconstraints = {{\n",
-      joined(params));
-  for (const TablePlan& table : tables) text += constraint(table, plan.prefetch_pipeline);
-  if (plan.ranks == 1) return text + "}\n";
-  text += "}\nper_param_sharding = {\n";
-  for (const TablePlan& table : tables) text += sharding_entry(table);
-  return "from torchrec.distributed import sharding_plan\n" + text + "}\n";
 }
 
 /// Users edit plans, so the comment that marks one as embsim's has a digest of the rest.
