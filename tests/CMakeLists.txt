@@ -19,25 +19,23 @@ embsim_emulate(embsim_intrinsics gpu/intrinsics.cu)
 add_executable(embsim-tests
   support/support.cpp
   core/backend.cpp core/element_math.cpp core/files.cpp
-  reference/awkward_shapes.cpp reference/backward.cpp reference/bounds_check.cpp
-  reference/error_bound.cpp reference/forward.cpp
-  reference/linearize.cpp reference/cache_directory.cpp reference/postproc.cpp reference/shrink.cpp
-  reference/unique.cpp
+  reference/backward.cpp reference/bounds_check.cpp reference/cache_directory.cpp
+  reference/forward.cpp reference/linearize.cpp reference/postproc.cpp reference/unique.cpp
   gpu/emulator.cpp
-  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp
-  runtime/durability.cpp runtime/embedding.cpp
-  runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp
-  runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp
-  runtime/sharded.cpp runtime/training.cpp
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
+  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp runtime/durability.cpp
+  runtime/embedding.cpp runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp
+  runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp runtime/sharded.cpp
+  runtime/training.cpp
+  check/awkward_shapes.cpp check/error_bound.cpp check/kernel_outputs.cpp check/shrink.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
-  experiments/bench.cpp experiments/check.cpp experiments/cli.cpp experiments/fbgemm_counters.cpp
-  experiments/kernel_outputs.cpp experiments/long.cpp experiments/outputs.cpp
-  experiments/pipeline.cpp experiments/profile.cpp experiments/profile_ranks.cpp
-  experiments/replay.cpp experiments/retail.cpp experiments/ranks.cpp experiments/short_traces.cpp
-  experiments/tall_tables.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
-  peers/recorded.cpp)
+  experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp
+  experiments/profile.cpp experiments/profile_ranks.cpp experiments/ranks.cpp experiments/replay.cpp
+  experiments/retail.cpp experiments/short_traces.cpp experiments/tall_tables.cpp
+  experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
+  app/cli.cpp app/outputs.cpp
+  peers/fbgemm_counters.cpp peers/recorded.cpp)
 target_link_libraries(embsim-tests PRIVATE
   embsim_app embsim_catch embsim_intrinsics
   absl::strings HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
