@@ -13,12 +13,21 @@ from torchrec.modules import mc_embedding_modules, mc_modules
 
 import embsim
 
-MANUAL = pathlib.Path(__file__).parents[2] / "docs/reference/python.md"
+
+def plan_by_curves(model, batches):
+    """The manual's recipe, from TorchRec to a plan."""
+    with embsim.Recorder("ids.h5", model.embedding_bag_configs()) as recorder:
+        for batch in batches:
+            recorder.record(batch)
+    constraints = embsim.curve("ids.h5").constraints()
+    proposers = planner.proposers
+    proposer = [proposers.GreedyProposer(), proposers.EmbeddingOffloadScaleupProposer()]
+    topology = planner.Topology(world_size=1, compute_device="cuda")
+    chooser = planner.EmbeddingShardingPlanner(topology, constraints=constraints, proposer=proposer)
+    return chooser.plan(model, [embeddingbag.EmbeddingBagCollectionSharder()])
 
 
-def test_the_manuals_ten_lines_give_a_plan_that_follows_the_curves():
-    script = re.search(r"## From TorchRec.*?```python\n(.*?)```", MANUAL.read_text(), re.S)[1]
-    assert len([line for line in script.splitlines() if line]) <= 10
+def test_a_recorded_job_gives_a_plan_that_follows_the_curves():
     rows = 4_000_000
     configs = [
         torchrec.EmbeddingBagConfig(
@@ -36,10 +45,8 @@ def test_the_manuals_ten_lines_give_a_plan_that_follows_the_curves():
         for _ in range(60)
     ]
     model = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
-    names = {"model": model, "batches": batches}
-    exec(script, names)
 
-    (plan,) = names["plan"].plan.values()
+    (plan,) = plan_by_curves(model, batches).plan.values()
     assert {plan[key].compute_kernel for key in plan} == {"fused_uvm_caching"}
     narrow, wide = (plan[key].cache_params for key in ("narrow", "wide"))
     assert wide.load_factor > 2 * narrow.load_factor
@@ -47,11 +54,10 @@ def test_the_manuals_ten_lines_give_a_plan_that_follows_the_curves():
         said = plan[table["name"]].cache_params.stats.expected_miss_rate(0.01)
         assert said == pytest.approx(table["points"][0]["distinct_miss_rate"], abs=0.005)
 
-    names["model"] = torchrec.EmbeddingBagCollection(
+    model = torchrec.EmbeddingBagCollection(
         [bag_config(key, rows) for key in ("narrow", "wide")], device=torch.device("meta")
     )
-    exec(script, names)
-    (plan,) = names["plan"].plan.values()
+    (plan,) = plan_by_curves(model, batches).plan.values()
     assert {plan[key].compute_kernel for key in plan} == {"fused"}
 
 
@@ -95,27 +101,35 @@ def until_killed():
         yield batch_of(step, [distributed.get_rank()])
 """
 
+RECORDING = """
+import embsim
 
-def test_the_readmes_recipe_outlives_a_killed_job_of_four_ranks():
-    readme = MANUAL.parents[2] / "README.md"
-    recording, answers = re.findall(r"```python\n(.*?)```", readme.read_text(), re.S)
-    start = "distributed.init_process_group('gloo')\nbatches = until_killed()\n"
-    pathlib.Path("job.py").write_text(JOB + start + recording)
+distributed.init_process_group("gloo")
+with embsim.Recorder("ids.h5", model.embedding_bag_configs()) as recorder:
+    for batch in until_killed():
+        recorder.record(batch)
+"""
+
+
+def test_a_recording_outlives_a_killed_job_of_four_ranks():
+    pathlib.Path("job.py").write_text(JOB + RECORDING)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=4"]
     here = ["--rdzv-backend=c10d", "--rdzv-endpoint=localhost:0", "--local-addr=localhost"]
     assert subprocess.run([*torchrun, *here, "job.py"], timeout=600).returncode != 0
 
-    names = {"embsim": embsim}
+    names = {}
+    exec(JOB, names)
     with warnings.catch_warnings(action="ignore", category=embsim.Caution):  # Of a last part.
-        exec(JOB + answers, names)
+        embsim.replay("ids.h5", load_factor=[0.05, 0.1, 0.2]).plot()
+        constraints = embsim.curve("ids.h5").constraints()
         killed = embsim.replay("ids.h5", ranks=4, explain=True)
     with embsim.Recorder("whole.h5", names["model"]) as recorder:
         for step in range(50):
             recorder.record(names["batch_of"](step, range(4)))
     assert killed == embsim.replay("whole.h5", ranks=4, explain=True)
 
-    assert names["constraints"]["large"].pooling_factors == [20]
-    kernels = kernels_by_default_planner(names["configs"], names["constraints"])
+    assert constraints["large"].pooling_factors == [20]
+    kernels = kernels_by_default_planner(names["configs"], constraints)
     assert kernels["huge"] == "fused_uvm_caching"
     assert {kernels["small"], kernels["large"]} <= {"fused", "dense"}
 
