@@ -169,13 +169,6 @@ void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end
   }
 }
 
-void require_prefetch_depth(std::int64_t depth, std::string_view name) {
-  if (in_range(depth, CacheDirectory::kMaxLockedBatches)) return;
-  throw Error(std::string(name),
-              fmt::format("{} is outside [0, {}]", depth, CacheDirectory::kMaxLockedBatches - 1),
-              "give the number of batches that prefetch runs ahead: 1 for prefetch_pipeline");
-}
-
 void require_rows_allowed(CacheAlgorithm algorithm, std::string_view name) {
   if (algorithm != CacheAlgorithm::direct_mapped) return;
   throw Error(std::string(name), "fbgemm-direct is for replay only, and holds no rows",

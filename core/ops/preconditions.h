@@ -88,9 +88,6 @@ ForwardArgs require_step(const Stream& stream, const BackwardArgs& args);
 /// Requires an optimizer's settings to be in range, and none to be set that it would ignore.
 void require_optimizer(const Optimizer& optimizer);
 
-/// Requires a number of batches that can hold locks while one more is prefetched.
-void require_prefetch_depth(std::int64_t depth, std::string_view name);
-
 /// Requires a kind of cache that can hold rows, which the direct-mapped one cannot.
 void require_rows_allowed(CacheAlgorithm algorithm, std::string_view name);
 
