@@ -11,17 +11,8 @@
 #include "traces/recording/recording.h"
 
 namespace embsim::cli {
-namespace {
 
 namespace fs = std::filesystem;
-
-/// Those that the command does not have as its own too, as `train` has the batch size.
-Fields import_options(const Command& command) {
-  return in_group("Options for importing other files than traces",
-                  without(sample_fields<ImportOptions>(), names_of(command.options)));
-}
-
-}  // namespace
 
 Fields fields_of(CommonOptions& options) {
   return in_group(
@@ -33,10 +24,6 @@ Fields fields_of(CommonOptions& options) {
        {"seed", options.stream.seed, "seeds whatever is random"},
        Field("threads", options.stream.threads, "the CPU threads; 0 is one for each core")
            .within(0)});
-}
-
-Fields Command::all_options() const {
-  return options + (imports ? import_options(*this) : Fields()) + sample_fields<CommonOptions>();
 }
 
 Field output_field(std::string_view name, std::string_view help) {
@@ -57,11 +44,10 @@ bool is_trace(const fs::path& path) {
 Call::Call(const Command& command, Value options, std::vector<std::string> files,
            OpenForeign open_foreign)
     : command_(command),
-      names_(names_of(command.all_options())),
       given_(std::move(options)),
       files_(std::move(files)),
       open_foreign_(std::move(open_foreign)) {
-  read_fields(given_, fields_of(common_), names_);
+  read_fields(given_, fields_of(common_), names_of(command.all_options));
   for (const char* other : {"sharding", "load_factor"}) {
     if (has("plan") && has(other))
       throw Error("plan", fmt::format("says what `{}` does", other), "pass one of them");
@@ -93,13 +79,12 @@ ExitStatus Call::run() {
 }
 
 void Call::require_separate_outputs() const {
-  const Fields options = command_.all_options();
   std::map<fs::path, std::string_view> outputs;
-  for (const Field& output : options) {
+  for (const Field& output : command_.all_options) {
     if (!output.is_output || !has(output.name)) continue;
     const fs::path written = path(output.name);
     for (const std::string& file : files_) require_different_files(file, written);
-    for (const Field& input : options) {
+    for (const Field& input : command_.all_options) {
       // Training may go on in the checkpoint that it resumes.
       if (input.kind != Field::Kind::path || input.is_output || !has(input.name) ||
           (input.name == "resume" && output.name == "output"))
@@ -140,8 +125,8 @@ void Call::import_files(const fs::path& output, std::size_t first) const {
 }
 
 void Call::refuse_import_options() const {
-  for (const Field& option : import_options(command_)) {
-    if (!given_.has(option.name)) continue;
+  for (const Field& option : command_.all_options) {
+    if (option.group != kImportGroup || !given_.has(option.name)) continue;
     throw given_[option.name].error("applies only to files that are being imported",
                                     "leave it out, or pass those files in place of a trace");
   }
@@ -151,15 +136,15 @@ TraceReader Call::open_trace(std::size_t first) const {
   if (files_.size() <= first)
     throw Error("TRACE", "is missing", "name a trace, or files to import");
   if (!is_trace(files_[first])) {
-    const TemporaryFile scratch(
-        ".h5");  // The reader keeps the file open, so its name can go at once.
+    // The reader keeps the file open, so its name can go at once.
+    const TemporaryFile scratch(".h5");
     import_files(scratch.path(), first);
     return TraceReader(scratch.path());
   }
   if (files_.size() > first + 1)
     throw Error(files_[first + 1], "follows a trace",
                 "pass one trace at a time, and join an option's values with commas");
-  if (command_.imports) refuse_import_options();
+  refuse_import_options();
   TraceReader trace(files_[first]);
   warn(trace.warnings());
   return trace;

@@ -11,6 +11,9 @@ namespace embsim::cli {
 /// How the program that runs a command reads the formats that the library cannot.
 using OpenForeign = decltype(ImportOptions::open_foreign);
 
+/// The heading of the options that a command has only because it `imports`.
+inline constexpr std::string_view kImportGroup = "Options for importing other files than traces";
+
 /// The options that mean the same in every command.
 struct CommonOptions {
   bool json = false;
@@ -47,7 +50,7 @@ class Call {
   /// A job's options: those that are given, over `options`, and the common ones that it has.
   template <class Options>
   Options read(Options options = {}) const {
-    read_fields(given_, fields_of(options), names_);
+    read_fields(given_, fields_of(options), names_of(command_.all_options));
     if constexpr (requires { options.stream; }) options.stream = common_.stream;
     if constexpr (requires { options.threads; }) options.threads = common_.stream.threads;
     if constexpr (requires { options.seed; }) options.seed = common_.stream.seed;
@@ -85,7 +88,6 @@ class Call {
   void show(report::Document document, const std::string& json);
 
   const Command& command_;
-  std::vector<std::string_view> names_;
   Value given_;
   std::vector<std::string> files_;
   OpenForeign open_foreign_;

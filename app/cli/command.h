@@ -18,9 +18,6 @@ using Job = std::function<Value(TraceReader&)>;
 
 /// What the command line, Python and a sweep know of a job.
 struct Command {
-  /// Its own options, those of an import if it `imports`, and those of every command.
-  Fields all_options() const;
-
   std::string name;
   std::string summary;
   std::string usage;  ///< What follows the name.
@@ -33,6 +30,9 @@ struct Command {
   bool uses_ranks = false;
   std::string csv_header{};           ///< By which it knows a table that it wrote earlier.
   Job (*job)(const Call&) = nullptr;  ///< For a sweep.
+  /// Its own options, those of an import if it `imports`, and those of every command.
+  /// `all_commands` fills this in.
+  Fields all_options{};
 };
 
 const std::vector<Command>& all_commands();

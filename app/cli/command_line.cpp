@@ -25,7 +25,7 @@ std::vector<po::option> parse_words(const Fields& fields, const std::vector<std:
 
 bool is_option(std::string_view name) {
   return std::ranges::any_of(all_commands(), [&](const Command& command) {
-    return std::ranges::count(command.all_options(), name, &Field::name) > 0;
+    return std::ranges::count(command.all_options, name, &Field::name) > 0;
   });
 }
 
@@ -48,7 +48,7 @@ CommandLine parse_command_line(const Command& command, const std::vector<std::st
   const std::string see_help = fmt::format("see `embsim {} --help`", command.name);
   std::vector<po::option> parsed;
   try {
-    parsed = parse_words(command.all_options(), words);
+    parsed = parse_words(command.all_options, words);
   } catch (const po::error& error) {
     throw Error("embsim " + command.name, printable(error.what()), see_help);
   }
@@ -79,14 +79,13 @@ CommandLine parse_command_line(const Command& command, const std::vector<std::st
 std::string help_for(const Command& command) {
   std::string help = fmt::format("{}.\n\nUsage: embsim {} {} [OPTIONS]\n", command.summary,
                                  command.name, command.usage);
-  const Fields fields = command.all_options();
   std::vector<std::string_view> groups;
-  for (const Field& field : fields) {
+  for (const Field& field : command.all_options) {
     if (std::ranges::count(groups, field.group) == 0) groups.push_back(field.group);
   }
   for (const std::string_view group : groups) {
     help += fmt::format("\n{}:\n", group.empty() ? "Options" : group);
-    for (const Field& field : fields) {
+    for (const Field& field : command.all_options) {
       if (field.group != group) continue;
       help += help_line(fmt::format("{}{} {}", field.name == "output" ? "-o, " : "",
                                     flag_of(field.name), placeholder_of(field)),

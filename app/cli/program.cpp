@@ -42,7 +42,7 @@ ExitStatus run_command(const Command& command, const std::vector<std::string>& w
     const bool is_file = std::ranges::count(line.files, error.place()) > 0 ||
                          (std::ranges::count(words, error.place()) > 0 &&
                           std::filesystem::exists(error.place(), is_absent));
-    if (is_file || std::ranges::count(names_of(command.all_options()), error.place()) == 0) throw;
+    if (is_file || std::ranges::count(names_of(command.all_options), error.place()) == 0) throw;
     throw Error(flag_of(error.place()), error.cause(), error.hint());
   }
 }
@@ -113,6 +113,14 @@ const std::vector<Command>& all_commands() {
     for (const auto& more :
          {kernel_commands(), simulator_commands(), {sweep_command()}, bench_commands()})
       commands.insert(commands.end(), more.begin(), more.end());
+    const Fields importing = in_group(kImportGroup, sample_fields<ImportOptions>());
+    const Fields common = sample_fields<CommonOptions>();
+    for (Command& command : commands) {
+      // A command may have an import's option as its own, as `train` has the batch size.
+      const Fields more =
+          command.imports ? without(importing, names_of(command.options)) : Fields();
+      command.all_options = command.options + more + common;
+    }
     return commands;
   }();
   return all;

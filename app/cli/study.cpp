@@ -24,13 +24,12 @@ std::vector<std::string> figures_of(const Value& command) {
                         command.place())];
 }
 
-/// The command as a study runs it: on a trace, in silence, and with no output of its own.
+/// The command as a study runs it: in silence, and with no output of its own.
 Command in_study(const std::string& name) {
   Command command = *std::ranges::find(all_commands(), name, &Command::name);
   command.options =
       without(command.options, {"csv", "timeline", "run", "print_schedule", "print_hardware"});
   command.activity.clear();
-  command.imports = false;
   return command;
 }
 

@@ -114,7 +114,7 @@ nb::object describe_all() {
   for (const cli::Command& command : cli::all_commands()) {
     const Fields facts{{"summary", command.summary, ""},
                        {"usage", command.usage, ""},
-                       {"options", describe(command.all_options()), ""},
+                       {"options", describe(command.all_options), ""},
                        {"result", describe(command.result), ""}};
     commands.emplace_back(command.name, Value::of(facts), "");
   }
