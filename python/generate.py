@@ -4,9 +4,10 @@ Usage: generate.py MODULE (keywords | reference) OUTPUT, where MODULE is the com
 """
 
 import importlib.util
+import json
 import pathlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Field = dict[str, Any]
@@ -17,13 +18,21 @@ COMMAND_LINE_ONLY = {"json", "list", "turns", "print_schedule", "print_hardware"
 KEYWORDS_HEAD = '''"""The types of options, which python/generate.py wrote from the field lists."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Required, TypeAlias, TypedDict, TypeVar
 
 T = TypeVar("T")
 Some: TypeAlias = T | Iterable[T]
 Path: TypeAlias = str | os.PathLike[str]
 Size: TypeAlias = int | str
+Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
+
+
+class Where(TypedDict, total=False):
+    """By default `simd`, with a thread for each core."""
+
+    backend: Backend
+    threads: int
 '''
 
 REFERENCE_HEAD = """# Options and results
@@ -43,13 +52,17 @@ def describe(module: str) -> Any:
         sys.exit(f"{module} is not a module")
     native = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(native)
-    return native.describe()
+    return json.loads(native.describe())
 
 
-def type_of(field: Field) -> str:
+def item_type(field: Field) -> str:
     kinds = {"flag": "bool", "integer": "int", "number": "float", "text": "str", "path": "Path"}
     kinds |= {"size": "Size", "map": "Mapping[str, float]", "object": field["name"].title()}
-    one = f"Literal{field['choices']}" if field["choices"] else kinds[field["kind"]]
+    return f"Literal{field['choices']}" if field["choices"] else kinds[field["kind"]]
+
+
+def option_type(field: Field) -> str:
+    one = item_type(field)
     if field["name"] in ("policy", "optimizer", "format"):
         one = "str"  # Programs often compute these.
     if field["placeholder"].startswith("COLUMN"):
@@ -57,8 +70,17 @@ def type_of(field: Field) -> str:
     return f"Some[{one}] | None" if field["is_list"] else one
 
 
-def typed_dict(name: str, fields: list[Field]) -> Iterator[str]:
-    yield f"\nclass {name}(TypedDict, total=False):"
+def module_option_type(field: Field) -> str:
+    return (f"Sequence[{item_type(field)}]" if field["is_list"] else item_type(field)) + " | None"
+
+
+def typed_dict(
+    name: str,
+    fields: list[Field],
+    base: str = "TypedDict",
+    type_of: Callable[[Field], str] = option_type,
+) -> Iterator[str]:
+    yield f"\nclass {name}({base}, total=False):"
     for field in fields:
         kind = f"Required[{type_of(field)}]" if field["is_required"] else type_of(field)
         yield f"    {field['name']}: {kind}\n    {field['explanation']!r}"
@@ -75,6 +97,10 @@ def keywords(facts: Any) -> Iterator[str]:
         # A job's function takes what is required as an argument of its own.
         optional = [field for field in options if not field["is_required"]]
         yield from typed_dict(name.title().replace(" ", ""), optional)
+    for name, options in facts["modules"].items():
+        helps[name] = {field["name"]: field["explanation"] for field in options}
+        optional = [field for field in options if not field["is_required"]]
+        yield from typed_dict(name, optional, "Where", module_option_type)
     yield f"\nHELP: dict[str, dict[str, str]] = {helps!r}"
 
 

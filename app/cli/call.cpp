@@ -42,11 +42,11 @@ bool is_trace(const fs::path& path) {
 }
 
 Call::Call(const Command& command, Value options, std::vector<std::string> files,
-           OpenForeign open_foreign)
+           ImportOptions import_defaults)
     : command_(command),
       given_(std::move(options)),
       files_(std::move(files)),
-      open_foreign_(std::move(open_foreign)) {
+      import_defaults_(std::move(import_defaults)) {
   read_fields(given_, fields_of(common_), names_of(command.all_options));
   for (const char* other : {"sharding", "load_factor"}) {
     if (has("plan") && has(other))
@@ -116,8 +116,8 @@ Progress Call::progress() const {
 }
 
 void Call::import_files(const fs::path& output, std::size_t first) const {
-  auto options = read<ImportOptions>(
-      {.files = {files_.begin() + first, files_.end()}, .open_foreign = open_foreign_});
+  auto options = read(import_defaults_);
+  if (options.files.empty()) options.files.assign(files_.begin() + first, files_.end());
   options.progress = progress_meter("importing");
   const ImportResult result = import_trace(options, output);
   tell("read", result.detected);

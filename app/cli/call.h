@@ -8,9 +8,6 @@
 
 namespace embsim::cli {
 
-/// How the program that runs a command reads the formats that the library cannot.
-using OpenForeign = decltype(ImportOptions::open_foreign);
-
 /// The heading of the options that a command has only because it `imports`.
 inline constexpr std::string_view kImportGroup = "Options for importing other files than traces";
 
@@ -33,8 +30,9 @@ bool is_trace(const std::filesystem::path& path);
 /// One use of a command: its options and files, and where its result goes.
 class Call {
  public:
+  /// An import starts from `import_defaults`. If those name files, it reads them in place of these.
   Call(const Command& command, Value options, std::vector<std::string> files,
-       OpenForeign open_foreign = {});
+       ImportOptions import_defaults = {});
 
   /// Refuses bad outputs before any work, and then runs the command.
   ExitStatus run();
@@ -90,7 +88,7 @@ class Call {
   const Command& command_;
   Value given_;
   std::vector<std::string> files_;
-  OpenForeign open_foreign_;
+  ImportOptions import_defaults_;
   CommonOptions common_;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;

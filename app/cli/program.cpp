@@ -28,14 +28,14 @@ std::string overview(const std::vector<Command>& commands) {
 }
 
 ExitStatus run_command(const Command& command, const std::vector<std::string>& words,
-                       const OpenForeign& open_foreign) {
+                       const ImportOptions& import_defaults) {
   const CommandLine line = parse_command_line(command, words);
   if (line.wants_help) {
     print(help_for(command));
     return kDone;
   }
   try {
-    return Call(command, line.options, line.files, open_foreign).run();
+    return Call(command, line.options, line.files, import_defaults).run();
   } catch (const Error& error) {
     // A file may be called as an option is.
     std::error_code is_absent;
@@ -71,7 +71,7 @@ void handle_signals() {
   std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like one to a full disk.
 }
 
-ExitStatus run(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
+ExitStatus run(const std::vector<std::string>& words, const ImportOptions& import_defaults) {
   const std::vector<Command>& commands = all_commands();
   // From the end, since "bench compare" also starts with "bench".
   const auto named = std::find_if(commands.rbegin(), commands.rend(), [&](const Command& command) {
@@ -81,7 +81,7 @@ ExitStatus run(const std::vector<std::string>& words, const OpenForeign& open_fo
   if (named != commands.rend()) {
     return run_command(*named,
                        {words.begin() + 1 + std::ranges::count(named->name, ' '), words.end()},
-                       open_foreign);
+                       import_defaults);
   }
 
   if (words.empty()) {
@@ -126,10 +126,11 @@ const std::vector<Command>& all_commands() {
   return all;
 }
 
-ExitStatus run_program(const std::vector<std::string>& words, const OpenForeign& open_foreign) {
+ExitStatus run_program(const std::vector<std::string>& words,
+                       const ImportOptions& import_defaults) {
   handle_signals();
   try {
-    return run(words, open_foreign);
+    return run(words, import_defaults);
   } catch (const Error& error) {
     return fail(error.what(), error.hint());
   } catch (const std::bad_alloc&) {

@@ -1,71 +1,52 @@
 #pragma once
 
-#include <initializer_list>
 #include <mutex>
 
 #include "embsim/forward.h"
-#include "python/bindings/settings.h"
+#include "python/bindings/values.h"
 
 namespace embsim::python {
 
-using Types = std::initializer_list<DType>;
-inline constexpr Types kFloats{DType::fp32, DType::fp16, DType::bf16};
-inline constexpr Types kIntegers{DType::int64, DType::int32};
-
-/// A NumPy array, and its elements.
-struct Array {
-  /// A view of an array or tensor. One that is only read may be a copy, if it has gaps or is a
-  /// list.
-  Array(nb::handle value, const std::string& name, Types types, bool writable = false);
-  /// A new one, flat.
-  Array(DType dtype, std::int64_t size);
-
-  nb::object object;
-  AnyView view;
-};
-
-template <class T>
-View<T> typed(AnyView view) {
-  return {static_cast<T*>(view.data()), view.size(), view.memory()};
-}
-
-/// A new array with a host view's elements.
-nb::object to_python(ConstAnyView host);
-
-/// Of a `Batch` whose features are known, and which has so many offsets.
-BatchShape shape_of(nb::handle batch, std::int64_t offsets);
+/// Of the batch among a call's arguments, which has so many offsets.
+BatchShape shape_of(const nb::dict& arguments, std::int64_t offsets);
 
 /// The arguments of `Batch` for one on the host.
 nb::dict to_python(const JaggedView& host);
 
 /// A stream that Python's threads take turns at.
 struct SharedStream {
-  SharedStream(const std::string& backend, int threads);
+  /// `where` may have a `backend` and `threads`.
+  explicit SharedStream(const nb::dict& where);
 
   std::unique_ptr<Stream> stream;
   std::recursive_mutex turn;  ///< A module's clock may ask that module for its step.
   bool is_working = false;
 };
 
-/// One turn at a stream, with Python's arrays as its backend's views. They are the arrays' own
-/// memory, unless the backend has another. None is an empty view.
+/// One turn at a stream, with a call's keyword arguments. Their arrays become the backend's views,
+/// which are the arrays' own memory unless the backend has another.
 class Call {
  public:
-  explicit Call(SharedStream& shared);
+  Call(SharedStream& shared, nb::dict arguments);
 
   Stream& stream() const { return stream_; }
+  const nb::dict& arguments() const { return arguments_; }
 
-  AnyView in(nb::handle value, const std::string& name, Types types);
+  nb::object operator[](const char* key) const { return arguments_[key]; }
   template <class T>
-  View<T> in(nb::handle value, const std::string& name) {
-    return typed<T>(in(value, name, {dtype_of<T>()}));
+  T get(const char* key) const {
+    return python::get<T>(arguments_, key);
   }
-  AnyView in_place(nb::handle value, const std::string& name, Types types);
-  View<float> floats_in_place(nb::handle value, const std::string& name) {
-    return typed<float>(in_place(value, name, {DType::fp32}));
+
+  /// `run` copies a writable array back. None is an empty view of the type `usual`.
+  AnyView array(nb::handle given, DType usual = DType::fp32);
+  template <class T>
+  View<T> array(const char* key) {
+    return typed<T>(array((*this)[key], dtype_of<T>()));
   }
-  JaggedView batch(nb::handle batch);
-  /// A pair of rows and their width, or of their bytes, their width and a format.
+  /// From the arguments that `_batch.jagged` makes.
+  JaggedView batch();
+  /// From a `_tables.Described`.
   TableView table(nb::handle table, const std::string& name);
 
   /// A new array, which `run` will return.
@@ -82,18 +63,18 @@ class Call {
   nb::object fetch(ConstAnyView view);
 
  private:
-  AnyView hold(Array array, bool is_read, bool is_written);
+  AnyView on_backend(AnyView host, bool is_read, bool is_written);
 
   Stream& stream_;
   bool& is_working_;
   std::unique_lock<std::recursive_mutex> turn_;
-  std::vector<Array> held_;
+  nb::dict arguments_;
   std::vector<Buffer<std::byte>> staged_;
   std::vector<std::pair<AnyView, AnyView>> copies_back_;
   nb::list outputs_;
 };
 
 /// Defines a function of a stream and of keyword arguments.
-void define(nb::module_& module, const char* name, nb::object (*function)(Call&, Settings&));
+void define(nb::module_& module, const char* name, std::function<nb::object(Call&)> function);
 
 }  // namespace embsim::python

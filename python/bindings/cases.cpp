@@ -1,18 +1,12 @@
+#include <nanobind/stl/string_view.h>
+
 #include "check/cases/case_file.h"
 #include "check/registry.h"
 #include "check/shrink.h"
-#include "python/bindings/call.h"
+#include "python/bindings/values.h"
 
 namespace embsim::python {
 namespace {
-
-constexpr Types kAllIntegers{DType::int64, DType::int32, DType::uint8};
-
-nb::object shaped(const HostArray& array) {
-  nb::list shape;
-  for (const std::int64_t extent : array.shape()) shape.append(extent);
-  return to_python(array.view()).attr("reshape")(shape);
-}
 
 /// Copies, by their paths in a case file.
 nb::dict inputs_of(const Problem& problem) {
@@ -21,7 +15,7 @@ nb::dict inputs_of(const Problem& problem) {
     inputs[field.first.c_str()] = std::visit(
         [](const auto& value) {
           if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
-            return shaped(value);
+            return to_python(value.view(), value.shape());
           } else {
             return nb::cast(value);
           }
@@ -35,20 +29,11 @@ Outputs outputs_of(const Problem& problem, const nb::dict& given) {
   Outputs outputs;
   for (const auto item : given) {
     const auto name = nb::cast<std::string>(item.first);
-    const Array array(item.second, name, holds_floats(problem.op(), name) ? kFloats : kAllIntegers);
-    HostArray output(array.view);
-    std::vector<std::int64_t> shape;
-    convert(array.object.attr("shape"), name, shape);
-    output.reshape(shape);
+    HostArray output(view_of(item.second));
+    output.reshape(extents_of(item.second));
     outputs[name] = problem.adopt(name, std::move(output));
   }
   return outputs;
-}
-
-nb::list to_list(const std::vector<std::string>& texts) {
-  nb::list list;
-  for (const std::string& text : texts) list.append(text);
-  return list;
 }
 
 /// `kernel(inputs)` gives outputs by their paths, or None if it does not take those inputs.
@@ -79,12 +64,12 @@ void describe_failure(std::unique_ptr<Problem> problem, Trial trial, nb::handle 
       return true;
     });
     if (slice.problem) smallest = std::move(slice);
-    found["departures"] = to_list(smallest.problem->departures(trial.outputs));
+    found["departures"] = smallest.problem->departures(trial.outputs);
   }
   found["failure"] = trial.verdict->failure;
   found["inputs"] = inputs_of(*smallest.problem);
   smallest.outputs = std::move(trial.outputs);
-  write_case(path_of(path, "folder"), smallest,
+  write_case(text_of(path, "folder"), smallest,
              "Shrunk from awkward shapes: " + trial.verdict->failure);
 }
 
@@ -102,7 +87,7 @@ nb::object try_kernel(const std::string& op, std::uint64_t seed, int round, nb::
   if (trial.failed()) {
     describe_failure(std::move(problem), std::move(trial), kernel, path, found);
   } else {
-    found["blind_spots"] = to_list(problem->blind_spots(trial.outputs));
+    found["blind_spots"] = problem->blind_spots(trial.outputs);
   }
   return found;
 }
@@ -122,6 +107,7 @@ nb::dict main_outputs() {
 void bind_cases(nb::module_& module) {
   module.attr("awkward_rounds") = kAwkwardRounds;
   module.def("main_outputs", main_outputs);
+  module.def("holds_floats", holds_floats);
   module.def("try_kernel", try_kernel);
 }
 

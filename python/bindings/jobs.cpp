@@ -2,8 +2,10 @@
 #include "app/cli/program.h"
 #include "embsim/bucketize.h"
 #include "embsim/embedding.h"
+#include "embsim/inference.h"
+#include "embsim/managed_collision.h"
 #include "embsim/sharded_embedding.h"
-#include "python/bindings/settings.h"
+#include "python/bindings/formats.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/ranks/launch.h"
 
@@ -68,24 +70,23 @@ nb::list charts_of(const Capture& capture) {
   return charts;
 }
 
-nb::list messages_of(const Capture& capture) {
-  nb::list messages;
-  for (const auto& [kind, text] : capture.messages) messages.append(nb::make_tuple(kind, text));
-  return messages;
-}
-
-std::vector<std::string> words_of(nb::handle given) {
-  std::vector<std::string> words;
-  for (const nb::handle word : given) words.push_back(path_of(word, "a file"));
-  return words;
-}
-
-void run_job(Capture& capture, const std::string& name, nb::handle options, nb::handle files,
-             nb::handle open) {
+void run_job(Capture& capture, const std::string& name, Foreign& foreign, const nb::kwargs& given) {
+  const cli::Command& command = *std::ranges::find(cli::all_commands(), name, &cli::Command::name);
+  const Value options = value_of(given["options"], {.is_typed = true});
+  const auto files = get<std::vector<std::string>>(given, "files");
   const cli::Redirection redirection(capture);
-  cli::Call call(*std::ranges::find(cli::all_commands(), name, &cli::Command::name),
-                 value_of(options, {.is_typed = true}), words_of(files), foreign_formats(open));
-  without_gil([&] { call.run(); });
+  foreign.attempt([&](const ImportOptions& defaults) {
+    without_gil([&] { cli::Call(command, options, files, defaults).run(); });
+  });
+}
+
+int run_program(Foreign& foreign, const nb::kwargs& given) {
+  const auto words = get<std::vector<std::string>>(given, "words");
+  const nb::gil_scoped_release released;
+  int status = 0;
+  foreign.attempt(
+      [&](const ImportOptions& defaults) { status = cli::run_program(words, defaults); });
+  return status;
 }
 
 Value describe(const Fields& fields) {
@@ -108,8 +109,9 @@ Value describe(const Fields& fields) {
   return Value::of(all);
 }
 
-/// The field lists of all commands and dicts, from which `generate.py` writes types and pages.
-nb::object describe_all() {
+/// The field lists of all commands, modules and dicts, as JSON. `generate.py` writes types and
+/// pages from them.
+std::string describe_all() {
   Fields commands;
   for (const cli::Command& command : cli::all_commands()) {
     const Fields facts{{"summary", command.summary, ""},
@@ -118,6 +120,13 @@ nb::object describe_all() {
                        {"result", describe(command.result), ""}};
     commands.emplace_back(command.name, Value::of(facts), "");
   }
+  const Fields modules{
+      {"CacheDirectory", describe(sample_fields<CacheConfig>()), ""},
+      {"TableBatchedEmbedding", describe(sample_fields<EmbeddingOptions>()), ""},
+      {"KeyValueEmbedding", describe(sample_fields<KeyValueOptions>()), ""},
+      {"ManagedCollisionEmbedding", describe(sample_fields<ManagedCollisionOptions>()), ""},
+      {"QuantizedCollection", describe(sample_fields<InferenceOptions>()), ""},
+      {"ShardedEmbedding", describe(sample_fields<ShardedEmbeddingOptions>()), ""}};
   const Fields dicts{
       {"Table", describe(without(sample_fields<TableSpec>(), {"rows_inferred"})), ""},
       {"Optimizer", describe(sample_fields<Optimizer>()), ""},
@@ -127,8 +136,8 @@ nb::object describe_all() {
       {"ShardedTable", describe(without(sample_fields<TableOptions>(), {"rows_inferred"})), ""},
       {"RowFormat", describe(sample_fields<RowFormat>()), ""},
       {"Blocks", describe(sample_fields<Blocks>()), ""}};
-  return to_python(
-      Value::of(Fields{{"commands", Value::of(commands), ""}, {"dicts", Value::of(dicts), ""}}));
+  return dump(Value::of(Fields{
+      {"commands", std::as_const(commands), ""}, {"modules", modules, ""}, {"dicts", dicts, ""}}));
 }
 
 }  // namespace
@@ -140,16 +149,12 @@ void bind_jobs(nb::module_& module) {
       .def("printed", [](const Capture& self) { return to_python(self.printed); })
       .def("text", [](const Capture& self) { return to_python(report::to_text(self.document)); })
       .def("charts", charts_of)
-      .def("messages", messages_of)
+      .def_ro("messages", &Capture::messages)
       .def("clear_progress", [](Capture& self) {
         if (self.shows_progress()) self.show_progress("");
       });
   module.def("describe", describe_all);
-  module.def("run_program", [](nb::handle given, nb::handle open) {
-    const std::vector<std::string> words = words_of(given);
-    const nb::gil_scoped_release released;
-    return static_cast<int>(cli::run_program(words, foreign_formats(open)));
-  });
+  module.def("run_program", run_program);
   module.def("launch", [] {
     const auto told = launch();
     return told ? nb::make_tuple(told->rank, told->ranks) : nb::make_tuple(0, 1);

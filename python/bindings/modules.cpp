@@ -1,4 +1,7 @@
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/unique_ptr.h>
+
+#include <cmath>
 
 #include "embsim/inference.h"
 #include "embsim/managed_collision.h"
@@ -9,6 +12,24 @@
 namespace embsim::python {
 namespace {
 
+using Path = std::filesystem::path;
+
+/// From a user's function that gives the time as any number. A fraction is rounded down.
+std::function<std::int64_t()> clock_of(nb::handle given) {
+  std::function<nb::object()> function;
+  if (!nb::try_cast(given, function)) throw Error("clock", "is not a function");
+  return [function] {
+    const nb::gil_scoped_acquire gil;
+    const nb::object now = function();
+    std::int64_t whole = 0;
+    double seconds = 0;
+    if (PyIndex_Check(now.ptr()) != 0 && nb::try_cast(now, whole)) return whole;
+    if (!nb::try_cast(now, seconds) || !(std::abs(seconds) < 0x1p63))
+      throw Error("clock", fmt::format("{:.40} is not a time", printable(nb::repr(now).c_str())));
+    return static_cast<std::int64_t>(std::floor(seconds));
+  };
+}
+
 /// A module with a stream of its own.
 template <class Module>
 struct Held : SharedStream {
@@ -17,22 +38,20 @@ struct Held : SharedStream {
 };
 
 /// A class whose methods each take a turn at the stream, and keyword arguments.
-template <class Module>
+template <class Module, class Options>
 class Binder {
  public:
-  /// `make(stream, options, checkpoint)` builds the module, without the GIL.
-  template <class Options, class Make>
-  Binder(nb::module_& scope, const char* name, std::type_identity<Options> /*options*/, Make make)
-      : class_(scope, name) {
-    class_.def_static("make", [make](const nb::kwargs& arguments) {
-      Settings given(arguments);
-      auto held = std::make_unique<Held<Module>>(given.get<std::string>("backend"),
-                                                 given.get<int>("threads"));
-      Options options;
-      convert(given["options"], "", options);
-      if constexpr (requires { options.clock; }) given.read("clock", options.clock);
-      std::filesystem::path checkpoint;
-      given.read("checkpoint", checkpoint);
+  using Make = std::unique_ptr<Module> (*)(Stream&, const Options&, const Path& checkpoint);
+
+  /// `make` builds the module, without the GIL.
+  Binder(nb::module_& scope, const char* name, Make make = from_options) : class_(scope, name) {
+    class_.def_static("make", [make](const nb::kwargs& given) {
+      auto held = std::make_unique<Held<Module>>(nb::dict(given["where"]));
+      auto options = setting<Options>(given["options"], "");
+      if constexpr (requires { options.clock; }) {
+        if (!given["clock"].is_none()) options.clock = clock_of(given["clock"]);
+      }
+      const Path checkpoint = given.contains("checkpoint") ? get<Path>(given, "checkpoint") : "";
       without_gil([&] { held->module = make(*held->stream, options, checkpoint); });
       return held;
     });
@@ -41,115 +60,93 @@ class Binder {
   template <class Method>
   void def(const char* name, Method method) {
     class_.def(name, [method](Held<Module>& self, const nb::kwargs& arguments) {
-      Call call(self);
-      Settings given(arguments);
-      return method(*self.module, call, given);
+      Call call(self, arguments);
+      return method(*self.module, call);
     });
   }
 
  private:
+  static std::unique_ptr<Module> from_options(Stream& stream, const Options& options,
+                                              const Path& /*checkpoint*/) {
+    return std::make_unique<Module>(stream, options);
+  }
+
   nb::class_<Held<Module>> class_;
 };
 
-using Path = std::filesystem::path;
-
-template <class Module, class Options>
-Binder<Module> bind_trained(nb::module_& scope, const char* name) {
-  return {scope, name, std::type_identity<Options>(),
-          [](Stream& stream, const Options& options, const Path& /*checkpoint*/) {
-            return std::make_unique<Module>(stream, options);
-          }};
+/// The call's batch with its keys, which are kept in `keys`. Its offsets stay on the host, where
+/// the size of an unpooled output can be counted from them.
+JaggedView keyed_batch(Call& call, std::vector<std::string>& keys) {
+  JaggedView batch = call.batch();
+  if (!call["keys"].is_none()) batch.keys = keys = call.get<std::vector<std::string>>("keys");
+  batch.offsets = view_of(call["offsets"]);
+  return batch;
 }
 
-/// A batch with its keys, which last as long as this does. Its offsets stay on the host, where the
-/// size of an unpooled output can be counted from them.
-struct KeyedView : JaggedView {
-  KeyedView(Call& call, nb::handle batch)
-      : JaggedView(call.batch(batch)), host_offsets(batch.attr("offsets"), "offsets", kIntegers) {
-    Settings(batch.attr("__dict__")).read("keys", names);
-    keys = names;
-    offsets = host_offsets.view;
-  }
-  KeyedView(const KeyedView&) = delete;
-  KeyedView& operator=(const KeyedView&) = delete;
-
-  Array host_offsets;
-  std::vector<std::string> names;
-};
-
 template <class Module>
-nb::list forward(Module& module, Call& call, Settings& given) {
-  const KeyedView batch(call, given["batch"]);
-  const AnyView output = call.out(given.get<DType>("output_dtype"), module.output_size(batch));
+nb::list forward(Module& module, Call& call) {
+  std::vector<std::string> keys;
+  const JaggedView batch = keyed_batch(call, keys);
+  const AnyView output = call.out(call.get<DType>("output_dtype"), module.output_size(batch));
   return call.run([&] { module.forward(call.stream(), batch, output); });
 }
 
-/// None stands for the short form.
-std::optional<BatchContext> context_of(Settings& given) {
-  const nb::object context = given["context"];
-  return context.is_none() ? std::nullopt : std::optional(nb::cast<BatchContext>(context));
-}
-
-template <class Module>
-void load(Module& module, Call& call, Settings& given) {
-  const auto path = given.get<Path>("checkpoint");
-  call.run([&] { module.load(call.stream(), Checkpoint(path)); });
-}
-
-/// The interface of `EmbeddingModule`.
-template <class Module>
-void def_module(Binder<Module>& binder) {
-  binder.def("forward", forward<Module>);
-  binder.def("load", load<Module>);
-  binder.def("prefetch", [](Module& module, Call& call, Settings& given) {
-    const KeyedView batch(call, given["batch"]);
+/// The interface of `EmbeddingModule`. A context of None stands for its short form.
+template <class Module, class Options>
+void def_module(Binder<Module, Options>& binder) {
+  binder.def("forward", forward<EmbeddingModule>);
+  binder.def("prefetch", [](Module& module, Call& call) {
+    std::vector<std::string> keys;
     BatchContext context;
-    call.run([&] { context = module.prefetch(call.stream(), batch); });
+    call.run(
+        [&, batch = keyed_batch(call, keys)] { context = module.prefetch(call.stream(), batch); });
     return context;
   });
-  binder.def("forward_context", [](Module& module, Call& call, Settings& given) {
-    const BatchContext context = context_of(given).value();
-    const AnyView output = call.out(given.get<DType>("output_dtype"), context.output_size());
+  binder.def("forward_context", [](Module& module, Call& call) {
+    const auto context = nb::cast<BatchContext>(call["context"]);
+    const AnyView output = call.out(call.get<DType>("output_dtype"), context.output_size());
     return call.run([&] { module.forward(call.stream(), context, output); });
   });
-  binder.def("backward", [](Module& module, Call& call, Settings& given) {
-    const AnyView gradients = call.in(given["grad_output"], "grad_output", kFloats);
-    const auto of_weights =
-        call.floats_in_place(given["grad_per_sample_weights"], "grad_per_sample_weights");
-    call.run([&, context = context_of(given)] {
+  binder.def("backward", [](Module& module, Call& call) {
+    const AnyView gradients = call.array(call["grad_output"]);
+    const auto of_weights = call.array<float>("grad_per_sample_weights");
+    call.run([&, context = nb::cast<BatchContext*>(call["context"])] {
       context ? module.backward(call.stream(), *context, gradients, of_weights)
               : module.backward(call.stream(), gradients, of_weights);
     });
   });
-  binder.def("release", [](Module& module, Call& call, Settings& given) {
-    call.run([&, context = context_of(given)] {
+  binder.def("release", [](Module& module, Call& call) {
+    call.run([&, context = nb::cast<BatchContext*>(call["context"])] {
       context ? module.release(call.stream(), *context) : module.release(call.stream());
     });
   });
-  binder.def("release_all", [](Module& module, Call& call, Settings& /*given*/) {
+  binder.def("release_all", [](Module& module, Call& call) {
     call.run([&] { module.release_all(call.stream()); });
   });
-  binder.def("step", [](Module& module, Call& /*call*/, Settings& given) {
-    if (!given["step"].is_none()) module.set_step(given.get<std::int64_t>("step"));
-    return module.step();
+  binder.def("load", [](Module& module, Call& call) {
+    const auto path = call.get<Path>("checkpoint");
+    call.run([&] { module.load(call.stream(), Checkpoint(path)); });
   });
-  binder.def("train", [](Module& module, Call& /*call*/, Settings& given) {
-    if (!given["mode"].is_none()) module.train(given.get<bool>("mode"));
-    return module.is_training();
-  });
-  binder.def("set_learning_rate", [](Module& module, Call& /*call*/, Settings& given) {
-    module.set_learning_rate(given.get<float>("learning_rate"));
+  binder.def("step", [](Module& module, Call& /*call*/) { return module.step(); });
+  binder.def("set_step",
+             [](Module& module, Call& call) { module.set_step(call.get<std::int64_t>("step")); });
+  binder.def("is_training", [](Module& module, Call& /*call*/) { return module.is_training(); });
+  binder.def("train", [](Module& module, Call& call) { module.train(call.get<bool>("mode")); });
+  binder.def("set_learning_rate", [](Module& module, Call& call) {
+    module.set_learning_rate(call.get<float>("learning_rate"));
   });
 }
 
 /// What the three modules of one rank share.
-template <class Module>
-void def_training(Binder<Module>& binder) {
+template <class Module, class Options>
+Binder<Module, Options> bind_trained(nb::module_& scope, const char* name) {
+  Binder<Module, Options> binder(scope, name);
   def_module(binder);
-  binder.def("save", [](Module& module, Call& call, Settings& given) {
-    auto& writer = nb::cast<CheckpointWriter&>(given["writer"]);
+  binder.def("save", [](Module& module, Call& call) {
+    auto& writer = nb::cast<CheckpointWriter&>(call["writer"]);
     call.run([&] { module.save(call.stream(), writer); });
   });
+  return binder;
 }
 
 nb::dict fetch(Call& call, const StoredTable& table) {
@@ -162,80 +159,71 @@ nb::dict fetch(Call& call, const StoredTable& table) {
 
 void bind_directory(nb::module_& scope) {
   using Module = CacheDirectory;
-  Binder<Module> binder(scope, "CacheDirectory", std::type_identity<CacheConfig>(),
-                        [](Stream& stream, const CacheConfig& config, const Path& /*checkpoint*/) {
-                          return make_cache_directory(stream, config);
-                        });
-  binder.def("locate", [](Module& module, Call& call, Settings& given) {
-    const auto ids = call.in<LinearId>(given["linear_indices"], "linear_indices");
+  Binder<Module, CacheConfig> binder(
+      scope, "CacheDirectory", [](Stream& stream, const auto& config, const Path& /*checkpoint*/) {
+        return make_cache_directory(stream, config);
+      });
+  binder.def("locate", [](Module& module, Call& call) {
+    const auto ids = call.array<LinearId>("linear_indices");
     const auto lines = call.out<CacheLine>(ids.size());
-    return call.run([&, inserts = given.get<bool>("prefetch")] {
+    return call.run([&, inserts = call.get<bool>("prefetch")] {
       inserts ? module.prefetch(call.stream(), ids, lines)
               : module.locate(call.stream(), ids, lines);
     });
   });
-  binder.def("release",
-             [](Module& module, Call& /*call*/, Settings& /*given*/) { module.release(); });
-  binder.def("counters", [](Module& module, Call& call, Settings& /*given*/) {
-    return to_python(Value::of(module.counters(call.stream())));
+  binder.def("release", [](Module& module, Call& /*call*/) { module.release(); });
+  binder.def("counters", [](Module& module, Call& call) {
+    return dump(Value::of(module.counters(call.stream())));
   });
 }
 
 void bind_dense(nb::module_& scope) {
   using Module = TableBatchedEmbedding;
   auto binder = bind_trained<Module, EmbeddingOptions>(scope, "TableBatchedEmbedding");
-  def_training(binder);
-  binder.def("table", [](Module& module, Call& call, Settings& given) {
+  binder.def("table", [](Module& module, Call& call) {
     call.run([&] { module.flush(call.stream()); });
-    return fetch(call, module.table(given.get<int>("index")));
+    return fetch(call, module.table(call.get<int>("index")));
   });
-  binder.def("set_table", [](Module& module, Call& call, Settings& given) {
-    const StoredTable values{call.in(given["weights"], "weights", kFloats),
-                             call.in<float>(given["momentum1"], "momentum1"),
-                             call.in<float>(given["momentum2"], "momentum2")};
-    call.run([&, index = given.get<int>("index")] { module.load(call.stream(), index, values); });
+  binder.def("set_table", [](Module& module, Call& call) {
+    const StoredTable values{call.array(call["weights"]), call.array<float>("momentum1"),
+                             call.array<float>("momentum2")};
+    call.run([&, index = call.get<int>("index")] { module.load(call.stream(), index, values); });
   });
-  binder.def("counters", [](Module& module, Call& call, Settings& /*given*/) {
-    nb::object counters = to_python(Value::of(module.cache_counters(call.stream())));
-    counters["bounds_check_warnings"] = module.bounds_check_warnings(call.stream());
-    return counters;
+  binder.def("counters", [](Module& module, Call& call) {
+    const Fields more{{"bounds_check_warnings", module.bounds_check_warnings(call.stream()), ""}};
+    return dump(Value::of(fields_of(module.cache_counters(call.stream())) + more));
   });
 }
 
 void bind_key_value(nb::module_& scope) {
   using Module = KeyValueEmbedding;
   auto binder = bind_trained<Module, KeyValueOptions>(scope, "KeyValueEmbedding");
-  def_training(binder);
-  binder.def("evict", [](Module& module, Call& call, Settings& /*given*/) {
+  binder.def("evict", [](Module& module, Call& call) {
     std::int64_t rows = 0;
     call.run([&] { rows = module.evict(call.stream()); });
     return rows;
   });
-  binder.def("table", [](Module& module, Call& call, Settings& given) {
+  binder.def("table", [](Module& module, Call& call) {
     KeyValueTable table;
-    call.run([&, index = given.get<int>("index")] { table = module.table(call.stream(), index); });
+    call.run([&, index = call.get<int>("index")] { table = module.table(call.stream(), index); });
     nb::dict arrays = fetch(call, {table.weights, table.momentum1, table.momentum2});
     arrays["ids"] = call.fetch(table.keys);
     arrays["last_seen"] = call.fetch(table.last_seen);
     arrays["counts"] = call.fetch(table.counts);
     return arrays;
   });
-  binder.def("counters", [](Module& module, Call& /*call*/, Settings& /*given*/) {
-    return to_python(Value::of(module.counters()));
-  });
+  binder.def("counters",
+             [](Module& module, Call& /*call*/) { return dump(Value::of(module.counters())); });
 }
 
 void bind_managed_collision(nb::module_& scope) {
   using Module = ManagedCollisionEmbedding;
   auto binder = bind_trained<Module, ManagedCollisionOptions>(scope, "ManagedCollisionEmbedding");
-  def_training(binder);
-  binder.def("remapped", [](Module& module, Call& call, Settings& /*given*/) {
-    return call.fetch(module.remapped());
-  });
-  binder.def("table", [](Module& module, Call& call, Settings& given) {
+  binder.def("remapped", [](Module& module, Call& call) { return call.fetch(module.remapped()); });
+  binder.def("table", [](Module& module, Call& call) {
     StoredTable table;
     std::vector<RawId> ids;
-    call.run([&, index = given.get<int>("index")] {
+    call.run([&, index = call.get<int>("index")] {
       table = module.table(call.stream(), index);
       ids = module.ids(call.stream(), index);
     });
@@ -246,45 +234,39 @@ void bind_managed_collision(nb::module_& scope) {
 }
 
 void bind_quantized(nb::module_& scope) {
-  using Module = QuantizedCollection;
-  struct Served : Module {
-    Served(Stream& stream, const Checkpoint& checkpoint, const InferenceOptions& options)
-        : Module(stream, checkpoint, options), saved(checkpoint.tables()) {}
+  struct Module : QuantizedCollection {
+    Module(Stream& stream, const Checkpoint& checkpoint, const InferenceOptions& options)
+        : QuantizedCollection(stream, checkpoint, options), saved(checkpoint.tables()) {}
     std::vector<TableSpec> saved;
   };
-  Binder<Served> binder(
-      scope, "QuantizedCollection", std::type_identity<InferenceOptions>(),
-      [](Stream& stream, const InferenceOptions& options, const Path& checkpoint) {
-        return std::make_unique<Served>(stream, Checkpoint(checkpoint), options);
+  Binder<Module, InferenceOptions> binder(
+      scope, "QuantizedCollection",
+      [](Stream& stream, const auto& options, const Path& checkpoint) {
+        return std::make_unique<Module>(stream, Checkpoint(checkpoint), options);
       });
-  binder.def("forward", forward<Served>);
-  binder.def("unseen", [](Served& module, Call& call, Settings& /*given*/) {
-    return call.fetch(module.unseen());
-  });
-  binder.def("saved_tables", [](Served& module, Call& /*call*/, Settings& /*given*/) {
-    nb::list tables;
-    for (const TableSpec& table : module.saved) tables.append(to_python(table));
-    return tables;
-  });
+  binder.def("forward", forward<QuantizedCollection>);
+  binder.def("unseen", [](Module& module, Call& /*call*/) { return module.unseen(); });
+  binder.def("saved_tables",
+             [](Module& module, Call& /*call*/) { return dump(Value::of(module.saved)); });
 }
 
 void bind_sharded(nb::module_& scope) {
   using Module = ShardedEmbedding;
-  Binder<Module> binder(
-      scope, "ShardedEmbedding", std::type_identity<ShardedEmbeddingOptions>(),
-      [](Stream& stream, const ShardedEmbeddingOptions& options, const Path& /*checkpoint*/) {
+  Binder<Module, ShardedEmbeddingOptions> binder(
+      scope, "ShardedEmbedding",
+      [](Stream& stream, const auto& options, const Path& /*checkpoint*/) {
         return std::make_unique<Module>(stream, world(), options);
       });
   def_module(binder);
-  binder.def("save", [](Module& module, Call& call, Settings& given) {
-    call.run([&, path = given.get<Path>("checkpoint"), overwrite = given.get<bool>("overwrite")] {
+  binder.def("save", [](Module& module, Call& call) {
+    call.run([&, path = call.get<Path>("checkpoint"), overwrite = call.get<bool>("overwrite")] {
       if (world().rank() != 0) return module.save(call.stream(), nullptr);
       CheckpointWriter writer(path, overwrite);
       module.save(call.stream(), &writer);
       writer.finish();
     });
   });
-  binder.def("weights_digest", [](Module& module, Call& call, Settings& /*given*/) {
+  binder.def("weights_digest", [](Module& module, Call& call) {
     std::string digest;
     call.run([&] { digest = module.weights_digest(call.stream()); });
     return digest;
@@ -303,8 +285,9 @@ void bind_modules(nb::module_& module) {
   bind_sharded(module);
   nb::class_<CheckpointWriter>(module, "CheckpointWriter")
       .def("__init__",
-           [](CheckpointWriter* self, nb::handle path, bool overwrite) {
-             new (self) CheckpointWriter(path_of(path, "checkpoint"), overwrite);
+           [](CheckpointWriter* self, const nb::kwargs& given) {
+             new (self)
+                 CheckpointWriter(get<Path>(given, "checkpoint"), get<bool>(given, "overwrite"));
            })
       .def("finish", [](CheckpointWriter& self) { without_gil([&] { self.finish(); }); })
       .def("close", [](CheckpointWriter& self) { const CheckpointWriter ended = std::move(self); });

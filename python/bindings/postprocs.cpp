@@ -6,14 +6,14 @@ namespace {
 
 using Integers = std::vector<std::int64_t>;
 
-/// Gives the arguments of the new `Batch`.
-nb::object rework(Call& call, Settings& given,
-                  const std::function<void(Stream&, const JaggedView&, BackendBatch&)>& postproc) {
-  const JaggedView batch = call.batch(given["batch"]);
+/// Runs a postproc with its settings on the call's batch, and gives the new `Batch`'s arguments.
+template <class Postproc, class... Settings>
+nb::object rework(Call& call, Postproc postproc, const Settings&... settings) {
+  const JaggedView batch = call.batch();
   BackendBatch out(call.stream().backend());
   JaggedBatch host;
   call.run([&] {
-    postproc(call.stream(), batch, out);
+    postproc(call.stream(), batch, settings..., out);
     host = out.to_host(call.stream());
   });
   nb::dict fields = to_python(host.view());
@@ -22,55 +22,38 @@ nb::object rework(Call& call, Settings& given,
   return fields;
 }
 
-nb::object permute(Call& call, Settings& given) {
-  const auto order = given.get<std::vector<int>>("order");
-  return rework(call, given,
-                [&](auto& on, auto& in, auto& out) { permute_features(on, in, order, out); });
+nb::object permute(Call& call) {
+  return rework(call, permute_features, call.get<std::vector<int>>("order"));
 }
 
-nb::object truncate(Call& call, Settings& given) {
-  const auto lengths = given.get<Integers>("max_lengths");
-  const auto keep = given.get<Keep>("keep");
-  return rework(call, given,
-                [&](auto& on, auto& in, auto& out) { truncate_bags(on, in, lengths, keep, out); });
+nb::object truncate(Call& call) {
+  return rework(call, truncate_bags, call.get<Integers>("max_lengths"), call.get<Keep>("keep"));
 }
 
 template <auto kFit>
-nb::object fit_ids(Call& call, Settings& given) {
-  const auto rows = given.get<Integers>("rows");
-  return rework(call, given, [&](auto& on, auto& in, auto& out) { kFit(on, in, rows, out); });
+nb::object fit_ids(Call& call) {
+  return rework(call, kFit, call.get<Integers>("rows"));
 }
 
-nb::object add_negatives(Call& call, Settings& given) {
-  const auto rows = given.get<Integers>("rows");
+nb::object add_negatives(Call& call) {
   const Negatives negatives{
-      given.get<int>("count"),
-      given.get<std::uint64_t>("seed"),
-      {given.get<std::int64_t>("first_sample"), given.get<std::int64_t>("sample_stride")}};
-  return rework(call, given, [&](auto& on, auto& in, auto& out) {
-    append_negatives(on, in, rows, negatives, out);
-  });
+      call.get<int>("count"),
+      call.get<std::uint64_t>("seed"),
+      {call.get<std::int64_t>("first_sample"), call.get<std::int64_t>("sample_stride")}};
+  return rework(call, append_negatives, call.get<Integers>("rows"), negatives);
 }
 
-nb::object weigh(Call& call, Settings& given) {
-  const auto weights = call.in<float>(given["position_weights"], "position_weights");
-  return rework(call, given,
-                [&](auto& on, auto& in, auto& out) { weigh_positions(on, in, weights, out); });
-}
-
-nb::object deduplicate(Call& call, Settings& given) {
-  return rework(call, given, deduplicate_bags);
+nb::object weigh(Call& call) {
+  return rework(call, weigh_positions, call.array<float>("position_weights"));
 }
 
 template <auto kExpand>
-nb::object expand(Call& call, Settings& given) {
-  const auto dims = given.get<std::vector<int>>("dims");
-  const nb::object batch = given["batch"];
-  const Expansion expansion{shape_of(batch, 0),
-                            call.in<std::int64_t>(batch.attr("inverse_indices"), "inverse_indices"),
-                            dims};
-  const auto from = call.in<float>(given["values"], given.get<std::string>("name"));
-  const auto to = call.out<float>(given.get<std::int64_t>("size"));
+nb::object expand(Call& call) {
+  const auto dims = call.get<std::vector<int>>("dims");
+  const Expansion expansion{shape_of(call.arguments(), 0),
+                            call.array<std::int64_t>("inverse_indices"), dims};
+  const auto from = call.array<float>("values");
+  const auto to = call.out<float>(call.get<std::int64_t>("size"));
   return call.run([&] { kExpand(call.stream(), expansion, from, to); });
 }
 
@@ -83,7 +66,7 @@ void bind_postprocs(nb::module_& module) {
   define(module, "clamp_ids", fit_ids<clamp_ids>);
   define(module, "append_negatives", add_negatives);
   define(module, "weigh_positions", weigh);
-  define(module, "deduplicate_bags", deduplicate);
+  define(module, "deduplicate_bags", [](Call& call) { return rework(call, deduplicate_bags); });
   define(module, "expand_pooled", expand<expand_pooled>);
   define(module, "expand_pooled_backward", expand<expand_pooled_backward>);
 }

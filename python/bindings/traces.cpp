@@ -6,13 +6,7 @@
 namespace embsim::python {
 namespace {
 
-template <class T>
-std::vector<T> copy_of(nb::handle value, const std::string& name) {
-  if (value.is_none()) return {};
-  const Array array(value, name, {dtype_of<T>()});
-  const View<T> view = typed<T>(array.view);
-  return {view.begin(), view.end()};
-}
+using Path = std::filesystem::path;
 
 nb::list list_of(const std::vector<std::string>& texts) {
   nb::list list;
@@ -24,25 +18,20 @@ nb::list list_of(const std::vector<std::string>& texts) {
 class Recorder {
  public:
   Recorder(nb::handle path, int rank, int world_size, const std::string& job, bool overwrite)
-      : recorder_(path_of(path, "path"), {rank, world_size, job, overwrite}) {}
+      : recorder_(setting<Path>(path, "path"), {rank, world_size, job, overwrite}) {}
 
-  void describe(nb::handle given) {
-    TraceSchema schema;
-    convert(given, "", schema);
-    recorder_.describe(schema);
-  }
+  void describe(const nb::kwargs& schema) { recorder_.describe(setting<TraceSchema>(schema, "")); }
 
   /// Takes a copy of the batch, or refuses it.
-  void take(nb::handle given, std::int64_t samples) {
+  void take(const nb::kwargs& given) {
     JaggedBatch& sparse = batch_.sparse;
-    batch_.samples = samples;
-    sparse.indices = copy_of<RawId>(given.attr("indices"), "indices");
-    sparse.offsets = copy_of<std::int64_t>(given.attr("offsets"), "offsets");
-    sparse.per_sample_weights =
-        copy_of<float>(given.attr("per_sample_weights"), "per_sample_weights");
-    batch_.timestamps = copy_of<std::int64_t>(given.attr("timestamps"), "timestamps");
-    batch_.labels = copy_of<float>(given.attr("labels"), "labels");
-    batch_.dense = copy_of<float>(given.attr("dense"), "dense");
+    batch_.samples = get<std::int64_t>(given, "samples");
+    sparse.indices = copy_of<RawId>(given["indices"]);
+    sparse.offsets = copy_of<std::int64_t>(given["offsets"]);
+    sparse.per_sample_weights = copy_of<float>(given["per_sample_weights"]);
+    batch_.timestamps = copy_of<std::int64_t>(given["timestamps"]);
+    batch_.labels = copy_of<float>(given["labels"]);
+    batch_.dense = copy_of<float>(given["dense"]);
     sparse.shape = shape_of(given, std::ssize(sparse.offsets));
     recorder_.require(batch_);
   }
@@ -64,22 +53,6 @@ class Recorder {
   bool is_open_ = true;
 };
 
-nb::dict describe(const TraceReader& trace) {
-  const TraceSchema& schema = trace.schema();
-  nb::list tables;
-  for (const TableSpec& table : schema.tables) tables.append(to_python(table));
-  nb::list features;
-  for (const FeatureSpec& feature : schema.features)
-    features.append(nb::make_tuple(feature.name, feature.table));
-  nb::dict facts;
-  facts["tables"] = tables;
-  facts["features"] = features;
-  facts["batches"] = trace.batches();
-  facts["warnings"] = list_of(trace.warnings());
-  facts["samples"] = trace.samples();
-  return facts;
-}
-
 nb::dict read(TraceReader& trace, std::int64_t index, bool raw) {
   TraceBatch batch;
   without_gil([&] { raw ? trace.read_raw(index, batch) : trace.read(index, batch); });
@@ -88,8 +61,7 @@ nb::dict read(TraceReader& trace, std::int64_t index, bool raw) {
   if (schema.has_timestamps) fields["timestamps"] = to_python(ConstAnyView(batch.timestamps));
   if (schema.has_labels) fields["labels"] = to_python(ConstAnyView(batch.labels));
   if (schema.dense_features > 0)
-    fields["dense"] =
-        to_python(ConstAnyView(batch.dense)).attr("reshape")(batch.samples, schema.dense_features);
+    fields["dense"] = to_python(batch.dense, {batch.samples, schema.dense_features});
   return fields;
 }
 
@@ -103,9 +75,14 @@ void bind_traces(nb::module_& module) {
       .def("write", &Recorder::write)
       .def("close", &Recorder::close);
   nb::class_<TraceReader>(module, "TraceReader")
-      .def("__init__", [](TraceReader* self,
-                          nb::handle path) { new (self) TraceReader(path_of(path, "path")); })
-      .def("describe", describe)
+      .def("__init__",
+           [](TraceReader* self, const nb::kwargs& given) {
+             new (self) TraceReader(get<Path>(given, "path"));
+           })
+      .def("schema", [](const TraceReader& self) { return dump(Value::of(self.schema())); })
+      .def("warnings", [](const TraceReader& self) { return list_of(self.warnings()); })
+      .def("batches", &TraceReader::batches)
+      .def("samples", &TraceReader::samples)
       .def("read", read);
 }
 

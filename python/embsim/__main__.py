@@ -3,11 +3,11 @@
 import sys
 
 from embsim import _native
-from embsim._sources import Inputs
+from embsim._sources import with_foreign_files
 
 
 def main() -> None:
-    sys.exit(_native.run_program(sys.argv[1:], Inputs([]).open))
+    sys.exit(with_foreign_files(lambda foreign: _native.run_program(foreign, words=sys.argv[1:])))
 
 
 if __name__ == "__main__":

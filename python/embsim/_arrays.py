@@ -1,7 +1,6 @@
-"""NumPy's views of the arrays and tensors that users give. The compiled module calls these."""
+"""The arrays and tensors that users give, as NumPy's views and as the compiled module's."""
 
 import sys
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -12,15 +11,14 @@ from embsim._errors import Error, optional
 
 Array: TypeAlias = npt.NDArray[Any]
 
-_DTYPES: dict[str, np.dtype[Any]] = {
-    "fp32": np.dtype(np.float32),
-    "fp16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "int64": np.dtype(np.int64),
-    "int32": np.dtype(np.int32),
-    "uint8": np.dtype(np.uint8),
-}
-_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+Types: TypeAlias = tuple[type[np.generic], ...]
+"""Those that an array may have. What has another is converted to the first, if it can be."""
+
+FLOATS: Types = (np.float32, np.float16, ml_dtypes.bfloat16)
+FP32: Types = (np.float32,)
+INTEGERS: Types = (np.int64, np.int32)
+INT64: Types = (np.int64,)
+BYTES: Types = (np.uint8,)
 
 
 def is_tensor(value: object) -> bool:
@@ -41,7 +39,7 @@ def view(value: Any, name: str) -> Array:
             raise Error(name, f"is on {value.device}", "move it with .cpu()")
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
-            return np.asarray(value.detach().view(torch.int16).numpy()).view(_DTYPES["bf16"])
+            return np.asarray(value.detach().view(torch.int16).numpy()).view(ml_dtypes.bfloat16)
         return np.asarray(value.detach().numpy())
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(name, f"is not an array: {error}") from error
@@ -49,12 +47,12 @@ def view(value: Any, name: str) -> Array:
 
 def to_tensor(array: Array) -> Any:
     torch = optional("torch", "tensors")
-    if array.dtype == _DTYPES["bf16"]:
+    if array.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
-def take(value: Any, name: str, types: Sequence[str], writable: bool = False) -> Array:
+def expose(value: Any, name: str, types: Types, writable: bool = False) -> memoryview:
     """As one of `types`, without gaps. It is a copy only if that changes no value or outcome."""
     if value is None:
         raise Error(name, "is missing", "give an array")
@@ -62,15 +60,26 @@ def take(value: Any, name: str, types: Sequence[str], writable: bool = False) ->
     is_list = isinstance(value, list | tuple | range)
     if writable and (is_list or not array.flags.behaved or not array.flags.c_contiguous):
         raise Error(name, "cannot be updated in place", "give a writable array without gaps")
-    wanted = [_DTYPES[name] for name in types]
-    if array.dtype == np.uint64 and "int64" in types:
+    wanted = [np.dtype(kind) for kind in types]
+    if array.dtype == np.uint64 and np.int64 in types:
         array = array.view(np.int64)  # Ids wrap, as in a tensor.
     if array.dtype not in wanted:
         if writable or not _converts(array, wanted[0], is_list):
             choice = " or ".join(map(str, wanted))
             raise Error(name, f"is {array.dtype}, but must be {choice}", "convert it")
         array = array.astype(wanted[0])
-    return np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    array = np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+    # The buffer protocol has no bf16, so uint16 stands for that.
+    memory = (array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array).data
+    return memory if writable else memory.toreadonly()
+
+
+def exposed(types: Types, writable: bool = False, **values: Any) -> dict[str, memoryview | None]:
+    """`expose` for arguments by their names. None stays None."""
+    return {
+        name: None if value is None else expose(value, name, types, writable)
+        for name, value in values.items()
+    }
 
 
 def _converts(array: Array, to: np.dtype[Any], is_list: bool) -> bool:
@@ -79,10 +88,11 @@ def _converts(array: Array, to: np.dtype[Any], is_list: bool) -> bool:
     return array.size == 0 or (array.dtype.kind in "iu" and np.can_cast(array.dtype, to))
 
 
-def expose(array: Array) -> tuple[Array, str]:
-    """Its bytes, since the buffer protocol has no bf16, and the name of its type."""
-    return array.reshape(-1).view(np.uint8), _NAMES[array.dtype]
-
-
-def empty(size: int, dtype: str) -> Array:
-    return np.empty(size, _DTYPES[dtype])
+def with_arrays(result: Any) -> Any:
+    """What the compiled module gave, with NumPy's arrays in place of its memoryviews."""
+    if isinstance(result, memoryview):
+        array = np.asarray(result)
+        return array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
+    if isinstance(result, dict):
+        return {key: with_arrays(member) for key, member in result.items()}
+    return [with_arrays(item) for item in result] if isinstance(result, list) else result

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,10 @@ class Column:
 
 
 class ArrowTable:
-    """A column is a path of names, such as events.aid, which passes through lists."""
+    """An opened table, over which the importer iterates once for each of its passes.
+
+    A column is a path of names, such as events.aid, which passes through lists.
+    """
 
     def __init__(self, name: str, description: str, scan: Callable[..., Any]) -> None:
         """`scan` takes the options of a `pyarrow.dataset.Scanner`, and gives one."""
@@ -46,26 +49,28 @@ class ArrowTable:
         self._scan = scan
         self._paths = [leaf for field in scan().projected_schema for leaf in _leaves(field)]
         self.columns = [".".join(leaf) for leaf in self._paths]
+        self.samples = [self._sample(column) for column in range(len(self.columns))]
+        """By column, its first values as text, by which a role is guessed. They are read lazily."""
+        self.wanted: list[tuple[int, str]] = []
+        """The columns that a block has, each with its role. The importer sets them."""
 
-    def count_rows(self) -> int:
+    def __iter__(self) -> Iterator[tuple[list[Column], float]]:
+        """Gives blocks of rows, each with the share of all rows that have been read by then."""
+        names = list(dict.fromkeys(self._paths[column][0] for column, _ in self.wanted))
         with _blaming(self.name):
-            return int(self._scan().count_rows())
-
-    def sample(self, column: int) -> list[str]:
-        """Its first values as text, by which a role is guessed."""
-        with _blaming(self.name):
-            first = self._scan(columns=[self._paths[column][0]], batch_size=100).head(100)
-            _, values = self._flattened(first.combine_chunks(), column)
-        return ["" if value is None else str(value) for value in values[:100].to_pylist()]
-
-    def blocks(self, wanted: Sequence[tuple[int, str]]) -> Iterator[list[Column]]:
-        """`wanted` has columns, each with its role."""
-        names = list(dict.fromkeys(self._paths[column][0] for column, _ in wanted))
-        with _blaming(self.name):
+            done, rows = 0, self._scan().count_rows()
             scanner = self._scan(columns=names, batch_size=_ROWS_IN_A_BLOCK, batch_readahead=2)
             for block in scanner.to_batches():
                 if block.num_rows > 0:
-                    yield [self._column(block, column, role) for column, role in wanted]
+                    done += block.num_rows
+                    columns = [self._column(block, column, role) for column, role in self.wanted]
+                    yield columns, done / max(rows, done)
+
+    def _sample(self, column: int) -> Iterator[str]:
+        with _blaming(self.name):
+            first = self._scan(columns=[self._paths[column][0]], batch_size=100).head(100)
+            _, values = self._flattened(first.combine_chunks(), column)
+        yield from ("" if value is None else str(value) for value in values[:100].to_pylist())
 
     def _flattened(self, block: Any, column: int) -> tuple[Array, Any]:
         names = iter(self._paths[column])

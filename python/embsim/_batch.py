@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from embsim._arrays import Array, view
+from embsim._arrays import FP32, INTEGERS, Types, exposed, view
 from embsim._errors import Error
 
 
@@ -90,6 +90,18 @@ def normalized(batch: BatchLike, features: int | None = None) -> Batch:
     return dataclasses.replace(batch, features=counts.pop())
 
 
+def bag_counts(batch: Batch) -> dict[str, Any]:
+    """The arguments that tell the compiled module how a normalized batch's bags are shared out."""
+    sizes = batch.batch_size_per_feature_per_rank
+    return {"features": batch.features, "batch_size_per_feature_per_rank": sizes}
+
+
+def jagged(batch: Batch, types: Types = INTEGERS) -> dict[str, Any]:
+    """The arguments that stand for a normalized batch in the compiled module."""
+    integers = exposed(types, offsets=batch.offsets, indices=batch.indices)
+    return bag_counts(batch) | integers | exposed(FP32, per_sample_weights=batch.per_sample_weights)
+
+
 def output_shape(batch: Batch, dims: Sequence[int], pooling: str) -> tuple[int, ...]:
     """`dims` has each feature's width."""
     if pooling == "none":
@@ -105,10 +117,9 @@ def require_rows(value: ArrayLike | None, rows: int, name: str) -> None:
         require_shape(value, (rows, view(value, name).size // rows), name)
 
 
-def require_shape(value: ArrayLike, shape: tuple[int, ...], name: str) -> Array:
+def require_shape(value: ArrayLike, shape: tuple[int, ...], name: str) -> None:
     """It may also be flat. A transposed array has the right size, so that alone is no check."""
     array = view(value, name)
     if array.ndim > 1 and array.shape != shape:
         wanted = "flat" if shape == (-1,) else str(shape)
         raise Error(name, f"has the shape {array.shape}, but must be {wanted}")
-    return array

@@ -1,33 +1,20 @@
 """Runs a job within this process, with keyword arguments for its options."""
 
+import functools
 import json
 import sys
-import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from embsim import _charts, _keywords, _native
+from embsim._calls import plain
 from embsim._errors import Caution, Error
+from embsim._options import require_known
 from embsim._results import Result
-from embsim._sources import inputs_of
+from embsim._sources import inputs_of, with_foreign_files
 
 R = TypeVar("R", bound=Result)
-F = TypeVar("F", bound=Callable[..., Result])
-
-
-def documented(command: str) -> Callable[[F], F]:
-    """Adds the command's options to a function's docstring."""
-
-    def extend(function: F) -> F:
-        lines = [function.__doc__ or "", "", "    Options:"]
-        for keyword, text in _keywords.HELP[command].items():
-            entry = f"{keyword}: {text}"
-            lines += textwrap.wrap(entry, 96, initial_indent=" " * 8, subsequent_indent=" " * 12)
-        function.__doc__ = "\n".join(lines)
-        return function
-
-    return extend
 
 
 def run(
@@ -40,22 +27,22 @@ def run(
     trace: object = (),
 ) -> R:
     """`rows` is the result's main list. `trace` follows the files, and may be in memory."""
-    if unknown := options.keys() - _keywords.HELP[command].keys():
-        choice = ", ".join(sorted(_keywords.HELP[command]))
-        raise TypeError(f"{min(unknown)!r} is not an option of {command}; choose from {choice}")
+    require_known(command, options)
     capture = _native.Capture()
     cautions = []
     try:
         with inputs_of(trace) as inputs:
             given = {**options, "json": True} | ({"format": inputs.format} if inputs.format else {})
-            capture.run(command, given, [*files, *inputs.paths], inputs.open)
+            paths = plain([*files, *inputs.paths])
+            job = functools.partial(capture.run, command, options=plain(given), files=paths)
+            with_foreign_files(job, inputs.opened)
     except Error as error:
         if not capture.printed():
             raise
         cautions.append(str(error))  # A sweep keeps the runs that did not fail.
     finally:
         capture.clear_progress()
-        for sort, message in capture.messages():
+        for sort, message in capture.messages:
             if sort == "warning":
                 cautions.append(message)
             else:

@@ -4,8 +4,9 @@ import os
 from typing import Unpack
 
 from embsim import _keywords
-from embsim._commands import documented, run
+from embsim._commands import run
 from embsim._keywords import Path, Size, Some
+from embsim._options import documented
 from embsim._results import Result
 from embsim._sources import Ids
 from embsim._torchrec import Curves, Plan

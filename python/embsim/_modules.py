@@ -1,31 +1,20 @@
 """The embedding modules. Each owns its tables, and threads take turns at it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, Unpack, overload
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from embsim import _native
-from embsim._arrays import Array, view
-from embsim._batch import Batch, BatchLike, normalized, require_rows, require_shape
+from embsim import _keywords, _native
+from embsim._arrays import FLOATS, FP32, Array, exposed, view
+from embsim._batch import Batch, BatchLike, jagged, normalized, require_rows, require_shape
+from embsim._calls import call, make
 from embsim._errors import Error
-from embsim._streams import with_defaults
-from embsim.settings import (
-    BoundsCheckMode,
-    Cache,
-    Collision,
-    DType,
-    Eviction,
-    Optimizer,
-    Path,
-    Pooling,
-    ShardedTable,
-    Store,
-    Table,
-    Where,
-)
+from embsim._options import documented
+from embsim.settings import DType, Path, ShardedTable, Table
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,12 +26,10 @@ class Context:
 
 
 class _Lookup:
-    def __init__(
-        self, module: Any, tables: Sequence[Table], feature_table_map: Sequence[int] | None
-    ) -> None:
+    def __init__(self, module: Any, tables: Sequence[Table], options: Mapping[str, Any]) -> None:
         self._module = module
         self._tables: list[Any] = [{"dim": 128, "pooling": "sum", **table} for table in tables]
-        if feature_table_map is None:
+        if (feature_table_map := options.get("feature_table_map")) is None:
             keys = (np.size(table.get("features") or "") for table in self._tables)
             feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
         self._features = [self._tables[t] for t in feature_table_map]
@@ -60,7 +47,9 @@ class _Lookup:
 
     def _forward(self, batch: BatchLike, output_dtype: DType) -> Array:
         batch = self._normalized(batch)
-        output: Array = self._module.forward(batch=batch, output_dtype=output_dtype)[0]
+        output: Array = call(
+            self._module.forward, **jagged(batch), keys=batch.keys, output_dtype=output_dtype
+        )[0]
         return output.reshape(self._shape_for(batch))
 
 
@@ -76,14 +65,15 @@ class EmbeddingModule(_Lookup):
     def prefetch(self, batch: BatchLike) -> Context:
         """Readies a batch's rows. Without contexts, batches go to `forward` in the same order."""
         batch = self._normalized(batch)
-        return Context(self._module.prefetch(batch=batch), self._shape_for(batch))
+        handle = call(self._module.prefetch, **jagged(batch), keys=batch.keys)
+        return Context(handle, self._shape_for(batch))
 
     def forward(self, batch: BatchLike | Context, output_dtype: DType = "fp32") -> Array:
         """The output is laid out as that of `ops.tbe_forward`, in the module's feature order."""
         if isinstance(batch, Context):
-            flat = self._module.forward_context(context=batch._handle, output_dtype=output_dtype)[0]
-            output: Array = flat.reshape(batch._output_shape)
-            return output
+            look_up = self._module.forward_context
+            flat: Array = call(look_up, context=batch._handle, output_dtype=output_dtype)[0]
+            return flat.reshape(batch._output_shape)
         output = self._forward(batch, output_dtype)
         if self.training:
             self._last_shape = output.shape if output.ndim > 1 else (-1,)
@@ -125,8 +115,8 @@ class EmbeddingModule(_Lookup):
             require_shape(grad_output, shape, "grad_output")
         self._module.backward(
             context=context and context._handle,
-            grad_output=grad_output,
-            grad_per_sample_weights=grad_per_sample_weights,
+            **exposed(FLOATS, grad_output=grad_output),
+            **exposed(FP32, writable=True, grad_per_sample_weights=grad_per_sample_weights),
         )
 
     def release(self, context: Context | None = None) -> None:
@@ -138,7 +128,7 @@ class EmbeddingModule(_Lookup):
         self._module.release_all()
 
     def train(self, mode: bool = True) -> Self:
-        self._module.train(mode=mode)
+        call(self._module.train, mode=mode)
         return self
 
     def eval(self) -> Self:
@@ -147,7 +137,7 @@ class EmbeddingModule(_Lookup):
 
     @property
     def training(self) -> bool:
-        return bool(self._module.train())
+        return bool(self._module.is_training())
 
     @property
     def step(self) -> int:
@@ -156,21 +146,21 @@ class EmbeddingModule(_Lookup):
 
     @step.setter
     def step(self, step: int) -> None:
-        self._module.step(step=step)
+        call(self._module.set_step, step=step)
 
     def set_learning_rate(self, learning_rate: float) -> None:
-        self._module.set_learning_rate(learning_rate=learning_rate)
+        call(self._module.set_learning_rate, learning_rate=learning_rate)
 
     def load(self, checkpoint: Path) -> None:
         """Takes its own tables, by name, and the step, however they were sharded when saved."""
-        self._module.load(checkpoint=checkpoint)
+        call(self._module.load, checkpoint=checkpoint)
 
 
 class _Trained(EmbeddingModule):
     def table(self, name: str) -> dict[str, Array]:
         """Copies of a table's `weights`, its optimizer's state, and any `ids`, all by row."""
         index = self._index(name)
-        arrays = self._module.table(index=index)
+        arrays = call(self._module.table, index=index)
         weights = arrays["weights"] = arrays["weights"].reshape(-1, self._tables[index]["dim"])
         for key in ("momentum1", "momentum2"):
             if (state := arrays.pop(key)).size > 0:
@@ -182,7 +172,7 @@ class _Trained(EmbeddingModule):
 
         Without `overwrite`, it replaces no file but a checkpoint.
         """
-        writer = _native.CheckpointWriter(checkpoint, overwrite)
+        writer = call(_native.CheckpointWriter, checkpoint=checkpoint, overwrite=overwrite)
         try:
             for module in (self, *others):
                 module._module.save(writer=writer)
@@ -197,28 +187,15 @@ class _Trained(EmbeddingModule):
         return names.index(name)
 
 
+@documented("TableBatchedEmbedding")
 class TableBatchedEmbedding(_Trained):
     """FBGEMM's `SplitTableBatchedEmbeddingBagsCodegen`, with its cache and fused optimizers."""
 
     def __init__(
-        self,
-        tables: Sequence[Table],
-        *,
-        feature_table_map: Sequence[int] | None = None,
-        optimizer: Optimizer | None = None,
-        cache: Cache | None = None,
-        bounds_check_mode: BoundsCheckMode = "fatal",
-        **where: Unpack[Where],
+        self, tables: Sequence[Table], **options: Unpack[_keywords.TableBatchedEmbedding]
     ) -> None:
-        options = {
-            "tables": tables,
-            "feature_table_map": feature_table_map,
-            "optimizer": optimizer,
-            "cache": cache,
-            "bounds_check_mode": bounds_check_mode,
-        }
-        module = _native.TableBatchedEmbedding.make(options=options, **with_defaults(where))
-        super().__init__(module, tables, feature_table_map)
+        module = make("TableBatchedEmbedding", {**options, "tables": tables})
+        super().__init__(module, tables, options)
 
     def set_table(
         self,
@@ -233,15 +210,15 @@ class TableBatchedEmbedding(_Trained):
         require_shape(weights, (table["rows"], table["dim"]), "weights")
         require_rows(momentum1, table["rows"], "momentum1")
         require_rows(momentum2, table["rows"], "momentum2")
-        self._module.set_table(
-            index=index, weights=weights, momentum1=momentum1, momentum2=momentum2
-        )
+        state = exposed(FP32, momentum1=momentum1, momentum2=momentum2)
+        self._module.set_table(index=index, **exposed(FLOATS, weights=weights), **state)
 
     def counters(self) -> dict[str, int]:
         """Those of `ops.CacheDirectory`, and the last batch's `bounds_check_warnings`."""
-        return dict(self._module.counters())
+        return dict(json.loads(self._module.counters()))
 
 
+@documented("KeyValueEmbedding")
 class KeyValueEmbedding(_Trained):
     """FBGEMM's KV-ZCH: every 64-bit id is a key, whose row appears on first use."""
 
@@ -249,43 +226,22 @@ class KeyValueEmbedding(_Trained):
         self,
         tables: Sequence[Table],
         *,
-        feature_table_map: Sequence[int] | None = None,
-        optimizer: Optimizer | None = None,
-        init_range: float | None = None,
-        store: Store = "resident",
-        cache_sets: int | None = None,
-        folder: Path | None = None,
-        memory_bytes: int | None = None,
-        buckets: int | None = None,
-        eviction: Eviction | None = None,
         clock: Callable[[], float] | None = None,
-        **where: Unpack[Where],
+        **options: Unpack[_keywords.KeyValueEmbedding],
     ) -> None:
-        options = {
-            "tables": [{"module": "kv", **table} for table in tables],
-            "feature_table_map": feature_table_map,
-            "optimizer": optimizer,
-            "init_range": init_range,
-            "store": store,
-            "cache_sets": cache_sets,
-            "folder": folder,
-            "memory_bytes": memory_bytes,
-            "buckets": buckets,
-            "eviction": eviction,
-        }
-        module = _native.KeyValueEmbedding.make(
-            options=options, clock=clock, **with_defaults(where)
-        )
-        super().__init__(module, tables, feature_table_map)
+        keyed = [{"module": "kv", **table} for table in tables]
+        module = make("KeyValueEmbedding", {**options, "tables": keyed}, clock=clock)
+        super().__init__(module, tables, options)
 
     def evict(self) -> int:
         """Applies the rule now, and returns how many rows went."""
         return int(self._module.evict())
 
     def counters(self) -> dict[str, int]:
-        return dict(self._module.counters())
+        return dict(json.loads(self._module.counters()))
 
 
+@documented("ManagedCollisionEmbedding")
 class ManagedCollisionEmbedding(_Trained):
     """Tables of module `mch` or `hash`, for whose rows raw ids compete.
 
@@ -296,67 +252,30 @@ class ManagedCollisionEmbedding(_Trained):
         self,
         tables: Sequence[Table],
         *,
-        feature_table_map: Sequence[int] | None = None,
-        optimizer: Optimizer | None = None,
-        cache: Cache | None = None,
-        collision: Sequence[Collision] = (),
         clock: Callable[[], float] | None = None,
-        **where: Unpack[Where],
+        **options: Unpack[_keywords.ManagedCollisionEmbedding],
     ) -> None:
-        options = {
-            "tables": tables,
-            "feature_table_map": feature_table_map,
-            "optimizer": optimizer,
-            "cache": cache,
-            "collision": collision,
-        }
-        module = _native.ManagedCollisionEmbedding.make(
-            options=options, clock=clock, **with_defaults(where)
-        )
-        super().__init__(module, tables, feature_table_map)
+        module = make("ManagedCollisionEmbedding", {**options, "tables": tables}, clock=clock)
+        super().__init__(module, tables, options)
 
     def remapped(self) -> Array:
         """The rows of the last `forward`'s ids."""
-        rows: Array = self._module.remapped()
-        return rows
+        return np.asarray(self._module.remapped())
 
 
+@documented("QuantizedCollection")
 class QuantizedCollection(_Lookup):
     """Serves a checkpoint's tables, of any modules, quantised and sharded by rows.
 
     `bits` is 8, 4, 2, 16 for fp16, or 32 to leave the rows as they are.
     """
 
-    def __init__(
-        self,
-        checkpoint: Path,
-        *,
-        tables: Sequence[str] | None = None,
-        feature_table_map: Sequence[int] | None = None,
-        bits: int = 8,
-        layout: Literal["tbe", "fused"] = "tbe",
-        shards: int = 1,
-        pooling: Pooling | None = None,
-        unseen_reads_zeros: bool = False,
-        **where: Unpack[Where],
-    ) -> None:
-        options = {
-            "tables": tables,
-            "feature_table_map": feature_table_map,
-            "bits": bits,
-            "layout": layout,
-            "shards": shards,
-            "pooling": pooling,
-            "unseen_reads_zeros": unseen_reads_zeros,
-        }
-        module = _native.QuantizedCollection.make(
-            options=options, checkpoint=checkpoint, **with_defaults(where)
-        )
-        saved = {table["name"]: table for table in module.saved_tables()}
-        served = [
-            saved[name] | ({"pooling": pooling} if pooling else {}) for name in tables or saved
-        ]
-        super().__init__(module, served, feature_table_map)
+    def __init__(self, checkpoint: Path, **options: Unpack[_keywords.QuantizedCollection]) -> None:
+        module = make("QuantizedCollection", options, checkpoint=checkpoint)
+        saved = {table["name"]: table for table in json.loads(module.saved_tables())}
+        pooling = {"pooling": options["pooling"]} if options.get("pooling") else {}
+        served = [saved[name] | pooling for name in options.get("tables") or saved]
+        super().__init__(module, served, options)
 
     def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Array:
         """Takes raw ids. The output is laid out as that of `ops.tbe_forward`."""
@@ -365,9 +284,10 @@ class QuantizedCollection(_Lookup):
     def unseen(self) -> dict[str, int]:
         """By table, the last `forward`'s lookups of ids that have no row of their own."""
         counts = zip(self._tables, self._module.unseen(), strict=False)
-        return {table["name"]: int(count) for table, count in counts}
+        return {table["name"]: count for table, count in counts}
 
 
+@documented("ShardedEmbedding")
 class ShardedEmbedding(EmbeddingModule):
     """Tables of any modules, spread over the ranks of `mpirun`. All ranks make the same calls.
 
@@ -377,35 +297,16 @@ class ShardedEmbedding(EmbeddingModule):
     """
 
     def __init__(
-        self,
-        tables: Sequence[ShardedTable],
-        *,
-        feature_table_map: Sequence[int] | None = None,
-        optimizer: Optimizer | None = None,
-        sharding: Literal["tw", "rw", "cw"] | None = None,
-        plan: Path | None = None,
-        one_tbe_per_table: bool = False,
-        folder: Path | None = None,
-        **where: Unpack[Where],
+        self, tables: Sequence[ShardedTable], **options: Unpack[_keywords.ShardedEmbedding]
     ) -> None:
-        options = {
-            "tables": tables,
-            "feature_table_map": feature_table_map,
-            "optimizer": optimizer,
-            "sharding": sharding,
-            "plan": plan,
-            "one_tbe_per_table": one_tbe_per_table,
-            "folder": folder,
-        }
-        module = _native.ShardedEmbedding.make(options=options, **with_defaults(where))
-        super().__init__(module, tables, feature_table_map)
+        super().__init__(make("ShardedEmbedding", {**options, "tables": tables}), tables, options)
         self.rank: int
         self.ranks: int
         self.rank, self.ranks = _native.rank()
 
     def save(self, checkpoint: Path, *, overwrite: bool = False) -> None:
         """Rank 0 writes whole tables."""
-        self._module.save(checkpoint=checkpoint, overwrite=overwrite)
+        call(self._module.save, checkpoint=checkpoint, overwrite=overwrite)
 
     def weights_digest(self) -> str:
         return str(self._module.weights_digest())

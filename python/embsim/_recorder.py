@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import Array, on_host, take, view
-from embsim._batch import Batch, BatchLike, normalized, require_shape
+from embsim._arrays import FP32, INT64, Array, exposed, on_host, view
+from embsim._batch import Batch, BatchLike, jagged, normalized, require_shape
+from embsim._calls import call, plain
 from embsim._configs import Tables, table_dicts
 from embsim._errors import Caution, Error
 from embsim.ops import permute_features
@@ -85,7 +86,7 @@ class Recorder:
         job = _job_name(self.world_size, _opened[own])
         self._share: Any = None
         try:
-            self._share = _native.Recorder(path, self.rank, self.world_size, job, overwrite)
+            self._share = _native.Recorder(plain(path), self.rank, self.world_size, job, overwrite)
         except Error as error:
             if strict or not error.cause.endswith(_NO_ROOM):
                 raise
@@ -95,7 +96,7 @@ class Recorder:
         self._close = weakref.finalize(self, _close, self._share, self._process, self._turn)
         if self._tables is not None and not self._has_stopped:
             try:
-                self._share.describe(_schema(self._tables))
+                call(self._share.describe, **_schema(self._tables))
             except Error:
                 self._close()
                 raise
@@ -182,7 +183,9 @@ class Recorder:
         samples = _samples(batch)
         if batch.dense is not None and view(batch.dense, "dense").ndim == 2:
             require_shape(batch.dense, (samples, self._dense_features), "dense")
-        self._share.take(batch, samples)
+        columns = exposed(FP32, labels=batch.labels, dense=batch.dense)
+        columns |= exposed(INT64, timestamps=batch.timestamps)
+        call(self._share.take, samples=samples, **jagged(batch, INT64), **columns)
 
     def _describe(self, first: Batch) -> None:
         tables = self._tables or table_dicts([{"name": key} for key in first.keys or ()])
@@ -190,14 +193,15 @@ class Recorder:
         sizes = first.batch_size_per_feature_per_rank
         dense = None if first.dense is None else view(first.dense, "dense")
         self._dense_features = 0 if dense is None else int(np.prod(dense.shape[1:]))
-        columns = {
-            "vbe_ranks": 0 if sizes is None else len(sizes[0]),
-            "has_weights": first.per_sample_weights is not None,
-            "has_labels": first.labels is not None,
-            "has_timestamps": first.timestamps is not None,
-            "dense_features": self._dense_features,
-        }
-        self._share.describe(_schema(tables) | columns)
+        call(
+            self._share.describe,
+            **_schema(tables),
+            vbe_ranks=0 if sizes is None else len(sizes[0]),
+            has_weights=first.per_sample_weights is not None,
+            has_labels=first.labels is not None,
+            has_timestamps=first.timestamps is not None,
+            dense_features=self._dense_features,
+        )
 
 
 def _close(share: Any, process: int, turn: threading.RLock) -> None:
@@ -295,14 +299,10 @@ def _select(batch: Batch, keys: list[str]) -> Batch:
     return permute_features(batch, [present.index(key) for key in keys], threads=1)
 
 
-def _bags_per_feature(batch: Batch) -> int:
-    return (take(batch.offsets, "offsets", ["int64", "int32"]).size - 1) // (batch.features or 1)
-
-
 def _samples(batch: Batch) -> int:
     sizes = batch.batch_size_per_feature_per_rank
     if sizes is None:
-        return _bags_per_feature(batch)
+        return (view(batch.offsets, "offsets").size - 1) // (batch.features or 1)
     if batch.inverse_indices is not None:
         return int(view(batch.inverse_indices, "inverse_indices").shape[-1])
     for by_sample in (batch.labels, batch.timestamps, batch.dense):

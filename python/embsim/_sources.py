@@ -1,18 +1,17 @@
 """What a job reads in place of a trace, where the library cannot read it by itself."""
 
 import contextlib
-import dataclasses
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from embsim import _torch_files
-from embsim._arrays import Array, is_tensor, on_host, view
+from embsim import _native, _torch_files
+from embsim._arrays import is_tensor, on_host, view
 from embsim._batch import Batch, BatchLike
 from embsim._errors import Error
 from embsim._keywords import Path, Some
@@ -29,28 +28,54 @@ Ids: TypeAlias = Some[Path | Frame | ArrayLike | Mapping[str, Any] | BatchLike]
 """A trace; or files, frames, arrays, dicts of arrays or batches, which are imported first."""
 
 
-@dataclasses.dataclass
-class Inputs:
+ArraySet: TypeAlias = tuple[str, dict[str, tuple[str, tuple[int, ...], memoryview]]]
+"""A name, and by key each array's type as NumPy spells it, its shape and its bytes."""
+
+T = TypeVar("T")
+
+
+class Inputs(NamedTuple):
     """A job's files. The name of something in memory stands in for a path."""
 
     paths: list[Any]
     format: str | None = None
     """The format whose options suit what is in memory."""
-    in_memory: dict[str, Any] = dataclasses.field(default_factory=dict)
+    opened: list[Any] | None = None
+    """What is in memory, as the importer reads it."""
 
-    def open(self, file_format: str, files: Sequence[tuple[str, str]]) -> list[Any]:
-        """For the importer: each is an `ArrowTable`, or a name with a dict of arrays."""
-        if file_format == "torch":
-            held = [(name, self.in_memory[name]) for _, name in files if self.in_memory]
-            sets = held or _torch_files.array_sets(files)
-            return [
-                (name, {str(k): _contiguous(v, name) for k, v in of.items()}) for name, of in sets
-            ]
-        from embsim import _arrow as arrow  # pyarrow takes long to import.
 
-        if self.in_memory:
-            return [arrow.frame_table(self.in_memory[name], name) for _, name in files]
-        return [table for path, name in files for table in arrow.parquet_tables(path, name)]
+def with_foreign_files(job: Callable[[Any], T], opened: list[Any] | None = None) -> T:
+    """Runs a job, which takes a `_native.Foreign`.
+
+    A job ends early at files that only Python can open. They are then opened, and it starts again.
+    """
+    foreign = _native.Foreign()
+    if opened is not None:
+        foreign.opened = opened
+    result = job(foreign)
+    if not foreign.files:
+        return result
+    try:
+        foreign.opened = _open(foreign.format, foreign.files)
+    except Error as error:
+        foreign.opened = error  # The job reports it, in the way of its front end.
+    return job(foreign)
+
+
+def _open(file_format: str, files: Sequence[tuple[str, str]]) -> list[Any]:
+    if file_format == "torch":
+        return [_array_set(name, tensors) for name, tensors in _torch_files.array_sets(files)]
+    from embsim import _arrow as arrow  # pyarrow takes long to import.
+
+    return [table for path, name in files for table in arrow.parquet_tables(path, name)]
+
+
+def _open_in_memory(kind: str, name: str, item: Any) -> Any:
+    if kind == "torch":
+        return _array_set(name, item if isinstance(item, Mapping) else {"sparse": item})
+    from embsim import _arrow as arrow
+
+    return arrow.frame_table(item, name)
 
 
 @contextlib.contextmanager
@@ -72,13 +97,11 @@ def inputs_of(given: Any) -> Iterator[Inputs]:
     if kind == "path":
         yield Inputs(everything)
         return
-    in_memory = {
-        f"<{type(item).__name__}{f' {number}' if len(everything) > 1 else ''}>": (
-            item if kind == "parquet" or isinstance(item, Mapping) else {"sparse": item}
-        )
+    named = {
+        f"<{type(item).__name__}{f' {number}' if len(everything) > 1 else ''}>": item
         for number, item in enumerate(everything)
     }
-    yield Inputs(list(in_memory), kind, in_memory)
+    yield Inputs(list(named), kind, [_open_in_memory(kind, *entry) for entry in named.items()])
 
 
 def _kind_of(item: Any) -> str | None:
@@ -97,11 +120,14 @@ def _is_numbers(item: Any) -> bool:
     return is_tensor(item) or (isinstance(item, np.ndarray) and item.dtype.kind in "biuf")
 
 
-def _contiguous(array: Any, name: str) -> Array:
-    if is_tensor(array):
-        array = view(on_host(array), name)
-    is_bf16 = array.dtype.kind == "V"
-    return np.ascontiguousarray(array, np.float32 if is_bf16 else None)
+def _array_set(name: str, arrays: Mapping[Any, Any]) -> ArraySet:
+    members = {}
+    for key, given in arrays.items():
+        array = view(on_host(given), name)
+        is_bf16 = array.dtype.kind == "V"
+        array = np.ascontiguousarray(array, np.float32 if is_bf16 else None)
+        members[str(key)] = array.dtype.str, array.shape, array.reshape(-1).view(np.uint8).data
+    return name, members
 
 
 def _recorded(batches: Iterable[Any], folder: str) -> str:

@@ -1,5 +1,6 @@
 """Reading a trace."""
 
+import json
 import operator
 import os
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 
 from embsim import _native
 from embsim._batch import Batch
+from embsim._calls import call
 from embsim._errors import Caution
 from embsim.settings import Path, Table
 
@@ -19,18 +21,20 @@ class Trace:
     """
 
     def __init__(self, path: Path, *, raw: bool = False) -> None:
-        self._reader = _native.TraceReader(path)
+        self._reader = call(_native.TraceReader, path=path)
         self._path = os.path.abspath(path)
         self._raw = raw
         self._turn = threading.Lock()
-        facts = self._reader.describe()
-        for message in facts["warnings"]:
+        for message in self._reader.warnings():
             warnings.warn(message, Caution, stacklevel=2)
-        self._batches: int = facts["batches"]
-        self.samples: int = facts["samples"]
-        self.tables: list[Table] = facts["tables"]
-        self.keys: list[str] = [name for name, _ in facts["features"]]
-        self.feature_table_map: list[int] = [table for _, table in facts["features"]]
+        self._batches: int = self._reader.batches()
+        self.samples: int = self._reader.samples()
+        schema = json.loads(self._reader.schema())
+        for table in schema["tables"]:
+            del table["rows_inferred"]  # It is not one of a `Table`'s settings.
+        self.tables: list[Table] = schema["tables"]
+        self.keys: list[str] = [feature["name"] for feature in schema["features"]]
+        self.feature_table_map: list[int] = [feature["table"] for feature in schema["features"]]
 
     def __len__(self) -> int:
         return self._batches
@@ -40,7 +44,7 @@ class Trace:
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self._path} has {len(self)} batches, and no batch {index}")
         with self._turn:
-            return Batch(**self._reader.read(index % len(self), self._raw), keys=self.keys)
+            return Batch(**call(self._reader.read, index % len(self), self._raw), keys=self.keys)
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))

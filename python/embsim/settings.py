@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, TypedDict
 from numpy.typing import ArrayLike
 
 from embsim._keywords import (
+    Backend,
     Blocks,
     Cache,
     Collision,
@@ -14,6 +15,7 @@ from embsim._keywords import (
     RowFormat,
     ShardedTable,
     Table,
+    Where,
 )
 
 __all__ = [
@@ -37,20 +39,10 @@ __all__ = [
     "Where",
 ]
 
-Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
 DType: TypeAlias = Literal["fp32", "fp16", "bf16"]
 Pooling: TypeAlias = Literal["sum", "mean", "none"]
 BoundsCheckMode: TypeAlias = Literal["fatal", "warning", "ignore", "none"]
 Store: TypeAlias = Literal["resident", "dram", "rocksdb"]
-
-
-class Where(TypedDict, total=False):
-    """By default `simd`, with a thread for each core."""
-
-    backend: Backend
-    threads: int
-
-
 RecordedTable: TypeAlias = Table
 
 

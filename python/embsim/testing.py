@@ -13,7 +13,18 @@ from typing import Any
 import numpy as np
 
 from embsim import _native
-from embsim._arrays import on_host, to_tensor, view
+from embsim._arrays import (
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    Types,
+    expose,
+    on_host,
+    to_tensor,
+    view,
+    with_arrays,
+)
+from embsim._calls import call
 from embsim._errors import Caution, Error
 from embsim.settings import Path
 
@@ -61,7 +72,7 @@ def check_kernel(
         if len(passed) == problems or (more_seeds >= 8 and not passed):
             break
         case = os.path.join(folder, f"{op}-{seed + more_seeds}-{turn}.json")
-        found = _native.try_kernel(op, seed + more_seeds, turn, caller, case)
+        found = call(_native.try_kernel, op, seed + more_seeds, turn, caller, case)
         if found is not None and "failure" in found:
             raise AssertionError(_describe_failure(op, found, case))
         if found is not None:
@@ -103,8 +114,9 @@ class _Caller:
         self.skipped: collections.Counter[str] = collections.Counter()
         self.is_narrow = False
 
-    def __call__(self, by_path: dict[str, Any]) -> dict[str, Any] | None:
+    def __call__(self, given: dict[str, Any]) -> dict[str, memoryview] | None:
         __tracebackhide__ = True
+        by_path = with_arrays(given)
         inputs = _nested({path: self._converted(value) for path, value in by_path.items()})
         if not self._takes_all and "feature_table_map" not in self._names:
             _drop_table_map(self._op, inputs)
@@ -128,7 +140,10 @@ class _Caller:
         found = dict(itertools.chain(*(_by_path(name, value) for name, value in outputs.items())))
         if inputs.get("output_dtype", "fp32") == "fp32" and "output" in found:
             self.is_narrow |= view(found["output"], "output").dtype.name in ("float16", "bfloat16")
-        return found
+        return {path: expose(value, path, self._types(path)) for path, value in found.items()}
+
+    def _types(self, path: str) -> Types:
+        return FLOATS if _native.holds_floats(self._op, path) else INTEGERS + BYTES
 
     def _converted(self, value: Any) -> Any:
         return to_tensor(value) if self._tensors and isinstance(value, np.ndarray) else value

@@ -13,4 +13,4 @@ from embsim.ops._postprocs import *  # noqa: F403
 
 def backends() -> list[str]:
     """Those that can run here. Asking for another says why it cannot."""
-    return [name for name, why_not in _native.backends().items() if not why_not]
+    return list(_native.backends())

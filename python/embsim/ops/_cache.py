@@ -1,14 +1,17 @@
 """The operators of FBGEMM's cache."""
 
+import json
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from embsim import _native
-from embsim._arrays import Array
-from embsim._batch import BatchLike, normalized
-from embsim._streams import stream, with_defaults
+from embsim import _keywords, _native
+from embsim._arrays import INT64, INTEGERS, Array, exposed
+from embsim._batch import BatchLike, jagged, normalized
+from embsim._calls import make, run
+from embsim._options import documented
 from embsim.settings import Where
 
 __all__ = [
@@ -28,13 +31,13 @@ def linearize_cache_indices(
     **where: Unpack[Where],
 ) -> Array:
     """Each index's row among all cached tables, or their total if it is uncached or pruned."""
-    linear: Array = _native.linearize_cache_indices(
-        stream(where),
+    return run(
+        _native.linearize_cache_indices,
+        where,
         cache_hash_size_cumsum=cache_hash_size_cumsum,
-        batch=normalized(batch, len(cache_hash_size_cumsum) - 1),
+        **jagged(normalized(batch, len(cache_hash_size_cumsum) - 1)),
         indices_base_offset=indices_base_offset,
     )[0]
-    return linear
 
 
 def linearize_cache_indices_from_row_idx(
@@ -44,13 +47,13 @@ def linearize_cache_indices_from_row_idx(
     **where: Unpack[Where],
 ) -> Array:
     """The same for rows whose features are given one by one."""
-    linear: Array = _native.linearize_cache_indices_from_row_idx(
-        stream(where),
+    return run(
+        _native.linearize_cache_indices_from_row_idx,
+        where,
         cache_hash_size_cumsum=cache_hash_size_cumsum,
-        update_table_indices=update_table_indices,
-        update_row_indices=update_row_indices,
+        **exposed(INTEGERS, update_table_indices=update_table_indices),
+        **exposed(INTEGERS, update_row_indices=update_row_indices),
     )[0]
-    return linear
 
 
 class Unique(NamedTuple):
@@ -64,12 +67,14 @@ def get_unique_indices(
     linear_indices: ArrayLike, max_indices: int, **where: Unpack[Where]
 ) -> Unique:
     """The distinct ids in ascending order. All must lie in [0, max_indices]."""
-    ids, (length,), counts, order = _native.get_unique_indices(
-        stream(where), linear_indices=linear_indices, max_indices=max_indices
+    given = exposed(INT64, linear_indices=linear_indices)
+    ids, (length,), counts, order = run(
+        _native.get_unique_indices, where, **given, max_indices=max_indices
     )
     return Unique(ids[:length], counts[:length], order)
 
 
+@documented("CacheDirectory")
 class CacheDirectory:
     """Which linear id sits in which line of FBGEMM's cache."""
 
@@ -77,34 +82,18 @@ class CacheDirectory:
         self,
         cache_sets: int,
         total_cache_hash_size: int,
-        *,
-        policy: Literal["fbgemm-lru", "fbgemm-lfu", "fbgemm-direct"] = "fbgemm-lru",
-        locking: bool = False,
-        wide_sets: bool = False,
-        num_passes: int = 1,
-        min_splitable_pass_size: int | None = None,
-        **where: Unpack[Where],
+        **options: Unpack[_keywords.CacheDirectory],
     ) -> None:
-        options = {
-            "cache_sets": cache_sets,
-            "total_cache_hash_size": total_cache_hash_size,
-            "policy": policy,
-            "locking": locking,
-            "wide_sets": wide_sets,
-            "num_passes": num_passes,
-            "min_splitable_pass_size": min_splitable_pass_size,
-        }
-        self._module = _native.CacheDirectory.make(options=options, **with_defaults(where))
+        sizes = {"cache_sets": cache_sets, "total_cache_hash_size": total_cache_hash_size}
+        self._module = make("CacheDirectory", {**options, **sizes})
 
     def prefetch(self, linear_indices: ArrayLike) -> Array:
         """Inserts a batch's misses, and returns each id's line or -1."""
-        lines: Array = self._module.locate(linear_indices=linear_indices, prefetch=True)[0]
-        return lines
+        return self._lines(linear_indices, prefetch=True)
 
     def locate(self, linear_indices: ArrayLike) -> Array:
         """Returns the same, but changes nothing."""
-        lines: Array = self._module.locate(linear_indices=linear_indices, prefetch=False)[0]
-        return lines
+        return self._lines(linear_indices, prefetch=False)
 
     def release(self) -> None:
         """With `locking`, gives up the locks of the oldest batch."""
@@ -112,4 +101,8 @@ class CacheDirectory:
 
     def counters(self) -> dict[str, int]:
         """FBGEMM's six, and the lookups and misses that a hit rate needs."""
-        return dict(self._module.counters())
+        return dict(json.loads(self._module.counters()))
+
+    def _lines(self, linear_indices: ArrayLike, prefetch: bool) -> Array:
+        given = exposed(INT64, linear_indices=linear_indices)
+        return np.asarray(self._module.locate(**given, prefetch=prefetch)[0])

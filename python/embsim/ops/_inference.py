@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import Array
-from embsim._batch import BatchLike, normalized, output_shape
-from embsim._streams import stream
+from embsim._arrays import INT64, INTEGERS, Array, expose, exposed
+from embsim._batch import BatchLike, jagged, normalized, output_shape
+from embsim._calls import run
 from embsim.ops._tables import describe
 from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where
 
@@ -33,16 +34,16 @@ def quantize_rows(
     """A table for `tbe_forward`, whose `bytes` are those that FBGEMM would write."""
     table = describe(rows, "rows")
     row_format: RowFormat = {"bits": bits, "layout": layout, "row_alignment": row_alignment}
-    (packed,) = _native.quantize_rows(stream(where), rows=table, format=row_format)
+    (packed,) = run(_native.quantize_rows, where, rows=table, format=row_format)
     if packed.size > 0:
-        packed = packed.reshape(len(table[0]), -1)
-    return {"bytes": packed, "dim": table[1], **row_format}
+        packed = packed.reshape(len(table.memory), -1)
+    return {"bytes": packed, "dim": table.dim, **row_format}
 
 
 def make_pruning_hash_table(new_rows: ArrayLike) -> Array:
     """FBGEMM's hash table for an array that has each row's new number, or -1."""
-    pairs: Array = _native.make_pruning_hash_table(new_rows)
-    return pairs.reshape(-1, 2)
+    pairs = _native.make_pruning_hash_table(expose(new_rows, "new_rows", INT64))
+    return np.asarray(pairs).reshape(-1, 2)
 
 
 def pruned_lookup(
@@ -53,10 +54,11 @@ def pruned_lookup(
     **where: Unpack[Where],
 ) -> Array:
     """Sends indices through each feature's array or hash table. With None, they stay."""
-    indices: Array = _native.pruned_lookup(
-        stream(where), maps=maps, hashed=hashed, batch=normalized(batch, len(maps))
-    )[0]
-    return indices
+    arrays = exposed(
+        INTEGERS, writable=False, **{f"maps[{f}]": rows for f, rows in enumerate(maps)}
+    )
+    bags = jagged(normalized(batch, len(maps)))
+    return run(_native.pruned_lookup, where, maps=arrays.values(), hashed=hashed, **bags)[0]
 
 
 class Bucketized(NamedTuple):
@@ -72,8 +74,8 @@ def block_bucketize(
 ) -> Bucketized:
     """FBGEMM's `block_bucketize_sparse_features`, with `blocks` for each feature."""
     batch = normalized(batch, len(blocks))
-    offsets, indices, permute, weights = _native.block_bucketize(
-        stream(where), blocks=blocks, world_size=world_size, batch=batch
+    offsets, indices, permute, weights = run(
+        _native.block_bucketize, where, blocks=blocks, world_size=world_size, **jagged(batch)
     )
     is_weighted = batch.per_sample_weights is not None
     return Bucketized(offsets, indices, permute, weights if is_weighted else None)
@@ -88,5 +90,5 @@ def unbucketize(
     """
     table = describe(rows, "rows")
     batch = normalized(batch)
-    output: Array = _native.unbucketize(stream(where), rows=table, batch=batch, pooling=pooling)[0]
-    return output.reshape(output_shape(batch, [table[1]] * (batch.features or 0), pooling))
+    (output,) = run(_native.unbucketize, where, rows=table, **jagged(batch), pooling=pooling)
+    return output.reshape(output_shape(batch, [table.dim] * (batch.features or 0), pooling))

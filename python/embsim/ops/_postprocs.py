@@ -1,16 +1,17 @@
 """Operators that rework a batch ahead of its lookup. Lists have an entry for each feature."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import Array, view
-from embsim._batch import Batch, BatchLike, normalized, require_shape
+from embsim._arrays import FP32, INT64, Array, expose, exposed, view
+from embsim._batch import Batch, BatchLike, bag_counts, jagged, normalized, require_shape
+from embsim._calls import call, plain, run, stream
 from embsim._errors import Error
-from embsim._streams import stream
 from embsim.settings import Where
 
 __all__ = [
@@ -27,17 +28,18 @@ __all__ = [
 
 
 def _rework(operator: Any, batch: Batch, where: Where, **settings: object) -> Batch:
-    return dataclasses.replace(batch, **operator(stream(where), batch=batch, **settings))
+    return dataclasses.replace(batch, **call(operator, stream(where), **jagged(batch), **settings))
 
 
 def permute_features(batch: BatchLike, order: Sequence[int], **where: Unpack[Where]) -> Batch:
     """Feature f of the result is feature `order[f]`. Features may be left out, or repeated."""
+    order = plain(order)
     result = _rework(_native.permute_features, normalized(batch), where, order=order)
     keys, inverse = result.keys, result.inverse_indices
     return dataclasses.replace(
         result,
         keys=None if keys is None else [keys[f] for f in order],
-        inverse_indices=None if inverse is None else view(inverse, "inverse_indices")[list(order)],
+        inverse_indices=None if inverse is None else view(inverse, "inverse_indices")[order],
     )
 
 
@@ -90,7 +92,8 @@ def weigh_positions(batch: BatchLike, position_weights: ArrayLike, **where: Unpa
     """`position_weights` is [features, positions]. Later positions take the last."""
     shape = view(position_weights, "position_weights").shape
     batch = normalized(batch, shape[0] if len(shape) == 2 else None)
-    return _rework(_native.weigh_positions, batch, where, position_weights=position_weights)
+    weights = exposed(FP32, position_weights=position_weights)
+    return _rework(_native.weigh_positions, batch, where, **weights)
 
 
 def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
@@ -104,8 +107,10 @@ def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
     )
 
 
-def _expansion(batch: BatchLike, dims: Sequence[int]) -> tuple[Batch, int, tuple[int, int]]:
-    """The batch, the size of its pooled output, and the shape of the whole batch's."""
+def _expansion(
+    batch: BatchLike, dims: Sequence[int]
+) -> tuple[dict[str, Any], int, tuple[int, int]]:
+    """The arguments for both operators, the pooled output's size, and the expanded one's shape."""
     batch = normalized(batch, len(dims))
     sizes = batch.batch_size_per_feature_per_rank
     if sizes is None or batch.inverse_indices is None or min(dims, default=0) < 1:
@@ -116,22 +121,17 @@ def _expansion(batch: BatchLike, dims: Sequence[int]) -> tuple[Batch, int, tuple
         )
     samples = view(batch.inverse_indices, "inverse_indices").size // len(dims)
     pooled = sum(sum(by_rank) * dim for by_rank, dim in zip(sizes, dims, strict=True))
-    return batch, pooled, (samples, sum(dims))
+    arguments = bag_counts(batch) | exposed(INT64, inverse_indices=batch.inverse_indices)
+    return arguments | {"dims": dims}, pooled, (samples, sum(dims))
 
 
 def expand_pooled(
     batch: BatchLike, dims: Sequence[int], pooled: ArrayLike, **where: Unpack[Where]
 ) -> Array:
     """From a deduplicated batch's output, the one that the whole batch would have given."""
-    batch, _, shape = _expansion(batch, dims)
-    output: Array = _native.expand_pooled(
-        stream(where),
-        batch=batch,
-        dims=dims,
-        name="pooled",
-        values=pooled,
-        size=shape[0] * shape[1],
-    )[0]
+    arguments, _, shape = _expansion(batch, dims)
+    values = expose(pooled, "pooled", FP32)
+    (output,) = run(_native.expand_pooled, where, **arguments, values=values, size=math.prod(shape))
     return output.reshape(shape)
 
 
@@ -139,9 +139,7 @@ def expand_pooled_backward(
     batch: BatchLike, dims: Sequence[int], grad_output: ArrayLike, **where: Unpack[Where]
 ) -> Array:
     """Sums the gradients of each bag's samples."""
-    batch, size, shape = _expansion(batch, dims)
+    arguments, size, shape = _expansion(batch, dims)
     require_shape(grad_output, shape, "grad_output")
-    gradients: Array = _native.expand_pooled_backward(
-        stream(where), batch=batch, dims=dims, name="grad_output", values=grad_output, size=size
-    )[0]
-    return gradients
+    values = expose(grad_output, "grad_output", FP32)
+    return run(_native.expand_pooled_backward, where, **arguments, values=values, size=size)[0]
