@@ -5,8 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(embsim_python NB_SUPPRESS_WARNINGS
   bindings/call.cpp bindings/cases.cpp bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp
-  bindings/modules.cpp bindings/operators.cpp bindings/postprocs.cpp bindings/traces.cpp
-  bindings/values.cpp)
+  bindings/modules.cpp bindings/operators.cpp bindings/traces.cpp bindings/values.cpp)
 embsim_include_as(embsim_python PRIVATE python)
 target_link_libraries(embsim_python PRIVATE embsim_app)
 embsim_precompile(embsim_python <nanobind/nanobind.h>)
@@ -21,12 +20,13 @@ set_target_properties(embsim_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS embsim_python DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
 
-# The types of the keywords follow from the field lists, which only the module knows.
+# The jobs' functions and the keywords' types follow from the field lists, which the module knows.
 add_custom_command(TARGET embsim_python POST_BUILD
   COMMAND Python::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/generate.py
-          $<TARGET_FILE:embsim_python> keywords ${package}/_keywords.py)
+          $<TARGET_FILE:embsim_python> package ${package})
 set_property(TARGET embsim_python APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/generate.py)
-install(FILES ${package}/_keywords.py DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${package}/_functions.py ${package}/_keywords.py
+  DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
 
 # nanobind's own code is not ours to warn about, or to lint.
 get_directory_property(targets BUILDSYSTEM_TARGETS)

@@ -1,19 +1,52 @@
-"""Writes what follows from the field lists: the types of Python's keywords, or the reference.
+"""Writes what follows from the field lists: the package's generated modules, or the reference.
 
-Usage: generate.py MODULE (keywords | reference) OUTPUT, where MODULE is the compiled module's file.
+Usage: generate.py MODULE (package FOLDER | reference FILE), where MODULE is the compiled module.
 """
 
 import importlib.util
-import json
 import pathlib
 import sys
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 Field = dict[str, Any]
 
-# These only print, or serve another process.
+# These options only print, or serve another process.
 COMMAND_LINE_ONLY = {"json", "list", "turns", "print_schedule", "print_hardware"}
+
+# By command: its function's name, its parameters for files, the class of its result, and the list
+# that the result's `frame` shows. A last parameter that is not one `Path` may hold ids in memory.
+FUNCTIONS = {
+    "trace import": ("import_trace", ["files: Ids"], "Result", "tables"),
+    "trace generate": ("generate_trace", [], "Result", "tables"),
+    "trace stats": ("trace_stats", ["trace: Ids"], "Result", "tables"),
+    "trace export": ("export_trace", ["trace: Path"], "Result", "files"),
+    "demo": ("demo", [], "Result", "replay.results"),
+    "check": ("check", ["trace: Ids = ()"], "Result", "checks"),
+    "train": ("train", ["trace: Ids"], "Result", "loss"),
+    "infer": ("infer", ["checkpoint: Path", "trace: Ids"], "Result", "tables"),
+    "replay": ("replay", ["trace: Ids"], "Result", "results"),
+    "curve": ("curve", ["trace: Ids"], "Curves", "tables.points"),
+    "plan": ("plan", ["trace: Ids"], "Plan", "tables"),
+    "zch": ("zch", ["trace: Ids"], "Result", "results"),
+    "pipeline": ("pipeline", ["trace: Ids"], "Result", "results"),
+    "profile": ("profile", ["files: Some[Path]"], "Result", "ranks"),
+    "sweep": ("sweep", ["study: Path"], "Result", "rows"),
+    "bench": ("bench", ["trace: Ids = ()"], "Result", "benchmarks"),
+    "bench compare": ("bench_compare", ["before: Path", "after: Path"], "Result", "changes"),
+}
+
+FUNCTIONS_HEAD = '''"""A function for each command, which python/generate.py wrote."""
+
+from typing import Unpack
+
+from embsim import _calls, _commands, _keywords
+from embsim._keywords import Path, Size, Some
+from embsim._results import Result
+from embsim._sources import Ids
+from embsim._torchrec import Curves, Plan
+'''
 
 KEYWORDS_HEAD = '''"""The types of options, which python/generate.py wrote from the field lists."""
 
@@ -29,7 +62,7 @@ Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
 
 
 class Where(TypedDict, total=False):
-    """By default `simd`, with a thread for each core."""
+    """Where work runs: by default on `simd`, with a thread for each core."""
 
     backend: Backend
     threads: int
@@ -52,7 +85,7 @@ def describe(module: str) -> Any:
         sys.exit(f"{module} is not a module")
     native = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(native)
-    return json.loads(native.describe())
+    return native.describe()
 
 
 def item_type(field: Field) -> str:
@@ -74,34 +107,58 @@ def module_option_type(field: Field) -> str:
     return (f"Sequence[{item_type(field)}]" if field["is_list"] else item_type(field)) + " | None"
 
 
-def typed_dict(
-    name: str,
-    fields: list[Field],
-    base: str = "TypedDict",
-    type_of: Callable[[Field], str] = option_type,
-) -> Iterator[str]:
+def typed_dict(name: str, base: str, members: list[tuple[Field, str]]) -> Iterator[str]:
+    """Writes a TypedDict, whose `members` are fields with their types."""
     yield f"\nclass {name}({base}, total=False):"
-    for field in fields:
-        kind = f"Required[{type_of(field)}]" if field["is_required"] else type_of(field)
+    for field, kind in members:
+        kind = f"Required[{kind}]" if field["is_required"] else kind
         yield f"    {field['name']}: {kind}\n    {field['explanation']!r}"
 
 
+def keywords_of(options: list[Field]) -> list[Field]:
+    """Leaves out what a function or a class takes as an argument of its own, or not at all."""
+    return [f for f in options if not f["is_required"] and f["name"] not in COMMAND_LINE_ONLY]
+
+
 def keywords(facts: Any) -> Iterator[str]:
+    """Writes `_keywords.py`. Its `__all__` has the names that `embsim.settings` shows."""
     yield KEYWORDS_HEAD
+    yield f"__all__ = {['Backend', 'Path', 'Where', *facts['dicts']]}"
     for name, fields in facts["dicts"].items():
-        yield from typed_dict(name, fields)
-    helps = {}
+        yield from typed_dict(name, "TypedDict", [(f, option_type(f)) for f in fields])
     for name, command in facts["commands"].items():
-        options = [f for f in command["options"] if f["name"] not in COMMAND_LINE_ONLY]
-        helps[name] = {field["name"]: field["explanation"] for field in options}
-        # A job's function takes what is required as an argument of its own.
-        optional = [field for field in options if not field["is_required"]]
-        yield from typed_dict(name.title().replace(" ", ""), optional)
-    for name, options in facts["modules"].items():
-        helps[name] = {field["name"]: field["explanation"] for field in options}
-        optional = [field for field in options if not field["is_required"]]
-        yield from typed_dict(name, optional, "Where", module_option_type)
-    yield f"\nHELP: dict[str, dict[str, str]] = {helps!r}"
+        members = [(f, option_type(f)) for f in keywords_of(command["options"])]
+        yield from typed_dict(name.title().replace(" ", ""), "TypedDict", members)
+    for name, fields in facts["modules"].items():
+        yield from typed_dict(
+            name, "Where", [(f, module_option_type(f)) for f in keywords_of(fields)]
+        )
+
+
+def docstring_of(command: Any) -> str:
+    shown = [field for field in command["options"] if field["name"] not in COMMAND_LINE_ONLY]
+    texts = (f"    {field['name']}: {field['explanation']}" for field in shown)
+    entries = (textwrap.fill(text, 96, subsequent_indent=" " * 8) for text in texts)
+    return "\n".join([f"{command['summary']}.", "", "Options:", *entries])
+
+
+def functions(facts: Any) -> Iterator[str]:
+    """Writes `_functions.py`. A function takes its files, its required options, and keywords."""
+    yield FUNCTIONS_HEAD
+    yield f"__all__ = {[function for function, *_ in FUNCTIONS.values()]}"
+    for name, command in facts["commands"].items():
+        function, inputs, result, rows = FUNCTIONS[name]
+        files = [parameter.partition(":")[0] for parameter in inputs]
+        ids = files.pop() if inputs and not inputs[-1].endswith(": Path") else "()"
+        required = {f["name"]: option_type(f) for f in command["options"] if f["is_required"]}
+        options = "_keywords." + name.title().replace(" ", "")
+        parameters = [*inputs, *map(": ".join, required.items()), f"**options: Unpack[{options}]"]
+        given = ", ".join(["options", *(f"{key}={key}" for key in required)])
+        arguments = f"{result}, {name!r}, {rows!r}, [{', '.join(files)}], {ids}, dict({given})"
+        yield f"\ndef {function}({', '.join(parameters)}) -> {result}:"
+        yield f"    {docstring_of(command)!r}"
+        yield f"    _calls.require_known(options, {options}, {name!r})"
+        yield f"    return _commands.run({arguments})"
 
 
 def table(heading: str, rows: list[tuple[str, str]]) -> Iterator[str]:
@@ -132,7 +189,7 @@ def result_rows(fields: list[Field], prefix: str, outer: set[str]) -> list[tuple
 def reference(facts: Any) -> Iterator[str]:
     yield REFERENCE_HEAD.rstrip()
     commands = facts["commands"]
-    # That command's options are all in groups that others share.
+    # The options of `trace stats` are all in groups that other commands share.
     shared = dict.fromkeys(field["group"] for field in commands["trace stats"]["options"])
     for group in shared:
         yield f"\n## {group}"
@@ -153,8 +210,10 @@ def reference(facts: Any) -> Iterator[str]:
 
 
 def main(module: str, kind: str, output: str) -> None:
-    lines = {"keywords": keywords, "reference": reference}[kind](describe(module))
-    pathlib.Path(output).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    pages = {f"{output}/_keywords.py": keywords, f"{output}/_functions.py": functions}
+    facts = describe(module)
+    for path, lines_of in {"package": pages, "reference": {output: reference}}[kind].items():
+        pathlib.Path(path).write_text("\n".join(lines_of(facts)) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

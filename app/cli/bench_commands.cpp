@@ -63,8 +63,7 @@ ExitStatus run_compare(Call& call) {
     throw Error(files[programs ? 0 : 1], "is a program, but the other is not", kPassTwo);
   const BenchComparison comparison =
       (programs ? compare_programs : compare_files)(call, call.read<CompareOptions>());
-  call.show(comparison);
-  return comparison.count(Change::Verdict::slower) == 0 ? kDone : kCheckFailed;
+  return call.show(comparison, comparison.count(Change::Verdict::slower) == 0);
 }
 
 }  // namespace

@@ -111,10 +111,6 @@ fs::path Call::path(std::string_view option, const fs::path& usual) const {
   return given_.has(option) ? given_[option].as<fs::path>() : usual;
 }
 
-Progress Call::progress() const {
-  return command_.activity.empty() ? Progress() : progress_meter(command_.activity);
-}
-
 void Call::import_files(const fs::path& output, std::size_t first) const {
   auto options = read(import_defaults_);
   if (options.files.empty()) options.files.assign(files_.begin() + first, files_.end());

@@ -20,17 +20,18 @@ struct CommonOptions {
 };
 Fields fields_of(CommonOptions& options);
 
-/// An option that names a file to write, which its command reads with `Call::path`.
+/// Declares an option that names a file to write, which its command reads with `Call::path`.
 Field output_field(std::string_view name, std::string_view help);
+/// The option `timeline`, whose file `Call::write_timelines` writes.
 Field timeline_field();
 
-/// By its name or its content.
+/// Whether the path is a trace or a recording, as far as its name or its first bytes tell.
 bool is_trace(const std::filesystem::path& path);
 
 /// One use of a command: its options and files, and where its result goes.
 class Call {
  public:
-  /// An import starts from `import_defaults`. If those name files, it reads them in place of these.
+  /// An import starts from `import_defaults`, and reads their files, if any, in place of `files`.
   Call(const Command& command, Value options, std::vector<std::string> files,
        ImportOptions import_defaults = {});
 
@@ -42,10 +43,11 @@ class Call {
   const Value& given() const { return given_; }
   /// Whether the option is given, as anything but false.
   bool has(std::string_view option) const;
+  /// Gives the path that an option names, or `usual` if the option is absent.
   std::filesystem::path path(std::string_view option,
                              const std::filesystem::path& usual = {}) const;
 
-  /// A job's options: those that are given, over `options`, and the common ones that it has.
+  /// Reads a job's options over the defaults in `options`, with those common ones that it has.
   template <class Options>
   Options read(Options options = {}) const {
     read_fields(given_, fields_of(options), names_of(command_.all_options));
@@ -53,30 +55,33 @@ class Call {
     if constexpr (requires { options.threads; }) options.threads = common_.stream.threads;
     if constexpr (requires { options.seed; }) options.seed = common_.stream.seed;
     if constexpr (requires { options.overwrite; }) options.overwrite = common_.overwrite;
-    if constexpr (requires { options.progress = Progress(); }) options.progress = progress();
+    if constexpr (requires { options.progress = Progress(); }) {
+      if (!command_.activity.empty()) options.progress = progress_meter(command_.activity);
+    }
     return options;
   }
-  Progress progress() const;
 
-  /// The trace that the files from `first` on name: one trace, or files to import on the way.
+  /// Opens the files from `first` on: one trace, or other files, which are imported on the way.
   TraceReader open_trace(std::size_t first = 0) const;
-  /// The same, or none if there is no file.
+  /// Does what `open_trace` does, but gives none if the command has no file.
   std::optional<TraceReader> open_any_trace() const;
   /// Imports the files from `first` on, and tells the importer's notes.
   void import_files(const std::filesystem::path& output, std::size_t first = 0) const;
 
-  /// Writes a report there, unless the options name another place.
+  /// Makes `show` write a report to `path`, unless the options name another place.
   void report_to(const std::filesystem::path& path);
 
   /// Prints the result, and writes the report, the table and the timelines that are asked for.
+  /// Gives the command's exit status, which says whether what it checks has `passed`.
   template <class Result>
-  void show(const Result& result) {
+  ExitStatus show(const Result& result, bool passed = true) {
     if constexpr (requires { result.warnings; }) warn(result.warnings);
     show(report::describe(result), common_.json ? dump(Value::of(result)) : "");
     if constexpr (requires { report::to_csv(result); }) {
       if (csv_) csv_->commit(report::to_csv(result));
     }
     if constexpr (requires { result.timelines; }) write_timelines(result.timelines);
+    return passed ? kDone : kCheckFailed;
   }
   void write_timelines(std::span<const Timeline> timelines);
 

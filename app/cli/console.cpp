@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <utility>
 
@@ -18,7 +19,7 @@ class Terminal final : public Console {
  public:
   void print(const std::string& text) override {
     if (!is_rank_zero()) return;
-    clear_progress();
+    show_progress("");
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
       throw Error("standard output", "cannot be written", "check that its disk has room");
     }
@@ -26,43 +27,30 @@ class Terminal final : public Console {
 
   void tell(std::string_view kind, const std::string& message) override {
     if (!is_rank_zero() && kind != "error" && kind != "hint") return;
-    clear_progress();
+    show_progress("");
     std::fputs(fmt::format("{}: {}\n", kind, printable(spell(message))).c_str(), stderr);
   }
 
   std::string spell(const std::string& text) const override { return with_flags(text); }
-
-  bool shows_progress() const override { return isatty(STDERR_FILENO) != 0; }
-
-  void show_progress(const std::string& text) override {
-    std::fputs((kEraseLine + text).c_str(), stderr);
-    progress_on_screen_ = true;
-  }
-
- private:
-  static constexpr const char* kEraseLine = "\r\x1b[K";
-
-  void clear_progress() {
-    if (std::exchange(progress_on_screen_, false)) std::fputs(kEraseLine, stderr);
-  }
-
-  bool progress_on_screen_ = false;
 };
 
-thread_local Console* redirected = nullptr;
+thread_local Console* newest = nullptr;
 thread_local int own_rank = 0;
 
 }  // namespace
 
-Redirection::Redirection(Console& to) : outer_(std::exchange(redirected, &to)) {}
-Redirection::~Redirection() { redirected = outer_; }
+Console::Console() : outer_(std::exchange(newest, this)) {}
 
-Console& terminal() {
-  static Terminal only;
-  return only;
+Console::~Console() {
+  show_progress("");
+  newest = outer_;
 }
 
-Console& console() { return redirected != nullptr ? *redirected : terminal(); }
+Console& console() {
+  if (newest != nullptr) return *newest;
+  thread_local Terminal terminal;
+  return terminal;
+}
 
 void speak_as_rank(int rank) { own_rank = rank; }
 
@@ -72,13 +60,20 @@ void warn(const std::vector<std::string>& warnings) {
   for (const std::string& warning : warnings) tell("warning", warning);
 }
 
+bool shows_progress() { return isatty(STDERR_FILENO) != 0; }
+
+void show_progress(const std::string& text) {
+  static std::atomic<bool> is_on_screen = false;
+  if (is_on_screen.exchange(!text.empty()) || !text.empty())
+    std::fputs(("\r\x1b[K" + text).c_str(), stderr);
+}
+
 Progress progress_meter(std::string activity) {
-  return [&to = console(), shows = console().shows_progress(), name = std::move(activity),
-          shown = -1](double share) mutable {
+  return [shows = shows_progress(), name = std::move(activity), shown = -1](double share) mutable {
     interruption_point();
     const auto percent = static_cast<int>(100 * share);
     if (shows && std::exchange(shown, percent) != percent)
-      to.show_progress(fmt::format("{}: {}%", name, percent));
+      show_progress(fmt::format("{}: {}%", name, percent));
   };
 }
 

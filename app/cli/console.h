@@ -9,41 +9,31 @@
 
 namespace embsim::cli {
 
-/// Where commands speak. It is the terminal, unless a `Redirection` lives on the thread.
+/// Where commands put their results and messages. A console serves the thread that made it, for as
+/// long as it lives.
 class Console {
  public:
-  Console() = default;
+  Console();
   Console(const Console&) = delete;
   Console& operator=(const Console&) = delete;
-  virtual ~Console() = default;
+  virtual ~Console();
 
-  /// A result, as text or JSON.
+  /// Takes a command's result, as text or JSON.
   virtual void print(const std::string& text) = 0;
-  /// The same result, with its charts.
+  /// Takes the result that was printed again, as a document with its charts.
   virtual void present(const report::Document& /*document*/) {}
-  /// A message, whose kind is a word such as "warning".
+  /// Takes a message, whose kind is a word such as "warning".
   virtual void tell(std::string_view kind, const std::string& message) = 0;
 
   /// Spells the options that a message names in backticks, as this console's users give them.
   virtual std::string spell(const std::string& text) const { return text; }
-  virtual bool shows_progress() const = 0;
-  /// Replaces the line before.
-  virtual void show_progress(const std::string& text) = 0;
-};
-
-class Redirection {
- public:
-  explicit Redirection(Console& to);
-  Redirection(const Redirection&) = delete;
-  Redirection& operator=(const Redirection&) = delete;
-  ~Redirection();
 
  private:
   Console* outer_;
 };
 
+/// Gives the newest console of this thread, or else the terminal.
 Console& console();
-Console& terminal();
 
 /// In a command that spans ranks, only the first writes reports, or anything but errors to the
 /// terminal.
@@ -56,7 +46,12 @@ inline void tell(std::string_view kind, const std::string& message) {
 }
 void warn(const std::vector<std::string>& warnings);
 
-/// Shows the share done, if the console wants it. Each call is an interruption point.
+/// Whether standard error is a terminal. Progress is shown there, whatever the console is.
+bool shows_progress();
+/// Replaces the line of progress. Empty text erases it.
+void show_progress(const std::string& text);
+/// Gives a callback that shows the share done, if `shows_progress`. Each call is an interruption
+/// point.
 Progress progress_meter(std::string activity);
 
 }  // namespace embsim::cli

@@ -20,8 +20,7 @@ ExitStatus run_demo(Call& call) {
     throw Error(folder.string(), problem.message(), "choose another folder with `output`");
   call.report_to(folder / "report.html");
   const DemoResult result = demo(call.read<DemoOptions>({.trace = folder / "trace.h5"}));
-  call.show(result);
-  return result.check.passed() ? kDone : kCheckFailed;
+  return call.show(result, result.check.passed());
 }
 
 ExitStatus run_check(Call& call) {
@@ -31,15 +30,15 @@ ExitStatus run_check(Call& call) {
   std::optional<TraceReader> trace = call.open_any_trace();
   if (trace) options.trace = &*trace;
   const CheckResult result = check(options);
-  call.show(result);
-  return result.passed() ? kDone : kCheckFailed;
+  return call.show(result, result.passed());
 }
 
-/// `mpirun` hides the terminal, so there it prints a line now and then.
+/// Gives training's progress callback. `mpirun` hides the terminal, so there the callback prints a
+/// line now and then.
 std::function<void(const TrainProgress&)> progress_line(const Call& call) {
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
-  const bool on_terminal = console().shows_progress();
+  const bool on_terminal = shows_progress();
   if (!is_rank_zero() || (!on_terminal && (!launch() || call.common().json))) return {};
   return [on_terminal, shown = Clock::now()](const TrainProgress& now) mutable {
     if (Clock::now() - shown < (on_terminal ? 100ms : 5s)) return;
@@ -47,7 +46,7 @@ std::function<void(const TrainProgress&)> progress_line(const Call& call) {
     const std::string text = fmt::format("step {} of {}, loss {:.4f}, {} samples a second",
                                          with_commas(now.step), with_commas(now.steps), now.loss,
                                          with_commas(std::llround(now.samples_per_second)));
-    on_terminal ? console().show_progress(text) : tell("training", text);
+    on_terminal ? show_progress(text) : tell("training", text);
   };
 }
 
@@ -59,8 +58,7 @@ ExitStatus run_train(Call& call) {
   if (!options.shuffle && call.has("shuffle_window"))
     throw Error("shuffle_window", "has no effect with `no_shuffle`", "leave one of them out");
   TraceReader trace = call.open_trace();
-  call.show(train(trace, options, world()));
-  return kDone;
+  return call.show(train(trace, options, world()));
 }
 
 ExitStatus run_infer(Call& call) {
@@ -70,8 +68,7 @@ ExitStatus run_infer(Call& call) {
   const auto options = call.read<InferOptions>({.shards = world().ranks()});
   const Checkpoint checkpoint(call.files().front());
   TraceReader trace = call.open_trace(/*first=*/1);
-  call.show(infer(checkpoint, trace, options, world()));
-  return kDone;
+  return call.show(infer(checkpoint, trace, options, world()));
 }
 
 }  // namespace

@@ -53,7 +53,7 @@ PipelineOptions options_of(const Call& call) {
   return options;
 }
 
-/// The command of a job from a trace and options to a result.
+/// Completes the command of a job that takes a trace and options, from the types of that job.
 template <auto kJob, class Options, class Result>
 Command on_trace(Command command, Result (* /*job*/)(TraceReader&, const Options&)) {
   command.options = sample_fields<Options>() + command.options;
@@ -72,8 +72,7 @@ Command on_trace(Command command, Result (* /*job*/)(TraceReader&, const Options
   command.run = [](Call& call) {
     const auto options = options_of<Options>(call);
     TraceReader trace = call.open_trace();
-    call.show(kJob(trace, options));
-    return kDone;
+    return call.show(kJob(trace, options));
   };
   return command;
 }
@@ -92,19 +91,19 @@ ExitStatus run_pipeline(Call& call) {
   }
   TraceReader trace = call.open_trace();
   const PipelineResult result = pipeline(trace, options);
-  call.show(result);
+  const ExitStatus status = call.show(result, result.is_safe());
   std::vector<Timeline> timelines;
   for (const ScheduleResult& own : result.results) {
     timelines.push_back(own.timeline);
     if (own.measured_step_us) timelines.push_back(own.measured_timeline);
   }
   call.write_timelines(timelines);
-  return result.is_safe() ? kDone : kCheckFailed;
+  return status;
 }
 
 ExitStatus run_profile(Call& call) {
-  call.show(profile({call.files().begin(), call.files().end()}, call.read<ProfileOptions>()));
-  return kDone;
+  return call.show(
+      profile({call.files().begin(), call.files().end()}, call.read<ProfileOptions>()));
 }
 
 }  // namespace

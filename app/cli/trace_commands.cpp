@@ -13,11 +13,10 @@ std::filesystem::path output_of(const Call& call) {
 }
 
 ExitStatus show_stats(Call& call, TraceReader trace, bool locality = false) {
-  call.show(trace_stats(trace, {locality, progress_meter("counting ids")}));
-  return kDone;
+  return call.show(trace_stats(trace, {locality, progress_meter("counting ids")}));
 }
 
-/// The copy has the newest version of the format, and is whole even if the source is a recording.
+/// Copies a trace or a recording into one whole trace, in the newest version of the format.
 void copy_trace(TraceReader trace, const std::filesystem::path& path, bool overwrite) {
   // After `-o day_*.h5`, the output is another day's trace, which may not be repeatable.
   const auto is_copy = [&](const std::filesystem::path& other) {
@@ -60,8 +59,7 @@ ExitStatus run_export(Call& call) {
     throw Error("TRACE", "is missing, or followed by another", "name one trace");
   TraceReader trace(call.files().front());
   warn(trace.warnings());
-  call.show(export_trace(trace, call.read<ExportOptions>(), output));
-  return kDone;
+  return call.show(export_trace(trace, call.read<ExportOptions>(), output));
 }
 
 }  // namespace

@@ -3,78 +3,75 @@
 #include <mutex>
 
 #include "embsim/forward.h"
-#include "python/bindings/values.h"
+#include "python/bindings/module.h"
 
 namespace embsim::python {
 
-/// Of the batch among a call's arguments, which has so many offsets.
-BatchShape shape_of(const nb::dict& arguments, std::int64_t offsets);
+/// Gives the shape of the batch among a call's arguments, which has so many offsets.
+BatchShape shape_of(const Exchange& arguments, std::int64_t offsets);
 
-/// The arguments of `Batch` for one on the host.
-nb::dict to_python(const JaggedView& host);
+/// Copies a batch on the host into a result, as the arguments of Python's `Batch`.
+Fields add_batch(Exchange& result, const JaggedView& host);
 
 /// A stream that Python's threads take turns at.
 struct SharedStream {
-  /// `where` may have a `backend` and `threads`.
+  /// Makes the stream for the arguments `backend` and `threads`, either of which may be absent.
   explicit SharedStream(const nb::dict& where);
 
   std::unique_ptr<Stream> stream;
-  std::recursive_mutex turn;  ///< A module's clock may ask that module for its step.
+  std::recursive_mutex turn;  ///< It is recursive, since a module's clock may ask for the step.
   bool is_working = false;
 };
 
-/// One turn at a stream, with a call's keyword arguments. Their arrays become the backend's views,
-/// which are the arrays' own memory unless the backend has another.
-class Call {
+/// One call of an operator or of a module's method, whose work is done without the GIL. Array
+/// arguments become the backend's views, which are their own memory unless the backend has another.
+class Call : public Exchange {
  public:
-  Call(SharedStream& shared, nb::dict arguments);
+  Call(SharedStream& shared, const nb::dict& arguments) : Exchange(arguments), shared_(shared) {}
 
-  Stream& stream() const { return stream_; }
-  const nb::dict& arguments() const { return arguments_; }
-
-  nb::object operator[](const char* key) const { return arguments_[key]; }
-  template <class T>
-  T get(const char* key) const {
-    return python::get<T>(arguments_, key);
+  /// Takes a turn at the stream, does the work, and waits for the stream. Gives what `work`
+  /// returns, or if it returns nothing, the list of the arrays that `out` has made.
+  template <class Work>
+  nb::object run(const Work& work) {
+    if constexpr (std::is_void_v<decltype(work())>) {
+      in_turn(work);
+      return give(Value::of(outputs_));
+    } else {
+      Value result;
+      in_turn([&] { result = Value::of(work()); });
+      return give(result);
+    }
   }
 
-  /// `run` copies a writable array back. None is an empty view of the type `usual`.
-  AnyView array(nb::handle given, DType usual = DType::fp32);
+  Stream& stream() const { return *shared_.stream; }
+
+  /// Gives an array argument, which `run` copies back if it is writable. None is an empty view of
+  /// the type `usual`.
+  AnyView array(const Value& token, DType usual = DType::fp32);
   template <class T>
   View<T> array(const char* key) {
     return typed<T>(array((*this)[key], dtype_of<T>()));
   }
-  /// From the arguments that `_batch.jagged` makes.
+  /// Gives the batch whose arguments `_batch.jagged` has made.
   JaggedView batch();
-  /// From a `_tables.Described`.
-  TableView table(nb::handle table, const std::string& name);
 
-  /// A new array, which `run` will return.
+  /// Makes a flat array for the work to fill.
   AnyView out(DType dtype, std::int64_t size);
   template <class T>
   View<T> out(std::int64_t size) {
     return typed<T>(out(dtype_of<T>(), size));
   }
-
-  /// Does the work without the GIL, waits for it, and returns the new arrays.
-  nb::list run(const std::function<void()>& work);
-
-  /// A new array with a copy of the backend's memory.
-  nb::object fetch(ConstAnyView view);
+  /// Copies the backend's memory into a new array, and gives that array's token.
+  Value fetch(ConstAnyView view);
 
  private:
-  AnyView on_backend(AnyView host, bool is_read, bool is_written);
+  void in_turn(const std::function<void()>& work);
+  AnyView on_backend(const Array& array, bool is_read);
 
-  Stream& stream_;
-  bool& is_working_;
-  std::unique_lock<std::recursive_mutex> turn_;
-  nb::dict arguments_;
+  SharedStream& shared_;
   std::vector<Buffer<std::byte>> staged_;
   std::vector<std::pair<AnyView, AnyView>> copies_back_;
-  nb::list outputs_;
+  std::vector<Value> outputs_;
 };
-
-/// Defines a function of a stream and of keyword arguments.
-void define(nb::module_& module, const char* name, std::function<nb::object(Call&)> function);
 
 }  // namespace embsim::python

@@ -1,21 +1,22 @@
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "check/cases/case_file.h"
 #include "check/registry.h"
 #include "check/shrink.h"
-#include "python/bindings/values.h"
+#include "python/bindings/module.h"
 
 namespace embsim::python {
 namespace {
 
-/// Copies, by their paths in a case file.
+/// Copies a problem's inputs, by their paths in a case file.
 nb::dict inputs_of(const Problem& problem) {
   nb::dict inputs;
   for (const auto& field : problem.case_inputs()) {
     inputs[field.first.c_str()] = std::visit(
         [](const auto& value) {
           if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
-            return to_python(value.view(), value.shape());
+            return to_python(Array(value.view(), value.shape()));
           } else {
             return nb::cast(value);
           }
@@ -29,14 +30,16 @@ Outputs outputs_of(const Problem& problem, const nb::dict& given) {
   Outputs outputs;
   for (const auto item : given) {
     const auto name = nb::cast<std::string>(item.first);
-    HostArray output(view_of(item.second));
-    output.reshape(extents_of(item.second));
+    const Array array(item.second);
+    HostArray output(array.view);
+    output.reshape(array.extents);
     outputs[name] = problem.adopt(name, std::move(output));
   }
   return outputs;
 }
 
-/// `kernel(inputs)` gives outputs by their paths, or None if it does not take those inputs.
+/// One call of a user's kernel, and the oracle's verdict on its outputs. `kernel(inputs)` gives
+/// those by their paths, or None if it does not take the inputs.
 struct Trial {
   Trial(const Problem& problem, nb::handle kernel) {
     const nb::object given = kernel(inputs_of(problem));
@@ -51,7 +54,7 @@ struct Trial {
   std::optional<Verdict> verdict;
 };
 
-/// Describes the smallest failure that it finds, and writes it as a case at `path`.
+/// Shrinks a failed problem, describes it in `found`, and writes it as a case at `path`.
 void describe_failure(std::unique_ptr<Problem> problem, Trial trial, nb::handle kernel,
                       nb::handle path, nb::dict& found) {
   Slice smallest{std::move(problem)};
@@ -73,7 +76,7 @@ void describe_failure(std::unique_ptr<Problem> problem, Trial trial, nb::handle 
              "Shrunk from awkward shapes: " + trial.verdict->failure);
 }
 
-/// None if the kernel does not take the problem.
+/// Tries a kernel on one awkward problem. Gives None if the kernel does not take the problem.
 nb::object try_kernel(const std::string& op, std::uint64_t seed, int round, nb::handle kernel,
                       nb::handle path) {
   std::unique_ptr<Problem> problem;
@@ -92,7 +95,7 @@ nb::object try_kernel(const std::string& op, std::uint64_t seed, int round, nb::
   return found;
 }
 
-/// By operator, the output that a kernel may return alone.
+/// Gives, by operator, the output that a kernel may return alone.
 nb::dict main_outputs() {
   nb::dict outputs;
   for (const CheckedOperator& checked : checked_operators()) {

@@ -1,6 +1,7 @@
 #include "python/bindings/formats.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
 #include "traces/import/arrays.h"
 
@@ -10,7 +11,7 @@
 namespace embsim::python {
 namespace {
 
-/// Ends a job at files that the package has yet to open. It is no failure, so it passes the
+/// Ends a job at files that the package has yet to open. This is no failure, so it passes the
 /// handlers of `std::exception`.
 struct Unopened {};
 
@@ -31,7 +32,13 @@ auto with_gil(const Work& work) {
   }
 }
 
-/// From an `_arrow.Column`.
+template <class T>
+std::vector<T> copy_of(nb::handle array) {
+  const auto flat = nb::cast<nb::ndarray<const T, nb::c_contig>>(array, /*convert=*/false);
+  return {flat.data(), flat.data() + flat.size()};
+}
+
+/// Copies an `_arrow.Column`.
 TypedColumn column_of(nb::handle given) {
   TypedColumn column{
       copy_of<std::int64_t>(given.attr("starts")), {}, nb::cast<double>(given.attr("exact_below"))};
@@ -42,9 +49,8 @@ TypedColumn column_of(nb::handle given) {
     auto& strings = column.values.emplace<2>();
     for (std::size_t s = 0; s + 1 < bounds.size(); ++s)
       strings.emplace_back(bytes + bounds[s], bytes + bounds[s + 1]);
-  } else if (nb::ndarray<const double, nb::c_contig> floats;
-             nb::try_cast(values, floats, /*convert=*/false)) {
-    column.values = std::vector(floats.data(), floats.data() + floats.size());
+  } else if (nb::isinstance<nb::ndarray<const double>>(values)) {
+    column.values = copy_of<double>(values);
   } else {
     column.values = copy_of<std::int64_t>(values);
   }
@@ -75,7 +81,7 @@ std::function<Block()> read_blocks(nb::handle table, const std::vector<std::size
   };
 }
 
-/// From an `_arrow.ArrowTable`. Only an import's first source chooses the columns.
+/// Wraps an `_arrow.ArrowTable`. Only an import's first source chooses the columns.
 Source table_source(nb::handle table, bool is_first) {
   using Texts = std::vector<std::string>;
   const std::string name = text_of(table.attr("name"), "name");
@@ -91,13 +97,13 @@ Source table_source(nb::handle table, bool is_first) {
       }};
 }
 
-/// From a `_sources.ArraySet`.
+/// Wraps a `_sources.ArraySet`.
 Source array_source(nb::handle given, const Request& request) {
   ArraySet set{text_of(given[0], "name")};
   for (const auto [key, array] : nb::dict(given[1])) {
     const std::string member = text_of(key, set.name);
     if (!set.takes(member, request)) continue;
-    const AnyView bytes = view_of(array[2]);
+    const AnyView bytes = Array(array[2]).view;
     set.add(member, {fmt::format("{}: {}", set.name, member), nb::cast<std::string>(array[0]),
                      nb::cast<std::vector<std::int64_t>>(array[1]),
                      /*fortran_order=*/false,
@@ -146,7 +152,7 @@ void bind_formats(nb::module_& module) {
       .def_prop_ro("files", [](const Foreign& self) {
         nb::list files;
         for (const Input& file : self.files)
-          files.append(nb::make_tuple(to_python(file.path.string()), to_python(file.name)));
+          files.append(nb::make_tuple(to_python(file.path), to_python(file.name)));
         return files;
       });
 }

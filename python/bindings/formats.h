@@ -1,6 +1,6 @@
 #pragma once
 
-#include "python/bindings/values.h"
+#include "python/bindings/module.h"
 #include "traces/import/source.h"
 
 namespace embsim::python {
@@ -15,7 +15,7 @@ struct Foreign {
   void attempt(const std::function<void(const ImportOptions&)>& job);
 
   std::string format;
-  std::vector<Input> files;  ///< One that came from a pipe, or was compressed, is a copy.
+  std::vector<Input> files;  ///< A file that was a pipe, or was compressed, is a copy.
   /// A list of `_arrow.ArrowTable`s or of `_sources.ArraySet`s, or the `Error` of opening them.
   nb::object opened;
 };

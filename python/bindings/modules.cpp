@@ -12,9 +12,7 @@
 namespace embsim::python {
 namespace {
 
-using Path = std::filesystem::path;
-
-/// From a user's function that gives the time as any number. A fraction is rounded down.
+/// Wraps a user's function that gives the time as any number. A fraction is rounded down.
 std::function<std::int64_t()> clock_of(nb::handle given) {
   std::function<nb::object()> function;
   if (!nb::try_cast(given, function)) throw Error("clock", "is not a function");
@@ -37,246 +35,217 @@ struct Held : SharedStream {
   std::unique_ptr<Module> module;
 };
 
-/// A class whose methods each take a turn at the stream, and keyword arguments.
 template <class Module, class Options>
-class Binder {
- public:
-  using Make = std::unique_ptr<Module> (*)(Stream&, const Options&, const Path& checkpoint);
+std::unique_ptr<Module> construct(Stream& stream, const Options& options, const Path& /*file*/) {
+  return std::make_unique<Module>(stream, options);
+}
 
-  /// `make` builds the module, without the GIL.
-  Binder(nb::module_& scope, const char* name, Make make = from_options) : class_(scope, name) {
-    class_.def_static("make", [make](const nb::kwargs& given) {
-      auto held = std::make_unique<Held<Module>>(nb::dict(given["where"]));
-      auto options = setting<Options>(given["options"], "");
+/// Defines the Python class of a module, each of whose methods is a `Call`.
+template <class Module>
+struct Binder : nb::class_<Held<Module>> {
+  /// `make` builds the module without the GIL, from its options and any checkpoint.
+  template <class Options>
+  Binder(nb::module_& scope, const char* name,
+         std::unique_ptr<Module> (*make)(Stream&, const Options&, const Path&))
+      : nb::class_<Held<Module>>(scope, name) {
+    const auto build = [make](const nb::dict& where, const nb::dict& given, nb::handle clock) {
+      auto held = std::make_unique<Held<Module>>(where);
+      auto options = Exchange(given).arguments().as<Options>();
       if constexpr (requires { options.clock; }) {
-        if (!given["clock"].is_none()) options.clock = clock_of(given["clock"]);
+        if (!clock.is_none()) options.clock = clock_of(clock);
       }
-      const Path checkpoint = given.contains("checkpoint") ? get<Path>(given, "checkpoint") : "";
-      without_gil([&] { held->module = make(*held->stream, options, checkpoint); });
+      const Path file = where.contains("checkpoint") ? Exchange(where).get<Path>("checkpoint") : "";
+      without_gil([&] { held->module = make(*held->stream, options, file); });
       return held;
-    });
+    };
+    this->def_static("make", build, nb::arg(), nb::arg(), nb::arg().none());
   }
 
-  template <class Method>
-  void def(const char* name, Method method) {
-    class_.def(name, [method](Held<Module>& self, const nb::kwargs& arguments) {
+  /// Defines a method, or an overload of one, that takes `Handles` and then a dict of arguments.
+  template <class... Handles, class Work>
+  void method(const char* name, Work work) {
+    this->def(name, [work](Held<Module>& self, Handles&... handles, const nb::dict& arguments) {
       Call call(self, arguments);
-      return method(*self.module, call);
+      return call.run([&] { return work(*self.module, call, handles...); });
     });
   }
-
- private:
-  static std::unique_ptr<Module> from_options(Stream& stream, const Options& options,
-                                              const Path& /*checkpoint*/) {
-    return std::make_unique<Module>(stream, options);
-  }
-
-  nb::class_<Held<Module>> class_;
 };
 
-/// The call's batch with its keys, which are kept in `keys`. Its offsets stay on the host, where
-/// the size of an unpooled output can be counted from them.
+/// Gives the call's batch with its keys, which are kept in `keys`. The offsets stay on the host,
+/// where the size of an unpooled output can be counted from them.
 JaggedView keyed_batch(Call& call, std::vector<std::string>& keys) {
   JaggedView batch = call.batch();
-  if (!call["keys"].is_none()) batch.keys = keys = call.get<std::vector<std::string>>("keys");
-  batch.offsets = view_of(call["offsets"]);
+  if (!call["keys"].is_null()) batch.keys = keys = call.get<std::vector<std::string>>("keys");
+  batch.offsets = call.array_of(call["offsets"]).view;
   return batch;
 }
 
 template <class Module>
-nb::list forward(Module& module, Call& call) {
+void forward(Module& module, Call& call) {
   std::vector<std::string> keys;
   const JaggedView batch = keyed_batch(call, keys);
   const AnyView output = call.out(call.get<DType>("output_dtype"), module.output_size(batch));
-  return call.run([&] { module.forward(call.stream(), batch, output); });
+  module.forward(call.stream(), batch, output);
 }
 
-/// The interface of `EmbeddingModule`. A context of None stands for its short form.
-template <class Module, class Options>
-void def_module(Binder<Module, Options>& binder) {
-  binder.def("forward", forward<EmbeddingModule>);
-  binder.def("prefetch", [](Module& module, Call& call) {
+/// Defines the methods of `EmbeddingModule`, both with a context and in their short form.
+template <class Module>
+void bind_interface(Binder<Module>& binder) {
+  const auto prefetch = [](Module& module, Call& call, BatchContext& context) {
     std::vector<std::string> keys;
-    BatchContext context;
-    call.run(
-        [&, batch = keyed_batch(call, keys)] { context = module.prefetch(call.stream(), batch); });
-    return context;
-  });
-  binder.def("forward_context", [](Module& module, Call& call) {
-    const auto context = nb::cast<BatchContext>(call["context"]);
+    context = module.prefetch(call.stream(), keyed_batch(call, keys));
+  };
+  const auto forward_context = [](Module& module, Call& call, const BatchContext& context) {
     const AnyView output = call.out(call.get<DType>("output_dtype"), context.output_size());
-    return call.run([&] { module.forward(call.stream(), context, output); });
+    module.forward(call.stream(), context, output);
+  };
+  const auto backward = [](Module& module, Call& call, const auto&... context) {
+    module.backward(call.stream(), context..., call.array(call["grad_output"]),
+                    call.array<float>("grad_per_sample_weights"));
+  };
+  const auto release = [](Module& module, Call& call, const auto&... context) {
+    module.release(call.stream(), context...);
+  };
+  binder.template method<BatchContext>("prefetch", prefetch);
+  binder.template method<BatchContext>("forward", forward_context);
+  binder.template method<BatchContext>("backward", backward);
+  binder.template method<BatchContext>("release", release);
+  binder.method("forward", forward<EmbeddingModule>);
+  binder.method("backward", backward);
+  binder.method("release", release);
+  binder.method("release_all",
+                [](Module& module, Call& call) { module.release_all(call.stream()); });
+  binder.method("load", [](Module& module, Call& call) {
+    module.load(call.stream(), Checkpoint(call.get<Path>("checkpoint")));
   });
-  binder.def("backward", [](Module& module, Call& call) {
-    const AnyView gradients = call.array(call["grad_output"]);
-    const auto of_weights = call.array<float>("grad_per_sample_weights");
-    call.run([&, context = nb::cast<BatchContext*>(call["context"])] {
-      context ? module.backward(call.stream(), *context, gradients, of_weights)
-              : module.backward(call.stream(), gradients, of_weights);
-    });
-  });
-  binder.def("release", [](Module& module, Call& call) {
-    call.run([&, context = nb::cast<BatchContext*>(call["context"])] {
-      context ? module.release(call.stream(), *context) : module.release(call.stream());
-    });
-  });
-  binder.def("release_all", [](Module& module, Call& call) {
-    call.run([&] { module.release_all(call.stream()); });
-  });
-  binder.def("load", [](Module& module, Call& call) {
-    const auto path = call.get<Path>("checkpoint");
-    call.run([&] { module.load(call.stream(), Checkpoint(path)); });
-  });
-  binder.def("step", [](Module& module, Call& /*call*/) { return module.step(); });
-  binder.def("set_step",
-             [](Module& module, Call& call) { module.set_step(call.get<std::int64_t>("step")); });
-  binder.def("is_training", [](Module& module, Call& /*call*/) { return module.is_training(); });
-  binder.def("train", [](Module& module, Call& call) { module.train(call.get<bool>("mode")); });
-  binder.def("set_learning_rate", [](Module& module, Call& call) {
+  binder.method("train", [](Module& module, Call& call) { module.train(call.get<bool>("mode")); });
+  binder.method("is_training", [](Module& module, Call& /*call*/) { return module.is_training(); });
+  binder.method("set_learning_rate", [](Module& module, Call& call) {
     module.set_learning_rate(call.get<float>("learning_rate"));
   });
+  binder.method("set_step", [](Module& module, Call& call) {
+    module.set_step(call.get<std::int64_t>("step"));
+  });
+  // The step is no `Call`, since a clock may ask for it in the middle of one.
+  binder.def("step", [](Held<Module>& self) {
+    const nb::gil_scoped_release released;
+    const std::lock_guard turn(self.turn);
+    return self.module->step();
+  });
 }
 
-/// What the three modules of one rank share.
+/// Defines a module of one rank, with the methods that all three of those share.
 template <class Module, class Options>
-Binder<Module, Options> bind_trained(nb::module_& scope, const char* name) {
-  Binder<Module, Options> binder(scope, name);
-  def_module(binder);
-  binder.def("save", [](Module& module, Call& call) {
-    auto& writer = nb::cast<CheckpointWriter&>(call["writer"]);
-    call.run([&] { module.save(call.stream(), writer); });
-  });
+Binder<Module> bind_trained(nb::module_& scope, const char* name) {
+  Binder<Module> binder(scope, name, construct<Module, Options>);
+  bind_interface(binder);
+  binder.template method<CheckpointWriter>(
+      "save", [](Module& module, Call& call, auto& writer) { module.save(call.stream(), writer); });
   return binder;
 }
 
-nb::dict fetch(Call& call, const StoredTable& table) {
-  nb::dict arrays;
-  arrays["weights"] = call.fetch(table.weights);
-  arrays["momentum1"] = call.fetch(table.momentum1);
-  arrays["momentum2"] = call.fetch(table.momentum2);
-  return arrays;
+Fields fetch(Call& call, const StoredTable& table) {
+  return {{"weights", call.fetch(table.weights), ""},
+          Field("momentum1", call.fetch(table.momentum1), "").when(!table.momentum1.empty()),
+          Field("momentum2", call.fetch(table.momentum2), "").when(!table.momentum2.empty())};
 }
 
 void bind_directory(nb::module_& scope) {
   using Module = CacheDirectory;
-  Binder<Module, CacheConfig> binder(
-      scope, "CacheDirectory", [](Stream& stream, const auto& config, const Path& /*checkpoint*/) {
-        return make_cache_directory(stream, config);
-      });
-  binder.def("locate", [](Module& module, Call& call) {
+  const auto make = [](Stream& stream, const CacheConfig& config, const Path& /*file*/) {
+    return make_cache_directory(stream, config);
+  };
+  Binder<Module> binder(scope, "CacheDirectory", +make);
+  binder.method("locate", [](Module& module, Call& call) {
     const auto ids = call.array<LinearId>("linear_indices");
     const auto lines = call.out<CacheLine>(ids.size());
-    return call.run([&, inserts = call.get<bool>("prefetch")] {
-      inserts ? module.prefetch(call.stream(), ids, lines)
-              : module.locate(call.stream(), ids, lines);
-    });
+    call.get<bool>("prefetch") ? module.prefetch(call.stream(), ids, lines)
+                               : module.locate(call.stream(), ids, lines);
   });
-  binder.def("release", [](Module& module, Call& /*call*/) { module.release(); });
-  binder.def("counters", [](Module& module, Call& call) {
-    return dump(Value::of(module.counters(call.stream())));
-  });
+  binder.method("release", [](Module& module, Call& /*call*/) { module.release(); });
+  binder.method("counters",
+                [](Module& module, Call& call) { return module.counters(call.stream()); });
 }
 
 void bind_dense(nb::module_& scope) {
   using Module = TableBatchedEmbedding;
   auto binder = bind_trained<Module, EmbeddingOptions>(scope, "TableBatchedEmbedding");
-  binder.def("table", [](Module& module, Call& call) {
-    call.run([&] { module.flush(call.stream()); });
+  binder.method("table", [](Module& module, Call& call) {
+    module.flush(call.stream());
     return fetch(call, module.table(call.get<int>("index")));
   });
-  binder.def("set_table", [](Module& module, Call& call) {
+  binder.method("set_table", [](Module& module, Call& call) {
     const StoredTable values{call.array(call["weights"]), call.array<float>("momentum1"),
                              call.array<float>("momentum2")};
-    call.run([&, index = call.get<int>("index")] { module.load(call.stream(), index, values); });
+    module.load(call.stream(), call.get<int>("index"), values);
   });
-  binder.def("counters", [](Module& module, Call& call) {
+  binder.method("counters", [](Module& module, Call& call) {
     const Fields more{{"bounds_check_warnings", module.bounds_check_warnings(call.stream()), ""}};
-    return dump(Value::of(fields_of(module.cache_counters(call.stream())) + more));
+    return fields_of(module.cache_counters(call.stream())) + more;
   });
 }
 
 void bind_key_value(nb::module_& scope) {
   using Module = KeyValueEmbedding;
   auto binder = bind_trained<Module, KeyValueOptions>(scope, "KeyValueEmbedding");
-  binder.def("evict", [](Module& module, Call& call) {
-    std::int64_t rows = 0;
-    call.run([&] { rows = module.evict(call.stream()); });
-    return rows;
+  binder.method("evict", [](Module& module, Call& call) { return module.evict(call.stream()); });
+  binder.method("counters", [](Module& module, Call& /*call*/) { return module.counters(); });
+  binder.method("table", [](Module& module, Call& call) {
+    KeyValueTable table = module.table(call.stream(), call.get<int>("index"));
+    return fetch(call, {table.weights, table.momentum1, table.momentum2}) +
+           Fields{{"ids", call.fetch(table.keys), ""},
+                  {"last_seen", call.fetch(table.last_seen), ""},
+                  {"counts", call.fetch(table.counts), ""}};
   });
-  binder.def("table", [](Module& module, Call& call) {
-    KeyValueTable table;
-    call.run([&, index = call.get<int>("index")] { table = module.table(call.stream(), index); });
-    nb::dict arrays = fetch(call, {table.weights, table.momentum1, table.momentum2});
-    arrays["ids"] = call.fetch(table.keys);
-    arrays["last_seen"] = call.fetch(table.last_seen);
-    arrays["counts"] = call.fetch(table.counts);
-    return arrays;
-  });
-  binder.def("counters",
-             [](Module& module, Call& /*call*/) { return dump(Value::of(module.counters())); });
 }
 
 void bind_managed_collision(nb::module_& scope) {
   using Module = ManagedCollisionEmbedding;
   auto binder = bind_trained<Module, ManagedCollisionOptions>(scope, "ManagedCollisionEmbedding");
-  binder.def("remapped", [](Module& module, Call& call) { return call.fetch(module.remapped()); });
-  binder.def("table", [](Module& module, Call& call) {
-    StoredTable table;
-    std::vector<RawId> ids;
-    call.run([&, index = call.get<int>("index")] {
-      table = module.table(call.stream(), index);
-      ids = module.ids(call.stream(), index);
-    });
-    nb::dict arrays = fetch(call, table);
-    arrays["ids"] = call.fetch(ids);
-    return arrays;
+  binder.method("remapped",
+                [](Module& module, Call& call) { return call.fetch(module.remapped()); });
+  binder.method("table", [](Module& module, Call& call) {
+    const int index = call.get<int>("index");
+    const Fields rows = fetch(call, module.table(call.stream(), index));
+    return rows + Fields{{"ids", call.fetch(module.ids(call.stream(), index)), ""}};
   });
 }
 
 void bind_quantized(nb::module_& scope) {
-  struct Module : QuantizedCollection {
-    Module(Stream& stream, const Checkpoint& checkpoint, const InferenceOptions& options)
-        : QuantizedCollection(stream, checkpoint, options), saved(checkpoint.tables()) {}
-    std::vector<TableSpec> saved;
+  using Module = QuantizedCollection;
+  const auto make = [](Stream& stream, const InferenceOptions& options, const Path& file) {
+    return std::make_unique<Module>(stream, Checkpoint(file), options);
   };
-  Binder<Module, InferenceOptions> binder(
-      scope, "QuantizedCollection",
-      [](Stream& stream, const auto& options, const Path& checkpoint) {
-        return std::make_unique<Module>(stream, Checkpoint(checkpoint), options);
-      });
-  binder.def("forward", forward<QuantizedCollection>);
-  binder.def("unseen", [](Module& module, Call& /*call*/) { return module.unseen(); });
-  binder.def("saved_tables",
-             [](Module& module, Call& /*call*/) { return dump(Value::of(module.saved)); });
+  Binder<Module> binder(scope, "QuantizedCollection", +make);
+  binder.method("forward", forward<Module>);
+  binder.method("unseen", [](Module& module, Call& /*call*/) { return module.unseen(); });
+  binder.method("saved_tables", [](Module& /*module*/, Call& call) {
+    return Checkpoint(call.get<Path>("checkpoint")).tables();
+  });
 }
 
 void bind_sharded(nb::module_& scope) {
   using Module = ShardedEmbedding;
-  Binder<Module, ShardedEmbeddingOptions> binder(
-      scope, "ShardedEmbedding",
-      [](Stream& stream, const auto& options, const Path& /*checkpoint*/) {
-        return std::make_unique<Module>(stream, world(), options);
-      });
-  def_module(binder);
-  binder.def("save", [](Module& module, Call& call) {
-    call.run([&, path = call.get<Path>("checkpoint"), overwrite = call.get<bool>("overwrite")] {
-      if (world().rank() != 0) return module.save(call.stream(), nullptr);
-      CheckpointWriter writer(path, overwrite);
-      module.save(call.stream(), &writer);
-      writer.finish();
-    });
+  const auto make = [](Stream& stream, const ShardedEmbeddingOptions& options,
+                       const Path& /*file*/) {
+    return std::make_unique<Module>(stream, world(), options);
+  };
+  Binder<Module> binder(scope, "ShardedEmbedding", +make);
+  bind_interface(binder);
+  binder.method("save", [](Module& module, Call& call) {
+    if (world().rank() != 0) return module.save(call.stream(), nullptr);
+    CheckpointWriter writer(call.get<Path>("checkpoint"), call.get<bool>("overwrite"));
+    module.save(call.stream(), &writer);
+    writer.finish();
   });
-  binder.def("weights_digest", [](Module& module, Call& call) {
-    std::string digest;
-    call.run([&] { digest = module.weights_digest(call.stream()); });
-    return digest;
-  });
+  binder.method("weights_digest",
+                [](Module& module, Call& call) { return module.weights_digest(call.stream()); });
 }
 
 }  // namespace
 
 void bind_modules(nb::module_& module) {
-  const nb::class_<BatchContext> context(module, "BatchContext");
+  nb::class_<BatchContext>(module, "BatchContext").def(nb::init<>());
   bind_directory(module);
   bind_dense(module);
   bind_key_value(module);
@@ -284,11 +253,10 @@ void bind_modules(nb::module_& module) {
   bind_quantized(module);
   bind_sharded(module);
   nb::class_<CheckpointWriter>(module, "CheckpointWriter")
-      .def("__init__",
-           [](CheckpointWriter* self, const nb::kwargs& given) {
-             new (self)
-                 CheckpointWriter(get<Path>(given, "checkpoint"), get<bool>(given, "overwrite"));
-           })
+      .def(nb::new_([](const nb::dict& arguments) {
+        const Exchange given(arguments);
+        return CheckpointWriter(given.get<Path>("checkpoint"), given.get<bool>("overwrite"));
+      }))
       .def("finish", [](CheckpointWriter& self) { without_gil([&] { self.finish(); }); })
       .def("close", [](CheckpointWriter& self) { const CheckpointWriter ended = std::move(self); });
   module.def("rank", [] { return nb::make_tuple(world().rank(), world().ranks()); });

@@ -4,6 +4,7 @@
 #include "embsim/bounds_check.h"
 #include "embsim/bucketize.h"
 #include "embsim/linearize.h"
+#include "embsim/postproc.h"
 #include "embsim/quantize.h"
 #include "embsim/unique.h"
 #include "python/bindings/call.h"
@@ -11,106 +12,166 @@
 namespace embsim::python {
 namespace {
 
-using Integers = std::vector<std::int64_t>;
-
-nb::object forward(Call& call) {
-  std::vector<TableView> tables;
-  for (const nb::handle table : call["tables"])
-    tables.push_back(call.table(table, fmt::format("tables[{}]", tables.size())));
-  const auto map = call.get<std::vector<int>>("feature_table_map");
-  const ForwardArgs args{tables, map, call.batch(), call.get<Pooling>("pooling")};
-  const AnyView output = call.out(call.get<DType>("output_dtype"), forward_output_size(args));
-  return call.run([&] { tbe_forward(call.stream(), args, output); });
+/// Reads a table as `_arrays.expose_table` gives it.
+TableView table_of(Call& call, const Value& table) {
+  TableView view{call.array(table["bytes"]), table["dim"].as<int>()};
+  read_fields(table, fields_of(view.format), {"bytes", "dim"});
+  return view;
 }
 
-nb::object backward(Call& call) {
-  std::vector<TrainedTable> tables;
-  for (const nb::handle table : call["tables"]) {
-    tables.push_back({call.array(table[0]), nb::cast<int>(table[1]),
-                      typed<float>(call.array(table[2])), typed<float>(call.array(table[3]))});
-  }
-  const auto map = call.get<std::vector<int>>("feature_table_map");
-  const BackwardArgs args{tables,
-                          map,
-                          call.batch(),
-                          call.get<Pooling>("pooling"),
-                          call.array(call["grad_output"]),
-                          call.get<Optimizer>("optimizer"),
-                          call.get<std::int64_t>("step"),
-                          call.array<float>("grad_per_sample_weights")};
-  return call.run([&] { tbe_backward(call.stream(), args); });
+/// Runs a postproc with its settings on the call's batch, and gives the new `Batch`'s arguments.
+template <class Postproc, class... Settings>
+Fields rework(Call& call, Postproc postproc, const Settings&... settings) {
+  BackendBatch out(call.stream().backend());
+  postproc(call.stream(), call.batch(), settings..., out);
+  Fields fields = add_batch(call, out.to_host(call.stream()).view());
+  if (out.inverse_indices.size() > 0)
+    fields.emplace_back("inverse_indices", call.fetch(out.inverse_indices.view()), "");
+  return fields;
 }
 
-nb::object bounds_check(Call& call) {
-  const auto rows = call.get<Integers>("rows_per_table");
-  const AnyView offsets = call.array(call["offsets"]);
-  BoundsCheckArgs args{rows, shape_of(call.arguments(), offsets.size()),
-                       call.array(call["indices"]), offsets, call.get<BoundsCheckMode>("mode")};
-  if (args.mode == BoundsCheckMode::warning) args.warning = call.out<std::int64_t>(1);
-  return call.run([&] { bounds_check_indices(call.stream(), args); });
+template <auto kFit>
+Fields fit_ids(Call& call) {
+  return rework(call, kFit, call.get<Integers>("rows"));
 }
 
-nb::object linearize(Call& call) {
-  const CacheSpace space(call.get<Integers>("cache_hash_size_cumsum"));
-  const JaggedView batch = call.batch();
-  const auto base = call.get<std::int64_t>("indices_base_offset");
-  const auto out = call.out<LinearId>(batch.indices.size());
-  return call.run([&] { linearize_cache_indices(call.stream(), space, batch, out, base); });
+template <auto kExpand>
+void expand(Call& call) {
+  const auto dims = call.get<std::vector<int>>("dims");
+  const Expansion expansion{shape_of(call, 0), call.array<std::int64_t>("inverse_indices"), dims};
+  kExpand(call.stream(), expansion, call.array<float>("values"),
+          call.out<float>(call.get<std::int64_t>("size")));
 }
 
-nb::object linearize_rows(Call& call) {
-  const CacheSpace space(call.get<Integers>("cache_hash_size_cumsum"));
-  const AnyView features = call.array(call["update_table_indices"], DType::int64);
-  const AnyView rows = call.array(call["update_row_indices"], DType::int64);
-  const AnyView out = call.out(DType::int64, rows.size());
-  return call.run(
-      [&] { linearize_cache_indices_from_row_idx(call.stream(), space, features, rows, out); });
+/// Defines a function of a stream and a dict of arguments.
+template <class Function>
+void define(nb::module_& module, const char* name, Function function) {
+  module.def(name, [function](SharedStream& shared, const nb::dict& arguments) {
+    Call call(shared, arguments);
+    return call.run([&] { return function(call); });
+  });
 }
 
-nb::object unique(Call& call) {
-  const auto ids = call.array<LinearId>("linear_indices");
-  const auto max_index = call.get<LinearId>("max_indices");
-  const UniqueIndices out{call.out<LinearId>(ids.size()), call.out<std::int32_t>(1),
-                          call.out<std::int32_t>(ids.size()), call.out<std::int32_t>(ids.size())};
-  return call.run([&] { get_unique_indices(call.stream(), ids, max_index, out); });
+void bind_lookups(nb::module_& module) {
+  define(module, "tbe_forward", [](Call& call) {
+    std::vector<TableView> tables;
+    for (const Value& table : call["tables"].items()) tables.push_back(table_of(call, table));
+    const auto map = call.get<std::vector<int>>("feature_table_map");
+    const ForwardArgs args{tables, map, call.batch(), call.get<Pooling>("pooling")};
+    const AnyView output = call.out(call.get<DType>("output_dtype"), forward_output_size(args));
+    tbe_forward(call.stream(), args, output);
+  });
+  define(module, "tbe_backward", [](Call& call) {
+    const std::vector<Value> states = call["state"].items();
+    std::vector<TrainedTable> tables;
+    for (const Value& table : call["tables"].items()) {
+      const Value& state = states[tables.size()];
+      state.allow_keys({"momentum1", "momentum2"});
+      const auto moment = [&](const char* key) {
+        return typed<float>(call.array(state.find(key).value_or(Value())));
+      };
+      tables.push_back({call.array(table["bytes"]), table["dim"].as<int>(), moment("momentum1"),
+                        moment("momentum2")});
+    }
+    const auto map = call.get<std::vector<int>>("feature_table_map");
+    tbe_backward(call.stream(),
+                 {tables, map, call.batch(), call.get<Pooling>("pooling"),
+                  call.array(call["grad_output"]), call.get<Optimizer>("optimizer"),
+                  call.get<std::int64_t>("step"), call.array<float>("grad_per_sample_weights")});
+  });
+  define(module, "state_widths", [](Call& call) {
+    const auto widths = state_widths(call.get<Optimizer>("optimizer").type, call.get<int>("dim"));
+    return Fields{{"momentum1", widths.momentum1, ""}, {"momentum2", widths.momentum2, ""}};
+  });
+  define(module, "bounds_check_indices", [](Call& call) {
+    const auto rows = call.get<Integers>("rows_per_table");
+    const AnyView offsets = call.array(call["offsets"]);
+    BoundsCheckArgs args{rows, shape_of(call, offsets.size()), call.array(call["indices"]), offsets,
+                         call.get<BoundsCheckMode>("mode")};
+    if (args.mode == BoundsCheckMode::warning) args.warning = call.out<std::int64_t>(1);
+    bounds_check_indices(call.stream(), args);
+  });
 }
 
-nb::object bucketize(Call& call) {
-  const auto blocks = call.get<std::vector<Blocks>>("blocks");
-  const auto ranks = call.get<int>("world_size");
-  const JaggedView batch = call.batch();
-  const Bucketized out{call.out<std::int64_t>(std::max(ranks, 0) * batch.shape.bags() + 1),
-                       call.out<RawId>(batch.indices.size()),
-                       call.out<std::int64_t>(batch.indices.size()),
-                       call.out<float>(batch.per_sample_weights.size())};
-  return call.run([&] { block_bucketize(call.stream(), blocks, ranks, batch, out); });
+void bind_cache_and_inference(nb::module_& module) {
+  define(module, "linearize_cache_indices", [](Call& call) {
+    const CacheSpace space(call.get<Integers>("cache_hash_size_cumsum"));
+    const JaggedView batch = call.batch();
+    linearize_cache_indices(call.stream(), space, batch, call.out<LinearId>(batch.indices.size()),
+                            call.get<std::int64_t>("indices_base_offset"));
+  });
+  define(module, "linearize_cache_indices_from_row_idx", [](Call& call) {
+    const CacheSpace space(call.get<Integers>("cache_hash_size_cumsum"));
+    const AnyView features = call.array(call["update_table_indices"], DType::int64);
+    const AnyView rows = call.array(call["update_row_indices"], DType::int64);
+    const AnyView out = call.out(DType::int64, rows.size());
+    linearize_cache_indices_from_row_idx(call.stream(), space, features, rows, out);
+  });
+  define(module, "get_unique_indices", [](Call& call) {
+    const auto ids = call.array<LinearId>("linear_indices");
+    const UniqueIndices out{call.out<LinearId>(ids.size()), call.out<std::int32_t>(1),
+                            call.out<std::int32_t>(ids.size()), call.out<std::int32_t>(ids.size())};
+    get_unique_indices(call.stream(), ids, call.get<LinearId>("max_indices"), out);
+  });
+  define(module, "block_bucketize", [](Call& call) {
+    const auto ranks = call.get<int>("world_size");
+    const JaggedView batch = call.batch();
+    const Bucketized out{call.out<std::int64_t>(std::max(ranks, 0) * batch.shape.bags() + 1),
+                         call.out<RawId>(batch.indices.size()),
+                         call.out<std::int64_t>(batch.indices.size()),
+                         call.out<float>(batch.per_sample_weights.size())};
+    block_bucketize(call.stream(), call.get<std::vector<Blocks>>("blocks"), ranks, batch, out);
+  });
+  define(module, "unbucketize", [](Call& call) {
+    const TableView rows = table_of(call, call["rows"]);
+    const JaggedView batch = call.batch();
+    const auto pooling = call.get<Pooling>("pooling");
+    const std::int64_t count = pooling == Pooling::none ? batch.indices.size() : batch.shape.bags();
+    unbucketize(call.stream(), rows, batch, pooling, call.out(DType::fp32, count * rows.dim));
+  });
+  define(module, "quantize_rows", [](Call& call) {
+    const TableView rows = table_of(call, call["rows"]);
+    const auto format = call.get<RowFormat>("format");
+    require_table(rows, "rows");
+    require_row_format(format);
+    const auto out = call.out<std::uint8_t>(rows.rows() * format.row_bytes(rows.dim));
+    quantize_rows(call.stream(), rows, format, out);
+  });
+  define(module, "make_pruning_hash_table", [](Call& call) {
+    const Integers table = make_pruning_hash_table(call.copy<Row>("new_rows"));
+    return call.add(Array(table));
+  });
+  define(module, "pruned_lookup", [](Call& call) {
+    std::vector<PruningMap> maps;
+    for (const Value& map : call["maps"].items())
+      maps.push_back({call.array(map, DType::int64), call.get<bool>("hashed")});
+    const JaggedView batch = call.batch();
+    pruned_lookup(call.stream(), maps, batch, call.out<Row>(batch.indices.size()));
+  });
 }
 
-nb::object restore_order(Call& call) {
-  const TableView rows = call.table(call["rows"], "rows");
-  const JaggedView batch = call.batch();
-  const auto pooling = call.get<Pooling>("pooling");
-  const std::int64_t count = pooling == Pooling::none ? batch.indices.size() : batch.shape.bags();
-  const AnyView output = call.out(DType::fp32, count * rows.dim);
-  return call.run([&] { unbucketize(call.stream(), rows, batch, pooling, output); });
-}
-
-nb::object quantize(Call& call) {
-  const TableView rows = call.table(call["rows"], "rows");
-  const auto format = call.get<RowFormat>("format");
-  require_table(rows, "rows");
-  require_row_format(format);
-  const auto out = call.out<std::uint8_t>(rows.rows() * format.row_bytes(rows.dim));
-  return call.run([&] { quantize_rows(call.stream(), rows, format, out); });
-}
-
-nb::object prune(Call& call) {
-  std::vector<PruningMap> maps;
-  for (const nb::handle map : call["maps"])
-    maps.push_back({call.array(map, DType::int64), call.get<bool>("hashed")});
-  const JaggedView batch = call.batch();
-  const auto out = call.out<Row>(batch.indices.size());
-  return call.run([&] { pruned_lookup(call.stream(), maps, batch, out); });
+void bind_postprocs(nb::module_& module) {
+  define(module, "permute_features", [](Call& call) {
+    return rework(call, permute_features, call.get<std::vector<int>>("order"));
+  });
+  define(module, "truncate_bags", [](Call& call) {
+    return rework(call, truncate_bags, call.get<Integers>("max_lengths"), call.get<Keep>("keep"));
+  });
+  define(module, "hash_ids", fit_ids<hash_ids>);
+  define(module, "clamp_ids", fit_ids<clamp_ids>);
+  define(module, "append_negatives", [](Call& call) {
+    const Negatives negatives{
+        call.get<int>("count"),
+        call.get<std::uint64_t>("seed"),
+        {call.get<std::int64_t>("first_sample"), call.get<std::int64_t>("sample_stride")}};
+    return rework(call, append_negatives, call.get<Integers>("rows"), negatives);
+  });
+  define(module, "weigh_positions", [](Call& call) {
+    return rework(call, weigh_positions, call.array<float>("position_weights"));
+  });
+  define(module, "deduplicate_bags", [](Call& call) { return rework(call, deduplicate_bags); });
+  define(module, "expand_pooled", expand<expand_pooled>);
+  define(module, "expand_pooled_backward", expand<expand_pooled_backward>);
 }
 
 }  // namespace
@@ -124,27 +185,9 @@ void bind_operators(nb::module_& module) {
     }
     return names;
   });
-  define(module, "tbe_forward", forward);
-  define(module, "tbe_backward", backward);
-  define(module, "bounds_check_indices", bounds_check);
-  define(module, "linearize_cache_indices", linearize);
-  define(module, "linearize_cache_indices_from_row_idx", linearize_rows);
-  define(module, "get_unique_indices", unique);
-  define(module, "block_bucketize", bucketize);
-  define(module, "unbucketize", restore_order);
-  define(module, "quantize_rows", quantize);
-  define(module, "pruned_lookup", prune);
-  module.def("state_widths", [](const nb::kwargs& given) {
-    const auto widths =
-        state_widths(get<Optimizer>(given, "optimizer").type, get<int>(given, "dim"));
-    return nb::make_tuple(widths.momentum1, widths.momentum2);
-  });
-  module.def("make_pruning_hash_table", [](nb::handle new_rows) {
-    Integers table;
-    without_gil(
-        [&, rows = typed<Row>(view_of(new_rows))] { table = make_pruning_hash_table(rows); });
-    return to_python(ConstAnyView(table));
-  });
+  bind_lookups(module);
+  bind_cache_and_inference(module);
+  bind_postprocs(module);
 }
 
 }  // namespace embsim::python

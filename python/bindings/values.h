@@ -1,48 +1,24 @@
 #pragma once
 
-#include <nanobind/stl/pair.h>
+#include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
 
 #include "core/base/fields.h"
-#include "python/bindings/bindings.h"
 
-// What passes between the languages: Python's builtins for settings, and memoryviews for arrays.
-// The buffer protocol has no bf16, so uint16 stands for that.
+// What passes between the languages: Python's builtins for settings and results, and memoryviews
+// for arrays. The buffer protocol has no bf16, so uint16 stands for that type.
 
 namespace embsim::python {
 
-/// A string's bytes, as `os.fsencode` gives them. They may be a path, so a NUL is refused.
+namespace nb = nanobind;
+
+using Integers = std::vector<std::int64_t>;
+using Path = std::filesystem::path;
+
+/// Gives a string's bytes as `os.fsencode` does. They may be a path, so a NUL is refused.
 std::string text_of(nb::handle text, const std::string& place);
-/// Bytes that are not UTF-8, as a path's may be, are kept as `os.fsdecode` keeps them.
-nb::str to_python(const std::string& text);
 
-/// Takes None, flags, numbers, strings, and dicts and lists of those.
-Value value_of(nb::handle given, Value::Origin origin);
-
-/// An error about such a value, with None, True and False in place of JSON's words.
-Error in_python_spelling(const Error& error);
-
-/// A setting of any type that `Value::read` takes. An error blames `place`.
-template <class T>
-T setting(nb::handle given, const std::string& place) {
-  try {
-    return value_of(given, {place}).as<T>();
-  } catch (const Error& error) {
-    throw in_python_spelling(error);
-  }
-}
-
-/// The setting under a key, which an error blames.
-template <class T>
-T get(const nb::dict& settings, const char* key) {
-  return setting<T>(settings[key], key);
-}
-
-/// The elements of a memoryview without gaps.
-AnyView view_of(nb::handle array);
-std::vector<std::int64_t> extents_of(nb::handle array);
-
+/// Gives a view its element type, to which the package has already converted the array.
 template <class T>
 View<T> typed(AnyView view) {
   if (view.size() > 0 && view.dtype() != dtype_of<T>())
@@ -50,17 +26,66 @@ View<T> typed(AnyView view) {
   return {static_cast<T*>(view.data()), view.size(), view.memory()};
 }
 
-/// None gives an empty vector.
-template <class T>
-std::vector<T> copy_of(nb::handle array) {
-  const View<T> view = array.is_none() ? View<T>() : typed<T>(view_of(array));
-  return {view.begin(), view.end()};
-}
+/// An array on the host, without gaps. Only the constructor from a memoryview needs the GIL.
+struct Array {
+  /// Borrows the memory of a memoryview, which must outlive the array.
+  explicit Array(nb::handle memoryview);
+  /// Allocates a flat array, and does not fill it.
+  Array(DType dtype, std::int64_t size);
+  /// Copies a host view. Without a `shape`, the copy is flat.
+  explicit Array(ConstAnyView host, const std::optional<Integers>& shape = {});
 
-/// A memoryview of new memory, which is not yet filled.
-nb::object new_array(DType dtype, const std::vector<std::int64_t>& extents);
-/// A new array with a host view's elements.
-nb::object to_python(ConstAnyView host, const std::vector<std::int64_t>& extents);
-inline nb::object to_python(ConstAnyView host) { return to_python(host, {host.size()}); }
+  std::shared_ptr<void> owner;  ///< Null if the memory is borrowed.
+  AnyView view;
+  Integers extents;
+  bool is_writable = true;
+};
+
+/// Gives a memoryview that shares the memory which the array owns.
+nb::object to_python(const Array& array);
+
+/// The arguments of one call from Python, and the arrays that pass either way. In a `Value`, a
+/// token stands for each array. Only the constructor and `give` need the GIL.
+class Exchange {
+ public:
+  Exchange() = default;
+  /// Takes a dict of None, flags, numbers, strings, memoryviews, and dicts and lists of those.
+  explicit Exchange(const nb::dict& arguments);
+
+  const Value& arguments() const { return arguments_; }
+  /// Gives the argument of that name, which is null if it is absent.
+  Value operator[](const char* key) const;
+  /// Reads a setting of any type that `Value::read` takes.
+  template <class T>
+  T get(const char* key) const {
+    if (!arguments_.has(key)) throw Error(key, "is missing", "give a value other than None");
+    return arguments_[key].as<T>();
+  }
+
+  const Array& array_of(const Value& token) const;
+  /// Copies the elements of an array argument. None gives an empty vector.
+  template <class T>
+  std::vector<T> copy(const char* key) const {
+    const View<T> view = arguments_.has(key) ? typed<T>(array_of((*this)[key]).view) : View<T>();
+    return {view.begin(), view.end()};
+  }
+
+  /// Keeps an array for the call's result, and gives its token.
+  Value add(Array array);
+  /// Converts a result. Bytes that are not UTF-8 are kept as `os.fsdecode` keeps them.
+  nb::object give(const Value& result) const;
+
+ private:
+  Json take(nb::handle given, const std::string& place);
+
+  std::vector<Array> arrays_;
+  Value arguments_;
+};
+
+/// Converts anything that `Value::of` takes into Python's builtins.
+template <class T>
+nb::object to_python(const T& result) {
+  return Exchange().give(Value::of(result));
+}
 
 }  // namespace embsim::python

@@ -4,78 +4,31 @@ Each command of `embsim` is a function here. `embsim.ops` has the operators, and
 checks a kernel of yours.
 """
 
-from embsim import _native, ops, settings, testing
-from embsim._batch import Batch
-from embsim._errors import Caution, Error
-from embsim._jobs import (
-    bench,
-    bench_compare,
-    check,
-    curve,
-    demo,
-    export_trace,
-    generate_trace,
-    import_trace,
-    infer,
-    pipeline,
-    plan,
-    profile,
-    replay,
-    sweep,
-    trace_stats,
-    train,
-    zch,
-)
-from embsim._modules import (
-    Context,
-    EmbeddingModule,
-    KeyValueEmbedding,
-    ManagedCollisionEmbedding,
-    QuantizedCollection,
-    ShardedEmbedding,
-    TableBatchedEmbedding,
-)
-from embsim._recorder import Recorder
-from embsim._results import Result
-from embsim._torchrec import Curves, Plan
-from embsim._trace import Trace
+import typing as _typing
+
+from embsim import _native
+from embsim import ops as ops
+from embsim import settings as settings
+from embsim import testing as testing
+from embsim._batch import Batch as Batch
+from embsim._errors import Caution as Caution
+from embsim._errors import Error as Error
+from embsim._functions import *  # noqa: F403
+from embsim._modules import Context as Context
+from embsim._modules import EmbeddingModule as EmbeddingModule
+from embsim._modules import KeyValueEmbedding as KeyValueEmbedding
+from embsim._modules import ManagedCollisionEmbedding as ManagedCollisionEmbedding
+from embsim._modules import QuantizedCollection as QuantizedCollection
+from embsim._modules import ShardedEmbedding as ShardedEmbedding
+from embsim._modules import TableBatchedEmbedding as TableBatchedEmbedding
+from embsim._recorder import Recorder as Recorder
+from embsim._results import Result as Result
+from embsim._torchrec import Curves as Curves
+from embsim._torchrec import Plan as Plan
+from embsim._trace import Trace as Trace
 
 __version__: str = _native.version
 
-__all__ = [
-    "Batch",
-    "Caution",
-    "Context",
-    "Curves",
-    "EmbeddingModule",
-    "Error",
-    "KeyValueEmbedding",
-    "ManagedCollisionEmbedding",
-    "Plan",
-    "QuantizedCollection",
-    "Recorder",
-    "Result",
-    "ShardedEmbedding",
-    "TableBatchedEmbedding",
-    "Trace",
-    "bench",
-    "bench_compare",
-    "check",
-    "curve",
-    "demo",
-    "export_trace",
-    "generate_trace",
-    "import_trace",
-    "infer",
-    "ops",
-    "pipeline",
-    "plan",
-    "profile",
-    "replay",
-    "settings",
-    "sweep",
-    "testing",
-    "trace_stats",
-    "train",
-    "zch",
-]
+# `help` lists only these names. Type checkers would read a computed list as an empty one.
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if not name.startswith("_")]

@@ -7,7 +7,7 @@ from embsim._sources import with_foreign_files
 
 
 def main() -> None:
-    sys.exit(with_foreign_files(lambda foreign: _native.run_program(foreign, words=sys.argv[1:])))
+    sys.exit(with_foreign_files(_native.run_program, words=sys.argv[1:]))
 
 
 if __name__ == "__main__":

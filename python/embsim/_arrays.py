@@ -1,6 +1,7 @@
 """The arrays and tensors that users give, as NumPy's views and as the compiled module's."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -12,7 +13,7 @@ from embsim._errors import Error, optional
 Array: TypeAlias = npt.NDArray[Any]
 
 Types: TypeAlias = tuple[type[np.generic], ...]
-"""Those that an array may have. What has another is converted to the first, if it can be."""
+"""The types that an array may have. One of another type is converted to the first, if it can be."""
 
 FLOATS: Types = (np.float32, np.float16, ml_dtypes.bfloat16)
 FP32: Types = (np.float32,)
@@ -26,12 +27,12 @@ def is_tensor(value: object) -> bool:
 
 
 def on_host(value: Any) -> Any:
-    """A copy of a tensor that is on a GPU, and anything else as it is."""
+    """Copies a tensor from a GPU to the host, and gives anything else as it is."""
     return value.detach().cpu() if is_tensor(value) else value
 
 
 def view(value: Any, name: str) -> Array:
-    """The memory of an array or tensor, or else a new array."""
+    """Gives NumPy's view of an array or tensor, or for anything else a new array."""
     try:
         if not is_tensor(value):
             return np.asarray(value)
@@ -39,7 +40,7 @@ def view(value: Any, name: str) -> Array:
             raise Error(name, f"is on {value.device}", "move it with .cpu()")
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
-            return np.asarray(value.detach().view(torch.int16).numpy()).view(ml_dtypes.bfloat16)
+            return np.asarray(value.detach().view(torch.int16).numpy().view(ml_dtypes.bfloat16))
         return np.asarray(value.detach().numpy())
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(name, f"is not an array: {error}") from error
@@ -53,7 +54,7 @@ def to_tensor(array: Array) -> Any:
 
 
 def expose(value: Any, name: str, types: Types, writable: bool = False) -> memoryview:
-    """As one of `types`, without gaps. It is a copy only if that changes no value or outcome."""
+    """Gives an array's memory as one of `types`, without gaps. It copies only if that is safe."""
     if value is None:
         raise Error(name, "is missing", "give an array")
     array = view(value, name)
@@ -69,17 +70,29 @@ def expose(value: Any, name: str, types: Types, writable: bool = False) -> memor
             raise Error(name, f"is {array.dtype}, but must be {choice}", "convert it")
         array = array.astype(wanted[0])
     array = np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
-    # The buffer protocol has no bf16, so uint16 stands for that.
+    # The buffer protocol has no bf16, so uint16 stands for that type.
     memory = (array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array).data
     return memory if writable else memory.toreadonly()
 
 
 def exposed(types: Types, writable: bool = False, **values: Any) -> dict[str, memoryview | None]:
-    """`expose` for arguments by their names. None stays None."""
+    """Applies `expose` to arguments by their names. None stays None."""
     return {
         name: None if value is None else expose(value, name, types, writable)
         for name, value in values.items()
     }
+
+
+def expose_table(table: Any, name: str, writable: bool = False) -> dict[str, Any]:
+    """Gives a table's `bytes` and its `dim`, and for a quantised one the keys of its format."""
+    if isinstance(table, Mapping) and not writable:
+        if "bytes" not in table:
+            raise Error(name, "has no `bytes`", "give what `quantize_rows` returns")
+        return {**table, "bytes": expose(table["bytes"], name, BYTES)}
+    shape = view(table, name).shape
+    if len(shape) != 2:
+        raise Error(name, f"has the shape {shape}", "give an array of [rows, width]")
+    return {"bytes": expose(table, name, FLOATS, writable), "dim": shape[1]}
 
 
 def _converts(array: Array, to: np.dtype[Any], is_list: bool) -> bool:
@@ -89,7 +102,7 @@ def _converts(array: Array, to: np.dtype[Any], is_list: bool) -> bool:
 
 
 def with_arrays(result: Any) -> Any:
-    """What the compiled module gave, with NumPy's arrays in place of its memoryviews."""
+    """Puts NumPy's arrays in place of the memoryviews in a result of the compiled module."""
     if isinstance(result, memoryview):
         array = np.asarray(result)
         return array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array

@@ -16,13 +16,6 @@ from embsim._arrays import Array
 from embsim._errors import Error
 
 _ROWS_IN_A_BLOCK = 16384
-_LISTS = (
-    pa.ListType,
-    pa.LargeListType,
-    pa.FixedSizeListType,
-    pa.ListViewType,
-    pa.LargeListViewType,
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +26,7 @@ class Column:
     """Integers or floats; or where each string starts in `text`, and then its length."""
     text: bytes | None = None
     exact_below: float = 2.0**53
-    """The whole numbers that the floats' own type tells apart."""
+    """The bound below which the floats' own type tells all whole numbers apart."""
 
 
 class ArrowTable:
@@ -76,10 +69,8 @@ class ArrowTable:
         names = iter(self._paths[column])
         values = block.column(next(names))
         starts = np.arange(len(values) + 1)
-        while isinstance(values.type, (*_LISTS, pa.StructType)) and not pa.types.is_map(
-            values.type
-        ):
-            if isinstance(values.type, _LISTS):
+        while _is_list(values.type) or pa.types.is_struct(values.type):
+            if _is_list(values.type):
                 lengths = pc.list_value_length(values).fill_null(0).to_numpy()
                 starts = np.concatenate([[0], np.cumsum(lengths)])[starts]
                 values = pc.list_flatten(values)
@@ -110,13 +101,13 @@ class ArrowTable:
 
 
 def frame_table(frame: Any, name: str) -> ArrowTable:
-    """Of pandas, Polars, Arrow or the like, or of a dict of columns."""
+    """Opens a data frame of pandas, Polars, Arrow or the like, or a dict of columns."""
     with _blaming(name):
         return ArrowTable(name, "a data frame", ds.dataset(pa.table(frame)).scanner)
 
 
 def parquet_tables(path: str, name: str) -> list[ArrowTable]:
-    """One for each file. A folder's go by the numbers in their paths, so day=2 before day=10."""
+    """Opens a file, or a folder's files by the numbers in their paths: day=2 before day=10."""
     checked = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
     parquet = ds.ParquetFileFormat(default_fragment_scan_options=checked)
     with _blaming(name):
@@ -150,9 +141,15 @@ def _blaming(place: str) -> Iterator[None]:
         raise Error(place, f"cannot be read: {reason}") from error
 
 
+def _is_list(kind: Any) -> bool:
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    views = pa.ListViewType | pa.LargeListViewType
+    return isinstance(kind, lists | views) and not pa.types.is_map(kind)
+
+
 def _leaves(field: Any) -> list[tuple[str, ...]]:
     kind = field.type
-    while isinstance(kind, _LISTS) and not pa.types.is_map(kind):
+    while _is_list(kind):
         kind = kind.value_type
     if not pa.types.is_struct(kind):
         return [(field.name,)]
@@ -162,7 +159,7 @@ def _leaves(field: Any) -> list[tuple[str, ...]]:
 def _as_numbers_or_bytes(values: Any, role: str) -> Any:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
-    values = getattr(values, "storage", values)  # Of an extension type, such as UUID.
+    values = getattr(values, "storage", values)  # Unwraps an extension type, such as UUID.
     kind = values.type
     if pa.types.is_date(kind):
         return values.cast(pa.timestamp("s")).cast("int64")
@@ -173,7 +170,7 @@ def _as_numbers_or_bytes(values: Any, role: str) -> Any:
         return values.cast("int64")
     if pa.types.is_floating(kind):
         return values
-    if pa.types.is_decimal(kind) and role in ("ids", "bag_key"):  # It may be wider than 64 bits.
+    if pa.types.is_decimal(kind) and role in ("ids", "bag_key"):  # An id may exceed 64 bits.
         return values.cast(pa.decimal256(76, 0)).cast("large_string").cast("large_binary")
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_decimal(kind):
         if role in ("dense", "label") or pa.types.is_decimal(kind):

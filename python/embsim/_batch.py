@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from embsim._arrays import FP32, INTEGERS, Types, exposed, view
+from embsim._arrays import FP32, INTEGERS, Types, expose, exposed, view
 from embsim._errors import Error
 
 
@@ -34,28 +34,25 @@ class Batch:
     offsets: ArrayLike
     _: dataclasses.KW_ONLY
     features: int | None = None
-    """How many there are, where the tables or other arguments do not tell."""
+    """The number of features, where the tables or other arguments do not tell it."""
     keys: Sequence[str] | None = None
     """The features' names."""
     per_sample_weights: ArrayLike | None = None
     batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None
-    """For variable batch sizes (VBE)."""
+    """By feature and rank, the number of bags, if batch sizes are variable (VBE)."""
     inverse_indices: ArrayLike | None = None
     """If bags were deduplicated, [features, samples]: which bag each sample has."""
     labels: ArrayLike | None = None
     timestamps: ArrayLike | None = None
     dense: ArrayLike | None = None
-    """[samples, dense features]. Only traces use these three."""
+    """[samples, dense features]. Only traces use `labels`, `timestamps` and `dense`."""
 
     @classmethod
     def of(cls, tensor: KeyedJaggedTensor) -> Self:
-        """Shares the tensor's memory."""
+        """Converts a `KeyedJaggedTensor`, whose memory the batch then shares."""
         if not hasattr(tensor, "variable_stride_per_key"):
-            raise Error(
-                "batch",
-                f"is a {type(tensor).__name__}",
-                "give an embsim.Batch or a KeyedJaggedTensor",
-            )
+            hint = "give an embsim.Batch or a KeyedJaggedTensor"
+            raise Error("batch", f"is a {type(tensor).__name__}", hint)
         keys = tensor.keys()
         inverse = tensor.inverse_indices_or_none()
         return cls(
@@ -74,12 +71,9 @@ BatchLike: TypeAlias = Batch | KeyedJaggedTensor
 
 
 def normalized(batch: BatchLike, features: int | None = None) -> Batch:
-    """With its number of features, which must be `features` if both are known."""
+    """Gives a `Batch` whose `features` are set. They must agree with any that are given here."""
     if not isinstance(batch, Batch):
         batch = Batch.of(batch)
-    for name in ("indices", "offsets"):
-        if getattr(batch, name) is None:
-            raise Error(name, "is missing", "give an array")
     lists = (batch.keys, batch.batch_size_per_feature_per_rank)
     counts = {batch.features, features, *(len(x) for x in lists if x is not None)} - {None}
     if not counts:
@@ -90,36 +84,30 @@ def normalized(batch: BatchLike, features: int | None = None) -> Batch:
     return dataclasses.replace(batch, features=counts.pop())
 
 
-def bag_counts(batch: Batch) -> dict[str, Any]:
-    """The arguments that tell the compiled module how a normalized batch's bags are shared out."""
-    sizes = batch.batch_size_per_feature_per_rank
-    return {"features": batch.features, "batch_size_per_feature_per_rank": sizes}
-
-
-def jagged(batch: Batch, types: Types = INTEGERS) -> dict[str, Any]:
-    """The arguments that stand for a normalized batch in the compiled module."""
-    integers = exposed(types, offsets=batch.offsets, indices=batch.indices)
-    return bag_counts(batch) | integers | exposed(FP32, per_sample_weights=batch.per_sample_weights)
+def jagged(batch: Batch, types: Types = INTEGERS, writable: bool = False) -> dict[str, Any]:
+    """Gives the arguments that stand for a normalized batch in the compiled module."""
+    return {
+        "offsets": expose(batch.offsets, "offsets", types, writable),
+        "indices": expose(batch.indices, "indices", types, writable),
+        "features": batch.features,
+        "batch_size_per_feature_per_rank": batch.batch_size_per_feature_per_rank,
+    } | exposed(FP32, per_sample_weights=batch.per_sample_weights)
 
 
 def output_shape(batch: Batch, dims: Sequence[int], pooling: str) -> tuple[int, ...]:
-    """`dims` has each feature's width."""
+    """Gives the shape of a lookup's output, with -1 for its rows. `dims` are by feature."""
     if pooling == "none":
-        return view(batch.indices, "indices").size, dims[0]
-    if batch.batch_size_per_feature_per_rank is not None:
-        return (-1,)
-    return (view(batch.offsets, "offsets").size - 1) // len(dims), sum(dims)
+        return -1, *dims[:1]
+    return (-1, sum(dims)) if batch.batch_size_per_feature_per_rank is None else (-1,)
 
 
-def require_rows(value: ArrayLike | None, rows: int, name: str) -> None:
-    """For an optimizer's state, whose size the library checks."""
-    if value is not None and rows > 0:
-        require_shape(value, (rows, view(value, name).size // rows), name)
+def require_shape(value: ArrayLike | None, shape: tuple[int, ...], name: str) -> None:
+    """Refuses an array that is neither flat nor of that shape, in which -1 is any extent.
 
-
-def require_shape(value: ArrayLike, shape: tuple[int, ...], name: str) -> None:
-    """It may also be flat. A transposed array has the right size, so that alone is no check."""
-    array = view(value, name)
-    if array.ndim > 1 and array.shape != shape:
-        wanted = "flat" if shape == (-1,) else str(shape)
-        raise Error(name, f"has the shape {array.shape}, but must be {wanted}")
+    The library checks only an array's size, and a transposed array has the right one.
+    """
+    found = () if value is None else view(value, name).shape
+    wanted = tuple(own if size == -1 else size for size, own in zip(shape, found, strict=False))
+    if len(found) > 1 and found != wanted:
+        spelt = "flat" if len(shape) == 1 else str(shape).replace("-1", "any")
+        raise Error(name, f"has the shape {found}, but must be {spelt}")

@@ -6,15 +6,14 @@ import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from embsim import _native
+from embsim import _keywords, _native
 from embsim._arrays import Array, with_arrays
-from embsim._options import require_known
-from embsim.settings import Where
+from embsim._keywords import Where
 
 
 def plain(value: Any) -> Any:
-    """A setting in builtins. What has no such form stays, for the compiled module to refuse."""
-    if isinstance(value, int | float | memoryview | None) or callable(value):
+    """Converts a setting to builtins. Anything else stays, for the compiled module to refuse."""
+    if isinstance(value, int | float | memoryview | None):
         return value
     if hasattr(value, "tolist"):
         value = value.tolist()
@@ -26,31 +25,41 @@ def plain(value: Any) -> Any:
 
 
 def call(function: Any, /, *handles: object, **arguments: object) -> Any:
-    """`arguments` are settings, and arrays that `expose` has taken. `handles` go as they are."""
-    return with_arrays(function(*handles, **plain(arguments)))
+    """Calls a compiled function with `handles` as they are, and then a dict of the `arguments`.
+
+    An argument is a setting, or an array that has been through `expose`.
+    """
+    return with_arrays(function(*handles, plain(arguments)))
 
 
 def run(operator: Any, where: Where, /, **arguments: object) -> list[Array]:
-    """Runs an operator, and gives its outputs, flat."""
-    outputs: list[Array] = call(operator, stream(where), **arguments)
-    return outputs
+    """Runs an operator, and gives its outputs as flat arrays."""
+    return list(call(operator, stream(where), **arguments))
+
+
+def require_known(options: Mapping[str, object], keywords: Any, name: str) -> None:
+    """Refuses an option that the TypedDict `keywords` lacks, as Python would an argument."""
+    if unknown := options.keys() - keywords.__optional_keys__:
+        choice = ", ".join(sorted(keywords.__optional_keys__))
+        raise TypeError(f"{min(unknown)!r} is not an option of {name}; choose from {choice}")
 
 
 def stream(where: Where) -> Any:
-    """Each thread has its own, so that none waits for another. They keep their scratch memory."""
-    if unknown := where.keys() - Where.__annotations__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    """Gives this thread's own stream, which is kept with its scratch memory for later calls."""
+    require_known(where, Where, "this operator")
     return _stream(threading.get_ident(), **where)
 
 
 @functools.lru_cache(maxsize=16)
 def _stream(_thread: int, **where: object) -> Any:
-    return _native.Stream(plain(where))
+    return call(_native.Stream, **where)
 
 
-def make(module: str, keywords: Mapping[str, object], **arguments: object) -> Any:
-    """Builds a module with a stream of its own. `keywords` are `Where` and its options."""
-    options = dict(keywords)
-    where = {key: options.pop(key) for key in Where.__annotations__ if key in options}
-    require_known(module, options)
-    return call(getattr(_native, module).make, where=where, options=options, **arguments)
+def make(
+    module: str, keywords: Mapping[str, object], clock: object = None, **required: object
+) -> Any:
+    """Builds the compiled module of that name, with a stream of its own."""
+    require_known(keywords, getattr(_keywords, module), module)
+    options = plain({**keywords, **required})
+    where = {key: options.pop(key) for key in options.keys() & {"backend", "threads", "checkpoint"}}
+    return getattr(_native, module).make(where, options, clock)

@@ -7,7 +7,24 @@ import sys
 from typing import Any
 
 from embsim import _native
-from embsim._native import Error as Error
+
+
+class Error(Exception):
+    """Bad input: where it is, what is wrong with it, and what to do."""
+
+    __module__ = "embsim"
+
+    def __init__(self, place: str, cause: str, hint: str = "") -> None:
+        super().__init__(place, cause, hint)
+        self.place = place
+        self.cause = cause
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}" + (f"\nhint: {self.hint}" if self.hint else "")
+
+
+_native.set_error_class(Error)
 
 
 class Caution(UserWarning):

@@ -47,15 +47,15 @@ class Result(Mapping[str, Any]):
         return self._text.rstrip()
 
     def frame(self, rows: str | None = None) -> "DataFrame":
-        """A row for each entry of the result's main list, or of another: "results.tables"."""
+        """Gives a row for each entry of the main list, or of another, such as "results.tables"."""
         import pandas
 
         return pandas.DataFrame(_rows(self._document, (rows or self._rows).split(".")))
 
     @property
     def charts(self) -> list[str]:
-        """The titles of what it can plot."""
-        return [chart.title for chart in self._charts]
+        """The titles of the charts that `plot` can draw."""
+        return [title for title, *_ in self._charts]
 
     def plot(self, chart: int | str = 0, *, ax: "Axes | None" = None) -> "Axes":
         """Draws one of `charts`, which is chosen by its number or by a part of its title."""

@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from embsim import _native, _torch_files
 from embsim._arrays import is_tensor, on_host, view
 from embsim._batch import Batch, BatchLike
+from embsim._calls import call
 from embsim._errors import Error
 from embsim._keywords import Path, Some
 from embsim._recorder import Recorder
@@ -31,35 +32,33 @@ Ids: TypeAlias = Some[Path | Frame | ArrayLike | Mapping[str, Any] | BatchLike]
 ArraySet: TypeAlias = tuple[str, dict[str, tuple[str, tuple[int, ...], memoryview]]]
 """A name, and by key each array's type as NumPy spells it, its shape and its bytes."""
 
-T = TypeVar("T")
-
 
 class Inputs(NamedTuple):
     """A job's files. The name of something in memory stands in for a path."""
 
     paths: list[Any]
-    format: str | None = None
-    """The format whose options suit what is in memory."""
+    options: dict[str, str]
+    """For what is in memory, the `format` whose options suit it."""
     opened: list[Any] | None = None
     """What is in memory, as the importer reads it."""
 
 
-def with_foreign_files(job: Callable[[Any], T], opened: list[Any] | None = None) -> T:
-    """Runs a job, which takes a `_native.Foreign`.
+def with_foreign_files(job: Any, *handles: object, opened: object = None, **arguments: Any) -> Any:
+    """Calls a compiled function that runs a command, with a `_native.Foreign` as its last handle.
 
     A job ends early at files that only Python can open. They are then opened, and it starts again.
     """
     foreign = _native.Foreign()
     if opened is not None:
         foreign.opened = opened
-    result = job(foreign)
+    result = call(job, *handles, foreign, **arguments)
     if not foreign.files:
         return result
     try:
         foreign.opened = _open(foreign.format, foreign.files)
     except Error as error:
         foreign.opened = error  # The job reports it, in the way of its front end.
-    return job(foreign)
+    return call(job, *handles, foreign, **arguments)
 
 
 def _open(file_format: str, files: Sequence[tuple[str, str]]) -> list[Any]:
@@ -80,7 +79,7 @@ def _open_in_memory(kind: str, name: str, item: Any) -> Any:
 
 @contextlib.contextmanager
 def inputs_of(given: Any) -> Iterator[Inputs]:
-    """Takes paths, data frames, arrays, dicts of arrays or batches; one of them, or several."""
+    """Readies one or several paths, data frames, arrays, dicts of arrays or batches for a job."""
     items = iter([given] if _kind_of(given) else given if isinstance(given, Iterable) else ())
     first = list(itertools.islice(items, 1))
     kind = _kind_of(first[0]) if first else "path" if isinstance(given, Iterable) else None
@@ -89,19 +88,20 @@ def inputs_of(given: Any) -> Iterator[Inputs]:
         raise Error("trace", f"is a {type(given).__name__} that holds no ids to read", hint)
     if kind == "batch":
         with tempfile.TemporaryDirectory() as folder:
-            yield Inputs([_recorded(itertools.chain(first, items), folder)])
+            yield Inputs([_recorded(itertools.chain(first, items), folder)], {})
         return
     everything = [*first, *items]
     if any(_kind_of(item) != kind for item in everything):
         raise Error("trace", "mixes files, frames, arrays or batches", "give one kind")
     if kind == "path":
-        yield Inputs(everything)
+        yield Inputs(everything, {})
         return
     named = {
         f"<{type(item).__name__}{f' {number}' if len(everything) > 1 else ''}>": item
         for number, item in enumerate(everything)
     }
-    yield Inputs(list(named), kind, [_open_in_memory(kind, *entry) for entry in named.items()])
+    opened = [_open_in_memory(kind, name, item) for name, item in named.items()]
+    yield Inputs(list(named), {"format": kind}, opened)
 
 
 def _kind_of(item: Any) -> str | None:

@@ -1,6 +1,5 @@
 """Reading a trace."""
 
-import json
 import operator
 import os
 import threading
@@ -8,8 +7,9 @@ import warnings
 from collections.abc import Iterator
 
 from embsim import _native
+from embsim._arrays import with_arrays
 from embsim._batch import Batch
-from embsim._calls import call
+from embsim._calls import plain
 from embsim._errors import Caution
 from embsim.settings import Path, Table
 
@@ -21,7 +21,7 @@ class Trace:
     """
 
     def __init__(self, path: Path, *, raw: bool = False) -> None:
-        self._reader = call(_native.TraceReader, path=path)
+        self._reader = _native.TraceReader(plain(path))
         self._path = os.path.abspath(path)
         self._raw = raw
         self._turn = threading.Lock()
@@ -29,7 +29,7 @@ class Trace:
             warnings.warn(message, Caution, stacklevel=2)
         self._batches: int = self._reader.batches()
         self.samples: int = self._reader.samples()
-        schema = json.loads(self._reader.schema())
+        schema = self._reader.schema()
         for table in schema["tables"]:
             del table["rows_inferred"]  # It is not one of a `Table`'s settings.
         self.tables: list[Table] = schema["tables"]
@@ -44,7 +44,8 @@ class Trace:
         if not -len(self) <= index < len(self):
             raise IndexError(f"{self._path} has {len(self)} batches, and no batch {index}")
         with self._turn:
-            return Batch(**call(self._reader.read, index % len(self), self._raw), keys=self.keys)
+            fields = self._reader.read(index % len(self), self._raw)
+        return Batch(**with_arrays(fields), keys=self.keys)
 
     def __iter__(self) -> Iterator[Batch]:
         return (self[index] for index in range(len(self)))

@@ -1,43 +1,15 @@
-"""The dicts that operators and modules take. A key that is left out has the C++ default."""
+"""The dicts that operators and modules take. A key that is left out has the C++ default.
+
+Those that follow from the library's field lists, such as `Table` and `Optimizer`, are generated.
+"""
 
 from typing import Literal, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
 
-from embsim._keywords import (
-    Backend,
-    Blocks,
-    Cache,
-    Collision,
-    Eviction,
-    Optimizer,
-    Path,
-    RowFormat,
-    ShardedTable,
-    Table,
-    Where,
-)
-
-__all__ = [
-    "Backend",
-    "Blocks",
-    "BoundsCheckMode",
-    "Cache",
-    "Collision",
-    "DType",
-    "Eviction",
-    "Optimizer",
-    "Path",
-    "Pooling",
-    "QuantizedTable",
-    "RecordedTable",
-    "RowFormat",
-    "ShardedTable",
-    "State",
-    "Store",
-    "Table",
-    "Where",
-]
+from embsim._keywords import *  # noqa: F403
+from embsim._keywords import RowFormat as RowFormat
+from embsim._keywords import Table as Table
 
 DType: TypeAlias = Literal["fp32", "fp16", "bf16"]
 Pooling: TypeAlias = Literal["sum", "mean", "none"]
@@ -47,12 +19,14 @@ RecordedTable: TypeAlias = Table
 
 
 class State(TypedDict, total=False):
-    """One table's, as far as its optimizer has them."""
+    """The state that an optimizer keeps for one table. Not every optimizer has both arrays."""
 
     momentum1: ArrayLike
     momentum2: ArrayLike
 
 
 class QuantizedTable(RowFormat):
+    """A table of quantised rows, as `ops.quantize_rows` gives it."""
+
     bytes: ArrayLike
     dim: int

@@ -12,19 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from embsim import _native
-from embsim._arrays import (
-    BYTES,
-    FLOATS,
-    INTEGERS,
-    Types,
-    expose,
-    on_host,
-    to_tensor,
-    view,
-    with_arrays,
-)
-from embsim._calls import call
+from embsim import _arrays, _native
+from embsim._arrays import expose, on_host, to_tensor, view, with_arrays
 from embsim._errors import Caution, Error
 from embsim.settings import Path
 
@@ -39,7 +28,7 @@ class Summary:
     values: int
     worst_error_over_bound: float
     skipped: dict[str, int]
-    """By the reason why the kernel did not take them."""
+    """The numbers of problems that the kernel did not take, by the reason."""
 
 
 def check_kernel(
@@ -72,7 +61,7 @@ def check_kernel(
         if len(passed) == problems or (more_seeds >= 8 and not passed):
             break
         case = os.path.join(folder, f"{op}-{seed + more_seeds}-{turn}.json")
-        found = call(_native.try_kernel, op, seed + more_seeds, turn, caller, case)
+        found = with_arrays(_native.try_kernel(op, seed + more_seeds, turn, caller, case))
         if found is not None and "failure" in found:
             raise AssertionError(_describe_failure(op, found, case))
         if found is not None:
@@ -142,15 +131,16 @@ class _Caller:
             self.is_narrow |= view(found["output"], "output").dtype.name in ("float16", "bfloat16")
         return {path: expose(value, path, self._types(path)) for path, value in found.items()}
 
-    def _types(self, path: str) -> Types:
-        return FLOATS if _native.holds_floats(self._op, path) else INTEGERS + BYTES
+    def _types(self, path: str) -> _arrays.Types:
+        is_float = _native.holds_floats(self._op, path)
+        return _arrays.FLOATS if is_float else _arrays.INTEGERS + _arrays.BYTES
 
     def _converted(self, value: Any) -> Any:
         return to_tensor(value) if self._tensors and isinstance(value, np.ndarray) else value
 
 
 def _drop_table_map(op: str, inputs: dict[str, Any]) -> None:
-    """Where the problem is the same with a table for each feature."""
+    """Removes `feature_table_map`, where the problem is the same with a table for each feature."""
     if "feature_table_map" not in inputs or "tables" not in inputs:
         return
     table_of = [int(t) for t in inputs["feature_table_map"]]
@@ -160,7 +150,7 @@ def _drop_table_map(op: str, inputs: dict[str, Any]) -> None:
 
 
 def _nested(by_path: dict[str, Any]) -> dict[str, Any]:
-    """From paths such as state[0].momentum1."""
+    """Builds dicts and lists from values under paths such as state[0].momentum1."""
     root: dict[Any, Any] = {}
     for path, value in by_path.items():
         *steps, last = (int(s) if s.isdigit() else s for s in re.findall(r"\w+", path))

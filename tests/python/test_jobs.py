@@ -25,6 +25,11 @@ def test_keywords_have_the_types_and_the_help_of_their_fields():
     assert "max_probe: the slots that an id tries (default 128)" in embsim.zch.__doc__
 
 
+def test_the_package_lists_its_public_names():
+    assert {"replay", "bench_compare", "Batch", "ops"} <= set(embsim.__all__)
+    assert not {"Path", "Unpack", "Ids"} & set(embsim.__all__)
+
+
 def test_the_reference_page_is_the_generated_one(tmp_path):
     page = tmp_path / "options.md"
     generate = [sys.executable, ROOT / "python/generate.py", embsim._native.__file__]

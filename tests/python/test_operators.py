@@ -149,3 +149,22 @@ def test_deduplication_and_expansion_give_the_whole_batchs_output(backend):
     assert output.tolist() == ops.tbe_forward(tables, TWO_FEATURES).tolist()
     uses = ops.expand_pooled_backward(fewer, [2, 2], np.ones_like(output), backend=backend)
     assert uses.tolist() == [2, 2] + [1] * 8
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ({"moment": np.zeros(3, np.float32)}, r'state\[0\]: has the unknown key "moment"'),
+        ({"momentum1": np.zeros((2, 3), np.float32)}, r"state\[0\].momentum1: has the shape"),
+        ({"momentum1": np.zeros((3, 2))}, r"state\[0\].momentum1: is float64"),
+    ],
+)
+def test_bad_state_is_named(state, message):
+    with pytest.raises(Error, match=message):
+        ops.tbe_backward([TABLE.copy()], BATCH, TABLE[:2], {"name": "exact_adagrad"}, state=[state])
+
+
+def test_an_output_outlives_its_call_and_can_be_written():
+    output = ops.tbe_forward([TABLE], BATCH)
+    output += ops.tbe_forward([TABLE * 10], BATCH)
+    assert output.tolist() == [[44, 440], [22, 220]]

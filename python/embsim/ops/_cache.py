@@ -1,6 +1,5 @@
 """The operators of FBGEMM's cache."""
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
@@ -10,8 +9,7 @@ from numpy.typing import ArrayLike
 from embsim import _keywords, _native
 from embsim._arrays import INT64, INTEGERS, Array, exposed
 from embsim._batch import BatchLike, jagged, normalized
-from embsim._calls import make, run
-from embsim._options import documented
+from embsim._calls import call, make, run
 from embsim.settings import Where
 
 __all__ = [
@@ -30,14 +28,11 @@ def linearize_cache_indices(
     indices_base_offset: int = 0,
     **where: Unpack[Where],
 ) -> Array:
-    """Each index's row among all cached tables, or their total if it is uncached or pruned."""
-    return run(
-        _native.linearize_cache_indices,
-        where,
-        cache_hash_size_cumsum=cache_hash_size_cumsum,
-        **jagged(normalized(batch, len(cache_hash_size_cumsum) - 1)),
-        indices_base_offset=indices_base_offset,
-    )[0]
+    """Gives each index's row among all cached rows, or their total if it is uncached or pruned."""
+    arguments = jagged(normalized(batch, len(cache_hash_size_cumsum) - 1))
+    arguments["cache_hash_size_cumsum"] = cache_hash_size_cumsum
+    arguments["indices_base_offset"] = indices_base_offset
+    return run(_native.linearize_cache_indices, where, **arguments)[0]
 
 
 def linearize_cache_indices_from_row_idx(
@@ -46,7 +41,7 @@ def linearize_cache_indices_from_row_idx(
     update_row_indices: ArrayLike,
     **where: Unpack[Where],
 ) -> Array:
-    """The same for rows whose features are given one by one."""
+    """Does what `linearize_cache_indices` does, for rows whose features are given one by one."""
     return run(
         _native.linearize_cache_indices_from_row_idx,
         where,
@@ -66,7 +61,7 @@ class Unique(NamedTuple):
 def get_unique_indices(
     linear_indices: ArrayLike, max_indices: int, **where: Unpack[Where]
 ) -> Unique:
-    """The distinct ids in ascending order. All must lie in [0, max_indices]."""
+    """Gives the distinct ids in ascending order. All ids must lie in [0, max_indices]."""
     given = exposed(INT64, linear_indices=linear_indices)
     ids, (length,), counts, order = run(
         _native.get_unique_indices, where, **given, max_indices=max_indices
@@ -74,9 +69,8 @@ def get_unique_indices(
     return Unique(ids[:length], counts[:length], order)
 
 
-@documented("CacheDirectory")
 class CacheDirectory:
-    """Which linear id sits in which line of FBGEMM's cache."""
+    """Keeps track of which linear id sits in which line of FBGEMM's cache."""
 
     def __init__(
         self,
@@ -85,24 +79,24 @@ class CacheDirectory:
         **options: Unpack[_keywords.CacheDirectory],
     ) -> None:
         sizes = {"cache_sets": cache_sets, "total_cache_hash_size": total_cache_hash_size}
-        self._module = make("CacheDirectory", {**options, **sizes})
+        self._module = make("CacheDirectory", options, **sizes)
 
     def prefetch(self, linear_indices: ArrayLike) -> Array:
         """Inserts a batch's misses, and returns each id's line or -1."""
         return self._lines(linear_indices, prefetch=True)
 
     def locate(self, linear_indices: ArrayLike) -> Array:
-        """Returns the same, but changes nothing."""
+        """Returns each id's line or -1, and changes nothing."""
         return self._lines(linear_indices, prefetch=False)
 
     def release(self) -> None:
         """With `locking`, gives up the locks of the oldest batch."""
-        self._module.release()
+        call(self._module.release)
 
     def counters(self) -> dict[str, int]:
-        """FBGEMM's six, and the lookups and misses that a hit rate needs."""
-        return dict(json.loads(self._module.counters()))
+        """Gives FBGEMM's six counters, and the lookups and misses that a hit rate needs."""
+        return dict(call(self._module.counters))
 
     def _lines(self, linear_indices: ArrayLike, prefetch: bool) -> Array:
         given = exposed(INT64, linear_indices=linear_indices)
-        return np.asarray(self._module.locate(**given, prefetch=prefetch)[0])
+        return np.asarray(call(self._module.locate, **given, prefetch=prefetch)[0])

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import INT64, INTEGERS, Array, expose, exposed
+from embsim._arrays import INT64, INTEGERS, Array, expose, expose_table
 from embsim._batch import BatchLike, jagged, normalized, output_shape
-from embsim._calls import run
-from embsim.ops._tables import describe
+from embsim._calls import call, run, stream
 from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where
 
 __all__ = [
@@ -31,19 +30,19 @@ def quantize_rows(
     row_alignment: int = 1,
     **where: Unpack[Where],
 ) -> QuantizedTable:
-    """A table for `tbe_forward`, whose `bytes` are those that FBGEMM would write."""
-    table = describe(rows, "rows")
+    """Quantises a table for `tbe_forward`. Its `bytes` are those that FBGEMM would write."""
+    table = expose_table(rows, "rows")
     row_format: RowFormat = {"bits": bits, "layout": layout, "row_alignment": row_alignment}
     (packed,) = run(_native.quantize_rows, where, rows=table, format=row_format)
     if packed.size > 0:
-        packed = packed.reshape(len(table.memory), -1)
-    return {"bytes": packed, "dim": table.dim, **row_format}
+        packed = packed.reshape(len(table["bytes"]), -1)
+    return {"bytes": packed, "dim": table["dim"], **row_format}
 
 
 def make_pruning_hash_table(new_rows: ArrayLike) -> Array:
-    """FBGEMM's hash table for an array that has each row's new number, or -1."""
-    pairs = _native.make_pruning_hash_table(expose(new_rows, "new_rows", INT64))
-    return np.asarray(pairs).reshape(-1, 2)
+    """Makes FBGEMM's hash table from an array that has each row's new number, or -1."""
+    rows = expose(new_rows, "new_rows", INT64)
+    return np.reshape(call(_native.make_pruning_hash_table, stream({}), new_rows=rows), (-1, 2))
 
 
 def pruned_lookup(
@@ -53,12 +52,10 @@ def pruned_lookup(
     hashed: bool = False,
     **where: Unpack[Where],
 ) -> Array:
-    """Sends indices through each feature's array or hash table. With None, they stay."""
-    arrays = exposed(
-        INTEGERS, writable=False, **{f"maps[{f}]": rows for f, rows in enumerate(maps)}
-    )
+    """Maps indices through each feature's array or hash table. A map of None changes nothing."""
+    arrays = [m if m is None else expose(m, f"maps[{f}]", INTEGERS) for f, m in enumerate(maps)]
     bags = jagged(normalized(batch, len(maps)))
-    return run(_native.pruned_lookup, where, maps=arrays.values(), hashed=hashed, **bags)[0]
+    return run(_native.pruned_lookup, where, maps=arrays, hashed=hashed, **bags)[0]
 
 
 class Bucketized(NamedTuple):
@@ -88,7 +85,7 @@ def unbucketize(
 
     `batch` is the one that was routed, with `unbucketize_permute` for its indices.
     """
-    table = describe(rows, "rows")
+    table = expose_table(rows, "rows")
     batch = normalized(batch)
     (output,) = run(_native.unbucketize, where, rows=table, **jagged(batch), pooling=pooling)
-    return output.reshape(output_shape(batch, [table.dim] * (batch.features or 0), pooling))
+    return output.reshape(output_shape(batch, [table["dim"]] * (batch.features or 0), pooling))

@@ -7,26 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import FLOATS, FP32, INTEGERS, Array, exposed
-from embsim._batch import (
-    BatchLike,
-    bag_counts,
-    jagged,
-    normalized,
-    output_shape,
-    require_rows,
-    require_shape,
-)
-from embsim._calls import call, run
+from embsim._arrays import FLOATS, FP32, Array, expose, expose_table, exposed, is_tensor
+from embsim._batch import BatchLike, jagged, normalized, output_shape, require_shape
+from embsim._calls import call, run, stream
 from embsim._errors import Error
-from embsim.ops._tables import Described, TableLike, describe_all, feature_tables
-from embsim.settings import BoundsCheckMode, DType, Optimizer, Pooling, State, Where
+from embsim.settings import BoundsCheckMode, DType, Optimizer, Pooling, QuantizedTable, State, Where
 
 __all__ = ["bounds_check_indices", "tbe_backward", "tbe_forward", "zero_state"]
 
 
 def tbe_forward(
-    tables: Sequence[TableLike],
+    tables: Sequence[ArrayLike | QuantizedTable],
     batch: BatchLike,
     *,
     pooling: Pooling = "sum",
@@ -39,32 +30,17 @@ def tbe_forward(
     The result is [samples, sum of the widths], or without pooling [indices, width]. Under VBE it
     is flat, and ordered by rank, feature, sample and column.
     """
-    described = describe_all(tables)
-    table_of = feature_tables(feature_table_map, len(tables))
-    batch = normalized(batch, len(table_of))
-    (output,) = run(
-        _native.tbe_forward,
-        where,
-        tables=described,
-        feature_table_map=table_of,
-        **jagged(batch),
-        pooling=pooling,
-        output_dtype=output_dtype,
-    )
-    return output.reshape(output_shape(batch, [described[t].dim for t in table_of], pooling))
+    lookup, shape = _lookup(_expose_tables(tables), batch, pooling, feature_table_map)
+    return run(_native.tbe_forward, where, **lookup, output_dtype=output_dtype)[0].reshape(shape)
 
 
 def zero_state(tables: Sequence[ArrayLike], optimizer: Optimizer) -> list[State]:
-    """What `tbe_backward` needs before its first step."""
-    states: list[State] = []
-    for table, dim, _ in describe_all(tables):
-        state: State = {}
-        first, second = call(_native.state_widths, optimizer=optimizer, dim=dim)
-        if first > 0:
-            state["momentum1"] = np.zeros((len(table), first), np.float32)
-        if second > 0:
-            state["momentum2"] = np.zeros((len(table), second), np.float32)
-        states.append(state)
+    """Makes the optimizer's state that `tbe_backward` needs before its first step."""
+    states: list[Any] = []
+    for table in _expose_tables(tables):
+        widths = call(_native.state_widths, stream({}), optimizer=optimizer, dim=table["dim"])
+        shapes = {key: (len(table["bytes"]), width) for key, width in widths.items() if width > 0}
+        states.append({key: np.zeros(shape, np.float32) for key, shape in shapes.items()})
     return states
 
 
@@ -82,44 +58,19 @@ def tbe_backward(
     **where: Unpack[Where],
 ) -> None:
     """Updates the tables and their `state` in place, and fills any `grad_per_sample_weights`."""
-    described = describe_all(tables, writable=True)
+    memories = _expose_tables(tables, writable=True)
     if state is None:
         state = [{} for _ in tables]
     if len(state) != len(tables):
         raise Error("state", f"is for {len(state)} tables, but there are {len(tables)}")
-    trained = [_with_state(table, state[t], f"state[{t}]") for t, table in enumerate(described)]
-    table_of = feature_tables(feature_table_map, len(tables))
-    batch = normalized(batch, len(table_of))
-    if table_of:
-        dims = [described[t].dim for t in table_of]
-        require_shape(grad_output, output_shape(batch, dims, pooling), "grad_output")
-    run(
-        _native.tbe_backward,
-        where,
-        tables=trained,
-        feature_table_map=table_of,
-        **jagged(batch),
-        pooling=pooling,
-        **exposed(FLOATS, grad_output=grad_output),
-        optimizer=optimizer,
-        step=step,
-        **exposed(FP32, writable=True, grad_per_sample_weights=grad_per_sample_weights),
-    )
-
-
-def _with_state(table: Described, state: Any, name: str) -> tuple[Any, ...]:
-    """A table's memory and width, and the memory of its two moments."""
-    if not isinstance(state, dict):
-        raise Error(name, "is not a dict", "start from `zero_state`")
-    keys = list(State.__annotations__)
-    if unknown := state.keys() - keys:
-        raise Error(
-            name, f"has the unknown key {unknown.pop()!r}", f"choose from {', '.join(keys)}"
-        )
-    moments = {f"{name}.{key}": state.get(key) for key in keys}
-    for place, moment in moments.items():
-        require_rows(moment, len(table.memory), place)
-    return table.memory, table.dim, *exposed(FP32, writable=True, **moments).values()
+    moments = [
+        _moments(own, len(memories[t]["bytes"]), f"state[{t}]") for t, own in enumerate(state)
+    ]
+    lookup, shape = _lookup(memories, batch, pooling, feature_table_map)
+    require_shape(grad_output, shape, "grad_output")
+    lookup |= exposed(FLOATS, grad_output=grad_output)
+    lookup |= exposed(FP32, writable=True, grad_per_sample_weights=grad_per_sample_weights)
+    run(_native.tbe_backward, where, **lookup, optimizer=optimizer, state=moments, step=step)
 
 
 def bounds_check_indices(
@@ -129,8 +80,41 @@ def bounds_check_indices(
     **where: Unpack[Where],
 ) -> int | None:
     """Repairs the batch in place. Under `warning`, it returns the number of repairs."""
-    batch = normalized(batch, len(rows_per_table))
-    bags = exposed(INTEGERS, writable=True, offsets=batch.offsets, indices=batch.indices)
-    settings = {"rows_per_table": rows_per_table, "mode": mode}
-    counts = run(_native.bounds_check_indices, where, **settings, **bags, **bag_counts(batch))
+    bags = jagged(normalized(batch, len(rows_per_table)), writable=True)
+    counts = run(
+        _native.bounds_check_indices, where, **bags, rows_per_table=rows_per_table, mode=mode
+    )
     return int(counts[0][0]) if counts else None
+
+
+def _expose_tables(tables: Sequence[object], writable: bool = False) -> list[dict[str, Any]]:
+    if is_tensor(tables) or not isinstance(tables, Sequence):
+        raise Error("tables", "is not a list", "give a list of arrays, even for one table")
+    return [expose_table(table, f"tables[{t}]", writable) for t, table in enumerate(tables)]
+
+
+def _lookup(
+    tables: list[dict[str, Any]], batch: BatchLike, pooling: str, table_of: Sequence[int] | None
+) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """Gives the arguments that a forward and its backward share, and the output's shape."""
+    table_of = range(len(tables)) if table_of is None else table_of
+    for f, table in enumerate(table_of):
+        if table not in range(len(tables)):
+            raise Error(
+                f"feature_table_map[{f}]", f"is {table}, but there are {len(tables)} tables"
+            )
+    batch = normalized(batch, len(table_of))
+    shape = output_shape(batch, [tables[int(t)].get("dim") or 0 for t in table_of], pooling)
+    return dict(jagged(batch), tables=tables, feature_table_map=table_of, pooling=pooling), shape
+
+
+def _moments(state: Any, rows: int, name: str) -> dict[str, memoryview]:
+    """Exposes the optimizer's state for a table of so many rows."""
+    if not isinstance(state, dict):
+        raise Error(name, "is not a dict", "start from `zero_state`")
+    given = {key: moment for key, moment in state.items() if moment is not None}
+    for key, moment in given.items():
+        require_shape(moment, (rows, -1), f"{name}.{key}")
+    return {
+        key: expose(moment, f"{name}.{key}", FP32, writable=True) for key, moment in given.items()
+    }

@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import FP32, INT64, Array, expose, exposed, view
-from embsim._batch import Batch, BatchLike, bag_counts, jagged, normalized, require_shape
+from embsim._batch import Batch, BatchLike, jagged, normalized, require_shape
 from embsim._calls import call, plain, run, stream
 from embsim._errors import Error
 from embsim.settings import Where
@@ -32,7 +33,7 @@ def _rework(operator: Any, batch: Batch, where: Where, **settings: object) -> Ba
 
 
 def permute_features(batch: BatchLike, order: Sequence[int], **where: Unpack[Where]) -> Batch:
-    """Feature f of the result is feature `order[f]`. Features may be left out, or repeated."""
+    """Makes feature `order[f]` the result's feature f. Features may be left out, or repeated."""
     order = plain(order)
     result = _rework(_native.permute_features, normalized(batch), where, order=order)
     keys, inverse = result.keys, result.inverse_indices
@@ -50,18 +51,18 @@ def truncate_bags(
     keep: Literal["first", "last"] = "first",
     **where: Unpack[Where],
 ) -> Batch:
-    """Cuts the bags that are longer."""
+    """Cuts each bag down to its feature's entry of `max_lengths`."""
     batch = normalized(batch, len(max_lengths))
     return _rework(_native.truncate_bags, batch, where, max_lengths=max_lengths, keep=keep)
 
 
 def hash_ids(batch: BatchLike, rows: Sequence[int], **where: Unpack[Where]) -> Batch:
-    """MurmurHash3's 64-bit finaliser, modulo the rows. A feature with 0 rows stays as it is."""
+    """Hashes ids by MurmurHash3's 64-bit finaliser, modulo the rows. 0 rows skips a feature."""
     return _rework(_native.hash_ids, normalized(batch, len(rows)), where, rows=rows)
 
 
 def clamp_ids(batch: BatchLike, rows: Sequence[int], **where: Unpack[Where]) -> Batch:
-    """To the nearest row. -1 stays, and so does a feature with 0 rows."""
+    """Moves each id to the nearest row. -1 stays as it is, and so does a feature with 0 rows."""
     return _rework(_native.clamp_ids, normalized(batch, len(rows)), where, rows=rows)
 
 
@@ -76,20 +77,13 @@ def append_negatives(
     **where: Unpack[Where],
 ) -> Batch:
     """Adds uniform rows to each bag, which depend on the seed, feature and sample alone."""
-    return _rework(
-        _native.append_negatives,
-        normalized(batch, len(rows)),
-        where,
-        rows=rows,
-        count=count,
-        seed=seed,
-        first_sample=first_sample,
-        sample_stride=sample_stride,
-    )
+    batch = normalized(batch, len(rows))
+    draws = {"seed": seed, "first_sample": first_sample, "sample_stride": sample_stride}
+    return _rework(_native.append_negatives, batch, where, rows=rows, count=count, **draws)
 
 
 def weigh_positions(batch: BatchLike, position_weights: ArrayLike, **where: Unpack[Where]) -> Batch:
-    """`position_weights` is [features, positions]. Later positions take the last."""
+    """Weighs ids by `position_weights[feature, position]`. Later positions take the last weight."""
     shape = view(position_weights, "position_weights").shape
     batch = normalized(batch, shape[0] if len(shape) == 2 else None)
     weights = exposed(FP32, position_weights=position_weights)
@@ -100,35 +94,33 @@ def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
     """Keeps the first of each feature's equal bags, as VBE with `inverse_indices`."""
     result = _rework(_native.deduplicate_bags, normalized(batch), where)
     inverse = () if result.inverse_indices is None else result.inverse_indices
-    by_feature = view(inverse, "inverse_indices").astype("int64", copy=False)
-    features = result.features or 1
-    return dataclasses.replace(
-        result, inverse_indices=by_feature.reshape(features, by_feature.size // features)
-    )
+    by_feature = np.asarray(inverse, np.int64).reshape(result.features or 1, -1)
+    return dataclasses.replace(result, inverse_indices=by_feature)
 
 
 def _expansion(
     batch: BatchLike, dims: Sequence[int]
 ) -> tuple[dict[str, Any], int, tuple[int, int]]:
-    """The arguments for both operators, the pooled output's size, and the expanded one's shape."""
+    """Gives both operators' arguments, the pooled output's size, and the expanded one's shape."""
     batch = normalized(batch, len(dims))
     sizes = batch.batch_size_per_feature_per_rank
     if sizes is None or batch.inverse_indices is None or min(dims, default=0) < 1:
-        raise Error(
-            "batch",
-            "cannot be expanded",
-            "give one from `deduplicate_bags`, and its tables' widths",
-        )
+        hint = "give one from `deduplicate_bags`, and its tables' widths"
+        raise Error("batch", "cannot be expanded", hint)
     samples = view(batch.inverse_indices, "inverse_indices").size // len(dims)
     pooled = sum(sum(by_rank) * dim for by_rank, dim in zip(sizes, dims, strict=True))
-    arguments = bag_counts(batch) | exposed(INT64, inverse_indices=batch.inverse_indices)
-    return arguments | {"dims": dims}, pooled, (samples, sum(dims))
+    arguments: dict[str, Any] = exposed(INT64, inverse_indices=batch.inverse_indices)
+    return (
+        arguments | {"batch_size_per_feature_per_rank": sizes, "dims": dims},
+        pooled,
+        (samples, sum(dims)),
+    )
 
 
 def expand_pooled(
     batch: BatchLike, dims: Sequence[int], pooled: ArrayLike, **where: Unpack[Where]
 ) -> Array:
-    """From a deduplicated batch's output, the one that the whole batch would have given."""
+    """Turns a deduplicated batch's output into the one that the whole batch would have given."""
     arguments, _, shape = _expansion(batch, dims)
     values = expose(pooled, "pooled", FP32)
     (output,) = run(_native.expand_pooled, where, **arguments, values=values, size=math.prod(shape))
@@ -138,7 +130,7 @@ def expand_pooled(
 def expand_pooled_backward(
     batch: BatchLike, dims: Sequence[int], grad_output: ArrayLike, **where: Unpack[Where]
 ) -> Array:
-    """Sums the gradients of each bag's samples."""
+    """Gives the gradient of `expand_pooled`: for each bag, the sum over its samples."""
     arguments, size, shape = _expansion(batch, dims)
     require_shape(grad_output, shape, "grad_output")
     values = expose(grad_output, "grad_output", FP32)
