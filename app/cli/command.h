@@ -13,31 +13,32 @@ enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2 };
 
 class Call;
 
-/// A command whose options have been read. It gives its result for a trace.
+/// A command whose options have been read, as a function from a trace to the result.
 using Job = std::function<Value(TraceReader&)>;
 
 /// What the command line, Python and a sweep know of a job.
 struct Command {
   std::string name;
   std::string summary;
-  std::string usage;  ///< What follows the name.
-  Fields options{};
-  Fields result{};
+  std::string usage;  ///< What follows the name in the help's line of usage.
+  Fields options{};   ///< The command's own options.
+  Fields result{};    ///< The keys of the command's JSON.
   ExitStatus (*run)(Call&) = nullptr;
-  std::string title{};     ///< Of its report, before the names of its files.
-  std::string activity{};  ///< What its progress is called. If this is empty, none is shown.
-  bool imports = false;    ///< It takes other files than traces, and imports them first.
-  bool uses_ranks = false;
-  std::string csv_header{};           ///< By which it knows a table that it wrote earlier.
-  Job (*job)(const Call&) = nullptr;  ///< For a sweep.
-  /// Its own options, those of an import if it `imports`, and those of every command.
-  /// `all_commands` fills this in.
+  std::string title{};     ///< The report's title, to which the names of the files are added.
+  std::string activity{};  ///< The label of the progress meter. Without one, no meter is shown.
+  bool imports = false;    ///< Whether the command takes other files than traces, and imports them.
+  bool uses_ranks = false;   ///< Whether the command spans the ranks of `mpirun`.
+  std::string csv_header{};  ///< The first line of its CSV, by which an earlier output is known.
+  Job (*job)(const Call&) = nullptr;  ///< Reads the options for one run of a sweep.
+  /// The command's own options, those of an import if it `imports`, and those of every command.
+  /// `all_commands` fills this list in.
   Fields all_options{};
 };
 
+/// Gives every command, in the order of the help.
 const std::vector<Command>& all_commands();
 
-// The parts of that list.
+// The parts of `all_commands`, each of which has a file of its own.
 std::vector<Command> trace_commands();
 std::vector<Command> simulator_commands();
 std::vector<Command> kernel_commands();

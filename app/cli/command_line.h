@@ -12,21 +12,21 @@ struct CommandLine {
   bool wants_help = false;
 };
 
-/// `words` are those after the command's name.
+/// Parses the words that follow a command's name.
 CommandLine parse_command_line(const Command& command, const std::vector<std::string>& words);
 
 std::string help_for(const Command& command);
 
-/// "load_factor" as "--load-factor".
+/// Spells an option as a flag: "load_factor" becomes "--load-factor".
 std::string flag_of(std::string_view option);
 
-/// Spells each `name` or `name=value` of an option as it is typed.
+/// Rewrites each option that the text names in backticks, as `name` or `name=value`, as a flag.
 std::string with_flags(const std::string& text);
 
 /// What the help and the reference say of a field: its text, its choices and its default.
 std::string explanation_of(const Field& field);
 
-/// What the help calls its value. It is empty for a flag.
+/// Gives the word for a field's value in the help, such as FILE. A flag has none.
 std::string placeholder_of(const Field& field);
 
 }  // namespace embsim::cli

@@ -37,7 +37,7 @@ ExitStatus run_command(const Command& command, const std::vector<std::string>& w
   try {
     return Call(command, line.options, line.files, import_defaults).run();
   } catch (const Error& error) {
-    // A file may be called as an option is.
+    // An error's place is spelt as a flag, unless it is a file that has an option's name.
     std::error_code is_absent;
     const bool is_file = std::ranges::count(line.files, error.place()) > 0 ||
                          (std::ranges::count(words, error.place()) > 0 &&
@@ -53,7 +53,7 @@ extern "C" void clean_up_and_stop(int signal) {
   std::raise(signal);
 }
 
-/// Under `mpirun` it ends the job, and never returns.
+/// Prints an error. Under `mpirun`, this ends the whole job and never returns.
 ExitStatus fail(const std::string& what, const std::string& hint) {
   const Communicator* ranks = started_world();
   // If all ranks have met the same, the first one's message is enough.

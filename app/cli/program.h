@@ -7,8 +7,8 @@
 
 namespace embsim::cli {
 
-/// Does what the words after `embsim` say, in a process that does nothing else: it takes over the
-/// signals, and prints errors. `import_defaults` are as for a `Call`.
+/// Runs the command line whose `words` follow `embsim`. It takes over the process's signals, and
+/// prints errors. `import_defaults` go to the command's `Call`.
 ExitStatus run_program(const std::vector<std::string>& words,
                        const ImportOptions& import_defaults = {});
 

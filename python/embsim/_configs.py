@@ -26,7 +26,7 @@ Tables: TypeAlias = Sequence[EmbeddingConfig | RecordedTable] | Model
 
 
 def table_dicts(tables: Tables) -> list[dict[str, Any]]:
-    """Each has the `features` that read it, and says how its `ids` become rows."""
+    """Gives a dict for each table, with the `features` that read it and its mode of `ids`."""
     found = _in_model(tables) if hasattr(tables, "modules") else [_as_dict(t) for t in tables]
     if not found:
         raise Error("tables", "has no table", "give TorchRec's configs, or a model not yet sharded")

@@ -51,7 +51,7 @@ class Recorder:
     are left out. Without them each key is a table, whose height is inferred. The first batch
     decides whether the trace has weights, labels, timestamps and dense features.
 
-    It never stops your job: what it cannot record gets a warning, or with `strict` an `Error`.
+    What cannot be recorded gets a warning and does not stop your job, unless `strict` is set.
     """
 
     def __init__(
@@ -70,15 +70,15 @@ class Recorder:
             raise Error(self._path, "cannot be recorded in a DataLoader's worker", _IN_A_WORKER)
         self.rank, self.world_size = _place_in_job(rank, world_size)
         self.batches = 0
-        """Those that have been stored."""
+        """The number of batches that have been stored."""
         self.skipped = 0
-        """Those that could not be. The first with each cause gets a warning."""
+        """The number of batches that could not be stored. Each cause gets one warning."""
 
         self._tables = None if tables is None else table_dicts(tables)
         self._keys: list[str] = []
         self._dense_features = 0
         self._process = os.getpid()
-        self._turn = threading.RLock()  # A signal's handler may close it in the middle of `record`.
+        self._turn = threading.RLock()  # A signal's handler may call `close` during `record`.
         self._has_stopped = False
         self._strict = strict
         self._warned_of: set[str] = set()
@@ -109,7 +109,7 @@ class Recorder:
         timestamps: ArrayLike | None = None,
         dense: ArrayLike | None = None,
     ) -> None:
-        """Tensors may be on a GPU. What cannot be recorded is skipped with a warning."""
+        """Stores a batch, whose tensors may be on a GPU, or else skips it with a warning."""
         if os.getpid() != self._process:
             cause = "cannot be recorded in a worker or other child of the process that opened it"
             raise Error(self._path, cause, _IN_A_WORKER)
@@ -123,7 +123,7 @@ class Recorder:
                 self.batches, self.skipped = self.batches + 1, self.skipped - 1
 
     def close(self) -> None:
-        """The last rank to close joins the ranks' shares. It is also called when Python exits."""
+        """Ends the recording, as Python's exit does. The last rank to close joins the shares."""
         if self._close.alive and self.batches == 0 and os.getpid() == self._process:
             self._close()
             self._warn("empty", "no batch was recorded, so there is no trace")
@@ -217,7 +217,7 @@ def _close(share: Any, process: int, turn: threading.RLock) -> None:
 
 
 def _process_group() -> Any:
-    """`torch.distributed`, if the job has started it."""
+    """Gives `torch.distributed` if the job has started it, and otherwise None."""
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None
 
@@ -235,7 +235,7 @@ def _place_in_job(rank: int | None, world_size: int | None) -> tuple[int, int]:
 
 
 def _job_name(world_size: int, opened_before: int) -> str:
-    """Keeps a rank out of an earlier recording. It waits for no other rank."""
+    """Gives a name that all ranks find without waiting, and that no earlier recording has."""
     marks: list[object] = [*map(os.environ.get, _JOB_VARIABLES)]
     if os.environ.get("LOCAL_WORLD_SIZE") == str(world_size):
         # On one host, torchrun gives each attempt a new folder, with one for each rank in it.

@@ -15,7 +15,7 @@ _FORMS = "save a tuple (indices, offsets, lengths), or a dict with keys from " +
 
 
 def array_sets(files: Sequence[tuple[str, str]]) -> list[tuple[str, dict[str, Any]]]:
-    """Takes paths with their names. Files of one tensor each go together until a role repeats."""
+    """Loads paths with their names. Files of one tensor each go together until a role repeats."""
     sets: list[tuple[str, dict[str, Any]]] = []
     takes_more = False
     for path, name in files:
@@ -38,7 +38,7 @@ def array_sets(files: Sequence[tuple[str, str]]) -> list[tuple[str, dict[str, An
 
 def _load(path: str, name: str) -> Any:
     torch = optional("torch", name)
-    if torch.__version__ < "2.10":  # Its class compares as a version does.
+    if torch.__version__ < "2.10":  # PyTorch's `__version__` compares as a version, not as text.
         cause = f"could run code if PyTorch {torch.__version__} loaded it"
         raise Error(name, cause, "pip install 'torch>=2.10'")
     try:

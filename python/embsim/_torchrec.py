@@ -18,7 +18,7 @@ class Curves(Result):
     """What `curve` returns."""
 
     def offload_stats(self) -> dict[str, Any]:
-        """Each table's `EmbeddingOffloadStats`."""
+        """Gives each table's miss curve as TorchRec's `EmbeddingOffloadStats`."""
         stats = _torchrec("planner.shard_estimators").EmbeddingOffloadStats
         tensor = optional("torch", "this conversion").tensor
         return {
@@ -32,7 +32,7 @@ class Curves(Result):
         }
 
     def cache_params(self, load_factor: float = 0.01) -> dict[str, Any]:
-        """`CacheParams` with those. `EmbeddingOffloadScaleupProposer` raises the load factor."""
+        """Gives `CacheParams` with the `offload_stats`, for `EmbeddingOffloadScaleupProposer`."""
         params = _torchrec("types").CacheParams
         return {
             name: params(load_factor=load_factor, stats=stats)
@@ -40,7 +40,7 @@ class Curves(Result):
         }
 
     def constraints(self, load_factor: float = 0.01) -> dict[str, Any]:
-        """`ParameterConstraints` with those, and with the trace's pooling factors.
+        """Gives `ParameterConstraints` with the `cache_params` and the trace's pooling factors.
 
         The planner keeps in HBM what fits there, and puts the other tables behind a cache.
         """
@@ -75,12 +75,12 @@ class Plan(Result):
     """What `plan` returns."""
 
     def fused_params(self) -> dict[str, Any]:
-        """For TorchRec's sharder. Without them, it merges the caches that the plan keeps apart."""
+        """Gives the sharder's `fused_params`, without which it would merge separate caches."""
         assigned = self["fused_params"].partition("fused_params = ")[2]
         return dict(ast.literal_eval(assigned.splitlines()[0]))
 
     def cache_params(self) -> dict[str, Any]:
-        """The `CacheParams` of the tables that it caches."""
+        """Gives the `CacheParams` of the tables that the plan caches."""
         params = _torchrec("types").CacheParams
         return {
             table["name"]: params(
@@ -92,7 +92,7 @@ class Plan(Result):
         }
 
     def constraints(self) -> dict[str, Any]:
-        """`ParameterConstraints` with each table's sharding, placement and cache."""
+        """Gives `ParameterConstraints` with each table's sharding, placement and cache."""
         constraints = _torchrec("planner").ParameterConstraints
         caches = self.cache_params()
         return {

@@ -12,5 +12,5 @@ from embsim.ops._postprocs import *  # noqa: F403
 
 
 def backends() -> list[str]:
-    """Those that can run here. Asking for another says why it cannot."""
+    """Names the backends that can run here. Asking for another gives the reason why it cannot."""
     return list(_native.backends())
