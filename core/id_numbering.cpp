@@ -22,7 +22,11 @@ void IdNumbering::number(View<const std::int64_t> ids, IdOrdinal* keys) {
     throw Error("ids", "may have 2^31 distinct ones or more, which are too many to number",
                 "fold them with `ids=modulo` and `rows`");
   }
-  by_id_.empty() ? number_by_hash(ids, keys) : number_by_array(ids, keys);
+  if (by_id_.empty()) {
+    number_by_hash(ids, keys);
+  } else {
+    number_by_array(ids, keys);
+  }
 }
 
 // New and known ids mix at random, so this chooses by arithmetic.

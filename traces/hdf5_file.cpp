@@ -345,8 +345,11 @@ void MatrixWriter::append_floats(View<const float> floats) { append_as<float>(fl
 
 void MatrixWriter::append_integers(View<const std::int64_t> integers) {
   // HDF5 itself is slow to narrow.
-  type_.dtype == DType::int32 ? append_as<std::int32_t>(integers)
-                              : append_as<std::int64_t>(integers);
+  if (type_.dtype == DType::int32) {
+    append_as<std::int32_t>(integers);
+  } else {
+    append_as<std::int64_t>(integers);
+  }
 }
 
 void MatrixWriter::finish() {

@@ -20,8 +20,11 @@ template <class T>
 void append_range(std::vector<T>& to, const std::vector<T>& from, std::int64_t first,
                   std::int64_t last) {
   if (from.empty()) return;
-  last - first == 1 ? to.push_back(from[first])
-                    : void(to.insert(to.end(), from.begin() + first, from.begin() + last));
+  if (last - first == 1) {
+    to.push_back(from[first]);
+  } else {
+    to.insert(to.end(), from.begin() + first, from.begin() + last);
+  }
 }
 
 /// Appends the bags [first, last) of `from`, with their weights. The caller sets `to.shape`.

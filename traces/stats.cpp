@@ -155,7 +155,11 @@ TraceStats trace_stats(TraceReader& trace, const StatsOptions& options) {
   const std::int64_t run_length = ceil_div(trace.batches(), kMostRuns);
   TraceBatch batch;
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
-    raw ? trace.read_raw(b, batch) : trace.read(b, batch);
+    if (raw) {
+      trace.read_raw(b, batch);
+    } else {
+      trace.read(b, batch);
+    }
     for (int f = 0; f < batch.sparse.shape.features(); ++f) {
       counters[schema.features[f].table].add(batch.sparse, f, b + 1, b - b % run_length);
     }

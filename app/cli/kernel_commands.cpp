@@ -46,7 +46,11 @@ std::function<void(const TrainProgress&)> progress_line(const Call& call) {
     const std::string text = fmt::format("step {} of {}, loss {:.4f}, {} samples a second",
                                          with_commas(now.step), with_commas(now.steps), now.loss,
                                          with_commas(std::llround(now.samples_per_second)));
-    on_terminal ? show_progress(text) : tell("training", text);
+    if (on_terminal) {
+      show_progress(text);
+    } else {
+      tell("training", text);
+    }
   };
 }
 

@@ -137,8 +137,11 @@ void describe_step(CaseIo& io, HostArray& grad_output, Optimizer& optimizer) {
     if (field.name != "name" && field.value.spelling() == usual[field.name].spelling()) continue;
     const std::string path = fmt::format("optimizer.{}", field.name);
     // A number goes as a float, so that a user's kernel gets just what the backends compute with.
-    field.kind == Field::Kind::number ? io.put(path, field.value.as<float>())
-                                      : io.put_setting(path, field);
+    if (field.kind == Field::Kind::number) {
+      io.put(path, field.value.as<float>());
+    } else {
+      io.put_setting(path, field);
+    }
   }
 }
 

@@ -150,7 +150,11 @@ void BackwardProblem::list_arrays() {
 void BackwardProblem::for_each_update(
     const std::function<void(const plain::ExactUpdate&)>& visit) const {
   plain::for_each_exact_update(args_, inputs_.lookup.on_host(), {}, [&](const auto& update) {
-    inputs_.rounds_changes ? visit(with_rounded_changes(update)) : visit(update);
+    if (inputs_.rounds_changes) {
+      visit(with_rounded_changes(update));
+    } else {
+      visit(update);
+    }
   });
 }
 

@@ -123,8 +123,11 @@ std::vector<Postproc> postproc_chain(const std::vector<std::string>& steps,
                     "deduplicate must come last, on pooled tables without variable batch sizes",
                     "move it, or leave it out");
       postproc.run = [ranks](Stream& stream, In in, Out out) {
-        ranks == 1 ? deduplicate_bags(stream, in[0].view(), out)
-                   : deduplicate_by_rank(stream, in, ranks, out);
+        if (ranks == 1) {
+          deduplicate_bags(stream, in[0].view(), out);
+        } else {
+          deduplicate_by_rank(stream, in, ranks, out);
+        }
       };
     }
     postprocs.push_back(std::move(postproc));

@@ -159,8 +159,11 @@ void bind_directory(nb::module_& scope) {
   binder.method("locate", [](Module& module, Call& call) {
     const auto ids = call.array<LinearId>("linear_indices");
     const auto lines = call.out<CacheLine>(ids.size());
-    call.get<bool>("prefetch") ? module.prefetch(call.stream(), ids, lines)
-                               : module.locate(call.stream(), ids, lines);
+    if (call.get<bool>("prefetch")) {
+      module.prefetch(call.stream(), ids, lines);
+    } else {
+      module.locate(call.stream(), ids, lines);
+    }
   });
   binder.method("release", [](Module& module, Call& /*call*/) { module.release(); });
   binder.method("counters",

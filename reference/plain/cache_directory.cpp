@@ -124,7 +124,11 @@ class Directory final : public CacheDirectory {
       Set& set =
           sets_.try_emplace(place_of_set_.try_emplace(number, place).first->second, config().ways())
               .first->second;
-      lfu ? replace_rarest(set, misses) : replace_oldest(set, misses);
+      if (lfu) {
+        replace_rarest(set, misses);
+      } else {
+        replace_oldest(set, misses);
+      }
       counters_.uvm.num_unique_misses += std::ssize(misses);
       for (const LinearId id : misses) {
         if (find(id) != kNotCached) {

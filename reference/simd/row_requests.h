@@ -34,7 +34,11 @@ class RowRequests {
 
   /// The row need not exist.
   [[gnu::always_inline]] void operator()(std::int64_t row) const {
-    to_l2_ ? of<2>(row) : of<3>(row);
+    if (to_l2_) {
+      of<2>(row);
+    } else {
+      of<3>(row);
+    }
   }
   template <int kLocality>
   [[gnu::always_inline]] void of(std::int64_t row) const {

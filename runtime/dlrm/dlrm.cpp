@@ -123,8 +123,11 @@ double Dlrm::forward(std::span<const float> dense, std::span<const float> embedd
     layer.grad_output.resize(layer.output.size());
   }
   layers_[first_top_].input.resize(samples_ * layers_[first_top_].inputs);
-  shape_.dense_features == 0 ? layers_[0].input.assign(samples_, 1)
-                             : layers_[0].input.assign(dense.begin(), dense.end());
+  if (shape_.dense_features == 0) {
+    layers_[0].input.assign(samples_, 1);
+  } else {
+    layers_[0].input.assign(dense.begin(), dense.end());
+  }
 
   std::vector<double> losses(ceil_div(samples_, kChunkSamples));
   each_chunk([&](Chunk chunk) {

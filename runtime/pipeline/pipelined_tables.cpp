@@ -78,8 +78,11 @@ void PipelinedTables::run(const Stage& stage, Stream& stream, const PipelineBatc
     std::unique_lock turn(turn_, std::defer_lock);
     if (role == Role::prefetch || role == Role::lookup || role == Role::update) turn.lock();
     if (turn && last_turn_) last_turn_->stream_wait(stream);
-    is_sharded ? work_on_shards(role, stream, ids.view(), slot, steps_[slot_number])
-               : work_on_module(role, stream, ids.view(), slot);
+    if (is_sharded) {
+      work_on_shards(role, stream, ids.view(), slot, steps_[slot_number]);
+    } else {
+      work_on_module(role, stream, ids.view(), slot);
+    }
     if (const auto record = stream.backend().operators().record_event; turn && record != nullptr)
       last_turn_ = record(stream);
   }

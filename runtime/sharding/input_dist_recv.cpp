@@ -85,7 +85,11 @@ void InputDistRecv::copy_rows(Stream& stream, AllToAllBuffer<float>& buffer, boo
     for (const auto& [batch, starts] : groups_) {
       const View<float> own = rows().subview(starts[rank], starts[rank + 1] - starts[rank]);
       const View<float> packed(std::exchange(next, next + own.size()), own.size());
-      to_buffer ? stream.copy(own, packed) : stream.copy(packed, own);
+      if (to_buffer) {
+        stream.copy(own, packed);
+      } else {
+        stream.copy(packed, own);
+      }
     }
   }
 }

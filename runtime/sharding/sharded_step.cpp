@@ -106,7 +106,11 @@ void ShardedStep::update(Stream& stream, std::optional<View<float>> grad_per_sam
 void ShardedStep::release(Stream* stream) {
   for (std::size_t g = 0; g < contexts_.size(); ++g) {
     EmbeddingModule& module = *tables_.modules[g];
-    stream != nullptr ? module.release(*stream, contexts_[g]) : module.release(contexts_[g]);
+    if (stream != nullptr) {
+      module.release(*stream, contexts_[g]);
+    } else {
+      module.release(contexts_[g]);
+    }
   }
   contexts_.clear();
 }

@@ -81,7 +81,11 @@ class TaskGraph::Run {
   }
 
   void wake(Id task, double time) {
-    time > now_ ? events_.emplace(time, task) : due_.push_back(task);
+    if (time > now_) {
+      events_.emplace(time, task);
+    } else {
+      due_.push_back(task);
+    }
   }
 
   void advance(Id task) {

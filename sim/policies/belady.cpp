@@ -59,7 +59,11 @@ class Belady final : public CachePolicy {
         if (!take_free_row()) outcome.evicted.push_back(evict());
       }
       const auto [key, next] = future_[now_];
-      next == NextUses::kNever ? finished_.push_back(key) : awaited_.insert(next);
+      if (next == NextUses::kNever) {
+        finished_.push_back(key);
+      } else {
+        awaited_.insert(next);
+      }
     }
   }
 

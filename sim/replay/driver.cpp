@@ -44,7 +44,11 @@ void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<Cac
   BucketizedBatch batch(trace.schema(), plan, pass.with_samples);
   const auto read = [&](std::int64_t number) {
     if (number >= batches) return;
-    pass.raw_ids ? trace.read_raw(number, batch.whole) : trace.read(number, batch.whole);
+    if (pass.raw_ids) {
+      trace.read_raw(number, batch.whole);
+    } else {
+      trace.read(number, batch.whole);
+    }
     if (pass.rework) pass.rework(number, batch.whole);
     if (!inputs.empty()) batch.route();
   };
@@ -59,7 +63,10 @@ void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<Cac
       if (now >= 0 && pass.with_history) input.history.advance(input.lookups(now));
     });
     run_tasks(1 + std::ssize(tasks), threads, [&](std::int64_t t) {
-      if (t == 0) return pass.rework ? void() : read(seen + 1);
+      if (t == 0) {
+        if (!pass.rework) read(seen + 1);
+        return;
+      }
       const auto [observer, task] = tasks[t - 1];
       if (seen < batches && observer->look_ahead) observer->look_ahead(task, seen);
       if (now >= 0) observer->observe(task, now);

@@ -46,7 +46,11 @@ std::vector<double> estimate_distinct_ids(TraceReader& trace, bool raw) {
   std::vector<IdSample> samples(schema.tables.size());
   TraceBatch batch;
   for (std::int64_t b = 0; b < trace.batches(); ++b) {
-    raw ? trace.read_raw(b, batch) : trace.read(b, batch);
+    if (raw) {
+      trace.read_raw(b, batch);
+    } else {
+      trace.read(b, batch);
+    }
     for (int f = 0; f < std::ssize(schema.features); ++f) {
       for (const RawId id : batch.sparse.indices_of(f)) samples[schema.features[f].table].add(id);
     }

@@ -152,7 +152,11 @@ class Run {
       if (inputs_[l].is_cached()) caches_[l].policy()->observe_future(inputs_[l].lookups(batch));
     };
     const auto observe = [this](std::int64_t l, std::int64_t batch) {
-      takes_fast_path_ ? caches_[l].count(batch) : caches_[l].access(batch);
+      if (takes_fast_path_) {
+        caches_[l].count(batch);
+      } else {
+        caches_[l].access(batch);
+      }
     };
     return {note_samples, std::ssize(inputs_), look_ahead, observe,
             std::bind_front(&Run::end_batch, this)};

@@ -36,8 +36,11 @@ class KeyValueScheme final : public Scheme {
       Eviction eviction = config_.eviction;
       eviction.max_rows = config_.slots_of(s);
       if (!is_due(eviction, step_, std::ssize(shards_[s].rows), config_.slot_bytes())) continue;
-      rule == EvictionRule::oldest ? evict_oldest(shards_[s], eviction.max_rows)
-                                   : evict_lapsed(shards_[s], now);
+      if (rule == EvictionRule::oldest) {
+        evict_oldest(shards_[s], eviction.max_rows);
+      } else {
+        evict_lapsed(shards_[s], now);
+      }
     }
   }
 

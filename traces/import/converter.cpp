@@ -91,7 +91,11 @@ void Converter::add_row(std::span<const std::string_view> cells,
   for (std::size_t f = 0; f < features; ++f) add_ids(f, cells[columns[f]]);
   for (std::size_t f = features; f < columns.size(); ++f) {
     const std::string_view cell = cells[columns[f]];
-    plan_.fields[f].role == dense ? records.dense.push_back(measure(f, cell)) : add_text(f, cell);
+    if (plan_.fields[f].role == dense) {
+      records.dense.push_back(measure(f, cell));
+    } else {
+      add_text(f, cell);
+    }
   }
   close_row();
 }
@@ -152,8 +156,11 @@ void Converter::add(std::size_t field, std::string_view string) {
   const KeptColumn::Role role = plan_.fields[field].role;
   if (string.empty() || (role != ids && role != bag_key)) return add_text(field, string);
   if (!takes_more(field)) return;
-  role == ids ? add_unusual_ids(field, string, /*is_string=*/true)
-              : records.bag_keys.push_back(hash_id(string));
+  if (role == ids) {
+    add_unusual_ids(field, string, /*is_string=*/true);
+  } else {
+    records.bag_keys.push_back(hash_id(string));
+  }
 }
 
 void Converter::add(std::size_t field, std::int64_t integer) {
@@ -217,8 +224,11 @@ void Converter::add_timestamp(std::size_t field, cells::Timestamp time, cells::T
   column[how].add(cell, where);
   if (how > cells::date && how != cells::other) column[cells::date].add(cell, where);
   if (is_time) return records.timestamps.push_back(time.whole);
-  inferred_.sorts_text ? void(records.sort_texts.emplace_back(cell))
-                       : records.sort_times.push_back(time);
+  if (inferred_.sorts_text) {
+    records.sort_texts.emplace_back(cell);
+  } else {
+    records.sort_times.push_back(time);
+  }
 }
 
 [[gnu::always_inline]] inline void Converter::add_ids(std::size_t feature, std::string_view cell) {

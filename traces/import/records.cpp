@@ -130,8 +130,11 @@ void Batcher::flush() {
   // A sample takes the values of its first row.
   const auto pick = [&](auto& from, auto& to) {
     to.clear();
-    batch_.samples == rows_.rows ? to.swap(from)
-                                 : append_runs(to, from, rows_.rows, sample_starts_, 1);
+    if (batch_.samples == rows_.rows) {
+      to.swap(from);
+    } else {
+      append_runs(to, from, rows_.rows, sample_starts_, 1);
+    }
   };
   pick(rows_.labels, batch_.labels);
   pick(rows_.dense, batch_.dense);

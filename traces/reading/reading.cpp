@@ -121,7 +121,11 @@ bool Batches::next(SampleBatch& batch) {
   if (reader.workers > 0 && !reader.prefetcher)
     reader.prefetcher.emplace(std::bind_front(&Reader::make, &reader), number, reader.depth,
                               reader.workers);
-  reader.prefetcher ? reader.prefetcher->take(batch) : reader.make(number, batch);
+  if (reader.prefetcher) {
+    reader.prefetcher->take(batch);
+  } else {
+    reader.make(number, batch);
+  }
   ++reader.state.step;
   return true;
 }

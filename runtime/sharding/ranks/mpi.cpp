@@ -18,8 +18,11 @@ void wait_until(const IsDone& is_done) {
   const auto start = std::chrono::steady_clock::now();
   while (!is_done()) {
     const auto waited = std::chrono::steady_clock::now() - start;
-    waited < 100us ? std::this_thread::yield()
-                   : std::this_thread::sleep_for(waited < 100ms ? 20us : 1ms);
+    if (waited < 100us) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(waited < 100ms ? 20us : 1ms);
+    }
   }
 }
 
@@ -57,8 +60,11 @@ class MpiWorld final : public Communicator {
   MpiWorld() {
     int threading = 0;
     MPI_Initialized(&was_started_);
-    was_started_ != 0 ? MPI_Query_thread(&threading)
-                      : MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
+    if (was_started_ != 0) {
+      MPI_Query_thread(&threading);
+    } else {
+      MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
+    }
     if (threading < MPI_THREAD_SERIALIZED)
       throw Error("MPI", "takes calls from one thread only, but collectives have their own",
                   "start it with MPI_THREAD_SERIALIZED");

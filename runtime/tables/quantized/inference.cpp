@@ -267,7 +267,11 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
   s.batch.take(stream, arranged, s.features.table_map());
   s.route(stream);
   s.rows.resize(s.routed.ids.size() * s.dim);
-  s.ranks != nullptr ? s.serve_on_ranks(stream) : s.serve_here(stream);
+  if (s.ranks != nullptr) {
+    s.serve_on_ranks(stream);
+  } else {
+    s.serve_here(stream);
+  }
   unbucketize(stream, {s.rows.view(), s.dim}, s.batch.with(s.routed.places.view()), pooling,
               output);
   s.features.remember_keys(batch);

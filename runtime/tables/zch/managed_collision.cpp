@@ -138,7 +138,11 @@ class RemappedBatch final : public DenseBatch {
   }
 
   void forward(Stream& stream, AnyView output) override {
-    is_training ? tables_.restart_rows(stream, map_step_) : ready_for_evaluation(stream);
+    if (is_training) {
+      tables_.restart_rows(stream, map_step_);
+    } else {
+      ready_for_evaluation(stream);
+    }
     tables_.last_rows.assign(stream, rows_.view());
     DenseBatch::forward(stream, output);
   }

@@ -98,7 +98,11 @@ class MchMap final : public CollisionMap {
  private:
   std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
                                      std::int64_t /*now*/) override {
-    ids.memory() == Memory::host ? record(ids) : record(to_host(stream, ids));
+    if (ids.memory() == Memory::host) {
+      record(ids);
+    } else {
+      record(to_host(stream, ids));
+    }
     std::vector<Reassignment> reassigned;
     if (step_ % config_.options.mch.eviction_interval != 0) return reassigned;
     if (spare_.ids.size() < rows()) spare_ = Entries(stream.backend(), rows());
