@@ -17,20 +17,20 @@ constexpr std::size_t kFirstSlots = 4 * kRun;
 
 }  // namespace
 
-void IdNumbering::number(View<const std::int64_t> ids, IdOrdinal* keys) {
+void IdNumbering::number(View<const std::int64_t> ids, IdOrdinal* ordinals) {
   if (ids.size() > std::numeric_limits<IdOrdinal>::max() - size_) {
     throw Error("ids", "may have 2^31 distinct ones or more, which are too many to number",
                 "fold them with `ids=modulo` and `rows`");
   }
   if (by_id_.empty()) {
-    number_by_hash(ids, keys);
+    number_by_hash(ids, ordinals);
   } else {
-    number_by_array(ids, keys);
+    number_by_array(ids, ordinals);
   }
 }
 
 // New and known ids mix at random, so this chooses by arithmetic.
-void IdNumbering::number_by_array(View<const std::int64_t> ids, IdOrdinal* keys) {
+void IdNumbering::number_by_array(View<const std::int64_t> ids, IdOrdinal* ordinals) {
   IdOrdinal* by_id = by_id_.data();
   IdOrdinal size = size_;
   for (std::int64_t i = 0; i < ids.size(); ++i) {
@@ -39,12 +39,12 @@ void IdNumbering::number_by_array(View<const std::int64_t> ids, IdOrdinal* keys)
     const IdOrdinal is_new = (entry - 1) >> 31;  // All ones or all zeros.
     size -= is_new;
     entry |= size & is_new;
-    keys[i] = entry - 1;
+    ordinals[i] = entry - 1;
   }
   size_ = size;
 }
 
-void IdNumbering::number_by_hash(View<const std::int64_t> ids, IdOrdinal* keys) {
+void IdNumbering::number_by_hash(View<const std::int64_t> ids, IdOrdinal* ordinals) {
   std::array<std::size_t, kRun> homes{};
   for (std::int64_t first = 0; first < ids.size(); first += kRun) {
     const std::int64_t count = std::min(kRun, ids.size() - first);
@@ -59,9 +59,9 @@ void IdNumbering::number_by_hash(View<const std::int64_t> ids, IdOrdinal* keys) 
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t id = ids[first + i];
       std::size_t at = homes[i];
-      while (slots[at].id != id && slots[at].key_plus_one != 0) at = (at + 1) & mask;
-      if (slots[at].key_plus_one == 0) slots[at] = {id, ++size};
-      keys[first + i] = slots[at].key_plus_one - 1;
+      while (slots[at].id != id && slots[at].ordinal_plus_one != 0) at = (at + 1) & mask;
+      if (slots[at].ordinal_plus_one == 0) slots[at] = {id, ++size};
+      ordinals[first + i] = slots[at].ordinal_plus_one - 1;
     }
     size_ = size;
   }
@@ -71,8 +71,9 @@ IdOrdinal IdNumbering::find(std::int64_t id) const {
   if (!by_id_.empty()) return by_id_[id] - 1;
   if (slots_.empty()) return -1;
   std::size_t at = fmix64(id) >> shift_;
-  while (slots_[at].id != id && slots_[at].key_plus_one != 0) at = (at + 1) & (slots_.size() - 1);
-  return slots_[at].key_plus_one - 1;
+  while (slots_[at].id != id && slots_[at].ordinal_plus_one != 0)
+    at = (at + 1) & (slots_.size() - 1);
+  return slots_[at].ordinal_plus_one - 1;
 }
 
 // The hash's top bits choose the slot, so this writes in much the order that it reads.
@@ -80,9 +81,9 @@ void IdNumbering::grow() {
   HugeVector<Slot> larger(std::max(kFirstSlots, 2 * slots_.size()));
   shift_ = std::countl_zero(larger.size() - 1);
   for (const Slot& slot : slots_) {
-    if (slot.key_plus_one == 0) continue;
+    if (slot.ordinal_plus_one == 0) continue;
     std::size_t at = fmix64(slot.id) >> shift_;
-    while (larger[at].key_plus_one != 0) at = (at + 1) & (larger.size() - 1);
+    while (larger[at].ordinal_plus_one != 0) at = (at + 1) & (larger.size() - 1);
     larger[at] = slot;
   }
   slots_ = std::move(larger);
@@ -91,7 +92,7 @@ void IdNumbering::grow() {
 std::vector<std::int64_t> IdNumbering::ids() const {
   std::vector<std::int64_t> ids(size_);
   for (const Slot& slot : slots_) {
-    if (slot.key_plus_one != 0) ids[slot.key_plus_one - 1] = slot.id;
+    if (slot.ordinal_plus_one != 0) ids[slot.ordinal_plus_one - 1] = slot.id;
   }
   for (std::int64_t id = 0; id < std::ssize(by_id_); ++id) {
     if (by_id_[id] != 0) ids[by_id_[id] - 1] = id;

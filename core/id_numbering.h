@@ -23,8 +23,8 @@ class IdNumbering {
 
   /// The number of distinct ids so far.
   IdOrdinal size() const { return size_; }
-  /// Writes each id's ordinal to `keys`, and numbers the ids that are new.
-  void number(View<const std::int64_t> ids, IdOrdinal* keys);
+  /// Writes each id's ordinal to `ordinals`, and numbers the ids that are new.
+  void number(View<const std::int64_t> ids, IdOrdinal* ordinals);
   /// An id's ordinal, or -1 if it has none yet.
   IdOrdinal find(std::int64_t id) const;
   /// The id of each ordinal.
@@ -38,11 +38,11 @@ class IdNumbering {
  private:
   struct [[gnu::packed]] Slot {
     std::int64_t id;
-    IdOrdinal key_plus_one;  ///< 0 in an empty slot.
+    IdOrdinal ordinal_plus_one;  ///< 0 in an empty slot.
   };
 
-  void number_by_array(View<const std::int64_t> ids, IdOrdinal* keys);
-  void number_by_hash(View<const std::int64_t> ids, IdOrdinal* keys);
+  void number_by_array(View<const std::int64_t> ids, IdOrdinal* ordinals);
+  void number_by_hash(View<const std::int64_t> ids, IdOrdinal* ordinals);
   void grow();
 
   IdOrdinal size_ = 0;

@@ -62,9 +62,9 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
 }
 
 /// What a simulation takes that is the same for all schedules.
-class Study {
+class ScheduleSimulator {
  public:
-  Study(TraceReader& trace, const PipelineOptions& options, PipelineResult& result)
+  ScheduleSimulator(TraceReader& trace, const PipelineOptions& options, PipelineResult& result)
       : trace_(trace),
         options_(options),
         result_(result),
@@ -252,8 +252,8 @@ PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
   if (options.run && (options.sharding.ranks.value_or(1) != 1 || !options.sharding.file.empty()))
     throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
   PipelineResult result;
-  Study study(trace, options, result);
-  for (const Schedule& schedule : schedules) result.results.push_back(study.judge(schedule));
+  ScheduleSimulator simulator(trace, options, result);
+  for (const Schedule& schedule : schedules) result.results.push_back(simulator.judge(schedule));
   return result;
 }
 

@@ -91,8 +91,8 @@ ProfileFigures figures_of(const Profile& profile, std::span<const RankRuns> rank
   ProfileFigures figures{step_us(&RankRuns::recorded), step_us(&RankRuns::scaled),
                          step_us(&RankRuns::unscaled)};
   if (const Overlap measured = overlap_of(ranks, &RankRuns::recorded); measured.has_transfers()) {
-    figures.measured_overlap = measured.share();
-    figures.replayed_overlap = overlap_of(ranks, &RankRuns::scaled).share();
+    figures.measured_overlap = measured.hidden_ratio();
+    figures.replayed_overlap = overlap_of(ranks, &RankRuns::scaled).hidden_ratio();
   }
 
   std::vector<double> start_errors;

@@ -8,7 +8,7 @@ embsim_layer(sim
   policies/sieve.cpp policies/static.cpp
   profile/dense_time.cpp profile/matching.cpp profile/profile.cpp profile/program.cpp
   profile/recording.cpp
-  replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp replay/history.cpp
+  replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp
   replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp replay/simulation.cpp
   sizing/miss_curves.cpp sizing/stack_distances.cpp
   zch/key_value.cpp zch/map.cpp zch/modulo.cpp zch/scheme.cpp zch/sparse_hash.cpp)

@@ -43,8 +43,8 @@ void append_bags(const JaggedBatch& from, std::int64_t first, std::int64_t end, 
   }
 }
 
-/// Deals the samples to the ranks as the reading service does, and joins what they would send. It
-/// works on the host's memory.
+/// Splits the samples among the ranks as the reading service does, and joins what the ranks would
+/// send. The batch must be in the host's memory.
 void deduplicate_by_rank(Stream& stream, const PostprocInput& input, int ranks, BackendBatch& out) {
   const JaggedBatch whole = input[0].to_host(stream);
   const int features = whole.shape.features();

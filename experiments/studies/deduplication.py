@@ -10,7 +10,7 @@ from _study import run
 
 RANKS, SAMPLES, ROWS, BATCHES = 8, 16384, 10**6, 6
 USER_FEATURES, HISTORY, ITEM_FEATURES = 8, 20, 8
-LAYOUTS = {"a session on one rank": True, "dealt to all ranks": False}
+LAYOUTS = {"a session on one rank": True, "spread over all ranks": False}
 
 
 def record_sessions(trace: pathlib.Path, samples_in_a_session: int, on_one_rank: bool) -> None:
@@ -19,7 +19,7 @@ def record_sessions(trace: pathlib.Path, samples_in_a_session: int, on_one_rank:
     random = np.random.default_rng(0)
     lengths = np.repeat([HISTORY] * USER_FEATURES + [1] * ITEM_FEATURES, SAMPLES)
     offsets = np.concatenate([[0], np.cumsum(lengths)])
-    tables: list[embsim.settings.RecordedTable] = [
+    tables: list[embsim.settings.Table] = [
         {"name": f"t{t}", "rows": ROWS, "placement": "device"}
         for t in range(USER_FEATURES + ITEM_FEATURES)
     ]

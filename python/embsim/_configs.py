@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from embsim._errors import Error
-from embsim.settings import RecordedTable
+from embsim.settings import Table
 
 
 class EmbeddingConfig(Protocol):
@@ -22,7 +22,7 @@ class Model(Protocol):
     def modules(self) -> Iterator[Any]: ...
 
 
-Tables: TypeAlias = Sequence[EmbeddingConfig | RecordedTable] | Model
+Tables: TypeAlias = Sequence[EmbeddingConfig | Table] | Model
 
 
 def table_dicts(tables: Tables) -> list[dict[str, Any]]:

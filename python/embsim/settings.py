@@ -15,7 +15,6 @@ DType: TypeAlias = Literal["fp32", "fp16", "bf16"]
 Pooling: TypeAlias = Literal["sum", "mean", "none"]
 BoundsCheckMode: TypeAlias = Literal["fatal", "warning", "ignore", "none"]
 Store: TypeAlias = Literal["resident", "dram", "rocksdb"]
-RecordedTable: TypeAlias = Table
 
 
 class State(TypedDict, total=False):

@@ -153,11 +153,11 @@ class ColumnJoiner {
 
 }  // namespace
 
-void ShardedEmbedding::settle(Stream& stream, const char* call) {
+void ShardedEmbedding::flush_rows(Stream& stream, const char* call) {
   state().require_backend(stream);
   require_same_call(state().ranks, call);
   release_dropped(stream);
-  for (const auto& module : state().modules) module->local_tables().settle(stream, "save");
+  for (const auto& module : state().modules) module->local_tables().flush_rows(stream, "save");
 }
 
 void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
@@ -166,7 +166,7 @@ void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
   if ((checkpoint != nullptr) != (ranks.rank() == 0))
     throw Error("checkpoint", "is given on another rank than 0, or not on that one",
                 "pass null on the others");
-  settle(stream, "save");
+  flush_rows(stream, "save");
   for (const std::vector<Shard>& shards : tables.layout.shards) {
     const auto into_file = [&](const Part& part) {
       return [&, part](SavedTable table, const WriteTable& write) {
@@ -208,7 +208,7 @@ void ShardedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
 
 std::string ShardedEmbedding::weights_digest(Stream& stream) {
   State& tables = state();
-  settle(stream, "weights_digest");
+  flush_rows(stream, "weights_digest");
   std::vector<std::uint64_t> words;
   for (const std::vector<Shard>& shards : tables.layout.shards) {
     for (const Shard& shard : shards) {

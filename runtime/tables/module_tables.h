@@ -77,7 +77,7 @@ struct LocalTables : ModuleTables {
   void set_learning_rate(float learning_rate) final;
 
   /// Readies the rows to be read from outside a step, or throws an error placed at `action`.
-  virtual void settle(Stream& stream, const char* action) = 0;
+  virtual void flush_rows(Stream& stream, const char* action) = 0;
   /// Adds to a table's entry in a checkpoint how its ids find their rows.
   virtual void describe_keys(int /*table*/, checkpoint::SavedTable& /*saved*/) const {}
   virtual void write_keys(Stream& /*stream*/, int /*table*/, checkpoint::TableWriter& /*writer*/) {}

@@ -174,7 +174,7 @@ class Simulation {
       }
       overlap.add(std::move(transfers), computing);
     }
-    return overlap.share();
+    return overlap.hidden_ratio();
   }
 
   Timeline timeline_of(int rank) const {
@@ -192,7 +192,7 @@ class Simulation {
   const Cluster& cluster_;
   const std::int64_t first_, last_;  ///< The batches that count.
   TaskGraph graph_;
-  std::vector<TaskGraph::Moment> hosts_;  ///< How far each rank's host has come.
+  std::vector<TaskGraph::TimePoint> hosts_;  ///< How far each rank's host has come.
   std::vector<std::vector<Id>> by_stream_;
   std::vector<Placed> placed_;
   std::vector<StageCost> costs_;               ///< By rank, of the operation in hand.

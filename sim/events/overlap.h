@@ -21,7 +21,7 @@ class Overlap {
   }
 
   /// The share of the transfers' time that computing covers, or 0 if there are none.
-  double share() const { return total_ > 0 ? std::min(1.0, hidden_ / total_) : 0; }
+  double hidden_ratio() const { return total_ > 0 ? std::min(1.0, hidden_ / total_) : 0; }
   bool has_transfers() const { return total_ > 0; }
 
  private:

@@ -184,8 +184,8 @@ TaskGraph::Id TaskGraph::add(double duration) {
   return static_cast<Id>(tasks_.size() - 1);
 }
 
-void TaskGraph::await(Id task, const Moment& moment) {
-  if (moment.task != kNone || moment.later > 0) edges_.push_back({moment.task, task, moment.later});
+void TaskGraph::await(Id task, const TimePoint& point) {
+  if (point.task != kNone || point.later > 0) edges_.push_back({point.task, task, point.later});
 }
 
 void TaskGraph::use(int resource, double share) {

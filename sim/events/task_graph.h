@@ -14,14 +14,14 @@ class TaskGraph {
   static constexpr Id kNone = -1;
 
   /// Some time after a task's end, or after time 0 if that is `kNone`.
-  struct Moment {
+  struct TimePoint {
     Id task = kNone;
     double later = 0;
   };
 
   struct Times {
-    double at(const Moment& moment) const {
-      return (moment.task == kNone ? 0 : end[moment.task]) + moment.later;
+    double at(const TimePoint& point) const {
+      return (point.task == kNone ? 0 : end[point.task]) + point.later;
     }
 
     std::vector<double> start, end;
@@ -30,7 +30,7 @@ class TaskGraph {
 
   /// Adds a task, which takes `duration` when it runs alone.
   Id add(double duration);
-  void await(Id task, const Moment& moment);
+  void await(Id task, const TimePoint& point);
 
   /// The last task needs that share of a resource. While a resource's users ask for s > 1 of it in
   /// all, they run s times slower; a task goes at the pace of its busiest one.

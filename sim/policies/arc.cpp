@@ -2,7 +2,7 @@
 #include <array>
 
 #include "sim/policies/classic.h"
-#include "sim/policies/key_list.h"
+#include "sim/policies/ordinal_list.h"
 
 namespace embsim {
 namespace {
@@ -14,8 +14,8 @@ struct Arc {
 
   explicit Arc(const PolicyOptions& options) : rows(options.rows) {}
 
-  bool hit(IdOrdinal key) {
-    came_from = static_cast<Place>(by_key[key].state);
+  bool hit(IdOrdinal ordinal) {
+    came_from = static_cast<Place>(by_ordinal[ordinal].state);
     if (came_from == absent) return false;
     if (came_from == once_ghost) {
       target = std::min(target + std::max(size(often_ghost) / size(once_ghost), 1.0),
@@ -23,9 +23,9 @@ struct Arc {
     } else if (came_from == often_ghost) {
       target = std::max(target - std::max(size(once_ghost) / size(often_ghost), 1.0), 0.0);
     }
-    lists[came_from].erase(by_key, key);
+    lists[came_from].erase(by_ordinal, ordinal);
     if (came_from > often) return false;
-    put(key, often);
+    put(ordinal, often);
     return true;
   }
 
@@ -42,31 +42,31 @@ struct Arc {
     const bool over_target =
         size(once) > target || (size(once) == target && came_from == often_ghost);
     const bool from_once = (over_target && !lists[once].empty()) || lists[often].empty();
-    const IdOrdinal key = lists[from_once ? once : often].pop_front(by_key);
-    put(key, from_once ? once_ghost : often_ghost);
-    return key;
+    const IdOrdinal ordinal = lists[from_once ? once : often].pop_front(by_ordinal);
+    put(ordinal, from_once ? once_ghost : often_ghost);
+    return ordinal;
   }
 
-  void insert(IdOrdinal key) { put(key, came_from == absent ? once : often); }
+  void insert(IdOrdinal ordinal) { put(ordinal, came_from == absent ? once : often); }
 
-  void put(IdOrdinal key, Place place) {
-    by_key[key].state = place;
-    lists[place].push_back(by_key, key);
+  void put(IdOrdinal ordinal, Place place) {
+    by_ordinal[ordinal].state = place;
+    lists[place].push_back(by_ordinal, ordinal);
   }
 
   IdOrdinal forget_oldest(Place place) {
-    const IdOrdinal key = lists[place].pop_front(by_key);
-    by_key[key].state = absent;
-    return key;
+    const IdOrdinal ordinal = lists[place].pop_front(by_ordinal);
+    by_ordinal[ordinal].state = absent;
+    return ordinal;
   }
 
   double size(Place place) const { return static_cast<double>(lists[place].size()); }
 
-  KeyList::Links by_key;
+  OrdinalList::Links by_ordinal;
   std::int64_t rows;
-  std::array<KeyList, 5> lists;  ///< By place.
-  double target = 0;             ///< For the list of rows used once.
-  Place came_from = absent;      ///< The row that is being looked up.
+  std::array<OrdinalList, 5> lists;  ///< By place.
+  double target = 0;                 ///< For the list of rows used once.
+  Place came_from = absent;          ///< The row that is being looked up.
 };
 
 }  // namespace

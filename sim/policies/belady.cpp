@@ -53,14 +53,14 @@ class Belady final : public CachePolicy {
       : CachePolicy(options.rows), future_(*options.future), awaited_(future_.size()) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
-    for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i, ++now_) {
+    for (std::int32_t i = 0; i < std::ssize(lookups.ordinals); ++i, ++now_) {
       if (!awaited_.contains(now_)) {
         outcome.add(i, Outcome::missed | Outcome::fetched);
         if (!take_free_row()) outcome.evicted.push_back(evict());
       }
-      const auto [key, next] = future_[now_];
+      const auto [ordinal, next] = future_[now_];
       if (next == NextUses::kNever) {
-        finished_.push_back(key);
+        finished_.push_back(ordinal);
       } else {
         awaited_.insert(next);
       }
@@ -69,10 +69,10 @@ class Belady final : public CachePolicy {
 
  private:
   IdOrdinal evict() {
-    if (finished_.empty()) return future_[awaited_.take_largest()].key;
-    const IdOrdinal key = finished_.back();
+    if (finished_.empty()) return future_[awaited_.take_largest()].ordinal;
+    const IdOrdinal ordinal = finished_.back();
     finished_.pop_back();
-    return key;
+    return ordinal;
   }
 
   const NextUses& future_;

@@ -9,8 +9,8 @@
 
 #include "embsim/cache_counts.h"
 #include "runtime/tables/kv/key_directory.h"
-#include "sim/replay/history.h"
-#include "sim/replay/next_uses.h"
+#include "sim/policies/history.h"
+#include "sim/policies/next_uses.h"
 
 namespace embsim {
 
@@ -75,7 +75,7 @@ class Outcome {
   std::size_t count_ = 0;
 };
 
-/// One cache under simulation. Its rows are known by their keys.
+/// One cache under simulation. Its rows are known by their ordinals.
 class CachePolicy {
  public:
   explicit CachePolicy(std::int64_t rows) : room_(rows), rows_(rows) {}
@@ -119,14 +119,15 @@ double usual_policy_bytes(double rows, double ids, bool explains);
 /// A policy as users choose it. Each file of policies/ defines one, which cache_policy.cpp lists.
 struct PolicyKind {
   enum class Lookahead : std::uint8_t { present, next_batches, whole_trace };
-  enum class Counting : std::uint8_t { no, by_keys, by_ids };
+  enum class Counting : std::uint8_t { no, by_ordinals, by_ids };
 
   std::string_view name;
   std::unique_ptr<CachePolicy> (*make)(const PolicyOptions&);
   /// Whether all of a batch's lookups have their turn at once, and not one after another.
   bool by_batch = false;
   Lookahead lookahead = Lookahead::present;
-  /// Whether the policy has a `count`, and whether that reads the lookups' keys or only their ids.
+  /// Whether the policy has a `count`, and whether that reads the lookups' ordinals or only their
+  /// ids.
   Counting has_fast_path = Counting::no;
   /// About the memory of a cache of so many rows, once it has met so many ids.
   double (*bytes)(double rows, double ids, bool explains) = usual_policy_bytes;

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "sim/policies/cache_policy.h"
-#include "sim/replay/for_each_key.h"
+#include "sim/policies/for_each_ordinal.h"
 
 namespace embsim {
 
 /// A fully associative cache that takes one lookup at a time, and admits every miss. Its `Rule` is
 /// made from the options, and has:
 ///
-///     HugeVector<Anything> by_key;  // Grows here, and each entry starts as zero.
+///     HugeVector<Anything> by_ordinal;  // Grows here, and each entry starts as zero.
 ///     bool hit(IdOrdinal);
 ///     IdOrdinal evict();            // Called after a miss, if the cache is full.
 ///     void insert(IdOrdinal);
@@ -19,12 +19,12 @@ class ClassicPolicy final : public CachePolicy {
       : CachePolicy(options.rows), rule_(options) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
-    const View<const IdOrdinal> keys = lookups.keys;
-    rule_.by_key.resize(lookups.known_keys);
-    for_each_key(keys, rule_.by_key, [&](std::int32_t i, const auto& /*entry*/) {
-      if (rule_.hit(keys[i])) return;
+    const View<const IdOrdinal> ordinals = lookups.ordinals;
+    rule_.by_ordinal.resize(lookups.known_ordinals);
+    for_each_ordinal(ordinals, rule_.by_ordinal, [&](std::int32_t i, const auto& /*entry*/) {
+      if (rule_.hit(ordinals[i])) return;
       if (!take_free_row()) outcome.evicted.push_back(rule_.evict());
-      rule_.insert(keys[i]);
+      rule_.insert(ordinals[i]);
       outcome.add(i, Outcome::missed | Outcome::fetched);
     });
   }

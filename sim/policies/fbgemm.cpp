@@ -5,7 +5,7 @@
 
 #include "core/portable/element_math.h"
 #include "sim/policies/cache_policy.h"
-#include "sim/replay/for_each_key.h"
+#include "sim/policies/for_each_ordinal.h"
 
 namespace embsim {
 namespace {
@@ -72,8 +72,8 @@ class Fbgemm final : public CachePolicy {
   }
 
   void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
-    score_.resize(lookups.known_keys);
-    if (config_.multipass.num_passes > 1) last_miss_.resize(lookups.known_keys);
+    score_.resize(lookups.known_ordinals);
+    if (config_.multipass.num_passes > 1) last_miss_.resize(lookups.known_ordinals);
     lines_.resize(lookups.ids.size());
     prefetch(lookups.ids);
     if (config_.sparse && !lines_.empty())
@@ -86,12 +86,13 @@ class Fbgemm final : public CachePolicy {
       end =
           drop_sentinels(lookups, first, std::min(length, std::ssize(lookups.ids) - first), start);
       const std::span<Outcome::Event> events =
-          follow_pass(lookups.keys, start, end, history.now(), outcome);
+          follow_pass(lookups.ordinals, start, end, history.now(), outcome);
       explain_conflicts(lookups, events, history.now());
       const bool once_each =
           length == std::ssize(lookups.ids) && config_.algorithm != CacheAlgorithm::lfu;
-      advance_shadow(once_each ? history.distinct()
-                               : View<const IdOrdinal>(lookups.keys).subview(start, end - start),
+      advance_shadow(once_each
+                         ? history.distinct()
+                         : View<const IdOrdinal>(lookups.ordinals).subview(start, end - start),
                      history.now());
     }
     if (config_.algorithm == CacheAlgorithm::lfu) excuse_evicted_hits(lookups, outcome);
@@ -120,7 +121,8 @@ class Fbgemm final : public CachePolicy {
   /// Moves a pass's lines to their lookups' places, from `lookup` on. Returns the end of those.
   std::int32_t drop_sentinels(const Lookups& lookups, std::int64_t first, std::int64_t count,
                               std::int32_t lookup) {
-    if (lookups.ids.size() == lookups.keys.size()) return static_cast<std::int32_t>(first + count);
+    if (lookups.ids.size() == lookups.ordinals.size())
+      return static_cast<std::int32_t>(first + count);
     for (std::int64_t i = first; i < first + count; ++i) {
       if (lookups.ids[i] != config_.sentinel) lines_[lookup++] = lines_[i];
     }
@@ -128,7 +130,7 @@ class Fbgemm final : public CachePolicy {
   }
 
   /// Returns the pass's events.
-  std::span<Outcome::Event> follow_pass(View<const IdOrdinal> keys, std::int32_t first,
+  std::span<Outcome::Event> follow_pass(View<const IdOrdinal> ordinals, std::int32_t first,
                                         std::int32_t end, std::int32_t now, Outcome& outcome) {
     const CacheLine* lines = lines_.data();
     IdOrdinal* owners = owner_after_.data() + 1;  // Nobody owns `kNotCached`.
@@ -138,7 +140,7 @@ class Fbgemm final : public CachePolicy {
     if (multipass) filled_in_.resize(known_lines_);
     for (std::int32_t i = first; i < end; ++i) {
       if (i < end - kAhead) __builtin_prefetch(owners + lines[i + kAhead]);
-      const bool absent = owners[lines[i]] != keys[i];
+      const bool absent = owners[lines[i]] != ordinals[i];
       outcome.add_if(multipass ? absent || filled_in_[lines[i]] == now : absent, i,
                      Outcome::missed);
     }
@@ -146,8 +148,8 @@ class Fbgemm final : public CachePolicy {
       const CacheLine line = lines[lookup];
       if (line == kNotCached) {
         flags |= Outcome::uncached;
-      } else if (const IdOrdinal before = std::exchange(owners[line], keys[lookup]);
-                 before != keys[lookup]) {
+      } else if (const IdOrdinal before = std::exchange(owners[line], ordinals[lookup]);
+                 before != ordinals[lookup]) {
         flags |= Outcome::fetched;
         if (before != kNobody) outcome.evicted.push_back(before);
         if (multipass) filled_in_[line] = now;
@@ -159,13 +161,13 @@ class Fbgemm final : public CachePolicy {
   /// A miss is a conflict if a cache without sets, but with the same rule, would have had the row.
   void explain_conflicts(const Lookups& lookups, std::span<Outcome::Event> events,
                          std::int32_t now) {
-    missed_keys_.clear();
-    for (const auto [lookup, flags] : events) missed_keys_.push_back(lookups.keys[lookup]);
-    for_each_key(missed_keys_, score_, [&](std::int32_t e, std::int32_t score) {
+    missed_ordinals_.clear();
+    for (const auto [lookup, flags] : events) missed_ordinals_.push_back(lookups.ordinals[lookup]);
+    for_each_ordinal(missed_ordinals_, score_, [&](std::int32_t e, std::int32_t score) {
       bool conflict = shadow_.holds(score);
       if (config_.multipass.num_passes > 1) {
         // A row that an earlier pass missed too has the same cause.
-        Miss& last = last_miss_[missed_keys_[e]];
+        Miss& last = last_miss_[missed_ordinals_[e]];
         if (last.batch != now) last = {now, conflict};
         conflict = last.conflict;
       }
@@ -173,17 +175,17 @@ class Fbgemm final : public CachePolicy {
     });
   }
 
-  void advance_shadow(View<const IdOrdinal> keys, std::int32_t now) {
+  void advance_shadow(View<const IdOrdinal> ordinals, std::int32_t now) {
     constexpr std::int32_t kMostUses = 1 << 16;
     if (config_.algorithm == CacheAlgorithm::lfu) {
-      for_each_key(keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
+      for_each_ordinal(ordinals, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
         if (uses == kMostUses) return;
         shadow_.leave(uses);
         shadow_.join(++uses, 1);
       });
     } else {
-      shadow_.join(now, keys.size());
-      for_each_key(keys, score_, [&](std::int32_t /*lookup*/, std::int32_t& batch) {
+      shadow_.join(now, ordinals.size());
+      for_each_ordinal(ordinals, score_, [&](std::int32_t /*lookup*/, std::int32_t& batch) {
         shadow_.leave(std::exchange(batch, now));
       });
     }
@@ -192,21 +194,21 @@ class Fbgemm final : public CachePolicy {
 
   /// LFU may evict a row that this batch hit. Its lookups are then uncached, but no misses.
   void excuse_evicted_hits(const Lookups& lookups, Outcome& outcome) {
-    marks_.resize(lookups.known_keys);
-    for (const IdOrdinal key : outcome.evicted) marks_[key] = 1;
+    marks_.resize(lookups.known_ordinals);
+    for (const IdOrdinal ordinal : outcome.evicted) marks_[ordinal] = 1;
     for (auto& [lookup, flags] : outcome.events()) {
-      if (marks_[lookups.keys[lookup]] != 0) flags = Outcome::uncached;
+      if (marks_[lookups.ordinals[lookup]] != 0) flags = Outcome::uncached;
     }
-    for (const IdOrdinal key : outcome.evicted) marks_[key] = 0;
+    for (const IdOrdinal ordinal : outcome.evicted) marks_[ordinal] = 0;
   }
 
   /// Locks have kept a row out if its set had a line that the batch did not use.
   void explain_locks(const Lookups& lookups, std::int32_t now, Outcome& outcome) {
     const int ways = config_.ways();
-    marks_.resize(lookups.known_keys);
+    marks_.resize(lookups.known_ordinals);
     used_in_.resize(known_lines_);
     for (auto& [lookup, flags] : outcome.events()) {
-      if ((flags & Outcome::conflict) != 0 && marks_[lookups.keys[lookup]] != 0)
+      if ((flags & Outcome::conflict) != 0 && marks_[lookups.ordinals[lookup]] != 0)
         flags ^= Outcome::conflict | Outcome::locked;
     }
     const SetHash set_of(config_.sets);
@@ -217,7 +219,7 @@ class Fbgemm final : public CachePolicy {
     };
     absl::flat_hash_map<std::int32_t, int> used_ways;  // Of the sets that have kept a row out.
     for_each_lookup([&](LinearId id, std::size_t i) {
-      marks_[lookups.keys[i]] = 0;
+      marks_[lookups.ordinals[i]] = 0;
       if (lines_[i] == kNotCached) used_ways[set_of(id)] = 0;
     });
     if (used_ways.empty()) return;
@@ -226,7 +228,7 @@ class Fbgemm final : public CachePolicy {
       if (const auto set = used_ways.find(set_of(id)); set != used_ways.end()) ++set->second;
     });
     for_each_lookup([&](LinearId id, std::size_t i) {
-      marks_[lookups.keys[i]] = lines_[i] == kNotCached && used_ways[set_of(id)] < ways ? 1 : 0;
+      marks_[lookups.ordinals[i]] = lines_[i] == kNotCached && used_ways[set_of(id)] < ways ? 1 : 0;
     });
   }
 
@@ -243,10 +245,10 @@ class Fbgemm final : public CachePolicy {
   HugeVector<IdOrdinal> owner_after_;   ///< By line, after one spare entry.
   HugeVector<std::int32_t> filled_in_;  ///< By line, with multipass: a batch.
   HugeVector<std::int32_t> used_in_;    ///< By line, with locking: a batch.
-  HugeVector<std::int32_t> score_;      ///< By key: its last batch, or for LFU its lookups.
-  HugeVector<std::uint8_t> marks_;      ///< By key: LFU has just evicted it, or locks kept it out.
-  HugeVector<Miss> last_miss_;          ///< By key, with multipass.
-  std::vector<IdOrdinal> missed_keys_;
+  HugeVector<std::int32_t> score_;      ///< By ordinal: its last batch, or for LFU its lookups.
+  HugeVector<std::uint8_t> marks_;  ///< By ordinal: LFU has just evicted it, or locks kept it out.
+  HugeVector<Miss> last_miss_;      ///< By ordinal, with multipass.
+  std::vector<IdOrdinal> missed_ordinals_;
   Shadow shadow_;
 };
 

@@ -9,19 +9,19 @@ namespace {
 struct Fifo {
   explicit Fifo(const PolicyOptions& /*options*/) {}
 
-  bool hit(IdOrdinal key) const { return by_key[key] != 0; }
+  bool hit(IdOrdinal ordinal) const { return by_ordinal[ordinal] != 0; }
 
   IdOrdinal evict() {
-    by_key[queue.front()] = 0;
+    by_ordinal[queue.front()] = 0;
     return pop_front(queue);
   }
 
-  void insert(IdOrdinal key) {
-    by_key[key] = 1;
-    queue.push_back(key);
+  void insert(IdOrdinal ordinal) {
+    by_ordinal[ordinal] = 1;
+    queue.push_back(ordinal);
   }
 
-  HugeVector<std::uint8_t> by_key;  ///< Whether the row is cached.
+  HugeVector<std::uint8_t> by_ordinal;  ///< Whether the row is cached.
   std::deque<IdOrdinal> queue;
 };
 

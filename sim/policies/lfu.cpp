@@ -19,26 +19,26 @@ struct Lfu {
 
   explicit Lfu(const PolicyOptions& /*options*/) {}
 
-  bool hit(IdOrdinal key) {
-    if (by_key[key].count == 0) return false;
-    by_key[key] = {by_key[key].count + 1, ++now};
+  bool hit(IdOrdinal ordinal) {
+    if (by_ordinal[ordinal].count == 0) return false;
+    by_ordinal[ordinal] = {by_ordinal[ordinal].count + 1, ++now};
     return true;
   }
 
   IdOrdinal evict() {
     while (true) {
-      const auto [known, key] = take_least();
-      if (by_key[key] == known) {
-        by_key[key].count = 0;
-        return key;
+      const auto [known, ordinal] = take_least();
+      if (by_ordinal[ordinal] == known) {
+        by_ordinal[ordinal].count = 0;
+        return ordinal;
       }
-      reused.emplace(by_key[key], key);
+      reused.emplace(by_ordinal[ordinal], ordinal);
     }
   }
 
-  void insert(IdOrdinal key) {
-    by_key[key] = {1, ++now};
-    fresh.emplace_back(by_key[key], key);
+  void insert(IdOrdinal ordinal) {
+    by_ordinal[ordinal] = {1, ++now};
+    fresh.emplace_back(by_ordinal[ordinal], ordinal);
   }
 
   Entry take_least() {
@@ -48,7 +48,7 @@ struct Lfu {
     return least;
   }
 
-  HugeVector<Uses> by_key;
+  HugeVector<Uses> by_ordinal;
   std::int64_t now = 0;
   std::deque<Entry> fresh;  ///< With one lookup, for all that is known.
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> reused;

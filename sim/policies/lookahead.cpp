@@ -1,7 +1,7 @@
 #include <deque>
 
 #include "sim/policies/cache_policy.h"
-#include "sim/policies/key_list.h"
+#include "sim/policies/ordinal_list.h"
 
 namespace embsim {
 namespace {
@@ -14,34 +14,34 @@ class LookaheadPolicy final : public CachePolicy {
   explicit LookaheadPolicy(const PolicyOptions& options) : CachePolicy(options.rows) {}
 
   void observe_future(const Lookups& lookups) override {
-    links_.resize(lookups.known_keys);
-    last_seen_.resize(lookups.known_keys);
+    links_.resize(lookups.known_ordinals);
+    last_seen_.resize(lookups.known_ordinals);
     const auto number = static_cast<std::int32_t>(first_ + std::ssize(window_));
-    Foreseen& batch = window_.emplace_back();
-    for (const IdOrdinal key : lookups.keys) {
-      Sighting& last = last_seen_[key];
+    UpcomingBatch& batch = window_.emplace_back();
+    for (const IdOrdinal ordinal : lookups.ordinals) {
+      LastNeed& last = last_seen_[ordinal];
       if (last.batch == number) continue;
-      if (last.batch >= first_) foreseen(last.batch).rows[last.position].next_batch = number;
-      if (links_[key].state == kIdle) move(key, number);
+      if (last.batch >= first_) upcoming(last.batch).rows[last.position].next_batch = number;
+      if (links_[ordinal].state == kIdle) move(ordinal, number);
       last = {number, static_cast<std::int32_t>(batch.rows.size())};
-      batch.rows.push_back({key, kIdle});
+      batch.rows.push_back({ordinal, kIdle});
     }
   }
 
   void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
-    for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i) {
-      outcome.add_if(links_[lookups.keys[i]].state == kAbsent, i, Outcome::missed);
+    for (std::int32_t i = 0; i < std::ssize(lookups.ordinals); ++i) {
+      outcome.add_if(links_[lookups.ordinals[i]].state == kAbsent, i, Outcome::missed);
     }
     for (auto& [lookup, flags] : outcome.events()) {
-      const IdOrdinal key = lookups.keys[lookup];
+      const IdOrdinal ordinal = lookups.ordinals[lookup];
       if (history.is_first(lookup) && make_room(outcome)) {
-        move(key, first_);
+        move(ordinal, first_);
         flags |= Outcome::fetched;
       }
-      if (links_[key].state == kAbsent) flags |= Outcome::uncached;
+      if (links_[ordinal].state == kAbsent) flags |= Outcome::uncached;
     }
-    for (const auto [key, next_batch] : window_.front().rows) {
-      if (links_[key].state != kAbsent) move(key, next_batch);
+    for (const auto [ordinal, next_batch] : window_.front().rows) {
+      if (links_[ordinal].state != kAbsent) move(ordinal, next_batch);
     }
     window_.pop_front();
     ++first_;
@@ -53,32 +53,34 @@ class LookaheadPolicy final : public CachePolicy {
   static constexpr std::int32_t kIdle = -1;
 
   struct Need {
-    IdOrdinal key;
+    IdOrdinal ordinal;
     std::int32_t next_batch;
   };
 
-  struct Foreseen {
+  struct UpcomingBatch {
     std::vector<Need> rows;  ///< Each once.
-    KeyList waiting;         ///< The cached rows that no earlier batch needs.
+    OrdinalList waiting;     ///< The cached rows that no earlier batch needs.
   };
 
-  struct Sighting {
+  struct LastNeed {
     std::int32_t batch;
     std::int32_t position;  ///< Among that batch's rows.
   };
 
-  Foreseen& foreseen(std::int32_t batch) { return window_[batch - first_]; }
-  KeyList& list_of(std::int32_t state) { return state == kIdle ? idle_ : foreseen(state).waiting; }
+  UpcomingBatch& upcoming(std::int32_t batch) { return window_[batch - first_]; }
+  OrdinalList& list_of(std::int32_t state) {
+    return state == kIdle ? idle_ : upcoming(state).waiting;
+  }
 
-  void move(IdOrdinal key, std::int32_t state) {
-    if (links_[key].state != kAbsent) list_of(links_[key].state).erase(links_, key);
-    links_[key].state = state;
-    list_of(state).push_back(links_, key);
+  void move(IdOrdinal ordinal, std::int32_t state) {
+    if (links_[ordinal].state != kAbsent) list_of(links_[ordinal].state).erase(links_, ordinal);
+    links_[ordinal].state = state;
+    list_of(state).push_back(links_, ordinal);
   }
 
   bool make_room(Outcome& outcome) {
     if (take_free_row()) return true;
-    KeyList* list = &idle_;
+    OrdinalList* list = &idle_;
     for (std::size_t later = window_.size() - 1; list->empty() && later > 0; --later)
       list = &window_[later].waiting;
     if (list->empty()) return false;
@@ -86,11 +88,11 @@ class LookaheadPolicy final : public CachePolicy {
     return true;
   }
 
-  std::deque<Foreseen> window_;
+  std::deque<UpcomingBatch> window_;
   std::int32_t first_ = 1;  ///< The batch at its front.
-  KeyList idle_;
-  KeyList::Links links_;
-  HugeVector<Sighting> last_seen_;
+  OrdinalList idle_;
+  OrdinalList::Links links_;
+  HugeVector<LastNeed> last_seen_;
 };
 
 }  // namespace

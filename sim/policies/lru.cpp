@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "sim/policies/cache_policy.h"
-#include "sim/replay/for_each_key.h"
+#include "sim/policies/for_each_ordinal.h"
 #include "sim/sizing/bit_ranks.h"
 
 namespace embsim {
@@ -20,18 +20,18 @@ class Lru final : public CachePolicy {
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
     run(
-        lookups, /*keeps_keys=*/true,
+        lookups, /*keeps_ordinals=*/true,
         [&](std::int32_t lookup) { outcome.add(lookup, Outcome::missed | Outcome::fetched); },
-        [&](std::uint64_t time) { outcome.evicted.push_back(keys_[time]); });
+        [&](std::uint64_t time) { outcome.evicted.push_back(ordinals_[time]); });
   }
 
   CacheCounts count(const Lookups& lookups) override {
-    CacheCounts counts{.lookups = std::ssize(lookups.keys)};
+    CacheCounts counts{.lookups = std::ssize(lookups.ordinals)};
     const auto count_miss = [&](std::int32_t lookup) {
       counts.misses += 1;
       counts.distinct_misses += previous_[lookup] < now_ ? 1 : 0;
     };
-    run(lookups, /*keeps_keys=*/false, count_miss, [](std::uint64_t /*time*/) {});
+    run(lookups, /*keeps_ordinals=*/false, count_miss, [](std::uint64_t /*time*/) {});
     const auto start = static_cast<Time>(now_ - counts.lookups);
     counts.distinct_lookups =
         std::ranges::count_if(previous_, [=](Time previous) { return previous < start; });
@@ -45,11 +45,12 @@ class Lru final : public CachePolicy {
   static constexpr std::int32_t kRun = 512;
 
   template <class Missed, class Evicted>
-  void run(const Lookups& lookups, bool keeps_keys, const Missed& missed, const Evicted& evicted) {
-    const auto count = static_cast<std::int32_t>(lookups.keys.size());
-    time_of_key_.resize(lookups.known_keys);
-    if (now_ + count >= 64 * live_.size()) renumber(count, keeps_keys);
-    enter(lookups.keys);
+  void run(const Lookups& lookups, bool keeps_ordinals, const Missed& missed,
+           const Evicted& evicted) {
+    const auto count = static_cast<std::int32_t>(lookups.ordinals.size());
+    time_of_ordinal_.resize(lookups.known_ordinals);
+    if (now_ + count >= 64 * live_.size()) renumber(count, keeps_ordinals);
+    enter(lookups.ordinals);
     for (std::int32_t first = 0, end = 0; first < count; first = end) {
       end = first + std::min(kRun, count - first);
       for (const std::int32_t i : settle_sure_hits(first, end)) {
@@ -65,15 +66,15 @@ class Lru final : public CachePolicy {
   }
 
   /// Gives each lookup its time, and notes its row's time before.
-  void enter(View<const IdOrdinal> keys) {
-    previous_.resize(keys.size());
+  void enter(View<const IdOrdinal> ordinals) {
+    previous_.resize(ordinals.size());
     Time* previous = previous_.data();
-    for_each_key(keys, time_of_key_,
-                 [=, start = static_cast<Time>(now_)](std::int32_t i, Time& time) {
-                   previous[i] = std::exchange(time, start + i);
-                 });
-    if (!keys_.empty()) std::ranges::copy(keys, keys_.begin() + now_);
-    mark_live(keys.size());
+    for_each_ordinal(ordinals, time_of_ordinal_,
+                     [=, start = static_cast<Time>(now_)](std::int32_t i, Time& time) {
+                       previous[i] = std::exchange(time, start + i);
+                     });
+    if (!ordinals_.empty()) std::ranges::copy(ordinals, ordinals_.begin() + now_);
+    mark_live(ordinals.size());
   }
 
   /// Hits and misses mix at random, so this uses no branch. It returns the run's other lookups.
@@ -115,21 +116,22 @@ class Lru final : public CachePolicy {
     return oldest_++;
   }
 
-  /// Gives the cached rows consecutive times from 1. That reads every key, so it leaves room for at
-  /// least as many lookups; and for more if no keys are kept by time.
-  void renumber(std::int64_t coming, bool keeps_keys) {
+  /// Gives the cached rows consecutive times from 1. That reads every ordinal, so it leaves room
+  /// for at least as many lookups; and for more if no ordinals are kept by time.
+  void renumber(std::int64_t coming, bool keeps_ordinals) {
     if (!live_.empty()) live_[oldest_ / 64] &= ~std::uint64_t{0} << oldest_ % 64;
     const BitRanks ranks(live_, oldest_ / 64);
-    const std::int64_t times = std::min(
-        std::max(8 * (ranks.total() + coming + 8), std::ssize(time_of_key_) * (keeps_keys ? 1 : 8)),
-        kEndOfTime);
+    const std::int64_t times =
+        std::min(std::max(8 * (ranks.total() + coming + 8),
+                          std::ssize(time_of_ordinal_) * (keeps_ordinals ? 1 : 8)),
+                 kEndOfTime);
     if (ranks.total() + coming + 64 > times)
       throw Error("lru", "cannot hold 2^32 rows and lookups at once", "choose a smaller cache");
-    if (keeps_keys) keys_.resize(times);
-    for (IdOrdinal key = 0; now_ > 1 && key < std::ssize(time_of_key_); ++key) {
-      Time& time = time_of_key_[key];
+    if (keeps_ordinals) ordinals_.resize(times);
+    for (IdOrdinal ordinal = 0; now_ > 1 && ordinal < std::ssize(time_of_ordinal_); ++ordinal) {
+      Time& time = time_of_ordinal_[ordinal];
       time = time < oldest_ ? 0 : 1 + ranks.before(time);
-      if (keeps_keys) keys_[time] = key;
+      if (keeps_ordinals) ordinals_[time] = ordinal;
     }
     const std::int64_t cached = ranks.total();
     live_.assign(times / 64, 0);
@@ -146,8 +148,8 @@ class Lru final : public CachePolicy {
     }
   }
 
-  HugeVector<Time> time_of_key_;
-  HugeVector<IdOrdinal> keys_;  ///< By time, if evictions are reported.
+  HugeVector<Time> time_of_ordinal_;
+  HugeVector<IdOrdinal> ordinals_;  ///< By time, if evictions are reported.
   /// A bit for each time, set if that is its row's last use. Only those from the oldest to now
   /// count.
   HugeVector<std::uint64_t> live_;
@@ -162,6 +164,6 @@ class Lru final : public CachePolicy {
 }  // namespace
 
 extern constexpr PolicyKind kLru{
-    .name = "lru", .make = make_policy<Lru>, .has_fast_path = PolicyKind::Counting::by_keys};
+    .name = "lru", .make = make_policy<Lru>, .has_fast_path = PolicyKind::Counting::by_ordinals};
 
 }  // namespace embsim

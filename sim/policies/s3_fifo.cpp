@@ -2,7 +2,7 @@
 #include <deque>
 
 #include "sim/policies/classic.h"
-#include "sim/policies/key_list.h"
+#include "sim/policies/ordinal_list.h"
 
 namespace embsim {
 namespace {
@@ -22,14 +22,14 @@ struct S3Fifo {
     return static_cast<std::int64_t>(static_cast<double>(rows) * share);
   }
 
-  bool hit(IdOrdinal key) {
-    std::int32_t& state = by_key[key].state;
+  bool hit(IdOrdinal ordinal) {
+    std::int32_t& state = by_ordinal[ordinal].state;
     if (state >= cached) {
       state = std::min<std::int32_t>(state + 1, most_hit);
       return true;
     }
     remembered = state == ghost;
-    if (remembered) ghosts.erase(by_key, key);
+    if (remembered) ghosts.erase(by_ordinal, ordinal);
     return false;
   }
 
@@ -37,40 +37,40 @@ struct S3Fifo {
     has_evicted = true;
     if (std::ssize(main) <= main_rows) {
       while (!small.empty()) {
-        const IdOrdinal key = pop_front(small);
-        if (by_key[key].state < cached + 2) return remember(key);
-        by_key[key].state = cached;
-        main.push_back(key);
+        const IdOrdinal ordinal = pop_front(small);
+        if (by_ordinal[ordinal].state < cached + 2) return remember(ordinal);
+        by_ordinal[ordinal].state = cached;
+        main.push_back(ordinal);
       }
     }
-    while (by_key[main.front()].state > cached) {
-      --by_key[main.front()].state;
+    while (by_ordinal[main.front()].state > cached) {
+      --by_ordinal[main.front()].state;
       main.push_back(pop_front(main));
     }
-    by_key[main.front()].state = absent;
+    by_ordinal[main.front()].state = absent;
     return pop_front(main);
   }
 
-  void insert(IdOrdinal key) {
-    by_key[key].state = cached;
+  void insert(IdOrdinal ordinal) {
+    by_ordinal[ordinal].state = cached;
     const bool fills_main = !has_evicted && std::ssize(small) >= small_rows;
-    (remembered || fills_main ? main : small).push_back(key);
+    (remembered || fills_main ? main : small).push_back(ordinal);
   }
 
-  IdOrdinal remember(IdOrdinal key) {
-    by_key[key].state = ghost;
-    ghosts.push_back(by_key, key);
-    if (ghosts.size() > most_ghosts) by_key[ghosts.pop_front(by_key)].state = absent;
-    return key;
+  IdOrdinal remember(IdOrdinal ordinal) {
+    by_ordinal[ordinal].state = ghost;
+    ghosts.push_back(by_ordinal, ordinal);
+    if (ghosts.size() > most_ghosts) by_ordinal[ghosts.pop_front(by_ordinal)].state = absent;
+    return ordinal;
   }
 
-  KeyList::Links by_key;
+  OrdinalList::Links by_ordinal;
   std::int64_t small_rows;
   std::int64_t main_rows;
   std::int64_t most_ghosts;
   std::deque<IdOrdinal> small;
   std::deque<IdOrdinal> main;
-  KeyList ghosts;
+  OrdinalList ghosts;
   bool remembered = false;  ///< The row that is coming in.
   bool has_evicted = false;
 };

@@ -13,29 +13,29 @@ struct Sieve {
 
   explicit Sieve(const PolicyOptions& /*options*/) {}
 
-  bool hit(IdOrdinal key) {
-    if (by_key[key] == absent) return false;
-    by_key[key] = visited;
+  bool hit(IdOrdinal ordinal) {
+    if (by_ordinal[ordinal] == absent) return false;
+    by_ordinal[ordinal] = visited;
     return true;
   }
 
   IdOrdinal evict() {
     while (true) {
-      const IdOrdinal key = pop_front(ahead);
-      const bool spared = by_key[key] == visited;
-      by_key[key] = spared ? cached : absent;
-      if (spared) passed.push_back(key);
+      const IdOrdinal ordinal = pop_front(ahead);
+      const bool spared = by_ordinal[ordinal] == visited;
+      by_ordinal[ordinal] = spared ? cached : absent;
+      if (spared) passed.push_back(ordinal);
       if (ahead.empty()) ahead.swap(passed);
-      if (!spared) return key;
+      if (!spared) return ordinal;
     }
   }
 
-  void insert(IdOrdinal key) {
-    by_key[key] = cached;
-    ahead.push_back(key);
+  void insert(IdOrdinal ordinal) {
+    by_ordinal[ordinal] = cached;
+    ahead.push_back(ordinal);
   }
 
-  HugeVector<State> by_key;
+  HugeVector<State> by_ordinal;
   std::deque<IdOrdinal> passed;
   std::deque<IdOrdinal> ahead;
 };

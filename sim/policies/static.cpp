@@ -2,7 +2,7 @@
 #include <iterator>
 
 #include "sim/policies/cache_policy.h"
-#include "sim/replay/for_each_key.h"
+#include "sim/policies/for_each_ordinal.h"
 
 namespace embsim {
 namespace {
@@ -15,24 +15,26 @@ class Static final : public CachePolicy {
       : CachePolicy(options.rows), learning_batches_(options.learning_batches) {}
 
   void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
-    cached_.resize(lookups.known_keys);
-    for_each_key(lookups.keys, cached_, [&](std::int32_t i, std::uint8_t cached) {
+    cached_.resize(lookups.known_ordinals);
+    for_each_ordinal(lookups.ordinals, cached_, [&](std::int32_t i, std::uint8_t cached) {
       outcome.add_if(cached == 0, i, Outcome::missed | Outcome::uncached);
     });
     if (history.now() > learning_batches_) return;
-    uses_.resize(lookups.known_keys);
+    uses_.resize(lookups.known_ordinals);
     std::ranges::copy_if(history.distinct(), std::back_inserter(by_arrival_),
-                         [&](IdOrdinal key) { return uses_[key] == 0; });
-    for_each_key(lookups.keys, uses_, [](std::int32_t /*lookup*/, std::int64_t& uses) { ++uses; });
+                         [&](IdOrdinal ordinal) { return uses_[ordinal] == 0; });
+    for_each_ordinal(lookups.ordinals, uses_,
+                     [](std::int32_t /*lookup*/, std::int64_t& uses) { ++uses; });
     if (history.now() == learning_batches_) load(outcome.preloaded);
   }
 
  private:
   void load(std::vector<IdOrdinal>& chosen) {
     chosen = std::move(by_arrival_);
-    std::ranges::stable_sort(chosen, std::greater(), [&](IdOrdinal key) { return uses_[key]; });
+    std::ranges::stable_sort(chosen, std::greater(),
+                             [&](IdOrdinal ordinal) { return uses_[ordinal]; });
     chosen.resize(std::min<std::int64_t>(std::ssize(chosen), rows()));
-    for (const IdOrdinal key : chosen) cached_[key] = 1;
+    for (const IdOrdinal ordinal : chosen) cached_[ordinal] = 1;
     uses_ = HugeVector<std::int64_t>();
   }
 

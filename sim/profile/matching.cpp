@@ -5,7 +5,7 @@
 
 // The ranks of a process group launch its collectives in one order. So a collective is known by its
 // group and its sequence number; or, where the profile has none, by its step and its place in that.
-// It ends at about the same moment on all its ranks, which shows how far apart their clocks are.
+// It ends at about the same point on all its ranks, which shows how far apart their clocks are.
 
 namespace embsim {
 namespace {

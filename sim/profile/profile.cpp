@@ -59,8 +59,8 @@ std::vector<std::filesystem::path> files_in(const std::vector<std::filesystem::p
 
 /// Where one rank's program is in the graph.
 struct RankTasks {
-  TaskGraph::Moment host;  ///< How far the host has come.
-  std::vector<TaskGraph::Moment> step_starts{};
+  TaskGraph::TimePoint host;  ///< How far the host has come.
+  std::vector<TaskGraph::TimePoint> step_starts{};
   std::vector<Id> starts{}, ends{};  ///< The first and the last task of each item.
 };
 
@@ -107,7 +107,7 @@ RankTasks add_tasks(TaskGraph& graph, const Profile& profile, int rank,
 
 RankTimes times_of(const Program& program, const RankTasks& tasks, const TaskGraph::Times& times) {
   RankTimes result{.host_end = times.at(tasks.host)};
-  for (const TaskGraph::Moment& start : tasks.step_starts)
+  for (const TaskGraph::TimePoint& start : tasks.step_starts)
     result.step_starts.push_back(times.at(start));
   result.work.resize(program.steps.size());
   for (std::size_t i = 0; i < tasks.ends.size(); ++i) {

@@ -15,9 +15,9 @@ double CacheInput::distinct_ids(const ShardingPlan& plan,
 std::deque<CacheInput> cache_inputs(const TraceReader& trace, const ShardingPlan& plan,
                                     const std::vector<Tbe>& tbes,
                                     const std::vector<Placement>& placements,
-                                    std::int64_t arrays_by_key) {
+                                    std::int64_t arrays_by_ordinal) {
   const std::int64_t span = IdNumbering::most_span(trace.lookups());
-  KeyBudget budget{arrays_by_key, span};
+  OrdinalBudget budget{arrays_by_ordinal, span};
   std::deque<CacheInput> inputs;
   for (const Tbe& tbe : tbes) {
     for (const Placement placement : placements) {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/base/ratio.h"
-#include "sim/replay/history.h"
-#include "sim/replay/next_uses.h"
+#include "sim/policies/history.h"
+#include "sim/policies/next_uses.h"
 
 // The one loop over a trace's batches. Caches, miss curves, costs and zero-collision schemes are
 // its observers.
@@ -31,11 +31,11 @@ struct CacheInput {
 };
 
 /// Makes an input for each of the TBEs, and each of the placements that its shards have. The caller
-/// will index about `arrays_by_key` arrays by the lookups' keys.
+/// will index about `arrays_by_ordinal` arrays by the lookups' ordinals.
 std::deque<CacheInput> cache_inputs(const TraceReader& trace, const ShardingPlan& plan,
                                     const std::vector<Tbe>& tbes,
                                     const std::vector<Placement>& placements,
-                                    std::int64_t arrays_by_key);
+                                    std::int64_t arrays_by_ordinal);
 
 /// The calls that the driver makes for each batch, in this order. Only `observe` is needed.
 struct Observer {

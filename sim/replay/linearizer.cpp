@@ -62,8 +62,8 @@ BucketizedBatch::Part BucketizedBatch::part(int feature, const Shard& shard) con
 }
 
 Linearizer::Linearizer(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe,
-                       Placement placement, KeyBudget& budget)
-    : makes_keys_(budget.arrays_by_key > 0) {
+                       Placement placement, OrdinalBudget& budget)
+    : makes_ordinals_(budget.arrays_by_ordinal > 0) {
   std::vector<std::vector<Segment>> of_table(plan.tables.size());
   for (const Shard& shard : tbe.shards) {
     const TableSpec& table = plan.tables[shard.table].spec;
@@ -81,9 +81,9 @@ Linearizer::Linearizer(const TraceSchema& schema, const ShardingPlan& plan, cons
     for (const Segment& segment : of_table[schema.features[f].table])
       segments_.push_back({f, segment.shard, segment.part});
   }
-  if (!makes_keys_) return;
-  if (sentinel() <= budget.span / budget.arrays_by_key) {
-    budget.span -= sentinel() * budget.arrays_by_key;
+  if (!makes_ordinals_) return;
+  if (sentinel() <= budget.span / budget.arrays_by_ordinal) {
+    budget.span -= sentinel() * budget.arrays_by_ordinal;
   } else if (sentinel() <= budget.span) {
     budget.span -= sentinel();
     numbering_.emplace(sentinel());
@@ -92,19 +92,19 @@ Linearizer::Linearizer(const TraceSchema& schema, const ShardingPlan& plan, cons
   }
 }
 
-int Linearizer::shard_of(IdOrdinal key) const {
-  if (numbering_) return shard_of_key_[key];
+int Linearizer::shard_of(IdOrdinal ordinal) const {
+  if (numbering_) return shard_of_ordinal_[ordinal];
   return last_started(0, static_cast<int>(shards_.size()) - 1,
-                      [&](int shard) { return first_ids_[shard] <= key; });
+                      [&](int shard) { return first_ids_[shard] <= ordinal; });
 }
 
-void Linearizer::make_keys(ConstLinearIdView ids, int shard, IdOrdinal* keys) {
+void Linearizer::make_ordinals(ConstLinearIdView ids, int shard, IdOrdinal* ordinals) {
   if (!numbering_) {
-    std::ranges::transform(ids, keys, [](LinearId id) { return static_cast<IdOrdinal>(id); });
+    std::ranges::transform(ids, ordinals, [](LinearId id) { return static_cast<IdOrdinal>(id); });
     return;
   }
-  numbering_->number(ids, keys);
-  if (shards_.size() > 1) shard_of_key_.resize(numbering_->size(), shard);
+  numbering_->number(ids, ordinals);
+  if (shards_.size() > 1) shard_of_ordinal_.resize(numbering_->size(), shard);
 }
 
 void Linearizer::linearize(const BucketizedBatch& batch, Lookups& lookups) {
@@ -112,7 +112,7 @@ void Linearizer::linearize(const BucketizedBatch& batch, Lookups& lookups) {
   for (const Segment& segment : segments_)
     most += batch.part(segment.feature, segment.part).rows.size();
   lookups.ids.resize(most);
-  lookups.keys.resize(most);
+  lookups.ordinals.resize(most);
   lookups.samples.resize(batch.samples() > 0 ? most : 0);
   lookups.ends.clear();
 
@@ -147,11 +147,11 @@ void Linearizer::linearize(const BucketizedBatch& batch, Lookups& lookups) {
       }
       real = unpruned_;
     }
-    if (makes_keys_) make_keys(real, segment.shard, lookups.keys.data() + end);
+    if (makes_ordinals_) make_ordinals(real, segment.shard, lookups.ordinals.data() + end);
     lookups.ends.push_back(end += real.size());
   }
-  lookups.keys.resize(end);
-  lookups.known_keys = numbering_ ? numbering_->size() : static_cast<IdOrdinal>(sentinel());
+  lookups.ordinals.resize(end);
+  lookups.known_ordinals = numbering_ ? numbering_->size() : static_cast<IdOrdinal>(sentinel());
 }
 
 }  // namespace embsim

@@ -7,6 +7,7 @@
 #include "core/id_numbering.h"
 #include "embsim/trace.h"
 #include "runtime/sharding/sharding_plan.h"
+#include "sim/policies/lookups.h"
 
 namespace embsim {
 
@@ -42,28 +43,17 @@ class BucketizedBatch {
   std::vector<std::int32_t> routed_samples_;  ///< The sample of each of the router's ids.
 };
 
-/// What one batch asks of one cache. Arrays are by lookup, unless they say otherwise.
-struct Lookups {
-  /// The linear ids as `linearize_cache_indices` gives them, so with sentinels, which are not
-  /// lookups.
-  std::vector<LinearId> ids;
-  std::vector<IdOrdinal> keys;
-  std::vector<std::int32_t> samples;
-  std::vector<std::int64_t> ends;  ///< Where each segment's lookups end.
-  IdOrdinal known_keys = 0;        ///< A bound above all keys up to this batch's.
-};
-
-/// How linearizers make keys, and what memory they may still spend on making them quickly.
-struct KeyBudget {
-  /// The arrays that will be indexed by key. With 0, no keys are made.
-  std::int64_t arrays_by_key;
+/// How linearizers make ordinals, and what memory they may still spend on making them quickly.
+struct OrdinalBudget {
+  /// The arrays that will be indexed by ordinal. With 0, no ordinals are made.
+  std::int64_t arrays_by_ordinal;
   std::int64_t span;
 };
 
 /// Picks out the lookups of those shards of a TBE that have one placement.
 class Linearizer {
  public:
-  /// About the memory that it takes to give a distinct id its key.
+  /// About the memory that it takes to give a distinct id its ordinal.
   static constexpr double kBytesPerId = 28;
 
   /// One feature's lookups of one shard.
@@ -74,27 +64,27 @@ class Linearizer {
   };
 
   Linearizer(const TraceSchema& schema, const ShardingPlan& plan, const Tbe& tbe,
-             Placement placement, KeyBudget& budget);
+             Placement placement, OrdinalBudget& budget);
 
   const std::vector<Shard>& shards() const { return shards_; }
   const std::vector<Segment>& segments() const { return segments_; }
   /// The id above all linear ids, which is the sum of the shards' rows.
   LinearId sentinel() const { return first_ids_.back(); }
-  int shard_of(IdOrdinal key) const;
+  int shard_of(IdOrdinal ordinal) const;
 
   void linearize(const BucketizedBatch& batch, Lookups& lookups);
 
  private:
-  void make_keys(ConstLinearIdView ids, int shard, IdOrdinal* keys);
+  void make_ordinals(ConstLinearIdView ids, int shard, IdOrdinal* ordinals);
 
   std::vector<Shard> shards_;
   std::vector<LinearId> first_ids_{0};
   std::vector<Segment> segments_;
-  bool makes_keys_;
-  /// Gives keys, unless the linear ids are few enough to be the keys themselves.
+  bool makes_ordinals_;
+  /// Gives ordinals, unless the linear ids are few enough to be the ordinals themselves.
   std::optional<IdNumbering> numbering_;
-  /// Each key's shard, if there is a numbering and there are several shards.
-  HugeVector<std::int32_t> shard_of_key_;
+  /// Each ordinal's shard, if there is a numbering and there are several shards.
+  HugeVector<std::int32_t> shard_of_ordinal_;
   std::vector<LinearId> unpruned_;
 };
 

@@ -21,11 +21,12 @@ SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan
 
 void SimulatedCache::access(std::int64_t batch) {
   const Lookups& lookups = input_.lookups(batch);
-  outcome_.start(lookups.keys.size());
+  outcome_.start(lookups.ordinals.size());
   if (policy_) {
     policy_->access(lookups, input_.history, outcome_);
   } else if (input_.placement == Placement::host) {
-    for (std::int32_t i = 0; i < std::ssize(lookups.keys); ++i) outcome_.add(i, Outcome::uncached);
+    for (std::int32_t i = 0; i < std::ssize(lookups.ordinals); ++i)
+      outcome_.add(i, Outcome::uncached);
   }
 
   counts_.assign(row_bytes_.size(), {});
@@ -108,13 +109,13 @@ void SimulatedCache::count_segment(const Lookups& lookups, std::size_t segment, 
   sample_starts_.back() = listed;
 }
 
-void SimulatedCache::count_moves(const std::vector<IdOrdinal>& keys,
+void SimulatedCache::count_moves(const std::vector<IdOrdinal>& ordinals,
                                  std::int64_t CacheCounts::*count) {
   if (counts_.size() == 1) {
-    counts_.front().*count += std::ssize(keys);
+    counts_.front().*count += std::ssize(ordinals);
     return;
   }
-  for (const IdOrdinal key : keys) counts_[input_.linearizer.shard_of(key)].*count += 1;
+  for (const IdOrdinal ordinal : ordinals) counts_[input_.linearizer.shard_of(ordinal)].*count += 1;
 }
 
 }  // namespace embsim

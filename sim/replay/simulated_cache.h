@@ -49,7 +49,7 @@ class SimulatedCache {
   using Events = std::span<const Outcome::Event>;
 
   void count_segment(const Lookups& lookups, std::size_t segment, Events events);
-  void count_moves(const std::vector<IdOrdinal>& keys, std::int64_t CacheCounts::*count);
+  void count_moves(const std::vector<IdOrdinal>& ordinals, std::int64_t CacheCounts::*count);
 
   std::unique_ptr<CachePolicy> policy_;
   bool by_batch_;

@@ -22,11 +22,11 @@ bool has_fast_path(const CacheChoice& choice, const SimulationOptions& options) 
          find_policy(choice.policy).has_fast_path != Counting::no;
 }
 
-std::int64_t policies_with_keys(const std::vector<CacheChoice>& choices,
-                                const SimulationOptions& options) {
+std::int64_t policies_with_ordinals(const std::vector<CacheChoice>& choices,
+                                    const SimulationOptions& options) {
   return std::ranges::count_if(choices, [&](const CacheChoice& choice) {
     return !has_fast_path(choice, options) ||
-           find_policy(choice.policy).has_fast_path == Counting::by_keys;
+           find_policy(choice.policy).has_fast_path == Counting::by_ordinals;
   });
 }
 
@@ -50,7 +50,7 @@ double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
   double bytes = 0;
   for (const CacheInput& input : inputs) {
     const double own = input.distinct_ids(plan, ids);
-    bytes += policies_with_keys(choices, options) > 0 ? Linearizer::kBytesPerId * own : 0;
+    bytes += policies_with_ordinals(choices, options) > 0 ? Linearizer::kBytesPerId * own : 0;
     for (const CacheChoice& choice : choices) {
       if (input.is_cached())
         bytes += find_policy(choice.policy)
@@ -256,7 +256,7 @@ class Run {
   CacheResult result_;
 };
 
-/// A pass of its own, with linearizers of its own, which give the same keys.
+/// A pass of its own, with linearizers of its own, which give the same ordinals.
 void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
                   std::deque<CacheInput> prepass, std::deque<CacheInput>& inputs) {
   if (inputs.size() == 1) inputs.front().future.reserve(trace.lookups());
@@ -285,7 +285,8 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
   std::vector placements{Placement::cached};
   if (options.explain) placements.push_back(Placement::host);
   const auto make_inputs = [&] {
-    return cache_inputs(trace, plan, plan.tbes(), placements, policies_with_keys(choices, options));
+    return cache_inputs(trace, plan, plan.tbes(), placements,
+                        policies_with_ordinals(choices, options));
   };
 
   std::deque<CacheInput> inputs = make_inputs();

@@ -31,7 +31,7 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
   };
   const auto observe = [&](std::int64_t l, std::int64_t batch) {
     const Lookups& lookups = inputs[l].lookups(batch);
-    distances[l].add_batch(lookups.keys, lookups.known_keys);
+    distances[l].add_batch(lookups.ordinals, lookups.known_ordinals);
   };
   replay_batches(trace, plan, inputs,
                  {{.begin_batch = count_ids, .tasks = std::ssize(inputs), .observe = observe}},

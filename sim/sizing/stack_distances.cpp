@@ -7,7 +7,7 @@
 #include "core/portable/element_math.h"
 #include "core/portable/prefetch.h"
 #include "embsim/error.h"
-#include "sim/replay/for_each_key.h"
+#include "sim/policies/for_each_ordinal.h"
 #include "sim/sizing/bit_ranks.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -66,23 +66,23 @@ namespace embsim {
 
 HWY_EXPORT(spend);
 
-void StackDistances::add_batch(View<const IdOrdinal> keys, IdOrdinal known_keys) {
-  time_of_key_.resize(known_keys);
-  if (now_ + keys.size() > 64 * std::ssize(spent_.bits)) renumber(keys.size());
-  times_.resize(keys.size());
-  distances_.resize(keys.size());
+void StackDistances::add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_ordinals) {
+  time_of_ordinal_.resize(known_ordinals);
+  if (now_ + ordinals.size() > 64 * std::ssize(spent_.bits)) renumber(ordinals.size());
+  times_.resize(ordinals.size());
+  distances_.resize(ordinals.size());
 
   const auto start = static_cast<std::int32_t>(now_);
   std::int32_t* times = times_.data();
   std::int32_t* distances = distances_.data();
   std::int64_t reuses = 0;
-  for_each_key(keys, time_of_key_, [&](std::int32_t i, std::int32_t& time) {
+  for_each_ordinal(ordinals, time_of_ordinal_, [&](std::int32_t i, std::int32_t& time) {
     const std::int32_t last = times[reuses] = std::exchange(time, start + i);
     distances[reuses] = start + i - last - 1;
     reuses += last != 0 ? 1 : 0;
   });
-  now_ += keys.size();
-  distinct_ids_ += keys.size() - reuses;
+  now_ += ordinals.size();
+  distinct_ids_ += ordinals.size() - reuses;
   if (distinct_ids_ >= std::ssize(by_distance_)) {
     // Each move to more room costs a pass. Past its first huge page, untouched room is free.
     if (std::cmp_greater_equal(distinct_ids_, by_distance_.capacity()))
@@ -104,14 +104,14 @@ void StackDistances::add_batch(View<const IdOrdinal> keys, IdOrdinal known_keys)
 /// Closes the gaps that spent times have left, so that memory follows the distinct ids.
 void StackDistances::renumber(std::int64_t room) {
   const BitRanks spent(spent_.bits);
-  for (std::int32_t& time : time_of_key_) {
+  for (std::int32_t& time : time_of_ordinal_) {
     if (time != 0) time -= static_cast<std::int32_t>(spent.before(time));
   }
   now_ = 1 + distinct_ids_;
 
   constexpr std::int64_t kMostWords = std::numeric_limits<std::int32_t>::max() / 64;
   std::int64_t entries =
-      std::min(std::max(8 * (now_ + room), std::ssize(time_of_key_)) / 64 + 1, kMostWords);
+      std::min(std::max(8 * (now_ + room), std::ssize(time_of_ordinal_)) / 64 + 1, kMostWords);
   if (64 * entries < now_ + room)
     throw Error("trace", "has too many distinct ids for a curve", "fold them with `rows`");
   spent_.bits.assign(entries, 0);

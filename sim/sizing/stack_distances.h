@@ -37,13 +37,13 @@ class StackDistances {
     std::vector<HugeVector<std::int32_t>> levels;
   };
 
-  void add_batch(View<const IdOrdinal> keys, IdOrdinal known_keys);
+  void add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_ordinals);
   MissCurve finish();
 
  private:
   void renumber(std::int64_t room);
 
-  HugeVector<std::int32_t> time_of_key_;  ///< The time of each key's last use, from 1.
+  HugeVector<std::int32_t> time_of_ordinal_;  ///< The time of each ordinal's last use, from 1.
   std::int64_t distinct_ids_ = 0;
   std::int64_t now_ = 1;
   SpentTimes spent_;

@@ -73,7 +73,7 @@ struct ShortDigits {
 Converter::Converter(const ImportPlan& plan, const InferredSchema& inferred, const Source& from)
     : source(from),
       records(plan.features.size()),
-      survey(plan),
+      stats(plan),
       plan_(plan),
       inferred_(inferred),
       given_in_(plan.fields.size(), -1),
@@ -146,7 +146,7 @@ void Converter::add_text(std::size_t field, std::string_view cell) {
     throw Error(place(field),
                 in_quotes(cell) + " is in scientific notation, so the key may have lost digits",
                 "export the column as integers or as text");
-  if (cell.empty()) survey.empty_bag_keys.add(cell, [&] { return place(field); });
+  if (cell.empty()) stats.empty_bag_keys.add(cell, [&] { return place(field); });
   // 17850 and 17850.0 are one key.
   records.bag_keys.push_back(cells::as_decimal(cell) ? IdSpelling().read(cell)->value
                                                      : hash_id(cell));
@@ -172,7 +172,7 @@ void Converter::add(std::size_t field, std::int64_t integer) {
     return add_timestamp(field, {integer}, cells::number, fmt::format_int(integer).c_str());
   }
   const int table = plan_.features[field].table;
-  IdSurvey& seen = survey.tables[table];
+  IdStats& seen = stats.tables[table];
   seen.widths |= 1;
   if (inferred_.spellings[table].kind != Kind::decimal)
     return add_ids(field, std::to_string(integer));
@@ -182,10 +182,10 @@ void Converter::add(std::size_t field, std::int64_t integer) {
   seen.largest = std::max<std::uint64_t>(seen.largest, std::max<RawId>(integer, 0));
   records.features[field].indices.push_back(integer);
   const IdMode mode = inferred_.schema.tables[table].ids;
-  if (pruned && !prunes(mode) && !survey.fault)
-    survey.fault.emplace(place(field),
-                         "holds -1, a pruned id, which only an identity or checked table keeps",
-                         "pass `ids=identity`");
+  if (pruned && !prunes(mode) && !stats.fault)
+    stats.fault.emplace(place(field),
+                        "holds -1, a pruned id, which only an identity or checked table keeps",
+                        "pass `ids=identity`");
   if (!pruned && mode == IdMode::identity && static_cast<std::uint64_t>(integer) >= heights_[table])
     refuse_as_row(field, std::to_string(integer), {integer, false});
 }
@@ -219,7 +219,7 @@ void Converter::add_timestamp(std::size_t field, cells::Timestamp time, cells::T
   if (cell.empty())
     throw Error(place(field), "is empty, so the row has no place in the order",
                 "mend or remove the row");
-  TimeSurvey& column = is_time ? survey.timestamps : survey.sort_keys;
+  TimeStats& column = is_time ? stats.timestamps : stats.sort_keys;
   const auto where = [&] { return place(field); };
   column[how].add(cell, where);
   if (how > cells::date && how != cells::other) column[cells::date].add(cell, where);
@@ -237,7 +237,7 @@ void Converter::add_timestamp(std::size_t field, cells::Timestamp time, cells::T
   const Kind kind = inferred_.spellings[table].kind;
   const ShortDigits digits(cell);
   const std::uint64_t id = kind == Kind::hex ? digits.hex : digits.decimal;
-  IdSurvey& seen = survey.tables[table];
+  IdStats& seen = stats.tables[table];
   const bool usual =
       digits.is_decimal() || (digits.is_hex() && kind == Kind::hex && seen.not_decimal);
   if (!usual || kind == Kind::text || id >= heights_[table]) return add_unusual_ids(feature, cell);
@@ -257,7 +257,7 @@ void Converter::add_unusual_ids(std::size_t feature, std::string_view cell, bool
   if (is_list) cells::split_list(cell, *separator, items_);
   if (!separator) {
     const cells::List list =
-        survey.tables[table].see_cell(cell, items_, [&] { return place(feature); });
+        stats.tables[table].see_cell(cell, items_, [&] { return place(feature); });
     const Lists lists = inferred_.spellings[table].lists;
     is_list = lists == Lists::any ? list != cells::List::none
                                   : lists == Lists::barred && list == cells::List::barred;
@@ -270,8 +270,8 @@ void Converter::add_item(std::size_t feature, std::string_view item, bool is_str
   if (const auto digits = is_string ? std::nullopt : cells::exact_scientific(item))
     return add_item(feature, *digits, false);
   const int table = plan_.features[feature].table;
-  if (is_string) survey.tables[table].see_string(item);
-  survey.tables[table].see_item(item, [&] { return place(feature); });
+  if (is_string) stats.tables[table].see_string(item);
+  stats.tables[table].see_item(item, [&] { return place(feature); });
   const auto id = inferred_.spellings[table].read(item);
   if (!id) return;
   records.features[feature].indices.push_back(id->value);
@@ -282,19 +282,19 @@ void Converter::add_item(std::size_t feature, std::string_view item, bool is_str
 
 void Converter::refuse_as_row(std::size_t feature, std::string_view text, IdSpelling::Id id) {
   const int table = plan_.features[feature].table;
-  if (survey.fault) return;
+  if (stats.fault) return;
   if (inferred_.spellings[table].kind == Kind::text) {
-    survey.fault.emplace(
+    stats.fault.emplace(
         place(feature), "holds text, which cannot be a row number",
         "pass `ids=dense` to number the ids, or `ids=modulo` with `rows` to hash them");
   } else if (id.hashed || !in_range(id.value, trace_format::kMaxRows)) {
-    survey.fault.emplace(
+    stats.fault.emplace(
         place(feature), fmt::format("has id {}, but rows run from 0 to 2^62 - 1", in_quotes(text)),
         "pass `ids=dense` to number the ids, or `ids=modulo` with `rows` to fold them");
   } else {
-    survey.fault.emplace(place(feature),
-                         fmt::format("has id {}, but the table has {} rows", text, heights_[table]),
-                         "pass `ids=modulo` to fold ids into the table, or raise `rows`");
+    stats.fault.emplace(place(feature),
+                        fmt::format("has id {}, but the table has {} rows", text, heights_[table]),
+                        "pass `ids=modulo` to fold ids into the table, or raise `rows`");
   }
 }
 
@@ -320,16 +320,15 @@ void Converter::end_row() {
 void Converter::close_row() {
   for (JaggedBatch& feature : records.features)
     feature.offsets.push_back(std::ssize(feature.indices));
-  survey.rows = ++records.rows;
+  stats.rows = ++records.rows;
   const auto count = static_cast<int>(records.dense.size() - dense_before_);
   dense_before_ = records.dense.size();
-  if (!survey.dense_features) survey.dense_features = count;
-  if (count == inferred_.schema.dense_features || survey.fault) return;
-  survey.fault.emplace(
-      place(),
-      fmt::format("has {}, but the first row has {}", pluralize(count, "dense value"),
-                  inferred_.schema.dense_features),
-      "give every row the same number, or pass `dense=none`");
+  if (!stats.dense_features) stats.dense_features = count;
+  if (count == inferred_.schema.dense_features || stats.fault) return;
+  stats.fault.emplace(place(),
+                      fmt::format("has {}, but the first row has {}",
+                                  pluralize(count, "dense value"), inferred_.schema.dense_features),
+                      "give every row the same number, or pass `dense=none`");
 }
 
 std::string Converter::place() const {

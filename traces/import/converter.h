@@ -26,7 +26,7 @@ inline std::vector<std::int64_t> even_starts(std::int64_t rows, std::int64_t wid
   return starts;
 }
 
-/// Turns one block's cells into records by an inferred schema, and surveys them on the way.
+/// Turns one block's cells into records by an inferred schema, and gathers their statistics.
 class Converter {
  public:
   Converter(const ImportPlan& plan, const InferredSchema& inferred, const Source& from);
@@ -51,7 +51,7 @@ class Converter {
 
   const Source& source;
   Records records;
-  ColumnStats survey;
+  ColumnStats stats;
   /// The fields that have had a value, of those that the source's layout lacks.
   std::set<std::size_t> late_fields;
   std::int64_t line = 0;       ///< The line of the row that is being added.

@@ -67,7 +67,7 @@ InferredSchema guess_schema(const ImportPlan& plan) {
   for (int pass = 0; pass < 2; ++pass) {
     for (Task& task : Blocks(plan).take(1)) {
       task.parse(plan, inferred);
-      inferred = InferredSchema(plan, task.parsed->survey);
+      inferred = InferredSchema(plan, task.parsed->stats);
     }
   }
   return inferred;
@@ -76,7 +76,7 @@ InferredSchema guess_schema(const ImportPlan& plan) {
 /// One reading of all the input by an inferred schema, which may turn out to be wrong.
 struct Pass {
   Pass(const ImportPlan& given, const InferredSchema& inferred, const std::filesystem::path& output)
-      : plan(given), survey(plan), draft(std::in_place, plan.options, inferred.schema, output) {}
+      : plan(given), stats(plan), draft(std::in_place, plan.options, inferred.schema, output) {}
 
   /// In each round, one task writes the blocks of the round before, one reads those of the next,
   /// and the others parse this round's.
@@ -95,7 +95,7 @@ struct Pass {
           now[task - 2].parse(plan, inferred);
         }
       });
-      if (is_guess && draft && survey.rows > 0 && InferredSchema(plan, survey) != inferred)
+      if (is_guess && draft && stats.rows > 0 && InferredSchema(plan, stats) != inferred)
         draft.reset();
       before = std::exchange(now, std::move(next));
       if (plan.options.progress) plan.options.progress(blocks.share_read);
@@ -103,18 +103,18 @@ struct Pass {
   }
 
   void write(const Converter& block) {
-    survey.merge(block.survey);
-    if (block.survey.rows == 0) return;
+    stats.merge(block.stats);
+    if (block.stats.rows == 0) return;
     late_fields[&block.source].insert(block.late_fields.begin(), block.late_fields.end());
     try {
-      if (draft && !survey.fault) draft->add(block.records);
+      if (draft && !stats.fault) draft->add(block.records);
     } catch (const Error& error) {
-      survey.fault = error;
+      stats.fault = error;
     }
   }
 
   ImportResult finish() {
-    if (survey.rows == 0)
+    if (stats.rows == 0)
       throw Error(plan.sources.front().name, "has no rows", "check that the file is whole");
     for (const auto& [source, late] : late_fields) {
       for (std::size_t f = 0; f < plan.fields.size(); ++f) {
@@ -124,14 +124,14 @@ struct Pass {
       }
     }
     ImportResult result{plan.layout().format, plan.description(), plan.notes()};
-    review(plan, survey, result.notes);
-    if (survey.fault) throw Error(*survey.fault);
+    review(plan, stats, result.notes);
+    if (stats.fault) throw Error(*stats.fault);
     draft->finish();
     return result;
   }
 
   const ImportPlan& plan;
-  ColumnStats survey;
+  ColumnStats stats;
   std::optional<Batcher> draft;  ///< The trace so far. It is dropped once the schema proves wrong.
   std::map<const Source*, std::set<std::size_t>> late_fields;  ///< Only for sources with rows.
 };
@@ -172,8 +172,8 @@ ImportResult import_trace(const ImportOptions& options, const std::filesystem::p
   for (int number = 0; number < kMostPasses; ++number) {
     Pass pass(plan, inferred, output);
     pass.read_all(inferred, /*is_guess=*/number == 0, threads);
-    const InferredSchema due(plan, pass.survey);
-    if (due == inferred && (pass.draft || pass.survey.fault)) return pass.finish();
+    const InferredSchema due(plan, pass.stats);
+    if (due == inferred && (pass.draft || pass.stats.fault)) return pass.finish();
     inferred = due;
   }
   throw Error(plan.sources.front().name, "the input changed while it was being imported",

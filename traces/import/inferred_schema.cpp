@@ -31,11 +31,11 @@ std::string note_at(const Occurrences& cells, const char* before, const std::str
   return fmt::format("{}: {}{} {}", cells.place, before, in_quotes(cells.cell), after);
 }
 
-bool has_day_first(const TimeSurvey& times, const ImportOptions& options) {
+bool has_day_first(const TimeStats& times, const ImportOptions& options) {
   return options.day_first.value_or(bool(times[day_first]));
 }
 
-void review_dates(const TimeSurvey& times, const ImportOptions& options) {
+void review_dates(const TimeStats& times, const ImportOptions& options) {
   const bool by_day = has_day_first(times, options);
   if (const Occurrences& against = times[by_day ? month_first : day_first]) {
     const std::string but = options.day_first ? "`dates` says otherwise"
@@ -49,7 +49,7 @@ void review_dates(const TimeSurvey& times, const ImportOptions& options) {
                    "pass `dates=dmy` or `dates=mdy`");
 }
 
-void review_lists(const IdSurvey& ids, Lists lists, Notes& notes) {
+void review_lists(const IdStats& ids, Lists lists, Notes& notes) {
   if (2 * ids.codes.count > ids.words.count && lists == Lists::none)
     throw error_at(ids.codes, "could be one id or a list of them",
                    "pass `list_separator=space`, or `list_separator=none`");
@@ -73,7 +73,7 @@ void review_lists(const IdSurvey& ids, Lists lists, Notes& notes) {
   }
 }
 
-void review_ids(const IdSurvey& ids, Kind kind, Notes& notes) {
+void review_ids(const IdStats& ids, Kind kind, Notes& notes) {
   constexpr const char* kExport = "export the column as integers or as text";
   const std::int64_t words =
       std::min(ids.not_decimal.count, ids.not_hex.count) - ids.scientific.count;
@@ -102,7 +102,7 @@ void review_ids(const IdSurvey& ids, Kind kind, Notes& notes) {
 }
 
 /// Whether the largest id would make a table of far more rows than there are lookups.
-bool is_outsized(const IdSurvey& ids) {
+bool is_outsized(const IdStats& ids) {
   constexpr std::uint64_t kTall = 100'000'000;
   return ids.largest >= kTall && ids.largest / 100 > static_cast<std::uint64_t>(ids.items);
 }
@@ -134,8 +134,8 @@ std::optional<IdSpelling::Id> IdSpelling::read(std::string_view item) const {
   return Id{hash_id(item), true};
 }
 
-cells::List IdSurvey::see_cell(std::string_view cell, std::vector<std::string_view>& parts,
-                               const Place& place) {
+cells::List IdStats::see_cell(std::string_view cell, std::vector<std::string_view>& parts,
+                              const Place& place) {
   const cells::List list = cells::as_list(cell, parts);
   if (list != cells::List::none && list != cells::List::codes) {
     lists.add(cell, place);
@@ -150,7 +150,7 @@ cells::List IdSurvey::see_cell(std::string_view cell, std::vector<std::string_vi
   return list;
 }
 
-void IdSurvey::see_string(std::string_view item) {
+void IdStats::see_string(std::string_view item) {
   traits |= cells::says_missing(item) ? decorated : 0;  // Typed data has null for that.
   widths |= std::uint64_t{1} << std::min<std::size_t>(item.size(), 63);
   traits |= item.size() > 1 && item[0] == '0' ? padded : 0;
@@ -161,7 +161,7 @@ void IdSurvey::see_string(std::string_view item) {
     traits |= absl::ascii_isupper(c) ? upper_case : absl::ascii_islower(c) ? lower_case : 0;
 }
 
-void IdSurvey::see_item(std::string_view item, const Place& place) {
+void IdStats::see_item(std::string_view item, const Place& place) {
   if (cells::says_missing(item)) return missing.add(item, place);
   ++items;
   items_of_eight += item.size() == 8 ? 1 : 0;
@@ -178,21 +178,21 @@ void IdSurvey::see_item(std::string_view item, const Place& place) {
   if (cells::is_scientific(item)) scientific.add(item, place);
 }
 
-void IdSurvey::merge(const IdSurvey& later) {
+void IdStats::merge(const IdStats& later) {
   items += later.items;
   items_of_eight += later.items_of_eight;
   largest = std::max(largest, later.largest);
   negative |= later.negative;
   traits |= later.traits;
   widths |= later.widths;
-  using S = IdSurvey;
+  using S = IdStats;
   for (const auto sort :
        {&S::not_hex, &S::not_decimal, &S::pointed, &S::missing, &S::scientific, &S::rounded,
         &S::lists, &S::barred, &S::grouped, &S::codes, &S::compounds, &S::words})
     (this->*sort).merge(later.*sort);
 }
 
-IdSpelling IdSurvey::spelling(bool criteo) const {
+IdSpelling IdStats::spelling(bool criteo) const {
   using enum Kind;
   const bool may_be_decimal = !not_decimal && !(criteo && !not_hex && items_of_eight == items);
   // As numbers, the strings "007" and "7" would be one id, and so would "ab" and "AB".
@@ -221,18 +221,18 @@ void ColumnStats::merge(const ColumnStats& later) {
   if (!fault) fault = later.fault;
 }
 
-InferredSchema::InferredSchema(const ImportPlan& plan, const ColumnStats& survey)
+InferredSchema::InferredSchema(const ImportPlan& plan, const ColumnStats& stats)
     : schema{.features = plan.features,
              .has_weights = plan.layout().weighted,
              .has_timestamps = plan.has(timestamp),
              .has_labels = plan.has(label),
-             .dense_features = survey.dense_features.value_or(0)},
-      timestamps_day_first(has_day_first(survey.timestamps, plan.options)),
-      sort_keys_day_first(has_day_first(survey.sort_keys, plan.options)),
-      sorts_text(survey.sort_keys[other] || (survey.sort_keys[number] && survey.sort_keys[date])) {
+             .dense_features = stats.dense_features.value_or(0)},
+      timestamps_day_first(has_day_first(stats.timestamps, plan.options)),
+      sort_keys_day_first(has_day_first(stats.sort_keys, plan.options)),
+      sorts_text(stats.sort_keys[other] || (stats.sort_keys[number] && stats.sort_keys[date])) {
   for (std::size_t t = 0; t < plan.tables.size(); ++t) {
-    spellings.push_back(survey.tables[t].spelling(plan.layout().criteo));
-    const bool own_rows = survey.tables[t].fits_identity() && !plan.layout().hashes &&
+    spellings.push_back(stats.tables[t].spelling(plan.layout().criteo));
+    const bool own_rows = stats.tables[t].fits_identity() && !plan.layout().hashes &&
                           spellings[t].kind == Kind::decimal;
     TableSpec& table = schema.tables.emplace_back(plan.tables[t].spec);
     table.ids = plan.tables[t].ids.value_or(table.rows > 0 ? IdMode::modulo
@@ -241,10 +241,10 @@ InferredSchema::InferredSchema(const ImportPlan& plan, const ColumnStats& survey
   }
 }
 
-void review(const ImportPlan& plan, const ColumnStats& survey, Notes& notes) {
-  const InferredSchema inferred(plan, survey);
+void review(const ImportPlan& plan, const ColumnStats& stats, Notes& notes) {
+  const InferredSchema inferred(plan, stats);
   for (std::size_t t = 0; t < plan.tables.size(); ++t) {
-    const IdSurvey& ids = survey.tables[t];
+    const IdStats& ids = stats.tables[t];
     const TableSpec& table = inferred.schema.tables[t];
     review_lists(ids, inferred.spellings[t].lists, notes);
     review_ids(ids, inferred.spellings[t].kind, notes);
@@ -257,12 +257,12 @@ void review(const ImportPlan& plan, const ColumnStats& survey, Notes& notes) {
     }
   }
 
-  const TimeSurvey& times = survey.timestamps;
+  const TimeStats& times = stats.timestamps;
   if (times[number] && times[date])
     throw error_at(times[number], "is a number, but " + in_quotes(times[date].cell) + " is a date",
                    "write all times alike, or pass `timestamp=none`");
   review_dates(times, plan.options);
-  const TimeSurvey& keys = survey.sort_keys;
+  const TimeStats& keys = stats.sort_keys;
   if (!inferred.sorts_text) {
     review_dates(keys, plan.options);
   } else if (keys[date]) {
@@ -274,13 +274,13 @@ void review(const ImportPlan& plan, const ColumnStats& survey, Notes& notes) {
         note_at(keys[other], "", "is neither a number nor a date, so the rows are sorted as text"));
   }
 
-  if (const Occurrences& empty = survey.empty_bag_keys) {
+  if (const Occurrences& empty = stats.empty_bag_keys) {
     notes.push_back(fmt::format("{} is empty here and in {} in all; each run of them is one sample",
                                 empty.place, pluralize(empty.count, "row")));
   }
-  if (survey.empty_rows > 0) {
+  if (stats.empty_rows > 0) {
     notes.push_back(
-        fmt::format("skipped {} with only empty cells", pluralize(survey.empty_rows, "row")));
+        fmt::format("skipped {} with only empty cells", pluralize(stats.empty_rows, "row")));
   }
 }
 

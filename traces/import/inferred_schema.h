@@ -10,8 +10,8 @@
 #include "traces/import/cells.h"
 #include "traces/import/import_plan.h"
 
-// How a cell is read depends on its whole column. An import guesses from the first rows, surveys
-// every cell as it reads, and starts again if the survey says that it guessed wrong.
+// How a cell is read depends on its whole column. An import guesses from the first rows, takes note
+// of every cell as it reads, and starts again if those statistics say that it guessed wrong.
 
 namespace embsim {
 
@@ -56,8 +56,8 @@ struct Occurrences {
   std::string place{};
 };
 
-/// What a table's cells have shown. Blocks are surveyed apart, and merged in the file's order.
-struct IdSurvey {
+/// What a table's cells have shown. Blocks are counted apart, and merged in the file's order.
+struct IdStats {
   using Place = std::function<std::string()>;
 
   /// Says what kind of list the cell could be, with its items.
@@ -67,7 +67,7 @@ struct IdSurvey {
   void see_item(std::string_view item, const Place& place);
   /// Takes note of an item of a typed string, which must not become the same id as another.
   void see_string(std::string_view item);
-  void merge(const IdSurvey& later);
+  void merge(const IdStats& later);
 
   /// The spelling that the cells call for. Criteo's eight digits are hex even without a letter.
   IdSpelling spelling(bool criteo) const;
@@ -89,7 +89,7 @@ struct IdSurvey {
 };
 
 /// What a column of times or sort keys has shown, by `cells::TimeSpelling`.
-using TimeSurvey = std::array<Occurrences, cells::other + 1>;
+using TimeStats = std::array<Occurrences, cells::other + 1>;
 
 /// What some rows have shown of all the columns that are read.
 struct ColumnStats {
@@ -98,17 +98,17 @@ struct ColumnStats {
 
   std::int64_t rows = 0;
   std::int64_t empty_rows = 0;
-  std::vector<IdSurvey> tables;
-  TimeSurvey timestamps, sort_keys;
+  std::vector<IdStats> tables;
+  TimeStats timestamps, sort_keys;
   Occurrences empty_bag_keys;
   std::optional<int> dense_features;  ///< The number of dense values in the first row.
   /// The first error that stands only if the inferred schema does.
   std::optional<Error> fault;
 };
 
-/// All that a survey decides about how cells are read.
+/// All that the statistics decide about how cells are read.
 struct InferredSchema {
-  InferredSchema(const ImportPlan& plan, const ColumnStats& survey);
+  InferredSchema(const ImportPlan& plan, const ColumnStats& stats);
 
   TraceSchema schema;
   std::vector<IdSpelling> spellings;  ///< How each table's ids are spelt.
@@ -119,8 +119,8 @@ struct InferredSchema {
   bool operator==(const InferredSchema&) const = default;
 };
 
-/// Throws where the survey of the whole input shows that to be ambiguous or damaged. Adds a note on
-/// whatever may surprise the user.
-void review(const ImportPlan& plan, const ColumnStats& survey, std::vector<std::string>& notes);
+/// Throws where the statistics of the whole input show that to be ambiguous or damaged. Adds a note
+/// on whatever may surprise the user.
+void review(const ImportPlan& plan, const ColumnStats& stats, std::vector<std::string>& notes);
 
 }  // namespace embsim

@@ -73,7 +73,7 @@ class ShardedEmbedding final : public EmbeddingModule {
 
  private:
   /// Readies all shards to be read, once every rank has come to the same `call`.
-  void settle(Stream& stream, const char* call);
+  void flush_rows(Stream& stream, const char* call);
 };
 
 }  // namespace embsim

@@ -30,7 +30,7 @@ void checkpoint::load_tables(Stream& stream, LocalEmbedding& module,
 
 void LocalEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {
   LocalTables& tables = local_tables();
-  tables.settle(stream, "save");
+  tables.flush_rows(stream, "save");
   for (int t = 0; t < std::ssize(tables.specs); ++t) {
     checkpoint.file().save(
         checkpoint::describe_table(*this, t), tables.part,

@@ -11,7 +11,7 @@ namespace embsim::checkpoint {
 
 /// What a checkpoint says of one of the module's tables.
 SavedTable describe_table(const LocalEmbedding& module, int table);
-/// Appends the module's part of one table. Its tables have been settled.
+/// Appends the module's part of one table. Its tables have been flushed.
 void write_table(Stream& stream, const LocalEmbedding& module, int table, TableWriter& writer);
 /// Replaces each of the module's tables with a reader's, and takes the first reader's step.
 void load_tables(Stream& stream, LocalEmbedding& module, const std::vector<TableReader>& readers);

@@ -92,7 +92,7 @@ struct KeyValueTables final : LocalTables {
 
   std::shared_ptr<ModuleBatch> make_batch() override;
 
-  void settle(Stream& stream, const char* action) override {
+  void flush_rows(Stream& stream, const char* action) override {
     require_backend(stream);
     if (std::ranges::count(batches_in_training(), ModuleBatch::Stage::looked_up,
                            &ModuleBatch::stage) > 0)
@@ -229,13 +229,13 @@ KeyValueEmbedding::KeyValueEmbedding(Stream& stream, KeyValueOptions options)
     : LocalEmbedding(std::make_unique<KeyValueTables>(stream, with_defaults(std::move(options)))) {}
 
 std::int64_t KeyValueEmbedding::evict(Stream& stream) {
-  local_tables().settle(stream, "evict");
+  local_tables().flush_rows(stream, "evict");
   return tables_of(*this).evict(stream, step());
 }
 
 KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
   KeyValueTables& tables = tables_of(*this);
-  tables.settle(stream, "table");
+  tables.flush_rows(stream, "table");
   require_table_index(index, tables.specs);
   const RecordLayout& layout = tables.layout;
   KeyValueTable table;

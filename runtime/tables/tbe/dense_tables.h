@@ -18,7 +18,7 @@ struct DenseTables : LocalTables {
   std::shared_ptr<ModuleBatch> make_batch() override;
   bool can_prefetch_ahead() const override { return !cache || cache->directory().config().locking; }
   /// Writes the cache's rows back to their tables.
-  void settle(Stream& stream, const char* action) override;
+  void flush_rows(Stream& stream, const char* action) override;
   void finish_load(Stream& stream, const std::vector<checkpoint::TableReader>& readers) override;
 
   /// A table's arrays. Throws if the cache holds updates that were not flushed.

@@ -96,7 +96,7 @@ std::shared_ptr<ModuleBatch> DenseTables::make_batch() {
   return std::make_shared<DenseBatch>(*this);
 }
 
-void DenseTables::settle(Stream& stream, const char* /*action*/) {
+void DenseTables::flush_rows(Stream& stream, const char* /*action*/) {
   require_backend(stream);
   if (cache) cache->flush(stream);
   is_flushed = true;
@@ -193,7 +193,7 @@ void DenseBatch::release(Stream* /*stream*/, bool /*was_looked_up*/) {
 TableBatchedEmbedding::TableBatchedEmbedding(Stream& stream, EmbeddingOptions options)
     : LocalEmbedding(make_blocks(stream, with_defaults(std::move(options), {Module::dense}))) {}
 
-void TableBatchedEmbedding::flush(Stream& stream) { local_tables().settle(stream, "flush"); }
+void TableBatchedEmbedding::flush(Stream& stream) { local_tables().flush_rows(stream, "flush"); }
 
 StoredTable TableBatchedEmbedding::table(int index) const { return tables_of(*this).table(index); }
 

@@ -57,13 +57,13 @@ struct MappedTables final : DenseTables {
   std::shared_ptr<ModuleBatch> make_batch() override;
 
   /// Makes the tables agree with the maps, and flushes the cache.
-  void settle(Stream& stream, const char* action) override {
+  void flush_rows(Stream& stream, const char* action) override {
     require_backend(stream);
     if (!batches_in_training().empty())
       throw Error(action, "a batch has been remapped, but has not finished its step",
                   "finish it, or call release_all");
     restart_rows(stream, map_step);
-    DenseTables::settle(stream, action);
+    DenseTables::flush_rows(stream, action);
   }
 
   void describe_keys(int table, checkpoint::SavedTable& saved) const override {
@@ -256,7 +256,7 @@ std::int64_t ManagedCollisionEmbedding::uncounted(int index) const {
 }
 
 StoredTable ManagedCollisionEmbedding::table(Stream& stream, int index) {
-  local_tables().settle(stream, "table");
+  local_tables().flush_rows(stream, "table");
   return tables_of(*this).table(index);
 }
 

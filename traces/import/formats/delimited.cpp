@@ -210,7 +210,7 @@ void parse_rows(const Dialect& dialect, const std::vector<std::size_t>& columns,
     converter.line = rows.line();
     converter.add_row(fields, columns);
   }
-  converter.survey.empty_rows = rows.empty_rows();
+  converter.stats.empty_rows = rows.empty_rows();
 }
 
 }  // namespace

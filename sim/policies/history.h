@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "sim/replay/linearizer.h"
+#include "sim/policies/lookups.h"
 
 namespace embsim {
 
@@ -24,8 +24,8 @@ class History {
 
  private:
   std::int32_t now_ = 0;
-  /// The marks by key, with four keys in a byte so that they stay in the CPU's cache.
-  HugeVector<std::uint8_t> by_key_;
+  /// The marks by ordinal, with four ordinals in a byte so that they stay in the CPU's cache.
+  HugeVector<std::uint8_t> by_ordinal_;
   std::vector<std::uint8_t> marks_;
   std::vector<IdOrdinal> distinct_;
   std::int64_t distinct_count_ = 0;

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "embsim/error.h"
-#include "sim/replay/for_each_key.h"
-#include "sim/replay/linearizer.h"
+#include "sim/policies/for_each_ordinal.h"
+#include "sim/policies/lookups.h"
 
 namespace embsim {
 
@@ -17,7 +17,7 @@ class NextUses {
   static constexpr Time kNever = 0;
 
   struct Use {
-    IdOrdinal key;
+    IdOrdinal ordinal;
     Time next;
   };
 
@@ -26,15 +26,15 @@ class NextUses {
 
   void add(const Lookups& lookups) {
     const std::size_t first = uses_.size();
-    if (first + lookups.keys.size() >= std::numeric_limits<Time>::max()) {
+    if (first + lookups.ordinals.size() >= std::numeric_limits<Time>::max()) {
       throw Error("belady", "cannot follow 2^32 lookups of one cache", "replay a shorter trace");
     }
-    uses_.resize(first + lookups.keys.size());
-    after_last_.resize(lookups.known_keys);
-    for_each_key(lookups.keys, after_last_, [&](std::int32_t i, Time& after_last) {
+    uses_.resize(first + lookups.ordinals.size());
+    after_last_.resize(lookups.known_ordinals);
+    for_each_ordinal(lookups.ordinals, after_last_, [&](std::int32_t i, Time& after_last) {
       const auto now = static_cast<Time>(first + i);
       uses_[after_last == 0 ? now : after_last - 1].next = now;
-      uses_[now] = {lookups.keys[i], kNever};
+      uses_[now] = {lookups.ordinals[i], kNever};
       after_last = now + 1;
     });
   }
@@ -44,7 +44,7 @@ class NextUses {
 
  private:
   HugeVector<Use> uses_;
-  HugeVector<Time> after_last_;  ///< By key: one more than the time of its last use, or 0.
+  HugeVector<Time> after_last_;  ///< By ordinal: one more than the time of its last use, or 0.
 };
 
 }  // namespace embsim
