@@ -82,19 +82,21 @@ Fields fields_of(CacheConfig& config) {
 }
 
 Fields fields_of(const UvmCacheStats& stats) {
-  return {{"num_calls", stats.num_calls, "batches that held any id"},
-          {"num_requested_indices", stats.num_requested_indices, "ids, sentinels included"},
-          {"num_unique_indices", stats.num_unique_indices, "the same, each once a batch"},
-          {"num_unique_misses", stats.num_unique_misses, "distinct ids that were absent"},
-          {"num_conflict_unique_misses", stats.num_conflict_unique_misses,
-           "those of them that found no line"},
-          {"num_conflict_misses", stats.num_conflict_misses, "lookups of those"}};
+  return {
+      {"num_calls", stats.num_calls, "batches that held any id"},
+      {"num_requested_indices", stats.num_requested_indices, "ids, sentinels included"},
+      {"num_unique_indices", stats.num_unique_indices,
+       "ids, sentinels included, each counted once a batch"},
+      {"num_unique_misses", stats.num_unique_misses, "distinct ids that were absent"},
+      {"num_conflict_unique_misses", stats.num_conflict_unique_misses,
+       "absent distinct ids that found no line"},
+      {"num_conflict_misses", stats.num_conflict_misses, "lookups of the ids that found no line"}};
 }
 
 Fields fields_of(const CacheCounters& counters) {
   return fields_of(counters.uvm) +
          Fields{{"lookups", counters.lookups, "lookups of cached tables"},
-                {"misses", counters.misses, "those whose row was absent before their batch"},
+                {"misses", counters.misses, "lookups whose row was absent before their batch"},
                 {"distinct_lookups", counters.distinct_lookups, "lookups, each id once a batch"},
                 {"distinct_misses", counters.distinct_misses, "misses, each id once a batch"}};
 }
@@ -181,7 +183,7 @@ Fields fields_of(const CollectiveBytes& bytes) {
 Fields fields_of(const WrongValue& value) {
   return {{"output", value.output, "the array"},
           {"position", value.position, "the element, in that array flattened"},
-          {"place", value.place, "the same in words"},
+          {"place", value.place, "the element's position, in words"},
           {"difference", value.difference, "what it is, and what it should be"},
           {"error_over_bound", value.error_over_bound, "null if it had to be exact, or is NaN"}};
 }

@@ -216,7 +216,7 @@ Fields fields_of(const Check& check) {
        "the backend; or for a case's outputs, their kernel's name or file"},
       {"passed", check.passed(), "whether every value is right"},
       {"values_compared", check.values_compared, "the values that were held against the oracle"},
-      {"values_wrong", check.values_wrong, "those outside their bound"},
+      {"values_wrong", check.values_wrong, "the values that are outside their bound"},
       {"worst_error_over_bound", check.worst_error_over_bound,
        "the largest share of its bound that an error takes"},
       {"failure", unless_empty(check.failure), "what is wrong first, and where"},

@@ -132,29 +132,31 @@ Fields fields_of(CurveOptions& options) {
 
 Fields fields_of(const CurvePoint& point) {
   return {{"cache_rows", point.cache_rows, "the cache's size"},
-          {"load_factor", point.load_factor, "the same, if it was chosen as a load factor"},
+          {"load_factor", point.load_factor, "the cache's load factor, if it was chosen as one"},
           {"misses", point.misses, "the lookups that miss, cold ones included"},
-          {"miss_rate", point.miss_rate, "their share of all lookups"},
+          {"miss_rate", point.miss_rate, "the share of all lookups that miss"},
           {"distinct_miss_rate", point.distinct_miss_rate,
-           "the same with each id counted once a batch"},
+           "the miss rate with each id counted once a batch"},
           {"worst_rank_miss_rate", point.worst_rank_miss_rate, "the highest miss rate of a shard"}};
 }
 
 Fields fields_of(const TableCurve& table) {
-  return {{"name", table.name, "the table's name"},
-          {"lookups", table.lookups, "its lookups"},
-          {"height", table.height, "its rows, for TorchRec's EmbeddingOffloadStats"},
-          {"expected_lookups", table.expected_lookups, "its distinct ids in a batch, for the same"},
-          {"cacheability", table.cacheability, "the area under its curve, for the same"},
-          {"cold_misses", table.cold_misses, "the first lookups of ids"},
-          {"cold_miss_rate", table.cold_miss_rate, "their share of the distinct lookups"},
-          {"pooling_factors", table.pooling_factors,
-           "the ids that each of its features has in a sample"},
-          {"virtual", table.is_virtual, "whether it is a virtual table"},
-          {"row_bytes", table.row_bytes, "the size of a row"},
-          {"points", table.points, "the curve"},
-          {"mrc_hist_counts", table.mrc_hist_counts,
-           "the histogram of reuse distances that TorchRec takes"}};
+  return {
+      {"name", table.name, "the table's name"},
+      {"lookups", table.lookups, "its lookups"},
+      {"height", table.height, "its rows, for TorchRec's EmbeddingOffloadStats"},
+      {"expected_lookups", table.expected_lookups,
+       "its distinct ids in a batch, for EmbeddingOffloadStats"},
+      {"cacheability", table.cacheability, "the area under its curve, for EmbeddingOffloadStats"},
+      {"cold_misses", table.cold_misses, "the first lookups of ids"},
+      {"cold_miss_rate", table.cold_miss_rate, "the cold misses' share of the distinct lookups"},
+      {"pooling_factors", table.pooling_factors,
+       "the ids that each of its features has in a sample"},
+      {"virtual", table.is_virtual, "whether it is a virtual table"},
+      {"row_bytes", table.row_bytes, "the size of a row"},
+      {"points", table.points, "the curve"},
+      {"mrc_hist_counts", table.mrc_hist_counts,
+       "the histogram of reuse distances that TorchRec takes"}};
 }
 
 Fields fields_of(const CurveResult& result) {

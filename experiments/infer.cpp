@@ -238,12 +238,12 @@ Fields fields_of(InferOptions& options) {
 Fields fields_of(const ServedCounts& counts) {
   return {
       {"lookups", counts.lookups, "the lookups that were served"},
-      {"unseen", counts.unseen, "those of ids that have no row of their own"},
-      {"unseen_rate", counts.unseen_rate(), "their share"},
+      {"unseen", counts.unseen, "the lookups of ids that have no row of their own"},
+      {"unseen_rate", counts.unseen_rate(), "the share of lookups whose id is unseen"},
       {"max_error", counts.max_error, "the largest error of an output, against the saved rows"},
       {"relative_error", counts.relative_error, "the norm of all errors, over that of all outputs"},
       {"bytes", counts.bytes, "the size of the rows as they are served"},
-      {"saved_bytes", counts.saved_bytes, "their size as they were saved"},
+      {"saved_bytes", counts.saved_bytes, "the size of the rows as they were saved"},
       {"seconds", counts.seconds, "the time in routing, remapping, lookup and pooling"},
       {"lookups_per_second", counts.lookups_per_second(), "the rate in that time"}};
 }
@@ -260,8 +260,8 @@ Fields fields_of(const InferResult& result) {
          format_fields(format) +
          Fields{{"shards", result.shards, "the parts of each table"},
                 {"first_batch", result.first_batch, "the first batch that was served"},
-                {"batches", result.batches, "how many were served"},
-                {"samples", result.samples, "their samples"},
+                {"batches", result.batches, "the batches that were served"},
+                {"samples", result.samples, "the samples that were served"},
                 {"output_digest", result.output_digest, "a checksum of every output's bits"}} +
          fields_of(static_cast<const ServedCounts&>(result)) +
          Fields{Field::each("tables", result.tables, of_table, "the figures of each table"),

@@ -218,7 +218,8 @@ Fields fields_of(const ProfileFigures& figures) {
   return {
       {"measured_step_us", figures.measured_step_us, "a step as it was recorded"},
       {"replayed_step_us", figures.replayed_step_us, "a step as it is replayed, with the scales"},
-      {"unscaled_step_us", figures.unscaled_step_us, "the same without the scales"},
+      {"unscaled_step_us", figures.unscaled_step_us,
+       "a step as it is replayed, without the scales"},
       {"measured_overlap", figures.measured_overlap,
        "the share of NCCL's time in which another kernel ran"},
       {"replayed_overlap", figures.replayed_overlap, "that share in the replay"},

@@ -374,7 +374,7 @@ Fields fields_of(ZchOptions& options) {
 
 Fields fields_of(const ZchCounts& counts) {
   return {{"lookups", counts.lookups, "lookups of ids that are not pruned"},
-          {"collisions", counts.collisions, "those served by a row that the id does not own"},
+          {"collisions", counts.collisions, "the lookups served by a row that the id does not own"},
           {"evictions", counts.evictions, "the times that an id lost its row"},
           {"came_back", counts.came_back, "evictions after which that id was looked up again"},
           {"live_ids", counts.live_ids, "the ids that own a row at the end"},

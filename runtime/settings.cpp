@@ -87,12 +87,13 @@ Fields fields_of(KeyValueOptions& options) {
 }
 
 Fields fields_of(const KeyValueCounters& counters) {
-  return {{"rows", counters.rows, "the rows that it holds"},
-          {"bytes", counters.bytes, "their bytes, with state, keys and usage"},
-          {"evicted", counters.evicted, "the rows that were evicted"},
-          {"distinct_lookups", counters.distinct_lookups, "the cache's, each key once a batch"},
-          {"distinct_misses", counters.distinct_misses, "those that it did not hold"},
-          {"scratch_rows", counters.scratch_rows, "those misses that found no line"}};
+  return {
+      {"rows", counters.rows, "the rows that it holds"},
+      {"bytes", counters.bytes, "the rows' bytes, with state, keys and usage"},
+      {"evicted", counters.evicted, "the rows that were evicted"},
+      {"distinct_lookups", counters.distinct_lookups, "the cache's lookups, each key once a batch"},
+      {"distinct_misses", counters.distinct_misses, "distinct lookups that the cache did not hold"},
+      {"scratch_rows", counters.scratch_rows, "distinct misses that found no line"}};
 }
 
 Fields fields_of(ManagedCollisionOptions& options) {
@@ -113,7 +114,7 @@ Fields fields_of(InferenceOptions& options) {
   };
   return format_fields(options.format) +
          Fields{Field::through("row_alignment", 1, set_alignment, "pads rows to a multiple of it"),
-                {"tables", options.tables, "their names; by default all that were saved"},
+                {"tables", options.tables, "the tables' names; by default all that were saved"},
                 table_map_field(options.feature_table_map),
                 {"shards", options.shards, "splits each table by rows"},
                 {"pooling", options.pooling, "by default the tables' own"},

@@ -184,7 +184,7 @@ Fields fields_of(GenerateOptions& options) {
           .among(kPresets),
       Field("tables", options.tables, "how many tables; by default 8")
           .within(1, trace_format::kMaxFeatures),
-      Field("rows", options.rows, "their height, by default 1000000; for MLPerf, a cap on it")
+      Field("rows", options.rows, "the tables' height, by default 1000000; for MLPerf, a cap on it")
           .within(1, trace_format::kMaxRows),
       Field("pooling", options.pooling, "the ids in each bag; by default 20")
           .within(0, trace_format::kMaxPerBatch),

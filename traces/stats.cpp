@@ -175,10 +175,11 @@ TraceStats trace_stats(TraceReader& trace, const StatsOptions& options) {
 
 Fields fields_of(const TraceStats& stats) {
   const auto of_bin = [](const ReuseBin& bin, std::size_t /*number*/) -> Fields {
-    return {{"fewest_uses", bin.fewest_uses, "the bin holds the ids that are used this often"},
-            {"most_uses", bin.most_uses, "and at most this often; the last bin has no end"},
-            {"ids", bin.ids, "those ids"},
-            {"lookups", bin.lookups, "their lookups"}};
+    return {
+        {"fewest_uses", bin.fewest_uses, "the fewest uses of an id in the bin"},
+        {"most_uses", bin.most_uses, "the most uses of an id in the bin; the last bin has no end"},
+        {"ids", bin.ids, "the ids in the bin"},
+        {"lookups", bin.lookups, "the lookups of the bin's ids"}};
   };
   const auto of_run = [](const WorkingSet& run, std::size_t /*number*/) -> Fields {
     return {{"batches", run.batches, "the batches up to the run's end"},
@@ -191,7 +192,7 @@ Fields fields_of(const TraceStats& stats) {
             {"top_1_percent_share", locality.top_1_percent_share,
              "the share of lookups of the most popular hundredth of the ids"},
             {"top_10_percent_share", locality.top_10_percent_share,
-             "the same for the most popular tenth"},
+             "the share of lookups of the most popular tenth of the ids"},
             {"zipf_exponent", locality.zipf_exponent,
              "the exponent of the Zipf law that fits the popular ids"},
             {"mean_distinct_per_batch", locality.mean_distinct_per_batch,

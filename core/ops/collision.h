@@ -74,11 +74,12 @@ struct MchUpdate {
   View<const std::int32_t> steps;  ///< The step of each id in `history`, ascending.
   std::int32_t step;               ///< The current step.
   MchOptions options;
-  std::uint64_t seed;             ///< The seed and an id decide the probabilistic filter's draw.
-  std::int64_t size;              ///< The entries in `before`, and in `after`.
-  MchEntries before;              ///< The bucket so far, which the operator may overwrite.
-  MchEntries after;               ///< Receives the updated bucket.
-  View<Reassignment> reassigned;  ///< As long as the history. The best newcomer comes first.
+  std::uint64_t seed;  ///< The seed and an id decide the probabilistic filter's draw.
+  std::int64_t size;   ///< The entries in `before`, and in `after`.
+  MchEntries before;   ///< The bucket so far, which the operator may overwrite.
+  MchEntries after;    ///< Receives the updated bucket.
+  /// Receives the slots that change owner, best newcomer first. It is as long as the history.
+  View<Reassignment> reassigned;
 };
 
 /// The arguments of `hash_insert`. The ids that have a slot renew its expiry first. Then the other
@@ -91,7 +92,7 @@ struct HashInsertion {
   std::int64_t now;
   RawIdView held;
   View<std::int64_t> expiries;
-  View<Reassignment> reassigned;  ///< As long as the ids.
+  View<Reassignment> reassigned;  ///< Receives the slots that change owner. As long as `ids`.
 };
 
 }  // namespace embsim

@@ -52,22 +52,23 @@ struct Run {
 Fields run_fields(const Run& run, std::size_t /*number*/) {
   const auto& [timing, round, seconds, share] = run;
   const bool is_round = round.has_value();
-  return {{"name", timing.name + (is_round ? "" : "_median"),
-           "the benchmark, with _median for its median"},
-          {"run_name", timing.name, "the benchmark"},
-          {"repetitions", timing.seconds.size(), "its rounds"},
-          {"run_type", std::string(is_round ? "iteration" : "aggregate"),
-           "iteration for a round, or aggregate"},
-          Field("repetition_index", round, "the round's number").when(is_round),
-          Field("iterations", round ? timing.calls[*round] : 0, "the round's calls").when(is_round),
-          Field("aggregate_name", std::string("median"), "median").when(!is_round),
-          {"backend", timing.backend, "where it ran"},
-          {"real_time", seconds * 1e6, "a call's time"},
-          {"time_unit", std::string("us"), "us"},
-          {"items_per_second", timing.lookups / seconds, "its lookups a second"},
-          {"bytes_per_second", timing.bytes / seconds, "the bytes that it must move, a second"},
-          {"gigabytes_per_second", timing.bytes / seconds / 1e9, "the same in GB"},
-          {"share_of_limit", share, "that rate over the memory's own"}};
+  return {
+      {"name", timing.name + (is_round ? "" : "_median"),
+       "the benchmark, with _median for its median"},
+      {"run_name", timing.name, "the benchmark"},
+      {"repetitions", timing.seconds.size(), "its rounds"},
+      {"run_type", std::string(is_round ? "iteration" : "aggregate"),
+       "iteration for a round, or aggregate"},
+      Field("repetition_index", round, "the round's number").when(is_round),
+      Field("iterations", round ? timing.calls[*round] : 0, "the round's calls").when(is_round),
+      Field("aggregate_name", std::string("median"), "median").when(!is_round),
+      {"backend", timing.backend, "where it ran"},
+      {"real_time", seconds * 1e6, "a call's time"},
+      {"time_unit", std::string("us"), "us"},
+      {"items_per_second", timing.lookups / seconds, "its lookups a second"},
+      {"bytes_per_second", timing.bytes / seconds, "the bytes that it must move, a second"},
+      {"gigabytes_per_second", timing.bytes / seconds / 1e9, "the GB that it must move, a second"},
+      {"share_of_limit", share, "that rate over the memory's own"}};
 }
 
 }  // namespace

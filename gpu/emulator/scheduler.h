@@ -53,7 +53,8 @@ struct ThreadPosition {
   std::uint64_t block = 0;     ///< Counts blocks, over all launches.
   int thread = 0;              ///< Within the block.
   std::uint32_t barriers = 0;  ///< Block barriers passed.
-  bool has_arguments = false;  ///< It has copied them, and has no more business in host memory.
+  /// Whether the thread has copied the kernel's arguments, after which host memory is forbidden.
+  bool has_arguments = false;
   /// For each lane of its warp, how many of that lane's `__syncwarp`s come before this point.
   std::array<std::uint32_t, warpSize> warp_syncs{};
 };

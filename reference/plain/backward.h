@@ -12,7 +12,7 @@ namespace embsim::plain {
 struct ExactUpdate {
   int table;
   Row row;
-  StoredRow place;  ///< Its line, or else its place in the table.
+  StoredRow place;  ///< The row's cache line, or else its place in the table.
   Vector gradient;
   ExactRow before;
   ExactRow after{};

@@ -15,7 +15,7 @@ struct Count {
 
 constexpr auto kCounts = std::to_array<Count>({
     {"lookups", &CacheCounts::lookups, "lookups of cached tables"},
-    {"misses", &CacheCounts::misses, "those whose row was absent when their turn came"},
+    {"misses", &CacheCounts::misses, "lookups whose row was absent when their turn came"},
     {"distinct_lookups", &CacheCounts::distinct_lookups,
      "lookups, with each id counted once a batch"},
     {"distinct_misses", &CacheCounts::distinct_misses, "misses, with each id counted once a batch"},
@@ -39,7 +39,7 @@ Fields counts_of(const CacheCounts& counts, bool explained) {
   constexpr std::size_t kAlwaysCounted = 4;
   Fields fields{
       {"hit_rate", counts.hit_rate(), "the share of lookups that hit"},
-      {"distinct_hit_rate", counts.distinct_hit_rate(), "the same share of distinct lookups"},
+      {"distinct_hit_rate", counts.distinct_hit_rate(), "the share of distinct lookups that hit"},
       Field("all_hit_share", counts.all_hit_share(), "the share of samples that hit entirely")
           .when(explained)};
   for (std::size_t i = 0; const auto& [name, member, help] : kCounts)

@@ -7,9 +7,10 @@
 #include "core/base/ratio.h"
 #include "sim/policies/history.h"
 #include "sim/policies/next_uses.h"
+#include "sim/replay/linearizer.h"
 
-// The one loop over a trace's batches. Caches, miss curves, costs and zero-collision schemes are
-// its observers.
+// The one loop that replays a trace's batches. Caches, miss curves, costs and zero-collision
+// schemes are its observers.
 
 namespace embsim {
 

@@ -8,22 +8,22 @@ namespace embsim {
 /// Two stages whose order a schedule does not get right.
 struct Hazard {
   enum class Kind : std::uint8_t {
-    unordered,   ///< Nothing makes one wait for the other.
-    stale_read,  ///< They are ordered, but not as in a serial loop.
+    unordered,   ///< Nothing makes one stage wait for the other.
+    stale_read,  ///< The stages are ordered, but not as in a serial loop.
     deadlock,
   };
 
   struct Side {
     std::string stage;
-    int batch = 0;  ///< Counted from the earlier of the two, batch i.
+    int batch = 0;  ///< The stage's batch, counted from the earlier of the two batches.
 
     bool operator==(const Side&) const = default;
   };
 
   Kind kind = Kind::unordered;
-  Side first{};  ///< In a serial loop.
+  Side first{};  ///< The stage that comes first in a serial loop.
   Side second{};
-  std::string data{};     ///< What both use. Empty for a deadlock.
+  std::string data{};     ///< The data that both stages use. Empty for a deadlock.
   bool intended = false;  ///< The schedule says `stale_ok`.
   std::string text{};
 };

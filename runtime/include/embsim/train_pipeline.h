@@ -22,7 +22,7 @@ struct PostprocInput {
   const BackendBatch& operator[](int input) const { return *batches[input]; }
 
   std::span<const BackendBatch* const> batches;  ///< One for each of `Postproc::inputs`.
-  std::int64_t batch;                            ///< Its number, from 0.
+  std::int64_t batch;                            ///< The batch's number, from 0.
   SampleNumbers samples;
 };
 
@@ -31,40 +31,41 @@ struct Postproc {
   std::string name;
   std::function<void(Stream& stream, const PostprocInput& input, BackendBatch& out)> run;
   std::vector<std::string> inputs{"batch"};  ///< Other postprocs, or "batch" as it was read.
-  // With either of these it runs in forward, and so does all that reads its result.
+  /// A postproc with parameters runs in forward, and so does all that reads its result.
   bool has_parameters = false;
-  bool reads_model = false;  ///< It reads something else that training changes.
+  /// A postproc that reads anything else that training changes also runs in forward.
+  bool reads_model = false;
 };
 
 /// Tables, and the ids that they look up. If those are deduplicated, the output is expanded again.
 struct PipelineLookup {
   EmbeddingModule* tables = nullptr;
   std::string input = "batch";
-  bool weight_gradients =
-      false;  ///< Whether `update` also gives those of its ids' weights. Not if it is sharded.
+  /// Whether `update` also gives the gradients of the ids' weights. Sharded tables refuse this.
+  bool weight_gradients = false;
 };
 
 /// One batch on its way through the stages. Views are of the backend's memory.
 struct PipelineBatch {
   std::int64_t number = 0;
   SampleBatch host{};
-  View<const float> dense{};   ///< From `copy` on.
-  View<const float> labels{};  ///< Likewise.
+  View<const float> dense{};   ///< The dense features, ready from `copy` on.
+  View<const float> labels{};  ///< The labels, ready from `copy` on.
   /// "batch" and the postprocs' results, each from its stage on.
   std::map<std::string, BackendBatch> ids{};
 
   struct Lookup {
-    View<const float> output;            ///< From `forward` on.
-    View<float> grad_output;             ///< For `backward` to fill.
-    View<const float> weight_gradients;  ///< From `update` on.
+    View<const float> output;            ///< The embeddings, ready from `forward` on.
+    View<float> grad_output;             ///< The output's gradient, which `backward` must fill.
+    View<const float> weight_gradients;  ///< The weights' gradients, ready from `update` on.
   };
   std::vector<Lookup> lookups{};
 };
 
 struct TrainPipelineOptions {
-  std::string schedule = "sparse-dist";     ///< A built-in one, or a TOML file.
-  std::optional<bool> pipeline_postproc{};  ///< These two overrule the schedule's own.
-  std::optional<std::int64_t> start_batch{};
+  std::string schedule = "sparse-dist";       ///< A built-in schedule, or a TOML file.
+  std::optional<bool> pipeline_postproc{};    ///< Overrules the schedule's setting of this name.
+  std::optional<std::int64_t> start_batch{};  ///< Overrules the schedule's setting of this name.
 
   /// Fills in the next batch, whose indices are rows or will be after the postprocs. Returns false
   /// if there is none.
@@ -78,8 +79,8 @@ struct TrainPipelineOptions {
 
   StreamOptions stream{};
   std::int64_t timeline_batches = 0;  ///< The first batches, whose stages are timed.
-  bool serial =
-      false;  ///< Runs all stages on the caller's thread, for debugging or to time each alone.
+  /// Runs all stages on the caller's thread, for debugging or to time each alone.
+  bool serial = false;
 };
 
 /// Trains under a schedule, as TorchRec's train pipelines do. It holds a fixed number of batches.

@@ -13,7 +13,7 @@ struct StageTime {
   std::string stage;  ///< "launches" stands for the host's time in enqueuing work and waking up.
   std::string stream;
   double us = 0;          ///< The stage's time if it ran alone, on its slowest rank.
-  double exposed_us = 0;  ///< Its time on the critical path. All stages' add up to the step.
+  double exposed_us = 0;  ///< The stage's time on the critical path. These add up to the step.
 };
 
 /// A stretch of the critical path.

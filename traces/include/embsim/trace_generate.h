@@ -17,7 +17,7 @@ struct GenerateOptions {
   /// "meta-2022", one table whose ids are reused as in Meta's data sets.
   std::string preset{};
   std::optional<int> tables{};            ///< The number of tables; 8 by default.
-  std::optional<std::int64_t> rows{};     ///< Their height, by default 10^6; for MLPerf, a cap.
+  std::optional<std::int64_t> rows{};     ///< A table's rows; 10^6 by default. For MLPerf, a cap.
   std::optional<std::int64_t> pooling{};  ///< Ids in each bag; 20 by default.
   int dim = 128;
   DType dtype = DType::fp32;
