@@ -37,10 +37,10 @@ void Router::route(Stream& stream, View<const std::int64_t> ids, std::span<const
                    RoutedIds& routed) {
   if (ids.memory() == Memory::host) {
     route(ids, runs);
-    std::vector<std::int64_t> places(ids.size());
-    for (std::int64_t place = 0; place < ids.size(); ++place) places[positions_[place]] = place;
+    places_.resize(ids.size());
+    for (std::int64_t place = 0; place < ids.size(); ++place) places_[positions_[place]] = place;
     routed.ids.assign(stream, ids_);
-    routed.places.assign(stream, places);
+    routed.places.assign(stream, places_);
     return;
   }
   // Shards need not know of bags, so each run goes as one.

@@ -75,6 +75,7 @@ class Router {
   std::vector<std::vector<Piece>> pieces_;
   std::vector<std::int64_t> ids_;
   std::vector<std::int32_t> positions_;
+  std::vector<std::int64_t> places_;       ///< The inverse of `positions_`.
   std::vector<std::int32_t> shard_of_id_;  ///< The shard of each id of one run, or -1.
 };
 

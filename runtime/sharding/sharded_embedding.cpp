@@ -30,6 +30,14 @@ std::map<std::string, std::string> settings_of(const ShardLayout& layout) {
   return settings;
 }
 
+/// Lays the tables out, once all ranks have been found to ask for the same.
+ShardLayout agreed_layout(Communicator& ranks, ShardedEmbeddingOptions options) {
+  ShardLayout layout(std::move(options), ranks.ranks());
+  require_same_call(ranks, "making a ShardedEmbedding");
+  require_alike(ranks, settings_of(layout));
+  return layout;
+}
+
 /// Routing leaves padding out, so a batch need not be rewritten for it.
 std::vector<TableSpec> without_padding(std::vector<TableSpec> tables) {
   for (TableSpec& table : tables) table.padding_idx.reset();
@@ -100,8 +108,6 @@ ShardedEmbedding::State::State(Stream& stream, Communicator& communicator, Shard
                    {without_padding(specs_of(own.options)), own.options.feature_table_map}),
       ranks(communicator),
       layout(std::move(own)) {
-  require_same_call(ranks, "making a ShardedEmbedding");
-  require_alike(ranks, settings_of(layout));
   for (const ShardLayout::Group& group : layout.ranks[ranks.rank()].groups)
     modules.push_back(layout.make_module(stream, group));
 }
@@ -117,7 +123,7 @@ void ShardedEmbedding::State::set_learning_rate(float learning_rate) {
 ShardedEmbedding::ShardedEmbedding(Stream& stream, Communicator& ranks,
                                    ShardedEmbeddingOptions options)
     : EmbeddingModule(
-          std::make_unique<State>(stream, ranks, ShardLayout(std::move(options), ranks.ranks()))) {}
+          std::make_unique<State>(stream, ranks, agreed_layout(ranks, std::move(options)))) {}
 
 ShardedEmbedding::State& ShardedEmbedding::state() const { return static_cast<State&>(*tables_); }
 

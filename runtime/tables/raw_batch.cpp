@@ -48,7 +48,8 @@ void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>&
 void copy_to_host(Stream& stream, const JaggedView& batch, JaggedBatch& to) {
   take_offsets(stream, batch, to.offsets);
   widen_to_host(stream, batch.indices, to.indices);
-  to.per_sample_weights = to_host(stream, batch.per_sample_weights);
+  to.per_sample_weights.resize(batch.per_sample_weights.size());
+  stream.copy(batch.per_sample_weights, View<float>(to.per_sample_weights));
   to.shape = batch.shape;
 }
 

@@ -120,6 +120,11 @@ class LocalEmbedding : public EmbeddingModule {
   // These are for embsim's sharded collection, whose modules hold slices of tables.
   explicit LocalEmbedding(std::unique_ptr<LocalTables> tables);
   LocalTables& local_tables() const;
+
+ protected:
+  // Moving through this base could put one kind of tables into another kind of module.
+  LocalEmbedding(LocalEmbedding&&) noexcept = default;
+  LocalEmbedding& operator=(LocalEmbedding&&) noexcept = default;
 };
 
 }  // namespace embsim
