@@ -7,7 +7,8 @@ target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_experiments)
-embsim_cold_code(embsim_experiments "^[a-z_]+\\.cpp|^pipeline/|train/setup")
+embsim_cold_code(embsim_experiments
+  "^(backends|check|curve|demo|pipeline|plan|profile|replay|torchrec_snippet)\\.cpp|train/setup")
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)
