@@ -105,7 +105,8 @@ def with_arrays(result: Any) -> Any:
     """Puts NumPy's arrays in place of the memoryviews in a result of the compiled module."""
     if isinstance(result, memoryview):
         array = np.asarray(result)
-        return array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
+        # By its name, the type is int64 and not longlong, which NumPy and pandas tell apart.
+        return array.view(ml_dtypes.bfloat16 if array.dtype == np.uint16 else array.dtype.name)
     if isinstance(result, dict):
         return {key: with_arrays(member) for key, member in result.items()}
     return [with_arrays(item) for item in result] if isinstance(result, list) else result

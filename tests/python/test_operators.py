@@ -87,7 +87,7 @@ def test_bad_input_is_named(call, message):
 
 
 def test_bounds_are_repaired_in_place(backend):
-    batch = Batch(np.array([0, 7, -1]), np.array([0, 2, 3]))
+    batch = Batch(np.array([0, 7, -1]), np.array([0, 2, 3]), per_sample_weights=np.ones(3))
     assert ops.bounds_check_indices([3], batch, backend=backend) == 1
     assert batch.indices.tolist() == [0, 0, -1]
 
@@ -95,6 +95,7 @@ def test_bounds_are_repaired_in_place(backend):
 def test_the_caches_operators(backend):
     linear = ops.linearize_cache_indices([-1, 0, 10], TWO_FEATURES, backend=backend)
     assert linear.tolist() == [10] * 5 + [1, 2, 3]
+    assert linear.dtype.type is np.int64
     by_row = ops.linearize_cache_indices_from_row_idx([0, 10, 20], [1, 0], [3, 4], backend=backend)
     assert by_row.tolist() == [13, 4]
     unique = ops.get_unique_indices(linear, 10, backend=backend)

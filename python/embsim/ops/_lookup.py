@@ -1,6 +1,7 @@
 """Table-batched embeddings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -80,7 +81,8 @@ def bounds_check_indices(
     **where: Unpack[Where],
 ) -> int | None:
     """Repairs the batch in place. Under `warning`, it returns the number of repairs."""
-    bags = jagged(normalized(batch, len(rows_per_table)), writable=True)
+    unweighted = replace(normalized(batch, len(rows_per_table)), per_sample_weights=None)
+    bags = jagged(unweighted, writable=True)
     counts = run(
         _native.bounds_check_indices, where, **bags, rows_per_table=rows_per_table, mode=mode
     )
