@@ -33,8 +33,8 @@ struct RemapInputs {
     });
     io.required("batches", batches, read_integer_rows);
     if (io.writes()) options.input_hash_size = map.input_hash_size();
-    io.settings(renamed(embsim::only(fields_of(options), {"buckets", "input_hash_size"}), "buckets",
-                        "total_num_buckets"));
+    const Fields routing = embsim::only(fields_of(options), {"buckets", "input_hash_size"});
+    io.settings(formerly(io.object(), routing, "buckets", "total_num_buckets"));
     if (map.module == Module::mch) {
       const Fields own = formerly(io.object(), fields_of(options.mch), "mch_policy", "policy");
       return io.settings(formerly(io.object(), own, "mch_filter", "filter"));
