@@ -53,6 +53,7 @@ TEST_CASE("a billion lookups take the memory of 100 million", "[.scale]") {
     costs.emplace_back(usage.seconds, usage.peak_bytes);
   }
   CHECK(costs[1].second < 1.05 * costs[0].second);
+  CHECK(costs[1].second < 85e6);
 }
 
 TEST_CASE("a case may have a table of 1 GiB, and its failure shrinks to a few rows", "[.long]") {
