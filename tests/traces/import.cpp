@@ -93,6 +93,14 @@ TEST_CASE("a damaged table is refused, and not read as one column", "[import]") 
   CHECK_ERROR(import_texts({"# made today\n{\"id\": 1}\n"}), "0.csv:1: is not a JSON object");
 }
 
+TEST_CASE("a row of totals and a Markdown fence are not read as ids", "[import]") {
+  CHECK_ERROR(import_texts({"user_id,item_id\n1,7\n2,8\nGrand Total,15\n"}),
+              "0.csv:4: column \"user_id\": \"Grand Total\" stands among numbers");
+  CHECK(import_column("1\n2\nTotal\n", {.ids = IdMode::dense}).rows.at(0).samples == 3);
+  CHECK(import_column("Total Recall\nSolaris\n1984\n").rows.at(0).samples == 3);
+  CHECK_ERROR(import_texts({"```csv\nuser_id,item_id\n1,7\n```\n"}), "0.csv:1: is a Markdown");
+}
+
 TEST_CASE("what a spreadsheet has done to an id is refused in any column of numbers", "[import]") {
   CHECK_ERROR(import_column("68fd1e64\n80e26c9b\n6.23E+11\n"),
               "0.csv:4: column \"id\": \"6.23E+11\" is in scientific");

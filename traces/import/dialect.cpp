@@ -278,6 +278,9 @@ Choice choose_by_shape(const Trials& trials, std::optional<bool> header, const s
 
 Dialect detect_dialect(const Input& input, const ImportOptions& options, const Cells& wanted) {
   const TextBlock block = TextBlocks(input).next();
+  if (block.text.starts_with("```"))
+    throw Error(input.name + ":1", "is a Markdown fence, and no row",
+                "remove that line, and the one that closes it");
   Cells delimiters{"\t", "::", ",", ";", "|", " ", ""};
   if (options.format == "tsv") delimiters = {"\t"};
   if (options.format == "lines") delimiters = {""};

@@ -1,6 +1,7 @@
 #include "traces/import/inferred_schema.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 
 #include <algorithm>
 #include <bit>
@@ -71,6 +72,13 @@ void review_lists(const IdStats& ids, Lists lists, Notes& notes) {
     notes.push_back(note_at(ids.compounds, "a cell such as ",
                             "is one id; if it is a list, name its `list_separator`"));
   }
+}
+
+/// Whether a column of numbers has a spreadsheet's row of totals, at most one for each file.
+bool has_row_of_totals(const IdStats& ids, std::int64_t files) {
+  const bool is_typed = ids.widths != 0;
+  return !is_typed && ids.not_hex.count <= files && ids.not_hex.count < ids.items &&
+         absl::StrContains(absl::AsciiStrToLower(ids.not_hex.cell), "total");
 }
 
 void review_ids(const IdStats& ids, Kind kind, Notes& notes) {
@@ -246,6 +254,9 @@ void review(const ImportPlan& plan, const ColumnStats& stats, Notes& notes) {
   for (std::size_t t = 0; t < plan.tables.size(); ++t) {
     const IdStats& ids = stats.tables[t];
     const TableSpec& table = inferred.schema.tables[t];
+    if (!plan.tables[t].ids && has_row_of_totals(ids, std::ssize(plan.sources)))
+      throw error_at(ids.not_hex, "stands among numbers, so its row may hold totals",
+                     "remove the row; if it is an id, pass `ids=dense`");
     review_lists(ids, inferred.spellings[t].lists, notes);
     review_ids(ids, inferred.spellings[t].kind, notes);
     if (table.ids == IdMode::identity && table.rows == 0 && !plan.tables[t].ids &&
