@@ -70,7 +70,16 @@ std::span<const std::string> Features::keys_in(const JaggedView& batch) const {
     return is_key(name) && std::ranges::count(table_names_, name) == 1;
   };
   if (are_declared_ || std::ranges::any_of(keys_, is_key)) return keys_;
-  return std::ranges::all_of(table_names_, names_one_feature) ? table_names_ : batch.keys;
+  if (std::ranges::all_of(table_names_, names_one_feature)) return table_names_;
+  for (std::size_t f = 0; f < std::min(batch.keys.size(), table_names_.size()); ++f) {
+    const std::string& key = batch.keys[f];
+    if (key == table_names_[f] || std::ranges::count(table_names_, key) == 0) continue;
+    throw Error("batch",
+                fmt::format("its key {} names one table, but by its position would read table {}",
+                            in_quotes(key), in_quotes(table_names_[f])),
+                "check the spelling of the other keys, or give each table its `features`");
+  }
+  return batch.keys;
 }
 
 void Features::remember_keys(const JaggedView& batch) {

@@ -199,3 +199,10 @@ def test_sharded_tables_take_the_plans_optimizer(tmp_path):
 
     assert first_update() == pytest.approx(1)
     assert first_update(name="exact_sgd") == pytest.approx(5)
+
+
+def test_a_misspelt_key_does_not_send_the_others_to_wrong_tables():
+    module = embsim.TableBatchedEmbedding(TABLES)
+    with pytest.raises(Error, match='key "b" names one table'):
+        module.forward(Batch([1, 2], [0, 1, 2], keys=["b", "A"]))
+    assert module.forward(Batch([1, 2], [0, 1, 2], keys=["a", "b"])).shape == (1, 8)
