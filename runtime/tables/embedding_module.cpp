@@ -20,6 +20,22 @@ bool has_ids_of(Stream& stream, const ModuleBatch& prefetched_batch, const Jagge
   return ids[0] == ids[1];
 }
 
+/// Does some work on a batch that may have been rearranged. An error about one of its ids then
+/// names that id's position in the batch that the caller gave.
+template <class Work>
+void blaming_given_ids(const ArrangedBatch& arranged, const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    constexpr std::string_view kPrefix = "indices[";
+    if (!arranged.is_used || !error.place().starts_with(kPrefix)) throw;
+    const std::size_t position = std::stoull(error.place().substr(kPrefix.size()));
+    if (position >= arranged.positions.size()) throw;
+    throw Error(fmt::format("indices[{}]", arranged.positions[position]), error.cause(),
+                error.hint());
+  }
+}
+
 /// Ends a batch, unless it has ended. The stream may be null.
 void end_batch(Stream* stream, ModuleBatch& batch) {
   const ModuleBatch::Stage stage = std::exchange(batch.stage, ended);
@@ -70,7 +86,7 @@ BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) 
   next->is_training = is_training_;
   next->output_size = tables_->features.output_size(arranged);
   next->given_indices = batch.indices.size();
-  next->prefetch(stream, arranged);
+  blaming_given_ids(next->arranged, [&] { next->prefetch(stream, arranged); });
   tables_->features.remember_keys(batch);
   next->number = ++prefetches_;
   next->stage = prefetched;
@@ -85,7 +101,7 @@ void EmbeddingModule::forward(Stream& stream, const BatchContext& context, AnyVi
   require_floats(stream, output, batch.output_size, "output");
   batch.stage = failed;
   batch.step = step() + 1;
-  batch.forward(stream, output);
+  blaming_given_ids(batch.arranged, [&] { batch.forward(stream, output); });
   batch.stage = looked_up;
   if (batch.is_training) {
     ++step_;

@@ -206,3 +206,11 @@ def test_a_misspelt_key_does_not_send_the_others_to_wrong_tables():
     with pytest.raises(Error, match='key "b" names one table'):
         module.forward(Batch([1, 2], [0, 1, 2], keys=["b", "A"]))
     assert module.forward(Batch([1, 2], [0, 1, 2], keys=["a", "b"])).shape == (1, 8)
+
+
+def test_a_bad_id_is_named_by_its_position_in_the_given_batch():
+    module = embsim.TableBatchedEmbedding([TABLES[0] | {"padding_idx": 0}, TABLES[1]])
+    with pytest.raises(Error, match=r"indices\[0\]: .* has id 70"):
+        module.forward(Batch([70, 1, 2, 3], [0, 1, 4], keys=["b", "a"]))
+    with pytest.raises(Error, match=r"indices\[4\]: .* has id 70"):
+        module.forward(Batch([0, 0, 0, 1, 70], [0, 4, 5], keys=["a", "b"]))
