@@ -98,7 +98,13 @@ TraceSchema schema_from_json(const std::string& text) {
 void require_schema(const TraceSchema& schema, bool may_infer_rows) {
   require_names(schema.tables, "table");
   require_names(schema.features, "feature");
-  for (const TableSpec& table : schema.tables) require_table(table, may_infer_rows);
+  for (const TableSpec& table : schema.tables) {
+    require_table(table, may_infer_rows);
+    if (!table.padding_idx) continue;
+    throw Error("table " + in_quotes(table.name),
+                "has a padding_idx, but every id of a trace counts as a lookup",
+                "leave the padding out of the batches, and padding_idx out of the table");
+  }
   for (const FeatureSpec& feature : schema.features) {
     if (feature.table >= 0 && feature.table < std::ssize(schema.tables)) continue;
     throw Error("feature " + in_quotes(feature.name),

@@ -138,3 +138,8 @@ def test_a_recorder_replaces_no_file_of_the_users():
     with pytest.raises(Error, match="overwrite=True"):
         Recorder(data)
     assert (os.listdir(), data.read_text()) == (["data.csv"], "item_id\n7\n")
+
+
+def test_padding_is_not_recorded_as_lookups():
+    with pytest.raises(embsim.Error, match="has a padding_idx"):
+        embsim.Recorder("t.h5", [{"name": "a", "rows": 10, "dim": 4, "padding_idx": 0}])
