@@ -204,6 +204,9 @@ def reference(facts: Any) -> Iterator[str]:
             yield f"\nIts result has the keys of `{first}`."
         else:
             yield from table("Key", result_rows(command["result"], "", set()))
+    for name, fields in facts["modules"].items():
+        yield f"\n## Python's `embsim.{name}`"
+        yield from table("Keyword", [(f["name"], f["explanation"]) for f in keywords_of(fields)])
     for name, fields in facts["dicts"].items():
         yield f"\n## Python's `embsim.settings.{name}`"
         yield from table("Key", [(field["name"], field["explanation"]) for field in fields])

@@ -79,7 +79,8 @@ Fields fields_of(KeyValueOptions& options) {
           {"optimizer", options.optimizer, "how rows are updated"},
           {"init_range", options.init_range, "a new row is uniform within this of 0"},
           {"store", options.store, "where the rows are kept"},
-          {"cache_sets", options.cache_sets, "the cache above the store, in sets of 32 rows"},
+          {"cache_sets", options.cache_sets,
+           "the cache above a dram or rocksdb store, in sets of 32 rows"},
           {"folder", options.folder, "where RocksDB works"},
           {"memory_bytes", options.memory_bytes, "for RocksDB's buffers and caches"},
           {"buckets", options.buckets, "each table's buckets"},
@@ -105,7 +106,7 @@ Fields fields_of(ManagedCollisionOptions& options) {
   };
   return fields_of(options.embedding) +
          Fields{Field::through("collision", options.collision, set_collision,
-                               "the map of each table, or one for all")};
+                               "a list with the map of each table, or with one for all")};
 }
 
 Fields fields_of(InferenceOptions& options) {

@@ -220,7 +220,9 @@ Error not_the_prefetched_batch() {
 }
 
 Error no_forward_waits() {
-  return {"backward", "no forward is waiting for it", "call it once after each forward"};
+  return {"backward", "no forward is waiting for it",
+          "call it once, before the next forward; to keep several batches, give forward and "
+          "backward the contexts that prefetch returns"};
 }
 
 Error id_outside_space(std::int64_t position, LinearId id, LinearId max_index) {

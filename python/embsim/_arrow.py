@@ -102,6 +102,8 @@ class ArrowTable:
 
 def frame_table(frame: Any, name: str) -> ArrowTable:
     """Opens a data frame of pandas, Polars, Arrow or the like, or a dict of columns."""
+    if hasattr(frame, "to_frame"):  # A series is one column.
+        frame = frame.to_frame()
     with _blaming(name):
         return ArrowTable(name, "a data frame", ds.dataset(pa.table(frame)).scanner)
 

@@ -85,6 +85,11 @@ class EmbeddingModule(_Lookup):
 
         If `grad_per_sample_weights` is given, it is filled with the weights' gradients.
         """
+        if any(isinstance(given, Batch) for given in arguments[:1]) or any(
+            isinstance(given, Context) for given in arguments[1:]
+        ):
+            hint = "call backward(grad_output), or backward(context, grad_output)"
+            raise Error("backward", "is given a batch, or a context that is not first", hint)
         if not arguments or not isinstance(arguments[0], Context):
             arguments = (self._last, *arguments)
         self._backward(*arguments, **keywords)
@@ -219,7 +224,7 @@ class KeyValueEmbedding(_Trained):
 class ManagedCollisionEmbedding(_Trained):
     """Tables of module `mch` or `hash`, for whose rows raw ids compete.
 
-    `collision` has an entry for each table, or one for all.
+    `collision` is a list with an entry for each table, or with one for all.
     """
 
     def __init__(
@@ -233,7 +238,7 @@ class ManagedCollisionEmbedding(_Trained):
         super().__init__(module, tables, options)
 
     def remapped(self) -> Array:
-        """Gives the row to which the last `forward` mapped each of its ids."""
+        """Gives the row of each id of the last `forward`, with features in the module's order."""
         return np.asarray(call(self._module.remapped))
 
 

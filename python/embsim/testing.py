@@ -127,6 +127,9 @@ class _Caller:
         if not isinstance(outputs, Mapping):
             outputs = {_MAIN_OUTPUTS[self._op]: outputs}
         found = dict(itertools.chain(*(_by_path(name, value) for name, value in outputs.items())))
+        if not found:
+            self.skipped["it returned no output"] += 1
+            return None
         if inputs.get("output_dtype", "fp32") == "fp32" and "output" in found:
             self.is_narrow |= view(found["output"], "output").dtype.name in ("float16", "bfloat16")
         return {path: expose(value, path, self._types(path)) for path, value in found.items()}

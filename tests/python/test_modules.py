@@ -214,3 +214,12 @@ def test_a_bad_id_is_named_by_its_position_in_the_given_batch():
         module.forward(Batch([70, 1, 2, 3], [0, 1, 4], keys=["b", "a"]))
     with pytest.raises(Error, match=r"indices\[4\]: .* has id 70"):
         module.forward(Batch([0, 0, 0, 1, 70], [0, 4, 5], keys=["a", "b"]))
+
+
+def test_backward_says_how_to_order_its_arguments():
+    module = embsim.TableBatchedEmbedding(TABLES)
+    context = module.prefetch(BATCH)
+    output = module.forward(context)
+    for arguments in ((output, context), (BATCH, output)):
+        with pytest.raises(Error, match="a context that is not first"):
+            module.backward(*arguments)

@@ -67,3 +67,8 @@ def test_a_flipped_bit_under_a_page_checksum_is_refused():
     file.write_bytes(file.read_bytes().replace(ids[50].tobytes(), (ids[50] ^ 1).tobytes()))
     with pytest.raises(embsim.Error, match=r"in\.parquet.*checksum"):
         embsim.trace_stats(file)
+
+
+def test_a_series_is_a_frame_of_one_column():
+    series = pytest.importorskip("pandas").Series(["a", "b", "a"], name="item")
+    assert embsim.trace_stats(series)["tables"][0]["distinct_ids"] == 2

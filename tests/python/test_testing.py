@@ -108,3 +108,8 @@ def test_a_kernels_exception_shows_its_inputs():
     with pytest.raises(ZeroDivisionError) as caught:
         check_kernel("get_unique_indices", lambda **inputs: 1 // 0)
     assert "max_indices = " in caught.value.__notes__[0]
+
+
+def test_a_kernel_must_return_an_output():
+    with pytest.raises(AssertionError, match="returned no output"):
+        check_kernel("tbe_forward", lambda **_: {})

@@ -42,7 +42,8 @@ std::vector<Source> open_in_python(const Request& request) {
       request.inputs.front().name,
       request.format == "torch" ? "is from torch.save, which needs PyTorch"
                                 : "is Parquet or a folder, which needs pyarrow",
-      "install the Python package, whose `embsim` command reads it; see docs/reference/python.md");
+      "install the Python package, whose `embsim` command reads it, as docs/reference/python.md "
+      "shows; for a folder of text files, name the files");
 }
 
 struct Format {

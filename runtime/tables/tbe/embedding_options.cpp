@@ -87,7 +87,7 @@ EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<M
                       "lines are fp32, of the table's own type, or fp16 over fp32 tables");
   }
   require_optimizer(options.optimizer);
-  require_rows_allowed(options.cache.algorithm, "cache.algorithm");
+  require_rows_allowed(options.cache.algorithm, "cache.policy");
   require_part(options.part);
   options.feature_table_map = spelt_out(std::move(options.feature_table_map), options.tables);
   return options;
