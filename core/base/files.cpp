@@ -132,10 +132,13 @@ PendingFile::PendingFile(fs::path path, OutputKind kind, bool overwrite)
   target_ = fs::exists(status) ? fs::canonical(path_) : path_;  // Write through a link.
   static std::atomic<int> serial;
   scratch_ = fmt::format("{}.{}-{}{}", target_.string(), getpid(), serial++, scratch_suffix());
-  if (!std::ofstream(scratch_)) fail();
+  replace_entry(nullptr, scratch_.c_str());  // First, so that no signal can leave the file behind.
+  if (!std::ofstream(scratch_)) {
+    replace_entry(scratch_.c_str(), nullptr);
+    fail();
+  }
   if (fs::exists(status))  // A private file stays private.
     fs::permissions(scratch_, status.permissions() | fs::perms::owner_write, ignored);
-  replace_entry(nullptr, scratch_.c_str());
 }
 
 PendingFile::~PendingFile() {
