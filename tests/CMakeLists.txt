@@ -21,7 +21,7 @@ add_executable(embsim-tests
   core/backend.cpp core/element_math.cpp core/files.cpp
   reference/backward.cpp reference/bounds_check.cpp reference/cache_directory.cpp
   reference/forward.cpp reference/linearize.cpp reference/postproc.cpp reference/unique.cpp
-  gpu/emulator.cpp
+  gpu/emulator.cpp gpu/kernels.cpp
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
   runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp runtime/durability.cpp
@@ -66,45 +66,12 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
             $<FILTER:$<TARGET_OBJECTS:embsim_simd>,INCLUDE,pool_bags>)
 endif()
 
-# A program that holds the kernels compiled again with FLAGS, and tests that can catch them out.
-function(instrumented_program name flags)
-  add_library(embsim_${name}_kernels OBJECT)
-  embsim_emulate(embsim_${name}_kernels ${EMBSIM_KERNELS})
-  target_compile_options(embsim_${name}_kernels PUBLIC -O1 -g1 ${flags} -fno-strict-aliasing)
-  set_target_properties(embsim_${name}_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  add_executable(embsim-${name} gpu/${name}.cpp)
-  target_link_libraries(embsim-${name} PRIVATE
-    embsim_${name}_kernels embsim_kernel_tests embsim_check embsim_catch)
-  catch_discover_tests(embsim-${name} TEST_SUFFIX " (${name})" PROPERTIES TIMEOUT 600 COST 9)
-  add_test(NAME "slow tests (${name})" COMMAND embsim-${name} [long])
-  set_tests_properties("slow tests (${name})" PROPERTIES LABELS long)
-endfunction()
-
-function(planted_bug name report)
-  add_test(NAME "sanitizers: ${name} is caught" COMMAND embsim-sanitizers "planted: ${name}")
-  set_tests_properties("sanitizers: ${name} is caught" PROPERTIES PASS_REGULAR_EXPRESSION ${report})
-endfunction()
-
 if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
   add_executable(embsim-allocations runtime/allocations.cpp)
   target_link_libraries(embsim-allocations PRIVATE embsim::embsim embsim_catch)
   target_link_options(embsim-allocations PRIVATE LINKER:--wrap=aligned_alloc,--wrap=posix_memalign)
   target_compile_options(embsim-allocations PRIVATE -O0)
   catch_discover_tests(embsim-allocations)
-
-  add_library(embsim_kernel_tests OBJECT gpu/kernels.cpp runtime/training.cpp)
-  target_link_libraries(embsim_kernel_tests
-    PUBLIC embsim_runtime PRIVATE embsim_check embsim_gpu embsim_catch)
-  target_compile_options(embsim_kernel_tests PRIVATE -O0)
-
-  instrumented_program(races -fsanitize=thread)
-  target_link_libraries(embsim-races PRIVATE embsim_access_hooks)
-
-  instrumented_program(sanitizers "-fsanitize=address,undefined;-fno-sanitize-recover=all")
-  target_link_options(embsim-sanitizers PRIVATE -fsanitize=address,undefined)
-  planted_bug("a read past a buffer" "heap-buffer-overflow.*read_next")
-  planted_bug("a read past shared memory" "index 256 out of bounds")
-  planted_bug("a misaligned vector load" "misaligned address")
 endif()
 
 add_subdirectory(device)

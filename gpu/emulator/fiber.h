@@ -1,13 +1,11 @@
 #pragma once
 
 #include <boost/context/fiber.hpp>
-#include <cstddef>
 #include <functional>
 
 namespace embsim::emulated {
 
-/// A Boost.Context fiber on a pooled stack, which tells AddressSanitizer about its switches.
-/// Destroying a suspended fiber unwinds it.
+/// A Boost.Context fiber on a pooled stack. Destroying a suspended fiber unwinds it.
 class Fiber {
  public:
   static constexpr int kMaxLive = 1024;
@@ -22,18 +20,11 @@ class Fiber {
   /// Called by the body, to return from `resume`.
   void yield();
 
-  static bool is_on_stack(const void* address);
-
  private:
   void start(const std::function<void()>& body);
-  void leave(void** sanitizer_state);
-  void arrive(void* sanitizer_state);
 
   boost::context::fiber other_side_;  ///< The body while it is suspended, else its caller.
-  void* stack_ = nullptr;
   bool cancelled_ = false;
-  const void* caller_stack_ = nullptr;
-  std::size_t caller_stack_bytes_ = 0;
 };
 
 }  // namespace embsim::emulated

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "core/portable/half.h"
 #include "gpu/emulator/scheduler.h"
@@ -47,13 +49,12 @@ inline __nv_bfloat16 __ushort_as_bfloat16(std::uint16_t bits) { return {bits}; }
 inline std::uint16_t __bfloat16_as_ushort(__nv_bfloat16 value) { return value.bits; }
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline int __clz(unsigned bits) { return std::countl_zero(bits); }
 inline int __ffs(unsigned bits) { return bits == 0 ? 0 : std::countr_zero(bits) + 1; }
 
-/// One access of the whole type, so that sanitizers see its true size and alignment.
 template <class T>
 T __ldg(const T* from) {
-  using Whole [[gnu::vector_size(sizeof(T)), gnu::may_alias]] = char;
-  return std::bit_cast<T>(Whole{*reinterpret_cast<const Whole*>(from)});
+  return *from;
 }
 
 inline void __syncthreads(Site site = Site()) { block_barrier(false, site); }
@@ -112,41 +113,43 @@ T __shfl_down_sync(unsigned mask, T value, int delta, int width = warpSize, Site
   return read_lane(mask, value, lane % width + delta < width ? lane + delta : lane, site);
 }
 
-// No fiber is interrupted, so plain code would do. The builtins tell the race detector that these
-// accesses are atomic.
+// No fiber is interrupted, so plain code is atomic, and a fence has nothing to do.
+
+inline void __threadfence() {}
 
 template <class T>
 T atomicExch(T* target, std::type_identity_t<T> value) {
-  return __atomic_exchange_n(target, value, __ATOMIC_RELAXED);
+  return std::exchange(*target, value);
 }
 
 template <class T>
 T atomicCAS(T* target, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
-  __atomic_compare_exchange_n(target, &expected, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-  return expected;
-}
-
-template <class T, class Update>
-T atomic_update(T* target, const Update& update) {
-  auto* bits = reinterpret_cast<BitsOf<T>*>(target);
-  const auto old = std::bit_cast<T>(__atomic_load_n(bits, __ATOMIC_RELAXED));
-  atomicExch(bits, std::bit_cast<BitsOf<T>>(static_cast<T>(update(old))));
-  return old;
+  return std::exchange(*target, *target == expected ? value : *target);
 }
 
 template <class T>
 T atomicAdd(T* target, std::type_identity_t<T> value) {
-  return atomic_update(target, [&](T old) { return old + value; });
+  return std::exchange(*target, *target + value);
 }
 
 template <class T>
 T atomicMin(T* target, std::type_identity_t<T> value) {
-  return atomic_update(target, [&](T old) { return value < old ? value : old; });
+  return std::exchange(*target, std::min(*target, value));
 }
 
 template <class T>
 T atomicMax(T* target, std::type_identity_t<T> value) {
-  return atomic_update(target, [&](T old) { return value > old ? value : old; });
+  return std::exchange(*target, std::max(*target, value));
+}
+
+template <class T>
+T atomicAnd(T* target, std::type_identity_t<T> value) {
+  return std::exchange(*target, *target & value);
+}
+
+template <class T>
+T atomicOr(T* target, std::type_identity_t<T> value) {
+  return std::exchange(*target, *target | value);
 }
 
 }  // namespace embsim::emulated

@@ -77,7 +77,6 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
-  // Exactly the size asked for, so that AddressSanitizer sees one byte too many.
   if (!fits_in_memory(bytes) || posix_memalign(data, 256, bytes) != 0) {
     return cudaErrorMemoryAllocation;
   }
@@ -139,6 +138,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event) {
   const auto turn = take_turn();
   enqueue(stream, [mark = event->mark] { mark->wait(); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, void (*function)(void*), void* data) {
+  enqueue(stream, [=] { function(data); });
   return cudaSuccess;
 }
 

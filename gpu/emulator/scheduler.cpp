@@ -23,7 +23,7 @@ namespace {
 enum class State : std::uint8_t { runnable, in_warp_op, at_barrier, exited };
 
 struct Thread {
-  ThreadPosition position;
+  int number = 0;  ///< Within the block.
   dim3 index;
   State state = State::runnable;
   Fiber fiber;
@@ -64,8 +64,6 @@ dim3 unflatten(std::uint64_t flat, dim3 extent) {
           static_cast<unsigned>(flat / extent.x / extent.y)};
 }
 
-const ThreadPosition* in_kernel_code = nullptr;
-
 /// The threads of one launch, which become each of its blocks in turn.
 class Launch {
  public:
@@ -74,36 +72,26 @@ class Launch {
         body_(body),
         threads_(std::size_t{block.x} * block.y * block.z),
         arrived_(ceil_div<std::size_t>(threads_.size(), warpSize)) {
-    static std::uint64_t launches = 0;
-    ++launches;
     for (int t = 0; t < std::ssize(threads_); ++t) {
-      threads_[t].position = {.launch = launches, .thread = t};
+      threads_[t].number = t;
       threads_[t].index = unflatten(t, block);
     }
   }
 
   void run_block(Random& random) {
-    static std::uint64_t blocks = 0;
-    ++blocks;
-    for (Thread& thread : threads_) {
-      thread.position.block = blocks;
-      thread.position.has_arguments = false;
-      wake(thread);
-    }
+    for (Thread& thread : threads_) wake(thread);
     while (!runnable_.empty() && !failure_) {
       std::swap(runnable_[random.below(std::ssize(runnable_))], runnable_.back());
       current_ = runnable_.back();
       runnable_.pop_back();
       threadIdx = current_->index;
-      if (!current_->fiber.resume(thread_main_)) current_->state = State::exited;
+      if (!current_->fiber.resume(body_)) current_->state = State::exited;
     }
     if (!failure_) report_if_stuck();
     if (failure_) throw Error(*failure_);
   }
 
-  void note_arguments_copied() { current_->position.has_arguments = true; }
-
-  int lane() const { return current_->position.thread % warpSize; }
+  int lane() const { return current_->number % warpSize; }
 
   std::uint64_t warp_op(WarpOp op, unsigned mask, std::uint64_t value, int source, Site site) {
     Thread& self = *current_;
@@ -120,7 +108,7 @@ class Launch {
                        mask, line_of(site)),
            "the mask must name every lane that calls, and every lane that is read");
     }
-    unsigned& arrived = arrived_[self.position.thread / warpSize];
+    unsigned& arrived = arrived_[self.number / warpSize];
     arrived |= 1U << lane();
     if ((arrived & mask) == mask && try_to_complete(&self - lane(), self)) arrived &= ~mask;
     return wait();
@@ -135,7 +123,6 @@ class Launch {
         std::all_of(threads_.begin(), threads_.end(), is_here)) {
       for (Thread& thread : threads_) {
         thread.result = votes_;
-        ++thread.position.barriers;
         wake(thread);
       }
       at_barrier_ = votes_ = 0;
@@ -143,6 +130,7 @@ class Launch {
     return static_cast<int>(wait());
   }
 
+ private:
   void fail(const std::string& cause, const std::string& hint) {
     if (failure_) return;
     failure_.emplace(
@@ -150,7 +138,6 @@ class Launch {
         cause, hint);
   }
 
- private:
   void wake(Thread& thread) {
     thread.state = State::runnable;
     runnable_.push_back(&thread);
@@ -159,7 +146,6 @@ class Launch {
   std::uint64_t wait() {
     Thread& self = *current_;
     self.fiber.yield();
-    in_kernel_code = &self.position;
     return self.result;
   }
 
@@ -175,7 +161,6 @@ class Launch {
     });
     if (!together) return false;
 
-    if (last.op == WarpOp::sync) order_accesses(warp, last.mask);
     for_each_lane(last.mask, [&](int lane) {
       Thread& thread = warp[lane];
       thread.result = last.op == WarpOp::shuffle ? warp[thread.source].value : ballot;
@@ -188,17 +173,6 @@ class Launch {
       wake(thread);
     });
     return true;
-  }
-
-  /// Of the warp intrinsics, only `__syncwarp` orders memory accesses.
-  static void order_accesses(Thread* warp, unsigned mask) {
-    std::array<std::uint32_t, warpSize> merged{};
-    for_each_lane(mask, [&](int lane) {
-      auto& known = warp[lane].position.warp_syncs;
-      ++known[lane];
-      for (int l = 0; l < warpSize; ++l) merged[l] = std::max(merged[l], known[l]);
-    });
-    for_each_lane(mask, [&](int lane) { warp[lane].position.warp_syncs = merged; });
   }
 
   /// Nothing can run. Unless every thread has exited, says who waits where.
@@ -222,11 +196,6 @@ class Launch {
 
   const char* kernel_;
   const std::function<void()>& body_;
-  const std::function<void()> thread_main_ = [this] {
-    in_kernel_code = &current_->position;
-    body_();
-    in_kernel_code = nullptr;
-  };
   std::vector<Thread> threads_;
   std::vector<unsigned> arrived_;  ///< For each warp, the lanes that wait in a warp intrinsic.
   std::vector<Thread*> runnable_;
@@ -265,25 +234,11 @@ void run_grid(const char* kernel, dim3 grid, dim3 block, Random& random,
 }
 
 std::uint64_t warp_op(WarpOp op, unsigned mask, std::uint64_t value, int source, Site site) {
-  in_kernel_code = nullptr;
   return running_launch->warp_op(op, mask, value, source, site);
 }
 
-int block_barrier(bool vote, Site site) {
-  in_kernel_code = nullptr;
-  return running_launch->block_barrier(vote, site);
-}
+int block_barrier(bool vote, Site site) { return running_launch->block_barrier(vote, site); }
 
 int lane_id() { return running_launch->lane(); }
-
-void note_arguments_copied() { running_launch->note_arguments_copied(); }
-
-const ThreadPosition* running_thread() { return in_kernel_code; }
-
-bool is_on_fiber_stack(const void* address) { return Fiber::is_on_stack(address); }
-
-void fail_kernel(const std::string& cause, const std::string& hint) {
-  running_launch->fail(cause, hint);
-}
 
 }  // namespace embsim::emulated

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
-#include <string>
 
 #include "core/portable/random.h"
 
@@ -30,7 +28,7 @@ struct Site {
 };
 
 /// Runs `body` as every thread of the grid. Throws an `Error` if a barrier or warp intrinsic
-/// cannot complete, or if `fail_kernel` was called. Only one grid may run at a time.
+/// cannot complete. Only one grid may run at a time.
 void run_grid(const char* kernel, dim3 grid, dim3 block, Random& random,
               const std::function<void()>& body);
 
@@ -46,28 +44,5 @@ std::uint64_t warp_op(WarpOp op, unsigned mask, std::uint64_t value, int source,
 int block_barrier(bool vote, Site site);
 
 int lane_id();
-
-/// Where a CUDA thread stands, as far as ordering its memory accesses goes.
-struct ThreadPosition {
-  std::uint64_t launch = 0;    ///< Counts launches.
-  std::uint64_t block = 0;     ///< Counts blocks, over all launches.
-  int thread = 0;              ///< Within the block.
-  std::uint32_t barriers = 0;  ///< Block barriers passed.
-  /// Whether the thread has copied the kernel's arguments, after which host memory is forbidden.
-  bool has_arguments = false;
-  /// For each lane of its warp, how many of that lane's `__syncwarp`s come before this point.
-  std::array<std::uint32_t, warpSize> warp_syncs{};
-};
-
-/// Says that the running thread has copied its kernel's arguments to its stack.
-void note_arguments_copied();
-
-/// The thread whose kernel code is running. Null in host code and inside the emulator.
-const ThreadPosition* running_thread();
-
-bool is_on_fiber_stack(const void* address);
-
-/// Makes the running grid fail once the current thread yields. The first cause is kept.
-void fail_kernel(const std::string& cause, const std::string& hint);
 
 }  // namespace embsim::emulated

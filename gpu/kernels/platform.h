@@ -39,11 +39,7 @@ void launch_kernel(cudaStream_t stream, const char* name, void (*kernel)(Params.
   kernel<<<grid, block, 0, stream>>>(args...);
   check_status(cudaGetLastError(), name);
 #else
-  enqueue_kernel(stream, name, grid, block, [call = [=] { kernel(args...); }] {
-    const auto own_copy = call;
-    note_arguments_copied();
-    own_copy();
-  });
+  enqueue_kernel(stream, name, grid, block, [=] { kernel(args...); });
 #endif
 }
 
