@@ -11,6 +11,7 @@ namespace embsim::EMBSIM_GPU {
 
 inline constexpr int kWarpLanes = 32;
 inline constexpr int kBlockThreads = 256;
+inline constexpr int kBlockWarps = kBlockThreads / kWarpLanes;
 inline constexpr unsigned kWholeWarp = ~0U;
 
 /// Allows a kernel 64 registers a thread. Left alone, ptxas spills to reach full occupancy.
@@ -22,13 +23,25 @@ __device__ inline std::int64_t thread_in_grid() {
   return std::int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
 }
 
+/// Reads a word that other threads of the same launch may be changing. A plain load would race.
+template <class T>
+__device__ T load_volatile(const T* from) {
+  return *static_cast<const volatile T*>(from);
+}
+
+/// Writes a word that other threads of the same launch may be reading.
+template <class T>
+__device__ void store_volatile(T* to, T value) {
+  *static_cast<volatile T*>(to) = value;
+}
+
 /// The stream's fault word.
 struct FaultLog {
   __device__ void note(Fault fault, std::int64_t position) const {
     atomicMin(word, fault_code(fault, position));
   }
   /// Whether an earlier kernel has noted a fault that has not been thrown yet.
-  __device__ bool any() const { return *word != kNoFault; }
+  __device__ bool any() const { return load_volatile(word) != kNoFault; }
 
   FaultCode* word;
 };
@@ -42,9 +55,19 @@ __device__ T sum_over_warp(T value) {
   return value;
 }
 
+/// Gives each lane the sum of its own `value` and those of the lanes below. The whole warp calls.
+template <class T>
+__device__ T inclusive_sum_over_warp(T value) {
+  for (int distance = 1; distance < kWarpLanes; distance *= 2) {
+    const T below = __shfl_up_sync(kWholeWarp, value, distance);
+    if (lane_in_warp() >= distance) value += below;
+  }
+  return value;
+}
+
 /// Adds every thread's `value` to `total`, with one atomic a block. The whole block must call.
 __device__ inline void add_over_block(unsigned long long* total, unsigned value) {
-  __shared__ unsigned of_warp[kBlockThreads / kWarpLanes];
+  __shared__ unsigned of_warp[kBlockWarps];
   value = sum_over_warp(value);
   if (lane_in_warp() == 0) of_warp[threadIdx.x / kWarpLanes] = value;
   __syncthreads();
