@@ -19,6 +19,11 @@ struct OperatorTable;
 struct StreamOptions {
   int threads = 0;         ///< The CPU threads for each operator; 0 means one for each core.
   std::uint64_t seed = 0;  ///< Seeds the order of the emulator's blocks, warps and lanes.
+  /// The index of the GPU. A negative one means the calling thread's current device.
+  int device = -1;
+  /// A `cudaStream_t` of the caller's, on which the work is queued. The caller keeps it alive. If
+  /// it is null, the stream creates one. CUDA's default stream is `cudaStreamLegacy`.
+  void* external = nullptr;
 };
 
 /// Where a buffer lies. For a GPU, `host` is pinned and mapped memory that kernels reach over the
