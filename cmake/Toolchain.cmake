@@ -23,7 +23,7 @@ set(EMBSIM_CXX_FLAGS -Wall -Wextra -Wshadow -Wno-unknown-pragmas -fno-semantic-i
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND EMBSIM_CXX_FLAGS -Wno-restrict -Wno-stringop-overflow)  # Raised inside std::string.
 endif()
-set(EMBSIM_CUDA_FLAGS --expt-relaxed-constexpr --extended-lambda)
+set(EMBSIM_CUDA_FLAGS --expt-relaxed-constexpr --extended-lambda -lineinfo)
 if(EMBSIM_WERROR)
   list(APPEND EMBSIM_CXX_FLAGS -Werror)
   list(APPEND EMBSIM_CUDA_FLAGS -Werror=all-warnings)

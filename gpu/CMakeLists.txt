@@ -2,8 +2,32 @@ embsim_layer(gpu faults.cpp)
 target_link_libraries(embsim_gpu PUBLIC embsim_core)
 
 set(kernels
-  backend.cu backward.cu cache_directory.cu direct_directory.cu forward.cu forward_unpooled.cu
-  key_index.cu lfu_directory.cu linearize.cu lru_directory.cu stream.cu)
+  backend.cu
+  backward.cu
+  bounds_check.cu
+  bucketize.cu
+  cache_directory.cu
+  deduplicate.cu
+  direct_directory.cu
+  edit_bags.cu
+  expand.cu
+  forward.cu
+  forward_unpooled.cu
+  hash_zch.cu
+  key_cache.cu
+  key_index.cu
+  keyed_rows.cu
+  lfu_directory.cu
+  linearize.cu
+  lru_directory.cu
+  mch_find.cu
+  mch_update.cu
+  move_rows.cu
+  pruning.cu
+  quantize.cu
+  stream.cu
+  unique.cu
+)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/kernels/)
 set(EMBSIM_KERNELS ${kernels} CACHE INTERNAL "The source that is compiled for both GPU backends")
 
@@ -19,22 +43,12 @@ endfunction()
 add_subdirectory(emulator)
 
 if(EMBSIM_HAS_CUDA)
-  # nvcc parses a file's headers three times, so the files with little code are compiled as one.
-  set(large ${EMBSIM_KERNELS})
-  set(small ${EMBSIM_KERNELS})
-  list(FILTER large INCLUDE REGEX "(forward|backward)[^/]*$")
-  list(REMOVE_ITEM small ${large})
-  list(TRANSFORM small REPLACE ".+" "#include \"\\0\"\n")
-  string(JOIN "" includes ${small})
-  file(CONFIGURE OUTPUT small_kernels.cu CONTENT "@includes@" @ONLY)
-  set(units ${large} ${CMAKE_CURRENT_BINARY_DIR}/small_kernels.cu)
-
-  embsim_library(cuda ${units} kernels/device_wide.cu)
+  embsim_library(cuda ${EMBSIM_KERNELS} kernels/device_wide.cu)
   target_link_libraries(embsim_cuda PUBLIC embsim_gpu PRIVATE CUDA::cudart_static)
   # clang's tools cannot read nvcc's commands, and take the emulator's instead.
   set_target_properties(embsim_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   # A kernel that spills registers has lost its speed. CUB's own do, by its authors' choice.
-  set_source_files_properties(${units} PROPERTIES
+  set_source_files_properties(${EMBSIM_KERNELS} PROPERTIES
     COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
   target_compile_definitions(embsim_cuda INTERFACE $<BUILD_INTERFACE:EMBSIM_HAS_CUDA>)
 endif()

@@ -1,5 +1,4 @@
 #include "core/names.h"
-#include "core/portable/operators.h"
 #include "gpu/backends.h"
 #include "gpu/kernels/operators.h"
 #include "gpu/kernels/stream.h"
@@ -17,16 +16,35 @@ class GpuBackend final : public Backend {
   }
 
   const OperatorTable& operators() const override {
-    static constexpr OperatorTable kTable = portable::with_portable_operators<GpuStream>(
-        {.tbe_forward = EMBSIM_GPU::tbe_forward,
-         .tbe_backward = EMBSIM_GPU::tbe_backward,
-         .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
-         .make_lru_directory = EMBSIM_GPU::make_lru_directory,
-         .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
-         .make_direct_directory = EMBSIM_GPU::make_direct_directory,
-         .make_key_index = EMBSIM_GPU::make_key_index,
-         .update_usage = EMBSIM_GPU::update_usage,
-         .record_event = EMBSIM_GPU::record_event});
+    static constexpr OperatorTable kTable{
+        .tbe_forward = EMBSIM_GPU::tbe_forward,
+        .tbe_backward = EMBSIM_GPU::tbe_backward,
+        .bounds_check_indices = EMBSIM_GPU::bounds_check_indices,
+        .linearize_cache_indices = EMBSIM_GPU::linearize_cache_indices,
+        .linearize_cache_indices_from_row_idx = EMBSIM_GPU::linearize_cache_indices_from_row_idx,
+        .get_unique_indices = EMBSIM_GPU::get_unique_indices,
+        .make_lru_directory = EMBSIM_GPU::make_lru_directory,
+        .make_lfu_directory = EMBSIM_GPU::make_lfu_directory,
+        .make_direct_directory = EMBSIM_GPU::make_direct_directory,
+        .move_rows = EMBSIM_GPU::move_rows,
+        .quantize_rows = EMBSIM_GPU::quantize_rows,
+        .pruned_lookup = EMBSIM_GPU::pruned_lookup,
+        .block_bucketize = EMBSIM_GPU::block_bucketize,
+        .make_key_index = EMBSIM_GPU::make_key_index,
+        .update_usage = EMBSIM_GPU::update_usage,
+        .init_rows = EMBSIM_GPU::init_rows,
+        .move_records = EMBSIM_GPU::move_records,
+        .kv_cache_populate = EMBSIM_GPU::kv_cache_populate,
+        .mch_find = EMBSIM_GPU::mch_find,
+        .mch_update = EMBSIM_GPU::mch_update,
+        .hash_find = EMBSIM_GPU::hash_find,
+        .hash_insert = EMBSIM_GPU::hash_insert,
+        .edit_bags = EMBSIM_GPU::edit_bags,
+        .deduplicate_bags = EMBSIM_GPU::deduplicate_bags,
+        .expand_pooled = EMBSIM_GPU::expand_pooled,
+        .expand_pooled_backward = EMBSIM_GPU::expand_pooled_backward,
+        .record_event = EMBSIM_GPU::record_event,
+    };
     return kTable;
   }
 
@@ -59,13 +77,16 @@ const Backend& backend() {
 }
 
 #ifdef __CUDACC__
+/// Loading this kernel shows whether the build has code for the GPU.
+EMBSIM_KERNEL do_nothing() {}
+
 std::string why_unavailable() {
   int devices = 0;
   const cudaError_t status = cudaGetDeviceCount(&devices);
   if (status != cudaSuccess) return std::string("no usable GPU: ") + cudaGetErrorString(status);
 
   cudaFuncAttributes attributes{};
-  const cudaError_t image = cudaFuncGetAttributes(&attributes, for_each_kernel<portable::Iota>);
+  const cudaError_t image = cudaFuncGetAttributes(&attributes, do_nothing);
   if (image == cudaSuccess) return {};
   cudaGetLastError();
   return std::string(cudaGetErrorString(image)) + " (see CMAKE_CUDA_ARCHITECTURES)";

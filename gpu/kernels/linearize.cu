@@ -1,3 +1,4 @@
+#include "core/portable/linearize.h"
 #include "gpu/kernels/jagged.h"
 #include "gpu/kernels/operators.h"
 #include "gpu/kernels/stream.h"
@@ -68,6 +69,11 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
   gpu.launch("linearize", linearize, ceil_div<std::int64_t>(out.size(), kIdsPerBlock),
              LinearizeParams{features, space.features(), space.sentinel(), Jagged(batch),
                              indices_base_offset, out.data(), gpu.faults()});
+}
+
+void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& space,
+                                          ConstAnyView features, ConstAnyView rows, AnyView out) {
+  portable::linearize_cache_indices_from_row_idx<GpuStream>(stream, space, features, rows, out);
 }
 
 }  // namespace embsim::EMBSIM_GPU

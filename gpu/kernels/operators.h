@@ -5,15 +5,32 @@
 
 namespace embsim::EMBSIM_GPU {
 
-// The operators that have kernels of their own. The others come from core/portable/.
 Operator<&OperatorTable::tbe_forward> tbe_forward;
 Operator<&OperatorTable::tbe_backward> tbe_backward;
+Operator<&OperatorTable::bounds_check_indices> bounds_check_indices;
 Operator<&OperatorTable::linearize_cache_indices> linearize_cache_indices;
+Operator<&OperatorTable::linearize_cache_indices_from_row_idx> linearize_cache_indices_from_row_idx;
+Operator<&OperatorTable::get_unique_indices> get_unique_indices;
 Operator<&OperatorTable::make_lru_directory> make_lru_directory;
 Operator<&OperatorTable::make_lfu_directory> make_lfu_directory;
 Operator<&OperatorTable::make_direct_directory> make_direct_directory;
+Operator<&OperatorTable::move_rows> move_rows;
+Operator<&OperatorTable::quantize_rows> quantize_rows;
+Operator<&OperatorTable::pruned_lookup> pruned_lookup;
+Operator<&OperatorTable::block_bucketize> block_bucketize;
 Operator<&OperatorTable::make_key_index> make_key_index;
 Operator<&OperatorTable::update_usage> update_usage;
+Operator<&OperatorTable::init_rows> init_rows;
+Operator<&OperatorTable::move_records> move_records;
+Operator<&OperatorTable::kv_cache_populate> kv_cache_populate;
+Operator<&OperatorTable::mch_find> mch_find;
+Operator<&OperatorTable::mch_update> mch_update;
+Operator<&OperatorTable::hash_find> hash_find;
+Operator<&OperatorTable::hash_insert> hash_insert;
+Operator<&OperatorTable::edit_bags> edit_bags;
+Operator<&OperatorTable::deduplicate_bags> deduplicate_bags;
+Operator<&OperatorTable::expand_pooled> expand_pooled;
+Operator<&OperatorTable::expand_pooled_backward> expand_pooled_backward;
 
 /// The part of `tbe_forward` that serves `Pooling::none`.
 Operator<&OperatorTable::tbe_forward> tbe_forward_unpooled;
