@@ -10,7 +10,6 @@
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-constexpr int kBlockWarps = kBlockThreads / kWarpLanes;
 /// A warp keeps a row and its gradient in shared memory up to this width, and else in global.
 constexpr int kSharedDim = 256;
 /// The most blocks that run when rows are wider than `kSharedDim`, which bounds the global scratch.
