@@ -1,0 +1,82 @@
+#include "gpu/ptx/module.h"
+
+#include <algorithm>
+#include <boost/core/demangle.hpp>
+#include <cctype>
+#include <deque>
+
+#include "embsim/error.h"
+#include "gpu/ptx/decoder.h"
+
+namespace embsim::ptx {
+namespace {
+
+std::deque<Site>& sites() {
+  static auto* all = new std::deque<Site>;  // Kernels may still run while the program exits.
+  return *all;
+}
+
+}  // namespace
+
+int add_site(Site site) {
+  sites().push_back(std::move(site));
+  return static_cast<int>(sites().size()) - 1;
+}
+
+const Site& site_at(int index) { return sites()[index]; }
+
+Module::Module(std::string text, GlobalMemory& memory)
+    : text_(std::move(text)), syntax_(parse_module(text_)), memory_(memory) {}
+
+const Kernel& Module::kernel(const std::string& symbol) {
+  auto found = kernels_.find(symbol);
+  if (found == kernels_.end()) found = kernels_.emplace(symbol, decode(*this, symbol)).first;
+  return found->second;
+}
+
+std::uint64_t Module::address_of(std::string_view variable) {
+  const auto declared = std::ranges::find(syntax_.variables, variable, &Declaration::name);
+  if (declared == syntax_.variables.end()) {
+    throw Error(readable_name(variable), "is not a variable of its module",
+                "the interpreter has no pointers to functions, and does not link modules");
+  }
+  if (addresses_.contains(variable)) return addresses_[variable];
+
+  Storage& storage = *memory_.allocate(declared->bytes(), Placement::device, kEveryDevice);
+  storage.name = readable_name(variable);
+  addresses_[declared->name] = storage.address;
+  storage.fill(0, storage.size(), 0);
+  std::int64_t offset = 0;
+  for (const Operand& value : declared->initial) {
+    const std::uint64_t bits = value.kind == Operand::Kind::name
+                                   ? address_of(value.name) + value.bits
+                                   : value.literal(declared->type);
+    storage.write(offset, declared->type.bytes(), &bits);
+    offset += declared->type.bytes();
+  }
+  return storage.address;
+}
+
+std::string readable_name(std::string_view symbol) {
+  const std::string full = boost::core::demangle(std::string(symbol).c_str());
+  std::string name;
+  int parentheses = 0;
+  for (const char c : std::string_view(full).substr(full.starts_with("void ") ? 5 : 0)) {
+    if (parentheses > 0 || c == '(') {
+      // A function's name stays, as the scope of a lambda or of a shared variable.
+      parentheses += c == '(' ? 1 : c == ')' ? -1 : 0;
+      if (parentheses == 0) name += "()";
+    } else if (c == ':') {
+      while (!name.empty() && (std::isalnum(name.back()) != 0 || name.back() == '_')) {
+        name.pop_back();
+      }
+      if (name.ends_with("()")) name.replace(name.size() - 2, 2, ".");
+      if (name == "." || name.ends_with("<.") || name.ends_with(" .")) name.pop_back();
+    } else {
+      name += c;
+    }
+  }
+  return name.substr(0, name.size() - (name.ends_with("()") ? 2 : 0));
+}
+
+}  // namespace embsim::ptx
