@@ -1,0 +1,202 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/portable/random.h"
+#include "gpu/ptx/counts.h"
+#include "gpu/ptx/kernel.h"
+#include "gpu/ptx/memory.h"
+
+// The state of a kernel while it runs: its launch, the blocks that are resident, and their warps.
+
+namespace embsim::ptx {
+
+/// The size of a grid or a block, in x, y and z.
+using Extent = std::array<std::uint32_t, 3>;
+
+inline std::int64_t volume(const Extent& extent) {
+  return std::int64_t{extent[0]} * extent[1] * extent[2];
+}
+
+inline Extent unflatten(std::int64_t flat, const Extent& extent) {
+  return {static_cast<std::uint32_t>(flat % extent[0]),
+          static_cast<std::uint32_t>(flat / extent[0] % extent[1]),
+          static_cast<std::uint32_t>(flat / extent[0] / extent[1])};
+}
+
+/// A kernel with its shape and arguments.
+struct KernelCall {
+  const Kernel* kernel;
+  Extent grid, block;
+  std::int64_t dynamic_shared_bytes = 0;
+  std::vector<std::vector<std::byte>> arguments{};
+};
+
+/// What kernels run in, and what outlasts them.
+struct Machine {
+  GlobalMemory memory;
+  Time now = 0;
+  Random schedule{0};
+  Counts counts;
+};
+
+/// A fence, which publishes the accesses that its lanes know of to whoever later reads an atomic.
+struct Release {
+  Time time;
+  int warp;
+  LaneMask lanes;
+  Time warp_synced, block_synced;
+  bool leaves_block;
+};
+
+struct Launch {
+  Machine& machine;
+  const KernelCall& call;
+  const Kernel& kernel;
+  const Clock& clock;  ///< The earlier work that this launch is ordered after.
+  int stream;
+  int device;
+  Time start = machine.now;
+
+  std::vector<Storage> parameters{};
+  /// For each instruction, the allocation that it touched last.
+  std::vector<Storage*> last_touched = std::vector<Storage*>(kernel.code.size());
+  absl::flat_hash_map<std::int64_t, std::vector<Release>> releases{};  ///< By block.
+  absl::flat_hash_map<std::uint64_t, std::int64_t> atomics{};          ///< By sector.
+  KernelCounts counts{.launches = 1};
+};
+
+struct Block;
+
+/// Lanes of one warp that stand at the same instruction.
+struct Path {
+  enum class State : std::uint8_t {
+    ready,
+    spinning,  ///< Ready, but behind the warp's other paths, since it waits for memory to change.
+    waits_for_lanes,
+    waits_for_block,
+  };
+
+  int position;
+  int rank;
+  LaneMask lanes;
+  State state = State::ready;
+};
+
+struct Warp {
+  /// Why `run` came back.
+  enum class Pause : std::uint8_t { yielded, spinning, at_barrier, exited };
+
+  /// How much a warp has done.
+  struct Work {
+    std::int64_t instructions = 0;
+    std::int64_t lane_instructions = 0;
+    int trips = 0;
+    int blocking_trips = 0;  ///< The trips that a load which is issued now comes after.
+  };
+
+  Warp(Block& owner, int number);
+  /// Puts the lanes at the kernel's first instruction.
+  void start(LaneMask lanes);
+  /// Runs the warp until it has passed so many branches, or must give way.
+  Pause run(int branches);
+  /// Lets the warp pass the barrier that it waits at.
+  void leave_barrier();
+
+  const Register& at(Slot slot) const { return slot < 0 ? constants[~slot] : registers[slot]; }
+  const Register& input(const Instruction& instruction, int k) const {
+    return at(instruction.input(k));
+  }
+  Register& output(const Instruction& instruction, int k = 0) {
+    return registers[instruction.output(k)];
+  }
+  int thread_of(int lane) const { return index * kLanes + lane; }
+
+  /// Whether an earlier access is ordered before what a lane does now.
+  bool follows(const Access& access, int lane) const;
+  /// Orders the accesses of some lanes, as `__syncwarp` does.
+  void synchronize(LaneMask lanes);
+
+  /// Throws an error that names the kernel, the thread and the source line.
+  [[noreturn]] void fail(const Instruction& instruction, int lane, const std::string& cause,
+                         const std::string& hint) const;
+  /// Fails if a value is garbage in any of the lanes. `use` says what the instruction does with it.
+  void require_defined(const Instruction& instruction, const Register& value, LaneMask lanes,
+                       const char* use) const {
+    if ((value.undefined & lanes) != 0) fail_undefined(instruction, value, lanes, use);
+  }
+
+  Block& block;
+  Launch& launch;
+  int index;
+  const Register* constants;
+  std::vector<Register> registers;
+  LaneMask live = 0;
+  std::vector<Path> paths;
+  Work work;
+
+  Time synced = 0;    ///< When all lanes last met at a warp barrier.
+  Time acquired = 0;  ///< When the warp last read an atomic or volatile word.
+  /// A digest of the words that were so read since the last round of a loop, without changing any.
+  std::uint64_t polled = 0;
+
+ private:
+  [[noreturn]] void fail_undefined(const Instruction& instruction, const Register& value,
+                                   LaneMask lanes, const char* use) const;
+  [[noreturn]] void fail_divergent() const;
+  bool is_published(const Access& access) const;
+
+  LaneMask guarded(const Instruction& instruction, LaneMask lanes) const;
+  void execute(const Instruction& instruction, LaneMask lanes);
+  void count(const Instruction& instruction, LaneMask lanes);
+  bool advance(Path path, int& branches);
+  bool is_spinning();
+  void park(const Path& path);
+  void release_collectives();
+
+  /// For each lane and each other, when the other's accesses were last ordered before its own.
+  std::vector<std::array<Time, kLanes>> synced_with_;
+  std::array<LaneMask, kLanes> awaited_{};  ///< The mask that each waiting lane has named.
+  std::uint64_t polled_before_ = 0;
+  Work work_before_{};
+};
+
+struct Block {
+  explicit Block(Launch& owner);
+
+  Launch& launch;
+  std::int64_t index = 0;
+  std::vector<Warp> warps;
+  std::vector<Storage> shared, locals;
+  int live_warps = 0;
+  int waiting_warps = 0;
+  int votes = 0;    ///< The threads whose predicate held at the last barrier.
+  int voters = 0;   ///< The threads that were at that barrier.
+  Time synced = 0;  ///< When the block last passed a barrier.
+};
+
+/// Runs a kernel to its end, and adds its work to the machine's counts. Throws at the first fault.
+void run_grid(Launch& launch);
+
+inline bool Warp::follows(const Access& access, int lane) const {
+  if (access.time <= launch.start) {
+    return access.stream == static_cast<unsigned>(launch.stream) || launch.clock.knows(access);
+  }
+  if (access.block == static_cast<std::uint64_t>(block.index)) {
+    if (access.time <= block.synced) return true;
+    const int other = static_cast<int>(access.thread) - thread_of(0);
+    if (other == lane) return true;
+    if (other >= 0 && other < kLanes &&
+        (access.time <= synced ||
+         (!synced_with_.empty() && access.time <= synced_with_[lane][other]))) {
+      return true;
+    }
+  }
+  return !launch.releases.empty() && is_published(access);
+}
+
+}  // namespace embsim::ptx

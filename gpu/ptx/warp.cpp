@@ -1,0 +1,260 @@
+#include <algorithm>
+
+#include "gpu/ptx/launch.h"
+
+// Runs one warp. Its lanes lie on one path, or on several once they diverge. The path of the least
+// rank runs (see flow.cpp), and paths that reach the same instruction become one.
+
+namespace embsim::ptx {
+namespace {
+
+using State = Path::State;
+
+const Register& members_of(const Warp& warp, const Instruction& instruction) {
+  return warp.input(instruction, instruction.inputs - 1);
+}
+
+}  // namespace
+
+Warp::Warp(Block& owner, int number)
+    : block(owner),
+      launch(owner.launch),
+      index(number),
+      constants(launch.kernel.constants.data()),
+      registers(launch.kernel.registers) {}
+
+void Warp::start(LaneMask lanes) {
+  live = lanes;
+  paths.assign(1, {0, 0, lanes});
+  work = {};
+  polled = polled_before_ = 0;
+  acquired = 0;
+  for (Register& one : registers) one.undefined = one.trips = 0;
+}
+
+Warp::Pause Warp::run(int branches) {
+  while (branches > 0) {
+    if (paths.empty()) return Pause::exited;
+    // Spinning paths take turns, as each goes to the back when it is parked.
+    const auto next = std::ranges::min_element(paths, {}, [](const Path& path) {
+      return std::pair(path.state, path.state == State::ready ? path.rank : 0);
+    });
+    if (next->state > State::spinning) {
+      if (paths.size() > 1 || next->state != State::waits_for_block) fail_divergent();
+      return Pause::at_barrier;
+    }
+    const Path path{next->position, next->rank, next->lanes};
+    paths.erase(next);
+    if (!advance(path, branches)) return Pause::spinning;
+  }
+  return paths.empty() ? Pause::exited : Pause::yielded;
+}
+
+void Warp::leave_barrier() {
+  Path& path = paths.front();
+  const Instruction& barrier = launch.kernel.code[path.position++];
+  path.state = State::ready;
+  if (barrier.run != nullptr) execute(barrier, path.lanes);
+}
+
+/// Runs a path until it splits, waits or ends. Returns false if it was found to spin.
+bool Warp::advance(Path path, int& branches) {
+  const Instruction* code = launch.kernel.code.data();
+  for (;;) {
+    const Instruction& instruction = code[path.position];
+    count(instruction, path.lanes);
+    const LaneMask lanes = instruction.is_guarded ? guarded(instruction, path.lanes) : path.lanes;
+    switch (instruction.flow) {
+      case Flow::next:
+        if (lanes != 0) execute(instruction, lanes);
+        ++path.position;
+        if (instruction.is_strong && launch.machine.schedule.chance(0.5)) {
+          // Other warps may come between two atomics, as they do on a GPU.
+          branches = 0;
+          park(path);
+          return true;
+        }
+        break;
+
+      case Flow::branch: {
+        if (instruction.is_guarded) work.trips = std::max(work.trips, at(instruction.guard).trips);
+        if (instruction.dependence == Dependence::blocks) work.blocking_trips = work.trips;
+        const bool repeats = (lanes != 0 && instruction.taken.closes_loop) ||
+                             (lanes != path.lanes && instruction.fallen.closes_loop);
+        const bool spins = repeats && is_spinning();
+        const auto along = [&](const Edge& edge, LaneMask some) {
+          return Path{edge.target, edge.rank, some,
+                      spins && edge.closes_loop ? State::spinning : State::ready};
+        };
+        const Path taken = along(instruction.taken, lanes);
+        const Path fallen = along(instruction.fallen, path.lanes & ~lanes);
+        if (--branches > 0 && !spins && paths.empty() && (lanes == 0 || lanes == path.lanes)) {
+          path = lanes == 0 ? fallen : taken;
+          break;
+        }
+        park(taken);
+        park(fallen);
+        return !spins;
+      }
+
+      case Flow::exit:
+        live &= ~lanes;
+        release_collectives();
+        return true;
+
+      case Flow::collective:
+      case Flow::warp_barrier: {
+        const Register& members = members_of(*this, instruction);
+        require_defined(instruction, members, lanes, "takes a mask from");
+        bool is_complete = true;
+        for_each_lane(lanes, [&](int lane) {
+          awaited_[lane] = static_cast<LaneMask>(members.lanes[lane]);
+          is_complete &= (awaited_[lane] & live) == lanes;
+        });
+        if (is_complete) {
+          instruction.flow == Flow::collective ? execute(instruction, lanes) : synchronize(lanes);
+          ++path.position;
+          break;
+        }
+        path.state = State::waits_for_lanes;
+        park(path);
+        release_collectives();
+        return true;
+      }
+
+      case Flow::barrier:
+        path.state = State::waits_for_block;
+        park(path);
+        return true;
+    }
+  }
+}
+
+LaneMask Warp::guarded(const Instruction& instruction, LaneMask lanes) const {
+  const Register& guard = at(instruction.guard);
+  require_defined(instruction, guard, lanes, "branches on");
+  const LaneMask holds = lanes_where(guard, lanes);
+  return lanes & (instruction.guard_is_negated ? ~holds : holds);
+}
+
+void Warp::count(const Instruction& instruction, LaneMask lanes) {
+  if (!instruction.is_counted) return;
+  ++work.instructions;
+  work.lane_instructions += lanes == kAllLanes ? kLanes : std::popcount(lanes);
+}
+
+void Warp::execute(const Instruction& instruction, LaneMask lanes) {
+  int trips = instruction.is_guarded ? at(instruction.guard).trips : 0;
+  LaneMask undefined = 0;
+  const Instruction* undefined_by = nullptr;
+  for (int k = 0; k < instruction.inputs; ++k) {
+    const Register& value = input(instruction, k);
+    trips = std::max(trips, value.trips);
+    if ((value.undefined & lanes) != 0) {
+      undefined |= value.undefined & lanes;
+      undefined_by = value.undefined_by;
+    }
+  }
+  if (instruction.dependence != Dependence::forwards) work.trips = std::max(work.trips, trips);
+  if (instruction.dependence == Dependence::blocks) work.blocking_trips = work.trips;
+  for (int k = 0; k < instruction.outputs; ++k) {
+    Register& result = output(instruction, k);
+    result.trips = trips;
+    if (undefined != 0) result.undefined_by = undefined_by;
+    if (!instruction.tracks_undefined) result.undefined = (result.undefined & ~lanes) | undefined;
+  }
+  instruction.run(*this, instruction, lanes);
+}
+
+/// Whether the round of a loop that ends now read the same words as the one before, and changed
+/// none. Such a round only waits, for as long as the schedule makes it, so it is not counted.
+bool Warp::is_spinning() {
+  const bool spins = polled != 0 && polled == polled_before_;
+  if (spins) work = work_before_;
+  if (polled != 0) {
+    polled_before_ = std::exchange(polled, 0);
+    work_before_ = work;
+  }
+  return spins;
+}
+
+void Warp::park(const Path& path) {
+  if (path.lanes == 0) return;
+  const auto same = std::ranges::find_if(paths, [&](const Path& other) {
+    return other.position == path.position && other.state == path.state;
+  });
+  if (same == paths.end()) return paths.push_back(path);
+  same->lanes |= path.lanes;
+}
+
+/// Runs each warp intrinsic at which all the live lanes of a mask have arrived.
+void Warp::release_collectives() {
+  const auto& code = launch.kernel.code;
+  const auto waits_at = [&](const Path& path, Flow flow) {
+    return path.state == State::waits_for_lanes && code[path.position].flow == flow;
+  };
+  // Gives those of the lanes whose whole group is among them, and calls `visit` on each group.
+  const auto complete = [&](LaneMask present, const auto& visit) {
+    LaneMask ready = 0;
+    for (LaneMask left = present; left != 0;) {
+      const LaneMask members = awaited_[first_lane(left)];
+      LaneMask group = 0;
+      for_each_lane(left, [&](int lane) { group |= awaited_[lane] == members ? bit_of(lane) : 0; });
+      left &= ~group;
+      if (group != (members & live)) continue;
+      ready |= group;
+      visit(group);
+    }
+    return ready;
+  };
+
+  LaneMask at_warp_barriers = 0;
+  for (const Path& path : paths) {
+    at_warp_barriers |= waits_at(path, Flow::warp_barrier) ? path.lanes : 0;
+  }
+  LaneMask ready = complete(at_warp_barriers, [&](LaneMask group) { synchronize(group); });
+  for (const Path& path : paths) {
+    if (!waits_at(path, Flow::collective)) continue;
+    const LaneMask lanes = complete(path.lanes, [](LaneMask /*group*/) {});
+    if (lanes != 0) execute(code[path.position], lanes);
+    ready |= lanes;
+  }
+  for (std::size_t p = 0, count = paths.size(); p < count; ++p) {
+    if (paths[p].state != State::waits_for_lanes) continue;
+    const Path released{paths[p].position + 1, paths[p].rank, paths[p].lanes & ready};
+    paths[p].lanes &= ~ready;
+    park(released);
+  }
+  std::erase_if(paths, [](const Path& path) { return path.lanes == 0; });
+}
+
+void Warp::synchronize(LaneMask lanes) {
+  if (lanes == live) {
+    synced = launch.machine.now;
+    return;
+  }
+  synced_with_.resize(kLanes);
+  std::array<Time, kLanes> known{};
+  for_each_lane(lanes, [&](int lane) {
+    std::ranges::transform(known, synced_with_[lane], known.begin(), std::ranges::max);
+    known[lane] = launch.machine.now;
+  });
+  for_each_lane(lanes, [&](int lane) { synced_with_[lane] = known; });
+}
+
+/// Which atomic carried the news is not tracked: any that this warp read after the fence will do.
+bool Warp::is_published(const Access& access) const {
+  const auto fences = launch.releases.find(access.block);
+  if (fences == launch.releases.end()) return false;
+  const auto thread = static_cast<int>(access.thread);
+  return std::ranges::any_of(fences->second, [&](const Release& fence) {
+    const bool is_known =
+        access.time <= fence.block_synced ||
+        (thread / kLanes == fence.warp &&
+         access.time <= (has_lane(fence.lanes, thread % kLanes) ? fence.time : fence.warp_synced));
+    return is_known && fence.time < acquired &&
+           (fence.leaves_block || fences->first == block.index);
+  });
+}
+
+}  // namespace embsim::ptx
