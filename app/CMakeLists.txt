@@ -17,3 +17,8 @@ target_compile_definitions(embsim_app PRIVATE EMBSIM_VERSION="${PROJECT_VERSION}
 add_executable(embsim cli/main.cpp)
 target_link_libraries(embsim PRIVATE embsim_app)
 install(TARGETS embsim)
+
+if(EMBSIM_HAS_CUDA)
+  add_executable(embsim-ptx cli/main.cpp)
+  target_link_libraries(embsim-ptx PRIVATE embsim_on_interpreter embsim_app)
+endif()

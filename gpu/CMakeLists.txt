@@ -51,4 +51,6 @@ if(EMBSIM_HAS_CUDA)
   set_source_files_properties(${EMBSIM_KERNELS} PROPERTIES
     COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
   target_compile_definitions(embsim_cuda INTERFACE $<BUILD_INTERFACE:EMBSIM_HAS_CUDA>)
+
+  add_subdirectory(ptx)
 endif()

@@ -49,6 +49,9 @@ add_executable(embsim-resumable runtime/resumable.cpp)
 target_link_libraries(embsim-resumable PRIVATE embsim_runtime embsim_simd)
 add_dependencies(embsim-tests embsim embsim-resumable)
 catch_discover_tests(embsim-tests PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: " TIMEOUT 600)
+if(EMBSIM_HAS_CUDA)
+  add_subdirectory(ptx)
+endif()
 
 add_test(NAME "the installed package builds a user's project"
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})

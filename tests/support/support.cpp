@@ -12,6 +12,7 @@ namespace embsim::test {
 namespace fs = std::filesystem;
 
 std::vector<std::string> backend_names() {
+  if (const char* only = std::getenv("EMBSIM_TEST_BACKEND")) return {only};
   std::vector<std::string> names;
   for (const BackendStatus& backend : list_backends()) {
     if (backend.why_unavailable.empty()) names.push_back(backend.name);

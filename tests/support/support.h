@@ -12,7 +12,8 @@
 
 namespace embsim::test {
 
-/// The backends that can run here, so that one test body covers them all.
+/// The backends that can run here, so that one test body covers them all. The environment
+/// variable EMBSIM_TEST_BACKEND names one instead.
 std::vector<std::string> backend_names();
 #define EACH_BACKEND() GENERATE(from_range(::embsim::test::backend_names()))
 
