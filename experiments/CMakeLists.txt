@@ -19,3 +19,6 @@ set_target_properties(embsim_experiments PROPERTIES EXPORT_NAME embsim)
 add_library(embsim::embsim ALIAS embsim_experiments)
 
 add_subdirectory(benchmarks)
+if(EMBSIM_HAS_CUDA AND EMBSIM_TESTS)
+  add_subdirectory(gates)
+endif()

@@ -1,0 +1,7 @@
+add_executable(embsim-gates gates.cpp machine_code.cpp main.cpp operators.cpp steps.cpp)
+target_include_directories(embsim-gates PRIVATE ${PROJECT_BINARY_DIR}/layers/experiments)
+target_link_libraries(embsim-gates PRIVATE
+  embsim_on_interpreter embsim_check embsim_cuda embsim_runtime absl::strings Boost::program_options
+  ${EMBSIM_OPENMP})
+target_compile_options(embsim-gates PRIVATE -O0)  # The time goes into the interpreter.
+embsim_precompile(embsim-gates)
