@@ -219,21 +219,17 @@ Device::Region Device::locate(const void* pointer, std::int64_t bytes, const cha
 
 void Device::touch(Queue& queue, const Region& region, std::int64_t bytes, bool writes, int site) {
   if (region.storage == nullptr) return;
-  Access access;
-  access.time = ++machine.now;
-  access.writes = writes;
-  access.site = site;
-  access.stream = queue.number;
+  const Access access(++machine.now, queue.number, site, writes);
   const Access* other =
       region.storage->shadow.note_range(region.offset, bytes, access, queue.clock);
   queue.clock.advance(queue.number, machine.now);
   if (other == nullptr) return;
-  const Site& earlier = site_at(other->site);
+  const Site& earlier = site_at(other->site());
   throw Error(site_at(site).actor,
               fmt::format("{} {}, which {}{}{} {} on another stream, and no wait orders the two",
                           writes ? "writes" : "reads", region.storage->name, earlier.actor,
                           earlier.line.empty() ? "" : " at ", earlier.line,
-                          other->writes != 0 ? "writes" : "reads"),
+                          other->writes() ? "writes" : "reads"),
               "make one stream wait for an event of the other");
 }
 

@@ -142,17 +142,19 @@ Block::Block(Launch& owner) : launch(owner) {
   const std::int64_t threads = volume(launch.call.block);
   for (int w = 0; w < ceil_div<std::int64_t>(threads, kLanes); ++w) warps.emplace_back(*this, w);
   for (const auto& [name, bytes] : launch.kernel.shared) {
-    shared.emplace_back(name, shared.empty() ? launch.call.dynamic_shared_bytes : bytes);
+    shared.emplace_back(name, shared.empty() ? launch.call.dynamic_shared_bytes : bytes,
+                        Space::shared);
   }
   for (const auto& [name, bytes] : launch.kernel.locals) {
-    locals.emplace_back(name, threads * local_stride(bytes));
+    locals.emplace_back(name, threads * local_stride(bytes), Space::local);
   }
 }
 
 void run_grid(Launch& launch) {
   for (std::size_t p = 0; p < launch.call.arguments.size(); ++p) {
     const auto& [name, bytes] = launch.kernel.parameters[p];
-    launch.parameters.emplace_back(name, bytes).write(0, bytes, launch.call.arguments[p].data());
+    launch.parameters.emplace_back(name, bytes, Space::param)
+        .write(0, bytes, launch.call.arguments[p].data());
   }
   Scheduler(launch).run();
 

@@ -117,7 +117,7 @@ struct Warp {
   int thread_of(int lane) const { return index * kLanes + lane; }
 
   /// Whether an earlier access is ordered before what a lane does now.
-  bool follows(const Access& access, int lane) const;
+  bool follows(Access access, int lane) const;
   /// Orders the accesses of some lanes, as `__syncwarp` does.
   void synchronize(LaneMask lanes);
 
@@ -148,7 +148,7 @@ struct Warp {
   [[noreturn]] void fail_undefined(const Instruction& instruction, const Register& value,
                                    LaneMask lanes, const char* use) const;
   [[noreturn]] void fail_divergent() const;
-  bool is_published(const Access& access) const;
+  bool is_published(Access access) const;
 
   LaneMask guarded(const Instruction& instruction, LaneMask lanes) const;
   void execute(const Instruction& instruction, LaneMask lanes);
@@ -182,17 +182,17 @@ struct Block {
 /// Runs a kernel to its end, and adds its work to the machine's counts. Throws at the first fault.
 void run_grid(Launch& launch);
 
-inline bool Warp::follows(const Access& access, int lane) const {
-  if (access.time <= launch.start) {
-    return access.stream == static_cast<unsigned>(launch.stream) || launch.clock.knows(access);
+[[gnu::always_inline]] inline bool Warp::follows(Access access, int lane) const {
+  if (access.time() <= launch.start) {
+    return access.time() == 0 || access.stream() == launch.stream || launch.clock.knows(access);
   }
-  if (access.block == static_cast<std::uint64_t>(block.index)) {
-    if (access.time <= block.synced) return true;
-    const int other = static_cast<int>(access.thread) - thread_of(0);
+  if (access.block() == block.index) {
+    if (access.time() <= block.synced) return true;
+    const int other = access.thread() - thread_of(0);
     if (other == lane) return true;
     if (other >= 0 && other < kLanes &&
-        (access.time <= synced ||
-         (!synced_with_.empty() && access.time <= synced_with_[lane][other]))) {
+        (access.time() <= synced ||
+         (!synced_with_.empty() && access.time() <= synced_with_[lane][other]))) {
       return true;
     }
   }

@@ -24,8 +24,9 @@ std::size_t words_for(std::int64_t bytes) { return bytes / 64 + 1; }
 }  // namespace
 
 // calloc leaves the pages of a large block untouched, so a table costs only what is used of it.
-Storage::Storage(std::string title, std::int64_t bytes, Placement where)
+Storage::Storage(std::string title, std::int64_t bytes, Space in, Placement where)
     : name(std::move(title)),
+      space(in),
       placement(where),
       size_(bytes),
       block_(std::calloc(bytes + 2 * kAlignment, 1)),
@@ -91,7 +92,8 @@ Storage* GlobalMemory::allocate(std::int64_t bytes, Placement placement, int dev
   const bool on_host = placement == Placement::host;
   try {
     auto storage = std::make_unique<Storage>(
-        fmt::format("{} allocation {}", on_host ? "pinned" : "device", ++count_), bytes, placement);
+        fmt::format("{} allocation {}", on_host ? "pinned" : "device", ++count_), bytes,
+        Space::global, placement);
     storage->address = on_host ? reinterpret_cast<std::uintptr_t>(storage->data()) : reserve(bytes);
     storage->device = device;
     bytes_in_use_ += on_host ? 0 : bytes;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "gpu/ptx/shadow.h"
+#include "gpu/ptx/syntax.h"
 
 namespace embsim::ptx {
 
@@ -20,7 +21,7 @@ inline constexpr int kEveryDevice = -1;
 /// An allocation or a variable: its bytes, which of them were ever written, and who touched them.
 class Storage {
  public:
-  Storage(std::string title, std::int64_t bytes, Placement where = Placement::device);
+  Storage(std::string title, std::int64_t bytes, Space in, Placement where = Placement::device);
 
   std::int64_t size() const { return size_; }
   std::byte* data() const { return data_; }
@@ -31,14 +32,14 @@ class Storage {
 
   /// A bit for each byte that was ever written, of an access that is aligned to its size.
   std::uint64_t written(std::int64_t offset, int bytes) const {
-    return (placement == Placement::host ? ~std::uint64_t{0} : written_.get()[offset / 64]) >>
-               offset % 64 &
+    return (placement == Placement::host ? ~std::uint64_t{0} : written_.get()[offset >> 6]) >>
+               (offset & 63) &
            ((std::uint64_t{1} << bytes) - 1);
   }
   /// Replaces the bits that `written` gives.
   void set_written(std::int64_t offset, int bytes, std::uint64_t bits) {
-    std::uint64_t& word = written_.get()[offset / 64];
-    word = (word & ~(((std::uint64_t{1} << bytes) - 1) << offset % 64)) | bits << offset % 64;
+    std::uint64_t& word = written_.get()[offset >> 6];
+    word = (word & ~(((std::uint64_t{1} << bytes) - 1) << (offset & 63))) | bits << (offset & 63);
   }
   /// Marks every byte as never written, and forgets who touched them.
   void reset();
@@ -51,6 +52,7 @@ class Storage {
   void copy(std::int64_t offset, std::int64_t bytes, const Storage& from, std::int64_t from_offset);
 
   std::string name;
+  Space space;
   Placement placement;
   std::uint64_t address = 0;
   int device = kEveryDevice;

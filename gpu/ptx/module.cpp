@@ -16,6 +16,8 @@ std::deque<Site>& sites() {
   return *all;
 }
 
+bool is_letter(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+
 }  // namespace
 
 int add_site(Site site) {
@@ -61,22 +63,22 @@ std::string readable_name(std::string_view symbol) {
   const std::string full = boost::core::demangle(std::string(symbol).c_str());
   std::string name;
   int parentheses = 0;
+  bool ends_in_parameters = false;
   for (const char c : std::string_view(full).substr(full.starts_with("void ") ? 5 : 0)) {
     if (parentheses > 0 || c == '(') {
-      // A function's name stays, as the scope of a lambda or of a shared variable.
       parentheses += c == '(' ? 1 : c == ')' ? -1 : 0;
-      if (parentheses == 0) name += "()";
-    } else if (c == ':') {
-      while (!name.empty() && (std::isalnum(name.back()) != 0 || name.back() == '_')) {
-        name.pop_back();
-      }
-      if (name.ends_with("()")) name.replace(name.size() - 2, 2, ".");
-      if (name == "." || name.ends_with("<.") || name.ends_with(" .")) name.pop_back();
-    } else {
+      ends_in_parameters = true;
+    } else if (c != ':') {
       name += c;
+      ends_in_parameters = false;
+    } else if (!name.empty() &&
+               (name.back() == '>' || (ends_in_parameters && is_letter(name.back())))) {
+      name += '.';  // A template or a function stays, as the scope of a lambda or a variable.
+    } else {
+      while (!name.empty() && is_letter(name.back())) name.pop_back();
     }
   }
-  return name.substr(0, name.size() - (name.ends_with("()") ? 2 : 0));
+  return name;
 }
 
 }  // namespace embsim::ptx

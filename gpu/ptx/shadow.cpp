@@ -25,7 +25,7 @@ void Clock::merge(const Clock& other) {
 
 const Access* Shadow::note_range(std::int64_t offset, std::int64_t bytes, const Access& access,
                                  const Clock& clock) {
-  if (const Access* other = range_conflict(offset, bytes, access.writes != 0, clock)) return other;
+  if (const Access* other = range_conflict(offset, bytes, access.writes(), clock)) return other;
   const std::int64_t end = offset + bytes;
   const auto is_ordered = [&](const Access& other) { return clock.knows(other); };
   latest_index_ = -1;
@@ -38,12 +38,12 @@ const Access* Shadow::note_range(std::int64_t offset, std::int64_t bytes, const 
     for (auto c = std::max<std::int64_t>(offset - base, 0) >> page.shift; c <= last; ++c) {
       if (const Access* other = page.cells[c].conflict(access, is_ordered)) return other;
     }
-    if (access.writes != 0 && offset <= base && base + kPageBytes <= end) pages_.erase(found);
+    if (access.writes() && offset <= base && base + kPageBytes <= end) pages_.erase(found);
   }
   // Whatever races with an access that this one covers and follows also races with this one.
   std::erase_if(ranges_, [&](const Range& range) {
-    return offset <= range.begin && range.end <= end && access.writes >= range.access.writes &&
-           is_ordered(range.access);
+    return offset <= range.begin && range.end <= end &&
+           (access.writes() || !range.access.writes()) && is_ordered(range.access);
   });
   constexpr std::size_t kMostRanges = 256;
   if (ranges_.size() == kMostRanges) ranges_.erase(ranges_.begin());
@@ -54,8 +54,8 @@ const Access* Shadow::note_range(std::int64_t offset, std::int64_t bytes, const 
 const Access* Shadow::range_conflict(std::int64_t offset, std::int64_t bytes, bool writes,
                                      const Clock& clock) const {
   for (const Range& range : ranges_) {
-    if (range.begin < offset + bytes && offset < range.end &&
-        (writes || range.access.writes != 0) && !clock.knows(range.access)) {
+    if (range.begin < offset + bytes && offset < range.end && (writes || range.access.writes()) &&
+        !clock.knows(range.access)) {
       return &range.access;
     }
   }

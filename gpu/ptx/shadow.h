@@ -15,15 +15,35 @@ namespace embsim::ptx {
 
 using Time = std::uint64_t;
 
-/// Who touched some memory, and when. The time 0 stands for nobody.
-struct Access {
-  Time time : 48 = 0;
-  std::uint64_t thread : 14 = 0;
-  std::uint64_t writes : 1 = 0;
-  std::uint64_t is_strong : 1 = 0;  ///< Atomic or volatile. Two such accesses do not race.
-  std::uint64_t block : 31 = 0;
-  std::uint64_t site : 22 = 0;
-  std::uint64_t stream : 11 = 0;
+/// Who touched some memory, and when. It is packed into two words by hand, since compilers copy bit
+/// fields one by one, which takes most of the interpreter's time.
+class Access {
+ public:
+  /// Nobody's access, at the time 0.
+  Access() = default;
+  /// A strong access is atomic or volatile, and two such do not race.
+  Access(Time time, int stream, int site, bool writes, bool is_strong = false,
+         std::uint64_t block = 0)
+      : when_(time << 16 | (writes ? kWrites : 0) | (is_strong ? kStrong : 0)),
+        where_(block << 33 | static_cast<std::uint64_t>(site) << 11 | stream) {}
+  /// The same access, by a thread of the block.
+  Access by(int thread) const {
+    Access access = *this;
+    access.when_ |= thread;
+    return access;
+  }
+
+  Time time() const { return when_ >> 16; }
+  bool writes() const { return (when_ & kWrites) != 0; }
+  bool is_strong() const { return (when_ & kStrong) != 0; }
+  int thread() const { return static_cast<int>(when_ & 1023); }
+  std::int64_t block() const { return static_cast<std::int64_t>(where_ >> 33); }
+  int site() const { return static_cast<int>(where_ >> 11 & ((1 << 22) - 1)); }
+  int stream() const { return static_cast<int>(where_ & 2047); }
+
+ private:
+  static constexpr std::uint64_t kWrites = 1 << 10, kStrong = 1 << 11;
+  std::uint64_t when_ = 0, where_ = 0;
 };
 
 /// A stream's number is reused after this many others.
@@ -37,7 +57,7 @@ class Clock {
              return entry.first == stream && time <= entry.second;
            });
   }
-  bool knows(const Access& access) const { return knows(access.stream, access.time); }
+  bool knows(const Access& access) const { return knows(access.stream(), access.time()); }
 
   void advance(int stream, Time time);
   /// Notes that the work of every stream is done, up to that time.
@@ -56,8 +76,7 @@ class Shadow {
   /// Notes a thread's access, which is aligned to its size. Returns an earlier access that it
   /// races with, if `is_ordered` denies that one came before.
   template <class IsOrdered>
-  const Access* note(std::int64_t offset, int bytes, const Access& access,
-                     const IsOrdered& is_ordered) {
+  const Access* note(std::int64_t offset, int bytes, Access access, const IsOrdered& is_ordered) {
     Page& page = page_at(offset >> kPageBits);
     const int shift = std::countr_zero(static_cast<unsigned>(bytes));
     if (shift < page.shift) refine(page, shift);
@@ -85,18 +104,18 @@ class Shadow {
 
   struct Cell {
     template <class IsOrdered>
-    const Access* conflict(const Access& access, const IsOrdered& is_ordered) const {
+    const Access* conflict(Access access, const IsOrdered& is_ordered) const {
       const auto races = [&](const Access& other) {
-        return (other.is_strong & access.is_strong) == 0 && !is_ordered(other);
+        return !(access.is_strong() && other.is_strong()) && !is_ordered(other);
       };
       if (races(write)) return &write;
-      if (access.writes == 0) return nullptr;
+      if (!access.writes()) return nullptr;
       return races(read) ? &read : races(other_read) ? &other_read : nullptr;
     }
 
     template <class IsOrdered>
-    void add(const Access& access, const IsOrdered& is_ordered) {
-      if (access.writes != 0) {
+    void add(Access access, const IsOrdered& is_ordered) {
+      if (access.writes()) {
         write = access;
         return;
       }
@@ -108,8 +127,10 @@ class Shadow {
       read = access;
     }
 
-    static int distance(const Access& a, const Access& b) {
-      return a.stream != b.stream ? 3 : a.block != b.block ? 2 : (a.thread ^ b.thread) >= 32;
+    static int distance(Access a, Access b) {
+      return a.stream() != b.stream() ? 3
+             : a.block() != b.block() ? 2
+                                      : (a.thread() ^ b.thread()) >= 32;
     }
 
     Access write, read, other_read;

@@ -243,15 +243,16 @@ void Warp::synchronize(LaneMask lanes) {
 }
 
 /// Which atomic carried the news is not tracked: any that this warp read after the fence will do.
-bool Warp::is_published(const Access& access) const {
-  const auto fences = launch.releases.find(access.block);
+bool Warp::is_published(Access access) const {
+  const auto fences = launch.releases.find(access.block());
   if (fences == launch.releases.end()) return false;
-  const auto thread = static_cast<int>(access.thread);
+  const int thread = access.thread();
   return std::ranges::any_of(fences->second, [&](const Release& fence) {
     const bool is_known =
-        access.time <= fence.block_synced ||
+        access.time() <= fence.block_synced ||
         (thread / kLanes == fence.warp &&
-         access.time <= (has_lane(fence.lanes, thread % kLanes) ? fence.time : fence.warp_synced));
+         access.time() <=
+             (has_lane(fence.lanes, thread % kLanes) ? fence.time : fence.warp_synced));
     return is_known && fence.time < acquired &&
            (fence.leaves_block || fences->first == block.index);
   });

@@ -121,13 +121,13 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
   });
 }
 
-/// Counts by threads alone, since PTX does not say how many registers a kernel will have.
+/// PTX does not say how many registers a kernel will have, so this gives what every kernel reaches.
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
                                                                    const void* /*function*/,
-                                                                   int threads,
+                                                                   int /*threads*/,
                                                                    std::size_t /*shared_bytes*/,
                                                                    unsigned /*flags*/) {
-  *blocks = std::min(2048 / std::max(threads, 1), 32);
+  *blocks = 1;
   return cudaSuccess;
 }
 

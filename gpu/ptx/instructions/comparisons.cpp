@@ -23,31 +23,39 @@ Word take_outcomes(Decoder& decoder) {
 }
 
 template <class T>
-Handler comparing() {
+Handler comparing_floats() {
   return lanewise([](T a, T b, Word outcomes) {
-    const int outcome = std::is_floating_point_v<T> && !(a <= b) && !(a >= b)
-                            ? 3
-                            : static_cast<int>(a >= b) + static_cast<int>(a > b);
-    return outcomes >> outcome;
+    return outcomes >> (a < b ? 0 : a == b ? 1 : a > b ? 2 : 3);
   });
+}
+
+/// Integers are compared so often that each comparison has a handler of its own.
+template <class T>
+Handler comparing_integers(Word outcomes) {
+  return std::array{
+      lanewise([](T a, T b) { return a < b; }),  lanewise([](T a, T b) { return a == b; }),
+      lanewise([](T a, T b) { return a <= b; }), lanewise([](T a, T b) { return a > b; }),
+      lanewise([](T a, T b) { return a != b; }), lanewise([](T a, T b) { return a >= b; })}[outcomes - 1];
 }
 
 void decode_set(Decoder& decoder) {
   const bool sets_predicate = decoder.name() == "setp";
   const Type type = decoder.type(sets_predicate ? 0 : 1);
-  const Slot outcomes = decoder.constant(take_outcomes(decoder));
+  const Word outcomes = take_outcomes(decoder);
+  if (!type.is_float() && outcomes > (kGreater | kEqual)) decoder.refuse();
   const int logic = decoder.take_one({"and", "or", "xor"});
   const std::vector inputs = inputs_of(decoder, 2, type);
   const auto results = decoder.parts(0);
   FloatModifiers modifiers(decoder);
-  const Handler compare = !type.is_float()
-                              ? with_integer(type, []<class T>(T) { return comparing<T>(); })
-                          : type == kFloat ? comparing<float>()
-                                           : comparing<double>();
+  const Handler compare =
+      !type.is_float()
+          ? with_integer(type, [&]<class T>(T) { return comparing_integers<T>(outcomes); })
+      : type == kFloat ? comparing_floats<float>()
+                       : comparing_floats<double>();
   const auto operands = [&](int part) {
-    if (!type.is_float()) return std::vector{inputs[0], inputs[1], outcomes};
+    if (!type.is_float()) return std::vector(inputs);
     return std::vector{modifiers.read(inputs[0], type, part), modifiers.read(inputs[1], type, part),
-                       outcomes};
+                       decoder.constant(outcomes)};
   };
   if (sets_predicate && logic < 0 && results.size() == 1) {
     return void(decoder.emit(compare, {decoder.output()}, operands(0)));

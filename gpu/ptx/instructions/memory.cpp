@@ -21,18 +21,19 @@ void load(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   constexpr int kBytes = sizeof(T);
   constexpr Word kWhole = (Word{1} << kBytes) - 1;
   const int count = instruction.outputs;
-  Request request(warp, instruction, lanes, count * kBytes);
   // All lanes read a parameter at a fixed address alike.
   const bool is_uniform = instruction.space == Space::param && instruction.input(0) < 0;
+  const LaneMask readers = is_uniform ? bit_of(first_lane(lanes)) : lanes;
+  Request request(warp, instruction, readers, count * kBytes);
+  request.order();
   std::array<Register*, 8> results{};
   for (int k = 0; k < count; ++k) results[k] = &warp.output(instruction, k);
   for (int k = 0; k < count; ++k) results[k]->undefined &= ~lanes;
 
-  for_each_lane(is_uniform ? bit_of(first_lane(lanes)) : lanes, [&](int lane) {
-    const Request::Target target = request.locate(lane);
-    request.order(lane, target, false);
+  for_each_lane(readers, [&](int lane) {
+    const Request::Target target = request.target(lane);
     const Word written = target.storage->written(target.offset, count * kBytes);
-    if (written == 0 && target.space == Space::global) request.fail_unwritten(lane, target);
+    if (written == 0 && target.storage->space == Space::global) request.fail_unwritten(lane);
     for (int k = 0; k < count; ++k) {
       T value;
       std::memcpy(&value, target.data() + std::ptrdiff_t{k} * kBytes, kBytes);
@@ -64,26 +65,27 @@ void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   constexpr int kBytes = sizeof(T);
   const int count = instruction.inputs - 1;
   Request request(warp, instruction, lanes, count * kBytes);
+  std::array<const Register*, 8> values{};
+  for (int k = 0; k < count; ++k) values[k] = &warp.input(instruction, 1 + k);
+  LaneMask changed = 0;
   for_each_lane(lanes, [&](int lane) {
-    const Request::Target target = request.locate(lane);
-    std::array<T, kWidestAccess / kBytes> values{};
+    const Request::Target target = request.target(lane);
     Word written = 0;
     for (int k = 0; k < count; ++k) {
-      const Register& value = warp.input(instruction, 1 + k);
-      values[k] = static_cast<T>(value.lanes[lane]);
-      written |= has_lane(value.undefined, lane) ? 0 : ((Word{1} << kBytes) - 1) << k * kBytes;
+      const auto value = static_cast<T>(values[k]->lanes[lane]);
+      std::byte* element = target.data() + std::ptrdiff_t{k} * kBytes;
+      changed |= std::memcmp(element, &value, kBytes) != 0 ? bit_of(lane) : 0;
+      std::memcpy(element, &value, kBytes);
+      written |= has_lane(values[k]->undefined, lane) ? 0 : ((Word{1} << kBytes) - 1) << k * kBytes;
     }
-    if (written == 0 && target.space == Space::global) {
-      warp.require_defined(instruction, warp.input(instruction, 1), bit_of(lane), "stores");
-    }
-    request.order(lane, target, true, values.data());
-    for (int k = 0; k < count; ++k) {
-      std::memcpy(target.data() + std::ptrdiff_t{k} * kBytes, &values[k], kBytes);
+    if (written == 0 && target.storage->space == Space::global) {
+      warp.require_defined(instruction, *values[0], bit_of(lane), "stores");
     }
     target.storage->set_written(target.offset, count * kBytes, written);
   });
+  request.order(~changed);
   request.count(warp.launch.counts.stores);
-  if (instruction.space != Space::local) warp.polled = 0;
+  if (changed != 0 && instruction.space != Space::local) warp.polled = 0;
 }
 
 /// The lanes of an atomic take effect in a seeded order. `mode` is 1 for an exchange.
@@ -94,15 +96,15 @@ void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   warp.require_defined(instruction, a, lanes, "gives an atomic");
   warp.require_defined(instruction, b, lanes, "gives an atomic");
   Request request(warp, instruction, lanes, bytes);
+  request.order();
   const auto flip = static_cast<int>(warp.launch.machine.schedule.below(kLanes));
   bool changes = false;
   for (int turn = 0; turn < kLanes; ++turn) {
     const int lane = turn ^ flip;
     if (!has_lane(lanes, lane)) continue;
-    const Request::Target target = request.locate(lane);
+    const Request::Target target = request.target(lane);
     const bool is_written = target.storage->written(target.offset, bytes) == whole;
-    if (!is_written && instruction.mode == 0) request.fail_unwritten(lane, target);
-    request.order(lane, target, true);
+    if (!is_written && instruction.mode == 0) request.fail_unwritten(lane);
     Word old = 0;
     std::memcpy(&old, target.data(), bytes);
     const Word result = instruction.combine(old, a.lanes[lane], b.lanes[lane]);

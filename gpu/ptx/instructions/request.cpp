@@ -1,7 +1,6 @@
 #include "gpu/ptx/instructions/request.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/base/text.h"
 
@@ -17,46 +16,51 @@ const char* verb_of(const Instruction& instruction) {
 }  // namespace
 
 Request::Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes)
-    : warp_(warp),
-      launch_(warp.launch),
-      instruction_(instruction),
-      addresses_(warp.input(instruction, 0)),
-      bytes_(bytes),
-      last_touched_(launch_.last_touched[&instruction - launch_.kernel.code.data()]) {
-  warp.require_defined(instruction, addresses_, lanes, "takes an address from");
-  access_.time = ++launch_.machine.now;
-  access_.is_strong = instruction.is_strong;
-  access_.block = warp.block.index;
-  access_.site = instruction.site;
-  access_.stream = launch_.stream;
+    : warp_(warp), launch_(warp.launch), instruction_(instruction), lanes_(lanes), bytes_(bytes) {
+  warp.require_defined(instruction, warp.input(instruction, 0), lanes, "takes an address from");
+  ++launch_.machine.now;
+  locate();
 }
 
-Request::Target Request::locate(int lane) {
-  const std::uint64_t address = addresses_.lanes[lane] + instruction_.offset;
+/// Most lanes point into the same allocation or variable as the lane before.
+void Request::locate() {
+  const auto& addresses = warp_.input(instruction_, 0).lanes;
+  const std::uint64_t kept_bits = instruction_.space == Space::shared ? ~0U : ~std::uint64_t{0};
+  Storage* storage = nullptr;
+  std::uint64_t base = 0, end = 0;
+  int global_lanes = 0;
+  for (LaneMask left = lanes_; left != 0; left &= left - 1) {
+    const int lane = first_lane(left);
+    const std::uint64_t address = (addresses[lane] + instruction_.offset) & kept_bits;
+    if (address - base >= end) {
+      const Target found = find(lane, address);
+      storage = found.storage;
+      base = address - found.offset;
+      end = storage->space == Space::local ? 0 : storage->size() - bytes_ + 1;
+    }
+    const auto offset = static_cast<std::int64_t>(address - base);
+    targets_[lane] = {storage, offset};
+    if (storage->space == Space::global) global_[global_lanes++] = address;
+    if ((offset & (bytes_ - 1)) != 0) {
+      fail(lane, "that are misaligned, " + place_of(lane),
+           "an access must start at a multiple of its size");
+    }
+  }
+  global_lanes_ = global_lanes;
+}
+
+Request::Target Request::find(int lane, std::uint64_t address) {
   Space space = instruction_.space;
   if (space == Space::generic) {
     const std::uint64_t window = address >> kSpaceShift;
     space = window > 0 && window < static_cast<int>(Space::global) ? static_cast<Space>(window)
                                                                    : Space::global;
   }
-  Target target{};
-  if (space == Space::global) {
-    if (last_touched_ == nullptr || !last_touched_->holds(address, bytes_)) {
-      last_touched_ = &find_global(lane, address);
-    }
-    target = {last_touched_, static_cast<std::int64_t>(address - last_touched_->address), space};
-    global_[global_lanes_++] = address;
-  } else {
-    target = find_variable(lane, space, static_cast<std::uint32_t>(address));
-  }
-  if ((target.offset & (bytes_ - 1)) != 0) {
-    fail(lane,
-         fmt::format("at a misaligned address, byte {} of {}", with_commas(target.offset),
-                     target.storage->name),
-         "an access must start at a multiple of its size");
-  }
-  digest_ += static_cast<std::uint32_t>(address);
-  return target;
+  if (space != Space::global)
+    return find_variable(lane, space, static_cast<std::uint32_t>(address));
+  Storage*& last = launch_.last_touched[&instruction_ - launch_.kernel.code.data()];
+  if (last == nullptr || !last->holds(address, bytes_)) last = &find_global(lane, address);
+  return {last, static_cast<std::int64_t>(address - last->address)};
 }
 
 Storage& Request::find_global(int lane, std::uint64_t address) {
@@ -89,33 +93,40 @@ Request::Target Request::find_variable(int lane, Space space, std::uint32_t addr
     fail(lane, describe_outside(storage.name, size, offset), kBoundsHint);
   }
   const std::int64_t first = space == Space::local ? warp_.thread_of(lane) * local_stride(size) : 0;
-  return {&storage, first + offset, space};
+  return {&storage, first + offset};
 }
 
-void Request::order(int lane, const Target& target, bool writes, const void* stored) {
-  if (target.space != Space::global && target.space != Space::shared) return;
-  Shadow& shadow = target.storage->shadow;
-  access_.thread = warp_.thread_of(lane);
-  access_.writes = writes;
-  // Threads of one kernel may all write one value, since their order cannot matter.
-  const auto repeats = [&](const Access& other) {
-    return stored != nullptr && other.writes != 0 && other.time > launch_.start &&
-           std::memcmp(stored, target.data(), bytes_) == 0;
-  };
-  const Access* other = shadow.note(target.offset, bytes_, access_, [&](const Access& earlier) {
-    return earlier.time == 0 || warp_.follows(earlier, lane) || repeats(earlier);
-  });
-  if (other != nullptr) fail_race(lane, target, *other);
-  if (target.space != Space::global) return;
+void Request::order(LaneMask unchanged) {
+  const bool writes = instruction_.stores;
+  const Access access(launch_.machine.now, launch_.stream, instruction_.site, writes,
+                      instruction_.is_strong, warp_.block.index);
 
-  if (std::exchange(checked_for_copies_, target.storage) != target.storage) {
-    meets_copies_ =
-        shadow.range_conflict(0, target.storage->size(), writes, launch_.clock) != nullptr;
-  }
-  if (meets_copies_) other = shadow.range_conflict(target.offset, bytes_, writes, launch_.clock);
-  if (other != nullptr) fail_race(lane, target, *other);
-  if (writes && target.storage->placement == Placement::host) {
-    launch_.machine.counts.bytes_to_host += bytes_;
+  const Storage* checked = nullptr;
+  bool meets_copies = false;
+  for (LaneMask left = lanes_; left != 0; left &= left - 1) {
+    const int lane = first_lane(left);
+    const auto [storage, offset] = targets_[lane];
+    const Space space = storage->space;
+    if (space != Space::global && space != Space::shared) continue;
+    // Threads of one kernel may all write one value, since their order cannot matter.
+    const auto is_ordered = [&](Access earlier) {
+      return warp_.follows(earlier, lane) ||
+             (has_lane(unchanged, lane) && earlier.writes() && earlier.time() > launch_.start);
+    };
+    const Access* other =
+        storage->shadow.note(offset, bytes_, access.by(warp_.thread_of(lane)), is_ordered);
+    if (other == nullptr && space == Space::global) {
+      if (std::exchange(checked, storage) != storage) {
+        meets_copies =
+            storage->shadow.range_conflict(0, storage->size(), writes, launch_.clock) != nullptr;
+      }
+      if (meets_copies)
+        other = storage->shadow.range_conflict(offset, bytes_, writes, launch_.clock);
+      if (writes && storage->placement == Placement::host) {
+        launch_.machine.counts.bytes_to_host += bytes_;
+      }
+    }
+    if (other != nullptr) fail_race(lane, *other);
   }
 }
 
@@ -150,7 +161,14 @@ void Request::add_trip() {
   }
 }
 
-void Request::note_poll() { warp_.polled += fmix64(digest_) | 1; }
+void Request::note_poll() {
+  for_each_lane(lanes_, [&](int lane) { warp_.polled += fmix64(targets_[lane].offset) | 1; });
+}
+
+std::string Request::place_of(int lane) const {
+  return fmt::format("at byte {} of {}", with_commas(targets_[lane].offset),
+                     targets_[lane].storage->name);
+}
 
 void Request::fail(int lane, const std::string& where, const char* hint) const {
   warp_.fail(instruction_, lane,
@@ -158,30 +176,26 @@ void Request::fail(int lane, const std::string& where, const char* hint) const {
              hint);
 }
 
-void Request::fail_unwritten(int lane, const Target& target) const {
-  fail(lane,
-       fmt::format("of uninitialised memory, at byte {} of {}", with_commas(target.offset),
-                   target.storage->name),
+void Request::fail_unwritten(int lane) const {
+  fail(lane, "of uninitialised memory, " + place_of(lane),
        "write or fill the memory before it is read");
 }
 
-void Request::fail_race(int lane, const Target& target, const Access& other) const {
-  const Site& site = site_at(other.site);
-  const char* did = other.writes != 0 ? "writes" : "reads";
-  const std::string where =
-      fmt::format("at byte {} of {}", with_commas(target.offset), target.storage->name);
-  if (other.time <= launch_.start) {
+void Request::fail_race(int lane, const Access& other) const {
+  const Site& site = site_at(other.site());
+  const char* did = other.writes() ? "writes" : "reads";
+  const std::string where = place_of(lane);
+  if (other.time() <= launch_.start) {
     fail(lane,
          fmt::format("{}, which {}{}{} {} on another stream, and no wait orders the two", where,
                      site.actor, site.line.empty() ? "" : " at ", site.line, did),
          "make one stream wait for an event of the other");
   }
-  const bool is_near = other.block == static_cast<std::uint64_t>(warp_.block.index);
+  const bool is_near = other.block() == warp_.block.index;
   fail(lane,
-       fmt::format("{}, in a race with thread {} of {}, which {} there at {}", where,
-                   std::uint64_t{other.thread},
-                   is_near ? "the same block" : fmt::format("block {}", std::uint64_t{other.block}),
-                   did, site.line),
+       fmt::format(
+           "{}, in a race with thread {} of {}, which {} there at {}", where, other.thread(),
+           is_near ? "the same block" : fmt::format("block {}", other.block()), did, site.line),
        is_near ? "put __syncthreads or __syncwarp between the two, or make both atomic"
                : "make both atomic, or put them in different kernels");
 }

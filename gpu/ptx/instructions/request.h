@@ -16,17 +16,17 @@ class Request {
 
     Storage* storage;
     std::int64_t offset;
-    Space space;
   };
 
-  /// `bytes` is the size of each lane's access.
+  /// Finds each lane's target, and fails if one is out of bounds or misaligned. `bytes` is the size
+  /// of a lane's access.
   Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes);
 
-  /// Finds a lane's target, and fails if it is out of bounds or misaligned.
-  Target locate(int lane);
-  /// Notes a lane's access, and fails if it races. `stored` points to what a plain store writes.
-  void order(int lane, const Target& target, bool writes, const void* stored = nullptr);
-  [[noreturn]] void fail_unwritten(int lane, const Target& target) const;
+  const Target& target(int lane) const { return targets_[lane]; }
+  /// Notes the accesses, and fails if one races. `unchanged` has the lanes of a plain store that
+  /// write what is there already.
+  void order(LaneMask unchanged = 0);
+  [[noreturn]] void fail_unwritten(int lane) const;
 
   bool is_global() const { return global_lanes_ > 0; }
   /// Adds the lanes' accesses to global memory to a kernel's loads or stores.
@@ -38,23 +38,22 @@ class Request {
   void note_poll();
 
  private:
+  void locate();
+  Target find(int lane, std::uint64_t address);
   Storage& find_global(int lane, std::uint64_t address);
   Target find_variable(int lane, Space space, std::uint32_t address);
   [[noreturn]] void fail(int lane, const std::string& where, const char* hint) const;
-  [[noreturn]] void fail_race(int lane, const Target& target, const Access& other) const;
+  [[noreturn]] void fail_race(int lane, const Access& other) const;
+  std::string place_of(int lane) const;
 
   Warp& warp_;
   Launch& launch_;
   const Instruction& instruction_;
-  const Register& addresses_;
+  LaneMask lanes_;
   int bytes_;
-  Access access_;
-  Storage*& last_touched_;
-  const Storage* checked_for_copies_ = nullptr;
-  bool meets_copies_ = false;
+  std::array<Target, kLanes> targets_;
   std::array<std::uint64_t, kLanes> global_;
   int global_lanes_ = 0;
-  std::uint64_t digest_ = 0;
 };
 
 }  // namespace embsim::ptx
