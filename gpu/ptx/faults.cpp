@@ -31,8 +31,9 @@ void Warp::fail_undefined(const Instruction& instruction, const Register& value,
                    is_shuffled ? "a shuffle with a lane that takes no part in it"
                                : "a load of uninitialised memory",
                    site_at(value.undefined_by->site).line),
-       is_shuffled ? "every lane that is read must be in the mask, and must not have returned"
-                   : "write the memory before it is read");
+       is_shuffled
+           ? "every lane that is read must be in the mask, and must not have returned"
+           : "write the memory first, and put a barrier between if another thread writes it");
 }
 
 void Warp::fail_divergent() const {

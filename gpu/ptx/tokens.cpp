@@ -15,7 +15,8 @@ bool is_letter(char c) { return absl::ascii_isalnum(c) || c == '_' || c == '$' |
 
 /// The length of the word at the front. A directive ends at the next dot, and an opcode does not.
 std::size_t word_length(std::string_view text) {
-  const bool is_decimal = absl::ascii_isdigit(text[0]) && !absl::ascii_isalpha(text.substr(1)[0]);
+  const bool is_decimal =
+      absl::ascii_isdigit(text[0]) && (text[0] != '0' || !absl::ascii_isalpha(text[1]));
   std::size_t end = 1;
   while (end < text.size()) {
     const char c = text[end];
