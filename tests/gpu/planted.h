@@ -18,27 +18,6 @@ inline EMBSIM_KERNEL reverse_block(int* values, bool omit_barrier) {
   values[thread_in_grid()] = staged[kBlockThreads - 1 - threadIdx.x];
 }
 
-inline EMBSIM_KERNEL rotate_warp(int* values, bool omit_syncwarp) {
-  const int neighbour = values[thread_in_grid() ^ 1];
-  __ballot_sync(kWholeWarp, true);  // Brings the lanes together, but does not order their accesses.
-  if (!omit_syncwarp) __syncwarp();
-  values[thread_in_grid()] = neighbour;
-}
-
-/// The first thread of each block inserts a key into a table with linear probing.
-inline EMBSIM_KERNEL insert_keys(int* slots, bool omit_atomic) {
-  if (threadIdx.x != 0) return;
-  const int key = static_cast<int>(blockIdx.x) + 1;
-  for (int* slot = slots;; ++slot) {
-    if (!omit_atomic) {
-      if (atomicCAS(slot, 0, key) == 0) return;
-    } else if (*slot == 0) {
-      *slot = key;
-      return;
-    }
-  }
-}
-
 inline EMBSIM_KERNEL sum_warp(int* values, bool leave_early) {
   if (leave_early && lane_in_warp() >= 24) return;
   int sum = values[thread_in_grid()];
