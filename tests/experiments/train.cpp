@@ -100,6 +100,29 @@ TEST_CASE("threads and workers change no bit, and other backends little", "[trai
             .loss.at(1) == Approx(one.loss[1]).margin(1e-4));
 }
 
+TEST_CASE("each kind of table trains alike on every backend, pipelined or not", "[train]") {
+  const Lessons lessons;
+  const auto [module, load_factor] =
+      GENERATE(table<Module, std::optional<double>>({{Module::dense, 0.2},
+                                                     {Module::kv, {}},
+                                                     {Module::kv, 0.2},
+                                                     {Module::mch, {}},
+                                                     {Module::hash, {}}}));
+  TrainOptions options{.tables = {.module = module, .load_factor = load_factor},
+                       .sharding = {.sharding = Sharding::row_wise},
+                       .batch_size = 104,
+                       .schedule = "base",
+                       .postprocs = {"truncate=2", "negatives=1", "deduplicate"}};
+  const TrainResult expected = lessons.train_on(1, options);
+  options.backend = EACH_BACKEND();
+  CAPTURE(module, options.backend);
+  const TrainResult serial = lessons.train_on(2, options);
+  CHECK(serial.loss.at(2) == Approx(expected.loss[2]).margin(1e-4));
+  options.schedule = "prefetch";
+  options.pipeline_postproc = true;
+  CHECK(lessons.train_on(2, options).weights_digest == serial.weights_digest);
+}
+
 TEST_CASE("each collective moves the bytes that pipeline predicts", "[train]") {
   const Lessons lessons;
   const ShardingOptions sharding{

@@ -3,20 +3,24 @@
 #include "embsim/backward.h"
 #include "embsim/cache.h"
 #include "embsim/linearize.h"
-#include "gpu/backends.h"
 #include "tests/runtime/training.h"
-#include "tests/support/errors.h"
+#include "tests/support/support.h"
 
-// Built into both instrumented programs, where a bad access or a race fails the kernel.
+// These tests count most on the interpreter, where a bad access or a race fails the kernel.
 
 namespace embsim {
 namespace {
+
+/// A stream of the emulator, or of the backend that the tests are limited to.
+std::unique_ptr<Stream> gpu_stream(std::uint64_t seed = 0) {
+  return test::stream_on(test::backend_names().back(), {.seed = seed});
+}
 
 void check_awkward_shapes(std::uint64_t seed) {
   for (int round = 0; round < kAwkwardRounds; ++round) {
     for (const CheckedOperator& checked : checked_operators()) {
       // A new stream has no scratch memory to spare, so an overrun of that is seen too.
-      const auto stream = emulated::backend().make_stream({.seed = seed + round});
+      const auto stream = gpu_stream(seed + round);
       const auto problem = checked.awkward(seed, round);
       const Verdict verdict = problem->check(*stream);
       INFO(problem->op() << ", seed " << seed << ", round " << round << ": " << verdict.failure);
@@ -38,7 +42,7 @@ TEST_CASE("so does training through a cache, a batch ahead and in passes", "[ker
   course.options.cache.prefetch_pipeline = true;
   course.options.cache.multipass = {3, 1};
   if (seed % 2 == 1) course.options.cache.precision = DType::fp32;
-  CHECK(test::train(*emulated::backend().make_stream({.seed = seed}), course).finite);
+  CHECK(test::train(*gpu_stream(seed), course).finite);
 }
 
 TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernels]") {
@@ -49,7 +53,7 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
       {{0, 1, 2}, {0, 2, 1'000'000}, "offsets[2]"},
       {{0, 3, 1'000'000}, {0, 2, 3}, "indices[1]"},
   }));
-  const auto stream = emulated::backend().make_stream({});
+  const auto stream = gpu_stream();
   const JaggedBatch batch{BatchShape::fixed(2, 1), indices, offsets};
   StagedBatch staged(stream->backend());
   const JaggedView view = staged.stage(*stream, batch.view());
@@ -87,7 +91,7 @@ TEST_CASE("bad offsets and ids never lead a kernel outside its arrays", "[kernel
 }
 
 TEST_CASE("nor do ids outside the cache's space", "[kernels]") {
-  const auto stream = emulated::backend().make_stream({});
+  const auto stream = gpu_stream();
   LinearIdBuffer ids(stream->backend());
   ids.assign(*stream, std::vector<LinearId>{1, GENERATE(-1, 101, 1'000'000'000), 2});
   const Buffer<CacheLine> lines(stream->backend(), 3);

@@ -82,7 +82,7 @@ Floats evaluate(Stream& stream, EmbeddingModule& module, const JaggedBatch& batc
 }
 
 TEST_CASE("evaluation reads the trained rows, and changes nothing", "[module]") {
-  const auto stream = stream_on(GENERATE("simd", "emulated"));
+  const auto stream = stream_on(EACH_BACKEND());
   const std::string kind = EACH_KIND();
   INFO(kind);
   const Optimizer adam{.type = OptimizerType::adam, .learning_rate = 0.5F};
@@ -119,7 +119,7 @@ TEST_CASE("evaluation moves no counter, and an absent key reads zeros", "[module
 }
 
 TEST_CASE("several batches may await their backward, and get it in any order", "[module]") {
-  const auto stream = stream_on(GENERATE("simd", "emulated"));
+  const auto stream = stream_on(EACH_BACKEND());
   const std::string kind = EACH_KIND();
   const bool in_order = GENERATE(true, false);
   INFO(kind << in_order);
