@@ -5,3 +5,11 @@ target_link_libraries(embsim-gates PRIVATE
   ${EMBSIM_OPENMP})
 target_compile_options(embsim-gates PRIVATE -O0)  # The time goes into the interpreter.
 embsim_precompile(embsim-gates)
+
+# Not every toolkit has the disassembler, so `./run` installs NVIDIA's wheel of it.
+file(GLOB wheels ${PROJECT_BINARY_DIR}/python-env/lib/python*/site-packages/nvidia/*/bin)
+find_program(cuobjdump cuobjdump HINTS ${CUDAToolkit_BIN_DIR} ${wheels} NO_CACHE)
+if(NOT cuobjdump)
+  set(cuobjdump cuobjdump)
+endif()
+target_compile_definitions(embsim-gates PRIVATE EMBSIM_CUOBJDUMP="${cuobjdump}")

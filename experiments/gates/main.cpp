@@ -67,7 +67,7 @@ int run(int argc, char** argv) {
       "in `scaling`, only workloads with this in their name");
   add("kernels", "also print each kernel's counts, to standard error");
   add("seed", options::value(&seed), "seeds the order of blocks and warps");
-  add("cuobjdump", options::value(&cuobjdump)->default_value("cuobjdump"), "the disassembler");
+  add("cuobjdump", options::value(&cuobjdump)->default_value(EMBSIM_CUOBJDUMP), "the disassembler");
   add("json", "print the gates as JSON");
   add("help,h", "print this help");
   options::variables_map given;
