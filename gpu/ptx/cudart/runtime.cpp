@@ -118,7 +118,8 @@ void Runtime::report_fault() {
 }
 
 void Runtime::require_no_capture(const char* call) const {
-  if (this_thread().captures == 0) return;
+  const ThreadState& thread = this_thread();
+  if (thread.captures == 0 || thread.capture_mode == cudaStreamCaptureModeRelaxed) return;
   throw Refusal{cudaErrorStreamCaptureUnsupported,
                 fmt::format("{} is not permitted while a stream is capturing", call)};
 }

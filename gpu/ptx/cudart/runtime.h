@@ -51,6 +51,8 @@ struct Runtime {
   std::recursive_mutex turn;
   Device device;
   int devices = 1;
+  unsigned long long captures_begun = 0;
+  std::map<const Graph*, unsigned long long> capture_ids;  ///< The number of each open capture.
   std::list<Binary> binaries;
   std::map<const void*, Symbol> symbols;
   std::map<cudaError_t, const char*> messages;  ///< The latest message of each code.
@@ -64,6 +66,8 @@ struct ThreadState {
   int device = 0;
   cudaError_t last_error = cudaSuccess;
   int captures = 0;  ///< The open captures that forbid this thread to allocate or to wait.
+  /// If the mode is relaxed, those captures forbid nothing.
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
 };
 
 ThreadState& this_thread();

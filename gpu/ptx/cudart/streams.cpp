@@ -54,6 +54,7 @@ cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return api_call([&](Runtime& state) {
     require_uncaptured(state.queue(stream).capture);
+    state.require_no_capture("waiting");
     state.device.wait(state.queue(stream));
     state.report_fault();
   });
@@ -148,6 +149,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
       throw Refusal{cudaErrorIllegalState, "the stream is the default one, or is capturing"};
     }
     queue.capture = std::make_shared<Graph>();
+    state.capture_ids[queue.capture.get()] = ++state.captures_begun;
     this_thread().captures += mode == cudaStreamCaptureModeRelaxed ? 0 : 1;
   });
 }
@@ -157,6 +159,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
     const std::shared_ptr<Graph> capture = state.queue(stream).capture;
     if (!capture) throw Refusal{cudaErrorIllegalState, "the stream is not capturing"};
     state.device.end_capture(capture);
+    state.capture_ids.erase(capture.get());
     this_thread().captures = std::max(this_thread().captures - 1, 0);
     *graph = new CUgraph_st{*capture};
   });
@@ -167,6 +170,28 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
     *status =
         state.queue(stream).capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   });
+}
+
+/// Gives the status and the id, and refuses to describe the graph.
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id, cudaGraph_t* graph,
+                                     const cudaGraphNode_t** nodes,
+#if CUDART_VERSION >= 13000
+                                     const cudaGraphEdgeData** /*edges*/,
+#endif
+                                     std::size_t* node_count) {
+  return api_call([&](Runtime& state) {
+    if (graph != nullptr || nodes != nullptr || node_count != nullptr)
+      throw embsim::Error("cudaStreamGetCaptureInfo", "the interpreter's graphs have no nodes");
+    const Graph* capture = state.queue(stream).capture.get();
+    *status = capture != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    if (capture != nullptr && id != nullptr) *id = state.capture_ids.at(capture);
+  });
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, this_thread().capture_mode);
+  return cudaSuccess;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
