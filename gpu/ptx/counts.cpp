@@ -83,7 +83,7 @@ Fields fields_of(const Counts& counts) {
   const KernelCounts total = counts.total();
   return {
       Field("kernels", total.launches, "kernel launches"),
-      Field("syncs", counts.syncs, "the host's waits for a stream, an event or a copy"),
+      Field("syncs", counts.syncs, "the host's waits for a stream, an event, a copy or a free"),
       Field("event_waits", counts.event_waits, "those of the syncs that wait for an event"),
       Field("copies", counts.copies, "copies in any direction"),
       Field("pageable_copies", counts.pageable_copies, "copies from or to pageable memory"),

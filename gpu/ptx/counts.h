@@ -52,7 +52,7 @@ struct Counts {
   /// The sum over the kernels whose names contain `part`.
   KernelCounts total(std::string_view part = {}) const;
 
-  std::int64_t syncs = 0;        ///< The host's waits for a stream, an event or a copy.
+  std::int64_t syncs = 0;        ///< The host's waits for a stream, an event, a copy or a free.
   std::int64_t event_waits = 0;  ///< Those of the syncs that wait for an event.
   std::int64_t copies = 0;
   std::int64_t pageable_copies = 0;

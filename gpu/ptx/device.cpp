@@ -126,22 +126,12 @@ std::shared_ptr<Mark> Device::record(Queue& queue) {
 }
 
 void Device::make_wait(Queue& queue, const std::shared_ptr<Mark>& mark) {
-  // A stream that waits for a captured event joins the capture, whose order then covers the wait.
-  if (mark->capture) {
-    queue.capture = mark->capture;
-    return;
-  }
+  if (mark->capture) return;  // The capture's own order covers the wait.
   const auto pass = [this, mark](Queue& on) {
     if (mark->queue != nullptr) run(*mark->queue, [&] { return mark->queue == nullptr; });
     on.clock.merge(mark->clock);
   };
   enqueue(queue, pass, true);
-}
-
-void Device::end_capture(const std::shared_ptr<Graph>& graph) {
-  for (Queue& queue : queues_) {
-    if (queue.capture == graph) queue.capture.reset();
-  }
 }
 
 void Device::wait(Queue& queue) {
@@ -153,6 +143,18 @@ void Device::wait(Queue& queue) {
 void Device::wait(const Mark& mark) {
   if (mark.queue != nullptr) run(*mark.queue, [&] { return mark.queue == nullptr; });
   learn(mark.clock);
+}
+
+void Device::wait_for_device(int device) {
+  ++machine.counts.syncs;
+  Clock done;
+  for (Queue& queue : queues_) {
+    if (queue.device != device) continue;
+    run(queue, [] { return false; });
+    done.merge(queue.clock);
+  }
+  for (const auto& [number, time] : destroyed_) done.advance(number, time);
+  learn(done);
 }
 
 void Device::wait_for_all() {

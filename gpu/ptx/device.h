@@ -21,7 +21,7 @@ struct Queue;
 
 /// A kernel, a copy, a fill or a host function.
 using Operation = std::function<void(Queue&)>;
-/// Operations that were captured, in an order in which they may run.
+/// The operations that were captured from one stream.
 using Graph = std::vector<Operation>;
 
 /// One recording of an event.
@@ -69,12 +69,11 @@ class Device {
 
   std::shared_ptr<Mark> record(Queue& queue);
   void make_wait(Queue& queue, const std::shared_ptr<Mark>& mark);
-  /// Ends a capture on every stream that has joined it.
-  void end_capture(const std::shared_ptr<Graph>& graph);
 
   // The host waits.
   void wait(Queue& queue);
   void wait(const Mark& mark);
+  void wait_for_device(int device);
   void wait_for_all();
   /// Runs all queued work, which the host does not learn of.
   void drain();

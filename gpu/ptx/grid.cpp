@@ -6,8 +6,8 @@
 #include "gpu/ptx/launch.h"
 
 // Runs a grid. A few blocks are resident at a time, and their warps take turns of random length.
-// Blocks start in a random order. More become resident if all warps only spin, since what they wait
-// for may not have started.
+// Blocks start in a random order. More become resident if warps spin and nothing changes, since
+// what they wait for may not have started.
 
 namespace embsim::ptx {
 namespace {
@@ -19,8 +19,8 @@ constexpr int kLongestTurn = 64;  ///< In branches.
 /// GPUs start blocks in nearly ascending order. A kernel that polls may count on that, as CUB's
 /// scan does, so its blocks are shuffled only within runs of this many.
 constexpr std::int64_t kPollingRun = 4;
-/// After so many turns in which every warp spun, and with no block left to start, a kernel hangs.
-constexpr int kSpinsOfAHang = 100'000;
+/// A kernel hangs if warps spin so often while no memory changes, and no block is left to start.
+constexpr int kSpinsOfAHang = 500'000;
 
 std::vector<std::int64_t> starting_order(Launch& launch) {
   std::vector<std::int64_t> order(volume(launch.call.grid));
@@ -39,7 +39,7 @@ class Scheduler {
   void run() {
     for (int k = 0; k < kResidentBlocks; ++k) add_block();
     Random& random = launch_.machine.schedule;
-    for (std::int64_t spins = 0; !runnable_.empty();) {
+    for (std::int64_t spins = 0, changes = 0; !runnable_.empty();) {
       std::swap(runnable_[random.below(std::ssize(runnable_))], runnable_.back());
       Warp& warp = *runnable_.back();
       const Pause pause = warp.run(static_cast<int>(random.between(1, kLongestTurn)));
@@ -48,9 +48,10 @@ class Scheduler {
         pause == Pause::exited ? retire(warp) : void(++warp.block.waiting_warps);
         settle(warp.block);
       }
-      // A turn that ends at an atomic tells nothing, if the warp has changed no memory.
-      if (pause != Pause::spinning) {
-        if (pause != Pause::yielded || warp.polled == 0) spins = 0;
+      if (std::exchange(changes, launch_.changes) != launch_.changes || pause == Pause::exited) {
+        spins = 0;
+      } else if (pause != Pause::spinning) {
+        continue;
       } else if (++spins > 8 * std::ssize(runnable_) && add_block()) {
         spins = 0;
       } else if (spins > kSpinsOfAHang + 8 * std::ssize(runnable_)) {

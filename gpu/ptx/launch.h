@@ -48,8 +48,8 @@ struct Machine {
 struct Release {
   Time time;
   int warp;
-  LaneMask lanes;
-  Time warp_synced, block_synced;
+  std::array<Time, kLanes> of_lanes;  ///< Up to when each lane's accesses are published.
+  Time of_block;
   bool leaves_block;
 };
 
@@ -68,6 +68,7 @@ struct Launch {
   absl::flat_hash_map<std::int64_t, std::vector<Release>> releases{};  ///< By block.
   absl::flat_hash_map<std::uint64_t, std::int64_t> atomics{};          ///< By sector.
   KernelCounts counts{.launches = 1};
+  std::int64_t changes = 0;  ///< Counts the instructions that changed shared or global memory.
 };
 
 struct Block;
@@ -76,7 +77,7 @@ struct Block;
 struct Path {
   enum class State : std::uint8_t {
     ready,
-    spinning,  ///< Ready, but behind the warp's other paths, since it waits for memory to change.
+    polling,  ///< Ready, but behind the warp's other paths, since it may be waiting for them.
     waits_for_lanes,
     waits_for_block,
   };
@@ -97,6 +98,13 @@ struct Warp {
     std::int64_t lane_instructions = 0;
     int trips = 0;
     int blocking_trips = 0;  ///< The trips that a load which is issued now comes after.
+  };
+
+  /// What a warp has done since the last round of a loop that read atomic or volatile words.
+  struct Round {
+    std::uint64_t polled = 0;  ///< A digest of the places of those words.
+    std::uint64_t loaded = 0;  ///< A digest of the places of its other loads.
+    bool has_changed_memory = false;
   };
 
   Warp(Block& owner, int number);
@@ -120,6 +128,8 @@ struct Warp {
   bool follows(Access access, int lane) const;
   /// Orders the accesses of some lanes, as `__syncwarp` does.
   void synchronize(LaneMask lanes);
+  /// For each lane, the time up to which its accesses are ordered before one of `lanes`.
+  std::array<Time, kLanes> known_to(LaneMask lanes) const;
 
   /// Throws an error that names the kernel, the thread and the source line.
   [[noreturn]] void fail(const Instruction& instruction, int lane, const std::string& cause,
@@ -141,8 +151,7 @@ struct Warp {
 
   Time synced = 0;    ///< When all lanes last met at a warp barrier.
   Time acquired = 0;  ///< When the warp last read an atomic or volatile word.
-  /// A digest of the words that were so read since the last round of a loop, without changing any.
-  std::uint64_t polled = 0;
+  Round round;
 
  private:
   [[noreturn]] void fail_undefined(const Instruction& instruction, const Register& value,
@@ -154,14 +163,16 @@ struct Warp {
   void execute(const Instruction& instruction, LaneMask lanes);
   void count(const Instruction& instruction, LaneMask lanes);
   bool advance(Path path, int& branches);
-  bool is_spinning();
+  Path::State end_round(const Instruction& branch, LaneMask lanes);
   void park(const Path& path);
   void release_collectives();
 
   /// For each lane and each other, when the other's accesses were last ordered before its own.
   std::vector<std::array<Time, kLanes>> synced_with_;
   std::array<LaneMask, kLanes> awaited_{};  ///< The mask that each waiting lane has named.
-  std::uint64_t polled_before_ = 0;
+  Round round_before_{};
+  int retries_ = 0;
+  bool is_spinning_ = false;
   Work work_before_{};
 };
 

@@ -69,8 +69,7 @@ class Clock {
   absl::InlinedVector<std::pair<int, Time>, 4> streams_;
 };
 
-/// The latest accesses to each byte of an allocation: one write, and two reads by different
-/// threads.
+/// A few of the latest accesses to each byte of an allocation.
 class Shadow {
  public:
   /// Notes a thread's access, which is aligned to its size. Returns an earlier access that it
@@ -105,35 +104,36 @@ class Shadow {
   struct Cell {
     template <class IsOrdered>
     const Access* conflict(Access access, const IsOrdered& is_ordered) const {
-      const auto races = [&](const Access& other) {
-        return !(access.is_strong() && other.is_strong()) && !is_ordered(other);
+      const auto races = [&](Access other) {
+        return (access.writes() || other.writes()) && !(access.is_strong() && other.is_strong()) &&
+               !is_ordered(other);
       };
-      if (races(write)) return &write;
-      if (!access.writes()) return nullptr;
-      return races(read) ? &read : races(other_read) ? &other_read : nullptr;
+      return races(write) ? &write : races(latest) ? &latest : races(older) ? &older : nullptr;
     }
 
     template <class IsOrdered>
     void add(Access access, const IsOrdered& is_ordered) {
-      if (access.writes()) {
+      if (access.writes() && !access.is_strong()) {
         write = access;
         return;
       }
-      // Of three reads, the latest is kept with the one that is least likely to be ordered with it.
-      if (!is_ordered(read) &&
-          (is_ordered(other_read) || distance(read, access) >= distance(other_read, access))) {
-        other_read = read;
-      }
-      read = access;
+      // Of two earlier accesses, the one stays that could race with most that this one does not.
+      const auto worth = [&](Access other) {
+        const bool differs =
+            other.writes() != access.writes() || other.is_strong() != access.is_strong();
+        if (is_ordered(other)) return differs && other.time() != 0 ? 1 : 0;
+        const int distance = other.stream() != access.stream()         ? 3
+                             : other.block() != access.block()         ? 2
+                             : (other.thread() ^ access.thread()) < 32 ? 0
+                                                                       : 1;
+        return 2 + distance + (differs ? 4 : 0);
+      };
+      if (const int kept = worth(latest); kept > 0 && kept >= worth(older)) older = latest;
+      latest = access;
     }
 
-    static int distance(Access a, Access b) {
-      return a.stream() != b.stream() ? 3
-             : a.block() != b.block() ? 2
-                                      : (a.thread() ^ b.thread()) >= 32;
-    }
-
-    Access write, read, other_read;
+    Access write;          ///< The last plain store.
+    Access latest, older;  ///< Two loads or atomics, of which many may be under way at once.
   };
 
   /// A cell stands for as many bytes as the narrowest access to its page had.

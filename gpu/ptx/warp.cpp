@@ -27,7 +27,7 @@ void Warp::start(LaneMask lanes) {
   live = lanes;
   paths.assign(1, {0, 0, lanes});
   work = {};
-  polled = polled_before_ = 0;
+  round = round_before_ = {};
   acquired = 0;
   for (Register& one : registers) one.undefined = one.trips = 0;
 }
@@ -35,11 +35,11 @@ void Warp::start(LaneMask lanes) {
 Warp::Pause Warp::run(int branches) {
   while (branches > 0) {
     if (paths.empty()) return Pause::exited;
-    // Spinning paths take turns, as each goes to the back when it is parked.
+    // Polling paths take turns, as each goes to the back when it is parked.
     const auto next = std::ranges::min_element(paths, {}, [](const Path& path) {
       return std::pair(path.state, path.state == State::ready ? path.rank : 0);
     });
-    if (next->state > State::spinning) {
+    if (next->state > State::polling) {
       if (paths.size() > 1 || next->state != State::waits_for_block) fail_divergent();
       return Pause::at_barrier;
     }
@@ -81,20 +81,20 @@ bool Warp::advance(Path path, int& branches) {
         if (instruction.dependence == Dependence::blocks) work.blocking_trips = work.trips;
         const bool repeats = (lanes != 0 && instruction.taken.closes_loop) ||
                              (lanes != path.lanes && instruction.fallen.closes_loop);
-        const bool spins = repeats && is_spinning();
+        const State state = repeats ? end_round(instruction, path.lanes) : State::ready;
         const auto along = [&](const Edge& edge, LaneMask some) {
-          return Path{edge.target, edge.rank, some,
-                      spins && edge.closes_loop ? State::spinning : State::ready};
+          return Path{edge.target, edge.rank, some, edge.closes_loop ? state : State::ready};
         };
         const Path taken = along(instruction.taken, lanes);
         const Path fallen = along(instruction.fallen, path.lanes & ~lanes);
-        if (--branches > 0 && !spins && paths.empty() && (lanes == 0 || lanes == path.lanes)) {
+        if (--branches > 0 && state == State::ready && paths.empty() &&
+            (lanes == 0 || lanes == path.lanes)) {
           path = lanes == 0 ? fallen : taken;
           break;
         }
         park(taken);
         park(fallen);
-        return !spins;
+        return !std::exchange(is_spinning_, false);
       }
 
       case Flow::exit:
@@ -166,16 +166,23 @@ void Warp::execute(const Instruction& instruction, LaneMask lanes) {
   instruction.run(*this, instruction, lanes);
 }
 
-/// Whether the round of a loop that ends now read the same words as the one before, and changed
-/// none. Such a round only waits, for as long as the schedule makes it, so it is not counted.
-bool Warp::is_spinning() {
-  const bool spins = polled != 0 && polled == polled_before_;
-  if (spins) work = work_before_;
-  if (polled != 0) {
-    polled_before_ = std::exchange(polled, 0);
-    work_before_ = work;
+/// A round of a loop spins if it read what the round before did, and changed nothing. Such a round
+/// only waits, for as long as the schedule makes it, so it is not counted. A loop that rereads an
+/// atomic while it does other work may be waiting too, so now and then it lets other paths run.
+State Warp::end_round(const Instruction& branch, LaneMask lanes) {
+  constexpr std::int64_t kEndless = std::int64_t{1} << 30;
+  constexpr int kPatience = 256;
+  if (work.instructions > kEndless) {
+    fail(branch, first_lane(lanes), "is still in this loop after a billion instructions",
+         "check its condition; a flag that another thread sets must be volatile or atomic");
   }
-  return spins;
+  if (round.polled == 0) return State::ready;
+  retries_ = round.polled == round_before_.polled ? retries_ + 1 : 0;
+  is_spinning_ = retries_ > 0 && round.loaded == round_before_.loaded && !round.has_changed_memory;
+  if (is_spinning_) work = work_before_;
+  work_before_ = work;
+  round_before_ = std::exchange(round, {});
+  return is_spinning_ || retries_ % kPatience == kPatience - 1 ? State::polling : State::ready;
 }
 
 void Warp::park(const Path& path) {
@@ -234,12 +241,19 @@ void Warp::synchronize(LaneMask lanes) {
     return;
   }
   synced_with_.resize(kLanes);
-  std::array<Time, kLanes> known{};
-  for_each_lane(lanes, [&](int lane) {
-    std::ranges::transform(known, synced_with_[lane], known.begin(), std::ranges::max);
-    known[lane] = launch.machine.now;
-  });
+  const std::array known = known_to(lanes);
   for_each_lane(lanes, [&](int lane) { synced_with_[lane] = known; });
+}
+
+std::array<Time, kLanes> Warp::known_to(LaneMask lanes) const {
+  std::array<Time, kLanes> known{};
+  known.fill(synced);
+  for_each_lane(lanes, [&](int lane) {
+    known[lane] = launch.machine.now;
+    if (synced_with_.empty()) return;
+    std::ranges::transform(known, synced_with_[lane], known.begin(), std::ranges::max);
+  });
+  return known;
 }
 
 /// Which atomic carried the news is not tracked: any that this warp read after the fence will do.
@@ -249,10 +263,8 @@ bool Warp::is_published(Access access) const {
   const int thread = access.thread();
   return std::ranges::any_of(fences->second, [&](const Release& fence) {
     const bool is_known =
-        access.time() <= fence.block_synced ||
-        (thread / kLanes == fence.warp &&
-         access.time() <=
-             (has_lane(fence.lanes, thread % kLanes) ? fence.time : fence.warp_synced));
+        access.time() <= fence.of_block ||
+        (thread / kLanes == fence.warp && access.time() <= fence.of_lanes[thread % kLanes]);
     return is_known && fence.time < acquired &&
            (fence.leaves_block || fences->first == block.index);
   });

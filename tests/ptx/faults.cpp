@@ -85,6 +85,8 @@ TEST_CASE("each planted bug is found with its line, and no right kernel is blame
       {"half_syncwarp", "in a race", 0, 8},
       {"plain_insert", "in a race with thread 0 of block", 195, 0},
       {"no_fence", "in a race with thread 0 of block", 1, 6},
+      {"group_signal", "in a race", 9, 3},
+      {"late_reset", "in a race", 0, 64},
       {"absent_lane", "a shuffle with a lane that takes no part", 0, 496},
       {"wrong_mask", "lanes 0x55555555 wait with the mask 0xffffffff", 0, 0x55555555},
       {"two_barriers", "while other threads wait at the one at", 40, 40},
@@ -155,6 +157,8 @@ TEST_CASE("a kernel may not touch host memory, or memory that was freed", "[ptx]
   check_says(Planted::fault(), {"which was freed"});
   planted.values = own;
   check_says(message_of(cudaMemset(own, 0, kValues * sizeof(int) + 1)), {"out of bounds"});
+  check_says(message_of(cudaMemcpy(on_host.data(), own, 4, cudaMemcpyHostToDevice)),
+             {"cudaMemcpyKind"});
 }
 
 TEST_CASE("planted: host code reads device memory", "[.]") {
@@ -223,6 +227,7 @@ TEST_CASE("the counts tell good kernels from bad", "[ptx]") {
   CHECK(of("strided", true).loads.sector_use() == 0.125);
   CHECK(of("chained", false).longest_chain == 1);
   CHECK(of("chained", true).longest_chain == 4);
+  CHECK(of("watchful", false).longest_chain >= 100);
   CHECK(of("increment", false).lane_use() == 1);
   CHECK(of("chained", true).lane_use() < 0.9);
   CHECK(of("arrivals", false).hottest_sector == 6);

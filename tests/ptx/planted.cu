@@ -95,6 +95,31 @@ __global__ void no_fence(int* values, bool bug) {
   if (atomicAdd(values + kZeros, 1) == 2) values[1] = values[0] + values[64] + values[128];
 }
 
+/// Eight lanes write, and one of them signals for all.
+__global__ void group_signal(int* values, bool bug) {
+  if (threadIdx.x >= 8) {
+    while (atomicAdd(values + kZeros, 0) < 3) continue;  // The other lanes stay alive.
+    return;
+  }
+  values[me()] = 1;  // group_signal
+  if (!bug) __syncwarp(0xff);
+  if (threadIdx.x == 0) {
+    __threadfence();
+    if (atomicAdd(values + kZeros, 1) == 2) values[9] = values[7] + values[71] + values[135];
+  }
+}
+
+__global__ void late_reset(int* values, bool bug) {
+  __shared__ int count;
+  if (threadIdx.x == 0) count = 7;
+  __syncthreads();
+  if (threadIdx.x == 0) count = 0;  // late_reset
+  if (!bug) __syncthreads();
+  atomicAdd(&count, 1);
+  __syncthreads();
+  values[me()] = count;
+}
+
 __global__ void absent_lane(int* values, bool bug) {
   if (bug && threadIdx.x % 32 >= 24) return;
   int sum = values[me()];
@@ -142,6 +167,16 @@ __global__ void chained(int* values, bool bug) {
   }
 }
 
+/// Follows a chain of 100 loads, and looks at a flag in each round.
+__global__ void watchful(int* values, bool /*bug*/) {
+  if (me() != 0) return;
+  const volatile int* stop = values + kZeros + 1;
+  int at = 0;
+#pragma unroll 1
+  while (at < 100 && *stop == 0) at = values[at] + 1;
+  values[0] = at;
+}
+
 /// Writes the order in which the warps arrive.
 __global__ void arrivals(int* values, bool /*bug*/) {
   if (me() % 32 == 0) values[atomicAdd(values + kZeros, 1)] = me() / 32;
@@ -175,6 +210,9 @@ const std::map<std::string, const void*> kPlanted{
     {"wrong_mask", address(wrong_mask)},
     {"two_barriers", address(two_barriers)},
     {"lock_kept", address(lock_kept)},
+    {"group_signal", address(group_signal)},
+    {"late_reset", address(late_reset)},
+    {"watchful", address(watchful)},
     {"traps", address(traps)},
     {"strided", address(strided)},
     {"chained", address(chained)},

@@ -19,6 +19,25 @@ void require_device(const Runtime& state, int device) {
   }
 }
 
+bool is_on_device(const Runtime& state, const void* pointer) {
+  return state.device.machine.memory.is_device_address(reinterpret_cast<std::uintptr_t>(pointer));
+}
+
+/// Pinned memory may stand for either side of a copy.
+void require_direction(const Runtime& state, const void* to, const void* from,
+                       cudaMemcpyKind kind) {
+  const auto fits = [&](const void* pointer, bool is_said_on_device) {
+    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    if (is_on_device(state, pointer)) return is_said_on_device;
+    return !is_said_on_device || state.device.machine.memory.find(address) != nullptr;
+  };
+  const bool within = kind == cudaMemcpyDeviceToDevice;
+  if (kind != cudaMemcpyDefault && !(fits(to, within || kind == cudaMemcpyHostToDevice) &&
+                                     fits(from, within || kind == cudaMemcpyDeviceToHost))) {
+    throw embsim::Error("a copy", "its pointers do not lie where its cudaMemcpyKind says");
+  }
+}
+
 cudaError_t allocate(void** pointer, std::size_t bytes, Placement placement) {
   return api_call([&](Runtime& state) {
     state.require_no_capture("allocating");
@@ -98,8 +117,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
 cudaError_t cudaDeviceSynchronize() {
   return api_call([](Runtime& state) {
     state.require_no_capture("waiting");
-    ++state.device.machine.counts.syncs;
-    state.device.wait_for_all();
+    state.device.wait_for_device(this_thread().device);
     state.report_fault();
   });
 }
@@ -131,7 +149,8 @@ cudaError_t cudaFree(void* pointer) {
   return api_call([&](Runtime& state) {
     if (pointer == nullptr) return;
     state.require_no_capture("freeing");
-    state.device.wait_for_all();  // As CUDA's does.
+    ++state.device.machine.counts.syncs;  // CUDA's waits too.
+    state.device.wait_for_all();
     if (!state.device.machine.memory.release(reinterpret_cast<std::uintptr_t>(pointer))) {
       throw embsim::Error("cudaFree", fmt::format("no allocation starts at {}", pointer));
     }
@@ -155,16 +174,23 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   });
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind /*kind*/,
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return api_call([&](Runtime& state) {
-    if (bytes > 0) state.device.copy(state.queue(stream), to, from, bytes);
+    if (bytes == 0) return;
+    require_direction(state, to, from, kind);
+    Queue& queue = state.queue(stream);
+    state.device.copy(queue, to, from, bytes);
+    if (queue.was_just_awaited) state.report_fault();
   });
 }
 
+/// A copy within the device's memory does not make the host wait.
 cudaError_t cudaMemcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   const cudaError_t status = cudaMemcpyAsync(to, from, bytes, kind, nullptr);
-  return status != cudaSuccess ? status : cudaStreamSynchronize(nullptr);
+  bool waits = false;
+  api_call([&](Runtime& state) { waits = !is_on_device(state, to) || !is_on_device(state, from); });
+  return status == cudaSuccess && waits ? cudaStreamSynchronize(nullptr) : status;
 }
 
 cudaError_t cudaMemsetAsync(void* to, int byte, std::size_t bytes, cudaStream_t stream) {

@@ -67,6 +67,11 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
       throw Refusal{cudaErrorStreamCaptureIsolation,
                     "a capturing stream cannot wait for an event from outside its capture"};
     }
+    if (event->mark->capture != state.queue(stream).capture) {
+      throw embsim::Error("cudaStreamWaitEvent",
+                          "the event was recorded in a capture that this stream is not in, and the "
+                          "interpreter lacks graphs of several streams");
+    }
     state.device.make_wait(state.queue(stream), event->mark);
   });
 }
@@ -125,6 +130,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
       ++state.device.machine.counts.event_waits;
     }
     state.device.wait(*event->mark);
+    state.report_fault();
   });
 }
 
@@ -158,7 +164,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return api_call([&](Runtime& state) {
     const std::shared_ptr<Graph> capture = state.queue(stream).capture;
     if (!capture) throw Refusal{cudaErrorIllegalState, "the stream is not capturing"};
-    state.device.end_capture(capture);
+    state.queue(stream).capture.reset();
     state.capture_ids.erase(capture.get());
     this_thread().captures = std::max(this_thread().captures - 1, 0);
     *graph = new CUgraph_st{*capture};

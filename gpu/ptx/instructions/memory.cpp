@@ -54,10 +54,8 @@ void load(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   }
   request.count(warp.launch.counts.loads);
   request.add_trip();
-  if (instruction.is_strong) {
-    warp.acquired = warp.launch.machine.now;
-    request.note_poll();
-  }
+  request.note_round();
+  if (instruction.is_strong) warp.acquired = warp.launch.machine.now;
 }
 
 template <class T>
@@ -85,8 +83,10 @@ void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   });
   request.order(~changed);
   request.count(warp.launch.counts.stores);
-  if (changed != 0 && instruction.space != Space::local) warp.polled = 0;
+  request.note_round(changed != 0);
 }
+
+Word flushed(Word bits) { return (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits; }
 
 /// The lanes of an atomic take effect in a seeded order. `mode` is 1 for an exchange.
 void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
@@ -107,7 +107,11 @@ void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
     if (!is_written && instruction.mode == 0) request.fail_unwritten(lane);
     Word old = 0;
     std::memcpy(&old, target.data(), bytes);
-    const Word result = instruction.combine(old, a.lanes[lane], b.lanes[lane]);
+    // Adding floats flushes subnormals in global memory, and keeps them in shared memory.
+    const bool flushes = instruction.type == kFloat && target.storage->space == Space::global;
+    const Word result = flushes
+                            ? flushed(instruction.combine(flushed(old), flushed(a.lanes[lane]), 0))
+                            : instruction.combine(old, a.lanes[lane], b.lanes[lane]);
     changes |= std::memcmp(&old, &result, bytes) != 0;
     std::memcpy(target.data(), &result, bytes);
     target.storage->set_written(target.offset, bytes, whole);
@@ -121,13 +125,13 @@ void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   request.count_atomics();
   request.add_trip();
   if (instruction.outputs != 0) warp.acquired = warp.launch.machine.now;
-  changes ? void(warp.polled = 0) : request.note_poll();
+  request.note_round(changes);
 }
 
 /// `mode` is 1 if the fence reaches beyond the block.
 void fence(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  warp.launch.releases[warp.block.index].push_back({++warp.launch.machine.now, warp.index, lanes,
-                                                    warp.synced, warp.block.synced,
+  warp.launch.releases[warp.block.index].push_back({++warp.launch.machine.now, warp.index,
+                                                    warp.known_to(lanes), warp.block.synced,
                                                     instruction.mode == 1});
 }
 

@@ -111,7 +111,8 @@ void Request::order(LaneMask unchanged) {
     // Threads of one kernel may all write one value, since their order cannot matter.
     const auto is_ordered = [&](Access earlier) {
       return warp_.follows(earlier, lane) ||
-             (has_lane(unchanged, lane) && earlier.writes() && earlier.time() > launch_.start);
+             (has_lane(unchanged, lane) && earlier.writes() && !earlier.is_strong() &&
+              earlier.time() > launch_.start);
     };
     const Access* other =
         storage->shadow.note(offset, bytes_, access.by(warp_.thread_of(lane)), is_ordered);
@@ -161,8 +162,16 @@ void Request::add_trip() {
   }
 }
 
-void Request::note_poll() {
-  for_each_lane(lanes_, [&](int lane) { warp_.polled += fmix64(targets_[lane].offset) | 1; });
+void Request::note_round(bool has_changed_memory) {
+  const Space space = targets_[first_lane(lanes_)].storage->space;
+  if (space != Space::global && space != Space::shared) return;
+  Warp::Round& round = warp_.round;
+  round.has_changed_memory |= has_changed_memory;
+  launch_.changes += has_changed_memory ? 1 : 0;
+  if (instruction_.stores && instruction_.combine == nullptr) return;
+  std::uint64_t digest = 1;
+  for_each_lane(lanes_, [&](int lane) { digest += targets_[lane].offset; });
+  (instruction_.is_strong ? round.polled : round.loaded) += fmix64(digest);
 }
 
 std::string Request::place_of(int lane) const {

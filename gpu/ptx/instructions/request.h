@@ -34,8 +34,8 @@ class Request {
   void count_atomics();
   /// Makes the outputs the end of one more trip, if any lane's access was to global memory.
   void add_trip();
-  /// Notes that the lanes read words which other threads may change, and changed none.
-  void note_poll();
+  /// Adds the access to the present round of the warp's loop, which tells work from waiting.
+  void note_round(bool has_changed_memory = false);
 
  private:
   void locate();
