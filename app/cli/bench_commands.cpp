@@ -28,7 +28,8 @@ ExitStatus run_bench(Call& call) {
 }
 
 BenchComparison compare_files(const Call& call, const CompareOptions& options) {
-  for (const char* option : {"trace", "batches", "backend", "filter", "rounds", "threads"}) {
+  for (const char* option :
+       {"trace", "batches", "shape", "backend", "filter", "rounds", "threads"}) {
     if (!call.has(option)) continue;
     throw Error(option, "applies only to programs, which are yet to be timed",
                 "leave it out, or give it to the runs of bench that make the files");
@@ -43,7 +44,7 @@ BenchComparison compare_files(const Call& call, const CompareOptions& options) {
 BenchComparison compare_programs(const Call& call, const CompareOptions& options) {
   std::vector<std::string> words;
   if (call.has("trace")) words.push_back(std::filesystem::absolute(call.path("trace")));
-  for (const std::string_view option : {"batches", "backend", "threads", "seed"}) {
+  for (const std::string_view option : {"batches", "shape", "backend", "threads", "seed"}) {
     for (const Value& value : call.given().items_of(option))
       words.push_back(flag_of(option) + "=" + value.spelling());
   }

@@ -361,7 +361,8 @@ CheckedOperator backward_check() {
 
 // A case has no cache: a failure is shrunk to a lookup without one.
 CheckedOperator cached_check() {
-  const TimedOperator step = timed("tbe_cached_step", time_cached_step, {.has_rows = true});
+  const TimedOperator step =
+      timed("tbe_cached_step", time_cached_step, {.has_rows = true, .remembers_ids = true});
   return {{}, nullptr, awkward_cached, {step}};
 }
 

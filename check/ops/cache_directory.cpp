@@ -144,8 +144,8 @@ CheckedOperator prefetch_check() {
   std::vector<TimedOperator> workloads;
   for (const std::string_view name : kNames<CacheAlgorithm>) {
     const auto prepare = std::bind_front(time_prefetch, parse_name<CacheAlgorithm>(name, "policy"));
-    workloads.push_back(
-        timed(fmt::format("cache_prefetch/{}", name), prepare, {.uniform_ids = true}));
+    workloads.push_back(timed(fmt::format("cache_prefetch/{}", name), prepare,
+                              {.uniform_ids = true, .remembers_ids = true}));
   }
   return {{PrefetchInputs::op()},
           read_problem<ExactProblem<PrefetchInputs>, PrefetchInputs>,

@@ -174,8 +174,9 @@ Workload time_key_value(bool trains, Arena& arena, const WorkloadData& data) {
 CheckedOperator key_value_check() {
   const std::vector workloads{
       timed("kv_forward", std::bind_front(time_key_value, false),
-            {.has_rows = true, .wide_rows = true}),
-      timed("kv_backward/with_forward", std::bind_front(time_key_value, true), {.has_rows = true})};
+            {.has_rows = true, .wide_rows = true, .remembers_ids = true}),
+      timed("kv_backward/with_forward", std::bind_front(time_key_value, true),
+            {.has_rows = true, .remembers_ids = true})};
   return {
       {"kv_backward"}, read_problem<KeyValueProblem, KeyValueInputs>, awkward_key_value, workloads};
 }

@@ -140,12 +140,14 @@ Workload time_remap(Module module, Arena& arena, const WorkloadData& data) {
 
 CheckedOperator mch_check() {
   return exact_operator(RemapInputs{{Module::mch, 1}}, awkward_mch,
-                        std::bind_front(time_remap, Module::mch), "remapped");
+                        std::bind_front(time_remap, Module::mch), "remapped",
+                        {.remembers_ids = true});
 }
 
 CheckedOperator hash_check() {
   return exact_operator(RemapInputs{{Module::hash, 1}}, awkward_hash,
-                        std::bind_front(time_remap, Module::hash), "remapped");
+                        std::bind_front(time_remap, Module::hash), "remapped",
+                        {.remembers_ids = true});
 }
 
 }  // namespace embsim

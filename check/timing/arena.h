@@ -34,7 +34,10 @@ struct TimedBatch {
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
   Arena(Stream& on, const WorkloadData& data)
-      : stream(on), space(data.tables, data.feature_table_map), lookups_(data.lookups()) {
+      : stream(on),
+        space(data.tables, data.feature_table_map),
+        lookups_(data.lookups()),
+        draw_ids_(data.draw_ids) {
     for (const JaggedBatch& batch : data.batches) {
       const auto indices = copy_of(batch.indices);
       const auto offsets = copy_of(batch.offsets);
@@ -48,14 +51,22 @@ class Arena : public std::enable_shared_from_this<Arena> {
   /// each time. The workload keeps the arena alive.
   template <class Call>
   Workload workload(double bytes, const Call& call) {
-    auto next = [self = shared_from_this(), call = call, turn = std::size_t{0}]() mutable {
-      call(self->stream, self->batches[turn++ % self->batches.size()]);
+    auto next = [self = shared_from_this(), call = call]() mutable {
+      call(self->stream, self->batches[self->turn_++ % self->batches.size()]);
     };
     const bool even = lookups_ == static_cast<double>(longest_);
     return {.call = next,
             .lookups = lookups_,
             .bytes = bytes,
             .cycle = even ? 1 : static_cast<int>(batches.size())};
+  }
+
+  /// Makes one of this arena's workloads warm up on the data's batches, and meet fresh ids from
+  /// then on, if the data can draw any.
+  void give_fresh_ids(Workload& workload) {
+    if (!draw_ids_) return;
+    workload.warm_up_calls = static_cast<int>(batches.size());
+    workload.refresh = [self = shared_from_this()] { self->redraw_next_batch(); };
   }
 
   template <class T>
@@ -100,7 +111,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   /// Sets each batch's `derived` to its linear ids.
   void linearize() {
     for (TimedBatch& batch : batches) {
-      const View ids = array<LinearId>(batch.indices.size());
+      const View ids = linear_ids_.emplace_back(array<LinearId>(batch.indices.size()));
       linearize_cache_indices(stream, space, batch.jagged, ids);
       batch.derived = ids;
     }
@@ -112,8 +123,20 @@ class Arena : public std::enable_shared_from_this<Arena> {
   double output_bytes = 0;  ///< The bytes of a batch's output, on average.
 
  private:
+  void redraw_next_batch() {
+    const std::size_t next = turn_ % batches.size();
+    const std::vector<Row> ids = draw_ids_();
+    stream.copy(ids, batches[next].indices);
+    if (!linear_ids_.empty())
+      linearize_cache_indices(stream, space, batches[next].jagged, linear_ids_[next]);
+    stream.synchronize();
+  }
+
   std::vector<Buffer<std::byte>> buffers_;
+  std::vector<View<LinearId>> linear_ids_;  ///< Each batch's, once `linearize` has been called.
   double lookups_;
+  std::function<std::vector<Row>()> draw_ids_;
+  std::size_t turn_ = 0;  ///< The calls so far.
   std::int64_t longest_ = 0;
 };
 
@@ -123,8 +146,11 @@ using PrepareInArena = std::function<Workload(Arena&, const WorkloadData&)>;
 /// An entry for an operator's list of workloads.
 inline TimedOperator timed(std::string_view name, const PrepareInArena& prepare,
                            TimedShapes shapes = {}) {
-  const auto in_new_arena = [prepare](Stream& stream, const WorkloadData& data) {
-    return prepare(*std::make_shared<Arena>(stream, data), data);
+  const auto in_new_arena = [prepare, shapes](Stream& stream, const WorkloadData& data) {
+    const auto arena = std::make_shared<Arena>(stream, data);
+    Workload workload = prepare(*arena, data);
+    if (shapes.remembers_ids) arena->give_fresh_ids(workload);
+    return workload;
   };
   return {std::string(name), in_new_arena, shapes};
 }

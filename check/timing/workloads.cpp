@@ -1,13 +1,31 @@
 #include "check/timing/workloads.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "check/registry.h"
 #include "core/base/text.h"
+#include "core/base/threads.h"
 #include "core/base/zipf.h"
 #include "core/names.h"
 
 namespace embsim {
+namespace {
+
+/// Draws `count` ids in runs that each have a seed of their own, so the threads change no id.
+std::vector<Row> draw_in_parallel(const ZipfRows& popularity, std::int64_t count,
+                                  std::uint64_t seed, int threads) {
+  constexpr std::int64_t kRun = 1 << 12;
+  std::vector<Row> ids(count);
+  run_tasks(ceil_div(count, kRun), threads, [&](std::int64_t run) {
+    Random random(seed, run);
+    for (std::int64_t i = run * kRun; i < std::min(count, (run + 1) * kRun); ++i)
+      ids[i] = popularity(random);
+  });
+  return ids;
+}
+
+}  // namespace
 
 std::vector<std::int64_t> WorkloadData::rows_by_feature() const {
   std::vector<std::int64_t> rows;
@@ -50,7 +68,7 @@ double WorkloadData::row_bytes(
   return static_cast<double>(total) / static_cast<double>(batches.size());
 }
 
-WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed) {
+WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed, int threads) {
   WorkloadData data;
   for (int t = 0; t < shape.tables; ++t) {
     data.tables.push_back(
@@ -68,7 +86,21 @@ WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed) {
     for (Row& row : batch.indices) row = popularity(random);
     data.batches.push_back(batch);
   }
+  // Every copy of the function goes on from the last draw of any of them.
+  data.draw_ids = [popularity, count = std::ssize(batch.indices), threads = thread_count(threads),
+                   seeds = std::make_shared<Random>(random)] {
+    return draw_in_parallel(popularity, count, seeds->next(), threads);
+  };
   return data;
+}
+
+TimedOperator named_for(const WorkloadShape& shape, TimedOperator timed) {
+  if (timed.shapes.has_rows)
+    timed.name +=
+        fmt::format("/{}/{}/dim:{}", name_of(shape.pooling), name_of(shape.dtype), shape.dim);
+  timed.name += fmt::format("/bag:{}/zipf:{}", shape.bag, shape.zipf);
+  if (timed.shapes.remembers_ids) timed.name += "/fresh";
+  return timed;
 }
 
 std::vector<std::pair<TimedOperator, WorkloadShape>> shaped_operators(const WorkloadShape& base,
@@ -83,10 +115,7 @@ std::vector<std::pair<TimedOperator, WorkloadShape>> shaped_operators(const Work
       const auto add = [&](DType dtype, int dim) {
         shape.dtype = dtype;
         shape.dim = dim;
-        std::string& name = list.emplace_back(timed, shape).first.name;
-        if (timed.shapes.has_rows)
-          name += fmt::format("/{}/{}/dim:{}", name_of(shape.pooling), name_of(dtype), dim);
-        name += fmt::format("/bag:{}/zipf:{}", shape.bag, shape.zipf);
+        list.emplace_back(named_for(shape, timed), shape);
       };
       add(DType::fp32, 32);
       if (wanted.wide_rows) add(DType::fp32, 128);

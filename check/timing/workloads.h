@@ -8,7 +8,7 @@
 #include "embsim/batch.h"
 #include "embsim/table.h"
 
-// The operators as things to time, on any backend. `bench` and the GPU program share them.
+// The operators as things to time, on any backend.
 
 namespace embsim {
 
@@ -18,6 +18,9 @@ struct WorkloadData {
   std::vector<TableSpec> tables{};
   std::vector<int> feature_table_map{};
   std::vector<JaggedBatch> batches{};
+  /// Draws the ids of a further batch, which has the offsets of the others. A trace has no such
+  /// function.
+  std::function<std::vector<Row>()> draw_ids{};
 
   /// The height of each feature's table.
   std::vector<std::int64_t> rows_by_feature() const;
@@ -45,8 +48,8 @@ struct WorkloadShape {
   bool operator==(const WorkloadShape&) const = default;
 };
 
-/// Draws the batches of a shape, with ids from a Zipf distribution.
-WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed = 0);
+/// Draws the batches of a shape, with ids from a Zipf distribution. `draw_ids` uses the threads.
+WorkloadData generate_workload(const WorkloadShape& shape, std::uint64_t seed = 0, int threads = 1);
 
 /// An operator or a job that has been set up, and is ready to be timed.
 struct Workload {
@@ -55,6 +58,9 @@ struct Workload {
   double bytes;  ///< The least that a call must read and write: each distinct row counts once.
   bool has_own_stream = false;  ///< A call waits for its work, which no other stream can time.
   int cycle = 1;  ///< This many calls in a row do the average work, if batches differ in size.
+  /// Gives the next call fresh ids, and is not timed. Without it, calls repeat the same batches.
+  std::function<void()> refresh{};
+  int warm_up_calls = 0;  ///< The calls that fill its caches and tables before it is timed.
 };
 
 /// The built-in shapes that a workload is timed on. Each has narrow fp32 rows and skewed ids in
@@ -65,6 +71,9 @@ struct TimedShapes {
   bool fp16 = false;         ///< A thorough run adds fp16 rows, narrow and wide.
   bool uniform_ids = false;  ///< A thorough run repeats each shape with uniform ids.
   bool single_ids = false;   ///< A thorough run adds bags of one id, pooled and not.
+  /// The workload caches or inserts ids. It would come to hold every id of batches that repeat, so
+  /// each call gets fresh ones.
+  bool remembers_ids = false;
 };
 
 /// A workload that is yet to be set up.
@@ -75,9 +84,12 @@ struct TimedOperator {
   TimedShapes shapes{};
 };
 
-/// Each workload in the registry on its first shape or, with `thorough`, on all its `TimedShapes`.
-/// The rest of each shape is `base`'s. The names describe the shapes, as
+/// The workload under a name that describes the shape, as
 /// "tbe_forward/sum/fp32/dim:128/bag:20/zipf:1.05" does.
+TimedOperator named_for(const WorkloadShape& shape, TimedOperator timed);
+
+/// Each workload in the registry on its first shape or, with `thorough`, on all its `TimedShapes`,
+/// under the name for that shape. The rest of each shape is `base`'s.
 std::vector<std::pair<TimedOperator, WorkloadShape>> shaped_operators(const WorkloadShape& base,
                                                                       bool thorough);
 

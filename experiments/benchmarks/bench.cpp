@@ -21,7 +21,9 @@ namespace {
 /// What a benchmark gets in a round, unless that is too short for the fewest calls.
 constexpr double kSeconds = 0.1;
 constexpr double kFewestCalls = 5;
-constexpr double kMostCalls = 400;
+constexpr int kMostCalls = 400;
+/// Drawing a call's fresh ids can take far longer than the call.
+constexpr int kMostFreshCalls = 24;
 
 /// Keeps the one statistic that `time_round` asks Google Benchmark for.
 class Collector final : public benchmark::BenchmarkReporter {
@@ -44,20 +46,26 @@ class Prepared {
   Prepared(const Benchmark& benchmark, const StreamOptions& options)
       : stream_(find_backend(benchmark.backend).make_stream(options)),
         workload_(benchmark.prepare(*stream_)),
-        host_(find_backend("simd").make_stream(options)) {}
+        host_(find_backend("simd").make_stream(options)) {
+    for (int call = 0; call < workload_.warm_up_calls; ++call) workload_.call();
+    stream_->synchronize();
+  }
 
   const Workload& workload() const { return workload_; }
+  int most_calls() const { return workload_.refresh ? kMostFreshCalls : kMostCalls; }
+
   double time_call() const {
+    if (workload_.refresh) workload_.refresh();
     const auto cycle = [&] {
       for (int call = 0; call < workload_.cycle; ++call) workload_.call();
     };
     return (workload_.has_own_stream ? host_ : stream_)->time(cycle) / workload_.cycle;
   }
 
-  /// The least seconds of calls that together take this long, or else of a few hundred.
+  /// The least seconds of calls that together take this long, or else of `most_calls`.
   double fastest_within(double seconds) const {
     double fastest = std::numeric_limits<double>::infinity();
-    for (int call = 0; call < kMostCalls && seconds > 0; ++call) {
+    for (int call = 0; call < most_calls() && seconds > 0; ++call) {
       const double taken = time_call();
       seconds -= taken * workload_.cycle;
       fastest = std::min(fastest, taken);
@@ -84,8 +92,8 @@ void bind_to_first_core() {
 /// Other programs only ever add to a call's time, so the faster calls say more of the code.
 void time_round(const Prepared& prepared, Timing& timing) {
   const double fastest = prepared.fastest_within(kSeconds / 2);
-  const auto calls = static_cast<int>(
-      std::clamp(kSeconds / fastest / prepared.workload().cycle, kFewestCalls, kMostCalls));
+  const auto calls = static_cast<int>(std::clamp<double>(
+      kSeconds / fastest / prepared.workload().cycle, kFewestCalls, prepared.most_calls()));
 
   benchmark::ClearRegisteredBenchmarks();
   const auto body = [&](benchmark::State& state) {
@@ -109,7 +117,18 @@ void time_round(const Prepared& prepared, Timing& timing) {
   timing.calls.push_back(calls);
 }
 
+/// The limits are measured on 1 GiB, but on no more than the tables of a given shape take. So a
+/// shape that was chosen for a small machine runs there.
+std::int64_t limit_bytes(const BenchOptions& options) {
+  constexpr std::int64_t kLeast = 1 << 20;
+  constexpr std::int64_t kMost = 1 << 30;
+  if (options.shape.empty()) return kMost;
+  const WorkloadShape shape = read_shape(options.shape);
+  return std::clamp(shape.tables * shape.rows * shape.dim * size_of(shape.dtype), kLeast, kMost);
+}
+
 std::string input_of(const BenchOptions& options) {
+  if (!options.shape.empty()) return "the shape " + joined(options.shape, ",");
   if (options.trace == nullptr) return "the built-in shapes";
   return fmt::format("{} of a trace with {} in {}",
                      pluralize(std::min(options.trace->batches(),
@@ -138,7 +157,7 @@ BenchResult bench(const BenchOptions& options) {
 
   const auto count = static_cast<double>(benchmarks.size());
   for (int round = 0; round < options.rounds; ++round) {
-    measure_limits(*host, on_gpu, result.limits);
+    measure_limits(*host, on_gpu, limit_bytes(options), result.limits);
     for (std::size_t b = 0; b < benchmarks.size(); ++b) {
       if (options.progress)
         options.progress((round + static_cast<double>(b) / count) / options.rounds);
@@ -165,7 +184,11 @@ Fields fields_of(BenchOptions& options) {
   return {Field("filter", options.filter, "only the benchmarks whose names match").called("REGEX"),
           backends_field(options.backends),
           Field("rounds", options.rounds, "how often each is set up and timed").within(1, 1000),
-          {"batches", options.batches, "use so many of the trace's first batches; by default 16"}};
+          {"batches", options.batches, "use so many of the trace's first batches; by default 16"},
+          Field("shape", options.shape,
+                "time this shape, not the built-in ones; its keys are tables, rows, dim, dtype, "
+                "pooling, batch_size, bag, zipf and batches")
+              .called("KEY=VALUE,...")};
 }
 
 }  // namespace embsim

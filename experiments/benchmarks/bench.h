@@ -16,8 +16,10 @@ namespace embsim {
 struct BenchOptions {
   TraceReader* trace = nullptr;           ///< Without a trace, the built-in shapes are timed.
   std::optional<std::int64_t> batches{};  ///< How many of the trace's batches to use.
-  std::vector<std::string> backends{};    ///< With none named, all that can run here are timed.
-  std::string filter{};                   ///< A regular expression that a name must hold.
+  /// Settings such as "rows=1000", for one shape that takes the place of the built-in ones.
+  std::vector<std::string> shape{};
+  std::vector<std::string> backends{};  ///< With none named, all that can run here are timed.
+  std::string filter{};                 ///< A regular expression that a name must hold.
   int rounds = 7;
   StreamOptions stream{};
   /// Called now and then with the share of the work that is done.
@@ -35,8 +37,8 @@ inline constexpr const char* kArithmeticLimit = "integer_operations_per_second";
 /// The facts about this machine that a result records. What the system does not tell is left empty.
 Fields describe_machine();
 
-/// Adds one rate to each of the limits.
-void measure_limits(Stream& host, bool on_gpu, Limits& limits);
+/// Adds one rate to each of the limits. Those of memory are measured on arrays of `bytes`.
+void measure_limits(Stream& host, bool on_gpu, std::int64_t bytes, Limits& limits);
 
 /// The times of one benchmark.
 struct Timing {

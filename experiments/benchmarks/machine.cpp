@@ -48,18 +48,16 @@ double rate_of(Stream& stream, double amount, const std::function<void()>& work)
 
 /// Reads a word of each cache line, at eight places at once, which is how a core keeps the most
 /// lines in flight.
-double read_rate(Stream& stream) {
-  constexpr std::int64_t kWords = std::int64_t{1} << 27;
-  constexpr std::int64_t kPart =
-      kWords / 8 - 1000;  // So that the places differ in their cache sets.
-  const Buffer<std::uint64_t> buffer(stream.backend(), kWords);
+double read_rate(Stream& stream, std::int64_t bytes) {
+  const Buffer<std::uint64_t> buffer(stream.backend(), bytes / 8);
+  const std::int64_t apart = buffer.size() / 8 - 1000;  // So the places differ in their cache sets.
   stream.fill(buffer.view(), 1);
   const std::uint64_t* words = buffer.data();
-  return rate_of(stream, 8 * kPart * sizeof(*words), [&] {
+  return rate_of(stream, 8 * sizeof(*words) * static_cast<double>(apart), [&] {
     std::uint64_t sum = 0;
 #pragma omp parallel for num_threads(threads_of(stream)) reduction(+ : sum)
-    for (std::int64_t i = 0; i < kPart; i += 8) {
-      for (int part = 0; part < 8; ++part) sum += words[part * kPart + i];
+    for (std::int64_t i = 0; i < apart; i += 8) {
+      for (int part = 0; part < 8; ++part) sum += words[part * apart + i];
     }
     benchmark::DoNotOptimize(sum);
   });
@@ -105,11 +103,11 @@ Fields describe_machine() {
           {"load_average", std::as_const(load_average), "the machine's load at the start"}};
 }
 
-void measure_limits(Stream& host, bool on_gpu, Limits& limits) {
-  limits[kMemoryLimit].push_back(read_rate(host));
+void measure_limits(Stream& host, bool on_gpu, std::int64_t bytes, Limits& limits) {
+  limits[kMemoryLimit].push_back(read_rate(host, bytes));
   limits[kArithmeticLimit].push_back(integer_rate(host));
   if (on_gpu)
-    limits[kGpuMemoryLimit].push_back(copy_rate(*find_backend("cuda").make_stream({}), 1 << 30));
+    limits[kGpuMemoryLimit].push_back(copy_rate(*find_backend("cuda").make_stream({}), bytes));
 }
 
 }  // namespace embsim

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <regex>
 
 #include "check/registry.h"
 #include "core/base/files.h"
+#include "core/base/memory.h"
 #include "core/base/text.h"
 #include "core/names.h"
 #include "core/portable/element_math.h"
@@ -14,6 +16,7 @@
 #include "embsim/pipeline.h"
 #include "embsim/replay.h"
 #include "embsim/trace_import.h"
+#include "experiments/benchmarks/module_steps.h"
 #include "experiments/shared_fields.h"
 #include "reference/host_backend.h"
 #include "sim/policies/cache_policy.h"
@@ -39,13 +42,13 @@ using LastDrawn = std::pair<WorkloadShape, WorkloadData>;
 
 /// The data of a built-in shape. Its ids are drawn when they are needed, unless `last` has them:
 /// neighbours in the list mostly differ only in the width and type of their rows.
-DataSource built_in_data(WorkloadShape shape, std::uint64_t seed,
+DataSource built_in_data(WorkloadShape shape, const StreamOptions& options,
                          const std::shared_ptr<LastDrawn>& last) {
   const int dim = std::exchange(shape.dim, 0);
   const DType dtype = std::exchange(shape.dtype, DType::fp32);
   return [=]() -> const WorkloadData& {
     auto& [drawn, data] = *last;
-    if (shape != drawn) *last = {shape, generate_workload(shape, seed)};
+    if (shape != drawn) *last = {shape, generate_workload(shape, options.seed, options.threads)};
     for (TableSpec& table : data.tables) std::tie(table.dim, table.dtype) = std::pair(dim, dtype);
     return data;
   };
@@ -196,15 +199,39 @@ void add(const std::string& backend, const std::vector<TimedOperator>& workloads
   }
 }
 
-std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends, std::uint64_t seed) {
+std::vector<TimedOperator> all_named_for(const WorkloadShape& shape,
+                                         std::vector<TimedOperator> workloads) {
+  for (TimedOperator& timed : workloads) timed = named_for(shape, timed);
+  return workloads;
+}
+
+std::vector<Benchmark> on_given_shape(const std::vector<std::string>& backends,
+                                      const BenchOptions& options) {
+  const WorkloadShape shape = read_shape(options.shape);
+  const DataSource source = built_in_data(shape, options.stream, std::make_shared<LastDrawn>());
+  std::vector<Benchmark> list;
+  for (const std::string& backend : backends) {
+    add(backend, all_named_for(shape, timed_operators()), source, list);
+    add(backend, all_named_for(shape, timed_module_steps()), source, list);
+  }
+  return list;
+}
+
+std::vector<Benchmark> on_shapes(const std::vector<std::string>& backends,
+                                 const StreamOptions& options) {
   const auto last = std::make_shared<LastDrawn>();
-  const auto source = [&](const WorkloadShape& shape) { return built_in_data(shape, seed, last); };
+  const auto source = [&](const WorkloadShape& shape) {
+    return built_in_data(shape, options, last);
+  };
   std::vector<Benchmark> list;
   for (const std::string& backend : backends) {
     WorkloadShape shape = base_shape(backend);
     for (const auto& [timed, its_shape] : shaped_operators(shape, is_tuned(backend)))
       add(backend, {timed}, source(its_shape), list);
     shape.zipf = 1.05;
+    WorkloadShape narrow = shape;
+    narrow.dim = 32;
+    add(backend, all_named_for(narrow, timed_module_steps()), source(narrow), list);
     shape.batch_size = std::min<std::int64_t>(shape.batch_size, 256);
     add(backend, timed_simulations(backend == kDefaultBackend), source(shape), list);
     if (backend != kDefaultBackend) continue;
@@ -248,21 +275,47 @@ void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
 
 }  // namespace
 
+WorkloadShape read_shape(const std::vector<std::string>& settings) {
+  WorkloadShape shape{.zipf = 1.05};
+  const Fields fields{Field("tables", shape.tables, "").within(1, 4096),
+                      Field("rows", shape.rows, "").within(1, 0x1p32),
+                      Field("dim", shape.dim, "").within(1, kMaxDim),
+                      {"dtype", shape.dtype, ""},
+                      {"pooling", shape.pooling, ""},
+                      Field("batch_size", shape.batch_size, "").within(1, 1e9),
+                      Field("bag", shape.bag, "").within(1, 1e9),
+                      Field("zipf", shape.zipf, "").within(0, 10),
+                      Field("batches", shape.batches, "").within(1, 4096)};
+  const Value given(Json(settings), {.name = "shape", .is_typed = true});
+  for (const auto& [key, value] : given.entries()) {
+    const Field& field = fields[choose(key, names_of(fields), "shape")];
+    field.read(value, field.bounds);
+  }
+  const double ids =
+      static_cast<double>(shape.batch_size * shape.bag) * shape.tables * shape.batches;
+  if (ids * sizeof(Row) <= static_cast<double>(memory_limit())) return shape;
+  throw Error("shape", "has more ids than the memory holds", "choose fewer or smaller batches");
+}
+
 std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
                                        std::vector<std::string>& notes) {
   if (options.batches && (options.trace == nullptr || *options.batches < 1)) {
     throw Error("batches", "needs a trace, and a number of its batches from 1",
                 "leave it out for 16");
   }
+  if (options.trace != nullptr && !options.shape.empty())
+    throw Error("shape", "is given beside a trace, which has its own", "leave out one of them");
   const std::vector<std::string> backends = choose_backends(options.backends, "timed", notes);
-  std::vector<Benchmark> list = options.trace == nullptr ? on_shapes(backends, options.stream.seed)
-                                                         : on_trace(backends, options, notes);
+  std::vector<Benchmark> list = options.trace != nullptr ? on_trace(backends, options, notes)
+                                : options.shape.empty()  ? on_shapes(backends, options.stream)
+                                                         : on_given_shape(backends, options);
   keep_matching(options.filter, list);
 
   const auto runs_on = [&](std::string_view name) {
     return std::ranges::count(list, name, &Benchmark::backend) > 0;
   };
-  if (options.trace == nullptr && (runs_on("plain") || runs_on("emulated"))) {
+  if (options.trace == nullptr && options.shape.empty() &&
+      (runs_on("plain") || runs_on("emulated"))) {
     notes.emplace_back("plain and emulated run on smaller tables and batches");
   }
   if (runs_on("emulated")) notes.emplace_back("the emulator's times say nothing of a GPU's");

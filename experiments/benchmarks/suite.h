@@ -16,6 +16,9 @@ struct Benchmark {
   std::function<Workload(Stream&)> prepare;
 };
 
+/// The shape that `BenchOptions::shape` describes.
+WorkloadShape read_shape(const std::vector<std::string>& settings);
+
 /// The benchmarks that the options choose. Adds notes on what is left out or changed.
 std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
                                        std::vector<std::string>& notes);

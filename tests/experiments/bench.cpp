@@ -3,8 +3,10 @@
 #include <set>
 
 #include "check/registry.h"
+#include "check/timing/arena.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
+#include "core/staging.h"
 #include "experiments/benchmarks/compare.h"
 #include "experiments/benchmarks/suite.h"
 #include "sim/policies/cache_policy.h"
@@ -116,6 +118,58 @@ TEST_CASE("a workload's bytes count each distinct row once", "[bench]") {
   const auto operators = timed_operators();
   const auto forward = std::ranges::find(operators, "tbe_forward", &TimedOperator::name);
   CHECK(forward->prepare(*stream, data).bytes == 8 * (4 + 2) + 16 * 2 + 16);
+}
+
+TEST_CASE("a workload that remembers ids meets fresh ones in each call", "[bench]") {
+  const WorkloadData data =
+      generate_workload({.tables = 1, .rows = 1 << 30, .batch_size = 5, .batches = 2});
+  const auto stream = stream_on(EACH_BACKEND());
+  const auto distinct_ids_met = [&](bool remembers_ids) {
+    std::set<LinearId> met;
+    const auto prepare = [&](Arena& arena, const WorkloadData& /*data*/) {
+      arena.linearize();
+      return arena.workload(0, [&](Stream& on, const TimedBatch& batch) {
+        for (const LinearId id : to_host(on, batch.derived)) met.insert(id);
+      });
+    };
+    const Workload workload =
+        timed("spy", prepare, {.remembers_ids = remembers_ids}).prepare(*stream, data);
+    for (int call = 0; call < 7; ++call) {
+      if (workload.refresh) workload.refresh();
+      workload.call();
+    }
+    return met.size();
+  };
+  CHECK(distinct_ids_met(false) == 200);
+  CHECK(distinct_ids_met(true) == 700);
+}
+
+TEST_CASE("bench times modules and pipelines on a given shape", "[bench]") {
+  const Scratch folder;
+  const std::string shape = "tables=2,rows=99,dim=8,dtype=fp16,batch_size=4,bag=3,batches=2";
+  const Json result =
+      shell(folder, "embsim bench --backend simd --filter step --rounds 1 --json --shape " + shape)
+          .json();
+  CHECK(result["context"]["input"] == "the shape " + shape);
+  std::map<std::string, double> lookups;
+  for (const Json& run : result["benchmarks"])
+    lookups[run["run_name"]] =
+        run["items_per_second"].get<double>() * run["real_time"].get<double>() / 1e6;
+  const auto lookups_of = [&](const char* name) {
+    return std::lround(lookups[fmt::format("simd/{}/sum/fp16/dim:8/bag:3/zipf:1.05/fresh", name)]);
+  };
+  for (const char* step : {"tbe_cached_step", "kv_step/dram", "mch_step", "hash_step"})
+    CHECK(lookups_of(step) == 24);
+  CHECK(lookups_of("pipelined_steps/prefetch") == 48);
+
+  for (const auto& [bad, complaint] : std::map<std::string, std::string>{
+           {"width=3", "choose from tables"},
+           {"rows=0", "--shape: 0 is out of range"},
+           {"batch_size=1e9,bag=1e9", "more ids than the memory holds"}}) {
+    const Outcome outcome = shell(folder, "embsim bench --list --shape " + bad);
+    INFO(outcome.err);
+    CHECK((outcome.status == 2 && contains(outcome.err, complaint)));
+  }
 }
 
 TEST_CASE("bench times a user's trace, and describes the machine", "[bench]") {
