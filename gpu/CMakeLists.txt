@@ -20,6 +20,7 @@ set(kernels
   lfu_directory.cu
   linearize.cu
   lru_directory.cu
+  matrix_product.cu
   mch_find.cu
   mch_update.cu
   move_rows.cu

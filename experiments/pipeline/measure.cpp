@@ -12,6 +12,7 @@
 #include "embsim/postproc.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/shared_fields.h"
+#include "gpu/matrix_product.h"
 #include "sim/costs/time_schedule.h"
 #include "sim/profile/profile.h"
 #include "sim/replay/full_batches.h"
@@ -122,20 +123,53 @@ Hardware measure_hardware(const PipelineOptions& options) {
   return hardware;
 }
 
-/// Returns a function that keeps a stream busy for so many microseconds. Unlike sleeping, its
-/// copies take a core or the GPU.
-auto dense_stand_in(Stream& stream) {
-  constexpr int kCopies = 1000;
-  const std::int64_t half = stream.backend().memory() == Memory::cuda ? 16 << 20 : 64 << 10;
-  const auto bytes = std::make_shared<const Buffer<std::byte>>(stream.backend(), 2 * half);
-  const auto copy = [=](Stream& on, std::int64_t times) {
-    for (std::int64_t i = 0; i < times; ++i)
-      on.copy(bytes->view().subview(0, half), bytes->view().subview(half, half));
+/// A short piece of work, which is repeated to stand in for the dense model.
+struct DenseUnit {
+  std::function<void(Stream&)> run;
+  double us = 0;
+};
+
+DenseUnit timed_unit(Stream& stream, int repeats, const std::function<void(Stream&)>& run) {
+  const auto repeat = [&] {
+    for (int i = 0; i < repeats; ++i) run(stream);
   };
+  repeat();
+  return {run, 1e6 * stream.time(repeat) / repeats};
+}
+
+/// A CPU's unit is a copy within its cache. Unlike sleeping, that takes a core.
+DenseUnit copy_unit(Stream& stream) {
+  constexpr std::int64_t kHalf = 64 << 10;
+  const auto bytes = std::make_shared<const Buffer<std::byte>>(stream.backend(), 2 * kHalf);
   stream.fill(bytes->view(), 0);
-  copy(stream, kCopies);
-  const double copy_us = 1e6 * stream.time([&] { copy(stream, kCopies); }) / kCopies;
-  return [=](Stream& on, double us) { copy(on, std::llround(us / copy_us)); };
+  return timed_unit(stream, /*repeats=*/1000, [bytes](Stream& on) {
+    on.copy(bytes->view().subview(0, kHalf), bytes->view().subview(kHalf, kHalf));
+  });
+}
+
+/// A GPU's unit is the smallest matrix product that takes far longer than its launch.
+DenseUnit product_unit(Stream& stream) {
+  constexpr double kLeastUs = 50;
+  constexpr int kMostSide = 4096;
+  DenseUnit unit;
+  for (int side = kMatrixTile; unit.us < kLeastUs && side <= kMostSide; side *= 2) {
+    const std::int64_t size = std::int64_t{side} * side;
+    const auto floats = std::make_shared<const Buffer<float>>(stream.backend(), 2 * size);
+    stream.fill(floats->view(), 0x3c);  // An ordinary number, since zeros can run faster.
+    unit = timed_unit(stream, /*repeats=*/4, [=](Stream& on) {
+      const View factor = floats->view().subview(0, size);
+      multiply(on, {side, factor, factor, floats->view().subview(size, size)});
+    });
+  }
+  return unit;
+}
+
+/// Returns a function that keeps a stream busy for so many microseconds.
+auto dense_stand_in(Stream& stream) {
+  const bool on_cpu = stream.backend().memory() == Memory::host;
+  return [unit = on_cpu ? copy_unit(stream) : product_unit(stream)](Stream& on, double us) {
+    for (auto left = std::llround(us / unit.us); left > 0; --left) unit.run(on);
+  };
 }
 
 EmbeddingOptions tables_of(const TraceSchema& schema, const PipelineOptions& options,
