@@ -3,6 +3,9 @@ file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/layers/tests)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers/tests/tests SYMBOLIC)
 include_directories(${PROJECT_BINARY_DIR}/layers/tests)
 
+# Tests find their files, as they find the programs, beside themselves. So they can be moved.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/test-files SYMBOLIC)
+
 if(Catch2_VERSION VERSION_LESS 3)
   add_library(embsim_catch STATIC support/main.cpp)
   target_compile_options(embsim_catch PRIVATE -O0)
@@ -40,7 +43,6 @@ target_link_libraries(embsim-tests PRIVATE
   embsim_app embsim_catch embsim_intrinsics
   absl::strings HDF5::HDF5 hwy::hwy LibArchive::LibArchive nlohmann_json::nlohmann_json)
 target_compile_definitions(embsim-tests PRIVATE
-  EMBSIM_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}" EMBSIM_BUILD_DIR="${PROJECT_BINARY_DIR}"
   EMBSIM_HAS_ROCKSDB=$<BOOL:${EMBSIM_HAS_ROCKSDB}> EMBSIM_HAS_MPI=$<BOOL:${EMBSIM_HAS_MPI}>)
 # The time goes into the library, not the tests' own code, which compiles much faster this way.
 target_compile_options(embsim-tests PRIVATE -O0)

@@ -208,7 +208,7 @@ TEST_CASE("a trace's batches are timed together if they differ in size", "[bench
 
 TEST_CASE("two builds take turns, and one that fails is named", "[bench]") {
   const Scratch folder;
-  const std::string embsim = "'" EMBSIM_BUILD_DIR "/embsim'";
+  const std::string embsim = "'" + program_folder().string() + "/embsim'";
   const std::string compare =
       "embsim bench compare --filter plain/get_unique --threshold 0.99 --rounds 8 " + embsim;
   const Json result = shell(folder, compare + " " + embsim + " --json").json();

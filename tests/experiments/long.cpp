@@ -104,7 +104,7 @@ TEST_CASE("amid noise, bench compare flags 15% and raises no false alarm", "[.ti
     return shell(Scratch(),
                  fmt::format("embsim bench compare '{0}/embsim' '{0}/{1}' --threads 1 --filter "
                              "simd/tbe_forward/sum/fp32/dim:32/bag:20/zipf:1",
-                             EMBSIM_BUILD_DIR, other));
+                             program_folder().string(), other));
   };
   const Outcome planted = compare_with("embsim-slowed");
   INFO(planted.out << planted.err);

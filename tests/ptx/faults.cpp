@@ -175,8 +175,9 @@ TEST_CASE("planted: nobody asks about a fault", "[.]") {
 TEST_CASE("faults that no call can report end the program", "[ptx]") {
   const test::Scratch scratch;
   const auto errors_of = [&](const std::string& name) {
-    const std::string command = fmt::format("'{}/embsim-tests-ptx' '{}' >'{}' 2>&1",
-                                            EMBSIM_BUILD_DIR, name, (scratch / "errors").string());
+    const std::string command =
+        fmt::format("'{}/embsim-tests-ptx' '{}' >'{}' 2>&1", test::program_folder().string(), name,
+                    (scratch / "errors").string());
     CHECK(WEXITSTATUS(std::system(command.c_str())) == 1);
     return read_file(scratch / "errors");
   };

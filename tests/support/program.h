@@ -23,8 +23,8 @@ struct Outcome {
 /// Runs a shell command in the scratch folder, where `embsim` is the program that was built.
 inline Outcome shell(const Scratch& folder, const std::string& command) {
   const Scratch streams;
-  const std::string line = "cd '" + folder.path().string() +
-                           "' && PATH='" EMBSIM_BUILD_DIR "':$PATH && (" + command + ") >'" +
+  const std::string line = "cd '" + folder.path().string() + "' && PATH='" +
+                           program_folder().string() + "':$PATH && (" + command + ") >'" +
                            (streams / "out").string() + "' 2>'" + (streams / "err").string() + "'";
   const int status = std::system(line.c_str());
   return {WEXITSTATUS(status), read_file(streams / "out"), read_file(streams / "err")};

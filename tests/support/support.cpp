@@ -50,7 +50,9 @@ std::vector<std::string> Scratch::files() const {
   return names;
 }
 
-fs::path source_file(const std::string& name) { return fs::path(EMBSIM_TESTS_DIR) / name; }
+fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+fs::path source_file(const std::string& name) { return program_folder() / "test-files" / name; }
 
 std::optional<std::filesystem::path> test_data() {
   if (const char* folder = std::getenv("EMBSIM_TEST_DATA")) return folder;

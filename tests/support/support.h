@@ -44,6 +44,9 @@ class Scratch {
   std::filesystem::path path_;
 };
 
+/// The folder of this program, in which `embsim` and the tests' other programs are too.
+std::filesystem::path program_folder();
+
 /// A file under tests/.
 std::filesystem::path source_file(const std::string& name);
 

@@ -20,7 +20,7 @@ struct Usage {
 /// What one run of a program in the build folder takes. It must succeed.
 inline Usage usage_of(const Scratch& folder, const std::string& command) {
   const std::string line = fmt::format("cd '{}' && exec '{}'/{} >/dev/null", folder.path().string(),
-                                       EMBSIM_BUILD_DIR, command);
+                                       program_folder().string(), command);
   const std::array<const char*, 4> words{"sh", "-c", line.c_str(), nullptr};
   pid_t child = 0;
   REQUIRE(posix_spawnp(&child, "sh", nullptr, nullptr, const_cast<char**>(words.data()), environ) ==
