@@ -25,6 +25,7 @@ add_executable(embsim-tests
   reference/backward.cpp reference/bounds_check.cpp reference/cache_directory.cpp
   reference/forward.cpp reference/linearize.cpp reference/postproc.cpp reference/unique.cpp
   gpu/emulator.cpp gpu/kernels.cpp
+  device/far_positions.cpp device/intrinsics.cpp device/matrix_product.cpp
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
   runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp runtime/durability.cpp
@@ -52,6 +53,7 @@ target_link_libraries(embsim-resumable PRIVATE embsim_runtime embsim_simd)
 add_dependencies(embsim-tests embsim embsim-resumable)
 catch_discover_tests(embsim-tests PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: " TIMEOUT 600)
 if(EMBSIM_HAS_CUDA)
+  target_link_libraries(embsim-tests PRIVATE embsim_cuda_intrinsics)
   add_subdirectory(ptx)
 endif()
 
@@ -80,12 +82,6 @@ if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
 endif()
 
 add_subdirectory(device)
-add_executable(embsim-gpu-emulated)
-embsim_emulate(embsim-gpu-emulated device/open_device.cu)
-target_link_libraries(embsim-gpu-emulated PUBLIC embsim_emulated embsim_intrinsics)
-device_bundle(embsim-gpu-emulated gpu-rehearsal)
-set(rehearse ${CMAKE_CURRENT_SOURCE_DIR}/device/rehearse.sh ${PROJECT_BINARY_DIR}/gpu-rehearsal)
-add_test(NAME "the GPU script runs on the emulator" COMMAND ${rehearse} false)
 
 # `./run test --long` runs the tests with this label too.
 add_test(NAME "slow tests" COMMAND embsim-tests [long])
@@ -98,10 +94,7 @@ target_link_options(embsim-slowed PRIVATE LINKER:--wrap=${forward})
 target_link_libraries(embsim-slowed PRIVATE embsim_app)
 add_test(NAME "tests that time, on their own" COMMAND embsim-tests [timed])
 set_tests_properties("tests that time, on their own" PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 3600)
-add_test(NAME "the GPU script times the peers"
-  COMMAND ${rehearse} ${PROJECT_BINARY_DIR}/peers-env/bin/python pytorch fbgemm)
-set_tests_properties("slow tests" "a billion lookups" "the GPU script times the peers"
-  PROPERTIES LABELS long)
+set_tests_properties("slow tests" "a billion lookups" PROPERTIES LABELS long)
 add_executable(embsim-list-samples traces/list_samples.cpp)
 target_link_libraries(embsim-list-samples PRIVATE embsim_traces)
 foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_mch torchdata pytorch_dlrm)

@@ -1,34 +1,21 @@
-add_library(embsim_device_steps OBJECT checks.cpp far_positions.cpp main.cpp timings.cpp)
-target_link_libraries(embsim_device_steps PUBLIC embsim_check nlohmann_json::nlohmann_json)
-target_compile_options(embsim_device_steps PRIVATE -O1)
+if(EMBSIM_HAS_CUDA)
+  add_library(embsim_cuda_intrinsics STATIC ../gpu/intrinsics.cu)
+  target_link_libraries(embsim_cuda_intrinsics PRIVATE embsim_cuda)
+  set_target_properties(embsim_cuda_intrinsics PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set(stand_in $<TARGET_FILE:embsim-ptx> $<TARGET_FILE:embsim-tests-ptx> cuda)
+else()
+  set(stand_in $<TARGET_FILE:embsim> $<TARGET_FILE:embsim-tests> emulated)
+endif()
 
-# device_bundle(PROGRAM FOLDER): the target embsim-FOLDER, which fills build/FOLDER with all that
-# a host needs, and with the hashes of the kernel source that the results will stand for.
-function(device_bundle program folder)
-  set(bundle ${PROJECT_BINARY_DIR}/${folder})
-  set(scripts ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  set_target_properties(${program} PROPERTIES
-    OUTPUT_NAME embsim-gpu RUNTIME_OUTPUT_DIRECTORY ${bundle})
-  target_link_libraries(${program} PRIVATE embsim_device_steps embsim_check)
-  add_custom_target(embsim-${folder} ALL
-    COMMAND ${CMAKE_COMMAND} -E copy ${scripts}/run.sh ${scripts}/time_peers.py ${bundle}
-    COMMAND ${CMAKE_COMMAND} -E sha256sum gpu/kernels/* gpu/faults.h core/portable/* core/ops/*
-            > ${bundle}/kernels.sha256
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-    COMMENT "Packing ${folder}"
-    DEPENDS ${program})
+# add_rehearsal(NAME PYTHON CLASSES...): a test that runs those classes of rehearse.py.
+function(add_rehearsal name python)
+  add_test(NAME ${name} COMMAND ${python} -B -m device.rehearse ${stand_in} ${ARGN}
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()
 
-if(EMBSIM_HAS_CUDA)
-  add_executable(embsim-gpu open_device.cu ../gpu/intrinsics.cu)
-  target_link_libraries(embsim-gpu PRIVATE embsim_cuda)
-  set_target_properties(embsim-gpu PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  device_bundle(embsim-gpu gpu-bundle)
-
-  # The host may have nothing but the driver and a C library, so the bundle holds the others.
-  target_link_options(embsim-gpu PRIVATE LINKER:--as-needed,--disable-new-dtags)
-  set_target_properties(embsim-gpu PROPERTIES BUILD_RPATH $ORIGIN)
-  add_custom_command(TARGET embsim-gpu POST_BUILD
-    COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:embsim-gpu>
-            -P ${CMAKE_CURRENT_SOURCE_DIR}/copy_libraries.cmake)
-endif()
+add_rehearsal("the runs for a GPU are rehearsed" python3 Right Truth Peers Limits)
+add_rehearsal("the manual says where each kernel file has run" python3 Manual)
+add_rehearsal("the run peers is rehearsed with PyTorch and FBGEMM"
+  ${PROJECT_BINARY_DIR}/peers-env/bin/python WithPyTorch)
+set_tests_properties("the run peers is rehearsed with PyTorch and FBGEMM" PROPERTIES LABELS long)

@@ -1,12 +1,11 @@
 #include "check/ops/caching.h"
 #include "check/ops/lookup.h"
-#include "core/names.h"
-#include "tests/device/steps.h"
+#include "tests/support/support.h"
 
 // A small problem is placed behind `far` elements of padding in each array. The answer behind the
 // output's padding must be the small problem's own, so `plain` never has to run at that size.
 
-namespace embsim::device {
+namespace embsim::test {
 namespace {
 
 constexpr int kDim = 128;
@@ -94,18 +93,21 @@ Verdict check_linearize(Stream& stream, std::int64_t far, Random& random) {
       ->judge({{"linear_cache_indices", past_padding(stream, far, output)}});
 }
 
-}  // namespace
-
-void check_far_positions(const Device& device, Log& log) {
-  const std::int64_t far = std::int64_t{1} << (device.rehearsal ? 12 : 31);
-  const std::string place = "past " + std::to_string(far);
-  const auto stream = device.backend.make_stream({});
+void check_behind_padding(Stream& stream, std::int64_t far) {
   Random random(0);
-  for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
-    log.write("tbe_forward", place + ", " + std::string(name_of(pooling)),
-              check_forward(*stream, far, pooling, random));
-  }
-  log.write("linearize_cache_indices", place, check_linearize(*stream, far, random));
+  CHECK(check_forward(stream, far, Pooling::sum, random).failure == "");
+  CHECK(check_forward(stream, far, Pooling::none, random).failure == "");
+  CHECK(check_linearize(stream, far, random).failure == "");
 }
 
-}  // namespace embsim::device
+TEST_CASE("padding before a problem changes none of its results", "[device]") {
+  check_behind_padding(*stream_on(EACH_BACKEND()), 1 << 12);
+}
+
+// This test takes 26 GB of a GPU's memory.
+TEST_CASE("positions past 2^31 are right in tables, indices and outputs", "[.far]") {
+  check_behind_padding(*stream_on("cuda"), std::int64_t{1} << 31);
+}
+
+}  // namespace
+}  // namespace embsim::test

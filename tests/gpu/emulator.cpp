@@ -1,18 +1,11 @@
 #include <set>
 
 #include "core/base/text.h"
-#include "tests/gpu/intrinsics.h"
 #include "tests/gpu/planted.h"
 #include "tests/support/errors.h"
 
 namespace embsim::emulated {
 namespace {
-
-TEST_CASE("the emulator gives the intrinsics their documented results", "[emulator]") {
-  const std::vector<std::string> wrong = wrong_intrinsics();
-  INFO(joined(wrong));
-  CHECK(wrong.empty());
-}
 
 TEST_CASE("a missing barrier gives wrong results under every seed", "[emulator]") {
   const std::uint64_t seed = GENERATE(range(0, 5));

@@ -4,7 +4,7 @@
 #include <vector>
 
 // Runs CUDA's intrinsics against their documented results, and returns the names of those that
-// differ. A GPU and the emulator pass the same test, which is what ties one to the other.
+// differ. A GPU, the interpreter and the emulator take the same test, which ties them together.
 
 namespace embsim::cuda {
 std::vector<std::string> wrong_intrinsics();
