@@ -4,7 +4,8 @@
 #include <cstdint>
 
 #include "core/portable/element_math.h"
-#include "embsim/optimizer.h"
+#include "core/portable/step_scalars.h"
+#include "embsim/backward.h"
 
 // Each optimizer, once for the tuned backends. A `Team`, which is a warp or a CPU thread, works on
 // one row:
@@ -18,15 +19,30 @@ namespace embsim::portable {
 
 /// An optimizer at one step.
 struct Update : Optimizer {
-  Update(const Optimizer& optimizer, std::int64_t step)
-      : Optimizer(optimizer),
-        unbias1(static_cast<float>(1 / (1 - std::pow(double{beta1}, step)))),
-        unbias2(static_cast<float>(1 / (1 - std::pow(double{beta2}, step)))),
-        step_key(fmix64(fmix64(seed) + step)) {}
+  explicit Update(const BackwardArgs& args) : Optimizer(args.optimizer), on_device(args.scalars) {
+    take(StepScalars::at(args.optimizer, args.step));
+  }
 
-  float unbias1;
-  float unbias2;
-  std::uint64_t step_key;
+  /// The update that a kernel must apply. A replayed graph repeats a kernel's arguments, so it
+  /// keeps the step's scalars in the device's memory.
+  EMBSIM_HOST_DEVICE Update current() const {
+    Update update = *this;
+    if (on_device != nullptr) update.take(*on_device);
+    return update;
+  }
+
+  float unbias1 = 1;
+  float unbias2 = 1;
+  std::uint64_t step_key = 0;
+  const StepScalars* on_device;
+
+ private:
+  EMBSIM_HOST_DEVICE void take(const StepScalars& scalars) {
+    learning_rate = scalars.learning_rate;
+    unbias1 = scalars.unbias1;
+    unbias2 = scalars.unbias2;
+    step_key = scalars.step_key;
+  }
 };
 
 /// One row in fp32. The gradient is scratch, and may be overwritten.

@@ -122,7 +122,7 @@ EMBSIM_KERNEL update_rows(const Plan plan, const SortedTerms sorted, const porta
     const std::int64_t key = i < sorted.count ? sorted.keys[i] : plan.sentinel;
     const bool starts_row = key != plan.sentinel && (i == 0 || sorted.keys[i - 1] != key);
     for (unsigned left = __ballot_sync(kWholeWarp, starts_row); left != 0; left &= left - 1) {
-      update_row(plan, sorted, update, base + __ffs(left) - 1, scratch);
+      update_row(plan, sorted, update.current(), base + __ffs(left) - 1, scratch);
     }
   }
 }
@@ -171,8 +171,8 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
     blocks = std::min(blocks, kMostWideBlocks);
     wide_scratch = scratch.wide_scratch.resize(blocks * kBlockWarps * 2 * kMaxDim).data();
   }
-  gpu.launch("update_rows", update_rows, blocks, plan, sorted,
-             portable::Update(args.optimizer, args.step), wide_scratch, gpu.faults());
+  gpu.launch("update_rows", update_rows, blocks, plan, sorted, portable::Update(args), wide_scratch,
+             gpu.faults());
 }
 
 }  // namespace embsim::EMBSIM_GPU

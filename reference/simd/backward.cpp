@@ -98,7 +98,7 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
                   const CachedRows& cache) {
   require_rows_exist(lookup);
   auto& scratch = static_cast<SimdStream&>(stream).workspace<BackwardWorkspace>();
-  const portable::Update update(args.optimizer, args.step);
+  const portable::Update update(args);
   scratch.plan.rebuild(args, lookup);
 
   const auto tables = static_cast<int>(args.tables.size());

@@ -9,6 +9,8 @@
 
 namespace embsim {
 
+struct StepScalars;
+
 /// One table's rows and its optimizer's state, which `tbe_backward` updates in place. The state
 /// starts at zero, and `state_widths` gives the floats that each row needs.
 struct TrainedTable {
@@ -30,6 +32,8 @@ struct BackwardArgs {
   std::int64_t step = 1;  ///< The number of this step, from 1. FBGEMM calls it `iter`.
   /// Optional: receives the gradient of each per-sample weight, at the rows before the update.
   View<float> grad_per_sample_weights{};
+  /// For embsim's own modules: values on the GPU that replace `step` and the learning rate.
+  const StepScalars* scalars = nullptr;
 };
 
 /// The backward pass of `tbe_forward`, fused with the optimizer. It sums each row's gradient over
