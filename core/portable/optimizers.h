@@ -7,12 +7,13 @@
 #include "core/portable/step_scalars.h"
 #include "embsim/backward.h"
 
-// Each optimizer, once for the tuned backends. A `Team`, which is a warp or a CPU thread, works on
-// one row:
+// Each optimizer, once for the tuned backends. A `Team`, which is some GPU threads or one CPU
+// thread, works on one row:
 //
 //   dim                  the row's width
 //   each(f)              f(column) for every column, each always by the same member
-//   sum(f)               the sum of f(column), in a fixed order, known to all members
+//   sum(f)               the sum of f(column), in a fixed order, known to all members. Teams
+//                        run in step, so no call of it may depend on a row's values
 //   set(target, value)   writes a value of the whole row, once all members have read the old one
 
 namespace embsim::portable {
@@ -119,7 +120,8 @@ EMBSIM_HOST_DEVICE void adam_or_lamb(const Team& team, const Update& u, RowState
   float rate = u.learning_rate;
   if (partial_lamb || u.type == OptimizerType::lamb) {
     const float length = norm_of(team, r.g);
-    rate *= length == 0 ? 0 : norm_of(team, r.w) / length;
+    const float norm = norm_of(team, r.w);
+    rate *= length == 0 ? 0 : norm / length;
   }
   team.each([=](int c) { r.w[c] -= rate * r.g[c]; });
 }

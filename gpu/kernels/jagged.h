@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/portable/features.h"
@@ -10,6 +11,9 @@ namespace embsim::EMBSIM_GPU {
 /// A batch as kernels see it. Nothing on the host has read its contents.
 struct Jagged : portable::Bags {
   using Bags::Bags;
+
+  /// The threads that give each index and each offset one of its own.
+  std::int64_t threads_to_check() const { return std::max(indices.size(), offsets.size()); }
 
   /// Checks that the offsets rise from 0 to `end`, or past it if they may. The whole grid calls.
   __device__ void check_offsets(std::int64_t end, bool may_pass_end, FaultLog faults) const {

@@ -41,6 +41,12 @@ struct Floats {
   float values[kCount];
 };
 
+template <int kCount>
+__device__ void add_scaled(Floats<kCount>& sum, float scale, const Floats<kCount>& floats) {
+#pragma unroll
+  for (int c = 0; c < kCount; ++c) sum.values[c] += scale * floats.values[c];
+}
+
 /// A row's address with its type in the top bits, so that one shuffle carries both. 0 is no row.
 using RowHandle = std::uint64_t;
 inline constexpr int kAddressBits = 62;
@@ -54,6 +60,27 @@ template <class Stored>
 __device__ const Stored* address_of(RowHandle row) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): only numbers can be shuffled.
   return reinterpret_cast<const Stored*>(row & ((RowHandle{1} << kAddressBits) - 1));
+}
+
+__device__ inline StoredRow row_at(RowHandle row) {
+  return {const_cast<void*>(address_of<void>(row)), static_cast<DType>(row >> kAddressBits)};
+}
+
+/// Stores a value of 2, 4, 8 or 16 bytes with one instruction, at a multiple of its size.
+template <class T>
+__device__ void store_word(void* to, const T& value) {
+  Word<sizeof(T)> word;
+  memcpy(&word, &value, sizeof(word));
+  *static_cast<Word<sizeof(T)>*>(to) = word;
+}
+
+/// Loads a value that `store_word` has stored.
+template <class T>
+__device__ T load_word_as(const void* from) {
+  const Word<sizeof(T)> word = *static_cast<const Word<sizeof(T)>*>(from);
+  T value;
+  memcpy(&value, &word, sizeof(word));
+  return value;
 }
 
 template <class Stored, int kCount>
@@ -155,7 +182,6 @@ struct OneCode {
 class Output {
  public:
   explicit Output(AnyView view) : data_(view.data()), dtype_(view.dtype()) {}
-  __device__ Output(void* data, DType dtype) : data_(data), dtype_(dtype) {}
 
   template <int kCount>
   __device__ void store(std::int64_t at, const Floats<kCount>& floats) const {
@@ -181,9 +207,7 @@ class Output {
 #pragma unroll
       for (int i = 0; i < kStep; ++i) narrowed[i] = narrow<To>(floats.values[first + i]);
       if (aligned) {
-        Stores word;
-        memcpy(&word, narrowed, sizeof(word));
-        *reinterpret_cast<Stores*>(to + first) = word;
+        store_word(to + first, narrowed);
       } else {
 #pragma unroll
         for (int i = 0; i < kStep; ++i) to[first + i] = narrowed[i];

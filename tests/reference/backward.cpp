@@ -1,8 +1,11 @@
 #include "check/ops/backward.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cmath>
 
+#include "check/any_input.h"
 #include "core/names.h"
 #include "tests/support/support.h"
 
@@ -128,6 +131,82 @@ TEST_CASE("popular rows get the same bits on any threads and under any schedule"
   Outputs other = problem.run(*stream_on(backend, {.threads = 5, .seed = 2}));
   CHECK(problem.judge(one).failure.empty());
   CHECK((floats_of(one["tables[0]"]) == floats_of(other["tables[0]"])));
+}
+
+/// One feature whose bags of five hold row r of its table `counts[r]` times, in a shuffled order.
+JaggedBatch shuffled_runs(const std::vector<int>& counts, Random& random) {
+  std::vector<Row> rows;
+  for (Row row = 0; row < std::ssize(counts); ++row) rows.insert(rows.end(), counts[row], row);
+  const std::int64_t lookups = std::ssize(rows);
+  for (std::int64_t i = 1; i < lookups; ++i) std::swap(rows[i], rows[random.below(i + 1)]);
+  JaggedBatch batch{BatchShape::fixed(1, ceil_div<std::int64_t>(lookups, 5)), rows};
+  while (batch.offsets.back() < lookups) {
+    batch.offsets.push_back(std::min(lookups, batch.offsets.back() + 5));
+  }
+  return batch;
+}
+
+TEST_CASE("every lookup of a row counts once, however many there are", "[backward]") {
+  // The counts lie around the lengths at which a GPU sums in tiles, and tiles in a tree.
+  const auto [dim, dtype, counts] = GENERATE(table<int, DType, std::vector<int>>({
+      {3, DType::fp32, {1, 31, 32, 33, 2, 255, 256, 287, 288, 543, 544, 8192 + 32, 5, 8192 + 288}},
+      {260, DType::fp32, {1, 31, 32, 3, 287, 600}},
+      {8, DType::fp16, {40, 300}},
+      {8, DType::bf16, {40, 300}},
+  }));
+  Random random(3);
+  const JaggedBatch batch = shuffled_runs(counts, random);
+  // Sums of small integers are exact in any order.
+  const Floats grad{1, -2, 3, 5, -7, 11, 13};
+  auto inputs = step_on(filled(DType::fp32, {std::ssize(counts), dim}, {0}), batch, grad,
+                        {.learning_rate = 1});
+  inputs.grad_output = filled(dtype, {inputs.grad_output.size()}, grad);
+  const BackwardProblem problem(inputs);
+  CHECK((floats_of(problem.run(*stream_on(EACH_BACKEND()))["tables[0]"]) ==
+         floats_of(problem.run(*stream_on("plain"))["tables[0]"])));
+}
+
+TEST_CASE("a table's update does not depend on the widths of the other tables", "[backward]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  const int dim = GENERATE(22, 150);
+  const auto update_beside = [&](int other_dim) {
+    Random random(4);
+    JaggedBatch batch = shuffled_runs({1, 1, 2, 7, 40}, random);
+    const std::int64_t bags = batch.shape.bags();
+    batch.shape = BatchShape::variable({{bags}, {1}});
+    batch.indices.push_back(0);
+    batch.offsets.push_back(std::ssize(batch.indices));
+    BackwardInputs inputs{.lookup = {.batch = {batch, DType::int64, DType::int64}},
+                          .optimizer = {.type = partial_row_wise_lamb}};
+    inputs.lookup.tables->add_random("t", 5, dim, DType::fp32, random);
+    inputs.lookup.tables->add("other", filled(DType::fp32, {1, other_dim}, {1}));
+    inputs.grad_output = filled(DType::fp32, {inputs.lookup.output_size()}, any_floats(random, 97));
+    return floats_of(BackwardProblem(inputs).run(*stream)["tables[0]"]);
+  };
+  CHECK((update_beside(1) == update_beside(1100)));
+}
+
+TEST_CASE("backward tells apart rows that differ only past 32 bits", "[backward]") {
+  const auto stream = stream_on(GENERATE("plain", "simd", "emulated"));
+  constexpr Row kFar = Row{1} << 32;
+
+  // Address space alone: only the two rows are ever touched.
+  const std::size_t bytes = (kFar + 1) * sizeof(float);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(memory != MAP_FAILED);
+  const View<float> weights(static_cast<float*>(memory), kFar + 1, stream->backend().memory());
+  const std::vector<TrainedTable> tables{{weights, 1}};
+  const JaggedBatch batch{BatchShape::fixed(1, 1), {kFar, 0, kFar}, {0, 3}};
+  const auto grad = upload<float>(*stream, {1});
+  StagedBatch staged(stream->backend());
+  tbe_backward(*stream, {.tables = tables,
+                         .batch = staged.stage(*stream, batch.view()),
+                         .grad_output = grad.view(),
+                         .optimizer = {.learning_rate = 1}});
+  stream->synchronize();
+  CHECK(Floats{weights.data()[0], weights.data()[kFar]} == Floats{-1, -2});
+  munmap(memory, bytes);
 }
 
 TEST_CASE("the check of a step sees a small error in any array, and a row that should rest",
