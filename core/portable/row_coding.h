@@ -28,8 +28,13 @@ struct RowCoding {
   }
 
   EMBSIM_HOST_DEVICE ScaleAndBias header(const std::uint8_t* row) const {
-    if (wide_header) return {read<float>(row + header_at), read<float>(row + header_at + 4)};
-    return {to_float(read<Half>(row + header_at)), to_float(read<Half>(row + header_at + 2))};
+    return header_from(row + header_at);
+  }
+
+  /// Reads a header that starts at `bytes`, which need not lie in its row.
+  EMBSIM_HOST_DEVICE ScaleAndBias header_from(const std::uint8_t* bytes) const {
+    if (wide_header) return {read<float>(bytes), read<float>(bytes + 4)};
+    return {to_float(read<Half>(bytes)), to_float(read<Half>(bytes + 2))};
   }
 
   bool operator==(const RowCoding&) const = default;

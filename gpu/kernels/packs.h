@@ -9,9 +9,12 @@
 #include "core/portable/cached_rows.h"
 #include "gpu/kernels/platform.h"
 
-// A pack is the part of a row that one lane moves with one instruction: up to 16 bytes.
+// A pack is the part of a row of floats that one lane moves with one instruction: up to 16 bytes.
 
 namespace embsim::EMBSIM_GPU {
+
+/// The most bytes that a lane moves with one instruction.
+inline constexpr int kChunkBytes = sizeof(uint4);
 
 template <int kBytes>
 using Word = std::conditional_t<
@@ -104,7 +107,7 @@ template <class Stored, int kElements>
 struct Pack {
   static constexpr int kCount = kElements;
 
-  __device__ static Pack load(RowHandle row, int column, const RowCoding& /*coding*/) {
+  __device__ static Pack load(RowHandle row, int column) {
     return {load_word<Stored, kCount>(row, column)};
   }
   __device__ Floats<kCount> unpack() const { return widen_all<Stored, kCount>(&word); }
@@ -117,7 +120,7 @@ template <int kElements>
 struct MixedPack {
   static constexpr int kCount = kElements;
 
-  __device__ static MixedPack load(RowHandle row, int column, const RowCoding& /*coding*/) {
+  __device__ static MixedPack load(RowHandle row, int column) {
     MixedPack pack{{}, static_cast<DType>(row >> kAddressBits)};
     if (pack.dtype == DType::fp32) {
       pack.word = load_word<float, kCount>(row, column);
@@ -137,51 +140,13 @@ struct MixedPack {
   DType dtype;
 };
 
-/// Codes of a quantised row whose parts all start on multiples of four bytes.
-template <int kBits>
-struct CodePack {
-  static constexpr int kCount = kBits == 8 ? 4 : 8;
-
-  __device__ static CodePack load(RowHandle row, int column, const RowCoding& coding) {
-    const auto* header = address_of<std::uint32_t>(row + coding.header_at);
-    const bool wide = kBits == 8 && coding.wide_header;
-    return {load_word<std::uint8_t, kCount * kBits / 8>(row + coding.codes_at, column * kBits / 8),
-            __ldg(header), wide ? __ldg(header + 1) : 0, wide};
-  }
-  __device__ Floats<kCount> unpack() const {
-    const std::uint32_t header[2] = {first, second};
-    const Floats<2> steps = wide ? widen_all<float, 2>(header) : widen_all<Half, 2>(header);
-    Floats<kCount> floats;
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) {
-      const auto code = static_cast<float>(codes >> c * kBits & ((1U << kBits) - 1));
-      floats.values[c] = code * steps.values[0] + steps.values[1];
-    }
-    return floats;
-  }
-
-  std::uint32_t codes, first, second;
-  bool wide;
-};
-
-/// One code of any quantised row.
-struct OneCode {
-  static constexpr int kCount = 1;
-
-  __device__ static OneCode load(RowHandle row, int column, const RowCoding& coding) {
-    const auto* bytes = address_of<std::uint8_t>(row);
-    const ScaleAndBias steps = coding.header(bytes);
-    return {static_cast<float>(coding.code(bytes, column)) * steps.scale + steps.bias};
-  }
-  __device__ Floats<1> unpack() const { return {value}; }
-
-  float value;
-};
-
 /// An output array of any float type.
 class Output {
  public:
   explicit Output(AnyView view) : data_(view.data()), dtype_(view.dtype()) {}
+
+  /// The row that starts at element `at`.
+  __device__ StoredRow row(std::int64_t at) const { return row_of(data_, dtype_, at, 1); }
 
   template <int kCount>
   __device__ void store(std::int64_t at, const Floats<kCount>& floats) const {
@@ -223,19 +188,13 @@ class Output {
 struct PackKind {
   std::optional<DType> dtype;  ///< None for a mixed pack.
   int count;
-  int bits = 0;  ///< Of a pack of several codes.
 
   auto operator<=>(const PackKind&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-/// The largest pack, of 8, 4 or 1 elements, that a table's width and address allow.
+/// The largest pack, of 8, 4 or 1 elements, that a float table's width and address allow.
 inline PackKind pack_for(const ForwardSegment& table, const CachedRows& cache) {
   const auto address = reinterpret_cast<std::uintptr_t>(table.weights);
-  if (table.dtype == DType::uint8) {
-    const int bits = table.coding.bits;
-    if (table.dim * bits % 32 != 0 || (address | table.stride) % 4 != 0) return {table.dtype, 1};
-    return {table.dtype, bits == 8 ? 4 : 8, bits};
-  }
   const bool mixed = cache.exists() && cache.lines.dtype != table.dtype;
   const auto fits = [&](int count) {
     const std::uintptr_t bytes = static_cast<std::uintptr_t>(count) * size_of(table.dtype);
@@ -249,12 +208,6 @@ inline PackKind pack_for(const ForwardSegment& table, const CachedRows& cache) {
 template <class Choose>
 auto with_pack(PackKind kind, const Choose& choose) {
   if (!kind.dtype) return kind.count == 1 ? choose(MixedPack<1>()) : choose(MixedPack<4>());
-  if (kind.dtype == DType::uint8) {
-    if (kind.count == 1) return choose(OneCode());
-    return kind.bits == 8   ? choose(CodePack<8>())
-           : kind.bits == 4 ? choose(CodePack<4>())
-                            : choose(CodePack<2>());
-  }
   const auto with_count = [&]<class Stored>(Stored) {
     if (kind.count == 1) return choose(Pack<Stored, 1>());
     if (kind.count == 4) return choose(Pack<Stored, 4>());
