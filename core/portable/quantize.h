@@ -4,104 +4,58 @@
 #include <cstdint>
 #include <cstring>
 
-#include "core/ops/preconditions.h"
 #include "core/portable/row_coding.h"
 
 namespace embsim::portable {
 
-/// The step that quantises one row, with FBGEMM's order of fp32 operations. It returns whether the
-/// row fits its format.
-class QuantizeRow {
+/// Whether a value stays finite when it is rounded to fp16.
+EMBSIM_HOST_DEVICE inline bool fits_half(float value) { return fabsf(value) < 65520; }
+
+/// Writes a value at any address.
+template <class T>
+EMBSIM_HOST_DEVICE void write_unaligned(std::uint8_t* to, T value) {
+  memcpy(to, &value, sizeof(value));
+}
+
+/// Chooses the codes of one row of 8, 4 or 2 bits, with FBGEMM's order of fp32 operations.
+class RowQuantizer {
  public:
-  static constexpr Fault kFault = Fault::unquantizable_row;
-
-  QuantizeRow(const TableView& rows, const RowFormat& format, std::uint8_t* out)
-      : rows_(rows.weights.data()),
-        out_(out),
-        coding_(format, rows.dim),
-        dim_(rows.dim),
-        stride_(format.row_bytes(rows.dim)),
-        dtype_(rows.weights.dtype()) {}
-
-  EMBSIM_HOST_DEVICE bool operator()(Row row) const {
-    std::uint8_t* out = out_ + row * stride_;
-    float low = at(row, 0);
-    float high = low;
-    bool finite = true;
-    for (int c = 0; c < dim_; ++c) {
-      const float value = at(row, c);
-      low = value < low ? value : low;
-      high = value > high ? value : high;
-      finite = finite && fabsf(value) < INFINITY;
+  /// The row's least value is `low`, and its greatest is `high`.
+  EMBSIM_HOST_DEVICE RowQuantizer(int bits, float low, float high)
+      : largest_(static_cast<float>((1 << bits) - 1)) {
+    if (bits == 8) {
+      steps_ = {(high - low) / largest_, low};
+      inverse_ = largest_ / (high - low + 1e-8F);
+      return;
     }
-    if (!finite) return false;
-    if (coding_.bits == 16) {
-      for (int c = 0; c < dim_; ++c) write(out + c * sizeof(Half), to_half(at(row, c)));
-      return fits_half(low) && fits_half(high);
-    }
-
-    const Steps steps = coding_.bits == 8 ? byte_steps(low, high) : narrow_steps(low, high);
-    const auto largest = static_cast<float>((1 << coding_.bits) - 1);
-    for (int c = 0; c < dim_; ++c) {
-      const float code = rintf((at(row, c) - steps.bias) * steps.inverse);
-      const auto clamped = static_cast<unsigned>(code > 0 ? (code < largest ? code : largest) : 0);
-      out[coding_.codes_at + c * coding_.bits / 8] |= clamped << c * coding_.bits % 8;
-    }
-    std::uint8_t* header = out + coding_.header_at;
-    if (coding_.wide_header) {
-      write(header, ScaleAndBias{steps.scale, steps.bias});
-      return steps.scale < INFINITY;
-    }
-    write(header, to_half(steps.scale));
-    write(header + 2, to_half(steps.bias));
-    return fits_half(steps.scale) && fits_half(steps.bias);
+    // Narrow codes are chosen for the scale and bias as they are stored.
+    const float bias = to_float(to_half(low));
+    const float scale = to_float(to_half((high - bias) / largest_));
+    steps_ = {scale == 0 ? 1 : scale, bias};
+    inverse_ = 1 / steps_.scale;
   }
 
-  static Error error(Row row) { return error_for(kFault, row); }
+  EMBSIM_HOST_DEVICE unsigned code_of(float value) const {
+    const float code = rintf((value - steps_.bias) * inverse_);
+    return static_cast<unsigned>(code > 0 ? (code < largest_ ? code : largest_) : 0);
+  }
+
+  /// Writes the scale and bias into a row, and returns whether they fit its format.
+  EMBSIM_HOST_DEVICE bool write_header(const RowCoding& coding, std::uint8_t* row) const {
+    std::uint8_t* header = row + coding.header_at;
+    if (coding.wide_header) {
+      write_unaligned(header, steps_);
+      return steps_.scale < INFINITY;
+    }
+    write_unaligned(header, to_half(steps_.scale));
+    write_unaligned(header + 2, to_half(steps_.bias));
+    return fits_half(steps_.scale) && fits_half(steps_.bias);
+  }
 
  private:
-  struct Steps {
-    float scale;
-    float bias;
-    float inverse;
-  };
-
-  EMBSIM_HOST_DEVICE static Steps byte_steps(float low, float high) {
-    return {(high - low) / 255, low, 255 / (high - low + 1e-8F)};
-  }
-
-  /// The codes are chosen for the scale and bias as they are stored.
-  EMBSIM_HOST_DEVICE Steps narrow_steps(float low, float high) const {
-    const float bias = to_float(to_half(low));
-    const float scale =
-        to_float(to_half((high - bias) / static_cast<float>((1 << coding_.bits) - 1)));
-    return scale == 0 ? Steps{1, bias, 1} : Steps{scale, bias, 1 / scale};
-  }
-
-  EMBSIM_HOST_DEVICE static bool fits_half(float value) { return fabsf(value) < 65520; }
-
-  EMBSIM_HOST_DEVICE float at(Row row, int column) const {
-    return load_element(rows_, dtype_, row * dim_ + column);
-  }
-
-  template <class T>
-  EMBSIM_HOST_DEVICE static void write(std::uint8_t* to, T value) {
-    memcpy(to, &value, sizeof(value));
-  }
-
-  const void* rows_;
-  std::uint8_t* out_;
-  RowCoding coding_;
-  int dim_;
-  int stride_;
-  DType dtype_;
+  float largest_;
+  ScaleAndBias steps_{};
+  float inverse_ = 0;
 };
-
-template <class Launcher>
-void quantize_rows(Stream& stream, const TableView& rows, const RowFormat& format,
-                   View<std::uint8_t> out) {
-  stream.fill(out, 0);
-  static_cast<Launcher&>(stream).require(rows.rows(), QuantizeRow(rows, format, out.data()));
-}
 
 }  // namespace embsim::portable

@@ -2,11 +2,13 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "core/portable/half.h"
 #include "core/staging.h"
+#include "embsim/quantize.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {
@@ -107,6 +109,36 @@ TEST_CASE("forward takes tables and outputs at any element's address", "[forward
   tbe_forward(*stream, {tables, {}, staged.stage(*stream, batch.view())},
               output.view().subview(1, 8));
   CHECK(output.to_host(*stream) == Floats{-1, 9, 10, 11, 12, 13, 14, 15, 16, -1});
+}
+
+TEST_CASE("quantised rows are written and read at any byte's address", "[forward]") {
+  const RowFormat format{GENERATE(8, 4, 2), GENERATE(RowLayout::tbe, RowLayout::fused)};
+  const int skew = GENERATE(0, 5);
+  constexpr int kDim = 37;
+  // Each row holds 0 and the largest code, so its scale is 1 and its values come back exactly.
+  Floats values(std::size_t{3} * kDim);
+  for (int i = 0; i < std::ssize(values); ++i) {
+    values[i] =
+        static_cast<float>((i % kDim == 1 ? -1 : i * (i % kDim)) & ((1 << format.bits) - 1));
+  }
+
+  const auto stream = stream_on(EACH_BACKEND());
+  const auto rows = upload(*stream, values);
+  const std::int64_t size = std::int64_t{3} * format.row_bytes(kDim);
+  const auto bytes = upload(*stream, std::vector<std::uint8_t>(skew + size, 0xff));
+  const View<std::uint8_t> table = bytes.view().subview(skew, size);
+  quantize_rows(*stream, {rows.view(), kDim}, format, table);
+  const std::vector<std::uint8_t> written = bytes.to_host(*stream);
+  CHECK(std::count(written.begin(), written.begin() + skew, 0xff) == skew);
+
+  const std::vector<TableView> tables{{table, kDim, format}};
+  const JaggedBatch batch{BatchShape::fixed(1, 3), {0, 1, 2}, {0, 1, 2, 3}};
+  StagedBatch staged(stream->backend());
+  for (const Pooling pooling : {Pooling::sum, Pooling::none}) {
+    const auto output = upload(*stream, Floats(values.size(), -1));
+    tbe_forward(*stream, {tables, {}, staged.stage(*stream, batch.view()), pooling}, output.view());
+    CHECK(output.to_host(*stream) == values);
+  }
 }
 
 TEST_CASE("forward addresses elements past 2^31 and 2^32", "[forward]") {
