@@ -68,7 +68,8 @@ void quantized(Bench& bench) {
   const WorkloadShape shape{.tables = 1, .rows = 20'000, .batch_size = 1000, .batches = 1};
   Arena arena(bench.stream, generate_workload(shape));
   const TableView rows{arena.array<float>(shape.rows * shape.dim), shape.dim};
-  for (const int bits : {8, 4}) {
+  const View pooled = arena.array<float>(shape.batch_size * shape.dim);
+  for (const int bits : {8, 4, 2}) {
     const Bench::Run lookup =
         bench.count(fmt::format("tbe_forward_quantized/int{}", bits), shape, 0);
     std::string name = fmt::format("quantised forward, int{}: ", bits);
@@ -83,6 +84,18 @@ void quantized(Bench& bench) {
     name = fmt::format("quantising, int{}: ", bits);
     bench.at_least(name + "sector use of loads", counts.loads.sector_use(), 0.9);
     bench.at_least(name + "sector use of stores", counts.stores.sector_use(), 0.8);
+
+    double worst = 1;
+    for (const RowFormat other : {RowFormat{bits, RowLayout::fused}, {bits, RowLayout::tbe, 16}}) {
+      const std::vector<TableView> tables{
+          {arena.array<std::uint8_t>(shape.rows * other.row_bytes(shape.dim)), shape.dim, other}};
+      const auto pool = [&] {
+        tbe_forward(bench.stream, {tables, {}, arena.batches.front().jagged}, pooled);
+      };
+      worst = std::min(worst, bench.count("tbe_forward", 0, pool).total().loads.sector_use());
+    }
+    bench.at_least(fmt::format("quantised forward, int{}: sector use, fused or padded", bits),
+                   worst, 0.75);
   }
 }
 
@@ -106,6 +119,14 @@ void backward(Bench& bench) {
     trips = kernel.name.find("RadixSort") != std::string::npos ? 0 : trips + kernel.trips;
   }
   bench.at_most("backward, D = 32: trips a distinct row", trips / distinct, 4);
+  bench.at_most("backward: kernels", usual.kernels(), 8);
+
+  const auto busiest_with_one_id = [&](std::int64_t bags) {
+    const WorkloadShape shape{.tables = 1, .rows = 1, .dim = 32, .batch_size = bags, .batches = 1};
+    return static_cast<double>(bench.count(kBackward, shape, 0).total().busiest_warp);
+  };
+  bench.at_most("backward: busiest warp for one id a million times, over 20,000 times",
+                busiest_with_one_id(50'000) / busiest_with_one_id(1000), 1.5);
 }
 
 void cache(Bench& bench) {
