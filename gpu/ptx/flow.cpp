@@ -175,8 +175,9 @@ void share_slots(Kernel& kernel) {
   kernel.registers = 0;
   std::vector<Slot> idle, ending;
   for (int i = 0; i < std::ssize(kernel.code); ++i) {
-    for_each_register(kernel.code[i], [&](Slot& slot, bool /*is_output*/) {
+    for_each_register(kernel.code[i], [&](Slot& slot, bool is_output) {
       Use& use = uses[slot];
+      kernel.code[i].merges |= is_output && !use.is_brief;
       if (use.slot < 0 && use.is_brief && !idle.empty()) {
         use.slot = idle.back();
         idle.pop_back();

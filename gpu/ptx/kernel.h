@@ -90,6 +90,7 @@ struct Instruction {
   Dependence dependence = Dependence::waits;
   bool is_counted = false;        ///< One instruction of PTX may become several, and counts once.
   bool tracks_undefined = false;  ///< The handler itself marks the undefined lanes of its outputs.
+  bool merges = false;  ///< An output keeps what other lanes wrote, and so still waits for that.
   bool is_guarded = false;
   bool guard_is_negated = false;
   std::uint8_t outputs = 0;

@@ -157,6 +157,8 @@ void Warp::execute(const Instruction& instruction, LaneMask lanes) {
   }
   if (instruction.dependence != Dependence::forwards) work.trips = std::max(work.trips, trips);
   if (instruction.dependence == Dependence::blocks) work.blocking_trips = work.trips;
+  const bool merges = instruction.merges && lanes != live;
+  const int of_other_lanes = merges ? output(instruction).trips : 0;
   for (int k = 0; k < instruction.outputs; ++k) {
     Register& result = output(instruction, k);
     result.trips = trips;
@@ -164,6 +166,7 @@ void Warp::execute(const Instruction& instruction, LaneMask lanes) {
     if (!instruction.tracks_undefined) result.undefined = (result.undefined & ~lanes) | undefined;
   }
   instruction.run(*this, instruction, lanes);
+  if (merges) output(instruction).trips = std::max(output(instruction).trips, of_other_lanes);
 }
 
 /// A round of a loop spins if it read what the round before did, and changed nothing. Such a round
