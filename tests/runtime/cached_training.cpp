@@ -60,7 +60,9 @@ CacheResult replayed(const Course& course) {
 void require_invisible_cache(std::uint64_t seed) {
   const Course course = any_course(seed);
   std::vector<Training> on_plain;
-  for (const std::string& backend : backend_names()) {
+  std::vector backends = backend_names();
+  if (backends.front() != "plain") backends.insert(backends.begin(), "plain");
+  for (const std::string& backend : backends) {
     const auto stream = stream_on(backend, {.threads = 3, .seed = seed});
     const Training uncached = train(*stream, without_cache(course));
     REQUIRE(uncached.finite);
