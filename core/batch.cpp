@@ -69,4 +69,18 @@ bool BatchShape::operator==(const BatchShape& other) const {
   return is_variable() ? *first_bags_ == *other.first_bags_ : fixed_size_ == other.fixed_size_;
 }
 
+std::int64_t JaggedView::length() const {
+  return is_padded() ? std::min(pending_length->wait(), indices.size()) : indices.size();
+}
+
+JaggedView JaggedView::trimmed() const {
+  if (!is_padded()) return *this;
+  const std::int64_t ids = length();
+  return {shape,
+          {indices.data(), ids, indices.dtype(), indices.memory()},
+          offsets,
+          per_sample_weights.subview(0, std::min(ids, per_sample_weights.size())),
+          keys};
+}
+
 }  // namespace embsim

@@ -49,6 +49,14 @@ ForwardArgs require_step(const Stream& stream, const BackwardArgs& args) {
 void tbe_backward(Stream& stream, const BackwardArgs& args) { tbe_backward(stream, args, {}); }
 
 void tbe_backward(Stream& stream, const BackwardArgs& args, const CachedRows& cache) {
+  const View<float> gradients = args.grad_per_sample_weights;
+  if (args.batch.is_padded() && (args.pooling == Pooling::none || !gradients.empty())) {
+    BackwardArgs trimmed = args;
+    trimmed.batch = args.batch.trimmed();
+    trimmed.grad_per_sample_weights =
+        clear_padding(stream, gradients, args.batch.indices.size(), args.batch.length());
+    return tbe_backward(stream, trimmed, cache);
+  }
   const auto run = implementation(stream, &OperatorTable::tbe_backward, "tbe_backward");
   const ForwardArgs lookup = require_step(stream, args);
   if (args.batch.indices.size() > 0) run(stream, args, lookup, cache);

@@ -11,6 +11,17 @@ namespace embsim {
 
 void block_bucketize(Stream& stream, std::span<const Blocks> blocks, int world_size,
                      const JaggedView& batch, const Bucketized& out) {
+  if (batch.is_padded()) {
+    // Padding goes to no rank. The outputs may have room for it, which then stays as it is.
+    const auto trim = [&](auto ids) {
+      return ids.size() == batch.indices.size() ? ids.subview(0, batch.length()) : ids;
+    };
+    Bucketized trimmed = out;
+    trimmed.indices = trim(out.indices);
+    trimmed.unbucketize_permute = trim(out.unbucketize_permute);
+    trimmed.per_sample_weights = trim(out.per_sample_weights);
+    return block_bucketize(stream, blocks, world_size, batch.trimmed(), trimmed);
+  }
   const auto run = implementation(stream, &OperatorTable::block_bucketize, "block_bucketize");
   require_count(world_size, Buckets::kMost, "world_size");
   require_size(std::ssize(blocks), batch.shape.features(), "blocks");

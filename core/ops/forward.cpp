@@ -54,7 +54,7 @@ std::int64_t forward_output_size(const ForwardArgs& args) {
   require_each_feature_has_a_table(args);
   if (args.pooling == Pooling::none) {
     require_unpooled(args);
-    return args.batch.indices.size() * args.table_of(0).dim;
+    return args.batch.length() * args.table_of(0).dim;
   }
   const BatchShape& shape = args.batch.shape;
   std::int64_t size = 0;
@@ -69,6 +69,11 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
 }
 
 void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
+  if (args.batch.is_padded() && args.pooling == Pooling::none) {
+    ForwardArgs trimmed = args;
+    trimmed.batch = args.batch.trimmed();
+    return tbe_forward(stream, trimmed, cache, output);
+  }
   const auto run = implementation(stream, &OperatorTable::tbe_forward, "tbe_forward");
   require_floats(stream, output, forward_output_size(args), "output");
   for (const TableView& table : args.tables) require_view(stream, table.weights, "tables");

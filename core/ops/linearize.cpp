@@ -73,9 +73,10 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
     throw Error("indices_base_offset", fmt::format("{} is out of range", indices_base_offset),
                 "pass the position in the whole batch at which these indices start");
   }
-  require_batch(stream, batch, {indices_base_offset + batch.indices.size(), true});
-  require_view(stream, out, batch.indices.size(), "out");
-  if (!out.empty()) run(stream, space, batch, out, indices_base_offset);
+  const JaggedView fitted = fitted_to(out.size(), batch);
+  require_batch(stream, fitted, {indices_base_offset + fitted.indices.size(), true});
+  require_view(stream, out, fitted.indices.size(), "out");
+  if (!out.empty()) run(stream, space, fitted, out, indices_base_offset);
 }
 
 void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& space,

@@ -169,6 +169,18 @@ void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end
   }
 }
 
+JaggedView fitted_to(std::int64_t size, const JaggedView& batch) {
+  return size == batch.indices.size() ? batch : batch.trimmed();
+}
+
+View<float> clear_padding(Stream& stream, View<float> gradients, std::int64_t padded,
+                          std::int64_t length) {
+  if (gradients.size() != padded || length == padded) return gradients;
+  require_view(stream, gradients, "grad_per_sample_weights");
+  stream.fill(gradients.subview(length, padded - length), 0);
+  return gradients.subview(0, length);
+}
+
 void require_rows_allowed(CacheAlgorithm algorithm, std::string_view name) {
   if (algorithm != CacheAlgorithm::direct_mapped) return;
   throw Error(std::string(name), "fbgemm-direct is for replay only, and holds no rows",

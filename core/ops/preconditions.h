@@ -76,6 +76,15 @@ void require_offsets(ConstAnyView offsets, OffsetsEnd end);
 /// checked too if the host can read them.
 void require_batch(const Stream& stream, const JaggedView& batch, OffsetsEnd end);
 
+/// The batch that goes with a caller's array of `size` elements, one for each id. A padded batch
+/// keeps its padding if the array covers that too, and is otherwise trimmed.
+JaggedView fitted_to(std::int64_t size, const JaggedView& batch);
+
+/// If a caller's gradients of the weights cover all `padded` ids of a batch, gives 0 to those past
+/// its `length`, and returns the others. Gradients of any other size are returned whole.
+View<float> clear_padding(Stream& stream, View<float> gradients, std::int64_t padded,
+                          std::int64_t length);
+
 /// Requires a table to have a possible width and type, and whole rows.
 void require_table(const TableView& table, std::string_view name);
 /// Requires a format's bits and alignment to be ones that the operators support.

@@ -47,9 +47,10 @@ void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const Jagge
       throw error.within(fmt::format("maps[{}]", f));
     }
   }
-  require_batch(stream, batch, {batch.indices.size()});
-  require_view(stream, out, batch.indices.size(), "out");
-  if (!out.empty()) run(stream, maps, batch, out);
+  const JaggedView fitted = fitted_to(out.size(), batch);
+  require_batch(stream, fitted, {fitted.indices.size()});
+  require_view(stream, out, fitted.indices.size(), "out");
+  if (!out.empty()) run(stream, maps, fitted, out);
 }
 
 }  // namespace embsim

@@ -59,11 +59,8 @@ void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
   auto& launcher = static_cast<Launcher&>(stream);
   const JaggedView batch{args.shape, args.indices, args.offsets};
   const bool is_fatal = args.mode == BoundsCheckMode::fatal;
-  if (is_fatal) {
-    require_rising(launcher, batch);
-  } else {
-    repair_offsets(launcher, args);
-  }
+  if (!args.is_padded && is_fatal) require_rising(launcher, batch);
+  if (!args.is_padded && !is_fatal) repair_offsets(launcher, args);
   const std::int64_t n = args.indices.size();
   if (n == 0 || args.shape.bags() == 0) return;
 

@@ -19,7 +19,8 @@ struct Bags {
   explicit Bags(const JaggedView& batch)
       : indices(batch.indices),
         offsets(batch.offsets),
-        weights(batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data()) {}
+        weights(batch.per_sample_weights.empty() ? nullptr : batch.per_sample_weights.data()),
+        is_padded(batch.is_padded()) {}
 
   EMBSIM_HOST_DEVICE Range operator[](std::int64_t bag) const {
     const std::int64_t first = offsets[bag];
@@ -28,23 +29,30 @@ struct Bags {
                                                                : Range{0, 0};
   }
 
+  /// Whether the batch is padded, and its last offset may therefore be `offset`.
+  EMBSIM_HOST_DEVICE bool starts_padding(std::int64_t offset) const {
+    return is_padded && in_range(offset, indices.size()) && indices[offset] == kPruned;
+  }
+
   IntArray indices;
   IntArray offsets;
   const float* weights;
+  bool is_padded;
 };
 
-/// The check that offsets rise from 0 to `end`.
+/// The check that offsets rise from 0 to the end of the ids.
 struct OffsetRises {
   static constexpr Fault kFault = Fault::bad_offset;
 
   EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    return (i == 0 ? offsets[0] == 0 : offsets[i] >= offsets[i - 1]) &&
-           (i + 1 < offsets.size() || offsets[i] == end);
+    const std::int64_t offset = bags.offsets[i];
+    return (i == 0 ? offset == 0 : offset >= bags.offsets[i - 1]) &&
+           (i + 1 < bags.offsets.size() || offset == bags.indices.size() ||
+            bags.starts_padding(offset));
   }
   static Error error(std::int64_t i) { return error_for(kFault, i); }
 
-  IntArray offsets;
-  std::int64_t end;
+  Bags bags;
 };
 
 /// Checks a batch's offsets on the backend, unless they are in host memory, where `require_batch`
@@ -52,8 +60,7 @@ struct OffsetRises {
 template <class Launcher>
 void require_rising(Launcher& launcher, const JaggedView& batch) {
   if (batch.offsets.memory() == Memory::host) return;
-  launcher.require(batch.offsets.size(),
-                   OffsetRises{IntArray(batch.offsets), batch.indices.size()});
+  launcher.require(batch.offsets.size(), OffsetRises{Bags(batch)});
 }
 
 /// A setting for each feature of a batch, found by the position of an index. Bad offsets lead to a

@@ -84,7 +84,8 @@ struct TeamBag {
     const std::int64_t first = offsets[bag];
     const std::int64_t next = offsets[bag + 1];
     if (bag == 0 && first != 0) params.faults.note(Fault::bad_offset, 0);
-    if (next < first || (bag + 2 == offsets.size() && next != size)) {
+    const bool misses_end = bag + 2 == offsets.size() && next != size;
+    if (next < first || (misses_end && !params.batch.starts_padding(next))) {
       params.faults.note(Fault::bad_offset, bag + 1);
     }
     begin = std::clamp<std::int64_t>(first, 0, size);

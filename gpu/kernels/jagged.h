@@ -15,7 +15,8 @@ struct Jagged : portable::Bags {
   /// The threads that give each index and each offset one of its own.
   std::int64_t threads_to_check() const { return std::max(indices.size(), offsets.size()); }
 
-  /// Checks that the offsets rise from 0 to `end`, or past it if they may. The whole grid calls.
+  /// Checks that the offsets rise from 0 to `end`, or past it if they may, or to the start of any
+  /// padding. The whole grid calls.
   __device__ void check_offsets(std::int64_t end, bool may_pass_end, FaultLog faults) const {
     const std::int64_t threads = std::int64_t{gridDim.x} * kBlockThreads;
     for (std::int64_t i = thread_in_grid(); i < offsets.size(); i += threads) {
@@ -23,7 +24,7 @@ struct Jagged : portable::Bags {
       const bool falls = i == 0 ? offset != 0 : offset < offsets[i - 1];
       const bool misses_end =
           i + 1 == offsets.size() && (may_pass_end ? offset < end : offset != end);
-      if (falls || misses_end) faults.note(Fault::bad_offset, i);
+      if (falls || (misses_end && !starts_padding(offset))) faults.note(Fault::bad_offset, i);
     }
   }
 };

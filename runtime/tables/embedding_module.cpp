@@ -36,6 +36,18 @@ void blaming_given_ids(const ArrangedBatch& arranged, const Work& work) {
   }
 }
 
+/// The batch as the tables take it, which `room` holds if it had to be rewritten.
+JaggedView arranged_for(const ModuleTables& tables, Stream& stream, const JaggedView& batch,
+                        ArrangedBatch& room) {
+  return tables.features.arrange(stream, tables.takes_padding ? batch : batch.trimmed(), room);
+}
+
+/// Notes how long the caller's batch was, for the gradients of its weights.
+void note_length(const JaggedView& given, const JaggedView& arranged, ModuleBatch& batch) {
+  batch.given_indices = arranged.is_padded() ? given.indices.size() : given.length();
+  batch.padded_indices = given.indices.size();
+}
+
 /// Ends a batch, unless it has ended. The stream may be null.
 void end_batch(Stream* stream, ModuleBatch& batch) {
   const ModuleBatch::Stage stage = std::exchange(batch.stage, ended);
@@ -82,10 +94,10 @@ BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) 
   const std::shared_ptr<ModuleBatch> next =
       unused != batches.end() ? *unused : batches.emplace_back(tables_->make_batch());
 
-  const JaggedView arranged = tables_->features.arrange(stream, batch, next->arranged);
+  const JaggedView arranged = arranged_for(*tables_, stream, batch, next->arranged);
   next->is_training = is_training_;
   next->output_size = tables_->features.output_size(arranged);
-  next->given_indices = batch.indices.size();
+  note_length(batch, arranged, *next);
   blaming_given_ids(next->arranged, [&] { next->prefetch(stream, arranged); });
   tables_->features.remember_keys(batch);
   next->number = ++prefetches_;
@@ -115,6 +127,8 @@ void EmbeddingModule::backward(Stream& stream, const BatchContext& context,
   tables_->require_backend(stream);
   ModuleBatch& batch = own(context);
   if (batch.stage != looked_up) throw no_forward_waits();
+  grad_per_sample_weights =
+      clear_padding(stream, grad_per_sample_weights, batch.padded_indices, batch.given_indices);
   if (!batch.arranged.is_used || grad_per_sample_weights.empty()) {
     batch.backward(stream, grad_output, grad_per_sample_weights);
   } else {
@@ -153,7 +167,7 @@ void EmbeddingModule::forward(Stream& stream, const JaggedView& batch, AnyView o
   }
   if (next) {
     ArrangedBatch room;
-    const JaggedView arranged = tables_->features.arrange(stream, batch, room);
+    const JaggedView arranged = arranged_for(*tables_, stream, batch, room);
     // A context that the caller holds for another batch is left to the caller.
     if (next.use_count() > 2 && !has_ids_of(stream, *next, arranged)) {
       next.reset();
@@ -161,7 +175,7 @@ void EmbeddingModule::forward(Stream& stream, const JaggedView& batch, AnyView o
       next->take_again(stream, arranged);
       next->arranged = std::move(room);
       next->output_size = output.size();
-      next->given_indices = batch.indices.size();
+      note_length(batch, arranged, *next);
     }
   }
   if (is_training_) end_last(&stream);

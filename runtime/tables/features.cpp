@@ -111,7 +111,7 @@ std::int64_t Features::output_size(const JaggedView& batch) const {
   const std::vector<int> places = places_in(batch);
   const BatchShape& shape = batch.shape;
   const bool pools = poolings_.front() != Pooling::none;
-  if (!pools && places.empty()) return batch.indices.size() * dims_.front();
+  if (!pools && places.empty()) return batch.length() * dims_.front();
   if (!pools) {
     if (batch.offsets.memory() != Memory::host)
       throw Error("offsets", "are not on the host, so the ids of some keys cannot be counted",
@@ -134,7 +134,10 @@ std::int64_t Features::output_size(const JaggedView& batch) const {
 JaggedView Features::arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room) const {
   const std::vector<int> places = places_in(batch);
   room.is_used = !places.empty() || std::ranges::any_of(paddings_, &std::optional<Row>::has_value);
-  if (!room.is_used) return {batch.shape, batch.indices, batch.offsets, batch.per_sample_weights};
+  if (!room.is_used) {
+    return {batch.shape, batch.indices,       batch.offsets, batch.per_sample_weights,
+            {},          batch.pending_length};
+  }
 
   JaggedBatch given;
   copy_to_host(stream, batch, given);

@@ -29,8 +29,8 @@ class Features {
 
   std::int64_t output_size(const JaggedView& batch) const;
 
-  /// Gives the batch with the module's features in the module's order, and without padding. Unless
-  /// the batch came that way, it is rewritten into `room`.
+  /// Gives the batch with the module's features in the module's order, and without the ids of
+  /// `padding_idx`. Unless the batch came that way, it is rewritten into `room`.
   JaggedView arrange(Stream& stream, const JaggedView& batch, ArrangedBatch& room) const;
   /// Notes the keys of a batch that has been accepted. The first batch with keys names the
   /// features.

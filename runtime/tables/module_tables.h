@@ -40,7 +40,8 @@ struct ModuleBatch {
   std::int64_t number = 0;  ///< The batch's place among the module's prefetches, from 1.
   std::int64_t step = 0;    ///< The module's step, counting this batch's `forward`.
   std::int64_t output_size = 0;
-  std::int64_t given_indices = 0;  ///< The ids that the caller gave, before they were arranged.
+  std::int64_t given_indices = 0;   ///< The ids that the caller gave, before they were arranged.
+  std::int64_t padded_indices = 0;  ///< The given ids and any padding that was trimmed off them.
   ArrangedBatch arranged;
 };
 
@@ -60,6 +61,8 @@ struct ModuleTables {
 
   const Backend& backend;
   Features features;
+  /// Whether a padded batch is taken as it is. Otherwise the module waits for its length.
+  bool takes_padding = false;
   std::vector<std::shared_ptr<ModuleBatch>> batches;  ///< A batch that has ended is used again.
 };
 

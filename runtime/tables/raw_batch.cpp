@@ -46,6 +46,7 @@ void widen_to_host(Stream& stream, ConstAnyView from, std::vector<std::int64_t>&
 }
 
 void copy_to_host(Stream& stream, const JaggedView& batch, JaggedBatch& to) {
+  if (batch.is_padded()) return copy_to_host(stream, batch.trimmed(), to);
   take_offsets(stream, batch, to.offsets);
   widen_to_host(stream, batch.indices, to.indices);
   to.per_sample_weights.resize(batch.per_sample_weights.size());

@@ -52,7 +52,23 @@ class BatchShape {
   std::shared_ptr<const std::vector<std::int64_t>> first_bags_;  ///< Null in a fixed shape.
 };
 
+/// The number of ids in a batch that a GPU may still be working on. Only embsim derives from it.
+class PendingLength {
+ public:
+  PendingLength() = default;
+  PendingLength(const PendingLength&) = delete;
+  PendingLength& operator=(const PendingLength&) = delete;
+  virtual ~PendingLength() = default;
+
+  /// Returns the number as soon as the GPU has counted it, without waiting for any later work.
+  virtual std::int64_t wait() const = 0;
+};
+
 /// A batch in FBGEMM's layout: bag b is `indices[offsets[b] : offsets[b + 1]]`.
+///
+/// A postproc on a GPU may give a *padded* batch, so that the host need not wait for the length.
+/// The arrays are then as long as the length's bound, and past the last offset they hold `kPruned`
+/// with weight 0. Every operator and module takes such a batch as it would the trimmed one.
 struct JaggedView {
   BatchShape shape;
   ConstAnyView indices;                    ///< The ids of all bags, as int32 or int64.
@@ -61,6 +77,13 @@ struct JaggedView {
   /// The name of each feature, or empty. With names, a module finds its features in any order.
   /// Operators ignore the names and go by position.
   std::span<const std::string> keys{};
+  std::shared_ptr<const PendingLength> pending_length{};  ///< Null unless the batch is padded.
+
+  bool is_padded() const { return pending_length != nullptr; }
+  /// The number of ids in the bags. For a padded batch, this waits until the GPU has counted them.
+  std::int64_t length() const;
+  /// The batch without its padding. This waits as `length` does.
+  JaggedView trimmed() const;
 };
 
 /// Places a batch within all the data: bag i of a feature belongs to sample `first + i * stride`.

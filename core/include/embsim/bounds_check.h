@@ -26,6 +26,8 @@ struct BoundsCheckArgs {
   /// In mode `warning`, one element that receives the number of repairs. Each bad index, each bad
   /// bag and a bad last offset count as one.
   View<std::int64_t> warning{};
+  /// Whether these are the arrays of a padded `JaggedView`, whose offsets are then left alone.
+  bool is_padded = false;
 };
 
 /// Checks a batch ahead of its lookup, and repairs it in place. The last offset becomes the number

@@ -261,7 +261,7 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
   State& s = *state_;
   require_owner(stream, s.backend, "collection");
   std::ranges::fill(s.unseen, 0);
-  const JaggedView arranged = s.features.arrange(stream, batch, s.arranged);
+  const JaggedView arranged = s.features.arrange(stream, batch.trimmed(), s.arranged);
   const Pooling pooling = s.tables.front().pooling;
   require_floats(stream, output, unbucketized_size(s.dim, arranged, pooling), "output");
   s.batch.take(stream, arranged, s.features.table_map());

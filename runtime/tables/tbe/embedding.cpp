@@ -49,7 +49,10 @@ std::unique_ptr<DenseTables> make_blocks(Stream& stream, const EmbeddingOptions&
   for (const TableSpec& table : options.tables)
     blocks.push_back({static_cast<int>(blocks.size()),
                       RowRange::block(table.rows, options.part.index, options.part.count)});
-  return std::make_unique<DenseTables>(stream, options, blocks);
+  auto tables = std::make_unique<DenseTables>(stream, options, blocks);
+  // A cache would count the padding among its lookups.
+  tables->takes_padding = !tables->cache && tables->specs.front().pooling != Pooling::none;
+  return tables;
 }
 
 DenseTables& tables_of(const TableBatchedEmbedding& module) {
@@ -133,8 +136,9 @@ void DenseBatch::keep(Stream& stream, const JaggedView& batch) {
   const AnyView indices = copy_into(stream, batch.indices, indices_);
   const AnyView offsets = copy_into(stream, batch.offsets, offsets_);
   view_ = {batch.shape, indices, offsets, weights_.assign(stream, batch.per_sample_weights)};
+  view_.pending_length = batch.pending_length;
   bounds_check_indices(stream, {dense_.rows_of_feature, batch.shape, indices, offsets,
-                                dense_.bounds_check_mode, warnings_.view()});
+                                dense_.bounds_check_mode, warnings_.view(), batch.is_padded()});
   require_batch(stream, view_, {indices.size()});
   if (!dense_.cache) return;
   linearize_cache_indices(stream, dense_.space, view_, linear_ids_.resize(indices.size()));
