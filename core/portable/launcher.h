@@ -23,7 +23,6 @@
 //   sort_least(the same, count)  for keys from 0 up; only the first `count` results are written
 //   inclusive_sum(values)        in place, as is inclusive_max(values)
 //   kInterleaved                 how many chains of dependent loads a step should follow at once
-//   kNeighbours                  how many adjacent elements of a row a step should take
 
 namespace embsim {
 

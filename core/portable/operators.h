@@ -5,7 +5,6 @@
 #include "core/portable/bucketize.h"
 #include "core/portable/deduplicate.h"
 #include "core/portable/edit_bags.h"
-#include "core/portable/expand.h"
 #include "core/portable/hash_zch.h"
 #include "core/portable/key_cache.h"
 #include "core/portable/keyed_rows.h"
@@ -36,8 +35,6 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.hash_insert = hash_insert<Launcher>;
   table.edit_bags = edit_bags<Launcher>;
   table.deduplicate_bags = deduplicate_bags<Launcher>;
-  table.expand_pooled = expand_pooled<Launcher>;
-  table.expand_pooled_backward = expand_pooled_backward<Launcher>;
   return table;
 }
 

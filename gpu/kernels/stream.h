@@ -45,7 +45,6 @@ EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
 class GpuStream final : public WorkspaceStream {
  public:
   static constexpr int kInterleaved = 1;
-  static constexpr int kNeighbours = 1;
 
   GpuStream(const Backend& backend, const StreamOptions& options);
 

@@ -14,7 +14,9 @@ const Backend& backend() {
        .make_direct_directory = make_direct_directory,
        .quantize_rows = quantize_rows,
        .make_key_index = make_key_index,
-       .update_usage = update_usage});
+       .update_usage = update_usage,
+       .expand_pooled = expand_pooled,
+       .expand_pooled_backward = expand_pooled_backward});
   static const HostBackend<SimdStream> instance("simd", kOperators);
   return instance;
 }
