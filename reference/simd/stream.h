@@ -12,7 +12,6 @@ namespace embsim::simd {
 class SimdStream final : public HostStream {
  public:
   static constexpr int kInterleaved = 32;
-  static constexpr int kNeighbours = 128;
 
   using HostStream::HostStream;
 
@@ -78,6 +77,9 @@ class SimdStream final : public HostStream {
     int dim = 0;
   };
 };
+
+/// The `weight` of a step that goes through a whole bag.
+inline constexpr int kBagWeight = 8;
 
 /// Throws for the first id outside [0, sentinel].
 void require_ids(Stream& stream, ConstLinearIdView ids, LinearId sentinel);
