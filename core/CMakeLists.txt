@@ -3,6 +3,7 @@ embsim_layer(core
   base/fields.cpp base/files.cpp base/huge_pages.cpp base/interruption.cpp base/memory.cpp
   base/text.cpp base/toml.cpp base/value.cpp base/zipf.cpp
   ops/backward.cpp ops/backward_plan.cpp ops/bounds_check.cpp ops/bucketize.cpp ops/cache.cpp
+  ops/edit_plan.cpp
   ops/forward.cpp ops/forward_segments.cpp ops/linearize.cpp ops/optimizer.cpp ops/postproc.cpp
   ops/preconditions.cpp ops/quantize.cpp ops/unique.cpp)
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/base/text.h"
+#include "core/ops/edit_plan.h"
 #include "core/ops/operator_table.h"
 #include "core/ops/preconditions.h"
 
@@ -19,52 +20,46 @@ void require_input(const Stream& stream, const JaggedView& batch, const BackendB
     throw Error("out", "is the input", "give a postproc another batch to write");
 }
 
-/// Gives `out` a shape and its first offset. Returns whether there are any bags to write.
+/// Gives `out` a shape and room for its offsets. Returns whether there are any bags to write.
 bool start(Stream& stream, BatchShape shape, BackendBatch& out) {
-  require_countable(shape.bags());
   out.clear();
   out.shape = std::move(shape);
-  stream.fill(out.offsets.resize(out.shape.bags() + 1).subview(0, 1), 0);
+  out.offsets.resize(out.shape.bags() + 1);
+  if (out.shape.bags() == 0) stream.fill(out.offsets.view(), 0);
   return out.shape.bags() > 0;
 }
 
-void edit_bags(Stream& stream, const BagEdits& edits, BatchShape shape, BackendBatch& out) {
+EditPlan& plan_of_thread() {
+  thread_local EditPlan plan;  // Kept, so that a call does not allocate.
+  return plan;
+}
+
+/// Runs the edits that `add_edits(plan)` adds. `steps` of them are other than permutations.
+template <class AddEdits>
+void run_edits(Stream& stream, const JaggedView& batch, int steps, BackendBatch& out,
+               const AddEdits& add_edits) {
   const auto run = implementation(stream, &OperatorTable::edit_bags, "edit_bags");
-  require_input(stream, edits.batch, out);
-  if (start(stream, std::move(shape), out)) run(stream, edits, out);
+  require_input(stream, batch, out);
+  EditPlan& plan = plan_of_thread();
+  plan.start(batch, steps);
+  add_edits(plan);
+  if (start(stream, plan.shape(), out)) run(stream, plan.finish(batch), out);
 }
 
-/// Returns an edit for each feature, which starts as a plain copy and is then adjusted by
-/// `change(feature, edit)`. The result is valid until this thread's next call.
-template <class Change>
-std::span<const BagEdit> edits_for(const BatchShape& shape, const Change& change) {
-  thread_local std::vector<BagEdit> edits;
-  edits.clear();
-  for (int f = 0; f < shape.features(); ++f)
-    change(f, edits.emplace_back(BagEdit{shape.first_bag(f), shape.first_bag(f)}));
-  return edits;
-}
-
-void require_settings(const JaggedView& batch, std::span<const std::int64_t> settings,
-                      const char* name) {
-  require_size(std::ssize(settings), batch.shape.features(), name);
-  for (std::size_t f = 0; f < settings.size(); ++f) {
-    if (settings[f] < 0)
-      throw Error(fmt::format("{}[{}]", name, f), "is negative", "give 0 or more");
+/// Adds an edit of a chain to a plan.
+struct AddEdit {
+  void operator()(const PermuteFeatures& edit) const { plan.permute(edit.order); }
+  void operator()(const TruncateBags& edit) const { plan.truncate(edit.max_lengths, edit.keep); }
+  void operator()(const HashIds& edit) const { plan.map_ids(edit.rows, BagStep::Kind::hash); }
+  void operator()(const ClampIds& edit) const { plan.map_ids(edit.rows, BagStep::Kind::clamp); }
+  void operator()(const AppendNegatives& edit) const {
+    plan.append_negatives(edit.rows, edit.negatives);
   }
-}
+  void operator()(const WeighPositions& edit) const { plan.weigh(stream, edit.weights); }
 
-bool has_weights(const JaggedView& batch) { return !batch.per_sample_weights.empty(); }
-
-void map_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
-             BagEdit::Ids how, BackendBatch& out) {
-  require_settings(batch, rows, "rows");
-  const auto edits = edits_for(batch.shape, [&](int f, BagEdit& edit) {
-    edit.ids = rows[f] == 0 ? BagEdit::Ids::kept : how;
-    edit.rows = rows[f];
-  });
-  edit_bags(stream, {batch, edits, has_weights(batch), batch.indices.size()}, batch.shape, out);
-}
+  const Stream& stream;
+  EditPlan& plan;
+};
 
 /// Checks the arguments of an expansion, and returns whether the whole batch has any samples.
 bool require_expansion(const Stream& stream, const Expansion& expansion, View<const float> pooled,
@@ -91,8 +86,10 @@ bool require_expansion(const Stream& stream, const Expansion& expansion, View<co
 
 void BackendBatch::clear() {
   shape = {};
-  for (Buffer<std::int64_t>* array : {&indices, &offsets, &inverse_indices}) array->resize(0);
+  indices.resize(0);
+  offsets.resize(0);
   per_sample_weights.resize(0);
+  inverse_indices.resize(0);
 }
 
 void BackendBatch::assign(Stream& stream, const JaggedBatch& batch) {
@@ -108,73 +105,59 @@ JaggedBatch BackendBatch::to_host(Stream& stream) const {
           per_sample_weights.to_host(stream)};
 }
 
+JaggedView BackendBatch::view() const {
+  const View<float> weights = per_sample_weights.padded();
+  // If the caller has replaced one of the two arrays, the other one loses its padding.
+  if (!weights.empty() && per_sample_weights.pending_length() != indices.pending_length())
+    return {shape, indices.view(), offsets.view(), per_sample_weights.view()};
+  return {shape, indices.padded(), offsets.view(), weights, {}, indices.pending_length()};
+}
+
 void permute_features(Stream& stream, const JaggedView& batch, std::span<const int> order,
                       BackendBatch& out) {
-  if (order.empty()) throw Error("order", "is empty", "keep at least one feature");
-  for (std::size_t f = 0; f < order.size(); ++f) {
-    if (in_range(order[f], batch.shape.features())) continue;
-    throw Error(fmt::format("order[{}]", f),
-                fmt::format("is {}, but the batch has {}", order[f],
-                            pluralize(batch.shape.features(), "feature")),
-                "features count from 0");
-  }
-  std::int64_t most_repeats = 0;
-  for (const int f : order) most_repeats = std::max(most_repeats, std::ranges::count(order, f));
-  require_countable(most_repeats * batch.indices.size());
-  const BatchShape shape = batch.shape.permuted(order);
-  const auto edits = edits_for(shape, [&](int f, BagEdit& edit) {
-    edit.first_source_bag = batch.shape.first_bag(order[f]);
-  });
-  edit_bags(stream, {batch, edits, has_weights(batch), std::nullopt}, shape, out);
+  run_edits(stream, batch, 0, out, [&](EditPlan& plan) { plan.permute(order); });
 }
 
 void truncate_bags(Stream& stream, const JaggedView& batch,
                    std::span<const std::int64_t> max_lengths, Keep keep, BackendBatch& out) {
-  require_settings(batch, max_lengths, "max_lengths");
-  const auto edits = edits_for(batch.shape, [&](int f, BagEdit& edit) {
-    edit.max_length = max_lengths[f];
-    edit.keep = keep;
-  });
-  edit_bags(stream, {batch, edits, has_weights(batch), std::nullopt}, batch.shape, out);
+  run_edits(stream, batch, 1, out, [&](EditPlan& plan) { plan.truncate(max_lengths, keep); });
 }
 
 void hash_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
               BackendBatch& out) {
-  map_ids(stream, batch, rows, BagEdit::Ids::hashed, out);
+  run_edits(stream, batch, 1, out,
+            [&](EditPlan& plan) { plan.map_ids(rows, BagStep::Kind::hash); });
 }
 
 void clamp_ids(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
                BackendBatch& out) {
-  map_ids(stream, batch, rows, BagEdit::Ids::clamped, out);
+  run_edits(stream, batch, 1, out,
+            [&](EditPlan& plan) { plan.map_ids(rows, BagStep::Kind::clamp); });
 }
 
 void append_negatives(Stream& stream, const JaggedView& batch, std::span<const std::int64_t> rows,
                       const Negatives& negatives, BackendBatch& out) {
-  require_settings(batch, rows, "rows");
-  require_count(negatives.count, 1 << 20, "negatives.count");
-  std::int64_t length = batch.indices.size();
-  const auto edits = edits_for(batch.shape, [&](int f, BagEdit& edit) {
-    edit.negatives = rows[f] == 0 ? 0 : negatives.count;
-    edit.rows = rows[f];
-    edit.key = Random(negatives.seed, f).next();
-    edit.first_sample = negatives.samples.first;
-    edit.sample_stride = negatives.samples.stride;
-    length += edit.negatives * (batch.shape.first_bag(f + 1) - edit.first_bag);
-  });
-  require_countable(length);
-  edit_bags(stream, {batch, edits, has_weights(batch), length}, batch.shape, out);
+  run_edits(stream, batch, 1, out, [&](EditPlan& plan) { plan.append_negatives(rows, negatives); });
 }
 
 void weigh_positions(Stream& stream, const JaggedView& batch, View<const float> weights,
                      BackendBatch& out) {
-  const std::int64_t positions =
-      std::max<std::int64_t>(1, weights.size() / std::max(1, batch.shape.features()));
-  require_view(stream, weights, positions * batch.shape.features(), "weights");
-  const auto edits = edits_for(batch.shape, [&](int f, BagEdit& edit) {
-    edit.position_weights = weights.data() + f * positions;
-    edit.positions = positions;
+  run_edits(stream, batch, 1, out, [&](EditPlan& plan) { plan.weigh(stream, weights); });
+}
+
+void edit_bags(Stream& stream, const JaggedView& batch, std::span<const BagEdit> chain,
+               BackendBatch& out) {
+  const auto steps = std::ranges::count_if(
+      chain, [](const BagEdit& edit) { return !std::holds_alternative<PermuteFeatures>(edit); });
+  run_edits(stream, batch, static_cast<int>(steps), out, [&](EditPlan& plan) {
+    for (std::size_t e = 0; e < chain.size(); ++e) {
+      try {
+        std::visit(AddEdit{stream, plan}, chain[e]);
+      } catch (const Error& error) {
+        throw error.within(fmt::format("chain[{}]", e));
+      }
+    }
   });
-  edit_bags(stream, {batch, edits, /*weighted=*/true, batch.indices.size()}, batch.shape, out);
 }
 
 void deduplicate_bags(Stream& stream, const JaggedView& batch, BackendBatch& out) {

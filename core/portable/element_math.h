@@ -62,12 +62,19 @@ class SetHash {
  public:
   explicit SetHash(std::int64_t sets) : sets_(sets), reciprocal_(~std::uint64_t{0} / sets_) {}
 
+  bool operator==(const SetHash&) const = default;
+
   EMBSIM_HOST_DEVICE std::int32_t operator()(std::int64_t id) const {
+    return static_cast<std::int32_t>(wide(id));
+  }
+
+  /// The same hash, for any number of sets below 2^63.
+  EMBSIM_HOST_DEVICE std::int64_t wide(std::int64_t id) const {
     // The estimated quotient is the true one or one less.
     const std::uint64_t hash = fmix64(id);
     const std::uint64_t rest = hash - multiply_high(hash, reciprocal_) * sets_;
     const std::uint64_t less = rest - sets_;  // Taking the smaller compiles without a branch.
-    return static_cast<std::int32_t>(less < rest ? less : rest);
+    return static_cast<std::int64_t>(less < rest ? less : rest);
   }
 
  private:

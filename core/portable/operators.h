@@ -3,7 +3,6 @@
 #include "core/ops/operator_table.h"
 #include "core/portable/bounds_check.h"
 #include "core/portable/bucketize.h"
-#include "core/portable/edit_bags.h"
 #include "core/portable/hash_zch.h"
 #include "core/portable/key_cache.h"
 #include "core/portable/keyed_rows.h"
@@ -32,7 +31,6 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.mch_update = mch_update<Launcher>;
   table.hash_find = hash_find<Launcher>;
   table.hash_insert = hash_insert<Launcher>;
-  table.edit_bags = edit_bags<Launcher>;
   return table;
 }
 

@@ -35,24 +35,24 @@ void append(const Bag& bag, bool weighted, JaggedBatch& batch) {
   batch.offsets.push_back(std::ssize(batch.indices));
 }
 
-Bag edited(Bag bag, std::int64_t number, const BagEdit& edit) {
-  const std::int64_t excess = std::max<std::int64_t>(0, std::ssize(bag) - edit.max_length);
-  const auto first_dropped = edit.keep == Keep::last ? bag.begin() : bag.end() - excess;
-  bag.erase(first_dropped, first_dropped + excess);
+/// Takes the result's bag `number` through one step.
+void apply(const BagStep& step, std::int64_t number, Bag& bag) {
+  using enum BagStep::Kind;
+  const std::int64_t excess = std::max<std::int64_t>(0, std::ssize(bag) - step.count);
+  if (step.kind == keep_first) bag.erase(bag.end() - excess, bag.end());
+  if (step.kind == keep_last) bag.erase(bag.begin(), bag.begin() + excess);
   for (std::int64_t position = 0; position < std::ssize(bag); ++position) {
     auto& [id, weight] = bag[position];
-    if (edit.ids == BagEdit::Ids::hashed) id = static_cast<RawId>(murmur_finaliser(id) % edit.rows);
-    if (edit.ids == BagEdit::Ids::clamped && id != kPruned)
-      id = std::clamp<RawId>(id, 0, edit.rows - 1);
-    if (edit.positions == 0) continue;
-    const float factor = edit.position_weights[std::min(position, edit.positions - 1)];
+    if (step.kind == hash) id = static_cast<RawId>(murmur_finaliser(id) % step.rows);
+    if (step.kind == clamp && id != kPruned) id = std::clamp<RawId>(id, 0, step.rows - 1);
+    if (step.kind != weigh) continue;
+    const float factor = step.position_weights[std::min<std::int64_t>(position, step.count - 1)];
     weight = std::bit_cast<std::uint32_t>(std::bit_cast<float>(weight) * factor);
   }
-  for (int k = 0; k < edit.negatives; ++k) {
-    const __uint128_t drawn = draw(edit.key, edit.first_sample + number * edit.sample_stride, k);
-    bag.emplace_back(static_cast<RawId>(drawn * edit.rows >> 64), kOne);
+  for (int k = 0; step.kind == negatives && k < step.count; ++k) {
+    const __uint128_t drawn = draw(step.key, step.first_sample + number * step.sample_stride, k);
+    bag.emplace_back(static_cast<RawId>(drawn * step.rows >> 64), kOne);
   }
-  return bag;
 }
 
 /// Calls `visit(position in the pooled output, position in the whole one)` for each of the latter.
@@ -80,10 +80,11 @@ void each_element(const Expansion& expansion, const Visit& visit) {
 void edit_bags(Stream& stream, const BagEdits& edits, BackendBatch& out) {
   JaggedBatch result{out.shape};
   for (int f = 0; f < out.shape.features(); ++f) {
-    const BagEdit& edit = edits.features[f];
-    for (std::int64_t bag = 0; edit.first_bag + bag < out.shape.first_bag(f + 1); ++bag) {
-      append(edited(bag_of(edits.batch, edit.first_source_bag + bag), bag, edit), edits.weighted,
-             result);
+    std::int64_t source = edits.batch.shape.first_bag(edits.sources[f]);
+    for (auto number = out.shape.first_bag(f); number < out.shape.first_bag(f + 1); ++number) {
+      Bag bag = bag_of(edits.batch, source++);
+      for (const BagStep& step : edits.steps_of(f)) apply(step, number, bag);
+      append(bag, edits.weighted, result);
     }
   }
   out.assign(stream, result);

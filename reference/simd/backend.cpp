@@ -15,6 +15,7 @@ const Backend& backend() {
        .quantize_rows = quantize_rows,
        .make_key_index = make_key_index,
        .update_usage = update_usage,
+       .edit_bags = edit_bags,
        .deduplicate_bags = deduplicate_bags,
        .expand_pooled = expand_pooled,
        .expand_pooled_backward = expand_pooled_backward});

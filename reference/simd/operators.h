@@ -23,6 +23,7 @@ Operator<&OperatorTable::make_direct_directory> make_direct_directory;
 Operator<&OperatorTable::quantize_rows> quantize_rows;
 Operator<&OperatorTable::make_key_index> make_key_index;
 Operator<&OperatorTable::update_usage> update_usage;
+Operator<&OperatorTable::edit_bags> edit_bags;
 Operator<&OperatorTable::deduplicate_bags> deduplicate_bags;
 Operator<&OperatorTable::expand_pooled> expand_pooled;
 Operator<&OperatorTable::expand_pooled_backward> expand_pooled_backward;

@@ -1,16 +1,58 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include "embsim/backend.h"
 #include "embsim/batch.h"
 
 // Operators that rework a batch ahead of its lookup. Each reads a batch in the backend's memory and
 // replaces `out`, which must be a different batch. Settings that are spans have an entry for each
-// feature. Operators whose result's length depends on the offsets wait for the stream.
+// feature. Only `deduplicate_bags` waits for the stream. On a GPU, another operator gives a padded
+// batch (see `JaggedView`) if its result's length depends on the offsets.
 
 namespace embsim {
+
+/// A buffer with an element for each id of a batch. If the batch is padded, `size`, `view` and
+/// `to_host` wait for its length, and leave the padding out.
+template <class T>
+class PaddedBuffer : public Buffer<T> {
+ public:
+  using Buffer<T>::Buffer;
+  PaddedBuffer(Buffer<T>&& elements) : Buffer<T>(std::move(elements)) {}
+
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): only the padding is hidden.
+  /// Sets the size and forgets the contents. With a `length`, the size is only that length's bound.
+  View<T> resize(std::int64_t size, std::shared_ptr<const PendingLength> length = nullptr) {
+    length_ = std::move(length);
+    return Buffer<T>::resize(size);
+  }
+  View<T> assign(Stream& stream, View<const T> values) {
+    length_ = nullptr;
+    return Buffer<T>::assign(stream, values);
+  }
+  std::vector<T> to_host(Stream& stream) const {
+    std::vector<T> values(size());
+    stream.copy(view(), View<T>(values));
+    stream.synchronize();
+    return values;
+  }
+  View<T> view() const { return padded().subview(0, size()); }
+  std::int64_t size() const { return length_ ? length_->wait() : padded().size(); }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+  /// The elements and any padding, without a wait.
+  View<T> padded() const { return Buffer<T>::view(); }
+  /// Null unless there is padding.
+  const std::shared_ptr<const PendingLength>& pending_length() const { return length_; }
+
+ private:
+  std::shared_ptr<const PendingLength> length_;
+};
 
 /// A batch that owns its arrays, in a backend's memory.
 struct BackendBatch {
@@ -23,15 +65,13 @@ struct BackendBatch {
   void assign(Stream& stream, const JaggedBatch& batch);
   /// Waits for the stream, and returns a copy of the batch on the host.
   JaggedBatch to_host(Stream& stream) const;
-  /// The batch as operators take it.
-  JaggedView view() const {
-    return {shape, indices.view(), offsets.view(), per_sample_weights.view()};
-  }
+  /// The batch as operators take it, with any padding.
+  JaggedView view() const;
 
   BatchShape shape;
-  Buffer<std::int64_t> indices;
+  PaddedBuffer<std::int64_t> indices;
   Buffer<std::int64_t> offsets;
-  Buffer<float> per_sample_weights;
+  PaddedBuffer<float> per_sample_weights;
   /// After `deduplicate_bags`, [features, samples]: which of its feature's bags each sample has.
   Buffer<std::int64_t> inverse_indices;
 };
@@ -74,6 +114,38 @@ void append_negatives(Stream& stream, const JaggedView& batch, std::span<const s
 /// positions], and later positions take the last.
 void weigh_positions(Stream& stream, const JaggedView& batch, View<const float> weights,
                      BackendBatch& out);
+
+// The steps of a chain for `edit_bags`. Each has the settings of the operator of its name.
+
+struct PermuteFeatures {
+  std::vector<int> order;
+};
+struct TruncateBags {
+  std::vector<std::int64_t> max_lengths;
+  Keep keep = Keep::first;
+};
+struct HashIds {
+  std::vector<std::int64_t> rows;
+};
+struct ClampIds {
+  std::vector<std::int64_t> rows;
+};
+struct AppendNegatives {
+  std::vector<std::int64_t> rows;
+  Negatives negatives{};
+};
+struct WeighPositions {
+  View<const float> weights;
+};
+
+/// One of the operators that make each bag of their result from one bag of their input.
+using BagEdit =
+    std::variant<PermuteFeatures, TruncateBags, HashIds, ClampIds, AppendNegatives, WeighPositions>;
+
+/// Gives what the edits of `chain` would give one after another, but in one pass over the ids. They
+/// may come in any order, and may repeat. An empty chain copies the batch.
+void edit_bags(Stream& stream, const JaggedView& batch, std::span<const BagEdit> chain,
+               BackendBatch& out);
 
 /// Keeps the first of each feature's bags that have the same ids and weights in the same order. A
 /// batch of a fixed shape becomes a variable one (VBE) of one rank, with `inverse_indices`.
