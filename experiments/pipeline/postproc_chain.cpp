@@ -70,68 +70,91 @@ void deduplicate_by_rank(Stream& stream, const PostprocInput& input, int ranks, 
   out.assign(stream, all);
 }
 
+/// The edits that follow one another, which run as one postproc and in one pass.
+struct FusedEdits {
+  void operator()(Stream& stream, const PostprocInput& input, BackendBatch& out) const {
+    std::vector<BagEdit> of_batch = edits;
+    for (BagEdit& edit : of_batch) {
+      if (auto* append = std::get_if<AppendNegatives>(&edit))
+        append->negatives.samples = input.samples;
+    }
+    edit_bags(stream, input[0].view(), of_batch, out);
+  }
+
+  std::vector<std::string> names;
+  std::vector<BagEdit> edits;
+  std::shared_ptr<Buffer<float>> position_weights;  ///< Null unless an edit reads them.
+};
+
+std::shared_ptr<Buffer<float>> unit_position_weights(Stream& host, std::size_t features) {
+  constexpr std::size_t kPositions = 64;
+  auto weights = std::make_shared<Buffer<float>>(host.backend());
+  weights->assign(host, std::vector<float>(features * kPositions, 1));
+  host.synchronize();
+  return weights;
+}
+
 }  // namespace
 
 std::vector<Postproc> postproc_chain(const std::vector<std::string>& steps,
                                      const TraceSchema& schema, int ranks, Stream& host,
                                      std::uint64_t seed) {
-  using In = const PostprocInput&;
-  using Out = BackendBatch&;
-  constexpr std::size_t kPositions = 64;
   std::vector<std::int64_t> rows;
   for (const FeatureSpec& feature : schema.features)
     rows.push_back(schema.tables[feature.table].rows);
 
   std::vector<Postproc> postprocs;
+  FusedEdits fused;
+  const auto end_fusion = [&] {
+    if (fused.edits.empty()) return;
+    postprocs.push_back({joined(fused.names, ","),
+                         fused,
+                         {output_of(postprocs)},
+                         /*has_parameters=*/fused.position_weights != nullptr});
+    fused = {};
+  };
   for (const std::string& text : steps) {
     const std::string_view step = kSteps[choose(text.substr(0, text.find('=')), kSteps, kOption)];
     const int number = number_in(text, step == "truncate" || step == "negatives");
-    const bool again = std::count(steps.data(), &text, text) > 0;
-    const std::string name = again ? fmt::format("{}, step {}", text, postprocs.size() + 1) : text;
-    Postproc postproc{name, {}, {output_of(postprocs)}};
-    if (step == "permute") {
-      std::vector<int> order(rows.size());
-      std::iota(order.begin(), order.end(), 0);
-      postproc.run = [order](Stream& stream, In in, Out out) {
-        permute_features(stream, in[0].view(), order, out);
-      };
-    } else if (step == "truncate") {
-      postproc.run = [lengths = std::vector<std::int64_t>(rows.size(), number)](Stream& stream,
-                                                                                In in, Out out) {
-        truncate_bags(stream, in[0].view(), lengths, Keep::last, out);
-      };
-    } else if (step == "hash" || step == "clamp") {
-      postproc.run = [rows, map = step == "hash" ? hash_ids : clamp_ids](
-                         Stream& stream, In in, Out out) { map(stream, in[0].view(), rows, out); };
-    } else if (step == "negatives") {
-      postproc.run = [rows, number, seed](Stream& stream, In in, Out out) {
-        append_negatives(stream, in[0].view(), rows, {number, seed, in.samples}, out);
-      };
-    } else if (step == "position_weights") {
-      const auto weights = std::make_shared<Buffer<float>>(host.backend());
-      weights->assign(host, std::vector<float>(rows.size() * kPositions, 1));
-      host.synchronize();
-      postproc.has_parameters = true;
-      postproc.run = [weights](Stream& stream, In in, Out out) {
-        weigh_positions(stream, in[0].view(), weights->view(), out);
-      };
-    } else {
+    if (step == "deduplicate") {
       const bool unpooled =
           std::ranges::count(schema.tables, Pooling::none, &TableSpec::pooling) > 0;
       if (&text != &steps.back() || schema.vbe_ranks > 0 || unpooled)
         throw Error(kOption,
                     "deduplicate must come last, on pooled tables without variable batch sizes",
                     "move it, or leave it out");
-      postproc.run = [ranks](Stream& stream, In in, Out out) {
-        if (ranks == 1) {
-          deduplicate_bags(stream, in[0].view(), out);
-        } else {
-          deduplicate_by_rank(stream, in, ranks, out);
-        }
+      end_fusion();
+      const auto run = [ranks](Stream& stream, const PostprocInput& in, BackendBatch& out) {
+        if (ranks == 1) return deduplicate_bags(stream, in[0].view(), out);
+        deduplicate_by_rank(stream, in, ranks, out);
       };
+      postprocs.push_back({text, run, {output_of(postprocs)}});
+      break;
     }
-    postprocs.push_back(std::move(postproc));
+    if (step == "permute") {
+      std::vector<int> order(rows.size());
+      std::iota(order.begin(), order.end(), 0);
+      fused.edits.emplace_back(PermuteFeatures{order});
+    } else if (step == "truncate") {
+      fused.edits.emplace_back(
+          TruncateBags{std::vector<std::int64_t>(rows.size(), number), Keep::last});
+    } else if (step == "hash") {
+      fused.edits.emplace_back(HashIds{rows});
+    } else if (step == "clamp") {
+      fused.edits.emplace_back(ClampIds{rows});
+    } else if (step == "negatives") {
+      fused.edits.emplace_back(AppendNegatives{rows, {number, seed}});
+    } else {
+      // Position weights are parameters, so the edits before them stay apart, free to run ahead.
+      if (!fused.position_weights) {
+        end_fusion();
+        fused.position_weights = unit_position_weights(host, rows.size());
+      }
+      fused.edits.emplace_back(WeighPositions{fused.position_weights->view()});
+    }
+    fused.names.push_back(text);
   }
+  end_fusion();
   return postprocs;
 }
 

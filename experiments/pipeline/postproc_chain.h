@@ -7,8 +7,9 @@
 
 namespace embsim {
 
-/// The postprocs that `--postproc` names, each reading the one before. Each of the `ranks`
-/// deduplicates only its own samples.
+/// The postprocs that `--postproc` names, each reading the one before. Edits that follow one
+/// another are fused into one postproc, and a new one starts at the first position weights. Each of
+/// the `ranks` deduplicates only its own samples.
 std::vector<Postproc> postproc_chain(const std::vector<std::string>& steps,
                                      const TraceSchema& schema, int ranks, Stream& host,
                                      std::uint64_t seed);
