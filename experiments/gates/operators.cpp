@@ -48,6 +48,7 @@ void expansion(Bench& bench) {
   bench.at_most("expand: instructions a float",
                 ptx::kLanes * static_cast<double>(run.total().instructions) / whole.size(), 15);
   bench.at_least("expand: load width", load_width(bench, run.main_kernel()), 16);
+  bench.at_least("expand: store width", run.total().stores.usual_width(), 16);
 }
 
 }  // namespace
@@ -151,8 +152,16 @@ void postprocs(Bench& bench) {
   BackendBatch out(bench.stream.backend());
   const std::vector<std::int64_t> half{long_bags.bag / 2};
   const auto truncate = [&] { truncate_bags(bench.stream, batch, half, Keep::last, out); };
+  const auto repeat = [&] { permute_features(bench.stream, batch, std::array{0, 0}, out); };
+  const std::vector<BagEdit> chain{TruncateBags{half}, HashIds{{long_bags.rows}},
+                                   AppendNegatives{{long_bags.rows}}};
+  const Bench::Run fused =
+      bench.count("edit_bags", 1, [&] { edit_bags(bench.stream, batch, chain, out); });
+  bench.at_most("edit_bags: kernels", fused.kernels(), 3);
   for (const auto& [name, run] :
        {std::pair("permute_features", bench.count("permute_features", long_bags)),
+        std::pair("permute_features, repeating", bench.count("permute_features", 1, repeat)),
+        std::pair("edit_bags", fused),
         std::pair("truncate_bags", bench.count("truncate_bags", 1, truncate))}) {
     bench.at_most(fmt::format("{}: syncs", name), run.syncs, 0);
     bench.at_most(fmt::format("{}, bags of 1,000: trips", name), run.total().longest_chain, 32);
@@ -160,6 +169,11 @@ void postprocs(Bench& bench) {
   const Bench::Run run = bench.count("deduplicate_bags", kOneTable);
   bench.at_most("deduplicate_bags: kernels", run.kernels(), 12);
   bench.at_most("deduplicate_bags: syncs", run.syncs, 1);
+  BackendBatch zeros(bench.stream.backend());
+  clamp_ids(bench.stream, batch, std::vector<std::int64_t>{1}, zeros);
+  const Bench::Run equal = bench.count("deduplicate_bags", 1,
+                                       [&] { deduplicate_bags(bench.stream, zeros.view(), out); });
+  bench.at_most("deduplicate_bags, equal bags of 1,000: trips", equal.total().longest_chain, 32);
   expansion(bench);
 }
 
