@@ -7,6 +7,7 @@ set(kernels
   bounds_check.cu
   bucketize.cu
   cache_directory.cu
+  cache_misses.cu
   deduplicate.cu
   direct_directory.cu
   edit_bags.cu

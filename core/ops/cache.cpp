@@ -68,6 +68,7 @@ void CacheDirectory::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheL
   const std::int64_t released = released_;
   ++clock_;
   if (!config_.locking) released_ = clock_;
+  if (ids.empty()) return do_skip_batch(stream);
   const std::int64_t length = config_.multipass.pass_length(ids.size());
   for (std::int64_t first = 0; first < ids.size(); first += length) {
     const auto part = [&](auto all) {

@@ -21,6 +21,9 @@ struct CachedTable {
 struct RowMoves {
   enum Direction : std::uint8_t { write_back, fetch };
 
+  /// The key of this step's draws.
+  EMBSIM_HOST_DEVICE std::uint64_t step_key() const { return fmix64(first_key + *clock); }
+
   Direction direction;
   View<const CachedTable> tables;  ///< The cached tables, by rising `first_id`.
   CacheLines lines;
@@ -30,7 +33,8 @@ struct RowMoves {
   View<const Insertion> insertions;
   /// Whether an fp32 line is rounded stochastically into a 16-bit table.
   bool stochastic;
-  std::uint64_t step_key;  ///< Seeds the draws of stochastic rounding.
+  std::uint64_t first_key;    ///< With `clock`, seeds the draws of stochastic rounding.
+  const std::int64_t* clock;  ///< The directory's number of batches.
 };
 
 }  // namespace embsim

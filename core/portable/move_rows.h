@@ -27,7 +27,7 @@ struct MoveRow : RowMoves {
     if (from.dtype == to.dtype) {
       team.copy(from.data, to.data, table.dim * size_of(to.dtype));
     } else {
-      const StochasticRounding round(to.dtype, step_key, table.number, row);
+      const StochasticRounding round(to.dtype, step_key(), table.number, row);
       const bool rounds = stochastic && !fetches && to.dtype != DType::fp32;
       team.each([&](int c) {
         const float value = load_element(from.data, from.dtype, c);

@@ -3,13 +3,17 @@
 #include "embsim/cache.h"
 #include "gpu/kernels/stream.h"
 
-// What the directories share. A step deduplicates the batch, lets the algorithm populate the
-// cache, and looks every id up again.
+// What the directories share. In a pass, the algorithm's first kernel deduplicates the lookups in a
+// hash table and probes the cache once for each distinct id. The algorithm then inserts its misses,
+// and a last kernel gives each lookup its line. All that changes from batch to batch is in the
+// GPU's memory, so a pass that was captured in a CUDA graph can be replayed.
 
 namespace embsim::EMBSIM_GPU {
 
-/// A directory's counters in the GPU's memory, summed over all batches.
+/// A directory's counters in the GPU's memory, summed over all passes.
 struct Totals {
+  unsigned long long passes;
+  unsigned long long requested;
   unsigned long long distinct;  ///< Distinct ids, the sentinel included.
   unsigned long long distinct_lookups;
   unsigned long long distinct_misses;
@@ -19,67 +23,129 @@ struct Totals {
   unsigned long long absent_after;
 };
 
-/// The directory as kernels see it during one step.
+/// The directory as kernels see it.
 struct Lines {
   LinearId* tags;
   Totals* totals;
   SetHash set_of;
-  std::int32_t sets;
   LinearId sentinel;
-  std::int64_t now = 0;             ///< The number of the batch, from 1.
-  std::int64_t released = 0;        ///< A line with a later stamp must stay.
-  Insertion* insertions = nullptr;  ///< By distinct id, if they are wanted.
 };
 
-/// The batch's distinct ids. Only the device knows their number, so launches cover the capacity.
-struct Distinct {
-  const LinearId* ids;
-  const std::int32_t* counts;
-  const std::int32_t* length;
-  std::int64_t capacity;    ///< The number of the batch's lookups.
-  const LinearId* lookups;  ///< The id of each lookup, in the batch's order.
+/// The time of a pass, as distances from the directory's clock, which are the same at every step.
+struct PassTime {
+  /// The number of the pass's batch, from 1.
+  __device__ std::int64_t now() const { return *clock + advance; }
+  /// The last batch that was released. A line with a later stamp must stay.
+  __device__ std::int64_t released() const { return now() - locked; }
 
-  /// This thread's distinct id, or the sentinel if the thread has none.
-  __device__ LinearId mine(const Lines& lines) const {
-    return thread_in_grid() < *length ? ids[thread_in_grid()] : lines.sentinel;
+  std::int64_t* clock;   ///< The pass's last kernel sets the clock to `now()`.
+  std::int64_t advance;  ///< 1 in a batch's first pass, and 0 in its others.
+  std::int64_t locked;   ///< The batches that have not been released, this one included.
+};
+
+/// One thread's lookup.
+struct Lookup {
+  LinearId id;  ///< The sentinel stands in for a bad id.
+  /// In the lowest lane of a warp that has a real id, the lanes that have it. In other lanes, 0.
+  int uses;
+  bool is_first;       ///< True in one thread for each distinct id, the sentinel included.
+  std::uint32_t slot;  ///< The id's place in the hash table.
+
+  /// Whether this thread probes the cache for all lookups of its id.
+  __device__ bool probes() const { return is_first && uses > 0; }
+};
+
+/// The lookups of one pass, with a hash table of their distinct ids that is at most half full.
+struct Lookups {
+  static constexpr LinearId kEmptySlot = -1;
+
+  /// Checks this thread's id, and enters it in the table. The whole warp calls.
+  __device__ Lookup take(const Lines& lines) const {
+    const std::int64_t i = thread_in_grid();
+    LinearId id = i < count ? ids[i] : lines.sentinel;
+    if (!in_range(id, lines.sentinel + 1)) {
+      faults.note(Fault::id_outside_space, i);
+      id = lines.sentinel;
+    }
+    const unsigned peers = __match_any_sync(kWholeWarp, id);
+    const int leader = __ffs(peers) - 1;
+    Lookup lookup{id, 0, false, 0};
+    if (i < count && lane_in_warp() == leader) {
+      if (id != lines.sentinel) lookup.uses = __popc(peers);
+      enter(lookup);
+    }
+    lookup.slot = __shfl_sync(kWholeWarp, lookup.slot, leader);
+    if (i < count) slot_of[i] = lookup.slot;
+    return lookup;
   }
-  __device__ bool block_has_any() const { return thread_in_grid() - threadIdx.x < *length; }
-};
 
-/// Adds to the totals what each thread found for its distinct id. The whole block must call.
-__device__ inline void count_probe(const Lines& lines, const Distinct& distinct, bool real,
-                                   bool missed) {
-  const std::int64_t i = thread_in_grid();
-  if (i == 0) lines.totals->distinct += *distinct.length;
-  count_over_block(&lines.totals->distinct_lookups, real);
-  count_over_block(&lines.totals->distinct_misses, missed);
-  add_over_block(&lines.totals->absent_before, missed ? distinct.counts[i] : 0);
-}
+  /// Keeps and counts the line that this thread's probe found, if it made one. The whole block must
+  /// call.
+  __device__ void record(const Lines& lines, const Lookup& lookup, CacheLine line) const {
+    if (lookup.is_first) line_before[lookup.slot] = line;
+    count_over_block(&lines.totals->distinct, lookup.is_first);
+    count_over_block(&lines.totals->distinct_lookups, lookup.probes());
+    count_over_block(&lines.totals->distinct_misses, lookup.probes() && line == kNotCached);
+  }
+
+  const LinearId* ids;
+  std::int64_t count;
+  LinearId* slots;         ///< The hash table, of `2 * count` ids.
+  CacheLine* line_before;  ///< By slot: the id's line when the pass began.
+  std::uint32_t* slot_of;  ///< By lookup.
+  FaultLog faults;
+
+ private:
+  /// Finds the id's slot, or claims an empty one. Each attempt has a hash of its own, which keeps
+  /// the longest search far shorter than linear probing would. A slot is read before it is claimed,
+  /// so that a hot id costs few atomics.
+  __device__ void enter(Lookup& lookup) const {
+    for (std::uint64_t state = fmix64(lookup.id);; ++state) {
+      lookup.slot = static_cast<std::uint32_t>(multiply_high(fmix64(state), 2 * count));
+      LinearId held = load_volatile(slots + lookup.slot);
+      if (held == kEmptySlot) {
+        held = static_cast<LinearId>(
+            atomicCAS(reinterpret_cast<unsigned long long*>(slots + lookup.slot),
+                      static_cast<unsigned long long>(kEmptySlot),
+                      static_cast<unsigned long long>(lookup.id)));
+      }
+      lookup.is_first = held == kEmptySlot;
+      if (lookup.is_first || held == lookup.id) return;
+    }
+  }
+};
 
 /// The base of the GPU's directories, each of which supplies `populate`.
 class GpuDirectory : public CacheDirectory {
  public:
   GpuDirectory(Stream& stream, const CacheConfig& config);
 
+  View<const std::int64_t> clock() const final { return device_clock_.view(); }
+
  protected:
-  /// The ids of all batches so far, this one included.
-  std::int64_t requested() const { return requested_; }
+  /// What the kernels of one pass work on.
+  struct Step {
+    Lines lines;
+    Lookups lookups;
+    PassTime time;
+    Insertion* insertions;  ///< Null if they are not wanted.
+  };
 
  private:
-  virtual void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) = 0;
+  /// Takes and records each lookup, and inserts the misses.
+  virtual void populate(GpuStream& stream, const Step& step) = 0;
 
   void do_prefetch(Stream& stream, const Pass& pass) final;
+  void do_skip_batch(Stream& stream) final;
   void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) final;
   CacheCounters do_counters(Stream& stream) const final;
 
   Lines lines() const;
-  void locate_and_count(GpuStream& stream, Totals* totals, ConstLinearIdView ids,
-                        View<CacheLine> locations) const;
 
   LinearIdBuffer tags_;
   Buffer<Totals> totals_;
-  std::int64_t calls_ = 0;
-  std::int64_t requested_ = 0;
+  Buffer<std::int64_t> device_clock_;
+  std::int64_t latest_batch_ = 0;  ///< The last batch that the device's clock was advanced for.
 };
 
 }  // namespace embsim::EMBSIM_GPU

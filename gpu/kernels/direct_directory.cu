@@ -1,64 +1,61 @@
-#include <utility>
-
 #include "gpu/kernels/cache_directory.h"
 #include "gpu/kernels/operators.h"
 
-// Each lookup bids for its line, and the highest bid wins whatever the order of threads: this
-// batch beats earlier ones, a hit beats any miss, and an earlier lookup beats a later.
+// A thread takes one lookup, in both kernels. Each lookup bids for its line, and the lowest bid
+// wins whatever the order of threads: a hit beats any miss, and an earlier lookup beats a later.
+// The winner withdraws its bid, so that no bid outlives its batch.
 
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-using Bid = unsigned long long;  // The type that CUDA's atomics take.
+/// A lookup's position, with `kMissed` added for a miss.
+using Bid = unsigned;
 
-/// The bid of this thread's lookup.
-__device__ Bid bid_of(const Lines& lines, bool hit) {
-  constexpr Bid kHit = 0x80000000;
-  return static_cast<Bid>(lines.now) << 32 | (hit ? kHit : kHit - 1 - thread_in_grid());
+constexpr Bid kMissed = 1U << 31;
+constexpr Bid kNoBid = ~0U;
+
+/// Only the first of a warp's lookups of an id bids, and only if it would lead.
+EMBSIM_KERNEL bid_for_lines(const Lines lines, const Lookups lookups, Bid* bids) {
+  const Lookup lookup = lookups.take(lines);
+  const CacheLine line = lines.set_of(lookup.id);
+  bool hit = false;
+  if (lookup.uses > 0) {
+    hit = lines.tags[line] == lookup.id;
+    const Bid bid = static_cast<Bid>(thread_in_grid()) | (hit ? 0 : kMissed);
+    if (bid < load_volatile(bids + line)) atomicMin(bids + line, bid);
+  }
+  lookups.record(lines, lookup, hit ? line : kNotCached);
 }
 
-__device__ LinearId looked_up(const Lines& lines, const Distinct& distinct) {
-  return thread_in_grid() < distinct.capacity ? distinct.lookups[thread_in_grid()] : lines.sentinel;
-}
-
-/// Places the bids. One thread takes one lookup, and the first threads also count one distinct id
-/// each.
-EMBSIM_KERNEL bid_for_lines(const Lines lines, Bid* bids, const Distinct distinct) {
-  if (const LinearId id = looked_up(lines, distinct); in_range(id, lines.sentinel))
-    atomicMax(bids + lines.set_of(id), bid_of(lines, lines.tags[lines.set_of(id)] == id));
-  if (!distinct.block_has_any()) return;
-  const LinearId id = distinct.mine(lines);
-  const bool real = in_range(id, lines.sentinel);
-  count_probe(lines, distinct, real, real && lines.tags[lines.set_of(id)] != id);
-}
-
-/// Gives each line to the miss that won it. One thread takes one lookup.
-EMBSIM_KERNEL take_lines(const Lines lines, const Bid* bids, const Distinct distinct) {
-  const LinearId id = looked_up(lines, distinct);
-  const bool won = in_range(id, lines.sentinel) && bids[lines.set_of(id)] == bid_of(lines, false);
-  if (won) lines.tags[lines.set_of(id)] = id;
-  count_over_block(&lines.totals->inserted, won);
+/// Gives each line to the miss that won it.
+EMBSIM_KERNEL take_lines(const Lines lines, const Lookups lookups, Bid* bids) {
+  const std::int64_t i = thread_in_grid();
+  const LinearId id = i < lookups.count ? lookups.ids[i] : lines.sentinel;
+  const CacheLine line = lines.set_of(id);
+  const Bid lowest = in_range(id, lines.sentinel) ? load_volatile(bids + line) : kNoBid;
+  const bool won = lowest != kNoBid && (lowest & ~kMissed) == i;
+  const bool inserts = won && lowest >= kMissed;
+  if (won) store_volatile(bids + line, kNoBid);
+  if (inserts) lines.tags[line] = id;
+  count_over_block(&lines.totals->inserted, inserts);
 }
 
 class DirectDirectory final : public GpuDirectory {
  public:
   DirectDirectory(Stream& stream, const CacheConfig& config)
       : GpuDirectory(stream, config), bids_(stream.backend(), config.sets) {
-    stream.fill(bids_.view(), 0);
+    stream.fill(bids_.view(), 0xff);
   }
 
  private:
-  void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
-    // A bid holds the clock's low 32 bits, so old ones would win once those wrap.
-    if (std::exchange(wraps_, lines.now >> 32) != lines.now >> 32) stream.fill(bids_.view(), 0);
-    stream.launch_threads("bid_for_lines", bid_for_lines, distinct.capacity, lines, bids_.data(),
-                          distinct);
-    stream.launch_threads("take_lines", take_lines, distinct.capacity, lines, bids_.data(),
-                          distinct);
+  void populate(GpuStream& stream, const Step& step) override {
+    const std::int64_t n = step.lookups.count;
+    stream.launch_threads("bid_for_lines", bid_for_lines, n, step.lines, step.lookups,
+                          bids_.data());
+    stream.launch_threads("take_lines", take_lines, n, step.lines, step.lookups, bids_.data());
   }
 
-  Buffer<Bid> bids_;
-  std::int64_t wraps_ = 0;
+  Buffer<Bid> bids_;  ///< By line.
 };
 
 }  // namespace

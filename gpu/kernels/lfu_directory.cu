@@ -1,59 +1,51 @@
-#include "core/portable/lfu_key.h"
-#include "gpu/kernels/cache_sets.h"
+#include "gpu/kernels/associative_directory.h"
 #include "gpu/kernels/operators.h"
+
+// The LFU policy, for the kernels of associative_directory.h: a warp adds its lookups of an id to
+// that id's count with one atomic, and later a warp serves a set. The set's k-th most frequent miss
+// takes its k-th rarest line, unless that line is more frequent.
 
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-/// Counts each id's uses, and keys the misses by set and falling count; other ids sort behind all
-/// sets. One thread takes one distinct id, and a warp reads its lanes' sets together.
-EMBSIM_KERNEL
-count_uses(const Lines lines, std::int64_t* counts, const Distinct distinct, const LfuKey key,
-           const Keyed<std::int64_t> out) {
-  const std::int64_t i = thread_in_grid();
-  if (i < distinct.capacity) out.set(i, key(lines.sets, 0));
-  if (!distinct.block_has_any()) return;
+struct Lfu {
+  struct Candidate {
+    __device__ bool operator<(const Candidate& other) const {
+      return count != other.count ? count > other.count : id < other.id;
+    }
 
-  const LinearId id = distinct.mine(lines);
-  const bool real = in_range(id, lines.sentinel);
-  const bool missed = find_line(lines, id) == kNotCached && real;
-  if (real) counts[id] += distinct.counts[i];
-  if (missed) out.keys[i] = key(lines.set_of(id), counts[id]);
-  count_probe(lines, distinct, real, missed);
-}
+    LinearId id;
+    std::int64_t count;
+  };
 
-/// Inserts the misses. A warp serves one set at a time, with a lane for each way. The set's k-th
-/// most frequent miss takes its k-th rarest line, unless that one is more frequent. An empty line
-/// counts 0, below any id.
-EMBSIM_KERNEL
-replace_rarest(const Lines lines, const std::int64_t* counts, const Distinct distinct,
-               const LfuKey key, const Keyed<std::int64_t> misses) {
-  const auto set_at = [&](std::int64_t i) { return key.set(misses.keys[i]); };
-  serve_sets(lines, distinct, misses.positions, set_at, [&](CacheLine first_line, LinearId id) {
-    const LinearId occupant = lines.tags[first_line + lane_in_warp()];
-    const std::int64_t victim = sort_ways(occupant < 0 ? 0 : counts[occupant]);
-    __syncwarp();  // Each tag is read by one lane and written by another.
-    if (id < 0 || victim / kCacheWays > counts[id]) return kNotCached;
-    return first_line + static_cast<int>(victim % kCacheWays);
-  });
-}
+  __device__ void use(const Lookup& lookup, CacheLine /*line*/) const {
+    if (lookup.uses == 0) return;
+    atomicAdd(reinterpret_cast<unsigned long long*>(counts + lookup.id),
+              static_cast<unsigned long long>(lookup.uses));
+  }
+  __device__ Candidate candidate(LinearId id) const { return {id, id == kNoMiss ? 0 : counts[id]}; }
+  /// An empty line counts 0, which is below any id.
+  __device__ std::int64_t cost(const Lines& lines, CacheLine line) const {
+    const LinearId occupant = lines.tags[line];
+    return occupant < 0 ? 0 : counts[occupant];
+  }
+  __device__ static bool claim(CacheLine /*line*/, std::int64_t count, const Candidate& miss) {
+    return count <= miss.count;
+  }
 
-class LfuDirectory final : public GpuDirectory {
+  std::int64_t* counts;
+};
+
+class LfuDirectory final : public AssociativeDirectory {
  public:
   LfuDirectory(Stream& stream, const CacheConfig& config)
-      : GpuDirectory(stream, config), counts_(stream.backend(), config.sentinel) {
+      : AssociativeDirectory(stream, config), counts_(stream.backend(), config.sentinel) {
     stream.fill(counts_.view(), 0);
   }
 
  private:
-  void populate(GpuStream& stream, const Lines& lines, const Distinct& distinct) override {
-    auto& sorter = stream.workspace<PairSort<std::int64_t>>();
-    const std::int64_t n = distinct.capacity;
-    const LfuKey key(requested());
-    stream.launch_threads("count_uses", count_uses, n, lines, counts_.data(), distinct, key,
-                          sorter.unsorted(n));
-    stream.launch_threads("replace_rarest", replace_rarest, n, lines, counts_.data(), distinct, key,
-                          sorter.sorted(stream, key.bits(lines.sets)));
+  void populate(GpuStream& stream, const Step& step) override {
+    populate_by(stream, step, Lfu{counts_.data()});
   }
 
   Buffer<std::int64_t> counts_;  ///< By id.

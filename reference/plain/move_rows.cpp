@@ -19,7 +19,8 @@ void move_row(const RowMoves& moves, CacheLine line) {
     return write_row(row_in(moves.lines, line), read_row(home, table.dim));
   }
   std::optional<StochasticRounding> round;
-  if (moves.stochastic) round = {moves.step_key, table.number, row};
+  if (moves.stochastic)
+    round = {murmur_finaliser(moves.first_key + *moves.clock), table.number, row};
   write_row(home, read_row(row_in(moves.lines, line), table.dim), round);
 }
 

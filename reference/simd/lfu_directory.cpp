@@ -3,8 +3,8 @@
 
 #include "core/id_numbering.h"
 #include "core/portable/launcher.h"
-#include "core/portable/lfu_key.h"
 #include "reference/simd/batch_misses.h"
+#include "reference/simd/lfu_key.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/set_places.h"
 #include "reference/simd/stream.h"

@@ -123,6 +123,10 @@ class CacheDirectory {
   /// Writes each id's line or `kNotCached`, and changes neither a line nor a counter.
   void locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations);
 
+  /// The number of batches so far, as one element. A GPU's directory keeps it in the GPU's memory,
+  /// where the replays of a captured `prefetch` advance it too.
+  virtual View<const std::int64_t> clock() const { return {&clock_, 1}; }
+
   /// The batches that have been prefetched with locking, and not yet released.
   int locked_batches() const { return static_cast<int>(clock_ - released_); }
   /// Gives up the locks of the oldest batch that holds any.
@@ -147,6 +151,8 @@ class CacheDirectory {
 
  private:
   virtual void do_prefetch(Stream& stream, const Pass& pass) = 0;
+  /// Takes a batch without ids, which has no pass but advances the clock.
+  virtual void do_skip_batch(Stream& /*stream*/) {}
   virtual void do_locate(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) = 0;
   /// Returns all of `uvm` as LRU would count it, whatever the algorithm, and no `distinct_misses`.
   virtual CacheCounters do_counters(Stream& stream) const = 0;

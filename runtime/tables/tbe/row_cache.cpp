@@ -15,7 +15,7 @@ RowCache::RowCache(Stream& stream, const CacheConfig& config,
       bytes_(stream.backend()),
       insertions_(stream.backend()),
       stochastic_(optimizer.stochastic_rounding),
-      step_key_(fmix64(~optimizer.seed)) {  // Apart from the keys of the optimizer's own draws.
+      first_key_(fmix64(~optimizer.seed)) {  // Apart from the keys of the optimizer's own draws.
   int widest = 1;
   for (const CachedTable& table : tables) widest = std::max(widest, table.dim);
   const int stride = ceil_div(widest, CacheLines::kAlignment) * CacheLines::kAlignment;
@@ -27,7 +27,6 @@ RowCache::RowCache(Stream& stream, const CacheConfig& config,
 void RowCache::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
   const View<Insertion> insertions = insertions_.resize(ids.size());
   directory_->prefetch(stream, ids, locations, insertions);
-  ++step_key_;
   if (ids.empty()) return;
   // In two steps, because a later pass may bring back a row that an earlier one evicted.
   move(stream, RowMoves::write_back, insertions);
@@ -49,7 +48,7 @@ void RowCache::move(Stream& stream, RowMoves::Direction direction,
                     View<const Insertion> insertions) {
   implementation(stream, &OperatorTable::move_rows, "move_rows")(
       stream, {direction, tables_.view(), lines_, owners_.view(), insertions, stochastic_,
-               fmix64(step_key_)});
+               first_key_, directory_->clock().data()});
 }
 
 }  // namespace embsim

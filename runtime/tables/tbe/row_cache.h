@@ -45,7 +45,7 @@ class RowCache {
   Buffer<Insertion> insertions_;
   CacheLines lines_;
   bool stochastic_;
-  std::uint64_t step_key_;
+  std::uint64_t first_key_;
 };
 
 }  // namespace embsim

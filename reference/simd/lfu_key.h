@@ -5,7 +5,7 @@
 
 #include "core/portable/element_math.h"
 
-namespace embsim {
+namespace embsim::simd {
 
 /// A sort key that orders an LFU cache's misses by set, and then by falling count. It is no wider
 /// than the counts so far need, since a radix sort takes a pass for every few bits.
@@ -17,17 +17,15 @@ class LfuKey {
   /// Enough for any set up to and including `sets`.
   int bits(std::int64_t sets) const { return bits_for(sets) + count_bits_; }
 
-  EMBSIM_HOST_DEVICE std::int64_t operator()(std::int64_t set, std::int64_t count) const {
+  std::int64_t operator()(std::int64_t set, std::int64_t count) const {
     const std::int64_t most = (std::int64_t{1} << count_bits_) - 1;
     return set << count_bits_ | (count < most ? most - count : 0);
   }
 
-  EMBSIM_HOST_DEVICE std::int32_t set(std::int64_t key) const {
-    return static_cast<std::int32_t>(key >> count_bits_);
-  }
+  std::int32_t set(std::int64_t key) const { return static_cast<std::int32_t>(key >> count_bits_); }
 
  private:
   int count_bits_;
 };
 
-}  // namespace embsim
+}  // namespace embsim::simd
