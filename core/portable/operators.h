@@ -9,7 +9,6 @@
 #include "core/portable/linearize.h"
 #include "core/portable/mch_find.h"
 #include "core/portable/mch_update.h"
-#include "core/portable/move_rows.h"
 #include "core/portable/pruning.h"
 #include "core/portable/unique.h"
 
@@ -21,7 +20,6 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.bounds_check_indices = bounds_check_indices<Launcher>;
   table.linearize_cache_indices_from_row_idx = linearize_cache_indices_from_row_idx<Launcher>;
   table.get_unique_indices = get_unique_indices<Launcher>;
-  table.move_rows = move_rows<Launcher>;
   table.pruned_lookup = pruned_lookup<Launcher>;
   table.block_bucketize = block_bucketize<Launcher>;
   table.init_rows = init_rows<Launcher>;

@@ -6,7 +6,7 @@
 namespace embsim::plain {
 namespace {
 
-void move_row(const RowMoves& moves, CacheLine line) {
+void move_row(const RowMoves& moves, CacheLine line, RowMoves::Direction direction) {
   const LinearId id = moves.owners[line];
   if (id < 0) return;
   const CachedTable& table =
@@ -15,7 +15,7 @@ void move_row(const RowMoves& moves, CacheLine line) {
   const Row row = id - table.first_id;
   const StoredRow home = elements_from({table.weights, 0, table.dtype}, row * table.dim);
 
-  if (moves.direction == RowMoves::fetch) {
+  if (direction == RowMoves::fetch) {
     return write_row(row_in(moves.lines, line), read_row(home, table.dim));
   }
   std::optional<StochasticRounding> round;
@@ -28,12 +28,15 @@ void move_row(const RowMoves& moves, CacheLine line) {
 
 void move_rows(Stream& /*stream*/, const RowMoves& moves) {
   if (moves.insertions.empty()) {
-    for (CacheLine line = 0; line < moves.owners.size(); ++line) move_row(moves, line);
+    for (CacheLine line = 0; line < moves.owners.size(); ++line)
+      move_row(moves, line, moves.direction);
   }
   for (const auto [id, line] : moves.insertions) {
     if (line == kNotCached) continue;
-    if (moves.direction == RowMoves::fetch) moves.owners[line] = id;
-    move_row(moves, line);
+    if (moves.direction != RowMoves::fetch) move_row(moves, line, RowMoves::write_back);
+    if (moves.direction == RowMoves::write_back) continue;
+    moves.owners[line] = id;
+    move_row(moves, line, RowMoves::fetch);
   }
 }
 

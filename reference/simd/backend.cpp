@@ -12,6 +12,7 @@ const Backend& backend() {
        .make_lru_directory = make_lru_directory,
        .make_lfu_directory = make_lfu_directory,
        .make_direct_directory = make_direct_directory,
+       .move_rows = move_rows,
        .quantize_rows = quantize_rows,
        .make_key_index = make_key_index,
        .update_usage = update_usage,

@@ -10,6 +10,7 @@ RowCache::RowCache(Stream& stream, const CacheConfig& config,
                    const std::vector<CachedTable>& tables, DType line_type,
                    const Optimizer& optimizer)
     : directory_(make_cache_directory(stream, config)),
+      tables_on_host_(tables),
       tables_(stream.backend()),
       owners_(stream.backend(), config.sets * config.ways()),
       bytes_(stream.backend()),
@@ -27,10 +28,12 @@ RowCache::RowCache(Stream& stream, const CacheConfig& config,
 void RowCache::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> locations) {
   const View<Insertion> insertions = insertions_.resize(ids.size());
   directory_->prefetch(stream, ids, locations, insertions);
-  if (ids.empty()) return;
-  // In two steps, because a later pass may bring back a row that an earlier one evicted.
-  move(stream, RowMoves::write_back, insertions);
-  move(stream, RowMoves::fetch, insertions);
+  // Rows move pass by pass, because a later pass may bring back what an earlier one evicted.
+  const std::int64_t length = directory_->config().multipass.pass_length(ids.size());
+  for (std::int64_t first = 0; first < ids.size(); first += length) {
+    move(stream, RowMoves::replace,
+         insertions.subview(first, std::min(length, ids.size() - first)));
+  }
 }
 
 void RowCache::reload(Stream& stream, const std::vector<LinearId>& ids) {
@@ -47,8 +50,8 @@ void RowCache::reload(Stream& stream, const std::vector<LinearId>& ids) {
 void RowCache::move(Stream& stream, RowMoves::Direction direction,
                     View<const Insertion> insertions) {
   implementation(stream, &OperatorTable::move_rows, "move_rows")(
-      stream, {direction, tables_.view(), lines_, owners_.view(), insertions, stochastic_,
-               first_key_, directory_->clock().data()});
+      stream, {direction, tables_.view(), tables_on_host_, lines_, owners_.view(), insertions,
+               stochastic_, first_key_, directory_->clock().data()});
 }
 
 }  // namespace embsim

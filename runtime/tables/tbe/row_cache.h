@@ -39,6 +39,7 @@ class RowCache {
   void move(Stream& stream, RowMoves::Direction direction, View<const Insertion> insertions);
 
   std::unique_ptr<CacheDirectory> directory_;
+  std::vector<CachedTable> tables_on_host_;
   Buffer<CachedTable> tables_;
   LinearIdBuffer owners_;
   Buffer<std::byte> bytes_;
