@@ -10,7 +10,6 @@
 #include "core/portable/mch_find.h"
 #include "core/portable/mch_update.h"
 #include "core/portable/pruning.h"
-#include "core/portable/unique.h"
 
 namespace embsim::portable {
 
@@ -19,7 +18,6 @@ template <class Launcher>
 constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.bounds_check_indices = bounds_check_indices<Launcher>;
   table.linearize_cache_indices_from_row_idx = linearize_cache_indices_from_row_idx<Launcher>;
-  table.get_unique_indices = get_unique_indices<Launcher>;
   table.pruned_lookup = pruned_lookup<Launcher>;
   table.block_bucketize = block_bucketize<Launcher>;
   table.init_rows = init_rows<Launcher>;

@@ -2,24 +2,10 @@
 
 #include <cstdint>
 
-#include "core/ops/preconditions.h"
 #include "core/portable/launcher.h"
 #include "embsim/unique.h"
 
 namespace embsim::portable {
-
-/// The check that a linear id lies from 0 to the sentinel.
-struct IdInSpace {
-  static constexpr Fault kFault = Fault::id_outside_space;
-
-  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    return in_range(ids[i], sentinel + 1);
-  }
-  Error error(std::int64_t i) const { return id_outside_space(i, ids[i], sentinel); }
-
-  const LinearId* ids;
-  LinearId sentinel;
-};
 
 /// Writes each position's own number.
 struct Iota {
@@ -74,19 +60,5 @@ struct DistinctIds {
   Buffer<std::int32_t> ends{backend};   ///< Where each distinct id's run ends in `order`.
   Buffer<std::int32_t> length{backend, 1};
 };
-
-template <class Launcher>
-void get_unique_indices(Stream& stream, ConstLinearIdView ids, LinearId max_index,
-                        const UniqueIndices& out) {
-  auto& launcher = static_cast<Launcher&>(stream);
-  const std::int64_t n = ids.size();
-  const auto ends = launcher.template workspace<Buffer<std::int32_t>>().resize(n);
-  launcher.require(n, IdInSpace{ids.data(), max_index});
-  list_runs(launcher, ids, bits_for(max_index), {out.indices, out.length, ends, out.order});
-  if (out.counts.empty()) return;
-  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t run) {
-    if (run < out.length[0]) out.counts[run] = ends[run] - sum_before(ends.data(), run);
-  });
-}
 
 }  // namespace embsim::portable

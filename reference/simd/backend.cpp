@@ -9,6 +9,7 @@ const Backend& backend() {
       {.tbe_forward = tbe_forward,
        .tbe_backward = tbe_backward,
        .linearize_cache_indices = linearize_cache_indices,
+       .get_unique_indices = get_unique_indices,
        .make_lru_directory = make_lru_directory,
        .make_lfu_directory = make_lfu_directory,
        .make_direct_directory = make_direct_directory,

@@ -17,6 +17,7 @@ void require_rows_exist(const ForwardArgs& args);
 Operator<&OperatorTable::tbe_forward> tbe_forward;
 Operator<&OperatorTable::tbe_backward> tbe_backward;
 Operator<&OperatorTable::linearize_cache_indices> linearize_cache_indices;
+Operator<&OperatorTable::get_unique_indices> get_unique_indices;
 Operator<&OperatorTable::make_lru_directory> make_lru_directory;
 Operator<&OperatorTable::make_lfu_directory> make_lfu_directory;
 Operator<&OperatorTable::make_direct_directory> make_direct_directory;

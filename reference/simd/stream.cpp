@@ -8,10 +8,20 @@
 #include <numeric>
 #include <utility>
 
-#include "core/portable/unique.h"
+#include "core/ops/preconditions.h"
+#include "core/portable/element_math.h"
 
 namespace embsim::simd {
 namespace {
+
+/// The check that a linear id lies from 0 to the sentinel.
+struct IdInSpace {
+  bool operator()(std::int64_t i) const { return in_range(ids[i], sentinel + 1); }
+  Error error(std::int64_t i) const { return id_outside_space(i, ids[i], sentinel); }
+
+  const LinearId* ids;
+  LinearId sentinel;
+};
 
 struct SortWorkspace {
   explicit SortWorkspace(const Backend& backend) : narrow(backend), wide(backend) {}
@@ -25,7 +35,7 @@ struct SortWorkspace {
 }  // namespace
 
 void require_ids(Stream& stream, ConstLinearIdView ids, LinearId sentinel) {
-  static_cast<SimdStream&>(stream).require(ids.size(), portable::IdInSpace{ids.data(), sentinel});
+  static_cast<SimdStream&>(stream).require(ids.size(), IdInSpace{ids.data(), sentinel});
 }
 
 // Each pair is sorted as one number, with the key above the value.
