@@ -2,7 +2,6 @@
 
 #include "core/ops/operator_table.h"
 #include "core/portable/bounds_check.h"
-#include "core/portable/bucketize.h"
 #include "core/portable/hash_zch.h"
 #include "core/portable/key_cache.h"
 #include "core/portable/keyed_rows.h"
@@ -19,7 +18,6 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.bounds_check_indices = bounds_check_indices<Launcher>;
   table.linearize_cache_indices_from_row_idx = linearize_cache_indices_from_row_idx<Launcher>;
   table.pruned_lookup = pruned_lookup<Launcher>;
-  table.block_bucketize = block_bucketize<Launcher>;
   table.init_rows = init_rows<Launcher>;
   table.move_records = move_records<Launcher>;
   table.kv_cache_populate = kv_cache_populate<Launcher>;

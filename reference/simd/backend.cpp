@@ -15,6 +15,7 @@ const Backend& backend() {
        .make_direct_directory = make_direct_directory,
        .move_rows = move_rows,
        .quantize_rows = quantize_rows,
+       .block_bucketize = block_bucketize,
        .make_key_index = make_key_index,
        .update_usage = update_usage,
        .edit_bags = edit_bags,

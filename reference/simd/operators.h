@@ -22,6 +22,7 @@ Operator<&OperatorTable::make_lru_directory> make_lru_directory;
 Operator<&OperatorTable::make_lfu_directory> make_lfu_directory;
 Operator<&OperatorTable::make_direct_directory> make_direct_directory;
 Operator<&OperatorTable::move_rows> move_rows;
+Operator<&OperatorTable::block_bucketize> block_bucketize;
 Operator<&OperatorTable::quantize_rows> quantize_rows;
 Operator<&OperatorTable::make_key_index> make_key_index;
 Operator<&OperatorTable::update_usage> update_usage;
