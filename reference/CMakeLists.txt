@@ -12,10 +12,10 @@ embsim_precompile(embsim_reference)
 
 embsim_library(simd
   simd/deduplicate.cpp simd/edit_bags.cpp simd/expand.cpp simd/quantize.cpp
-  simd/backend.cpp simd/backward.cpp simd/bucketize.cpp simd/direct_directory.cpp
-  simd/forward.cpp simd/key_index.cpp simd/lfu_directory.cpp simd/linearize.cpp
-  simd/lru_directory.cpp simd/move_rows.cpp simd/pool_bags.cpp simd/pool_codes.cpp simd/stream.cpp
-  simd/unique.cpp simd/update_rows.cpp simd/victim_order.cpp)
+  simd/backend.cpp simd/backward.cpp simd/bounds_check.cpp simd/bucketize.cpp
+  simd/direct_directory.cpp simd/forward.cpp simd/key_index.cpp simd/lfu_directory.cpp
+  simd/linearize.cpp simd/lru_directory.cpp simd/move_rows.cpp simd/pool_bags.cpp
+  simd/pool_codes.cpp simd/stream.cpp simd/unique.cpp simd/update_rows.cpp simd/victim_order.cpp)
 target_link_libraries(embsim_simd
   PUBLIC embsim_reference
   PRIVATE hwy::hwy hwy::hwy_contrib ${EMBSIM_OPENMP})

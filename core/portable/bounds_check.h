@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "core/portable/features.h"
+#include "core/portable/int_array.h"
+#include "core/portable/launcher.h"
 #include "embsim/bounds_check.h"
 
 // Repairing bag after bag leaves each offset at the largest clamped one so far, so a scan does it
@@ -33,50 +34,6 @@ void repair_offsets(Launcher& launcher, const BoundsCheckArgs& args) {
   };
   if (args.mode == BoundsCheckMode::warning) launcher.count(bags + 1, was_bad, args.warning);
   launcher.for_each(bags + 1, [=] EMBSIM_DEVICE(std::int64_t i) { offsets.set(i, repaired[i]); });
-}
-
-/// The check that an index is a row of its feature's table, is pruned, or belongs to no bag.
-struct IndexInTable {
-  static constexpr Fault kFault = Fault::index_outside_table;
-
-  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
-    const Row index = indices[i];
-    if (index == kPruned || in_range(index, fewest_rows) || i < offsets[0]) return true;
-    return in_range(index, rows.at(i));
-  }
-  Error error(std::int64_t i) const {
-    return index_outside_table(i, indices[i], rows.feature_at(i), rows.at(i));
-  }
-
-  MutableIntArray indices;
-  IntArray offsets;
-  ByFeature<std::int64_t> rows;
-  std::int64_t fewest_rows;  ///< An index below this needs no search for its feature.
-};
-
-template <class Launcher>
-void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
-  auto& launcher = static_cast<Launcher&>(stream);
-  const JaggedView batch{args.shape, args.indices, args.offsets};
-  const bool is_fatal = args.mode == BoundsCheckMode::fatal;
-  if (!args.is_padded && is_fatal) require_rising(launcher, batch);
-  if (!args.is_padded && !is_fatal) repair_offsets(launcher, args);
-  const std::int64_t n = args.indices.size();
-  if (n == 0 || args.shape.bags() == 0) return;
-
-  const IndexInTable in_table{MutableIntArray(args.indices),
-                              IntArray(args.offsets),
-                              {launcher, batch, [&](int f) { return args.rows_per_table[f]; }},
-                              std::ranges::min(args.rows_per_table)};
-  if (is_fatal) return launcher.require(n, in_table);
-
-  const auto repair_index = [=] EMBSIM_DEVICE(std::int64_t i) {
-    if (in_table(i)) return false;
-    in_table.indices.set(i, 0);
-    return true;
-  };
-  if (args.mode == BoundsCheckMode::warning) return launcher.count(n, repair_index, args.warning);
-  launcher.for_each(n, repair_index);
 }
 
 }  // namespace embsim::portable

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/ops/operator_table.h"
-#include "core/portable/bounds_check.h"
 #include "core/portable/hash_zch.h"
 #include "core/portable/key_cache.h"
 #include "core/portable/keyed_rows.h"
@@ -15,7 +14,6 @@ namespace embsim::portable {
 /// Adds every portable operator to a backend's tuned ones.
 template <class Launcher>
 constexpr OperatorTable with_portable_operators(OperatorTable table) {
-  table.bounds_check_indices = bounds_check_indices<Launcher>;
   table.linearize_cache_indices_from_row_idx = linearize_cache_indices_from_row_idx<Launcher>;
   table.pruned_lookup = pruned_lookup<Launcher>;
   table.init_rows = init_rows<Launcher>;

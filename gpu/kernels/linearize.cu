@@ -1,13 +1,13 @@
 #include "core/portable/linearize.h"
-#include "gpu/kernels/jagged.h"
+#include "gpu/kernels/index_runs.h"
 #include "gpu/kernels/operators.h"
 #include "gpu/kernels/stream.h"
 
+// A block takes a run of indices, as index_runs.h lays it out, and the same kernel checks the
+// offsets. Rows whose features are given one by one take a thread each.
+
 namespace embsim::EMBSIM_GPU {
 namespace {
-
-constexpr int kIdsPerThread = 4;
-constexpr int kIdsPerBlock = kIdsPerThread * kBlockThreads;
 
 struct Feature {
   std::int64_t first_bag;
@@ -18,8 +18,7 @@ struct Feature {
 };
 
 struct LinearizeParams {
-  const Feature* features;
-  int feature_count;
+  View<const Feature> features;
   LinearId sentinel;
   Jagged batch;
   std::int64_t base_offset;
@@ -27,33 +26,16 @@ struct LinearizeParams {
   FaultLog faults;
 };
 
-/// Writes each index's linear id. A block takes a run of `kIdsPerBlock` indices, interleaved over
-/// its threads. Their loads are in flight while the block works out which features the run belongs
-/// to.
 EMBSIM_KERNEL linearize(const LinearizeParams params) {
   const Jagged& batch = params.batch;
-  const std::int64_t first = std::int64_t{blockIdx.x} * kIdsPerBlock;
-  Row indices[kIdsPerThread];
-#pragma unroll
-  for (int k = 0; k < kIdsPerThread; ++k) {
-    const std::int64_t i = first + (k * kBlockThreads + threadIdx.x);
-    indices[k] = i < batch.indices.size() ? batch.indices[i] : kPruned;
-  }
-
-  const std::int64_t start = params.base_offset + first;
-  const FeatureFinder finder(params.features, params.feature_count, batch.offsets, start,
-                             start + kIdsPerBlock - 1);
-#pragma unroll
-  for (int k = 0; k < kIdsPerThread; ++k) {
-    const std::int64_t i = first + (k * kBlockThreads + threadIdx.x);
-    if (i >= batch.indices.size()) break;
-    const Feature& feature = finder.at(params.base_offset + i);
-    const bool present = in_range(indices[k], feature.rows);
-    if (!present && feature.first_id >= 0 && indices[k] >= 0) {
+  const auto write = [&](std::int64_t i, Row index, const Feature& feature) {
+    const bool present = in_range(index, feature.rows);
+    if (!present && feature.first_id >= 0 && index >= 0) {
       params.faults.note(Fault::index_outside_table, i);
     }
-    params.out[i] = present ? feature.first_id + indices[k] : params.sentinel;
-  }
+    params.out[i] = present ? feature.first_id + index : params.sentinel;
+  };
+  visit_indices(batch, params.features, params.base_offset, write);
   batch.check_offsets(params.base_offset + batch.indices.size(), true, params.faults);
 }
 
@@ -66,9 +48,14 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
     return Feature{batch.shape.first_bag(f), space.first_id(f),
                    space.is_cached(f) ? space.rows(f) : 0};
   });
-  gpu.launch("linearize", linearize, ceil_div<std::int64_t>(out.size(), kIdsPerBlock),
-             LinearizeParams{features, space.features(), space.sentinel(), Jagged(batch),
-                             indices_base_offset, out.data(), gpu.faults()});
+  const Jagged jagged(batch);
+  gpu.launch("linearize", linearize, blocks_for_indices(jagged),
+             LinearizeParams{{features, space.features(), kMemory},
+                             space.sentinel(),
+                             jagged,
+                             indices_base_offset,
+                             out.data(),
+                             gpu.faults()});
 }
 
 void linearize_cache_indices_from_row_idx(Stream& stream, const CacheSpace& space,

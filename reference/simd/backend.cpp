@@ -8,6 +8,7 @@ const Backend& backend() {
   static constexpr OperatorTable kOperators = portable::with_portable_operators<SimdStream>(
       {.tbe_forward = tbe_forward,
        .tbe_backward = tbe_backward,
+       .bounds_check_indices = bounds_check_indices,
        .linearize_cache_indices = linearize_cache_indices,
        .get_unique_indices = get_unique_indices,
        .make_lru_directory = make_lru_directory,

@@ -16,6 +16,7 @@ void require_rows_exist(const ForwardArgs& args);
 // The operators that are tuned for this backend. The others come from core/portable/.
 Operator<&OperatorTable::tbe_forward> tbe_forward;
 Operator<&OperatorTable::tbe_backward> tbe_backward;
+Operator<&OperatorTable::bounds_check_indices> bounds_check_indices;
 Operator<&OperatorTable::linearize_cache_indices> linearize_cache_indices;
 Operator<&OperatorTable::get_unique_indices> get_unique_indices;
 Operator<&OperatorTable::make_lru_directory> make_lru_directory;
