@@ -170,6 +170,31 @@ TEST_CASE("a direct-mapped line goes to a hit, or else to the earliest miss", "[
         Lines{0, 0, 0, kNotCached});
 }
 
+TEST_CASE("a set with many times more misses than ways keeps the same ones as on plain",
+          "[cache]") {
+  using enum CacheAlgorithm;
+  const CacheConfig config{GENERATE(1, 3), 5000, GENERATE(lru, lfu, direct_mapped)};
+  const Cache cache(EACH_BACKEND(), config);
+  const Cache plain("plain", config);
+  Random random(config.sets);
+  for (const int count : {33, 64, 97, 160, 1100}) {
+    Ids ids = ids_from(random.below(3000), count);
+    for (int i = 0; i < count; ++i)
+      ids.push_back(random.chance(0.5) ? 4999 : ids[random.below(count)]);
+    std::reverse(ids.begin(), ids.end());
+    REQUIRE((cache.prefetch(ids) == plain.prefetch(ids)));
+  }
+  CHECK(cache.counters() == plain.counters());
+}
+
+TEST_CASE("the clock counts batches, whether they are empty or take several passes", "[cache]") {
+  const Cache cache(EACH_BACKEND(), {.sets = 1, .sentinel = 1000, .multipass = {3, 1}});
+  for (const int count : {9, 0, 1}) cache.prefetch(ids_from(0, count));
+  std::int64_t batches = 0;
+  cache.stream->copy(cache.directory->clock(), View(&batches, 1));
+  CHECK(batches == 3);
+}
+
 TEST_CASE("a cache that makes its sets on demand hits and counts as any other", "[cache]") {
   const std::string backend = GENERATE("plain", "simd");
   CacheConfig config{GENERATE(7, 300), 50'000, static_cast<CacheAlgorithm>(GENERATE(0, 1, 2))};
