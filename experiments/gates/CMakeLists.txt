@@ -1,4 +1,4 @@
-add_executable(embsim-gates gates.cpp machine_code.cpp main.cpp operators.cpp steps.cpp)
+add_executable(embsim-gates cache.cpp gates.cpp machine_code.cpp main.cpp operators.cpp steps.cpp)
 target_include_directories(embsim-gates PRIVATE ${PROJECT_BINARY_DIR}/layers/experiments)
 target_link_libraries(embsim-gates PRIVATE
   embsim_on_interpreter embsim_check embsim_cuda embsim_runtime absl::strings Boost::program_options

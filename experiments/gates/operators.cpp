@@ -2,8 +2,6 @@
 
 #include "check/registry.h"
 #include "core/base/text.h"
-#include "core/names.h"
-#include "embsim/cache.h"
 #include "embsim/postproc.h"
 #include "embsim/quantize.h"
 #include "experiments/gates/gates.h"
@@ -128,13 +126,6 @@ void backward(Bench& bench) {
   };
   bench.at_most("backward: busiest warp for one id a million times, over 20,000 times",
                 busiest_with_one_id(50'000) / busiest_with_one_id(1000), 1.5);
-}
-
-void cache(Bench& bench) {
-  bench.at_most("unique: kernels", bench.count("get_unique_indices", kOneTable, 0).kernels(), 8);
-  const std::string lru = fmt::format("cache_prefetch/{}", name_of(CacheAlgorithm::lru));
-  bench.at_most("LRU populate and lookup: kernels", bench.count(lru, kOneTable).kernels(), 14);
-  bench.at_most("bucketize: kernels", bench.count("block_bucketize", kOneTable, 0).kernels(), 4);
 }
 
 void postprocs(Bench& bench) {
