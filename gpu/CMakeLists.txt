@@ -16,6 +16,7 @@ set(kernels
   forward_unpooled.cu
   hash_zch.cu
   key_cache.cu
+  key_eviction.cu
   key_index.cu
   keyed_rows.cu
   lfu_directory.cu

@@ -30,7 +30,8 @@ add_executable(embsim-tests
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
   runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp runtime/durability.cpp
-  runtime/embedding.cpp runtime/inference.cpp runtime/key_value.cpp runtime/managed_collision.cpp
+  runtime/embedding.cpp runtime/inference.cpp runtime/key_index.cpp runtime/key_value.cpp
+  runtime/managed_collision.cpp
   runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp runtime/sharded.cpp
   runtime/padded_batches.cpp
   runtime/row_cache.cpp runtime/training.cpp

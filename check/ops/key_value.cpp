@@ -81,11 +81,10 @@ class KeyValueProblem final : public Problem {
 
     std::vector<RawId> found;
     std::vector<std::byte> weights;
-    bags.rows().scan(stream, {.table = 0, .ordered = true}, [&](Record record) {
+    bags.rows().scan(stream, 0, [&](Record record) {
       found.push_back(record.tag().key);
-      weights.insert(weights.end(), record.bytes().begin() + layout.weights_at(),
-                     record.bytes().end());
-      return false;
+      const std::span row = record.bytes().subspan(layout.weights_at(), layout.weights_bytes());
+      weights.insert(weights.end(), row.begin(), row.end());
     });
     return {{kKeys, HostArray(found)},
             {kWeights, HostArray({weights.data(), std::ssize(found) * layout.dim, layout.dtype})}};

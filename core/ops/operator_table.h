@@ -43,10 +43,13 @@ struct OperatorTable {
   decltype(&embsim::pruned_lookup) pruned_lookup = nullptr;
   decltype(&embsim::block_bucketize) block_bucketize = nullptr;
   std::unique_ptr<KeyIndex> (*make_key_index)(Stream&) = nullptr;
-  void (*update_usage)(Stream&, const UsageUpdate&) = nullptr;
   void (*init_rows)(Stream&, const RowInits&) = nullptr;
   void (*move_records)(Stream&, const RecordMoves&) = nullptr;
+  void (*select_evicted)(Stream&, const EvictionChoice&) = nullptr;
   void (*kv_cache_populate)(Stream&, const KeyPlacing&) = nullptr;
+  void (*list_misses)(Stream&, const MissListing&) = nullptr;
+  void (*use_cached_rows)(Stream&, const CachedRowUse&) = nullptr;
+  void (*drop_cached_rows)(Stream&, const CachedRowDrops&) = nullptr;
   void (*mch_find)(Stream&, const MapLookup&) = nullptr;
   std::int64_t (*mch_update)(Stream&, const MchUpdate&) = nullptr;
   void (*hash_find)(Stream&, const MapLookup&) = nullptr;

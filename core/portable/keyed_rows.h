@@ -9,12 +9,13 @@ namespace embsim::portable {
 
 /// The step of `init_rows`, in which a team writes one new row.
 struct InitRow : RowInits {
-  EMBSIM_HOST_DEVICE static bool wanted(std::int64_t /*i*/) { return true; }
+  EMBSIM_HOST_DEVICE bool wanted(std::int64_t i) const { return slots[i] != kNoSlot; }
 
   template <class Team>
   EMBSIM_HOST_DEVICE void operator()(Team team, std::int64_t i) const {
     const std::int64_t slot = slots[i];
-    const Random random(table_seed, keys[i]);
+    const TableKey tag = tags == nullptr ? TableKey{keys[i], table, 1} : tags[slot];
+    const Random random(Random(seed, tag.table).next(), tag.key);
     team.dim = rows.dim;
     team.each([&](int c) {
       store_element(rows.weights.data(), rows.weights.dtype(), slot * rows.dim + c,
@@ -24,48 +25,57 @@ struct InitRow : RowInits {
     team.each([&](int c) { rows.momentum1[slot * state.momentum1 + c] = 0; });
     team.dim = state.momentum2;
     team.each([&](int c) { rows.momentum2[slot * state.momentum2 + c] = 0; });
-    if (tags == nullptr) return;
-    team.set(tags + slot, TableKey{keys[i], table, 1});
-    team.set(usage + slot, Usage{});
   }
-
-  std::uint64_t table_seed;
 };
 
 template <class Launcher>
 void init_rows(Stream& stream, const RowInits& inits) {
-  const InitRow step{inits, Random(inits.seed, inits.table).next()};
-  static_cast<Launcher&>(stream).for_each_row(inits.slots.size(), step);
+  static_cast<Launcher&>(stream).for_each_row(inits.slots.size(), InitRow{inits});
 }
 
-/// The step of `move_records`, in which a team copies one record.
-struct MoveRecord : RecordMoves {
-  EMBSIM_HOST_DEVICE static bool wanted(std::int64_t /*i*/) { return true; }
-
-  template <class Team>
-  EMBSIM_HOST_DEVICE void operator()(Team team, std::int64_t i) const {
-    std::byte* part = &records[i * record_bytes];
-    const bool gathers = direction == gather;
-    const auto move = [&](RecordMoves::Array array) {
-      std::byte* home = array.data + std::int64_t{slots[i]} * array.bytes;
-      if (array.bytes > 0) team.copy(gathers ? home : part, gathers ? part : home, array.bytes);
-      part += array.bytes;
-    };
-    // Not a loop, which would put the arrays in a GPU's local memory.
-    move(arrays[0]);
-    move(arrays[1]);
-    move(arrays[2]);
-    move(arrays[3]);
-    move(arrays[4]);
+/// The step of `use_cached_rows` for one distinct key. It says whether the key's row is new.
+struct UseRow : CachedRowUse {
+  EMBSIM_HOST_DEVICE bool operator()(std::int64_t i) const {
+    const Slot fill = fills[i];
+    const Slot slot = fill == kNoSlot ? places[i].line : fill;
+    const bool is_absent = fill != kNoSlot && headers.tags[fill] != keys[i];
+    const bool is_new = is_absent && is_training;
+    fills[i] = is_new ? fill : kNoSlot;
+    key_slots[i] = is_absent && !is_training ? kNoSlot : slot;
+    if (is_new) headers.start(slot, keys[i]);
+    if (now != kUncounted) {
+      const Usage usage = headers.usage[slot];
+      headers.usage[slot] = {std::max(usage.last_seen, now), usage.count + lookups[i].count};
+    }
+    return is_new;
   }
-
-  std::int64_t record_bytes;
 };
 
 template <class Launcher>
-void move_records(Stream& stream, const RecordMoves& moves) {
-  const std::int64_t n = moves.slots.size();
-  static_cast<Launcher&>(stream).for_each_row(n, MoveRecord{moves, moves.records.size() / n});
+void use_cached_rows(Stream& stream, const CachedRowUse& use) {
+  auto& launcher = static_cast<Launcher&>(stream);
+  launcher.count(use.keys.size(), UseRow{use}, use.created);
+  launcher.for_each(use.ordinals.size(), [=] EMBSIM_DEVICE(std::int64_t i) {
+    use.slots[i] = use.key_slots[use.ordinals[i]];
+  });
+}
+
+/// The step of `drop_cached_rows` for one slot. It says whether the slot's row goes.
+struct DropRow : CachedRowDrops {
+  EMBSIM_HOST_DEVICE bool operator()(std::int64_t slot) const {
+    if (goes[slot] == 0) return false;
+    slot_tags[slot] = {};
+    if (slot < line_tags.size()) {
+      line_tags[slot] = {};
+      stamps[slot] = 0;
+    }
+    return true;
+  }
+};
+
+template <class Launcher>
+void drop_cached_rows(Stream& stream, const CachedRowDrops& drops) {
+  static_cast<Launcher&>(stream).count(drops.goes.size(), DropRow{drops}, drops.dropped);
 }
 
 }  // namespace embsim::portable

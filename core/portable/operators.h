@@ -2,7 +2,6 @@
 
 #include "core/ops/operator_table.h"
 #include "core/portable/hash_zch.h"
-#include "core/portable/key_cache.h"
 #include "core/portable/keyed_rows.h"
 #include "core/portable/linearize.h"
 #include "core/portable/mch_find.h"
@@ -17,8 +16,8 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.linearize_cache_indices_from_row_idx = linearize_cache_indices_from_row_idx<Launcher>;
   table.pruned_lookup = pruned_lookup<Launcher>;
   table.init_rows = init_rows<Launcher>;
-  table.move_records = move_records<Launcher>;
-  table.kv_cache_populate = kv_cache_populate<Launcher>;
+  table.use_cached_rows = use_cached_rows<Launcher>;
+  table.drop_cached_rows = drop_cached_rows<Launcher>;
   table.mch_find = mch_find<Launcher>;
   table.mch_update = mch_update<Launcher>;
   table.hash_find = hash_find<Launcher>;

@@ -7,12 +7,12 @@
 
 namespace embsim {
 
-/// Where a keyed row lies for now. Backends may differ in it, and agree only by key.
+/// Where a keyed row lies for now.
 using Slot = std::int32_t;
 inline constexpr Slot kNoSlot = -1;
 
 /// Whose row a slot or a record holds. No value of the key is set aside to say "none".
-struct TableKey {
+struct alignas(16) TableKey {
   /// One number for the table and key together, from which a cache takes the set.
   EMBSIM_HOST_DEVICE std::int64_t mixed() const {
     return static_cast<std::int64_t>(key + fmix64(table));
@@ -28,6 +28,22 @@ struct TableKey {
 struct Usage {
   std::int64_t last_seen = 0;
   std::int64_t count = 0;
+};
+
+/// The time of lookups that are not to count in their rows' usage.
+inline constexpr std::int64_t kUncounted = -1;
+
+/// The tags and usage of keyed rows, by slot. Either both arrays are given, or neither.
+struct RowHeaders {
+  /// Gives a slot to a new row.
+  EMBSIM_HOST_DEVICE void start(Slot slot, const TableKey& tag) const {
+    if (tags == nullptr) return;
+    tags[slot] = tag;
+    usage[slot] = {};
+  }
+
+  TableKey* tags = nullptr;
+  Usage* usage = nullptr;
 };
 
 }  // namespace embsim

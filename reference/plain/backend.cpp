@@ -16,10 +16,13 @@ Operator<&OperatorTable::quantize_rows> quantize_rows;
 Operator<&OperatorTable::pruned_lookup> pruned_lookup;
 Operator<&OperatorTable::block_bucketize> block_bucketize;
 Operator<&OperatorTable::make_key_index> make_key_index;
-Operator<&OperatorTable::update_usage> update_usage;
 Operator<&OperatorTable::init_rows> init_rows;
 Operator<&OperatorTable::move_records> move_records;
+Operator<&OperatorTable::select_evicted> select_evicted;
 Operator<&OperatorTable::kv_cache_populate> kv_cache_populate;
+Operator<&OperatorTable::list_misses> list_misses;
+Operator<&OperatorTable::use_cached_rows> use_cached_rows;
+Operator<&OperatorTable::drop_cached_rows> drop_cached_rows;
 Operator<&OperatorTable::mch_find> mch_find;
 Operator<&OperatorTable::mch_update> mch_update;
 Operator<&OperatorTable::hash_find> hash_find;
@@ -45,10 +48,13 @@ const Backend& backend() {
       .pruned_lookup = pruned_lookup,
       .block_bucketize = block_bucketize,
       .make_key_index = make_key_index,
-      .update_usage = update_usage,
       .init_rows = init_rows,
       .move_records = move_records,
+      .select_evicted = select_evicted,
       .kv_cache_populate = kv_cache_populate,
+      .list_misses = list_misses,
+      .use_cached_rows = use_cached_rows,
+      .drop_cached_rows = drop_cached_rows,
       .mch_find = mch_find,
       .mch_update = mch_update,
       .hash_find = hash_find,

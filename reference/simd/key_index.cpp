@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <vector>
 
 #include "core/portable/prefetch.h"
 #include "core/portable/probed_index.h"
@@ -29,60 +30,116 @@ class SimdIndex final : public ProbedIndex {
  public:
   using ProbedIndex::ProbedIndex;
 
-  void find([[maybe_unused]] Stream& stream, ConstRawIdView keys, View<Slot> slots) override {
+  std::int64_t size() const override { return size_; }
+
+  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+    for_each_feature(batch, slots, [&](int table, auto keys, View<Slot> of_keys) {
+      find_keys(stream, table, keys, of_keys);
+    });
+  }
+
+  void find_records(Stream& /*stream*/, View<const std::byte> records, View<Slot> slots) override {
+    const KeyTable hash = table();
+    const std::int64_t stride = records.size() / slots.size();
+    for (std::int64_t i = 0; i < slots.size(); ++i) {
+      const auto& tag = reinterpret_cast<const TableKey&>(records[i * stride]);
+      slots[i] = tag.valid == 0 ? kNoSlot : hash.probe(tag.key, tag.table).slot;
+    }
+  }
+
+  View<const Slot> find_or_insert(Stream& stream, const KeyBatch& batch, View<Slot> slots,
+                                  const RowHeaders& headers, std::int64_t now) override {
+    // Nothing may throw once a key is in, since its row would then never be initialised.
+    make_room(stream, slots.size());
+    taken_.clear();
+    taken_.reserve(slots.size());
+    for_each_feature(batch, slots, [&](int table, auto keys, View<Slot> of_keys) {
+      find_keys(stream, table, keys, of_keys);
+      insert_absent(table, keys, of_keys, headers);
+    });
+    if (now == kUncounted) return taken_;
+    const auto usage_of = [=](std::int64_t i) { return headers.usage + slots[i]; };
+    visit_requested(0, slots.size(), usage_of, [=](std::int64_t i) {
+      Usage& usage = *usage_of(i);
+      usage = {std::max(usage.last_seen, now), usage.count + 1};
+    });
+    return taken_;
+  }
+
+ private:
+  /// Calls `visit(table, keys, slots)` with each feature's part of the batch.
+  template <class Visit>
+  static void for_each_feature(const KeyBatch& batch, View<Slot> slots, const Visit& visit) {
+    visit_ints(batch.bags.indices, [&](auto keys) {
+      for (int f = 0; f < batch.features(); ++f) {
+        const std::int64_t first = batch.start_of(f);
+        const std::int64_t count = batch.start_of(f + 1) - first;
+        visit(batch.feature_table_map[f], keys.subview(first, count), slots.subview(first, count));
+      }
+    });
+  }
+
+  template <class Keys>
+  void find_keys([[maybe_unused]] Stream& stream, int of_table, Keys keys, View<Slot> slots) const {
     const KeyTable hash = table();
 #pragma omp parallel for num_threads(threads_of(stream)) if (keys.size() > kChunk)
     for (std::int64_t first = 0; first < keys.size(); first += kChunk) {
       visit_requested(
           first, std::min(keys.size(), first + kChunk),
-          [=](std::int64_t i) { return hash.entries + hash.home(keys[i]); },
-          [=](std::int64_t i) { slots[i] = hash.probe(keys[i]).slot; });
+          [=](std::int64_t i) { return hash.entries + hash.home(keys[i], of_table); },
+          [=](std::int64_t i) { slots[i] = hash.probe(keys[i], of_table).slot; });
     }
   }
 
- private:
-  std::int64_t insert_absent(Stream& /*stream*/, ConstRawIdView keys, View<Slot> slots,
-                             View<const Slot> vacant, RawIdView inserted) override {
+  /// Gives a slot to each key that has `kNoSlot` so far.
+  template <class Keys>
+  void insert_absent(int of_table, Keys keys, View<Slot> slots, const RowHeaders& headers) {
     const KeyTable hash = table();
-    std::int64_t count = 0;
     for (std::int64_t i = 0; i < keys.size(); ++i) {
       if (slots[i] != kNoSlot) continue;
-      KeyEntry& entry = hash.probe(keys[i]);
-      if (entry.slot == KeyTable::kFree) {
-        entry = {keys[i], vacant[count]};
-        inserted[count++] = keys[i];
+      KeyEntry& entry = hash.probe(keys[i], of_table);
+      if (entry.slot == KeyEntry::kFree) {
+        entry = {keys[i], vacant().next(size_++), of_table};
+        headers.start(entry.slot, {keys[i], of_table, 1});
+        taken_.push_back(entry.slot);
       }
       slots[i] = entry.slot;
     }
-    return count;
   }
 
   void place(Stream& /*stream*/, View<const KeyEntry> entries) override {
     const KeyTable hash = table();
     visit_requested(
-        0, entries.size(), [=](std::int64_t i) { return hash.entries + hash.home(entries[i].key); },
+        0, entries.size(),
+        [=](std::int64_t i) { return hash.entries + hash.home(entries[i].key, entries[i].table); },
         [=](std::int64_t i) {
-          if (entries[i].slot >= 0) hash.probe(entries[i].key) = entries[i];
+          if (entries[i].slot >= 0) hash.probe(entries[i].key, entries[i].table) = entries[i];
         });
   }
 
-  void mark_erased(Stream& /*stream*/, ConstRawIdView keys) override {
-    for (const RawId key : keys) table().probe(key).slot = KeyTable::kErased;
+  void erase_and_list(Stream& /*stream*/, View<TableKey> tags, const std::uint8_t* goes,
+                      Slot* listed) override {
+    for (Slot slot = 0; slot < tags.size(); ++slot) {
+      TableKey& tag = tags[slot];
+      if (goes[slot] != 0) {
+        table().probe(tag.key, tag.table) = {0, KeyEntry::kErased, KeyEntry::kNoTable};
+        tag.valid = 0;
+        --size_;
+      }
+      if (tag.valid == 0) *listed++ = slot;
+    }
   }
+
+  void zero_size(Stream& /*stream*/) override { size_ = 0; }
+
+  std::int64_t size_ = 0;
+  std::vector<Slot> taken_;
 };
 
 }  // namespace
 
 std::unique_ptr<KeyIndex> make_key_index(Stream& stream) {
   return std::make_unique<SimdIndex>(stream);
-}
-
-void update_usage(Stream& /*stream*/, const UsageUpdate& notes) {
-  const auto usage_of = [=](std::int64_t i) { return notes.usage + notes.slots[i]; };
-  visit_requested(0, notes.slots.size(), usage_of, [=](std::int64_t i) {
-    Usage& usage = *usage_of(i);
-    usage = {std::max(usage.last_seen, notes.now), usage.count + 1};
-  });
 }
 
 }  // namespace embsim::simd

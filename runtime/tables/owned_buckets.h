@@ -22,13 +22,16 @@ struct OwnedBuckets {
   /// backend's.
   void require_own(Stream& stream, ConstRawIdView ids) const {
     if (size() == all.count) return;
-    for (const RawId id : to_host(stream, ids)) {
-      if (all.of(id) >= first && all.of(id) < end) continue;
-      throw Error(fmt::format("id {}", id),
-                  fmt::format("lies in bucket {}, which part {} of {} does not have", all.of(id),
-                              part.index, part.count),
-                  "route ids with block_bucketize and keep_orig_idx, a block to a bucket");
-    }
+    for (const RawId id : to_host(stream, ids)) require_own(id);
+  }
+
+  /// Throws if the id lies in another part's bucket.
+  void require_own(RawId id) const {
+    if (all.of(id) >= first && all.of(id) < end) return;
+    throw Error(fmt::format("id {}", id),
+                fmt::format("lies in bucket {}, which part {} of {} does not have", all.of(id),
+                            part.index, part.count),
+                "route ids with block_bucketize and keep_orig_idx, a block to a bucket");
   }
 
   Buckets all;

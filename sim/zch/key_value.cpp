@@ -59,9 +59,10 @@ class KeyValueScheme final : public Scheme {
   }
 
   void evict_lapsed(Shard& shard, std::int64_t now) {
+    const Lapse has_lapsed = lapse_of(config_.eviction, now);
     for (auto next = shard.rows.begin(); next != shard.rows.end();) {
       const auto row = next++;
-      if (!has_lapsed(config_.eviction, row->second, now)) continue;
+      if (!has_lapsed(row->second)) continue;
       evicted(row->first);
       shard.rows.erase(row);
     }

@@ -1,6 +1,7 @@
 #include "embsim/key_value.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "check/any_input.h"
 #include "core/host_array.h"
@@ -185,6 +186,72 @@ TEST_CASE("keys may be int32, and lie in the backend's memory", "[kv]") {
   module.release(*stream);
   CHECK(module.table(*stream, 0).keys == Keys{-1, 4});
   CHECK(module.table(*stream, 0).counts == Keys{2, 2});
+}
+
+TEST_CASE("bad offsets in the backend's memory are reported, and add no row", "[kv]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  KeyValueOptions options = small();
+  options.store = GENERATE(Store::resident, Store::dram);
+  options.tables.push_back({.name = "u", .dim = 1, .module = Module::kv});
+  KeyValueEmbedding module(*stream, options);
+  step_on(*stream, module, {BatchShape::fixed(2, 1), {1, 2}, {0, 1, 2}});
+
+  const auto keys = upload<RawId>(*stream, {1, 5, 6});
+  const auto offsets = upload<std::int64_t>(*stream, {0, 1L << 40, 3});
+  const Buffer<float> output(stream->backend(), 2);
+  const auto look_up_badly = [&] {
+    module.forward(*stream, {BatchShape::fixed(2, 1), keys.view(), offsets.view()}, output.view());
+    stream->synchronize();
+  };
+  CHECK_ERROR(look_up_badly(), "offsets[");
+  module.release(*stream);
+  CHECK(module.counters().rows == 2);
+  step_on(*stream, module, {BatchShape::fixed(2, 1), {5, 1, 6}, {0, 2, 3}});
+  CHECK(module.table(*stream, 0).keys == Keys{1, 5});
+  CHECK(module.table(*stream, 0).counts == Keys{2, 1});
+  CHECK(module.table(*stream, 1).keys == Keys{2, 6});
+}
+
+TEST_CASE("a batch may wait while many others push its rows out of the cache", "[kv]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  const auto ahead = stream_on(std::string(stream->backend().name()));
+  KeyValueOptions options = small();
+  std::tie(options.store, options.cache_sets) = std::pair(Store::dram, 1);
+  KeyValueEmbedding module(*stream, options);
+  step_on(*stream, module, bags_of({{0}}));
+  const BatchContext waiting = module.prefetch(*ahead, bags_of({{0}, {1}, {-5}}).view());
+
+  // Key 0 leaves the cache once. Key 1 comes back at every other step, and so leaves it often.
+  const int rounds = GENERATE(1, 7);
+  for (int round = 0; round < rounds; ++round) {
+    step_on(*stream, module, bags_of({{1}}));
+    Keys others(40);
+    std::iota(others.begin(), others.end(), 100 * (round + 1));
+    step_on(*stream, module, bags_of({others}));
+  }
+  const Buffer<float> output(stream->backend(), 3);
+  module.forward(*stream, waiting, output.view());
+  CHECK(output.to_host(*stream) == std::vector{-1.0F, -static_cast<float>(rounds), 0.0F});
+  CHECK(module.counters().rows == 3 + 40 * rounds);
+}
+
+TEST_CASE("misses take lines in the order of their tables, whatever the features' order", "[kv]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  KeyValueOptions options = small();
+  std::tie(options.store, options.cache_sets) = std::pair(Store::dram, 1);
+  options.tables.push_back({.name = "u", .dim = 1, .module = Module::kv});
+  options.feature_table_map = {1, 0};
+  KeyValueEmbedding module(*stream, options);
+  Keys keys(50);
+  std::iota(keys.begin(), keys.end(), 0);
+  step_on(*stream, module, {BatchShape::fixed(2, 1), keys, {0, 20, 50}});
+  CHECK(module.counters().scratch_rows == 18);
+
+  // All 30 keys of the first table got lines, and so did the first 2 of the second.
+  keys.erase(keys.begin() + 2, keys.begin() + 20);
+  step_on(*stream, module, {BatchShape::fixed(2, 1), keys, {0, 2, 32}});
+  CHECK(module.counters().distinct_lookups == 82);
+  CHECK(module.counters().distinct_misses == 50);
 }
 
 TEST_CASE("a key-value module refuses by name what it does not offer, and loses nothing", "[kv]") {

@@ -1,81 +1,86 @@
 #include <algorithm>
-#include <future>
-#include <numeric>
+#include <chrono>
 
+#include "core/ops/operator_table.h"
 #include "core/staging.h"
+#include "runtime/tables/kv/cached_eviction.h"
 #include "runtime/tables/kv/key_directory.h"
-#include "runtime/tables/kv/keyed_rows.h"
 
-// A prefetch only reads: it asks the store for the rows that the cache lacks. Any row that leaves
-// the pool before that batch's turn is handed to it as well as to the store, so it never has to ask
-// again.
+// A prefetch only reads. It finds the batch's distinct keys and their misses on the backend, waits
+// once to learn the misses, and asks the store for those rows. At its turn the batch takes lines,
+// and swaps records through pinned memory, with no wait for the backend.
+//
+// Rows that leave the pool are handed to every waiting batch as well as to the store, so a batch
+// never has to ask again. It loads what the store gave it and then each later departure, in order,
+// so the newest copy of a row lands last. On a GPU the store gets a departure after the next
+// prefetch's wait, when the records are known to be complete.
 
 namespace embsim {
 namespace {
 
-/// Reads and writes a store in the background, in the order asked. Once one job has failed, so does
-/// every later one, since the store may have lost rows.
-class StoreQueue {
- public:
-  using Done = std::shared_future<void>;
+/// A waiting batch that is handed more departures than this drops them, and asks the store again.
+constexpr std::size_t kMostArrivals = 8;
 
-  explicit StoreQueue(std::unique_ptr<RowStore> store) : store_(std::move(store)) {}
-  ~StoreQueue() {
-    if (last_.valid()) last_.wait();
-  }
-
-  Done read(std::shared_ptr<Records> records) { return start(&RowStore::read, std::move(records)); }
-  void write(Records records) {
-    start(&RowStore::write, std::make_shared<Records>(std::move(records)));
-  }
-
-  /// Waits for all jobs, and throws if one failed.
-  RowStore& idle() {
-    if (last_.valid()) last_.get();
-    return *store_;
-  }
-
- private:
-  Done start(void (RowStore::*job)(std::span<const Record>), std::shared_ptr<Records> records) {
-    // A future keeps its task, so the task lets go of what it holds.
-    auto task = [this, job, before = last_, held = std::move(records)]() mutable {
-      const std::shared_ptr<Records> mine = std::move(held);
-      if (const Done earlier = std::move(before); earlier.valid()) earlier.get();
-      std::vector<Record> each;
-      each.reserve(mine->size());
-      for (std::int64_t i = 0; i < mine->size(); ++i) each.push_back((*mine)[i]);
-      (*store_.*job)(each);
-    };
-    last_ = std::async(std::launch::async, std::move(task));
-    return last_;
-  }
-
-  std::unique_ptr<RowStore> store_;
-  Done last_;
+/// What a batch's turn did.
+struct TurnCounts {
+  MissCounts missed;
+  std::int64_t created = 0;
 };
 
+/// Records in pinned memory, on their way from the store to the pool or back.
+struct Transfer {
+  explicit Transfer(const Backend& backend)
+      : memory(backend, 0, Residence::host),
+        counts(backend, 1, Residence::host),
+        ordinals(backend) {}
+
+  View<std::byte> records() const { return memory.view().subview(0, bytes); }
+  std::span<std::byte> on_host() const { return {memory.data(), static_cast<std::size_t>(bytes)}; }
+  bool is_with_store() const {
+    return job.valid() && job.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  }
+
+  Buffer<std::byte> memory;  ///< Never shrinks, so its size is what it can hold.
+  std::int64_t bytes = 0;
+  Buffer<TurnCounts> counts;  ///< For a departure, the counts of the turn that caused it.
+  Buffer<Slot> ordinals;      ///< Scratch: where each record's key is among a batch's.
+  StoreQueue::Done job;
+};
+
+using Transfers = std::vector<std::shared_ptr<Transfer>>;
+
 /// A batch between its prefetch and its turn.
-struct Waiting : DistinctKeys {
-  Waiting(Stream& stream, const KeyedRowsConfig& config, const RawBatch& batch)
-      : DistinctKeys(config.tables.size(), to_host(stream, batch.ids()), batch.runs()),
-        handed(config.layout) {}
+struct Waiting {
+  explicit Waiting(Stream& stream)
+      : index(implementation(stream, &OperatorTable::make_key_index, "key_index")(stream)),
+        ordinals(stream.backend()),
+        tags(stream.backend()),
+        lookups(stream.backend()) {}
 
-  void hand_over(Record record) {
-    const IdOrdinal number = find(record.tag());
-    if (number < 0) return;
-    sources[number] = {&handed, handed.size()};
-    handed.push_back(record);
+  /// Numbers the batch's distinct keys: in an empty index, slots count up from 0.
+  void take(Stream& stream, const KeyBatch& batch) {
+    arrivals.clear();
+    const bool is_in_order = std::ranges::is_sorted(batch.feature_table_map);
+    table_bits = is_in_order ? 0 : bits_for(std::ranges::max(batch.feature_table_map));
+    index->clear(stream);
+    tags.resize(batch.size());
+    // Until its wait, the host takes all of `tags` for keys, so the unused ones must not be valid.
+    if (stream.backend().memory() != Memory::host) stream.fill(tags.view(), 0);
+    index->find_or_insert(stream, batch, ordinals.resize(batch.size()),
+                          {tags.data(), lookups.resize(batch.size()).data()}, /*now=*/0);
   }
 
-  /// The newest copy of a distinct key's row that is not in the pool.
-  Record newest(std::size_t number) const {
-    return (*sources[number].first)[sources[number].second];
-  }
+  /// The distinct keys. Until the stream has numbered them, tags that are not valid follow.
+  View<const TableKey> keys() const { return tags.view().subview(0, index->most_keys()); }
 
-  std::shared_ptr<Records> stored;
-  StoreQueue::Done is_read;
-  Records handed;
-  std::vector<std::pair<Records*, std::int64_t>> sources;
+  std::unique_ptr<KeyIndex> index;
+  Buffer<Slot> ordinals;  ///< Where each lookup's key is in `keys()`.
+  Buffer<TableKey> tags;
+  Buffer<Usage> lookups;
+  int table_bits = 0;
+  std::int64_t most_misses = 0;
+  /// What the store was asked for, and then each later departure. Empty if it must be asked again.
+  Transfers arrivals;
 };
 
 class CachedRowsByKey final : public KeyedRows {
@@ -85,191 +90,325 @@ class CachedRowsByKey final : public KeyedRows {
       : KeyedRows(stream.backend(), std::move(config)),
         directory_(stream, {.sets = sets}),
         lines_(static_cast<Slot>(sets * kCacheWays)),
-        store_(std::move(store)) {
+        store_(std::move(store), config_.layout) {
     pool_.grow(stream, lines_);
+    stream.fill(turn_counts_.view(), 0);
   }
 
-  Ticket prefetch(Stream& stream, const RawBatch& batch) override {
-    const auto waiting = std::make_shared<Waiting>(stream, config_, batch);
-    std::erase_if(waiting_, [](const auto& earlier) { return earlier.expired(); });
-    waiting_.push_back(waiting);
+  std::int64_t size() const override { return size_ + unsettled_counts().created; }
+  std::int64_t most_rows() const override { return size_ + most_unsettled_rows_; }
+
+  KeyCacheCounters cache_counters() const override {
+    const MissCounts more = unsettled_counts().missed;
+    return {counters_.lookups, counters_.misses + more.misses, counters_.unplaced + more.unplaced};
+  }
+
+  Ticket prefetch(Stream& stream, const KeyBatch& batch) override {
+    if (batch.size() == 0) return {};
+    const std::shared_ptr<Waiting> waiting = take(stream, batch);
     request_rows(stream, *waiting);
     return waiting;
   }
 
-  void admit(Stream& stream, const RawBatch& batch, Ticket ticket, View<Slot> slots) override {
-    if (!ticket) ticket = prefetch(stream, batch);
+  void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots,
+             std::int64_t now) override {
+    if (slots.empty()) return;
+    if (!ticket) ticket = take(stream, batch);
     Waiting& next = *static_cast<Waiting*>(ticket.get());
-    next.is_read.get();
+    if (next.arrivals.empty()) request_rows(stream, next);
+    next.arrivals.front()->job.get();
 
-    const std::vector<KeyPlace> places = directory_.admit(stream, next);
-    std::vector<Slot> leaving = empty_the_pad();
-    std::vector<Slot> slot_of(places.size());
-    for (std::size_t d = 0; d < places.size(); ++d) {
-      slot_of[d] = places[d].line == kNotCached ? lines_ + pad_rows_++ : places[d].line;
-      if (!places[d].hit && places[d].line != kNotCached) leaving.push_back(places[d].line);
-    }
+    follow_last_turn(stream);
+    is_flushed_ = false;
+    const View<const KeyPlace> places = directory_.admit(stream, next.keys(), next.table_bits);
     try {
-      write_back(stream, leaving);
-      if (lines_ + std::int64_t{pad_rows_} > pool_.size())
-        pool_.grow(stream, std::int64_t{lines_} + pad_rows_ + pad_rows_ / 4);
-      fetch(stream, next, places, slot_of);
+      swap_rows(stream, next, places, slots, now);
     } catch (...) {
       directory_.follow(stream, line_tags());  // Some rows did not reach their lines.
       throw;
     }
-
-    for (IdOrdinal& number : next.numbers) number = slot_of[number];
-    stream.copy(next.numbers, slots);
+    end_turn(stream);
   }
 
   // Rows that are only in the store are copied into the pad, from which they never go back.
-  void find(Stream& stream, const RawBatch& batch, View<Slot> slots) override {
-    write_back(stream, empty_the_pad());
-    Waiting wanted(stream, config_, batch);
-    const std::vector<KeyPlace> places = request_rows(stream, wanted);
-    wanted.is_read.get();
-    Records found(config_.layout);
-    std::vector<Slot> found_slots;
-    std::vector<Slot> slot_of(places.size(), kNoSlot);
-    for (std::size_t d = 0; d < places.size(); ++d) {
-      if (places[d].hit) slot_of[d] = places[d].line;
-      if (places[d].hit || wanted.newest(d).tag().valid == 0) continue;
-      slot_of[d] = found_slots.emplace_back(lines_ + static_cast<Slot>(found.size()));
-      found.push_back(wanted.newest(d));
-    }
-    pool_.grow(stream, lines_ + found.size());
-    pool_.scatter(stream, found_slots, found);
-    for (IdOrdinal& number : wanted.numbers) number = slot_of[number];
-    stream.copy(wanted.numbers, slots);
+  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+    if (slots.empty()) return;
+    write_back_pad(stream);
+    const std::shared_ptr<Waiting> wanted = take(stream, batch);
+    const View<const KeyPlace> places = request_rows(stream, *wanted);
+    wanted->arrivals.front()->job.get();
+    reserve_pad(stream, wanted->most_misses);
+    load_arrivals(stream, *wanted);
+    use_rows(stream, *wanted, places, slots, /*is_training=*/false, kUncounted);
+    end_turn(stream);
   }
 
-  void scan(Stream& stream, const Scan& scan, const Visit& visit) override {
-    const std::vector<TableKey> tags = to_host(stream, line_tags());
-    const std::vector<Slot> cached = slots_of(scan.table, tags);
-    const std::vector chunks = chunks_of<const Slot>(cached, Records::chunk(config_.layout));
-    write_back(stream, empty_the_pad());
-    for (const View<const Slot> lines : chunks) {
-      write_back(stream, lines);
-      store_.idle();
-    }
-
-    bool any_changed = false;
-    Records changed(config_.layout);
-    const auto write_changed = [&] {
-      store_.write(std::exchange(changed, Records(config_.layout)));
-      store_.idle();
-    };
-    store_.idle().scan(scan.table, scan.ordered, [&](Record record) {
-      if (!visit(record)) return;
-      any_changed = true;
-      size_ -= record.tag().valid == 0 ? 1 : 0;
-      changed.push_back(record);
-      if (changed.size() == Records::chunk(config_.layout)) write_changed();
-    });
-    if (!any_changed) return;
-    write_changed();
-    for (const View<const Slot> lines : chunks) reload(stream, lines, tags);
-    directory_.follow(stream, line_tags());
-    for (const auto& batch : still_waiting()) request_rows(stream, *batch);
+  void scan(Stream& stream, int table, const Visit& visit) override {
+    flush(stream);
+    store_.idle().scan(table, /*ordered=*/true, visit);
   }
 
-  CacheCounters cache_counters() const override { return directory_.counts(); }
+  std::int64_t evict(Stream& stream, const EvictionRound& round) override {
+    catch_up(stream);
+    is_flushed_ = false;
+    const std::int64_t evicted =
+        evict_cached_rows(stream, {config_, store_, directory_, pool_, pad_rows_}, round);
+    size_ -= evicted;
+    for (Waiting* batch : still_waiting()) request_rows(stream, *batch);
+    return evicted;
+  }
 
-  void insert(Stream& stream, Records& records) override {
-    store_.idle();
-    store_.write(records);
+  void insert(Stream& /*stream*/, Records& records) override {
+    store_.write(records.bytes()).get();
     size_ += records.size();
-    for (const auto& batch : still_waiting()) request_rows(stream, *batch);
   }
 
  private:
-  View<const TableKey> line_tags() const { return pool_.tags().view().subview(0, lines_); }
-
-  std::vector<std::shared_ptr<Waiting>> still_waiting() const {
-    std::vector<std::shared_ptr<Waiting>> batches;
-    for (const std::weak_ptr<Waiting>& batch : waiting_) {
-      if (!batch.expired()) batches.push_back(batch.lock());
-    }
-    return batches;
+  View<const TableKey> line_tags() const { return pool_.tags().subview(0, lines_); }
+  std::int64_t bytes_of(std::int64_t records) const {
+    return records * config_.layout.padded_bytes();
   }
 
-  /// Returns where each distinct key is now.
-  std::vector<KeyPlace> request_rows(Stream& stream, Waiting& batch) {
-    std::vector<KeyPlace> places = directory_.find(stream, batch);
-    batch.stored = std::make_shared<Records>(config_.layout,
-                                             std::ranges::count(places, false, &KeyPlace::hit));
-    batch.handed.resize(0);
-    batch.sources.assign(places.size(), {});
-    std::int64_t asked = 0;
-    for (std::size_t d = 0; d < places.size(); ++d) {
-      if (places[d].hit) continue;
-      (*batch.stored)[asked].set(batch.distinct[d]);
-      batch.sources[d] = {batch.stored.get(), asked++};
+  /// The batches whose tickets are held.
+  std::vector<Waiting*> still_waiting() const {
+    std::vector<Waiting*> held;
+    for (const std::shared_ptr<Waiting>& batch : batches_) {
+      if (batch.use_count() > 1) held.push_back(batch.get());
     }
-    batch.is_read = store_.read(batch.stored);
+    return held;
+  }
+
+  std::shared_ptr<Waiting> take(Stream& stream, const KeyBatch& batch) {
+    const auto unused = std::ranges::find(batches_, 1, &std::shared_ptr<Waiting>::use_count);
+    std::shared_ptr<Waiting> waiting =
+        unused != batches_.end() ? *unused
+                                 : batches_.emplace_back(std::make_shared<Waiting>(stream));
+    follow_last_turn(stream);
+    waiting->take(stream, batch);
+    return waiting;
+  }
+
+  /// Returns room for so many records, with counts of zero. Transfers are used again, since pinned
+  /// memory is slow to get.
+  std::shared_ptr<Transfer> make_transfer(std::int64_t records) {
+    std::shared_ptr<Transfer>* best = nullptr;
+    const auto misfit = [&](const Transfer& transfer) {
+      const std::int64_t spare = transfer.memory.size() - bytes_of(records);
+      return std::pair(spare < 0, std::abs(spare));
+    };
+    for (std::shared_ptr<Transfer>& transfer : transfers_) {
+      if (transfer.use_count() > 1 || transfer->is_with_store()) continue;
+      if (best == nullptr || misfit(*transfer) < misfit(**best)) best = &transfer;
+    }
+    if (best == nullptr) best = &transfers_.emplace_back(std::make_shared<Transfer>(backend_));
+    Transfer& transfer = **best;
+    if (bytes_of(records) > transfer.memory.size()) {
+      transfer.ordinals.resize(records + records / 4);
+      transfer.memory.resize(bytes_of(records + records / 4));
+    }
+    transfer.bytes = bytes_of(records);
+    *transfer.counts.data() = {};
+    return *best;
+  }
+
+  /// Asks the store for the batch's rows that the cache lacks. This is a step's one wait.
+  /// Returns where each key is now, and leaves in `fills_` a slot of the pad for each miss.
+  View<const KeyPlace> request_rows(Stream& stream, Waiting& batch) {
+    batch.arrivals.clear();
+    follow_last_turn(stream);
+    const View<const TableKey> keys = batch.keys();
+    const View<const KeyPlace> places = directory_.find(stream, keys);
+    list_misses(stream, {keys, places.data(), lines_, fills_.resize(keys.size()).data(),
+                         missed_.data(), missed_keys_.resize(keys.size()).data()});
+    stream.synchronize();
+
+    batch.most_misses = missed_.data()->misses;
+    const std::shared_ptr<Transfer> asked = make_transfer(batch.most_misses);
+    for (std::int64_t i = 0; i < batch.most_misses; ++i)
+      Record(asked->on_host().subspan(bytes_of(i))).set(missed_keys_.data()[i]);
+    // The read goes ahead of the writes, which no batch waits for.
+    asked->job = store_.read(asked->on_host());
+    batch.arrivals = unsettled_;
+    batch.arrivals.insert(batch.arrivals.begin(), asked);
+    settle();
     return places;
   }
 
-  /// Returns the slots that it had.
-  std::vector<Slot> empty_the_pad() {
-    std::vector<Slot> slots(std::exchange(pad_rows_, 0));
-    std::iota(slots.begin(), slots.end(), lines_);
-    return slots;
+  /// Sends away the rows that the batch displaces, and brings its own into the pool.
+  void swap_rows(Stream& stream, Waiting& batch, View<const KeyPlace> places, View<Slot> slots,
+                 std::int64_t now) {
+    const View<const TableKey> keys = batch.keys();
+    TurnCounts* const counts = turn_counts_.data();
+    stream.fill(turn_counts_.view(), 0);
+    stream.fill(victims_.resize(slots.size()).subview(0, batch.most_misses), 0xff);
+    list_misses(stream, {keys, places.data(), lines_, fills_.resize(keys.size()).data(),
+                         &counts->missed, nullptr, victims_.data()});
+    // Only a CPU knows the counts by now. For a GPU, any of the misses may have no line.
+    const MissCounts most = backend_.memory() == Memory::host
+                                ? counts->missed
+                                : MissCounts{batch.most_misses, batch.most_misses};
+    const std::shared_ptr<Transfer> departure = make_transfer(pad_rows_ + most.misses);
+    const View<std::byte> from_pad = departure->records().subview(0, bytes_of(pad_rows_));
+    pool_.move(stream, {from_pad, RecordMoves::gather, nullptr, nullptr, lines_});
+    pool_.move(stream, {departure->records().subview(from_pad.size(), bytes_of(most.misses)),
+                        RecordMoves::gather, victims_.data()});
+    reserve_pad(stream, most.unplaced);
+    pad_rows_ = most.unplaced;
+
+    load_arrivals(stream, batch);
+    load(stream, batch, *departure, from_pad);
+    hand_over(departure);
+    use_rows(stream, batch, places, slots, /*is_training=*/true, now);
+    pool_.start(stream, fills_.view());
+    stream.copy(turn_counts_.view(), departure->counts.view());
+    counters_.lookups += keys.size();
+    most_unsettled_rows_ += most.misses;
   }
 
-  /// There is no dirty bit, since even a lookup changes a row's usage.
-  void write_back(Stream& stream, View<const Slot> slots) {
-    Records records = pool_.gather(stream, slots);
-    const auto waiting = still_waiting();
-    std::int64_t valid = 0;
-    for (std::int64_t i = 0; i < records.size(); ++i) {
-      if (records[i].tag().valid == 0) continue;
-      for (const auto& batch : waiting) batch->hand_over(records[i]);
-      if (valid++ < i) records[valid - 1].assign(records[i]);
+  static void list_misses(Stream& stream, const MissListing& listing) {
+    implementation(stream, &OperatorTable::list_misses, "list_misses")(stream, listing);
+  }
+
+  /// Empties the pad, whose rows must have been sent away, and makes it hold so many rows.
+  void reserve_pad(Stream& stream, std::int64_t rows) {
+    if (lines_ + rows > pool_.size()) pool_.grow(stream, lines_ + rows + rows / 4);
+    stream.fill(pool_.tags().subview(lines_, pool_.size() - lines_), 0);
+  }
+
+  void load_arrivals(Stream& stream, Waiting& batch) {
+    for (std::shared_ptr<Transfer>& arrival : std::exchange(batch.arrivals, {})) {
+      load(stream, batch, *arrival, arrival->records());
+      being_loaded_.push_back(std::move(arrival));
     }
-    records.resize(valid);
-    if (valid > 0) store_.write(std::move(records));
   }
 
-  void fetch(Stream& stream, const Waiting& batch, const std::vector<KeyPlace>& places,
-             const std::vector<Slot>& slot_of) {
-    Records found(config_.layout);
-    std::vector<Slot> found_slots;
-    std::vector<std::vector<RawId>> new_keys(config_.tables.size());
-    std::vector<std::vector<Slot>> new_slots(config_.tables.size());
-    for (std::size_t d = 0; d < places.size(); ++d) {
-      if (places[d].hit) continue;
-      if (const Record record = batch.newest(d); record.tag().valid != 0) {
-        found.push_back(record);
-        found_slots.push_back(slot_of[d]);
-      } else {
-        new_keys[batch.distinct[d].table].push_back(batch.distinct[d].key);
-        new_slots[batch.distinct[d].table].push_back(slot_of[d]);
-        ++size_;
-      }
+  /// Copies to their slots those of a transfer's records whose keys the batch has missed.
+  void load(Stream& stream, const Waiting& batch, const Transfer& transfer,
+            View<std::byte> records) {
+    if (records.empty()) return;
+    const View<Slot> ordinals = transfer.ordinals.view().subview(0, records.size() / bytes_of(1));
+    batch.index->find_records(stream, records, ordinals);
+    pool_.move(stream, {records, RecordMoves::scatter, ordinals.data(), fills_.data()});
+  }
+
+  void use_rows(Stream& stream, const Waiting& batch, View<const KeyPlace> places, View<Slot> slots,
+                bool is_training, std::int64_t now) {
+    implementation(stream, &OperatorTable::use_cached_rows, "use_cached_rows")(
+        stream, {batch.keys(), batch.lookups.data(), places.data(), fills_.data(),
+                 key_slots_.resize(slots.size()).data(), batch.ordinals.view(), slots.data(),
+                 pool_.headers(), is_training, now,
+                 View(&turn_counts_.data()->created, 1, backend_.memory())});
+  }
+
+  /// Gives a departure to the waiting batches, and queues it for the store. There is no dirty bit,
+  /// since even a lookup changes a row's usage.
+  void hand_over(const std::shared_ptr<Transfer>& departure) {
+    unsettled_.push_back(departure);
+    for (Waiting* batch : still_waiting()) {
+      batch->most_misses = batch->keys().size();
+      if (batch->arrivals.size() > kMostArrivals) batch->arrivals.clear();
+      if (!batch->arrivals.empty()) batch->arrivals.push_back(departure);
     }
-    pool_.scatter(stream, found_slots, found);
-    for (int t = 0; t < std::ssize(new_keys); ++t)
-      pool_.start(stream, t, fresh_keys_.assign(stream, new_keys[t]),
-                  fresh_slots_.assign(stream, new_slots[t]));
   }
 
-  /// Reads these lines from the store again. Those whose rows are gone become free.
-  void reload(Stream& stream, View<const Slot> lines, const std::vector<TableKey>& tags) {
-    const auto records = std::make_shared<Records>(config_.layout, lines.size());
-    for (std::int64_t i = 0; i < lines.size(); ++i) (*records)[i].set(tags[lines[i]]);
-    store_.read(records).get();
-    pool_.scatter(stream, lines, *records);
+  void write_back_pad(Stream& stream) {
+    if (pad_rows_ == 0) return;
+    follow_last_turn(stream);
+    const std::shared_ptr<Transfer> departure = make_transfer(pad_rows_);
+    pool_.move(stream, {departure->records(), RecordMoves::gather, nullptr, nullptr, lines_});
+    pad_rows_ = 0;
+    hand_over(departure);
+    end_turn(stream);
   }
 
+  /// Marks the end of work that changed the cache. On a CPU that work is already done.
+  void end_turn(Stream& stream) {
+    const auto record_event = backend_.operators().record_event;
+    if (record_event == nullptr) return settle();
+    last_turn_ = record_event(stream);
+  }
+
+  /// Orders the stream after the last turn, since a prefetch may come on a stream of its own.
+  void follow_last_turn(Stream& stream) const {
+    if (last_turn_) last_turn_->stream_wait(stream);
+  }
+
+  /// Takes the counts of the turns so far, which must have run, and starts to store their rows.
+  void settle() {
+    for (const std::shared_ptr<Transfer>& departure : std::exchange(unsettled_, {})) {
+      const auto [missed, created] = *departure->counts.data();
+      counters_.misses += missed.misses;
+      counters_.unplaced += missed.unplaced;
+      size_ += created;
+      pad_rows_ = missed.unplaced;
+      if (departure->bytes > 0) departure->job = store_.write_valid(departure->on_host());
+    }
+    most_unsettled_rows_ = 0;
+    being_loaded_.clear();
+  }
+
+  /// Waits for the turns that have not been settled, and sums their counts.
+  TurnCounts unsettled_counts() const {
+    TurnCounts sum;
+    if (!unsettled_.empty() && last_turn_) last_turn_->wait();
+    for (const std::shared_ptr<Transfer>& departure : unsettled_) {
+      const auto [missed, created] = *departure->counts.data();
+      sum = {{sum.missed.misses + missed.misses, sum.missed.unplaced + missed.unplaced},
+             sum.created + created};
+    }
+    return sum;
+  }
+
+  /// Waits for all turns, and settles them.
+  void catch_up(Stream& stream) {
+    follow_last_turn(stream);
+    stream.synchronize();
+    settle();
+  }
+
+  /// Gives the store the newest copy of every row. The lines keep theirs.
+  void flush(Stream& stream) {
+    if (is_flushed_) return;
+    write_back_pad(stream);
+    catch_up(stream);
+    std::vector<Slot> held;
+    for (Slot line = 0; const TableKey& tag : to_host(stream, line_tags())) {
+      if (tag.valid != 0) held.push_back(line);
+      ++line;
+    }
+    for (const View<const Slot> lines :
+         chunks_of<const Slot>(held, Records::chunk(config_.layout))) {
+      Records records = pool_.gather(stream, lines);
+      store_.write(records.bytes()).get();
+    }
+    is_flushed_ = true;
+  }
+
+  const Backend& backend_ = pool_.backend();
   KeyDirectory directory_;
   Slot lines_;
-  Slot pad_rows_ = 0;  ///< They are written back when the pad is next needed.
-  StoreQueue store_;
-  std::vector<std::weak_ptr<Waiting>> waiting_;
-  RawIdBuffer fresh_keys_{pool_.backend()};
-  Buffer<Slot> fresh_slots_{pool_.backend()};
+  /// At least the rows in the pad. They are written back when the pad is next needed.
+  std::int64_t pad_rows_ = 0;
+  bool is_flushed_ = true;
+
+  std::int64_t size_ = 0;  ///< Like the counters of misses, this lacks the unsettled turns.
+  KeyCacheCounters counters_;
+  std::int64_t most_unsettled_rows_ = 0;
+  std::unique_ptr<Event> last_turn_;
+
+  std::vector<std::shared_ptr<Waiting>> batches_;  ///< A batch without a ticket is used again.
+  Transfers transfers_;                            ///< All of them, in use or not.
+  Transfers unsettled_;     ///< The departures of turns that the host has not waited for.
+  Transfers being_loaded_;  ///< The arrivals that those turns read.
+
+  // Prefetches and turns never overlap, so they share this scratch. It is sized for all of a
+  // batch's lookups, so that it does not have to grow with the misses.
+  Buffer<Slot> fills_{backend_}, victims_{backend_}, key_slots_{backend_};
+  Buffer<TurnCounts> turn_counts_{backend_, 1};
+  Buffer<MissCounts> missed_{backend_, 1, Residence::host};
+  Buffer<TableKey> missed_keys_{backend_, 0, Residence::host};
+
+  StoreQueue store_;  ///< It comes last, so that its jobs end before their transfers do.
 };
 
 }  // namespace

@@ -1,10 +1,7 @@
 #include "runtime/tables/kv/eviction.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
-#include <queue>
-#include <tuple>
 
 #include "core/base/text.h"
 #include "core/names.h"
@@ -13,43 +10,11 @@
 namespace embsim {
 namespace {
 
-using Seniority = std::tuple<std::int64_t, int, RawId>;
-
 bool goes_by_age(EvictionRule rule) {
   return rule == EvictionRule::age || rule == EvictionRule::age_and_count;
 }
 bool goes_by_count(EvictionRule rule) {
   return rule == EvictionRule::count || rule == EvictionRule::age_and_count;
-}
-
-Seniority seniority_of(Record record) {
-  return {record.usage().last_seen, record.tag().table, record.tag().key};
-}
-
-double norm_of(Record record, const RecordLayout& layout) {
-  double squares = 0;
-  for (int c = 0; c < layout.dim; ++c) squares += std::pow(double{record.weight(layout, c)}, 2);
-  return std::sqrt(squares);
-}
-
-void scan_all(Stream& stream, KeyedRows& rows, bool whole, const KeyedRows::Visit& visit) {
-  for (int t = 0; t < std::ssize(rows.config().tables); ++t) rows.scan(stream, {t, whole}, visit);
-}
-
-void evict_oldest(Stream& stream, KeyedRows& rows, std::int64_t excess) {
-  if (excess <= 0) return;
-  // A heap of only the rows that go, since all of them may not fit in memory.
-  std::priority_queue<Seniority> oldest;
-  scan_all(stream, rows, false, [&](Record record) {
-    if (std::ssize(oldest) == excess && seniority_of(record) < oldest.top()) oldest.pop();
-    if (std::ssize(oldest) < excess) oldest.push(seniority_of(record));
-    return false;
-  });
-  scan_all(stream, rows, false, [&](Record record) {
-    const bool goes = seniority_of(record) <= oldest.top();
-    if (goes) record.invalidate();
-    return goes;
-  });
 }
 
 }  // namespace
@@ -91,12 +56,11 @@ bool is_due(const Eviction& eviction, std::int64_t step, std::int64_t rows,
          rows > most_rows(eviction, row_bytes);
 }
 
-bool has_lapsed(const Eviction& eviction, Usage& usage, std::int64_t now) {
-  if (eviction.count_decay != 1)
-    usage.count =
-        static_cast<std::int64_t>(static_cast<double>(usage.count) * eviction.count_decay);
-  return (!goes_by_age(eviction.rule) || usage.last_seen < now - eviction.ttl) &&
-         (!goes_by_count(eviction.rule) || usage.count < eviction.min_count);
+Lapse lapse_of(const Eviction& eviction, std::int64_t now) {
+  Lapse lapse{.count_decay = eviction.count_decay};
+  if (goes_by_age(eviction.rule)) lapse.seen_by = now - eviction.ttl - 1;
+  if (goes_by_count(eviction.rule)) lapse.most_count = eviction.min_count - 1;
+  return lapse;
 }
 
 std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& eviction,
@@ -104,23 +68,12 @@ std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& evictio
   if (eviction.rule == EvictionRule::none)
     throw Error("evict", "there is no rule", "set eviction.rule");
   require_time(now, "clock");
-  const std::int64_t before = rows.size();
-  const RecordLayout& layout = rows.config().layout;
-  const bool by_norm = eviction.rule == EvictionRule::l2_norm;
-  if (eviction.rule == EvictionRule::oldest) {
-    evict_oldest(stream, rows, before - most_rows(eviction, layout.bytes()));
-  } else {
-    scan_all(stream, rows, by_norm, [&](Record record) {
-      Usage usage = record.usage();
-      const std::int64_t count = usage.count;
-      const bool goes =
-          by_norm ? norm_of(record, layout) < eviction.min_norm : has_lapsed(eviction, usage, now);
-      record.set(usage);
-      if (goes) record.invalidate();
-      return goes || usage.count != count;
-    });
-  }
-  return before - rows.size();
+  if (eviction.rule == EvictionRule::l2_norm)
+    return rows.evict(stream, {.kind = EvictionRound::small, .min_norm = eviction.min_norm});
+  if (eviction.rule != EvictionRule::oldest)
+    return rows.evict(stream, {.lapse = lapse_of(eviction, now)});
+  const std::int64_t excess = rows.size() - most_rows(eviction, rows.config().layout.bytes());
+  return excess <= 0 ? 0 : rows.evict(stream, {.kind = EvictionRound::oldest, .excess = excess});
 }
 
 }  // namespace embsim

@@ -14,8 +14,8 @@ void require_eviction(const Eviction& eviction, const std::string& prefix = "evi
 std::int64_t most_rows(const Eviction& eviction, std::int64_t row_bytes);
 bool is_due(const Eviction& eviction, std::int64_t step, std::int64_t rows, std::int64_t row_bytes);
 
-/// Decays a row's count, and says whether a rule that goes by age or count evicts the row.
-bool has_lapsed(const Eviction& eviction, Usage& usage, std::int64_t now);
+/// The test of a rule that goes by age or count, at the time `now`.
+Lapse lapse_of(const Eviction& eviction, std::int64_t now);
 
 /// Runs one round of eviction over all tables. Returns how many rows were evicted.
 std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& eviction,

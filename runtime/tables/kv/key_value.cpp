@@ -70,15 +70,15 @@ void append_floats(Record record, int at, int count, std::vector<float>& values)
 struct Column {
   Array array;
   int first;
-  int end;
+  int bytes;
 };
 
 std::array<Column, 5> columns_of(const RecordLayout& layout) {
   return {{{Array::weight_id, 0, sizeof(RawId)},
-           {Array::metadata, sizeof(TableKey), RecordLayout::kMomentum1At},
-           {Array::momentum1, RecordLayout::kMomentum1At, layout.momentum2_at()},
-           {Array::momentum2, layout.momentum2_at(), layout.weights_at()},
-           {Array::weight, layout.weights_at(), layout.bytes()}}};
+           {Array::metadata, sizeof(TableKey), sizeof(Usage)},
+           {Array::momentum1, RecordLayout::kMomentum1At, layout.momentum1_bytes()},
+           {Array::momentum2, layout.momentum2_at(), layout.momentum2_bytes()},
+           {Array::weight, layout.weights_at(), layout.weights_bytes()}}};
 }
 
 struct KeyValueTables final : LocalTables {
@@ -110,22 +110,18 @@ struct KeyValueTables final : LocalTables {
     const OwnedBuckets buckets(rows.config().tables[table], part);
     const std::array columns = columns_of(layout);
     std::vector<std::int64_t> counts(buckets.size());
-    rows.scan(stream, {.table = table, .ordered = true}, [&](Record record) {
-      for (const auto [array, first, end] : columns)
-        writer.append(array, {record.bytes().data() + first, end - first});
+    rows.scan(stream, table, [&](Record record) {
+      for (const auto [array, first, bytes] : columns)
+        writer.append(array, {record.bytes().data() + first, bytes});
       ++counts[buckets.all.of(record.tag().key) - buckets.first];
-      return false;
     });
     for (const std::int64_t count : counts) writer.append_row(Array::bucket, {count});
   }
 
   void finish_load(Stream& stream, const std::vector<checkpoint::TableReader>& readers) override {
     due_step = 0;
+    rows.evict(stream, {});
     for (int t = 0; t < std::ssize(readers); ++t) {
-      rows.scan(stream, {.table = t, .whole = false}, [](Record record) {
-        record.invalidate();
-        return true;
-      });
       const RowRange range = readers[t].rows_of(part);
       rows.reserve(stream, rows.size() + range.count);
       for (const RowRange& chunk : readers[t].chunks(range))
@@ -137,11 +133,10 @@ struct KeyValueTables final : LocalTables {
                   const RowRange& chunk) {
     Records records(layout, chunk.count);
     for (std::int64_t i = 0; i < chunk.count; ++i) records[i].set(TableKey{0, table, 1});
-    for (const auto [array, first, end] : columns_of(layout)) {
-      const auto bytes = reader.read<std::byte>(array, chunk);
+    for (const auto [array, first, bytes] : columns_of(layout)) {
+      const auto column = reader.read<std::byte>(array, chunk);
       for (std::int64_t i = 0; i < chunk.count; ++i)
-        std::copy_n(bytes.data() + i * (end - first), end - first,
-                    records[i].bytes().data() + first);
+        std::copy_n(column.data() + i * bytes, bytes, records[i].bytes().data() + first);
     }
     rows.insert(stream, records);
   }
@@ -158,7 +153,10 @@ struct KeyValueTables final : LocalTables {
   /// Runs a round of eviction if one is due, now that the batch of `step` has ended. A round waits
   /// for the batches before its own, whose rows it might take before their update.
   void evict_if_due(Stream& stream, std::int64_t step) {
-    if (is_due(eviction, step, rows.size(), layout.bytes())) due_step = std::max(due_step, step);
+    // The bound comes first, since only the exact size has to wait for a GPU.
+    if (is_due(eviction, step, rows.most_rows(), layout.bytes()) &&
+        is_due(eviction, step, rows.size(), layout.bytes()))
+      due_step = std::max(due_step, step);
     const auto is_earlier = [&](const ModuleBatch* other) {
       return other->stage == ModuleBatch::Stage::looked_up && other->step < due_step;
     };
@@ -182,7 +180,7 @@ class KeyValueBatch final : public ModuleBatch {
     is_under_way = !tables.is_resident;
   }
 
-  ConstAnyView ids() const override { return keys_.raw.ids(); }
+  ConstAnyView ids() const override { return keys_.copy.view().indices; }
 
   void prefetch(Stream& stream, const JaggedView& batch) override {
     keys_.is_training = is_training;
@@ -192,7 +190,7 @@ class KeyValueBatch final : public ModuleBatch {
   void take_again(Stream& stream, const JaggedView& batch) override {
     // Resident rows need no reading, so there any batch may follow a prefetch.
     if (tables_.is_resident) return prefetch(stream, batch);
-    keys_.raw.take_again(stream, batch, tables_.features.table_map());
+    tables_.bags.take_again(stream, batch, keys_);
   }
 
   void forward(Stream& stream, AnyView output) override {
@@ -239,24 +237,23 @@ KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
   require_table_index(index, tables.specs);
   const RecordLayout& layout = tables.layout;
   KeyValueTable table;
-  tables.rows.scan(stream, {.table = index, .ordered = true}, [&](Record record) {
+  tables.rows.scan(stream, index, [&](Record record) {
     table.keys.push_back(record.tag().key);
     for (int c = 0; c < layout.dim; ++c) table.weights.push_back(record.weight(layout, c));
     append_floats(record, RecordLayout::kMomentum1At, layout.state.momentum1, table.momentum1);
     append_floats(record, layout.momentum2_at(), layout.state.momentum2, table.momentum2);
     table.last_seen.push_back(record.usage().last_seen);
     table.counts.push_back(record.usage().count);
-    return false;
   });
   return table;
 }
 
 KeyValueCounters KeyValueEmbedding::counters() const {
   const KeyValueTables& tables = tables_of(*this);
-  const CacheCounters cache = tables.rows.cache_counters();
-  return {tables.rows.size(),    tables.rows.size() * tables.layout.bytes(),
-          tables.evicted,        cache.distinct_lookups,
-          cache.distinct_misses, cache.uvm.num_conflict_unique_misses};
+  const std::int64_t rows = tables.rows.size();
+  const KeyCacheCounters cache = tables.rows.cache_counters();
+  return {rows,          rows * tables.layout.bytes(), tables.evicted, cache.lookups, cache.misses,
+          cache.unplaced};
 }
 
 }  // namespace embsim

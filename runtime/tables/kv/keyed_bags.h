@@ -4,16 +4,17 @@
 #include <vector>
 
 #include "embsim/sharding.h"
+#include "runtime/tables/kv/batch_copy.h"
 #include "runtime/tables/kv/keyed_rows.h"
 
 namespace embsim {
 
 /// A batch of keys, and the slots of their rows.
 struct KeyedBatch {
-  explicit KeyedBatch(const Backend& backend) : raw(backend), slots(backend) {}
+  explicit KeyedBatch(const Backend& backend) : copy(backend), slots(backend) {}
 
   bool is_training = true;
-  RawBatch raw;
+  BatchCopy copy;
   KeyedRows::Ticket ticket;  ///< The store's reading, from the prefetch to the forward.
   Buffer<Slot> slots;
 };
@@ -30,12 +31,14 @@ class KeyedBags {
   std::int64_t output_size(const JaggedView& batch) const;
 
   void prefetch(Stream& stream, const JaggedView& batch, KeyedBatch& kept);
+  /// Takes a batch that must have the prefetched keys, but may have other bags or weights.
+  void take_again(Stream& stream, const JaggedView& batch, KeyedBatch& kept);
   void forward(Stream& stream, KeyedBatch& kept, AnyView output, std::int64_t now);
   /// Updates the batch's rows. Brings them into the pool again, if others have been there since.
   void backward(Stream& stream, KeyedBatch& kept, ConstAnyView grad_output,
                 const Optimizer& optimizer, std::int64_t step,
                 View<float> grad_per_sample_weights = {});
-  /// Forgets which batch is in the pool. Call this before a scan, which may move rows.
+  /// Forgets which batch is in the pool. Call this before an eviction, which may move rows.
   void forget_slots() { in_pool_ = nullptr; }
 
   // These two take one batch at a time, and keep it themselves.
@@ -49,7 +52,10 @@ class KeyedBags {
   }
 
  private:
-  void admit(Stream& stream, KeyedBatch& kept);
+  KeyBatch keys_of(const KeyedBatch& kept) const { return {kept.copy.view(), feature_table_map_}; }
+  /// Throws if a key lies in another part's bucket.
+  void require_own(Stream& stream, const JaggedView& batch) const;
+  void admit(Stream& stream, KeyedBatch& kept, std::int64_t now);
 
   std::unique_ptr<KeyedRows> rows_;
   std::vector<int> feature_table_map_;

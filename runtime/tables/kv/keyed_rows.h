@@ -6,11 +6,10 @@
 #include <memory>
 #include <vector>
 
+#include "core/ops/key_index.h"
 #include "core/portable/buckets.h"
-#include "embsim/cache.h"
 #include "runtime/tables/kv/row_pool.h"
 #include "runtime/tables/kv/row_store.h"
-#include "runtime/tables/raw_batch.h"
 
 namespace embsim {
 
@@ -20,17 +19,18 @@ struct KeyedRowsConfig {
   FreshRows fresh{};
 };
 
+/// What the cache above a store has counted. Each key counts once a batch.
+struct KeyCacheCounters {
+  std::int64_t lookups = 0;
+  std::int64_t misses = 0;
+  std::int64_t unplaced = 0;  ///< The misses that found no line.
+};
+
 /// The rows of key-value tables, wherever they are kept. A batch's rows are brought into a pool.
+/// Batches are in the backend's memory.
 class KeyedRows {
  public:
-  struct Scan {
-    int table;
-    bool whole = true;     ///< Whether records must have weights and state, beyond their usage.
-    bool ordered = false;  ///< Whether rows come by bucket, and then by key.
-  };
-  /// A scan's visitor, which returns whether it changed the record. Invalidating a record erases
-  /// its row.
-  using Visit = std::function<bool(Record)>;
+  using Visit = std::function<void(Record)>;
   using Ticket = std::shared_ptr<void>;
 
   KeyedRows(const Backend& backend, KeyedRowsConfig config)
@@ -38,39 +38,37 @@ class KeyedRows {
   virtual ~KeyedRows() = default;
 
   const KeyedRowsConfig& config() const { return config_; }
-  /// The number of keys that have a row.
-  std::int64_t size() const { return size_; }
-  virtual CacheCounters cache_counters() const { return {}; }
   RowPool& pool() { return pool_; }
+
+  /// The number of keys that have a row. Like `cache_counters`, it waits for queued batches.
+  virtual std::int64_t size() const = 0;
+  /// A bound on `size` that takes no wait.
+  virtual std::int64_t most_rows() const = 0;
+  virtual KeyCacheCounters cache_counters() const { return {}; }
 
   /// Makes room for so many rows in all, where they would otherwise be moved as they grow.
   virtual void reserve(Stream& /*stream*/, std::int64_t /*rows*/) {}
   /// Starts to read a later batch's rows. The reading is dropped with the ticket.
-  virtual Ticket prefetch(Stream& /*stream*/, const RawBatch& /*batch*/) { return {}; }
-  /// Writes each key's slot, making the rows that are new. They stay until the next `admit`, `find`
-  /// or `scan`. The ticket is that of this batch, or empty.
-  virtual void admit(Stream& stream, const RawBatch& batch, Ticket ticket, View<Slot> slots) = 0;
+  virtual Ticket prefetch(Stream& /*stream*/, const KeyBatch& /*batch*/) { return {}; }
+  /// Writes each key's slot, making the rows that are new, and counts the lookups as of `now`,
+  /// which may be `kUncounted`. The rows stay until the next `admit`, `find`, `scan` or `evict`.
+  /// The ticket is that of this batch, or empty.
+  virtual void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots,
+                     std::int64_t now) = 0;
   /// Writes each key's slot for a batch that only reads. An absent key gets `kNoSlot`, and nothing
   /// is counted.
-  virtual void find(Stream& stream, const RawBatch& batch, View<Slot> slots) = 0;
+  virtual void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) = 0;
 
-  virtual void scan(Stream& stream, const Scan& scan, const Visit& visit) = 0;
-  /// Adds rows of one table, whose keys must be distinct and absent.
+  /// Visits copies of a table's rows, by bucket and then by key.
+  virtual void scan(Stream& stream, int table, const Visit& visit) = 0;
+  /// Runs a round of eviction over all tables, and returns how many rows it removed.
+  virtual std::int64_t evict(Stream& stream, const EvictionRound& round) = 0;
+  /// Adds rows of one table, whose keys must be distinct and absent. No ticket may be held.
   virtual void insert(Stream& stream, Records& records) = 0;
 
  protected:
-  /// The slots that hold a table's rows, among those with these tags.
-  static std::vector<Slot> slots_of(int table, View<const TableKey> tags) {
-    std::vector<Slot> slots;
-    for (Slot slot = 0; slot < tags.size(); ++slot) {
-      if (tags[slot].valid != 0 && tags[slot].table == table) slots.push_back(slot);
-    }
-    return slots;
-  }
-
   KeyedRowsConfig config_;
   RowPool pool_;
-  std::int64_t size_ = 0;
 };
 
 /// Makes rows that each keep a slot for good, which a hash table in the backend's memory finds.

@@ -7,28 +7,36 @@
 #include <span>
 #include <vector>
 
+#include "core/ops/key_value.h"
 #include "core/portable/half.h"
-#include "core/portable/table_key.h"
 #include "embsim/optimizer.h"
 #include "embsim/view.h"
 
 namespace embsim {
 
-/// A keyed row away from the backend: its tag, its usage, its optimizer's state and its weights.
+/// A keyed row away from its pool: its tag, its usage, its optimizer's state and its weights. Each
+/// part is padded, so that a GPU moves records 16 bytes at a time.
 struct RecordLayout {
   static constexpr int kMomentum1At = sizeof(TableKey) + sizeof(Usage);
 
-  int momentum2_at() const { return kMomentum1At + state.momentum1 * size_of(DType::fp32); }
-  int weights_at() const { return momentum2_at() + state.momentum2 * size_of(DType::fp32); }
-  int bytes() const { return weights_at() + dim * size_of(dtype); }
+  int momentum1_bytes() const { return state.momentum1 * size_of(DType::fp32); }
+  int momentum2_bytes() const { return state.momentum2 * size_of(DType::fp32); }
+  int weights_bytes() const { return dim * size_of(dtype); }
+  /// The bytes that a row takes in a pool, where there is no padding.
+  int bytes() const {
+    return kMomentum1At + momentum1_bytes() + momentum2_bytes() + weights_bytes();
+  }
 
-  // If the members below keep their defaults, a record ends after its usage.
+  int momentum2_at() const { return kMomentum1At + padded_part(momentum1_bytes()); }
+  int weights_at() const { return momentum2_at() + padded_part(momentum2_bytes()); }
+  int padded_bytes() const { return weights_at() + padded_part(weights_bytes()); }
+
   int dim = 0;
   DType dtype = DType::fp32;
   StateWidths state{};
 };
 
-/// One record's bytes, which may start at any even address.
+/// One record's bytes.
 class Record {
  public:
   explicit Record(std::span<std::byte> bytes) : bytes_(bytes) {}
@@ -45,9 +53,6 @@ class Record {
     return layout.dtype == DType::fp16 ? to_float(get<Half>(at)) : to_float(get<BFloat16>(at));
   }
   void invalidate() const { set(TableKey{tag().key, tag().table, 0}); }
-  void assign(Record other) const {
-    std::memcpy(bytes_.data(), other.bytes_.data(), bytes_.size());
-  }
 
   std::span<std::byte> bytes() const { return bytes_; }
   /// All of the record's bytes but its tag.
@@ -77,13 +82,14 @@ std::vector<View<T>> chunks_of(View<T> all, std::int64_t most) {
 class Records {
  public:
   explicit Records(const RecordLayout& layout, std::int64_t count = 0)
-      : record_bytes_(layout.bytes()), bytes_(count * record_bytes_) {}
+      : record_bytes_(layout.padded_bytes()), bytes_(count * record_bytes_) {}
 
   /// How many records are worth moving at once, and take little enough memory.
-  static std::int64_t chunk(const RecordLayout& layout) { return (1 << 20) / layout.bytes(); }
+  static std::int64_t chunk(const RecordLayout& layout) {
+    return (1 << 20) / layout.padded_bytes();
+  }
 
   std::int64_t size() const { return std::ssize(bytes_) / record_bytes_; }
-  void resize(std::int64_t count) { bytes_.resize(count * record_bytes_); }
   Record operator[](std::int64_t i) {
     return Record(std::span(bytes_).subspan(i * record_bytes_, record_bytes_));
   }

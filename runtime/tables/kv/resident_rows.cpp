@@ -11,107 +11,79 @@ namespace {
 class ResidentRows final : public KeyedRows {
  public:
   ResidentRows(Stream& stream, KeyedRowsConfig config)
-      : KeyedRows(stream.backend(), std::move(config)) {
-    const auto make = implementation(stream, &OperatorTable::make_key_index, "key_index");
-    while (indexes_.size() < config_.tables.size()) indexes_.push_back(make(stream));
+      : KeyedRows(stream.backend(), std::move(config)),
+        index_(implementation(stream, &OperatorTable::make_key_index, "key_index")(stream)) {
+    pool_.grow(stream, 1);  // A table needs a row, even if no key has one.
   }
 
-  void reserve(Stream& stream, std::int64_t rows) override {
-    const std::int64_t before = pool_.size();
-    if (rows <= before) return;
-    pool_.grow(stream, rows);
-    vacant_.erase(vacant_.begin(), vacant_.begin() + std::exchange(taken_, 0));
-    for (std::int64_t slot = before; slot < rows; ++slot)
-      vacant_.push_back(static_cast<Slot>(slot));
+  std::int64_t size() const override { return index_->size(); }
+  std::int64_t most_rows() const override { return index_->most_keys(); }
+
+  void reserve(Stream& stream, std::int64_t rows) override { pool_.grow(stream, rows); }
+
+  void admit(Stream& stream, const KeyBatch& batch, Ticket /*ticket*/, View<Slot> slots,
+             std::int64_t now) override {
+    if (slots.empty()) return;
+    make_room(stream, slots.size());
+    pool_.start(stream, index_->find_or_insert(stream, batch, slots, pool_.headers(), now));
   }
 
-  void admit(Stream& stream, const RawBatch& batch, Ticket /*ticket*/, View<Slot> slots) override {
-    const ConstRawIdView keys = staged_keys_.stage(stream, batch.ids());
-    for (const auto [table, first, count] : batch.runs()) {
-      if (count == 0) continue;
-      const View<const Slot> vacant = staged_vacant_.stage(stream, next_vacant(stream, count));
-      const std::int64_t added = indexes_[table]->find_or_insert(stream, keys.subview(first, count),
-                                                                 slots.subview(first, count),
-                                                                 vacant, inserted_.resize(count));
-      pool_.start(stream, table, inserted_.view().subview(0, added), vacant.subview(0, added));
-      take(added);
+  void find(Stream& stream, const KeyBatch& batch, View<Slot> slots) override {
+    if (!slots.empty()) index_->find(stream, batch, slots);
+  }
+
+  void scan(Stream& stream, int table, const Visit& visit) override {
+    const std::vector<Slot> slots = ordered_slots(stream, table);
+    for (const View<const Slot> some :
+         chunks_of<const Slot>(slots, Records::chunk(config_.layout))) {
+      Records records = pool_.gather(stream, some);
+      for (std::int64_t i = 0; i < some.size(); ++i) visit(records[i]);
     }
   }
 
-  void find(Stream& stream, const RawBatch& batch, View<Slot> slots) override {
-    reserve(stream, 1);  // A table needs a row, even if no key has one.
-    const ConstRawIdView keys = staged_keys_.stage(stream, batch.ids());
-    for (const auto [table, first, count] : batch.runs()) {
-      if (count > 0)
-        indexes_[table]->find(stream, keys.subview(first, count), slots.subview(first, count));
-    }
-  }
-
-  void scan(Stream& stream, const Scan& scan, const Visit& visit) override {
-    const std::vector<Slot> slots = slots_to_scan(stream, scan);
-    const RecordLayout layout = scan.whole ? config_.layout : RecordLayout();
-    for (const View<const Slot> some : chunks_of<const Slot>(slots, Records::chunk(layout))) {
-      Records records = pool_.gather(stream, some, scan.whole);
-      Records changed(layout);
-      std::vector<Slot> changed_slots;
-      std::vector<RawId> erased;
-      for (std::int64_t i = 0; i < some.size(); ++i) {
-        if (!visit(records[i])) continue;
-        changed.push_back(records[i]);
-        changed_slots.push_back(some[i]);
-        if (records[i].tag().valid != 0) continue;
-        erased.push_back(records[i].tag().key);
-        vacant_.push_back(some[i]);
-      }
-      pool_.scatter(stream, changed_slots, changed, scan.whole);
-      if (!erased.empty())
-        indexes_[scan.table]->erase(stream, staged_keys_.stage<RawId>(stream, erased));
-      size_ -= std::ssize(erased);
-    }
-    vacant_.erase(vacant_.begin(), vacant_.begin() + std::exchange(taken_, 0));
+  std::int64_t evict(Stream& stream, const EvictionRound& round) override {
+    return index_->erase(stream, pool_.tags(),
+                         pool_.select_evicted(stream, round, pool_.size()).data());
   }
 
   void insert(Stream& stream, Records& records) override {
     if (records.size() == 0) return;
-    const View<const Slot> slots = next_vacant(stream, records.size());
-    std::vector<KeyEntry> entries(slots.size());
-    for (std::int64_t i = 0; i < slots.size(); ++i) entries[i] = {records[i].tag().key, slots[i]};
-    indexes_[records[0].tag().table]->insert(stream, entries_.assign(stream, entries));
-    pool_.scatter(stream, slots, records);
-    take(slots.size());
+    std::vector<RawId> keys(records.size());
+    for (std::int64_t i = 0; i < records.size(); ++i) keys[i] = records[i].tag().key;
+    const int table = records[0].tag().table;
+    RawIdBuffer staged(stream.backend());
+    const Buffer<Slot> slots(stream.backend(), records.size());
+    make_room(stream, records.size());
+    index_->find_or_insert(stream, KeyBatch::of_table(staged.assign(stream, keys), table),
+                           slots.view(), pool_.headers(), kUncounted);
+    pool_.scatter(stream, slots.to_host(stream), records);
   }
 
  private:
-  View<const Slot> next_vacant(Stream& stream, std::int64_t count) {
-    if (size_ + count > pool_.size()) reserve(stream, size_ + count + size_ / 2);
-    return {vacant_.data() + taken_, count};
+  /// Makes sure that the pool has a slot for each of so many new keys.
+  void make_room(Stream& stream, std::int64_t coming) {
+    if (most_rows() + coming <= pool_.size()) return;
+    const std::int64_t needed = size() + batches_of_room(stream) * coming;
+    if (needed > pool_.size()) pool_.grow(stream, needed + size() / 2);
   }
 
-  void take(std::int64_t count) {
-    taken_ += count;
-    size_ += count;
-  }
-
-  std::vector<Slot> slots_to_scan(Stream& stream, const Scan& scan) const {
-    const std::vector<TableKey> tags = pool_.tags().to_host(stream);
-    std::vector<Slot> slots = slots_of(scan.table, tags);
-    if (!scan.ordered) return slots;
+  /// The slots of a table's rows, by bucket and then by key.
+  std::vector<Slot> ordered_slots(Stream& stream, int table) const {
+    const std::vector<TableKey> tags = to_host(stream, pool_.tags());
     std::vector<std::tuple<int, RawId, Slot>> order;
-    order.reserve(slots.size());
-    for (const Slot slot : slots)
-      order.emplace_back(config_.tables[scan.table].of(tags[slot].key), tags[slot].key, slot);
+    for (Slot slot = 0; const TableKey& tag : tags) {
+      if (tag.valid != 0 && tag.table == table)
+        order.emplace_back(config_.tables[table].of(tag.key), tag.key, slot);
+      ++slot;
+    }
     std::ranges::sort(order);
+    std::vector<Slot> slots(order.size());
     std::ranges::transform(order, slots.begin(),
                            [](const auto& entry) { return std::get<2>(entry); });
     return slots;
   }
 
-  std::vector<std::unique_ptr<KeyIndex>> indexes_;  ///< By table.
-  std::vector<Slot> vacant_;                        ///< But for the first `taken_`.
-  std::int64_t taken_ = 0;
-  StagedArray staged_keys_{pool_.backend()}, staged_vacant_{pool_.backend()};
-  RawIdBuffer inserted_{pool_.backend()};
-  Buffer<KeyEntry> entries_{pool_.backend()};
+  std::unique_ptr<KeyIndex> index_;
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ void RowPool::grow(Stream& stream, std::int64_t size) {
     throw Error("key-value rows", fmt::format("{} do not fit in 2^31 slots", with_commas(size)),
                 "use more shards, a smaller cache, or a store below a cache");
   }
-  extend(stream, weights_, size * layout_.dim * size_of(layout_.dtype));
+  extend(stream, weights_, size * layout_.weights_bytes());
   extend(stream, momentum1_, size * layout_.state.momentum1);
   extend(stream, momentum2_, size * layout_.state.momentum2);
   extend(stream, usage_, size);
@@ -38,50 +38,55 @@ TrainedTable RowPool::table() const {
           momentum2_.view()};
 }
 
-void RowPool::start(Stream& stream, int table, ConstRawIdView keys, View<const Slot> slots) {
+void RowPool::start(Stream& stream, View<const Slot> slots) {
   if (slots.empty()) return;
-  implementation(stream, &OperatorTable::init_rows, "init_rows")(
-      stream, {slots, keys, table, this->table(), layout_.state, fresh_.seed, fresh_.range,
-               tags_.data(), usage_.data(), fresh_.first_column});
+  implementation(stream, &OperatorTable::init_rows, "init_rows")(stream, {slots,
+                                                                          {},
+                                                                          0,
+                                                                          table(),
+                                                                          layout_.state,
+                                                                          fresh_.seed,
+                                                                          fresh_.range,
+                                                                          tags_.data(),
+                                                                          fresh_.first_column});
 }
 
-void RowPool::update_usage(Stream& stream, View<const Slot> slots, std::int64_t now) {
-  if (slots.empty()) return;
-  implementation(stream, &OperatorTable::update_usage, "update_usage")(stream,
-                                                                       {slots, usage_.data(), now});
+void RowPool::move(Stream& stream, RecordMoves moves) {
+  if (moves.records.empty()) return;
+  moves.arrays = {
+      array_of(tags_, 1), array_of(usage_, 1), array_of(momentum1_, layout_.state.momentum1),
+      array_of(momentum2_, layout_.state.momentum2), array_of(weights_, layout_.weights_bytes())};
+  implementation(stream, &OperatorTable::move_records, "move_records")(stream, moves);
 }
 
-Records RowPool::gather(Stream& stream, View<const Slot> slots, bool whole) {
-  Records records(whole ? layout_ : RecordLayout(), slots.size());
-  move(stream, RecordMoves::gather, slots, records, whole);
+View<const std::uint8_t> RowPool::select_evicted(Stream& stream, const EvictionRound& round,
+                                                 std::int64_t slots) {
+  implementation(stream, &OperatorTable::select_evicted, "select_evicted")(
+      stream,
+      {tags().subview(0, slots), usage_.data(), table(), round, goes_.resize(slots).data()});
+  return goes_.view();
+}
+
+Records RowPool::gather(Stream& stream, View<const Slot> slots) {
+  Records records(layout_, slots.size());
+  move_staged(stream, RecordMoves::gather, slots, records);
   stream.synchronize();
   return records;
 }
 
-void RowPool::scatter(Stream& stream, View<const Slot> slots, Records& records, bool whole) {
-  move(stream, RecordMoves::scatter, slots, records, whole);
+void RowPool::scatter(Stream& stream, View<const Slot> slots, Records& records) {
+  move_staged(stream, RecordMoves::scatter, slots, records);
 }
 
-void RowPool::move(Stream& stream, RecordMoves::Direction direction, View<const Slot> slots,
-                   Records& records, bool whole) {
-  if (slots.empty()) return;
-  const RecordLayout moved = whole ? layout_ : RecordLayout();
-  RecordMoves moves{
-      slots,
-      direction,
-      {array_of(tags_, 1), array_of(usage_, 1), array_of(momentum1_, moved.state.momentum1),
-       array_of(momentum2_, moved.state.momentum2),
-       array_of(weights_, moved.dim * size_of(moved.dtype))},
-      records.bytes()};
-  const auto run = implementation(stream, &OperatorTable::move_records, "move_records");
-  if (stream.backend().memory() == Memory::host) return run(stream, moves);
+void RowPool::move_staged(Stream& stream, RecordMoves::Direction direction, View<const Slot> slots,
+                          Records& records) {
+  const View<std::byte> bytes = records.bytes();
+  if (backend_.memory() == Memory::host) return move(stream, {bytes, direction, slots.data()});
 
-  moves.slots = staged_slots_.assign(stream, slots);
-  moves.records = staged_records_.resize(moves.records.size());
-  if (direction == RecordMoves::scatter) stream.copy(records.bytes(), moves.records);
-  run(stream, moves);
-  if (direction == RecordMoves::gather)
-    stream.copy(moves.records, View<std::byte>(records.bytes()));
+  const View<std::byte> staged = staged_records_.resize(bytes.size());
+  if (direction == RecordMoves::scatter) stream.copy(bytes, staged);
+  move(stream, {staged, direction, staged_slots_.assign(stream, slots).data()});
+  if (direction == RecordMoves::gather) stream.copy(staged, bytes);
 }
 
 }  // namespace embsim

@@ -29,21 +29,27 @@ class RowPool {
   TrainedTable table() const;
   /// Each slot's table and key, by which `tbe_backward` seeds its rounding.
   CachedRows identities() const { return {.tags = tags_.data()}; }
-  const Buffer<TableKey>& tags() const { return tags_; }
+  View<TableKey> tags() const { return tags_.view(); }
+  RowHeaders headers() const { return {tags_.data(), usage_.data()}; }
 
-  // `start` and `update_usage` take views of the backend's memory.
+  // These three take and give views of the backend's memory.
 
-  void start(Stream& stream, int table, ConstRawIdView keys, View<const Slot> slots);
-  void update_usage(Stream& stream, View<const Slot> slots, std::int64_t now);
+  /// Draws the first weights of rows that have their headers. Any `kNoSlot` is skipped.
+  void start(Stream& stream, View<const Slot> slots);
+  /// Runs `move_records` on the pool's arrays.
+  void move(Stream& stream, RecordMoves moves);
+  /// Returns for each of the first `slots` slots whether a round of eviction removes its row.
+  View<const std::uint8_t> select_evicted(Stream& stream, const EvictionRound& round,
+                                          std::int64_t slots);
 
-  // These two take the host's memory. Records that are not `whole` end after their usage.
+  // These two take the host's memory.
 
-  Records gather(Stream& stream, View<const Slot> slots, bool whole = true);
-  void scatter(Stream& stream, View<const Slot> slots, Records& records, bool whole = true);
+  Records gather(Stream& stream, View<const Slot> slots);
+  void scatter(Stream& stream, View<const Slot> slots, Records& records);
 
  private:
-  void move(Stream& stream, RecordMoves::Direction direction, View<const Slot> slots,
-            Records& records, bool whole);
+  void move_staged(Stream& stream, RecordMoves::Direction direction, View<const Slot> slots,
+                   Records& records);
 
   const Backend& backend_;
   RecordLayout layout_;
@@ -52,6 +58,7 @@ class RowPool {
   Buffer<Usage> usage_{backend_};
   Buffer<float> momentum1_{backend_}, momentum2_{backend_};
   Buffer<std::byte> weights_{backend_};
+  Buffer<std::uint8_t> goes_{backend_};
   Buffer<Slot> staged_slots_{backend_};
   Buffer<std::byte> staged_records_{backend_};
 };

@@ -34,7 +34,7 @@ class FrozenMap {
       return rows_.view();
     }
     if (index_) {
-      index_->find(stream, ids, slots_.resize(ids.size()));
+      index_->find(stream, KeyBatch::of_table(ids, kOnlyTable), slots_.resize(ids.size()));
       std::vector<Slot> slots = slots_.to_host(stream);
       unseen += std::ranges::count(slots, kNoSlot);
       std::ranges::replace(slots, kNoSlot, static_cast<Slot>(fallback_));
@@ -50,16 +50,18 @@ class FrozenMap {
   }
 
  private:
+  static constexpr int kOnlyTable = 0;
+
   void index_keys(Stream& stream, const checkpoint::TableReader& reader) {
     index_ = implementation(stream, &OperatorTable::make_key_index, "key_index")(stream);
     if (range_.count > 0)
       require_count(range_.count, std::numeric_limits<Slot>::max(), "the keys of one shard");
-    Buffer<KeyEntry> staged(backend_);
-    for (Slot slot = 0; const RowRange& chunk : reader.chunks(range_)) {
-      std::vector<KeyEntry> entries;
-      for (const RawId key : reader.read<RawId>(checkpoint::Array::weight_id, chunk))
-        entries.push_back({key, slot++});
-      index_->insert(stream, staged.assign(stream, entries));
+    // The keys are distinct, so each takes the slot that is its row's number.
+    RawIdBuffer keys(backend_);
+    for (const RowRange& chunk : reader.chunks(range_)) {
+      keys.assign(stream, reader.read<RawId>(checkpoint::Array::weight_id, chunk));
+      index_->find_or_insert(stream, KeyBatch::of_table(keys.view(), kOnlyTable),
+                             slots_.resize(keys.size()), {}, kUncounted);
     }
     stream.synchronize();
   }

@@ -1,0 +1,160 @@
+#include "runtime/tables/kv/cached_eviction.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <cmath>
+#include <queue>
+#include <tuple>
+
+#include "core/ops/operator_table.h"
+#include "core/staging.h"
+
+// The backend judges the rows in the pool, and the host those in the store. The store may also have
+// a stale copy of a row in the pool, which must neither count nor outlive that row. So the host
+// asks the directory about each key that it scans, and erases the stale copies: every row in the
+// pool is written back when it leaves. For the oldest rows, the store's candidates are sent to the
+// backend, and compete with the pool's rows there.
+
+namespace embsim {
+namespace {
+
+/// How many of the store's keys the directory is asked about at once.
+constexpr std::size_t kKeysAtOnce = 1 << 18;
+
+using Seniority = std::tuple<std::int64_t, int, RawId>;
+
+double norm_of(Record record, const RecordLayout& layout) {
+  double squares = 0;
+  for (int c = 0; c < layout.dim; ++c) squares += std::pow(double{record.weight(layout, c)}, 2);
+  return std::sqrt(squares);
+}
+
+class Round {
+ public:
+  Round(Stream& stream, const CacheAndStore& rows, const EvictionRound& round)
+      : stream_(stream), rows_(rows), round_(round) {}
+
+  std::int64_t run() {
+    for (const TableKey& tag : to_host(stream_, rows_.pool.tags().subview(lines_, rows_.pad_rows)))
+      if (tag.valid != 0) in_pad_.emplace(tag.table, tag.key);
+    for (int t = 0; t < std::ssize(rows_.config.tables); ++t)
+      rows_.store.idle().scan(t, /*ordered=*/false, [this](Record record) { judge(record); });
+    resolve();
+    if (round_.kind == EvictionRound::oldest) {
+      evict_oldest();
+    } else {
+      evicted_ += drop(rows_.pool.select_evicted(stream_, round_, slots_));
+    }
+    write_changes();
+    return evicted_;
+  }
+
+ private:
+  /// What the host made of a row in the store, which may turn out to be a stale copy.
+  struct Verdict {
+    std::int64_t last_seen;
+    bool goes;
+  };
+
+  void judge(Record record) {
+    Usage usage = record.usage();
+    const bool goes = round_.kind == EvictionRound::small
+                          ? norm_of(record, rows_.config.layout) < round_.min_norm
+                          : round_.kind == EvictionRound::lapsed && round_.lapse(usage);
+    if (!goes && usage.count != record.usage().count) {
+      record.set(usage);
+      change(record);
+    }
+    judged_.push_back(record.tag());
+    verdicts_.push_back({usage.last_seen, goes});
+    if (judged_.size() == kKeysAtOnce) resolve();
+  }
+
+  /// Learns which of the judged rows are stale copies, and acts on the others' verdicts.
+  void resolve() {
+    const std::vector<bool> has_line = rows_.directory.contains(stream_, judged_);
+    for (std::size_t i = 0; i < judged_.size(); ++i) {
+      const auto [key, table, valid] = judged_[i];
+      if (has_line[i] || in_pad_.contains(std::pair(table, key))) {
+        erase(table, key);
+      } else if (verdicts_[i].goes) {
+        erase(table, key);
+        ++evicted_;
+      } else if (round_.kind == EvictionRound::oldest) {
+        const Seniority row{verdicts_[i].last_seen, table, key};
+        if (std::ssize(oldest_) == round_.excess && row < oldest_.top()) oldest_.pop();
+        if (std::ssize(oldest_) < round_.excess) oldest_.push(row);
+      }
+    }
+    judged_.clear();
+    verdicts_.clear();
+  }
+
+  void evict_oldest() {
+    std::vector<TableKey> candidates(oldest_.size());  // From the oldest up.
+    std::vector<Usage> usage(oldest_.size());
+    for (; !oldest_.empty(); oldest_.pop()) {
+      const auto [last_seen, table, key] = oldest_.top();
+      candidates[oldest_.size() - 1] = {key, table, 1};
+      usage[oldest_.size() - 1] = {last_seen, 0};
+    }
+    const Buffer all_tags = after_the_pools(rows_.pool.headers().tags, candidates);
+    const Buffer all_usage = after_the_pools(rows_.pool.headers().usage, usage);
+    const Buffer<std::uint8_t> goes(stream_.backend(), all_tags.size());
+    implementation(stream_, &OperatorTable::select_evicted, "select_evicted")(
+        stream_, {all_tags.view(), all_usage.data(), {}, round_, goes.data()});
+    const std::int64_t from_store = round_.excess - drop(goes.view().subview(0, slots_));
+    for (std::int64_t i = 0; i < from_store; ++i) erase(candidates[i].table, candidates[i].key);
+    evicted_ = round_.excess;
+  }
+
+  /// A copy of one of the pool's arrays, followed by more elements from the host.
+  template <class T>
+  Buffer<T> after_the_pools(const T* of_pool, const std::vector<T>& more) {
+    Buffer<T> all(stream_.backend(), slots_ + std::ssize(more));
+    stream_.copy({of_pool, slots_, all.view().memory()}, all.view().subview(0, slots_));
+    stream_.copy(more, all.view().subview(slots_, std::ssize(more)));
+    return all;
+  }
+
+  std::int64_t drop(View<const std::uint8_t> goes) {
+    return rows_.directory.drop(stream_, goes, rows_.pool.headers().tags);
+  }
+
+  void erase(int table, RawId key) {
+    erasure_[0].set(TableKey{key, table, 0});
+    change(erasure_[0]);
+  }
+
+  void change(Record record) {
+    changes_.push_back(record);
+    if (changes_.size() >= Records::chunk(rows_.config.layout)) write_changes();
+  }
+
+  void write_changes() {
+    rows_.store.write(changes_.bytes()).get();
+    changes_.bytes().clear();
+  }
+
+  Stream& stream_;
+  const CacheAndStore& rows_;
+  const EvictionRound& round_;
+  std::int64_t lines_ = rows_.directory.config().sets * kCacheWays;
+  std::int64_t slots_ = lines_ + rows_.pad_rows;
+  absl::flat_hash_set<std::pair<int, RawId>> in_pad_;
+  std::vector<TableKey> judged_;
+  std::vector<Verdict> verdicts_;
+  std::priority_queue<Seniority> oldest_;  ///< As many of the store's oldest rows as could go.
+  Records changes_{rows_.config.layout};
+  Records erasure_{rows_.config.layout, 1};
+  std::int64_t evicted_ = 0;
+};
+
+}  // namespace
+
+std::int64_t evict_cached_rows(Stream& stream, const CacheAndStore& rows,
+                               const EvictionRound& round) {
+  return Round(stream, rows, round).run();
+}
+
+}  // namespace embsim
