@@ -75,6 +75,12 @@ std::array<Bench::Run, 2> count_growth(Bench& bench, const std::string& name, Mo
   return runs;
 }
 
+void count_eviction(Bench& bench, const std::string& name, KeyValueEmbedding& module) {
+  const auto held = static_cast<double>(module.counters().rows);
+  const Bench::Run run = bench.count(name, 0, [&] { module.evict(bench.stream); });
+  bench.at_most(name + ": bytes to the host for each row held", run.bytes_to_host / held, 1);
+}
+
 void pipelined_step(Bench& bench, bool deduplicates) {
   WorkloadShape shape = kTenTables;
   shape.dim = 8;
@@ -138,9 +144,7 @@ void key_value(Bench& bench) {
   bench.at_most("KV resident step: kernels", run.kernels(), 14);
   bench.at_most("KV resident step: syncs", run.syncs, 0);
 
-  const auto held = static_cast<double>(resident.counters().rows);
-  run = bench.count("KV eviction", 0, [&] { resident.evict(bench.stream); });
-  bench.at_most("KV eviction: bytes to the host for each row held", run.bytes_to_host / held, 1);
+  count_eviction(bench, "KV eviction", resident);
 
   Steps skewed(bench, kOneTable);
   KeyValueEmbedding one_table(bench.stream, {.tables = skewed.tables_of(Module::kv)});
@@ -156,6 +160,24 @@ void key_value(Bench& bench) {
                  run.main_kernel("victims").lane_use(), 0.8);
   bench.at_least("KV cached step: width of record copies",
                  run.main_kernel("records").loads.usual_width(), 16);
+  count_eviction(bench, "KV eviction behind a cache", cached);
+
+  // One batch is repeated, so that no step that is counted has to grow a buffer.
+  const auto count_small = [&](int tables, Store store) {
+    Steps small(bench, {tables, 20'000, 8, DType::fp32, Pooling::sum, 400 / tables, 5, 0, 1});
+    KeyValueEmbedding module(
+        bench.stream, {.tables = small.tables_of(Module::kv), .store = store, .cache_sets = 32});
+    return small.count(fmt::format("KV step on {} small tables", tables), 4, module);
+  };
+  for (const auto& [name, store] :
+       {std::pair("resident", Store::resident), {"cached", Store::dram}}) {
+    const Bench::Run one = count_small(1, store);
+    const Bench::Run many = count_small(40, store);
+    bench.at_most(fmt::format("KV {} step: more kernels with 40 tables", name),
+                  many.kernels() - one.kernels(), 0);
+    bench.at_most(fmt::format("KV {} step: more syncs with 40 tables", name),
+                  many.syncs - one.syncs, 0);
+  }
 }
 
 void mch(Bench& bench) {
