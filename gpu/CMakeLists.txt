@@ -25,6 +25,7 @@ set(kernels
   matrix_product.cu
   mch_find.cu
   mch_update.cu
+  merge_sort.cu
   move_rows.cu
   pruning.cu
   quantize.cu
