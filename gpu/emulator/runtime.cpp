@@ -15,6 +15,11 @@
 
 namespace embsim::emulated {
 
+/// A graph.
+struct CapturedQueue {
+  std::vector<std::function<void()>> queue;
+};
+
 /// A stream.
 struct QueuedWork {
   /// Runs the queue until `done` holds or nothing is left.
@@ -37,6 +42,8 @@ struct QueuedWork {
   std::deque<std::function<void()>> queue;
   Random schedule{0};
   std::exception_ptr failure;
+  std::unique_ptr<CapturedQueue> capture;  ///< Takes the new work, while a capture is under way.
+  unsigned long long capture_id = 0;
 };
 
 /// One recording of an event. A wait keeps to it even if the event is recorded again.
@@ -61,6 +68,7 @@ struct Device {
   std::recursive_mutex turn;
   std::map<cudaStream_t, std::unique_ptr<QueuedWork>> streams;
   std::map<std::uintptr_t, std::size_t, std::greater<>> allocations;
+  unsigned long long captures = 0;
 };
 
 Device& device() {
@@ -70,13 +78,49 @@ Device& device() {
 
 std::unique_lock<std::recursive_mutex> take_turn() { return std::unique_lock(device().turn); }
 
+thread_local int own_captures = 0;
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeThreadLocal;
+
+bool is_held_back_by_capture() {
+  return own_captures > 0 && capture_mode != cudaStreamCaptureModeRelaxed;
+}
+
+void run_all_streams() {
+  for (const auto& [handle, stream] : device().streams) stream->run_all();
+}
+
 }  // namespace
 
 const char* cudaGetErrorString(cudaError_t error) {
-  return error == cudaSuccess ? "no error" : "out of memory";
+  if (error == cudaErrorMemoryAllocation) return "out of memory";
+  if (error == cudaErrorNotReady) return "device not ready";
+  return error == cudaSuccess ? "no error" : "operation not permitted when stream is capturing";
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* index) {
+  *index = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  if (own_captures > 0) return cudaErrorStreamCaptureUnsupported;
+  const auto turn = take_turn();
+  run_all_streams();
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  attributes->type = is_device_memory(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
+  return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** data, std::size_t bytes) {
+  if (is_held_back_by_capture()) return cudaErrorStreamCaptureUnsupported;
   if (!fits_in_memory(bytes) || posix_memalign(data, 256, bytes) != 0) {
     return cudaErrorMemoryAllocation;
   }
@@ -88,7 +132,7 @@ cudaError_t cudaMalloc(void** data, std::size_t bytes) {
 
 cudaError_t cudaFree(void* data) {
   const auto turn = take_turn();
-  for (const auto& [handle, stream] : device().streams) stream->run_all();
+  run_all_streams();
   device().allocations.erase(reinterpret_cast<std::uintptr_t>(data));
   std::free(data);
   return cudaSuccess;
@@ -130,6 +174,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto turn = take_turn();
+  if (stream->capture || is_held_back_by_capture()) return cudaErrorStreamCaptureUnsupported;
   stream->run_all();
   if (stream->failure) std::rethrow_exception(std::exchange(stream->failure, nullptr));
   return cudaSuccess;
@@ -166,6 +211,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const auto turn = take_turn();
+  return event->mark->reached ? cudaSuccess : cudaErrorNotReady;
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const auto turn = take_turn();
   event->mark->wait();
@@ -179,6 +229,50 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  const auto turn = take_turn();
+  stream->capture = std::make_unique<CapturedQueue>();
+  stream->capture_id = ++device().captures;
+  ++own_captures;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const auto turn = take_turn();
+  *graph = stream->capture.release();
+  --own_captures;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long* id) {
+  const auto turn = take_turn();
+  *status = stream->capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  *id = stream->capture_id;
+  return cudaSuccess;
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* instance, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  *instance = new CapturedQueue(*graph);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
+  for (const std::function<void()>& work : instance->queue) enqueue(stream, work);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
 void seed_schedule(cudaStream_t stream, std::uint64_t seed) {
   const auto turn = take_turn();
   stream->schedule = Random(seed);
@@ -188,6 +282,7 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
   // Like a GPU's, the queue is finite, which bounds the memory of copies that wait in it.
   constexpr std::size_t kDepth = 256;
   const auto turn = take_turn();
+  if (stream->capture) return stream->capture->queue.push_back(std::move(work));
   stream->queue.push_back(std::move(work));
   stream->run_until([&] { return stream->queue.size() <= kDepth; });
 }
