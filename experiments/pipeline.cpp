@@ -69,7 +69,7 @@ class ScheduleSimulator {
         options_(options),
         result_(result),
         full_(trace),
-        host_(find_backend("simd").make_stream(options.stream)),
+        host_(find_backend("simd").make_stream({options.stream.threads})),
         plan_(plan_with(/*prefetch=*/false)),
         chain_(postproc_chain(options.postprocs, trace.schema(), plan_.ranks, *host_,
                               options.stream.seed)),

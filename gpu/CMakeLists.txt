@@ -11,6 +11,7 @@ set(kernels
   deduplicate.cu
   direct_directory.cu
   edit_bags.cu
+  events.cu
   expand.cu
   forward.cu
   forward_unpooled.cu
@@ -29,6 +30,7 @@ set(kernels
   move_rows.cu
   pruning.cu
   quantize.cu
+  staging.cu
   stream.cu
   unique.cu
 )

@@ -8,7 +8,12 @@
 namespace embsim {
 
 HostStream::HostStream(const Backend& backend, const StreamOptions& options)
-    : WorkspaceStream(backend), threads_(thread_count(options.threads)) {}
+    : WorkspaceStream(backend), threads_(thread_count(options.threads)) {
+  if (options.device < 0 && options.external == nullptr) return;
+  throw Error(options.device >= 0 ? "device" : "external",
+              "is given, but the " + std::string(backend.name()) + " backend runs on the CPU",
+              "leave it out, or choose the cuda backend");
+}
 
 double HostStream::time(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();

@@ -22,10 +22,10 @@ embsim_emulate(embsim_intrinsics gpu/intrinsics.cu)
 add_executable(embsim-tests
   support/support.cpp
   core/backend.cpp core/element_math.cpp core/files.cpp
-  reference/backward.cpp reference/bounds_check.cpp reference/bucketize.cpp
-  reference/cache_directory.cpp reference/forward.cpp reference/linearize.cpp
-  reference/postproc.cpp reference/unique.cpp
-  gpu/emulator.cpp gpu/kernels.cpp
+  reference/bucketize.cpp
+  reference/backward.cpp reference/bounds_check.cpp reference/cache_directory.cpp
+  reference/forward.cpp reference/linearize.cpp reference/postproc.cpp reference/unique.cpp
+  gpu/emulator.cpp gpu/kernels.cpp gpu/streams.cpp
   device/far_positions.cpp device/intrinsics.cpp device/matrix_product.cpp
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp

@@ -32,6 +32,10 @@ void require_memory(const Stream& stream, Memory memory, std::string_view name) 
 
 void require_owner(const Stream& stream, const Backend& owner, std::string_view object) {
   if (&stream.backend() == &owner) return;
+  if (stream.backend().name() == owner.name()) {
+    throw Error("stream", fmt::format("is on another GPU than the {}", object),
+                fmt::format("give it the `device` of the stream that made the {}", object));
+  }
   throw Error("stream",
               fmt::format("belongs to the {} backend, but the {} to {}", stream.backend().name(),
                           object, owner.name()),

@@ -46,7 +46,7 @@ class Prepared {
   Prepared(const Benchmark& benchmark, const StreamOptions& options)
       : stream_(find_backend(benchmark.backend).make_stream(options)),
         workload_(benchmark.prepare(*stream_)),
-        host_(find_backend("simd").make_stream(options)) {
+        host_(find_backend("simd").make_stream({options.threads})) {
     for (int call = 0; call < workload_.warm_up_calls; ++call) workload_.call();
     stream_->synchronize();
   }
@@ -148,7 +148,7 @@ std::optional<double> BenchResult::share_of_limit(const Timing& timing, double s
 
 BenchResult bench(const BenchOptions& options) {
   require_bounds(options);
-  const auto host = find_backend("simd").make_stream(options.stream);
+  const auto host = find_backend("simd").make_stream({options.stream.threads});
   BenchResult result{
       .machine = describe_machine(), .threads = threads_of(*host), .input = input_of(options)};
   const std::vector<Benchmark> benchmarks = list_benchmarks(options, result.notes);

@@ -1,3 +1,6 @@
+#include <map>
+#include <mutex>
+
 #include "core/names.h"
 #include "gpu/backends.h"
 #include "gpu/kernels/operators.h"
@@ -6,8 +9,25 @@
 namespace embsim::EMBSIM_GPU {
 namespace {
 
+/// Stands for the index of the calling thread's current GPU.
+constexpr int kCurrentDevice = -1;
+
+int device_count() {
+  int count = 0;
+  check_status(cudaGetDeviceCount(&count), "counting the GPUs");
+  return count;
+}
+
 class GpuBackend final : public Backend {
  public:
+  explicit GpuBackend(int device) : device_(device) {}
+
+  int device() const {
+    int index = device_;
+    if (index == kCurrentDevice) check_status(cudaGetDevice(&index), "finding the current GPU");
+    return index;
+  }
+
   std::string_view name() const override { return name_of(kMemory); }
   Memory memory() const override { return kMemory; }
 
@@ -53,6 +73,7 @@ class GpuBackend final : public Backend {
 
  private:
   void* allocate(std::size_t bytes, Residence residence) const override {
+    const OnDevice on_device(device());
     void* data = nullptr;
     if (residence == Residence::device) {
       check_status(cudaMalloc(&data, bytes), "allocating GPU memory");
@@ -70,13 +91,49 @@ class GpuBackend final : public Backend {
       cudaFreeHost(data);
     }
   }
+
+  int device_;
 };
+
+const GpuBackend& backend_on(int device) {
+  static std::mutex mutex;
+  static auto* const by_device = new std::map<int, GpuBackend>;  // Backends outlive all buffers.
+  const std::scoped_lock lock(mutex);
+  return by_device->try_emplace(device, device).first->second;
+}
+
+/// The GPU of a caller's stream. CUDA tells it from version 12.8 on; before that it is `assumed`.
+int device_of_external([[maybe_unused]] void* stream, int assumed) {
+#if !defined(__CUDACC__) || CUDART_VERSION >= 12080
+  check_status(cudaStreamGetDevice(static_cast<cudaStream_t>(stream), &assumed), "external");
+#endif
+  return assumed;
+}
 
 }  // namespace
 
-const Backend& backend() {
-  static const GpuBackend instance;
-  return instance;
+const Backend& backend() { return backend_on(kCurrentDevice); }
+
+int device_of(const Backend& backend) { return static_cast<const GpuBackend&>(backend).device(); }
+
+const Backend& backend_for(const Backend& backend, const StreamOptions& options) {
+  if (options.device >= device_count()) {
+    throw Error("device",
+                "is " + std::to_string(options.device) +
+                    ", but the last GPU that this process sees is " +
+                    std::to_string(device_count() - 1),
+                "GPUs are numbered from 0, among those in CUDA_VISIBLE_DEVICES");
+  }
+  const int wanted = options.device >= 0 ? options.device : device_of(backend);
+  if (options.external == nullptr) return backend_on(wanted);
+  const int device = device_of_external(options.external, wanted);
+  if (options.device >= 0 && device != wanted) {
+    throw Error("device",
+                "is " + std::to_string(wanted) + ", but the `external` stream is on GPU " +
+                    std::to_string(device),
+                "leave it out");
+  }
+  return backend_on(device);
 }
 
 #ifdef __CUDACC__
@@ -97,7 +154,7 @@ std::string why_unavailable() {
 
 std::string device_name() {
   cudaDeviceProp properties{};
-  check_status(cudaGetDeviceProperties(&properties, 0), "naming the GPU");
+  check_status(cudaGetDeviceProperties(&properties, device_of(backend())), "naming the GPU");
   return properties.name;
 }
 #endif

@@ -1,12 +1,15 @@
 #include <cstring>
 #include <limits>
 
+#include "gpu/kernels/events.h"
+#include "gpu/kernels/staging.h"
 #include "gpu/kernels/stream.h"
 
 namespace embsim::EMBSIM_GPU {
 namespace {
 
-cudaStream_t create_stream([[maybe_unused]] std::uint64_t seed) {
+cudaStream_t create_stream(int device, [[maybe_unused]] std::uint64_t seed) {
+  const OnDevice on_device(device);
   cudaStream_t stream = nullptr;
   check_status(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
 #ifndef __CUDACC__
@@ -15,68 +18,57 @@ cudaStream_t create_stream([[maybe_unused]] std::uint64_t seed) {
   return stream;
 }
 
-class GpuEvent final : public Event {
- public:
-  explicit GpuEvent(GpuStream& stream) : handle_(create(), cudaEventDestroy) {
-    check_status(cudaEventRecord(handle_.get(), stream.handle()), "recording an event");
-  }
-
-  void stream_wait(Stream& stream) const override {
-    check_status(cudaStreamWaitEvent(static_cast<GpuStream&>(stream).handle(), handle_.get()),
-                 "ordering two streams");
-  }
-
-  void wait() const override {
-    check_status(cudaEventSynchronize(handle_.get()), "waiting for the GPU");
-  }
-
-  double seconds_since(const Event& earlier) const override {
-    float milliseconds = 0;
-    check_status(
-        cudaEventElapsedTime(&milliseconds, static_cast<const GpuEvent&>(earlier).handle_.get(),
-                             handle_.get()),
-        "timing");
-    return milliseconds / 1e3;
-  }
-
- private:
-  static cudaEvent_t create() {
-    cudaEvent_t event = nullptr;
-    check_status(cudaEventCreate(&event), "creating an event");
-    return event;
-  }
-
-  std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, cudaError_t (*)(cudaEvent_t)> handle_;
-};
+bool is_pageable(const void* address) {
+  cudaPointerAttributes attributes{};
+  check_status(cudaPointerGetAttributes(&attributes, address), "copying");
+  return attributes.type == cudaMemoryTypeUnregistered;
+}
 
 }  // namespace
 
-std::unique_ptr<Event> record_event(Stream& stream) {
-  return std::make_unique<GpuEvent>(static_cast<GpuStream&>(stream));
+GpuStream::GpuStream(const Backend& backend, const StreamOptions& options)
+    : AsyncStream(backend_for(backend, options)),
+      device_(device_of(this->backend())),
+      owned_(options.external == nullptr ? create_stream(device_, options.seed) : nullptr,
+             cudaStreamDestroy),
+      handle_(owned_ ? owned_.get() : static_cast<cudaStream_t>(options.external)),
+      fault_(this->backend(), 1),
+      cub_scratch_(this->backend()),
+      events_(std::make_shared<EventPool>(this->backend())),
+      staging_(std::make_unique<Staging>(this->backend(), handle())) {
+  clear_fault();
 }
 
-GpuStream::GpuStream(const Backend& backend, const StreamOptions& options)
-    : WorkspaceStream(backend),
-      handle_(create_stream(options.seed), cudaStreamDestroy),
-      fault_(backend, 1),
-      cub_scratch_(backend) {
-  fault_.assign(*this, {&kNoFault, 1});
+GpuStream::~GpuStream() = default;
+
+GpuStream::Handle GpuStream::handle() {
+  return {handle_, OnDevice(device_)};
+}
+
+void GpuStream::clear_fault() {
+  static_assert(kNoFault == ~FaultCode{0});
+  fill(fault_.view(), 0xff);
 }
 
 void GpuStream::synchronize() {
   FaultCode fault = kNoFault;
   copy(fault_.view(), View(&fault, 1));
   if (fault == kNoFault) return;
-  fault_.assign(*this, {&kNoFault, 1});
+  clear_fault();
   throw error_for(fault);
 }
 
+void GpuStream::wait_for_device() {
+  const OnDevice on_device(device_);
+  check_status(cudaDeviceSynchronize(), "waiting for the GPU");
+}
+
 double GpuStream::time(const std::function<void()>& work) {
-  const GpuEvent start(*this);
+  const std::unique_ptr<Event> start = record_event(/*is_checked=*/false);
   work();
-  const GpuEvent end(*this);
+  const std::unique_ptr<Event> end = record_event(/*is_checked=*/false);
   synchronize();
-  return end.seconds_since(start);
+  return end->seconds_since(*start);
 }
 
 dim3 GpuStream::grid_of(std::int64_t blocks, const char* kernel) {
@@ -93,9 +85,12 @@ void GpuStream::do_copy(View<const std::byte> from, View<std::byte> to) {
     std::memmove(to.data(), from.data(), from.size());
     return;
   }
-  check_status(cudaMemcpyAsync(to.data(), from.data(), from.size(), cudaMemcpyDefault, handle()),
+  const Handle stream = handle();
+  if (from_host && is_pageable(from.data())) return staging_->upload(from, to.data());
+  if (to_host && is_pageable(to.data())) return staging_->download(from.data(), to);
+  check_status(cudaMemcpyAsync(to.data(), from.data(), from.size(), cudaMemcpyDefault, stream),
                "copying");
-  if (to_host) check_status(cudaStreamSynchronize(handle()), "waiting for the GPU");
+  if (to_host) check_status(cudaStreamSynchronize(stream), "waiting for the GPU");
 }
 
 void GpuStream::do_fill(View<std::byte> target, std::uint8_t byte) {

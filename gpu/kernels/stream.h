@@ -4,9 +4,9 @@
 #include <memory>
 #include <type_traits>
 
-#include "core/event.h"
+#include "core/async_stream.h"
 #include "core/portable/launcher.h"
-#include "core/workspaces.h"
+#include "gpu/kernels/devices.h"
 #include "gpu/kernels/warp.h"
 
 namespace embsim::EMBSIM_GPU {
@@ -41,19 +41,32 @@ EMBSIM_KERNEL require_kernel(std::int64_t count, Step step, FaultLog faults) {
   if (i < count && !step(i)) faults.note(Step::kFault, i);
 }
 
+class EventPool;
+class Staging;
+
 /// A CUDA stream, with the primitives that core/portable/launcher.h asks for.
-class GpuStream final : public WorkspaceStream {
+class GpuStream final : public AsyncStream {
  public:
   static constexpr int kInterleaved = 1;
 
-  GpuStream(const Backend& backend, const StreamOptions& options);
+  /// The stream as a call of CUDA takes it. The stream's GPU is current while this object lasts.
+  struct Handle {
+    operator cudaStream_t() const { return stream; }
 
-  cudaStream_t handle() const { return handle_.get(); }
+    cudaStream_t stream;
+    OnDevice on_device;
+  };
+
+  GpuStream(const Backend& backend, const StreamOptions& options);
+  ~GpuStream() override;
+
+  Handle handle();
   FaultLog faults() const { return {fault_.data()}; }
 
   /// Launches a kernel on `blocks` blocks of `kBlockThreads` threads.
   template <class Kernel, class... Args>
   void launch(const char* name, Kernel kernel, std::int64_t blocks, const Args&... args) {
+    may_have_new_fault_ = true;
     launch_kernel(handle(), name, kernel, grid_of(blocks, name), kBlockThreads, args...);
   }
 
@@ -101,15 +114,27 @@ class GpuStream final : public WorkspaceStream {
 
   void synchronize() override;
   double time(const std::function<void()>& work) override;
+  void wait_for_device() override;
+
+  // Events are in events.cu.
+  std::unique_ptr<Event> record_event(bool is_checked);
+  std::unique_ptr<Event> record_checked_event() override;
 
  private:
+  void clear_fault();
   static dim3 grid_of(std::int64_t blocks, const char* kernel);
   void do_copy(View<const std::byte> from, View<std::byte> to) override;
   void do_fill(View<std::byte> target, std::uint8_t byte) override;
 
-  std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)> handle_;
+  int device_;
+  /// The stream, unless it is the caller's.
+  std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)> owned_;
+  cudaStream_t handle_;
   Buffer<FaultCode> fault_;
+  bool may_have_new_fault_ = false;  ///< Whether a kernel follows the last checked event.
   Buffer<std::byte> cub_scratch_;
+  std::shared_ptr<EventPool> events_;
+  std::unique_ptr<Staging> staging_;
 };
 
 /// Marks the present point of a stream's queue.
