@@ -1,5 +1,6 @@
 #include <deque>
 
+#include "core/async_stream.h"
 #include "core/ops/operator_table.h"
 #include "runtime/pipeline/streams.h"
 
@@ -7,14 +8,22 @@ namespace embsim {
 namespace {
 
 /// A GPU's streams, ordered by events. The host's work has a stream too, for which the host waits
-/// at once.
+/// at once. Each operation ends with a checked event, so the host learns of a bad id when it sees
+/// the operation done, and never waits for a whole stream until the pipeline drains.
 class GpuStreams final : public Streams {
  public:
   GpuStreams(const Schedule& schedule, const Backend& backend, const StreamOptions& options)
       : Streams(schedule),
         record_(backend.operators().record_event),
         queues_(schedule.stream_names.size()) {
-    for (Queue& queue : queues_) queue.stream = backend.make_stream(options);
+    const Entry* forward = schedule.entry_of(Role::forward);
+    const StreamId of_caller = forward != nullptr ? forward->stream_id : kHostStream;
+    StreamOptions own = options;
+    own.external = nullptr;
+    for (StreamId id = 0; id < std::ssize(queues_); ++id)
+      queues_[id].stream = backend.make_stream(id == of_caller ? options : own);
+    // The tables may still be starting up on the stream that made them.
+    AsyncStream::of(*queues_[kHostStream].stream)->wait_for_device();
     origin_ = record_(*queues_[kHostStream].stream);
     origin_->wait();
   }
@@ -34,13 +43,16 @@ class GpuStreams final : public Streams {
     std::unique_ptr<Event> start = timed ? record_(*queue.stream) : nullptr;
     if (on_host && timed) start->wait();
     work(*queue.stream);
-    queue.pending.push_back(
-        {operation.entry, operation.batch, std::move(start), record_(*queue.stream)});
-    if (on_host) finish(queue);
+    queue.pending.push_back({operation.entry, operation.batch, std::move(start),
+                             AsyncStream::of(*queue.stream)->record_checked_event()});
+    if (on_host) retire_all(queue);
   }
 
   void finish() override {
-    for (Queue& queue : queues_) finish(queue);
+    for (Queue& queue : queues_) {
+      retire_all(queue);
+      queue.stream->synchronize();
+    }
   }
 
   void abandon() noexcept override {
@@ -66,16 +78,17 @@ class GpuStreams final : public Streams {
     std::int64_t retired = 0;  ///< The earlier operations, which the host has seen done.
   };
 
-  void finish(Queue& queue) {
-    queue.stream->synchronize();
-    retire(queue, queue.retired + std::ssize(queue.pending));
-  }
+  void retire_all(Queue& queue) { retire(queue, queue.retired + std::ssize(queue.pending)); }
 
   /// Blocks the host until the stream's first `count` operations are done.
   void retire(Queue& queue, std::int64_t count) {
     for (; queue.retired < count; ++queue.retired) {
       const Pending& first = queue.pending.front();
-      first.end->wait();
+      try {
+        first.end->wait();
+      } catch (const Error& error) {
+        throw error.within(schedule_.place_of(*first.entry, first.batch));
+      }
       const auto us = [&](const Event& event) { return 1e6 * event.seconds_since(*origin_); };
       if (first.start)
         spans.push_back(

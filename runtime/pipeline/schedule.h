@@ -109,6 +109,10 @@ struct Schedule {
   int depth() const { return entry_of(Role::read)->batch; }
   /// The batches that are in memory at once: those of a step, and the one that is finishing.
   int slots() const { return depth() + 2; }
+  /// One run of an entry, as an error names it.
+  std::string place_of(const Entry& entry, std::int64_t batch) const {
+    return stages[entry.stage].name + " of batch " + std::to_string(batch);
+  }
   /// One run of an entry, as a timeline shows it.
   Timeline::Span span_of(const Entry& entry, std::int64_t batch, double start, double end) const {
     return {stages[entry.stage].name, stream_names[entry.stream_id], batch, start, end};

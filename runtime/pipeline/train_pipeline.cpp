@@ -142,12 +142,13 @@ class TrainPipeline::State {
   bool enqueue(const Operation& operation) {
     bool exists = true;  // Only a read changes it, and that is done on return.
     const Stage& stage = schedule_.stages[operation.entry->stage];
-    const auto work = [this, &stage, &exists, batch = operation.batch](Stream& stream) {
+    const auto work = [this, &stage, &exists, entry = operation.entry,
+                       batch = operation.batch](Stream& stream) {
       try {
         if (stage.role == Role::read && !(exists = read(batch))) return;
         run(stage, batch % slots_.size(), stream);
       } catch (const Error& error) {
-        throw error.within(fmt::format("{} of batch {}", stage.name, batch));
+        throw error.within(schedule_.place_of(*entry, batch));
       }
     };
     streams_->enqueue(operation, operation.batch < options_.timeline_batches, work);
@@ -195,8 +196,11 @@ class TrainPipeline::State {
   std::unique_ptr<Streams> streams_;  ///< The first to go, so that no stage outlives the rest.
 };
 
-TrainPipeline::TrainPipeline(const Backend& backend, TrainPipelineOptions options)
-    : state_(std::make_unique<State>(backend, std::move(options))) {}
+TrainPipeline::TrainPipeline(const Backend& backend, TrainPipelineOptions options) {
+  // A stream's own backend is that of its GPU, where the batches' buffers belong too.
+  const Backend& of_streams = backend.make_stream(options.stream)->backend();
+  state_ = std::make_unique<State>(of_streams, std::move(options));
+}
 TrainPipeline::TrainPipeline(TrainPipeline&&) noexcept = default;
 TrainPipeline& TrainPipeline::operator=(TrainPipeline&&) noexcept = default;
 TrainPipeline::~TrainPipeline() = default;

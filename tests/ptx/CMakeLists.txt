@@ -11,3 +11,7 @@ target_include_directories(embsim-tests-ptx SYSTEM PRIVATE ${CUDAToolkit_INCLUDE
 target_compile_options(embsim-tests-ptx PRIVATE -O0 -g1)
 add_dependencies(embsim-tests-ptx embsim-tests embsim-ptx)
 catch_discover_tests(embsim-tests-ptx TEST_SPEC [ptx] TEST_PREFIX "interpreter: ")
+
+add_test(NAME "two GPUs on the interpreter" COMMAND embsim-tests-ptx [devices])
+set_tests_properties("two GPUs on the interpreter" PROPERTIES
+  ENVIRONMENT EMBSIM_PTX_DEVICES=2 FAIL_REGULAR_EXPRESSION "skipped: ")

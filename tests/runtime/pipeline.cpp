@@ -190,6 +190,20 @@ TEST_CASE("a bad id stops a pipeline on every backend, and leaves no line locked
   model.rows();
 }
 
+TEST_CASE("a bad id stops a pipeline long before it drains, and names its batch", "[pipeline]") {
+  PipelinedModel model(EACH_BACKEND(), 12);
+  TrainPipelineOptions options = model.options();
+  options.schedule = "prefetch";
+  options.stages["read"] = [](Stream&, PipelineBatch& batch) {
+    batch.host.sparse.indices[0] = batch.number == 1 ? 1000 : 0;
+  };
+  TrainPipeline pipeline(model.backend(), options);
+  const auto some_steps = [&] {
+    for (int step = 0; step < 5; ++step) pipeline.progress();
+  };
+  CHECK_ERROR(some_steps(), "of batch 1: ");
+}
+
 TEST_CASE("the timeline has each stage of each batch, in order on its stream", "[pipeline]") {
   PipelinedModel model(EACH_BACKEND(), 4);
   TrainPipelineOptions options = model.options();

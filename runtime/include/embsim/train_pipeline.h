@@ -77,6 +77,7 @@ struct TrainPipelineOptions {
   /// after the pipeline's own, and on a CPU runs on the thread of that stage's stream.
   std::map<std::string, std::function<void(Stream& stream, PipelineBatch& batch)>> stages{};
 
+  /// The settings of every stream. An `external` one serves as the stream of the stage `forward`.
   StreamOptions stream{};
   std::int64_t timeline_batches = 0;  ///< The first batches, whose stages are timed.
   /// Runs all stages on the caller's thread, for debugging or to time each alone.
