@@ -1,5 +1,6 @@
 embsim_layer(core
-  backend.cpp batch.cpp communicator.cpp host_array.cpp id_numbering.cpp names.cpp settings.cpp
+  backend.cpp batch.cpp communicator.cpp graph.cpp host_array.cpp id_numbering.cpp names.cpp
+  settings.cpp
   base/fields.cpp base/files.cpp base/huge_pages.cpp base/interruption.cpp base/memory.cpp
   base/text.cpp base/toml.cpp base/value.cpp base/zipf.cpp
   ops/backward.cpp ops/backward_plan.cpp ops/bounds_check.cpp ops/bucketize.cpp ops/cache.cpp

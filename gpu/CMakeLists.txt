@@ -8,6 +8,7 @@ set(kernels
   bucketize.cu
   cache_directory.cu
   cache_misses.cu
+  capture.cu
   deduplicate.cu
   direct_directory.cu
   edit_bags.cu
@@ -31,6 +32,7 @@ set(kernels
   pruning.cu
   quantize.cu
   staging.cu
+  step_state.cu
   stream.cu
   unique.cu
 )

@@ -10,7 +10,8 @@ embsim_layer(runtime
   sharding/sharded_checkpoint.cpp sharding/sharded_embedding.cpp sharding/sharded_step.cpp
   sharding/sharding_plan.cpp
   sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
-  tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp tables/raw_batch.cpp
+  tables/device_steps.cpp tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp
+  tables/raw_batch.cpp
   tables/checkpoint/local_tables.cpp tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp
   tables/checkpoint/writer.cpp
   tables/kv/batch_copy.cpp tables/kv/cached_eviction.cpp tables/kv/cached_rows.cpp

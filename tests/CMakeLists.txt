@@ -34,7 +34,7 @@ add_executable(embsim-tests
   runtime/managed_collision.cpp
   runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp runtime/sharded.cpp
   runtime/padded_batches.cpp runtime/row_cache.cpp
-  runtime/devices.cpp runtime/training.cpp
+  runtime/devices.cpp runtime/graph.cpp runtime/training.cpp
   check/awkward_shapes.cpp check/error_bound.cpp check/kernel_outputs.cpp check/shrink.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp

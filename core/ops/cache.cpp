@@ -74,7 +74,16 @@ void CacheDirectory::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheL
     const auto part = [&](auto all) {
       return all.empty() ? all : all.subview(first, std::min(length, all.size() - first));
     };
-    do_prefetch(stream, {part(ids), part(locations), part(insertions), clock_, released});
+    try {
+      do_prefetch(stream, {part(ids), part(locations), part(insertions), clock_, released});
+    } catch (const Error&) {
+      // A GPU that could not queue the batch, as in a capture that fails, has not taken it.
+      if (first == 0 && stream.backend().memory() != Memory::host) {
+        --clock_;
+        released_ = released;
+      }
+      throw;
+    }
   }
 }
 

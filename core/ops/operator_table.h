@@ -10,6 +10,7 @@
 #include "core/ops/key_index.h"
 #include "core/ops/key_value.h"
 #include "core/ops/row_moves.h"
+#include "core/ops/step_state.h"
 #include "embsim/backward.h"
 #include "embsim/bounds_check.h"
 #include "embsim/bucketize.h"
@@ -63,6 +64,9 @@ struct OperatorTable {
   /// Marks the present point of a stream. Only backends whose streams run behind the host have
   /// this.
   std::unique_ptr<Event> (*record_event)(Stream&) = nullptr;
+  // Only backends whose streams can be captured have these two.
+  void (*count_step)(Stream&, StepState* state, BatchStep* batch) = nullptr;
+  void (*prepare_update)(Stream&, const UpdatePreparation&) = nullptr;
 };
 
 /// The function type of an entry, with which a backend declares its own operator.

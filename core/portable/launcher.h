@@ -1,10 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
+#include "core/async_stream.h"
 #include "core/portable/element_math.h"
-#include "core/workspaces.h"
 
 // A portable operator is written once for the tuned backends, as host/device steps that a
 // `Launcher` (a backend's stream) runs through its own primitives. Each i is in [0, n), n is at
@@ -103,9 +104,15 @@ struct UploadedTable {
 
 /// Brings a small array of launch parameters to the backend's memory, unless the last one of its
 /// element type was the same. The result is valid until the next such call on this stream.
-template <class Range>
-const auto* upload_table(WorkspaceStream& stream, const Range& entries) {
-  auto& table = stream.workspace<UploadedTable<typename Range::value_type>>();
+/// A captured kernel gets a table of its own, which never changes.
+template <class Range, class Entry = typename Range::value_type>
+const Entry* upload_table(WorkspaceStream& stream, const Range& entries) {
+  if (capture_id_of(stream) != 0) {
+    const auto bytes = std::as_bytes(std::span(entries.data(), entries.size()));
+    return static_cast<const Entry*>(
+        AsyncStream::of(stream)->upload_for_graph({bytes.data(), std::ssize(bytes)}));
+  }
+  auto& table = stream.workspace<UploadedTable<Entry>>();
   if (!std::equal(entries.begin(), entries.end(), table.host.begin(), table.host.end())) {
     table.host.clear();  // The upload may throw.
     table.device.assign(stream, {entries.data(), std::ssize(entries)});

@@ -12,6 +12,18 @@ namespace {
 /// Stands for the index of the calling thread's current GPU.
 constexpr int kCurrentDevice = -1;
 
+/// The memory of all buffers. A block is freed once neither this map nor a `HeldMemory` has it.
+struct Allocations {
+  std::mutex mutex;
+  std::map<void*, std::shared_ptr<void>> of_buffers;
+  std::int64_t count = 0;  ///< The allocations so far, freed or not.
+};
+
+Allocations& allocations() {
+  static auto* const all = new Allocations;  // Never destroyed, since buffers may be static too.
+  return *all;
+}
+
 int device_count() {
   int count = 0;
   check_status(cudaGetDeviceCount(&count), "counting the GPUs");
@@ -67,6 +79,8 @@ class GpuBackend final : public Backend {
         .expand_pooled = EMBSIM_GPU::expand_pooled,
         .expand_pooled_backward = EMBSIM_GPU::expand_pooled_backward,
         .record_event = EMBSIM_GPU::record_event,
+        .count_step = EMBSIM_GPU::count_step,
+        .prepare_update = EMBSIM_GPU::prepare_update,
     };
     return kTable;
   }
@@ -81,15 +95,18 @@ class GpuBackend final : public Backend {
       // Addresses are unified, so kernels take this pointer as it is.
       check_status(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "allocating pinned memory");
     }
+    // CUDA finds a block's GPU by its address, so freeing needs no current one.
+    std::shared_ptr<void> block(data, residence == Residence::device ? cudaFree : cudaFreeHost);
+    const std::scoped_lock lock(allocations().mutex);
+    ++allocations().count;
+    allocations().of_buffers[data] = std::move(block);
     return data;
   }
 
-  void release(void* data, Residence residence) const noexcept override {
-    if (residence == Residence::device) {
-      cudaFree(data);
-    } else {
-      cudaFreeHost(data);
-    }
+  void release(void* data, Residence /*residence*/) const noexcept override {
+    std::unique_lock lock(allocations().mutex);
+    const auto block = allocations().of_buffers.extract(data);
+    lock.unlock();  // Freeing the block waits for the GPU, and other threads need not.
   }
 
   int device_;
@@ -134,6 +151,12 @@ const Backend& backend_for(const Backend& backend, const StreamOptions& options)
                 "leave it out");
   }
   return backend_on(device);
+}
+
+void HeldMemory::hold_all() {
+  const std::scoped_lock lock(allocations().mutex);
+  if (std::exchange(allocations_seen_, allocations().count) == allocations().count) return;
+  for (const auto& entry : allocations().of_buffers) held_.insert(entry.second);
 }
 
 #ifdef __CUDACC__

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <set>
+
 #include "embsim/backend.h"
 #include "gpu/kernels/platform.h"
 
@@ -32,5 +35,17 @@ const Backend& backend_for(const Backend& backend, const StreamOptions& options)
 
 /// The index of the GPU on which a backend allocates now.
 int device_of(const Backend& backend);
+
+/// Keeps the memory of buffers allocated, even after those buffers have grown or ended. A graph
+/// needs this, since its kernels go on using the addresses that they were captured with.
+class HeldMemory {
+ public:
+  /// Holds the memory of every buffer that exists now.
+  void hold_all();
+
+ private:
+  std::set<std::shared_ptr<void>> held_;
+  std::int64_t allocations_seen_ = 0;
+};
 
 }  // namespace embsim::EMBSIM_GPU

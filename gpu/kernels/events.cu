@@ -77,6 +77,7 @@ void EventPool::put_back(Entry entry) noexcept {
 }
 
 std::unique_ptr<Event> GpuStream::record_event(bool is_checked) {
+  refuse_capture("an event", "the host could not wait for it");
   return std::make_unique<GpuEvent>(*this, events_, is_checked);
 }
 

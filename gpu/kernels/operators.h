@@ -34,6 +34,8 @@ Operator<&OperatorTable::edit_bags> edit_bags;
 Operator<&OperatorTable::deduplicate_bags> deduplicate_bags;
 Operator<&OperatorTable::expand_pooled> expand_pooled;
 Operator<&OperatorTable::expand_pooled_backward> expand_pooled_backward;
+Operator<&OperatorTable::count_step> count_step;
+Operator<&OperatorTable::prepare_update> prepare_update;
 
 /// The part of `tbe_forward` that serves `Pooling::none`.
 Operator<&OperatorTable::tbe_forward> tbe_forward_unpooled;

@@ -25,6 +25,11 @@ inline constexpr Memory kMemory = Memory::EMBSIM_GPU;
 inline void check_status(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // Clears it, or the next launch would report it as its own.
+  if (status == cudaErrorStreamCaptureUnsupported) {
+    throw Error(what, "cannot be captured in a graph",
+                "run the work once before its capture, so that no buffer must grow, and leave "
+                "out what waits");
+  }
   throw Error(what, cudaGetErrorString(status),
               status == cudaErrorMemoryAllocation
                   ? "choose smaller tables, batches or caches"

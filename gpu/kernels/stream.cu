@@ -42,6 +42,7 @@ GpuStream::GpuStream(const Backend& backend, const StreamOptions& options)
 GpuStream::~GpuStream() = default;
 
 GpuStream::Handle GpuStream::handle() {
+  if (capture_id() != 0) held_.hold_all();
   return {handle_, OnDevice(device_)};
 }
 
@@ -51,6 +52,7 @@ void GpuStream::clear_fault() {
 }
 
 void GpuStream::synchronize() {
+  refuse_capture("synchronize", "a graph cannot make the host wait");
   FaultCode fault = kNoFault;
   copy(fault_.view(), View(&fault, 1));
   if (fault == kNoFault) return;
@@ -85,6 +87,8 @@ void GpuStream::do_copy(View<const std::byte> from, View<std::byte> to) {
     std::memmove(to.data(), from.data(), from.size());
     return;
   }
+  if (from_host) refuse_capture("a copy from the host", "a replay would not read the host again");
+  if (to_host) refuse_capture("a copy to the host", "a graph cannot make the host wait");
   const Handle stream = handle();
   if (from_host && is_pageable(from.data())) return staging_->upload(from, to.data());
   if (to_host && is_pageable(to.data())) return staging_->download(from.data(), to);

@@ -120,7 +120,15 @@ class GpuStream final : public AsyncStream {
   std::unique_ptr<Event> record_event(bool is_checked);
   std::unique_ptr<Event> record_checked_event() override;
 
+  // Captures are in capture.cu.
+  std::function<void()> capture(const std::function<void()>& work) override;
+  std::uint64_t capture_id() const override;
+  void outside_capture(const std::function<void()>& work) override;
+  const void* upload_for_graph(View<const std::byte> bytes) override;
+
  private:
+  /// Throws if a capture is under way, with the reason why `what` cannot be part of it.
+  void refuse_capture(const char* what, const char* why) const;
   void clear_fault();
   static dim3 grid_of(std::int64_t blocks, const char* kernel);
   void do_copy(View<const std::byte> from, View<std::byte> to) override;
@@ -130,11 +138,13 @@ class GpuStream final : public AsyncStream {
   /// The stream, unless it is the caller's.
   std::unique_ptr<std::remove_pointer_t<cudaStream_t>, cudaError_t (*)(cudaStream_t)> owned_;
   cudaStream_t handle_;
+  HeldMemory held_;  ///< The memory that the caller's own graphs may use.
   Buffer<FaultCode> fault_;
   bool may_have_new_fault_ = false;  ///< Whether a kernel follows the last checked event.
   Buffer<std::byte> cub_scratch_;
   std::shared_ptr<EventPool> events_;
   std::unique_ptr<Staging> staging_;
+  std::unique_ptr<Stream> side_;  ///< The stream of `upload_for_graph`, from its first call on.
 };
 
 /// Marks the present point of a stream's queue.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/async_stream.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/module_tables.h"
@@ -54,6 +55,27 @@ void end_batch(Stream* stream, ModuleBatch& batch) {
   if (stage != ended) batch.release(stream, stage == looked_up);
 }
 
+/// Finds a batch that may be used again, or makes one. A capture takes the latest, whose buffers
+/// have the sizes of the step that ran before it.
+std::shared_ptr<ModuleBatch> unused_batch(ModuleTables& tables, bool is_capturing) {
+  const std::shared_ptr<ModuleBatch>* latest = nullptr;
+  for (const std::shared_ptr<ModuleBatch>& batch : tables.batches) {
+    if (batch.use_count() > 1 || batch->stage != ended) continue;
+    if (!is_capturing && batch->capture_id == 0) return batch;
+    if (is_capturing && (latest == nullptr || batch->number > (*latest)->number)) latest = &batch;
+  }
+  return latest != nullptr ? *latest : tables.batches.emplace_back(tables.make_batch());
+}
+
+void require_same_capture(const ModuleBatch& batch, std::uint64_t capture_id, const char* call) {
+  if (batch.capture_id == capture_id) return;
+  throw Error(call,
+              batch.capture_id == 0
+                  ? "is being captured in a graph, but its batch began before that"
+                  : "is not in the graph in which its batch began",
+              "capture a batch's prefetch, forward and backward together");
+}
+
 }  // namespace
 
 void ModuleTables::require_backend(const Stream& stream) const {
@@ -85,14 +107,10 @@ EmbeddingModule& EmbeddingModule::operator=(EmbeddingModule&&) noexcept = defaul
 EmbeddingModule::~EmbeddingModule() = default;
 
 BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) {
-  tables_->require_backend(stream);
+  const std::uint64_t capture_id = begin_call(stream);
+  if (capture_id != 0) prepare_capture(stream, batch);
   if (is_training_) release_dropped(stream);
-  std::vector<std::shared_ptr<ModuleBatch>>& batches = tables_->batches;
-  const auto unused = std::ranges::find_if(batches, [](const std::shared_ptr<ModuleBatch>& one) {
-    return one.use_count() == 1 && one->stage == ended;
-  });
-  const std::shared_ptr<ModuleBatch> next =
-      unused != batches.end() ? *unused : batches.emplace_back(tables_->make_batch());
+  const std::shared_ptr<ModuleBatch> next = unused_batch(*tables_, capture_id != 0);
 
   const JaggedView arranged = arranged_for(*tables_, stream, batch, next->arranged);
   next->is_training = is_training_;
@@ -101,18 +119,19 @@ BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) 
   blaming_given_ids(next->arranged, [&] { next->prefetch(stream, arranged); });
   tables_->features.remember_keys(batch);
   next->number = ++prefetches_;
+  next->capture_id = capture_id;
   next->stage = prefetched;
   return BatchContext(next);
 }
 
 void EmbeddingModule::forward(Stream& stream, const BatchContext& context, AnyView output) {
-  tables_->require_backend(stream);
   ModuleBatch& batch = own(context);
+  require_same_capture(batch, begin_call(stream), "forward");
   if (batch.stage != prefetched)
     throw Error("forward", "the batch has been looked up or released already", "prefetch it again");
   require_floats(stream, output, batch.output_size, "output");
   batch.stage = failed;
-  batch.step = step() + 1;
+  batch.step = tables_->device_steps ? BatchStep::kOnDevice : step() + 1;
   blaming_given_ids(batch.arranged, [&] { batch.forward(stream, output); });
   batch.stage = looked_up;
   if (batch.is_training) {
@@ -124,8 +143,8 @@ void EmbeddingModule::forward(Stream& stream, const BatchContext& context, AnyVi
 
 void EmbeddingModule::backward(Stream& stream, const BatchContext& context,
                                ConstAnyView grad_output, View<float> grad_per_sample_weights) {
-  tables_->require_backend(stream);
   ModuleBatch& batch = own(context);
+  require_same_capture(batch, begin_call(stream), "backward");
   if (batch.stage != looked_up) throw no_forward_waits();
   grad_per_sample_weights =
       clear_padding(stream, grad_per_sample_weights, batch.padded_indices, batch.given_indices);
@@ -157,7 +176,7 @@ std::int64_t EmbeddingModule::output_size(const JaggedView& batch) const {
 }
 
 void EmbeddingModule::forward(Stream& stream, const JaggedView& batch, AnyView output) {
-  tables_->require_backend(stream);
+  const std::uint64_t capture_id = begin_call(stream);
   require_floats(stream, output, output_size(batch), "output");
   std::shared_ptr<ModuleBatch> next;
   for (const std::shared_ptr<ModuleBatch>& waiting : tables_->batches) {
@@ -172,6 +191,7 @@ void EmbeddingModule::forward(Stream& stream, const JaggedView& batch, AnyView o
     if (next.use_count() > 2 && !has_ids_of(stream, *next, arranged)) {
       next.reset();
     } else {
+      require_same_capture(*next, capture_id, "forward");
       next->take_again(stream, arranged);
       next->arranged = std::move(room);
       next->output_size = output.size();
@@ -192,9 +212,18 @@ void EmbeddingModule::backward(Stream& stream, ConstAnyView grad_output,
   last_ = {};
 }
 
+std::int64_t EmbeddingModule::step() const {
+  return tables_->device_steps ? tables_->device_steps->read().step : step_;
+}
+
 void EmbeddingModule::set_step(std::int64_t step) {
   if (step < 0)
     throw Error("step", fmt::format("{} is negative", step), "give the steps taken so far");
+  if (DeviceSteps* on_device = tables_->device_steps.get()) {
+    StepState state = on_device->read();
+    state.step = step;
+    on_device->write(state);
+  }
   step_ = step;
   if (last_.batch() != nullptr) last_.batch()->step = step;
 }
@@ -205,6 +234,43 @@ bool EmbeddingModule::can_prefetch_ahead() const { return tables_->can_prefetch_
 
 void EmbeddingModule::set_learning_rate(float learning_rate) {
   tables_->set_learning_rate(learning_rate);
+  if (DeviceSteps* on_device = tables_->device_steps.get()) {
+    StepState state = on_device->read();
+    state.learning_rate = learning_rate;
+    on_device->write(state);
+  }
+}
+
+void EmbeddingModule::set_learning_rate(Stream& stream, float learning_rate) {
+  if (begin_call(stream) != 0)
+    throw Error("set_learning_rate", "cannot be captured in a graph", "call it between replays");
+  tables_->set_learning_rate(learning_rate);
+  if (tables_->device_steps) tables_->device_steps->set_learning_rate(stream, learning_rate);
+}
+
+std::uint64_t EmbeddingModule::begin_call(Stream& stream) {
+  tables_->require_backend(stream);
+  const std::uint64_t capture_id = capture_id_of(stream);
+  if (capture_id != 0 && !tables_->state_to_capture(step_)) {
+    throw Error("module", "cannot be captured in a graph, since its steps need the host",
+                "only a TableBatchedEmbedding can");
+  }
+  for (const std::shared_ptr<ModuleBatch>& batch : tables_->batches) {
+    if (batch->capture_id != 0 && batch->capture_id != capture_id) end_batch(nullptr, *batch);
+  }
+  return capture_id;
+}
+
+void EmbeddingModule::prepare_capture(Stream& stream, const JaggedView& batch) {
+  if (batch.offsets.memory() == Memory::host) {
+    throw Error("batch", "is in the host's memory, so it cannot be captured in a graph",
+                "keep its arrays on the GPU, and copy each new batch into them");
+  }
+  const std::optional<StepState> start = tables_->state_to_capture(step_);
+  if (!start || !is_training_ || tables_->device_steps) return;
+  // The GPU takes over the host's counts now, and not at each replay.
+  AsyncStream::of(stream)->outside_capture(
+      [&] { tables_->device_steps = std::make_unique<DeviceSteps>(tables_->backend, *start); });
 }
 
 void EmbeddingModule::release_dropped(Stream& stream) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
+#include "runtime/tables/device_steps.h"
 #include "runtime/tables/features.h"
 #include "runtime/tables/owned_table.h"
 
@@ -38,7 +40,11 @@ struct ModuleBatch {
   bool is_under_way = true;
   bool is_training = true;
   std::int64_t number = 0;  ///< The batch's place among the module's prefetches, from 1.
-  std::int64_t step = 0;    ///< The module's step, counting this batch's `forward`.
+  /// The module's step, counting this batch's `forward`, or `BatchStep::kOnDevice`.
+  std::int64_t step = 0;
+  /// The last capture that the batch was part of, or 0. Replays write the buffers of such a batch
+  /// at any time, so only captures use it again.
+  std::uint64_t capture_id = 0;
   std::int64_t output_size = 0;
   std::int64_t given_indices = 0;   ///< The ids that the caller gave, before they were arranged.
   std::int64_t padded_indices = 0;  ///< The given ids and any padding that was trimmed off them.
@@ -53,6 +59,9 @@ struct ModuleTables {
   virtual std::shared_ptr<ModuleBatch> make_batch() = 0;
   virtual void set_learning_rate(float learning_rate) = 0;
   virtual bool can_prefetch_ahead() const { return true; }
+  /// The state that `device_steps` would start from at this step. There is none if the tables'
+  /// steps change anything else on the host, since a graph could then not replay them.
+  virtual std::optional<StepState> state_to_capture(std::int64_t /*step*/) const { return {}; }
 
   /// Throws unless the stream is of the tables' backend.
   void require_backend(const Stream& stream) const;
@@ -64,6 +73,7 @@ struct ModuleTables {
   /// Whether a padded batch is taken as it is. Otherwise the module waits for its length.
   bool takes_padding = false;
   std::vector<std::shared_ptr<ModuleBatch>> batches;  ///< A batch that has ended is used again.
+  std::unique_ptr<DeviceSteps> device_steps;          ///< Null until a training batch is captured.
 };
 
 /// The tables of a `LocalEmbedding`. A checkpoint takes the arrays in `owned` by itself, and asks

@@ -1,5 +1,7 @@
 #include <numeric>
 
+#include "embsim/embedding.h"
+#include "embsim/postproc.h"
 #include "gpu/backends.h"
 #include "gpu/kernels/stream.h"
 #include "tests/support/catch.h"
@@ -54,6 +56,45 @@ TEST_CASE("a stream refuses a GPU that it cannot have", "[stream]") {
   CHECK_ERROR(backend().make_stream({.device = 1}), "device: is 1, but the last GPU");
   CHECK_ERROR(test::stream_on("simd", {.device = 0}), "device: is given, but the simd backend");
   CHECK_ERROR(test::stream_on("plain", {.external = own.handle}), "external: is given");
+}
+
+TEST_CASE("a caller may capture a step on its own stream, and replay it on another", "[graph]") {
+  const auto train = [](bool replays) {
+    const CallersStream own;
+    const CallersStream other;
+    const auto stream = backend().make_stream({.external = own.handle});
+    TableBatchedEmbedding module(*stream, {.tables = {{"a", 100, 4, DType::fp16}},
+                                           .optimizer = {.type = OptimizerType::adam},
+                                           .cache = {.sets = 1}});
+    BackendBatch batch(backend());
+    batch.assign(*stream, {BatchShape::fixed(1, 2), {1, 2, 3, 2}, {0, 1, 4}});
+    const Buffer<float> output(backend(), 8);
+    const auto step = [&] {
+      module.forward(*stream, batch.view(), output.view());
+      module.backward(*stream, output.view());
+    };
+    step();
+
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t instance = nullptr;
+    if (replays) {
+      cudaStreamBeginCapture(own.handle, cudaStreamCaptureModeThreadLocal);
+      step();
+      REQUIRE(cudaStreamEndCapture(own.handle, &graph) == cudaSuccess);
+      cudaGraphInstantiate(&instance, graph, 0);
+      cudaGraphDestroy(graph);
+    }
+    stream->synchronize();
+    for (const float learning_rate : {0.1F, 0.2F, 0.3F}) {
+      module.set_learning_rate(learning_rate);
+      replays ? static_cast<void>(cudaGraphLaunch(instance, other.handle)) : step();
+    }
+    CHECK(module.step() == 4);
+    if (replays) cudaGraphExecDestroy(instance);
+    step();
+    return output.to_host(*stream);
+  };
+  CHECK(train(true) == train(false));
 }
 
 }  // namespace

@@ -75,11 +75,16 @@ class EmbeddingModule {
   void train(bool is_training = true) { is_training_ = is_training; }
   bool is_training() const { return is_training_; }
 
+  // Once training has been captured in a graph, the step and the learning rate lie on the GPU.
+  // Those of the calls below that take no stream then wait for all work on that GPU.
+
   /// The number of training batches looked up so far, which is Adam's and LAMB's step, as in
   /// FBGEMM.
-  virtual std::int64_t step() const { return step_; }
+  virtual std::int64_t step() const;
   virtual void set_step(std::int64_t step);
   void set_learning_rate(float learning_rate);
+  /// Sets the learning rate of the steps and replays that are queued on `stream` from now on.
+  void set_learning_rate(Stream& stream, float learning_rate);
 
   /// The width of each feature's table.
   const std::vector<int>& dims() const;
@@ -98,6 +103,11 @@ class EmbeddingModule {
   std::unique_ptr<ModuleTables> tables_;  ///< All that differs between the kinds of module.
 
  private:
+  /// Checks the stream of a call, and returns the number of its capture, or 0. Batches that were
+  /// left over from another capture end here.
+  std::uint64_t begin_call(Stream& stream);
+  /// Readies the module for a batch in a capture, or throws if that cannot be replayed rightly.
+  void prepare_capture(Stream& stream, const JaggedView& batch);
   ModuleBatch& own(const BatchContext& context) const;
   void end_last(Stream* stream);
   void end_all(Stream* stream);

@@ -21,6 +21,9 @@ struct DenseTables : LocalTables {
   void flush_rows(Stream& stream, const char* action) override;
   void finish_load(Stream& stream, const std::vector<checkpoint::TableReader>& readers) override;
 
+  /// Whether the tables have every update that was made in the cache.
+  bool is_flushed() const;
+  void set_flushed(Stream& stream);
   /// A table's arrays. Throws if the cache holds updates that were not flushed.
   StoredTable table(int index) const;
   /// Has the cache read these rows again, since they have changed in their table.
@@ -30,7 +33,7 @@ struct DenseTables : LocalTables {
   CacheSpace space;
   std::unique_ptr<RowCache> cache;  ///< Null if no table is cached.
   std::int64_t prefetches = 0;      ///< How often the cache has taken rows in.
-  bool is_flushed = true;
+  bool is_unflushed = false;        ///< The `device_steps` have this in its place, if they exist.
   Buffer<std::int64_t> warnings{backend, 1};  ///< The repairs to the last `forward`'s batch.
 
   // By table, as the operators take them.
@@ -70,6 +73,8 @@ class DenseBatch : public ModuleBatch {
   Buffer<std::byte> offsets_{dense_.backend};
   Buffer<float> weights_{dense_.backend};
   Buffer<std::int64_t> warnings_{dense_.backend, 1};
+  Buffer<BatchStep> device_step_{dense_.backend,
+                                 1};  ///< Used only with the tables' `device_steps`.
   // These are used only if there is a cache.
   LinearIdBuffer linear_ids_{dense_.backend};
   Buffer<CacheLine> locations_{dense_.backend};

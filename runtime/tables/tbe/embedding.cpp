@@ -1,5 +1,6 @@
 #include "embsim/embedding.h"
 
+#include "core/async_stream.h"
 #include "core/base/memory.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
@@ -43,13 +44,28 @@ void require_room(const Backend& backend, const EmbeddingOptions& options,
   }
 }
 
+/// Throws if a call that belongs between steps is being captured.
+void refuse_capture(Stream& stream, const char* call) {
+  if (capture_id_of(stream) != 0)
+    throw Error(call, "cannot be captured in a graph", "call it between replays");
+}
+
+/// The tables of a `TableBatchedEmbedding`, which has nothing above them that needs the host.
+struct CapturableTables final : DenseTables {
+  using DenseTables::DenseTables;
+
+  std::optional<StepState> state_to_capture(std::int64_t step) const override {
+    return StepState{step, optimizer.learning_rate, is_unflushed ? 1 : 0};
+  }
+};
+
 /// The part's block of each table.
 std::unique_ptr<DenseTables> make_blocks(Stream& stream, const EmbeddingOptions& options) {
   std::vector<TableSlice> blocks;
   for (const TableSpec& table : options.tables)
     blocks.push_back({static_cast<int>(blocks.size()),
                       RowRange::block(table.rows, options.part.index, options.part.count)});
-  auto tables = std::make_unique<DenseTables>(stream, options, blocks);
+  auto tables = std::make_unique<CapturableTables>(stream, options, blocks);
   // A cache would count the padding among its lookups.
   tables->takes_padding = !tables->cache && tables->specs.front().pooling != Pooling::none;
   return tables;
@@ -99,21 +115,31 @@ std::shared_ptr<ModuleBatch> DenseTables::make_batch() {
   return std::make_shared<DenseBatch>(*this);
 }
 
-void DenseTables::flush_rows(Stream& stream, const char* /*action*/) {
+void DenseTables::flush_rows(Stream& stream, const char* action) {
   require_backend(stream);
+  refuse_capture(stream, action);
   if (cache) cache->flush(stream);
-  is_flushed = true;
+  set_flushed(stream);
 }
 
 void DenseTables::finish_load(Stream& stream,
                               const std::vector<checkpoint::TableReader>& /*readers*/) {
   if (cache) cache->reload(stream);
-  is_flushed = true;
+  set_flushed(stream);
+}
+
+bool DenseTables::is_flushed() const {
+  return !cache || (device_steps ? device_steps->read().is_unflushed == 0 : !is_unflushed);
+}
+
+void DenseTables::set_flushed(Stream& stream) {
+  is_unflushed = false;
+  if (device_steps) device_steps->set_flushed(stream);
 }
 
 StoredTable DenseTables::table(int index) const {
   require_table_index(index, specs);
-  if (!is_flushed && specs[index].placement == Placement::cached)
+  if (specs[index].placement == Placement::cached && !is_flushed())
     throw Error(fmt::format("table {}", index), "its newest rows are in the cache",
                 "call flush first");
   return {trained[index].weights, trained[index].momentum1, trained[index].momentum2};
@@ -167,7 +193,11 @@ void DenseBatch::take_again(Stream& stream, const JaggedView& batch) {
 
 CachedRows DenseBatch::locate(Stream& stream) {
   const RowCache* cache = dense_.cache.get();
-  if (cache != nullptr && std::exchange(located_after_, dense_.prefetches) != dense_.prefetches)
+  // The host does not see the prefetches of replays, which may come between any two plain calls.
+  const bool may_have_moved =
+      std::exchange(located_after_, dense_.prefetches) != dense_.prefetches ||
+      (dense_.device_steps && capture_id == 0);
+  if (cache != nullptr && may_have_moved)
     cache->directory().locate(stream, linear_ids_.view(), locations_.view());
   CachedRows rows = cache != nullptr ? cache->at(locations_.view()) : CachedRows();
   rows.first_rows = dense_.first_rows.data();
@@ -178,15 +208,22 @@ void DenseBatch::forward(Stream& stream, AnyView output) {
   if (dense_.bounds_check_mode == BoundsCheckMode::warning)
     stream.copy(warnings_.view(), dense_.warnings.view());
   tbe_forward(stream, lookup(view_), locate(stream), output);
+  if (is_training && step == BatchStep::kOnDevice)
+    dense_.device_steps->count_step(stream, device_step_.data());
 }
 
 void DenseBatch::backward(Stream& stream, ConstAnyView grad_output,
                           View<float> grad_per_sample_weights) {
-  tbe_backward(stream,
-               {dense_.trained, dense_.features.table_map(), view_, dense_.specs.front().pooling,
-                grad_output, dense_.optimizer, step, grad_per_sample_weights},
-               locate(stream));
-  dense_.is_flushed = !dense_.cache;
+  BackwardArgs args{dense_.trained, dense_.features.table_map(),
+                    view_,          dense_.specs.front().pooling,
+                    grad_output,    dense_.optimizer,
+                    step,           grad_per_sample_weights};
+  if (DeviceSteps* on_device = dense_.device_steps.get()) {
+    args.scalars = on_device->prepare_update(stream, dense_.optimizer, step, device_step_.data());
+    if (step == BatchStep::kOnDevice) args.step = 1;
+  }
+  tbe_backward(stream, args, locate(stream));
+  dense_.is_unflushed = true;
 }
 
 void DenseBatch::release(Stream* /*stream*/, bool /*was_looked_up*/) {
@@ -204,9 +241,10 @@ StoredTable TableBatchedEmbedding::table(int index) const { return tables_of(*th
 void TableBatchedEmbedding::load(Stream& stream, int index, const StoredTable& values) {
   const DenseTables& dense = tables_of(*this);
   dense.require_backend(stream);
+  refuse_capture(stream, "load");
   require_table_index(index, dense.specs);
   const bool cached = dense.specs[index].placement == Placement::cached;
-  if (cached && !dense.is_flushed) flush(stream);
+  if (cached && !dense.is_flushed()) flush(stream);
   dense.owned[index].load(stream, values);
   if (cached) dense.cache->reload(stream);
 }
