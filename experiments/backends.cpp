@@ -9,6 +9,7 @@
 #include "gpu/backends.h"
 #include "reference/plain/operators.h"
 #include "reference/simd/operators.h"
+#include "runtime/sharding/ranks/launch.h"
 
 namespace embsim {
 namespace {
@@ -19,11 +20,23 @@ struct Entry {
   std::string (*why_unavailable)() = [] { return std::string(); };
 };
 
+#ifdef EMBSIM_HAS_CUDA
+/// This process's place among its host's MPI ranks, or -1 if no MPI launcher started it.
+int rank_here() {
+  const std::optional<Launch> told = launch();
+  return told && told->is_mpi ? told->rank_here : -1;
+}
+
+const Backend& cuda_backend() {
+  return rank_here() < 0 ? cuda::backend() : cuda::backend_of_rank(rank_here());
+}
+#endif
+
 constexpr std::array kBackends{
     Entry{"plain", plain::backend},
     Entry{"simd", simd::backend},
 #ifdef EMBSIM_HAS_CUDA
-    Entry{"cuda", cuda::backend, cuda::why_unavailable},
+    Entry{"cuda", cuda_backend, [] { return cuda::why_unavailable(rank_here()); }},
 #else
     Entry{"cuda", nullptr, [] { return std::string("this build has no CUDA"); }},
 #endif

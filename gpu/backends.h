@@ -8,10 +8,15 @@
 
 namespace embsim::cuda {
 
-/// Why the backend cannot run here, or nothing if it can.
-std::string why_unavailable();
+/// Why the backend cannot run here, or nothing if it can. Given the process's rank among those on
+/// its host, this first makes that rank's GPU the current one.
+std::string why_unavailable(int rank_here = -1);
+/// The name of the current GPU.
 std::string device_name();
+/// The backend whose buffers and streams go to the calling thread's current GPU.
 const Backend& backend();
+/// The backend of one rank's GPU. A host's ranks take its GPUs in turn.
+const Backend& backend_of_rank(int rank_here);
 
 }  // namespace embsim::cuda
 

@@ -163,11 +163,15 @@ void HeldMemory::hold_all() {
 /// Loading this kernel shows whether the build has code for the GPU.
 EMBSIM_KERNEL do_nothing() {}
 
-std::string why_unavailable() {
+const Backend& backend_of_rank(int rank_here) { return backend_on(rank_here % device_count()); }
+
+std::string why_unavailable(int rank_here) {
   int devices = 0;
   const cudaError_t status = cudaGetDeviceCount(&devices);
   if (status != cudaSuccess) return std::string("no usable GPU: ") + cudaGetErrorString(status);
 
+  // A rank must not load code on another rank's GPU, where its context would take memory.
+  if (rank_here >= 0) check_status(cudaSetDevice(rank_here % devices), "choosing a GPU");
   cudaFuncAttributes attributes{};
   const cudaError_t image = cudaFuncGetAttributes(&attributes, do_nothing);
   if (image == cudaSuccess) return {};

@@ -9,6 +9,8 @@
 namespace embsim {
 
 /// "plain", "simd", "cuda" or "emulated". Throws, with the reason, if it cannot run here.
+/// Under `mpirun`, a host's ranks take its GPUs in turn: "cuda" is then the backend of this rank's
+/// GPU, which also becomes the calling thread's current one.
 const Backend& find_backend(std::string_view name);
 
 struct BackendStatus {

@@ -17,14 +17,16 @@ struct Launcher {
   const char* rank;
   const char* ranks;
   const char* ranks_here;
+  const char* rank_here;
 };
 
 constexpr auto kLaunchers = std::to_array<Launcher>({
-    {true, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {true, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    {true, "PMIX_RANK", "SLURM_STEP_NUM_TASKS", ""},
-    {false, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {false, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""},
+    {true, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK"},
+    {true, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "MPI_LOCALRANKID"},
+    {true, "PMIX_RANK", "SLURM_STEP_NUM_TASKS", "", "SLURM_LOCALID"},
+    {false, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "LOCAL_RANK"},
+    {false, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "", "SLURM_LOCALID"},
 });
 
 std::atomic<Communicator*> started = nullptr;
@@ -40,8 +42,13 @@ int number_in(const char* variable, int otherwise) {
 std::optional<Launch> launch() {
   std::optional<Launch> innermost;
   for (const Launcher& launcher : kLaunchers) {
-    const Launch own{launcher.rank, launcher.is_mpi, number_in(launcher.rank, -1),
-                     number_in(launcher.ranks, 0), std::max(1, number_in(launcher.ranks_here, 1))};
+    const int rank = number_in(launcher.rank, -1);
+    const Launch own{launcher.rank,
+                     launcher.is_mpi,
+                     rank,
+                     number_in(launcher.ranks, 0),
+                     std::max(1, number_in(launcher.ranks_here, 1)),
+                     std::max(0, number_in(launcher.rank_here, rank))};
     if (own.rank < 0 || (own.ranks == 0 && !own.is_mpi)) continue;
     if (!innermost || own.ranks > innermost->ranks) innermost = own;
   }

@@ -13,6 +13,7 @@ struct Launch {
   int rank;
   int ranks;       ///< The job's ranks, or 0 if the launcher does not say.
   int ranks_here;  ///< The ranks on this host, or 1 if the launcher does not say.
+  int rank_here;   ///< The rank among those on this host, or `rank` if the launcher does not say.
 };
 
 /// Reads the launcher's variables, and starts no MPI. Gives nothing if the process is alone.
