@@ -26,13 +26,16 @@ set(kernels
   lru_directory.cu
   matrix_product.cu
   mch_find.cu
+  mch_newcomers.cu
+  mch_record.cu
   mch_update.cu
+  mch_victims.cu
   merge_sort.cu
   move_rows.cu
   pruning.cu
   quantize.cu
-  staging.cu
-  step_state.cu
+  staging.cu step_state.cu
+  reassigned_rows.cu
   stream.cu
   unique.cu
 )

@@ -21,7 +21,7 @@ embsim_layer(runtime
   tables/quantized/inference.cpp
   tables/tbe/embedding.cpp tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
-  tables/zch/mch_map.cpp)
+  tables/zch/mch_history.cpp tables/zch/mch_map.cpp tables/zch/table_group.cpp)
 
 set(schedules base sparse-dist prefetch fused semi-sync staged staged-prefetch)
 list(TRANSFORM schedules REPLACE ".+" "pipeline/schedules/\\0.toml")

@@ -33,8 +33,9 @@ add_executable(embsim-tests
   runtime/embedding.cpp runtime/inference.cpp runtime/key_index.cpp runtime/key_value.cpp
   runtime/managed_collision.cpp
   runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp runtime/sharded.cpp
-  runtime/padded_batches.cpp runtime/row_cache.cpp
-  runtime/devices.cpp runtime/graph.cpp runtime/training.cpp
+  runtime/devices.cpp runtime/graph.cpp
+  runtime/collision_maps.cpp runtime/padded_batches.cpp
+  runtime/row_cache.cpp runtime/training.cpp
   check/awkward_shapes.cpp check/error_bound.cpp check/kernel_outputs.cpp check/shrink.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp

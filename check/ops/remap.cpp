@@ -55,7 +55,7 @@ struct RemapInputs {
     for (std::int64_t now = 1; const std::vector<RawId>& ids : batches) {
       const auto earlier = std::ssize(reassigned);
       if (!readonly) {
-        for (const Reassignment& entry : remapper->learn(stream, ids, now++))
+        for (const Reassignment& entry : remapper->learn(stream, ids, now++).to_host(stream))
           reassigned.push_back(entry.row);
       }
       std::sort(reassigned.begin() + earlier, reassigned.end());

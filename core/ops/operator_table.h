@@ -51,10 +51,13 @@ struct OperatorTable {
   void (*list_misses)(Stream&, const MissListing&) = nullptr;
   void (*use_cached_rows)(Stream&, const CachedRowUse&) = nullptr;
   void (*drop_cached_rows)(Stream&, const CachedRowDrops&) = nullptr;
-  void (*mch_find)(Stream&, const MapLookup&) = nullptr;
-  std::int64_t (*mch_update)(Stream&, const MchUpdate&) = nullptr;
-  void (*hash_find)(Stream&, const MapLookup&) = nullptr;
-  std::int64_t (*hash_insert)(Stream&, const HashInsertion&) = nullptr;
+  void (*mch_find)(Stream&, std::span<const MchTable>, const MapLookup&) = nullptr;
+  void (*mch_record)(Stream&, std::span<const MchTable>, const MapBatch&) = nullptr;
+  std::int64_t (*mch_update)(Stream&, std::span<const MchTable>, const Reassignments&) = nullptr;
+  void (*hash_find)(Stream&, std::span<const HashTable>, const MapLookup&) = nullptr;
+  std::int64_t (*hash_insert)(Stream&, std::span<const HashTable>, const HashInsertion&) = nullptr;
+  void (*restart_rows)(Stream&, const RowRestarts&) = nullptr;
+  void (*prune_rows)(Stream&, const RowPruning&) = nullptr;
 
   void (*edit_bags)(Stream&, const BagEdits&, BackendBatch& out) = nullptr;
   decltype(&embsim::deduplicate_bags) deduplicate_bags = nullptr;

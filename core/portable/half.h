@@ -44,7 +44,7 @@ EMBSIM_HOST_DEVICE inline Half to_half(float value) {
 }
 
 /// The nearest value that a float type holds.
-inline float rounded_to(DType dtype, float value) {
+EMBSIM_HOST_DEVICE inline float rounded_to(DType dtype, float value) {
   if (dtype == DType::fp16) return to_float(to_half(value));
   return dtype == DType::bf16 ? to_float(to_bfloat16(value)) : value;
 }

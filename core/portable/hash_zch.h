@@ -1,7 +1,6 @@
 #pragma once
 
 #include "core/ops/collision.h"
-#include "core/portable/unique.h"
 
 namespace embsim::portable {
 
@@ -63,56 +62,5 @@ class Probe {
   int bucket_;
   std::int64_t first_, size_, home_, length_;
 };
-
-template <class Launcher>
-void hash_find(Stream& stream, const MapLookup& lookup) {
-  const auto find_row = [=] EMBSIM_DEVICE(std::int64_t i) {
-    const Probe probe(lookup.layout, lookup.hash.max_probe, lookup.ids[i]);
-    const Row row = probe.find(lookup.held, lookup.ids[i]);
-    lookup.rows[i] = row >= 0 ? row : lookup.hash.disable_fallback ? kPruned : probe[0];
-    lookup.owned[i] = row >= 0 ? 1 : 0;
-  };
-  static_cast<Launcher&>(stream).for_each(lookup.ids.size(), find_row, /*weight=*/8);
-}
-
-/// New ids are sorted by bucket. One step then inserts all of a bucket's ids in ascending order, so
-/// the result does not depend on the order of threads.
-template <class Launcher>
-std::int64_t hash_insert(Stream& stream, const HashInsertion& map) {
-  auto& launcher = static_cast<Launcher&>(stream);
-  auto& distinct = launcher.template workspace<DistinctIds>();
-  auto& sort = launcher.template workspace<PairSort<>>();
-  const std::int64_t n = distinct.find(launcher, map.ids);
-  const RawId* ids = distinct.ids.data();
-  const std::int64_t expiry = map.now + map.options.ttl;
-  const int no_bucket =
-      map.layout.buckets.count;  // For the ids that need no slot, which sort last.
-
-  const Keyed<> buckets = sort.unsorted(n);
-  const auto stamp_if_known = [=] EMBSIM_DEVICE(std::int64_t d) {
-    const Probe probe(map.layout, map.options.max_probe, ids[d]);
-    const Row row = probe.find(map.held, ids[d]);
-    if (row >= 0 && map.expiries[row] < expiry) map.expiries[row] = expiry;
-    buckets.set(d, row >= 0 || ids[d] == kHashEmpty ? no_bucket : probe.bucket());
-  };
-  launcher.for_each(n, stamp_if_known, /*weight=*/8);
-  const Keyed<> by_bucket = sort.sorted(launcher, bits_for(no_bucket));
-
-  stream.fill(map.reassigned.subview(0, n), 0xff);
-  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t first) {
-    const std::int64_t bucket = by_bucket.keys[first];
-    if (bucket == no_bucket || (first > 0 && by_bucket.keys[first - 1] == bucket)) return;
-    for (std::int64_t i = first; i < n && by_bucket.keys[i] == bucket; ++i) {
-      const RawId id = ids[by_bucket.positions[i]];
-      const Probe probe(map.layout, map.options.max_probe, id);
-      const Row row = probe.choose(map.held, map.expiries, map.options.eviction, map.now);
-      if (row < 0) continue;
-      map.reassigned[i] = {row, id, map.held[row]};
-      map.held[row] = id;
-      map.expiries[row] = expiry;
-    }
-  });
-  return n;
-}
 
 }  // namespace embsim::portable

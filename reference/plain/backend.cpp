@@ -24,9 +24,12 @@ Operator<&OperatorTable::list_misses> list_misses;
 Operator<&OperatorTable::use_cached_rows> use_cached_rows;
 Operator<&OperatorTable::drop_cached_rows> drop_cached_rows;
 Operator<&OperatorTable::mch_find> mch_find;
+Operator<&OperatorTable::mch_record> mch_record;
 Operator<&OperatorTable::mch_update> mch_update;
 Operator<&OperatorTable::hash_find> hash_find;
 Operator<&OperatorTable::hash_insert> hash_insert;
+Operator<&OperatorTable::restart_rows> restart_rows;
+Operator<&OperatorTable::prune_rows> prune_rows;
 Operator<&OperatorTable::edit_bags> edit_bags;
 Operator<&OperatorTable::deduplicate_bags> deduplicate_bags;
 Operator<&OperatorTable::expand_pooled> expand_pooled;
@@ -56,9 +59,12 @@ const Backend& backend() {
       .use_cached_rows = use_cached_rows,
       .drop_cached_rows = drop_cached_rows,
       .mch_find = mch_find,
+      .mch_record = mch_record,
       .mch_update = mch_update,
       .hash_find = hash_find,
       .hash_insert = hash_insert,
+      .restart_rows = restart_rows,
+      .prune_rows = prune_rows,
       .edit_bags = edit_bags,
       .deduplicate_bags = deduplicate_bags,
       .expand_pooled = expand_pooled,

@@ -27,57 +27,66 @@ std::uint64_t murmur3(const std::array<std::uint64_t, 2>& block) {
   return state[0] ^ state[1];
 }
 
-std::vector<Row> probed_rows(const MapLayout& layout, const HashOptions& options, RawId id) {
-  const auto [bucket, first, size] = BucketSlots(layout, id);
+std::vector<Row> probed_rows(const HashTable& map, RawId id) {
+  const auto [bucket, first, size] = BucketSlots::of(map.layout, id);
   const auto home = static_cast<std::int64_t>(murmur3({static_cast<std::uint64_t>(id), 0}) % size);
-  std::vector<Row> rows(std::min<std::int64_t>(options.max_probe, size));
+  std::vector<Row> rows(std::min<std::int64_t>(map.options.max_probe, size));
   for (std::int64_t turn = 0; Row & row : rows) row = first + (home + turn++) % size;
   return rows;
 }
 
 }  // namespace
 
-void hash_find(Stream& /*stream*/, const MapLookup& lookup) {
-  for (std::int64_t i = 0; i < lookup.ids.size(); ++i) {
-    const RawId id = lookup.ids[i];
-    const std::vector<Row> rows = probed_rows(lookup.layout, lookup.hash, id);
-    const auto own = std::ranges::find(rows, id, [&](Row row) { return lookup.held[row]; });
-    lookup.owned[i] = own != rows.end() && id != kHashEmpty ? 1 : 0;
-    lookup.rows[i] = lookup.owned[i] != 0 ? *own : lookup.hash.disable_fallback ? kPruned : rows[0];
+void hash_find(Stream& /*stream*/, std::span<const HashTable> maps, const MapLookup& lookup) {
+  for (const auto [table, first, count] : lookup.runs) {
+    const HashTable& map = maps[table];
+    for (std::int64_t i = first; i < first + count; ++i) {
+      const RawId id = lookup.ids[i];
+      const std::vector<Row> rows = probed_rows(map, id);
+      const auto own = std::ranges::find(rows, id, [&](Row row) { return map.held[row]; });
+      lookup.owned[i] = own != rows.end() && id != kHashEmpty ? 1 : 0;
+      lookup.rows[i] = lookup.owned[i] != 0           ? *own
+                       : map.options.disable_fallback ? kPruned
+                                                      : rows[0];
+    }
   }
 }
 
-std::int64_t hash_insert(Stream& /*stream*/, const HashInsertion& insertion) {
-  const HashOptions& options = insertion.options;
-  const auto id_in = [&](Row row) { return insertion.held[row]; };
-  const auto expiry_of = [&](Row row) { return insertion.expiries[row]; };
-  const std::int64_t expiry = insertion.now + options.ttl;
-
+std::int64_t hash_insert(Stream& /*stream*/, std::span<const HashTable> maps,
+                         const HashInsertion& insertion) {
   std::set<std::pair<int, RawId>> new_ids;
-  for (const RawId id : insertion.ids) {
-    if (id == kHashEmpty) continue;
-    const std::vector<Row> rows = probed_rows(insertion.layout, options, id);
-    if (const auto own = std::ranges::find(rows, id, id_in); own != rows.end()) {
-      insertion.expiries[*own] = std::max(expiry_of(*own), expiry);
-    } else {
-      new_ids.emplace(BucketSlots(insertion.layout, id).bucket, id);
+  for (const auto [table, first, count] : insertion.runs) {
+    const HashTable& map = maps[table];
+    for (const RawId id : insertion.ids.subview(first, count)) {
+      if (id == kHashEmpty) continue;
+      const std::vector<Row> rows = probed_rows(map, id);
+      const auto own = std::ranges::find(rows, id, [&](Row row) { return map.held[row]; });
+      if (own != rows.end()) {
+        map.expiries[*own] = std::max(map.expiries[*own], insertion.now + map.options.ttl);
+      } else {
+        new_ids.emplace(table, id);
+      }
     }
   }
 
   std::int64_t count = 0;
-  for (const auto& [bucket, id] : new_ids) {
-    std::vector<Row> rows = probed_rows(insertion.layout, options, id);
+  for (const auto& [table, id] : new_ids) {
+    const HashTable& map = maps[table];
+    const HashEviction eviction = map.options.eviction;
+    std::vector<Row> rows = probed_rows(map, id);
     std::erase_if(rows, [&](Row row) {
-      return id_in(row) != kHashEmpty &&
-             (options.eviction == HashEviction::none || expiry_of(row) >= insertion.now);
+      return map.held[row] != kHashEmpty &&
+             (eviction == HashEviction::none || map.expiries[row] >= insertion.now);
     });
     if (rows.empty()) continue;
-    const auto preference = [&](Row row) { return id_in(row) == kHashEmpty ? -1 : expiry_of(row); };
+    const auto preference = [&](Row row) {
+      return map.held[row] == kHashEmpty ? -1 : map.expiries[row];
+    };
     const Row row =
-        options.eviction == HashEviction::lru ? std::ranges::min(rows, {}, preference) : rows[0];
-    insertion.reassigned[count++] = {row, id, id_in(row)};
-    insertion.held[row] = id;
-    insertion.expiries[row] = expiry;
+        eviction == HashEviction::lru ? std::ranges::min(rows, {}, preference) : rows[0];
+    insertion.reassigned.set(count++, table, row, id, map.held[row]);
+    map.held[row] = id;
+    map.expiries[row] = insertion.now + map.options.ttl;
   }
   return count;
 }

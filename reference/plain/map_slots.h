@@ -6,16 +6,20 @@
 
 namespace embsim::plain {
 
-/// The rows of a collision map that belong to an id's bucket.
+/// The rows of a collision map that belong to one bucket.
 struct BucketSlots {
-  BucketSlots(const MapLayout& layout, std::uint64_t id) {
-    const std::uint64_t span = layout.buckets.size;
-    const std::uint64_t buckets = layout.buckets.count;
-    bucket = static_cast<int>(span > 0 && id / span < buckets ? id / span : id % buckets);
+  static BucketSlots numbered(const MapLayout& layout, int bucket) {
     const std::int64_t each = layout.slots.total / layout.slots.parts;
     const std::int64_t left_over = layout.slots.total % layout.slots.parts;
-    first = bucket * each + std::min<std::int64_t>(bucket, left_over) - layout.first_row;
-    size = each + (bucket < left_over ? 1 : 0);
+    return {bucket, bucket * each + std::min<std::int64_t>(bucket, left_over) - layout.first_row,
+            each + (bucket < left_over ? 1 : 0)};
+  }
+
+  static BucketSlots of(const MapLayout& layout, std::uint64_t id) {
+    const std::uint64_t span = layout.buckets.size;
+    const std::uint64_t buckets = layout.buckets.count;
+    return numbered(layout,
+                    static_cast<int>(span > 0 && id / span < buckets ? id / span : id % buckets));
   }
 
   int bucket;

@@ -4,19 +4,11 @@
 #include <span>
 #include <vector>
 
+#include "core/ops/id_run.h"
 #include "embsim/backend.h"
 #include "embsim/batch.h"
 
 namespace embsim {
-
-/// Consecutive ids of one table.
-struct IdRun {
-  int table;
-  std::int64_t first;
-  std::int64_t count;
-
-  bool operator==(const IdRun&) const = default;
-};
 
 /// The run of each feature of a batch with these offsets.
 std::vector<IdRun> runs_of(const BatchShape& shape, const std::vector<std::int64_t>& offsets,

@@ -17,11 +17,11 @@ class MapScheme final : public Scheme {
     reserved_id_ = map_->config().empty();
   }
 
-  std::int64_t uncounted() const override { return map_->uncounted(); }
+  std::int64_t uncounted() const override { return map_->uncounted(*stream_); }
 
  private:
   void do_serve(ConstRawIdView ids, std::int64_t now) override {
-    for (const Reassignment& entry : map_->learn(*stream_, ids, now)) {
+    for (const Reassignment& entry : map_->learn(*stream_, ids, now).to_host(*stream_)) {
       if (entry.former_id != reserved_id_) evicted(entry.former_id);
       admitted(entry.id);
     }

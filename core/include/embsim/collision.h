@@ -31,6 +31,8 @@ struct MchOptions {
   /// The most lookups of an interval that a bucket counts. With 0, as in TorchRec, it is 1.25 times
   /// the interval times the lookups of the bucket's first batch.
   std::int64_t history_size = 0;
+
+  bool operator==(const MchOptions&) const = default;
 };
 Fields fields_of(MchOptions& options);
 
@@ -48,6 +50,8 @@ struct HashOptions {
   HashEviction eviction = HashEviction::none;
   std::int64_t ttl = 0;  ///< A slot expires once the clock is more than this past its last lookup.
   bool disable_fallback = false;  ///< An id without a slot is pruned, and does not share its home.
+
+  bool operator==(const HashOptions&) const = default;
 };
 Fields fields_of(HashOptions& options);
 

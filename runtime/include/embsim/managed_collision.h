@@ -37,7 +37,8 @@ class ManagedCollisionEmbedding final : public LocalEmbedding {
   ConstRowIdView remapped() const;
   /// The id in each of the part's rows. An empty row has 2^63 - 1 in MCH, and -1 in hash ZCH.
   std::vector<RawId> ids(Stream& stream, int index) const;
-  /// The lookups so far that MCH did not count, because their bucket's history was full.
+  /// The lookups so far that MCH did not count, because their bucket's history was full. On a
+  /// GPU, this waits until the last batch has been remapped.
   std::int64_t uncounted(int index) const;
   /// Flushes the cache, and gives a table's arrays. Like `save`, this needs every batch to have
   /// ended.

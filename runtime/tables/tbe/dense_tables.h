@@ -26,8 +26,6 @@ struct DenseTables : LocalTables {
   void set_flushed(Stream& stream);
   /// A table's arrays. Throws if the cache holds updates that were not flushed.
   StoredTable table(int index) const;
-  /// Has the cache read these rows again, since they have changed in their table.
-  void reload(Stream& stream, int table, View<const Slot> rows) const;
 
   BoundsCheckMode bounds_check_mode;
   CacheSpace space;

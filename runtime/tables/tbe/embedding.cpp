@@ -145,14 +145,6 @@ StoredTable DenseTables::table(int index) const {
   return {trained[index].weights, trained[index].momentum1, trained[index].momentum2};
 }
 
-void DenseTables::reload(Stream& stream, int table, View<const Slot> rows) const {
-  if (specs[table].placement != Placement::cached) return;
-  std::vector<LinearId> ids;
-  ids.reserve(rows.size());
-  for (const Slot row : rows) ids.push_back(first_ids[table] + row);
-  cache->reload(stream, ids);
-}
-
 ForwardArgs DenseBatch::lookup(const JaggedView& batch) const {
   return {dense_.views, dense_.features.table_map(), batch, dense_.specs.front().pooling};
 }

@@ -36,17 +36,6 @@ void RowCache::prefetch(Stream& stream, ConstLinearIdView ids, View<CacheLine> l
   }
 }
 
-void RowCache::reload(Stream& stream, const std::vector<LinearId>& ids) {
-  if (ids.empty()) return;
-  LinearIdBuffer staged(stream.backend());
-  const Buffer<CacheLine> lines(stream.backend(), std::ssize(ids));
-  directory_->locate(stream, staged.assign(stream, ids), lines.view());
-  std::vector<Insertion> held;
-  held.reserve(ids.size());
-  for (const CacheLine line : lines.to_host(stream)) held.push_back({ids[held.size()], line});
-  move(stream, RowMoves::fetch, insertions_.assign(stream, held));
-}
-
 void RowCache::move(Stream& stream, RowMoves::Direction direction,
                     View<const Insertion> insertions) {
   implementation(stream, &OperatorTable::move_rows, "move_rows")(

@@ -32,8 +32,6 @@ class RowCache {
   void flush(Stream& stream) { move(stream, RowMoves::write_back, {}); }
   /// Reads every line again from its table.
   void reload(Stream& stream) { move(stream, RowMoves::fetch, {}); }
-  /// Reads again the lines that hold these distinct ids, which are on the host.
-  void reload(Stream& stream, const std::vector<LinearId>& ids);
 
  private:
   void move(Stream& stream, RowMoves::Direction direction, View<const Insertion> insertions);

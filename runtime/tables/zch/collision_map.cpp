@@ -1,5 +1,7 @@
 #include "runtime/tables/zch/collision_map.h"
 
+#include <algorithm>
+#include <array>
 #include <limits>
 
 #include "core/base/text.h"
@@ -11,6 +13,10 @@ namespace embsim {
 namespace {
 
 constexpr std::int64_t kMostInt32 = std::numeric_limits<std::int32_t>::max();
+
+const MapKind& kind_of(const MapConfig& config) {
+  return config.module == Module::mch ? kMchKind : kHashKind;
+}
 
 }  // namespace
 
@@ -29,20 +35,24 @@ void require_map_config(const MapConfig& config) {
 CollisionMap::CollisionMap(const Backend& backend, const MapConfig& config)
     : config_(config),
       buckets_(config.buckets(), config.part),
-      layout_{config.buckets(), {config.slots, config.options.buckets}, 0},
+      layout_{config.buckets(),
+              {config.slots, config.options.buckets},
+              0,
+              buckets_.first,
+              buckets_.size()},
       reassigned_(backend),
       staged_ids_(backend) {
   layout_.first_row = layout_.slots.first(buckets_.first);
 }
 
-std::vector<Reassignment> CollisionMap::learn(Stream& stream, ConstRawIdView ids,
-                                              std::int64_t now) {
+const ReassignmentList& CollisionMap::learn(Stream& stream, ConstRawIdView ids, std::int64_t now) {
   require_time(now, "clock");
   require_countable(ids.size());
   buckets_.require_own(stream, ids);
-  if (step_ == kMostInt32 - 1) throw Error("step", "has reached 2^31", "start a new map");
-  ++step_;
-  return do_learn(stream, ids, now);
+  const std::array runs{IdRun{0, 0, ids.size()}};
+  learn_together(stream, std::array{this}, {staged_ids_.stage<RawId>(stream, ids), runs}, now,
+                 reassigned_);
+  return reassigned_;
 }
 
 void CollisionMap::find(Stream& stream, ConstRawIdView ids, RowIdView rows,
@@ -51,14 +61,22 @@ void CollisionMap::find(Stream& stream, ConstRawIdView ids, RowIdView rows,
   buckets_.require_own(stream, ids);
   require_view(stream, rows, ids.size(), "rows");
   require_view(stream, owned, ids.size(), "owned");
-  if (!ids.empty())
-    do_find(stream, {staged_ids_.stage<RawId>(stream, ids),
-                     layout_,
-                     {},
-                     {},
-                     config_.options.hash,
-                     rows,
-                     owned});
+  const std::array runs{IdRun{0, 0, ids.size()}};
+  find_together(stream, std::array{this},
+                {{staged_ids_.stage<RawId>(stream, ids), runs}, rows, owned});
+}
+
+void CollisionMap::learn_together(Stream& stream, MapGroup maps, const MapBatch& batch,
+                                  std::int64_t now, ReassignmentList& reassigned) {
+  if (maps.front()->step_ == kMostInt32 - 1)
+    throw Error("step", "has reached 2^31", "start a new map");
+  for (CollisionMap* map : maps) ++map->step_;
+  kind_of(maps.front()->config_).learn(stream, maps, batch, now, reassigned);
+}
+
+void CollisionMap::find_together(Stream& stream, MapGroup maps, const MapLookup& lookup) {
+  if (std::ranges::any_of(lookup.runs, &IdRun::count))
+    kind_of(maps.front()->config_).find(stream, maps, lookup);
 }
 
 std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config) {
@@ -67,7 +85,7 @@ std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig
                 "choose mch or hash");
   }
   require_map_config(config);
-  return (config.module == Module::mch ? make_mch_map : make_hash_map)(stream, config);
+  return kind_of(config).make(stream, config);
 }
 
 }  // namespace embsim

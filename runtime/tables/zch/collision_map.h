@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "core/ops/collision.h"
@@ -9,6 +10,7 @@
 #include "embsim/sharding.h"
 #include "embsim/table.h"
 #include "runtime/tables/owned_buckets.h"
+#include "runtime/tables/zch/reassignment_list.h"
 
 namespace embsim {
 
@@ -43,6 +45,11 @@ struct MapState {
   std::vector<BucketHistory> histories{};
 };
 
+class CollisionMap;
+
+/// Maps of one module, either all `mch` or all `hash`, which share their launches.
+using MapGroup = std::span<CollisionMap* const>;
+
 /// Gives raw ids the rows of a table of fixed height. Every backend gives the same ones.
 class CollisionMap {
  public:
@@ -52,17 +59,24 @@ class CollisionMap {
   /// This part's buckets and rows. Its rows count from `first_row`.
   const OwnedBuckets& buckets() const { return buckets_; }
   Row first_row() const { return layout_.first_row; }
-  std::int64_t rows() const { return layout_.first_slot(buckets_.end); }
-  /// The lookups that MCH left uncounted, because their history was full.
-  std::int64_t uncounted() const { return uncounted_; }
+  std::int64_t rows() const { return layout_.rows(); }
+  /// Waits for the stream, and returns the lookups that found MCH's history full.
+  virtual std::int64_t uncounted(Stream& /*stream*/) const { return 0; }
 
   // Ids are in the host's memory or the backend's, and must be of this part's buckets.
 
   /// Lets one batch's ids compete for slots. `now` is from 0 to 2^62. Returns the slots that
-  /// changed hands, each once.
-  std::vector<Reassignment> learn(Stream& stream, ConstRawIdView ids, std::int64_t now);
+  /// changed hands, which are valid until the next call.
+  const ReassignmentList& learn(Stream& stream, ConstRawIdView ids, std::int64_t now);
   /// Writes each id's row, and whether it has that to itself, into the backend's memory.
   void find(Stream& stream, ConstRawIdView ids, RowIdView rows, View<std::uint8_t> owned);
+
+  // The two functions below do the same for a group, with a batch that the caller has checked and
+  // brought to the backend's memory.
+
+  static void learn_together(Stream& stream, MapGroup maps, const MapBatch& batch, std::int64_t now,
+                             ReassignmentList& reassigned);
+  static void find_together(Stream& stream, MapGroup maps, const MapLookup& lookup);
 
   virtual MapState state(Stream& stream) const = 0;
   virtual void load(Stream& stream, const MapState& state) = 0;
@@ -74,23 +88,24 @@ class CollisionMap {
   OwnedBuckets buckets_;
   MapLayout layout_;
   std::int64_t step_ = 0;
-  std::int64_t uncounted_ = 0;
-  Buffer<Reassignment> reassigned_;
-  StagedArray staged_ids_;
 
  private:
-  virtual std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
-                                             std::int64_t now) = 0;
-  virtual void do_find(Stream& stream, MapLookup lookup) = 0;
+  ReassignmentList reassigned_;
+  StagedArray staged_ids_;
 };
+
+/// What differs between MCH and hash ZCH. `learn` finds each map at its new step.
+struct MapKind {
+  std::unique_ptr<CollisionMap> (*make)(Stream&, const MapConfig&);
+  decltype(&CollisionMap::learn_together) learn;
+  decltype(&CollisionMap::find_together) find;
+};
+extern const MapKind kMchKind, kHashKind;
 
 /// Refuses settings that are out of range, by name.
 void require_map_config(const MapConfig& config);
 
 /// Makes an empty map of the config's module.
 std::unique_ptr<CollisionMap> make_collision_map(Stream& stream, const MapConfig& config);
-
-std::unique_ptr<CollisionMap> make_mch_map(Stream& stream, const MapConfig& config);
-std::unique_ptr<CollisionMap> make_hash_map(Stream& stream, const MapConfig& config);
 
 }  // namespace embsim

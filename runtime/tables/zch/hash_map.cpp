@@ -30,31 +30,41 @@ class HashMap final : public CollisionMap {
     step_ = state.step;
   }
 
+  HashTable table() const {
+    return {layout_, config_.options.hash, held_.data(), expiries_.data()};
+  }
+
  private:
-  std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
-                                     std::int64_t now) override {
-    if (ids.empty()) return {};
-    const std::int64_t written = implementation(stream, &OperatorTable::hash_insert, "hash_insert")(
-        stream, {staged_ids_.stage<RawId>(stream, ids), layout_, config_.options.hash, now,
-                 held_.view(), expiries_.view(), reassigned_.resize(ids.size())});
-    std::vector<Reassignment> reassigned = to_host(stream, reassigned_.view().subview(0, written));
-    std::erase_if(reassigned, [](const Reassignment& entry) { return entry.row < 0; });
-    return reassigned;
-  }
-
-  void do_find(Stream& stream, MapLookup lookup) override {
-    lookup.held = held_.view();
-    implementation(stream, &OperatorTable::hash_find, "hash_find")(stream, lookup);
-  }
-
   RawIdBuffer held_;
   Buffer<std::int64_t> expiries_;
 };
 
-}  // namespace
+std::vector<HashTable> tables_of(MapGroup maps) {
+  std::vector<HashTable> tables;
+  for (const CollisionMap* map : maps) tables.push_back(static_cast<const HashMap*>(map)->table());
+  return tables;
+}
 
-std::unique_ptr<CollisionMap> make_hash_map(Stream& stream, const MapConfig& config) {
+std::unique_ptr<CollisionMap> make(Stream& stream, const MapConfig& config) {
   return std::make_unique<HashMap>(stream, config);
 }
+
+void learn(Stream& stream, MapGroup maps, const MapBatch& batch, std::int64_t now,
+           ReassignmentList& reassigned) {
+  std::int64_t ids = 0;
+  for (const IdRun& run : batch.runs) ids += run.count;
+  reassigned.rewrite(ids, [&](const Reassignments& room) {
+    return implementation(stream, &OperatorTable::hash_insert, "hash_insert")(
+        stream, tables_of(maps), {batch, now, room});
+  });
+}
+
+void find(Stream& stream, MapGroup maps, const MapLookup& lookup) {
+  implementation(stream, &OperatorTable::hash_find, "hash_find")(stream, tables_of(maps), lookup);
+}
+
+}  // namespace
+
+constexpr MapKind kHashKind{make, learn, find};
 
 }  // namespace embsim

@@ -6,21 +6,19 @@
 #include "core/ops/preconditions.h"
 #include "runtime/tables/checkpoint/local_tables.h"
 #include "runtime/tables/raw_batch.h"
-#include "runtime/tables/tbe/dense_tables.h"
 #include "runtime/tables/tbe/embedding_options.h"
-#include "runtime/tables/zch/collision_map.h"
+#include "runtime/tables/zch/table_group.h"
 
 namespace embsim {
 namespace {
 
 using Maps = std::vector<std::unique_ptr<CollisionMap>>;
 
-/// The slots of one table that one batch took over.
+/// The slots of one group of tables that one batch took over.
 struct Restarts {
-  int table;
+  TableGroup& group;
   std::int64_t map_step;  ///< The batch's number among those that the maps have learnt from.
-  std::vector<Slot> slots{};
-  std::vector<RawId> ids{};
+  ReassignmentList slots;
 };
 
 Maps make_maps(Stream& stream, const EmbeddingOptions& options,
@@ -52,7 +50,13 @@ struct MappedTables final : DenseTables {
   MappedTables(Stream& stream, const ManagedCollisionOptions& options, Maps own)
       : DenseTables(stream, options.embedding, slices_of(own)),
         clock(options.clock),
-        maps(std::move(own)) {}
+        maps(std::move(own)) {
+    for (const Module kind : {Module::mch, Module::hash}) {
+      if (std::ranges::count(specs, kind, &TableSpec::module) > 0)
+        groups.emplace_back(stream, *this, maps, kind);
+    }
+    note_change(stream);
+  }
 
   std::shared_ptr<ModuleBatch> make_batch() override;
 
@@ -89,20 +93,39 @@ struct MappedTables final : DenseTables {
     restarts.clear();
     for (std::size_t t = 0; t < maps.size(); ++t) maps[t]->load(stream, readers[t].read_map(part));
     map_step = readers.front().table().map_step;
+    note_change(stream);
+  }
+
+  /// Throws if an id lies in another part's bucket.
+  void require_own(Stream& stream, const MapBatch& batch) const {
+    const auto is_whole = [](const auto& map) {
+      return map->buckets().size() == map->buckets().all.count;
+    };
+    if (std::ranges::all_of(maps, is_whole)) return;
+    const std::vector<RawId> ids = to_host(stream, batch.ids);
+    for (const auto [table, first, count] : batch.runs) {
+      for (const RawId id : std::span(ids).subspan(first, count))
+        maps[table]->buckets().require_own(id);
+    }
   }
 
   /// Lets a training batch's ids compete for slots, and notes which slots change hands.
-  void learn(Stream& stream, const std::vector<std::vector<RawId>>& by_table) {
+  void learn(Stream& stream, const MapBatch& batch) {
     const std::int64_t now = clock ? clock() : map_step + 1;
     require_time(now, "clock");
-    for (int t = 0; t < std::ssize(maps); ++t) {
-      Restarts& fresh = restarts.emplace_back(Restarts{t, map_step + 1});
-      for (const Reassignment& entry : maps[t]->learn(stream, by_table[t], now)) {
-        fresh.slots.push_back(static_cast<Slot>(entry.row));
-        fresh.ids.push_back(entry.id);
-      }
+    for (TableGroup& group : groups) {
+      if (spare_lists.empty()) spare_lists.emplace_back(backend);
+      group.learn(stream, batch, now, spare_lists.back());
+      if (spare_lists.back().empty()) continue;
+      restarts.push_back({group, map_step + 1, std::move(spare_lists.back())});
+      spare_lists.pop_back();
     }
     ++map_step;
+    note_change(stream);
+  }
+
+  void note_change(Stream& stream) {
+    if (const auto record = backend.operators().record_event) last_change = record(stream);
   }
 
   /// Gives fresh rows to the slots that changed hands up to that step of the maps. Earlier batches
@@ -111,12 +134,16 @@ struct MappedTables final : DenseTables {
 
   std::function<std::int64_t()> clock;
   Maps maps;
-  std::int64_t map_step = 0;      ///< The batches that the maps have learnt from.
-  std::deque<Restarts> restarts;  ///< The restarts that are yet to be made, in order.
+  std::vector<TableGroup> groups;
+  std::int64_t map_step = 0;                  ///< The batches that the maps have learnt from.
+  std::deque<Restarts> restarts;              ///< The restarts that are yet to be made, in order.
+  std::vector<ReassignmentList> spare_lists;  ///< Those of past restarts, kept for their memory.
+  /// On a GPU, the end of the last change to the maps. `uncounted` has no stream, and waits for
+  /// this.
+  std::unique_ptr<Event> last_change;
   RowIdBuffer last_rows{backend};
   Buffer<std::uint8_t> has_own_row{backend};
-  Buffer<Slot> staged_slots{backend};
-  RawIdBuffer staged_ids{backend};
+  StagedArray staged_ids{backend};
 };
 
 /// A batch of raw ids, and below it the batch of their rows.
@@ -151,36 +178,20 @@ class RemappedBatch final : public DenseBatch {
 
   /// Prunes the batch's lookups of slots that have changed hands.
   void disown(Stream& stream, const Restarts& fresh) {
-    if (fresh.slots.empty()) return;
-    std::vector<Slot> taken = fresh.slots;
-    std::ranges::sort(taken);
-    std::vector<Row> rows = rows_.to_host(stream);
-    for (const auto [table, first, count] : raw_.runs()) {
-      if (table != fresh.table) continue;
-      std::ranges::replace_if(
-          std::span(rows).subspan(first, count),
-          [&](Row row) { return std::ranges::binary_search(taken, row); }, kPruned);
-    }
-    keep(stream, raw_.with(rows_.assign(stream, rows)));
+    fresh.group.prune(stream, fresh.slots, raw_.runs(), rows_.view());
+    keep(stream, raw_.with(rows_.view()));
   }
 
  private:
   /// Lets the maps learn from a training batch. Returns any batch with rows in place of its ids.
   JaggedView remap(Stream& stream) {
-    const std::vector<RawId> host_ids = to_host(stream, raw_.ids());
-    const ConstRawIdView all = host_ids;
-    std::vector<std::vector<RawId>> by_table(tables_.maps.size());
-    for (const auto [table, first, count] : raw_.runs()) {
-      const View run = all.subview(first, count);
-      tables_.maps[table]->buckets().require_own(stream, run);
-      by_table[table].insert(by_table[table].end(), run.begin(), run.end());
-    }
-    if (is_training) tables_.learn(stream, by_table);
+    tables_.require_own(stream, {raw_.ids(), raw_.runs()});
+    const MapBatch batch{tables_.staged_ids.stage<RawId>(stream, raw_.ids()), raw_.runs()};
+    if (is_training) tables_.learn(stream, batch);
     map_step_ = tables_.map_step;
-    const RowIdView rows = rows_.resize(all.size());
-    for (const auto [table, first, count] : raw_.runs())
-      tables_.maps[table]->find(stream, all.subview(first, count), rows.subview(first, count),
-                                tables_.has_own_row.resize(count));
+    const RowIdView rows = rows_.resize(batch.ids.size());
+    for (TableGroup& group : tables_.groups)
+      group.find(stream, {batch, rows, tables_.has_own_row.resize(rows.size())});
     return raw_.with(rows);
   }
 
@@ -209,18 +220,13 @@ std::shared_ptr<ModuleBatch> MappedTables::make_batch() {
 
 void MappedTables::restart_rows(Stream& stream, std::int64_t up_to_step) {
   for (; !restarts.empty() && restarts.front().map_step <= up_to_step; restarts.pop_front()) {
-    const Restarts& fresh = restarts.front();
-    if (fresh.slots.empty()) continue;
-    const TableSpec& spec = specs[fresh.table];
-    implementation(stream, &OperatorTable::init_rows, "init_rows")(
-        stream, {staged_slots.assign(stream, fresh.slots), staged_ids.assign(stream, fresh.ids),
-                 fresh.table, trained[fresh.table], state_widths(optimizer.type, spec.dim),
-                 optimizer.seed, OwnedTable::init_range(spec)});
-    reload(stream, fresh.table, fresh.slots);
+    Restarts& fresh = restarts.front();
+    fresh.group.restart_rows(stream, fresh.slots);
     for (ModuleBatch* other : batches_in_training()) {
       auto& batch = static_cast<RemappedBatch&>(*other);
       if (batch.map_step() < fresh.map_step) batch.disown(stream, fresh);
     }
+    spare_lists.push_back(std::move(fresh.slots));
   }
 }
 
@@ -252,7 +258,9 @@ std::vector<RawId> ManagedCollisionEmbedding::ids(Stream& stream, int index) con
 
 std::int64_t ManagedCollisionEmbedding::uncounted(int index) const {
   require_table_index(index, local_tables().specs);
-  return tables_of(*this).maps[index]->uncounted();
+  const MappedTables& tables = tables_of(*this);
+  if (tables.last_change) tables.last_change->wait();
+  return tables.maps[index]->uncounted(*tables.backend.make_stream({.threads = 1}));
 }
 
 StoredTable ManagedCollisionEmbedding::table(Stream& stream, int index) {

@@ -3,8 +3,7 @@
 
 #include "core/ops/operator_table.h"
 #include "core/portable/random.h"
-#include "core/staging.h"
-#include "runtime/tables/zch/collision_map.h"
+#include "runtime/tables/zch/mch_history.h"
 
 // Each bucket is one of TorchRec's modules, with a history of its own and a row for the ids that
 // have none. So a bucket's rows do not depend on which part holds it.
@@ -20,20 +19,7 @@ struct Entries {
         counts(backend, size),
         last_steps(backend, size) {}
 
-  MchEntries from(std::int64_t first) const {
-    return {ids.data() + first, slots.data() + first, counts.data() + first,
-            last_steps.data() + first};
-  }
-
-  void copy_to(Stream& stream, const Entries& other, std::int64_t first, std::int64_t count) const {
-    const auto copy = [&](const auto& from, const auto& to) {
-      stream.copy(from.view().subview(first, count), to.view().subview(first, count));
-    };
-    copy(ids, other.ids);
-    copy(slots, other.slots);
-    copy(counts, other.counts);
-    copy(last_steps, other.last_steps);
-  }
+  MchEntries view() const { return {ids.data(), slots.data(), counts.data(), last_steps.data()}; }
 
   RawIdBuffer ids;
   Buffer<Slot> slots;
@@ -47,13 +33,18 @@ class MchMap final : public CollisionMap {
       : CollisionMap(stream.backend(), config),
         entries_(stream.backend(), rows()),
         spare_(stream.backend(), 0),
-        fences_(stream.backend(), ceil_div<std::int64_t>(rows(), kFenceSpacing)),
-        staged_steps_(stream.backend()) {
+        fences_(stream.backend()),
+        history_(stream, layout_, config.options.mch) {
     MchMap::load(stream, {0, std::vector<RawId>(rows(), kMchEmpty), std::vector<Usage>(rows())});
   }
 
+  std::int64_t uncounted(Stream& stream) const override {
+    return history_.totals(stream).uncounted;
+  }
+
   MapState state(Stream& stream) const override {
-    MapState state{step_, std::vector<RawId>(rows()), std::vector<Usage>(rows()), histories_};
+    MapState state{step_, std::vector<RawId>(rows()), std::vector<Usage>(rows()),
+                   history_.to_host(stream)};
     const auto ids = entries_.ids.to_host(stream);
     const auto slots = entries_.slots.to_host(stream);
     const auto counts = entries_.counts.to_host(stream);
@@ -70,6 +61,7 @@ class MchMap final : public CollisionMap {
 
   // Empty entries never change their order, which is that of their slots.
   void load(Stream& stream, const MapState& state) override {
+    history_.load(stream, state.histories);
     std::vector<RawId> ids(rows());
     std::vector<Slot> slots(rows());
     std::vector<std::int64_t> counts(rows());
@@ -89,86 +81,82 @@ class MchMap final : public CollisionMap {
     entries_.slots.assign(stream, slots);
     entries_.counts.assign(stream, counts);
     entries_.last_steps.assign(stream, last_steps);
-    histories_ = state.histories;
-    histories_.resize(buckets_.size());
+    std::vector<RawId> fences;
+    for (std::int64_t at = 0; at < rows(); at += kFenceSpacing) fences.push_back(ids[at]);
+    fences_.assign(stream, fences);
     step_ = state.step;
-    fences_are_stale_ = true;
+  }
+
+  MchTable table() const {
+    return {layout_,
+            config_.options.mch,
+            entries_.view(),
+            fences_.data(),
+            history_.view(),
+            static_cast<std::int32_t>(step_),
+            Random(config_.seed, step_).next(),
+            is_due(),
+            spare_.view()};
+  }
+
+  /// Makes room for this step's lookups, and for the update that may follow them.
+  void begin_step(Stream& stream, std::int64_t lookups) {
+    history_.expect(stream, lookups);
+    if (is_due() && spare_.ids.size() < rows()) spare_ = Entries(stream.backend(), rows());
+  }
+
+  /// Takes over what this step's update wrote, if there was one.
+  void end_step() {
+    if (!is_due()) return;
+    std::swap(entries_, spare_);
+    history_.note_emptied();
   }
 
  private:
-  std::vector<Reassignment> do_learn(Stream& stream, ConstRawIdView ids,
-                                     std::int64_t /*now*/) override {
-    if (ids.memory() == Memory::host) {
-      record(ids);
-    } else {
-      record(to_host(stream, ids));
-    }
-    std::vector<Reassignment> reassigned;
-    if (step_ % config_.options.mch.eviction_interval != 0) return reassigned;
-    if (spare_.ids.size() < rows()) spare_ = Entries(stream.backend(), rows());
-    for (int bucket = buckets_.first; bucket < buckets_.end; ++bucket)
-      update(stream, bucket, reassigned);
-    std::swap(entries_, spare_);
-    fences_are_stale_ = true;
-    return reassigned;
-  }
-
-  void record(ConstRawIdView ids) {
-    for (const RawId id : ids)
-      histories_[layout_.buckets.of(id) - buckets_.first].ids.push_back(id);
-    const MchOptions& options = config_.options.mch;
-    for (BucketHistory& history : histories_) {
-      const std::int64_t size = std::ssize(history.ids);
-      if (options.history_size != 0) history.capacity = options.history_size;
-      if (history.capacity == 0) {
-        const std::int64_t usual = size * options.eviction_interval;
-        history.capacity =
-            std::min<std::int64_t>(usual + usual / 4, std::numeric_limits<std::int32_t>::max());
-      }
-      history.ids.resize(std::min(size, history.capacity));
-      history.steps.resize(history.ids.size(), static_cast<std::int32_t>(step_));
-      uncounted_ += size - std::ssize(history.ids);
-    }
-  }
-
-  void update(Stream& stream, int bucket, std::vector<Reassignment>& reassigned) {
-    BucketHistory& history = histories_[bucket - buckets_.first];
-    const std::int64_t first = layout_.first_slot(bucket);
-    const std::int64_t size = layout_.slots.size(bucket);
-    if (history.ids.empty()) return entries_.copy_to(stream, spare_, first, size);
-    const std::int64_t admitted = implementation(stream, &OperatorTable::mch_update, "mch_update")(
-        stream,
-        {staged_ids_.stage<RawId>(stream, history.ids),
-         staged_steps_.stage<std::int32_t>(stream, history.steps), static_cast<std::int32_t>(step_),
-         config_.options.mch, Random(config_.seed, step_).next(), size, entries_.from(first),
-         spare_.from(first), reassigned_.resize(std::ssize(history.ids))});
-    for (const auto [slot, id, former_id] :
-         to_host(stream, reassigned_.view().subview(0, admitted)))
-      reassigned.push_back({first + slot, id, former_id});
-    history.ids.clear();
-    history.steps.clear();
-  }
-
-  void do_find(Stream& stream, MapLookup lookup) override {
-    lookup.held = entries_.ids.view();
-    lookup.slots = entries_.slots.view();
-    lookup.fences = fences_.view();
-    lookup.fences_are_stale = std::exchange(fences_are_stale_, false);
-    implementation(stream, &OperatorTable::mch_find, "mch_find")(stream, lookup);
+  /// Whether this step ends an interval that has had lookups.
+  bool is_due() const {
+    return step_ % config_.options.mch.eviction_interval == 0 && history_.view().bound > 0;
   }
 
   Entries entries_;
   Entries spare_;  ///< Empty in a map that only finds.
   RawIdBuffer fences_;
-  bool fences_are_stale_ = true;
-  std::vector<BucketHistory> histories_;
-  StagedArray staged_steps_;
+  HistoryBuffer history_;
 };
+
+std::vector<MchTable> tables_of(MapGroup maps) {
+  std::vector<MchTable> tables;
+  for (const CollisionMap* map : maps) tables.push_back(static_cast<const MchMap*>(map)->table());
+  return tables;
+}
+
+std::unique_ptr<CollisionMap> make(Stream& stream, const MapConfig& config) {
+  return std::make_unique<MchMap>(stream, config);
+}
+
+void learn(Stream& stream, MapGroup maps, const MapBatch& batch, std::int64_t /*now*/,
+           ReassignmentList& reassigned) {
+  std::vector<std::int64_t> lookups(maps.size());
+  for (const IdRun& run : batch.runs) lookups[run.table] += run.count;
+  for (std::size_t t = 0; t < maps.size(); ++t)
+    static_cast<MchMap*>(maps[t])->begin_step(stream, lookups[t]);
+
+  const std::vector<MchTable> tables = tables_of(maps);
+  implementation(stream, &OperatorTable::mch_record, "mch_record")(stream, tables, batch);
+  std::int64_t most = 0;
+  for (const MchTable& table : tables) most += table.most_reassigned();
+  reassigned.rewrite(most, [&](const Reassignments& room) {
+    return implementation(stream, &OperatorTable::mch_update, "mch_update")(stream, tables, room);
+  });
+  for (CollisionMap* map : maps) static_cast<MchMap*>(map)->end_step();
+}
+
+void find(Stream& stream, MapGroup maps, const MapLookup& lookup) {
+  implementation(stream, &OperatorTable::mch_find, "mch_find")(stream, tables_of(maps), lookup);
+}
 
 }  // namespace
 
-std::unique_ptr<CollisionMap> make_mch_map(Stream& stream, const MapConfig& config) {
-  return std::make_unique<MchMap>(stream, config);
-}
+constexpr MapKind kMchKind{make, learn, find};
 
 }  // namespace embsim
