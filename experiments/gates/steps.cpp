@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "check/timing/arena.h"
 #include "core/base/text.h"
@@ -199,6 +200,15 @@ void hash_zch(Bench& bench) {
   bench.at_most("hash ZCH insert: the worst warp's trips", run.total().longest_chain, 500);
   bench.at_least("hash ZCH insert: lane use", run.main_kernel().lane_use(), 0.5);
   bench.at_most("hash ZCH insert: syncs", run.syncs, 0);
+
+  // The longest chains of displaced ids come when all ids are new, and outnumber the slots.
+  const auto empty = make_collision_map(bench.stream, {Module::hash, 16'001});
+  std::vector<RawId> distinct(20'000);
+  std::iota(distinct.rbegin(), distinct.rend(), 0);
+  const Bench::Run crowded =
+      bench.count("crowded hash ZCH insert", 0, [&] { empty->learn(bench.stream, distinct, 1); });
+  bench.at_most("hash ZCH insert, more new ids than slots: the worst warp's trips",
+                crowded.total().longest_chain, 500);
   count_growth(bench, "hash ZCH", Module::hash);
 }
 
