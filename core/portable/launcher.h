@@ -21,9 +21,7 @@
 //                                step.error(i) on the host, or one of kind Step::kFault
 //   sort_pairs(keys, values, keys_out, values_out, bits)
 //                                stable, by the keys' low bits; all 64 are signed
-//   sort_least(the same, count)  for keys from 0 up; only the first `count` results are written
 //   inclusive_sum(values)        in place, as is inclusive_max(values)
-//   kInterleaved                 how many chains of dependent loads a step should follow at once
 
 namespace embsim {
 
@@ -79,13 +77,6 @@ struct PairSort {
   Keyed<Key> sorted(Launcher& launcher, int bits) {
     launcher.sort_pairs(keys.view(), positions.view(), sorted_keys.resize(keys.size()),
                         sorted_positions.resize(keys.size()), bits);
-    return {sorted_keys.data(), sorted_positions.data()};
-  }
-  /// Sorts as `sorted` does, but only the first `count` results are valid.
-  template <class Launcher>
-  Keyed<Key> least(Launcher& launcher, int bits, std::int64_t count) {
-    launcher.sort_least(keys.view(), positions.view(), sorted_keys.resize(keys.size()),
-                        sorted_positions.resize(keys.size()), bits, count);
     return {sorted_keys.data(), sorted_positions.data()};
   }
 

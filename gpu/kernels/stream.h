@@ -47,8 +47,6 @@ class Staging;
 /// A CUDA stream, with the primitives that core/portable/launcher.h asks for.
 class GpuStream final : public AsyncStream {
  public:
-  static constexpr int kInterleaved = 1;
-
   /// The stream as a call of CUDA takes it. The stream's GPU is current while this object lasts.
   struct Handle {
     operator cudaStream_t() const { return stream; }
@@ -95,12 +93,6 @@ class GpuStream final : public AsyncStream {
   template <class Step>
   void require(std::int64_t n, const Step& step) {
     launch_threads("require", require_kernel<Step>, n, n, step, faults());
-  }
-
-  void sort_least(View<const std::int64_t> keys, View<const std::int32_t> values,
-                  View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits,
-                  std::int64_t /*count*/) {
-    sort_pairs(keys, values, keys_out, values_out, bits);
   }
 
   // The sort and the scans call CUB, in device_wide.cu. The emulator has stand-ins for them.

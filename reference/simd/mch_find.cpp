@@ -1,13 +1,9 @@
-#include "core/portable/bisection.h"
+#include "reference/simd/bisection.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 
 namespace embsim::simd {
 namespace {
-
-using portable::Bisection;
-
-constexpr int kWays = SimdStream::kInterleaved;
 
 /// Finds each id of a run by bisection: first among the fences, which are few enough to stay in a
 /// cache, and then between two of them. A step follows several ids at once, so that their loads

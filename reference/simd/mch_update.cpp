@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/portable/bisection.h"
 #include "core/portable/mch.h"
 #include "core/portable/unique.h"
+#include "reference/simd/bisection.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 
@@ -13,7 +13,6 @@
 namespace embsim::simd {
 namespace {
 
-using portable::Bisection;
 using portable::kMost31Bits;
 using portable::MchScore;
 
@@ -50,7 +49,6 @@ void place_among_residents(SimdStream& stream, const BucketUpdate& update, Disti
   const auto size = static_cast<std::int32_t>(update.size);
   const int rounds = bits_for(size - 1);
   const auto place_group = [=](std::int64_t group) {
-    constexpr int kWays = SimdStream::kInterleaved;
     const std::int64_t first = group * kWays;
     Bisection searches[kWays];
     for (int w = 0; w < kWays; ++w)
@@ -61,8 +59,7 @@ void place_among_residents(SimdStream& stream, const BucketUpdate& update, Disti
         places[first + w] = searches[w].at + (residents[searches[w].at] < searches[w].id ? 1 : 0);
     }
   };
-  stream.for_each(ceil_div<std::int64_t>(history.size, SimdStream::kInterleaved), place_group,
-                  SimdStream::kInterleaved);
+  stream.for_each(ceil_div<std::int64_t>(history.size, kWays), place_group, kWays);
 }
 
 /// The step for one distinct id of the history. A resident has its count and last step refreshed. A
@@ -102,6 +99,14 @@ std::int64_t count(SimdStream& stream, std::int64_t n, const Step& step) {
   return total;
 }
 
+/// Sorts as `PairSort::sorted` does, but only the first `count` results are valid.
+Keyed<> sort_least(SimdStream& stream, PairSort<>& sort, int bits, std::int64_t count) {
+  const std::int64_t size = sort.keys.size();
+  stream.sort_least(sort.keys.view(), sort.positions.view(), sort.sorted_keys.resize(size),
+                    sort.sorted_positions.resize(size), bits, count);
+  return {sort.sorted_keys.data(), sort.sorted_positions.data()};
+}
+
 struct MchWorkspace {
   const Backend& backend;
   PairSort<> newcomers{backend};  ///< The distinct ids, to be sorted from the best newcomer on.
@@ -124,7 +129,7 @@ std::int64_t count_winners(SimdStream& stream, const BucketUpdate& update, std::
   const std::int64_t last = update.size - 2;  // The entry after this one is always empty.
   const std::int64_t pairs = std::min(newcomers, last + 1);
   if (pairs <= 0) return 0;
-  const Keyed<> best = scratch.newcomers.least(stream, 63, pairs);
+  const Keyed<> best = sort_least(stream, scratch.newcomers, 63, pairs);
 
   // Residents are listed backwards, since of two with equal scores the later is the worse.
   const Keyed<> scores = scratch.residents.unsorted(last + 1);
@@ -132,7 +137,7 @@ std::int64_t count_winners(SimdStream& stream, const BucketUpdate& update, std::
     scores.set(i, score(map.counts[last - i], map.last_steps[last - i]));
   });
   const int bits = update.map.options.policy == MchPolicy::lfu ? 63 : 31;
-  const Keyed<> worst = scratch.residents.least(stream, bits, pairs);
+  const Keyed<> worst = sort_least(stream, scratch.residents, bits, pairs);
   return count(stream, pairs,
                [=](std::int64_t i) { return kMost31Bits - (best.keys[i] >> 31) > worst.keys[i]; });
 }

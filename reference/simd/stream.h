@@ -11,8 +11,6 @@ namespace embsim::simd {
 /// The stream of the `simd` backend, with the primitives that core/portable/launcher.h asks for.
 class SimdStream final : public HostStream {
  public:
-  static constexpr int kInterleaved = 32;
-
   using HostStream::HostStream;
 
   template <class Step>
@@ -52,6 +50,7 @@ class SimdStream final : public HostStream {
   void sort_pairs(View<const std::int64_t> keys, View<const std::int32_t> values,
                   View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits);
 
+  /// Sorts keys from 0 up as `sort_pairs` does, but writes only the first `count` results.
   void sort_least(View<const std::int64_t> keys, View<const std::int32_t> values,
                   View<std::int64_t> keys_out, View<std::int32_t> values_out, int bits,
                   std::int64_t count);

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 
-#include "core/portable/element_math.h"
 #include "core/portable/prefetch.h"
 #include "embsim/types.h"
 
-namespace embsim::portable {
+namespace embsim::simd {
+
+/// How many searches a step follows at once.
+inline constexpr int kWays = 32;
 
 /// A search among `left` ascending ids from `at`, for the last that is at most `id`, or else the
 /// first.
@@ -17,9 +19,7 @@ struct Bisection {
 };
 
 /// Advances all searches in step and without branches, so that their loads overlap.
-template <int kWays>
-EMBSIM_HOST_DEVICE void bisect(const RawId* ids, int rounds,
-                               Bisection (&searches)[kWays]) {  // NOLINT(modernize-avoid-c-arrays)
+inline void bisect(const RawId* ids, int rounds, Bisection (&searches)[kWays]) {
   for (int round = 0; round < rounds; ++round) {
     for (Bisection& search : searches) {
       const std::int32_t half = search.left >> 1;
@@ -30,4 +30,4 @@ EMBSIM_HOST_DEVICE void bisect(const RawId* ids, int rounds,
   }
 }
 
-}  // namespace embsim::portable
+}  // namespace embsim::simd
