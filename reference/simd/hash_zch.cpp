@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/portable/unique.h"
+#include "reference/simd/distinct_ids.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 
@@ -21,7 +21,7 @@ struct HashWorkspace {
 /// result does not depend on the order of threads.
 std::int64_t insert(SimdStream& stream, const HashTable& map, int table, ConstRawIdView all,
                     const HashInsertion& insertion, std::int64_t at) {
-  auto& distinct = stream.workspace<portable::DistinctIds>();
+  auto& distinct = stream.workspace<DistinctIds>();
   auto& sort = stream.workspace<PairSort<>>();
   const std::int64_t n = distinct.find(stream, all);
   const RawId* ids = distinct.ids.data();

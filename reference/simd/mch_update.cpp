@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "core/portable/mch.h"
-#include "core/portable/unique.h"
 #include "reference/simd/bisection.h"
+#include "reference/simd/distinct_ids.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 
@@ -206,7 +206,7 @@ std::int64_t update_bucket(SimdStream& stream, const BucketUpdate& update) {
     return 0;
   }
   auto& scratch = stream.workspace<MchWorkspace>();
-  auto& distinct = stream.workspace<portable::DistinctIds>();
+  auto& distinct = stream.workspace<DistinctIds>();
   const MchScore score(update.map);
   const std::int64_t ids = distinct.find(stream, update.history);
   const DistinctHistory history{distinct.ids.data(), distinct.ends.data(), distinct.order.data(),

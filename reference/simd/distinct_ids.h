@@ -4,37 +4,36 @@
 
 #include "core/portable/launcher.h"
 #include "embsim/unique.h"
+#include "reference/simd/stream.h"
 
-namespace embsim::portable {
+namespace embsim::simd {
 
 /// Writes each position's own number.
 struct Iota {
   std::int32_t* out;
 
-  EMBSIM_HOST_DEVICE void operator()(std::int64_t i) const { out[i] = static_cast<int>(i); }
+  void operator()(std::int64_t i) const { out[i] = static_cast<int>(i); }
 };
 
 /// Sorts ids by their low `bits`, and lists the runs of equal ones. `out` is as for
 /// `get_unique_indices`, except that `out.counts` gets where each run ends and is not optional.
-template <class Launcher>
-void list_runs(Launcher& launcher, View<const std::int64_t> ids, int bits,
-               const UniqueIndices& out) {
-  auto& sort = launcher.template workspace<PairSort<>>();
+inline void list_runs(SimdStream& stream, View<const std::int64_t> ids, int bits,
+                      const UniqueIndices& out) {
+  auto& sort = stream.workspace<PairSort<>>();
   const std::int64_t n = ids.size();
   const View<std::int32_t> positions = sort.positions.resize(n);
   const View<std::int64_t> sorted = sort.sorted_keys.resize(n);
-  launcher.for_each(n, Iota{positions.data()});
-  launcher.sort_pairs(ids, positions, sorted,
-                      out.order.empty() ? sort.sorted_positions.resize(n) : out.order, bits);
+  stream.for_each(n, Iota{positions.data()});
+  stream.sort_pairs(ids, positions, sorted,
+                    out.order.empty() ? sort.sorted_positions.resize(n) : out.order, bits);
 
   const View<std::int32_t> runs_so_far = positions;  // The sort is done with these.
-  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t i) {
-    runs_so_far[i] = i == 0 || sorted[i] != sorted[i - 1] ? 1 : 0;
-  });
-  launcher.inclusive_sum(runs_so_far);
+  stream.for_each(
+      n, [=](std::int64_t i) { runs_so_far[i] = i == 0 || sorted[i] != sorted[i - 1] ? 1 : 0; });
+  stream.inclusive_sum(runs_so_far);
 
   // The last element of each run writes the run's value and where it ends.
-  launcher.for_each(n, [=] EMBSIM_DEVICE(std::int64_t i) {
+  stream.for_each(n, [=](std::int64_t i) {
     const std::int32_t runs = runs_so_far[i];
     if (i + 1 < n && runs_so_far[i + 1] == runs) return;
     if (i + 1 == n) out.length[0] = runs;
@@ -46,12 +45,11 @@ void list_runs(Launcher& launcher, View<const std::int64_t> ids, int bits,
 /// A workspace that finds the distinct values among any 64-bit ids.
 struct DistinctIds {
   /// Fills the arrays, waits for the stream, and returns the number of distinct ids.
-  template <class Launcher>
-  std::int64_t find(Launcher& launcher, ConstRawIdView all) {
+  std::int64_t find(SimdStream& stream, ConstRawIdView all) {
     const std::int64_t n = all.size();
     const View<std::int64_t> distinct = ids.resize(n);
-    list_runs(launcher, all, 64, {distinct, length.view(), ends.resize(n), order.resize(n)});
-    return read_one(launcher, length.view());
+    list_runs(stream, all, 64, {distinct, length.view(), ends.resize(n), order.resize(n)});
+    return read_one(stream, length.view());
   }
 
   const Backend& backend;
@@ -61,4 +59,4 @@ struct DistinctIds {
   Buffer<std::int32_t> length{backend, 1};
 };
 
-}  // namespace embsim::portable
+}  // namespace embsim::simd
