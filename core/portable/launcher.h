@@ -14,14 +14,14 @@
 //
 //   workspace<W>()               scratch kept between calls
 //   for_each(n, step, weight)    step(i), which does the work of `weight` light ones (default 1)
-//   for_each_row(n, step)        step(team, i) where step.wanted(i). The team is that of
-//                                optimizers.h, with copy(from, to, bytes) in place of sum
+//   for_each_row(n, step)        step(team, i) where step.wanted(i). team.each(visit) visits the
+//                                columns below team.dim
 //   count(n, step, total)        adds to `total` how often step(i) is true
 //   require(n, step)             an error at the first i for which step(i) is false:
 //                                step.error(i) on the host, or one of kind Step::kFault
 //   sort_pairs(keys, values, keys_out, values_out, bits)
 //                                stable, by the keys' low bits; all 64 are signed
-//   inclusive_sum(values)        in place, as is inclusive_max(values)
+//   inclusive_max(values)        in place
 
 namespace embsim {
 

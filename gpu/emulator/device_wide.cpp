@@ -30,10 +30,6 @@ template void GpuStream::sort_pairs(View<const std::int32_t>, View<const std::in
 template void GpuStream::sort_pairs(View<const std::int64_t>, View<const std::int32_t>,
                                     View<std::int64_t>, View<std::int32_t>, int);
 
-void GpuStream::inclusive_sum(View<std::int32_t> values) {
-  enqueue(handle(), [=] { std::inclusive_scan(values.begin(), values.end(), values.begin()); });
-}
-
 void GpuStream::inclusive_max(View<std::int32_t> values) {
   enqueue(handle(), [=] {
     std::inclusive_scan(values.begin(), values.end(), values.begin(), std::ranges::max);

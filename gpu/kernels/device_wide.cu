@@ -37,13 +37,6 @@ template void GpuStream::sort_pairs(View<const std::int32_t>, View<const std::in
 template void GpuStream::sort_pairs(View<const std::int64_t>, View<const std::int32_t>,
                                     View<std::int64_t>, View<std::int32_t>, int);
 
-void GpuStream::inclusive_sum(View<std::int32_t> values) {
-  call_cub(cub_scratch_, "scan", [&](void* storage, std::size_t& bytes) {
-    return cub::DeviceScan::InclusiveSum(storage, bytes, values.data(), values.data(),
-                                         static_cast<int>(values.size()), handle());
-  });
-}
-
 void GpuStream::inclusive_max(View<std::int32_t> values) {
   call_cub(cub_scratch_, "scan", [&](void* storage, std::size_t& bytes) {
     return cub::DeviceScan::InclusiveScan(storage, bytes, values.data(), values.data(), Larger(),

@@ -309,6 +309,8 @@ void edit_bags(Stream& stream, const BagEdits& edits, BackendBatch& out) {
   }
 
   auto& scratch = gpu.workspace<EditWorkspace>();
+  if (!edits.is_exact)
+    gpu.refuse_capture("a postproc that drops ids", "the host must learn the result's length");
   const std::int64_t bags = out.shape.bags();
   gpu.launch_threads("measure_bags", measure_bags, std::max(bags, input.offsets.size()), input,
                      steps, first_bags, first_bags + features + 1, bags,

@@ -95,13 +95,12 @@ class GpuStream final : public AsyncStream {
     launch_threads("require", require_kernel<Step>, n, n, step, faults());
   }
 
-  // The sort and the scans call CUB, in device_wide.cu. The emulator has stand-ins for them.
+  // The sort and the scan call CUB, in device_wide.cu. The emulator has stand-ins for them.
 
   /// Sorts stably by the low `bits` of int32 or int64 keys.
   template <class Key>
   void sort_pairs(std::type_identity_t<View<const Key>> keys, View<const std::int32_t> values,
                   View<Key> keys_out, View<std::int32_t> values_out, int bits);
-  void inclusive_sum(View<std::int32_t> values);
   void inclusive_max(View<std::int32_t> values);
 
   void synchronize() override;
@@ -117,10 +116,10 @@ class GpuStream final : public AsyncStream {
   std::uint64_t capture_id() const override;
   void outside_capture(const std::function<void()>& work) override;
   const void* upload_for_graph(View<const std::byte> bytes) override;
-
- private:
   /// Throws if a capture is under way, with the reason why `what` cannot be part of it.
   void refuse_capture(const char* what, const char* why) const;
+
+ private:
   void clear_fault();
   static dim3 grid_of(std::int64_t blocks, const char* kernel);
   void do_copy(View<const std::byte> from, View<std::byte> to) override;

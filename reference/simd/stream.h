@@ -67,11 +67,6 @@ class SimdStream final : public HostStream {
     void each(const Visit& visit) const {
       for (int c = 0; c < dim; ++c) visit(c);
     }
-    static void copy(const void* from, void* to, int bytes) { std::memcpy(to, from, bytes); }
-    template <class T>
-    static void set(T* target, T value) {
-      *target = value;
-    }
 
     int dim = 0;
   };
