@@ -21,8 +21,8 @@ struct RowInits {
   int table;
   TrainedTable rows;
   StateWidths state;
-  std::uint64_t seed;  ///< The seed, the table and a key decide that key's weights.
-  float range;         ///< Weights are uniform in [-range, range].
+  const std::uint64_t* seeds;  ///< By table. A table's seed and a key decide that key's weights.
+  float range;                 ///< Weights are uniform in [-range, range].
   /// If not null, the table and key of each slot, in place of `table` and `keys`.
   const TableKey* tags = nullptr;
   int first_column = 0;  ///< Where the rows start, if they are columns of wider rows.

@@ -15,7 +15,7 @@ struct InitRow : RowInits {
   EMBSIM_HOST_DEVICE void operator()(Team team, std::int64_t i) const {
     const std::int64_t slot = slots[i];
     const TableKey tag = tags == nullptr ? TableKey{keys[i], table, 1} : tags[slot];
-    const Random random(Random(seed, tag.table).next(), tag.key);
+    const Random random(seeds[tag.table], tag.key);
     team.dim = rows.dim;
     team.each([&](int c) {
       store_element(rows.weights.data(), rows.weights.dtype(), slot * rows.dim + c,

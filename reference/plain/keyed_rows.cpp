@@ -15,8 +15,7 @@ void init_rows(Stream& /*stream*/, const RowInits& starts) {
         starts.tags == nullptr ? TableKey{starts.keys[i], starts.table, 1} : starts.tags[slot];
     Eigen::ArrayXd weights(starts.rows.dim);
     for (int c = 0; c < starts.rows.dim; ++c) {
-      const std::uint64_t drawn =
-          draw(draw(starts.seed, tag.table), tag.key, starts.first_column + c);
+      const std::uint64_t drawn = draw(starts.seeds[tag.table], tag.key, starts.first_column + c);
       weights[c] = double{starts.range} * static_cast<float>(2 * as_fraction(drawn) - 1);
     }
     write_row(elements_from(starts.rows.weights, slot * starts.rows.dim), weights);

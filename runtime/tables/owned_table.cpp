@@ -8,7 +8,6 @@
 #include "core/host_array.h"
 #include "core/names.h"
 #include "core/ops/preconditions.h"
-#include "core/portable/random.h"
 
 namespace embsim {
 namespace {
@@ -28,7 +27,6 @@ Buffer<float> zero_state(Stream& stream, const TableSpec& spec, std::int64_t row
 void draw_weights(Stream& stream, const TableSpec& spec, const TableSlice& slice,
                   std::uint64_t seed, View<std::byte> out) {
   const RowRange& range = slice.rows;
-  const std::uint64_t key = Random(seed, slice.number).next();
   const std::int64_t chunk_rows = std::min<std::int64_t>(range.count, (1 << 20) / spec.dim);
   const std::int64_t row_bytes = std::int64_t{spec.dim} * size_of(spec.dtype);
   const auto limit = OwnedTable::init_range(spec);
@@ -36,7 +34,7 @@ void draw_weights(Stream& stream, const TableSpec& spec, const TableSlice& slice
   for (Row first = 0; first < range.count; first += chunk_rows) {
     const std::int64_t rows = std::min(chunk_rows, range.count - first);
     for (Row row = 0; row < rows; ++row) {
-      Random random(key, range.first + first + row);
+      Random random(seed, range.first + first + row);
       random.skip(slice.first_column);
       const bool is_padding = range.first + first + row == spec.padding_row();
       for (int c = 0; c < spec.dim; ++c) {
@@ -51,19 +49,20 @@ void draw_weights(Stream& stream, const TableSpec& spec, const TableSlice& slice
 }  // namespace
 
 OwnedTable::OwnedTable(Stream& stream, const TableSpec& spec, const TableSlice& slice,
-                       const Optimizer& optimizer)
+                       OptimizerType optimizer, std::uint64_t seed)
     : rows_(slice.rows),
+      seed_(seed),
       weights_(stream.backend(), allocated_rows() * spec.dim * size_of(spec.dtype),
                residence_of(spec)),
-      momentum1_(zero_state(stream, spec, slice.rows.count,
-                            state_widths(optimizer.type, spec.dim).momentum1)),
-      momentum2_(zero_state(stream, spec, slice.rows.count,
-                            state_widths(optimizer.type, spec.dim).momentum2)),
+      momentum1_(
+          zero_state(stream, spec, slice.rows.count, state_widths(optimizer, spec.dim).momentum1)),
+      momentum2_(
+          zero_state(stream, spec, slice.rows.count, state_widths(optimizer, spec.dim).momentum2)),
       view_{{weights_.data(), slice.rows.count * spec.dim, spec.dtype, stream.backend().memory()},
             spec.dim,
             momentum1_.view(),
             momentum2_.view()} {
-  draw_weights(stream, spec, slice, optimizer.seed, weights_.view());
+  draw_weights(stream, spec, slice, seed, weights_.view());
 }
 
 std::int64_t OwnedTable::row_bytes(const TableSpec& spec, OptimizerType optimizer) {

@@ -24,6 +24,8 @@ KeyValueOptions with_defaults(KeyValueOptions options) {
   require_optimizer(options.optimizer);
   require_count(options.buckets, Buckets::kMost, "buckets");
   require_part(options.part);
+  if (!options.table_seeds.empty())
+    require_size(std::ssize(options.table_seeds), std::ssize(options.tables), "table_seeds");
   require_count(options.first_column + 1L, kMaxDim, "first_column + 1");
   require_eviction(options.eviction);
   constexpr float kLargestHalf = 65504;
@@ -45,7 +47,9 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
   const TableSpec& first = options.tables.front();
   KeyedRowsConfig config{{},
                          {first.dim, first.dtype, state_widths(options.optimizer.type, first.dim)},
-                         {options.optimizer.seed, options.init_range, options.first_column}};
+                         {{}, options.init_range, options.first_column}};
+  for (int t = 0; t < std::ssize(options.tables); ++t)
+    config.fresh.seeds.push_back(weights_seed(options, t, t));
   if (most_rows(options.eviction, config.layout.bytes()) == 0) {
     throw Error("eviction.max_bytes", fmt::format("is {}", options.eviction.max_bytes),
                 fmt::format("one row takes {}", config.layout.bytes()));

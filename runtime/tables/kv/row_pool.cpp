@@ -40,12 +40,13 @@ TrainedTable RowPool::table() const {
 
 void RowPool::start(Stream& stream, View<const Slot> slots) {
   if (slots.empty()) return;
+  if (seeds_.size() == 0) seeds_.assign(stream, fresh_.seeds);
   implementation(stream, &OperatorTable::init_rows, "init_rows")(stream, {slots,
                                                                           {},
                                                                           0,
                                                                           table(),
                                                                           layout_.state,
-                                                                          fresh_.seed,
+                                                                          seeds_.data(),
                                                                           fresh_.range,
                                                                           tags_.data(),
                                                                           fresh_.first_column});

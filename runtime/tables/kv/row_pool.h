@@ -10,7 +10,7 @@ namespace embsim {
 
 /// How new rows are drawn.
 struct FreshRows {
-  std::uint64_t seed = 0;
+  std::vector<std::uint64_t> seeds;  ///< By table.
   float range = 0;
   int first_column = 0;
 };
@@ -18,8 +18,8 @@ struct FreshRows {
 /// Keyed rows by slot, in a backend's memory. Forward and backward take them for one dense table.
 class RowPool {
  public:
-  RowPool(const Backend& backend, const RecordLayout& layout, const FreshRows& fresh)
-      : backend_(backend), layout_(layout), fresh_(fresh) {}
+  RowPool(const Backend& backend, const RecordLayout& layout, FreshRows fresh)
+      : backend_(backend), layout_(layout), fresh_(std::move(fresh)) {}
 
   const Backend& backend() const { return backend_; }
   std::int64_t size() const { return tags_.size(); }
@@ -54,6 +54,7 @@ class RowPool {
   const Backend& backend_;
   RecordLayout layout_;
   FreshRows fresh_;
+  Buffer<std::uint64_t> seeds_{backend_};  ///< Those of `fresh_`, from the first new row on.
   Buffer<TableKey> tags_{backend_};
   Buffer<Usage> usage_{backend_};
   Buffer<float> momentum1_{backend_}, momentum2_{backend_};

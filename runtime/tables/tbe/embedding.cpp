@@ -87,7 +87,8 @@ DenseTables::DenseTables(Stream& stream, const EmbeddingOptions& options,
   std::vector<CachedTable> cached;
   LinearId next_id = 0;
   for (int t = 0; t < std::ssize(specs); ++t) {
-    const OwnedTable& rows = owned.emplace_back(stream, specs[t], slices[t], optimizer);
+    const OwnedTable& rows = owned.emplace_back(stream, specs[t], slices[t], optimizer.type,
+                                                weights_seed(options, t, slices[t].number));
     firsts.push_back(rows.rows().first);
     trained.push_back(rows.view());
     views.push_back({rows.view().weights, specs[t].dim});

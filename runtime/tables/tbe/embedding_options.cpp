@@ -89,6 +89,8 @@ EmbeddingOptions with_defaults(EmbeddingOptions options, std::initializer_list<M
   require_optimizer(options.optimizer);
   require_rows_allowed(options.cache.algorithm, "cache.policy");
   require_part(options.part);
+  if (!options.table_seeds.empty())
+    require_size(std::ssize(options.table_seeds), std::ssize(options.tables), "table_seeds");
   options.feature_table_map = spelt_out(std::move(options.feature_table_map), options.tables);
   return options;
 }

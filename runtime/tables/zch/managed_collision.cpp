@@ -28,9 +28,11 @@ Maps make_maps(Stream& stream, const EmbeddingOptions& options,
   require_size(std::ssize(collision), std::ssize(options.tables), "collision");
   Maps maps;
   for (const TableSpec& table : options.tables) {
+    const std::uint64_t seed =
+        options.table_seeds.empty() ? options.optimizer.seed : options.table_seeds[maps.size()];
     try {
-      maps.push_back(make_collision_map(stream, {table.module, table.rows, collision[maps.size()],
-                                                 options.part, options.optimizer.seed}));
+      maps.push_back(make_collision_map(
+          stream, {table.module, table.rows, collision[maps.size()], options.part, seed}));
     } catch (const Error& error) {
       throw table_error(options.tables, maps.size(), error.what(), error.hint());
     }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/ops/operator_table.h"
-#include "core/portable/random.h"
 
 namespace embsim {
 
@@ -19,7 +18,7 @@ TableGroup::TableGroup(Stream& stream, const DenseTables& dense,
     maps_.push_back(maps[t].get());
     heights_.push_back(maps[t]->rows());
     rows.push_back({dense.trained[t], state_widths(dense.optimizer.type, spec.dim),
-                    Random(dense.optimizer.seed, t).next(), OwnedTable::init_range(spec)});
+                    dense.owned[t].seed(), OwnedTable::init_range(spec)});
     first_ids.push_back(spec.placement == Placement::cached ? dense.first_ids[t] : -1);
   }
   rows_.assign(stream, rows);
