@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
@@ -75,6 +76,52 @@ void require_store_fits(const TableOptions& table, Placement placement) {
                 "choose dram or rocksdb");
 }
 
+/// Whether a shard of raw ids would train otherwise beside other tables. Limits on rows and bytes
+/// hold for a whole module, and the draws of stochastic rounding go by a table's place in it.
+bool needs_own_module(const TableOptions& table, const Optimizer& optimizer) {
+  const bool has_limits = table.eviction.max_rows > 0 || table.eviction.max_bytes > 0;
+  return (table.spec.module == Module::kv && has_limits) ||
+         (table.spec.dtype != DType::fp32 && optimizer.stochastic_rounding);
+}
+
+/// The options that a key-value module has once for all its tables.
+auto key_value_kind(const ShardLayout& layout, const Shard& shard) {
+  const TableOptions& table = layout.options.tables[shard.table];
+  const Eviction& eviction = table.eviction;
+  return std::tuple(shard.dim, shard.first_column, layout.store_of(shard.table),
+                    table.collision.buckets, eviction.rule, eviction.ttl, eviction.min_count,
+                    eviction.count_decay, eviction.min_norm, eviction.every_steps);
+}
+
+/// Whether one module can hold these two shards of one TBE.
+bool can_share(const ShardLayout& layout, const Shard& one, const Shard& other) {
+  const TableOptions& first = layout.options.tables[one.table];
+  const TableOptions& second = layout.options.tables[other.table];
+  if (first.spec.module != second.spec.module) return false;
+  if (first.spec.module == Module::dense) return true;
+  return one.part.index == other.part.index && one.part.count == other.part.count &&
+         !needs_own_module(first, layout.options.optimizer) &&
+         !needs_own_module(second, layout.options.optimizer) &&
+         (first.spec.module != Module::kv ||
+          key_value_kind(layout, one) == key_value_kind(layout, other));
+}
+
+/// Splits a TBE into the shards of each module.
+std::vector<Tbe> split_by_module(const ShardLayout& layout, const Tbe& tbe) {
+  std::vector<Tbe> modules;
+  for (const Shard& shard : tbe.shards) {
+    const auto shared = std::ranges::find_if(modules, [&](const Tbe& module) {
+      return can_share(layout, module.shards.front(), shard);
+    });
+    if (shared == modules.end()) {
+      modules.push_back({tbe.rank, {shard}});
+    } else {
+      shared->shards.push_back(shard);
+    }
+  }
+  return modules;
+}
+
 }  // namespace
 
 std::vector<TableSpec> specs_of(const ShardedEmbeddingOptions& options) {
@@ -100,16 +147,8 @@ ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
   }
 
   for (const Tbe& tbe : plan.tbes()) {
-    std::vector<Group>& groups = ranks[tbe.rank].groups;
-    Tbe dense{tbe.rank, {}};
-    for (const Shard& shard : tbe.shards) {
-      if (plan.tables[shard.table].spec.module == Module::dense) {
-        dense.shards.push_back(shard);
-      } else {
-        groups.push_back({{shard}, plan.load_factor_of({tbe.rank, {shard}})});
-      }
-    }
-    if (!dense.shards.empty()) groups.push_back({dense.shards, plan.load_factor_of(dense)});
+    for (const Tbe& module : split_by_module(*this, tbe))
+      ranks[tbe.rank].groups.push_back({module.shards, plan.load_factor_of(module)});
   }
 
   std::set<std::pair<int, int>> summed;
@@ -125,6 +164,11 @@ ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
       }
     }
   }
+}
+
+Store ShardLayout::store_of(int table) const {
+  return plan.tables[table].spec.placement == Placement::device ? Store::resident
+                                                                : options.tables[table].store;
 }
 
 std::vector<Routing> ShardLayout::routings() const {

@@ -18,7 +18,7 @@ struct ShardLayout {
     bool adds = false;
   };
 
-  /// The shards that one module holds: all dense shards of a TBE, or one shard of another kind.
+  /// The shards that one module holds: those of a TBE that are of one kind, and so share launches.
   struct Group {
     std::vector<Shard> shards;
     double load_factor;
@@ -36,6 +36,8 @@ struct ShardLayout {
   const TableSpec& table_of(int feature) const {
     return plan.tables[options.feature_table_map[feature]].spec;
   }
+  /// Where a key-value table keeps its rows under the plan.
+  Store store_of(int table) const;
   /// How each table's ids find their shards. Neither pruned ids nor padding go to a shard.
   std::vector<Routing> routings() const;
   /// Makes the module that holds a group. It sums bags, and has a feature for each segment.

@@ -27,11 +27,24 @@ Part rows_part(const ShardLayout& layout, const Shard& shard) {
   return layout.plan.tables[shard.table].sharding == Sharding::row_wise ? shard.part : Part();
 }
 
-/// A module of one table knows it as table 0, so the seed stands for its number.
-Optimizer optimizer_for(const ShardLayout& layout, const Shard& shard) {
-  Optimizer optimizer = layout.options.optimizer;
-  optimizer.seed = Random(optimizer.seed, shard.table).next();
-  return optimizer;
+/// The seed that stands for a table's number, since its place in its module depends on the
+/// sharding.
+std::uint64_t seed_of(const ShardLayout& layout, const Shard& shard) {
+  return Random(layout.options.optimizer.seed, shard.table).next();
+}
+
+/// Adds a group's tables of raw ids to its module's options.
+template <class Options>
+Options with_tables(Options options, const ShardLayout& layout, const Group& group) {
+  for (const Shard& shard : group.shards) {
+    options.tables.push_back(spec_of(layout, shard));
+    options.table_seeds.push_back(seed_of(layout, shard));
+  }
+  options.feature_table_map = group.shard_of_segment;
+  options.optimizer = layout.options.optimizer;
+  options.optimizer.seed = options.table_seeds.front();
+  options.part = rows_part(layout, group.shards.front());
+  return options;
 }
 
 CacheOptions cache_of(const ShardLayout& layout, const Group& group) {
@@ -51,40 +64,43 @@ std::unique_ptr<DenseTables> dense_shards(Stream& stream, const ShardLayout& lay
   return std::make_unique<DenseTables>(stream, with_defaults(options, {Module::dense}), slices);
 }
 
-KeyValueOptions key_value_options(const ShardLayout& layout, const Group& group) {
+/// The size of the one cache above a group of key-value shards, to which each brings its own share.
+std::int64_t key_cache_sets(const ShardLayout& layout, const Group& group) {
   constexpr std::int64_t kMostCachedRows = 1 << 24;
+  std::int64_t sets = 0;
+  for (const Shard& shard : group.shards) {
+    const double factor = layout.plan.load_factor_of({shard.rank, {shard}});
+    sets += factor > 0 ? cache_sets_for(std::min(shard.rows, kMostCachedRows), factor) : 1;
+  }
+  return sets;
+}
+
+KeyValueOptions key_value_options(const ShardLayout& layout, const Group& group) {
   const Shard& shard = group.shards.front();
   const TableOptions& table = layout.options.tables[shard.table];
-  const TableSpec spec = spec_of(layout, shard);
-  const Store store = spec.placement == Placement::device ? Store::resident : table.store;
+  const Store store = layout.store_of(shard.table);
   if (store == Store::rocksdb && layout.options.folder.empty())
     throw Error("folder", "is not given", "RocksDB needs one");
-  return {
-      .tables = {spec},
-      .feature_table_map = group.shard_of_segment,
-      .optimizer = optimizer_for(layout, shard),
+  KeyValueOptions options{
+      .tables = {},
       .store = store,
-      .cache_sets = group.load_factor > 0
-                        ? cache_sets_for(std::min(shard.rows, kMostCachedRows), group.load_factor)
-                        : 1,
+      .cache_sets = key_cache_sets(layout, group),
       .folder = store == Store::rocksdb
                     ? layout.options.folder /
                           fmt::format("table-{}-shard-{}", shard.table, shard.part.index)
                     : "",
       .buckets = table.collision.buckets,
-      .part = rows_part(layout, shard),
       .first_column = shard.first_column,
       .eviction = table.eviction};
+  return with_tables(std::move(options), layout, group);
 }
 
 ManagedCollisionOptions collision_options(const ShardLayout& layout, const Group& group) {
-  const Shard& shard = group.shards.front();
-  return {{.tables = {spec_of(layout, shard)},
-           .feature_table_map = group.shard_of_segment,
-           .optimizer = optimizer_for(layout, shard),
-           .cache = cache_of(layout, group),
-           .part = rows_part(layout, shard)},
-          {layout.options.tables[shard.table].collision}};
+  ManagedCollisionOptions options{
+      with_tables(EmbeddingOptions{.tables = {}, .cache = cache_of(layout, group)}, layout, group)};
+  for (const Shard& shard : group.shards)
+    options.collision.push_back(layout.options.tables[shard.table].collision);
+  return options;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "embsim/inference.h"
 #include "embsim/sharded_embedding.h"
 #include "runtime/sharding/router.h"
+#include "runtime/sharding/sharded_step.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
 
@@ -149,6 +150,28 @@ TEST_CASE("every module and backend gives the same under each sharding", "[colle
     const auto outputs = trained(backend, options_of(module, sharding, pooling), 3, false);
     for (int rank = 0; rank < 3; ++rank) check_close(outputs[rank], expected[rank]);
   }
+}
+
+TEST_CASE("tables of one kind share a module, and train as they do apart", "[collection]") {
+  const Module module = GENERATE(Module::kv, Module::mch, Module::hash);
+  const Placement placement = GENERATE(Placement::device, Placement::cached);
+  CAPTURE(module, placement);
+  const auto stream = stream_on(EACH_BACKEND());
+  const auto train = [&](bool apart, std::size_t modules) {
+    ShardedEmbeddingOptions options{.tables = {}, .sharding = {.one_tbe_per_table = apart}};
+    for (const char* name : {"a", "b", "c"}) {
+      TableSpec spec{.name = name, .rows = 16, .dim = 4, .placement = placement};
+      spec.module = module;
+      options.tables.push_back({.spec = spec, .collision = {.buckets = 2}});
+    }
+    ShardedEmbedding tables(*stream, one_rank(), options);
+    CHECK(tables.state().modules.size() == modules);
+    for (const RawId id : {5, 1000, 77}) {
+      step_on(*stream, tables, {BatchShape::fixed(3, 1), {id, 9, id, id + 1, 9}, {0, 2, 3, 5}});
+    }
+    return tables.weights_digest(*stream);
+  };
+  CHECK(train(false, 1) == train(true, 3));
 }
 
 TEST_CASE("a row-wise mean divides by the whole bag", "[collection]") {
