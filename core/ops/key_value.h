@@ -17,15 +17,12 @@ namespace embsim {
 /// optimizer state.
 struct RowInits {
   View<const Slot> slots;  ///< The distinct slots of the new rows. Any `kNoSlot` is skipped.
-  ConstRawIdView keys;
-  int table;
+  const TableKey* tags;    ///< The table and key of each slot.
   TrainedTable rows;
   StateWidths state;
   const std::uint64_t* seeds;  ///< By table. A table's seed and a key decide that key's weights.
   float range;                 ///< Weights are uniform in [-range, range].
-  /// If not null, the table and key of each slot, in place of `table` and `keys`.
-  const TableKey* tags = nullptr;
-  int first_column = 0;  ///< Where the rows start, if they are columns of wider rows.
+  int first_column = 0;        ///< Where the rows start, if they are columns of wider rows.
 };
 
 /// A record, and each part of it, starts at a multiple of this many bytes.

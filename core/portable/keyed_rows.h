@@ -14,7 +14,7 @@ struct InitRow : RowInits {
   template <class Team>
   EMBSIM_HOST_DEVICE void operator()(Team team, std::int64_t i) const {
     const std::int64_t slot = slots[i];
-    const TableKey tag = tags == nullptr ? TableKey{keys[i], table, 1} : tags[slot];
+    const TableKey tag = tags[slot];
     const Random random(seeds[tag.table], tag.key);
     team.dim = rows.dim;
     team.each([&](int c) {

@@ -11,8 +11,7 @@ void init_rows(Stream& /*stream*/, const RowInits& starts) {
   for (std::int64_t i = 0; i < starts.slots.size(); ++i) {
     const std::int64_t slot = starts.slots[i];
     if (slot == kNoSlot) continue;
-    const TableKey tag =
-        starts.tags == nullptr ? TableKey{starts.keys[i], starts.table, 1} : starts.tags[slot];
+    const TableKey tag = starts.tags[slot];
     Eigen::ArrayXd weights(starts.rows.dim);
     for (int c = 0; c < starts.rows.dim; ++c) {
       const std::uint64_t drawn = draw(starts.seeds[tag.table], tag.key, starts.first_column + c);

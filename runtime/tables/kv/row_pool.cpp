@@ -41,15 +41,9 @@ TrainedTable RowPool::table() const {
 void RowPool::start(Stream& stream, View<const Slot> slots) {
   if (slots.empty()) return;
   if (seeds_.size() == 0) seeds_.assign(stream, fresh_.seeds);
-  implementation(stream, &OperatorTable::init_rows, "init_rows")(stream, {slots,
-                                                                          {},
-                                                                          0,
-                                                                          table(),
-                                                                          layout_.state,
-                                                                          seeds_.data(),
-                                                                          fresh_.range,
-                                                                          tags_.data(),
-                                                                          fresh_.first_column});
+  implementation(stream, &OperatorTable::init_rows, "init_rows")(
+      stream, {slots, tags_.data(), table(), layout_.state, seeds_.data(), fresh_.range,
+               fresh_.first_column});
 }
 
 void RowPool::move(Stream& stream, RecordMoves moves) {
