@@ -94,6 +94,7 @@ Fields fields_of(const Counts& counts) {
       Field("allocations", counts.allocations, "allocations of device or pinned memory"),
       Field("events_created", counts.events_created, "events created"),
       Field("longest_chain", total.longest_chain, "the most trips of one warp of any kernel"),
+      Field("devices", counts.devices, "the GPUs that ran a kernel"),
       Field("by_kernel", counts.by_kernel, "the work of each kernel"),
   };
 }

@@ -62,6 +62,7 @@ struct Counts {
   std::int64_t bytes_to_device = 0;
   std::int64_t allocations = 0;
   std::int64_t events_created = 0;
+  std::vector<int> devices;             ///< The GPUs that ran a kernel.
   std::vector<KernelCounts> by_kernel;  ///< In the order of their first launches.
 };
 

@@ -159,6 +159,8 @@ void run_grid(Launch& launch) {
   }
   Scheduler(launch).run();
 
+  std::vector<int>& devices = launch.machine.counts.devices;
+  if (std::ranges::count(devices, launch.device) == 0) devices.push_back(launch.device);
   auto& by_kernel = launch.machine.counts.by_kernel;
   const auto entry = std::ranges::find(by_kernel, launch.kernel.symbol, &KernelCounts::symbol);
   (entry != by_kernel.end()
