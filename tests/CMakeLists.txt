@@ -22,20 +22,19 @@ embsim_emulate(embsim_intrinsics gpu/intrinsics.cu)
 add_executable(embsim-tests
   support/support.cpp
   core/backend.cpp core/element_math.cpp core/files.cpp
-  reference/bucketize.cpp
-  reference/backward.cpp reference/bounds_check.cpp reference/cache_directory.cpp
-  reference/forward.cpp reference/linearize.cpp reference/postproc.cpp reference/unique.cpp
+  reference/backward.cpp reference/bounds_check.cpp reference/bucketize.cpp
+  reference/cache_directory.cpp reference/forward.cpp reference/linearize.cpp reference/postproc.cpp
+  reference/unique.cpp
   gpu/emulator.cpp gpu/kernels.cpp gpu/streams.cpp
   device/far_positions.cpp device/intrinsics.cpp device/matrix_product.cpp
   traces/data_sets.cpp traces/formats.cpp traces/generate.cpp traces/import.cpp traces/importing.cpp
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
-  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp runtime/durability.cpp
-  runtime/embedding.cpp runtime/inference.cpp runtime/key_index.cpp runtime/key_value.cpp
-  runtime/managed_collision.cpp
-  runtime/module_interface.cpp runtime/pipeline.cpp runtime/schedules.cpp runtime/sharded.cpp
-  runtime/devices.cpp runtime/graph.cpp
-  runtime/collision_maps.cpp runtime/padded_batches.cpp
-  runtime/row_cache.cpp runtime/training.cpp
+  runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp
+  runtime/collision_maps.cpp runtime/devices.cpp runtime/durability.cpp runtime/embedding.cpp
+  runtime/graph.cpp runtime/inference.cpp runtime/key_index.cpp runtime/key_value.cpp
+  runtime/managed_collision.cpp runtime/module_interface.cpp runtime/padded_batches.cpp
+  runtime/pipeline.cpp runtime/row_cache.cpp runtime/schedules.cpp runtime/sharded.cpp
+  runtime/training.cpp
   check/awkward_shapes.cpp check/error_bound.cpp check/kernel_outputs.cpp check/shrink.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp

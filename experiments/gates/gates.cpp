@@ -42,6 +42,12 @@ const ptx::KernelCounts& Bench::Run::main_kernel(std::string_view part) const {
   return *most;
 }
 
+double Bench::Run::calls_beyond(const Run& other) const {
+  return std::max<double>({kernels() - other.kernels(),
+                           static_cast<double>(copies + fills - other.copies - other.fills),
+                           static_cast<double>(syncs - other.syncs)});
+}
+
 Bench::Run Bench::count(const std::string& title, int warm_calls,
                         const std::function<void()>& work) const {
   for (int call = 0; call < warm_calls; ++call) work();
@@ -61,7 +67,6 @@ Bench::Run Bench::count(std::string_view workload, const WorkloadShape& shape,
   const std::string title = fmt::format("{} on {} x {} bags of {}, width {}", workload,
                                         shape.tables, shape.batch_size, shape.bag, shape.dim);
   Run run = count(title, warm_calls, prepared.call);
-  run.ids = prepared.lookups;
   run.least_bytes = prepared.bytes;
   return run;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -40,8 +41,9 @@ class Bench {
     /// The kernel that ran the most instructions, among embsim's own whose names contain `part`.
     const ptx::KernelCounts& main_kernel(std::string_view part = {}) const;
     double kernels() const { return static_cast<double>(total().launches); }
+    /// By how many the kernels, the copies and fills, or the syncs most exceed another run's.
+    double calls_beyond(const Run& other) const;
 
-    double ids = 0;
     double least_bytes = 0;
   };
 
@@ -51,6 +53,10 @@ class Bench {
   Run count(std::string_view workload, const WorkloadShape& shape, int warm_calls = 1) const;
   MachineCode machine_code(const ptx::KernelCounts& kernel) const {
     return read_machine_code(cuobjdump, kernel.symbol);
+  }
+  /// The width by which most of a kernel's bytes are loaded, if its machine code has such loads.
+  int load_width(const ptx::KernelCounts& kernel) const {
+    return std::min(kernel.loads.usual_width(), machine_code(kernel).widest_load);
   }
 
   void at_most(const std::string& name, double value, double target);

@@ -24,13 +24,8 @@ double sector_use(const ptx::KernelCounts& counts) {
 
 double bytes_over_least(const Bench::Run& run) {
   const ptx::KernelCounts all = run.total();
-  return static_cast<double>(all.loads.sectors + all.stores.sectors) * ptx::kSectorBytes /
-         run.least_bytes;
-}
-
-/// The width by which most of a kernel's bytes are loaded, if its machine code has such loads.
-int load_width(const Bench& bench, const ptx::KernelCounts& kernel) {
-  return std::min(kernel.loads.usual_width(), bench.machine_code(kernel).widest_load);
+  return static_cast<double>(all.loads.sectors + all.stores.sectors + all.atomics) *
+         ptx::kSectorBytes / run.least_bytes;
 }
 
 void expansion(Bench& bench) {
@@ -45,7 +40,7 @@ void expansion(Bench& bench) {
       "expand_pooled", 0, [&] { expand_pooled(bench.stream, expansion, pooled, whole); });
   bench.at_most("expand: instructions a float",
                 ptx::kLanes * static_cast<double>(run.total().instructions) / whole.size(), 15);
-  bench.at_least("expand: load width", load_width(bench, run.main_kernel()), 16);
+  bench.at_least("expand: load width", bench.load_width(run.main_kernel()), 16);
   bench.at_least("expand: store width", run.total().stores.usual_width(), 16);
 }
 
@@ -73,7 +68,7 @@ void quantized(Bench& bench) {
         bench.count(fmt::format("tbe_forward_quantized/int{}", bits), shape, 0);
     std::string name = fmt::format("quantised forward, int{}: ", bits);
     bench.at_least(name + "sector use", lookup.total().loads.sector_use(), 0.75);
-    bench.at_least(name + "row load width", load_width(bench, lookup.main_kernel()), 16);
+    bench.at_least(name + "row load width", bench.load_width(lookup.main_kernel()), 16);
     bench.at_most(name + "trips", lookup.total().longest_chain, 15);
 
     const RowFormat format{bits};
@@ -100,7 +95,7 @@ void quantized(Bench& bench) {
 
 void backward(Bench& bench) {
   const Bench::Run usual = bench.count(kBackward, kOneTable, 0);
-  bench.at_least("backward: row load width", load_width(bench, usual.main_kernel()), 16);
+  bench.at_least("backward: row load width", bench.load_width(usual.main_kernel()), 16);
   bench.at_most("backward, D = 128: bytes over the least", bytes_over_least(usual), 3);
 
   const WorkloadShape wide{1, 200'000, 512, DType::fp16, Pooling::sum, 1300, 20, 1.05, 1};
@@ -113,10 +108,7 @@ void backward(Bench& bench) {
   });
   const double distinct = generate_workload(narrow).row_bytes([](const TableSpec&) { return 1; });
   const Bench::Run run = bench.count(kBackward, narrow, 0);
-  std::int64_t trips = 0;  // Of the kernels after the sort, which sum gradients and update rows.
-  for (const ptx::KernelCounts& kernel : run.by_kernel) {
-    trips = kernel.name.find("RadixSort") != std::string::npos ? 0 : trips + kernel.trips;
-  }
+  const auto trips = run.total().trips - run.total("RadixSort").trips;
   bench.at_most("backward, D = 32: trips a distinct row", trips / distinct, 4);
   bench.at_most("backward: kernels", usual.kernels(), 8);
 
@@ -188,8 +180,7 @@ void scaling(Bench& bench, std::string_view part) {
     const auto busiest = static_cast<double>(bench.count(name, large).total().busiest_warp);
     bench.at_most(name + ": busiest warp at 4 times the batch",
                   busiest / small.total().busiest_warp, 1.5);
-    bench.at_most(name + ": more kernels and syncs at 8 times the tables",
-                  std::max<double>(many.kernels() - small.kernels(), many.syncs - small.syncs), 0);
+    bench.at_most(name + ": more calls at 8 times the tables", many.calls_beyond(small), 0);
   }
 }
 

@@ -63,15 +63,15 @@ Bench::Run count_managed(Bench& bench, Module module, int tables, int buckets) {
   return steps.count(fmt::format("{} tables of {} buckets", tables, buckets), 2, embedding);
 }
 
-/// Counts a step of many tables and a step of many buckets, and holds both to one of neither.
+/// Counts a step of many tables, with one bucket and with many, and holds both to one of one table.
 std::array<Bench::Run, 2> count_growth(Bench& bench, const std::string& name, Module module) {
   const Bench::Run one = count_managed(bench, module, 1, 1);
-  std::array runs{count_managed(bench, module, 10, 1), count_managed(bench, module, 1, 64)};
+  std::array runs{count_managed(bench, module, 10, 1), count_managed(bench, module, 10, 64)};
   // A sort takes another pass for each 8 bits by which its keys grow.
   constexpr int kSortPasses = 3;
-  bench.at_most(name + " step: more kernels with 10 tables or 64 buckets",
-                std::max(runs[0].kernels(), runs[1].kernels()) - one.kernels(), kSortPasses);
-  bench.at_most(name + " step: more syncs with 10 tables or 64 buckets",
+  bench.at_most(name + " step: more calls with 10 tables of 1 or 64 buckets",
+                std::max(runs[0].calls_beyond(one), runs[1].calls_beyond(one)), kSortPasses);
+  bench.at_most(name + " step: more syncs with 10 tables of 1 or 64 buckets",
                 std::max(runs[0].syncs, runs[1].syncs) - one.syncs, 0);
   return runs;
 }
@@ -159,8 +159,9 @@ void key_value(Bench& bench) {
   bench.at_most("KV cached step: syncs", run.syncs, 1);
   bench.at_least("KV cached step: lane use in choosing victims",
                  run.main_kernel("victims").lane_use(), 0.8);
+  const ptx::KernelCounts& copies = run.main_kernel("records");
   bench.at_least("KV cached step: width of record copies",
-                 run.main_kernel("records").loads.usual_width(), 16);
+                 std::min(bench.load_width(copies), copies.stores.usual_width()), 16);
   count_eviction(bench, "KV eviction behind a cache", cached);
 
   // One batch is repeated, so that no step that is counted has to grow a buffer.
@@ -174,10 +175,8 @@ void key_value(Bench& bench) {
        {std::pair("resident", Store::resident), {"cached", Store::dram}}) {
     const Bench::Run one = count_small(1, store);
     const Bench::Run many = count_small(40, store);
-    bench.at_most(fmt::format("KV {} step: more kernels with 40 tables", name),
-                  many.kernels() - one.kernels(), 0);
-    bench.at_most(fmt::format("KV {} step: more syncs with 40 tables", name),
-                  many.syncs - one.syncs, 0);
+    bench.at_most(fmt::format("KV {} step: more calls with 40 tables", name),
+                  many.calls_beyond(one), 0);
   }
 }
 
