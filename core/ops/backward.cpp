@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/ops/operator_table.h"
+#include "core/ops/padding.h"
 #include "core/ops/preconditions.h"
 
 namespace embsim {
@@ -50,6 +51,7 @@ void tbe_backward(Stream& stream, const BackwardArgs& args) { tbe_backward(strea
 
 void tbe_backward(Stream& stream, const BackwardArgs& args, const CachedRows& cache) {
   const View<float> gradients = args.grad_per_sample_weights;
+  refuse_captured_padding(stream, args.batch);
   if (args.batch.is_padded() && (args.pooling == Pooling::none || !gradients.empty())) {
     BackwardArgs trimmed = args;
     trimmed.batch = args.batch.trimmed();

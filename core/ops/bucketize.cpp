@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/ops/operator_table.h"
+#include "core/ops/padding.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/buckets.h"
 
@@ -11,6 +12,7 @@ namespace embsim {
 
 void block_bucketize(Stream& stream, std::span<const Blocks> blocks, int world_size,
                      const JaggedView& batch, const Bucketized& out) {
+  refuse_captured_padding(stream, batch);
   if (batch.is_padded()) {
     // Padding goes to no rank. The outputs may have room for it, which then stays as it is.
     const auto trim = [&](auto ids) {

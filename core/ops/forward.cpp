@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/ops/operator_table.h"
+#include "core/ops/padding.h"
 #include "core/ops/preconditions.h"
 
 namespace embsim {
@@ -69,6 +70,7 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, AnyView output) {
 }
 
 void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
+  refuse_captured_padding(stream, args.batch);
   if (args.batch.is_padded() && args.pooling == Pooling::none) {
     ForwardArgs trimmed = args;
     trimmed.batch = args.batch.trimmed();

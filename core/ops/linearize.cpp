@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "core/ops/operator_table.h"
+#include "core/ops/padding.h"
 #include "core/ops/preconditions.h"
 
 namespace embsim {
@@ -73,6 +74,7 @@ void linearize_cache_indices(Stream& stream, const CacheSpace& space, const Jagg
     throw Error("indices_base_offset", fmt::format("{} is out of range", indices_base_offset),
                 "pass the position in the whole batch at which these indices start");
   }
+  refuse_captured_padding(stream, batch);
   const JaggedView fitted = fitted_to(out.size(), batch);
   require_batch(stream, fitted, {indices_base_offset + fitted.indices.size(), true});
   require_view(stream, out, fitted.indices.size(), "out");

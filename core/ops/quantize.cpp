@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/ops/operator_table.h"
+#include "core/ops/padding.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"
 
@@ -47,6 +48,7 @@ void pruned_lookup(Stream& stream, std::span<const PruningMap> maps, const Jagge
       throw error.within(fmt::format("maps[{}]", f));
     }
   }
+  refuse_captured_padding(stream, batch);
   const JaggedView fitted = fitted_to(out.size(), batch);
   require_batch(stream, fitted, {fitted.indices.size()});
   require_view(stream, out, fitted.indices.size(), "out");

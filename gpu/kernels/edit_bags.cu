@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/ops/padding.h"
 #include "core/portable/bag_steps.h"
 #include "gpu/kernels/jagged.h"
 #include "gpu/kernels/operators.h"
@@ -302,6 +303,7 @@ void edit_bags(Stream& stream, const BagEdits& edits, BackendBatch& out) {
         out.indices.resize(edits.most_ids, length),
         edits.weighted ? out.per_sample_weights.resize(edits.most_ids, length).data() : nullptr};
   };
+  refuse_captured_padding(stream, edits.batch);
   if (edits.keeps_layout) {
     return gpu.launch("map_ids", map_ids, tiles_for(edits.most_ids, input.offsets),
                       params_for(edits.batch.offsets, nullptr, edits.batch.pending_length),

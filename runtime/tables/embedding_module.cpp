@@ -4,6 +4,7 @@
 
 #include "core/async_stream.h"
 #include "core/base/text.h"
+#include "core/ops/padding.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/module_tables.h"
 #include "runtime/tables/raw_batch.h"
@@ -266,6 +267,7 @@ void EmbeddingModule::prepare_capture(Stream& stream, const JaggedView& batch) {
     throw Error("batch", "is in the host's memory, so it cannot be captured in a graph",
                 "keep its arrays on the GPU, and copy each new batch into them");
   }
+  refuse_captured_padding(stream, batch);
   const std::optional<StepState> start = tables_->state_to_capture(step_);
   if (!start || !is_training_ || tables_->device_steps) return;
   // The GPU takes over the host's counts now, and not at each replay.

@@ -215,6 +215,15 @@ TEST_CASE("what a replay could not repeat is refused, and leaves the module as i
   CHECK_ERROR(capture([&] { module.step(); }), "step and learning rate");
   CHECK_ERROR(capture([&] { capture([] {}); }), "captures do not nest");
 
+  BackendBatch cut(stream.backend());
+  const std::vector<std::int64_t> lengths(trainer.batch.shape.features(), 1);
+  const auto truncate = [&] {
+    truncate_bags(stream, trainer.batch.view(), lengths, Keep::last, cut);
+  };
+  truncate();
+  CHECK_ERROR(capture(truncate), "cannot be captured");
+  CHECK_ERROR(capture([&] { module.forward(stream, cut.view(), output); }), "batch: is padded");
+
   // Another stream has yet to make its scratch.
   const auto other = stream_on(backend);
   CHECK_ERROR(Graph(*other, [&] { module.forward(*other, trainer.batch.view(), output); }),
