@@ -20,6 +20,9 @@ void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
     throw Error(fmt::format("rows_per_table[{}]", f), fmt::format("is {}", args.rows_per_table[f]),
                 "every table needs a row 0");
   }
+  if (args.is_padded && stream.backend().memory() == Memory::host) {
+    throw Error("is_padded", "is set, but only a GPU pads a batch", "leave it out");
+  }
   if (args.mode == BoundsCheckMode::warning) {
     require_view(stream, args.warning, 1, "warning");
     stream.fill(args.warning, 0);

@@ -154,6 +154,7 @@ BagEdits EditPlan::finish(const JaggedView& batch) {
     }
   }
   const std::int64_t bound = most_ids();
+  require_countable(bound);
   uses_.assign(input_features_, 0);
   for (const int source : sources_) ++uses_[source];
   const bool uses_all_alike = std::ranges::adjacent_find(uses_, std::not_equal_to()) == uses_.end();

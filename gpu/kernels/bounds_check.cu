@@ -27,7 +27,7 @@ EMBSIM_KERNEL check_batch(const Jagged batch, const View<const Feature> features
   visit_indices(batch, features, 0, [&](std::int64_t i, Row index, const Feature& feature) {
     if (!is_good(index, feature)) faults.note(Fault::index_outside_table, i);
   });
-  if (!batch.is_padded) batch.check_offsets(batch.indices.size(), false, faults);
+  batch.check_offsets(batch.indices.size(), false, faults);
 }
 
 /// An index before the first offset belongs to no bag, and stays. `repairs` may be null.

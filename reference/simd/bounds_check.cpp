@@ -32,7 +32,7 @@ void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
   auto& cpu = static_cast<SimdStream&>(stream);
   const JaggedView batch{args.shape, args.indices, args.offsets};
   const bool is_fatal = args.mode == BoundsCheckMode::fatal;
-  if (!is_fatal && !args.is_padded) portable::repair_offsets(cpu, args);
+  if (!is_fatal) portable::repair_offsets(cpu, args);
   const std::int64_t n = args.indices.size();
   if (n == 0 || args.shape.bags() == 0) return;
 
