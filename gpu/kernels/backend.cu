@@ -125,6 +125,7 @@ const GpuBackend& backend_on(int device) {
 /// The GPU of a caller's stream. CUDA tells it from version 12.8 on; before that it is `assumed`.
 int device_of_external([[maybe_unused]] void* stream, int assumed) {
 #if !defined(__CUDACC__) || CUDART_VERSION >= 12080
+  const OnDevice on_device(assumed);  // CUDA's default streams are those of the current GPU.
   check_status(cudaStreamGetDevice(static_cast<cudaStream_t>(stream), &assumed), "external");
 #endif
   return assumed;

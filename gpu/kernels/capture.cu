@@ -67,6 +67,7 @@ std::function<void()> GpuStream::capture(const std::function<void()>& work) {
 }
 
 std::uint64_t GpuStream::capture_id() const {
+  const OnDevice on_device(device_);
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   unsigned long long id = 0;
   check_status(cudaStreamGetCaptureInfo(handle_, &status, &id), "using the stream");
