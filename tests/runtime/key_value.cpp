@@ -5,6 +5,7 @@
 
 #include "check/any_input.h"
 #include "core/host_array.h"
+#include "runtime/tables/kv/keyed_rows.h"
 #include "tests/runtime/sharded.h"
 #include "tests/runtime/training.h"
 
@@ -285,6 +286,31 @@ TEST_CASE("a key-value module refuses by name what it does not offer, and loses 
   CHECK_ERROR(look_up(*stream, module, bags_of({{5}})), "not the next one that was prefetched");
   step_on(*stream, module, bags_of({{3}}));
   CHECK(module.table(*stream, 0) == KeyValueTable{{3}, {-1}, {}, {}, {1}, {1}});
+}
+
+TEST_CASE("a large batch of few keys takes rows for its keys, and not for its lookups", "[kv]") {
+  // A row for each lookup would take 1.1 GiB.
+  constexpr std::int64_t kLookups = 24'000;
+  constexpr int kDim = 4096;
+  const auto stream = stream_on(EACH_BACKEND());
+  const RecordLayout layout{kDim, DType::fp32, state_widths(OptimizerType::adam, kDim)};
+  const auto rows = make_resident_rows(*stream, {{Buckets::over(0, 1)}, layout, {{1}, 0.01F}});
+  const Buffer<Slot> slots(stream->backend(), kLookups);
+  const int table = 0;
+  for (const std::int64_t distinct : {5, 40, 7}) {
+    std::vector<RawId> keys(kLookups);
+    std::vector<Slot> expected(kLookups);
+    for (std::int64_t i = 0; i < kLookups; ++i) {
+      expected[i] = static_cast<Slot>(i % distinct);
+      keys[i] = 1000 - i % distinct;
+    }
+    RawIdBuffer ids(stream->backend());
+    rows->admit(*stream, KeyBatch::of_table(ids.assign(*stream, keys), table), {}, slots.view(), 1);
+    CHECK((slots.to_host(*stream) == expected));
+    CHECK(rows->pool().size() >= distinct);
+    CHECK(rows->pool().size() <= 60);
+  }
+  CHECK(rows->size() == 40);
 }
 
 }  // namespace

@@ -21,6 +21,9 @@ namespace {
 /// A waiting batch that is handed more departures than this drops them, and asks the store again.
 constexpr std::size_t kMostArrivals = 8;
 
+/// A large cache starts with a pad, since growing one later copies the whole cache.
+constexpr std::int64_t kLinesForEachPadRow = 16;
+
 /// What a batch's turn did.
 struct TurnCounts {
   MissCounts missed;
@@ -91,7 +94,7 @@ class CachedRowsByKey final : public KeyedRows {
         directory_(stream, {.sets = sets}),
         lines_(static_cast<Slot>(sets * kCacheWays)),
         store_(std::move(store), config_.layout) {
-    pool_.grow(stream, lines_);
+    pool_.grow(stream, lines_ + (pool_.can_spare(lines_) ? 0 : lines_ / kLinesForEachPadRow));
     stream.fill(turn_counts_.view(), 0);
   }
 
@@ -243,10 +246,7 @@ class CachedRowsByKey final : public KeyedRows {
     stream.fill(victims_.resize(slots.size()).subview(0, batch.most_misses), 0xff);
     list_misses(stream, {keys, places.data(), lines_, fills_.resize(keys.size()).data(),
                          &counts->missed, nullptr, victims_.data()});
-    // Only a CPU knows the counts by now. For a GPU, any of the misses may have no line.
-    const MissCounts most = backend_.memory() == Memory::host
-                                ? counts->missed
-                                : MissCounts{batch.most_misses, batch.most_misses};
+    const MissCounts most = bound_on_misses(stream, batch);
     const std::shared_ptr<Transfer> departure = make_transfer(pad_rows_ + most.misses);
     const View<std::byte> from_pad = departure->records().subview(0, bytes_of(pad_rows_));
     pool_.move(stream, {from_pad, RecordMoves::gather, nullptr, nullptr, lines_});
@@ -263,6 +263,16 @@ class CachedRowsByKey final : public KeyedRows {
     stream.copy(turn_counts_.view(), departure->counts.view());
     counters_.lookups += keys.size();
     most_unsettled_rows_ += most.misses;
+  }
+
+  /// Only a CPU knows the present turn's counts by now. For a GPU, any of the misses may have no
+  /// line. But the host would rather wait for the counts than copy a large cache to widen its pad.
+  MissCounts bound_on_misses(Stream& stream, const Waiting& batch) const {
+    if (backend_.memory() == Memory::host) return turn_counts_.data()->missed;
+    const std::int64_t slots = lines_ + batch.most_misses;
+    if (slots <= pool_.size() || pool_.can_spare(slots))
+      return {batch.most_misses, batch.most_misses};
+    return turn_counts_.to_host(stream).front().missed;
   }
 
   static void list_misses(Stream& stream, const MissListing& listing) {

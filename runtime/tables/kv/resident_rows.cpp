@@ -24,6 +24,10 @@ class ResidentRows final : public KeyedRows {
   void admit(Stream& stream, const KeyBatch& batch, Ticket /*ticket*/, View<Slot> slots,
              std::int64_t now) override {
     if (slots.empty()) return;
+    if (most_rows() + slots.size() > pool_.size() &&
+        !pool_.can_spare(batches_of_room(stream) * slots.size())) {
+      return admit_then_grow(stream, batch, slots, now);
+    }
     make_room(stream, slots.size());
     pool_.start(stream, index_->find_or_insert(stream, batch, slots, pool_.headers(), now));
   }
@@ -65,6 +69,31 @@ class ResidentRows final : public KeyedRows {
     if (most_rows() + coming <= pool_.size()) return;
     const std::int64_t needed = size() + batches_of_room(stream) * coming;
     if (needed > pool_.size()) pool_.grow(stream, needed + size() / 2);
+  }
+
+  /// A row for each lookup of a large batch would waste too much memory. Such a batch first gives
+  /// its keys their slots, and the host then waits to learn how many rows they need.
+  void admit_then_grow(Stream& stream, const KeyBatch& batch, View<Slot> slots, std::int64_t now) {
+    View<TableKey> tags = pool_.reserve_headers(stream, 0);
+    if (size() + slots.size() > tags.size())
+      tags = pool_.reserve_headers(stream, size() + slots.size() + (size() + slots.size()) / 2);
+    const View<const Slot> taken =
+        index_->find_or_insert(stream, batch, slots, pool_.headers(), now);
+    try {
+      if (size() > pool_.size()) pool_.grow(stream, size() + size() / 2);
+    } catch (...) {
+      forget(stream, tags, taken);  // No key may be left without a row.
+      throw;
+    }
+    pool_.start(stream, taken);
+  }
+
+  void forget(Stream& stream, View<TableKey> tags, View<const Slot> taken) {
+    std::vector<std::uint8_t> goes(tags.size());
+    for (const Slot slot : to_host(stream, taken)) {
+      if (slot != kNoSlot) goes[slot] = 1;
+    }
+    index_->erase(stream, tags, Buffer<std::uint8_t>(stream.backend()).assign(stream, goes).data());
   }
 
   /// The slots of a table's rows, by bucket and then by key.

@@ -16,19 +16,31 @@ RecordMoves::Array array_of(const Buffer<T>& buffer, int width) {
 
 }  // namespace
 
+bool RowPool::can_spare(std::int64_t rows) const {
+  constexpr std::int64_t kSpareBytes = std::int64_t{1} << 30;
+  return rows * layout_.bytes() <= kSpareBytes;
+}
+
 void RowPool::grow(Stream& stream, std::int64_t size) {
+  if (size <= size_) return;
+  reserve_headers(stream, size);
+  extend(stream, weights_, size * layout_.weights_bytes());
+  extend(stream, momentum1_, size * layout_.state.momentum1);
+  extend(stream, momentum2_, size * layout_.state.momentum2);
+  size_ = size;
+}
+
+View<TableKey> RowPool::reserve_headers(Stream& stream, std::int64_t size) {
   const std::int64_t before = tags_.size();
-  if (size <= before) return;
+  if (size <= before) return tags_.view();
   if (size > std::numeric_limits<Slot>::max()) {
     throw Error("key-value rows", fmt::format("{} do not fit in 2^31 slots", with_commas(size)),
                 "use more shards, a smaller cache, or a store below a cache");
   }
-  extend(stream, weights_, size * layout_.weights_bytes());
-  extend(stream, momentum1_, size * layout_.state.momentum1);
-  extend(stream, momentum2_, size * layout_.state.momentum2);
   extend(stream, usage_, size);
   extend(stream, tags_, size);
   stream.fill(tags_.view().subview(before, size - before), 0);
+  return tags_.view();
 }
 
 TrainedTable RowPool::table() const {

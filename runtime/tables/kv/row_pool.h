@@ -22,14 +22,18 @@ class RowPool {
       : backend_(backend), layout_(layout), fresh_(std::move(fresh)) {}
 
   const Backend& backend() const { return backend_; }
-  std::int64_t size() const { return tags_.size(); }
+  std::int64_t size() const { return size_; }
   /// Grows the pool to so many slots. Rows are kept, and the new slots are not valid.
   void grow(Stream& stream, std::int64_t size);
+  /// Makes room for the headers of so many slots, ahead of their rows. Returns all tags.
+  View<TableKey> reserve_headers(Stream& stream, std::int64_t size);
+  /// Whether so many rows are few enough to allocate for a batch that may not need them.
+  bool can_spare(std::int64_t rows) const;
 
   TrainedTable table() const;
   /// Each slot's table and key, by which `tbe_backward` seeds its rounding.
   CachedRows identities() const { return {.tags = tags_.data()}; }
-  View<TableKey> tags() const { return tags_.view(); }
+  View<TableKey> tags() const { return tags_.view().subview(0, size_); }
   RowHeaders headers() const { return {tags_.data(), usage_.data()}; }
 
   // These three take and give views of the backend's memory.
@@ -54,6 +58,7 @@ class RowPool {
   const Backend& backend_;
   RecordLayout layout_;
   FreshRows fresh_;
+  std::int64_t size_ = 0;
   Buffer<std::uint64_t> seeds_{backend_};  ///< Those of `fresh_`, from the first new row on.
   Buffer<TableKey> tags_{backend_};
   Buffer<Usage> usage_{backend_};
