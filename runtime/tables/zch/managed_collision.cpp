@@ -94,7 +94,9 @@ struct MappedTables final : DenseTables {
     DenseTables::finish_load(stream, readers);
     restarts.clear();
     for (std::size_t t = 0; t < maps.size(); ++t) maps[t]->load(stream, readers[t].read_map(part));
-    map_step = readers.front().table().map_step;
+    // Tables that were saved at different steps go on from the latest, so that no age is negative.
+    map_step = 0;
+    for (const auto& reader : readers) map_step = std::max(map_step, reader.table().map_step);
     note_change(stream);
   }
 
