@@ -3,6 +3,7 @@
 #include <cstring>
 #include <limits>
 
+#include "gpu/kernels/arrivals.h"
 #include "gpu/kernels/cache_misses.h"
 #include "gpu/kernels/cache_sets.h"
 
@@ -71,16 +72,6 @@ __device__ Candidate merge_misses(const Candidate& sorted, const Candidate& reve
   return miss;
 }
 
-/// Publishes this warp's stores, and tells whether the other of two warps has already done so.
-__device__ inline bool arrives_second(std::int32_t* arrivals) {
-  __threadfence();
-  __syncwarp();
-  const bool second = lane_in_warp() == 0 && atomicAdd(arrivals, 1) == 1;
-  __threadfence();
-  __syncwarp();
-  return __any_sync(kWholeWarp, second);
-}
-
 /// Plays a chunk's part in its set's tournament. Returns whether this warp ended it, and then lane
 /// k has the set's k-th best miss in `best`. The winners of a run of chunks are kept in the first.
 template <class Policy>
@@ -97,7 +88,7 @@ __device__ bool select_misses(const Misses& misses, const MissChunk& chunk, cons
     const std::int64_t rival = first ^ span;
     if (rival >= count) continue;
     if (best.id != kNoMiss) store_volatile(ids + first + lane_in_warp(), best.id);
-    if (!arrives_second(misses.arrivals_at(chunk.of_set, first | span))) return false;
+    if (!arrives_last(misses.arrivals_at(chunk.of_set, first | span), 2)) return false;
     best = merge_misses(best, candidate_at(rival + (kWarpLanes - 1 - lane_in_warp())));
     first &= ~span;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/ops/backward_plan.h"
+#include "gpu/kernels/arrivals.h"
 #include "gpu/kernels/quads.h"
 #include "gpu/kernels/row_team.h"
 #include "gpu/kernels/runs.h"
@@ -189,19 +190,6 @@ struct RunSums {
  private:
   __device__ uint4* at(Tile tile, int quad) const {
     return sums + std::int64_t{tile.slot()} * quads + quad;
-  }
-
-  /// Publishes this warp's stores. The last of the `expected` warps then sees those of all.
-  __device__ static bool arrives_last(int* counter, int expected) {
-    bool last = false;
-    __syncwarp();
-    if (lane_in_warp() == 0) {
-      __threadfence();
-      last = atomicAdd(counter, 1) == expected - 1;
-      __threadfence();
-    }
-    __syncwarp();
-    return __any_sync(kWholeWarp, last);
   }
 
   __device__ QuadValues sum_children(Tile node, int span, int children, int quad) const {
