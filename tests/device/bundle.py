@@ -15,7 +15,8 @@ MOST_PACKED_BYTES = 64 << 20
 # These must match the host's own loader.
 C_LIBRARY = re.compile(r"lib(c|dl|m|mvec|pthread|resolv|rt|util)\.so")
 TESTS_A_GPU = re.compile(r"EACH_BACKEND|backend_names|\bcuda\b")
-USUAL_TESTS = "~[.]~[mpi]"  # The hidden tests are slow, and the bundle has no mpirun.
+# The hidden tests are slow, the bundle has no mpirun, and a run sees one GPU.
+USUAL_TESTS = "~[.]~[mpi]~[devices]"
 
 
 @dataclass(frozen=True)

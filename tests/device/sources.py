@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
-COMPILER_SETTINGS = ("cmake/Cuda.cmake", "cmake/Toolchain.cmake")
+COMPILER_SETTINGS = ("cmake/Cuda.cmake", "cmake/Toolchain.cmake", "gpu/CMakeLists.txt")
+# The files that implement a header without having its name.
+IMPLEMENTED_IN = {"stream.h": ("capture.cu", "device_wide.cu", "events.cu")}
 
 
 def direct_dependencies(root: Path, file: Path) -> Iterator[Path]:
     """The project's headers that a file includes, and for a header, the file that implements it."""
     candidates = [file.with_suffix(".cpp"), file.with_suffix(".cu")]
+    candidates += [file.with_name(name) for name in IMPLEMENTED_IN.get(file.name, ())]
     for name in INCLUDE.findall(file.read_text()):
         if name.startswith("embsim/"):
             candidates += [

@@ -45,7 +45,7 @@ def verdict_of(archive: Archive) -> str:
     def statuses(prefixes: tuple[str, ...]) -> set[str]:
         return {one.status for name, one in archive.records.items() if name.startswith(prefixes)}
 
-    if Status.FAILED in statuses(CHECKS + FURTHER_CHECKS):
+    if Status.FAILED in statuses(CHECKS + FURTHER_CHECKS) or Status.TIMED_OUT in statuses(("far",)):
         return "ran with failures"
     if statuses(CHECKS) == {Status.PASSED}:
         return "passed" + (

@@ -11,9 +11,11 @@
 namespace embsim {
 namespace {
 
-/// A stream of the emulator, or of the backend that the tests are limited to.
+/// A stream of `cuda` where that runs, and else of the emulator.
 std::unique_ptr<Stream> gpu_stream(std::uint64_t seed = 0) {
-  return test::stream_on(test::backend_names().back(), {.seed = seed});
+  const std::vector names = test::backend_names();
+  return test::stream_on(std::ranges::count(names, "cuda") != 0 ? "cuda" : names.back(),
+                         {.seed = seed});
 }
 
 void check_awkward_shapes(std::uint64_t seed) {

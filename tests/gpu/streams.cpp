@@ -1,14 +1,40 @@
+#include <algorithm>
 #include <numeric>
 
+#include "embsim/backends.h"
 #include "embsim/embedding.h"
 #include "embsim/postproc.h"
 #include "gpu/backends.h"
-#include "gpu/kernels/stream.h"
-#include "tests/support/catch.h"
 #include "tests/support/support.h"
 
-namespace embsim::emulated {
+// These tests call CUDA's runtime themselves, so they are compiled for each GPU backend.
+#ifdef EMBSIM_WITH_CUDART
+#include <cuda_runtime_api.h>
+#define BACKEND "cuda"
+#else
+#include "gpu/emulator/runtime.h"
+#define BACKEND "emulated"
+using namespace embsim::emulated;
+#endif
+
+namespace embsim {
 namespace {
+
+bool is_skipped() {
+  if (std::ranges::count(test::backend_names(), BACKEND) != 0) return false;
+  WARN("skipped: " BACKEND " does not run here");
+  return true;
+}
+
+bool is_simulated() {
+#ifdef EMBSIM_WITH_CUDART
+  return cuda::device_name() == "PTX interpreter";
+#else
+  return true;
+#endif
+}
+
+const Backend& backend() { return find_backend(BACKEND); }
 
 /// A stream of the caller's own.
 struct CallersStream {
@@ -26,39 +52,49 @@ std::vector<std::int32_t> counting_from(std::int32_t first, std::int64_t size) {
   return values;
 }
 
-TEST_CASE("uploads do not wait for the stream, and their sources may be reused", "[stream]") {
-  GpuStream stream(backend(), {});
+TEST_CASE(BACKEND ": uploads do not wait for the stream, and their sources may be reused",
+          "[stream]") {
+  if (is_skipped()) return;
+  const CallersStream own;
+  const auto stream = backend().make_stream({.external = own.handle});
   constexpr std::int64_t kUploads = 40;
   constexpr std::int64_t kLength = 10'001;
   const Buffer<std::int32_t> all(backend(), kUploads * kLength);
-  bool has_run = false;
-  cudaLaunchHostFunc(
-      stream.handle(), [](void* flag) { *static_cast<bool*>(flag) = true; }, &has_run);
+  cudaEvent_t before = nullptr;
+  cudaEventCreate(&before);
+  cudaEventRecord(before, own.handle);
   for (std::int64_t first = 0; first < all.size(); first += kLength) {
     const std::vector<std::int32_t> part = counting_from(static_cast<std::int32_t>(first), kLength);
-    stream.copy(part, all.view().subview(first, kLength));
+    stream->copy(part, all.view().subview(first, kLength));
   }
-  CHECK(!has_run);
-  const bool is_right = all.to_host(stream) == counting_from(0, all.size());
+  // Without a GPU, work runs only once the host waits for it.
+  if (is_simulated()) CHECK(cudaEventQuery(before) == cudaErrorNotReady);
+  cudaEventDestroy(before);
+  const bool is_right = all.to_host(*stream) == counting_from(0, all.size());
   CHECK(is_right);
 }
 
-TEST_CASE("a copy may be larger than all of a stream's pinned memory", "[stream]") {
-  GpuStream stream(backend(), {});
+TEST_CASE(BACKEND ": a copy may be larger than all of a stream's pinned memory", "[stream]") {
+  if (is_skipped()) return;
+  const CallersStream own;
+  const auto stream = backend().make_stream({.external = own.handle});
   const std::vector<std::int32_t> values = counting_from(0, 17'000'001);
-  const bool is_right = test::upload(stream, values).to_host(stream) == values;
+  const bool is_right = test::upload(*stream, values).to_host(*stream) == values;
   CHECK(is_right);
 }
 
-TEST_CASE("a stream refuses a GPU that it cannot have", "[stream]") {
+TEST_CASE(BACKEND ": a stream refuses a GPU that it cannot have", "[stream]") {
+  if (is_skipped()) return;
   const CallersStream own;
   CHECK_NOTHROW(backend().make_stream({.device = 0, .external = own.handle}));
-  CHECK_ERROR(backend().make_stream({.device = 1}), "device: is 1, but the last GPU");
+  CHECK_ERROR(backend().make_stream({.device = 999}), "device: is 999, but the last GPU");
   CHECK_ERROR(test::stream_on("simd", {.device = 0}), "device: is given, but the simd backend");
   CHECK_ERROR(test::stream_on("plain", {.external = own.handle}), "external: is given");
 }
 
-TEST_CASE("a caller may capture a step on its own stream, and replay it on another", "[graph]") {
+TEST_CASE(BACKEND ": a caller may capture a step on its own stream, and replay it on another",
+          "[graph]") {
+  if (is_skipped()) return;
   const auto train = [](bool replays) {
     const CallersStream own;
     const CallersStream other;
@@ -98,4 +134,4 @@ TEST_CASE("a caller may capture a step on its own stream, and replay it on anoth
 }
 
 }  // namespace
-}  // namespace embsim::emulated
+}  // namespace embsim

@@ -3,7 +3,7 @@ set_target_properties(embsim_ptx_test_kernels PROPERTIES EXPORT_COMPILE_COMMANDS
 
 # The interpreter's own tests, and all others again with the `cuda` backend on it.
 add_executable(embsim-tests-ptx faults.cpp instructions.cpp program.cpp
-  $<TARGET_OBJECTS:embsim-tests>)
+  $<TARGET_OBJECTS:embsim-tests> $<TARGET_OBJECTS:embsim_cuda_stream_tests>)
 target_link_libraries(embsim-tests-ptx PRIVATE
   embsim_on_interpreter embsim_ptx_test_kernels $<TARGET_PROPERTY:embsim-tests,LINK_LIBRARIES>)
 target_compile_definitions(embsim-tests-ptx PRIVATE
@@ -41,7 +41,14 @@ on_interpreter("dense modules" cached_training.cpp checkpoint.cpp embedding.cpp 
 on_interpreter("modules of raw ids" collections.cpp collision_maps.cpp key_index.cpp key_value.cpp
   managed_collision.cpp)
 on_interpreter("pipelines and train" "so it does on a GPU's streams*" "a bad id stops a pipeline*"
-  "position weights train alike*" "*other backends little" "each kind of table trains*")
+  "the timeline has each stage*" "*other backends little" "each kind of table trains*")
+
+foreach(seed 1 2 3)
+  set(test "on the interpreter, seed ${seed}: check")
+  add_test(NAME ${test} COMMAND embsim-ptx check --backend cuda --seed ${seed} --shapes
+    --case ${PROJECT_SOURCE_DIR}/tests/cases)
+  set_tests_properties(${test} PROPERTIES ENVIRONMENT EMBSIM_PTX_SEED=${seed} COST 9)
+endforeach()
 
 foreach(group forward quantized backward cache cached-step kv mch hash postprocs pipeline scaling)
   add_test(NAME "gates: ${group}" COMMAND embsim-gates --only ${group})
