@@ -60,7 +60,7 @@ if(EMBSIM_HAS_CUDA)
   set_target_properties(embsim_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   # A kernel that spills registers has lost its speed. CUB's own do, by its authors' choice.
   set_source_files_properties(${EMBSIM_KERNELS} PROPERTIES
-    COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage,-Werror)
+    COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage$<$<BOOL:${EMBSIM_WERROR}>:$<COMMA>-Werror>)
   target_compile_definitions(embsim_cuda INTERFACE $<BUILD_INTERFACE:EMBSIM_HAS_CUDA>)
 
   add_subdirectory(ptx)
