@@ -68,7 +68,7 @@ class KeyValueProblem final : public Problem {
   Outputs run(Stream& stream) const override {
     const RecordLayout layout{inputs_.dim, inputs_.dtype,
                               state_widths(inputs_.optimizer.type, inputs_.dim)};
-    const KeyedRowsConfig config{{Buckets::over(0, 1)}, layout};
+    const KeyedRowsConfig config{{Buckets::over(0, 1)}, layout, {.seeds = {0}}};
     KeyedBags bags(stream.backend(),
                    inputs_.cache_sets == 0 ? make_resident_rows(stream, config)
                                            : make_cached_rows(stream, config, inputs_.cache_sets,
@@ -149,8 +149,9 @@ Workload time_key_value(bool trains, Arena& arena, const WorkloadData& data) {
   const TableSpec& first = data.tables.front();
   const Optimizer optimizer{.type = trains ? kUsualOptimizer : OptimizerType::exact_sgd};
   const RecordLayout layout{first.dim, first.dtype, state_widths(optimizer.type, first.dim)};
-  const KeyedRowsConfig config{
-      std::vector(data.tables.size(), Buckets::over(0, 1)), layout, {.range = 0.01F}};
+  const KeyedRowsConfig config{std::vector(data.tables.size(), Buckets::over(0, 1)),
+                               layout,
+                               {std::vector<std::uint64_t>(data.tables.size()), 0.01F}};
   const auto bags =
       std::make_shared<KeyedBags>(arena.stream.backend(), make_resident_rows(arena.stream, config),
                                   data.feature_table_map, first.pooling);

@@ -43,10 +43,11 @@ on_interpreter("modules of raw ids" collections.cpp collision_maps.cpp key_index
 on_interpreter("pipelines and train" "so it does on a GPU's streams*" "a bad id stops a pipeline*"
   "the timeline has each stage*" "*other backends little" "each kind of table trains*")
 
+file(GLOB cases CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/cases/*.json)
 foreach(seed 1 2 3)
   set(test "on the interpreter, seed ${seed}: check")
   add_test(NAME ${test} COMMAND embsim-ptx check --backend cuda --seed ${seed} --shapes
-    --case ${PROJECT_SOURCE_DIR}/tests/cases)
+    --case ${cases})
   set_tests_properties(${test} PROPERTIES ENVIRONMENT EMBSIM_PTX_SEED=${seed} COST 9)
 endforeach()
 
