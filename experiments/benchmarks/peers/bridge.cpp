@@ -159,7 +159,7 @@ void* embsim_make_keyed(std::int64_t rows, int dim) {
   return made([&] {
     Stream& stream = stream_with(0);
     auto bags = std::make_unique<KeyedBags>(
-        stream.backend(), make_resident_rows(stream, {{Buckets::over(0, 1)}, {dim}, {.range = 1}}),
+        stream.backend(), make_resident_rows(stream, {{Buckets::over(0, 1)}, {dim}, {{0}, 1}}),
         std::vector{0}, Pooling::sum);
     bags->rows().reserve(stream, rows);
     return bags;
