@@ -41,6 +41,7 @@ void blaming_given_ids(const ArrangedBatch& arranged, const Work& work) {
 /// The batch as the tables take it, which `room` holds if it had to be rewritten.
 JaggedView arranged_for(const ModuleTables& tables, Stream& stream, const JaggedView& batch,
                         ArrangedBatch& room) {
+  refuse_captured_padding(stream, batch);
   return tables.features.arrange(stream, tables.takes_padding ? batch : batch.trimmed(), room);
 }
 
@@ -267,7 +268,6 @@ void EmbeddingModule::prepare_capture(Stream& stream, const JaggedView& batch) {
     throw Error("batch", "is in the host's memory, so it cannot be captured in a graph",
                 "keep its arrays on the GPU, and copy each new batch into them");
   }
-  refuse_captured_padding(stream, batch);
   const std::optional<StepState> start = tables_->state_to_capture(step_);
   if (!start || !is_training_ || tables_->device_steps) return;
   // The GPU takes over the host's counts now, and not at each replay.

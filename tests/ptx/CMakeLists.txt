@@ -18,7 +18,7 @@ set_tests_properties("two GPUs on the interpreter" PROPERTIES
   ENVIRONMENT EMBSIM_PTX_DEVICES=2 FAIL_REGULAR_EXPRESSION "skipped: ")
 
 # on_interpreter(NAME TESTS...): runs some tests with `cuda` as their only backend. One of TESTS is
-# the name of a test, or of a file without its folder. The later seeds are among the long tests.
+# the name of a test, or of a file without its folder. They run under three seeds.
 function(on_interpreter name)
   list(TRANSFORM ARGN REPLACE "^([a-z_]+)\\.cpp$" "[#\\1]~[.]")
   list(JOIN ARGN , tests)
@@ -27,9 +27,6 @@ function(on_interpreter name)
     add_test(NAME ${test} COMMAND embsim-tests-ptx --filenames-as-tags ${tests})
     set_tests_properties(${test} PROPERTIES
       ENVIRONMENT "EMBSIM_TEST_BACKEND=cuda;EMBSIM_PTX_SEED=${seed}" COST 9)
-    if(seed GREATER 1)
-      set_tests_properties(${test} PROPERTIES LABELS long)
-    endif()
   endforeach()
 endfunction()
 

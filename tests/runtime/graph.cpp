@@ -221,8 +221,8 @@ TEST_CASE("what a replay could not repeat is refused, and leaves the module as i
     truncate_bags(stream, trainer.batch.view(), lengths, Keep::last, cut);
   };
   truncate();
-  CHECK_ERROR(capture(truncate), "cannot be captured");
   CHECK_ERROR(capture([&] { module.forward(stream, cut.view(), output); }), "batch: is padded");
+  CHECK_ERROR(capture(truncate), "cannot be captured");
 
   // Another stream has yet to make its scratch.
   const auto other = stream_on(backend);
