@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/portable/element_math.h"
+#include "core/portable/stochastic_rounding.h"
 #include "core/portable/table_key.h"
 #include "embsim/backward.h"
 #include "embsim/forward.h"
@@ -54,17 +55,23 @@ struct CachedRows {
     return line == kNotCached ? row_of(table.weights, table.dtype, row, table.dim) : lines[line];
   }
 
-  /// The table and key that seed a row's stochastic rounding, so that the draws depend neither on
-  /// the row's slot nor on its shard.
-  EMBSIM_HOST_DEVICE TableKey identity_of(int table, Row row) const {
-    if (tags != nullptr) return tags[row];
-    return {first_rows == nullptr ? row : first_rows[table] + row, table, 1};
+  /// The seed of a row's stochastic rounding, which depends neither on the row's slot nor on its
+  /// shard. `step_key` is that of the optimizer's seed at `step`.
+  EMBSIM_HOST_DEVICE std::uint64_t rounding_key(std::uint64_t step_key, std::int64_t step,
+                                                int table, Row row) const {
+    const TableKey name =
+        tags != nullptr ? tags[row]
+                        : TableKey{first_rows == nullptr ? row : first_rows[table] + row, table, 1};
+    if (table_seeds == nullptr) return portable::row_key_of(step_key, name.table, name.key);
+    return portable::row_key_of(portable::step_key_of(table_seeds[name.table], step), 0, name.key);
   }
 
   CacheLines lines{};
   const CacheLine* locations = nullptr;  ///< One for each index, as the directory has them now.
   const TableKey* tags = nullptr;        ///< By row, if the one table is the slots of keyed rows.
   const Row* first_rows = nullptr;       ///< By table, if they are parts of taller ones.
+  /// By table, if each rounds as the only table of a module with that seed would.
+  const std::uint64_t* table_seeds = nullptr;
 };
 
 /// Runs the public `tbe_forward`, but reads cached rows from their lines.

@@ -35,6 +35,7 @@ struct Update : Optimizer {
   float unbias1 = 1;
   float unbias2 = 1;
   std::uint64_t step_key = 0;
+  std::int64_t step = 0;
   const StepScalars* on_device;
 
  private:
@@ -43,6 +44,7 @@ struct Update : Optimizer {
     unbias1 = scalars.unbias1;
     unbias2 = scalars.unbias2;
     step_key = scalars.step_key;
+    step = scalars.step;
   }
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/portable/element_math.h"
+#include "core/portable/stochastic_rounding.h"
 #include "embsim/optimizer.h"
 
 namespace embsim {
@@ -24,13 +25,15 @@ EMBSIM_HOST_DEVICE inline float bias_correction(float beta, std::int64_t step) {
 struct StepScalars {
   EMBSIM_HOST_DEVICE static StepScalars at(const Optimizer& optimizer, std::int64_t step) {
     return {optimizer.learning_rate, bias_correction(optimizer.beta1, step),
-            bias_correction(optimizer.beta2, step), fmix64(fmix64(optimizer.seed) + step)};
+            bias_correction(optimizer.beta2, step), portable::step_key_of(optimizer.seed, step),
+            step};
   }
 
   float learning_rate;
   float unbias1;
   float unbias2;
   std::uint64_t step_key;  ///< Seeds the draws of stochastic rounding.
+  std::int64_t step;
 };
 
 }  // namespace embsim

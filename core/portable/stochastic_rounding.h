@@ -9,11 +9,21 @@
 
 namespace embsim::portable {
 
+/// The seed of one step's draws, and that of one row's within the step.
+EMBSIM_HOST_DEVICE inline std::uint64_t step_key_of(std::uint64_t seed, std::int64_t step) {
+  return fmix64(fmix64(seed) + step);
+}
+EMBSIM_HOST_DEVICE inline std::uint64_t row_key_of(std::uint64_t step_key, int table, Row row) {
+  return fmix64(fmix64(step_key + table) + row);
+}
+
 /// Rounds one row's values up or down, so that they are right on average.
 class StochasticRounding {
  public:
   EMBSIM_HOST_DEVICE StochasticRounding(DType stored, std::uint64_t step_key, int table, Row row)
-      : key_(fmix64(fmix64(step_key + table) + row)),
+      : StochasticRounding(stored, row_key_of(step_key, table, row)) {}
+  EMBSIM_HOST_DEVICE StochasticRounding(DType stored, std::uint64_t row_key)
+      : key_(row_key),
         epsilon_(stored == DType::fp16 ? 0x1p-10F : 0x1p-7F),
         least_normal_(stored == DType::fp16 ? 0x1p-14F : 0x1p-126F) {}
 

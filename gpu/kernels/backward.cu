@@ -175,11 +175,10 @@ struct RowTask {
   float* momentum1;
   float* momentum2;
   std::int64_t grad_start;  ///< Of the owner's term, as is `scale`.
-  RawId rounding_key;
+  std::uint64_t rounding_key;
   Run run;
   float scale;
   float row_state;  ///< The moment that is kept for the whole row, if there is one.
-  int rounding_table;
   int dim;
 };
 
@@ -198,14 +197,12 @@ __device__ RowTask task_of_owner(const Plan& plan, const Scratch& scratch,
                .run = run,
                .scale = term.scale,
                .row_state = 0,
-               .rounding_table = 0,
                .dim = table.dim};
   if (params.momentum1 == StateKind::per_row) task.row_state = *task.momentum1;
   if (params.momentum2 == StateKind::per_row) task.row_state = *task.momentum2;
   if (place.dtype != DType::fp32) {
-    const TableKey name = plan.cache.identity_of(term.table, row);
-    task.rounding_key = name.key;
-    task.rounding_table = name.table;
+    const portable::Update update = params.update.current();
+    task.rounding_key = plan.cache.rounding_key(update.step_key, update.step, term.table, row);
   }
   return task;
 }
@@ -249,8 +246,7 @@ __device__ void store_row(const RowTeam& team, const RowTask& task, const Update
   store_state(team, params.momentum2, task.momentum2, values.momentum2);
   const StoredRow row = row_at(task.row);
   if (update.stochastic_rounding && row.dtype != DType::fp32) {
-    const portable::StochasticRounding round(row.dtype, update.step_key, task.rounding_table,
-                                             task.rounding_key);
+    const portable::StochasticRounding round(row.dtype, task.rounding_key);
     float* weights = values.weights.values;
     RowTeam::each([&](int c) { weights[c] = round(weights[c], team.columns().first + c); });
   }

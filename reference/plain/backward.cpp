@@ -110,8 +110,10 @@ void tbe_backward(Stream& /*stream*/, const BackwardArgs& args, const ForwardArg
       args.grad_per_sample_weights[i] = static_cast<float>(gradients[i].value);
     }
   }
-  const std::uint64_t step_key =
-      murmur_finaliser(murmur_finaliser(args.optimizer.seed) + args.step);
+  const auto step_key_of = [&](std::uint64_t seed) {
+    return murmur_finaliser(murmur_finaliser(seed) + args.step);
+  };
+  const std::uint64_t step_key = step_key_of(args.optimizer.seed);
   for_each_exact_update(args, lookup, cache, [&](const ExactUpdate& update) {
     const TrainedTable& table = args.tables[update.table];
     const auto& [weights, first, second] = update.after;
@@ -121,6 +123,9 @@ void tbe_backward(Stream& /*stream*/, const BackwardArgs& args, const ForwardArg
     } else if (args.optimizer.stochastic_rounding) {
       const Row first_row = cache.first_rows == nullptr ? 0 : cache.first_rows[update.table];
       round = {step_key, update.table, first_row + update.row};
+    }
+    if (round && cache.table_seeds != nullptr) {
+      round->step_key = step_key_of(cache.table_seeds[std::exchange(round->table, 0)]);
     }
     write_row(update.place, values_of(weights), round);
     write_row(elements_from(table.momentum1, update.row * std::ssize(first)), values_of(first));

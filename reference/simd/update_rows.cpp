@@ -108,9 +108,9 @@ HWY_INLINE float* widen_row(StoredRow row, int dim, Scratch& scratch) {
 HWY_INLINE void narrow_row(const TableStep& step, Row row, StoredRow place, int dim,
                            float* values) {
   if (step.update.stochastic_rounding) {
-    const TableKey name = step.cache.identity_of(step.table, row);
-    const portable::StochasticRounding round(place.dtype, step.update.step_key, name.table,
-                                             name.key);
+    const portable::StochasticRounding round(
+        place.dtype,
+        step.cache.rounding_key(step.update.step_key, step.update.step, step.table, row));
     OneThread<int>{dim}.each([=](int c) { values[c] = round(values[c], c); });
   }
   for_each_vector(place.data, place.dtype, 0, dim, [&](auto d, int c, auto* to) HWY_ATTR {

@@ -76,12 +76,10 @@ void require_store_fits(const TableOptions& table, Placement placement) {
                 "choose dram or rocksdb");
 }
 
-/// Whether a shard of raw ids would train otherwise beside other tables. Limits on rows and bytes
-/// hold for a whole module, and the draws of stochastic rounding go by a table's place in it.
-bool needs_own_module(const TableOptions& table, const Optimizer& optimizer) {
-  const bool has_limits = table.eviction.max_rows > 0 || table.eviction.max_bytes > 0;
-  return (table.spec.module == Module::kv && has_limits) ||
-         (table.spec.dtype != DType::fp32 && optimizer.stochastic_rounding);
+/// Limits on rows and bytes hold for a whole module, so a table with one cannot share its module.
+bool needs_own_module(const TableOptions& table) {
+  return table.spec.module == Module::kv &&
+         (table.eviction.max_rows > 0 || table.eviction.max_bytes > 0);
 }
 
 /// The options that a key-value module has once for all its tables.
@@ -100,8 +98,7 @@ bool can_share(const ShardLayout& layout, const Shard& one, const Shard& other) 
   if (first.spec.module != second.spec.module) return false;
   if (first.spec.module == Module::dense) return true;
   return one.part.index == other.part.index && one.part.count == other.part.count &&
-         !needs_own_module(first, layout.options.optimizer) &&
-         !needs_own_module(second, layout.options.optimizer) &&
+         !needs_own_module(first) && !needs_own_module(second) &&
          (first.spec.module != Module::kv ||
           key_value_kind(layout, one) == key_value_kind(layout, other));
 }

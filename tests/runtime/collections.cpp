@@ -155,12 +155,13 @@ TEST_CASE("every module and backend gives the same under each sharding", "[colle
 TEST_CASE("tables of one kind share a module, and train as they do apart", "[collection]") {
   const Module module = GENERATE(Module::kv, Module::mch, Module::hash);
   const Placement placement = GENERATE(Placement::device, Placement::cached);
-  CAPTURE(module, placement);
+  const DType dtype = GENERATE(DType::fp32, DType::fp16);
+  CAPTURE(module, placement, dtype);
   const auto stream = stream_on(EACH_BACKEND());
   const auto train = [&](bool apart, std::size_t modules) {
     ShardedEmbeddingOptions options{.tables = {}, .sharding = {.one_tbe_per_table = apart}};
     for (const char* name : {"a", "b", "c"}) {
-      TableSpec spec{.name = name, .rows = 16, .dim = 4, .placement = placement};
+      TableSpec spec{.name = name, .rows = 16, .dim = 4, .dtype = dtype, .placement = placement};
       spec.module = module;
       options.tables.push_back({.spec = spec, .collision = {.buckets = 2}});
     }

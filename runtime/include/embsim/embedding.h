@@ -41,8 +41,9 @@ struct EmbeddingOptions {
   /// The block of each table that this module holds. Tables are declared with their whole height,
   /// and indices count from the block's first row.
   Part part{};
-  /// If not empty, a seed for each table. A table's first weights are then those of the only table
-  /// of a module with that seed, whichever other tables this module has.
+  /// If not empty, a seed for each table. A table's first weights and its stochastic rounding are
+  /// then those of the only table of a module with that seed, whichever other tables this module
+  /// has.
   std::vector<std::uint64_t> table_seeds{};
 };
 Fields fields_of(EmbeddingOptions& options);

@@ -41,8 +41,9 @@ struct KeyValueOptions {
   Eviction eviction{};
   /// Gives the time by which rows age, from 0 to 2^62. The default is the step.
   std::function<std::int64_t()> clock{};
-  /// If not empty, a seed for each table. A table's first weights are then those of the only table
-  /// of a module with that seed, whichever other tables this module has.
+  /// If not empty, a seed for each table. A table's first weights and its stochastic rounding are
+  /// then those of the only table of a module with that seed, whichever other tables this module
+  /// has.
   std::vector<std::uint64_t> table_seeds{};
 };
 Fields fields_of(KeyValueOptions& options);

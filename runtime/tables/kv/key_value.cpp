@@ -47,7 +47,7 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
   const TableSpec& first = options.tables.front();
   KeyedRowsConfig config{{},
                          {first.dim, first.dtype, state_widths(options.optimizer.type, first.dim)},
-                         {{}, options.init_range, options.first_column}};
+                         {{}, options.init_range, options.first_column, options.table_seeds}};
   for (int t = 0; t < std::ssize(options.tables); ++t)
     config.fresh.seeds.push_back(weights_seed(options, t, t));
   if (most_rows(options.eviction, config.layout.bytes()) == 0) {

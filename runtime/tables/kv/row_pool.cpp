@@ -23,6 +23,10 @@ bool RowPool::can_spare(std::int64_t rows) const {
 
 void RowPool::grow(Stream& stream, std::int64_t size) {
   if (size <= size_) return;
+  if (size_ == 0) {
+    seeds_.assign(stream, fresh_.seeds);
+    rounding_seeds_.assign(stream, fresh_.rounding_seeds);
+  }
   reserve_headers(stream, size);
   extend(stream, weights_, size * layout_.weights_bytes());
   extend(stream, momentum1_, size * layout_.state.momentum1);
@@ -52,7 +56,6 @@ TrainedTable RowPool::table() const {
 
 void RowPool::start(Stream& stream, View<const Slot> slots) {
   if (slots.empty()) return;
-  if (seeds_.size() == 0) seeds_.assign(stream, fresh_.seeds);
   implementation(stream, &OperatorTable::init_rows, "init_rows")(
       stream, {slots, tags_.data(), table(), layout_.state, seeds_.data(), fresh_.range,
                fresh_.first_column});

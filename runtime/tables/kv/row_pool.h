@@ -13,6 +13,7 @@ struct FreshRows {
   std::vector<std::uint64_t> seeds;  ///< By table.
   float range = 0;
   int first_column = 0;
+  std::vector<std::uint64_t> rounding_seeds{};  ///< The module's `table_seeds`, if it has them.
 };
 
 /// Keyed rows by slot, in a backend's memory. Forward and backward take them for one dense table.
@@ -32,7 +33,9 @@ class RowPool {
 
   TrainedTable table() const;
   /// Each slot's table and key, by which `tbe_backward` seeds its rounding.
-  CachedRows identities() const { return {.tags = tags_.data()}; }
+  CachedRows identities() const {
+    return {.tags = tags_.data(), .table_seeds = rounding_seeds_.data()};
+  }
   View<TableKey> tags() const { return tags_.view().subview(0, size_); }
   RowHeaders headers() const { return {tags_.data(), usage_.data()}; }
 
@@ -59,7 +62,8 @@ class RowPool {
   RecordLayout layout_;
   FreshRows fresh_;
   std::int64_t size_ = 0;
-  Buffer<std::uint64_t> seeds_{backend_};  ///< Those of `fresh_`, from the first new row on.
+  /// Those of `fresh_`, from the first slot on.
+  Buffer<std::uint64_t> seeds_{backend_}, rounding_seeds_{backend_};
   Buffer<TableKey> tags_{backend_};
   Buffer<Usage> usage_{backend_};
   Buffer<float> momentum1_{backend_}, momentum2_{backend_};

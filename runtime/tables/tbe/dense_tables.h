@@ -37,8 +37,9 @@ struct DenseTables : LocalTables {
   // By table, as the operators take them.
   std::vector<TableView> views;
   std::vector<TrainedTable> trained;
-  std::vector<LinearId> first_ids;  ///< The linear id of a cached table's first row.
-  RowIdBuffer first_rows{backend};  ///< Where the slice starts in the whole table.
+  std::vector<LinearId> first_ids;             ///< The linear id of a cached table's first row.
+  RowIdBuffer first_rows{backend};             ///< Where the slice starts in the whole table.
+  Buffer<std::uint64_t> table_seeds{backend};  ///< Empty unless the options give them.
   std::vector<std::int64_t> rows_of_feature;
 };
 

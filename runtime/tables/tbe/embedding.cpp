@@ -98,6 +98,7 @@ DenseTables::DenseTables(Stream& stream, const EmbeddingOptions& options,
     next_id += rows.allocated_rows();
   }
   first_rows.assign(stream, firsts);
+  table_seeds.assign(stream, options.table_seeds);
   for (const int t : options.feature_table_map)
     rows_of_feature.push_back(owned[t].allocated_rows());
   stream.fill(warnings.view(), 0);
@@ -194,6 +195,7 @@ CachedRows DenseBatch::locate(Stream& stream) {
     cache->directory().locate(stream, linear_ids_.view(), locations_.view());
   CachedRows rows = cache != nullptr ? cache->at(locations_.view()) : CachedRows();
   rows.first_rows = dense_.first_rows.data();
+  rows.table_seeds = dense_.table_seeds.data();
   return rows;
 }
 
