@@ -1,9 +1,8 @@
 #pragma once
 
 #include "core/ops/key_value.h"
-#include "core/portable/half.h"
+#include "core/portable/fresh_row.h"
 #include "core/portable/launcher.h"
-#include "core/portable/random.h"
 
 namespace embsim::portable {
 
@@ -11,20 +10,11 @@ namespace embsim::portable {
 struct InitRow : RowInits {
   EMBSIM_HOST_DEVICE bool wanted(std::int64_t i) const { return slots[i] != kNoSlot; }
 
-  template <class Team>
-  EMBSIM_HOST_DEVICE void operator()(Team team, std::int64_t i) const {
-    const std::int64_t slot = slots[i];
-    const TableKey tag = tags[slot];
-    const Random random(seeds[tag.table], tag.key);
-    team.dim = rows.dim;
-    team.each([&](int c) {
-      store_element(rows.weights.data(), rows.weights.dtype(), slot * rows.dim + c,
-                    range * Random(random).skip(first_column + c).signed_unit());
-    });
-    team.dim = state.momentum1;
-    team.each([&](int c) { rows.momentum1[slot * state.momentum1 + c] = 0; });
-    team.dim = state.momentum2;
-    team.each([&](int c) { rows.momentum2[slot * state.momentum2 + c] = 0; });
+  EMBSIM_HOST_DEVICE FreshRow look_up(std::int64_t i) const {
+    const TableKey tag = tags[slots[i]];
+    FreshRow row = fresh_row(rows, state, slots[i], seeds[tag.table], tag.key, range);
+    row.first_column = first_column;
+    return row;
   }
 };
 

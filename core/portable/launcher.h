@@ -14,8 +14,8 @@
 //
 //   workspace<W>()               scratch kept between calls
 //   for_each(n, step, weight)    step(i), which does the work of `weight` light ones (default 1)
-//   for_each_row(n, step)        step(team, i) where step.wanted(i). team.each(visit) visits the
-//                                columns below team.dim
+//   for_each_row(n, step)        step.look_up(i).write(team) where step.wanted(i).
+//                                team.each(visit) visits the columns below team.dim
 //   count(n, step, total)        adds to `total` how often step(i) is true
 //   require(n, step)             an error at the first i for which step(i) is false:
 //                                step.error(i) on the host, or one of kind Step::kFault

@@ -3,8 +3,7 @@
 #include <utility>
 
 #include "core/ops/collision.h"
-#include "core/portable/half.h"
-#include "core/portable/random.h"
+#include "core/portable/fresh_row.h"
 #include "core/portable/table_finder.h"
 
 namespace embsim::portable {
@@ -13,26 +12,12 @@ namespace embsim::portable {
 struct RestartRow : RowRestarts {
   EMBSIM_HOST_DEVICE bool wanted(std::int64_t i) const { return reassigned.rows[i] >= 0; }
 
-  template <class Team>
-  EMBSIM_HOST_DEVICE void operator()(Team team, std::int64_t i) const {
-    const Row row = reassigned.rows[i];
-    const RawId id = reassigned.ids[i];
-    const CacheLine line = cache.line_of(i);
-    const MappedRows table = tables[reassigned.tables[i]];
-    const Random random(table.seed, id);
-    const TrainedTable& rows = table.rows;
-    const StoredRow home = row_of(rows.weights.data(), rows.weights.dtype(), row, rows.dim);
-    team.dim = rows.dim;
-    team.each([&](int c) {
-      const float weight =
-          rounded_to(home.dtype, table.range * Random(random).skip(c).signed_unit());
-      store_element(home.data, home.dtype, c, weight);
-      if (line != kNotCached) store_element(cache.lines[line].data, cache.lines.dtype, c, weight);
-    });
-    team.dim = table.state.momentum1;
-    team.each([&](int c) { rows.momentum1[row * table.state.momentum1 + c] = 0; });
-    team.dim = table.state.momentum2;
-    team.each([&](int c) { rows.momentum2[row * table.state.momentum2 + c] = 0; });
+  EMBSIM_HOST_DEVICE FreshRow look_up(std::int64_t i) const {
+    const MappedRows& table = tables[reassigned.tables[i]];
+    FreshRow row = fresh_row(table.rows, table.state, reassigned.rows[i], table.seed,
+                             reassigned.ids[i], table.range);
+    if (const CacheLine line = cache.line_of(i); line != kNotCached) row.line = cache.lines[line];
+    return row;
   }
 };
 

@@ -17,14 +17,17 @@ EMBSIM_KERNEL for_each_kernel(std::int64_t count, Step step) {
   if (thread_in_grid() < count) step(thread_in_grid());
 }
 
-/// Runs a step on each wanted row. One thread asks whether its own row is wanted, and then its warp
-/// works on the wanted rows one after another, with its lanes sharing the columns.
+/// Runs a step on each wanted row. Each thread looks its own row up, and then its warp works on the
+/// wanted rows one after another, with its lanes sharing the columns.
 template <class Step>
 EMBSIM_KERNEL for_each_row_kernel(std::int64_t count, Step step) {
+  __shared__ decltype(step.look_up(0)) rows[kBlockThreads];
   const std::int64_t i = thread_in_grid();
   const bool wanted = i < count && step.wanted(i);
+  if (wanted) rows[threadIdx.x] = step.look_up(i);
+  __syncwarp();
   for (unsigned left = __ballot_sync(kWholeWarp, wanted); left != 0; left &= left - 1) {
-    step(Warp{}, i - lane_in_warp() + __ffs(left) - 1);
+    rows[threadIdx.x - lane_in_warp() + __ffs(left) - 1].write(Warp{});
   }
 }
 

@@ -24,7 +24,7 @@ class SimdStream final : public HostStream {
     // The wanted ones may all lie at the front.
 #pragma omp parallel for num_threads(threads()) schedule(static, 256) if (n >= kWorthThreads / 8)
     for (std::int64_t i = 0; i < n; ++i) {
-      if (step.wanted(i)) step(Alone(), i);
+      if (step.wanted(i)) step.look_up(i).write(Alone());
     }
   }
 
