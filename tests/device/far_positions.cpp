@@ -95,9 +95,9 @@ Verdict check_linearize(Stream& stream, std::int64_t far, Random& random) {
 
 void check_behind_padding(Stream& stream, std::int64_t far) {
   Random random(0);
-  CHECK(check_forward(stream, far, Pooling::sum, random).failure == "");
-  CHECK(check_forward(stream, far, Pooling::none, random).failure == "");
-  CHECK(check_linearize(stream, far, random).failure == "");
+  CHECK(check_forward(stream, far, Pooling::sum, random).failure.empty());
+  CHECK(check_forward(stream, far, Pooling::none, random).failure.empty());
+  CHECK(check_linearize(stream, far, random).failure.empty());
 }
 
 TEST_CASE("padding before a problem changes none of its results", "[device]") {
