@@ -79,6 +79,10 @@ int run(int argc, char** argv) {
   }
   for (std::string& name : only) name = names[choose(name, names, "--only")];
 
+  if (!workload.empty() && only != std::vector<std::string>{"scaling"}) {
+    throw Error("--workload", "acts only on the group scaling", "add --only scaling");
+  }
+
   std::vector<Gate> gates;
   for (const Group& group : groups(workload)) {
     if (!only.empty() && std::ranges::count(only, group.name) == 0) continue;

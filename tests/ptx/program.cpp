@@ -68,6 +68,9 @@ TEST_CASE("a bad setting of the interpreter is named", "[ptx]") {
   const Outcome outcome = shell(folder, "EMBSIM_PTX_SEED=seven embsim-ptx --version");
   CHECK(outcome.status == 2);
   CHECK(contains(outcome.err, R"(EMBSIM_PTX_SEED: "seven" is not a whole number)"));
+  folder.write("notes.txt", "mine");
+  CHECK(shell(folder, "EMBSIM_PTX_COUNTS=notes.txt embsim-ptx --version").status == 2);
+  CHECK(read_file(folder / "notes.txt") == "mine");
 }
 
 }  // namespace

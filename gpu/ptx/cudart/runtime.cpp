@@ -35,15 +35,34 @@ Number setting(const char* variable, Number least) {
   return value;
 }
 
+OutputKind counts_file() {
+  return OutputKind::starting_with("counts that embsim wrote", "{\n  \"kernels\"");
+}
+
+/// A mistake in the counts' path must not cost a whole run.
+void require_counts_path() {
+  const char* path = std::getenv("EMBSIM_PTX_COUNTS");
+  try {
+    if (path != nullptr) const PendingFile trial(path, counts_file());
+  } catch (const Error& error) {
+    stop(fmt::format("EMBSIM_PTX_COUNTS: {} (name a new file, in a folder that exists)",
+                     error.what()),
+         2);
+  }
+}
+
 /// A program that never asks about a fault must not pass for right.
 void at_exit() {
   Runtime& state = runtime();
   const std::lock_guard turn(state.turn);
   state.device.drain();
   if (const char* path = std::getenv("EMBSIM_PTX_COUNTS")) {
+    if (state.device.machine.counts.by_kernel.empty()) {
+      fmt::print(stderr,
+                 "note: EMBSIM_PTX_COUNTS: no kernel ran; only the cuda backend is counted\n");
+    }
     try {
-      PendingFile(path, OutputKind::starting_with("counts that embsim wrote", "{\n  \"kernels\""))
-          .commit(dump(Value::of(state.device.machine.counts)));
+      PendingFile(path, counts_file()).commit(dump(Value::of(state.device.machine.counts)));
     } catch (const Error& error) {
       stop(message_of(error), 2);
     }
@@ -60,6 +79,7 @@ Runtime& runtime() {
     auto* made = new Runtime;
     made->devices = setting("EMBSIM_PTX_DEVICES", 1);
     made->device.machine.schedule = Random(setting<std::uint64_t>("EMBSIM_PTX_SEED", 0));
+    require_counts_path();
     std::atexit(at_exit);
     return made;
   }();
