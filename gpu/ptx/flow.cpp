@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "gpu/ptx/decoder.h"
 

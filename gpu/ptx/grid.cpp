@@ -48,13 +48,12 @@ class Scheduler {
         pause == Pause::exited ? retire(warp) : void(++warp.block.waiting_warps);
         settle(warp.block);
       }
-      if (std::exchange(changes, launch_.changes) != launch_.changes || pause == Pause::exited) {
+      const bool has_changed = std::exchange(changes, launch_.changes) != launch_.changes;
+      spins += pause == Pause::spinning ? 1 : 0;
+      if (has_changed || pause == Pause::exited ||
+          (spins > 8 * std::ssize(runnable_) && add_block())) {
         spins = 0;
-      } else if (pause != Pause::spinning) {
-        continue;
-      } else if (++spins > 8 * std::ssize(runnable_) && add_block()) {
-        spins = 0;
-      } else if (spins > kSpinsOfAHang + 8 * std::ssize(runnable_)) {
+      } else if (pause == Pause::spinning && spins > kSpinsOfAHang) {
         const Path& path = warp.paths.back();
         warp.fail(launch_.kernel.code[path.position], first_lane(path.lanes),
                   "waits forever in a loop, for memory that no thread is left to change",

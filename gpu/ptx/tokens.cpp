@@ -73,14 +73,14 @@ std::uint64_t Tokens::integer() {
 
 std::string_view Tokens::braced() {
   if (token_ != "{") fail("\"{\"");
-  const char* first = rest_.data();
+  const std::string_view whole = rest_;
   for (int depth = 1; depth > 0; rest_.remove_prefix(1)) {
     skip_blanks();
     token_ = rest_.substr(0, 1);
     if (token_.empty()) fail("\"}\"");
     depth += token_[0] == '{' ? 1 : token_[0] == '}' ? -1 : 0;
   }
-  const std::string_view inside(first, token_.data());
+  const std::string_view inside = whole.substr(0, whole.size() - rest_.size() - 1);
   advance();
   return inside;
 }

@@ -229,12 +229,13 @@ void Warp::release_collectives() {
     if (lanes != 0) execute(code[path.position], lanes);
     ready |= lanes;
   }
-  for (std::size_t p = 0, count = paths.size(); p < count; ++p) {
-    if (paths[p].state != State::waits_for_lanes) continue;
-    const Path released{paths[p].position + 1, paths[p].rank, paths[p].lanes & ready};
-    paths[p].lanes &= ~ready;
-    park(released);
+  std::vector<Path> released;
+  for (Path& path : paths) {
+    if (path.state != State::waits_for_lanes) continue;
+    released.push_back({path.position + 1, path.rank, path.lanes & ready});
+    path.lanes &= ~ready;
   }
+  for (const Path& path : released) park(path);
   std::erase_if(paths, [](const Path& path) { return path.lanes == 0; });
 }
 

@@ -8,9 +8,9 @@ namespace {
 
 TEST_CASE("the intrinsics have their documented results", "[device]") {
   const std::string backend = EACH_BACKEND();
-  if (backend == "emulated") CHECK(joined(emulated::wrong_intrinsics()) == "");
+  if (backend == "emulated") CHECK(joined(emulated::wrong_intrinsics()).empty());
 #ifdef EMBSIM_HAS_CUDA
-  if (backend == "cuda") CHECK(joined(cuda::wrong_intrinsics()) == "");
+  if (backend == "cuda") CHECK(joined(cuda::wrong_intrinsics()).empty());
 #endif
 }
 

@@ -24,6 +24,11 @@ void check_says(const std::string& message, const std::vector<std::string>& part
 
 constexpr int kWritten = 256, kValues = 320;
 
+void require_none(const std::string& message) {
+  CAPTURE(message);
+  REQUIRE(message.empty());
+}
+
 std::string message_of(cudaError_t status) {
   cudaGetLastError();
   return status == cudaSuccess ? "" : cudaGetErrorString(status);
@@ -48,12 +53,12 @@ struct Planted {
 
   void launch(const std::string& kernel, bool bug = false, cudaStream_t on = nullptr) {
     void* arguments[]{static_cast<void*>(&values), &bug};
-    REQUIRE(message_of(cudaLaunchKernel(kPlanted.at(kernel), 3, 64, arguments, 0,
-                                        on == nullptr ? stream : on)) == "");
+    require_none(message_of(
+        cudaLaunchKernel(kPlanted.at(kernel), 3, 64, arguments, 0, on == nullptr ? stream : on)));
   }
   static std::string fault() { return message_of(cudaDeviceSynchronize()); }
   std::vector<int> read() const {
-    REQUIRE(fault() == "");
+    require_none(fault());
     std::vector<int> result(kWritten);
     cudaMemcpy(result.data(), values, kWritten * sizeof(int), cudaMemcpyDefault);
     return result;
@@ -242,7 +247,7 @@ TEST_CASE("the counts tell good kernels from bad", "[ptx]") {
   CHECK(counts.total().warps == 12);
   CHECK(counts.syncs == 2);
   CHECK(counts.pageable_copies == 1);
-  CHECK(counts.bytes_to_host == kWritten * 4);
+  CHECK(counts.bytes_to_host == std::int64_t{kWritten} * 4);
 }
 
 }  // namespace

@@ -66,7 +66,7 @@ struct Pool {
 JaggedBatch any_keys(Random& random) {
   JaggedBatch batch{BatchShape::fixed(4, 1), {}, {0, 700, 700, 730, 1300}};
   while (std::ssize(batch.indices) < batch.offsets.back()) {
-    const RawId hot = random.pick<RawId>({-1, -1, 0, std::numeric_limits<RawId>::min()});
+    const auto hot = random.pick<RawId>({-1, -1, 0, std::numeric_limits<RawId>::min()});
     const auto spread = static_cast<RawId>(fmix64(random.below(900)));
     batch.indices.push_back(random.chance(0.3) ? hot : spread);
   }

@@ -1,3 +1,5 @@
+#include <span>
+
 #include "core/base/text.h"
 #include "gpu/ptx/cudart/runtime.h"
 

@@ -1,6 +1,7 @@
 #include "gpu/ptx/instructions/request.h"
 
 #include <algorithm>
+#include <span>
 
 #include "core/base/text.h"
 
