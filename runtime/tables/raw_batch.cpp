@@ -79,4 +79,11 @@ void RawBatch::take_again(Stream& stream, const JaggedView& batch,
   *this = std::move(again);
 }
 
+AnyView copy_into(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes) {
+  const AnyView copy(bytes.resize(values.bytes()).data(), values.size(), values.dtype(),
+                     stream.backend().memory());
+  stream.copy(values, copy);
+  return copy;
+}
+
 }  // namespace embsim

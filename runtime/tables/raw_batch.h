@@ -51,4 +51,7 @@ class RawBatch {
   RawIdBuffer device_ids_;
 };
 
+/// Copies an array of any type into a buffer of the stream's backend, and returns the copy.
+AnyView copy_into(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes);
+
 }  // namespace embsim

@@ -1,18 +1,9 @@
 #include "runtime/tables/kv/batch_copy.h"
 
 #include "core/ops/preconditions.h"
+#include "runtime/tables/raw_batch.h"
 
 namespace embsim {
-namespace {
-
-ConstAnyView copy_into(Stream& stream, ConstAnyView from, Buffer<std::byte>& to) {
-  const AnyView copy(to.resize(from.bytes()).data(), from.size(), from.dtype(),
-                     stream.backend().memory());
-  stream.copy(from, copy);
-  return copy;
-}
-
-}  // namespace
 
 void BatchCopy::assign(Stream& stream, const JaggedView& batch) {
   const std::int64_t count = batch.indices.size();

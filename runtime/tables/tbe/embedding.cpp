@@ -4,18 +4,12 @@
 #include "core/base/memory.h"
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
+#include "runtime/tables/raw_batch.h"
 #include "runtime/tables/tbe/dense_tables.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
 namespace embsim {
 namespace {
-
-AnyView copy_into(Stream& stream, ConstAnyView values, Buffer<std::byte>& bytes) {
-  const AnyView kept(bytes.resize(values.bytes()).data(), values.size(), values.dtype(),
-                     stream.backend().memory());
-  stream.copy(values, kept);
-  return kept;
-}
 
 /// The tables as a batch sees them: indices count from each slice's first row, and a slice without
 /// rows still has the row 0 that the bounds check repairs to.
