@@ -143,11 +143,6 @@ T atomicMax(T* target, std::type_identity_t<T> value) {
 }
 
 template <class T>
-T atomicAnd(T* target, std::type_identity_t<T> value) {
-  return std::exchange(*target, *target & value);
-}
-
-template <class T>
 T atomicOr(T* target, std::type_identity_t<T> value) {
   return std::exchange(*target, *target | value);
 }
