@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include <absl/strings/match.h>
 #include "core/base/text.h"
 #include "embsim/error.h"
 
@@ -15,6 +16,16 @@ std::size_t choose(std::string_view name, std::span<const std::string_view> choi
     throw Error(place, in_quotes(name) + " is not known", "choose from " + joined(choices));
   }
   return found - choices.begin();
+}
+
+Sharding parse_sharding(std::string_view name, const std::string& place) {
+  for (const auto& names : {kNames<Sharding>, kTorchRecShardings}) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (absl::EqualsIgnoreCase(std::string(name), std::string(names[i])))
+        return static_cast<Sharding>(i);
+    }
+  }
+  return parse_name<Sharding>(name, place);
 }
 
 std::string_view type_name(const TableSpec& table) {

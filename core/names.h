@@ -44,7 +44,15 @@ template <>
 inline constexpr auto kNames<Module> = std::to_array<std::string_view>({"dense", "kv", "mch",
                                                                         "hash"});
 template <>
-inline constexpr auto kNames<Sharding> = std::to_array<std::string_view>({"tw", "rw", "cw"});
+inline constexpr auto kNames<Sharding> = std::to_array<std::string_view>({"tw", "rw", "cw", "dp",
+                                                                          "twrw", "twcw", "grid"});
+/// How TorchRec spells each `Sharding`.
+inline constexpr auto kTorchRecShardings =
+    std::to_array<std::string_view>({"table_wise", "row_wise", "column_wise", "data_parallel",
+                                     "table_row_wise", "table_column_wise", "grid_shard"});
+template <>
+inline constexpr auto kNames<CommDtype> = std::to_array<std::string_view>({"fp32", "fp16", "bf16",
+                                                                           "fp8"});
 template <>
 inline constexpr auto kNames<Memory> = std::to_array<std::string_view>({"host", "cuda",
                                                                         "emulated"});
@@ -98,6 +106,9 @@ template <class Enum>
 Enum parse_name(std::string_view name, const std::string& place) {
   return static_cast<Enum>(choose(name, kNames<Enum>, place));
 }
+
+/// Reads a sharding in embsim's spelling or TorchRec's, and in any letter case.
+Sharding parse_sharding(std::string_view name, const std::string& place);
 
 /// Reads the name of a type that tables and outputs can have.
 inline DType parse_float_dtype(std::string_view name, const std::string& place) {

@@ -153,22 +153,39 @@ Fields fields_of(ShardingOptions& options) {
   const auto set_sharding = [&](const Value& given) {
     const std::string how = given.text();
     std::error_code is_absent;
-    if (std::ranges::count(kNames<Sharding>, how) == 0 &&
+    const bool is_name =
+        std::ranges::count(kNames<Sharding>, how) + std::ranges::count(kTorchRecShardings, how) > 0;
+    if (!is_name &&
         (how.find_first_of("./") != std::string::npos || std::filesystem::exists(how, is_absent))) {
       options.file = how;
     } else {
-      given.read(options.sharding);
+      options.sharding = parse_sharding(how, given.place());
+    }
+  };
+  const auto set_plan = [&](const Value& given) {
+    if (given.is_object()) {
+      options.contents = dump(given);
+    } else {
+      given.read(options.file);
     }
   };
   return in_group(
       "Options for ranks",
       {{"ranks", options.ranks,
         "spread the tables over so many ranks; by default one has them all"},
-       Field::through("sharding", std::filesystem::path(), set_sharding,
-                      "split tables not at all (tw), by rows (rw) or by columns (cw); or a TOML "
-                      "file such as `embsim plan` writes")
+       Field("ranks_per_host", options.ranks_per_host,
+             "the ranks of each host; by default the plan's, or 8")
+           .within(1),
+       Field::through(
+           "sharding", std::filesystem::path(), set_sharding,
+           "how every table is split: tw, rw, cw, dp, twrw, twcw or grid; or a plan file")
            .called("HOW"),
-       {"plan", options.file, "the sharding, placements and load factors that `embsim plan` wrote"},
+       Field::through(
+           "plan", options.file, set_plan,
+           "each table's sharding, placement and load factor, from `embsim plan` or TorchRec"),
+       Field("comm_dtype", options.comm_dtype,
+             "the type in which embeddings travel, or forward's and backward's; by default the "
+             "plan's, or fp32"),
        {"one_tbe_per_table", options.one_tbe_per_table, "give each table a cache of its own"}});
 }
 
@@ -177,7 +194,8 @@ Fields fields_of(const CollectiveBytes& bytes) {
           {"exchange_ids", bytes.exchange_ids, "the ids, their weights and the bags' lengths"},
           {"exchange_output", bytes.exchange_output, "the embeddings"},
           {"exchange_gradients", bytes.exchange_gradients, "the embeddings' gradients"},
-          {"all_reduce", bytes.all_reduce, "the dense model's gradients"}};
+          {"all_reduce", bytes.all_reduce,
+           "the gradients of the dense model and of data-parallel tables"}};
 }
 
 Fields fields_of(const WrongValue& value) {

@@ -90,7 +90,7 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
     if (table.spec.placement == Placement::cached)
       result.cached_rows = saturating_add(result.cached_rows, table.spec.rows);
   }
-  if (result.caches == 0 && options.sharding.file.empty()) {
+  if (result.caches == 0 && !options.sharding.has_plan()) {
     throw Error("trace", "none of its tables is cached",
                 "import it with placement = \"cached\" for the tables to replay");
   }

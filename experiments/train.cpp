@@ -44,7 +44,7 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions&
       schedule.locks_lines(),
       options.folder,
       /*keeps_optimizer=*/true};
-  const auto planned = options.sharding.file.empty()
+  const auto planned = !options.sharding.has_plan()
                            ? std::nullopt
                            : make_sharding_plan(schema.tables, options.sharding, false).optimizer;
   tables.optimizer.type =

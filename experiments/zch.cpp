@@ -89,7 +89,7 @@ std::int64_t slots_within(std::int64_t budget, const ShardingPlan& plan, const Z
 }
 
 ShardingPlan zch_sharding(const std::vector<TableSpec>& tables, ShardingOptions options) {
-  if (!options.sharding && options.file.empty()) options.sharding = Sharding::row_wise;
+  if (!options.sharding && !options.has_plan()) options.sharding = Sharding::row_wise;
   // Every table has the same slots, so none weighs more for its height.
   std::vector<double> widths;
   widths.reserve(tables.size());

@@ -1,6 +1,6 @@
 embsim_layer(sim
-  costs/collectives.cpp costs/cost_model.cpp costs/hardware.cpp costs/loads.cpp
-  costs/time_schedule.cpp
+  costs/collectives.cpp costs/cost_model.cpp costs/exchanges.cpp costs/hardware.cpp
+  costs/kernel_costs.cpp costs/loads.cpp costs/row_counts.cpp costs/time_schedule.cpp
   events/task_graph.cpp
   planner/knapsack.cpp planner/memory_model.cpp planner/planner.cpp
   policies/arc.cpp policies/belady.cpp policies/cache_policy.cpp policies/fbgemm.cpp
@@ -15,7 +15,7 @@ embsim_layer(sim
 target_link_libraries(embsim_sim
   PUBLIC embsim_runtime absl::flat_hash_set
   PRIVATE absl::flat_hash_map absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy
-          simdjson::simdjson ${EMBSIM_OPENMP})
+          hwy::hwy_contrib simdjson::simdjson ${EMBSIM_OPENMP})
 embsim_embed(embsim_sim hardware
   costs/hardware/v100.toml costs/hardware/a100.toml costs/hardware/h100.toml)
 target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})

@@ -127,9 +127,10 @@ void Value::allow_keys(const std::vector<std::string_view>& allowed) const {
   }
 }
 
-void Value::require_version(std::int64_t version) const {
-  if (const auto stated = find("version"); stated && stated->number(true, {1}) != version)
-    throw stated->error(fmt::format("is not {}, which this embsim reads", version),
+void Value::require_version(std::int64_t latest) const {
+  if (const auto stated = find("version"); stated && stated->number(true, {1}) > latest)
+    throw stated->error(fmt::format("is not {}, which this embsim reads",
+                                    latest == 1 ? "1" : fmt::format("from 1 to {}", latest)),
                         "upgrade embsim");
 }
 

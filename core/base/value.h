@@ -70,8 +70,8 @@ class Value {
   Value operator[](std::string_view key) const;
   /// Throws at any other key, so that a misspelt one cannot leave its setting at the default.
   void allow_keys(const std::vector<std::string_view>& allowed) const;
-  /// Throws if a file states a version other than this one.
-  void require_version(std::int64_t version) const;
+  /// Throws if a file states a version after this one.
+  void require_version(std::int64_t latest) const;
 
   /// The elements of a list. Typed text is split at its commas, unless it is `whole`.
   std::vector<Value> items(bool whole = false) const;

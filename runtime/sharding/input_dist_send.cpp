@@ -37,8 +37,7 @@ void InputDistSend::prepare_feature(int feature) {
 }
 
 const Router::Piece& InputDistSend::piece_of(const Segment& segment) const {
-  const bool by_rows = layout_.plan.tables[segment.shard.table].sharding == Sharding::row_wise;
-  return router_.pieces(segment.feature)[by_rows ? segment.shard.part.index : 0];
+  return router_.pieces(segment.feature)[segment.shard.block];
 }
 
 std::int64_t InputDistSend::rows_of(const Segment& segment) const {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
+#include <vector>
 
 #include "runtime/sharding/sharding_plan.h"
 
@@ -9,9 +9,12 @@
 
 namespace embsim {
 
-/// Sets in `plan` whatever the file names. With `ranks_given`, the file must not have another
-/// number of ranks.
-void read_plan_file(const std::filesystem::path& path, bool ranks_given, ShardingPlan& plan);
+/// Sets in `plan` whatever the options' plan names. Its ranks and hosts must agree with those that
+/// the options give. If neither gives the ranks of a host, `host_size` does.
+void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan);
+
+/// Takes one type for both directions, or forward's and backward's.
+CommDtypes comm_dtypes_of(const std::vector<CommDtype>& types, const std::string& place);
 
 std::string to_plan_file(const ShardingPlan& plan);
 

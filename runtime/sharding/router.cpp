@@ -10,7 +10,7 @@ void Router::route(View<const std::int64_t> ids, std::span<const IdRun> runs) {
   positions_.resize(ids.size());
   pieces_.resize(runs.size());
   for (auto of_run = pieces_.begin(); const auto [table, first, count] : runs) {
-    const Routing routing = routings_[table];
+    const Routing& routing = routings_[table];
     std::vector<Piece>& pieces = *of_run++;
     pieces.assign(routing.shards, {});
     shard_of_id_.resize(count);

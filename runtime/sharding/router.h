@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -17,7 +18,11 @@ struct Routing {
     return {Buckets::over(rows, shards), shards};
   }
 
-  int shard_of(std::int64_t id) const { return shard_of_bucket(buckets.of(id)); }
+  int shard_of(std::int64_t id) const {
+    if (block_ends.empty()) return shard_of_bucket(buckets.of(id));
+    return static_cast<int>(std::upper_bound(block_ends.begin(), block_ends.end() - 1, id) -
+                            block_ends.begin());
+  }
   int shard_of_bucket(int bucket) const {
     return buckets.count == shards ? bucket : EvenSplit{buckets.count, shards}.part_of(bucket);
   }
@@ -27,6 +32,8 @@ struct Routing {
   int shards = 1;
   bool drops_pruned = false;              ///< Whether `kPruned` goes to no shard.
   std::optional<std::int64_t> padding{};  ///< A padding id, which goes to no shard.
+  /// Where each shard's rows end, if the blocks are uneven. These then replace `buckets`.
+  std::vector<Row> block_ends{};
 };
 
 /// A routed batch in a backend's memory.
@@ -63,7 +70,8 @@ class Router {
   View<const std::int32_t> positions() const { return positions_; }
 
   /// Routes a whole batch in either memory into `routed`. All tables must have the same number of
-  /// shards, and drop no id. Ids that lie on a device stay there, and go through `block_bucketize`.
+  /// even shards, and drop no id. Ids that lie on a device stay there, and go through
+  /// `block_bucketize`.
   void route(Stream& stream, View<const std::int64_t> ids, std::span<const IdRun> runs,
              RoutedIds& routed);
 

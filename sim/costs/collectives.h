@@ -16,6 +16,23 @@ template <>
 inline constexpr auto kNames<Collective> =
     std::to_array<std::string_view>({"all_to_all", "all_reduce", "reduce_scatter", "all_gather"});
 
+/// The ranks that take part in a collective together.
+enum class Reach : std::uint8_t {
+  all_ranks,
+  within_hosts,  ///< Each host's ranks, with all hosts side by side.
+  across_hosts,  ///< The ranks that have the same place in each host, with all places side by side.
+};
+
+/// One collective. A rank's bytes are those of its shards' side: what it hands to a reduction or
+/// gets from a gather, and in an all-to-all the ids that it gets or the embeddings that it gives.
+struct Transfer {
+  Collective collective;
+  Reach reach = Reach::all_ranks;
+  double rank_bytes = 0;  ///< The most bytes of any rank.
+  double host_bytes = 0;  ///< The most bytes of any host's ranks together.
+  double all_bytes = 0;
+};
+
 /// A collective's time by the size of a rank's larger buffer. The root stands for NCCL's changes of
 /// protocol, between the sizes that latency rules and those that bandwidth does.
 struct CollectiveCurve {

@@ -10,57 +10,18 @@ constexpr double kCopies = 4;
 constexpr double kPostprocKernels = 4;
 constexpr double kRouteKernels = 8;
 constexpr double kRegroupKernels = 4;
-constexpr double kCacheKernels = 10;
-constexpr double kLookupKernels = 2;
-constexpr double kUpdateKernels = 10;
 constexpr double kDenseKernels = 30;
-
-/// Kernels that run one after another.
-struct Work {
-  Work operator+(const Work& more) const {
-    return {kernels + more.kernels, gpu_us + more.gpu_us, to_gpu_bytes + more.to_gpu_bytes,
-            to_host_bytes + more.to_host_bytes};
-  }
-
-  double kernels = 0;
-  double gpu_us = 0;
-  double to_gpu_bytes = 0;
-  double to_host_bytes = 0;
-};
 
 /// The formulas, for one batch on one rank.
 struct Formulas {
   const Hardware& hardware;
   const ModelShape& model;
-  const Loads::Rank& rank;
+  const Loads& loads;
+  int rank;
   const BatchLoad& batch;
-  const RankLoad& load;
 
   double memory_us(double bytes) const { return bytes / (1000 * hardware.memory_gb_s); }
   double link_us(double bytes) const { return bytes / (1000 * hardware.link_gb_s); }
-
-  Work cache_fill() const {
-    return {kCacheKernels * rank.caches,
-            load.cached_lookups * hardware.cache_ns / 1000 +
-                memory_us(load.fetched_bytes + load.written_back_bytes),
-            load.fetched_bytes, load.written_back_bytes};
-  }
-
-  Work lookup() const {
-    return {kLookupKernels * rank.tbes,
-            load.lookups * hardware.lookup_ns / 1000 +
-                memory_us(load.row_bytes + load.all_to_all_bytes + load.reduced_bytes),
-            load.uncached_bytes + hardware.repeat_share * load.repeated_bytes};
-  }
-
-  Work update() const {
-    const double over_link = load.uncached_bytes + load.host_state_bytes;
-    return {kUpdateKernels * rank.tbes,
-            load.lookups * hardware.update_ns / 1000 +
-                memory_us(2 * (load.row_bytes + load.state_bytes) + load.all_to_all_bytes +
-                          load.reduced_bytes),
-            over_link, over_link};
-  }
 
   Work on_ids(double kernels, double ids) const { return {kernels, ids * hardware.id_ns / 1000}; }
 
@@ -82,29 +43,27 @@ struct Formulas {
     return cost;
   }
 
-  StageCost exchange(std::initializer_list<std::pair<Collective, double>> collectives,
-                     double bytes = 0) const {
-    const int ranks = static_cast<int>(batch.ranks.size());
-    if (ranks == 1) return {};
+  StageCost exchange(std::span<const Transfer> transfers, double bytes = 0) const {
+    if (loads.ranks == 1) return {};
     StageCost cost{.bytes = bytes};
     cost.shares[StageCost::gpu] = hardware.collective_share;
     cost.shares[StageCost::fabric] = 1;
-    for (const auto& [collective, size] : collectives) {
-      if (size == 0) continue;
-      cost.us += hardware.collective_us(collective, ranks, size);
+    for (const Transfer& transfer : transfers) {
+      if (transfer.all_bytes == 0) continue;
+      cost.us += hardware.collective_us(transfer, loads.ranks, loads.ranks_per_host);
       cost.launch_us += hardware.launch_us;
     }
     return cost;
   }
 
   StageCost cost_of(const Stage& stage) const {
-    using enum Collective;
+    const RankLoad& load = batch.ranks[rank];
+    const TbeWork& work = load.work;
     const auto ranks = static_cast<double>(batch.ranks.size());
     const double ids = batch.input_ids / ranks;
     const double input_bytes = batch.input_bytes / ranks;
     const double received_bytes = 8 * load.lookups + 4 * load.bags;
-    const double output_bytes = load.all_to_all_bytes + load.reduced_bytes;
-    const double dense_bytes = 4 * model.dense_parameters;
+    const double dense_bytes = 4 * model.dense_parameters + loads.replica_bytes;
     const double input_share = hardware.input_share;
     const int postprocs = stage.late ? model.late_postprocs : model.early_postprocs;
     switch (stage.role) {
@@ -116,30 +75,31 @@ struct Formulas {
       case Role::route:
         return on_gpu(on_ids(kRouteKernels, ids), input_share, input_bytes);
       case Role::exchange_sizes:
-        return exchange({{all_to_all, batch.size_bytes}});
+        return exchange(batch.exchanges.sizes);
       case Role::exchange_ids:
-        return exchange({{all_to_all, batch.id_bytes}}, received_bytes);
+        return exchange(batch.exchanges.ids, received_bytes);
       case Role::regroup:
         return on_gpu(on_ids(kRegroupKernels, load.lookups), input_share, received_bytes);
       case Role::prefetch:
-        return on_gpu(cache_fill(), 1, 4 * load.cached_lookups + rank.lock_bytes);
+        return on_gpu(work.cache_fill, 1, 4 * load.cached_lookups + loads.lock_bytes[rank]);
       case Role::lookup:
-        return on_gpu(model.prefetches ? lookup() : lookup() + cache_fill(), 1, output_bytes);
+        return on_gpu(model.prefetches ? work.lookup : work.lookup + work.cache_fill, 1,
+                      load.output_bytes);
       case Role::exchange_output:
-        return exchange(
-            {{all_to_all, batch.all_to_all_bytes}, {reduce_scatter, batch.reduced_bytes}},
-            batch.received_bytes);
+        return exchange(batch.exchanges.output, batch.received_bytes);
       case Role::zero_grad:
         return on_gpu({1, memory_us(dense_bytes)}, 1);
       case Role::forward:
       case Role::backward:
         return on_gpu({1}, 1);  // The host is taken to stay ahead of their kernels.
       case Role::exchange_gradients:
-        return exchange({{all_to_all, batch.all_to_all_bytes}, {all_gather, batch.reduced_bytes}});
+        return exchange(batch.exchanges.gradients);
       case Role::all_reduce:
-        return exchange({{all_reduce, dense_bytes}});
+        return exchange(
+            std::array{Transfer{Collective::all_reduce, Reach::all_ranks, dense_bytes,
+                                dense_bytes * loads.ranks_per_host, dense_bytes * ranks}});
       case Role::update:
-        return on_gpu(update(), 1);
+        return on_gpu(work.update, 1);
       case Role::optimizer:
         return on_gpu({1, memory_us(3 * dense_bytes)}, 1);
       case Role::custom: {
@@ -176,10 +136,10 @@ double assumed_forward_us(const Hardware& hardware, double parameters, double sa
 Cluster modelled_cluster(const Hardware& hardware, const Loads& loads, const ModelShape& model) {
   const auto cost = [&hardware, &loads, model](const Stage& stage, std::int64_t number, int rank) {
     const BatchLoad& batch = loads.batches[number % loads.batches.size()];
-    const Formulas formulas{hardware, model, loads.ranks[rank], batch, batch.ranks[rank]};
+    const Formulas formulas{hardware, model, loads, rank, batch};
     return with_given_time(formulas.cost_of(stage), stage, model);
   };
-  return {static_cast<int>(loads.ranks.size()), hardware.wake_us, cost};
+  return {loads.ranks, hardware.wake_us, cost};
 }
 
 }  // namespace embsim

@@ -3,6 +3,7 @@
 #include "core/base/fields.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "runtime/sharding/sharding_plan.h"
 
 namespace embsim {
 namespace {
@@ -52,32 +53,43 @@ void read_curve(const Value& table, CollectiveCurves& curves) {
 
 }  // namespace
 
-double Hardware::collective_us(Collective collective, int ranks, double bytes) const {
-  auto curve = collectives.lower_bound({collective, ranks});
-  if (curve != collectives.end() && curve->first.first == collective)
-    return curve->second.us(bytes);
-  if (curve == collectives.begin() || std::prev(curve)->first.first != collective) {
-    throw Error("hardware " + in_quotes(name),
-                fmt::format("has no times for {}", name_of(collective)),
-                "pass `nccl` with measured ones, or use one rank");
+double Hardware::collective_us(const Transfer& transfer, int ranks, int ranks_per_host) const {
+  const Collective collective = transfer.collective;
+  const double hosts =
+      transfer.reach == Reach::within_hosts ? 1 : std::ceil(1.0 * ranks / ranks_per_host);
+  const int gpus = transfer.reach == Reach::across_hosts ? 1 : ranks_per_host;
+  if (hosts == 1 && gpus == 1) return 0;
+  auto curve = collectives.lower_bound({collective, gpus});
+  if (curve == collectives.end() || curve->first.first != collective) {
+    if (curve == collectives.begin() || std::prev(curve)->first.first != collective) {
+      throw Error("hardware " + in_quotes(name),
+                  fmt::format("has no times for {}", name_of(collective)),
+                  "pass `nccl` with measured ones, or use one rank");
+    }
+    --curve;
   }
-  --curve;
   // All-to-all sends most of its bytes to other hosts. The others first reduce within a host.
-  const double gpus = curve->first.second;
-  const double hosts = std::ceil(ranks / gpus);
   const double crossing = collective == Collective::all_to_all
                               ? 1
-                              : (collective == Collective::all_reduce ? 2 : 1) / gpus;
+                              : (collective == Collective::all_reduce ? 2.0 : 1.0) / gpus;
   return network_us * std::log2(hosts) +
-         std::max(curve->second.us(bytes),
-                  crossing * (1 - 1 / hosts) * bytes / (1000 * network_gb_s));
+         std::max(curve->second.us(transfer.rank_bytes),
+                  crossing * (1 - 1 / hosts) * transfer.rank_bytes / (1000 * network_gb_s));
+}
+
+int Hardware::gpus_per_host() const {
+  int gpus = 0;
+  for (const auto& [key, curve] : collectives) gpus = std::max(gpus, key.second);
+  return gpus == 0 ? ShardingPlan::kDefaultRanksPerHost : gpus;
 }
 
 Hardware load_hardware(const std::string& name) {
   const Value root = Value::parse_toml(built_in_or_file(name, kBuiltIn, "hardware"), {name, kHint});
   root.require_version(kVersion);
   Hardware hardware{name};
-  read_fields(root, figures_of(hardware), {"version", "collectives"});
+  read_fields(root, figures_of(hardware), {"version", "collectives", "hbm_gib", "dram_gib"});
+  root.read_key("hbm_gib", hardware.hbm_gib, {0, kMost});
+  root.read_key("dram_gib", hardware.dram_gib, {0, kMost});
   for (const Value& table : root.items_of("collectives")) read_curve(table, hardware.collectives);
   return hardware;
 }

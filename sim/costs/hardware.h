@@ -9,9 +9,14 @@
 namespace embsim {
 
 struct Hardware {
-  double collective_us(Collective collective, int ranks, double bytes) const;
+  double collective_us(const Transfer& transfer, int ranks, int ranks_per_host) const;
+  /// The GPUs of a host, which are as many as the largest curve has.
+  int gpus_per_host() const;
 
   std::string name;
+
+  double hbm_gib = 0;   ///< Each GPU's memory, or 0 if that is not known.
+  double dram_gib = 0;  ///< The host's memory for each of its GPUs, or 0 if that is not known.
 
   double memory_gb_s = 0;
   double dense_tflops = 0;
@@ -30,7 +35,7 @@ struct Hardware {
 
   double network_gb_s = 0;
   double network_us = 0;
-  CollectiveCurves collectives{};  ///< A host has as many GPUs as the largest curve.
+  CollectiveCurves collectives{};
 };
 
 /// `name` is that of a built-in profile, or a file's path.

@@ -6,54 +6,44 @@
 
 #include "core/base/ratio.h"
 #include "embsim/trace.h"
-#include "runtime/sharding/sharding_plan.h"
+#include "sim/costs/exchanges.h"
+#include "sim/costs/kernel_costs.h"
 
-// What each batch of a trace asks of each rank, whatever the hardware.
+// What each batch of a trace asks of each rank.
 
 namespace embsim {
 
-/// What one batch asks of one rank. "Distinct" counts a row once a batch.
+/// What one batch asks of one rank.
 struct RankLoad {
+  /// The load of one shard alone.
+  static RankLoad of(const Hardware& hardware, const ShardLoad& shard);
+
+  RankLoad operator+(const RankLoad& more) const;
+  RankLoad operator*(double factor) const;
+
+  TbeWork work{};
   double lookups = 0;
   double bags = 0;
-  double row_bytes = 0;         ///< The size of the distinct rows.
-  double state_bytes = 0;       ///< The size of those rows' optimizer state in HBM.
-  double all_to_all_bytes = 0;  ///< The output that an all-to-all takes.
-  double reduced_bytes = 0;     ///< The output that a reduce-scatter takes.
-
   double cached_lookups = 0;  ///< Lookups of cached tables, whether or not they hit.
-  double fetched_bytes = 0;
-  double written_back_bytes = 0;
-
-  // What is served over the host link, since no cache holds it.
-  double uncached_bytes = 0;  ///< The size of the distinct uncached rows.
-  double repeated_bytes = 0;  ///< The size of repeated lookups of uncached rows.
-  double host_state_bytes = 0;
+  double output_bytes = 0;
 };
 
 struct BatchLoad {
   double input_ids = 0;  ///< The batch's ids before the postprocs.
   double input_bytes = 0;
   std::vector<RankLoad> ranks{};
-
-  double received_bytes = 0;  ///< Each rank's share of the output.
-
-  // The larger buffer of any rank, in each collective.
-  double size_bytes = 0;
-  double id_bytes = 0;
-  double all_to_all_bytes = 0;
-  double reduced_bytes = 0;
+  double received_bytes = 0;  ///< Each rank's share of the embeddings.
+  Exchanges exchanges{};
 };
 
-struct Loads {
-  struct Rank {
-    int tbes = 0;
-    int caches = 0;
-    int segments = 0;  ///< The features of all the rank's shards.
-    double lock_bytes = 0;
-  };
+/// The load of a batch as it is read, before any rank has work.
+BatchLoad input_of(const TraceBatch& batch, int ranks);
 
-  std::vector<Rank> ranks;
+struct Loads {
+  int ranks = 1;
+  int ranks_per_host = 1;
+  double replica_bytes = 0;  ///< The size of the data-parallel tables, which every rank has whole.
+  std::vector<double> lock_bytes{};  ///< The size of each rank's locks on cache lines.
   std::vector<BatchLoad> batches{};
   CollectiveBytes mean_bytes{};  ///< The mean of all full batches, without the all-reduce.
   bool is_cold_start = false;    ///< Some cache was still filling when the trace ended.
@@ -69,7 +59,9 @@ struct LoadOptions {
   Progress progress{};
 };
 
-/// Replays the trace through FBGEMM's LRU caches.
-Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options);
+/// Counts the lookups of each shard, and replays those of cached tables through FBGEMM's LRU
+/// caches.
+Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware& hardware,
+                    const LoadOptions& options);
 
 }  // namespace embsim

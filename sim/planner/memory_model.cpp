@@ -43,6 +43,11 @@ RowBytes::RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType o
     weights += std::exchange(row_wise_state, 0) + std::exchange(element_wise_state, 0);
 }
 
+double replica_bytes(const ShardedTable& table) {
+  if (table.sharding != Sharding::data_parallel) return 0;
+  return static_cast<double>(table.spec.rows) * stored_bytes(table.spec, table.spec.dim);
+}
+
 double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer) {
   double bytes = 0;
   double cached_rows = 0;
@@ -52,6 +57,7 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
     const bool on_device = plan.tables[shard.table].spec.placement == Placement::device;
     bytes += static_cast<double>(shard.rows) *
              (row.row_wise_state + (on_device ? row.weights + row.element_wise_state : 0));
+    bytes += replica_bytes(plan.tables[shard.table]);  // A replica has a gradient of its own size.
     if (!plan.is_cached(shard)) continue;
     cached_rows += static_cast<double>(shard.rows);
     widest = std::max(widest, row.weights);

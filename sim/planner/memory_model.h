@@ -24,6 +24,9 @@ struct RowBytes {
   int element_wise_state = 0;  ///< Element-wise state lies with the table, and is never cached.
 };
 
+/// The size of each rank's copy of a data-parallel table, or 0 for any other table.
+double replica_bytes(const ShardedTable& table);
+
 /// The HBM of a TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
 double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer);
 

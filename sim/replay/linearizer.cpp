@@ -20,6 +20,13 @@ std::vector<Routing> routings_of(const ShardingPlan& plan) {
 
 }  // namespace
 
+std::int64_t first_bag_of(const BatchShape& shape, int feature, Part samples) {
+  if (shape.ranks() == samples.count) return shape.first_bag(feature, samples.index);
+  const std::int64_t first = shape.first_bag(feature);
+  return first +
+         EvenSplit{shape.first_bag(feature + 1) - first, samples.count}.first(samples.index);
+}
+
 BucketizedBatch::BucketizedBatch(const TraceSchema& schema, const ShardingPlan& plan,
                                  bool with_samples)
     : plan_(plan),
@@ -53,9 +60,12 @@ void BucketizedBatch::route() {
 BucketizedBatch::Part BucketizedBatch::part(int feature, const Shard& shard) const {
   const JaggedBatch& sparse = whole.sparse;
   const bool routed = is_row_wise(shard.table);
-  const Router::Piece piece =
-      routed ? router_.pieces(feature)[shard.part.index]
-             : Router::Piece{sparse.first_index(feature), sparse.indices_of(feature).size()};
+  const auto start = [&](int share) {
+    return sparse.offsets[first_bag_of(sparse.shape, feature, {share, shard.samples.count})];
+  };
+  const int own = shard.samples.index;
+  const Router::Piece piece = routed ? router_.pieces(feature)[shard.block]
+                                     : Router::Piece{start(own), start(own + 1) - start(own)};
   const View rows = piece.of(routed ? router_.ids() : View<const std::int64_t>(sparse.indices));
   if (samples_.empty()) return {rows, {}};
   return {rows, piece.of<const std::int32_t>(routed ? routed_samples_ : samples_)};

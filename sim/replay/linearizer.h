@@ -11,6 +11,10 @@
 
 namespace embsim {
 
+/// The first of a feature's bags that belong to a share of the samples. The share's index may be
+/// its count, which gives the end. A variable shape of that many ranks says which bags are whose.
+std::int64_t first_bag_of(const BatchShape& shape, int feature, Part samples);
+
 /// A trace's batch, with the lookups of each feature sorted into its table's blocks of rows.
 class BucketizedBatch {
  public:
@@ -28,12 +32,13 @@ class BucketizedBatch {
   std::int64_t samples() const {
     return with_samples_ && !whole.sparse.shape.is_variable() ? whole.samples : 0;
   }
+  /// A feature's lookups of a shard. For a replica, those are the lookups of its own samples.
   Part part(int feature, const Shard& shard) const;
 
   TraceBatch whole;
 
  private:
-  bool is_row_wise(int table) const { return plan_.tables[table].sharding == Sharding::row_wise; }
+  bool is_row_wise(int table) const { return splits_rows(plan_.tables[table].sharding); }
 
   const ShardingPlan& plan_;
   bool with_samples_;

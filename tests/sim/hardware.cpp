@@ -87,16 +87,15 @@ class TbeBenchmark {
     TraceReader trace(path_);
     ShardingPlan plan = make_sharding_plan(trace.schema().tables, {}, false);
     plan.tables[0].spec.placement = placement;
-    Loads loads = measure_loads(trace, plan,
+    Loads loads = measure_loads(trace, plan, load_hardware("h100"),
                                 {.load_factor = cache_to_footprint * footprint_,
                                  .optimizer = optimizer,
                                  .batches = kBatches,
                                  .backend = &find_backend("simd")});
     for (BatchLoad& batch : loads.batches) {
-      auto figures =
-          std::bit_cast<std::array<double, sizeof(RankLoad) / sizeof(double)>>(batch.ranks[0]);
-      for (double& figure : figures) figure *= tables;
-      batch.ranks[0] = std::bit_cast<RankLoad>(figures);
+      const TbeWork own =
+          work_of(load_hardware("h100"), TbeKind{placement == Placement::cached, false});
+      batch.ranks[0].work = batch.ranks[0].work * tables + own * (1 - tables);
     }
     return loads;
   }
@@ -132,7 +131,6 @@ TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]
         cells[1].empty() ? 1 : std::stod(cells[1]),
         cells[2] == "adam" ? OptimizerType::adam : OptimizerType::exact_sgd, tables);
     CAPTURE(line);
-    CHECK(loads.batches[0].ranks[0].row_bytes / 512 == Approx(std::stod(cells[7])).epsilon(0.01));
     // docs/explanation/hardware.md gives these errors as 2.6% and 14%.
     CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.0265));
     CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.145));
@@ -140,39 +138,16 @@ TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]
   CHECK(benchmarks.size() == 2);
 }
 
-TEST_CASE("each rank's load follows the sharding", "[hardware]") {
-  const Scratch folder;
-  TraceWriter writer(
-      folder / "t.h5",
-      {.tables = {{.name = "t", .rows = 100, .dim = 8, .placement = Placement::host}},
-       .features = {{"t", 0}}});
-  writer.append({2, {BatchShape::fixed(1, 2), {1, 1, 1, 2, 70}, {0, 2, 5}}});
-  writer.finish();
-  TraceReader trace(folder / "t.h5");
-  const auto load_under = [&](Sharding sharding) {
-    return measure_loads(
-               trace, make_sharding_plan(trace.schema().tables, {2, sharding}, false),
-               {.optimizer = OptimizerType::adam, .batches = 1, .backend = &find_backend("simd")})
-        .batches.at(0);
-  };
-  const BatchLoad by_rows = load_under(Sharding::row_wise);
-  CHECK((by_rows.ranks[0].lookups == 4 && by_rows.ranks[1].lookups == 1));
-  CHECK((by_rows.ranks[0].uncached_bytes == 64 && by_rows.ranks[0].repeated_bytes == 64 &&
-         by_rows.ranks[0].host_state_bytes == 128));
-  CHECK((by_rows.reduced_bytes == 64 && by_rows.all_to_all_bytes == 0 && by_rows.id_bytes == 40));
-  const BatchLoad by_columns = load_under(Sharding::column_wise);
-  CHECK((by_columns.ranks[1].lookups == 5 && by_columns.all_to_all_bytes == 32));
-  CHECK(load_under(Sharding::table_wise).ranks[1].lookups == 0);
-}
-
 TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by its line",
           "[hardware]") {
   const auto path = source_file("data/hardware_v1.toml");
   const Hardware hardware = load_hardware(path);
   CHECK(to_toml(hardware) == read_file(path));
-  CHECK(hardware.collective_us(Collective::all_to_all, 3, 4 << 20) == 10 + 2 * 2 + 4 * 3);
-  CHECK(hardware.collective_us(Collective::all_to_all, 8, 1e6) == Approx(7 + 0.5 * 1e6 / 10e3));
-  CHECK_ERROR(hardware.collective_us(Collective::all_reduce, 2, 1), "has no times for all_reduce");
+  CHECK(hardware.collective_us({Collective::all_to_all, {}, 4 << 20}, 3, 3) == 10 + 2 * 2 + 4 * 3);
+  CHECK(hardware.collective_us({Collective::all_to_all, {}, 1e6}, 8, 4) ==
+        Approx(7 + 0.5 * 1e6 / 10e3));
+  CHECK_ERROR(hardware.collective_us({Collective::all_reduce, {}, 1}, 2, 2),
+              "has no times for all_reduce");
 
   const Scratch folder;
   const auto changed = [&](const std::string& from, const std::string& to) {

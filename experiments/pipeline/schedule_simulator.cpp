@@ -1,0 +1,192 @@
+#include "experiments/pipeline/schedule_simulator.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/text.h"
+#include "core/portable/element_math.h"
+#include "embsim/backends.h"
+#include "experiments/pipeline/measure.h"
+#include "experiments/pipeline/postproc_chain.h"
+#include "experiments/shared_fields.h"
+#include "runtime/pipeline/hazards.h"
+#include "sim/profile/profile.h"
+
+namespace embsim {
+
+using DenseSource = PipelineResult::DenseSource;
+
+ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& options,
+                                     PipelineResult& result)
+    : trace_(trace),
+      options_(options),
+      result_(result),
+      sharding_(options.sharding),
+      full_(trace),
+      host_(find_backend("simd").make_stream({options.stream.threads})),
+      hardware_(hardware_of(options)),
+      plan_(plan_with(/*prefetch=*/false)),
+      chain_(postproc_chain(options.postprocs, trace.schema(), plan_.ranks, *host_,
+                            options.stream.seed)),
+      model_{.dense_parameters = static_cast<double>(options.dense_parameters),
+             .stage_us = options.stage_us} {
+  result.hardware = options.run ? options.backend : hardware_.name;
+  result.ranks = plan_.ranks;
+  result.steps = options.steps;
+  result.dense_parameters = options.dense_parameters;
+  result.batches =
+      std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(std::ssize(full_.numbers), 2));
+  warn_of_inferred_heights(plan_, /*only_cached=*/true, result.warnings);
+  const auto is_dense = [](const TableSpec& table) { return table.module == Module::dense; };
+  if (!std::ranges::all_of(plan_.tables, is_dense, &ShardedTable::spec))
+    result.warnings.emplace_back("key-value and managed-collision tables are costed as dense ones");
+  set_dense_time();
+}
+
+void ScheduleSimulator::use(const ShardingOptions& sharding) {
+  sharding_ = sharding;
+  plan_ = plan_with(/*prefetch=*/false);
+  loads_ = {};
+}
+
+ScheduleSimulator::Setup ScheduleSimulator::set_up(const Schedule& given) {
+  ModelShape model = model_;
+  const PostprocGraph graph(chain_, given.pipeline_postproc);
+  model.early_postprocs = graph.count(/*late=*/false);
+  model.late_postprocs = graph.count(/*late=*/true);
+  if (chain_.empty() && model.stage_us.contains("postproc"))
+    (given.pipeline_postproc ? model.early_postprocs : model.late_postprocs) = 1;
+  if (given.pipeline_postproc) {
+    for (const std::string& text : graph.notes()) note(text);
+  } else if (model.late_postprocs > 0 && options_.pipeline_postproc.empty()) {
+    note(
+        fmt::format("under {}, postprocs run in forward and so do the lookups' inputs, unless "
+                    "you pass `pipeline_postproc=on`",
+                    given.name));
+  }
+  const Schedule schedule = for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
+  model.prefetches = schedule.has(Role::prefetch);
+  note_absent_stages(given);
+  return {schedule, model};
+}
+
+ScheduleResult ScheduleSimulator::judge(const Schedule& given) {
+  const auto [schedule, model] = set_up(given);
+  const bool locks = schedule.locks_lines();
+  ScheduleResult result{{}, schedule.name, schedule.pipeline_postproc, find_hazards(schedule)};
+  if (options_.run) {
+    try_schedule(trace_, options_, plan_with(locks), schedule, result_, result);
+  } else {
+    static_cast<StepTime&>(result) =
+        time_schedule(schedule, cluster_of(model, locks), options_.steps);
+    if (result_.dense_source == DenseSource::assumed)
+      result.break_even_us = break_even_us(schedule, model, locks, result.step_us);
+  }
+  if (!options_.pipeline_postproc.empty())
+    result.timeline.name +=
+        schedule.pipeline_postproc ? ", postprocs pipelined" : ", postprocs in forward";
+  return result;
+}
+
+void ScheduleSimulator::note(const std::string& text) {
+  if (std::ranges::count(result_.notes, text) == 0) result_.notes.push_back(text);
+}
+
+ShardingPlan ScheduleSimulator::plan_with(bool prefetch) const {
+  return make_sharding_plan(trace_.schema().tables, sharding_, prefetch, {},
+                            hardware_.gpus_per_host());
+}
+
+void ScheduleSimulator::set_dense_time() {
+  if (!options_.profile.empty()) {
+    const Profile profile = read_profile(options_.profile, options_.stream.threads);
+    for (const ProfiledRank& rank : profile.ranks) {
+      for (const std::string& sign : rank.program.missing)
+        result_.warnings.push_back(
+            fmt::format("{} is incomplete, so the dense model's time may be far too short: {}",
+                        rank.recording.file, sign));
+    }
+    model_.stage_us.merge(dense_time_of(profile));
+    result_.dense_source = DenseSource::profile;
+  } else if (!model_.stage_us.contains("forward")) {
+    const double us =
+        assumed_forward_us(hardware_, model_.dense_parameters, full_.samples / plan_.ranks);
+    model_.stage_us.insert({{"forward", us}, {"backward", 2 * us}});
+    result_.dense_source = DenseSource::assumed;
+  }
+  result_.forward_us = model_.stage_us["forward"];
+  result_.backward_us = model_.stage_us["backward"];
+}
+
+void ScheduleSimulator::note_absent_stages(const Schedule& schedule) {
+  std::vector<std::string> absent;
+  for (int s = 0; const Stage& stage : schedule.stages) {
+    if (schedule.entry_of(s++) == nullptr && !stage.is_optional()) absent.push_back(stage.name);
+  }
+  if (!absent.empty())
+    note(fmt::format("{} leaves out {}, which so take no time", schedule.name, joined(absent)));
+}
+
+/// Replays the trace through the postprocs and the caches.
+Loads ScheduleSimulator::loads_with(bool locks) {
+  const PostprocGraph graph(chain_, /*pipelined=*/false);
+  PostprocGraph::Results ids = graph.make_results(host_->backend());
+  const auto postproc = [&, samples = std::int64_t{0}](std::int64_t number,
+                                                       TraceBatch& batch) mutable {
+    if (chain_.empty()) return;
+    ids.at(kRawBatch).assign(*host_, batch.sparse);
+    graph.run(*host_, /*late=*/true, number, {std::exchange(samples, samples + batch.samples)},
+              ids);
+    batch.sparse = ids.at(output_of(chain_)).to_host(*host_);
+  };
+  const ShardingPlan plan = plan_with(locks);
+  return measure_loads(trace_, plan, hardware_,
+                       {.load_factor = options_.load_factor,
+                        .optimizer = optimizer_of(options_.optimizer, plan),
+                        .batches = result_.batches,
+                        .backend = &host_->backend(),
+                        .threads = options_.stream.threads,
+                        .postproc = postproc,
+                        .progress = options_.progress});
+}
+
+Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
+  std::optional<Loads>& loads = loads_[locks ? 1 : 0];
+  if (!loads) {
+    loads = loads_with(locks);
+    if (loads->is_cold_start)
+      note(
+          "the trace ends before the caches fill, so their costs are those of a cold start; "
+          "`embsim replay` says how many batches they need");
+    result_.collective_bytes = loads->mean_bytes;
+    result_.collective_bytes->all_reduce =
+        (4 * model.dense_parameters + loads->replica_bytes) * plan_.ranks;
+  }
+  return modelled_cluster(hardware_, *loads, model);
+}
+
+/// Finds `ScheduleResult::break_even_us` by bisection, on a few steps.
+double ScheduleSimulator::break_even_us(const Schedule& schedule, ModelShape model, bool locks,
+                                        double step_us) {
+  constexpr int kSteps = 4;
+  constexpr int kHalvings = 8;
+  const auto step_with = [&](double dense_us) {
+    model.stage_us["forward"] = dense_us / 3;
+    model.stage_us["backward"] = 2 * dense_us / 3;
+    return time_schedule(schedule, cluster_of(model, locks), kSteps, /*explain=*/false).step_us;
+  };
+  double high = 16 * step_us;
+  const double least_beside = step_with(high) - high;
+  const auto hides_all = [&](double dense_us) {
+    return 0.99 * step_with(dense_us) <= dense_us + least_beside;
+  };
+  if (hides_all(0)) return 0;
+  double low = high / 1024;
+  for (int round = 0; round < kHalvings; ++round) {
+    const double middle = std::sqrt(low * high);
+    (hides_all(middle) ? high : low) = middle;
+  }
+  return high;
+}
+
+}  // namespace embsim

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+
+#include "embsim/pipeline.h"
+#include "embsim/train_pipeline.h"
+#include "sim/costs/cost_model.h"
+#include "sim/replay/full_batches.h"
+
+namespace embsim {
+
+/// Simulates training on a trace. It keeps what is the same for all schedules, and says in the
+/// result what it has assumed. The jobs `pipeline` and `plan` both get their step times from it.
+class ScheduleSimulator {
+ public:
+  /// A schedule as it runs with the job's postprocs, and the model under that schedule.
+  struct Setup {
+    Schedule schedule;
+    ModelShape model;
+  };
+
+  ScheduleSimulator(TraceReader& trace, const PipelineOptions& options, PipelineResult& result);
+
+  const Hardware& hardware() const { return hardware_; }
+  /// The plan that the options give, for a schedule that does or does not prefetch ahead.
+  ShardingPlan plan_with(bool prefetch) const;
+  /// Replaces the options' sharding for the simulations that follow.
+  void use(const ShardingOptions& sharding);
+
+  Setup set_up(const Schedule& given);
+  ScheduleResult judge(const Schedule& given);
+
+ private:
+  void note(const std::string& text);
+  void set_dense_time();
+  void note_absent_stages(const Schedule& schedule);
+  Loads loads_with(bool locks);
+  Cluster cluster_of(const ModelShape& model, bool locks);
+  double break_even_us(const Schedule& schedule, ModelShape model, bool locks, double step_us);
+
+  TraceReader& trace_;
+  const PipelineOptions& options_;
+  PipelineResult& result_;
+  ShardingOptions sharding_;
+  FullBatches full_;
+  std::unique_ptr<Stream> host_;
+  Hardware hardware_;
+  ShardingPlan plan_;
+  std::vector<Postproc> chain_;
+  ModelShape model_;
+  std::array<std::optional<Loads>, 2> loads_;  ///< Without locked lines, and with them.
+};
+
+}  // namespace embsim

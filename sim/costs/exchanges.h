@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "sim/costs/kernel_costs.h"
+
+// The collectives that TorchRec runs for a batch. Each sharding type has its own.
+
+namespace embsim {
+
+/// What a rank's shards of one sharding type receive and give back in one batch.
+struct Traffic {
+  Traffic operator+(const Traffic& more) const {
+    return {bags + more.bags, ids + more.ids, pooled + more.pooled, unpooled + more.unpooled};
+  }
+  Traffic operator*(double factor) const {
+    return {bags * factor, ids * factor, pooled * factor, unpooled * factor};
+  }
+
+  double bags = 0;
+  double ids = 0;
+  double pooled = 0;    ///< The elements of the pooled tables' output.
+  double unpooled = 0;  ///< The elements of the other tables' output.
+};
+using RankTraffic = std::array<Traffic, kShardings>;
+
+/// Adds the traffic of one table, whose `shards` have these `loads`, to that of the `ranks`.
+/// Returns the bytes of the table's embeddings that each rank ends up with.
+double add_traffic(const ShardingPlan& plan, int table, std::span<const Shard> shards,
+                   std::span<const ShardLoad> loads, std::span<RankTraffic> ranks);
+
+/// The collectives of each stage, which run one after another.
+struct Exchanges {
+  /// The bytes of all collectives, without the all-reduce.
+  CollectiveBytes bytes() const;
+
+  std::vector<Transfer> sizes{}, ids{}, output{}, gradients{};
+};
+
+Exchanges exchanges_of(const ShardingPlan& plan, std::span<const RankTraffic> ranks, bool weighted);
+
+}  // namespace embsim

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "sim/costs/hardware.h"
+#include "sim/costs/row_counts.h"
+#include "sim/planner/memory_model.h"
+
+// What FBGEMM's kernels take for one batch. A TBE's work is the sum of its shards' and its own.
+
+namespace embsim {
+
+/// Kernels that run one after another.
+struct Work {
+  Work operator+(const Work& more) const {
+    return {kernels + more.kernels, gpu_us + more.gpu_us, to_gpu_bytes + more.to_gpu_bytes,
+            to_host_bytes + more.to_host_bytes};
+  }
+  Work operator*(double factor) const {
+    return {kernels * factor, gpu_us * factor, to_gpu_bytes * factor, to_host_bytes * factor};
+  }
+
+  double kernels = 0;
+  double gpu_us = 0;  ///< The GPU's time beyond the shortest time of each kernel.
+  double to_gpu_bytes = 0;
+  double to_host_bytes = 0;
+};
+
+/// The three passes of a table-batched embedding.
+struct TbeWork {
+  TbeWork operator+(const TbeWork& more) const {
+    return {cache_fill + more.cache_fill, lookup + more.lookup, update + more.update};
+  }
+  TbeWork operator*(double factor) const {
+    return {cache_fill * factor, lookup * factor, update * factor};
+  }
+
+  Work cache_fill{}, lookup{}, update{};
+};
+
+/// What a cache did with one shard's rows in one batch.
+struct CacheTraffic {
+  double fetched = 0;
+  double written_back = 0;
+  double uncached_rows = 0;     ///< The distinct rows that found no line.
+  double uncached_lookups = 0;  ///< All lookups of those rows.
+};
+
+/// What one batch asks of one shard.
+struct ShardLoad {
+  ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
+
+  std::int64_t rows;
+  int dim;
+  RowBytes row;
+  Placement placement;
+  bool is_pooled;
+  /// A replica's backward writes a gradient as large as the table, and runs no optimizer.
+  bool is_replica;
+
+  bool is_weighted = false;
+  double bags = 0;
+  RowCounts counts{};
+  CacheTraffic cache{};
+};
+
+/// What decides the kernels of a TBE.
+struct TbeKind {
+  bool has_cache = false;
+  bool is_pooled = true;
+  bool is_weighted = false;
+  double rows = 0;  ///< The rows of all the TBE's shards.
+};
+
+TbeWork work_of(const Hardware& hardware, const ShardLoad& shard);
+/// The work that a TBE has however few its lookups are.
+TbeWork work_of(const Hardware& hardware, const TbeKind& tbe);
+
+}  // namespace embsim
