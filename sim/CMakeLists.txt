@@ -10,11 +10,11 @@ embsim_layer(sim
   profile/recording.cpp
   replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp
   replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp replay/simulation.cpp
-  sizing/miss_curves.cpp sizing/stack_distances.cpp
+  sizing/footprint.cpp sizing/miss_curves.cpp sizing/popularity.cpp sizing/stack_distances.cpp
   zch/key_value.cpp zch/map.cpp zch/modulo.cpp zch/scheme.cpp zch/sparse_hash.cpp)
 target_link_libraries(embsim_sim
-  PUBLIC embsim_runtime absl::flat_hash_set
-  PRIVATE absl::flat_hash_map absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy
+  PUBLIC embsim_runtime absl::flat_hash_map absl::flat_hash_set
+  PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy
           hwy::hwy_contrib simdjson::simdjson ${EMBSIM_OPENMP})
 embsim_embed(embsim_sim hardware
   costs/hardware/v100.toml costs/hardware/a100.toml costs/hardware/h100.toml)

@@ -36,6 +36,7 @@ add_executable(embsim-tests
   runtime/pipeline.cpp runtime/row_cache.cpp runtime/schedules.cpp runtime/sharded.cpp
   runtime/training.cpp
   check/awkward_shapes.cpp check/error_bound.cpp check/kernel_outputs.cpp check/shrink.cpp
+  sim/footprint.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp
   experiments/profile.cpp experiments/profile_ranks.cpp experiments/ranks.cpp experiments/replay.cpp

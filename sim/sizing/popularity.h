@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+namespace embsim {
+
+/// An estimate, or one end of its range. The low end has the fewest misses.
+enum class Guess : std::uint8_t { low, likely, high };
+inline constexpr std::array kGuesses{Guess::low, Guess::likely, Guess::high};
+
+/// A value for each guess.
+template <class T>
+struct Guesses {
+  T& operator[](Guess guess) { return values[static_cast<int>(guess)]; }
+  const T& operator[](Guess guess) const { return values[static_cast<int>(guess)]; }
+
+  std::array<T, kGuesses.size()> values{};
+};
+
+/// How often a table's rows are used, if every batch draws them afresh.
+struct Popularity {
+  /// Rows that a batch is equally likely to use. It leaves out each with a chance of exp(-rate).
+  struct Class {
+    double rows;
+    double rate;
+  };
+
+  /// The distinct rows of a batch that none of so many batches before it used.
+  double misses(double batches) const;
+
+  std::vector<Class> classes;
+};
+
+/// How many rows were used in none, one, two and so on of a trace's batches.
+using RowsByUses = std::array<double, 9>;
+
+/// Estimates the popularity of the rare rows, most of which the trace's `batches` never used. Rows
+/// that nearly every batch uses are left out.
+Guesses<Popularity> fit_popularity(RowsByUses rows, double batches);
+
+}  // namespace embsim
