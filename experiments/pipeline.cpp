@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
+#include "experiments/pipeline/capacity.h"
 #include "experiments/pipeline/schedule_simulator.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
@@ -54,20 +55,28 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
 
 }  // namespace
 
+std::vector<Schedule> checked_schedules(const TraceReader& trace, const PipelineOptions& options) {
+  const std::vector<Schedule> schedules = schedules_of(options);
+  require_stage_times(options, schedules);
+  require_bounds(options);
+  if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
+  return schedules;
+}
+
 bool ScheduleResult::is_safe() const { return std::ranges::all_of(hazards, &Hazard::intended); }
 bool PipelineResult::is_safe() const {
   return std::ranges::all_of(results, &ScheduleResult::is_safe);
 }
 
 PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
-  const std::vector<Schedule> schedules = schedules_of(options);
-  require_stage_times(options, schedules);
-  require_bounds(options);
-  if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
+  const std::vector<Schedule> schedules = checked_schedules(trace, options);
   if (options.run && (options.sharding.ranks.value_or(1) != 1 || options.sharding.has_plan()))
     throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
   PipelineResult result;
   ScheduleSimulator simulator(trace, options, result);
+  const bool locks = std::ranges::any_of(schedules, &Schedule::locks_lines);
+  if (!options.run)
+    require_fit(simulator.plan_with(locks), options, simulator.hardware(), result.warnings);
   for (const Schedule& schedule : schedules) result.results.push_back(simulator.judge(schedule));
   return result;
 }
@@ -110,6 +119,9 @@ Fields fields_of(PipelineOptions& options) {
             "v100, a100, h100, a TOML file, or here to measure this machine")
           .may_be_path()
           .called("NAME"),
+      Field("hbm", options.hbm, "each GPU's memory, as in 40GiB; by default the hardware's")
+          .in_bytes(),
+      Field("dram", options.dram, "each host's memory; by default the hardware's").in_bytes(),
       {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"}};
   const Fields caches{
       Field("load_factor", options.load_factor,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include "core/base/digest.h"
 #include "core/base/files.h"
@@ -9,6 +11,9 @@
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
+#include "experiments/pipeline/capacity.h"
+#include "experiments/pipeline/schedule_simulator.h"
+#include "experiments/plan/trials.h"
 #include "experiments/shared_fields.h"
 #include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
@@ -23,8 +28,6 @@ using Grouping = ShardingPlan::Grouping;
 
 constexpr std::string_view kSignature = "# Written by `embsim plan`: ";
 
-enum Trial : std::uint8_t { kMerged, kApart, kSingle };
-constexpr std::array kTrialNames{"merged", "one_tbe_per_table", "single_load_factor"};
 /// The names of TorchRec's `EmbeddingComputeKernel`, by `Placement`.
 constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
 
@@ -33,7 +36,7 @@ std::int64_t whole_bytes(double bytes) {
 }
 
 TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimizer,
-                         const MissCurves& curves) {
+                         const Survey& survey) {
   const ShardedTable& table = plan.tables[t];
   double bytes = 0;
   for (const Shard& shard : plan.shards_of(t))
@@ -43,8 +46,15 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   result.cache_load_factor =
       table.load_factor.value_or(result.placement == Placement::device ? 1 : 0);
   result.bytes = whole_bytes(bytes);
-  result.pooling_factors = curves.pooling_factors[t];
-  result.compute_kernel = kComputeKernels[static_cast<int>(result.placement)];
+  result.pooling_factors = survey.pooling_factors(t);
+  result.rows = table.spec.rows;
+  result.dim = table.spec.dim;
+  result.row_sizes = table.row_sizes;
+  if (std::ranges::count(table.column_sizes, first.dim) < std::ssize(table.column_sizes))
+    result.column_sizes = table.column_sizes;
+  result.compute_kernel = table.sharding == Sharding::data_parallel
+                              ? "dense"
+                              : kComputeKernels[static_cast<int>(result.placement)];
   if (!table.spec.is_virtual()) return result;
   result.compute_kernel = "dram_virtual_table";
   const std::int64_t cache_rows = plan.cache_rows_of({first.rank, {first}}, first.rows);
@@ -66,89 +76,135 @@ bool is_unedited_plan(const std::filesystem::path& path) {
   return text == with_signature(text.substr(text.find('\n') + 1));
 }
 
-ShardingPlan sharded(TraceReader& trace, const PlanOptions& options, std::vector<double> weights) {
-  ShardingPlan plan = make_sharding_plan(trace.schema().tables, options.sharding,
-                                         options.prefetch_pipeline, std::move(weights));
-  plan.parts_uncached = true;  // The answer is for TorchRec, even on one rank.
+/// The options under which every trial is simulated. Their sharding is the job's of today.
+PipelineOptions simulation_of(const PlanOptions& options) {
+  PipelineOptions simulation = options.simulation;
+  simulation.schedules = {!options.schedule.empty()   ? options.schedule
+                          : options.prefetch_pipeline ? "prefetch"
+                                                      : "sparse-dist"};
+  if (simulation.hardware.empty()) simulation.hardware = PipelineOptions().hardware;
+  if (simulation.pipeline_postproc.size() > 1)
+    throw Error("pipeline_postproc", "has both settings", "give the one to plan for");
+  simulation.sharding = options.sharding;
+  if (options.baseline.has_plan()) {
+    simulation.sharding.file = options.baseline.file;
+    simulation.sharding.contents = options.baseline.contents;
+    simulation.sharding.sharding.reset();
+  }
+  simulation.load_factor.reset();
+  simulation.optimizer = options.optimizer;
+  simulation.run = false;
+  simulation.stream.threads = options.threads;
+  return simulation;
+}
+
+/// What the user has fixed of the plan. The ranks, hosts and types are those of `today`.
+ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today,
+                        bool prefetches) {
+  ShardingOptions sharding = options.sharding;
+  sharding.ranks = today.ranks;
+  sharding.ranks_per_host = today.ranks_per_host;
+  ShardingPlan plan = make_sharding_plan(trace.schema().tables, sharding, prefetches);
+  plan.comm = today.comm;
+  plan.optimizer = optimizer_of(options.optimizer, today);
   return plan;
 }
 
-/// Ranks are evened out by the tables' bytes; or if that promises more, by the bytes of the rows
-/// that are used, or of those that batches read.
-ShardingPlan place_by_curves(TraceReader& trace, const PlanOptions& options,
-                             const ShardingPlan& given, const MissCurves& curves,
-                             const Budget& budget) {
-  Placed best = choose_placements(given, curves, trace.batches(), budget);
-  for (const bool each_batch : {false, true}) {
-    if (given.ranks == 1 || best.expected_bytes == 0) break;
-    std::vector<double> weights;
-    for (const ShardedTable& table : given.tables) {
-      double rows = 1;
-      for (const MissCurve& curve : curves.by_table[weights.size()])
-        rows += static_cast<double>(each_batch ? curve.lookups().distinct : curve.distinct_ids());
-      weights.push_back(rows * stored_bytes(table.spec, table.spec.dim));
-    }
-    const ShardingPlan other = sharded(trace, options, weights);
-    if (least_hbm_bytes(other, budget.optimizer) > budget.bytes) continue;
-    const Placed placed = choose_placements(other, curves, trace.batches(), budget);
-    if (placed.expected_bytes < best.expected_bytes) best = placed;
+Budget budget_of(const PlanOptions& options, const Hardware& hardware, const ShardingPlan& given) {
+  // A budget alone says nothing of the machines, which may be larger than the default ones.
+  const bool has_machines = !options.budget || !options.simulation.hardware.empty();
+  const Capacity capacity(options.simulation, has_machines ? hardware : Hardware(),
+                          given.ranks_per_host);
+  Budget budget{static_cast<double>(options.budget.value_or(0)), capacity.dram_bytes, *given.optimizer};
+  if (budget.hbm_bytes > capacity.hbm_bytes)
+    throw Error("budget",
+                fmt::format("{} is more than the {} that a GPU has", in_bytes(budget.hbm_bytes),
+                            in_bytes(capacity.hbm_bytes)),
+                "leave it out, or give your GPU's `hbm`");
+  if (options.budget) return budget;
+  if (std::isinf(capacity.hbm_bytes))
+    throw Error("hardware " + in_quotes(hardware.name), "does not say how much memory a GPU has",
+                "give `hbm` or `budget`");
+  budget.hbm_bytes = std::floor(
+      embedding_room(capacity.hbm_bytes, static_cast<double>(options.simulation.dense_parameters)));
+  budget.includes_buffers = true;
+  if (budget.hbm_bytes <= 0)
+    throw Error("dense_parameters",
+                fmt::format("the dense model leaves none of a GPU's {} for tables",
+                            in_bytes(capacity.hbm_bytes)),
+                "give `budget`, which is the memory for the tables alone");
+  return budget;
+}
+
+/// Counts what a plan's caches and host tables move over the host link.
+CacheResult replay_of(TraceReader& trace, const Entrant& entrant, int threads,
+                      const Progress& progress) {
+  const ShardingPlan& plan = entrant.plan;
+  const SimulationOptions options{.policy = {.backend = &find_backend("simd"),
+                                             .prefetch_depth = plan.prefetch_pipeline ? 1 : 0},
+                                  .optimizer = *plan.optimizer,
+                                  .threads = threads,
+                                  .progress = progress};
+  CacheChoice choice{"fbgemm-lru"};
+  for (const ShardedTable& table : plan.tables) {
+    if (entrant.name == "single_load_factor" && table.load_factor)
+      choice.load_factor = table.load_factor;
   }
-  return best.plan;
+  return simulate(trace, plan, {choice}, options).front();
 }
 
-PlanTrial try_out(TraceReader& trace, const PlanOptions& options, const ShardingPlan& plan,
-                  OptimizerType optimizer, std::size_t number) {
-  const std::int64_t bytes = whole_bytes(most_hbm_bytes(plan, optimizer));
-  const double start = static_cast<double>(number + 1) / 4;
-  const SimulationOptions simulation{
-      .policy = {.backend = &find_backend("simd"),
-                 .prefetch_depth = plan.prefetch_pipeline ? 1 : 0},
-      .optimizer = optimizer,
-      .threads = options.threads,
-      .progress = progress_between(options.progress, start, start + 0.25)};
-  const CacheChoice choice{"fbgemm-lru",
-                           number == kSingle ? plan.tables.front().load_factor : std::nullopt};
-  return {kTrialNames[number], bytes, bytes <= options.budget,
-          simulate(trace, plan, {choice}, simulation).front()};
+/// The stage with the most time on the critical path, other than the dense model's.
+std::string bound_of(const StepTime& step) {
+  const auto exposed_us = [](const StageTime& stage) {
+    constexpr auto kDense =
+        std::to_array<std::string_view>({"zero_grad", "forward", "backward", "optimizer"});
+    return std::ranges::count(kDense, stage.stage) > 0 ? -1 : stage.exposed_us;
+  };
+  return std::ranges::max(step.stages, {}, exposed_us).stage;
 }
 
-/// A difference of a percent or two between one factor and several is the luck of the sets.
-Trial best_trial(const std::vector<PlanTrial>& trials) {
-  const auto moved = [&](int t) { return static_cast<double>(trials[t].replay.link_bytes()); };
-  const Trial better = trials[kMerged].fits && moved(kMerged) <= moved(kApart) ? kMerged : kApart;
-  return trials.size() > kSingle && moved(kSingle) < 0.98 * moved(better) ? kSingle : better;
-}
-
-void add_remarks(std::vector<TableSpec> tables, const ShardingPlan& given, const Budget& budget,
-                 PlanResult& result) {
-  const CacheResult& replay = result.trials[result.chosen].replay;
-  const bool any_virtual =
-      std::ranges::any_of(given.tables, &TableSpec::is_virtual, &ShardedTable::spec);
-  if (!replay.filled && replay.batches_to_fill)
-    result.notes.push_back(
-        fmt::format("the plan's caches did not fill, so its hits and bytes are those of a cold "
-                    "start; filling takes about {} or more",
-                    pluralize(*replay.batches_to_fill, "batch", "batches")));
-  if (result.trials.size() <= kSingle && !any_virtual)
-    result.notes.emplace_back(
-        "no single load factor fits, since even the smallest cache needs 4 bytes for each row");
-  for (TableSpec& table : tables) table.placement = Placement::device;
-  const ShardingPlan row_wise =
-      make_sharding_plan(tables, {given.ranks, Sharding::row_wise}, false);
-  if (!any_virtual && replay.link_bytes() > 0 &&
-      most_hbm_bytes(row_wise, budget.optimizer) <= budget.bytes)
-    result.notes.emplace_back("with `sharding=rw`, all tables fit in HBM");
-  if (given.ranks > 1)
-    result.notes.emplace_back(
-        "the budget holds for these ranks, which per_param_sharding keeps; TorchRec's planner "
-        "may choose others");
+void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResult& result) {
+  result.notes = result.simulation.notes;
+  result.warnings = result.simulation.warnings;
   const auto is_settled = [](const ShardedTable& table) {
-    return table.load_factor || table.spec.placement != Placement::cached;
+    return table.load_factor ||
+           (table.spec.placement != Placement::cached && table.sharding != Sharding::data_parallel);
   };
   if (std::ranges::any_of(given.tables, is_settled))
-    result.warnings.emplace_back(
+    result.warnings.insert(
+        result.warnings.begin(),
         "placements and load factors that the tables already have are chosen anew");
-  warn_of_inferred_heights(given, /*only_cached=*/false, result.warnings);
+  for (const Hazard& hazard : result.simulation.results.front().hazards) {
+    if (!hazard.intended) result.warnings.push_back("the schedule has a hazard: " + hazard.text);
+  }
+  const auto has = [&](auto is_such) {
+    return std::ranges::any_of(answer.tables, is_such, &ShardedTable::sharding);
+  };
+  if (has([](Sharding type) { return type == Sharding::data_parallel; }))
+    result.notes.emplace_back(
+        "TorchRec trains data-parallel tables with the dense model's optimizer");
+  const auto [first, second] = state_widths(*answer.optimizer, kMaxDim);
+  if (has(splits_columns) && (first == 1 || second == 1))
+    result.notes.emplace_back(
+        "TorchRec keeps row-wise optimizer state for each slice of a column-wise table, which "
+        "changes its updates a little");
+}
+
+void describe_answer(const ShardingPlan& answer, const Survey& survey, PlanResult& result) {
+  const OptimizerType optimizer = *answer.optimizer;
+  result.bytes = result.trials[result.chosen].bytes;
+  result.dram_bytes = whole_bytes(std::ranges::max(memory_of(answer, optimizer).dram_bytes));
+  result.step_us = result.trials[result.chosen].step_us;
+  result.bound = bound_of(result.simulation.results.front());
+  result.ranks = answer.ranks;
+  result.ranks_per_host = answer.ranks_per_host;
+  result.comm_dtype = {answer.comm.forward, answer.comm.backward};
+  result.optimizer = optimizer;
+  result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
+  result.prefetch_pipeline = answer.prefetch_pipeline;
+  for (int t = 0; t < std::ssize(answer.tables); ++t)
+    result.tables.push_back(describe_table(answer, t, optimizer, survey));
+  result.fused_params = torchrec_snippet(answer, result.tables);
 }
 
 }  // namespace
@@ -159,82 +215,139 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   if (!options.output.empty())
     output.emplace(options.output, OutputKind{"a plan as embsim wrote it", is_unedited_plan},
                    options.overwrite);
-  const ShardingPlan given = sharded(trace, options, {});
-  const Budget budget{static_cast<double>(options.budget), optimizer_of(options.optimizer, given)};
-  if (const double least = least_hbm_bytes(given, budget.optimizer); least > budget.bytes)
-    throw Error(
-        "budget",
-        fmt::format("{} is too little: the optimizer's row-wise state alone needs {} on one rank",
-                    in_bytes(budget.bytes), in_bytes(least)),
-        "raise it, or spread the tables with `ranks` and `sharding=rw`");
+  PipelineOptions simulation = simulation_of(options);
+  const Schedule schedule = checked_schedules(trace, simulation).front();
+  PipelineResult setting;
+  ScheduleSimulator simulator(trace, simulation, setting);
+  const ScheduleSimulator::Setup setup = simulator.set_up(schedule);
+  const bool prefetches = options.prefetch_pipeline || setup.schedule.locks_lines();
+  ShardingPlan today = simulator.plan_with(prefetches);
+  const ShardingPlan given = given_plan(trace, options, today, today.prefetch_pipeline);
+  const Budget budget = budget_of(options, simulator.hardware(), given);
 
-  const MissCurves curves = measure_miss_curves(trace, given, options.threads,
-                                                progress_between(options.progress, 0, 0.25));
-  std::vector<ShardingPlan> plans(2, place_by_curves(trace, options, given, curves, budget));
-  plans[kMerged].grouping = Grouping::as_torchrec;
-  if (const auto single = choose_single_load_factor(given, budget)) plans.push_back(*single);
-  PlanResult result{.budget = options.budget, .batches = trace.batches()};
-  for (const ShardingPlan& own : plans)
-    result.trials.push_back(try_out(trace, options, own, budget.optimizer, result.trials.size()));
-  result.chosen = given.grouping == Grouping::one_per_table ? kApart : best_trial(result.trials);
+  simulation.progress = progress_between(options.progress, 0, 0.2);
+  const Survey survey(trace, given, simulator.load_options(given));
+  SearchSpace space(given, survey, simulator.hardware(), budget);
+  std::vector<Entrant> entrants =
+      entrants_of(search_plans(space, setup.schedule, setup.model), budget.optimizer);
+  if (options.baseline.has_plan()) {
+    today.optimizer = budget.optimizer;
+    entrants.push_back(
+        {"baseline", today,
+         fits(today, std::vector(today.ranks, budget.hbm_bytes), budget.optimizer) &&
+             std::ranges::max(memory_of(today, budget.optimizer).dram_bytes) <= budget.dram_bytes});
+  }
 
-  ShardingPlan& answer = plans[result.chosen];
-  answer.optimizer = budget.optimizer;
-  result.bytes = result.trials[result.chosen].bytes;
-  result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
-  result.prefetch_pipeline = answer.prefetch_pipeline;
-  for (int t = 0; t < std::ssize(answer.tables); ++t)
-    result.tables.push_back(describe_table(answer, t, budget.optimizer, curves));
-  result.fused_params = torchrec_snippet(answer, result.tables);
-  add_remarks(trace.schema().tables, given, budget, result);
+  // Each trial is simulated from the text of its plan file, which is what the user gets.
+  PlanResult result{.budget = whole_bytes(budget.hbm_bytes), .batches = trace.batches()};
+  const PipelineResult untried = setting;
+  double least_us = std::numeric_limits<double>::infinity();
+  for (const Entrant& entrant : entrants) {
+    const auto done = [&](double part) {
+      return 0.3 + 0.7 * (static_cast<double>(result.trials.size()) + part) /
+                       static_cast<double>(entrants.size());
+    };
+    simulation.progress = progress_between(options.progress, done(0), done(0.5));
+    setting = untried;
+    simulator.use({.contents = to_plan_file(entrant.plan)});
+    const double step_us = setting.results.emplace_back(simulator.judge(schedule)).step_us;
+    if (entrant.fits && step_us < least_us) {
+      least_us = step_us;
+      result.chosen = static_cast<int>(result.trials.size());
+      result.simulation = setting;
+    }
+    result.trials.push_back(
+        {entrant.name,
+         whole_bytes(std::ranges::max(memory_of(entrant.plan, budget.optimizer).hbm_bytes)),
+         entrant.fits,
+         replay_of(trace, entrant, options.threads,
+                   progress_between(options.progress, done(0.5), done(1))),
+         step_us, summary_of(entrant.plan)});
+  }
+
+  const ShardingPlan& answer = entrants[result.chosen].plan;
+  describe_answer(answer, survey, result);
+  add_remarks(given, answer, result);
   if (output) output->commit(with_signature(to_plan_file(answer)));
   return result;
 }
 
 Fields fields_of(PlanOptions& options) {
-  return Fields{Field("budget", options.budget,
-                      "each rank's HBM for tables, caches and state, as in 20GiB")
-                    .in_bytes()
-                    .required(),
-                optimizer_field(options.optimizer),
-                {"prefetch_pipeline", options.prefetch_pipeline,
-                 "plan for caches that prefetch a batch ahead"},
-                Field("output", options.output, "write the plan there as TOML, for `sharding`")
-                    .output()} +
-         without(fields_of(options.sharding), {"plan"});
+  const Fields own{
+      Field("budget", options.budget,
+            "each rank's HBM for tables, caches and state, as in 20GiB; by default what the "
+            "hardware has beside the rest of the model")
+          .in_bytes(),
+      Field("schedule", options.schedule,
+            "the train pipeline to plan for, by name or as a TOML file; by default sparse-dist")
+          .may_be_path()
+          .called("NAME"),
+      optimizer_field(options.optimizer),
+      {"prefetch_pipeline", options.prefetch_pipeline,
+       "plan for caches that prefetch a batch ahead, by default under the schedule prefetch"},
+      Field("output", options.output, "write the plan there as TOML, for `plan`").output()};
+  Fields sharding =
+      without(fields_of(options.sharding), {"plan"}) + only(fields_of(options.baseline), {"plan"});
+  for (Field& field : sharding) {
+    if (field.name == "sharding")
+      field.help =
+          "split every table so (tw, rw, cw, dp, twrw, twcw or grid), or keep the splits and ranks "
+          "that this plan file names; by default the search chooses";
+    if (field.name == "plan")
+      field.help =
+          "the plan that the job runs today, from TorchRec or a plan file, to compare with";
+  }
+  std::vector<std::string_view> not_used = names_of(own + sharding);
+  not_used.insert(not_used.end(), {"load_factor", "run", "backend"});
+  return own + without(fields_of(options.simulation), not_used) + sharding;
 }
 
 Fields fields_of(const PlanResult& result) {
   const auto of_table = [](const TablePlan& table, std::size_t /*number*/) -> Fields {
-    return {{"name", table.name, "the table's name"},
-            {"sharding", table.sharding, "how it is split"},
-            {"ranks", table.ranks, "the rank of each shard"},
-            {"shard_dim", table.shard_dim, "the width of its first shard"},
-            {"placement", table.placement, "whether it is in HBM, on the host, or behind a cache"},
-            {"cache_load_factor", table.cache_load_factor, "the share of its rows in HBM"},
-            {"bytes", table.bytes, "its HBM on all its ranks"},
-            {"pooling_factors", table.pooling_factors,
-             "the ids that each of its features has in a sample"},
-            {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},
-            {"max_l1_cache_size", table.max_l1_cache_size,
-             "for a virtual table, the most MiB of a shard's cache"}};
+    return {
+        {"name", table.name, "the table's name"},
+        {"sharding", table.sharding, "how it is split"},
+        {"ranks", table.ranks, "the rank of each shard"},
+        {"rows", table.rows, "its height"},
+        {"dim", table.dim, "its width"},
+        {"row_sizes", table.row_sizes, "the height of each block of rows, unless they are even"},
+        {"column_sizes", table.column_sizes, "the width of each slice, unless they are even"},
+        {"shard_dim", table.shard_dim, "the width of its first shard"},
+        {"placement", table.placement, "whether it is in HBM, on the host, or behind a cache"},
+        {"cache_load_factor", table.cache_load_factor, "the share of its rows in HBM"},
+        {"bytes", table.bytes, "its HBM on all its ranks"},
+        {"pooling_factors", table.pooling_factors,
+         "the ids that each of its features has in a sample"},
+        {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},
+        {"max_l1_cache_size", table.max_l1_cache_size,
+         "for a virtual table, the most MiB of a shard's cache"}};
   };
   const auto of_trial = [](const PlanTrial& trial, std::size_t /*number*/) -> Fields {
-    return {{"name", trial.name, "merged, one_tbe_per_table or single_load_factor"},
+    return {{"name", trial.name,
+             "merged, one_tbe_per_table, single_load_factor, runner_up or baseline"},
+            {"summary", trial.summary, "how many tables have each sharding and placement"},
+            {"step_us", trial.step_us, "its simulated step"},
             {"bytes", trial.bytes, "its HBM on the rank that needs most"},
             {"fits", trial.fits, "whether that is within the budget"},
             {"replay", Value::of(trial.replay), "its counts, with the keys of a result of replay"}};
   };
   return {
+      {"step_us", result.step_us, "the simulated time of a step"},
+      {"bound", result.bound, "the stage that holds the step up most, the dense model aside"},
+      {"ranks", result.ranks, "the ranks that share the tables"},
+      {"ranks_per_host", result.ranks_per_host, "the ranks of each host"},
+      {"comm_dtype", result.comm_dtype, "the types in which embeddings and their gradients travel"},
+      {"optimizer", result.optimizer, "the optimizer whose state is counted"},
       {"budget", result.budget, "each rank's bytes of HBM"},
       {"bytes", result.bytes, "the HBM of the rank that needs most"},
+      {"dram_bytes", result.dram_bytes, "the memory of the host that needs most"},
       {"batches", result.batches, "the trace's batches"},
       {"one_tbe_per_table", result.one_tbe_per_table, "whether each table has a cache of its own"},
       {"prefetch_pipeline", result.prefetch_pipeline, "whether the caches prefetch a batch ahead"},
       {"chosen", result.chosen, "the number of the trial that won"},
       Field::each("tables", result.tables, of_table, "each table's place in that trial"),
-      Field::each("trials", result.trials, of_trial,
-                  "the ways to use the budget that were replayed"),
+      Field::each("trials", result.trials, of_trial, "the plans that were simulated in full"),
+      {"simulation", Value::of(result.simulation), "the result of pipeline for the plan"},
       {"fused_params", result.fused_params, "Python that gives the plan to TorchRec"},
       notes_field(result.notes),
       warnings_field(result.warnings)};

@@ -37,6 +37,9 @@ FUNCTIONS = {
     "bench compare": ("bench_compare", ["before: Path", "after: Path"], "Result", "changes"),
 }
 
+# The options that a function also takes by position, though they may be left out.
+POSITIONAL = {"plan": ["budget"]}
+
 FUNCTIONS_HEAD = '''"""A function for each command, which python/generate.py wrote."""
 
 from typing import Unpack
@@ -127,7 +130,8 @@ def keywords(facts: Any) -> Iterator[str]:
     for name, fields in facts["dicts"].items():
         yield from typed_dict(name, "TypedDict", [(f, option_type(f)) for f in fields])
     for name, command in facts["commands"].items():
-        members = [(f, option_type(f)) for f in keywords_of(command["options"])]
+        fields = [f for f in command["options"] if f["name"] not in POSITIONAL.get(name, [])]
+        members = [(f, option_type(f)) for f in keywords_of(fields)]
         yield from typed_dict(name.title().replace(" ", ""), "TypedDict", members)
     for name, fields in facts["modules"].items():
         yield from typed_dict(
@@ -150,10 +154,13 @@ def functions(facts: Any) -> Iterator[str]:
         function, inputs, result, rows = FUNCTIONS[name]
         files = [parameter.partition(":")[0] for parameter in inputs]
         ids = files.pop() if inputs and not inputs[-1].endswith(": Path") else "()"
-        required = {f["name"]: option_type(f) for f in command["options"] if f["is_required"]}
+        named = {f["name"]: option_type(f) for f in command["options"] if f["is_required"]}
+        for field in command["options"]:
+            if field["name"] in POSITIONAL.get(name, []):
+                named[field["name"]] = f"{option_type(field)} | None = None"
         options = "_keywords." + name.title().replace(" ", "")
-        parameters = [*inputs, *map(": ".join, required.items()), f"**options: Unpack[{options}]"]
-        given = ", ".join(["options", *(f"{key}={key}" for key in required)])
+        parameters = [*inputs, *map(": ".join, named.items()), f"**options: Unpack[{options}]"]
+        given = ", ".join(["options", *(f"{key}={key}" for key in named)])
         arguments = f"{result}, {name!r}, {rows!r}, [{', '.join(files)}], {ids}, dict({given})"
         yield f"\ndef {function}({', '.join(parameters)}) -> {result}:"
         yield f"    {docstring_of(command)!r}"

@@ -2,7 +2,8 @@ embsim_layer(sim
   costs/collectives.cpp costs/cost_model.cpp costs/exchanges.cpp costs/hardware.cpp
   costs/kernel_costs.cpp costs/loads.cpp costs/row_counts.cpp costs/time_schedule.cpp
   events/task_graph.cpp
-  planner/knapsack.cpp planner/memory_model.cpp planner/planner.cpp
+  planner/knapsack.cpp planner/local_search.cpp planner/memory_model.cpp planner/planner.cpp
+  planner/proposal.cpp planner/search_space.cpp planner/survey.cpp
   policies/arc.cpp policies/belady.cpp policies/cache_policy.cpp policies/fbgemm.cpp
   policies/fifo.cpp policies/lfu.cpp policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp
   policies/sieve.cpp policies/static.cpp

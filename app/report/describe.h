@@ -16,6 +16,8 @@ inline std::string percent(double rate, int decimals = 2) {
 
 inline std::string signed_percent(double share) { return fmt::format("{:+.1f}%", 100 * share); }
 
+inline std::string micros(double us) { return with_commas(std::llround(us)); }
+
 inline std::string bytes(std::int64_t count) { return in_bytes(static_cast<double>(count)); }
 
 inline std::string bytes_per(std::int64_t count, std::int64_t batches) {

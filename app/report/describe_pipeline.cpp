@@ -6,8 +6,6 @@
 namespace embsim::report {
 namespace {
 
-std::string micros(double us) { return with_commas(std::llround(us)); }
-
 std::string change(double value, double from) {
   return from > 0 ? signed_percent(value / from - 1) : "-";
 }

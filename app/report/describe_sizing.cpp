@@ -24,11 +24,6 @@ Table miss_rate_table(const CurveResult& result, const std::string& title,
   return table;
 }
 
-std::string title_of(const PlanTrial& trial) {
-  if (trial.replay.load_factor) return fmt::format("all cached at {}", *trial.replay.load_factor);
-  return trial.name == "merged" ? "a factor for each, merged" : "a factor and a TBE for each";
-}
-
 }  // namespace
 
 Document describe(const CurveResult& result) {
@@ -57,44 +52,6 @@ Document describe(const CurveResult& result) {
                                    Paragraph{"For TorchRec's EmbeddingOffloadStats, with each id "
                                              "counted once a batch; the JSON has mrc_hist_counts."},
                                    stats});
-  return document;
-}
-
-Document describe(const PlanResult& result) {
-  Table tables{"llllr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
-  for (const TablePlan& table : result.tables) {
-    add_row(
-        tables,
-        {table.name, table.sharding,
-         table.ranks.size() > 4 ? pluralize(std::ssize(table.ranks), "rank") : joined(table.ranks),
-         table.placement,
-         table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-",
-         bytes(table.bytes)});
-  }
-  Table trials{"lr",
-               {"replayed through fbgemm-lru", "HBM a rank", "hits in caches", "host link a batch",
-                "on the worst rank"}};
-  BarChart chart{"Bytes over the host link a batch, both ways"};
-  for (const PlanTrial& trial : result.trials) {
-    const CacheResult& replay = trial.replay;
-    add_row(trials, {title_of(trial) + (&trial == &result.trials[result.chosen] ? " (chosen)" : ""),
-                     bytes(trial.bytes) + (trial.fits ? "" : " (too much)"),
-                     percent(replay.hit_rate()), bytes_per(replay.link_bytes(), result.batches),
-                     bytes_per(replay.ranks[replay.worst_rank()].link_bytes(), result.batches)});
-    chart.bars.push_back({title_of(trial), static_cast<double>(replay.link_bytes()),
-                          bytes_per(replay.link_bytes(), result.batches)});
-  }
-  const bool on_device = std::ranges::count(result.tables, Placement::device,
-                                            &TablePlan::placement) == std::ssize(result.tables);
-  Document document{
-      Paragraph{fmt::format("The plan takes {} of each rank's {} at most. {}", bytes(result.bytes),
-                            bytes(result.budget),
-                            on_device ? "All tables fit in HBM, so none needs a cache."
-                            : result.one_tbe_per_table ? "Give each table a TBE of its own."
-                                                       : "Let TorchRec merge the load factors.")},
-      tables, trials, chart};
-  add_notes(result.notes, document);
-  document.emplace_back(Code{result.fused_params});
   return document;
 }
 

@@ -127,27 +127,29 @@ void ScheduleSimulator::note_absent_stages(const Schedule& schedule) {
     note(fmt::format("{} leaves out {}, which so take no time", schedule.name, joined(absent)));
 }
 
-/// Replays the trace through the postprocs and the caches.
-Loads ScheduleSimulator::loads_with(bool locks) {
-  const PostprocGraph graph(chain_, /*pipelined=*/false);
-  PostprocGraph::Results ids = graph.make_results(host_->backend());
-  const auto postproc = [&, samples = std::int64_t{0}](std::int64_t number,
-                                                       TraceBatch& batch) mutable {
+LoadOptions ScheduleSimulator::load_options(const ShardingPlan& plan) {
+  const auto graph = std::make_shared<PostprocGraph>(chain_, /*pipelined=*/false);
+  const auto ids = std::make_shared<PostprocGraph::Results>(graph->make_results(host_->backend()));
+  const auto postproc = [this, graph, ids, samples = std::int64_t{0}](std::int64_t number,
+                                                                      TraceBatch& batch) mutable {
     if (chain_.empty()) return;
-    ids.at(kRawBatch).assign(*host_, batch.sparse);
-    graph.run(*host_, /*late=*/true, number, {std::exchange(samples, samples + batch.samples)},
-              ids);
-    batch.sparse = ids.at(output_of(chain_)).to_host(*host_);
+    ids->at(kRawBatch).assign(*host_, batch.sparse);
+    graph->run(*host_, /*late=*/true, number, {std::exchange(samples, samples + batch.samples)},
+               *ids);
+    batch.sparse = ids->at(output_of(chain_)).to_host(*host_);
   };
+  return {.load_factor = options_.load_factor,
+          .optimizer = optimizer_of(options_.optimizer, plan),
+          .batches = result_.batches,
+          .backend = &host_->backend(),
+          .threads = options_.stream.threads,
+          .postproc = postproc,
+          .progress = options_.progress};
+}
+
+Loads ScheduleSimulator::loads_with(bool locks) {
   const ShardingPlan plan = plan_with(locks);
-  return measure_loads(trace_, plan, hardware_,
-                       {.load_factor = options_.load_factor,
-                        .optimizer = optimizer_of(options_.optimizer, plan),
-                        .batches = result_.batches,
-                        .backend = &host_->backend(),
-                        .threads = options_.stream.threads,
-                        .postproc = postproc,
-                        .progress = options_.progress});
+  return measure_loads(trace_, plan, hardware_, load_options(plan));
 }
 
 Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {

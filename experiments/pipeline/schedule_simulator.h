@@ -11,6 +11,9 @@
 
 namespace embsim {
 
+/// The schedules that the options name. It throws if the options or the trace cannot be simulated.
+std::vector<Schedule> checked_schedules(const TraceReader& trace, const PipelineOptions& options);
+
 /// Simulates training on a trace. It keeps what is the same for all schedules, and says in the
 /// result what it has assumed. The jobs `pipeline` and `plan` both get their step times from it.
 class ScheduleSimulator {
@@ -28,6 +31,9 @@ class ScheduleSimulator {
   ShardingPlan plan_with(bool prefetch) const;
   /// Replaces the options' sharding for the simulations that follow.
   void use(const ShardingOptions& sharding);
+
+  /// How the trace is replayed for a plan: through the postprocs, and with which optimizer.
+  LoadOptions load_options(const ShardingPlan& plan);
 
   Setup set_up(const Schedule& given);
   ScheduleResult judge(const Schedule& given);

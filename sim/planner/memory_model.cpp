@@ -73,10 +73,25 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
          static_cast<double>(sets) * kCacheWays * line;
 }
 
-double most_hbm_bytes(const ShardingPlan& plan, OptimizerType optimizer) {
-  std::vector<double> by_rank(plan.ranks);
-  for (const Tbe& tbe : plan.tbes()) by_rank[tbe.rank] += hbm_bytes(plan, tbe, optimizer);
-  return std::ranges::max(by_rank);
+double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer) {
+  const TableSpec& table = plan.tables[shard.table].spec;
+  if (table.placement == Placement::device || table.is_virtual()) return 0;
+  const RowBytes row(plan, shard, optimizer);
+  return static_cast<double>(shard.rows) * (row.weights + row.element_wise_state);
+}
+
+MemoryUse memory_of(const ShardingPlan& plan, OptimizerType optimizer) {
+  MemoryUse use{std::vector<double>(plan.ranks), std::vector<double>(plan.hosts())};
+  for (const Tbe& tbe : plan.tbes()) {
+    use.hbm_bytes[tbe.rank] += hbm_bytes(plan, tbe, optimizer);
+    for (const Shard& shard : tbe.shards)
+      use.dram_bytes[plan.host_of(tbe.rank)] += dram_bytes(plan, shard, optimizer);
+  }
+  return use;
+}
+
+double embedding_room(double hbm_bytes, double dense_parameters) {
+  return 0.85 * hbm_bytes - 6 * size_of(DType::fp32) * dense_parameters;
 }
 
 }  // namespace embsim

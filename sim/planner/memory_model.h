@@ -30,7 +30,19 @@ double replica_bytes(const ShardedTable& table);
 /// The HBM of a TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
 double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer);
 
-/// The sum of `hbm_bytes` on the rank that needs most.
-double most_hbm_bytes(const ShardingPlan& plan, OptimizerType optimizer);
+/// The host memory of a shard's rows and their optimizer state. A virtual table has no fixed size,
+/// and counts as none.
+double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
+
+/// What a plan's tables, caches and optimizer state take.
+struct MemoryUse {
+  std::vector<double> hbm_bytes;   ///< By rank.
+  std::vector<double> dram_bytes;  ///< By host.
+};
+MemoryUse memory_of(const ShardingPlan& plan, OptimizerType optimizer);
+
+/// The HBM that is left for the embeddings on a GPU of that size. As in TorchRec's planner, 15% is
+/// kept for activations, CUDA and NCCL, and six times the dense model for it and its optimizer.
+double embedding_room(double hbm_bytes, double dense_parameters);
 
 }  // namespace embsim

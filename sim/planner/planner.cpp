@@ -2,164 +2,234 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <ranges>
+#include <set>
 
-#include "embsim/cache.h"
-#include "sim/planner/knapsack.h"
-#include "sim/planner/memory_model.h"
+#include "core/base/text.h"
+#include "sim/planner/local_search.h"
+
+// Each sharding type has TBEs and collectives of its own, whose fixed costs go only when the last
+// table of that type does. Small changes therefore seldom lead from one mix of types to another. So
+// the search first makes a short attempt with each of many mixes, and then goes on for longer from
+// the best few, with all types allowed.
 
 namespace embsim {
 namespace {
 
-/// Sizes and distances are taken this many to a doubling.
-constexpr int kStepsPerOctave = 16;
+constexpr std::size_t kMixesContinued = 3;
+constexpr int kRounds = 3;
+/// Load factors grow and shrink by this factor, which is about 4%.
+const double kFinerStep = std::exp2(1.0 / 16);
 
-/// A step's load factor has three digits, so that what a user pastes is what was planned.
-double load_factor_at(int step) {
-  const double exact = std::exp2(-static_cast<double>(step) / kStepsPerOctave);
-  const double scale = std::pow(10, 2 - std::floor(std::log10(exact)));
-  return std::round(exact * scale) / scale;
-}
-
-/// The chance that a row has left a cache of 32 ways once `ratio` times its lines have been used
-/// by other rows: that 32 or more of those fell in the row's set.
-double chance_of_eviction(double ratio) {
-  if (ratio < 0.25 || ratio > 4) return ratio < 1 ? 0 : 1;
-  const double mean = kCacheWays * ratio;
-  double term = std::exp(-mean);
-  double kept = 0;
-  for (int others = 0; others < kCacheWays; term *= mean / ++others) kept += term;
-  return 1 - kept;
-}
-
-/// The bytes that one shard is expected to move over the host link, both ways, in the whole trace.
-/// The shard is behind a cache of so many `lines`, or without those on the host.
-double traffic(const MissCurve& curve, const RowBytes& row, std::int64_t batches,
-               std::optional<double> lines) {
-  const auto lookups = static_cast<double>(curve.lookups().all);
-  const auto distinct = static_cast<double>(curve.lookups().distinct);
-  const double state = 2 * distinct * row.element_wise_state;
-  if (!lines) return (lookups + 2 * distinct) * row.weights + state;
-
-  const auto ids = static_cast<double>(curve.distinct_ids());
-  double misses = ids;
-  for (std::int64_t from = 0, to = 1; from < curve.distinct_ids();
-       from = to, to += 1 + to / kStepsPerOctave) {
-    const auto reuses =
-        static_cast<double>(curve.misses(from).distinct - curve.misses(to).distinct);
-    misses += reuses * chance_of_eviction(static_cast<double>(from + to - 1) / 2 / *lines);
+/// Each type alone, and each type or pair of types beside data-parallel tables.
+std::vector<ShardingTypes> mixes_of_types() {
+  const auto bit = [](std::size_t type) { return ShardingTypes().set(type); };
+  constexpr auto kReplicas = static_cast<std::size_t>(Sharding::data_parallel);
+  std::vector<ShardingTypes> mixes;
+  for (std::size_t one = 0; one < kShardings; ++one) {
+    if (one == kReplicas) continue;
+    mixes.push_back(bit(one));
+    for (std::size_t two = one; two < kShardings; ++two)
+      mixes.push_back(bit(one) | bit(two) | bit(kReplicas));
   }
-  // What a batch cannot fit is read for each lookup.
-  const double per_batch = distinct / static_cast<double>(std::max<std::int64_t>(1, batches));
-  const double uncached = per_batch > *lines ? lookups * (1 - *lines / per_batch) : 0;
-  return (2 * misses - std::min(*lines, ids) + uncached) * row.weights + state;
+  return mixes;
 }
 
-struct Setting {
-  Placement placement;
-  std::optional<double> load_factor{};
-};
-
-void apply(const Setting& setting, ShardedTable& table) {
-  table.spec.placement = setting.placement;
-  table.load_factor = setting.load_factor;
+/// Gives the HBM that the search's coarse load factors have left over to the caches, in turn.
+void grow_caches(Finalist& finalist, OptimizerType optimizer) {
+  ShardingPlan& plan = finalist.plan;
+  std::vector<double> spare = finalist.room;
+  const auto spend = [&](int table, double sign) {
+    bool has_room = true;
+    for (const Shard& shard : plan.shards_of(table))
+      has_room &=
+          (spare[shard.rank] -= sign * hbm_bytes(plan, {shard.rank, {shard}}, optimizer)) >= 0;
+    return has_room;
+  };
+  std::vector<int> growing;
+  for (int t = 0; t < std::ssize(plan.tables); ++t) {
+    spend(t, 1);
+    if (plan.tables[t].load_factor) growing.push_back(t);
+  }
+  const auto stops_growing = [&](int table) {
+    double& factor = *plan.tables[table].load_factor;
+    const double before = factor;
+    spend(table, -1);
+    factor = round_load_factor(before * kFinerStep);
+    if (spend(table, 1) && factor <= 1 && has_few_enough_lines(plan, table)) return false;
+    spend(table, -1);
+    factor = before;
+    spend(table, 1);
+    return true;
+  };
+  while (!growing.empty()) std::erase_if(growing, stops_growing);
 }
 
-/// The step whose load factor gives a shard of this height one set.
-int last_step(std::int64_t rows) {
-  return static_cast<int>(std::ceil(
-      kStepsPerOctave * std::log2(std::max(1.0, static_cast<double>(rows) / kCacheWays))));
-}
-
-/// The setting that takes least HBM. A virtual table is always behind a cache.
-Setting least_setting(const ShardingPlan& plan, int table) {
-  if (!plan.tables[table].spec.is_virtual()) return {Placement::host};
-  return {Placement::cached, load_factor_at(last_step(plan.shards_of(table).front().rows))};
-}
-
-/// Whether FBGEMM can number the lines of the table's cache.
-bool has_few_enough_lines(const ShardingPlan& plan, int table) {
-  return cache_sets_for(plan.shards_of(table).front().rows, *plan.tables[table].load_factor) <
-         std::numeric_limits<CacheLine>::max() / kCacheWays;
-}
-
-/// A table's options: the host, each cache that is smaller than the table itself, and the device.
-knapsack::Item list_options(ShardingPlan& plan, int table, const std::vector<MissCurve>& curves,
-                            std::int64_t batches, const Budget& budget,
-                            std::vector<Setting>& settings) {
-  const std::vector<Shard> shards = plan.shards_of(table);
-  knapsack::Item item;
-  for (const Shard& shard : shards) item.sacks.push_back(shard.rank);
-  const auto weigh = [&](const Setting& setting) {
-    apply(setting, plan.tables[table]);
-    knapsack::Option option;
-    for (std::size_t s = 0; s < shards.size(); ++s) {
-      option.weights.push_back(hbm_bytes(plan, {shards[s].rank, {shards[s]}}, budget.optimizer));
-      if (setting.placement == Placement::device) continue;
-      std::optional<double> lines;
-      if (setting.load_factor)
-        lines =
-            kCacheWays * static_cast<double>(cache_sets_for(shards[s].rows, *setting.load_factor));
-      option.cost += traffic(curves[curves.size() > 1 ? s : 0],
-                             RowBytes(plan, shards[s], budget.optimizer), batches, lines);
+/// Lowers all load factors by the least number of `kFinerStep`s with which the plan fits.
+std::optional<ShardingPlan> shrunk_to_fit(const ShardingPlan& plan, const std::vector<double>& room,
+                                          OptimizerType optimizer) {
+  constexpr int kMostSteps = 1024;
+  const auto shrunk = [&](int steps) {
+    ShardingPlan own = plan;
+    for (ShardedTable& table : own.tables) {
+      if (table.load_factor)
+        table.load_factor = round_load_factor(*table.load_factor / std::pow(kFinerStep, steps));
     }
-    return option;
+    return own;
+  };
+  if (fits(plan, room, optimizer)) return plan;
+  const auto steps = std::views::iota(1, kMostSteps);
+  const auto least = std::ranges::partition_point(
+      steps, [&](int count) { return !fits(shrunk(count), room, optimizer); });
+  return least == steps.end() ? std::nullopt : std::optional(shrunk(*least));
+}
+
+class Search {
+ public:
+  Search(SearchSpace& space, const Schedule& schedule, const ModelShape& model)
+      : space_(space), proposal_(space, schedule, model), local_(space, proposal_) {}
+
+  std::vector<Finalist> run() {
+    std::vector<Found> attempts;
+    std::set<std::vector<std::vector<int>>> tried;
+    for (const ShardingTypes types : mixes_of_types()) {
+      if (!has_all(types) || !tried.insert(local_.splits_with(types)).second) continue;
+      local_.allow(types);
+      local_.place_greedily();
+      local_.pack_memory();
+      attempts.push_back(improve(changes(100)));
+    }
+    std::ranges::stable_sort(attempts, {}, &Found::order);
+    attempts.resize(std::min(attempts.size(), kMixesContinued));
+    local_.allow(ShardingTypes().set());
+    for (Found& attempt : attempts) {
+      for (int round = 0; round < kRounds; ++round) {
+        proposal_.put_all(attempt.choices);
+        attempt = std::ranges::min(attempt, improve(changes(400)), {}, &Found::order);
+      }
+    }
+    if (best_.empty()) throw why_none_fits(std::ranges::min(attempts, {}, &Found::order));
+
+    std::vector<Finalist> finalists;
+    for (const auto& [types, found] : best_) finalists.push_back(finalist_of(found));
+    std::ranges::stable_sort(finalists, {}, &Finalist::estimated_us);
+    return finalists;
+  }
+
+ private:
+  struct Found {
+    std::pair<double, double> order() const { return {excess, step_us}; }
+
+    Choices choices;
+    double excess;
+    double step_us;
   };
 
-  const bool is_virtual = plan.tables[table].spec.is_virtual();
-  settings = {least_setting(plan, table)};
-  item.options = {weigh(settings.back())};
-  const knapsack::Option on_device = weigh({Placement::device});
-  for (int step = last_step(shards.front().rows); step >= 0; --step) {
-    const Setting setting{Placement::cached, load_factor_at(step)};
-    knapsack::Option option = weigh(setting);
-    if (option.weights.front() > budget.bytes) break;
-    if (is_virtual ? !has_few_enough_lines(plan, table) : option.weight() >= on_device.weight())
-      break;
-    if (option.weight() == item.options.back().weight()) continue;
-    settings.push_back(setting);
-    item.options.push_back(std::move(option));
+  /// Whether each of these types is open to some table.
+  bool has_all(ShardingTypes types) const {
+    for (int t = 0; t < space_.tables(); ++t) {
+      for (const Split& split : space_.splits(t))
+        types.reset(static_cast<std::size_t>(split.table.sharding));
+    }
+    return types.none();
   }
-  if (is_virtual) return item;
-  settings.push_back({Placement::device});
-  item.options.push_back(on_device);
-  return item;
-}
+
+  /// So many changes for each table, or fewer in a job so large that those would take long.
+  std::int64_t changes(std::int64_t per_table) const {
+    constexpr std::int64_t kMostTablesTimesRanks = 2048;
+    return per_table * std::max<std::int64_t>(
+                           4, std::min<std::int64_t>(space_.tables(),
+                                                     kMostTablesTimesRanks / space_.given.ranks));
+  }
+
+  /// Simulates the proposal as it is, and keeps it if it is the best with its sharding types.
+  Found judge() {
+    const Found found{proposal_.choices(), proposal_.excess(), proposal_.step_us()};
+    if (found.excess > 0) return found;
+    std::set<Sharding> types;
+    for (int t = 0; t < space_.tables(); ++t)
+      types.insert(space_.split(t, found.choices[t]).table.sharding);
+    Found& best = best_.try_emplace(types, found).first->second;
+    if (found.step_us < best.step_us) best = found;
+    return found;
+  }
+
+  /// Anneals the proposal, and returns the best of what it was, what it has become, and the best
+  /// plan on the way.
+  Found improve(std::int64_t changes) {
+    std::vector found{judge()};
+    proposal_.learn_weights();
+    const std::optional<Choices> on_the_way = local_.anneal(changes);
+    local_.pack_memory();
+    found.push_back(judge());
+    if (on_the_way) {
+      proposal_.put_all(*on_the_way);
+      found.push_back(judge());
+      local_.pack_memory();
+      found.push_back(judge());
+    }
+    return std::ranges::min(found, {}, &Found::order);
+  }
+
+  Error why_none_fits(const Found& closest) {
+    const Budget& budget = space_.budget;
+    proposal_.put_all(closest.choices);
+    local_.pack_memory();
+    if (proposal_.hbm_excess() == 0)
+      return {"dram",
+              fmt::format("{} on each host is too little for the tables that do not fit in HBM",
+                          in_bytes(budget.dram_bytes)),
+              "give the host's true size, or plan for more `ranks`"};
+    double fullest = 0;
+    for (int rank = 0; rank < space_.given.ranks; ++rank)
+      fullest = std::max(fullest, proposal_.fullness(rank));
+    return too_little_hbm(budget.hbm_bytes, fullest * budget.hbm_bytes);
+  }
+
+  Finalist finalist_of(const Found& found) {
+    proposal_.put_all(found.choices);
+    Finalist finalist{space_.plan_of(found.choices), found.step_us};
+    for (int rank = 0; rank < space_.given.ranks; ++rank)
+      finalist.room.push_back(space_.budget.hbm_bytes - proposal_.buffer_bytes(rank));
+    grow_caches(finalist, space_.budget.optimizer);
+    return finalist;
+  }
+
+  SearchSpace& space_;
+  Proposal proposal_;
+  LocalSearch local_;
+  std::map<std::set<Sharding>, Found> best_;
+};
 
 }  // namespace
 
-double least_hbm_bytes(ShardingPlan plan, OptimizerType optimizer) {
-  plan.grouping = ShardingPlan::Grouping::one_per_table;
-  for (int t = 0; t < std::ssize(plan.tables); ++t) apply(least_setting(plan, t), plan.tables[t]);
-  return most_hbm_bytes(plan, optimizer);
+std::vector<Finalist> search_plans(SearchSpace& space, const Schedule& schedule,
+                                   const ModelShape& model) {
+  return Search(space, schedule, model).run();
 }
 
-Placed choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64_t batches,
-                         const Budget& budget) {
-  plan.grouping = ShardingPlan::Grouping::one_per_table;
-  std::vector<std::vector<Setting>> settings(plan.tables.size());
-  std::vector<knapsack::Item> items;
-  for (int t = 0; t < std::ssize(plan.tables); ++t)
-    items.push_back(list_options(plan, t, curves.by_table[t], batches, budget, settings[t]));
-  const std::vector<std::size_t> chosen = knapsack::solve(items, plan.ranks, budget.bytes);
-  double expected_bytes = 0;
-  for (std::size_t t = 0; t < chosen.size(); ++t) {
-    apply(settings[t][chosen[t]], plan.tables[t]);
-    expected_bytes += items[t].options[chosen[t]].cost;
-  }
-  return {plan, expected_bytes};
+bool fits(const ShardingPlan& plan, const std::vector<double>& room, OptimizerType optimizer) {
+  return std::ranges::equal(memory_of(plan, optimizer).hbm_bytes, room, std::less_equal());
 }
 
-std::optional<ShardingPlan> choose_single_load_factor(ShardingPlan plan, const Budget& budget) {
+ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping,
+                       OptimizerType optimizer) {
+  ShardingPlan plan = finalist.plan;
+  plan.grouping = grouping;
+  return shrunk_to_fit(plan, finalist.room, optimizer).value_or(plan);
+}
+
+std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist,
+                                                    OptimizerType optimizer) {
+  ShardingPlan plan = finalist.plan;
   // One share cannot suit both rows and a space of ids.
   if (std::ranges::any_of(plan.tables, &TableSpec::is_virtual, &ShardedTable::spec))
     return std::nullopt;
   plan.grouping = ShardingPlan::Grouping::as_torchrec;
-  for (int step = 0; step < 64 * kStepsPerOctave; ++step) {
-    for (ShardedTable& table : plan.tables) apply({Placement::cached, load_factor_at(step)}, table);
-    if (most_hbm_bytes(plan, budget.optimizer) <= budget.bytes) return plan;
+  for (ShardedTable& table : plan.tables) {
+    if (table.sharding != Sharding::data_parallel) Storage{Placement::cached, 1}.apply_to(table);
   }
-  return std::nullopt;
+  return shrunk_to_fit(plan, finalist.room, optimizer);
 }
 
 }  // namespace embsim

@@ -1,32 +1,38 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
-#include "embsim/optimizer.h"
-#include "sim/sizing/miss_curves.h"
+#include "sim/costs/cost_model.h"
+#include "sim/planner/search_space.h"
 
 namespace embsim {
 
-struct Budget {
-  double bytes;  ///< The HBM that each rank may use.
-  OptimizerType optimizer;
-};
-
-/// The HBM that the fullest rank needs with all tables on the host.
-double least_hbm_bytes(ShardingPlan plan, OptimizerType optimizer);
-
-struct Placed {
+/// A plan that the search has found.
+struct Finalist {
   ShardingPlan plan;
-  double expected_bytes;  ///< The traffic over the host link in the whole trace.
+  double estimated_us = 0;  ///< The step on the survey's mean batch.
+  /// Each rank's HBM that is left for tables, caches and optimizer state, beside its buffers.
+  std::vector<double> room{};
 };
 
-/// Gives each table the placement and load factor with which, in a TBE of its own, the host link
-/// is expected to carry least. The plan's `least_hbm_bytes` must fit.
-Placed choose_placements(ShardingPlan plan, const MissCurves& curves, std::int64_t batches,
-                         const Budget& budget);
+/// Searches for the plans with the least step under a schedule. It gives the best for each set of
+/// sharding types that it has met, the fastest first, and throws if none fits.
+std::vector<Finalist> search_plans(SearchSpace& space, const Schedule& schedule,
+                                   const ModelShape& model);
 
-/// The plan with all tables cached at the largest load factor that fits, if any does.
-std::optional<ShardingPlan> choose_single_load_factor(ShardingPlan plan, const Budget& budget);
+/// Whether every rank's tables, caches and optimizer state are within its room.
+bool fits(const ShardingPlan& plan, const std::vector<double>& room, OptimizerType optimizer);
+
+/// The plan under a grouping, with its load factors lowered as far as it takes to fit. Caches that
+/// are shared can be larger than the search has counted, since all lines are as wide as the widest.
+ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping,
+                       OptimizerType optimizer);
+
+/// The plan with all tables but the replicas cached at the largest load factor that fits, if any
+/// does.
+std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist,
+                                                    OptimizerType optimizer);
 
 }  // namespace embsim

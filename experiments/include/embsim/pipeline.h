@@ -47,6 +47,8 @@ struct PipelineOptions {
   std::string backend = "simd";
   StreamOptions stream{};
   std::function<void(double)> progress{};
+  /// The bytes of each GPU's HBM and of each host's DRAM, in place of the hardware's.
+  std::optional<std::int64_t> hbm{}, dram{};
 };
 Fields fields_of(PipelineOptions& options);
 

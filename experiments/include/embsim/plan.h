@@ -10,18 +10,21 @@
 #include "embsim/cache_counts.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
+#include "embsim/pipeline.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
 
 namespace embsim {
 
 struct PlanOptions {
-  /// The bytes of each rank's HBM for tables, caches and optimizer state.
-  std::int64_t budget = 0;
+  /// The bytes of each rank's HBM for tables, caches and optimizer state. By default, those get what
+  /// the hardware has beside the dense model, the activations and the embeddings' buffers.
+  std::optional<std::int64_t> budget{};
   /// The optimizer whose state to count: by default that of the sharding's file, or else row-wise
   /// Adagrad.
   std::optional<OptimizerType> optimizer{};
-  /// Where the tables are. `one_tbe_per_table` forces that grouping; otherwise the planner chooses.
+  /// The ranks and hosts. The search keeps any sharding, ranks of a table and grouping that these
+  /// options or their file give, and chooses the rest.
   ShardingOptions sharding{};
   bool prefetch_pipeline = false;
   /// If given, the plan is written there for `ShardingOptions::file`.
@@ -31,6 +34,17 @@ struct PlanOptions {
   std::function<void(double)> progress{};
   /// Replace the output even if it is not a plan as embsim wrote it.
   bool overwrite = false;
+
+  /// A built-in schedule or a TOML file. By default `sparse-dist`, or `prefetch` with
+  /// `prefetch_pipeline`.
+  std::string schedule{};
+  /// The hardware, the dense model and the postprocs. Its schedules, sharding, load factor,
+  /// optimizer and `run` are not used. With no hardware named, times are those of an `h100`, and so
+  /// is the memory unless there is a budget.
+  PipelineOptions simulation{.hardware = ""};
+  /// The plan that the job runs today, in `file` or `contents`. It is one of the trials, and a
+  /// profile is taken to be of it.
+  ShardingOptions baseline{};
 };
 Fields fields_of(PlanOptions& options);
 
@@ -46,14 +60,22 @@ struct TablePlan {
   std::string compute_kernel{};           ///< TorchRec's name for the placement.
   /// For a virtual table, TorchRec's setting of that name: the most MiB of a shard's cache.
   std::optional<std::int64_t> max_l1_cache_size{};
+  std::int64_t rows = 0;
+  int dim = 0;
+  std::vector<std::int64_t> row_sizes{};  ///< The height of each block, unless they are even.
+  std::vector<int> column_sizes{};        ///< The width of each slice, unless they are even.
 };
 
-/// One way to use the budget, replayed through FBGEMM's LRU cache.
+/// A plan that was simulated in full.
 struct PlanTrial {
-  std::string name;        ///< "merged", "one_tbe_per_table" or "single_load_factor".
+  /// "merged", "one_tbe_per_table" or "single_load_factor" for the ways to cache the tables of the
+  /// search's best plan, "runner_up" for another plan of the search, or "baseline".
+  std::string name;
   std::int64_t bytes = 0;  ///< The HBM of the rank that needs most.
   bool fits = false;
-  CacheResult replay{};
+  CacheResult replay{};  ///< The counts of FBGEMM's LRU caches.
+  double step_us = 0;
+  std::string summary{};  ///< How many tables have each sharding and placement.
 };
 
 struct PlanResult {
@@ -70,10 +92,20 @@ struct PlanResult {
   std::string fused_params{};
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};
+
+  int ranks = 1;
+  int ranks_per_host = 1;
+  std::vector<CommDtype> comm_dtype{};  ///< Forward's and backward's.
+  OptimizerType optimizer{};
+  std::int64_t dram_bytes = 0;  ///< The memory of the host that needs most.
+  double step_us = 0;
+  /// The stage with the most time on the critical path, among those that a plan can change.
+  std::string bound{};
+  PipelineResult simulation{};  ///< What `pipeline` gives for the plan.
 };
 Fields fields_of(const PlanResult& result);
 
-/// Chooses placements and load factors within the budget, to move few bytes over the host link.
+/// Searches each table's sharding, ranks, placement and load factor for the least simulated step.
 PlanResult plan(TraceReader& trace, const PlanOptions& options);
 
 }  // namespace embsim

@@ -1,0 +1,87 @@
+#include "app/report/describe.h"
+
+namespace embsim::report {
+namespace {
+
+/// A run of ranks is shown by its ends, and a long list by its length.
+std::string ranks_of(const TablePlan& table) {
+  const std::vector<int>& ranks = table.ranks;
+  const auto has_gap = [](int rank, int next) { return next != rank + 1; };
+  if (ranks.size() > 2 && std::ranges::adjacent_find(ranks, has_gap) == ranks.end())
+    return fmt::format("{} to {}", ranks.front(), ranks.back());
+  return ranks.size() > 8 ? pluralize(std::ssize(ranks), "rank") : joined(ranks);
+}
+
+std::string title_of(const PlanTrial& trial) {
+  if (trial.name == "baseline") return "today's: " + trial.summary;
+  if (trial.replay.load_factor)
+    return fmt::format("{} at {}", trial.summary, *trial.replay.load_factor);
+  return trial.summary + (trial.name == "one_tbe_per_table" ? ", a TBE each" : "");
+}
+
+Paragraph headline_of(const PlanResult& result) {
+  const PipelineResult& simulation = result.simulation;
+  const std::string hosts = result.ranks > result.ranks_per_host
+                                ? fmt::format(", {} to a host,", result.ranks_per_host)
+                                : "";
+  std::string text = fmt::format(
+      "On {} of {}{} and under the schedule {}, this plan's simulated step takes {} us. Its tables "
+      "take at most {} of the {} that a rank has for them",
+      pluralize(result.ranks, "rank"), simulation.hardware, hosts,
+      simulation.results.front().schedule, micros(result.step_us), bytes(result.bytes),
+      bytes(result.budget));
+  if (result.dram_bytes > 0)
+    text += fmt::format(", and {} of a host's DRAM", bytes(result.dram_bytes));
+  return {text + (result.one_tbe_per_table ? ". Give each table a TBE of its own." : ".")};
+}
+
+Table placement_of(const PlanResult& result) {
+  Table tables{"llllr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
+  for (const TablePlan& table : result.tables) {
+    add_row(
+        tables,
+        {table.name, table.sharding, ranks_of(table), table.placement,
+         table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-",
+         bytes(table.bytes)});
+  }
+  return tables;
+}
+
+Paragraph bound_of(const PlanResult& result) {
+  std::vector<StageTime> stages = result.simulation.results.front().stages;
+  std::ranges::stable_sort(stages, std::greater(), &StageTime::exposed_us);
+  std::vector<std::string> shares;
+  for (const StageTime& stage : stages) {
+    if (stage.exposed_us >= 0.03 * result.step_us || stage.stage == result.bound)
+      shares.push_back(
+          fmt::format("{} {}", stage.stage, percent(stage.exposed_us / result.step_us, 0)));
+  }
+  return {
+      fmt::format("Apart from the dense model, {} bounds the step most. The critical path is {}.",
+                  result.bound, joined(shares))};
+}
+
+}  // namespace
+
+Document describe(const PlanResult& result) {
+  std::vector<const PlanTrial*> ranked;
+  for (const PlanTrial& trial : result.trials) ranked.push_back(&trial);
+  std::ranges::stable_sort(
+      ranked, {}, [](const PlanTrial* trial) { return std::pair(!trial->fits, trial->step_us); });
+  Table trials{"lr", {"plans simulated, by their tables", "step, us", "change", "HBM a rank"}};
+  BarChart chart{"The simulated step of each plan"};
+  for (const PlanTrial* trial : ranked) {
+    add_row(trials, {title_of(*trial), micros(trial->step_us),
+                     trial == &result.trials[result.chosen]
+                         ? "chosen"
+                         : signed_percent(trial->step_us / result.step_us - 1),
+                     bytes(trial->bytes) + (trial->fits ? "" : " (too much)")});
+    chart.bars.push_back({title_of(*trial), trial->step_us, micros(trial->step_us) + " us"});
+  }
+  Document document{headline_of(result), placement_of(result), bound_of(result), trials, chart};
+  add_notes(result.notes, document);
+  document.emplace_back(Code{result.fused_params});
+  return document;
+}
+
+}  // namespace embsim::report

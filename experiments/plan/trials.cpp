@@ -1,0 +1,51 @@
+#include "experiments/plan/trials.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/base/text.h"
+
+namespace embsim {
+
+std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, OptimizerType optimizer) {
+  using enum ShardingPlan::Grouping;
+  constexpr std::size_t kRunnersUp = 3;
+  std::vector<Entrant> entrants;
+  const auto enter = [&](const char* name, const ShardingPlan& plan, const Finalist& from) {
+    entrants.push_back({name, plan, fits(plan, from.room, optimizer)});
+  };
+  const Finalist& best = finalists.front();
+  const auto is_in_hbm = [](const ShardedTable& table) {
+    return table.spec.placement == Placement::device;
+  };
+  const bool is_apart = best.plan.grouping == one_per_table;
+  const bool all_in_hbm = std::ranges::all_of(best.plan.tables, is_in_hbm);
+  if (!is_apart) enter("merged", regrouped(best, as_torchrec, optimizer), best);
+  if (is_apart || !all_in_hbm)
+    enter("one_tbe_per_table", regrouped(best, one_per_table, optimizer), best);
+  if (!is_apart && !all_in_hbm) {
+    if (const auto single = with_single_load_factor(best, optimizer))
+      enter("single_load_factor", *single, best);
+  }
+  for (std::size_t f = 1; f < std::min(finalists.size(), 1 + kRunnersUp); ++f)
+    enter("runner_up", regrouped(finalists[f], best.plan.grouping, optimizer), finalists[f]);
+  return entrants;
+}
+
+std::string summary_of(const ShardingPlan& plan) {
+  std::map<Sharding, int> shardings;
+  std::map<Placement, int> placements;
+  for (const ShardedTable& table : plan.tables) {
+    ++shardings[table.sharding];
+    if (table.spec.placement != Placement::device) ++placements[table.spec.placement];
+  }
+  const auto listed = [](const auto& counts) {
+    std::vector<std::string> items;
+    for (const auto& [kind, count] : counts)
+      items.push_back(fmt::format("{} {}", count, name_of(kind)));
+    return joined(items);
+  };
+  return listed(shardings) + (placements.empty() ? "" : "; " + listed(placements));
+}
+
+}  // namespace embsim

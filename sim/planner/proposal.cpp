@@ -1,0 +1,182 @@
+#include "sim/planner/proposal.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace embsim {
+namespace {
+
+constexpr int kSteps = 2;
+/// A stage that is hidden now may come to light as it grows, so it is never free.
+constexpr double kLeastWeight = 0.05;
+/// The ranks' mean counts for this much beside the slowest, so that any saving is worth something.
+constexpr double kWeightOfMean = 0.05;
+
+}  // namespace
+
+Proposal::Proposal(SearchSpace& space, const Schedule& schedule, const ModelShape& model)
+    : space_(space),
+      schedule_(schedule),
+      choices_(space.tables()),
+      is_placed_(space.tables()),
+      ranks_(space.given.ranks),
+      traffic_(space.given.ranks),
+      dram_bytes_(space.given.hosts()),
+      loads_{.ranks = space.given.ranks,
+             .ranks_per_host = space.given.ranks_per_host,
+             .lock_bytes = std::vector<double>(space.given.ranks),
+             .batches = {space.survey.input()}},
+      cluster_(modelled_cluster(space.hardware, loads_, model)) {
+  for (int s = 0; s < std::ssize(schedule.stages); ++s) {
+    if (schedule.entry_of(s) != nullptr) stages_.push_back(&schedule.stages[s]);
+  }
+  weights_.assign(stages_.size(), 1);
+  for (Rank& rank : ranks_) rank.costs.resize(stages_.size());
+}
+
+void Proposal::put(int table, const Choice& choice) {
+  take(table);
+  choices_[table] = choice;
+  is_placed_[table] = true;
+  add(table, 1);
+}
+
+void Proposal::take(int table) {
+  if (is_placed_[table]) add(table, -1);
+  is_placed_[table] = false;
+}
+
+void Proposal::put_all(const Choices& choices) {
+  for (int t = 0; t < space_.tables(); ++t) put(t, choices[t]);
+}
+
+void Proposal::add(int table, int sign) {
+  const Choice& choice = choices_[table];
+  const Split& split = space_.split(table, choice);
+  const SearchSpace::Demand& demand = space_.demand(table, choice.split, choice.storage);
+  const bool is_cached = split.storages[choice.storage].placement == Placement::cached;
+  loads_.replica_bytes += sign * replica_bytes(split.table);
+  has_changed_ = true;
+  for (int unmoved = 0; const Share& share : demand.shares) {
+    const int number = space_.rank_of(table, choice, unmoved++);
+    Traffic& traffic = traffic_[number][static_cast<std::size_t>(split.table.sharding)];
+    traffic = traffic + share.traffic * sign;
+    if (share.rows == 0) continue;
+    Rank& rank = ranks_[number];
+    rank.has_changed = true;
+    rank.of_shards = rank.of_shards + share.load * sign;
+    rank.hbm_bytes += sign * share.hbm_bytes;
+    rank.buffer_bytes += sign * share.buffer_bytes;
+    dram_bytes_[space_.given.host_of(number)] += sign * share.dram_bytes;
+    Tbe& tbe = rank.tbes[demand.tbe];
+    tbe.cached += is_cached ? sign : 0;
+    tbe.kind = {tbe.cached > 0, split.table.spec.pooling != Pooling::none,
+                space_.survey.is_weighted(), tbe.kind.rows + sign * share.rows};
+    if ((tbe.shards += sign) == 0) rank.tbes.erase(demand.tbe);
+  }
+}
+
+void Proposal::refresh() {
+  if (!std::exchange(has_changed_, false)) return;
+  BatchLoad& batch = loads_.batches.front();
+  batch.exchanges = exchanges_of(space_.given, traffic_, space_.survey.is_weighted());
+  slowest_.assign(stages_.size(), {});
+  double most_output = 1;
+  for (int r = 0; r < std::ssize(ranks_); ++r) {
+    Rank& rank = ranks_[r];
+    if (rank.has_changed) {
+      RankLoad& load = batch.ranks[r] = rank.of_shards;
+      for (const auto& [number, tbe] : rank.tbes)
+        load.work = load.work + work_of(space_.hardware, tbe.kind);
+    }
+    rank.weighted_us = 0;
+    for (std::size_t s = 0; s < stages_.size(); ++s) {
+      if (stages_[s]->collective) continue;
+      if (rank.has_changed) rank.costs[s] = cluster_.cost(*stages_[s], 0, r);
+      rank.weighted_us += weights_[s] * rank.costs[s].us;
+      if (rank.costs[s].us > slowest_[s].us) slowest_[s] = rank.costs[s];
+    }
+    rank.has_changed = false;
+    most_output = std::max(most_output, rank.of_shards.output_bytes);
+  }
+  collective_us_per_byte_ = 0;
+  for (std::size_t s = 0; s < stages_.size(); ++s) {
+    if (!stages_[s]->collective) continue;
+    slowest_[s] = cluster_.cost(*stages_[s], 0, 0);
+    if (stages_[s]->role != Role::all_reduce)
+      collective_us_per_byte_ += weights_[s] * slowest_[s].us / most_output;
+  }
+}
+
+double Proposal::cost() {
+  refresh();
+  double us = 0;
+  for (std::size_t s = 0; s < stages_.size(); ++s)
+    us += weights_[s] * slowest_[s].us + launch_weight_ * slowest_[s].launch_us;
+  for (const Rank& rank : ranks_) us += kWeightOfMean * rank.weighted_us / space_.given.ranks;
+  return us;
+}
+
+double Proposal::cost_alone(const RankLoad& load) {
+  RankLoad& first = loads_.batches.front().ranks.front();
+  const RankLoad own = std::exchange(first, load);
+  double us = 0;
+  for (std::size_t s = 0; s < stages_.size(); ++s) {
+    if (!stages_[s]->collective) us += weights_[s] * cluster_.cost(*stages_[s], 0, 0).us;
+  }
+  first = own;
+  return us;
+}
+
+double Proposal::burden(int rank) {
+  refresh();
+  return ranks_[rank].weighted_us + collective_us_per_byte_ * ranks_[rank].of_shards.output_bytes;
+}
+
+double Proposal::hbm_excess() const {
+  double budgets = 0;
+  for (int rank = 0; rank < std::ssize(ranks_); ++rank)
+    budgets += std::max(0.0, fullness(rank) - 1);
+  return budgets;
+}
+
+double Proposal::dram_excess() const {
+  double budgets = 0;
+  for (const double bytes : dram_bytes_)
+    budgets += std::max(0.0, bytes / space_.budget.dram_bytes - 1);
+  return budgets;
+}
+
+double Proposal::step_us() {
+  refresh();
+  return time_schedule(schedule_, cluster_, kSteps, /*explain=*/false).step_us;
+}
+
+// One rank stands for all here, with each stage as on its slowest.
+void Proposal::learn_weights() {
+  refresh();
+  const auto step_with = [&](const std::vector<StageCost>& costs) {
+    Cluster slowest = cluster_;
+    slowest.ranks = 1;
+    slowest.cost = [&](const Stage& stage, std::int64_t /*batch*/, int /*rank*/) {
+      return costs[std::ranges::find(stages_, stage.name, &Stage::name) - stages_.begin()];
+    };
+    return time_schedule(schedule_, slowest, kSteps, /*explain=*/false).step_us;
+  };
+  const double step_us = step_with(slowest_);
+  const double more_us = std::max(1.0, step_us / 50);
+  const auto learn = [&](double& weight, const std::vector<StageCost>& longer) {
+    weight = (weight + std::max(kLeastWeight, (step_with(longer) - step_us) / more_us)) / 2;
+  };
+  std::vector<StageCost> more_launches = slowest_;
+  for (std::size_t s = 0; s < stages_.size(); ++s) {
+    std::vector<StageCost> longer = slowest_;
+    longer[s].us += more_us;
+    learn(weights_[s], longer);
+    more_launches[s].launch_us += more_us / static_cast<double>(stages_.size());
+  }
+  learn(launch_weight_, more_launches);
+  has_changed_ = true;
+}
+
+}  // namespace embsim

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "sim/costs/cost_model.h"
+#include "sim/planner/search_space.h"
+
+namespace embsim {
+
+/// A plan under search, whose cost is quick to find again after a change to one table.
+///
+/// The simulator is too slow to time every such change. So the cost is a weighted sum of each
+/// stage's time on its slowest rank, where a stage's weight is how much of an added microsecond the
+/// simulator shows in the step. A stage that the schedule hides thus weighs little.
+class Proposal {
+ public:
+  /// The proposal starts with no table placed, and with every stage exposed.
+  Proposal(SearchSpace& space, const Schedule& schedule, const ModelShape& model);
+  Proposal(const Proposal&) = delete;
+  Proposal& operator=(const Proposal&) = delete;
+
+  const Choices& choices() const { return choices_; }
+  /// Places a table, which is first taken from where it is.
+  void put(int table, const Choice& choice);
+  void take(int table);
+  void put_all(const Choices& choices);
+
+  /// The weighted sum of the stages' times, in microseconds.
+  double cost();
+  /// The weighted time of a rank that had only this load.
+  double cost_alone(const RankLoad& load);
+  /// How much a rank stands to lose by more work: its weighted time, and its part in the
+  /// collectives.
+  double burden(int rank);
+  /// The share of a rank's budget of HBM that is in use.
+  double fullness(int rank) const { return ranks_[rank].hbm_bytes / space_.budget.hbm_bytes; }
+  double buffer_bytes(int rank) const { return ranks_[rank].buffer_bytes; }
+  /// By how many budgets of HBM and of DRAM the ranks and hosts are over theirs, in sum.
+  double hbm_excess() const;
+  double dram_excess() const;
+  double excess() const { return hbm_excess() + dram_excess(); }
+
+  /// Simulates a few steps on all ranks.
+  double step_us();
+  /// Moves the weights half way to those that the simulator gives for the plan as it is now.
+  void learn_weights();
+
+ private:
+  struct Tbe {
+    int shards = 0;
+    int cached = 0;
+    TbeKind kind{};
+  };
+  struct Rank {
+    RankLoad of_shards{};
+    std::map<int, Tbe> tbes{};
+    double hbm_bytes = 0;
+    double buffer_bytes = 0;
+    bool has_changed = true;
+    std::vector<StageCost> costs{};  ///< The cost of each of `stages_`, but for the collectives.
+    double weighted_us = 0;
+  };
+
+  void add(int table, int sign);
+  /// Brings the loads and the stages' costs up to date.
+  void refresh();
+
+  SearchSpace& space_;
+  const Schedule& schedule_;
+  Choices choices_;
+  std::vector<bool> is_placed_;
+  std::vector<Rank> ranks_;
+  std::vector<RankTraffic> traffic_;
+  std::vector<double> dram_bytes_;  ///< By host.
+  Loads loads_;
+  Cluster cluster_;  ///< Reads `loads_`.
+  bool has_changed_ = true;
+
+  std::vector<const Stage*> stages_;  ///< The stages that the schedule runs.
+  std::vector<StageCost> slowest_;    ///< Each stage's cost on its slowest rank.
+  std::vector<double> weights_;
+  double launch_weight_ = 0;
+  double collective_us_per_byte_ = 0;
+};
+
+}  // namespace embsim

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "sim/costs/loads.h"
+#include "sim/sizing/footprint.h"
+
+namespace embsim {
+
+/// What one pass over a trace tells of each table, from which the load of any shard follows.
+class Survey {
+ public:
+  /// Only the ranks and the tables' heights are taken from the plan.
+  Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options);
+
+  /// What a mean batch asks of a shard. A cached one is taken to have a cache of its own, which is
+  /// in its steady state.
+  ShardLoad load_of(const ShardingPlan& plan, const Shard& shard) const;
+  /// A full batch as it is read, before any rank has work.
+  const BatchLoad& input() const { return input_; }
+  bool is_weighted() const { return is_weighted_; }
+  /// The mean number of ids that each of a table's features has in a sample.
+  const std::vector<double>& pooling_factors(int table) const {
+    return tables_[table].pooling_factors;
+  }
+
+ private:
+  struct Table {
+    std::vector<int> features{};
+    std::vector<double> pooling_factors{};
+    Footprint footprint{};
+    /// The rows of each batch that is kept: of all its samples, and of the first rank's.
+    std::vector<SortedRows> whole{}, first_rank{};
+  };
+  struct Lookups {
+    double bags = 0;
+    RowCounts counts{};
+  };
+
+  const Lookups& lookups_of(int table, RowRange block, bool is_replica) const;
+
+  OptimizerType optimizer_;
+  std::vector<Table> tables_;
+  BatchLoad input_;
+  bool is_weighted_ = false;
+  mutable std::map<std::tuple<int, Row, std::int64_t, bool>, Lookups> counted_;
+};
+
+}  // namespace embsim
