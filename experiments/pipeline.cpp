@@ -116,7 +116,8 @@ Fields fields_of(PipelineOptions& options) {
       Field("stage_us", options.stage_us, "any other stage's time, as in postproc=500")
           .called("STAGE=US,..."),
       Field("hardware", options.hardware,
-            "v100, a100, h100, a TOML file, or here to measure this machine")
+            "v100, a100-40gb, a100, h100, h200, b200, a TOML file, or here to measure this "
+            "machine")
           .may_be_path()
           .called("NAME"),
       Field("hbm", options.hbm, "each GPU's memory, as in 40GiB; by default the hardware's")

@@ -18,7 +18,8 @@ target_link_libraries(embsim_sim
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy
           hwy::hwy_contrib simdjson::simdjson ${EMBSIM_OPENMP})
 embsim_embed(embsim_sim hardware
-  costs/hardware/v100.toml costs/hardware/a100.toml costs/hardware/h100.toml)
+  costs/hardware/v100.toml costs/hardware/a100-40gb.toml costs/hardware/a100.toml
+  costs/hardware/h100.toml costs/hardware/h200.toml costs/hardware/b200.toml)
 target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})
 embsim_precompile(embsim_sim <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>)
 embsim_cold_code(embsim_sim "costs/(collectives|hardware)")

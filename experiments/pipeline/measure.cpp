@@ -110,6 +110,10 @@ Hardware measure_hardware(const PipelineOptions& options) {
   Hardware hardware = load_hardware("h100");
   hardware.name = options.hardware;
   hardware.collectives.clear();
+  hardware.hbm_gib = hardware.dram_gib = 0;
+  // The measured times for each lookup include the work for bags, rows and the sort.
+  hardware.bag_ns = hardware.sort_ns = hardware.row_ns = hardware.find_ns = 0;
+  hardware.overlap_share = 0;
   hardware.memory_gb_s = 2 * copy_gb_s(*stream, Residence::device);
   hardware.link_gb_s = copy_gb_s(*stream, Residence::host);
   time_lookups(*stream, hardware);

@@ -1,6 +1,7 @@
 #include "sim/costs/cost_model.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace embsim {
 namespace {
@@ -20,21 +21,28 @@ struct Formulas {
   int rank;
   const BatchLoad& batch;
 
-  double memory_us(double bytes) const { return bytes / (1000 * hardware.memory_gb_s); }
-  double link_us(double bytes) const { return bytes / (1000 * hardware.link_gb_s); }
-
   Work on_ids(double kernels, double ids) const { return {kernels, ids * hardware.id_ns / 1000}; }
 
+  double gpu_us(const Work& work) const { return work.kernels * hardware.kernel_us + work.gpu_us; }
+
   StageCost on_gpu(const Work& work, double share, double bytes = 0) const {
-    const double gpu_us = work.kernels * hardware.kernel_us + work.gpu_us;
-    StageCost cost{gpu_us + link_us(std::max(work.to_gpu_bytes, work.to_host_bytes)),
+    const double to_gpu_us = hardware.link_us(work.to_gpu_bytes);
+    const double to_host_us = hardware.link_us(work.to_host_bytes);
+    StageCost cost{gpu_us(work) + overlapped(to_gpu_us, to_host_us, hardware.duplex_share),
                    work.kernels * hardware.launch_us,
                    {share},
                    bytes};
     if (cost.us > 0)
-      cost.shares = {share * gpu_us / cost.us, link_us(work.to_gpu_bytes) / cost.us,
-                     link_us(work.to_host_bytes) / cost.us};
+      cost.shares = {share * gpu_us(work) / cost.us, to_gpu_us / cost.us, to_host_us / cost.us};
     return cost;
+  }
+
+  /// FBGEMM's check of the ids' bounds counts here. It visits each bag, and takes the whole GPU.
+  StageCost regroup(const RankLoad& load, double bytes) const {
+    const Work check{0, load.bags * hardware.bag_ns / 1000};
+    const Work all = on_ids(kRegroupKernels, load.lookups) + check;
+    const double checking = check.gpu_us > 0 ? check.gpu_us / gpu_us(all) : 0;
+    return on_gpu(all, std::lerp(hardware.input_share, 1.0, checking), bytes);
   }
 
   StageCost copy(double bytes) const {
@@ -79,7 +87,7 @@ struct Formulas {
       case Role::exchange_ids:
         return exchange(batch.exchanges.ids, received_bytes);
       case Role::regroup:
-        return on_gpu(on_ids(kRegroupKernels, load.lookups), input_share, received_bytes);
+        return regroup(load, received_bytes);
       case Role::prefetch:
         return on_gpu(work.cache_fill, 1, 4 * load.cached_lookups + loads.lock_bytes[rank]);
       case Role::lookup:
@@ -88,7 +96,7 @@ struct Formulas {
       case Role::exchange_output:
         return exchange(batch.exchanges.output, batch.received_bytes);
       case Role::zero_grad:
-        return on_gpu({1, memory_us(dense_bytes)}, 1);
+        return on_gpu({1, hardware.memory_us(dense_bytes)}, 1);
       case Role::forward:
       case Role::backward:
         return on_gpu({1}, 1);  // The host is taken to stay ahead of their kernels.
@@ -101,7 +109,7 @@ struct Formulas {
       case Role::update:
         return on_gpu(work.update, 1);
       case Role::optimizer:
-        return on_gpu({1, memory_us(3 * dense_bytes)}, 1);
+        return on_gpu({1, hardware.memory_us(3 * dense_bytes)}, 1);
       case Role::custom: {
         StageCost cost = stage.collective ? exchange({}) : on_gpu({}, 1);
         cost.us = stage.us;

@@ -8,7 +8,7 @@
 namespace embsim {
 namespace {
 
-constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kVersion = 2;
 constexpr const char* kHint = "`embsim pipeline --print-hardware` shows a profile";
 
 constexpr BuiltInFile kBuiltIn[] = {
@@ -17,24 +17,36 @@ constexpr BuiltInFile kBuiltIn[] = {
 
 constexpr double kMost = 1e12;
 
-/// The figures that every profile must have. docs/explanation/hardware.md says what each is.
+/// A profile's figures, of which those that version 1 lacks are optional.
+/// docs/explanation/hardware.md says what each is.
 Fields figures_of(Hardware& hardware) {
-  const auto figure = [](std::string_view key, double& value) {
+  const auto optional = [](std::string_view key, double& value) {
     const bool is_rate = key.ends_with("_gb_s") || key.ends_with("_tflops");
-    return Field(key, value, "")
-        .within(is_rate ? 1e-6 : 0, key.ends_with("_share") ? 1 : kMost)
-        .required();
+    return Field(key, value, "").within(is_rate ? 1e-6 : 0, key.ends_with("_share") ? 1 : kMost);
   };
-  return {figure("memory_gb_s", hardware.memory_gb_s),
+  const auto figure = [&](std::string_view key, double& value) {
+    return optional(key, value).required();
+  };
+  return {optional("hbm_gib", hardware.hbm_gib),
+          optional("dram_gib", hardware.dram_gib),
+          optional("l2_mib", hardware.l2_mib),
+          optional("l1_kib", hardware.l1_kib),
+          figure("memory_gb_s", hardware.memory_gb_s),
           figure("dense_tflops", hardware.dense_tflops),
+          optional("bag_ns", hardware.bag_ns),
           figure("lookup_ns", hardware.lookup_ns),
+          optional("sort_ns", hardware.sort_ns),
           figure("update_ns", hardware.update_ns),
+          optional("row_ns", hardware.row_ns),
           figure("cache_ns", hardware.cache_ns),
+          optional("find_ns", hardware.find_ns),
           figure("id_ns", hardware.id_ns),
           figure("kernel_us", hardware.kernel_us),
+          optional("overlap_share", hardware.overlap_share),
           figure("input_share", hardware.input_share),
           figure("collective_share", hardware.collective_share),
           figure("link_gb_s", hardware.link_gb_s),
+          optional("duplex_share", hardware.duplex_share),
           figure("repeat_share", hardware.repeat_share),
           figure("launch_us", hardware.launch_us),
           figure("wake_us", hardware.wake_us),
@@ -87,9 +99,7 @@ Hardware load_hardware(const std::string& name) {
   const Value root = Value::parse_toml(built_in_or_file(name, kBuiltIn, "hardware"), {name, kHint});
   root.require_version(kVersion);
   Hardware hardware{name};
-  read_fields(root, figures_of(hardware), {"version", "collectives", "hbm_gib", "dram_gib"});
-  root.read_key("hbm_gib", hardware.hbm_gib, {0, kMost});
-  root.read_key("dram_gib", hardware.dram_gib, {0, kMost});
+  read_fields(root, figures_of(hardware), {"version", "collectives"});
   for (const Value& table : root.items_of("collectives")) read_curve(table, hardware.collectives);
   return hardware;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "sim/costs/collectives.h"
@@ -8,7 +9,15 @@
 
 namespace embsim {
 
+/// The time of two things that run at once, if that hides `share` of the shorter one.
+inline double overlapped(double one, double other, double share) {
+  return one + other - share * std::min(one, other);
+}
+
+/// A figure that a file may leave out has its default here.
 struct Hardware {
+  double memory_us(double bytes) const { return bytes / (1000 * memory_gb_s); }
+  double link_us(double bytes) const { return bytes / (1000 * link_gb_s); }
   double collective_us(const Transfer& transfer, int ranks, int ranks_per_host) const;
   /// The GPUs of a host, which are as many as the largest curve has.
   int gpus_per_host() const;
@@ -17,18 +26,26 @@ struct Hardware {
 
   double hbm_gib = 0;   ///< Each GPU's memory, or 0 if that is not known.
   double dram_gib = 0;  ///< The host's memory for each of its GPUs, or 0 if that is not known.
+  double l2_mib = 40;
+  double l1_kib = 0;
 
   double memory_gb_s = 0;
   double dense_tflops = 0;
+  double bag_ns = 0;
   double lookup_ns = 0;
+  double sort_ns = 0;
   double update_ns = 0;
+  double row_ns = 0;
   double cache_ns = 0;
+  double find_ns = 0;
   double id_ns = 0;
   double kernel_us = 0;
+  double overlap_share = 0;
   double input_share = 0;
   double collective_share = 0;
 
   double link_gb_s = 0;
+  double duplex_share = 1;
   double repeat_share = 0;
   double launch_us = 0;
   double wake_us = 0;

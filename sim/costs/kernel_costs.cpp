@@ -1,12 +1,124 @@
 #include "sim/costs/kernel_costs.h"
 
+#include <algorithm>
+#include <cmath>
+
+// Forward gives each bag to a group of lanes, which reads the bag's rows and writes their sum.
+// Backward sorts the ids and finds the runs of equal ones. It then gives each run to a group of
+// lanes, which reads the gradient of every bag in the run and updates the row. Each of those two
+// kernels has a time on the SMs and a time in HBM, which overlap in part. Tables take their turns
+// within a kernel, so each has the GPU's caches to itself.
+
 namespace embsim {
 namespace {
 
-// About how many kernels FBGEMM launches in each pass.
+/// A narrower row costs as much to move as one of this size.
+constexpr double kLeastRowBytes = 64;
+/// The shares of the caches that hold distinct rows. The two halves of L2 keep a copy each of what
+/// all SMs read, and ids and outputs pass through L1 too.
+constexpr double kL2Share = 0.5;
+constexpr double kL1Share = 0.75;
+
+/// Linearizing the ids, and finding the runs among the sorted ones, are as much work as so many
+/// passes of the sort.
+constexpr double kPassesBesideSort = 2;
+
+// The kernels of each pass that do not belong to a sort.
 constexpr double kCacheKernels = 10;
 constexpr double kLookupKernels = 2;
-constexpr double kUpdateKernels = 10;
+constexpr double kUpdateKernels = 13;
+
+/// The passes of a radix sort of ids below `rows`, at 8 bits a pass.
+double sort_passes(double rows) { return std::floor(std::log2(std::max(rows, 1.0)) / 8) + 1; }
+
+/// Backward sorts the ids with their bags, and again with their weights and their cache lines.
+double sorts_of_update(bool is_weighted, bool has_cache) {
+  return 1 + (is_weighted ? 1 : 0) + (has_cache ? 1 : 0);
+}
+
+/// The warps that work on one row. A lane takes 4 columns, and a group has 8, 16 or 32 lanes.
+double warps_of(int dim) { return dim <= 32 ? 0.25 : dim <= 64 ? 0.5 : std::ceil(dim / 128.0); }
+
+/// The formulas, for one batch on one shard.
+struct ShardFormulas {
+  /// The time of a kernel that keeps the SMs busy for `ns`, and moves `bytes` in HBM.
+  double kernel_us(double ns, double bytes) const {
+    return overlapped(ns / 1000, hardware.memory_us(bytes), hardware.overlap_share);
+  }
+
+  /// The time to bring the ids in order. A TBE's tables together are seldom short enough for fewer
+  /// than three passes, however short this shard is.
+  double sorting_us(double sorts) const {
+    const double passes = std::max(3.0, sort_passes(static_cast<double>(shard.rows)));
+    return lookups * (sorts * passes + kPassesBesideSort) * hardware.sort_ns / 1000;
+  }
+
+  /// The cache sorts the ids to find the distinct ones, and sorts those by their sets.
+  Work cache_fill() const {
+    if (!is_cached) return {};
+    return {0,
+            sorting_us(2) + (lookups * hardware.cache_ns + distinct * hardware.find_ns) / 1000 +
+                hardware.memory_us((cache.fetched + cache.written_back) * row),
+            cache.fetched * row, cache.written_back * row};
+  }
+
+  /// Rows in HBM pass through L2, while rows in host memory stay only in the L1 of one SM.
+  Work lookup() const {
+    const auto misses = [&](double bytes) { return shard.counts.repeats_missing(bytes / row); };
+    const double from_hbm =
+        rows_in_hbm > 0 ? (distinct + misses(l2_bytes)) * rows_in_hbm / distinct : 0;
+    const double repeats =
+        std::min(cache.uncached_lookups - cache.uncached_rows, lookups - distinct);
+    const double again = repeats > 0 ? misses(l1_bytes) * repeats / (lookups - distinct) : 0;
+    const double input = 8 * shard.bags + (is_weighted ? 12 : 8) * lookups;
+    return {0,
+            kernel_us(warps * (std::max(shard.bags, outputs) * hardware.bag_ns +
+                               lookups * hardware.lookup_ns),
+                      input + from_hbm * row + outputs * output_row),
+            (cache.uncached_rows + hardware.repeat_share * again) * row};
+  }
+
+  Work update() const {
+    // A bag's gradient is read for each of its ids, in the order of the rows and so at random.
+    const double first_reads = std::min(outputs, lookups);
+    const double in_l2 = first_reads > 0 ? std::min(1.0, l2_bytes / (first_reads * output_row)) : 1;
+    const double gradient = (first_reads + (lookups - first_reads) * (1 - in_l2)) * output_row;
+
+    const double state = shard.is_replica ? 0 : shard.row.element_wise_state;
+    const double host_state = shard.placement == Placement::device ? 0 : state;
+    // A replica's gradient is cleared and filled, and DDP then copies it into a bucket.
+    const double written =
+        shard.is_replica
+            ? 3 * static_cast<double>(shard.rows) * shard.row.weights + distinct * row
+            : 2 * (rows_in_hbm * row + distinct * (shard.row.row_wise_state + state - host_state));
+    const double arrays = 1 + state / output_row;
+    const double over_link = cache.uncached_rows * row + distinct * host_state;
+    return {
+        0,
+        sorting_us(sorts_of_update(is_weighted, is_cached)) +
+            kernel_us(warps * (lookups * hardware.update_ns + distinct * arrays * hardware.row_ns),
+                      4 * lookups + gradient + written),
+        over_link, over_link};
+  }
+
+  const Hardware& hardware;
+  const ShardLoad& shard;
+
+  double lookups = shard.counts.total();
+  double distinct = shard.counts.distinct();
+  double outputs = shard.is_pooled ? shard.bags : lookups;
+  bool is_weighted = shard.is_weighted && shard.is_pooled;
+  bool is_cached = shard.placement == Placement::cached;
+  CacheTraffic cache =
+      shard.placement == Placement::host ? CacheTraffic{0, 0, distinct, lookups} : shard.cache;
+  double rows_in_hbm = std::max(0.0, distinct - cache.uncached_rows);
+
+  double warps = warps_of(shard.dim);
+  double row = std::max<double>(shard.row.weights, kLeastRowBytes);
+  double output_row = 4.0 * shard.dim;
+  double l2_bytes = kL2Share * hardware.l2_mib * (1 << 20);
+  double l1_bytes = kL1Share * hardware.l1_kib * (1 << 10);
+};
 
 }  // namespace
 
@@ -19,36 +131,21 @@ ShardLoad::ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType
       is_replica(plan.tables[shard.table].sharding == Sharding::data_parallel) {}
 
 TbeWork work_of(const Hardware& hardware, const ShardLoad& shard) {
-  const auto memory_us = [&](double bytes) { return bytes / (1000 * hardware.memory_gb_s); };
-  const double lookups = shard.counts.total();
-  const double distinct = shard.counts.distinct();
-  const double row = shard.row.weights;
-  const double output = (shard.is_pooled ? shard.bags : lookups) * shard.dim * 4;
-  const CacheTraffic cache =
-      shard.placement == Placement::host ? CacheTraffic{0, 0, distinct, lookups} : shard.cache;
-  const double host_state = shard.placement == Placement::device ? 0 : shard.row.element_wise_state;
-  const double state = shard.row.row_wise_state + shard.row.element_wise_state - host_state;
-  const double updated =
-      shard.is_replica ? static_cast<double>(shard.rows) * row : 2 * distinct * (row + state);
-  const double over_link = cache.uncached_rows * row + distinct * host_state;
-
-  TbeWork work;
-  if (shard.placement == Placement::cached)
-    work.cache_fill = {
-        0,
-        lookups * hardware.cache_ns / 1000 + memory_us((cache.fetched + cache.written_back) * row),
-        cache.fetched * row, cache.written_back * row};
-  work.lookup = {0, lookups * hardware.lookup_ns / 1000 + memory_us(distinct * row + output),
-                 (cache.uncached_rows +
-                  hardware.repeat_share * (cache.uncached_lookups - cache.uncached_rows)) *
-                     row};
-  work.update = {0, lookups * hardware.update_ns / 1000 + memory_us(updated + output), over_link,
-                 over_link};
+  const ShardFormulas formulas{hardware, shard};
+  TbeWork work{formulas.cache_fill(), formulas.lookup(), formulas.update()};
+  // The kernel for the gradient of the ids' weights reads what forward reads.
+  if (formulas.is_weighted) work.update = work.update + work.lookup;
   return work;
 }
 
 TbeWork work_of(const Hardware& /*hardware*/, const TbeKind& tbe) {
-  return {{tbe.has_cache ? kCacheKernels : 0}, {kLookupKernels}, {kUpdateKernels}};
+  // A sort has four kernels for its histogram, and each pass clears its counters first.
+  const double sort = 4 + 2 * sort_passes(tbe.rows);
+  const bool is_weighted = tbe.is_weighted && tbe.is_pooled;
+  return {{tbe.has_cache ? kCacheKernels + 2 * sort : 0},
+          {kLookupKernels},
+          {kUpdateKernels + (is_weighted ? 1 : 0) +
+           sort * sorts_of_update(is_weighted, tbe.has_cache)}};
 }
 
 }  // namespace embsim

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "sim/replay/linearizer.h"
@@ -19,6 +20,27 @@ void RowCounts::add(std::int64_t count) {
 
 double RowCounts::distinct() const { return std::reduce(rows.begin(), rows.end()); }
 double RowCounts::total() const { return std::reduce(lookups.begin(), lookups.end()); }
+
+// This is Che's approximation, for lookups in random order. A row stays in the cache for a fixed
+// window of the batch. A row with c lookups has none in that window with the chance exp(-c w), and
+// w is such that the rows which have one fill the cache. Newton's method approaches w from below.
+double RowCounts::repeats_missing(double cache_rows) const {
+  if (distinct() <= cache_rows) return 0;
+  for (double window = 0;;) {
+    double room = cache_rows;
+    double growth = 0;
+    double missing = 0;
+    for (std::size_t bin = 0; bin < kBins; ++bin) {
+      if (rows[bin] == 0) continue;
+      const double absent = std::exp(-window * lookups[bin] / rows[bin]);
+      room -= rows[bin] * (1 - absent);
+      growth += lookups[bin] * absent;
+      missing += (lookups[bin] - rows[bin]) * absent;
+    }
+    if (!(room > 1e-3 * cache_rows)) return missing;
+    window += room / growth;
+  }
+}
 
 void SortedRows::assign(const JaggedBatch& batch, std::span<const int> features, Part samples) {
   rows_.clear();

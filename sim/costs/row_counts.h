@@ -19,6 +19,8 @@ struct RowCounts {
   void add(std::int64_t count);
   double distinct() const;
   double total() const;
+  /// The lookups, other than each row's first, that miss an LRU cache of so many rows.
+  double repeats_missing(double cache_rows) const;
 
   std::array<double, kBins> rows{};
   std::array<double, kBins> lookups{};

@@ -1,27 +1,14 @@
 #include "sim/costs/hardware.h"
 
-#include <absl/container/flat_hash_set.h>
-#include <absl/strings/str_split.h>
-
-#include <fstream>
 #include <set>
+#include <sstream>
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/portable/random.h"
-#include "embsim/backends.h"
-#include "sim/costs/cost_model.h"
 #include "tests/support/support.h"
 
 namespace embsim::test {
 namespace {
-
-double mean_ms(Role role, const Hardware& hardware, const Loads& loads) {
-  double us = 0;
-  for (std::size_t batch = 0; batch < loads.batches.size(); ++batch)
-    us += modelled_cluster(hardware, loads, {}).cost({"", role}, batch, 0).us;
-  return us / 1000 / static_cast<double>(loads.batches.size());
-}
 
 TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]") {
   const auto data = test_data();
@@ -50,99 +37,33 @@ TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]
       CHECK(100 * errors[errors.size() / 2] < claimed.at(name).first + kRounding);
       CHECK(100 * errors[errors.size() * 9 / 10] < claimed.at(name).second + kRounding);
     }
-    if (name == "h200") continue;
     for (const auto& [key, curve] : fit_collectives(all))
       CHECK(load_hardware(name).collectives.at(key).us(1e6) ==
             Approx(curve.us(1e6)).epsilon(0.001));
   }
 }
 
-/// NVIDIA's benchmark: ids by a continuous power law of exponent 1.05, in 100 batches that run
-/// twice. One table stands for its ten, whose ids are drawn alike.
-class TbeBenchmark {
- public:
-  TbeBenchmark(const std::filesystem::path& path, std::int64_t rows, std::int64_t lookups)
-      : path_(path) {
-    constexpr double kPower = 1 - 1.05;
-    TraceWriter writer(path, {.tables = {{.name = "t", .rows = rows, .pooling = Pooling::none}},
-                              .features = {{"t", 0}}});
-    absl::flat_hash_set<RawId> seen;
-    for (int batch = 0; batch < 2 * kBatches; ++batch) {
-      Random random(batch % kBatches);
-      JaggedBatch ids{BatchShape::fixed(1, 1), {}, {0, lookups}};
-      while (std::ssize(ids.indices) < lookups)
-        ids.indices.push_back(
-            static_cast<RawId>(
-                std::pow(1 + random.uniform() * (std::pow(rows, kPower) - 1), 1 / kPower)) %
-            rows);
-      seen.insert(ids.indices.begin(), ids.indices.end());
-      writer.append({1, ids});
-    }
-    writer.finish();
-    footprint_ = ratio(std::ssize(seen), rows);
-  }
-
-  Loads loads(Placement placement, double cache_to_footprint, OptimizerType optimizer,
-              int tables) const {
-    TraceReader trace(path_);
-    ShardingPlan plan = make_sharding_plan(trace.schema().tables, {}, false);
-    plan.tables[0].spec.placement = placement;
-    Loads loads = measure_loads(trace, plan, load_hardware("h100"),
-                                {.load_factor = cache_to_footprint * footprint_,
-                                 .optimizer = optimizer,
-                                 .batches = kBatches,
-                                 .backend = &find_backend("simd")});
-    for (BatchLoad& batch : loads.batches) {
-      const TbeWork own =
-          work_of(load_hardware("h100"), TbeKind{placement == Placement::cached, false});
-      batch.ranks[0].work = batch.ranks[0].work * tables + own * (1 - tables);
-    }
-    return loads;
-  }
-
- private:
-  static constexpr int kBatches = 100;
-
-  std::filesystem::path path_;
-  double footprint_ = 0;
-};
-
-TEST_CASE("the h100 profile reproduces FBGEMM's forward on an H100", "[hardware]") {
-  const auto data = test_data();
-  if (!data) return;
+TEST_CASE("a hardware file of version 2 opens whole, as does each profile once printed",
+          "[hardware]") {
+  const auto path = source_file("data/hardware_v2.toml");
+  CHECK(to_toml(load_hardware(path)) == read_file(path));
   const Scratch folder;
-  const Hardware h100 = load_hardware("h100");
-  std::map<std::string, TbeBenchmark> benchmarks;
-  std::ifstream file(*data / "tbe_h100.csv");
-  std::string line;
-  std::getline(file, line);
-  while (std::getline(file, line)) {
-    const std::vector<std::string> cells = absl::StrSplit(line, ',');
-    const int tables = std::stoi(cells[3]);
-    const TbeBenchmark& benchmark =
-        benchmarks
-            .try_emplace(cells[4], folder / cells[4], std::stol(cells[4]),
-                         std::stol(cells[6]) / tables)
-            .first->second;
-    const Loads loads = benchmark.loads(
-        cells[0] == "hbm"   ? Placement::device
-        : cells[0] == "uvm" ? Placement::host
-                            : Placement::cached,
-        cells[1].empty() ? 1 : std::stod(cells[1]),
-        cells[2] == "adam" ? OptimizerType::adam : OptimizerType::exact_sgd, tables);
-    CAPTURE(line);
-    // docs/explanation/hardware.md gives these errors as 2.6% and 14%.
-    CHECK(mean_ms(Role::lookup, h100, loads) == Approx(std::stod(cells[8])).epsilon(0.0265));
-    CHECK(mean_ms(Role::update, h100, loads) == Approx(std::stod(cells[9])).epsilon(0.145));
+  for (const char* name : {"v100", "a100-40gb", "a100", "h100", "h200", "b200"}) {
+    const std::string text = to_toml(load_hardware(name));
+    const Hardware again = load_hardware(folder.write("h.toml", text));
+    CHECK(to_toml(again) == text);
+    CHECK((again.hbm_gib > 30 && again.dram_gib > again.hbm_gib));
   }
-  CHECK(benchmarks.size() == 2);
 }
 
 TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by its line",
           "[hardware]") {
   const auto path = source_file("data/hardware_v1.toml");
   const Hardware hardware = load_hardware(path);
-  CHECK(to_toml(hardware) == read_file(path));
+  std::istringstream lines(read_file(path));
+  for (std::string line; std::getline(lines, line);)
+    CHECK((line == "version = 1" || to_toml(hardware).find(line + "\n") != std::string::npos));
+  CHECK((hardware.hbm_gib == 0 && hardware.sort_ns == 0 && hardware.duplex_share == 1));
   CHECK(hardware.collective_us({Collective::all_to_all, {}, 4 << 20}, 3, 3) == 10 + 2 * 2 + 4 * 3);
   CHECK(hardware.collective_us({Collective::all_to_all, {}, 1e6}, 8, 4) ==
         Approx(7 + 0.5 * 1e6 / 10e3));

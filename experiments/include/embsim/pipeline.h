@@ -27,7 +27,7 @@ struct PipelineOptions {
   /// Each schedule runs with each of these. By default, it runs with its own setting.
   std::vector<bool> pipeline_postproc{};
 
-  /// `v100`, `a100`, `h100`, a TOML file, or `here` to measure `backend`.
+  /// A built-in profile such as `a100`, a TOML file, or `here` to measure `backend`.
   std::string hardware = "h100";
   std::filesystem::path nccl{};  ///< Measured collectives, in place of the hardware's.
   ShardingOptions sharding{};
