@@ -123,7 +123,10 @@ Fields fields_of(PipelineOptions& options) {
       Field("hbm", options.hbm, "each GPU's memory, as in 40GiB; by default the hardware's")
           .in_bytes(),
       Field("dram", options.dram, "each host's memory; by default the hardware's").in_bytes(),
-      {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"}};
+      {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"},
+      Field("network_gb_s", options.network_gb_s,
+            "the gigabytes a second from each GPU to other hosts; by default the hardware's")
+          .within(1e-3, 1e6)};
   const Fields caches{
       Field("load_factor", options.load_factor,
             "every cache's share of its tables' rows; by default the plan's, or 0.2")

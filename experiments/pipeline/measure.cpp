@@ -193,12 +193,17 @@ EmbeddingOptions tables_of(const TraceSchema& schema, const PipelineOptions& opt
 Hardware hardware_of(const PipelineOptions& options) {
   Hardware hardware =
       options.hardware == "here" ? measure_hardware(options) : load_hardware(options.hardware);
-  if (options.nccl.empty()) return hardware;
-  const std::vector<CollectiveTime> times = read_collective_times(options.nccl);
-  try {
-    hardware.collectives = fit_collectives(times);
-  } catch (const Error& error) {
-    throw error.within(options.nccl.string());
+  if (!options.nccl.empty()) {
+    const std::vector<CollectiveTime> times = read_collective_times(options.nccl);
+    try {
+      fit_to_times(hardware, times);
+    } catch (const Error& error) {
+      throw error.within(options.nccl.string());
+    }
+  }
+  if (options.network_gb_s) {
+    hardware.network_gb_s = *options.network_gb_s;
+    hardware.is_network_assumed = false;
   }
   return hardware;
 }

@@ -13,8 +13,19 @@
 #include "sim/profile/profile.h"
 
 namespace embsim {
+namespace {
 
 using DenseSource = PipelineResult::DenseSource;
+
+std::string network_note(const Hardware& hardware) {
+  return fmt::format("each GPU has {:.3g} GB/s to other hosts{}", hardware.network_gb_s,
+                     hardware.is_network_assumed
+                         ? ", which is an assumption: pass `network_gb_s`, or `nccl` with times "
+                           "over several hosts"
+                         : "");
+}
+
+}  // namespace
 
 ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& options,
                                      PipelineResult& result)
@@ -160,6 +171,7 @@ Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
       note(
           "the trace ends before the caches fill, so their costs are those of a cold start; "
           "`embsim replay` says how many batches they need");
+    if (loads->ranks > loads->ranks_per_host) note(network_note(hardware_));
     result_.collective_bytes = loads->mean_bytes;
     result_.collective_bytes->all_reduce =
         (4 * model.dense_parameters + loads->replica_bytes) * plan_.ranks;

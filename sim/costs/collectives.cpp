@@ -49,10 +49,15 @@ CollectiveTime read_row(const std::vector<std::string>& header, std::vector<std:
   const double gpus = number("num_gpus");
   if (gpus < 2 || gpus > 4096 || gpus != std::floor(gpus))
     throw error("num_gpus is not a whole number from 2 to 4,096");
+  const double of_host = std::ranges::count(header, "gpus_per_host") == 0
+                             ? gpus
+                             : std::min(gpus, number("gpus_per_host"));
+  if (of_host != std::floor(of_host) || std::fmod(gpus, of_host) != 0)
+    throw error("gpus_per_host is not a whole number that divides num_gpus");
   return {op == "alltoall" ? Collective::all_to_all : parse_name<Collective>(op, place),
           static_cast<int>(gpus),
           number("message_size") * kBytes[choose(cell("nccl_dtype"), kTypes, place)],
-          1000 * number("latency")};
+          1000 * number("latency"), static_cast<int>(of_host)};
 }
 
 /// The best curve meets three conditions exactly: it passes through a point, or a term is zero.
@@ -108,7 +113,9 @@ std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& p
 
 CollectiveCurves fit_collectives(const std::vector<CollectiveTime>& times) {
   std::map<std::pair<Collective, int>, std::vector<CollectiveTime>> groups;
-  for (const CollectiveTime& time : times) groups[{time.collective, time.gpus}].push_back(time);
+  for (const CollectiveTime& time : times) {
+    if (time.gpus == time.gpus_per_host) groups[{time.collective, time.gpus}].push_back(time);
+  }
   CollectiveCurves curves;
   for (auto& [key, group] : groups) {
     std::ranges::sort(group, {}, &CollectiveTime::bytes);

@@ -54,12 +54,15 @@ struct CollectiveTime {
   int gpus;
   double bytes;
   double us;
+  int gpus_per_host = gpus;
 };
 
 /// Reads CSV with op_name, nccl_dtype, num_gpus, message_size (in elements) and latency (in ms).
+/// Measurements over several hosts also have gpus_per_host.
 std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& path);
 
-/// The curves with no negative term that have the least sum of relative errors.
+/// The curves with no negative term that have the least sum of relative errors. Times over
+/// several hosts take no part.
 CollectiveCurves fit_collectives(const std::vector<CollectiveTime>& times);
 
 }  // namespace embsim

@@ -1,5 +1,8 @@
 #include "sim/costs/hardware.h"
 
+#include <limits>
+#include <numeric>
+
 #include "core/base/fields.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
@@ -63,30 +66,64 @@ void read_curve(const Value& table, CollectiveCurves& curves) {
   curves[key] = {time("latency_us"), time("root_us"), time("mib_us")};
 }
 
+/// The curve for that many GPUs of a host, or else the next larger one, or else the largest.
+const CollectiveCurve& curve_of(const Hardware& hardware, Collective collective, int gpus) {
+  const auto is_its = [&](auto curve) { return curve->first.first == collective; };
+  const CollectiveCurves& curves = hardware.collectives;
+  const auto next = curves.lower_bound({collective, gpus});
+  if (next != curves.end() && is_its(next)) return next->second;
+  if (next != curves.begin() && is_its(std::prev(next))) return std::prev(next)->second;
+  throw Error("hardware " + in_quotes(hardware.name),
+              fmt::format("has no times for {}", name_of(collective)),
+              "pass `nccl` with measured ones, or use one rank");
+}
+
+/// Tries rates and latencies on a grid, and keeps those with the least sum of relative errors.
+void fit_network(Hardware& hardware, const std::vector<CollectiveTime>& times) {
+  Hardware tried = hardware;
+  double least = std::numeric_limits<double>::infinity();
+  for (tried.network_gb_s = 0.01; tried.network_gb_s < 1000; tried.network_gb_s *= 1.02) {
+    for (tried.network_us = 1; tried.network_us < 5000; tried.network_us *= 1.25) {
+      double error = 0;
+      for (const CollectiveTime& time : times) {
+        const Transfer even{time.collective, Reach::all_ranks, time.bytes,
+                            time.bytes * time.gpus_per_host, time.bytes * time.gpus};
+        error += std::abs(tried.collective_us(even, time.gpus, time.gpus_per_host) / time.us - 1);
+      }
+      if (error < least) std::tie(least, hardware) = std::pair(error, tried);
+    }
+  }
+  hardware.is_network_assumed = false;
+}
+
 }  // namespace
 
+// The links within a host and the network work at the same time, so the slower one rules.
 double Hardware::collective_us(const Transfer& transfer, int ranks, int ranks_per_host) const {
-  const Collective collective = transfer.collective;
+  const int host_size = std::min(ranks, ranks_per_host);
+  const int gpus = transfer.reach == Reach::across_hosts ? 1 : host_size;
   const double hosts =
-      transfer.reach == Reach::within_hosts ? 1 : std::ceil(1.0 * ranks / ranks_per_host);
-  const int gpus = transfer.reach == Reach::across_hosts ? 1 : ranks_per_host;
-  if (hosts == 1 && gpus == 1) return 0;
-  auto curve = collectives.lower_bound({collective, gpus});
-  if (curve == collectives.end() || curve->first.first != collective) {
-    if (curve == collectives.begin() || std::prev(curve)->first.first != collective) {
-      throw Error("hardware " + in_quotes(name),
-                  fmt::format("has no times for {}", name_of(collective)),
-                  "pass `nccl` with measured ones, or use one rank");
-    }
-    --curve;
+      transfer.reach == Reach::within_hosts ? 1 : std::ceil(1.0 * ranks / host_size);
+  const double members = gpus * hosts;
+  if (members == 1) return 0;
+
+  double in_host = transfer.rank_bytes;
+  double on_network = 0;  // Through one GPU's network card.
+  if (transfer.collective == Collective::all_to_all) {
+    // A busy rank receives through its own card, but can send through those of its whole host.
+    // Every exchange has its way back, so both count by half.
+    in_host /= hosts;
+    on_network =
+        (1 - 1 / hosts) * std::midpoint(transfer.rank_bytes, transfer.host_bytes / host_size);
+  } else if (hosts > 1) {
+    // Rings pass through all ranks, and each leaves a host by another card.
+    const double rounds = transfer.collective == Collective::all_reduce ? 2 : 1;
+    on_network = rounds * (1 - 1 / members) * transfer.rank_bytes / gpus;
   }
-  // All-to-all sends most of its bytes to other hosts. The others first reduce within a host.
-  const double crossing = collective == Collective::all_to_all
-                              ? 1
-                              : (collective == Collective::all_reduce ? 2.0 : 1.0) / gpus;
+  const CollectiveCurve& curve = curve_of(*this, transfer.collective, gpus);
   return network_us * std::log2(hosts) +
-         std::max(curve->second.us(transfer.rank_bytes),
-                  crossing * (1 - 1 / hosts) * transfer.rank_bytes / (1000 * network_gb_s));
+         std::max(curve.us(gpus == 1 ? 0 : in_host),
+                  curve.latency_us + on_network / (1000 * network_gb_s));
 }
 
 int Hardware::gpus_per_host() const {
@@ -95,10 +132,19 @@ int Hardware::gpus_per_host() const {
   return gpus == 0 ? ShardingPlan::kDefaultRanksPerHost : gpus;
 }
 
+void fit_to_times(Hardware& hardware, const std::vector<CollectiveTime>& times) {
+  if (CollectiveCurves curves = fit_collectives(times); !curves.empty())
+    hardware.collectives = std::move(curves);
+  std::vector<CollectiveTime> across = times;
+  std::erase_if(across, [](const CollectiveTime& time) { return time.gpus == time.gpus_per_host; });
+  if (!across.empty()) fit_network(hardware, across);
+}
+
 Hardware load_hardware(const std::string& name) {
   const Value root = Value::parse_toml(built_in_or_file(name, kBuiltIn, "hardware"), {name, kHint});
   root.require_version(kVersion);
   Hardware hardware{name};
+  hardware.is_network_assumed = std::ranges::count(kBuiltIn, name, &BuiltInFile::name) > 0;
   read_fields(root, figures_of(hardware), {"version", "collectives"});
   for (const Value& table : root.items_of("collectives")) read_curve(table, hardware.collectives);
   return hardware;

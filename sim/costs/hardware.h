@@ -53,7 +53,13 @@ struct Hardware {
   double network_gb_s = 0;
   double network_us = 0;
   CollectiveCurves collectives{};
+  /// A built-in profile's network is only the usual one for its GPU.
+  bool is_network_assumed = false;
 };
+
+/// Replaces the hardware's curves if there are times within one host, and its network if there are
+/// times over several.
+void fit_to_times(Hardware& hardware, const std::vector<CollectiveTime>& times);
 
 /// `name` is that of a built-in profile, or a file's path.
 Hardware load_hardware(const std::string& name);

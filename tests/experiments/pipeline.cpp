@@ -78,6 +78,25 @@ TEST_CASE("costs follow the cache, the optimizer, the hardware and the postprocs
         Json{R"(postproc "position_weights" runs in forward, since it has parameters)"});
 }
 
+TEST_CASE("the network's rate is stated, and can be given or fitted", "[pipeline]") {
+  const Workshop shop;
+  const std::string job = "pipeline t.h5 --steps 5 --schedule base --ranks 4 --ranks-per-host 2 ";
+  const Json assumed = shop.run(job).json();
+  CHECK(contains(assumed["notes"].dump(), "50 GB/s to other hosts, which is an assumption"));
+  const Json given = shop.run(job + "--network-gb-s 2").json();
+  CHECK(contains(given["notes"].dump(), "has 2 GB/s to other hosts\""));
+  CHECK(given["results"][0]["step_us"] > assumed["results"][0]["step_us"]);
+
+  // Each of two hosts sends a gigabyte in half a second.
+  const std::string header = "op_name,nccl_dtype,num_gpus,gpus_per_host,message_size,latency\n";
+  shop.folder.write("two.csv",
+                    header + "all_reduce,int8,2,1,1e9,500\nall_reduce,int8,2,1,8,0.03\n");
+  CHECK(shop.run(job + "--nccl two.csv").json()["results"][0]["step_us"] ==
+        Approx(given["results"][0]["step_us"].get<double>()).epsilon(0.03));
+  shop.folder.write("odd.csv", header + "all_reduce,int8,4,3,8,1\n");
+  CHECK(shop.run(job + "--nccl odd.csv").status != 0);
+}
+
 TEST_CASE("an assumed dense model is stated, with the time from which all is hidden",
           "[pipeline]") {
   const Workshop shop;

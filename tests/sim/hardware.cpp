@@ -1,5 +1,7 @@
 #include "sim/costs/hardware.h"
 
+#include <absl/strings/str_split.h>
+
 #include <set>
 #include <sstream>
 
@@ -43,6 +45,62 @@ TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]
   }
 }
 
+TEST_CASE("a collective's time depends on the hosts that its bytes lie on", "[hardware]") {
+  using enum Collective;
+  const Hardware h100 = load_hardware("h100");
+  constexpr double kBytes = 1e9;
+  const auto us = [&](Collective collective, Reach reach, double busy_in_host, int ranks) {
+    return h100.collective_us({collective, reach, kBytes, busy_in_host * kBytes}, ranks, 8);
+  };
+  const double at_network_rate = kBytes / (1000 * h100.network_gb_s);
+  CHECK(us(all_to_all, Reach::all_ranks, 8, 16) == Approx(at_network_rate / 2).epsilon(0.01));
+  CHECK(us(all_to_all, Reach::all_ranks, 4, 16) == Approx(at_network_rate * 3 / 8).epsilon(0.01));
+  CHECK(us(all_to_all, Reach::across_hosts, 8, 32) == Approx(at_network_rate * 0.75).epsilon(0.01));
+  CHECK(us(all_to_all, Reach::across_hosts, 8, 8) == 0);
+  CHECK(us(all_to_all, Reach::all_ranks, 4, 8) == us(all_to_all, Reach::all_ranks, 8, 8));
+  CHECK(us(reduce_scatter, Reach::within_hosts, 8, 32) ==
+        us(reduce_scatter, Reach::all_ranks, 8, 8));
+
+  // Under a fast network, only the part of an all-to-all that stays in the host takes time.
+  Hardware fast = h100;
+  fast.network_gb_s = 1e6;
+  CHECK(fast.collective_us({all_to_all, {}, kBytes, 8 * kBytes}, 16, 8) ==
+        Approx(h100.network_us + h100.collectives.at({all_to_all, 8}).us(kBytes / 2)));
+}
+
+TEST_CASE("a network fitted on every other size of all-reduce predicts the rest", "[hardware]") {
+  const auto data = test_data();
+  if (!data) return;
+  std::map<int, std::array<std::vector<CollectiveTime>, 2>> halves;
+  std::size_t number = 0;
+  const std::string text = read_file(*data / "all_reduce_vidur.csv");
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    const std::vector<std::string> cells = absl::StrSplit(line, ',');
+    if (cells[0] != "a100" || cells[1] == cells[2]) continue;
+    halves[std::stoi(cells[1])][number++ % 2].push_back(
+        {Collective::all_reduce, std::stoi(cells[1]), std::stod(cells[3]),
+         1000 * std::stod(cells[4]), std::stoi(cells[2])});
+  }
+  std::vector<double> errors;
+  for (const auto& [gpus, own] : halves) {
+    for (const int half : {0, 1}) {
+      Hardware hardware = load_hardware("a100");
+      fit_to_times(hardware, own[half]);
+      CHECK(!hardware.is_network_assumed);
+      for (const CollectiveTime& time : own[1 - half]) {
+        const double us =
+            hardware.collective_us({time.collective, {}, time.bytes}, gpus, time.gpus_per_host);
+        errors.push_back(std::abs(us / time.us - 1));
+      }
+    }
+  }
+  REQUIRE(errors.size() == 128);
+  std::ranges::sort(errors);
+  // docs/explanation/hardware.md gives these errors.
+  CHECK(errors[errors.size() / 2] < 0.0535);
+  CHECK(errors[errors.size() * 9 / 10] < 0.615);
+}
+
 TEST_CASE("a hardware file of version 2 opens whole, as does each profile once printed",
           "[hardware]") {
   const auto path = source_file("data/hardware_v2.toml");
@@ -65,8 +123,8 @@ TEST_CASE("a hardware file of version 1 opens whole, and a bad one is refused by
     CHECK((line == "version = 1" || to_toml(hardware).find(line + "\n") != std::string::npos));
   CHECK((hardware.hbm_gib == 0 && hardware.sort_ns == 0 && hardware.duplex_share == 1));
   CHECK(hardware.collective_us({Collective::all_to_all, {}, 4 << 20}, 3, 3) == 10 + 2 * 2 + 4 * 3);
-  CHECK(hardware.collective_us({Collective::all_to_all, {}, 1e6}, 8, 4) ==
-        Approx(7 + 0.5 * 1e6 / 10e3));
+  CHECK(hardware.collective_us({Collective::all_to_all, {}, 1e6, 4e6}, 8, 4) ==
+        Approx(7 + 10 + 0.5 * 1e6 / 10e3));
   CHECK_ERROR(hardware.collective_us({Collective::all_reduce, {}, 1}, 2, 2),
               "has no times for all_reduce");
 

@@ -49,6 +49,9 @@ struct PipelineOptions {
   std::function<void(double)> progress{};
   /// The bytes of each GPU's HBM and of each host's DRAM, in place of the hardware's.
   std::optional<std::int64_t> hbm{}, dram{};
+
+  /// Each GPU's bandwidth to other hosts, in place of the hardware's.
+  std::optional<double> network_gb_s{};
 };
 Fields fields_of(PipelineOptions& options);
 
