@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "sim/costs/ddp.h"
+
 namespace embsim {
 namespace {
 
@@ -64,6 +66,21 @@ struct Formulas {
     return cost;
   }
 
+  StageCost all_reduce(double bytes) const {
+    return exchange(std::array{Transfer{Collective::all_reduce, Reach::all_ranks, bytes,
+                                        bytes * loads.ranks_per_host, bytes * loads.ranks}});
+  }
+
+  /// The part of the dense model's all-reduce that backward does not hide.
+  StageCost dense_all_reduce() const {
+    const double bytes = 4 * model.dense_parameters;
+    const auto backward = model.stage_us.find("backward");
+    StageCost cost = all_reduce(bytes);
+    cost.us = all_reduce_tail_us(bytes, backward == model.stage_us.end() ? 0 : backward->second,
+                                 [&](double bucket) { return all_reduce(bucket).us; });
+    return cost;
+  }
+
   StageCost cost_of(const Stage& stage) const {
     const RankLoad& load = batch.ranks[rank];
     const TbeWork& work = load.work;
@@ -103,9 +120,7 @@ struct Formulas {
       case Role::exchange_gradients:
         return exchange(batch.exchanges.gradients);
       case Role::all_reduce:
-        return exchange(
-            std::array{Transfer{Collective::all_reduce, Reach::all_ranks, dense_bytes,
-                                dense_bytes * loads.ranks_per_host, dense_bytes * ranks}});
+        return stage.late ? all_reduce(loads.replica_bytes) : dense_all_reduce();
       case Role::update:
         return on_gpu(work.update, 1);
       case Role::optimizer:
@@ -126,7 +141,7 @@ StageCost with_given_time(StageCost cost, const Stage& stage, const ModelShape& 
   const auto given =
       model.stage_us.find(stage.late ? std::string(name_of(stage.role)) : stage.name);
   if (given == model.stage_us.end()) return cost;
-  cost.us = given->second;
+  cost.us = stage.late && stage.role == Role::all_reduce ? 0 : given->second;
   if (stage.role == Role::postproc) {
     cost.us *= ratio(stage.late ? model.late_postprocs : model.early_postprocs,
                      model.early_postprocs + model.late_postprocs);
@@ -147,7 +162,7 @@ Cluster modelled_cluster(const Hardware& hardware, const Loads& loads, const Mod
     const Formulas formulas{hardware, model, loads, rank, batch};
     return with_given_time(formulas.cost_of(stage), stage, model);
   };
-  return {loads.ranks, hardware.wake_us, cost};
+  return {loads.ranks, hardware.wake_us, cost, loads.ranks > 1 && loads.replica_bytes > 0};
 }
 
 }  // namespace embsim

@@ -16,7 +16,7 @@ struct ModelShape {
   int late_postprocs = 0;   ///< Postprocs in forward, which all lookups then follow.
   bool prefetches = false;  ///< Whether `prefetch` fills the cache, and not `lookup`.
   /// By a stage's name, times that replace the model's, which has none for forward and backward.
-  /// A time holds for the stage's late twin too.
+  /// A time holds for the stage's late twin too, but that of `all_reduce` covers both.
   std::map<std::string, double> stage_us{};
 };
 

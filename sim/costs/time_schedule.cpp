@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "runtime/pipeline/unroller.h"
+#include "sim/costs/ddp.h"
 #include "sim/events/overlap.h"
 #include "sim/events/task_graph.h"
 
@@ -215,6 +216,7 @@ double measured_step_us(const Timeline& timeline, const SteadyWindow& window) {
 
 StepTime time_schedule(Schedule schedule, const Cluster& cluster, int steps, bool explain) {
   schedule.start_batch = 0;
+  if (cluster.has_replicas) add_table_all_reduce(schedule);
   const Simulation simulation(schedule, cluster, {schedule, steps});
   StepTime result{simulation.step_us()};
   if (explain) simulation.explain(result);

@@ -24,6 +24,7 @@ struct Cluster {
   int ranks = 1;
   double wake_us = 0;  ///< The host's delay in going on after a wait.
   std::function<StageCost(const Stage& stage, std::int64_t batch, int rank)> cost;
+  bool has_replicas = false;  ///< Some tables are data-parallel, and so have gradients to reduce.
 };
 
 /// The batches that it takes to see some steps in the steady state.

@@ -97,6 +97,37 @@ TEST_CASE("the network's rate is stated, and can be given or fitted", "[pipeline
   CHECK(shop.run(job + "--nccl odd.csv").status != 0);
 }
 
+TEST_CASE("backward hides all buckets of the all-reduce but the last, if it is long enough",
+          "[pipeline]") {
+  const Workshop shop;
+  const auto reduce_us = [&](int buckets, const std::string& dense_us) {
+    return us_of(shop.results("--schedule sparse-dist --ranks 4 --dense-us " + dense_us +
+                              " --dense-parameters " + std::to_string(buckets * (25 << 18)))[0],
+                 "all_reduce");
+  };
+  const double bucket_us = reduce_us(1, "1,4000");
+  CHECK(reduce_us(4, "1,4000") == Approx(bucket_us));
+  CHECK(reduce_us(4, "1,80") == Approx(4 * bucket_us - 60));
+}
+
+TEST_CASE("every schedule reduces data-parallel tables' gradients after their backward",
+          "[pipeline]") {
+  const Workshop shop;
+  const std::string job =
+      "--schedule sparse-dist,semi-sync --dense-us 2000,4000 "
+      "--dense-parameters 1000 --ranks 4 --sharding dp ";
+  for (const Json& result : shop.results(job)) {
+    const Json& path = result["critical_path"];
+    const auto late =
+        std::ranges::find(path, "late_all_reduce", [](const Json& step) { return step["stage"]; });
+    REQUIRE(late != path.end());
+    CHECK((*std::prev(late))["stage"] == "update");
+    CHECK(us_of(result, "late_all_reduce") > 0);
+  }
+  CHECK(us_of(shop.results(job + "--stage-us all_reduce=9")[0], "late_all_reduce") == 0);
+  CHECK(us_of(shop.results("--ranks 4")[0], "late_all_reduce") == -1);
+}
+
 TEST_CASE("an assumed dense model is stated, with the time from which all is hidden",
           "[pipeline]") {
   const Workshop shop;
