@@ -161,10 +161,23 @@ Fields fields_of(const ScheduleResult& result) {
             {"rank", step.rank, "its rank"},
             {"us", step.us, "its time on the path"}};
   };
+  const auto of_assumption = [](const Assumption& own, std::size_t /*number*/) -> Fields {
+    return {{"name", own.name, "the part of the costs"},
+            {"low_factor", own.low_factor, "the least ratio of its real time to the modelled one"},
+            {"high_factor", own.high_factor, "the largest such ratio"},
+            {"step_low_us", own.low_us, "the shortest step if only this part is wrong"},
+            {"step_high_us", own.high_us, "the longest such step"}};
+  };
+  const StepRange range = result.range.value_or(StepRange());
+  const auto if_known = [&](double us) { return result.range ? std::optional(us) : std::nullopt; };
   return {
       {"schedule", result.schedule, "the schedule's name"},
       {"pipeline_postproc", result.pipeline_postproc, "whether the postprocs run ahead"},
       {"step_us", result.step_us, "the simulated time of a step"},
+      {"step_low_us", if_known(range.low_us), "the lower end of a real step's likely range"},
+      {"step_high_us", if_known(range.high_us), "the upper end of that range"},
+      Field::each("assumptions", range.assumptions, of_assumption,
+                  "what the step rests on, with what moves it most first"),
       {"overlap", result.overlap, "the share of transfers during which a GPU also computes"},
       {"extra_bytes", result.measured_step_us ? std::nullopt : std::optional(result.extra_bytes),
        "the memory for the batches ahead, on the fullest rank"},

@@ -1,7 +1,7 @@
 embsim_layer(sim
   costs/collectives.cpp costs/cost_model.cpp costs/exchanges.cpp costs/hardware.cpp
   costs/kernel_costs.cpp costs/loads.cpp costs/row_counts.cpp costs/time_schedule.cpp
-  costs/ddp.cpp
+  costs/ddp.cpp costs/step_range.cpp
   events/task_graph.cpp
   planner/knapsack.cpp planner/local_search.cpp planner/memory_model.cpp planner/planner.cpp
   planner/proposal.cpp planner/search_space.cpp planner/survey.cpp

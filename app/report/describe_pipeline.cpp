@@ -6,6 +6,10 @@
 namespace embsim::report {
 namespace {
 
+std::string micros(double low_us, double high_us) {
+  return micros(low_us) + " to " + micros(high_us);
+}
+
 std::string change(double value, double from) {
   return from > 0 ? signed_percent(value / from - 1) : "-";
 }
@@ -42,6 +46,7 @@ Paragraph setting_of(const PipelineResult& result) {
 Table summary_of(const PipelineResult& result) {
   const ScheduleResult& first = result.results.front();
   Table table{"lr", {"schedule", "step, us", "change", "overlap", "extra memory", "hazards"}};
+  if (first.range) table.header.insert(table.header.begin() + 2, "range");
   if (first.break_even_us) table.header.emplace_back("break-even, us");
   if (first.measured_step_us) extend(table.header, {"as run, us", "error"});
   for (const ScheduleResult& own : result.results) {
@@ -50,6 +55,7 @@ Table summary_of(const PipelineResult& result) {
                 &own == &first ? "" : change(own.step_us, first.step_us), percent(own.overlap, 0),
                 own.measured_step_us ? "-" : bytes(own.extra_bytes),
                 std::to_string(std::ranges::count(own.hazards, false, &Hazard::intended))});
+    if (own.range) row.insert(row.begin() + 2, micros(own.range->low_us, own.range->high_us));
     if (own.break_even_us) row.push_back(micros(*own.break_even_us));
     if (own.measured_step_us)
       extend(row, {micros(*own.measured_step_us), change(own.step_us, *own.measured_step_us)});
@@ -92,6 +98,17 @@ Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all)
                       title_of(own, all), joined(stages, " > "))};
 }
 
+/// Adds what a step rests on, and what the step would be if each of those things were wrong.
+void add_assumptions(const std::string& title, const StepRange& range, Document& document) {
+  if (range.assumptions.empty()) return;
+  add_paragraph(document, "The step of {} rests most on these assumptions.", title);
+  Table table{"lr", {"assumption", "real over modelled time", "then the step, us"}};
+  for (const Assumption& own : range.assumptions)
+    add_row(table, {own.name, fmt::format("{:.3g} to {:.3g}", own.low_factor, own.high_factor),
+                    micros(own.low_us, own.high_us)});
+  document.emplace_back(table);
+}
+
 /// A chart of some steps in the middle of a timeline.
 GanttChart chart_of(const Timeline& timeline, double span_us) {
   const double from =
@@ -128,6 +145,7 @@ Document describe(const PipelineResult& result) {
       result.results, {},
       [](const ScheduleResult& own) { return std::pair(!own.is_safe(), own.step_us); });
   if (best.is_safe()) document.emplace_back(critical_path_of(best, result));
+  if (best.range) add_assumptions(title_of(best, result), *best.range, document);
   const double longest = std::ranges::max_element(result.results, {}, &StepTime::step_us)->step_us;
   for (const ScheduleResult& own : result.results) {
     for (const Hazard& hazard : own.hazards)

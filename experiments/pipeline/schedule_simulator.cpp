@@ -10,6 +10,7 @@
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
+#include "sim/costs/step_range.h"
 #include "sim/profile/profile.h"
 
 namespace embsim {
@@ -92,6 +93,7 @@ ScheduleResult ScheduleSimulator::judge(const Schedule& given) {
         time_schedule(schedule, cluster_of(model, locks), options_.steps);
     if (result_.dense_source == DenseSource::assumed)
       result.break_even_us = break_even_us(schedule, model, locks, result.step_us);
+    result.range = range_of(schedule, model, locks, result.step_us);
   }
   if (!options_.pipeline_postproc.empty())
     result.timeline.name +=
@@ -177,6 +179,14 @@ Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
         (4 * model.dense_parameters + loads->replica_bytes) * plan_.ranks;
   }
   return modelled_cluster(hardware_, *loads, model);
+}
+
+StepRange ScheduleSimulator::range_of(const Schedule& schedule, const ModelShape& model, bool locks,
+                                      double step_us) const {
+  const Scenario scenario{hardware_, *loads_[locks ? 1 : 0], model};
+  const std::vector<Uncertainty> uncertainties =
+      uncertainties_of(scenario, result_.dense_source == DenseSource::assumed);
+  return step_range(schedule, scenario, uncertainties, step_us);
 }
 
 /// Finds `ScheduleResult::break_even_us` by bisection, on a few steps.

@@ -44,6 +44,8 @@ class ScheduleSimulator {
   void note_absent_stages(const Schedule& schedule);
   Loads loads_with(bool locks);
   Cluster cluster_of(const ModelShape& model, bool locks);
+  StepRange range_of(const Schedule& schedule, const ModelShape& model, bool locks,
+                     double step_us) const;
   double break_even_us(const Schedule& schedule, ModelShape model, bool locks, double step_us);
 
   TraceReader& trace_;

@@ -128,6 +128,31 @@ TEST_CASE("every schedule reduces data-parallel tables' gradients after their ba
   CHECK(us_of(shop.results("--ranks 4")[0], "late_all_reduce") == -1);
 }
 
+TEST_CASE("a step has a range, which narrows as times are given", "[pipeline]") {
+  const Workshop shop;
+  const auto step = [&](const std::string& options) {
+    return shop.results("--schedule sparse-dist --ranks 4 --ranks-per-host 2 " + options)[0];
+  };
+  const auto width = [](const Json& of) {
+    return of["step_high_us"].get<double>() - of["step_low_us"].get<double>();
+  };
+  const Json assumed = step("--dense-parameters 100000000");
+  CHECK((assumed["step_low_us"] < assumed["step_us"] &&
+         assumed["step_us"] < assumed["step_high_us"]));
+  CHECK(contains(assumed["assumptions"].dump(), "dense time"));
+  const Json& first = assumed["assumptions"][0];
+  CHECK((first["name"] == "network" && width(first) < width(assumed)));
+  CHECK(width(step("--dense-parameters 100000000 --network-gb-s 50")) < width(assumed) / 2);
+
+  std::string all_given = "--dense-us 20000,40000 --stage-us ";
+  for (const char* stage : {"exchange_output", "exchange_gradients", "all_reduce", "update",
+                            "optimizer", "zero_grad", "route", "regroup"})
+    all_given += std::string(stage) + "=500,";
+  const Json given = step(all_given + "lookup=500");
+  CHECK((width(given) < 200 && given["assumptions"].empty()));
+  CHECK(contains(shell(shop.folder, "embsim pipeline t.h5").out, "rests most on these"));
+}
+
 TEST_CASE("an assumed dense model is stated, with the time from which all is hidden",
           "[pipeline]") {
   const Workshop shop;

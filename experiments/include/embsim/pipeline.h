@@ -67,6 +67,7 @@ struct ScheduleResult : StepTime {
   std::optional<double> break_even_us{};
   std::optional<double> measured_step_us{};  ///< Only with `run`.
   Timeline measured_timeline{};
+  std::optional<StepRange> range{};  ///< None with `run`.
 };
 Fields fields_of(const ScheduleResult& result);
 

@@ -35,4 +35,20 @@ struct StepTime {
   Timeline timeline{};           ///< The timeline of the busiest rank.
 };
 
+/// A part of the costs that is uncertain, and the steps if that part alone were wrong.
+struct Assumption {
+  std::string name;
+  double low_factor = 1;  ///< The least that the part's real time may be, over its modelled one.
+  double high_factor = 1;
+  double low_us = 0;  ///< The shortest step within those factors.
+  double high_us = 0;
+};
+
+/// The times between which a real step is likely to lie.
+struct StepRange {
+  double low_us = 0;
+  double high_us = 0;
+  std::vector<Assumption> assumptions{};  ///< Those that move the step most come first.
+};
+
 }  // namespace embsim

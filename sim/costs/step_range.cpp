@@ -1,0 +1,90 @@
+#include "sim/costs/step_range.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace embsim {
+namespace {
+
+void scale_kernels(Scenario& scenario, double factor) {
+  Hardware& hardware = scenario.hardware;
+  for (double* time : {&hardware.kernel_us, &hardware.id_ns, &hardware.bag_ns}) *time *= factor;
+  hardware.memory_gb_s /= factor;
+  for (BatchLoad& batch : scenario.loads.batches) {
+    for (RankLoad& rank : batch.ranks) {
+      for (Work* work : {&rank.work.cache_fill, &rank.work.lookup, &rank.work.update})
+        work->gpu_us *= factor;
+    }
+  }
+}
+
+void scale_link(Scenario& scenario, double factor) { scenario.hardware.link_gb_s /= factor; }
+
+void scale_launches(Scenario& scenario, double factor) {
+  scenario.hardware.launch_us *= factor;
+  scenario.hardware.wake_us *= factor;
+}
+
+void scale_curves(Scenario& scenario, double factor) {
+  for (auto& [key, curve] : scenario.hardware.collectives)
+    curve = {curve.latency_us * factor, curve.root_us * factor, curve.mib_us * factor};
+}
+
+void scale_network(Scenario& scenario, double factor) {
+  scenario.hardware.network_gb_s /= factor;
+  scenario.hardware.network_us *= factor;
+}
+
+void scale_dense(Scenario& scenario, double factor) {
+  for (const char* stage : {"forward", "backward"}) scenario.model.stage_us[stage] *= factor;
+}
+
+double short_run_step_us(const Schedule& schedule, const Scenario& scenario) {
+  constexpr int kSteps = 4;
+  const Cluster cluster = modelled_cluster(scenario.hardware, scenario.loads, scenario.model);
+  return time_schedule(schedule, cluster, kSteps, /*explain=*/false).step_us;
+}
+
+}  // namespace
+
+std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dense_assumed) {
+  const Loads& loads = scenario.loads;
+  std::vector<Uncertainty> all{{"kernel model", 0.8, 1.4, scale_kernels},
+                               {"host link", 0.9, 2, scale_link},
+                               {"launches", 0.5, 2, scale_launches}};
+  if (is_dense_assumed) all.push_back({"dense time", 0.5, 2, scale_dense});
+  if (loads.ranks > 1) all.push_back({"collectives in a host", 0.85, 1.2, scale_curves});
+  if (loads.ranks > loads.ranks_per_host)
+    all.push_back({"network", 0.7, scenario.hardware.is_network_assumed ? 4 : 1.6, scale_network});
+  return all;
+}
+
+StepRange step_range(const Schedule& schedule, const Scenario& scenario,
+                     const std::vector<Uncertainty>& uncertainties, double step_us) {
+  constexpr double kLeastListed = 0.005;  // As a share of the step.
+  const double unchanged_us = short_run_step_us(schedule, scenario);
+  StepRange range;
+  double below = 0;
+  double above = 0;
+  for (const Uncertainty& uncertainty : uncertainties) {
+    const auto share_with = [&](double factor) {
+      Scenario changed = scenario;
+      uncertainty.scale(changed, factor);
+      return unchanged_us > 0 ? short_run_step_us(schedule, changed) / unchanged_us : 1;
+    };
+    const auto [low, high] =
+        std::minmax({share_with(uncertainty.low), 1.0, share_with(uncertainty.high)});
+    below = std::hypot(below, 1 - low);
+    above = std::hypot(above, high - 1);
+    if (high - low >= kLeastListed)
+      range.assumptions.push_back(
+          {uncertainty.name, uncertainty.low, uncertainty.high, low * step_us, high * step_us});
+  }
+  range.low_us = step_us * std::max(0.0, 1 - below);
+  range.high_us = step_us * (1 + above);
+  std::ranges::stable_sort(range.assumptions, std::greater(),
+                           [](const Assumption& own) { return own.high_us - own.low_us; });
+  return range;
+}
+
+}  // namespace embsim

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "sim/costs/cost_model.h"
+
+// How far a simulated step may be from a real one. Each thing that is uncertain is set to both ends
+// of its range in turn, and a few steps are simulated.
+
+namespace embsim {
+
+/// All that decides the costs of a schedule's stages.
+struct Scenario {
+  Hardware hardware;
+  Loads loads;
+  ModelShape model;
+};
+
+/// A part of the costs whose real time may be from `low` to `high` times the modelled one.
+struct Uncertainty {
+  std::string name;
+  double low;
+  double high;
+  std::function<void(Scenario& scenario, double factor)> scale;
+};
+
+/// The uncertainties of the cost model, whose ranges docs/explanation/hardware.md explains. None of
+/// them moves a stage whose time the model gives, except that of an assumed dense model.
+std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dense_assumed);
+
+/// The range around `step_us`, if the uncertainties are independent of each other.
+StepRange step_range(const Schedule& schedule, const Scenario& scenario,
+                     const std::vector<Uncertainty>& uncertainties, double step_us);
+
+}  // namespace embsim
