@@ -34,6 +34,10 @@ struct Formulas {
                    work.kernels * hardware.launch_us,
                    {share},
                    bytes};
+    // The short kernels that open a stage run while the host launches the long one that ends it.
+    cost.trailing_us =
+        std::max(0.0, work.kernels - 1) * std::min(hardware.kernel_us, hardware.launch_us);
+    cost.launch_us -= cost.trailing_us;
     if (cost.us > 0)
       cost.shares = {share * gpu_us(work) / cost.us, to_gpu_us / cost.us, to_host_us / cost.us};
     return cost;

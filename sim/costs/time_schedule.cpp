@@ -90,6 +90,7 @@ class Simulation {
         graph_.await(arrival + rank, {by_stream_[mark.stream_id][mark.count - 1] + rank,
                                       on_host ? cluster_.wake_us : 0});
       if (on_host) hosts_[rank] = {work + rank};
+      hosts_[rank].later += costs_[rank].trailing_us;
     }
     earlier.push_back(work);
     placed_.push_back({&entry, operation.batch, arrival, work});
@@ -118,7 +119,8 @@ class Simulation {
 
   void count(const Entry& entry) {
     stage_us_[entry.stage] += std::ranges::max(costs_, {}, &StageCost::us).us;
-    launch_us_ += std::ranges::max(costs_, {}, &StageCost::launch_us).launch_us;
+    const StageCost& slowest_host = *std::ranges::max_element(costs_, {}, &StageCost::launch_us);
+    launch_us_ += slowest_host.launch_us + slowest_host.trailing_us;
     for (int rank = 0; rank < cluster_.ranks; ++rank) {
       busy_us_[rank] += costs_[rank].us;
       bytes_ahead_[rank] += entry.batch * costs_[rank].bytes;

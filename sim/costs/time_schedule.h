@@ -16,7 +16,8 @@ struct StageCost {
   double us = 0;                            ///< The time when nothing else runs.
   double launch_us = 0;                     ///< The host's time in launching the stage.
   std::array<double, kResources> shares{};  ///< The share of each resource in use.
-  double bytes = 0;  ///< What the stage leaves on the GPU until its batch is trained.
+  double bytes = 0;        ///< What the stage leaves on the GPU until its batch is trained.
+  double trailing_us = 0;  ///< The host's further time in the stage, once that can start.
 };
 
 /// The ranks that run a schedule, and what its stages take there.
