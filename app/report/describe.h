@@ -18,6 +18,10 @@ inline std::string signed_percent(double share) { return fmt::format("{:+.1f}%",
 
 inline std::string micros(double us) { return with_commas(std::llround(us)); }
 
+inline std::string micros(double low_us, double high_us) {
+  return micros(low_us) + " to " + micros(high_us);
+}
+
 inline std::string bytes(std::int64_t count) { return in_bytes(static_cast<double>(count)); }
 
 inline std::string bytes_per(std::int64_t count, std::int64_t batches) {

@@ -6,10 +6,6 @@
 namespace embsim::report {
 namespace {
 
-std::string micros(double low_us, double high_us) {
-  return micros(low_us) + " to " + micros(high_us);
-}
-
 std::string change(double value, double from) {
   return from > 0 ? signed_percent(value / from - 1) : "-";
 }

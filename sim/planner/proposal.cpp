@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "sim/costs/ddp.h"
+
 namespace embsim {
 namespace {
 
@@ -16,6 +18,7 @@ constexpr double kWeightOfMean = 0.05;
 
 Proposal::Proposal(SearchSpace& space, const Schedule& schedule, const ModelShape& model)
     : space_(space),
+      given_schedule_(schedule),
       schedule_(schedule),
       choices_(space.tables()),
       is_placed_(space.tables()),
@@ -27,8 +30,9 @@ Proposal::Proposal(SearchSpace& space, const Schedule& schedule, const ModelShap
              .lock_bytes = std::vector<double>(space.given.ranks),
              .batches = {space.survey.input()}},
       cluster_(modelled_cluster(space.hardware, loads_, model)) {
-  for (int s = 0; s < std::ssize(schedule.stages); ++s) {
-    if (schedule.entry_of(s) != nullptr) stages_.push_back(&schedule.stages[s]);
+  if (space.given.ranks > 1) add_table_all_reduce(schedule_);
+  for (int s = 0; s < std::ssize(schedule_.stages); ++s) {
+    if (schedule_.entry_of(s) != nullptr) stages_.push_back(&schedule_.stages[s]);
   }
   weights_.assign(stages_.size(), 1);
   for (Rank& rank : ranks_) rank.costs.resize(stages_.size());
@@ -112,7 +116,8 @@ double Proposal::cost() {
   refresh();
   double us = 0;
   for (std::size_t s = 0; s < stages_.size(); ++s)
-    us += weights_[s] * slowest_[s].us + launch_weight_ * slowest_[s].launch_us;
+    us += weights_[s] * slowest_[s].us +
+          launch_weight_ * (slowest_[s].launch_us + slowest_[s].trailing_us);
   for (const Rank& rank : ranks_) us += kWeightOfMean * rank.weighted_us / space_.given.ranks;
   return us;
 }
@@ -149,7 +154,9 @@ double Proposal::dram_excess() const {
 
 double Proposal::step_us() {
   refresh();
-  return time_schedule(schedule_, cluster_, kSteps, /*explain=*/false).step_us;
+  Cluster cluster = cluster_;
+  cluster.has_replicas = loads_.replica_bytes > 0 && space_.given.ranks > 1;
+  return time_schedule(given_schedule_, cluster, kSteps, /*explain=*/false).step_us;
 }
 
 // One rank stands for all here, with each stage as on its slowest.

@@ -67,7 +67,8 @@ class Proposal {
   void refresh();
 
   SearchSpace& space_;
-  const Schedule& schedule_;
+  const Schedule& given_schedule_;
+  Schedule schedule_;  ///< The given schedule, with the stage that data-parallel tables would add.
   Choices choices_;
   std::vector<bool> is_placed_;
   std::vector<Rank> ranks_;

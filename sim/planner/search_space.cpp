@@ -12,8 +12,8 @@
 namespace embsim {
 namespace {
 
-/// Narrower slices leave most of a warp idle, and still get every id.
-constexpr int kLeastSliceWidth = 16;
+/// A narrower slice takes as many lanes as one of this width, and still gets every id.
+constexpr int kLeastSliceWidth = 32;
 /// The search tries so many load factors, with so many to a doubling.
 constexpr int kLoadFactors = 36;
 constexpr double kLoadFactorsPerOctave = 3;
@@ -38,10 +38,12 @@ std::vector<Sharding> types_for(const ShardingPlan& plan, const ShardedTable& ta
 }
 
 /// The numbers of equal slices that a table can have on so many places.
-std::vector<int> slice_counts(const ShardedTable& table, int places) {
+std::vector<int> slice_counts(const ShardedTable& table, Sharding type, int places) {
   const int dim = table.spec.dim;
   if (!table.column_sizes.empty()) return {static_cast<int>(table.column_sizes.size())};
   std::vector<int> counts;
+  // As a single slice, a table can share the TBEs and collectives of the column-wise ones.
+  if (type == Sharding::column_wise && !table.sharding_is_given) counts.push_back(1);
   for (int count = 2; count <= std::min(places, dim / kLeastSliceWidth); ++count) {
     if (dim % (4 * count) == 0) counts.push_back(count);
   }
@@ -68,12 +70,12 @@ std::vector<Split> splits_of(const ShardingPlan& plan, const ShardedTable& given
     if (type == row_wise || type == data_parallel) add(plan.ranks, 0, 1);
     if (type == table_wise) add(1, 1, 1);
     if (type == table_row_wise) add(host, 1, host);
-    if (type == table_column_wise) add(slice_counts(given, host).back(), 1, host);
+    if (type == table_column_wise) add(slice_counts(given, type, host).back(), 1, host);
     for (const int count :
-         type == column_wise ? slice_counts(given, plan.ranks) : std::vector<int>())
+         type == column_wise ? slice_counts(given, type, plan.ranks) : std::vector<int>())
       add(count, count, 1);
     for (const int count :
-         type == grid ? slice_counts(given, plan.ranks / host) : std::vector<int>()) {
+         type == grid ? slice_counts(given, type, plan.ranks / host) : std::vector<int>()) {
       std::vector<int>& widths = add(count * host, count, host).column_sizes;
       if (widths.empty()) widths.assign(count, given.spec.dim / count);
     }
