@@ -75,7 +75,7 @@ TEST_CASE("the checker needs every built-in wait but those known to be redundant
       {"base", ""},
       {"sparse-dist", "`lookup` ← input, `zero_grad` ← input"},
       {"prefetch", "`lookup` ← input, `prefetch` ← input"},
-      {"fused", "`forward` ← input"},
+      {"fused", "`forward` ← input, `optimizer` ← input"},
       {"semi-sync",
        "`forward` ← input, `lookup` ← input, `lookup` ← input (before the start), `regroup` ← "
        "`exchange_ids` (before the start), `synchronize` ← compute, `synchronize` ← copy, "
