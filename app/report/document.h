@@ -85,6 +85,9 @@ struct GanttChart {
 using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart>;
 using Document = std::vector<Block>;
 
+/// Splits a table into parts that each fit in 100 columns of text, and repeat its first column.
+std::vector<Table> split_to_fit(const Table& table);
+
 /// A document for a terminal, without the charts.
 std::string to_text(const Document& document);
 

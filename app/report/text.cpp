@@ -55,6 +55,34 @@ std::string render(const auto& /*chart*/) { return {}; }
 
 }  // namespace
 
+std::vector<Table> split_to_fit(const Table& table) {
+  constexpr std::size_t kMostWidth = 100;
+  const auto column_width = [&](std::size_t column) {
+    std::size_t width = width_of(table.header[column]);
+    for (const auto& row : table.rows) width = std::max(width, width_of(row[column]));
+    return width;
+  };
+  const auto append = [&](std::size_t column, Table& part) {
+    part.alignment += table.is_right(column) ? 'r' : 'l';
+    part.header.push_back(table.header[column]);
+    part.rows.resize(table.rows.size());
+    for (std::size_t r = 0; r < part.rows.size(); ++r)
+      part.rows[r].push_back(table.rows[r][column]);
+  };
+  std::vector<Table> parts;
+  std::size_t width = kMostWidth;
+  for (std::size_t column = 1; column < table.header.size(); ++column) {
+    const std::size_t more = 2 + column_width(column);
+    if (width + more > kMostWidth) {
+      append(0, parts.emplace_back());
+      width = column_width(0);
+    }
+    append(column, parts.back());
+    width += more;
+  }
+  return parts;
+}
+
 std::string to_text(const Document& document) {
   std::vector<std::string> parts;
   for (const Block& block : document) {
