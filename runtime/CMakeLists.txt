@@ -23,7 +23,8 @@ embsim_layer(runtime
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp
   tables/zch/mch_history.cpp tables/zch/mch_map.cpp tables/zch/table_group.cpp)
 
-set(schedules base sparse-dist prefetch fused semi-sync staged staged-prefetch)
+set(schedules base sparse-dist prefetch fused semi-sync staged staged-prefetch
+  sparse-dist-lite staged-lookup accumulate eval eval-fused eval-lookup)
 list(TRANSFORM schedules REPLACE ".+" "pipeline/schedules/\\0.toml")
 embsim_embed(embsim_runtime schedules ${schedules})
 

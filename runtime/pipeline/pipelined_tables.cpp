@@ -1,5 +1,7 @@
 #include "runtime/pipeline/pipelined_tables.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <numeric>
 
 #include "core/ops/operator_table.h"
@@ -8,7 +10,10 @@ namespace embsim {
 
 PipelinedTables::PipelinedTables(PipelineLookup lookup, bool late, const Schedule& schedule,
                                  const Backend& backend)
-    : lookup_(std::move(lookup)), late_(late), trains_(schedule.has(Role::update)) {
+    : lookup_(std::move(lookup)),
+      late_(late),
+      trains_(schedule.has(Role::update)),
+      evaluates_(schedule.evaluates()) {
   if (!late && schedule.locks_lines() && !lookup_.tables->can_prefetch_ahead())
     throw Error(schedule.name, "fills the cache while another batch is in training",
                 "set prefetch_pipeline in the tables' options");
@@ -33,7 +38,7 @@ PipelinedTables::~PipelinedTables() {
 
 void PipelinedTables::work_on_shards(Role role, Stream& stream, const JaggedView& ids,
                                      const Slot& slot, ShardedStep& step) const {
-  if (role == Role::route) step.route(stream, ids, lookup_.tables->is_training());
+  if (role == Role::route) step.route(stream, ids, !evaluates_ && lookup_.tables->is_training());
   if (role == Role::exchange_sizes) step.exchange_sizes();
   if (role == Role::exchange_ids) step.exchange_ids();
   if (role == Role::regroup) step.regroup();
@@ -48,8 +53,13 @@ void PipelinedTables::work_on_shards(Role role, Stream& stream, const JaggedView
 void PipelinedTables::work_on_module(Role role, Stream& stream, const JaggedView& ids,
                                      Slot& slot) const {
   EmbeddingModule& tables = *lookup_.tables;
-  if (role == Role::prefetch || (role == Role::lookup && !slot.context))
+  if (role == Role::prefetch || (role == Role::lookup && !slot.context)) {
+    const absl::Cleanup restore_mode = [&tables, mode = tables.is_training()] {
+      tables.train(mode);
+    };
+    if (evaluates_) tables.eval();
     slot.context = tables.prefetch(stream, ids);
+  }
   if (role == Role::lookup) tables.forward(stream, *slot.context, slot.pooled.view());
   if (role == Role::update)
     tables.backward(stream, *slot.context, slot.grad_pooled.view(), slot.weight_gradients.view());

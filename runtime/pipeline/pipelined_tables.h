@@ -46,6 +46,7 @@ class PipelinedTables {
   PipelineLookup lookup_;
   bool late_;
   bool trains_;
+  bool evaluates_;  ///< Whether the batches only read, even if the tables are in training mode.
   std::deque<Slot> slots_;
   std::deque<ShardedStep> steps_;  ///< By slot. Empty unless the tables are sharded.
   std::mutex turn_;

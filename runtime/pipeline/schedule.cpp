@@ -116,6 +116,14 @@ bool Schedule::locks_lines() const {
   return has(Role::prefetch) || std::ranges::any_of(step, &Entry::stale_ok);
 }
 
+void Schedule::accumulate_over(std::optional<int> batches) {
+  if (!batches) return;
+  if (*batches < 1 || *batches > kMostAccumulated)
+    throw Error("accumulate", fmt::format("{} is out of range", *batches),
+                fmt::format("give from 1 to {} batches", kMostAccumulated));
+  if (!evaluates()) accumulate = *batches;
+}
+
 Schedule for_lookups(Schedule schedule, bool early, bool late) {
   if (!late) return schedule;
   const auto forward =

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,11 @@ constexpr bool serves_lookups(Role role) {
   return role >= Role::route && role <= Role::exchange_output;
 }
 
+/// Whether the role is one of the stages that an evaluation leaves out.
+constexpr bool serves_training(Role role) {
+  return role >= Role::zero_grad && role <= Role::optimizer && role != Role::forward;
+}
+
 struct Stage {
   /// Whether a whole step can do without this stage.
   bool is_optional() const { return late || role == Role::prefetch || role == Role::synchronize; }
@@ -94,6 +100,7 @@ struct Entry {
 
 struct Schedule {
   static constexpr int kMostDistance = 16;  ///< In batches, for entries and their waits.
+  static constexpr int kMostAccumulated = 1024;
 
   /// The index of a standard stage, whether or not the step has it.
   int stage_of(Role role, bool late = false) const;
@@ -105,6 +112,14 @@ struct Schedule {
   void require(int stage, std::string_view why) const;
   /// Whether the schedule brings rows into a cache while another batch is in training.
   bool locks_lines() const;
+  /// Whether the schedule only reads the model, and trains no part of it.
+  bool evaluates() const { return !has(Role::backward) && !has(Role::update); }
+  /// Replaces `accumulate` with the option of that name, if it is given and the schedule trains.
+  void accumulate_over(std::optional<int> batches);
+  /// Rounds a number of batches up to whole periods of gradient accumulation.
+  std::int64_t in_whole_periods(std::int64_t batches) const {
+    return (batches + accumulate - 1) / accumulate * accumulate;
+  }
   /// How many batches ahead the schedule reads.
   int depth() const { return entry_of(Role::read)->batch; }
   /// The batches that are in memory at once: those of a step, and the one that is finishing.
@@ -127,6 +142,9 @@ struct Schedule {
   std::vector<Entry> step{};
   bool pipeline_postproc = false;
   std::int64_t start_batch = 0;
+  /// The batches in a period of gradient accumulation. `zero_grad` works for a period's first
+  /// batch, and `all_reduce` and `optimizer` for its last. For the others they only wait.
+  int accumulate = 1;
 };
 
 /// The schedule for a model with lookups of those kinds. Late ones depend on a postproc that is not
@@ -139,6 +157,8 @@ Schedule serialised(Schedule schedule);
 // A schedule as TOML. docs/reference/schedules.md describes the file.
 
 std::vector<std::string> built_in_schedules();
+/// The built-in schedules, without those that evaluate.
+std::vector<std::string> training_schedules();
 
 /// `name` is that of a built-in schedule, or a file's path.
 std::string schedule_text(const std::string& name);

@@ -14,7 +14,7 @@ inline constexpr auto kNames<Entry::When> =
 
 namespace {
 
-constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kVersion = 2;
 constexpr std::size_t kMostEntries = 200;
 constexpr const char* kHint = "docs/reference/schedules.md shows a schedule";
 
@@ -145,6 +145,12 @@ std::vector<std::string> built_in_schedules() {
   return names;
 }
 
+std::vector<std::string> training_schedules() {
+  std::vector<std::string> names = built_in_schedules();
+  std::erase_if(names, [](const std::string& name) { return load_schedule(name).evaluates(); });
+  return names;
+}
+
 std::string schedule_text(const std::string& name) {
   return built_in_or_file(name, kBuiltIn, "schedule");
 }
@@ -156,10 +162,12 @@ Schedule load_schedule(const std::string& name) {
 Schedule parse_schedule(std::string_view text, const std::string& name) {
   const Value root = Value::parse_toml(text, {name, kHint});
   root.require_version(kVersion);
-  root.allow_keys({"version", "pipeline_postproc", "start_batch", "shared", "stages", "step"});
+  root.allow_keys(
+      {"version", "pipeline_postproc", "start_batch", "accumulate", "shared", "stages", "step"});
   Schedule schedule{name};
   root.read_key("pipeline_postproc", schedule.pipeline_postproc);
   root.read_key("start_batch", schedule.start_batch, {0, 0x1p60L});
+  root.read_key("accumulate", schedule.accumulate, {1, Schedule::kMostAccumulated});
   append_texts(root, "shared", schedule.shared);
 
   const std::vector<Value> stages = root.items_of("stages");
@@ -176,6 +184,8 @@ Schedule parse_schedule(std::string_view text, const std::string& name) {
     require_once_a_batch(schedule, entry, place);
     require_read_first(schedule, entry, place);
   }
+  if (schedule.accumulate > 1 && schedule.evaluates())
+    throw root["accumulate"].error("needs gradients, but the step has no backward", "leave it out");
   return schedule;
 }
 

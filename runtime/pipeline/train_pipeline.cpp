@@ -37,6 +37,7 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
   Schedule schedule = load_schedule(options.schedule);
   schedule.pipeline_postproc = options.pipeline_postproc.value_or(schedule.pipeline_postproc);
   schedule.start_batch = options.start_batch.value_or(schedule.start_batch);
+  schedule.accumulate_over(options.accumulate);
   if (schedule.start_batch < 0)
     throw Error("start_batch", "is negative", "give a step's number, from 0");
   if (!options.read)
@@ -50,7 +51,7 @@ Schedule schedule_of(const TrainPipelineOptions& options) {
   }
   if (looks_up && schedule.has(update) && !options.stages.contains("backward"))
     throw Error("stages", "has no backward, which must give the lookups their gradients",
-                "to evaluate, use a schedule without update");
+                "to evaluate, use the schedule eval");
   std::vector<std::string_view> names;
   for (const Stage& stage : schedule.stages) names.push_back(stage.name);
   for (const auto& work : options.stages) {
@@ -140,6 +141,10 @@ class TrainPipeline::State {
 
   /// Returns false for a read that finds no batch.
   bool enqueue(const Operation& operation) {
+    if (operation.only_waits) {
+      streams_->enqueue(operation, /*timed=*/false, [](Stream& /*stream*/) {});
+      return true;
+    }
     bool exists = true;  // Only a read changes it, and that is done on return.
     const Stage& stage = schedule_.stages[operation.entry->stage];
     const auto work = [this, &stage, &exists, entry = operation.entry,

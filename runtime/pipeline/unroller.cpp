@@ -16,12 +16,19 @@ bool Unroller::is_due(const Entry& entry, std::int64_t batch) const {
          entry.when != (started ? Entry::When::before_start : Entry::When::from_start);
 }
 
+bool Unroller::only_waits(Role role, std::int64_t batch) const {
+  const std::int64_t place = (batch - first_) % schedule_.accumulate;
+  if (role == Role::zero_grad) return place > 0;
+  return (role == Role::all_reduce || role == Role::optimizer) && place + 1 < schedule_.accumulate;
+}
+
 void Unroller::prepare(const Entry& entry, std::int64_t batch) {
   next_.entry = &entry;
   next_.batch = batch;
   next_.done = {entry.stream_id, ++counts_[entry.stream_id]};
   next_.awaits.clear();
   next_.too_early.clear();
+  next_.only_waits = only_waits(schedule_.stages[entry.stage].role, batch);
   const auto await = [&](const Mark& mark) {
     if (mark.count > 0 && mark.stream_id != kHostStream && mark.stream_id != entry.stream_id)
       next_.awaits.push_back(mark);
@@ -46,6 +53,20 @@ void Unroller::prepare(const Entry& entry, std::int64_t batch) {
   own[entry.stage] = next_.done;
 }
 
+/// The host may learn that a batch was the last only after that batch's step. So the all-reduce and
+/// the optimizer of a short period come after the drain, and each awaits all streams.
+void Unroller::end_short_period(const Enqueue& enqueue) {
+  for (const Role role : {Role::all_reduce, Role::optimizer}) {
+    const Entry* entry = schedule_.entry_of(role);
+    if (entry == nullptr) continue;
+    Operation operation{entry, end_ - 1, {entry->stream_id, ++counts_[entry->stream_id]}};
+    for (StreamId id = kHostStream + 1; id < std::ssize(counts_); ++id) {
+      if (id != entry->stream_id && counts_[id] > 0) operation.awaits.push_back({id, counts_[id]});
+    }
+    enqueue(operation);
+  }
+}
+
 std::optional<std::int64_t> Unroller::advance(const Enqueue& enqueue) {
   while (first_ < end_ && step_ < end_) {
     for (const Entry& entry : schedule_.step) {
@@ -61,6 +82,7 @@ std::optional<std::int64_t> Unroller::advance(const Enqueue& enqueue) {
     marks_.erase(step_ - Schedule::kMostDistance);
     if (const std::int64_t batch = step_++; batch >= first_ && batch < end_) return batch;
   }
+  if ((end_ - first_) % schedule_.accumulate != 0) end_short_period(enqueue);
   first_ = std::exchange(end_, kUnknown);
   step_ = first_ - schedule_.depth();
   return std::nullopt;

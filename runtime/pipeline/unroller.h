@@ -25,10 +25,13 @@ struct Operation {
   Mark done{};
   std::vector<Mark> awaits{};
   std::vector<Entry::Await> too_early{};  ///< Waits for what is not yet enqueued.
+  /// The operation has its waits but no work, since gradients are still accumulating.
+  bool only_waits = false;
 };
 
 /// Turns a schedule into the operations that the host enqueues, in order. While the pipeline fills
-/// and drains, entries and waits are left out whose batches do not exist.
+/// and drains, entries and waits are left out whose batches do not exist. Periods of gradient
+/// accumulation count from each fill, and a drain ends the period that is open.
 class Unroller {
  public:
   /// Returns false only for a read that finds no batch.
@@ -48,7 +51,9 @@ class Unroller {
   static constexpr std::int64_t kUnknown = std::numeric_limits<std::int64_t>::max();
 
   bool is_due(const Entry& entry, std::int64_t batch) const;
+  bool only_waits(Role role, std::int64_t batch) const;
   void prepare(const Entry& entry, std::int64_t batch);
+  void end_short_period(const Enqueue& enqueue);
 
   const Schedule& schedule_;
   bool bounded_;

@@ -74,10 +74,11 @@ class Simulation {
     const Stage& stage = schedule_.stages[entry.stage];
     costs_.clear();
     for (int rank = 0; rank < cluster_.ranks; ++rank)
-      costs_.push_back(cluster_.cost(stage, operation.batch, rank));
+      costs_.push_back(operation.only_waits ? StageCost()
+                                            : cluster_.cost(stage, operation.batch, rank));
     if (is_counted(operation.batch)) count(entry);
 
-    const bool meets = stage.collective && cluster_.ranks > 1;
+    const bool meets = stage.collective && !operation.only_waits && cluster_.ranks > 1;
     const Id arrival = add_tasks(/*with_work=*/!meets);
     const Id work = meets ? meet(arrival) : arrival;
     std::vector<Id>& earlier = by_stream_[entry.stream_id];

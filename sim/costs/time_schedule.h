@@ -28,11 +28,12 @@ struct Cluster {
   bool has_replicas = false;  ///< Some tables are data-parallel, and so have gradients to reduce.
 };
 
-/// The batches that it takes to see some steps in the steady state.
+/// The batches that it takes to see some steps in the steady state. The steps are rounded up to
+/// whole periods of gradient accumulation.
 struct SteadyWindow {
   SteadyWindow(const Schedule& schedule, int steps)
-      : first(2L * schedule.slots()),
-        last(first + steps - 1),
+      : first(schedule.in_whole_periods(2L * schedule.slots())),
+        last(first + schedule.in_whole_periods(steps) - 1),
         batches(last + 1 + schedule.slots()) {}
 
   std::int64_t first, last;  ///< The batches that count.

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "embsim/backends.h"
+#include "embsim/key_value.h"
 #include "runtime/pipeline/schedule.h"
 #include "tests/runtime/pipelined_model.h"
 
@@ -18,18 +19,25 @@ Numbers up_to(std::int64_t count) {
   return numbers;
 }
 
+/// The step from which a schedule's lookups are stale, or `never`.
+std::int64_t stale_from(const std::string& schedule, std::int64_t start_batch, std::int64_t never) {
+  if (schedule == "staged-lookup") return 0;
+  return schedule == "semi-sync" ? start_batch : never;
+}
+
 void check_against_serial_loop(const std::string& backend, const std::string& schedule,
                                std::int64_t batches, bool pipelined) {
   CAPTURE(backend, schedule, batches, pipelined);
   const std::int64_t start_batch = batches > 2 ? 3 : 0;
   PipelinedModel serial(backend, batches);
-  serial.train_serially(schedule == "semi-sync" ? start_batch : batches, {true, pipelined, false});
+  serial.train_serially(stale_from(schedule, start_batch, batches), {true, pipelined, false});
 
   PipelinedModel model(backend, batches);
   TrainPipelineOptions options = model.options();
   options.schedule = schedule;
   options.pipeline_postproc = pipelined;
   options.start_batch = start_batch;
+  options.accumulate = 1;
   add_delays(options, batches);
   TrainPipeline pipeline(model.backend(), options);
   CHECK(drain(pipeline) == up_to(batches));
@@ -37,14 +45,14 @@ void check_against_serial_loop(const std::string& backend, const std::string& sc
 }
 
 TEST_CASE("every schedule gives a serial loop's bits under random delays", "[pipeline][threads]") {
-  check_against_serial_loop(GENERATE("plain", "simd"), GENERATE(from_range(built_in_schedules())),
+  check_against_serial_loop(GENERATE("plain", "simd"), GENERATE(from_range(training_schedules())),
                             GENERATE(0, 1, 2, 25), GENERATE(false, true));
 }
 
 TEST_CASE("so it does on a GPU's streams and events", "[pipeline]") {
   const std::string backend = EACH_BACKEND();
   if (find_backend(backend).memory() == Memory::host) return;
-  check_against_serial_loop(backend, GENERATE(from_range(built_in_schedules())),
+  check_against_serial_loop(backend, GENERATE(from_range(training_schedules())),
                             GENERATE(0, 1, 2, 7), GENERATE(false, true));
 }
 
@@ -63,6 +71,7 @@ TEST_CASE("a model whose lookups all wait for forward trains alike under every s
     options.lookups.erase(options.lookups.begin(), options.lookups.begin() + 2);
     options.schedule = schedule;
     options.start_batch = 0;
+    options.accumulate = 1;
     options.serial = serial;
     add_delays(options, 1);
     TrainPipeline pipeline(model.backend(), options);
@@ -70,7 +79,7 @@ TEST_CASE("a model whose lookups all wait for forward trains alike under every s
     return model.rows();
   };
   CHECK(
-      (rows_under(GENERATE(from_range(built_in_schedules())), false) == rows_under("base", true)));
+      (rows_under(GENERATE(from_range(training_schedules())), false) == rows_under("base", true)));
 }
 
 TEST_CASE("a postproc runs once a batch, on that batch, and its consumers share the result",
@@ -104,6 +113,7 @@ TEST_CASE("position weights train alike under every schedule, after deduplicatio
     PipelinedModel model("simd", 10);
     TrainPipelineOptions options = model.options();
     options.schedule = schedule;
+    options.accumulate = 1;
     options.postprocs.back().inputs = {"distinct"};
     options.lookups.back().weight_gradients = true;
     std::vector<float> seen;
@@ -118,16 +128,18 @@ TEST_CASE("position weights train alike under every schedule, after deduplicatio
   };
   const std::vector<float> expected = gradients_under("base");
   CHECK(expected.at(0) == 5 * PipelinedModel::kSamples);
-  CHECK((gradients_under(GENERATE(from_range(built_in_schedules()))) == expected));
+  CHECK((gradients_under(GENERATE(from_range(training_schedules()))) == expected));
 }
 
 TEST_CASE("a flush trains what was read, and the pipeline then fills again",
           "[pipeline][threads]") {
-  const std::string schedule = GENERATE(from_range(built_in_schedules()));
+  const std::string schedule = GENERATE(from_range(training_schedules()));
+  CAPTURE(schedule);
   PipelinedModel serial("simd", 14), model("simd", 14);
   serial.train_serially(14, {});
   TrainPipelineOptions options = model.options();
   options.schedule = schedule;
+  options.accumulate = 1;
   std::int64_t read = 0;
   std::atomic<std::int64_t> updated = 0;
   std::int64_t most_in_flight = 0;
@@ -152,7 +164,105 @@ TEST_CASE("a flush trains what was read, and the pipeline then fills again",
   paused = false;
   CHECK(drain(pipeline).back() == 13);
   CHECK(most_in_flight <= load_schedule(schedule).slots());
-  CHECK((model.rows() == serial.rows()));
+  // Only staged-lookup is stale from its first step.
+  CHECK((model.rows() == serial.rows()) == (schedule != "staged-lookup"));
+}
+
+/// A dense model of one weight. Its gradient depends on the weight, so that a step which comes
+/// early, late or twice changes all that follow.
+struct OneWeight {
+  void zero_grad() { gradient = 0; }
+  void backward(std::int64_t batch) { gradient += weight + static_cast<double>(batch); }
+  void all_reduce() { gradient *= 2; }
+  void optimizer() { weights.push_back(weight -= gradient / 64); }
+
+  double weight = 1, gradient = 0;
+  std::vector<double> weights;
+};
+
+TEST_CASE("accumulated gradients are a serial loop's, also in a period that a drain cuts short",
+          "[pipeline][threads]") {
+  constexpr std::int64_t kBatches = 14;
+  constexpr std::int64_t kPause = 7;
+  const std::string schedule = GENERATE(from_range(training_schedules()));
+  const int period = GENERATE(1, 3, 7, 20);
+  CAPTURE(schedule, period);
+  OneWeight serial;
+  for (std::int64_t batch = 0; batch < kBatches; ++batch) {
+    const std::int64_t place = batch % kPause;
+    if (place % period == 0) serial.zero_grad();
+    serial.backward(batch);
+    if ((place + 1) % period != 0 && place + 1 != kPause) continue;
+    serial.all_reduce();
+    serial.optimizer();
+  }
+
+  OneWeight model;
+  std::int64_t reads = 0;
+  TrainPipelineOptions options{
+      .schedule = schedule,
+      .start_batch = 2,
+      .accumulate = period,
+      .read = [&](SampleBatch&) { return ++reads % (kPause + 1) != 0; },
+      .stages = {{"zero_grad", [&](Stream&, PipelineBatch&) { model.zero_grad(); }},
+                 {"backward", [&](Stream&, PipelineBatch& batch) { model.backward(batch.number); }},
+                 {"all_reduce",
+                  [&](Stream&, PipelineBatch&) {
+                    std::this_thread::sleep_for(std::chrono::microseconds(300));
+                    model.all_reduce();
+                  }},
+                 {"optimizer", [&](Stream&, PipelineBatch&) { model.optimizer(); }}}};
+  add_delays(options, period);
+  TrainPipeline pipeline(find_backend("simd"), options);
+  drain(pipeline);
+  drain(pipeline);
+  CHECK(model.weights == serial.weights);
+}
+
+TEST_CASE("tables update on every batch while dense gradients accumulate", "[pipeline]") {
+  const std::string backend = EACH_BACKEND();
+  const auto rows_under = [&](const std::string& schedule) {
+    PipelinedModel model(backend, 6);
+    TrainPipelineOptions options = model.options();
+    options.lookups.pop_back();  // The last lookup depends on the dense optimizer.
+    options.schedule = schedule;
+    TrainPipeline pipeline(model.backend(), options);
+    drain(pipeline);
+    return model.rows();
+  };
+  CHECK((rows_under("accumulate") == rows_under("base")));
+}
+
+TEST_CASE("an evaluation gives the tables' rows, and admits and steps nothing",
+          "[pipeline][threads]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  KeyValueEmbedding tables(*stream,
+                           {.tables = {{.name = "t", .rows = 8, .dim = 2, .module = Module::kv}}});
+  const auto batch_of = [](RawId id) { return JaggedBatch{BatchShape::fixed(1, 1), {id}, {0, 1}}; };
+  const Buffer<float> output(stream->backend(), 2);
+  tables.forward(*stream, batch_of(3).view(), output.view());
+  tables.release(*stream);
+  std::vector<float> expected(10);
+  std::ranges::copy(output.to_host(*stream), expected.begin() + 6);
+  REQUIRE(expected[6] != 0);
+
+  RawId next = 0;
+  std::vector<float> seen;
+  const auto read = [&](TraceBatch& batch) {
+    batch = {.samples = 1, .sparse = batch_of(next)};
+    return next++ < 5;
+  };
+  const auto forward = [&](Stream& on, PipelineBatch& batch) {
+    std::ranges::copy(to_host(on, batch.lookups[0].output), std::back_inserter(seen));
+  };
+  TrainPipeline pipeline(stream->backend(),
+                         {.schedule = GENERATE("eval", "eval-fused", "eval-lookup"),
+                          .read = read,
+                          .lookups = {{&tables}},
+                          .stages = {{"forward", forward}}});
+  CHECK(drain(pipeline) == up_to(5));
+  CHECK(seen == expected);
+  CHECK((tables.step() == 1 && tables.is_training()));
 }
 
 TEST_CASE("an error in any stage reaches the caller, and nothing hangs", "[pipeline][threads]") {

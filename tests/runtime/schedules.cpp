@@ -45,7 +45,7 @@ std::set<std::string> redundant_waits(const Schedule& schedule) {
   return waits;
 }
 
-TEST_CASE("no built-in schedule has a hazard but the stale lookup of semi-sync", "[schedule]") {
+TEST_CASE("no built-in schedule has a hazard but a stale lookup that it intends", "[schedule]") {
   const std::string name = GENERATE(from_range(built_in_schedules()));
   const auto [early, late] =
       GENERATE(std::pair(true, false), std::pair(true, true), std::pair(false, true));
@@ -53,7 +53,7 @@ TEST_CASE("no built-in schedule has a hazard but the stale lookup of semi-sync",
   const Schedule schedule = for_lookups(load_schedule(name), early, late);
   CHECK(joined(texts_of(schedule)).empty());
   const std::vector<Hazard> hazards = find_hazards(schedule);
-  REQUIRE(hazards.size() == (name == "semi-sync" && early ? 1 : 0));
+  REQUIRE(hazards.size() == ((name == "semi-sync" || name == "staged-lookup") && early ? 1 : 0));
   if (!hazards.empty())
     CHECK(hazards[0].text ==
           "lookup of batch i+1 reads tables before update of batch i has written it");
@@ -81,7 +81,14 @@ TEST_CASE("the checker needs every built-in wait but those known to be redundant
        "`exchange_ids` (before the start), `synchronize` ← compute, `synchronize` ← copy, "
        "`synchronize` ← input, `synchronize` ← nccl"},
       {"staged", "`lookup` ← input, `zero_grad` ← `route`"},
-      {"staged-prefetch", "`lookup` ← input, `prefetch` ← input"}};
+      {"staged-prefetch", "`lookup` ← input, `prefetch` ← input"},
+      {"sparse-dist-lite", ""},
+      {"staged-lookup",
+       "`forward` ← input, `lookup` ← input, `optimizer` ← lookup, `zero_grad` ← `lookup`"},
+      {"accumulate", "`lookup` ← input, `zero_grad` ← input"},
+      {"eval", "`lookup` ← input"},
+      {"eval-fused", "`forward` ← input"},
+      {"eval-lookup", "`forward` ← input, `lookup` ← input"}};
   const std::string name = GENERATE(from_range(built_in_schedules()));
   CHECK(joined(redundant_waits(load_schedule(name))) == redundant.at(name));
 }
@@ -124,8 +131,20 @@ TEST_CASE("a wait that only a later batch brings is missing in the drain", "[sch
             .size() == 1);
 }
 
-TEST_CASE("a schedule of version 1 opens whole", "[schedule]") {
-  const Schedule schedule = load_schedule(source_file("data/schedule_v1.toml"));
+TEST_CASE("a race on the dense gradients is found however rarely the optimizer runs",
+          "[schedule]") {
+  CHECK(texts_of(with_step("{ stage = 'backward', on = 'c' }, { stage = 'optimizer', on = 'o', "
+                           "await = ['backward'] }",
+                           "accumulate = 1000")) ==
+        std::vector<std::string>{"unordered: optimizer of batch i and backward of batch i+1 both "
+                                 "use dense_gradients, and neither waits for the other"});
+}
+
+TEST_CASE("a schedule of each version opens whole", "[schedule]") {
+  const auto [file, accumulate] =
+      GENERATE(std::pair("data/schedule_v1.toml", 1), std::pair("data/schedule_v2.toml", 5));
+  const Schedule schedule = load_schedule(source_file(file));
+  CHECK(schedule.accumulate == accumulate);
   CHECK(joined(texts_of(schedule)).empty());
   CHECK((schedule.pipeline_postproc && schedule.start_batch == 3 && schedule.depth() == 2));
   const int measure = schedule.stage_of(Role::forward) + 1;
@@ -149,7 +168,9 @@ TEST_CASE("a bad schedule is refused by its line", "[schedule]") {
   CHECK_ERROR(with_step("{ stage = 'read', on = 'host' }"), "exactly once");
   CHECK_ERROR(with_step("", "stages = [{ name = 'a', after = 'copy', reads = ['bacth'] }]"),
               "no stage writes \"bacth\"");
-  CHECK_ERROR(with_step("", "version = 2"), "upgrade embsim");
+  CHECK_ERROR(with_step("", "version = 3"), "upgrade embsim");
+  CHECK_ERROR(with_step("", "accumulate = 0"), "s.toml:1: accumulate");
+  CHECK_ERROR(with_step("", "accumulate = 2"), "s.toml:1: accumulate: needs gradients");
   CHECK_ERROR(parse_schedule("step = [{ stage = 'copy', on = 'm' }]", "s"),
               "does not read on the host");
   CHECK_ERROR(load_schedule("sparse_dist"), "choose from base, sparse-dist");

@@ -83,6 +83,27 @@ TEST_CASE("simple schedules take their closed-form time", "[overlap]") {
   }
 }
 
+TEST_CASE("accumulation spreads the all-reduce and the optimizer over its batches, in any window",
+          "[overlap]") {
+  const Cluster cluster = taking(
+      {{"zero_grad", 6}, {"forward", 20}, {"backward", 40}, {"all_reduce", 90}, {"optimizer", 24}},
+      4);
+  Schedule schedule = load_schedule(GENERATE(from_range(training_schedules())));
+  schedule.accumulate = GENERATE(1, 3, 40);
+  const int steps = GENERATE(1, 4, 50);
+  CAPTURE(schedule.name, schedule.accumulate, steps);
+  CHECK(time_schedule(schedule, cluster, steps).step_us ==
+        Approx(60 + 120.0 / schedule.accumulate));
+}
+
+TEST_CASE("an evaluation hides its lookup only on another stream", "[overlap]") {
+  const double lookup = GENERATE(30, 500);
+  const Cluster cluster = taking({{"lookup", lookup}, {"forward", 100}, {"backward", 200}}, 4);
+  CHECK(step_us("eval", cluster) == Approx(lookup + 100));
+  CHECK(step_us("eval-fused", cluster) == Approx(std::max(lookup, 100.0)));
+  CHECK(step_us("eval-lookup", cluster) == Approx(std::max(lookup, 100.0)));
+}
+
 TEST_CASE("a collective awaits the slowest rank, and the critical path goes through it",
           "[overlap]") {
   const Cluster cluster{3, 2, [](const Stage& stage, std::int64_t /*batch*/, int rank) {
@@ -147,8 +168,10 @@ Times uneven_times() {
 /// Runs the window's batches through the executor, with `work` in each stage that has a time.
 void execute(const Schedule& schedule, const SteadyWindow& window, const Times& times,
              const std::function<void(const std::string& stage, std::int64_t batch)>& work) {
-  TrainPipelineOptions options{
-      .schedule = schedule.name, .start_batch = 0, .read = [](TraceBatch&) { return true; }};
+  TrainPipelineOptions options{.schedule = schedule.name,
+                               .start_batch = 0,
+                               .accumulate = schedule.accumulate,
+                               .read = [](TraceBatch&) { return true; }};
   for (const auto& time : times) {
     options.stages[time.first] = [&](Stream&, PipelineBatch& batch) {
       work(time.first, batch.number);
@@ -196,8 +219,14 @@ class SimulatedClock {
 TEST_CASE("on a simulated clock, the executor starts every stage when the simulator does",
           "[overlap][threads]") {
   constexpr int kSteps = 8;
-  const Times times = uneven_times();
-  const Schedule schedule = load_schedule(GENERATE(from_range(built_in_schedules())));
+  Schedule schedule = load_schedule(GENERATE(from_range(built_in_schedules())));
+  schedule.accumulate_over(GENERATE(std::optional<int>(), std::optional(3)));
+  Times times = uneven_times();
+  if (schedule.evaluates()) {
+    for (const Stage& stage : schedule.stages) {
+      if (serves_training(stage.role)) times.erase(stage.name);
+    }
+  }
   const Timeline simulated = time_schedule(schedule, taking(times), kSteps).timeline;
   SimulatedClock clock(simulated);
   std::vector<double> starts(simulated.spans.size(), -1);
@@ -209,7 +238,7 @@ TEST_CASE("on a simulated clock, the executor starts every stage when the simula
     start = clock.pass(*span);
   });
   for (auto start = starts.begin(); const Timeline::Span& span : simulated.spans) {
-    CAPTURE(schedule.name, span.name, span.batch);
+    CAPTURE(schedule.name, schedule.accumulate, span.name, span.batch);
     REQUIRE(*start++ == span.start_us);
   }
 }

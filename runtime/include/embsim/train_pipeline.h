@@ -66,6 +66,9 @@ struct TrainPipelineOptions {
   std::string schedule = "sparse-dist";       ///< A built-in schedule, or a TOML file.
   std::optional<bool> pipeline_postproc{};    ///< Overrules the schedule's setting of this name.
   std::optional<std::int64_t> start_batch{};  ///< Overrules the schedule's setting of this name.
+  /// Overrules the schedule's setting of this name: the batches whose dense gradients add up before
+  /// `all_reduce` and `optimizer` run.
+  std::optional<int> accumulate{};
 
   /// Fills in the next batch, whose indices are rows or will be after the postprocs. Returns false
   /// if there is none.
@@ -100,7 +103,8 @@ class TrainPipeline {
   /// Enqueues a step, and returns the number of the batch that it trains. When all batches are
   /// trained it waits and returns nothing; a later call reads again.
   std::optional<std::int64_t> progress();
-  /// Trains the batches that were read ahead, and waits for them.
+  /// Trains the batches that were read ahead, and waits for them. Like the end of the batches, it
+  /// ends a period of gradient accumulation early.
   void flush();
 
   /// Which postprocs run in forward, and why.

@@ -26,7 +26,7 @@ struct PathStep {
 
 /// A schedule in its steady state, as simulated.
 struct StepTime {
-  double step_us = 0;
+  double step_us = 0;  ///< The mean time for one batch, also if gradients accumulate over several.
   /// The share of the time in collectives, copies and prefetches during which a GPU also computes.
   double overlap = 0;
   std::vector<StageTime> stages{};
