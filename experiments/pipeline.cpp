@@ -19,7 +19,7 @@ namespace {
 std::vector<Schedule> schedules_of(const PipelineOptions& options) {
   std::vector<Schedule> schedules;
   for (const std::string& name :
-       options.schedules.empty() ? built_in_schedules() : options.schedules) {
+       options.schedules.empty() ? training_schedules() : options.schedules) {
     Schedule schedule = load_schedule(name);
     if (options.pipeline_postproc.empty()) schedules.push_back(schedule);
     for (const bool pipelined : options.pipeline_postproc) {
@@ -31,7 +31,7 @@ std::vector<Schedule> schedules_of(const PipelineOptions& options) {
 }
 
 void require_stage_times(const PipelineOptions& options, const std::vector<Schedule>& schedules) {
-  std::vector<std::string_view> stages;
+  std::vector<std::string_view> stages{"forward", "backward"};
   for (const Schedule& schedule : schedules) {
     for (const Entry& entry : schedule.step) {
       const std::string& name = schedule.stages[entry.stage].name;
@@ -48,9 +48,17 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
                   "leave out one of them");
   }
   const auto given = options.stage_us.count("forward") + options.stage_us.count("backward");
-  if (given == 1 || (given == 2 && !options.profile.empty()))
+  const bool forward_suffices =
+      options.stage_us.contains("forward") && std::ranges::all_of(schedules, &Schedule::evaluates);
+  if ((given == 1 && !forward_suffices) || (given > 0 && !options.profile.empty()))
     throw Error("dense_us", "the dense model's time is given by half, or twice",
                 "give forward and backward, or a profile");
+}
+
+/// Turns the bytes of a step that runs every collective into those of the schedule's mean step.
+void scale_to_schedule(CollectiveBytes& bytes, const ScheduleResult& schedule) {
+  bytes.all_reduce /= schedule.accumulate;
+  if (schedule.evaluates) bytes.exchange_gradients = bytes.all_reduce = 0;
 }
 
 }  // namespace
@@ -78,6 +86,7 @@ PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
   if (!options.run)
     require_fit(simulator.plan_with(locks), options, simulator.hardware(), result.warnings);
   for (const Schedule& schedule : schedules) result.results.push_back(simulator.judge(schedule));
+  if (result.collective_bytes) scale_to_schedule(*result.collective_bytes, result.results.front());
   return result;
 }
 
@@ -92,14 +101,16 @@ Fields fields_of(PipelineOptions& options) {
   };
   const Fields general{
       Field("schedule", options.schedules,
-            "TOML files, or from base, sparse-dist, prefetch, fused, semi-sync, staged and "
-            "staged-prefetch; by default all of those")
+            "TOML files, or from base, sparse-dist, prefetch, fused, semi-sync, staged, "
+            "staged-prefetch, sparse-dist-lite, staged-lookup, accumulate, eval, eval-fused and "
+            "eval-lookup; by default all of those that train")
           .may_be_path()
           .called("A,B"),
       postprocs_field(options.postprocs),
       Field("pipeline_postproc", options.pipeline_postproc,
             "whether the postprocs run ahead: either or both; by default as in TorchRec")
           .called("on,off"),
+      accumulate_field(options.accumulate),
       Field("steps", options.steps, "the steps to simulate").within(1, 1e5),
       {"run", options.run, "also train under each schedule, and give the simulator's error"},
       backend_field(options.backend, "what `run` and `hardware=here` measure")};
@@ -173,11 +184,13 @@ Fields fields_of(const ScheduleResult& result) {
   return {
       {"schedule", result.schedule, "the schedule's name"},
       {"pipeline_postproc", result.pipeline_postproc, "whether the postprocs run ahead"},
-      {"step_us", result.step_us, "the simulated time of a step"},
+      {"step_us", result.step_us, "the simulated time of a step, which takes one batch"},
       {"step_low_us", if_known(range.low_us), "the lower end of a real step's likely range"},
       {"step_high_us", if_known(range.high_us), "the upper end of that range"},
       Field::each("assumptions", range.assumptions, of_assumption,
                   "what the step rests on, with what moves it most first"),
+      {"accumulate", result.accumulate, "the batches for each step of the dense optimizer"},
+      {"evaluates", result.evaluates, "whether it only evaluates, and trains nothing"},
       {"overlap", result.overlap, "the share of transfers during which a GPU also computes"},
       {"extra_bytes", result.measured_step_us ? std::nullopt : std::optional(result.extra_bytes),
        "the memory for the batches ahead, on the fullest rank"},
@@ -198,7 +211,8 @@ Fields fields_of(const PipelineResult& result) {
           {"backward_us", result.backward_us, "the dense model's backward"},
           {"dense_source", result.dense_source, "where those two times come from"},
           {"dense_parameters", result.dense_parameters, "the size of the dense model"},
-          {"collective_bytes", result.collective_bytes, "the bytes between ranks in a mean step"},
+          {"collective_bytes", result.collective_bytes,
+           "the bytes between ranks in a mean step of the first schedule"},
           {"safe", result.is_safe(), "whether every schedule is safe"},
           {"results", result.results, "one for each schedule"},
           notes_field(result.notes),

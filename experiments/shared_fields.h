@@ -39,6 +39,12 @@ inline Field postprocs_field(std::vector<std::string>& postprocs) {
           "deduplicate"};
 }
 
+inline Field accumulate_field(std::optional<int>& accumulate) {
+  return {"accumulate", accumulate,
+          "the batches whose dense gradients add up before each all-reduce and optimizer step; by "
+          "default as in the schedule"};
+}
+
 inline Fields cache_size_fields(std::vector<double>& load_factors,
                                 std::vector<std::int64_t>& cache_rows) {
   return {

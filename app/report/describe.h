@@ -64,6 +64,9 @@ inline void add_notes(const std::vector<std::string>& notes, Document& document)
   for (const std::string& note : notes) add_paragraph(document, "Note: {}.", note);
 }
 
+/// Adds what a step rests on, and what the step would be if each of those things were wrong.
+void add_assumptions(const std::string& title, const StepRange& range, Document& document);
+
 /// The tables with the most lookups, as many as a chart has colours.
 template <class Table>
 std::vector<const Table*> busiest(const std::vector<Table>& tables) {

@@ -16,6 +16,10 @@ std::string title_of(const ScheduleResult& own, const PipelineResult& all) {
   return own.schedule + (!twice ? "" : own.pipeline_postproc ? " (on)" : " (off)");
 }
 
+bool only_evaluates(const PipelineResult& result) {
+  return std::ranges::all_of(result.results, &ScheduleResult::evaluates);
+}
+
 Paragraph setting_of(const PipelineResult& result) {
   using enum PipelineResult::DenseSource;
   const bool was_run = result.results.front().measured_step_us.has_value();
@@ -29,11 +33,12 @@ Paragraph setting_of(const PipelineResult& result) {
                            ? "as in the profile"
                            : "which is an assumption: pass `dense_us` or `from_profile`. From its "
                              "break-even on, a schedule hides all that it can";
-  std::string text =
-      fmt::format("{} simulated {}. The dense model takes {} us forward and {} us backward, {}.",
-                  pluralize(result.steps, "step"), where, micros(result.forward_us),
-                  micros(result.backward_us), source);
-  if (!was_run)
+  const std::string backward =
+      only_evaluates(result) ? "" : fmt::format(" and {} us backward", micros(result.backward_us));
+  std::string text = fmt::format("{} simulated {}. The dense model takes {} us forward{}, {}.",
+                                 pluralize(result.steps, "step"), where, micros(result.forward_us),
+                                 backward, source);
+  if (!was_run && !only_evaluates(result))
     text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
                         with_commas(result.dense_parameters));
   return {text};
@@ -46,9 +51,11 @@ Table summary_of(const PipelineResult& result) {
   if (first.break_even_us) table.header.emplace_back("break-even, us");
   if (first.measured_step_us) extend(table.header, {"as run, us", "error"});
   for (const ScheduleResult& own : result.results) {
+    const ScheduleResult& base =
+        *std::ranges::find(result.results, own.evaluates, &ScheduleResult::evaluates);
     auto& row = add_row(
         table, {title_of(own, result), micros(own.step_us),
-                &own == &first ? "" : change(own.step_us, first.step_us), percent(own.overlap, 0),
+                &own == &base ? "" : change(own.step_us, base.step_us), percent(own.overlap, 0),
                 own.measured_step_us ? "-" : bytes(own.extra_bytes),
                 std::to_string(std::ranges::count(own.hazards, false, &Hazard::intended))});
     if (own.range) row.insert(row.begin() + 2, micros(own.range->low_us, own.range->high_us));
@@ -81,7 +88,15 @@ Table exposed_times(const PipelineResult& result) {
   return table;
 }
 
-Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all) {
+/// Adds the critical path of the fastest safe schedule, among those that train or that evaluate.
+void add_critical_path(const PipelineResult& all, bool evaluates, Document& document) {
+  const auto is_out = [&](const ScheduleResult& one) {
+    return one.evaluates != evaluates || !one.is_safe();
+  };
+  const ScheduleResult& own = *std::ranges::min_element(
+      all.results, {},
+      [&](const ScheduleResult& one) { return std::pair(is_out(one), one.step_us); });
+  if (is_out(own)) return;
   std::vector<std::string> stages;
   for (const PathStep& step : own.critical_path) {
     const std::string name =
@@ -90,19 +105,28 @@ Paragraph critical_path_of(const ScheduleResult& own, const PipelineResult& all)
     if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
       stages.push_back(name);
   }
-  return {fmt::format("The critical path of {}, the fastest without a hazard: {}.",
-                      title_of(own, all), joined(stages, " > "))};
+  add_paragraph(document, "The critical path of {}, the fastest {}without a hazard: {}.",
+                title_of(own, all), evaluates ? "evaluation " : "", joined(stages, " > "));
+  if (own.range) add_assumptions(title_of(own, all), *own.range, document);
 }
 
-/// Adds what a step rests on, and what the step would be if each of those things were wrong.
-void add_assumptions(const std::string& title, const StepRange& range, Document& document) {
-  if (range.assumptions.empty()) return;
-  add_paragraph(document, "The step of {} rests most on these assumptions.", title);
-  Table table{"lr", {"assumption", "real over modelled time", "then the step, us"}};
-  for (const Assumption& own : range.assumptions)
-    add_row(table, {own.name, fmt::format("{:.3g} to {:.3g}", own.low_factor, own.high_factor),
-                    micros(own.low_us, own.high_us)});
-  document.emplace_back(table);
+/// Says which schedules' steps do less work than a plain training step.
+void add_lighter_steps(const PipelineResult& result, Document& document) {
+  std::map<int, std::vector<std::string>> by_period;
+  std::vector<std::string> evaluating;
+  for (const ScheduleResult& own : result.results) {
+    if (own.accumulate > 1) by_period[own.accumulate].push_back(title_of(own, result));
+    if (own.evaluates) evaluating.push_back(title_of(own, result));
+  }
+  for (const auto& [period, names] : by_period)
+    add_paragraph(document,
+                  "The all-reduce and the dense optimizer run once in {} batches under: {}. Times "
+                  "are the mean for one batch.",
+                  period, joined(names));
+  if (!evaluating.empty() && !only_evaluates(result))
+    add_paragraph(document,
+                  "Evaluation ({}) has no backward, so it is compared only with other evaluation.",
+                  joined(evaluating));
 }
 
 /// A chart of some steps in the middle of a timeline.
@@ -135,13 +159,21 @@ std::vector<std::string> figures_of(const std::string& name, const ProfileFigure
 
 }  // namespace
 
+void add_assumptions(const std::string& title, const StepRange& range, Document& document) {
+  if (range.assumptions.empty()) return;
+  add_paragraph(document, "The step of {} rests most on these assumptions.", title);
+  Table table{"lr", {"assumption", "real over modelled time", "then the step, us"}};
+  for (const Assumption& own : range.assumptions)
+    add_row(table, {own.name, fmt::format("{:.3g} to {:.3g}", own.low_factor, own.high_factor),
+                    micros(own.low_us, own.high_us)});
+  document.emplace_back(table);
+}
+
 Document describe(const PipelineResult& result) {
-  Document document{setting_of(result), summary_of(result), exposed_times(result)};
-  const ScheduleResult& best = *std::ranges::min_element(
-      result.results, {},
-      [](const ScheduleResult& own) { return std::pair(!own.is_safe(), own.step_us); });
-  if (best.is_safe()) document.emplace_back(critical_path_of(best, result));
-  if (best.range) add_assumptions(title_of(best, result), *best.range, document);
+  Document document{setting_of(result), summary_of(result)};
+  add_lighter_steps(result, document);
+  for (Table& part : split_to_fit(exposed_times(result))) document.emplace_back(std::move(part));
+  for (const bool evaluates : {false, true}) add_critical_path(result, evaluates, document);
   const double longest = std::ranges::max_element(result.results, {}, &StepTime::step_us)->step_us;
   for (const ScheduleResult& own : result.results) {
     for (const Hazard& hazard : own.hazards)

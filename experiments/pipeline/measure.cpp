@@ -229,22 +229,32 @@ void try_schedule(TraceReader& trace, const PipelineOptions& options, const Shar
   const auto train = [&](bool serial) {
     TableBatchedEmbedding tables(*stream, tables_of(trace.schema(), options, plan));
     stream->synchronize();
-    const auto read = [&, number = std::int64_t{0}](TraceBatch& batch) mutable {
-      if (number < window.batches) trace.read(full[number % std::ssize(full)], batch);
-      return number++ < window.batches;
+    std::int64_t next = 0;
+    const auto run_window = [&](const Schedule& own) {
+      const auto read = [&, end = next + window.batches](TraceBatch& batch) {
+        if (next == end) return false;
+        trace.read(full[next++ % std::ssize(full)], batch);
+        return true;
+      };
+      TrainPipelineOptions settings{.schedule = own.name,
+                                    .pipeline_postproc = own.pipeline_postproc,
+                                    .start_batch = 0,
+                                    .accumulate = own.accumulate,
+                                    .read = read,
+                                    .postprocs = chain,
+                                    .lookups = {{&tables, output_of(chain)}},
+                                    .stages = {{"forward", forward}},
+                                    .stream = streams,
+                                    .timeline_batches = window.batches,
+                                    .serial = serial};
+      if (!own.evaluates()) settings.stages["backward"] = backward;
+      TrainPipeline pipeline(backend, settings);
+      while (pipeline.progress()) interruption_point();
+      return pipeline.timeline();
     };
-    TrainPipeline pipeline(backend, {.schedule = schedule.name,
-                                     .pipeline_postproc = schedule.pipeline_postproc,
-                                     .start_batch = 0,
-                                     .read = read,
-                                     .postprocs = chain,
-                                     .lookups = {{&tables, output_of(chain)}},
-                                     .stages = {{"forward", forward}, {"backward", backward}},
-                                     .stream = streams,
-                                     .timeline_batches = window.batches,
-                                     .serial = serial});
-    while (pipeline.progress()) interruption_point();
-    return pipeline.timeline();
+    // An evaluation brings no row into a cache, so it follows some training that does.
+    if (schedule.evaluates()) run_window(load_schedule("base"));
+    return run_window(schedule);
   };
 
   std::map<std::pair<std::string, std::int64_t>, double> alone_us;

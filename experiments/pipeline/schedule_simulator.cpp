@@ -76,7 +76,10 @@ ScheduleSimulator::Setup ScheduleSimulator::set_up(const Schedule& given) {
                     "you pass `pipeline_postproc=on`",
                     given.name));
   }
-  const Schedule schedule = for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
+  Schedule schedule = for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
+  schedule.accumulate_over(options_.accumulate);
+  if (schedule.evaluates() && options_.accumulate)
+    note(fmt::format("`accumulate` has no effect on {}, which only evaluates", given.name));
   model.prefetches = schedule.has(Role::prefetch);
   note_absent_stages(given);
   return {schedule, model};
@@ -86,6 +89,8 @@ ScheduleResult ScheduleSimulator::judge(const Schedule& given) {
   const auto [schedule, model] = set_up(given);
   const bool locks = schedule.locks_lines();
   ScheduleResult result{{}, schedule.name, schedule.pipeline_postproc, find_hazards(schedule)};
+  result.accumulate = schedule.accumulate;
+  result.evaluates = schedule.evaluates();
   if (options_.run) {
     try_schedule(trace_, options_, plan_with(locks), schedule, result_, result);
   } else {
@@ -134,7 +139,9 @@ void ScheduleSimulator::set_dense_time() {
 void ScheduleSimulator::note_absent_stages(const Schedule& schedule) {
   std::vector<std::string> absent;
   for (int s = 0; const Stage& stage : schedule.stages) {
-    if (schedule.entry_of(s++) == nullptr && !stage.is_optional()) absent.push_back(stage.name);
+    const bool is_expected =
+        !stage.is_optional() && !(serves_training(stage.role) && schedule.evaluates());
+    if (schedule.entry_of(s++) == nullptr && is_expected) absent.push_back(stage.name);
   }
   if (!absent.empty())
     note(fmt::format("{} leaves out {}, which so take no time", schedule.name, joined(absent)));
@@ -195,7 +202,7 @@ double ScheduleSimulator::break_even_us(const Schedule& schedule, ModelShape mod
   constexpr int kSteps = 4;
   constexpr int kHalvings = 8;
   const auto step_with = [&](double dense_us) {
-    model.stage_us["forward"] = dense_us / 3;
+    model.stage_us["forward"] = schedule.has(Role::backward) ? dense_us / 3 : dense_us;
     model.stage_us["backward"] = 2 * dense_us / 3;
     return time_schedule(schedule, cluster_of(model, locks), kSteps, /*explain=*/false).step_us;
   };

@@ -1,4 +1,5 @@
 #include <ctime>
+#include <sstream>
 
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule.h"
@@ -37,7 +38,7 @@ TEST_CASE("pipeline sets the schedules side by side, and their exposed times add
   const Workshop shop;
   const Json results =
       shop.results("--ranks 4 --dense-us 2000,4000 --report r.html --timeline t.json");
-  REQUIRE(results.size() == built_in_schedules().size());
+  REQUIRE(results.size() == training_schedules().size());
   for (const Json& result : results) {
     double exposed = 0;
     for (const Json& stage : result["stages"]) exposed += stage["exposed_us"].get<double>();
@@ -45,7 +46,9 @@ TEST_CASE("pipeline sets the schedules side by side, and their exposed times add
     CHECK((result["step_us"] > 6000 &&
            result["step_us"] <= 1.01 * results[0]["step_us"].get<double>()));
     CHECK(result["extra_bytes"] >= results[0]["extra_bytes"]);
-    CHECK(result["hazards"].size() == (result["schedule"] == "semi-sync" ? 1 : 0));
+    const bool is_stale =
+        result["schedule"] == "semi-sync" || result["schedule"] == "staged-lookup";
+    CHECK(result["hazards"].size() == (is_stale ? 1 : 0));
     CHECK(result["break_even_us"].is_null());
   }
   CHECK(results[1]["overlap"] > results[0]["overlap"]);
@@ -169,6 +172,53 @@ TEST_CASE("an assumed dense model is stated, with the time from which all is hid
   CHECK(beside(even / 2) - beside(10 * even) > 0.01 * (even / 2 + beside(even / 2)));
 }
 
+TEST_CASE("accumulation applies to every training schedule, and times stay those of one batch",
+          "[pipeline]") {
+  const Workshop shop;
+  const std::string command = "pipeline t.h5 --ranks 4 --dense-us 2000,4000 --accumulate ";
+  const Json each = shop.run(command + "1").json();
+  const Json eighth = shop.run(command + "8").json();
+  CHECK(eighth["collective_bytes"]["all_reduce"] ==
+        each["collective_bytes"]["all_reduce"].get<double>() / 8);
+  for (std::size_t s = 0; const Json& result : eighth["results"]) {
+    const Json& plain = each["results"][s++];
+    CHECK((result["step_us"] > 6000 && result["step_us"] < plain["step_us"]));
+    CHECK(us_of(result, "optimizer") == Approx(us_of(plain, "optimizer") / 8));
+    CHECK(us_of(result, "update") == Approx(us_of(plain, "update")).epsilon(0.01));
+  }
+}
+
+TEST_CASE("an evaluation is compared only with other evaluations", "[pipeline]") {
+  const Workshop shop;
+  const std::string text =
+      shell(shop.folder, "embsim pipeline t.h5 --schedule eval,base --dense-us 2000,4000").out;
+  INFO(text);
+  CHECK(contains(text, "path of base, the fastest without"));
+  CHECK(contains(text, "path of eval, the fastest evaluation"));
+  CHECK_FALSE((contains(text, "+") || contains(text, "leaves out")));
+
+  const Json alone =
+      shop.run("pipeline t.h5 --ranks 2 --schedule eval --stage-us forward=900").json();
+  CHECK((alone["collective_bytes"]["exchange_gradients"] == 0 &&
+         alone["results"][0]["step_us"] < 1800));
+  // All of an evaluation's dense time is forward's, so this copy is hidden from 9,000 us on.
+  CHECK(shop.results("--schedule eval-lookup --stage-us copy=9000")[0]["break_even_us"] ==
+        Approx(9000).epsilon(0.05));
+}
+
+TEST_CASE("the tables of all schedules fit in 100 columns", "[pipeline]") {
+  const Workshop shop;
+  std::istringstream text(
+      shell(shop.folder, "embsim pipeline t.h5 --steps 1 --pipeline-postproc on,off").out);
+  std::string headers;
+  for (std::string line; std::getline(text, line);) {
+    if (contains(line, "  ")) CHECK(line.size() <= 100);
+    if (line.starts_with("exposed")) headers += line;
+  }
+  for (const std::string& name : training_schedules())
+    CHECK(contains(headers, " " + name + " (off)"));
+}
+
 TEST_CASE("a user's schedule with a hazard is simulated, and fails the command", "[pipeline]") {
   const Workshop shop;
   const Outcome outcome = shell(
@@ -187,6 +237,9 @@ TEST_CASE("pipeline runs the schedules for real, and measures this machine", "[p
   const Workshop shop;
   for (const Json& result : shop.results("--run --dense-us 300,600 --postproc hash,deduplicate"))
     CHECK((result["measured_step_us"] > 100 && us_of(result, "update") > 0));
+  for (const Json& result : shop.results("--run --dense-us 300,600 --schedule eval,eval-lookup"))
+    CHECK((result["measured_step_us"] > 0 && us_of(result, "lookup") > 0 &&
+           us_of(result, "update") < 0));
   REQUIRE(
       shell(shop.folder, "embsim pipeline --hardware here --print-hardware > here.toml").status ==
       0);
@@ -207,6 +260,7 @@ TEST_CASE("pipeline names what is wrong", "[pipeline]") {
                                           {"--postproc truncate", "needs a number"},
                                           {"--postproc deduplicate,hash", "must come last"},
                                           {"--steps 0", "--steps"},
+                                          {"--accumulate 0", "--accumulate: 0 is out of range"},
                                           {"--load-factor 0", "load"},
                                           {"--run --ranks 2", "one rank"},
                                           {"--plan p --load-factor 1", "pass one of them"},

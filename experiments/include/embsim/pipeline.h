@@ -19,13 +19,16 @@
 namespace embsim {
 
 struct PipelineOptions {
-  /// Built-in schedules or TOML files. By default, all that are built in.
+  /// Built-in schedules or TOML files. By default, all built-in ones that train.
   std::vector<std::string> schedules{};
   /// A chain that every feature goes through: `permute`, `truncate=N`, `hash`, `clamp`,
   /// `negatives=N`, `position_weights`, and last of all `deduplicate`.
   std::vector<std::string> postprocs{};
   /// Each schedule runs with each of these. By default, it runs with its own setting.
   std::vector<bool> pipeline_postproc{};
+  /// The batches whose dense gradients add up before an all-reduce and an optimizer step, under
+  /// every schedule that trains. By default, each has its own setting.
+  std::optional<int> accumulate{};
 
   /// A built-in profile such as `a100`, a TOML file, or `here` to measure `backend`.
   std::string hardware = "h100";
@@ -68,6 +71,8 @@ struct ScheduleResult : StepTime {
   std::optional<double> measured_step_us{};  ///< Only with `run`.
   Timeline measured_timeline{};
   std::optional<StepRange> range{};  ///< None with `run`.
+  int accumulate = 1;      ///< The batches for each step of the dense optimizer.
+  bool evaluates = false;  ///< The schedule does not train, so its step does less work.
 };
 Fields fields_of(const ScheduleResult& result);
 
@@ -83,7 +88,7 @@ struct PipelineResult {
   double forward_us = 0;
   double backward_us = 0;
   std::int64_t dense_parameters = 0;
-  /// The mean of a step, over the whole trace. None with `run`.
+  /// The mean of a step, over the whole trace and under the first schedule. None with `run`.
   std::optional<CollectiveBytes> collective_bytes{};
   DenseSource dense_source = DenseSource::given;
   std::vector<ScheduleResult> results{};
