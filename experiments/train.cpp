@@ -34,6 +34,19 @@ TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Co
           options.teacher || !trace.schema().has_labels};
 }
 
+Schedule schedule_of(const TrainOptions& options) {
+  Schedule schedule = load_schedule(options.schedule);
+  schedule.accumulate_over(options.accumulate);
+  if (!schedule.evaluates()) {
+    schedule.require(schedule.stage_of(Role::update), "so no table would learn");
+  } else if (!options.checkpoint.empty() || options.accumulate.value_or(1) > 1) {
+    throw Error(options.checkpoint.empty() ? "accumulate" : "output",
+                fmt::format("is for training, but {} only evaluates", schedule.name),
+                "leave it out");
+  }
+  return schedule;
+}
+
 ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions& options,
                                   const Schedule& schedule, TrainResult& result) {
   ShardedEmbeddingOptions tables{
@@ -74,7 +87,7 @@ class Trainer {
       : options_(options),
         ranks_(ranks),
         result_(setting_of(trace, options, ranks)),
-        schedule_(load_schedule(options.schedule)),
+        schedule_(schedule_of(options)),
         stream_(find_backend(options.backend).make_stream(options.stream)),
         settings_(run_settings(trace, options, result_)),
         tables_(*stream_, ranks, tables_of(trace.schema(), options, schedule_, result_)),
@@ -89,7 +102,6 @@ class Trainer {
     if (batches_.steps() == 0)
       throw Error("stop_together", "leaves no sample, since there are more ranks", "leave it out");
     review_tables();
-    schedule_.require(schedule_.stage_of(Role::update), "so no table would learn");
     if (!options.checkpoint.empty() && ranks.rank() == 0)
       start_checkpoint();  // A bad path is refused before the work.
     if (!options.resume.empty()) resume(trace);
@@ -112,17 +124,14 @@ class Trainer {
           "`start_batch` has no effect: all steps of the schedule are alike");
     TrainPipeline pipeline(stream_->backend(), pipeline_options());
     do {
-      // Each pause drains the pipeline, so that the reader, the tables and the dense model are at
-      // one step.
-      const auto next_multiple = [&](std::int64_t of) {
-        return of == 0 ? steps : (step() / of + 1) * of;
-      };
-      pause_at_ = std::min(
-          {steps, next_multiple(options_.checkpoint_every), next_multiple(batches_.steps())});
-      run_until_pause(pipeline, steps);
+      pause_at_ = next_pause(steps);
+      run_until_pause(pipeline, std::max(steps, pause_at_));
       if (SampleBatch none; batches_.state().step == batches_.steps()) batches_.next(none);
       if (!options_.checkpoint.empty()) save();
     } while (step() < steps);
+    if (step() > std::max(steps, result_.first_step))
+      result_.notes.push_back(fmt::format(
+          "training went on to step {}, to end a period of gradient accumulation", step()));
 
     result_.notes.insert(result_.notes.end(), pipeline.notes().begin(), pipeline.notes().end());
     if (options_.timeline_steps > 0)
@@ -135,6 +144,19 @@ class Trainer {
   /// The steps that have been read.
   std::int64_t step() const {
     return batches_.state().epoch * batches_.steps() + batches_.state().step;
+  }
+
+  /// The step at which the pipeline next drains, so that the reader, the tables and the dense model
+  /// are at one step. Only an epoch's end may cut a period of gradient accumulation short, so a
+  /// checkpoint has no gradients to keep, and changes no result.
+  std::int64_t next_pause(std::int64_t steps) const {
+    const auto next_multiple = [&](std::int64_t of) {
+      return of == 0 ? steps : (step() / of + 1) * of;
+    };
+    const std::int64_t wanted =
+        std::clamp(next_multiple(options_.checkpoint_every), step(), std::max(steps, step()));
+    return std::min(step() + schedule_.in_whole_periods(wanted - step()),
+                    next_multiple(batches_.steps()));
   }
 
   void review_tables() {
@@ -156,6 +178,7 @@ class Trainer {
   void require_all_alike() {
     RunSettings settings = settings_;
     settings["schedule"] = schedule_text(options_.schedule);
+    settings["--accumulate"] = std::to_string(schedule_.accumulate);
     ShortDigest start;
     start.add(dense_.parameters());
     settings["start, or checkpoint to resume,"] = fmt::format("{} {}", step(), start.text());
@@ -175,7 +198,7 @@ class Trainer {
     compare_settings(settings_, saved, options_.resume.string(), trace, result_.notes);
     std::int64_t done = -1;
     std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
-    batches_.resume({done / batches_.steps(), done % batches_.steps()});
+    if (!schedule_.evaluates()) batches_.resume({done / batches_.steps(), done % batches_.steps()});
     tables_.load(*stream_, checkpoint);
     dense_.load(training->values);
   }
@@ -212,10 +235,11 @@ class Trainer {
         .schedule = options_.schedule,
         .pipeline_postproc = options_.pipeline_postproc,
         .start_batch = start_batch - std::clamp<std::int64_t>(start_batch, 0, step()),
+        .accumulate = options_.accumulate,
         .read = [this](SampleBatch& batch) { return step() < pause_at_ && batches_.next(batch); },
         .postprocs = postprocs_,
         .lookups = {{&tables_, output_of(postprocs_)}},
-        .stages = dense_.stages(),
+        .stages = dense_.stages(schedule_.evaluates()),
         .stream = options_.stream,
         .timeline_batches = options_.timeline_steps};
   }
@@ -231,6 +255,7 @@ class Trainer {
         options_.progress({result_.first_step + *batch + 1, steps, dense_.last_loss,
                            static_cast<double>(dense_.samples) / seconds()});
     }
+    dense_.reduce_losses();
     result_.seconds = seconds();
   }
 
@@ -331,7 +356,8 @@ Fields fields_of(TrainOptions& options) {
                               "whether the postprocs run ahead; by default as in the schedule")
                             .called("on|off"),
                         {"start_batch", options.start_batch,
-                         "the step from which semi-sync is stale; by default 900"}};
+                         "the step from which semi-sync is stale; by default 900"},
+                        accumulate_field(options.accumulate)};
   return general + in_group("Options for the model", fields_of(options.tables) + model) +
          in_group("Options for reading", reading) + in_group("Options for the pipeline", pipeline) +
          without(fields_of(options.sharding), {"ranks"});

@@ -24,11 +24,30 @@ class DenseStages {
         ranks_(ranks),
         squares_(optimizer.type == OptimizerType::exact_sgd ? 0 : model_.parameters().size()) {}
 
-  decltype(TrainPipelineOptions::stages) stages() {
-    return {{"forward", std::bind_front(&DenseStages::forward, this)},
+  decltype(TrainPipelineOptions::stages) stages(bool evaluates) {
+    const auto forward = std::bind_front(&DenseStages::forward, this);
+    if (evaluates) return {{"forward", forward}};
+    return {{"forward", forward},
             {"backward", std::bind_front(&DenseStages::backward, this)},
-            {"all_reduce", [this](Stream& /*stream*/, PipelineBatch& batch) { all_reduce(batch); }},
+            {"all_reduce", [this](Stream& /*stream*/, PipelineBatch& /*batch*/) { all_reduce(); }},
             {"optimizer", [this](Stream& /*stream*/, PipelineBatch& /*batch*/) { step(); }}};
+  }
+
+  /// Sums the losses of the batches since the last call over the ranks, and appends them to
+  /// `losses`.
+  void reduce_losses() {
+    if (own_losses_.empty()) return;
+    AllReduce<double>()(ranks_, own_losses_);
+    for (std::size_t b = 0; b < own_losses_.size(); ++b) {
+      const double loss = own_losses_[b] / static_cast<double>(batch_sizes_[b]);
+      if (!std::isfinite(loss))
+        throw Error("the loss", fmt::format("is {}, so training has diverged", loss),
+                    "lower `learning_rate`");
+      losses.push_back(last_loss = loss);
+      samples += batch_sizes_[b];
+    }
+    own_losses_.clear();
+    batch_sizes_.clear();
   }
 
   View<const float> parameters() {
@@ -60,11 +79,21 @@ class DenseStages {
   void forward(Stream& stream, PipelineBatch& batch) {
     View<const float> embeddings = batch.lookups[0].output;
     if (embeddings.memory() != Memory::host) embeddings = embeddings_ = to_host(stream, embeddings);
-    loss_ =
-        model_.forward(batch.host.dense, {embeddings.begin(), embeddings.end()}, batch.host.labels);
+    own_losses_.push_back(model_.forward(batch.host.dense, {embeddings.begin(), embeddings.end()},
+                                         batch.host.labels));
+    batch_sizes_.push_back(batch.host.global_samples);
   }
 
+  /// Adds the batch's dense gradients to those of the batches since the last all-reduce.
   void backward(Stream& stream, PipelineBatch& batch) {
+    if (own_losses_.size() == 1) return write_gradients(stream, batch);
+    const std::span<float> gradients = model_.gradients();
+    accumulated_.assign(gradients.begin(), gradients.end());
+    write_gradients(stream, batch);
+    std::ranges::transform(accumulated_, gradients, gradients.begin(), std::plus());
+  }
+
+  void write_gradients(Stream& stream, PipelineBatch& batch) {
     const View<float> gradients = batch.lookups[0].grad_output;
     const float scale = 1 / static_cast<float>(batch.host.global_samples);
     if (gradients.memory() == Memory::host)
@@ -74,15 +103,10 @@ class DenseStages {
     stream.copy(gradients_, gradients);
   }
 
-  void all_reduce(const PipelineBatch& batch) {
+  void all_reduce() {
     reduce_(ranks_, model_.gradients());
     reduced_bytes += static_cast<double>(model_.gradients().size_bytes());
-    const double loss = sum_over(ranks_, loss_) / static_cast<double>(batch.host.global_samples);
-    if (!std::isfinite(loss))
-      throw Error("the loss", fmt::format("is {}, so training has diverged", loss),
-                  "lower `learning_rate`");
-    losses.push_back(last_loss = loss);
-    samples += batch.host.global_samples;
+    reduce_losses();
   }
 
   void step() {
@@ -103,7 +127,10 @@ class DenseStages {
   Communicator& ranks_;
   std::vector<float> squares_;
   AllReduce<float> reduce_;
-  double loss_ = 0;
+  // These two have an element for each batch whose loss is not yet summed over the ranks.
+  std::vector<double> own_losses_;
+  std::vector<std::int64_t> batch_sizes_;
+  std::vector<float> accumulated_;
   std::vector<float> embeddings_, gradients_;  ///< If the backend has memory of its own.
 };
 

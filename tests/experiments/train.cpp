@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule.h"
+#include "runtime/tables/checkpoint/reader.h"
 #include "tests/support/program.h"
 #include "tests/support/ranks.h"
 
@@ -68,21 +69,23 @@ TEST_CASE("the digest is the same under every synchronous schedule and cache siz
   const int ranks = GENERATE(1, 3);
   const std::string expected = lessons.train_on(ranks, options).weights_digest;
   options.start_batch = 2;
+  options.accumulate = 1;
   std::set<std::string> stale;
-  for (const std::string& schedule : built_in_schedules()) {
+  for (const std::string& schedule : training_schedules()) {
+    const bool is_stale = schedule == "semi-sync" || schedule == "staged-lookup";
     for (const auto factor : {std::optional<double>(), {0.01}, {0.5}}) {
       options.schedule = schedule;
       options.tables.load_factor = factor;
-      options.pipeline_postproc = factor != 0.5 || schedule == "semi-sync";
+      options.pipeline_postproc = factor != 0.5 || is_stale;
       CAPTURE(*options.tables.module, ranks, schedule, factor.value_or(0));
       const TrainResult result = lessons.train_on(ranks, options);
       const std::string& digest = result.weights_digest;
-      CHECK((digest == expected) == (schedule != "semi-sync"));
+      CHECK((digest == expected) == !is_stale);
       CHECK(contains(joined(result.notes), "`start_batch`") == (schedule != "semi-sync"));
-      if (schedule == "semi-sync") stale.insert(digest);
+      if (is_stale) stale.insert(digest);
     }
   }
-  CHECK(stale.size() == 1);
+  CHECK(stale.size() == 2);
 }
 
 TEST_CASE("threads and workers change no bit, and other backends little", "[train]") {
@@ -173,6 +176,82 @@ TEST_CASE("a run that stops in mid-epoch resumes to the digest of one that never
   CHECK_ERROR(lessons.train_on(2, options), R"(its `batch_size` is "31", but this run's is "32")");
 }
 
+// SGD is linear. If the tables hardly move, two batches' summed gradients are thus twice the
+// gradient of one batch of twice the size, which is the reference here.
+TEST_CASE("train adds up the dense gradients of a period", "[train]") {
+  const Lessons lessons;
+  const auto change_by = [&](std::int64_t batch_size, int accumulate) {
+    TrainOptions options{.optimizer = OptimizerType::exact_sgd,
+                         .learning_rate = 0.02F,
+                         .batch_size = batch_size,
+                         .steps = 0,
+                         .shuffle = false,
+                         .accumulate = accumulate,
+                         .checkpoint = lessons.folder / "m.h5",
+                         .overwrite = true};
+    const auto parameters = [&] {
+      lessons.train_on(2, options);
+      return Checkpoint(options.checkpoint).file().training()->values;
+    };
+    std::vector<float> change = parameters();
+    options.steps = accumulate;
+    std::ranges::transform(parameters(), change, change.begin(), std::minus());
+    return change;
+  };
+  const std::vector<float> whole = change_by(62, 1);
+  const std::vector<float> halves = change_by(31, 2);
+  double error = 0, size = 0;
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    error += std::abs(halves[i] - 2 * whole[i]);
+    size += std::abs(halves[i]);
+  }
+  CHECK(error < 1e-3 * size);
+}
+
+TEST_CASE("accumulation trains alike under any schedule and ranks, and through checkpoints",
+          "[train][threads]") {
+  const Lessons lessons;
+  TrainOptions options{.epochs = 2, .schedule = "accumulate"};
+  const TrainResult unbroken = lessons.train_on(2, options);
+  REQUIRE(unbroken.loss.size() == 20);
+  CHECK(lessons.train_on(1, options).loss.back() == Approx(unbroken.loss.back()).margin(1e-3));
+  // Each epoch of 10 steps has periods of 4, 4 and 2.
+  CHECK(unbroken.collective_bytes.all_reduce ==
+        Approx(0.3 * 2 * 4 * static_cast<double>(unbroken.dense_parameters)));
+
+  options.schedule = GENERATE("sparse-dist-lite", "prefetch", "fused", "semi-sync");
+  options.accumulate = 4;
+  options.steps = 13;
+  options.checkpoint = lessons.folder / "m.h5";
+  options.checkpoint_every = 3;
+  CHECK(contains(joined(lessons.train_on(2, options).notes), "went on to step 14"));
+  options.steps.reset();
+  options.resume = options.checkpoint;
+  const TrainResult resumed = lessons.train_on(2, options);
+  CHECK(resumed.weights_digest == unbroken.weights_digest);
+  CHECK(resumed.loss == std::vector(unbroken.loss.begin() + 14, unbroken.loss.end()));
+}
+
+TEST_CASE("an evaluation gives a checkpoint's loss, and changes no weight", "[train][threads]") {
+  const Lessons lessons;
+  TrainOptions options{
+      .tables = {.module = GENERATE(Module::dense, Module::kv, Module::mch, Module::hash)},
+      .sharding = {.sharding = Sharding::row_wise},
+      .steps = 4,
+      .checkpoint = lessons.folder / "m.h5"};
+  const TrainResult trained = lessons.train_on(2, options);
+  options.steps.reset();
+  options.resume = std::exchange(options.checkpoint, {});
+  const double next_loss = lessons.train_on(2, options).loss.at(0);
+  for (const char* schedule : {"eval", "eval-fused", "eval-lookup"}) {
+    options.schedule = schedule;
+    const TrainResult result = lessons.train_on(2, options);
+    CHECK(result.weights_digest == trained.weights_digest);
+    REQUIRE(result.loss.size() == 10);
+    if (options.tables.module == Module::dense) CHECK(result.loss[4] == next_loss);
+  }
+}
+
 TEST_CASE("a training checkpoint of version 1 resumes", "[train]") {
   const Scratch folder;
   const std::string command = "embsim train " + source_file("data/training_v1.csv").string() +
@@ -223,6 +302,8 @@ TEST_CASE("train names what is wrong", "[train]") {
            {"t.h5 --module kv --store resident --load-factor 0.1", "--load-factor: would change"},
            {"t.h5 --no-shuffle --shuffle-window 9", "--shuffle-window: has no effect"},
            {"t.h5 --epochs 0", "--epochs"},
+           {"t.h5 --accumulate 0", "--accumulate"},
+           {"t.h5 --schedule eval -o m.h5", "eval only evaluates"},
            {"t.h5 --module kv --postproc clamp", "onto a few rows"},
            {"t.h5 --resume bad.toml --timeline bad.toml", "bad.toml: is an input"},
            {"t.h5 --top 0", "--top"},

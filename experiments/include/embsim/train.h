@@ -58,6 +58,7 @@ struct TrainOptions {
   std::vector<std::string> postprocs{};  ///< A chain, as in `PipelineOptions::postprocs`.
   std::optional<bool> pipeline_postproc{};
   std::optional<std::int64_t> start_batch{};
+  std::optional<int> accumulate{};  ///< As in `TrainPipelineOptions`.
 
   std::filesystem::path checkpoint{};  ///< Written after each epoch, and at the end.
   std::int64_t checkpoint_every = 0;   ///< The checkpoint is also written every so many steps.
