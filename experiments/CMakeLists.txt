@@ -1,8 +1,9 @@
 embsim_layer(experiments
   backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp
-  pipeline/capacity.cpp pipeline/measure.cpp pipeline/postproc_chain.cpp pipeline/schedule_simulator.cpp
-  plan/trials.cpp
+  pipeline/capacity.cpp plan/trials.cpp
+  pipeline/measure.cpp pipeline/postproc_chain.cpp pipeline/schedule_simulator.cpp
+  profile/parts.cpp
   train/examples.cpp train/setup.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces

@@ -7,18 +7,15 @@
 #include "core/base/fields.h"
 #include "core/base/text.h"
 #include "embsim/error.h"
+#include "experiments/profile/parts.h"
 #include "sim/events/overlap.h"
-#include "sim/profile/profile.h"
+#include "sim/profile/stage_names.h"
 
 namespace embsim {
 namespace {
 
 using Work = Recording::Work;
 using Factors = std::vector<std::vector<double>>;
-
-/// Templates make names of many kilobytes, and the standard library's matcher recurses on each
-/// character.
-constexpr std::size_t kMatchedLength = 2000;
 
 constexpr double kTrustedError = 0.05;
 
@@ -38,14 +35,14 @@ void apply(ProfileResult::Scaled& scale, const Profile& profile, Factors& factor
     const Recording& recording = profile.ranks[r].recording;
     std::vector<bool> matches;
     for (const std::string& name : recording.names) {
-      matches.push_back(std::regex_search(name.substr(0, kMatchedLength), pattern));
+      matches.push_back(std::regex_search(searched_part(name), pattern));
       if (matches.back()) factors[r][matches.size() - 1] *= scale.factor;
     }
     scale.kernels +=
         std::ranges::count_if(recording.work, [&](const Work& work) { return matches[work.name]; });
   }
   if (scale.kernels == 0)
-    throw Error(place, "matches no kernel", "`timeline` shows their names; case matters");
+    throw Error(place, "matches no kernel", "leave it out to see their names; case matters");
 }
 
 /// Work from before the profile counts as the first step's.
@@ -163,7 +160,7 @@ void add_remarks(const Profile& profile, ProfileResult& result) {
   if (given > 1 && (profile.unmatched > 0 || profile.meetings.empty())) {
     result.incomplete.emplace_back(
         "some collectives have no match on the other ranks, so they keep their recorded time");
-  } else if (given < first.recording.world_size.value_or(2)) {
+  } else if (!profile.has_all_ranks()) {
     result.notes.push_back(
         fmt::format("with {} given, the collectives' times include waiting for the others: a scale "
                     "of them overstates the change",
@@ -200,6 +197,7 @@ ProfileResult profile(const std::vector<std::filesystem::path>& files,
   }
   static_cast<ProfileFigures&>(result) = figures_of(profile, runs);
   result.steps = std::ssize(profile.ranks.front().recording.steps);
+  list_parts(profile, unscaled, result);
   add_remarks(profile, result);
   return result;
 }
@@ -230,6 +228,16 @@ Fields fields_of(const ProfileFigures& figures) {
       {"waiting_us", figures.waiting_us, "the part of it spent waiting for other ranks"}};
 }
 
+Fields fields_of(const ProfilePart& part) {
+  return {{"name", part.name, "its whole name"},
+          {"stage", part.stage, "the stage that has most of its time"},
+          {"critical_us", part.critical_us, "its time in a step on the critical path"},
+          {"gpu_us", part.gpu_us, "its time in a step on the GPU"},
+          {"host_us", part.host_us, "the host's own time in it"},
+          {"blocked_us", part.blocked_us, "the host's time in it waiting for the GPU"},
+          {"calls", part.calls, "how often it runs in a step; of a stage, its kernels and copies"}};
+}
+
 Fields fields_of(const ProfileResult& result) {
   const auto of_scale = [](const ProfileResult::Scaled& scale, std::size_t /*number*/) -> Fields {
     return {{"pattern", scale.pattern, "the regular expression"},
@@ -249,6 +257,9 @@ Fields fields_of(const ProfileResult& result) {
                 {"incomplete", result.incomplete, "the signs that events are missing"},
                 notes_field(result.notes),
                 Field::each("scales", result.scales, of_scale, "what each scale matched"),
+                {"stages", result.stages, "the time by stage; `other` holds what belongs to none"},
+                {"kernels", result.kernels, "every kernel and copy, the most critical first"},
+                {"ranges", result.ranges, "every annotated range, the most critical first"},
                 Field::each("ranks", result.ranks, of_rank, "the figures of each rank")};
 }
 

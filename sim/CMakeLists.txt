@@ -9,7 +9,7 @@ embsim_layer(sim
   policies/fifo.cpp policies/lfu.cpp policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp
   policies/sieve.cpp policies/static.cpp
   profile/dense_time.cpp profile/matching.cpp profile/profile.cpp profile/program.cpp
-  profile/recording.cpp
+  profile/attribution.cpp profile/recording.cpp profile/stage_names.cpp
   replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp
   replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp replay/simulation.cpp
   sizing/footprint.cpp sizing/miss_curves.cpp sizing/popularity.cpp sizing/stack_distances.cpp

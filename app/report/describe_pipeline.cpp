@@ -1,6 +1,7 @@
 #include <map>
 
 #include "app/report/describe.h"
+#include "app/report/describe_profile.h"
 #include "runtime/pipeline/schedule.h"
 
 namespace embsim::report {
@@ -206,6 +207,7 @@ Document describe(const ProfileResult& result) {
   for (const auto& scale : result.scales)
     add_paragraph(document, "{} scales {} by {}.", in_quotes(scale.pattern),
                   pluralize(scale.kernels, "kernel"), scale.factor);
+  add_parts(result, document);
   for (const std::string& sign : result.incomplete)
     add_paragraph(document, "The profile is incomplete. {}.", sign);
   add_notes(result.notes, document);

@@ -70,6 +70,7 @@ class TaskGraph::Run {
     std::vector<std::pair<Id, float>> users;
     float demand = 0;
     double held_until = 0;
+    Id holder = kNone;
   };
 
   std::size_t size() const { return graph_.tasks_.size(); }
@@ -106,9 +107,13 @@ class TaskGraph::Run {
     double& start = times_.start[task];
     for (const Claim& claim : claims_of(task)) {
       if (!claim.holds) continue;
-      double& held_until = resources_[claim.resource].held_until;
-      start = std::max(start, held_until);
-      held_until = start + claim.amount;
+      Resource& resource = resources_[claim.resource];
+      if (resource.held_until > start) {
+        start = resource.held_until;
+        times_.cause[task] = resource.holder;
+      }
+      resource.held_until = start + claim.amount;
+      resource.holder = task;
     }
     return start;
   }

@@ -25,7 +25,7 @@ class TaskGraph {
     }
 
     std::vector<double> start, end;
-    std::vector<Id> cause;  ///< What each task awaited last.
+    std::vector<Id> cause;  ///< What each task awaited last, or what held its resource.
   };
 
   /// Adds a task, which takes `duration` when it runs alone.

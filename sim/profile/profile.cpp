@@ -57,18 +57,31 @@ std::vector<std::filesystem::path> files_in(const std::vector<std::filesystem::p
   return files;
 }
 
+/// How far a host has come, and by which actions since it last blocked.
+struct HostPoint : TaskGraph::TimePoint {
+  int first_action = 0, end_action = 0;
+};
+
+/// What a task stands for.
+struct Origin {
+  int rank = 0;
+  int item = -1;
+  std::optional<HostPoint> host{};  ///< The point of the host's that the task awaits.
+};
+
 /// Where one rank's program is in the graph.
 struct RankTasks {
-  TaskGraph::TimePoint host;  ///< How far the host has come.
+  HostPoint host;
   std::vector<TaskGraph::TimePoint> step_starts{};
   std::vector<Id> starts{}, ends{};  ///< The first and the last task of each item.
 };
 
-/// Adds a rank's program to a graph whose task m awaits all the ranks of meeting m.
-RankTasks add_tasks(TaskGraph& graph, const Profile& profile, int rank,
-                    const std::vector<double>& factors) {
+/// Adds a rank's program to a graph whose task m awaits all the ranks of meeting m. `origins` has
+/// one entry for each of the graph's tasks.
+RankTasks add_tasks(TaskGraph& graph, std::vector<Origin>& origins, const Profile& profile,
+                    int rank, const std::vector<double>& factors) {
   const ProfiledRank& own = profile.ranks[rank];
-  RankTasks tasks{{TaskGraph::kNone, own.start_us}};
+  RankTasks tasks{{{TaskGraph::kNone, own.start_us}}};
   std::map<std::int64_t, Id> last_of_stream;
   const auto add = [&](const Program::Item& item) {
     const Work* work = item.work < 0 ? nullptr : &own.recording.work[item.work];
@@ -76,6 +89,8 @@ RankTasks add_tasks(TaskGraph& graph, const Profile& profile, int rank,
     const Id meeting = work == nullptr ? -1 : own.meetings[item.work];
     const double us = meeting >= 0 ? 0 : factor * item.us;
     const Id start = tasks.starts.emplace_back(graph.add(us));
+    const auto number = static_cast<int>(tasks.ends.size());
+    origins.push_back({rank, number, tasks.host});
     // Another stream's blocks find room only once all of this kernel's have started.
     if (work != nullptr && work->kind <= Work::Kind::collective)
       graph.hold(rank, work->waves <= 1 ? 0 : us * (1 - 1 / std::ceil(work->waves)));
@@ -88,6 +103,7 @@ RankTasks add_tasks(TaskGraph& graph, const Profile& profile, int rank,
     Id& last = last_of_stream[item.stream] = start;
     if (meeting >= 0) {
       last = graph.add(factor * profile.meetings[meeting].transfer_us);
+      origins.push_back({rank, number});
       graph.await(meeting, {start});
       graph.await(last, {meeting});
     }
@@ -95,11 +111,14 @@ RankTasks add_tasks(TaskGraph& graph, const Profile& profile, int rank,
   };
   for (const Program::Action& action : own.program.actions) {
     tasks.host.later += action.host_us;
+    ++tasks.host.end_action;
     if (action.starts_step) tasks.step_starts.push_back(tasks.host);
     while (std::ssize(tasks.ends) < action.items) add(own.program.items[tasks.ends.size()]);
     if (action.awaits.empty()) continue;
     const Id blocked = graph.add(kWakeUs);
-    graph.await(blocked, std::exchange(tasks.host, {blocked}));
+    origins.push_back({rank, -1, tasks.host});
+    graph.await(blocked, tasks.host);
+    tasks.host = {{blocked}, tasks.host.end_action, tasks.host.end_action};
     for (const int item : action.awaits) graph.await(blocked, {tasks.ends[item]});
   }
   return tasks;
@@ -110,11 +129,38 @@ RankTimes times_of(const Program& program, const RankTasks& tasks, const TaskGra
   for (const TaskGraph::TimePoint& start : tasks.step_starts)
     result.step_starts.push_back(times.at(start));
   result.work.resize(program.steps.size());
+  result.critical_us.resize(program.items.size());
+  result.critical_actions.resize(program.actions.size());
   for (std::size_t i = 0; i < tasks.ends.size(); ++i) {
     if (const int work = program.items[i].work; work >= 0)
       result.work[work] = {times.start[tasks.starts[i]], times.end[tasks.ends[i]]};
   }
   return result;
+}
+
+/// Walks back from whatever ends last, through what each task awaited last. A kernel that fills the
+/// GPU is on the path until the one that it holds up can start.
+void mark_critical_path(const std::vector<RankTasks>& tasks, const std::vector<Origin>& origins,
+                        const TaskGraph::Times& times, std::vector<RankTimes>& ranks) {
+  const auto mark_host = [&](std::int64_t rank, const HostPoint& point) {
+    const auto actions = ranks[rank].critical_actions.begin();
+    std::fill(actions + point.first_action, actions + point.end_action, true);
+  };
+  auto task = static_cast<Id>(std::ranges::max_element(times.end) - times.end.begin());
+  if (const auto last = std::ranges::max_element(ranks, {}, &RankTimes::host_end);
+      last->host_end > times.end[task]) {
+    mark_host(last - ranks.begin(), tasks[last - ranks.begin()].host);
+    task = tasks[last - ranks.begin()].host.task;
+  }
+  for (double until = times.at({task}); task != TaskGraph::kNone; task = times.cause[task]) {
+    const auto& [rank, item, host] = origins[task];
+    const bool follows_host = host && host->task == times.cause[task];
+    if (follows_host) mark_host(rank, *host);
+    const double cause_ends = std::min(times.at({times.cause[task]}), times.start[task]);
+    if (item >= 0)
+      ranks[rank].critical_us[item] += until - (follows_host ? times.at(*host) : cause_ends);
+    until = cause_ends;
+  }
 }
 
 }  // namespace
@@ -158,13 +204,15 @@ std::vector<RankTimes> replay_profile(const Profile& profile,
                                       const std::vector<std::vector<double>>& factors) {
   TaskGraph graph;
   for (std::size_t meeting = 0; meeting < profile.meetings.size(); ++meeting) graph.add(0);
+  std::vector<Origin> origins(profile.meetings.size());
   std::vector<RankTasks> tasks;
   for (int r = 0; r < std::ssize(profile.ranks); ++r)
-    tasks.push_back(add_tasks(graph, profile, r, factors[r]));
+    tasks.push_back(add_tasks(graph, origins, profile, r, factors[r]));
   const TaskGraph::Times times = graph.run();
   std::vector<RankTimes> result;
   for (const ProfiledRank& rank : profile.ranks)
     result.push_back(times_of(rank.program, tasks[result.size()], times));
+  mark_critical_path(tasks, origins, times, result);
   return result;
 }
 

@@ -14,6 +14,8 @@ namespace embsim {
 /// One rank's profile as what it did, with no time on any clock: durations, order and waits. A
 /// replay sees only this.
 struct Program {
+  static constexpr int kNoCall = -1;
+
   /// Something on a stream.
   struct Item {
     double us = 0;
@@ -21,6 +23,9 @@ struct Program {
     /// The number of the recording's work, or -1 for a wait or a hole in a CUDA graph.
     int work = -1;
     std::vector<int> awaits{};  ///< The earlier items that must end first.
+    /// The number of the recording's call that enqueued the item, unless that was before the
+    /// profile.
+    int call = kNoCall;
   };
 
   /// What the host does next, after `host_us` of its own.
@@ -29,6 +34,7 @@ struct Program {
     int items = 0;              ///< How many items are enqueued once the action is done.
     std::vector<int> awaits{};  ///< The items for which the host then blocks.
     bool starts_step = false;
+    double recorded_at = 0;  ///< When `host_us` ended in the recording. A replay does not use it.
   };
 
   std::vector<Item> items{};  ///< All items, in the order that they were enqueued.
@@ -37,6 +43,7 @@ struct Program {
   /// For each of the recording's work, the step that launched it, or -1 if that was before them
   /// all.
   std::vector<int> steps{};
+  std::vector<bool> blocks_host{};  ///< For each of the recording's calls, whether the host waits.
   double dispatch_gap_us = 0;
   std::vector<std::string> missing{};  ///< What shows that the profile is incomplete.
 };
@@ -53,6 +60,9 @@ struct RankTimes {
   std::vector<double> step_starts{};
   double host_end = 0;
   std::vector<std::pair<double, double>> work{};  ///< Start and end, in the recording's order.
+  /// In a replay: each item's time on the critical path of all ranks, with the gap before the item.
+  std::vector<double> critical_us{};
+  std::vector<bool> critical_actions{};  ///< Whether each action's host time is on that path.
 };
 
 /// One rank of a profile.
@@ -73,6 +83,10 @@ struct Meeting {
 };
 
 struct Profile {
+  bool has_all_ranks() const {
+    return std::ssize(ranks) >= ranks.front().recording.world_size.value_or(2);
+  }
+
   std::vector<ProfiledRank> ranks{};
   std::vector<Meeting> meetings{};
   std::int64_t unmatched = 0;  ///< Launched collectives that their group's other ranks do not show.

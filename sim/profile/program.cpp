@@ -29,6 +29,7 @@ class Inference {
   explicit Inference(const Recording& recording)
       : recording_(recording), launched_(recording.calls.size() + 1) {
     program_.steps.resize(recording.work.size());
+    program_.blocks_host.resize(recording.calls.size());
     assign_work();
     fit_dispatch_gap();
     for (const int work : launched_.back()) enqueue(work, nullptr);
@@ -73,7 +74,7 @@ class Inference {
   };
 
   /// Starts the steps that had started by that time. A step counts as idle once the next one
-  /// starts, so the profiler's last step, which is often a stub, never does.
+  /// starts.
   void start_steps_until(double time) {
     while (step_ + 1 < std::ssize(recording_.steps) && recording_.steps[step_ + 1].start <= time) {
       Program::Action& action = act(recording_.steps[++step_].start);
@@ -139,7 +140,9 @@ class Inference {
     const double host_us = std::max(0.0, time - host_time_);
     host_time_ += host_us;
     return program_.actions.emplace_back(
-        Program::Action{host_us, static_cast<int>(program_.items.size())});
+        Program::Action{.host_us = host_us,
+                        .items = static_cast<int>(program_.items.size()),
+                        .recorded_at = host_time_});
   }
 
   std::vector<int> last_items() const {
@@ -164,6 +167,7 @@ class Inference {
     const auto number = static_cast<int>(program_.items.size());
     item_before_.push_back(std::exchange(streams_[item.stream].last_item, number));
     recorded_ends_.push_back(recorded_end);
+    item.call = call_;
     program_.items.push_back(std::move(item));
   }
 
@@ -243,6 +247,7 @@ class Inference {
   void take(std::size_t number) {
     using enum Call::Kind;
     const Call& call = recording_.calls[number];
+    call_ = static_cast<int>(number);
     if (call.kind == record_event) events_[call.correlation] = last_items();
     if (call.kind == wait_event && !recording_.records_waits) {
       for (auto& [id, stream] : streams_) stream.ahead_of_wait = last_items();
@@ -266,6 +271,7 @@ class Inference {
       act(call.start + (blocks ? 0 : std::min(call.duration, kLongestDispatch)));
       return;
     }
+    program_.blocks_host[number] = true;
     act(call.start).awaits = call.kind >= sync_stream
                                  ? awaited_by(call)
                                  : std::vector{static_cast<int>(program_.items.size()) - 1};
@@ -282,7 +288,8 @@ class Inference {
   /// By event, each stream's last item when the event was recorded.
   absl::flat_hash_map<std::int64_t, std::vector<int>> events_;
   double host_time_ = 0;
-  int step_ = kNothing;  ///< The step that the host has reached.
+  int step_ = kNothing;          ///< The step that the host has reached.
+  int call_ = Program::kNoCall;  ///< The call in hand.
   int items_before_step_ = kNothing;
   bool has_graphs_ = false;
   bool guesses_waits_ = false;

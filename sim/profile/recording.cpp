@@ -41,6 +41,7 @@ struct Numbers {
   /// The keys belong to the parser, which outlives them.
   using Member = std::pair<std::string_view, double>;
   std::vector<Member> values;
+  std::string_view name;  ///< The text of the object's "name", if it has one.
 };
 
 /// An event with a duration.
@@ -105,6 +106,8 @@ void read_numbers(json::value value, Numbers& numbers, std::string* process_grou
     if (process_group != nullptr && (key == "Process Group Name" || key == "Process Group Ranks") &&
         member.type() == json::json_type::string) {
       process_group->append(std::string_view(member)).push_back(' ');
+    } else if (key == "name" && member.type() == json::json_type::string) {
+      numbers.name = member;
     } else if (const auto number = number_in(member); number && std::abs(*number) < kLargest)
       numbers.values.emplace_back(key, *number);
   }
@@ -253,7 +256,9 @@ class Builder {
             .insert(static_cast<int>(std::strtol(&event.name[kStepMark.size()], nullptr, 10)))
             .second)
       recording_.steps.push_back({event.start, event.start + event.duration, event.thread});
-    if (!is_call && event.category != "cpu_op" && event.category != "operator") return;
+    const bool is_operator = event.category == "cpu_op" || event.category == "operator";
+    if (is_operator || event.category == "user_annotation") add_range(event, is_operator);
+    if (!is_call && !is_operator) return;
     if (event.start < whole_.start) whole_.thread = event.thread;
     whole_.start = std::min(whole_.start, event.start);
     whole_.end = std::max(whole_.end, event.start + event.duration);
@@ -275,6 +280,7 @@ class Builder {
                                           [](const Numbers& of) { return of["id"]; });
     for (std::size_t w = 0; device != gpus_.end() && w < r.work.size(); ++w)
       r.work[w].waves = shapes_[w].waves_on(*device);
+    if (device != gpus_.end()) r.gpu = device->name;
     r.marks_steps = !r.steps.empty();
     if (!r.marks_steps) r.steps = {whole_};
     if (r.marks_steps)
@@ -282,6 +288,8 @@ class Builder {
           *step_numbers_.rbegin() - *step_numbers_.begin() + 1 - std::ssize(step_numbers_);
     settle_calls();
     cut_to_steps();
+    cut_ranges();
+    join_stub_step();
     r.origin_us += base_us_;
   }
 
@@ -296,6 +304,15 @@ class Builder {
                        event.args["shared memory"]});
     // A copy between two GPUs has none.
     if (const auto device = event.args.find("device")) devices_.insert(*device);
+  }
+
+  /// Older profiles record annotations as operators, but TorchRec's stand out by their names.
+  void add_range(const TraceEvent& event, bool is_operator) {
+    if (event.name.starts_with("aten::") || event.name.starts_with(kStepMark)) return;
+    const auto [name, is_new] = range_names_.try_emplace(event.name, range_names_.size());
+    if (is_new) recording_.range_names.push_back(event.name);
+    recording_.ranges.push_back({name->second, event.start, event.start + event.duration,
+                                 event.thread, !is_operator || event.name.starts_with("## ")});
   }
 
   /// Keeps the calls that matter, with what the other events tell of them.
@@ -342,6 +359,29 @@ class Builder {
       throw Error(r.file, "is incomplete: its steps have no work on a GPU", "profile whole steps");
   }
 
+  void cut_ranges() {
+    Recording& r = recording_;
+    for (Recording::Range& range : r.ranges) {
+      range.start = std::max(0.0, range.start - r.origin_us);
+      range.end = std::min(range.end - r.origin_us, r.steps.back().end);
+    }
+    std::erase_if(r.ranges, [](const Recording::Range& range) { return range.end <= range.start; });
+    std::ranges::stable_sort(r.ranges, {}, [](const Recording::Range& range) {
+      return std::pair(range.start, -range.end);
+    });
+  }
+
+  /// A profiler that is stopped just after `step()` marks one more step, which launches nothing.
+  void join_stub_step() {
+    std::vector<Recording::Step>& steps = recording_.steps;
+    const auto launches_in_last = [&](const Call& call) {
+      return call.start >= steps.back().start && call.kind <= Call::Kind::blocking_copy;
+    };
+    if (steps.size() < 2 || std::ranges::any_of(recording_.calls, launches_in_last)) return;
+    steps[steps.size() - 2].end = steps.back().end;
+    steps.pop_back();
+  }
+
   json::parser parser_;
   std::optional<std::int64_t> number_;  ///< The number of the event that is being read.
   bool has_events_ = false;
@@ -355,7 +395,7 @@ class Builder {
   std::vector<LaunchShape> shapes_;  ///< By work.
   std::set<double> devices_;         ///< The GPUs that have work.
   std::set<std::int64_t> step_numbers_;
-  absl::flat_hash_map<std::string, int> names_;
+  absl::flat_hash_map<std::string, int> names_, range_names_;
   absl::flat_hash_map<std::int64_t, Numbers> syncs_;
 };
 

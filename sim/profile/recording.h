@@ -55,6 +55,14 @@ struct Recording {
     std::optional<std::int64_t> sequence{};
   };
 
+  /// A stretch of a host thread's time: an annotation, or an operator that is not one of ATen's.
+  struct Range {
+    int name;  ///< The position of the name in `range_names`.
+    double start, end;
+    std::int64_t thread;
+    bool is_annotation;  ///< Whether `record_function` made it.
+  };
+
   struct Step {
     double start, end;
     std::int64_t thread;
@@ -63,14 +71,17 @@ struct Recording {
   std::string file;
   std::optional<int> rank{};
   std::optional<int> world_size{};
+  std::string gpu{};                ///< The GPU's name, if the profile gives it.
   double origin_us = 0;             ///< The first step's start, on the profile's clock.
   bool marks_steps = true;          ///< If not, the whole profile is one step.
   std::int64_t unmarked_steps = 0;  ///< The steps that gaps in the marks' numbers show.
   bool records_waits = false;
-  std::vector<Step> steps{};  ///< Steps, calls and work are ordered by their start.
+  std::vector<Step> steps{};  ///< Steps, calls, work and ranges are ordered by their start.
   std::vector<Call> calls{};
   std::vector<Work> work{};
   std::vector<std::string> names{};
+  std::vector<Range> ranges{};  ///< A range comes before those that it holds.
+  std::vector<std::string> range_names{};
 };
 
 /// Reads Chrome-format JSON, compressed or not. It keeps what ran from the first step's start on.

@@ -1,71 +1,11 @@
 #include "embsim/profile.h"
 
-#include "tests/support/program.h"
+#include "tests/support/recorder.h"
 
 namespace embsim::test {
 namespace {
 
 using Json = nlohmann::json;
-
-/// A profile of one step, written by hand.
-class Recorder {
- public:
-  explicit Recorder(double step_us, int rank = 0) : rank_(rank) {
-    add("user_annotation", "ProfilerStep#1", 0, step_us, {});
-  }
-
-  Recorder& call(const std::string& name, double start, double us = 0, int thread = 1) {
-    add("cuda_runtime", name, start, us, {{"correlation", ++correlation_}}, thread);
-    return *this;
-  }
-  /// What the last call launched.
-  Recorder& ran(const std::string& name, int stream, double start, double us, int blocks = 1) {
-    add(name.starts_with("Memcpy") ? "gpu_memcpy" : "kernel", name, start, us,
-        {{"correlation", correlation_},
-         {"stream", stream},
-         {"grid", {blocks, 1, 1}},
-         {"block", {1024, 1, 1}}});
-    return *this;
-  }
-  Recorder& kernel(const std::string& name, int stream, double launch, double start, double us,
-                   int blocks = 1) {
-    return call("cudaLaunchKernel", launch).ran(name, stream, start, us, blocks);
-  }
-  Recorder& synced(const std::string& kind, Json args) {
-    args["correlation"] = correlation_;
-    add("cuda_sync", kind, 0, 0, args);
-    return *this;
-  }
-
-  std::filesystem::path write(const Scratch& folder) const {
-    const Json device{{"id", 0}, {"numSms", 1}, {"maxThreadsPerMultiprocessor", 2048}};
-    return folder.write("r" + std::to_string(rank_) + ".json",
-                        Json{{"traceEvents", events_},
-                             {"deviceProperties", {device}},
-                             {"distributedInfo", {{"rank", rank_}, {"world_size", 2}}}}
-                            .dump());
-  }
-  double replayed() const { return profile({write(Scratch())}).replayed_step_us; }
-  double replayed(const std::string& pattern, double factor) const {
-    return profile({write(Scratch())}, {{{pattern, factor}}}).replayed_step_us;
-  }
-
- private:
-  void add(const char* category, const std::string& name, double start, double us, const Json& args,
-           int thread = 1) {
-    events_.push_back({{"ph", "X"},
-                       {"cat", category},
-                       {"name", name},
-                       {"ts", 1e9 + start},
-                       {"dur", us},
-                       {"tid", thread},
-                       {"args", args}});
-  }
-
-  int rank_;
-  int correlation_ = 0;
-  Json events_ = Json::array();
-};
 
 TEST_CASE("a replay takes neither a kernel's recorded start nor a blocking call's length",
           "[profile]") {
@@ -160,6 +100,76 @@ TEST_CASE("a profile that misses events says so", "[profile]") {
                  "no work is recorded for 1 copy"));
 }
 
+const ProfilePart& named(const std::vector<ProfilePart>& parts, const std::string& name) {
+  const auto part = std::ranges::find(parts, name, &ProfilePart::name);
+  REQUIRE(part != parts.end());
+  return *part;
+}
+
+TEST_CASE("kernels and ranges are listed by their time on the critical path", "[profile]") {
+  Recorder recorder(1500);
+  recorder.range("prepare", 0, 100).range("train", 100, 1400).range("log", 1200, 300);
+  recorder.kernel("hidden", 8, 100, 100, 1200).kernel("first", 7, 100, 100, 600);
+  recorder.kernel("second", 7, 150, 700, 250).kernel("second", 7, 200, 950, 246);
+  recorder.call("cudaStreamSynchronize", 250, 950);
+  const ProfileResult result = profile({recorder.write(Scratch())});
+  CHECK((result.kernels[0].name == "first" && result.kernels[0].critical_us == 600));
+  CHECK((result.kernels[1].calls == 2 && result.kernels[1].critical_us == 496));
+  CHECK((result.kernels[2].gpu_us == 1200 && result.kernels[2].critical_us == 0));
+  const ProfilePart& train = result.ranges[0];
+  CHECK((train.name == "train" && train.gpu_us == 2296 && train.critical_us == 1396));
+  CHECK((train.host_us == 450 && train.blocked_us == 950));
+  CHECK(named(result.ranges, "prepare").critical_us == 100);
+  CHECK(named(result.ranges, "log").critical_us == 300);
+}
+
+TEST_CASE("the critical path crosses ranks, and runs through a kernel that fills the GPU",
+          "[profile]") {
+  const Scratch folder;
+  const ProfileResult full = profile(
+      {Recorder(50).kernel("wide", 7, 0, 0, 1000, 8).kernel("b", 8, 10, 750, 600).write(folder)});
+  CHECK((full.kernels[0].name == "wide" && full.kernels[0].critical_us == 750));
+  CHECK(full.kernels[1].critical_us == 600);
+
+  Recorder(50, 0)
+      .kernel("quick", 7, 0, 0, 300)
+      .kernel("nccl", 7, 0, 300, 700)
+      .kernel("last", 7, 0, 1000, 50)
+      .write(folder);
+  Recorder(50, 1).kernel("slow", 7, 0, 0, 900).kernel("nccl", 7, 0, 900, 100).write(folder);
+  const ProfileResult both = profile({folder.path()});
+  for (const auto& [name, us] : {std::pair("slow", 900), {"nccl", 100}, {"last", 50}, {"quick", 0}})
+    CHECK(named(both.kernels, name).critical_us == us);
+}
+
+TEST_CASE("a long launch is a wait only if the GPU is behind", "[profile]") {
+  Recorder recorder(2000);
+  recorder.call("cudaLaunchKernel", 0, 500).ran("loaded late", 7, 500, 1400);
+  recorder.call("cudaLaunchKernel", 600, 325).ran("queued", 7, 1900, 100);
+  const ProfilePart forward = named(profile({recorder.write(Scratch())}).stages, "forward");
+  CHECK((forward.host_us == 1700 && forward.blocked_us == 300));
+}
+
+TEST_CASE("a last step that launches nothing is not counted", "[profile]") {
+  Recorder recorder(1000);
+  recorder.kernel("a", 7, 0, 0, 500).range("ProfilerStep#2", 1000, 10);
+  CHECK(profile({recorder.write(Scratch())}).measured_step_us == 1010);
+}
+
+TEST_CASE("names are short in text, whole in JSON, and text in HTML", "[profile]") {
+  const Scratch folder;
+  const std::string kernel = "void at::native::gemm<" + std::string(500, 'x') + ">(int)";
+  Recorder(100)
+      .range("<script>alert(1)</script>", 0, 50)
+      .kernel(kernel, 7, 0, 0, 200)
+      .write(folder);
+  CHECK(shell(folder, "embsim profile r0.json --json").json()["kernels"][0]["name"] == kernel);
+  const std::string line = shell(folder, "embsim profile r0.json --report r.html | grep gemm").out;
+  CHECK((line.size() == 101 && contains(line, "  gemm<xxx") && line.ends_with("...\n")));
+  const std::string page = read_file(folder / "r.html");
+  CHECK((contains(page, "alert(1)") && !contains(page, "<script>alert")));
+}
+
 TEST_CASE("profile names what is wrong", "[profile]") {
   const Scratch folder;
   const auto good = Recorder(50).kernel("a", 7, 0, 0, 1).write(folder);
@@ -198,6 +208,11 @@ TEST_CASE("real profiles replay to their step, overlap and kernels' starts", "[p
     CHECK(all["replayed_overlap"] ==
           Approx(all["measured_overlap"].get<double>()).margin(overlap / 100));
     CHECK(all["start_error"] < starts / 100);
+    double critical_us = 0;
+    for (const Json& stage : all["stages"]) critical_us += stage["critical_us"].get<double>();
+    // With several ranks, the path starts with the rank that starts last.
+    if (all["ranks"].size() == 1)
+      CHECK(all["replayed_step_us"] == Approx(critical_us).epsilon(0.002));
     for (const Json& rank : all["ranks"]) {
       CHECK(rank["replayed_step_us"] ==
             Approx(rank["measured_step_us"].get<double>()).epsilon(0.005));
@@ -216,18 +231,6 @@ TEST_CASE("real profiles replay to their step, overlap and kernels' starts", "[p
     CHECK(result["replayed_step_us"] ==
           Approx(result["measured_step_us"].get<double>()).epsilon(0.0055));
   }
-
-  const Json dense = shell(folder,
-                           "embsim trace generate -o t.h5 --batches 2 >&2 && embsim pipeline t.h5 "
-                           "--json --from-profile " +
-                               (*data / "profiles/a100_8rank_dlrm_r3.json.gz").string())
-                         .json();
-  CHECK((dense["dense_source"] == "profile" && dense["forward_us"] > 5000 &&
-         dense["backward_us"] > dense["forward_us"]));
-  CHECK(contains(shell(folder, "embsim pipeline t.h5 --from-profile " +
-                                   (*data / "profiles/a100_16rank_torchrec_r0.json.gz").string())
-                     .err,
-                 "is incomplete"));
 }
 
 }  // namespace

@@ -48,6 +48,20 @@ struct RankProfile : ProfileFigures {
   double dispatch_gap_us = 0;
 };
 
+/// The kernels or ranges of one name, or a stage. Its figures are those of a mean step on a mean
+/// rank. A range includes the work that was launched in it, and the ranges that it holds.
+struct ProfilePart {
+  std::string name{};
+  std::string stage{};  ///< The stage that has most of the part's time.
+  /// The time on the unscaled replay's critical path, on whichever rank that path runs.
+  double critical_us = 0;
+  double gpu_us = 0;
+  double host_us = 0;     ///< Without `blocked_us`.
+  double blocked_us = 0;  ///< The host's time in waiting for the GPU.
+  double calls = 0;       ///< Of a stage, its kernels and copies.
+};
+Fields fields_of(const ProfilePart& part);
+
 /// The figures of all ranks. A step runs from the earliest rank's start to the latest one's end,
 /// and the collectives' times are means.
 struct ProfileResult : ProfileFigures {
@@ -58,6 +72,9 @@ struct ProfileResult : ProfileFigures {
   std::int64_t steps = 0;
   std::vector<RankProfile> ranks{};
   std::vector<Scaled> scales{};
+  std::vector<ProfilePart> stages{};  ///< In the order of a serial loop.
+  /// Kernels and annotated ranges, with the most time on the critical path first.
+  std::vector<ProfilePart> kernels{}, ranges{};
   std::vector<std::string> incomplete{};  ///< The signs that events are missing.
   std::vector<std::string> notes{};
   std::vector<Timeline> timelines{};  ///< Each rank's, as recorded and as replayed.

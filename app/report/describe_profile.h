@@ -1,0 +1,13 @@
+#pragma once
+
+#include "app/report/document.h"
+#include "embsim/profile.h"
+
+// The parts of documents that show where a profile's time goes.
+
+namespace embsim::report {
+
+/// Adds the time by stage, and the kernels and ranges that matter most.
+void add_parts(const ProfileResult& result, Document& document);
+
+}  // namespace embsim::report
