@@ -1,16 +1,16 @@
 embsim_layer(experiments
   backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
   profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp
-  pipeline/capacity.cpp plan/trials.cpp
-  pipeline/measure.cpp pipeline/postproc_chain.cpp pipeline/schedule_simulator.cpp
-  profile/parts.cpp
+  pipeline/calibration.cpp pipeline/capacity.cpp pipeline/measure.cpp pipeline/postproc_chain.cpp
+  pipeline/schedule_simulator.cpp
+  plan/trials.cpp profile/parts.cpp
   train/examples.cpp train/setup.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_experiments)
 embsim_cold_code(embsim_experiments
-  "^(backends|check|curve|demo|pipeline|plan|profile|replay|torchrec_snippet)\\.cpp|capacity|schedule_simulator|trials|train/setup")
+  "^(backends|check|curve|demo|pipeline|plan|profile|replay|torchrec_snippet)\\.cpp|calibration|capacity|schedule_simulator|trials|train/setup")
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)

@@ -32,6 +32,7 @@ std::vector<Schedule> schedules_of(const PipelineOptions& options) {
 
 void require_stage_times(const PipelineOptions& options, const std::vector<Schedule>& schedules) {
   std::vector<std::string_view> stages{"forward", "backward"};
+  if (!options.profile.empty()) stages.emplace_back("other");
   for (const Schedule& schedule : schedules) {
     for (const Entry& entry : schedule.step) {
       const std::string& name = schedule.stages[entry.stage].name;
@@ -50,8 +51,8 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
   const auto given = options.stage_us.count("forward") + options.stage_us.count("backward");
   const bool forward_suffices =
       options.stage_us.contains("forward") && std::ranges::all_of(schedules, &Schedule::evaluates);
-  if ((given == 1 && !forward_suffices) || (given > 0 && !options.profile.empty()))
-    throw Error("dense_us", "the dense model's time is given by half, or twice",
+  if (given == 1 && !forward_suffices && options.profile.empty())
+    throw Error("dense_us", "the dense model's time is given by half",
                 "give forward and backward, or a profile");
 }
 
@@ -119,8 +120,15 @@ Fields fields_of(PipelineOptions& options) {
                      "the dense model's microseconds; by default they are assumed")
           .called("FWD,BWD"),
       Field::through("from_profile", std::vector<std::string>(), set_profile,
-                     "take those times from PyTorch's profiles")
+                     "fit the stages to PyTorch's profiles of one rank, or of all")
           .may_be_path(),
+      Field("postproc_range", options.postproc_range,
+            "make the profile's range of this name, or regular expression, the stage postproc")
+          .called("NAME"),
+      Field("profile_schedule", options.profile_schedule,
+            "the schedule that the profile ran; by default it is detected")
+          .may_be_path()
+          .called("NAME"),
       Field("dense_parameters", options.dense_parameters,
             "the dense model's size, for the assumed times and the all-reduce")
           .within(0),
@@ -213,6 +221,7 @@ Fields fields_of(const PipelineResult& result) {
           {"dense_parameters", result.dense_parameters, "the size of the dense model"},
           {"collective_bytes", result.collective_bytes,
            "the bytes between ranks in a mean step of the first schedule"},
+          {"calibration", result.calibration, "with `from_profile`: how the stages were fitted"},
           {"safe", result.is_safe(), "whether every schedule is safe"},
           {"results", result.results, "one for each schedule"},
           notes_field(result.notes),

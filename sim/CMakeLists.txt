@@ -8,8 +8,8 @@ embsim_layer(sim
   policies/arc.cpp policies/belady.cpp policies/cache_policy.cpp policies/fbgemm.cpp
   policies/fifo.cpp policies/lfu.cpp policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp
   policies/sieve.cpp policies/static.cpp
-  profile/dense_time.cpp profile/matching.cpp profile/profile.cpp profile/program.cpp
-  profile/attribution.cpp profile/recording.cpp profile/stage_names.cpp
+  profile/attribution.cpp profile/matching.cpp profile/postproc_range.cpp profile/profile.cpp
+  profile/profiled_job.cpp profile/program.cpp profile/recording.cpp profile/stage_names.cpp
   replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp
   replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp replay/simulation.cpp
   sizing/footprint.cpp sizing/miss_curves.cpp sizing/popularity.cpp sizing/stack_distances.cpp
@@ -23,4 +23,4 @@ embsim_embed(embsim_sim hardware
   costs/hardware/h100.toml costs/hardware/h200.toml costs/hardware/b200.toml)
 target_compile_definitions(embsim_sim PRIVATE ${EMBSIM_HWY_TARGETS})
 embsim_precompile(embsim_sim <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h>)
-embsim_cold_code(embsim_sim "costs/(collectives|hardware)")
+embsim_cold_code(embsim_sim "costs/(collectives|hardware)|profile/(postproc_range|profiled_job|stage_names)")

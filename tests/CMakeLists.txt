@@ -40,7 +40,8 @@ add_executable(embsim-tests
   sim/kernel_costs.cpp sim/kernel_fit.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp
-  experiments/profile.cpp experiments/profile_ranks.cpp experiments/ranks.cpp experiments/replay.cpp
+  experiments/calibration.cpp experiments/profile.cpp experiments/profile_ranks.cpp
+  experiments/ranks.cpp experiments/replay.cpp
   experiments/retail.cpp experiments/short_traces.cpp experiments/tall_tables.cpp
   experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
   app/cli.cpp app/outputs.cpp

@@ -39,7 +39,7 @@ Paragraph setting_of(const PipelineResult& result) {
   std::string text = fmt::format("{} simulated {}. The dense model takes {} us forward{}, {}.",
                                  pluralize(result.steps, "step"), where, micros(result.forward_us),
                                  backward, source);
-  if (!was_run && !only_evaluates(result))
+  if (!was_run && !only_evaluates(result) && !result.calibration)
     text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
                         with_commas(result.dense_parameters));
   return {text};
@@ -171,7 +171,9 @@ void add_assumptions(const std::string& title, const StepRange& range, Document&
 }
 
 Document describe(const PipelineResult& result) {
-  Document document{setting_of(result), summary_of(result)};
+  Document document{setting_of(result)};
+  if (result.calibration) add_calibration(*result.calibration, document);
+  document.emplace_back(summary_of(result));
   add_lighter_steps(result, document);
   for (Table& part : split_to_fit(exposed_times(result))) document.emplace_back(std::move(part));
   for (const bool evaluates : {false, true}) add_critical_path(result, evaluates, document);

@@ -50,6 +50,17 @@ std::span<const ProfilePart> first_of(const std::vector<ProfilePart>& parts) {
   return std::span(parts).first(std::min(parts.size(), kListed));
 }
 
+Table table_of(const std::vector<FittedStage>& stages) {
+  Table table{"lr", {"stage, us", "measured", "waiting", "modelled", "factor", "fitted", "host"}};
+  for (const FittedStage& own : stages) {
+    add_row(table, {own.stage, time_cell(own.measured_us.value_or(0)), time_cell(own.waiting_us),
+                    time_cell(own.modelled_us.value_or(0)),
+                    own.factor ? fmt::format("{:.2f}", *own.factor) : "-", time_cell(own.fitted_us),
+                    time_cell(own.host_us)});
+  }
+  return table;
+}
+
 }  // namespace
 
 void add_parts(const ProfileResult& result, Document& document) {
@@ -85,6 +96,30 @@ void add_parts(const ProfileResult& result, Document& document) {
                 "pipeline's `postproc_range`.",
                 kernels.rows.size(), pluralize(std::ssize(result.kernels), "kernel"),
                 ranges.rows.size(), pluralize(std::ssize(result.ranges), "range"));
+}
+
+void add_calibration(const Calibration& calibration, Document& document) {
+  std::vector<std::string> ranges;
+  for (const std::string& name : calibration.postproc_ranges) ranges.push_back(in_quotes(name));
+  add_paragraph(document, "The stages are fitted to the profile of {}.{}{}",
+                pluralize(calibration.profiled_ranks, "rank"),
+                ranges.empty() ? "" : fmt::format(" The postproc is {}.", joined(ranges)),
+                calibration.not_shown.empty()
+                    ? ""
+                    : fmt::format(" The profile does not show {}, so the cost model's times stay.",
+                                  joined(calibration.not_shown)));
+  document.emplace_back(table_of(calibration.stages));
+  add_paragraph(document,
+                "The profile's step takes {} us. Simulated as {}, it takes {} us ({}). This is a "
+                "fit and not a validation, since the stages' times come from that same step.",
+                time_cell(calibration.measured_step_us), calibration.schedule,
+                time_cell(calibration.simulated_step_us), signed_percent(calibration.error()));
+  if (const auto us = calibration.step_with_waiting_us)
+    add_paragraph(document,
+                  "A collective's time includes waiting for ranks whose profiles are missing. Each "
+                  "is fitted to its shortest time in any step, which may still include some. With "
+                  "their whole times, the simulated step takes {} us ({}).",
+                  time_cell(*us), signed_percent(*us / calibration.measured_step_us - 1));
 }
 
 }  // namespace embsim::report

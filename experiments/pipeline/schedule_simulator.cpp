@@ -6,12 +6,12 @@
 #include "core/base/text.h"
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
+#include "experiments/pipeline/calibration.h"
 #include "experiments/pipeline/measure.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
 #include "sim/costs/step_range.h"
-#include "sim/profile/profile.h"
 
 namespace embsim {
 namespace {
@@ -33,7 +33,9 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
     : trace_(trace),
       options_(options),
       result_(result),
-      sharding_(options.sharding),
+      profiled_(read_profiled_job(options)),
+      leaves_out_caches_(ran_without_caches(options, profiled_.get())),
+      sharding_(sharding_of(options, profiled_.get())),
       full_(trace),
       host_(find_backend("simd").make_stream({options.stream.threads})),
       hardware_(hardware_of(options)),
@@ -57,6 +59,8 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
 
 void ScheduleSimulator::use(const ShardingOptions& sharding) {
   sharding_ = sharding;
+  leaves_out_caches_ = false;
+  has_profiled_plan_ = false;
   plan_ = plan_with(/*prefetch=*/false);
   loads_ = {};
 }
@@ -68,18 +72,22 @@ ScheduleSimulator::Setup ScheduleSimulator::set_up(const Schedule& given) {
   model.late_postprocs = graph.count(/*late=*/true);
   if (chain_.empty() && model.stage_us.contains("postproc"))
     (given.pipeline_postproc ? model.early_postprocs : model.late_postprocs) = 1;
+  const bool is_fitted = profiled_ && !options_.run;
+  const bool late_lookups = model.late_postprocs > 0 &&
+                            (!is_fitted || profiled_->postproc_feeds_lookups || !chain_.empty());
   if (given.pipeline_postproc) {
     for (const std::string& text : graph.notes()) note(text);
-  } else if (model.late_postprocs > 0 && options_.pipeline_postproc.empty()) {
+  } else if (late_lookups && options_.pipeline_postproc.empty()) {
     note(
         fmt::format("under {}, postprocs run in forward and so do the lookups' inputs, unless "
                     "you pass `pipeline_postproc=on`",
                     given.name));
   }
-  Schedule schedule = for_lookups(given, model.late_postprocs == 0, model.late_postprocs > 0);
+  Schedule schedule = for_lookups(given, !late_lookups, late_lookups);
   schedule.accumulate_over(options_.accumulate);
   if (schedule.evaluates() && options_.accumulate)
     note(fmt::format("`accumulate` has no effect on {}, which only evaluates", given.name));
+  if (is_fitted) add_profiled_stages(schedule, model.late_postprocs > 0 && !late_lookups);
   model.prefetches = schedule.has(Role::prefetch);
   note_absent_stages(given);
   return {schedule, model};
@@ -111,21 +119,24 @@ void ScheduleSimulator::note(const std::string& text) {
 }
 
 ShardingPlan ScheduleSimulator::plan_with(bool prefetch) const {
-  return make_sharding_plan(trace_.schema().tables, sharding_, prefetch, {},
-                            hardware_.gpus_per_host());
+  std::vector<TableSpec> tables = trace_.schema().tables;
+  for (TableSpec& table : tables) {
+    if (leaves_out_caches_ && table.placement == Placement::cached)
+      table.placement = Placement::device;
+  }
+  return make_sharding_plan(tables, sharding_, prefetch, {}, hardware_.gpus_per_host());
 }
 
 void ScheduleSimulator::set_dense_time() {
-  if (!options_.profile.empty()) {
-    const Profile profile = read_profile(options_.profile, options_.stream.threads);
-    for (const ProfiledRank& rank : profile.ranks) {
-      for (const std::string& sign : rank.program.missing)
-        result_.warnings.push_back(
-            fmt::format("{} is incomplete, so the dense model's time may be far too short: {}",
-                        rank.recording.file, sign));
+  if (profiled_) {
+    if (!model_.stage_us.contains("forward") || !model_.stage_us.contains("backward"))
+      result_.dense_source = DenseSource::profile;
+    if (!options_.run) calibrate();
+    for (const Role role : {Role::forward, Role::backward}) {
+      if (profiled_->shows(role))
+        model_.stage_us.emplace(name_of(role), profiled_->stages.at(role).gpu_us);
     }
-    model_.stage_us.merge(dense_time_of(profile));
-    result_.dense_source = DenseSource::profile;
+    add_remarks(*profiled_, options_, result_);
   } else if (!model_.stage_us.contains("forward")) {
     const double us =
         assumed_forward_us(hardware_, model_.dense_parameters, full_.samples / plan_.ranks);
@@ -134,6 +145,29 @@ void ScheduleSimulator::set_dense_time() {
   }
   result_.forward_us = model_.stage_us["forward"];
   result_.backward_us = model_.stage_us["backward"];
+}
+
+/// Fits `model_` to the profile under the options' plan, and simulates the step that was profiled.
+void ScheduleSimulator::calibrate() {
+  const Schedule ran = schedule_of(options_, *profiled_);
+  const bool locks = ran.locks_lines();
+  // With `prefetches`, the lookup and the filling of the cache each get a factor of their own.
+  const ModelShape unfitted{.dense_parameters = model_.dense_parameters, .prefetches = true};
+  const std::map<Role, double> modelled = modelled_times(
+      cluster_of(unfitted, locks), result_.batches, *profiled_, sharding_.has_plan());
+  model_.overlaps_all_reduce = profiled_->overlaps_all_reduce;
+  Calibration& calibration = result_.calibration.emplace(calibration_of(*profiled_, ran));
+  const auto fitted_step_us = [&](bool keeps_waiting) {
+    model_.stage_us.clear();
+    fit_stages(*profiled_, modelled, keeps_waiting, model_, calibration);
+    const auto [schedule, model] = set_up(ran);
+    return time_schedule(schedule, cluster_of(model, locks), options_.steps, /*explain=*/false)
+        .step_us;
+  };
+  if (profiled_->lacks_ranks())
+    calibration.step_with_waiting_us = fitted_step_us(/*keeps_waiting=*/true);
+  calibration.simulated_step_us = fitted_step_us(/*keeps_waiting=*/false);
+  for (const auto& [stage, us] : options_.stage_us) model_.stage_us[stage] = us;
 }
 
 void ScheduleSimulator::note_absent_stages(const Schedule& schedule) {
@@ -191,9 +225,11 @@ Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
 StepRange ScheduleSimulator::range_of(const Schedule& schedule, const ModelShape& model, bool locks,
                                       double step_us) const {
   const Scenario scenario{hardware_, *loads_[locks ? 1 : 0], model};
-  const std::vector<Uncertainty> uncertainties =
+  std::vector<Uncertainty> uncertainties =
       uncertainties_of(scenario, result_.dense_source == DenseSource::assumed);
-  return step_range(schedule, scenario, uncertainties, step_us);
+  if (result_.calibration)
+    uncertainties.push_back(uncertainty_of_fit(result_.calibration->error()));
+  return step_range(schedule, scenario, uncertainties, step_us, /*pins_fits=*/has_profiled_plan_);
 }
 
 /// Finds `ScheduleResult::break_even_us` by bisection, on a few steps.

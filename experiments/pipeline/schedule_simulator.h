@@ -7,6 +7,7 @@
 #include "embsim/pipeline.h"
 #include "embsim/train_pipeline.h"
 #include "sim/costs/cost_model.h"
+#include "sim/profile/profiled_job.h"
 #include "sim/replay/full_batches.h"
 
 namespace embsim {
@@ -41,6 +42,7 @@ class ScheduleSimulator {
  private:
   void note(const std::string& text);
   void set_dense_time();
+  void calibrate();
   void note_absent_stages(const Schedule& schedule);
   Loads loads_with(bool locks);
   Cluster cluster_of(const ModelShape& model, bool locks);
@@ -51,6 +53,10 @@ class ScheduleSimulator {
   TraceReader& trace_;
   const PipelineOptions& options_;
   PipelineResult& result_;
+  std::unique_ptr<const ProfiledJob> profiled_;  ///< What the options' profile shows, if any.
+  bool leaves_out_caches_;  ///< Whether the trace's cached tables are taken to be in HBM.
+  bool has_profiled_plan_ =
+      true;  ///< Whether the plan is still the one that a profile is fitted to.
   ShardingOptions sharding_;
   FullBatches full_;
   std::unique_ptr<Stream> host_;

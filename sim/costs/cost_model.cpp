@@ -75,13 +75,17 @@ struct Formulas {
                                         bytes * loads.ranks_per_host, bytes * loads.ranks}});
   }
 
-  /// The part of the dense model's all-reduce that backward does not hide.
-  StageCost dense_all_reduce() const {
+  /// The part of the dense model's all-reduce that backward does not hide, before any fitted
+  /// factor.
+  StageCost dense_all_reduce(const Stage& stage) const {
     const double bytes = 4 * model.dense_parameters;
     const auto backward = model.stage_us.find("backward");
+    const bool overlaps = model.overlaps_all_reduce && backward != model.stage_us.end();
+    const double beside_us =
+        overlaps ? backward->second / model.fit_of(stage).factor.value_or(1) : 0;
     StageCost cost = all_reduce(bytes);
-    cost.us = all_reduce_tail_us(bytes, backward == model.stage_us.end() ? 0 : backward->second,
-                                 [&](double bucket) { return all_reduce(bucket).us; });
+    cost.us =
+        all_reduce_tail_us(bytes, beside_us, [&](double bucket) { return all_reduce(bucket).us; });
     return cost;
   }
 
@@ -124,7 +128,7 @@ struct Formulas {
       case Role::exchange_gradients:
         return exchange(batch.exchanges.gradients);
       case Role::all_reduce:
-        return stage.late ? all_reduce(loads.replica_bytes) : dense_all_reduce();
+        return stage.late ? all_reduce(loads.replica_bytes) : dense_all_reduce(stage);
       case Role::update:
         return on_gpu(work.update, 1);
       case Role::optimizer:
@@ -153,7 +157,42 @@ StageCost with_given_time(StageCost cost, const Stage& stage, const ModelShape& 
   return cost;
 }
 
+/// A stage's cost in a model that is fitted to a profile.
+StageCost fitted_cost(const Formulas& formulas, const Stage& stage) {
+  const ModelShape& model = formulas.model;
+  StageCost cost = formulas.cost_of(stage);
+  auto [factor, host_us] = model.fit_of(stage);
+  if (stage.role == Role::lookup && !model.prefetches) {
+    // This lookup also fills the cache, which has a fit of its own.
+    const Stage fill{std::string(name_of(Role::prefetch)), Role::prefetch};
+    const StageFit fill_fit = model.fit_of(fill);
+    const double fill_us = formulas.cost_of(fill).us;
+    cost.us = factor.value_or(1) * (cost.us - fill_us) + fill_fit.factor.value_or(1) * fill_us;
+    host_us += fill_fit.host_us;
+  } else {
+    cost.us *= factor.value_or(1);
+  }
+  cost = with_given_time(cost, stage, model);
+  // The host's time in `all_reduce` covers its late twin too.
+  if (host_us == 0 || (stage.late && stage.role == Role::all_reduce)) return cost;
+
+  if (stage.role == Role::postproc)
+    host_us *= ratio(stage.late ? model.late_postprocs : model.early_postprocs,
+                     model.early_postprocs + model.late_postprocs);
+  // Kernels run while the host launches later ones, so a stage lasts as long as the slower of the
+  // two. A collective starts only when the host has finished.
+  const double first_launch_us = std::min(host_us, formulas.hardware.launch_us);
+  cost.launch_us = stage.collective ? host_us : std::max(first_launch_us, host_us - cost.us);
+  cost.trailing_us = host_us - cost.launch_us;
+  return cost;
+}
+
 }  // namespace
+
+StageFit ModelShape::fit_of(const Stage& stage) const {
+  const auto fit = fits.find(stage.late ? std::string(name_of(stage.role)) : stage.name);
+  return fit == fits.end() ? StageFit() : fit->second;
+}
 
 double assumed_forward_us(const Hardware& hardware, double parameters, double samples) {
   return kDenseKernels * hardware.kernel_us +
@@ -164,6 +203,7 @@ Cluster modelled_cluster(const Hardware& hardware, const Loads& loads, const Mod
   const auto cost = [&hardware, &loads, model](const Stage& stage, std::int64_t number, int rank) {
     const BatchLoad& batch = loads.batches[number % loads.batches.size()];
     const Formulas formulas{hardware, model, loads, rank, batch};
+    if (!model.fits.empty()) return fitted_cost(formulas, stage);
     return with_given_time(formulas.cost_of(stage), stage, model);
   };
   return {loads.ranks, hardware.wake_us, cost, loads.ranks > 1 && loads.replica_bytes > 0};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "sim/costs/hardware.h"
@@ -9,8 +10,16 @@
 
 namespace embsim {
 
+/// What a profile has shown of a stage.
+struct StageFit {
+  std::optional<double> factor{};  ///< What multiplies the modelled time on the GPU.
+  double host_us = 0;  ///< If above 0, the host's time in place of the modelled launches.
+};
+
 /// What the trace does not tell of a model.
 struct ModelShape {
+  StageFit fit_of(const Stage& stage) const;
+
   double dense_parameters = 0;
   int early_postprocs = 0;
   int late_postprocs = 0;   ///< Postprocs in forward, which all lookups then follow.
@@ -18,6 +27,9 @@ struct ModelShape {
   /// By a stage's name, times that replace the model's, which has none for forward and backward.
   /// A time holds for the stage's late twin too, but that of `all_reduce` covers both.
   std::map<std::string, double> stage_us{};
+  /// By a stage's name, for its late twin too. A time in `stage_us` overrides a factor.
+  std::map<std::string, StageFit> fits{};
+  bool overlaps_all_reduce = true;  ///< Whether gradients are reduced during backward, as by DDP.
 };
 
 /// The forward time of dense layers on that many samples. Their backward takes twice as long.

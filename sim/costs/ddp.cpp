@@ -14,13 +14,16 @@ double all_reduce_tail_us(double bytes, double backward_us,
   return each_us + (buckets - 1) * std::max(0.0, each_us - backward_us / buckets);
 }
 
+Stage table_all_reduce() {
+  return {.name = "late_all_reduce", .role = Role::all_reduce, .collective = true, .late = true};
+}
+
 void add_table_all_reduce(Schedule& schedule) {
   if (!schedule.has(Role::all_reduce) || !schedule.has(Role::update)) return;
   const int update = schedule.stage_of(Role::update);
   const int optimizer = schedule.stage_of(Role::optimizer);
   const int added = static_cast<int>(schedule.stages.size());
-  schedule.stages.push_back(
-      {.name = "late_all_reduce", .role = Role::all_reduce, .collective = true, .late = true});
+  schedule.stages.push_back(table_all_reduce());
 
   Entry reduction = *schedule.entry_of(Role::all_reduce);
   reduction.stage = added;

@@ -18,4 +18,7 @@ double all_reduce_tail_us(double bytes, double backward_us,
 /// which computes those, and the optimizer awaits it.
 void add_table_all_reduce(Schedule& schedule);
 
+/// The stage that `add_table_all_reduce` adds.
+Stage table_all_reduce();
+
 }  // namespace embsim

@@ -39,10 +39,20 @@ void scale_dense(Scenario& scenario, double factor) {
   for (const char* stage : {"forward", "backward"}) scenario.model.stage_us[stage] *= factor;
 }
 
-double short_run_step_us(const Schedule& schedule, const Scenario& scenario) {
+/// Simulates a few steps. If `fitted` is given, the fitted times are taken from that scenario.
+double short_run_step_us(const Schedule& schedule, const Scenario& scenario,
+                         const Scenario* fitted) {
   constexpr int kSteps = 4;
-  const Cluster cluster = modelled_cluster(scenario.hardware, scenario.loads, scenario.model);
-  return time_schedule(schedule, cluster, kSteps, /*explain=*/false).step_us;
+  Cluster cluster = modelled_cluster(scenario.hardware, scenario.loads, scenario.model);
+  if (fitted != nullptr) {
+    cluster.cost = [&, changed = cluster.cost,
+                    unchanged =
+                        modelled_cluster(fitted->hardware, fitted->loads, fitted->model).cost](
+                       const Stage& stage, std::int64_t batch, int rank) {
+      return (fitted->model.fit_of(stage).factor ? unchanged : changed)(stage, batch, rank);
+    };
+  }
+  return scenario.step_factor * time_schedule(schedule, cluster, kSteps, /*explain=*/false).step_us;
 }
 
 }  // namespace
@@ -59,10 +69,19 @@ std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dens
   return all;
 }
 
+Uncertainty uncertainty_of_fit(double error) {
+  constexpr double kLeast = 0.05;  // Steps differ by about so much from one profile to the next.
+  const double real = 1 / (1 + error);
+  return {"fit to the profile", std::min(real, 1 - kLeast), std::max(real, 1 + kLeast),
+          [](Scenario& scenario, double factor) { scenario.step_factor = factor; }};
+}
+
 StepRange step_range(const Schedule& schedule, const Scenario& scenario,
-                     const std::vector<Uncertainty>& uncertainties, double step_us) {
+                     const std::vector<Uncertainty>& uncertainties, double step_us,
+                     bool pins_fits) {
   constexpr double kLeastListed = 0.005;  // As a share of the step.
-  const double unchanged_us = short_run_step_us(schedule, scenario);
+  const Scenario* fitted = pins_fits && !scenario.model.fits.empty() ? &scenario : nullptr;
+  const double unchanged_us = short_run_step_us(schedule, scenario, nullptr);
   StepRange range;
   double below = 0;
   double above = 0;
@@ -70,7 +89,7 @@ StepRange step_range(const Schedule& schedule, const Scenario& scenario,
     const auto share_with = [&](double factor) {
       Scenario changed = scenario;
       uncertainty.scale(changed, factor);
-      return unchanged_us > 0 ? short_run_step_us(schedule, changed) / unchanged_us : 1;
+      return unchanged_us > 0 ? short_run_step_us(schedule, changed, fitted) / unchanged_us : 1;
     };
     const auto [low, high] =
         std::minmax({share_with(uncertainty.low), 1.0, share_with(uncertainty.high)});

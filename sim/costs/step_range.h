@@ -16,6 +16,7 @@ struct Scenario {
   Hardware hardware;
   Loads loads;
   ModelShape model;
+  double step_factor = 1;  ///< What multiplies the whole step.
 };
 
 /// A part of the costs whose real time may be from `low` to `high` times the modelled one.
@@ -30,8 +31,13 @@ struct Uncertainty {
 /// them moves a stage whose time the model gives, except that of an assumed dense model.
 std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dense_assumed);
 
-/// The range around `step_us`, if the uncertainties are independent of each other.
+/// What remains of a fit to a profile, whose simulated step was off by the share `error`.
+Uncertainty uncertainty_of_fit(double error);
+
+/// The range around `step_us`, if the uncertainties are independent of each other. With
+/// `pins_fits`, they do not move the times that were fitted to a profile.
 StepRange step_range(const Schedule& schedule, const Scenario& scenario,
-                     const std::vector<Uncertainty>& uncertainties, double step_us);
+                     const std::vector<Uncertainty>& uncertainties, double step_us,
+                     bool pins_fits = false);
 
 }  // namespace embsim

@@ -102,14 +102,6 @@ Profile read_profile(const std::vector<std::filesystem::path>& paths, int thread
 std::vector<RankTimes> replay_profile(const Profile& profile,
                                       const std::vector<std::vector<double>>& factors);
 
-/// Microseconds by the name of a stage.
-using StageTimes = std::map<std::string, double>;
-
-/// The times of `forward`, `backward` and `optimizer` in a mean step of the slowest rank: the
-/// kernels on the busiest stream that are not FBGEMM's or CUB's. Backward's are those that
-/// autograd's thread launched.
-StageTimes dense_time_of(const Profile& profile);
-
 /// The upper of the middle values. There must be at least one.
 inline double median_of(std::vector<double> values) {
   std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);

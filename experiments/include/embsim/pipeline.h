@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "embsim/backend.h"
+#include "embsim/calibration.h"
 #include "embsim/fields.h"
 #include "embsim/hazard.h"
 #include "embsim/optimizer.h"
@@ -40,7 +41,7 @@ struct PipelineOptions {
   /// Times that replace the model's, by stage. If "forward" and "backward" are not here, they come
   /// from `profile`, or else are assumed from `dense_parameters`.
   std::map<std::string, double> stage_us{};
-  std::vector<std::filesystem::path> profile{};
+  std::vector<std::filesystem::path> profile{};  ///< PyTorch's profiles, to fit the stages to.
   std::int64_t dense_parameters = 16'000'000;
   int steps = 100;
 
@@ -55,6 +56,11 @@ struct PipelineOptions {
 
   /// Each GPU's bandwidth to other hosts, in place of the hardware's.
   std::optional<double> network_gb_s{};
+
+  /// The name of the profile's range that becomes the stage `postproc`, or a regular expression.
+  std::string postproc_range{};
+  /// The schedule that the profile ran. By default it is detected.
+  std::string profile_schedule{};
 };
 Fields fields_of(PipelineOptions& options);
 
@@ -71,8 +77,8 @@ struct ScheduleResult : StepTime {
   std::optional<double> measured_step_us{};  ///< Only with `run`.
   Timeline measured_timeline{};
   std::optional<StepRange> range{};  ///< None with `run`.
-  int accumulate = 1;      ///< The batches for each step of the dense optimizer.
-  bool evaluates = false;  ///< The schedule does not train, so its step does less work.
+  int accumulate = 1;                ///< The batches for each step of the dense optimizer.
+  bool evaluates = false;            ///< The schedule does not train, so its step does less work.
 };
 Fields fields_of(const ScheduleResult& result);
 
@@ -91,6 +97,7 @@ struct PipelineResult {
   /// The mean of a step, over the whole trace and under the first schedule. None with `run`.
   std::optional<CollectiveBytes> collective_bytes{};
   DenseSource dense_source = DenseSource::given;
+  std::optional<Calibration> calibration{};  ///< With a profile, and without `run`.
   std::vector<ScheduleResult> results{};
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};
