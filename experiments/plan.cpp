@@ -115,7 +115,8 @@ Budget budget_of(const PlanOptions& options, const Hardware& hardware, const Sha
   const bool has_machines = !options.budget || !options.simulation.hardware.empty();
   const Capacity capacity(options.simulation, has_machines ? hardware : Hardware(),
                           given.ranks_per_host);
-  Budget budget{static_cast<double>(options.budget.value_or(0)), capacity.dram_bytes, *given.optimizer};
+  Budget budget{static_cast<double>(options.budget.value_or(0)), capacity.dram_bytes,
+                *given.optimizer};
   if (budget.hbm_bytes > capacity.hbm_bytes)
     throw Error("budget",
                 fmt::format("{} is more than the {} that a GPU has", in_bytes(budget.hbm_bytes),
@@ -268,6 +269,9 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   const ShardingPlan& answer = entrants[result.chosen].plan;
   describe_answer(answer, survey, result);
   add_remarks(given, answer, result);
+  if (result.simulation.calibration && !options.baseline.has_plan() && given.ranks > 1)
+    result.warnings.emplace_back(
+        "the profile is fitted as if its job had the default plan; give that job's own `plan`");
   if (output) output->commit(with_signature(to_plan_file(answer)));
   return result;
 }
@@ -331,8 +335,12 @@ Fields fields_of(const PlanResult& result) {
             {"fits", trial.fits, "whether that is within the budget"},
             {"replay", Value::of(trial.replay), "its counts, with the keys of a result of replay"}};
   };
+  const std::vector<ScheduleResult>& steps = result.simulation.results;
+  const StepRange range = steps.empty() ? StepRange() : steps.front().range.value_or(StepRange());
   return {
       {"step_us", result.step_us, "the simulated time of a step"},
+      {"step_low_us", range.low_us, "the lower end of a real step's likely range"},
+      {"step_high_us", range.high_us, "the upper end of that range"},
       {"bound", result.bound, "the stage that holds the step up most, the dense model aside"},
       {"ranks", result.ranks, "the ranks that share the tables"},
       {"ranks_per_host", result.ranks_per_host, "the ranks of each host"},

@@ -64,6 +64,9 @@ inline void add_notes(const std::vector<std::string>& notes, Document& document)
   for (const std::string& note : notes) add_paragraph(document, "Note: {}.", note);
 }
 
+/// Says how long the dense model takes in a simulation, and where that comes from.
+std::string dense_model_of(const PipelineResult& result);
+
 /// Adds what a step rests on, and what the step would be if each of those things were wrong.
 void add_assumptions(const std::string& title, const StepRange& range, Document& document);
 

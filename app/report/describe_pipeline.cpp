@@ -22,27 +22,18 @@ bool only_evaluates(const PipelineResult& result) {
 }
 
 Paragraph setting_of(const PipelineResult& result) {
-  using enum PipelineResult::DenseSource;
   const bool was_run = result.results.front().measured_step_us.has_value();
   const std::string where =
       was_run ? fmt::format("with each stage as timed alone on the {} backend", result.hardware)
               : fmt::format("on {} of {}, with the costs of the trace's last {}",
                             pluralize(result.ranks, "rank"), result.hardware,
                             pluralize(result.batches, "batch", "batches"));
-  const char* source = result.dense_source == given ? "as given"
-                       : result.dense_source == profile
-                           ? "as in the profile"
-                           : "which is an assumption: pass `dense_us` or `from_profile`. From its "
-                             "break-even on, a schedule hides all that it can";
-  const std::string backward =
-      only_evaluates(result) ? "" : fmt::format(" and {} us backward", micros(result.backward_us));
-  std::string text = fmt::format("{} simulated {}. The dense model takes {} us forward{}, {}.",
-                                 pluralize(result.steps, "step"), where, micros(result.forward_us),
-                                 backward, source);
-  if (!was_run && !only_evaluates(result) && !result.calibration)
-    text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
-                        with_commas(result.dense_parameters));
-  return {text};
+  return {fmt::format("{} simulated {}. {}{}", pluralize(result.steps, "step"), where,
+                      dense_model_of(result),
+                      result.results.front().break_even_us
+                          ? " A schedule's break-even is how long the dense model must take to "
+                            "hide all the work that the schedule can overlap with it."
+                          : "")};
 }
 
 Table summary_of(const PipelineResult& result) {
@@ -159,6 +150,22 @@ std::vector<std::string> figures_of(const std::string& name, const ProfileFigure
 }
 
 }  // namespace
+
+std::string dense_model_of(const PipelineResult& result) {
+  using enum PipelineResult::DenseSource;
+  const char* source = result.dense_source == given ? "as given"
+                       : result.dense_source == profile
+                           ? "as in the profile"
+                           : "which is an assumption: pass `dense_us` or `from_profile`";
+  const std::string backward =
+      only_evaluates(result) ? "" : fmt::format(" and {} us backward", micros(result.backward_us));
+  std::string text = fmt::format("The dense model takes {} us forward{}, {}.",
+                                 micros(result.forward_us), backward, source);
+  if (!result.results.front().measured_step_us && !only_evaluates(result) && !result.calibration)
+    text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
+                        with_commas(result.dense_parameters));
+  return text;
+}
 
 void add_assumptions(const std::string& title, const StepRange& range, Document& document) {
   if (range.assumptions.empty()) return;

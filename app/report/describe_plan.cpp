@@ -1,4 +1,5 @@
 #include "app/report/describe.h"
+#include "app/report/describe_profile.h"
 
 namespace embsim::report {
 namespace {
@@ -21,15 +22,20 @@ std::string title_of(const PlanTrial& trial) {
 
 Paragraph headline_of(const PlanResult& result) {
   const PipelineResult& simulation = result.simulation;
+  const ScheduleResult& step = simulation.results.front();
   const std::string hosts = result.ranks > result.ranks_per_host
-                                ? fmt::format(", {} to a host,", result.ranks_per_host)
+                                ? fmt::format(" with {} to a host", result.ranks_per_host)
                                 : "";
-  std::string text = fmt::format(
-      "On {} of {}{} and under the schedule {}, this plan's simulated step takes {} us. Its tables "
-      "take at most {} of the {} that a rank has for them",
-      pluralize(result.ranks, "rank"), simulation.hardware, hosts,
-      simulation.results.front().schedule, micros(result.step_us), bytes(result.bytes),
-      bytes(result.budget));
+  return {fmt::format(
+      "The best plan found has a simulated step of {} us, on {} of {}{} and under the schedule {}. "
+      "A real step is likely to take {} us. {}",
+      micros(result.step_us), pluralize(result.ranks, "rank"), simulation.hardware, hosts,
+      step.schedule, micros(step.range->low_us, step.range->high_us), dense_model_of(simulation))};
+}
+
+Paragraph memory_of(const PlanResult& result) {
+  std::string text = fmt::format("The tables take at most {} of the {} that a rank has for them",
+                                 bytes(result.bytes), bytes(result.budget));
   if (result.dram_bytes > 0)
     text += fmt::format(", and {} of a host's DRAM", bytes(result.dram_bytes));
   return {text + (result.one_tbe_per_table ? ". Give each table a TBE of its own." : ".")};
@@ -78,7 +84,11 @@ Document describe(const PlanResult& result) {
                      bytes(trial->bytes) + (trial->fits ? "" : " (too much)")});
     chart.bars.push_back({title_of(*trial), trial->step_us, micros(trial->step_us) + " us"});
   }
-  Document document{headline_of(result), placement_of(result), bound_of(result), trials, chart};
+  Document document{headline_of(result)};
+  if (result.simulation.calibration) add_calibration(*result.simulation.calibration, document);
+  document.insert(document.end(),
+                  {placement_of(result), memory_of(result), bound_of(result), trials, chart});
+  add_assumptions("this plan", *result.simulation.results.front().range, document);
   add_notes(result.notes, document);
   document.emplace_back(Code{result.fused_params});
   return document;
