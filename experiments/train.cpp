@@ -57,9 +57,11 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions&
       schedule.locks_lines(),
       options.folder,
       /*keeps_optimizer=*/true};
-  const auto planned = !options.sharding.has_plan()
-                           ? std::nullopt
-                           : make_sharding_plan(schema.tables, options.sharding, false).optimizer;
+  ShardingOptions sharding = options.sharding;
+  sharding.ranks = result.ranks;
+  const auto planned = sharding.has_plan()
+                           ? make_sharding_plan(specs_of(tables), sharding, false).optimizer
+                           : std::nullopt;
   tables.optimizer.type =
       options.optimizer.value_or(planned.value_or(OptimizerType::exact_adagrad));
   return tables;
@@ -160,8 +162,10 @@ class Trainer {
   }
 
   void review_tables() {
-    for (std::size_t t = 0; t < layout_.shards.size(); ++t) {
+    std::int64_t trained_apart = 0;
+    for (int t = 0; t < std::ssize(layout_.shards); ++t) {
       const TableOptions& table = layout_.options.tables[t];
+      if (layout_.trains_slices_apart(t)) ++trained_apart;
       if (table.spec.module != Module::dense && std::ranges::count(options_.postprocs, "clamp") > 0)
         throw Error("postproc",
                     fmt::format("clamp would move the raw ids of {} onto a few rows",
@@ -171,7 +175,17 @@ class Trainer {
         result_.notes.push_back(fmt::format(
             "each shard of {} keeps max_rows of its own, so the result depends on the ranks",
             in_quotes(table.spec.name)));
+      if (table.spec.module != Module::dense && !layout_.plan.tables[t].row_sizes.empty())
+        result_.notes.push_back(
+            fmt::format("{} has raw ids, so the ranks that its row_sizes give any rows share its "
+                        "buckets evenly",
+                        in_quotes(table.spec.name)));
     }
+    if (trained_apart > 0)
+      result_.notes.push_back(fmt::format(
+          "in {} split by columns, {} takes each slice for a row, as in TorchRec, so the result "
+          "depends on the slices",
+          pluralize(trained_apart, "table"), name_of(layout_.options.optimizer.type)));
   }
 
   /// Ranks on different hosts may have been given different files.
@@ -269,7 +283,7 @@ class Trainer {
     result_.weights_digest = digest.text();
 
     CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
-    bytes.all_reduce = sum_over(ranks_, dense_.reduced_bytes);
+    bytes.all_reduce += sum_over(ranks_, dense_.reduced_bytes);
     for (double* total : {&bytes.exchange_sizes, &bytes.exchange_ids, &bytes.exchange_output,
                           &bytes.exchange_gradients, &bytes.all_reduce})
       *total /= static_cast<double>(std::max<std::size_t>(1, result_.loss.size()));

@@ -5,11 +5,12 @@ embsim_layer(runtime
   pipeline/postproc_graph.cpp pipeline/schedule.cpp pipeline/schedule_file.cpp
   pipeline/thread_streams.cpp pipeline/timeline.cpp pipeline/train_pipeline.cpp
   pipeline/unroller.cpp
-  sharding/input_dist_recv.cpp sharding/input_dist_send.cpp sharding/layout.cpp
+  sharding/gradient_reducer.cpp sharding/input_dist_recv.cpp sharding/input_dist_send.cpp
+  sharding/layout.cpp sharding/output_dist.cpp sharding/reduced_update.cpp
   sharding/plan_file.cpp sharding/router.cpp sharding/shard_module.cpp
   sharding/sharded_checkpoint.cpp sharding/sharded_embedding.cpp sharding/sharded_step.cpp
   sharding/sharding_plan.cpp
-  sharding/ranks/agreement.cpp sharding/ranks/launch.cpp
+  sharding/ranks/agreement.cpp sharding/ranks/comm_buffer.cpp sharding/ranks/launch.cpp
   tables/device_steps.cpp tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp
   tables/raw_batch.cpp
   tables/checkpoint/local_tables.cpp tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp

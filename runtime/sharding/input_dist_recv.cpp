@@ -1,7 +1,6 @@
 #include "runtime/sharding/input_dist_recv.h"
 
 #include <cstring>
-#include <numeric>
 
 namespace embsim {
 namespace {
@@ -30,84 +29,90 @@ void append(const Sizes& sizes, bool pooled, const std::byte*& from,
 }  // namespace
 
 InputDistRecv::InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend)
-    : layout_(layout), own_(layout.ranks[rank]), groups_(own_.groups.size()), rows_(backend) {}
-
-void InputDistRecv::exchange_sizes(Communicator& ranks, InputDistSend& send) {
-  sizes_.resize(ranks.ranks(), [&](int /*rank*/) { return std::ssize(own_.segments); });
-  send.sizes.exchange(ranks, sizes_);
+    : layout_(layout), rank_(rank), rows_(backend) {
+  const int ranks = layout.plan.ranks;
+  for (const ShardLayout::Group* group : layout.groups_of(rank)) {
+    const bool has_replicas = group->reduction == ShardLayout::Reduction::gradients;
+    groups_.push_back({*group, has_replicas ? ranks : 0, has_replicas ? 1 : ranks});
+    pieces_.insert(pieces_.end(), group->shard_of_segment.size(), std::vector<Piece>(ranks + 1));
+  }
 }
 
-void InputDistRecv::exchange_ids(Communicator& ranks, InputDistSend& send) {
-  ids_.resize(ranks.ranks(), [&](int rank) { return total_of(sizes_[rank], &Sizes::bytes); });
-  send.ids.exchange(ranks, ids_);
+std::int64_t InputDistRecv::exchange_sizes(Communicator& ranks, InputDistSend& send) {
+  sizes_.resize(ranks.ranks() + 1, [&](int reader) {
+    return std::ssize(layout_.destinations[reader < ranks.ranks() ? rank_ : reader].segments);
+  });
+  return send.sizes.exchange(ranks, sizes_);
+}
+
+std::int64_t InputDistRecv::exchange_ids(Communicator& ranks, InputDistSend& send) {
+  ids_.resize(ranks.ranks() + 1,
+              [&](int reader) { return total_of(sizes_[reader], &Sizes::bytes); });
+  return send.ids.exchange(ranks, ids_);
 }
 
 void InputDistRecv::regroup() {
-  const int ranks = layout_.plan.ranks;
-  std::vector<const std::byte*> next;
-  for (int rank = 0; rank < ranks; ++rank) next.push_back(ids_[rank].data());
+  std::vector<std::pair<const Sizes*, const std::byte*>> next;
+  for (int reader = 0; reader <= layout_.plan.ranks; ++reader)
+    next.emplace_back(sizes_[reader].data(), ids_[reader].data());
   std::vector<std::int32_t> lengths;
-  std::int64_t size = 0;
-  for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
-    auto& [batch, starts] = groups_[g];
+  for (auto pieces = pieces_.begin(); Group & group : groups_) {
+    JaggedBatch& batch = group.batch;
     batch.indices.clear();
     batch.per_sample_weights.clear();
     batch.offsets.resize(1);
-    starts.assign(ranks + 1, 0);
-    starts[0] = size;
-    std::vector<std::vector<std::int64_t>> bags(own_.groups[g].shard_of_segment.size());
-    for (std::vector<std::int64_t>& by_rank : bags) {
-      for (int rank = 0; rank < ranks; ++rank) {
-        append(sizes_[rank][segment], layout_.is_pooled(), next[rank], lengths, batch);
-        starts[rank + 1] +=
-            by_rank.emplace_back(std::ssize(lengths)) * own_.segments[segment].shard.dim;
+    std::vector<std::vector<std::int64_t>> bags(group.layout.shard_of_segment.size());
+    for (std::vector<std::int64_t>& by_reader : bags) {
+      for (int reader = group.first_reader; std::ssize(by_reader) < group.readers; ++reader) {
+        auto& [sizes, ids] = next[reader];
+        (*pieces)[reader].ids = sizes->ids;
+        append(*sizes++, layout_.is_pooled(), ids, lengths, batch);
+        by_reader.push_back(std::ssize(lengths));
       }
-      ++segment;
+      ++pieces;
     }
     if (!batch.per_sample_weights.empty()) batch.per_sample_weights.resize(batch.indices.size(), 1);
     batch.shape = BatchShape::variable(bags);
-    std::partial_sum(starts.begin(), starts.end(), starts.begin());
-    size = starts.back();
+  }
+  place_rows();
+}
+
+// The output of a variable batch is ordered by rank, and then by feature.
+void InputDistRecv::place_rows() {
+  std::int64_t size = 0;
+  for (auto pieces = pieces_.begin(); Group & group : groups_) {
+    const BatchShape& shape = group.batch.shape;
+    group.first = size;
+    for (int r = 0; r < group.readers; ++r) {
+      for (int f = 0; f < shape.features(); ++f) {
+        Piece& piece = pieces[f][group.first_reader + r];
+        piece.first = size;
+        piece.count =
+            shape.batch_size(f, r) * group.layout.shards[group.layout.shard_of_segment[f]].dim;
+        size += piece.count;
+      }
+    }
+    group.count = size - group.first;
+    pieces += shape.features();
   }
   rows_.resize(size);
 }
 
-void InputDistRecv::size_rows(AllToAllBuffer<float>& buffer) const {
-  buffer.resize(layout_.plan.ranks, [&](int rank) {
-    return total_of(
-        groups_, [=](const Group& group) { return group.starts[rank + 1] - group.starts[rank]; });
-  });
-}
-
-void InputDistRecv::copy_rows(Stream& stream, AllToAllBuffer<float>& buffer, bool to_buffer) const {
-  float* next = buffer[0].data();
-  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
-    for (const auto& [batch, starts] : groups_) {
-      const View<float> own = rows().subview(starts[rank], starts[rank + 1] - starts[rank]);
-      const View<float> packed(std::exchange(next, next + own.size()), own.size());
-      if (to_buffer) {
-        stream.copy(own, packed);
-      } else {
-        stream.copy(packed, own);
-      }
-    }
-  }
-}
-
 void InputDistRecv::pack_by_id(const std::vector<std::vector<float>>& by_group,
-                               AllToAllBuffer<float>& buffer) {
-  const int ranks = layout_.plan.ranks;
-  const auto ids_of = [](const Sizes& segment) -> std::int64_t { return segment.ids; };
-  buffer.resize(ranks, [&](int rank) { return total_of(sizes_[rank], ids_of); });
+                               AllToAllBuffer<float>& buffer) const {
+  const int readers = layout_.plan.ranks + 1;
+  buffer.resize(readers, [&](int reader) {
+    return total_of(pieces_, [=](const std::vector<Piece>& pieces) { return pieces[reader].ids; });
+  });
   std::vector<float*> next;
-  for (int rank = 0; rank < ranks; ++rank) next.push_back(buffer[rank].data());
-  for (std::size_t segment = 0, g = 0; g < groups_.size(); ++g) {
+  for (int reader = 0; reader < readers; ++reader) next.push_back(buffer[reader].data());
+  auto pieces = pieces_.begin();
+  for (std::size_t g = 0; g < groups_.size(); ++g) {
     const float* from = by_group[g].data();
-    for (const std::size_t end = segment + own_.groups[g].shard_of_segment.size(); segment < end;
-         ++segment) {
-      for (int rank = 0; rank < ranks; ++rank) {
-        const std::int64_t ids = sizes_[rank][segment].ids;
-        next[rank] = std::copy_n(std::exchange(from, from + ids), ids, next[rank]);
+    for (const auto end = pieces + groups_[g].batch.shape.features(); pieces < end; ++pieces) {
+      for (int reader = 0; reader < readers; ++reader) {
+        const std::int64_t ids = (*pieces)[reader].ids;
+        next[reader] = std::copy_n(std::exchange(from, from + ids), ids, next[reader]);
       }
     }
   }

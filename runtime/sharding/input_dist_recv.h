@@ -6,45 +6,62 @@
 
 namespace embsim {
 
-/// All ranks' lookups of this rank's shards, in one step. Each group gets them as a variable batch.
-/// Without pooling, each id is a bag.
+/// All ranks' lookups of this rank's shards in one step, and its own lookups of its replicas. Each
+/// group gets them as a variable batch. Without pooling, each id is a bag.
+///
+/// Segments are numbered in the order of the groups. The replicas' reader is numbered as a rank
+/// after the last, like their destination.
 class InputDistRecv {
  public:
+  /// What one reader looks up in one segment.
+  struct Piece {
+    std::int64_t first = 0;  ///< Where the piece starts in `rows`.
+    std::int64_t count = 0;  ///< The piece's floats in `rows`.
+    std::int64_t ids = 0;
+  };
+
   InputDistRecv(const ShardLayout& layout, int rank, const Backend& backend);
 
-  /// Learns from every rank how much it will send.
-  void exchange_sizes(Communicator& ranks, InputDistSend& send);
-  void exchange_ids(Communicator& ranks, InputDistSend& send);
+  /// Learns from every rank how much it will send. Returns the bytes that this rank sent.
+  std::int64_t exchange_sizes(Communicator& ranks, InputDistSend& send);
+  /// Takes every rank's ids. Returns the bytes that this rank sent.
+  std::int64_t exchange_ids(Communicator& ranks, InputDistSend& send);
   /// Joins all ranks' ids into a batch for each group.
   void regroup();
 
-  JaggedView batch(std::size_t group) const { return groups_[group].batch.view(); }
+  const JaggedBatch& batch(std::size_t group) const { return groups_[group].batch; }
   /// The groups' outputs, and later their gradients, end to end in the backend's memory.
   View<float> rows() const { return rows_.view(); }
-  View<float> rows(std::size_t group) const {
-    const std::vector<std::int64_t>& starts = groups_[group].starts;
-    return rows().subview(starts.front(), starts.back() - starts.front());
+  /// One group's part of `rows`, or of a copy of those.
+  View<float> part_of(View<float> all, std::size_t group) const {
+    return all.subview(groups_[group].first, groups_[group].count);
   }
+  const Piece& piece(int segment, int reader) const { return pieces_[segment][reader]; }
 
-  /// Makes room for all groups' rows, by the rank that they are for.
-  void size_rows(AllToAllBuffer<float>& buffer) const;
-  /// Copies all groups' rows to a buffer that `size_rows` has sized, or back from that buffer.
-  void copy_rows(Stream& stream, AllToAllBuffer<float>& buffer, bool to_buffer) const;
-  /// Packs a value for each id of each group's batch, by the rank that sent the id.
-  void pack_by_id(const std::vector<std::vector<float>>& by_group, AllToAllBuffer<float>& buffer);
+  /// Packs a value for each id of each group's batch, by the reader that sent the id.
+  void pack_by_id(const std::vector<std::vector<float>>& by_group,
+                  AllToAllBuffer<float>& buffer) const;
 
  private:
   struct Group {
-    JaggedBatch batch;
-    /// Where the group's rows for each rank start, within `rows_`.
-    std::vector<std::int64_t> starts;
+    const ShardLayout::Group& layout;
+    int first_reader;
+    int readers;
+    JaggedBatch batch{};
+    // The group's floats within `rows_`.
+    std::int64_t first = 0;
+    std::int64_t count = 0;
   };
 
+  /// Finds where each piece's rows lie, once the groups have their batches.
+  void place_rows();
+
   const ShardLayout& layout_;
-  const ShardLayout::Rank& own_;
+  int rank_;
   AllToAllBuffer<InputDistSend::Sizes> sizes_;
   AllToAllBuffer<std::byte> ids_;
   std::vector<Group> groups_;
+  std::vector<std::vector<Piece>> pieces_;
   Buffer<float> rows_;
 };
 

@@ -37,7 +37,7 @@ void InputDistSend::prepare_feature(int feature) {
 }
 
 const Router::Piece& InputDistSend::piece_of(const Segment& segment) const {
-  return router_.pieces(segment.feature)[segment.shard.block];
+  return router_.pieces(segment.feature)[segment.piece];
 }
 
 std::int64_t InputDistSend::rows_of(const Segment& segment) const {
@@ -47,8 +47,9 @@ std::int64_t InputDistSend::rows_of(const Segment& segment) const {
 
 template <class T, class Size>
 void InputDistSend::size_by_segment(AllToAllBuffer<T>& buffer, const Size& size_of_segment) const {
-  buffer.resize(layout_.plan.ranks,
-                [&](int rank) { return total_of(layout_.ranks[rank].segments, size_of_segment); });
+  buffer.resize(layout_.plan.ranks + 1, [&](int destination) {
+    return total_of(layout_.destinations[destination].segments, size_of_segment);
+  });
 }
 
 void InputDistSend::pack(const Segment& segment, std::byte*& to) const {
@@ -86,16 +87,11 @@ void InputDistSend::route(Stream& stream, const JaggedView& batch) {
   };
   size_by_segment(sizes, [](const Segment& /*segment*/) { return 1; });
   size_by_segment(ids, [&](const Segment& segment) { return sizes_of(segment).bytes(); });
-  for (int rank = 0; rank < layout_.plan.ranks; ++rank) {
-    std::ranges::transform(layout_.ranks[rank].segments, sizes[rank].begin(), sizes_of);
-    for (std::byte* to = ids[rank].data(); const Segment& segment : layout_.ranks[rank].segments)
-      pack(segment, to);
+  for (int d = 0; d < std::ssize(layout_.destinations); ++d) {
+    const std::vector<Segment>& segments = layout_.destinations[d].segments;
+    std::ranges::transform(segments, sizes[d].begin(), sizes_of);
+    for (std::byte* to = ids[d].data(); const Segment& segment : segments) pack(segment, to);
   }
-}
-
-void InputDistSend::size_rows(AllToAllBuffer<float>& rows) const {
-  size_by_segment(rows,
-                  [&](const Segment& segment) { return rows_of(segment) * segment.shard.dim; });
 }
 
 template <class Float, class Visit>
@@ -106,8 +102,9 @@ void InputDistSend::each_row(Float* row, const Visit& visit) const {
   for (int f = 0; f < layout_.features(); ++f)
     starts.push_back(starts.back() +
                      (shape.is_variable() ? shape.batch_size(f, 0) : 1) * layout_.table_of(f).dim);
-  for (const ShardLayout::Rank& rank : layout_.ranks) {
-    for (const Segment& segment : rank.segments) {
+  for (const ShardLayout::Destination& destination : layout_.destinations) {
+    for (const Segment& segment : destination.segments) {
+      if (!segment.reaches(rank_)) continue;
       const View positions = piece_of(segment).of(router_.positions());
       const std::vector<float>& scales = scales_[segment.feature];
       const std::int64_t first =
@@ -140,8 +137,9 @@ void InputDistSend::size_by_id(AllToAllBuffer<float>& values) const {
 }
 
 void InputDistSend::add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const {
-  for (const float* next = values[0].data(); const ShardLayout::Rank& rank : layout_.ranks) {
-    for (const Segment& segment : rank.segments) {
+  const float* next = values[0].data();
+  for (const ShardLayout::Destination& destination : layout_.destinations) {
+    for (const Segment& segment : destination.segments) {
       for (const std::int32_t position : piece_of(segment).of(router_.positions()))
         sums[position] += *next++;
     }

@@ -22,17 +22,18 @@ class InputDistSend {
   };
   static_assert(sizeof(Sizes) == WireBytes::kSizes);
 
-  explicit InputDistSend(const ShardLayout& layout)
-      : layout_(layout), router_(layout.routings()), scales_(layout.features()) {}
+  InputDistSend(const ShardLayout& layout, int rank)
+      : layout_(layout), rank_(rank), router_(layout.routings()), scales_(layout.features()) {}
 
   /// Checks and copies a batch in either memory, and packs its ids for the shards. A segment's ids
   /// are followed by their weights, and then by its lengths.
   void route(Stream& stream, const JaggedView& batch);
   const JaggedBatch& batch() const { return batch_; }
 
-  /// Makes room for a row of each segment for each bag, or for each id if there is no pooling.
-  void size_rows(AllToAllBuffer<float>& rows) const;
-  /// Makes the output from the rows that the shards returned, which lie end to end by rank.
+  /// The segment's bags, or its ids if there is no pooling.
+  std::int64_t rows_of(const ShardLayout::Segment& segment) const;
+  /// Makes the output from the rows of the segments that reach this rank, which lie end to end by
+  /// destination.
   void assemble(const float* rows, std::span<float> output) const;
   /// Turns the output's gradient into those of the shards' rows. This is the derivative of
   /// `assemble`.
@@ -42,7 +43,7 @@ class InputDistSend {
   /// Adds values that `size_by_id` made room for to the sums at their ids' places in the batch.
   void add_by_id(AllToAllBuffer<float>& values, std::span<float> sums) const;
 
-  // What `route` has packed for each rank.
+  // What `route` has packed for each destination.
   AllToAllBuffer<Sizes> sizes;
   AllToAllBuffer<std::byte> ids;
 
@@ -53,9 +54,7 @@ class InputDistSend {
   void prepare_feature(int feature);
   void pack(const Segment& segment, std::byte*& to) const;
   const Router::Piece& piece_of(const Segment& segment) const;
-  /// The segment's bags, or its ids if there is no pooling.
-  std::int64_t rows_of(const Segment& segment) const;
-  /// Gives each rank room for `size_of_segment` of each of its segments.
+  /// Gives each destination room for `size_of_segment` of each of its segments.
   template <class T, class Size>
   void size_by_segment(AllToAllBuffer<T>& buffer, const Size& size_of_segment) const;
   /// Calls `visit(a shard's row, its place in the output, its width, its scale, whether it adds)`.
@@ -63,6 +62,7 @@ class InputDistSend {
   void each_row(Float* row, const Visit& visit) const;
 
   const ShardLayout& layout_;
+  int rank_;
   JaggedBatch batch_;
   Router router_;
   /// One over the length of each bag, by feature, for the features that pool by mean.

@@ -51,15 +51,17 @@ ShardingPlan plan_of(const ShardedEmbeddingOptions& options, int ranks) {
   return plan;
 }
 
-void require_splittable(const TableOptions& table, const Optimizer& optimizer) {
+void require_shardable(const TableOptions& table, const ShardedTable& planned) {
   const auto fail = [&](const std::string& cause, const char* hint) {
     throw Error("table " + in_quotes(table.spec.name), cause, hint);
   };
-  if (table.spec.module == Module::mch || table.spec.module == Module::hash)
-    fail("is split by columns, which TorchRec's maps cannot do", "choose rw or tw");
-  if (!is_element_wise(optimizer))
-    fail(fmt::format("is split by columns, but {} works on whole rows", name_of(optimizer.type)),
-         "choose exact_sgd, exact_adagrad or adam");
+  const Module module = table.spec.module;
+  if (planned.sharding == Sharding::data_parallel && module != Module::dense)
+    fail(fmt::format("is data-parallel, which a table of module {} cannot be", name_of(module)),
+         "choose rw, twrw or tw");
+  if (planned.column_slices() == 1) return;
+  if (module == Module::mch || module == Module::hash)
+    fail("is split by columns, which TorchRec's maps cannot do", "choose rw, twrw or tw");
   if (table.eviction.rule == EvictionRule::l2_norm)
     fail("is split by columns, but evicts by the norm of whole rows", "choose another rule");
 }
@@ -96,8 +98,11 @@ bool can_share(const ShardLayout& layout, const Shard& one, const Shard& other) 
   const TableOptions& first = layout.options.tables[one.table];
   const TableOptions& second = layout.options.tables[other.table];
   if (first.spec.module != second.spec.module) return false;
-  if (first.spec.module == Module::dense) return true;
-  return one.part.index == other.part.index && one.part.count == other.part.count &&
+  if (first.spec.module == Module::dense)
+    return layout.reduction_of(one.table) == layout.reduction_of(other.table);
+  const Part block = layout.block_of(one);
+  const Part other_block = layout.block_of(other);
+  return block.index == other_block.index && block.count == other_block.count &&
          !needs_own_module(first) && !needs_own_module(second) &&
          (first.spec.module != Module::kv ||
           key_value_kind(layout, one) == key_value_kind(layout, other));
@@ -119,6 +124,49 @@ std::vector<Tbe> split_by_module(const ShardLayout& layout, const Tbe& tbe) {
   return modules;
 }
 
+ShardLayout::Segment segment_of(const ShardLayout& layout, int feature, const Shard& shard) {
+  const ShardedTable& table = layout.plan.tables[shard.table];
+  const bool is_dense = table.spec.module == Module::dense;
+  ShardLayout::Segment segment{
+      feature, shard, is_dense ? shard.block : layout.block_of(shard).index, {}};
+  const bool stays_on_host = splits_rows(table.sharding) && table.sharding != Sharding::row_wise;
+  const bool has_two_levels = layout.plan.hosts() > 1 && layout.plan.ranks_per_host > 1;
+  if (!stays_on_host || !has_two_levels || !layout.is_pooled()) return segment;
+  for (const Shard& other : layout.shards[shard.table]) {
+    if (other.first_column == shard.first_column) segment.relays.push_back(other.rank);
+  }
+  return segment;
+}
+
+void add_groups(ShardLayout& layout) {
+  for (const Tbe& tbe : layout.plan.tbes()) {
+    for (const Tbe& module : split_by_module(layout, tbe)) {
+      const auto reduction = layout.reduction_of(module.shards.front().table);
+      const bool are_replicas = reduction == ShardLayout::Reduction::gradients;
+      if (are_replicas && tbe.rank > 0) continue;
+      layout.destinations[are_replicas ? layout.plan.ranks : tbe.rank].groups.push_back(
+          {module.shards, layout.plan.load_factor_of(module), reduction});
+    }
+  }
+}
+
+void add_segments(ShardLayout& layout) {
+  std::set<std::pair<int, int>> summed;
+  for (auto& [groups, segments] : layout.destinations) {
+    for (ShardLayout::Group& group : groups) {
+      for (int s = 0; s < std::ssize(group.shards); ++s) {
+        for (int f = 0; f < layout.features(); ++f) {
+          if (group.shards[s].table != layout.options.feature_table_map[f]) continue;
+          ShardLayout::Segment& added =
+              segments.emplace_back(segment_of(layout, f, group.shards[s]));
+          added.adds = added.relays.empty() && !summed.emplace(f, added.shard.first_column).second;
+          group.shard_of_segment.push_back(s);
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<TableSpec> specs_of(const ShardedEmbeddingOptions& options) {
@@ -128,7 +176,7 @@ std::vector<TableSpec> specs_of(const ShardedEmbeddingOptions& options) {
 }
 
 ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
-    : options(std::move(given)), plan(plan_of(options, rank_count)), ranks(rank_count) {
+    : options(std::move(given)), plan(plan_of(options, rank_count)), destinations(rank_count + 1) {
   if (plan.optimizer && !options.keeps_optimizer && options.optimizer.type == Optimizer().type)
     options.optimizer.type = *plan.optimizer;
   require_optimizer(options.optimizer);
@@ -137,30 +185,48 @@ ShardLayout::ShardLayout(ShardedEmbeddingOptions given, int rank_count)
     if (std::ranges::count(options.feature_table_map, t) == 0)
       throw Error("table " + in_quotes(plan.tables[t].spec.name), "is read by no feature",
                   "leave it out");
-    if (shards.emplace_back(plan.shards_of(t)).back().first_column > 0)
-      require_splittable(options.tables[t], options.optimizer);
+    require_shardable(options.tables[t], plan.tables[t]);
+    shards.push_back(plan.shards_of(t));
+    if (plan.tables[t].sharding == Sharding::data_parallel) shards.back().resize(1);
     require_store_fits(options.tables[t], plan.tables[t].spec.placement);
     require_count(options.tables[t].collision.buckets, Buckets::kMost, "buckets");
   }
+  add_groups(*this);
+  add_segments(*this);
+}
 
-  for (const Tbe& tbe : plan.tbes()) {
-    for (const Tbe& module : split_by_module(*this, tbe))
-      ranks[tbe.rank].groups.push_back({module.shards, plan.load_factor_of(module)});
+Part ShardLayout::block_of(const Shard& shard) const {
+  Part part{0, 0};
+  for (const Shard& other : shards[shard.table]) {
+    if (other.first_column != shard.first_column) continue;
+    if (other.block < shard.block) ++part.index;
+    ++part.count;
   }
+  return part;
+}
 
-  std::set<std::pair<int, int>> summed;
-  for (Rank& rank : ranks) {
-    for (Group& group : rank.groups) {
-      for (int f = 0; f < features(); ++f) {
-        for (int s = 0; s < std::ssize(group.shards); ++s) {
-          if (group.shards[s].table != options.feature_table_map[f]) continue;
-          rank.segments.push_back(
-              {f, group.shards[s], !summed.emplace(f, group.shards[s].first_column).second});
-          group.shard_of_segment.push_back(s);
-        }
-      }
-    }
+ShardLayout::Reduction ShardLayout::reduction_of(int table) const {
+  const ShardedTable& own = plan.tables[table];
+  if (own.sharding == Sharding::data_parallel) return Reduction::gradients;
+  const Optimizer& optimizer = options.optimizer;
+  const bool needs_only_squares = optimizer.type == OptimizerType::exact_row_wise_adagrad &&
+                                  optimizer.weight_decay == 0 && optimizer.max_norm == 0;
+  return needs_only_squares && own.column_slices() > 1 && own.spec.module == Module::dense
+             ? Reduction::squares
+             : Reduction::none;
+}
+
+bool ShardLayout::trains_slices_apart(int table) const {
+  return plan.tables[table].column_slices() > 1 && !is_element_wise(options.optimizer) &&
+         reduction_of(table) == Reduction::none;
+}
+
+std::vector<const ShardLayout::Group*> ShardLayout::groups_of(int rank) const {
+  std::vector<const Group*> groups;
+  for (const int destination : {rank, plan.ranks}) {
+    for (const Group& group : destinations[destination].groups) groups.push_back(&group);
   }
+  return groups;
 }
 
 Store ShardLayout::store_of(int table) const {
@@ -178,7 +244,7 @@ std::vector<Routing> ShardLayout::routings() const {
       routing.padding = spec.padding_row();
     } else if (routing.shards > 1) {
       routing = {MapConfig{spec.module, spec.rows, options.tables[t].collision}.buckets(),
-                 static_cast<int>(shards[t].size())};
+                 block_of(shards[t].front()).count};
     }
   }
   return by_table;

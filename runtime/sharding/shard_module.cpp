@@ -23,10 +23,6 @@ TableSpec spec_of(const ShardLayout& layout, const Shard& shard) {
   return spec;
 }
 
-Part rows_part(const ShardLayout& layout, const Shard& shard) {
-  return layout.plan.tables[shard.table].sharding == Sharding::row_wise ? shard.part : Part();
-}
-
 /// The seed that stands for a table's number, since its place in its module depends on the
 /// sharding.
 std::uint64_t seed_of(const ShardLayout& layout, const Shard& shard) {
@@ -43,7 +39,7 @@ Options with_tables(Options options, const ShardLayout& layout, const Group& gro
   options.feature_table_map = group.shard_of_segment;
   options.optimizer = layout.options.optimizer;
   options.optimizer.seed = options.table_seeds.front();
-  options.part = rows_part(layout, group.shards.front());
+  options.part = layout.block_of(group.shards.front());
   return options;
 }
 

@@ -1,6 +1,8 @@
 // The calls of `ShardedEmbedding` that take every shard: saving, loading and the digest. Rank 0
 // writes whole tables, and holds only a little of each at a time.
 
+#include <array>
+#include <cstring>
 #include <deque>
 #include <fstream>
 
@@ -26,11 +28,11 @@ constexpr std::size_t kBytesAtOnce = 1 << 22;
 /// Gives the sink one of this rank's shards.
 void save_own(Stream& stream, ShardedEmbedding::State& tables, const Shard& shard,
               const Sink& sink) {
-  const auto& groups = tables.layout.ranks[shard.rank].groups;
+  const std::vector groups = tables.layout.groups_of(shard.rank);
   for (std::size_t g = 0; g < groups.size(); ++g) {
-    for (int s = 0; s < std::ssize(groups[g].shards); ++s) {
-      const Shard& held = groups[g].shards[s];
-      if (held.table != shard.table || held.part.index != shard.part.index) continue;
+    for (int s = 0; s < std::ssize(groups[g]->shards); ++s) {
+      const Shard& held = groups[g]->shards[s];
+      if (held.table != shard.table || held.first_column != shard.first_column) continue;
       sink(checkpoint::describe_table(*tables.modules[g], s),
            [&](TableWriter& writer) { write_table(stream, *tables.modules[g], s, writer); });
     }
@@ -83,31 +85,32 @@ void receive_shard(Communicator& ranks, int from, const Sink& sink) {
   });
 }
 
-/// Keeps column-wise shards in temporary files until all have come, and then joins their rows.
+/// Keeps the slices of one block in temporary files until all have come, and then joins their rows.
 class ColumnJoiner {
  public:
   void add(const SavedTable& table, const WriteTable& write) {
-    shard_ = table;
-    std::map<Array, Spool>& spools = shards_.emplace_back();
+    Slice& slice = slices_.emplace_back(table);
     TableWriter writer(
-        [&](Array array, View<const std::byte> bytes) { spools[array].write(bytes); });
+        [&](Array array, View<const std::byte> bytes) { slice.spools[array].write(bytes); });
     write(writer);
   }
 
   void join(const Sink& sink) {
-    SavedTable whole = shard_.value();
-    whole.spec.dim *= static_cast<int>(shards_.size());
+    SavedTable whole = slices_.front().table;
+    whole.spec.dim = static_cast<int>(
+        total_of(slices_, [](const Slice& slice) { return slice.table.spec.dim; }));
     sink(whole, [&](TableWriter& writer) {
-      for (const auto& [array, type] : shard_->arrays()) {
-        // All shards have the same keys.
-        const std::size_t joined = array <= Array::momentum2 ? shards_.size() : 1;
-        std::vector<std::byte> piece(type.bytes());
-        for (std::int64_t row = 0, rows = shards_[0][array].rewind() / type.bytes(); row < rows;
-             ++row) {
-          for (std::size_t s = 0; s < joined; ++s) {
-            if (row == 0) shards_[s][array].rewind();
-            shards_[s][array].read(piece);
-            writer.append(array, piece);
+      for (const auto& [array, type] : whole.arrays()) {
+        std::int64_t rows = 0;
+        for (Slice& slice : slices_) rows = slice.rewind(array);
+        for (; rows > 0; --rows) {
+          if (array > Array::momentum2) {  // All slices have the same keys.
+            writer.append(array, slices_.front().next_row(array));
+          } else if (type.width == whole.spec.dim) {
+            for (Slice& slice : slices_) writer.append(array, slice.next_row(array));
+          } else {
+            writer.append(array,
+                          checkpoint::bytes_of(std::array{next_state(array, whole.spec.dim)}));
           }
         }
       }
@@ -147,9 +150,61 @@ class ColumnJoiner {
     std::int64_t size_ = 0;
   };
 
-  std::optional<SavedTable> shard_;
-  std::deque<std::map<Array, Spool>> shards_;
+  struct Slice {
+    explicit Slice(SavedTable saved) : table(std::move(saved)) {}
+
+    /// Starts to read an array, and returns its rows.
+    std::int64_t rewind(Array array) {
+      row.resize(table.arrays().at(array).bytes());
+      return spools[array].rewind() / std::ssize(row);
+    }
+    View<const std::byte> next_row(Array array) {
+      spools[array].read(row);
+      return row;
+    }
+
+    SavedTable table;
+    std::map<Array, Spool> spools;
+    std::vector<std::byte> row;
+  };
+
+  /// Reads the next row's row-wise state. That is a mean over columns in each slice, so the mean of
+  /// the slices by their widths is the state of the whole row.
+  float next_state(Array array, int dim) {
+    double sum = 0;
+    for (Slice& slice : slices_) {
+      float state = 0;
+      std::memcpy(&state, slice.next_row(array).data(), sizeof state);
+      sum += double{state} * slice.table.spec.dim;
+    }
+    return static_cast<float>(sum / dim);
+  }
+
+  std::deque<Slice> slices_;
 };
+
+/// Brings the slices of one block of rows to rank 0, which alone has a checkpoint to write them to.
+void save_block(Stream& stream, ShardedEmbedding::State& tables, const std::vector<Shard>& slices,
+                CheckpointWriter* checkpoint) {
+  Communicator& ranks = tables.ranks;
+  const Sink into_file = [&](SavedTable table, const WriteTable& write) {
+    const TableSpec& whole = tables.layout.plan.tables[slices.front().table].spec;
+    table.spec.pooling = whole.pooling;
+    table.spec.features = whole.features;
+    checkpoint->file().save(table, tables.layout.block_of(slices.front()), write);
+  };
+  ColumnJoiner joiner;
+  Sink sink = slices.size() > 1 ? Sink(std::bind_front(&ColumnJoiner::add, &joiner)) : into_file;
+  if (ranks.rank() != 0) sink = std::bind_front(send_shard, std::ref(ranks));
+  for (const Shard& shard : slices) {
+    if (shard.rank == ranks.rank()) {
+      save_own(stream, tables, shard, sink);
+    } else if (ranks.rank() == 0) {
+      receive_shard(ranks, shard.rank, sink);
+    }
+  }
+  if (slices.size() > 1 && ranks.rank() == 0) joiner.join(into_file);
+}
 
 }  // namespace
 
@@ -162,33 +217,14 @@ void ShardedEmbedding::flush_rows(Stream& stream, const char* call) {
 
 void ShardedEmbedding::save(Stream& stream, CheckpointWriter* checkpoint) {
   State& tables = state();
-  Communicator& ranks = tables.ranks;
-  if ((checkpoint != nullptr) != (ranks.rank() == 0))
+  if ((checkpoint != nullptr) != (tables.ranks.rank() == 0))
     throw Error("checkpoint", "is given on another rank than 0, or not on that one",
                 "pass null on the others");
   flush_rows(stream, "save");
   for (const std::vector<Shard>& shards : tables.layout.shards) {
-    const auto into_file = [&](const Part& part) {
-      return [&, part](SavedTable table, const WriteTable& write) {
-        const TableSpec& whole = tables.layout.plan.tables[shards.front().table].spec;
-        table.spec.pooling = whole.pooling;
-        table.spec.features = whole.features;
-        checkpoint->file().save(table, part, write);
-      };
-    };
-    const bool by_columns = shards.back().first_column > 0;
-    ColumnJoiner joiner;
-    for (const Shard& shard : shards) {
-      Sink sink =
-          by_columns ? Sink(std::bind_front(&ColumnJoiner::add, &joiner)) : into_file(shard.part);
-      if (ranks.rank() != 0) sink = std::bind_front(send_shard, std::ref(ranks));
-      if (shard.rank == ranks.rank()) {
-        save_own(stream, tables, shard, sink);
-      } else if (ranks.rank() == 0) {
-        receive_shard(ranks, shard.rank, sink);
-      }
-    }
-    if (by_columns && ranks.rank() == 0) joiner.join(into_file({}));
+    std::map<int, std::vector<Shard>> blocks;
+    for (const Shard& shard : shards) blocks[shard.block].push_back(shard);
+    for (const auto& [block, slices] : blocks) save_block(stream, tables, slices, checkpoint);
   }
 }
 
@@ -197,9 +233,10 @@ void ShardedEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {
   const std::vector<ShardedTable>& whole = tables.layout.plan.tables;
   tables.require_backend(stream);
   release_all();
-  for (std::size_t g = 0; g < tables.modules.size(); ++g) {
+  const std::vector groups = tables.layout.groups_of(tables.ranks.rank());
+  for (std::size_t g = 0; g < groups.size(); ++g) {
     std::vector<checkpoint::TableReader> readers;
-    for (const Shard& shard : tables.layout.ranks[tables.ranks.rank()].groups[g].shards)
+    for (const Shard& shard : groups[g]->shards)
       readers.push_back(columns_of(checkpoint, whole[shard.table].spec, shard));
     load_tables(stream, *tables.modules[g], readers);
   }

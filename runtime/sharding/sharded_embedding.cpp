@@ -14,9 +14,11 @@ namespace {
 
 /// All that decides what the ranks send each other, and how they train it.
 std::map<std::string, std::string> settings_of(const ShardLayout& layout) {
+  const Optimizer& optimizer = layout.options.optimizer;
   std::map<std::string, std::string> settings{
       {"feature_table_map", joined(layout.options.feature_table_map)},
-      {"optimizer", std::string(name_of(layout.options.optimizer.type))},
+      {"optimizer", fmt::format("{} {} {}", name_of(optimizer.type), optimizer.weight_decay,
+                                optimizer.max_norm)},
       {"plan", to_plan_file(layout.plan)}};
   for (const TableOptions& table : layout.options.tables) {
     const TableSpec& spec = table.spec;
@@ -108,8 +110,8 @@ ShardedEmbedding::State::State(Stream& stream, Communicator& communicator, Shard
                    {without_padding(specs_of(own.options)), own.options.feature_table_map}),
       ranks(communicator),
       layout(std::move(own)) {
-  for (const ShardLayout::Group& group : layout.ranks[ranks.rank()].groups)
-    modules.push_back(layout.make_module(stream, group));
+  for (const ShardLayout::Group* group : layout.groups_of(ranks.rank()))
+    modules.push_back(layout.make_module(stream, *group));
 }
 
 std::shared_ptr<ModuleBatch> ShardedEmbedding::State::make_batch() {

@@ -4,7 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/sharding/input_dist_recv.h"
+#include "runtime/sharding/gradient_reducer.h"
+#include "runtime/sharding/output_dist.h"
 #include "runtime/tables/module_tables.h"
 
 namespace embsim {
@@ -38,15 +39,14 @@ class ShardedStep {
   const JaggedBatch& batch() const { return send_.batch(); }
 
  private:
-  /// A lone rank on the host reads and writes its modules' rows in place, and exchanges nothing.
-  bool has_rows_at_hand() const;
-
   ShardedEmbedding::State& tables_;
   bool is_training_ = true;
   InputDistSend send_;
   InputDistRecv recv_;
   /// The batch in each group's module, from the prefetch to the update.
   std::vector<BatchContext> contexts_;
+  /// Each group's update, or null if its module's `backward` does that.
+  std::vector<std::unique_ptr<ReducedUpdate>> updates_;
 };
 
 /// One rank's shards of a sharded collection.
@@ -62,10 +62,12 @@ struct ShardedEmbedding::State final : ModuleTables {
   /// A module for each of the rank's groups.
   std::vector<std::unique_ptr<LocalEmbedding>> modules;
 
-  // Only collectives use the buffers below, so no two batches use them at once.
-  AllToAllBuffer<float> shard_rows, batch_rows;
-  std::vector<float> staged_rows;  ///< The host's copy of rows that lie on a device.
-  CollectiveBytes bytes;           ///< What this rank has sent so far.
+  // Only collectives use the members below, so no two batches use them at once.
+  OutputDist output_dist{layout, ranks};
+  GradientReducer reducer{layout, ranks};
+  /// The host's copies of a batch's output and of the shards' rows, if those lie on a device.
+  std::vector<float> staged_output, staged_rows;
+  CollectiveBytes bytes;  ///< What this rank has sent so far.
 };
 
 }  // namespace embsim

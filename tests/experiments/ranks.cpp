@@ -50,6 +50,15 @@ TEST_CASE("under mpirun, train agrees with one process, and infer serves its che
     CHECK(there[key] == here[key]);
 }
 
+TEST_CASE("under mpirun, a grid over two hosts agrees with one process", "[mpi]") {
+  if (Hosts::is_absent()) return;
+  const Hosts hosts;
+  const Json alone = hosts.run(0, "train t.h5 --json").json();
+  const Json four = hosts.run(4, "train t.h5 --json --sharding grid --ranks-per-host 2").json();
+  CHECK(four["tables"][0]["ranks"].size() == 4);
+  CHECK(four["loss"][9] == Approx(alone["loss"][9].get<double>()).margin(1e-3));
+}
+
 TEST_CASE("when a rank is killed the job ends, naming it, and resumes to the same digest",
           "[mpi]") {
   if (Hosts::is_absent()) return;

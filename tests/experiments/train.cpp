@@ -6,6 +6,7 @@
 #include "core/base/text.h"
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule.h"
+#include "runtime/sharding/sharding_plan.h"
 #include "runtime/tables/checkpoint/reader.h"
 #include "tests/support/program.h"
 #include "tests/support/ranks.h"
@@ -36,6 +37,15 @@ class Lessons {
   Scratch folder;
 };
 
+constexpr const char* kMixedPlan = R"(
+ranks = 4
+ranks_per_host = 2
+table = [
+  { name = "t0", sharding = "dp" },
+  { name = "t1", sharding = "cw", ranks = [1, 2, 1], column_sizes = [8, 36, 4] },
+  { name = "t2", sharding = "grid", ranks = [2, 3, 0, 1], row_sizes = [20, 280] },
+])";
+
 TEST_CASE("1 to 4 ranks agree in every step's loss", "[train]") {
   const Lessons lessons;
   const auto tables = GENERATE(TrainOptions::Tables{}, TrainOptions::Tables{.load_factor = 0.1},
@@ -56,6 +66,60 @@ TEST_CASE("1 to 4 ranks agree in every step's loss", "[train]") {
         REQUIRE(result.loss.at(step) == Approx(alone.loss[step]).margin(1e-3));
     }
   }
+}
+
+TEST_CASE("under every sharding type, 4 ranks agree with one in every step's loss", "[train]") {
+  const Lessons lessons;
+  TrainOptions options{.epochs = 2};
+  options.optimizer = GENERATE(OptimizerType::exact_adagrad, OptimizerType::exact_row_wise_adagrad);
+  const TrainResult alone = lessons.train_on(1, options);
+  const auto agrees = [&](const ShardingOptions& sharding) {
+    options.sharding = sharding;
+    const TrainResult result = lessons.train_on(4, options);
+    CHECK(result.notes.empty());
+    for (std::size_t step = 0; step < alone.loss.size(); ++step)
+      REQUIRE(result.loss.at(step) == Approx(alone.loss[step]).margin(1e-3));
+  };
+  for (std::size_t type = 0; type < kShardings; ++type) {
+    CAPTURE(type);
+    agrees({.sharding = static_cast<Sharding>(type), .ranks_per_host = 2});
+  }
+  agrees({.contents = kMixedPlan});
+}
+
+TEST_CASE("narrow collectives change the loss a little", "[train]") {
+  const Lessons lessons;
+  TrainOptions options{.sharding = {.contents = kMixedPlan}, .learning_rate = 0.002F};
+  const double exact = lessons.train_on(4, options).loss.back();
+  for (const CommDtype dtype : {CommDtype::fp16, CommDtype::bf16, CommDtype::fp8}) {
+    options.sharding.comm_dtype = {dtype};
+    const double loss = lessons.train_on(4, options).loss.back();
+    CHECK(loss != exact);
+    CHECK(loss == Approx(exact).margin(1e-2));
+  }
+}
+
+TEST_CASE("a mixed plan has one digest under every synchronous schedule, and resumes to it",
+          "[train][threads]") {
+  const Lessons lessons;
+  TrainOptions options{.sharding = {.contents = kMixedPlan}, .schedule = "base"};
+  options.optimizer = OptimizerType::exact_row_wise_adagrad;
+  const std::string expected = lessons.train_on(4, options).weights_digest;
+  options.tables.load_factor = 0.1;
+  for (const char* schedule : {"sparse-dist", "prefetch", "fused", "staged-prefetch"}) {
+    options.schedule = schedule;
+    CHECK(lessons.train_on(4, options).weights_digest == expected);
+  }
+  options.steps = 4;
+  options.checkpoint = lessons.folder / "m.h5";
+  lessons.train_on(4, options);
+  options.steps.reset();
+  options.resume = std::exchange(options.checkpoint, {});
+  CHECK(lessons.train_on(4, options).weights_digest == expected);
+
+  options.resume.clear();
+  options.optimizer = OptimizerType::lamb;
+  CHECK(contains(joined(lessons.train_on(4, options).notes), "lamb takes each slice for a row"));
 }
 
 TEST_CASE("the digest is the same under every synchronous schedule and cache size",
@@ -126,27 +190,57 @@ TEST_CASE("each kind of table trains alike on every backend, pipelined or not", 
   CHECK(lessons.train_on(2, options).weights_digest == serial.weights_digest);
 }
 
-TEST_CASE("each collective moves the bytes that pipeline predicts", "[train]") {
-  const Lessons lessons;
-  const ShardingOptions sharding{
-      GENERATE(1, 3, 4), GENERATE(Sharding::table_wise, Sharding::row_wise, Sharding::column_wise)};
-  const auto postprocs =
-      GENERATE(std::vector<std::string>(),
-               std::vector<std::string>{"truncate=1", "position_weights", "deduplicate"});
-  const TrainResult result = lessons.train_on(
+/// The bytes that `train` moves, and those that `pipeline` predicts. The two tell their shards of
+/// the ids' sizes in different ways, so those bytes are left out.
+std::pair<CollectiveBytes, CollectiveBytes> moved_and_predicted(
+    const Lessons& lessons, const ShardingOptions& sharding,
+    const std::vector<std::string>& postprocs = {}) {
+  TrainResult result = lessons.train_on(
       *sharding.ranks,
       {.sharding = sharding, .shuffle = postprocs.empty(), .postprocs = postprocs});
   TraceReader trace(lessons.folder / "t.h5");
-  const CollectiveBytes predicted = *pipeline(trace, {.schedules = {"base"},
-                                                      .postprocs = postprocs,
-                                                      .sharding = sharding,
-                                                      .dense_parameters = result.dense_parameters,
-                                                      .steps = 1})
-                                         .collective_bytes;
-  CAPTURE(result.collective_bytes.exchange_ids, predicted.exchange_ids,
-          result.collective_bytes.exchange_output, predicted.exchange_output);
-  CHECK(predicted.exchange_ids > 0);
-  CHECK(result.collective_bytes == predicted);
+  CollectiveBytes predicted = *pipeline(trace, {.schedules = {"base"},
+                                                .postprocs = postprocs,
+                                                .sharding = sharding,
+                                                .dense_parameters = result.dense_parameters,
+                                                .steps = 1})
+                                   .collective_bytes;
+  result.collective_bytes.exchange_sizes = predicted.exchange_sizes = 0;
+  return {result.collective_bytes, predicted};
+}
+
+TEST_CASE("each collective moves the bytes that pipeline predicts", "[train]") {
+  const Lessons lessons;
+  const auto [ranks, ranks_per_host] = GENERATE(table<int, int>({{1, 1}, {3, 3}, {3, 1}, {4, 2}}));
+  ShardingOptions sharding{.ranks = ranks, .ranks_per_host = ranks_per_host};
+  std::vector<std::string> postprocs;
+  if (GENERATE(false, true)) {
+    postprocs = {"truncate=1", "position_weights", "deduplicate"};
+    sharding.comm_dtype = {CommDtype::fp8, CommDtype::fp16};
+  }
+  for (std::size_t type = 0; type < kShardings; ++type) {
+    sharding.sharding = static_cast<Sharding>(type);
+    const auto [moved, predicted] = moved_and_predicted(lessons, sharding, postprocs);
+    CAPTURE(ranks, ranks_per_host, type, postprocs);
+    CHECK((moved.exchange_ids > 0) == (sharding.sharding != Sharding::data_parallel));
+    CHECK(moved.exchange_ids == Approx(predicted.exchange_ids).epsilon(1e-12));
+    CHECK(moved.exchange_output == Approx(predicted.exchange_output).epsilon(1e-12));
+    CHECK(moved.exchange_gradients == Approx(predicted.exchange_gradients).epsilon(1e-12));
+    CHECK(moved.all_reduce == predicted.all_reduce);
+  }
+}
+
+TEST_CASE("each rank sends 16 bytes of sizes to each shard but a replica", "[train]") {
+  const TrainResult result = Lessons().train_on(4, {.sharding = {.contents = kMixedPlan}});
+  CHECK(result.collective_bytes.exchange_sizes == 16 * 4 * (3 + 4));
+}
+
+TEST_CASE("a block without rows takes no part in the collectives, unlike TorchRec's", "[train]") {
+  const auto [moved, predicted] = moved_and_predicted(
+      Lessons(),
+      {.ranks = 2, .contents = "table = [{ name = 't0', sharding = 'rw', row_sizes = [0, 300] }]"});
+  CHECK(predicted.exchange_ids - moved.exchange_ids == 31 * 4);
+  CHECK(predicted.exchange_output - moved.exchange_output == 31 * 48 * 4);
 }
 
 TEST_CASE("a run that stops in mid-epoch resumes to the digest of one that never did", "[train]") {

@@ -1,3 +1,4 @@
+#include "core/base/text.h"
 #include "core/portable/random.h"
 #include "core/staging.h"
 #include "embsim/embedding.h"
@@ -5,6 +6,7 @@
 #include "embsim/sharded_embedding.h"
 #include "runtime/sharding/router.h"
 #include "runtime/sharding/sharded_step.h"
+#include "runtime/tables/checkpoint/reader.h"
 #include "tests/support/ranks.h"
 #include "tests/support/support.h"
 
@@ -19,8 +21,10 @@ const std::vector kFeatures{0, 1, 0};
 
 ShardedEmbeddingOptions options_of(Module module, Sharding sharding,
                                    Pooling pooling = Pooling::mean) {
-  ShardedEmbeddingOptions options{
-      {}, kFeatures, {.type = OptimizerType::adam, .seed = 4}, {.sharding = sharding}};
+  ShardedEmbeddingOptions options{{},
+                                  kFeatures,
+                                  {.type = OptimizerType::adam, .seed = 4},
+                                  {.sharding = sharding, .ranks_per_host = 2}};
   for (const auto& [name, placement] :
        {std::pair("a", Placement::cached), {"b", Placement::device}}) {
     options.tables.push_back({{name, module == Module::dense ? kRows : 64, kDim, DType::fp32,
@@ -29,6 +33,21 @@ ShardedEmbeddingOptions options_of(Module module, Sharding sharding,
                               {.buckets = 5, .input_hash_size = 0, .mch = {.history_size = 999}}});
   }
   return options;
+}
+
+/// Plans for 4 ranks on two hosts, with uneven and empty shards, and two slices on one rank.
+ShardingOptions uneven_plan(int number) {
+  constexpr auto kTables = std::to_array<std::pair<const char*, const char*>>({
+      {"sharding = 'rw'\nrow_sizes = [3, 0, 8, 0]", "sharding = 'dp'"},
+      {"sharding = 'cw'\nranks = [3, 0, 3]\ncolumn_sizes = [1, 4, 3]",
+       "sharding = 'twrw'\nranks = [2, 3]\nrow_sizes = [0, 11]"},
+      {"sharding = 'grid'\nranks = [2, 3, 0, 1, 2, 3]\ncolumn_sizes = [2, 1, 5]\nrow_sizes = [7, "
+       "4]",
+       "sharding = 'twcw'\nranks = [1, 0]"},
+  });
+  return {.contents = fmt::format(
+              "ranks_per_host = 2\n[[table]]\nname = 'a'\n{}\n[[table]]\nname = 'b'\n{}",
+              kTables.at(number).first, kTables.at(number).second)};
 }
 
 /// Rank 2 has no samples.
@@ -64,9 +83,9 @@ void check_close(const Floats& values, const Floats& expected) {
 }
 
 /// The outputs of one unsharded module, which sums all ranks' gradients before each update.
-std::vector<Floats> unsharded(Pooling pooling, int ranks, bool variable) {
+std::vector<Floats> unsharded(const ShardedEmbeddingOptions& sharded, int ranks, bool variable) {
   const auto stream = stream_on("plain");
-  const ShardedEmbeddingOptions sharded = options_of(Module::dense, Sharding::table_wise, pooling);
+  const Pooling pooling = sharded.tables[0].spec.pooling;
   EmbeddingOptions options{{sharded.tables[0].spec, sharded.tables[1].spec}, {}, sharded.optimizer};
   for (int rank = 0; rank < ranks; ++rank)
     options.feature_table_map.insert(options.feature_table_map.end(), kFeatures.begin(),
@@ -123,33 +142,157 @@ std::vector<Floats> trained(const std::string& backend, const ShardedEmbeddingOp
   });
 }
 
-#define EACH_SHARDING() GENERATE(Sharding::table_wise, Sharding::row_wise, Sharding::column_wise)
+/// Whether the module's tables can be sharded so.
+bool suits(Module module, Sharding sharding) {
+  return module == Module::dense || (sharding != Sharding::data_parallel &&
+                                     (module == Module::kv || !splits_columns(sharding)));
+}
+
+#define EACH_SHARDING() static_cast<Sharding>(GENERATE(range(std::size_t{0}, kShardings)))
 
 TEST_CASE("sharded tables train as one module does, pooled or not, with or without VBE",
           "[collection][threads]") {
   const Sharding sharding = EACH_SHARDING();
   const Pooling pooling = GENERATE(Pooling::sum, Pooling::mean, Pooling::none);
   const bool variable = GENERATE(false, true);
-  const int ranks = GENERATE(1, 2, 4);
+  const int ranks = GENERATE(1, 2, 4, 5);
   CAPTURE(sharding, pooling, variable, ranks);
-  const auto expected = unsharded(pooling, ranks, variable);
-  const auto outputs =
-      trained("simd", options_of(Module::dense, sharding, pooling), ranks, variable);
+  const ShardedEmbeddingOptions options = options_of(Module::dense, sharding, pooling);
+  const auto expected = unsharded(options, ranks, variable);
+  const auto outputs = trained("simd", options, ranks, variable);
   for (int rank = 0; rank < ranks; ++rank) check_close(outputs[rank], expected[rank]);
+}
+
+TEST_CASE("uneven and mixed plans train as one module does, also under row-wise Adagrad",
+          "[collection]") {
+  const int plan = GENERATE(0, 1, 2);
+  const Pooling pooling = GENERATE(Pooling::sum, Pooling::mean, Pooling::none);
+  ShardedEmbeddingOptions options = options_of(Module::dense, Sharding::table_wise, pooling);
+  options.sharding = uneven_plan(plan);
+  options.optimizer.type = GENERATE(OptimizerType::adam, OptimizerType::exact_row_wise_adagrad);
+  if (pooling == Pooling::sum) options.optimizer.max_gradient = 0.1F;
+  const std::string backend = EACH_BACKEND();
+  CAPTURE(plan, pooling, options.optimizer.type, backend);
+  const auto expected = unsharded(options, 4, false);
+  const auto outputs = trained(backend, options, 4, false);
+  for (int rank = 0; rank < 4; ++rank) check_close(outputs[rank], expected[rank]);
+}
+
+TEST_CASE("the gradients of weights come back to their ranks under every plan", "[collection]") {
+  const auto gradients_under = [](const ShardingOptions& sharding) {
+    ShardedEmbeddingOptions options = options_of(Module::dense, Sharding::table_wise, Pooling::sum);
+    options.optimizer.type = OptimizerType::exact_row_wise_adagrad;
+    options.sharding = sharding;
+    return ThreadRanks::run(4, [&](Communicator& own) {
+      const auto stream = stream_on("simd", {.threads = 1});
+      ShardedEmbedding tables(*stream, own, options);
+      Floats gradients;
+      for (int step = 0; step < 2; ++step) {
+        const JaggedBatch batch = batch_of(own.rank(), step, false, true);
+        Floats output(tables.output_size(batch.view()));
+        tables.forward(*stream, batch.view(), output);
+        gradients.resize(batch.indices.size());
+        tables.backward(*stream, output, gradients);
+      }
+      return gradients;
+    });
+  };
+  const auto expected = gradients_under({});
+  const auto gradients = gradients_under(uneven_plan(GENERATE(0, 1, 2)));
+  for (int rank = 0; rank < 4; ++rank) check_close(gradients[rank], expected[rank]);
+}
+
+TEST_CASE("replicas send no ids, and stay identical", "[collection]") {
+  ShardedEmbeddingOptions options = options_of(Module::dense, Sharding::data_parallel);
+  options.tables[0].spec.dtype = DType::fp16;
+  const auto results = ThreadRanks::run(4, [&](Communicator& own) {
+    const auto stream = stream_on("simd", {.threads = 1});
+    ShardedEmbedding tables(*stream, own, options);
+    for (int step = 0; step < 3; ++step)
+      step_on(*stream, tables, batch_of(own.rank(), step, false, false));
+    const CollectiveBytes bytes = tables.collective_bytes();
+    return std::pair(step_on(*stream, tables, batch_of(3, 9, false, false)), bytes);
+  });
+  // Two tables in fp32 come from each of 4 ranks in 3 steps.
+  for (const auto& [output, bytes] : results) {
+    CHECK(output == results[0].first);
+    CHECK(bytes == CollectiveBytes{.all_reduce = kRows * kDim * 2 * 4 * 4 * 3});
+  }
+}
+
+TEST_CASE("embeddings and gradients are rounded as by FBGEMM's codecs", "[collection]") {
+  using enum CommDtype;
+  const Floats given{0.3F, -1e5F, 1.2e-5F, 0.40625F + 0x1p-6F};
+  // FBGEMM's `QuantizedCommCodec` gives these.
+  const std::map<CommDtype, Floats> rounded{{fp32, given},
+                                            {fp16, {0x1.334p-2F, -65504, 0x1.92p-17F, 0.421875F}},
+                                            {bf16, {0x1.34p-2F, -99840, 0x1.92p-17F, 0.421875F}},
+                                            {fp8, {0.3125F, -0.9375F, 0x1p-16F, 0.4375F}}};
+  const auto [sharding, asked, used] = GENERATE(table<Sharding, CommDtypes, CommDtypes>({
+      {Sharding::table_wise, {fp16, fp8}, {fp16, fp8}},
+      {Sharding::table_wise, {fp8, bf16}, {fp8, bf16}},
+      {Sharding::table_wise, {bf16, fp32}, {bf16, fp32}},
+      {Sharding::row_wise, {fp8, fp8}, {fp16, bf16}},
+      {Sharding::data_parallel, {fp8, fp8}, {fp32, fp32}},
+  }));
+  const Scratch folder;
+  const TableSpec spec{.name = "t", .rows = 2, .dim = 4};
+  const Optimizer descent{.learning_rate = 1};
+  const auto stream = stream_on("simd");
+  TableBatchedEmbedding whole(*stream, {{spec}, {}, descent});
+  Floats rows = given;
+  rows.resize(8);
+  whole.load(*stream, 0, {rows});
+  CheckpointWriter writer(folder / "m.h5");
+  whole.save(*stream, writer);
+  writer.finish();
+
+  ShardedEmbeddingOptions options{{{spec}}, {}, descent, {.sharding = sharding}};
+  options.sharding.comm_dtype = {asked.forward, asked.backward};
+  // Rank 1 reads row 0, and gives the zeros of row 1 a gradient.
+  const auto outputs = ThreadRanks::run(2, [&](Communicator& own) {
+    const auto own_stream = stream_on("simd");
+    ShardedEmbedding tables(*own_stream, own, options);
+    tables.load(*own_stream, Checkpoint(folder / "m.h5"));
+    Floats output(8);
+    Floats gradient(8);
+    if (own.rank() == 1) std::ranges::transform(given, gradient.begin() + 4, std::negate());
+    tables.forward(*own_stream, JaggedBatch{BatchShape::fixed(1, 2), {0, 1}, {0, 1, 2}}.view(),
+                   output);
+    tables.backward(*own_stream, gradient);
+    auto saved = own.rank() == 0 ? std::make_unique<CheckpointWriter>(folder / "n.h5") : nullptr;
+    tables.save(*own_stream, saved.get());
+    if (saved) saved->finish();
+    return output;
+  });
+  whole.load(*stream, Checkpoint(folder / "n.h5"));
+  CHECK(Floats(outputs[1].begin(), outputs[1].begin() + 4) == rounded.at(used.forward));
+  CHECK(step_on(*stream, whole, {BatchShape::fixed(1, 1), {1}, {0, 1}}) ==
+        rounded.at(used.backward));
 }
 
 TEST_CASE("every module and backend gives the same under each sharding", "[collection]") {
   const Module module = GENERATE(Module::dense, Module::kv, Module::mch, Module::hash);
   const Pooling pooling = GENERATE(Pooling::mean, Pooling::none);
   const auto expected =
-      trained("plain", options_of(module, Sharding::table_wise, pooling), 3, false);
+      trained("plain", options_of(module, Sharding::table_wise, pooling), 4, false);
   const std::string backend = EACH_BACKEND();
-  for (const Sharding sharding : {Sharding::row_wise, Sharding::column_wise}) {
-    if (sharding == Sharding::column_wise && module > Module::kv) continue;
+  for (const Sharding sharding :
+       {Sharding::row_wise, Sharding::column_wise, Sharding::table_row_wise, Sharding::grid}) {
+    if (!suits(module, sharding)) continue;
     CAPTURE(module, pooling, backend, sharding);
-    const auto outputs = trained(backend, options_of(module, sharding, pooling), 3, false);
-    for (int rank = 0; rank < 3; ++rank) check_close(outputs[rank], expected[rank]);
+    const auto outputs = trained(backend, options_of(module, sharding, pooling), 4, false);
+    for (int rank = 0; rank < 4; ++rank) check_close(outputs[rank], expected[rank]);
   }
+}
+
+TEST_CASE("a table of raw ids leaves out the ranks that have no rows", "[collection]") {
+  ShardedEmbeddingOptions options =
+      options_of(GENERATE(Module::kv, Module::mch, Module::hash), Sharding::table_wise);
+  const auto expected = trained("simd", options, 4, false);
+  options.sharding.contents = "[[table]]\nname = 'a'\nsharding = 'rw'\nrow_sizes = [0, 40, 0, 24]";
+  const auto outputs = trained("simd", options, 4, false);
+  for (int rank = 0; rank < 4; ++rank) check_close(outputs[rank], expected[rank]);
 }
 
 TEST_CASE("tables of one kind share a module, and train as they do apart", "[collection]") {
@@ -195,33 +338,66 @@ TEST_CASE("a row-wise mean divides by the whole bag", "[collection]") {
   check_close(outputs[1], {4});
 }
 
+/// Takes a step and saves it, or else loads that step. Returns rank 1's output two steps later.
+Floats go_on(const ShardedEmbeddingOptions& options, int ranks, const std::filesystem::path& path,
+             bool saves) {
+  return ThreadRanks::run(ranks, [&](Communicator& own) {
+    const auto stream = stream_on("simd", {.threads = 1});
+    ShardedEmbedding tables(*stream, own, options);
+    if (saves) {
+      step_on(*stream, tables, batch_of(own.rank(), 0, false, false));
+      auto writer = own.rank() == 0 ? std::make_unique<CheckpointWriter>(path) : nullptr;
+      tables.save(*stream, writer.get());
+      if (writer) writer->finish();
+    } else {
+      tables.load(*stream, Checkpoint(path));
+    }
+    step_on(*stream, tables, batch_of(own.rank(), 1, false, false));
+    return step_on(*stream, tables, batch_of(own.rank(), 2, false, false));
+  })[1];
+}
+
+TEST_CASE("a checkpoint of uneven shards keeps row-wise state", "[collection]") {
+  const Scratch folder;
+  const int from = GENERATE(0, 1, 2);
+  ShardedEmbeddingOptions options = options_of(Module::dense, Sharding::table_wise);
+  options.optimizer.type = OptimizerType::exact_row_wise_adagrad;
+  options.sharding = uneven_plan(from);
+  const Floats expected = go_on(options, 4, folder / "m.h5", /*saves=*/true);
+  CHECK(go_on(options, 4, folder / "m.h5", /*saves=*/false) == expected);
+  options.sharding = uneven_plan((from + 1) % 3);
+  check_close(go_on(options, 4, folder / "m.h5", /*saves=*/false), expected);
+}
+
+TEST_CASE("slices that keep their own row-wise state save that of the whole row", "[collection]") {
+  const Scratch folder;
+  const auto state_under = [&](const ShardingOptions& sharding, const char* file) {
+    ShardedEmbeddingOptions options = options_of(Module::dense, Sharding::table_wise);
+    options.optimizer.type = OptimizerType::partial_row_wise_adam;
+    options.optimizer.beta2 = 0;
+    options.sharding = sharding;
+    go_on(options, 4, folder / file, /*saves=*/true);
+    return Checkpoint(folder / file)
+        .file()
+        .table("a")
+        .read<float>(checkpoint::Array::momentum2, {0, kRows});
+  };
+  const Floats expected = state_under({}, "whole.h5");
+  CHECK(std::ranges::max(expected) > 1e-3);
+  check_close(state_under(uneven_plan(GENERATE(1, 2)), "sliced.h5"), expected);
+}
+
 TEST_CASE("a checkpoint of any sharding goes on under any other, and is served on ranks",
           "[collection][threads]") {
   const Module module = GENERATE(Module::dense, Module::kv, Module::mch, Module::hash);
   const Sharding from = EACH_SHARDING();
-  const Sharding to = EACH_SHARDING();
-  if (module > Module::kv && (from == Sharding::column_wise || to == Sharding::column_wise)) return;
+  const Sharding to = GENERATE(Sharding::table_wise, Sharding::row_wise, Sharding::column_wise,
+                               Sharding::data_parallel);
+  if (!suits(module, from) || !suits(module, to)) return;
   CAPTURE(module, from, to);
   const Scratch folder;
-  const auto run = [&](Sharding sharding, int ranks, bool saves) {
-    return ThreadRanks::run(ranks, [&](Communicator& own) {
-      const auto stream = stream_on("simd", {.threads = 1});
-      ShardedEmbedding tables(*stream, own, options_of(module, sharding));
-      if (saves) {
-        step_on(*stream, tables, batch_of(own.rank(), 0, false, false));
-        auto writer =
-            own.rank() == 0 ? std::make_unique<CheckpointWriter>(folder / "m.h5") : nullptr;
-        tables.save(*stream, writer.get());
-        if (writer) writer->finish();
-      } else {
-        tables.load(*stream, Checkpoint(folder / "m.h5"));
-      }
-      step_on(*stream, tables, batch_of(own.rank(), 1, false, false));
-      return step_on(*stream, tables, batch_of(own.rank(), 2, false, false));
-    })[1];
-  };
-  const Floats expected = run(from, 2, /*saves=*/true);
-  check_close(run(to, 3, /*saves=*/false), expected);
+  const Floats expected = go_on(options_of(module, from), 2, folder / "m.h5", /*saves=*/true);
+  check_close(go_on(options_of(module, to), 3, folder / "m.h5", /*saves=*/false), expected);
   CHECK(Checkpoint(folder / "m.h5").tables()[1].pooling == Pooling::mean);
 
   const auto serve = [&](Communicator* ranks, int rank) {
@@ -311,9 +487,9 @@ TEST_CASE("a single rank exchanges nothing", "[collection]") {
 TEST_CASE("a collection refuses what it cannot shard, and a bad id", "[collection]") {
   CHECK_ERROR(trained("simd", options_of(Module::mch, Sharding::column_wise), 2, false),
               "maps cannot do");
+  CHECK_ERROR(trained("simd", options_of(Module::hash, Sharding::data_parallel), 2, false),
+              "is data-parallel, which a table of module hash cannot be");
   ShardedEmbeddingOptions options = options_of(Module::dense, Sharding::column_wise);
-  options.optimizer.type = OptimizerType::exact_row_wise_adagrad;
-  CHECK_ERROR(trained("simd", options, 2, false), "works on whole rows");
   options.tables[1].spec.rows = 2;
   CHECK_ERROR(trained("simd", options, 1, false), R"(but table "b" has 2 rows)");
   options.tables[1].spec.pooling = Pooling::none;

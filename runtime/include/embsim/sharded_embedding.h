@@ -32,8 +32,7 @@ struct ShardedEmbeddingOptions {
   /// The tables. Either all of them pool, or none does and all have one width.
   std::vector<TableOptions> tables;
   std::vector<int> feature_table_map{};  ///< Each feature's table, if `features` does not say.
-  /// How rows are updated. Column-wise shards need an element-wise optimizer. First weights depend
-  /// on its seed, and never on the sharding.
+  /// How rows are updated. First weights depend on its seed, and never on the sharding.
   Optimizer optimizer{};
   ShardingOptions sharding{};  ///< How the tables are split among the communicator's ranks.
   /// Whether caches lock lines, for a schedule that prefetches or looks up ahead.

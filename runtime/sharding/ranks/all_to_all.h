@@ -21,8 +21,8 @@ std::int64_t total_of(const auto& parts, const auto& size_of_part) {
   return total;
 }
 
-/// One side of an all-to-all: some values for each rank, end to end. The buffer's memory only
-/// grows.
+/// One side of an all-to-all: some values for each rank, end to end. One more part may follow those
+/// of the ranks, for values that take no part in the collective. The buffer's memory only grows.
 template <class T>
 class AllToAllBuffer {
  public:
@@ -32,22 +32,29 @@ class AllToAllBuffer {
     starts_.resize(ranks + 1);
     for (int rank = 0; rank < ranks; ++rank)
       starts_[rank + 1] = starts_[rank] + size_of_rank(rank) * sizeof(T);
-    if (values_.size() * sizeof(T) < static_cast<std::size_t>(bytes()))
-      values_.resize(bytes() / sizeof(T));
+    values_.resize(std::max(values_.size(), starts_.back() / sizeof(T)));
   }
 
   std::span<T> operator[](int rank) {
     return {values_.data() + starts_[rank] / sizeof(T),
             values_.data() + starts_[rank + 1] / sizeof(T)};
   }
-  std::int64_t bytes() const { return starts_.back(); }
 
-  /// Sends each rank its values. `received` has been sized, and this buffer's values are
-  /// unspecified afterwards.
-  void exchange(Communicator& ranks, AllToAllBuffer& received) {
-    if (ranks.ranks() == 1) return values_.swap(received.values_);
-    ranks.all_to_all({reinterpret_cast<const std::byte*>(values_.data()), starts_},
-                     {reinterpret_cast<std::byte*>(received.values_.data()), received.starts_});
+  /// Sends each rank its values, and copies any further part. `received` has been sized, and this
+  /// buffer's values are unspecified afterwards. Returns the bytes that were for the ranks.
+  std::int64_t exchange(Communicator& ranks, AllToAllBuffer& received) {
+    const int count = ranks.ranks();
+    if (count == 1) {
+      values_.swap(received.values_);
+    } else {
+      ranks.all_to_all(
+          {reinterpret_cast<const std::byte*>(values_.data()), std::span(starts_).first(count + 1)},
+          {reinterpret_cast<std::byte*>(received.values_.data()),
+           std::span(received.starts_).first(count + 1)});
+      if (starts_.back() > starts_[count])
+        std::ranges::copy((*this)[count], received[count].begin());
+    }
+    return starts_[count];
   }
 
  private:

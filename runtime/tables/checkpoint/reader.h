@@ -22,8 +22,7 @@ class TableReader {
   std::string place() const;
   /// Throws unless the saved table could go on training in place of a module's `own`.
   void require_like(const SavedTable& own) const;
-  /// A reader of some of the table's columns. Unless those are all, the optimizer's state must be
-  /// element-wise.
+  /// A reader of some of the table's columns. Row-wise state is still that of the whole row.
   TableReader columns(int first, int count) const;
   /// The rows that a part has.
   RowRange rows_of(const Part& part) const;

@@ -54,6 +54,10 @@ class DenseBatch : public ModuleBatch {
   void forward(Stream& stream, AnyView output) override;
   void backward(Stream& stream, ConstAnyView grad_output,
                 View<float> grad_per_sample_weights) override;
+  /// Does `backward` with another optimizer. `tables` are the module's rows, with that optimizer's
+  /// state.
+  void update(Stream& stream, std::span<const TrainedTable> tables, const Optimizer& optimizer,
+              ConstAnyView grad_output, View<float> grad_per_sample_weights = {});
   /// Unlocks the lines of the oldest batch, which is this one unless batches end out of turn.
   void release(Stream* stream, bool was_looked_up) override;
 

@@ -203,12 +203,18 @@ void DenseBatch::forward(Stream& stream, AnyView output) {
 
 void DenseBatch::backward(Stream& stream, ConstAnyView grad_output,
                           View<float> grad_per_sample_weights) {
-  BackwardArgs args{dense_.trained, dense_.features.table_map(),
-                    view_,          dense_.specs.front().pooling,
-                    grad_output,    dense_.optimizer,
-                    step,           grad_per_sample_weights};
+  update(stream, dense_.trained, dense_.optimizer, grad_output, grad_per_sample_weights);
+}
+
+void DenseBatch::update(Stream& stream, std::span<const TrainedTable> tables,
+                        const Optimizer& optimizer, ConstAnyView grad_output,
+                        View<float> grad_per_sample_weights) {
+  BackwardArgs args{tables,      dense_.features.table_map(),
+                    view_,       dense_.specs.front().pooling,
+                    grad_output, optimizer,
+                    step,        grad_per_sample_weights};
   if (DeviceSteps* on_device = dense_.device_steps.get()) {
-    args.scalars = on_device->prepare_update(stream, dense_.optimizer, step, device_step_.data());
+    args.scalars = on_device->prepare_update(stream, optimizer, step, device_step_.data());
     if (step == BatchStep::kOnDevice) args.step = 1;
   }
   tbe_backward(stream, args, locate(stream));
