@@ -169,6 +169,11 @@ Fields fields_of(ShardingOptions& options) {
       given.read(options.file);
     }
   };
+  const auto set_comm_dtype = [&](const Value& given) {
+    const bool is_one = given.is_text() && !given.origin().is_typed;
+    options.comm_dtype =
+        is_one ? std::vector{given.as<CommDtype>()} : given.as<std::vector<CommDtype>>();
+  };
   return in_group(
       "Options for ranks",
       {{"ranks", options.ranks,
@@ -183,9 +188,10 @@ Fields fields_of(ShardingOptions& options) {
        Field::through(
            "plan", options.file, set_plan,
            "each table's sharding, placement and load factor, from `embsim plan` or TorchRec"),
-       Field("comm_dtype", options.comm_dtype,
-             "the type in which embeddings travel, or forward's and backward's; by default the "
-             "plan's, or fp32"),
+       Field::through(
+           "comm_dtype", options.comm_dtype, set_comm_dtype,
+           "the type in which embeddings travel, or forward's and backward's; by default the "
+           "plan's, or fp32"),
        {"one_tbe_per_table", options.one_tbe_per_table, "give each table a cache of its own"}});
 }
 

@@ -107,6 +107,8 @@ def option_type(field: Field) -> str:
 
 
 def module_option_type(field: Field) -> str:
+    if field["name"] == "comm_dtype":
+        return option_type(field)  # One type stands for both directions.
     return (f"Sequence[{item_type(field)}]" if field["is_list"] else item_type(field)) + " | None"
 
 

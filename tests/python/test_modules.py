@@ -126,6 +126,13 @@ def test_sharded_tables_on_one_rank():
     assert (module.weights_digest(), module.rank, module.ranks) == (before, 0, 1)
 
 
+@pytest.mark.parametrize("comm_dtype", ["fp16", ["fp16", "bf16"]])
+def test_sharded_tables_round_their_output_to_the_comm_dtype(comm_dtype):
+    exact = embsim.ShardedEmbedding(TABLES).forward(BATCH)
+    module = embsim.ShardedEmbedding(TABLES, ranks_per_host=2, comm_dtype=comm_dtype)
+    assert np.array_equal(module.forward(BATCH), exact.astype(np.float16))
+
+
 def test_threads_take_turns_at_a_module():
     module = embsim.TableBatchedEmbedding(TABLES)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:

@@ -1,3 +1,4 @@
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "core/staging.h"
@@ -269,6 +270,16 @@ TEST_CASE("embeddings and gradients are rounded as by FBGEMM's codecs", "[collec
   CHECK(Floats(outputs[1].begin(), outputs[1].begin() + 4) == rounded.at(used.forward));
   CHECK(step_on(*stream, whole, {BatchShape::fixed(1, 1), {1}, {0, 1}}) ==
         rounded.at(used.backward));
+}
+
+TEST_CASE("a module's comm_dtype is one type, or a list of two", "[collection]") {
+  const auto read = [](const char* json) {
+    ShardingOptions options;
+    Value::parse_json(json, {}).read(options);
+    return options.comm_dtype;
+  };
+  CHECK(read(R"({"comm_dtype": "bf16"})") == std::vector{CommDtype::bf16});
+  CHECK(read(R"({"comm_dtype": ["fp8", "fp16"]})") == std::vector{CommDtype::fp8, CommDtype::fp16});
 }
 
 TEST_CASE("every module and backend gives the same under each sharding", "[collection]") {
