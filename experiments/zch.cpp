@@ -9,11 +9,9 @@
 #include "core/ops/preconditions.h"
 #include "embsim/backends.h"
 #include "runtime/tables/kv/eviction.h"
-#include "runtime/tables/owned_table.h"
-#include "sim/planner/memory_model.h"
 #include "sim/replay/driver.h"
 #include "sim/replay/job_memory.h"
-#include "sim/zch/scheme.h"
+#include "sim/zch/spread.h"
 
 namespace embsim {
 namespace {
@@ -50,7 +48,8 @@ std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& 
                                     Module module, std::int64_t slots) {
   std::vector<SchemeConfig> tables;
   for (const ShardedTable& table : plan.tables) {
-    const auto shards = static_cast<int>(table.ranks.size());
+    const Spread spread(table, options.optimizer);
+    const int shards = spread.blocks();
     // A table of this very module is routed as its config says.
     const TableSpec& spec = table.spec;
     const int buckets = spec.module == module && spec.buckets > 0 ? spec.buckets : shards;
@@ -60,9 +59,7 @@ std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& 
     tables.push_back({module,
                       slots,
                       shards,
-                      OwnedTable::row_bytes(spec, options.optimizer) +
-                          stored_bytes(spec, spec.dim) -
-                          std::int64_t{spec.dim} * size_of(spec.dtype),
+                      spread.row_bytes(),
                       {options.buckets.value_or(buckets), id_space, options.mch, options.hash},
                       options.kv,
                       options.seed});
@@ -74,13 +71,14 @@ std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& 
 std::int64_t slots_within(std::int64_t budget, const ShardingPlan& plan, const ZchOptions& options,
                           Module module) {
   const auto fit = [&](std::int64_t slots) {
-    std::vector<std::int64_t> bytes(plan.ranks);
+    std::vector<ZchCounts> ranks(plan.ranks);
     for (std::size_t t = 0; const SchemeConfig& table : tables_at(plan, options, module, slots)) {
+      std::vector<ZchCounts> full;
       for (int s = 0; s < table.shards; ++s)
-        bytes[plan.tables[t].ranks[s]] += table.slots_of(s) * table.slot_bytes();
-      ++t;
+        full.push_back({.bytes = table.slots_of(s) * table.slot_bytes()});
+      Spread(plan.tables[t++], options.optimizer).add_to_ranks(table, full, ranks);
     }
-    return std::ranges::max(bytes) <= budget;
+    return std::ranges::max(ranks, {}, &ZchCounts::bytes).bytes <= budget;
   };
   std::int64_t slots = 0;
   for (std::int64_t bit = kMostSlots / 2 + 1; bit > 0; bit /= 2)
@@ -94,15 +92,7 @@ ShardingPlan zch_sharding(const std::vector<TableSpec>& tables, ShardingOptions 
   std::vector<double> widths;
   widths.reserve(tables.size());
   for (const TableSpec& table : tables) widths.push_back(table.dim * size_of(table.dtype));
-  ShardingPlan plan = make_sharding_plan(tables, options, /*prefetch_pipeline=*/false, widths);
-  for (const ShardedTable& table : plan.tables) {
-    if (table.sharding != Sharding::column_wise) continue;
-    throw Error("sharding",
-                fmt::format("splits {} by columns, which TorchRec's maps cannot do",
-                            in_quotes(table.spec.name)),
-                "choose rw or tw");
-  }
-  return plan;
+  return make_sharding_plan(tables, options, /*prefetch_pipeline=*/false, widths);
 }
 
 /// Adds a run to the result for each size and then module, and returns the tables of each run.
@@ -179,7 +169,9 @@ int busiest(const std::vector<ZchCounts>& ranks) {
 }
 
 /// The busiest rank's lookups, over the mean of all ranks.
-double skew_of(const std::vector<ZchCounts>& ranks, const ZchCounts& total) {
+double skew_of(const std::vector<ZchCounts>& ranks) {
+  ZchCounts total;
+  for (const ZchCounts& rank : ranks) total += rank;
   if (total.lookups == 0) return 1;
   return ratio(ranks[busiest(ranks)].lookups * std::ssize(ranks), total.lookups);
 }
@@ -190,32 +182,45 @@ void extend(ZchCounts& counts, const ZchCounts& later) {
   counts += later;
 }
 
-void end_period(const ShardingPlan& plan, const Schemes& schemes, std::int64_t end_batch,
+void end_period(const std::vector<Spread>& spreads, const Schemes& schemes, std::int64_t end_batch,
                 ZchRun& run) {
   ZchPeriod period;
   period.first_batch =
       run.history.empty() ? 0 : run.history.back().first_batch + run.history.back().batches;
   period.batches = end_batch - period.first_batch;
-  std::vector<ZchCounts> ranks(plan.ranks);
+  std::vector<ZchCounts> ranks(run.ranks.size());
   for (std::size_t t = 0; t < schemes.size(); ++t) {
-    ZchCounts table;
-    for (std::size_t s = 0; const ZchCounts& shard : schemes[t]->take_counts()) {
-      ranks[plan.tables[t].ranks[s++]] += shard;
-      table += shard;
-    }
+    const ZchCounts table =
+        spreads[t].add_to_ranks(schemes[t]->config(), schemes[t]->take_counts(), ranks);
     extend(run.tables[t], table);
     period += table;
   }
-  period.shard_skew = skew_of(ranks, period);
-  for (int r = 0; r < plan.ranks; ++r) extend(run.ranks[r], ranks[r]);
+  period.shard_skew = skew_of(ranks);
+  for (std::size_t r = 0; r < ranks.size(); ++r) extend(run.ranks[r], ranks[r]);
   extend(run, period);
-  run.shard_skew = skew_of(run.ranks, run);
+  run.shard_skew = skew_of(run.ranks);
   run.worst_rank = busiest(run.ranks);
   run.history.push_back(period);
 }
 
 std::string some_of(const std::vector<std::string>& tables) {
   return tables.size() > 3 ? pluralize(std::ssize(tables), "table") : joined(tables);
+}
+
+std::vector<Spread> spreads_of(const ShardingPlan& plan, OptimizerType optimizer,
+                               std::vector<std::string>& warnings) {
+  std::vector<Spread> spreads;
+  std::vector<std::string> copied;
+  for (const ShardedTable& table : plan.tables) {
+    if (spreads.emplace_back(table, optimizer).has_copies())
+      copied.push_back(in_quotes(table.spec.name));
+  }
+  if (!copied.empty())
+    warnings.push_back(fmt::format(
+        "TorchRec splits kv, mch and hash tables only by rows; in {}, each replica or slice of "
+        "columns is counted with its own copy of the map",
+        some_of(copied)));
+  return spreads;
 }
 
 void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>& warnings) {
@@ -288,6 +293,7 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
       options.kv.rule != EvictionRule::oldest)
     result.warnings.emplace_back("`clock` changes nothing, since no rule goes by age");
   require_options(options);
+  const std::vector<Spread> spreads = spreads_of(plan, options.optimizer, result.warnings);
   std::vector<std::vector<SchemeConfig>> configs = add_runs(plan, options, result);
   fit_to_ids(configs, result.results, estimate_distinct_ids(trace));
   std::vector<Schemes> schemes;
@@ -308,7 +314,7 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
     const std::int64_t done = batch + 1;
     if (done % ceil_div(result.batches, kMostPeriods) != 0 && done != result.batches) return;
     for (std::size_t r = 0; r < schemes.size(); ++r)
-      end_period(plan, schemes[r], done, result.results[r]);
+      end_period(spreads, schemes[r], done, result.results[r]);
   };
   std::deque<CacheInput> no_caches;
   replay_batches(trace, plan, no_caches,
@@ -360,7 +366,7 @@ Fields fields_of(ZchOptions& options) {
                         .among(kClocks)};
   const Fields buckets{
       Field("buckets", options.buckets,
-            "each table's buckets; by default one for each of its shards")
+            "each table's buckets; by default one for each of its blocks of rows")
           .within(1, Buckets::kMost),
       Field("input_hash_size", options.input_hash_size,
             "buckets take equal runs of the ids below this, or with 0 go by remainder; by default "
@@ -369,7 +375,8 @@ Fields fields_of(ZchOptions& options) {
   const Fields sharding = fields_of(options.sharding);
   return general + in_group("Options for mch", mch) + in_group("Options for hash", hash) +
          in_group("Options for kv", kv) + in_group("Options for ages", ages) +
-         in_group(sharding[0].group, only(sharding, {"ranks", "sharding"}) + buckets);
+         in_group(sharding[0].group,
+                  only(sharding, {"ranks", "ranks_per_host", "sharding", "plan"}) + buckets);
 }
 
 Fields fields_of(const ZchCounts& counts) {

@@ -112,6 +112,33 @@ TEST_CASE("zch routes as TorchRec does, and warns of what upstream would refuse"
                  "kv: 1 lookup in \"t\": the id is outside [0, 80), which upstream would refuse"));
 }
 
+TEST_CASE("zch spreads a scheme over the ranks of any plan", "[zch]") {
+  using Numbers = std::vector<std::int64_t>;
+  // A slot has 16 bytes of the map, and 4 for each column. One of the 6 ids is odd.
+  const auto [table, lookups,
+              bytes] = GENERATE(Catch::Generators::table<std::string, Numbers, Numbers>({
+      {"sharding = 'dp'", {2, 2, 1, 1}, {192, 192, 192, 192}},
+      {"sharding = 'twrw'\nranks = [2, 3]", {0, 0, 5, 1}, {0, 0, 160, 32}},
+      {"sharding = 'rw'\nrow_sizes = [1, 0, 0, 5]", {5, 0, 0, 1}, {160, 0, 0, 32}},
+      {"sharding = 'cw'\nranks = [1, 3]\ncolumn_sizes = [1, 3]", {0, 6, 0, 6}, {0, 120, 0, 168}},
+      {"sharding = 'grid'\nranks = [2, 3, 0, 1]", {5, 1, 5, 1}, {120, 24, 120, 24}},
+  }));
+  const Scratch folder;
+  TraceReader trace = trace_of(folder, {{0, 2, 4, 6}, {8, 9}});
+  const std::string plan = "ranks = 4\nranks_per_host = 2\n[[table]]\nname = 't'\n" + table;
+  ZchOptions options{.modules = {"kv"}, .slots = {16}, .optimizer = OptimizerType::exact_sgd};
+  options.input_hash_size = 0;
+  options.sharding.contents = plan;
+  const ZchRun run = zch(trace, options).results.at(0);
+  CAPTURE(table);
+  for (int rank = 0; rank < 4; ++rank) {
+    CHECK(run.ranks.at(rank).lookups == lookups[rank]);
+    CHECK(run.ranks.at(rank).bytes == bytes[rank]);
+  }
+  CHECK((run.lookups == 6 && run.live_ids == 6));
+  CHECK(run.bytes == bytes[0] + bytes[1] + bytes[2] + bytes[3]);
+}
+
 TEST_CASE("zch warns of ranks without ids, and of a rule that overruns its slots", "[zch]") {
   const Scratch folder;
   folder.write("t.csv", "small,text\n1,u\n2,v\n3,w\n4,x\n5,y\n6,z\n");
@@ -207,7 +234,6 @@ TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
       {"zch t.h5 --slots 9 --every-steps -3", "--every-steps: "},
       {"zch t.h5 --slots 9 --decay-exponent 2", "--decay-exponent: would change nothing"},
       {"zch t.h5 --slots 9 --clock timestamps", "has no timestamps"},
-      {"zch t.h5 --slots 9 --ranks 2 --sharding cw", "by columns"},
       {"infer t.h5", "needs a checkpoint and a trace"},
       {"infer t.h5 m.h5", "t.h5: is \"embsim-trace\", not a checkpoint"},
       {"infer m.h5 t.h5", "m.h5: has no table \"t\""},
