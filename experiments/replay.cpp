@@ -90,10 +90,16 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
     if (table.spec.placement == Placement::cached)
       result.cached_rows = saturating_add(result.cached_rows, table.spec.rows);
   }
+  if (result.caches == 0 && options.sharding.sharding == Sharding::data_parallel) {
+    throw Error("sharding",
+                "a data-parallel table lies whole in HBM, so there is no cache to replay",
+                "choose another sharding, or see what it costs with `embsim pipeline`");
+  }
   if (result.caches == 0 && !options.sharding.has_plan()) {
     throw Error("trace", "none of its tables is cached",
                 "import it with placement = \"cached\" for the tables to replay");
   }
+  if (result.caches == 0) result.warnings.emplace_back("the plan puts no table behind a cache");
   if (options.cache_rows.empty())
     warn_of_inferred_heights(plan, /*only_cached=*/true, result.warnings);
   warn_of_idle_options(options, result.warnings);

@@ -1,3 +1,5 @@
+#include <cmath>
+#include <functional>
 #include <set>
 
 #include "app/report/describe.h"
@@ -5,17 +7,21 @@
 namespace embsim::report {
 namespace {
 
+std::string load_factor_of(const CacheResult& cache) {
+  return cache.load_factor ? fmt::format("{}", *cache.load_factor) : "-";
+}
+
+std::string range_of(const SteadyRate& steady) {
+  return std::isnan(steady.rate) ? "-" : percent(steady.low, 1) + " to " + percent(steady.high, 1);
+}
+
 Table hit_rate_table(const ReplayResult& result) {
-  Table table{"lrrrrrrl",
+  Table table{"lr",
               {"policy", "load factor", "cache rows", "lookups", "misses", "hits per lookup",
                "per distinct id"}};
-  const bool all_filled = std::ranges::all_of(result.results, &CacheResult::filled);
-  if (!all_filled) table.header.emplace_back("filled");
   for (const CacheResult& cache : result.results) {
-    add_row(table, {cache.policy, cache.load_factor ? fmt::format("{}", *cache.load_factor) : "-",
-                    cache.cache_rows, cache.lookups, cache.misses, percent(cache.hit_rate()),
-                    percent(cache.distinct_hit_rate())});
-    if (!all_filled) table.rows.back().emplace_back(cache.filled ? "yes" : "no");
+    add_row(table, {cache.policy, load_factor_of(cache), cache.cache_rows, cache.lookups,
+                    cache.misses, percent(cache.hit_rate()), percent(cache.distinct_hit_rate())});
   }
   return table;
 }
@@ -80,13 +86,13 @@ Table counter_table(const ReplayResult& result, const std::string& policy) {
 }
 
 LineChart size_chart(const ReplayResult& result, const std::string& title,
-                     double (CacheCounts::*rate)() const) {
+                     const std::function<double(const CacheResult&)>& rate) {
   LineChart chart{title, "cache rows", /*log_x=*/true};
   for (const CacheResult& cache : result.results) {
     if (cache.lookups == 0) continue;
     if (chart.series.empty() || chart.series.back().name != cache.policy)
       chart.series.push_back({cache.policy});
-    chart.series.back().add(cache.cache_rows, (cache.*rate)());
+    chart.series.back().add(cache.cache_rows, rate(cache));
     std::ranges::sort(chart.series.back().points, {}, &Point::x);
   }
   return chart;
@@ -116,21 +122,36 @@ std::string setting_of(const ReplayResult& result) {
   return text;
 }
 
-void note_unfilled(const ReplayResult& result, Document& document) {
-  std::set<std::optional<std::int64_t>> needs;
+/// What a long run would see, where the trace is too short to show it.
+void add_steady_state(const ReplayResult& result, Document& document) {
+  Table caches{
+      "lrrrrlr",
+      {"policy", "load factor", "cache rows", "steady hits", "range", "from", "batches to fill"}};
   for (const CacheResult& cache : result.results) {
-    if (!cache.filled) needs.insert(cache.batches_to_fill);
+    add_row(caches, {cache.policy, load_factor_of(cache), cache.cache_rows,
+                     percent(cache.steady_distinct_hit_rate.rate, 1),
+                     range_of(cache.steady_distinct_hit_rate),
+                     cache.steady_is_estimate ? "estimate" : "trace",
+                     cache.batches_to_fill ? with_commas(*cache.batches_to_fill) : "never"});
   }
-  if (needs.empty()) return;
-  needs.erase(std::nullopt);
+  document.insert(
+      document.end(),
+      {Paragraph{"The trace is too short for some caches. In a long run, this share of each "
+                 "batch's distinct ids would hit:"},
+       caches,
+       size_chart(result, "Steady hits per distinct id of a batch",
+                  [](const CacheResult& cache) { return cache.steady_distinct_hit_rate.rate; })});
+  const std::vector<TableCounts>& tables = result.results.front().tables;
+  if (result.results.size() == 1 && tables.size() > 1) {
+    Table by_table{"lr", {"table", "steady hits", "range"}};
+    for (const TableCounts& own : tables)
+      add_row(by_table, {own.name, percent(own.steady_distinct_hit_rate.rate, 1),
+                         range_of(own.steady_distinct_hit_rate)});
+    document.emplace_back(by_table);
+  }
   document.emplace_back(Paragraph{
-      needs.empty()
-          ? "A cache that did not fill is larger than the trace needs: new rows had stopped coming."
-          : fmt::format("A cache that did not fill shows a cold start, and not a steady state. "
-                        "Filling takes about {}{} batches or more, and the trace has {}.",
-                        with_commas(**needs.begin()),
-                        needs.size() > 1 ? " to " + with_commas(**needs.rbegin()) : "",
-                        with_commas(result.batches))});
+      "The rest is what the trace itself showed. For those caches it is a cold start, and not a "
+      "steady state."});
 }
 
 void note_turns(const ReplayResult& result, Document& document) {
@@ -167,8 +188,10 @@ void add_explanation(const ReplayResult& result, std::int64_t batches, Document&
 Document describe(const ReplayResult& result) {
   const std::int64_t batches = result.batches - result.warmup;
   const bool explained = result.results.front().explained;
-  Document document{Paragraph{setting_of(result)}, hit_rate_table(result)};
-  note_unfilled(result, document);
+  Document document{Paragraph{setting_of(result)}};
+  if (std::ranges::any_of(result.results, &CacheResult::steady_is_estimate))
+    add_steady_state(result, document);
+  document.emplace_back(hit_rate_table(result));
   note_turns(result, document);
   document.insert(
       document.end(),

@@ -120,6 +120,7 @@ double usual_policy_bytes(double rows, double ids, bool explains);
 struct PolicyKind {
   enum class Lookahead : std::uint8_t { present, next_batches, whole_trace };
   enum class Counting : std::uint8_t { no, by_ordinals, by_ids };
+  enum class Eviction : std::uint8_t { other, lru, never };
 
   std::string_view name;
   std::unique_ptr<CachePolicy> (*make)(const PolicyOptions&);
@@ -131,6 +132,8 @@ struct PolicyKind {
   Counting has_fast_path = Counting::no;
   /// About the memory of a cache of so many rows, once it has met so many ids.
   double (*bytes)(double rows, double ids, bool explains) = usual_policy_bytes;
+  /// The rule within a set, as far as an estimate of the steady state must know it.
+  Eviction eviction = Eviction::other;
 };
 
 std::span<const PolicyKind> policy_kinds();

@@ -287,12 +287,14 @@ double directory_bytes(double rows, double ids, bool explains) {
 }
 
 constexpr PolicyKind directory_kind(std::string_view name, decltype(PolicyKind::make) make,
-                                    decltype(PolicyKind::bytes) bytes) {
+                                    decltype(PolicyKind::bytes) bytes,
+                                    PolicyKind::Eviction eviction = PolicyKind::Eviction::lru) {
   return {.name = name,
           .make = make,
           .by_batch = true,
           .has_fast_path = PolicyKind::Counting::by_ids,
-          .bytes = bytes};
+          .bytes = bytes,
+          .eviction = eviction};
 }
 
 using enum CacheAlgorithm;
@@ -302,7 +304,8 @@ using enum CacheAlgorithm;
 extern constexpr PolicyKind kFbgemmLru =
     directory_kind("fbgemm-lru", make_fbgemm<lru>, directory_bytes<kCacheWays, 6>);
 extern constexpr PolicyKind kFbgemmLfu =
-    directory_kind("fbgemm-lfu", make_fbgemm<lfu>, directory_bytes<kCacheWays, 20, 8>);
+    directory_kind("fbgemm-lfu", make_fbgemm<lfu>, directory_bytes<kCacheWays, 20, 8>,
+                   PolicyKind::Eviction::other);
 extern constexpr PolicyKind kFbgemmDirect =
     directory_kind("fbgemm-direct", make_fbgemm<direct_mapped>, directory_bytes<1, 16>);
 extern constexpr PolicyKind kKeyValue =

@@ -163,7 +163,9 @@ class Lru final : public CachePolicy {
 
 }  // namespace
 
-extern constexpr PolicyKind kLru{
-    .name = "lru", .make = make_policy<Lru>, .has_fast_path = PolicyKind::Counting::by_ordinals};
+extern constexpr PolicyKind kLru{.name = "lru",
+                                 .make = make_policy<Lru>,
+                                 .has_fast_path = PolicyKind::Counting::by_ordinals,
+                                 .eviction = PolicyKind::Eviction::lru};
 
 }  // namespace embsim

@@ -46,6 +46,9 @@ class Static final : public CachePolicy {
 
 }  // namespace
 
-extern constexpr PolicyKind kStatic{"static", make_policy<Static>, /*by_batch=*/true};
+extern constexpr PolicyKind kStatic{.name = "static",
+                                    .make = make_policy<Static>,
+                                    .by_batch = true,
+                                    .eviction = PolicyKind::Eviction::never};
 
 }  // namespace embsim

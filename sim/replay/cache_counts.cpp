@@ -47,6 +47,12 @@ Fields counts_of(const CacheCounts& counts, bool explained) {
   return fields;
 }
 
+Fields steady_fields(const SteadyRate& steady) {
+  return {{"steady_distinct_hit_rate", steady.rate, "the distinct hit rate of a long run"},
+          {"steady_distinct_hit_rate_low", steady.low, "the low end of that rate's range"},
+          {"steady_distinct_hit_rate_high", steady.high, "the high end of that rate's range"}};
+}
+
 }  // namespace
 
 double CacheCounts::hit_rate() const { return ratio(lookups - misses, lookups); }
@@ -72,7 +78,8 @@ Fields fields_of(const CacheCounts& counts) { return counts_of(counts, /*explain
 Fields fields_of(const CacheResult& result) {
   const bool explained = result.explained;
   const auto of_table = [explained](const TableCounts& table, std::size_t /*number*/) {
-    return Fields{{"name", table.name, "the table's name"}} + counts_of(table, explained);
+    return Fields{{"name", table.name, "the table's name"}} + counts_of(table, explained) +
+           steady_fields(table.steady_distinct_hit_rate);
   };
   const auto of_rank = [explained](const RankCounts& rank, std::size_t number) {
     return Fields{{"rank", number, "its number"},
@@ -94,8 +101,10 @@ Fields fields_of(const CacheResult& result) {
              {"cache_rows", result.cache_rows, "the rows of all caches, as they were built"},
              {"filled", result.filled, "whether every cache has missed as many rows as it holds"},
              {"batches_to_fill", result.batches_to_fill,
-              "the batches that filling takes; an estimate if it has not filled"}} +
-         counts_of(result, explained) +
+              "the batches that filling takes; an estimate if it has not filled"},
+             {"steady_is_estimate", result.steady_is_estimate,
+              "whether the trace is too short to measure the steady hit rate"}} +
+         steady_fields(result.steady_distinct_hit_rate) + counts_of(result, explained) +
          Fields{Field("cache_sets", result.cache_sets, "for FBGEMM's caches: their sets")
                     .when(is_fbgemm),
                 Field("uvm_cache_stats", result.uvm_cache_stats,

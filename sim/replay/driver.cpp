@@ -50,7 +50,7 @@ void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<Cac
       trace.read(number, batch.whole);
     }
     if (pass.rework) pass.rework(number, batch.whole);
-    if (!inputs.empty()) batch.route();
+    if (pass.always_routes || !inputs.empty()) batch.route();
   };
   for (std::int64_t seen = 0, now = -pass.ahead; now < batches; ++seen, ++now) {
     if (seen == 0 || pass.rework) read(seen);

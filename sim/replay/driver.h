@@ -52,9 +52,10 @@ struct Observer {
 };
 
 struct ReplayPass {
-  bool raw_ids = false;       ///< Whether batches have raw ids in place of rows.
-  bool with_samples = false;  ///< Whether lookups say which sample they belong to.
-  bool with_history = false;  ///< Whether the inputs' `history` follows the batches.
+  bool raw_ids = false;        ///< Whether batches have raw ids in place of rows.
+  bool with_samples = false;   ///< Whether lookups say which sample they belong to.
+  bool with_history = false;   ///< Whether the inputs' `history` follows the batches.
+  bool always_routes = false;  ///< Whether batches are routed even if there are no inputs.
   std::int64_t ahead = 0;
   int threads = 0;
   /// `rework` may change each batch before it is routed, as a postproc does.

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <deque>
 
 #include "core/base/threads.h"
 #include "core/portable/element_math.h"
 #include "sim/replay/job_memory.h"
 #include "sim/replay/simulated_cache.h"
+#include "sim/replay/steady_state.h"
 
 namespace embsim {
 namespace {
@@ -66,45 +66,8 @@ CacheCounts without_explanation(const CacheCounts& counts) {
   return {counts.lookups, counts.misses, counts.distinct_lookups, counts.distinct_misses};
 }
 
-/// Follows a cache from empty until it has missed as many rows as it holds. Until then its misses
-/// are those of a cold start.
-class CacheFill {
- public:
-  /// The trace has so many `batches`.
-  CacheFill(std::int64_t rows, std::int64_t batches) : rows_(rows), half_way_(batches / 2) {}
-
-  void add_batch(std::int64_t distinct_misses) {
-    if (is_filled()) return;
-    missed_ += distinct_misses;
-    if (++batches_ == half_way_) missed_by_half_way_ = missed_;
-  }
-
-  bool is_filled() const { return missed_ >= rows_; }
-  bool is_idle() const { return missed_ == 0; }
-
-  /// If the cache has not filled, this assumes that the distinct rows go on growing as a power of
-  /// the batches (Heaps' law). They tend to fall behind that, so the estimate is on the low side.
-  std::optional<std::int64_t> batches_to_fill() const {
-    if (is_filled()) return batches_;
-    const auto log_ratio = [](std::int64_t a, std::int64_t b) {
-      return std::log(static_cast<double>(a) / static_cast<double>(b));
-    };
-    const double power = missed_by_half_way_ == 0 ? 1
-                                                  : log_ratio(missed_, missed_by_half_way_) /
-                                                        log_ratio(batches_, half_way_);
-    const double batches =
-        static_cast<double>(batches_) * std::exp(log_ratio(rows_, missed_) / power);
-    return batches < 1e12 ? std::optional(static_cast<std::int64_t>(std::ceil(batches)))
-                          : std::nullopt;
-  }
-
- private:
-  std::int64_t rows_;
-  std::int64_t half_way_;
-  std::int64_t batches_ = 0;
-  std::int64_t missed_ = 0;
-  std::int64_t missed_by_half_way_ = 0;
-};
+/// The footprints of each input's shards, for those inputs that need them.
+using Footprints = std::vector<std::unique_ptr<CacheFootprints>>;
 
 /// One choice: a cache for each input, and their totals.
 class Run {
@@ -135,7 +98,7 @@ class Run {
         std::int64_t& of_rank = result_.ranks[input.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
-      fills_.emplace_back(cache.rows_to_fill(), trace.batches());
+      states_.emplace_back(cache, kind, options.warmup, own.learning_batches);
       for (std::size_t s = 0; s < input.linearizer.segments().size(); ++s) {
         segments_of_table_[input.linearizer.segments()[s].part.table].emplace_back(&cache, s);
         segments_of_rank_[input.tbe.rank].emplace_back(&cache, s);
@@ -162,14 +125,11 @@ class Run {
             std::bind_front(&Run::end_batch, this)};
   }
 
-  CacheResult finish() {
+  bool needs_footprints(std::size_t input) const { return states_[input].needs_footprints(); }
+
+  CacheResult finish(const Footprints& footprints) {
     add_uvm_stats(std::plus());
-    std::erase_if(fills_, std::mem_fn(&CacheFill::is_idle));
-    result_.filled = std::ranges::all_of(fills_, &CacheFill::is_filled);
-    for (const CacheFill& fill : fills_) {
-      if (fill.is_filled() == result_.filled)
-        result_.batches_to_fill = std::max(result_.batches_to_fill, fill.batches_to_fill());
-    }
+    add_steady_state(footprints);
     if (!options_.explain) result_.tables.clear();
     return std::move(result_);
   }
@@ -179,11 +139,7 @@ class Run {
 
   void end_batch(std::int64_t batch) {
     // Every batch fills the caches, whether or not it is counted.
-    for (std::size_t l = 0; l < inputs_.size(); ++l) {
-      std::int64_t missed = 0;
-      for (const CacheCounts& counts : caches_[l].counts()) missed += counts.distinct_misses;
-      fills_[l].add_batch(missed);
-    }
+    for (SteadyState& state : states_) state.add_batch();
     if (batch + 1 == options_.warmup) add_uvm_stats(std::minus());
     if (batch >= options_.warmup) count(batch, samples_.front());
     samples_.pop_front();
@@ -229,6 +185,28 @@ class Run {
     counts.samples_all_hit += all_hit;
   }
 
+  void add_steady_state(const Footprints& footprints) {
+    result_.filled = std::ranges::all_of(
+        states_, [](const SteadyState& state) { return state.is_idle() || state.is_filled(); });
+    SteadyCounts total;
+    std::vector<SteadyCounts> tables(result_.tables.size());
+    for (std::size_t l = 0; l < inputs_.size(); ++l) {
+      const SteadyState& state = states_[l];
+      if (!inputs_[l].is_cached() || state.is_idle()) continue;
+      const CacheFootprints* own = footprints[l].get();
+      if (state.is_filled() == result_.filled)
+        result_.batches_to_fill = std::max(result_.batches_to_fill, state.batches_to_fill(own));
+      result_.steady_is_estimate |= !state.is_measured();
+      for (std::size_t s = 0; const SteadyCounts& counts : state.counts(own)) {
+        total += counts;
+        tables[inputs_[l].linearizer.shards()[s++].table] += counts;
+      }
+    }
+    result_.steady_distinct_hit_rate = total.hit_rate();
+    for (std::size_t t = 0; t < tables.size(); ++t)
+      result_.tables[t].steady_distinct_hit_rate = tables[t].hit_rate();
+  }
+
   /// Adds the totals of FBGEMM's own counters to the result's, or takes those of the warm-up off.
   void add_uvm_stats(const auto& plus_or_minus) {
     for (const SimulatedCache& cache : caches_) {
@@ -250,7 +228,7 @@ class Run {
   std::vector<Segments> segments_of_table_;
   std::vector<Segments> segments_of_rank_;
   Segments all_segments_;
-  std::vector<CacheFill> fills_;             ///< By input.
+  std::vector<SteadyState> states_;          ///< By input.
   std::vector<std::int64_t> round_of_miss_;  ///< By sample: the last round in which it missed.
   std::int64_t round_ = 0;                   ///< The calls of `count_samples` so far.
   CacheResult result_;
@@ -265,6 +243,30 @@ void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
   };
   replay_batches(trace, plan, prepass, {{.tasks = std::ssize(inputs), .observe = observe}},
                  {.threads = threads});
+}
+
+/// Takes a pass of its own, so that caches which fill pay nothing for it.
+Footprints measure_footprints(TraceReader& trace, const ShardingPlan& plan,
+                              const std::deque<CacheInput>& inputs, const std::deque<Run>& runs,
+                              const ReplayPass& pass) {
+  Footprints footprints(inputs.size());
+  std::vector<CacheFootprints*> needed;
+  for (std::size_t l = 0; l < inputs.size(); ++l) {
+    const auto needs = [&](const Run& run) { return run.needs_footprints(l); };
+    if (!inputs[l].is_cached() || std::ranges::none_of(runs, needs)) continue;
+    footprints[l] = std::make_unique<CacheFootprints>(inputs[l].linearizer);
+    needed.push_back(footprints[l].get());
+  }
+  if (needed.empty()) return footprints;
+  const auto count = [&](const BucketizedBatch& batch) {
+    run_tasks(std::ssize(needed), pass.threads,
+              [&](std::int64_t n) { needed[n]->add_batch(batch, pass.threads); });
+  };
+  std::deque<CacheInput> none;
+  replay_batches(trace, plan, none, {{.begin_batch = count, .tasks = 0, .observe = {}}}, pass);
+  run_tasks(std::ssize(needed), pass.threads,
+            [&](std::int64_t n) { needed[n]->finish(pass.threads); });
+  return footprints;
 }
 
 /// Small batches are done sooner than threads are woken, and a GPU has work of its own to spread.
@@ -307,8 +309,13 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
   }
   replay_batches(trace, plan, inputs, observers, pass);
 
+  const Footprints footprints =
+      measure_footprints(trace, plan, inputs, runs,
+                         {.always_routes = true,
+                          .threads = threads,
+                          .progress = progress_between(options.progress, 1, 1)});
   std::vector<CacheResult> results;
-  for (Run& run : runs) results.push_back(run.finish());
+  for (Run& run : runs) results.push_back(run.finish(footprints));
   return results;
 }
 

@@ -7,16 +7,15 @@
 #include <limits>
 #include <numeric>
 
-#include "core/portable/element_math.h"
-
 namespace embsim {
 namespace {
 
-constexpr std::size_t kMostSampled = 100'000;
+/// The most rows in a sample, which just fit a hash table of 2^16 slots.
+constexpr std::size_t kMostSampled = 56'000;
 /// A window of so many batches is as good as endless.
 constexpr double kEndless = 1e15;
 /// The relative error that is allowed for, once extrapolation has taken away nearly all misses.
-constexpr double kDoubt = 0.25;
+constexpr double kDoubt = 0.2;
 
 /// Windows have a bin each up to 16 batches, and then 8 bins to a doubling.
 int bin_of(std::uint32_t batches) {
@@ -47,10 +46,18 @@ Footprint::Point Footprint::at(double batches, Guess guess) const {
           std::lerp(before.misses, after->misses, share)};
 }
 
-FootprintCounter::FootprintCounter(std::int64_t height) : height_(static_cast<double>(height)) {}
+FootprintCounter::FootprintCounter(std::int64_t height, Row pruned)
+    : height_(static_cast<double>(height)), pruned_(pruned) {}
+
+double FootprintCounter::bytes(double rows) {
+  return std::min(2 * rows, 1.2 * kMostSampled) * sizeof(decltype(sample_)::value_type);
+}
 
 bool FootprintCounter::is_sampled(Row row) const {
-  return fmix64(~static_cast<std::uint64_t>(row)) <= ~std::uint64_t{0} >> halvings_;
+  // Fibonacci hashing. Adding 1 keeps row 0, which is often the hottest, from being in every
+  // sample.
+  return (static_cast<std::uint64_t>(row) + 1) * 0x9e3779b97f4a7c15 <= ~std::uint64_t{0} >>
+         halvings_;
 }
 
 void FootprintCounter::add_batch(View<const Row> rows) {
@@ -70,8 +77,10 @@ void FootprintCounter::add(View<const Row> rows) {
       count += is_sampled(rows[next]) ? 1 : 0;
     }
     const double weight = std::ldexp(1.0, halvings_);
-    for (const Row row : std::span(chosen).first(count)) {
-      if (row == kPruned) continue;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (i + 8 < count) sample_.prefetch(chosen[i + 8]);
+      const Row row = chosen[i];
+      if (row == pruned_) continue;
       Uses& uses = sample_.try_emplace(row, Uses{batches_}).first->second;
       uses.lookups += uses.lookups < std::numeric_limits<std::int32_t>::max() ? 1 : 0;
       if (uses.last_batch == batches_) continue;
@@ -85,7 +94,7 @@ void FootprintCounter::add(View<const Row> rows) {
   }
 }
 
-/// The windows that at least a quarter of the trace's lookups have before them. Batches count by
+/// The windows that enough of the trace's lookups have before them. Batches count by
 /// their lookups, so that a short one at the end does no harm.
 std::vector<Footprint::Point> FootprintCounter::measured() const {
   std::vector<Bin> from(bins_.size());
@@ -94,7 +103,8 @@ std::vector<Footprint::Point> FootprintCounter::measured() const {
   });
   const double lookups = from.front().lookups;
   std::vector<Footprint::Point> points{{0, 0, std::min(height_, from.front().rows / batches_)}};
-  for (int bin = 1; bin < std::ssize(from) && from[bin].lookups >= lookups / 4; ++bin) {
+  for (int bin = 1; bin < std::ssize(from) && from[bin].lookups >= kLeastMeasuredShare * lookups;
+       ++bin) {
     const Footprint::Point last = points.back();
     const double misses =
         std::min(last.misses, from[bin].rows / batches_ * lookups / from[bin].lookups);
@@ -180,8 +190,8 @@ Footprint FootprintCounter::finish() const {
     // The range also takes in the trace's noise, and a doubt that grows as the misses fall.
     const double side = static_cast<int>(guess) - 1;
     for (Footprint::Point& point : points) {
-      const double counted =
-          std::ldexp(std::max(point.misses, start.misses), -halvings_) * batches_ / 4;
+      const double counted = std::ldexp(std::max(point.misses, start.misses), -halvings_) *
+                             batches_ * kLeastMeasuredShare;
       const double fallen = point.misses < start.misses ? 1 - point.misses / start.misses : 0;
       point.misses *= std::exp(side * (2 / std::sqrt(counted + 1) + kDoubt * fallen));
     }
@@ -208,10 +218,11 @@ double batches_to_use(std::span<const Footprint* const> shards, double rows, Gue
 // A row stays in its set until `ways` others have come there. The rows that the whole cache meets
 // meanwhile follow a gamma law, which eight points stand for (Wilson and Hilferty, 1931).
 std::vector<double> steady_misses(std::span<const Footprint* const> shards, double lines, int ways,
-                                  Guess guess) {
+                                  Guess guess, bool by_batch) {
   std::vector<double> misses(shards.size());
   const auto add_misses = [&](double held, double weight) {
-    const double window = batches_to_use(shards, held, guess);
+    // When a lookup has a turn of its own, half of its batch has on average taken lines before it.
+    const double window = std::max(0.0, batches_to_use(shards, held, guess) - (by_batch ? 0 : 0.5));
     for (std::size_t s = 0; s < shards.size(); ++s)
       misses[s] += weight * shards[s]->misses(window, guess);
   };

@@ -16,6 +16,9 @@
 
 namespace embsim {
 
+/// A steady state counts as measured if at least this share of the trace's lookups shows it.
+inline constexpr double kLeastMeasuredShare = 0.25;
+
 /// How the distinct rows of a table or a shard grow with the batches. Windows that fit in the trace
 /// are measured, and longer ones are extrapolated.
 class Footprint {
@@ -42,8 +45,11 @@ class Footprint {
 /// Measures a footprint in bounded memory, from a sample of the rows that is chosen by their hash.
 class FootprintCounter {
  public:
-  /// At most `height` different rows can come.
-  explicit FootprintCounter(std::int64_t height);
+  /// At most `height` different rows can come. The id `pruned` stands for no row.
+  explicit FootprintCounter(std::int64_t height, Row pruned = kPruned);
+
+  /// About the memory of a counter that has met so many distinct rows.
+  static double bytes(double rows);
 
   /// Counts the next batch. Pruned ids are skipped.
   void add_batch(View<const Row> rows);
@@ -72,6 +78,7 @@ class FootprintCounter {
   Guesses<double> turnover() const;
 
   double height_;
+  Row pruned_;
   std::int32_t batches_ = 0;
   int halvings_ = 0;  ///< How often the sample has been halved.
   absl::flat_hash_map<Row, Uses> sample_;
@@ -84,8 +91,9 @@ double batches_to_use(std::span<const Footprint* const> shards, double rows,
                       Guess guess = Guess::likely);
 
 /// Each shard's distinct misses in a batch, once they share an LRU cache of so many lines that has
-/// long been running. The cache has sets of so many `ways`, or with 0 is fully associative.
+/// long been running. The cache has sets of so many `ways`, or with 0 is fully associative. It
+/// takes a batch's lookups all at once, or else one after another.
 std::vector<double> steady_misses(std::span<const Footprint* const> shards, double lines,
-                                  int ways = 0, Guess guess = Guess::likely);
+                                  int ways = 0, Guess guess = Guess::likely, bool by_batch = true);
 
 }  // namespace embsim

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 // The rows that a trace used once or twice tell of those that it never used (Good and Toulmin,
 // 1956), but only for about as long again as the trace lasted. To see further, this weighs some
@@ -28,14 +29,35 @@ double bisect(double from, double to, const auto& holds) {
   return from;
 }
 
-/// The chances that a row of some rate is used in none, one, two and so on of the batches.
-RowsByUses chances_of(double rate, double batches) {
-  RowsByUses chances{std::exp(-rate * batches)};
-  const double odds = std::expm1(rate);
-  for (int k = 1; k < std::ssize(chances); ++k)
-    chances[k] = chances[k - 1] * odds * std::max(0.0, batches - k + 1) / k;
-  return chances;
-}
+/// What each row of some rate is expected to give.
+struct Rate {
+  Rate(double own, double batches)
+      : rate(own),
+        uses{std::exp(-own * batches)},
+        reach(-uses[0] * std::expm1(-20 * own * batches)) {
+    const double odds = std::expm1(rate);
+    for (int k = 1; k < std::ssize(uses); ++k)
+      uses[k] = uses[k - 1] * odds * std::max(0.0, batches - k + 1) / k;
+  }
+
+  double rate;
+  RowsByUses uses;  ///< The chances of a use in none, one, two and so on of the trace's batches.
+  double reach;     ///< The chance of a first use after the trace, in a run 20 times as long.
+};
+
+/// A popularity, and the sums of what its rows are expected to give.
+struct Candidate {
+  void add(double rows, const Rate& rate) {
+    popularity.classes.push_back({rows, rate.rate});
+    for (std::size_t k = 0; k < uses.size(); ++k) uses[k] += rows * rate.uses[k];
+    reach += rows * rate.reach;
+  }
+
+  Popularity popularity;
+  RowsByUses uses{};
+  double reach = 0;
+  double weight = 0;
+};
 
 /// The candidates that have so many rows used `twice`, and whose floor has a share of the rows that
 /// were used once. They differ in the depth of their power law, in classes.
@@ -44,14 +66,12 @@ class Family {
   Family(const RowsByUses& seen, double batches, double twice, double floor_share)
       : seen_(seen), batches_(batches), twice_(twice), floor_once_(floor_share * seen[1]) {
     const double typical = std::log1p(2 * twice / (seen[1] - floor_once_) / (batches - 1));
-    for (int step = -kMostDepth; step <= 0 || rates_.back() * batches < 40; ++step) {
-      rates_.push_back(typical * std::exp(kStep * step));
-      chances_.push_back(chances_of(rates_.back(), batches));
-    }
+    for (int step = -kMostDepth; step <= 0 || rates_.back().rate * batches < 40; ++step)
+      rates_.emplace_back(typical * std::exp(kStep * step), batches);
   }
 
-  /// The candidate of some depth, or no classes if that takes more rows than the table has.
-  Popularity at(double depth) const {
+  /// The candidate of some depth, or nothing if that takes more rows than the table has.
+  std::optional<Candidate> at(double depth) const {
     const int lowest = kMostDepth - static_cast<int>(std::ceil(depth));
     const double lowest_share = 1 + depth - std::ceil(depth);
     const double fall = bisect(0, 1.25, [&](double tried) {
@@ -59,17 +79,18 @@ class Family {
       return sums.twice + floor_once_ * sums.floor_odds * (batches_ - 1) / 2 < twice_;
     });
     const Sums sums = sums_of(lowest, lowest_share, fall);
-    if (sums.unused + floor_once_ / batches_ / std::expm1(rates_[lowest]) > seen_[0]) return {};
+    if (sums.unused + floor_once_ / batches_ / std::expm1(rates_[lowest].rate) > seen_[0])
+      return std::nullopt;
 
-    Popularity popularity;
+    Candidate candidate;
     double rows = sums.scale;
-    for (int c = lowest; c < std::ssize(rates_); ++c, rows *= fall)
-      popularity.classes.push_back({c == lowest ? lowest_share * rows : rows, rates_[c]});
+    candidate.add(lowest_share * rows, rates_[lowest]);
+    for (int c = lowest + 1; c < std::ssize(rates_); ++c) candidate.add(rows *= fall, rates_[c]);
     if (floor_once_ > 0) {
-      const double rate = std::log1p(sums.floor_odds);
-      popularity.classes.push_back({floor_once_ / chances_of(rate, batches_)[1], rate});
+      const Rate floor(std::log1p(sums.floor_odds), batches_);
+      candidate.add(floor_once_ / floor.uses[1], floor);
     }
-    return popularity;
+    return candidate;
   }
 
  private:
@@ -83,33 +104,32 @@ class Family {
 
   /// Each class has `fall` times the rows of the one below. The lowest has only a share of its own.
   Sums sums_of(int lowest, double lowest_share, double fall) const {
-    std::array<double, 3> uses{};
-    for (int c = static_cast<int>(rates_.size()) - 1; c >= lowest; --c) {
-      for (int k = 0; k < std::ssize(uses); ++k)
-        uses[k] = fall * uses[k] + (c == lowest ? lowest_share : 1) * chances_[c][k];
+    double unused = 0;
+    double once = 0;
+    double twice = 0;
+    double rows = 1;
+    for (int c = lowest; c < std::ssize(rates_) && rows > 1e-30; ++c, rows *= fall) {
+      const double own = c == lowest ? lowest_share : rows;
+      unused += own * rates_[c].uses[0];
+      once += own * rates_[c].uses[1];
+      twice += own * rates_[c].uses[2];
     }
-    const double scale = (seen_[1] - floor_once_) / uses[1];
-    const double floor_unused = std::max(1.0, seen_[0] - scale * uses[0]);
-    return {scale, scale * uses[0], scale * uses[2],
-            std::min(floor_once_ / batches_ / floor_unused, rates_[lowest])};
+    const double scale = (seen_[1] - floor_once_) / once;
+    const double floor_unused = std::max(1.0, seen_[0] - scale * unused);
+    return {scale, scale * unused, scale * twice,
+            std::min(floor_once_ / batches_ / floor_unused, rates_[lowest].rate)};
   }
 
   RowsByUses seen_;
   double batches_;
   double twice_;
   double floor_once_;
-  std::vector<double> rates_;  ///< The rate of each class, from the least.
-  std::vector<RowsByUses> chances_;
+  std::vector<Rate> rates_;  ///< The rate of each class, from the least.
 };
 
-/// How well a popularity explains the trace. Besides noise, it allows for the misfit of a simple
+/// How well a candidate explains the trace. Besides noise, this allows for the misfit of a simple
 /// law, which grows with the distance from the rare rows, and its tails are heavy.
-double likelihood_of(const Popularity& popularity, const RowsByUses& seen, double batches) {
-  RowsByUses expected{};
-  for (const auto [rows, rate] : popularity.classes) {
-    const RowsByUses chances = chances_of(rate, batches);
-    for (std::size_t k = 0; k < expected.size(); ++k) expected[k] += rows * chances[k];
-  }
+double likelihood_of(const RowsByUses& expected, const RowsByUses& seen, double batches) {
   double squares = 0;
   for (int k = 2; k < std::ssize(seen) && k < batches; ++k) {
     const double mean = (expected[k] + seen[k]) / 2;
@@ -130,39 +150,29 @@ double Popularity::misses(double batches) const {
 
 Guesses<Popularity> fit_popularity(RowsByUses seen, double batches) {
   if (seen[0] < 1 || seen[1] < 1) return {};
-  struct Candidate {
-    Popularity popularity;
-    double weight;
-    double reach;  ///< The rows that a run 20 times as long as the trace would add.
-  };
   std::vector<Candidate> candidates;
   double total = 0;
-  const auto add = [&](Popularity popularity, double prior) {
-    const double weight = prior * likelihood_of(popularity, seen, batches);
-    double reach = 0;
-    for (const auto [rows, rate] : popularity.classes)
-      reach -= rows * std::exp(-rate * batches) * std::expm1(-20 * rate * batches);
-    candidates.push_back({std::move(popularity), weight, reach});
-    total += weight;
+  const auto add = [&](std::optional<Candidate> candidate, double prior) {
+    if (!candidate) return false;
+    total += candidate->weight = prior * likelihood_of(candidate->uses, seen, batches);
+    candidates.push_back(std::move(*candidate));
+    return true;
   };
 
   // With fewer rows used twice, even uniform ids would need a taller table (Chao, 1984).
   const double fewest_twice = 1.001 * seen[1] * seen[1] / seen[0] * (batches - 1) / batches / 2;
   for (const double noise : {-1.3, 0.0, 1.3}) {
-    const double twice =
-        std::max(fewest_twice, (seen[2] + 0.1) * std::exp(noise / std::sqrt(seen[2] + 1)));
+    const double noisy = (seen[2] + 0.1) * std::exp(noise / std::sqrt(seen[2] + 1));
+    // With many more rows used twice than once, the chance of being unused would underflow.
+    const double twice = std::min(std::max(fewest_twice, noisy), 10 * seen[1]);
     for (const double floor_share : {0.0, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95}) {
       const Family family(seen, batches, twice, floor_share);
       const double prior = (floor_share == 0 ? 0.2 : 0.08) / kMostDepth;
       int depth = 0;
-      for (; depth <= kMostDepth; ++depth) {
-        Popularity popularity = family.at(depth);
-        if (popularity.classes.empty()) break;
-        add(std::move(popularity), prior);
-      }
+      while (depth <= kMostDepth && add(family.at(depth), prior)) ++depth;
       // The likeliest law beforehand is the one that takes up the whole table.
       if (floor_share > 0 || depth == 0 || depth > kMostDepth) continue;
-      const auto fits = [&](double tried) { return !family.at(tried).classes.empty(); };
+      const auto fits = [&](double tried) { return family.at(tried).has_value(); };
       add(family.at(bisect(depth - 1, depth, fits)), 1);
     }
   }

@@ -1,23 +1,11 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <vector>
 
+#include "sim/sizing/guesses.h"
+
 namespace embsim {
-
-/// An estimate, or one end of its range. The low end has the fewest misses.
-enum class Guess : std::uint8_t { low, likely, high };
-inline constexpr std::array kGuesses{Guess::low, Guess::likely, Guess::high};
-
-/// A value for each guess.
-template <class T>
-struct Guesses {
-  T& operator[](Guess guess) { return values[static_cast<int>(guess)]; }
-  const T& operator[](Guess guess) const { return values[static_cast<int>(guess)]; }
-
-  std::array<T, kGuesses.size()> values{};
-};
 
 /// How often a table's rows are used, if every batch draws them afresh.
 struct Popularity {

@@ -52,6 +52,22 @@ TEST_CASE("a footprint foretells a window 20 times as long as its trace", "[foot
   CHECK(footprint.rows(1e12) <= kRows);
 }
 
+TEST_CASE("a footprint stays in bounds however oddly rows repeat", "[footprint]") {
+  // Each row comes in two batches running, or twice in the only batch. One row comes once.
+  const int batches = GENERATE(1, 3, 2000);
+  const std::int64_t height = GENERATE(as<std::int64_t>(), 2002, 5000, std::int64_t{1} << 50);
+  FootprintCounter counter(height);
+  counter.add(Ids{2001});
+  for (int batch = 0; batch < batches; ++batch)
+    counter.add_batch(Ids{batch, (batch + 1) % batches});
+  const Footprint footprint = counter.finish();
+  for (const Guess guess : kGuesses) {
+    CHECK(footprint.rows(1e9, guess) <= static_cast<double>(height));
+    CHECK(footprint.rows(1e9, guess) >= batches);
+    CHECK(footprint.misses(1e4, guess) >= 0);
+  }
+}
+
 TEST_CASE("shards that share a cache get lines by how fast they use rows", "[footprint]") {
   // Every id is new, and there are too many for the sample to keep them all.
   std::vector<TraceBatch> batches(10);

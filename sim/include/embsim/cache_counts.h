@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,8 +47,16 @@ struct CacheCounts {
 };
 Fields fields_of(const CacheCounts& counts);
 
+/// A rate in a long run, and the range in which it should lie.
+struct SteadyRate {
+  double rate = std::numeric_limits<double>::quiet_NaN();
+  double low = rate;
+  double high = rate;
+};
+
 struct TableCounts : CacheCounts {
   std::string name;
+  SteadyRate steady_distinct_hit_rate{};
 };
 
 struct RankCounts : CacheCounts {
@@ -77,8 +86,12 @@ struct CacheResult : CacheCounts {
   /// yet, and the counts are those of a cold start and not of a steady state.
   bool filled = true;
   /// The batches that filling takes, warm-up included. If the caches have not filled, this is an
-  /// estimate from how fast new rows were still coming, or nothing if they had stopped.
+  /// estimate, or nothing if they have room for every row that will come.
   std::optional<std::int64_t> batches_to_fill{};
+  /// The distinct hit rate once the cold start is over. It is measured on the batches after each
+  /// cache filled, or estimated if too few of those are in the trace.
+  SteadyRate steady_distinct_hit_rate{};
+  bool steady_is_estimate = false;
 
   /// The rank with the most bytes over its host link if those are known, or else with the most
   /// distinct misses.
