@@ -18,12 +18,23 @@ namespace {
 
 double rate(std::int64_t part, std::int64_t whole) { return whole == 0 ? 0 : ratio(part, whole); }
 
+/// The share of the lookups that miss, if so many `more` miss than the guesses say.
+SteadyRate steady_rate(const Guesses<double>& misses, std::int64_t more, std::int64_t lookups) {
+  const auto share = [&](Guess guess) {
+    return lookups == 0
+               ? 0
+               : (misses[guess] + static_cast<double>(more)) / static_cast<double>(lookups);
+  };
+  return {share(Guess::likely), share(Guess::low), share(Guess::high)};
+}
+
 /// `rows_of(s)` is the size of shard s's cache.
 template <class RowsOf>
-CurvePoint point_at(const std::vector<MissCurve>& shards, const RowsOf& rows_of) {
+CurvePoint point_at(const std::vector<BlockCurve>& shards, const RowsOf& rows_of) {
   CurvePoint point;
   MissCurve::Counts lookups{};
   std::int64_t distinct_misses = 0;
+  Guesses<double> steady_misses;
   for (std::size_t s = 0; s < shards.size(); ++s) {
     const MissCurve::Counts misses = shards[s].misses(rows_of(s));
     point.cache_rows += rows_of(s);
@@ -31,16 +42,20 @@ CurvePoint point_at(const std::vector<MissCurve>& shards, const RowsOf& rows_of)
     point.worst_rank_miss_rate =
         std::max(point.worst_rank_miss_rate, rate(misses.all, shards[s].lookups().all));
     distinct_misses += misses.distinct;
+    steady_misses += shards[s].steady_misses(rows_of(s));
+    point.steady_is_estimate |= !shards[s].is_measured(rows_of(s));
     lookups = {lookups.all + shards[s].lookups().all,
                lookups.distinct + shards[s].lookups().distinct};
   }
   point.miss_rate = rate(point.misses, lookups.all);
   point.distinct_miss_rate = rate(distinct_misses, lookups.distinct);
+  // An id's later lookups in a batch miss as often in a long run as in the trace.
+  point.steady_miss_rate = steady_rate(steady_misses, point.misses - distinct_misses, lookups.all);
+  point.steady_distinct_miss_rate = steady_rate(steady_misses, 0, lookups.distinct);
   return point;
 }
 
-std::vector<CurvePoint> points_of(const std::vector<MissCurve>& curves,
-                                  const std::vector<Shard>& shards, CurveOptions options) {
+std::vector<CurvePoint> points_of(const std::vector<BlockCurve>& curves, CurveOptions options) {
   if (options.cache_rows.empty() && options.load_factors.empty()) {
     const std::int64_t most =
         std::ranges::max_element(curves, {}, &MissCurve::distinct_ids)->distinct_ids();
@@ -54,18 +69,32 @@ std::vector<CurvePoint> points_of(const std::vector<MissCurve>& curves,
     points.push_back(point_at(curves, [&](std::size_t /*shard*/) { return rows; }));
   }
   for (const double factor : options.load_factors) {
-    points.push_back(point_at(
-        curves, [&](std::size_t shard) { return cache_sets_for(shards[shard].rows, factor, 1); }));
+    points.push_back(point_at(curves, [&](std::size_t shard) {
+      return cache_sets_for(curves[shard].height, factor, 1);
+    }));
     points.back().load_factor = factor;
   }
   std::ranges::stable_sort(points, {}, &CurvePoint::cache_rows);
   return points;
 }
 
-/// Fills in the arguments of TorchRec's `EmbeddingOffloadStats`. Bin b has the reuses whose
-/// distance d has floor(d * bins / height) = b. The last also has the cold misses, since no cache
-/// short of the whole table spares those.
-void add_torchrec_fields(const MissCurve& whole, double batches, std::int64_t bins,
+/// The mean of a curve's steady misses over all sizes below its height, from 32 sizes to a
+/// doubling.
+double mean_steady_misses(const BlockCurve& curve) {
+  const auto misses_at = [&](std::int64_t rows) {
+    return curve.steady_misses(rows)[Guess::likely];
+  };
+  double sum = 0;
+  for (std::int64_t rows = 0, step = 1; rows < curve.height; rows += step) {
+    step = std::min(1 + rows / 46, curve.height - rows);
+    sum += static_cast<double>(step) * misses_at(rows + step / 2);
+  }
+  return sum / static_cast<double>(curve.height);
+}
+
+/// Fills in the arguments of TorchRec's `EmbeddingOffloadStats`. Bin b has the lookups of a long
+/// run whose distance d has floor(d * bins / height) = b, scaled to the trace's distinct lookups.
+void add_torchrec_fields(const BlockCurve& whole, double batches, std::int64_t bins,
                          TableCurve& table) {
   const std::int64_t distinct = whole.lookups().distinct;
   table.lookups = whole.lookups().all;
@@ -73,21 +102,19 @@ void add_torchrec_fields(const MissCurve& whole, double batches, std::int64_t bi
   table.cold_miss_rate = rate(table.cold_misses, distinct);
 
   bins = std::min(bins, table.height);
-  const auto misses_from = [&](__int128_t bin) {
-    const auto rows = static_cast<std::int64_t>(ceil_div<__int128_t>(bin * table.height, bins));
-    return whole.misses(rows).distinct;
-  };
-  for (std::int64_t bin = 0; bin < bins; ++bin)
-    table.mrc_hist_counts.push_back(misses_from(bin) - misses_from(bin + 1));
-  table.mrc_hist_counts.back() += table.cold_misses;
+  for (std::int64_t bin = 1, left = distinct; bin <= bins; ++bin) {
+    const auto rows =
+        static_cast<std::int64_t>(ceil_div<__int128_t>(__int128_t{bin} * table.height, bins));
+    const auto misses =
+        std::min<std::int64_t>(left, std::llround(whole.steady_misses(rows)[Guess::likely]));
+    table.mrc_hist_counts.push_back(left - misses);
+    left = misses;
+  }
   if (distinct == 0) return;
 
   const auto lookups = static_cast<double>(distinct);
   table.expected_lookups = std::max<std::int64_t>(1, std::llround(lookups / batches));
-  double area = 0;
-  for (const MissCurve::Counts& misses : whole.by_rows)
-    area += static_cast<double>(misses.distinct - table.cold_misses);
-  table.cacheability = table.cold_miss_rate + area / lookups / static_cast<double>(table.height);
+  table.cacheability = mean_steady_misses(whole) / lookups;
 }
 
 }  // namespace
@@ -100,10 +127,14 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
       make_sharding_plan(specs, options.sharding, /*prefetch_pipeline=*/false);
   CurveResult result{trace.batches(), plan.ranks};
   warn_of_inferred_heights(plan, /*only_cached=*/false, result.warnings);
+  if (std::ranges::count(plan.tables, Sharding::data_parallel, &ShardedTable::sharding) > 0)
+    result.warnings.emplace_back(
+        "a data-parallel table lies whole in HBM and has no cache, so its curve is that of the "
+        "table on one rank");
 
   // TorchRec takes the statistics of whole tables, and divides them itself.
-  const bool split = plan.ranks > 1 && std::ranges::count(plan.tables, Sharding::row_wise,
-                                                          &ShardedTable::sharding) > 0;
+  const bool split = std::ranges::any_of(
+      plan.tables, [](const ShardedTable& table) { return table.row_blocks() > 1; });
   const MissCurves sharded = measure_miss_curves(
       trace, plan, options.threads, progress_between(options.progress, 0, split ? 0.5 : 1));
   const MissCurves whole =
@@ -114,7 +145,7 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
   for (int t = 0; t < std::ssize(specs); ++t) {
     TableCurve& table =
         result.tables.emplace_back(TableCurve{.name = specs[t].name, .height = specs[t].rows});
-    table.points = points_of(sharded.by_table[t], plan.shards_of(t), options);
+    table.points = points_of(sharded.by_table[t], options);
     add_torchrec_fields((split ? whole : sharded).by_table[t].front(), full.worth, options.bins,
                         table);
     table.pooling_factors = sharded.pooling_factors[t];
@@ -127,17 +158,29 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
 Fields fields_of(CurveOptions& options) {
   return cache_size_fields(options.load_factors, options.cache_rows) +
          Fields{Field("bins", options.bins, "the most bins in mrc_hist_counts").within(1, 1e6)} +
-         only(fields_of(options.sharding), {"ranks", "sharding"});
+         only(fields_of(options.sharding), {"ranks", "ranks_per_host", "sharding", "plan"});
 }
 
 Fields fields_of(const CurvePoint& point) {
-  return {{"cache_rows", point.cache_rows, "the cache's size"},
-          {"load_factor", point.load_factor, "the cache's load factor, if it was chosen as one"},
-          {"misses", point.misses, "the lookups that miss, cold ones included"},
-          {"miss_rate", point.miss_rate, "the share of all lookups that miss"},
-          {"distinct_miss_rate", point.distinct_miss_rate,
-           "the miss rate with each id counted once a batch"},
-          {"worst_rank_miss_rate", point.worst_rank_miss_rate, "the highest miss rate of a shard"}};
+  return {
+      {"cache_rows", point.cache_rows, "the cache's size"},
+      {"load_factor", point.load_factor, "the cache's load factor, if it was chosen as one"},
+      {"misses", point.misses, "the lookups that miss, cold ones included"},
+      {"miss_rate", point.miss_rate, "the share of all lookups that miss"},
+      {"distinct_miss_rate", point.distinct_miss_rate,
+       "the miss rate with each id counted once a batch"},
+      {"worst_rank_miss_rate", point.worst_rank_miss_rate, "the highest miss rate of a shard"},
+      {"steady_is_estimate", point.steady_is_estimate,
+       "whether the trace is too short to measure the steady rates"},
+      {"steady_miss_rate", point.steady_miss_rate.rate, "the miss rate of a long run"},
+      {"steady_miss_rate_low", point.steady_miss_rate.low, "the low end of that rate's range"},
+      {"steady_miss_rate_high", point.steady_miss_rate.high, "the high end of that rate's range"},
+      {"steady_distinct_miss_rate", point.steady_distinct_miss_rate.rate,
+       "the distinct miss rate of a long run"},
+      {"steady_distinct_miss_rate_low", point.steady_distinct_miss_rate.low,
+       "the low end of that rate's range"},
+      {"steady_distinct_miss_rate_high", point.steady_distinct_miss_rate.high,
+       "the high end of that rate's range"}};
 }
 
 Fields fields_of(const TableCurve& table) {
@@ -147,7 +190,8 @@ Fields fields_of(const TableCurve& table) {
       {"height", table.height, "its rows, for TorchRec's EmbeddingOffloadStats"},
       {"expected_lookups", table.expected_lookups,
        "its distinct ids in a batch, for EmbeddingOffloadStats"},
-      {"cacheability", table.cacheability, "the area under its curve, for EmbeddingOffloadStats"},
+      {"cacheability", table.cacheability,
+       "the area under its steady curve, for EmbeddingOffloadStats"},
       {"cold_misses", table.cold_misses, "the first lookups of ids"},
       {"cold_miss_rate", table.cold_miss_rate, "the cold misses' share of the distinct lookups"},
       {"pooling_factors", table.pooling_factors,
@@ -156,7 +200,7 @@ Fields fields_of(const TableCurve& table) {
       {"row_bytes", table.row_bytes, "the size of a row"},
       {"points", table.points, "the curve"},
       {"mrc_hist_counts", table.mrc_hist_counts,
-       "the histogram of reuse distances that TorchRec takes"}};
+       "the histogram of a long run's reuse distances that TorchRec takes"}};
 }
 
 Fields fields_of(const CurveResult& result) {

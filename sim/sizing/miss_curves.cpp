@@ -1,30 +1,93 @@
 #include "sim/sizing/miss_curves.h"
 
-#include <numeric>
+#include <algorithm>
+#include <cmath>
 
+#include "core/base/threads.h"
 #include "sim/replay/driver.h"
 #include "sim/replay/job_memory.h"
 
 namespace embsim {
+namespace {
+
+/// The part of a trace that a cache's cold start takes up. It has at least the first batch.
+struct ColdStart {
+  ColdStart(const MissCurve& curve, std::int64_t rows) {
+    const auto after =
+        std::ranges::lower_bound(curve.milestones, rows, {}, &MissCurve::Milestone::distinct_ids);
+    if (after == curve.milestones.end()) {
+      lookups = static_cast<double>(curve.lookups().distinct);
+    } else if (after == curve.milestones.begin()) {
+      misses = lookups = static_cast<double>(after->distinct_ids);
+    } else {
+      const MissCurve::Milestone& before = after[-1];
+      misses = static_cast<double>(rows);
+      lookups =
+          std::lerp(static_cast<double>(before.distinct_lookups),
+                    static_cast<double>(after->distinct_lookups),
+                    ratio(rows - before.distinct_ids, after->distinct_ids - before.distinct_ids));
+    }
+  }
+
+  double lookups = 0;  ///< Each id counts once a batch.
+  double misses = 0;
+};
+
+}  // namespace
+
+bool BlockCurve::is_measured(std::int64_t rows) const {
+  return rows >= height || ColdStart(*this, rows).lookups <=
+                               (1 - kLeastMeasuredShare) * static_cast<double>(lookups().distinct);
+}
+
+Guesses<double> BlockCurve::steady_misses(std::int64_t rows) const {
+  const auto all = static_cast<double>(lookups().distinct);
+  if (all == 0 || rows >= height) return {};
+  if (is_measured(rows)) {
+    const ColdStart cold(*this, rows);
+    const double later = all - cold.lookups;
+    const double missed = static_cast<double>(misses(rows).distinct) - cold.misses;
+    return measured_misses(std::min(missed, later), later, cold.lookups / all) * (all / later);
+  }
+  Guesses<double> guesses;
+  for (const Guess guess : kGuesses) {
+    const double missed = embsim::steady_misses(std::array{&footprint}, static_cast<double>(rows),
+                                                /*ways=*/0, guess, /*by_batch=*/false)
+                              .front();
+    guesses[guess] = std::min(all, missed * static_cast<double>(batches));
+  }
+  return in_order(guesses);
+}
 
 MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int threads,
                                const Progress& progress) {
   constexpr double kBytesPerId = 40;
-  require_memory(trace, [](const std::vector<double>& ids) {
-    return kBytesPerId * std::reduce(ids.begin(), ids.end());
+  require_memory(trace, [&](const std::vector<double>& ids) {
+    double bytes = 0;
+    for (std::size_t t = 0; t < ids.size(); ++t) {
+      const int blocks = plan.tables[t].row_blocks();
+      bytes += kBytesPerId * ids[t] + blocks * FootprintCounter::bytes(ids[t] / blocks);
+    }
+    return bytes;
   });
   std::vector<Tbe> one_for_each_shard;
   for (int t = 0; t < std::ssize(plan.tables); ++t) {
     ShardedTable& table = plan.tables[t];
     table.spec.placement = Placement::cached;
-    if (table.sharding == Sharding::column_wise) table.ranks.resize(1);  // All see the same ids.
-    for (const Shard& shard : plan.shards_of(t))
-      one_for_each_shard.push_back({shard.rank, {shard}});
+    if (table.sharding == Sharding::data_parallel) table = {table.spec, Sharding::table_wise, {0}};
+    for (const Shard& shard : plan.shards_of(t)) {
+      if (shard.first_column == 0) one_for_each_shard.push_back({shard.rank, {shard}});
+    }
   }
   std::deque<CacheInput> inputs =
       cache_inputs(trace, plan, one_for_each_shard, {Placement::cached}, 1);
 
   std::vector<StackDistances> distances(inputs.size());
+  std::vector<FootprintCounter> counters;
+  for (const CacheInput& input : inputs) {
+    const LinearId sentinel = input.linearizer.sentinel();
+    counters.emplace_back(sentinel, /*pruned=*/sentinel);
+  }
   std::vector<std::int64_t> ids(trace.schema().features.size());
   const auto count_ids = [&](const BucketizedBatch& batch) {
     for (int f = 0; f < std::ssize(ids); ++f) ids[f] += batch.whole.sparse.indices_of(f).size();
@@ -32,6 +95,7 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
   const auto observe = [&](std::int64_t l, std::int64_t batch) {
     const Lookups& lookups = inputs[l].lookups(batch);
     distances[l].add_batch(lookups.ordinals, lookups.known_ordinals);
+    counters[l].add_batch(lookups.ids);
   };
   replay_batches(trace, plan, inputs,
                  {{.begin_batch = count_ids, .tasks = std::ssize(inputs), .observe = observe}},
@@ -43,8 +107,13 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
   for (std::size_t f = 0; f < ids.size(); ++f)
     curves.pooling_factors[trace.schema().features[f].table].push_back(
         ratio(ids[f], std::max<std::int64_t>(1, trace.samples())));
+  std::vector<BlockCurve> blocks(inputs.size());
+  run_tasks(std::ssize(inputs), thread_count(threads), [&](std::int64_t l) {
+    blocks[l] = {distances[l].finish(), inputs[l].linearizer.sentinel(), trace.batches(),
+                 counters[l].finish()};
+  });
   for (std::size_t l = 0; l < inputs.size(); ++l)
-    curves.by_table[inputs[l].tbe.shards.front().table].push_back(distances[l].finish());
+    curves.by_table[inputs[l].tbe.shards.front().table].push_back(std::move(blocks[l]));
   return curves;
 }
 

@@ -5,13 +5,28 @@
 #include "core/base/ratio.h"
 #include "embsim/trace.h"
 #include "runtime/sharding/sharding_plan.h"
+#include "sim/sizing/footprint.h"
 #include "sim/sizing/stack_distances.h"
 
 namespace embsim {
 
+/// The misses of one block of a table's rows, in the trace and in a long run.
+struct BlockCurve : MissCurve {
+  /// Whether enough of the trace follows the cold start of a cache of so many rows to show its
+  /// steady state.
+  bool is_measured(std::int64_t rows) const;
+  /// The distinct misses that the trace would have in a cache that had long been running.
+  Guesses<double> steady_misses(std::int64_t rows) const;
+
+  std::int64_t height = 0;
+  std::int64_t batches = 0;
+  Footprint footprint{};
+};
+
 struct MissCurves {
-  /// A curve for each of a table's row-wise shards, or else one, as if each had a cache of its own.
-  std::vector<std::vector<MissCurve>> by_table;
+  /// A curve for each of a table's blocks of rows, as if each had a cache of its own. Slices of
+  /// columns see the same ids, and a data-parallel table counts as one block.
+  std::vector<std::vector<BlockCurve>> by_table;
   /// For each table, the mean number of ids that each of its features has in a sample.
   std::vector<std::vector<double>> pooling_factors;
 };

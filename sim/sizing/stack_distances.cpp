@@ -94,11 +94,17 @@ void StackDistances::add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_o
 
   constexpr std::int64_t kAhead = 96;
   MissCurve::Counts* counts = by_distance_.data();
+  std::int64_t repeats = 0;
   for (std::int64_t i = 0; i < reuses; ++i) {
     if (i + kAhead < reuses) request_line(counts + distances[i + kAhead]);
     counts[distances[i]].all += 1;
     counts[distances[i]].distinct += times[i] < start ? 1 : 0;
+    repeats += times[i] < start ? 0 : 1;
   }
+  distinct_lookups_ += ordinals.size() - repeats;
+  const std::int64_t noted = milestones_.empty() ? 0 : milestones_.back().distinct_ids;
+  if (distinct_ids_ > noted + noted / 100)
+    milestones_.push_back({distinct_ids_, distinct_lookups_});
 }
 
 /// Closes the gaps that spent times have left, so that memory follows the distinct ids.
@@ -123,7 +129,7 @@ void StackDistances::renumber(std::int64_t room) {
 }
 
 MissCurve StackDistances::finish() {
-  MissCurve curve{std::move(by_distance_)};
+  MissCurve curve{std::move(by_distance_), std::move(milestones_)};
   curve.by_rows.resize(distinct_ids_ + 1);
   curve.by_rows.back() = {distinct_ids_, distinct_ids_};
   for (std::int64_t rows = distinct_ids_ - 1; rows >= 0; --rows) {

@@ -20,7 +20,15 @@ struct MissCurve {
   Counts lookups() const { return by_rows.front(); }
   std::int64_t distinct_ids() const { return std::ssize(by_rows) - 1; }
 
+  /// How far the trace had come at the end of a batch.
+  struct Milestone {
+    std::int64_t distinct_ids;
+    std::int64_t distinct_lookups;
+  };
+
   HugeVector<Counts> by_rows;  ///< The misses at each size, from no row to a row for every id.
+  /// The first batch that has ids, and then one whenever the ids have grown by a hundredth.
+  std::vector<Milestone> milestones;
 };
 
 /// Finds for each lookup how many other rows were used since its own was (Mattson and others,
@@ -45,6 +53,8 @@ class StackDistances {
 
   HugeVector<std::int32_t> time_of_ordinal_;  ///< The time of each ordinal's last use, from 1.
   std::int64_t distinct_ids_ = 0;
+  std::int64_t distinct_lookups_ = 0;
+  std::vector<MissCurve::Milestone> milestones_;
   std::int64_t now_ = 1;
   SpentTimes spent_;
   HugeVector<MissCurve::Counts> by_distance_;

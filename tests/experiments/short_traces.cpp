@@ -23,16 +23,21 @@ TEST_CASE("a cache that never filled says so, and how many batches it needs", "[
   const Json results = run(folder, replay)["results"];
   CHECK(results[0]["filled"] == true);
   CHECK(results[1]["filled"] == false);
-  CHECK(contains(shell(folder, "embsim " + replay).out, "not a steady state"));
+  CHECK(results[0]["steady_is_estimate"] == false);
+  CHECK(results[1]["steady_is_estimate"] == true);
+  const std::string text = shell(folder, "embsim " + replay).out;
+  CHECK(text.find("steady hits") < text.find("not a steady state"));
 
   run(folder, generate + "--batches 400");
   const Json longer = run(folder, replay)["results"][1];
   CHECK(longer["filled"] == true);
   CHECK(results[1]["batches_to_fill"] ==
-        Approx(longer["batches_to_fill"].get<double>()).epsilon(0.25));
+        Approx(longer["batches_to_fill"].get<double>()).epsilon(0.15));
+  CHECK(results[1]["steady_distinct_hit_rate"] ==
+        Approx(longer["steady_distinct_hit_rate"].get<double>()).margin(0.03));
 }
 
-TEST_CASE("TorchRec's histogram gives the curve's own miss rate, cold misses too", "[curve]") {
+TEST_CASE("TorchRec's histogram gives the curve's steady miss rate", "[curve]") {
   const Scratch folder;
   run(folder,
       "trace generate -o t.h5 --tables 1 --rows 20000000 --pooling 20 --batch-size 64 --batches 50 "
@@ -41,10 +46,10 @@ TEST_CASE("TorchRec's histogram gives the curve's own miss rate, cold misses too
   const Json table = run(folder, "curve t.h5 --load-factor 0.01")["tables"][0];
   const std::vector<double> bins = table["mrc_hist_counts"];
   const double beyond = std::reduce(bins.begin() + std::ssize(bins) / 100, bins.end());
-  const double rate = table["points"][0]["distinct_miss_rate"];
-  CHECK(rate > 0.5);
-  CHECK(beyond / std::reduce(bins.begin(), bins.end()) == Approx(rate));
-  CHECK(table["cacheability"] == Approx(rate).epsilon(0.01));
+  const double rate = table["points"][0]["steady_distinct_miss_rate"];
+  CHECK(rate < table["points"][0]["distinct_miss_rate"]);
+  CHECK(beyond / std::reduce(bins.begin(), bins.end()) == Approx(rate).margin(1e-4));
+  CHECK(table["cacheability"] < rate);
   CHECK(table["pooling_factors"] == Json{20.0});
 }
 

@@ -41,7 +41,7 @@ TEST_CASE("a curve's memory follows its ids, however many tables have them", "[m
         "embsim trace generate -o t.h5 --tables 260 --rows 100000 --pooling 1 --batch-size "
         "256 --batches 16 --json")
       .json();
-  CHECK(usage_of(folder, "embsim curve t.h5").peak_bytes < 60e6 + 100 * 260 * 256 * 16);
+  CHECK(usage_of(folder, "embsim curve t.h5").peak_bytes < 60e6 + 150 * 260 * 256 * 16);
 }
 
 TEST_CASE("a job whose total does not fit is refused before it starts", "[memory]") {

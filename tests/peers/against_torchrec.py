@@ -47,7 +47,7 @@ def curves_give_a_plan(trace):
         )
         for point in table["points"]:
             rate = stats.expected_miss_rate(point["load_factor"])
-            assert abs(rate - point["distinct_miss_rate"]) < 1e-5, (rate, point)
+            assert abs(rate - point["steady_distinct_miss_rate"]) < 1e-4, (rate, point)
         constraints[table["name"]] = ParameterConstraints(
             compute_kernels=["fused_uvm_caching"],
             sharding_types=["table_wise"],

@@ -52,7 +52,7 @@ def test_a_recorded_job_gives_a_plan_that_follows_the_curves():
     assert wide.load_factor > 2 * narrow.load_factor
     for table in embsim.curve("ids.h5", load_factor=0.01)["tables"]:
         said = plan[table["name"]].cache_params.stats.expected_miss_rate(0.01)
-        assert said == pytest.approx(table["points"][0]["distinct_miss_rate"], abs=0.005)
+        assert said == pytest.approx(table["points"][0]["steady_distinct_miss_rate"], abs=0.005)
 
     model = torchrec.EmbeddingBagCollection(
         [bag_config(key, rows) for key in ("narrow", "wide")], device=torch.device("meta")

@@ -36,14 +36,37 @@ TEST_CASE("a curve equals LRU at every size", "[curve]") {
   }
 }
 
-TEST_CASE("TorchRec's fields count each id once a batch, and end with the cold misses", "[curve]") {
-  // The first lookups of the later batches have distances 2 and 1, and then 0.
-  TraceReader trace = trace_of_bags({{0, 1, 2, 2}, {0, 0, 2}, {2, 3, 3}}, 4);
+TEST_CASE("TorchRec's fields count each id once a batch, and leave out the cold start", "[curve]") {
+  // After the first batch, the first lookups have distances 2, 1, 2 and then 2, 1, 2 again.
+  TraceReader trace = trace_of_bags({{0, 1, 2, 2}, {0, 0, 2, 1}, {0, 1, 2}}, 4);
   const TableCurve table = curve(trace, {.cache_rows = {2}, .bins = 2}).tables.at(0);
-  CHECK((table.height == 4 && table.expected_lookups == 2 && table.cold_misses == 4));
-  CHECK(table.mrc_hist_counts == Ids{2, 1 + 4});
-  CHECK(table.cacheability == Approx((7 + 6 + 5 + 4) / 7.0 / 4));
-  CHECK(table.points.at(0).miss_rate == 0.5);
+  CHECK((table.height == 4 && table.expected_lookups == 3 && table.cold_misses == 3));
+  CHECK(table.mrc_hist_counts == Ids{3, 6});
+  CHECK(table.cacheability == Approx((1 + 1 + 4 / 6.0 + 0) / 4));
+  CHECK(table.points.at(0).miss_rate == Approx(7 / 11.0));
+  CHECK(table.points.at(0).steady_distinct_miss_rate.rate == Approx(4 / 6.0));
+}
+
+TEST_CASE("curve and replay take every type of sharding", "[curve]") {
+  TraceReader trace = generated(
+      {.tables = 1, .rows = 900, .pooling = 4, .batch_size = 30, .batches = 40, .zipf = 1});
+  using enum Sharding;
+  const auto [sharding, blocks, slices] = GENERATE(table<Sharding, int, int>(
+      {{table_row_wise, 2, 1}, {table_column_wise, 1, 2}, {grid, 2, 2}, {data_parallel, 1, 0}}));
+  const ShardingOptions options{.ranks = 4, .sharding = sharding, .ranks_per_host = 2};
+  const auto point_with = [&](const ShardingOptions& own) {
+    return curve(trace, {.cache_rows = {50}, .sharding = own}).tables.at(0).points.at(0);
+  };
+  const CurvePoint point = point_with(options);
+  CHECK(point.cache_rows == 50 * blocks);
+  CHECK(point.misses == point_with({blocks, row_wise}).misses);
+
+  const ReplayOptions lru{.policies = {"lru"}, .cache_rows = {50}, .sharding = options};
+  if (sharding == data_parallel) {
+    CHECK_ERROR(replay(trace, lru), "lies whole in HBM");
+  } else {
+    CHECK(replay(trace, lru).results.at(0).misses == slices * point.misses);
+  }
 }
 
 }  // namespace

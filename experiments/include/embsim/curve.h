@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "embsim/cache_counts.h"
 #include "embsim/fields.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
@@ -17,7 +18,7 @@ struct CurveOptions {
   std::vector<double> load_factors{};
   std::vector<std::int64_t> cache_rows{};
   int bins = 1000;  ///< The most bins in `mrc_hist_counts`.
-  /// Each row-wise shard has a cache of the given size, and a point has their sum.
+  /// Each of a table's blocks of rows has a cache of the given size, and a point has their sum.
   ShardingOptions sharding{};
   int threads = 0;
   /// Called now and then with the share of the work that is done.
@@ -33,6 +34,12 @@ struct CurvePoint {
   double miss_rate = 0;
   double distinct_miss_rate = 0;  ///< The miss rate with each id counted once a batch.
   double worst_rank_miss_rate = 0;
+
+  // The rates once the cold start is over. They are measured on the lookups after the cache filled,
+  // or estimated if too few of those are in the trace.
+  SteadyRate steady_miss_rate{};
+  SteadyRate steady_distinct_miss_rate{};
+  bool steady_is_estimate = false;
 };
 Fields fields_of(const CurvePoint& point);
 
@@ -41,14 +48,14 @@ struct TableCurve {
   std::int64_t lookups = 0;
   std::vector<CurvePoint> points{};
 
-  // The arguments of TorchRec's `EmbeddingOffloadStats`, which count each id once a batch.
+  // The arguments of TorchRec's `EmbeddingOffloadStats`, which count each id once a batch, and
+  // describe the steady state.
   std::int64_t height = 0;
   std::int64_t expected_lookups = 0;
   double cacheability = 0;
   std::vector<std::int64_t> mrc_hist_counts{};
 
-  /// The first lookups of ids, which lie in the histogram's last bin, and their share of the
-  /// histogram.
+  /// The first lookups of ids, and their share of the trace's distinct lookups.
   std::int64_t cold_misses = 0;
   double cold_miss_rate = 0;
 
