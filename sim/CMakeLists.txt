@@ -1,4 +1,5 @@
 embsim_layer(sim
+  costs/cold_caches.cpp
   costs/collectives.cpp costs/cost_model.cpp costs/exchanges.cpp costs/hardware.cpp
   costs/kernel_costs.cpp costs/loads.cpp costs/row_counts.cpp costs/time_schedule.cpp
   costs/ddp.cpp costs/step_range.cpp

@@ -210,10 +210,10 @@ Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
   std::optional<Loads>& loads = loads_[locks ? 1 : 0];
   if (!loads) {
     loads = loads_with(locks);
-    if (loads->is_cold_start)
+    if (loads->is_estimate())
       note(
-          "the trace ends before the caches fill, so their costs are those of a cold start; "
-          "`embsim replay` says how many batches they need");
+          "the trace is too short to warm some caches, so their traffic is an estimate for a long "
+          "run; `embsim replay` gives its range");
     if (loads->ranks > loads->ranks_per_host) note(network_note(hardware_));
     result_.collective_bytes = loads->mean_bytes;
     result_.collective_bytes->all_reduce =

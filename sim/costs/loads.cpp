@@ -5,6 +5,7 @@
 
 #include "core/base/threads.h"
 #include "core/names.h"
+#include "sim/costs/cold_caches.h"
 #include "sim/replay/full_batches.h"
 #include "sim/replay/job_memory.h"
 #include "sim/replay/simulated_cache.h"
@@ -17,7 +18,7 @@ class Caches {
  public:
   Caches(TraceReader& trace, const ShardingPlan& plan, const std::vector<Tbe>& tbes,
          const LoadOptions& options)
-      : inputs(cache_inputs(trace, plan, tbes, {Placement::cached}, 1)), fetched_(inputs.size()) {
+      : inputs(cache_inputs(trace, plan, tbes, {Placement::cached}, 1)), missed_(inputs.size()) {
     const PolicyKind& lru = find_policy(name_of(CacheAlgorithm::lru));
     const auto rows_of = [&](const CacheInput& input) {
       return plan.cache_rows_of(input.tbe, input.linearizer.sentinel(), options.load_factor);
@@ -41,7 +42,8 @@ class Caches {
 
   void access(std::int64_t cache, std::int64_t batch) {
     caches_[cache].access(batch);
-    fetched_[cache] += last_fetched(cache);
+    for (const ShardCounts& counts : caches_[cache].counts())
+      missed_[cache] += counts.distinct_misses;
   }
 
   /// Calls `take(shard, traffic)` for each cached shard, with what the last batch made it move.
@@ -62,24 +64,16 @@ class Caches {
     return bytes;
   }
 
-  bool are_filling() const {
-    for (std::size_t c = 0; c < inputs.size(); ++c) {
-      if (last_fetched(c) > 0 && fetched_[c] < caches_[c].rows_to_fill()) return true;
-    }
-    return false;
+  const CachePolicy& policy(std::size_t cache) const { return *caches_[cache].policy(); }
+  bool is_filled(std::size_t cache) const {
+    return missed_[cache] >= caches_[cache].rows_to_fill();
   }
 
   std::deque<CacheInput> inputs;
 
  private:
-  std::int64_t last_fetched(std::size_t cache) const {
-    std::int64_t rows = 0;
-    for (const ShardCounts& counts : caches_[cache].counts()) rows += counts.rows_fetched;
-    return rows;
-  }
-
   std::deque<SimulatedCache> caches_;
-  std::vector<std::int64_t> fetched_;
+  std::vector<std::int64_t> missed_;
 };
 
 /// What the batch in hand asks of one table's shards.
@@ -133,6 +127,13 @@ RankLoad RankLoad::operator*(double factor) const {
           output_bytes * factor};
 }
 
+Loads Loads::at(Guess guess) const {
+  Loads loads = *this;
+  for (std::size_t b = 0; b < guessed_ranks.size(); ++b)
+    loads.batches[b].ranks = guessed_ranks[b][guess];
+  return loads;
+}
+
 BatchLoad input_of(const TraceBatch& batch, int ranks) {
   const JaggedBatch& sparse = batch.sparse;
   const std::int64_t ids = std::ssize(sparse.indices);
@@ -159,17 +160,26 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
 
   const FullBatches full(trace);
   const std::int64_t first_kept = full.numbers[full.numbers.size() - options.batches];
+  ColdCaches cold(caches.inputs, thread_count(options.threads));
   BatchLoad load;
   bool weighted = false;
+  bool is_full = false;
   const auto rework = [&](std::int64_t number, TraceBatch& batch) {
+    is_full = std::ranges::binary_search(full.numbers, number);
+    for (std::size_t c = 0; c < caches.inputs.size() && number <= first_kept; ++c) {
+      if (caches.is_filled(c)) cold.forget(c);
+    }
     load = input_of(batch, plan.ranks);
     if (options.postproc) options.postproc(number, batch);
     weighted = !batch.sparse.per_sample_weights.empty();
     run_tasks(std::ssize(tables), thread_count(options.threads),
               [&](std::int64_t t) { tables[t].count(batch.sparse); });
   };
+  const auto begin_batch = [&](const BucketizedBatch& batch) {
+    if (is_full) cold.add_batch(batch);
+  };
   const auto end_batch = [&](std::int64_t batch) {
-    if (!std::ranges::binary_search(full.numbers, batch)) return;
+    if (!is_full) return;
     std::vector<RankTraffic> traffic(plan.ranks);
     for (int t = 0; t < std::ssize(tables); ++t)
       load.received_bytes += add_traffic(plan, t, tables[t].shards, tables[t].loads, traffic);
@@ -187,13 +197,16 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
     for (const Tbe& tbe : tbes) {
       RankLoad& rank = load.ranks[tbe.rank];
       rank.work = rank.work + work_of(hardware, kind_of(plan, tbe, weighted));
-      for (const Shard& shard : tbe.shards)
-        rank = rank + RankLoad::of(hardware, tables[shard.table].load_of(shard));
+      for (const Shard& shard : tbe.shards) {
+        const ShardLoad& own = tables[shard.table].load_of(shard);
+        if (!cold.put_aside(shard, own)) rank = rank + RankLoad::of(hardware, own);
+      }
     }
     loads.batches.push_back(std::move(load));
   };
   replay_batches(trace, plan, caches.inputs,
-                 {{.tasks = std::ssize(caches.inputs),
+                 {{.begin_batch = begin_batch,
+                   .tasks = std::ssize(caches.inputs),
                    .observe = std::bind_front(&Caches::access, &caches),
                    .end_batch = end_batch}},
                  {.with_history = true,
@@ -201,7 +214,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
                   .rework = rework,
                   .progress = options.progress});
 
-  loads.is_cold_start = caches.are_filling();
+  cold.add_steady_loads(hardware, std::bind_front(&Caches::policy, &caches), loads);
   CollectiveBytes& mean = loads.mean_bytes;
   for (double* bytes :
        {&mean.exchange_sizes, &mean.exchange_ids, &mean.exchange_output, &mean.exchange_gradients})

@@ -8,6 +8,7 @@
 #include "embsim/trace.h"
 #include "sim/costs/exchanges.h"
 #include "sim/costs/kernel_costs.h"
+#include "sim/sizing/guesses.h"
 
 // What each batch of a trace asks of each rank.
 
@@ -40,13 +41,19 @@ struct BatchLoad {
 BatchLoad input_of(const TraceBatch& batch, int ranks);
 
 struct Loads {
+  /// Whether some cache had not filled before the kept batches, so that its traffic is an estimate.
+  bool is_estimate() const { return !guessed_ranks.empty(); }
+  /// The same loads with the caches' misses at one end of their range.
+  Loads at(Guess guess) const;
+
   int ranks = 1;
   int ranks_per_host = 1;
   double replica_bytes = 0;  ///< The size of the data-parallel tables, which every rank has whole.
   std::vector<double> lock_bytes{};  ///< The size of each rank's locks on cache lines.
   std::vector<BatchLoad> batches{};
   CollectiveBytes mean_bytes{};  ///< The mean of all full batches, without the all-reduce.
-  bool is_cold_start = false;    ///< Some cache was still filling when the trace ended.
+  /// Each batch's `ranks` under each guess, if some cache's traffic is an estimate.
+  std::vector<Guesses<std::vector<RankLoad>>> guessed_ranks{};
 };
 
 struct LoadOptions {
@@ -60,7 +67,7 @@ struct LoadOptions {
 };
 
 /// Counts the lookups of each shard, and replays those of cached tables through FBGEMM's LRU
-/// caches.
+/// caches. A cache that had not filled before the kept batches moves what it would in a long run.
 Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware& hardware,
                     const LoadOptions& options);
 

@@ -77,8 +77,8 @@ TEST_CASE("costs follow the cache, the optimizer, the hardware and the postprocs
   CHECK((us_of(both[0], "postproc") == 900 && us_of(both[1], "late_postproc") == 900));
   CHECK(both[0]["step_us"] < both[1]["step_us"]);
   CHECK(shop.run("pipeline t.h5 --schedule fused --postproc hash,hash,position_weights")
-            .json()["notes"] ==
-        Json{R"(postproc "position_weights" runs in forward, since it has parameters)"});
+            .json()["notes"][0] ==
+        R"(postproc "position_weights" runs in forward, since it has parameters)");
 }
 
 TEST_CASE("the network's rate is stated, and can be given or fitted", "[pipeline]") {
