@@ -49,7 +49,7 @@ Call::Call(const Command& command, Value options, std::vector<std::string> files
       import_defaults_(std::move(import_defaults)) {
   read_fields(given_, fields_of(common_), names_of(command.all_options));
   for (const char* other : {"sharding", "load_factor"}) {
-    if (has("plan") && has(other) && command.name != "plan")
+    if (has("plan") && has(other) && command.name != "plan" && command.name != "curve")
       throw Error("plan", fmt::format("says what `{}` does", other), "pass one of them");
   }
   if (const auto ranks = launch(); ranks && common_.stream.threads == 0) {

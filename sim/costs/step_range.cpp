@@ -39,6 +39,23 @@ void scale_dense(Scenario& scenario, double factor) {
   for (const char* stage : {"forward", "backward"}) scenario.model.stage_us[stage] *= factor;
 }
 
+/// The steady misses of caches that the trace did not fill, as multiples of the rows that they
+/// fetch.
+Uncertainty uncertainty_of_misses(const Loads& loads) {
+  const auto fetched = [&](Guess guess) {
+    double bytes = 1;
+    for (const auto& batch : loads.guessed_ranks) {
+      for (const RankLoad& rank : batch[guess]) bytes += rank.work.cache_fill.to_gpu_bytes;
+    }
+    return bytes;
+  };
+  return {"caches' steady misses", fetched(Guess::low) / fetched(Guess::likely),
+          fetched(Guess::high) / fetched(Guess::likely), [](Scenario& scenario, double factor) {
+            if (factor != 1)
+              scenario.loads = scenario.loads.at(factor < 1 ? Guess::low : Guess::high);
+          }};
+}
+
 /// Simulates a few steps. If `fitted` is given, the fitted times are taken from that scenario.
 double short_run_step_us(const Schedule& schedule, const Scenario& scenario,
                          const Scenario* fitted) {
@@ -63,6 +80,7 @@ std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dens
                                {"host link", 0.9, 2, scale_link},
                                {"launches", 0.5, 2, scale_launches}};
   if (is_dense_assumed) all.push_back({"dense time", 0.5, 2, scale_dense});
+  if (loads.is_estimate()) all.push_back(uncertainty_of_misses(loads));
   if (loads.ranks > 1) all.push_back({"collectives in a host", 0.85, 1.2, scale_curves});
   if (loads.ranks > loads.ranks_per_host)
     all.push_back({"network", 0.7, scenario.hardware.is_network_assumed ? 4 : 1.6, scale_network});

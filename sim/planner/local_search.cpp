@@ -11,6 +11,9 @@
 namespace embsim {
 namespace {
 
+/// The temperature at which annealing starts, as a share of the cost for each table.
+constexpr double kFirstTemperature = 0.05;
+
 /// The storage of a split that is most like one of another split.
 int most_like(const Storage& storage, const Split& split) {
   const auto share_in_hbm = [](const Storage& own) {
@@ -76,6 +79,7 @@ void LocalSearch::place_greedily() {
         spec.dim * (1 + std::reduce(ids.begin(), ids.end())) * (1 + 100 * std::min(fills, 1.0)), t);
   }
   std::ranges::sort(by_size, std::greater());
+  proposal_.blur(0.5);
   for (const auto& [size, table] : by_size) {
     std::pair<double, Choice> best{std::numeric_limits<double>::infinity(), {}};
     for (const int split : allowed_[table]) {
@@ -183,29 +187,37 @@ LocalSearch::Change LocalSearch::change_something() {
   }
 }
 
-std::optional<Choices> LocalSearch::anneal(std::int64_t changes) {
-  // Both are geometric series. A whole budget of excess costs from 1 to 1,000 times the start.
-  const double start_cost = proposal_.cost();
-  const double start_temperature = 0.05 * start_cost / space_.tables();
-  constexpr double kCooling = 1e-3;
-  double cost = start_cost;
-  double excess = proposal_.excess();
+std::optional<Choices> LocalSearch::wander(std::int64_t changes, double temperature, double price) {
+  const auto priced = [&] { return proposal_.cost() + price * proposal_.excess(); };
+  double cost = priced();
   std::optional<Choices> best;
   double least = std::numeric_limits<double>::infinity();
-  for (std::int64_t made = 0; made < changes; ++made) {
-    if (excess == 0 && cost < least) std::tie(best, least) = std::pair(proposal_.choices(), cost);
-    if (made % 1024 == 0) interruption_point();
+  for (std::int64_t made = 0; made <= changes; ++made) {
+    if (cost < least && proposal_.excess() == 0)
+      std::tie(best, least) = std::pair(proposal_.choices(), cost);
     const Change replaced = change_something();
     if (replaced.empty()) continue;
-    const double cooled = std::pow(kCooling, ratio(made, changes));
-    const double rise = proposal_.cost() - cost +
-                        start_cost / cooled * (proposal_.excess() - excess) / space_.given.ranks;
-    if (rise <= 0 || random_.chance(std::exp(-rise / (start_temperature * cooled)))) {
-      cost = proposal_.cost();
-      excess = proposal_.excess();
+    const double changed = priced();
+    if (changed <= cost || random_.chance(std::exp((cost - changed) / temperature))) {
+      cost = changed;
     } else {
       for (const auto& [table, choice] : replaced) proposal_.put(table, choice);
     }
+  }
+  return best;
+}
+
+std::optional<Choices> LocalSearch::anneal(std::int64_t changes) {
+  constexpr int kStages = 10;
+  const double cost = proposal_.cost();
+  std::optional<Choices> best;
+  for (int stage = 0; stage < kStages; ++stage) {
+    interruption_point();
+    const double left = std::ldexp(1, -stage);
+    proposal_.blur(std::lerp(0.9, 0.1, stage / (kStages - 1.0)));
+    if (auto found = wander(changes / kStages, kFirstTemperature * left * cost / space_.tables(),
+                            cost / left / space_.given.ranks))
+      best = std::move(found);
   }
   return best;
 }

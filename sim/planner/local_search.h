@@ -25,9 +25,10 @@ class LocalSearch {
   void place_greedily();
   /// Chooses every table's storage anew, to make the best of the ranks' HBM. Shards do not move.
   void pack_memory();
-  /// Simulated annealing over so many changes. A rank may be over its budget for a price, which
-  /// rises as the temperature falls. This returns the best plan that fitted, if any did, and leaves
-  /// the proposal with the last one, which may be a little over.
+  /// Simulated annealing over so many changes. From stage to stage, the temperature halves, the
+  /// blur falls, and the price of being over a budget doubles. This returns the best plan that
+  /// fitted in the latest stage that had one, and leaves the proposal with the last plan, which may
+  /// not fit.
   std::optional<Choices> anneal(std::int64_t changes);
 
  private:
@@ -40,6 +41,8 @@ class LocalSearch {
   Change swap_shards(int table, int other);
   Change store_anew(int table);
   Change change_something();
+  /// One stage of annealing, in which a whole budget of excess costs `price`.
+  std::optional<Choices> wander(std::int64_t changes, double temperature, double price);
 
   template <class T>
   int any_of(const std::vector<T>& list) {

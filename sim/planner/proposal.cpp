@@ -11,8 +11,26 @@ namespace {
 constexpr int kSteps = 2;
 /// A stage that is hidden now may come to light as it grows, so it is never free.
 constexpr double kLeastWeight = 0.05;
-/// The ranks' mean counts for this much beside the slowest, so that any saving is worth something.
-constexpr double kWeightOfMean = 0.05;
+
+/// The greatest of some values, and their mean of the fourth power.
+class SoftMaximum {
+ public:
+  void add(double value) {
+    most_ = std::max(most_, value);
+    sum_ += (value * value) * (value * value);
+    ++count_;
+  }
+
+  /// What multiplies the maximum, if the mean has that share in a blend with it.
+  double factor(double blur) const {
+    return most_ > 0 ? std::lerp(1.0, std::sqrt(std::sqrt(sum_ / count_)) / most_, blur) : 1;
+  }
+
+ private:
+  double most_ = 0;
+  double sum_ = 0;
+  int count_ = 0;
+};
 
 }  // namespace
 
@@ -83,8 +101,9 @@ void Proposal::add(int table, int sign) {
 void Proposal::refresh() {
   if (!std::exchange(has_changed_, false)) return;
   BatchLoad& batch = loads_.batches.front();
-  batch.exchanges = exchanges_of(space_.given, traffic_, space_.survey.is_weighted());
+  batch.exchanges = blurred_exchanges();
   slowest_.assign(stages_.size(), {});
+  std::vector<SoftMaximum> times(stages_.size());
   double most_output = 1;
   for (int r = 0; r < std::ssize(ranks_); ++r) {
     Rank& rank = ranks_[r];
@@ -98,6 +117,7 @@ void Proposal::refresh() {
       if (stages_[s]->collective) continue;
       if (rank.has_changed) rank.costs[s] = cluster_.cost(*stages_[s], 0, r);
       rank.weighted_us += weights_[s] * rank.costs[s].us;
+      times[s].add(rank.costs[s].us);
       if (rank.costs[s].us > slowest_[s].us) slowest_[s] = rank.costs[s];
     }
     rank.has_changed = false;
@@ -105,11 +125,31 @@ void Proposal::refresh() {
   }
   collective_us_per_byte_ = 0;
   for (std::size_t s = 0; s < stages_.size(); ++s) {
+    slowest_[s].us *= times[s].factor(blur_);
     if (!stages_[s]->collective) continue;
     slowest_[s] = cluster_.cost(*stages_[s], 0, 0);
     if (stages_[s]->role != Role::all_reduce)
       collective_us_per_byte_ += weights_[s] * slowest_[s].us / most_output;
   }
+}
+
+// A collective lasts as long as its largest share, so all ranks' shares are scaled alike.
+Exchanges Proposal::blurred_exchanges() const {
+  std::vector<RankTraffic> traffic = traffic_;
+  for (std::size_t type = 0; type < kShardings; ++type) {
+    for (const auto amount : {&Traffic::ids, &Traffic::pooled, &Traffic::unpooled}) {
+      SoftMaximum shares;
+      for (const RankTraffic& rank : traffic) shares.add(rank[type].*amount);
+      const double factor = shares.factor(blur_);
+      for (RankTraffic& rank : traffic) rank[type].*amount *= factor;
+    }
+  }
+  return exchanges_of(space_.given, traffic, space_.survey.is_weighted());
+}
+
+void Proposal::blur(double share) {
+  blur_ = share;
+  has_changed_ = true;
 }
 
 double Proposal::cost() {
@@ -118,7 +158,6 @@ double Proposal::cost() {
   for (std::size_t s = 0; s < stages_.size(); ++s)
     us += weights_[s] * slowest_[s].us +
           launch_weight_ * (slowest_[s].launch_us + slowest_[s].trailing_us);
-  for (const Rank& rank : ranks_) us += kWeightOfMean * rank.weighted_us / space_.given.ranks;
   return us;
 }
 
@@ -153,6 +192,7 @@ double Proposal::dram_excess() const {
 }
 
 double Proposal::step_us() {
+  blur(0);
   refresh();
   Cluster cluster = cluster_;
   cluster.has_replicas = loads_.replica_bytes > 0 && space_.given.ranks > 1;
@@ -161,6 +201,7 @@ double Proposal::step_us() {
 
 // One rank stands for all here, with each stage as on its slowest.
 void Proposal::learn_weights() {
+  blur(0);
   refresh();
   const auto step_with = [&](const std::vector<StageCost>& costs) {
     Cluster slowest = cluster_;

@@ -13,6 +13,9 @@ namespace embsim {
 /// The simulator is too slow to time every such change. So the cost is a weighted sum of each
 /// stage's time on its slowest rank, where a stage's weight is how much of an added microsecond the
 /// simulator shows in the step. A stage that the schedule hides thus weighs little.
+///
+/// While two ranks are equally slow, no change to one table lowers a maximum. So the cost can be
+/// blurred: each maximum is then blended with a mean in which the slower ranks count for more.
 class Proposal {
  public:
   /// The proposal starts with no table placed, and with every stage exposed.
@@ -26,6 +29,8 @@ class Proposal {
   void take(int table);
   void put_all(const Choices& choices);
 
+  /// Sets the mean's share in that blend, from 0 to 1.
+  void blur(double share);
   /// The weighted sum of the stages' times, in microseconds.
   double cost();
   /// The weighted time of a rank that had only this load.
@@ -65,6 +70,7 @@ class Proposal {
   void add(int table, int sign);
   /// Brings the loads and the stages' costs up to date.
   void refresh();
+  Exchanges blurred_exchanges() const;
 
   SearchSpace& space_;
   const Schedule& given_schedule_;
@@ -77,9 +83,10 @@ class Proposal {
   Loads loads_;
   Cluster cluster_;  ///< Reads `loads_`.
   bool has_changed_ = true;
+  double blur_ = 0;
 
   std::vector<const Stage*> stages_;  ///< The stages that the schedule runs.
-  std::vector<StageCost> slowest_;    ///< Each stage's cost on its slowest rank.
+  std::vector<StageCost> slowest_;    ///< Each stage's cost on its slowest rank, as blurred.
   std::vector<double> weights_;
   double launch_weight_ = 0;
   double collective_us_per_byte_ = 0;

@@ -12,10 +12,10 @@ namespace embsim {
 namespace {
 
 /// A few batches that are evenly spread over the last full ones, which a simulation costs.
-std::set<std::int64_t> batches_to_keep(TraceReader& trace, std::int64_t costed) {
+std::set<std::int64_t> batches_to_keep(const TraceReader& trace, const FullBatches& full,
+                                       std::int64_t costed) {
   constexpr std::int64_t kMostIds = 1 << 25;
   constexpr std::int64_t kMostBatches = 32;
-  const FullBatches full(trace);
   const std::int64_t ids = std::max<std::int64_t>(1, trace.lookups() / trace.batches());
   const std::int64_t count =
       std::clamp<std::int64_t>(kMostIds / ids, 1, std::min(kMostBatches, costed));
@@ -34,7 +34,8 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
   }
   std::vector<FootprintCounter> counters;
   for (const ShardedTable& table : plan.tables) counters.emplace_back(table.spec.rows);
-  const std::set<std::int64_t> kept = batches_to_keep(trace, options.batches);
+  const FullBatches full(trace);
+  const std::set<std::int64_t> kept = batches_to_keep(trace, full, options.batches);
 
   TraceBatch batch;
   for (std::int64_t number = 0; number < trace.batches(); ++number) {
@@ -42,14 +43,15 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
     if (kept.contains(number)) input_ = input_of(batch, plan.ranks);
     if (options.postproc) options.postproc(number, batch);
     is_weighted_ = !batch.sparse.per_sample_weights.empty();
+    const bool is_full = std::ranges::binary_search(full.numbers, number);
     run_tasks(std::ssize(tables_), thread_count(options.threads), [&](std::int64_t t) {
       Table& table = tables_[t];
       for (std::size_t f = 0; f < table.features.size(); ++f) {
         const auto rows = batch.sparse.indices_of(table.features[f]);
         table.pooling_factors[f] += static_cast<double>(rows.size());
-        counters[t].add(rows);
+        if (is_full) counters[t].add(rows);
       }
-      counters[t].end_batch();
+      if (is_full) counters[t].end_batch();
       if (!kept.contains(number)) return;
       table.whole.emplace_back().assign(batch.sparse, table.features);
       table.first_rank.emplace_back().assign(batch.sparse, table.features, {0, plan.ranks});
