@@ -13,6 +13,9 @@ namespace {
 
 /// The temperature at which annealing starts, as a share of the cost for each table.
 constexpr double kFirstTemperature = 0.05;
+/// The blur at which annealing starts, and the share of it that is kept from stage to stage.
+constexpr double kFirstBlur = 0.8;
+constexpr double kBlurKept = 0.7;
 
 /// The storage of a split that is most like one of another split.
 int most_like(const Storage& storage, const Split& split) {
@@ -207,15 +210,16 @@ std::optional<Choices> LocalSearch::wander(std::int64_t changes, double temperat
   return best;
 }
 
-std::optional<Choices> LocalSearch::anneal(std::int64_t changes) {
+std::optional<Choices> LocalSearch::anneal(std::int64_t changes, int first_stage) {
   constexpr int kStages = 10;
   const double cost = proposal_.cost();
   std::optional<Choices> best;
-  for (int stage = 0; stage < kStages; ++stage) {
+  for (int stage = first_stage; stage < kStages; ++stage) {
     interruption_point();
     const double left = std::ldexp(1, -stage);
-    proposal_.blur(std::lerp(0.9, 0.1, stage / (kStages - 1.0)));
-    if (auto found = wander(changes / kStages, kFirstTemperature * left * cost / space_.tables(),
+    proposal_.blur(kFirstBlur * std::pow(kBlurKept, stage));
+    if (auto found = wander(changes / (kStages - first_stage),
+                            kFirstTemperature * left * cost / space_.tables(),
                             cost / left / space_.given.ranks))
       best = std::move(found);
   }

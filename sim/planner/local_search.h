@@ -1,14 +1,11 @@
 #pragma once
 
-#include <bitset>
 #include <optional>
 
 #include "core/portable/random.h"
 #include "sim/planner/proposal.h"
 
 namespace embsim {
-
-using ShardingTypes = std::bitset<kShardings>;
 
 /// Builds a proposal and improves it, a table or two at a time. Its random choices are the same in
 /// every run.
@@ -29,7 +26,8 @@ class LocalSearch {
   /// blur falls, and the price of being over a budget doubles. This returns the best plan that
   /// fitted in the latest stage that had one, and leaves the proposal with the last plan, which may
   /// not fit.
-  std::optional<Choices> anneal(std::int64_t changes);
+  /// A later `first_stage` keeps more of the plan as it is.
+  std::optional<Choices> anneal(std::int64_t changes, int first_stage);
 
  private:
   using Change = std::vector<std::pair<int, Choice>>;

@@ -10,27 +10,27 @@
 
 // Each sharding type has TBEs and collectives of its own, whose fixed costs go only when the last
 // table of that type does. Small changes therefore seldom lead from one mix of types to another. So
-// the search first makes a short attempt with each of many mixes, and then goes on for longer from
-// the best few, with all types allowed.
+// the search first makes a short attempt with each of many mixes, whose fixed costs it takes as
+// paid. It then goes on for longer from the best few, and at last allows them all types.
 
 namespace embsim {
 namespace {
 
 constexpr std::size_t kMixesContinued = 3;
-constexpr int kRounds = 3;
+constexpr int kRounds = 4;
 /// Load factors grow and shrink by this factor, which is about 4%.
 const double kFinerStep = std::exp2(1.0 / 16);
 
-/// Each type alone, and each type or pair of types beside data-parallel tables.
+/// Each type alone and each pair of types, with and without data-parallel tables beside them.
 std::vector<ShardingTypes> mixes_of_types() {
-  const auto bit = [](std::size_t type) { return ShardingTypes().set(type); };
   constexpr auto kReplicas = static_cast<std::size_t>(Sharding::data_parallel);
   std::vector<ShardingTypes> mixes;
   for (std::size_t one = 0; one < kShardings; ++one) {
-    if (one == kReplicas) continue;
-    mixes.push_back(bit(one));
-    for (std::size_t two = one; two < kShardings; ++two)
-      mixes.push_back(bit(one) | bit(two) | bit(kReplicas));
+    for (std::size_t two = one; two < kShardings; ++two) {
+      if (one == kReplicas || two == kReplicas) continue;
+      const ShardingTypes pair = ShardingTypes().set(one).set(two);
+      mixes.insert(mixes.end(), {pair, ShardingTypes(pair).set(kReplicas)});
+    }
   }
   return mixes;
 }
@@ -95,17 +95,18 @@ class Search {
     for (const ShardingTypes types : mixes_of_types()) {
       if (!has_all(types) || !tried.insert(local_.splits_with(types)).second) continue;
       local_.allow(types);
+      proposal_.prepay(types);
       local_.place_greedily();
       local_.pack_memory();
-      attempts.push_back(improve(changes(100)));
+      attempts.push_back(improve(changes(150), 0, types));
     }
     std::ranges::stable_sort(attempts, {}, &Found::order);
     attempts.resize(std::min(attempts.size(), kMixesContinued));
-    local_.allow(ShardingTypes().set());
     for (Found& attempt : attempts) {
       for (int round = 0; round < kRounds; ++round) {
+        local_.allow(round + 1 < kRounds ? types_of(attempt.choices) : ShardingTypes().set());
         proposal_.put_all(attempt.choices);
-        attempt = std::ranges::min(attempt, improve(changes(400)), {}, &Found::order);
+        attempt = std::ranges::min(attempt, improve(changes(600), round, {}), {}, &Found::order);
       }
     }
     if (best_.empty()) throw why_none_fits(std::ranges::min(attempts, {}, &Found::order));
@@ -124,6 +125,13 @@ class Search {
     double excess;
     double step_us;
   };
+
+  ShardingTypes types_of(const Choices& choices) const {
+    ShardingTypes types;
+    for (int t = 0; t < space_.tables(); ++t)
+      types.set(static_cast<std::size_t>(space_.split(t, choices[t]).table.sharding));
+    return types;
+  }
 
   /// Whether each of these types is open to some table.
   bool has_all(ShardingTypes types) const {
@@ -146,20 +154,18 @@ class Search {
   Found judge() {
     const Found found{proposal_.choices(), proposal_.excess(), proposal_.step_us()};
     if (found.excess > 0) return found;
-    std::set<Sharding> types;
-    for (int t = 0; t < space_.tables(); ++t)
-      types.insert(space_.split(t, found.choices[t]).table.sharding);
-    Found& best = best_.try_emplace(types, found).first->second;
+    Found& best = best_.try_emplace(types_of(found.choices).to_ulong(), found).first->second;
     if (found.step_us < best.step_us) best = found;
     return found;
   }
 
   /// Anneals the proposal, and returns the best of what it was, what it has become, and the best
   /// plan on the way.
-  Found improve(std::int64_t changes) {
+  Found improve(std::int64_t changes, int first_stage, ShardingTypes prepaid) {
     std::vector found{judge()};
     proposal_.learn_weights();
-    const std::optional<Choices> on_the_way = local_.anneal(changes);
+    proposal_.prepay(prepaid);
+    const std::optional<Choices> on_the_way = local_.anneal(changes, first_stage);
     local_.pack_memory();
     found.push_back(judge());
     if (on_the_way) {
@@ -198,7 +204,7 @@ class Search {
   SearchSpace& space_;
   Proposal proposal_;
   LocalSearch local_;
-  std::map<std::set<Sharding>, Found> best_;
+  std::map<std::uint64_t, Found> best_;  ///< By the bits of the sharding types.
 };
 
 }  // namespace

@@ -12,23 +12,27 @@ constexpr int kSteps = 2;
 /// A stage that is hidden now may come to light as it grows, so it is never free.
 constexpr double kLeastWeight = 0.05;
 
-/// The greatest of some values, and their mean of the fourth power.
+/// Blends the maximum of some values with their means.
 class SoftMaximum {
  public:
   void add(double value) {
     most_ = std::max(most_, value);
-    sum_ += (value * value) * (value * value);
+    sum_ += value;
+    sum_of_powers_ += (value * value) * (value * value);
     ++count_;
   }
 
-  /// What multiplies the maximum, if the mean has that share in a blend with it.
+  /// What multiplies the maximum at that blur. Half way, that gives the mean of fourth powers.
   double factor(double blur) const {
-    return most_ > 0 ? std::lerp(1.0, std::sqrt(std::sqrt(sum_ / count_)) / most_, blur) : 1;
+    if (most_ <= 0) return 1;
+    const double half_way = std::sqrt(std::sqrt(sum_of_powers_ / count_));
+    return std::lerp(half_way, blur < 0.5 ? most_ : sum_ / count_, std::abs(2 * blur - 1)) / most_;
   }
 
  private:
   double most_ = 0;
   double sum_ = 0;
+  double sum_of_powers_ = 0;
   int count_ = 0;
 };
 
@@ -77,7 +81,7 @@ void Proposal::add(int table, int sign) {
   const Split& split = space_.split(table, choice);
   const SearchSpace::Demand& demand = space_.demand(table, choice.split, choice.storage);
   const bool is_cached = split.storages[choice.storage].placement == Placement::cached;
-  loads_.replica_bytes += sign * replica_bytes(split.table);
+  replica_bytes_ += sign * replica_bytes(split.table);
   has_changed_ = true;
   for (int unmoved = 0; const Share& share : demand.shares) {
     const int number = space_.rank_of(table, choice, unmoved++);
@@ -101,6 +105,8 @@ void Proposal::add(int table, int sign) {
 void Proposal::refresh() {
   if (!std::exchange(has_changed_, false)) return;
   BatchLoad& batch = loads_.batches.front();
+  loads_.replica_bytes =
+      replica_bytes_ + (prepaid_[static_cast<std::size_t>(Sharding::data_parallel)] ? 1 : 0);
   batch.exchanges = blurred_exchanges();
   slowest_.assign(stages_.size(), {});
   std::vector<SoftMaximum> times(stages_.size());
@@ -109,8 +115,9 @@ void Proposal::refresh() {
     Rank& rank = ranks_[r];
     if (rank.has_changed) {
       RankLoad& load = batch.ranks[r] = rank.of_shards;
-      for (const auto& [number, tbe] : rank.tbes)
-        load.work = load.work + work_of(space_.hardware, tbe.kind);
+      for (const auto& [number, tbe] : rank.tbes) {
+        if (prepaid_.none()) load.work = load.work + work_of(space_.hardware, tbe.kind);
+      }
     }
     rank.weighted_us = 0;
     for (std::size_t s = 0; s < stages_.size(); ++s) {
@@ -143,6 +150,7 @@ Exchanges Proposal::blurred_exchanges() const {
       const double factor = shares.factor(blur_);
       for (RankTraffic& rank : traffic) rank[type].*amount *= factor;
     }
+    if (prepaid_[type]) traffic.front()[type] = traffic.front()[type] + Traffic{1, 1, 1, 0};
   }
   return exchanges_of(space_.given, traffic, space_.survey.is_weighted());
 }
@@ -150,6 +158,12 @@ Exchanges Proposal::blurred_exchanges() const {
 void Proposal::blur(double share) {
   blur_ = share;
   has_changed_ = true;
+}
+
+void Proposal::prepay(ShardingTypes types) {
+  prepaid_ = types;
+  has_changed_ = true;
+  for (Rank& rank : ranks_) rank.has_changed = true;
 }
 
 double Proposal::cost() {
@@ -193,6 +207,7 @@ double Proposal::dram_excess() const {
 
 double Proposal::step_us() {
   blur(0);
+  prepay({});
   refresh();
   Cluster cluster = cluster_;
   cluster.has_replicas = loads_.replica_bytes > 0 && space_.given.ranks > 1;
@@ -202,6 +217,7 @@ double Proposal::step_us() {
 // One rank stands for all here, with each stage as on its slowest.
 void Proposal::learn_weights() {
   blur(0);
+  prepay({});
   refresh();
   const auto step_with = [&](const std::vector<StageCost>& costs) {
     Cluster slowest = cluster_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <map>
 #include <vector>
 
@@ -8,6 +9,8 @@
 
 namespace embsim {
 
+using ShardingTypes = std::bitset<kShardings>;
+
 /// A plan under search, whose cost is quick to find again after a change to one table.
 ///
 /// The simulator is too slow to time every such change. So the cost is a weighted sum of each
@@ -15,7 +18,7 @@ namespace embsim {
 /// simulator shows in the step. A stage that the schedule hides thus weighs little.
 ///
 /// While two ranks are equally slow, no change to one table lowers a maximum. So the cost can be
-/// blurred: each maximum is then blended with a mean in which the slower ranks count for more.
+/// blurred, which moves each maximum over the ranks towards their mean.
 class Proposal {
  public:
   /// The proposal starts with no table placed, and with every stage exposed.
@@ -29,8 +32,11 @@ class Proposal {
   void take(int table);
   void put_all(const Choices& choices);
 
-  /// Sets the mean's share in that blend, from 0 to 1.
+  /// Sets the blur, from 0 for the maximum to 1 for the mean.
   void blur(double share);
+  /// Takes the fixed costs of these types' TBEs and collectives as paid, so that the first table of
+  /// a type costs no more than the next. With no types, costs are the true ones again.
+  void prepay(ShardingTypes types);
   /// The weighted sum of the stages' times, in microseconds.
   double cost();
   /// The weighted time of a rank that had only this load.
@@ -46,7 +52,7 @@ class Proposal {
   double dram_excess() const;
   double excess() const { return hbm_excess() + dram_excess(); }
 
-  /// Simulates a few steps on all ranks.
+  /// Simulates a few steps on all ranks. This and `learn_weights` end any blur and prepayment.
   double step_us();
   /// Moves the weights half way to those that the simulator gives for the plan as it is now.
   void learn_weights();
@@ -84,6 +90,8 @@ class Proposal {
   Cluster cluster_;  ///< Reads `loads_`.
   bool has_changed_ = true;
   double blur_ = 0;
+  ShardingTypes prepaid_;
+  double replica_bytes_ = 0;
 
   std::vector<const Stage*> stages_;  ///< The stages that the schedule runs.
   std::vector<StageCost> slowest_;    ///< Each stage's cost on its slowest rank, as blurred.
