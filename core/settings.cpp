@@ -150,7 +150,15 @@ Fields fields_of(CollisionOptions& options) {
 }
 
 Fields fields_of(ShardingOptions& options) {
-  const auto set_sharding = [&](const Value& given) {
+  const auto set_plan = [&](const Value& given) {
+    if (given.is_object()) {
+      options.contents = dump(given);
+    } else {
+      given.read(options.file);
+    }
+  };
+  const auto set_sharding = [&options, set_plan](const Value& given) {
+    if (given.is_object()) return set_plan(given);
     const std::string how = given.text();
     std::error_code is_absent;
     const bool is_name =
@@ -160,13 +168,6 @@ Fields fields_of(ShardingOptions& options) {
       options.file = how;
     } else {
       options.sharding = parse_sharding(how, given.place());
-    }
-  };
-  const auto set_plan = [&](const Value& given) {
-    if (given.is_object()) {
-      options.contents = dump(given);
-    } else {
-      given.read(options.file);
     }
   };
   const auto set_comm_dtype = [&](const Value& given) {

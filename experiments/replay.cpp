@@ -155,7 +155,7 @@ Fields fields_of(ReplayOptions& options) {
                              .within(0, CacheDirectory::kMaxLockedBatches - 1),
                          backend_field(options.backend, "where the caches run")} +
                       fields_of(options.multipass)) +
-         without(fields_of(options.sharding), {"plan"});
+         fields_of(options.sharding);
 }
 
 Fields fields_of(const ReplayResult& result) {

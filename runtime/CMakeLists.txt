@@ -9,7 +9,7 @@ embsim_layer(runtime
   sharding/layout.cpp sharding/output_dist.cpp sharding/reduced_update.cpp
   sharding/plan_file.cpp sharding/router.cpp sharding/shard_module.cpp
   sharding/sharded_checkpoint.cpp sharding/sharded_embedding.cpp sharding/sharded_step.cpp
-  sharding/sharding_plan.cpp
+  sharding/plan_checks.cpp sharding/sharding_plan.cpp sharding/torchrec_plan.cpp
   sharding/ranks/agreement.cpp sharding/ranks/comm_buffer.cpp sharding/ranks/launch.cpp
   tables/device_steps.cpp tables/embedding_module.cpp tables/features.cpp tables/owned_table.cpp
   tables/raw_batch.cpp
@@ -36,7 +36,7 @@ target_link_libraries(embsim_runtime
           $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_runtime)
 embsim_cold_code(embsim_runtime
-  "settings|options|manifest|plan_file|pipeline/(hazards|schedule|timeline)|sharding/(layout|shard_module)")
+  "settings|options|manifest|plan_(checks|file)|torchrec_plan|pipeline/(hazards|schedule|timeline)|sharding/(layout|shard_module)")
 
 if(EMBSIM_HAS_ROCKSDB)
   target_sources(embsim_runtime PRIVATE tables/kv/rocksdb_store.cpp)

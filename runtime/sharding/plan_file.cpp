@@ -1,10 +1,16 @@
 #include "runtime/sharding/plan_file.h"
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+
 #include <numeric>
 #include <set>
 
 #include "core/base/fields.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
+#include "runtime/sharding/plan_checks.h"
+#include "runtime/sharding/torchrec_plan.h"
 
 namespace embsim {
 namespace {
@@ -12,53 +18,9 @@ namespace {
 constexpr std::int64_t kVersion = 2;
 constexpr const char* kHint = "docs/reference/sharding.md shows a plan";
 
-/// Whether the ranks are those of whole hosts, one host after another and each in order.
-bool are_whole_hosts(const ShardingPlan& plan, const std::vector<int>& ranks) {
-  const int size = plan.ranks_per_host;
-  for (int i = 0; i < std::ssize(ranks); ++i) {
-    if (ranks[i] != plan.host_of(ranks[i - i % size]) * size + i % size) return false;
-  }
-  return ranks.size() % size == 0;
-}
-
-void read_ranks(const Value& setting, const ShardingPlan& plan, ShardedTable& table) {
-  using enum Sharding;
-  setting.read(table.ranks, {0, plan.ranks - 1.0L});
-  const std::vector<int>& ranks = table.ranks;
-  const auto require = [&](bool holds, const std::string& cause, const std::string& hint) {
-    if (!holds) throw setting.error(cause, hint);
-  };
-  const std::string hosts = fmt::format("a host has {}; `ranks_per_host` changes that",
-                                        pluralize(plan.ranks_per_host, "rank"));
-  const bool repeats = std::set(ranks.begin(), ranks.end()).size() < ranks.size();
-  const bool on_one_host = std::ranges::all_of(
-      ranks, [&](int rank) { return plan.host_of(rank) == plan.host_of(ranks.front()); });
-  require(!ranks.empty(), "is empty", "name a rank, or leave the key out");
-  switch (table.sharding) {
-    case table_wise:
-      return require(ranks.size() == 1, "names several for a table that is not split",
-                     R"(name one, or set sharding to "rw" or "cw")");
-    case row_wise:
-      // TorchRec's own row-wise tables span all ranks, so this one can only be table-row-wise.
-      if (plan.hosts() > 1 && on_one_host && are_whole_hosts(plan, ranks))
-        table.sharding = table_row_wise;
-      return require(!repeats, "names a rank twice", "a rank has one block of a table's rows");
-    case data_parallel:
-      return require(
-          !repeats && std::ssize(ranks) == plan.ranks,
-          fmt::format("does not name each of the {} once", pluralize(plan.ranks, "rank")),
-          "leave it out, since a data-parallel table is on every rank");
-    case table_row_wise:
-      return require(on_one_host && are_whole_hosts(plan, ranks) && !repeats,
-                     "is not all the ranks of one host, in order", hosts);
-    case table_column_wise:
-      return require(on_one_host, "names ranks of several hosts", hosts);
-    case grid:
-      return require(are_whole_hosts(plan, ranks),
-                     "is not all the ranks of a host for each slice, in order", hosts);
-    case column_wise:
-      return;
-  }
+/// The sizes under a key, unless the key is absent or its list is empty.
+std::optional<Value> sizes_under(const Value& entry, std::string_view key) {
+  return entry.items_of(key).empty() ? std::nullopt : entry.find(key);
 }
 
 /// Reads the heights of a table's blocks, or the widths of its slices.
@@ -76,7 +38,7 @@ void read_columns(const Value& entry, const ShardingPlan& plan, ShardedTable& ta
   const int per_slice = table.sharding == Sharding::grid ? plan.ranks_per_host : 1;
   const int slices = static_cast<int>(table.ranks.size()) / per_slice;
   const int dim = table.spec.dim;
-  if (const auto sizes = entry.find("column_sizes")) {
+  if (const auto sizes = sizes_under(entry, "column_sizes")) {
     if (!splits_columns(table.sharding))
       throw sizes->error("is given, but its table is not split by columns",
                          R"(set sharding to "cw", "twcw" or "grid")");
@@ -113,22 +75,23 @@ void read_rows(const Value& sizes, const ShardingPlan& plan, ShardedTable& table
         "give one for each rank; it may be 0");
 }
 
-void read_table(const Value& entry, std::set<std::string>& seen, ShardingPlan& plan) {
-  entry.allow_keys(
-      {"name", "sharding", "ranks", "row_sizes", "column_sizes", "placement", "load_factor"});
+/// Reads the keys that a table has both in a plan file and in a result of `plan`.
+ShardedTable& read_sharding(const Value& entry, std::set<std::string>& seen, ShardingPlan& plan) {
   const Value name = entry["name"];
-  std::vector<std::string_view> names;
-  for (const ShardedTable& table : plan.tables) names.push_back(table.spec.name);
-  ShardedTable& table = plan.tables[choose(name.text(), names, name.place())];
+  ShardedTable& table = table_named(name.text(), name, plan);
   if (!seen.insert(name.text()).second)
     throw name.error("names a table again", "give each one entry");
+  if (entry.has("rows"))
+    require_shape(entry, table.spec, entry["rows"].as<std::uint64_t>(),
+                  entry["dim"].as<std::uint64_t>());
 
-  if (const auto how = entry.find("sharding"))
+  if (const auto how = entry.find("sharding")) {
     table.sharding = parse_sharding(how->text(), how->place());
-  table.sharding_is_given |= entry.has("sharding") || entry.has("ranks");
+    table.sharding_is_given = true;
+  }
   if (const auto ranks = entry.find("ranks")) read_ranks(*ranks, plan, table);
   read_columns(entry, plan, table);
-  if (const auto sizes = entry.find("row_sizes")) read_rows(*sizes, plan, table);
+  if (const auto sizes = sizes_under(entry, "row_sizes")) read_rows(*sizes, plan, table);
 
   const bool is_replicated = table.sharding == Sharding::data_parallel;
   if (is_replicated) table.spec.placement = Placement::device;
@@ -136,41 +99,46 @@ void read_table(const Value& entry, std::set<std::string>& seen, ShardingPlan& p
   if (is_replicated && table.spec.placement != Placement::device)
     throw entry["placement"].error("is not device, but a data-parallel table lies in HBM",
                                    "leave it out");
-  entry.read_key("load_factor", table.load_factor, {0, 1e300, /*excludes_least=*/true});
-  if (entry.has("load_factor") && table.spec.placement != Placement::cached)
-    throw entry["load_factor"].error("is given, but its table is not cached", "leave it out");
+  entry.read_key("max_l1_cache_size", table.max_l1_cache_size, {1});
+  return table;
 }
 
-/// The number under a key, which must be the `given` one if there is both.
-std::optional<int> read_count(const Value& root, std::string_view key, std::optional<int> given) {
-  std::optional<int> count = given;
-  root.read_key(key, count, {1, ShardingPlan::kMostRanks});
-  if (given && count != given)
-    throw root[key].error(fmt::format("is {}, but there are {}", *count, *given),
-                          "use as many ranks as the plan has");
-  return count;
+void read_file_cache(const Value& entry, ShardedTable& table) {
+  for (const char* key : {"load_factor", "store", "max_l1_cache_size"}) {
+    if (entry.has(key) && table.spec.placement != Placement::cached)
+      throw entry[key].error("is given, but its table is not cached", "leave it out");
+  }
+  entry.read_key("load_factor", table.load_factor, kLoadFactors);
+  entry.read_key("store", table.store);
+  if (table.store == Store::resident)
+    throw entry["store"].error("is not dram or rocksdb",
+                               R"(for a table in HBM, set placement to "device")");
+  if (table.max_l1_cache_size && !table.is_key_value())
+    throw entry["max_l1_cache_size"].error(
+        "is given, but its table is not virtual and has no store",
+        "size its cache with load_factor");
 }
 
-Value parse_plan(const ShardingOptions& options) {
-  if (options.contents.empty()) return Value::read_toml(options.file, kHint);
-  const auto parse = options.contents.starts_with('{') ? Value::parse_json : Value::parse_toml;
-  return parse(options.contents, {"plan", kHint});
+void read_result_cache(const Value& entry, ShardedTable& table) {
+  read_compute_kernel(entry["compute_kernel"], table);
+  if (table.spec.placement == Placement::cached && !table.max_l1_cache_size)
+    entry["cache_load_factor"].read(table.load_factor, kLoadFactors);
 }
 
-}  // namespace
-
-void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan) {
-  const Value root = parse_plan(options);
-  root.require_version(kVersion);
-  root.allow_keys({"version", "ranks", "ranks_per_host", "comm_dtype", "one_tbe_per_table",
-                   "prefetch_pipeline", "optimizer", "table"});
-  plan.ranks = read_count(root, "ranks", options.ranks).value_or(1);
-  const auto within_job = [&](int count) { return std::min(count, plan.ranks); };
-  plan.ranks_per_host = within_job(
-      read_count(root, "ranks_per_host",
-                 options.ranks_per_host ? std::optional(within_job(*options.ranks_per_host))
-                                        : std::nullopt)
-          .value_or(host_size));
+void read_job(const Value& root, const ShardingOptions& options, int host_size,
+              ShardingPlan& plan) {
+  const auto count_of = [&](std::string_view key, std::optional<int> given, int most) {
+    std::optional<int> count = given;
+    root.read_key(key, count, {1, ShardingPlan::kMostRanks});
+    if (given && count && std::min(*count, most) != std::min(*given, most))
+      throw root[key].error(fmt::format("is {}, but there are {}", *count, *given),
+                            "use as many ranks as the plan has");
+    return count;
+  };
+  plan.ranks = count_of("ranks", options.ranks, ShardingPlan::kMostRanks).value_or(1);
+  plan.ranks_per_host =
+      std::min(count_of("ranks_per_host", options.ranks_per_host, plan.ranks).value_or(host_size),
+               plan.ranks);
   if (const auto types = root.find("comm_dtype"))
     plan.comm = comm_dtypes_of(types->is_text() ? std::vector{types->as<CommDtype>()}
                                                 : types->as<std::vector<CommDtype>>(),
@@ -179,8 +147,43 @@ void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan
   if (is_set("one_tbe_per_table")) plan.grouping = ShardingPlan::Grouping::one_per_table;
   plan.prefetch_pipeline |= is_set("prefetch_pipeline");
   root.read_key("optimizer", plan.optimizer);
+}
+
+Value parse_plan(const ShardingOptions& options) {
+  const bool is_file = options.contents.empty();
+  const std::string text = is_file ? read_file(options.file) : options.contents;
+  const bool is_json = absl::StartsWith(absl::StripLeadingAsciiWhitespace(text), "{");
+  return (is_json ? Value::parse_json : Value::parse_toml)(
+      text, {is_file ? options.file.string() : "plan", kHint});
+}
+
+}  // namespace
+
+void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan) {
+  const Value root = parse_plan(options);
+  const std::vector<std::string> keys = root.keys();
+  const auto holds_object = [&](const std::string& key) {
+    return root.has(key) && root[key].is_object();
+  };
+  // A TOML file with [table] in place of [[table]] also holds nothing but objects.
+  const bool is_toml = options.file.extension() == ".toml";
+  if (!is_toml && !keys.empty() && std::ranges::all_of(keys, holds_object))
+    return read_torchrec_plan(root, options, host_size, plan);
+
+  const bool is_result = !is_toml && root.has("tables");
+  if (!is_result) {
+    root.require_version(kVersion);
+    root.allow_keys({"version", "ranks", "ranks_per_host", "comm_dtype", "one_tbe_per_table",
+                     "prefetch_pipeline", "optimizer", "table"});
+  }
+  read_job(root, options, host_size, plan);
   std::set<std::string> seen;
-  for (const Value& entry : root["table"].items()) read_table(entry, seen, plan);
+  for (const Value& entry : root[is_result ? "tables" : "table"].items()) {
+    if (!is_result)
+      entry.allow_keys({"name", "sharding", "ranks", "row_sizes", "column_sizes", "placement",
+                        "load_factor", "store", "max_l1_cache_size"});
+    (is_result ? read_result_cache : read_file_cache)(entry, read_sharding(entry, seen, plan));
+  }
 }
 
 CommDtypes comm_dtypes_of(const std::vector<CommDtype>& types, const std::string& place) {
@@ -209,6 +212,9 @@ std::string to_plan_file(const ShardingPlan& plan) {
     if (!table.column_sizes.empty())
       text += fmt::format("column_sizes = [{}]\n", joined(table.column_sizes));
     if (table.load_factor) text += fmt::format("load_factor = {}\n", *table.load_factor);
+    if (table.store) text += fmt::format("store = \"{}\"\n", name_of(*table.store));
+    if (table.max_l1_cache_size)
+      text += fmt::format("max_l1_cache_size = {}\n", *table.max_l1_cache_size);
   }
   return text;
 }

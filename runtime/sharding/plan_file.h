@@ -9,8 +9,9 @@
 
 namespace embsim {
 
-/// Sets in `plan` whatever the options' plan names. Its ranks and hosts must agree with those that
-/// the options give. If neither gives the ranks of a host, `host_size` does.
+/// Sets in `plan` whatever the options' plan names. That is a plan file, or as JSON a result of the
+/// job `plan` or a plan of TorchRec's. Its ranks and hosts must agree with those that the options
+/// give. If neither gives the ranks of a host, `host_size` does.
 void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan);
 
 /// Takes one type for both directions, or forward's and backward's.

@@ -1,6 +1,7 @@
 #include "runtime/sharding/sharding_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 #include <numeric>
@@ -167,14 +168,15 @@ std::vector<Shard> ShardingPlan::shards_of(int table) const {
 ShardingPlan::TbeKey ShardingPlan::tbe_key(const Shard& shard) const {
   const ShardedTable& table = tables[shard.table];
   const TableSpec& spec = table.spec;
-  // Virtual tables have a kernel of their own, whose tables all have one width.
-  const bool by_width = spec.is_virtual() || (prefetch_pipeline && is_cached(shard));
+  // The tables of a key-value TBE all have one width.
+  const bool by_width = table.is_key_value() || (prefetch_pipeline && is_cached(shard));
   return {grouping == Grouping::one_per_table ? shard.table : -1,
           table.sharding,
           spec.dtype,
           spec.quantization,
           spec.pooling,
-          spec.is_virtual(),
+          spec.is_virtual() ? table.store.value_or(Store::dram) : table.store,
+          table.max_l1_cache_size,
           by_width ? shard.dim : 0};
 }
 
@@ -209,6 +211,7 @@ double ShardingPlan::load_factor_of(const Tbe& tbe, std::optional<double> given)
   std::set<double> factors;
   double sum = 0;
   double weight = 0;
+  double rows = 0;
   for (const Shard& shard : tbe.shards) {
     if (!is_cached(shard)) continue;
     const ShardedTable& table = tables[shard.table];
@@ -216,18 +219,25 @@ double ShardingPlan::load_factor_of(const Tbe& tbe, std::optional<double> given)
     factors.insert(factor);
     sum += factor * static_cast<double>(table.spec.rows);
     weight += static_cast<double>(table.spec.rows);
+    rows += static_cast<double>(shard.rows);
   }
-  if (factors.size() == 1) return *factors.begin();  // Rounding in the mean could cost a set.
-  return weight > 0 ? sum / weight : 0;
+  if (factors.empty()) return 0;
+  // Rounding in the mean could cost a set. The cap has half a line to spare for the same reason.
+  const double mean = factors.size() == 1 ? *factors.begin() : sum / weight;
+  const ShardedTable& first = tables[tbe.shards.front().table];
+  if (!first.max_l1_cache_size) return mean;
+  const double lines = static_cast<double>(*first.max_l1_cache_size) * (1 << 20) /
+                       tbe.shards.front().dim / size_of(first.spec.dtype);
+  return std::min(mean, (std::floor(lines) + 0.5) / rows);
 }
 
 std::int64_t ShardingPlan::cache_rows_of(const Tbe& tbe, std::int64_t rows,
                                          std::optional<double> given) const {
   const double factor = load_factor_of(tbe, given);
   const std::int64_t lines = cache_sets_for(rows, factor, /*ways=*/1);
+  if (!tables[tbe.shards.front().table].is_key_value()) return lines;
   const TableSpec& first = tables[tbe.shards.front().table].spec;
-  if (!first.is_virtual()) return lines;
-  if (lines > std::numeric_limits<CacheLine>::max()) {
+  if (first.is_virtual() && lines > std::numeric_limits<CacheLine>::max()) {
     throw Error(
         "table " + in_quotes(first.name),
         fmt::format("is virtual, and {} of its ids are more than any cache holds", factor),

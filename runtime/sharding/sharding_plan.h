@@ -7,6 +7,7 @@
 
 #include "core/names.h"
 #include "core/portable/buckets.h"
+#include "embsim/eviction.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
 #include "runtime/sharding/router.h"
@@ -60,6 +61,8 @@ struct ShardedTable {
   RowRange rows_of(int block) const;
   /// Which block holds each row.
   Routing routing() const;
+  /// Whether TorchRec looks the table up with its key-value kernel, which has TBEs of its own.
+  bool is_key_value() const { return store.has_value() || spec.is_virtual(); }
 
   TableSpec spec;
   Sharding sharding = Sharding::table_wise;
@@ -68,6 +71,10 @@ struct ShardedTable {
   std::vector<std::int64_t> row_sizes{};  ///< The height of each block, unless they are even.
   /// The width of each slice. A grid always has them, and other tables only if they are uneven.
   std::vector<int> column_sizes{};
+  /// Where a key-value table's rows lie behind its cache. A virtual table's are in DRAM by default.
+  std::optional<Store> store{};
+  /// The most MiB of the cache of a key-value table's TBE, as in TorchRec's `KeyValueParams`.
+  std::optional<std::int64_t> max_l1_cache_size{};
   /// Whether the user chose the sharding, and the ranks. A search keeps what the user chose.
   bool sharding_is_given = false;
   bool ranks_are_given = false;
@@ -100,12 +107,13 @@ struct ShardingPlan {
   std::vector<Shard> shards_of(int table) const;
   /// What the shards of a rank must have in common to share a TBE. The first member is the table if
   /// that has a TBE of its own, and the last is the width if that matters.
-  using TbeKey = std::tuple<int, Sharding, DType, Quantization, Pooling, bool, int>;
+  using TbeKey = std::tuple<int, Sharding, DType, Quantization, Pooling, std::optional<Store>,
+                            std::optional<std::int64_t>, int>;
   TbeKey tbe_key(const Shard& shard) const;
   /// All ranks' TBEs, ordered by rank.
   std::vector<Tbe> tbes() const;
   /// A TBE's load factor: the mean over its cached shards, each weighted by its whole table's
-  /// height. `given` replaces every table's own factor.
+  /// height. `given` replaces every table's own factor, and `max_l1_cache_size` caps the result.
   double load_factor_of(const Tbe& tbe, std::optional<double> given = {}) const;
   /// The rows of a TBE's cache, before they are rounded up to sets. `rows` are its cached shards'.
   std::int64_t cache_rows_of(const Tbe& tbe, std::int64_t rows,

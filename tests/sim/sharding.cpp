@@ -1,3 +1,5 @@
+#include <absl/strings/str_replace.h>
+
 #include "core/base/files.h"
 #include "embsim/replay.h"
 #include "runtime/sharding/plan_file.h"
@@ -50,12 +52,16 @@ TEST_CASE("a plan of version 1 is read whole, and its factors merge by height", 
   const ShardingPlan plan =
       make_sharding_plan(tables, {.file = source_file("data/plan_v1.toml")}, false);
   CHECK(plan.load_factor_of(plan.tbes().at(0)) == 0.25 * 0.75 + 0.5 * 0.25);
-  CHECK(to_plan_file(plan) == read_file(source_file("data/plan_v1.toml")));
+  // Version 2 spells out the hosts and the collectives' type, which version 1 leaves as they are.
+  CHECK(to_plan_file(plan) == absl::StrReplaceAll(read_file(source_file("data/plan_v1.toml")),
+                                                  {{"version = 1\nranks = 2\n",
+                                                    "version = 2\nranks = 2\nranks_per_host = 2\n"
+                                                    "comm_dtype = [\"fp32\", \"fp32\"]\n"}}));
 }
 
 TEST_CASE("a bad plan is refused with its line", "[sharding]") {
   const auto [text, complaint] = GENERATE(table<std::string, std::string>({
-      {"version = 2", "plan.toml:1: version: is not 1"},
+      {"version = 3", "plan.toml:1: version: is not from 1 to 2"},
       {"ranks = 3", "is 3, but there are 2"},
       {"[[table]]\nname = 'u'", "plan.toml:2: name"},
       {"[[table]]\nname = 't'\nrank = 1", "plan.toml:3"},
