@@ -8,15 +8,27 @@ namespace {
 /// The bytes of an element, by `CommDtype`.
 constexpr std::array kElementBytes{4.0, 2.0, 2.0, 1.0};
 
-/// Sizes the collectives of one sharding type.
-struct TypeTraffic {
-  /// Adds a collective in which each rank's shards have `bytes_of(traffic)`, unless all have none.
-  template <class BytesOf>
-  void add(Collective collective, Reach reach, BytesOf bytes_of, std::vector<Transfer>& to) const {
+/// Sizes the collectives of one sharding type in one module.
+struct ModuleTraffic {
+  const Flow& flow_of(int rank) const {
+    const Traffic& traffic = ranks[rank][static_cast<std::size_t>(sharding)];
+    return is_pooled ? traffic.pooled : traffic.unpooled;
+  }
+
+  bool is_idle() const {
+    for (int rank = 0; rank < plan.ranks; ++rank) {
+      if (flow_of(rank).bags > 0) return false;
+    }
+    return true;
+  }
+
+  /// Adds a collective with so many bytes for each of the `items`, unless no rank has any.
+  void add(Collective collective, Reach reach, double Flow::*items, double item_bytes,
+           std::vector<Transfer>& to) const {
     Transfer transfer{collective, reach};
     double of_host = 0;
     for (int rank = 0; rank < plan.ranks; ++rank) {
-      const double bytes = bytes_of(ranks[rank][type]);
+      const double bytes = item_bytes * (flow_of(rank).*items);
       of_host = bytes + (rank % plan.ranks_per_host == 0 ? 0 : of_host);
       transfer.rank_bytes = std::max(transfer.rank_bytes, bytes);
       transfer.host_bytes = std::max(transfer.host_bytes, of_host);
@@ -25,30 +37,33 @@ struct TypeTraffic {
     if (transfer.all_bytes > 0) to.push_back(transfer);
   }
 
+  /// A KeyedJaggedTensor's lengths, ids and weights each go in an all-to-all of their own.
+  void add_ids(bool weighted, std::vector<Transfer>& to) const {
+    add(Collective::all_to_all, Reach::all_ranks, &Flow::bags, 4, to);
+    add(Collective::all_to_all, Reach::all_ranks, &Flow::ids, 8, to);
+    if (weighted) add(Collective::all_to_all, Reach::all_ranks, &Flow::ids, 4, to);
+  }
+
   /// Adds the way of the embeddings to the ranks whose samples they are. Partial sums of row-wise
   /// shards are added by `reduction`. The gradients go the same way back.
   void add_embeddings(Collective reduction, CommDtype dtype, std::vector<Transfer>& to) const {
     const double element = kElementBytes[static_cast<int>(dtype)];
-    const auto pooled = [&](const Traffic& traffic) { return element * traffic.pooled; };
-    const auto sharding = static_cast<Sharding>(type);
-    if (sharding == Sharding::row_wise) {
-      add(reduction, Reach::all_ranks, pooled, to);
-    } else if (splits_rows(sharding)) {
-      add(reduction, Reach::within_hosts, pooled, to);
-      add(
-          Collective::all_to_all, Reach::across_hosts,
-          [&](const Traffic& traffic) { return pooled(traffic) / plan.ranks_per_host; }, to);
+    const double summed = std::max(element, 2.0);  // TorchRec reduces in 16 bits in place of fp8.
+    if (!is_pooled || !splits_rows(sharding)) {
+      add(Collective::all_to_all, Reach::all_ranks, &Flow::elements, element, to);
+    } else if (sharding == Sharding::row_wise || plan.hosts() == 1) {
+      add(reduction, Reach::all_ranks, &Flow::elements, summed, to);
     } else {
-      add(Collective::all_to_all, Reach::all_ranks, pooled, to);
+      if (plan.ranks_per_host > 1) add(reduction, Reach::within_hosts, &Flow::elements, summed, to);
+      add(Collective::all_to_all, Reach::across_hosts, &Flow::elements,
+          element / plan.ranks_per_host, to);
     }
-    add(
-        Collective::all_to_all, Reach::all_ranks,
-        [&](const Traffic& traffic) { return element * traffic.unpooled; }, to);
   }
 
   const ShardingPlan& plan;
   std::span<const RankTraffic> ranks;
-  std::size_t type;
+  Sharding sharding;
+  bool is_pooled;
 };
 
 double total_bytes(const std::vector<Transfer>& transfers) {
@@ -63,20 +78,22 @@ double add_traffic(const ShardingPlan& plan, int table, std::span<const Shard> s
                    std::span<const ShardLoad> loads, std::span<RankTraffic> ranks) {
   if (shards.empty()) return 0;
   const ShardedTable& own = plan.tables[table];
-  const auto add = [&, type = static_cast<std::size_t>(own.sharding)](int rank,
-                                                                      const Traffic& more) {
-    ranks[rank][type] = ranks[rank][type] + more;
+  const bool is_pooled = loads.front().is_pooled;
+  const auto add = [&](int rank, const Flow& more) {
+    Traffic& traffic = ranks[rank][static_cast<std::size_t>(own.sharding)];
+    Flow& flow = is_pooled ? traffic.pooled : traffic.unpooled;
+    flow = flow + more;
   };
   double elements = 0;
   for (std::size_t s = 0; s < shards.size(); ++s) {
     const ShardLoad& load = loads[s];
     const double ids = load.counts.total();
-    const Traffic of_bags{.bags = load.bags, .pooled = load.is_pooled ? load.bags * load.dim : 0};
-    const Traffic of_ids{.ids = ids, .unpooled = load.is_pooled ? 0 : ids * load.dim};
+    const Flow of_bags{.bags = load.bags, .elements = is_pooled ? load.bags * load.dim : 0};
+    const Flow of_ids{.ids = ids, .elements = is_pooled ? 0 : ids * load.dim};
     add(shards[s].rank, of_ids);
-    elements += of_ids.unpooled;
+    elements += of_ids.elements;
     if (shards[s].first_row > 0) continue;
-    elements += of_bags.pooled;
+    elements += of_bags.elements;
     // All ranks that share a slice's rows get its bags and give its output, even those with no row.
     if (own.sharding == Sharding::row_wise) {
       for (int rank = 0; rank < plan.ranks; ++rank) add(rank, of_bags);
@@ -96,29 +113,21 @@ Exchanges exchanges_of(const ShardingPlan& plan, std::span<const RankTraffic> ra
                        bool weighted) {
   using enum Collective;
   Exchanges exchanges;
-  int types = 0;
+  int inputs = 0;
   for (std::size_t type = 0; type < kShardings; ++type) {
-    const auto is_idle = [&](const RankTraffic& rank) { return rank[type].bags == 0; };
-    if (static_cast<Sharding>(type) == Sharding::data_parallel ||
-        std::ranges::all_of(ranks, is_idle))
-      continue;
-    ++types;
-    // A KeyedJaggedTensor's lengths, ids and weights each go in an all-to-all of their own.
-    const TypeTraffic own{plan, ranks, type};
-    own.add(
-        all_to_all, Reach::all_ranks, [](const Traffic& of) { return 4 * of.bags; }, exchanges.ids);
-    own.add(
-        all_to_all, Reach::all_ranks, [](const Traffic& of) { return 8 * of.ids; }, exchanges.ids);
-    if (weighted)
-      own.add(
-          all_to_all, Reach::all_ranks, [](const Traffic& of) { return 4 * of.ids; },
-          exchanges.ids);
-    own.add_embeddings(reduce_scatter, plan.comm.forward, exchanges.output);
-    own.add_embeddings(all_gather, plan.comm.backward, exchanges.gradients);
+    for (const bool is_pooled : {true, false}) {
+      const ModuleTraffic own{plan, ranks, static_cast<Sharding>(type), is_pooled};
+      if (own.sharding == Sharding::data_parallel || own.is_idle()) continue;
+      ++inputs;
+      own.add_ids(weighted, exchanges.ids);
+      own.add_embeddings(reduce_scatter, plan.comm.forward, exchanges.output);
+      own.add_embeddings(all_gather, plan.comm.backward, exchanges.gradients);
+    }
   }
-  // Each rank tells every other the length of each of those arrays, and its batch size.
-  const double sizes = 8.0 * types * (weighted ? 4 : 3) * plan.ranks;
-  if (types > 0)
+  // Each rank tells every other its batch size, and the length of each array that will come. A
+  // pipeline joins those messages for all modules and types.
+  const double sizes = 8.0 * inputs * (weighted ? 4 : 3) * plan.ranks;
+  if (inputs > 0)
     exchanges.sizes.push_back(
         {all_to_all, Reach::all_ranks, sizes, sizes * plan.ranks_per_host, sizes * plan.ranks});
   return exchanges;

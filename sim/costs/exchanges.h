@@ -7,22 +7,31 @@
 #include "sim/costs/kernel_costs.h"
 
 // The collectives that TorchRec runs for a batch. Each sharding type has its own.
+// tests/peers/against_torchrec_collectives.py holds their bytes against TorchRec's.
 
 namespace embsim {
 
-/// What a rank's shards of one sharding type receive and give back in one batch.
-struct Traffic {
-  Traffic operator+(const Traffic& more) const {
-    return {bags + more.bags, ids + more.ids, pooled + more.pooled, unpooled + more.unpooled};
+/// What some shards receive and give back in one batch.
+struct Flow {
+  Flow operator+(const Flow& more) const {
+    return {bags + more.bags, ids + more.ids, elements + more.elements};
   }
-  Traffic operator*(double factor) const {
-    return {bags * factor, ids * factor, pooled * factor, unpooled * factor};
-  }
+  Flow operator*(double factor) const { return {bags * factor, ids * factor, elements * factor}; }
 
   double bags = 0;
   double ids = 0;
-  double pooled = 0;    ///< The elements of the pooled tables' output.
-  double unpooled = 0;  ///< The elements of the other tables' output.
+  double elements = 0;  ///< The elements of the shards' output.
+};
+
+/// The flows of a rank's shards of one sharding type. In TorchRec, pooled and unpooled tables are
+/// in different modules, which share no collective.
+struct Traffic {
+  Traffic operator+(const Traffic& more) const {
+    return {pooled + more.pooled, unpooled + more.unpooled};
+  }
+  Traffic operator*(double factor) const { return {pooled * factor, unpooled * factor}; }
+
+  Flow pooled{}, unpooled{};
 };
 using RankTraffic = std::array<Traffic, kShardings>;
 

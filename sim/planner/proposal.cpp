@@ -144,11 +144,13 @@ void Proposal::refresh() {
 Exchanges Proposal::blurred_exchanges() const {
   std::vector<RankTraffic> traffic = traffic_;
   for (std::size_t type = 0; type < kShardings; ++type) {
-    for (const auto amount : {&Traffic::ids, &Traffic::pooled, &Traffic::unpooled}) {
-      SoftMaximum shares;
-      for (const RankTraffic& rank : traffic) shares.add(rank[type].*amount);
-      const double factor = shares.factor(blur_);
-      for (RankTraffic& rank : traffic) rank[type].*amount *= factor;
+    for (const auto flow : {&Traffic::pooled, &Traffic::unpooled}) {
+      for (const auto amount : {&Flow::ids, &Flow::elements}) {
+        SoftMaximum shares;
+        for (const RankTraffic& rank : traffic) shares.add(rank[type].*flow.*amount);
+        const double factor = shares.factor(blur_);
+        for (RankTraffic& rank : traffic) rank[type].*flow.*amount *= factor;
+      }
     }
     if (prepaid_[type]) traffic.front()[type] = traffic.front()[type] + Traffic{1, 1, 1, 0};
   }

@@ -89,6 +89,10 @@ double buffer_bytes(const RankLoad& load) {
   return 3 * (8 * load.lookups + 4 * load.bags) + 40 * load.lookups + 4 * load.output_bytes;
 }
 
+Flow rounded(const Flow& flow) {
+  return {std::round(flow.bags), std::round(flow.ids), std::round(flow.elements)};
+}
+
 /// The table's tallest shard, or its widest.
 Shard largest_shard(const ShardingPlan& plan, int table) {
   return std::ranges::max(plan.shards_of(table), {},
@@ -196,8 +200,8 @@ const SearchSpace::Demand& SearchSpace::demand(int table, int split, int storage
   }
   // Whole numbers add up exactly, so a table that is taken off a rank leaves nothing behind.
   for (auto own_traffic = traffic.begin(); Share & share : demand.shares) {
-    const auto [bags, ids, pooled, unpooled] = (*own_traffic++)[static_cast<std::size_t>(type)];
-    share.traffic = {std::round(bags), std::round(ids), std::round(pooled), std::round(unpooled)};
+    const auto [pooled, unpooled] = (*own_traffic++)[static_cast<std::size_t>(type)];
+    share.traffic = {rounded(pooled), rounded(unpooled)};
     if (budget.includes_buffers) share.buffer_bytes = std::round(buffer_bytes(share.load));
     share.hbm_bytes += share.buffer_bytes;
   }

@@ -1,6 +1,7 @@
 #include <absl/strings/str_replace.h>
 
 #include "core/base/files.h"
+#include "embsim/pipeline.h"
 #include "embsim/replay.h"
 #include "runtime/sharding/plan_file.h"
 #include "tests/sim/traces.h"
@@ -72,6 +73,25 @@ TEST_CASE("a bad plan is refused with its line", "[sharding]") {
   }));
   const std::string own = text;
   CHECK_ERROR(plan_from(own, {{"t", 9, 8}}, {2}), complaint);
+}
+
+TEST_CASE("partial sums are reduced in 16 bits or more, and cross hosts only if there are several",
+          "[sharding]") {
+  TraceReader trace = generated({.tables = 1, .rows = 99, .batch_size = 8, .batches = 2});
+  const auto bytes_of_element = [&](Sharding sharding, int ranks_per_host) {
+    const ShardingOptions options{.ranks = 4,
+                                  .sharding = sharding,
+                                  .ranks_per_host = ranks_per_host,
+                                  .comm_dtype = {CommDtype::fp8}};
+    const PipelineResult result =
+        pipeline(trace, {.schedules = {"base"}, .sharding = options, .steps = 4});
+    return result.collective_bytes.value_or(CollectiveBytes()).exchange_output / (8.0 * 128);
+  };
+  CHECK(bytes_of_element(table_wise, 2) == 1);
+  CHECK(bytes_of_element(row_wise, 2) == 4 * 2);
+  CHECK(bytes_of_element(table_row_wise, 4) == 4 * 2);
+  CHECK(bytes_of_element(table_row_wise, 2) == 2 * 2 + 1);
+  CHECK(bytes_of_element(table_row_wise, 1) == 1);
 }
 
 TEST_CASE("each rank replays as a trace of its own ids would", "[sharding]") {
