@@ -24,7 +24,7 @@ const double kFinerStep = std::exp2(1.0 / 16);
 /// Each type alone and each pair of types, with and without data-parallel tables beside them.
 std::vector<ShardingTypes> mixes_of_types() {
   constexpr auto kReplicas = static_cast<std::size_t>(Sharding::data_parallel);
-  std::vector<ShardingTypes> mixes;
+  std::vector mixes{ShardingTypes().set(kReplicas)};
   for (std::size_t one = 0; one < kShardings; ++one) {
     for (std::size_t two = one; two < kShardings; ++two) {
       if (one == kReplicas || two == kReplicas) continue;
