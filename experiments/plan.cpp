@@ -8,7 +8,6 @@
 #include "core/base/digest.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/pipeline/capacity.h"
@@ -17,6 +16,7 @@
 #include "experiments/shared_fields.h"
 #include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
+#include "runtime/sharding/torchrec_plan.h"
 #include "sim/planner/memory_model.h"
 #include "sim/planner/planner.h"
 #include "sim/replay/simulation.h"
@@ -27,9 +27,6 @@ namespace {
 using Grouping = ShardingPlan::Grouping;
 
 constexpr std::string_view kSignature = "# Written by `embsim plan`: ";
-
-/// The names of TorchRec's `EmbeddingComputeKernel`, by `Placement`.
-constexpr std::array kComputeKernels{"fused", "fused_uvm", "fused_uvm_caching"};
 
 std::int64_t whole_bytes(double bytes) {
   return static_cast<std::int64_t>(std::min(bytes, 0x1p62));
@@ -44,7 +41,7 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   const Shard first = plan.shards_of(t).front();
   TablePlan result{table.spec.name, table.sharding, table.ranks, first.dim, table.spec.placement};
   result.cache_load_factor =
-      table.load_factor.value_or(result.placement == Placement::device ? 1 : 0);
+      result.placement == Placement::device ? 1 : plan.load_factor_of({first.rank, {first}});
   result.bytes = whole_bytes(bytes);
   result.pooling_factors = survey.pooling_factors(t);
   result.rows = table.spec.rows;
@@ -52,14 +49,8 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   result.row_sizes = table.row_sizes;
   if (std::ranges::count(table.column_sizes, first.dim) < std::ssize(table.column_sizes))
     result.column_sizes = table.column_sizes;
-  result.compute_kernel = table.sharding == Sharding::data_parallel
-                              ? "dense"
-                              : kComputeKernels[static_cast<int>(result.placement)];
-  if (!table.spec.is_virtual()) return result;
-  result.compute_kernel = "dram_virtual_table";
-  const std::int64_t cache_rows = plan.cache_rows_of({first.rank, {first}}, first.rows);
-  result.max_l1_cache_size =
-      ceil_div<std::int64_t>(cache_rows * stored_bytes(table.spec, first.dim), 1 << 20);
+  result.compute_kernel = compute_kernel_of(table);
+  result.max_l1_cache_size = table.max_l1_cache_size;
   return result;
 }
 
@@ -105,6 +96,10 @@ ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const Sh
   sharding.ranks = today.ranks;
   sharding.ranks_per_host = today.ranks_per_host;
   ShardingPlan plan = make_sharding_plan(trace.schema().tables, sharding, prefetches);
+  for (ShardedTable& table : plan.tables) {
+    table.max_l1_cache_size.reset();
+    if (!table.spec.is_virtual()) table.store.reset();
+  }
   plan.comm = today.comm;
   plan.optimizer = optimizer_of(options.optimizer, today);
   return plan;
@@ -178,6 +173,10 @@ void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResu
   for (const Hazard& hazard : result.simulation.results.front().hazards) {
     if (!hazard.intended) result.warnings.push_back("the schedule has a hazard: " + hazard.text);
   }
+  for (const ShardedTable& table : answer.tables) {
+    if (const std::string_view objection = torchrec_objection(answer, table); !objection.empty())
+      result.warnings.push_back(fmt::format("table {} {}", in_quotes(table.spec.name), objection));
+  }
   const auto has = [&](auto is_such) {
     return std::ranges::any_of(answer.tables, is_such, &ShardedTable::sharding);
   };
@@ -233,11 +232,16 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
       entrants_of(search_plans(space, setup.schedule, setup.model), budget.optimizer);
   if (options.baseline.has_plan()) {
     today.optimizer = budget.optimizer;
+    size_key_value_caches(today);
     entrants.push_back(
         {"baseline", today,
          fits(today, std::vector(today.ranks, budget.hbm_bytes), budget.optimizer) &&
              std::ranges::max(memory_of(today, budget.optimizer).dram_bytes) <= budget.dram_bytes});
   }
+
+  if (std::ranges::none_of(entrants, &Entrant::fits))
+    throw Error("budget", fmt::format("{} is too little", in_bytes(budget.hbm_bytes)),
+                "raise it; the cache of a virtual table takes at least 1 MiB");
 
   // Each trial is simulated from the text of its plan file, which is what the user gets.
   PlanResult result{.budget = whole_bytes(budget.hbm_bytes), .batches = trace.batches()};
@@ -324,7 +328,7 @@ Fields fields_of(const PlanResult& result) {
          "the ids that each of its features has in a sample"},
         {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},
         {"max_l1_cache_size", table.max_l1_cache_size,
-         "for a virtual table, the most MiB of a shard's cache"}};
+         "for a virtual table, the most MiB of its TBE's cache"}};
   };
   const auto of_trial = [](const PlanTrial& trial, std::size_t /*number*/) -> Fields {
     return {{"name", trial.name,

@@ -5,8 +5,9 @@
 
 namespace embsim {
 
-/// The plan as Python: `fused_params` for TorchRec's sharder, `constraints` for its planner, and
-/// with several ranks `per_param_sharding` for `construct_module_sharding_plan`.
+/// The plan as Python: `fused_params` and perhaps `qcomm_codecs_registry` for TorchRec's sharders,
+/// `constraints` for its planner, and `per_param_sharding` for `construct_module_sharding_plan`.
+/// The Python package converts a plan by running this code.
 std::string torchrec_snippet(const ShardingPlan& plan, const std::vector<TablePlan>& tables);
 
 }  // namespace embsim

@@ -55,13 +55,22 @@ KEYWORDS_HEAD = '''"""The types of options, which python/generate.py wrote from 
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, Required, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, Protocol, Required, TypeAlias, TypedDict, TypeVar
 
 T = TypeVar("T")
 Some: TypeAlias = T | Iterable[T]
 Path: TypeAlias = str | os.PathLike[str]
 Size: TypeAlias = int | str
 Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
+
+
+class TorchRecPlan(Protocol):
+    """TorchRec's `ShardingPlan`."""
+
+    def get_plan_for_module(self, module_path: str) -> Any: ...
+
+
+AnyPlan: TypeAlias = Path | Mapping[str, Any] | TorchRecPlan
 
 
 class Where(TypedDict, total=False):
@@ -92,6 +101,8 @@ def describe(module: str) -> Any:
 
 
 def item_type(field: Field) -> str:
+    if field["name"] in ("plan", "sharding"):
+        return "AnyPlan"
     kinds = {"flag": "bool", "integer": "int", "number": "float", "text": "str", "path": "Path"}
     kinds |= {"size": "Size", "map": "Mapping[str, float]", "object": field["name"].title()}
     return f"Literal{field['choices']}" if field["choices"] else kinds[field["kind"]]

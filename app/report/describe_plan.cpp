@@ -4,6 +4,12 @@
 namespace embsim::report {
 namespace {
 
+/// A table's load factor, or the size of its cache if that is given in MiB.
+std::string cache_of(const TablePlan& table) {
+  if (table.max_l1_cache_size) return fmt::format("{} MiB", *table.max_l1_cache_size);
+  return table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-";
+}
+
 /// A run of ranks is shown by its ends, and a long list by its length.
 std::string ranks_of(const TablePlan& table) {
   const std::vector<int>& ranks = table.ranks;
@@ -44,11 +50,8 @@ Paragraph memory_of(const PlanResult& result) {
 Table placement_of(const PlanResult& result) {
   Table tables{"llllr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
   for (const TablePlan& table : result.tables) {
-    add_row(
-        tables,
-        {table.name, table.sharding, ranks_of(table), table.placement,
-         table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-",
-         bytes(table.bytes)});
+    add_row(tables, {table.name, table.sharding, ranks_of(table), table.placement, cache_of(table),
+                     bytes(table.bytes)});
   }
   return tables;
 }

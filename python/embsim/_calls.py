@@ -9,12 +9,14 @@ from typing import Any
 from embsim import _keywords, _native
 from embsim._arrays import Array, with_arrays
 from embsim._keywords import Where
+from embsim._torchrec import without_plan_classes
 
 
 def plain(value: Any) -> Any:
     """Converts a setting to builtins. Anything else stays, for the compiled module to refuse."""
     if isinstance(value, int | float | memoryview | None):
         return value
+    value = without_plan_classes(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, str | bytes | os.PathLike):

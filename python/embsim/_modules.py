@@ -270,7 +270,7 @@ class ShardedEmbedding(EmbeddingModule):
     """Tables of any modules, spread over the ranks of `mpirun`. All ranks make the same calls.
 
     Each rank gives its own batch, of any size, and gets its own output in fp32. `backward` updates
-    each row once, by the sum of all ranks' gradients. `plan` is a file that `embsim.plan` wrote;
+    each row once, by the sum of all ranks' gradients. `plan` is embsim's or TorchRec's, or a file;
     its optimizer is used unless `optimizer` has a `name`.
     """
 

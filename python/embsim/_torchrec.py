@@ -1,13 +1,12 @@
-"""The results that TorchRec's planner takes. Most are dicts by table name."""
+"""Converts plans and curves for TorchRec, and TorchRec's plans for embsim."""
 
 import ast
 import math
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from embsim._errors import optional
+from embsim._errors import Error, optional
 from embsim._results import Result
-
-_SHARDING_TYPES = {"tw": "table_wise", "rw": "row_wise", "cw": "column_wise"}
 
 
 def _torchrec(module: str) -> Any:
@@ -60,49 +59,136 @@ def _choices_for(table: dict[str, Any], cache: Any) -> dict[str, Any]:
         return {"compute_kernels": ["dense", "fused", "fused_uvm_caching"], "cache_params": cache}
     # A share of a space of ids is no size. No rank needs more rows than the trace has ids.
     rows = min(cache.load_factor * table["height"], table["cold_misses"])
+    mib = max(1, math.ceil(rows * table["row_bytes"] / 2**20))
     return {
         "sharding_types": ["row_wise"],
         "compute_kernels": ["dram_virtual_table"],
-        "key_value_params": _l1_cache(max(1, math.ceil(rows * table["row_bytes"] / 2**20))),
+        "key_value_params": _torchrec("types").KeyValueParams(max_l1_cache_size=mib),
     }
 
 
-def _l1_cache(mib: int | None) -> Any:
-    return None if mib is None else _torchrec("types").KeyValueParams(max_l1_cache_size=mib)
-
-
 class Plan(Result):
-    """What `plan` returns."""
+    """What `plan` returns. Its methods run the code that it prints, and so agree with that."""
+
+    def sharding_plan(
+        self, model: Any, sharders: Iterable[Any] | None = None, *, device: Any = "cuda"
+    ) -> Any:
+        """Gives the `ShardingPlan` of `model`'s embedding modules, for `DistributedModelParallel`.
+
+        It needs no GPU and no process group. `device` is the kind of device that the job will run
+        on, and `sharders` are needed only for modules that TorchRec has no default sharder for.
+        """
+        torchrec = _torchrec("sharding_plan")
+        generators = self._printed()["per_param_sharding"]
+        by_type = {own.module_type: own for own in sharders or torchrec.get_default_sharders()}
+        plans = {}
+        for path, module in _outermost(model, by_type):
+            sharder = by_type[type(module)]
+            tables = sharder.shardable_parameters(module)
+            for name, table in tables.items():
+                self._require_table(name, tuple(table.shape))
+            plans[path] = torchrec.construct_module_sharding_plan(
+                module,
+                {name: generators[name] for name in tables},
+                sharder,
+                local_size=self["ranks_per_host"],
+                world_size=self["ranks"],
+                device_type=optional("torch", "this conversion").device(device).type,
+            )
+            _require_types(plans[path], module, sharder)
+        if not plans:
+            hint = "pass the model before it is sharded, and `sharders` for modules of your own"
+            raise Error("model", "has no embedding module that TorchRec can shard", hint)
+        return _torchrec("types").ShardingPlan(plans)
+
+    def sharders(self, **fused_params: Any) -> list[Any]:
+        """Gives sharders with the plan's `fused_params` and codecs, and any further parameters."""
+        settings = (self.fused_params() | fused_params, self.qcomm_codecs_registry())
+        bags = _torchrec("embeddingbag").EmbeddingBagCollectionSharder(*settings)
+        sequences = _torchrec("embedding").EmbeddingCollectionSharder(*settings)
+        return [
+            bags,
+            sequences,
+            _torchrec("fp_embeddingbag").FeatureProcessedEmbeddingBagCollectionSharder(bags),
+            _torchrec("mc_embeddingbag").ManagedCollisionEmbeddingBagCollectionSharder(bags),
+            _torchrec("mc_embedding").ManagedCollisionEmbeddingCollectionSharder(sequences),
+        ]
 
     def fused_params(self) -> dict[str, Any]:
         """Gives the sharder's `fused_params`, without which it would merge separate caches."""
         assigned = self["fused_params"].partition("fused_params = ")[2]
         return dict(ast.literal_eval(assigned.splitlines()[0]))
 
+    def qcomm_codecs_registry(self) -> Any:
+        """Gives the sharder's codecs for the plan's `comm_dtype`, or None if that is fp32."""
+        return self._printed().get("qcomm_codecs_registry")
+
     def cache_params(self) -> dict[str, Any]:
-        """Gives the `CacheParams` of the tables that the plan caches."""
-        params = _torchrec("types").CacheParams
-        return {
-            table["name"]: params(
-                load_factor=table["cache_load_factor"],
-                prefetch_pipeline=self["prefetch_pipeline"] or None,
-            )
-            for table in self["tables"]
-            if table["placement"] == "cached"
-        }
+        """Gives the `CacheParams` of the tables whose caches are sized by a load factor."""
+        params = {name: own.cache_params for name, own in self.constraints().items()}
+        return {name: own for name, own in params.items() if own}
 
     def constraints(self) -> dict[str, Any]:
-        """Gives `ParameterConstraints` with each table's sharding, placement and cache."""
-        constraints = _torchrec("planner").ParameterConstraints
-        caches = self.cache_params()
-        return {
-            table["name"]: constraints(
-                sharding_types=[_SHARDING_TYPES[table["sharding"]]],
-                compute_kernels=[table["compute_kernel"]],
-                pooling_factors=table["pooling_factors"],
-                key_value_params=_l1_cache(table["max_l1_cache_size"]),
-                min_partition=table["shard_dim"] if table["sharding"] == "cw" else None,
-                cache_params=caches.get(table["name"]),
-            )
-            for table in self["tables"]
-        }
+        """Gives `ParameterConstraints` with each table's sharding type, kernel and cache.
+
+        TorchRec's planner chooses the ranks anew, and counts memory in its own way, so it may
+        refuse them. `sharding_plan` does not go through that planner.
+        """
+        return dict(self._printed()["constraints"])
+
+    def _printed(self) -> dict[str, Any]:
+        _torchrec("planner")  # This says what to install, if TorchRec is missing.
+        names: dict[str, Any] = {}
+        exec(self["fused_params"], names)
+        return names
+
+    def _require_table(self, name: str, shape: tuple[int, ...]) -> None:
+        planned = {table["name"]: (table["rows"], table["dim"]) for table in self["tables"]}
+        if name not in planned:
+            hint = f"the trace must name its tables as the model does; it has {', '.join(planned)}"
+            raise Error(f"table {name!r}", "is in the model, but not in the plan", hint)
+        if shape != planned[name]:
+            cause = f"has the shape {shape}, but was planned as {planned[name]}"
+            hint = "record this model, or import its ids with `tables`, giving its rows and dim"
+            raise Error(f"table {name!r}", cause, hint)
+
+
+def _outermost(module: Any, kinds: Container[type], path: str = "") -> Iterator[tuple[str, Any]]:
+    """Finds the modules of these kinds, with their paths, but not those that they wrap."""
+    if type(module) in kinds:
+        yield path, module
+        return
+    for name, child in module.named_children():
+        yield from _outermost(child, kinds, f"{path}.{name}" if path else name)
+
+
+def _require_types(plan: Any, module: Any, sharder: Any) -> None:
+    for name, table in plan.items():
+        if table.sharding_type not in sharder.sharding_types("cuda"):
+            cause = f"is {table.sharding_type}, which {type(module).__name__} does not allow"
+            hint = "the trace must give the table's `pooling` and `module`, as a recording does"
+            raise Error(f"table {name!r}", cause, hint)
+
+
+def without_plan_classes(value: Any) -> Any:
+    """Opens a TorchRec `ShardingPlan` or `ParameterSharding` into a dict, and keeps anything else.
+
+    The keys are those of TorchRec's own JSON, with the settings of the cache added.
+    """
+    if hasattr(value, "get_plan_for_module"):
+        return value.plan
+    if not hasattr(value, "sharding_spec"):
+        return value
+    shards = getattr(value.sharding_spec, "shards", [])
+    return _members(value, "sharding_type", "compute_kernel", "ranks") | {
+        "shards": [
+            _members(shard, "shard_offsets", "shard_sizes") | {"placement": str(shard.placement)}
+            for shard in shards
+        ],
+        "cache_params": _members(value.cache_params, "load_factor", "prefetch_pipeline"),
+        "key_value_params": _members(getattr(value, "key_value_params", None), "max_l1_cache_size"),
+    }
+
+
+def _members(value: Any, *names: str) -> dict[str, Any]:
+    return {name: getattr(value, name, None) for name in names}

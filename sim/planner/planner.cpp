@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/base/text.h"
+#include "runtime/sharding/torchrec_plan.h"
 #include "sim/planner/local_search.h"
 
 // Each sharding type has TBEs and collectives of its own, whose fixed costs go only when the last
@@ -222,6 +223,8 @@ ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping
                        OptimizerType optimizer) {
   ShardingPlan plan = finalist.plan;
   plan.grouping = grouping;
+  plan = shrunk_to_fit(plan, finalist.room, optimizer).value_or(plan);
+  size_key_value_caches(plan);  // The smallest of those grow, at the other caches' expense.
   return shrunk_to_fit(plan, finalist.room, optimizer).value_or(plan);
 }
 

@@ -27,6 +27,7 @@ bool fits(const ShardingPlan& plan, const std::vector<double>& room, OptimizerTy
 
 /// The plan under a grouping, with its load factors lowered as far as it takes to fit. Caches that
 /// are shared can be larger than the search has counted, since all lines are as wide as the widest.
+/// The caches of virtual tables come out in whole MiB.
 ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping,
                        OptimizerType optimizer);
 

@@ -156,19 +156,22 @@ std::vector<Storage> SearchSpace::storages_of(int table, const ShardedTable& spl
   const bool is_virtual = split.spec.is_virtual();
   const double on_device =
       is_virtual ? std::numeric_limits<double>::infinity() : bytes_of({Placement::device});
-  const double one_set = std::min(1.0, kCacheWays / static_cast<double>(shard.rows));
+  // TorchRec sizes a virtual table's cache in whole MiB.
+  const double fewest_lines =
+      is_virtual ? 0x1p20 / stored_bytes(split.spec, shard.dim) : double{kCacheWays};
+  const double smallest = std::min(1.0, fewest_lines / static_cast<double>(shard.rows));
 
   std::vector<Storage> storages;
   if (on_device <= budget.hbm_bytes) storages.push_back({Placement::device});
   for (int step = 0; storages.size() < kLoadFactors; ++step) {
     const Storage cached{Placement::cached,
                          round_load_factor(std::exp2(-step / kLoadFactorsPerOctave))};
-    if (*cached.load_factor <= one_set) break;
+    if (*cached.load_factor <= smallest) break;
     const double bytes = bytes_of(cached);
     if (bytes <= budget.hbm_bytes && bytes < on_device && has_few_enough_lines(scratch_, table))
       storages.push_back(cached);
   }
-  storages.push_back(is_virtual ? Storage{Placement::cached, round_load_factor(one_set)}
+  storages.push_back(is_virtual ? Storage{Placement::cached, round_load_factor(smallest)}
                                 : Storage{Placement::host});
   std::ranges::reverse(storages);
   return storages;

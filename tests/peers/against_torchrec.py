@@ -152,6 +152,9 @@ def main():
             40,
         )
         curves_give_a_plan(trace)
+        # Only with many ids in a batch is a cache faster than reading the host's rows.
+        busy = ["--zipf", 1.2, "--batch-size", 8192, "--pooling", 40, "--batches", 8]
+        embsim("trace", "generate", "-o", trace, "--tables", 3, "--rows", ROWS, *busy)
         for sharding in ("tw", "rw", "cw"):
             our_plan_can_be_pasted(trace, sharding)
         for seed in range(40):

@@ -160,7 +160,9 @@ def test_torchrec_plans_a_virtual_table_within_embsims_budget():
         ids = torch.arange(1000) * 2**40
         recorder.record(KeyedJaggedTensor(["a"], ids, lengths=torch.full([100], 10)))
     topology = planner.Topology(world_size=4, compute_device="cuda")
-    for answer in (embsim.plan("t.h5", "1GiB", ranks=4), embsim.curve("t.h5", ranks=4)):
+    with pytest.warns(embsim.Caution, match="costed as dense"):
+        planned = embsim.plan("t.h5", "1GiB", ranks=4)
+    for answer in (planned, embsim.curve("t.h5", ranks=4)):
         chooser = planner.EmbeddingShardingPlanner(topology, constraints=answer.constraints())
         (plan,) = chooser.plan(model, [embedding.EmbeddingCollectionSharder()]).plan.values()
         assert (plan["a"].compute_kernel, plan["a"].sharding_type) == (
@@ -189,8 +191,9 @@ def test_the_recorder_finds_managed_collision_in_a_model():
     assert (table["module"], table["distinct_ids"], table["out_of_range"]) == ("mch", 3, 0)
 
 
-def test_a_plan_converts_to_what_it_prints(trace):
-    plan = embsim.plan(trace, "40KiB", ranks=2, sharding="cw", prefetch_pipeline=True)
+def test_a_plan_converts_to_what_it_prints():
+    embsim.generate_trace("t.h5", tables=1, rows=100_000, pooling=200, zipf=1.2)
+    plan = embsim.plan("t.h5", "10MiB", ranks=2, sharding="cw", prefetch_pipeline=True)
     names = {}
     snippet = re.search(
         r"^ *from torchrec.distributed.planner.*?constraints = .*?^ *}", repr(plan), re.S | re.M
