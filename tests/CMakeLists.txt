@@ -109,7 +109,7 @@ set_tests_properties("slow tests" "a billion lookups" PROPERTIES LABELS long)
 add_executable(embsim-list-samples traces/list_samples.cpp)
 target_link_libraries(embsim-list-samples PRIVATE embsim_traces)
 foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_collectives
-             torchrec_mch torchdata pytorch_dlrm)
+             torchrec_mch torchrec_planner torchdata pytorch_dlrm)
   add_test(NAME "embsim agrees with ${peer}"
     COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
             ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)
