@@ -136,7 +136,7 @@ Fields fields_of(PipelineOptions& options) {
           .called("STAGE=US,..."),
       Field("hardware", options.hardware,
             "v100, a100-40gb, a100, h100, h200, b200, a TOML file, or here to measure this "
-            "machine")
+            "machine; by default h100")
           .may_be_path()
           .called("NAME"),
       Field("hbm", options.hbm, "each GPU's memory, as in 40GiB; by default the hardware's")

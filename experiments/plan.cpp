@@ -73,7 +73,6 @@ PipelineOptions simulation_of(const PlanOptions& options) {
   simulation.schedules = {!options.schedule.empty()   ? options.schedule
                           : options.prefetch_pipeline ? "prefetch"
                                                       : "sparse-dist"};
-  if (simulation.hardware.empty()) simulation.hardware = PipelineOptions().hardware;
   if (simulation.pipeline_postproc.size() > 1)
     throw Error("pipeline_postproc", "has both settings", "give the one to plan for");
   simulation.sharding = options.sharding;

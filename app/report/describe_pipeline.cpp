@@ -31,16 +31,16 @@ Paragraph setting_of(const PipelineResult& result) {
   return {fmt::format("{} simulated {}. {}{}", pluralize(result.steps, "step"), where,
                       dense_model_of(result),
                       result.results.front().break_even_us
-                          ? " A schedule's break-even is how long the dense model must take to "
+                          ? " A schedule's break-even is how many us the dense model must take to "
                             "hide all the work that the schedule can overlap with it."
                           : "")};
 }
 
 Table summary_of(const PipelineResult& result) {
   const ScheduleResult& first = result.results.front();
-  Table table{"lr", {"schedule", "step, us", "change", "overlap", "extra memory", "hazards"}};
+  Table table{"lr", {"schedule", "step, us", "change", "overlap", "more HBM", "hazards"}};
   if (first.range) table.header.insert(table.header.begin() + 2, "range");
-  if (first.break_even_us) table.header.emplace_back("break-even, us");
+  if (first.break_even_us) table.header.emplace_back("break-even");
   if (first.measured_step_us) extend(table.header, {"as run, us", "error"});
   for (const ScheduleResult& own : result.results) {
     const ScheduleResult& base =
@@ -180,7 +180,7 @@ void add_assumptions(const std::string& title, const StepRange& range, Document&
 Document describe(const PipelineResult& result) {
   Document document{setting_of(result)};
   if (result.calibration) add_calibration(*result.calibration, document);
-  document.emplace_back(summary_of(result));
+  for (Table& part : split_to_fit(summary_of(result))) document.emplace_back(std::move(part));
   add_lighter_steps(result, document);
   for (Table& part : split_to_fit(exposed_times(result))) document.emplace_back(std::move(part));
   for (const bool evaluates : {false, true}) add_critical_path(result, evaluates, document);

@@ -78,6 +78,9 @@ Document describe(const PlanResult& result) {
   std::ranges::stable_sort(
       ranked, {}, [](const PlanTrial* trial) { return std::pair(!trial->fits, trial->step_us); });
   Table trials{"lr", {"plans simulated, by their tables", "step, us", "change", "HBM a rank"}};
+  const auto link_bytes = [](const PlanTrial& trial) { return trial.replay.link_bytes(); };
+  const bool uses_link = std::ranges::any_of(result.trials, link_bytes);
+  if (uses_link) trials.header.emplace_back("host link a batch");
   BarChart chart{"The simulated step of each plan"};
   for (const PlanTrial* trial : ranked) {
     add_row(trials, {title_of(*trial), micros(trial->step_us),
@@ -85,6 +88,7 @@ Document describe(const PlanResult& result) {
                          ? "chosen"
                          : signed_percent(trial->step_us / result.step_us - 1),
                      bytes(trial->bytes) + (trial->fits ? "" : " (too much)")});
+    if (uses_link) trials.rows.back().push_back(bytes_per(link_bytes(*trial), result.batches));
     chart.bars.push_back({title_of(*trial), trial->step_us, micros(trial->step_us) + " us"});
   }
   Document document{headline_of(result)};

@@ -48,7 +48,7 @@ void warn_of_setting(const ProfiledJob& job, const PipelineOptions& options,
         "the profile is of {}, but it is fitted as a job of {}, so the factors are wrong; give "
         "the profiled job's `ranks` or `plan`",
         pluralize(*recording.world_size, "rank"), result.ranks));
-  const bool is_built_in = options.hardware == result.hardware && options.hardware != "here";
+  const bool is_built_in = options.hardware != "here";
   if (is_built_in && !recording.gpu.empty() &&
       !absl::StrContains(absl::AsciiStrToLower(recording.gpu), result.hardware))
     result.warnings.push_back(

@@ -38,21 +38,32 @@ void require_fit(ShardingPlan plan, const PipelineOptions& options, const Hardwa
   const std::string needs =
       fmt::format("rank {} needs {} of HBM for its tables, caches and optimizer state",
                   hbm - use.hbm_bytes.begin(), in_bytes(*hbm));
-  if (*hbm > capacity.hbm_bytes)
-    throw Error("the plan does not fit",
-                fmt::format("{}, but its GPU has {}", needs, in_bytes(capacity.hbm_bytes)),
-                "let `embsim plan` find one that does, or give more `ranks`, a smaller "
-                "`load_factor` or your GPU's `hbm`");
-  if (*dram > capacity.dram_bytes)
-    throw Error(
-        "the plan does not fit",
+  // A trace's default caches on the default hardware are nobody's plan, and so are only warned of.
+  const bool is_chosen = !options.hardware.empty() || options.hbm || options.dram ||
+                         options.sharding.has_plan() ||
+                         std::ranges::any_of(plan.tables, [](const ShardedTable& table) {
+                           return table.spec.placement != Placement::cached;
+                         });
+  const auto refuse = [&](const std::string& cause, const std::string& hint) {
+    if (is_chosen) throw Error("the plan does not fit", cause, hint);
+    warnings.push_back(
+        fmt::format("the tables would not fit on {}: {}; {}", hardware.name, cause, hint));
+  };
+  if (*hbm > capacity.hbm_bytes) {
+    refuse(fmt::format("{}, but its GPU has {}", needs, in_bytes(capacity.hbm_bytes)),
+           "let `embsim plan` find a plan that fits, or give more `ranks`, a smaller `load_factor` "
+           "or your GPU's `hbm`");
+  } else if (*dram > capacity.dram_bytes) {
+    refuse(
         fmt::format("host {} needs {} of DRAM for the tables that are not in HBM, but has {}",
                     dram - use.dram_bytes.begin(), in_bytes(*dram), in_bytes(capacity.dram_bytes)),
         "give more `ranks`, or your host's `dram`");
-  if (*hbm > embedding_room(capacity.hbm_bytes, static_cast<double>(options.dense_parameters)))
+  } else if (*hbm >
+             embedding_room(capacity.hbm_bytes, static_cast<double>(options.dense_parameters))) {
     warnings.push_back(
         fmt::format("{}, which leaves little of its {} for activations and the dense model", needs,
                     in_bytes(capacity.hbm_bytes)));
+  }
 }
 
 }  // namespace embsim

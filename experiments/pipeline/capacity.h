@@ -16,7 +16,8 @@ struct Capacity {
 };
 
 /// Throws unless the plan's tables, caches and optimizer state fit, at the options' load factor if
-/// they have one. It warns if those leave too little room for the rest of the model.
+/// they have one. It only warns if the user has chosen neither placements nor machines, or if those
+/// leave too little room for the rest of the model.
 void require_fit(ShardingPlan plan, const PipelineOptions& options, const Hardware& hardware,
                  std::vector<std::string>& warnings);
 

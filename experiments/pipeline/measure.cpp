@@ -191,8 +191,9 @@ EmbeddingOptions tables_of(const TraceSchema& schema, const PipelineOptions& opt
 }  // namespace
 
 Hardware hardware_of(const PipelineOptions& options) {
-  Hardware hardware =
-      options.hardware == "here" ? measure_hardware(options) : load_hardware(options.hardware);
+  Hardware hardware = options.hardware == "here"
+                          ? measure_hardware(options)
+                          : load_hardware(options.hardware.empty() ? "h100" : options.hardware);
   if (!options.nccl.empty()) {
     const std::vector<CollectiveTime> times = read_collective_times(options.nccl);
     try {

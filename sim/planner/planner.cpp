@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/base/text.h"
+#include "embsim/error.h"
 #include "runtime/sharding/torchrec_plan.h"
 #include "sim/planner/local_search.h"
 
@@ -190,7 +191,11 @@ class Search {
     double fullest = 0;
     for (int rank = 0; rank < space_.given.ranks; ++rank)
       fullest = std::max(fullest, proposal_.fullness(rank));
-    return too_little_hbm(budget.hbm_bytes, fullest * budget.hbm_bytes);
+    return {"budget",
+            fmt::format("{} is too little: even with the tables on the host, one rank needs {} for "
+                        "row-wise optimizer state, buffers and the smallest caches",
+                        in_bytes(budget.hbm_bytes), in_bytes(fullest * budget.hbm_bytes)),
+            "raise it, or spread the tables with more `ranks` and no `sharding`"};
   }
 
   Finalist finalist_of(const Found& found) {

@@ -7,7 +7,6 @@
 
 #include "core/base/text.h"
 #include "embsim/cache.h"
-#include "embsim/error.h"
 
 namespace embsim {
 namespace {
@@ -101,14 +100,6 @@ Shard largest_shard(const ShardingPlan& plan, int table) {
 
 }  // namespace
 
-Error too_little_hbm(double budget, double needed) {
-  return {"budget",
-          fmt::format("{} is too little: with all tables on the host, the optimizer's row-wise "
-                      "state alone needs {} on one rank",
-                      in_bytes(budget), in_bytes(needed)),
-          "raise it, or spread the tables with more `ranks` and no `sharding`"};
-}
-
 double round_load_factor(double exact) {
   const int decimals = 2 - static_cast<int>(std::floor(std::log10(exact)));
   return std::stod(
@@ -129,17 +120,16 @@ SearchSpace::SearchSpace(const ShardingPlan& given_plan, const Survey& given_sur
       scratch_(given_plan) {
   for (int t = 0; t < std::ssize(given.tables); ++t) {
     std::vector<Split>& splits = splits_.emplace_back(splits_of(given, given.tables[t]));
-    double least = std::numeric_limits<double>::infinity();
-    for (Split& split : splits) {
-      split.storages = storages_of(t, split.table);
-      split.storages.front().apply_to(scratch_.tables[t]);
+    for (Split& split : splits) split.storages = storages_of(t, split.table);
+    const auto least_bytes = [&](const Split& split) {
+      split.storages.front().apply_to(scratch_.tables[t] = split.table);
       const Shard shard = largest_shard(scratch_, t);
-      const double bytes = hbm_bytes(scratch_, {shard.rank, {shard}}, budget.optimizer);
-      least = std::min(least, bytes);
-      if (bytes > budget.hbm_bytes) split.storages.clear();
-    }
-    std::erase_if(splits, [](const Split& split) { return split.storages.empty(); });
-    if (splits.empty()) throw too_little_hbm(budget.hbm_bytes, least);
+      return hbm_bytes(scratch_, {shard.rank, {shard}}, budget.optimizer);
+    };
+    // If no split fits, the smallest stay, so that the search can say how much is needed.
+    const double most =
+        std::max(budget.hbm_bytes, least_bytes(std::ranges::min(splits, {}, least_bytes)));
+    std::erase_if(splits, [&](const Split& split) { return least_bytes(split) > most; });
   }
 }
 

@@ -4,7 +4,6 @@
 #include <memory>
 #include <vector>
 
-#include "embsim/error.h"
 #include "sim/planner/survey.h"
 
 // The ways in which TorchRec can hold each table, and what each way asks of the ranks.
@@ -68,8 +67,7 @@ class SearchSpace {
     int tbe = 0;                ///< A rank's shards with the same number share a TBE.
   };
 
-  /// The search keeps each sharding and ranks that the user has given in the plan. It throws if
-  /// some table cannot fit even alone.
+  /// The search keeps each sharding and ranks that the user has given in the plan.
   SearchSpace(const ShardingPlan& given, const Survey& survey, const Hardware& hardware,
               const Budget& budget);
 
@@ -95,8 +93,6 @@ class SearchSpace {
   std::map<ShardingPlan::TbeKey, int> tbe_numbers_;
 };
 
-/// The error for a budget that is below the least that some rank needs.
-Error too_little_hbm(double budget, double needed);
 /// Rounds a load factor down to three digits, so that it is easy to read and to copy.
 double round_load_factor(double exact);
 /// Whether FBGEMM can number the lines of each of the table's caches.

@@ -88,10 +88,10 @@ bool has_postproc_in_forward(const Recording& recording, const Attribution& attr
   return false;
 }
 
-/// Whether every all-reduce of a step starts only when the dense model's backward has ended.
+/// Whether nearly all of the all-reduce's time comes after the dense model's backward has ended.
 bool reduces_after_backward(const ProfiledRank& rank, const Attribution& attribution) {
   std::map<int, double> backward_ends;
-  std::vector<std::pair<int, double>> starts;
+  std::vector<std::pair<int, const Recording::Work*>> reductions;
   for (std::size_t i = 0; i < attribution.items.size(); ++i) {
     const Program::Item& item = rank.program.items[i];
     if (item.call == Program::kNoCall || item.work < 0) continue;
@@ -100,11 +100,15 @@ bool reduces_after_backward(const ProfiledRank& rank, const Attribution& attribu
     const Role stage = attribution.items[i].stage;
     if (stage == backward) backward_ends[step] = std::max(backward_ends[step], work.end());
     if (stage == all_reduce && work.kind == Recording::Work::Kind::collective)
-      starts.emplace_back(step, work.start);
+      reductions.emplace_back(step, &work);
   }
-  return !starts.empty() && std::ranges::all_of(starts, [&](const auto& start) {
-    return start.second >= backward_ends[start.first];
-  });
+  double all_us = 0;
+  double after_us = 0;
+  for (const auto& [step, work] : reductions) {
+    all_us += work->duration;
+    after_us += std::clamp(work->end() - backward_ends[step], 0.0, work->duration);
+  }
+  return after_us > 0.9 * all_us;
 }
 
 }  // namespace

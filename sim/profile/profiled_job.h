@@ -31,7 +31,7 @@ struct ProfiledJob {
   MeasuredStages stages{};
   std::string schedule{};  ///< The built-in schedule that the profile looks most like.
   bool pipeline_postproc = false;
-  bool overlaps_all_reduce = true;  ///< Whether the all-reduce starts while backward still runs.
+  bool overlaps_all_reduce = true;  ///< Whether the all-reduce runs beside backward.
   /// Whether the lookups' ids may come from the postproc. They do not if they were distributed
   /// ahead while the postproc ran in forward.
   bool postproc_feeds_lookups = true;

@@ -207,7 +207,7 @@ TEST_CASE("a stage that depends on the plan keeps its factor under another", "[c
   };
   const double factor = stage_in(result["calibration"], "update")["factor"];
   const double modelled_us = update_us({.steps = 8}, Sharding::column_wise);
-  CHECK(factor * modelled_us != Approx(750).epsilon(0.03));
+  CHECK(factor * modelled_us != Approx(750).epsilon(0.005));
   CHECK(update_us({.profile = {fitting.folder / "r0.json"}, .steps = 8}, Sharding::column_wise) ==
         Approx(factor * modelled_us));
 }

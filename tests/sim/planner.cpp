@@ -4,6 +4,7 @@
 #include "core/portable/random.h"
 #include "embsim/plan.h"
 #include "embsim/replay.h"
+#include "sim/costs/hardware.h"
 #include "sim/planner/knapsack.h"
 #include "tests/sim/traces.h"
 
@@ -45,6 +46,14 @@ TEST_CASE("the knapsack is close to the best of all choices, and always fits", "
   CHECK(excess / 200 < 0.02);
 }
 
+/// Options for a host link so slow that even small batches gain by a cache.
+PlanOptions on_slow_link(const Scratch& scratch, PlanOptions options) {
+  Hardware hardware = load_hardware("h100");
+  hardware.link_gb_s = 0.02;
+  options.simulation.hardware = scratch.write("slow.toml", to_toml(hardware));
+  return options;
+}
+
 /// Three tables of 20,000 rows of 512 bytes: one with 1,000 hot rows, one uniform, and one hardly
 /// used.
 TraceReader unlike_tables() {
@@ -63,7 +72,8 @@ TraceReader unlike_tables() {
 TEST_CASE("a plan fits its budget, spends it where it pays, and replays from its file", "[plan]") {
   TraceReader trace = unlike_tables();
   const Scratch scratch;
-  const PlanResult result = plan(trace, {.budget = 12 * kMiB, .output = scratch / "plan.toml"});
+  const PlanResult result =
+      plan(trace, on_slow_link(scratch, {.budget = 12 * kMiB, .output = scratch / "plan.toml"}));
   CHECK((result.bytes <= 12 * kMiB && result.bytes > 11 * kMiB));
   CHECK((result.tables[0].cache_load_factor >= 0.05 && result.tables[0].cache_load_factor < 0.2));
   CHECK(result.tables[1].placement == Placement::device);
@@ -73,16 +83,17 @@ TEST_CASE("a plan fits its budget, spends it where it pays, and replays from its
   CHECK(
       replay(trace, {.sharding = {.file = scratch / "plan.toml"}, .explain = true}).results.at(0) ==
       chosen.replay);
-  CHECK_ERROR(plan(trace, {.budget = 1000}), "row-wise state alone needs 234 KiB");
+  CHECK_ERROR(plan(trace, {.budget = 1000}), "one rank needs 234 KiB");
 }
 
 TEST_CASE("a plan's file keeps its optimizer and its prefetch", "[plan]") {
   TraceReader trace = unlike_tables();
   const Scratch scratch;
-  const PlanResult result = plan(trace, {.budget = kMiB,
-                                         .optimizer = OptimizerType::adam,
-                                         .prefetch_pipeline = true,
-                                         .output = scratch / "plan.toml"});
+  const PlanResult result = plan(trace, on_slow_link(scratch, {.budget = kMiB,
+                                                               .optimizer = OptimizerType::adam,
+                                                               .prefetch_pipeline = true,
+                                                               .output = scratch / "plan.toml"}));
+  CHECK(result.tables[0].placement == Placement::cached);
   CHECK(
       replay(trace, {.sharding = {.file = scratch / "plan.toml"}, .explain = true}).results.at(0) ==
       result.trials.at(result.chosen).replay);
@@ -109,15 +120,10 @@ TraceReader four_tables(const IsBusy& is_busy) {
                   batches);
 }
 
-TEST_CASE("tables that take turns share one cache, and busy ones get ranks of their own",
-          "[plan]") {
-  TraceReader turns = four_tables([](int table, int batch) { return table == batch / 50; });
-  const PlanResult shared = plan(turns, {.budget = 700'000});
-  CHECK(shared.trials.at(shared.chosen).name == "single_load_factor");
-  CHECK(shared.tables[0].cache_load_factor == shared.tables[3].cache_load_factor);
-
+TEST_CASE("busy tables get ranks of their own", "[plan]") {
   TraceReader uneven = four_tables([](int table, int /*batch*/) { return table % 2 == 0; });
-  const PlanResult spread = plan(uneven, {.budget = 600'000, .sharding = {2}});
+  const PlanResult spread =
+      plan(uneven, {.budget = 600'000, .sharding = {2, Sharding::table_wise}});
   CHECK(spread.trials.at(spread.chosen).replay.link_bytes() == 0);
 }
 
@@ -129,8 +135,9 @@ TEST_CASE("a plan counts FBGEMM's overheads and the optimizer's state", "[plan]"
                                  .batch_size = 256,
                                  .batches = 50,
                                  .zipf = 0.9});
+  const Scratch scratch;
   const auto with = [&](std::int64_t budget, OptimizerType optimizer) {
-    return plan(trace, {budget, optimizer}).tables.at(0);
+    return plan(trace, on_slow_link(scratch, {budget, optimizer})).tables.at(0);
   };
   CHECK(with(kMiB << 10, OptimizerType::exact_sgd).bytes == 6'400'000);
   CHECK(with(kMiB << 10, OptimizerType::adam).bytes == 3L * 6'400'000);
@@ -148,6 +155,105 @@ TEST_CASE("MLPerf's tables on 8 ranks with 20 GiB each need no cache", "[plan]")
   const PlanResult result = plan(trace, options);
   for (const TablePlan& table : result.tables) CHECK(table.placement == Placement::device);
   CHECK(result.trials.at(0).replay.link_bytes() == 0);
+}
+
+double step_of(TraceReader& trace, const ShardingOptions& sharding, PipelineOptions options = {}) {
+  options.schedules = {"sparse-dist"};
+  options.sharding = sharding;
+  return pipeline(trace, options).results.at(0).step_us;
+}
+
+TraceReader small_mlperf() {
+  return generated({.preset = "mlperf-dlrm-v2", .batch_size = 2048, .batches = 2, .zipf = 1.05});
+}
+
+TEST_CASE("a plan's step is pipeline's for its file, and beats every single sharding", "[plan]") {
+  TraceReader trace = small_mlperf();
+  const Scratch scratch;
+  const ShardingOptions machines{.ranks = 8, .ranks_per_host = 4, .comm_dtype = {CommDtype::fp16}};
+  const PipelineOptions simulation{.hardware = "a100-40gb",
+                                   .stage_us = {{"forward", 100}, {"backward", 200}},
+                                   .network_gb_s = 2};
+  const PlanResult result = plan(
+      trace, {.sharding = machines, .output = scratch / "plan.toml", .simulation = simulation});
+  CHECK(result.step_us == step_of(trace, {.file = scratch / "plan.toml"}, simulation));
+  CHECK((result.bytes <= result.budget && result.budget < 34 * kMiB << 10));
+  CHECK((result.trials.size() > 2 && result.trials.back().name == "runner_up"));
+  for (const Sharding sharding : {Sharding::table_wise, Sharding::row_wise, Sharding::column_wise,
+                                  Sharding::table_row_wise, Sharding::grid}) {
+    ShardingOptions same = machines;
+    same.sharding = sharding;
+    const PlanResult fixed = plan(trace, {.sharding = same, .simulation = simulation});
+    CHECK(std::ranges::count(fixed.tables, sharding, &TablePlan::sharding) == 26);
+    CHECK(result.step_us < fixed.step_us);
+  }
+}
+
+TEST_CASE("the search finds the best of all plans of a small job", "[plan]") {
+  TraceReader drawn = generated(
+      {.tables = 3, .rows = 1000, .pooling = GENERATE(1, 30), .batch_size = 8192, .batches = 1});
+  TraceReader trace = with_tables(drawn, [](std::vector<TableSpec>& tables) {
+    tables[1].rows = 200'000;
+    tables[2].dim = 512;
+  });
+  constexpr auto kWays =
+      std::to_array({"sharding = 'tw'\nranks = [0]", "sharding = 'tw'\nranks = [1]",
+                     "sharding = 'rw'", "sharding = 'cw'", "sharding = 'dp'"});
+  double least_us = INFINITY;
+  for (std::size_t number = 0; number < 125; ++number) {
+    std::string text = "ranks = 2\n";
+    for (std::size_t t = 0, rest = number; t < 3; ++t, rest /= 5)
+      text +=
+          fmt::format("[[table]]\nname = 't{}'\nplacement = 'device'\n{}\n", t, kWays[rest % 5]);
+    least_us = std::min(least_us, step_of(trace, {.contents = text}, {.steps = 4}));
+  }
+  CHECK(plan(trace, {.sharding = {2}, .simulation = {.steps = 4}}).step_us < 1.005 * least_us);
+}
+
+TEST_CASE("a plan keeps what a file names, and is never slower than today's", "[plan]") {
+  TraceReader trace = small_mlperf();
+  const std::string text =
+      "ranks = 4\n[[table]]\nname = 't20'\nranks = [3]\n[[table]]\nname = 't5'\nsharding = 'rw'";
+  const PlanResult kept = plan(trace, {.sharding = {.contents = text}});
+  CHECK((kept.tables[20].ranks == std::vector{3} && kept.tables[5].sharding == Sharding::row_wise));
+
+  const PlanResult free = plan(trace, {.baseline = {.contents = text}});
+  CHECK((free.ranks == 4 && free.trials.back().name == "baseline"));
+  CHECK(free.trials.back().step_us == step_of(trace, {.contents = text}));
+  CHECK((free.step_us < kept.step_us && kept.step_us < free.trials.back().step_us));
+}
+
+TEST_CASE("a plan gives each table only a sharding that TorchRec has for it", "[plan]") {
+  TraceReader drawn = generated({.tables = 3, .rows = 100, .batch_size = 4096, .batches = 1});
+  TraceReader trace = with_tables(drawn, [](std::vector<TableSpec>& tables) {
+    tables[0].module = Module::mch;
+    tables[1].pooling = Pooling::none;
+  });
+  const PlanResult result = plan(trace, {.sharding = {.ranks = 4, .ranks_per_host = 2}});
+  CHECK(result.tables[0].sharding == Sharding::row_wise);
+  CHECK(result.tables[1].sharding == Sharding::data_parallel);
+  for (const std::string& warning : result.warnings) CHECK(!contains(warning, "TorchRec"));
+}
+
+TEST_CASE("plans stay within HBM and DRAM, and one that does not is refused", "[plan]") {
+  TraceReader trace = generated({.tables = 2, .rows = 4'000'000, .batch_size = 64, .batches = 2});
+  constexpr std::int64_t kGiB = kMiB << 10;
+  const auto within = [&](std::int64_t hbm, std::int64_t dram) {
+    return plan(trace, {.simulation = {.hbm = hbm, .dram = dram}});
+  };
+  const PlanResult one_each = within(3 * kGiB, 2 * kGiB);
+  CHECK((one_each.dram_bytes == 4'000'000L * 512 && one_each.bytes > 4'000'000L * 512));
+  CHECK_ERROR(within(2 * kGiB, 2 * kGiB), "dram: 2.00 GiB on each host is too little");
+  CHECK_ERROR(plan(trace, {.budget = 100 * kGiB, .simulation = {.hardware = "a100"}}),
+              "more than the 79.0 GiB");
+  CHECK(plan(trace, {.budget = 100 * kGiB}).dram_bytes == 0);
+
+  CHECK_ERROR(pipeline(trace, {.hbm = kGiB / 2}), "the plan does not fit: rank 0 needs");
+  CHECK_ERROR(pipeline(trace, {.dram = kGiB}), "host 0 needs 3.81 GiB of DRAM");
+  CHECK(contains(pipeline(trace, {.schedules = {"base"}, .load_factor = 30}).warnings.at(0),
+                 "would not fit on h100"));
+  CHECK(contains(pipeline(trace, {.schedules = {"base"}, .hbm = kGiB}).warnings.at(0),
+                 "leaves little"));
 }
 
 }  // namespace

@@ -31,8 +31,9 @@ struct PipelineOptions {
   /// every schedule that trains. By default, each has its own setting.
   std::optional<int> accumulate{};
 
-  /// A built-in profile such as `a100`, a TOML file, or `here` to measure `backend`.
-  std::string hardware = "h100";
+  /// A built-in profile such as `a100`, a TOML file, or `here` to measure `backend`. By default
+  /// `h100`.
+  std::string hardware{};
   std::filesystem::path nccl{};  ///< Measured collectives, in place of the hardware's.
   ShardingOptions sharding{};
   std::optional<double> load_factor{};  ///< Of every cache. By default the sharding's, or 0.2.

@@ -17,8 +17,8 @@
 namespace embsim {
 
 struct PlanOptions {
-  /// The bytes of each rank's HBM for tables, caches and optimizer state. By default, those get what
-  /// the hardware has beside the dense model, the activations and the embeddings' buffers.
+  /// The bytes of each rank's HBM for tables, caches and optimizer state. By default, those get
+  /// what the hardware has beside the dense model, the activations and the embeddings' buffers.
   std::optional<std::int64_t> budget{};
   /// The optimizer whose state to count: by default that of the sharding's file, or else row-wise
   /// Adagrad.
@@ -41,7 +41,7 @@ struct PlanOptions {
   /// The hardware, the dense model and the postprocs. Its schedules, sharding, load factor,
   /// optimizer and `run` are not used. With no hardware named, times are those of an `h100`, and so
   /// is the memory unless there is a budget.
-  PipelineOptions simulation{.hardware = ""};
+  PipelineOptions simulation{};
   /// The plan that the job runs today, in `file` or `contents`. It is one of the trials, and a
   /// profile is taken to be of it.
   ShardingOptions baseline{};
