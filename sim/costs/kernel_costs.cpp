@@ -36,8 +36,11 @@ double sorts_of_update(bool is_weighted, bool has_cache) {
   return 1 + (is_weighted ? 1 : 0) + (has_cache ? 1 : 0);
 }
 
-/// The warps that work on one row. A lane takes 4 columns, and a group has 8, 16 or 32 lanes.
-double warps_of(int dim) { return dim <= 32 ? 0.25 : dim <= 64 ? 0.5 : std::ceil(dim / 128.0); }
+/// The warps that work on one row. A lane takes 4 columns, and all of a TBE's groups have 8, 16 or
+/// 32 lanes, as its widest row needs.
+double warps_of(int dim, int widest) {
+  return widest <= 32 ? 0.25 : widest <= 64 ? 0.5 : std::ceil(dim / 128.0);
+}
 
 /// The formulas, for one batch on one shard.
 struct ShardFormulas {
@@ -113,7 +116,7 @@ struct ShardFormulas {
       shard.placement == Placement::host ? CacheTraffic{0, 0, distinct, lookups} : shard.cache;
   double rows_in_hbm = std::max(0.0, distinct - cache.uncached_rows);
 
-  double warps = warps_of(shard.dim);
+  double warps = warps_of(shard.dim, shard.widest_dim);
   double row = std::max<double>(shard.row.weights, kLeastRowBytes);
   double output_row = 4.0 * shard.dim;
   double l2_bytes = kL2Share * hardware.l2_mib * (1 << 20);
@@ -125,6 +128,7 @@ struct ShardFormulas {
 ShardLoad::ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer)
     : rows(shard.rows),
       dim(shard.dim),
+      widest_dim(shard.dim),
       row(plan, shard, optimizer),
       placement(plan.tables[shard.table].spec.placement),
       is_pooled(plan.tables[shard.table].spec.pooling != Pooling::none),

@@ -50,6 +50,8 @@ struct ShardLoad {
 
   std::int64_t rows;
   int dim;
+  int widest_dim;  ///< The width of the TBE's widest shard, which sets the lanes that each row
+                   ///< gets.
   RowBytes row;
   Placement placement;
   bool is_pooled;

@@ -157,6 +157,10 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
       tables[t].loads.emplace_back(plan, shard, options.optimizer);
     loads.replica_bytes += replica_bytes(plan.tables[t]);
   }
+  for (const Tbe& tbe : tbes) {
+    const int widest = std::ranges::max(tbe.shards, {}, &Shard::dim).dim;
+    for (const Shard& shard : tbe.shards) tables[shard.table].load_of(shard).widest_dim = widest;
+  }
 
   const FullBatches full(trace);
   const std::int64_t first_kept = full.numbers[full.numbers.size() - options.batches];

@@ -33,7 +33,10 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
     tables_[table].pooling_factors.push_back(0);
   }
   std::vector<FootprintCounter> counters;
-  for (const ShardedTable& table : plan.tables) counters.emplace_back(table.spec.rows);
+  for (const ShardedTable& table : plan.tables) {
+    counters.emplace_back(table.spec.rows);
+    widest_dim_ = std::max(widest_dim_, table.spec.dim);
+  }
   const FullBatches full(trace);
   const std::set<std::int64_t> kept = batches_to_keep(trace, full, options.batches);
 
@@ -91,6 +94,7 @@ ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard) const {
   load.bags = own.bags;
   load.counts = own.counts;
   load.is_weighted = is_weighted_;
+  if (plan.grouping == ShardingPlan::Grouping::as_torchrec) load.widest_dim = widest_dim_;
   const double distinct = own.counts.distinct();
   if (!plan.is_cached(shard) || distinct == 0) return load;
 

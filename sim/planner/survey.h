@@ -16,7 +16,7 @@ class Survey {
   Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options);
 
   /// What a mean batch asks of a shard. A cached one is taken to have a cache of its own, which is
-  /// in its steady state.
+  /// in its steady state, and any shard to share its TBE with the widest table.
   ShardLoad load_of(const ShardingPlan& plan, const Shard& shard) const;
   /// A full batch as it is read, before any rank has work.
   const BatchLoad& input() const { return input_; }
@@ -45,6 +45,7 @@ class Survey {
   std::vector<Table> tables_;
   BatchLoad input_;
   bool is_weighted_ = false;
+  int widest_dim_ = 0;
   mutable std::map<std::tuple<int, Row, std::int64_t, bool>, Lookups> counted_;
 };
 

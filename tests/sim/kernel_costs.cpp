@@ -46,6 +46,10 @@ ShardLoad even_load(TableSpec table, OptimizerType optimizer = OptimizerType::ex
 TEST_CASE("a shard's work follows its width, its type, its reuse and its place", "[hardware]") {
   const Hardware a100 = load_hardware("a100");
   const auto work = [&](const ShardLoad& load) { return work_of(a100, load); };
+  ShardLoad beside_wide = even_load({"t", 1000, 32});
+  const double alone_us = work(beside_wide).lookup.gpu_us;
+  beside_wide.widest_dim = 128;
+  CHECK(work(beside_wide).lookup.gpu_us > 3 * alone_us);
   const auto lookup_us = [&](const TableSpec& table) {
     return work(even_load(table)).lookup.gpu_us;
   };
