@@ -180,7 +180,7 @@ Fields fields_of(ShardingOptions& options) {
       {{"ranks", options.ranks,
         "spread the tables over so many ranks; by default one has them all"},
        Field("ranks_per_host", options.ranks_per_host,
-             "the ranks of each host; by default the plan's, or 8")
+             "the ranks of each host; by default the plan's, the hardware's or 8")
            .within(1),
        Field::through(
            "sharding", std::filesystem::path(), set_sharding,

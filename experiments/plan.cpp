@@ -88,16 +88,17 @@ PipelineOptions simulation_of(const PlanOptions& options) {
   return simulation;
 }
 
-/// What the user has fixed of the plan. The ranks, hosts and types are those of `today`.
+/// What the user has fixed of the plan. The ranks, hosts, types and stores are those of `today`.
 ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today,
                         bool prefetches) {
   ShardingOptions sharding = options.sharding;
   sharding.ranks = today.ranks;
   sharding.ranks_per_host = today.ranks_per_host;
   ShardingPlan plan = make_sharding_plan(trace.schema().tables, sharding, prefetches);
-  for (ShardedTable& table : plan.tables) {
+  for (auto now = today.tables.begin(); ShardedTable & table : plan.tables) {
     table.max_l1_cache_size.reset();
-    if (!table.spec.is_virtual()) table.store.reset();
+    if (!table.store) table.store = now->store;
+    ++now;
   }
   plan.comm = today.comm;
   plan.optimizer = optimizer_of(options.optimizer, today);
@@ -132,14 +133,14 @@ Budget budget_of(const PlanOptions& options, const Hardware& hardware, const Sha
 }
 
 /// Counts what a plan's caches and host tables move over the host link.
-CacheResult replay_of(TraceReader& trace, const Entrant& entrant, int threads,
-                      const Progress& progress) {
+CacheResult replay_of(TraceReader& trace, const Entrant& entrant, const LoadOptions& loads) {
   const ShardingPlan& plan = entrant.plan;
   const SimulationOptions options{.policy = {.backend = &find_backend("simd"),
                                              .prefetch_depth = plan.prefetch_pipeline ? 1 : 0},
                                   .optimizer = *plan.optimizer,
-                                  .threads = threads,
-                                  .progress = progress};
+                                  .threads = loads.threads,
+                                  .progress = loads.progress,
+                                  .rework = loads.postproc};
   CacheChoice choice{"fbgemm-lru"};
   for (const ShardedTable& table : plan.tables) {
     if (entrant.name == "single_load_factor" && table.load_factor)
@@ -220,25 +221,18 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   ScheduleSimulator simulator(trace, simulation, setting);
   const ScheduleSimulator::Setup setup = simulator.set_up(schedule);
   const bool prefetches = options.prefetch_pipeline || setup.schedule.locks_lines();
-  ShardingPlan today = simulator.plan_with(prefetches);
+  const ShardingPlan today = simulator.plan_with(prefetches);
   const ShardingPlan given = given_plan(trace, options, today, today.prefetch_pipeline);
   const Budget budget = budget_of(options, simulator.hardware(), given);
 
   simulation.progress = progress_between(options.progress, 0, 0.2);
   const Survey survey(trace, given, simulator.load_options(given));
   SearchSpace space(given, survey, simulator.hardware(), budget);
+  const Progress searching = progress_between(options.progress, 0.2, 0.3);
   std::vector<Entrant> entrants =
-      entrants_of(search_plans(space, setup.schedule, setup.model), budget.optimizer);
-  if (options.baseline.has_plan()) {
-    today.optimizer = budget.optimizer;
-    size_key_value_caches(today);
-    entrants.push_back(
-        {"baseline", today,
-         fits(today, std::vector(today.ranks, budget.hbm_bytes), budget.optimizer) &&
-             std::ranges::max(memory_of(today, budget.optimizer).dram_bytes) <= budget.dram_bytes});
-  }
-
-  if (std::ranges::none_of(entrants, &Entrant::fits))
+      entrants_of(search_plans(space, setup.schedule, setup.model, searching), budget);
+  if (options.baseline.has_plan()) entrants.push_back(baseline_of(today, given, budget));
+  if (std::ranges::none_of(entrants, &Entrant::may_win))
     throw Error("budget", fmt::format("{} is too little", in_bytes(budget.hbm_bytes)),
                 "raise it; the cache of a virtual table takes at least 1 MiB");
 
@@ -255,18 +249,17 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
     setting = untried;
     simulator.use({.contents = to_plan_file(entrant.plan)});
     const double step_us = setting.results.emplace_back(simulator.judge(schedule)).step_us;
-    if (entrant.fits && step_us < least_us) {
+    if (entrant.may_win() && step_us < least_us) {
       least_us = step_us;
       result.chosen = static_cast<int>(result.trials.size());
       result.simulation = setting;
     }
+    simulation.progress = progress_between(options.progress, done(0.5), done(1));
     result.trials.push_back(
         {entrant.name,
          whole_bytes(std::ranges::max(memory_of(entrant.plan, budget.optimizer).hbm_bytes)),
-         entrant.fits,
-         replay_of(trace, entrant, options.threads,
-                   progress_between(options.progress, done(0.5), done(1))),
-         step_us, summary_of(entrant.plan)});
+         entrant.fits, replay_of(trace, entrant, simulator.load_options(entrant.plan)), step_us,
+         summary_of(entrant.plan)});
   }
 
   const ShardingPlan& answer = entrants[result.chosen].plan;

@@ -59,11 +59,17 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions&
       /*keeps_optimizer=*/true};
   ShardingOptions sharding = options.sharding;
   sharding.ranks = result.ranks;
-  const auto planned = sharding.has_plan()
-                           ? make_sharding_plan(specs_of(tables), sharding, false).optimizer
-                           : std::nullopt;
+  const ShardingPlan plan =
+      sharding.has_plan() ? make_sharding_plan(specs_of(tables), sharding, false) : ShardingPlan();
   tables.optimizer.type =
-      options.optimizer.value_or(planned.value_or(OptimizerType::exact_adagrad));
+      options.optimizer.value_or(plan.optimizer.value_or(OptimizerType::exact_adagrad));
+  for (auto own = tables.tables.begin(); const ShardedTable& planned : plan.tables) {
+    const Store used = own++->store;
+    if (planned.store && (planned.spec.module != Module::kv || planned.store != used))
+      result.notes.push_back(fmt::format(
+          "the plan keeps {} in {}, which training does only with `module=kv` and that `store`",
+          in_quotes(planned.spec.name), name_of(*planned.store)));
+  }
   return tables;
 }
 

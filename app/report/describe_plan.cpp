@@ -65,9 +65,9 @@ Paragraph bound_of(const PlanResult& result) {
       shares.push_back(
           fmt::format("{} {}", stage.stage, percent(stage.exposed_us / result.step_us, 0)));
   }
-  return {
-      fmt::format("Apart from the dense model, {} bounds the step most. The critical path is {}.",
-                  result.bound, joined(shares))};
+  return {fmt::format(
+      "Apart from the dense model, the step is bound most by {}. The critical path is {}.",
+      result.bound, joined(shares))};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 
 #include <cmath>
 
@@ -48,9 +49,12 @@ void warn_of_setting(const ProfiledJob& job, const PipelineOptions& options,
         "the profile is of {}, but it is fitted as a job of {}, so the factors are wrong; give "
         "the profiled job's `ranks` or `plan`",
         pluralize(*recording.world_size, "rank"), result.ranks));
-  const bool is_built_in = options.hardware != "here";
-  if (is_built_in && !recording.gpu.empty() &&
-      !absl::StrContains(absl::AsciiStrToLower(recording.gpu), result.hardware))
+  // A built-in profile's name has parts such as "a100" and "40gb". A file's name says nothing.
+  const std::string gpu = absl::AsciiStrToLower(recording.gpu);
+  const std::vector<std::string> parts = absl::StrSplit(result.hardware, '-');
+  const auto is_in_name = [&](const std::string& part) { return absl::StrContains(gpu, part); };
+  if (options.hardware != "here" && !std::filesystem::exists(options.hardware) && !gpu.empty() &&
+      !std::ranges::all_of(parts, is_in_name))
     result.warnings.push_back(
         fmt::format("the profile is from {}, but the costs are those of {}. The fitted times stay "
                     "those of the profile's GPU; pass its `hardware`",
@@ -144,6 +148,7 @@ bool ran_without_caches(const PipelineOptions& options, const ProfiledJob* job) 
 Schedule schedule_of(const PipelineOptions& options, const ProfiledJob& job) {
   Schedule schedule =
       load_schedule(options.profile_schedule.empty() ? job.schedule : options.profile_schedule);
+  if (job.accumulate > 1) schedule.accumulate_over(job.accumulate);
   if (job.stages.contains(Role::postproc)) schedule.pipeline_postproc = job.pipeline_postproc;
   return schedule;
 }
@@ -178,11 +183,16 @@ std::map<Role, double> modelled_times(const Cluster& cluster, std::int64_t batch
   std::erase_if(stages, std::mem_fn(&Stage::late));
   if (cluster.has_replicas) stages.push_back(table_all_reduce());
   for (const Stage& stage : stages) {
+    // Without the job's plan, some ranks may have no table here. The profiled ones had some.
+    const auto is_idle = [&](int rank) {
+      return !has_plan && cluster.cost(stage, 0, rank).us == 0;
+    };
+    const auto busy =
+        std::max<std::int64_t>(1, std::ssize(ranks) - std::ranges::count_if(ranks, is_idle));
     double& us = times[stage.role];
     for (std::int64_t batch = 0; batch < batches; ++batch) {
       for (const int rank : ranks)
-        us +=
-            cluster.cost(stage, batch, rank).us / static_cast<double>(batches * std::ssize(ranks));
+        us += cluster.cost(stage, batch, rank).us / static_cast<double>(batches * busy);
     }
   }
   return times;
@@ -233,6 +243,11 @@ void add_remarks(const ProfiledJob& job, const PipelineOptions& options, Pipelin
       result.notes.push_back(fmt::format(
           "the time that you gave for {} replaces the fitted one in the schedules", stage));
   }
+  if (job.accumulate > 1)
+    result.notes.push_back(
+        fmt::format("the profile runs its optimizer once in {} steps, so the times of that, of "
+                    "all_reduce and of zero_grad are those of one run",
+                    job.accumulate));
   if (ran_without_caches(options, &job))
     result.notes.emplace_back(
         "the profile has no kernels of a cache, so the profiled job's tables are taken to be in "

@@ -18,8 +18,9 @@ namespace {
 
 using DenseSource = PipelineResult::DenseSource;
 
-std::string network_note(const Hardware& hardware) {
-  return fmt::format("each GPU has {:.3g} GB/s to other hosts{}", hardware.network_gb_s,
+std::string network_note(const Hardware& hardware, int ranks_per_host) {
+  return fmt::format("a host has {}, and each GPU has {:.3g} GB/s to other hosts{}",
+                     pluralize(ranks_per_host, "rank"), hardware.network_gb_s,
                      hardware.is_network_assumed
                          ? ", which is an assumption: pass `network_gb_s`, or `nccl` with times "
                            "over several hosts"
@@ -160,7 +161,8 @@ void ScheduleSimulator::calibrate() {
   const auto fitted_step_us = [&](bool keeps_waiting) {
     model_.stage_us.clear();
     fit_stages(*profiled_, modelled, keeps_waiting, model_, calibration);
-    const auto [schedule, model] = set_up(ran);
+    auto [schedule, model] = set_up(ran);
+    schedule.accumulate = ran.accumulate;  // The options' period is for the other schedules.
     return time_schedule(schedule, cluster_of(model, locks), options_.steps, /*explain=*/false)
         .step_us;
   };
@@ -186,7 +188,6 @@ LoadOptions ScheduleSimulator::load_options(const ShardingPlan& plan) {
   const auto ids = std::make_shared<PostprocGraph::Results>(graph->make_results(host_->backend()));
   const auto postproc = [this, graph, ids, samples = std::int64_t{0}](std::int64_t number,
                                                                       TraceBatch& batch) mutable {
-    if (chain_.empty()) return;
     ids->at(kRawBatch).assign(*host_, batch.sparse);
     graph->run(*host_, /*late=*/true, number, {std::exchange(samples, samples + batch.samples)},
                *ids);
@@ -197,7 +198,7 @@ LoadOptions ScheduleSimulator::load_options(const ShardingPlan& plan) {
           .batches = result_.batches,
           .backend = &host_->backend(),
           .threads = options_.stream.threads,
-          .postproc = postproc,
+          .postproc = chain_.empty() ? nullptr : std::function(postproc),
           .progress = options_.progress};
 }
 
@@ -214,7 +215,7 @@ Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
       note(
           "the trace is too short to warm some caches, so their traffic is an estimate for a long "
           "run; `embsim replay` gives its range");
-    if (loads->ranks > loads->ranks_per_host) note(network_note(hardware_));
+    if (loads->ranks > loads->ranks_per_host) note(network_note(hardware_, loads->ranks_per_host));
     result_.collective_bytes = loads->mean_bytes;
     result_.collective_bytes->all_reduce =
         (4 * model.dense_parameters + loads->replica_bytes) * plan_.ranks;

@@ -4,15 +4,16 @@
 #include <map>
 
 #include "core/base/text.h"
+#include "runtime/sharding/torchrec_plan.h"
 
 namespace embsim {
 
-std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, OptimizerType optimizer) {
+std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const Budget& budget) {
   using enum ShardingPlan::Grouping;
   constexpr std::size_t kRunnersUp = 3;
   std::vector<Entrant> entrants;
   const auto enter = [&](const char* name, const ShardingPlan& plan, const Finalist& from) {
-    entrants.push_back({name, plan, fits(plan, from.room, optimizer)});
+    entrants.push_back({name, plan, fits(plan, from.room, budget)});
   };
   const Finalist& best = finalists.front();
   const auto is_in_hbm = [](const ShardedTable& table) {
@@ -20,16 +21,27 @@ std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, Optimiz
   };
   const bool is_apart = best.plan.grouping == one_per_table;
   const bool all_in_hbm = std::ranges::all_of(best.plan.tables, is_in_hbm);
-  if (!is_apart) enter("merged", regrouped(best, as_torchrec, optimizer), best);
+  if (!is_apart) enter("merged", regrouped(best, as_torchrec, budget), best);
   if (is_apart || !all_in_hbm)
-    enter("one_tbe_per_table", regrouped(best, one_per_table, optimizer), best);
+    enter("one_tbe_per_table", regrouped(best, one_per_table, budget), best);
   if (!is_apart && !all_in_hbm) {
-    if (const auto single = with_single_load_factor(best, optimizer))
+    if (const auto single = with_single_load_factor(best, budget))
       enter("single_load_factor", *single, best);
   }
   for (std::size_t f = 1; f < std::min(finalists.size(), 1 + kRunnersUp); ++f)
-    enter("runner_up", regrouped(finalists[f], best.plan.grouping, optimizer), finalists[f]);
+    enter("runner_up", regrouped(finalists[f], best.plan.grouping, budget), finalists[f]);
   return entrants;
+}
+
+Entrant baseline_of(ShardingPlan today, const ShardingPlan& given, const Budget& budget) {
+  today.optimizer = budget.optimizer;
+  size_key_value_caches(today);
+  const auto is_kept = [](const ShardedTable& own, const ShardedTable& fixed) {
+    return (!fixed.sharding_is_given || own.sharding == fixed.sharding) &&
+           (!fixed.ranks_are_given || own.ranks == fixed.ranks);
+  };
+  return {"baseline", today, fits(today, std::vector(today.ranks, budget.hbm_bytes), budget),
+          std::ranges::equal(today.tables, given.tables, is_kept)};
 }
 
 std::string summary_of(const ShardingPlan& plan) {

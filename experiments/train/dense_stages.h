@@ -86,7 +86,8 @@ class DenseStages {
 
   /// Adds the batch's dense gradients to those of the batches since the last all-reduce.
   void backward(Stream& stream, PipelineBatch& batch) {
-    if (own_losses_.size() == 1) return write_gradients(stream, batch);
+    const bool starts_period = own_losses_.size() == 1;
+    if (starts_period) return write_gradients(stream, batch);
     const std::span<float> gradients = model_.gradients();
     accumulated_.assign(gradients.begin(), gradients.end());
     write_gradients(stream, batch);

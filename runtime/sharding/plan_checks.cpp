@@ -64,9 +64,6 @@ void read_ranks(const Value& setting, const ShardingPlan& plan, ShardedTable& ta
       return require(ranks.size() == 1, "names several for a table that is not split",
                      R"(name one, or set sharding to "rw" or "cw")");
     case row_wise:
-      // TorchRec's own row-wise tables span all ranks, so this one can only be table-row-wise.
-      if (plan.hosts() > 1 && on_one_host && are_whole_hosts(plan, ranks))
-        table.sharding = table_row_wise;
       return require(!repeats, "names a rank twice", "a rank has one block of a table's rows");
     case data_parallel:
       return require(

@@ -99,7 +99,8 @@ std::vector<CollectiveTime> read_collective_times(const std::filesystem::path& p
   const Input input = Input::at(path);
   const Dialect dialect =
       detect_dialect(input, {.header = true}, {"op_name", "num_gpus", "latency"});
-  const std::vector<std::string> header = lower_case(dialect.header);
+  std::vector<std::string> header = lower_case(dialect.header);
+  for (std::string& name : header) std::ranges::replace(name, ' ', '_');
   std::vector<CollectiveTime> times;
   TextBlocks blocks(input, dialect.syntax, dialect.first_byte, dialect.first_line);
   for (TextBlock block; !(block = blocks.next()).text.empty();) {

@@ -144,16 +144,23 @@ struct Formulas {
   }
 };
 
+/// The name under which a model has a stage's time. A late stage has that of its early twin.
+std::string key_of(const Stage& stage) {
+  return stage.late ? std::string(name_of(stage.role)) : stage.name;
+}
+
+/// The share of that time which is the stage's own, and not its twin's.
+double share_of(const Stage& stage, const ModelShape& model) {
+  if (stage.role == Role::all_reduce) return stage.late ? 0 : 1;
+  if (stage.role != Role::postproc) return 1;
+  return ratio(stage.late ? model.late_postprocs : model.early_postprocs,
+               model.early_postprocs + model.late_postprocs);
+}
+
 /// Puts the time that the model gives for a stage, if any, in place of the modelled one.
 StageCost with_given_time(StageCost cost, const Stage& stage, const ModelShape& model) {
-  const auto given =
-      model.stage_us.find(stage.late ? std::string(name_of(stage.role)) : stage.name);
-  if (given == model.stage_us.end()) return cost;
-  cost.us = stage.late && stage.role == Role::all_reduce ? 0 : given->second;
-  if (stage.role == Role::postproc) {
-    cost.us *= ratio(stage.late ? model.late_postprocs : model.early_postprocs,
-                     model.early_postprocs + model.late_postprocs);
-  }
+  const auto given = model.stage_us.find(key_of(stage));
+  if (given != model.stage_us.end()) cost.us = given->second * share_of(stage, model);
   return cost;
 }
 
@@ -173,12 +180,9 @@ StageCost fitted_cost(const Formulas& formulas, const Stage& stage) {
     cost.us *= factor.value_or(1);
   }
   cost = with_given_time(cost, stage, model);
-  // The host's time in `all_reduce` covers its late twin too.
-  if (host_us == 0 || (stage.late && stage.role == Role::all_reduce)) return cost;
+  if (host_us == 0) return cost;
 
-  if (stage.role == Role::postproc)
-    host_us *= ratio(stage.late ? model.late_postprocs : model.early_postprocs,
-                     model.early_postprocs + model.late_postprocs);
+  host_us *= share_of(stage, model);
   // Kernels run while the host launches later ones, so a stage lasts as long as the slower of the
   // two. A collective starts only when the host has finished.
   const double first_launch_us = std::min(host_us, formulas.hardware.launch_us);
@@ -190,7 +194,7 @@ StageCost fitted_cost(const Formulas& formulas, const Stage& stage) {
 }  // namespace
 
 StageFit ModelShape::fit_of(const Stage& stage) const {
-  const auto fit = fits.find(stage.late ? std::string(name_of(stage.role)) : stage.name);
+  const auto fit = fits.find(key_of(stage));
   return fit == fits.end() ? StageFit() : fit->second;
 }
 

@@ -74,13 +74,22 @@ double total_bytes(const std::vector<Transfer>& transfers) {
 
 }  // namespace
 
+Sharding travels_as(const ShardingPlan& plan, const ShardedTable& table) {
+  const bool fills_one_host =
+      table.sharding == Sharding::row_wise && plan.hosts() > 1 &&
+      std::ssize(table.ranks) == plan.ranks_per_host &&
+      plan.host_of(std::ranges::min(table.ranks)) == plan.host_of(std::ranges::max(table.ranks));
+  return fills_one_host ? Sharding::table_row_wise : table.sharding;
+}
+
 double add_traffic(const ShardingPlan& plan, int table, std::span<const Shard> shards,
                    std::span<const ShardLoad> loads, std::span<RankTraffic> ranks) {
   if (shards.empty()) return 0;
   const ShardedTable& own = plan.tables[table];
+  const Sharding type = travels_as(plan, own);
   const bool is_pooled = loads.front().is_pooled;
   const auto add = [&](int rank, const Flow& more) {
-    Traffic& traffic = ranks[rank][static_cast<std::size_t>(own.sharding)];
+    Traffic& traffic = ranks[rank][static_cast<std::size_t>(type)];
     Flow& flow = is_pooled ? traffic.pooled : traffic.unpooled;
     flow = flow + more;
   };
@@ -95,7 +104,7 @@ double add_traffic(const ShardingPlan& plan, int table, std::span<const Shard> s
     if (shards[s].first_row > 0) continue;
     elements += of_bags.elements;
     // All ranks that share a slice's rows get its bags and give its output, even those with no row.
-    if (own.sharding == Sharding::row_wise) {
+    if (type == Sharding::row_wise) {
       for (int rank = 0; rank < plan.ranks; ++rank) add(rank, of_bags);
     } else {
       const int first = shards[s].part.index - shards[s].block;

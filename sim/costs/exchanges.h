@@ -35,6 +35,10 @@ struct Traffic {
 };
 using RankTraffic = std::array<Traffic, kShardings>;
 
+/// The type whose collectives a table takes. TorchRec's row-wise tables span all ranks, so one that
+/// has just the ranks of one host travels as a table-row-wise one.
+Sharding travels_as(const ShardingPlan& plan, const ShardedTable& table);
+
 /// Adds the traffic of one table, whose `shards` have these `loads`, to that of the `ranks`.
 /// Returns the bytes of the table's embeddings that each rank ends up with.
 double add_traffic(const ShardingPlan& plan, int table, std::span<const Shard> shards,

@@ -133,8 +133,13 @@ int Hardware::gpus_per_host() const {
 }
 
 void fit_to_times(Hardware& hardware, const std::vector<CollectiveTime>& times) {
-  if (CollectiveCurves curves = fit_collectives(times); !curves.empty())
-    hardware.collectives = std::move(curves);
+  Hardware measured{.name = hardware.name, .collectives = fit_collectives(times)};
+  if (!measured.collectives.empty()) {
+    std::erase_if(hardware.collectives,
+                  [&](const auto& curve) { return curve.first.second > measured.gpus_per_host(); });
+    measured.collectives.merge(hardware.collectives);
+    hardware.collectives = std::move(measured.collectives);
+  }
   std::vector<CollectiveTime> across = times;
   std::erase_if(across, [](const CollectiveTime& time) { return time.gpus == time.gpus_per_host; });
   if (!across.empty()) fit_network(hardware, across);

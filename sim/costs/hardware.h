@@ -57,8 +57,8 @@ struct Hardware {
   bool is_network_assumed = false;
 };
 
-/// Replaces the hardware's curves if there are times within one host, and its network if there are
-/// times over several.
+/// Replaces the curves that have times within one host, whose size then is the largest of those. It
+/// replaces the network if there are times over several hosts.
 void fit_to_times(Hardware& hardware, const std::vector<CollectiveTime>& times);
 
 /// `name` is that of a built-in profile, or a file's path.

@@ -38,8 +38,8 @@ RowBytes::RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType o
     if (width == 1) row_wise_state += 4;
     if (width == kMaxDim) element_wise_state += 4 * shard.dim;
   }
-  // A virtual table has no array by row, so its state is offloaded: it travels within the row.
-  if (plan.tables[shard.table].spec.is_virtual())
+  // A key-value table has no array by row, so its state is offloaded: it travels within the row.
+  if (plan.tables[shard.table].is_key_value())
     weights += std::exchange(row_wise_state, 0) + std::exchange(element_wise_state, 0);
 }
 
@@ -64,18 +64,20 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
   }
   if (cached_rows == 0) return bytes;
   const auto rows = static_cast<std::int64_t>(std::min(cached_rows, 0x1p62));
-  const bool is_virtual = plan.tables[tbe.shards.front().table].spec.is_virtual();
+  const bool is_key_value = plan.tables[tbe.shards.front().table].is_key_value();
   const std::int64_t lines = cache_sets_for(rows, plan.load_factor_of(tbe), /*ways=*/1);
-  const std::int64_t sets = is_virtual ? std::max<std::int64_t>(1, lines / kCacheWays)
-                                       : ceil_div<std::int64_t>(lines, kCacheWays);
+  const std::int64_t sets = is_key_value ? std::max<std::int64_t>(1, lines / kCacheWays)
+                                         : ceil_div<std::int64_t>(lines, kCacheWays);
   const int line = widest + kBytesPerLine + (plan.prefetch_pipeline ? kBytesPerLock : 0);
-  return bytes + (is_virtual ? 0 : cached_rows * kBytesPerCachedRow) +
+  return bytes + (is_key_value ? 0 : cached_rows * kBytesPerCachedRow) +
          static_cast<double>(sets) * kCacheWays * line;
 }
 
 double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer) {
   const TableSpec& table = plan.tables[shard.table].spec;
-  if (table.placement == Placement::device || table.is_virtual()) return 0;
+  if (table.placement == Placement::device || table.is_virtual() ||
+      plan.tables[shard.table].store == Store::rocksdb)
+    return 0;
   const RowBytes row(plan, shard, optimizer);
   return static_cast<double>(shard.rows) * (row.weights + row.element_wise_state);
 }

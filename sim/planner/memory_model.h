@@ -30,8 +30,8 @@ double replica_bytes(const ShardedTable& table);
 /// The HBM of a TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
 double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer);
 
-/// The host memory of a shard's rows and their optimizer state. A virtual table has no fixed size,
-/// and counts as none.
+/// The host memory of a shard's rows and their optimizer state. A table on SSD counts as none,
+/// and so does a virtual table, which has no fixed size.
 double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
 
 /// What a plan's tables, caches and optimizer state take.

@@ -69,7 +69,7 @@ void grow_caches(Finalist& finalist, OptimizerType optimizer) {
 
 /// Lowers all load factors by the least number of `kFinerStep`s with which the plan fits.
 std::optional<ShardingPlan> shrunk_to_fit(const ShardingPlan& plan, const std::vector<double>& room,
-                                          OptimizerType optimizer) {
+                                          const Budget& budget) {
   constexpr int kMostSteps = 1024;
   const auto shrunk = [&](int steps) {
     ShardingPlan own = plan;
@@ -79,10 +79,10 @@ std::optional<ShardingPlan> shrunk_to_fit(const ShardingPlan& plan, const std::v
     }
     return own;
   };
-  if (fits(plan, room, optimizer)) return plan;
+  if (fits(plan, room, budget)) return plan;
   const auto steps = std::views::iota(1, kMostSteps);
   const auto least = std::ranges::partition_point(
-      steps, [&](int count) { return !fits(shrunk(count), room, optimizer); });
+      steps, [&](int count) { return !fits(shrunk(count), room, budget); });
   return least == steps.end() ? std::nullopt : std::optional(shrunk(*least));
 }
 
@@ -91,10 +91,15 @@ class Search {
   Search(SearchSpace& space, const Schedule& schedule, const ModelShape& model)
       : space_(space), proposal_(space, schedule, model), local_(space, proposal_) {}
 
-  std::vector<Finalist> run() {
+  std::vector<Finalist> run(const Progress& progress) {
     std::vector<Found> attempts;
     std::set<std::vector<std::vector<int>>> tried;
-    for (const ShardingTypes types : mixes_of_types()) {
+    const std::vector<ShardingTypes> mixes = mixes_of_types();
+    auto report = [&, done = 0.0](double share) mutable {
+      if (progress) progress(done += share);
+    };
+    for (const ShardingTypes types : mixes) {
+      report(0.5 / static_cast<double>(mixes.size()));
       if (!has_all(types) || !tried.insert(local_.splits_with(types)).second) continue;
       local_.allow(types);
       proposal_.prepay(types);
@@ -109,6 +114,7 @@ class Search {
         local_.allow(round + 1 < kRounds ? types_of(attempt.choices) : ShardingTypes().set());
         proposal_.put_all(attempt.choices);
         attempt = std::ranges::min(attempt, improve(changes(600), round, {}), {}, &Found::order);
+        report(0.5 / static_cast<double>(kRounds * attempts.size()));
       }
     }
     if (best_.empty()) throw why_none_fits(std::ranges::min(attempts, {}, &Found::order));
@@ -191,11 +197,12 @@ class Search {
     double fullest = 0;
     for (int rank = 0; rank < space_.given.ranks; ++rank)
       fullest = std::max(fullest, proposal_.fullness(rank));
-    return {"budget",
-            fmt::format("{} is too little: even with the tables on the host, one rank needs {} for "
+    return {budget.includes_buffers ? "hbm" : "budget",
+            fmt::format("{} for the tables is too little: even with the tables on the host, one "
+                        "rank needs {} for "
                         "row-wise optimizer state, buffers and the smallest caches",
                         in_bytes(budget.hbm_bytes), in_bytes(fullest * budget.hbm_bytes)),
-            "raise it, or spread the tables with more `ranks` and no `sharding`"};
+            "spread the tables with more `ranks` and no `sharding`, or give them more memory"};
   }
 
   Finalist finalist_of(const Found& found) {
@@ -216,25 +223,27 @@ class Search {
 }  // namespace
 
 std::vector<Finalist> search_plans(SearchSpace& space, const Schedule& schedule,
-                                   const ModelShape& model) {
-  return Search(space, schedule, model).run();
+                                   const ModelShape& model, const Progress& progress) {
+  return Search(space, schedule, model).run(progress);
 }
 
-bool fits(const ShardingPlan& plan, const std::vector<double>& room, OptimizerType optimizer) {
-  return std::ranges::equal(memory_of(plan, optimizer).hbm_bytes, room, std::less_equal());
+bool fits(const ShardingPlan& plan, const std::vector<double>& room, const Budget& budget) {
+  const MemoryUse use = memory_of(plan, budget.optimizer);
+  return std::ranges::equal(use.hbm_bytes, room, std::less_equal()) &&
+         std::ranges::max(use.dram_bytes) <= budget.dram_bytes;
 }
 
 ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping,
-                       OptimizerType optimizer) {
+                       const Budget& budget) {
   ShardingPlan plan = finalist.plan;
   plan.grouping = grouping;
-  plan = shrunk_to_fit(plan, finalist.room, optimizer).value_or(plan);
+  plan = shrunk_to_fit(plan, finalist.room, budget).value_or(plan);
   size_key_value_caches(plan);  // The smallest of those grow, at the other caches' expense.
-  return shrunk_to_fit(plan, finalist.room, optimizer).value_or(plan);
+  return shrunk_to_fit(plan, finalist.room, budget).value_or(plan);
 }
 
 std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist,
-                                                    OptimizerType optimizer) {
+                                                    const Budget& budget) {
   ShardingPlan plan = finalist.plan;
   // One share cannot suit both rows and a space of ids.
   if (std::ranges::any_of(plan.tables, &TableSpec::is_virtual, &ShardedTable::spec))
@@ -243,7 +252,7 @@ std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist,
   for (ShardedTable& table : plan.tables) {
     if (table.sharding != Sharding::data_parallel) Storage{Placement::cached, 1}.apply_to(table);
   }
-  return shrunk_to_fit(plan, finalist.room, optimizer);
+  return shrunk_to_fit(plan, finalist.room, budget);
 }
 
 }  // namespace embsim

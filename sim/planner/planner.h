@@ -20,20 +20,20 @@ struct Finalist {
 /// Searches for the plans with the least step under a schedule. It gives the best for each set of
 /// sharding types that it has met, the fastest first, and throws if none fits.
 std::vector<Finalist> search_plans(SearchSpace& space, const Schedule& schedule,
-                                   const ModelShape& model);
+                                   const ModelShape& model, const Progress& progress);
 
-/// Whether every rank's tables, caches and optimizer state are within its room.
-bool fits(const ShardingPlan& plan, const std::vector<double>& room, OptimizerType optimizer);
+/// Whether every rank's tables, caches and optimizer state are within its room, and every host's
+/// within the budget.
+bool fits(const ShardingPlan& plan, const std::vector<double>& room, const Budget& budget);
 
 /// The plan under a grouping, with its load factors lowered as far as it takes to fit. Caches that
 /// are shared can be larger than the search has counted, since all lines are as wide as the widest.
 /// The caches of virtual tables come out in whole MiB.
 ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping,
-                       OptimizerType optimizer);
+                       const Budget& budget);
 
 /// The plan with all tables but the replicas cached at the largest load factor that fits, if any
 /// does.
-std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist,
-                                                    OptimizerType optimizer);
+std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist, const Budget& budget);
 
 }  // namespace embsim

@@ -85,7 +85,7 @@ void Proposal::add(int table, int sign) {
   has_changed_ = true;
   for (int unmoved = 0; const Share& share : demand.shares) {
     const int number = space_.rank_of(table, choice, unmoved++);
-    Traffic& traffic = traffic_[number][static_cast<std::size_t>(split.table.sharding)];
+    Traffic& traffic = traffic_[number][static_cast<std::size_t>(demand.travels_as)];
     traffic = traffic + share.traffic * sign;
     if (share.rows == 0) continue;
     Rank& rank = ranks_[number];
@@ -216,7 +216,7 @@ double Proposal::step_us() {
   return time_schedule(given_schedule_, cluster, kSteps, /*explain=*/false).step_us;
 }
 
-// One rank stands for all here, with each stage as on its slowest.
+// For speed, this simulates a single rank on which each stage takes as long as on its slowest.
 void Proposal::learn_weights() {
   blur(0);
   prepay({});

@@ -47,7 +47,8 @@ class Proposal {
   /// The share of a rank's budget of HBM that is in use.
   double fullness(int rank) const { return ranks_[rank].hbm_bytes / space_.budget.hbm_bytes; }
   double buffer_bytes(int rank) const { return ranks_[rank].buffer_bytes; }
-  /// By how many budgets of HBM and of DRAM the ranks and hosts are over theirs, in sum.
+  /// How far the ranks are over their budgets of HBM, and the hosts over theirs of DRAM. Each is a
+  /// sum of shares of one budget.
   double hbm_excess() const;
   double dram_excess() const;
   double excess() const { return hbm_excess() + dram_excess(); }

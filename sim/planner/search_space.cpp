@@ -26,8 +26,8 @@ std::vector<Sharding> types_for(const ShardingPlan& plan, const ShardedTable& ta
     return {row_wise};
   if (plan.ranks == 1) return {table_wise};
   std::vector types{table_wise, row_wise, column_wise};
-  if (table.spec.module == Module::dense && table.spec.quantization == Quantization::none &&
-      table.spec.dtype != DType::bf16)
+  if (table.spec.module == Module::dense && !table.store &&
+      table.spec.quantization == Quantization::none && table.spec.dtype != DType::bf16)
     types.push_back(data_parallel);
   const bool has_hosts =
       plan.hosts() > 1 && plan.ranks_per_host > 1 && plan.ranks % plan.ranks_per_host == 0;
@@ -134,7 +134,7 @@ SearchSpace::SearchSpace(const ShardingPlan& given_plan, const Survey& given_sur
 }
 
 /// The host, each cache that fits and is smaller than the table itself, and the device if the table
-/// fits there. A virtual table is always behind a cache.
+/// fits there. A key-value table is always behind a cache.
 std::vector<Storage> SearchSpace::storages_of(int table, const ShardedTable& split) {
   ShardedTable& own = scratch_.tables[table] = split;
   if (split.sharding == Sharding::data_parallel) return {{Placement::device}};
@@ -143,12 +143,12 @@ std::vector<Storage> SearchSpace::storages_of(int table, const ShardedTable& spl
     storage.apply_to(own);
     return hbm_bytes(scratch_, {shard.rank, {shard}}, budget.optimizer);
   };
-  const bool is_virtual = split.spec.is_virtual();
+  const bool is_key_value = split.is_key_value();
   const double on_device =
-      is_virtual ? std::numeric_limits<double>::infinity() : bytes_of({Placement::device});
-  // TorchRec sizes a virtual table's cache in whole MiB.
+      is_key_value ? std::numeric_limits<double>::infinity() : bytes_of({Placement::device});
+  // TorchRec sizes a key-value table's cache in whole MiB.
   const double fewest_lines =
-      is_virtual ? 0x1p20 / stored_bytes(split.spec, shard.dim) : double{kCacheWays};
+      is_key_value ? 0x1p20 / stored_bytes(split.spec, shard.dim) : double{kCacheWays};
   const double smallest = std::min(1.0, fewest_lines / static_cast<double>(shard.rows));
 
   std::vector<Storage> storages;
@@ -161,8 +161,8 @@ std::vector<Storage> SearchSpace::storages_of(int table, const ShardedTable& spl
     if (bytes <= budget.hbm_bytes && bytes < on_device && has_few_enough_lines(scratch_, table))
       storages.push_back(cached);
   }
-  storages.push_back(is_virtual ? Storage{Placement::cached, round_load_factor(smallest)}
-                                : Storage{Placement::host});
+  storages.push_back(is_key_value ? Storage{Placement::cached, round_load_factor(smallest)}
+                                  : Storage{Placement::host});
   std::ranges::reverse(storages);
   return storages;
 }
@@ -179,7 +179,7 @@ const SearchSpace::Demand& SearchSpace::demand(int table, int split, int storage
   std::vector<RankTraffic> traffic(given.ranks);
   add_traffic(scratch_, table, shards, loads, traffic);
 
-  const Sharding type = own.table.sharding;
+  const Sharding type = demand.travels_as = travels_as(given, own.table);
   demand.tbe =
       tbe_numbers_.emplace(scratch_.tbe_key(shards.front()), tbe_numbers_.size()).first->second;
   demand.shares.resize(type == Sharding::row_wise ? given.ranks

@@ -65,6 +65,7 @@ class SearchSpace {
   struct Demand {
     std::vector<Share> shares;  ///< By the rank that has the share while the split is not moved.
     int tbe = 0;                ///< A rank's shards with the same number share a TBE.
+    Sharding travels_as{};
   };
 
   /// The search keeps each sharding and ranks that the user has given in the plan.

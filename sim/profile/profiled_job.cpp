@@ -1,7 +1,10 @@
 #include "sim/profile/profiled_job.h"
 
+#include <cmath>
 #include <limits>
+#include <set>
 
+#include "core/base/ratio.h"
 #include "sim/profile/postproc_range.h"
 
 namespace embsim {
@@ -111,6 +114,17 @@ bool reduces_after_backward(const ProfiledRank& rank, const Attribution& attribu
   return after_us > 0.9 * all_us;
 }
 
+/// The rank's steps over those in which the dense optimizer runs, or 1 if it never does.
+double steps_per_optimizer(const ProfiledRank& rank, const Attribution& attribution) {
+  std::set<int> steps;
+  for (std::size_t i = 0; i < attribution.items.size(); ++i) {
+    const Program::Item& item = rank.program.items[i];
+    if (item.call != Program::kNoCall && item.work >= 0 && attribution.items[i].stage == optimizer)
+      steps.insert(rank.program.steps[item.work]);
+  }
+  return steps.empty() ? 1 : ratio(std::ssize(rank.recording.steps), std::ssize(steps));
+}
+
 }  // namespace
 
 ProfiledJob profiled_job(Profile profile, const std::string& postproc_range) {
@@ -128,6 +142,13 @@ ProfiledJob profiled_job(Profile profile, const std::string& postproc_range) {
   }
   job.stages = joined_stages(stages);
   job.schedule = schedule_of(ranks.front().recording, job.stages);
+  if (const double period = steps_per_optimizer(ranks.front(), attributions.front()); period >= 2) {
+    job.accumulate = static_cast<int>(std::lround(period));
+    for (auto& [role, stage] : job.stages) {
+      if (role != zero_grad && role != all_reduce && role != optimizer) continue;
+      for (double* us : {&stage.gpu_us, &stage.waiting_us, &stage.host_us}) *us *= period;
+    }
+  }
   job.overlaps_all_reduce = !reduces_after_backward(ranks.front(), attributions.front());
 
   if (job.stages.contains(postproc)) {

@@ -31,6 +31,9 @@ struct ProfiledJob {
   MeasuredStages stages{};
   std::string schedule{};  ///< The built-in schedule that the profile looks most like.
   bool pipeline_postproc = false;
+  /// The steps for each run of the dense optimizer. The stages that share its period have the times
+  /// of one run, and not of a mean step.
+  int accumulate = 1;
   bool overlaps_all_reduce = true;  ///< Whether the all-reduce runs beside backward.
   /// Whether the lookups' ids may come from the postproc. They do not if they were distributed
   /// ahead while the postproc ran in forward.

@@ -235,14 +235,13 @@ class Run {
 };
 
 /// A pass of its own, with linearizers of its own, which give the same ordinals.
-void learn_future(TraceReader& trace, const ShardingPlan& plan, int threads,
+void learn_future(TraceReader& trace, const ShardingPlan& plan, const ReplayPass& pass,
                   std::deque<CacheInput> prepass, std::deque<CacheInput>& inputs) {
   if (inputs.size() == 1) inputs.front().future.reserve(trace.lookups());
   const auto observe = [&](std::int64_t l, std::int64_t batch) {
     if (inputs[l].is_cached()) inputs[l].future.add(prepass[l].lookups(batch));
   };
-  replay_batches(trace, plan, prepass, {{.tasks = std::ssize(inputs), .observe = observe}},
-                 {.threads = threads});
+  replay_batches(trace, plan, prepass, {{.tasks = std::ssize(inputs), .observe = observe}}, pass);
 }
 
 /// Takes a pass of its own, so that caches which fill pay nothing for it.
@@ -296,11 +295,14 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
     return bytes_needed(trace, plan, inputs, choices, options, ids);
   });
   if (some_policy_sees(choices, Lookahead::whole_trace))
-    learn_future(trace, plan, threads, make_inputs(), inputs);
+    learn_future(trace, plan, {.threads = threads, .rework = options.rework}, make_inputs(),
+                 inputs);
   std::deque<Run> runs;
   std::vector<Observer> observers;
-  ReplayPass pass{
-      .with_samples = options.explain, .threads = threads, .progress = options.progress};
+  ReplayPass pass{.with_samples = options.explain,
+                  .threads = threads,
+                  .rework = options.rework,
+                  .progress = options.progress};
   if (some_policy_sees(choices, Lookahead::next_batches))
     pass.ahead = std::min(options.policy.lookahead, trace.batches());
   for (const CacheChoice& choice : choices) {
@@ -313,6 +315,7 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
       measure_footprints(trace, plan, inputs, runs,
                          {.always_routes = true,
                           .threads = threads,
+                          .rework = options.rework,
                           .progress = progress_between(options.progress, 1, 1)});
   std::vector<CacheResult> results;
   for (Run& run : runs) results.push_back(run.finish(footprints));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +29,8 @@ struct SimulationOptions {
   bool per_batch = false;  ///< Whether the history has every batch, or up to 100 runs of them.
   int threads = 0;
   Progress progress{};
+  /// May change each batch before it is routed, as a postproc does.
+  std::function<void(std::int64_t number, TraceBatch& batch)> rework{};
 };
 
 /// Runs the trace through all the caches at once, and gives a result for each choice.

@@ -26,6 +26,7 @@ struct Job {
   Transform transform = Transform::none;
   double first_wait_us = 0;  ///< The first step's wait for the other rank's embeddings.
   double python_us = 0;      ///< The host's further time in forward.
+  bool accumulates = false;  ///< Whether only the second step reduces and applies its gradients.
 };
 
 const std::map<std::string, double> kGpuUs{
@@ -105,11 +106,11 @@ class JobRecorder {
     run("gemm_nn", kCompute, 1000);
   }
 
-  void backward() {
+  void backward(bool reduces) {
     thread_ = kAutograd;
     run("gemm_nt", kCompute, 4000);
     exchange("## All2All_Pooled_bwd ##", 320);
-    in("nccl:all_reduce", [&] { run("ncclDevKernel_AllReduce_Sum_f32", kNccl, 500); });
+    if (reduces) in("nccl:all_reduce", [&] { run("ncclDevKernel_AllReduce_Sum_f32", kNccl, 500); });
     in("torch::autograd::CppNode<SplitLookupFunction_sgd_Op_pt2>", [&] {
       run("linearize_index_kernel", kCompute, 20);
       run("fbgemm_gpu::cub::DeviceRadixSortOnesweepKernel", kCompute, 130);
@@ -125,8 +126,10 @@ class JobRecorder {
     });
     if (job_.is_pipelined) distribute(step);
     in(fmt::format("## forward {} ##", step), [&] { forward(step); });
-    in(fmt::format("## backward {} ##", step), [&] { backward(); });
-    in("Optimizer.step#SGD.step", [&] { run("multi_tensor_apply_kernel", kCompute, 200); });
+    const bool ends_period = !job_.accumulates || step == 1;
+    in(fmt::format("## backward {} ##", step), [&] { backward(ends_period); });
+    if (ends_period)
+      in("Optimizer.step#SGD.step", [&] { run("multi_tensor_apply_kernel", kCompute, 200); });
     if (job_.has_ranges) in("metrics", [&] { run("reduce_kernel", kCompute, kMetricsUs); });
   }
 
@@ -210,6 +213,17 @@ TEST_CASE("a stage that depends on the plan keeps its factor under another", "[c
   CHECK(factor * modelled_us != Approx(750).epsilon(0.005));
   CHECK(update_us({.profile = {fitting.folder / "r0.json"}, .steps = 8}, Sharding::column_wise) ==
         Approx(factor * modelled_us));
+}
+
+TEST_CASE("a profile that accumulates gives the times of one all-reduce and optimizer",
+          "[calibration]") {
+  const Json always = Fitting({}).json();
+  const Fitting fitting({.accumulates = true});
+  const Json once = fitting.json();
+  CHECK(step_of(once) == Approx(step_of(always)).epsilon(0.001));
+  CHECK(once["calibration"]["simulated_step_us"] <
+        always["calibration"]["simulated_step_us"].get<double>() - 90);
+  CHECK(fitting.json("--schedule base --accumulate 8")["calibration"] == once["calibration"]);
 }
 
 TEST_CASE("a given time overrides the fit, but not the comparison", "[calibration]") {

@@ -96,6 +96,13 @@ TEST_CASE("the network's rate is stated, and can be given or fitted", "[pipeline
                     header + "all_reduce,int8,2,1,1e9,500\nall_reduce,int8,2,1,8,0.03\n");
   CHECK(shop.run(job + "--nccl two.csv").json()["results"][0]["step_us"] ==
         Approx(given["results"][0]["step_us"].get<double>()).epsilon(0.03));
+  // Times of one collective in one host leave the other collectives' curves as they are.
+  shop.folder.write(
+      "one.csv",
+      "op_name,nccl_dtype,num_gpus,GPUs per "
+      "host,message_size,latency\nall_reduce,int8,2,2,1e9,500\nall_reduce,int8,2,2,8,0.03\n");
+  CHECK(us_of(shop.run(job + "--nccl one.csv").json()["results"][0], "exchange_output") ==
+        us_of(assumed["results"][0], "exchange_output"));
   shop.folder.write("odd.csv", header + "all_reduce,int8,4,3,8,1\n");
   CHECK(shop.run(job + "--nccl odd.csv").status != 0);
 }

@@ -223,6 +223,45 @@ TEST_CASE("a plan keeps what a file names, and is never slower than today's", "[
   CHECK((free.step_us < kept.step_us && kept.step_us < free.trials.back().step_us));
 }
 
+TEST_CASE("today's plan wins only if it keeps what is fixed, and its tables stay on SSD",
+          "[plan]") {
+  TraceReader trace =
+      generated({.tables = 1, .rows = 5'000'000'000, .batch_size = 64, .batches = 2});
+  const std::string on_ssd =
+      "ranks = 2\n[[table]]\nname = 't0'\nstore = 'rocksdb'\nmax_l1_cache_size = 64";
+  const PlanResult result =
+      plan(trace, {.sharding = {.sharding = Sharding::row_wise}, .baseline = {.contents = on_ssd}});
+  CHECK((result.trials.back().fits && result.trials.back().step_us < result.step_us));
+  CHECK((result.tables[0].sharding == Sharding::row_wise &&
+         result.tables[0].compute_kernel == "key_value"));
+  CHECK(result.dram_bytes == 0);
+}
+
+TEST_CASE("no trial that exceeds DRAM wins, and the trials' replays follow the postprocs",
+          "[plan]") {
+  TraceReader trace = unlike_tables();
+  const Scratch scratch;
+  PlanOptions options =
+      on_slow_link(scratch, {.budget = 12 * kMiB, .simulation = {.dram = 25 * kMiB}});
+  const PlanResult whole = plan(trace, options);
+  CHECK(std::ranges::count(whole.trials, "single_load_factor", &PlanTrial::name) == 0);
+  options.simulation.postprocs = {"truncate=50"};
+  CHECK(plan(trace, options).trials.at(0).replay.lookups < whole.trials.at(0).replay.lookups / 2);
+}
+
+TEST_CASE("rows within one host are exchanged faster than rows across two", "[plan]") {
+  TraceReader trace = generated({.tables = 1, .batch_size = 16384, .batches = 1});
+  const auto step_on = [&](const char* ranks) {
+    return step_of(
+        trace,
+        {.contents = fmt::format("ranks = 8\nranks_per_host = 4\n[[table]]\nname = 't0'\nsharding "
+                                 "= 'rw'\nplacement = 'device'\nranks = {}",
+                                 ranks)},
+        {.dense_parameters = 0, .steps = 4, .network_gb_s = 1});
+  };
+  CHECK(step_on("[0, 1, 2, 3]") < 0.9 * step_on("[0, 1, 4, 5]"));
+}
+
 TEST_CASE("a plan gives each table only a sharding that TorchRec has for it", "[plan]") {
   TraceReader drawn = generated({.tables = 3, .rows = 100, .batch_size = 4096, .batches = 1});
   TraceReader trace = with_tables(drawn, [](std::vector<TableSpec>& tables) {
