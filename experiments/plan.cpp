@@ -183,6 +183,12 @@ void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResu
   if (has([](Sharding type) { return type == Sharding::data_parallel; }))
     result.notes.emplace_back(
         "TorchRec trains data-parallel tables with the dense model's optimizer");
+  if (std::ranges::any_of(answer.tables, [](const ShardedTable& table) {
+        return table.sharding == Sharding::column_wise && table.ranks.size() == 1;
+      }))
+    result.notes.emplace_back(
+        "a column-wise table on one rank is whole, and shares the other column-wise tables' "
+        "kernels and collectives");
   const auto [first, second] = state_widths(*answer.optimizer, kMaxDim);
   if (has(splits_columns) && (first == 1 || second == 1))
     result.notes.emplace_back(

@@ -77,7 +77,7 @@ Document describe(const PlanResult& result) {
   for (const PlanTrial& trial : result.trials) ranked.push_back(&trial);
   std::ranges::stable_sort(
       ranked, {}, [](const PlanTrial* trial) { return std::pair(!trial->fits, trial->step_us); });
-  Table trials{"lr", {"plans simulated, by their tables", "step, us", "change", "HBM a rank"}};
+  Table trials{"lr", {"simulated plan: tables of each kind", "step, us", "change", "HBM a rank"}};
   const auto link_bytes = [](const PlanTrial& trial) { return trial.replay.link_bytes(); };
   const bool uses_link = std::ranges::any_of(result.trials, link_bytes);
   if (uses_link) trials.header.emplace_back("host link a batch");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/base/text.h"
 #include "runtime/sharding/torchrec_plan.h"
@@ -28,8 +29,12 @@ std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const B
     if (const auto single = with_single_load_factor(best, budget))
       enter("single_load_factor", *single, best);
   }
-  for (std::size_t f = 1; f < std::min(finalists.size(), 1 + kRunnersUp); ++f)
-    enter("runner_up", regrouped(finalists[f], best.plan.grouping, budget), finalists[f]);
+  std::set<std::string> summaries;
+  for (const Finalist& finalist : finalists) {
+    if (summaries.size() > kRunnersUp) break;
+    if (summaries.insert(summary_of(finalist.plan)).second && &finalist != &best)
+      enter("runner_up", regrouped(finalist, best.plan.grouping, budget), finalist);
+  }
   return entrants;
 }
 

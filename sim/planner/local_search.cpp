@@ -146,6 +146,26 @@ LocalSearch::Change LocalSearch::move_shard(int table) {
   return {{table, before}};
 }
 
+// A TBE's fixed costs go only with its last table, so this moves all those that are whole.
+LocalSearch::Change LocalSearch::move_tbe(int table) {
+  const auto tbe_of = [&](int own) {
+    const Choice& choice = proposal_.choices()[own];
+    return std::pair(space_.demand(own, choice.split, choice.storage).tbe, choice.places);
+  };
+  const auto tbe = tbe_of(table);
+  if (tbe.second.size() != 1) return {};
+  const int size = space_.split(table, proposal_.choices()[table]).ranks_per_place;
+  const std::vector places{static_cast<int>(random_.below(space_.given.ranks / size))};
+  Change before;
+  for (int t = 0; t < space_.tables(); ++t) {
+    if (proposal_.choices()[t].places != tbe.second || tbe_of(t) != tbe) continue;
+    Choice choice = before.emplace_back(t, proposal_.choices()[t]).second;
+    choice.places = places;
+    proposal_.put(t, choice);
+  }
+  return before;
+}
+
 LocalSearch::Change LocalSearch::swap_shards(int table, int other) {
   Change before{{table, proposal_.choices()[table]}, {other, proposal_.choices()[other]}};
   Choice one = before[0].second;
@@ -180,7 +200,7 @@ LocalSearch::Change LocalSearch::change_something() {
   const int table = any_of(allowed_);
   switch (random_.below(5)) {
     case 0:
-      return move_shard(table);
+      return random_.chance(0.25) ? move_tbe(table) : move_shard(table);
     case 1:
       return swap_shards(table, any_of(allowed_));
     case 2:

@@ -36,6 +36,7 @@ class LocalSearch {
   /// Each of these changes the proposal, and returns the choices that it has replaced.
   Change split_anew(int table);
   Change move_shard(int table);
+  Change move_tbe(int table);
   Change swap_shards(int table, int other);
   Change store_anew(int table);
   Change change_something();

@@ -102,10 +102,11 @@ class Search {
       report(0.5 / static_cast<double>(mixes.size()));
       if (!has_all(types) || !tried.insert(local_.splits_with(types)).second) continue;
       local_.allow(types);
-      proposal_.prepay(types);
+      const ShardingTypes prepaid = types.count() > 1 ? types : ShardingTypes();
+      proposal_.prepay(prepaid);
       local_.place_greedily();
       local_.pack_memory();
-      attempts.push_back(improve(changes(150), 0, types));
+      attempts.push_back(improve(changes(150), 0, prepaid));
     }
     std::ranges::stable_sort(attempts, {}, &Found::order);
     attempts.resize(std::min(attempts.size(), kMixesContinued));
@@ -190,10 +191,15 @@ class Search {
     proposal_.put_all(closest.choices);
     local_.pack_memory();
     if (proposal_.hbm_excess() == 0)
-      return {"dram",
-              fmt::format("{} on each host is too little for the tables that do not fit in HBM",
-                          in_bytes(budget.dram_bytes)),
-              "give the host's true size, or plan for more `ranks`"};
+      return {
+          "dram",
+          fmt::format(
+              "{} on each host is too little for the tables that do not fit in HBM, which take "
+              "about {}",
+              in_bytes(budget.dram_bytes),
+              in_bytes(std::ranges::max(
+                  memory_of(space_.plan_of(proposal_.choices()), budget.optimizer).dram_bytes))),
+          "give the host's true size, or plan for more `ranks`"};
     double fullest = 0;
     for (int rank = 0; rank < space_.given.ranks; ++rank)
       fullest = std::max(fullest, proposal_.fullness(rank));
@@ -202,7 +208,7 @@ class Search {
                         "rank needs {} for "
                         "row-wise optimizer state, buffers and the smallest caches",
                         in_bytes(budget.hbm_bytes), in_bytes(fullest * budget.hbm_bytes)),
-            "spread the tables with more `ranks` and no `sharding`, or give them more memory"};
+            "give the tables more memory or more `ranks`, and leave their sharding to the search"};
   }
 
   Finalist finalist_of(const Found& found) {

@@ -22,6 +22,7 @@ class SoftMaximum {
     ++count_;
   }
 
+  double most() const { return most_; }
   /// What multiplies the maximum at that blur. Half way, that gives the mean of fourth powers.
   double factor(double blur) const {
     if (most_ <= 0) return 1;
@@ -35,6 +36,14 @@ class SoftMaximum {
   double sum_of_powers_ = 0;
   int count_ = 0;
 };
+
+/// Keeps the longer of two times on the GPU, and apart from that the longer of two on the host.
+void keep_slower(StageCost& slowest, const StageCost& cost) {
+  const StageCost host = std::ranges::max(slowest, cost, {}, &StageCost::launch_us);
+  if (cost.us > slowest.us) slowest = cost;
+  slowest.launch_us = host.launch_us;
+  slowest.trailing_us = host.trailing_us;
+}
 
 }  // namespace
 
@@ -110,6 +119,7 @@ void Proposal::refresh() {
   batch.exchanges = blurred_exchanges();
   slowest_.assign(stages_.size(), {});
   std::vector<SoftMaximum> times(stages_.size());
+  SoftMaximum launches;
   double most_output = 1;
   for (int r = 0; r < std::ssize(ranks_); ++r) {
     Rank& rank = ranks_[r];
@@ -120,21 +130,27 @@ void Proposal::refresh() {
       }
     }
     rank.weighted_us = 0;
+    double launch_us = 0;
     for (std::size_t s = 0; s < stages_.size(); ++s) {
       if (stages_[s]->collective) continue;
       if (rank.has_changed) rank.costs[s] = cluster_.cost(*stages_[s], 0, r);
       rank.weighted_us += weights_[s] * rank.costs[s].us;
       times[s].add(rank.costs[s].us);
-      if (rank.costs[s].us > slowest_[s].us) slowest_[s] = rank.costs[s];
+      keep_slower(slowest_[s], rank.costs[s]);
+      launch_us += rank.costs[s].launch_us + rank.costs[s].trailing_us;
     }
+    launches.add(launch_us);
+    rank.weighted_us += launch_weight_ * launch_us;
     rank.has_changed = false;
     most_output = std::max(most_output, rank.of_shards.output_bytes);
   }
   collective_us_per_byte_ = 0;
+  launch_us_ = launches.most() * launches.factor(blur_);
   for (std::size_t s = 0; s < stages_.size(); ++s) {
     slowest_[s].us *= times[s].factor(blur_);
     if (!stages_[s]->collective) continue;
     slowest_[s] = cluster_.cost(*stages_[s], 0, 0);
+    launch_us_ += slowest_[s].launch_us + slowest_[s].trailing_us;
     if (stages_[s]->role != Role::all_reduce)
       collective_us_per_byte_ += weights_[s] * slowest_[s].us / most_output;
   }
@@ -170,10 +186,8 @@ void Proposal::prepay(ShardingTypes types) {
 
 double Proposal::cost() {
   refresh();
-  double us = 0;
-  for (std::size_t s = 0; s < stages_.size(); ++s)
-    us += weights_[s] * slowest_[s].us +
-          launch_weight_ * (slowest_[s].launch_us + slowest_[s].trailing_us);
+  double us = launch_weight_ * launch_us_;
+  for (std::size_t s = 0; s < stages_.size(); ++s) us += weights_[s] * slowest_[s].us;
   return us;
 }
 

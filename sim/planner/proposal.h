@@ -97,6 +97,7 @@ class Proposal {
   std::vector<const Stage*> stages_;  ///< The stages that the schedule runs.
   std::vector<StageCost> slowest_;    ///< Each stage's cost on its slowest rank, as blurred.
   std::vector<double> weights_;
+  double launch_us_ = 0;  ///< The busiest host thread's time in launches, as blurred.
   double launch_weight_ = 0;
   double collective_us_per_byte_ = 0;
 };

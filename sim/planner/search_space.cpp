@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <ranges>
 
 #include "core/base/text.h"
 #include "embsim/cache.h"
@@ -46,8 +47,8 @@ std::vector<int> slice_counts(const ShardedTable& table, Sharding type, int plac
   for (int count = 2; count <= std::min(places, dim / kLeastSliceWidth); ++count) {
     if (dim % (4 * count) == 0) counts.push_back(count);
   }
-  if (table.sharding_is_given && std::ranges::count(counts, most_column_slices(dim, places)) == 0)
-    counts.push_back(most_column_slices(dim, places));
+  if (table.sharding_is_given && counts.empty())
+    counts.push_back(most_column_slices(dim, std::min(places, 2)));
   // All slices of unpooled tables travel together, and so must have one width.
   if (table.spec.pooling == Pooling::none && !counts.empty()) return {counts.back()};
   return counts;
@@ -216,6 +217,16 @@ ShardingPlan SearchSpace::plan_of(const Choices& choices) const {
       std::ranges::sort(choice.places);  // Equal slices are alike, so they may lie in order.
     own.storages[choice.storage].apply_to(plan.tables[t] = own.table);
     for (int& rank : plan.tables[t].ranks) rank = rank_of(t, choice, rank);
+  }
+  // Single slices are column-wise only for the sake of other column-wise tables.
+  const auto is_whole = [](const ShardedTable& table) {
+    return table.ranks.size() == 1 && !table.sharding_is_given;
+  };
+  auto sliced = plan.tables | std::views::filter([](const ShardedTable& table) {
+                  return table.sharding == Sharding::column_wise;
+                });
+  if (std::ranges::all_of(sliced, is_whole)) {
+    for (ShardedTable& table : sliced) table.sharding = Sharding::table_wise;
   }
   return plan;
 }

@@ -231,7 +231,7 @@ TEST_CASE("today's plan wins only if it keeps what is fixed, and its tables stay
       "ranks = 2\n[[table]]\nname = 't0'\nstore = 'rocksdb'\nmax_l1_cache_size = 64";
   const PlanResult result =
       plan(trace, {.sharding = {.sharding = Sharding::row_wise}, .baseline = {.contents = on_ssd}});
-  CHECK((result.trials.back().fits && result.trials.back().step_us < result.step_us));
+  CHECK((result.trials.back().fits && result.trials.at(result.chosen).name != "baseline"));
   CHECK((result.tables[0].sharding == Sharding::row_wise &&
          result.tables[0].compute_kernel == "key_value"));
   CHECK(result.dram_bytes == 0);
