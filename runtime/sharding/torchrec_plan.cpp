@@ -61,8 +61,10 @@ struct ShardBox {
 
 /// TorchRec's `ParameterSharding`.
 struct Entry {
-  Entry(std::string table, const Value& given, const Value& type)
-      : name(std::move(table)), value(given), sharding(parse_sharding(type.text(), type.place())) {
+  Entry(std::string table, Value given, const Value& type)
+      : name(std::move(table)),
+        value(std::move(given)),
+        sharding(parse_sharding(type.text(), type.place())) {
     value.read_key("ranks", ranks, {0, ShardingPlan::kMostRanks - 1.0L});
     if (sharding == Sharding::data_parallel) return;
     for (const Value& shard : value["shards"].items()) shards.emplace_back(shard);

@@ -168,7 +168,8 @@ Exchanges Proposal::blurred_exchanges() const {
         for (RankTraffic& rank : traffic) rank[type].*flow.*amount *= factor;
       }
     }
-    if (prepaid_[type]) traffic.front()[type] = traffic.front()[type] + Traffic{1, 1, 1, 0};
+    if (prepaid_[type])
+      traffic.front()[type] = traffic.front()[type] + Traffic{.pooled = {1, 1, 1}};
   }
   return exchanges_of(space_.given, traffic, space_.survey.is_weighted());
 }

@@ -26,6 +26,6 @@ using RowsByUses = std::array<double, 9>;
 
 /// Estimates the popularity of the rare rows, most of which the trace's `batches` never used. Rows
 /// that nearly every batch uses are left out.
-Guesses<Popularity> fit_popularity(RowsByUses rows, double batches);
+Guesses<Popularity> fit_popularity(RowsByUses seen, double batches);
 
 }  // namespace embsim

@@ -58,7 +58,7 @@ TEST_CASE("curve and replay take every type of sharding", "[curve]") {
     return curve(trace, {.cache_rows = {50}, .sharding = own}).tables.at(0).points.at(0);
   };
   const CurvePoint point = point_with(options);
-  CHECK(point.cache_rows == 50 * blocks);
+  CHECK(point.cache_rows == 50L * blocks);
   CHECK(point.misses == point_with({blocks, row_wise}).misses);
 
   const ReplayOptions lru{.policies = {"lru"}, .cache_rows = {50}, .sharding = options};
