@@ -29,6 +29,8 @@ TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Co
   require_bounds(options);
   if (options.checkpoint_every > 0 && options.checkpoint.empty())
     throw Error("checkpoint_every", "has no file to write", "name one with `output`");
+  if (!options.predictions.empty() && !options.holdout)
+    throw Error("predictions", "has no samples to predict", "add `holdout`");
   return {options.schedule, ranks.ranks(),
           options.batch_size.value_or(std::max<std::int64_t>(1, trace.sample_starts()[1])),
           options.teacher || !trace.schema().has_labels};
@@ -92,7 +94,8 @@ std::vector<Timeline> gather_timelines(const Timeline& own, Communicator& ranks)
 class Trainer {
  public:
   Trainer(TraceReader& trace, const TrainOptions& options, Communicator& ranks)
-      : options_(options),
+      : trace_(trace),
+        options_(options),
         ranks_(ranks),
         result_(setting_of(trace, options, ranks)),
         schedule_(schedule_of(options)),
@@ -106,18 +109,30 @@ class Trainer {
         postprocs_(postproc_chain(options.postprocs, trace.schema(), /*ranks=*/1, *stream_,
                                   options.stream.seed)),
         batches_(read_examples(trace, options, layout_.options.tables, result_,
+                               {0, held_out(trace, options.holdout).first},
                                {ranks.rank(), ranks.ranks()})) {
     if (batches_.steps() == 0)
       throw Error("stop_together", "leaves no sample, since there are more ranks", "leave it out");
     review_tables();
     if (!options.checkpoint.empty() && ranks.rank() == 0)
       start_checkpoint();  // A bad path is refused before the work.
-    if (!options.resume.empty()) resume(trace);
+    if (!options.predictions.empty() && ranks.rank() == 0)
+      predictions_file_.emplace(options.predictions, Predictions::csv_kind(), options.overwrite);
+    if (!options.resume.empty()) resume();
     require_all_alike();
     stream_->synchronize();
   }
 
   TrainResult run() && {
+    run_steps();
+    count_traffic();
+    if (options_.holdout) score_holdout();
+    sum_up();
+    return std::move(result_);
+  }
+
+ private:
+  void run_steps() {
     const std::int64_t steps =
         std::min(options_.steps.value_or(std::numeric_limits<std::int64_t>::max()),
                  options_.epochs * batches_.steps());
@@ -144,11 +159,31 @@ class Trainer {
     result_.notes.insert(result_.notes.end(), pipeline.notes().begin(), pipeline.notes().end());
     if (options_.timeline_steps > 0)
       result_.timelines = gather_timelines(pipeline.timeline(), ranks_);
-    sum_up();
-    return std::move(result_);
   }
 
- private:
+  void score_holdout() {
+    batches_.resume(batches_.state());  // This stops the workers, which would go on reading.
+    TrainOptions in_order = options_;
+    in_order.shuffle = false;
+    in_order.uneven_end = UnevenEnd::go_on;
+    Batches batches =
+        read_examples(trace_, in_order, layout_.options.tables, result_,
+                      held_out(trace_, options_.holdout), {ranks_.rank(), ranks_.ranks()});
+    Predictions predictions;
+    TrainPipeline pipeline(stream_->backend(),
+                           {.schedule = "eval",
+                            .read = [&](SampleBatch& batch) { return batches.next(batch); },
+                            .postprocs = postprocs_,
+                            .lookups = {{&tables_, output_of(postprocs_)}},
+                            .stages = dense_.stages(predictions),
+                            .stream = options_.stream});
+    while (pipeline.progress()) interruption_point();
+    predictions.gather(ranks_);
+    if (const auto note = why_no_auc(result_.holdout.emplace(predictions.quality())))
+      result_.notes.push_back(*note);
+    if (predictions_file_) predictions_file_->commit(predictions.csv());
+  }
+
   /// The steps that have been read.
   std::int64_t step() const {
     return batches_.state().epoch * batches_.steps() + batches_.state().step;
@@ -208,14 +243,14 @@ class Trainer {
     require_alike(ranks_, settings);
   }
 
-  void resume(TraceReader& trace) {
+  void resume() {
     const Checkpoint checkpoint(options_.resume);
     const auto& training = checkpoint.file().training();
     if (!training)
       throw Error(options_.resume.string(), "has tables, but no dense model or reader",
                   "give one that `embsim train` wrote");
     RunSettings saved = training->state;
-    compare_settings(settings_, saved, options_.resume.string(), trace, result_.notes);
+    compare_settings(settings_, saved, options_.resume.string(), trace_, result_.notes);
     std::int64_t done = -1;
     std::from_chars(saved["steps"].data(), saved["steps"].data() + saved["steps"].size(), done);
     if (!schedule_.evaluates()) batches_.resume({done / batches_.steps(), done % batches_.steps()});
@@ -287,16 +322,19 @@ class Trainer {
     digest.add(tables_.weights_digest(*stream_));
     digest.add(dense_.parameters());
     result_.weights_digest = digest.text();
-
-    CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
-    bytes.all_reduce += sum_over(ranks_, dense_.reduced_bytes);
-    for (double* total : {&bytes.exchange_sizes, &bytes.exchange_ids, &bytes.exchange_output,
-                          &bytes.exchange_gradients, &bytes.all_reduce})
-      *total /= static_cast<double>(std::max<std::size_t>(1, result_.loss.size()));
     for (const ShardedTable& table : layout_.plan.tables)
       result_.tables.push_back({table.spec, table.sharding, table.ranks});
   }
 
+  void count_traffic() {
+    CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
+    bytes.all_reduce += sum_over(ranks_, dense_.reduced_bytes);
+    for (double* total : {&bytes.exchange_sizes, &bytes.exchange_ids, &bytes.exchange_output,
+                          &bytes.exchange_gradients, &bytes.all_reduce})
+      *total /= static_cast<double>(std::max<std::size_t>(1, dense_.losses.size()));
+  }
+
+  TraceReader& trace_;
   const TrainOptions& options_;
   Communicator& ranks_;
   TrainResult result_;
@@ -308,6 +346,7 @@ class Trainer {
   DenseStages dense_;
   std::vector<Postproc> postprocs_;
   Batches batches_;
+  std::optional<PendingFile> predictions_file_;
   std::int64_t pause_at_ = 0;
   bool has_saved_ = false;
 };
@@ -348,6 +387,13 @@ Fields fields_of(TrainOptions& options) {
             "also save every so many steps; 0 is never")
           .within(0, kMostSteps),
       Field("resume", options.resume, "go on from this checkpoint").called("CHECKPOINT"),
+      Field("holdout", options.holdout,
+            "keep that share of the samples back, at the trace's end, and score the model on it")
+          .positive(1)
+          .called("SHARE"),
+      Field("predictions", options.predictions,
+            "write each held-out sample's label and prediction there, as CSV")
+          .output(),
       backend_field(options.backend, "where the tables are trained")};
   const Fields model{
       Field("folder", options.folder, "where RocksDB works").called("DIR"),
@@ -399,6 +445,7 @@ Fields fields_of(const TrainResult& result) {
       {"seconds", result.seconds, "its time, without the start and the checkpoints"},
       {"samples_per_second", result.samples_per_second(), "the rate in that time"},
       {"weights_digest", result.weights_digest, "a checksum of all weights at the end"},
+      {"holdout", result.holdout, "the final model's quality on the samples that were kept back"},
       {"dense_parameters", result.dense_parameters, "the size of the dense model"},
       {"collective_bytes", result.collective_bytes, "the bytes between ranks in a mean step"},
       Field::each("tables", result.tables, of_table, "the tables as they were trained"),

@@ -43,7 +43,7 @@ add_executable(embsim-tests
   experiments/calibration.cpp experiments/profile.cpp experiments/profile_ranks.cpp
   experiments/ranks.cpp experiments/replay.cpp
   experiments/retail.cpp experiments/short_traces.cpp experiments/tall_tables.cpp
-  experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
+  experiments/quality.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
   app/cli.cpp app/outputs.cpp
   peers/fbgemm_counters.cpp peers/recorded.cpp)
 target_link_libraries(embsim-tests PRIVATE
@@ -109,7 +109,7 @@ set_tests_properties("slow tests" "a billion lookups" PROPERTIES LABELS long)
 add_executable(embsim-list-samples traces/list_samples.cpp)
 target_link_libraries(embsim-list-samples PRIVATE embsim_traces)
 foreach(peer fbgemm fbgemm_inference autograd libcachesim torchrec torchrec_collectives
-             torchrec_mch torchrec_planner torchdata pytorch_dlrm)
+             torchrec_mch torchrec_planner torchdata pytorch_dlrm scikit_learn)
   add_test(NAME "embsim agrees with ${peer}"
     COMMAND ${PROJECT_BINARY_DIR}/peers-env/bin/python -B
             ${CMAKE_CURRENT_SOURCE_DIR}/peers/against_${peer}.py $<TARGET_FILE:embsim>)

@@ -64,6 +64,18 @@ inline void add_notes(const std::vector<std::string>& notes, Document& document)
   for (const std::string& note : notes) add_paragraph(document, "Note: {}.", note);
 }
 
+/// Appends the headings of a model's quality to a table's header.
+inline void extend_by_quality(std::vector<std::string>& header) {
+  extend(header, {"AUC", "NE", "log loss"});
+}
+
+/// Appends a model's quality to one of a table's rows.
+inline void extend_by_quality(std::vector<std::string>& row, const Quality& quality) {
+  for (const std::optional<double>& figure :
+       {quality.auc, quality.normalized_entropy, std::optional(quality.log_loss)})
+    row.push_back(figure ? fmt::format("{:.4f}", *figure) : "-");
+}
+
 /// Says how long the dense model takes in a simulation, and where that comes from.
 std::string dense_model_of(const PipelineResult& result);
 

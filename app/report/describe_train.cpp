@@ -54,6 +54,14 @@ Document describe(const TrainResult& result) {
     document.emplace_back(
         LineChart{"Loss", "steps", /*log_x=*/false, LineChart::Values::numbers, {loss}});
   }
+  if (result.holdout) {
+    Table holdout{"r", {"held-out samples", "positive"}};
+    extend_by_quality(holdout.header);
+    extend_by_quality(
+        add_row(holdout, {result.holdout->samples, percent(result.holdout->mean_label)}),
+        *result.holdout);
+    document.emplace_back(holdout);
+  }
   document.emplace_back(Paragraph{"Weights digest: " + result.weights_digest});
   add_notes(result.notes, document);
   return document;

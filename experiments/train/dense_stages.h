@@ -8,6 +8,7 @@
 #include "core/portable/random.h"
 #include "core/staging.h"
 #include "embsim/train_pipeline.h"
+#include "experiments/train/predictions.h"
 #include "runtime/dlrm/dlrm.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 
@@ -31,6 +32,15 @@ class DenseStages {
             {"backward", std::bind_front(&DenseStages::backward, this)},
             {"all_reduce", [this](Stream& /*stream*/, PipelineBatch& /*batch*/) { all_reduce(); }},
             {"optimizer", [this](Stream& /*stream*/, PipelineBatch& /*batch*/) { step(); }}};
+  }
+
+  /// The stages that only add to `predictions`, and count no loss.
+  decltype(TrainPipelineOptions::stages) stages(Predictions& predictions) {
+    const auto predict = [this, &predictions](Stream& stream, PipelineBatch& batch) {
+      run_model(stream, batch);
+      predictions.add(batch.host, model_.logits());
+    };
+    return {{"forward", predict}};
   }
 
   /// Sums the losses of the batches since the last call over the ranks, and appends them to
@@ -76,11 +86,16 @@ class DenseStages {
   std::atomic<std::int64_t> samples = 0;  ///< The samples of all ranks so far.
 
  private:
-  void forward(Stream& stream, PipelineBatch& batch) {
+  /// Returns the sum of the batch's losses.
+  double run_model(Stream& stream, const PipelineBatch& batch) {
     View<const float> embeddings = batch.lookups[0].output;
     if (embeddings.memory() != Memory::host) embeddings = embeddings_ = to_host(stream, embeddings);
-    own_losses_.push_back(model_.forward(batch.host.dense, {embeddings.begin(), embeddings.end()},
-                                         batch.host.labels));
+    return model_.forward(batch.host.dense, {embeddings.begin(), embeddings.end()},
+                          batch.host.labels);
+  }
+
+  void forward(Stream& stream, PipelineBatch& batch) {
+    own_losses_.push_back(run_model(stream, batch));
     batch_sizes_.push_back(batch.host.global_samples);
   }
 

@@ -44,13 +44,23 @@ void prepare(SampleBatch& batch) {
 
 }  // namespace
 
+SampleRange held_out(const TraceReader& trace, std::optional<double> share) {
+  const std::int64_t samples = trace.samples();
+  const std::int64_t count = std::llround(share.value_or(0) * static_cast<double>(samples));
+  if (share && (count == 0 || count == samples))
+    throw Error(
+        "holdout", count == 0 ? "keeps back no sample" : "leaves no sample to train on",
+        fmt::format("give a share such as 0.2 of the trace's {}", pluralize(samples, "sample")));
+  return {samples - count, count};
+}
+
 Batches read_examples(TraceReader& trace, const TrainOptions& options,
                       const std::vector<TableOptions>& tables, const TrainResult& setting,
-                      const Part& part) {
+                      const SampleRange& range, const Part& part) {
   constexpr std::uint64_t kTeacher = 0x7eac;
   std::vector<bool> raw;
   for (const TableOptions& table : tables) raw.push_back(table.spec.module != Module::dense);
-  Samples samples(trace, raw);
+  Samples samples = Samples(trace, raw).slice(range.first, range.count);
   if (options.shuffle) samples = samples.shuffle(options.stream.seed, options.shuffle_window);
   samples = samples.shard(part);
   if (setting.teacher)

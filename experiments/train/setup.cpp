@@ -86,10 +86,16 @@ constexpr const char* kTraceV1 = "trace digest";
 constexpr const char* kLearningRate = "--learning-rate";
 constexpr const char* kModel = "--model";
 
+/// An option that is left out is stored as empty text, which is also how an absent key reads.
+template <class Number>
+std::string stored(const std::optional<Number>& option) {
+  return option ? fmt::to_string(*option) : "";
+}
+
 /// Checkpoints store an option under its flag.
-std::string in_messages(const std::string& stored) {
-  if (!stored.starts_with("--")) return stored;
-  return fmt::format("`{}`", absl::StrReplaceAll(stored.substr(2), {{"-", "_"}}));
+std::string in_messages(const std::string& key) {
+  if (!key.starts_with("--")) return key;
+  return fmt::format("`{}`", absl::StrReplaceAll(key.substr(2), {{"-", "_"}}));
 }
 
 }  // namespace
@@ -132,6 +138,7 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
 RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
                          const TrainResult& setting) {
   const bool stops = options.uneven_end == UnevenEnd::stop_together;
+  const std::int64_t samples = held_out(trace, options.holdout).first;
   const std::string model =
       options.model.empty() ? ""
                             : std::to_string(checkpoint::digest_of(read_file(options.model)).crc32);
@@ -139,8 +146,8 @@ RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
           {"--seed", std::to_string(options.stream.seed)},
           {"--batch-size", std::to_string(setting.batch_size)},
           {"shuffle window", options.shuffle ? std::to_string(options.shuffle_window) : "none"},
-          {"number of samples",
-           std::to_string(trace.samples() - (stops ? trace.samples() % setting.ranks : 0))},
+          {"number of samples", std::to_string(samples - (stops ? samples % setting.ranks : 0))},
+          {"--holdout", stored(options.holdout)},
           {"source of labels", setting.teacher ? "teacher" : "trace"},
           {"--bottom", joined(options.bottom)},
           {"--top", joined(options.top)},

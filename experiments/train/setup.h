@@ -13,11 +13,19 @@ namespace embsim {
 std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOptions& options,
                                        std::vector<std::string>& notes);
 
+/// A run of consecutive samples of a trace.
+struct SampleRange {
+  std::int64_t first, count;
+};
+
+/// The samples at the trace's end that a holdout of this share keeps back.
+SampleRange held_out(const TraceReader& trace, std::optional<double> share);
+
 /// This rank's batches as the model takes them: with labels, and with dense features on a
 /// logarithmic scale.
 Batches read_examples(TraceReader& trace, const TrainOptions& options,
                       const std::vector<TableOptions>& tables, const TrainResult& setting,
-                      const Part& part);
+                      const SampleRange& range, const Part& part);
 
 /// What a run shares with its other ranks, and with the run that it resumes. The names are those of
 /// error messages, and the keys in a checkpoint, so they cannot change.

@@ -32,6 +32,8 @@ class Dlrm {
   /// needed until `backward`.
   double forward(std::span<const float> dense, std::span<const float> embeddings,
                  std::span<const float> labels);
+  /// The logit of each sample of the last `forward`.
+  std::span<const float> logits() const { return layers_.back().output; }
   /// Writes the gradients of `scale` times the sum that `forward` returned.
   void backward(float scale, std::span<float> grad_embeddings);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/base/text.h"
 #include "core/ops/preconditions.h"
 #include "core/portable/random.h"
 
@@ -26,6 +27,16 @@ std::int64_t permuted(std::int64_t position, std::int64_t size, std::uint64_t ke
 }
 
 }  // namespace
+
+void SampleOrder::slice(std::int64_t first, std::int64_t count) {
+  if (!stages_.empty()) throw Error("slice", "follows a shuffle or a shard", "put it before them");
+  if (first < 0 || count < 0 || count > samples_ - first)
+    throw Error("slice",
+                fmt::format("takes {} from number {} on", pluralize(count, "sample"), first),
+                fmt::format("there are {}", samples_));
+  first_ += first;
+  samples_ = count;
+}
 
 void SampleOrder::shuffle(std::uint64_t seed, std::int64_t window) {
   require_count(window, std::int64_t{1} << 40, "window");
@@ -59,7 +70,7 @@ std::int64_t SampleOrder::sample_at(std::int64_t epoch, std::int64_t position) c
   for (const Stage& stage : stages_)
     position = stage.window > 0 ? shuffled(stage, epoch, position)
                                 : position * stage.part.count + stage.part.index;
-  return position;
+  return first_ + position;
 }
 
 }  // namespace embsim

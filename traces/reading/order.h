@@ -14,11 +14,14 @@ class SampleOrder {
   /// `run` is how many samples are read from the file at once.
   SampleOrder(std::int64_t samples, std::int64_t run) : samples_(samples), run_(run) {}
 
+  void slice(std::int64_t first, std::int64_t count);
   void shuffle(std::uint64_t seed, std::int64_t window);
   void shard(const Part& part);
 
   std::int64_t sample_at(std::int64_t epoch, std::int64_t position) const;
 
+  /// The number in the trace of the first sample that is kept.
+  std::int64_t first() const { return first_; }
   /// The number of samples in all shards together.
   std::int64_t samples() const { return samples_; }
   /// The one part that all calls of `shard` amount to.
@@ -41,6 +44,7 @@ class SampleOrder {
 
   std::int64_t shuffled(const Stage& stage, std::int64_t epoch, std::int64_t position) const;
 
+  std::int64_t first_ = 0;
   std::int64_t samples_;
   std::int64_t run_;
   std::int64_t spread_ = 0;

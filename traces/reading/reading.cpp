@@ -40,7 +40,8 @@ struct Batches::Reader {
     store.gather(batch);
     map_samples(stages.maps, stages.trace->schema().has_weights, batch);
     const auto [index, count] = order.part();
-    batch.positions = {epoch * order.samples() + order.own_among(from) * count + index, count};
+    batch.positions = {
+        order.first() + epoch * order.samples() + order.own_among(from) * count + index, count};
     batch.global_samples = to - from;
     for (const auto& map : maps) map(batch);
   }
@@ -66,6 +67,12 @@ Samples::Samples(TraceReader& trace, std::vector<bool> raw) {
   const std::int64_t run =
       trace.batches() == 0 ? 1 : std::max<std::int64_t>(1, trace.sample_starts()[1]);
   stages_ = std::make_shared<Stages>(Stages{&trace, std::move(raw), {trace.samples(), run}});
+}
+
+Samples Samples::slice(std::int64_t first, std::int64_t count) const {
+  const auto stages = std::make_shared<Stages>(*stages_);
+  stages->order.slice(first, count);
+  return Samples(stages);
 }
 
 Samples Samples::shuffle(std::uint64_t seed, std::int64_t window) const {

@@ -10,6 +10,7 @@
 #include "embsim/communicator.h"
 #include "embsim/fields.h"
 #include "embsim/key_value.h"
+#include "embsim/quality.h"
 #include "embsim/reading.h"
 #include "embsim/timeline.h"
 
@@ -70,6 +71,10 @@ struct TrainOptions {
   std::function<void(const TrainProgress&)> progress{};
   /// Replace a file at `checkpoint` that is not the one being resumed.
   bool overwrite = false;
+
+  /// The share of the samples, at the trace's end, that is not trained on but scored at the end.
+  std::optional<double> holdout{};
+  std::filesystem::path predictions{};  ///< A CSV file for the holdout's labels and predictions.
 };
 Fields fields_of(TrainOptions& options);
 Fields fields_of(TrainOptions::Tables& tables);
@@ -98,6 +103,7 @@ struct TrainResult {
   std::vector<Table> tables{};
   std::vector<std::string> notes{};
   std::vector<Timeline> timelines{};  ///< Rank 0 has every rank's timeline.
+  std::optional<Quality> holdout{};
 };
 Fields fields_of(const TrainResult& result);
 

@@ -47,6 +47,8 @@ class Samples {
   /// marks give raw ids, without those that are pruned; the others give rows.
   explicit Samples(TraceReader& trace, std::vector<bool> raw = {});
 
+  /// Keeps the `count` samples from number `first` on. It must come before `shuffle` and `shard`.
+  Samples slice(std::int64_t first, std::int64_t count) const;
   /// Gives each epoch its own order, from the seed alone. Runs as long as the trace's batches are
   /// shuffled, and then the samples within windows of those runs. Memory follows the window, and
   /// not the trace.

@@ -1,0 +1,139 @@
+#include <cmath>
+#include <sstream>
+
+#include "embsim/train.h"
+#include "tests/support/program.h"
+#include "tests/support/ranks.h"
+
+namespace embsim::test {
+namespace {
+
+using Json = nlohmann::json;
+
+/// 310 samples in batches of 31, of two tables with `rows` ids each.
+class Course {
+ public:
+  explicit Course(int rows = 300) {
+    run("trace generate -o t.h5 --tables 2 --dim 8 --pooling 1 --batch-size 31 --batches 10 "
+        "--zipf 1.1 --rows " +
+        std::to_string(rows));
+  }
+
+  Json run(const std::string& command) const {
+    return shell(folder, "embsim " + command + " --threads 1 --json").json();
+  }
+  std::string error_of(const std::string& command) const {
+    return shell(folder, "embsim " + command).err;
+  }
+
+  TrainResult train_on(int ranks, TrainOptions options) const {
+    options.stream.threads = 1;
+    const auto job = [&](Communicator& own) {
+      TraceReader trace(folder / "t.h5");
+      return train(trace, options, own);
+    };
+    return ThreadRanks::run(ranks, job).back();
+  }
+
+  Scratch folder;
+};
+
+struct Line {
+  std::int64_t sample = 0;
+  double label = 0;
+  double prediction = 0;
+};
+
+std::vector<Line> read_predictions(const std::filesystem::path& path) {
+  std::istringstream text(read_file(path));
+  std::string header;
+  text >> header;
+  std::vector<Line> lines;
+  char comma = 0;
+  for (Line line; text >> line.sample >> comma >> line.label >> comma >> line.prediction;)
+    lines.push_back(line);
+  return lines;
+}
+
+TEST_CASE("a holdout's figures follow their definitions, with ties", "[quality]") {
+  const Course course(/*rows=*/4);
+  const std::filesystem::path file = course.folder / "p.csv";
+  TrainOptions options{.batch_size = GENERATE(2, 38, 1000), .holdout = 0.25, .predictions = file};
+  options.uneven_end = UnevenEnd::stop_together;
+  const Quality quality = course.train_on(GENERATE(1, 3), options).holdout.value_or(Quality());
+  const std::vector<Line> lines = read_predictions(file);
+  REQUIRE(lines.size() == 78);
+  double in_order = 0;
+  double ties = 0;
+  double pairs = 0;
+  double loss = 0;
+  double mean = 0;
+  for (std::int64_t next = 232; const Line& one : lines) {
+    CHECK(one.sample == next++);
+    loss -= std::log(one.label == 1 ? one.prediction : 1 - one.prediction) / 78;
+    mean += one.label / 78;
+    for (const Line& other : lines) {
+      if (one.label <= other.label) continue;
+      pairs += 1;
+      in_order += one.prediction > other.prediction ? 1 : 0;
+      ties += one.prediction == other.prediction ? 1 : 0;
+    }
+  }
+  CHECK(ties > 0);
+  CHECK(quality.auc.value_or(-1) == Approx((in_order + ties / 2) / pairs).epsilon(1e-12));
+  CHECK(quality.log_loss == Approx(loss).epsilon(1e-12));
+  const double baseline = -mean * std::log(mean) - (1 - mean) * std::log(1 - mean);
+  CHECK(quality.normalized_entropy.value_or(-1) == Approx(loss / baseline).epsilon(1e-12));
+}
+
+TEST_CASE("scoring a holdout changes nothing, and agrees across ranks and a resume", "[quality]") {
+  const Course course;
+  TrainOptions options{
+      .tables = {.module = GENERATE(Module::dense, Module::kv, Module::mch, Module::hash)},
+      .learning_rate = 0.005F,
+      .shuffle = false};
+  if (GENERATE(false, true)) {
+    options.postprocs = {"negatives=1", "position_weights", "deduplicate"};
+    options.tables.load_factor = 0.2;
+    options.schedule = "prefetch";
+  }
+  options.steps = 8;
+  const std::string unscored = course.train_on(1, options).weights_digest;
+  options.steps.reset();
+  options.holdout = 0.2;
+  const TrainResult whole = course.train_on(1, options);
+  CHECK(whole.samples == 248);
+  CHECK(whole.weights_digest == unscored);
+
+  const auto loss_of = [](const TrainResult& result) {
+    return result.holdout.value_or(Quality()).log_loss;
+  };
+  REQUIRE(loss_of(whole) > 0);
+  for (const Sharding sharding : {Sharding::table_wise, Sharding::row_wise}) {
+    options.sharding.sharding = sharding;
+    CHECK(loss_of(course.train_on(3, options)) == Approx(loss_of(whole)).margin(1e-4));
+  }
+  options.sharding = {};
+  options.steps = 3;
+  options.checkpoint = course.folder / "m.h5";
+  course.train_on(1, options);
+  options.steps.reset();
+  options.resume = options.checkpoint;
+  CHECK(loss_of(course.train_on(1, options)) == loss_of(whole));
+}
+
+TEST_CASE("a holdout of one class has only a log loss, and bad ones are refused", "[quality]") {
+  const Course course;
+  const Json one = course.run("train t.h5 --holdout 0.003 -o m.h5");
+  CHECK(one["holdout"]["samples"] == 1);
+  CHECK(one["holdout"]["auc"].is_null());
+  CHECK(one["holdout"]["log_loss"] > 0);
+  CHECK(contains(one["notes"].dump(), "need both classes"));
+  CHECK(contains(course.error_of("train t.h5 --holdout 1"), "leaves no sample to train on"));
+  CHECK(contains(course.error_of("train t.h5 --holdout 0.001"), "keeps back no sample"));
+  CHECK(contains(course.error_of("train t.h5 --predictions p.csv"), "add --holdout"));
+  CHECK(contains(course.error_of("train t.h5 --resume m.h5 --holdout 0.5"), "its --holdout is"));
+}
+
+}  // namespace
+}  // namespace embsim::test
