@@ -31,6 +31,9 @@ TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Co
     throw Error("checkpoint_every", "has no file to write", "name one with `output`");
   if (!options.predictions.empty() && !options.holdout)
     throw Error("predictions", "has no samples to predict", "add `holdout`");
+  if (options.label_threshold && (options.teacher || !trace.schema().has_labels))
+    throw Error("label_threshold", "would change nothing, since the labels come from a teacher",
+                options.teacher ? "leave out `teacher`" : "import the ratings with `label`");
   return {options.schedule, ranks.ranks(),
           options.batch_size.value_or(std::max<std::int64_t>(1, trace.sample_starts()[1])),
           options.teacher || !trace.schema().has_labels};
@@ -403,6 +406,8 @@ Fields fields_of(TrainOptions& options) {
       {"optimizer", options.optimizer,
        "the tables' optimizer; by default the plan's, or exact_adagrad"},
       {"learning_rate", options.learning_rate, "the size of a step, for all parameters"},
+      {"label_threshold", options.label_threshold,
+       "turn ratings into labels: 1 from this value up, and 0 below it"},
       {"teacher", options.teacher, "take labels from a seeded model, even if the trace has some"}};
   const Fields reading{
       Field("batch_size", options.batch_size,

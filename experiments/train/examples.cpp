@@ -23,13 +23,16 @@ void teach(std::uint64_t seed, Sample& sample) {
   sample.label = Random(Random(seed).next(), sample.number).chance(chance) ? 1 : 0;
 }
 
-/// Checks the labels, and puts the dense features on a logarithmic scale.
-void prepare(SampleBatch& batch) {
+/// Makes labels of ratings, checks the labels, and puts the dense features on a logarithmic scale.
+void prepare(std::optional<float> threshold, SampleBatch& batch) {
   for (std::size_t i = 0; i < batch.labels.size(); ++i) {
-    if (batch.labels[i] >= 0 && batch.labels[i] <= 1) continue;
+    float& label = batch.labels[i];
+    if (threshold && !std::isnan(label)) label = label >= *threshold ? 1 : 0;
+    if (label >= 0 && label <= 1) continue;
     throw Error(fmt::format("sample {}", batch.numbers[i]),
-                fmt::format("its label is {}, but the log loss takes from 0 to 1", batch.labels[i]),
-                "import other labels, or pass `teacher`");
+                fmt::format("its label is {}, but the log loss takes from 0 to 1", label),
+                "for ratings, pass `label_threshold` with the least that counts as positive; or "
+                "else import other labels, or pass `teacher`");
   }
   for (std::size_t i = 0; i < batch.dense.size(); ++i) {
     float& value = batch.dense[i];
@@ -65,7 +68,8 @@ Batches read_examples(TraceReader& trace, const TrainOptions& options,
   samples = samples.shard(part);
   if (setting.teacher)
     samples = samples.map(std::bind_front(teach, Random(options.stream.seed, kTeacher).next()));
-  Batches batches = samples.batch(setting.batch_size, options.uneven_end).map(prepare);
+  Batches batches = samples.batch(setting.batch_size, options.uneven_end)
+                        .map(std::bind_front(prepare, options.label_threshold));
   return options.workers == 0 ? std::move(batches)
                               : std::move(batches).prefetch(2 * options.workers, options.workers);
 }

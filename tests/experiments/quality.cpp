@@ -135,5 +135,16 @@ TEST_CASE("a holdout of one class has only a log loss, and bad ones are refused"
   CHECK(contains(course.error_of("train t.h5 --resume m.h5 --holdout 0.5"), "its --holdout is"));
 }
 
+TEST_CASE("a threshold turns ratings into labels", "[quality]") {
+  const Course course;
+  shell(course.folder, R"(printf 'user_id,rating\n1,5\n2,1\n1,4\n2,3.5\n1,2\n2,5\n' >r.csv)");
+  CHECK(contains(course.error_of("train r.csv"), "pass --label-threshold"));
+  course.run("train r.csv --label-threshold 4 --holdout 0.7 --predictions p.csv");
+  std::vector<double> labels;
+  for (const Line& line : read_predictions(course.folder / "p.csv")) labels.push_back(line.label);
+  CHECK(labels == std::vector<double>{1, 0, 0, 1});
+  CHECK(contains(course.error_of("train t.h5 --label-threshold 4"), "come from a teacher"));
+}
+
 }  // namespace
 }  // namespace embsim::test

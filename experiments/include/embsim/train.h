@@ -75,6 +75,8 @@ struct TrainOptions {
   /// The share of the samples, at the trace's end, that is not trained on but scored at the end.
   std::optional<double> holdout{};
   std::filesystem::path predictions{};  ///< A CSV file for the holdout's labels and predictions.
+  /// Makes the trace's labels 1 from this value up, and 0 below it.
+  std::optional<float> label_threshold{};
 };
 Fields fields_of(TrainOptions& options);
 Fields fields_of(TrainOptions::Tables& tables);
