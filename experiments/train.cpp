@@ -24,6 +24,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+/// The names of `Module`'s values, and then that of a dense table which folds raw ids.
+constexpr auto kModules = std::to_array<std::string_view>({"dense", "kv", "mch", "hash", "modulo"});
+
 TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Communicator& ranks) {
   if (trace.samples() == 0) throw Error("trace", "has no samples", "give one that has some");
   require_bounds(options);
@@ -52,10 +55,31 @@ Schedule schedule_of(const TrainOptions& options) {
   return schedule;
 }
 
-ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions& options,
-                                  const Schedule& schedule, TrainResult& result) {
+/// Gives each block of rows of a `kv` table an equal share of the table's slots as its limit.
+void share_out_slots(const std::vector<ModelTable>& model, ShardingOptions sharding,
+                     ShardedEmbeddingOptions& tables) {
+  if (std::ranges::none_of(model, &ModelTable::kv_slots)) return;
+  sharding.sharding = sharding.sharding.value_or(Sharding::table_wise);
+  const ShardingPlan plan = make_sharding_plan(specs_of(tables), sharding, false);
+  for (std::size_t t = 0; t < model.size(); ++t) {
+    const std::int64_t slots = model[t].kv_slots;
+    if (slots == 0) continue;
+    const ShardedTable& table = plan.tables[t];
+    const std::int64_t blocks = table.row_blocks() - std::ranges::count(table.row_sizes, 0);
+    if (slots < blocks)
+      throw Error("slots",
+                  fmt::format("is {}, but {} has {}", slots, in_quotes(table.spec.name),
+                              pluralize(blocks, "shard")),
+                  "each shard needs one");
+    tables.tables[t].eviction.max_rows = slots / blocks;
+  }
+}
+
+ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const std::vector<ModelTable>& model,
+                                  const TrainOptions& options, const Schedule& schedule,
+                                  TrainResult& result) {
   ShardedEmbeddingOptions tables{
-      model_tables(schema, options, result.notes),
+      {model.begin(), model.end()},
       schema.feature_table_map(),
       {.learning_rate = options.learning_rate, .seed = options.stream.seed},
       options.sharding,
@@ -64,6 +88,7 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const TrainOptions&
       /*keeps_optimizer=*/true};
   ShardingOptions sharding = options.sharding;
   sharding.ranks = result.ranks;
+  share_out_slots(model, sharding, tables);
   const ShardingPlan plan =
       sharding.has_plan() ? make_sharding_plan(specs_of(tables), sharding, false) : ShardingPlan();
   tables.optimizer.type =
@@ -103,15 +128,16 @@ class Trainer {
         result_(setting_of(trace, options, ranks)),
         schedule_(schedule_of(options)),
         stream_(find_backend(options.backend).make_stream(options.stream)),
-        settings_(run_settings(trace, options, result_)),
-        tables_(*stream_, ranks, tables_of(trace.schema(), options, schedule_, result_)),
+        model_(model_tables(trace.schema(), options, result_.notes)),
+        settings_(run_settings(trace, options, model_, result_)),
+        tables_(*stream_, ranks, tables_of(trace.schema(), model_, options, schedule_, result_)),
         layout_(tables_.state().layout),
         dense_({trace.schema().dense_features, layout_.features(), layout_.table_of(0).dim,
                 options.bottom, options.top},
                layout_.options.optimizer, options.stream.threads, ranks),
-        postprocs_(postproc_chain(options.postprocs, trace.schema(), /*ranks=*/1, *stream_,
-                                  options.stream.seed)),
-        batches_(read_examples(trace, options, layout_.options.tables, result_,
+        postprocs_(postproc_chain(options.postprocs, postproc_schema(trace.schema(), model_),
+                                  /*ranks=*/1, *stream_, options.stream.seed)),
+        batches_(read_examples(trace, options, model_, result_,
                                {0, held_out(trace, options.holdout).first},
                                {ranks.rank(), ranks.ranks()})) {
     if (batches_.steps() == 0)
@@ -170,8 +196,8 @@ class Trainer {
     in_order.shuffle = false;
     in_order.uneven_end = UnevenEnd::go_on;
     Batches batches =
-        read_examples(trace_, in_order, layout_.options.tables, result_,
-                      held_out(trace_, options_.holdout), {ranks_.rank(), ranks_.ranks()});
+        read_examples(trace_, in_order, model_, result_, held_out(trace_, options_.holdout),
+                      {ranks_.rank(), ranks_.ranks()});
     Predictions predictions;
     TrainPipeline pipeline(stream_->backend(),
                            {.schedule = "eval",
@@ -325,8 +351,11 @@ class Trainer {
     digest.add(tables_.weights_digest(*stream_));
     digest.add(dense_.parameters());
     result_.weights_digest = digest.text();
-    for (const ShardedTable& table : layout_.plan.tables)
-      result_.tables.push_back({table.spec, table.sharding, table.ranks});
+    for (std::size_t t = 0; t < model_.size(); ++t) {
+      const ShardedTable& table = layout_.plan.tables[t];
+      result_.tables.push_back(
+          {table.spec, table.sharding, table.ranks, model_[t].is_modulo(), model_[t].kv_slots});
+    }
   }
 
   void count_traffic() {
@@ -343,6 +372,7 @@ class Trainer {
   TrainResult result_;
   Schedule schedule_;
   std::unique_ptr<Stream> stream_;
+  std::vector<ModelTable> model_;
   RunSettings settings_;
   ShardedEmbedding tables_;
   const ShardLayout& layout_;
@@ -360,14 +390,26 @@ TrainResult train(TraceReader& trace, const TrainOptions& options, Communicator&
   return Trainer(trace, options, ranks).run();
 }
 
+std::string_view TrainResult::Table::module_name() const {
+  return is_modulo ? kModules.back() : name_of(spec.module);
+}
+
 Fields fields_of(TrainOptions::Tables& tables) {
+  const auto set_module = [&](const Value& given) {
+    const auto chosen = choose(given.text(), kModules, given.place());
+    tables.modulo = kModules[chosen] == kModules.back();
+    tables.module = tables.modulo ? Module::dense : static_cast<Module>(chosen);
+  };
   return {
-      {"module", tables.module, "the kind of every table; by default as in the trace"},
+      Field::through("module", tables.module, set_module,
+                     "the kind of every table; by default as in the trace")
+          .among(kModules),
       Field("dim", tables.dim, "the tables' width; by default as in the trace").within(1, kMaxDim),
       Field("load_factor", tables.load_factor,
             "cache that share of each table's rows; by default there is no cache")
           .positive(),
-      Field("slots", tables.slots, "for mch and hash: the rows; by default the table's")
+      Field("slots", tables.slots,
+            "each table's rows over all ranks: kv evicts to keep to them, and dense becomes modulo")
           .within(1, std::numeric_limits<int>::max()),
       {"store", tables.store,
        "for kv: where the rows are; by default resident, or dram below a cache"}};
@@ -436,7 +478,10 @@ Fields fields_of(TrainOptions& options) {
 
 Fields fields_of(const TrainResult& result) {
   const auto of_table = [](TrainResult::Table table, std::size_t /*number*/) {
-    return only(fields_of(table.spec), {"name", "module", "rows", "dim", "placement"}) +
+    return only(fields_of(table.spec), {"name"}) +
+           Fields{Field("module", std::string(table.module_name()), "the kind of table")
+                      .among(kModules)} +
+           only(fields_of(table.spec), {"rows", "dim", "placement"}) +
            Fields{{"sharding", table.sharding, "how it is split"},
                   {"ranks", table.ranks, "the rank of each shard"}};
   };

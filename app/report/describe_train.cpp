@@ -22,12 +22,13 @@ std::vector<Point> losses_of(const TrainResult& result, std::int64_t most) {
 Table tables_of(const TrainResult& result) {
   constexpr std::size_t kMostRanksShown = 4;
   Table table{"llrllr", {"table", "module", "rows", "placement", "sharding", "ranks"}};
-  for (const auto& [spec, sharding, ranks] : result.tables) {
-    add_row(
-        table,
-        {spec.name, spec.module, spec.module == Module::kv ? "-" : with_commas(spec.rows),
-         spec.placement, sharding,
-         ranks.size() > kMostRanksShown ? fmt::format("{} of them", ranks.size()) : joined(ranks)});
+  for (const TrainResult::Table& trained : result.tables) {
+    const auto& [spec, sharding, ranks, is_modulo, kv_slots] = trained;
+    const std::int64_t rows = spec.module == Module::kv ? kv_slots : spec.rows;
+    add_row(table, {spec.name, trained.module_name(), rows == 0 ? "-" : with_commas(rows),
+                    spec.placement, sharding,
+                    ranks.size() > kMostRanksShown ? fmt::format("{} of them", ranks.size())
+                                                   : joined(ranks)});
   }
   return table;
 }

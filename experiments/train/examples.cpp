@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/base/text.h"
+#include "core/portable/buckets.h"
 #include "core/portable/random.h"
 #include "embsim/error.h"
 #include "experiments/train/setup.h"
@@ -45,6 +46,17 @@ void prepare(std::optional<float> threshold, SampleBatch& batch) {
   }
 }
 
+/// Folds the ids of each feature into its number of `rows`, unless that is 0.
+void fold_ids(const std::vector<std::int64_t>& rows, SampleBatch& batch) {
+  JaggedBatch& sparse = batch.sparse;
+  for (int f = 0; f < std::ssize(rows); ++f) {
+    if (rows[f] == 0) continue;
+    const std::int64_t end = sparse.offsets[sparse.shape.first_bag(f + 1)];
+    for (std::int64_t i = sparse.offsets[sparse.shape.first_bag(f)]; i < end; ++i)
+      sparse.indices[i] = fold(sparse.indices[i], rows[f]);
+  }
+}
+
 }  // namespace
 
 SampleRange held_out(const TraceReader& trace, std::optional<double> share) {
@@ -58,18 +70,22 @@ SampleRange held_out(const TraceReader& trace, std::optional<double> share) {
 }
 
 Batches read_examples(TraceReader& trace, const TrainOptions& options,
-                      const std::vector<TableOptions>& tables, const TrainResult& setting,
+                      const std::vector<ModelTable>& tables, const TrainResult& setting,
                       const SampleRange& range, const Part& part) {
   constexpr std::uint64_t kTeacher = 0x7eac;
   std::vector<bool> raw;
-  for (const TableOptions& table : tables) raw.push_back(table.spec.module != Module::dense);
+  for (const ModelTable& table : tables) raw.push_back(table.takes_raw_ids);
+  std::vector<std::int64_t> moduli;
+  for (const int table : trace.schema().feature_table_map())
+    moduli.push_back(tables[table].is_modulo() ? tables[table].spec.rows : 0);
   Samples samples = Samples(trace, raw).slice(range.first, range.count);
   if (options.shuffle) samples = samples.shuffle(options.stream.seed, options.shuffle_window);
   samples = samples.shard(part);
   if (setting.teacher)
     samples = samples.map(std::bind_front(teach, Random(options.stream.seed, kTeacher).next()));
   Batches batches = samples.batch(setting.batch_size, options.uneven_end)
-                        .map(std::bind_front(prepare, options.label_threshold));
+                        .map(std::bind_front(prepare, options.label_threshold))
+                        .map(std::bind_front(fold_ids, moduli));
   return options.workers == 0 ? std::move(batches)
                               : std::move(batches).prefetch(2 * options.workers, options.workers);
 }

@@ -17,8 +17,17 @@ constexpr std::int64_t kVersion = 1;
 constexpr std::int64_t kMostInt = std::numeric_limits<int>::max();
 constexpr const char* kHint = "docs/how-to/train.md shows a model's file";
 
-/// `own` starts with the settings for all tables, which the table's entry may replace.
-TableOptions table_of(const TableSpec& spec, TrainOptions::Tables own, const Value& entry) {
+/// Whether a table is `mch` or `hash`.
+bool has_map(const TableSpec& spec, TrainOptions::Tables own, const Value& entry) {
+  if (entry.has("module")) only(fields_of(own), {"module"}).front().read(entry["module"], {});
+  const Module module = own.module.value_or(spec.module);
+  return module == Module::mch || module == Module::hash;
+}
+
+/// `own` starts with the settings for all tables, which the table's entry may replace. Unless the
+/// model `has_maps`, the slots among those settings are also for `kv` and dense tables.
+ModelTable table_of(const TableSpec& spec, TrainOptions::Tables own, const Value& entry,
+                    bool has_maps) {
   constexpr std::int64_t kLeastSlotsInBucket = 64;
   // Which keys the entry may have depends on what its earlier keys say.
   std::vector<std::string_view> known;
@@ -29,11 +38,17 @@ TableOptions table_of(const TableSpec& spec, TrainOptions::Tables own, const Val
     }
   };
   read(only(fields_of(own), {"module", "dim", "load_factor"}));
-  TableOptions table{spec, own.load_factor};
+  ModelTable table{{spec, own.load_factor}};
   const Module module = table.spec.module = own.module.value_or(spec.module);
   table.spec.dim = own.dim.value_or(spec.dim);
   table.spec.placement = own.load_factor ? Placement::cached : Placement::device;
+  if (has_maps && !own.modulo && (module == Module::dense || module == Module::kv))
+    own.slots.reset();
+  read(only(fields_of(own), {"slots"}));
+  table.takes_raw_ids = module != Module::dense || own.modulo || own.slots.has_value();
+  if (module == Module::dense && table.takes_raw_ids) table.spec.ids = IdMode::modulo;
   if (module == Module::kv) {
+    if (own.slots) table.eviction.rule = EvictionRule::oldest;
     read(only(fields_of(own), {"store"}));
     // A plan may yet put it behind a cache, so it has a store in any case.
     table.store = own.store.value_or(Store::dram);
@@ -41,12 +56,13 @@ TableOptions table_of(const TableSpec& spec, TrainOptions::Tables own, const Val
       table.spec.placement = own.store == Store::resident ? Placement::device : Placement::cached;
     read(formerly(entry, renamed(fields_of(table.eviction), "rule", "kv_eviction"), "kv_eviction",
                   "eviction"));
+    if (table.eviction.rule != EvictionRule::none && table.eviction.max_rows == 0)
+      table.kv_slots = own.slots.value_or(0);
   } else {
+    table.spec.rows = own.slots.value_or(spec.rows);
     read(only(fields_of(table.spec), {"placement"}));
   }
   if (module == Module::mch || module == Module::hash) {
-    read(only(fields_of(own), {"slots"}));
-    table.spec.rows = own.slots.value_or(table.spec.rows);
     table.collision.buckets = static_cast<int>(std::clamp<std::int64_t>(
         table.spec.rows / kLeastSlotsInBucket, 1, table.collision.buckets));
     if (module == Module::mch) table.collision.mch.history_size = kMostInt;
@@ -61,7 +77,7 @@ TableOptions table_of(const TableSpec& spec, TrainOptions::Tables own, const Val
 }
 
 /// Refuses options for all tables that act on none of them.
-void require_use(const TrainOptions& options, const std::vector<TableOptions>& tables) {
+void require_use(const TrainOptions& options, const std::vector<ModelTable>& tables) {
   const bool on_disk = std::ranges::count(tables, Store::rocksdb, &TableOptions::store) > 0;
   if (options.folder.empty() == on_disk)
     throw Error("folder", on_disk ? "is missing" : "would change nothing",
@@ -72,12 +88,8 @@ void require_use(const TrainOptions& options, const std::vector<TableOptions>& t
   };
   if (options.tables.load_factor && !has(Placement::cached, &TableSpec::placement))
     throw Error("load_factor", "would change nothing", "no table is behind a cache");
-  constexpr const char* kRemedy = "add `module`, or leave it out";
-  if (options.tables.slots && !has(Module::mch, &TableSpec::module) &&
-      !has(Module::hash, &TableSpec::module))
-    throw Error("slots", "is for mch and hash tables, and there are none", kRemedy);
   if (options.tables.store && !has(Module::kv, &TableSpec::module))
-    throw Error("store", "is for kv tables, and there are none", kRemedy);
+    throw Error("store", "is for kv tables, and there are none", "add `module`, or leave it out");
 }
 
 constexpr const char* kTrace = "digest of the trace";
@@ -85,6 +97,9 @@ constexpr const char* kTraceV1 = "trace digest";
 // A resumed run may change these two, if it means to.
 constexpr const char* kLearningRate = "--learning-rate";
 constexpr const char* kModel = "--model";
+
+/// The key of a `modulo` table, which a checkpoint's tables do not tell from a dense one.
+std::string module_setting(const TableSpec& table) { return "module of table " + table.name; }
 
 /// An option that is left out is stored as empty text, which is also how an absent key reads.
 template <class Number>
@@ -100,8 +115,8 @@ std::string in_messages(const std::string& key) {
 
 }  // namespace
 
-std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOptions& options,
-                                       std::vector<std::string>& notes) {
+std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptions& options,
+                                     std::vector<std::string>& notes) {
   const Value nothing = Value::of(Fields());
   const Value root = options.model.empty() ? nothing : Value::read_toml(options.model, kHint);
   root.require_version(kVersion);
@@ -115,10 +130,13 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
       throw name.error("names a table again", "give each one entry");
   }
 
-  std::vector<TableOptions> tables;
+  bool has_maps = false;
+  for (std::size_t t = 0; t < entries.size(); ++t)
+    has_maps |= has_map(schema.tables[t], options.tables, entries[t]);
+  std::vector<ModelTable> tables;
   for (const TableSpec& spec : schema.tables) {
     TableSpec& own =
-        tables.emplace_back(table_of(spec, options.tables, entries[tables.size()])).spec;
+        tables.emplace_back(table_of(spec, options.tables, entries[tables.size()], has_maps)).spec;
     if (own.dim != tables[0].spec.dim) {
       throw Error("table " + in_quotes(own.name),
                   fmt::format("is {} wide, but {} is {}, and DLRM takes their dot products",
@@ -135,26 +153,38 @@ std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOpt
   return tables;
 }
 
+TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables) {
+  for (std::size_t t = 0; t < tables.size(); ++t) {
+    if (tables[t].spec.module == Module::dense) schema.tables[t].rows = tables[t].spec.rows;
+  }
+  return schema;
+}
+
 RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
-                         const TrainResult& setting) {
+                         const std::vector<ModelTable>& tables, const TrainResult& setting) {
   const bool stops = options.uneven_end == UnevenEnd::stop_together;
   const std::int64_t samples = held_out(trace, options.holdout).first;
   const std::string model =
       options.model.empty() ? ""
                             : std::to_string(checkpoint::digest_of(read_file(options.model)).crc32);
-  return {{kTrace, trace.digest()},
-          {"--seed", std::to_string(options.stream.seed)},
-          {"--batch-size", std::to_string(setting.batch_size)},
-          {"shuffle window", options.shuffle ? std::to_string(options.shuffle_window) : "none"},
-          {"number of samples", std::to_string(samples - (stops ? samples % setting.ranks : 0))},
-          {"--holdout", stored(options.holdout)},
-          {"source of labels", setting.teacher ? "teacher" : "trace"},
-          {"--label-threshold", stored(options.label_threshold)},
-          {"--bottom", joined(options.bottom)},
-          {"--top", joined(options.top)},
-          {kPostprocSetting, joined(options.postprocs)},
-          {kLearningRate, fmt::format("{}", options.learning_rate)},
-          {kModel, model}};
+  RunSettings settings{
+      {kTrace, trace.digest()},
+      {"--seed", std::to_string(options.stream.seed)},
+      {"--batch-size", std::to_string(setting.batch_size)},
+      {"shuffle window", options.shuffle ? std::to_string(options.shuffle_window) : "none"},
+      {"number of samples", std::to_string(samples - (stops ? samples % setting.ranks : 0))},
+      {"--holdout", stored(options.holdout)},
+      {"source of labels", setting.teacher ? "teacher" : "trace"},
+      {"--label-threshold", stored(options.label_threshold)},
+      {"--bottom", joined(options.bottom)},
+      {"--top", joined(options.top)},
+      {kPostprocSetting, joined(options.postprocs)},
+      {kLearningRate, fmt::format("{}", options.learning_rate)},
+      {kModel, model}};
+  for (const ModelTable& table : tables) {
+    if (table.is_modulo()) settings[module_setting(table.spec)] = "modulo";
+  }
+  return settings;
 }
 
 void compare_settings(const RunSettings& own, RunSettings saved, const std::string& checkpoint,

@@ -9,9 +9,23 @@
 
 namespace embsim {
 
+/// One of a model's tables, and the ids that it is given.
+struct ModelTable : TableOptions {
+  bool is_modulo() const {
+    return takes_raw_ids && spec.module == Module::dense && spec.ids == IdMode::modulo;
+  }
+
+  bool takes_raw_ids = false;  ///< Otherwise the table takes the trace's rows.
+  /// The rows that all shards of a `kv` table may keep together, or 0 for any number.
+  std::int64_t kv_slots = 0;
+};
+
 /// The trace's tables, as the options and then the model's file change them.
-std::vector<TableOptions> model_tables(const TraceSchema& schema, const TrainOptions& options,
-                                       std::vector<std::string>& notes);
+std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptions& options,
+                                     std::vector<std::string>& notes);
+
+/// The schema in which a model's postprocs work: a dense table has the model's rows.
+TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables);
 
 /// A run of consecutive samples of a trace.
 struct SampleRange {
@@ -24,7 +38,7 @@ SampleRange held_out(const TraceReader& trace, std::optional<double> share);
 /// This rank's batches as the model takes them: with labels, and with dense features on a
 /// logarithmic scale.
 Batches read_examples(TraceReader& trace, const TrainOptions& options,
-                      const std::vector<TableOptions>& tables, const TrainResult& setting,
+                      const std::vector<ModelTable>& tables, const TrainResult& setting,
                       const SampleRange& range, const Part& part);
 
 /// What a run shares with its other ranks, and with the run that it resumes. The names are those of
@@ -33,7 +47,7 @@ using RunSettings = std::map<std::string, std::string>;
 inline constexpr const char* kPostprocSetting = "--postproc";
 
 RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
-                         const TrainResult& setting);
+                         const std::vector<ModelTable>& tables, const TrainResult& setting);
 
 /// Throws if a run's order of samples or its dense model would differ from those that the
 /// checkpoint `saved`. Adds a note on each other change.

@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "embsim/train.h"
+#include "runtime/tables/checkpoint/reader.h"
 #include "tests/support/program.h"
 #include "tests/support/ranks.h"
 
@@ -144,6 +145,34 @@ TEST_CASE("a threshold turns ratings into labels", "[quality]") {
   for (const Line& line : read_predictions(course.folder / "p.csv")) labels.push_back(line.label);
   CHECK(labels == std::vector<double>{1, 0, 0, 1});
   CHECK(contains(course.error_of("train t.h5 --label-threshold 4"), "come from a teacher"));
+}
+
+TEST_CASE("modulo trains as a trace that was imported by modulo does", "[quality]") {
+  const Course course;
+  shell(course.folder, R"(printf 'user_id,label\n-3,1\n9000000000,0\n11,1\n4,0\n' >r.csv)");
+  const auto digest = [&](const std::string& options) {
+    return course.run("train r.csv --postproc negatives=1 " + options)["weights_digest"];
+  };
+  CHECK(digest("--module modulo --slots 7") == digest("--ids modulo --rows 7"));
+  CHECK(digest("--slots 7") == digest("--ids modulo --rows 7"));
+  CHECK(course.run("train r.csv --slots 7")["tables"][0]["module"] == "modulo");
+}
+
+TEST_CASE("slots limit a key-value table over all ranks, but not beside a map", "[quality]") {
+  const Course course;
+  TrainOptions options{.tables = {.module = Module::kv, .slots = 12},
+                       .sharding = {.sharding = Sharding::row_wise},
+                       .checkpoint = course.folder / "m.h5",
+                       .overwrite = true};
+  const auto rows_kept = [&](int ranks) {
+    course.train_on(ranks, options);
+    return Checkpoint(options.checkpoint).file().table("t0").rows_of({}).count;
+  };
+  CHECK(rows_kept(1) == 12);
+  CHECK(rows_kept(3) == 12);
+  shell(course.folder, R"(echo 'table = [{name = "t1", module = "hash"}]' >m.toml)");
+  options.model = course.folder / "m.toml";
+  CHECK(rows_kept(1) > 12);
 }
 
 }  // namespace

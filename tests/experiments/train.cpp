@@ -385,13 +385,12 @@ TEST_CASE("training on the retail trace lowers the loss", "[train]") {
 TEST_CASE("train names what is wrong", "[train]") {
   const Lessons lessons;
   lessons.folder.write("ratings.csv", "item,rating\n1,5\n");
-  lessons.folder.write("bad.toml", "[[table]]\nname = 't0'\nslots = 5");
+  lessons.folder.write("bad.toml", "[[table]]\nname = 't0'\nttl = 5");
   lessons.folder.write("narrow.toml", "[[table]]\nname = 't1'\ndim = 4");
   for (const auto& [options, complaint] : std::map<std::string, std::string>{
            {"ratings.csv --columns item --label rating", "sample 0: its label is 5"},
-           {"t.h5 --model bad.toml", "bad.toml:3: slots: is not a setting of a dense table"},
+           {"t.h5 --model bad.toml", "bad.toml:3: ttl: is not a setting of a dense table"},
            {"t.h5 --model narrow.toml", "one width"},
-           {"t.h5 --slots 9", "--slots: is for mch and hash"},
            {"t.h5 --module kv --store rocksdb", "folder"},
            {"t.h5 --module kv --store resident --load-factor 0.1", "--load-factor: would change"},
            {"t.h5 --no-shuffle --shuffle-window 9", "--shuffle-window: has no effect"},

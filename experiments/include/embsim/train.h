@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "embsim/communicator.h"
@@ -29,9 +30,12 @@ struct TrainOptions {
   struct Tables {
     std::optional<Module> module{};
     std::optional<int> dim{};
-    std::optional<std::int64_t> slots{};  ///< Rows of `mch` and `hash`; by default the trace's.
+    /// A table's rows over all ranks. A `kv` table evicts to keep to them, and a dense one becomes
+    /// `modulo`. In a model that has `mch` or `hash` tables, `kv` and dense ones are left alone.
+    std::optional<std::int64_t> slots{};
     std::optional<double> load_factor{};
     std::optional<Store> store{};  ///< Where a `kv` table keeps its rows.
+    bool modulo = false;           ///< Dense tables take the raw ids modulo their rows.
   };
 
   Tables tables{};
@@ -84,9 +88,14 @@ Fields fields_of(TrainOptions::Tables& tables);
 /// The result is the same on all ranks, but for the times.
 struct TrainResult {
   struct Table {
+    /// The name of the table's module, or "modulo".
+    std::string_view module_name() const;
+
     TableSpec spec;
     Sharding sharding;
     std::vector<int> ranks;
+    bool is_modulo = false;
+    std::int64_t kv_slots = 0;  ///< The slots of a `kv` table, if it was given any.
   };
 
   double samples_per_second() const { return static_cast<double>(samples) / seconds; }
