@@ -29,7 +29,6 @@ constexpr auto kModules = std::to_array<std::string_view>({"dense", "kv", "mch",
 
 TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Communicator& ranks) {
   if (trace.samples() == 0) throw Error("trace", "has no samples", "give one that has some");
-  require_bounds(options);
   if (options.checkpoint_every > 0 && options.checkpoint.empty())
     throw Error("checkpoint_every", "has no file to write", "name one with `output`");
   if (!options.predictions.empty() && !options.holdout)
@@ -121,14 +120,15 @@ std::vector<Timeline> gather_timelines(const Timeline& own, Communicator& ranks)
 
 class Trainer {
  public:
-  Trainer(TraceReader& trace, const TrainOptions& options, Communicator& ranks)
+  Trainer(TraceReader& trace, const TrainOptions& options, std::vector<ModelTable> model,
+          Communicator& ranks)
       : trace_(trace),
         options_(options),
         ranks_(ranks),
         result_(setting_of(trace, options, ranks)),
         schedule_(schedule_of(options)),
         stream_(find_backend(options.backend).make_stream(options.stream)),
-        model_(model_tables(trace.schema(), options, result_.notes)),
+        model_(std::move(model)),
         settings_(run_settings(trace, options, model_, result_)),
         tables_(*stream_, ranks, tables_of(trace.schema(), model_, options, schedule_, result_)),
         layout_(tables_.state().layout),
@@ -386,8 +386,18 @@ class Trainer {
 
 }  // namespace
 
+TrainResult train_tables(TraceReader& trace, const TrainOptions& options,
+                         std::vector<ModelTable> tables, Communicator& ranks) {
+  return Trainer(trace, options, std::move(tables), ranks).run();
+}
+
 TrainResult train(TraceReader& trace, const TrainOptions& options, Communicator& ranks) {
-  return Trainer(trace, options, ranks).run();
+  require_bounds(options);
+  std::vector<std::string> notes;
+  TrainResult result =
+      train_tables(trace, options, model_tables(trace.schema(), options, notes), ranks);
+  result.notes.insert(result.notes.begin(), notes.begin(), notes.end());
+  return result;
 }
 
 std::string_view TrainResult::Table::module_name() const {

@@ -8,6 +8,7 @@
 #include "core/base/threads.h"
 #include "core/ops/preconditions.h"
 #include "embsim/backends.h"
+#include "experiments/train/schemes.h"
 #include "runtime/tables/kv/eviction.h"
 #include "sim/replay/driver.h"
 #include "sim/replay/job_memory.h"
@@ -293,6 +294,7 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
       options.kv.rule != EvictionRule::oldest)
     result.warnings.emplace_back("`clock` changes nothing, since no rule goes by age");
   require_options(options);
+  require_trainable(trace, options);
   const std::vector<Spread> spreads = spreads_of(plan, options.optimizer, result.warnings);
   std::vector<std::vector<SchemeConfig>> configs = add_runs(plan, options, result);
   fit_to_ids(configs, result.results, estimate_distinct_ids(trace));
@@ -325,6 +327,8 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
                  {.raw_ids = true, .threads = threads, .progress = options.progress});
   for (std::size_t r = 0; r < schemes.size(); ++r)
     warn_of(result.results[r], schemes[r], result.warnings);
+  schemes.clear();
+  if (options.train) train_schemes(trace, options, configs, result);
   return result;
 }
 
@@ -355,7 +359,7 @@ Fields fields_of(ZchOptions& options) {
           .within(1, kMostSlots),
       Field("budget", options.budgets, "sizes, as each rank's bytes for all tables, as in 1GiB")
           .in_bytes(),
-      {"optimizer", options.optimizer, "the optimizer whose state to count"}};
+      {"optimizer", options.optimizer, "the optimizer whose state to count, and to train with"}};
   const Fields mch =
       without(fields_of(options.mch), {"threshold_skew_multiplier", "per_id_probability"});
   const Fields hash = without(fields_of(options.hash), {"ttl", "disable_fallback"});
@@ -372,8 +376,18 @@ Fields fields_of(ZchOptions& options) {
             "buckets take equal runs of the ids below this, or with 0 go by remainder; by default "
             "as in TorchRec: 2^50 for kv, 2^63 - 1 for mch and 0 for hash")
           .within(0)};
+  const Fields training{
+      {"train", options.train, "also train a small DLRM with each scheme and size, and score it"},
+      Field("holdout", options.holdout,
+            "the share of the samples, at the trace's end, to score; by default 0.2")
+          .positive(1)
+          .called("SHARE"),
+      {"label_threshold", options.label_threshold,
+       "turn ratings into labels: 1 from this value up, and 0 below it"},
+      {"learning_rate", options.learning_rate, "the size of a step; by default as in train"}};
   const Fields sharding = fields_of(options.sharding);
-  return general + in_group("Options for mch", mch) + in_group("Options for hash", hash) +
+  return general + in_group("Options for model quality", training) +
+         in_group("Options for mch", mch) + in_group("Options for hash", hash) +
          in_group("Options for kv", kv) + in_group("Options for ages", ages) +
          in_group(sharding[0].group,
                   only(sharding, {"ranks", "ranks_per_host", "sharding", "plan"}) + buckets);
@@ -385,7 +399,11 @@ Fields fields_of(const ZchCounts& counts) {
           {"evictions", counts.evictions, "the times that an id lost its row"},
           {"came_back", counts.came_back, "evictions after which that id was looked up again"},
           {"live_ids", counts.live_ids, "the ids that own a row at the end"},
-          {"bytes", counts.bytes, "the memory of rows, optimizer state and the map at the end"}};
+          {"bytes", counts.bytes, "the memory of rows, optimizer state and the map at the end"},
+          {"lost_lookups", counts.lost_lookups,
+           "the lookups that do not find the id's own trained row, by collision or by eviction"},
+          {"lost_rate", ratio(counts.lost_lookups, counts.lookups),
+           "the share of lookups that are lost"}};
 }
 
 Fields fields_of(const ZchResult& result) {
@@ -410,6 +428,7 @@ Fields fields_of(const ZchResult& result) {
            fields_of(run) +
            Fields{{"shard_skew", run.shard_skew, kSkew},
                   {"worst_rank", run.worst_rank, "the busiest rank"},
+                  {"holdout", run.holdout, "the quality of the model, if one was trained"},
                   Field::each("tables", run.tables, of_table, "the counts of each table"),
                   Field::each("ranks", run.ranks, of_rank, "the counts of each rank"),
                   Field::each("history", run.history, of_period, "the counts of runs of batches")};

@@ -39,7 +39,7 @@ std::vector<std::string> figures_of(const Value& command) {
       {{"policy", "load_factor", "cache_rows", "lookups", "misses", "hit_rate",
         "distinct_hit_rate"},
        {"module", "slots", "lookups", "collisions", "evictions", "came_back", "live_ids", "bytes",
-        "shard_skew"},
+        "shard_skew", "lost_lookups", "lost_rate"},
        {"schedule", "pipeline_postproc", "step_us", "overlap", "extra_bytes", "break_even_us",
         "safe"}}};
   return figures[choose(command.text(),

@@ -12,17 +12,43 @@ std::string title_of(const ZchRun& run) {
 }
 
 double collision_rate(const ZchCounts& counts) { return ratio(counts.collisions, counts.lookups); }
+double lost_rate(const ZchCounts& counts) { return ratio(counts.lost_lookups, counts.lookups); }
+
+Table by_rank(const ZchResult& result) {
+  Table table{"lr", {"module", "slots", "on the fullest rank", "shard skew"}};
+  for (const ZchRun& run : result.results) {
+    const std::int64_t fullest = std::ranges::max(run.ranks, {}, &ZchCounts::bytes).bytes;
+    add_row(table, {run.module, run.slots, bytes(fullest), fmt::format("{:.2f}", run.shard_skew)});
+  }
+  return table;
+}
+
+void add_quality(const ZchResult& result, Document& document) {
+  Table table{"lr", {"module", "slots", "bytes", "lost"}};
+  extend_by_quality(table.header);
+  std::int64_t samples = 0;
+  for (const ZchRun& run : result.results) {
+    if (!run.holdout) continue;
+    samples = run.holdout->samples;
+    extend_by_quality(
+        add_row(table, {run.module, run.slots, bytes(run.bytes), percent(lost_rate(run))}),
+        *run.holdout);
+  }
+  if (table.rows.empty()) return;
+  add_paragraph(document,
+                "A model was trained with each scheme, and scored on the trace's last {}. NE is "
+                "the normalised entropy, for which less is better.",
+                pluralize(samples, "sample"));
+  document.emplace_back(table);
+}
 
 Table totals(const ZchResult& result) {
-  Table table{"lr",
-              {"module", "slots", "collisions", "evictions", "came back", "live ids", "bytes"}};
-  if (result.ranks > 1) extend(table.header, {"on the fullest rank", "shard skew"});
+  Table table{
+      "lr",
+      {"module", "slots", "lost", "collisions", "evictions", "came back", "live ids", "bytes"}};
   for (const ZchRun& run : result.results) {
-    add_row(table, {run.module, run.slots, percent(collision_rate(run)), run.evictions,
-                    run.came_back, run.live_ids, bytes(run.bytes)});
-    if (result.ranks == 1) continue;
-    const std::int64_t fullest = std::ranges::max(run.ranks, {}, &ZchCounts::bytes).bytes;
-    extend(table.rows.back(), {bytes(fullest), fmt::format("{:.2f}", run.shard_skew)});
+    add_row(table, {run.module, run.slots, percent(lost_rate(run)), percent(collision_rate(run)),
+                    run.evictions, run.came_back, run.live_ids, bytes(run.bytes)});
   }
   return table;
 }
@@ -47,9 +73,9 @@ LineChart over_time(const ZchResult& result, const std::string& title, LineChart
 LineChart by_size(const ZchResult& result) {
   std::map<std::string, std::map<std::int64_t, double>> rates;
   for (const ZchRun& run : result.results) {
-    if (run.lookups > 0) rates[run.module][run.slots] = collision_rate(run);
+    if (run.lookups > 0) rates[run.module][run.slots] = lost_rate(run);
   }
-  LineChart chart{"Collisions by size", "slots", /*log_x=*/true};
+  LineChart chart{"Lost lookups by size", "slots", /*log_x=*/true};
   for (const auto& [module, by_slots] : rates) {
     Series& series = chart.series.emplace_back(Series{module});
     for (const auto& [slots, rate] : by_slots) series.add(slots, rate);
@@ -64,17 +90,21 @@ Document describe(const ZchResult& result) {
   const ZchRun& first = result.results.front();
   Document document{
       Paragraph{fmt::format(
-          "{} of {} in {}, on {}. Slots are each table's. A collision is a lookup served "
-          "by a row that the id does not own.",
+          "{} of {} in {}, on {}. Slots are each table's. A lookup is lost if it does not find "
+          "its id's own trained row: it collides, and reads a row that the id does not own, or the "
+          "id was evicted and starts a new row.",
           pluralize(first.lookups, "lookup"), pluralize(std::ssize(first.tables), "table"),
           pluralize(result.batches, "batch", "batches"), pluralize(result.ranks, "rank"))},
       totals(result)};
+  if (result.ranks > 1) document.emplace_back(by_rank(result));
+  add_quality(result, document);
   if (const LineChart sizes = by_size(result);
       !sizes.series.empty() && sizes.series.front().points.size() > 1)
     document.emplace_back(sizes);
   document.insert(
       document.end(),
-      {over_time(result, "Collisions over time", rates, collision_rate),
+      {over_time(result, "Lost lookups over time", rates, lost_rate),
+       over_time(result, "Collisions over time", rates, collision_rate),
        over_time(result, "Live ids over time", counts, &ZchCounts::live_ids),
        over_time(result, "Evictions over time", counts, &ZchCounts::evictions),
        over_time(result, "Evicted ids that came back, over time", counts, &ZchCounts::came_back)});

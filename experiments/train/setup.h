@@ -24,6 +24,10 @@ struct ModelTable : TableOptions {
 std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptions& options,
                                      std::vector<std::string>& notes);
 
+/// Trains as `train` does, but with these tables in place of those that the options describe.
+TrainResult train_tables(TraceReader& trace, const TrainOptions& options,
+                         std::vector<ModelTable> tables, Communicator& ranks);
+
 /// The schema in which a model's postprocs work: a dense table has the model's rows.
 TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables);
 

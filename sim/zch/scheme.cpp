@@ -48,10 +48,13 @@ Scheme::Scheme(const SchemeConfig& config) : config_(config), counts_(config.sha
 
 void Scheme::serve(ConstRawIdView ids, std::int64_t now) {
   const std::int64_t bound = config_.input_hash_size();
+  returning_.clear();
   for (const RawId id : ids) {
     ZchCounts& counts = counts_[shard_of(id)];
     ++counts.lookups;
     counts.came_back += static_cast<std::int64_t>(gone_.erase(id));
+    if (untrained_.erase(id) > 0) returning_.insert(id);
+    counts.lost_lookups += static_cast<std::int64_t>(returning_.count(id));
     if (id == reserved_id_) {
       ++reserved_;
     } else if (bound > 0 && !in_range(id, bound)) {
@@ -74,11 +77,22 @@ std::vector<ZchCounts> Scheme::take_counts() {
   return taken;
 }
 
+void Scheme::collided(RawId id) {
+  ZchCounts& counts = counts_[shard_of(id)];
+  ++counts.collisions;
+  if (returning_.contains(id)) {
+    untrained_.insert(id);  // `serve` has counted this lookup as lost.
+  } else {
+    ++counts.lost_lookups;
+  }
+}
+
 void Scheme::evicted(RawId id) {
   ZchCounts& counts = counts_[shard_of(id)];
   ++counts.evictions;
   --counts.live_ids;
   gone_.insert(id);
+  untrained_.insert(id);
 }
 
 }  // namespace embsim

@@ -67,7 +67,7 @@ class Scheme {
     return shard_of_bucket_[buckets_.of(routed)];
   }
   void admitted(RawId id) { ++counts_[shard_of(id)].live_ids; }
-  void collided(RawId id) { ++counts_[shard_of(id)].collisions; }
+  void collided(RawId id);
   void evicted(RawId id);
 
   SchemeConfig config_;
@@ -81,6 +81,9 @@ class Scheme {
   std::vector<int> shard_of_bucket_;
   std::vector<ZchCounts> counts_;
   absl::flat_hash_set<RawId> gone_;  ///< The ids that were evicted, and not seen since.
+  /// The ids that were evicted, and have not been looked up in a row of their own since.
+  absl::flat_hash_set<RawId> untrained_;
+  absl::flat_hash_set<RawId> returning_;  ///< The batch's ids that were untrained when it began.
   std::int64_t out_of_range_ = 0;
   std::int64_t reserved_ = 0;
   bool first_shard_used_ = false;

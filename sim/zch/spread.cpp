@@ -38,7 +38,7 @@ ZchCounts Spread::add_to_ranks(const SchemeConfig& config, const std::vector<Zch
   for (const auto& [rank, block, row_bytes, samples] : holders_) {
     ZchCounts own = blocks[block];
     own.bytes -= own.bytes / config.slot_bytes() * (row_bytes_ - row_bytes);
-    for (std::int64_t* served : {&own.lookups, &own.collisions})
+    for (std::int64_t* served : {&own.lookups, &own.collisions, &own.lost_lookups})
       *served = EvenSplit{*served, samples.count}.size(samples.index);
     ranks[rank] += own;
     table.bytes += own.bytes;

@@ -175,5 +175,29 @@ TEST_CASE("slots limit a key-value table over all ranks, but not beside a map", 
   CHECK(rows_kept(1) > 12);
 }
 
+TEST_CASE("zch trains the very configuration that it simulates", "[quality][zch]") {
+  const Course course;
+  const auto agrees = [&](const std::string& module, const std::string& options,
+                          const std::string& keys) {
+    CAPTURE(module, options);
+    shell(course.folder,
+          fmt::format(R"(echo 'table = [{{name = "t0"{0}}}, {{name = "t1"{0}}}]' >m.toml)", keys));
+    const std::string common = " t.h5 --slots 16 --holdout 0.3 --module " + module;
+    const Json trained = course.run(
+        "train" + common + " --model m.toml --no-shuffle --optimizer exact_row_wise_adagrad");
+    CHECK(course.run("zch" + common + " --train " + options)["results"][0]["holdout"] ==
+          trained["holdout"]);
+  };
+  agrees("modulo", "--ranks 2", "");
+  agrees("kv", "", "");
+  agrees("kv", "--kv-eviction age --ttl 1", R"(, kv_eviction = "age", ttl = 1)");
+  agrees("hash", "--ranks 2 --max-probe 2", ", buckets = 2, max_probe = 2");
+  agrees("mch", "--eviction-interval 3", ", eviction_interval = 3, history_size = 0");
+  const Json sharded = course.run("zch t.h5 --slots 16 --module kv --ranks 2 --train");
+  CHECK(sharded["results"][0]["holdout"].is_null());
+  CHECK(contains(sharded["warnings"].dump(), "it is not trained"));
+  CHECK(contains(course.error_of("zch t.h5 --slots 16 --holdout 0.1"), "add --train"));
+}
+
 }  // namespace
 }  // namespace embsim::test

@@ -169,6 +169,21 @@ TEST_CASE("infer refuses a table that gives NaN, and tells of idle shards", "[in
                  "served by 1 of the 2 shards"));
 }
 
+TEST_CASE("a lookup is lost by collision or by eviction, and counts once", "[zch]") {
+  const Scratch folder;
+  TraceReader trace =
+      trace_of(folder, {{10}, {12, 12}, {10}, {10, 10, 10, 10, 10}, {10}, {12, 12, 12}});
+  const auto lost = [&](const std::string& module, std::int64_t slots) {
+    const ZchOptions options{.modules = {module}, .slots = {slots}, .mch = {.history_size = 100}};
+    return zch(trace, options).results.at(0).lost_lookups;
+  };
+  CHECK(lost("kv", 2) == 0);
+  CHECK(lost("kv", 1) == 1 + 3);
+  CHECK(lost("modulo", 2) == 2 + 3);
+  // In MCH's one slot, 12 replaces 10, which collides once and then starts a new row.
+  CHECK(lost("mch", 2) == 1 + 5 + 3);
+}
+
 TEST_CASE("a budget gives each scheme the most slots that fit", "[zch]") {
   const Scratch folder;
   trace_of(folder, {{1, 2}});
@@ -178,8 +193,8 @@ TEST_CASE("a budget gives each scheme the most slots that fit", "[zch]") {
                           .json();
   CHECK(result["results"][0]["slots"] == 2 * (1000 / 44));
   CHECK(result["results"][3]["slots"] == 2 * (2000 / 20));
-  CHECK(contains(read_file(folder / "r.html"), "Collisions by size"));
-  CHECK(contains(read_file(folder / "r.csv"), "modulo,200,,,,,total,2,0,0,0,2,4000\n"));
+  CHECK(contains(read_file(folder / "r.html"), "Lost lookups by size"));
+  CHECK(contains(read_file(folder / "r.csv"), "modulo,200,,,,,total,2,0,0,0,2,4000,0,0"));
 }
 
 TEST_CASE("infer has one digest on 1, 2, 3 and 8 shards, and says what unseen ids read",

@@ -10,6 +10,7 @@
 #include "embsim/eviction.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
+#include "embsim/quality.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
 #include "embsim/zch_counts.h"
@@ -40,6 +41,13 @@ struct ZchOptions {
   int threads = 0;
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+
+  /// Whether to train a model with each scheme at each size, and score it on the trace's end.
+  bool train = false;
+  // These three are for `train`, and mean what they do in `TrainOptions`.
+  std::optional<double> holdout{};  ///< The default is 0.2.
+  std::optional<float> label_threshold{};
+  std::optional<float> learning_rate{};
 };
 Fields fields_of(ZchOptions& options);
 
@@ -66,6 +74,7 @@ struct ZchRun : ZchCounts {
   std::vector<ZchTable> tables{};
   std::vector<ZchCounts> ranks{};
   std::vector<ZchPeriod> history{};  ///< Up to 100 runs of batches.
+  std::optional<Quality> holdout{};  ///< The trained model's quality, under `train`.
 };
 
 struct ZchResult {
@@ -76,7 +85,8 @@ struct ZchResult {
 };
 Fields fields_of(const ZchResult& result);
 
-/// Gives a trace's raw ids their rows in each of several ways, without any weights.
+/// Gives a trace's raw ids their rows in each of several ways, which takes no weights unless it is
+/// to `train`.
 ZchResult zch(TraceReader& trace, const ZchOptions& options);
 
 }  // namespace embsim

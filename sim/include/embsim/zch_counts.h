@@ -17,6 +17,10 @@ struct ZchCounts {
   /// The size of rows, optimizer state and the map, as upstream stores them.
   std::int64_t bytes = 0;
 
+  /// Lookups that do not find the id's own trained row: the collisions, and an evicted id's lookups
+  /// in the batch that gives it a new row.
+  std::int64_t lost_lookups = 0;
+
   ZchCounts& operator+=(const ZchCounts& other) {
     lookups += other.lookups;
     collisions += other.collisions;
@@ -24,6 +28,7 @@ struct ZchCounts {
     came_back += other.came_back;
     live_ids += other.live_ids;
     bytes += other.bytes;
+    lost_lookups += other.lost_lookups;
     return *this;
   }
 };
