@@ -4,7 +4,7 @@ embsim_layer(experiments
   pipeline/calibration.cpp pipeline/capacity.cpp pipeline/measure.cpp pipeline/postproc_chain.cpp
   pipeline/schedule_simulator.cpp
   plan/trials.cpp profile/parts.cpp
-  train/examples.cpp train/predictions.cpp train/schemes.cpp train/setup.cpp)
+  train/examples.cpp train/predictions.cpp train/schemes.cpp train/served_model.cpp train/setup.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})

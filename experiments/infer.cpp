@@ -10,7 +10,7 @@
 #include "embsim/backends.h"
 #include "embsim/inference.h"
 #include "experiments/shared_fields.h"
-#include "experiments/train/setup.h"
+#include "experiments/train/served_model.h"
 #include "runtime/settings.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 #include "runtime/tables/checkpoint/reader.h"
@@ -43,6 +43,15 @@ struct SquaredSums {
   double outputs = 0;
 
   double relative_error() const { return errors == 0 ? 0 : std::sqrt(errors / outputs); }
+};
+
+/// What a table gave for one batch.
+struct Served {
+  std::vector<float> output{};
+  std::vector<float> exact{};  ///< The output of the saved rows.
+  std::int64_t lookups = 0;
+  std::int64_t unseen = 0;
+  double seconds = 0;
 };
 
 /// One of the trace's tables, as it is served and as it was saved.
@@ -101,22 +110,30 @@ class TableServer {
                     : "no id belongs to the others");
   }
 
-  void serve(Stream& stream, const JaggedBatch& whole, ShortDigest& digest) {
+  Served serve(Stream& stream, const JaggedBatch& whole) {
     const JaggedBatch batch = own_part(whole);
     output_.resize(served_.output_size(batch.view()));
+    Served served{.lookups = std::ssize(batch.indices)};
     const auto start = std::chrono::steady_clock::now();
     served_.forward(stream, batch.view(), output_.view());
     stream.synchronize();
-    result_.seconds +=
+    served.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    result_.lookups += std::ssize(batch.indices);
-    result_.unseen += sum_over(ranks_, served_.unseen().front());
-    const std::vector<float> output = output_.to_host(stream);
-    digest.add(output);
-
+    served.unseen = sum_over(ranks_, served_.unseen().front());
+    served.output = output_.to_host(stream);
     exact_.forward(stream, batch.view(), output_.view());
-    for (std::size_t i = 0; const double exact : output_.to_host(stream)) {
-      const double error = output[i++] - exact;
+    served.exact = output_.to_host(stream);
+    return served;
+  }
+
+  /// Adds a batch to the table's figures.
+  void count(const Served& served, ShortDigest& digest) {
+    result_.seconds += served.seconds;
+    result_.lookups += served.lookups;
+    result_.unseen += served.unseen;
+    digest.add(served.output);
+    for (std::size_t i = 0; const double exact : served.exact) {
+      const double error = served.output[i++] - exact;
       if (!std::isfinite(error)) {
         throw Error("table " + in_quotes(spec().name),
                     "gives NaN or an infinity, so its error cannot be measured",
@@ -170,17 +187,127 @@ class TableServer {
   SquaredSums sums_;
 };
 
-std::int64_t batches_to_serve(const TraceReader& trace, const InferOptions& options) {
+/// The batches to serve, and the samples that the model scores among them.
+struct Selection {
+  std::int64_t first_batch, batches;
+  SampleRange samples;
+};
+
+Selection select(TraceReader& trace, const InferOptions& options) {
+  const std::vector<std::int64_t> starts = trace.sample_starts();
+  if (options.holdout) {
+    if (options.first_batch != 0 || options.batches)
+      throw Error("holdout", "does not go with `first_batch` or `batches`",
+                  "give one or the other");
+    const SampleRange samples = held_out(trace, options.holdout);
+    const std::int64_t first = std::ranges::upper_bound(starts, samples.first) - starts.begin() - 1;
+    return {first, trace.batches() - first, samples};
+  }
   const std::string hint = fmt::format("the trace has {}, numbered from 0",
                                        pluralize(trace.batches(), "batch", "batches"));
-  if (!in_range(options.first_batch, trace.batches()))
-    throw Error("first_batch", fmt::format("is {}", options.first_batch), hint);
-  const std::int64_t rest = trace.batches() - options.first_batch;
+  const std::int64_t first = options.first_batch;
+  if (!in_range(first, trace.batches()))
+    throw Error("first_batch", fmt::format("is {}", first), hint);
+  const std::int64_t rest = trace.batches() - first;
   const std::int64_t batches = options.batches.value_or(rest);
   if (batches < 1 || batches > rest)
     throw Error("batches", fmt::format("is {}, but must be from 1 to {}", batches, rest), hint);
-  return batches;
+  return {first, batches, {starts[first], starts[first + batches] - starts[first]}};
 }
+
+/// Serves a trace's tables and its model. All ranks look up, but only rank 0 has ids to give.
+class Server {
+ public:
+  Server(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options,
+         Communicator& ranks)
+      : trace_(trace),
+        options_(options),
+        has_ids_(ranks.rank() == 0),
+        selection_(select(trace, options)),
+        result_{{},
+                options.backend,
+                options.format,
+                options.shards,
+                selection_.first_batch,
+                selection_.batches},
+        stream_(find_backend(options.backend).make_stream(options.stream)) {
+    const TraceSchema& schema = trace.schema();
+    std::map<int, std::vector<int>> features_by_table;
+    for (int f = 0; const FeatureSpec& feature : schema.features)
+      features_by_table[feature.table].push_back(f++);
+    for (const auto& [table, features] : features_by_table)
+      tables_.try_emplace(table, *stream_, checkpoint, schema.tables[table], features, options,
+                          ranks);
+    if (!options.tables_only && selection_.samples.count > 0)
+      model_ =
+          ServedModel::open(checkpoint, schema, *stream_, options.stream.threads, result_.warnings);
+  }
+
+  /// The tables' figures are those of the trace's own batches, unless postprocs change the ids.
+  InferResult run() && {
+    if (!model_ || !model_->has_postprocs()) serve_trace();
+    if (model_) serve_model();
+    result_.output_digest = digest_.text();
+    for (SquaredSums sums; const auto& [number, table] : tables_) table.add_to(result_, sums);
+    return std::move(result_);
+  }
+
+ private:
+  JaggedBatch no_ids() const {
+    return {BatchShape::fixed(static_cast<int>(trace_.schema().features.size()), 0)};
+  }
+
+  void serve_trace() {
+    std::vector<bool> raw(trace_.schema().tables.size(), true);
+    for (const auto& [number, table] : tables_) raw[number] = !goes_by_rows(table.spec());
+    TraceBatch batch{0, no_ids()};
+    for (std::int64_t b = 0; b < selection_.batches; ++b) {
+      if (has_ids_) trace_.read(selection_.first_batch + b, batch, raw);
+      for (auto& [number, table] : tables_)
+        table.count(table.serve(*stream_, batch.sparse), digest_);
+      result_.samples += batch.samples;
+      if (options_.progress) options_.progress(ratio(b + 1, selection_.batches));
+    }
+  }
+
+  void serve_model() {
+    const bool counts = model_->has_postprocs();
+    Batches batches = model_->read(trace_, selection_.samples);
+    Predictions as_served, as_saved;
+    std::vector<std::vector<float>> outputs(trace_.schema().tables.size());
+    std::vector<std::vector<float>> exact = outputs;
+    SampleBatch batch;
+    for (std::int64_t b = 0; b < batches.steps(); ++b) {
+      if (has_ids_) batches.next(batch);
+      const JaggedBatch ids = has_ids_ ? model_->postprocess(*stream_, b, batch) : no_ids();
+      for (auto& [number, table] : tables_) {
+        Served served = table.serve(*stream_, ids);
+        if (counts) table.count(served, digest_);
+        outputs[number] = std::move(served.output);
+        exact[number] = std::move(served.exact);
+      }
+      if (!has_ids_) continue;
+      if (counts) result_.samples += batch.samples;
+      model_->predict(batch, outputs, as_served);
+      model_->predict(batch, exact, as_saved);
+      if (options_.progress) options_.progress(ratio(b + 1, batches.steps()));
+    }
+    if (!has_ids_) return;
+    result_.saved_quality = as_saved.quality();
+    if (const auto why = why_no_auc(result_.quality.emplace(as_served.quality())))
+      result_.warnings.push_back(*why);
+  }
+
+  TraceReader& trace_;
+  const InferOptions& options_;
+  bool has_ids_;
+  Selection selection_;
+  InferResult result_;
+  std::unique_ptr<Stream> stream_;
+  std::map<int, TableServer> tables_;  ///< The tables that features read, by their number.
+  std::unique_ptr<ServedModel> model_;
+  ShortDigest digest_;
+};
 
 }  // namespace
 
@@ -190,39 +317,7 @@ double ServedCounts::lookups_per_second() const { return static_cast<double>(loo
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace, const InferOptions& options,
                   Communicator& ranks) {
   require_bounds(options);
-  const std::int64_t batches = batches_to_serve(trace, options);
-  InferResult result{{},     options.backend, options.format, options.shards, options.first_batch,
-                     batches};
-  const auto stream = find_backend(options.backend).make_stream(options.stream);
-  const TraceSchema& schema = trace.schema();
-  std::vector<TableServer> servers;
-  std::map<int, std::vector<int>> features_by_table;
-  for (int f = 0; const FeatureSpec& feature : schema.features)
-    features_by_table[feature.table].push_back(f++);
-  for (const auto& [table, features] : features_by_table)
-    servers.emplace_back(*stream, checkpoint, schema.tables[table], features, options, ranks);
-
-  const bool any_by_rows = std::ranges::any_of(servers, goes_by_rows, &TableServer::spec);
-  TraceBatch raw{0, {BatchShape::fixed(static_cast<int>(schema.features.size()), 0)}};
-  TraceBatch rows = raw;
-  ShortDigest digest;
-  for (std::int64_t b = 0; b < result.batches; ++b) {
-    if (ranks.rank() == 0) trace.read_raw(options.first_batch + b, raw);
-    if (ranks.rank() == 0 && any_by_rows) trace.read(options.first_batch + b, rows);
-    for (TableServer& server : servers)
-      server.serve(*stream, (goes_by_rows(server.spec()) ? rows : raw).sparse, digest);
-    result.samples += raw.samples;
-    if (options.progress) options.progress(ratio(b + 1, result.batches));
-  }
-  result.output_digest = digest.text();
-  for (SquaredSums sums; const TableServer& server : servers) server.add_to(result, sums);
-  const auto& training = checkpoint.file().training();
-  if (RunSettings saved = training ? training->state : RunSettings();
-      !saved[kPostprocSetting].empty())
-    result.warnings.push_back(fmt::format(
-        "it was trained behind `postproc` {}, but the trace's ids are served as they are",
-        saved[kPostprocSetting]));
-  return result;
+  return Server(checkpoint, trace, options, ranks).run();
 }
 
 Fields fields_of(InferOptions& options) {
@@ -232,6 +327,11 @@ Fields fields_of(InferOptions& options) {
                     .within(1),
                 {"first_batch", options.first_batch, "the first batch to serve"},
                 {"batches", options.batches, "how many to serve; by default all the rest"},
+                Field("holdout", options.holdout,
+                      "serve that share of the samples, at the trace's end, as train keeps it back")
+                    .positive(1)
+                    .called("SHARE"),
+                {"tables_only", options.tables_only, "leave out the model's postprocs and MLPs"},
                 backend_field(options.backend, "where the tables are served")};
 }
 
@@ -264,7 +364,9 @@ Fields fields_of(const InferResult& result) {
                 {"samples", result.samples, "the samples that were served"},
                 {"output_digest", result.output_digest, "a checksum of every output's bits"}} +
          fields_of(static_cast<const ServedCounts&>(result)) +
-         Fields{Field::each("tables", result.tables, of_table, "the figures of each table"),
+         Fields{{"quality", result.quality, "the whole model's, with the rows as they are served"},
+                {"saved_quality", result.saved_quality, "the whole model's, with the saved rows"},
+                Field::each("tables", result.tables, of_table, "the figures of each table"),
                 warnings_field(result.warnings)};
 }
 

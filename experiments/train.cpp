@@ -36,8 +36,7 @@ TrainResult setting_of(TraceReader& trace, const TrainOptions& options, const Co
   if (options.label_threshold && (options.teacher || !trace.schema().has_labels))
     throw Error("label_threshold", "would change nothing, since the labels come from a teacher",
                 options.teacher ? "leave out `teacher`" : "import the ratings with `label`");
-  return {options.schedule, ranks.ranks(),
-          options.batch_size.value_or(std::max<std::int64_t>(1, trace.sample_starts()[1])),
+  return {options.schedule, ranks.ranks(), options.batch_size.value_or(usual_batch_size(trace)),
           options.teacher || !trace.schema().has_labels};
 }
 
@@ -308,6 +307,7 @@ class Trainer {
     tables_.save(*stream_, &checkpoint);
     checkpoint::Training training{settings_, dense_.values()};
     training.state["steps"] = std::to_string(step());
+    add_schema(postproc_schema(trace_.schema(), model_), training.state);
     checkpoint.file().save(training);
     checkpoint.finish();
     has_saved_ = true;

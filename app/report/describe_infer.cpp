@@ -31,14 +31,27 @@ Document describe(const InferResult& result) {
     unseen.bars.push_back({table.name, table.unseen_rate(), percent(table.unseen_rate())});
   }
   if (result.tables.size() > 1) add_counts("all", "", result, "");
-  return {Paragraph{fmt::format(
-              "{}, on {} of the {} backend: {} in place of {}. Batches {} to {} were served, at {} "
-              "samples a second.",
-              words_for(result.format), pluralize(result.shards, "shard"), result.backend,
-              bytes(result.bytes), bytes(result.saved_bytes), result.first_batch,
-              result.first_batch + result.batches - 1,
-              with_commas(std::llround(static_cast<double>(result.samples) / result.seconds)))},
-          tables, errors, unseen, Paragraph{"Output digest: " + result.output_digest}};
+  Document document{
+      Paragraph{fmt::format(
+          "{}, on {} of the {} backend: {} in place of {}. Batches {} to {} were served, at {} "
+          "samples a second.",
+          words_for(result.format), pluralize(result.shards, "shard"), result.backend,
+          bytes(result.bytes), bytes(result.saved_bytes), result.first_batch,
+          result.first_batch + result.batches - 1,
+          with_commas(std::llround(static_cast<double>(result.samples) / result.seconds)))},
+      tables, errors, unseen};
+  if (result.quality && result.saved_quality) {
+    add_paragraph(document,
+                  "The whole model's quality on {}:", pluralize(result.quality->samples, "sample"));
+    Table quality{"lr", {"rows", "bytes"}};
+    extend_by_quality(quality.header);
+    extend_by_quality(add_row(quality, {"as saved", bytes(result.saved_bytes)}),
+                      *result.saved_quality);
+    extend_by_quality(add_row(quality, {"as served", bytes(result.bytes)}), *result.quality);
+    document.emplace_back(quality);
+  }
+  document.emplace_back(Paragraph{"Output digest: " + result.output_digest});
+  return document;
 }
 
 }  // namespace embsim::report

@@ -1,6 +1,8 @@
 #include "experiments/train/setup.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include <algorithm>
 #include <limits>
@@ -94,6 +96,15 @@ void require_use(const TrainOptions& options, const std::vector<ModelTable>& tab
 
 constexpr const char* kTrace = "digest of the trace";
 constexpr const char* kTraceV1 = "trace digest";
+constexpr const char* kSeed = "--seed";
+constexpr const char* kLabels = "source of labels";
+constexpr const char* kThreshold = "--label-threshold";
+constexpr const char* kBottom = "--bottom";
+constexpr const char* kPostprocs = "--postproc";
+constexpr const char* kTop = "--top";
+// Checkpoints of release 0.1 lack these two.
+constexpr const char* kFeatures = "features";
+constexpr const char* kPostprocRows = "rows for postprocs";
 // A resumed run may change these two, if it means to.
 constexpr const char* kLearningRate = "--learning-rate";
 constexpr const char* kModel = "--model";
@@ -105,6 +116,31 @@ std::string module_setting(const TableSpec& table) { return "module of table " +
 template <class Number>
 std::string stored(const std::optional<Number>& option) {
   return option ? fmt::to_string(*option) : "";
+}
+
+std::vector<std::string> stored_list(const std::string& text) {
+  return absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty());
+}
+
+template <class Number>
+std::vector<Number> stored_numbers(const std::string& text) {
+  std::vector<Number> numbers;
+  for (const std::string& word : stored_list(text)) {
+    Number& number = numbers.emplace_back();
+    if constexpr (std::is_integral_v<Number>) {
+      if (absl::SimpleAtoi(word, &number)) continue;
+    } else {
+      if (absl::SimpleAtof(word, &number)) continue;
+    }
+    throw Error("the checkpoint", fmt::format("has {} for a number", in_quotes(word)),
+                checkpoint::kDamagedHint);
+  }
+  return numbers;
+}
+
+/// The table of each feature, and the number of dense features.
+std::string features_of(const TraceSchema& schema) {
+  return fmt::format("{}; {} dense", joined(schema.feature_table_map()), schema.dense_features);
 }
 
 /// Checkpoints store an option under its flag.
@@ -169,22 +205,61 @@ RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
                             : std::to_string(checkpoint::digest_of(read_file(options.model)).crc32);
   RunSettings settings{
       {kTrace, trace.digest()},
-      {"--seed", std::to_string(options.stream.seed)},
+      {kSeed, std::to_string(options.stream.seed)},
       {"--batch-size", std::to_string(setting.batch_size)},
       {"shuffle window", options.shuffle ? std::to_string(options.shuffle_window) : "none"},
       {"number of samples", std::to_string(samples - (stops ? samples % setting.ranks : 0))},
       {"--holdout", stored(options.holdout)},
-      {"source of labels", setting.teacher ? "teacher" : "trace"},
-      {"--label-threshold", stored(options.label_threshold)},
-      {"--bottom", joined(options.bottom)},
-      {"--top", joined(options.top)},
-      {kPostprocSetting, joined(options.postprocs)},
+      {kLabels, setting.teacher ? "teacher" : "trace"},
+      {kThreshold, stored(options.label_threshold)},
+      {kBottom, joined(options.bottom)},
+      {kTop, joined(options.top)},
+      {kPostprocs, joined(options.postprocs)},
       {kLearningRate, fmt::format("{}", options.learning_rate)},
       {kModel, model}};
   for (const ModelTable& table : tables) {
     if (table.is_modulo()) settings[module_setting(table.spec)] = "modulo";
   }
   return settings;
+}
+
+void add_schema(const TraceSchema& schema, RunSettings& settings) {
+  std::vector<std::int64_t> rows;
+  for (const TableSpec& table : schema.tables) rows.push_back(table.rows);
+  settings[kPostprocRows] = joined(rows);
+  settings[kFeatures] = features_of(schema);
+}
+
+std::optional<SavedModel> saved_model(RunSettings settings, const std::vector<TableSpec>& saved,
+                                      const TraceSchema& schema) {
+  if (!std::ranges::equal(saved, schema.tables, {}, &TableSpec::name, &TableSpec::name) ||
+      (settings.contains(kFeatures) && settings[kFeatures] != features_of(schema)))
+    return std::nullopt;
+  TrainOptions options{.bottom = stored_numbers<int>(settings[kBottom]),
+                       .top = stored_numbers<int>(settings[kTop]),
+                       .teacher = settings[kLabels] == "teacher",
+                       .shuffle = false,
+                       .workers = 0,
+                       .postprocs = stored_list(settings[kPostprocs])};
+  for (const auto seed : stored_numbers<std::uint64_t>(settings[kSeed])) options.stream.seed = seed;
+  for (const float least : stored_numbers<float>(settings[kThreshold]))
+    options.label_threshold = least;
+
+  std::vector<ModelTable> tables;
+  for (const TableSpec& spec : saved) {
+    // A dense table takes the trace's rows, unless this trace would give its ids other rows.
+    const TableSpec& traced = schema.tables[tables.size()];
+    const bool has_other_rows =
+        spec.ids != IdMode::dense && (spec.ids != traced.ids || spec.rows != traced.rows);
+    tables.push_back({{spec},
+                      spec.module != Module::dense || has_other_rows ||
+                          settings.contains(module_setting(spec))});
+  }
+  SavedModel model{options, tables, postproc_schema(schema, tables)};
+  const auto rows = stored_numbers<std::int64_t>(settings[kPostprocRows]);
+  for (std::size_t t = 0; t < std::min(rows.size(), tables.size()); ++t)
+    model.postproc_schema.tables[t].rows = rows[t];
+  return model;
 }
 
 void compare_settings(const RunSettings& own, RunSettings saved, const std::string& checkpoint,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 
 #include "embsim/sharded_embedding.h"
@@ -31,6 +32,11 @@ TrainResult train_tables(TraceReader& trace, const TrainOptions& options,
 /// The schema in which a model's postprocs work: a dense table has the model's rows.
 TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables);
 
+/// The size of the trace's first batch, and at least 1.
+inline std::int64_t usual_batch_size(TraceReader& trace) {
+  return std::max<std::int64_t>(1, trace.sample_starts()[1]);
+}
+
 /// A run of consecutive samples of a trace.
 struct SampleRange {
   std::int64_t first, count;
@@ -48,10 +54,24 @@ Batches read_examples(TraceReader& trace, const TrainOptions& options,
 /// What a run shares with its other ranks, and with the run that it resumes. The names are those of
 /// error messages, and the keys in a checkpoint, so they cannot change.
 using RunSettings = std::map<std::string, std::string>;
-inline constexpr const char* kPostprocSetting = "--postproc";
 
 RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
                          const std::vector<ModelTable>& tables, const TrainResult& setting);
+
+/// Adds to a checkpoint's settings what `SavedModel` needs to know of the `postproc_schema`.
+void add_schema(const TraceSchema& schema, RunSettings& settings);
+
+/// A model as a checkpoint of `train` describes it, for the trace that it is to serve.
+struct SavedModel {
+  TrainOptions options;  ///< The MLPs' widths, the postprocs, the seed and the rules for labels.
+  std::vector<ModelTable> tables;
+  TraceSchema postproc_schema;
+};
+
+/// Reads the model of a checkpoint that has the `saved` tables. Gives none if the trace has other
+/// tables or features than the model takes.
+std::optional<SavedModel> saved_model(RunSettings settings, const std::vector<TableSpec>& saved,
+                                      const TraceSchema& schema);
 
 /// Throws if a run's order of samples or its dense model would differ from those that the
 /// checkpoint `saved`. Adds a note on each other change.

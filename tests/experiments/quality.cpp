@@ -199,5 +199,33 @@ TEST_CASE("zch trains the very configuration that it simulates", "[quality][zch]
   CHECK(contains(course.error_of("zch t.h5 --slots 16 --holdout 0.1"), "add --train"));
 }
 
+TEST_CASE("infer gives train's holdout with the saved rows, and another with quantised ones",
+          "[quality][infer]") {
+  const Course course(/*rows=*/20);
+  const std::string tables = GENERATE("", "--module modulo --slots 7", "--module kv",
+                                      "--module mch --slots 9", "--module hash --slots 9");
+  const std::string chain =
+      GENERATE("", " --postproc hash,negatives=1,position_weights,deduplicate");
+  CAPTURE(tables, chain);
+  const Json trained =
+      course.run("train t.h5 --holdout 0.25 --seed 5 --top 9,5 -o m.h5 " + tables + chain);
+  const double loss = trained["holdout"]["log_loss"];
+  const Json served = course.run("infer m.h5 t.h5 --holdout 0.25 --bits 2 --shards 2");
+  CHECK(served["quality"]["samples"] == 78);
+  CHECK(served["saved_quality"]["log_loss"].get<double>() == Approx(loss).margin(1e-6));
+  CHECK(served["quality"]["log_loss"].get<double>() != Approx(loss).margin(1e-6));
+}
+
+TEST_CASE("infer serves only the tables of a model that does not fit the trace",
+          "[quality][infer]") {
+  const Course course;
+  course.run("train t.h5 -o m.h5");
+  course.run("trace generate -o u.h5 --tables 1 --rows 300 --batch-size 4 --batches 1");
+  const Json served = course.run("infer m.h5 u.h5");
+  CHECK(served["quality"].is_null());
+  CHECK(contains(served["warnings"].dump(), "only the tables are served"));
+  CHECK(course.run("infer m.h5 t.h5 --tables-only")["quality"].is_null());
+}
+
 }  // namespace
 }  // namespace embsim::test

@@ -10,6 +10,7 @@
 #include "embsim/checkpoint.h"
 #include "embsim/communicator.h"
 #include "embsim/fields.h"
+#include "embsim/quality.h"
 #include "embsim/row_format.h"
 #include "embsim/trace.h"
 
@@ -24,6 +25,10 @@ struct InferOptions {
   StreamOptions stream{};
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+
+  /// Serves the samples that `train` keeps back under the same share, in place of a run of batches.
+  std::optional<double> holdout{};
+  bool tables_only = false;  ///< Leaves out the checkpoint's postprocs and dense model.
 };
 Fields fields_of(InferOptions& options);
 
@@ -59,10 +64,15 @@ struct InferResult : ServedCounts {
   std::string output_digest{};  ///< A checksum of all outputs, by batch and then by table.
   std::vector<ServedTable> tables{};
   std::vector<std::string> warnings{};
+  /// The whole model's quality with the rows as they are served, if the checkpoint has a model.
+  std::optional<Quality> quality{};
+  /// The quality with the saved rows, in which a dense or key-value table's unseen ids read zeros.
+  std::optional<Quality> saved_quality{};
 };
 Fields fields_of(const InferResult& result);
 
 /// Serves a trace from a checkpoint's tables of the same names, through a `QuantizedCollection`.
+/// If `train` wrote the checkpoint, its postprocs and dense model run too.
 /// Several ranks each hold one of the shards. Rank 0 then gives the batches, and has the result.
 InferResult infer(const Checkpoint& checkpoint, TraceReader& trace,
                   const InferOptions& options = {}, Communicator& ranks = one_rank());
