@@ -7,6 +7,8 @@
 #include "experiments/pipeline/schedule_simulator.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
+#include "sim/policies/admission.h"
+#include "sim/policies/cache_policy.h"
 
 namespace embsim {
 
@@ -56,6 +58,25 @@ void require_stage_times(const PipelineOptions& options, const std::vector<Sched
                 "give forward and backward, or a profile");
 }
 
+/// Refuses a policy that the simulator cannot run, and notes what another than FBGEMM's leaves out.
+void check_policy(const PipelineOptions& options, std::vector<std::string>& notes) {
+  const ChosenPolicy policy(policy_choice_of(options));
+  if (policy.kind.lookahead != PolicyKind::Lookahead::present ||
+      policy.kind.eviction == PolicyKind::Eviction::never)
+    throw Error("policy", policy.name + " must know later batches or a warm-up",
+                "try it with `embsim replay`");
+  if (options.admission != "none" && !policy.takes_admission)
+    throw Error("admission", "does not act on " + policy.name, "choose a policy such as lru");
+  if (options.admit_count != PipelineOptions().admit_count && options.admission != "count")
+    throw Error("admit_count", "would change nothing", "add `admission=count`");
+  if (options.policy == PipelineOptions().policy) return;
+  if (options.run) throw Error("run", "trains with FBGEMM's LRU cache", "leave out `policy`");
+  notes.push_back(
+      fmt::format("{} decides which rows move, but it locks no lines, and its kernels are timed as "
+                  "FBGEMM's LRU's",
+                  policy.name));
+}
+
 /// Turns the bytes of a step that runs every collective into those of the schedule's mean step.
 void scale_to_schedule(CollectiveBytes& bytes, const ScheduleResult& schedule) {
   bytes.all_reduce /= schedule.accumulate;
@@ -82,6 +103,7 @@ PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
   if (options.run && (options.sharding.ranks.value_or(1) != 1 || options.sharding.has_plan()))
     throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
   PipelineResult result;
+  check_policy(options, result.notes);
   ScheduleSimulator simulator(trace, options, result);
   const bool locks = std::ranges::any_of(schedules, &Schedule::locks_lines);
   if (!options.run)
@@ -150,7 +172,12 @@ Fields fields_of(PipelineOptions& options) {
       Field("load_factor", options.load_factor,
             "every cache's share of its tables' rows; by default the plan's, or 0.2")
           .positive(),
-      optimizer_field(options.optimizer)};
+      Field("policy", options.policy,
+            "every cache's policy: one of replay's, except static, lookahead and belady")
+          .called("NAME"),
+      Field("admission", options.admission, "the rule for which missed rows enter a cache")
+          .among(kAdmissionNames),
+      admit_count_field(options.admit_count), optimizer_field(options.optimizer)};
   const Fields sharding = fields_of(options.sharding);
   return general + in_group("Options for times", times) +
          in_group(sharding[0].group, sharding + caches);

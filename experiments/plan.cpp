@@ -141,7 +141,7 @@ CacheResult replay_of(TraceReader& trace, const Entrant& entrant, const LoadOpti
                                   .threads = loads.threads,
                                   .progress = loads.progress,
                                   .rework = loads.postproc};
-  CacheChoice choice{"fbgemm-lru"};
+  CacheChoice choice{ChosenPolicy({.name = "fbgemm-lru"})};
   for (const ShardedTable& table : plan.tables) {
     if (entrant.name == "single_load_factor" && table.load_factor)
       choice.load_factor = table.load_factor;

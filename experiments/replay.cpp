@@ -1,21 +1,27 @@
 #include "embsim/replay.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/text.h"
 #include "core/portable/element_math.h"
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/shared_fields.h"
+#include "sim/policies/admission.h"
 #include "sim/replay/simulation.h"
 
 namespace embsim {
+
+template <>
+inline constexpr auto kNames<Turn> = std::to_array<std::string_view>({"lookup", "batch"});
+
 namespace {
 
 void require_options(const ReplayOptions& options, std::int64_t batches) {
   require_bounds(options);
   if (options.policies.empty()) throw Error("policy", "names none", "name one, such as fbgemm-lru");
-  for (const std::string& policy : options.policies) find_policy(policy);
+  if (options.admissions.empty()) throw Error("admission", "names no rule", "name one, or none");
   require_cache_sizes(options.load_factors, options.cache_rows);
   if (options.ways != kCacheWays && options.ways != 2 * kCacheWays) {
     throw Error("ways", fmt::format("FBGEMM has no sets of {}", options.ways),
@@ -29,11 +35,34 @@ void require_options(const ReplayOptions& options, std::int64_t batches) {
   }
 }
 
-std::vector<CacheChoice> choices_of(const ReplayOptions& options, const ShardingPlan& plan) {
+/// The policy as it is without a rule, and with the turn that it would take alone.
+ChosenPolicy plain_policy(const std::string& name, const ReplayOptions& options) {
+  return ChosenPolicy({.name = name, .plugins = &options.plugins});
+}
+
+/// Each policy with each admission rule. A policy that takes no rule comes once.
+std::vector<ChosenPolicy> policies_of(const ReplayOptions& options) {
+  const bool some_need_batches = std::ranges::any_of(
+      options.policies,
+      [&](const std::string& name) { return plain_policy(name, options).kind.by_batch; });
+  const Turn turn = options.turn.value_or(some_need_batches ? Turn::batch : Turn::lookup);
+  std::vector<ChosenPolicy> policies;
+  for (const std::string& name : options.policies) {
+    for (bool is_first = true; const std::string& admission : options.admissions) {
+      ChosenPolicy policy({name, admission, options.admit_count, turn, &options.plugins});
+      if (std::exchange(is_first, false) || policy.takes_admission)
+        policies.push_back(std::move(policy));
+    }
+  }
+  return policies;
+}
+
+std::vector<CacheChoice> choices_of(const std::vector<ChosenPolicy>& policies,
+                                    const ReplayOptions& options, const ShardingPlan& plan) {
   const bool planned = std::ranges::any_of(
       plan.tables, [](const ShardedTable& table) { return table.load_factor.has_value(); });
   std::vector<CacheChoice> choices;
-  for (const std::string& policy : options.policies) {
+  for (const ChosenPolicy& policy : policies) {
     for (const double factor : options.load_factors) choices.push_back({policy, factor});
     for (const std::int64_t rows : options.cache_rows)
       choices.push_back({.policy = policy, .rows = rows});
@@ -54,6 +83,15 @@ void warn_of_idle_options(const ReplayOptions& options, std::vector<std::string>
       warnings.push_back(fmt::format("`{}` does not act on {}", option, joined(others)));
   }
   const ReplayOptions usual;
+  std::vector<std::string> without_rule = options.policies;
+  std::erase_if(without_rule, [&](const std::string& name) {
+    return plain_policy(name, options).takes_admission;
+  });
+  if (options.admissions != usual.admissions && !without_rule.empty())
+    warnings.push_back(fmt::format("`admission` does not act on {}", joined(without_rule)));
+  if (options.admit_count != usual.admit_count &&
+      std::ranges::count(options.admissions, "count") == 0)
+    warnings.emplace_back("`admit_count` acts only with `admission=count`");
   if (options.lookahead != usual.lookahead &&
       std::ranges::count(options.policies, "lookahead") == 0)
     warnings.emplace_back("`lookahead` acts only on the policy of that name");
@@ -79,6 +117,7 @@ void warn_of_idle_passes(const ReplayOptions& options, ReplayResult& result) {
 
 ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   require_options(options, trace.batches());
+  const std::vector<ChosenPolicy> policies = policies_of(options);
   const ShardingPlan plan =
       make_sharding_plan(trace.schema().tables, options.sharding, options.prefetch_depth > 0);
   ReplayResult result{options.backend, trace.batches(), /*cached_rows=*/0, options.warmup,
@@ -112,7 +151,7 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
                     "`warmup` leaves those out",
                     pluralize(learning, "batch", "batches")));
   }
-  result.results = simulate(trace, plan, choices_of(options, plan),
+  result.results = simulate(trace, plan, choices_of(policies, options, plan),
                             {.policy = {.backend = &find_backend(options.backend),
                                         .seed = options.stream.seed,
                                         .wide_sets = options.ways != kCacheWays,
@@ -134,7 +173,15 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
 Fields fields_of(ReplayOptions& options) {
   std::vector<std::string_view> policies;
   for (const PolicyKind& kind : policy_kinds()) policies.push_back(kind.name);
-  return Fields{Field("policy", options.policies, "the caches to compare").among(policies)} +
+  return Fields{Field("policy", options.policies, "the caches to compare").among(policies),
+                {"turn", options.turn,
+                 "whether a lookup is judged after the one before it, or before its batch; by "
+                 "default batch beside a policy that works by batch, as FBGEMM's do"},
+                Field("admission", options.admissions,
+                      "the rules for which missed rows enter, to try with each policy that takes "
+                      "one lookup at a time")
+                    .among(kAdmissionNames),
+                admit_count_field(options.admit_count)} +
          cache_size_fields(options.load_factors, options.cache_rows) +
          Fields{{"explain", options.explain,
                  "add each table's counts, the causes of misses, and the bytes moved; `report`, "

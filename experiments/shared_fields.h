@@ -45,6 +45,11 @@ inline Field accumulate_field(std::optional<int>& accumulate) {
           "default as in the schedule"};
 }
 
+inline Field admit_count_field(int& count) {
+  return Field("admit_count", count, "the lookups of a row after which `admission=count` admits it")
+      .within(1);
+}
+
 inline Fields cache_size_fields(std::vector<double>& load_factors,
                                 std::vector<std::int64_t>& cache_rows) {
   return {

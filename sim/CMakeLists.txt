@@ -8,7 +8,7 @@ embsim_layer(sim
   planner/proposal.cpp planner/search_space.cpp planner/survey.cpp
   policies/arc.cpp policies/belady.cpp policies/cache_policy.cpp policies/fbgemm.cpp
   policies/fifo.cpp policies/lfu.cpp policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp
-  policies/sieve.cpp policies/static.cpp
+  policies/admission.cpp policies/open_caches.cpp policies/sieve.cpp policies/static.cpp
   profile/attribution.cpp profile/matching.cpp profile/postproc_range.cpp profile/profile.cpp
   profile/profiled_job.cpp profile/program.cpp profile/recording.cpp profile/stage_names.cpp
   replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp

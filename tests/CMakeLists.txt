@@ -37,7 +37,7 @@ add_executable(embsim-tests
   runtime/training.cpp
   check/awkward_shapes.cpp check/error_bound.cpp check/kernel_outputs.cpp check/shrink.cpp
   sim/kernel_costs.cpp sim/kernel_fit.cpp sim/planner.cpp
-  sim/footprint.cpp sim/plan_files.cpp sim/steady_state.cpp
+  sim/footprint.cpp sim/open_policies.cpp sim/plan_files.cpp sim/steady_state.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp
   experiments/calibration.cpp experiments/profile.cpp experiments/profile_ranks.cpp

@@ -42,11 +42,12 @@ bool is_trace(const fs::path& path) {
 }
 
 Call::Call(const Command& command, Value options, std::vector<std::string> files,
-           ImportOptions import_defaults)
+           ImportOptions import_defaults, Plugins plugins)
     : command_(command),
       given_(std::move(options)),
       files_(std::move(files)),
-      import_defaults_(std::move(import_defaults)) {
+      import_defaults_(std::move(import_defaults)),
+      plugins_(std::move(plugins)) {
   read_fields(given_, fields_of(common_), names_of(command.all_options));
   for (const char* other : {"sharding", "load_factor"}) {
     if (has("plan") && has(other) && command.name != "plan" && command.name != "curve")

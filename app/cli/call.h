@@ -4,6 +4,7 @@
 #include "app/cli/console.h"
 #include "app/report/views.h"
 #include "core/base/files.h"
+#include "embsim/policy.h"
 #include "embsim/trace_import.h"
 
 namespace embsim::cli {
@@ -32,8 +33,9 @@ bool is_trace(const std::filesystem::path& path);
 class Call {
  public:
   /// An import starts from `import_defaults`, and reads their files, if any, in place of `files`.
+  /// The options may name the `plugins`.
   Call(const Command& command, Value options, std::vector<std::string> files,
-       ImportOptions import_defaults = {});
+       ImportOptions import_defaults = {}, Plugins plugins = {});
 
   /// Refuses bad outputs before any work, and then runs the command.
   ExitStatus run();
@@ -55,6 +57,7 @@ class Call {
     if constexpr (requires { options.threads; }) options.threads = common_.stream.threads;
     if constexpr (requires { options.seed; }) options.seed = common_.stream.seed;
     if constexpr (requires { options.overwrite; }) options.overwrite = common_.overwrite;
+    if constexpr (requires { options.plugins; }) options.plugins = plugins_;
     if constexpr (requires { options.progress = Progress(); }) {
       if (!command_.activity.empty()) options.progress = progress_meter(command_.activity);
     }
@@ -94,6 +97,7 @@ class Call {
   Value given_;
   std::vector<std::string> files_;
   ImportOptions import_defaults_;
+  Plugins plugins_;
   CommonOptions common_;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;

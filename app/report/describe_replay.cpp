@@ -165,7 +165,7 @@ void note_turns(const ReplayResult& result, Document& document) {
   if (by_batch.empty() || !others) return;
   add_paragraph(document,
                 "Note: for {}, each lookup of a row that was absent before its batch misses; for "
-                "the others, only the first. Compare them per distinct id.",
+                "the others, only the first. Pass `turn=batch` to compare them fairly.",
                 joined(by_batch));
 }
 

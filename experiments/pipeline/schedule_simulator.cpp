@@ -199,7 +199,8 @@ LoadOptions ScheduleSimulator::load_options(const ShardingPlan& plan) {
           .backend = &host_->backend(),
           .threads = options_.stream.threads,
           .postproc = chain_.empty() ? nullptr : std::function(postproc),
-          .progress = options_.progress};
+          .progress = options_.progress,
+          .policy = policy_choice_of(options_)};
 }
 
 Loads ScheduleSimulator::loads_with(bool locks) {

@@ -15,6 +15,11 @@ namespace embsim {
 /// The schedules that the options name. It throws if the options or the trace cannot be simulated.
 std::vector<Schedule> checked_schedules(const TraceReader& trace, const PipelineOptions& options);
 
+/// The policy of the options' caches, which refers to the options' plugins.
+inline PolicyChoice policy_choice_of(const PipelineOptions& options) {
+  return {options.policy, options.admission, options.admit_count, Turn::batch, &options.plugins};
+}
+
 /// Simulates training on a trace. It keeps what is the same for all schedules, and says in the
 /// result what it has assumed. The jobs `pipeline` and `plan` both get their step times from it.
 class ScheduleSimulator {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/base/threads.h"
-#include "core/names.h"
 
 namespace embsim {
 namespace {
@@ -45,8 +44,8 @@ bool ColdCaches::put_aside(const Shard& shard, const ShardLoad& load) {
 }
 
 void ColdCaches::add_steady_loads(
-    const Hardware& hardware, const std::function<const CachePolicy&(std::size_t cache)>& policy_of,
-    Loads& loads) {
+    const Hardware& hardware, const PolicyKind& kind,
+    const std::function<const CachePolicy&(std::size_t cache)>& policy_of, Loads& loads) {
   if (waiting_.empty()) return;
   run_tasks(std::ssize(footprints_), threads_, [&](std::int64_t cache) {
     if (footprints_[cache]) footprints_[cache]->finish(threads_);
@@ -54,10 +53,9 @@ void ColdCaches::add_steady_loads(
   for (const BatchLoad& batch : loads.batches)
     loads.guessed_ranks.push_back({{batch.ranks, batch.ranks, batch.ranks}});
   bool may_miss = false;
-  const PolicyKind& lru = find_policy(name_of(CacheAlgorithm::lru));
   for (std::size_t cache = 0; cache < inputs_.size(); ++cache) {
     if (!footprints_[cache]) continue;
-    const auto misses = footprints_[cache]->steady_misses(lru, policy_of(cache));
+    const auto misses = footprints_[cache]->steady_misses(kind, policy_of(cache));
     for (std::size_t s = 0; s < misses.size(); ++s) {
       may_miss |= misses[s][Guess::high] > 0;
       const Shard& shard = inputs_[cache].linearizer.shards()[s];

@@ -25,7 +25,7 @@ class ColdCaches {
   /// Takes a shard's load in the next kept batch, and says so, if the shard's cache is cold.
   bool put_aside(const Shard& shard, const ShardLoad& load);
   /// Adds all that was put aside to the ranks of the kept batches.
-  void add_steady_loads(const Hardware& hardware,
+  void add_steady_loads(const Hardware& hardware, const PolicyKind& kind,
                         const std::function<const CachePolicy&(std::size_t cache)>& policy_of,
                         Loads& loads);
 

@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "core/base/threads.h"
-#include "core/names.h"
 #include "sim/costs/cold_caches.h"
 #include "sim/replay/full_batches.h"
 #include "sim/replay/job_memory.h"
@@ -13,13 +12,14 @@
 namespace embsim {
 namespace {
 
-/// The FBGEMM LRU caches of a plan's TBEs.
+/// The caches of a plan's TBEs.
 class Caches {
  public:
   Caches(TraceReader& trace, const ShardingPlan& plan, const std::vector<Tbe>& tbes,
          const LoadOptions& options)
-      : inputs(cache_inputs(trace, plan, tbes, {Placement::cached}, 1)), missed_(inputs.size()) {
-    const PolicyKind& lru = find_policy(name_of(CacheAlgorithm::lru));
+      : inputs(cache_inputs(trace, plan, tbes, {Placement::cached}, 1)),
+        chosen(options.policy),
+        missed_(inputs.size()) {
     const auto rows_of = [&](const CacheInput& input) {
       return plan.cache_rows_of(input.tbe, input.linearizer.sentinel(), options.load_factor);
     };
@@ -28,22 +28,24 @@ class Caches {
       for (const CacheInput& input : inputs) {
         const double ids = input.distinct_ids(plan, by_table);
         bytes += Linearizer::kBytesPerId * ids +
-                 lru.bytes(static_cast<double>(rows_of(input)), ids, /*explains=*/true);
+                 chosen.kind.bytes(static_cast<double>(rows_of(input)), ids, /*explains=*/true);
       }
       return bytes;
     });
     for (const CacheInput& input : inputs) {
-      const PolicyOptions own{.rows = rows_of(input),
-                              .backend = options.backend,
-                              .prefetch_depth = plan.prefetch_pipeline ? 1 : 0};
-      caches_.emplace_back(input, plan, options.optimizer, lru, own);
+      const PolicyOptions own{
+          .rows = rows_of(input),
+          .backend = options.backend,
+          .prefetch_depth =
+              plan.prefetch_pipeline && options.policy.name == PolicyChoice().name ? 1 : 0};
+      caches_.emplace_back(input, plan, options.optimizer, chosen, own);
     }
   }
 
   void access(std::int64_t cache, std::int64_t batch) {
     caches_[cache].access(batch);
     for (const ShardCounts& counts : caches_[cache].counts())
-      missed_[cache] += counts.distinct_misses;
+      missed_[cache] += caches_[cache].rows_filled(counts);
   }
 
   /// Calls `take(shard, traffic)` for each cached shard, with what the last batch made it move.
@@ -70,6 +72,7 @@ class Caches {
   }
 
   std::deque<CacheInput> inputs;
+  ChosenPolicy chosen;
 
  private:
   std::deque<SimulatedCache> caches_;
@@ -218,7 +221,8 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
                   .rework = rework,
                   .progress = options.progress});
 
-  cold.add_steady_loads(hardware, std::bind_front(&Caches::policy, &caches), loads);
+  cold.add_steady_loads(hardware, caches.chosen.kind, std::bind_front(&Caches::policy, &caches),
+                        loads);
   CollectiveBytes& mean = loads.mean_bytes;
   for (double* bytes :
        {&mean.exchange_sizes, &mean.exchange_ids, &mean.exchange_output, &mean.exchange_gradients})

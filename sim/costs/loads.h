@@ -8,6 +8,7 @@
 #include "embsim/trace.h"
 #include "sim/costs/exchanges.h"
 #include "sim/costs/kernel_costs.h"
+#include "sim/policies/policy_choice.h"
 #include "sim/sizing/guesses.h"
 
 // What each batch of a trace asks of each rank.
@@ -64,9 +65,10 @@ struct LoadOptions {
   int threads = 0;
   std::function<void(std::int64_t number, TraceBatch& batch)> postproc{};
   Progress progress{};
+  PolicyChoice policy{};  ///< Of every cache. It must not need to see later batches.
 };
 
-/// Counts the lookups of each shard, and replays those of cached tables through FBGEMM's LRU
+/// Counts the lookups of each shard, and replays those of cached tables through their
 /// caches. A cache that had not filled before the kept batches moves what it would in a long run.
 Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware& hardware,
                     const LoadOptions& options);

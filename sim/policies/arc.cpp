@@ -9,12 +9,12 @@ namespace {
 
 /// ARC (Megiddo and Modha, 2003): one LRU list for rows used once and one for the others, each with
 /// a list of its ghosts. A lookup of a ghost gives its list more of the cache.
-struct Arc {
+struct Arc final : ClassicRule<OrdinalLink> {
   enum Place : std::uint8_t { absent, once, often, once_ghost, often_ghost };
 
-  explicit Arc(const PolicyOptions& options) : rows(options.rows) {}
+  explicit Arc(std::int64_t cache_rows) : rows(cache_rows) {}
 
-  bool hit(IdOrdinal ordinal) {
+  bool hit(IdOrdinal ordinal) override {
     came_from = static_cast<Place>(by_ordinal[ordinal].state);
     if (came_from == absent) return false;
     if (came_from == once_ghost) {
@@ -24,12 +24,13 @@ struct Arc {
       target = std::max(target - std::max(size(once_ghost) / size(often_ghost), 1.0), 0.0);
     }
     lists[came_from].erase(by_ordinal, ordinal);
+    by_ordinal[ordinal].state = absent;
     if (came_from > often) return false;
     put(ordinal, often);
     return true;
   }
 
-  IdOrdinal evict() {
+  IdOrdinal evict() override {
     if (came_from == absent) {
       const std::int64_t used_once = lists[once].size() + lists[once_ghost].size();
       if (used_once >= rows) {
@@ -47,7 +48,7 @@ struct Arc {
     return ordinal;
   }
 
-  void insert(IdOrdinal ordinal) { put(ordinal, came_from == absent ? once : often); }
+  void insert(IdOrdinal ordinal) override { put(ordinal, came_from == absent ? once : often); }
 
   void put(IdOrdinal ordinal, Place place) {
     by_ordinal[ordinal].state = place;
@@ -62,7 +63,6 @@ struct Arc {
 
   double size(Place place) const { return static_cast<double>(lists[place].size()); }
 
-  OrdinalList::Links by_ordinal;
   std::int64_t rows;
   std::array<OrdinalList, 5> lists;  ///< By place.
   double target = 0;                 ///< For the list of rows used once.
@@ -71,6 +71,6 @@ struct Arc {
 
 }  // namespace
 
-extern constexpr PolicyKind kArc{"arc", make_policy<ClassicPolicy<Arc>>};
+extern constexpr PolicyKind kArc = classic_kind<Arc>("arc");
 
 }  // namespace embsim

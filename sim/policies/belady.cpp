@@ -1,6 +1,7 @@
 #include <bit>
+#include <deque>
 
-#include "sim/policies/cache_policy.h"
+#include "sim/policies/classic.h"
 
 namespace embsim {
 namespace {
@@ -81,9 +82,52 @@ class Belady final : public CachePolicy {
   Time now_ = 0;
 };
 
+/// Belady's rule for batch turns: of the cached rows and the batch's, keep those whose next uses
+/// come first. No policy that takes batch turns, and fetches only rows that missed, has fewer
+/// distinct misses.
+class BatchBelady final : public BatchPolicy {
+ public:
+  explicit BatchBelady(const PolicyOptions& options)
+      : future_(*options.future), awaited_(future_.size()), room_(options.rows) {}
+
+  std::vector<CacheKey> update(std::span<const CacheKey> keys,
+                               std::span<const std::uint8_t> hits) override {
+    const auto end = static_cast<Time>(now_ + keys.size());
+    for (const std::uint8_t hit : hits) {
+      const auto [ordinal, next] = future_[now_++];
+      if (next == NextUses::kNever) {
+        finished_.push_back(ordinal);
+      } else if (next >= end) {
+        awaited_.insert(next);
+      } else {
+        continue;  // A row is dealt with at its last lookup in the batch.
+      }
+      room_ -= hit == 0 ? 1 : 0;
+    }
+    std::vector<CacheKey> leaving;
+    for (; room_ < 0; ++room_)
+      leaving.push_back(finished_.empty() ? future_[awaited_.take_largest()].ordinal
+                                          : pop_front(finished_));
+    return leaving;
+  }
+
+ private:
+  const NextUses& future_;
+  TimeSet awaited_;
+  std::deque<IdOrdinal> finished_;  ///< Cached, and never used again.
+  std::int64_t room_;
+  Time now_ = 0;
+};
+
+std::unique_ptr<BatchPolicy> make_batch_belady(const PolicyOptions& options) {
+  return std::make_unique<BatchBelady>(options);
+}
+
 }  // namespace
 
-extern constexpr PolicyKind kBelady{"belady", make_policy<Belady>, /*by_batch=*/false,
-                                    PolicyKind::Lookahead::whole_trace};
+extern constexpr PolicyKind kBelady{.name = "belady",
+                                    .make = make_policy<Belady>,
+                                    .lookahead = PolicyKind::Lookahead::whole_trace,
+                                    .make_batch_policy = make_batch_belady};
 
 }  // namespace embsim

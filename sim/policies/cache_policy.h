@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +13,7 @@
 #include "runtime/tables/kv/key_directory.h"
 #include "sim/policies/history.h"
 #include "sim/policies/next_uses.h"
+#include "sim/policies/policy_choice.h"
 
 namespace embsim {
 
@@ -134,9 +137,25 @@ struct PolicyKind {
   double (*bytes)(double rows, double ids, bool explains) = usual_policy_bytes;
   /// The rule within a set, as far as an estimate of the steady state must know it.
   Eviction eviction = Eviction::other;
+  /// The policy behind the public interfaces, if it is written to one of them. That is how it takes
+  /// batch turns, and an admission rule.
+  std::unique_ptr<LookupPolicy> (*make_lookup_policy)(std::int64_t rows) = nullptr;
+  std::unique_ptr<BatchPolicy> (*make_batch_policy)(const PolicyOptions&) = nullptr;
 };
 
 std::span<const PolicyKind> policy_kinds();
 const PolicyKind& find_policy(std::string_view name);
+
+/// A built-in policy or a user's, with its turn and its admission rule.
+struct ChosenPolicy {
+  /// Throws if the policy or the rule is not known.
+  explicit ChosenPolicy(const PolicyChoice& choice);
+
+  std::string name;   ///< As results show it, such as "lru+tinylfu".
+  PolicyKind kind{};  ///< The traits of the policy as it was chosen.
+  std::function<std::unique_ptr<CachePolicy>(const PolicyOptions&)> make;
+  bool takes_admission = false;  ///< Whether the policy can have a rule. Others ignore theirs.
+  bool may_refuse = false;       ///< Whether a miss may stay out although the cache has room.
+};
 
 }  // namespace embsim

@@ -5,28 +5,27 @@
 namespace embsim {
 namespace {
 
-/// Rows leave in the order that they came.
-struct Fifo {
-  explicit Fifo(const PolicyOptions& /*options*/) {}
+/// Rows leave in the order that they came. A row's entry says whether it is cached.
+struct Fifo final : ClassicRule<std::uint8_t> {
+  explicit Fifo(std::int64_t /*rows*/) {}
 
-  bool hit(IdOrdinal ordinal) const { return by_ordinal[ordinal] != 0; }
+  bool hit(IdOrdinal ordinal) override { return by_ordinal[ordinal] != 0; }
 
-  IdOrdinal evict() {
+  IdOrdinal evict() override {
     by_ordinal[queue.front()] = 0;
     return pop_front(queue);
   }
 
-  void insert(IdOrdinal ordinal) {
+  void insert(IdOrdinal ordinal) override {
     by_ordinal[ordinal] = 1;
     queue.push_back(ordinal);
   }
 
-  HugeVector<std::uint8_t> by_ordinal;  ///< Whether the row is cached.
   std::deque<IdOrdinal> queue;
 };
 
 }  // namespace
 
-extern constexpr PolicyKind kFifo{"fifo", make_policy<ClassicPolicy<Fifo>>};
+extern constexpr PolicyKind kFifo = classic_kind<Fifo>("fifo");
 
 }  // namespace embsim

@@ -4,15 +4,40 @@
 #include <limits>
 #include <utility>
 
-#include "sim/policies/cache_policy.h"
-#include "sim/policies/for_each_ordinal.h"
+#include "sim/policies/classic.h"
+#include "sim/policies/ordinal_list.h"
 #include "sim/sizing/bit_ranks.h"
 
 namespace embsim {
 namespace {
 
-/// Evicts the least recently used row. Each lookup takes the next time, and a bit says whether that
-/// is still its row's last; this is several times as fast as a linked list. A row is cached unless
+/// Evicts the least recently used row. A row's state says whether it is cached.
+struct LruList final : ClassicRule<OrdinalLink> {
+  explicit LruList(std::int64_t /*rows*/) {}
+
+  bool hit(IdOrdinal ordinal) override {
+    if (by_ordinal[ordinal].state == 0) return false;
+    list.erase(by_ordinal, ordinal);
+    list.push_back(by_ordinal, ordinal);
+    return true;
+  }
+
+  IdOrdinal evict() override {
+    const IdOrdinal ordinal = list.pop_front(by_ordinal);
+    by_ordinal[ordinal].state = 0;
+    return ordinal;
+  }
+
+  void insert(IdOrdinal ordinal) override {
+    by_ordinal[ordinal].state = 1;
+    list.push_back(by_ordinal, ordinal);
+  }
+
+  OrdinalList list;
+};
+
+/// The same policy for lookup turns without an admission rule, several times as fast. Each lookup
+/// takes the next time, and a bit says whether that is still its row's last. A row is cached unless
 /// its time is before the oldest.
 class Lru final : public CachePolicy {
  public:
@@ -166,6 +191,7 @@ class Lru final : public CachePolicy {
 extern constexpr PolicyKind kLru{.name = "lru",
                                  .make = make_policy<Lru>,
                                  .has_fast_path = PolicyKind::Counting::by_ordinals,
-                                 .eviction = PolicyKind::Eviction::lru};
+                                 .eviction = PolicyKind::Eviction::lru,
+                                 .make_lookup_policy = make_rule<LruList>};
 
 }  // namespace embsim

@@ -9,20 +9,20 @@ namespace {
 
 /// S3-FIFO (Yang and others, 2023), with libCacheSim's settings. New rows enter a small queue, and
 /// move on to the main one if they are hit twice there, or come back while they are remembered.
-struct S3Fifo {
+struct S3Fifo final : ClassicRule<OrdinalLink> {
   /// A state from `cached` on also counts the row's hits, up to three.
   enum State : std::uint8_t { absent, ghost, cached, most_hit = cached + 3 };
 
-  explicit S3Fifo(const PolicyOptions& options)
-      : small_rows(std::max<std::int64_t>(1, part_of(options.rows, 0.1))),
-        main_rows(options.rows - small_rows),
-        most_ghosts(part_of(options.rows, 0.9)) {}
+  explicit S3Fifo(std::int64_t cache_rows)
+      : small_rows(std::max<std::int64_t>(1, part_of(cache_rows, 0.1))),
+        main_rows(cache_rows - small_rows),
+        most_ghosts(part_of(cache_rows, 0.9)) {}
 
   static std::int64_t part_of(std::int64_t rows, double share) {
     return static_cast<std::int64_t>(static_cast<double>(rows) * share);
   }
 
-  bool hit(IdOrdinal ordinal) {
+  bool hit(IdOrdinal ordinal) override {
     std::int32_t& state = by_ordinal[ordinal].state;
     if (state >= cached) {
       state = std::min<std::int32_t>(state + 1, most_hit);
@@ -30,10 +30,11 @@ struct S3Fifo {
     }
     remembered = state == ghost;
     if (remembered) ghosts.erase(by_ordinal, ordinal);
+    state = absent;
     return false;
   }
 
-  IdOrdinal evict() {
+  IdOrdinal evict() override {
     has_evicted = true;
     if (std::ssize(main) <= main_rows) {
       while (!small.empty()) {
@@ -51,7 +52,7 @@ struct S3Fifo {
     return pop_front(main);
   }
 
-  void insert(IdOrdinal ordinal) {
+  void insert(IdOrdinal ordinal) override {
     by_ordinal[ordinal].state = cached;
     const bool fills_main = !has_evicted && std::ssize(small) >= small_rows;
     (remembered || fills_main ? main : small).push_back(ordinal);
@@ -64,7 +65,6 @@ struct S3Fifo {
     return ordinal;
   }
 
-  OrdinalList::Links by_ordinal;
   std::int64_t small_rows;
   std::int64_t main_rows;
   std::int64_t most_ghosts;
@@ -77,6 +77,6 @@ struct S3Fifo {
 
 }  // namespace
 
-extern constexpr PolicyKind kS3Fifo{"s3-fifo", make_policy<ClassicPolicy<S3Fifo>>};
+extern constexpr PolicyKind kS3Fifo = classic_kind<S3Fifo>("s3-fifo");
 
 }  // namespace embsim

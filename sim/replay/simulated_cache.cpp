@@ -6,9 +6,9 @@
 namespace embsim {
 
 SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan,
-                               OptimizerType optimizer, const PolicyKind& kind,
+                               OptimizerType optimizer, const ChosenPolicy& chosen,
                                PolicyOptions options)
-    : by_batch_(kind.by_batch), input_(input) {
+    : by_batch_(chosen.kind.by_batch), may_refuse_(chosen.may_refuse), input_(input) {
   for (const Shard& shard : input.linearizer.shards()) {
     row_bytes_.emplace_back(plan, shard, optimizer);
     options.tables.push_back({options.sentinel, shard.first_row});
@@ -16,7 +16,7 @@ SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan
   }
   options.most_dense_lines = input.most_dense_lines;
   options.future = &input.future;
-  if (input.is_cached()) policy_ = kind.make(options);
+  if (input.is_cached()) policy_ = chosen.make(options);
 }
 
 void SimulatedCache::access(std::int64_t batch) {

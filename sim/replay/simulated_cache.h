@@ -24,12 +24,16 @@ class SimulatedCache {
   /// `options` has the rows, and all that caches have in common. An input that is not cached gets
   /// no policy.
   SimulatedCache(const CacheInput& input, const ShardingPlan& plan, OptimizerType optimizer,
-                 const PolicyKind& kind, PolicyOptions options);
+                 const ChosenPolicy& chosen, PolicyOptions options);
 
   CachePolicy* policy() const { return policy_.get(); }
   /// The rows that it takes to fill the cache.
   std::int64_t rows_to_fill() const {
     return policy_ ? std::min(policy_->rows(), input_.linearizer.sentinel()) : 0;
+  }
+  /// How many of those rows a shard's `counts` stand for, while the cache has not filled.
+  std::int64_t rows_filled(const CacheCounts& counts) const {
+    return may_refuse_ ? counts.rows_fetched : counts.distinct_misses;
   }
   void access(std::int64_t batch);
   /// Serves a batch by `CachePolicy::count`, which puts all counts on the first shard.
@@ -53,6 +57,7 @@ class SimulatedCache {
 
   std::unique_ptr<CachePolicy> policy_;
   bool by_batch_;
+  bool may_refuse_;
   const CacheInput& input_;
   std::vector<RowBytes> row_bytes_;
   Outcome outcome_;

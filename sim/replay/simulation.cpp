@@ -19,20 +19,20 @@ using Counting = PolicyKind::Counting;
 /// Whether a policy takes the quick way. Multipass spoils a directory's own count of misses.
 bool has_fast_path(const CacheChoice& choice, const SimulationOptions& options) {
   return !options.explain && options.policy.multipass.num_passes == 1 &&
-         find_policy(choice.policy).has_fast_path != Counting::no;
+         choice.policy.kind.has_fast_path != Counting::no;
 }
 
 std::int64_t policies_with_ordinals(const std::vector<CacheChoice>& choices,
                                     const SimulationOptions& options) {
   return std::ranges::count_if(choices, [&](const CacheChoice& choice) {
     return !has_fast_path(choice, options) ||
-           find_policy(choice.policy).has_fast_path == Counting::by_ordinals;
+           choice.policy.kind.has_fast_path == Counting::by_ordinals;
   });
 }
 
 bool some_policy_sees(const std::vector<CacheChoice>& choices, Lookahead lookahead) {
   return std::ranges::any_of(choices, [&](const CacheChoice& choice) {
-    return find_policy(choice.policy).lookahead == lookahead;
+    return choice.policy.kind.lookahead == lookahead;
   });
 }
 
@@ -53,9 +53,8 @@ double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
     bytes += policies_with_ordinals(choices, options) > 0 ? Linearizer::kBytesPerId * own : 0;
     for (const CacheChoice& choice : choices) {
       if (input.is_cached())
-        bytes += find_policy(choice.policy)
-                     .bytes(static_cast<double>(rows_of(choice, plan, input)), own,
-                            !has_fast_path(choice, options));
+        bytes += choice.policy.kind.bytes(static_cast<double>(rows_of(choice, plan, input)), own,
+                                          !has_fast_path(choice, options));
     }
   }
   const bool knows_future = some_policy_sees(choices, Lookahead::whole_trace);
@@ -81,8 +80,8 @@ class Run {
         inputs_(inputs),
         segments_of_table_(plan.tables.size()),
         segments_of_rank_(plan.ranks) {
-    const PolicyKind& kind = find_policy(choice.policy);
-    result_.policy = choice.policy;
+    const PolicyKind& kind = choice.policy.kind;
+    result_.policy = choice.policy.name;
     result_.by_batch = kind.by_batch;
     result_.explained = options.explain;
     result_.load_factor = choice.load_factor;
@@ -91,7 +90,8 @@ class Run {
     for (const CacheInput& input : inputs) {
       PolicyOptions own = options.policy;
       own.rows = rows_of(choice, plan, input);
-      const SimulatedCache& cache = caches_.emplace_back(input, plan, options.optimizer, kind, own);
+      const SimulatedCache& cache =
+          caches_.emplace_back(input, plan, options.optimizer, choice.policy, own);
       if (const CachePolicy* policy = cache.policy()) {
         result_.cache_rows = saturating_add(result_.cache_rows, policy->rows());
         result_.cache_sets += policy->sets();

@@ -16,7 +16,7 @@ namespace embsim {
 
 /// A policy and a size for every TBE's cache. With no size, the plan's own load factors give it.
 struct CacheChoice {
-  std::string policy;
+  ChosenPolicy policy;
   std::optional<double> load_factor{};
   std::optional<std::int64_t> rows{};
 };

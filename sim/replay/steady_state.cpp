@@ -31,7 +31,7 @@ void SteadyState::add_batch() {
     const CacheCounts& counts = cache_.counts()[s];
     all_[s] += counts;
     lookups_ += counts.distinct_lookups;
-    if (!was_filled) missed_ += counts.distinct_misses;
+    if (!was_filled) missed_ += cache_.rows_filled(counts);
     if (has_settled) settled_lookups_ += counts.distinct_lookups;
     if (has_settled && batches_ >= warmup_) measured_[s] += counts;
   }

@@ -28,7 +28,7 @@ class SteadyState {
   /// Notes the batch that the cache has just seen.
   void add_batch();
 
-  bool is_idle() const { return missed_ == 0; }
+  bool is_idle() const { return lookups_ == 0; }
   bool is_filled() const { return missed_ >= cache_.rows_to_fill(); }
   /// Whether enough of the trace followed the cold start to show the steady state.
   bool is_measured() const;
@@ -48,7 +48,7 @@ class SteadyState {
   std::int64_t learning_batches_;
   std::int64_t batches_ = 0;
   std::int64_t cold_batches_ = 0;
-  std::int64_t missed_ = 0;           ///< The distinct misses, until the cache has filled.
+  std::int64_t missed_ = 0;           ///< The rows that have entered, until the cache has filled.
   std::int64_t lookups_ = 0;          ///< The distinct lookups of all batches.
   std::int64_t settled_lookups_ = 0;  ///< The distinct lookups after the cold start.
   std::vector<CacheCounts> all_;      ///< Each shard's counts.

@@ -19,5 +19,6 @@ grep -q '^409600 lookups, hit rate 0\.' output
 build/train | grep -x '0\.9999[0-9]*'
 build/pipeline | grep -x 100
 build/key_value
+build/policies
 printf 'item\n-1\n7\n' >ids.csv
 prefix/bin/embsim infer model.h5 ids.csv --json | grep -m1 '"unseen_rate": 0.5,'

@@ -92,11 +92,13 @@ TEST_CASE("every policy's accounts add up, however it is run", "[policies]") {
   TraceReader trace = drifting(3);
   TraceReader tall =
       with_tables(trace, [](auto& tables) { tables[2].rows = std::int64_t{1} << 50; });
+  const Turn turn = GENERATE(Turn::lookup, Turn::batch);
   const ReplayOptions options{.policies = all_policies(),
                               .cache_rows = {1, 500},
                               .explain = true,
                               .warmup = 7,
-                              .stream = {.threads = 3}};
+                              .stream = {.threads = 3},
+                              .turn = turn};
   const auto of_tall = replay(tall, options).results;
   for (std::size_t c = 0; const CacheResult& cache : replay(trace, options).results) {
     INFO(cache.policy << " with " << cache.cache_rows);
@@ -113,9 +115,11 @@ TEST_CASE("every policy's accounts add up, however it is run", "[policies]") {
     CHECK(sum_of(cache.tables).link_bytes() == cache.link_bytes());
     CHECK(of_tall.at(c++).tables.at(1) == cache.tables.at(1));
 
-    const CacheResult quick =
-        replay(trace, {.policies = {cache.policy}, .cache_rows = {cache.cache_rows}, .warmup = 7})
-            .results.at(0);
+    const CacheResult quick = replay(trace, {.policies = {cache.policy},
+                                             .cache_rows = {cache.cache_rows},
+                                             .warmup = 7,
+                                             .turn = turn})
+                                  .results.at(0);
     CHECK(quick ==
           CacheCounts{cache.lookups, cache.misses, cache.distinct_lookups, cache.distinct_misses});
     CHECK(quick.uvm_cache_stats == cache.uvm_cache_stats);

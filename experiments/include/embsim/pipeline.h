@@ -13,6 +13,7 @@
 #include "embsim/fields.h"
 #include "embsim/hazard.h"
 #include "embsim/optimizer.h"
+#include "embsim/policy.h"
 #include "embsim/sharding.h"
 #include "embsim/step_time.h"
 #include "embsim/trace.h"
@@ -62,6 +63,13 @@ struct PipelineOptions {
   std::string postproc_range{};
   /// The schedule that the profile ran. By default it is detected.
   std::string profile_schedule{};
+
+  /// The policy and the admission rule of every cache, as in `ReplayOptions`, with batch turns.
+  /// They decide which rows move; the kernels' times stay those of FBGEMM's LRU cache.
+  std::string policy = "fbgemm-lru";
+  std::string admission = "none";
+  int admit_count = 2;
+  Plugins plugins{};
 };
 Fields fields_of(PipelineOptions& options);
 

@@ -9,6 +9,7 @@
 #include "embsim/cache_counts.h"
 #include "embsim/fields.h"
 #include "embsim/optimizer.h"
+#include "embsim/policy.h"
 #include "embsim/sharding.h"
 #include "embsim/trace.h"
 
@@ -41,6 +42,15 @@ struct ReplayOptions {
   StreamOptions stream{};
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
+
+  /// The turn of the policies that can take either. By default it is `batch` if some policy of the
+  /// run takes no other, as FBGEMM's do, and else `lookup`.
+  std::optional<Turn> turn{};
+  /// Each policy that takes one lookup at a time runs with each of these admission rules: "none",
+  /// "tinylfu", "count" or a plugin's name.
+  std::vector<std::string> admissions{"none"};
+  int admit_count = 2;  ///< The lookups after which the rule "count" admits a row.
+  Plugins plugins{};    ///< Your own policies and rules, which `policies` and `admissions` name.
 };
 Fields fields_of(ReplayOptions& options);
 
