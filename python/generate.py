@@ -54,13 +54,14 @@ from embsim._torchrec import Curves, Plan
 KEYWORDS_HEAD = '''"""The types of options, which python/generate.py wrote from the field lists."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, Required, TypeAlias, TypedDict, TypeVar
 
 T = TypeVar("T")
 Some: TypeAlias = T | Iterable[T]
 Path: TypeAlias = str | os.PathLike[str]
 Size: TypeAlias = int | str
+Plugin: TypeAlias = Callable[[int], Any]
 Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
 
 
@@ -108,10 +109,12 @@ def item_type(field: Field) -> str:
     return f"Literal{field['choices']}" if field["choices"] else kinds[field["kind"]]
 
 
-def option_type(field: Field) -> str:
+def option_type(field: Field, takes_plugins: bool = False) -> str:
     one = item_type(field)
     if field["name"] in ("policy", "optimizer", "format"):
         one = "str"  # Programs often compute these.
+    if takes_plugins and field["name"] in ("policy", "admission"):
+        one = "str | Plugin"
     if field["placeholder"].startswith("COLUMN"):
         one = "str | int"
     return f"Some[{one}] | None" if field["is_list"] else one
@@ -144,7 +147,7 @@ def keywords(facts: Any) -> Iterator[str]:
         yield from typed_dict(name, "TypedDict", [(f, option_type(f)) for f in fields])
     for name, command in facts["commands"].items():
         fields = [f for f in command["options"] if f["name"] not in POSITIONAL.get(name, [])]
-        members = [(f, option_type(f)) for f in keywords_of(fields)]
+        members = [(f, option_type(f, name in ("replay", "pipeline"))) for f in keywords_of(fields)]
         yield from typed_dict(name.title().replace(" ", ""), "TypedDict", members)
     for name, fields in facts["modules"].items():
         yield from typed_dict(

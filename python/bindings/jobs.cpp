@@ -8,6 +8,7 @@
 #include "embsim/managed_collision.h"
 #include "embsim/sharded_embedding.h"
 #include "python/bindings/formats.h"
+#include "python/bindings/plugins.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/ranks/launch.h"
 
@@ -64,15 +65,16 @@ struct Capture final : cli::Console {
 
 /// Runs a command, and gives what it has said. An error goes under the key "error", since a command
 /// that fails may have messages, and even a result.
-nb::object run_job(const std::string& name, const nb::dict& given, Foreign& foreign,
-                   const nb::dict& arguments) {
+nb::object run_job(const std::string& name, const nb::dict& given, const nb::list& classes,
+                   Foreign& foreign, const nb::dict& arguments) {
   const cli::Command& command = *std::ranges::find(cli::all_commands(), name, &cli::Command::name);
   const Value options(Exchange(given).arguments().json(), {.is_typed = true});
   const auto files = Exchange(arguments).get<std::vector<std::string>>("files");
+  const Plugins plugins = plugins_of(classes);
   Capture capture;
   try {
     foreign.attempt([&](const ImportOptions& defaults) {
-      without_gil([&] { cli::Call(command, options, files, defaults).run(); });
+      without_gil([&] { cli::Call(command, options, files, defaults, plugins).run(); });
     });
   } catch (const Error& error) {
     capture.said["error"] = arguments_of(error);

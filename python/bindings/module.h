@@ -4,8 +4,9 @@
 
 // `embsim._native`, which only the package's Python code calls. The package holds the public
 // signatures, and converts and opens whatever a user gives. So this module imports nothing, and
-// calls no function but a user's: a module's clock, or a kernel that is being checked. An import
-// iterates over the tables that the package has opened, so that they need not fit in memory.
+// calls no function but a user's: a module's clock, a cache policy, or a kernel that is being
+// checked. An import iterates over the tables that the package has opened, so that they need not
+// fit in memory.
 
 namespace embsim::python {
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from embsim import _native
 from embsim._calls import plain
 from embsim._errors import Caution, Error
+from embsim._policies import raise_again, take_plugins
 from embsim._results import Result
 from embsim._sources import inputs_of, with_foreign_files
 
@@ -21,9 +22,12 @@ def run(
 
     `rows` names the list of the result that `Result.frame` shows by default.
     """
+    plugins = take_plugins(options)
+    if plugins:
+        options.setdefault("threads", 1)  # More threads would only wait for the GIL.
     with inputs_of(ids) as inputs:
         given = plain(options | {"json": True} | inputs.options)
-        job = (_native.run_job, command, given)
+        job = (_native.run_job, command, given, plugins)
         said = with_foreign_files(*job, opened=inputs.opened, files=[*files, *inputs.paths])
     cautions = []
     for sort, message in said["messages"]:
@@ -32,6 +36,7 @@ def run(
         else:
             print(f"{sort}: {message}", file=sys.stderr)
     if "error" in said:
+        raise_again(plugins, said["error"][0])
         if "json" not in said:
             raise Error(*said["error"])
         cautions.append(str(Error(*said["error"])))  # A sweep keeps the runs that did not fail.

@@ -5,8 +5,8 @@ function(python_test name)
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800 ${ARGN})
 endfunction()
 
-foreach(name jobs modules operators parquet process recorder recorder_endings recorder_ranks sources
-             testing)
+foreach(name jobs modules operators parquet policies process recorder recorder_endings
+             recorder_ranks sources testing)
   python_test(${name})
 endforeach()
 python_test(examples LABELS long)

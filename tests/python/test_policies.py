@@ -1,0 +1,175 @@
+"""Cache policies and admission rules that are written in Python."""
+
+import collections
+import functools
+import pathlib
+import re
+import signal
+import traceback
+
+import numpy as np
+import pytest
+
+import embsim
+
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+class Fifo:
+    def __init__(self, rows):
+        self.order = collections.OrderedDict()
+
+    def hit(self, key):
+        return key in self.order
+
+    def evict(self):
+        return self.order.popitem(last=False)[0]
+
+    def insert(self, key):
+        self.order[key] = None
+
+
+class Lru(Fifo):
+    def hit(self, key):
+        if key in self.order:
+            self.order.move_to_end(key)
+        return key in self.order
+
+
+class Sieve:
+    def __init__(self, rows):
+        self.order, self.visited, self.hand = [], {}, 0
+
+    def hit(self, key):
+        if key in self.visited:
+            self.visited[key] = True
+        return key in self.visited
+
+    def evict(self):
+        while self.visited[self.order[self.hand]]:
+            self.visited[self.order[self.hand]] = False
+            self.hand = (self.hand + 1) % len(self.order)
+        key = self.order.pop(self.hand)
+        self.hand = self.hand if self.hand < len(self.order) else 0
+        del self.visited[key]
+        return key
+
+    def insert(self, key):
+        self.order.append(key)
+        self.visited[key] = False
+
+
+@pytest.fixture
+def skewed(tmp_path):
+    path = tmp_path / "skewed.h5"
+    embsim.generate_trace(path, tables=2, rows=2000, pooling=3, batch_size=40, batches=40, zipf=0.9)
+    return path
+
+
+def without_name(result):
+    return {key: value for key, value in result.items() if key != "policy"}
+
+
+@pytest.mark.parametrize("turn", ["lookup", "batch"])
+@pytest.mark.parametrize("own", [Fifo, Lru, Sieve])
+def test_a_class_gives_the_counts_of_the_built_in_policy(skewed, own, turn):
+    policies = [own, own.__name__.lower()]
+    result = embsim.replay(
+        skewed, policy=policies, cache_rows=150, turn=turn, ranks=2, explain=True, threads=2
+    )
+    mine, built_in = result["results"]
+    assert (mine["policy"], mine["rows_written_back"] > 0) == (own.__name__, True)
+    assert without_name(mine) == without_name(built_in)
+    assert own.__name__ in str(result)
+
+
+def test_a_class_serves_a_pipeline_and_a_plot(skewed):
+    steps = [
+        embsim.pipeline(skewed, policy=policy, schedule="base", steps=4)["results"][0]["step_us"]
+        for policy in (Fifo, "fifo", "fbgemm-lru")
+    ]
+    assert steps[0] == steps[1] != steps[2]
+    ax = embsim.replay(skewed, policy=["fbgemm-lru", Sieve], cache_rows=[64, 256]).plot()
+    assert any("Sieve" in text.get_text() for text in ax.get_legend().get_texts())
+
+
+def test_a_rule_or_a_policy_may_refuse_a_row(skewed):
+    class Counts:
+        def __init__(self, rows, least):
+            self.least, self.counts = least, collections.Counter()
+
+        def record(self, key):
+            self.counts[key] += 1
+
+        def admit(self, key):
+            return self.counts[key] >= self.least
+
+    class Shut(Fifo):
+        def admit(self, key):
+            return np.False_
+
+    rules = [functools.partial(Counts, least=3), "count"]
+    result = embsim.replay(skewed, policy="lru", admission=rules, admit_count=3, cache_rows=99)
+    mine, built_in = result["results"]
+    assert mine["policy"] == "lru+Counts(least=3)"
+    assert without_name(mine) == without_name(built_in)
+    assert embsim.replay(skewed, policy=Shut)["results"][0]["hit_rate"] == 0
+
+
+def test_a_class_may_take_whole_batches(skewed):
+    class FirstComers:
+        def __init__(self, rows):
+            self.room = rows
+
+        def update(self, keys, hits):
+            missed = np.unique(keys[~hits])
+            refused = missed[self.room :]
+            self.room -= len(missed) - len(refused)
+            return refused
+
+    result = embsim.replay(skewed, policy=[FirstComers, "lru"], cache_rows=99, explain=True)
+    mine, lru = result["results"]
+    assert (mine["rows_fetched"], mine["rows_written_back"], lru["by_batch"]) == (99, 0, True)
+    assert 0 < mine["uncached_lookups"] < mine["misses"] < mine["lookups"]
+
+
+def test_an_exception_keeps_its_traceback(skewed):
+    class Faulty(Fifo):
+        def evict(self):
+            return {}["queue"]
+
+    with pytest.raises(KeyError) as caught:
+        embsim.replay(skewed, policy=Faulty, cache_rows=9)
+    assert traceback.extract_tb(caught.value.__traceback__)[-1].name == "evict"
+    assert caught.value.__notes__ == ['in policy "Faulty", batch 0']
+
+
+def test_ctrl_c_ends_a_replay(skewed):
+    class Endless(Fifo):
+        def evict(self):
+            while True:
+                signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        embsim.replay(skewed, policy=Endless, cache_rows=9)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (type("P", (Fifo,), {"evict": lambda _: None}), r'"P", batch 0: evict\(\) gave None'),
+        (type("P", (Fifo,), {"evict": lambda _: -3}), "gave -3, which is not in the cache"),
+        (type("P", (), {"hit": None}), "P has no method evict"),
+        (Fifo(9), "pass the class itself"),
+        ([Fifo, type("Fifo", (Lru,), {})], "two classes are called Fifo"),
+    ],
+)
+def test_a_broken_promise_is_an_error(skewed, policy, message):
+    with pytest.raises(embsim.Error, match=message):
+        embsim.replay(skewed, policy=policy, cache_rows=9)
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/how-to/policies.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
