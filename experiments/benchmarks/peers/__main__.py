@@ -19,6 +19,7 @@ MODULES = {
     "mch_remap": "mch",
     "replay_fbgemm_lru": "replay",
     "replay_lru": "replay",
+    "replay_python": "replay_python",
     "curve": "replay",
     "import_text": "text_import",
     "replay_others": "replay",
