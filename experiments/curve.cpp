@@ -34,6 +34,7 @@ CurvePoint point_at(const std::vector<BlockCurve>& shards, const RowsOf& rows_of
   CurvePoint point;
   MissCurve::Counts lookups{};
   std::int64_t distinct_misses = 0;
+  MissCurve::Counts error{};
   Guesses<double> steady_misses;
   for (std::size_t s = 0; s < shards.size(); ++s) {
     const MissCurve::Counts misses = shards[s].misses(rows_of(s));
@@ -44,11 +45,13 @@ CurvePoint point_at(const std::vector<BlockCurve>& shards, const RowsOf& rows_of
     distinct_misses += misses.distinct;
     steady_misses += shards[s].steady_misses(rows_of(s));
     point.steady_is_estimate |= !shards[s].is_measured(rows_of(s));
-    lookups = {lookups.all + shards[s].lookups().all,
-               lookups.distinct + shards[s].lookups().distinct};
+    lookups += shards[s].lookups();
+    error += shards[s].error(rows_of(s));
   }
   point.miss_rate = rate(point.misses, lookups.all);
   point.distinct_miss_rate = rate(distinct_misses, lookups.distinct);
+  point.miss_rate_error = rate(error.all, lookups.all);
+  point.distinct_miss_rate_error = rate(error.distinct, lookups.distinct);
   // An id's later lookups in a batch miss as often in a long run as in the trace.
   point.steady_miss_rate = steady_rate(steady_misses, point.misses - distinct_misses, lookups.all);
   point.steady_distinct_miss_rate = steady_rate(steady_misses, 0, lookups.distinct);
@@ -135,19 +138,26 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
   // TorchRec takes the statistics of whole tables, and divides them itself.
   const bool split = std::ranges::any_of(
       plan.tables, [](const ShardedTable& table) { return table.row_blocks() > 1; });
-  const MissCurves sharded = measure_miss_curves(
-      trace, plan, options.threads, progress_between(options.progress, 0, split ? 0.5 : 1));
+  const auto measure = [&](const ShardingPlan& own, double from, double to) {
+    return measure_miss_curves(trace, own,
+                               {options.max_memory, options.seed, options.threads,
+                                progress_between(options.progress, from, to)});
+  };
+  const MissCurves sharded = measure(plan, 0, split ? 0.5 : 1);
   const MissCurves whole =
-      split ? measure_miss_curves(trace, make_sharding_plan(specs, {}, false), options.threads,
-                                  progress_between(options.progress, 0.5, 1))
-            : MissCurves();
+      split ? measure(make_sharding_plan(specs, {}, false), 0.5, 1) : MissCurves();
   const FullBatches full(trace);
   for (int t = 0; t < std::ssize(specs); ++t) {
     TableCurve& table =
         result.tables.emplace_back(TableCurve{.name = specs[t].name, .height = specs[t].rows});
     table.points = points_of(sharded.by_table[t], options);
-    add_torchrec_fields((split ? whole : sharded).by_table[t].front(), full.worth, options.bins,
-                        table);
+    const BlockCurve& unsplit = (split ? whole : sharded).by_table[t].front();
+    add_torchrec_fields(unsplit, full.worth, options.bins, table);
+    const auto note_sampling = [&](const BlockCurve& block) {
+      if (!block.sampled.empty()) table.exact_rows = std::ssize(block.by_rows) - 1;
+    };
+    note_sampling(unsplit);
+    std::ranges::for_each(sharded.by_table[t], note_sampling);
     table.pooling_factors = sharded.pooling_factors[t];
     table.is_virtual = specs[t].is_virtual();
     table.row_bytes = stored_bytes(specs[t], specs[t].dim);
@@ -157,7 +167,11 @@ CurveResult curve(TraceReader& trace, const CurveOptions& options) {
 
 Fields fields_of(CurveOptions& options) {
   return cache_size_fields(options.load_factors, options.cache_rows) +
-         Fields{Field("bins", options.bins, "the most bins in mrc_hist_counts").within(1, 1e6)} +
+         Fields{Field("bins", options.bins, "the most bins in mrc_hist_counts").within(1, 1e6),
+                Field("max_memory", options.max_memory,
+                      "sample large tables, so that the curves take at most about this much "
+                      "memory; by default all are exact")
+                    .in_bytes()} +
          only(fields_of(options.sharding), {"ranks", "ranks_per_host", "sharding", "plan"});
 }
 
@@ -180,7 +194,10 @@ Fields fields_of(const CurvePoint& point) {
       {"steady_distinct_miss_rate_low", point.steady_distinct_miss_rate.low,
        "the low end of that rate's range"},
       {"steady_distinct_miss_rate_high", point.steady_distinct_miss_rate.high,
-       "the high end of that rate's range"}};
+       "the high end of that rate's range"},
+      {"miss_rate_error", point.miss_rate_error, "how far sampling may have moved the miss rate"},
+      {"distinct_miss_rate_error", point.distinct_miss_rate_error,
+       "how far sampling may have moved the distinct miss rate"}};
 }
 
 Fields fields_of(const TableCurve& table) {
@@ -198,6 +215,8 @@ Fields fields_of(const TableCurve& table) {
        "the ids that each of its features has in a sample"},
       {"virtual", table.is_virtual, "whether it is a virtual table"},
       {"row_bytes", table.row_bytes, "the size of a row"},
+      {"exact_rows", table.exact_rows,
+       "if it was sampled, the largest cache whose counts are exact"},
       {"points", table.points, "the curve"},
       {"mrc_hist_counts", table.mrc_hist_counts,
        "the histogram of a long run's reuse distances that TorchRec takes"}};

@@ -16,7 +16,7 @@ embsim_layer(sim
   zch/spread.cpp
   replay/steady_state.cpp
   sizing/cache_footprints.cpp sizing/footprint.cpp sizing/miss_curves.cpp sizing/popularity.cpp
-  sizing/stack_distances.cpp
+  sizing/miss_curve.cpp sizing/sampled_distances.cpp sizing/stack_distances.cpp
   zch/key_value.cpp zch/map.cpp zch/modulo.cpp zch/scheme.cpp zch/sparse_hash.cpp)
 target_link_libraries(embsim_sim
   PUBLIC embsim_runtime absl::flat_hash_map absl::flat_hash_set

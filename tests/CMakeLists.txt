@@ -39,6 +39,7 @@ add_executable(embsim-tests
   sim/kernel_costs.cpp sim/kernel_fit.cpp sim/planner.cpp
   sim/footprint.cpp sim/open_policies.cpp sim/plan_files.cpp sim/steady_state.cpp
   sim/hardware.cpp sim/overlap.cpp sim/policies.cpp sim/sharding.cpp sim/sizing.cpp
+  sim/sampled_curves.cpp
   experiments/bench.cpp experiments/check.cpp experiments/long.cpp experiments/pipeline.cpp
   experiments/calibration.cpp experiments/profile.cpp experiments/profile_ranks.cpp
   experiments/ranks.cpp experiments/replay.cpp

@@ -66,12 +66,20 @@ Document describe(const CurveResult& result) {
   };
   Document document;
   if (std::ranges::any_of(result.tables, has_estimate)) document = describe_steady_state(result);
-  add_paragraph(
-      document,
-      "An exact LRU cache for each table, over {}. Every lookup counts, and so do cold misses.",
-      pluralize(result.batches, "batch", "batches"));
+  const bool is_sampled = std::ranges::any_of(
+      result.tables, [](const TableCurve& table) { return table.exact_rows.has_value(); });
+  add_paragraph(document,
+                "{} LRU cache for each table, over {}. Every lookup counts, and so do cold misses.",
+                is_sampled ? "An" : "An exact", pluralize(result.batches, "batch", "batches"));
   document.emplace_back(miss_rate_table(
       result, "misses", [](const CurvePoint& point) { return percent(point.miss_rate); }));
+  if (is_sampled) {
+    document.emplace_back(
+        Paragraph{"Large tables were sampled to fit in `max_memory`. Their rates may be off by "
+                  "this much, either way."});
+    document.emplace_back(miss_rate_table(
+        result, "error", [](const CurvePoint& point) { return percent(point.miss_rate_error); }));
+  }
   if (std::ranges::any_of(result.tables, &TableCurve::is_virtual))
     document.emplace_back(Paragraph{
         "A virtual table's load factor is a share of its whole space of ids; see `cache_rows`."});

@@ -60,21 +60,21 @@ std::vector<double> estimate_distinct_ids(TraceReader& trace, bool raw) {
   return ids;
 }
 
-void require_memory(double bytes) {
+void require_memory(double bytes, std::string_view hint) {
   const auto limit = static_cast<double>(memory_limit());
   if (bytes <= limit) return;
   throw Error("memory",
               fmt::format("this job needs about {}, but the process may have {}", in_bytes(bytes),
                           in_bytes(limit)),
-              "run fewer policies, modules or sizes at a time, or use a shorter trace");
+              std::string(hint));
 }
 
-void require_memory(TraceReader& trace, const MemoryNeed& need) {
+void require_memory(TraceReader& trace, const MemoryNeed& need, std::string_view hint) {
   std::vector<double> most;
   for (const TableSpec& table : trace.schema().tables)
     most.push_back(static_cast<double>(std::min(table.rows, trace.lookups())));
   if (need(most) > static_cast<double>(memory_limit()))
-    require_memory(need(estimate_distinct_ids(trace, /*raw=*/false)));
+    require_memory(need(estimate_distinct_ids(trace, /*raw=*/false)), hint);
 }
 
 }  // namespace embsim

@@ -3,9 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/base/text.h"
 #include "core/base/threads.h"
+#include "core/portable/element_math.h"
+#include "embsim/error.h"
 #include "sim/replay/driver.h"
 #include "sim/replay/job_memory.h"
+#include "sim/sizing/sampled_distances.h"
+#include "sim/sizing/stack_distances.h"
 
 namespace embsim {
 namespace {
@@ -33,6 +38,49 @@ struct ColdStart {
   double misses = 0;
 };
 
+/// The memory of the curves of tables with so many distinct ids, if a block's stack distances take
+/// `bytes_of(its ids)`.
+double bytes_of_curves(const ShardingPlan& plan, const std::vector<double>& ids,
+                       const auto& bytes_of) {
+  double bytes = 0;
+  for (std::size_t t = 0; t < ids.size(); ++t) {
+    const int blocks = plan.tables[t].row_blocks();
+    bytes += blocks * (bytes_of(ids[t] / blocks) + FootprintCounter::bytes(ids[t] / blocks));
+  }
+  return bytes;
+}
+
+/// The largest cache that sampled curves can count exactly within `max_memory`, even if every
+/// lookup has a new id. Returns nothing if the curves need no sampling.
+std::optional<std::int64_t> exact_rows_within(TraceReader& trace, const ShardingPlan& plan,
+                                              std::optional<std::int64_t> max_memory) {
+  if (!max_memory) {
+    const auto need = [&](const std::vector<double>& ids) {
+      return bytes_of_curves(plan, ids, [](double own) { return 40 * own; });
+    };
+    require_memory(trace, need, "sample the curves within a limit, such as `max_memory=1GiB`");
+    return std::nullopt;
+  }
+  std::vector<double> most_ids;
+  most_ids.reserve(plan.tables.size());
+  for (const ShardedTable& table : plan.tables)
+    most_ids.push_back(static_cast<double>(std::min(table.spec.rows, trace.lookups())));
+  const auto need = [&](std::int64_t exact_rows) {
+    return bytes_of_curves(plan, most_ids,
+                           [&](double ids) { return SampledDistances::bytes(exact_rows, ids); });
+  };
+  std::int64_t rows = SampledDistances::kMostExactRows;
+  while (need(rows) > static_cast<double>(*max_memory)) {
+    if (rows == SampledDistances::kLeastExactRows) {
+      throw Error("max_memory", fmt::format("is too little for these tables, which need about {}",
+                                            in_bytes(need(rows))));
+    }
+    rows = std::max(SampledDistances::kLeastExactRows, rows - rows / 32);
+  }
+  require_memory(need(rows), "lower `max_memory`");
+  return rows;
+}
+
 }  // namespace
 
 bool BlockCurve::is_measured(std::int64_t rows) const {
@@ -47,7 +95,12 @@ Guesses<double> BlockCurve::steady_misses(std::int64_t rows) const {
     const ColdStart cold(*this, rows);
     const double later = all - cold.lookups;
     const double missed = static_cast<double>(misses(rows).distinct) - cold.misses;
-    return measured_misses(std::min(missed, later), later, cold.lookups / all) * (all / later);
+    const auto sampling = static_cast<double>(error(rows).distinct);
+    Guesses<double> range =
+        measured_misses(std::clamp(missed, 0.0, later), later, cold.lookups / all);
+    range[Guess::low] = std::max(0.0, range[Guess::low] - sampling);
+    range[Guess::high] = std::min(later, range[Guess::high] + sampling);
+    return range * (all / later);
   }
   Guesses<double> guesses;
   for (const Guess guess : kGuesses) {
@@ -59,17 +112,8 @@ Guesses<double> BlockCurve::steady_misses(std::int64_t rows) const {
   return in_order(guesses);
 }
 
-MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int threads,
-                               const Progress& progress) {
-  constexpr double kBytesPerId = 40;
-  require_memory(trace, [&](const std::vector<double>& ids) {
-    double bytes = 0;
-    for (std::size_t t = 0; t < ids.size(); ++t) {
-      const int blocks = plan.tables[t].row_blocks();
-      bytes += kBytesPerId * ids[t] + blocks * FootprintCounter::bytes(ids[t] / blocks);
-    }
-    return bytes;
-  });
+MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, const CurvePass& pass) {
+  const std::optional<std::int64_t> exact_rows = exact_rows_within(trace, plan, pass.max_memory);
   std::vector<Tbe> one_for_each_shard;
   for (int t = 0; t < std::ssize(plan.tables); ++t) {
     ShardedTable& table = plan.tables[t];
@@ -80,13 +124,16 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
     }
   }
   std::deque<CacheInput> inputs =
-      cache_inputs(trace, plan, one_for_each_shard, {Placement::cached}, 1);
+      cache_inputs(trace, plan, one_for_each_shard, {Placement::cached}, exact_rows ? 0 : 1);
 
-  std::vector<StackDistances> distances(inputs.size());
+  std::vector<StackDistances> distances(exact_rows ? 0 : inputs.size());
+  std::vector<SampledDistances> samples;
   std::vector<FootprintCounter> counters;
   for (const CacheInput& input : inputs) {
     const LinearId sentinel = input.linearizer.sentinel();
     counters.emplace_back(sentinel, /*pruned=*/sentinel);
+    if (exact_rows)
+      samples.emplace_back(*exact_rows, /*pruned=*/sentinel, fmix64(pass.seed) + samples.size());
   }
   std::vector<std::int64_t> ids(trace.schema().features.size());
   const auto count_ids = [&](const BucketizedBatch& batch) {
@@ -94,12 +141,16 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
   };
   const auto observe = [&](std::int64_t l, std::int64_t batch) {
     const Lookups& lookups = inputs[l].lookups(batch);
-    distances[l].add_batch(lookups.ordinals, lookups.known_ordinals);
+    if (exact_rows) {
+      samples[l].add_batch(lookups.ids);
+    } else {
+      distances[l].add_batch(lookups.ordinals, lookups.known_ordinals);
+    }
     counters[l].add_batch(lookups.ids);
   };
   replay_batches(trace, plan, inputs,
                  {{.begin_batch = count_ids, .tasks = std::ssize(inputs), .observe = observe}},
-                 {.threads = threads, .progress = progress});
+                 {.threads = pass.threads, .progress = pass.progress});
 
   MissCurves curves;
   curves.by_table.resize(plan.tables.size());
@@ -108,9 +159,9 @@ MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int thread
     curves.pooling_factors[trace.schema().features[f].table].push_back(
         ratio(ids[f], std::max<std::int64_t>(1, trace.samples())));
   std::vector<BlockCurve> blocks(inputs.size());
-  run_tasks(std::ssize(inputs), thread_count(threads), [&](std::int64_t l) {
-    blocks[l] = {distances[l].finish(), inputs[l].linearizer.sentinel(), trace.batches(),
-                 counters[l].finish()};
+  run_tasks(std::ssize(inputs), thread_count(pass.threads), [&](std::int64_t l) {
+    blocks[l] = {exact_rows ? samples[l].finish() : distances[l].finish(),
+                 inputs[l].linearizer.sentinel(), trace.batches(), counters[l].finish()};
   });
   for (std::size_t l = 0; l < inputs.size(); ++l)
     curves.by_table[inputs[l].tbe.shards.front().table].push_back(std::move(blocks[l]));

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/base/ratio.h"
 #include "embsim/trace.h"
 #include "runtime/sharding/sharding_plan.h"
 #include "sim/sizing/footprint.h"
-#include "sim/sizing/stack_distances.h"
+#include "sim/sizing/miss_curve.h"
 
 namespace embsim {
 
@@ -31,8 +32,15 @@ struct MissCurves {
   std::vector<std::vector<double>> pooling_factors;
 };
 
+struct CurvePass {
+  /// The bytes to keep within, by sampling if need be. Without a limit, all curves are exact.
+  std::optional<std::int64_t> max_memory{};
+  std::uint64_t seed = 0;
+  int threads = 0;
+  Progress progress{};
+};
+
 /// Measures all tables' curves in one pass over the trace, whatever their placements are.
-MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, int threads,
-                               const Progress& progress);
+MissCurves measure_miss_curves(TraceReader& trace, ShardingPlan plan, const CurvePass& pass);
 
 }  // namespace embsim

@@ -1,5 +1,6 @@
 #include "sim/sizing/stack_distances.h"
 
+#include <algorithm>
 #include <array>
 #include <limits>
 #include <utility>
@@ -102,9 +103,7 @@ void StackDistances::add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_o
     repeats += times[i] < start ? 0 : 1;
   }
   distinct_lookups_ += ordinals.size() - repeats;
-  const std::int64_t noted = milestones_.empty() ? 0 : milestones_.back().distinct_ids;
-  if (distinct_ids_ > noted + noted / 100)
-    milestones_.push_back({distinct_ids_, distinct_lookups_});
+  add_milestone(milestones_, {distinct_ids_, distinct_lookups_});
 }
 
 /// Closes the gaps that spent times have left, so that memory follows the distinct ids.
@@ -119,7 +118,7 @@ void StackDistances::renumber(std::int64_t room) {
   std::int64_t entries =
       std::min(std::max(8 * (now_ + room), std::ssize(time_of_ordinal_)) / 64 + 1, kMostWords);
   if (64 * entries < now_ + room)
-    throw Error("trace", "has too many distinct ids for a curve", "fold them with `rows`");
+    throw Error("trace", "has too many distinct ids for a curve", "sample them with `max_memory`");
   spent_.bits.assign(entries, 0);
   spent_.levels.clear();
   while (entries > 1) {

@@ -1,35 +1,12 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "core/id_numbering.h"
+#include "sim/sizing/miss_curve.h"
 
 namespace embsim {
-
-/// The misses of an LRU cache of every size at once.
-struct MissCurve {
-  struct Counts {
-    std::int64_t all;
-    std::int64_t distinct;  ///< The count with each id once a batch, at its first lookup.
-  };
-
-  /// The misses of a cache of so many rows, cold misses included.
-  Counts misses(std::int64_t rows) const { return by_rows[std::min(rows, distinct_ids())]; }
-  Counts lookups() const { return by_rows.front(); }
-  std::int64_t distinct_ids() const { return std::ssize(by_rows) - 1; }
-
-  /// How far the trace had come at the end of a batch.
-  struct Milestone {
-    std::int64_t distinct_ids;
-    std::int64_t distinct_lookups;
-  };
-
-  HugeVector<Counts> by_rows;  ///< The misses at each size, from no row to a row for every id.
-  /// The first batch that has ids, and then one whenever the ids have grown by a hundredth.
-  std::vector<Milestone> milestones;
-};
 
 /// Finds for each lookup how many other rows were used since its own was (Mattson and others,
 /// 1970). An LRU cache hits if it has more rows than that.

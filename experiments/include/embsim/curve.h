@@ -20,13 +20,16 @@ struct CurveOptions {
   int bins = 1000;  ///< The most bins in `mrc_hist_counts`.
   /// Each of a table's blocks of rows has a cache of the given size, and a point has their sum.
   ShardingOptions sharding{};
+  /// Samples large tables, so that the curves take about so many bytes at most.
+  std::optional<std::int64_t> max_memory{};
+  std::uint64_t seed = 0;  ///< Seeds that sampling.
   int threads = 0;
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
 Fields fields_of(CurveOptions& options);
 
-/// An exact LRU cache of one table. Cold misses count, and a rate is 0 if there are no lookups.
+/// An LRU cache of one table. Cold misses count, and a rate is 0 if there are no lookups.
 struct CurvePoint {
   std::int64_t cache_rows = 0;
   std::optional<double> load_factor{};  ///< Set if the size was chosen as a load factor.
@@ -40,6 +43,10 @@ struct CurvePoint {
   SteadyRate steady_miss_rate{};
   SteadyRate steady_distinct_miss_rate{};
   bool steady_is_estimate = false;
+
+  // How far sampling may have moved the rates, at about two standard deviations.
+  double miss_rate_error = 0;
+  double distinct_miss_rate_error = 0;
 };
 Fields fields_of(const CurvePoint& point);
 
@@ -63,6 +70,9 @@ struct TableCurve {
   std::vector<double> pooling_factors{};  ///< The ids that each feature has in a sample.
   bool is_virtual = false;
   int row_bytes = 0;
+
+  /// Set if the table was sampled: the largest cache of a block whose counts are still exact.
+  std::optional<std::int64_t> exact_rows{};
 };
 Fields fields_of(const TableCurve& table);
 
