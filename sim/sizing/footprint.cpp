@@ -7,7 +7,43 @@
 #include <limits>
 #include <numeric>
 
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "sim/sizing/footprint.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace embsim::HWY_NAMESPACE {
+
+/// Fibonacci hashing. Adding 1 keeps row 0, which is often the hottest, from being in every sample.
+inline bool is_sampled(Row row, int halvings) {
+  return (static_cast<std::uint64_t>(row) + 1) * 0x9e3779b97f4a7c15 <= ~std::uint64_t{0} >>
+         halvings;
+}
+
+/// Copies the rows that are in a sample which has been halved so often, and returns their count.
+/// The compiler makes vectors of the loop that marks them, and few marks are then left to follow.
+std::size_t choose_sampled(View<const Row> rows, int halvings, Row* chosen) {
+  std::size_t count = 0;
+  for (std::int64_t first = 0; first < rows.size(); first += 64) {
+    const auto run = static_cast<std::uint64_t>(std::min<std::int64_t>(64, rows.size() - first));
+    const Row* own = rows.data() + first;
+    std::uint64_t marks = 0;
+    for (std::uint64_t i = 0; i < run; ++i)
+      marks |= static_cast<std::uint64_t>(is_sampled(own[i], halvings)) << i;
+    for (; marks != 0; marks &= marks - 1) chosen[count++] = own[std::countr_zero(marks)];
+  }
+  return count;
+}
+
+}  // namespace embsim::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace embsim {
+
+HWY_EXPORT(choose_sampled);
+
 namespace {
 
 /// The most rows in a sample, which just fit a hash table of 2^16 slots.
@@ -53,13 +89,6 @@ double FootprintCounter::bytes(double rows) {
   return std::min(2 * rows, 1.2 * kMostSampled) * sizeof(decltype(sample_)::value_type);
 }
 
-bool FootprintCounter::is_sampled(Row row) const {
-  // Fibonacci hashing. Adding 1 keeps row 0, which is often the hottest, from being in every
-  // sample.
-  return (static_cast<std::uint64_t>(row) + 1) * 0x9e3779b97f4a7c15 <= ~std::uint64_t{0} >>
-         halvings_;
-}
-
 void FootprintCounter::add_batch(View<const Row> rows) {
   add(rows);
   end_batch();
@@ -69,13 +98,10 @@ void FootprintCounter::add(View<const Row> rows) {
   bins_.resize(bin_of(batches_) + 1);
   bins_.back().lookups += static_cast<double>(rows.size());
   std::array<Row, 1024> chosen;
-  for (std::int64_t next = 0; next < rows.size();) {
-    // Which rows are in the sample is random, so they are picked out without a branch.
-    std::size_t count = 0;
-    for (const auto end = std::min(rows.size(), next + std::ssize(chosen)); next < end; ++next) {
-      chosen[count] = rows[next];
-      count += is_sampled(rows[next]) ? 1 : 0;
-    }
+  for (std::int64_t next = 0; next < rows.size(); next += std::ssize(chosen)) {
+    const View<const Row> run(rows.data() + next, std::min(std::ssize(chosen), rows.size() - next));
+    const std::size_t count = HWY_DYNAMIC_DISPATCH(choose_sampled)(run, halvings_, chosen.data());
+    for (std::size_t i = 0; i < std::min<std::size_t>(count, 8); ++i) sample_.prefetch(chosen[i]);
     const double weight = std::ldexp(1.0, halvings_);
     for (std::size_t i = 0; i < count; ++i) {
       if (i + 8 < count) sample_.prefetch(chosen[i + 8]);
@@ -90,7 +116,9 @@ void FootprintCounter::add(View<const Row> rows) {
     }
     if (sample_.size() <= kMostSampled) continue;
     ++halvings_;
-    absl::erase_if(sample_, [&](const auto& entry) { return !is_sampled(entry.first); });
+    absl::erase_if(sample_, [&](const auto& entry) {
+      return !HWY_STATIC_DISPATCH(is_sampled)(entry.first, halvings_);
+    });
   }
 }
 
@@ -236,3 +264,4 @@ std::vector<double> steady_misses(std::span<const Footprint* const> shards, doub
 }
 
 }  // namespace embsim
+#endif

@@ -72,7 +72,6 @@ class FootprintCounter {
     double lookups = 0;  ///< The lookups of the batches that have so many before them.
   };
 
-  bool is_sampled(Row row) const;
   std::vector<Footprint::Point> measured() const;
   Guesses<Popularity> popularity() const;
   Guesses<double> turnover() const;

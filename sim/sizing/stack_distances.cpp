@@ -59,6 +59,13 @@ void spend(StackDistances::SpentTimes& spent, View<const std::int32_t> times,
   }
 }
 
+/// Takes from each time the spent times before it. An unused ordinal's 0 stays, without a branch.
+/// This is compiled for each target so as to count bits with the processor's own instruction.
+void close_gaps(const HugeVector<std::uint64_t>& spent_bits, HugeVector<std::int32_t>& times) {
+  const BitRanks spent(spent_bits);
+  for (std::int32_t& time : times) time -= static_cast<std::int32_t>(spent.before(time));
+}
+
 }  // namespace embsim::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -66,6 +73,7 @@ HWY_AFTER_NAMESPACE();
 namespace embsim {
 
 HWY_EXPORT(spend);
+HWY_EXPORT(close_gaps);
 
 void StackDistances::add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_ordinals) {
   time_of_ordinal_.resize(known_ordinals);
@@ -108,10 +116,7 @@ void StackDistances::add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_o
 
 /// Closes the gaps that spent times have left, so that memory follows the distinct ids.
 void StackDistances::renumber(std::int64_t room) {
-  const BitRanks spent(spent_.bits);
-  for (std::int32_t& time : time_of_ordinal_) {
-    if (time != 0) time -= static_cast<std::int32_t>(spent.before(time));
-  }
+  if (!spent_.bits.empty()) HWY_DYNAMIC_DISPATCH(close_gaps)(spent_.bits, time_of_ordinal_);
   now_ = 1 + distinct_ids_;
 
   constexpr std::int64_t kMostWords = std::numeric_limits<std::int32_t>::max() / 64;
