@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/strip.h>
 
 #include <numeric>
 #include <set>
@@ -152,7 +153,8 @@ void read_job(const Value& root, const ShardingOptions& options, int host_size,
 Value parse_plan(const ShardingOptions& options) {
   const bool is_file = options.contents.empty();
   const std::string text = is_file ? read_file(options.file) : options.contents;
-  const bool is_json = absl::StartsWith(absl::StripLeadingAsciiWhitespace(text), "{");
+  const auto unmarked = absl::StripPrefix(text, "\xEF\xBB\xBF");  // A byte order mark.
+  const bool is_json = absl::StartsWith(absl::StripLeadingAsciiWhitespace(unmarked), "{");
   return (is_json ? Value::parse_json : Value::parse_toml)(
       text, {is_file ? options.file.string() : "plan", kHint});
 }

@@ -177,6 +177,15 @@ TEST_CASE("key-value tables with equal settings share a cache of whole MiB", "[p
   CHECK(cache_rows(plan) == Ids{12 * kRowsInMib});
 }
 
+TEST_CASE("a plan's text tells its format, whatever its name or byte order mark", "[plan files]") {
+  const Scratch folder;
+  for (const std::string text :
+       {"ranks = 3\n[[table]]\nname = 't'", R"({"ranks": 3, "table": [{"name": "t"}]})"}) {
+    for (const char* mark : {"", "\xEF\xBB\xBF"})
+      CHECK(plan_of("", {.file = folder.write("plan.json", mark + text)}).ranks == 3);
+  }
+}
+
 TEST_CASE("a result of plan is a plan, with the step that it gives", "[plan files]") {
   TraceReader trace = generated({.tables = 3, .rows = 999, .batch_size = 16, .batches = 2});
   const PlanResult result = plan(trace, {.sharding = {.ranks = 4,
