@@ -49,9 +49,11 @@ Call::Call(const Command& command, Value options, std::vector<std::string> files
       import_defaults_(std::move(import_defaults)),
       plugins_(std::move(plugins)) {
   read_fields(given_, fields_of(common_), names_of(command.all_options));
-  for (const char* other : {"sharding", "load_factor"}) {
-    if (has("plan") && has(other) && command.name != "plan" && command.name != "curve")
-      throw Error("plan", fmt::format("says what `{}` does", other), "pass one of them");
+  if (has("plan") && command.name != "plan" && command.name != "curve") {
+    if (has("sharding")) throw Error("plan", "says what `sharding` does", "pass one of them");
+    if (has("load_factor"))
+      throw Error("plan", "says what `load_factor` does",
+                  "to keep the plan's shards and resize its caches, give it as `sharding=FILE`");
   }
   if (const auto ranks = launch(); ranks && common_.stream.threads == 0) {
     const int cores = static_cast<int>(std::thread::hardware_concurrency());

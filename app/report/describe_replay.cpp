@@ -28,13 +28,14 @@ Table hit_rate_table(const ReplayResult& result) {
 
 Table worst_rank_table(const ReplayResult& result, std::int64_t batches) {
   Table table{"lr",
-              {"policy", "cache rows", "worst rank", "its lookups", "misses", "hits per lookup",
-               "host link a batch"}};
+              {"policy", "cache rows", "worst rank", "its lookups", "misses", "hits per lookup"}};
+  const bool explained = result.results.front().explained;
+  if (explained) table.header.emplace_back("host link a batch");
   for (const CacheResult& cache : result.results) {
     const RankCounts& worst = cache.ranks[cache.worst_rank()];
-    add_row(table, {cache.policy, cache.cache_rows, std::to_string(cache.worst_rank()),
-                    worst.lookups, worst.misses, percent(worst.hit_rate()),
-                    cache.explained ? bytes_per(worst.link_bytes(), batches) : "-"});
+    auto& row = add_row(table, {cache.policy, cache.cache_rows, std::to_string(cache.worst_rank()),
+                                worst.lookups, worst.misses, percent(worst.hit_rate())});
+    if (explained) row.push_back(bytes_per(worst.link_bytes(), batches));
   }
   return table;
 }

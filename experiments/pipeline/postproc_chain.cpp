@@ -70,6 +70,20 @@ void deduplicate_by_rank(Stream& stream, const PostprocInput& input, int ranks, 
   out.assign(stream, all);
 }
 
+void require_deduplicable(const TraceSchema& schema) {
+  if (schema.vbe_ranks > 0)
+    throw Error(kOption,
+                "deduplicate cannot take this trace, whose batch sizes are variable already",
+                "leave it out");
+  std::vector<std::string> unpooled;
+  for (const TableSpec& table : schema.tables) {
+    if (table.pooling == Pooling::none) unpooled.push_back(in_quotes(table.name));
+  }
+  if (!unpooled.empty())
+    throw Error(kOption, "deduplicate takes only pooled tables, and not " + joined(unpooled),
+                "leave it out");
+}
+
 /// The edits that follow one another, which run as one postproc and in one pass.
 struct FusedEdits {
   void operator()(Stream& stream, const PostprocInput& input, BackendBatch& out) const {
@@ -117,12 +131,9 @@ std::vector<Postproc> postproc_chain(const std::vector<std::string>& steps,
     const std::string_view step = kSteps[choose(text.substr(0, text.find('=')), kSteps, kOption)];
     const int number = number_in(text, step == "truncate" || step == "negatives");
     if (step == "deduplicate") {
-      const bool unpooled =
-          std::ranges::count(schema.tables, Pooling::none, &TableSpec::pooling) > 0;
-      if (&text != &steps.back() || schema.vbe_ranks > 0 || unpooled)
-        throw Error(kOption,
-                    "deduplicate must come last, on pooled tables without variable batch sizes",
-                    "move it, or leave it out");
+      require_deduplicable(schema);
+      if (&text != &steps.back())
+        throw Error(kOption, "deduplicate must come last", "move it, or leave it out");
       end_fusion();
       const auto run = [ranks](Stream& stream, const PostprocInput& in, BackendBatch& out) {
         if (ranks == 1) return deduplicate_bags(stream, in[0].view(), out);

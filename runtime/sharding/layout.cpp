@@ -38,7 +38,7 @@ ShardingPlan plan_of(const ShardedEmbeddingOptions& options, int ranks) {
   if (options.sharding.ranks.value_or(ranks) != ranks)
     throw Error("sharding.ranks",
                 fmt::format("is {}, but there are {}", *options.sharding.ranks, ranks),
-                "leave it out");
+                "those are the ranks that were launched, as by mpirun -n; leave it out");
   ShardingOptions sharding = options.sharding;
   sharding.ranks = ranks;
   sharding.sharding = sharding.sharding.value_or(Sharding::table_wise);

@@ -132,8 +132,9 @@ void read_job(const Value& root, const ShardingOptions& options, int host_size,
     std::optional<int> count = given;
     root.read_key(key, count, {1, ShardingPlan::kMostRanks});
     if (given && count && std::min(*count, most) != std::min(*given, most))
-      throw root[key].error(fmt::format("is {}, but there are {}", *count, *given),
-                            "use as many ranks as the plan has");
+      throw root[key].error(
+          fmt::format("is {}, but there are {}", *count, *given),
+          key == "ranks" ? kOtherRanks : "make `ranks_per_host` the plan's, or leave it out");
     return count;
   };
   plan.ranks = count_of("ranks", options.ranks, ShardingPlan::kMostRanks).value_or(1);

@@ -146,7 +146,7 @@ void read_job(const std::vector<Entry>& entries, const ShardingOptions& options,
         entry.spans_job() && spanned != plan.ranks)
       throw entry.value.error(fmt::format("spans a job of {}, but there are {}",
                                           pluralize(spanned, "rank"), plan.ranks),
-                              "use as many ranks as the plan has");
+                              kOtherRanks);
   }
 }
 

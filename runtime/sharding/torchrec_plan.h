@@ -9,6 +9,11 @@
 
 namespace embsim {
 
+/// The hint for a plan that is made for another number of ranks.
+inline constexpr const char* kOtherRanks =
+    "that number comes from `ranks`, or from the ranks that were launched, as by mpirun -n; use as "
+    "many as the plan has";
+
 /// Sets the ranks and the tables of `plan` from a TorchRec plan, which must name every table.
 /// `root` holds each table's `ParameterSharding` under its name, within any objects for modules.
 /// `host_size` holds unless the options or the shards say otherwise.

@@ -270,7 +270,7 @@ TEST_CASE("pipeline names what is wrong", "[pipeline]") {
                                           {"--accumulate 0", "--accumulate: 0 is out of range"},
                                           {"--load-factor 0", "load"},
                                           {"--run --ranks 2", "one rank"},
-                                          {"--plan p --load-factor 1", "pass one of them"},
+                                          {"--plan p --load-factor 1", "--sharding FILE"},
                                           {"--timeline t.h5", "t.h5"}}) {
     const Outcome outcome = shop.run("pipeline t.h5 " + options);
     INFO(options << ": " << outcome.err);
