@@ -30,6 +30,9 @@ Fields fields_of(TableSpec& table) {
       Field("buckets", table.buckets, "TorchRec's `total_num_buckets`, or 0 if that is not known")
           .within(0, Buckets::kMost)
           .when(table.buckets > 0),
+      Field("weighted", table.weighted,
+            "for a simulation: TorchRec's is_weighted; by default whether the ids have weights")
+          .when(table.weighted.has_value()),
       Field("features", table.features, "the keys that read it; by default its name")
           .when(!table.features.empty()),
       Field("padding_idx", table.padding_idx,

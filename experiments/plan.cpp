@@ -98,6 +98,7 @@ ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const Sh
   for (auto now = today.tables.begin(); ShardedTable & table : plan.tables) {
     table.max_l1_cache_size.reset();
     if (!table.store) table.store = now->store;
+    table.spec.weighted = now->spec.weighted;
     ++now;
   }
   plan.comm = today.comm;

@@ -45,6 +45,12 @@ TraceSchema read_schema(const hdf5::File& file) {
   try {
     TraceSchema schema = trace_format::schema_from_json(text);
     trace_format::require_schema(schema, /*may_infer_rows=*/false);
+    // Tables are grouped by `weighted`, so either all of them say it or none does.
+    const auto says = [](const TableSpec& table) { return table.weighted.has_value(); };
+    if (std::ranges::any_of(schema.tables, says)) {
+      for (TableSpec& table : schema.tables)
+        table.weighted = table.weighted.value_or(schema.has_weights);
+    }
     return schema;
   } catch (const Error& error) {
     throw error.within(file.name());

@@ -206,9 +206,11 @@ Fields fields_of(const TraceStats& stats) {
     const int buckets = entry.table.buckets;
     Fields locality = of_locality(entry.locality.value_or(Locality()));
     for (Field& field : locality) field.is_written = entry.locality.has_value();
-    return without(fields_of(entry.table), {"buckets", "features", "padding_idx"}) +
+    return without(fields_of(entry.table), {"buckets", "weighted", "features", "padding_idx"}) +
            Fields{{"buckets", buckets > 0 ? std::optional(buckets) : std::nullopt,
                    "TorchRec's total_num_buckets, if that is known"},
+                  {"weighted", std::optional(entry.table.weighted),
+                   "TorchRec's is_weighted, if that is known"},
                   {"out_of_range", entry.out_of_range,
                    "the lookups that a checked table sends to row 0"},
                   {"bags", entry.bags, "its bags"},

@@ -124,6 +124,8 @@ ShardingPlan ScheduleSimulator::plan_with(bool prefetch) const {
   for (TableSpec& table : tables) {
     if (leaves_out_caches_ && table.placement == Placement::cached)
       table.placement = Placement::device;
+    // Position weights are given to the ids of every table.
+    if (std::ranges::count(options_.postprocs, "position_weights") > 0) table.weighted.reset();
   }
   return make_sharding_plan(tables, sharding_, prefetch, {}, hardware_.gpus_per_host());
 }

@@ -175,6 +175,7 @@ ShardingPlan::TbeKey ShardingPlan::tbe_key(const Shard& shard) const {
           spec.dtype,
           spec.quantization,
           spec.pooling,
+          spec.weighted,
           spec.is_virtual() ? table.store.value_or(Store::dram) : table.store,
           table.max_l1_cache_size,
           by_width ? shard.dim : 0};

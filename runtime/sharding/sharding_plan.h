@@ -107,8 +107,8 @@ struct ShardingPlan {
   std::vector<Shard> shards_of(int table) const;
   /// What the shards of a rank must have in common to share a TBE. The first member is the table if
   /// that has a TBE of its own, and the last is the width if that matters.
-  using TbeKey = std::tuple<int, Sharding, DType, Quantization, Pooling, std::optional<Store>,
-                            std::optional<std::int64_t>, int>;
+  using TbeKey = std::tuple<int, Sharding, DType, Quantization, Pooling, std::optional<bool>,
+                            std::optional<Store>, std::optional<std::int64_t>, int>;
   TbeKey tbe_key(const Shard& shard) const;
   /// All ranks' TBEs, ordered by rank.
   std::vector<Tbe> tbes() const;

@@ -11,8 +11,7 @@ constexpr std::array kElementBytes{4.0, 2.0, 2.0, 1.0};
 /// Sizes the collectives of one sharding type in one module.
 struct ModuleTraffic {
   const Flow& flow_of(int rank) const {
-    const Traffic& traffic = ranks[rank][static_cast<std::size_t>(sharding)];
-    return is_pooled ? traffic.pooled : traffic.unpooled;
+    return ranks[rank][static_cast<std::size_t>(sharding)].*module;
   }
 
   bool is_idle() const {
@@ -20,6 +19,14 @@ struct ModuleTraffic {
       if (flow_of(rank).bags > 0) return false;
     }
     return true;
+  }
+
+  /// Whether the module's input has weights, if the batch has any.
+  bool takes_weights() const {
+    if (module != &Traffic::unpooled) return module == &Traffic::weighted;
+    return std::ranges::any_of(plan.tables, [](const ShardedTable& table) {
+      return table.spec.pooling == Pooling::none && table.spec.weighted.value_or(true);
+    });
   }
 
   /// Adds a collective with so many bytes for each of the `items`, unless no rank has any.
@@ -49,7 +56,7 @@ struct ModuleTraffic {
   void add_embeddings(Collective reduction, CommDtype dtype, std::vector<Transfer>& to) const {
     const double element = kElementBytes[static_cast<int>(dtype)];
     const double summed = std::max(element, 2.0);  // TorchRec reduces in 16 bits in place of fp8.
-    if (!is_pooled || !splits_rows(sharding)) {
+    if (module == &Traffic::unpooled || !splits_rows(sharding)) {
       add(Collective::all_to_all, Reach::all_ranks, &Flow::elements, element, to);
     } else if (sharding == Sharding::row_wise || plan.hosts() == 1) {
       add(reduction, Reach::all_ranks, &Flow::elements, summed, to);
@@ -63,7 +70,7 @@ struct ModuleTraffic {
   const ShardingPlan& plan;
   std::span<const RankTraffic> ranks;
   Sharding sharding;
-  bool is_pooled;
+  Traffic::Module module;
 };
 
 double total_bytes(const std::vector<Transfer>& transfers) {
@@ -88,9 +95,9 @@ double add_traffic(const ShardingPlan& plan, int table, std::span<const Shard> s
   const ShardedTable& own = plan.tables[table];
   const Sharding type = travels_as(plan, own);
   const bool is_pooled = loads.front().is_pooled;
+  const Traffic::Module module = Traffic::module_of(is_pooled, loads.front().is_weighted);
   const auto add = [&](int rank, const Flow& more) {
-    Traffic& traffic = ranks[rank][static_cast<std::size_t>(type)];
-    Flow& flow = is_pooled ? traffic.pooled : traffic.unpooled;
+    Flow& flow = ranks[rank][static_cast<std::size_t>(type)].*module;
     flow = flow + more;
   };
   double elements = 0;
@@ -119,15 +126,16 @@ CollectiveBytes Exchanges::bytes() const {
 }
 
 Exchanges exchanges_of(const ShardingPlan& plan, std::span<const RankTraffic> ranks,
-                       bool weighted) {
+                       bool has_weights) {
   using enum Collective;
   Exchanges exchanges;
-  int inputs = 0;
+  int numbers = 0;
   for (std::size_t type = 0; type < kShardings; ++type) {
-    for (const bool is_pooled : {true, false}) {
-      const ModuleTraffic own{plan, ranks, static_cast<Sharding>(type), is_pooled};
+    for (const auto module : {&Traffic::unweighted, &Traffic::weighted, &Traffic::unpooled}) {
+      const ModuleTraffic own{plan, ranks, static_cast<Sharding>(type), module};
       if (own.sharding == Sharding::data_parallel || own.is_idle()) continue;
-      ++inputs;
+      const bool weighted = has_weights && own.takes_weights();
+      numbers += weighted ? 4 : 3;
       own.add_ids(weighted, exchanges.ids);
       own.add_embeddings(reduce_scatter, plan.comm.forward, exchanges.output);
       own.add_embeddings(all_gather, plan.comm.backward, exchanges.gradients);
@@ -135,8 +143,8 @@ Exchanges exchanges_of(const ShardingPlan& plan, std::span<const RankTraffic> ra
   }
   // Each rank tells every other its batch size, and the length of each array that will come. A
   // pipeline joins those messages for all modules and types.
-  const double sizes = 8.0 * inputs * (weighted ? 4 : 3) * plan.ranks;
-  if (inputs > 0)
+  const double sizes = 8.0 * numbers * plan.ranks;
+  if (numbers > 0)
     exchanges.sizes.push_back(
         {all_to_all, Reach::all_ranks, sizes, sizes * plan.ranks_per_host, sizes * plan.ranks});
   return exchanges;

@@ -23,15 +23,24 @@ struct Flow {
   double elements = 0;  ///< The elements of the shards' output.
 };
 
-/// The flows of a rank's shards of one sharding type. In TorchRec, pooled and unpooled tables are
-/// in different modules, which share no collective.
+/// The flows of a rank's shards of one sharding type. In TorchRec, unweighted, weighted and
+/// unpooled tables are in different modules, which share no collective.
 struct Traffic {
-  Traffic operator+(const Traffic& more) const {
-    return {pooled + more.pooled, unpooled + more.unpooled};
+  /// Names one module's flow.
+  using Module = Flow Traffic::*;
+  static Module module_of(bool is_pooled, bool is_weighted) {
+    if (!is_pooled) return &Traffic::unpooled;
+    return is_weighted ? &Traffic::weighted : &Traffic::unweighted;
   }
-  Traffic operator*(double factor) const { return {pooled * factor, unpooled * factor}; }
 
-  Flow pooled{}, unpooled{};
+  Traffic operator+(const Traffic& more) const {
+    return {unweighted + more.unweighted, weighted + more.weighted, unpooled + more.unpooled};
+  }
+  Traffic operator*(double factor) const {
+    return {unweighted * factor, weighted * factor, unpooled * factor};
+  }
+
+  Flow unweighted{}, weighted{}, unpooled{};
 };
 using RankTraffic = std::array<Traffic, kShardings>;
 
@@ -52,6 +61,8 @@ struct Exchanges {
   std::vector<Transfer> sizes{}, ids{}, output{}, gradients{};
 };
 
-Exchanges exchanges_of(const ShardingPlan& plan, std::span<const RankTraffic> ranks, bool weighted);
+/// If the batch `has_weights`, they travel with the ids of the weighted tables.
+Exchanges exchanges_of(const ShardingPlan& plan, std::span<const RankTraffic> ranks,
+                       bool has_weights);
 
 }  // namespace embsim

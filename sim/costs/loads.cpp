@@ -81,13 +81,13 @@ class Caches {
 
 /// What the batch in hand asks of one table's shards.
 struct TableLoad {
-  void count(const JaggedBatch& batch) {
+  void count(const JaggedBatch& batch, bool is_weighted) {
     SortedRows rows;
     for (std::size_t s = 0; s < shards.size(); ++s) {
       if (s == 0 || loads[s].is_replica) rows.assign(batch, features, shards[s].samples);
       loads[s].counts = rows.counts_in({shards[s].first_row, shards[s].rows});
       loads[s].bags = static_cast<double>(rows.bags());
-      loads[s].is_weighted = !batch.per_sample_weights.empty();
+      loads[s].is_weighted = is_weighted;
     }
   }
 
@@ -101,9 +101,10 @@ struct TableLoad {
   std::vector<ShardLoad> loads{};
 };
 
-TbeKind kind_of(const ShardingPlan& plan, const Tbe& tbe, bool weighted) {
-  TbeKind kind{.is_pooled = plan.tables[tbe.shards.front().table].spec.pooling != Pooling::none,
-               .is_weighted = weighted};
+TbeKind kind_of(const ShardingPlan& plan, const Tbe& tbe, bool has_weights) {
+  const TableSpec& first = plan.tables[tbe.shards.front().table].spec;
+  TbeKind kind{.is_pooled = first.pooling != Pooling::none,
+               .is_weighted = first.weighted.value_or(has_weights)};
   for (const Shard& shard : tbe.shards) {
     kind.has_cache |= plan.is_cached(shard);
     kind.rows += static_cast<double>(shard.rows);
@@ -137,12 +138,16 @@ Loads Loads::at(Guess guess) const {
   return loads;
 }
 
-BatchLoad input_of(const TraceBatch& batch, int ranks) {
+BatchLoad input_of(const TraceSchema& schema, const TraceBatch& batch, int ranks) {
   const JaggedBatch& sparse = batch.sparse;
   const std::int64_t ids = std::ssize(sparse.indices);
+  std::int64_t floats = std::ssize(batch.dense) + std::ssize(batch.labels);
+  for (int f = 0; f < std::ssize(schema.features) && schema.has_weights; ++f) {
+    if (schema.tables[schema.features[f].table].weighted.value_or(true))
+      floats += std::ssize(sparse.indices_of(f));
+  }
   const std::int64_t bytes =
-      WireBytes::of_ids(ids, sparse.shape.bags(), !sparse.per_sample_weights.empty()) +
-      4 * (std::ssize(batch.dense) + std::ssize(batch.labels));
+      WireBytes::of_ids(ids, sparse.shape.bags(), /*weighted=*/false) + 4 * floats;
   return {static_cast<double>(ids), static_cast<double>(bytes), std::vector<RankLoad>(ranks)};
 }
 
@@ -169,18 +174,19 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
   const std::int64_t first_kept = full.numbers[full.numbers.size() - options.batches];
   ColdCaches cold(caches.inputs, thread_count(options.threads));
   BatchLoad load;
-  bool weighted = false;
+  bool has_weights = false;
   bool is_full = false;
   const auto rework = [&](std::int64_t number, TraceBatch& batch) {
     is_full = std::ranges::binary_search(full.numbers, number);
     for (std::size_t c = 0; c < caches.inputs.size() && number <= first_kept; ++c) {
       if (caches.is_filled(c)) cold.forget(c);
     }
-    load = input_of(batch, plan.ranks);
+    load = input_of(trace.schema(), batch, plan.ranks);
     if (options.postproc) options.postproc(number, batch);
-    weighted = !batch.sparse.per_sample_weights.empty();
-    run_tasks(std::ssize(tables), thread_count(options.threads),
-              [&](std::int64_t t) { tables[t].count(batch.sparse); });
+    has_weights = !batch.sparse.per_sample_weights.empty();
+    run_tasks(std::ssize(tables), thread_count(options.threads), [&](std::int64_t t) {
+      tables[t].count(batch.sparse, plan.tables[t].spec.weighted.value_or(has_weights));
+    });
   };
   const auto begin_batch = [&](const BucketizedBatch& batch) {
     if (is_full) cold.add_batch(batch);
@@ -190,7 +196,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
     std::vector<RankTraffic> traffic(plan.ranks);
     for (int t = 0; t < std::ssize(tables); ++t)
       load.received_bytes += add_traffic(plan, t, tables[t].shards, tables[t].loads, traffic);
-    load.exchanges = exchanges_of(plan, traffic, weighted);
+    load.exchanges = exchanges_of(plan, traffic, has_weights);
     const CollectiveBytes bytes = load.exchanges.bytes();
     for (const auto member :
          {&CollectiveBytes::exchange_sizes, &CollectiveBytes::exchange_ids,
@@ -203,7 +209,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
     });
     for (const Tbe& tbe : tbes) {
       RankLoad& rank = load.ranks[tbe.rank];
-      rank.work = rank.work + work_of(hardware, kind_of(plan, tbe, weighted));
+      rank.work = rank.work + work_of(hardware, kind_of(plan, tbe, has_weights));
       for (const Shard& shard : tbe.shards) {
         const ShardLoad& own = tables[shard.table].load_of(shard);
         if (!cold.put_aside(shard, own)) rank = rank + RankLoad::of(hardware, own);

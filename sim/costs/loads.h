@@ -39,7 +39,7 @@ struct BatchLoad {
 };
 
 /// The load of a batch as it is read, before any rank has work.
-BatchLoad input_of(const TraceBatch& batch, int ranks);
+BatchLoad input_of(const TraceSchema& schema, const TraceBatch& batch, int ranks);
 
 struct Loads {
   /// Whether some cache had not filled before the kept batches, so that its traffic is an estimate.

@@ -106,7 +106,7 @@ void Proposal::add(int table, int sign) {
     Tbe& tbe = rank.tbes[demand.tbe];
     tbe.cached += is_cached ? sign : 0;
     tbe.kind = {tbe.cached > 0, split.table.spec.pooling != Pooling::none,
-                space_.survey.is_weighted(), tbe.kind.rows + sign * share.rows};
+                space_.survey.is_weighted(split.table.spec), tbe.kind.rows + sign * share.rows};
     if ((tbe.shards += sign) == 0) rank.tbes.erase(demand.tbe);
   }
 }
@@ -160,18 +160,18 @@ void Proposal::refresh() {
 Exchanges Proposal::blurred_exchanges() const {
   std::vector<RankTraffic> traffic = traffic_;
   for (std::size_t type = 0; type < kShardings; ++type) {
-    for (const auto flow : {&Traffic::pooled, &Traffic::unpooled}) {
+    for (const auto flow : space_.survey.modules()) {
       for (const auto amount : {&Flow::ids, &Flow::elements}) {
         SoftMaximum shares;
         for (const RankTraffic& rank : traffic) shares.add(rank[type].*flow.*amount);
         const double factor = shares.factor(blur_);
         for (RankTraffic& rank : traffic) rank[type].*flow.*amount *= factor;
       }
+      Flow& first = traffic.front()[type].*flow;
+      if (prepaid_[type] && flow != &Traffic::unpooled) first = first + Flow{1, 1, 1};
     }
-    if (prepaid_[type])
-      traffic.front()[type] = traffic.front()[type] + Traffic{.pooled = {1, 1, 1}};
   }
-  return exchanges_of(space_.given, traffic, space_.survey.is_weighted());
+  return exchanges_of(space_.given, traffic, space_.survey.has_weights());
 }
 
 void Proposal::blur(double share) {

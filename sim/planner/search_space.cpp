@@ -194,8 +194,8 @@ const SearchSpace::Demand& SearchSpace::demand(int table, int split, int storage
   }
   // Whole numbers add up exactly, so a table that is taken off a rank leaves nothing behind.
   for (auto own_traffic = traffic.begin(); Share & share : demand.shares) {
-    const auto [pooled, unpooled] = (*own_traffic++)[static_cast<std::size_t>(type)];
-    share.traffic = {rounded(pooled), rounded(unpooled)};
+    const auto [unweighted, weighted, unpooled] = (*own_traffic++)[static_cast<std::size_t>(type)];
+    share.traffic = {rounded(unweighted), rounded(weighted), rounded(unpooled)};
     if (budget.includes_buffers) share.buffer_bytes = std::round(buffer_bytes(share.load));
     share.hbm_bytes += share.buffer_bytes;
   }

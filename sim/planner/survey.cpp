@@ -43,9 +43,9 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
   TraceBatch batch;
   for (std::int64_t number = 0; number < trace.batches(); ++number) {
     trace.read(number, batch);
-    if (kept.contains(number)) input_ = input_of(batch, plan.ranks);
+    if (kept.contains(number)) input_ = input_of(trace.schema(), batch, plan.ranks);
     if (options.postproc) options.postproc(number, batch);
-    is_weighted_ = !batch.sparse.per_sample_weights.empty();
+    has_weights_ = !batch.sparse.per_sample_weights.empty();
     const bool is_full = std::ranges::binary_search(full.numbers, number);
     run_tasks(std::ssize(tables_), thread_count(options.threads), [&](std::int64_t t) {
       Table& table = tables_[t];
@@ -66,6 +66,11 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
     for (double& ids : tables_[t].pooling_factors)
       ids /= static_cast<double>(std::max<std::int64_t>(1, trace.samples()));
   });
+  for (const ShardedTable& table : plan.tables) {
+    const auto module =
+        Traffic::module_of(table.spec.pooling != Pooling::none, is_weighted(table.spec));
+    if (std::ranges::count(modules_, module) == 0) modules_.push_back(module);
+  }
 }
 
 const Survey::Lookups& Survey::lookups_of(int table, RowRange block, bool is_replica) const {
@@ -93,7 +98,7 @@ ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard) const {
   const Lookups& own = lookups_of(shard.table, {shard.first_row, shard.rows}, load.is_replica);
   load.bags = own.bags;
   load.counts = own.counts;
-  load.is_weighted = is_weighted_;
+  load.is_weighted = is_weighted(plan.tables[shard.table].spec);
   if (plan.grouping == ShardingPlan::Grouping::as_torchrec) load.widest_dim = widest_dim_;
   const double distinct = own.counts.distinct();
   if (!plan.is_cached(shard) || distinct == 0) return load;

@@ -12,7 +12,7 @@ namespace embsim {
 /// What one pass over a trace tells of each table, from which the load of any shard follows.
 class Survey {
  public:
-  /// Only the ranks and the tables' heights are taken from the plan.
+  /// Only the ranks and the tables' specs are taken from the plan.
   Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options);
 
   /// What a mean batch asks of a shard. A cached one is taken to have a cache of its own, which is
@@ -20,7 +20,10 @@ class Survey {
   ShardLoad load_of(const ShardingPlan& plan, const Shard& shard) const;
   /// A full batch as it is read, before any rank has work.
   const BatchLoad& input() const { return input_; }
-  bool is_weighted() const { return is_weighted_; }
+  bool has_weights() const { return has_weights_; }
+  bool is_weighted(const TableSpec& table) const { return table.weighted.value_or(has_weights_); }
+  /// The modules that hold some table.
+  const std::vector<Traffic::Module>& modules() const { return modules_; }
   /// The mean number of ids that each of a table's features has in a sample.
   const std::vector<double>& pooling_factors(int table) const {
     return tables_[table].pooling_factors;
@@ -44,7 +47,8 @@ class Survey {
   OptimizerType optimizer_;
   std::vector<Table> tables_;
   BatchLoad input_;
-  bool is_weighted_ = false;
+  bool has_weights_ = false;
+  std::vector<Traffic::Module> modules_;
   int widest_dim_ = 0;
   mutable std::map<std::tuple<int, Row, std::int64_t, bool>, Lookups> counted_;
 };

@@ -56,6 +56,40 @@ TEST_CASE("pipeline sets the schedules side by side, and their exposed times add
   CHECK(Json::parse(read_file(shop.folder / "t.json"))["traceEvents"].size() > 1000);
 }
 
+TEST_CASE("weighted tables have their own collectives, and alone pay for weights", "[pipeline]") {
+  const Workshop shop;
+  std::string samples;
+  for (int s = 0; s < 256; ++s) samples += fmt::format("1 0:{}:0.5 1:{}:2 1:3:1\n", s % 50, s % 7);
+  shop.folder.write("ids.libffm", samples);
+  const auto result = [&](const std::string& first, const std::string& second,
+                          const std::string& options = "") {
+    shop.folder.write(
+        "tables.toml",
+        fmt::format("[[table]]\nname = 'field0'\n{}\n[[table]]\nname = 'field1'\n{}\n", first,
+                    second));
+    return shop
+        .run(
+            "pipeline ids.libffm --tables tables.toml --batch-size 32 --ranks 2 --sharding rw "
+            "--steps 4 --schedule base " +
+            options)
+        .json();
+  };
+  const Json all = result("", "");
+  const Json none = result("weighted = false", "weighted = false");
+  const Json second = result("weighted = false", "");
+  const auto more_bytes = [&](const Json& own, const char* stage) {
+    return own["collective_bytes"][stage].get<double>() -
+           none["collective_bytes"][stage].get<double>();
+  };
+  CHECK(more_bytes(all, "exchange_ids") == 4 * 32 * 3);
+  CHECK(more_bytes(second, "exchange_ids") == 4 * 32 * 2);
+  CHECK(more_bytes(second, "exchange_sizes") == 8 * 4 * 2 * 2);
+  CHECK(us_of(none["results"][0], "update") < us_of(all["results"][0], "update"));
+  CHECK(result("weighted = true", "")["results"] == all["results"]);
+  CHECK(result("weighted = false", "", "--postproc position_weights")["collective_bytes"] ==
+        all["collective_bytes"]);
+}
+
 TEST_CASE("costs follow the cache, the optimizer, the hardware and the postprocs", "[pipeline]") {
   const Workshop shop;
   const auto time = [&](const std::string& stage, const std::string& options) {

@@ -46,12 +46,16 @@ class Table:
     pooled: bool = True
     dtype: str = "fp32"
     sizes: list | None = None  # Of uneven shards, each as [rows, columns].
+    weighted: bool = False
+
+    @property
+    def module(self):
+        return "sequences" if not self.pooled else "weighted" if self.weighted else "bags"
 
 
 @dataclasses.dataclass
 class Case:
     tables: list[Table]
-    weighted: bool = False
     comm_dtype: str = "fp32,fp32"
 
 
@@ -61,7 +65,9 @@ def cases():
     unpooled = [Table(sharding, pooled=False) for sharding in UNPOOLED_TYPES]
     for table in every + unpooled:
         yield Case([dataclasses.replace(table, rows=n, features=1 + n % 2) for n in (1, 5, 50)])
-    yield Case(every, weighted=True)
+    weighted = [dataclasses.replace(table, weighted=True) for table in every]
+    yield Case(weighted)
+    yield Case(unpooled + every + weighted)
     for comm_dtype in ("fp32,fp32", "fp16,bf16", "bf16,fp32", "fp8,fp8"):
         yield Case(every + unpooled, comm_dtype=comm_dtype)
     yield Case([dataclasses.replace(table, dtype="fp16") for table in every])
@@ -95,8 +101,7 @@ def sharding_of(table, number, host_size):
 def plan_of(case, host_size):
     modules = collections.defaultdict(EmbeddingModuleShardingPlan)
     for t, table in enumerate(case.tables):
-        module = modules["sparse.bags" if table.pooled else "sparse.sequences"]
-        module[f"t{t}"] = sharding_of(table, t, host_size)
+        modules[f"sparse.{table.module}"][f"t{t}"] = sharding_of(table, t, host_size)
     return ShardingPlan(dict(modules))
 
 
@@ -134,29 +139,29 @@ class Counter(TorchDispatchMode):
 class Model(torch.nn.Module):
     def __init__(self, case):
         super().__init__()
-        configs = {True: [], False: []}
+        configs = collections.defaultdict(list)
         for t, table in enumerate(case.tables):
             config = torchrec.EmbeddingBagConfig if table.pooled else torchrec.EmbeddingConfig
             data_type = torchrec.DataType[table.dtype.upper()]
-            configs[table.pooled].append(
+            configs[table.module].append(
                 config(table.rows, table.dim, f"t{t}", data_type, keys_of(case, t))
             )
         meta = torch.device("meta")
         self.sparse = torch.nn.ModuleDict()
-        if configs[True]:
-            self.sparse["bags"] = torchrec.EmbeddingBagCollection(
-                configs[True], case.weighted, meta
+        for name, own in configs.items():
+            self.sparse[name] = (
+                torchrec.EmbeddingCollection(own, meta)
+                if name == "sequences"
+                else torchrec.EmbeddingBagCollection(own, name == "weighted", meta)
             )
-        if configs[False]:
-            self.sparse["sequences"] = torchrec.EmbeddingCollection(configs[False], meta)
         self.dense = torch.nn.Parameter(torch.ones(DENSE_PARAMETERS))
 
-    def forward(self, batch, counter):
+    def forward(self, batches, counter):
         total = 0
-        for module in self.sparse.values():
+        for name, module in self.sparse.items():
             context = module.create_context()
             counter.stage = "exchange_sizes"
-            sizes = module.input_dist(context, batch)
+            sizes = module.input_dist(context, batches[name])
             counter.stage = "exchange_ids"
             ids = sizes.wait().wait()
             counter.stage = "exchange_output"
@@ -184,30 +189,33 @@ def torchrec_bytes(rank, case, host_size):
     features, share = bags_of(case), SAMPLES // RANKS
     bags = [bag for feature in features.values() for bag in feature[rank * share :][:share]]
     ids = torch.from_numpy(np.concatenate(bags))
-    batch = torchrec.KeyedJaggedTensor(
-        list(features),
-        ids,
-        weights=torch.ones(len(ids)) if case.weighted else None,
-        lengths=torch.tensor([len(bag) for bag in bags], dtype=torch.int32),
-    )
+    lengths = torch.tensor([len(bag) for bag in bags], dtype=torch.int32)
+    batches = {
+        name: torchrec.KeyedJaggedTensor(
+            list(features), ids, torch.ones(len(ids)) if name == "weighted" else None, lengths
+        )
+        for name in model.module.sparse
+    }
     # DistributedDataParallel settles its buckets in the first steps, with collectives of its own.
     for _ in range(3):
-        model(batch, Counter()).backward()
+        model(batches, Counter()).backward()
     with Counter() as counter:
-        model(batch, counter).backward()
+        model(batches, counter).backward()
     return counter.bytes
 
 
 def embsim_bytes(folder, case, host_size):
     bags = [bag for feature in bags_of(case).values() for bag in feature]
     lengths = np.array([len(bag) for bag in bags]).reshape(-1, SAMPLES)
-    weights = {"weights": np.ones(lengths.sum(), np.float32)} if case.weighted else {}
+    has_weights = any(table.weighted for table in case.tables)
+    weights = {"weights": np.ones(lengths.sum(), np.float32)} if has_weights else {}
     np.savez(folder / "ids.npz", indices=np.concatenate(bags), lengths=lengths, **weights)
     columns = map(str, itertools.count(1))
     (folder / "tables.toml").write_text(
         "".join(
             f"[[table]]\nname='t{t}'\nrows={table.rows}\ndim={table.dim}\ndtype='{table.dtype}'\n"
             f"pooling='{'sum' if table.pooled else 'none'}'\n"
+            f"weighted={json.dumps(table.weighted)}\n"
             f"columns={[next(columns) for _ in range(table.features)]}\n"
             for t, table in enumerate(case.tables)
         )

@@ -47,6 +47,13 @@ TEST_CASE("TBEs are by type and pooling, and under prefetch by width", "[shardin
   CHECK(make_sharding_plan(tables, {.one_tbe_per_table = true}, false).tbes().size() == 4);
 }
 
+TEST_CASE("weighted and unweighted tables share no TBE", "[sharding]") {
+  const std::vector<TableSpec> tables{{.name = "a", .rows = 9, .weighted = true},
+                                      {.name = "b", .rows = 9, .weighted = false},
+                                      {.name = "c", .rows = 9, .weighted = true}};
+  CHECK(make_sharding_plan(tables, {}, false).tbes().size() == 2);
+}
+
 TEST_CASE("a plan of version 1 is read whole, and its factors merge by height", "[sharding]") {
   const std::vector<TableSpec> tables{
       {"users", 300, 8}, {"it\"ems", 100, 8}, {"ads", 50, 8}, {"small", 5, 8}};

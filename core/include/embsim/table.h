@@ -43,6 +43,8 @@ struct TableSpec {
   bool rows_inferred = false;  ///< The height comes from the ids seen, not from the model.
   Quantization quantization = Quantization::none;  ///< Sets a row's bytes in a simulation.
   int buckets = 0;  ///< TorchRec's `total_num_buckets`, or 0 if it is not known.
+  /// TorchRec's `is_weighted`, for a simulation. By default a table is weighted if the batches are.
+  std::optional<bool> weighted{};
 
   // Only embedding modules read the members below.
   std::vector<std::string> features{};  ///< The keys of the features that read the table.
