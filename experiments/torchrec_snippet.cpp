@@ -14,6 +14,7 @@ namespace {
 constexpr const char* kImports = R"(from torchrec.distributed import sharding_plan, types
 from torchrec.distributed.planner import ParameterConstraints
 from torchrec.distributed.types import CacheParams, KeyValueParams
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
 )";
 
 /// TorchRec's own functions, such as `table_row_wise`, cannot say every kernel, cache and width.
@@ -50,7 +51,11 @@ std::string fused_params(const ShardingPlan& plan) {
     params.push_back(fmt::format(R"("cache_load_factor": {})", plan.load_factor_of(tbes[0])));
   }
   if (plan.prefetch_pipeline) params.emplace_back(R"("prefetch_pipeline": True)");
-  return fmt::format("fused_params = {{{}}}\n", joined(params));
+  std::string text = fmt::format("fused_params = {{{}}}\n", joined(params));
+  if (plan.optimizer)
+    text += fmt::format("fused_params[\"optimizer\"] = EmbOptimType(\"{}\")\n",
+                        name_of(*plan.optimizer));
+  return text;
 }
 
 std::string codecs(const CommDtypes& comm) {

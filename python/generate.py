@@ -55,6 +55,7 @@ KEYWORDS_HEAD = '''"""The types of options, which python/generate.py wrote from 
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum
 from typing import Any, Literal, Protocol, Required, TypeAlias, TypedDict, TypeVar
 
 T = TypeVar("T")
@@ -115,6 +116,8 @@ def option_type(field: Field, takes_plugins: bool = False) -> str:
         one = "str"  # Programs often compute these.
     if takes_plugins and field["name"] in ("policy", "admission"):
         one = "str | Plugin"
+    if field["name"] == "optimizer":
+        one += " | Enum"  # That is FBGEMM's `EmbOptimType`.
     if field["placeholder"].startswith("COLUMN"):
         one = "str | int"
     return f"Some[{one}] | None" if field["is_list"] else one

@@ -1,5 +1,6 @@
 """How the package calls the compiled module, which takes and gives builtins and memoryviews."""
 
+import enum
 import functools
 import os
 import threading
@@ -14,6 +15,8 @@ from embsim._torchrec import without_plan_classes
 
 def plain(value: Any) -> Any:
     """Converts a setting to builtins. Anything else stays, for the compiled module to refuse."""
+    if isinstance(value, enum.Enum):  # The values of FBGEMM's `EmbOptimType` are embsim's names.
+        value = value.value
     if isinstance(value, int | float | memoryview | None):
         return value
     value = without_plan_classes(value)

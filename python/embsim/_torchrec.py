@@ -102,8 +102,11 @@ class Plan(Result):
         return _torchrec("types").ShardingPlan(plans)
 
     def sharders(self, **fused_params: Any) -> list[Any]:
-        """Gives sharders with the plan's `fused_params` and codecs, and any further parameters."""
-        settings = (self.fused_params() | fused_params, self.qcomm_codecs_registry())
+        """Gives sharders with the plan's `fused_params`, optimizer and codecs.
+
+        Keywords are added to the `fused_params`, and replace those of the plan.
+        """
+        settings = (self._printed()["fused_params"] | fused_params, self.qcomm_codecs_registry())
         bags = _torchrec("embeddingbag").EmbeddingBagCollectionSharder(*settings)
         sequences = _torchrec("embedding").EmbeddingCollectionSharder(*settings)
         return [
@@ -115,7 +118,7 @@ class Plan(Result):
         ]
 
     def fused_params(self) -> dict[str, Any]:
-        """Gives the sharder's `fused_params`, without which it would merge separate caches."""
+        """Gives the sharder's `fused_params` for the caches. They leave the optimizer to you."""
         assigned = self["fused_params"].partition("fused_params = ")[2]
         return dict(ast.literal_eval(assigned.splitlines()[0]))
 
