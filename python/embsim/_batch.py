@@ -1,12 +1,13 @@
 """A batch of bags, and the shape of what a lookup makes of it."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Protocol, Self, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from embsim._arrays import FP32, INTEGERS, Types, expose, exposed, view
+from embsim._arrays import FP32, INT64, INTEGERS, Array, Types, expose, exposed, view
 from embsim._errors import Error
 
 
@@ -82,6 +83,75 @@ def normalized(batch: BatchLike, features: int | None = None) -> Batch:
         numbers = " or ".join(sorted(map(str, counts)))
         raise Error("batch", f"has {numbers} features", "make it agree with the other arguments")
     return dataclasses.replace(batch, features=counts.pop())
+
+
+class _Feature(NamedTuple):
+    ids: Array
+    lengths: Array
+    weights: Array | None
+    batch_sizes: Sequence[int]
+    inverse: Array
+    """Which bag each sample has."""
+
+
+def _features_of(batch: Batch) -> Iterator[tuple[str, _Feature]]:
+    if not batch.keys:
+        raise Error("keys", "are missing", "name the features of each batch in the list")
+    ids = np.ravel(expose(batch.indices, "indices", INT64))
+    offsets = np.ravel(expose(batch.offsets, "offsets", INT64))
+    weights, inverse = batch.per_sample_weights, batch.inverse_indices
+    bags, keys = len(offsets) - 1, len(batch.keys)
+    sizes = normalized(batch).batch_size_per_feature_per_rank
+    sizes = [[bags // keys]] * keys if sizes is None else sizes
+    starts = np.cumsum([0, *map(sum, sizes)])
+    if starts[-1] != bags:
+        raise Error("offsets", f"has {bags} bags, which do not fit the batch's {keys} features")
+    for f, key in enumerate(batch.keys):
+        own = offsets[starts[f] : starts[f + 1] + 1]
+        span = slice(own[0], own[-1])
+        feature = _Feature(
+            ids[span],
+            np.diff(own),
+            None if weights is None else view(weights, "per_sample_weights")[span],
+            sizes[f],
+            np.arange(len(own) - 1) if inverse is None else view(inverse, "inverse_indices")[f],
+        )
+        yield key, feature
+
+
+def joined(parts: Sequence[Batch]) -> Batch:
+    """Gives one batch with the features of several, which have the same samples.
+
+    A key that several have is taken once, with weights if any has them. Other weights are 1.
+    """
+    if not parts:
+        raise Error("batch", "is an empty list")
+    by_key: dict[str, _Feature] = {}
+    for key, feature in (item for part in parts for item in _features_of(part)):
+        if (first := by_key.get(key)) and not (
+            np.array_equal(first.ids, feature.ids)
+            and np.array_equal(first.lengths, feature.lengths)
+        ):
+            raise Error("keys", f"have {key!r} twice, with different ids", "rename one of them")
+        if first is None or first.weights is None:
+            by_key[key] = feature
+    features = list(by_key.values())
+    given = {k: value for part in parts for k, value in vars(part).items() if value is not None}
+    whole: dict[str, Any] = {name: given.get(name) for name in ("labels", "timestamps", "dense")}
+    if "per_sample_weights" in given:
+        whole["per_sample_weights"] = np.concatenate(
+            [np.ones(len(f.ids), np.float32) if f.weights is None else f.weights for f in features]
+        )
+    if "batch_size_per_feature_per_rank" in given:
+        whole["batch_size_per_feature_per_rank"] = [f.batch_sizes for f in features]
+    elif len(sizes := sorted({len(f.lengths) for f in features})) > 1:
+        cause = f"has parts of {' and '.join(map(str, sizes))} samples"
+        raise Error("batch", cause, "give the batches of one step")
+    if "inverse_indices" in given:
+        whole["inverse_indices"] = np.stack([f.inverse for f in features])
+    ids = np.concatenate([f.ids for f in features])
+    offsets = np.concatenate([np.zeros(1, np.int64), *(f.lengths for f in features)]).cumsum()
+    return Batch(ids, offsets, keys=list(by_key), **whole)
 
 
 def jagged(batch: Batch, types: Types = INTEGERS, writable: bool = False) -> dict[str, Any]:

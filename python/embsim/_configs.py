@@ -40,11 +40,16 @@ def table_dicts(tables: Tables) -> list[dict[str, Any]]:
 def _in_model(model: Any) -> list[dict[str, Any]]:
     tables: dict[str, dict[str, Any]] = {}
     maps: dict[str, Any] = {}
+    weighted: dict[str, bool] = {}
     for module in model.modules():
         maps |= getattr(module, "_managed_collision_modules", {}).items()
         for getter in ("embedding_bag_configs", "embedding_configs"):
             if callable(configs := getattr(module, getter, None)):
                 tables |= {config.name: _as_dict(config) for config in configs()}
+                if callable(is_weighted := getattr(module, "is_weighted", None)):
+                    weighted |= {config.name: is_weighted() for config in configs()}
+    for name, table in tables.items():
+        table["weighted"] = False if table["pooling"] == "none" else weighted.get(name)
     for name, remapper in maps.items():
         tables[name]["module"] = "hash" if "Hash" in type(remapper).__name__ else "mch"
         tables[name]["buckets"] = remapper.buckets()

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from embsim import _native
 from embsim._arrays import FP32, INT64, Array, exposed, on_host, view
-from embsim._batch import Batch, BatchLike, jagged, normalized, require_shape
+from embsim._batch import Batch, BatchLike, jagged, joined, normalized, require_shape
 from embsim._calls import call, plain
 from embsim._configs import Tables, table_dicts
 from embsim._errors import Caution, Error
@@ -103,13 +103,17 @@ class Recorder:
 
     def record(
         self,
-        batch: BatchLike,
+        batch: BatchLike | Sequence[BatchLike],
         *,
         labels: ArrayLike | None = None,
         timestamps: ArrayLike | None = None,
         dense: ArrayLike | None = None,
     ) -> None:
-        """Stores a batch, whose tensors may be on a GPU, or else skips it with a warning."""
+        """Stores a batch, whose tensors may be on a GPU, or else skips it with a warning.
+
+        A list of batches is one step, such as the inputs of an unweighted and a weighted
+        collection. They are joined by key, and ids that have no weights get weights of 1.
+        """
         if os.getpid() != self._process:
             cause = "cannot be recorded in a worker or other child of the process that opened it"
             raise Error(self._path, cause, _IN_A_WORKER)
@@ -148,8 +152,10 @@ class Recorder:
             self._warned_of.add(topic)
             warnings.warn(f"{self._path}: {message}", Caution, stacklevel=3)
 
-    def _store(self, step: int, batch: BatchLike, columns: dict[str, ArrayLike | None]) -> bool:
+    def _store(self, step: int, given: Any, columns: dict[str, ArrayLike | None]) -> bool:
         try:
+            is_list = isinstance(given, list | tuple)
+            batch = joined([_on_host(part) for part in given]) if is_list else given
             self._take(_on_host(batch, **columns))
         except (Error, ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
             if self._strict:

@@ -143,3 +143,27 @@ def test_a_recorder_replaces_no_file_of_the_users():
 def test_padding_is_not_recorded_as_lookups():
     with pytest.raises(embsim.Error, match="has a padding_idx"):
         embsim.Recorder("t.h5", [{"name": "a", "rows": 10, "dim": 4, "padding_idx": 0}])
+
+
+def test_a_list_of_batches_is_one_step(bags_in):
+    scored = Batch([3, -(2**60), 5], [0, 1, 1, 2, 3], keys=["c", "b"], per_sample_weights=[2, 3, 4])
+    with Recorder("t.h5") as recorder:
+        recorder.record([BATCH, scored], labels=[0, 1])
+        for wrong, complaint in (
+            (Batch([1, 2], [0, 1, 2], keys=["b"]), "'b' twice"),
+            (Batch([1], [0, 1], keys=["c"]), "1 and 2 samples"),
+            (Batch([1, 2], [0, 1, 2, 2], keys=["c", "d"]), "3 bags"),
+        ):
+            with pytest.warns(embsim.Caution, match=complaint):
+                recorder.record([BATCH, wrong], labels=[0, 1])
+    assert bags_in(recorder) == {"a": [[1, 2], [3]], "b": [[-(2**60)], [5]], "c": [[3], []]}
+    assert list(Trace(recorder)[0].per_sample_weights) == [1, 1, 1, 3, 4, 2]
+
+
+def test_a_deduplicated_batch_joins_a_plain_one():
+    sizes = {"batch_size_per_feature_per_rank": [[1]], "inverse_indices": [[0, 0]]}
+    with Recorder("t.h5", [{"name": key} for key in "cab"], strict=True) as recorder:
+        recorder.record([BATCH, Batch([7], [0, 1], keys=["c"], **sizes)])
+    trace = Trace(recorder)
+    assert trace.samples == 2
+    assert np.array_equal(trace[0].batch_size_per_feature_per_rank, [[1], [2], [2]])

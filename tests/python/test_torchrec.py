@@ -7,6 +7,7 @@ import warnings
 import pytest
 import torch
 import torchrec
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from torchrec import KeyedJaggedTensor
 from torchrec.distributed import embedding, embeddingbag, planner
 from torchrec.modules import mc_embedding_modules, mc_modules
@@ -201,7 +202,33 @@ def test_a_plan_converts_to_what_it_prints():
     exec("\n".join(line.strip() for line in snippet[0].splitlines()), names)
     assert plan.cache_params()
     assert plan.constraints() == names["constraints"]
+    assert names["fused_params"].pop("optimizer").value == plan["optimizer"]
     assert plan.fused_params() == names["fused_params"]
+
+
+def test_the_sharders_get_the_planned_optimizer():
+    embsim.generate_trace("t.h5", tables=1, rows=1000, batches=4, batch_size=64)
+    plan = embsim.plan("t.h5", optimizer=EmbOptimType.ADAM)
+    assert plan["optimizer"] == "adam"
+    for sharder in plan.sharders()[:2]:
+        assert sharder.fused_params["optimizer"] is EmbOptimType.ADAM
+    own, *_ = plan.sharders(optimizer=EmbOptimType.LAMB)
+    assert own.fused_params["optimizer"] is EmbOptimType.LAMB
+
+
+def test_the_recorder_takes_an_unweighted_and_a_weighted_collection():
+    model = torch.nn.ModuleList(
+        torchrec.EmbeddingBagCollection([bag_config(key, 9)], is_weighted=key == "b")
+        for key in "ab"
+    )
+    ids, lengths = torch.tensor([1, 2]), torch.tensor([1, 1])
+    plain = KeyedJaggedTensor(["a"], ids, lengths=lengths)
+    weighted = KeyedJaggedTensor(["b"], ids, weights=torch.tensor([0.5, 2]), lengths=lengths)
+    with embsim.Recorder("t.h5", model, strict=True) as recorder:
+        recorder.record([weighted, plain])
+    trace = embsim.Trace("t.h5")
+    assert [table["weighted"] for table in trace.tables] == [False, True]
+    assert list(trace[0].per_sample_weights) == [1, 1, 0.5, 2]
 
 
 def test_the_recorder_takes_deduplicated_batches_and_configs(bags_in):
