@@ -8,6 +8,7 @@ import warnings
 import pytest
 import torch
 import torchrec
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torchrec.distributed import DistributedModelParallel, planner, sharding_plan, types
 from torchrec.modules import mc_embedding_modules, mc_modules
@@ -98,8 +99,10 @@ def planned():
 def run_sharded(rank, plan, host_size):
     torch.manual_seed(0)
     whole, model = Model(CPU), Model()
+    # On CPUs, FBGEMM cannot reset row-wise Adagrad's state of the rows that a remapper evicts.
+    sharders = plan.sharders(optimizer=EmbOptimType.EXACT_SGD)
     sharded = DistributedModelParallel(
-        model, device=CPU, plan=plan.sharding_plan(model, device="cpu"), sharders=plan.sharders()
+        model, device=CPU, plan=plan.sharding_plan(model, device="cpu"), sharders=sharders
     )
     for key, weights in whole.state_dict().items():
         own = sharded.state_dict()[key]
