@@ -1,6 +1,7 @@
 #include <ctime>
 #include <sstream>
 
+#include "core/base/text.h"
 #include "embsim/pipeline.h"
 #include "runtime/pipeline/schedule.h"
 #include "tests/support/program.h"
