@@ -4,13 +4,14 @@ embsim_layer(experiments
   pipeline/calibration.cpp pipeline/capacity.cpp pipeline/measure.cpp pipeline/postproc_chain.cpp
   pipeline/schedule_simulator.cpp
   plan/trials.cpp profile/parts.cpp
-  train/examples.cpp train/predictions.cpp train/schemes.cpp train/served_model.cpp train/setup.cpp)
+  train/examples.cpp train/fields.cpp train/predictions.cpp
+  train/schemes.cpp train/served_model.cpp train/setup.cpp)
 target_link_libraries(embsim_experiments
   PUBLIC embsim_check embsim_emulated embsim_runtime embsim_sim embsim_simd embsim_traces
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_experiments)
 embsim_cold_code(embsim_experiments
-  "^(backends|check|curve|demo|pipeline|plan|profile|replay|torchrec_snippet)\\.cpp|calibration|capacity|schedule_simulator|trials|train/schemes|train/setup")
+  "^(backends|check|curve|demo|pipeline|plan|profile|replay|torchrec_snippet)\\.cpp|calibration|capacity|schedule_simulator|trials|train/fields|train/schemes|train/setup")
 
 if(EMBSIM_HAS_CUDA)
   target_link_libraries(embsim_experiments PUBLIC embsim_cuda)
