@@ -12,6 +12,11 @@
 namespace embsim {
 namespace {
 
+/// The collectives whose bytes follow from a batch.
+constexpr std::array kExchanges{&CollectiveBytes::exchange_sizes, &CollectiveBytes::exchange_ids,
+                                &CollectiveBytes::exchange_output,
+                                &CollectiveBytes::exchange_gradients};
+
 /// The caches of a plan's TBEs.
 class Caches {
  public:
@@ -198,10 +203,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
       load.received_bytes += add_traffic(plan, t, tables[t].shards, tables[t].loads, traffic);
     load.exchanges = exchanges_of(plan, traffic, has_weights);
     const CollectiveBytes bytes = load.exchanges.bytes();
-    for (const auto member :
-         {&CollectiveBytes::exchange_sizes, &CollectiveBytes::exchange_ids,
-          &CollectiveBytes::exchange_output, &CollectiveBytes::exchange_gradients})
-      loads.mean_bytes.*member += bytes.*member;
+    for (const auto member : kExchanges) loads.mean_bytes.*member += bytes.*member;
     if (batch < first_kept) return;
 
     caches.for_each_shard([&](const Shard& shard, const CacheTraffic& moved) {
@@ -229,10 +231,8 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
 
   cold.add_steady_loads(hardware, caches.chosen.kind, std::bind_front(&Caches::policy, &caches),
                         loads);
-  CollectiveBytes& mean = loads.mean_bytes;
-  for (double* bytes :
-       {&mean.exchange_sizes, &mean.exchange_ids, &mean.exchange_output, &mean.exchange_gradients})
-    *bytes /= static_cast<double>(full.numbers.size());
+  for (const auto member : kExchanges)
+    loads.mean_bytes.*member /= static_cast<double>(full.numbers.size());
   return loads;
 }
 

@@ -40,9 +40,7 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
   const FullBatches full(trace);
   const std::set<std::int64_t> kept = batches_to_keep(trace, full, options.batches);
 
-  TraceBatch batch;
-  for (std::int64_t number = 0; number < trace.batches(); ++number) {
-    trace.read(number, batch);
+  const auto count = [&](std::int64_t number, TraceBatch& batch) {
     if (kept.contains(number)) input_ = input_of(trace.schema(), batch, plan.ranks);
     if (options.postproc) options.postproc(number, batch);
     has_weights_ = !batch.sparse.per_sample_weights.empty();
@@ -59,8 +57,10 @@ Survey::Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& 
       table.whole.emplace_back().assign(batch.sparse, table.features);
       table.first_rank.emplace_back().assign(batch.sparse, table.features, {0, plan.ranks});
     });
-    if (options.progress) options.progress(ratio(number + 1, trace.batches()));
-  }
+  };
+  std::deque<CacheInput> none;
+  replay_batches(trace, plan, none, {},
+                 {.threads = options.threads, .rework = count, .progress = options.progress});
   run_tasks(std::ssize(tables_), thread_count(options.threads), [&](std::int64_t t) {
     tables_[t].footprint = counters[t].finish();
     for (double& ids : tables_[t].pooling_factors)
