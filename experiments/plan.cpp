@@ -89,12 +89,11 @@ PipelineOptions simulation_of(const PlanOptions& options) {
 }
 
 /// What the user has fixed of the plan. The ranks, hosts, types and stores are those of `today`.
-ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today,
-                        bool prefetches) {
+ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today) {
   ShardingOptions sharding = options.sharding;
   sharding.ranks = today.ranks;
   sharding.ranks_per_host = today.ranks_per_host;
-  ShardingPlan plan = make_sharding_plan(trace.schema().tables, sharding, prefetches);
+  ShardingPlan plan = make_sharding_plan(trace.schema().tables, sharding, today.prefetch_pipeline);
   for (auto now = today.tables.begin(); ShardedTable & table : plan.tables) {
     table.max_l1_cache_size.reset();
     if (!table.store) table.store = now->store;
@@ -229,7 +228,7 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   const ScheduleSimulator::Setup setup = simulator.set_up(schedule);
   const bool prefetches = options.prefetch_pipeline || setup.schedule.locks_lines();
   const ShardingPlan today = simulator.plan_with(prefetches);
-  const ShardingPlan given = given_plan(trace, options, today, today.prefetch_pipeline);
+  const ShardingPlan given = given_plan(trace, options, today);
   const Budget budget = budget_of(options, simulator.hardware(), given);
 
   simulation.progress = progress_between(options.progress, 0, 0.2);
@@ -246,6 +245,14 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   // Each trial is simulated from the text of its plan file, which is what the user gets.
   PlanResult result{.budget = whole_bytes(budget.hbm_bytes), .batches = trace.batches()};
   const PipelineResult untried = setting;
+  std::optional<CacheResult> without_link;  // All plans that lie wholly in HBM replay alike.
+  const auto replay = [&](const Entrant& entrant) {
+    const bool is_alike = lies_in_hbm(entrant.plan);
+    if (is_alike && without_link) return *without_link;
+    CacheResult counts = replay_of(trace, entrant, simulator.load_options(entrant.plan));
+    if (is_alike) without_link = counts;
+    return counts;
+  };
   double least_us = std::numeric_limits<double>::infinity();
   for (const Entrant& entrant : entrants) {
     const auto done = [&](double part) {
@@ -265,8 +272,7 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
     result.trials.push_back(
         {entrant.name,
          whole_bytes(std::ranges::max(memory_of(entrant.plan, budget.optimizer).hbm_bytes)),
-         entrant.fits, replay_of(trace, entrant, simulator.load_options(entrant.plan)), step_us,
-         summary_of(entrant.plan)});
+         entrant.fits, replay(entrant), step_us, summary_of(entrant.plan)});
   }
 
   const ShardingPlan& answer = entrants[result.chosen].plan;

@@ -17,11 +17,8 @@ std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const B
     entrants.push_back({name, plan, fits(plan, from.room, budget)});
   };
   const Finalist& best = finalists.front();
-  const auto is_in_hbm = [](const ShardedTable& table) {
-    return table.spec.placement == Placement::device;
-  };
   const bool is_apart = best.plan.grouping == one_per_table;
-  const bool all_in_hbm = std::ranges::all_of(best.plan.tables, is_in_hbm);
+  const bool all_in_hbm = lies_in_hbm(best.plan);
   if (!is_apart) enter("merged", regrouped(best, as_torchrec, budget), best);
   if (is_apart || !all_in_hbm)
     enter("one_tbe_per_table", regrouped(best, one_per_table, budget), best);
@@ -47,6 +44,12 @@ Entrant baseline_of(ShardingPlan today, const ShardingPlan& given, const Budget&
   };
   return {"baseline", today, fits(today, std::vector(today.ranks, budget.hbm_bytes), budget),
           std::ranges::equal(today.tables, given.tables, is_kept)};
+}
+
+bool lies_in_hbm(const ShardingPlan& plan) {
+  return std::ranges::all_of(plan.tables, [](const ShardedTable& table) {
+    return table.spec.placement == Placement::device;
+  });
 }
 
 std::string summary_of(const ShardingPlan& plan) {

@@ -24,6 +24,9 @@ std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const B
 /// The plan that the job runs today. Since it does run, its buffers are taken to fit.
 Entrant baseline_of(ShardingPlan today, const ShardingPlan& given, const Budget& budget);
 
+/// Whether no table of the plan is cached or on the host.
+bool lies_in_hbm(const ShardingPlan& plan);
+
 /// Says how many tables have each sharding, and how many are not in HBM: "20 dp, 6 rw; 2 cached".
 std::string summary_of(const ShardingPlan& plan);
 
