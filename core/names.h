@@ -81,12 +81,12 @@ inline constexpr auto kNames<HashEviction> = std::to_array<std::string_view>({"n
                                                                               "lru"});
 
 template <>
-inline constexpr auto kNames<EvictionRule> =
-    std::to_array<std::string_view>({"none", "age", "count", "age_and_count", "l2_norm", "oldest"});
+inline constexpr auto kNames<EvictionRule> = std::to_array<std::string_view>(
+    {"none", "age", "count", "age_and_count", "l2_norm", "oldest", "feature_score", "score"});
 
 template <>
 inline constexpr auto kNames<Store> = std::to_array<std::string_view>({"resident", "dram",
-                                                                       "rocksdb"});
+                                                                       "rocksdb", "dram_ssd"});
 
 template <>
 inline constexpr auto kNames<Keep> = std::to_array<std::string_view>({"first", "last"});

@@ -105,14 +105,27 @@ Fields fields_of(const CacheCounters& counters) {
 }
 
 Fields fields_of(Eviction& eviction) {
-  return {{"rule", eviction.rule, "which rows are evicted"},
-          {"ttl", eviction.ttl, "how long after its last lookup a row expires"},
-          {"min_count", eviction.min_count, "evict rows with fewer lookups than this"},
-          {"count_decay", eviction.count_decay, "multiply the counts by this in each round"},
-          {"min_norm", eviction.min_norm, "evict rows whose L2 norm is below this"},
-          {"every_steps", eviction.every_steps, "evict every so many batches; 0 is never"},
-          {"max_rows", eviction.max_rows, "evict once a shard has more rows; 0 is never"},
-          {"max_bytes", eviction.max_bytes, "evict once a shard has more bytes; 0 is never"}};
+  return {
+      {"rule", eviction.rule, "which rows are evicted"},
+      {"ttl", eviction.ttl, "how long after its last lookup a row expires"},
+      {"min_count", eviction.min_count, "evict rows with fewer lookups than this"},
+      {"count_decay", eviction.count_decay, "multiply the counts by this in each round"},
+      {"min_norm", eviction.min_norm, "evict rows whose L2 norm is below this"},
+      {"every_steps", eviction.every_steps, "evict every so many batches; 0 is never"},
+      {"max_rows", eviction.max_rows, "evict once a shard has more rows; 0 is never"},
+      {"max_bytes", eviction.max_bytes, "evict once a shard has more bytes; 0 is never"},
+      Field("min_free_bytes", eviction.min_free_bytes,
+            "evict once the host has less memory free, as in 200GiB")
+          .in_bytes(),
+      {"free_check_steps", eviction.free_check_steps,
+       "the batches between looks at the free memory"},
+      {"pause_steps", eviction.pause_steps,
+       "the batches after a round before a limit may start another; by default 600 for FBGEMM's "
+       "rules, and 0 for oldest and score"},
+      {"keep_share", eviction.keep_share,
+       "for the rules that rank rows: the share of the limit that a round leaves"},
+      {"feature_scores", eviction.feature_scores,
+       "for feature_score: what a lookup of each feature adds to its row's score; by default 1"}};
 }
 
 Fields fields_of(MchOptions& options) {

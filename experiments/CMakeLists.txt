@@ -1,6 +1,6 @@
 embsim_layer(experiments
   backends.cpp check.cpp curve.cpp demo.cpp infer.cpp pipeline.cpp plan.cpp
-  profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp
+  profile.cpp replay.cpp torchrec_snippet.cpp train.cpp zch.cpp zch_fields.cpp
   pipeline/calibration.cpp pipeline/capacity.cpp pipeline/measure.cpp pipeline/postproc_chain.cpp
   pipeline/schedule_simulator.cpp
   plan/trials.cpp profile/parts.cpp

@@ -356,6 +356,7 @@ class Trainer {
   }
 
   void count_traffic() {
+    result_.tiers = tables_.tiers();
     CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
     bytes.all_reduce += sum_over(ranks_, dense_.reduced_bytes);
     for (double* total : {&bytes.exchange_sizes, &bytes.exchange_ids, &bytes.exchange_output,

@@ -1,7 +1,7 @@
 #include "embsim/zch.h"
 
 #include <algorithm>
-#include <limits>
+#include <utility>
 
 #include "core/base/fields.h"
 #include "core/base/ratio.h"
@@ -18,7 +18,7 @@ namespace embsim {
 namespace {
 
 constexpr std::int64_t kMostPeriods = 100;
-constexpr std::int64_t kMostSlots = std::numeric_limits<Slot>::max();
+constexpr std::int64_t kMostSlots = SchemeConfig::kMostSlots;
 
 using Schemes = std::vector<std::unique_ptr<Scheme>>;
 
@@ -27,7 +27,7 @@ Module module_named(const std::string& name) {
   return static_cast<Module>(choose(name, kModules, "module"));
 }
 
-void require_options(const ZchOptions& options) {
+void require_options(const ZchOptions& options, const TraceSchema& schema) {
   if (options.modules.empty()) throw Error("module", "is empty", "name at least one");
   if (options.slots.empty() == options.budgets.empty()) {
     throw Error("slots", options.slots.empty() ? "is missing" : "does not go with `budget`",
@@ -37,16 +37,32 @@ void require_options(const ZchOptions& options) {
   require_bounds(options);
   if (options.kv.rule == EvictionRule::l2_norm)
     throw Error("kv_eviction", "l2_norm needs weights, and this replay has none",
-                "choose oldest, age, count, age_and_count or none");
+                "choose oldest, age, count, age_and_count, feature_score or none");
   if (options.kv.max_rows != 0 || options.kv.max_bytes != 0)
     throw Error("kv", "has a limit of its own", "give it as slots or a budget");
   Eviction limited = options.kv;
   limited.max_rows = limited.rule == EvictionRule::none ? 0 : 1;
   require_eviction(limited, /*prefix=*/"");
+  require_feature_scores(limited, std::ssize(schema.features), /*prefix=*/"");
+  if (options.host_bytes.has_value() != options.kv.min_free_bytes.has_value())
+    throw Error(options.host_bytes ? "min_free_bytes" : "host_bytes", "is missing",
+                "a round runs when `host_bytes`, less a host's tables, is under `min_free_bytes`");
+  if (options.cache_rows && !options.dram_rows)
+    throw Error("cache_rows", "would change nothing", "add `dram_rows`");
+}
+
+/// The rule of one table, with the scores of its own features.
+Eviction eviction_of(const TraceSchema& schema, Eviction eviction, std::size_t table) {
+  const std::vector<double> all = std::exchange(eviction.feature_scores, {});
+  for (std::size_t f = 0; f < all.size(); ++f) {
+    if (std::cmp_equal(schema.features[f].table, table)) eviction.feature_scores.push_back(all[f]);
+  }
+  return eviction;
 }
 
 std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& options,
                                     Module module, std::int64_t slots) {
+  const std::int64_t dram_rows = options.dram_rows.value_or(0);
   std::vector<SchemeConfig> tables;
   for (const ShardedTable& table : plan.tables) {
     const Spread spread(table, options.optimizer);
@@ -60,10 +76,15 @@ std::vector<SchemeConfig> tables_at(const ShardingPlan& plan, const ZchOptions& 
     tables.push_back({module,
                       slots,
                       shards,
-                      spread.row_bytes(),
+                      spread.row_bytes(module),
                       {options.buckets.value_or(buckets), id_space, options.mch, options.hash},
                       options.kv,
-                      options.seed});
+                      options.seed,
+                      /*most_ids=*/{},
+                      options.admit_chance,
+                      options.cache_rows.value_or(static_cast<std::int64_t>(
+                          ShardingPlan::kDefaultLoadFactor * static_cast<double>(dram_rows))),
+                      dram_rows});
   }
   return tables;
 }
@@ -140,21 +161,43 @@ void fit_to_ids(std::vector<std::vector<SchemeConfig>>& configs, const std::vect
 
 std::unique_ptr<Scheme> make_scheme(const SchemeConfig& config) {
   if (config.module == Module::dense) return make_modulo_scheme(config);
-  if (config.module == Module::kv) return make_key_value_scheme(config);
+  if (config.module == Module::kv) return make_key_value_scheme(find_backend("simd"), config);
   if (config.simulated_slots() == 0) return make_sparse_hash_scheme(config);
   return make_map_scheme(find_backend("simd"), config);
 }
 
-/// Each table's raw ids, without those that are pruned.
+/// One table's raw ids in a batch, without those that are pruned.
+struct TableIds {
+  std::vector<RawId> ids;
+  std::vector<std::int64_t> feature_ends;
+};
+
 void split_by_table(const TraceSchema& schema, const JaggedBatch& batch,
-                    std::vector<std::vector<RawId>>& ids) {
-  for (std::vector<RawId>& of_table : ids) of_table.clear();
+                    std::vector<TableIds>& tables) {
+  for (auto& [ids, feature_ends] : tables) {
+    ids.clear();
+    feature_ends.clear();
+  }
   for (int f = 0; f < std::ssize(schema.features); ++f) {
     const int table = schema.features[f].table;
     const bool may_prune = prunes(schema.tables[table].ids);
-    std::ranges::copy_if(batch.indices_of(f), std::back_inserter(ids[table]),
+    auto& [ids, feature_ends] = tables[table];
+    std::ranges::copy_if(batch.indices_of(f), std::back_inserter(ids),
                          [&](RawId id) { return !may_prune || id != kPruned; });
+    feature_ends.push_back(std::ssize(ids));
   }
+}
+
+/// As in FBGEMM, every table of every rank runs a round once any host is short of memory.
+void evict_if_short(const ShardingPlan& plan, const ZchOptions& options,
+                    const std::vector<Spread>& spreads, const Schemes& schemes, std::int64_t now) {
+  std::vector<ZchCounts> ranks(plan.ranks);
+  for (std::size_t t = 0; t < schemes.size(); ++t)
+    spreads[t].add_to_ranks(schemes[t]->config(), schemes[t]->levels(), ranks);
+  std::vector<std::int64_t> free_bytes(plan.hosts(), options.host_bytes.value_or(0));
+  for (int rank = 0; rank < plan.ranks; ++rank) free_bytes[plan.host_of(rank)] -= ranks[rank].bytes;
+  if (std::ranges::min(free_bytes) >= options.kv.min_free_bytes) return;
+  for (const auto& scheme : schemes) scheme->evict(now);
 }
 
 std::int64_t latest_time(std::int64_t now, const std::vector<std::int64_t>& timestamps) {
@@ -273,10 +316,11 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
         some_of(lopsided)));
   }
   if (most_live > run.slots) {
-    warn(fmt::format(
-        "its rule frees too little, so a table ends with {} in {}, and the run takes {}",
-        pluralize(most_live, "id"), pluralize(run.slots, "slot"),
-        in_bytes(static_cast<double>(run.bytes))));
+    warn(
+        fmt::format("its rule frees too little, or pauses too long (`pause_steps`), so a table "
+                    "ends with {} in {}, and the run takes {}",
+                    pluralize(most_live, "id"), pluralize(run.slots, "slot"),
+                    in_bytes(static_cast<double>(run.bytes))));
   }
 }
 
@@ -291,29 +335,36 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
   const ShardingPlan plan = zch_sharding(schema.tables, options.sharding);
   ZchResult result{trace.batches(), plan.ranks};
   if (options.by_timestamps && options.kv.ttl == 0 && options.hash.eviction == HashEviction::none &&
-      options.kv.rule != EvictionRule::oldest)
+      options.kv.rule != EvictionRule::oldest && options.kv.rule != EvictionRule::score)
     result.warnings.emplace_back("`clock` changes nothing, since no rule goes by age");
-  require_options(options);
+  require_options(options, schema);
   require_trainable(trace, options);
   const std::vector<Spread> spreads = spreads_of(plan, options.optimizer, result.warnings);
   std::vector<std::vector<SchemeConfig>> configs = add_runs(plan, options, result);
+  for (std::vector<SchemeConfig>& of_run : configs) {
+    for (std::size_t t = 0; t < of_run.size(); ++t)
+      of_run[t].eviction = eviction_of(schema, options.kv, t);
+  }
   fit_to_ids(configs, result.results, estimate_distinct_ids(trace));
   std::vector<Schemes> schemes;
   for (const std::vector<SchemeConfig>& of_run : configs)
     std::ranges::transform(of_run, std::back_inserter(schemes.emplace_back()), make_scheme);
 
   const std::int64_t tables = std::ssize(schema.tables);
-  std::vector<std::vector<RawId>> ids(tables);
+  std::vector<TableIds> ids(tables);
   std::int64_t now = 0;
   const auto begin_batch = [&](const BucketizedBatch& batch) {
     split_by_table(schema, batch.whole.sparse, ids);
     now = options.by_timestamps ? latest_time(now, batch.whole.timestamps) : now + 1;
   };
   const auto serve = [&](std::int64_t task, std::int64_t /*batch*/) {
-    schemes[task / tables][task % tables]->serve(ids[task % tables], now);
+    const TableIds& own = ids[task % tables];
+    schemes[task / tables][task % tables]->serve(own.ids, now, own.feature_ends);
   };
   const auto end_batch = [&](std::int64_t batch) {
     const std::int64_t done = batch + 1;
+    for (std::size_t r = 0; r < schemes.size() && checks_free_memory(options.kv, done); ++r)
+      evict_if_short(plan, options, spreads, schemes[r], now);
     if (done % ceil_div(result.batches, kMostPeriods) != 0 && done != result.batches) return;
     for (std::size_t r = 0; r < schemes.size(); ++r)
       end_period(spreads, schemes[r], done, result.results[r]);
@@ -325,118 +376,13 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
                    .observe = serve,
                    .end_batch = end_batch}},
                  {.raw_ids = true, .threads = threads, .progress = options.progress});
-  for (std::size_t r = 0; r < schemes.size(); ++r)
+  for (std::size_t r = 0; r < schemes.size(); ++r) {
     warn_of(result.results[r], schemes[r], result.warnings);
+    for (const auto& scheme : schemes[r]) add_tiers(result.results[r].tiers, scheme->tiers());
+  }
   schemes.clear();
   if (options.train) train_schemes(trace, options, configs, result);
   return result;
-}
-
-Fields fields_of(ZchOptions& options) {
-  static constexpr auto kModules = std::to_array<std::string_view>({"kv", "mch", "hash", "modulo"});
-  static constexpr auto kClocks = std::to_array<std::string_view>({"batches", "timestamps"});
-  const auto set_clock = [&](const Value& given) {
-    options.by_timestamps = choose(given.text(), kClocks, given.place()) == 1;
-  };
-  const auto set_ttl = [&](const Value& given) {
-    const auto ttl = given.as<std::int64_t>({0, 0x1p62L});
-    const bool hash_ages = options.hash.eviction != HashEviction::none;
-    const bool kv_ages =
-        options.kv.rule == EvictionRule::age || options.kv.rule == EvictionRule::age_and_count;
-    if (!hash_ages && !kv_ages)
-      throw Error("ttl", "would change nothing",
-                  "add `hash_eviction=ttl` or lru, or `kv_eviction=age`");
-    if (hash_ages) options.hash.ttl = ttl;
-    if (kv_ages) options.kv.ttl = ttl;
-  };
-  Fields kv =
-      renamed(only(fields_of(options.kv), {"rule", "every_steps", "min_count", "count_decay"}),
-              "rule", "kv_eviction");
-  std::erase(kv[0].choices, name_of(EvictionRule::l2_norm));  // A replay has no weights.
-  const Fields general{
-      Field("module", options.modules, "the schemes to compare").among(kModules),
-      Field("slots", options.slots, "sizes, as each table's rows over all ranks")
-          .within(1, kMostSlots),
-      Field("budget", options.budgets, "sizes, as each rank's bytes for all tables, as in 1GiB")
-          .in_bytes(),
-      {"optimizer", options.optimizer, "the optimizer whose state to count, and to train with"}};
-  const Fields mch =
-      without(fields_of(options.mch), {"threshold_skew_multiplier", "per_id_probability"});
-  const Fields hash = without(fields_of(options.hash), {"ttl", "disable_fallback"});
-  const Fields ages{Field::through("ttl", std::optional<std::int64_t>(), set_ttl,
-                                   "for hash and kv: how long after its last lookup a row expires"),
-                    Field::through("clock", kClocks[options.by_timestamps ? 1 : 0], set_clock,
-                                   "what an age is counted in")
-                        .among(kClocks)};
-  const Fields buckets{
-      Field("buckets", options.buckets,
-            "each table's buckets; by default one for each of its blocks of rows")
-          .within(1, Buckets::kMost),
-      Field("input_hash_size", options.input_hash_size,
-            "buckets take equal runs of the ids below this, or with 0 go by remainder; by default "
-            "as in TorchRec: 2^50 for kv, 2^63 - 1 for mch and 0 for hash")
-          .within(0)};
-  const Fields training{
-      {"train", options.train, "also train a small DLRM with each scheme and size, and score it"},
-      Field("holdout", options.holdout,
-            "the share of the samples, at the trace's end, to score; by default 0.2")
-          .positive(1)
-          .called("SHARE"),
-      {"label_threshold", options.label_threshold,
-       "turn ratings into labels: 1 from this value up, and 0 below it"},
-      {"learning_rate", options.learning_rate, "the size of a step; by default as in train"}};
-  const Fields sharding = fields_of(options.sharding);
-  return general + in_group("Options for model quality", training) +
-         in_group("Options for mch", mch) + in_group("Options for hash", hash) +
-         in_group("Options for kv", kv) + in_group("Options for ages", ages) +
-         in_group(sharding[0].group,
-                  only(sharding, {"ranks", "ranks_per_host", "sharding", "plan"}) + buckets);
-}
-
-Fields fields_of(const ZchCounts& counts) {
-  return {{"lookups", counts.lookups, "lookups of ids that are not pruned"},
-          {"collisions", counts.collisions, "the lookups served by a row that the id does not own"},
-          {"evictions", counts.evictions, "the times that an id lost its row"},
-          {"came_back", counts.came_back, "evictions after which that id was looked up again"},
-          {"live_ids", counts.live_ids, "the ids that own a row at the end"},
-          {"bytes", counts.bytes, "the memory of rows, optimizer state and the map at the end"},
-          {"lost_lookups", counts.lost_lookups,
-           "the lookups that do not find the id's own trained row, by collision or by eviction"},
-          {"lost_rate", ratio(counts.lost_lookups, counts.lookups),
-           "the share of lookups that are lost"}};
-}
-
-Fields fields_of(const ZchResult& result) {
-  static constexpr std::string_view kSkew =
-      "the busiest rank's lookups, over the mean of all ranks";
-  const auto of_table = [](const ZchTable& table, std::size_t /*number*/) {
-    return Fields{{"name", table.name, "the table's name"}} + fields_of(table);
-  };
-  const auto of_rank = [](const ZchCounts& rank, std::size_t number) {
-    return Fields{{"rank", number, "its number"}} + fields_of(rank);
-  };
-  const auto of_period = [](const ZchPeriod& period, std::size_t /*number*/) {
-    return Fields{{"first_batch", period.first_batch, "where the run starts"},
-                  {"batches", period.batches, "its length"},
-                  {"shard_skew", period.shard_skew, kSkew}} +
-           fields_of(period);
-  };
-  const auto of_run = [=](const ZchRun& run, std::size_t /*number*/) {
-    return Fields{{"module", run.module, "the scheme"},
-                  {"slots", run.slots, "each table's rows over all ranks"},
-                  {"budget", run.budget, "the bytes that gave those slots, if any did"}} +
-           fields_of(run) +
-           Fields{{"shard_skew", run.shard_skew, kSkew},
-                  {"worst_rank", run.worst_rank, "the busiest rank"},
-                  {"holdout", run.holdout, "the quality of the model, if one was trained"},
-                  Field::each("tables", run.tables, of_table, "the counts of each table"),
-                  Field::each("ranks", run.ranks, of_rank, "the counts of each rank"),
-                  Field::each("history", run.history, of_period, "the counts of runs of batches")};
-  };
-  return {{"batches", result.batches, "the trace's batches"},
-          {"ranks", result.ranks, "the ranks that share the tables"},
-          Field::each("results", result.results, of_run, "one for each size and scheme"),
-          warnings_field(result.warnings)};
 }
 
 }  // namespace embsim

@@ -16,9 +16,9 @@ embsim_layer(runtime
   tables/checkpoint/local_tables.cpp tables/checkpoint/manifest.cpp tables/checkpoint/reader.cpp
   tables/checkpoint/writer.cpp
   tables/kv/batch_copy.cpp tables/kv/cached_eviction.cpp tables/kv/cached_rows.cpp
-  tables/kv/dram_store.cpp tables/kv/eviction.cpp tables/kv/key_directory.cpp
-  tables/kv/key_value.cpp tables/kv/keyed_bags.cpp tables/kv/resident_rows.cpp
-  tables/kv/row_pool.cpp
+  tables/kv/dram_ssd_store.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp
+  tables/kv/eviction_rounds.cpp tables/kv/key_directory.cpp tables/kv/key_value.cpp
+  tables/kv/keyed_bags.cpp tables/kv/resident_rows.cpp tables/kv/row_pool.cpp tables/kv/tiers.cpp
   tables/quantized/inference.cpp
   tables/tbe/embedding.cpp tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp

@@ -80,21 +80,25 @@ Fields fields_of(KeyValueOptions& options) {
           {"init_range", options.init_range, "a new row is uniform within this of 0"},
           {"store", options.store, "where the rows are kept"},
           {"cache_sets", options.cache_sets,
-           "the cache above a dram or rocksdb store, in sets of 32 rows"},
+           "the cache above any store but resident, in sets of 32 rows"},
+          {"dram_rows", options.dram_rows, "for dram_ssd: the rows that stay in the host's memory"},
           {"folder", options.folder, "where RocksDB works"},
           {"memory_bytes", options.memory_bytes, "for RocksDB's buffers and caches"},
           {"buckets", options.buckets, "each table's buckets"},
-          {"eviction", options.eviction, "when and which rows are evicted"}};
+          {"eviction", options.eviction, "when and which rows are evicted"},
+          {"admit_chance", options.admit_chance,
+           "the chance that a batch gives a row to a key that has none"}};
 }
 
 Fields fields_of(const KeyValueCounters& counters) {
   return {
       {"rows", counters.rows, "the rows that it holds"},
-      {"bytes", counters.bytes, "the rows' bytes, with state, keys and usage"},
+      {"bytes", counters.bytes, "the DRAM that FBGEMM would count for the rows"},
       {"evicted", counters.evicted, "the rows that were evicted"},
       {"distinct_lookups", counters.distinct_lookups, "the cache's lookups, each key once a batch"},
       {"distinct_misses", counters.distinct_misses, "distinct lookups that the cache did not hold"},
-      {"scratch_rows", counters.scratch_rows, "distinct misses that found no line"}};
+      {"scratch_rows", counters.scratch_rows, "distinct misses that found no line"},
+      {"tiers", counters.tiers, "the counts of the cache and each tier below it"}};
 }
 
 Fields fields_of(ManagedCollisionOptions& options) {
@@ -140,7 +144,12 @@ Fields fields_of(TableOptions& options) {
                 Field::through("store", options.store, for_key_value(options.store),
                                "for kv: where the rows are kept"),
                 Field::through("eviction", options.eviction, for_key_value(options.eviction),
-                               "for kv: when and which rows each shard evicts")};
+                               "for kv: when and which rows each shard evicts"),
+                Field::through("dram_rows", options.dram_rows, for_key_value(options.dram_rows),
+                               "for dram_ssd: each shard's rows in the host's memory"),
+                Field::through(
+                    "admit_chance", options.admit_chance, for_key_value(options.admit_chance),
+                    "for kv: the chance that a batch gives a row to a key that has none")};
 }
 
 Fields fields_of(ShardedEmbeddingOptions& options) {

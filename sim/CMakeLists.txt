@@ -12,12 +12,12 @@ embsim_layer(sim
   profile/attribution.cpp profile/matching.cpp profile/postproc_range.cpp profile/profile.cpp
   profile/profiled_job.cpp profile/program.cpp profile/recording.cpp profile/stage_names.cpp
   replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp
-  replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp replay/simulation.cpp
-  zch/spread.cpp
-  replay/steady_state.cpp
+  replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp
+  replay/simulation.cpp replay/steady_state.cpp
   sizing/cache_footprints.cpp sizing/footprint.cpp sizing/miss_curves.cpp sizing/popularity.cpp
   sizing/miss_curve.cpp sizing/sampled_distances.cpp sizing/stack_distances.cpp
-  zch/key_value.cpp zch/map.cpp zch/modulo.cpp zch/scheme.cpp zch/sparse_hash.cpp)
+  zch/key_value.cpp zch/map.cpp zch/modulo.cpp zch/scheme.cpp zch/sparse_hash.cpp
+  zch/spread.cpp zch/tiered_rows.cpp)
 target_link_libraries(embsim_sim
   PUBLIC embsim_runtime absl::flat_hash_map absl::flat_hash_set
   PRIVATE absl::strings $<BUILD_INTERFACE:Eigen3::Eigen> hwy::hwy

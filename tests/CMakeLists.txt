@@ -31,7 +31,7 @@ add_executable(embsim-tests
   traces/locality.cpp traces/npy.cpp traces/reading.cpp traces/trace.cpp
   runtime/cached_training.cpp runtime/checkpoint.cpp runtime/collections.cpp
   runtime/collision_maps.cpp runtime/devices.cpp runtime/durability.cpp runtime/embedding.cpp
-  runtime/graph.cpp runtime/inference.cpp runtime/key_index.cpp runtime/key_value.cpp
+  runtime/graph.cpp runtime/inference.cpp runtime/key_index.cpp runtime/key_value.cpp runtime/key_value_eviction.cpp
   runtime/managed_collision.cpp runtime/module_interface.cpp runtime/padded_batches.cpp
   runtime/pipeline.cpp runtime/row_cache.cpp runtime/schedules.cpp runtime/sharded.cpp
   runtime/training.cpp

@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "app/report/describe.h"
+#include "app/report/describe_tiers.h"
 #include "core/portable/element_math.h"
 
 namespace embsim::report {
@@ -62,6 +63,11 @@ Document describe(const TrainResult& result) {
         add_row(holdout, {result.holdout->samples, percent(result.holdout->mean_label)}),
         *result.holdout);
     document.emplace_back(holdout);
+  }
+  if (!result.tiers.empty() && !result.loss.empty()) {
+    Table tiers = tier_table({});
+    add_tier_rows(tiers, {}, result.tiers, std::ssize(result.loss));
+    document.emplace_back(tiers);
   }
   document.emplace_back(Paragraph{"Weights digest: " + result.weights_digest});
   add_notes(result.notes, document);

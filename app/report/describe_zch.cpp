@@ -3,6 +3,7 @@
 #include <span>
 
 #include "app/report/describe.h"
+#include "app/report/describe_tiers.h"
 
 namespace embsim::report {
 namespace {
@@ -39,6 +40,17 @@ void add_quality(const ZchResult& result, Document& document) {
                 "A model was trained with each scheme, and scored on the trace's last {}. NE is "
                 "the normalised entropy, for which less is better.",
                 pluralize(samples, "sample"));
+  document.emplace_back(table);
+}
+
+void add_tiers(const ZchResult& result, Document& document) {
+  Table table = tier_table({"kv with slots"});
+  for (const ZchRun& run : result.results)
+    add_tier_rows(table, {with_commas(run.slots)}, run.tiers, result.batches);
+  if (table.rows.empty()) return;
+  add_paragraph(document,
+                "Each tier is asked for the rows that the one above it lacks, once a batch. The "
+                "SSD's misses are new rows.");
   document.emplace_back(table);
 }
 
@@ -92,11 +104,12 @@ Document describe(const ZchResult& result) {
       Paragraph{fmt::format(
           "{} of {} in {}, on {}. Slots are each table's. A lookup is lost if it does not find "
           "its id's own trained row: it collides, and reads a row that the id does not own, or the "
-          "id was evicted and starts a new row.",
+          "id was evicted and starts a new row, or it is not admitted.",
           pluralize(first.lookups, "lookup"), pluralize(std::ssize(first.tables), "table"),
           pluralize(result.batches, "batch", "batches"), pluralize(result.ranks, "rank"))},
       totals(result)};
   if (result.ranks > 1) document.emplace_back(by_rank(result));
+  add_tiers(result, document);
   add_quality(result, document);
   if (const LineChart sizes = by_size(result);
       !sizes.series.empty() && sizes.series.front().points.size() > 1)

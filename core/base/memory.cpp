@@ -31,6 +31,14 @@ std::size_t within_control_groups(std::size_t bytes) {
 
 std::size_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
+std::size_t free_memory() {
+  std::ifstream lines("/proc/meminfo");
+  for (std::string word; lines >> word;) {
+    if (std::size_t kib = 0; word == "MemAvailable:" && lines >> kib) return kib << 10;
+  }
+  return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+}
+
 std::size_t memory_limit() {
   static const std::size_t bytes = [] {
     rlimit address_space{RLIM_INFINITY, RLIM_INFINITY};

@@ -25,9 +25,13 @@ struct KeyBatch {
     if (feature == features()) return size();
     return feature == 0 ? 0 : IntArray(bags.offsets)[bags.shape.first_bag(feature)];
   }
+  /// What a lookup of a feature adds to its row's count.
+  int increment_of(int feature) const { return increments.empty() ? 1 : increments[feature]; }
 
   JaggedView bags;
   std::span<const int> feature_table_map;
+  std::span<const int> increments{};  ///< By feature, from 0 to 2^22; or empty for 1 each.
+  KeyAdmission admission{};
 };
 
 /// How many batches of new keys to leave room for. With room for two, a GPU's host can queue a
@@ -57,10 +61,10 @@ class KeyIndex {
   virtual void find_records(Stream& stream, View<const std::byte> records, View<Slot> slots) = 0;
 
   /// Writes each key's slot. Absent keys take the lowest vacant slots, in the order that they first
-  /// appear, and get their headers. Then each lookup counts in its row's usage, unless `now` is
-  /// `kUncounted`. Returns the slots that were taken, perhaps among entries of `kNoSlot`; that list
-  /// is valid until the next call. On a stream that has met bad input, a GPU inserts and counts
-  /// nothing, and every slot is `kNoSlot`.
+  /// appear, and get their headers; those that the batch does not admit get `kNoSlot`. Then each
+  /// lookup counts in its row's usage, unless `now` is `kUncounted`. Returns the slots that were
+  /// taken, perhaps among entries of `kNoSlot`; that list is valid until the next call. On a stream
+  /// that has met bad input, a GPU inserts and counts nothing, and every slot is `kNoSlot`.
   virtual View<const Slot> find_or_insert(Stream& stream, const KeyBatch& batch, View<Slot> slots,
                                           const RowHeaders& headers, std::int64_t now) = 0;
 

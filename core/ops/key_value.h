@@ -106,6 +106,14 @@ struct EvictionChoice {
   std::uint8_t* goes;
 };
 
+/// The arguments of `count_rows`, which counts the rows whose count is at most `most_count`.
+struct RowCounting {
+  View<const TableKey> tags;
+  const Usage* usage;
+  std::int64_t most_count;
+  View<std::int64_t> found;  ///< The number of those rows is added to its one element.
+};
+
 /// Where `kv_cache_populate` found or put one key.
 struct KeyPlace {
   CacheLine line;  ///< `kNotCached` if the key has none.
@@ -134,7 +142,7 @@ struct KeyPlacing {
 };
 
 /// The arguments of `drop_cached_rows`, which invalidates the tag of each slot at which `goes` is
-/// set. The first slots are the cache's lines, and there it frees the directory's line too.
+/// set. The first slots are the cache's lines, and it frees each line that is left without a row.
 struct CachedRowDrops {
   View<const std::uint8_t> goes;
   TableKey* slot_tags;
@@ -175,21 +183,23 @@ struct MissListing {
   Slot* missed_lines = nullptr;     ///< If not null, gets the line of each miss, or `kNoSlot`.
 };
 
-/// The arguments of `use_cached_rows`, which follows the loading of a batch's missed rows. A miss
-/// whose slot does not have its tag by then has no row. In training it gets a header, and each
-/// key's lookups count in its usage unless `now` is `kUncounted`. In evaluation it gets `kNoSlot`.
+/// The arguments of `use_cached_rows`, which follows the loading of a batch's missed rows. A key
+/// whose slot does not have its tag by then has no row. If it is admitted, it gets a header. If
+/// not, it gets `kNoSlot`, and its slot is emptied; it keeps its line, which saves asking the store
+/// again. Each row's lookups count in its usage unless `now` is `kUncounted`.
 struct CachedRowUse {
   View<const TableKey> keys;  ///< The batch's distinct keys, which index the next four arrays.
-  const Usage* lookups;       ///< Has each key's number of lookups as its count.
+  const Usage* lookups;       ///< Has as its count what each key's lookups add up to.
   const KeyPlace* places;
   Slot* fills;      ///< As `list_misses` wrote them. Only the slots of new rows are left in it.
   Slot* key_slots;  ///< Gets each key's slot.
   View<const Slot> ordinals;  ///< Where each lookup's key is in `keys`.
   Slot* slots;                ///< Gets each lookup's slot.
   RowHeaders headers;
-  bool is_training;
+  KeyAdmission admission;
   std::int64_t now;
-  View<std::int64_t> created;  ///< The number of new rows is added to its one element.
+  View<std::int64_t> created;    ///< The number of new rows is added to its one element.
+  View<std::int64_t> unknown{};  ///< If not empty, so is the number of misses that had no row.
 };
 
 }  // namespace embsim

@@ -47,6 +47,7 @@ struct OperatorTable {
   void (*init_rows)(Stream&, const RowInits&) = nullptr;
   void (*move_records)(Stream&, const RecordMoves&) = nullptr;
   void (*select_evicted)(Stream&, const EvictionChoice&) = nullptr;
+  void (*count_rows)(Stream&, const RowCounting&) = nullptr;
   void (*kv_cache_populate)(Stream&, const KeyPlacing&) = nullptr;
   void (*list_misses)(Stream&, const MissListing&) = nullptr;
   void (*use_cached_rows)(Stream&, const CachedRowUse&) = nullptr;

@@ -16,6 +16,7 @@ constexpr OperatorTable with_portable_operators(OperatorTable table) {
   table.init_rows = init_rows<Launcher>;
   table.restart_rows = restart_rows<Launcher>;
   table.prune_rows = prune_rows<Launcher>;
+  table.count_rows = count_rows<Launcher>;
   table.use_cached_rows = use_cached_rows<Launcher>;
   table.drop_cached_rows = drop_cached_rows<Launcher>;
   return table;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/portable/element_math.h"
+#include "core/portable/random.h"
 #include "embsim/types.h"
 
 namespace embsim {
@@ -32,6 +33,17 @@ struct Usage {
 
 /// The time of lookups that are not to count in their rows' usage.
 inline constexpr std::int64_t kUncounted = -1;
+
+/// Says whether a key without a row gets one in this step. The answer is drawn from the key and the
+/// step alone, so it is the same in any shard and store, and after a resume.
+struct KeyAdmission {
+  EMBSIM_HOST_DEVICE bool operator()(RawId key) const {
+    return chance >= 1 || Random(key, step).uniform() < chance;
+  }
+
+  double chance = 1;
+  std::int64_t step = 0;
+};
 
 /// The tags and usage of keyed rows, by slot. Either both arrays are given, or neither.
 struct RowHeaders {

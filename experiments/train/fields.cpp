@@ -35,7 +35,10 @@ Fields fields_of(TrainOptions::Tables& tables) {
             "each table's rows over all ranks: kv evicts to keep to them, and dense becomes modulo")
           .within(1, std::numeric_limits<int>::max()),
       {"store", tables.store,
-       "for kv: where the rows are; by default resident, or dram below a cache"}};
+       "for kv: where the rows are; by default resident, or dram below a cache"},
+      Field("dram_rows", tables.dram_rows,
+            "for kv: keep so many rows of each shard in DRAM, and the rest on an SSD")
+          .within(1)};
 }
 
 Fields fields_of(TrainOptions& options) {
@@ -121,6 +124,7 @@ Fields fields_of(const TrainResult& result) {
       {"holdout", result.holdout, "the final model's quality on the samples that were kept back"},
       {"dense_parameters", result.dense_parameters, "the size of the dense model"},
       {"collective_bytes", result.collective_bytes, "the bytes between ranks in a mean step"},
+      {"tiers", result.tiers, "the counts of the kv tables' caches, and of the tiers below them"},
       Field::each("tables", result.tables, of_table, "the tables as they were trained"),
       notes_field(result.notes),
       {"loss", result.loss, "the mean loss of each step of this run"}};

@@ -28,6 +28,7 @@ TrainOptions training_of(const ZchOptions& options, const SchemeConfig& scheme) 
 void configure(const SchemeConfig& scheme, ModelTable& table) {
   if (scheme.module == Module::kv) {
     table.eviction = scheme.eviction;
+    table.admit_chance = scheme.admit_chance;
     if (scheme.eviction.rule == EvictionRule::none) table.kv_slots = 0;
   } else if (scheme.module != Module::dense) {
     table.collision = scheme.collision;
@@ -61,6 +62,9 @@ void require_trainable(const TraceReader& trace, const ZchOptions& options) {
   if (!options.train) return;
   if (options.by_timestamps)
     throw Error("clock", "goes by timestamps, but `train` counts ages in steps", "go by batches");
+  if (options.kv.min_free_bytes)
+    throw Error("min_free_bytes", "is held against a simulated host, but `train` runs on this one",
+                "limit the tables by their slots alone");
   const std::vector<TableSpec>& tables = trace.schema().tables;
   if (std::ranges::adjacent_find(tables, std::not_equal_to(), &TableSpec::dim) != tables.end())
     throw Error("train", "needs tables of one width, since DLRM takes their dot products",

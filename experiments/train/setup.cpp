@@ -51,7 +51,11 @@ ModelTable table_of(const TableSpec& spec, TrainOptions::Tables own, const Value
   if (module == Module::dense && table.takes_raw_ids) table.spec.ids = IdMode::modulo;
   if (module == Module::kv) {
     if (own.slots) table.eviction.rule = EvictionRule::oldest;
-    read(only(fields_of(own), {"store"}));
+    read(only(fields_of(own), {"store", "dram_rows"}));
+    if (own.dram_rows && !own.store) own.store = Store::dram_ssd;
+    if (own.store == Store::dram_ssd || entry.has("dram_rows") || !entry.has("store"))
+      table.dram_rows = own.dram_rows.value_or(0);
+    read(only(fields_of(table), {"admit_chance"}));
     // A plan may yet put it behind a cache, so it has a store in any case.
     table.store = own.store.value_or(Store::dram);
     if (own.store)
@@ -80,18 +84,19 @@ ModelTable table_of(const TableSpec& spec, TrainOptions::Tables own, const Value
 
 /// Refuses options for all tables that act on none of them.
 void require_use(const TrainOptions& options, const std::vector<ModelTable>& tables) {
-  const bool on_disk = std::ranges::count(tables, Store::rocksdb, &TableOptions::store) > 0;
+  const bool on_disk = std::ranges::any_of(tables, uses_ssd, &TableOptions::store);
   if (options.folder.empty() == on_disk)
     throw Error("folder", on_disk ? "is missing" : "would change nothing",
-                "RocksDB needs one, and no other store does");
+                "the stores on disk, rocksdb and dram_ssd, need one, and no other does");
   const auto has = [&](auto value, auto member) {
     return std::ranges::any_of(
         tables, [&](const TableOptions& table) { return table.spec.*member == value; });
   };
   if (options.tables.load_factor && !has(Placement::cached, &TableSpec::placement))
     throw Error("load_factor", "would change nothing", "no table is behind a cache");
-  if (options.tables.store && !has(Module::kv, &TableSpec::module))
-    throw Error("store", "is for kv tables, and there are none", "add `module`, or leave it out");
+  if ((options.tables.store || options.tables.dram_rows) && !has(Module::kv, &TableSpec::module))
+    throw Error(options.tables.store ? "store" : "dram_rows",
+                "is for kv tables, and there are none", "add `module`, or leave it out");
 }
 
 constexpr const char* kTrace = "digest of the trace";

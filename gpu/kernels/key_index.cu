@@ -1,4 +1,5 @@
 #include <atomic>
+#include <limits>
 
 #include "core/portable/probed_index.h"
 #include "gpu/kernels/jagged.h"
@@ -43,31 +44,45 @@ __device__ Slot flip_claim(std::int64_t value) {
 struct KeyFeature {
   std::int64_t first_bag;
   int table;
+  int increment;
 
   bool operator==(const KeyFeature&) const = default;
 };
+
+/// One lookup's key, and what it adds to its row's count.
+struct Lookup {
+  TableKey key;
+  int increment = 0;
+};
+
+/// Between the kernels of a find-or-insert, the slot of an absent key that is not admitted.
+constexpr Slot kRefused = kNoSlot - 1;
+constexpr std::int64_t kNoClaim = std::numeric_limits<std::int64_t>::min();
 
 /// A `KeyBatch` as kernels see it.
 struct Lookups : Jagged {
   Lookups(GpuStream& stream, const KeyBatch& batch)
       : Jagged(batch.bags),
-        features(upload_table(
-            stream, batch.features(),
-            [&](int f) {
-              return KeyFeature{batch.bags.shape.first_bag(f), batch.feature_table_map[f]};
-            })),
+        features(upload_table(stream, batch.features(),
+                              [&](int f) {
+                                return KeyFeature{batch.bags.shape.first_bag(f),
+                                                  batch.feature_table_map[f],
+                                                  batch.increment_of(f)};
+                              })),
         feature_count(batch.features()) {}
 
-  /// Checks the offsets, and returns this thread's key, which is not valid past the batch's end.
-  /// The whole grid calls.
-  __device__ TableKey take_key(FaultLog faults) const {
+  /// Checks the offsets, and returns this thread's lookup, whose key is not valid past the batch's
+  /// end. The whole grid calls.
+  __device__ Lookup take(FaultLog faults) const {
     const std::int64_t i = thread_in_grid();
     const bool is_inside = i < indices.size();
     const RawId key = is_inside ? indices[i] : 0;
     const std::int64_t first = i - threadIdx.x;
     const FeatureFinder finder(features, feature_count, offsets, first, first + kBlockThreads - 1);
     check_offsets(indices.size(), false, faults);
-    return is_inside ? TableKey{key, finder.at(i).table, 1} : TableKey{};
+    if (!is_inside) return {};
+    const KeyFeature feature = finder.at(i);
+    return {{key, feature.table, 1}, feature.increment};
   }
 
   const KeyFeature* features;
@@ -93,14 +108,14 @@ struct Insertions {
   KeyTable table;
   Slot* slots;
   std::int64_t* claimed;  ///< The entry of a key that was absent.
-  /// At a key's first lookup in a block, the block's lookups of that key. Elsewhere it is 0.
-  std::uint16_t* repeats;
+  /// At a key's first lookup in a block, what the block adds to its count. Elsewhere it is -1.
+  int* increments;
   Slot* taken;
   std::int64_t* added;  ///< One number: how many keys are new.
 };
 
 EMBSIM_KERNEL find_keys(const KeyTable table, const Lookups lookups, Slot* slots, FaultLog faults) {
-  const TableKey key = lookups.take_key(faults);
+  const TableKey key = lookups.take(faults).key;
   if (key.valid != 0) slots[thread_in_grid()] = table.probe(key.key, key.table).slot;
 }
 
@@ -115,11 +130,11 @@ EMBSIM_KERNEL find_record_keys(const KeyTable table, const std::byte* records, s
 /// The threads of a block that have one key.
 struct KeyGroup {
   int first_thread;
-  int threads;
+  int increment;  ///< The sum over those threads.
 };
 
 /// Groups a block's valid keys with a hash table in shared memory. The whole block calls.
-__device__ KeyGroup group_in_block(const TableKey& key) {
+__device__ KeyGroup group_in_block(const TableKey& key, int increment) {
   constexpr int kPlaces = 2 * kBlockThreads;
   constexpr int kNobody = kBlockThreads;
   __shared__ RawId keys[kBlockThreads];
@@ -139,22 +154,23 @@ __device__ KeyGroup group_in_block(const TableKey& key) {
       other = atomicCAS(&firsts[at], kNobody, me);
     }
     if (other != kNobody && me < other) atomicMin(&firsts[at], me);
-    atomicAdd(&counts[at], 1);
+    atomicAdd(&counts[at], increment);
   }
   __syncthreads();
   return {firsts[at], counts[at]};
 }
 
 /// Returns the slot of the key at position `i`. If the key is absent, bids for an entry, and
-/// returns the complement of that entry's number.
+/// returns the complement of that entry's number; or `kNoClaim`, if the key is not admitted.
 __device__ std::int64_t find_or_claim(const KeyTable& table, const IntArray& keys,
-                                      const TableKey& key, std::int64_t i) {
+                                      const TableKey& key, std::int64_t i, bool is_admitted) {
   const Owner mine = Owner::of(flip_claim(i), key.table);
   for (std::int64_t at = table.home(key.key, key.table);; at = table.after(at)) {
     Owner::Word* owner = Owner::in(table.entries[at]);
     const RawId held_key = table.entries[at].key;
     Owner held{load_volatile(owner)};
     if (held.slot() >= 0 && held.table() == key.table && held_key == key.key) return held.slot();
+    if (held.word == Owner::kFree && !is_admitted) return kNoClaim;
     if (held.word == Owner::kFree) held.word = atomicCAS(owner, +Owner::kFree, mine.word);
     if (held.word == Owner::kFree) return ~at;
     if (held.slot() < KeyEntry::kErased && held.table() == key.table &&
@@ -165,19 +181,21 @@ __device__ std::int64_t find_or_claim(const KeyTable& table, const IntArray& key
   }
 }
 
-EMBSIM_KERNEL claim_entries(const Lookups lookups, const Insertions out, FaultLog faults) {
+EMBSIM_KERNEL claim_entries(const Lookups lookups, const Insertions out, const KeyAdmission admits,
+                            FaultLog faults) {
   __shared__ std::int64_t found_by[kBlockThreads];
   const std::int64_t i = thread_in_grid();
-  const TableKey key = lookups.take_key(faults);
-  const KeyGroup group = group_in_block(key);
+  const auto [key, increment] = lookups.take(faults);
+  const KeyGroup group = group_in_block(key, increment);
   const bool leads = key.valid != 0 && group.first_thread == static_cast<int>(threadIdx.x);
-  if (leads) found_by[threadIdx.x] = find_or_claim(out.table, lookups.indices, key, i);
+  if (leads)
+    found_by[threadIdx.x] = find_or_claim(out.table, lookups.indices, key, i, admits(key.key));
   __syncthreads();
   if (key.valid == 0) return;
 
   const std::int64_t found = found_by[group.first_thread];
-  out.slots[i] = found >= 0 ? static_cast<Slot>(found) : kNoSlot;
-  out.repeats[i] = leads ? group.threads : 0;
+  out.slots[i] = found >= 0 ? static_cast<Slot>(found) : found == kNoClaim ? kRefused : kNoSlot;
+  out.increments[i] = leads ? group.increment : -1;
   if (found < 0) out.claimed[i] = ~found;
 }
 
@@ -221,14 +239,15 @@ EMBSIM_KERNEL count_lookups(std::int64_t count, const Insertions out, Usage* usa
   if (i == 0) total.publish(*total.keys + *out.added);
   if (i >= count) return;
   Slot slot = out.slots[i];
-  const unsigned long long repeats = out.repeats[i];
-  if (faults.any()) {
+  const int increment = out.increments[i];
+  if (faults.any() || slot == kRefused) {
     out.slots[i] = kNoSlot;
     return;
   }
   if (slot == kNoSlot) out.slots[i] = slot = out.table.entries[out.claimed[i]].slot;
-  if (repeats == 0 || now == kUncounted) return;
-  atomicAdd(reinterpret_cast<unsigned long long*>(&usage[slot].count), repeats);
+  if (increment < 0 || now == kUncounted) return;
+  atomicAdd(reinterpret_cast<unsigned long long*>(&usage[slot].count),
+            static_cast<unsigned long long>(increment));
   // All who write here write the same time, so no atomic is needed.
   if (load_volatile(&usage[slot].last_seen) < now) store_volatile(&usage[slot].last_seen, now);
 }
@@ -316,11 +335,11 @@ class GpuIndex final : public ProbedIndex {
     const Insertions out{table(),
                          slots.data(),
                          claimed_.resize(n).data(),
-                         repeats_.resize(n).data(),
+                         increments_.resize(n).data(),
                          taken_.resize(n).data(),
                          added_.data()};
     gpu.launch_threads("claim_entries", claim_entries, lookups.threads_to_check(), lookups, out,
-                       gpu.faults());
+                       batch.admission, gpu.faults());
     scan(gpu, "take_slots", n, HasWon{out},
          TakeSlot{out, lookups.indices, keys_.data(), vacant(), headers, gpu.faults()});
     const KeyCount total = count_after(n);
@@ -379,7 +398,7 @@ class GpuIndex final : public ProbedIndex {
   std::uint32_t offered_ = 0;
   std::unique_ptr<Event> last_change_;
   Buffer<std::int64_t> claimed_{backend_};
-  Buffer<std::uint16_t> repeats_{backend_};
+  Buffer<int> increments_{backend_};
   Buffer<Slot> taken_{backend_};
 };
 

@@ -189,7 +189,9 @@ def without_plan_classes(value: Any) -> Any:
             for shard in shards
         ],
         "cache_params": _members(value.cache_params, "load_factor", "prefetch_pipeline"),
-        "key_value_params": _members(getattr(value, "key_value_params", None), "max_l1_cache_size"),
+        "key_value_params": _members(
+            getattr(value, "key_value_params", None), "max_l1_cache_size", "l2_cache_size"
+        ),
     }
 
 

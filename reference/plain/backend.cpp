@@ -19,6 +19,7 @@ Operator<&OperatorTable::make_key_index> make_key_index;
 Operator<&OperatorTable::init_rows> init_rows;
 Operator<&OperatorTable::move_records> move_records;
 Operator<&OperatorTable::select_evicted> select_evicted;
+Operator<&OperatorTable::count_rows> count_rows;
 Operator<&OperatorTable::kv_cache_populate> kv_cache_populate;
 Operator<&OperatorTable::list_misses> list_misses;
 Operator<&OperatorTable::use_cached_rows> use_cached_rows;
@@ -54,6 +55,7 @@ const Backend& backend() {
       .init_rows = init_rows,
       .move_records = move_records,
       .select_evicted = select_evicted,
+      .count_rows = count_rows,
       .kv_cache_populate = kv_cache_populate,
       .list_misses = list_misses,
       .use_cached_rows = use_cached_rows,

@@ -46,4 +46,11 @@ void select_evicted(Stream& /*stream*/, const EvictionChoice& choice) {
   }
 }
 
+void count_rows(Stream& /*stream*/, const RowCounting& counting) {
+  for (Slot slot = 0; slot < counting.tags.size(); ++slot) {
+    if (counting.tags[slot].valid != 0 && counting.usage[slot].count <= counting.most_count)
+      ++counting.found[0];
+  }
+}
+
 }  // namespace embsim::plain

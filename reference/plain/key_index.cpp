@@ -38,7 +38,7 @@ class PlainIndex final : public KeyIndex {
                                   const RowHeaders& headers, std::int64_t now) override {
     taken_.clear();
     for (const TableKey& key : keys_of(batch)) {
-      if (slot_of(key) != kNoSlot) continue;
+      if (slot_of(key) != kNoSlot || !batch.admission(key.key)) continue;
       const Slot slot =
           vacated_.empty() ? static_cast<Slot>(size()) : vacated_.extract(vacated_.begin()).value();
       slots_[{key.table, key.key}] = slot;
@@ -46,9 +46,12 @@ class PlainIndex final : public KeyIndex {
       taken_.push_back(slot);
     }
     find(stream, batch, slots);
-    for (std::int64_t i = 0; now != kUncounted && i < slots.size(); ++i) {
-      Usage& usage = headers.usage[slots[i]];
-      usage = {std::max(usage.last_seen, now), usage.count + 1};
+    for (int f = 0; now != kUncounted && f < batch.features(); ++f) {
+      for (std::int64_t i = batch.start_of(f); i < batch.start_of(f + 1); ++i) {
+        if (slots[i] == kNoSlot) continue;
+        Usage& usage = headers.usage[slots[i]];
+        usage = {std::max(usage.last_seen, now), usage.count + batch.increment_of(f)};
+      }
     }
     return taken_;
   }

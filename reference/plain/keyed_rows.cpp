@@ -46,16 +46,18 @@ void use_cached_rows(Stream& /*stream*/, const CachedRowUse& use) {
     Slot slot = use.places[i].hit ? use.places[i].line : use.fills[i];
     use.fills[i] = kNoSlot;
     if (use.headers.tags[slot] != use.keys[i]) {
-      if (use.is_training) {
+      if (!use.places[i].hit && !use.unknown.empty()) ++use.unknown[0];
+      if (use.admission(use.keys[i].key)) {
         use.headers.start(slot, use.keys[i]);
         use.fills[i] = slot;
         ++use.created[0];
       } else {
+        use.headers.start(slot, {});
         slot = kNoSlot;
       }
     }
     use.key_slots[i] = slot;
-    if (use.now == kUncounted) continue;
+    if (use.now == kUncounted || slot == kNoSlot) continue;
     Usage& usage = use.headers.usage[slot];
     usage = {std::max(usage.last_seen, use.now), usage.count + use.lookups[i].count};
   }
@@ -65,10 +67,11 @@ void use_cached_rows(Stream& /*stream*/, const CachedRowUse& use) {
 
 void drop_cached_rows(Stream& /*stream*/, const CachedRowDrops& drops) {
   for (std::int64_t slot = 0; slot < drops.goes.size(); ++slot) {
-    if (drops.goes[slot] == 0) continue;
-    drops.slot_tags[slot] = {};
-    ++drops.dropped[0];
-    if (slot >= drops.line_tags.size()) continue;
+    if (drops.goes[slot] != 0) {
+      drops.slot_tags[slot] = {};
+      ++drops.dropped[0];
+    }
+    if (slot >= drops.line_tags.size() || drops.slot_tags[slot].valid != 0) continue;
     drops.line_tags[slot] = {};
     drops.stamps[slot] = 0;
   }

@@ -55,14 +55,18 @@ class SimdIndex final : public ProbedIndex {
     taken_.reserve(slots.size());
     for_each_feature(batch, slots, [&](int table, auto keys, View<Slot> of_keys) {
       find_keys(stream, table, keys, of_keys);
-      insert_absent(table, keys, of_keys, headers);
+      insert_absent(table, keys, of_keys, headers, batch.admission);
     });
     if (now == kUncounted) return taken_;
-    const auto usage_of = [=](std::int64_t i) { return headers.usage + slots[i]; };
-    visit_requested(0, slots.size(), usage_of, [=](std::int64_t i) {
-      Usage& usage = *usage_of(i);
-      usage = {std::max(usage.last_seen, now), usage.count + 1};
-    });
+    const auto address_of = [=](std::int64_t i) { return headers.usage + std::max(slots[i], 0); };
+    for (int f = 0; f < batch.features(); ++f) {
+      const int increment = batch.increment_of(f);
+      visit_requested(batch.start_of(f), batch.start_of(f + 1), address_of, [=](std::int64_t i) {
+        if (slots[i] == kNoSlot) return;
+        Usage& usage = headers.usage[slots[i]];
+        usage = {std::max(usage.last_seen, now), usage.count + increment};
+      });
+    }
     return taken_;
   }
 
@@ -91,12 +95,13 @@ class SimdIndex final : public ProbedIndex {
     }
   }
 
-  /// Gives a slot to each key that has `kNoSlot` so far.
+  /// Gives a slot to each admitted key that has `kNoSlot` so far.
   template <class Keys>
-  void insert_absent(int of_table, Keys keys, View<Slot> slots, const RowHeaders& headers) {
+  void insert_absent(int of_table, Keys keys, View<Slot> slots, const RowHeaders& headers,
+                     KeyAdmission admits) {
     const KeyTable hash = table();
     for (std::int64_t i = 0; i < keys.size(); ++i) {
-      if (slots[i] != kNoSlot) continue;
+      if (slots[i] != kNoSlot || !admits(keys[i])) continue;
       KeyEntry& entry = hash.probe(keys[i], of_table);
       if (entry.slot == KeyEntry::kFree) {
         entry = {keys[i], vacant().next(size_++), of_table};

@@ -64,18 +64,22 @@ void require_shardable(const TableOptions& table, const ShardedTable& planned) {
     fail("is split by columns, which TorchRec's maps cannot do", "choose rw, twrw or tw");
   if (table.eviction.rule == EvictionRule::l2_norm)
     fail("is split by columns, but evicts by the norm of whole rows", "choose another rule");
+  if (table.eviction.min_free_bytes)
+    fail("is split by columns, whose slices would not all find memory short at once",
+         "limit it with max_bytes");
 }
 
 /// `placement` is the plan's, which may not be the table's own.
 void require_store_fits(const TableOptions& table, Placement placement) {
   const std::string place = "table " + in_quotes(table.spec.name);
-  if (table.store == Store::rocksdb && placement == Placement::device)
-    throw Error(place, "is placed on the device, but its store is rocksdb",
+  if (uses_ssd(table.store) && placement == Placement::device)
+    throw Error(place,
+                fmt::format("is placed on the device, but its store is {}", name_of(table.store)),
                 "place it behind a cache");
   if (table.store == Store::resident && placement == Placement::cached &&
       placement != table.spec.placement)
     throw Error(place, "is cached by the plan, but its store is resident",
-                "choose dram or rocksdb");
+                "choose dram, rocksdb or dram_ssd");
 }
 
 /// Limits on rows and bytes hold for a whole module, so a table with one cannot share its module.
@@ -90,7 +94,8 @@ auto key_value_kind(const ShardLayout& layout, const Shard& shard) {
   const Eviction& eviction = table.eviction;
   return std::tuple(shard.dim, shard.first_column, layout.store_of(shard.table),
                     table.collision.buckets, eviction.rule, eviction.ttl, eviction.min_count,
-                    eviction.count_decay, eviction.min_norm, eviction.every_steps);
+                    eviction.count_decay, eviction.min_norm, eviction.every_steps,
+                    eviction.min_free_bytes, eviction.free_check_steps, table.admit_chance);
 }
 
 /// Whether one module can hold these two shards of one TBE.

@@ -101,6 +101,7 @@ ShardedTable& read_sharding(const Value& entry, std::set<std::string>& seen, Sha
     throw entry["placement"].error("is not device, but a data-parallel table lies in HBM",
                                    "leave it out");
   entry.read_key("max_l1_cache_size", table.max_l1_cache_size, {1});
+  entry.read_key("l2_cache_size", table.l2_cache_size, {0x1p-30L, 0x1p30L});
   return table;
 }
 
@@ -112,8 +113,11 @@ void read_file_cache(const Value& entry, ShardedTable& table) {
   entry.read_key("load_factor", table.load_factor, kLoadFactors);
   entry.read_key("store", table.store);
   if (table.store == Store::resident)
-    throw entry["store"].error("is not dram or rocksdb",
+    throw entry["store"].error("is not dram, rocksdb or dram_ssd",
                                R"(for a table in HBM, set placement to "device")");
+  if (table.l2_cache_size && table.store != Store::dram_ssd)
+    throw entry["l2_cache_size"].error("is given, but the table's store is not dram_ssd",
+                                       "leave it out");
   if (table.max_l1_cache_size && !table.is_key_value())
     throw entry["max_l1_cache_size"].error(
         "is given, but its table is not virtual and has no store",
@@ -184,7 +188,7 @@ void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan
   for (const Value& entry : root[is_result ? "tables" : "table"].items()) {
     if (!is_result)
       entry.allow_keys({"name", "sharding", "ranks", "row_sizes", "column_sizes", "placement",
-                        "load_factor", "store", "max_l1_cache_size"});
+                        "load_factor", "store", "max_l1_cache_size", "l2_cache_size"});
     (is_result ? read_result_cache : read_file_cache)(entry, read_sharding(entry, seen, plan));
   }
 }
@@ -218,6 +222,7 @@ std::string to_plan_file(const ShardingPlan& plan) {
     if (table.store) text += fmt::format("store = \"{}\"\n", name_of(*table.store));
     if (table.max_l1_cache_size)
       text += fmt::format("max_l1_cache_size = {}\n", *table.max_l1_cache_size);
+    if (table.l2_cache_size) text += fmt::format("l2_cache_size = {}\n", *table.l2_cache_size);
   }
   return text;
 }

@@ -75,19 +75,21 @@ KeyValueOptions key_value_options(const ShardLayout& layout, const Group& group)
   const Shard& shard = group.shards.front();
   const TableOptions& table = layout.options.tables[shard.table];
   const Store store = layout.store_of(shard.table);
-  if (store == Store::rocksdb && layout.options.folder.empty())
+  if (uses_ssd(store) && layout.options.folder.empty())
     throw Error("folder", "is not given", "RocksDB needs one");
   KeyValueOptions options{
       .tables = {},
       .store = store,
       .cache_sets = key_cache_sets(layout, group),
-      .folder = store == Store::rocksdb
-                    ? layout.options.folder /
-                          fmt::format("table-{}-shard-{}", shard.table, shard.part.index)
-                    : "",
+      .folder = uses_ssd(store) ? layout.options.folder / fmt::format("table-{}-shard-{}",
+                                                                      shard.table, shard.part.index)
+                                : "",
       .buckets = table.collision.buckets,
       .first_column = shard.first_column,
-      .eviction = table.eviction};
+      .eviction = table.eviction,
+      .admit_chance = table.admit_chance};
+  for (const Shard& own : group.shards)
+    options.dram_rows += layout.options.tables[own.table].dram_rows;
   return with_tables(std::move(options), layout, group);
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/base/text.h"
 #include "core/ops/preconditions.h"
+#include "embsim/key_value.h"
 #include "runtime/sharding/plan_file.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/sharded_step.h"
@@ -145,6 +146,20 @@ CollectiveBytes ShardedEmbedding::collective_bytes() {
   require_same_call(state().ranks, "collective_bytes");
   AllReduce<double>()(state().ranks, bytes);
   return std::bit_cast<CollectiveBytes>(bytes);
+}
+
+std::vector<TierCounts> ShardedEmbedding::tiers() {
+  std::vector<TierCounts> own;
+  for (const std::unique_ptr<LocalEmbedding>& module : state().modules) {
+    if (const auto* keyed = dynamic_cast<const KeyValueEmbedding*>(module.get()))
+      add_tiers(own, keyed->counters().tiers);
+  }
+  Communicator& ranks = state().ranks;
+  require_same_call(ranks, "tiers");
+  std::vector<TierCounts> all;
+  for (const auto& of_rank : all_to_all(ranks, std::vector(ranks.ranks(), own)))
+    add_tiers(all, of_rank);
+  return all;
 }
 
 }  // namespace embsim

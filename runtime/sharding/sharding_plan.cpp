@@ -176,8 +176,9 @@ ShardingPlan::TbeKey ShardingPlan::tbe_key(const Shard& shard) const {
           spec.quantization,
           spec.pooling,
           spec.weighted,
-          spec.is_virtual() ? table.store.value_or(Store::dram) : table.store,
+          table.key_value_store(),
           table.max_l1_cache_size,
+          table.l2_cache_size,
           by_width ? shard.dim : 0};
 }
 

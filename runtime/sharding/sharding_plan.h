@@ -63,6 +63,10 @@ struct ShardedTable {
   Routing routing() const;
   /// Whether TorchRec looks the table up with its key-value kernel, which has TBEs of its own.
   bool is_key_value() const { return store.has_value() || spec.is_virtual(); }
+  /// The store of a key-value table, or nothing for any other table.
+  std::optional<Store> key_value_store() const {
+    return spec.is_virtual() ? store.value_or(Store::dram) : store;
+  }
 
   TableSpec spec;
   Sharding sharding = Sharding::table_wise;
@@ -78,6 +82,8 @@ struct ShardedTable {
   /// Whether the user chose the sharding, and the ranks. A search keeps what the user chose.
   bool sharding_is_given = false;
   bool ranks_are_given = false;
+  /// The GiB of DRAM that the TBE of a `dram_ssd` table has on each rank, as in `KeyValueParams`.
+  std::optional<double> l2_cache_size{};
 };
 
 /// What the collectives take for each id, bag and feature of a shard.
@@ -107,8 +113,9 @@ struct ShardingPlan {
   std::vector<Shard> shards_of(int table) const;
   /// What the shards of a rank must have in common to share a TBE. The first member is the table if
   /// that has a TBE of its own, and the last is the width if that matters.
-  using TbeKey = std::tuple<int, Sharding, DType, Quantization, Pooling, std::optional<bool>,
-                            std::optional<Store>, std::optional<std::int64_t>, int>;
+  using TbeKey =
+      std::tuple<int, Sharding, DType, Quantization, Pooling, std::optional<bool>,
+                 std::optional<Store>, std::optional<std::int64_t>, std::optional<double>, int>;
   TbeKey tbe_key(const Shard& shard) const;
   /// All ranks' TBEs, ordered by rank.
   std::vector<Tbe> tbes() const;

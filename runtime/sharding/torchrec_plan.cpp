@@ -27,6 +27,7 @@ constexpr auto kKernels = std::to_array<Kernel>({
     {"key_value", Placement::cached, Store::rocksdb},
     {"dram_virtual_table", Placement::cached, Store::dram},
     {"ssd_virtual_table", Placement::cached, Store::rocksdb},
+    {"dram_ssd_virtual_table", Placement::cached, Store::dram_ssd},
     {"quant", Placement::device},
     {"quant_uvm", Placement::host},
     {"quant_uvm_caching", Placement::cached},
@@ -195,6 +196,9 @@ void read_cache(const Value& entry, ShardingPlan& plan, ShardedTable& table) {
     if (cache) cache->read_key("load_factor", table.load_factor, kLoadFactors);
   } else if (const auto params = entry.find("key_value_params")) {
     params->read_key("max_l1_cache_size", table.max_l1_cache_size, {1});
+    if (table.store == Store::dram_ssd)
+      params->read_key("l2_cache_size", table.l2_cache_size, {0, 0x1p30L});
+    if (table.l2_cache_size == 0) table.l2_cache_size.reset();  // FBGEMM's default.
   }
 }
 
@@ -238,6 +242,7 @@ void read_compute_kernel(const Value& name, ShardedTable& table) {
 
 std::string_view compute_kernel_of(const ShardedTable& table) {
   if (table.sharding == Sharding::data_parallel) return "dense";
+  if (table.store == Store::dram_ssd) return "dram_ssd_virtual_table";
   if (table.spec.is_virtual())
     return table.store == Store::rocksdb ? "ssd_virtual_table" : "dram_virtual_table";
   return table.store ? "key_value" : kKernels[static_cast<int>(table.spec.placement)].name;

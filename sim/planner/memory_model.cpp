@@ -1,10 +1,10 @@
 #include "sim/planner/memory_model.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/portable/element_math.h"
 #include "embsim/cache.h"
+#include "runtime/tables/kv/tiers.h"
 
 namespace embsim {
 namespace {
@@ -32,15 +32,18 @@ int stored_bytes(const TableSpec& table, int dim) {
 }
 
 RowBytes::RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer)
-    : weights(stored_bytes(plan.tables[shard.table].spec, shard.dim)) {
+    : weights(stored_bytes(plan.tables[shard.table].spec, shard.dim)),
+      in_store(key_value_row_bytes(weights, plan.tables[shard.table].spec.dtype,
+                                   state_widths(optimizer, shard.dim))) {
   const auto [first, second] = state_widths(optimizer, kMaxDim);
   for (const int width : {first, second}) {
     if (width == 1) row_wise_state += 4;
     if (width == kMaxDim) element_wise_state += 4 * shard.dim;
   }
   // A key-value table has no array by row, so its state is offloaded: it travels within the row.
-  if (plan.tables[shard.table].is_key_value())
-    weights += std::exchange(row_wise_state, 0) + std::exchange(element_wise_state, 0);
+  if (!plan.tables[shard.table].is_key_value()) return;
+  weights = in_store;
+  row_wise_state = element_wise_state = 0;
 }
 
 double replica_bytes(const ShardedTable& table) {
@@ -76,7 +79,7 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
 double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer) {
   const TableSpec& table = plan.tables[shard.table].spec;
   if (table.placement == Placement::device || table.is_virtual() ||
-      plan.tables[shard.table].store == Store::rocksdb)
+      uses_ssd(plan.tables[shard.table].store.value_or(Store::dram)))
     return 0;
   const RowBytes row(plan, shard, optimizer);
   return static_cast<double>(shard.rows) * (row.weights + row.element_wise_state);

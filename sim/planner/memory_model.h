@@ -22,6 +22,7 @@ struct RowBytes {
   int weights;
   int row_wise_state = 0;      ///< Row-wise state is always in HBM.
   int element_wise_state = 0;  ///< Element-wise state lies with the table, and is never cached.
+  int in_store;                ///< The row with all its state, as a key-value table has it.
 };
 
 /// The size of each rank's copy of a data-parallel table, or 0 for any other table.

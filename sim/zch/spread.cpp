@@ -1,21 +1,19 @@
 #include "sim/zch/spread.h"
 
-#include "runtime/tables/owned_table.h"
+#include "runtime/tables/kv/tiers.h"
 #include "sim/planner/memory_model.h"
 
 namespace embsim {
-namespace {
 
-std::int64_t row_bytes_of(TableSpec spec, int dim, OptimizerType optimizer) {
-  spec.dim = dim;
-  return OwnedTable::row_bytes(spec, optimizer) + stored_bytes(spec, dim) -
-         std::int64_t{dim} * size_of(spec.dtype);
+std::int64_t Spread::row_bytes(Module module, int dim) const {
+  const StateWidths state = state_widths(optimizer_, dim);
+  const int weights = stored_bytes(spec_, dim);
+  if (module == Module::kv) return key_value_row_bytes(weights, spec_.dtype, state);
+  return weights + (state.momentum1 + state.momentum2) * size_of(DType::fp32);
 }
 
-}  // namespace
-
 Spread::Spread(const ShardedTable& table, OptimizerType optimizer)
-    : row_bytes_(row_bytes_of(table.spec, table.spec.dim, optimizer)) {
+    : spec_(table.spec), optimizer_(optimizer) {
   const auto count = static_cast<int>(table.ranks.size());
   const int planned_blocks = table.row_blocks();
   const bool is_replicated = table.sharding == Sharding::data_parallel;
@@ -25,8 +23,8 @@ Spread::Spread(const ShardedTable& table, OptimizerType optimizer)
     if (!table.row_sizes.empty() && table.row_sizes[block] == 0) continue;
     const int dim = table.column_sizes.empty() ? table.spec.dim / table.column_slices()
                                                : table.column_sizes[index / planned_blocks];
-    holders_.push_back({table.ranks[index], blocks_++, row_bytes_of(table.spec, dim, optimizer),
-                        is_replicated ? Part{index, count} : Part{}});
+    holders_.push_back(
+        {table.ranks[index], blocks_++, dim, is_replicated ? Part{index, count} : Part{}});
   }
 }
 
@@ -35,10 +33,10 @@ ZchCounts Spread::add_to_ranks(const SchemeConfig& config, const std::vector<Zch
   ZchCounts table;
   for (const ZchCounts& block : blocks) table += block;
   table.bytes = 0;
-  for (const auto& [rank, block, row_bytes, samples] : holders_) {
+  for (const auto& [rank, block, dim, samples] : holders_) {
     ZchCounts own = blocks[block];
-    own.bytes -= own.bytes / config.slot_bytes() * (row_bytes_ - row_bytes);
-    for (std::int64_t* served : {&own.lookups, &own.collisions, &own.lost_lookups})
+    own.bytes = own.bytes / config.slot_bytes() * config.slot_bytes(row_bytes(config.module, dim));
+    for (std::int64_t* served : {&own.lookups, &own.collisions, &own.lost_lookups, &own.refused})
       *served = EvenSplit{*served, samples.count}.size(samples.index);
     ranks[rank] += own;
     table.bytes += own.bytes;

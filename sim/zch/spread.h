@@ -16,7 +16,7 @@ class Spread {
 
   int blocks() const { return blocks_; }
   /// The size of a whole row with its optimizer's state.
-  std::int64_t row_bytes() const { return row_bytes_; }
+  std::int64_t row_bytes(Module module) const { return row_bytes(module, spec_.dim); }
   /// Whether a block is on several ranks, or several times on one.
   bool has_copies() const { return std::ssize(holders_) > blocks_; }
 
@@ -29,12 +29,15 @@ class Spread {
   struct Holder {
     int rank;
     int block;
-    std::int64_t row_bytes;
+    int dim;
     Part samples;  ///< The share of the block's lookups that the rank serves.
   };
 
+  std::int64_t row_bytes(Module module, int dim) const;
+
+  TableSpec spec_;
+  OptimizerType optimizer_;
   int blocks_ = 0;
-  std::int64_t row_bytes_;
   std::vector<Holder> holders_;
 };
 

@@ -31,38 +31,79 @@ TEST_CASE("zch counts what each scheme does to a few ids", "[zch]") {
   TraceReader trace = trace_of(folder, {{10, 11}, {12, 12}, {10}});
   const ZchResult result = zch(trace, {.slots = {2}, .optimizer = OptimizerType::exact_sgd});
   // kv drops 10, and then 11. MCH has one slot, which 12 wins from 10. The hash map fills up.
-  CHECK(figures(result.results.at(0)) == std::vector<std::int64_t>{5, 0, 2, 1, 2, 2L * (16 + 16)});
+  CHECK(figures(result.results.at(0)) == std::vector<std::int64_t>{5, 0, 2, 1, 2, 2L * (16 + 32)});
   CHECK(figures(result.results.at(1)) == std::vector<std::int64_t>{5, 2, 1, 1, 1, 2L * (16 + 24)});
   CHECK(figures(result.results.at(2)) == std::vector<std::int64_t>{5, 2, 0, 0, 2, 2L * (16 + 8)});
   CHECK(figures(result.results.at(3)) == std::vector<std::int64_t>{5, 2, 0, 0, 2, 2L * 16});
-  CHECK(figures(result.results[0].history.at(1)) == std::vector<std::int64_t>{2, 0, 1, 0, 2, 64});
+  CHECK(figures(result.results[0].history.at(1)) == std::vector<std::int64_t>{2, 0, 1, 0, 2, 96});
   CHECK(result.warnings.empty());
+}
+
+std::vector<double> count_over_age(const RowUsage& rows) {
+  std::vector<double> scores;
+  for (std::size_t i = 0; i < rows.keys.size(); ++i)
+    scores.push_back(static_cast<double>(rows.counts[i]) /
+                     static_cast<double>(1 + rows.now - rows.last_seen[i]));
+  return scores;
 }
 
 TEST_CASE("zch's kv keeps and evicts as many rows as the module", "[zch]") {
   using enum EvictionRule;
   Eviction eviction =
-      GENERATE(Eviction{.rule = oldest}, Eviction{.rule = age, .ttl = 3},
-               Eviction{.rule = count, .min_count = 2, .count_decay = 0.8, .every_steps = 7});
+      GENERATE(Eviction{.rule = oldest}, Eviction{.rule = oldest, .keep_share = 0.6},
+               Eviction{.rule = age, .ttl = 3}, Eviction{.rule = age, .ttl = 3, .pause_steps = 1},
+               Eviction{.rule = age, .ttl = 1, .min_free_bytes = 1000, .free_check_steps = 2},
+               Eviction{.rule = count, .min_count = 2, .count_decay = 0.8, .every_steps = 7},
+               Eviction{.rule = feature_score,
+                        .count_decay = 0.9,
+                        .pause_steps = 2,
+                        .feature_scores = {0.15, 0.7}},
+               Eviction{.rule = score, .keep_share = 0.8, .score = count_over_age});
+  const double chance = GENERATE(1, 0.5);
   const Scratch folder;
-  generate_trace(
-      {.tables = 1, .rows = 3000, .pooling = 3, .batch_size = 40, .batches = 30, .zipf = 0.9},
-      folder / "t.h5");
+  generate_trace({.tables = 2,
+                  .rows = 3000,
+                  .dim = 1,
+                  .pooling = 2,
+                  .batch_size = 30,
+                  .batches = 30,
+                  .zipf = 0.9},
+                 folder / "two.h5");
+  const std::vector<TraceBatch> batches = read_all(folder / "two.h5", /*raw=*/true);
+  TraceWriter writer(folder / "t.h5",
+                     {.tables = {{"t", 3000, 1}}, .features = {{"a", 0}, {"b", 0}}});
+  for (const TraceBatch& batch : batches) writer.append(batch);
+  writer.finish();
   TraceReader trace(folder / "t.h5");
-  const ZchRun run = zch(trace, {.modules = {"kv"}, .slots = {300}, .kv = eviction}).results.at(0);
+  constexpr std::int64_t kHostBytes = 7000;
+  const ZchRun run =
+      zch(trace, {.modules = {"kv"},
+                  .slots = {300},
+                  .optimizer = OptimizerType::exact_sgd,
+                  .kv = eviction,
+                  .admit_chance = chance,
+                  .host_bytes = eviction.min_free_bytes ? std::optional(kHostBytes) : std::nullopt})
+          .results.at(0);
 
   const auto stream = stream_on("simd");
   eviction.max_rows = 300;
-  KeyValueEmbedding module(
-      *stream, {.tables = {{.name = "t", .dim = 1, .module = Module::kv}}, .eviction = eviction});
+  std::unique_ptr<KeyValueEmbedding> module;
+  module = std::make_unique<KeyValueEmbedding>(
+      *stream,
+      KeyValueOptions{.tables = {{.name = "t", .dim = 1, .module = Module::kv}},
+                      .feature_table_map = {0, 0},
+                      .eviction = eviction,
+                      .admit_chance = chance,
+                      .free_memory = [&] { return kHostBytes - module->counters().bytes; }});
   std::int64_t evicted = 0;
-  for (std::size_t b = 0; const TraceBatch& batch : read_all(folder / "t.h5", /*raw=*/true)) {
-    step_on(*stream, module, batch.sparse);
+  for (std::size_t b = 0; const TraceBatch& batch : batches) {
+    step_on(*stream, *module, batch.sparse);
     evicted += run.history.at(b).evictions;
-    CHECK(module.counters().rows == run.history[b++].live_ids);
-    CHECK(module.counters().evicted == evicted);
+    REQUIRE(module->counters().bytes == run.history[b++].bytes);
+    REQUIRE(module->counters().evicted == evicted);
   }
   CHECK(evicted > 0);
+  CHECK((run.refused > 0) == (chance < 1));
 }
 
 TEST_CASE("a map that is simulated in less memory counts as the whole one", "[zch]") {
@@ -114,14 +155,15 @@ TEST_CASE("zch routes as TorchRec does, and warns of what upstream would refuse"
 
 TEST_CASE("zch spreads a scheme over the ranks of any plan", "[zch]") {
   using Numbers = std::vector<std::int64_t>;
-  // A slot has 16 bytes of the map, and 4 for each column. One of the 6 ids is odd.
+  // A slot has 32 bytes of the map, and 4 for each column, rounded up to 8. One of the 6 ids is
+  // odd.
   const auto [table, lookups,
               bytes] = GENERATE(Catch::Generators::table<std::string, Numbers, Numbers>({
-      {"sharding = 'dp'", {2, 2, 1, 1}, {192, 192, 192, 192}},
-      {"sharding = 'twrw'\nranks = [2, 3]", {0, 0, 5, 1}, {0, 0, 160, 32}},
-      {"sharding = 'rw'\nrow_sizes = [1, 0, 0, 5]", {5, 0, 0, 1}, {160, 0, 0, 32}},
-      {"sharding = 'cw'\nranks = [1, 3]\ncolumn_sizes = [1, 3]", {0, 6, 0, 6}, {0, 120, 0, 168}},
-      {"sharding = 'grid'\nranks = [2, 3, 0, 1]", {5, 1, 5, 1}, {120, 24, 120, 24}},
+      {"sharding = 'dp'", {2, 2, 1, 1}, {288, 288, 288, 288}},
+      {"sharding = 'twrw'\nranks = [2, 3]", {0, 0, 5, 1}, {0, 0, 240, 48}},
+      {"sharding = 'rw'\nrow_sizes = [1, 0, 0, 5]", {5, 0, 0, 1}, {240, 0, 0, 48}},
+      {"sharding = 'cw'\nranks = [1, 3]\ncolumn_sizes = [1, 3]", {0, 6, 0, 6}, {0, 240, 0, 288}},
+      {"sharding = 'grid'\nranks = [2, 3, 0, 1]", {5, 1, 5, 1}, {200, 40, 200, 40}},
   }));
   const Scratch folder;
   TraceReader trace = trace_of(folder, {{0, 2, 4, 6}, {8, 9}});
@@ -194,7 +236,7 @@ TEST_CASE("a budget gives each scheme the most slots that fit", "[zch]") {
   CHECK(result["results"][0]["slots"] == 2 * (1000 / 44));
   CHECK(result["results"][3]["slots"] == 2 * (2000 / 20));
   CHECK(contains(read_file(folder / "r.html"), "Lost lookups by size"));
-  CHECK(contains(read_file(folder / "r.csv"), "modulo,200,,,,,total,2,0,0,0,2,4000,0,0"));
+  CHECK(contains(read_file(folder / "r.csv"), "modulo,200,,,,,total,2,0,0,0,2,4000,0,0,0"));
 }
 
 TEST_CASE("infer has one digest on 1, 2, 3 and 8 shards, and says what unseen ids read",
@@ -249,6 +291,9 @@ TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
       {"zch t.h5 --slots 9 --every-steps -3", "--every-steps: "},
       {"zch t.h5 --slots 9 --decay-exponent 2", "--decay-exponent: would change nothing"},
       {"zch t.h5 --slots 9 --clock timestamps", "has no timestamps"},
+      {"zch t.h5 --slots 9 --kv-eviction score", "a function of your own"},
+      {"zch t.h5 --slots 9 --min-free-bytes 1GiB", "--host-bytes: is missing"},
+      {"zch t.h5 --slots 9 --kv-eviction feature_score --feature-scores 1,2", "2 scores for 1"},
       {"infer t.h5", "needs a checkpoint and a trace"},
       {"infer t.h5 m.h5", "t.h5: is \"embsim-trace\", not a checkpoint"},
       {"infer m.h5 t.h5", "m.h5: has no table \"t\""},

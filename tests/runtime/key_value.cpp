@@ -34,16 +34,9 @@ KeyValueOptions options_for(const Course& course, Store store, std::int64_t sets
                           store,
                           sets};
   for (TableSpec& table : options.tables) table.module = Module::kv;
-  if (store == Store::rocksdb) options.folder = folder.path();
+  if (uses_ssd(store)) options.folder = folder.path();
+  if (store == Store::dram_ssd) options.dram_rows = 40;
   return options;
-}
-
-KeyValueOptions small(const Eviction& eviction = {}) {
-  return {.tables = {{.name = "t", .dim = 1, .module = Module::kv}},
-          .optimizer = {.learning_rate = 1},
-          .init_range = 0,
-          .buckets = 1,
-          .eviction = eviction};
 }
 
 std::vector<float> rows_of(Stream& stream, ConstAnyView array, const Keys& keys) {
@@ -89,18 +82,29 @@ TEST_CASE("so do keys in DRAM, behind a cache of one set or many", "[kv][threads
   check_against_dense(Store::dram, GENERATE(1, 50));
 }
 
-TEST_CASE("so do keys in RocksDB", "[kv]") {
-  if (has_rocksdb()) check_against_dense(Store::rocksdb, GENERATE(1, 50));
+TEST_CASE("so do keys in RocksDB, alone or below DRAM", "[kv]") {
+  if (has_rocksdb())
+    check_against_dense(GENERATE(Store::rocksdb, Store::dram_ssd), GENERATE(1, 50));
 }
 
-TEST_CASE("eviction does not depend on the store, the cache or a prefetch", "[kv]") {
+std::vector<double> odd_keys_first(const RowUsage& rows) {
+  std::vector<double> scores;
+  for (std::size_t i = 0; i < rows.keys.size(); ++i)
+    scores.push_back(static_cast<double>(rows.counts[i] - (rows.keys[i] & 1)));
+  return scores;
+}
+
+TEST_CASE("eviction and admission do not depend on the store, the cache or a prefetch", "[kv]") {
   using enum EvictionRule;
   const auto stream = stream_on(EACH_BACKEND());
-  const auto eviction =
-      GENERATE(Eviction{.rule = age, .ttl = 1, .every_steps = 2},
-               Eviction{.rule = count, .min_count = 2, .count_decay = 0.7, .max_rows = 90},
-               Eviction{.rule = l2_norm, .min_norm = 0.13F, .every_steps = 1},
-               Eviction{.rule = oldest, .max_bytes = 8000});
+  const auto eviction = GENERATE(
+      Eviction{.rule = age, .ttl = 1, .every_steps = 2},
+      Eviction{.rule = count, .min_count = 2, .count_decay = 0.7, .max_rows = 90, .pause_steps = 0},
+      Eviction{.rule = feature_score, .count_decay = 0.9, .max_rows = 90, .pause_steps = 1},
+      Eviction{.rule = score, .max_rows = 90, .keep_share = 0.7, .score = odd_keys_first},
+      Eviction{.rule = l2_norm, .min_norm = 0.13F, .every_steps = 1},
+      Eviction{.rule = oldest, .max_bytes = 8000});
+  const double admit_chance = GENERATE(1, 0.6);
   Course course = uniform_course(2);
   for (TableSpec& table : course.options.tables) table.dim = 20;
   for (JaggedBatch& batch : course.batches)
@@ -109,6 +113,7 @@ TEST_CASE("eviction does not depend on the store, the cache or a prefetch", "[kv
     const Scratch folder;
     KeyValueOptions options = options_for(course, store, sets, folder);
     options.eviction = eviction;
+    options.admit_chance = admit_chance;
     KeyValueEmbedding module(*stream, options);
     course.ahead = ahead;
     const std::vector<float> results = run_steps(*stream, module, course);
@@ -120,12 +125,14 @@ TEST_CASE("eviction does not depend on the store, the cache or a prefetch", "[kv
   const auto expected = train_in(Store::resident, 1, 0);
   CHECK((train_in(Store::dram, 1, 2) == expected));
   CHECK((train_in(Store::dram, 50, 1) == expected));
-  if (EMBSIM_HAS_ROCKSDB) CHECK((train_in(Store::rocksdb, 2, 1) == expected));
+  if (!EMBSIM_HAS_ROCKSDB) return;
+  CHECK((train_in(Store::rocksdb, 2, 1) == expected));
+  CHECK((train_in(Store::dram_ssd, 1, 1) == expected));
 }
 
 TEST_CASE("a row depends on its key, and not on when that came", "[kv]") {
   const auto stream = stream_on(EACH_BACKEND());
-  KeyValueOptions options = small();
+  KeyValueOptions options = small_key_value();
   options.init_range = 0.01F;
   KeyValueEmbedding first(*stream, options), second(*stream, options);
   const RawId far = (RawId{1} << 50) - 1;
@@ -135,47 +142,9 @@ TEST_CASE("a row depends on its key, and not on when that came", "[kv]") {
   CHECK((rows[0] != rows[1] && std::abs(rows[0]) <= 0.01F));
 }
 
-TEST_CASE("every lookup counts, and a row exactly at a threshold stays", "[kv]") {
-  using enum EvictionRule;
-  const auto [eviction, kept] = GENERATE(table<Eviction, Keys>({
-      {{.rule = count, .min_count = 3}, {7}},
-      {{.rule = count, .min_count = 1, .count_decay = 0.5}, {5, 7}},
-      {{.rule = age, .ttl = 10}, {5, 9}},
-      {{.rule = age_and_count, .ttl = 1, .min_count = 3}, {5, 7}},
-      {{.rule = l2_norm, .min_norm = 2}, {5, 7}},
-      {{.rule = oldest, .max_rows = 3}, {5, 7, 9}},
-  }));
-  const auto stream = stream_on(EACH_BACKEND());
-  std::int64_t now = 100;
-  KeyValueOptions options = small(eviction);
-  options.clock = [&] { return now; };
-  KeyValueEmbedding module(*stream, options);
-  step_on(*stream, module, bags_of({{7, 7}, {7}}));
-  now = 110;
-  step_on(*stream, module, bags_of({{9}}));
-  now = 120;
-  step_on(*stream, module, bags_of({{5, 5}}));
-  CHECK(module.table(*stream, 0) ==
-        KeyValueTable{{5, 7, 9}, {-2, -3, -1}, {}, {}, {120, 100, 110}, {2, 3, 1}});
-  CHECK(module.evict(*stream) == 3 - std::ssize(kept));
-  CHECK(module.table(*stream, 0).keys == kept);
-  CHECK(module.counters().rows == std::ssize(kept));
-}
-
-TEST_CASE("rounds run after steps, forward-only ones too, and an evicted key starts afresh",
-          "[kv]") {
-  const auto stream = stream_on(EACH_BACKEND());
-  KeyValueEmbedding module(*stream, small({.rule = EvictionRule::oldest, .max_rows = 2}));
-  step_on(*stream, module, bags_of({{1, 2}}));
-  look_up(*stream, module, bags_of({{3}}));
-  CHECK(module.counters().rows == 3);
-  CHECK_ERROR(module.evict(*stream), "call backward or release first");
-  CHECK(look_up(*stream, module, bags_of({{1}, {2}})) == std::vector{0.0F, -1.0F});
-}
-
 TEST_CASE("keys may be int32, and lie in the backend's memory", "[kv]") {
   const auto stream = stream_on(EACH_BACKEND());
-  KeyValueOptions options = small();
+  KeyValueOptions options = small_key_value();
   options.store = GENERATE(Store::resident, Store::dram);
   KeyValueEmbedding module(*stream, options);
   const auto narrow = upload<std::int32_t>(*stream, {-1, 4});
@@ -191,7 +160,7 @@ TEST_CASE("keys may be int32, and lie in the backend's memory", "[kv]") {
 
 TEST_CASE("bad offsets in the backend's memory are reported, and add no row", "[kv]") {
   const auto stream = stream_on(EACH_BACKEND());
-  KeyValueOptions options = small();
+  KeyValueOptions options = small_key_value();
   options.store = GENERATE(Store::resident, Store::dram);
   options.tables.push_back({.name = "u", .dim = 1, .module = Module::kv});
   KeyValueEmbedding module(*stream, options);
@@ -216,7 +185,7 @@ TEST_CASE("bad offsets in the backend's memory are reported, and add no row", "[
 TEST_CASE("a batch may wait while many others push its rows out of the cache", "[kv]") {
   const auto stream = stream_on(EACH_BACKEND());
   const auto ahead = stream_on(std::string(stream->backend().name()));
-  KeyValueOptions options = small();
+  KeyValueOptions options = small_key_value();
   std::tie(options.store, options.cache_sets) = std::pair(Store::dram, 1);
   KeyValueEmbedding module(*stream, options);
   step_on(*stream, module, bags_of({{0}}));
@@ -238,7 +207,7 @@ TEST_CASE("a batch may wait while many others push its rows out of the cache", "
 
 TEST_CASE("misses take lines in the order of their tables, whatever the features' order", "[kv]") {
   const auto stream = stream_on(EACH_BACKEND());
-  KeyValueOptions options = small();
+  KeyValueOptions options = small_key_value();
   std::tie(options.store, options.cache_sets) = std::pair(Store::dram, 1);
   options.tables.push_back({.name = "u", .dim = 1, .module = Module::kv});
   options.feature_table_map = {1, 0};
@@ -258,7 +227,7 @@ TEST_CASE("misses take lines in the order of their tables, whatever the features
 TEST_CASE("a key-value module refuses by name what it does not offer, and loses nothing", "[kv]") {
   const auto stream = stream_on("simd");
   const auto with = [&](const std::function<void(KeyValueOptions&)>& change) {
-    KeyValueOptions options = small();
+    KeyValueOptions options = small_key_value();
     change(options);
     return KeyValueEmbedding(*stream, options);
   };

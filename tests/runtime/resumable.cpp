@@ -6,17 +6,18 @@
 
 #include "reference/simd/operators.h"
 
-// A program for tests to kill. It trains on RocksDB from FOLDER/model.h5, if that exists, and
-// prints the table's bytes and its own.
+// A program for tests to kill. It trains on RocksDB, below DRAM if that has rows, from
+// FOLDER/model.h5, if that exists, and prints the table's bytes and its own.
 //
-//   embsim-resumable FOLDER KEYS DIM MEMORY_BYTES SAVE_EVERY LAST_STEP
+//   embsim-resumable FOLDER KEYS DIM MEMORY_BYTES SAVE_EVERY LAST_STEP DRAM_ROWS
 
 int main(int argc, char** argv) try {
   using namespace embsim;
   const std::vector<std::string> words(argv + 1, argv + argc);
   const test::ResumableRun run{std::stoll(words.at(1)), std::stoi(words.at(2))};
   KeyValueOptions options = run.options();
-  options.store = Store::rocksdb;
+  options.dram_rows = std::stoll(words.at(6));
+  options.store = options.dram_rows > 0 ? Store::dram_ssd : Store::rocksdb;
   options.folder = words.at(0);
   options.memory_bytes = std::stoll(words.at(3));
 

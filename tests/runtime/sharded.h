@@ -85,4 +85,13 @@ class TableInParts {
       parts_;
 };
 
+/// One key-value table whose rows have one column, start at 0, and fall by 1 for each lookup.
+inline KeyValueOptions small_key_value(const Eviction& eviction = {}) {
+  return {.tables = {{.name = "t", .dim = 1, .module = Module::kv}},
+          .optimizer = {.learning_rate = 1},
+          .init_range = 0,
+          .buckets = 1,
+          .eviction = eviction};
+}
+
 }  // namespace embsim::test

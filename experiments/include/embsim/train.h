@@ -36,6 +36,8 @@ struct TrainOptions {
     std::optional<double> load_factor{};
     std::optional<Store> store{};  ///< Where a `kv` table keeps its rows.
     bool modulo = false;           ///< Dense tables take the raw ids modulo their rows.
+    /// Each shard's rows in the host's memory, for the store `dram_ssd`, which this implies.
+    std::optional<std::int64_t> dram_rows{};
   };
 
   Tables tables{};
@@ -115,6 +117,7 @@ struct TrainResult {
   std::vector<std::string> notes{};
   std::vector<Timeline> timelines{};  ///< Rank 0 has every rank's timeline.
   std::optional<Quality> holdout{};
+  std::vector<TierCounts> tiers{};  ///< What this run did in the tiers of its `kv` tables.
 };
 Fields fields_of(const TrainResult& result);
 

@@ -12,6 +12,7 @@
 #include "embsim/optimizer.h"
 #include "embsim/quality.h"
 #include "embsim/sharding.h"
+#include "embsim/tiers.h"
 #include "embsim/trace.h"
 #include "embsim/zch_counts.h"
 
@@ -33,7 +34,9 @@ struct ZchOptions {
 
   MchOptions mch{};
   HashOptions hash{};
-  Eviction kv{.rule = EvictionRule::oldest};  ///< Set no limit here: the slots are the limit.
+  /// Set no limit here: the slots are the limit. `feature_scores` are those of the trace's
+  /// features.
+  Eviction kv{.rule = EvictionRule::oldest};
   /// Whether a batch's time is the latest timestamp so far, and not its number from 1.
   bool by_timestamps = false;
 
@@ -48,6 +51,14 @@ struct ZchOptions {
   std::optional<double> holdout{};  ///< The default is 0.2.
   std::optional<float> label_threshold{};
   std::optional<float> learning_rate{};
+
+  // The options below are for `kv`.
+  double admit_chance = 1;  ///< As in `KeyValueOptions`.
+  /// For `min_free_bytes`: each host's free memory before the tables take any.
+  std::optional<std::int64_t> host_bytes{};
+  /// Puts the rows on an SSD, below DRAM of so many rows for each table, over all ranks.
+  std::optional<std::int64_t> dram_rows{};
+  std::optional<std::int64_t> cache_rows{};  ///< The same for HBM; by default a fifth of those.
 };
 Fields fields_of(ZchOptions& options);
 
@@ -75,6 +86,7 @@ struct ZchRun : ZchCounts {
   std::vector<ZchCounts> ranks{};
   std::vector<ZchPeriod> history{};  ///< Up to 100 runs of batches.
   std::optional<Quality> holdout{};  ///< The trained model's quality, under `train`.
+  std::vector<TierCounts> tiers{};   ///< For `kv` with `dram_rows`.
 };
 
 struct ZchResult {

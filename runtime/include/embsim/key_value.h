@@ -11,6 +11,7 @@
 #include "embsim/optimizer.h"
 #include "embsim/sharding.h"
 #include "embsim/table.h"
+#include "embsim/tiers.h"
 
 namespace embsim {
 
@@ -45,6 +46,13 @@ struct KeyValueOptions {
   /// then those of the only table of a module with that seed, whichever other tables this module
   /// has.
   std::vector<std::uint64_t> table_seeds{};
+
+  std::int64_t dram_rows = 0;  ///< The rows that the store `dram_ssd` keeps in the host's memory.
+  /// The chance that a key without a row gets one, in each batch that has the key. Until then it
+  /// reads zeros, so keys that are seldom seen take no memory.
+  double admit_chance = 1;
+  /// Gives the bytes that `Eviction::min_free_bytes` is held against. By default the system says.
+  std::function<std::int64_t()> free_memory{};
 };
 Fields fields_of(KeyValueOptions& options);
 
@@ -55,19 +63,20 @@ struct KeyValueTable {
   std::vector<float> momentum1;
   std::vector<float> momentum2;
   std::vector<std::int64_t> last_seen;
-  std::vector<std::int64_t> counts;
+  std::vector<std::int64_t> counts;  ///< Lookups; or under `feature_score`, scores in thousandths.
 
   bool operator==(const KeyValueTable&) const = default;
 };
 
 struct KeyValueCounters {
   std::int64_t rows = 0;
-  /// The size of the rows, each with its state and 32 bytes for its key and usage.
+  /// The DRAM that FBGEMM would count for the rows: each with its state, and about 32 bytes more.
   std::int64_t bytes = 0;
   std::int64_t evicted = 0;
   std::int64_t distinct_lookups = 0;  ///< The cache's lookups, with each key counted once a batch.
   std::int64_t distinct_misses = 0;
-  std::int64_t scratch_rows = 0;  ///< The distinct misses that found no line in the cache.
+  std::int64_t scratch_rows = 0;    ///< The distinct misses that found no line in the cache.
+  std::vector<TierCounts> tiers{};  ///< The cache and the tiers below it; none for resident rows.
 };
 Fields fields_of(const KeyValueCounters& counters);
 

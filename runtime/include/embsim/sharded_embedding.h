@@ -10,6 +10,7 @@
 #include "embsim/communicator.h"
 #include "embsim/fields.h"
 #include "embsim/key_value.h"
+#include "embsim/tiers.h"
 
 namespace embsim {
 
@@ -24,7 +25,12 @@ struct TableOptions {
   /// owns whole buckets.
   CollisionOptions collision{.buckets = 64, .input_hash_size = 0};
   Store store = Store::dram;
-  Eviction eviction{};  ///< When a `kv` table evicts. Its limits hold for each shard.
+  /// When a `kv` table evicts. Its limits hold for each shard, and its `feature_scores` are those
+  /// of this table's features.
+  Eviction eviction{};
+  std::int64_t dram_rows =
+      0;                    ///< For the store `dram_ssd`: each shard's rows in the host's memory.
+  double admit_chance = 1;  ///< As in `KeyValueOptions`.
 };
 Fields fields_of(TableOptions& options);
 
@@ -65,6 +71,8 @@ class ShardedEmbedding final : public EmbeddingModule {
   std::string weights_digest(Stream& stream);
   /// The bytes that the collectives have moved so far, over all ranks.
   CollectiveBytes collective_bytes();
+  /// What the tiers of the key-value tables have counted so far, over all ranks.
+  std::vector<TierCounts> tiers();
 
   struct State;
   /// This rank's shards, for embsim's own train pipeline.

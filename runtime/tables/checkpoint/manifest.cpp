@@ -11,8 +11,9 @@ namespace embsim::checkpoint {
 namespace {
 
 const char* name_of(Array array) {
-  constexpr std::array kArrayNames{"weight",   "momentum1", "momentum2", "weight_id",
-                                   "metadata", "bucket",    "history",   "history_bucket"};
+  constexpr std::array kArrayNames{"weight",    "momentum1",      "momentum2",
+                                   "weight_id", "metadata",       "bucket",
+                                   "history",   "history_bucket", "paused_until"};
   return kArrayNames[static_cast<std::size_t>(array)];
 }
 
@@ -29,7 +30,8 @@ Fields entry_fields(SavedTable& table) {
           Field("input_hash_size", table.input_hash_size, "").within(0),
           Field("map_step", table.map_step, "").within(0),
           Field("max_probe", table.max_probe, "").within(0),
-          {"disable_fallback", table.disable_fallback, ""}};
+          {"disable_fallback", table.disable_fallback, ""},
+          Field("pauses", table.pauses, "").when(table.pauses)};
 }
 
 Entry entry_from(const Value& given) {
@@ -72,7 +74,8 @@ std::map<Array, hdf5::RowType> SavedTable::arrays() const {
       {Array::metadata, {DType::int64, 2 * keyed}},
       {Array::bucket, {DType::int64, spec.module == Module::kv ? 1 : 0}},
       {Array::history, {DType::int64, history}},
-      {Array::history_bucket, {DType::int64, history}}};
+      {Array::history_bucket, {DType::int64, history}},
+      {Array::paused_until, {DType::int64, pauses ? 1 : 0}}};
   std::erase_if(all, [](const auto& array) { return array.second.width == 0; });
   return all;
 }

@@ -16,7 +16,7 @@
 namespace embsim::checkpoint {
 
 inline constexpr const char* kName = "embsim-checkpoint";
-inline constexpr std::int64_t kVersion = 1;
+inline constexpr std::int64_t kVersion = 2;
 inline constexpr const char* kDamagedHint =
     "the file is damaged: use an earlier checkpoint, or another copy";
 
@@ -28,7 +28,8 @@ enum class Array : std::uint8_t {
   metadata,
   bucket,
   history,
-  history_bucket
+  history_bucket,
+  paused_until
 };
 
 /// What a checkpoint says of a table. All parts of the table must agree on this.
@@ -52,6 +53,7 @@ struct SavedTable {
   std::int64_t map_step = 0;  ///< The batches that the table's map has learnt from.
   int max_probe = HashOptions().max_probe;
   bool disable_fallback = false;
+  bool pauses = false;  ///< Whether a key-value table pauses between rounds of eviction.
 };
 
 /// The size and checksum of an array's bytes.

@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include <cmath>
+#include <functional>
 #include <queue>
 #include <tuple>
 
@@ -29,17 +30,43 @@ double norm_of(Record record, const RecordLayout& layout) {
   return std::sqrt(squares);
 }
 
+/// Calls `judge(record)` for each record in the store. Some time later it calls `act(tag, what
+/// judge returned, whether the record is a stale copy)`.
+template <class Judge, class Act>
+void scan_store(Stream& stream, const CacheAndStore& rows, const Judge& judge, const Act& act) {
+  const std::int64_t lines = rows.directory.config().sets * kCacheWays;
+  absl::flat_hash_set<std::pair<int, RawId>> in_pad;
+  for (const TableKey& tag : to_host(stream, rows.pool.tags().subview(lines, rows.pad_rows)))
+    if (tag.valid != 0) in_pad.emplace(tag.table, tag.key);
+
+  std::vector<TableKey> tags;
+  std::vector<std::invoke_result_t<Judge, Record>> verdicts;
+  const auto resolve = [&] {
+    const std::vector<bool> has_line = rows.directory.contains(stream, tags);
+    for (std::size_t i = 0; i < tags.size(); ++i)
+      act(tags[i], verdicts[i],
+          has_line[i] || in_pad.contains(std::pair(tags[i].table, tags[i].key)));
+    tags.clear();
+    verdicts.clear();
+  };
+  for (int t = 0; t < std::ssize(rows.config.tables); ++t) {
+    rows.store.idle().scan(t, /*ordered=*/false, [&](Record record) {
+      verdicts.push_back(judge(record));
+      tags.push_back(record.tag());
+      if (tags.size() == kKeysAtOnce) resolve();
+    });
+  }
+  resolve();
+}
+
 class Round {
  public:
   Round(Stream& stream, const CacheAndStore& rows, const EvictionRound& round)
       : stream_(stream), rows_(rows), round_(round) {}
 
   std::int64_t run() {
-    for (const TableKey& tag : to_host(stream_, rows_.pool.tags().subview(lines_, rows_.pad_rows)))
-      if (tag.valid != 0) in_pad_.emplace(tag.table, tag.key);
-    for (int t = 0; t < std::ssize(rows_.config.tables); ++t)
-      rows_.store.idle().scan(t, /*ordered=*/false, [this](Record record) { judge(record); });
-    resolve();
+    scan_store(stream_, rows_, std::bind_front(&Round::judge, this),
+               std::bind_front(&Round::act, this));
     if (round_.kind == EvictionRound::oldest) {
       evict_oldest();
     } else {
@@ -56,7 +83,7 @@ class Round {
     bool goes;
   };
 
-  void judge(Record record) {
+  Verdict judge(Record record) {
     Usage usage = record.usage();
     const bool goes = round_.kind == EvictionRound::small
                           ? norm_of(record, rows_.config.layout) < round_.min_norm
@@ -65,29 +92,18 @@ class Round {
       record.set(usage);
       change(record);
     }
-    judged_.push_back(record.tag());
-    verdicts_.push_back({usage.last_seen, goes});
-    if (judged_.size() == kKeysAtOnce) resolve();
+    return {usage.last_seen, goes};
   }
 
-  /// Learns which of the judged rows are stale copies, and acts on the others' verdicts.
-  void resolve() {
-    const std::vector<bool> has_line = rows_.directory.contains(stream_, judged_);
-    for (std::size_t i = 0; i < judged_.size(); ++i) {
-      const auto [key, table, valid] = judged_[i];
-      if (has_line[i] || in_pad_.contains(std::pair(table, key))) {
-        erase(table, key);
-      } else if (verdicts_[i].goes) {
-        erase(table, key);
-        ++evicted_;
-      } else if (round_.kind == EvictionRound::oldest) {
-        const Seniority row{verdicts_[i].last_seen, table, key};
-        if (std::ssize(oldest_) == round_.excess && row < oldest_.top()) oldest_.pop();
-        if (std::ssize(oldest_) < round_.excess) oldest_.push(row);
-      }
+  void act(const TableKey& tag, Verdict verdict, bool is_stale) {
+    if (is_stale || verdict.goes) {
+      erase(tag.table, tag.key);
+      evicted_ += is_stale ? 0 : 1;
+    } else if (round_.kind == EvictionRound::oldest) {
+      const Seniority row{verdict.last_seen, tag.table, tag.key};
+      if (std::ssize(oldest_) == round_.excess && row < oldest_.top()) oldest_.pop();
+      if (std::ssize(oldest_) < round_.excess) oldest_.push(row);
     }
-    judged_.clear();
-    verdicts_.clear();
   }
 
   void evict_oldest() {
@@ -139,11 +155,7 @@ class Round {
   Stream& stream_;
   const CacheAndStore& rows_;
   const EvictionRound& round_;
-  std::int64_t lines_ = rows_.directory.config().sets * kCacheWays;
-  std::int64_t slots_ = lines_ + rows_.pad_rows;
-  absl::flat_hash_set<std::pair<int, RawId>> in_pad_;
-  std::vector<TableKey> judged_;
-  std::vector<Verdict> verdicts_;
+  std::int64_t slots_ = rows_.directory.config().sets * kCacheWays + rows_.pad_rows;
   std::priority_queue<Seniority> oldest_;  ///< As many of the store's oldest rows as could go.
   Records changes_{rows_.config.layout};
   Records erasure_{rows_.config.layout, 1};
@@ -151,6 +163,15 @@ class Round {
 };
 
 }  // namespace
+
+void scan_stored_headers(Stream& stream, const CacheAndStore& rows,
+                         const KeyedRows::VisitHeader& visit) {
+  scan_store(
+      stream, rows, [](Record record) { return record.usage(); },
+      [&](const TableKey& tag, const Usage& usage, bool is_stale) {
+        if (!is_stale) visit(tag, usage);
+      });
+}
 
 std::int64_t evict_cached_rows(Stream& stream, const CacheAndStore& rows,
                                const EvictionRound& round) {

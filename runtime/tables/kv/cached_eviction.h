@@ -18,6 +18,10 @@ struct CacheAndStore {
   std::int64_t pad_rows;
 };
 
+/// Visits the header of each row that is only in the store.
+void scan_stored_headers(Stream& stream, const CacheAndStore& rows,
+                         const KeyedRows::VisitHeader& visit);
+
 /// Runs a round of eviction, and returns how many rows it removed. No row leaves the backend's
 /// memory, and the host never holds all of the store's.
 std::int64_t evict_cached_rows(Stream& stream, const CacheAndStore& rows,

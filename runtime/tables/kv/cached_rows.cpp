@@ -28,6 +28,7 @@ constexpr std::int64_t kLinesForEachPadRow = 16;
 struct TurnCounts {
   MissCounts missed;
   std::int64_t created = 0;
+  std::int64_t unknown = 0;  ///< The misses that had no row, if those are not the rows created.
 };
 
 /// Records in pinned memory, on their way from the store to the pool or back.
@@ -35,6 +36,7 @@ struct Transfer {
   explicit Transfer(const Backend& backend)
       : memory(backend, 0, Residence::host),
         counts(backend, 1, Residence::host),
+        missed(backend, 0, Residence::host),
         ordinals(backend) {}
 
   View<std::byte> records() const { return memory.view().subview(0, bytes); }
@@ -46,6 +48,8 @@ struct Transfer {
   Buffer<std::byte> memory;  ///< Never shrinks, so its size is what it can hold.
   std::int64_t bytes = 0;
   Buffer<TurnCounts> counts;  ///< For a departure, the counts of the turn that caused it.
+  Buffer<TableKey> missed;    ///< That turn's misses, if the store follows them, and then any keys.
+  bool admitted_all = true;   ///< Whether that turn gave a row to each key that had none.
   Buffer<Slot> ordinals;      ///< Scratch: where each record's key is among a batch's.
   StoreQueue::Done job;
 };
@@ -69,7 +73,8 @@ struct Waiting {
     tags.resize(batch.size());
     // Until its wait, the host takes all of `tags` for keys, so the unused ones must not be valid.
     if (stream.backend().memory() != Memory::host) stream.fill(tags.view(), 0);
-    index->find_or_insert(stream, batch, ordinals.resize(batch.size()),
+    index->find_or_insert(stream, {batch.bags, batch.feature_table_map, batch.increments},
+                          ordinals.resize(batch.size()),
                           {tags.data(), lookups.resize(batch.size()).data()}, /*now=*/0);
   }
 
@@ -98,12 +103,22 @@ class CachedRowsByKey final : public KeyedRows {
     stream.fill(turn_counts_.view(), 0);
   }
 
-  std::int64_t size() const override { return size_ + unsettled_counts().created; }
+  std::int64_t size() const override {
+    await_turns();
+    std::int64_t rows = size_;
+    for (const auto& departure : unsettled_) rows += departure->counts.data()->created;
+    return rows;
+  }
   std::int64_t most_rows() const override { return size_ + most_unsettled_rows_; }
 
-  KeyCacheCounters cache_counters() const override {
-    const MissCounts more = unsettled_counts().missed;
-    return {counters_.lookups, counters_.misses + more.misses, counters_.unplaced + more.unplaced};
+  KeyCacheCounters cache_counters() override {
+    await_turns();
+    settle();
+    TierEvents tiers = store_.idle().events();
+    tiers.lookups = counters_.tiers.lookups;
+    tiers.misses = counters_.tiers.misses;
+    tiers.new_rows = counters_.tiers.new_rows;
+    return {tiers, counters_.unplaced};
   }
 
   Ticket prefetch(Stream& stream, const KeyBatch& batch) override {
@@ -125,7 +140,7 @@ class CachedRowsByKey final : public KeyedRows {
     is_flushed_ = false;
     const View<const KeyPlace> places = directory_.admit(stream, next.keys(), next.table_bits);
     try {
-      swap_rows(stream, next, places, slots, now);
+      swap_rows(stream, next, places, slots, batch.admission, now);
     } catch (...) {
       directory_.follow(stream, line_tags());  // Some rows did not reach their lines.
       throw;
@@ -142,7 +157,7 @@ class CachedRowsByKey final : public KeyedRows {
     wanted->arrivals.front()->job.get();
     reserve_pad(stream, wanted->most_misses);
     load_arrivals(stream, *wanted);
-    use_rows(stream, *wanted, places, slots, /*is_training=*/false, kUncounted);
+    use_rows(stream, *wanted, places, slots, {.chance = 0}, kUncounted);
     end_turn(stream);
   }
 
@@ -159,6 +174,26 @@ class CachedRowsByKey final : public KeyedRows {
     size_ -= evicted;
     for (Waiting* batch : still_waiting()) request_rows(stream, *batch);
     return evicted;
+  }
+
+  std::int64_t scan_outside_pool(Stream& stream, const VisitHeader& visit) override {
+    catch_up(stream);
+    scan_stored_headers(stream, {config_, store_, directory_, pool_, pad_rows_}, visit);
+    return lines_ + pad_rows_;
+  }
+
+  void erase(Stream& stream, std::span<const TableKey> keys,
+             View<const std::uint8_t> goes) override {
+    directory_.drop(stream, goes, pool_.headers().tags);
+    for (const View<const TableKey> some : chunks_of<const TableKey>(
+             {keys.data(), std::ssize(keys)}, Records::chunk(config_.layout))) {
+      Records erasures(config_.layout, some.size());
+      for (std::int64_t i = 0; i < some.size(); ++i)
+        erasures[i].set(TableKey{some[i].key, some[i].table, 0});
+      store_.write(erasures.bytes()).get();
+    }
+    size_ -= std::ssize(keys);
+    for (Waiting* batch : still_waiting()) request_rows(stream, *batch);
   }
 
   void insert(Stream& /*stream*/, Records& records) override {
@@ -239,15 +274,24 @@ class CachedRowsByKey final : public KeyedRows {
 
   /// Sends away the rows that the batch displaces, and brings its own into the pool.
   void swap_rows(Stream& stream, Waiting& batch, View<const KeyPlace> places, View<Slot> slots,
-                 std::int64_t now) {
+                 KeyAdmission admission, std::int64_t now) {
     const View<const TableKey> keys = batch.keys();
     TurnCounts* const counts = turn_counts_.data();
     stream.fill(turn_counts_.view(), 0);
     stream.fill(victims_.resize(slots.size()).subview(0, batch.most_misses), 0xff);
-    list_misses(stream, {keys, places.data(), lines_, fills_.resize(keys.size()).data(),
-                         &counts->missed, nullptr, victims_.data()});
+    turn_misses_.resize(store_.follows_misses() ? slots.size() : 0);
+    list_misses(stream,
+                {keys, places.data(), lines_, fills_.resize(keys.size()).data(), &counts->missed,
+                 store_.follows_misses() ? turn_misses_.data() : nullptr, victims_.data()});
     const MissCounts most = bound_on_misses(stream, batch);
     const std::shared_ptr<Transfer> departure = make_transfer(pad_rows_ + most.misses);
+    departure->admitted_all = admission.chance >= 1;
+    if (store_.follows_misses()) {
+      if (departure->missed.size() < most.misses)
+        departure->missed.resize(most.misses + most.misses / 4);
+      stream.copy(turn_misses_.view().subview(0, most.misses),
+                  departure->missed.view().subview(0, most.misses));
+    }
     const View<std::byte> from_pad = departure->records().subview(0, bytes_of(pad_rows_));
     pool_.move(stream, {from_pad, RecordMoves::gather, nullptr, nullptr, lines_});
     pool_.move(stream, {departure->records().subview(from_pad.size(), bytes_of(most.misses)),
@@ -258,11 +302,12 @@ class CachedRowsByKey final : public KeyedRows {
     load_arrivals(stream, batch);
     load(stream, batch, *departure, from_pad);
     hand_over(departure);
-    use_rows(stream, batch, places, slots, /*is_training=*/true, now);
+    use_rows(stream, batch, places, slots, admission, now);
     pool_.start(stream, fills_.view());
     stream.copy(turn_counts_.view(), departure->counts.view());
-    counters_.lookups += keys.size();
-    most_unsettled_rows_ += most.misses;
+    counters_.tiers.lookups += keys.size();
+    // A key that was refused before still has its line, so it may get a row without a miss.
+    most_unsettled_rows_ += departure->admitted_all ? most.misses : keys.size();
   }
 
   /// Only a CPU knows the present turn's counts by now. For a GPU, any of the misses may have no
@@ -302,12 +347,13 @@ class CachedRowsByKey final : public KeyedRows {
   }
 
   void use_rows(Stream& stream, const Waiting& batch, View<const KeyPlace> places, View<Slot> slots,
-                bool is_training, std::int64_t now) {
+                KeyAdmission admission, std::int64_t now) {
+    TurnCounts* const counts = turn_counts_.data();
     implementation(stream, &OperatorTable::use_cached_rows, "use_cached_rows")(
         stream, {batch.keys(), batch.lookups.data(), places.data(), fills_.data(),
                  key_slots_.resize(slots.size()).data(), batch.ordinals.view(), slots.data(),
-                 pool_.headers(), is_training, now,
-                 View(&turn_counts_.data()->created, 1, backend_.memory())});
+                 pool_.headers(), admission, now, View(&counts->created, 1, backend_.memory()),
+                 View(&counts->unknown, admission.chance < 1 ? 1 : 0, backend_.memory())});
   }
 
   /// Gives a departure to the waiting batches, and queues it for the store. There is no dirty bit,
@@ -346,27 +392,23 @@ class CachedRowsByKey final : public KeyedRows {
   /// Takes the counts of the turns so far, which must have run, and starts to store their rows.
   void settle() {
     for (const std::shared_ptr<Transfer>& departure : std::exchange(unsettled_, {})) {
-      const auto [missed, created] = *departure->counts.data();
-      counters_.misses += missed.misses;
+      const auto [missed, created, unknown] = *departure->counts.data();
+      counters_.tiers.misses += missed.misses;
+      counters_.tiers.new_rows += departure->admitted_all ? created : unknown;
       counters_.unplaced += missed.unplaced;
       size_ += created;
       pad_rows_ = missed.unplaced;
-      if (departure->bytes > 0) departure->job = store_.write_valid(departure->on_host());
+      if (departure->bytes == 0) continue;
+      const auto keys = static_cast<std::size_t>(store_.follows_misses() ? missed.misses : 0);
+      departure->job = store_.take_turn(departure->on_host(), {departure->missed.data(), keys});
     }
     most_unsettled_rows_ = 0;
     being_loaded_.clear();
   }
 
-  /// Waits for the turns that have not been settled, and sums their counts.
-  TurnCounts unsettled_counts() const {
-    TurnCounts sum;
+  /// Waits for the turns that have not been settled.
+  void await_turns() const {
     if (!unsettled_.empty() && last_turn_) last_turn_->wait();
-    for (const std::shared_ptr<Transfer>& departure : unsettled_) {
-      const auto [missed, created] = *departure->counts.data();
-      sum = {{sum.missed.misses + missed.misses, sum.missed.unplaced + missed.unplaced},
-             sum.created + created};
-    }
-    return sum;
   }
 
   /// Waits for all turns, and settles them.
@@ -414,6 +456,7 @@ class CachedRowsByKey final : public KeyedRows {
   // Prefetches and turns never overlap, so they share this scratch. It is sized for all of a
   // batch's lookups, so that it does not have to grow with the misses.
   Buffer<Slot> fills_{backend_}, victims_{backend_}, key_slots_{backend_};
+  Buffer<TableKey> turn_misses_{backend_};
   Buffer<TurnCounts> turn_counts_{backend_, 1};
   Buffer<MissCounts> missed_{backend_, 1, Residence::host};
   Buffer<TableKey> missed_keys_{backend_, 0, Residence::host};

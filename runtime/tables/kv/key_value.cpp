@@ -2,9 +2,11 @@
 
 #include <cmath>
 
+#include "core/base/memory.h"
 #include "core/ops/preconditions.h"
 #include "runtime/tables/checkpoint/local_tables.h"
 #include "runtime/tables/kv/eviction.h"
+#include "runtime/tables/kv/eviction_rounds.h"
 #include "runtime/tables/kv/keyed_bags.h"
 #include "runtime/tables/tbe/embedding_options.h"
 
@@ -33,14 +35,31 @@ KeyValueOptions with_defaults(KeyValueOptions options) {
       (first.dtype == DType::fp16 && options.init_range > kLargestHalf))
     throw Error("init_range", fmt::format("is {}", options.init_range),
                 "give from 0 to the most that the tables' type holds");
-  if (options.folder.empty() == (options.store == Store::rocksdb))
+  if (options.folder.empty() == uses_ssd(options.store))
     throw Error("folder",
-                options.folder.empty() ? "is not given" : "is given, but the store is not rocksdb",
-                "RocksDB needs one, and no other store does");
+                options.folder.empty() ? "is not given" : "is given, but the store is not on disk",
+                "rocksdb and dram_ssd need one, and no other store does");
+  if (options.store == Store::dram_ssd ? options.dram_rows <= 0 : options.dram_rows != 0)
+    throw Error("dram_rows", fmt::format("is {}", options.dram_rows),
+                "the store dram_ssd needs it above 0, and no other store takes it");
+  if (!(options.admit_chance > 0 && options.admit_chance <= 1))
+    throw Error("admit_chance", fmt::format("is {}", options.admit_chance),
+                "give above 0, and at most 1");
   if (options.memory_bytes < 1 << 20)
     throw Error("memory_bytes", fmt::format("is {}", options.memory_bytes), "give at least 1 MiB");
   options.feature_table_map = spelt_out(std::move(options.feature_table_map), options.tables);
+  require_feature_scores(options.eviction, std::ssize(options.feature_table_map));
   return options;
+}
+
+std::unique_ptr<RowStore> make_store(const KeyedRowsConfig& config,
+                                     const KeyValueOptions& options) {
+  if (options.store == Store::dram) return make_dram_store(config);
+  auto ssd =
+      make_rocksdb_store(config, options.folder / fmt::format("embsim-rows-{}", options.part.index),
+                         options.memory_bytes);
+  if (options.store == Store::rocksdb) return ssd;
+  return make_dram_ssd_store(config.layout, options.dram_rows, std::move(ssd));
 }
 
 std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& options) {
@@ -50,20 +69,14 @@ std::unique_ptr<KeyedRows> make_rows(Stream& stream, const KeyValueOptions& opti
                          {{}, options.init_range, options.first_column, options.table_seeds}};
   for (int t = 0; t < std::ssize(options.tables); ++t)
     config.fresh.seeds.push_back(weights_seed(options, t, t));
-  if (most_rows(options.eviction, config.layout.bytes()) == 0) {
+  if (most_rows(options.eviction, config.layout.bytes_in_dram()) == 0) {
     throw Error("eviction.max_bytes", fmt::format("is {}", options.eviction.max_bytes),
-                fmt::format("one row takes {}", config.layout.bytes()));
+                fmt::format("one row takes {}", config.layout.bytes_in_dram()));
   }
   for (const TableSpec& table : options.tables)
     config.tables.push_back(Buckets::over(table.rows, options.buckets));
   if (options.store == Store::resident) return make_resident_rows(stream, config);
-  return make_cached_rows(
-      stream, config, options.cache_sets,
-      options.store == Store::dram
-          ? make_dram_store(config)
-          : make_rocksdb_store(config,
-                               options.folder / fmt::format("embsim-rows-{}", options.part.index),
-                               options.memory_bytes));
+  return make_cached_rows(stream, config, options.cache_sets, make_store(config, options));
 }
 
 void append_floats(Record record, int at, int count, std::vector<float>& values) {
@@ -90,9 +103,11 @@ struct KeyValueTables final : LocalTables {
       : LocalTables(stream.backend(), options, options.tables),
         eviction(options.eviction),
         clock(options.clock),
-        is_resident(options.store == Store::resident),
+        free_bytes(options.free_memory),
+        store(options.store),
+        admit_chance(options.admit_chance),
         bags(backend, make_rows(stream, options), options.feature_table_map, specs.front().pooling,
-             part) {}
+             part, increments_of(eviction, options.feature_table_map.size())) {}
 
   std::shared_ptr<ModuleBatch> make_batch() override;
 
@@ -107,6 +122,7 @@ struct KeyValueTables final : LocalTables {
   void describe_keys(int table, checkpoint::SavedTable& saved) const override {
     saved.buckets = rows.config().tables[table].count;
     saved.input_hash_size = specs[table].rows;
+    saved.pauses = timer.pauses();
   }
 
   // Neither this nor a load holds more than a chunk of the rows in memory.
@@ -119,13 +135,20 @@ struct KeyValueTables final : LocalTables {
         writer.append(array, {record.bytes().data() + first, bytes});
       ++counts[buckets.all.of(record.tag().key) - buckets.first];
     });
-    for (const std::int64_t count : counts) writer.append_row(Array::bucket, {count});
+    for (const std::int64_t count : counts) {
+      writer.append_row(Array::bucket, {count});
+      if (timer.pauses()) writer.append_row(Array::paused_until, {timer.paused_until});
+    }
   }
 
   void finish_load(Stream& stream, const std::vector<checkpoint::TableReader>& readers) override {
-    due_step = 0;
+    due_step = timer.paused_until = 0;
     rows.evict(stream, {});
     for (int t = 0; t < std::ssize(readers); ++t) {
+      const OwnedBuckets buckets(rows.config().tables[t], part);
+      for (const std::int64_t step :
+           readers[t].read<std::int64_t>(Array::paused_until, {buckets.first, buckets.size()}))
+        timer.paused_until = timer.pauses() ? std::max(timer.paused_until, step) : 0;
       const RowRange range = readers[t].rows_of(part);
       rows.reserve(stream, rows.size() + range.count);
       for (const RowRange& chunk : readers[t].chunks(range))
@@ -151,15 +174,22 @@ struct KeyValueTables final : LocalTables {
     bags.forget_slots();
     const std::int64_t gone = evict_rows(stream, rows, eviction, time_at(step));
     evicted += gone;
+    if (timer.pauses()) timer.note_round(step, rows.size());
     return gone;
+  }
+
+  bool is_short_of_memory(std::int64_t step) const {
+    if (!checks_free_memory(eviction, step)) return false;
+    return (free_bytes ? free_bytes() : static_cast<std::int64_t>(free_memory())) <
+           eviction.min_free_bytes;
   }
 
   /// Runs a round of eviction if one is due, now that the batch of `step` has ended. A round waits
   /// for the batches before its own, whose rows it might take before their update.
   void evict_if_due(Stream& stream, std::int64_t step) {
     // The bound comes first, since only the exact size has to wait for a GPU.
-    if (is_due(eviction, step, rows.most_rows(), layout.bytes()) &&
-        is_due(eviction, step, rows.size(), layout.bytes()))
+    if ((timer.is_due(step, rows.most_rows()) && timer.is_due(step, rows.size())) ||
+        is_short_of_memory(step))
       due_step = std::max(due_step, step);
     const auto is_earlier = [&](const ModuleBatch* other) {
       return other->stage == ModuleBatch::Stage::looked_up && other->step < due_step;
@@ -170,10 +200,14 @@ struct KeyValueTables final : LocalTables {
 
   Eviction eviction;
   std::function<std::int64_t()> clock;
-  bool is_resident;
+  std::function<std::int64_t()> free_bytes;
+  Store store;
+  bool is_resident = store == Store::resident;
+  double admit_chance;
   KeyedBags bags;
   KeyedRows& rows = bags.rows();
   const RecordLayout& layout = rows.config().layout;
+  EvictionTimer timer{eviction, layout.bytes_in_dram()};
   std::int64_t evicted = 0;
   std::int64_t due_step = 0;  ///< The step whose round of eviction is yet to run, or 0.
 };
@@ -198,6 +232,7 @@ class KeyValueBatch final : public ModuleBatch {
   }
 
   void forward(Stream& stream, AnyView output) override {
+    keys_.admission = {tables_.admit_chance, step};
     tables_.bags.forward(stream, keys_, output, is_training ? tables_.time_at(step) : 0);
   }
 
@@ -255,9 +290,14 @@ KeyValueTable KeyValueEmbedding::table(Stream& stream, int index) {
 KeyValueCounters KeyValueEmbedding::counters() const {
   const KeyValueTables& tables = tables_of(*this);
   const std::int64_t rows = tables.rows.size();
-  const KeyCacheCounters cache = tables.rows.cache_counters();
-  return {rows,          rows * tables.layout.bytes(), tables.evicted, cache.lookups, cache.misses,
-          cache.unplaced};
+  const auto [tiers, unplaced] = tables.rows.cache_counters();
+  return {rows,
+          rows * tables.layout.bytes_in_dram(),
+          tables.evicted,
+          tiers.lookups,
+          tiers.misses,
+          unplaced,
+          tiers.counts(tables.store, tables.layout.bytes_in_store())};
 }
 
 }  // namespace embsim

@@ -7,12 +7,14 @@
 namespace embsim {
 
 KeyedBags::KeyedBags(const Backend& backend, std::unique_ptr<KeyedRows> rows,
-                     std::vector<int> feature_table_map, Pooling pooling, const Part& part)
+                     std::vector<int> feature_table_map, Pooling pooling, const Part& part,
+                     std::vector<int> increments)
     : rows_(std::move(rows)),
       feature_table_map_(std::move(feature_table_map)),
       all_read_the_pool_(feature_table_map_.size()),
       pooling_(pooling),
       part_(part),
+      increments_(std::move(increments)),
       only_(backend) {}
 
 std::int64_t KeyedBags::output_size(const JaggedView& batch) const {

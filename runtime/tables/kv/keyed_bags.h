@@ -14,6 +14,7 @@ struct KeyedBatch {
   explicit KeyedBatch(const Backend& backend) : copy(backend), slots(backend) {}
 
   bool is_training = true;
+  KeyAdmission admission{};
   BatchCopy copy;
   KeyedRows::Ticket ticket;  ///< The store's reading, from the prefetch to the forward.
   Buffer<Slot> slots;
@@ -23,9 +24,11 @@ struct KeyedBatch {
 /// Batches are in the host's memory or the backend's.
 class KeyedBags {
  public:
-  /// The feature map is spelt out, and every key must lie in the part's buckets.
+  /// The feature map is spelt out, and every key must lie in the part's buckets. `KeyBatch`
+  /// explains the `increments`.
   KeyedBags(const Backend& backend, std::unique_ptr<KeyedRows> rows,
-            std::vector<int> feature_table_map, Pooling pooling, const Part& part = {});
+            std::vector<int> feature_table_map, Pooling pooling, const Part& part = {},
+            std::vector<int> increments = {});
 
   KeyedRows& rows() const { return *rows_; }
   std::int64_t output_size(const JaggedView& batch) const;
@@ -52,7 +55,9 @@ class KeyedBags {
   }
 
  private:
-  KeyBatch keys_of(const KeyedBatch& kept) const { return {kept.copy.view(), feature_table_map_}; }
+  KeyBatch keys_of(const KeyedBatch& kept) const {
+    return {kept.copy.view(), feature_table_map_, increments_, kept.admission};
+  }
   /// Throws if a key lies in another part's bucket.
   void require_own(Stream& stream, const JaggedView& batch) const;
   void admit(Stream& stream, KeyedBatch& kept, std::int64_t now);
@@ -62,6 +67,7 @@ class KeyedBags {
   std::vector<int> all_read_the_pool_;
   Pooling pooling_;
   Part part_;
+  std::vector<int> increments_;
   KeyedBatch only_;
   const KeyedBatch* in_pool_ = nullptr;  ///< The batch whose slots are still right.
 };

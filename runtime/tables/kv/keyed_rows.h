@@ -19,10 +19,9 @@ struct KeyedRowsConfig {
   FreshRows fresh{};
 };
 
-/// What the cache above a store has counted. Each key counts once a batch.
+/// What a cache and its store have counted. Each key counts once a batch.
 struct KeyCacheCounters {
-  std::int64_t lookups = 0;
-  std::int64_t misses = 0;
+  TierEvents tiers{};
   std::int64_t unplaced = 0;  ///< The misses that found no line.
 };
 
@@ -31,6 +30,7 @@ struct KeyCacheCounters {
 class KeyedRows {
  public:
   using Visit = std::function<void(Record)>;
+  using VisitHeader = std::function<void(const TableKey&, const Usage&)>;
   using Ticket = std::shared_ptr<void>;
 
   KeyedRows(const Backend& backend, KeyedRowsConfig config)
@@ -44,15 +44,15 @@ class KeyedRows {
   virtual std::int64_t size() const = 0;
   /// A bound on `size` that takes no wait.
   virtual std::int64_t most_rows() const = 0;
-  virtual KeyCacheCounters cache_counters() const { return {}; }
+  virtual KeyCacheCounters cache_counters() { return {}; }
 
   /// Makes room for so many rows in all, where they would otherwise be moved as they grow.
   virtual void reserve(Stream& /*stream*/, std::int64_t /*rows*/) {}
   /// Starts to read a later batch's rows. The reading is dropped with the ticket.
   virtual Ticket prefetch(Stream& /*stream*/, const KeyBatch& /*batch*/) { return {}; }
-  /// Writes each key's slot, making the rows that are new, and counts the lookups as of `now`,
-  /// which may be `kUncounted`. The rows stay until the next `admit`, `find`, `scan` or `evict`.
-  /// The ticket is that of this batch, or empty.
+  /// Writes each key's slot, making the new rows that the batch admits, and counts the lookups as
+  /// of `now`, which may be `kUncounted`. The rows stay until the next `admit`, `find`, `scan` or
+  /// `evict`. The ticket is that of this batch, or empty.
   virtual void admit(Stream& stream, const KeyBatch& batch, Ticket ticket, View<Slot> slots,
                      std::int64_t now) = 0;
   /// Writes each key's slot for a batch that only reads. An absent key gets `kNoSlot`, and nothing
@@ -63,6 +63,15 @@ class KeyedRows {
   virtual void scan(Stream& stream, int table, const Visit& visit) = 0;
   /// Runs a round of eviction over all tables, and returns how many rows it removed.
   virtual std::int64_t evict(Stream& stream, const EvictionRound& round) = 0;
+  /// Visits the header of each row that is not in the pool. Returns how many of the pool's first
+  /// slots hold all other rows.
+  virtual std::int64_t scan_outside_pool(Stream& /*stream*/, const VisitHeader& /*visit*/) {
+    return pool_.size();
+  }
+  /// Removes the rows of these keys. `goes`, in the backend's memory, marks those among the slots
+  /// that `scan_outside_pool` has just counted.
+  virtual void erase(Stream& stream, std::span<const TableKey> keys,
+                     View<const std::uint8_t> goes) = 0;
   /// Adds rows of one table, whose keys must be distinct and absent. No ticket may be held.
   virtual void insert(Stream& stream, Records& records) = 0;
 
@@ -87,5 +96,9 @@ std::unique_ptr<RowStore> make_dram_store(const KeyedRowsConfig& config);
 std::unique_ptr<RowStore> make_rocksdb_store(const KeyedRowsConfig& config,
                                              const std::filesystem::path& folder,
                                              std::int64_t memory_bytes);
+
+/// A store that keeps so many of the most recently used rows in memory, and the rest in `ssd`.
+std::unique_ptr<RowStore> make_dram_ssd_store(const RecordLayout& layout, std::int64_t dram_rows,
+                                              std::unique_ptr<RowStore> ssd);
 
 }  // namespace embsim

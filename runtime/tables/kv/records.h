@@ -11,6 +11,7 @@
 #include "core/portable/half.h"
 #include "embsim/optimizer.h"
 #include "embsim/view.h"
+#include "runtime/tables/kv/tiers.h"
 
 namespace embsim {
 
@@ -26,6 +27,10 @@ struct RecordLayout {
   int bytes() const {
     return kMomentum1At + momentum1_bytes() + momentum2_bytes() + weights_bytes();
   }
+
+  /// The size of a row as FBGEMM stores it, and the DRAM that FBGEMM counts for it.
+  int bytes_in_store() const { return key_value_row_bytes(weights_bytes(), dtype, state); }
+  std::int64_t bytes_in_dram() const { return dram_bytes_of_row(bytes_in_store()); }
 
   int momentum2_at() const { return kMomentum1At + padded_part(momentum1_bytes()); }
   int weights_at() const { return momentum2_at() + padded_part(momentum2_bytes()); }
@@ -97,6 +102,13 @@ class Records {
     bytes_.insert(bytes_.end(), record.bytes().begin(), record.bytes().end());
   }
   std::vector<std::byte>& bytes() { return bytes_; }
+  /// All the records, until one is added.
+  std::vector<Record> each() {
+    std::vector<Record> records;
+    records.reserve(size());
+    for (std::int64_t i = 0; i < size(); ++i) records.push_back((*this)[i]);
+    return records;
+  }
 
  private:
   std::int64_t record_bytes_;

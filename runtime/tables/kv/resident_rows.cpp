@@ -50,6 +50,11 @@ class ResidentRows final : public KeyedRows {
                          pool_.select_evicted(stream, round, pool_.size()).data());
   }
 
+  void erase(Stream& stream, std::span<const TableKey> /*keys*/,
+             View<const std::uint8_t> goes) override {
+    index_->erase(stream, pool_.tags(), goes.data());
+  }
+
   void insert(Stream& stream, Records& records) override {
     if (records.size() == 0) return;
     std::vector<RawId> keys(records.size());

@@ -77,6 +77,15 @@ View<const std::uint8_t> RowPool::select_evicted(Stream& stream, const EvictionR
   return goes_.view();
 }
 
+std::int64_t RowPool::count_rows(Stream& stream, std::int64_t slots,
+                                 std::int64_t most_count) const {
+  const Buffer<std::int64_t> found(backend_, 1);
+  stream.fill(found.view(), 0);
+  implementation(stream, &OperatorTable::count_rows, "count_rows")(
+      stream, {tags().subview(0, slots), usage_.data(), most_count, found.view()});
+  return found.to_host(stream).front();
+}
+
 Records RowPool::gather(Stream& stream, View<const Slot> slots) {
   Records records(layout_, slots.size());
   move_staged(stream, RecordMoves::gather, slots, records);

@@ -49,6 +49,9 @@ class RowPool {
   View<const std::uint8_t> select_evicted(Stream& stream, const EvictionRound& round,
                                           std::int64_t slots);
 
+  /// Waits, and returns how many rows in the first `slots` slots have a count up to `most_count`.
+  std::int64_t count_rows(Stream& stream, std::int64_t slots, std::int64_t most_count) const;
+
   // These two take the host's memory.
 
   Records gather(Stream& stream, View<const Slot> slots);

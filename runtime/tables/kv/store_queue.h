@@ -20,12 +20,26 @@ class StoreQueue {
     if (last_.valid()) last_.wait();
   }
 
+  bool follows_misses() const { return store_->follows_misses(); }
+
   /// Fills each record by its tag, or invalidates it if the key is absent.
-  Done read(std::span<std::byte> records) { return start(&RowStore::read, records, false); }
+  Done read(std::span<std::byte> records) {
+    return start([this, records] { store_->read(split(records)); });
+  }
   /// Stores the valid records, and erases the keys of the others.
-  Done write(std::span<std::byte> records) { return start(&RowStore::write, records, false); }
-  /// Stores the valid records, and skips the others.
-  Done write_valid(std::span<std::byte> records) { return start(&RowStore::write, records, true); }
+  Done write(std::span<std::byte> records) {
+    return start([this, records] {
+      if (!records.empty()) store_->write(split(records));
+    });
+  }
+  /// Runs `RowStore::take_turn`, with those of the records that are valid.
+  Done take_turn(std::span<std::byte> records, std::span<const TableKey> missed) {
+    return start([this, records, missed] {
+      std::vector<Record> departed = split(records);
+      std::erase_if(departed, [](Record record) { return record.tag().valid == 0; });
+      store_->take_turn(departed, missed);
+    });
+  }
 
   /// Waits for all jobs, and throws if one failed.
   RowStore& idle() {
@@ -34,18 +48,20 @@ class StoreQueue {
   }
 
  private:
-  Done start(void (RowStore::*job)(std::span<const Record>), std::span<std::byte> records,
-             bool only_valid) {
+  std::vector<Record> split(std::span<std::byte> records) const {
+    std::vector<Record> each;
+    each.reserve(records.size() / record_bytes_);
+    for (std::size_t at = 0; at < records.size(); at += record_bytes_)
+      each.emplace_back(records.subspan(at, record_bytes_));
+    return each;
+  }
+
+  template <class Job>
+  Done start(const Job& job) {
     // A future keeps its task, so the task lets go of the one before it.
-    auto task = [this, job, records, only_valid, before = last_]() mutable {
+    auto task = [job, before = last_]() mutable {
       if (const Done earlier = std::move(before); earlier.valid()) earlier.get();
-      std::vector<Record> each;
-      each.reserve(records.size() / record_bytes_);
-      for (std::size_t at = 0; at < records.size(); at += record_bytes_) {
-        const Record record(records.subspan(at, record_bytes_));
-        if (!only_valid || record.tag().valid != 0) each.push_back(record);
-      }
-      if (!each.empty()) (*store_.*job)(each);
+      job();
     };
     last_ = std::async(std::launch::async, std::move(task));
     return last_;

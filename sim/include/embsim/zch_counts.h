@@ -17,9 +17,10 @@ struct ZchCounts {
   /// The size of rows, optimizer state and the map, as upstream stores them.
   std::int64_t bytes = 0;
 
-  /// Lookups that do not find the id's own trained row: the collisions, and an evicted id's lookups
-  /// in the batch that gives it a new row.
+  /// Lookups that do not find the id's own trained row: the collisions, the refused, and an
+  /// evicted id's lookups in the batch that gives it a new row.
   std::int64_t lost_lookups = 0;
+  std::int64_t refused = 0;  ///< Lookups that read zeros, because their id was not admitted.
 
   ZchCounts& operator+=(const ZchCounts& other) {
     lookups += other.lookups;
@@ -29,6 +30,7 @@ struct ZchCounts {
     live_ids += other.live_ids;
     bytes += other.bytes;
     lost_lookups += other.lost_lookups;
+    refused += other.refused;
     return *this;
   }
 };

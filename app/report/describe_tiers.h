@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "app/report/document.h"
+#include "embsim/tiers.h"
+
+namespace embsim::report {
+
+/// A table of tiers, whose rows begin with the given columns.
+Table tier_table(std::vector<std::string> header);
+/// Adds a row for each tier, with its counts over so many batches. Only the first has the `labels`.
+void add_tier_rows(Table& table, const std::vector<std::string>& labels,
+                   const std::vector<TierCounts>& tiers, std::int64_t batches);
+
+}  // namespace embsim::report
