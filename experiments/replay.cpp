@@ -23,6 +23,8 @@ void require_options(const ReplayOptions& options, std::int64_t batches) {
   if (options.policies.empty()) throw Error("policy", "names none", "name one, such as fbgemm-lru");
   if (options.admissions.empty()) throw Error("admission", "names no rule", "name one, or none");
   require_cache_sizes(options.load_factors, options.cache_rows);
+  if (!options.dram_rows.empty() && !options.dram_bytes.empty())
+    throw Error("dram", "does not go with `dram_rows`", "give the sizes in one of the two ways");
   if (options.ways != kCacheWays && options.ways != 2 * kCacheWays) {
     throw Error("ways", fmt::format("FBGEMM has no sets of {}", options.ways),
                 "give 32, or 64 for AMD's wide wavefronts");
@@ -57,18 +59,56 @@ std::vector<ChosenPolicy> policies_of(const ReplayOptions& options) {
   return policies;
 }
 
+/// The DRAM to try below each cache. The plan's own stores are followed if they have a DRAM to
+/// size, or if the replay takes the time to explain itself anyway.
+std::vector<std::optional<DramChoice>> drams_of(const ReplayOptions& options,
+                                                const ShardingPlan& plan) {
+  DramChoice dram;
+  try {
+    dram.policy = plain_policy(options.dram_policy, options);
+  } catch (const Error& error) {
+    throw Error("dram_policy", error.cause(), error.hint());
+  }
+  if (!dram.policy.make_lookup_policy) {
+    throw Error(
+        "dram_policy", in_quotes(options.dram_policy) + " does not take one lookup at a time",
+        "choose lru, fifo, lfu, sieve, s3-fifo, arc, or your own with hit, evict and insert");
+  }
+  std::vector<std::optional<DramChoice>> drams;
+  for (const std::int64_t rows : options.dram_rows)
+    drams.emplace_back(DramChoice{rows, {}, dram.policy});
+  for (const std::int64_t bytes : options.dram_bytes)
+    drams.emplace_back(DramChoice{{}, bytes, dram.policy});
+  const bool has_ssd =
+      !drams.empty() || std::ranges::count(plan.tables, Store::dram_ssd, &ShardedTable::store) > 0;
+  const bool follows_stores =
+      has_ssd || (options.explain && std::ranges::any_of(plan.tables, &ShardedTable::is_key_value));
+  const bool has_passes = options.multipass.num_passes != 1;
+  if (has_ssd && has_passes)
+    throw Error("num_passes", "does not go with DRAM over an SSD",
+                "FBGEMM's key-value kernel has no passes");
+  if (!has_ssd && options.dram_policy != ReplayOptions().dram_policy)
+    throw Error("dram_policy", "would change nothing",
+                "give DRAM a size with `dram_rows` or `dram`");
+  if (drams.empty())
+    drams.push_back(follows_stores && !has_passes ? std::optional(dram) : std::nullopt);
+  return drams;
+}
+
 std::vector<CacheChoice> choices_of(const std::vector<ChosenPolicy>& policies,
                                     const ReplayOptions& options, const ShardingPlan& plan) {
   const bool planned = std::ranges::any_of(
       plan.tables, [](const ShardedTable& table) { return table.load_factor.has_value(); });
+  const auto drams = drams_of(options, plan);
   std::vector<CacheChoice> choices;
+  const auto add = [&](const CacheChoice& choice) {
+    for (const auto& dram : drams) choices.emplace_back(choice).dram = dram;
+  };
   for (const ChosenPolicy& policy : policies) {
-    for (const double factor : options.load_factors) choices.push_back({policy, factor});
-    for (const std::int64_t rows : options.cache_rows)
-      choices.push_back({.policy = policy, .rows = rows});
+    for (const double factor : options.load_factors) add({policy, factor});
+    for (const std::int64_t rows : options.cache_rows) add({.policy = policy, .rows = rows});
     if (!options.load_factors.empty() || !options.cache_rows.empty()) continue;
-    choices.push_back(
-        {policy, planned ? std::nullopt : std::optional(ShardingPlan::kDefaultLoadFactor)});
+    add({policy, planned ? std::nullopt : std::optional(ShardingPlan::kDefaultLoadFactor)});
   }
   return choices;
 }
@@ -166,6 +206,13 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
                              .per_batch = options.per_batch,
                              .threads = options.stream.threads,
                              .progress = options.progress});
+  result.step_us = options.step_us;
+  for (CacheResult& cache : result.results)
+    cache.seconds = static_cast<double>(result.batches - result.warmup) * options.step_us / 1e6;
+  if (!std::ranges::all_of(result.results, &CacheResult::dram_filled))
+    result.warnings.emplace_back(
+        "some DRAM has not filled, so its SSD has had no work yet; a longer trace, with more ids, "
+        "may give it some");
   warn_of_idle_passes(options, result);
   return result;
 }
@@ -195,6 +242,21 @@ Fields fields_of(ReplayOptions& options) {
                 optimizer_field(options.optimizer),
                 {"per_batch", options.per_batch,
                  "give a history of single batches, and not of up to 100 runs"}} +
+         in_group("Options for DRAM and SSD",
+                  Fields{Field("dram_rows", options.dram_rows,
+                               "put DRAM of so many rows, and then an SSD, below each cache; 0 is "
+                               "an SSD alone")
+                             .within(0),
+                         Field("dram", options.dram_bytes,
+                               "the same, as each rank's bytes of DRAM, as in 64GiB")
+                             .in_bytes(),
+                         Field("dram_policy", options.dram_policy,
+                               "which rows DRAM hands down to the SSD: any policy that takes one "
+                               "lookup at a time")
+                             .called("POLICY"),
+                         Field("step_us", options.step_us,
+                               "the time of a batch, for IOPS and bytes a day")
+                             .positive(1e12)}) +
          in_group("Options for FBGEMM's caches",
                   Fields{{"ways", options.ways, "the lines in a set: 32, or 64 as on AMD's GPUs"},
                          Field("prefetch_depth", options.prefetch_depth,
@@ -212,6 +274,7 @@ Fields fields_of(const ReplayResult& result) {
           {"cached_rows", result.cached_rows, "the height of all cached tables together"},
           {"ranks", result.ranks, "the ranks that share the tables"},
           {"caches", result.caches, "the TBEs that have a cache"},
+          {"step_us", result.step_us, "the time of a batch that the tiers' rates assume"},
           {"results", result.results, "one for each policy and size"},
           warnings_field(result.warnings)};
 }

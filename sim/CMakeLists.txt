@@ -12,7 +12,7 @@ embsim_layer(sim
   profile/attribution.cpp profile/matching.cpp profile/postproc_range.cpp profile/profile.cpp
   profile/profiled_job.cpp profile/program.cpp profile/recording.cpp profile/stage_names.cpp
   replay/cache_counts.cpp replay/driver.cpp replay/full_batches.cpp policies/history.cpp
-  replay/job_memory.cpp replay/linearizer.cpp replay/simulated_cache.cpp
+  replay/job_memory.cpp replay/linearizer.cpp replay/lower_tiers.cpp replay/simulated_cache.cpp
   replay/simulation.cpp replay/steady_state.cpp
   sizing/cache_footprints.cpp sizing/footprint.cpp sizing/miss_curves.cpp sizing/popularity.cpp
   sizing/miss_curve.cpp sizing/sampled_distances.cpp sizing/stack_distances.cpp

@@ -1,8 +1,10 @@
 #include <cmath>
 #include <functional>
 #include <set>
+#include <tuple>
 
 #include "app/report/describe.h"
+#include "app/report/describe_tiers.h"
 
 namespace embsim::report {
 namespace {
@@ -170,6 +172,65 @@ void note_turns(const ReplayResult& result, Document& document) {
                 joined(by_batch));
 }
 
+std::string dram_of(const CacheResult& cache) {
+  return cache.dram_rows ? with_commas(*cache.dram_rows) : "-";
+}
+
+/// What the SSD of each result has to bear.
+void add_ssd_load(const ReplayResult& result, Document& document) {
+  Table table{"lr",
+              {"SSD below", "cache rows", "DRAM rows", "IOPS", "read a second", "written a day",
+               "all rows"}};
+  LineChart chart{"The SSD's IOPS by DRAM size", "DRAM rows", /*log_x=*/true,
+                  LineChart::Values::counts};
+  for (const CacheResult& cache : result.results) {
+    if (cache.tiers.empty() || cache.tiers.back().tier != Tier::ssd) continue;
+    const TierCounts& ssd = cache.tiers.back();
+    add_row(table,
+            {cache.policy, cache.cache_rows, dram_of(cache), std::llround(ssd.iops(cache.seconds)),
+             in_bytes(static_cast<double>(ssd.bytes_read) / cache.seconds),
+             in_bytes(ssd.bytes_written_a_day(cache.seconds)), bytes(cache.stored_bytes)});
+    if (cache.dram_rows.value_or(0) == 0) continue;
+    const std::string name =
+        fmt::format("{}, {}", cache.policy, pluralize(cache.cache_rows, "row"));
+    if (chart.series.empty() || chart.series.back().name != name) chart.series.push_back({name});
+    chart.series.back().add(cache.dram_rows.value_or(0), ssd.iops(cache.seconds));
+    std::ranges::sort(chart.series.back().points, {}, &Point::x);
+  }
+  if (table.rows.empty()) return;
+  add_paragraph(document,
+                "All ranks' SSDs together, if a batch takes {:g} ms (`step_us`). An operation is "
+                "one row, and RocksDB's own rewriting is left out:",
+                result.step_us / 1000);
+  document.emplace_back(table);
+  if (!chart.series.empty() && chart.series.front().points.size() > 1) document.emplace_back(chart);
+}
+
+void add_tiers(const ReplayResult& result, std::int64_t batches, Document& document) {
+  Table table = tier_table({"policy", "cache rows", "DRAM rows"});
+  for (const CacheResult& cache : result.results)
+    add_tier_rows(table, {cache.policy, with_commas(cache.cache_rows), dram_of(cache)}, cache.tiers,
+                  batches);
+  if (table.rows.empty()) return;
+  add_paragraph(document,
+                "Each tier is asked for the rows that the one above it lacks. The last tier's "
+                "misses are new rows.");
+  document.emplace_back(table);
+  add_ssd_load(result, document);
+}
+
+/// Leaves out the results that differ from an earlier one only below the cache.
+ReplayResult caches_alone(ReplayResult result) {
+  const auto cache_of = [](const CacheResult& cache) {
+    return std::tie(cache.policy, cache.load_factor, cache.cache_rows);
+  };
+  if (result.results.front().dram_rows) {
+    const auto repeats = std::ranges::unique(result.results, {}, cache_of);
+    result.results.erase(repeats.begin(), repeats.end());
+  }
+  return result;
+}
+
 void add_explanation(const ReplayResult& result, std::int64_t batches, Document& document) {
   Table causes = cause_table({"misses of", "cache rows"});
   BarChart traffic{"Bytes over the host link a batch, both ways"};
@@ -186,7 +247,8 @@ void add_explanation(const ReplayResult& result, std::int64_t batches, Document&
 
 }  // namespace
 
-Document describe(const ReplayResult& result) {
+Document describe(const ReplayResult& whole) {
+  const ReplayResult result = caches_alone(whole);
   const std::int64_t batches = result.batches - result.warmup;
   const bool explained = result.results.front().explained;
   Document document{Paragraph{setting_of(result)}};
@@ -199,6 +261,7 @@ Document describe(const ReplayResult& result) {
       {size_chart(result, "Hits per lookup by cache size", &CacheCounts::hit_rate),
        size_chart(result, "Hits per distinct id of a batch", &CacheCounts::distinct_hit_rate)});
   if (result.ranks > 1) document.emplace_back(worst_rank_table(result, batches));
+  add_tiers(whole, batches, document);
   if (explained) add_explanation(result, batches, document);
 
   std::set<std::string> described;

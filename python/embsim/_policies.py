@@ -29,7 +29,7 @@ class Plugin:
             settings = [*map(str, make.args), *(f"{k}={v}" for k, v in make.keywords.items())]
             self.name += f"({' '.join(settings)})"
         self.kind = "admission"
-        if option == "policy":
+        if option != "admission":
             is_batch = hasattr(inner, "update") and not hasattr(inner, "hit")
             self.kind = "batch" if is_batch else "lookup"
         if missing := [name for name in METHODS[self.kind][0] if not hasattr(inner, name)]:
@@ -74,7 +74,7 @@ def take_plugins(options: dict[str, Any]) -> list[Plugin]:
             raise Error(option, f"two classes are called {plugin.name}", "rename one")
         return plugin.name
 
-    for option in options.keys() & {"policy", "admission"}:
+    for option in options.keys() & {"policy", "admission", "dram_policy"}:
         given = options[option]
         if isinstance(given, Iterable) and not isinstance(given, str | bytes):
             options[option] = [name_of(option, item) for item in given]

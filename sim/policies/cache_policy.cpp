@@ -47,7 +47,6 @@ ChosenPolicy::ChosenPolicy(const PolicyChoice& choice) : name(choice.name) {
   require_policy(name, plugins);
   const auto make_rule = find_admission_rule(choice.admission, choice.admit_count, plugins);
 
-  Plugins::Factory<LookupPolicy> make_lookup_policy;
   std::function<std::unique_ptr<BatchPolicy>(const PolicyOptions&)> make_batch_policy;
   may_refuse = true;
   if (plugins.lookup_policies.contains(name)) {

@@ -154,6 +154,8 @@ struct ChosenPolicy {
   std::string name;   ///< As results show it, such as "lru+tinylfu".
   PolicyKind kind{};  ///< The traits of the policy as it was chosen.
   std::function<std::unique_ptr<CachePolicy>(const PolicyOptions&)> make;
+  /// Empty unless the policy can take one lookup at a time.
+  Plugins::Factory<LookupPolicy> make_lookup_policy;
   bool takes_admission = false;  ///< Whether the policy can have a rule. Others ignore theirs.
   bool may_refuse = false;       ///< Whether a miss may stay out although the cache has room.
 };

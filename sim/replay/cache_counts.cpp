@@ -81,10 +81,16 @@ Fields fields_of(const CacheResult& result) {
     return Fields{{"name", table.name, "the table's name"}} + counts_of(table, explained) +
            steady_fields(table.steady_distinct_hit_rate);
   };
-  const auto of_rank = [explained](const RankCounts& rank, std::size_t number) {
+  const auto of_tier = [seconds = result.seconds](const TierCounts& tier, std::size_t /*number*/) {
+    return fields_with_rates(tier, seconds);
+  };
+  const bool has_tiers = !result.tiers.empty();
+  const auto of_rank = [=](const RankCounts& rank, std::size_t number) {
     return Fields{{"rank", number, "its number"},
                   {"cache_rows", rank.cache_rows, "the rows of its caches"}} +
-           counts_of(rank, explained);
+           counts_of(rank, explained) +
+           Fields{Field::each("tiers", rank.tiers, of_tier, "the counts of its tiers")
+                      .when(has_tiers)};
   };
   const auto of_run = [explained](const BatchCounts& run, std::size_t /*number*/) {
     return Fields{{"first_batch", run.first_batch, "where the run starts"},
@@ -105,16 +111,28 @@ Fields fields_of(const CacheResult& result) {
              {"steady_is_estimate", result.steady_is_estimate,
               "whether the trace is too short to measure the steady hit rate"}} +
          steady_fields(result.steady_distinct_hit_rate) + counts_of(result, explained) +
-         Fields{Field("cache_sets", result.cache_sets, "for FBGEMM's caches: their sets")
-                    .when(is_fbgemm),
-                Field("uvm_cache_stats", result.uvm_cache_stats,
-                      "for FBGEMM's caches: its own counters")
-                    .when(is_fbgemm),
-                {"worst_rank", result.worst_rank(), "the rank that moves or misses most"},
-                Field::each("tables", result.tables, of_table,
-                            "the counts of each table, if it is explained"),
-                Field::each("ranks", result.ranks, of_rank, "the counts of each rank"),
-                Field::each("history", result.history, of_run, "the counts of runs of batches")};
+         Fields{
+             Field("cache_sets", result.cache_sets, "for FBGEMM's caches: their sets")
+                 .when(is_fbgemm),
+             Field("uvm_cache_stats", result.uvm_cache_stats,
+                   "for FBGEMM's caches: its own counters")
+                 .when(is_fbgemm),
+             Field("dram_rows", result.dram_rows,
+                   "the rows that DRAM can hold above the SSD, for all caches")
+                 .when(has_tiers),
+             Field("dram_filled", result.dram_filled,
+                   "whether each such DRAM has had to hand rows down")
+                 .when(has_tiers),
+             Field("stored_bytes", result.stored_bytes,
+                   "the size of all rows at the end, in whichever tier")
+                 .when(has_tiers),
+             Field::each("tiers", result.tiers, of_tier, "the counts of each tier, from HBM down")
+                 .when(has_tiers),
+             {"worst_rank", result.worst_rank(), "the rank that moves or misses most"},
+             Field::each("tables", result.tables, of_table,
+                         "the counts of each table, if it is explained"),
+             Field::each("ranks", result.ranks, of_rank, "the counts of each rank"),
+             Field::each("history", result.history, of_run, "the counts of runs of batches")};
 }
 
 }  // namespace embsim

@@ -7,7 +7,7 @@ namespace embsim {
 
 SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan,
                                OptimizerType optimizer, const ChosenPolicy& chosen,
-                               PolicyOptions options)
+                               PolicyOptions options, const std::optional<StoreChoice>& store)
     : by_batch_(chosen.kind.by_batch), may_refuse_(chosen.may_refuse), input_(input) {
   for (const Shard& shard : input.linearizer.shards()) {
     row_bytes_.emplace_back(plan, shard, optimizer);
@@ -17,6 +17,7 @@ SimulatedCache::SimulatedCache(const CacheInput& input, const ShardingPlan& plan
   options.most_dense_lines = input.most_dense_lines;
   options.future = &input.future;
   if (input.is_cached()) policy_ = chosen.make(options);
+  if (input.is_cached() && store) lower_ = std::make_unique<LowerTiers>(input, *store, by_batch_);
 }
 
 void SimulatedCache::access(std::int64_t batch) {
@@ -46,6 +47,17 @@ void SimulatedCache::access(std::int64_t batch) {
   for (std::size_t shard = 0; shard < counts_.size(); ++shard) {
     counts_[shard].bytes_to_gpu += counts_[shard].rows_fetched * row_bytes_[shard].weights;
     counts_[shard].bytes_to_host += counts_[shard].rows_written_back * row_bytes_[shard].weights;
+  }
+  if (lower_) count_tiers(lookups);
+}
+
+void SimulatedCache::count_tiers(const Lookups& lookups) {
+  lower_->serve(lookups, outcome_);
+  for (std::size_t shard = 0; ShardCounts & counts : counts_) {
+    counts.tiers = lower_->events()[shard++];
+    const std::int64_t hits = by_batch_ ? counts.distinct_lookups - counts.distinct_misses
+                                        : counts.lookups - counts.misses;
+    counts.tiers.lookups = hits + counts.tiers.misses;
   }
 }
 

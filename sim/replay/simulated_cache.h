@@ -8,6 +8,7 @@
 #include "sim/planner/memory_model.h"
 #include "sim/policies/cache_policy.h"
 #include "sim/replay/driver.h"
+#include "sim/replay/lower_tiers.h"
 
 namespace embsim {
 
@@ -16,17 +17,21 @@ struct ShardCounts : CacheCounts {
   std::int64_t all_lookups = 0;
   std::int64_t distinct_rows = 0;
   std::int64_t distinct_uncached = 0;  ///< The distinct rows that were served from host memory.
+  TierEvents tiers{};                  ///< All 0 unless the cache has a store.
 };
 
 /// The policy that serves one input, and the accounts of its last batch.
 class SimulatedCache {
  public:
   /// `options` has the rows, and all that caches have in common. An input that is not cached gets
-  /// no policy.
+  /// no policy. The tiers below a cache are followed only if it is given a `store`.
   SimulatedCache(const CacheInput& input, const ShardingPlan& plan, OptimizerType optimizer,
-                 const ChosenPolicy& chosen, PolicyOptions options);
+                 const ChosenPolicy& chosen, PolicyOptions options,
+                 const std::optional<StoreChoice>& store = {});
 
   CachePolicy* policy() const { return policy_.get(); }
+  /// The tiers below the cache, or null.
+  const LowerTiers* lower_tiers() const { return lower_.get(); }
   /// The rows that it takes to fill the cache.
   std::int64_t rows_to_fill() const {
     return policy_ ? std::min(policy_->rows(), input_.linearizer.sentinel()) : 0;
@@ -53,9 +58,11 @@ class SimulatedCache {
   using Events = std::span<const Outcome::Event>;
 
   void count_segment(const Lookups& lookups, std::size_t segment, Events events);
+  void count_tiers(const Lookups& lookups);
   void count_moves(const std::vector<IdOrdinal>& ordinals, std::int64_t CacheCounts::*count);
 
   std::unique_ptr<CachePolicy> policy_;
+  std::unique_ptr<LowerTiers> lower_;
   bool by_batch_;
   bool may_refuse_;
   const CacheInput& input_;

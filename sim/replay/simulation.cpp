@@ -6,6 +6,7 @@
 
 #include "core/base/threads.h"
 #include "core/portable/element_math.h"
+#include "sim/policies/open_caches.h"
 #include "sim/replay/job_memory.h"
 #include "sim/replay/simulated_cache.h"
 #include "sim/replay/steady_state.h"
@@ -18,7 +19,7 @@ using Counting = PolicyKind::Counting;
 
 /// Whether a policy takes the quick way. Multipass spoils a directory's own count of misses.
 bool has_fast_path(const CacheChoice& choice, const SimulationOptions& options) {
-  return !options.explain && options.policy.multipass.num_passes == 1 &&
+  return !options.explain && !choice.dram && options.policy.multipass.num_passes == 1 &&
          choice.policy.kind.has_fast_path != Counting::no;
 }
 
@@ -43,6 +44,34 @@ std::int64_t rows_of(const CacheChoice& choice, const ShardingPlan& plan, const 
              : plan.cache_rows_of(input.tbe, input.linearizer.sentinel(), choice.load_factor);
 }
 
+/// The store below each input's cache, where it is to be followed.
+std::vector<std::optional<StoreChoice>> stores_of(const CacheChoice& choice,
+                                                  const ShardingPlan& plan,
+                                                  const std::deque<CacheInput>& inputs,
+                                                  OptimizerType optimizer) {
+  std::vector<std::optional<StoreChoice>> stores(inputs.size());
+  if (!choice.dram) return stores;
+  std::vector<double> cache_bytes(plan.ranks);
+  for (const CacheInput& input : inputs) {
+    cache_bytes[input.tbe.rank] +=
+        static_cast<double>(rows_of(choice, plan, input)) *
+        static_cast<double>(dram_bytes_of_row(plan, input.tbe, optimizer));
+  }
+  for (std::size_t l = 0; l < inputs.size(); ++l) {
+    if (!inputs[l].is_cached()) continue;
+    std::optional<StoreChoice>& store = stores[l] = planned_store(plan, inputs[l].tbe, optimizer);
+    if (choice.dram->has_size()) {
+      const double share =
+          static_cast<double>(rows_of(choice, plan, inputs[l])) / cache_bytes[inputs[l].tbe.rank];
+      const auto fitting =
+          static_cast<std::int64_t>(share * static_cast<double>(choice.dram->bytes.value_or(0)));
+      store = {Store::dram_ssd, choice.dram->rows.value_or(fitting)};
+    }
+    if (store) store->dram_policy = choice.dram->policy;
+  }
+  return stores;
+}
+
 /// About what all the caches take, if each table has so many distinct `ids`.
 double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
                     const std::deque<CacheInput>& inputs, const std::vector<CacheChoice>& choices,
@@ -55,6 +84,8 @@ double bytes_needed(const TraceReader& trace, const ShardingPlan& plan,
       if (input.is_cached())
         bytes += choice.policy.kind.bytes(static_cast<double>(rows_of(choice, plan, input)), own,
                                           !has_fast_path(choice, options));
+      if (input.is_cached() && choice.dram)
+        bytes += lookup_cache_bytes(own, own, /*explains=*/false);
     }
   }
   const bool knows_future = some_policy_sees(choices, Lookahead::whole_trace);
@@ -87,11 +118,15 @@ class Run {
     result_.load_factor = choice.load_factor;
     result_.ranks.resize(plan.ranks);
     for (const ShardedTable& table : plan.tables) result_.tables.push_back({{}, table.spec.name});
+    const auto stores = stores_of(choice, plan, inputs, options.optimizer);
     for (const CacheInput& input : inputs) {
+      const std::optional<StoreChoice>& store = stores[caches_.size()];
+      if (store && store->store == Store::dram_ssd)
+        result_.dram_rows = saturating_add(result_.dram_rows.value_or(0), store->dram_rows);
       PolicyOptions own = options.policy;
       own.rows = rows_of(choice, plan, input);
       const SimulatedCache& cache =
-          caches_.emplace_back(input, plan, options.optimizer, choice.policy, own);
+          caches_.emplace_back(input, plan, options.optimizer, choice.policy, own, store);
       if (const CachePolicy* policy = cache.policy()) {
         result_.cache_rows = saturating_add(result_.cache_rows, policy->rows());
         result_.cache_sets += policy->sets();
@@ -130,6 +165,10 @@ class Run {
   CacheResult finish(const Footprints& footprints) {
     add_uvm_stats(std::plus());
     add_steady_state(footprints);
+    for (const RankCounts& rank : result_.ranks) add_tiers(result_.tiers, rank.tiers);
+    result_.dram_filled = std::ranges::all_of(caches_, [](const SimulatedCache& cache) {
+      return cache.lower_tiers() == nullptr || cache.lower_tiers()->is_dram_filled();
+    });
     if (!options_.explain) result_.tables.clear();
     return std::move(result_);
   }
@@ -142,7 +181,22 @@ class Run {
     for (SteadyState& state : states_) state.add_batch();
     if (batch + 1 == options_.warmup) add_uvm_stats(std::minus());
     if (batch >= options_.warmup) count(batch, samples_.front());
+    for (std::size_t l = 0; l < inputs_.size(); ++l) count_tiers(l, batch >= options_.warmup);
     samples_.pop_front();
+  }
+
+  /// Adds what the last batch did in the tiers of one input. Rows that the warm-up makes stay.
+  void count_tiers(std::size_t input, bool is_counted) {
+    const SimulatedCache& cache = caches_[input];
+    if (cache.lower_tiers() == nullptr) return;
+    for (std::size_t s = 0; s < cache.counts().size(); ++s) {
+      const TierEvents& events = cache.counts()[s].tiers;
+      const int row_bytes = cache.row_bytes(s).in_store;
+      result_.stored_bytes += events.new_rows * dram_bytes_of_row(row_bytes);
+      if (is_counted)
+        add_tiers(result_.ranks[inputs_[input].tbe.rank].tiers,
+                  events.counts(cache.lower_tiers()->store(), row_bytes));
+    }
   }
 
   /// Adds the batch that the caches have just seen.

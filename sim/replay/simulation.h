@@ -14,11 +14,21 @@
 
 namespace embsim {
 
+/// The DRAM between every cache and an SSD. With no size, the plan's own stores hold.
+struct DramChoice {
+  bool has_size() const { return rows || bytes; }
+
+  std::optional<std::int64_t> rows{};   ///< For each cache.
+  std::optional<std::int64_t> bytes{};  ///< For each rank, whose caches share them by their sizes.
+  ChosenPolicy policy{{.name = "lru"}};
+};
+
 /// A policy and a size for every TBE's cache. With no size, the plan's own load factors give it.
 struct CacheChoice {
   ChosenPolicy policy;
   std::optional<double> load_factor{};
   std::optional<std::int64_t> rows{};
+  std::optional<DramChoice> dram{};  ///< Without it, the tiers below the caches are not followed.
 };
 
 struct SimulationOptions {

@@ -51,6 +51,13 @@ struct ReplayOptions {
   std::vector<std::string> admissions{"none"};
   int admit_count = 2;  ///< The lookups after which the rule "count" admits a row.
   Plugins plugins{};    ///< Your own policies and rules, which `policies` and `admissions` name.
+
+  // Either of these two puts DRAM and an SSD below every cache, and each size is tried with each
+  // cache. With neither, a key-value table has the store that the sharding's file gives it.
+  std::vector<std::int64_t> dram_rows{};   ///< The rows of the DRAM below each cache.
+  std::vector<std::int64_t> dram_bytes{};  ///< Each rank's DRAM, for all its caches.
+  std::string dram_policy = "lru";         ///< A policy that takes one lookup at a time.
+  double step_us = 100'000;  ///< The time of a batch, which turns the tiers' counts into rates.
 };
 Fields fields_of(ReplayOptions& options);
 
@@ -63,6 +70,7 @@ struct ReplayResult {
   std::int64_t caches = 1;  ///< The TBEs that have a cache.
   std::vector<CacheResult> results{};
   std::vector<std::string> warnings{};
+  double step_us = 0;  ///< The time of a batch that the tiers' rates assume.
 };
 Fields fields_of(const ReplayResult& result);
 

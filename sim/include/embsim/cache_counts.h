@@ -8,6 +8,7 @@
 
 #include "embsim/cache.h"
 #include "embsim/fields.h"
+#include "embsim/tiers.h"
 
 namespace embsim {
 
@@ -61,6 +62,7 @@ struct TableCounts : CacheCounts {
 
 struct RankCounts : CacheCounts {
   std::int64_t cache_rows = 0;
+  std::vector<TierCounts> tiers{};
 };
 
 struct BatchCounts : CacheCounts {
@@ -92,6 +94,15 @@ struct CacheResult : CacheCounts {
   /// cache filled, or estimated if too few of those are in the trace.
   SteadyRate steady_distinct_hit_rate{};
   bool steady_is_estimate = false;
+
+  /// The tiers of the caches that have a store, from HBM down. The members below go with them.
+  std::vector<TierCounts> tiers{};
+  /// The rows that DRAM can hold above the SSD, for all caches, if it has a limit.
+  std::optional<std::int64_t> dram_rows{};
+  /// Whether each such DRAM has had to hand rows down. If not, its SSD has had no work yet.
+  bool dram_filled = true;
+  std::int64_t stored_bytes = 0;  ///< The size of all rows at the end, in whichever tier.
+  double seconds = 0;             ///< How long the counted batches would take.
 
   /// The rank with the most bytes over its host link if those are known, or else with the most
   /// distinct misses.
