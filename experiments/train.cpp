@@ -76,7 +76,7 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const std::vector<M
   ShardedEmbeddingOptions tables{
       {model.begin(), model.end()},
       schema.feature_table_map(),
-      {.learning_rate = options.learning_rate, .seed = options.stream.seed},
+      {.learning_rate = learning_rate_of(options, model), .seed = options.stream.seed},
       options.sharding,
       schedule.locks_lines(),
       options.folder,

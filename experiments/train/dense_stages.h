@@ -125,16 +125,28 @@ class DenseStages {
     reduce_losses();
   }
 
+  /// Adagrad's first steps move every weight by the whole rate, and so move a unit's sum by the
+  /// rate times its inputs, which is enough to turn a wide layer's ReLUs off for good. A layer's
+  /// rate therefore falls in proportion to its inputs, as in the maximal update parametrization.
+  float learning_rate_of(const Dlrm::LayerExtent& layer) const {
+    constexpr float kInputsAtFullRate = 16;
+    if (squares_.empty()) return optimizer_.learning_rate;
+    return optimizer_.learning_rate *
+           std::min(1.F, kInputsAtFullRate / static_cast<float>(layer.inputs));
+  }
+
   void step() {
     const std::span<float> parameters = model_.parameters();
     const std::span<const float> gradients = model_.gradients();
-    for (std::size_t i = 0; i < parameters.size(); ++i) {
-      const float gradient = gradients[i];
-      parameters[i] -=
-          optimizer_.learning_rate *
-          (squares_.empty()
-               ? gradient
-               : gradient / (std::sqrt(squares_[i] += gradient * gradient) + optimizer_.eps));
+    for (const Dlrm::LayerExtent& layer : model_.layers()) {
+      const float rate = learning_rate_of(layer);
+      for (std::int64_t i = layer.first_parameter; i < layer.end_parameter(); ++i) {
+        const float gradient = gradients[i];
+        parameters[i] -=
+            rate * (squares_.empty() ? gradient
+                                     : gradient / (std::sqrt(squares_[i] += gradient * gradient) +
+                                                   optimizer_.eps));
+      }
     }
   }
 

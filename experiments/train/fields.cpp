@@ -73,7 +73,8 @@ Fields fields_of(TrainOptions& options) {
       {"top", options.top, "the widths of the top MLP's hidden layers"},
       {"optimizer", options.optimizer,
        "the tables' optimizer; by default the plan's, or exact_adagrad"},
-      {"learning_rate", options.learning_rate, "the size of a step, for all parameters"},
+      {"learning_rate", options.learning_rate,
+       "the size of a step; by default 0.02, or less for tables wider than 32"},
       {"label_threshold", options.label_threshold,
        "turn ratings into labels: 1 from this value up, and 0 below it"},
       {"teacher", options.teacher, "take labels from a seeded model, even if the trace has some"}};

@@ -20,7 +20,7 @@ TrainOptions training_of(const ZchOptions& options, const SchemeConfig& scheme) 
                         .holdout = options.holdout.value_or(kUsualHoldout),
                         .label_threshold = options.label_threshold};
   training.stream.seed = options.seed;
-  training.learning_rate = options.learning_rate.value_or(training.learning_rate);
+  training.learning_rate = options.learning_rate;
   return training;
 }
 

@@ -5,6 +5,7 @@
 #include <absl/strings/str_split.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/base/files.h"
@@ -194,6 +195,15 @@ std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptio
   return tables;
 }
 
+// Adagrad's first steps move a row by the rate times the root of its width. If that is too far, the
+// dot products leap, the loss swings, and differences in rounding grow from step to step.
+float learning_rate_of(const TrainOptions& options, const std::vector<ModelTable>& tables) {
+  constexpr float kFullRate = 0.02F;
+  constexpr float kDimAtFullRate = 32;
+  const auto dim = static_cast<float>(tables.front().spec.dim);
+  return options.learning_rate.value_or(kFullRate * std::min(1.F, std::sqrt(kDimAtFullRate / dim)));
+}
+
 TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables) {
   for (std::size_t t = 0; t < tables.size(); ++t) {
     if (tables[t].spec.module == Module::dense) schema.tables[t].rows = tables[t].spec.rows;
@@ -220,7 +230,7 @@ RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
       {kBottom, joined(options.bottom)},
       {kTop, joined(options.top)},
       {kPostprocs, joined(options.postprocs)},
-      {kLearningRate, fmt::format("{}", options.learning_rate)},
+      {kLearningRate, fmt::format("{}", learning_rate_of(options, tables))},
       {kModel, model}};
   for (const ModelTable& table : tables) {
     if (table.is_modulo()) settings[module_setting(table.spec)] = "modulo";

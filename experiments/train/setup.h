@@ -29,6 +29,9 @@ std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptio
 TrainResult train_tables(TraceReader& trace, const TrainOptions& options,
                          std::vector<ModelTable> tables, Communicator& ranks);
 
+/// The options' learning rate, or else the default for tables of this width.
+float learning_rate_of(const TrainOptions& options, const std::vector<ModelTable>& tables);
+
 /// The schema in which a model's postprocs work: a dense table has the model's rows.
 TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables);
 

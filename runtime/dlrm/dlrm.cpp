@@ -35,8 +35,8 @@ Dlrm::Dlrm(DlrmShape shape, std::uint64_t seed, int threads)
     widths.push_back(last);
     for (const int outputs : widths) {
       require_count(outputs, 1 << 16, name);
-      layers_.push_back({inputs, outputs, size, /*rectifies=*/true});
-      size += (std::exchange(inputs, outputs) + std::int64_t{1}) * outputs;
+      layers_.push_back({{std::exchange(inputs, outputs), outputs, size}, /*rectifies=*/true});
+      size = layers_.back().end_parameter();
     }
   };
   add_layers(std::max(1, shape_.dense_features), shape_.bottom, shape_.dim, "bottom");
@@ -46,15 +46,24 @@ Dlrm::Dlrm(DlrmShape shape, std::uint64_t seed, int threads)
   if (!fits_in_memory(16 * size))
     throw Error("the dense model", "does not fit in this machine's memory",
                 "choose narrower layers");
+  init_parameters(seed);
+  gradients_.resize(size);
+}
 
-  // As PyTorch starts a linear layer.
+// Layers start as PyTorch's do, except that the bottom MLP's output starts as a positive vector of
+// length 1. With few dense features or none, each of its ReLUs is on for all samples or for none,
+// and one that is off never gets a gradient again. Once all are off, a lone table's dot product is
+// 0 for good. A longer vector would drown the tables' dot products with each other.
+void Dlrm::init_parameters(std::uint64_t seed) {
   for (Random random(seed); const Layer& layer : layers_) {
     const float limit = 1 / std::sqrt(static_cast<float>(layer.inputs));
-    std::generate_n(std::back_inserter(parameters_),
-                    (layer.inputs + std::int64_t{1}) * layer.outputs,
+    std::generate_n(std::back_inserter(parameters_), layer.end_parameter() - layer.first_parameter,
                     [&] { return limit * random.signed_unit(); });
   }
-  gradients_.resize(size);
+  const Layer& last = layers_[first_top_ - 1];
+  const auto biases = parameters_.begin() + last.end_parameter() - last.outputs;
+  std::fill(parameters_.begin() + last.first_parameter, biases, 0);
+  std::fill_n(biases, last.outputs, 1 / std::sqrt(static_cast<float>(last.outputs)));
 }
 
 template <class Work>

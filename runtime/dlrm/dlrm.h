@@ -22,11 +22,22 @@ struct DlrmShape {
 /// threads.
 class Dlrm {
  public:
+  /// The part of `parameters` that belongs to one layer.
+  struct LayerExtent {
+    std::int64_t end_parameter() const {
+      return first_parameter + (inputs + std::int64_t{1}) * outputs;
+    }
+
+    int inputs, outputs;
+    std::int64_t first_parameter;
+  };
+
   Dlrm(DlrmShape shape, std::uint64_t seed, int threads);
 
   /// Layer by layer from the bottom: [outputs, inputs] weights, and then the biases.
   std::span<float> parameters() { return parameters_; }
   std::span<float> gradients() { return gradients_; }
+  std::vector<LayerExtent> layers() const { return {layers_.begin(), layers_.end()}; }
 
   /// Returns the sum of the samples' losses. `embeddings` is [samples, features, dim], and is
   /// needed until `backward`.
@@ -38,9 +49,7 @@ class Dlrm {
   void backward(float scale, std::span<float> grad_embeddings);
 
  private:
-  struct Layer {
-    int inputs, outputs;
-    std::int64_t first_parameter;
+  struct Layer : LayerExtent {
     bool rectifies;
     HugeVector<float> input{};  ///< Empty if the layer reads the output of the one before.
     HugeVector<float> output{};
@@ -54,6 +63,7 @@ class Dlrm {
     std::int64_t first, count;
   };
 
+  void init_parameters(std::uint64_t seed);
   template <class Work>
   void each_chunk(const Work& work) const;
   MatrixOf<const float> input_of(std::size_t layer, Chunk chunk) const;

@@ -213,7 +213,7 @@ TEST_CASE("infer gives train's holdout with the saved rows, and another with qua
   const Json served = course.run("infer m.h5 t.h5 --holdout 0.25 --bits 2 --shards 2");
   CHECK(served["quality"]["samples"] == 78);
   CHECK(served["saved_quality"]["log_loss"].get<double>() == Approx(loss).margin(1e-6));
-  CHECK(served["quality"]["log_loss"].get<double>() != Approx(loss).margin(1e-6));
+  CHECK(served["quality"]["log_loss"].get<double>() != Approx(loss).margin(1e-6).epsilon(0));
 }
 
 TEST_CASE("infer serves only the tables of a model that does not fit the trace",

@@ -354,7 +354,8 @@ TEST_CASE("a training checkpoint of version 1 resumes", "[train]") {
   const nlohmann::json resumed =
       shell(folder, command + " --resume " + source_file("data/training_v1.h5").string()).json();
   CHECK((resumed["first_step"] == 2 && resumed["labels"] == "trace"));
-  CHECK(resumed["loss"][0] == Approx(shell(folder, command).json()["loss"][2].get<double>()));
+  // The program that wrote the checkpoint had this loss in its next step.
+  CHECK(resumed["loss"][0] == Approx(0.7466144));
 
   // The same samples, as a trace of version 1 and as a copy of that in the newest version.
   std::filesystem::copy(source_file("data/training_trace_v1.h5"), folder / "old.h5");
@@ -364,6 +365,42 @@ TEST_CASE("a training checkpoint of version 1 resumes", "[train]") {
                             source_file("data/training_v1.h5").string())
               .json()["weights_digest"] == resumed["weights_digest"]);
   }
+}
+
+// With one table and no dense features, all that the model learns passes through the ReLUs at the
+// bottom MLP's end. If they all turn off, the AUC is 0.5.
+TEST_CASE("the default rate learns a lone table at any width and batch size", "[train]") {
+  const Scratch folder;
+  shell(folder,
+        "embsim trace generate -o t.h5 --tables 1 --rows 100 --pooling 5 --batches 1 --json")
+      .json();
+  TraceReader trace(folder / "t.h5");
+  const auto [dim, batch_size, bottom] =
+      GENERATE(table<int, int, int>({{1, 8, 64}, {4, 8, 64}, {2, 32, 1024}, {16, 200, 64}}));
+  for (std::uint64_t seed = 0; seed < 4; ++seed) {
+    CAPTURE(dim, batch_size, bottom, seed);
+    const TrainResult result = train(trace, {.tables = {.module = Module::kv, .dim = dim},
+                                             .bottom = {bottom},
+                                             .batch_size = batch_size,
+                                             .stream = {.threads = 1, .seed = seed},
+                                             .holdout = 0.2});
+    CHECK(result.holdout.value_or(Quality()).auc > 0.75);
+  }
+}
+
+TEST_CASE("at the default rate, wide tables with long bags train smoothly, and alike on 4 ranks",
+          "[train]") {
+  const Lessons lessons;
+  shell(
+      lessons.folder,
+      "embsim trace generate -o t.h5 --rows 2000 --batch-size 256 --batches 20 --zipf 1.05 --json")
+      .json();
+  const TrainResult alone = lessons.train_on(1, {});
+  const TrainResult four = lessons.train_on(4, {.sharding = {.sharding = Sharding::row_wise}});
+  CHECK(std::ranges::max(alone.loss) < 0.8);
+  CHECK(alone.loss.back() < 0.65);
+  for (std::size_t step = 0; step < alone.loss.size(); ++step)
+    REQUIRE(four.loss.at(step) == Approx(alone.loss[step]).margin(1e-3));
 }
 
 TEST_CASE("training on the retail trace lowers the loss", "[train]") {

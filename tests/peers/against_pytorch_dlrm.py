@@ -26,8 +26,12 @@ def read(path):
     return [tensor.double().requires_grad_() for tensor in tensors]
 
 
+def layers_of(tensors):
+    return list(zip(tensors[TABLES::2], tensors[TABLES + 1 :: 2], strict=True))
+
+
 def loss_of(tensors, ids, dense, labels):
-    layers = list(zip(tensors[TABLES::2], tensors[TABLES + 1 :: 2], strict=True))
+    layers = layers_of(tensors)
     x = dense.sign() * dense.abs().log1p()
     for layer in layers[: len(BOTTOM) - 1]:
         x = torch.nn.functional.linear(x, *layer).relu()
@@ -38,6 +42,15 @@ def loss_of(tensors, ids, dense, labels):
         x = torch.nn.functional.linear(x, *layer).relu()
     logits = torch.nn.functional.linear(x, *layers[-1])[:, 0]
     return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
+
+
+def adagrad(tensors):
+    """A layer with more than 16 inputs has a lower rate."""
+    groups = [{"params": tensors[:TABLES]}]
+    for weights, biases in layers_of(tensors):
+        rate = LEARNING_RATE * min(1, 16 / weights.shape[1])
+        groups.append({"params": [weights, biases], "lr": rate})
+    return torch.optim.Adagrad(groups, LEARNING_RATE, eps=1e-8)
 
 
 def compare(folder, name, make_optimizer, batch):
@@ -58,7 +71,8 @@ def compare(folder, name, make_optimizer, batch):
         losses, ours = train(step)
         assert abs(losses[-1] - loss.item()) < 1e-5
         for start, mine, theirs in zip(before, ours, tensors, strict=True):
-            assert (mine - theirs).norm() < 2e-3 * (theirs - start).norm()
+            rounding = 1e-7 * start.norm()  # embsim stores its weights as fp32.
+            assert (mine - theirs).norm() <= 2e-3 * (theirs - start).norm() + rounding
         print(f"{name}, step {step}: the loss and every tensor's change agree")
 
 
@@ -78,12 +92,7 @@ def main():
         options = f"--columns a,b,c,d --dense x,y,z --label label --rows {ROWS} --dim {DIM}"
         embsim("trace", "import", folder / "t.csv", "-o", folder / "t.h5", *options.split())
         compare(folder, "exact_sgd", lambda all: torch.optim.SGD(all, LEARNING_RATE), batch)
-        compare(
-            folder,
-            "exact_adagrad",
-            lambda all: torch.optim.Adagrad(all, LEARNING_RATE, eps=1e-8),
-            batch,
-        )
+        compare(folder, "exact_adagrad", adagrad, batch)
 
 
 if __name__ == "__main__":
