@@ -39,7 +39,7 @@ std::vector<std::string> figures_of(const Value& command) {
       {{"policy", "load_factor", "cache_rows", "lookups", "misses", "hit_rate",
         "distinct_hit_rate"},
        {"module", "slots", "lookups", "collisions", "evictions", "came_back", "live_ids", "bytes",
-        "shard_skew", "lost_lookups", "lost_rate"},
+        "shard_skew", "lost_lookups", "lost_rate", "auc", "normalized_entropy", "log_loss"},
        {"schedule", "pipeline_postproc", "step_us", "overlap", "extra_bytes", "break_even_us",
         "safe"}}};
   return figures[choose(command.text(),
@@ -144,7 +144,9 @@ Json rows_of(const Study& study, std::size_t number, const std::string& digest) 
     TraceReader trace(run.trace);
     const Json all = Json::parse(run.job(trace).spelling());
     row["warnings"] = joined(all["warnings"].get<std::vector<std::string>>(), "; ");
-    for (const Json& result : all["results"]) {
+    for (Json result : all["results"]) {
+      if (const Json quality = result.value("holdout", Json()); quality.is_object())
+        result.update(quality);
       for (const std::string& key : study.figures) row[key] = result.value(key, Json());
       rows.push_back(row);
     }

@@ -37,17 +37,28 @@ struct Scope {
   std::optional<std::int64_t> batches{};
 };
 
+/// The columns for a model's quality, which are empty without one.
+Fields quality_columns(const std::optional<Quality>& quality) {
+  const Quality figures = quality.value_or(Quality{.log_loss = std::nan("")});
+  return {{"auc", figures.auc, ""},
+          {"normalized_entropy", figures.normalized_entropy, ""},
+          {"log_loss", figures.log_loss, ""}};
+}
+
 /// Each result in all, and by table, rank and run of batches. `labels` tell the results apart.
 template <class Counts, class Result, class Labels>
 std::string by_scope(const std::vector<Result>& results, Labels labels) {
   const auto row = [&](const Result& result, const Scope& scope, const Counts& counts) {
+    Fields quality;
+    if constexpr (requires { result.holdout; })
+      quality = quality_columns(scope.kind == "total" ? result.holdout : std::nullopt);
     return labels(result) +
            Fields{{"table", scope.table, ""},
                   {"rank", scope.rank, ""},
                   {"first_batch", scope.first_batch, ""},
                   {"batches", scope.batches, ""},
                   {"scope", scope.kind, ""}} +
-           without(fields_of(counts), {"all_hit_share"});
+           without(fields_of(counts), {"all_hit_share"}) + quality;
   };
   std::string text = header_of(row({}, {}, {}));
   for (const Result& result : results) {

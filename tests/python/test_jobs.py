@@ -1,3 +1,4 @@
+import csv
 import json
 import pathlib
 import pickle
@@ -100,6 +101,22 @@ def test_a_plot_shows_the_results_figures(trace):
     assert list(line.get_ydata()) == pytest.approx(rates)
     with pytest.raises(embsim.Error, match="choose from"):
         result.plot("nothing of the kind")
+
+
+def test_zchs_csv_and_sweep_have_the_models_quality(trace):
+    names = ["auc", "normalized_entropy", "log_loss"]
+    pathlib.Path("study.toml").write_text(
+        f'version = 1\ncommand = "zch"\n[options]\ntrace = "{trace}"\nmodule = "modulo"\n'
+        "slots = 64\n[grid]\ntrain = [true, false]\n"
+    )
+    trained, untrained = embsim.sweep("study.toml")["rows"]
+    with pytest.warns(embsim.Caution, match="teacher"):
+        result = embsim.zch(trace, module="modulo", slots=64, train=True, csv="z.csv")
+    with open("z.csv") as file:
+        total, of_table, *_ = csv.DictReader(file)
+    for name in names:
+        assert float(total[name]) == trained[name] == result["results"][0]["holdout"][name]
+        assert (of_table[name], untrained[name]) == ("", None)
 
 
 def test_files_go_from_job_to_job(trace):
