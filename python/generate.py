@@ -40,6 +40,17 @@ FUNCTIONS = {
 # The options that a function also takes by position, though they may be left out.
 POSITIONAL = {"plan": ["budget"]}
 
+# The keywords that only Python has, by command: each one's name, type and explanation.
+PYTHON_ONLY = {
+    "sweep": [
+        (
+            "plugins",
+            "Some[Plugin] | Mapping[str, Plugin]",
+            "your own policies and admission rules, which the study may name",
+        )
+    ]
+}
+
 FUNCTIONS_HEAD = '''"""A function for each command, which python/generate.py wrote."""
 
 from typing import Unpack
@@ -152,15 +163,18 @@ def keywords(facts: Any) -> Iterator[str]:
         fields = [f for f in command["options"] if f["name"] not in POSITIONAL.get(name, [])]
         members = [(f, option_type(f, name in ("replay", "pipeline"))) for f in keywords_of(fields)]
         yield from typed_dict(name.title().replace(" ", ""), "TypedDict", members)
+        for keyword, kind, explanation in PYTHON_ONLY.get(name, []):
+            yield f"    {keyword}: {kind}\n    {explanation!r}"
     for name, fields in facts["modules"].items():
         yield from typed_dict(
             name, "Where", [(f, module_option_type(f)) for f in keywords_of(fields)]
         )
 
 
-def docstring_of(command: Any) -> str:
+def docstring_of(name: str, command: Any) -> str:
     shown = [field for field in command["options"] if field["name"] not in COMMAND_LINE_ONLY]
-    texts = (f"    {field['name']}: {field['explanation']}" for field in shown)
+    texts = [f"    {field['name']}: {field['explanation']}" for field in shown]
+    texts += [f"    {keyword}: {text}" for keyword, _, text in PYTHON_ONLY.get(name, [])]
     entries = (textwrap.fill(text, 96, subsequent_indent=" " * 8) for text in texts)
     return "\n".join([f"{command['summary']}.", "", "Options:", *entries])
 
@@ -182,7 +196,7 @@ def functions(facts: Any) -> Iterator[str]:
         given = ", ".join(["options", *(f"{key}={key}" for key in named)])
         arguments = f"{result}, {name!r}, {rows!r}, [{', '.join(files)}], {ids}, dict({given})"
         yield f"\ndef {function}({', '.join(parameters)}) -> {result}:"
-        yield f"    {docstring_of(command)!r}"
+        yield f"    {docstring_of(name, command)!r}"
         yield f"    _calls.require_known(options, {options}, {name!r})"
         yield f"    return _commands.run({arguments})"
 

@@ -43,6 +43,7 @@ class Call {
   const std::vector<std::string>& files() const { return files_; }
   const CommonOptions& common() const { return common_; }
   const Value& given() const { return given_; }
+  const Plugins& plugins() const { return plugins_; }
   /// Whether the option is given, as anything but false.
   bool has(std::string_view option) const;
   /// Gives the path that an option names, or `usual` if the option is absent.

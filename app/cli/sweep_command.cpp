@@ -98,20 +98,20 @@ Json as_typed(Json value) {
   return value;
 }
 
-Study::Run run_of(Json point, const Command& command, std::uint64_t seed) {
+Study::Run run_of(Json point, const Command& command, const Call& sweep) {
   if (!point.contains("trace")) throw Error("trace", "is missing", "set it in [options] or [grid]");
   const std::string trace = Value(point["trace"], {.name = "trace", .is_typed = true}).text();
   point.erase("trace");
-  Json options{{"threads", 1}, {"seed", seed}};
+  Json options{{"threads", 1}, {"seed", sweep.common().stream.seed}};
   for (const auto& [key, value] : point.items()) options[option_named(key)] = as_typed(value);
   point.erase("seed");
-  const Call call(command, Value(options, {.is_typed = true}), {});
+  const Call call(command, Value(options, {.is_typed = true}), {}, {}, sweep.plugins());
   return {trace, call.common().stream.seed, point, command.job(call)};
 }
 
-/// Every run's options are read here, so that a misspelt one is refused before any work. `seed` is
-/// the default.
-Study read_study(const std::filesystem::path& path, std::uint64_t seed) {
+/// Every run's options are read here, so that a misspelt one is refused before any work. The runs
+/// take their plugins, and their default seed, from the `sweep`.
+Study read_study(const std::filesystem::path& path, const Call& sweep) {
   const Value root = Value::read_toml(path, "docs/how-to/sweeps.md shows a study");
   root.require_version(kVersion);
   root.allow_keys({"version", "command", "options", "grid"});
@@ -121,7 +121,7 @@ Study read_study(const std::filesystem::path& path, std::uint64_t seed) {
   if (root.has("options")) add_options(root["options"], /*is_grid=*/false, command, points);
   if (root.has("grid")) add_options(root["grid"], /*is_grid=*/true, command, points);
   try {
-    for (const Json& point : points) study.runs.push_back(run_of(point, command, seed));
+    for (const Json& point : points) study.runs.push_back(run_of(point, command, sweep));
   } catch (const Error& error) {
     throw error.within(path.string());
   }
@@ -275,8 +275,7 @@ ExitStatus run_sweep(Call& call) {
                 "write it as in `embsim sweep study.toml -o results.csv`");
   if (call.has("report"))
     throw Error("report", "a sweep gives only its table", "leave it out, and plot that");
-  const StreamOptions options = call.common().stream;
-  const Study study = read_study(call.files().front(), options.seed);
+  const Study study = read_study(call.files().front(), call);
   if (const std::filesystem::path output = call.path("output"); !output.empty()) {
     for (const Study::Run& run : study.runs) {
       require_different_files(run.trace, output);
@@ -289,7 +288,7 @@ ExitStatus run_sweep(Call& call) {
   RowWriter writer(call);
   const auto progress =
       call.has("output") || call.has("json") ? progress_meter("sweeping") : nullptr;
-  Workers workers(study, world(), thread_count(options.threads));
+  Workers workers(study, world(), thread_count(call.common().stream.threads));
 
   std::map<std::size_t, Json> by_run;
   while (by_run.size() < study.runs.size()) {

@@ -36,7 +36,7 @@ class PythonObject : public Interface {
       return function(arguments...);
     } catch (const nb::python_error& error) {
       plugin_.attr("raised") = error.value();
-      throw std::runtime_error("has raised an exception");
+      throw std::runtime_error(fmt::format("raised {}", nb::repr(error.value()).c_str()));
     }
   }
 

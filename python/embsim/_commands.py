@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from embsim import _native
 from embsim._calls import plain
 from embsim._errors import Caution, Error
-from embsim._policies import raise_again, take_plugins
+from embsim._policies import raise_again, take_plugins, tracebacks
 from embsim._results import Result
 from embsim._sources import inputs_of, with_foreign_files
 
@@ -36,10 +36,11 @@ def run(
         else:
             print(f"{sort}: {message}", file=sys.stderr)
     if "error" in said:
-        raise_again(plugins, said["error"][0])
         if "json" not in said:
+            raise_again(plugins, said["error"][0])
             raise Error(*said["error"])
-        cautions.append(str(Error(*said["error"])))  # A sweep keeps the runs that did not fail.
+        # A sweep keeps the runs that did not fail.
+        cautions.append(str(Error(*said["error"])) + tracebacks(plugins))
     for message in cautions:
         warnings.warn(message, Caution, stacklevel=3)
     return kind(json.loads(said["json"]), said["text"], said["charts"], rows)

@@ -1,7 +1,8 @@
 """A user's cache policies and admission rules, in the form that the compiled module calls."""
 
 import functools
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,25 @@ METHODS = {
 
 
 class Plugin:
-    """A class, or a `functools.partial` of one, that was given for the option `option`."""
+    """A class, or a `functools.partial` of one, that was given for the option `option`.
 
-    def __init__(self, option: str, make: Callable[[int], Any]) -> None:
+    For the option "plugins", the class's methods tell whether it is a policy or an admission rule.
+    """
+
+    def __init__(self, option: str, make: Callable[[int], Any], name: str | None = None) -> None:
         inner: Any = make.func if isinstance(make, functools.partial) else make
         if not isinstance(inner, type):
-            raise Error(option, f"{make!r} is not a name or a class", "pass the class itself")
+            expected = "a class" if option == "plugins" else "a name or a class"
+            raise Error(option, f"{make!r} is not {expected}", "pass the class itself")
         self.make = make
         self.name = inner.__name__
         if isinstance(make, functools.partial):
             settings = [*map(str, make.args), *(f"{k}={v}" for k, v in make.keywords.items())]
             self.name += f"({' '.join(settings)})"
+        self.name = name or self.name
         self.kind = "admission"
-        if option != "admission":
+        is_rule = hasattr(inner, "record") and not hasattr(inner, "hit")
+        if option in ("policy", "dram_policy") or (option == "plugins" and not is_rule):
             is_batch = hasattr(inner, "update") and not hasattr(inner, "hit")
             self.kind = "batch" if is_batch else "lookup"
         if missing := [name for name in METHODS[self.kind][0] if not hasattr(inner, name)]:
@@ -62,21 +69,36 @@ def _update(policy: Any, keys: bytes, hits: bytes) -> bytes:
     return narrow.tobytes()
 
 
+def _is_list(given: object) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
+
+
 def take_plugins(options: dict[str, Any]) -> list[Plugin]:
-    """Replaces each class among the options with its name, and gives those classes."""
+    """Replaces each class among the options with its name, and gives those classes.
+
+    A sweep's option `plugins`, whose classes its study names, is taken out altogether.
+    """
     plugins: dict[tuple[str, str], Plugin] = {}
 
-    def name_of(option: str, given: Any) -> Any:
-        if not callable(given) and not hasattr(given, "hit"):
-            return given
-        plugin = Plugin(option, given)
+    def add(option: str, given: Any, name: str | None = None) -> str:
+        plugin = Plugin(option, given, name)
         if plugins.setdefault((option, plugin.name), plugin).make is not given:
             raise Error(option, f"two classes are called {plugin.name}", "rename one")
         return plugin.name
 
+    def name_of(option: str, given: Any) -> Any:
+        return add(option, given) if callable(given) or hasattr(given, "hit") else given
+
+    classes = options.pop("plugins", None) or []
+    if isinstance(classes, Mapping):
+        for name, given in classes.items():
+            add("plugins", given, str(name))
+    else:
+        for given in classes if _is_list(classes) else [classes]:
+            add("plugins", given)
     for option in options.keys() & {"policy", "admission", "dram_policy"}:
         given = options[option]
-        if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+        if _is_list(given):
             options[option] = [name_of(option, item) for item in given]
         else:
             options[option] = name_of(option, given)
@@ -89,3 +111,9 @@ def raise_again(plugins: list[Plugin], place: str) -> None:
         if plugin.raised is not None:
             plugin.raised.add_note(f"in {place}")
             raise plugin.raised
+
+
+def tracebacks(plugins: list[Plugin]) -> str:
+    """Gives the traceback of what each class has last raised, if anything, each on a new line."""
+    raised = [plugin.raised for plugin in plugins if plugin.raised is not None]
+    return "".join("\n" + "".join(traceback.format_exception(error)).rstrip() for error in raised)

@@ -93,6 +93,46 @@ def test_a_class_serves_a_pipeline_and_a_plot(skewed):
     assert any("Sieve" in text.get_text() for text in ax.get_legend().get_texts())
 
 
+def write_study(trace, command, grid):
+    text = f'version = 1\ncommand = "{command}"\n[options]\ntrace = "{trace}"\n[grid]\n{grid}'
+    pathlib.Path("study.toml").write_text(text)
+    return "study.toml"
+
+
+@pytest.mark.parametrize(
+    ("command", "figure", "more"),
+    [("replay", "misses", ""), ("pipeline", "step_us", "steps = [4]")],
+)
+def test_a_sweep_takes_classes(skewed, command, figure, more):
+    class Everyone:
+        def __init__(self, rows): ...
+
+        def record(self, key): ...
+
+    grid = (
+        f'policy = ["Fifo", "fifo", "lru"]\nadmission = ["none", "Everyone"]\nranks = [2]\n{more}'
+    )
+    result = embsim.sweep(write_study(skewed, command, grid), plugins=[Fifo, Everyone], threads=2)
+    figures = result.frame().groupby("option.policy")[figure].apply(list)
+    assert figures["Fifo"] == figures["fifo"] != figures["lru"]
+
+
+def test_a_sweep_goes_on_past_a_class_that_raises(skewed):
+    class Faulty(Fifo):
+        def evict(self):
+            return {}["queue"]
+
+    study = write_study(skewed, "replay", 'policy = ["bad", "good"]\ncache_rows = [9]')
+    with pytest.warns(embsim.Caution, match="in evict"):
+        bad, good = embsim.sweep(study, plugins={"bad": Faulty, "good": Fifo})["rows"]
+    assert "batch 0: raised KeyError('queue')" in bad["error"]
+    assert (good["policy"], good["error"]) == ("good", "")
+    with pytest.raises(embsim.Error, match=r'"bad" is not'):
+        embsim.sweep(study, plugins={"good": Fifo})
+    with pytest.raises(embsim.Error, match="plugins: 'lru' is not a class"):
+        embsim.sweep(study, plugins="lru")
+
+
 def test_a_rule_or_a_policy_may_refuse_a_row(skewed):
     class Counts:
         def __init__(self, rows, least):
