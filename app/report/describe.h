@@ -94,4 +94,13 @@ std::vector<const Table*> busiest(const std::vector<Table>& tables) {
   return some;
 }
 
+/// What a chart leaves out if it shows only the `busiest` tables.
+template <class Table>
+std::string quietest(const std::vector<Table>& tables) {
+  const std::int64_t others = std::ssize(tables) - std::ssize(busiest(tables));
+  if (others == 0) return "";
+  return fmt::format("the {} with the fewest lookups, of {}", pluralize(others, "table"),
+                     with_commas(std::ssize(tables)));
+}
+
 }  // namespace embsim::report

@@ -38,7 +38,11 @@ Document describe(const BenchResult& result) {
                     fmt::format("{:.2f}", timing.lookups / seconds / 1e6),
                     fmt::format("{:.2f}", timing.bytes / seconds / 1e9),
                     share ? fmt::format("{:.1f}%", 100 * *share) : "-"});
-    if (share) chart.bars.push_back({timing.name, *share, table.rows.back().back()});
+    if (share) {
+      chart.bars.push_back({timing.name, *share, table.rows.back().back()});
+    } else {
+      chart.left_out = "the benchmarks that have no such share";
+    }
   }
   Document document{setting_of(result), table};
   add_notes(result.notes, document);

@@ -59,7 +59,9 @@ Document describe(const CheckResult& result) {
         document.emplace_back(details);
     } else if (worst > 0) {
       chart.bars.push_back({name, worst, fmt::format("{:.3f}", worst)});
+      continue;
     }
+    chart.left_out = "the checks that failed, or that had no such error";
   }
   const std::string checks = pluralize(std::ssize(result.checks), "check");
   if (failed > 0) {

@@ -26,7 +26,10 @@ Document describe(const InferResult& result) {
   BarChart unseen{"Lookups of unseen ids"};
   for (const ServedTable& table : result.tables) {
     add_counts(table.name, table.module, table, table.unseen_returns);
-    if (table.lookups == 0) continue;
+    if (table.lookups == 0) {
+      errors.left_out = unseen.left_out = "the tables that had no lookups";
+      continue;
+    }
     errors.bars.push_back({table.name, table.relative_error, percent(table.relative_error, 3)});
     unseen.bars.push_back({table.name, table.unseen_rate(), percent(table.unseen_rate())});
   }

@@ -130,6 +130,8 @@ GanttChart chart_of(const Timeline& timeline, double span_us) {
                        [&](const Timeline::Span& span) {
                          return span.end_us > chart.from_us && span.start_us < chart.to_us;
                        });
+  if (chart.timeline.spans.size() < timeline.spans.size())
+    chart.left_out = "the steps before and after these";
   return chart;
 }
 
@@ -222,8 +224,11 @@ Document describe(const ProfileResult& result) {
   add_notes(result.notes, document);
   const double shown_us = std::max(result.measured_step_us, result.replayed_step_us) *
                           static_cast<double>(std::min<std::int64_t>(result.steps, 2));
+  std::vector<std::string> left_out;
+  if (result.steps > 2) left_out.push_back("the last " + pluralize(result.steps - 2, "step"));
+  if (result.ranks.size() > 1) left_out.emplace_back("the other ranks");
   for (const Timeline& timeline : std::span(result.timelines).first(2))
-    document.emplace_back(GanttChart{timeline, 0, shown_us});
+    document.emplace_back(GanttChart{timeline, 0, shown_us, joined(left_out, "; ")});
   return document;
 }
 

@@ -92,7 +92,6 @@ LineChart size_chart(const ReplayResult& result, const std::string& title,
                      const std::function<double(const CacheResult&)>& rate) {
   LineChart chart{title, "cache rows", /*log_x=*/true};
   for (const CacheResult& cache : result.results) {
-    if (cache.lookups == 0) continue;
     if (chart.series.empty() || chart.series.back().name != cache.policy)
       chart.series.push_back({cache.policy});
     chart.series.back().add(cache.cache_rows, rate(cache));
@@ -106,9 +105,8 @@ LineChart history_chart(const ReplayResult& result, const std::string& policy) {
   for (const CacheResult& cache : result.results) {
     if (cache.policy != policy) continue;
     Series& series = chart.series.emplace_back(Series{pluralize(cache.cache_rows, "row")});
-    for (const BatchCounts& run : cache.history) {
-      if (run.lookups > 0) series.add(run.first_batch + run.batches, run.hit_rate());
-    }
+    for (const BatchCounts& run : cache.history)
+      series.add(run.first_batch + run.batches, run.hit_rate());
   }
   return chart;
 }

@@ -37,6 +37,7 @@ Document describe_steady_state(const CurveResult& result) {
                        std::ceil(100 * point.steady_miss_rate.high));
   };
   LineChart chart{"Steady misses per lookup by cache size", "cache rows", /*log_x=*/true};
+  chart.left_out = quietest(result.tables);
   for (const TableCurve* table : busiest(result.tables)) {
     Series& series = chart.series.emplace_back(Series{table->name});
     for (const CurvePoint& point : table->points)
@@ -57,6 +58,7 @@ Document describe(const CurveResult& result) {
                     fmt::format("{:.4g}", table.cacheability), percent(table.cold_miss_rate)});
   }
   LineChart chart{"Misses per lookup by cache size", "cache rows", /*log_x=*/true};
+  chart.left_out = quietest(result.tables);
   for (const TableCurve* table : busiest(result.tables)) {
     Series& series = chart.series.emplace_back(Series{table->name});
     for (const CurvePoint& point : table->points) series.add(point.cache_rows, point.miss_rate);

@@ -63,6 +63,7 @@ void add_locality_charts(const TraceStats& stats, Document& document) {
       growth.series.back().add(run.batches, static_cast<double>(run.ids_so_far));
     }
   }
+  reuse.left_out = working_set.left_out = growth.left_out = quietest(stats.tables);
   document.insert(document.end(), {reuse, working_set, growth});
 }
 

@@ -20,6 +20,15 @@ std::vector<Point> losses_of(const TrainResult& result, std::int64_t most) {
   return points;
 }
 
+LineChart loss_chart(const TrainResult& result) {
+  constexpr std::int64_t kMostPoints = 200;
+  const Series loss{"mean over the global batch", losses_of(result, kMostPoints)};
+  LineChart chart{"Loss", "steps", /*log_x=*/false, LineChart::Values::numbers, {loss}};
+  if (const std::int64_t run = ceil_div(std::ssize(result.loss), kMostPoints); run > 1)
+    chart.left_out = fmt::format("single steps, since each point is the mean of {}", run);
+  return chart;
+}
+
 Table tables_of(const TrainResult& result) {
   constexpr std::size_t kMostRanksShown = 4;
   Table table{"llrllr", {"table", "module", "rows", "placement", "sharding", "ranks"}};
@@ -51,10 +60,8 @@ Document describe(const TrainResult& result) {
   for (const Point& point : losses_of(result, 5))
     add_row(losses, {std::llround(point.x), fmt::format("{:.4f}", point.y)});
   if (!losses.rows.empty()) {
-    const Series loss{"mean over the global batch", losses_of(result, 200)};
     document.emplace_back(losses);
-    document.emplace_back(
-        LineChart{"Loss", "steps", /*log_x=*/false, LineChart::Values::numbers, {loss}});
+    document.emplace_back(loss_chart(result));
   }
   if (result.holdout) {
     Table holdout{"r", {"held-out samples", "positive"}};

@@ -70,14 +70,15 @@ template <class Figure>
 LineChart over_time(const ZchResult& result, const std::string& title, LineChart::Values values,
                     const Figure& figure) {
   LineChart chart{title, "batches", /*log_x=*/false, values};
+  if (result.results.size() > kSeriesColours)
+    chart.left_out = fmt::format("the first {} of the {} results",
+                                 result.results.size() - kSeriesColours, result.results.size());
   for (const ZchRun& run :
        std::span(result.results).last(std::min(kSeriesColours, result.results.size()))) {
     Series& series = chart.series.emplace_back(Series{title_of(run)});
-    for (const ZchPeriod& period : run.history) {
-      if (period.lookups > 0)
-        series.add(period.first_batch + period.batches,
-                   static_cast<double>(std::invoke(figure, period)));
-    }
+    for (const ZchPeriod& period : run.history)
+      series.add(period.first_batch + period.batches,
+                 static_cast<double>(std::invoke(figure, period)));
   }
   return chart;
 }

@@ -62,7 +62,12 @@ struct LineChart {
   bool log_x = false;
   Values values = Values::rates;
   std::vector<Series> series{};
+  std::string left_out{};  ///< What the result has and the chart does not show, if anything.
 };
+
+/// Takes out the points that have no place on the axes, such as a rate of no lookups, and adds them
+/// to what the chart says that it leaves out.
+LineChart without_gaps(LineChart chart);
 
 struct Bar {
   std::string name;
@@ -73,6 +78,7 @@ struct Bar {
 struct BarChart {
   std::string title;
   std::vector<Bar> bars{};
+  std::string left_out{};  ///< What the result has and the chart does not show, if anything.
 };
 
 /// A stretch of a timeline: a row for each stream, and a colour for each batch.
@@ -80,6 +86,7 @@ struct GanttChart {
   Timeline timeline;
   double from_us;
   double to_us;
+  std::string left_out{};  ///< What the result has and the chart does not show, if anything.
 };
 
 using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart>;

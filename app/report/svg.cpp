@@ -71,12 +71,14 @@ std::string grid_line(double x1, double y1, double x2, double y2) {
   return fmt::format(R"(<path class="grid" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", x1, y1, x2, y2);
 }
 
-/// A chart under its title and its legend.
-std::string figure(const std::string& title, double height, const std::string& content,
-                   const std::string& legend = {}) {
+/// A chart under its title and its legend, and above what it leaves out.
+std::string figure(const std::string& title, const std::string& left_out, double height,
+                   const std::string& content, const std::string& legend = {}) {
+  const std::string note =
+      left_out.empty() ? "" : fmt::format("<small>Left out: {}.</small>", escaped(left_out));
   return fmt::format(R"(<figure><figcaption>{0}</figcaption>{1}<svg viewBox="0 0 {2} {3}" )"
-                     R"(role="img" aria-label="{0}">{4}</svg></figure>)",
-                     escaped(title), legend, kWidth, height, content);
+                     R"(role="img" aria-label="{0}">{4}</svg>{5}</figure>)",
+                     escaped(title), legend, kWidth, height, content, note);
 }
 
 std::string legend_of(const LineChart& chart) {
@@ -117,7 +119,8 @@ std::string escaped(const std::string& text) {
                              {{"<", "&#60;"}, {">", "&#62;"}, {"&", "&#38;"}, {"\"", "&#34;"}});
 }
 
-std::string render(const LineChart& chart) {
+std::string render(const LineChart& whole) {
+  const LineChart chart = without_gaps(whole);
   constexpr double kHeight = 300;
   constexpr double kLeastRateStep = 0.001;
   const bool counts = chart.values == LineChart::Values::counts;
@@ -131,7 +134,8 @@ std::string render(const LineChart& chart) {
   }
   if (counts) y.include(0);
   if (x.low > x.high)
-    return figure(chart.title, 30, label(0, 20, "start", "No lookups."), legend_of(chart));
+    return figure(chart.title, chart.left_out, 30, label(0, 20, "start", "No lookups."),
+                  legend_of(chart));
   const double step = y.step(counts ? 1 : kLeastRateStep);
   y.low = std::floor(y.low / step) * step;
   y.high = std::ceil(y.high / step) * step;
@@ -146,7 +150,7 @@ std::string render(const LineChart& chart) {
     content += label(x.pixel(tick), y.from_pixel + 20, "middle", with_commas(std::llround(tick)));
   }
   for (std::size_t s = 0; s < chart.series.size(); ++s) content += draw_series(chart, s, x, y);
-  return figure(chart.title, kHeight, content, legend_of(chart));
+  return figure(chart.title, chart.left_out, kHeight, content, legend_of(chart));
 }
 
 std::string render(const BarChart& chart) {
@@ -171,7 +175,7 @@ std::string render(const BarChart& chart) {
     content += label(end + 6, top + 11, "start", bar.label);
     top += kRowHeight;
   }
-  return figure(chart.title, top, content);
+  return figure(chart.title, chart.left_out, top, content);
 }
 
 std::string render(const GanttChart& chart) {
@@ -206,7 +210,7 @@ std::string render(const GanttChart& chart) {
       content += fmt::format(R"(<text class="on-bar" x="{:.1f}" y="{}">{}</text>)", left + 2,
                              tops[stream] + 11.5, escaped(name));
   }
-  return figure(chart.timeline.name, bottom + 38,
+  return figure(chart.timeline.name, chart.left_out, bottom + 38,
                 content + label(kWidth / 2, bottom + 34, "middle", "microseconds"));
 }
 

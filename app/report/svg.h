@@ -8,7 +8,7 @@ namespace embsim::report {
 std::string escaped(const std::string& text);
 
 /// A chart as a figure of inline SVG. Its colours come from the page's style sheet.
-std::string render(const LineChart& chart);
+std::string render(const LineChart& whole);
 std::string render(const BarChart& chart);
 std::string render(const GanttChart& chart);
 

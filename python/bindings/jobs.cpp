@@ -15,10 +15,11 @@
 namespace embsim::python {
 namespace {
 
-// Each `chart_of` gives a chart's title, the name of the function in `_charts` that draws it, and
-// that function's arguments.
+// Each `chart_of` gives a chart's title, what it leaves out, the name of the function in `_charts`
+// that draws it, and that function's arguments.
 
-Json chart_of(const report::LineChart& chart) {
+Json chart_of(const report::LineChart& whole) {
+  const report::LineChart chart = report::without_gaps(whole);
   Json series = Json::array();
   for (const report::Series& one : chart.series) {
     Json points = Json::array();
@@ -26,14 +27,20 @@ Json chart_of(const report::LineChart& chart) {
     series.push_back({printable(one.name), points});
   }
   const bool are_rates = chart.values == report::LineChart::Values::rates;
-  return {printable(chart.title), "lines", chart.x_label, chart.log_x, are_rates, series};
+  return {printable(chart.title),
+          chart.left_out,
+          "lines",
+          chart.x_label,
+          chart.log_x,
+          are_rates,
+          series};
 }
 
 Json chart_of(const report::BarChart& chart) {
   Json bars = Json::array();
   for (const report::Bar& bar : chart.bars)
     bars.push_back({printable(bar.name), bar.value, bar.label});
-  return {printable(chart.title), "bars", bars};
+  return {printable(chart.title), chart.left_out, "bars", bars};
 }
 
 Json chart_of(const report::GanttChart& chart) {
@@ -43,7 +50,8 @@ Json chart_of(const report::GanttChart& chart) {
     spans.push_back(
         {printable(span.name), printable(span.stream), span.batch, span.start_us, span.end_us});
   }
-  return {printable(chart.timeline.name), "gantt", chart.from_us, chart.to_us, spans};
+  return {
+      printable(chart.timeline.name), chart.left_out, "gantt", chart.from_us, chart.to_us, spans};
 }
 
 /// Keeps what a command says, for Python to hand on.

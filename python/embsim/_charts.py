@@ -1,12 +1,14 @@
 """A report's charts, drawn by matplotlib."""
 
+import re
+import textwrap
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Chart: TypeAlias = list[Any]
-"""A title, the kind of chart, and the arguments of the function that draws that kind."""
+"""A title, what is left out, the kind of chart, and the arguments of the function that draws it."""
 
 
 def draw(chart: Chart, ax: "Axes | None") -> "Axes":
@@ -15,11 +17,29 @@ def draw(chart: Chart, ax: "Axes | None") -> "Axes":
         from matplotlib import pyplot  # Importing pyplot takes a second.
 
         ax = pyplot.subplots(figsize=(8, 4), layout="constrained")[1]
-    title, kind, *arguments = chart
+    title, left_out, kind, *arguments = chart
     painter: Any = {"lines": _lines, "bars": _bars, "gantt": _gantt}[kind]
     painter(ax, *arguments)
     ax.set_title(_plain(title), loc="left")
+    if left_out:
+        _footnote(ax, f"Left out: {left_out}.")
     return ax
+
+
+def _footnote(ax: "Axes", text: str) -> None:
+    """Writes below the x axis's label, or below the last footnote if the axes have one."""
+    above = [ax.xaxis.label, *(note for note in ax.texts if note.get_gid() == "footnote")][-1]
+    ax.annotate(
+        textwrap.fill(text, 70),
+        xy=(0, 0),
+        xycoords=("axes fraction", above),
+        xytext=(0, -4),
+        textcoords="offset points",
+        va="top",
+        size="small",
+        color="dimgray",
+        gid="footnote",
+    )
 
 
 def _plain(text: str) -> str:
@@ -29,11 +49,12 @@ def _plain(text: str) -> str:
 
 def _lines(ax: "Axes", x_label: str, log_x: bool, are_rates: bool, series: list[Any]) -> None:
     """Draws lines. Each of the `series` is a name and a list of points."""
-    lines = []
-    for number, (_, points) in enumerate(series):
-        lines += ax.plot(
+    for number, (name, points) in enumerate(series, len(ax.lines)):
+        ax.plot(
             [x for x, _ in points],
             [y for _, y in points],
+            # A legend skips a label that begins with an underscore.
+            label=re.sub("^_", "\N{ZERO WIDTH SPACE}_", _plain(name)),
             marker="o" if len(points) <= 12 else "",
             markersize=4,
             linestyle=("-", "--", ":")[number // 10 % 3],  # The colours repeat after ten.
@@ -44,9 +65,9 @@ def _lines(ax: "Axes", x_label: str, log_x: bool, are_rates: bool, series: list[
     if are_rates:
         ax.yaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     ax.grid(alpha=0.3)
-    names = [_plain(name) for name, _ in series]
-    columns = 1 + (len(names) - 1) // 14
-    ax.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=columns)
+    if entries := len(ax.get_legend_handles_labels()[1]):
+        columns = 1 + (entries - 1) // 14
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=columns)
 
 
 def _bars(ax: "Axes", bars: list[Any]) -> None:

@@ -103,6 +103,39 @@ def test_a_plot_shows_the_results_figures(trace):
         result.plot("nothing of the kind")
 
 
+def legend_of(ax):
+    return [text.get_text().lstrip("\N{ZERO WIDTH SPACE}") for text in ax.get_legend().get_texts()]
+
+
+def test_a_plot_keeps_its_legend_when_lines_are_added(trace):
+    ax = embsim.curve({"_item": np.arange(50) % 7}, columns="_item", rows=7).plot(
+        ax=Figure().subplots()
+    )
+    ax.plot([1, 7], [1, 0], label="mine")
+    assert legend_of(ax) == ["_item"]
+    ax.legend()
+    assert legend_of(ax) == ["_item", "mine"]
+    embsim.replay(trace, policy="lru").plot(ax=ax)
+    assert legend_of(ax) == ["_item", "mine", "lru"]
+
+
+def test_a_plot_and_a_report_say_what_they_leave_out(trace):
+    def notes(result, chart):
+        return [text.get_text() for text in result.plot(chart, ax=Figure().subplots()).texts]
+
+    embsim.generate_trace("wide.h5", tables=11, rows=50, batch_size=8)
+    note = "Left out: the 3 tables with the fewest lookups, of 11."
+    assert notes(embsim.curve("wide.h5", report="r.html"), "Misses per lookup") == [note]
+    assert note in pathlib.Path("r.html").read_text()
+    schemes = embsim.zch(trace, slots=[64, 128, 256])
+    assert notes(schemes, "Live ids") == ["Left out: the first 4 of the 12 results."]
+    assert notes(schemes, "by size") == []
+    with embsim.Recorder("gap.h5", [{"name": "item", "rows": 9}]) as recorder:
+        for ids in ([1, 2], [], [1]):
+            recorder.record(embsim.Batch(np.array(ids, int), np.array([0, len(ids)])))
+    assert notes(embsim.replay("gap.h5"), "goes on") == ["Left out: 1 point with no value."]
+
+
 def test_zchs_csv_and_sweep_have_the_models_quality(trace):
     names = ["auc", "normalized_entropy", "log_loss"]
     pathlib.Path("study.toml").write_text(
