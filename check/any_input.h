@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
 
+#include "check/draw.h"
 #include "check/ops/lookup.h"
 #include "core/names.h"
 #include "embsim/optimizer.h"
@@ -30,29 +32,43 @@ inline DType any_int_type(Random& random) { return random.pick({DType::int32, DT
 /// Numbers from -1 to 1.
 std::vector<float> any_floats(Random& random, std::int64_t count);
 
-/// A fixed or `variable` shape with about `most_bags` bags at most, which may have none.
-BatchShape any_shape(Random& random, int features, std::int64_t most_bags, bool variable);
+/// About the most bags and ids that an awkward batch has, and whether its shape is variable.
+struct BatchBudget {
+  int features;
+  std::int64_t bags;
+  std::int64_t lookups;
+  bool variable;
+};
 
-/// Mostly short bags with a few long ones, and about `lookups` ids at most.
-JaggedBatch any_batch(Random& random, BatchShape shape, std::int64_t lookups,
+/// The given batch, or else mostly short bags with a few long ones. There may be no bag.
+JaggedBatch any_batch(Random& random, Draw& draw, const BatchBudget& budget,
                       const std::function<std::int64_t(int)>& rows_of);
+
+/// A number of size 1/4 to 1 whose sign depends on the column alone. The error bound of a sum grows
+/// with its terms' sizes, so a long sum shows a fault only if its terms do not cancel.
+float one_sided(Random& random, std::int64_t column);
+
+/// A factor for `one_sided` gradients, with which so many lookups of a row do not overflow fp16.
+inline float one_sided_scale(std::int64_t lookups) {
+  return 16384 / std::max(16384.0F, static_cast<float>(lookups));
+}
 
 /// Turns a small number into one of all 64 bits, always the same. The first few are the extremes.
 RawId spread(std::int64_t number);
 
-/// Tables and a batch. `seed` and `round` choose the width, the type and the pooling in turn.
-ForwardInputs any_lookup(Random& random, std::uint64_t seed, int round, bool cached = false);
+/// Tables and a batch. The seed and the round choose the width, the type and the pooling in turn.
+ForwardInputs any_lookup(Random& random, Draw& draw, bool cached = false);
 
 /// Any optimizer, with those of its settings drawn that apply to it.
-Optimizer any_optimizer(Random& random);
+Optimizer any_optimizer(Random& random, Draw& draw);
 
 /// Skewed ids in [0, sentinel], with the sentinel itself now and then.
 std::vector<LinearId> any_ids(Random& random, std::int64_t count, LinearId sentinel,
                               std::int64_t distinct);
 
 /// Any layout and alignment of quantised rows with so many `bits`.
-RowFormat any_format(Random& random, int bits);
-/// The bits of a quantised element, which `seed` and `round` step through.
-int bits_in_turn(std::uint64_t seed, int round);
+RowFormat any_format(Random& random, Draw& draw, int bits);
+/// The bits of a quantised element, which the seed and the round step through.
+int bits_in_turn(const Draw& draw);
 
 }  // namespace embsim

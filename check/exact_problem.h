@@ -100,13 +100,13 @@ inline std::pair<std::size_t, std::int64_t> locate(
 /// The registry's entry for an exact operator with one workload. `defaults` gives the operator's
 /// name, and the inputs that a case may leave out.
 template <class Inputs>
-CheckedOperator exact_operator(const Inputs& defaults, AwkwardProblem awkward,
+CheckedOperator exact_operator(const Inputs& defaults, DrawProblem draw,
                                const PrepareInArena& workload,
                                std::string_view main_output = "output", TimedShapes shapes = {}) {
   const auto read = [defaults](const CaseSource& source) {
     return exact_problem(CaseIo::read(source.inputs, defaults));
   };
-  return {{defaults.op()}, read, awkward, {timed(defaults.op(), workload, shapes)}, main_output};
+  return {{defaults.op()}, read, draw, {timed(defaults.op(), workload, shapes)}, main_output};
 }
 
 }  // namespace embsim

@@ -20,10 +20,13 @@ namespace embsim {
 /// An operator's results on the host, under the names that case files use.
 using Outputs = std::map<std::string, HostArray>;
 
-/// An operator's inputs, under their paths in a case file, such as "state[0].momentum1".
-using CaseInputs =
-    std::vector<std::pair<std::string,
-                          std::variant<HostArray, std::string, std::int64_t, float, double, bool>>>;
+/// One of an operator's inputs.
+struct CaseInput {
+  std::string path;  ///< Where a case file has the input, such as "state[0].momentum1".
+  std::variant<HostArray, std::string, std::int64_t, float, double, bool> value;
+  bool is_default = false;  ///< Whether the problem is the same if the input is left out.
+};
+using CaseInputs = std::vector<CaseInput>;
 
 /// Numbers of bags, rows, cache sets or the like, ascending.
 using Parts = std::vector<std::int64_t>;
@@ -66,6 +69,10 @@ class Problem {
   virtual std::optional<std::int64_t> part_of(const WrongValue& /*value*/) const { return {}; }
   /// The problem of these parts alone, with as many of the outputs as can be cut to match.
   virtual Slice slice(const Parts& parts, const Outputs& outputs) const = 0;
+  /// Finer parts, if the problem has any. Leaving one out changes the right outputs of the rest.
+  virtual Parts fine_parts() const { return {}; }
+  /// The problem of these fine parts alone.
+  virtual std::unique_ptr<Problem> thinned(const Parts& /*parts*/) const { return nullptr; }
 
  protected:
   /// Throws unless `name` is one of the operator's outputs.

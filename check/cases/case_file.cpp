@@ -164,8 +164,10 @@ void write_case(const std::filesystem::path& path, const Slice& slice, const std
       slot = value;
     }
   };
-  for (const auto& input : slice.problem->case_inputs())
-    std::visit([&](const auto& value) { set("inputs." + input.first, value); }, input.second);
+  for (const CaseInput& input : slice.problem->case_inputs()) {
+    if (input.is_default) continue;
+    std::visit([&](const auto& value) { set("inputs." + input.path, value); }, input.value);
+  }
   for (const auto& [name, output] : slice.outputs) set("outputs." + name, output);
   PendingFile(path, shrunk_case_kind()).commit(laid_out(root, 2) + "\n");
 }

@@ -62,13 +62,14 @@ class CaseIo {
   template <class T>
   using Reader = std::type_identity_t<T (*)(const Value&)>;
 
-  /// A key that a case may leave out. It is written if `is_written`.
+  /// A key that a case may leave out. Unless `is_written`, a setting counts as a default, and an
+  /// array as absent.
   template <class T>
   std::optional<Value> optional(const char* key, T& member, bool is_written = true,
                                 Reader<T> reader = by_type<T>) {
     std::optional<Value> given = find(key);
     if (given) member = reader(*given);
-    if (is_written) put(key, member);
+    if (is_written || std::is_scalar_v<T>) put(key, member, !is_written);
     return given;
   }
 
@@ -85,7 +86,7 @@ class CaseIo {
   void settings(const Fields& fields, bool are_written = true) {
     for (const Field& field : fields) {
       if (const auto given = find(field.name)) field.read(*given, field.bounds);
-      if (are_written) put_setting(std::string(field.name), field);
+      put_setting(std::string(field.name), field, !are_written);
     }
   }
 
@@ -106,30 +107,32 @@ class CaseIo {
 
   /// Writes a value under a path such as "tables[0]". Nothing happens while reading.
   template <class T>
-  void put(const std::string& path, const T& value) {
+  void put(const std::string& path, const T& value, bool is_default = false) {
     if (!writes()) return;
     if constexpr (requires { &T::describe; }) {
-      for (auto& [key, member] : write(value))
-        written_.emplace_back(fmt::format("{}.{}", path, key), std::move(member));
+      for (CaseInput& member : write(value)) {
+        member.path.insert(0, path + ".");
+        written_.push_back(std::move(member));
+      }
     } else if constexpr (std::is_enum_v<T>) {
-      written_.emplace_back(path, std::string(name_of(value)));
+      written_.push_back({path, std::string(name_of(value)), is_default});
     } else if constexpr (std::integral<T> && !std::same_as<T, bool>) {
-      written_.emplace_back(path, static_cast<std::int64_t>(value));
+      written_.push_back({path, static_cast<std::int64_t>(value), is_default});
     } else if constexpr (!IsVector<T>) {
-      written_.emplace_back(path, value);
+      written_.push_back({path, value, is_default});
     } else if constexpr (std::is_arithmetic_v<typename T::value_type>) {
-      written_.emplace_back(path, HostArray(value));
+      written_.push_back({path, HostArray(value), is_default});
     } else {
       for (std::size_t i = 0; i < value.size(); ++i) put(fmt::format("{}[{}]", path, i), value[i]);
     }
   }
   /// Writes a setting that is a number, a name or a flag.
-  void put_setting(const std::string& path, const Field& field) {
+  void put_setting(const std::string& path, const Field& field, bool is_default) {
     if (!writes()) return;
-    if (field.kind == Field::Kind::flag) put(path, field.value.as<bool>());
-    if (field.kind == Field::Kind::integer) put(path, field.value.as<std::int64_t>());
-    if (field.kind == Field::Kind::number) put(path, field.value.as<double>());
-    if (field.kind == Field::Kind::text) put(path, field.value.text());
+    if (field.kind == Field::Kind::flag) put(path, field.value.as<bool>(), is_default);
+    if (field.kind == Field::Kind::integer) put(path, field.value.as<std::int64_t>(), is_default);
+    if (field.kind == Field::Kind::number) put(path, field.value.as<double>(), is_default);
+    if (field.kind == Field::Kind::text) put(path, field.value.text(), is_default);
   }
 
  private:

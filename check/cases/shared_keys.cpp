@@ -1,6 +1,7 @@
 #include "check/cases/shared_keys.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "core/ops/preconditions.h"
 #include "core/portable/element_math.h"
@@ -62,7 +63,52 @@ void describe_batch_sizes(CaseIo& io, BatchShape& shape) {
   if (const auto given = io.find(kKey)) shape = BatchShape::variable(read_integer_rows(*given));
 }
 
+/// Replaces each id in a tall table by `renumbered(table, id)`. The batch has not been checked yet,
+/// and one that is misshapen is left for the operator to refuse.
+void renumber_ids(ForwardInputs& lookup,
+                  const std::function<Row(const TallTable&, Row)>& renumbered) {
+  auto& [shape, indices, offsets, weights] = lookup.batch;
+  const std::vector<int>& map = lookup.feature_table_map;
+  const auto features = map.empty() ? lookup.tables->size() : std::ssize(map);
+  if (offsets.size() != shape.bags() + 1 || shape.features() != features) return;
+  for (int f = 0; f < features; ++f) {
+    const TallTable* tall = lookup.tables->tall(map.empty() ? f : map[f]);
+    if (tall == nullptr) continue;
+    const std::int64_t end = std::min(offsets.integer(shape.first_bag(f + 1)), indices.size());
+    for (auto i = std::max<Row>(0, offsets.integer(shape.first_bag(f))); i < end; ++i) {
+      const Row id = indices.integer(i);
+      if (id != kPruned) indices.set_integer(i, renumbered(*tall, id));
+    }
+  }
+}
+
+void read_tall_tables(const Value& given, ForwardInputs& lookup) {
+  CheckTables& tables = *lookup.tables;
+  for (const Value& item : given.items()) {
+    auto tall = CaseIo::read<TallTable>(item);
+    const Parts& rows = tall.rows;
+    if (!in_range(tall.table, tables.size())) throw item["table"].error("names no table");
+    require_size(std::ssize(rows), tables.at(tall.table).shape()[0], item["rows"].place());
+    if (std::ranges::adjacent_find(rows, std::greater_equal()) != rows.end() ||
+        !std::ranges::all_of(rows, [&](Row row) { return in_range(row, tall.height); }))
+      throw item["rows"].error("must rise, from 0 to below the height");
+    tables.make_tall(std::move(tall));
+  }
+  renumber_ids(lookup, [&](const TallTable& tall, Row id) {
+    const auto found = std::ranges::lower_bound(tall.rows, id);
+    if (found != tall.rows.end() && *found == id) return found - tall.rows.begin();
+    throw given.error(
+        fmt::format("does not list row {} of table {}, which is looked up", id, tall.table));
+  });
+}
+
 }  // namespace
+
+void TallTable::describe(CaseIo& io) {
+  io.required("table", table);
+  io.required("height", height);
+  io.required("rows", rows);
+}
 
 BatchShape fixed_shape(const Value& array, std::int64_t size, std::int64_t extra,
                        std::int64_t features) {
@@ -122,7 +168,16 @@ void describe_lookup(CaseIo& io, ForwardInputs& lookup) {
       lookup.feature_table_map.push_back(static_cast<int>(table));
     }
   }
+
+  // A case has the ids that a kernel gets. A problem counts only the listed rows of a tall table.
+  if (io.writes())
+    renumber_ids(lookup, [](const TallTable& tall, Row id) { return tall.rows[id]; });
   describe_bags(io, lookup.batch, map.empty() ? lookup.tables->size() : std::ssize(map));
+  if (const auto given = io.find("tall_tables")) read_tall_tables(*given, lookup);
+  for (int t = 0, written = 0; io.writes() && t < lookup.tables->size(); ++t) {
+    if (const TallTable* tall = lookup.tables->tall(t))
+      io.put(fmt::format("tall_tables[{}]", written++), *tall);
+  }
 }
 
 void describe_step(CaseIo& io, HostArray& grad_output, Optimizer& optimizer) {
@@ -134,13 +189,14 @@ void describe_step(CaseIo& io, HostArray& grad_output, Optimizer& optimizer) {
   }
   const Value usual = Value::of(Optimizer());
   for (const Field& field : fields) {
-    if (field.name != "name" && field.value.spelling() == usual[field.name].spelling()) continue;
+    const bool is_default =
+        field.name != "name" && field.value.spelling() == usual[field.name].spelling();
     const std::string path = fmt::format("optimizer.{}", field.name);
     // A number goes as a float, so that a user's kernel gets just what the backends compute with.
     if (field.kind == Field::Kind::number) {
-      io.put(path, field.value.as<float>());
+      io.put(path, field.value.json().get<float>(), is_default);
     } else {
-      io.put_setting(path, field);
+      io.put_setting(path, field, is_default);
     }
   }
 }

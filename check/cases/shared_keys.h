@@ -32,7 +32,8 @@ void describe_weights(CaseIo& io, const char* key, TypedBatch& batch);
 /// "per_sample_weights".
 void describe_bags(CaseIo& io, TypedBatch& batch, std::int64_t features);
 
-/// Describes "pooling", "tables", "feature_table_map", and the keys of `describe_bags`.
+/// Describes "pooling", "tables", "tall_tables", "feature_table_map", and the keys of
+/// `describe_bags`.
 void describe_lookup(CaseIo& io, ForwardInputs& lookup);
 
 /// Describes "grad_output" and "optimizer".

@@ -122,7 +122,8 @@ BackwardProblem::BackwardProblem(BackwardInputs inputs) : inputs_(std::move(inpu
     const plain::Vector& weights = update.after.weights;
     const auto is_finite = [](plain::Bounded weight) { return std::isfinite(weight.value); };
     if (std::all_of(std::begin(weights), std::end(weights), is_finite)) return;
-    throw Error(fmt::format("table {}, row {}", tables.name(update.table), update.row),
+    throw Error(fmt::format("table {}, row {}", tables.name(update.table),
+                            tables.row_number(update.table, update.row)),
                 "has no right value, since its update is NaN or infinite",
                 "check with finite inputs, and with an eps above 0");
   });
@@ -185,12 +186,15 @@ Outputs BackwardProblem::run(Stream& stream) const {
 }
 
 HostArray BackwardProblem::adopt(const std::string& name, HostArray output) const {
-  std::vector<std::string> names;
-  for (const auto& entry : arrays_) names.push_back(entry.first);
-  if (!inputs_.lookup.batch.per_sample_weights.empty()) names.emplace_back(kWeightGradients);
-  require_output(name, names);
-
+  if (name == kStrayValues) return output;
   const auto array = arrays_.find(name);
+  if (array == arrays_.end()) {
+    std::vector<std::string> names;
+    for (const auto& entry : arrays_) names.push_back(entry.first);
+    if (!inputs_.lookup.batch.per_sample_weights.empty()) names.emplace_back(kWeightGradients);
+    require_output(name, names);
+  }
+
   const DType stored = array == arrays_.end() ? DType::fp32 : array->second.stored;
   if (output.dtype() != DType::fp32 && output.dtype() != stored) {
     throw Error(name,
@@ -235,19 +239,30 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
     const auto next = std::upper_bound(first_parts_.begin(), first_parts_.end(), part);
     rows[static_cast<int>(next - first_parts_.begin() - 1)].push_back(part - next[-1]);
   }
-  const auto keeps = [&](int table, Row row) {
-    return row != kPruned &&
-           std::binary_search(parts.begin(), parts.end(), first_parts_[table] + row);
+  const std::vector<Row> indices = inputs_.lookup.batch.indices.integers();
+  const auto keeps = [&](int table, std::int64_t position) {
+    return indices[position] != kPruned &&
+           std::ranges::binary_search(parts, first_parts_[table] + indices[position]);
   };
   const ForwardArgs whole = inputs_.lookup.on_host();
   std::vector<plain::Bag> bags = plain::list_bags(whole);
-  const std::vector<Row> indices = inputs_.lookup.batch.indices.integers();
   std::erase_if(bags, [&](const plain::Bag& bag) {
-    return std::ranges::none_of(std::span(indices).subspan(bag.first_index, bag.length),
-                                std::bind_front(keeps, whole.table_index(bag.feature)));
+    for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
+      if (keeps(whole.table_index(bag.feature), i)) return false;
+    }
+    return true;
   });
-  const LookupSlice lookup(inputs_.lookup, bags, keeps, std::move(rows));
+  // Outputs stay right only if a mean divides as before. A kernel that runs again needs no pruned
+  // ids, and may not support them.
+  const bool keeps_lengths = whole.pooling == Pooling::mean && !outputs.empty();
+  return step_on({inputs_.lookup, bags, keeps, keeps_lengths, std::move(rows)}, outputs);
+}
 
+std::unique_ptr<Problem> BackwardProblem::thinned(const Parts& parts) const {
+  return step_on(LookupSlice::thinned(inputs_.lookup, parts), {}).problem;
+}
+
+Slice BackwardProblem::step_on(const LookupSlice& lookup, const Outputs& outputs) const {
   BackwardInputs inputs{lookup.inputs, lookup.cut_output(inputs_.grad_output), inputs_.optimizer,
                         std::make_shared<std::vector<TableState>>(lookup.rows_of_table.size()),
                         inputs_.step};
@@ -267,7 +282,8 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
     if (output == outputs.end()) continue;
     cut[renumbered.name()] = pick(output->second, kept->second, array.width);
   }
-  if (const auto given = outputs.find(kWeightGradients); given != outputs.end() && !bags.empty()) {
+  if (const auto given = outputs.find(kWeightGradients);
+      given != outputs.end() && !lookup.positions.empty()) {
     HostArray& gradients = cut[kWeightGradients] = pick(given->second, lookup.positions);
     for (std::int64_t i = 0; i < gradients.size(); ++i) {
       if (lookup.inputs.batch.indices.integer(i) == kPruned) gradients.set_number(i, 0);
@@ -278,21 +294,34 @@ Slice BackwardProblem::slice(const Parts& parts, const Outputs& outputs) const {
 
 namespace {
 
-std::unique_ptr<Problem> any_step(Random& random, ForwardInputs lookup) {
-  const Optimizer optimizer = any_optimizer(random);
-  return std::make_unique<BackwardProblem>(random_step(std::move(lookup), optimizer, random));
+HostArray one_sided_gradient(Random& random, const ForwardInputs& lookup) {
+  const ForwardArgs args = lookup.on_host();
+  const float scale = one_sided_scale(args.batch.indices.size());
+  HostArray gradient(lookup.output_dtype, {lookup.output_size()});
+  for (const plain::Bag& bag : plain::list_bags(args)) {
+    for (int c = 0; c < args.table_of(bag.feature).dim; ++c)
+      gradient.set_number(bag.output_start + c, scale * one_sided(random, c));
+  }
+  return gradient;
 }
 
-std::unique_ptr<Problem> awkward_backward(std::uint64_t seed, int round) {
-  Random random(~seed, round);
-  return any_step(random, any_lookup(random, seed, round));
+std::unique_ptr<Problem> any_step(Random& random, Draw& draw, ForwardInputs lookup) {
+  const Optimizer optimizer = any_optimizer(random, draw);
+  BackwardInputs inputs = random_step(std::move(lookup), optimizer, random);
+  if (draw.given) inputs.grad_output = one_sided_gradient(random, inputs.lookup);
+  return std::make_unique<BackwardProblem>(std::move(inputs));
+}
+
+std::unique_ptr<Problem> awkward_backward(Draw& draw) {
+  Random random(~draw.seed, draw.round);
+  return any_step(random, draw, any_lookup(random, draw));
 }
 
 /// Forward or backward, through a cache with rows.
-std::unique_ptr<Problem> awkward_cached(std::uint64_t seed, int round) {
-  Random random(seed, ~round);
-  ForwardInputs lookup = any_lookup(random, seed, round, /*cached=*/true);
-  if (random.chance(0.5)) return any_step(random, std::move(lookup));
+std::unique_ptr<Problem> awkward_cached(Draw& draw) {
+  Random random(draw.seed, ~draw.round);
+  ForwardInputs lookup = any_lookup(random, draw, /*cached=*/true);
+  if (random.chance(0.5)) return any_step(random, draw, std::move(lookup));
   return forward_problem(std::move(lookup));
 }
 

@@ -39,7 +39,8 @@ BackwardInputs random_step(ForwardInputs lookup, const Optimizer& optimizer, Ran
 /// The problem of one training step. The outputs are "tables[T]"; "state[T].momentum1" and
 /// "state[T].momentum2", as far as the optimizer has them; and "grad_per_sample_weights", if the
 /// batch has weights. A user's kernel may also give "gradients[T]", for all rows or for those that
-/// were looked up. The parts are the rows of all tables, end to end.
+/// were looked up, and "stray_values", which it wrote outside the listed rows of tall tables. The
+/// parts are the rows of all tables, end to end.
 class BackwardProblem final : public Problem {
  public:
   explicit BackwardProblem(BackwardInputs inputs);
@@ -58,8 +59,11 @@ class BackwardProblem final : public Problem {
   Parts parts() const override;
   std::optional<std::int64_t> part_of(const WrongValue& value) const override;
   Slice slice(const Parts& parts, const Outputs& outputs) const override;
+  Parts fine_parts() const override { return LookupSlice::fine_parts(inputs_.lookup); }
+  std::unique_ptr<Problem> thinned(const Parts& parts) const override;
 
  private:
+  static constexpr const char* kStrayValues = "stray_values";
   static constexpr const char* kWeightGradients = "grad_per_sample_weights";
 
   /// An output with a row for each of a table's.
@@ -78,6 +82,8 @@ class BackwardProblem final : public Problem {
   class RowJudge;
 
   void list_arrays();
+  /// The step on a slice of the lookup, with the outputs cut to match.
+  Slice step_on(const LookupSlice& lookup, const Outputs& outputs) const;
   void for_each_update(const std::function<void(const plain::ExactUpdate&)>& visit) const;
   /// A verdict for each output.
   std::map<std::string, Verdict> judge_each(const Outputs& outputs) const;

@@ -118,13 +118,14 @@ class BackwardProblem::RowJudge {
     }
   }
 
-  Verdict finish(const std::string& table_name, const Parts& touched) {
+  Verdict finish(const CheckTables& tables, const Parts& touched) {
     require_unchanged_until(output_.size());
     constexpr std::array kOf{"", "momentum1 of ", "momentum2 of ", "the gradient of "};
-    const std::string where = fmt::format("{}table {}", kOf[array_.kind], table_name);
+    const std::string where =
+        fmt::format("{}table {}", kOf[array_.kind], tables.name(array_.table));
     Verdict verdict = tally_.verdict([&](std::int64_t position) {
       const Row row = position / array_.width;
-      return fmt::format("{}, row {}{}, column {}", where, row,
+      return fmt::format("{}, row {}{}, column {}", where, tables.row_number(array_.table, row),
                          std::binary_search(touched.begin(), touched.end(), row)
                              ? ""
                              : " (which no lookup touches)",
@@ -171,6 +172,10 @@ std::map<std::string, Verdict> BackwardProblem::judge_each(const Outputs& output
       verdicts[name] = judge_weight_gradients(output);
       continue;
     }
+    if (name == kStrayValues) {
+      if (output.size() > 0) verdicts[name].failure = "a row that no lookup touches has changed";
+      continue;
+    }
     const RowArray& array = arrays_.at(name);
     verdicts[name] = judge_size(name, output, tables.on_host()[array.table].rows() * array.width);
     if (!verdicts[name].passed()) continue;
@@ -180,8 +185,7 @@ std::map<std::string, Verdict> BackwardProblem::judge_each(const Outputs& output
     for (auto& [name, judge] : judges[update.table]) judge.add(update);
   });
   for (int t = 0; t < tables.size(); ++t) {
-    for (auto& [name, judge] : judges[t])
-      verdicts[name] = judge.finish(tables.name(t), touched_[t]);
+    for (auto& [name, judge] : judges[t]) verdicts[name] = judge.finish(tables, touched_[t]);
   }
   return verdicts;
 }
@@ -206,6 +210,7 @@ Verdict BackwardProblem::judge(const Outputs& outputs) const {
 
 // FBGEMM chooses its path for each table, so each is explained apart, with all of its outputs.
 std::vector<std::string> BackwardProblem::departures(const Outputs& outputs) const {
+  if (outputs.contains(kStrayValues)) return {};
   constexpr int kNoTable = -1;
   const auto table_of = [&](const std::string& name) {
     return name == kWeightGradients ? kNoTable : arrays_.at(name).table;

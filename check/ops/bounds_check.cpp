@@ -31,25 +31,27 @@ struct BoundsInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_bounds(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const auto mode =
+std::unique_ptr<Problem> awkward_bounds(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const auto mode = draw.choose(
+      "bounds_check_mode",
       std::array{BoundsCheckMode::warning, BoundsCheckMode::ignore, BoundsCheckMode::warning,
-                 BoundsCheckMode::fatal}[(seed + round) % 4];
-  std::vector<std::int64_t> rows(random.pick({1, 2, 9, 70}));
-  for (std::int64_t& height : rows) height = random.pick<std::int64_t>({1, 10, 1'000'000'000});
-  JaggedBatch batch =
-      any_batch(random, any_shape(random, static_cast<int>(rows.size()), 600, round % 3 == 1), 1200,
-                [&](int f) { return rows[f]; });
+                 BoundsCheckMode::fatal}[(draw.seed + draw.round) % 4]);
+  const int features = draw.features(random.pick({1, 2, 9, 70}));
+  std::vector<std::int64_t> rows(features);
+  for (int f = 0; f < features; ++f)
+    rows[f] = draw.rows(f, random.pick<Row>({1, 10, 1'000'000'000}));
+  JaggedBatch batch = any_batch(random, draw, {features, 600, 1200, draw.round % 3 == 1},
+                                [&](int f) { return rows[f]; });
 
-  const DType type = any_int_type(random);
+  const DType type = draw.index_type(any_int_type(random));
   const std::int64_t far =
       type == DType::int32 ? (std::int64_t{1} << 31) - 1 : std::int64_t{1} << 62;
   for (auto* values : {&batch.indices, &batch.offsets}) {
     const double share = mode == BoundsCheckMode::fatal ? 0 : random.pick({0.0, 0.01, 0.3});
     for (std::int64_t& value : *values) {
       if (random.chance(share))
-        value = random.pick<std::int64_t>({-far, -2, value - 3, value + 3, 10, far});
+        value = std::min(far, random.pick<std::int64_t>({-far, -2, value - 3, value + 3, 10, far}));
     }
   }
   return bounds_problem(rows, TypedBatch(batch, type, type), mode);
@@ -72,7 +74,7 @@ std::unique_ptr<Problem> bounds_problem(std::vector<std::int64_t> rows_per_table
 }
 
 CheckedOperator bounds_check() {
-  return exact_operator(BoundsInputs{}, awkward_bounds, time_bounds);
+  return exact_operator(BoundsInputs{}, awkward_bounds, time_bounds, "indices");
 }
 
 }  // namespace embsim

@@ -1,5 +1,7 @@
 #include "embsim/bucketize.h"
 
+#include <algorithm>
+
 #include "check/any_input.h"
 #include "check/exact_problem.h"
 #include "core/ops/preconditions.h"
@@ -67,7 +69,9 @@ struct BucketizeInputs {
   void describe_each(CaseIo& io, const char* key, T Blocks::*setting) {
     std::vector<std::int64_t> values;
     for (const Blocks& one : blocks) values.push_back(one.*setting);
-    const auto given = io.optional(key, values);
+    const bool is_default = std::ranges::count(values, 0) == std::ssize(values);
+    io.put(key, values, is_default);
+    const auto given = io.optional(key, values, /*is_written=*/false);
     if (!given) return;
     require_size(std::ssize(values), std::ssize(blocks), given->place());
     constexpr std::int64_t kMost = std::numeric_limits<T>::max();
@@ -94,23 +98,33 @@ struct BucketizeInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_bucketize(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const int ranks = std::array{1, 2, 3, 8, 33}[round % 5];
-  const DType type = any_int_type(random);
-  std::vector<Blocks> blocks(random.pick({1, 2, 9, 40}));
-  for (Blocks& one : blocks) {
+std::unique_ptr<Problem> awkward_bucketize(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const int ranks = draw.choose("world_size", std::array{1, 2, 3, 8, 33}[draw.round % 5]);
+  require_count(ranks, Buckets::kMost, "world_size");
+  const DType type = draw.index_type(any_int_type(random));
+  const int features = draw.features(random.pick({1, 2, 9, 40}));
+  std::vector<Blocks> blocks(features);
+  for (int f = 0; f < features; ++f) {
+    Blocks& one = blocks[f];
     one = {random.pick<std::int64_t>({0, 1, 7, 1000, kPast32Bits, std::int64_t{1} << 61}),
            random.pick({0, 0, ranks, 4 * ranks, 5}), random.chance(0.3), random.chance(0.5)};
+    one.size = draw.given ? ceil_div<Row>(draw.given->rows_of(f), ranks) : draw.rows(f, one.size);
+    if (!draw.allows("total_num_blocks")) one.total_num_blocks = 0;
+    one.keep_orig_idx &= draw.allows("keep_orig_idx");
+    one.keep_pruned &= draw.allows("keep_pruned");
   }
   JaggedBatch batch = any_batch(
-      random, any_shape(random, static_cast<int>(blocks.size()), 1500 / ranks, round % 3 == 1), 600,
+      random, draw, {features, 1500 / ranks, 600, draw.round % 3 == 1},
       [&](int f) { return 1 + std::min<std::int64_t>(blocks[f].size, 1000) * 2 * ranks; });
+  const bool weighted = draw.choose("weights", draw.round % 2 == 1);
   for (RawId& id : batch.indices) {
-    if (type == DType::int64 && random.chance(0.2)) id = spread(random.below(50));
-    if (round % 2 == 1) batch.per_sample_weights.push_back(random.signed_unit());
+    if (type == DType::int64 && draw.has_any_ids() && random.chance(0.2))
+      id = spread(random.below(50));
+    if (weighted) batch.per_sample_weights.push_back(random.signed_unit());
   }
-  return exact_problem(BucketizeInputs{blocks, ranks, {batch, type, any_int_type(random)}});
+  return exact_problem(
+      BucketizeInputs{blocks, ranks, {batch, type, draw.offset_type(any_int_type(random))}});
 }
 
 Workload time_bucketize(Arena& arena, const WorkloadData& data) {
@@ -134,7 +148,7 @@ Workload time_bucketize(Arena& arena, const WorkloadData& data) {
 }  // namespace
 
 CheckedOperator bucketize_check() {
-  return exact_operator(BucketizeInputs{}, awkward_bucketize, time_bucketize);
+  return exact_operator(BucketizeInputs{}, awkward_bucketize, time_bucketize, "indices");
 }
 
 }  // namespace embsim

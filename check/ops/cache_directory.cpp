@@ -97,20 +97,46 @@ struct PrefetchInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_prefetch(std::uint64_t seed, int round) {
+/// The given ids come twice, with half of them between. The cache is too small for them, or has a
+/// set for each.
+std::unique_ptr<Problem> given_prefetch(Random& random, const GivenLookups& given,
+                                        CheckedCache cache) {
+  const CacheSpace space = given.space();
+  std::vector<LinearId> ids = linear_ids(space, {given.batch, DType::int64, DType::int64});
+  CacheConfig& config = cache.config;
+  config.sentinel = space.sentinel();
+  if (config.algorithm == CacheAlgorithm::lfu) {  // LFU has a count for every id.
+    config.sentinel = std::min<LinearId>(config.sentinel, 1 << 20);
+    for (LinearId& id : ids) id %= config.sentinel + 1;
+  }
+  const auto count = std::ssize(ids);
+  config.sets = 1 + random.pick({count / 2 / config.ways(), std::min<std::int64_t>(count, 70'000)});
+  return prefetch_problem(std::move(cache), {ids, {ids.begin() + count / 2, ids.end()}, ids});
+}
+
+std::unique_ptr<Problem> awkward_prefetch(Draw& draw) {
   using enum CacheAlgorithm;
-  Random random(seed, round);
+  Random random(draw.seed, draw.round);
   CacheConfig config{
-      .sets = std::array{1, 2, 3, 7, 8, 33, 70}[round % 7],
+      .sets = std::array{1, 2, 3, 7, 8, 33, 70}[draw.round % 7],
       .sentinel = random.pick<std::int64_t>({40, 5000, 5000, (std::int64_t{1} << 32) - 2,
                                              (std::int64_t{1} << 32) - 1, kPast32Bits,
                                              std::int64_t{1} << 62}),
-      .algorithm = std::array{lru, lfu, lru, lfu, direct_mapped}[(seed + round) % 5]};
+      .algorithm = draw.choose(
+          "policy", std::array{lru, lfu, lru, lfu, direct_mapped}[(draw.seed + draw.round) % 5])};
   if (config.algorithm == lfu) config.sentinel = random.pick({0, 40, 5000, 5000, 100'000});
   if (config.algorithm == direct_mapped) config.sets *= random.pick({1, 13});
-  const int depth = config.algorithm == lru ? random.pick({0, 1, 3}) : 0;
+  config.sentinel = draw.at_most("max_rows", config.sentinel);
+  const bool is_lru = config.algorithm == lru;
+  int depth = draw.choose("prefetch_depth", is_lru ? random.pick({0, 1, 3}) : 0);
+  auto passes = config.multipass;
+  if (is_lru) passes = {random.pick({1, 1, 3}), random.pick({1, 100})};
+  draw.choose(fields_of(passes));
+  if (is_lru) config.multipass = passes;
+  if (!is_lru) depth = 0;
   config.locking = depth > 0;
-  if (config.algorithm == lru) config.multipass = {random.pick({1, 1, 3}), random.pick({1, 100})};
+  if (draw.given) return given_prefetch(random, *draw.given, {config, depth});
+
   const std::int64_t lines = std::max<std::int64_t>(config.sets * config.ways(), kCacheWays);
   const std::int64_t distinct = lines * random.pick({1, 2, 10});
   std::vector<std::vector<LinearId>> batches(random.between(2, 8));

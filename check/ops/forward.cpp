@@ -112,10 +112,17 @@ class ForwardProblem final : public Problem {
   Slice slice(const Parts& parts, const Outputs& outputs) const override {
     std::vector<plain::Bag> bags;
     for (const std::int64_t bag : parts) bags.push_back(bags_[bag]);
-    const LookupSlice lookup(inputs_, bags, [](int /*table*/, Row /*row*/) { return true; });
+    const LookupSlice lookup(inputs_, bags,
+                             [](int /*table*/, std::int64_t /*at*/) { return true; });
     Slice slice{forward_problem(lookup.inputs)};
     for (const auto& [name, output] : outputs) slice.outputs[name] = lookup.cut_output(output);
     return slice;
+  }
+
+  Parts fine_parts() const override { return LookupSlice::fine_parts(inputs_); }
+
+  std::unique_ptr<Problem> thinned(const Parts& parts) const override {
+    return forward_problem(LookupSlice::thinned(inputs_, parts).inputs);
   }
 
  private:
@@ -157,9 +164,9 @@ std::unique_ptr<Problem> read_forward(const CaseSource& source) {
   return forward_problem(std::move(forward));
 }
 
-std::unique_ptr<Problem> awkward_forward(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  return forward_problem(any_lookup(random, seed, round));
+std::unique_ptr<Problem> awkward_forward(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  return forward_problem(any_lookup(random, draw));
 }
 
 HostArray quantized(const HostArray& rows, const RowFormat& format) {
@@ -169,18 +176,20 @@ HostArray quantized(const HostArray& rows, const RowFormat& format) {
   return bytes;
 }
 
-std::unique_ptr<Problem> awkward_quantized_forward(std::uint64_t seed, int round) {
-  Random random(~seed, ~round);
-  ForwardInputs inputs = any_lookup(random, seed, round);
+std::unique_ptr<Problem> awkward_quantized_forward(Draw& draw) {
+  Random random(~draw.seed, ~draw.round);
+  ForwardInputs inputs = any_lookup(random, draw);
   const auto floats = std::exchange(inputs.tables, std::make_shared<CheckTables>());
-  RowFormat format = any_format(random, bits_in_turn(seed, round));
+  RowFormat format = any_format(random, draw, bits_in_turn(draw));
+  const bool mixes = draw.allows("mixed_tables") && inputs.pooling != Pooling::none;
   for (int t = 0; t < floats->size(); ++t) {
-    const bool differs = t > 0 && inputs.pooling != Pooling::none && random.chance(0.5);
-    if (differs) format = any_format(random, random.pick({2, 4, 8, 16}));
+    const bool differs = t > 0 && mixes && random.chance(0.5);
+    if (differs) format = any_format(random, draw, random.pick({2, 4, 8, 16}));
     const HostArray& rows = floats->at(t);
-    inputs.tables->add(floats->name(t),
-                       differs && random.chance(0.2) ? rows : quantized(rows, format),
+    const bool stays_float = differs && random.chance(0.2) && !draw.supported.has("bits");
+    inputs.tables->add(floats->name(t), stays_float ? rows : quantized(rows, format),
                        {{}, floats->on_host()[t].dim, format});
+    if (const TallTable* tall = floats->tall(t)) inputs.tables->make_tall(*tall);
   }
   return forward_problem(std::move(inputs));
 }

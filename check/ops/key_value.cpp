@@ -25,7 +25,7 @@ struct KeyValueInputs {
   void describe(CaseIo& io) {
     io.required("dim", dim);
     io.optional("dtype", dtype, /*is_written=*/true, read_float_dtype);
-    io.optional("cache_sets", cache_sets);
+    io.optional("cache_sets", cache_sets, cache_sets != 0);
     io.required("pooling", pooling);
     describe_bags(io, batch, 1);
     describe_step(io, grad_output, optimizer);
@@ -124,22 +124,27 @@ class KeyValueProblem final : public Problem {
   std::unique_ptr<BackwardProblem> dense_;
 };
 
-std::unique_ptr<Problem> awkward_key_value(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  KeyValueInputs inputs{.dim = kWidths[round % kWidths.size()],
-                        .dtype = kFloatTypes[round % kFloatTypes.size()],
-                        .pooling = any_of<Pooling>(random),
-                        .optimizer = any_optimizer(random),
-                        .cache_sets = random.pick({0, 0, 1, 3})};
+std::unique_ptr<Problem> awkward_key_value(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  KeyValueInputs inputs{
+      .dim = draw.dim(kWidths[draw.round % kWidths.size()]),
+      .dtype = draw.float_type("dtype", kFloatTypes[draw.round % kFloatTypes.size()]),
+      .pooling = draw.choose("pooling", any_of<Pooling>(random)),
+      .optimizer = any_optimizer(random, draw),
+      .cache_sets = draw.choose("cache_sets", random.pick({0, 0, 1, 3}))};
   const bool pooled = inputs.pooling != Pooling::none;
   const std::int64_t budget = std::clamp(10'000 / inputs.dim, 4, 300);
   const std::int64_t distinct = random.pick({1, 6, 1000});
-  JaggedBatch batch = any_batch(random, any_shape(random, 1, budget, pooled && random.chance(0.3)),
-                                budget, [&](int /*f*/) { return distinct; });
+  JaggedBatch batch = any_batch(random, draw, {1, budget, budget, pooled && random.chance(0.3)},
+                                [&](int /*f*/) { return distinct; });
+  if (batch.shape.features() > 1) batch.shape = BatchShape::fixed(1, batch.shape.bags());
   std::ranges::transform(batch.indices, batch.indices.begin(), spread);
-  inputs.batch = TypedBatch(batch, DType::int64, any_int_type(random));
+  inputs.batch = TypedBatch(batch, DType::int64, draw.offset_type(any_int_type(random)));
   const std::int64_t output_rows = pooled ? batch.shape.bags() : std::ssize(batch.indices);
   inputs.grad_output = HostArray(any_floats(random, output_rows * inputs.dim));
+  const float scale = one_sided_scale(std::ssize(batch.indices));
+  for (std::int64_t i = 0; draw.given && i < inputs.grad_output.size(); ++i)
+    inputs.grad_output.set_number(i, scale * one_sided(random, i % inputs.dim));
   return std::make_unique<KeyValueProblem>(std::move(inputs));
 }
 
@@ -177,8 +182,11 @@ CheckedOperator key_value_check() {
             {.has_rows = true, .wide_rows = true, .remembers_ids = true}),
       timed("kv_backward/with_forward", std::bind_front(time_key_value, true),
             {.has_rows = true, .remembers_ids = true})};
-  return {
-      {"kv_backward"}, read_problem<KeyValueProblem, KeyValueInputs>, awkward_key_value, workloads};
+  return {{"kv_backward"},
+          read_problem<KeyValueProblem, KeyValueInputs>,
+          awkward_key_value,
+          workloads,
+          kWeights};
 }
 
 }  // namespace embsim

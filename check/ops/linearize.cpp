@@ -1,3 +1,4 @@
+#include <limits>
 #include <numeric>
 
 #include "check/any_input.h"
@@ -66,30 +67,31 @@ struct LinearizeInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_linearize(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const DType index_type = any_int_type(random);
+std::unique_ptr<Problem> awkward_linearize(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const DType index_type = draw.index_type(any_int_type(random));
   const std::int64_t tallest =
       index_type == DType::int32 ? std::int64_t{1} << 31 : std::int64_t{1} << 50;
   std::vector<TableSpec> tables(random.pick({1, 2, 6}));
   for (TableSpec& table : tables) {
-    table.rows = random.pick<std::int64_t>({1, 10, 1'500'000'000, tallest});
+    table.rows = draw.at_most("max_rows", random.pick<Row>({1, 10, 1'500'000'000, tallest}));
     table.placement = random.chance(0.75) ? Placement::cached : Placement::device;
   }
-  std::vector<int> table_of(std::array{1, 2, 3, 9, 33, 257, 600}[round % 7]);
+  const int features = draw.features(std::array{1, 2, 3, 9, 33, 257, 600}[draw.round % 7]);
+  std::vector<int> table_of(features);
   for (int& table : table_of) table = static_cast<int>(random.below(std::ssize(tables)));
 
-  const auto features = static_cast<int>(table_of.size());
-  JaggedBatch batch = any_batch(random, any_shape(random, features, 1500, round % 2 == 1), 3000,
+  JaggedBatch batch = any_batch(random, draw, {features, 1500, 3000, draw.round % 2 == 1},
                                 [&](int f) { return tables[table_of[f]].rows; });
   std::int64_t base = 0;
-  if (round % 3 == 2) {
+  if (draw.choose("indices_base_offset", draw.round % 3 == 2)) {
     base = random.between(0, std::ssize(batch.indices));
     batch.indices.resize(random.between(base, std::ssize(batch.indices)));
     batch.indices.erase(batch.indices.begin(), batch.indices.begin() + base);
   }
-  return exact_problem(LinearizeInputs{CacheSpace(tables, table_of),
-                                       TypedBatch(batch, index_type, any_int_type(random)), base});
+  return exact_problem(
+      LinearizeInputs{draw.given ? draw.given->space() : CacheSpace(tables, table_of),
+                      TypedBatch(batch, index_type, draw.offset_type(any_int_type(random))), base});
 }
 
 Workload time_linearize(Arena& arena, const WorkloadData& data) {
@@ -127,17 +129,28 @@ struct RowIdxInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_row_idx(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const DType type = any_int_type(random);
-  const std::int64_t height = type == DType::int32 ? 500'000'000 : kPast32Bits;
+RowIdxInputs row_idx_inputs(const GivenLookups& given, DType feature_type, DType row_type) {
+  const CacheSpace space = given.space();
+  if (space.sentinel() > std::numeric_limits<std::int32_t>::max()) row_type = DType::int64;
+  std::vector<std::int64_t> features;
+  for (int f = 0; f < space.features(); ++f) features.resize(given.batch.first_index(f + 1), f);
+  return {space, converted(features, feature_type), converted(given.batch.indices, row_type)};
+}
+
+std::unique_ptr<Problem> awkward_row_idx(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const DType type = draw.index_type(any_int_type(random));
+  const DType feature_type = draw.offset_type(any_int_type(random));
+  if (draw.given) return exact_problem(row_idx_inputs(*draw.given, feature_type, type));
+  const Row height = draw.at_most("max_rows", type == DType::int32 ? 500'000'000 : kPast32Bits);
+  const Row pruned = draw.allows("pruned_ids") ? kPruned : 0;
   const CacheSpace space({height, -1, 0, height, 2 * height});
-  const std::int64_t count = std::array{0, 1, 33, 257, 600}[round % 5];
-  HostArray features(any_int_type(random), {count});
+  const std::int64_t count = std::array{0, 1, 33, 257, 600}[draw.round % 5];
+  HostArray features(feature_type, {count});
   HostArray rows(type, {count});
   for (std::int64_t i = 0; i < count; ++i) {
     features.set_integer(i, random.below(space.features()));
-    rows.set_integer(i, random.pick<std::int64_t>({kPruned, 0, height - 1, random.below(height)}));
+    rows.set_integer(i, random.pick<std::int64_t>({pruned, 0, height - 1, random.below(height)}));
   }
   return exact_problem(RowIdxInputs{space, std::move(features), std::move(rows)});
 }

@@ -41,6 +41,15 @@ void CheckTables::add(std::string name, HostArray rows, const TableView& like) {
   views_.push_back(view);
 }
 
+const TallTable* CheckTables::tall(int table) const {
+  const auto found = tall_.find(table);
+  return found == tall_.end() ? nullptr : &found->second;
+}
+
+Row CheckTables::row_number(int table, Row row) const {
+  return tall_.contains(table) ? tall_.at(table).rows[row] : row;
+}
+
 bool CheckTables::any_quantized() const {
   return std::ranges::any_of(views_, &TableView::is_quantized);
 }
@@ -118,7 +127,8 @@ void SmallCache::prefetch_every(Stream& stream, LinearId stride) {
 }
 
 LookupSlice::LookupSlice(const ForwardInputs& whole, const std::vector<plain::Bag>& bags,
-                         const std::function<bool(int, Row)>& keeps, std::map<int, Parts> rows)
+                         const std::function<bool(int, std::int64_t)>& keeps, bool keeps_lengths,
+                         std::map<int, Parts> rows)
     : inputs{.pooling = whole.pooling, .output_dtype = whole.output_dtype},
       rows_of_table(std::move(rows)) {
   BagsOfFeature kept;
@@ -134,8 +144,8 @@ LookupSlice::LookupSlice(const ForwardInputs& whole, const std::vector<plain::Ba
     for (const plain::Bag& bag : of_feature) {
       for (std::int64_t i = bag.first_index; i < bag.first_index + bag.length; ++i) {
         const Row row = whole.batch.indices.integer(i);
-        const bool wanted = keeps(table, row);
-        if (!wanted && whole.pooling != Pooling::mean) continue;
+        const bool wanted = keeps(table, i);
+        if (!wanted && !keeps_lengths) continue;
         if (wanted && row != kPruned) used.push_back(row);
         batch.indices.push_back(wanted ? row : kPruned);
         positions.push_back(i);
@@ -153,7 +163,30 @@ LookupSlice::LookupSlice(const ForwardInputs& whole, const std::vector<plain::Ba
   cut_tables(whole);
 }
 
-/// Copies the rows that the slice uses, and numbers its tables and rows anew.
+Parts LookupSlice::fine_parts(const ForwardInputs& whole) {
+  Parts parts = all_parts(whole.batch.indices.size());
+  for (auto part = std::ssize(parts); const plain::Bag& bag : plain::list_bags(whole.on_host())) {
+    if (bag.length == 0) parts.push_back(part++);
+  }
+  return parts;
+}
+
+LookupSlice LookupSlice::thinned(const ForwardInputs& whole, const Parts& parts) {
+  std::vector<plain::Bag> bags;
+  std::int64_t next_empty = whole.batch.indices.size();
+  for (const plain::Bag& bag : plain::list_bags(whole.on_host())) {
+    const std::int64_t first = bag.length == 0 ? next_empty++ : bag.first_index;
+    const auto kept = std::ranges::lower_bound(parts, first);
+    if (kept != parts.end() && *kept < first + std::max<std::int64_t>(bag.length, 1))
+      bags.push_back(bag);
+  }
+  return {whole, bags, [&](int /*table*/, std::int64_t position) {
+            return std::ranges::binary_search(parts, position);
+          }};
+}
+
+/// Copies the rows that the slice uses, and numbers its tables and rows anew. The rows of a tall
+/// table keep their places in it.
 void LookupSlice::cut_tables(const ForwardInputs& whole) {
   for (auto& [table, rows] : rows_of_table) {
     std::sort(rows.begin(), rows.end());
@@ -161,6 +194,10 @@ void LookupSlice::cut_tables(const ForwardInputs& whole) {
     const HostArray& values = whole.tables->at(table);
     inputs.tables->add(std::to_string(inputs.tables->size()), pick(values, rows, values.shape()[1]),
                        whole.tables->on_host()[table]);
+    if (const TallTable* tall = whole.tables->tall(table)) {
+      inputs.tables->make_tall(
+          {inputs.tables->size() - 1, tall->height, pick(HostArray(tall->rows), rows).integers()});
+    }
   }
   TypedBatch& batch = inputs.batch;
   for (int f = 0; f < batch.shape.features(); ++f) {

@@ -19,6 +19,16 @@ namespace embsim {
 
 class CaseIo;
 
+/// Says that a table stands for a far taller one, of which it holds some rows. The other rows are
+/// zero. Only a user's kernel gets the tall table: the oracle and the backends get the short one.
+struct TallTable {
+  int table = 0;
+  Row height = 0;
+  Parts rows{};  ///< Where each row of the short table lies in the tall one.
+
+  void describe(CaseIo& io);
+};
+
 /// Tables on the host. Each backend gets one copy, however many problems read them.
 class CheckTables {
  public:
@@ -28,11 +38,16 @@ class CheckTables {
   /// Adds a table of random values, each of which the type `exact_in` holds too.
   void add_random(std::string name, std::int64_t rows, int dim, DType dtype, Random& random,
                   DType exact_in = DType::fp32);
+  void make_tall(TallTable tall) { tall_[tall.table] = std::move(tall); }
 
   int size() const { return static_cast<int>(tables_.size()); }
   bool any_quantized() const;
   const HostArray& at(int table) const { return tables_[table]; }
   const std::string& name(int table) const { return names_[table]; }
+  /// The tall table that a table stands for, or null.
+  const TallTable* tall(int table) const;
+  /// The number by which a user knows a row.
+  Row row_number(int table, Row row) const;
   std::span<const TableView> on_host() const { return views_; }
   /// The tables in the memory of the stream's backend. No `add` may follow.
   std::span<const TableView> on(Stream& stream);
@@ -46,6 +61,7 @@ class CheckTables {
   std::vector<std::string> names_;
   std::vector<HostArray> tables_;
   std::vector<TableView> views_;
+  std::map<int, TallTable> tall_;
   std::map<const Backend*, Staged> staged_;
 };
 
@@ -96,10 +112,16 @@ class SmallCache {
 /// Some bags of a lookup as a lookup of their own, without a cache, and with only the features,
 /// tables and rows that they use.
 struct LookupSlice {
-  /// An index that `keeps` rejects is left out, or pruned if a mean still has to count it.
-  /// `rows` names rows to keep, by table, although no bag may use them.
+  /// An index that `keeps` rejects is left out, or with `keeps_lengths` pruned, so that a mean
+  /// still counts it. `rows` names rows to keep, by table, although no bag may use them.
   LookupSlice(const ForwardInputs& whole, const std::vector<plain::Bag>& bags,
-              const std::function<bool(int table, Row row)>& keeps, std::map<int, Parts> rows = {});
+              const std::function<bool(int table, std::int64_t position)>& keeps,
+              bool keeps_lengths = false, std::map<int, Parts> rows = {});
+
+  /// A lookup's fine parts, which are the positions of its indices and then its empty bags.
+  static Parts fine_parts(const ForwardInputs& whole);
+  /// The slice with only those fine parts.
+  static LookupSlice thinned(const ForwardInputs& whole, const Parts& parts);
 
   /// Cuts an array that is laid out as the whole's output.
   HostArray cut_output(const HostArray& output) const;

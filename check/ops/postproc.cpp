@@ -103,32 +103,48 @@ std::unique_ptr<Problem> read_postproc(const CaseSource& source) {
   return exact_problem(CaseIo::read(source.inputs, PostprocInputs{source.op}));
 }
 
-std::unique_ptr<Problem> awkward_postproc(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const std::string op(kPostprocs[round % kPostprocs.size()]);
+std::int64_t longest_bag(const JaggedBatch& batch) {
+  std::int64_t longest = 0;
+  for (std::size_t end = 1; end < batch.offsets.size(); ++end)
+    longest = std::max(longest, batch.offsets[end] - batch.offsets[end - 1]);
+  return longest;
+}
+
+std::unique_ptr<Problem> awkward_postproc(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const std::string op(draw.op.empty() ? kPostprocs[draw.round % kPostprocs.size()] : draw.op);
   const bool deduplicates = op == "deduplicate_bags";
-  const int features = random.pick({1, 2, 9, 40});
-  const DType type = any_int_type(random);
+  const int features = draw.features(random.pick({1, 2, 9, 40}));
+  const DType type = draw.index_type(any_int_type(random));
   // Few ids and weights, so that bags repeat, or differ in little.
   const std::int64_t ids = deduplicates ? random.pick({1, 2, 5}) : 2000;
   JaggedBatch batch =
-      any_batch(random, any_shape(random, features, 600, !deduplicates && round % 3 == 1), 900,
+      any_batch(random, draw, {features, 600, 900, !deduplicates && draw.round % 3 == 1},
                 [&](int /*feature*/) { return ids; });
+  const bool weighted = draw.choose("per_sample_weights", draw.round % 2 == 1);
   for (RawId& id : batch.indices) {
-    if (type == DType::int64 && random.chance(0.1)) id = spread(random.below(ids));
-    if (round % 2 == 1) batch.per_sample_weights.push_back(random.pick({0.3F, 0.3F, 0.0F, -0.0F}));
+    if (type == DType::int64 && draw.has_any_ids() && random.chance(0.1))
+      id = spread(random.below(ids));
+    if (weighted) batch.per_sample_weights.push_back(random.pick({0.3F, 0.3F, 0.0F, -0.0F}));
   }
 
-  PostprocInputs inputs{op, TypedBatch(batch, type, any_int_type(random))};
+  PostprocInputs inputs{op, TypedBatch(batch, type, draw.offset_type(any_int_type(random)))};
   const bool permutes = op == "permute_features";
-  inputs.numbers.resize(permutes ? random.between(1, 12) : features);
-  for (std::int64_t& number : inputs.numbers)
-    number = permutes ? random.below(features) : random.pick<Row>({0, 1, 2, 7, 1000, kPast32Bits});
-  inputs.keep = any_of<Keep>(random);
+  inputs.numbers.resize(permutes && !draw.given ? random.between(1, 12) : features);
+  for (int f = 0; std::int64_t & number : inputs.numbers) {
+    number = permutes ? random.below(features)
+                      : draw.at_most("max_rows", random.pick<Row>({0, 1, 2, 7, 1000, kPast32Bits}));
+    // The limit cuts only the last given rows, or the longest given bags.
+    if (draw.given && !permutes)
+      number =
+          1 + (op == "truncate_bags" ? longest_bag(batch) : draw.given->rows_of(f++)) / 100 * 99;
+  }
+  inputs.keep = draw.choose("keep", any_of<Keep>(random));
   inputs.negatives = {random.pick({1, 3}),
-                      seed >> 1,
+                      draw.seed >> 1,
                       {random.pick<std::int64_t>({0, kPast32Bits}), random.pick({1, 4})}};
-  inputs.position_weights = any_floats(random, features * random.pick<std::int64_t>({1, 3, 50}));
+  const std::int64_t positions = draw.given ? 1 + longest_bag(batch) : random.pick({1, 3, 50});
+  inputs.position_weights = any_floats(random, features * positions);
   return exact_problem(std::move(inputs));
 }
 
@@ -187,23 +203,29 @@ struct ExpansionInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_expansion(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const int width = kWidths[round % kWidths.size()];
-  const std::int64_t samples = width > 100 ? 2 : random.pick({0, 1, 5, 33});
+std::unique_ptr<Problem> awkward_expansion(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const int width = draw.dim(kWidths[draw.round % kWidths.size()]);
+  const std::int64_t samples =
+      draw.given ? draw.given->batch.shape.first_bag(1)
+                 : draw.at_most("max_batch_size", width > 100 ? 2 : random.pick({0, 1, 5, 33}));
   ExpansionInputs inputs;
   std::int64_t pooled = 0;
   std::int64_t whole = 0;
-  for (int left = width > 500 ? 1 : random.pick({1, 2, 4}); left > 0; --left) {
-    const std::int64_t bags = random.between(samples > 0 ? 1 : 0, samples + 1);
+  for (int left = draw.features(width > 500 ? 1 : random.pick({1, 2, 4})); left > 0; --left) {
+    const std::int64_t bags = draw.given ? random.pick<std::int64_t>({1, samples + 1})
+                                         : random.between(samples > 0 ? 1 : 0, samples + 1);
     inputs.batch_sizes.push_back(bags);
-    inputs.dims.push_back(left == 1 ? width : random.pick({1, 4, 33}));
+    inputs.dims.push_back(left == 1 ? width : draw.dim(random.pick({1, 4, 33})));
     for (std::int64_t s = 0; s < samples; ++s) inputs.inverse_indices.push_back(random.below(bags));
     pooled += bags * inputs.dims.back();
     whole += samples * inputs.dims.back();
   }
   inputs.pooled = any_floats(random, pooled);
   inputs.grad_output = any_floats(random, whole);
+  if (draw.given) {  // Sums of small integers are exact in any order.
+    for (float& value : inputs.grad_output) value = static_cast<float>(random.between(1, 8));
+  }
   return exact_problem(std::move(inputs));
 }
 
@@ -229,7 +251,11 @@ CheckedOperator postproc_check() {
   std::vector<TimedOperator> workloads;
   for (const std::string_view op : kPostprocs)
     workloads.push_back(timed(op, std::bind_front(time_postproc, std::string(op))));
-  return {{kPostprocs.begin(), kPostprocs.end()}, read_postproc, awkward_postproc, workloads};
+  return {{kPostprocs.begin(), kPostprocs.end()},
+          read_postproc,
+          awkward_postproc,
+          workloads,
+          "indices"};
 }
 
 CheckedOperator expansion_check() {

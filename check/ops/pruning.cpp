@@ -1,9 +1,15 @@
+#include <algorithm>
+#include <limits>
+
 #include "check/any_input.h"
 #include "check/exact_problem.h"
 #include "embsim/quantize.h"
 
 namespace embsim {
 namespace {
+
+/// About the most rows that the maps of a drawn problem have together.
+constexpr int kMostEntries = 500'000;
 
 struct TypedPruningMap {
   HostArray entries;
@@ -41,28 +47,35 @@ struct PrunedInputs {
   }
 };
 
-TypedPruningMap any_pruning(Random& random, std::int64_t rows) {
+TypedPruningMap any_pruning(Random& random, Draw& draw, std::int64_t rows) {
+  const bool may_hash = draw.allows("hashed");
   if (random.chance(0.2)) return {HostArray(DType::int64, {0}), false};
   const double pruned = random.pick({0.0, 0.5, 1.0});
   std::vector<Row> new_rows(rows);
   for (Row next = 0; Row & row : new_rows) row = random.chance(pruned) ? kPruned : next++;
-  if (random.chance(0.5)) return {HostArray(make_pruning_hash_table(new_rows)), true};
-  return {converted(new_rows, any_int_type(random)), false};
+  if (random.chance(0.5) && may_hash) return {HostArray(make_pruning_hash_table(new_rows)), true};
+  return {converted(new_rows, draw.index_type(any_int_type(random))), false};
 }
 
-std::unique_ptr<Problem> awkward_pruned(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  std::vector<std::int64_t> rows(random.pick({1, 2, 9, 40}));
+std::unique_ptr<Problem> awkward_pruned(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const int features = draw.features(random.pick({1, 2, 9, 40}));
+  std::vector<std::int64_t> rows(features);
   std::vector<TypedPruningMap> maps;
-  for (std::int64_t& height : rows) {
-    height = random.pick({1, 16, 17, 300});
-    maps.push_back(any_pruning(random, height));
+  for (int f = 0; f < features; ++f) {
+    const Row most = std::max(300, kMostEntries / features);
+    rows[f] = std::min(most, draw.rows(f, random.pick({1, 16, 17, 300})));
+    maps.push_back(any_pruning(random, draw, rows[f]));
   }
-  const JaggedBatch batch =
-      any_batch(random, any_shape(random, static_cast<int>(rows.size()), 300, round % 3 == 1), 600,
-                [&](int f) { return maps[f].hashed ? 2 * rows[f] : rows[f]; });
-  const DType type = any_int_type(random);
-  return exact_problem(PrunedInputs{maps, TypedBatch(batch, type, any_int_type(random))});
+  JaggedBatch batch = any_batch(random, draw, {features, 300, 600, draw.round % 3 == 1},
+                                [&](int f) { return maps[f].hashed ? 2 * rows[f] : rows[f]; });
+  for (int f = 0; f < features; ++f) {  // Only an array has a height that ids must stay below.
+    if (maps[f].hashed || maps[f].entries.size() == 0) rows[f] = std::numeric_limits<Row>::max();
+  }
+  fold_ids(batch, rows);
+  const DType type = draw.index_type(any_int_type(random));
+  return exact_problem(
+      PrunedInputs{maps, TypedBatch(batch, type, draw.offset_type(any_int_type(random)))});
 }
 
 /// The maps are arrays, and not hash tables.

@@ -1,5 +1,7 @@
 #include "reference/plain/quantize.h"
 
+#include <algorithm>
+
 #include "check/any_input.h"
 #include "check/exact_problem.h"
 #include "core/ops/preconditions.h"
@@ -59,11 +61,16 @@ struct QuantizeInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const int dim = kWidths[round % kWidths.size()];
-  HostArray rows(kFloatTypes[round % kFloatTypes.size()],
-                 {dim > 200 ? 3 : random.pick({1, 9, 33}), dim});
+std::unique_ptr<Problem> awkward_quantize(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  const int dim = draw.dim(kWidths[draw.round % kWidths.size()]);
+  Row height = draw.at_most("max_rows", dim > 200 ? 3 : random.pick({1, 9, 33}));
+  if (draw.given) {  // A row for each lookup, since a tall table's output would take real memory.
+    const Row lookups = std::ssize(draw.given->batch.indices);
+    height = std::min({lookups, draw.given->rows.front(), Row{1 << 21} / dim});
+  }
+  HostArray rows(draw.float_type("dtype", kFloatTypes[draw.round % kFloatTypes.size()]),
+                 {height, dim});
   for (Row row = 0; row < rows.shape()[0]; ++row) {
     // Whole numbers give ties, and a small spread about a large middle tries the rounded bias.
     const float spread = random.pick({0.0F, 1e-9F, 1e-3F, 1.0F, 1.0F, 15.0F, 2000.0F});
@@ -73,7 +80,7 @@ std::unique_ptr<Problem> awkward_quantize(std::uint64_t seed, int round) {
       rows.set_number(row * dim + c, spread == 15 ? std::round(value) : value);
     }
   }
-  return exact_problem(QuantizeInputs{rows, any_format(random, bits_in_turn(seed, round))});
+  return exact_problem(QuantizeInputs{rows, any_format(random, draw, bits_in_turn(draw))});
 }
 
 /// Quantises all of the first table to 8 bits. A row counts as a lookup.

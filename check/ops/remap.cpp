@@ -81,12 +81,20 @@ struct RemapInputs {
 };
 
 /// Popular ids that drift, of which there may be far more than slots.
-RemapInputs any_remap(Random& random, Module module, int round) {
-  RemapInputs inputs{{module, std::array{1, 2, 5, 32, 33, 100, 300}[round % 7]}};
+RemapInputs any_remap(Random& random, Module module, Draw& draw) {
+  RemapInputs inputs{{module, std::array{1, 2, 5, 32, 33, 100, 300}[draw.round % 7]}};
+  if (draw.given) inputs.map.slots = 1 + std::ssize(draw.given->batch.indices);
   CollisionOptions& options = inputs.map.options;
   options.buckets =
       static_cast<int>(std::min<std::int64_t>(inputs.map.slots, random.pick({1, 1, 2, 7})));
   if (random.chance(0.5)) options.input_hash_size = random.pick({0, 100});
+  draw.choose(only(fields_of(options), {"buckets"}));
+  inputs.map.slots = std::max<Row>(inputs.map.slots, options.buckets);
+  if (draw.given) {  // The second batch has other ids, which compete for the slots.
+    inputs.batches.assign(3, draw.given->batch.indices);
+    for (RawId& id : inputs.batches[1]) id = ~id;
+    return inputs;
+  }
   const bool wide = random.chance(0.5);
   const ZipfRows popular(inputs.map.slots * random.pick({1, 2, 10}), random.pick({0.0, 1.1}));
   const std::int64_t drift = random.pick({0, 3});
@@ -99,25 +107,27 @@ RemapInputs any_remap(Random& random, Module module, int round) {
   return inputs;
 }
 
-std::unique_ptr<Problem> awkward_mch(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  RemapInputs inputs = any_remap(random, Module::mch, round);
-  inputs.map.options.mch = {static_cast<MchPolicy>((seed + round) % 3),
+std::unique_ptr<Problem> awkward_mch(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  RemapInputs inputs = any_remap(random, Module::mch, draw);
+  inputs.map.options.mch = {static_cast<MchPolicy>((draw.seed + draw.round) % 3),
                             random.pick({1, 1, 2, 3}),
                             random.pick({1.0, 1.0, 0.5, 2.0}),
                             random.chance(0.5) ? MchFilter::none : any_of<MchFilter>(random),
                             1.5,
                             0.3,
                             random.pick({0, 0, 1000})};
+  draw.choose(fields_of(inputs.map.options.mch));
   return exact_problem(std::move(inputs));
 }
 
-std::unique_ptr<Problem> awkward_hash(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  RemapInputs inputs = any_remap(random, Module::hash, round);
+std::unique_ptr<Problem> awkward_hash(Draw& draw) {
+  Random random(draw.seed, draw.round);
+  RemapInputs inputs = any_remap(random, Module::hash, draw);
   inputs.map.options.hash = {random.pick({1, 3, 32, 33, 128}),
-                             static_cast<HashEviction>((seed + round) % 3), random.pick({0, 1, 2}),
-                             random.chance(0.3)};
+                             static_cast<HashEviction>((draw.seed + draw.round) % 3),
+                             random.pick({0, 1, 2}), random.chance(0.3)};
+  draw.choose(fields_of(inputs.map.options.hash));
   return exact_problem(std::move(inputs));
 }
 

@@ -47,11 +47,18 @@ struct UniqueInputs {
   }
 };
 
-std::unique_ptr<Problem> awkward_unique(std::uint64_t seed, int round) {
-  Random random(seed, round);
-  const std::int64_t count = std::array{0, 1, 2, 31, 33, 255, 256, 257, 1023, 2500}[round % 10];
-  const auto max_index = random.pick<std::int64_t>(
-      {0, 1, 255, 256, 100'000, kPast32Bits, std::int64_t{1} << 33, (std::int64_t{1} << 62) + 5});
+std::unique_ptr<Problem> awkward_unique(Draw& draw) {
+  if (draw.given) {
+    const CacheSpace space = draw.given->space();
+    return unique_problem(linear_ids(space, {draw.given->batch, DType::int64, DType::int64}),
+                          space.sentinel());
+  }
+  Random random(draw.seed, draw.round);
+  const std::int64_t count =
+      std::array{0, 1, 2, 31, 33, 255, 256, 257, 1023, 2500}[draw.round % 10];
+  const auto max_index = draw.at_most(
+      "max_rows", random.pick<std::int64_t>({0, 1, 255, 256, 100'000, kPast32Bits,
+                                             std::int64_t{1} << 33, (std::int64_t{1} << 62) + 5}));
   const std::int64_t distinct = random.pick({1, 20, 5000});
   return unique_problem(any_ids(random, count, max_index, distinct), max_index);
 }
@@ -75,7 +82,7 @@ std::unique_ptr<Problem> unique_problem(std::vector<LinearId> ids, LinearId max_
 }
 
 CheckedOperator unique_check() {
-  return exact_operator(UniqueInputs{}, awkward_unique, time_unique);
+  return exact_operator(UniqueInputs{}, awkward_unique, time_unique, "unique_indices");
 }
 
 }  // namespace embsim

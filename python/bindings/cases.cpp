@@ -4,95 +4,109 @@
 #include "check/cases/case_file.h"
 #include "check/registry.h"
 #include "check/shrink.h"
+#include "python/bindings/call.h"
 #include "python/bindings/module.h"
 
 namespace embsim::python {
 namespace {
 
-/// Copies a problem's inputs, by their paths in a case file.
-nb::dict inputs_of(const Problem& problem) {
-  nb::dict inputs;
-  for (const auto& field : problem.case_inputs()) {
-    inputs[field.first.c_str()] = std::visit(
-        [](const auto& value) {
-          if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
-            return to_python(Array(value.view(), value.shape()));
-          } else {
-            return nb::cast(value);
-          }
-        },
-        field.second);
-  }
-  return inputs;
-}
+/// A problem, with the outputs that a user's kernel last gave for it and the verdict on them.
+class HeldProblem {
+ public:
+  explicit HeldProblem(std::unique_ptr<Problem> problem, Value choices = {})
+      : owned_{std::move(problem)}, problem_(owned_.problem.get()), choices_(std::move(choices)) {}
+  /// Borrows a slice that is being tried.
+  explicit HeldProblem(const Problem& borrowed) : problem_(&borrowed) {}
 
-Outputs outputs_of(const Problem& problem, const nb::dict& given) {
-  Outputs outputs;
-  for (const auto item : given) {
-    const auto name = nb::cast<std::string>(item.first);
-    const Array array(item.second);
-    HostArray output(array.view);
-    output.reshape(array.extents);
-    outputs[name] = problem.adopt(name, std::move(output));
-  }
-  return outputs;
-}
+  /// Gives the choices of the problem's `Draw`.
+  nb::object choices() const { return to_python(choices_); }
 
-/// One call of a user's kernel, and the oracle's verdict on its outputs. `kernel(inputs)` gives
-/// those by their paths, or None if it does not take the inputs.
-struct Trial {
-  Trial(const Problem& problem, nb::handle kernel) {
-    const nb::object given = kernel(inputs_of(problem));
-    if (given.is_none()) return;
-    outputs = outputs_of(problem, nb::cast<nb::dict>(given));
-    without_gil([&] { verdict = problem.judge(outputs); });
+  /// Gives copies of the inputs by their paths in a case file, and the paths of the defaults.
+  nb::tuple inputs() const {
+    nb::dict inputs;
+    nb::list defaults;
+    for (const CaseInput& input : problem_->case_inputs()) {
+      inputs[input.path.c_str()] = std::visit(
+          [](const auto& value) {
+            if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
+              return to_python(Array(value.view(), value.shape()));
+            } else {
+              return nb::cast(value);
+            }
+          },
+          input.value);
+      if (input.is_default) defaults.append(input.path);
+    }
+    return nb::make_tuple(inputs, defaults);
   }
 
-  bool failed() const { return verdict && !verdict->passed(); }
+  /// Judges a kernel's outputs, which come by their paths.
+  nb::dict judge(const nb::dict& given) {
+    owned_.outputs.clear();
+    for (const auto item : given) {
+      const auto name = nb::cast<std::string>(item.first);
+      const Array array(item.second);
+      HostArray output(array.view);
+      output.reshape(array.extents);
+      owned_.outputs[name] = problem_->adopt(name, std::move(output));
+    }
+    without_gil([&] { verdict_ = problem_->judge(owned_.outputs); });
+    nb::dict found;
+    found["values"] = verdict_.values_compared;
+    found["worst"] = verdict_.worst_error_over_bound;
+    found["failure"] = verdict_.failure;
+    found["is_misshapen"] = verdict_.misshapen;
+    return found;
+  }
 
-  Outputs outputs;
-  std::optional<Verdict> verdict;
+  std::vector<std::string> blind_spots() const { return problem_->blind_spots(owned_.outputs); }
+  std::vector<std::string> departures() const { return problem_->departures(owned_.outputs); }
+
+  /// Gives a smaller problem for which `fails` is true, by parts or by `fine` ones, or None.
+  nb::object shrunk(nb::handle fails, bool fine, int effort) const {
+    const Fails tried = [&](const Slice& slice) {
+      return nb::cast<bool>(fails(HeldProblem(*slice.problem)));
+    };
+    Verdict verdict = verdict_;
+    verdict.worst_wrong = verdict.first_wrong;  // Of bags that grow, the first is the shortest.
+    Slice slice =
+        fine ? thin(*problem_, tried, effort) : shrink(*problem_, {}, verdict, tried, effort);
+    return slice.problem ? nb::cast(HeldProblem(std::move(slice.problem))) : nb::none();
+  }
+
+  void write(nb::handle path, const nb::dict& outputs, const std::string& why) {
+    judge(outputs);
+    write_case(text_of(path, "folder"), owned_, why);
+  }
+
+ private:
+  Slice owned_;
+  const Problem* problem_;
+  Value choices_;
+  Verdict verdict_;
 };
 
-/// Shrinks a failed problem, describes it in `found`, and writes it as a case at `path`.
-void describe_failure(std::unique_ptr<Problem> problem, Trial trial, nb::handle kernel,
-                      nb::handle path, nb::dict& found) {
-  Slice smallest{std::move(problem)};
-  if (!trial.verdict->misshapen) {
-    const Verdict whole = *trial.verdict;
-    Slice slice = shrink(*smallest.problem, {}, whole, [&](const Slice& part) {
-      Trial again(*part.problem, kernel);
-      if (!again.failed() || again.verdict->misshapen) return false;
-      trial = std::move(again);
-      return true;
-    });
-    if (slice.problem) smallest = std::move(slice);
-    found["departures"] = smallest.problem->departures(trial.outputs);
-  }
-  found["failure"] = trial.verdict->failure;
-  found["inputs"] = inputs_of(*smallest.problem);
-  smallest.outputs = std::move(trial.outputs);
-  write_case(text_of(path, "folder"), smallest,
-             "Shrunk from awkward shapes: " + trial.verdict->failure);
+/// The package has checked that the lookups are consistent.
+GivenLookups lookups_of(const Exchange& given) {
+  GivenLookups lookups{
+      given.get<Integers>("rows"),
+      given.get<std::vector<int>>("dims"),
+      given.get<std::vector<DType>>("dtypes"),
+      given.get<std::vector<int>>("feature_table_map"),
+      {.indices = given.copy<Row>("indices"), .offsets = given.copy<std::int64_t>("offsets")}};
+  lookups.batch.shape = shape_of(given, std::ssize(lookups.batch.offsets));
+  return lookups;
 }
 
-/// Tries a kernel on one awkward problem. Gives None if the kernel does not take the problem.
-nb::object try_kernel(const std::string& op, std::uint64_t seed, int round, nb::handle kernel,
-                      nb::handle path) {
+HeldProblem draw_problem(const nb::dict& arguments) {
+  const Exchange given(arguments);
+  Draw draw(given.get<std::uint64_t>("seed"), given.get<int>("round"));
+  draw.op = given.get<std::string>("op");
+  draw.supported = given["supports"];
+  if (given.arguments().has("indices")) draw.given = lookups_of(given);
   std::unique_ptr<Problem> problem;
-  without_gil([&] { problem = find_operator(op).awkward(seed, round); });
-  if (problem->op() != op) return nb::none();
-  Trial trial(*problem, kernel);
-  if (!trial.verdict) return nb::none();
-  nb::dict found;
-  found["compared"] = trial.verdict->values_compared;
-  found["worst"] = trial.verdict->worst_error_over_bound;
-  if (trial.failed()) {
-    describe_failure(std::move(problem), std::move(trial), kernel, path, found);
-  } else {
-    found["blind_spots"] = problem->blind_spots(trial.outputs);
-  }
-  return found;
+  without_gil([&] { problem = find_operator(draw.op).draw(draw); });
+  return HeldProblem(std::move(problem), Value::of(draw.choices));
 }
 
 /// Gives, by operator, the output that a kernel may return alone.
@@ -111,7 +125,15 @@ void bind_cases(nb::module_& module) {
   module.attr("awkward_rounds") = kAwkwardRounds;
   module.def("main_outputs", main_outputs);
   module.def("holds_floats", holds_floats);
-  module.def("try_kernel", try_kernel);
+  module.def("draw_problem", draw_problem);
+  nb::class_<HeldProblem>(module, "Problem")
+      .def("choices", &HeldProblem::choices)
+      .def("inputs", &HeldProblem::inputs)
+      .def("judge", &HeldProblem::judge)
+      .def("blind_spots", &HeldProblem::blind_spots)
+      .def("departures", &HeldProblem::departures)
+      .def("shrunk", &HeldProblem::shrunk)
+      .def("write", &HeldProblem::write);
 }
 
 }  // namespace embsim::python

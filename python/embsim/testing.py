@@ -2,33 +2,53 @@
 
 import collections
 import dataclasses
-import inspect
 import itertools
-import os
-import re
+import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from embsim import _arrays, _native
-from embsim._arrays import expose, on_host, to_tensor, view, with_arrays
+from embsim import _kernel_shapes, _native
+from embsim._calls import call
 from embsim._errors import Caution, Error
+from embsim._kernel_calls import MAIN_OUTPUTS, Kernel, Trial
+from embsim._kernel_shapes import LARGE_SHAPES, LargeShape, Shape, Supports
+from embsim._kernel_supports import Template, read_supports, signature_supports
+from embsim._trace import Trace
 from embsim.settings import Path
 
 __all__ = ["Summary", "check_kernel"]
 
-_MAIN_OUTPUTS: dict[str, str] = _native.main_outputs()
+_AWKWARD_PROBLEMS = 300
+_PROBLEMS_PER_SHAPE = 8
+_DRAWS_PER_PROBLEM = 50
+
+_PROBE_ELEMENTS = 2**22
+"""The size of the tables on which a kernel shows whether it reads all of them."""
+_COPY_LIMIT = 9 * 2**21
+"""The size of the tables for a kernel that does, which has over 2^24 rows of one column."""
+_KERNEL_BYTES = 512 << 20
+"""What a kernel may allocate on a large problem, beyond a few copies of the rows that it reads."""
+_MOST_TERMS = 20_000_000
+"""The most lookups times columns of a large problem, whose memory grows with that product."""
+_TRACE_BYTES = 256 << 20
+"""The memory that the rows of a trace's batch may take in the tables."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
     problems: int
+    """The number of problems that passed, apart from the `large` ones."""
     values: int
     worst_error_over_bound: float
     skipped: dict[str, int]
     """The numbers of problems that the kernel did not take, by the reason."""
+    large: dict[str, int]
+    """The numbers of large problems that passed, by their shape."""
+    most_elements: int
+    """The size of the largest table that passed, or 0 for an operator without tables."""
 
 
 def check_kernel(
@@ -36,172 +56,282 @@ def check_kernel(
     kernel: Callable[..., Any],
     *,
     tensors: bool = False,
-    problems: int = 300,
+    supports: Mapping[str, Any] | None = None,
+    shapes: Sequence[Mapping[str, Any]] | None = None,
+    trace: Path | None = None,
+    problems: int | None = None,
+    large: bool = True,
+    copy_limit: int | None = None,
     seed: int = 0,
     folder: Path = "embsim-failures",
 ) -> Summary:
-    """Holds `kernel` against `plain` on awkward shapes, and raises AssertionError if it is wrong.
+    """Holds `kernel` against `plain`, and raises AssertionError if it is wrong.
 
     The kernel gets the inputs of a case of `op` as keyword arguments, with NumPy arrays or else
-    PyTorch's `tensors`. It returns the outputs as a dict, or the main one alone. A problem is
-    skipped if it has an input that the kernel's signature lacks, or if the kernel raises
-    NotImplementedError; others are drawn until `problems` have been checked.
+    PyTorch's `tensors`. It returns the outputs as a dict, or the main one alone.
 
-    A failure is shrunk, and written to `folder` as a case for `embsim check --case`.
+    By default it gets 300 small `problems` of awkward shapes, and then `large` ones: tall tables,
+    long bags, many tables and large batches. Your own `shapes` or a `trace` take the place of both.
+    A shape is a dict of `rows`, `dim`, `batch_size` and `bag_length`, and perhaps `tables`.
+
+    A tall table takes little memory until it is copied. A kernel that reads or copies whole tables
+    gets `copy_limit` elements at most; by default 18,874,368, with a warning.
+
+    `supports` says which problems to draw, as in `{"pooling": "sum", "dim": [64, 128],
+    "pruned_ids": False, "max_tables": 1}`. A problem is skipped if it has an input that the
+    kernel's signature lacks, or if the kernel raises NotImplementedError, and another is drawn.
+
+    A failure or any other exception is shrunk, and written to `folder` as a case for
+    `embsim check --case`. docs/how-to/checking.md has the details.
     """
     __tracebackhide__ = True
-    if op not in _MAIN_OUTPUTS:
-        raise Error("op", f"{op!r} is not an operator", f"choose from {', '.join(_MAIN_OUTPUTS)}")
-    if problems < 1 or seed < 0:
-        raise Error("problems" if problems < 1 else "seed", "is too small")
-    caller = _Caller(op, kernel, tensors)
-    passed: list[dict[str, Any]] = []
-    for draw in range(50 * max(problems, 10)):
-        more_seeds, turn = divmod(draw, _native.awkward_rounds)
-        if len(passed) == problems or (more_seeds >= 8 and not passed):
-            break
-        case = os.path.join(folder, f"{op}-{seed + more_seeds}-{turn}.json")
-        found = with_arrays(_native.try_kernel(op, seed + more_seeds, turn, caller, case))
-        if found is not None and "failure" in found:
-            raise AssertionError(_describe_failure(op, found, case))
-        if found is not None:
-            passed.append(found)
+    if op not in MAIN_OUTPUTS:
+        raise Error("op", f"{op!r} is not an operator", f"choose from {', '.join(MAIN_OUTPUTS)}")
+    sizes = (("problems", problems, 1), ("copy_limit", copy_limit, 1), ("seed", seed, 0))
+    for name, value, least in sizes:
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise Error(name, f"is {value!r}", f"give a whole number from {least}")
+    check = _Check(Kernel(op, kernel, tensors), supports, copy_limit, seed, folder)
+    if shapes is not None:
+        check.own_shapes(shapes, problems)
+    if trace is not None:
+        check.trace(Trace(trace), problems)
+    if shapes is None and trace is None:
+        templates = check.awkward(problems or _AWKWARD_PROBLEMS)
+        if large:
+            check.large(templates, (problems or _AWKWARD_PROBLEMS) / _AWKWARD_PROBLEMS)
 
-    summary = Summary(
-        len(passed),
-        sum(found["compared"] for found in passed),
-        max((found["worst"] for found in passed), default=0.0),
-        dict(caller.skipped.most_common()),
-    )
+    summary = check.summary()
     if summary.values == 0:
         raise AssertionError(f"no output of {op} was checked; skipped: {summary.skipped}")
-    if summary.problems < problems:
-        message = f"the kernel took only {summary.problems} problems; skipped: {summary.skipped}"
+    for message in check.cautions():
         warnings.warn(message, Caution, stacklevel=2)
-    if caller.is_narrow:
-        message = (
-            "the kernel gave 16 bits where fp32 was asked for, and was held to their precision"
-        )
-        warnings.warn(message, Caution, stacklevel=2)
-    if all(found["blind_spots"] for found in passed):
-        warnings.warn(passed[0]["blind_spots"][0], Caution, stacklevel=2)
+    for message in check.cuts.values():
+        warnings.warn(message, stacklevel=2)
     return summary
 
 
-class _Caller:
-    """Stands between the kernel, which takes and gives nested values, and their paths in a case."""
+class _Check:
+    """Draws problems for one kernel, raises its first failure, and counts what has passed."""
 
-    def __init__(self, op: str, kernel: Callable[..., Any], tensors: bool) -> None:
-        self._op = op
-        self._kernel = kernel
-        self._tensors = tensors
-        parameters = inspect.signature(kernel).parameters.values()
-        named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-        self._takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
-        self._names = {p.name for p in named}
-        self._required = {p.name: None for p in named if p.default is p.empty}
-        self.skipped: collections.Counter[str] = collections.Counter()
-        self.is_narrow = False
+    def __init__(
+        self, kernel: Kernel, supports: Any, copy_limit: int | None, seed: int, folder: Path
+    ) -> None:
+        self._kernel, self._copy_limit, self._seed, self._folder = kernel, copy_limit, seed, folder
+        sample = self._draw({}, 0, 0).choices()
+        said = read_supports({} if supports is None else supports, kernel.op, sample)
+        self._supports = signature_supports(kernel, sample) | said
+        # Without `supports`, the summary counts what the kernel's signature has kept from it.
+        self._awkward_supports = {} if supports is None else self._supports
+        kernel.implied = [
+            k for k, v in said.items() if np.shape(v) == (1,) and not isinstance(v[0], bool)
+        ]
+        self._has_rows = "dim" in sample
+        self._has_tables = kernel.op.startswith("tbe_")
 
-    def __call__(self, given: dict[str, Any]) -> dict[str, memoryview] | None:
+        self._wanted = self._passed = self._values = self._most_elements = 0
+        self._worst = 0.0
+        self._skipped: collections.Counter[str] = collections.Counter()
+        self._large: collections.Counter[str] = collections.Counter()
+        self._is_narrow = False
+        self._blind_spots: list[str] | None = None
+        self.cuts: dict[str, str] = {}
+        """How problems were cut to save memory, by the option that would prevent it."""
+
+    def awkward(self, problems: int) -> list[Template]:
         __tracebackhide__ = True
-        by_path = with_arrays(given)
-        inputs = _nested({path: self._converted(value) for path, value in by_path.items()})
-        if not self._takes_all and "feature_table_map" not in self._names:
-            _drop_table_map(self._op, inputs)
-        if not self._takes_all and (
-            lacking := [name for name in inputs if name not in self._names]
-        ):
-            self.skipped.update(f"it has no argument {name}" for name in lacking)
+        self._wanted += problems
+        templates: list[Template] = []
+        for seed, turn in self._turns(_DRAWS_PER_PROBLEM * max(problems, 10)):
+            if self._passed == problems or (seed - self._seed >= 8 and not templates):
+                break
+            trial = self._kernel.run(self._draw(self._awkward_supports, seed, turn))
+            if self._count(trial, "awkward shapes"):
+                self._pass(trial)
+                templates.append(Template(trial, seed, turn))
+        return templates
+
+    def large(self, templates: list[Template], share: float) -> None:
+        """Lets the shapes take turns, since most faults show on the first problem of a shape."""
+        __tracebackhide__ = True
+        templates = [template for template in templates if not template.is_empty] or templates
+        series = [self._grow(shape, templates, share) for shape in LARGE_SHAPES]
+        for names in itertools.zip_longest(*series):
+            self._large.update(filter(None, names))
+
+    def _grow(self, large: LargeShape, templates: list[Template], share: float) -> Iterator[str]:
+        """Checks one shape with the templates that add the most traits, and yields on each pass."""
+        __tracebackhide__ = True
+        random = np.random.default_rng(self._seed)
+        suitable = [template for template in templates if template.suits(large, self._supports)]
+        misfit = [max(large.dims[0] - t.dim, t.dim - large.dims[-1], 0) for t in suitable]
+        least = min(misfit, default=0)
+        left = [t for t, distance in zip(suitable, misfit, strict=True) if distance == least]
+        covered: set[tuple[Any, ...]] = set()
+        # If the kernel takes only wider rows than the shape asks for, it gets fewer problems.
+        narrowest = min((template.dim for template in left), default=1)
+        wanted = math.ceil(large.problems * share * min(1, 4 * large.dims[-1] / narrowest))
+        for _ in range(min(len(left), 2 * wanted + 3)):
+            template = max(left, key=lambda t: (t.novelty(covered), -t.dim))
+            if wanted == 0 or template.novelty(covered) == 0:
+                break
+            left.remove(template)
+            shape = template.grown(large, self._supports, random)
+            if self._has_rows and shape.lookups * template.dim > _MOST_TERMS:
+                self._skipped[f"{large.name}: rows of {template.dim} need too much memory"] += 1
+                return
+            if self._at_scale(shape, template.seed, template.turn, large.name):
+                wanted -= 1
+                covered |= template.traits
+                yield large.name
+
+    def own_shapes(self, shapes: Any, problems: int | None) -> None:
+        __tracebackhide__ = True
+        if not isinstance(shapes, Sequence) or not shapes:
+            raise Error("shapes", f"is {shapes!r}", "give a list with a dict for each shape")
+        random = np.random.default_rng(self._seed)
+        read = [_kernel_shapes.own_shape(s, f"shapes[{i}]", random) for i, s in enumerate(shapes)]
+        for number, shape in enumerate(read):
+            if {*shape.dims} - {*self._supports.get("dim", shape.dims)}:
+                raise Error(f"shapes[{number}].dim", "is not among those in `supports`")
+            if len(shape.rows) > self._supports.get("max_tables", math.inf):
+                raise Error(f"shapes[{number}]", "has more tables than `supports` allows")
+        for number, shape in enumerate(read):
+            repeats = itertools.repeat(shape, problems or _PROBLEMS_PER_SHAPE)
+            self._given(repeats, problems or _PROBLEMS_PER_SHAPE, f"shapes[{number}]")
+
+    def trace(self, trace: Trace, problems: int | None) -> None:
+        __tracebackhide__ = True
+        groups = _kernel_shapes.feature_groups(trace, self._supports)
+        if not groups or len(trace) == 0:
+            raise Error("trace", "has no batch, or no table of a width that is in `supports`")
+        count = problems or _PROBLEMS_PER_SHAPE
+        for group in groups:
+            batches = (self._trace_shape(trace, b % len(trace), group) for b in range(count))
+            self._given(batches, count, "the trace")
+
+    def _trace_shape(self, trace: Trace, number: int, group: list[int]) -> Shape:
+        whole = _kernel_shapes.trace_shape(trace, trace[number], group, self._supports)
+        if not self._has_tables or "max_batch_size" in self._supports:
+            return whole
+        shape = _kernel_shapes.first_samples(whole, _TRACE_BYTES)
+        if shape is not whole:
+            self.cuts["max_batch_size"] = (
+                f"to save memory, a batch was cut to its first {max(map(len, shape.lengths)):,} "
+                "samples; to choose that number, give max_batch_size in `supports`"
+            )
+        return shape
+
+    def _given(self, shapes: Iterator[Shape], count: int, source: str) -> None:
+        """Checks each shape with the first settings that the kernel takes."""
+        __tracebackhide__ = True
+        self._wanted += count
+        turns = self._turns(_DRAWS_PER_PROBLEM * count)
+        for shape in shapes:
+            poolings = shape.settings.get("pooling", self._supports.get("pooling", ["sum", "mean"]))
+            if len({*zip(shape.dims, shape.dtypes or shape.dims, strict=True)}) > 1:
+                poolings = [pooling for pooling in poolings if pooling != "none"] or poolings
+            shape = dataclasses.replace(
+                shape,
+                is_variable=shape.is_variable and "none" not in poolings,
+                settings={"pooling": poolings, "mixed_tables": [False]},
+            )
+            for seed, turn in itertools.islice(turns, _DRAWS_PER_PROBLEM):
+                if trial := self._at_scale(shape, seed, turn, source):
+                    self._pass(trial)
+                    break
+            else:
+                return
+
+    def _at_scale(self, shape: Shape, seed: int, turn: int, source: str) -> Trial | None:
+        """Checks a shape with tables as tall as the kernel can afford, and gives the last trial."""
+        __tracebackhide__ = True
+        supports = {**self._supports, **shape.settings}
+        # A template's choice may have allowed what the kernel has no argument for.
+        supports |= {key: value for key, value in self._supports.items() if value == [False]}
+        shape = shape.within(supports)
+
+        def run(cut: Shape, is_guarded: bool = True, is_probe: bool = False) -> Trial:
+            __tracebackhide__ = True
+            memory = _KERNEL_BYTES + 32 * cut.lookups * max(cut.dims) if is_guarded else None
+            trial = self._kernel.run(self._draw(supports, seed, turn, cut), memory, is_probe)
+            self._count(trial, source, f"{source}: ")
+            return trial
+
+        is_guarded = self._copy_limit is None
+        copy_limit = self._copy_limit or _COPY_LIMIT
+        if not self._has_tables or shape.elements <= copy_limit:
+            trial = run(shape, is_guarded)
+            if trial.ran_out_of_memory:
+                self._note_cut(f"needs too much memory for {source}, and was not checked on that")
+            return None if trial.skipped else trial
+
+        # Few lookups leave most of the probe's pages untouched, so that a scan shows.
+        few = {"max_batch_size": 2, "max_bag_length": 8} if shape.lookups > 1000 else {}
+        probe_elements = max(_PROBE_ELEMENTS, 2**16 * len(shape.rows))
+        probe = run(shape.within({"max_elements": probe_elements} | few), is_probe=True)
+        if probe.skipped:
             return None
-        try:
-            outputs = self._kernel(**self._required | inputs)
-        except NotImplementedError as declined:
-            self.skipped[str(declined) or "it is not implemented"] += 1
-            return None
-        except Exception as error:
-            error.add_note(f"embsim called the kernel with\n{_describe_inputs(by_path)}")
-            raise
-        if outputs is None:
-            raise Error("kernel", "returned None", "return its outputs, even those made in place")
-        if not isinstance(outputs, Mapping):
-            outputs = {_MAIN_OUTPUTS[self._op]: outputs}
-        found = dict(itertools.chain(*(_by_path(name, value) for name, value in outputs.items())))
-        if not found:
-            self.skipped["it returned no output"] += 1
-            return None
-        if inputs.get("output_dtype", "fp32") == "fp32" and "output" in found:
-            self.is_narrow |= view(found["output"], "output").dtype.name in ("float16", "bfloat16")
-        return {path: expose(value, path, self._types(path)) for path, value in found.items()}
+        whole = None if probe.scanned_tables else run(shape)
+        if whole and not whole.skipped:
+            return whole
+        for elements in (copy_limit, min(copy_limit, _PROBE_ELEMENTS)):
+            trial = run(shape.within({"max_elements": elements}), is_guarded)
+            if trial.skipped:
+                continue
+            if not whole or whole.ran_out_of_memory:
+                self._note_cut(
+                    f"needs whole tables in memory, so some were cut to {elements:,} elements, "
+                    "where an offset cannot overflow 32 bits"
+                )
+            return trial
+        return None
 
-    def _types(self, path: str) -> _arrays.Types:
-        is_float = _native.holds_floats(self._op, path)
-        return _arrays.FLOATS if is_float else _arrays.INTEGERS + _arrays.BYTES
+    def _note_cut(self, what: str) -> None:
+        if self._copy_limit is None:
+            hint = "to choose the tables' size, and to lift the limit on memory, give `copy_limit`"
+            self.cuts.setdefault("copy_limit", f"the kernel {what}; {hint}")
 
-    def _converted(self, value: Any) -> Any:
-        return to_tensor(value) if self._tensors and isinstance(value, np.ndarray) else value
+    def _turns(self, count: int) -> Iterator[tuple[int, int]]:
+        for number in range(count):
+            more_seeds, turn = divmod(number, _native.awkward_rounds)
+            yield self._seed + more_seeds, turn
 
+    def _draw(self, supports: Supports, seed: int, turn: int, shape: Shape | None = None) -> Any:
+        lookups = shape.arguments(np.random.default_rng([seed, turn])) if shape else {}
+        op = self._kernel.op
+        return call(
+            _native.draw_problem, op=op, seed=seed, round=turn, supports=supports, **lookups
+        )
 
-def _drop_table_map(op: str, inputs: dict[str, Any]) -> None:
-    """Removes `feature_table_map`, where the problem is the same with a table for each feature."""
-    if "feature_table_map" not in inputs or "tables" not in inputs:
-        return
-    table_of = [int(t) for t in inputs["feature_table_map"]]
-    if op == "tbe_forward" or table_of == list(range(len(inputs["tables"]))):
-        inputs["tables"] = [inputs["tables"][t] for t in table_of]
-        del inputs["feature_table_map"]
+    def _count(self, trial: Trial, source: str, prefix: str = "") -> bool:
+        """Raises if the trial has failed, and gives whether the kernel took the problem."""
+        __tracebackhide__ = True
+        if trial.fault:
+            raise self._kernel.report(trial, source, self._folder)
+        self._skipped.update(prefix + reason for reason in trial.skipped)
+        self._values += trial.values
+        self._worst = max(self._worst, trial.worst)
+        self._is_narrow |= trial.is_narrow
+        self._most_elements = max(self._most_elements, 0 if trial.skipped else trial.most_elements)
+        return not trial.skipped
 
+    def _pass(self, trial: Trial) -> None:
+        self._passed += 1
+        if self._blind_spots != []:  # A blind spot matters only if every problem has one.
+            spots = trial.problem.blind_spots()
+            self._blind_spots = spots and (self._blind_spots or spots)
 
-def _nested(by_path: dict[str, Any]) -> dict[str, Any]:
-    """Builds dicts and lists from values under paths such as state[0].momentum1."""
-    root: dict[Any, Any] = {}
-    for path, value in by_path.items():
-        *steps, last = (int(s) if s.isdigit() else s for s in re.findall(r"\w+", path))
-        node = root
-        for step in steps:
-            node = node.setdefault(step, {})
-        node[last] = value
+    def summary(self) -> Summary:
+        skipped, large = dict(self._skipped.most_common()), dict(self._large)
+        return Summary(self._passed, self._values, self._worst, skipped, large, self._most_elements)
 
-    def with_lists(node: Any) -> Any:
-        if not isinstance(node, dict):
-            return node
-        if all(isinstance(key, int) for key in node):
-            return [with_lists(node[key]) for key in sorted(node)]
-        return {key: with_lists(value) for key, value in node.items()}
-
-    return dict(with_lists(root))
-
-
-def _by_path(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if value is None:
-        return
-    if isinstance(value, Mapping):
-        for key, inner in value.items():
-            yield from _by_path(f"{path}.{key}", inner)
-    elif path in ("tables", "state", "gradients"):
-        for number, inner in enumerate(value):
-            yield from _by_path(f"{path}[{number}]", inner)
-    elif isinstance(value, list | tuple) and any(np.ndim(on_host(part)) > 0 for part in value):
-        # An array for each batch.
-        parts = [view(on_host(part), path).ravel() for part in value]
-        yield path, np.concatenate([part for part in parts if part.size > 0] or parts)
-    else:
-        yield path, on_host(value)
-
-
-def _describe_inputs(by_path: dict[str, Any]) -> str:
-    def shown(value: Any) -> str:
-        if not isinstance(value, np.ndarray):
-            return repr(value)
-        values = f" {value.tolist()}" if value.size <= 12 else ""
-        return f"{value.dtype}{list(value.shape)}{values}"
-
-    lines = [f"  {path} = {shown(value)}" for path, value in by_path.items()]
-    return "\n".join(lines[:30] + ["  ..."] * (len(lines) > 30))
-
-
-def _describe_failure(op: str, found: dict[str, Any], case: str) -> str:
-    lines = [f"{op} is wrong: {found['failure']}"]
-    lines += [f"That is a known departure of FBGEMM's: {d}" for d in found.get("departures", ())]
-    lines += ["The smallest inputs that fail:", _describe_inputs(found["inputs"])]
-    return "\n".join([*lines, f"To judge them again: embsim check --case {case}"])
+    def cautions(self) -> Iterator[str]:
+        if self._passed < self._wanted:
+            yield (
+                f"the kernel took only {self._passed} problems; to draw only those that it takes, "
+                f"give `supports`; skipped: {dict(self._skipped.most_common())}"
+            )
+        if self._is_narrow:
+            yield "the kernel gave 16 bits where fp32 was asked for, and was held to 16 bits"
+        yield from (self._blind_spots or [])[:1]

@@ -27,10 +27,10 @@ Verdict verdict_from_file(const Slice& slice) {
 }
 
 TEST_CASE("a slice of right outputs is right, and one wrong value survives shrinking", "[shrink]") {
-  const auto make = GENERATE(from_range(checked_operators())).awkward;
+  const CheckedOperator checked = GENERATE(from_range(checked_operators()));
   Random random(0);
   for (int round = 0; round < kAwkwardRounds; round += 2) {
-    const auto problem = make(1, round);
+    const auto problem = checked.awkward(1, round);
     if (problem->op().starts_with("cached_")) continue;  // No file holds their outputs.
     INFO(problem->op() << ", round " << round);
     Outputs outputs = problem->run(*stream_on("simd"));
@@ -55,9 +55,9 @@ TEST_CASE("a slice of right outputs is right, and one wrong value survives shrin
 }
 
 TEST_CASE("a kernel that fails only where two bags meet shrinks to those two", "[shrink]") {
-  const auto awkward_forward = find_operator("tbe_forward").awkward;
-  auto problem = awkward_forward(0, 0);
-  for (int round = 1; problem->parts().size() <= 8; ++round) problem = awkward_forward(0, round);
+  const CheckedOperator& forward = find_operator("tbe_forward");
+  auto problem = forward.awkward(0, 0);
+  for (int round = 1; problem->parts().size() <= 8; ++round) problem = forward.awkward(0, round);
   // Such a kernel is wrong in any batch of several bags, and right in a batch of one.
   const Slice small = shrink(*problem, {}, {},
                              [](const Slice& slice) { return slice.problem->parts().size() > 1; });

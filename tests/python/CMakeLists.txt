@@ -6,7 +6,7 @@ function(python_test name)
 endfunction()
 
 foreach(name jobs modules operators parquet policies process recorder recorder_endings
-             recorder_ranks sources testing)
+             recorder_ranks sources testing testing_scale)
   python_test(${name})
 endforeach()
 python_test(examples LABELS long)

@@ -1,3 +1,5 @@
+import json
+import pathlib
 import re
 
 import numpy as np
@@ -23,7 +25,7 @@ def pooled(tables, indices, offsets, pooling, feature_table_map, longest=None):
 
 
 def test_a_right_kernel_passes_and_is_told_what_it_skipped():
-    summary = check_kernel("tbe_forward", pooled, problems=20)
+    summary = check_kernel("tbe_forward", pooled, problems=20, large=False)
     assert summary.problems == 20
     assert 0 < summary.worst_error_over_bound <= 1
     assert {"only sums", "it has no argument per_sample_weights"} <= summary.skipped.keys()
@@ -33,7 +35,7 @@ def test_a_kernel_need_not_know_of_shared_tables():
     def kernel(tables, indices, offsets, pooling):
         return pooled(tables, indices, offsets, pooling, None)
 
-    assert check_kernel("tbe_forward", kernel, problems=20).problems == 20
+    assert check_kernel("tbe_forward", kernel, problems=20, large=False).problems == 20
     with pytest.warns(embsim.Caution, match="16 bits where fp32 was asked for"):
         check_kernel(
             "tbe_forward",
@@ -41,6 +43,7 @@ def test_a_kernel_need_not_know_of_shared_tables():
                 tables, indices, offsets, pooling
             ).astype(np.float16),
             problems=3,
+            large=False,
         )
 
 
@@ -52,7 +55,7 @@ def test_a_wrong_kernel_is_shrunk_to_a_case_that_fails_again():
                 tables, indices, offsets, pooling, feature_table_map, longest=32
             ),
         )
-    assert re.search(r"offsets = int\d+\[2\]", str(caught.value))
+    assert re.search(r"offsets = int\d+\[2\] \[0, 3\d\]", str(caught.value))
     case = str(caught.value).rpartition("--case ")[2]
     verdicts = {c["backend"]: c["passed"] for c in embsim.check(case=case)["checks"]}
     assert (verdicts["file"], verdicts["simd"]) == (False, True)
@@ -81,7 +84,7 @@ def test_backward_takes_and_gives_nested_values():
             grad_output=grad_output * grad_output.dtype.type(2), **{"state": None} | inputs
         )
 
-    with pytest.raises(AssertionError, match="tbe_backward is wrong"):
+    with pytest.raises(AssertionError, match=r"(?s)tbe_backward is wrong.*indices = int\d+\[1\]"):
         check_kernel("tbe_backward", twice_the_gradient)
 
 
@@ -113,3 +116,96 @@ def test_a_kernels_exception_shows_its_inputs():
 def test_a_kernel_must_return_an_output():
     with pytest.raises(AssertionError, match="returned no output"):
         check_kernel("tbe_forward", lambda **_: {})
+
+
+def test_a_kernel_that_raises_is_shrunk():
+    def kernel(tables, indices, offsets, pooling):
+        if np.diff(offsets).max(initial=0) > 2:
+            raise IndexError("a long bag")
+        return pooled(tables, indices, offsets, pooling, None)
+
+    with pytest.raises(IndexError) as caught:
+        check_kernel("tbe_forward", kernel, supports={"pooling": "sum"})
+    note = caught.value.__notes__[0]
+    assert re.search(r"offsets = int\d+\[2\] \[0, 3\]", note)
+    assert embsim.check(case=note.rpartition("--case ")[2], backend="simd")["passed"]
+
+
+def test_failures_of_different_kernels_have_different_files():
+    for shift in (1, 2):
+        with pytest.raises(AssertionError):
+            check_kernel(
+                "tbe_forward",
+                lambda tables, indices, offsets, pooling, shift=shift: (
+                    shift + pooled(tables, indices, offsets, pooling, None)
+                ),
+            )
+    assert len(list(pathlib.Path("embsim-failures").glob("*.json"))) == 2
+
+
+def test_a_kernel_gets_only_what_it_supports_with_every_setting():
+    def kernel(tables, indices, offsets, grad_output, optimizer, state):
+        assert len(tables) <= 2
+        assert all(t.dtype == np.float16 and t.shape[1] in (4, 8) for t in tables)
+        assert all(len(t) <= 70_000 for t in tables)
+        assert indices.dtype == offsets.dtype == np.int32
+        assert (indices >= 0).all()
+        assert (np.diff(offsets) <= 30).all()
+        assert len(offsets) <= 1 + 100 * len(tables)
+        assert optimizer["name"] == "exact_row_wise_adagrad"
+        assert (optimizer["weight_decay"], optimizer["stochastic_rounding"]) == (0, True)
+        return backward(tables, indices, offsets, "mean", grad_output, optimizer, 1, state)
+
+    supports = {
+        "pooling": "mean",
+        "optimizer": "exact_row_wise_adagrad",
+        "weight_decay": 0,
+        "stochastic_rounding": [True],
+        "dtype": np.float16,
+        "index_dtype": "int32",
+        "dim": range(4, 9, 4),
+        "pruned_ids": False,
+        "max_tables": 2,
+        "max_rows": 70_000,
+        "max_bag_length": 30,
+        "max_batch_size": 100,
+    }
+    summary = check_kernel("tbe_backward", kernel, supports=supports, problems=100)
+    assert (summary.problems, summary.skipped) == (100, {})
+
+
+@pytest.mark.parametrize(
+    ("supports", "message"),
+    [
+        ({"optimizer": "adam"}, "supports.optimizer: does not apply to tbe_forward"),
+        ({"pooling": "max"}, "supports.pooling"),
+        ({"dtype": "int32"}, "supports.dtype"),
+        ({"index_dtype": "fp32"}, "must be int32 or int64"),
+        ({"dim": []}, "is empty"),
+        ({"max_rows": 0}, "from 1"),
+    ],
+)
+def test_bad_supports_are_refused(supports, message):
+    with pytest.raises(embsim.Error, match=message):
+        check_kernel("tbe_forward", pooled, supports=supports)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([5, 2**33], None),
+        ([5, 6], "does not list row 8589934592"),
+        ([2**33, 5], "must rise"),
+        ([5], "rows"),
+    ],
+)
+def test_a_case_lists_the_rows_of_a_tall_table(rows, message):
+    inputs = {"tables": [[[1], [2]]], "indices": [2**33, 5, 5], "offsets": [0, 3], "pooling": "sum"}
+    inputs["tall_tables"] = [{"table": 0, "height": 2**34, "rows": rows}]
+    case = {"op": "tbe_forward", "inputs": inputs, "outputs": {"output": [4]}}
+    pathlib.Path("case.json").write_text(json.dumps(case))
+    if message is None:
+        assert embsim.check(case="case.json")["passed"]
+    else:
+        with pytest.raises(embsim.Error, match=message):
+            embsim.check(case="case.json")

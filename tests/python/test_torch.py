@@ -37,8 +37,11 @@ def test_pytorchs_embedding_bag_passes_the_check():
             indices.long(), tables[0].float(), offsets[:-1].long(), mode=pooling
         )
 
-    summary = embsim.testing.check_kernel("tbe_forward", embedding_bag, tensors=True, problems=5)
+    summary = embsim.testing.check_kernel(
+        "tbe_forward", embedding_bag, tensors=True, problems=5, copy_limit=10**7
+    )
     assert summary.problems == 5
+    assert "a tall table" in summary.large
 
 
 @pytest.mark.parametrize(
