@@ -10,6 +10,7 @@ foreach(name jobs modules operators parquet policies process recorder recorder_e
   python_test(${name})
 endforeach()
 python_test(examples LABELS long)
+python_test(planted_faults LABELS long)
 
 # It also runs the tests that need PyTorch.
 add_test(NAME "python: both ways of installing"
