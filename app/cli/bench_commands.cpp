@@ -27,17 +27,25 @@ ExitStatus run_bench(Call& call) {
   return kDone;
 }
 
+std::string filter_of(const Call& call) {
+  return call.has("filter") ? call.given()["filter"].text() : ".";
+}
+
 BenchComparison compare_files(const Call& call, const CompareOptions& options) {
-  for (const char* option :
-       {"trace", "batches", "shape", "backend", "filter", "rounds", "threads"}) {
+  for (const char* option : {"trace", "batches", "shape", "backend", "rounds", "threads"}) {
     if (!call.has(option)) continue;
     throw Error(option, "applies only to programs, which are yet to be timed",
                 "leave it out, or give it to the runs of bench that make the files");
   }
-  const auto read = [](const std::string& path) {
-    return parse_bench_result(read_file(path), path);
+  const auto matches = name_filter(filter_of(call));
+  const auto read = [&](const std::string& path) {
+    StoredResult result = read_stored_result(path);
+    std::erase_if(result.timings, [&](const StoredTiming& one) { return !matches(one.name); });
+    if (!result.timings.empty()) return result;
+    throw Error("filter",
+                fmt::format("{} matches nothing in {}", in_quotes(filter_of(call)), path));
   };
-  const BenchResult before = read(call.files()[0]);
+  const StoredResult before = read(call.files()[0]);
   return compare_results(before, read(call.files()[1]), options);
 }
 
@@ -48,14 +56,14 @@ BenchComparison compare_programs(const Call& call, const CompareOptions& options
     for (const Value& value : call.given().items_of(option))
       words.push_back(flag_of(option) + "=" + value.spelling());
   }
-  const std::string filter = call.has("filter") ? call.given()["filter"].text() : ".";
+  const std::string filter = filter_of(call);
   const BuildUnderTest before = build_under_test(call.files()[0], words, filter);
   return compare_builds(before, build_under_test(call.files()[1], words, filter), options);
 }
 
 ExitStatus run_compare(Call& call) {
   constexpr const char* kPassTwo =
-      "pass two files from `embsim bench --json`, or two builds of embsim";
+      "pass two JSON files from `embsim bench` or Google Benchmark, or two builds of embsim";
   const std::vector<std::string>& files = call.files();
   if (files.size() != 2)
     throw Error("bench compare", fmt::format("needs 2 files, not {}", files.size()), kPassTwo);
@@ -64,7 +72,8 @@ ExitStatus run_compare(Call& call) {
     throw Error(files[programs ? 0 : 1], "is a program, but the other is not", kPassTwo);
   const BenchComparison comparison =
       (programs ? compare_programs : compare_files)(call, call.read<CompareOptions>());
-  return call.show(comparison, comparison.count(Change::Verdict::slower) == 0);
+  call.show(comparison);
+  return comparison.passed() ? kDone : comparison.regressed() ? kCheckFailed : kUnclear;
 }
 
 }  // namespace
@@ -86,11 +95,11 @@ std::vector<Command> bench_commands() {
            .activity = "timing",
            .imports = true},
           {.name = "bench compare",
-           .summary = "Say what changed in speed between two results of bench, or two builds",
+           .summary = "Say what changed in speed between two files of results, or two builds",
            .usage = "BEFORE AFTER",
-           .options = sample_fields<CompareOptions>() +
+           .options = sample_fields<CompareOptions>() + only(options, {"filter"}) +
                       in_group("Options for two builds, which are timed in turn",
-                               without(options, {"rounds"}) + trace),
+                               without(options, {"filter", "rounds"}) + trace),
            .result = sample_fields<BenchComparison>(),
            .run = run_compare,
            .title = "Speed of",

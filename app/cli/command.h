@@ -9,7 +9,7 @@
 
 namespace embsim::cli {
 
-enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2 };
+enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2, kUnclear = 3 };
 
 class Call;
 

@@ -5,8 +5,9 @@ namespace {
 
 std::string duration(double seconds) {
   if (seconds >= 0.9995) return fmt::format("{:.2f} s", seconds);
-  return seconds >= 0.9995e-3 ? fmt::format("{:.3g} ms", seconds * 1e3)
-                              : fmt::format("{:.3g} us", seconds * 1e6);
+  if (seconds >= 0.9995e-3) return fmt::format("{:.3g} ms", seconds * 1e3);
+  return seconds >= 0.9995e-6 ? fmt::format("{:.3g} us", seconds * 1e6)
+                              : fmt::format("{:.3g} ns", seconds * 1e9);
 }
 
 Paragraph setting_of(const BenchResult& result) {
@@ -22,6 +23,21 @@ Paragraph setting_of(const BenchResult& result) {
     text += fmt::format(" {} at {:.1f} GB/s.", what, quantile(result.limits.at(name), 0.5) / 1e9);
   }
   return {text};
+}
+
+/// Says how large a slowdown the unclear benchmarks may hide, and what would settle them.
+Paragraph advice_on_unclear(const BenchComparison& comparison) {
+  double most = 0;
+  for (const Change& one : comparison.changes) {
+    if (one.verdict == Change::Verdict::unclear) most = std::max(most, one.change.high);
+  }
+  return {fmt::format(
+      "The comparison does not pass, since noise leaves {} unclear, and may hide a slowdown of up "
+      "to {:.0f}%. {}, or raise `threshold`.",
+      comparison.count(Change::Verdict::unclear), std::ceil(100 * most),
+      comparison.interleaved ? "Raise `rounds`, try `threads=1` or a quieter machine"
+                             : "Time more repetitions, pass two builds of embsim to have them take "
+                               "turns")};
 }
 
 }  // namespace
@@ -56,23 +72,27 @@ Document describe(const BenchComparison& comparison) {
               {"benchmark", "before", "after", "change",
                fmt::format("{:.0f}% interval", 100 * kConfidence), "rounds", "verdict"}};
   for (const Change& one : comparison.changes) {
-    add_row(table, {one.name, duration(one.seconds_before), duration(one.seconds_after),
-                    signed_percent(one.change.estimate),
-                    signed_percent(one.change.low) + " to " + signed_percent(one.change.high),
-                    std::to_string(one.rounds),
-                    one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
+    if (one.verdict == failed) {
+      add_row(table, {one.name, duration(one.seconds_before), "-", "-", "-", "-", "FAILED"});
+      continue;
+    }
+    const auto [estimate, low, high] = one.change;
+    add_row(
+        table,
+        {one.name, duration(one.seconds_before), duration(one.seconds_after),
+         signed_percent(estimate),
+         one.rounds == 1 && low == high ? "-" : signed_percent(low) + " to " + signed_percent(high),
+         std::to_string(one.rounds),
+         one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
   }
   std::string summary =
       fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
                   pluralize(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
                   100 * comparison.threshold, comparison.count(faster));
-  if (const std::int64_t open = comparison.count(unclear); open > 0) {
-    summary += fmt::format(" Noise leaves {} unclear: {}.", open,
-                           comparison.interleaved
-                               ? "raise `rounds`, or try `threads=1` or a quieter machine"
-                               : "pass the two programs, to have them take turns");
-  }
+  if (const std::int64_t errors = comparison.count(failed); errors > 0)
+    summary += fmt::format(" {} failed with an error.", errors);
   Document document{table, Paragraph{summary}};
+  if (comparison.count(unclear) > 0) document.emplace_back(advice_on_unclear(comparison));
   add_notes(comparison.notes, document);
   return document;
 }

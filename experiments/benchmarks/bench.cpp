@@ -4,7 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <limits>
+#include <ctime>
 #include <memory>
 
 #include "core/base/text.h"
@@ -40,6 +40,18 @@ class Collector final : public benchmark::BenchmarkReporter {
   double seconds = 0;
 };
 
+double thread_cpu_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9;
+}
+
+/// The times of some calls, by the clock and in the calling thread's CPU time.
+struct Calls {
+  std::vector<double> seconds{};
+  std::vector<double> cpu_seconds{};
+};
+
 /// A benchmark that has been set up.
 class Prepared {
  public:
@@ -54,23 +66,29 @@ class Prepared {
   const Workload& workload() const { return workload_; }
   int most_calls() const { return workload_.refresh ? kMostFreshCalls : kMostCalls; }
 
-  double time_call() const {
+  /// Times a call, adds it to `calls`, and gives its seconds.
+  double time_call(Calls& calls) const {
     if (workload_.refresh) workload_.refresh();
     const auto cycle = [&] {
       for (int call = 0; call < workload_.cycle; ++call) workload_.call();
     };
-    return (workload_.has_own_stream ? host_ : stream_)->time(cycle) / workload_.cycle;
+    const double cpu_start = thread_cpu_seconds();
+    const double seconds = (workload_.has_own_stream ? host_ : stream_)->time(cycle);
+    calls.cpu_seconds.push_back((thread_cpu_seconds() - cpu_start) / workload_.cycle);
+    return calls.seconds.emplace_back(seconds / workload_.cycle);
   }
 
-  /// The least seconds of calls that together take this long, or else of `most_calls`.
+  /// Adds calls until they have taken this long together, or are `most_calls`.
+  void time_calls(double seconds, Calls& calls) const {
+    for (int call = 0; call < most_calls() && seconds > 0; ++call)
+      seconds -= time_call(calls) * workload_.cycle;
+  }
+
+  /// The least seconds among those of `time_calls`.
   double fastest_within(double seconds) const {
-    double fastest = std::numeric_limits<double>::infinity();
-    for (int call = 0; call < most_calls() && seconds > 0; ++call) {
-      const double taken = time_call();
-      seconds -= taken * workload_.cycle;
-      fastest = std::min(fastest, taken);
-    }
-    return fastest;
+    Calls calls;
+    time_calls(seconds, calls);
+    return std::ranges::min(calls.seconds);
   }
 
  private:
@@ -96,8 +114,9 @@ void time_round(const Prepared& prepared, Timing& timing) {
       kSeconds / fastest / prepared.workload().cycle, kFewestCalls, prepared.most_calls()));
 
   benchmark::ClearRegisteredBenchmarks();
+  Calls timed;
   const auto body = [&](benchmark::State& state) {
-    while (state.KeepRunning()) state.SetIterationTime(prepared.time_call());
+    while (state.KeepRunning()) state.SetIterationTime(prepared.time_call(timed));
   };
   benchmark::RegisterBenchmark(timing.name.c_str(), body)
       ->UseManualTime()
@@ -114,6 +133,7 @@ void time_round(const Prepared& prepared, Timing& timing) {
   timing.lookups = prepared.workload().lookups;
   timing.bytes = prepared.workload().bytes;
   timing.seconds.push_back(collector.seconds);
+  timing.cpu_seconds.push_back(quantile(timed.cpu_seconds, 0.25));
   timing.calls.push_back(calls);
 }
 

@@ -44,15 +44,16 @@ void measure_limits(Stream& host, bool on_gpu, std::int64_t bytes, Limits& limit
 struct Timing {
   std::string name;
   std::string backend{};
-  double lookups = 0;             ///< The ids in a call.
-  double bytes = 0;               ///< The least that a call must move.
-  std::vector<double> seconds{};  ///< The lower quartile of each round's calls.
+  double lookups = 0;                 ///< The ids in a call.
+  double bytes = 0;                   ///< The least that a call must move.
+  std::vector<double> seconds{};      ///< The lower quartile of each round's calls.
+  std::vector<double> cpu_seconds{};  ///< The same statistic of the calling thread's CPU time.
   std::vector<std::int64_t> calls{};
 };
 
-/// A run of `bench`, which `fields_of` writes and `parse_bench_result` reads back.
+/// A run of `bench`, which `fields_of` writes and `read_stored_result` reads back.
 struct BenchResult {
-  Fields machine{};  ///< From `describe_machine`. A result read from a file has "cpu" and "gpu".
+  Fields machine{};  ///< From `describe_machine`.
   int threads = 0;
   std::string input{};  ///< Tells one trace from another, and both from the built-in shapes.
   Limits limits{};
@@ -67,8 +68,8 @@ struct BenchResult {
 /// A result in Google Benchmark's layout, with a repetition for each round.
 Fields fields_of(const BenchResult& result);
 
-/// Reads a result from its JSON, as far as a comparison needs it. Errors blame `place`.
-BenchResult parse_bench_result(const std::string& text, const std::string& place);
+inline constexpr const char* kBenchFormatKey = "embsim_bench_format";
+inline constexpr int kBenchFormat = 1;
 
 /// Each round measures the limits, and then sets up and times every benchmark anew. So rounds
 /// differ as whole runs would, in where their pages lie and in what else the machine is doing.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "core/base/text.h"
 #include "embsim/error.h"
@@ -17,21 +18,18 @@ constexpr double kRoundSeconds = 0.6;
 constexpr int kFewestRounds = 3;
 /// A slowdown is an alarm, so it must hold over more processes.
 constexpr int kFewestRoundsIfSlower = 6;
+/// Whether a benchmark that is not slower is faster matters less, so that gets fewer rounds.
+constexpr int kMostRoundsIfOk = 30;
 
-std::vector<double> logarithms(std::vector<double> values) {
-  for (double& value : values) value = std::log(value);
-  return values;
-}
-
-Change change_of(const std::string& name, const std::vector<double>& before,
-                 const std::vector<double>& after, Interval log_ratio, double threshold) {
+Change change_of(const std::string& name, double seconds_before, double seconds_after,
+                 Interval log_ratio, std::int64_t rounds, double threshold) {
   using enum Change::Verdict;
   const double least = std::log1p(threshold);
   return {name,
-          quantile(before, 0.5),
-          quantile(after, 0.5),
+          seconds_before,
+          seconds_after,
           {std::expm1(log_ratio.estimate), std::expm1(log_ratio.low), std::expm1(log_ratio.high)},
-          std::min(std::ssize(before), std::ssize(after)),
+          rounds,
           log_ratio.low > least     ? slower
           : log_ratio.high < -least ? faster
           : log_ratio.high <= least ? ok
@@ -63,37 +61,37 @@ std::vector<std::string> common_names(const std::vector<std::string>& before,
     const auto example = std::ranges::find_if(
         *all, [&](const std::string& name) { return std::ranges::count(common, name) == 0; });
     notes.push_back(fmt::format("{} of the {} could not be compared, such as {}",
-                                pluralize(alone, "benchmark"), side, *example));
+                                pluralize(alone, "benchmark"), side, printable(*example)));
   }
   return common;
 }
 
-std::vector<std::string> names_of(const BenchResult& result) {
+std::vector<std::string> names_of(const StoredResult& result) {
   std::vector<std::string> names;
-  for (const Timing& timing : result.timings) names.push_back(timing.name);
+  for (const StoredTiming& timing : result.timings) names.push_back(timing.name);
   return names;
 }
 
-void require_same_work(const BenchResult& before, const BenchResult& after) {
-  const auto work_of = [](const BenchResult& result) {
-    return fmt::format("{} on {}", result.input, pluralize(result.threads, "thread"));
-  };
-  if (work_of(before) == work_of(after)) return;
+void require_same_work(const StoredResult& before, const StoredResult& after) {
+  if (before.work == after.work || before.work.empty() || after.work.empty()) return;
   throw Error("bench compare",
-              fmt::format("the first timed {}, but the second {}", work_of(before), work_of(after)),
+              fmt::format("the first timed {}, but the second {}", before.work, after.work),
               "give both the same trace, `batches` and `threads`");
 }
 
-/// The least and the most that the machine's own change may have added to a time's logarithm.
-std::pair<double, double> drift(const BenchResult& before, const BenchResult& after,
+/// The least and the most that the machine's own change may have added to a time's logarithm. A
+/// limit counts only if it changed by more than its own noise, since the noise within a run is
+/// already in every benchmark's interval.
+std::pair<double, double> drift(const StoredResult& before, const StoredResult& after,
                                 BenchComparison& comparison) {
   double least = 0;
   double most = 0;
   for (const auto& [name, rates] : before.limits) {
     if (!after.limits.contains(name)) continue;
-    const double slowing = mean(logarithms(rates)) - mean(logarithms(after.limits.at(name)));
-    least = std::min(least, slowing);
-    most = std::max(most, slowing);
+    const Interval slowing = difference_interval(trimmed_mean(logarithms(after.limits.at(name))),
+                                                 trimmed_mean(logarithms(rates)));
+    if (slowing.high < 0) least = std::min(least, slowing.estimate);
+    if (slowing.low > 0) most = std::max(most, slowing.estimate);
   }
   if (std::max(most, -least) > comparison.threshold) {
     comparison.notes.push_back(
@@ -101,10 +99,20 @@ std::pair<double, double> drift(const BenchResult& before, const BenchResult& af
                     "widens every interval",
                     100 * std::expm1(most > -least ? most : least)));
   }
-  if (before.fact("cpu") != after.fact("cpu") || before.fact("gpu") != after.fact("gpu")) {
+  if (before.processors != after.processors && before.work.empty() == after.work.empty())
     comparison.notes.emplace_back("the runs were made on different processors");
-  }
   return {least, most};
+}
+
+/// Notes why a benchmark lacks a time in one of the runs. An error that is new is also a change.
+void add_lapse(const StoredTiming& before, const StoredTiming& after, BenchComparison& comparison) {
+  const bool is_new = before.lapse.empty();
+  comparison.notes.push_back(fmt::format("in the {}, {} {}", is_new ? "second" : "first",
+                                         printable(after.name), (is_new ? after : before).lapse));
+  if (!is_new || !after.has_failed) return;
+  constexpr double kNone = std::numeric_limits<double>::quiet_NaN();
+  comparison.changes.push_back(
+      {after.name, before.seconds, kNone, {kNone, kNone, kNone}, 0, Change::Verdict::failed});
 }
 
 /// Samples of both builds' seconds, and of the logarithm of their ratio.
@@ -142,9 +150,11 @@ Change duel(const std::string& name, const BuildUnderTest& before, const BuildUn
       (medians.*series).push_back(quantile(turns.*series, 0.5));
     if (rounds < kFewestRounds) continue;
 
-    Change change = change_of(name, medians.before, medians.after,
-                              mean_interval(medians.log_ratios), options.threshold);
-    const bool may_be_faster = change.verdict == ok && change.change.estimate < -options.threshold;
+    Change change =
+        change_of(name, quantile(medians.before, 0.5), quantile(medians.after, 0.5),
+                  mean_interval(trimmed_mean(medians.log_ratios)), rounds, options.threshold);
+    const bool may_be_faster = change.verdict == ok && rounds < kMostRoundsIfOk &&
+                               change.change.estimate < -options.threshold;
     const bool clear = change.verdict == slower ? rounds >= kFewestRoundsIfSlower
                                                 : change.verdict != unclear && !may_be_faster;
     if (clear || rounds == options.most_rounds) return change;
@@ -157,23 +167,41 @@ std::int64_t BenchComparison::count(Change::Verdict verdict) const {
   return std::ranges::count(changes, verdict, &Change::verdict);
 }
 
-BenchComparison compare_results(const BenchResult& before, const BenchResult& after,
+bool BenchComparison::regressed() const {
+  return count(Change::Verdict::slower) + count(Change::Verdict::failed) > 0;
+}
+
+BenchComparison compare_results(const StoredResult& before, const StoredResult& after,
                                 const CompareOptions& options) {
   BenchComparison comparison = start(options, /*interleaved=*/false);
   require_same_work(before, after);
   const auto [least, most] = drift(before, after, comparison);
+  std::int64_t timed_once = 0;
   for (const std::string& name :
        common_names(names_of(before), names_of(after), comparison.notes)) {
-    const auto& first = std::ranges::find(before.timings, name, &Timing::name)->seconds;
-    const auto& second = std::ranges::find(after.timings, name, &Timing::name)->seconds;
-    if (first.size() < 2 || second.size() < 2) {
-      throw Error(printable(name), "was timed in one round, which gives no interval",
-                  "run bench with `rounds=2` or more");
+    const StoredTiming& first = *std::ranges::find(before.timings, name, &StoredTiming::name);
+    const StoredTiming& second = *std::ranges::find(after.timings, name, &StoredTiming::name);
+    if (!first.lapse.empty() || !second.lapse.empty()) {
+      add_lapse(first, second, comparison);
+      continue;
     }
-    Interval log_ratio = difference_interval(logarithms(first), logarithms(second));
+    Interval log_ratio = difference_interval(first.log_seconds, second.log_seconds);
     log_ratio.low -= most;
     log_ratio.high -= least;
-    comparison.changes.push_back(change_of(name, first, second, log_ratio, options.threshold));
+    const auto [fewer, more] = std::minmax(first.log_seconds.count, second.log_seconds.count);
+    timed_once += more == 1 ? 1 : 0;
+    comparison.changes.push_back(
+        change_of(name, first.seconds, second.seconds, log_ratio, fewer, options.threshold));
+  }
+  if (comparison.changes.empty()) {
+    throw Error("bench compare", "no benchmark has a time in both: " + comparison.notes.back(),
+                "run them again where they can be timed");
+  }
+  if (timed_once > 0) {
+    comparison.warnings.push_back(
+        fmt::format("for {} with a single time in each file, noise cannot be told from a change; "
+                    "repeat each about 10 times, as with --benchmark_repetitions=10",
+                    pluralize(timed_once, "benchmark")));
   }
   return comparison;
 }
@@ -212,14 +240,15 @@ Fields fields_of(const BenchComparison& comparison) {
             {"rounds", one.rounds, "the rounds that were timed"},
             {"verdict", one.verdict, "it is unclear if the interval holds the threshold"}};
   };
-  return {{"regressed", comparison.count(Change::Verdict::slower) > 0,
-           "whether any benchmark is slower"},
+  return {{"passed", comparison.passed(), "whether every benchmark is ok or faster"},
+          {"regressed", comparison.regressed(), "whether any benchmark is slower, or has failed"},
           {"interleaved", comparison.interleaved, "whether two builds were timed in turn"},
           {"threshold", comparison.threshold, "the least change that counts"},
           {"confidence", kConfidence, "the confidence of the intervals"},
           Field::each("changes", comparison.changes, of_change,
                       "one for each benchmark that both have"),
-          notes_field(comparison.notes)};
+          notes_field(comparison.notes),
+          warnings_field(comparison.warnings)};
 }
 
 }  // namespace embsim

@@ -8,15 +8,16 @@
 
 #include "core/names.h"
 #include "embsim/fields.h"
-#include "experiments/benchmarks/bench.h"
 #include "experiments/benchmarks/statistics.h"
+#include "experiments/benchmarks/stored_result.h"
 
 namespace embsim {
 
 /// How one benchmark's time changed.
 struct Change {
-  /// A change is `unclear` if its interval holds the threshold.
-  enum class Verdict : std::uint8_t { ok, slower, faster, unclear };
+  /// A change is `unclear` if its interval holds the threshold. A benchmark has `failed` if it had
+  /// a time before and ends in an error now, and the figures that it lacks are then NaN.
+  enum class Verdict : std::uint8_t { ok, slower, faster, unclear, failed };
 
   std::string name;
   double seconds_before;
@@ -28,7 +29,7 @@ struct Change {
 
 template <>
 inline constexpr auto kNames<Change::Verdict> =
-    std::to_array<std::string_view>({"ok", "slower", "faster", "unclear"});
+    std::to_array<std::string_view>({"ok", "slower", "faster", "unclear", "failed"});
 
 /// The changes between two runs or two builds. Builds are `interleaved`, since they take turns.
 struct BenchComparison {
@@ -36,14 +37,19 @@ struct BenchComparison {
   double threshold = 0;
   std::vector<Change> changes{};
   std::vector<std::string> notes{};
+  std::vector<std::string> warnings{};
 
   std::int64_t count(Change::Verdict verdict) const;
+  /// Whether any benchmark is slower, or has failed.
+  bool regressed() const;
+  /// Whether every benchmark is shown not to have regressed.
+  bool passed() const { return !regressed() && count(Change::Verdict::unclear) == 0; }
 };
 Fields fields_of(const BenchComparison& comparison);
 
 struct CompareOptions {
   double threshold = 0.05;  ///< A smaller change is not reported as one.
-  int most_rounds = 30;     ///< For two builds: the most rounds of one benchmark.
+  int most_rounds = 100;    ///< For two builds: the most rounds of one benchmark.
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
@@ -51,7 +57,7 @@ Fields fields_of(CompareOptions& options);
 
 /// Compares two runs that were made at different times. The interval also spans what the limits
 /// show of the machine's own change between them.
-BenchComparison compare_results(const BenchResult& before, const BenchResult& after,
+BenchComparison compare_results(const StoredResult& before, const StoredResult& after,
                                 const CompareOptions& options);
 
 /// A build that can be asked to run its benchmarks.

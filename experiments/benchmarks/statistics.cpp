@@ -6,25 +6,6 @@
 #include <cmath>
 
 namespace embsim {
-namespace {
-
-/// The degrees of freedom in a sample's variance.
-double freedom_of(const std::vector<double>& values) {
-  return static_cast<double>(values.size() - 1);
-}
-
-double variance_of_mean(const std::vector<double>& values) {
-  return boost::math::statistics::variance(values) / freedom_of(values);
-}
-
-Interval around(double estimate, double variance, double freedom) {
-  if (variance == 0) return {estimate, estimate, estimate};
-  const double reach = std::sqrt(variance) * boost::math::quantile(boost::math::students_t(freedom),
-                                                                   (1 + kConfidence) / 2);
-  return {estimate, estimate - reach, estimate + reach};
-}
-
-}  // namespace
 
 double quantile(std::vector<double> values, double share) {
   std::sort(values.begin(), values.end());
@@ -33,18 +14,50 @@ double quantile(std::vector<double> values, double share) {
                    values[static_cast<std::size_t>(std::ceil(place))], place - std::floor(place));
 }
 
-double mean(const std::vector<double>& values) { return boost::math::statistics::mean(values); }
-
-Interval mean_interval(const std::vector<double>& values) {
-  return around(mean(values), variance_of_mean(values), freedom_of(values));
+std::vector<double> logarithms(std::vector<double> values) {
+  for (double& value : values) value = std::log(value);
+  return values;
 }
 
-Interval difference_interval(const std::vector<double>& before, const std::vector<double>& after) {
-  const double variance = variance_of_mean(before) + variance_of_mean(after);
-  const double share = variance_of_mean(before) / variance;
-  return around(
-      mean(after) - mean(before), variance,
-      1 / (share * share / freedom_of(before) + (1 - share) * (1 - share) / freedom_of(after)));
+SampleMean trimmed_mean(std::vector<double> values) {
+  namespace statistics = boost::math::statistics;
+  const std::int64_t count = std::ssize(values);
+  if (count == 1) return {.value = values.front(), .count = 1};
+  std::sort(values.begin(), values.end());
+  const std::int64_t cut = count < 7 ? 0 : count / 5;
+  const auto first = values.begin() + cut;
+  const auto last = values.end() - cut;
+  std::fill(values.begin(), first, *first);
+  std::fill(last, values.end(), last[-1]);
+  const auto kept = static_cast<double>(last - first);
+  const double squares = statistics::variance(values) * static_cast<double>(count);
+  return {statistics::mean(first, last), squares / (kept * (kept - 1)), kept - 1, count};
+}
+
+SampleMean mean_of_logarithms(double mean, double deviation, std::int64_t count) {
+  const double variance = std::log1p(std::pow(deviation / mean, 2));
+  const auto size = static_cast<double>(count);
+  return {std::log(mean) - variance / 2, variance / size, size - 1, count};
+}
+
+Interval mean_interval(const SampleMean& mean) {
+  if (mean.variance == 0) return {mean.value, mean.value, mean.value};
+  const boost::math::students_t distribution(mean.freedom);
+  const double reach =
+      std::sqrt(mean.variance) * boost::math::quantile(distribution, (1 + kConfidence) / 2);
+  return {mean.value, mean.value - reach, mean.value + reach};
+}
+
+Interval difference_interval(const SampleMean& before, const SampleMean& after) {
+  const double difference = after.value - before.value;
+  const double variance = before.variance + after.variance;
+  if (before.count == 1 || after.count == 1) {
+    const auto count = static_cast<double>(before.count + after.count);
+    return mean_interval({difference, variance * count, before.freedom + after.freedom});
+  }
+  const double weights =
+      std::pow(before.variance, 2) / before.freedom + std::pow(after.variance, 2) / after.freedom;
+  return mean_interval({difference, variance, variance * variance / weights});
 }
 
 }  // namespace embsim

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 namespace embsim {
@@ -7,7 +8,24 @@ namespace embsim {
 /// Interpolates between the nearest two of one or more values.
 double quantile(std::vector<double> values, double share);
 
-double mean(const std::vector<double>& values);
+std::vector<double> logarithms(std::vector<double> values);
+
+/// The mean of a sample, and how far it can be trusted.
+struct SampleMean {
+  double value = 0;
+  double variance = 0;  ///< The variance of the mean itself, which is 0 for a single value.
+  double freedom = 0;   ///< The degrees of freedom in that variance.
+  std::int64_t count = 0;
+};
+
+/// The mean of one or more values. From seven values on, the highest and the lowest fifth are left
+/// out, with Yuen's variance: otherwise a rare disturbance would keep an interval wide however many
+/// values were added.
+SampleMean trimmed_mean(std::vector<double> values);
+
+/// The mean of the logarithms of `count` values, of which only the mean and the standard deviation
+/// are known. The values are taken to be log-normal.
+SampleMean mean_of_logarithms(double mean, double deviation, std::int64_t count);
 
 /// An estimate, with the ends of its interval at `kConfidence`.
 struct Interval {
@@ -18,10 +36,11 @@ struct Interval {
 
 inline constexpr double kConfidence = 0.99;
 
-/// Student's interval for the mean of two or more values.
-Interval mean_interval(const std::vector<double>& values);
+/// Student's interval for a mean.
+Interval mean_interval(const SampleMean& mean);
 
-/// Welch's interval for the mean of `after` less that of `before`. Each has two or more values.
-Interval difference_interval(const std::vector<double>& before, const std::vector<double>& after);
+/// Welch's interval for `after` less `before`. A single value is taken to vary as those of the
+/// other sample do. Between two single values, the interval is a point.
+Interval difference_interval(const SampleMean& before, const SampleMean& after);
 
 }  // namespace embsim

@@ -259,21 +259,26 @@ std::vector<Benchmark> on_trace(const std::vector<std::string>& backends,
 }
 
 void keep_matching(const std::string& filter, std::vector<Benchmark>& list) {
-  try {
-    const std::regex pattern(filter);
-    std::erase_if(list,
-                  [&](const Benchmark& one) { return !std::regex_search(one.name, pattern); });
-  } catch (const std::regex_error& error) {
-    throw Error("filter",
-                fmt::format("{} is not a regular expression: {}", in_quotes(filter), error.what()),
-                "write it as in 'simd/tbe_forward.*fp16'");
-  }
+  const auto matches = name_filter(filter);
+  std::erase_if(list, [&](const Benchmark& one) { return !matches(one.name); });
   if (!list.empty()) return;
   throw Error("filter", in_quotes(filter) + " matches no benchmark",
               "`embsim bench --list` names them");
 }
 
 }  // namespace
+
+std::function<bool(const std::string&)> name_filter(const std::string& filter) {
+  try {
+    return [pattern = std::regex(filter)](const std::string& name) {
+      return std::regex_search(name, pattern);
+    };
+  } catch (const std::regex_error& error) {
+    throw Error("filter",
+                fmt::format("{} is not a regular expression: {}", in_quotes(filter), error.what()),
+                "write it as in 'simd/tbe_forward.*fp16'");
+  }
+}
 
 WorkloadShape read_shape(const std::vector<std::string>& settings) {
   WorkloadShape shape{.zipf = 1.05};

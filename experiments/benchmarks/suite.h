@@ -19,6 +19,9 @@ struct Benchmark {
 /// The shape that `BenchOptions::shape` describes.
 WorkloadShape read_shape(const std::vector<std::string>& settings);
 
+/// Gives a test of whether a name holds the regular expression `filter`.
+std::function<bool(const std::string&)> name_filter(const std::string& filter);
+
 /// The benchmarks that the options choose. Adds notes on what is left out or changed.
 std::vector<Benchmark> list_benchmarks(const BenchOptions& options,
                                        std::vector<std::string>& notes);

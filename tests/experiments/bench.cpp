@@ -21,12 +21,18 @@ using Json = nlohmann::json;
 using enum Change::Verdict;
 
 TEST_CASE("intervals agree with the tables of Student's t", "[bench]") {
-  const Interval one = mean_interval({1, 2, 3, 4, 5});
+  const Interval one = mean_interval(trimmed_mean({1, 2, 3, 4, 5}));
   CHECK(one.estimate == 3);
   CHECK(std::abs(one.high - 3 - 4.604 * std::sqrt(0.5)) < 1e-3);
-  const Interval two = difference_interval({1, 2, 3, 4, 5}, {11, 12, 13, 14, 15});
+  const Interval two =
+      difference_interval(trimmed_mean({1, 2, 3, 4, 5}), trimmed_mean({11, 12, 13, 14, 15}));
   CHECK(std::abs(two.low - (10 - 3.355)) < 1e-3);
-  CHECK(difference_interval({1, 1}, {3, 3}).low == 2);
+  CHECK(difference_interval(trimmed_mean({1, 1}), trimmed_mean({3, 3})).low == 2);
+  const Interval single = difference_interval(trimmed_mean({1, 2, 3, 4, 5}), trimmed_mean({3}));
+  CHECK(std::abs(single.high - 4.604 * std::sqrt(2.5 * (1 + 0.2))) < 1e-3);
+  // The winsorized values are 2, 2, 3, 4, 5, 6 and 6, whose squared deviations add up to 18.
+  const Interval trimmed = mean_interval(trimmed_mean({-50, 2, 3, 4, 5, 6, 900}));
+  CHECK(std::abs(trimmed.high - 4 - 4.604 * std::sqrt(18.0 / (5 * 4))) < 1e-3);
   CHECK(quantile({4, 1, 3, 2, 5, 6}, 0.25) == 2.25);
 }
 
@@ -71,10 +77,179 @@ TEST_CASE("stored results show a slowdown, unless the machine's own explains it"
   CHECK(slow.status == 1);
   CHECK(contains(slow.out, "+15.0%"));
   CHECK(contains(slow.out, "SLOWER"));
-  CHECK(compare(1.15, 1, "--threshold 0.2").status == 0);
+  CHECK(compare(1.15, 1, "--threshold 0.25").status == 0);
   CHECK(compare(0.8, 1, "--json").json()["changes"][0]["verdict"] == "faster");
-  CHECK(compare(1, 1.4, "--json").json()["changes"][0]["verdict"] == "unclear");
+  CHECK(compare(1, 1.4).status == 3);
   CHECK(compare(1.15, 1.4).status == 1);
+}
+
+/// A document of Google Benchmark's. Each entry is a repetition of "a", unless it says otherwise.
+std::string google_file(const std::vector<std::string>& entries) {
+  std::vector<std::string> objects;
+  for (const std::string& entry : entries) {
+    objects.push_back(
+        R"({"name": "a", "run_name": "a", "run_type": "iteration", "time_unit": "ns", )" + entry +
+        "}");
+  }
+  return R"({"context": {"num_cpus": 2}, "benchmarks": [)" + joined(objects, ",\n") + "]}\n";
+}
+
+std::string repetitions(const std::vector<double>& times) {
+  std::vector<std::string> entries;
+  for (const double time : times) entries.push_back(fmt::format(R"("real_time": {})", time));
+  return google_file(entries);
+}
+
+std::string statistic(const char* name, const std::string& rest) {
+  return fmt::format(R"("name": "a_{0}", "run_type": "aggregate", "aggregate_name": "{0}", {1})",
+                     name, rest);
+}
+
+Outcome compare_texts(const std::string& before, const std::string& after,
+                      const std::string& options = "") {
+  const Scratch folder;
+  folder.write("a.json", before);
+  folder.write("b.json", after);
+  return shell(folder, "embsim bench compare a.json b.json " + options);
+}
+
+TEST_CASE("a slowdown of 50% that noise leaves unclear does not pass", "[bench]") {
+  const std::string before = repetitions({80, 100, 125});
+  const std::string after = repetitions({120, 150, 187.5});
+  const Outcome outcome = compare_texts(before, after, "--json");
+  CHECK(outcome.status == 3);
+  const Json result = Json::parse(outcome.out);
+  CHECK(result["changes"][0]["verdict"] == "unclear");
+  CHECK(std::abs(result["changes"][0]["change"].get<double>() - 0.5) < 1e-9);
+  CHECK((result["passed"] == false && result["regressed"] == false));
+  CHECK(contains(compare_texts(before, after).out, "does not pass"));
+}
+
+TEST_CASE("two builds are timed for longer while the verdict is unclear", "[bench]") {
+  const auto compare = [](double factor, int most_rounds) {
+    const auto build = [](double seconds, double swing) {
+      return BuildUnderTest{{"a"}, [=, round = 0](const std::string& /*name*/) mutable {
+                              return [own = seconds * std::pow(swing, ++round % 3 - 1)] {
+                                return own;
+                              };
+                            }};
+    };
+    return compare_builds(build(1, 1), build(factor, factor == 1 ? 1.1 : 1.6),
+                          {.most_rounds = most_rounds});
+  };
+  for (const double factor : {1.0, 1.5}) {
+    CHECK_FALSE(compare(factor, 6).passed());
+    const Change change = compare(factor, CompareOptions().most_rounds).changes.at(0);
+    CHECK(change.verdict == (factor == 1 ? ok : slower));
+    CHECK(change.rounds > (factor == 1 ? 30 : 6));
+  }
+}
+
+TEST_CASE("simulated noise seldom fails equal speeds, or passes a slowdown", "[bench]") {
+  const double deviation = GENERATE(0.01, 0.02, 0.05, 0.1);
+  const double factor = GENERATE(1.0, 1.15, 1.5);
+  Random random(1);
+  // Noise is normal in the logarithm, and a disturbance adds 10% to 60% to one round in twenty.
+  const auto draw = [&](double seconds) {
+    double normal = 0;
+    for (int term = 0; term < 12; ++term) normal += random.uniform() - 0.5;
+    return seconds * std::exp(deviation * normal) *
+           (random.chance(0.05) ? 1.1 + 0.5 * random.uniform() : 1);
+  };
+  const auto build = [&](double seconds) {
+    return BuildUnderTest{{"a"}, [&, seconds](const std::string& /*name*/) {
+                            return [own = draw(seconds)] { return own; };
+                          }};
+  };
+  const auto file = [&](double seconds, int rounds) {
+    std::vector<double> times(rounds);
+    for (double& time : times) time = draw(seconds);
+    return StoredResult{.timings = {{"a", seconds, trimmed_mean(logarithms(times))}}};
+  };
+  constexpr int kTrials = 1000;
+  const auto share_passed = [&](const std::string& method, const auto& compare) {
+    int passed = 0;
+    int regressed = 0;
+    for (int trial = 0; trial < kTrials; ++trial) {
+      const BenchComparison comparison = compare();
+      passed += comparison.passed() ? 1 : 0;
+      regressed += comparison.regressed() ? 1 : 0;
+    }
+    INFO(fmt::format("{}, noise {}, factor {}: {} passed and {} regressed", method, deviation,
+                     factor, passed, regressed));
+    CHECK((factor == 1 ? regressed : passed) <= (factor == 1.5 ? 0 : kTrials / 200));
+    return static_cast<double>(passed) / kTrials;
+  };
+  const double builds =
+      share_passed("builds", [&] { return compare_builds(build(1), build(factor), {}); });
+  share_passed("7 rounds", [&] { return compare_results(file(1, 7), file(factor, 7), {}); });
+  const double files =
+      share_passed("20 rounds", [&] { return compare_results(file(1, 20), file(factor, 20), {}); });
+  if (factor > 1) return;
+  CHECK(builds >= (deviation < 0.1 ? 0.99 : 0.7));
+  CHECK((deviation > 0.02 || files > 0.98));
+}
+
+TEST_CASE("Google Benchmark's files are read in each form that they take", "[bench]") {
+  const std::string plain = repetitions({199, 200, 201});
+  const auto [form, text, rounds] = GENERATE_COPY(table<std::string, std::string, int>({
+      {"repetitions", plain, 3},
+      {"no repetitions", repetitions({200}), 1},
+      {"another unit", google_file({R"("real_time": 2e-4, "time_unit": "ms")"}), 1},
+      {"text around it", "{x} Running ./b\nLoad: 1\n" + plain + "done {1}\n", 3},
+      {"appended runs", repetitions({199}) + "again\n" + repetitions({200, 201}), 3},
+      {"odd counters",
+       google_file({R"("real_time": 200, "label": "\"} NaN", "x": NaN, "y": -Infinity, "z": -nan,
+                       "threads": 1, "threads": 8.0, "skipped": 1.0)"}),
+       1},
+      {"statistics alone",
+       google_file({statistic("mean", R"("real_time": 200)"),
+                    statistic("stddev", R"("real_time": 1, "repetitions": 0, "iterations": 4)"),
+                    statistic("cv", R"("real_time": NaN)"),
+                    statistic("BigO", R"("real_coefficient": 3, "big_o": "N")"),
+                    statistic("RMS", R"("rms": 0.1)")}),
+       4},
+      {"an early release's statistics",
+       R"({"benchmarks": [{"name": "a_mean", "real_time": 200}, {"name": "a_stddev", "real_time": 1},
+                          {"name": "b_BigO"}, {"name": "b_RMS"}]})",
+       2},
+      {"namesakes",
+       google_file(
+           {R"("real_time": 9, "family_index": 1)", R"("real_time": 200, "family_index": 0)"}),
+       1},
+  }));
+  const Outcome outcome = compare_texts(repetitions({99, 100, 100, 100, 101}), text, "--json");
+  INFO(form << outcome.err);
+  REQUIRE(outcome.status == 1);
+  const Json changes = Json::parse(outcome.out)["changes"];
+  REQUIRE(changes.size() == 1);
+  CHECK(std::abs(changes[0]["seconds_after"].get<double>() / 200e-9 - 1) < 1e-9);
+  CHECK(std::abs(changes[0]["change"].get<double>() - 1) < 1e-3);
+  CHECK(changes[0]["low"] < changes[0]["change"]);
+  CHECK(changes[0]["rounds"] == rounds);
+}
+
+TEST_CASE("a new error fails a comparison, and a skip or a single time is told", "[bench]") {
+  const auto with_b = [](const std::string& rest) {
+    return google_file({R"("real_time": 5)", R"("name": "b", "run_name": "b", )" + rest});
+  };
+  const std::string good = with_b(R"("real_time": 7)");
+  const std::string broken =
+      with_b(R"("real_time": 0, "error_occurred": true, "error_message": "no memory")");
+  const Outcome same = compare_texts(good, good);
+  CHECK((same.status == 0 && contains(same.err, "2 benchmarks with a single time")));
+  const Outcome failure = compare_texts(good, broken);
+  CHECK((failure.status == 1 && contains(failure.out, "FAILED")));
+  CHECK(contains(failure.out, R"(in the second, b failed with "no memory")"));
+  CHECK(compare_texts(broken, good).status == 0);
+  CHECK(compare_texts(good, broken, "--filter a").status == 0);
+  const std::string skipped =
+      with_b(R"("real_time": 0, "skipped": true, "skip_message": "no GPU")");
+  const Outcome skip = compare_texts(good, skipped);
+  CHECK((skip.status == 0 && contains(skip.out, R"(b was skipped with "no GPU")")));
+  CHECK(compare_texts(good, skipped, "--filter b").status == 2);
+  CHECK(contains(compare_texts(good, "log\n" + good.substr(0, good.size() - 3)).err,
+                 "b.json: is not JSON: parse error at line 3"));
 }
 
 TEST_CASE("results that cannot be compared are refused", "[bench]") {
@@ -85,8 +260,8 @@ TEST_CASE("results that cannot be compared are refused", "[bench]") {
       {"/context/embsim_bench_format", 2, "b.json: context.embsim_bench_format: is 2"},
       {"/context", 3, "b.json: context: is not an object"},
       {"/benchmarks/1/real_time", -1, "b.json: benchmarks[1].real_time: -1 is out of range"},
-      {"/benchmarks/1/time_unit", "ns", "b.json: benchmarks[1].time_unit"},
-      {"/benchmarks", Json::array({stored["benchmarks"][0]}), "was timed in one round"},
+      {"/benchmarks/1/time_unit", "min", "b.json: benchmarks[1].time_unit"},
+      {"/benchmarks", Json::array(), "b.json: benchmarks: holds no benchmark"},
   }));
   Json changed = stored;
   changed[Json::json_pointer(pointer)] = value;
@@ -185,10 +360,13 @@ TEST_CASE("bench times a user's trace, and describes the machine", "[bench]") {
       result["context"]["limits"]["memory_bytes_per_second"].get<std::vector<double>>();
   CHECK(result["benchmarks"].size() == 3 * (timed_operators().size() + policy_kinds().size() + 2));
   for (const Json& run : result["benchmarks"]) {
+    CHECK(run["cpu_time"] > 0);  // Google's compare.py passes over an entry without it.
     const double rate = 1e9 * run["gigabytes_per_second"].get<double>();
     CHECK(std::abs(run["share_of_limit"].get<double>() * quantile(limits, 0.5) / rate - 1) < 1e-9);
   }
-  CHECK(shell(folder, "embsim bench compare a.json a.json").status == 0);
+  const Json same = Json::parse(shell(folder, "embsim bench compare a.json a.json --json").out);
+  CHECK(same["regressed"] == false);
+  CHECK(3 * same["changes"].size() == result["benchmarks"].size());
   CHECK(folder.files() == std::vector<std::string>{"a.json", "t.h5"});
 }
 
@@ -211,7 +389,8 @@ TEST_CASE("two builds take turns, and one that fails is named", "[bench]") {
   const std::string embsim = "'" + program_folder().string() + "/embsim'";
   const std::string compare =
       "embsim bench compare --filter plain/get_unique --threshold 0.99 --rounds 8 " + embsim;
-  const Json result = shell(folder, compare + " " + embsim + " --json").json();
+  const Json result = Json::parse(shell(folder, compare + " " + embsim + " --json").out);
+  CHECK(result["regressed"] == false);
   CHECK(result["interleaved"] == true);
   CHECK(result["changes"].size() == 1);
   CHECK(result["changes"][0]["rounds"] >= 3);
