@@ -4,7 +4,7 @@ embsim_layer(check
   ops/backward.cpp ops/backward_judge.cpp ops/bounds_check.cpp ops/bucketize.cpp
   ops/cache_directory.cpp ops/forward.cpp ops/key_value.cpp ops/linearize.cpp ops/lookup.cpp
   ops/postproc.cpp ops/pruning.cpp ops/quantize.cpp ops/remap.cpp ops/unique.cpp
-  timing/workloads.cpp)
+  timing/timed_problems.cpp timing/workloads.cpp)
 target_link_libraries(embsim_check
   PUBLIC embsim_reference embsim_runtime
   PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>

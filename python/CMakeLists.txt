@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(embsim_python NB_SUPPRESS_WARNINGS
   bindings/call.cpp bindings/cases.cpp bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp
   bindings/modules.cpp bindings/operators.cpp bindings/plugins.cpp bindings/traces.cpp
-  bindings/values.cpp)
+  bindings/user_kernel.cpp bindings/values.cpp)
 embsim_include_as(embsim_python PRIVATE python)
 target_link_libraries(embsim_python PRIVATE embsim_app)
 embsim_precompile(embsim_python <nanobind/nanobind.h>)

@@ -8,25 +8,6 @@
 namespace embsim::cli {
 namespace {
 
-ExitStatus run_bench(Call& call) {
-  auto options = call.read<BenchOptions>();
-  std::optional<TraceReader> trace = call.open_any_trace();
-  if (trace) options.trace = &*trace;
-  if (call.has("list")) {
-    std::vector<std::string> notes;
-    std::vector<std::string> names;
-    for (const Benchmark& one : list_benchmarks(options, notes)) names.push_back(one.name);
-    print(call.common().json ? dump(Value::of(Fields{{"names", names, ""}}))
-                             : joined(names, "\n") + "\n");
-  } else if (call.has("turns")) {
-    const auto turn = prepare_turns(options);
-    for (std::string line; std::getline(std::cin, line);) print(fmt::format("{}\n", turn()));
-  } else {
-    call.show(bench(options));
-  }
-  return kDone;
-}
-
 std::string filter_of(const Call& call) {
   return call.has("filter") ? call.given()["filter"].text() : ".";
 }
@@ -78,6 +59,26 @@ ExitStatus run_compare(Call& call) {
 
 }  // namespace
 
+ExitStatus run_bench(const UserKernel* kernel, Call& call) {
+  auto options = call.read<BenchOptions>();
+  options.kernel = kernel;
+  std::optional<TraceReader> trace = call.open_any_trace();
+  if (trace) options.trace = &*trace;
+  if (call.has("list")) {
+    std::vector<std::string> notes;
+    std::vector<std::string> names;
+    for (const Benchmark& one : list_benchmarks(options, notes)) names.push_back(one.name);
+    print(call.common().json ? dump(Value::of(Fields{{"names", names, ""}}))
+                             : joined(names, "\n") + "\n");
+  } else if (call.has("turns")) {
+    const auto turn = prepare_turns(options);
+    for (std::string line; std::getline(std::cin, line);) print(fmt::format("{}\n", turn()));
+  } else {
+    call.show(bench(options));
+  }
+  return kDone;
+}
+
 std::vector<Command> bench_commands() {
   const Fields options = sample_fields<BenchOptions>();
   const Fields modes{
@@ -90,7 +91,7 @@ std::vector<Command> bench_commands() {
            .usage = "[TRACE]",
            .options = options + modes,
            .result = sample_fields<BenchResult>(),
-           .run = run_bench,
+           .run = std::bind_front(run_bench, nullptr),
            .title = "Benchmarks",
            .activity = "timing",
            .imports = true},

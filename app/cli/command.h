@@ -7,6 +7,10 @@
 #include "core/base/fields.h"
 #include "embsim/trace.h"
 
+namespace embsim {
+struct UserKernel;
+}  // namespace embsim
+
 namespace embsim::cli {
 
 enum ExitStatus { kDone = 0, kCheckFailed = 1, kBadInput = 2, kUnclear = 3 };
@@ -23,7 +27,7 @@ struct Command {
   std::string usage;  ///< What follows the name in the help's line of usage.
   Fields options{};   ///< The command's own options.
   Fields result{};    ///< The keys of the command's JSON.
-  ExitStatus (*run)(Call&) = nullptr;
+  std::function<ExitStatus(Call&)> run{};
   std::string title{};     ///< The report's title, to which the names of the files are added.
   std::string activity{};  ///< The label of the progress meter. Without one, no meter is shown.
   bool imports = false;    ///< Whether the command takes other files than traces, and imports them.
@@ -44,5 +48,8 @@ std::vector<Command> simulator_commands();
 std::vector<Command> kernel_commands();
 Command sweep_command();
 std::vector<Command> bench_commands();
+
+/// Runs `bench`, on a user's kernel if one is given.
+ExitStatus run_bench(const UserKernel* kernel, Call& call);
 
 }  // namespace embsim::cli

@@ -25,6 +25,48 @@ Paragraph setting_of(const BenchResult& result) {
   return {text};
 }
 
+/// The range of the rounds' times, over their median.
+std::string spread_of(const Timing& timing) {
+  if (timing.seconds.size() == 1) return "-";
+  const auto [least, most] = std::ranges::minmax(timing.seconds);
+  return percent((most - least) / quantile(timing.seconds, 0.5), 0);
+}
+
+void extend_by_bandwidth(std::vector<std::string>& row, const BenchResult& result,
+                         const Timing& timing) {
+  const double seconds = quantile(timing.seconds, 0.5);
+  const std::optional<double> share = result.share_of_limit(timing, seconds);
+  extend(row,
+         {fmt::format("{:.2f}", timing.bytes / seconds / 1e9), share ? percent(*share, 1) : "-"});
+}
+
+Table table_of_ours(const BenchResult& result) {
+  Table table{"lr", {"benchmark", "a call", "spread", "M ids/s", "GB/s", "of limit"}};
+  for (const Timing& timing : result.timings) {
+    const double seconds = quantile(timing.seconds, 0.5);
+    add_row(table, {timing.name, duration(seconds), spread_of(timing),
+                    fmt::format("{:.2f}", timing.lookups / seconds / 1e6)});
+    extend_by_bandwidth(table.rows.back(), result, timing);
+  }
+  return table;
+}
+
+/// A row for each benchmark of a user's kernel, with the time of ours beside it.
+Table table_of_kernel(const BenchResult& result) {
+  Table table{"lr", {"benchmark", "embsim", "kernel", "ratio", "spread", "GB/s", "of limit"}};
+  for (const Timing& timing : result.timings) {
+    if (!timing.beside) continue;
+    const Timing& ours = result.timings[*timing.beside];
+    add_row(table, {timing.name.substr(timing.backend.size() + 1),
+                    duration(quantile(ours.seconds, 0.5)), duration(quantile(timing.seconds, 0.5)),
+                    fmt::format("{:.2f}", quantile(result.ratios_to_ours(timing), 0.5)),
+                    spread_of(timing)});
+    extend_by_bandwidth(table.rows.back(), result, timing);
+    table.header[1] = ours.backend;
+  }
+  return table;
+}
+
 /// Says how large a slowdown the unclear benchmarks may hide, and what would settle them.
 Paragraph advice_on_unclear(const BenchComparison& comparison) {
   double most = 0;
@@ -43,24 +85,20 @@ Paragraph advice_on_unclear(const BenchComparison& comparison) {
 }  // namespace
 
 Document describe(const BenchResult& result) {
-  Table table{"lr", {"benchmark", "a call", "spread", "M ids/s", "GB/s", "of limit"}};
   BarChart chart{"Share of the memory's limit"};
   for (const Timing& timing : result.timings) {
-    const double seconds = quantile(timing.seconds, 0.5);
-    const double spread = (quantile(timing.seconds, 1) - quantile(timing.seconds, 0)) / seconds;
-    const std::optional<double> share = result.share_of_limit(timing, seconds);
-    add_row(table, {timing.name, duration(seconds),
-                    timing.seconds.size() > 1 ? fmt::format("{:.0f}%", 100 * spread) : "-",
-                    fmt::format("{:.2f}", timing.lookups / seconds / 1e6),
-                    fmt::format("{:.2f}", timing.bytes / seconds / 1e9),
-                    share ? fmt::format("{:.1f}%", 100 * *share) : "-"});
-    if (share) {
-      chart.bars.push_back({timing.name, *share, table.rows.back().back()});
+    if (const auto share = result.share_of_limit(timing, quantile(timing.seconds, 0.5))) {
+      chart.bars.push_back({timing.name, *share, percent(*share, 1)});
     } else {
       chart.left_out = "the benchmarks that have no such share";
     }
   }
-  Document document{setting_of(result), table};
+  Document document{setting_of(result)};
+  if (result.timings.back().beside) {
+    for (const Table& part : split_to_fit(table_of_kernel(result))) document.emplace_back(part);
+  } else {
+    document.emplace_back(table_of_ours(result));
+  }
   add_notes(result.notes, document);
   if (!chart.bars.empty()) document.emplace_back(chart);
   return document;

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <ctime>
 #include <memory>
 
@@ -11,7 +12,7 @@
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/benchmarks/statistics.h"
-#include "experiments/benchmarks/suite.h"
+#include "experiments/benchmarks/user_kernel.h"
 #include "experiments/shared_fields.h"
 #include "reference/host_backend.h"
 
@@ -25,19 +26,11 @@ constexpr int kMostCalls = 400;
 /// Drawing a call's fresh ids can take far longer than the call.
 constexpr int kMostFreshCalls = 24;
 
-/// Keeps the one statistic that `time_round` asks Google Benchmark for.
-class Collector final : public benchmark::BenchmarkReporter {
+/// Prints nothing, since the benchmark's body keeps the times.
+class SilentReporter final : public benchmark::BenchmarkReporter {
  public:
-  static constexpr const char* kStatistic = "lower_quartile";
-
   bool ReportContext(const Context& /*context*/) override { return true; }
-  void ReportRuns(const std::vector<Run>& runs) override {
-    for (const Run& run : runs) {
-      if (run.aggregate_name == kStatistic) seconds = run.GetAdjustedRealTime();
-    }
-  }
-
-  double seconds = 0;
+  void ReportRuns(const std::vector<Run>& /*runs*/) override {}
 };
 
 double thread_cpu_seconds() {
@@ -108,6 +101,14 @@ void bind_to_first_core() {
 }
 
 /// Other programs only ever add to a call's time, so the faster calls say more of the code.
+void add_round(const Calls& calls, const Workload& workload, Timing& timing) {
+  timing.lookups = workload.lookups;
+  timing.bytes = workload.bytes;
+  timing.seconds.push_back(quantile(calls.seconds, 0.25));
+  timing.cpu_seconds.push_back(quantile(calls.cpu_seconds, 0.25));
+  timing.calls.push_back(std::ssize(calls.seconds));
+}
+
 void time_round(const Prepared& prepared, Timing& timing) {
   const double fastest = prepared.fastest_within(kSeconds / 2);
   const auto calls = static_cast<int>(std::clamp<double>(
@@ -122,19 +123,29 @@ void time_round(const Prepared& prepared, Timing& timing) {
       ->UseManualTime()
       ->Unit(benchmark::kSecond)
       ->Iterations(1)
-      ->Repetitions(calls)
-      ->ComputeStatistics(Collector::kStatistic,
-                          [](const std::vector<double>& times) { return quantile(times, 0.25); });
-  Collector collector;
-  benchmark::RunSpecifiedBenchmarks(&collector, ".");
-  if (!(collector.seconds > 0)) {
+      ->Repetitions(calls);
+  SilentReporter reporter;
+  benchmark::RunSpecifiedBenchmarks(&reporter, ".");
+  if (std::ssize(timed.seconds) < calls) {
     throw Error(timing.name, "Google Benchmark did not time it", "unset any BENCHMARK_ variables");
   }
-  timing.lookups = prepared.workload().lookups;
-  timing.bytes = prepared.workload().bytes;
-  timing.seconds.push_back(collector.seconds);
-  timing.cpu_seconds.push_back(quantile(timed.cpu_seconds, 0.25));
-  timing.calls.push_back(calls);
+  add_round(timed, prepared.workload(), timing);
+}
+
+/// The two take turns, so that both meet the same noise.
+void time_round(const KernelPair& pair, const StreamOptions& options, Timing& of_ours,
+                Timing& of_kernel) {
+  constexpr int kTurns = 6;
+  const std::array<Prepared, 2> sides{{{pair.kernel, options}, {pair.ours, options}}};
+  for (const Prepared& side : sides) side.fastest_within(kSeconds / 2);
+  std::array<Calls, 2> calls;
+  for (int turn = 0; turn < kTurns; ++turn) {
+    // Each leads every other time, so that a steady drift cancels.
+    for (const int side : {turn % 2, 1 - turn % 2})
+      sides[side].time_calls(kSeconds / 4, calls[side]);
+  }
+  add_round(calls[0], sides[1].workload(), of_kernel);
+  add_round(calls[1], sides[1].workload(), of_ours);
 }
 
 /// The limits are measured on 1 GiB, but on no more than the tables of a given shape take. So a
@@ -161,9 +172,17 @@ std::string input_of(const BenchOptions& options) {
 }  // namespace
 
 std::optional<double> BenchResult::share_of_limit(const Timing& timing, double seconds) const {
-  const auto limit = limits.find(timing.backend == "cuda" ? kGpuMemoryLimit : kMemoryLimit);
+  const auto limit = limits.find(timing.on_gpu ? kGpuMemoryLimit : kMemoryLimit);
   if (timing.backend == "emulated" || limit == limits.end()) return std::nullopt;
   return timing.bytes / seconds / quantile(limit->second, 0.5);
+}
+
+std::vector<double> BenchResult::ratios_to_ours(const Timing& timing) const {
+  if (!timing.beside) return {};
+  std::vector<double> ratios = timing.seconds;
+  for (std::size_t round = 0; round < ratios.size(); ++round)
+    ratios[round] /= timings[*timing.beside].seconds[round];
+  return ratios;
 }
 
 BenchResult bench(const BenchOptions& options) {
@@ -171,17 +190,35 @@ BenchResult bench(const BenchOptions& options) {
   const auto host = find_backend("simd").make_stream({options.stream.threads});
   BenchResult result{
       .machine = describe_machine(), .threads = threads_of(*host), .input = input_of(options)};
-  const std::vector<Benchmark> benchmarks = list_benchmarks(options, result.notes);
-  for (const Benchmark& one : benchmarks) result.timings.push_back({one.name, one.backend});
-  const bool on_gpu = std::ranges::count(benchmarks, "cuda", &Benchmark::backend) > 0;
+  std::vector<Timing>& timings = result.timings;
+  const auto add_timing = [&](const Benchmark& ours) {
+    timings.push_back({ours.name, ours.backend, ours.backend == "cuda"});
+    return timings.size() - 1;
+  };
+  std::vector<std::function<void()>> steps;  // Each adds a round to one timing, or to a pair.
+  if (options.kernel == nullptr) {
+    for (const Benchmark& one : list_benchmarks(options, result.notes)) {
+      steps.emplace_back([&, one, at = add_timing(one)] {
+        time_round(Prepared(one, options.stream), timings[at]);
+      });
+    }
+  } else {
+    for (const KernelPair& pair : checked_pairs(options, result.notes)) {
+      const std::size_t at = add_timing(pair.ours);
+      timings.push_back({pair.kernel.name, "kernel", pair.on_gpu, at});
+      steps.emplace_back(
+          [&, pair, at] { time_round(pair, options.stream, timings[at], timings[at + 1]); });
+    }
+  }
+  const bool on_gpu = std::ranges::count(timings, "cuda", &Timing::backend) > 0;
 
-  const auto count = static_cast<double>(benchmarks.size());
+  const auto count = static_cast<double>(steps.size());
   for (int round = 0; round < options.rounds; ++round) {
     measure_limits(*host, on_gpu, limit_bytes(options), result.limits);
-    for (std::size_t b = 0; b < benchmarks.size(); ++b) {
+    for (std::size_t step = 0; step < steps.size(); ++step) {
       if (options.progress)
-        options.progress((round + static_cast<double>(b) / count) / options.rounds);
-      time_round(Prepared(benchmarks[b], options.stream), result.timings[b]);
+        options.progress((round + static_cast<double>(step) / count) / options.rounds);
+      steps[step]();
     }
   }
   return result;

@@ -13,6 +13,8 @@
 
 namespace embsim {
 
+struct UserKernel;
+
 struct BenchOptions {
   TraceReader* trace = nullptr;           ///< Without a trace, the built-in shapes are timed.
   std::optional<std::int64_t> batches{};  ///< How many of the trace's batches to use.
@@ -22,6 +24,8 @@ struct BenchOptions {
   std::string filter{};                 ///< A regular expression that a name must hold.
   int rounds = 7;
   StreamOptions stream{};
+  /// If given, only this kernel and its operator are timed, in turn.
+  const UserKernel* kernel = nullptr;
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };
@@ -43,7 +47,10 @@ void measure_limits(Stream& host, bool on_gpu, std::int64_t bytes, Limits& limit
 /// The times of one benchmark.
 struct Timing {
   std::string name;
-  std::string backend{};
+  std::string backend{};  ///< For a user's kernel, "kernel".
+  bool on_gpu = false;
+  /// For a user's kernel, the place among the timings of the benchmark that it took turns with.
+  std::optional<std::size_t> beside{};
   double lookups = 0;                 ///< The ids in a call.
   double bytes = 0;                   ///< The least that a call must move.
   std::vector<double> seconds{};      ///< The lower quartile of each round's calls.
@@ -64,6 +71,8 @@ struct BenchResult {
   std::string fact(std::string_view name) const { return Value::of(machine)[name].text(); }
   /// The share of the memory's limit that a call of this length reaches. The emulator has none.
   std::optional<double> share_of_limit(const Timing& timing, double seconds) const;
+  /// For a user's kernel, its time over ours in each round. Other timings have none.
+  std::vector<double> ratios_to_ours(const Timing& timing) const;
 };
 /// A result in Google Benchmark's layout, with a repetition for each round.
 Fields fields_of(const BenchResult& result);

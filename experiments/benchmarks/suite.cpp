@@ -26,8 +26,6 @@ namespace {
 
 constexpr std::string_view kDefaultBackend = "simd";
 
-using DataSource = std::function<const WorkloadData&()>;
-
 /// `plain` and the emulator are not built for speed, and would take hours on the full shapes.
 bool is_tuned(const std::string& backend) { return backend == "simd" || backend == "cuda"; }
 
@@ -195,7 +193,7 @@ void add(const std::string& backend, const std::vector<TimedOperator>& workloads
          const DataSource& data, std::vector<Benchmark>& list) {
   for (const TimedOperator& timed : workloads) {
     const auto prepare = [=](Stream& stream) { return timed.prepare(stream, data()); };
-    list.push_back({backend + "/" + timed.name, backend, prepare});
+    list.push_back({backend + "/" + timed.name, backend, prepare, data});
   }
 }
 

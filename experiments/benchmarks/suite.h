@@ -9,11 +9,14 @@
 
 namespace embsim {
 
+using DataSource = std::function<const WorkloadData&()>;
+
 /// A workload on one backend, with its data chosen.
 struct Benchmark {
   std::string name;  ///< Starts with the backend's name.
   std::string backend;
   std::function<Workload(Stream&)> prepare;
+  DataSource data{};  ///< Gives data that lasts until another benchmark's is asked for.
 };
 
 /// The shape that `BenchOptions::shape` describes.

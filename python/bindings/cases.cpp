@@ -1,3 +1,5 @@
+#include "python/bindings/cases.h"
+
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -5,7 +7,6 @@
 #include "check/registry.h"
 #include "check/shrink.h"
 #include "python/bindings/call.h"
-#include "python/bindings/module.h"
 
 namespace embsim::python {
 namespace {
@@ -21,24 +22,7 @@ class HeldProblem {
   /// Gives the choices of the problem's `Draw`.
   nb::object choices() const { return to_python(choices_); }
 
-  /// Gives copies of the inputs by their paths in a case file, and the paths of the defaults.
-  nb::tuple inputs() const {
-    nb::dict inputs;
-    nb::list defaults;
-    for (const CaseInput& input : problem_->case_inputs()) {
-      inputs[input.path.c_str()] = std::visit(
-          [](const auto& value) {
-            if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
-              return to_python(Array(value.view(), value.shape()));
-            } else {
-              return nb::cast(value);
-            }
-          },
-          input.value);
-      if (input.is_default) defaults.append(input.path);
-    }
-    return nb::make_tuple(inputs, defaults);
-  }
+  nb::tuple inputs() const { return copies_of(problem_->case_inputs()); }
 
   /// Judges a kernel's outputs, which come by their paths.
   nb::dict judge(const nb::dict& given) {
@@ -120,6 +104,26 @@ nb::dict main_outputs() {
 }
 
 }  // namespace
+
+nb::tuple copies_of(const CaseInputs& given) {
+  nb::dict inputs;
+  nb::list defaults;
+  for (const CaseInput& input : given) {
+    inputs[input.path.c_str()] = std::visit(
+        [](const auto& value) {
+          if constexpr (std::is_same_v<decltype(value), const HostArray&>) {
+            return to_python(Array(value.view(), value.shape()));
+          } else {
+            return nb::cast(value);
+          }
+        },
+        input.value);
+    if (input.is_default) defaults.append(input.path);
+  }
+  return nb::make_tuple(inputs, defaults);
+}
+
+nb::object lend(const Problem& problem) { return nb::cast(HeldProblem(problem)); }
 
 void bind_cases(nb::module_& module) {
   module.attr("awkward_rounds") = kAwkwardRounds;

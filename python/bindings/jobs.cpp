@@ -9,6 +9,7 @@
 #include "embsim/sharded_embedding.h"
 #include "python/bindings/formats.h"
 #include "python/bindings/plugins.h"
+#include "python/bindings/user_kernel.h"
 #include "runtime/sharding/ranks/agreement.h"
 #include "runtime/sharding/ranks/launch.h"
 
@@ -72,10 +73,15 @@ struct Capture final : cli::Console {
 };
 
 /// Runs a command, and gives what it has said. An error goes under the key "error", since a command
-/// that fails may have messages, and even a result.
+/// that fails may have messages, and even a result. Only `bench` takes a `kernel`.
 nb::object run_job(const std::string& name, const nb::dict& given, const nb::list& classes,
-                   Foreign& foreign, const nb::dict& arguments) {
-  const cli::Command& command = *std::ranges::find(cli::all_commands(), name, &cli::Command::name);
+                   nb::handle kernel, Foreign& foreign, const nb::dict& arguments) {
+  cli::Command command = *std::ranges::find(cli::all_commands(), name, &cli::Command::name);
+  if (!kernel.is_none()) {
+    command.run = [timed = user_kernel_of(kernel)](cli::Call& call) {
+      return cli::run_bench(&timed, call);
+    };
+  }
   const Value options(Exchange(given).arguments().json(), {.is_typed = true});
   const auto files = Exchange(arguments).get<std::vector<std::string>>("files");
   const Plugins plugins = plugins_of(classes);
@@ -154,7 +160,8 @@ nb::object describe_all() {
 
 void bind_jobs(nb::module_& module) {
   module.def("describe", describe_all);
-  module.def("run_job", run_job);
+  module.def("run_job", run_job, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg());
   module.def("run_program", run_program);
   module.def("launch", [] {
     const auto told = launch();

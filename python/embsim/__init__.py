@@ -11,6 +11,7 @@ from embsim import ops as ops
 from embsim import settings as settings
 from embsim import testing as testing
 from embsim._batch import Batch as Batch
+from embsim._bench import bench_kernel as bench_kernel
 from embsim._errors import Caution as Caution
 from embsim._errors import Error as Error
 from embsim._functions import *  # noqa: F403
@@ -23,6 +24,7 @@ from embsim._modules import ShardedEmbedding as ShardedEmbedding
 from embsim._modules import TableBatchedEmbedding as TableBatchedEmbedding
 from embsim._recorder import Recorder as Recorder
 from embsim._results import Result as Result
+from embsim._setup import with_setup as with_setup
 from embsim._torchrec import Curves as Curves
 from embsim._torchrec import Plan as Plan
 from embsim._trace import Trace as Trace

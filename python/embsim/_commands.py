@@ -16,18 +16,25 @@ R = TypeVar("R", bound=Result)
 
 
 def run(
-    kind: type[R], command: str, rows: str, files: list[Any], ids: object, options: dict[str, Any]
+    kind: type[R],
+    command: str,
+    rows: str,
+    files: list[Any],
+    ids: object,
+    options: dict[str, Any],
+    kernel: object = None,
 ) -> R:
     """Runs a command on `files` and then `ids`, which may be in memory.
 
-    `rows` names the list of the result that `Result.frame` shows by default.
+    `rows` names the list of the result that `Result.frame` shows by default. `kernel` is a
+    `TimedKernel` for `bench`.
     """
     plugins = take_plugins(options)
     if plugins:
         options.setdefault("threads", 1)  # More threads would only wait for the GIL.
     with inputs_of(ids) as inputs:
         given = plain(options | {"json": True} | inputs.options)
-        job = (_native.run_job, command, given, plugins)
+        job = (_native.run_job, command, given, plugins, kernel)
         said = with_foreign_files(*job, opened=inputs.opened, files=[*files, *inputs.paths])
     cautions = []
     for sort, message in said["messages"]:

@@ -83,7 +83,7 @@ class Kernel:
             trial.ran_out_of_memory = True
             trial.skipped = [f"its tables could not be mapped: {error.strerror}"]
             return trial
-        arguments = self._arguments(trial.inputs | {p: t.array for p, t in tall.items()}, defaults)
+        arguments = self.arguments(trial.inputs | {p: t.array for p, t in tall.items()}, defaults)
         trial.most_elements = max(map(_elements, arguments.get("tables", ())), default=0)
         trial.skipped = [f"it has no argument {name}" for name in arguments if not self.takes(name)]
         outputs = None if trial.skipped else self._call(arguments, trial)
@@ -92,7 +92,7 @@ class Kernel:
             self._judge(outputs, tall, trial)
         return trial
 
-    def _arguments(self, by_path: dict[str, Any], defaults: list[str]) -> dict[str, Any]:
+    def arguments(self, by_path: dict[str, Any], defaults: list[str]) -> dict[str, Any]:
         inputs = _nested({path: self._converted(value) for path, value in by_path.items()})
         inputs.pop("tall_tables", None)
         if not self.takes("feature_table_map"):

@@ -9,6 +9,7 @@ foreach(name jobs modules operators parquet policies process recorder recorder_e
              recorder_ranks sources testing testing_scale)
   python_test(${name})
 endforeach()
+python_test(bench)
 python_test(examples LABELS long)
 python_test(planted_faults LABELS long)
 

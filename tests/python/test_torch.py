@@ -41,6 +41,9 @@ def test_pytorchs_embedding_bag_passes_the_check():
         "tbe_forward", embedding_bag, tensors=True, problems=5, copy_limit=10**7
     )
     assert summary.problems == 5
+    shape = "tables=1,rows=99,dim=8,batch_size=4"
+    result = embsim.bench_kernel("tbe_forward", embedding_bag, tensors=True, shape=shape, rounds=1)
+    assert result["benchmarks"][-1]["time_over_embsim"] > 0
     assert "a tall table" in summary.large
 
 
