@@ -52,6 +52,7 @@ function(embsim_emulate target)
 endfunction()
 
 add_subdirectory(emulator)
+add_subdirectory(ptx)
 
 if(EMBSIM_HAS_CUDA)
   embsim_library(cuda ${EMBSIM_KERNELS} kernels/device_wide.cu)
@@ -62,6 +63,4 @@ if(EMBSIM_HAS_CUDA)
   set_source_files_properties(${EMBSIM_KERNELS} PROPERTIES
     COMPILE_OPTIONS -Xptxas=-warn-spills,-warn-lmem-usage$<$<BOOL:${EMBSIM_WERROR}>:$<COMMA>-Werror>)
   target_compile_definitions(embsim_cuda INTERFACE $<BUILD_INTERFACE:EMBSIM_HAS_CUDA>)
-
-  add_subdirectory(ptx)
 endif()

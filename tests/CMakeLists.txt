@@ -70,7 +70,8 @@ if(EMBSIM_HAS_CUDA)
 endif()
 
 add_test(NAME "the installed package builds a user's project"
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER}
+          $<$<BOOL:${EMBSIM_HAS_CUDA}>:${CMAKE_CUDA_COMPILER}>)
 set_tests_properties("the installed package builds a user's project" PROPERTIES COST 9)  # First.
 
 # The oracle must not be able to share a mistake with the backends that it judges.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "check/timing/workloads.h"
-#include "gpu/ptx/counts.h"
+#include "embsim/ptx.h"
 
 // A gate is a count of what the CUDA kernels do on the interpreter, with a limit. Counts repeat
 // exactly, so they guard a design. They are no measure of speed.

@@ -13,6 +13,12 @@ namespace {
 
 using Kind = Statement::Kind;
 
+/// Whether a file is a header of the CUDA Toolkit, or of its wheels.
+bool is_of_toolkit(std::string_view path) {
+  return path.find("/targets/") != std::string_view::npos ||
+         path.find("/nvidia/cu") != std::string_view::npos;
+}
+
 /// Names a line and the calls that it was inlined through. The toolkit's headers are left out,
 /// unless nothing else is there.
 std::string describe_line(const ModuleSyntax& module, const Body& body, int index) {
@@ -21,7 +27,7 @@ std::string describe_line(const ModuleSyntax& module, const Body& body, int inde
     const auto file = module.files.find(body.lines[index].file);
     const std::string_view path = file == module.files.end() ? "?" : file->second;
     all.push_back(fmt::format("{}:{}", path.substr(path.rfind('/') + 1), body.lines[index].line));
-    if (path.find("/targets/") == std::string_view::npos) own.push_back(all.back());
+    if (!is_of_toolkit(path)) own.push_back(all.back());
   }
   return joined(own.empty() ? all : own, ", from ");
 }

@@ -1,4 +1,4 @@
-#include "gpu/ptx/counts.h"
+#include "embsim/ptx.h"
 
 #include <algorithm>
 #include <numeric>

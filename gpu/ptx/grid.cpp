@@ -2,6 +2,7 @@
 #include <deque>
 #include <numeric>
 
+#include "core/base/interruption.h"
 #include "core/base/text.h"
 #include "gpu/ptx/launch.h"
 
@@ -41,6 +42,7 @@ class Scheduler {
     Random& random = launch_.machine.schedule;
     for (std::int64_t spins = 0, changes = 0; !runnable_.empty();) {
       std::swap(runnable_[random.below(std::ssize(runnable_))], runnable_.back());
+      if (launch_.machine.is_interruptible) interruption_point();
       Warp& warp = *runnable_.back();
       const Pause pause = warp.run(static_cast<int>(random.between(1, kLongestTurn)));
       if (pause == Pause::at_barrier || pause == Pause::exited) {

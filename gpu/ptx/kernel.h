@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "gpu/ptx/counts.h"
+#include "embsim/ptx.h"
 #include "gpu/ptx/syntax.h"
 
 // A kernel as the interpreter runs it: calls are inlined, names are resolved, and each instruction

@@ -3,11 +3,13 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/portable/random.h"
-#include "gpu/ptx/counts.h"
+#include "embsim/error.h"
+#include "embsim/ptx.h"
 #include "gpu/ptx/kernel.h"
 #include "gpu/ptx/memory.h"
 
@@ -36,12 +38,22 @@ struct KernelCall {
   std::vector<std::vector<std::byte>> arguments{};
 };
 
+/// A block has the first of these sizes of shared memory unless its kernel opts in to more, up to
+/// the second, which is an H100's.
+inline constexpr int kStaticSharedBytes = 48 << 10;
+inline constexpr int kMostSharedBytes = 227 << 10;
+
+std::int64_t static_shared_bytes(const Kernel& kernel);
+/// Says why a GPU would refuse a call, if it would. The limit is what the kernel has opted in to.
+std::optional<Error> why_unlaunchable(const KernelCall& call, std::int64_t dynamic_shared_limit);
+
 /// What kernels run in, and what outlasts them.
 struct Machine {
   GlobalMemory memory;
   Time now = 0;
   Random schedule{0};
   Counts counts;
+  bool is_interruptible = false;  ///< Whether kernels have interruption points.
 };
 
 /// A fence, which publishes the accesses that its lanes know of to whoever later reads an atomic.

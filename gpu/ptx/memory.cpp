@@ -29,12 +29,24 @@ Storage::Storage(std::string title, std::int64_t bytes, Space in, Placement wher
       space(in),
       placement(where),
       size_(bytes),
-      block_(std::calloc(bytes + 2 * kAlignment, 1)),
-      written_(static_cast<std::uint64_t*>(std::calloc(words_for(bytes), sizeof(std::uint64_t)))) {
-  if (!block_ || !written_) throw std::bad_alloc();
+      block_(std::calloc(bytes + 2 * kAlignment, 1)) {
+  if (where == Placement::device) {
+    written_.reset(
+        static_cast<std::uint64_t*>(std::calloc(words_for(bytes), sizeof(std::uint64_t))));
+  }
+  if (!block_ || (where == Placement::device && !written_)) throw std::bad_alloc();
   const auto first = reinterpret_cast<std::uintptr_t>(block_.get());
   data_ = static_cast<std::byte*>(block_.get()) + (round_up(first, kAlignment) - first);
 }
+
+Storage::Storage(const LentArray& array)
+    : name(array.name),
+      space(Space::global),
+      placement(Placement::device),
+      margin(array.margin),
+      is_read_only(array.is_read_only),
+      size_(margin + std::ssize(array.bytes)),
+      data_(array.bytes.data() - margin) {}
 
 void Storage::reset() {
   std::fill_n(written_.get(), words_for(size_), 0);
@@ -67,6 +79,7 @@ void Storage::copy(std::int64_t offset, std::int64_t bytes, const Storage& from,
 }
 
 void Storage::mark_written(std::int64_t offset, std::int64_t bytes) {
+  if (!written_) return;
   for (const std::int64_t end = offset + bytes; offset < end;) {
     const std::int64_t count = std::min(end - offset, 64 - offset % 64);
     written_.get()[offset / 64] |= ~std::uint64_t{0} >> (64 - count) << offset % 64;
@@ -77,13 +90,19 @@ void Storage::mark_written(std::int64_t offset, std::int64_t bytes) {
 template <class Visit>
 void Storage::for_each_unwritten(std::int64_t offset, std::int64_t bytes,
                                  const Visit& visit) const {
-  if (placement == Placement::host) return;
+  if (!written_) return;
   for (std::int64_t at = offset; at < offset + bytes; ++at) {
     if (written_.get()[at / 64] == ~std::uint64_t{0}) {
       at |= 63;
     } else if (written(at, 1) == 0) {
       visit(at - offset);
     }
+  }
+}
+
+GlobalMemory::~GlobalMemory() {
+  for (const auto& [first, end] : arenas_) {
+    munmap(reinterpret_cast<void*>(first), end - first);  // NOLINT(performance-no-int-to-ptr)
   }
 }
 
@@ -101,6 +120,14 @@ Storage* GlobalMemory::allocate(std::int64_t bytes, Placement placement, int dev
     return (allocations_[address] = std::move(storage)).get();
   } catch (const std::bad_alloc&) {
     return nullptr;
+  }
+}
+
+void GlobalMemory::lend(std::span<const LentArray> arrays) {
+  std::erase_if(allocations_, [](const auto& entry) { return entry.first >= kFirstLentAddress; });
+  for (std::size_t a = 0; a < arrays.size(); ++a) {
+    const std::uint64_t address = address_of_lent_array(a);
+    (allocations_[address] = std::make_unique<Storage>(arrays[a]))->address = address;
   }
 }
 
@@ -124,11 +151,14 @@ bool GlobalMemory::is_device_address(std::uint64_t address) const {
 }
 
 std::string GlobalMemory::describe_stray(std::uint64_t address) const {
-  const std::uint64_t near = is_device_address(address) ? kGap / 2 : kAlignment;
+  const std::uint64_t near = address >= kFirstLentAddress ? std::uint64_t{1} << (kLentArrayBits - 2)
+                             : is_device_address(address) ? kGap / 2
+                                                          : kAlignment;
   const auto nearest = allocations_.lower_bound(address + near);
   if (nearest != allocations_.end() && address < nearest->first + nearest->second->size() + near) {
-    return describe_outside(nearest->second->name, nearest->second->size(),
-                            static_cast<std::int64_t>(address - nearest->first));
+    const Storage& storage = *nearest->second;
+    return describe_outside(storage.name, storage.size() - storage.margin,
+                            static_cast<std::int64_t>(address - storage.address) - storage.margin);
   }
   if (is_device_address(address)) {
     return fmt::format("at {:#x}, which was freed or is far out of bounds", address);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "gpu/ptx/shadow.h"
@@ -18,26 +19,45 @@ enum class Placement : std::uint8_t {
 
 inline constexpr int kEveryDevice = -1;
 
+/// An array of the host's, which kernels use in place as if it were device memory.
+struct LentArray {
+  std::string name;
+  std::span<std::byte> bytes;
+  std::int64_t margin = 0;  ///< How far the array starts past an aligned address.
+  bool is_read_only = false;
+};
+
+// Each lent array has a range of addresses to itself. The range is so wide that an index which has
+// overflowed 32 bits still lies nearest to its own array.
+inline constexpr int kLentArrayBits = 40;
+inline constexpr std::uint64_t kFirstLentAddress = std::uint64_t{1} << 48;
+
+constexpr std::uint64_t address_of_lent_array(std::uint64_t index) {
+  return kFirstLentAddress + ((2 * index + 1) << (kLentArrayBits - 1));
+}
+
 /// An allocation or a variable: its bytes, which of them were ever written, and who touched them.
 class Storage {
  public:
   Storage(std::string title, std::int64_t bytes, Space in, Placement where = Placement::device);
+  /// Borrows an array, of which every byte counts as written.
+  explicit Storage(const LentArray& array);
 
   std::int64_t size() const { return size_; }
   std::byte* data() const { return data_; }
   bool holds(std::uint64_t first, std::int64_t bytes) const {
-    return first >= address && bytes <= size_ &&
+    return first >= address + margin && bytes <= size_ &&
            first - address <= static_cast<std::uint64_t>(size_ - bytes);
   }
 
   /// A bit for each byte that was ever written, of an access that is aligned to its size.
   std::uint64_t written(std::int64_t offset, int bytes) const {
-    return (placement == Placement::host ? ~std::uint64_t{0} : written_.get()[offset >> 6]) >>
-               (offset & 63) &
+    return (written_ ? written_.get()[offset >> 6] : ~std::uint64_t{0}) >> (offset & 63) &
            ((std::uint64_t{1} << bytes) - 1);
   }
   /// Replaces the bits that `written` gives.
   void set_written(std::int64_t offset, int bytes, std::uint64_t bits) {
+    if (!written_) return;
     std::uint64_t& word = written_.get()[offset >> 6];
     word = (word & ~(((std::uint64_t{1} << bytes) - 1) << (offset & 63))) | bits << (offset & 63);
   }
@@ -55,6 +75,8 @@ class Storage {
   Space space;
   Placement placement;
   std::uint64_t address = 0;
+  std::int64_t margin = 0;  ///< The bytes at the front that lie before a lent array.
+  bool is_read_only = false;
   int device = kEveryDevice;
   Shadow shadow;
 
@@ -69,7 +91,7 @@ class Storage {
 
   std::int64_t size_;
   std::unique_ptr<void, Free> block_;
-  std::unique_ptr<std::uint64_t, Free> written_;
+  std::unique_ptr<std::uint64_t, Free> written_;  ///< Null if the host may write, unseen.
   std::byte* data_;
 };
 
@@ -77,8 +99,16 @@ class Storage {
 /// from the next allocation, and is not mapped, so that host code which follows it stops.
 class GlobalMemory {
  public:
+  GlobalMemory() = default;
+  GlobalMemory(const GlobalMemory&) = delete;
+  GlobalMemory& operator=(const GlobalMemory&) = delete;
+  ~GlobalMemory();
+
   /// Returns null if the machine has no room.
   Storage* allocate(std::int64_t bytes, Placement placement, int device);
+  /// Puts each array in the range that `address_of_lent_array` gives for its position, in place of
+  /// the arrays that were lent before.
+  void lend(std::span<const LentArray> arrays);
   /// Returns false if no allocation starts at that address.
   bool release(std::uint64_t address);
   /// The allocation that holds a byte, or null.

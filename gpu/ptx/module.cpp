@@ -59,8 +59,14 @@ std::uint64_t Module::address_of(std::string_view variable) {
   return storage.address;
 }
 
+// A short name of C's, such as f, must not be taken for the code of a type.
+std::string demangled(std::string_view symbol) {
+  const std::string text(symbol);
+  return symbol.starts_with("_Z") ? boost::core::demangle(text.c_str()) : text;
+}
+
 std::string readable_name(std::string_view symbol) {
-  const std::string full = boost::core::demangle(std::string(symbol).c_str());
+  const std::string full = demangled(symbol);
   std::string name;
   int parentheses = 0;
   bool ends_in_parameters = false;

@@ -29,6 +29,8 @@ class Module {
   std::map<std::string_view, std::uint64_t> addresses_;
 };
 
+/// A C++ symbol in full, with its namespaces and the types of its parameters.
+std::string demangled(std::string_view symbol);
 /// A C++ symbol as the source spells it, without namespaces and parameters.
 std::string readable_name(std::string_view symbol);
 

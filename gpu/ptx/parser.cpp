@@ -149,7 +149,7 @@ std::vector<Declaration> parse_parameters(Tokens& tokens) {
 }
 
 void parse_function(Tokens& tokens, ModuleSyntax& module) {
-  Function function{.results = parse_parameters(tokens)};
+  Function function{.is_kernel = tokens.take() == ".entry", .results = parse_parameters(tokens)};
   const std::string_view name = tokens.take();
   function.parameters = parse_parameters(tokens);
   while (tokens.peek() != "{") {
@@ -248,7 +248,7 @@ ModuleSyntax parse_module(std::string_view text) {
   for (Tokens tokens(text, 1); !tokens.peek().empty();) {
     if (starts_declaration(tokens.peek())) {
       for (const Declaration& one : parse_declarations(tokens)) module.variables.push_back(one);
-    } else if (tokens.accept(".entry") || tokens.accept(".func")) {
+    } else if (tokens.peek() == ".entry" || tokens.peek() == ".func") {
       parse_function(tokens, module);
     } else if (tokens.accept(".target")) {
       const std::string_view target = tokens.peek();

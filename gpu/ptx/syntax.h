@@ -92,6 +92,7 @@ struct Body {
 
 /// A kernel or a device function.
 struct Function {
+  bool is_kernel = false;
   std::vector<Declaration> results{}, parameters{};
   std::int64_t most_threads = 1024;
   /// The body's text, which is parsed only if the function runs. An external function has none.

@@ -6,7 +6,7 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "gpu/ptx/counts.h"
+#include "embsim/ptx.h"
 #include "tests/ptx/kernels.h"
 #include "tests/support/support.h"
 

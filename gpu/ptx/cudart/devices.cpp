@@ -122,6 +122,9 @@ cudaError_t cudaDeviceSynchronize() {
   });
 }
 
+/// Programs reset the device as they end, so this only waits, and leaves their memory as it is.
+cudaError_t cudaDeviceReset() { return cudaDeviceSynchronize(); }
+
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   return api_call([&](Runtime& state) {
     *total = std::min<std::size_t>(kDeviceBytes, embsim::memory_limit());

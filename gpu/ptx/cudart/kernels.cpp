@@ -1,6 +1,5 @@
 #include <span>
 
-#include "core/base/text.h"
 #include "gpu/ptx/cudart/runtime.h"
 
 // The API's kernels and variables, and the calls that nvcc generates to register and launch them.
@@ -17,36 +16,6 @@ struct Configuration {
 };
 
 thread_local std::vector<Configuration> configurations;
-
-std::int64_t static_shared_bytes(const Kernel& kernel) {
-  std::int64_t bytes = 0;
-  for (const Variable& variable : kernel.shared) bytes += variable.bytes;
-  return bytes;
-}
-
-void require_launchable(const KernelCall& call, std::int64_t dynamic_shared_limit) {
-  const auto refuse = [&](const std::string& cause) {
-    throw Refusal{cudaErrorInvalidConfiguration,
-                  fmt::format("kernel {}: {}", call.kernel->name, cause)};
-  };
-  if (volume(call.grid) == 0 || volume(call.grid) >= std::int64_t{1} << 31 ||
-      std::max(call.grid[1], call.grid[2]) > 65535) {
-    refuse(fmt::format("cannot launch a grid of ({}) blocks", embsim::joined(call.grid)));
-  }
-  if (volume(call.block) == 0 || volume(call.block) > call.kernel->most_threads ||
-      call.block[2] > 64) {
-    refuse(fmt::format("cannot launch blocks of ({}) threads; it allows {}",
-                       embsim::joined(call.block), call.kernel->most_threads));
-  }
-  const std::int64_t fixed = static_shared_bytes(*call.kernel);
-  const std::int64_t most = dynamic_shared_limit == kStaticSharedBytes
-                                ? kStaticSharedBytes - fixed
-                                : std::min(dynamic_shared_limit, kMostSharedBytes - fixed);
-  if (call.dynamic_shared_bytes > most) {
-    refuse(fmt::format("asks for {} bytes of dynamic shared memory, and may have {}",
-                       call.dynamic_shared_bytes, most));
-  }
-}
 
 void add_symbol(void** binary, const void* stand_in, const char* name) {
   api_call([&](Runtime& state) {
@@ -70,7 +39,9 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
                     {grid.x, grid.y, grid.z},
                     {block.x, block.y, block.z},
                     static_cast<std::int64_t>(shared_bytes)};
-    require_launchable(call, symbol.dynamic_shared_limit);
+    if (const auto refusal = why_unlaunchable(call, symbol.dynamic_shared_limit)) {
+      throw Refusal{cudaErrorInvalidConfiguration, refusal->what()};
+    }
     for (const Variable& parameter : call.kernel->parameters) {
       const auto* first = static_cast<const std::byte*>(*arguments++);
       call.arguments.emplace_back(first, first + parameter.bytes);

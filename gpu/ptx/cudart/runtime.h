@@ -17,8 +17,6 @@ namespace embsim::ptx {
 
 /// The GPU that the interpreter claims to be has the sizes of an H100.
 inline constexpr std::int64_t kDeviceBytes = std::int64_t{80} << 30;
-inline constexpr int kStaticSharedBytes = 48 << 10;
-inline constexpr int kMostSharedBytes = 227 << 10;
 
 /// Ends a call of the API with an error code. The message is what `cudaGetErrorString` then gives.
 struct Refusal {

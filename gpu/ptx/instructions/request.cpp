@@ -37,7 +37,8 @@ void Request::locate() {
       const Target found = find(lane, address);
       storage = found.storage;
       base = address - found.offset;
-      end = storage->space == Space::local ? 0 : storage->size() - bytes_ + 1;
+      end =
+          storage->space == Space::local || storage->margin != 0 ? 0 : storage->size() - bytes_ + 1;
     }
     const auto offset = static_cast<std::int64_t>(address - base);
     targets_[lane] = {storage, offset};
@@ -76,6 +77,9 @@ Storage& Request::find_global(int lane, std::uint64_t address) {
                      storage->device, launch_.device),
          "allocate on the device of the stream");
   }
+  if (storage->is_read_only && instruction_.stores) {
+    fail(lane, fmt::format("of {}, which is read-only", storage->name), "give a writable array");
+  }
   return *storage;
 }
 
@@ -108,7 +112,7 @@ void Request::order(LaneMask unchanged) {
     const int lane = first_lane(left);
     const auto [storage, offset] = targets_[lane];
     const Space space = storage->space;
-    if (space != Space::global && space != Space::shared) continue;
+    if ((space != Space::global && space != Space::shared) || storage->is_read_only) continue;
     // Threads of one kernel may all write one value, since their order cannot matter.
     const auto is_ordered = [&](Access earlier) {
       return warp_.follows(earlier, lane) ||
@@ -176,8 +180,8 @@ void Request::note_round(bool has_changed_memory) {
 }
 
 std::string Request::place_of(int lane) const {
-  return fmt::format("at byte {} of {}", with_commas(targets_[lane].offset),
-                     targets_[lane].storage->name);
+  const auto [storage, offset] = targets_[lane];
+  return fmt::format("at byte {} of {}", with_commas(offset - storage->margin), storage->name);
 }
 
 void Request::fail(int lane, const std::string& where, const char* hint) const {

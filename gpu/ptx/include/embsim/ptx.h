@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "embsim/fields.h"
 
-// What a program asks of the GPU, and what its kernels do. Under one seed the counts repeat
-// exactly.
+// For a program that runs on the PTX interpreter, by linking embsim::ptx: what it asks of the GPU,
+// and what its kernels do. Under one seed the counts repeat exactly.
 
 namespace embsim::ptx {
 
