@@ -58,4 +58,5 @@ NB_MODULE(_native, module) {
   bind_cases(module);
   bind_formats(module);
   bind_jobs(module);
+  bind_ptx(module);
 }

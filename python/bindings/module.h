@@ -15,6 +15,7 @@ void bind_formats(nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_modules(nb::module_& module);
 void bind_operators(nb::module_& module);
+void bind_ptx(nb::module_& module);
 void bind_traces(nb::module_& module);
 
 /// Gives the class `embsim.Error`, which the package sets before its first call.

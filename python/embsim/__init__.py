@@ -1,13 +1,14 @@
 """Reference kernels and simulators for recommendation models' embeddings.
 
-Each command of `embsim` is a function here. `embsim.ops` has the operators, and `embsim.testing`
-checks a kernel of yours.
+Each command of `embsim` is a function here. `embsim.ops` has the operators, `embsim.testing`
+checks a kernel of yours, and `embsim.ptx` runs a CUDA kernel without a GPU.
 """
 
 import typing as _typing
 
 from embsim import _native
 from embsim import ops as ops
+from embsim import ptx as ptx
 from embsim import settings as settings
 from embsim import testing as testing
 from embsim._batch import Batch as Batch

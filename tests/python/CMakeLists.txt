@@ -5,11 +5,10 @@ function(python_test name)
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800 ${ARGN})
 endfunction()
 
-foreach(name jobs modules operators parquet policies process recorder recorder_endings
+foreach(name bench jobs modules operators parquet policies process ptx recorder recorder_endings
              recorder_ranks sources testing testing_scale)
   python_test(${name})
 endforeach()
-python_test(bench)
 python_test(examples LABELS long)
 python_test(planted_faults LABELS long)
 

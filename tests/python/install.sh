@@ -29,6 +29,8 @@ demo() {
 "$work/from-wheel/bin/pip" install --quiet "$work"/embsim-*.whl pytest
 demo "$work/from-wheel"
 "$work/from-wheel/bin/python" -B -m pytest -q "$root/tests/python/test_bare.py"
+"$work/from-wheel/bin/pip" install --quiet "$(echo "$work"/embsim-*.whl)[nvrtc]"
+"$work/from-wheel/bin/python" -B -m pytest -q "$root/tests/python/test_ptx.py"
 
 "$2" -m venv --system-site-packages "$work/from-git"
 "$work/from-git/bin/pip" install --quiet "git+file://$work/source" pytest
