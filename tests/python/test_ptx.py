@@ -6,6 +6,7 @@ import re
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 
@@ -326,3 +327,27 @@ def blocks(page, language):
 
 def test_the_references_example_runs(compiler):
     exec(blocks("reference/ptx.md", "python")[0], {})
+
+
+def test_the_how_to_meets_each_fault_and_then_passes():
+    page = "how-to/cuda-kernels.md"
+    [kernel], [tests] = blocks(page, "cuda"), blocks(page, "python")
+    pathlib.Path("test_embedding_bag.py").write_text(tests)
+
+    def run(*chosen):
+        pathlib.Path("embedding_bag.cu").write_text(kernel)
+        command = [sys.executable, "-B", "-m", "pytest", "--basetemp=temp", *chosen]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    def comparable(text):
+        """Which thread fails first depends on the problem and on the order of warps."""
+        return re.sub(r"(block|thread|at byte) -?[\d,]+", r"\1", " ".join(text.split()))
+
+    names = re.findall(r"def (test_\w+)", tests)
+    for name, message, diff in zip(names, blocks(page, "text"), blocks(page, "diff"), strict=True):
+        assert comparable(message) in comparable(run("-k", name))
+        lines = diff.splitlines(keepends=True)
+        old, new = ("".join(text[1:] for text in lines if text[0] != sign) for sign in "+-")
+        assert kernel.count(old) == 1
+        kernel = kernel.replace(old, new)
+    assert "= 3 passed in" in run()
