@@ -5,7 +5,8 @@ embsim_library(ptx
   launch.cpp program.cpp
   instructions/collectives.cpp instructions/comparisons.cpp instructions/conversions.cpp
   instructions/floats.cpp instructions/integers.cpp instructions/memory.cpp instructions/moves.cpp
-  instructions/request.cpp)
+  instructions/async.cpp instructions/builtins.cpp instructions/matrices.cpp instructions/packed.cpp
+  instructions/request.cpp both_ways.cpp)
 target_link_libraries(embsim_ptx PUBLIC embsim_gpu
   PRIVATE absl::flat_hash_map absl::inlined_vector absl::strings Boost::headers ${CMAKE_DL_LIBS})
 target_include_directories(embsim_ptx PUBLIC

@@ -6,30 +6,41 @@
 
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "gpu/ptx/instructions/lanewise.h"
+#include "gpu/ptx/instructions/memory.h"
 
 namespace embsim::ptx {
 namespace {
 
 using Kind = Statement::Kind;
 
-/// Whether a file is a header of the CUDA Toolkit, or of its wheels.
-bool is_of_toolkit(std::string_view path) {
-  return path.find("/targets/") != std::string_view::npos ||
-         path.find("/nvidia/cu") != std::string_view::npos;
+/// Whether a file is one of CUDA's headers, or of Triton's library.
+bool is_library_file(std::string_view path) {
+  constexpr std::array kFolders{"/targets/", "/include/cccl/", "/nvidia/cu",
+                                "/triton/language/"};
+  return std::ranges::any_of(
+      kFolders, [&](const char* folder) { return path.find(folder) != std::string_view::npos; });
 }
 
-/// Names a line and the calls that it was inlined through. The toolkit's headers are left out,
-/// unless nothing else is there.
-std::string describe_line(const ModuleSyntax& module, const Body& body, int index) {
-  std::vector<std::string> own, all;
-  for (; index >= 0; index = body.lines[index].inlined_at) {
-    const auto file = module.files.find(body.lines[index].file);
-    const std::string_view path = file == module.files.end() ? "?" : file->second;
-    all.push_back(fmt::format("{}:{}", path.substr(path.rfind('/') + 1), body.lines[index].line));
-    if (!is_of_toolkit(path)) own.push_back(all.back());
+/// Cooperative groups keep the barriers of tiles of several warps in memory that CUDA sets aside.
+constexpr std::string_view kReservedShared = "%reserved_smem_offset_1";
+constexpr std::int64_t kReservedBytes = 1024;
+
+/// The name of the shared memory that Triton's compiler lays out.
+constexpr std::string_view kTritonShared = "global_smem";
+
+/// Triton lets all lanes that hold a sum store it to one place, though they may have rounded it
+/// differently. This makes such stores volatile, so that they race only with loads and copies.
+void excuse_shared_stores(std::vector<Instruction>& code) {
+  for (Instruction& one : code) {
+    one.is_strong |= one.stores && one.space == Space::shared && !one.is_async;
   }
-  return joined(own.empty() ? all : own, ", from ");
+}
+
+/// A debug build of CUDA's atomics has such calls where no thread goes, so only a call that is
+/// reached is refused.
+void refuse_indirect_call(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  warp.fail(instruction, first_lane(lanes), "the interpreter lacks calls through a pointer",
+            "run this kernel on a GPU");
 }
 
 }  // namespace
@@ -47,6 +58,7 @@ Kernel KernelBuilder::build() && {
     throw Error("kernel " + kernel_.name, "is not in the PTX");
   }
   kernel_.most_threads = entry->second.most_threads;
+  kernel_.needs_most_threads = entry->second.needs_most_threads;
   Scope parameters;
   for (const Declaration& one : entry->second.parameters) {
     parameters.symbols[one.name] = {Space::param, address_of_variable(kernel_.parameters.size())};
@@ -59,6 +71,10 @@ Kernel KernelBuilder::build() && {
   for (Instruction& instruction : kernel_.code) {
     if (instruction.flow != Flow::branch) continue;
     instruction.taken.target = label_positions_[instruction.taken.target];
+  }
+  excuse_guesses(kernel_.code);
+  if (kernel_.needs_most_threads && globals_.symbols.contains(kTritonShared)) {
+    excuse_shared_stores(kernel_.code);
   }
   analyse_flow(kernel_);
   return std::move(kernel_);
@@ -73,11 +89,21 @@ std::optional<KernelBuilder::Symbol> KernelBuilder::find(std::string_view name) 
       return found->second;
     }
     const auto run = scope.numbered.find(stem);
-    if (run != scope.numbered.end() && number >= 0 && number < run->second) {
-      return scope.symbols[name] = declare({});
+    if (run != scope.numbered.end() && number >= 0 && number < run->second->elements) {
+      return scope.symbols[name] = declare(*run->second);
     }
   }
   if (globals_.symbols.contains(name)) return globals_.symbols[name];
+  const auto& functions = module_.syntax().functions;
+  if (const auto function = functions.find(name); function != functions.end()) {
+    // A function's address only tells it from others, since nothing can call through it.
+    const auto index = static_cast<std::uint64_t>(std::distance(functions.begin(), function));
+    return Symbol{Space::global, 1 + index};
+  }
+  if (name == kReservedShared) {
+    kernel_.shared.push_back({"the shared memory that CUDA reserves", kReservedBytes, true});
+    return globals_.symbols[name] = {Space::shared, address_of_variable(kernel_.shared.size() - 1)};
+  }
   const auto& variables = module_.syntax().variables;
   const auto declared = std::ranges::find(variables, name, &Declaration::name);
   if (declared == variables.end()) return std::nullopt;
@@ -108,17 +134,18 @@ void KernelBuilder::add_function(const Function& function, Scope parameters, int
     if (statement.kind == Kind::open_scope) {
       open_scope(s + 1);
     } else if (statement.kind == Kind::close_scope) {
-      frame.scopes.pop_back();
+      close_scope();
     } else if (statement.kind == Kind::label) {
       place(label_of(statement));
     } else if (statement.kind == Kind::instruction) {
       add_statement(statement);
     } else if (declared.is_numbered) {
-      frame.scopes.back().numbered[declared.name] = declared.elements;
+      frame.scopes.back().numbered[declared.name] = &declared;
     } else {
       frame.scopes.back().symbols[declared.name] = declare(declared);
     }
   }
+  close_scope();
   frames_.pop_back();
 }
 
@@ -134,30 +161,72 @@ void KernelBuilder::open_scope(std::size_t first_statement) {
   }
 }
 
+/// A debug build makes thousands of calls, so later scopes reuse the local memory of this one.
+void KernelBuilder::close_scope() {
+  std::vector<Scope>& scopes = frames_.back().scopes;
+  for (const std::size_t index : scopes.back().locals) {
+    idle_locals_.emplace(kernel_.locals[index].bytes, index);
+  }
+  scopes.pop_back();
+}
+
 KernelBuilder::Symbol KernelBuilder::declare(const Declaration& declared) {
-  if (!declared.space) return {.value = static_cast<std::uint64_t>(new_register())};
+  if (!declared.space) {
+    return {.value = static_cast<std::uint64_t>(new_register()), .type = declared.type};
+  }
   if (declared.space == Space::global) return {Space::global, module_.address_of(declared.name)};
-  const bool is_shared = declared.space == Space::shared;
-  if (is_shared && declared.elements == 0) return {Space::shared, address_of_variable(0)};
-  // The arguments of a call lie in local memory.
-  std::vector<Variable>& variables = is_shared ? kernel_.shared : kernel_.locals;
-  const std::string name = readable_name(declared.name);
-  variables.push_back({is_shared ? "the shared variable " + name.substr(name.rfind('.') + 1)
-                                 : "the thread's local memory",
-                       declared.bytes()});
-  return {is_shared ? Space::shared : Space::local, address_of_variable(variables.size() - 1)};
+  if (declared.space == Space::shared) {
+    return {Space::shared, address_of_variable(add_shared(declared))};
+  }
+  // The arguments of a call lie in local memory too.
+  return {Space::local, address_of_variable(add_local(declared.bytes()))};
+}
+
+std::size_t KernelBuilder::add_shared(const Declaration& declared) {
+  if (declared.elements == 0) return 0;
+  const auto [found, is_new] = shared_.emplace(declared.name.begin(), kernel_.shared.size());
+  if (is_new) {
+    const std::string name = readable_name(declared.name);
+    kernel_.shared.push_back(
+        {"the shared variable " + name.substr(name.rfind('.') + 1), declared.bytes()});
+  }
+  return found->second;
+}
+
+std::size_t KernelBuilder::add_local(std::int64_t bytes) {
+  const auto idle = idle_locals_.extract(bytes);
+  const std::size_t index = idle ? idle.mapped() : kernel_.locals.size();
+  if (!idle) kernel_.locals.push_back({"the thread's local memory", bytes});
+  frames_.back().scopes.back().locals.push_back(index);
+  return index;
+}
+
+/// Names the present line and the calls that lead to it. Libraries' lines are left out, unless
+/// nothing else is there.
+std::string KernelBuilder::describe_line() const {
+  const auto& files = module_.syntax().files;
+  std::vector<std::string> own, all;
+  for (const Frame& frame : frames_ | std::views::reverse) {
+    const std::vector<SourceLine>& lines = frame.body.lines;
+    for (int index = frame.line; index >= 0; index = lines[index].inlined_at) {
+      const auto file = files.find(lines[index].file);
+      const std::string_view path = file == files.end() ? "?" : file->second;
+      all.push_back(fmt::format("{}:{}", path.substr(path.rfind('/') + 1), lines[index].line));
+      if (!is_library_file(path)) own.push_back(all.back());
+    }
+  }
+  return joined(own.empty() ? all : own, ", from ");
 }
 
 int KernelBuilder::site_of(const Statement& statement) {
   const std::string actor = "kernel " + kernel_.name;
-  if (statement.source_line < 0) {
+  Frame& frame = frames_.back();
+  frame.line = statement.source_line;
+  if (std::ranges::all_of(frames_, [](const Frame& one) { return one.line < 0; })) {
     return add_site({actor, fmt::format("PTX line {}", statement.ptx_line)});
   }
-  Frame& frame = frames_.back();
-  const auto [site, is_new] = frame.sites.emplace(statement.source_line, 0);
-  if (is_new) {
-    site->second = add_site({actor, describe_line(module_.syntax(), frame.body, site->first)});
-  }
+  const auto [site, is_new] = frame.sites.emplace(frame.line, 0);
+  if (is_new) site->second = add_site({actor, describe_line()});
   return site->second;
 }
 
@@ -169,8 +238,8 @@ void KernelBuilder::add_statement(const Statement& statement) {
     guard_ = decoder.output(*statement.guard);
     guard_is_negated_ = statement.guard->is_negated;
     // The scheduler knows guards only on branches and plain instructions. Lanes skip the others.
-    constexpr std::array kSkipped{"exit",    "ret",  "call", "brx",   "bar",
-                                  "barrier", "shfl", "vote", "match", "redux"};
+    constexpr std::array kSkipped{"exit", "ret",  "call",  "brx",   "bar",      "barrier",
+                                  "shfl", "vote", "match", "redux", "ldmatrix", "stmatrix"};
     if (std::ranges::count(kSkipped, decoder.name()) != 0) {
       guard_is_negated_ = !guard_is_negated_;
       jump(after = new_label(), site);
@@ -179,6 +248,7 @@ void KernelBuilder::add_statement(const Statement& statement) {
   }
   const std::size_t before = kernel_.code.size();
   if (!decode_control(decoder, site) && !decode_move(decoder) && !decode_memory(decoder) &&
+      !decode_async(decoder) && !decode_matrix_move(decoder) && !decode_packed(decoder) &&
       !decode_comparison(decoder) && !decode_conversion(decoder) && !decode_collective(decoder) &&
       !decode_float(decoder) && !decode_integer(decoder)) {
     decoder.refuse();
@@ -219,12 +289,15 @@ void KernelBuilder::decode_call(Decoder& decoder) {
   const std::size_t name_at = decoder.operand(0).kind == Operand::Kind::list ? 1 : 0;
   const std::string_view name = decoder.operand(name_at).name;
   const auto found = module_.syntax().functions.find(name);
-  if (found == module_.syntax().functions.end()) decoder.refuse("calls through a pointer");
+  if (found == module_.syntax().functions.end()) {
+    return void(decoder.emit(refuse_indirect_call, {}, {}));
+  }
   const Function& function = found->second;
   if (std::ranges::count(frames_, &function, &Frame::function) != 0) decoder.refuse("recursion");
 
   // The function's parameters and results are other names for the caller's.
   Scope scope;
+  std::vector<std::uint64_t> addresses;
   const auto bind = [&](const std::vector<Declaration>& declared, std::size_t index) {
     if (declared.empty()) return;
     const auto given = decoder.parts(index);
@@ -233,13 +306,16 @@ void KernelBuilder::decode_call(Decoder& decoder) {
       const auto symbol = find(given[k].name);
       if (!symbol || !symbol->space) decoder.refuse("arguments outside the .param space");
       scope.symbols[declared[k].name] = *symbol;
+      addresses.push_back(symbol->value);
     }
   };
   bind(function.parameters, name_at + 1);
   bind(function.results, 0);
 
   if (function.body.empty()) {
-    if (!decode_builtin(decoder, name)) {
+    std::vector<Slot> places;
+    for (const std::uint64_t address : addresses) places.push_back(constant(address));
+    if (!decode_builtin(decoder, name, places)) {
       decoder.refuse("the external function " + readable_name(name));
     }
     return;

@@ -19,6 +19,7 @@ class KernelBuilder {
   struct Symbol {
     std::optional<Space> space{};  ///< A register has none.
     std::uint64_t value = 0;       ///< A register's slot, or a variable's address in its space.
+    Type type{};
   };
 
   KernelBuilder(Module& module, const std::string& symbol);
@@ -36,8 +37,9 @@ class KernelBuilder {
  private:
   struct Scope {
     std::map<std::string_view, Symbol> symbols{};
-    std::map<std::string_view, std::int64_t> numbered{};  ///< The sizes of runs such as `%r<4>`.
+    std::map<std::string_view, const Declaration*> numbered{};  ///< Runs such as `%r<4>`.
     std::map<std::string_view, const Statement*> labels{};
+    std::vector<std::size_t> locals{};  ///< Its own variables, as indices in `Kernel::locals`.
   };
   /// One copy of a function.
   struct Frame {
@@ -47,11 +49,16 @@ class KernelBuilder {
     std::map<const Statement*, int> labels{};  ///< Indices in `label_positions_`.
     std::map<int, int> sites{};                ///< By source line.
     int return_label = -1;                     ///< The kernel itself has none.
+    int line = -1;                             ///< The source line of the present statement.
   };
 
   void add_function(const Function& function, Scope parameters, int return_label);
   void open_scope(std::size_t first_statement);
+  void close_scope();
   Symbol declare(const Declaration& declared);
+  std::size_t add_shared(const Declaration& declared);
+  std::size_t add_local(std::int64_t bytes);
+  std::string describe_line() const;
   int site_of(const Statement& statement);
   void add_statement(const Statement& statement);
   bool decode_control(Decoder& decoder, int site);
@@ -67,6 +74,9 @@ class KernelBuilder {
   Kernel kernel_;
   std::deque<Frame> frames_;
   Scope globals_;
+  /// All copies of a function have the same shared variables, known by their place in the text.
+  std::map<const char*, std::size_t> shared_;
+  std::multimap<std::int64_t, std::size_t> idle_locals_;  ///< Those of closed scopes, by size.
   absl::flat_hash_map<std::uint64_t, Slot> constants_;
   std::vector<int> label_positions_;
   std::optional<Slot> guard_;

@@ -13,12 +13,10 @@ namespace {
 /// The hardware that an opcode or a register needs, if the interpreter has no model of it.
 std::string_view feature_of(std::string_view name) {
   constexpr std::pair<std::string_view, std::string_view> kFeatures[]{
-      {"mma", "tensor cores"},     {"matrix", "tensor cores"},
-      {"tcgen05", "tensor cores"}, {"bulk", "TMA"},
-      {"tensormap", "TMA"},        {"cluster", "clusters"},
-      {"mapa", "clusters"},        {"%envreg", "grid syncs"},
-      {"tex.", "textures"},        {"mbarrier", "split barriers"},
-      {"suld", "surfaces"},        {"sust", "surfaces"}};
+      {"mma", "tensor cores"}, {"matrix", "tensor cores"}, {"tcgen05", "tensor cores"},
+      {"bulk", "TMA"},         {"tensormap", "TMA"},       {"cluster", "clusters"},
+      {"mapa", "clusters"},    {"%envreg", "grid syncs"},  {"tex.", "textures"},
+      {"_tx", "TMA"},          {"suld", "surfaces"},       {"sust", "surfaces"}};
   for (const auto& [word, feature] : kFeatures) {
     if (name.find(word) != std::string_view::npos) return feature;
   }
@@ -111,6 +109,11 @@ std::optional<Space> Decoder::space_of(const Operand& operand) {
   return symbol ? symbol->space : std::nullopt;
 }
 
+bool Decoder::is_predicate(const Operand& operand) {
+  const auto symbol = builder_.find(operand.name);
+  return symbol && symbol->type.kind == Type::Kind::predicate;
+}
+
 Instruction& Decoder::emit(Handler run, const std::vector<Slot>& outputs,
                            const std::vector<Slot>& inputs) {
   Instruction& instruction = builder_.append(site_);
@@ -133,8 +136,11 @@ void Decoder::refuse(const std::string& cause) const {
                              : feature.empty() ? fmt::format("the instruction {}", statement_.name)
                                                : fmt::format("{} ({})", feature, statement_.name);
   const Site& site = site_at(site_);
-  throw Error(fmt::format("{}, at {}", site.actor, site.line), "the interpreter lacks " + lacked,
-              "run this kernel on a GPU");
+  throw Error(
+      fmt::format("{}, at {}", site.actor, site.line), "the interpreter lacks " + lacked,
+      feature == "TMA"
+          ? "run this kernel on a GPU, or compile it for sm_80, where memcpy_async needs no TMA"
+          : "run this kernel on a GPU");
 }
 
 void Decoder::require_all_taken() const {

@@ -58,6 +58,7 @@ class Decoder {
   Slot carry();
   /// The state space of the variable that an operand names, if it names one.
   std::optional<Space> space_of(const Operand& operand);
+  bool is_predicate(const Operand& operand);
 
   /// Appends an instruction with the statement's guard. The result is valid until the next call.
   Instruction& emit(Handler run, const std::vector<Slot>& outputs, const std::vector<Slot>& inputs);
@@ -82,6 +83,9 @@ class Decoder {
 // another family.
 bool decode_move(Decoder& decoder);
 bool decode_memory(Decoder& decoder);
+bool decode_async(Decoder& decoder);
+bool decode_matrix_move(Decoder& decoder);
+bool decode_packed(Decoder& decoder);
 bool decode_comparison(Decoder& decoder);
 bool decode_conversion(Decoder& decoder);
 bool decode_collective(Decoder& decoder);
@@ -90,8 +94,9 @@ bool decode_integer(Decoder& decoder);
 
 /// Decodes a read of a special register such as `%tid.x`, and returns the slot that holds it.
 std::optional<Slot> decode_special(Decoder& decoder, std::string_view name);
-/// Decodes a call to a function that CUDA provides.
-bool decode_builtin(Decoder& decoder, std::string_view name);
+/// Decodes a call to a function that CUDA provides. `places` has the addresses in local memory of
+/// the call's arguments, and then that of its result.
+bool decode_builtin(Decoder& decoder, std::string_view name, const std::vector<Slot>& places);
 /// Takes the operation of an atomic or a reduction.
 Combination take_combination(Decoder& decoder);
 

@@ -33,6 +33,47 @@ std::vector<std::int64_t> starting_order(Launch& launch) {
   return order;
 }
 
+/// The count of threads that a warp's barrier names, which is 0 for the whole block.
+int count_of(const Warp& warp) {
+  return static_cast<int>(warp.input(warp.barrier(), 1).lanes[first_lane(warp.live)]);
+}
+
+int all_threads(const Block& block) { return static_cast<int>(block.warps.size()) * kLanes; }
+
+/// Counts the votes at a barrier. Warps may wait at different instructions only if those name a
+/// count of threads.
+void count_votes(Block& block, const Barrier& barrier) {
+  const Instruction* common = nullptr;
+  block.votes = block.voters = 0;
+  for_each_lane(barrier.waiting, [&](int index) {
+    const Warp& warp = block.warps[index];
+    const Instruction& here = warp.barrier();
+    if (count_of(warp) == 0) {
+      if (common != nullptr && common != &here) {
+        warp.fail(here, first_lane(warp.live),
+                  "waits at this barrier, while other threads wait at the one at " +
+                      site_at(common->site).line,
+                  "all threads of a block must reach the same barrier");
+      }
+      common = &here;
+    }
+    if (here.outputs == 0) return;
+    const Register& vote = warp.input(here, 2);
+    warp.require_defined(here, vote, warp.live, "votes with");
+    block.voters += std::popcount(warp.live);
+    block.votes += std::popcount(lanes_where(vote, warp.live));
+  });
+}
+
+[[noreturn]] void fail_deadlock(const Block& block) {
+  const auto* stuck = std::ranges::find_if(block.barriers, &Barrier::waiting);
+  const Warp& warp = block.warps[first_lane(stuck->waiting)];
+  warp.fail(warp.barrier(), first_lane(warp.live),
+            fmt::format("waits forever at barrier {}, which only {} of its {} threads reach",
+                        stuck - block.barriers.data(), stuck->arrived, stuck->threads),
+            "check the barrier's number and its count of threads");
+}
+
 class Scheduler {
  public:
   explicit Scheduler(Launch& launch) : launch_(launch), order_(starting_order(launch)) {}
@@ -47,7 +88,7 @@ class Scheduler {
       const Pause pause = warp.run(static_cast<int>(random.between(1, kLongestTurn)));
       if (pause == Pause::at_barrier || pause == Pause::exited) {
         runnable_.pop_back();
-        pause == Pause::exited ? retire(warp) : void(++warp.block.waiting_warps);
+        pause == Pause::exited ? retire(warp) : arrive(warp);
         settle(warp.block);
       }
       const bool has_changed = std::exchange(changes, launch_.changes) != launch_.changes;
@@ -75,6 +116,8 @@ class Scheduler {
     block.index = order_[started_++];
     block.live_warps = static_cast<int>(block.warps.size());
     block.synced = launch_.machine.now;
+    block.barriers = {};
+    block.split_barriers.clear();
     for (Storage& storage : block.shared) storage.reset();
     for (Storage& storage : block.locals) storage.reset();
     for (Warp& warp : block.warps) {
@@ -94,41 +137,72 @@ class Scheduler {
                        .longest_chain = warp.work.trips};
   }
 
-  /// Moves on a block of which no warp can run.
-  void settle(Block& block) {
-    if (block.waiting_warps < block.live_warps) return;
-    if (block.live_warps > 0) return pass_barrier(block);
-    if (started_ < order_.size()) start(block);
+  /// Counts a warp in at the barrier that it has reached.
+  void arrive(Warp& warp) {
+    Block& block = warp.block;
+    const Instruction& here = warp.barrier();
+    const int lane = first_lane(warp.live);
+    const auto number = static_cast<std::uint32_t>(warp.input(here, 0).lanes[lane]);
+    const int threads = count_of(warp) != 0 ? count_of(warp) : all_threads(block);
+    if (number >= block.barriers.size() || threads % kLanes != 0) {
+      warp.fail(here, lane, fmt::format("names barrier {}, for {} threads", number, threads),
+                "a block has the barriers 0 to 15, and each counts whole warps");
+    }
+    Barrier& barrier = block.barriers[number];
+    if (barrier.arrived > 0 && barrier.threads != threads) {
+      warp.fail(here, lane,
+                fmt::format("expects {} threads at barrier {}, where other threads expect {}",
+                            threads, number, barrier.threads),
+                "all threads at a barrier must give the same count");
+    }
+    barrier.threads = threads;
+    barrier.arrived += kLanes;
+    if (here.flow == Flow::arrival) {
+      warp.tell(barrier.clock, warp.live);
+      return resume(warp);
+    }
+    barrier.waiting |= bit_of(warp.index);
+    ++block.waiting_warps;
   }
 
-  void pass_barrier(Block& block) {
-    const Instruction* barrier = nullptr;
-    Time acquired = 0;
-    block.votes = block.voters = block.waiting_warps = 0;
-    for (const Warp& warp : block.warps) {
-      acquired = std::max(acquired, warp.acquired);
-      if (warp.live == 0) continue;
-      const Instruction& here = launch_.kernel.code[warp.paths.front().position];
-      if (barrier != nullptr && barrier != &here) {
-        warp.fail(here, first_lane(warp.live),
-                  "waits at this barrier, while other threads wait at the one at " +
-                      site_at(barrier->site).line,
-                  "all threads of a block must reach the same barrier");
-      }
-      barrier = &here;
-      if (here.inputs == 0) continue;
-      const Register& vote = warp.input(here, 0);
-      warp.require_defined(here, vote, warp.live, "votes with");
-      block.voters += std::popcount(warp.live);
-      for_each_lane(warp.live, [&](int lane) { block.votes += vote.lanes[lane] & 1; });
+  void resume(Warp& warp) {
+    warp.leave_barrier();
+    runnable_.push_back(&warp);
+  }
+
+  /// Moves a block on, after one of its warps has arrived at a barrier or has ended.
+  void settle(Block& block) {
+    if (block.live_warps == 0) {
+      if (started_ < order_.size()) start(block);
+      return;
     }
-    block.synced = launch_.machine.now;
-    for (Warp& warp : block.warps) {
-      if (warp.live == 0) continue;
-      warp.acquired = acquired;
-      warp.leave_barrier();
-      runnable_.push_back(&warp);
+    for (Barrier& barrier : block.barriers) {
+      if (barrier.arrived == 0) continue;
+      // A barrier for the whole block does not wait for the warps that have ended.
+      const bool has_all = barrier.threads == all_threads(block) &&
+                           std::popcount(barrier.waiting) == block.live_warps;
+      if (has_all || barrier.arrived == barrier.threads) pass(block, barrier, has_all);
     }
+    if (block.waiting_warps == block.live_warps) fail_deadlock(block);
+  }
+
+  void pass(Block& block, Barrier& barrier, bool has_all) {
+    count_votes(block, barrier);
+    const auto for_each_waiting = [&](const auto& visit) {
+      for_each_lane(barrier.waiting, [&](int index) { visit(block.warps[index]); });
+    };
+    if (has_all) {
+      block.synced = launch_.machine.now;
+      barrier.clock.acquired = std::ranges::max_element(block.warps, {}, &Warp::acquired)->acquired;
+    } else {
+      for_each_waiting([&](const Warp& warp) { warp.tell(barrier.clock, warp.live); });
+    }
+    for_each_waiting([&](Warp& warp) {
+      warp.hear(barrier.clock);
+      resume(warp);
+    });
+    block.waiting_warps -= std::popcount(barrier.waiting);
+    barrier = {};
   }
 
   Launch& launch_;
@@ -143,20 +217,20 @@ class Scheduler {
 Block::Block(Launch& owner) : launch(owner) {
   const std::int64_t threads = volume(launch.call.block);
   for (int w = 0; w < ceil_div<std::int64_t>(threads, kLanes); ++w) warps.emplace_back(*this, w);
-  for (const auto& [name, bytes] : launch.kernel.shared) {
-    shared.emplace_back(name, shared.empty() ? launch.call.dynamic_shared_bytes : bytes,
+  for (const Variable& one : launch.kernel.shared) {
+    shared.emplace_back(one.name, shared.empty() ? launch.call.dynamic_shared_bytes : one.bytes,
                         Space::shared);
   }
-  for (const auto& [name, bytes] : launch.kernel.locals) {
-    locals.emplace_back(name, threads * local_stride(bytes), Space::local);
+  for (const Variable& one : launch.kernel.locals) {
+    locals.emplace_back(one.name, threads * local_stride(one.bytes), Space::local);
   }
 }
 
 void run_grid(Launch& launch) {
   for (std::size_t p = 0; p < launch.call.arguments.size(); ++p) {
-    const auto& [name, bytes] = launch.kernel.parameters[p];
-    launch.parameters.emplace_back(name, bytes, Space::param)
-        .write(0, bytes, launch.call.arguments[p].data());
+    const Variable& one = launch.kernel.parameters[p];
+    launch.parameters.emplace_back(one.name, one.bytes, Space::param)
+        .write(0, one.bytes, launch.call.arguments[p].data());
   }
   Scheduler(launch).run();
 

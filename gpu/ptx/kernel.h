@@ -63,7 +63,10 @@ enum class Flow : std::uint8_t {
   exit,        ///< Ends the lanes.
   collective,  ///< Waits for the lanes that the last input names, and then runs the handler.
   warp_barrier,  ///< Waits for those lanes at any such instruction, and orders their accesses.
-  barrier,       ///< Waits for the block, and then runs the handler if there is one.
+  /// Waits at one of the block's barriers, and then runs the handler if there is one. The first
+  /// inputs are the barrier's number and its count of threads, which is 0 for the whole block.
+  barrier,
+  arrival,  ///< Arrives at such a barrier, and goes on without waiting.
 };
 
 /// How an instruction depends on the loads that its inputs come from.
@@ -104,6 +107,10 @@ struct Instruction {
   Space space = Space::generic;
   bool is_strong = false;  ///< The access is atomic or volatile, and races with no other such one.
   bool stores = false;
+  bool is_async = false;  ///< The store is in flight until its thread waits for it.
+  /// An atomic on a vector is an instruction for each element. The first has the vector's length
+  /// here, and the others have 0.
+  std::uint8_t vector_length = 1;
   int mode = 0;
   std::uint64_t offset = 0;
   Handler inner = nullptr;  ///< What a handler that sets the rounding mode runs.
@@ -115,6 +122,7 @@ struct Instruction {
 struct Variable {
   std::string name;
   std::int64_t bytes;
+  bool is_reserved = false;  ///< CUDA provides it, beside what a kernel may ask for.
 };
 
 // Each such variable has a range of addresses to itself, with room on both sides, so that an access
@@ -133,6 +141,7 @@ struct Kernel {
   std::string symbol;  ///< The name in the PTX.
   std::string name;    ///< The name in the source, without its namespace and parameters.
   std::int64_t most_threads = 0;
+  bool needs_most_threads = false;
   std::vector<Instruction> code{};
   std::vector<Register> constants{};
   int registers = 0;

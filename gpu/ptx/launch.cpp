@@ -10,7 +10,7 @@ namespace embsim::ptx {
 
 std::int64_t static_shared_bytes(const Kernel& kernel) {
   std::int64_t bytes = 0;
-  for (const Variable& variable : kernel.shared) bytes += variable.bytes;
+  for (const Variable& variable : kernel.shared) bytes += variable.is_reserved ? 0 : variable.bytes;
   return bytes;
 }
 
@@ -23,6 +23,10 @@ std::optional<Error> why_unlaunchable(const KernelCall& call, std::int64_t dynam
   if (std::max(call.block[0], call.block[1]) > 1024 || call.block[2] > 64 ||
       volume(call.block) == 0 || volume(call.block) > call.kernel->most_threads) {
     return Error(place, fmt::format("cannot launch blocks of ({}) threads; it allows {}",
+                                    joined(call.block), call.kernel->most_threads));
+  }
+  if (call.kernel->needs_most_threads && volume(call.block) != call.kernel->most_threads) {
+    return Error(place, fmt::format("cannot launch blocks of ({}) threads; it needs exactly {}",
                                     joined(call.block), call.kernel->most_threads));
   }
   const std::int64_t fixed = static_shared_bytes(*call.kernel);

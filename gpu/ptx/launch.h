@@ -3,6 +3,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@
 // The state of a kernel while it runs: its launch, the blocks that are resident, and their warps.
 
 namespace embsim::ptx {
+
+/// The GPU that the interpreter claims to be has as many multiprocessors as an H100.
+inline constexpr int kMultiprocessors = 132;
 
 /// The size of a grid or a block, in x, y and z.
 using Extent = std::array<std::uint32_t, 3>;
@@ -56,12 +60,25 @@ struct Machine {
   bool is_interruptible = false;  ///< Whether kernels have interruption points.
 };
 
+/// A vector clock over one block. Barriers at which only some threads wait carry one from the
+/// threads that arrive to those that wait.
+struct BlockClock {
+  bool knows(Access access) const {
+    return !of_threads.empty() && access.time() <= of_threads[access.thread()];
+  }
+  void merge(const BlockClock& other);
+
+  std::vector<Time> of_threads{};  ///< Up to when each thread's accesses are known, or empty.
+  Time acquired = 0;               ///< When one of those threads last read an atomic.
+};
+
 /// A fence, which publishes the accesses that its lanes know of to whoever later reads an atomic.
 struct Release {
   Time time;
   int warp;
   std::array<Time, kLanes> of_lanes;  ///< Up to when each lane's accesses are published.
   Time of_block;
+  BlockClock of_others;
   bool leaves_block;
 };
 
@@ -84,6 +101,37 @@ struct Launch {
 };
 
 struct Block;
+
+/// One of the numbered barriers of a block. `__syncthreads` uses the first.
+struct Barrier {
+  int threads = 0;            ///< How many threads it waits for. A warp always counts as 32.
+  int arrived = 0;            ///< How many of them have arrived.
+  std::uint32_t waiting = 0;  ///< The warps that wait here, with a bit for each.
+  BlockClock clock{};
+};
+
+/// The state of an `mbarrier`, which is what a `cuda::barrier` in shared memory compiles to.
+struct SplitBarrier {
+  int expected = 0;  ///< The arrivals that each phase needs.
+  int pending = 0;   ///< Those that the present phase still lacks.
+  std::uint64_t phase = 0;
+  BlockClock arrived{};    ///< What the arrivals so far know.
+  BlockClock completed{};  ///< What those of the completed phases know.
+  int trips = 0;           ///< The most trips of the copies that the completed phases waited for.
+};
+
+/// One lane's `cp.async`, from when it is issued until something waits for it.
+struct AsyncCopy {
+  Storage* target;
+  std::int64_t offset;
+  int bytes;
+  int lane;
+  int site;
+  int group;  ///< How many groups the lane had committed before.
+  int trips;
+  Time issued;
+  const SplitBarrier* barrier = nullptr;  ///< The barrier whose phase waits for the copy, if any.
+};
 
 /// Lanes of one warp that stand at the same instruction.
 struct Path {
@@ -124,7 +172,9 @@ struct Warp {
   void start(LaneMask lanes);
   /// Runs the warp until it has passed so many branches, or must give way.
   Pause run(int branches);
-  /// Lets the warp pass the barrier that it waits at.
+  /// The barrier that the warp stands at, after `run` said so.
+  const Instruction& barrier() const { return launch.kernel.code[paths.front().position]; }
+  /// Lets the warp pass that barrier.
   void leave_barrier();
 
   const Register& at(Slot slot) const { return slot < 0 ? constants[~slot] : registers[slot]; }
@@ -142,6 +192,10 @@ struct Warp {
   void synchronize(LaneMask lanes);
   /// For each lane, the time up to which its accesses are ordered before one of `lanes`.
   std::array<Time, kLanes> known_to(LaneMask lanes) const;
+  /// Adds what some lanes know to a barrier's clock.
+  void tell(BlockClock& clock, LaneMask lanes) const;
+  /// Orders what a barrier's clock knows before the warp's later accesses.
+  void hear(const BlockClock& clock);
 
   /// Throws an error that names the kernel, the thread and the source line.
   [[noreturn]] void fail(const Instruction& instruction, int lane, const std::string& cause,
@@ -163,7 +217,10 @@ struct Warp {
 
   Time synced = 0;    ///< When all lanes last met at a warp barrier.
   Time acquired = 0;  ///< When the warp last read an atomic or volatile word.
+  BlockClock heard;   ///< What the warp has learnt at barriers for part of the block.
   Round round;
+  std::vector<AsyncCopy> copies;
+  std::array<int, kLanes> committed{};  ///< How many groups of copies each lane has committed.
 
  private:
   [[noreturn]] void fail_undefined(const Instruction& instruction, const Register& value,
@@ -172,6 +229,7 @@ struct Warp {
   bool is_published(Access access) const;
 
   LaneMask guarded(const Instruction& instruction, LaneMask lanes) const;
+  LaneMask take_both_ways(const Instruction& branch, LaneMask lanes);
   void execute(const Instruction& instruction, LaneMask lanes);
   void count(const Instruction& instruction, LaneMask lanes);
   bool advance(Path path, int& branches);
@@ -195,11 +253,13 @@ struct Block {
   std::int64_t index = 0;
   std::vector<Warp> warps;
   std::vector<Storage> shared, locals;
+  std::array<Barrier, 16> barriers;
+  std::map<const std::byte*, SplitBarrier> split_barriers;  ///< By their place in shared memory.
   int live_warps = 0;
   int waiting_warps = 0;
   int votes = 0;    ///< The threads whose predicate held at the last barrier.
   int voters = 0;   ///< The threads that were at that barrier.
-  Time synced = 0;  ///< When the block last passed a barrier.
+  Time synced = 0;  ///< When the whole block last passed a barrier.
 };
 
 /// Runs a kernel to its end, and adds its work to the machine's counts. Throws at the first fault.
@@ -209,6 +269,7 @@ void run_grid(Launch& launch);
   if (access.time() <= launch.start) {
     return access.time() == 0 || access.stream() == launch.stream || launch.clock.knows(access);
   }
+  if (access.is_in_flight()) return false;
   if (access.block() == block.index) {
     if (access.time() <= block.synced) return true;
     const int other = access.thread() - thread_of(0);
@@ -218,6 +279,7 @@ void run_grid(Launch& launch);
          (!synced_with_.empty() && access.time() <= synced_with_[lane][other]))) {
       return true;
     }
+    if (heard.knows(access)) return true;
   }
   return !launch.releases.empty() && is_published(access);
 }

@@ -157,6 +157,7 @@ void parse_function(Tokens& tokens, ModuleSyntax& module) {
     if (directive == ";") return void(module.functions.emplace(name, function));
     if (directive == ".pragma") tokens.skip_line();
     if (directive == ".maxntid" || directive == ".reqntid") {
+      function.needs_most_threads = directive == ".reqntid";
       function.most_threads = static_cast<std::int64_t>(tokens.integer());
       while (tokens.accept(",")) function.most_threads *= static_cast<int>(tokens.integer());
     }

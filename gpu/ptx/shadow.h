@@ -32,8 +32,15 @@ class Access {
     access.when_ |= thread;
     return access;
   }
+  /// The same write, as part of an asynchronous copy that its thread has not waited for.
+  Access in_flight() const {
+    Access access = *this;
+    access.when_ |= kInFlight;
+    return access;
+  }
 
   Time time() const { return when_ >> 16; }
+  bool is_in_flight() const { return (when_ & kInFlight) != 0; }
   bool writes() const { return (when_ & kWrites) != 0; }
   bool is_strong() const { return (when_ & kStrong) != 0; }
   int thread() const { return static_cast<int>(when_ & 1023); }
@@ -42,7 +49,7 @@ class Access {
   int stream() const { return static_cast<int>(where_ & 2047); }
 
  private:
-  static constexpr std::uint64_t kWrites = 1 << 10, kStrong = 1 << 11;
+  static constexpr std::uint64_t kWrites = 1 << 10, kStrong = 1 << 11, kInFlight = 1 << 12;
   std::uint64_t when_ = 0, where_ = 0;
 };
 

@@ -95,6 +95,7 @@ struct Function {
   bool is_kernel = false;
   std::vector<Declaration> results{}, parameters{};
   std::int64_t most_threads = 1024;
+  bool needs_most_threads = false;  ///< Whether smaller blocks are refused too, as Triton asks.
   /// The body's text, which is parsed only if the function runs. An external function has none.
   std::string_view body{};
   int first_line = 0;

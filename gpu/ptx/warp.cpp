@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <span>
 
 #include "gpu/ptx/launch.h"
 
@@ -29,6 +30,8 @@ void Warp::start(LaneMask lanes) {
   work = {};
   round = round_before_ = {};
   acquired = 0;
+  heard = {};
+  copies.clear();
   for (Register& one : registers) one.undefined = one.trips = 0;
 }
 
@@ -51,10 +54,11 @@ Warp::Pause Warp::run(int branches) {
 }
 
 void Warp::leave_barrier() {
+  const Instruction& passed = barrier();
   Path& path = paths.front();
-  const Instruction& barrier = launch.kernel.code[path.position++];
+  ++path.position;
   path.state = State::ready;
-  if (barrier.run != nullptr) execute(barrier, path.lanes);
+  if (passed.run != nullptr) execute(passed, path.lanes);
 }
 
 /// Runs a path until it splits, waits or ends. Returns false if it was found to spin.
@@ -63,6 +67,9 @@ bool Warp::advance(Path path, int& branches) {
   for (;;) {
     const Instruction& instruction = code[path.position];
     count(instruction, path.lanes);
+    if (instruction.is_guarded && (at(instruction.guard).undefined & path.lanes) != 0) {
+      path.lanes &= ~take_both_ways(instruction, at(instruction.guard).undefined & path.lanes);
+    }
     const LaneMask lanes = instruction.is_guarded ? guarded(instruction, path.lanes) : path.lanes;
     switch (instruction.flow) {
       case Flow::next:
@@ -123,6 +130,7 @@ bool Warp::advance(Path path, int& branches) {
       }
 
       case Flow::barrier:
+      case Flow::arrival:
         path.state = State::waits_for_block;
         park(path);
         return true;
@@ -260,6 +268,26 @@ std::array<Time, kLanes> Warp::known_to(LaneMask lanes) const {
   return known;
 }
 
+void BlockClock::merge(const BlockClock& other) {
+  acquired = std::max(acquired, other.acquired);
+  if (other.of_threads.empty()) return;
+  of_threads.resize(other.of_threads.size());
+  std::ranges::transform(of_threads, other.of_threads, of_threads.begin(), std::ranges::max);
+}
+
+void Warp::tell(BlockClock& clock, LaneMask lanes) const {
+  clock.merge(heard);
+  clock.acquired = std::max(clock.acquired, acquired);
+  clock.of_threads.resize(block.warps.size() * kLanes);
+  const auto own = std::span(clock.of_threads).subspan(thread_of(0), kLanes);
+  std::ranges::transform(own, known_to(lanes), own.begin(), std::ranges::max);
+}
+
+void Warp::hear(const BlockClock& clock) {
+  heard.merge(clock);
+  acquired = std::max(acquired, clock.acquired);
+}
+
 /// Which atomic carried the news is not tracked: any that this warp read after the fence will do.
 bool Warp::is_published(Access access) const {
   const auto fences = launch.releases.find(access.block());
@@ -267,7 +295,7 @@ bool Warp::is_published(Access access) const {
   const int thread = access.thread();
   return std::ranges::any_of(fences->second, [&](const Release& fence) {
     const bool is_known =
-        access.time() <= fence.of_block ||
+        access.time() <= fence.of_block || fence.of_others.knows(access) ||
         (thread / kLanes == fence.warp && access.time() <= fence.of_lanes[thread % kLanes]);
     return is_known && fence.time < acquired &&
            (fence.leaves_block || fences->first == block.index);

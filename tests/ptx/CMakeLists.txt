@@ -1,5 +1,6 @@
-add_library(embsim_ptx_test_kernels OBJECT expressions.cu planted.cu)
-set_target_properties(embsim_ptx_test_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_library(embsim_ptx_test_kernels OBJECT expressions.cu libraries.cu planted.cu)
+set_target_properties(embsim_ptx_test_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF
+  CUDA_ARCHITECTURES 90-virtual)
 
 # The interpreter's own tests, and all others again with the `cuda` backend on it.
 add_executable(embsim-tests-ptx faults.cpp instructions.cpp program.cpp

@@ -1,5 +1,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
 #include <array>
 #include <bit>
@@ -115,6 +116,11 @@ __host__ __device__ void expressions(Word a, Word b, Word* out) {
       Word(__hlt(half, __float2half_rn(g))),
       bits(__bfloat162float(__float2bfloat16_rn(f))),
       bits(__bfloat162float(__float2bfloat16_rd(f))),
+      __nv_cvt_float2_to_fp8x2({f, float(j % 999) / 7}, __NV_SATFINITE, __NV_E4M3),
+      __nv_cvt_halfraw2_to_fp8x2(__floats2half2_rn(g, float(i % 999) / 9e6F), __NV_SATFINITE,
+                                 __NV_E5M2),
+      bits(__half2float(__half(__nv_cvt_fp8_to_halfraw(u + v, __NV_E4M3)))),
+      bits(__high2float(__half2(__nv_cvt_fp8x2_to_halfraw2(u + v, __NV_E5M2)))),
       bits(fmodf(float(i % 1000), 7.5F)),
       Word(pair.low),
       bits(pair.high),

@@ -22,8 +22,6 @@ void check_says(const std::string& message, const std::vector<std::string>& part
   }
 }
 
-constexpr int kWritten = 256, kValues = 320;
-
 void require_none(const std::string& message) {
   CAPTURE(message);
   REQUIRE(message.empty());
@@ -37,10 +35,10 @@ std::string message_of(cudaError_t status) {
 /// The array that planted.cu describes, and two streams.
 struct Planted {
   Planted() {
-    std::vector<int> first(kWritten);
-    std::iota(first.begin(), first.begin() + 192, 0);
-    cudaMalloc(&values, kValues * sizeof(int));
-    cudaMemcpy(values, first.data(), kWritten * sizeof(int), cudaMemcpyDefault);
+    std::vector<int> first(kUnwritten);
+    std::iota(first.begin(), first.begin() + kZeros, 0);
+    cudaMalloc(&values, kEnd * sizeof(int));
+    cudaMemcpy(values, first.data(), kUnwritten * sizeof(int), cudaMemcpyDefault);
     for (cudaStream_t* one : {&stream, &other})
       cudaStreamCreateWithFlags(one, cudaStreamNonBlocking);
   }
@@ -53,14 +51,15 @@ struct Planted {
 
   void launch(const std::string& kernel, bool bug = false, cudaStream_t on = nullptr) {
     void* arguments[]{static_cast<void*>(&values), &bug};
-    require_none(message_of(
-        cudaLaunchKernel(kPlanted.at(kernel), 3, 64, arguments, 0, on == nullptr ? stream : on)));
+    const void* function = (kPlanted.contains(kernel) ? kPlanted : kWithLibraries).at(kernel);
+    require_none(message_of(cudaLaunchKernel(function, 3, kThreads, arguments,
+                                             kThreads * sizeof(int), on == nullptr ? stream : on)));
   }
   static std::string fault() { return message_of(cudaDeviceSynchronize()); }
   std::vector<int> read() const {
     require_none(fault());
-    std::vector<int> result(kWritten);
-    cudaMemcpy(result.data(), values, kWritten * sizeof(int), cudaMemcpyDefault);
+    std::vector<int> result(kUnwritten);
+    cudaMemcpy(result.data(), values, kUnwritten * sizeof(int), cudaMemcpyDefault);
     return result;
   }
 
@@ -97,6 +96,22 @@ TEST_CASE("each planted bug is found with its line, and no right kernel is blame
       {"two_barriers", "while other threads wait at the one at", 40, 40},
       {"lock_kept", "waits forever", 0, 192},
       {"traps", "block 1, thread 6", 0, 0},
+      {"asserts", "values[me()] + bug < kZeros", 0, 0},
+      {"past_dynamic", "at byte 256 of dynamic shared memory, which has 256 bytes", 64, 127},
+      {"stale_guess", "in a race", kZeros, 384},
+      {"early_arrival", "of the shared variable staged, in a race", 32, 31},
+      {"own_barrier", "of the shared variable staged, in a race", 0, 16},
+      {"wrong_count", "waits forever at barrier 3, which only 64 of its 96 threads", 0, 1},
+      {"half_pairs", "in a race", kZeros, 0x5e005a00},
+      {"bfloat_pairs", "of uninitialised memory", kZeros, static_cast<int>(0xc3c04340)},
+      {"narrow_tiles", "of the shared variable sums, in a race", 9, 92},
+      {"wide_tiles", "of the shared variable sums, in a race", 63, 2016},
+      {"coalesced_append", "in a race", kZeros, 48},
+      {"reused_storage", "of the shared variable reduced, in a race", 0, 41'664 + 2016},
+      {"early_read", "before thread 0 has waited for its asynchronous copy", kZeros, 5},
+      {"late_wait", "of the shared variable staged, ", 0, 63},
+      {"group_copy", "has waited for its asynchronous copy", kZeros, 100},
+      {"early_release", "of the shared variable stage, ", kZeros, 63 + 127 + 191},
   }));
   const std::uint64_t seed = GENERATE(range(0, 3));
   CAPTURE(kernel, seed);
@@ -107,7 +122,9 @@ TEST_CASE("each planted bug is found with its line, and no right kernel is blame
 
   Planted wrong;
   wrong.launch(kernel, true);
-  check_says(Planted::fault(), {complaint, "kernel " + kernel, marked_line(kernel)});
+  check_says(Planted::fault(),
+             {complaint, "kernel " + kernel,
+              marked_line(kernel, kPlanted.contains(kernel) ? "planted.cu" : "libraries.cu")});
 }
 
 TEST_CASE("a missing wait between streams is found, whichever runs first", "[ptx]") {
@@ -152,7 +169,7 @@ TEST_CASE("work runs only when the host waits, so an early read is stale", "[ptx
 
 TEST_CASE("a kernel may not touch host memory, or memory that was freed", "[ptx]") {
   Planted planted;
-  std::vector<int> on_host(kValues);
+  std::vector<int> on_host(kEnd);
   void* const own = std::exchange(planted.values, on_host.data());
   planted.launch("increment");
   check_says(Planted::fault(), {"which is host memory"});
@@ -161,7 +178,7 @@ TEST_CASE("a kernel may not touch host memory, or memory that was freed", "[ptx]
   planted.launch("increment");
   check_says(Planted::fault(), {"which was freed"});
   planted.values = own;
-  check_says(message_of(cudaMemset(own, 0, kValues * sizeof(int) + 1)), {"out of bounds"});
+  check_says(message_of(cudaMemset(own, 0, kEnd * sizeof(int) + 1)), {"out of bounds"});
   check_says(message_of(cudaMemcpy(on_host.data(), own, 4, cudaMemcpyHostToDevice)),
              {"cudaMemcpyKind"});
 }
@@ -174,6 +191,7 @@ TEST_CASE("planted: host code reads device memory", "[.]") {
 
 TEST_CASE("planted: nobody asks about a fault", "[.]") {
   Planted planted;
+  planted.launch("prints");
   planted.launch("past_end", true);
 }
 
@@ -189,7 +207,8 @@ TEST_CASE("faults that no call can report end the program", "[ptx]") {
   check_says(
       errors_of("planted: host code reads device memory"),
       {"host code touches device memory, at byte 8 of", marked_line("host read", "faults.cpp")});
-  check_says(errors_of("planted: nobody asks about a fault"), {marked_line("past_end")});
+  check_says(errors_of("planted: nobody asks about a fault"),
+             {marked_line("past_end"), "70| 2.50|text|-1099511627776|q|0xff|  7|100%\n"});
 }
 
 TEST_CASE("a seed chooses the schedule, and repeats it", "[ptx]") {
@@ -234,6 +253,9 @@ TEST_CASE("the counts tell good kernels from bad", "[ptx]") {
   CHECK(of("chained", false).longest_chain == 1);
   CHECK(of("chained", true).longest_chain == 4);
   CHECK(of("watchful", false).longest_chain >= 100);
+  CHECK(of("late_wait", false).loads.sectors == 24);
+  CHECK(of("early_read", false).longest_chain == 1);
+  CHECK(of("early_release", false).longest_chain == 3);
   CHECK(of("increment", false).lane_use() == 1);
   CHECK(of("chained", true).lane_use() < 0.9);
   CHECK(of("arrivals", false).hottest_sector == 6);
@@ -247,7 +269,7 @@ TEST_CASE("the counts tell good kernels from bad", "[ptx]") {
   CHECK(counts.total().warps == 12);
   CHECK(counts.syncs == 2);
   CHECK(counts.pageable_copies == 1);
-  CHECK(counts.bytes_to_host == std::int64_t{kWritten} * 4);
+  CHECK(counts.bytes_to_host == std::int64_t{kUnwritten} * 4);
 }
 
 }  // namespace

@@ -1,3 +1,7 @@
+#undef NDEBUG
+#include <cassert>
+#include <cstdio>
+
 #include "tests/ptx/kernels.h"
 
 // Small kernels, each with a switch that plants one classic bug. They run as 3 blocks of 64 threads
@@ -7,7 +11,6 @@
 namespace embsim::ptx {
 namespace {
 
-constexpr int kThreads = 64, kZeros = 192, kUnwritten = 256, kEnd = 320;
 constexpr unsigned kAll = ~0U;
 
 __device__ int me() { return blockIdx.x * kThreads + threadIdx.x; }
@@ -25,6 +28,13 @@ __global__ void past_shared(int* values, bool bug) {
   staged[threadIdx.x] = neighbour[threadIdx.x] = me();
   __syncthreads();
   values[me()] = staged[threadIdx.x + bug] + neighbour[0];  // past_shared
+}
+
+__global__ void past_dynamic(int* values, bool bug) {
+  extern __shared__ int sized_at_launch[];
+  sized_at_launch[threadIdx.x] = me();
+  __syncthreads();
+  values[me()] = sized_at_launch[kThreads - 1 - threadIdx.x + bug];  // past_dynamic
 }
 
 __global__ void past_local(int* values, bool bug) {
@@ -87,6 +97,13 @@ __global__ void plain_insert(int* values, bool bug) {
   }
 }
 
+/// A plain load may give a compare-and-swap its first guess, but may not replace its check.
+__global__ void stale_guess(int* values, bool bug) {
+  int* sum = values + kZeros;
+  for (int guess = *sum, seen; (seen = atomicCAS(sum, guess, guess + 2)) != guess;) guess = seen;
+  if (bug) values[me()] = *sum;  // stale_guess
+}
+
 /// The last block to finish adds up what all have written.
 __global__ void no_fence(int* values, bool bug) {
   if (threadIdx.x != 0) return;
@@ -140,6 +157,35 @@ __global__ void two_barriers(int* values, bool bug) {
   }
 }
 
+/// The first warp produces, and tells the second at a barrier where it does not wait itself.
+__global__ void early_arrival(int* values, bool bug) {
+  __shared__ int staged[32];
+  if (threadIdx.x < 32) {
+    staged[threadIdx.x] = -1;
+    if (bug) asm volatile("bar.arrive 1, 64;" ::: "memory");
+    staged[threadIdx.x] = values[me()];
+    if (!bug) asm volatile("bar.arrive 1, 64;" ::: "memory");
+  } else {
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+    values[me()] = staged[63 - threadIdx.x];  // early_arrival
+  }
+}
+
+/// Each warp has a barrier to itself, which orders nothing of the other's.
+__global__ void own_barrier(int* values, bool bug) {
+  __shared__ int staged[kThreads];
+  staged[threadIdx.x] = -1;
+  __syncthreads();
+  staged[threadIdx.x] = me();
+  asm volatile("bar.sync %0, 32;" ::"r"(1 + threadIdx.x / 32) : "memory");
+  values[me()] = staged[threadIdx.x ^ (bug ? 32 : 16)];  // own_barrier
+}
+
+__global__ void wrong_count(int* values, bool bug) {
+  asm volatile("bar.sync 3, %0;" ::"r"(bug ? 96 : 64) : "memory");  // wrong_count
+  ++values[me()];
+}
+
 /// Every thread takes one lock, which hangs a scheduler that runs a warp's lanes in step.
 __global__ void lock_kept(int* values, bool bug) {
   while (atomicCAS(values + kZeros, 0, 1) != 0) continue;  // lock_kept
@@ -150,6 +196,22 @@ __global__ void lock_kept(int* values, bool bug) {
 
 __global__ void traps(int* /*values*/, bool bug) {
   if (bug && me() == 70) __trap();  // traps
+}
+
+__global__ void asserts(int* values, bool bug) {
+  assert(values[me()] + bug < kZeros);  // asserts
+}
+
+__global__ void prints(int* values, bool /*bug*/) {
+  if (me() != 70) return;
+  printf("%d|%5.2f|%s|%lld|%c|%#x|%*d|100%%\n", values[me()], 2.5F, "text", -(1LL << 40), 'q', 255,
+         3, 7);
+}
+
+__constant__ int coefficients[2]{1, 0};
+
+__global__ void scaled(int* values, bool /*bug*/) {
+  values[me()] = values[me()] * coefficients[0] + coefficients[1];
 }
 
 /// With `bug`, each lane reads a sector of its own.
@@ -188,10 +250,7 @@ __global__ void increment(int* values, bool /*bug*/) {
 
 }  // namespace
 
-template <class Kernel>
-const void* address(Kernel* kernel) {
-  return reinterpret_cast<const void*>(kernel);
-}
+const void* const kCoefficients = coefficients;
 
 const std::map<std::string, const void*> kPlanted{
     {"past_end", address(past_end)},
@@ -218,6 +277,14 @@ const std::map<std::string, const void*> kPlanted{
     {"chained", address(chained)},
     {"arrivals", address(arrivals)},
     {"increment", address(increment)},
+    {"past_dynamic", address(past_dynamic)},
+    {"stale_guess", address(stale_guess)},
+    {"early_arrival", address(early_arrival)},
+    {"own_barrier", address(own_barrier)},
+    {"wrong_count", address(wrong_count)},
+    {"asserts", address(asserts)},
+    {"prints", address(prints)},
+    {"scaled", address(scaled)},
 };
 
 }  // namespace embsim::ptx

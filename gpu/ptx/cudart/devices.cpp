@@ -10,7 +10,6 @@ using namespace embsim::ptx;
 
 namespace {
 
-constexpr int kMultiprocessors = 132;
 constexpr int kL2Bytes = 50 << 20;
 
 void require_device(const Runtime& state, int device) {

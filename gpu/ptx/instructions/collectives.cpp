@@ -116,18 +116,26 @@ void give_votes(Warp& warp, const Instruction& instruction, LaneMask lanes) {
 }
 
 void decode_barrier(Decoder& decoder) {
+  if (decoder.has("cluster")) decoder.refuse();
   decoder.ignore({"cta", "aligned"});
-  const bool is_of_warp = decoder.take("warp");
-  const bool reduces = decoder.require_one({"sync", "red"}) == 1;
-  if (decoder.operands() != (reduces ? 3 : 1)) decoder.refuse("barriers for part of a block");
-  if (is_of_warp) {
+  if (decoder.take("warp")) {
+    decoder.require_one({"sync"});
     decoder.emit(nullptr, {}, {decoder.input(0)}).flow = Flow::warp_barrier;
-  } else if (reduces) {
-    Instruction& instruction = decoder.emit(give_votes, {decoder.output()}, {decoder.input(2)});
+    return;
+  }
+  const int kind = decoder.require_one({"sync", "arrive", "red"});
+  const bool reduces = kind == 2;
+  const std::size_t number_at = reduces ? 1 : 0;
+  const bool has_count = decoder.operands() > (reduces ? 3 : 1);
+  std::vector inputs{decoder.input(number_at),
+                     has_count ? decoder.input(number_at + 1) : decoder.constant(0)};
+  if (reduces) {
+    inputs.push_back(decoder.input(decoder.operands() - 1));
+    Instruction& instruction = decoder.emit(give_votes, {decoder.output()}, inputs);
     instruction.flow = Flow::barrier;
     instruction.mode = decoder.require_one({"popc", "and", "or"});
   } else {
-    decoder.emit(nullptr, {}, {}).flow = Flow::barrier;
+    decoder.emit(nullptr, {}, inputs).flow = kind == 0 ? Flow::barrier : Flow::arrival;
   }
 }
 

@@ -75,6 +75,19 @@ void decode_product(Decoder& decoder) {
   }
 }
 
+/// `mul24` and `mad24` multiply the low 24 bits, and keep the low or the high 32 of the 48.
+void decode_short_product(Decoder& decoder) {
+  const Handler multiply = with_integer(decoder.type(), []<class T>(T) {
+    return lanewise([](T a, T b, U32 shift, Word addend) {
+      return Word(Wide<T>{T(T(a << 8) >> 8)} * T(T(b << 8) >> 8) >> shift) + addend;
+    });
+  });
+  decoder.emit(multiply, {decoder.output()},
+               {decoder.input(1), decoder.input(2),
+                decoder.constant(decoder.require_one({"lo", "hi"}) == 0 ? 0 : 16),
+                decoder.name() == "mad24" ? decoder.input(3) : decoder.constant(0)});
+}
+
 /// PTX leaves division by zero to the machine. NVIDIA's gives all ones.
 void decode_division(Decoder& decoder) {
   if (decoder.name() == "div") {
@@ -113,13 +126,32 @@ Handler bitwise(int operation) {
                           : lanewise([](Word a, Word b) { return a ^ b; });
 }
 
+/// A compiler sets a bit field by loading its word, which may be unwritten, and putting the field
+/// in with `or`. So garbage from a thread's own variables spoils an `or` only if both inputs have
+/// it.
+void set_bits(Warp& warp, const Instruction& instruction, LaneMask lanes) {
+  const Register &a = warp.input(instruction, 0), &b = warp.input(instruction, 1);
+  LaneMask undefined = a.undefined & b.undefined;
+  for (const Register* one : {&a, &b}) {
+    if (one->undefined == 0) continue;
+    // A debug build reaches its variables by generic addresses.
+    const Instruction& source = *one->undefined_by;
+    const bool is_own = source.flow == Flow::next &&
+                        (source.space == Space::local || source.space == Space::generic);
+    if (!is_own) undefined |= one->undefined;
+  }
+  bitwise(1)(warp, instruction, lanes);
+  set_undefined(warp.output(instruction), lanes, undefined);
+}
+
 void decode_logic(Decoder& decoder) {
   const int operation = decoder.name() == "and" ? 0 : decoder.name() == "or" ? 1 : 2;
   const std::vector inputs = inputs_of(decoder, 2, decoder.type());
   if (decoder.type().kind == Type::Kind::predicate) {
     return emit_logic(decoder, operation, decoder.output(), inputs[0], inputs[1]);
   }
-  decoder.emit(bitwise(operation), {decoder.output()}, inputs);
+  decoder.emit(operation == 1 ? set_bits : bitwise(operation), {decoder.output()}, inputs)
+      .tracks_undefined = operation == 1;
 }
 
 Word look_up_bits(Word a, Word b, Word c, Word table) {
@@ -190,6 +222,15 @@ void decode_bit_mask(Decoder& decoder) {
                {decoder.output()}, {limited(decoder, 1, clamps), limited(decoder, 2, clamps)});
 }
 
+void decode_extension(Decoder& decoder) {
+  const Slot length = limited(decoder, 2, decoder.require_one({"wrap", "clamp"}) == 1);
+  const Handler extend =
+      decoder.type().is_signed()
+          ? lanewise([](std::int32_t a, U32 n) { return extract_field(a, 0, n); })
+          : lanewise([](U32 a, U32 n) { return extract_field(a, 0, n); });
+  decoder.emit(extend, {decoder.output()}, {decoder.input(1), length});
+}
+
 void decode_find_bit(Decoder& decoder) {
   if (!decoder.take("shiftamt")) {
     return apply_typed(decoder, []<class T>(T) { return [](T a) { return highest_bit(a); }; });
@@ -239,6 +280,15 @@ const std::map<std::string_view, Decode> kTyped{
     {"div", decode_division},
     {"rem", decode_division},
     {"bfind", decode_find_bit},
+    {"mul24", decode_short_product},
+    {"mad24", decode_short_product},
+    {"szext", decode_extension},
+    {"sad",
+     [](Decoder& d) {
+       apply_typed(d, []<class T>(T) {
+         return [](T a, T b, Word c) { return c + Word(std::max(a, b)) - Word(std::min(a, b)); };
+       });
+     }},
     {"min",
      [](Decoder& d) {
        apply_typed(d, []<class T>(T) { return [](T a, T b) { return std::min(a, b); }; });

@@ -1,5 +1,9 @@
+#include "gpu/ptx/instructions/memory.h"
+
 #include <algorithm>
 #include <cstring>
+#include <map>
+#include <ranges>
 
 #include "core/base/text.h"
 #include "gpu/ptx/instructions/floats.h"
@@ -88,13 +92,20 @@ void store(Warp& warp, const Instruction& instruction, LaneMask lanes) {
 
 Word flushed(Word bits) { return (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits; }
 
-/// The lanes of an atomic take effect in a seeded order. `mode` is 1 for an exchange.
+/// The `mode` of an atomic. An exchange may meet memory that nothing wrote, and so may an `and` in
+/// shared memory, by which cooperative groups clear their bits of a word.
+constexpr int kComputes = 0, kExchanges = 1, kClearsBits = 2, kCompares = 3;
+
+/// The lanes of an atomic take effect in a seeded order.
 void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   const int bytes = instruction.type.bytes();
   const Word whole = (Word{1} << bytes) - 1;
   const Register &a = warp.input(instruction, 1), &b = warp.input(instruction, 2);
   warp.require_defined(instruction, a, lanes, "gives an atomic");
   warp.require_defined(instruction, b, lanes, "gives an atomic");
+  if (instruction.vector_length > 1) {
+    const Request is_aligned(warp, instruction, lanes, instruction.vector_length * bytes);
+  }
   Request request(warp, instruction, lanes, bytes);
   request.order();
   const auto flip = static_cast<int>(warp.launch.machine.schedule.below(kLanes));
@@ -104,7 +115,10 @@ void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
     if (!has_lane(lanes, lane)) continue;
     const Request::Target target = request.target(lane);
     const bool is_written = target.storage->written(target.offset, bytes) == whole;
-    if (!is_written && instruction.mode == 0) request.fail_unwritten(lane);
+    if (!is_written && instruction.mode != kExchanges &&
+        (instruction.mode != kClearsBits || target.storage->space != Space::shared)) {
+      request.fail_unwritten(lane);
+    }
     Word old = 0;
     std::memcpy(&old, target.data(), bytes);
     // Adding floats flushes subnormals in global memory, and keeps them in shared memory.
@@ -122,7 +136,7 @@ void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
     returned.undefined |= bit_of(lane);
     returned.undefined_by = &instruction;
   }
-  request.count_atomics();
+  if (instruction.vector_length > 0) request.count_atomics();
   request.add_trip();
   if (instruction.outputs != 0) warp.acquired = warp.launch.machine.now;
   request.note_round(changes);
@@ -132,40 +146,11 @@ void atomic(Warp& warp, const Instruction& instruction, LaneMask lanes) {
 void fence(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   warp.launch.releases[warp.block.index].push_back({++warp.launch.machine.now, warp.index,
                                                     warp.known_to(lanes), warp.block.synced,
-                                                    instruction.mode == 1});
-}
-
-Space take_space(Decoder& decoder) {
-  constexpr std::array kSpaces{Space::generic, Space::global, Space::global,
-                               Space::shared,  Space::shared, Space::local,
-                               Space::param,   Space::param,  Space::param};
-  return kSpaces[1 + decoder.take_one({"global", "const", "shared", "shared::cta", "local", "param",
-                                       "param::entry", "param::func"})];
+                                                    warp.heard, instruction.mode == 1});
 }
 
 /// Takes the scope, and returns whether it reaches beyond the block.
 bool take_scope(Decoder& decoder) { return decoder.take_one({"cta", "gpu", "sys", "gl"}) != 0; }
-
-/// Emits an access to the address in an operand. `values` are its other inputs.
-Instruction& emit_access(Decoder& decoder, Handler run, std::size_t address_at,
-                         const std::vector<Slot>& outputs, std::vector<Slot> values) {
-  const Operand& address = decoder.operand(address_at);
-  if (address.kind != Operand::Kind::address) decoder.refuse();
-  const Space space = take_space(decoder);
-  const int ordering =
-      decoder.take_one({"release", "acq_rel", "acquire", "relaxed", "volatile", "cv"});
-  const bool is_wide = take_scope(decoder);
-  decoder.take_one({"ca", "cg", "cs", "lu", "wb", "wt"});
-  decoder.ignore({"weak", "nc", "L1::", "L2::"});
-  values.insert(values.begin(), decoder.input(address));
-  if (ordering == 0 || ordering == 1) decoder.emit(fence, {}, {}).mode = is_wide ? 1 : 0;
-
-  Instruction& instruction = decoder.emit(run, outputs, values);
-  instruction.space = decoder.space_of(address).value_or(space);
-  instruction.offset = address.bits;
-  instruction.is_strong = ordering >= 0;
-  return instruction;
-}
 
 /// The parts of the operand that is loaded or stored.
 std::span<const Operand> take_vector(Decoder& decoder, std::size_t index) {
@@ -177,40 +162,58 @@ std::span<const Operand> take_vector(Decoder& decoder, std::size_t index) {
 }
 
 void decode_load(Decoder& decoder) {
-  const Type type{decoder.type().kind, static_cast<std::uint8_t>(decoder.type().bytes() * 8)};
-  const Handler run = type.bits > 8
-                          ? with_integer(type, []<class T>(T) -> Handler { return load<T>; })
-                      : type.is_signed() ? load<std::int8_t>
-                                         : load<std::uint8_t>;
   std::vector<Slot> outputs;
   for (const Operand& one : take_vector(decoder, 0)) outputs.push_back(decoder.output(one));
-  emit_access(decoder, run, 1, outputs, {}).tracks_undefined = true;
+  emit_access(decoder, loading(decoder.type()), 1, outputs, {}).tracks_undefined = true;
 }
 
 void decode_store(Decoder& decoder) {
-  const std::array<Handler, 4> by_size{store<std::uint8_t>, store<std::uint16_t>,
-                                       store<std::uint32_t>, store<Word>};
   std::vector<Slot> values;
   for (const Operand& one : take_vector(decoder, 1)) {
     values.push_back(decoder.input(one, decoder.type()));
   }
-  const auto size = static_cast<unsigned>(decoder.type().bytes());
-  Instruction& instruction = emit_access(decoder, by_size[std::countr_zero(size)], 0, {}, values);
+  Instruction& instruction = emit_access(decoder, storing(decoder.type()), 0, {}, values);
   instruction.stores = true;
   instruction.dependence = Dependence::blocks;
 }
 
+/// Each element of a vector is an atomic of its own, as it is on a GPU.
 void decode_atomic(Decoder& decoder) {
   const std::size_t address_at = decoder.name() == "atom" ? 1 : 0;
-  const bool exchanges = decoder.has("exch"), compares = decoder.has("cas");
+  const int mode = decoder.has("exch")  ? kExchanges
+                   : decoder.has("and") ? kClearsBits
+                   : decoder.has("cas") ? kCompares
+                                        : kComputes;
   const Combination combine = take_combination(decoder);
-  const Slot a = decoder.input(address_at + 1, decoder.type());
-  const Slot b = compares ? decoder.input(address_at + 2) : a;
-  const auto outputs = address_at == 0 ? std::vector<Slot>() : std::vector{decoder.output()};
-  Instruction& instruction = emit_access(decoder, atomic, address_at, outputs, {a, b});
-  instruction.combine = combine;
-  instruction.mode = exchanges ? 1 : 0;
-  instruction.is_strong = instruction.stores = true;
+  const auto values = take_vector(decoder, address_at + 1);
+  const bool is_vector = values.size() > 1;
+  if (address_at == 1 && decoder.parts(0).size() != values.size()) decoder.refuse();
+
+  Instruction first;
+  std::vector<Slot> results;
+  for (std::size_t k = 0; k < values.size(); ++k) {
+    const Slot a = decoder.input(values[k], decoder.type());
+    const Slot b = mode == kCompares ? decoder.input(address_at + 2) : a;
+    std::vector<Slot> outputs;
+    if (address_at == 1) {
+      outputs = {is_vector ? results.emplace_back(decoder.temporary())
+                           : decoder.output(decoder.parts(0)[0])};
+    }
+    Instruction& element = k == 0 ? emit_access(decoder, atomic, address_at, outputs, {a, b})
+                                  : decoder.emit(atomic, outputs, {first.input(0), a, b});
+    if (k == 0) first = element;
+    element.space = first.space;
+    element.offset = first.offset + k * decoder.type().bytes();
+    element.vector_length = k == 0 ? static_cast<std::uint8_t>(values.size()) : 0;
+    element.combine = combine;
+    element.mode = mode;
+    element.is_strong = element.stores = true;
+  }
+  // A result's register may hold a later element's operand, so the results are written last.
+  for (std::size_t k = 0; k < results.size(); ++k) {
+    decoder.emit(copy_lanes, {decoder.output(decoder.parts(0)[k])}, {results[k]}).dependence =
+        Dependence::forwards;
+  }
 }
 
 template <bool kIsBfloat>
@@ -241,11 +244,82 @@ void decode_address_conversion(Decoder& decoder) {
 }
 
 void trap(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  warp.fail(instruction, first_lane(lanes),
-            instruction.mode == 0 ? "the kernel traps" : "an assertion fails", "");
+  warp.fail(instruction, first_lane(lanes), "the kernel traps", "");
 }
 
 }  // namespace
+
+Space take_space(Decoder& decoder) {
+  constexpr std::array kSpaces{Space::generic, Space::global, Space::global,
+                               Space::shared,  Space::shared, Space::local,
+                               Space::param,   Space::param,  Space::param};
+  return kSpaces[1 + decoder.take_one({"global", "const", "shared", "shared::cta", "local", "param",
+                                       "param::entry", "param::func"})];
+}
+
+Instruction& emit_access(Decoder& decoder, Handler run, std::size_t address_at,
+                         const std::vector<Slot>& outputs, std::vector<Slot> values) {
+  const Operand& address = decoder.operand(address_at);
+  if (address.kind != Operand::Kind::address) decoder.refuse();
+  const Space space = take_space(decoder);
+  const int ordering =
+      decoder.take_one({"release", "acq_rel", "acquire", "relaxed", "volatile", "cv"});
+  const bool is_wide = take_scope(decoder);
+  decoder.take_one({"ca", "cg", "cs", "lu", "wb", "wt"});
+  decoder.ignore({"weak", "nc", "L1::", "L2::"});
+  values.insert(values.begin(), decoder.input(address));
+  if (ordering == 0 || ordering == 1) decoder.emit(fence, {}, {}).mode = is_wide ? 1 : 0;
+
+  Instruction& instruction = decoder.emit(run, outputs, values);
+  instruction.space = decoder.space_of(address).value_or(space);
+  instruction.offset = address.bits;
+  instruction.is_strong = ordering >= 0;
+  return instruction;
+}
+
+Handler loading(Type type) {
+  type.bits = static_cast<std::uint8_t>(type.bytes() * 8);
+  if (type.bits > 8) return with_integer(type, []<class T>(T) -> Handler { return load<T>; });
+  return type.is_signed() ? load<std::int8_t> : load<std::uint8_t>;
+}
+
+Handler storing(Type type) {
+  const std::array<Handler, 4> by_size{store<std::uint8_t>, store<std::uint16_t>,
+                                       store<std::uint32_t>, store<Word>};
+  return by_size[std::countr_zero(static_cast<unsigned>(type.bytes()))];
+}
+
+void excuse_guesses(std::vector<Instruction>& code) {
+  std::vector<Slot> guesses;
+  for (const Instruction& one : code) {
+    if (one.run == atomic && one.mode == kCompares) guesses.push_back(one.input(1));
+  }
+  if (guesses.empty()) return;
+  std::multimap<Slot, Instruction*> writers;
+  for (Instruction& one : code) {
+    for (int k = 0; k < one.outputs; ++k) writers.emplace(one.output(k), &one);
+  }
+  // The search goes back through moves, and through the arguments of calls.
+  while (!guesses.empty()) {
+    const auto node = writers.extract(guesses.back());
+    if (!node) {
+      guesses.pop_back();
+      continue;
+    }
+    Instruction& writer = *node.mapped();
+    if (writer.run == copy_lanes) guesses.push_back(writer.input(0));
+    if (writer.run != loading(writer.type) || writer.space == Space::param) continue;
+    if (writer.space != Space::local) {
+      writer.is_strong = true;
+      continue;
+    }
+    const auto earlier = std::span(code.data(), &writer) | std::views::reverse;
+    const auto passed = std::ranges::find_if(earlier, [&](const Instruction& one) {
+      return one.stores && one.input(0) == writer.input(0) && one.offset == writer.offset;
+    });
+    if (passed != earlier.end()) guesses.push_back(passed->input(1));
+  }
+}
 
 Combination take_combination(Decoder& decoder) {
   const Type type = decoder.type();
@@ -275,12 +349,6 @@ Combination take_combination(Decoder& decoder) {
   });
 }
 
-bool decode_builtin(Decoder& decoder, std::string_view name) {
-  if (name != "__assertfail") return false;
-  decoder.emit(trap, {}, {}).mode = 1;
-  return true;
-}
-
 bool decode_memory(Decoder& decoder) {
   const std::string_view name = decoder.name();
   if (name == "ld" || name == "ldu") {
@@ -303,7 +371,11 @@ bool decode_memory(Decoder& decoder) {
     decoder.emit(fence, {}, {}).mode = take_scope(decoder) ? 1 : 0;
   } else if (name == "trap") {
     decoder.emit(trap, {}, {});
-  } else if (name == "prefetch" || name == "nanosleep" || name == "griddepcontrol") {
+  } else if (name == "createpolicy") {
+    decoder.ignore({""});  // A cache policy changes no result.
+    decoder.emit(copy_lanes, {decoder.output()}, {decoder.constant(0)});
+  } else if (name.starts_with("prefetch") || name == "applypriority" || name == "nanosleep" ||
+             name == "griddepcontrol") {
     decoder.ignore({""});  // These change only when something happens.
   } else {
     return false;

@@ -89,6 +89,10 @@ constexpr std::pair<std::string_view, Special> kSpecials[]{
      [](const Warp& warp, int, int) -> Word { return warp.launch.call.dynamic_shared_bytes; }},
     {"%clock", [](const Warp& warp, int, int) -> Word { return warp.work.instructions; }},
     {"%clock64", [](const Warp& warp, int, int) -> Word { return warp.work.instructions; }},
+    {"%globaltimer", [](const Warp& warp, int, int) -> Word { return warp.launch.machine.now; }},
+    {"%smid",
+     [](const Warp& warp, int, int) -> Word { return warp.block.index % kMultiprocessors; }},
+    {"%nsmid", [](const Warp&, int, int) -> Word { return kMultiprocessors; }},
     {"WARP_SZ", [](const Warp&, int, int) -> Word { return kLanes; }},
 };
 

@@ -16,23 +16,23 @@ const char* verb_of(const Instruction& instruction) {
 
 }  // namespace
 
-Request::Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes)
+Request::Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes,
+                 const Register& addresses)
     : warp_(warp), launch_(warp.launch), instruction_(instruction), lanes_(lanes), bytes_(bytes) {
-  warp.require_defined(instruction, warp.input(instruction, 0), lanes, "takes an address from");
+  warp.require_defined(instruction, addresses, lanes, "takes an address from");
   ++launch_.machine.now;
-  locate();
+  locate(addresses);
 }
 
 /// Most lanes point into the same allocation or variable as the lane before.
-void Request::locate() {
-  const auto& addresses = warp_.input(instruction_, 0).lanes;
+void Request::locate(const Register& addresses) {
   const std::uint64_t kept_bits = instruction_.space == Space::shared ? ~0U : ~std::uint64_t{0};
   Storage* storage = nullptr;
   std::uint64_t base = 0, end = 0;
   int global_lanes = 0;
   for (LaneMask left = lanes_; left != 0; left &= left - 1) {
     const int lane = first_lane(left);
-    const std::uint64_t address = (addresses[lane] + instruction_.offset) & kept_bits;
+    const std::uint64_t address = (addresses.lanes[lane] + instruction_.offset) & kept_bits;
     if (address - base >= end) {
       const Target found = find(lane, address);
       storage = found.storage;
@@ -103,8 +103,9 @@ Request::Target Request::find_variable(int lane, Space space, std::uint32_t addr
 
 void Request::order(LaneMask unchanged) {
   const bool writes = instruction_.stores;
-  const Access access(launch_.machine.now, launch_.stream, instruction_.site, writes,
-                      instruction_.is_strong, warp_.block.index);
+  const Access plain(launch_.machine.now, launch_.stream, instruction_.site, writes,
+                     instruction_.is_strong, warp_.block.index);
+  const Access access = instruction_.is_async ? plain.in_flight() : plain;
 
   const Storage* checked = nullptr;
   bool meets_copies = false;
@@ -204,6 +205,13 @@ void Request::fail_race(int lane, const Access& other) const {
          fmt::format("{}, which {}{}{} {} on another stream, and no wait orders the two", where,
                      site.actor, site.line.empty() ? "" : " at ", site.line, did),
          "make one stream wait for an event of the other");
+  }
+  if (other.is_in_flight()) {
+    fail(
+        lane,
+        fmt::format("{}, before thread {} has waited for its asynchronous copy to there, at {}",
+                    where, other.thread(), site.line),
+        "commit the copy and wait for its group, and then put a barrier before other threads' use");
   }
   const bool is_near = other.block() == warp_.block.index;
   fail(lane,

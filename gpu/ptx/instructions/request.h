@@ -20,7 +20,11 @@ class Request {
 
   /// Finds each lane's target, and fails if one is out of bounds or misaligned. `bytes` is the size
   /// of a lane's access.
-  Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes);
+  Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes)
+      : Request(warp, instruction, lanes, bytes, warp.input(instruction, 0)) {}
+  /// Takes the addresses from a register other than the instruction's first input.
+  Request(Warp& warp, const Instruction& instruction, LaneMask lanes, int bytes,
+          const Register& addresses);
 
   const Target& target(int lane) const { return targets_[lane]; }
   /// Notes the accesses, and fails if one races. `unchanged` has the lanes of a plain store that
@@ -38,7 +42,7 @@ class Request {
   void note_round(bool has_changed_memory = false);
 
  private:
-  void locate();
+  void locate(const Register& addresses);
   Target find(int lane, std::uint64_t address);
   Storage& find_global(int lane, std::uint64_t address);
   Target find_variable(int lane, Space space, std::uint32_t address);

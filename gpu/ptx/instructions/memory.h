@@ -1,0 +1,26 @@
+#pragma once
+
+#include "gpu/ptx/instructions/lanewise.h"
+
+// What the instructions that touch memory share.
+
+namespace embsim::ptx {
+
+/// Takes one state space from a statement. If it has two, the global one comes first.
+Space take_space(Decoder& decoder);
+
+/// Emits an access to the address in an operand, and takes its state space, its ordering and its
+/// cache hints. `values` are its other inputs.
+Instruction& emit_access(Decoder& decoder, Handler run, std::size_t address_at,
+                         const std::vector<Slot>& outputs, std::vector<Slot> values);
+
+/// The handlers of a load and of a store, for elements of a type.
+Handler loading(Type type);
+Handler storing(Type type);
+
+/// A loop around `atomicCAS` takes its first guess from a plain load, and a stale value only costs
+/// it a round. This makes such loads volatile, so that they race with no atomic. Each register must
+/// still have a slot to itself.
+void excuse_guesses(std::vector<Instruction>& code);
+
+}  // namespace embsim::ptx
