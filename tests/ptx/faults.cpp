@@ -183,6 +183,30 @@ TEST_CASE("a kernel may not touch host memory, or memory that was freed", "[ptx]
              {"cudaMemcpyKind"});
 }
 
+TEST_CASE("memory that a stream frees serves its earlier kernels, and no later one", "[ptx]") {
+  Planted planted;
+  void* const own = planted.values;
+  cudaMallocAsync(&planted.values, kEnd * sizeof(int), planted.stream);
+  planted.launch("past_end");
+  cudaFreeAsync(planted.values, planted.stream);
+  require_none(Planted::fault());
+  planted.launch("past_end");
+  check_says(Planted::fault(), {"which was freed"});
+  planted.values = own;
+}
+
+TEST_CASE("the host reads and writes a kernel's variables", "[ptx]") {
+  Planted planted;
+  const int addend = 7;
+  cudaMemcpyToSymbolAsync(kCoefficients, &addend, 4, 4, cudaMemcpyHostToDevice, planted.stream);
+  planted.launch("scaled");
+  CHECK(planted.read()[5] == 12);
+  std::vector<int> both(2);
+  cudaMemcpyFromSymbol(both.data(), kCoefficients, 8);
+  CHECK(both == std::vector{1, 7});
+  check_says(message_of(cudaMemcpyToSymbol(kCoefficients, both.data(), 8, 4)), {"out of bounds"});
+}
+
 TEST_CASE("planted: host code reads device memory", "[.]") {
   const Planted planted;
   const int value = static_cast<const int*>(planted.values)[2];  // host read

@@ -10,6 +10,7 @@ using namespace embsim::ptx;
 
 namespace {
 
+constexpr int kSharedBytesOfMultiprocessor = 228 << 10;
 constexpr int kL2Bytes = 50 << 20;
 
 void require_device(const Runtime& state, int device) {
@@ -52,6 +53,12 @@ cudaError_t allocate(void** pointer, std::size_t bytes, Placement placement) {
   });
 }
 
+void release(Runtime& state, void* pointer) {
+  if (!state.device.machine.memory.release(reinterpret_cast<std::uintptr_t>(pointer))) {
+    throw embsim::Error("cudaFree", fmt::format("no allocation starts at {}", pointer));
+  }
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are in another style.
@@ -84,6 +91,10 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     properties->warpSize = kLanes;
     properties->maxThreadsPerBlock = 1024;
     properties->maxThreadsPerMultiProcessor = 2048;
+    std::ranges::copy(std::array{1024, 1024, 64}, properties->maxThreadsDim);
+    std::ranges::copy(std::array{std::numeric_limits<int>::max(), 65535, 65535},
+                      properties->maxGridSize);
+    properties->sharedMemPerMultiprocessor = kSharedBytesOfMultiprocessor;
     properties->sharedMemPerBlock = kStaticSharedBytes;
     properties->sharedMemPerBlockOptin = kMostSharedBytes;
     properties->canMapHostMemory = properties->unifiedAddressing = 1;
@@ -102,6 +113,9 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int dev
         {cudaDevAttrMaxThreadsPerBlock, 1024},
         {cudaDevAttrMaxThreadsPerMultiProcessor, 2048},
         {cudaDevAttrMaxGridDimX, std::numeric_limits<int>::max()},
+        {cudaDevAttrMaxGridDimY, 65535},
+        {cudaDevAttrMaxGridDimZ, 65535},
+        {cudaDevAttrMaxSharedMemoryPerMultiprocessor, kSharedBytesOfMultiprocessor},
         {cudaDevAttrMaxSharedMemoryPerBlock, kStaticSharedBytes},
         {cudaDevAttrMaxSharedMemoryPerBlockOptin, kMostSharedBytes},
         {cudaDevAttrUnifiedAddressing, 1}};
@@ -153,9 +167,31 @@ cudaError_t cudaFree(void* pointer) {
     state.require_no_capture("freeing");
     ++state.device.machine.counts.syncs;  // CUDA's waits too.
     state.device.wait_for_all();
-    if (!state.device.machine.memory.release(reinterpret_cast<std::uintptr_t>(pointer))) {
-      throw embsim::Error("cudaFree", fmt::format("no allocation starts at {}", pointer));
-    }
+    release(state, pointer);
+  });
+}
+
+cudaError_t cudaMallocAsync(void** pointer, std::size_t bytes, cudaStream_t /*stream*/) {
+  return cudaMalloc(pointer, bytes);
+}
+
+/// The memory goes when the stream gets there, and the host does not wait.
+cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
+  return api_call([&](Runtime& state) {
+    if (pointer == nullptr) return;
+    state.require_no_capture("freeing");
+    state.device.submit(state.queue(stream),
+                        [=, &state](Queue& /*on*/) { release(state, pointer); });
+  });
+}
+
+cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
+  cudaPointerAttributes attributes{};
+  cudaPointerGetAttributes(&attributes, on_host);
+  return api_call([&](Runtime& /*state*/) {
+    if (attributes.hostPointer == nullptr)
+      throw Refusal{cudaErrorInvalidValue, "the memory is not pinned"};
+    *on_device = attributes.devicePointer;
   });
 }
 

@@ -23,6 +23,14 @@ void add_symbol(void** binary, const void* stand_in, const char* name) {
   });
 }
 
+/// Calls `copy` with the address of a byte of a `__device__` or `__constant__` variable.
+template <class Copy>
+cudaError_t with_variable(const void* variable, std::size_t offset, const Copy& copy) {
+  void* first = nullptr;
+  const cudaError_t status = cudaGetSymbolAddress(&first, variable);
+  return status == cudaSuccess ? copy(static_cast<std::byte*>(first) + offset) : status;
+}
+
 }  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are in another style.
@@ -104,12 +112,48 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
   return cudaSuccess;
 }
 
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function,
+                                                          int threads, std::size_t shared_bytes) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads,
+                                                                shared_bytes, 0);
+}
+
+/// The interpreter has no caches, so only the kernel is checked.
+cudaError_t cudaFuncSetCacheConfig(const void* function, cudaFuncCache /*preference*/) {
+  return api_call([&](Runtime& state) { state.symbol(function); });
+}
+
 cudaError_t cudaGetSymbolAddress(void** pointer, const void* variable) {
   return api_call([&](Runtime& state) {
     const Runtime::Symbol& symbol = state.symbol(variable);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     *pointer = reinterpret_cast<void*>(state.module_of(symbol).address_of(symbol.name));
   });
+}
+
+cudaError_t cudaMemcpyToSymbolAsync(const void* variable, const void* from, std::size_t bytes,
+                                    std::size_t offset, cudaMemcpyKind kind, cudaStream_t stream) {
+  return with_variable(variable, offset,
+                       [&](void* to) { return cudaMemcpyAsync(to, from, bytes, kind, stream); });
+}
+
+cudaError_t cudaMemcpyToSymbol(const void* variable, const void* from, std::size_t bytes,
+                               std::size_t offset, cudaMemcpyKind kind) {
+  return with_variable(variable, offset,
+                       [&](void* to) { return cudaMemcpy(to, from, bytes, kind); });
+}
+
+cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* variable, std::size_t bytes,
+                                      std::size_t offset, cudaMemcpyKind kind,
+                                      cudaStream_t stream) {
+  return with_variable(variable, offset,
+                       [&](void* from) { return cudaMemcpyAsync(to, from, bytes, kind, stream); });
+}
+
+cudaError_t cudaMemcpyFromSymbol(void* to, const void* variable, std::size_t bytes,
+                                 std::size_t offset, cudaMemcpyKind kind) {
+  return with_variable(variable, offset,
+                       [&](void* from) { return cudaMemcpy(to, from, bytes, kind); });
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
