@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/event.h"
 #include "embsim/backend.h"
 
 // gpu/kernels/ is compiled twice: by nvcc into `cuda`, and by the host compiler into `emulated`.
@@ -17,6 +18,8 @@ std::string device_name();
 const Backend& backend();
 /// The backend of one rank's GPU. A host's ranks take its GPUs in turn.
 const Backend& backend_of_rank(int rank_here);
+/// Whether the GPU has reached an event, without waiting. If so, it throws what `wait` would throw.
+bool is_reached(const Event& event);
 
 }  // namespace embsim::cuda
 

@@ -1,5 +1,6 @@
 #include "gpu/kernels/events.h"
 
+#include "gpu/backends.h"
 #include "gpu/kernels/stream.h"
 
 namespace embsim::EMBSIM_GPU {
@@ -27,7 +28,13 @@ class GpuEvent final : public Event {
 
   void wait() const override {
     check_status(cudaEventSynchronize(handle()), "waiting for the GPU");
-    if (is_checked_ && *entry_.fault != kNoFault) throw error_for(*entry_.fault);
+    throw_fault();
+  }
+
+  bool poll() const {
+    if (!is_reached(handle())) return false;
+    throw_fault();
+    return true;
   }
 
   double seconds_since(const Event& earlier) const override {
@@ -41,6 +48,10 @@ class GpuEvent final : public Event {
  private:
   cudaEvent_t handle() const { return entry_.event.get(); }
 
+  void throw_fault() const {
+    if (is_checked_ && *entry_.fault != kNoFault) throw error_for(*entry_.fault);
+  }
+
   std::shared_ptr<EventPool> pool_;
   EventPool::Entry entry_;
   bool is_checked_;
@@ -53,6 +64,17 @@ EventHandle create_event() {
   check_status(cudaEventCreate(&event), "creating an event");
   return EventHandle(event);
 }
+
+bool is_reached(cudaEvent_t event) {
+  const cudaError_t status = cudaEventQuery(event);
+  if (status != cudaErrorNotReady) check_status(status, "asking how far the GPU has come");
+  cudaGetLastError();  // The next launch must not take "not ready" for its own error.
+  return status == cudaSuccess;
+}
+
+#ifdef __CUDACC__
+bool is_reached(const Event& event) { return static_cast<const GpuEvent&>(event).poll(); }
+#endif
 
 EventPool::Entry EventPool::take() {
   const std::scoped_lock lock(mutex_);

@@ -18,6 +18,8 @@ using EventHandle = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, DestroyE
 
 /// Creates an event on the current GPU.
 EventHandle create_event();
+/// Whether the GPU has reached an event, without waiting.
+bool is_reached(cudaEvent_t event);
 
 /// One stream's CUDA events, each of which is used again once its `Event` has ended. The stream and
 /// its events share the pool, since an event may outlive its stream.

@@ -11,13 +11,6 @@ namespace {
 /// Each upload starts at a multiple of this in the ring, so that it is read in whole sectors.
 constexpr std::int64_t kAlignment = 32;
 
-bool is_reached(cudaEvent_t event) {
-  const cudaError_t status = cudaEventQuery(event);
-  if (status != cudaErrorNotReady) check_status(status, "asking how far the GPU has come");
-  cudaGetLastError();  // The next launch must not take "not ready" for its own error.
-  return status == cudaSuccess;
-}
-
 }  // namespace
 
 Staging::Staging(const Backend& backend, cudaStream_t stream)
