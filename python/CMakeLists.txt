@@ -4,10 +4,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(embsim_python NB_SUPPRESS_WARNINGS
-  bindings/call.cpp bindings/cases.cpp bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp
-  bindings/modules.cpp bindings/operators.cpp bindings/plugins.cpp bindings/traces.cpp
-  bindings/user_kernel.cpp
-  bindings/ptx.cpp bindings/values.cpp)
+  bindings/call.cpp bindings/caller_stream.cpp bindings/cases.cpp bindings/dlpack.cpp
+  bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp bindings/modules.cpp
+  bindings/operators.cpp bindings/plugins.cpp bindings/ptx.cpp bindings/traces.cpp
+  bindings/user_kernel.cpp bindings/values.cpp)
 embsim_include_as(embsim_python PRIVATE python)
 target_link_libraries(embsim_python PRIVATE embsim_app embsim_ptx)
 embsim_precompile(embsim_python <nanobind/nanobind.h>)
@@ -39,7 +39,7 @@ foreach(target ${targets})
 endforeach()
 
 # With links to the sources beside the module, the package can be imported from the build folder.
-file(MAKE_DIRECTORY ${package}/ops ${package}/ptx)
+file(MAKE_DIRECTORY ${package}/ops ${package}/ptx ${package}/torch)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/embsim embsim/*.py embsim/*.pyi)
 foreach(name ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/embsim/${name} ${package}/${name} SYMBOLIC)

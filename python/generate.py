@@ -87,10 +87,11 @@ AnyPlan: TypeAlias = Path | Mapping[str, Any] | TorchRecPlan
 
 
 class Where(TypedDict, total=False):
-    """Where work runs: by default on `simd`, with a thread for each core."""
+    """Where work runs: by default on `simd`, with a thread for each core. `device` is a GPU."""
 
     backend: Backend
     threads: int
+    device: int
 '''
 
 REFERENCE_HEAD = """# Options and results

@@ -52,6 +52,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(translate);
   module.attr("version") = EMBSIM_VERSION;
   module.def("set_error_class", [](nb::handle type) { error_class() = type.inc_ref(); });
+  bind_dlpack(module);
   bind_operators(module);
   bind_modules(module);
   bind_traces(module);

@@ -11,6 +11,7 @@
 namespace embsim::python {
 
 void bind_cases(nb::module_& module);
+void bind_dlpack(nb::module_& module);
 void bind_formats(nb::module_& module);
 void bind_jobs(nb::module_& module);
 void bind_modules(nb::module_& module);

@@ -31,7 +31,7 @@ std::function<std::int64_t()> clock_of(nb::handle given) {
 /// A module with a stream of its own.
 template <class Module>
 struct Held : SharedStream {
-  using SharedStream::SharedStream;
+  explicit Held(const nb::dict& where) : SharedStream(where) { has_module = true; }
   std::unique_ptr<Module> module;
 };
 
@@ -71,8 +71,8 @@ struct Binder : nb::class_<Held<Module>> {
   }
 };
 
-/// Gives the call's batch with its keys, which are kept in `keys`. The offsets stay on the host,
-/// where the size of an unpooled output can be counted from them.
+/// Gives the call's batch with its keys, which are kept in `keys`. Offsets that are on the
+/// host stay there, where the size of an unpooled output can be counted from them.
 JaggedView keyed_batch(Call& call, std::vector<std::string>& keys) {
   JaggedView batch = call.batch();
   if (!call["keys"].is_null()) batch.keys = keys = call.get<std::vector<std::string>>("keys");

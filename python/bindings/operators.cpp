@@ -19,15 +19,28 @@ TableView table_of(Call& call, const Value& table) {
   return view;
 }
 
+/// Gives the arguments of Python's `Batch` for a postproc's result. On a caller's stream, they
+/// share the result's memory.
+Fields give_batch(Call& call, const std::shared_ptr<BackendBatch>& batch) {
+  const auto token = [&](ConstAnyView view) {
+    if (call.caller() == nullptr) return call.fetch(view);
+    return call.add(
+        {batch, {const_cast<void*>(view.data()), view.size(), view.dtype(), view.memory()}});
+  };
+  Fields fields = batch_fields(batch->view().trimmed(), token);
+  if (batch->inverse_indices.size() > 0)
+    fields.emplace_back("inverse_indices", token(batch->inverse_indices.view()), "");
+  return fields;
+}
+
 /// Runs a postproc with its settings on the call's batch, and gives the new `Batch`'s arguments.
 template <class Postproc, class... Settings>
 Fields rework(Call& call, Postproc postproc, const Settings&... settings) {
-  BackendBatch out(call.stream().backend());
-  postproc(call.stream(), call.batch(), settings..., out);
-  Fields fields = add_batch(call, out.to_host(call.stream()).view());
-  if (out.inverse_indices.size() > 0)
-    fields.emplace_back("inverse_indices", call.fetch(out.inverse_indices.view()), "");
-  return fields;
+  const auto out = call.caller() != nullptr
+                       ? call.caller()->take_batch()
+                       : std::make_shared<BackendBatch>(call.stream().backend());
+  postproc(call.stream(), call.batch(), settings..., *out);
+  return give_batch(call, out);
 }
 
 template <auto kFit>
@@ -82,6 +95,11 @@ void bind_lookups(nb::module_& module) {
   define(module, "state_widths", [](Call& call) {
     const auto widths = state_widths(call.get<Optimizer>("optimizer").type, call.get<int>("dim"));
     return Fields{{"momentum1", widths.momentum1, ""}, {"momentum2", widths.momentum2, ""}};
+  });
+  define(module, "learning_rate",
+         [](Call& call) { return call.get<Optimizer>("optimizer").learning_rate; });
+  define(module, "zeros", [](Call& call) {
+    call.stream().fill(call.out<float>(call.get<std::int64_t>("size")), 0);
   });
   define(module, "bounds_check_indices", [](Call& call) {
     const auto rows = call.get<Integers>("rows_per_table");

@@ -72,6 +72,7 @@ Array::Array(ConstAnyView host, const std::optional<Integers>& shape)
 }
 
 nb::object to_python(const Array& array) {
+  if (array.view.memory() != Memory::host) return nb::cast(array, nb::rv_policy::copy);
   const std::vector<std::size_t> shape(array.extents.begin(), array.extents.end());
   const nb::capsule owner(new Array(array),
                           [](void* shared) noexcept { delete static_cast<Array*>(shared); });
@@ -107,6 +108,7 @@ Json Exchange::take(nb::handle given, const std::string& place) {
   if (PyLong_Check(object) || PyFloat_Check(object)) return static_cast<double>(nb::float_(given));
   if (PyUnicode_Check(object)) return text_of(given, place);
   if (PyMemoryView_Check(object)) return add(Array(given)).json();
+  if (nb::isinstance<Array>(given)) return add(nb::cast<Array>(given)).json();
   if (PyDict_Check(object)) {
     Json members = Json::object();
     for (const auto [name, member] : nb::borrow<nb::dict>(given)) {

@@ -6,7 +6,7 @@
 #include "core/base/fields.h"
 
 // What passes between the languages: Python's builtins for settings and results, and memoryviews
-// for arrays. The buffer protocol has no bf16, so uint16 stands for that type.
+// for arrays on the host. The buffer protocol has no bf16, so uint16 stands for that type.
 
 namespace embsim::python {
 
@@ -26,8 +26,12 @@ View<T> typed(AnyView view) {
   return {static_cast<T*>(view.data()), view.size(), view.memory()};
 }
 
-/// An array on the host, without gaps. Only the constructor from a memoryview needs the GIL.
+/// An array without gaps, on the host or a GPU. Only the constructor from a memoryview needs the
+/// GIL.
 struct Array {
+  /// Makes a flat array of memory that `keeper` keeps alive.
+  Array(std::shared_ptr<void> keeper, AnyView memory)
+      : owner(std::move(keeper)), view(memory), extents{memory.size()} {}
   /// Borrows the memory of a memoryview, which must outlive the array.
   explicit Array(nb::handle memoryview);
   /// Allocates a flat array, and does not fill it.
@@ -41,7 +45,7 @@ struct Array {
   bool is_writable = true;
 };
 
-/// Gives a memoryview that shares the memory which the array owns.
+/// Gives a memoryview, or on a GPU a `GpuMemory`, that shares the memory which the array owns.
 nb::object to_python(const Array& array);
 
 /// The arguments of one call from Python, and the arrays that pass either way. In a `Value`, a
@@ -49,7 +53,7 @@ nb::object to_python(const Array& array);
 class Exchange {
  public:
   Exchange() = default;
-  /// Takes a dict of None, flags, numbers, strings, memoryviews, and dicts and lists of those.
+  /// Takes a dict of None, flags, numbers, strings, arrays, and dicts and lists of those.
   explicit Exchange(const nb::dict& arguments);
 
   const Value& arguments() const { return arguments_; }
@@ -62,6 +66,7 @@ class Exchange {
     return arguments_[key].as<T>();
   }
 
+  const std::vector<Array>& arrays() const { return arrays_; }
   const Array& array_of(const Value& token) const;
   /// Copies the elements of an array argument. None gives an empty vector.
   template <class T>

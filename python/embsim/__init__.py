@@ -1,7 +1,8 @@
 """Reference kernels and simulators for recommendation models' embeddings.
 
 Each command of `embsim` is a function here. `embsim.ops` has the operators, `embsim.testing`
-checks a kernel of yours, and `embsim.ptx` runs a CUDA kernel without a GPU.
+checks a kernel of yours, and `embsim.ptx` runs a CUDA kernel without a GPU. `embsim.torch`, which
+you import yourself, has the modules for PyTorch.
 """
 
 import typing as _typing
@@ -16,6 +17,9 @@ from embsim._bench import bench_kernel as bench_kernel
 from embsim._errors import Caution as Caution
 from embsim._errors import Error as Error
 from embsim._functions import *  # noqa: F403
+from embsim._gpu import GpuArray as GpuArray
+from embsim._gpu import synchronize as synchronize
+from embsim._gpu import use_stream as use_stream
 from embsim._modules import Context as Context
 from embsim._modules import EmbeddingModule as EmbeddingModule
 from embsim._modules import KeyValueEmbedding as KeyValueEmbedding

@@ -9,8 +9,15 @@ import numpy as np
 import numpy.typing as npt
 
 from embsim._errors import Error, optional
+from embsim._gpu import GpuArgument, GpuArray, gpu_in_dlpack
 
 Array: TypeAlias = npt.NDArray[Any]
+
+Output: TypeAlias = Any
+"""A NumPy array, or a `GpuArray` if the call's own arrays were on a GPU."""
+
+Memory: TypeAlias = memoryview | GpuArgument
+"""An array as the compiled module takes it."""
 
 Types: TypeAlias = tuple[type[np.generic], ...]
 """The types that an array may have. One of another type is converted to the first, if it can be."""
@@ -26,6 +33,13 @@ def is_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
+def gpu_of(value: Any, name: str) -> int | None:
+    """Gives the index of the GPU that an array lies on, or None if it is on the host."""
+    if is_tensor(value):
+        return int(value.device.index) if value.is_cuda else None
+    return gpu_in_dlpack(value, name)
+
+
 def on_host(value: Any) -> Any:
     """Copies a tensor from a GPU to the host, and gives anything else as it is."""
     return value.detach().cpu() if is_tensor(value) else value
@@ -33,7 +47,11 @@ def on_host(value: Any) -> Any:
 
 def view(value: Any, name: str) -> Array:
     """Gives NumPy's view of an array or tensor, or for anything else a new array."""
+    if (device := gpu_of(value, name)) is not None:
+        raise not_on_host(name, device)
     try:
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
         if not is_tensor(value):
             return np.asarray(value)
         if value.device.type != "cpu":
@@ -44,6 +62,20 @@ def view(value: Any, name: str) -> Array:
         return np.asarray(value.detach().numpy())
     except (TypeError, ValueError, RuntimeError) as error:
         raise Error(name, f"is not an array: {error}") from error
+
+
+def not_on_host(name: str, device: int) -> Error:
+    return Error(name, f"is on GPU {device}", "copy it to the host, as with .cpu()")
+
+
+def shape_of(value: Any, name: str) -> tuple[int, ...]:
+    """Gives the shape of an array on the host or a GPU."""
+    return view(value, name).shape if gpu_of(value, name) is None else tuple(value.shape)
+
+
+def to_numpy(output: Output) -> Array:
+    """Gives a result on the host. For one on a GPU, this waits."""
+    return output.numpy() if isinstance(output, GpuArray) else np.asarray(output)
 
 
 def to_tensor(array: Array) -> Any:
@@ -75,10 +107,17 @@ def expose(value: Any, name: str, types: Types, writable: bool = False) -> memor
     return memory if writable else memory.toreadonly()
 
 
-def exposed(types: Types, writable: bool = False, **values: Any) -> dict[str, memoryview | None]:
-    """Applies `expose` to arguments by their names. None stays None."""
+def expose_anywhere(value: Any, name: str, types: Types, writable: bool = False) -> Memory:
+    """Does what `expose` does, but also takes an array on a GPU, which is never copied."""
+    if (device := gpu_of(value, name)) is not None:
+        return GpuArgument(value, name, device, [np.dtype(t).name for t in types], writable)
+    return expose(value, name, types, writable)
+
+
+def exposed(types: Types, writable: bool = False, **values: Any) -> dict[str, Memory | None]:
+    """Applies `expose_anywhere` to arguments by their names. None stays None."""
     return {
-        name: None if value is None else expose(value, name, types, writable)
+        name: None if value is None else expose_anywhere(value, name, types, writable)
         for name, value in values.items()
     }
 
@@ -88,11 +127,11 @@ def expose_table(table: Any, name: str, writable: bool = False) -> dict[str, Any
     if isinstance(table, Mapping) and not writable:
         if "bytes" not in table:
             raise Error(name, "has no `bytes`", "give what `quantize_rows` returns")
-        return {**table, "bytes": expose(table["bytes"], name, BYTES)}
-    shape = view(table, name).shape
+        return {**table, "bytes": expose_anywhere(table["bytes"], name, BYTES)}
+    shape = shape_of(table, name)
     if len(shape) != 2:
         raise Error(name, f"has the shape {shape}", "give an array of [rows, width]")
-    return {"bytes": expose(table, name, FLOATS, writable), "dim": shape[1]}
+    return {"bytes": expose_anywhere(table, name, FLOATS, writable), "dim": shape[1]}
 
 
 def _converts(array: Array, to: np.dtype[Any], is_list: bool) -> bool:

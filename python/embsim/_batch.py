@@ -7,7 +7,18 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from embsim._arrays import FP32, INT64, INTEGERS, Array, Types, expose, exposed, view
+from embsim._arrays import (
+    FP32,
+    INT64,
+    INTEGERS,
+    Array,
+    Types,
+    expose,
+    expose_anywhere,
+    exposed,
+    shape_of,
+    view,
+)
 from embsim._errors import Error
 
 
@@ -157,8 +168,8 @@ def joined(parts: Sequence[Batch]) -> Batch:
 def jagged(batch: Batch, types: Types = INTEGERS, writable: bool = False) -> dict[str, Any]:
     """Gives the arguments that stand for a normalized batch in the compiled module."""
     return {
-        "offsets": expose(batch.offsets, "offsets", types, writable),
-        "indices": expose(batch.indices, "indices", types, writable),
+        "offsets": expose_anywhere(batch.offsets, "offsets", types, writable),
+        "indices": expose_anywhere(batch.indices, "indices", types, writable),
         "features": batch.features,
         "batch_size_per_feature_per_rank": batch.batch_size_per_feature_per_rank,
     } | exposed(FP32, per_sample_weights=batch.per_sample_weights)
@@ -176,7 +187,7 @@ def require_shape(value: ArrayLike | None, shape: tuple[int, ...], name: str) ->
 
     The library checks only an array's size, and a transposed array has the right one.
     """
-    found = () if value is None else view(value, name).shape
+    found = () if value is None else shape_of(value, name)
     wanted = tuple(own if size == -1 else size for size, own in zip(shape, found, strict=False))
     if len(found) > 1 and found != wanted:
         spelt = "flat" if len(shape) == 1 else str(shape).replace("-1", "any")

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _keywords, _native
-from embsim._arrays import FLOATS, FP32, Array, exposed
+from embsim._arrays import FLOATS, FP32, Array, Output, exposed, gpu_of
 from embsim._batch import Batch, BatchLike, jagged, normalized, output_shape, require_shape
-from embsim._calls import call, make
+from embsim._calls import call, launch, make
 from embsim._errors import Error
 from embsim.settings import DType, Path, ShardedTable, Table
 
@@ -23,6 +23,8 @@ class Context:
     _output_shape: tuple[int, ...]
     _handles: tuple[Any, ...] = ()
     """The compiled module's context. Without one, the batch is that of the last `forward`."""
+    _device: int | None = None
+    """The GPU on which the batch was given, and on which its output will be."""
 
 
 class _Lookup:
@@ -43,8 +45,9 @@ class _Lookup:
         """Calls a compiled method with a batch, and gives its result and the batch's context."""
         has_keys = not isinstance(batch, Batch) or batch.keys is not None
         batch = normalized(batch, None if has_keys else len(self._dims))
-        result = call(method, *handles, **jagged(batch), keys=batch.keys, **more)
-        return result, Context(output_shape(batch, self._dims, self._tables[0]["pooling"]), handles)
+        result = launch(method, *handles, **jagged(batch), keys=batch.keys, **more)
+        shape = output_shape(batch, self._dims, self._tables[0]["pooling"])
+        return result, Context(shape, handles, gpu_of(batch.indices, "indices"))
 
 
 class EmbeddingModule(_Lookup):
@@ -58,15 +61,16 @@ class EmbeddingModule(_Lookup):
         """Readies a batch's rows. Without contexts, batches go to `forward` in the same order."""
         return self._call(self._module.prefetch, batch, _native.BatchContext())[1]
 
-    def forward(self, batch: BatchLike | Context, output_dtype: DType = "fp32") -> Array:
+    def forward(self, batch: BatchLike | Context, output_dtype: DType = "fp32") -> Output:
         """Looks a batch up, as `ops.tbe_forward` does, with the features in the module's order."""
         if isinstance(batch, Context):
-            flat = call(self._module.forward, *batch._handles, output_dtype=output_dtype)
-            return np.reshape(flat[0], batch._output_shape)
+            forward = self._module.forward
+            flat = launch(forward, *batch._handles, device=batch._device, output_dtype=output_dtype)
+            return flat[0].reshape(batch._output_shape)
         flat, context = self._call(self._module.forward, batch, output_dtype=output_dtype)
         if self.training:
             self._last = context
-        return np.reshape(flat[0], context._output_shape)
+        return flat[0].reshape(context._output_shape)
 
     @overload
     def backward(
@@ -101,11 +105,12 @@ class EmbeddingModule(_Lookup):
             require_shape(grad_output, context._output_shape, "grad_output")
         arrays = exposed(FLOATS, grad_output=grad_output)
         arrays |= exposed(FP32, writable=True, grad_per_sample_weights=grad_per_sample_weights)
-        call(self._module.backward, *context._handles, **arrays)
+        launch(self._module.backward, *context._handles, **arrays)
 
     def release(self, context: Context | None = None) -> None:
         """Ends that batch, or else the last `forward`, without a `backward`."""
-        call(self._module.release, *(context or self._last)._handles)
+        context = context or self._last
+        launch(self._module.release, *context._handles, device=context._device)
 
     def release_all(self) -> None:
         """Ends every batch, the prefetched ones too, as is needed after a bad one."""
@@ -192,7 +197,7 @@ class TableBatchedEmbedding(_Trained):
         require_shape(momentum1, (table["rows"], -1), "momentum1")
         require_shape(momentum2, (table["rows"], -1), "momentum2")
         state = exposed(FP32, momentum1=momentum1, momentum2=momentum2)
-        call(self._module.set_table, index=index, **exposed(FLOATS, weights=weights), **state)
+        launch(self._module.set_table, index=index, **exposed(FLOATS, weights=weights), **state)
 
     def counters(self) -> dict[str, int]:
         """Gives the counters of `ops.CacheDirectory` and the last `bounds_check_warnings`."""
@@ -255,10 +260,10 @@ class QuantizedCollection(_Lookup):
         served = [saved[name] | pooling for name in options.get("tables") or saved]
         super().__init__(module, served, options)
 
-    def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Array:
+    def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Output:
         """Looks up a batch of raw ids. The output is laid out as that of `ops.tbe_forward`."""
         flat, context = self._call(self._module.forward, batch, output_dtype=output_dtype)
-        return np.reshape(flat[0], context._output_shape)
+        return flat[0].reshape(context._output_shape)
 
     def unseen(self) -> dict[str, int]:
         """Counts, by table, the last `forward`'s lookups of ids that have no row of their own."""

@@ -12,6 +12,24 @@ endforeach()
 python_test(examples LABELS long)
 python_test(planted_faults LABELS long)
 
+if(EMBSIM_HAS_CUDA)
+  # The package once more, with the interpreter in place of CUDA's runtime. Its compiled module
+  # exports CUDA's functions, with which the tests make arrays and streams of their own.
+  set(package ${PROJECT_BINARY_DIR}/python-on-interpreter/embsim)
+  add_library(embsim_python_on_interpreter MODULE interpreter.cpp $<TARGET_OBJECTS:embsim_python>)
+  target_link_libraries(embsim_python_on_interpreter PRIVATE
+    embsim_on_interpreter $<TARGET_PROPERTY:embsim_python,LINK_LIBRARIES>)
+  set_target_properties(embsim_python_on_interpreter PROPERTIES
+    PREFIX "" OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+  add_dependencies(embsim_python_on_interpreter embsim_python)
+  file(WRITE ${package}/__init__.py
+    "__path__.append('${PROJECT_BINARY_DIR}/python/embsim')\n"
+    "exec(open(f'{__path__[1]}/__init__.py').read())\n")
+  python_test(dlpack)
+  set_tests_properties("python: dlpack" PROPERTIES
+    ENVIRONMENT "PYTHONPATH=${package}/..;EMBSIM_PTX_DEVICES=2")
+endif()
+
 # It also runs the tests that need PyTorch.
 add_test(NAME "python: both ways of installing"
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${Python_EXECUTABLE}

@@ -1,4 +1,5 @@
 import tracemalloc
+import types
 
 import ml_dtypes
 import numpy as np
@@ -45,6 +46,15 @@ def test_arrays_with_gaps_are_read_rightly_but_not_written():
     assert ops.tbe_forward([np.asfortranarray(TABLE)], BATCH).tolist() == [[4, 40], [2, 20]]
     with pytest.raises(Error, match=r"tables\[0\]: cannot be updated in place"):
         ops.tbe_backward([np.asfortranarray(TABLE)], BATCH, TABLE[:2], {})
+
+
+def test_an_array_that_has_only_dlpack_is_updated_in_place():
+    table = TABLE.copy()
+    shared = types.SimpleNamespace(
+        __dlpack__=table.__dlpack__, __dlpack_device__=table.__dlpack_device__
+    )
+    ops.tbe_backward([shared], BATCH, TABLE[:2], {"learning_rate": 1})
+    assert table.tolist() == [[0, 0], [0, 0], [2, 20]]
 
 
 def test_backward_updates_in_place(backend):

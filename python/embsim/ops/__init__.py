@@ -1,7 +1,8 @@
 """The operators, under FBGEMM's names.
 
 They read NumPy arrays and PyTorch's CPU tensors where they lie, and return NumPy arrays. On `cuda`
-and `emulated`, each call copies its arrays there and back.
+and `emulated`, each call copies such arrays there and back. Arrays that are on a GPU already are
+used in place, on the caller's stream, and the results are then `embsim.GpuArray`s.
 """
 
 from embsim import _native

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Unpack
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _keywords, _native
-from embsim._arrays import INT64, INTEGERS, Array, exposed
+from embsim._arrays import INT64, INTEGERS, Output, exposed, to_numpy
 from embsim._batch import BatchLike, jagged, normalized
-from embsim._calls import call, make, run
+from embsim._calls import call, launch, make, run
 from embsim.settings import Where
 
 __all__ = [
@@ -27,7 +26,7 @@ def linearize_cache_indices(
     *,
     indices_base_offset: int = 0,
     **where: Unpack[Where],
-) -> Array:
+) -> Output:
     """Gives each index's row among all cached rows, or their total if it is uncached or pruned."""
     arguments = jagged(normalized(batch, len(cache_hash_size_cumsum) - 1))
     arguments["cache_hash_size_cumsum"] = cache_hash_size_cumsum
@@ -40,7 +39,7 @@ def linearize_cache_indices_from_row_idx(
     update_table_indices: ArrayLike,
     update_row_indices: ArrayLike,
     **where: Unpack[Where],
-) -> Array:
+) -> Output:
     """Does what `linearize_cache_indices` does, for rows whose features are given one by one."""
     return run(
         _native.linearize_cache_indices_from_row_idx,
@@ -52,9 +51,9 @@ def linearize_cache_indices_from_row_idx(
 
 
 class Unique(NamedTuple):
-    unique_indices: Array
-    counts: Array
-    order: Array
+    unique_indices: Output
+    counts: Output
+    order: Output
     """The stable argsort, which FBGEMM calls the inverse."""
 
 
@@ -63,9 +62,10 @@ def get_unique_indices(
 ) -> Unique:
     """Gives the distinct ids in ascending order. All ids must lie in [0, max_indices]."""
     given = exposed(INT64, linear_indices=linear_indices)
-    ids, (length,), counts, order = run(
+    ids, lengths, counts, order = run(
         _native.get_unique_indices, where, **given, max_indices=max_indices
     )
+    (length,) = to_numpy(lengths)
     return Unique(ids[:length], counts[:length], order)
 
 
@@ -81,11 +81,11 @@ class CacheDirectory:
         sizes = {"cache_sets": cache_sets, "total_cache_hash_size": total_cache_hash_size}
         self._module = make("CacheDirectory", options, **sizes)
 
-    def prefetch(self, linear_indices: ArrayLike) -> Array:
+    def prefetch(self, linear_indices: ArrayLike) -> Output:
         """Inserts a batch's misses, and returns each id's line or -1."""
         return self._lines(linear_indices, prefetch=True)
 
-    def locate(self, linear_indices: ArrayLike) -> Array:
+    def locate(self, linear_indices: ArrayLike) -> Output:
         """Returns each id's line or -1, and changes nothing."""
         return self._lines(linear_indices, prefetch=False)
 
@@ -97,6 +97,6 @@ class CacheDirectory:
         """Gives FBGEMM's six counters, and the lookups and misses that a hit rate needs."""
         return dict(call(self._module.counters))
 
-    def _lines(self, linear_indices: ArrayLike, prefetch: bool) -> Array:
+    def _lines(self, linear_indices: ArrayLike, prefetch: bool) -> Output:
         given = exposed(INT64, linear_indices=linear_indices)
-        return np.asarray(call(self._module.locate, **given, prefetch=prefetch)[0])
+        return launch(self._module.locate, **given, prefetch=prefetch)[0]

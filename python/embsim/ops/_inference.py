@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import INT64, INTEGERS, Array, expose, expose_table
+from embsim._arrays import INT64, INTEGERS, Array, Output, expose, expose_anywhere, expose_table
 from embsim._batch import BatchLike, jagged, normalized, output_shape
 from embsim._calls import call, run, stream
 from embsim.settings import Blocks, Pooling, QuantizedTable, RowFormat, Where
@@ -51,19 +51,21 @@ def pruned_lookup(
     *,
     hashed: bool = False,
     **where: Unpack[Where],
-) -> Array:
+) -> Output:
     """Maps indices through each feature's array or hash table. A map of None changes nothing."""
-    arrays = [m if m is None else expose(m, f"maps[{f}]", INTEGERS) for f, m in enumerate(maps)]
+    arrays = [
+        m if m is None else expose_anywhere(m, f"maps[{f}]", INTEGERS) for f, m in enumerate(maps)
+    ]
     bags = jagged(normalized(batch, len(maps)))
     return run(_native.pruned_lookup, where, maps=arrays, hashed=hashed, **bags)[0]
 
 
 class Bucketized(NamedTuple):
-    offsets: Array
+    offsets: Output
     """Bags go by rank, and then as in the batch."""
-    indices: Array
-    unbucketize_permute: Array
-    per_sample_weights: Array | None
+    indices: Output
+    unbucketize_permute: Output
+    per_sample_weights: Output | None
 
 
 def block_bucketize(
@@ -80,7 +82,7 @@ def block_bucketize(
 
 def unbucketize(
     rows: ArrayLike, batch: BatchLike, *, pooling: Pooling = "sum", **where: Unpack[Where]
-) -> Array:
+) -> Output:
     """Puts the rows that ranks looked up back in order, and pools them.
 
     `batch` is the one that was routed, with `unbucketize_permute` for its indices.

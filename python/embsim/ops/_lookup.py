@@ -1,5 +1,6 @@
 """Table-batched embeddings."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -8,10 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import FLOATS, FP32, Array, expose, expose_table, exposed, is_tensor
+from embsim._arrays import (
+    FLOATS,
+    FP32,
+    Memory,
+    Output,
+    expose_anywhere,
+    expose_table,
+    exposed,
+    is_tensor,
+    to_numpy,
+)
 from embsim._batch import BatchLike, jagged, normalized, output_shape, require_shape
-from embsim._calls import call, run, stream
+from embsim._calls import call, launch, run, stream
 from embsim._errors import Error
+from embsim._gpu import GpuArgument
 from embsim.settings import BoundsCheckMode, DType, Optimizer, Pooling, QuantizedTable, State, Where
 
 __all__ = ["bounds_check_indices", "tbe_backward", "tbe_forward", "zero_state"]
@@ -25,7 +37,7 @@ def tbe_forward(
     feature_table_map: Sequence[int] | None = None,
     output_dtype: DType = "fp32",
     **where: Unpack[Where],
-) -> Array:
+) -> Output:
     """Looks up tables of [rows, width], or those of `quantize_rows`. Index -1 is skipped.
 
     The result is [samples, sum of the widths], or without pooling [indices, width]. Under VBE it
@@ -41,7 +53,7 @@ def zero_state(tables: Sequence[ArrayLike], optimizer: Optimizer) -> list[State]
     for table in _expose_tables(tables):
         widths = call(_native.state_widths, stream({}), optimizer=optimizer, dim=table["dim"])
         shapes = {key: (len(table["bytes"]), width) for key, width in widths.items() if width > 0}
-        states.append({key: np.zeros(shape, np.float32) for key, shape in shapes.items()})
+        states.append({key: _zeros(shape, table["bytes"]) for key, shape in shapes.items()})
     return states
 
 
@@ -86,7 +98,14 @@ def bounds_check_indices(
     counts = run(
         _native.bounds_check_indices, where, **bags, rows_per_table=rows_per_table, mode=mode
     )
-    return int(counts[0][0]) if counts else None
+    return int(to_numpy(counts[0])[0]) if counts else None
+
+
+def _zeros(shape: tuple[int, int], beside: Memory) -> Output:
+    if not isinstance(beside, GpuArgument):
+        return np.zeros(shape, np.float32)
+    (flat,) = launch(_native.zeros, stream({}), device=beside.device, size=math.prod(shape))
+    return flat.reshape(shape)
 
 
 def _expose_tables(tables: Sequence[object], writable: bool = False) -> list[dict[str, Any]]:
@@ -110,7 +129,7 @@ def _lookup(
     return dict(jagged(batch), tables=tables, feature_table_map=table_of, pooling=pooling), shape
 
 
-def _moments(state: Any, rows: int, name: str) -> dict[str, memoryview]:
+def _moments(state: Any, rows: int, name: str) -> dict[str, Memory]:
     """Exposes the optimizer's state for a table of so many rows."""
     if not isinstance(state, dict):
         raise Error(name, "is not a dict", "start from `zero_state`")
@@ -118,5 +137,6 @@ def _moments(state: Any, rows: int, name: str) -> dict[str, memoryview]:
     for key, moment in given.items():
         require_shape(moment, (rows, -1), f"{name}.{key}")
     return {
-        key: expose(moment, f"{name}.{key}", FP32, writable=True) for key, moment in given.items()
+        key: expose_anywhere(moment, f"{name}.{key}", FP32, writable=True)
+        for key, moment in given.items()
     }

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _native
-from embsim._arrays import FP32, INT64, Array, expose, exposed, view
+from embsim._arrays import FP32, INT64, Output, expose_anywhere, exposed, shape_of, view
 from embsim._batch import Batch, BatchLike, jagged, normalized, require_shape
-from embsim._calls import call, plain, run, stream
+from embsim._calls import operate, plain, run
 from embsim._errors import Error
 from embsim.settings import Where
 
@@ -29,7 +29,7 @@ __all__ = [
 
 
 def _rework(operator: Any, batch: Batch, where: Where, **settings: object) -> Batch:
-    return dataclasses.replace(batch, **call(operator, stream(where), **jagged(batch), **settings))
+    return dataclasses.replace(batch, **operate(operator, where, **jagged(batch), **settings))
 
 
 def permute_features(batch: BatchLike, order: Sequence[int], **where: Unpack[Where]) -> Batch:
@@ -84,7 +84,7 @@ def append_negatives(
 
 def weigh_positions(batch: BatchLike, position_weights: ArrayLike, **where: Unpack[Where]) -> Batch:
     """Weighs ids by `position_weights[feature, position]`. Later positions take the last weight."""
-    shape = view(position_weights, "position_weights").shape
+    shape = shape_of(position_weights, "position_weights")
     batch = normalized(batch, shape[0] if len(shape) == 2 else None)
     weights = exposed(FP32, position_weights=position_weights)
     return _rework(_native.weigh_positions, batch, where, **weights)
@@ -93,8 +93,10 @@ def weigh_positions(batch: BatchLike, position_weights: ArrayLike, **where: Unpa
 def deduplicate_bags(batch: BatchLike, **where: Unpack[Where]) -> Batch:
     """Keeps the first of each feature's equal bags, as VBE with `inverse_indices`."""
     result = _rework(_native.deduplicate_bags, normalized(batch), where)
-    inverse = () if result.inverse_indices is None else result.inverse_indices
-    by_feature = np.asarray(inverse, np.int64).reshape(result.features or 1, -1)
+    inverse: Output = result.inverse_indices
+    by_feature = (np.zeros(0, np.int64) if inverse is None else inverse).reshape(
+        result.features or 1, -1
+    )
     return dataclasses.replace(result, inverse_indices=by_feature)
 
 
@@ -107,7 +109,7 @@ def _expansion(
     if sizes is None or batch.inverse_indices is None or min(dims, default=0) < 1:
         hint = "give one from `deduplicate_bags`, and its tables' widths"
         raise Error("batch", "cannot be expanded", hint)
-    samples = view(batch.inverse_indices, "inverse_indices").size // len(dims)
+    samples = math.prod(shape_of(batch.inverse_indices, "inverse_indices")) // len(dims)
     pooled = sum(sum(by_rank) * dim for by_rank, dim in zip(sizes, dims, strict=True))
     arguments: dict[str, Any] = exposed(INT64, inverse_indices=batch.inverse_indices)
     return (
@@ -119,19 +121,19 @@ def _expansion(
 
 def expand_pooled(
     batch: BatchLike, dims: Sequence[int], pooled: ArrayLike, **where: Unpack[Where]
-) -> Array:
+) -> Output:
     """Turns a deduplicated batch's output into the one that the whole batch would have given."""
     arguments, _, shape = _expansion(batch, dims)
-    values = expose(pooled, "pooled", FP32)
+    values = expose_anywhere(pooled, "pooled", FP32)
     (output,) = run(_native.expand_pooled, where, **arguments, values=values, size=math.prod(shape))
     return output.reshape(shape)
 
 
 def expand_pooled_backward(
     batch: BatchLike, dims: Sequence[int], grad_output: ArrayLike, **where: Unpack[Where]
-) -> Array:
+) -> Output:
     """Gives the gradient of `expand_pooled`: for each bag, the sum over its samples."""
     arguments, size, shape = _expansion(batch, dims)
     require_shape(grad_output, shape, "grad_output")
-    values = expose(grad_output, "grad_output", FP32)
+    values = expose_anywhere(grad_output, "grad_output", FP32)
     return run(_native.expand_pooled_backward, where, **arguments, values=values, size=size)[0]

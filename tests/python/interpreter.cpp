@@ -1,0 +1,11 @@
+#include <string>
+
+#include "core/base/fields.h"
+#include "gpu/ptx/counts.h"
+
+/// Runs `work`, and gives the interpreter's counts of it as JSON. `cuda_arrays.py` calls this.
+extern "C" const char* count_as_json(void (*work)()) {
+  static std::string json;
+  json = embsim::dump(embsim::Value::of(embsim::ptx::count(work)));
+  return json.c_str();
+}
