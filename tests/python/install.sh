@@ -35,4 +35,4 @@ demo "$work/from-wheel"
 "$2" -m venv --system-site-packages "$work/from-git"
 "$work/from-git/bin/pip" install --quiet "git+file://$work/source" pytest
 demo "$work/from-git"
-"$work/from-git/bin/python" -B -m pytest -q "$root"/tests/python/test_{torch,torchrec,torchrec_plans}.py
+"$work/from-git/bin/python" -B -m pytest -q "$root"/tests/python/test_{torch,torch_modules,torchrec,torchrec_plans}.py
