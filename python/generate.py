@@ -45,8 +45,8 @@ PYTHON_ONLY = {
     "sweep": [
         (
             "plugins",
-            "Some[Plugin] | Mapping[str, Plugin]",
-            "your own policies and admission rules, which the study may name",
+            "Some[Plugin] | Mapping[str, Plugin | Score]",
+            "your own policies, admission rules and score, which the study may name",
         )
     ]
 }
@@ -74,6 +74,7 @@ Some: TypeAlias = T | Iterable[T]
 Path: TypeAlias = str | os.PathLike[str]
 Size: TypeAlias = int | str
 Plugin: TypeAlias = Callable[[int], Any]
+Score: TypeAlias = Callable[[Any, Any, Any, int], Any]
 Backend: TypeAlias = Literal["plain", "simd", "cuda", "emulated"]
 
 
@@ -126,8 +127,10 @@ def option_type(field: Field, takes_plugins: bool = False) -> str:
     one = item_type(field)
     if field["name"] in ("policy", "optimizer", "format"):
         one = "str"  # Programs often compute these.
-    if takes_plugins and field["name"] in ("policy", "admission"):
+    if takes_plugins and field["name"] in ("policy", "admission", "dram_policy"):
         one = "str | Plugin"
+    if field["name"] in ("kv_eviction", "rule"):
+        one += " | Score"
     if field["name"] == "optimizer":
         one += " | Enum"  # That is FBGEMM's `EmbOptimType`.
     if field["placeholder"].startswith("COLUMN"):

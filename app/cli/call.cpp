@@ -42,12 +42,13 @@ bool is_trace(const fs::path& path) {
 }
 
 Call::Call(const Command& command, Value options, std::vector<std::string> files,
-           ImportOptions import_defaults, Plugins plugins)
+           ImportOptions import_defaults, Plugins plugins, EvictionScore score)
     : command_(command),
       given_(std::move(options)),
       files_(std::move(files)),
       import_defaults_(std::move(import_defaults)),
-      plugins_(std::move(plugins)) {
+      plugins_(std::move(plugins)),
+      score_(std::move(score)) {
   read_fields(given_, fields_of(common_), names_of(command.all_options));
   if (has("plan") && command.name != "plan" && command.name != "curve") {
     if (has("sharding")) throw Error("plan", "says what `sharding` does", "pass one of them");

@@ -4,6 +4,7 @@
 #include "app/cli/console.h"
 #include "app/report/views.h"
 #include "core/base/files.h"
+#include "embsim/eviction.h"
 #include "embsim/policy.h"
 #include "embsim/trace_import.h"
 
@@ -33,9 +34,9 @@ bool is_trace(const std::filesystem::path& path);
 class Call {
  public:
   /// An import starts from `import_defaults`, and reads their files, if any, in place of `files`.
-  /// The options may name the `plugins`.
+  /// The options may name the `plugins`, and the rule `score`.
   Call(const Command& command, Value options, std::vector<std::string> files,
-       ImportOptions import_defaults = {}, Plugins plugins = {});
+       ImportOptions import_defaults = {}, Plugins plugins = {}, EvictionScore score = {});
 
   /// Refuses bad outputs before any work, and then runs the command.
   ExitStatus run();
@@ -44,6 +45,7 @@ class Call {
   const CommonOptions& common() const { return common_; }
   const Value& given() const { return given_; }
   const Plugins& plugins() const { return plugins_; }
+  const EvictionScore& score() const { return score_; }
   /// Whether the option is given, as anything but false.
   bool has(std::string_view option) const;
   /// Gives the path that an option names, or `usual` if the option is absent.
@@ -59,6 +61,9 @@ class Call {
     if constexpr (requires { options.seed; }) options.seed = common_.stream.seed;
     if constexpr (requires { options.overwrite; }) options.overwrite = common_.overwrite;
     if constexpr (requires { options.plugins; }) options.plugins = plugins_;
+    if constexpr (requires { options.kv.score; }) {
+      if (options.kv.rule == EvictionRule::score) options.kv.score = score_;
+    }
     if constexpr (requires { options.progress = Progress(); }) {
       if (!command_.activity.empty()) options.progress = progress_meter(command_.activity);
     }
@@ -99,6 +104,7 @@ class Call {
   std::vector<std::string> files_;
   ImportOptions import_defaults_;
   Plugins plugins_;
+  EvictionScore score_;
   CommonOptions common_;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;

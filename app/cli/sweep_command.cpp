@@ -105,7 +105,8 @@ Study::Run run_of(Json point, const Command& command, const Call& sweep) {
   Json options{{"threads", 1}, {"seed", sweep.common().stream.seed}};
   for (const auto& [key, value] : point.items()) options[option_named(key)] = as_typed(value);
   point.erase("seed");
-  const Call call(command, Value(options, {.is_typed = true}), {}, {}, sweep.plugins());
+  const Call call(command, Value(options, {.is_typed = true}), {}, {}, sweep.plugins(),
+                  sweep.score());
   return {trace, call.common().stream.seed, point, command.job(call)};
 }
 

@@ -85,10 +85,11 @@ nb::object run_job(const std::string& name, const nb::dict& given, const nb::lis
   const Value options(Exchange(given).arguments().json(), {.is_typed = true});
   const auto files = Exchange(arguments).get<std::vector<std::string>>("files");
   const Plugins plugins = plugins_of(classes);
+  const EvictionScore score = score_among(classes);
   Capture capture;
   try {
     foreign.attempt([&](const ImportOptions& defaults) {
-      without_gil([&] { cli::Call(command, options, files, defaults, plugins).run(); });
+      without_gil([&] { cli::Call(command, options, files, defaults, plugins, score).run(); });
     });
   } catch (const Error& error) {
     capture.said["error"] = arguments_of(error);

@@ -8,6 +8,7 @@
 #include "embsim/mpi.h"
 #include "embsim/sharded_embedding.h"
 #include "python/bindings/call.h"
+#include "python/bindings/plugins.h"
 
 namespace embsim::python {
 namespace {
@@ -48,17 +49,19 @@ struct Binder : nb::class_<Held<Module>> {
   Binder(nb::module_& scope, const char* name,
          std::unique_ptr<Module> (*make)(Stream&, const Options&, const Path&))
       : nb::class_<Held<Module>>(scope, name) {
-    const auto build = [make](const nb::dict& where, const nb::dict& given, nb::handle clock) {
+    const auto build = [make](const nb::dict& where, const nb::dict& given, nb::handle clock,
+                              const nb::list& scores) {
       auto held = std::make_unique<Held<Module>>(where);
       auto options = Exchange(given).arguments().as<Options>();
       if constexpr (requires { options.clock; }) {
         if (!clock.is_none()) options.clock = clock_of(clock);
       }
+      if constexpr (requires { options.eviction; }) options.eviction.score = score_among(scores);
       const Path file = where.contains("checkpoint") ? Exchange(where).get<Path>("checkpoint") : "";
       without_gil([&] { held->module = make(*held->stream, options, file); });
       return held;
     };
-    this->def_static("make", build, nb::arg(), nb::arg(), nb::arg().none());
+    this->def_static("make", build, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   }
 
   /// Defines a method, or an overload of one, that takes `Handles` and then a dict of arguments.

@@ -1,5 +1,7 @@
 #include "python/bindings/plugins.h"
 
+#include <nanobind/stl/function.h>
+
 #include <cstring>
 
 namespace embsim::python {
@@ -121,6 +123,25 @@ Plugins plugins_of(const nb::list& plugins) {
     if (kind == "admission") all.admission_rules[name] = factory_of<PythonAdmissionRule>(plugin);
   }
   return all;
+}
+
+EvictionScore score_among(const nb::list& plugins) {
+  using Function = std::function<nb::bytes(nb::bytes, nb::bytes, nb::bytes, std::int64_t)>;
+  for (const nb::handle plugin : plugins) {
+    if (nb::cast<std::string>(plugin.attr("kind")) != "score") continue;
+    return [function = nb::cast<Function>(plugin)](const RowUsage& rows) {
+      const nb::gil_scoped_acquire gil;
+      const auto bytes_of = [](std::span<const std::int64_t> values) {
+        return nb::bytes(values.data(), values.size_bytes());
+      };
+      const nb::bytes given =
+          function(bytes_of(rows.keys), bytes_of(rows.last_seen), bytes_of(rows.counts), rows.now);
+      std::vector<double> scores(given.size() / sizeof(double));
+      if (!scores.empty()) std::memcpy(scores.data(), given.data(), given.size());
+      return scores;
+    };
+  }
+  return {};
 }
 
 }  // namespace embsim::python

@@ -13,6 +13,7 @@ from embsim._errors import Error
 from embsim._gpu import GpuArgument, GpuArray, current_stream
 from embsim._keywords import Where
 from embsim._torchrec import without_plan_classes
+from embsim._policies import take_score
 
 
 def plain(value: Any) -> Any:
@@ -134,7 +135,9 @@ def make(
     """Builds the compiled module of that name, with a stream of its own."""
     require_known(keywords, getattr(_keywords, module), module)
     options = plain({**keywords, **required})
+    eviction = options.get("eviction")
+    scores = take_score(eviction, "rule") if isinstance(eviction, dict) else []
     where = {
         key: options.pop(key) for key in options.keys() & {*Where.__annotations__, "checkpoint"}
     }
-    return getattr(_native, module).make(where, options, clock)
+    return getattr(_native, module).make(where, options, clock, scores)

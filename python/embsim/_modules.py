@@ -222,7 +222,7 @@ class KeyValueEmbedding(_Trained):
         """Applies the eviction rule now, and returns how many rows it has evicted."""
         return int(call(self._module.evict))
 
-    def counters(self) -> dict[str, int]:
+    def counters(self) -> dict[str, Any]:
         return dict(call(self._module.counters))
 
 

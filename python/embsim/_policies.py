@@ -1,4 +1,4 @@
-"""A user's cache policies and admission rules, in the form that the compiled module calls."""
+"""A user's cache policies, admission rules and eviction scores, in the form that the compiled module calls."""
 
 import functools
 import traceback
@@ -69,12 +69,38 @@ def _update(policy: Any, keys: bytes, hits: bytes) -> bytes:
     return narrow.tobytes()
 
 
+class Score:
+    """A function that scores the rows of a key-value table, for the eviction rule "score"."""
+
+    kind = name = "score"
+    raised = None  # What the function raises passes through the compiled module as it is.
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, keys: bytes, last_seen: bytes, counts: bytes, now: int) -> bytes:
+        arrays = [np.frombuffer(array, np.int64) for array in (keys, last_seen, counts)]
+        scores = np.asarray(self.function(*arrays, now))
+        if scores.ndim != 1 or scores.dtype.kind not in "biuf":
+            cause = f"has given {scores!r:.60}, and not a flat array of numbers"
+            raise Error("eviction score", cause, "return one number for each row")
+        return scores.astype(np.float64).tobytes()
+
+
+def take_score(options: dict[str, Any], option: str) -> list[Score]:
+    """Replaces a function under `option` with the rule "score", and gives that function."""
+    if not callable(function := options.get(option)):
+        return []
+    options[option] = "score"
+    return [Score(function)]
+
+
 def _is_list(given: object) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
 
-def take_plugins(options: dict[str, Any]) -> list[Plugin]:
-    """Replaces each class among the options with its name, and gives those classes.
+def take_plugins(options: dict[str, Any]) -> list[Plugin | Score]:
+    """Replaces each class or function among the options with its name, and gives them all.
 
     A sweep's option `plugins`, whose classes its study names, is taken out altogether.
     """
@@ -90,8 +116,12 @@ def take_plugins(options: dict[str, Any]) -> list[Plugin]:
         return add(option, given) if callable(given) or hasattr(given, "hit") else given
 
     classes = options.pop("plugins", None) or []
+    scores = take_score(options, "kv_eviction")
     if isinstance(classes, Mapping):
-        for name, given in classes.items():
+        named = dict(classes)
+        if scores := take_score(named, "score"):
+            del named["score"]
+        for name, given in named.items():
             add("plugins", given, str(name))
     else:
         for given in classes if _is_list(classes) else [classes]:
@@ -102,10 +132,10 @@ def take_plugins(options: dict[str, Any]) -> list[Plugin]:
             options[option] = [name_of(option, item) for item in given]
         else:
             options[option] = name_of(option, given)
-    return list(plugins.values())
+    return [*plugins.values(), *scores]
 
 
-def raise_again(plugins: list[Plugin], place: str) -> None:
+def raise_again(plugins: list[Plugin | Score], place: str) -> None:
     """Raises what a user's class has raised, if anything, with a note of where that was."""
     for plugin in plugins:
         if plugin.raised is not None:
@@ -113,7 +143,7 @@ def raise_again(plugins: list[Plugin], place: str) -> None:
             raise plugin.raised
 
 
-def tracebacks(plugins: list[Plugin]) -> str:
+def tracebacks(plugins: list[Plugin | Score]) -> str:
     """Gives the traceback of what each class has last raised, if anything, each on a new line."""
     raised = [plugin.raised for plugin in plugins if plugin.raised is not None]
     return "".join("\n" + "".join(traceback.format_exception(error)).rstrip() for error in raised)

@@ -2,6 +2,7 @@
 
 #include <embsim/replay.h>
 #include <embsim/trace_generate.h>
+#include <embsim/zch.h>
 
 #include <iostream>
 
@@ -25,4 +26,15 @@ int main() {
       if (counts != results[own + 1] || counts.rows_written_back == 0) return 1;
     }
   }
+
+  // A score that is the time of the last lookup evicts as the rule `oldest` does.
+  ZchOptions schemes{.modules = {"kv"}, .slots = {3000}};
+  const ZchRun oldest = zch(trace, schemes).results.front();
+  schemes.kv.rule = EvictionRule::score;
+  schemes.kv.score = [](const RowUsage& rows) {
+    return std::vector<double>(rows.last_seen.begin(), rows.last_seen.end());
+  };
+  const ZchRun scored = zch(trace, schemes).results.front();
+  std::cout << "my score loses " << scored.lost_lookups << " lookups\n";
+  return scored.lost_lookups == oldest.lost_lookups && scored.evictions > 0 ? 0 : 1;
 }

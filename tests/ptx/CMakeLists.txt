@@ -37,7 +37,7 @@ on_interpreter("awkward shapes" kernels.cpp)
 on_interpreter("dense modules" cached_training.cpp checkpoint.cpp embedding.cpp graph.cpp inference.cpp
   module_interface.cpp padded_batches.cpp row_cache.cpp)
 on_interpreter("modules of raw ids" collections.cpp collision_maps.cpp key_index.cpp key_value.cpp
-  managed_collision.cpp)
+  key_value_eviction.cpp managed_collision.cpp "the simulated tiers count as*")
 on_interpreter("pipelines and train" "so it does on a GPU's streams*" "a bad id stops a pipeline*"
   "the timeline has each stage*" "*other backends little" "each kind of table trains*")
 

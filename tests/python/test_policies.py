@@ -213,3 +213,29 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/how-to/policies.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+
+
+def test_a_policy_of_yours_manages_dram_as_the_built_in_one_does(skewed):
+    own, built_in = (
+        embsim.replay(skewed, policy="kv", cache_rows=64, dram_rows=300, dram_policy=policy)
+        for policy in (Sieve, "sieve")
+    )
+    assert own.results[0].tiers == built_in.results[0].tiers
+    assert own.results[0].tiers[2].hits > 0
+
+
+def test_a_score_of_yours_evicts_in_zch_and_in_the_module(skewed):
+    def lost(rule):
+        return embsim.zch(skewed, module="kv", slots=200, kv_eviction=rule).results[0].lost_lookups
+
+    assert lost(lambda keys, last_seen, counts, now: last_seen - now) == lost("oldest")
+    assert lost(lambda keys, last_seen, counts, now: -counts) > lost("oldest")
+    with pytest.raises(ZeroDivisionError):
+        lost(lambda keys, last_seen, counts, now: 1 / 0)
+    with pytest.raises(embsim.Error, match="not a flat array of numbers"):
+        lost(lambda keys, last_seen, counts, now: None)
+
+    eviction = {"rule": lambda keys, last_seen, counts, now: keys, "max_rows": 2}
+    module = embsim.KeyValueEmbedding([{"name": "t", "dim": 1}], eviction=eviction)
+    module.backward(module.forward(embsim.Batch([5, 9, 7], [0, 3])))
+    assert module.table(0)["keys"].tolist() == [7, 9]
