@@ -182,6 +182,14 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   if (options.cache_rows.empty())
     warn_of_inferred_heights(plan, /*only_cached=*/true, result.warnings);
   warn_of_idle_options(options, result.warnings);
+  const auto lacks_size = [](const ShardedTable& table) {
+    return table.store == Store::dram_ssd && !table.l2_cache_size;
+  };
+  if (options.dram_rows.empty() && options.dram_bytes.empty() &&
+      std::ranges::any_of(plan.tables, lacks_size))
+    result.warnings.emplace_back(
+        "the plan gives some dram_ssd table no l2_cache_size, so its DRAM holds every row and its "
+        "SSD none");
 
   const std::int64_t learning =
       options.warmup > 0 ? options.warmup : ceil_div<std::int64_t>(trace.batches(), 10);

@@ -13,6 +13,7 @@
 #include "sim/replay/driver.h"
 #include "sim/replay/job_memory.h"
 #include "sim/zch/spread.h"
+#include "sim/zch/tiered_rows.h"
 
 namespace embsim {
 namespace {
@@ -152,6 +153,9 @@ void fit_to_ids(std::vector<std::vector<SchemeConfig>>& configs, const std::vect
             "each bucket needs one: give more, or fewer ranks or buckets");
       // An estimate is some percent off at worst, so twice as many is a bound.
       table.most_ids = static_cast<std::int64_t>(2 * *own_ids) + 1;
+      if (table.module == Module::kv && table.dram_rows > 0)
+        bytes += TieredRows::kBytesPerLine * static_cast<double>(table.cache_rows) +
+                 TieredRows::kBytesPerRow * *own_ids;
       const int slot_bytes = table.module == Module::mch ? 96 : 16;  // While MCH is updated.
       bytes += static_cast<double>(table.simulated_slots() * slot_bytes) + kBytesPerId * *own_ids++;
     }
@@ -333,7 +337,7 @@ ZchResult zch(TraceReader& trace, const ZchOptions& options) {
     throw Error("clock", "the trace has no timestamps",
                 "import them with `timestamp`, or go by batches");
   const ShardingPlan plan = zch_sharding(schema.tables, options.sharding);
-  ZchResult result{trace.batches(), plan.ranks};
+  ZchResult result{.batches = trace.batches(), .ranks = plan.ranks, .step_us = options.step_us};
   if (options.by_timestamps && options.kv.ttl == 0 && options.hash.eviction == HashEviction::none &&
       options.kv.rule != EvictionRule::oldest && options.kv.rule != EvictionRule::score)
     result.warnings.emplace_back("`clock` changes nothing, since no rule goes by age");

@@ -38,7 +38,10 @@ Fields fields_of(ZchOptions& options) {
                          .within(1, SchemeConfig::kMostSlots),
                      Field("cache_rows", options.cache_rows,
                            "each table's rows in HBM, above that DRAM; by default a fifth of it")
-                         .within(1, 1 << 28)};
+                         .within(1, 1 << 28),
+                     Field("step_us", options.step_us,
+                           "the time of a batch, for the tiers' IOPS and bytes a day")
+                         .positive(1e12)};
   std::erase(kv[0].choices, name_of(EvictionRule::l2_norm));  // A replay has no weights.
   const Fields general{
       Field("module", options.modules, "the schemes to compare").among(kModules),
@@ -110,6 +113,10 @@ Fields fields_of(const ZchResult& result) {
                   {"shard_skew", period.shard_skew, kSkew}} +
            fields_of(period);
   };
+  const auto of_tier = [seconds = result.seconds()](const TierCounts& tier,
+                                                    std::size_t /*number*/) {
+    return fields_with_rates(tier, seconds);
+  };
   const auto of_run = [=](const ZchRun& run, std::size_t /*number*/) {
     return Fields{{"module", run.module, "the scheme"},
                   {"slots", run.slots, "each table's rows over all ranks"},
@@ -118,13 +125,15 @@ Fields fields_of(const ZchResult& result) {
            Fields{{"shard_skew", run.shard_skew, kSkew},
                   {"worst_rank", run.worst_rank, "the busiest rank"},
                   {"holdout", run.holdout, "the quality of the model, if one was trained"},
-                  {"tiers", run.tiers, "the counts of HBM, DRAM and the SSD, if kv lies in those"},
+                  Field::each("tiers", run.tiers, of_tier,
+                              "the counts of HBM, DRAM and the SSD, if kv lies in those"),
                   Field::each("tables", run.tables, of_table, "the counts of each table"),
                   Field::each("ranks", run.ranks, of_rank, "the counts of each rank"),
                   Field::each("history", run.history, of_period, "the counts of runs of batches")};
   };
   return {{"batches", result.batches, "the trace's batches"},
           {"ranks", result.ranks, "the ranks that share the tables"},
+          {"step_us", result.step_us, "the time of a batch that the tiers' rates assume"},
           Field::each("results", result.results, of_run, "one for each size and scheme"),
           warnings_field(result.warnings)};
 }

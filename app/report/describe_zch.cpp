@@ -1,3 +1,4 @@
+#include <cmath>
 #include <functional>
 #include <map>
 #include <span>
@@ -45,12 +46,21 @@ void add_quality(const ZchResult& result, Document& document) {
 
 void add_tiers(const ZchResult& result, Document& document) {
   Table table = tier_table({"kv with slots"});
-  for (const ZchRun& run : result.results)
+  extend(table.header, {"IOPS", "written a day"});
+  for (const ZchRun& run : result.results) {
     add_tier_rows(table, {with_commas(run.slots)}, run.tiers, result.batches);
+    if (run.tiers.empty()) continue;
+    for (auto& row : std::span(table.rows).last(run.tiers.size()).first(run.tiers.size() - 1))
+      extend(row, {"", ""});
+    const TierCounts& ssd = run.tiers.back();
+    extend(table.rows.back(), {std::llround(ssd.iops(result.seconds())),
+                               in_bytes(ssd.bytes_written_a_day(result.seconds()))});
+  }
   if (table.rows.empty()) return;
   add_paragraph(document,
-                "Each tier is asked for the rows that the one above it lacks, once a batch. The "
-                "SSD's misses are new rows.");
+                "Each tier is asked for the rows that the one above it lacks. The SSD's misses are "
+                "ids without a row, and its rates are for batches of {:g} ms (`step_us`).",
+                result.step_us / 1000);
   document.emplace_back(table);
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 
 namespace embsim {
@@ -27,16 +28,23 @@ std::size_t within_control_groups(std::size_t bytes) {
   return bytes;
 }
 
+/// The size after a label in one of the kernel's lists, which are in KiB.
+std::optional<std::size_t> bytes_listed(const char* path, const char* label) {
+  std::ifstream list(path);
+  for (std::string word; list >> word;) {
+    if (std::size_t kib = 0; word == label && list >> kib) return kib << 10;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::size_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 std::size_t free_memory() {
-  std::ifstream lines("/proc/meminfo");
-  for (std::string word; lines >> word;) {
-    if (std::size_t kib = 0; word == "MemAvailable:" && lines >> kib) return kib << 10;
-  }
-  return sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const std::size_t limit = memory_limit();
+  const std::size_t held = std::min(limit, bytes_listed("/proc/self/status", "VmRSS:").value_or(0));
+  return std::min(limit - held, bytes_listed("/proc/meminfo", "MemAvailable:").value_or(limit));
 }
 
 std::size_t memory_limit() {

@@ -54,6 +54,7 @@ ModelTable table_of(const TableSpec& spec, TrainOptions::Tables own, const Value
     if (own.slots) table.eviction.rule = EvictionRule::oldest;
     read(only(fields_of(own), {"store", "dram_rows"}));
     if (own.dram_rows && !own.store) own.store = Store::dram_ssd;
+    // A table that has a store of its own leaves the DRAM of the others alone.
     if (own.store == Store::dram_ssd || entry.has("dram_rows") || !entry.has("store"))
       table.dram_rows = own.dram_rows.value_or(0);
     read(only(fields_of(table), {"admit_chance"}));

@@ -12,8 +12,8 @@ from embsim._arrays import Memory, Output, not_on_host, with_arrays
 from embsim._errors import Error
 from embsim._gpu import GpuArgument, GpuArray, current_stream
 from embsim._keywords import Where
-from embsim._torchrec import without_plan_classes
 from embsim._policies import take_score
+from embsim._torchrec import without_plan_classes
 
 
 def plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A user's cache policies, admission rules and eviction scores, in the form that the compiled module calls."""
+"""A user's policies, admission rules and eviction scores, as the compiled module calls them."""
 
 import functools
 import traceback
@@ -119,8 +119,8 @@ def take_plugins(options: dict[str, Any]) -> list[Plugin | Score]:
     scores = take_score(options, "kv_eviction")
     if isinstance(classes, Mapping):
         named = dict(classes)
-        if scores := take_score(named, "score"):
-            del named["score"]
+        if callable(score := named.get("score")) and not isinstance(score, type):
+            scores.append(Score(named.pop("score")))
         for name, given in named.items():
             add("plugins", given, str(name))
     else:

@@ -66,7 +66,12 @@ void require_shardable(const TableOptions& table, const ShardedTable& planned) {
     fail("is split by columns, but evicts by the norm of whole rows", "choose another rule");
   if (table.eviction.min_free_bytes)
     fail("is split by columns, whose slices would not all find memory short at once",
-         "limit it with max_bytes");
+         "limit it with max_rows");
+  if (table.eviction.max_bytes > 0 &&
+      std::ranges::adjacent_find(planned.column_sizes, std::not_equal_to()) !=
+          planned.column_sizes.end())
+    fail("has slices of several widths, which max_bytes would leave with different rows",
+         "limit it with max_rows");
 }
 
 /// `placement` is the plan's, which may not be the table's own.

@@ -1,5 +1,7 @@
 #include "sim/replay/lower_tiers.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <limits>
 #include <utility>
@@ -59,7 +61,7 @@ void LowerTiers::take_batch_turn(const Lookups& lookups, Outcome& outcome) {
   leaving_ = outcome.evicted;
   leaving_.insert(leaving_.end(), scratch_pad_.begin(), scratch_pad_.end());
   scratch_pad_.clear();
-  missed_ = outcome.preloaded;
+  missed_.clear();
   id_of_.resize(lookups.known_ordinals);
   ids_ = lookups.ids;
   std::erase(ids_, input_.linearizer.sentinel());
@@ -68,6 +70,14 @@ void LowerTiers::take_batch_turn(const Lookups& lookups, Outcome& outcome) {
     missed_.push_back(lookups.ordinals[lookup]);
     id_of_[missed_.back()] = ids_[lookup];
     if ((flags & Outcome::uncached) != 0) scratch_pad_.push_back(missed_.back());
+  }
+  if (!outcome.preloaded.empty()) {
+    // A row that the batch has missed, and that then gets a line, is fetched once and stays.
+    const absl::flat_hash_set<IdOrdinal> preloaded(outcome.preloaded.begin(),
+                                                   outcome.preloaded.end());
+    for (std::vector<IdOrdinal>* rows : {&missed_, &scratch_pad_})
+      std::erase_if(*rows, [&](IdOrdinal row) { return preloaded.contains(row); });
+    missed_.insert(missed_.end(), outcome.preloaded.begin(), outcome.preloaded.end());
   }
   if (dram_ != nullptr) {
     // A batch's rows have no order of their own, so DRAM takes them by table and key.
@@ -82,11 +92,12 @@ void LowerTiers::take_batch_turn(const Lookups& lookups, Outcome& outcome) {
 void LowerTiers::take_lookup_turns(const Lookups& lookups, Outcome& outcome) {
   const auto is_fetch = [](Outcome::Event event) { return (event.flags & Outcome::fetched) != 0; };
   // The first fetches may find room, and each later one evicts the next victim.
-  std::int64_t victim =
-      std::ssize(outcome.evicted) - std::ranges::count_if(outcome.events(), is_fetch);
+  std::int64_t free_rows =
+      std::ranges::count_if(outcome.events(), is_fetch) - std::ssize(outcome.evicted);
+  auto victim = outcome.evicted.begin();
   for (const Outcome::Event event : outcome.events()) {
     const IdOrdinal row = lookups.ordinals[event.lookup];
-    if (is_fetch(event) && ++victim > 0) write_back(outcome.evicted[victim - 1]);
+    if (is_fetch(event) && free_rows-- <= 0) write_back(*victim++);
     fetch({&row, 1});
     if (!is_fetch(event)) write_back(row);
   }

@@ -57,12 +57,12 @@ class KeyValueScheme final : public Scheme {
     for (int f = 0; f < std::ssize(feature_ends_); ++f) {
       for (; i < feature_ends_[f]; ++i) {
         Shard& shard = shards_[shard_of(ids[i])];
-        if (shard.tiers) shard.tiers->add(ids[i], f);
+        if (shard.tiers) shard.tiers->add(ids[i]);
         look_up(shard, ids[i], {now, increments.empty() ? 1 : increments[f]}, admits);
       }
     }
     for (Shard& shard : shards_) {
-      if (shard.tiers) shard.tiers->serve(increments, admits, now);
+      if (shard.tiers) shard.tiers->serve(admits);
       if (shard.timer.is_due(step_, std::ssize(shard.rows))) run_round(shard, now);
     }
   }
@@ -90,7 +90,7 @@ class KeyValueScheme final : public Scheme {
     } else {
       evict_lapsed(shard, lapse_of(eviction, now));
     }
-    if (shard.tiers) shard.tiers->evict(eviction, now);
+    if (shard.tiers) shard.tiers->erase_evicted();
     shard.timer.note_round(step_, std::ssize(shard.rows));
     shard.last_round = step_;
   }
@@ -103,8 +103,7 @@ class KeyValueScheme final : public Scheme {
       if (row->second.last_seen > seen) {
         shard.by_age.emplace(row->second.last_seen, id);
       } else {
-        shard.rows.erase(row);
-        evicted(id);
+        remove(shard, id);
         --excess;
       }
     }
@@ -118,10 +117,8 @@ class KeyValueScheme final : public Scheme {
       tags.push_back({id, 0, 1});
       usage.push_back(used);
     }
-    for (const std::size_t row : lowest_scored(shard.eviction.score, tags, usage, now, excess)) {
-      shard.rows.erase(tags[row].key);
-      evicted(tags[row].key);
-    }
+    for (const TableKey& tag : lowest_scored(shard.eviction.score, tags, usage, now, excess))
+      remove(shard, tag.key);
   }
 
   /// The bin of the score that is `excess`-th from the lowest, or -1 if no row is in excess.
@@ -137,10 +134,14 @@ class KeyValueScheme final : public Scheme {
   void evict_lapsed(Shard& shard, const Lapse& has_lapsed) {
     for (auto next = shard.rows.begin(); next != shard.rows.end();) {
       const auto row = next++;
-      if (!has_lapsed(row->second)) continue;
-      evicted(row->first);
-      shard.rows.erase(row);
+      if (has_lapsed(row->second)) remove(shard, row->first);
     }
+  }
+
+  void remove(Shard& shard, RawId id) {
+    shard.rows.erase(id);
+    evicted(id);
+    if (shard.tiers) shard.tiers->evict(id);
   }
 
   std::vector<Shard> shards_;

@@ -1,8 +1,7 @@
 #include "sim/zch/tiered_rows.h"
 
 #include <algorithm>
-
-#include "runtime/tables/kv/eviction_rounds.h"
+#include <array>
 
 namespace embsim {
 
@@ -17,24 +16,18 @@ TieredRows::TieredRows(const Backend& backend, const SchemeConfig& config, int s
       make_dram_ssd_store(narrow.layout, own(config.dram_rows), make_dram_store(narrow)));
 }
 
-void TieredRows::add(RawId key, int feature) {
-  offsets_.resize(feature + 1, std::ssize(keys_));
-  keys_.push_back(key);
-}
-
-void TieredRows::serve(const std::vector<int>& increments, KeyAdmission admission,
-                       std::int64_t now) {
-  const std::vector<int> tables(offsets_.size());
-  offsets_.push_back(std::ssize(keys_));
+void TieredRows::serve(KeyAdmission admission) {
+  const int table = 0;
+  const std::array<std::int64_t, 2> offsets{0, std::ssize(keys_)};
+  const JaggedView one_bag{BatchShape::fixed(1, 1), keys_, View(offsets.data(), 2)};
   slots_.resize(keys_.size());
-  const JaggedView bags{BatchShape::fixed(static_cast<int>(tables.size()), 1), keys_, offsets_};
-  rows_->admit(*stream_, {bags, tables, increments, admission}, {}, slots_, now);
+  rows_->admit(*stream_, {one_bag, {&table, 1}, {}, admission}, {}, slots_, kUncounted);
   keys_.clear();
-  offsets_.assign(1, 0);
 }
 
-void TieredRows::evict(const Eviction& eviction, std::int64_t now) {
-  evict_rows(*stream_, *rows_, eviction, now);
+void TieredRows::erase_evicted() {
+  rows_->erase(*stream_, evicted_);
+  evicted_.clear();
 }
 
 std::vector<TierCounts> TieredRows::counts() {

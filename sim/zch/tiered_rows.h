@@ -12,13 +12,18 @@ namespace embsim {
 /// module's own cache and store, with rows of one column, and with memory in place of the SSD.
 class TieredRows {
  public:
+  /// About the memory that it takes for each line of its cache, and for each row.
+  static constexpr double kBytesPerLine = 70;
+  static constexpr double kBytesPerRow = 250;
+
   TieredRows(const Backend& backend, const SchemeConfig& config, int shard);
 
-  /// Adds a lookup to the next batch. Features come in order.
-  void add(RawId key, int feature);
-  /// Runs the batch. `KeyBatch` explains the increments.
-  void serve(const std::vector<int>& increments, KeyAdmission admission, std::int64_t now);
-  void evict(const Eviction& eviction, std::int64_t now);
+  /// Adds a lookup to the next batch.
+  void add(RawId key) { keys_.push_back(key); }
+  void serve(KeyAdmission admission);
+  /// Adds a row to those that `erase_evicted` will remove.
+  void evict(RawId key) { evicted_.push_back({key, 0, 1}); }
+  void erase_evicted();
   std::vector<TierCounts> counts();
 
  private:
@@ -26,8 +31,8 @@ class TieredRows {
   std::unique_ptr<Stream> stream_;
   std::unique_ptr<KeyedRows> rows_;
   std::vector<RawId> keys_;
-  std::vector<std::int64_t> offsets_{0};  ///< Each feature has one bag.
   std::vector<Slot> slots_;
+  std::vector<TableKey> evicted_;
 };
 
 }  // namespace embsim

@@ -64,8 +64,8 @@ TEST_CASE("the simulated tiers count as the module's do, in every store", "[tier
     const int dim = random.pick({1, 6, 32});
     TraceReader trace = generated({.tables = random.pick({1, 3}),
                                    .rows = random.between(200, 3000),
-                                   .dim = dim,
                                    .pooling = 3,
+                                   .dim = dim,
                                    .batch_size = random.between(4, 40),
                                    .batches = 20,
                                    .zipf = random.pick({0.5, 1.1}),
@@ -119,6 +119,8 @@ TEST_CASE("tiers pass down what they miss, under any policies and on several ran
       CHECK(cache.tiers[t].lookups == cache.tiers[t - 1].lookups - cache.tiers[t - 1].hits);
     CHECK(cache.tiers[2].rows_written == cache.tiers[1].rows_read - cache.tiers[1].hits);
     CHECK(cache.ranks[0].tiers[2].hits + cache.ranks[1].tiers[2].hits == cache.tiers[2].hits);
+    CHECK(cache.stored_bytes ==
+          replay(trace, {.policies = {"lru"}, .dram_rows = {0}}).results[0].stored_bytes);
     CHECK(cache.dram_filled == (cache.tiers[2].hits > 0));
   }
   CHECK(result.results[0].dram_rows == 2 * (100'000 / (32 + 4 * (128 + 4))));
@@ -129,8 +131,8 @@ TEST_CASE("zch's tiers are the module's, while rows are refused and evicted", "[
   if (!has_rocksdb()) return;
   TraceReader trace = generated({.tables = 1,
                                  .rows = 3000,
-                                 .dim = 4,
                                  .pooling = 3,
+                                 .dim = 4,
                                  .batch_size = 40,
                                  .batches = 30,
                                  .zipf = 0.9});
@@ -165,8 +167,8 @@ TEST_CASE("train reports the tiers that replay foresees, and trains the same wei
   const Scratch folder;
   generate_trace({.tables = 1,
                   .rows = 3200,
-                  .dim = 8,
                   .pooling = 3,
+                  .dim = 8,
                   .batch_size = 40,
                   .batches = 30,
                   .zipf = 0.9},

@@ -63,8 +63,8 @@ TEST_CASE("zch's kv keeps and evicts as many rows as the module", "[zch]") {
   const Scratch folder;
   generate_trace({.tables = 2,
                   .rows = 3000,
-                  .dim = 1,
                   .pooling = 2,
+                  .dim = 1,
                   .batch_size = 30,
                   .batches = 30,
                   .zipf = 0.9},

@@ -1,7 +1,7 @@
 #include <string>
 
 #include "core/base/fields.h"
-#include "gpu/ptx/counts.h"
+#include "embsim/ptx.h"
 
 /// Runs `work`, and gives the interpreter's counts of it as JSON. `cuda_arrays.py` calls this.
 extern "C" const char* count_as_json(void (*work)()) {

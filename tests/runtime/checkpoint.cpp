@@ -45,6 +45,20 @@ TEST_CASE("a checkpoint of version 1 opens whole", "[checkpoint]") {
   CHECK(manifest_of(folder / "again.h5") == manifest_of(source_file("data/checkpoint_v1.h5")));
 }
 
+TEST_CASE("a checkpoint of version 2 opens whole, with its pause", "[checkpoint]") {
+  const auto stream = stream_on("plain");
+  const std::filesystem::path stored = source_file("data/checkpoint_v2.h5");
+  KeyValueEmbedding module(*stream,
+                           small_key_value({.rule = EvictionRule::age, .ttl = 1, .max_rows = 4}));
+  module.load(*stream, Checkpoint(stored));
+  const Scratch folder;
+  CheckpointWriter writer(folder / "again.h5");
+  module.save(*stream, writer);
+  writer.finish();
+  CHECK(contains(manifest_of(stored), "paused_until"));
+  CHECK(manifest_of(folder / "again.h5") == manifest_of(stored));
+}
+
 TEST_CASE("a damaged checkpoint is refused by name, unless no data was hit", "[checkpoint]") {
   const auto stream = stream_on("simd");
   const Scratch folder;

@@ -74,6 +74,14 @@ TEST_CASE("feature scores add up, and all rows go up to the edge of the last one
   const KeyValueTable table = module.table(*stream, 0);
   CHECK(table.keys == kept);
   CHECK(table.counts.back() == 3000);
+
+  const Scratch folder;
+  CheckpointWriter writer(folder / "m.h5");
+  module.save(*stream, writer);
+  writer.finish();
+  KeyValueEmbedding counting(*stream, small_key_value());
+  counting.load(*stream, Checkpoint(folder / "m.h5"));
+  CHECK(counting.table(*stream, 0).counts.back() == 3);
 }
 
 TEST_CASE("a limit pauses after a round of FBGEMM's rules, also across a checkpoint", "[kv]") {

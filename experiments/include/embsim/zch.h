@@ -59,6 +59,7 @@ struct ZchOptions {
   /// Puts the rows on an SSD, below DRAM of so many rows for each table, over all ranks.
   std::optional<std::int64_t> dram_rows{};
   std::optional<std::int64_t> cache_rows{};  ///< The same for HBM; by default a fifth of those.
+  double step_us = 100'000;  ///< The time of a batch, which turns the tiers' counts into rates.
 };
 Fields fields_of(ZchOptions& options);
 
@@ -94,6 +95,9 @@ struct ZchResult {
   int ranks = 1;
   std::vector<ZchRun> results{};
   std::vector<std::string> warnings{};
+  double step_us = 0;  ///< The time of a batch that the tiers' rates assume.
+
+  double seconds() const { return static_cast<double>(batches) * step_us / 1e6; }
 };
 Fields fields_of(const ZchResult& result);
 

@@ -31,7 +31,8 @@ Fields entry_fields(SavedTable& table) {
           Field("map_step", table.map_step, "").within(0),
           Field("max_probe", table.max_probe, "").within(0),
           {"disable_fallback", table.disable_fallback, ""},
-          Field("pauses", table.pauses, "").when(table.pauses)};
+          Field("pauses", table.pauses, "").when(table.pauses),
+          Field("has_scores", table.has_scores, "").when(table.has_scores)};
 }
 
 Entry entry_from(const Value& given) {

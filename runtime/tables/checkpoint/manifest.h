@@ -53,7 +53,8 @@ struct SavedTable {
   std::int64_t map_step = 0;  ///< The batches that the table's map has learnt from.
   int max_probe = HashOptions().max_probe;
   bool disable_fallback = false;
-  bool pauses = false;  ///< Whether a key-value table pauses between rounds of eviction.
+  bool pauses = false;      ///< Whether a key-value table pauses between rounds of eviction.
+  bool has_scores = false;  ///< Whether its counts are feature scores, in thousandths.
 };
 
 /// The size and checksum of an array's bytes.

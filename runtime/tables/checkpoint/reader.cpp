@@ -185,7 +185,8 @@ void TableReader::require_sizes() const {
   const std::int64_t rows =
       table_.spec.module == Module::kv ? arrays_.at(Array::weight)->rows() : table_.spec.rows;
   for (const auto& [array, matrix] : arrays_) {
-    const bool is_by_bucket = array == Array::bucket || array >= Array::history_bucket;
+    const bool is_by_bucket =
+        array == Array::bucket || array == Array::history_bucket || array == Array::paused_until;
     const std::int64_t expected = is_by_bucket ? table_.buckets : rows;
     if (array != Array::history && matrix->rows() != expected)
       fail(array, fmt::format("has {}, but its table needs {}", pluralize(matrix->rows(), "row"),

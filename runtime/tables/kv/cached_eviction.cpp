@@ -12,9 +12,9 @@
 
 // The backend judges the rows in the pool, and the host those in the store. The store may also have
 // a stale copy of a row in the pool, which must neither count nor outlive that row. So the host
-// asks the directory about each key that it scans, and erases the stale copies: every row in the
-// pool is written back when it leaves. For the oldest rows, the store's candidates are sent to the
-// backend, and compete with the pool's rows there.
+// asks the directory about each key that it scans, and afterwards erases the stale copies of the
+// rows that have gone. For the oldest rows, the store's candidates are sent to the backend, and
+// compete with the pool's rows there.
 
 namespace embsim {
 namespace {
@@ -30,22 +30,28 @@ double norm_of(Record record, const RecordLayout& layout) {
   return std::sqrt(squares);
 }
 
-/// Calls `judge(record)` for each record in the store. Some time later it calls `act(tag, what
-/// judge returned, whether the record is a stale copy)`.
-template <class Judge, class Act>
-void scan_store(Stream& stream, const CacheAndStore& rows, const Judge& judge, const Act& act) {
+/// Says which of these keys, on the host, have their rows in the pool.
+std::vector<bool> are_in_pool(Stream& stream, const CacheAndStore& rows,
+                              View<const TableKey> keys) {
   const std::int64_t lines = rows.directory.config().sets * kCacheWays;
   absl::flat_hash_set<std::pair<int, RawId>> in_pad;
   for (const TableKey& tag : to_host(stream, rows.pool.tags().subview(lines, rows.pad_rows)))
     if (tag.valid != 0) in_pad.emplace(tag.table, tag.key);
+  std::vector<bool> found = rows.directory.contains(stream, keys);
+  for (std::int64_t i = 0; i < keys.size(); ++i)
+    found[i] = found[i] || in_pad.contains(std::pair(keys[i].table, keys[i].key));
+  return found;
+}
 
+/// Calls `judge(record)` for each record in the store. Some time later it calls `act(tag, what
+/// judge returned, whether the record is a stale copy)`.
+template <class Judge, class Act>
+void scan_store(Stream& stream, const CacheAndStore& rows, const Judge& judge, const Act& act) {
   std::vector<TableKey> tags;
   std::vector<std::invoke_result_t<Judge, Record>> verdicts;
   const auto resolve = [&] {
-    const std::vector<bool> has_line = rows.directory.contains(stream, tags);
-    for (std::size_t i = 0; i < tags.size(); ++i)
-      act(tags[i], verdicts[i],
-          has_line[i] || in_pad.contains(std::pair(tags[i].table, tags[i].key)));
+    const std::vector<bool> is_stale = are_in_pool(stream, rows, tags);
+    for (std::size_t i = 0; i < tags.size(); ++i) act(tags[i], verdicts[i], is_stale[i]);
     tags.clear();
     verdicts.clear();
   };
@@ -72,6 +78,10 @@ class Round {
     } else {
       evicted_ += drop(rows_.pool.select_evicted(stream_, round_, slots_));
     }
+    const std::vector<bool> have_stayed = are_in_pool(stream_, rows_, stale_);
+    for (std::size_t i = 0; i < stale_.size(); ++i) {
+      if (!have_stayed[i]) erase(stale_[i].table, stale_[i].key);
+    }
     write_changes();
     return evicted_;
   }
@@ -96,9 +106,11 @@ class Round {
   }
 
   void act(const TableKey& tag, Verdict verdict, bool is_stale) {
-    if (is_stale || verdict.goes) {
+    if (is_stale) {
+      stale_.push_back(tag);
+    } else if (verdict.goes) {
       erase(tag.table, tag.key);
-      evicted_ += is_stale ? 0 : 1;
+      ++evicted_;
     } else if (round_.kind == EvictionRound::oldest) {
       const Seniority row{verdict.last_seen, tag.table, tag.key};
       if (std::ssize(oldest_) == round_.excess && row < oldest_.top()) oldest_.pop();
@@ -156,6 +168,7 @@ class Round {
   const CacheAndStore& rows_;
   const EvictionRound& round_;
   std::int64_t slots_ = rows_.directory.config().sets * kCacheWays + rows_.pad_rows;
+  std::vector<TableKey> stale_;            ///< The keys that are in both the pool and the store.
   std::priority_queue<Seniority> oldest_;  ///< As many of the store's oldest rows as could go.
   Records changes_{rows_.config.layout};
   Records erasure_{rows_.config.layout, 1};

@@ -48,7 +48,7 @@ struct Transfer {
   Buffer<std::byte> memory;  ///< Never shrinks, so its size is what it can hold.
   std::int64_t bytes = 0;
   Buffer<TurnCounts> counts;  ///< For a departure, the counts of the turn that caused it.
-  Buffer<TableKey> missed;    ///< That turn's misses, if the store follows them, and then any keys.
+  Buffer<TableKey> missed;    ///< Starts with that turn's misses, if the store follows them.
   bool admitted_all = true;   ///< Whether that turn gave a row to each key that had none.
   Buffer<Slot> ordinals;      ///< Scratch: where each record's key is among a batch's.
   StoreQueue::Done job;
@@ -182,9 +182,10 @@ class CachedRowsByKey final : public KeyedRows {
     return lines_ + pad_rows_;
   }
 
-  void erase(Stream& stream, std::span<const TableKey> keys,
-             View<const std::uint8_t> goes) override {
-    directory_.drop(stream, goes, pool_.headers().tags);
+  void erase(Stream& stream, std::span<const TableKey> keys) override {
+    catch_up(stream);
+    directory_.drop(stream, pool_.select_keys(stream, keys, lines_ + pad_rows_),
+                    pool_.headers().tags);
     for (const View<const TableKey> some : chunks_of<const TableKey>(
              {keys.data(), std::ssize(keys)}, Records::chunk(config_.layout))) {
       Records erasures(config_.layout, some.size());
@@ -408,7 +409,7 @@ class CachedRowsByKey final : public KeyedRows {
 
   /// Waits for the turns that have not been settled.
   void await_turns() const {
-    if (!unsettled_.empty() && last_turn_) last_turn_->wait();
+    if (last_turn_ && !(unsettled_.empty() && being_loaded_.empty())) last_turn_->wait();
   }
 
   /// Waits for all turns, and settles them.

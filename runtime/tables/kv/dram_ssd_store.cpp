@@ -14,6 +14,8 @@
 namespace embsim {
 namespace {
 
+constexpr std::size_t kMostBatchesAhead = 16;
+
 using RowName = std::pair<int, RawId>;
 
 RowName name_of_tag(const TableKey& tag) { return {tag.table, tag.key}; }
@@ -34,12 +36,17 @@ class DramSsdStore final : public RowStore {
       }
     }
     ssd_->read(others);
+    // Evaluation, and batches that are dropped, leave reads behind that no turn takes.
+    if (read_ahead_.size() > kMostBatchesAhead * records.size()) read_ahead_.clear();
+    for (const Record record : others)
+      read_ahead_[name_in(record)].assign(record.bytes().begin(), record.bytes().end());
   }
 
   // A checkpoint or a round of eviction leaves each row in its tier.
   void write(std::span<const Record> records) override {
     std::vector<Record> others;
     for (const Record record : records) {
+      read_ahead_.erase(name_in(record));
       const auto place = places_.find(name_in(record));
       if (place == places_.end() || record.tag().valid == 0) others.push_back(record);
       if (place == places_.end()) continue;
@@ -85,9 +92,16 @@ class DramSsdStore final : public RowStore {
     std::erase_if(wanted,
                   [this](const TableKey& tag) { return refresh(name_of_tag(tag)) != nullptr; });
     Records asked(layout_, std::ssize(wanted));
-    for (std::int64_t i = 0; i < asked.size(); ++i) asked[i].set(wanted[i]);
+    std::vector<Record> unread;
+    for (std::int64_t i = 0; i < asked.size(); ++i) {
+      if (const auto read = read_ahead_.extract(name_of_tag(wanted[i]))) {
+        std::ranges::copy(read.mapped(), asked[i].bytes().begin());
+      } else {
+        unread.emplace_back(asked[i]).set(wanted[i]);
+      }
+    }
+    ssd_->read(unread);
     std::vector<Record> found = asked.each();
-    ssd_->read(found);
     std::erase_if(found, [](Record record) { return record.tag().valid == 0; });
     put_in_dram(found);
     events_.ssd_hits += std::ssize(found);
@@ -109,6 +123,7 @@ class DramSsdStore final : public RowStore {
   void put_in_dram(const std::vector<Record>& records) {
     Records demoted(layout_);
     for (const Record record : records) {
+      read_ahead_.erase(name_in(record));
       if (refresh(name_in(record)) == nullptr) {
         if (std::ssize(rows_) < dram_rows_) {
           rows_.emplace_back(record.bytes().size());
@@ -132,6 +147,8 @@ class DramSsdStore final : public RowStore {
   std::unique_ptr<RowStore> ssd_;
   std::list<Row> rows_;  ///< The records in DRAM, from the least recently used on.
   absl::flat_hash_map<RowName, std::list<Row>::iterator> places_;
+  /// What the SSD gave for batches whose turn is yet to come, so that it need not be asked twice.
+  absl::flat_hash_map<RowName, Row> read_ahead_;
 };
 
 }  // namespace

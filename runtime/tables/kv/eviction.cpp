@@ -19,7 +19,6 @@ bool goes_by_age(EvictionRule rule) {
 bool goes_by_count(EvictionRule rule) {
   return rule == EvictionRule::count || rule == EvictionRule::age_and_count;
 }
-bool ranks_rows(EvictionRule rule) { return rule >= EvictionRule::oldest; }
 
 std::int64_t pause_of(const Eviction& eviction) {
   constexpr std::int64_t kFbgemmPause = 600;
@@ -63,6 +62,9 @@ void require_eviction(const Eviction& eviction, const std::string& prefix) {
         "it is above 0 and at most 1, and only for the rules that count, and for feature_score");
   allow("keep_share", eviction.keep_share, is_share(eviction.keep_share, ranks_rows(rule)),
         "it is above 0 and at most 1, and only for oldest, feature_score and score");
+  allow("keep_share", eviction.keep_share,
+        eviction.keep_share < 1 || !ranks_rows(rule) || !eviction.min_free_bytes,
+        "a round that min_free_bytes starts would free nothing: give a share below 1");
   const std::int64_t checks = eviction.free_check_steps;
   allow("free_check_steps", checks,
         checks == Eviction().free_check_steps || (checks > 0 && eviction.min_free_bytes),
@@ -140,9 +142,9 @@ std::vector<int> increments_of(const Eviction& eviction, std::size_t features) {
   return increments;
 }
 
-std::vector<std::size_t> lowest_scored(const EvictionScore& score, std::span<const TableKey> tags,
-                                       std::span<const Usage> usage, std::int64_t now,
-                                       std::int64_t excess) {
+std::vector<TableKey> lowest_scored(const EvictionScore& score, std::span<const TableKey> tags,
+                                    std::span<const Usage> usage, std::int64_t now,
+                                    std::int64_t excess) {
   std::vector<std::size_t> rows(tags.size());
   std::iota(rows.begin(), rows.end(), 0);
   std::ranges::sort(rows, {},
@@ -172,8 +174,9 @@ std::vector<std::size_t> lowest_scored(const EvictionScore& score, std::span<con
   std::ranges::nth_element(rows, rows.begin() + excess, {}, [&](std::size_t row) {
     return std::tuple(scores[row], usage[row].last_seen, tags[row].table, tags[row].key);
   });
-  rows.resize(excess);
-  return rows;
+  std::vector<TableKey> lowest(excess);
+  for (std::int64_t i = 0; i < excess; ++i) lowest[i] = tags[rows[i]];
+  return lowest;
 }
 
 }  // namespace embsim

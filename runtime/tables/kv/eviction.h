@@ -12,6 +12,12 @@
 
 namespace embsim {
 
+/// Whether a rule ranks the rows, and evicts down to a number of them.
+constexpr bool ranks_rows(EvictionRule rule) {
+  using enum EvictionRule;
+  return rule == oldest || rule == feature_score || rule == score;
+}
+
 /// Throws if the rule lacks a setting, or has one that it does not use. Places start with `prefix`.
 void require_eviction(const Eviction& eviction, const std::string& prefix = "eviction.");
 /// Throws unless `feature_scores` is empty or has a score for each of so many features.
@@ -63,9 +69,9 @@ Lapse lapse_up_to_bin(const Eviction& eviction, std::int64_t bin);
 /// What a lookup of each of so many features adds to its row's count, or nothing if that is 1.
 std::vector<int> increments_of(const Eviction& eviction, std::size_t features);
 
-/// The positions of the `excess` rows to which a user's score gives the least.
-std::vector<std::size_t> lowest_scored(const EvictionScore& score, std::span<const TableKey> tags,
-                                       std::span<const Usage> usage, std::int64_t now,
-                                       std::int64_t excess);
+/// The keys of the `excess` rows to which a user's score gives the least.
+std::vector<TableKey> lowest_scored(const EvictionScore& score, std::span<const TableKey> tags,
+                                    std::span<const Usage> usage, std::int64_t now,
+                                    std::int64_t excess);
 
 }  // namespace embsim

@@ -45,27 +45,14 @@ void evict_by_score(Stream& stream, KeyedRows& rows, const EvictionScore& score,
     usage.push_back(used);
   };
   const std::int64_t slots = rows.scan_outside_pool(stream, add);
-  const std::size_t outside = tags.size();
-  const View<TableKey> pool_tags = rows.pool().tags().subview(0, slots);
+  const View<TableKey> in_pool = rows.pool().tags().subview(0, slots);
   const std::vector<Usage> pool_usage =
-      to_host(stream, View<const Usage>(rows.pool().headers().usage, slots, pool_tags.memory()));
-  std::vector<Slot> held;
-  for (Slot slot = 0; const TableKey& tag : to_host(stream, pool_tags)) {
-    if (tag.valid != 0) {
-      add(tag, pool_usage[slot]);
-      held.push_back(slot);
-    }
-    ++slot;
+      to_host(stream, View<const Usage>(rows.pool().headers().usage, slots, in_pool.memory()));
+  for (auto used = pool_usage.begin(); const TableKey& tag : to_host(stream, in_pool)) {
+    if (tag.valid != 0) add(tag, *used);
+    ++used;
   }
-
-  std::vector<TableKey> keys;
-  std::vector<std::uint8_t> goes(slots);
-  for (const std::size_t row : lowest_scored(score, tags, usage, now, excess)) {
-    keys.push_back(tags[row]);
-    if (row >= outside) goes[held[row - outside]] = 1;
-  }
-  Buffer<std::uint8_t> staged(stream.backend());
-  rows.erase(stream, keys, staged.assign(stream, goes));
+  rows.erase(stream, lowest_scored(score, tags, usage, now, excess));
 }
 
 }  // namespace
@@ -77,7 +64,7 @@ std::int64_t evict_rows(Stream& stream, KeyedRows& rows, const Eviction& evictio
   require_time(now, "clock");
   if (eviction.rule == l2_norm)
     return rows.evict(stream, {.kind = EvictionRound::small, .min_norm = eviction.min_norm});
-  if (eviction.rule < oldest) return rows.evict(stream, {.lapse = lapse_of(eviction, now)});
+  if (!ranks_rows(eviction.rule)) return rows.evict(stream, {.lapse = lapse_of(eviction, now)});
 
   const std::int64_t excess =
       rows.size() - rows_to_keep(eviction, rows.config().layout.bytes_in_dram());

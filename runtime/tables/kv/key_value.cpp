@@ -123,6 +123,7 @@ struct KeyValueTables final : LocalTables {
     saved.buckets = rows.config().tables[table].count;
     saved.input_hash_size = specs[table].rows;
     saved.pauses = timer.pauses();
+    saved.has_scores = has_scores();
   }
 
   // Neither this nor a load holds more than a chunk of the rows in memory.
@@ -165,8 +166,15 @@ struct KeyValueTables final : LocalTables {
       for (std::int64_t i = 0; i < chunk.count; ++i)
         std::copy_n(column.data() + i * bytes, bytes, records[i].bytes().data() + first);
     }
+    // Under another rule than the saved one, a lookup is worth a score of 1.
+    for (std::int64_t i = 0; i < chunk.count && reader.table().has_scores != has_scores(); ++i) {
+      const auto [last_seen, count] = records[i].usage();
+      records[i].set(Usage{last_seen, has_scores() ? count * kScoreUnit : count / kScoreUnit});
+    }
     rows.insert(stream, records);
   }
+
+  bool has_scores() const { return eviction.rule == EvictionRule::feature_score; }
 
   std::int64_t time_at(std::int64_t step) const { return clock ? clock() : step; }
 

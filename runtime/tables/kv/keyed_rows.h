@@ -68,10 +68,8 @@ class KeyedRows {
   virtual std::int64_t scan_outside_pool(Stream& /*stream*/, const VisitHeader& /*visit*/) {
     return pool_.size();
   }
-  /// Removes the rows of these keys. `goes`, in the backend's memory, marks those among the slots
-  /// that `scan_outside_pool` has just counted.
-  virtual void erase(Stream& stream, std::span<const TableKey> keys,
-                     View<const std::uint8_t> goes) = 0;
+  /// Removes the rows of these keys, which are on the host, distinct and present.
+  virtual void erase(Stream& stream, std::span<const TableKey> keys) = 0;
   /// Adds rows of one table, whose keys must be distinct and absent. No ticket may be held.
   virtual void insert(Stream& stream, Records& records) = 0;
 

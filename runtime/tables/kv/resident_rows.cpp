@@ -50,9 +50,8 @@ class ResidentRows final : public KeyedRows {
                          pool_.select_evicted(stream, round, pool_.size()).data());
   }
 
-  void erase(Stream& stream, std::span<const TableKey> /*keys*/,
-             View<const std::uint8_t> goes) override {
-    index_->erase(stream, pool_.tags(), goes.data());
+  void erase(Stream& stream, std::span<const TableKey> keys) override {
+    index_->erase(stream, pool_.tags(), pool_.select_keys(stream, keys, pool_.size()).data());
   }
 
   void insert(Stream& stream, Records& records) override {

@@ -1,5 +1,7 @@
 #include "runtime/tables/kv/row_pool.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <limits>
 
 #include "core/base/text.h"
@@ -84,6 +86,16 @@ std::int64_t RowPool::count_rows(Stream& stream, std::int64_t slots,
   implementation(stream, &OperatorTable::count_rows, "count_rows")(
       stream, {tags().subview(0, slots), usage_.data(), most_count, found.view()});
   return found.to_host(stream).front();
+}
+
+View<const std::uint8_t> RowPool::select_keys(Stream& stream, std::span<const TableKey> keys,
+                                              std::int64_t slots) {
+  absl::flat_hash_set<std::pair<int, RawId>> wanted;
+  for (const TableKey& key : keys) wanted.emplace(key.table, key.key);
+  std::vector<std::uint8_t> goes;
+  for (const TableKey& tag : to_host(stream, tags().subview(0, slots)))
+    goes.push_back(tag.valid != 0 && wanted.contains(std::pair(tag.table, tag.key)) ? 1 : 0);
+  return goes_.assign(stream, goes);
 }
 
 Records RowPool::gather(Stream& stream, View<const Slot> slots) {

@@ -39,7 +39,7 @@ class RowPool {
   View<TableKey> tags() const { return tags_.view().subview(0, size_); }
   RowHeaders headers() const { return {tags_.data(), usage_.data()}; }
 
-  // These three take and give views of the backend's memory.
+  // These take and give views of the backend's memory.
 
   /// Draws the first weights of rows that have their headers. Any `kNoSlot` is skipped.
   void start(Stream& stream, View<const Slot> slots);
@@ -52,8 +52,11 @@ class RowPool {
   /// Waits, and returns how many rows in the first `slots` slots have a count up to `most_count`.
   std::int64_t count_rows(Stream& stream, std::int64_t slots, std::int64_t most_count) const;
 
-  // These two take the host's memory.
+  // These three take the host's memory.
 
+  /// Returns for each of the first `slots` slots whether its row is that of one of the keys.
+  View<const std::uint8_t> select_keys(Stream& stream, std::span<const TableKey> keys,
+                                       std::int64_t slots);
   Records gather(Stream& stream, View<const Slot> slots);
   void scatter(Stream& stream, View<const Slot> slots, Records& records);
 
