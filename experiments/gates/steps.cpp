@@ -3,6 +3,7 @@
 
 #include "check/timing/arena.h"
 #include "core/base/text.h"
+#include "core/names.h"
 #include "embsim/key_value.h"
 #include "embsim/managed_collision.h"
 #include "embsim/train_pipeline.h"
@@ -163,6 +164,18 @@ void key_value(Bench& bench) {
   bench.at_least("KV cached step: width of record copies",
                  std::min(bench.load_width(copies), copies.stores.usual_width()), 16);
   count_eviction(bench, "KV eviction behind a cache", cached);
+
+  // No step reaches this limit, and a round keeps 10,000 rows.
+  options.eviction = {
+      .rule = EvictionRule::feature_score, .max_rows = 10'000'000, .keep_share = 0.001};
+  options.admit_chance = 0.5;
+  for (const auto& [store, most_syncs] : {std::pair(Store::resident, 0), {Store::dram, 1}}) {
+    options.store = store;
+    KeyValueEmbedding scored(bench.stream, options);
+    const std::string name = fmt::format("KV with scores and admission, {}", name_of(store));
+    bench.at_most(name + ": syncs", steps.count(name, 5, scored).syncs, most_syncs);
+    count_eviction(bench, name + ", eviction", scored);
+  }
 
   // One batch is repeated, so that no step that is counted has to grow a buffer.
   const auto count_small = [&](int tables, Store store) {

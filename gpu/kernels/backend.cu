@@ -66,6 +66,7 @@ class GpuBackend final : public Backend {
         .init_rows = EMBSIM_GPU::init_rows,
         .move_records = EMBSIM_GPU::move_records,
         .select_evicted = EMBSIM_GPU::select_evicted,
+        .count_rows = EMBSIM_GPU::count_rows,
         .kv_cache_populate = EMBSIM_GPU::kv_cache_populate,
         .list_misses = EMBSIM_GPU::list_misses,
         .use_cached_rows = EMBSIM_GPU::use_cached_rows,

@@ -90,6 +90,10 @@ void init_rows(Stream& stream, const RowInits& inits) {
   portable::init_rows<GpuStream>(stream, inits);
 }
 
+void count_rows(Stream& stream, const RowCounting& counting) {
+  portable::count_rows<GpuStream>(stream, counting);
+}
+
 void use_cached_rows(Stream& stream, const CachedRowUse& use) {
   portable::use_cached_rows<GpuStream>(stream, use);
 }

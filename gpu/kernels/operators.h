@@ -22,6 +22,7 @@ Operator<&OperatorTable::make_key_index> make_key_index;
 Operator<&OperatorTable::init_rows> init_rows;
 Operator<&OperatorTable::move_records> move_records;
 Operator<&OperatorTable::select_evicted> select_evicted;
+Operator<&OperatorTable::count_rows> count_rows;
 Operator<&OperatorTable::kv_cache_populate> kv_cache_populate;
 Operator<&OperatorTable::list_misses> list_misses;
 Operator<&OperatorTable::use_cached_rows> use_cached_rows;

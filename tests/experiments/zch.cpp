@@ -59,7 +59,7 @@ TEST_CASE("zch's kv keeps and evicts as many rows as the module", "[zch]") {
                         .pause_steps = 2,
                         .feature_scores = {0.15, 0.7}},
                Eviction{.rule = score, .keep_share = 0.8, .score = count_over_age});
-  const double chance = GENERATE(1, 0.5);
+  const double chance = GENERATE(1.0, 0.5);
   const Scratch folder;
   generate_trace({.tables = 2,
                   .rows = 3000,
@@ -292,7 +292,7 @@ TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
       {"zch t.h5 --slots 9 --decay-exponent 2", "--decay-exponent: would change nothing"},
       {"zch t.h5 --slots 9 --clock timestamps", "has no timestamps"},
       {"zch t.h5 --slots 9 --kv-eviction score", "a function of your own"},
-      {"zch t.h5 --slots 9 --min-free-bytes 1GiB", "--host-bytes: is missing"},
+      {"zch t.h5 --slots 9 --keep-share 0.5 --min-free-bytes 1GiB", "--host-bytes: is missing"},
       {"zch t.h5 --slots 9 --kv-eviction feature_score --feature-scores 1,2", "2 scores for 1"},
       {"infer t.h5", "needs a checkpoint and a trace"},
       {"infer t.h5 m.h5", "t.h5: is \"embsim-trace\", not a checkpoint"},

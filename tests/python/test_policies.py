@@ -220,13 +220,14 @@ def test_a_policy_of_yours_manages_dram_as_the_built_in_one_does(skewed):
         embsim.replay(skewed, policy="kv", cache_rows=64, dram_rows=300, dram_policy=policy)
         for policy in (Sieve, "sieve")
     )
-    assert own.results[0].tiers == built_in.results[0].tiers
-    assert own.results[0].tiers[2].hits > 0
+    assert own["results"][0]["tiers"] == built_in["results"][0]["tiers"]
+    assert own["results"][0]["tiers"][2]["hits"] > 0
 
 
 def test_a_score_of_yours_evicts_in_zch_and_in_the_module(skewed):
     def lost(rule):
-        return embsim.zch(skewed, module="kv", slots=200, kv_eviction=rule).results[0].lost_lookups
+        result = embsim.zch(skewed, module="kv", slots=200, kv_eviction=rule)
+        return result["results"][0]["lost_lookups"]
 
     assert lost(lambda keys, last_seen, counts, now: last_seen - now) == lost("oldest")
     assert lost(lambda keys, last_seen, counts, now: -counts) > lost("oldest")

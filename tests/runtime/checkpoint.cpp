@@ -96,9 +96,9 @@ TEST_CASE("other files, and tables that do not fit, are refused by name", "[chec
   CHECK_ERROR(Checkpoint(source_file("data/trace_v1.h5")), "is \"embsim-trace\", not a checkpoint");
   hdf5::File later = hdf5::File::create(folder / "later.h5", "later.h5");
   later.set("format", "embsim-checkpoint");
-  later.set("version", 2);
+  later.set("version", 3);
   later.finish();
-  CHECK_ERROR(Checkpoint(folder / "later.h5"), "has version 2, but this embsim reads up to 1");
+  CHECK_ERROR(Checkpoint(folder / "later.h5"), "has version 3, but this embsim reads up to 2");
 
   TableInParts(*stream, Module::kv, 1).save(folder / "kv.h5");
   const Checkpoint saved(folder / "kv.h5");

@@ -104,7 +104,7 @@ TEST_CASE("eviction and admission do not depend on the store, the cache or a pre
       Eviction{.rule = score, .max_rows = 90, .keep_share = 0.7, .score = odd_keys_first},
       Eviction{.rule = l2_norm, .min_norm = 0.13F, .every_steps = 1},
       Eviction{.rule = oldest, .max_bytes = 8000});
-  const double admit_chance = GENERATE(1, 0.6);
+  const double admit_chance = GENERATE(1.0, 0.6);
   Course course = uniform_course(2);
   for (TableSpec& table : course.options.tables) table.dim = 20;
   for (JaggedBatch& batch : course.batches)
