@@ -73,14 +73,10 @@ void share_out_slots(const std::vector<ModelTable>& model, ShardingOptions shard
 ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const std::vector<ModelTable>& model,
                                   const TrainOptions& options, const Schedule& schedule,
                                   TrainResult& result) {
-  ShardedEmbeddingOptions tables{
-      {model.begin(), model.end()},
-      schema.feature_table_map(),
-      {.learning_rate = learning_rate_of(options, model), .seed = options.stream.seed},
-      options.sharding,
-      schedule.locks_lines(),
-      options.folder,
-      /*keeps_optimizer=*/true};
+  ShardedEmbeddingOptions tables{{model.begin(), model.end()},  schema.feature_table_map(),
+                                 {.seed = options.stream.seed}, options.sharding,
+                                 schedule.locks_lines(),        options.folder,
+                                 /*keeps_optimizer=*/true};
   ShardingOptions sharding = options.sharding;
   sharding.ranks = result.ranks;
   share_out_slots(model, sharding, tables);
@@ -88,6 +84,8 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const std::vector<M
       sharding.has_plan() ? make_sharding_plan(specs_of(tables), sharding, false) : ShardingPlan();
   tables.optimizer.type =
       options.optimizer.value_or(plan.optimizer.value_or(OptimizerType::exact_adagrad));
+  tables.optimizer.learning_rate = options.learning_rate.value_or(
+      default_learning_rate(tables.optimizer.type, model.front().spec.dim));
   for (auto own = tables.tables.begin(); const ShardedTable& planned : plan.tables) {
     const Store used = own++->store;
     if (planned.store && (planned.spec.module != Module::kv || planned.store != used))
@@ -125,9 +123,10 @@ class Trainer {
         schedule_(schedule_of(options)),
         stream_(find_backend(options.backend).make_stream(options.stream)),
         model_(std::move(model)),
-        settings_(run_settings(trace, options, model_, result_)),
         tables_(*stream_, ranks, tables_of(trace.schema(), model_, options, schedule_, result_)),
         layout_(tables_.state().layout),
+        settings_(
+            run_settings(trace, options, model_, result_, layout_.options.optimizer.learning_rate)),
         dense_({trace.schema().dense_features, layout_.features(), layout_.table_of(0).dim,
                 options.bottom, options.top},
                layout_.options.optimizer, options.stream.threads, ranks),
@@ -371,9 +370,9 @@ class Trainer {
   Schedule schedule_;
   std::unique_ptr<Stream> stream_;
   std::vector<ModelTable> model_;
-  RunSettings settings_;
   ShardedEmbedding tables_;
   const ShardLayout& layout_;
+  RunSettings settings_;
   DenseStages dense_;
   std::vector<Postproc> postprocs_;
   Batches batches_;

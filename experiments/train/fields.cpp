@@ -74,7 +74,8 @@ Fields fields_of(TrainOptions& options) {
       {"optimizer", options.optimizer,
        "the tables' optimizer; by default the plan's, or exact_adagrad"},
       {"learning_rate", options.learning_rate,
-       "the size of a step; by default 0.02, or less for tables wider than 32"},
+       "the size of a step; by default 0.02, or less for tables wider than 32, except with "
+       "exact_sgd"},
       {"label_threshold", options.label_threshold,
        "turn ratings into labels: 1 from this value up, and 0 below it"},
       {"teacher", options.teacher, "take labels from a seeded model, even if the trace has some"}};

@@ -198,11 +198,11 @@ std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptio
 
 // Adagrad's first steps move a row by the rate times the root of its width. If that is too far, the
 // dot products leap, the loss swings, and differences in rounding grow from step to step.
-float learning_rate_of(const TrainOptions& options, const std::vector<ModelTable>& tables) {
+float default_learning_rate(OptimizerType optimizer, int dim) {
   constexpr float kFullRate = 0.02F;
   constexpr float kDimAtFullRate = 32;
-  const auto dim = static_cast<float>(tables.front().spec.dim);
-  return options.learning_rate.value_or(kFullRate * std::min(1.F, std::sqrt(kDimAtFullRate / dim)));
+  if (optimizer == OptimizerType::exact_sgd) return kFullRate;
+  return kFullRate * std::min(1.F, std::sqrt(kDimAtFullRate / static_cast<float>(dim)));
 }
 
 TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables) {
@@ -213,7 +213,8 @@ TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& t
 }
 
 RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
-                         const std::vector<ModelTable>& tables, const TrainResult& setting) {
+                         const std::vector<ModelTable>& tables, const TrainResult& setting,
+                         float learning_rate) {
   const bool stops = options.uneven_end == UnevenEnd::stop_together;
   const std::int64_t samples = held_out(trace, options.holdout).first;
   const std::string model =
@@ -231,7 +232,7 @@ RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
       {kBottom, joined(options.bottom)},
       {kTop, joined(options.top)},
       {kPostprocs, joined(options.postprocs)},
-      {kLearningRate, fmt::format("{}", learning_rate_of(options, tables))},
+      {kLearningRate, fmt::format("{}", learning_rate)},
       {kModel, model}};
   for (const ModelTable& table : tables) {
     if (table.is_modulo()) settings[module_setting(table.spec)] = "modulo";

@@ -29,8 +29,8 @@ std::vector<ModelTable> model_tables(const TraceSchema& schema, const TrainOptio
 TrainResult train_tables(TraceReader& trace, const TrainOptions& options,
                          std::vector<ModelTable> tables, Communicator& ranks);
 
-/// The options' learning rate, or else the default for tables of this width.
-float learning_rate_of(const TrainOptions& options, const std::vector<ModelTable>& tables);
+/// The learning rate for tables of this width, if the options give none.
+float default_learning_rate(OptimizerType optimizer, int dim);
 
 /// The schema in which a model's postprocs work: a dense table has the model's rows.
 TraceSchema postproc_schema(TraceSchema schema, const std::vector<ModelTable>& tables);
@@ -59,7 +59,8 @@ Batches read_examples(TraceReader& trace, const TrainOptions& options,
 using RunSettings = std::map<std::string, std::string>;
 
 RunSettings run_settings(TraceReader& trace, const TrainOptions& options,
-                         const std::vector<ModelTable>& tables, const TrainResult& setting);
+                         const std::vector<ModelTable>& tables, const TrainResult& setting,
+                         float learning_rate);
 
 /// Adds to a checkpoint's settings what `SavedModel` needs to know of the `postproc_schema`.
 void add_schema(const TraceSchema& schema, RunSettings& settings);

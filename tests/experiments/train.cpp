@@ -403,6 +403,18 @@ TEST_CASE("at the default rate, wide tables with long bags train smoothly, and a
     REQUIRE(four.loss.at(step) == Approx(alone.loss[step]).margin(1e-3));
 }
 
+TEST_CASE("SGD's default rate does not fall for wide tables", "[train]") {
+  const Lessons lessons;
+  shell(lessons.folder,
+        "embsim trace generate -o t.h5 --rows 50 --dim 128 --batch-size 8 --batches 3 --json")
+      .json();
+  TrainOptions options;
+  options.optimizer = OptimizerType::exact_sgd;
+  const TrainResult by_default = lessons.train_on(1, options);
+  options.learning_rate = 0.02F;
+  CHECK(lessons.train_on(1, options).loss == by_default.loss);
+}
+
 TEST_CASE("training on the retail trace lowers the loss", "[train]") {
   const auto data = test_data();
   if (!data) return;

@@ -49,7 +49,8 @@ struct TrainOptions {
   /// The tables' optimizer: by default that of the sharding's file, or else Adagrad. The dense
   /// layers take SGD with `exact_sgd`, and otherwise Adagrad.
   std::optional<OptimizerType> optimizer{};
-  std::optional<float> learning_rate{};  ///< By default 0.02, or less for tables wider than 32.
+  /// By default 0.02, or less for tables wider than 32 unless the optimizer is `exact_sgd`.
+  std::optional<float> learning_rate{};
   bool teacher = false;  ///< Labels come from a seeded model even if the trace has some.
 
   /// The samples of all ranks in a step. By default, those of the trace's first batch.
