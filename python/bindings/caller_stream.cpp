@@ -26,6 +26,14 @@ Registry& registry() {
   return *all;
 }
 
+std::vector<CallerStream*> all_streams() {
+  const std::lock_guard lock(registry().mutex);
+  std::vector<CallerStream*> all;
+  all.reserve(registry().streams.size());
+  for (auto& entry : registry().streams) all.push_back(&entry.second);
+  return all;
+}
+
 bool is_reached([[maybe_unused]] const Event& event) {
 #ifdef EMBSIM_HAS_CUDA
   return cuda::is_reached(event);
@@ -41,13 +49,10 @@ CallerStream& CallerStream::of(int device, std::uintptr_t handle) {
   return registry().streams.try_emplace({device, handle}, device, handle).first->second;
 }
 
-void CallerStream::wait_for_all() {
-  std::vector<CallerStream*> all;
-  {
-    const std::lock_guard lock(registry().mutex);
-    for (auto& entry : registry().streams) all.push_back(&entry.second);
-  }
-  for (CallerStream* stream : all) stream->wait();
+void CallerStream::synchronize_all() {
+  // One stream's call may hold another's output, so all calls end before anything is freed.
+  for (CallerStream* stream : all_streams()) stream->wait();
+  for (CallerStream* stream : all_streams()) stream->free_idle();
 }
 
 CallerStream::CallerStream(int device, std::uintptr_t handle)
@@ -73,13 +78,20 @@ std::unique_lock<std::recursive_mutex> CallerStream::begin_call() {
 }
 
 std::shared_ptr<Buffer<std::byte>> CallerStream::take_buffer(std::int64_t bytes) {
-  const Backend& backend = stream_->backend();
-  if (bytes > kMostPooledBytes) return std::make_shared<Buffer<std::byte>>(backend, bytes);
+  const auto allocate = [&](std::int64_t size) {
+    try {
+      return std::make_shared<Buffer<std::byte>>(stream_->backend(), size);
+    } catch (const Error&) {
+      for (CallerStream* stream : all_streams()) stream->free_idle();
+      return std::make_shared<Buffer<std::byte>>(stream_->backend(), size);
+    }
+  };
+  if (bytes > kMostPooledBytes) return allocate(bytes);
   const auto size = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
   for (const auto& buffer : buffers_) {
     if (buffer.use_count() == 1 && buffer->size() == size) return buffer;
   }
-  return buffers_.emplace_back(std::make_shared<Buffer<std::byte>>(backend, size));
+  return buffers_.emplace_back(allocate(size));
 }
 
 std::shared_ptr<BackendBatch> CallerStream::take_batch() {
@@ -91,6 +103,14 @@ std::shared_ptr<BackendBatch> CallerStream::take_batch() {
 
 void CallerStream::end_call(std::vector<std::shared_ptr<void>> held) {
   queued_.push_back({AsyncStream::of(*stream_)->record_checked_event(), std::move(held)});
+}
+
+void CallerStream::free_idle() {
+  const std::unique_lock turn(turn_, std::try_to_lock);
+  if (!turn) return;
+  const auto is_idle = [](const auto& entry) { return entry.use_count() == 1; };
+  std::erase_if(buffers_, is_idle);
+  std::erase_if(batches_, is_idle);
 }
 
 void CallerStream::retire_calls(bool waits) {

@@ -21,8 +21,8 @@ class CallerStream {
  public:
   /// Gives the one object for a `cudaStream_t`, which lasts as long as the process.
   static CallerStream& of(int device, std::uintptr_t handle);
-  /// Calls `wait` on every stream that has been used.
-  static void wait_for_all();
+  /// Waits for every stream that has been used, and frees the memory that is idle in its pools.
+  static void synchronize_all();
 
   CallerStream(int device, std::uintptr_t handle);
 
@@ -35,7 +35,7 @@ class CallerStream {
   /// are for that call.
   std::unique_lock<std::recursive_mutex> begin_call();
   Stream& stream() const { return *stream_; }
-  /// Gives a buffer of at least so many bytes.
+  /// Gives a buffer of at least so many bytes. If the GPU is full, idle memory is freed first.
   std::shared_ptr<Buffer<std::byte>> take_buffer(std::int64_t bytes);
   std::shared_ptr<BackendBatch> take_batch();
   /// Keeps `held` alive until the work that has been queued so far is done.
@@ -49,6 +49,8 @@ class CallerStream {
 
   /// Forgets the calls whose work is done, or with `waits` all calls.
   void retire_calls(bool waits);
+  /// Frees what nothing uses in the pools, unless another thread is in a call on this stream.
+  void free_idle();
 
   std::unique_ptr<Stream> stream_;
   std::recursive_mutex turn_;  ///< It is recursive, since dropping an array may run any Python.

@@ -109,7 +109,7 @@ void bind_dlpack(nb::module_& module) {
       CallerStream::of(device, first).precede(CallerStream::of(device, second).stream());
     });
   });
-  module.def("synchronize", [] { without_gil(CallerStream::wait_for_all); });
+  module.def("synchronize", [] { without_gil(CallerStream::synchronize_all); });
 }
 
 }  // namespace embsim::python

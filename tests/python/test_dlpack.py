@@ -1,6 +1,9 @@
 """Arrays on a GPU. The package is linked to the interpreter, which also finds missing waits."""
 
+import contextlib
+import contextvars
 import dataclasses
+import sys
 import types
 from ctypes import byref, c_void_p
 
@@ -96,7 +99,7 @@ def test_operators_give_on_the_gpu_what_they_give_on_the_host(name):
     expected = as_lists(OPERATORS[name](lambda value: value), is_on_gpu=False)
     for _ in range(2):  # The second round has the first one's memory.
         assert as_lists(OPERATORS[name](on_gpu), is_on_gpu=True) == expected
-        embsim.synchronize()
+        cuda("DeviceSynchronize")
 
 
 MODULES = {
@@ -138,7 +141,7 @@ def test_a_module_trains_alike_wherever_its_calls_run(kind):
 def steady_counts(step):
     for _ in range(2):
         step()
-        embsim.synchronize()
+        cuda("DeviceSynchronize")
     counts = counts_of(step)
     assert (counts["syncs"], counts["allocations"]) == (0, 0)
     return counts
@@ -220,6 +223,53 @@ def test_an_outputs_memory_is_used_again_only_once_it_is_dropped():
     assert share()[1] != address
     del kept
     assert share()[1] == address
+
+
+def test_synchronize_frees_the_outputs_that_were_dropped():
+    tables, batch = [Array(TABLE)] * 2, on_gpu(BATCH)
+    kept = ops.tbe_forward(tables, batch)
+    for allocations in (1, 0):
+        assert counts_of(lambda: ops.tbe_forward(tables, batch))["allocations"] == allocations
+    embsim.synchronize()
+    assert counts_of(lambda: ops.tbe_forward(tables, batch))["allocations"] == 1
+    assert np.array_equal(read(kept), ops.tbe_forward([TABLE] * 2, BATCH))
+
+
+def test_a_failed_allocation_frees_the_outputs_that_were_dropped():
+    table, tall = Array(TABLE), changed(Array(TABLE), shape=(2**44, 4))
+    ops.quantize_rows(table)
+    with pytest.raises(Error, match="out of memory"):
+        ops.quantize_rows(tall)
+    assert counts_of(lambda: ops.quantize_rows(table))["allocations"] == 1
+
+
+def test_pytorchs_tensors_go_on_its_current_stream(monkeypatch):
+    """A stand-in refuses, as PyTorch does, to share a tensor that is attached or on another GPU."""
+    stream, current = Array(TABLE, device=1).stream, []
+
+    @contextlib.contextmanager
+    def device(index):
+        current.append(index)
+        yield
+        current.pop()
+
+    class Tensor:
+        is_cuda, shape, device = True, TABLE.shape, types.SimpleNamespace(index=1)
+
+        def detach(self):
+            assert current == [1]
+            return table
+
+    streams = {1: types.SimpleNamespace(cuda_stream=stream)}
+    of_torch = types.SimpleNamespace(
+        is_initialized=lambda: True, current_stream=streams.get, device=device
+    )
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=of_torch, Tensor=Tensor))
+    table = Array(TABLE, device=1)
+    without_use_stream = contextvars.Context()
+    output = without_use_stream.run(ops.quantize_rows, Tensor())["bytes"]
+    assert (table.streams_asked, output.stream) == ([stream], stream)
+    assert np.array_equal(output.numpy(), ops.quantize_rows(TABLE)["bytes"])
 
 
 def test_a_postprocs_result_keeps_nothing_of_a_dropped_one():
