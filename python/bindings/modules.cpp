@@ -9,6 +9,7 @@
 #include "embsim/sharded_embedding.h"
 #include "python/bindings/call.h"
 #include "python/bindings/plugins.h"
+#include "runtime/tables/checkpoint/local_tables.h"
 
 namespace embsim::python {
 namespace {
@@ -142,8 +143,9 @@ template <class Module, class Options>
 Binder<Module> bind_trained(nb::module_& scope, const char* name) {
   Binder<Module> binder(scope, name, construct<Module, Options>);
   bind_interface(binder);
-  binder.template method<CheckpointWriter>(
-      "save", [](Module& module, Call& call, auto& writer) { module.save(call.stream(), writer); });
+  binder.template method<CheckpointWriter>("save", [](Module& module, Call& call, auto& writer) {
+    checkpoint::save_tables(call.stream(), module, call.get<std::vector<int>>("indices"), writer);
+  });
   return binder;
 }
 
@@ -225,8 +227,9 @@ void bind_quantized(nb::module_& scope) {
   Binder<Module> binder(scope, "QuantizedCollection", +make);
   binder.method("forward", forward<Module>);
   binder.method("unseen", [](Module& module, Call& /*call*/) { return module.unseen(); });
-  binder.method("saved_tables", [](Module& /*module*/, Call& call) {
-    return Checkpoint(call.get<Path>("checkpoint")).tables();
+  scope.def("saved_tables", [](SharedStream& shared, const nb::dict& arguments) {
+    Call call(shared, arguments);
+    return call.run([&] { return Checkpoint(call.get<Path>("checkpoint")).tables(); });
   });
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, Unpack, overload
 
@@ -11,9 +12,11 @@ from numpy.typing import ArrayLike
 from embsim import _keywords, _native
 from embsim._arrays import FLOATS, FP32, Array, Output, exposed, gpu_of
 from embsim._batch import Batch, BatchLike, jagged, normalized, output_shape, require_shape
-from embsim._calls import call, launch, make
+from embsim._calls import call, launch, make, stream
 from embsim._errors import Error
 from embsim.settings import DType, Path, ShardedTable, Table
+
+TABLE_DEFAULTS: dict[str, Any] = {"rows": 0, "dim": 128, "dtype": "fp32", "pooling": "sum"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class _Lookup:
 
     def __init__(self, module: Any, tables: Sequence[Table], options: Mapping[str, Any]) -> None:
         self._module = module
-        self._tables: list[Any] = [{"dim": 128, "pooling": "sum", **table} for table in tables]
+        self._tables: list[Any] = [{**TABLE_DEFAULTS, **table} for table in tables]
         if (feature_table_map := options.get("feature_table_map")) is None:
             keys = (np.size(table.get("features") or "") for table in self._tables)
             feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
@@ -162,17 +165,34 @@ class _Trained(EmbeddingModule):
 
         Without `overwrite`, no file but a checkpoint is replaced.
         """
-        writer = call(_native.CheckpointWriter, checkpoint=checkpoint, overwrite=overwrite)
-        with contextlib.closing(writer):
-            for module in (self, *others):
-                call(module._module.save, writer)
-            writer.finish()
+        tables = [(own, t) for own in (self, *others) for t in range(len(own._tables))]
+        save_tables(checkpoint, tables, overwrite)
 
     def _index(self, name: str) -> int:
         names = [table["name"] for table in self._tables]
         if name not in names:
             raise Error("name", f"{name!r} is not a table", f"choose from {', '.join(names)}")
         return names.index(name)
+
+
+def save_tables(checkpoint: Path, tables: Sequence[tuple[_Trained, int]], overwrite: bool) -> None:
+    """Writes tables in this order. Each is given as a module, and its index there."""
+    writer = call(_native.CheckpointWriter, checkpoint=checkpoint, overwrite=overwrite)
+    with contextlib.closing(writer):
+        for module, run in itertools.groupby(tables, key=lambda table: table[0]):
+            call(module._module.save, writer, indices=[index for _, index in run])
+        writer.finish()
+
+
+def served_tables(checkpoint: Path, options: Mapping[str, Any]) -> list[Any]:
+    """Describes the tables that a `QuantizedCollection` with these options takes from a file."""
+    saved = {t["name"]: t for t in call(_native.saved_tables, stream({}), checkpoint=checkpoint)}
+    names = options.get("tables") or saved
+    if unknown := [name for name in names if name not in saved]:
+        cause = f"{unknown[0]!r} is not in the checkpoint"
+        raise Error("tables", cause, f"choose from {', '.join(saved)}")
+    pooling = {"pooling": options["pooling"]} if options.get("pooling") else {}
+    return [saved[name] | pooling for name in names]
 
 
 class TableBatchedEmbedding(_Trained):
@@ -255,10 +275,7 @@ class QuantizedCollection(_Lookup):
 
     def __init__(self, checkpoint: Path, **options: Unpack[_keywords.QuantizedCollection]) -> None:
         module = make("QuantizedCollection", options, checkpoint=checkpoint)
-        saved = {table["name"]: table for table in call(module.saved_tables, checkpoint=checkpoint)}
-        pooling = {"pooling": options["pooling"]} if options.get("pooling") else {}
-        served = [saved[name] | pooling for name in options.get("tables") or saved]
-        super().__init__(module, served, options)
+        super().__init__(module, served_tables(checkpoint, options), options)
 
     def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Output:
         """Looks up a batch of raw ids. The output is laid out as that of `ops.tbe_forward`."""

@@ -1,5 +1,7 @@
 #include "runtime/tables/checkpoint/local_tables.h"
 
+#include <numeric>
+
 namespace embsim {
 
 checkpoint::SavedTable checkpoint::describe_table(const LocalEmbedding& module, int table) {
@@ -16,6 +18,16 @@ void checkpoint::write_table(Stream& stream, const LocalEmbedding& module, int t
   tables.write_keys(stream, table, writer);
 }
 
+void checkpoint::save_tables(Stream& stream, const LocalEmbedding& module,
+                             const std::vector<int>& indices, CheckpointWriter& checkpoint) {
+  LocalTables& tables = module.local_tables();
+  tables.flush_rows(stream, "save");
+  for (const int t : indices) {
+    checkpoint.file().save(describe_table(module, t), tables.part,
+                           [&](TableWriter& writer) { write_table(stream, module, t, writer); });
+  }
+}
+
 void checkpoint::load_tables(Stream& stream, LocalEmbedding& module,
                              const std::vector<TableReader>& readers) {
   LocalTables& tables = module.local_tables();
@@ -29,13 +41,9 @@ void checkpoint::load_tables(Stream& stream, LocalEmbedding& module,
 }
 
 void LocalEmbedding::save(Stream& stream, CheckpointWriter& checkpoint) {
-  LocalTables& tables = local_tables();
-  tables.flush_rows(stream, "save");
-  for (int t = 0; t < std::ssize(tables.specs); ++t) {
-    checkpoint.file().save(
-        checkpoint::describe_table(*this, t), tables.part,
-        [&](checkpoint::TableWriter& writer) { write_table(stream, *this, t, writer); });
-  }
+  std::vector<int> all(local_tables().specs.size());
+  std::iota(all.begin(), all.end(), 0);
+  checkpoint::save_tables(stream, *this, all, checkpoint);
 }
 
 void LocalEmbedding::load(Stream& stream, const Checkpoint& checkpoint) {

@@ -13,6 +13,9 @@ namespace embsim::checkpoint {
 SavedTable describe_table(const LocalEmbedding& module, int table);
 /// Appends the module's part of one table. Its tables have been flushed.
 void write_table(Stream& stream, const LocalEmbedding& module, int table, TableWriter& writer);
+/// Adds the module's part of the tables with these indices to a checkpoint.
+void save_tables(Stream& stream, const LocalEmbedding& module, const std::vector<int>& indices,
+                 CheckpointWriter& checkpoint);
 /// Replaces each of the module's tables with a reader's, and takes the first reader's step.
 void load_tables(Stream& stream, LocalEmbedding& module, const std::vector<TableReader>& readers);
 
