@@ -6,16 +6,19 @@ import pathlib
 import re
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 import torchrec
+from torch.utils.checkpoint import checkpoint
 from torchrec import KeyedJaggedTensor, PoolingType
 from torchrec.models.dlrm import DLRM
+from torchrec.modules import embedding_configs as policies
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
 import embsim.torch
-from embsim import Error
+from embsim import Caution, Error
 from embsim.torch import (
     KeyValueEmbedding,
     ManagedCollisionEmbedding,
@@ -154,13 +157,38 @@ def test_a_step_equals_that_of_torchrecs_collection(case):
 @pytest.mark.parametrize("keys", ["ab", "bxa"])
 def test_weights_get_their_gradients(keys):
     theirs = torchrec.EmbeddingBagCollection([config("ab")], is_weighted=True)
-    ours = TableBatchedEmbedding([config("ab")], is_weighted=True)
-    ours.load_state_dict(theirs.state_dict())
-    batches = [batch_of(keys, weighted=True) for _ in range(2)]
-    (loss_of(ours(batches[0])) + loss_of(theirs(batches[1]))).backward()
-    torch.testing.assert_close(*(batch.weights().grad for batch in batches))
-    with pytest.raises(Error, match="weights: need a gradient"):
-        loss_of(ours.eval()(batches[0])).backward()
+    ours = TableBatchedEmbedding([config("ab")], is_weighted=True, optimizer={"learning_rate": 9})
+    for is_training in (True, False):
+        ours.train(is_training).load_state_dict(theirs.state_dict())
+        batches = [batch_of(keys, weighted=True) for _ in range(2)]
+        for module, batch in zip((ours, theirs), batches, strict=True):
+            (loss_of(module(batch)) + loss_of(module(batch))).backward()
+        torch.testing.assert_close(*(batch.weights().grad for batch in batches))
+    torch.autograd.grad(loss_of(ours.train()(batches[0])), batches[0].weights())
+    assert_same_weights(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "more"),
+    [
+        (TableBatchedEmbedding, {"padding_idx": 0}),
+        (KeyValueEmbedding, {}),
+        (ManagedCollisionEmbedding, {}),
+    ],
+)
+@pytest.mark.parametrize("sizes", [None, [[2, 4], [5, 1]]])
+def test_weights_gradients_equal_those_of_the_fused_backward(kind, more, sizes):
+    table = {"name": "t", "rows": 40, "dim": 4, "features": ["a", "b"], "pooling": "mean", **more}
+    module, other = (kind([table], is_weighted=True) for _ in range(2))
+    plain = batch_of("ab", weighted=True)
+    weights, fused = plain.weights(), torch.empty(len(plain.values()))
+    batch = KeyedJaggedTensor(
+        ["a", "b"], plain.values(), weights, plain.lengths(), stride_per_key_per_rank=sizes
+    )
+    module(batch).values().square().sum().backward()
+    other.unwrap().backward(2 * other.unwrap().forward(batch), fused)
+    assert fused.any()
+    torch.testing.assert_close(weights.grad, fused, atol=1e-9, rtol=1e-4)
 
 
 def test_two_lookups_share_one_backward():
@@ -192,6 +220,9 @@ MODULES = {
         store="dram",
         cache_sets=1,
         eviction={"rule": "age", "ttl": 2, "every_steps": 2},
+    ),
+    "kv on disk": lambda: KeyValueEmbedding(
+        [config("a"), config("b", dim=8)], store="dram_ssd", dram_rows=4, folder="rows"
     ),
     "mch": lambda: ManagedCollisionEmbedding(
         [config("ab", rows=8)], optimizer=ADAM, collision=[{"eviction_interval": 2}]
@@ -243,6 +274,134 @@ def test_lookups_outside_training_change_nothing(kind):
     assert_same_bits(module, untouched)
 
 
+@pytest.mark.parametrize("kind", ["dense", "kv", "mch", "weighted"])
+def test_a_checkpointed_lookup_is_made_once(kind):
+    is_weighted = kind == "weighted"
+    make = MODULES.get(kind, lambda: TableBatchedEmbedding([config("ab")], is_weighted=True))
+    plain = make()
+    checkpointed = copy.deepcopy(plain)
+    gradients = []
+    for module in (plain, checkpointed):
+
+        def loss(seed, scale, module=module):
+            batch = batch_of("ab", seed, weighted=is_weighted)
+            if is_weighted:
+                batch = KeyedJaggedTensor(
+                    ["a", "b"], batch.values(), batch.weights() * scale[0], batch.lengths()
+                )
+            return (module(batch).values().mul_(2) * scale).sin().sum()
+
+        def run(*arguments, module=module, loss=loss):
+            return (
+                loss(*arguments)
+                if module is plain
+                else checkpoint(loss, *arguments, use_reentrant=False)
+            )
+
+        scale = torch.ones(8, requires_grad=True)
+        for step in range(3):
+            (run(step, scale) + run(step + 1, scale)).backward()
+        gradients.append(scale.grad)
+    assert_same_bits(plain, checkpointed)
+    assert torch.equal(*gradients)
+    with pytest.raises(Error, match="use_reentrant=False"):
+        checkpoint(loss, 0, scale, use_reentrant=True).backward()
+
+
+def test_a_checkpoint_refuses_a_batch_that_had_two_results():
+    module, batch = KeyValueEmbedding([config("ab")], admit_chance=0.5), batch_of("ab")
+    loss = checkpoint(lambda: loss_of(module(batch)) + loss_of(module(batch)), use_reentrant=False)
+    with pytest.raises(Error, match="different rows"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("cache", [None, {"sets": 2, "prefetch_pipeline": True}])
+def test_a_bad_id_steps_no_part(cache):
+    module = TableBatchedEmbedding(TWO, optimizer=ADAM, cache=cache)
+    untouched = copy.deepcopy(module)
+    with pytest.raises(Error, match=r"indices\[1\]"):
+        module(KeyedJaggedTensor(["a", "b"], torch.tensor([1, 400]), lengths=torch.tensor([1, 1])))
+    for own in (module, untouched):
+        train(own, range(2))
+    assert [module.unwrap(table).step for table in "ab"] == [2, 2]
+    assert_same_bits(module, untouched)
+
+
+def ids_batch(**ids):
+    values = torch.tensor([each for own in ids.values() for each in own])
+    return KeyedJaggedTensor(list(ids), values, lengths=torch.tensor([*map(len, ids.values())]))
+
+
+def keys_in(module, table):
+    return sorted(module.unwrap(table).table(table)["ids"].tolist())
+
+
+@pytest.mark.parametrize("kind", [KeyValueEmbedding, ManagedCollisionEmbedding])
+def test_parts_start_with_different_rows(kind):
+    output = kind(TWO)(ids_batch(a=[1], b=[1]))
+    assert (output["a"] != output["b"]).all()
+
+
+def test_parts_share_the_limits_and_the_scores():
+    module = KeyValueEmbedding(TWO, eviction={"rule": "oldest", "max_rows": 6})
+    loss_of(module(ids_batch(a=range(9), b=range(9)))).backward()
+    assert [len(keys_in(module, table)) for table in "ab"] == [3, 3]
+
+    eviction = {"rule": "feature_score", "max_rows": 30, "feature_scores": [1, 2, 3, 4]}
+    module = KeyValueEmbedding(MIXED, eviction=eviction)
+    loss_of(module(ids_batch(a=[1], b=[2]))).backward()
+    counts = [module.unwrap(table).table(table)["counts"].tolist() for table in "smt"]
+    assert counts == [[1000], [2000, 3000], [4000]]
+
+
+def virtual(*arguments, policy):
+    return config(*arguments, use_virtual_table=True, virtual_table_eviction_policy=policy)
+
+
+BY_SCORE = {
+    "enable_auto_feature_score_collection": True,
+    "feature_score_mapping": {"b": 5},
+    "feature_score_default_value": 1,
+    "training_id_keep_count": 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "kept"),
+    [
+        ("CountBased", {"eviction_threshold": 2, "decay_rate": 0.7}, [1]),
+        ("CountBased", {"eviction_threshold": 0}, [1, 2, 3, 4]),
+        ("TimestampBased", {"eviction_ttl_mins": 2}, [3, 4]),
+        ("CountTimestampMixed", {"eviction_threshold": 2, "eviction_ttl_mins": 2}, [1, 3, 4]),
+        ("FeatureL2NormBased", {"eviction_threshold": 99.0}, []),
+        ("FeatureScoreBased", BY_SCORE, [2, 4]),
+        ("FeatureScoreBased", {"eviction_ttl_mins": 2}, [3, 4]),
+        ("FeatureScoreBased", {"enable_eviction": False}, [1, 2, 3, 4]),
+    ],
+)
+def test_a_configs_eviction_policy_is_followed(monkeypatch, kind, settings, kept):
+    make = getattr(policies, f"{kind}EvictionPolicy")
+    policy = make(training_id_eviction_trigger_count=3, **settings)
+    configs = [virtual("ab", policy=policy), virtual("u", "a", policy=policies.NoEvictionPolicy())]
+    seconds = [1000]
+    monkeypatch.setattr(time, "time", lambda: seconds[0])
+    module = KeyValueEmbedding(configs)
+    for now, a, b in [(1000, [1, 1, 1], [2]), (1001, [3], []), (1121, [], [4])]:
+        seconds[0] = now
+        loss_of(module(ids_batch(a=a, b=b))).backward()
+    assert (keys_in(module, "ab"), keys_in(module, "u")) == (kept, [1, 3])
+
+
+def test_eviction_completes_or_replaces_a_configs_policy():
+    configs = [virtual("a", policy=policies.CountBasedEvictionPolicy()), config("b")]
+    with pytest.warns(Caution, match="evicts only when you call"):
+        KeyValueEmbedding(configs)
+    for rule, kept in [({}, []), ({"rule": "age", "ttl": 5}, [1])]:
+        module = KeyValueEmbedding(configs, eviction={"every_steps": 1, **rule})
+        loss_of(module(ids_batch(a=[1], b=[2]))).backward()
+        assert (keys_in(module, "a"), keys_in(module, "b")) == (kept, [2])
+
+
 @pytest.mark.parametrize("kind", ["kv", "mch"])
 def test_a_dropped_graph_ends_its_batch(kind):
     module = MODULES[kind]()
@@ -260,6 +419,23 @@ def test_weights_alone_start_the_optimizer_afresh():
     for module in (used, new):
         module.load_state_dict(weights)
     assert_same_bits(used, new)
+
+
+def test_optimizer_state_loads_without_its_weights():
+    optimizer = dict(ADAM)
+    module = TableBatchedEmbedding(TWO, optimizer=optimizer)
+    optimizer["name"] = "exact_sgd"  # The module has its own copy.
+    train(module, range(2))
+    state, given = module.state_dict(), {"embedding_bags.a.momentum1": torch.ones(40, 4)}
+    module.load_state_dict(given, strict=False)
+    torch.testing.assert_close(dict(copy.deepcopy(module).state_dict()), {**state, **given})
+
+
+def test_a_pickled_module_follows_map_location():
+    torch.save(MODULES["dense"](), "module.pt")
+    assert torch.load("module.pt", "cpu", weights_only=False).device.type == "cpu"
+    with pytest.raises(Error, match="device: is meta"):
+        torch.load("module.pt", "meta", weights_only=False)
 
 
 def test_a_state_that_does_not_fit_is_named():
@@ -286,21 +462,27 @@ def test_a_configs_initialisation_is_used():
     "kind", [TableBatchedEmbedding, KeyValueEmbedding, ManagedCollisionEmbedding]
 )
 def test_saved_tables_are_served(kind):
-    module = kind([config("t", "b", "a"), config("u", "a")])
+    module = kind([*MIXED, config("u", "a", dim=8)])
     train(module, [0, 0])
     module.save("tables.h5")
-    served = copy.deepcopy(QuantizedCollection("tables.h5", bits=16))
-    found, expected = served(batch_of("ab")), module.eval()(batch_of("ab"))
-    assert found.keys() == expected.keys() == ["b", "a@t", "a@u"]
-    torch.testing.assert_close(found.values(), expected.values(), atol=1e-3, rtol=0)
-    assert [own.feature_names for own in served.embedding_bag_configs()] == [["b", "a"], ["a"]]
+    served = copy.deepcopy(QuantizedCollection("tables.h5", bits=16, unseen_reads_zeros=True))
+    for batch in (batch_of("ab"), deduplicated()):
+        found, expected = served(batch), module.eval()(batch)
+        assert found.keys() == expected.keys() == ["b@s", "a@m", "b@m", "a@t", "a@u"]
+        torch.testing.assert_close(found.values(), expected.values(), atol=1e-3, rtol=0)
+    assert served.embedding_bag_configs()[1].feature_names == ["a", "b"]
+
+    train(module.train(), [1])
+    module.save("tables.h5")
+    with pytest.raises(Error, match=r"tables\.h5: has changed"):
+        copy.deepcopy(served)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: TableBatchedEmbedding(TWO)(torch.ones(3)), "give a KeyedJaggedTensor"),
-        (lambda: TableBatchedEmbedding(TWO)(batch_of("a")), 'no feature with the key "b"'),
+        (lambda: TableBatchedEmbedding(TWO)(batch_of("a")), "lack the key 'b'"),
         (lambda: TableBatchedEmbedding(TWO)(batch_of("ab", rows=4000)), r"indices\[\d+\]"),
         (lambda: TableBatchedEmbedding(TWO)(batch_of("ab").to("meta")), "are on meta"),
         (lambda: TableBatchedEmbedding(TWO, is_weighted=True)(batch_of("ab")), "have no weights"),
@@ -308,6 +490,14 @@ def test_saved_tables_are_served(kind):
         (lambda: TableBatchedEmbedding(TWO + TWO), "has two named 'a'"),
         (lambda: TableBatchedEmbedding(TWO + UNPOOLED), "pooled and unpooled"),
         (lambda: TableBatchedEmbedding(torchrec.EmbeddingBagCollection(TWO)), "list of configs"),
+        (lambda: ManagedCollisionEmbedding(MIXED, collision=[{}, {}]), "there are 3 tables"),
+        (lambda: KeyValueEmbedding(TWO, eviction={"feature_scores": [1]}), "there are 2 features"),
+        (
+            lambda: KeyValueEmbedding(
+                [virtual("a", policy=policies.FeatureScoreBasedEvictionPolicy())]
+            ),
+            "takes its scores from each batch's weights",
+        ),
         (lambda: setattr(KeyValueEmbedding(TWO), "learning_rate", -1), "learning_rate"),
     ],
 )

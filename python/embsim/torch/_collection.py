@@ -1,6 +1,6 @@
 """What all the modules share: TorchRec's inputs and outputs, and the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -9,51 +9,67 @@ from torchrec.modules.embedding_modules import get_embedding_names_by_table
 
 from embsim._arrays import Output, to_tensor
 from embsim._batch import Batch
+from embsim._calls import plain
 from embsim._errors import Error
 from embsim._gpu import GpuArray
+from embsim.torch._options import options_of_part
 
 
 class Collection(torch.nn.Module):  # type: ignore[misc]
     """Looks up a `KeyedJaggedTensor` in embsim's modules.
 
-    One of those pools in one way, so there is one *part* for each kind of pooling among the tables.
+    One of those holds tables of one kind, such as one pooling, so there is a *part* for each kind.
     """
 
-    def __init__(self, is_weighted: bool, device: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        tables: list[dict[str, Any]],
+        given: Sequence[Any],
+        is_weighted: bool,
+        device: Any,
+        options: dict[str, Any],
+    ) -> None:
+        """`tables` may have been `given` as TorchRec's configs."""
         super().__init__()
         if options.get("feature_table_map") is not None:
             raise Error("feature_table_map", "is not for a PyTorch module", "name tables' features")
-        self._is_weighted = is_weighted
-        self._options = options
-        self._device = _checked(torch.device(device or "cpu"))
-        self._tables: list[dict[str, Any]] = []
-        self._configs: list[Any] = []
-        self._parts: dict[str, Any] = {}
-
-    def _name_features(self, given: Sequence[Any]) -> None:
-        """Lists the features of `_tables`, which may have been `given` as TorchRec's configs."""
-        tables = self._tables
         names = [table["name"] for table in tables]
         if twice := [name for name in names if names.count(name) > 1]:
             raise Error("tables", f"has two named {twice[0]!r}", "give each table its own name")
         if len({table["pooling"] == "none" for table in tables}) > 1:
             raise Error("tables", "has pooled and unpooled ones", "make a module for each kind")
+        self._tables = tables
+        self._is_weighted = is_weighted
+        self._is_pooled = tables[0]["pooling"] != "none"
+        self._options: dict[str, Any] = plain(options)  # This copy is safe from the caller's edits.
+        self._groups: dict[Hashable, list[dict[str, Any]]] = {}
+        for table in tables:
+            self._groups.setdefault(self._kind_of(table), []).append(table)
+        self._build(_checked(torch.device(device or "cpu")))
+
         self._configs = [
             config if getattr(config, "feature_names", None) else _config_of(table)
             for table, config in zip(tables, given, strict=True)
         ]
-        self._is_pooled = tables[0]["pooling"] != "none"
         # These lists have an entry for each feature. A key that tables share is `key@table`.
         self._features = [(key, table) for table in tables for key in table["features"]]
         self._names = [n for own in get_embedding_names_by_table(self._configs) for n in own]
         self._dims = [table["dim"] for _, table in self._features]
 
-    def _make_parts(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Makes embsim's modules, by pooling."""
+    def _kind_of(self, table: dict[str, Any]) -> Hashable:
+        """Gives what the tables of one part have in common."""
+        return str(table["pooling"])
+
+    def _make_part(self, tables: Any, options: dict[str, Any]) -> Any:
         raise NotImplementedError
 
-    def _look_up(self, part: Any, batch: Batch) -> torch.Tensor:
+    def _read(self, part: Any, batch: Batch) -> Output:
+        """Looks a batch up in one part, and changes nothing there."""
         raise NotImplementedError
+
+    def _look_up(self, batch: Batch) -> list[torch.Tensor]:
+        """Gives each part's output."""
+        return [tensor_of(self._read(part, batch)) for part in self._parts.values()]
 
     def _state(self) -> dict[str, torch.Tensor]:
         """Copies all that `_restore` needs to bring new parts to the state of these."""
@@ -64,25 +80,23 @@ class Collection(torch.nn.Module):  # type: ignore[misc]
 
     def _build(self, device: torch.device) -> None:
         on_gpu = {"backend": "cuda", "device": device.index} if device.type == "cuda" else {}
-        self._parts = self._make_parts(self._options | on_gpu)
+        options = self._options | on_gpu
+        self._parts = {
+            kind: self._make_part(own, options_of_part(options, number, own, self._tables))
+            for number, (kind, own) in enumerate(self._groups.items())
+        }
         self._device = device
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, features: torchrec.KeyedJaggedTensor) -> Any:
         """Gives a `KeyedTensor`, or without pooling a `JaggedTensor` for each feature's name."""
-        batch = self._batch_of(features)
-        outputs = {pooling: self._look_up(part, batch) for pooling, part in self._parts.items()}
-        if not self._is_pooled:
-            bags = [features[key] for key, _ in self._features]
-            rows = outputs["none"].split([len(bag.values()) for bag in bags])
-            return {
-                name: torchrec.JaggedTensor(values=values, lengths=bag.lengths())
-                for name, values, bag in zip(self._names, rows, bags, strict=True)
-            }
-        if len(outputs) == 1 and not features.variable_stride_per_key():
-            (pooled,) = outputs.values()
-        else:
-            pooled = self._joined(outputs, features)
-        return torchrec.KeyedTensor(self._names, self._dims, pooled)
+        values = self._values(features, self._batch_of(features))
+        if self._is_pooled:
+            return torchrec.KeyedTensor(self._names, self._dims, values[0])
+        return {
+            name: torchrec.JaggedTensor(values=rows, lengths=features[key].lengths())
+            for name, rows, (key, _) in zip(self._names, values, self._features, strict=True)
+        }
 
     def _batch_of(self, features: torchrec.KeyedJaggedTensor) -> Batch:
         if not isinstance(features, torchrec.KeyedJaggedTensor):
@@ -90,48 +104,88 @@ class Collection(torch.nn.Module):  # type: ignore[misc]
         if (found := features.values().device) != self._device:
             cause = f"are on {found}, but the module is on {self._device}"
             raise Error("features", cause, "move one of them with .to()")
+        if missing := {key for key, _ in self._features} - set(features.keys()):
+            hint = f"they have {', '.join(features.keys())}"
+            raise Error("features", f"lack the key {min(missing)!r}", hint)
         if self._is_weighted and features.weights_or_none() is None:
             raise Error("features", "have no weights", "give some, or leave `is_weighted` out")
+        weights = features.weights().detach().float().contiguous() if self._is_weighted else None
         is_variable = features.variable_stride_per_key()
         sizes = features.stride_per_key_per_rank() if is_variable else None
         return Batch(
             features.values().contiguous(),
             features.offsets().contiguous(),
             keys=features.keys(),
-            per_sample_weights=features.weights().float().contiguous()
-            if self._is_weighted
-            else None,
+            per_sample_weights=weights,
             batch_size_per_feature_per_rank=sizes,
         )
 
-    def _joined(
-        self, outputs: dict[str, torch.Tensor], features: torchrec.KeyedJaggedTensor
-    ) -> torch.Tensor:
-        """Joins the parts' outputs as [samples, sum of the widths], in the tables' order."""
-        by_feature: dict[int, torch.Tensor] = {}
-        for pooling, output in outputs.items():
-            own = [f for f, (_, table) in enumerate(self._features) if table["pooling"] == pooling]
-            dims = [self._dims[f] for f in own]
-            if features.variable_stride_per_key():
-                keys = [self._features[f][0] for f in own]
-                pieces = _samples_of_variable(output, keys, dims, features)
-            else:
-                pieces = output.split(dims, dim=1)
-            by_feature |= zip(own, pieces, strict=True)
-        if len({len(piece) for piece in by_feature.values()}) > 1:
+    def _values(self, features: torchrec.KeyedJaggedTensor, batch: Batch) -> list[torch.Tensor]:
+        """Gives one tensor of [samples, sum of the widths], or without pooling one a feature."""
+        outputs = self._look_up(batch)
+        if not self._is_pooled:
+            return self._by_feature(outputs, _ids_by_key(features))
+        trains_weights = (
+            self._is_weighted and features.weights().requires_grad and torch.is_grad_enabled()
+        )
+        sizes = batch.batch_size_per_feature_per_rank
+        if len(outputs) == 1 and sizes is None and not trains_weights:
+            return outputs
+
+        by_key = None if sizes is None else dict(zip(features.keys(), sizes, strict=True))
+        bags = self._by_feature(outputs, by_key)
+        if trains_weights:
+            bags = [
+                _linked_to_weights(own, rows, features[key], table)
+                for own, rows, (key, table) in zip(
+                    bags, self._rows_of(features), self._features, strict=True
+                )
+            ]
+        if sizes is not None and (inverse := features.inverse_indices_or_none()) is not None:
+            bag_of = dict(zip(*inverse, strict=True))
+            bags = [
+                own.index_select(0, bag_of[key])
+                for own, (key, _) in zip(bags, self._features, strict=True)
+            ]
+        if len({len(own) for own in bags}) > 1:
             cause = "have different batch sizes, so their outputs cannot be joined"
             raise Error("features", cause, "give them `inverse_indices`")
-        return torch.cat([by_feature[f] for f in range(len(by_feature))], dim=1)
+        return [torch.cat(bags, dim=1)]
+
+    def _rows_of(self, features: torchrec.KeyedJaggedTensor) -> list[torch.Tensor]:
+        """Reads each feature's rows, as [ids, width], by giving every id a bag of its own."""
+        sizes, ids = _ids_by_key(features), features.values()[: sum(features.length_per_key())]
+        batch = Batch(
+            ids.contiguous(),
+            torch.arange(len(ids) + 1, dtype=ids.dtype, device=ids.device),
+            keys=features.keys(),
+            batch_size_per_feature_per_rank=list(sizes.values()),
+        )
+        return self._by_feature(Collection._look_up(self, batch), sizes)
+
+    def _by_feature(
+        self, outputs: list[torch.Tensor], sizes: Mapping[str, Sequence[int]] | None
+    ) -> list[torch.Tensor]:
+        """Splits the parts' outputs into each feature's [bags, width], in the tables' order.
+
+        `sizes` has each key's bags by rank, if they vary. An output then goes by rank first.
+        """
+        pieces = {}
+        for (kind, tables), output in zip(self._groups.items(), outputs, strict=True):
+            keys = [key for table in tables for key in table["features"]]
+            dims = [table["dim"] for table in tables for _ in table["features"]]
+            if sizes is None:
+                pieces[kind] = iter(output.split(dims, dim=1))
+            else:
+                pieces[kind] = iter(_split_variable(output, [sizes[key] for key in keys], dims))
+        return [next(pieces[self._kind_of(table)]) for _, table in self._features]
 
     def unwrap(self, table: str | None = None) -> Any:
-        """Gives embsim's own module that holds the table, for calls such as `counters`.
-
-        All tables are in one module, unless some pool by sum and others by mean.
-        """
-        poolings = {own["name"]: own["pooling"] for own in self._tables}
-        if table is not None and table not in poolings:
-            raise Error("table", f"{table!r} is not a table", f"choose from {', '.join(poolings)}")
-        return self._parts[poolings[table or self._tables[0]["name"]]]
+        """Gives the part that holds the table: embsim's own module, for calls like `counters`."""
+        tables = {own["name"]: own for own in self._tables}
+        if table is not None and table not in tables:
+            raise Error("table", f"{table!r} is not a table", f"choose from {', '.join(tables)}")
+        return self._parts[self._kind_of(tables[table] if table else self._tables[0])]
 
     def embedding_bag_configs(self) -> list[torchrec.EmbeddingBagConfig]:
         return self._configs if self._is_pooled else []
@@ -160,29 +214,20 @@ class Collection(torch.nn.Module):  # type: ignore[misc]
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_parts": self._state()}
+        members: dict[str, Any] = super().__getstate__()
+        del members["_parts"], members["_device"]
+        # The device is stored as a tensor, so that `torch.load`'s `map_location` applies to it.
+        return members | {"state": self._state(), "on_device": torch.empty(0, device=self._device)}
 
     def __setstate__(self, members: dict[str, Any]) -> None:
+        state, device = members.pop("state"), members.pop("on_device").device
         super().__setstate__(members)
-        self._build(self._device)
-        self._restore(members["_parts"])
+        self._build(_checked(device))
+        self._restore(state)
 
 
 def tensor_of(output: Output) -> torch.Tensor:
     return torch.from_dlpack(output) if isinstance(output, GpuArray) else to_tensor(output)
-
-
-class ReadOnlyLookup(torch.autograd.Function):  # type: ignore[misc]
-    """A lookup without a backward pass, which raises if per-sample weights ask for one."""
-
-    @staticmethod
-    def forward(_ctx: Any, look_up: Callable[[], Output], _weights: Any) -> torch.Tensor:
-        return tensor_of(look_up())
-
-    @staticmethod
-    def backward(_ctx: Any, _grad_output: torch.Tensor) -> None:
-        cause = "need a gradient, but a module that is evaluating, frozen or quantised gives none"
-        raise Error("weights", cause, "detach them, or train the module")
 
 
 def _checked(device: torch.device) -> torch.device:
@@ -208,15 +253,33 @@ def _config_of(table: dict[str, Any]) -> Any:
     return torchrec.EmbeddingBagConfig(**shared, pooling=pooling)
 
 
-def _samples_of_variable(
-    flat: torch.Tensor, keys: list[str], dims: list[int], features: torchrec.KeyedJaggedTensor
+def _ids_by_key(features: torchrec.KeyedJaggedTensor) -> dict[str, list[int]]:
+    """Gives each key's number of ids, as the batch size of a single rank."""
+    return {key: [n] for key, n in zip(features.keys(), features.length_per_key(), strict=True)}
+
+
+def _split_variable(
+    output: torch.Tensor, sizes: list[Sequence[int]], dims: list[int]
 ) -> list[torch.Tensor]:
-    """Gives each feature's [samples, width] from an output under VBE, which goes by rank first."""
-    by_key = dict(zip(features.keys(), features.stride_per_key_per_rank(), strict=True))
-    by_rank = zip(*(by_key[key] for key in keys), strict=True)
-    pieces = flat.split([n * dim for sizes in by_rank for n, dim in zip(sizes, dims, strict=True)])
-    bags = [torch.cat(pieces[f :: len(keys)]).view(-1, dim) for f, dim in enumerate(dims)]
-    if (inverse := features.inverse_indices_or_none()) is None:
-        return bags
-    bag_of = dict(zip(*inverse, strict=True))
-    return [own.index_select(0, bag_of[key]) for key, own in zip(keys, bags, strict=True)]
+    """Gives each feature's [bags, width] from an output under VBE. `sizes` are by feature."""
+    by_rank = zip(*sizes, strict=True)
+    pieces = output.flatten().split(
+        [n * dim for own in by_rank for n, dim in zip(own, dims, strict=True)]
+    )
+    return [torch.cat(pieces[f :: len(dims)]).view(-1, dim) for f, dim in enumerate(dims)]
+
+
+def _linked_to_weights(
+    bags: torch.Tensor, rows: torch.Tensor, feature: torchrec.JaggedTensor, table: dict[str, Any]
+) -> torch.Tensor:
+    """Adds zeros to a feature's bags, through which autograd finds its weights' gradients.
+
+    The fused backward could give those too, but from rows that another lookup may have updated.
+    """
+    weights = feature.weights().float()
+    zeros, bag_of = weights - weights.detach(), torch.repeat_interleave(feature.lengths().long())
+    if table["pooling"] == "mean":
+        padding = table.get("padding_idx")
+        counted = bag_of if padding is None else bag_of[feature.values() != padding]
+        zeros = zeros / counted.bincount(minlength=len(bags)).clamp(min=1)[bag_of]
+    return bags.index_add(0, bag_of, zeros[:, None] * rows)

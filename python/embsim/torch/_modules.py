@@ -1,25 +1,32 @@
 """A class for each of embsim's modules. Their `options` are those of the class of the same name."""
 
+import functools
+import hashlib
+import pathlib
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import torch
 
 from embsim import _modules, _native
-from embsim._arrays import to_tensor
+from embsim._arrays import Output, to_tensor
 from embsim._batch import Batch
 from embsim._calls import call, stream
 from embsim._configs import EmbeddingConfig, table_dicts
 from embsim._errors import Caution, Error
 from embsim.settings import Path, Table
-from embsim.torch._collection import Collection, ReadOnlyLookup
+from embsim.torch._collection import Collection
+from embsim.torch._eviction import eviction_of
+from embsim.torch._options import make_in_own_folder
 from embsim.torch._trained import State, Trained
 
 Tables: TypeAlias = Sequence[EmbeddingConfig | Table]
 Device: TypeAlias = torch.device | str | None
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_TRIGGERS = ("every_steps", "max_rows", "max_bytes", "min_free_bytes")
 
 
 class TableBatchedEmbedding(Trained):
@@ -50,12 +57,27 @@ class TableBatchedEmbedding(Trained):
         widths = call(_native.state_widths, stream({}), optimizer=self._optimizer, dim=table["dim"])
         return {"weight": table["dim"]} | {key: width for key, width in widths.items() if width}
 
+    def _arrays(self, table: dict[str, Any]) -> State:
+        arrays = self.unwrap(table["name"]).table(table["name"])
+        arrays = {"weight": arrays.pop("weights"), **arrays}
+        return {name: to_tensor(array) for name, array in arrays.items()}
+
+    def _set_arrays(self, table: dict[str, Any], given: State) -> None:
+        """Replaces all of a table's arrays. Those that are not given become zeros."""
+        arrays = [
+            given.get(array, torch.zeros((), device="cpu"))
+            .to("cpu", _DTYPES[table["dtype"] if array == "weight" else "fp32"])
+            .expand(table["rows"], width)
+            for array, width in self._widths(table).items()
+        ]
+        self.unwrap(table["name"]).set_table(table["name"], *arrays)
+
     def _table_state(self) -> State:
-        state = {}
-        for table in self._tables:
-            arrays = self.unwrap(table["name"]).table(table["name"])
-            for name, array in {"weight": arrays.pop("weights"), **arrays}.items():
-                state[self._key(table, name)] = to_tensor(array)
+        state = {
+            self._key(table, name): array
+            for table in self._tables
+            for name, array in self._arrays(table).items()
+        }
         return state | {"step": torch.tensor(self.step)}
 
     def _keys_wanted(self, state: State) -> list[str]:
@@ -65,22 +87,17 @@ class TableBatchedEmbedding(Trained):
         return whole if state.keys() & (set(whole) - set(weights)) else weights
 
     def _restore_tables(self, state: State) -> None:
-        """A table that comes without its optimizer's state starts that state afresh."""
-        given = [table for table in self._tables if self._key(table, "weight") in state]
-        for table in given:
+        """Weights that come without their optimizer's state start that state afresh."""
+        for table in self._tables:
             for array, width in self._widths(table).items():
                 key, shape = self._key(table, array), (table["rows"], width)
                 if key in state and state[key].shape != shape:
                     raise Error(key, f"has the shape {tuple(state[key].shape)}, not {shape}")
-        for table in given:
-            arrays = [
-                state.get(self._key(table, array), torch.zeros(()))
-                .to("cpu", _DTYPES[table["dtype"] if array == "weight" else "fp32"])
-                .expand(table["rows"], width)
-                for array, width in self._widths(table).items()
-            ]
-            self.unwrap(table["name"]).set_table(table["name"], *arrays)
-        if "step" in state or len(given) == len(self._tables):
+        for table in self._tables:
+            keys = {array: self._key(table, array) for array in self._widths(table)}
+            if given := {array: state[key] for array, key in keys.items() if key in state}:
+                self._set_arrays(table, given if "weight" in given else self._arrays(table) | given)
+        if "step" in state or all(self._key(table, "weight") in state for table in self._tables):
             for part in self._parts.values():
                 part.step = int(state.get("step", 0))
 
@@ -97,14 +114,40 @@ class KeyValueEmbedding(Trained):
         clock: Callable[[], float] | None = None,
         **options: Any,
     ) -> None:
-        policies = (getattr(table, "virtual_table_eviction_policy", None) for table in tables)
-        if "eviction" not in options and any(policies):
-            message = "a config's virtual_table_eviction_policy is not used: give `eviction`"
-            warnings.warn(message, Caution, stacklevel=2)
-        options["clock"] = clock
-        super().__init__(_completed(tables, "kv"), tables, is_weighted, device, options)
+        dicts, eviction = _completed(tables, "kv"), options.get("eviction") or {}
+        self._clock = clock
+        self._policies: dict[str, dict[str, Any]] = {}
+        """By table, the eviction that its config asks for, unless `eviction` has a rule."""
+        if isinstance(eviction, Mapping) and "rule" not in eviction:
+            self._policies = {
+                table["name"]: policy
+                for table, config in zip(dicts, tables, strict=True)
+                if (policy := eviction_of(config))
+            }
+        for name, policy in self._policies.items():
+            if not any((policy | dict(eviction)).get(key) for key in _TRIGGERS):
+                message = (
+                    f"table {name!r} evicts only when you call `evict`: give its policy a "
+                    "training_id_eviction_trigger_count, or give eviction={'every_steps': N}"
+                )
+                warnings.warn(message, Caution, stacklevel=2)
+        super().__init__(dicts, tables, is_weighted, device, options)
+
+    def _kind_of(self, table: dict[str, Any]) -> Hashable:
+        evicts_alone = table["name"] if table["name"] in self._policies else None
+        return table["pooling"], table["dim"], table["dtype"], evicts_alone
 
     def _make_part(self, tables: Any, options: dict[str, Any]) -> Any:
+        options = options | {"clock": self._clock}
+        if policy := self._policies.get(tables[0]["name"]):
+            options["eviction"] = policy | (options.get("eviction") or {})
+            options["clock"] = self._clock or (time.time if "ttl" in policy else None)
+        elif self._policies:
+            options.pop("eviction", None)
+        if options.get("folder"):
+            return make_in_own_folder(
+                functools.partial(_modules.KeyValueEmbedding, tables), options
+            )
         return _modules.KeyValueEmbedding(tables, **options)
 
 
@@ -121,15 +164,12 @@ class ManagedCollisionEmbedding(Trained):
         clock: Callable[[], float] | None = None,
         **options: Any,
     ) -> None:
-        options["clock"] = clock
+        self._clock = clock
         dicts = _completed(tables, module, placement=_placement(options))
         super().__init__(dicts, tables, is_weighted, device, options)
 
     def _make_part(self, tables: Any, options: dict[str, Any]) -> Any:
-        if len(collision := options.get("collision") or []) == len(self._tables):
-            own = [collision[self._tables.index(table)] for table in tables]
-            options = options | {"collision": own}
-        return _modules.ManagedCollisionEmbedding(tables, **options)
+        return _modules.ManagedCollisionEmbedding(tables, clock=self._clock, **options)
 
 
 class QuantizedCollection(Collection):
@@ -138,19 +178,35 @@ class QuantizedCollection(Collection):
     def __init__(
         self, checkpoint: Path, is_weighted: bool = False, device: Device = None, **options: Any
     ) -> None:
-        super().__init__(is_weighted, device, options)
-        self._checkpoint = checkpoint
-        self._build(self._device)
-        (part,) = self._parts.values()
-        self._tables = _completed(part._tables, "dense")
-        self._name_features(self._tables)
+        tables = _completed(_modules.served_tables(checkpoint, options), "dense")
+        self._checkpoint = pathlib.Path(checkpoint).absolute()
+        self._digest: bytes | None = None
+        super().__init__(tables, tables, is_weighted, device, options)
 
-    def _make_parts(self, options: dict[str, Any]) -> dict[str, Any]:
-        part = _modules.QuantizedCollection(self._checkpoint, **options)
-        return {part._tables[0]["pooling"]: part}
+    def _kind_of(self, table: dict[str, Any]) -> Hashable:
+        return table["pooling"], table["dim"]
 
-    def _look_up(self, part: Any, batch: Batch) -> torch.Tensor:
-        return ReadOnlyLookup.apply(lambda: part.forward(batch), batch.per_sample_weights)
+    def _build(self, device: torch.device) -> None:
+        digest = _digest_of(self._checkpoint)
+        if self._digest not in (None, digest):
+            cause = "has changed or gone, and a copy of the module would be made from it"
+            raise Error(str(self._checkpoint), cause, "keep the file, or make a new module")
+        super()._build(device)
+        self._digest = digest
+
+    def _make_part(self, tables: Any, options: dict[str, Any]) -> Any:
+        options = options | {"tables": [table["name"] for table in tables]}
+        return _modules.QuantizedCollection(self._checkpoint, **options)
+
+    def _read(self, part: _modules.QuantizedCollection, batch: Batch) -> Output:
+        return part.forward(batch)
+
+
+def _digest_of(path: pathlib.Path) -> bytes | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _placement(options: dict[str, Any]) -> str:
@@ -162,8 +218,7 @@ def _completed(tables: Tables, module: str, **defaults: str) -> list[dict[str, A
     if not isinstance(tables, Sequence):
         hint = "give a list of configs, such as a collection's embedding_bag_configs()"
         raise Error("tables", f"is a {type(tables).__name__}", hint)
-    usual: dict[str, Any] = {"rows": 0, "dim": 128, "dtype": "fp32", "pooling": "sum", **defaults}
-    dicts = [usual | table for table in table_dicts(tables)]
+    dicts = [_modules.TABLE_DEFAULTS | defaults | table for table in table_dicts(tables)]
     for table, given in zip(dicts, tables, strict=True):
         if not table.get("name"):
             raise Error("tables", "has one without a name", "give each table its own name")

@@ -1,5 +1,7 @@
 """What the trained modules share: autograd, the learning rate and `state_dict`."""
 
+import contextlib
+import functools
 import pathlib
 import tempfile
 from collections.abc import Sequence
@@ -7,14 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
+import torchrec
 
-from embsim import _native
+from embsim import _modules, _native
 from embsim._arrays import Output
 from embsim._batch import Batch
 from embsim._calls import call, stream
 from embsim._errors import Error
 from embsim._keywords import Path
-from embsim.torch._collection import Collection, ReadOnlyLookup, tensor_of
+from embsim.torch._collection import Collection, tensor_of
+from embsim.torch._recompute import look_up_once
 
 State = dict[str, torch.Tensor]
 
@@ -23,21 +27,19 @@ class _Lookup(torch.autograd.Function):  # type: ignore[misc]
     """A training batch. Its node in the graph owns its context, so both are dropped together."""
 
     @staticmethod
-    def forward(ctx: Any, part: Any, batch: Batch, weights: Any, _anchor: Any) -> torch.Tensor:
-        ctx.part, ctx.batch = part, part.prefetch(batch)
-        ctx.weights_shape = None if weights is None else weights.shape
-        return tensor_of(part.forward(ctx.batch))
+    def forward(ctx: Any, part: Any, batch: _modules.Context, _anchor: Any) -> torch.Tensor:
+        ctx.part, ctx.batch = part, batch
+        return tensor_of(part.forward(batch))
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, grad_output: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: torch.Tensor) -> tuple[None, None, None]:
         batch, ctx.batch = ctx.batch, None
         if batch is None:
             cause = "has run for this lookup already, and has updated its rows"
             raise Error("backward", cause, "add the losses up, and call backward once")
-        grad_weights = grad_output.new_empty(ctx.weights_shape) if ctx.needs_input_grad[2] else None
-        ctx.part.backward(batch, grad_output.contiguous(), grad_weights)
-        return None, None, grad_weights, None
+        ctx.part.backward(batch, grad_output.contiguous())
+        return None, None, None
 
 
 class Trained(Collection):
@@ -51,35 +53,39 @@ class Trained(Collection):
         device: Any,
         options: dict[str, Any],
     ) -> None:
-        super().__init__(is_weighted, device, options)
-        self._tables = tables
-        self._build(self._device)
-        self._name_features(given)
-        self._optimizer = options.get("optimizer") or {}
+        options = options | {"optimizer": options.get("optimizer") or {}}
+        super().__init__(tables, given, is_weighted, device, options)
+        self._optimizer = self._options["optimizer"]
         self._learning_rate = call(_native.learning_rate, stream({}), optimizer=self._optimizer)
         # Autograd calls `backward` only for a lookup that has a parameter, so this one is empty.
         self.anchor = torch.nn.Parameter(torch.empty(0, 1, device=self._device))
 
-    def _make_part(self, tables: list[dict[str, Any]], options: dict[str, Any]) -> Any:
-        raise NotImplementedError
+    def _is_learning(self) -> bool:
+        return bool(self.training and torch.is_grad_enabled() and self.anchor.requires_grad)
 
-    def _make_parts(self, options: dict[str, Any]) -> dict[str, Any]:
-        by_pooling: dict[str, list[dict[str, Any]]] = {}
-        for table in self._tables:
-            by_pooling.setdefault(table["pooling"], []).append(table)
-        return {pooling: self._make_part(own, options) for pooling, own in by_pooling.items()}
+    def _read(self, part: Any, batch: Batch) -> Output:
+        try:
+            output: Output = part.forward(part.eval().prefetch(batch))
+        finally:
+            part.train()
+        return output
 
-    def _look_up(self, part: Any, batch: Batch) -> torch.Tensor:
-        if self.training and torch.is_grad_enabled() and self.anchor.requires_grad:
-            return _Lookup.apply(part, batch, batch.per_sample_weights, self.anchor)
+    def _look_up(self, batch: Batch) -> list[torch.Tensor]:
+        if not self._is_learning():
+            return super()._look_up(batch)
+        # All parts check the batch before any counts a step, so a bad id leaves their steps equal.
+        with contextlib.ExitStack() as on_error:
+            contexts = {}
+            for part in self._parts.values():
+                contexts[part] = part.prefetch(batch)
+                on_error.callback(part.release, contexts[part])
+            outputs = [_Lookup.apply(part, own, self.anchor) for part, own in contexts.items()]
+            on_error.pop_all()
+        return outputs
 
-        def read() -> Output:
-            try:
-                return part.forward(part.eval().prefetch(batch))
-            finally:
-                part.train()
-
-        return ReadOnlyLookup.apply(read, batch.per_sample_weights)
+    def _values(self, features: torchrec.KeyedJaggedTensor, batch: Batch) -> list[torch.Tensor]:
+        look_up = functools.partial(super()._values, features, batch)
+        return look_up_once(self, features, look_up) if self._is_learning() else look_up()
 
     @property
     def learning_rate(self) -> float:
@@ -99,8 +105,9 @@ class Trained(Collection):
 
     def save(self, checkpoint: Path, *, overwrite: bool = False) -> None:
         """Writes the tables as embsim's checkpoint, which `QuantizedCollection` can serve."""
-        first, *others = self._parts.values()
-        first.save(checkpoint, *others, overwrite=overwrite)
+        parts = {table["name"]: self._parts[self._kind_of(table)] for table in self._tables}
+        tables = [(part, part._index(name)) for name, part in parts.items()]
+        _modules.save_tables(checkpoint, tables, overwrite)
 
     def load(self, checkpoint: Path) -> None:
         """Loads the tables, their optimizer's state and the step from embsim's checkpoint."""
