@@ -172,7 +172,7 @@ void key_value(Bench& bench) {
   for (const auto& [store, most_syncs] : {std::pair(Store::resident, 0), {Store::dram, 1}}) {
     options.store = store;
     KeyValueEmbedding scored(bench.stream, options);
-    const std::string name = fmt::format("KV with scores and admission, {}", name_of(store));
+    const std::string name = fmt::format("scored KV, {}", name_of(store));
     bench.at_most(name + ": syncs", steps.count(name, 5, scored).syncs, most_syncs);
     count_eviction(bench, name + ", eviction", scored);
   }

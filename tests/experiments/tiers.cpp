@@ -54,6 +54,16 @@ TEST_CASE("a row falls from HBM to DRAM to the SSD, and comes back through DRAM"
   CHECK(first.tiers.back().bytes_written_a_day(first.seconds) == 2 * 4 * 86'400 / 3.0);
 }
 
+TEST_CASE("a lone table of 2^50 rows has the tiers of a short one", "[tiers]") {
+  const auto tiers_at = [](std::int64_t rows) {
+    TraceReader trace = trace_of_bags({{1}, {2}, {3}, {1}}, rows);
+    return replay(trace, {.policies = {"lru"}, .cache_rows = {1}, .dram_rows = {1}})
+        .results.at(0)
+        .tiers;
+  };
+  CHECK(tiers_at(std::int64_t{1} << 50) == tiers_at(10));
+}
+
 TEST_CASE("the simulated tiers count as the module's do, in every store", "[tiers][kv]") {
   const Store store = GENERATE(Store::dram, Store::rocksdb, Store::dram_ssd);
   if (uses_ssd(store) && !has_rocksdb()) return;

@@ -85,7 +85,7 @@ TEST_CASE("a table's entry that does not suit its sharding is refused", "[plan f
       {"sharding = 'cw'\nranks = [0]\ncolumn_sizes = [8, 8]", "there are ranks for 1"},
       {"sharding = 'twcw'\ncolumn_sizes = [8, 4, 4]", "there are ranks for 2"},
       {"placement = 'host'\nstore = 'dram'", "its table is not cached"},
-      {"store = 'resident'", "is not dram or rocksdb"},
+      {"store = 'resident'", "is not dram, rocksdb or dram_ssd"},
       {"max_l1_cache_size = 4", "is not virtual and has no store"},
       {"[[table]]\nname = 't'", "names a table again"},
   }));
