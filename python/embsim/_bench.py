@@ -13,6 +13,7 @@ import numpy as np
 from embsim import _calls, _commands, _keywords, _native
 from embsim._arrays import with_arrays
 from embsim._errors import Caution, Error
+from embsim._gpu import HOST_KINDS
 from embsim._kernel_calls import MAIN_OUTPUTS, Kernel
 from embsim._kernel_supports import read_supports
 from embsim._results import Result
@@ -21,9 +22,6 @@ from embsim._sources import Ids
 
 Inputs: TypeAlias = tuple[dict[str, Any], list[str]]
 """Inputs by their paths in a case, and the paths of those that have their defaults."""
-
-# DLPack's numbers for the host's ordinary and pinned memory.
-_HOST_DEVICES = (1, 3)
 
 
 def bench_kernel(
@@ -73,7 +71,7 @@ class TimedKernel:
         @functools.wraps(function)
         def call_and_wait(**arguments: Any) -> Any:
             outputs = function(**arguments)
-            self.on_gpu = any(device not in _HOST_DEVICES for device in _devices_of(outputs))
+            self.on_gpu = any(device not in HOST_KINDS for device in _devices_of(outputs))
             self._waiter()(outputs)
             return outputs
 

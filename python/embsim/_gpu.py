@@ -17,6 +17,7 @@ from embsim._errors import Error
 
 # DLPack's numbers for kinds of memory. Pinned memory counts as the host's, and managed as a GPU's.
 _HOST, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13
+HOST_KINDS = (_HOST, _PINNED)
 # DLPack's numbers for streams that have no handle.
 _NO_STREAM, _DEFAULT_STREAM, _PER_THREAD_STREAM = -1, 1, 2
 
@@ -65,7 +66,7 @@ def gpu_in_dlpack(value: Any, name: str) -> int | None:
         kind, index = value.__dlpack_device__()
     except (AttributeError, TypeError, ValueError):  # Arrow raises for types that DLPack lacks.
         return None
-    if kind not in (_HOST, _CUDA, _PINNED, _MANAGED):
+    if kind not in (*HOST_KINDS, _CUDA, _MANAGED):
         raise Error(name, f"is on a device of DLPack's type {int(kind)}", "move it to the host")
     return int(index) if kind in (_CUDA, _MANAGED) else None
 
