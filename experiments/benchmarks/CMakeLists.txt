@@ -1,12 +1,13 @@
 # Only the command links this, so that users of the library need no Google Benchmark.
 add_library(embsim_bench STATIC
-  bench.cpp compare.cpp machine.cpp module_steps.cpp program.cpp result_file.cpp statistics.cpp
-  stored_result.cpp suite.cpp user_kernel.cpp)
+  bench.cpp compare.cpp lenient_json.cpp machine.cpp module_steps.cpp program.cpp result_file.cpp
+  statistics.cpp stored_result.cpp suite.cpp user_kernel.cpp)
 target_link_libraries(embsim_bench
   PUBLIC embsim::embsim
-  PRIVATE benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
+  PRIVATE absl::strings benchmark::benchmark Boost::headers hwy::hwy ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_bench)
-embsim_cold_code(embsim_bench "bench|compare|module_steps|program|result_file|statistics|stored|suite|user")
+embsim_cold_code(embsim_bench
+  "bench|compare|lenient|module_steps|program|result_file|statistics|stored|suite|user")
 set_source_files_properties(machine.cpp PROPERTIES
   COMPILE_DEFINITIONS EMBSIM_COMPILER="${CMAKE_CXX_COMPILER_ID}-${CMAKE_CXX_COMPILER_VERSION}")
 

@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "experiments/benchmarks/lenient_json.h"
 #include "traces/byte_source.h"
 
 namespace embsim {
@@ -16,66 +17,6 @@ constexpr const char* kRemake =
     "make the file with `embsim bench --json`, or with Google Benchmark's --benchmark_out=FILE";
 constexpr Bounds kLikelyTime{0, 1e30};
 constexpr Bounds kLikelyRate{1e-30, 1e30};
-
-/// The start of the first object whose first key is one of Google Benchmark's own, from `from` on.
-std::size_t find_document(std::string_view text, std::size_t from) {
-  for (; (from = text.find('{', from)) != std::string_view::npos; ++from) {
-    const std::string_view rest =
-        text.substr(std::min(text.find_first_not_of(" \t\r\n", from + 1), text.size()));
-    if (rest.starts_with(R"("context")") || rest.starts_with(R"("benchmarks")")) break;
-  }
-  return from;
-}
-
-/// Copies the object that starts at `at`, and moves `at` past its end. Google Benchmark writes NaN
-/// and Infinity as bare words, which become null.
-std::string take_object(std::string_view text, std::size_t& at, const std::string& file) {
-  constexpr std::array<std::string_view, 8> kNonFinite{"NaN", "-NaN", "Infinity", "-Infinity",
-                                                       "nan", "-nan", "inf",      "-inf"};
-  constexpr int kMostDepth = 64;
-  std::string object;
-  bool in_string = false;
-  for (int depth = 0; at < text.size() && (depth > 0 || object.empty());) {
-    const std::string_view rest = text.substr(at);
-    const auto* word = std::ranges::find_if(
-        kNonFinite, [&](std::string_view one) { return !in_string && rest.starts_with(one); });
-    const bool is_word = word != kNonFinite.end();
-    const char c = rest.front();
-    const std::size_t length = is_word ? word->size() : in_string && c == '\\' ? 2 : 1;
-    object += is_word ? "null" : rest.substr(0, length);
-    at += length;
-    in_string ^= c == '"';
-    if (!in_string && (c == '{' || c == '[')) ++depth;
-    if (!in_string && (c == '}' || c == ']')) --depth;
-    if (depth > kMostDepth) throw Error(file, "is nested too deeply", kRemake);
-  }
-  return object;
-}
-
-/// Parses each document in the text. `Value::parse_json` would refuse a key that is given twice,
-/// as one is for a counter named "threads".
-std::vector<Value> parse_documents(std::string_view text, const std::string& file) {
-  std::size_t at = text.find_first_not_of(" \t\r\n");
-  if (at != std::string_view::npos && text[at] != '{') at = find_document(text, at);
-  std::vector<Value> documents;
-  for (; at != std::string_view::npos; at = find_document(text, at)) {
-    // With as many lines before it as in the file, an error names the right one.
-    std::string object(std::ranges::count(text.substr(0, at), '\n'), '\n');
-    object += take_object(text, at, file);
-    try {
-      Value document(Json::parse(object), {"", kRemake});
-      if (document.has("context") || document.has("benchmarks"))
-        documents.push_back(std::move(document));
-    } catch (const Json::exception& problem) {
-      if (find_document(object, 0) == std::string::npos) continue;  // A log line may start with {.
-      const std::string_view what = problem.what();
-      throw Error(file, "is not JSON: " + printable(what.substr(what.find("] ") + 2, 200)),
-                  kRemake);
-    }
-  }
-  if (documents.empty()) throw Error(file, "is not JSON with a list of benchmarks", kRemake);
-  return documents;
-}
 
 /// Adds what a document's context says to the result. Only embsim's gives the work and the limits.
 void read_context(const Value& context, StoredResult& result) {
@@ -221,7 +162,7 @@ StoredResult read_stored_result(const std::filesystem::path& path) {
   const ByteSource source = open_text(Input::at(path));
   std::string text;
   for (std::string part; !(part = source.take(1 << 20)).empty();) text += part;
-  const std::vector<Value> documents = parse_documents(text, path);
+  const std::vector<Value> documents = parse_benchmark_documents(text, path, kRemake);
   try {
     return read_documents(documents);
   } catch (const Error& error) {

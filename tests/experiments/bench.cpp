@@ -250,6 +250,9 @@ TEST_CASE("a new error fails a comparison, and a skip or a single time is told",
   CHECK(compare_texts(good, skipped, "--filter b").status == 2);
   CHECK(contains(compare_texts(good, "log\n" + good.substr(0, good.size() - 3)).err,
                  "b.json: is not JSON: parse error at line 3"));
+  const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
+  CHECK(contains(compare_texts(good, with_b(R"("x": )" + deep + R"(, "y": 1)")).err,
+                 "b.json: is nested too deeply"));
 }
 
 TEST_CASE("results that cannot be compared are refused", "[bench]") {
