@@ -67,19 +67,42 @@ Table table_of_kernel(const BenchResult& result) {
   return table;
 }
 
-/// Says how large a slowdown the unclear benchmarks may hide, and what would settle them.
-Paragraph advice_on_unclear(const BenchComparison& comparison) {
+/// Says why a comparison does not pass although nothing may have slowed, and what would settle it.
+void add_advice(const BenchComparison& comparison, Document& document) {
+  const auto advise = [&](const std::string& cause, const std::string& remedy) {
+    document.emplace_back(
+        Paragraph{fmt::format("The comparison does not pass, since {}. {}.", cause, remedy)});
+  };
+  std::int64_t noisy = 0;
+  std::int64_t timed_once = 0;
   double most = 0;
   for (const Change& one : comparison.changes) {
-    if (one.verdict == Change::Verdict::unclear) most = std::max(most, one.change.high);
+    if (one.verdict != Change::Verdict::unclear) continue;
+    ++(one.has_interval() ? noisy : timed_once);
+    if (one.has_interval()) most = std::max(most, one.change.high);
   }
-  return {fmt::format(
-      "The comparison does not pass, since noise leaves {} unclear, and may hide a slowdown of up "
-      "to {:.0f}%. {}, or raise `threshold`.",
-      comparison.count(Change::Verdict::unclear), std::ceil(100 * most),
-      comparison.interleaved ? "Raise `rounds`, try `threads=1` or a quieter machine"
-                             : "Time more repetitions, pass two builds of embsim to have them take "
-                               "turns")};
+  if (noisy > 0) {
+    advise(fmt::format("noise leaves {} unclear, and may hide a slowdown of up to {:.0f}%", noisy,
+                       std::ceil(100 * most)),
+           comparison.interleaved
+               ? "Raise `rounds`, try `threads=1` or a quieter machine, or raise `threshold`"
+               : "Time more repetitions, pass two builds of embsim to have them take turns, or "
+                 "raise `threshold`");
+  }
+  if (timed_once > 0) {
+    advise(fmt::format("the files have a single time for {}, and so do not show how large a "
+                       "slowdown the noise may hide",
+                       pluralize(timed_once, "benchmark")),
+           "Make both again with repetitions, as with --benchmark_repetitions=20. Or state the "
+           "most that noise changes a time: `noise=0.02` is 2%, and `noise=0` lets the change "
+           "alone decide");
+  }
+  if (comparison.is_incomplete()) {
+    advise(fmt::format("the second has no time for {} of the first, such as {}",
+                       pluralize(std::ssize(comparison.missing), "benchmark"),
+                       printable(comparison.missing.front())),
+           "If that is meant, pass `allow_missing`, or choose the others with `filter`");
+  }
 }
 
 }  // namespace
@@ -115,13 +138,11 @@ Document describe(const BenchComparison& comparison) {
       continue;
     }
     const auto [estimate, low, high] = one.change;
-    add_row(
-        table,
-        {one.name, duration(one.seconds_before), duration(one.seconds_after),
-         signed_percent(estimate),
-         one.rounds == 1 && low == high ? "-" : signed_percent(low) + " to " + signed_percent(high),
-         std::to_string(one.rounds),
-         one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
+    add_row(table, {one.name, duration(one.seconds_before), duration(one.seconds_after),
+                    signed_percent(estimate),
+                    one.has_interval() ? signed_percent(low) + " to " + signed_percent(high) : "-",
+                    std::to_string(one.rounds),
+                    one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
   }
   std::string summary =
       fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
@@ -130,7 +151,7 @@ Document describe(const BenchComparison& comparison) {
   if (const std::int64_t errors = comparison.count(failed); errors > 0)
     summary += fmt::format(" {} failed with an error.", errors);
   Document document{table, Paragraph{summary}};
-  if (comparison.count(unclear) > 0) document.emplace_back(advice_on_unclear(comparison));
+  add_advice(comparison, document);
   add_notes(comparison.notes, document);
   return document;
 }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +17,9 @@ namespace embsim {
 
 /// How one benchmark's time changed.
 struct Change {
-  /// A change is `unclear` if its interval holds the threshold. A benchmark has `failed` if it had
-  /// a time before and ends in an error now, and the figures that it lacks are then NaN.
+  /// A change is `unclear` if its interval holds the threshold, or if it is small and has no
+  /// interval. A benchmark has `failed` if it had a time before and ends in an error now. The
+  /// figures that a change lacks are NaN.
   enum class Verdict : std::uint8_t { ok, slower, faster, unclear, failed };
 
   std::string name;
@@ -25,6 +28,10 @@ struct Change {
   Interval change;  ///< The change in time: 0.1 is a tenth slower.
   std::int64_t rounds;
   Verdict verdict;
+  /// The change in the mean of all rounds, if that shows a slowdown which the trimmed mean hides.
+  std::optional<double> intermittent{};
+
+  bool has_interval() const { return !std::isnan(change.high); }
 };
 
 template <>
@@ -35,21 +42,28 @@ inline constexpr auto kNames<Change::Verdict> =
 struct BenchComparison {
   bool interleaved = false;
   double threshold = 0;
+  bool allows_missing = false;
   std::vector<Change> changes{};
+  std::vector<std::string> missing{};  ///< Those that had a time, and now have no time or error.
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};
 
   std::int64_t count(Change::Verdict verdict) const;
   /// Whether any benchmark is slower, or has failed.
   bool regressed() const;
+  /// Whether benchmarks are missing, and that is not allowed.
+  bool is_incomplete() const { return !missing.empty() && !allows_missing; }
   /// Whether every benchmark is shown not to have regressed.
-  bool passed() const { return !regressed() && count(Change::Verdict::unclear) == 0; }
+  bool passed() const;
 };
 Fields fields_of(const BenchComparison& comparison);
 
 struct CompareOptions {
   double threshold = 0.05;  ///< A smaller change is not reported as one.
   int most_rounds = 100;    ///< For two builds: the most rounds of one benchmark.
+  /// The most that noise changes a time, as a share, where each file has only a single time.
+  std::optional<double> noise{};
+  bool allow_missing = false;  ///< Whether a benchmark may have a time before and none after.
   /// Called now and then with the share of the work that is done.
   std::function<void(double)> progress{};
 };

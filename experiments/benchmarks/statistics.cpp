@@ -7,6 +7,8 @@
 
 namespace embsim {
 
+namespace statistics = boost::math::statistics;
+
 double quantile(std::vector<double> values, double share) {
   std::sort(values.begin(), values.end());
   const double place = share * static_cast<double>(values.size() - 1);
@@ -19,12 +21,18 @@ std::vector<double> logarithms(std::vector<double> values) {
   return values;
 }
 
+SampleMean plain_mean(const std::vector<double>& values) {
+  if (values.size() == 1) return {.value = values.front(), .count = 1};
+  const auto [mean, variance] = statistics::mean_and_sample_variance(values);
+  const auto size = static_cast<double>(values.size());
+  return {mean, variance / size, size - 1, std::ssize(values)};
+}
+
 SampleMean trimmed_mean(std::vector<double> values) {
-  namespace statistics = boost::math::statistics;
   const std::int64_t count = std::ssize(values);
-  if (count == 1) return {.value = values.front(), .count = 1};
+  if (count < 7) return plain_mean(values);
   std::sort(values.begin(), values.end());
-  const std::int64_t cut = count < 7 ? 0 : count / 5;
+  const std::int64_t cut = count / 5;
   const auto first = values.begin() + cut;
   const auto last = values.end() - cut;
   std::fill(values.begin(), first, *first);
@@ -32,12 +40,6 @@ SampleMean trimmed_mean(std::vector<double> values) {
   const auto kept = static_cast<double>(last - first);
   const double squares = statistics::variance(values) * static_cast<double>(count);
   return {statistics::mean(first, last), squares / (kept * (kept - 1)), kept - 1, count};
-}
-
-SampleMean mean_of_logarithms(double mean, double deviation, std::int64_t count) {
-  const double variance = std::log1p(std::pow(deviation / mean, 2));
-  const auto size = static_cast<double>(count);
-  return {std::log(mean) - variance / 2, variance / size, size - 1, count};
 }
 
 Interval mean_interval(const SampleMean& mean) {

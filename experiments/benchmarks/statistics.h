@@ -18,14 +18,13 @@ struct SampleMean {
   std::int64_t count = 0;
 };
 
+/// The mean of one or more values.
+SampleMean plain_mean(const std::vector<double>& values);
+
 /// The mean of one or more values. From seven values on, the highest and the lowest fifth are left
 /// out, with Yuen's variance: otherwise a rare disturbance would keep an interval wide however many
 /// values were added.
 SampleMean trimmed_mean(std::vector<double> values);
-
-/// The mean of the logarithms of `count` values, of which only the mean and the standard deviation
-/// are known. The values are taken to be log-normal.
-SampleMean mean_of_logarithms(double mean, double deviation, std::int64_t count);
 
 /// An estimate, with the ends of its interval at `kConfidence`.
 struct Interval {

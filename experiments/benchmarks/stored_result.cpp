@@ -125,16 +125,20 @@ StoredTiming timing_of(std::string name, Entries entries) {
   const std::vector<double>& medians = entries.seconds["median"];
   const std::vector<double>& means = entries.seconds["mean"];
   const std::vector<double>& deviations = entries.seconds["stddev"];
-  const auto& seconds = !repetitions.empty() ? repetitions : !medians.empty() ? medians : means;
+  std::vector<double> seconds = !repetitions.empty() ? repetitions
+                                : !medians.empty()   ? medians
+                                                     : means;
   if (entries.has_failed || (seconds.empty() && !entries.lapse.empty()))
     return {.name = std::move(name), .lapse = entries.lapse, .has_failed = entries.has_failed};
-  if (seconds.empty() || quantile(seconds, 0) == 0 || std::ranges::count(means, 0.0) > 0)
-    return {.name = std::move(name), .lapse = "has no time above 0"};
-  const bool has_only_statistics =
-      repetitions.empty() && means.size() == 1 && deviations.size() == 1;
-  return {std::move(name), quantile(seconds, 0.5),
-          has_only_statistics ? mean_of_logarithms(means[0], deviations[0], entries.repetitions)
-                              : trimmed_mean(logarithms(seconds))};
+  if (repetitions.empty() && means.size() == 1 && deviations.size() == 1 && means[0] > 0) {
+    const auto count = static_cast<double>(entries.repetitions);
+    return {
+        .name = std::move(name),
+        .mean = {means[0], deviations[0] * deviations[0] / count, count - 1, entries.repetitions}};
+  }
+  const auto zeros = static_cast<std::int64_t>(std::erase(seconds, 0.0));
+  if (seconds.empty()) return {.name = std::move(name), .lapse = "has no time above 0"};
+  return {std::move(name), seconds, plain_mean(seconds), zeros};
 }
 
 StoredResult read_documents(const std::vector<Value>& documents) {

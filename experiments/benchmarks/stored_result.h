@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -12,10 +13,11 @@ namespace embsim {
 /// What a file says of one benchmark.
 struct StoredTiming {
   std::string name;
-  double seconds = 0;        ///< The median of its repetitions.
-  SampleMean log_seconds{};  ///< The mean of their logarithms.
-  std::string lapse{};       ///< Why it has no time, as in "was skipped", or else empty.
-  bool has_failed = false;   ///< Whether that reason is an error.
+  std::vector<double> seconds{};  ///< Its rounds, unless the file has only their statistics.
+  SampleMean mean{};              ///< The plain mean of its rounds' seconds.
+  std::int64_t zeros = 0;         ///< The rounds that are left out because their time is 0.
+  std::string lapse{};            ///< Why it has no time, as in "was skipped", or else empty.
+  bool has_failed = false;        ///< Whether that reason is an error.
 };
 
 /// A file of results, as far as a comparison needs it.

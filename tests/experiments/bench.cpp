@@ -164,7 +164,7 @@ TEST_CASE("simulated noise seldom fails equal speeds, or passes a slowdown", "[b
   const auto file = [&](double seconds, int rounds) {
     std::vector<double> times(rounds);
     for (double& time : times) time = draw(seconds);
-    return StoredResult{.timings = {{"a", seconds, trimmed_mean(logarithms(times))}}};
+    return StoredResult{.timings = {{"a", times, plain_mean(times)}}};
   };
   constexpr int kTrials = 1000;
   const auto share_passed = [&](const std::string& method, const auto& compare) {
@@ -229,30 +229,117 @@ TEST_CASE("Google Benchmark's files are read in each form that they take", "[ben
   CHECK(changes[0]["rounds"] == rounds);
 }
 
-TEST_CASE("a new error fails a comparison, and a skip or a single time is told", "[bench]") {
+TEST_CASE("a benchmark that had a time and now has none does not pass", "[bench]") {
   const auto with_b = [](const std::string& rest) {
     return google_file({R"("real_time": 5)", R"("name": "b", "run_name": "b", )" + rest});
   };
   const std::string good = with_b(R"("real_time": 7)");
   const std::string broken =
       with_b(R"("real_time": 0, "error_occurred": true, "error_message": "no memory")");
-  const Outcome same = compare_texts(good, good);
-  CHECK((same.status == 0 && contains(same.err, "2 benchmarks with a single time")));
-  const Outcome failure = compare_texts(good, broken);
+  const Outcome failure = compare_texts(good, broken, "--allow-missing");
   CHECK((failure.status == 1 && contains(failure.out, "FAILED")));
   CHECK(contains(failure.out, R"(in the second, b failed with "no memory")"));
-  CHECK(compare_texts(broken, good).status == 0);
-  CHECK(compare_texts(good, broken, "--filter a").status == 0);
+  CHECK(compare_texts(broken, good, "--noise 0").status == 0);
+  CHECK(compare_texts(good, broken, "--noise 0 --filter a").status == 0);
   const std::string skipped =
       with_b(R"("real_time": 0, "skipped": true, "skip_message": "no GPU")");
-  const Outcome skip = compare_texts(good, skipped);
-  CHECK((skip.status == 0 && contains(skip.out, R"(b was skipped with "no GPU")")));
+  CHECK(contains(compare_texts(good, skipped).out, R"(b was skipped with "no GPU")"));
+  const std::string absent = repetitions({5});
+  for (const std::string& lacking : {skipped, absent, with_b(R"("real_time": 0)")}) {
+    const Outcome outcome = compare_texts(good, lacking, "--noise 0");
+    CHECK((outcome.status == 3 && contains(outcome.out, "--allow-missing")));
+    const Json allowed = compare_texts(good, lacking, "--noise 0 --allow-missing --json").json();
+    CHECK(allowed["missing"] == Json::array({"b"}));
+    CHECK(compare_texts(lacking, good, "--noise 0").status == 0);
+  }
+  CHECK(compare_texts(skipped, absent, "--noise 0").status == 0);
+  const auto start = [](const std::string& /*name*/) { return [] { return 1.0; }; };
+  CHECK_FALSE(compare_builds({{"a", "b"}, start}, {{"a"}, start}, {}).passed());
+  CHECK(compare_builds({{"a"}, start}, {{"a", "b"}, start}, {}).passed());
   CHECK(compare_texts(good, skipped, "--filter b").status == 2);
   CHECK(contains(compare_texts(good, "log\n" + good.substr(0, good.size() - 3)).err,
                  "b.json: is not JSON: parse error at line 3"));
   const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
   CHECK(contains(compare_texts(good, with_b(R"("x": )" + deep + R"(, "y": 1)")).err,
                  "b.json: is nested too deeply"));
+}
+
+TEST_CASE("a repetition of 0 does not hide the others", "[bench]") {
+  std::vector<double> times(20, 300);
+  times[0] = 0;
+  const Outcome outcome = compare_texts(repetitions({100, 100, 100}), repetitions(times));
+  CHECK((outcome.status == 1 && contains(outcome.out, "without 1 round whose time is 0")));
+}
+
+TEST_CASE("single times pass only if the noise is given", "[bench]") {
+  const auto [time, options, verdict, status] =
+      GENERATE(table<double, std::string, std::string, int>({
+          {100, "", "unclear", 3},
+          {106, "", "slower", 1},
+          {90, "", "faster", 0},
+          {104, "--noise 0", "ok", 0},
+          {102, "--noise 0.02", "ok", 0},
+          {104, "--noise 0.02", "unclear", 3},
+          {106, "--noise 0.02", "unclear", 3},
+          {108, "--noise 0.02", "slower", 1},
+      }));
+  const Outcome outcome =
+      compare_texts(repetitions({100}), repetitions({time}), options + " --json");
+  const Json result = Json::parse(outcome.out);
+  CHECK(outcome.status == status);
+  CHECK(result["changes"][0]["verdict"] == verdict);
+  CHECK(result["changes"][0]["high"].is_null() == options.empty());
+  CHECK(result["warnings"].size() == (options.empty() ? 1U : 0U));
+  if (time != 100) return;
+  const std::string advice = compare_texts(repetitions({100}), repetitions({100})).out;
+  CHECK((contains(advice, "--benchmark_repetitions") && contains(advice, "--noise")));
+  CHECK(compare_texts(repetitions({100}), repetitions({100}), "--noise=-0.5").status == 2);
+}
+
+TEST_CASE("statistics alone are compared by their means, however skewed", "[bench]") {
+  const auto skewed = [](int count) {
+    return google_file(
+        {statistic("mean", R"("real_time": 150)"), statistic("median", R"("real_time": 110)"),
+         statistic("stddev", fmt::format(R"("real_time": 300, "repetitions": {})", count))});
+  };
+  const std::string steady = repetitions({100, 100, 100});
+  const Outcome few = compare_texts(steady, skewed(100));
+  CHECK((few.status == 3 && contains(few.out, "+50.0%")));
+  CHECK(compare_texts(steady, skewed(10'000)).status == 1);
+  // The mean of these repetitions is 150 too, though their trimmed mean is 100.
+  const std::string same = repetitions({100, 100, 100, 100, 100, 100, 450});
+  CHECK(contains(compare_texts(skewed(10'000), same).out, "0.0%"));
+  CHECK(compare_texts(skewed(10'000), same).status == 3);
+}
+
+TEST_CASE("trimming does not hide a slowdown of a few rounds", "[bench]") {
+  const auto [rounds, slow_rounds, factor, verdict] =
+      GENERATE(table<int, int, double, Change::Verdict>({
+          {20, 4, 10, unclear},
+          {100, 20, 10, slower},
+          {20, 4, 1.5, ok},
+          {20, 1, 1000, ok},
+      }));
+  std::vector<double> times(rounds, 100);
+  const std::string steady = repetitions(times);
+  std::fill_n(times.begin(), slow_rounds, 100 * factor);
+  const Json result = Json::parse(compare_texts(steady, repetitions(times), "--json").out);
+  const double rise = (factor - 1) * slow_rounds / rounds;
+  CHECK(result["changes"][0]["verdict"] == std::string(name_of(verdict)));
+  CHECK(std::abs(result["changes"][0]["intermittent_change"].get<double>() - rise) < 1e-9);
+  CHECK(contains(result["notes"][0].get<std::string>(), fmt::format("by {:.0f}%", 100 * rise)));
+  CHECK(compare_texts(repetitions(times), repetitions(times), "--json").json()["notes"].empty());
+}
+
+TEST_CASE("two builds are timed until a slowdown of one round in six is clear", "[bench]") {
+  const auto build = [](double slow) {
+    return BuildUnderTest{{"a"}, [=, round = 0](const std::string& /*name*/) mutable {
+                            return [own = round++ % 6 < 1 ? slow : 1] { return own; };
+                          }};
+  };
+  const BenchComparison comparison = compare_builds(build(1), build(10), {});
+  CHECK(comparison.changes.at(0).verdict == slower);
+  CHECK(comparison.notes.size() == 1);
 }
 
 TEST_CASE("results that cannot be compared are refused", "[bench]") {
