@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <ctime>
 #include <memory>
 
@@ -25,6 +26,13 @@ constexpr double kFewestCalls = 5;
 constexpr int kMostCalls = 400;
 /// Drawing a call's fresh ids can take far longer than the call.
 constexpr int kMostFreshCalls = 24;
+
+constexpr int kFewestRounds = 7;
+constexpr int kMostRounds = 30;
+/// Two runs whose intervals reach only this far seldom leave the default threshold unclear.
+constexpr double kPrecision = 0.015;
+/// A benchmark that has taken this long, with its set-up, stops once it has the fewest rounds.
+constexpr std::chrono::seconds kMostTime{15};
 
 /// Prints nothing, since the benchmark's body keeps the times.
 class SilentReporter final : public benchmark::BenchmarkReporter {
@@ -148,6 +156,21 @@ void time_round(const KernelPair& pair, const StreamOptions& options, Timing& of
   add_round(calls[1], sides[1].workload(), of_ours);
 }
 
+/// What adds a round to one timing, or to those of a pair.
+struct Step {
+  std::function<void()> time_round;
+  std::vector<std::size_t> timings;  ///< Their places in the result.
+  std::chrono::duration<double> spent{};
+};
+
+bool is_done(const Step& step, const std::vector<Timing>& timings, const BenchOptions& options) {
+  const std::int64_t rounds = std::ssize(timings[step.timings.front()].seconds);
+  if (options.rounds) return rounds >= *options.rounds;
+  if (rounds >= kFewestRounds && step.spent > kMostTime) return true;
+  return std::ranges::none_of(
+      step.timings, [&](std::size_t at) { return needs_more_rounds(timings[at].seconds); });
+}
+
 /// The limits are measured on 1 GiB, but on no more than the tables of a given shape take. So a
 /// shape that was chosen for a small machine runs there.
 std::int64_t limit_bytes(const BenchOptions& options) {
@@ -185,6 +208,12 @@ std::vector<double> BenchResult::ratios_to_ours(const Timing& timing) const {
   return ratios;
 }
 
+bool needs_more_rounds(const std::vector<double>& seconds) {
+  if (std::ssize(seconds) < kFewestRounds) return true;
+  const Interval interval = mean_interval(trimmed_mean(logarithms(seconds)));
+  return std::ssize(seconds) < kMostRounds && interval.high - interval.estimate > kPrecision;
+}
+
 BenchResult bench(const BenchOptions& options) {
   require_bounds(options);
   const auto host = find_backend("simd").make_stream({options.stream.threads});
@@ -195,31 +224,36 @@ BenchResult bench(const BenchOptions& options) {
     timings.push_back({ours.name, ours.backend, ours.backend == "cuda"});
     return timings.size() - 1;
   };
-  std::vector<std::function<void()>> steps;  // Each adds a round to one timing, or to a pair.
+  std::vector<Step> steps;
   if (options.kernel == nullptr) {
     for (const Benchmark& one : list_benchmarks(options, result.notes)) {
-      steps.emplace_back([&, one, at = add_timing(one)] {
-        time_round(Prepared(one, options.stream), timings[at]);
-      });
+      const std::size_t at = add_timing(one);
+      steps.push_back(
+          {[&, one, at] { time_round(Prepared(one, options.stream), timings[at]); }, {at}});
     }
   } else {
     for (const KernelPair& pair : checked_pairs(options, result.notes)) {
       const std::size_t at = add_timing(pair.ours);
       timings.push_back({pair.kernel.name, "kernel", pair.on_gpu, at});
-      steps.emplace_back(
-          [&, pair, at] { time_round(pair, options.stream, timings[at], timings[at + 1]); });
+      steps.push_back(
+          {[&, pair, at] { time_round(pair, options.stream, timings[at], timings[at + 1]); },
+           {at, at + 1}});
     }
   }
   const bool on_gpu = std::ranges::count(timings, "cuda", &Timing::backend) > 0;
 
-  const auto count = static_cast<double>(steps.size());
-  for (int round = 0; round < options.rounds; ++round) {
+  const int most_rounds = options.rounds.value_or(kMostRounds);
+  const double most_steps = static_cast<double>(steps.size()) * most_rounds;
+  for (int round = 0; !steps.empty(); ++round) {
     measure_limits(*host, on_gpu, limit_bytes(options), result.limits);
-    for (std::size_t step = 0; step < steps.size(); ++step) {
-      if (options.progress)
-        options.progress((round + static_cast<double>(step) / count) / options.rounds);
-      steps[step]();
+    double steps_left = static_cast<double>(steps.size()) * (most_rounds - round);
+    for (Step& step : steps) {
+      if (options.progress) options.progress(1 - steps_left-- / most_steps);
+      const auto start = std::chrono::steady_clock::now();
+      step.time_round();
+      step.spent += std::chrono::steady_clock::now() - start;
     }
+    std::erase_if(steps, [&](const Step& step) { return is_done(step, timings, options); });
   }
   return result;
 }
@@ -240,7 +274,9 @@ std::function<double()> prepare_turns(const BenchOptions& options) {
 Fields fields_of(BenchOptions& options) {
   return {Field("filter", options.filter, "only the benchmarks whose names match").called("REGEX"),
           backends_field(options.backends),
-          Field("rounds", options.rounds, "how often each is set up and timed").within(1, 1000),
+          Field("rounds", options.rounds,
+                "how often each is set up and timed; by default 7, or up to 30 if it is noisy")
+              .within(1, 1000),
           {"batches", options.batches, "use so many of the trace's first batches; by default 16"},
           Field("shape", options.shape,
                 "time this shape, not the built-in ones; its keys are tables, rows, dim, dtype, "

@@ -22,7 +22,8 @@ struct BenchOptions {
   std::vector<std::string> shape{};
   std::vector<std::string> backends{};  ///< With none named, all that can run here are timed.
   std::string filter{};                 ///< A regular expression that a name must hold.
-  int rounds = 7;
+  /// By default a benchmark gets rounds while `needs_more_rounds`, unless they take long.
+  std::optional<int> rounds{};
   StreamOptions stream{};
   /// If given, only this kernel and its operator are timed, in turn.
   const UserKernel* kernel = nullptr;
@@ -79,6 +80,10 @@ Fields fields_of(const BenchResult& result);
 
 inline constexpr const char* kBenchFormatKey = "embsim_bench_format";
 inline constexpr int kBenchFormat = 1;
+
+/// Whether these rounds' times are too few, or too noisy, for a comparison of two files to tell
+/// equal speeds from a slowdown. It is false from 30 rounds on.
+bool needs_more_rounds(const std::vector<double>& seconds);
 
 /// Each round measures the limits, and then sets up and times every benchmark anew. So rounds
 /// differ as whole runs would, in where their pages lie and in what else the machine is doing.

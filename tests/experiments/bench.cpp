@@ -161,9 +161,10 @@ TEST_CASE("simulated noise seldom fails equal speeds, or passes a slowdown", "[b
                             return [own = draw(seconds)] { return own; };
                           }};
   };
-  const auto file = [&](double seconds, int rounds) {
-    std::vector<double> times(rounds);
-    for (double& time : times) time = draw(seconds);
+  const auto file = [&](double seconds, std::optional<int> rounds) {
+    std::vector<double> times;
+    while (rounds ? std::ssize(times) < *rounds : needs_more_rounds(times))
+      times.push_back(draw(seconds));
     return StoredResult{.timings = {{"a", times, plain_mean(times)}}};
   };
   constexpr int kTrials = 1000;
@@ -185,7 +186,10 @@ TEST_CASE("simulated noise seldom fails equal speeds, or passes a slowdown", "[b
   share_passed("7 rounds", [&] { return compare_results(file(1, 7), file(factor, 7), {}); });
   const double files =
       share_passed("20 rounds", [&] { return compare_results(file(1, 20), file(factor, 20), {}); });
+  const double by_default = share_passed(
+      "default rounds", [&] { return compare_results(file(1, {}), file(factor, {}), {}); });
   if (factor > 1) return;
+  CHECK((deviation > 0.02 || by_default > 0.995));
   CHECK(builds >= (deviation < 0.1 ? 0.99 : 0.7));
   CHECK((deviation > 0.02 || files > 0.98));
 }
@@ -458,6 +462,23 @@ TEST_CASE("bench times a user's trace, and describes the machine", "[bench]") {
   CHECK(same["regressed"] == false);
   CHECK(3 * same["changes"].size() == result["benchmarks"].size());
   CHECK(folder.files() == std::vector<std::string>{"a.json", "t.h5"});
+}
+
+TEST_CASE("a benchmark gets rounds until its time is precise", "[bench]") {
+  CHECK(needs_more_rounds(std::vector<double>(6, 1)));
+  CHECK_FALSE(needs_more_rounds({1, 1, 1, 1, 1, 1, 9}));
+  CHECK(needs_more_rounds({1, 1, 1, 1, 1, 9, 9}));
+  const BenchResult result =
+      bench({.shape = {"tables=1", "rows=9", "dim=4", "batch_size=2", "batches=1"},
+             .backends = {"simd"},
+             .filter = "linearize_cache",
+             .stream = {.threads = 1}});
+  REQUIRE(result.timings.size() == 2);
+  for (Timing timing : result.timings) {
+    CHECK_FALSE(needs_more_rounds(timing.seconds));
+    timing.seconds.pop_back();
+    CHECK(needs_more_rounds(timing.seconds));
+  }
 }
 
 TEST_CASE("a trace's batches are timed together if they differ in size", "[bench]") {
