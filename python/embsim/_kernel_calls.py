@@ -264,12 +264,20 @@ def _by_path(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif path in ("tables", "state", "gradients"):
         for number, inner in enumerate(value):
             yield from _by_path(f"{path}[{number}]", inner)
-    elif isinstance(value, list | tuple) and any(np.ndim(on_host(part)) > 0 for part in value):
+    elif isinstance(value, list | tuple) and any(np.ndim(_fetched(v, path)) > 0 for v in value):
         # An array for each batch.
-        parts = [view(on_host(part), path).ravel() for part in value]
+        parts = [view(_fetched(part, path), path).ravel() for part in value]
         yield path, np.concatenate([part for part in parts if part.size > 0] or parts)
     else:
-        yield path, on_host(value)
+        yield path, _fetched(value, path)
+
+
+def _fetched(output: Any, path: str) -> Any:
+    """Copies an output from a GPU to the host, whether it is PyTorch's, CuPy's, JAX's or ours."""
+    output = on_host(output)
+    if _arrays.gpu_of(output, path) is None:
+        return output
+    return output.get() if hasattr(output, "get") else _arrays.to_numpy(output)
 
 
 def _describe(by_path: dict[str, Any]) -> str:

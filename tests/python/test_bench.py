@@ -113,13 +113,12 @@ def test_queued_work_is_waited_for(monkeypatch, waiter):
     assert medians(result)["kernel"]["real_time"] >= 10_000
 
 
-def test_a_kernel_on_a_gpu_is_awaited_and_not_held_to_the_hosts_limit():
-    class OnDevice(np.ndarray):
-        def __dlpack_device__(self):
-            return 2, 0
-
+@pytest.mark.parametrize("copier", ["__array__", "get"], ids=["jax", "cupy"])
+def test_a_kernel_on_a_gpu_is_awaited_and_not_held_to_the_hosts_limit(copier):
     def kernel(tables, indices, offsets, pooling):
-        return forward(tables, indices, offsets, pooling).view(OnDevice)
+        output = forward(tables, indices, offsets, pooling)
+        methods = {copier: lambda *_, **__: output, "__dlpack_device__": lambda _: (2, 0)}
+        return type("OnDevice", (), methods)()
 
     options = {"shape": SHAPE, "backend": "simd", **QUICK}
     with pytest.raises(embsim.Error, match="synchronize: is needed"):
