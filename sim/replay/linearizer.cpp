@@ -103,7 +103,7 @@ Linearizer::Linearizer(const TraceSchema& schema, const ShardingPlan& plan, cons
 }
 
 int Linearizer::shard_of(IdOrdinal ordinal) const {
-  if (numbering_) return shard_of_ordinal_[ordinal];
+  if (numbering_ && shards_.size() > 1) return shard_of_ordinal_[ordinal];
   return last_started(0, static_cast<int>(shards_.size()) - 1,
                       [&](int shard) { return first_ids_[shard] <= ordinal; });
 }
