@@ -5,8 +5,10 @@
 #include "core/base/text.h"
 #include "experiments/pipeline/capacity.h"
 #include "experiments/pipeline/schedule_simulator.h"
+#include "experiments/pipeline/what_if.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
+#include "runtime/tables/kv/tiers.h"
 #include "sim/policies/admission.h"
 #include "sim/policies/cache_policy.h"
 
@@ -89,11 +91,19 @@ std::vector<Schedule> checked_schedules(const TraceReader& trace, const Pipeline
   const std::vector<Schedule> schedules = schedules_of(options);
   require_stage_times(options, schedules);
   require_bounds(options);
+  check_what_if(options);
   if (trace.batches() == 0) throw Error("trace", "has no batches", "give one with ids");
   return schedules;
 }
 
 bool ScheduleResult::is_safe() const { return std::ranges::all_of(hazards, &Hazard::intended); }
+
+std::optional<Tier> ScheduleResult::bounding_tier() const {
+  const auto most = std::ranges::max_element(tiers, {}, &TierUse::exposed_us);
+  if (most == tiers.end() || most->exposed_us < 0.05 * step_us) return std::nullopt;
+  return most->tier;
+}
+
 bool PipelineResult::is_safe() const {
   return std::ranges::all_of(results, &ScheduleResult::is_safe);
 }
@@ -106,8 +116,11 @@ PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
   check_policy(options, result.notes);
   ScheduleSimulator simulator(trace, options, result);
   const bool locks = std::ranges::any_of(schedules, &Schedule::locks_lines);
-  if (!options.run)
-    require_fit(simulator.plan_with(locks), options, simulator.hardware(), result.warnings);
+  if (!options.run) {
+    const ShardingPlan plan = simulator.plan_with(locks);
+    require_fit(plan, options, simulator.hardware(), result.warnings);
+    warn_of_growth(plan, simulator.kept_rows(), options, simulator.hardware(), result.warnings);
+  }
   for (const Schedule& schedule : schedules) result.results.push_back(simulator.judge(schedule));
   if (result.collective_bytes) scale_to_schedule(*result.collective_bytes, result.results.front());
   return result;
@@ -137,6 +150,10 @@ Fields fields_of(PipelineOptions& options) {
       Field("steps", options.steps, "the steps to simulate").within(1, 1e5),
       {"run", options.run, "also train under each schedule, and give the simulator's error"},
       backend_field(options.backend, "what `run` and `hardware=here` measure")};
+  Field ssd =
+      Field("ssd", options.ssd, "each host's SSDs, or 0 for none; by default the hardware's")
+          .in_bytes();
+  ssd.bounds.least = 0;
   const Fields times{
       Field::through("dense_us", std::vector<double>(), set_dense,
                      "the dense model's microseconds; by default they are assumed")
@@ -164,6 +181,7 @@ Fields fields_of(PipelineOptions& options) {
       Field("hbm", options.hbm, "each GPU's memory, as in 40GiB; by default the hardware's")
           .in_bytes(),
       Field("dram", options.dram, "each host's memory; by default the hardware's").in_bytes(),
+      ssd,
       {"nccl", options.nccl, "fit the collectives to the measurements in this CSV file"},
       Field("network_gb_s", options.network_gb_s,
             "the gigabytes a second from each GPU to other hosts; by default the hardware's")
@@ -178,9 +196,37 @@ Fields fields_of(PipelineOptions& options) {
       Field("admission", options.admission, "the rule for which missed rows enter a cache")
           .among(kAdmissionNames),
       admit_count_field(options.admit_count), optimizer_field(options.optimizer)};
+  const Fields tiers{
+      {"module", options.module, "the kind of every table; by default as in the trace"},
+      Field("store", options.store,
+            "what lies below every cache; by default the plan's, or dram for kv")
+          .among(std::span(kNames<Store>).subspan(1)),
+      Field("cache_rows", options.cache_rows, "the rows of each TBE's cache in HBM")
+          .within(1, 0x1p40L),
+      Field("dram_rows", options.dram_rows,
+            "put DRAM of so many rows, and then an SSD, below each cache; 0 is an SSD alone")
+          .within(0, 0x1p40L),
+      Field("l2_cache_size", options.l2_cache_size, "the same in GiB, as in TorchRec")
+          .within(0, 0x1p30L)
+          .called("GIB"),
+      Field("keep_batches", options.keep_batches,
+            "how long a kv table keeps an unused row: its time to live, or the job's length")
+          .within(1)};
   const Fields sharding = fields_of(options.sharding);
   return general + in_group("Options for times", times) +
-         in_group(sharding[0].group, sharding + caches);
+         in_group(sharding[0].group, sharding + caches) +
+         in_group("Options for key-value and managed-collision tables", tiers);
+}
+
+Fields fields_of(const TierUse& use) {
+  return fields_with_rates(use, use.seconds) +
+         Fields{{"exposed_us", use.exposed_us,
+                 "how much shorter the step would be if it took no time"},
+                {"stored_bytes", use.stored_bytes,
+                 "what the tables take of it, on the fullest rank or host"},
+                {"busy_share", use.busy_share, "the share of the time in which a host's SSDs work"},
+                {"endurance_share", use.endurance_share,
+                 "the share of their rated daily writes that they get"}};
 }
 
 Fields fields_of(const ScheduleResult& result) {
@@ -234,6 +280,9 @@ Fields fields_of(const ScheduleResult& result) {
       {"safe", result.is_safe(), "whether it intends every hazard that it has"},
       Field::each("hazards", result.hazards, of_hazard, "the stages whose order is not right"),
       Field::each("stages", result.stages, of_stage, "each stage's mean time"),
+      {"tiers", result.tiers, "the key-value tables' traffic on all ranks, in the costed batches"},
+      {"bounding_tier", result.bounding_tier(),
+       "the tier that adds most to the step, if one adds 5%"},
       Field::each("critical_path", result.critical_path, of_stretch, "what bounds the last step")};
 }
 

@@ -311,7 +311,8 @@ Fields fields_of(PlanOptions& options) {
           "the plan that the job runs today, from TorchRec or a plan file, to compare with";
   }
   std::vector<std::string_view> not_used = names_of(own + sharding);
-  not_used.insert(not_used.end(), {"load_factor", "run", "backend"});
+  not_used.insert(not_used.end(), {"load_factor", "run", "backend", "module", "store", "cache_rows",
+                                   "dram_rows", "l2_cache_size", "keep_batches", "ssd"});
   return own + without(fields_of(options.simulation), not_used) + sharding;
 }
 

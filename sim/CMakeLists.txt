@@ -2,7 +2,7 @@ embsim_layer(sim
   costs/cold_caches.cpp
   costs/collectives.cpp costs/cost_model.cpp costs/exchanges.cpp costs/hardware.cpp
   costs/kernel_costs.cpp costs/loads.cpp costs/row_counts.cpp costs/time_schedule.cpp
-  costs/ddp.cpp costs/step_range.cpp
+  costs/ddp.cpp costs/step_range.cpp costs/store_costs.cpp
   events/task_graph.cpp
   planner/knapsack.cpp planner/local_search.cpp planner/memory_model.cpp planner/planner.cpp
   planner/proposal.cpp planner/search_space.cpp planner/survey.cpp

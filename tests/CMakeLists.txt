@@ -44,7 +44,7 @@ add_executable(embsim-tests
   experiments/calibration.cpp experiments/profile.cpp experiments/profile_ranks.cpp
   experiments/ranks.cpp experiments/replay.cpp
   experiments/retail.cpp experiments/short_traces.cpp experiments/tall_tables.cpp experiments/tiers.cpp
-  experiments/quality.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
+  experiments/offloading.cpp experiments/quality.cpp experiments/threads.cpp experiments/train.cpp experiments/zch.cpp
   app/cli.cpp app/outputs.cpp
   peers/fbgemm_counters.cpp peers/recorded.cpp)
 target_link_libraries(embsim-tests PRIVATE

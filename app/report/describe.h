@@ -81,6 +81,8 @@ std::string dense_model_of(const PipelineResult& result);
 
 /// Adds what a step rests on, and what the step would be if each of those things were wrong.
 void add_assumptions(const std::string& title, const StepRange& range, Document& document);
+/// Adds what the key-value tables ask of each tier, if there are any.
+void add_tier_use(const std::string& title, const ScheduleResult& step, Document& document);
 
 /// The tables with the most lookups, as many as a chart has colours.
 template <class Table>

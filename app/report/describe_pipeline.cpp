@@ -3,6 +3,7 @@
 #include "app/report/describe.h"
 #include "app/report/describe_profile.h"
 #include "runtime/pipeline/schedule.h"
+#include "runtime/tables/kv/tiers.h"
 
 namespace embsim::report {
 namespace {
@@ -92,13 +93,15 @@ void add_critical_path(const PipelineResult& all, bool evaluates, Document& docu
   std::vector<std::string> stages;
   for (const PathStep& step : own.critical_path) {
     const std::string name =
-        step.stage +
-        (step.batch == 0 || step.stage == "launches" ? "" : fmt::format("({:+})", step.batch));
+        step.stage + (step.batch == 0 || step.stage == "launches" || step.stage == "write_back"
+                          ? ""
+                          : fmt::format("({:+})", step.batch));
     if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
       stages.push_back(name);
   }
   add_paragraph(document, "The critical path of {}, the fastest {}without a hazard: {}.",
                 title_of(own, all), evaluates ? "evaluation " : "", joined(stages, " > "));
+  add_tier_use(title_of(own, all), own, document);
   if (own.range) add_assumptions(title_of(own, all), *own.range, document);
 }
 
@@ -167,6 +170,33 @@ std::string dense_model_of(const PipelineResult& result) {
     text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
                         with_commas(result.dense_parameters));
   return text;
+}
+
+void add_tier_use(const std::string& title, const ScheduleResult& step, Document& document) {
+  if (step.tiers.empty()) return;
+  const std::optional<Tier> bound = step.bounding_tier();
+  add_paragraph(document,
+                "Under {}, {}. The traffic is that of all ranks, and the size that of the fullest "
+                "rank or host.",
+                title,
+                bound ? fmt::format("the tier that bounds the step most is {}", name_of(*bound))
+                      : "no tier of the key-value tables adds 5% to the step");
+  Table table{"lr", {"tier", "size", "hits", "IOPS", "written a day", "adds to the step, us"}};
+  for (const TierUse& use : step.tiers)
+    add_row(table, {use.tier, bytes(use.stored_bytes), percent(use.hit_rate()),
+                    with_commas(std::llround(use.iops(use.seconds))),
+                    in_bytes(use.bytes_written_a_day(use.seconds)), micros(use.exposed_us)});
+  document.emplace_back(table);
+  const TierUse& last = step.tiers.back();
+  if (!last.busy_share || !last.endurance_share) return;
+  add_paragraph(document,
+                "The busiest host's SSDs work {} of the time. With RocksDB's rewriting they use {} "
+                "of their endurance{}.",
+                percent(*last.busy_share, 0), percent(*last.endurance_share, 0),
+                *last.endurance_share > 1
+                    ? fmt::format(", and so wear out {:.3g} times as fast as they are rated for",
+                                  *last.endurance_share)
+                    : "");
 }
 
 void add_assumptions(const std::string& title, const StepRange& range, Document& document) {

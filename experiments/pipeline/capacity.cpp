@@ -5,7 +5,6 @@
 
 #include "core/base/text.h"
 #include "experiments/shared_fields.h"
-#include "sim/planner/memory_model.h"
 
 namespace embsim {
 namespace {
@@ -20,19 +19,54 @@ double size_or(std::optional<std::int64_t> given, double gib) {
 Capacity::Capacity(const PipelineOptions& options, const Hardware& hardware, int ranks_per_host)
     : hbm_bytes(size_or(options.hbm, hardware.hbm_gib)),
       dram_bytes(size_or(options.dram,
-                         hardware.dram_gib * std::max(ranks_per_host, hardware.gpus_per_host()))) {}
+                         hardware.dram_gib * std::max(ranks_per_host, hardware.gpus_per_host()))),
+      ssd_bytes(options.ssd ? static_cast<double>(*options.ssd) : hardware.ssd_gib * 0x1p30) {}
 
-void require_fit(ShardingPlan plan, const PipelineOptions& options, const Hardware& hardware,
-                 std::vector<std::string>& warnings) {
+void require_ssd_fit(const ShardingPlan& plan, OptimizerType optimizer, const Capacity& capacity) {
+  if (capacity.ssd_bytes == 0 && std::ranges::any_of(plan.tables, uses_ssd, store_of))
+    throw Error("ssd", "the hosts have none, but some table's store needs one",
+                "give its size, or choose `store=dram`");
+  const double needed = std::ranges::max(memory_of(plan, optimizer).ssd_bytes);
+  if (needed > capacity.ssd_bytes)
+    throw Error("ssd",
+                fmt::format("{} on each host is too little for the tables on it, which take {}",
+                            in_bytes(capacity.ssd_bytes), in_bytes(needed)),
+                "give the drives' true size, or more `ranks`");
+}
+
+void warn_of_growth(const ShardingPlan& plan, const KeptRows& kept, const PipelineOptions& options,
+                    const Hardware& hardware, std::vector<std::string>& warnings) {
+  if (kept.empty()) return;
+  const Capacity capacity(options, hardware, plan.ranks_per_host);
+  const MemoryUse use = memory_of(plan, optimizer_of(options.optimizer, plan), kept);
+  const auto check = [&](const char* tier, const std::vector<double>& by_host, double bytes) {
+    if (const double needed = std::ranges::max(by_host); needed > bytes)
+      warnings.push_back(fmt::format(
+          "within {} `keep_batches`, the tables are likely to need {} of a host's {}, which has {}",
+          with_commas(options.keep_batches), in_bytes(needed), tier, in_bytes(bytes)));
+  };
+  check("DRAM", use.dram_bytes, capacity.dram_bytes);
+  check("SSD", use.ssd_bytes, capacity.ssd_bytes);
+}
+
+ShardingPlan at_load_factor(ShardingPlan plan, const PipelineOptions& options) {
   for (ShardedTable& table : plan.tables) {
     if (options.load_factor) table.load_factor = options.load_factor;
   }
+  return plan;
+}
+
+void require_fit(const ShardingPlan& given, const PipelineOptions& options,
+                 const Hardware& hardware, std::vector<std::string>& warnings) {
+  const ShardingPlan plan = at_load_factor(given, options);
   // A virtual table's cache that is too large for any GPU has an error of its own.
   for (const Tbe& tbe : plan.tbes()) {
     if (plan.is_cached(tbe.shards.front())) plan.cache_rows_of(tbe, tbe.shards.front().rows);
   }
   const Capacity capacity(options, hardware, plan.ranks_per_host);
-  const MemoryUse use = memory_of(plan, optimizer_of(options.optimizer, plan));
+  const OptimizerType optimizer = optimizer_of(options.optimizer, plan);
+  require_ssd_fit(plan, optimizer, capacity);
+  const MemoryUse use = memory_of(plan, optimizer);
   const auto hbm = std::ranges::max_element(use.hbm_bytes);
   const auto dram = std::ranges::max_element(use.dram_bytes);
   const std::string needs =
@@ -40,7 +74,8 @@ void require_fit(ShardingPlan plan, const PipelineOptions& options, const Hardwa
                   hbm - use.hbm_bytes.begin(), in_bytes(*hbm));
   // A trace's default caches on the default hardware are nobody's plan, and so are only warned of.
   const bool is_chosen = !options.hardware.empty() || options.hbm || options.dram ||
-                         options.sharding.has_plan() ||
+                         options.sharding.has_plan() || options.cache_rows || options.dram_rows ||
+                         options.l2_cache_size ||
                          std::ranges::any_of(plan.tables, [](const ShardedTable& table) {
                            return table.spec.placement != Placement::cached;
                          });

@@ -9,9 +9,11 @@
 #include "experiments/pipeline/calibration.h"
 #include "experiments/pipeline/measure.h"
 #include "experiments/pipeline/postproc_chain.h"
+#include "experiments/pipeline/tier_use.h"
+#include "experiments/pipeline/what_if.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
-#include "sim/costs/step_range.h"
+#include "sim/planner/survey.h"
 
 namespace embsim {
 namespace {
@@ -53,8 +55,9 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
       std::min<std::int64_t>(options.steps, ceil_div<std::int64_t>(std::ssize(full_.numbers), 2));
   warn_of_inferred_heights(plan_, /*only_cached=*/true, result.warnings);
   const auto is_dense = [](const TableSpec& table) { return table.module == Module::dense; };
-  if (!std::ranges::all_of(plan_.tables, is_dense, &ShardedTable::spec))
-    result.warnings.emplace_back("key-value and managed-collision tables are costed as dense ones");
+  if (options.run && !std::ranges::all_of(plan_.tables, is_dense, &ShardedTable::spec))
+    result.warnings.emplace_back(
+        "`run` trains key-value and managed-collision tables as dense ones");
   set_dense_time();
 }
 
@@ -107,7 +110,9 @@ ScheduleResult ScheduleSimulator::judge(const Schedule& given) {
         time_schedule(schedule, cluster_of(model, locks), options_.steps);
     if (result_.dense_source == DenseSource::assumed)
       result.break_even_us = break_even_us(schedule, model, locks, result.step_us);
-    result.range = range_of(schedule, model, locks, result.step_us);
+    const Scenario scenario{hardware_, *loads_[locks ? 1 : 0], model};
+    result.range = range_of(schedule, scenario, result.step_us);
+    add_tiers(schedule, scenario, result);
   }
   if (!options_.pipeline_postproc.empty())
     result.timeline.name +=
@@ -127,7 +132,29 @@ ShardingPlan ScheduleSimulator::plan_with(bool prefetch) const {
     // Position weights are given to the ids of every table.
     if (std::ranges::count(options_.postprocs, "position_weights") > 0) table.weighted.reset();
   }
-  return make_sharding_plan(tables, sharding_, prefetch, {}, hardware_.gpus_per_host());
+  return what_if_plan(std::move(tables), sharding_, prefetch, hardware_.gpus_per_host(),
+                      is_calibrating_ ? PipelineOptions() : options_);
+}
+
+const KeptRows& ScheduleSimulator::kept_rows() {
+  if (kept_rows_) return *kept_rows_;
+  const auto grows = [](const ShardedTable& table) { return table.spec.module == Module::kv; };
+  if (std::ranges::none_of(plan_.tables, grows)) return kept_rows_.emplace();
+  LoadOptions options = load_options(plan_);
+  options.batches = 1;
+  options.progress = {};
+  return kept_rows_.emplace(
+      Survey(trace_, plan_, options).rows_in(static_cast<double>(options_.keep_batches)));
+}
+
+void ScheduleSimulator::add_tiers(const Schedule& schedule, const Scenario& scenario,
+                                  ScheduleResult& result) {
+  for (const std::string& text : tier_notes(plan_, hardware_, options_)) note(text);
+  if (scenario.loads.tiers.counts().empty()) return;
+  const ShardingPlan plan = at_load_factor(plan_with(schedule.locks_lines()), options_);
+  result.tiers = tier_uses(schedule, scenario, result.step_us,
+                           memory_of(plan, optimizer_of(options_.optimizer, plan), kept_rows()),
+                           Capacity(options_, hardware_, plan.ranks_per_host));
 }
 
 void ScheduleSimulator::set_dense_time() {
@@ -152,10 +179,12 @@ void ScheduleSimulator::set_dense_time() {
 
 /// Fits `model_` to the profile under the options' plan, and simulates the step that was profiled.
 void ScheduleSimulator::calibrate() {
+  is_calibrating_ = true;
   const Schedule ran = schedule_of(options_, *profiled_);
   const bool locks = ran.locks_lines();
   // With `prefetches`, the lookup and the filling of the cache each get a factor of their own.
-  const ModelShape unfitted{.dense_parameters = model_.dense_parameters, .prefetches = true};
+  const ModelShape unfitted{
+      .dense_parameters = model_.dense_parameters, .prefetches = true, .waits_for_stores = false};
   const std::map<Role, double> modelled = modelled_times(
       cluster_of(unfitted, locks), result_.batches, *profiled_, sharding_.has_plan());
   model_.overlaps_all_reduce = profiled_->overlaps_all_reduce;
@@ -172,6 +201,11 @@ void ScheduleSimulator::calibrate() {
     calibration.step_with_waiting_us = fitted_step_us(/*keeps_waiting=*/true);
   calibration.simulated_step_us = fitted_step_us(/*keeps_waiting=*/false);
   for (const auto& [stage, us] : options_.stage_us) model_.stage_us[stage] = us;
+  is_calibrating_ = false;
+  if (has_what_if(options_)) {
+    has_profiled_plan_ = false;
+    loads_ = {};
+  }
 }
 
 void ScheduleSimulator::note_absent_stages(const Schedule& schedule) {
@@ -226,9 +260,8 @@ Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
   return modelled_cluster(hardware_, *loads, model);
 }
 
-StepRange ScheduleSimulator::range_of(const Schedule& schedule, const ModelShape& model, bool locks,
+StepRange ScheduleSimulator::range_of(const Schedule& schedule, const Scenario& scenario,
                                       double step_us) const {
-  const Scenario scenario{hardware_, *loads_[locks ? 1 : 0], model};
   std::vector<Uncertainty> uncertainties =
       uncertainties_of(scenario, result_.dense_source == DenseSource::assumed);
   if (result_.calibration)

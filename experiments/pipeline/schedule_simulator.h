@@ -6,7 +6,7 @@
 
 #include "embsim/pipeline.h"
 #include "embsim/train_pipeline.h"
-#include "sim/costs/cost_model.h"
+#include "sim/costs/step_range.h"
 #include "sim/profile/profiled_job.h"
 #include "sim/replay/full_batches.h"
 
@@ -41,6 +41,9 @@ class ScheduleSimulator {
   /// How the trace is replayed for a plan: through the postprocs, and with which optimizer.
   LoadOptions load_options(const ShardingPlan& plan);
 
+  /// The rows that each `kv` table is expected to hold. It is empty if there is no such table.
+  const KeptRows& kept_rows();
+
   Setup set_up(const Schedule& given);
   ScheduleResult judge(const Schedule& given);
 
@@ -51,8 +54,8 @@ class ScheduleSimulator {
   void note_absent_stages(const Schedule& schedule);
   Loads loads_with(bool locks);
   Cluster cluster_of(const ModelShape& model, bool locks);
-  StepRange range_of(const Schedule& schedule, const ModelShape& model, bool locks,
-                     double step_us) const;
+  StepRange range_of(const Schedule& schedule, const Scenario& scenario, double step_us) const;
+  void add_tiers(const Schedule& schedule, const Scenario& scenario, ScheduleResult& result);
   double break_even_us(const Schedule& schedule, ModelShape model, bool locks, double step_us);
 
   TraceReader& trace_;
@@ -62,6 +65,8 @@ class ScheduleSimulator {
   bool leaves_out_caches_;  ///< Whether the trace's cached tables are taken to be in HBM.
   bool has_profiled_plan_ =
       true;  ///< Whether the plan is still the one that a profile is fitted to.
+  /// Whether the tables are as the profile ran them, and not yet as the options change them.
+  bool is_calibrating_ = false;
   ShardingOptions sharding_;
   FullBatches full_;
   std::unique_ptr<Stream> host_;
@@ -70,6 +75,7 @@ class ScheduleSimulator {
   std::vector<Postproc> chain_;
   ModelShape model_;
   std::array<std::optional<Loads>, 2> loads_;  ///< Without locked lines, and with them.
+  std::optional<KeptRows> kept_rows_;
 };
 
 }  // namespace embsim

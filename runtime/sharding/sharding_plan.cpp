@@ -243,8 +243,8 @@ std::int64_t ShardingPlan::cache_rows_of(const Tbe& tbe, std::int64_t rows,
     throw Error(
         "table " + in_quotes(first.name),
         fmt::format("is virtual, and {} of its ids are more than any cache holds", factor),
-        "give `sharding` a file from `embsim plan`, or a far smaller `load_factor`; a replay "
-        "also takes `cache_rows`");
+        "give `sharding` a file from `embsim plan`, or a far smaller `load_factor`; replay and "
+        "pipeline also take `cache_rows`");
   }
   return std::max<std::int64_t>(1, lines / kCacheWays) * kCacheWays;  // TorchRec rounds these down.
 }

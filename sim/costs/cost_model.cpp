@@ -89,6 +89,21 @@ struct Formulas {
     return cost;
   }
 
+  /// Adds the stores' time to the stage that fills the caches, unless that stage's time is given.
+  StageCost with_stores(StageCost cost, const Stage& stage) const {
+    const StoreWork& own = batch.ranks[rank].work.store;
+    if (own.gather_us <= 0 || stage.role != (model.prefetches ? Role::prefetch : Role::lookup) ||
+        !model.waits_for_stores || model.stage_us.contains(std::string(name_of(stage.role))))
+      return cost;
+    const auto [wait_us, background_us] =
+        store_time(hardware, own, loads.stores_of(batch, rank / loads.ranks_per_host), cost.us);
+    // The GPU and the link are free while the stream waits.
+    for (double& share : cost.shares) share *= cost.us / (cost.us + wait_us);
+    cost.us += wait_us;
+    cost.background_us = background_us;
+    return cost;
+  }
+
   StageCost cost_of(const Stage& stage) const {
     const RankLoad& load = batch.ranks[rank];
     const TbeWork& work = load.work;
@@ -116,8 +131,8 @@ struct Formulas {
       case Role::prefetch:
         return on_gpu(work.cache_fill, 1, 4 * load.cached_lookups + loads.lock_bytes[rank]);
       case Role::lookup:
-        return on_gpu(model.prefetches ? work.lookup : work.lookup + work.cache_fill, 1,
-                      load.output_bytes);
+        return on_gpu(work.remap + (model.prefetches ? work.lookup : work.lookup + work.cache_fill),
+                      1, load.output_bytes);
       case Role::exchange_output:
         return exchange(batch.exchanges.output, batch.received_bytes);
       case Role::zero_grad:
@@ -207,8 +222,10 @@ Cluster modelled_cluster(const Hardware& hardware, const Loads& loads, const Mod
   const auto cost = [&hardware, &loads, model](const Stage& stage, std::int64_t number, int rank) {
     const BatchLoad& batch = loads.batches[number % loads.batches.size()];
     const Formulas formulas{hardware, model, loads, rank, batch};
-    if (!model.fits.empty()) return fitted_cost(formulas, stage);
-    return with_given_time(formulas.cost_of(stage), stage, model);
+    return formulas.with_stores(model.fits.empty()
+                                    ? with_given_time(formulas.cost_of(stage), stage, model)
+                                    : fitted_cost(formulas, stage),
+                                stage);
   };
   return {loads.ranks, hardware.wake_us, cost, loads.ranks > 1 && loads.replica_bytes > 0};
 }

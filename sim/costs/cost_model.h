@@ -30,6 +30,7 @@ struct ModelShape {
   /// By a stage's name, for its late twin too. A time in `stage_us` overrides a factor.
   std::map<std::string, StageFit> fits{};
   bool overlaps_all_reduce = true;  ///< Whether gradients are reduced during backward, as by DDP.
+  bool waits_for_stores = true;  ///< If not, stages take only their kernels' time, as in a profile.
 };
 
 /// The forward time of dense layers on that many samples. Their backward takes twice as long.

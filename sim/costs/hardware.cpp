@@ -30,6 +30,9 @@ Fields figures_of(Hardware& hardware) {
   const auto figure = [&](std::string_view key, double& value) {
     return optional(key, value).required();
   };
+  const auto at_least = [](std::string_view key, double& value, double least) {
+    return Field(key, value, "").within(least, kMost);
+  };
   return {optional("hbm_gib", hardware.hbm_gib),
           optional("dram_gib", hardware.dram_gib),
           optional("l2_mib", hardware.l2_mib),
@@ -43,6 +46,7 @@ Fields figures_of(Hardware& hardware) {
           optional("row_ns", hardware.row_ns),
           figure("cache_ns", hardware.cache_ns),
           optional("find_ns", hardware.find_ns),
+          optional("hash_ns", hardware.hash_ns),
           figure("id_ns", hardware.id_ns),
           figure("kernel_us", hardware.kernel_us),
           optional("overlap_share", hardware.overlap_share),
@@ -53,6 +57,16 @@ Fields figures_of(Hardware& hardware) {
           figure("repeat_share", hardware.repeat_share),
           figure("launch_us", hardware.launch_us),
           figure("wake_us", hardware.wake_us),
+          optional("store_ns", hardware.store_ns),
+          optional("store_gb_s", hardware.store_gb_s),
+          optional("ssd_gib", hardware.ssd_gib),
+          at_least("ssd_iops", hardware.ssd_iops, 1),
+          optional("ssd_latency_us", hardware.ssd_latency_us),
+          at_least("ssd_depth", hardware.ssd_depth, 1),
+          optional("ssd_read_gb_s", hardware.ssd_read_gb_s),
+          optional("ssd_write_gb_s", hardware.ssd_write_gb_s),
+          at_least("write_amplification", hardware.write_amplification, 1),
+          at_least("ssd_dwpd", hardware.ssd_dwpd, 1e-6),
           figure("network_gb_s", hardware.network_gb_s),
           figure("network_us", hardware.network_us)};
 }

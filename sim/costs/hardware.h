@@ -38,6 +38,7 @@ struct Hardware {
   double row_ns = 0;
   double cache_ns = 0;
   double find_ns = 0;
+  double hash_ns = 0.685;
   double id_ns = 0;
   double kernel_us = 0;
   double overlap_share = 0;
@@ -49,6 +50,20 @@ struct Hardware {
   double repeat_share = 0;
   double launch_us = 0;
   double wake_us = 0;
+
+  // The host's threads that serve each GPU's key-value tables.
+  double store_ns = 25;
+  double store_gb_s = 20;
+
+  // All the drives of a host together, which its ranks share. Only `ssd_depth` is for each GPU.
+  double ssd_gib = 14'300;
+  double ssd_iops = 3.2e6;
+  double ssd_latency_us = 80;
+  double ssd_depth = 64;
+  double ssd_read_gb_s = 26;
+  double ssd_write_gb_s = 14;
+  double write_amplification = 5;
+  double ssd_dwpd = 1;
 
   double network_gb_s = 0;
   double network_us = 0;

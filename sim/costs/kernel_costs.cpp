@@ -27,6 +27,12 @@ constexpr double kPassesBesideSort = 2;
 constexpr double kCacheKernels = 10;
 constexpr double kLookupKernels = 2;
 constexpr double kUpdateKernels = 13;
+/// A key-value TBE also copies ids to the host, and rows to and from its scratch pad.
+constexpr double kStoreFillKernels = 8;
+constexpr double kStoreUpdateKernels = 2;
+/// TorchRec's managed-collision modules run for one table at a time.
+constexpr double kMchKernels = 16;
+constexpr double kHashKernels = 8;
 
 /// The passes of a radix sort of ids below `rows`, at 8 bits a pass.
 double sort_passes(double rows) { return std::floor(std::log2(std::max(rows, 1.0)) / 8) + 1; }
@@ -104,6 +110,15 @@ struct ShardFormulas {
         over_link, over_link};
   }
 
+  /// MCH finds each id by a binary search, and later sorts it with its history, by all 64 bits.
+  Work remap() const {
+    if (shard.module == Module::hash) return {kHashKernels, lookups * hardware.hash_ns / 1000};
+    if (shard.module != Module::mch) return {};
+    const double probes = 2 + std::log2(static_cast<double>(shard.rows));
+    return {kMchKernels, lookups * (hardware.memory_us(probes * kLeastRowBytes) +
+                                    sort_passes(0x1p63) * hardware.sort_ns / 1000)};
+  }
+
   const Hardware& hardware;
   const ShardLoad& shard;
 
@@ -132,24 +147,47 @@ ShardLoad::ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType
       row(plan, shard, optimizer),
       placement(plan.tables[shard.table].spec.placement),
       is_pooled(plan.tables[shard.table].spec.pooling != Pooling::none),
-      is_replica(plan.tables[shard.table].sharding == Sharding::data_parallel) {}
+      is_replica(plan.tables[shard.table].sharding == Sharding::data_parallel),
+      module(plan.tables[shard.table].spec.module),
+      store(store_of(plan.tables[shard.table])) {}
+
+// A row that finds no line is read into the scratch pad, and written back from there.
+StoreTraffic ShardLoad::store_traffic() const {
+  if (store == Store::resident) return {};
+  const double misses = cache.fetched + cache.uncached_rows;
+  const double written_back = cache.written_back + cache.uncached_rows;
+  const bool is_alone = store == Store::rocksdb;
+  return {store,
+          static_cast<double>(row.in_store),
+          counts.distinct(),
+          misses,
+          written_back,
+          is_alone ? misses : std::min(misses, cache.ssd_reads),
+          is_alone ? written_back : cache.ssd_writes};
+}
 
 TbeWork work_of(const Hardware& hardware, const ShardLoad& shard) {
   const ShardFormulas formulas{hardware, shard};
-  TbeWork work{formulas.cache_fill(), formulas.lookup(), formulas.update()};
+  TbeWork work{formulas.cache_fill(), formulas.lookup(), formulas.update(), formulas.remap(),
+               work_of(hardware, shard.store_traffic())};
   // The kernel for the gradient of the ids' weights reads what forward reads.
   if (formulas.is_weighted) work.update = work.update + work.lookup;
   return work;
 }
 
-TbeWork work_of(const Hardware& /*hardware*/, const TbeKind& tbe) {
+TbeWork work_of(const Hardware& hardware, const TbeKind& tbe) {
   // A sort has four kernels for its histogram, and each pass clears its counters first.
   const double sort = 4 + 2 * sort_passes(tbe.rows);
   const bool is_weighted = tbe.is_weighted && tbe.is_pooled;
-  return {{tbe.has_cache ? kCacheKernels + 2 * sort : 0},
-          {kLookupKernels},
-          {kUpdateKernels + (is_weighted ? 1 : 0) +
-           sort * sorts_of_update(is_weighted, tbe.has_cache)}};
+  const TbeWork work{{tbe.has_cache ? kCacheKernels + 2 * sort : 0},
+                     {kLookupKernels},
+                     {kUpdateKernels + (is_weighted ? 1 : 0) +
+                      sort * sorts_of_update(is_weighted, tbe.has_cache)}};
+  if (!tbe.has_store) return work;
+  // The stream wakes a thread of the host, which then wakes the stream.
+  return work + TbeWork{.cache_fill = {kStoreFillKernels},
+                        .update = {kStoreUpdateKernels},
+                        .store = {.gather_us = 2 * hardware.wake_us}};
 }
 
 }  // namespace embsim

@@ -2,6 +2,7 @@
 
 #include "sim/costs/hardware.h"
 #include "sim/costs/row_counts.h"
+#include "sim/costs/store_costs.h"
 #include "sim/planner/memory_model.h"
 
 // What FBGEMM's kernels take for one batch. A TBE's work is the sum of its shards' and its own.
@@ -24,16 +25,19 @@ struct Work {
   double to_host_bytes = 0;
 };
 
-/// The three passes of a table-batched embedding.
+/// The three passes of a table-batched embedding, and the work around them.
 struct TbeWork {
   TbeWork operator+(const TbeWork& more) const {
-    return {cache_fill + more.cache_fill, lookup + more.lookup, update + more.update};
+    return {cache_fill + more.cache_fill, lookup + more.lookup, update + more.update,
+            remap + more.remap, store + more.store};
   }
   TbeWork operator*(double factor) const {
-    return {cache_fill * factor, lookup * factor, update * factor};
+    return {cache_fill * factor, lookup * factor, update * factor, remap * factor, store * factor};
   }
 
   Work cache_fill{}, lookup{}, update{};
+  Work remap{};  ///< Managed collision's way from raw ids to rows, which comes before `lookup`.
+  StoreWork store{};
 };
 
 /// What a cache did with one shard's rows in one batch.
@@ -42,11 +46,17 @@ struct CacheTraffic {
   double written_back = 0;
   double uncached_rows = 0;     ///< The distinct rows that found no line.
   double uncached_lookups = 0;  ///< All lookups of those rows.
+  // Under `dram_ssd`, DRAM's misses and the rows that it handed down.
+  double ssd_reads = 0;
+  double ssd_writes = 0;
 };
 
 /// What one batch asks of one shard.
 struct ShardLoad {
   ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
+
+  /// The rows that go through a key-value table's tiers. Any other table has none.
+  StoreTraffic store_traffic() const;
 
   std::int64_t rows;
   int dim;
@@ -57,6 +67,8 @@ struct ShardLoad {
   bool is_pooled;
   /// A replica's backward writes a gradient as large as the table, and runs no optimizer.
   bool is_replica;
+  Module module;
+  Store store;  ///< What lies below a key-value table's cache. It is `resident` for other tables.
 
   bool is_weighted = false;
   double bags = 0;
@@ -70,6 +82,7 @@ struct TbeKind {
   bool is_pooled = true;
   bool is_weighted = false;
   double rows = 0;  ///< The rows of all the TBE's shards.
+  bool has_store = false;
 };
 
 TbeWork work_of(const Hardware& hardware, const ShardLoad& shard);

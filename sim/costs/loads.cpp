@@ -5,6 +5,7 @@
 
 #include "core/base/threads.h"
 #include "sim/costs/cold_caches.h"
+#include "sim/policies/open_caches.h"
 #include "sim/replay/full_batches.h"
 #include "sim/replay/job_memory.h"
 #include "sim/replay/simulated_cache.h"
@@ -34,16 +35,23 @@ class Caches {
         const double ids = input.distinct_ids(plan, by_table);
         bytes += Linearizer::kBytesPerId * ids +
                  chosen.kind.bytes(static_cast<double>(rows_of(input)), ids, /*explains=*/true);
+        if (store_of(plan.tables[input.tbe.shards.front().table]) == Store::dram_ssd)
+          bytes += lookup_cache_bytes(ids, ids, /*explains=*/false);
       }
       return bytes;
     });
+    const bool is_default = options.policy.name == PolicyChoice().name;
+    const ChosenPolicy key_value({.name = "kv"});
     for (const CacheInput& input : inputs) {
-      const PolicyOptions own{
-          .rows = rows_of(input),
-          .backend = options.backend,
-          .prefetch_depth =
-              plan.prefetch_pipeline && options.policy.name == PolicyChoice().name ? 1 : 0};
-      caches_.emplace_back(input, plan, options.optimizer, chosen, own);
+      const PolicyOptions own{.rows = rows_of(input),
+                              .backend = options.backend,
+                              .prefetch_depth = plan.prefetch_pipeline && is_default ? 1 : 0};
+      std::optional<StoreChoice> store = planned_store(plan, input.tbe, options.optimizer);
+      const ChosenPolicy& policy = store && is_default ? key_value : chosen;
+      // The traffic of a store with one tier is that of its cache.
+      if (store && store->store != Store::dram_ssd) store.reset();
+      dram_rows_.push_back(store ? std::optional(store->dram_rows) : std::nullopt);
+      caches_.emplace_back(input, plan, options.optimizer, policy, own, store);
     }
   }
 
@@ -57,10 +65,13 @@ class Caches {
   void for_each_shard(const std::function<void(const Shard&, const CacheTraffic&)>& take) const {
     for (std::size_t c = 0; c < inputs.size(); ++c) {
       for (std::size_t s = 0; const ShardCounts& counts : caches_[c].counts())
-        take(inputs[c].linearizer.shards()[s++], {static_cast<double>(counts.rows_fetched),
-                                                  static_cast<double>(counts.rows_written_back),
-                                                  static_cast<double>(counts.distinct_uncached),
-                                                  static_cast<double>(counts.uncached_lookups)});
+        take(inputs[c].linearizer.shards()[s++],
+             {static_cast<double>(counts.rows_fetched),
+              static_cast<double>(counts.rows_written_back),
+              static_cast<double>(counts.distinct_uncached),
+              static_cast<double>(counts.uncached_lookups),
+              static_cast<double>(counts.tiers.ssd_hits + counts.tiers.new_rows),
+              static_cast<double>(counts.tiers.demoted + counts.tiers.bypassed)});
     }
   }
 
@@ -71,7 +82,12 @@ class Caches {
     return bytes;
   }
 
-  const CachePolicy& policy(std::size_t cache) const { return *caches_[cache].policy(); }
+  ColdCaches::Sizes sizes(std::size_t cache) const {
+    return {*caches_[cache].policy(), dram_rows_[cache]};
+  }
+  bool is_dram_filled(std::size_t cache) const {
+    return !dram_rows_[cache] || caches_[cache].lower_tiers()->is_dram_filled();
+  }
   bool is_filled(std::size_t cache) const {
     return missed_[cache] >= caches_[cache].rows_to_fill();
   }
@@ -82,6 +98,7 @@ class Caches {
  private:
   std::deque<SimulatedCache> caches_;
   std::vector<std::int64_t> missed_;
+  std::vector<std::optional<std::int64_t>> dram_rows_;
 };
 
 /// What the batch in hand asks of one table's shards.
@@ -112,6 +129,7 @@ TbeKind kind_of(const ShardingPlan& plan, const Tbe& tbe, bool has_weights) {
                .is_weighted = first.weighted.value_or(has_weights)};
   for (const Shard& shard : tbe.shards) {
     kind.has_cache |= plan.is_cached(shard);
+    kind.has_store |= store_of(plan.tables[shard.table]) != Store::resident;
     kind.rows += static_cast<double>(shard.rows);
   }
   return kind;
@@ -141,6 +159,14 @@ Loads Loads::at(Guess guess) const {
   for (std::size_t b = 0; b < guessed_ranks.size(); ++b)
     loads.batches[b].ranks = guessed_ranks[b][guess];
   return loads;
+}
+
+StoreWork Loads::stores_of(const BatchLoad& batch, int host) const {
+  StoreWork work;
+  for (int rank = host * ranks_per_host; rank < std::min(ranks, (host + 1) * ranks_per_host);
+       ++rank)
+    work = work + batch.ranks[rank].work.store;
+  return work;
 }
 
 BatchLoad input_of(const TraceSchema& schema, const TraceBatch& batch, int ranks) {
@@ -184,7 +210,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
   const auto rework = [&](std::int64_t number, TraceBatch& batch) {
     is_full = std::ranges::binary_search(full.numbers, number);
     for (std::size_t c = 0; c < caches.inputs.size() && number <= first_kept; ++c) {
-      if (caches.is_filled(c)) cold.forget(c);
+      if (caches.is_filled(c)) cold.note_filled(c, caches.is_dram_filled(c));
     }
     load = input_of(trace.schema(), batch, plan.ranks);
     if (options.postproc) options.postproc(number, batch);
@@ -214,7 +240,9 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
       rank.work = rank.work + work_of(hardware, kind_of(plan, tbe, has_weights));
       for (const Shard& shard : tbe.shards) {
         const ShardLoad& own = tables[shard.table].load_of(shard);
-        if (!cold.put_aside(shard, own)) rank = rank + RankLoad::of(hardware, own);
+        if (cold.put_aside(shard, own)) continue;
+        rank = rank + RankLoad::of(hardware, own);
+        loads.tiers.add(own.store_traffic());
       }
     }
     loads.batches.push_back(std::move(load));
@@ -229,7 +257,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
                   .rework = rework,
                   .progress = options.progress});
 
-  cold.add_steady_loads(hardware, caches.chosen.kind, std::bind_front(&Caches::policy, &caches),
+  cold.add_steady_loads(hardware, caches.chosen.kind, std::bind_front(&Caches::sizes, &caches),
                         loads);
   for (const auto member : kExchanges)
     loads.mean_bytes.*member /= static_cast<double>(full.numbers.size());

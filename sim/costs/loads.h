@@ -46,6 +46,8 @@ struct Loads {
   bool is_estimate() const { return !guessed_ranks.empty(); }
   /// The same loads with the caches' misses at one end of their range.
   Loads at(Guess guess) const;
+  /// What all ranks of a host ask of their stores in one batch.
+  StoreWork stores_of(const BatchLoad& batch, int host) const;
 
   int ranks = 1;
   int ranks_per_host = 1;
@@ -55,6 +57,7 @@ struct Loads {
   CollectiveBytes mean_bytes{};  ///< The mean of all full batches, without the all-reduce.
   /// Each batch's `ranks` under each guess, if some cache's traffic is an estimate.
   std::vector<Guesses<std::vector<RankLoad>>> guessed_ranks{};
+  TierTotals tiers{};  ///< The traffic of the key-value tables, in all of `batches`.
 };
 
 struct LoadOptions {
@@ -69,7 +72,8 @@ struct LoadOptions {
 };
 
 /// Counts the lookups of each shard, and replays those of cached tables through their
-/// caches. A cache that had not filled before the kept batches moves what it would in a long run.
+/// caches and stores. A cache or a DRAM that had not filled before the kept batches moves what it
+/// would in a long run.
 Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware& hardware,
                     const LoadOptions& options);
 

@@ -6,16 +6,49 @@
 namespace embsim {
 namespace {
 
+template <class Change>
+void change_work(Loads& loads, const Change& change) {
+  for (BatchLoad& batch : loads.batches) {
+    for (RankLoad& rank : batch.ranks) change(rank.work);
+  }
+}
+
+template <class Has>
+bool any_work(const Loads& loads, const Has& has) {
+  return std::ranges::any_of(loads.batches, [&](const BatchLoad& batch) {
+    return std::ranges::any_of(batch.ranks, has, &RankLoad::work);
+  });
+}
+
 void scale_kernels(Scenario& scenario, double factor) {
   Hardware& hardware = scenario.hardware;
   for (double* time : {&hardware.kernel_us, &hardware.id_ns, &hardware.bag_ns}) *time *= factor;
   hardware.memory_gb_s /= factor;
-  for (BatchLoad& batch : scenario.loads.batches) {
-    for (RankLoad& rank : batch.ranks) {
-      for (Work* work : {&rank.work.cache_fill, &rank.work.lookup, &rank.work.update})
-        work->gpu_us *= factor;
-    }
-  }
+  change_work(scenario.loads, [&](TbeWork& tbe) {
+    for (Work* work : {&tbe.cache_fill, &tbe.lookup, &tbe.update}) work->gpu_us *= factor;
+  });
+}
+
+void scale_remapping(Scenario& scenario, double factor) {
+  change_work(scenario.loads, [&](TbeWork& work) { work.remap = work.remap * factor; });
+}
+
+void scale_store_threads(Scenario& scenario, double factor) {
+  change_work(scenario.loads, [&](TbeWork& work) {
+    work.store.gather_us *= factor;
+    work.store.write_us *= factor;
+  });
+}
+
+void scale_ssd_reads(Scenario& scenario, double factor) {
+  change_work(scenario.loads, [&](TbeWork& work) {
+    work.store.ssd_reads *= factor;
+    work.store.ssd_read_bytes *= factor;
+  });
+}
+
+void scale_ssd_writes(Scenario& scenario, double factor) {
+  change_work(scenario.loads, [&](TbeWork& work) { work.store.ssd_written_bytes *= factor; });
 }
 
 void scale_link(Scenario& scenario, double factor) { scenario.hardware.link_gb_s /= factor; }
@@ -39,13 +72,14 @@ void scale_dense(Scenario& scenario, double factor) {
   for (const char* stage : {"forward", "backward"}) scenario.model.stage_us[stage] *= factor;
 }
 
-/// The steady misses of caches that the trace did not fill, as multiples of the rows that they
-/// fetch.
+/// The steady misses of caches that the trace did not fill, as multiples of the bytes that they
+/// fetch over the host link and from an SSD.
 Uncertainty uncertainty_of_misses(const Loads& loads) {
   const auto fetched = [&](Guess guess) {
     double bytes = 1;
     for (const auto& batch : loads.guessed_ranks) {
-      for (const RankLoad& rank : batch[guess]) bytes += rank.work.cache_fill.to_gpu_bytes;
+      for (const RankLoad& rank : batch[guess])
+        bytes += rank.work.cache_fill.to_gpu_bytes + rank.work.store.ssd_read_bytes;
     }
     return bytes;
   };
@@ -81,6 +115,13 @@ std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dens
                                {"launches", 0.5, 2, scale_launches}};
   if (is_dense_assumed) all.push_back({"dense time", 0.5, 2, scale_dense});
   if (loads.is_estimate()) all.push_back(uncertainty_of_misses(loads));
+  if (any_work(loads, [](const TbeWork& work) { return work.remap.kernels > 0; }))
+    all.push_back({"remapping of ids", 0.5, 2.5, scale_remapping});
+  if (any_work(loads, [](const TbeWork& work) { return work.store.gather_us > 0; }))
+    all.push_back({"store's threads", 0.5, 4, scale_store_threads});
+  if (any_work(loads, [](const TbeWork& work) { return work.store.uses_ssd(); }))
+    all.insert(all.end(),
+               {{"SSD reads", 0.5, 4, scale_ssd_reads}, {"SSD writes", 0.4, 3, scale_ssd_writes}});
   if (loads.ranks > 1) all.push_back({"collectives in a host", 0.85, 1.2, scale_curves});
   if (loads.ranks > loads.ranks_per_host)
     all.push_back({"network", 0.7, scenario.hardware.is_network_assumed ? 4 : 1.6, scale_network});
@@ -92,6 +133,21 @@ Uncertainty uncertainty_of_fit(double error) {
   const double real = 1 / (1 + error);
   return {"fit to the profile", std::min(real, 1 - kLeast), std::max(real, 1 + kLeast),
           [](Scenario& scenario, double factor) { scenario.step_factor = factor; }};
+}
+
+double exposed_share(const Schedule& schedule, const Scenario& scenario, Tier tier) {
+  constexpr double kNearlyFree = 1e-9;  // A store with no work at all would lose its SSD's too.
+  Scenario changed = scenario;
+  if (tier == Tier::hbm) {
+    change_work(changed.loads, [](TbeWork& work) { work.cache_fill = {}; });
+  } else if (tier == Tier::dram) {
+    scale_store_threads(changed, kNearlyFree);
+  } else {
+    scale_ssd_reads(changed, 0);
+    scale_ssd_writes(changed, 0);
+  }
+  const double step_us = short_run_step_us(schedule, scenario, nullptr);
+  return std::max(0.0, 1 - short_run_step_us(schedule, changed, nullptr) / step_us);
 }
 
 StepRange step_range(const Schedule& schedule, const Scenario& scenario,

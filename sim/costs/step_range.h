@@ -34,6 +34,10 @@ std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dens
 /// What remains of a fit to a profile, whose simulated step was off by the share `error`.
 Uncertainty uncertainty_of_fit(double error);
 
+/// The share of the step that would go if a tier took no time. For HBM that time is the filling of
+/// the caches, for DRAM the work of the store's threads, and for the SSD its reads and writes.
+double exposed_share(const Schedule& schedule, const Scenario& scenario, Tier tier);
+
 /// The range around `step_us`, if the uncertainties are independent of each other. With
 /// `pins_fits`, they do not move the times that were fitted to a profile.
 StepRange step_range(const Schedule& schedule, const Scenario& scenario,

@@ -18,6 +18,7 @@ namespace {
 
 using Id = TaskGraph::Id;
 constexpr const char* kLaunches = "launches";
+constexpr const char* kWriteBack = "write_back";
 
 /// An operation's tasks. Those of rank r are r further on.
 struct Placed {
@@ -25,6 +26,14 @@ struct Placed {
   std::int64_t batch;
   Id arrival;  ///< The same as `work`, but for a collective.
   Id work;
+  /// The same stage's work on the batch before, if that has left writes in the background.
+  Id behind = TaskGraph::kNone;
+};
+
+/// A stage's latest work, and the time of each rank's writes after it.
+struct Background {
+  Id work = TaskGraph::kNone;
+  std::vector<double> us{};
 };
 
 class Simulation {
@@ -38,7 +47,8 @@ class Simulation {
         by_stream_(schedule.stream_names.size()),
         busy_us_(cluster.ranks),
         bytes_ahead_(cluster.ranks),
-        stage_us_(schedule.stages.size()) {
+        stage_us_(schedule.stages.size()),
+        backgrounds_(schedule.stages.size()) {
     graph_.reserve(window.batches * std::ssize(schedule.step) * cluster.ranks * 3 / 2);
     Unroller(schedule, /*bounded=*/true).unroll(window.batches, [&](const Operation& operation) {
       place(operation);
@@ -50,13 +60,16 @@ class Simulation {
   double step_us() const { return (times_.end[last_task_of(last_)] - from_) / steps(); }
 
   void explain(StepTime& result) const {
-    std::vector<double> exposed_us(schedule_.stages.size() + 1);
+    std::vector<double> exposed_us(schedule_.stages.size() + 2);
     walk_critical_path(exposed_us, result.critical_path);
     for (int s = 0; s < std::ssize(schedule_.stages); ++s) {
       if (const Entry* entry = schedule_.entry_of(s))
         result.stages.push_back({schedule_.stages[s].name, schedule_.stream_names[entry->stream_id],
                                  stage_us_[s] / steps(), exposed_us[s] / steps()});
     }
+    if (write_back_us_ > 0)
+      result.stages.push_back({kWriteBack, schedule_.stream_names[kHostStream],
+                               write_back_us_ / steps(), exposed_us.end()[-2] / steps()});
     result.stages.push_back({kLaunches, schedule_.stream_names[kHostStream], launch_us_ / steps(),
                              exposed_us.back() / steps()});
     result.overlap = overlap();
@@ -95,6 +108,20 @@ class Simulation {
     }
     earlier.push_back(work);
     placed_.push_back({&entry, operation.batch, arrival, work});
+    if (!operation.only_waits) await_background(placed_.back());
+  }
+
+  /// Makes the operation in hand wait for the writes that its stage has left, and notes its own.
+  void await_background(Placed& placed) {
+    Background& background = backgrounds_[placed.entry->stage];
+    placed.behind = background.work;
+    for (int rank = 0; rank < std::ssize(background.us); ++rank)
+      graph_.await(placed.arrival + rank, {background.work + rank, background.us[rank]});
+    background = {};
+    if (std::ranges::none_of(costs_, [](const StageCost& cost) { return cost.background_us > 0; }))
+      return;
+    background.work = placed.work;
+    for (const StageCost& cost : costs_) background.us.push_back(cost.background_us);
   }
 
   /// Adds a task for each rank, and returns the first.
@@ -120,6 +147,7 @@ class Simulation {
 
   void count(const Entry& entry) {
     stage_us_[entry.stage] += std::ranges::max(costs_, {}, &StageCost::us).us;
+    write_back_us_ += std::ranges::max(costs_, {}, &StageCost::background_us).background_us;
     const StageCost& slowest_host = *std::ranges::max_element(costs_, {}, &StageCost::launch_us);
     launch_us_ += slowest_host.launch_us + slowest_host.trailing_us;
     for (int rank = 0; rank < cluster_.ranks; ++rank) {
@@ -140,6 +168,7 @@ class Simulation {
   }
 
   /// Walks back from the end of the last counted batch to that of the one before the first.
+  /// `exposed_us` has an entry for each stage, and then those for write-backs and for launches.
   void walk_critical_path(std::vector<double>& exposed_us, std::vector<PathStep>& path) const {
     const double last_step_from = times_.end[last_task_of(last_ - 1)];
     for (Id task = last_task_of(last_); task != TaskGraph::kNone && times_.end[task] > from_;
@@ -153,7 +182,10 @@ class Simulation {
       };
       const int stage = placed.entry->stage;
       note(schedule_.stages[stage].name, times_.start[task], times_.end[task], exposed_us[stage]);
-      note(kLaunches, times_.at({times_.cause[task]}), times_.start[task], exposed_us.back());
+      const bool awaited_writes =
+          placed.behind != TaskGraph::kNone && times_.cause[task] == placed.behind + rank;
+      note(awaited_writes ? kWriteBack : kLaunches, times_.at({times_.cause[task]}),
+           times_.start[task], exposed_us.end()[awaited_writes ? -2 : -1]);
     }
     std::ranges::reverse(path);
   }
@@ -202,7 +234,9 @@ class Simulation {
   std::vector<StageCost> costs_;               ///< By rank, of the operation in hand.
   std::vector<double> busy_us_, bytes_ahead_;  ///< By rank.
   std::vector<double> stage_us_;
+  std::vector<Background> backgrounds_;  ///< By stage.
   double launch_us_ = 0;
+  double write_back_us_ = 0;
   TaskGraph::Times times_;
   double from_ = 0;
 };

@@ -18,6 +18,8 @@ struct StageCost {
   std::array<double, kResources> shares{};  ///< The share of each resource in use.
   double bytes = 0;        ///< What the stage leaves on the GPU until its batch is trained.
   double trailing_us = 0;  ///< The host's further time in the stage, once that can start.
+  /// The time of the writes that the stage leaves behind, which only its next batch waits for.
+  double background_us = 0;
 };
 
 /// The ranks that run a schedule, and what its stages take there.

@@ -14,6 +14,12 @@ constexpr int kBytesPerCachedRow = 4;
 /// `lxu_cache_state` and `lxu_state`.
 constexpr int kBytesPerLine = 16;
 
+/// What managed collision keeps for each slot. MCH has the id, its row and up to two figures for
+/// eviction. A hash map has the id and a time.
+int map_bytes_of_row(Module module) {
+  return module == Module::mch ? 32 : module == Module::hash ? 12 : 0;
+}
+
 }  // namespace
 
 int stored_bytes(const TableSpec& table, int dim) {
@@ -29,6 +35,12 @@ int stored_bytes(const TableSpec& table, int dim) {
     default:
       return dim * size_of(table.dtype);
   }
+}
+
+Store store_of(const ShardedTable& table) {
+  if (table.spec.placement != Placement::cached) return Store::resident;
+  const Store store = table.key_value_store().value_or(Store::resident);
+  return store == Store::dram_ssd && !table.l2_cache_size ? Store::dram : store;
 }
 
 RowBytes::RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer)
@@ -59,7 +71,8 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
     const RowBytes row(plan, shard, optimizer);
     const bool on_device = plan.tables[shard.table].spec.placement == Placement::device;
     bytes += static_cast<double>(shard.rows) *
-             (row.row_wise_state + (on_device ? row.weights + row.element_wise_state : 0));
+             (row.row_wise_state + map_bytes_of_row(plan.tables[shard.table].spec.module) +
+              (on_device ? row.weights + row.element_wise_state : 0));
     bytes += replica_bytes(plan.tables[shard.table]);  // A replica has a gradient of its own size.
     if (!plan.is_cached(shard)) continue;
     cached_rows += static_cast<double>(shard.rows);
@@ -76,21 +89,38 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
          static_cast<double>(sets) * kCacheWays * line;
 }
 
-double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer) {
+// Keys are hashed, so the shards of a table hold its rows in proportion to their heights.
+double store_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,
+                   const KeptRows& kept) {
   const TableSpec& table = plan.tables[shard.table].spec;
-  if (table.placement == Placement::device || table.is_virtual() ||
-      uses_ssd(plan.tables[shard.table].store.value_or(Store::dram)))
-    return 0;
+  auto rows = static_cast<double>(shard.rows);
+  if (table.module == Module::kv)
+    rows *= kept.empty() ? 0 : kept[shard.table] / static_cast<double>(table.rows);
+  return rows * static_cast<double>(dram_bytes_of_row(RowBytes(plan, shard, optimizer).in_store));
+}
+
+double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,
+                  const KeptRows& kept) {
+  const ShardedTable& table = plan.tables[shard.table];
+  if (table.spec.placement == Placement::device || uses_ssd(store_of(table))) return 0;
+  if (table.is_key_value()) return store_bytes(plan, shard, optimizer, kept);
   const RowBytes row(plan, shard, optimizer);
   return static_cast<double>(shard.rows) * (row.weights + row.element_wise_state);
 }
 
-MemoryUse memory_of(const ShardingPlan& plan, OptimizerType optimizer) {
-  MemoryUse use{std::vector<double>(plan.ranks), std::vector<double>(plan.hosts())};
+MemoryUse memory_of(const ShardingPlan& plan, OptimizerType optimizer, const KeptRows& kept) {
+  const std::vector<double> by_host(plan.hosts());
+  MemoryUse use{std::vector<double>(plan.ranks), by_host, by_host};
   for (const Tbe& tbe : plan.tbes()) {
+    const int host = plan.host_of(tbe.rank);
     use.hbm_bytes[tbe.rank] += hbm_bytes(plan, tbe, optimizer);
-    for (const Shard& shard : tbe.shards)
-      use.dram_bytes[plan.host_of(tbe.rank)] += dram_bytes(plan, shard, optimizer);
+    for (const Shard& shard : tbe.shards) {
+      use.dram_bytes[host] += dram_bytes(plan, shard, optimizer, kept);
+      if (uses_ssd(store_of(plan.tables[shard.table])))
+        use.ssd_bytes[host] += store_bytes(plan, shard, optimizer, kept);
+    }
+    const ShardedTable& first = plan.tables[tbe.shards.front().table];
+    if (store_of(first) == Store::dram_ssd) use.dram_bytes[host] += *first.l2_cache_size * 0x1p30;
   }
   return use;
 }

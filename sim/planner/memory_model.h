@@ -15,6 +15,10 @@ inline constexpr int kBytesPerLock = 4;
 /// The size of `dim` columns of one row, as FBGEMM stores them.
 int stored_bytes(const TableSpec& table, int dim);
 
+/// What lies below a table's cache, or `resident` unless it is a cached key-value table. A
+/// `dram_ssd` whose DRAM has no limit is `dram`.
+Store store_of(const ShardedTable& table);
+
 /// The bytes that belong to one row of a shard.
 struct RowBytes {
   RowBytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
@@ -28,19 +32,30 @@ struct RowBytes {
 /// The size of each rank's copy of a data-parallel table, or 0 for any other table.
 double replica_bytes(const ShardedTable& table);
 
-/// The HBM of a TBE's tables, optimizer state and LRU cache. Activations and scratch are left out.
+/// The HBM of a TBE's tables, optimizer state, maps of ids and LRU cache. Activations and scratch
+/// are left out.
 double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimizer);
 
-/// The host memory of a shard's rows and their optimizer state. A table on SSD counts as none,
-/// and so does a virtual table, which has no fixed size.
-double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
+/// By table, the rows that a table of the module `kv` is expected to hold, which its height does
+/// not say. If the list is empty, such tables count as empty.
+using KeptRows = std::vector<double>;
+
+/// The size of all the rows that a shard of a key-value table holds, in whichever tier.
+double store_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,
+                   const KeptRows& kept);
+
+/// The host memory of a shard's rows and their optimizer state. A table on an SSD counts as none,
+/// since the DRAM above the SSD belongs to its TBE.
+double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,
+                  const KeptRows& kept);
 
 /// What a plan's tables, caches and optimizer state take.
 struct MemoryUse {
   std::vector<double> hbm_bytes;   ///< By rank.
   std::vector<double> dram_bytes;  ///< By host.
+  std::vector<double> ssd_bytes;   ///< By host.
 };
-MemoryUse memory_of(const ShardingPlan& plan, OptimizerType optimizer);
+MemoryUse memory_of(const ShardingPlan& plan, OptimizerType optimizer, const KeptRows& kept = {});
 
 /// The HBM that is left for the embeddings on a GPU of that size. As in TorchRec's planner, 15% is
 /// kept for activations, CUDA and NCCL, and six times the dense model for it and its optimizer.

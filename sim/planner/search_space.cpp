@@ -190,7 +190,7 @@ const SearchSpace::Demand& SearchSpace::demand(int table, int split, int storage
     share.load = share.load + RankLoad::of(hardware, loads[s]);
     share.rows += static_cast<double>(shards[s].rows);
     share.hbm_bytes += hbm_bytes(scratch_, {shards[s].rank, {shards[s]}}, budget.optimizer);
-    share.dram_bytes += dram_bytes(scratch_, shards[s], budget.optimizer);
+    share.dram_bytes += dram_bytes(scratch_, shards[s], budget.optimizer, budget.kept_rows);
   }
   // Whole numbers add up exactly, so a table that is taken off a rank leaves nothing behind.
   for (auto own_traffic = traffic.begin(); Share & share : demand.shares) {

@@ -17,6 +17,7 @@ struct Budget {
   OptimizerType optimizer;
   /// Whether the embeddings' own buffers, which depend on the plan, must fit in `hbm_bytes` too.
   bool includes_buffers = false;
+  KeptRows kept_rows{};
 };
 
 /// Where a table's rows lie.

@@ -91,6 +91,13 @@ const Survey::Lookups& Survey::lookups_of(int table, RowRange block, bool is_rep
   return mean;
 }
 
+KeptRows Survey::rows_in(double batches) const {
+  KeptRows rows;
+  rows.reserve(tables_.size());
+  for (const Table& table : tables_) rows.push_back(table.footprint.rows(batches));
+  return rows;
+}
+
 // A block that has a share of the table's distinct rows misses that share of what the whole table
 // would miss in a cache that is larger in proportion.
 ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard) const {

@@ -18,6 +18,8 @@ class Survey {
   /// What a mean batch asks of a shard. A cached one is taken to have a cache of its own, which is
   /// in its steady state, and any shard to share its TBE with the widest table.
   ShardLoad load_of(const ShardingPlan& plan, const Shard& shard) const;
+  /// The distinct rows of each table in so many batches, which may be far more than the trace has.
+  KeptRows rows_in(double batches) const;
   /// A full batch as it is read, before any rank has work.
   const BatchLoad& input() const { return input_; }
   bool has_weights() const { return has_weights_; }

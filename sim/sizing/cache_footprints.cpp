@@ -1,6 +1,7 @@
 #include "sim/sizing/cache_footprints.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/base/ratio.h"
@@ -65,6 +66,28 @@ std::vector<Guesses<double>> CacheFootprints::steady_misses(const PolicyKind& ki
   }
   for (Guesses<double>& misses : by_shard) misses = in_order(misses);
   return by_shard;
+}
+
+// DRAM and the cache together act as one LRU cache of the distinct rows that they hold. A row
+// enters DRAM when it is fetched and again when it is written back, so a small DRAM spends half of
+// its room on copies of the cache's rows, and a large one has a copy of nearly all of them. A row
+// mostly outlasts its copy until DRAM is about 1.55 times the size of the cache. That step's place
+// and steepness are fitted to replays of Zipf ids.
+SteadyDram CacheFootprints::steady_dram(std::int64_t cache_rows, std::int64_t dram_rows) const {
+  const auto cache = static_cast<double>(cache_rows);
+  const auto dram = static_cast<double>(dram_rows);
+  SteadyDram steady{std::vector<Guesses<double>>(footprints_.size())};
+  if (dram_rows >= linearizer_.sentinel()) return steady;
+  const Guesses<double> held{
+      {cache + dram, std::max(dram, cache + dram / 2), std::max(dram, cache)}};
+  for (const Guess guess : kGuesses) {
+    for (std::size_t s = 0;
+         const double misses : embsim::steady_misses(shards(), held[guess], /*ways=*/0, guess))
+      steady.misses[s++][guess] = misses;
+  }
+  for (Guesses<double>& misses : steady.misses) misses = in_order(misses);
+  steady.rewritten_share = 1 / (1 + std::pow(dram / (1.55 * cache), 6));
+  return steady;
 }
 
 }  // namespace embsim

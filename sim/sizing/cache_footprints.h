@@ -8,6 +8,13 @@
 
 namespace embsim {
 
+/// The long run of an LRU DRAM between a cache and an SSD.
+struct SteadyDram {
+  std::vector<Guesses<double>> misses;  ///< Each shard's, in a batch.
+  /// The share of the cache's write-backs whose copy has left DRAM since the cache fetched them.
+  double rewritten_share = 0;
+};
+
 /// The footprints of the shards that share a cache, which give that cache's steady state.
 class CacheFootprints {
  public:
@@ -24,6 +31,7 @@ class CacheFootprints {
   /// LRU's for every policy, but other policies get a wider range.
   std::vector<Guesses<double>> steady_misses(const PolicyKind& kind,
                                              const CachePolicy& policy) const;
+  SteadyDram steady_dram(std::int64_t cache_rows, std::int64_t dram_rows) const;
 
  private:
   std::vector<const Footprint*> shards() const;

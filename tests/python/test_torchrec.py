@@ -161,8 +161,7 @@ def test_torchrec_plans_a_virtual_table_within_embsims_budget():
         ids = torch.arange(1000) * 2**40
         recorder.record(KeyedJaggedTensor(["a"], ids, lengths=torch.full([100], 10)))
     topology = planner.Topology(world_size=4, compute_device="cuda")
-    with pytest.warns(embsim.Caution, match="costed as dense"):
-        planned = embsim.plan("t.h5", "1GiB", ranks=4)
+    planned = embsim.plan("t.h5", "1GiB", ranks=4)
     for answer in (planned, embsim.curve("t.h5", ranks=4)):
         chooser = planner.EmbeddingShardingPlanner(topology, constraints=answer.constraints())
         (plan,) = chooser.plan(model, [embedding.EmbeddingCollectionSharder()]).plan.values()

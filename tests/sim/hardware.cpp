@@ -45,6 +45,31 @@ TEST_CASE("collectives fitted on every other size predict the rest", "[hardware]
   }
 }
 
+TEST_CASE("a hash map's time is HierarchicalKV's for a key with no row", "[hardware]") {
+  const auto data = test_data();
+  if (!data) return;
+  // A line by least squares, through the times of tables in HBM that are not full.
+  double count = 0, dims = 0, times = 0, squares = 0, products = 0;
+  std::istringstream lines(read_file(*data / "hkv_a100.csv"));
+  for (std::string line; std::getline(lines, line);) {
+    const std::vector<std::string> cells = absl::StrSplit(line, ',');
+    if (cells.at(5) != "find_or_insert" || cells[3] != "0" || cells[4] == "1.00") continue;
+    const double dim = std::stod(cells[0]);
+    const double ns = 1 / std::stod(cells.at(6));
+    count += 1;
+    dims += dim;
+    times += ns;
+    squares += dim * dim;
+    products += dim * ns;
+  }
+  const double slope = (count * products - dims * times) / (count * squares - dims * dims);
+  const double bytes = (times - slope * dims) / count * load_hardware("a100").memory_gb_s;
+  for (const char* name : {"v100", "a100-40gb", "a100", "h100", "h200", "b200"}) {
+    const Hardware hardware = load_hardware(name);
+    CHECK(hardware.hash_ns * hardware.memory_gb_s == Approx(bytes).epsilon(0.005));
+  }
+}
+
 TEST_CASE("a collective's time depends on the hosts that its bytes lie on", "[hardware]") {
   using enum Collective;
   const Hardware h100 = load_hardware("h100");

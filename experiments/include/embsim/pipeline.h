@@ -10,12 +10,14 @@
 
 #include "embsim/backend.h"
 #include "embsim/calibration.h"
+#include "embsim/eviction.h"
 #include "embsim/fields.h"
 #include "embsim/hazard.h"
 #include "embsim/optimizer.h"
 #include "embsim/policy.h"
 #include "embsim/sharding.h"
 #include "embsim/step_time.h"
+#include "embsim/tiers.h"
 #include "embsim/trace.h"
 
 namespace embsim {
@@ -70,12 +72,40 @@ struct PipelineOptions {
   std::string admission = "none";
   int admit_count = 2;
   Plugins plugins{};
+
+  // These options ask what would happen if the tables were of another kind, or had other tiers.
+  std::optional<Module> module{};  ///< The kind of every table. A `kv` table is always cached.
+  /// What lies below every cache. By default the plan's, or `dram_ssd` if DRAM is given a size.
+  std::optional<Store> store{};
+  std::optional<std::int64_t> cache_rows{};  ///< The rows of each TBE's cache in HBM.
+  /// The DRAM above the SSD for each TBE, in rows or else in GiB. With 0, there is an SSD alone.
+  std::optional<std::int64_t> dram_rows{};
+  std::optional<double> l2_cache_size{};
+  /// How long a `kv` table keeps a row that is not looked up, which decides the table's size.
+  std::int64_t keep_batches = 100'000;
+  std::optional<std::int64_t>
+      ssd{};  ///< The bytes of each host's drives, in place of the hardware's.
 };
 Fields fields_of(PipelineOptions& options);
+
+/// What the key-value tables of all ranks ask of one tier, in the steady state.
+struct TierUse : TierCounts {
+  double seconds = 0;     ///< How long the batches that are counted take, at the simulated step.
+  double exposed_us = 0;  ///< How much shorter the step would be if the tier took no time.
+  /// What all tables take of the tier, on the fullest rank for HBM, and otherwise on the fullest
+  /// host.
+  std::int64_t stored_bytes = 0;
+  /// For the SSD of the busiest host: the share of the time in which its drives work, and the share
+  /// of their rated daily writes that they get, with RocksDB's rewriting.
+  std::optional<double> busy_share{}, endurance_share{};
+};
+Fields fields_of(const TierUse& use);
 
 struct ScheduleResult : StepTime {
   /// Whether the schedule intends every hazard that it has.
   bool is_safe() const;
+  /// The tier that adds most to the step, unless none adds 5%.
+  std::optional<Tier> bounding_tier() const;
 
   std::string schedule;
   bool pipeline_postproc = false;
@@ -88,6 +118,7 @@ struct ScheduleResult : StepTime {
   std::optional<StepRange> range{};  ///< None with `run`.
   int accumulate = 1;                ///< The batches for each step of the dense optimizer.
   bool evaluates = false;            ///< The schedule does not train, so its step does less work.
+  std::vector<TierUse> tiers{};      ///< From HBM down, if some table is a key-value table.
 };
 Fields fields_of(const ScheduleResult& result);
 

@@ -10,7 +10,9 @@ namespace embsim {
 
 /// The time of one stage, as a mean over the simulated steps.
 struct StageTime {
-  std::string stage;  ///< "launches" stands for the host's time in enqueuing work and waking up.
+  /// "launches" stands for the host's time in enqueuing work and waking up, and "write_back" for
+  /// the writes to the stores of key-value tables.
+  std::string stage;
   std::string stream;
   double us = 0;          ///< The stage's time if it ran alone, on its slowest rank.
   double exposed_us = 0;  ///< The stage's time on the critical path. These add up to the step.
