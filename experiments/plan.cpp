@@ -17,6 +17,7 @@
 #include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
 #include "runtime/sharding/torchrec_plan.h"
+#include "runtime/tables/kv/tiers.h"
 #include "sim/planner/memory_model.h"
 #include "sim/planner/planner.h"
 #include "sim/replay/simulation.h"
@@ -51,6 +52,8 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
     result.column_sizes = table.column_sizes;
   result.compute_kernel = compute_kernel_of(table);
   result.max_l1_cache_size = table.max_l1_cache_size;
+  if (store_of(table) != Store::resident) result.store = store_of(table);
+  result.l2_cache_size = table.l2_cache_size;
   return result;
 }
 
@@ -82,21 +85,30 @@ PipelineOptions simulation_of(const PlanOptions& options) {
     simulation.sharding.sharding.reset();
   }
   simulation.load_factor.reset();
+  simulation.cache_rows.reset();
+  simulation.dram_rows.reset();
+  simulation.l2_cache_size.reset();
   simulation.optimizer = options.optimizer;
   simulation.run = false;
   simulation.stream.threads = options.threads;
   return simulation;
 }
 
-/// What the user has fixed of the plan. The ranks, hosts, types and stores are those of `today`.
+/// What the user has fixed of the plan. The ranks, hosts, modules, types and stores are those of
+/// `today`.
 ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today) {
   ShardingOptions sharding = options.sharding;
   sharding.ranks = today.ranks;
   sharding.ranks_per_host = today.ranks_per_host;
-  ShardingPlan plan = make_sharding_plan(trace.schema().tables, sharding, today.prefetch_pipeline);
+  std::vector<TableSpec> tables = trace.schema().tables;
+  for (auto now = today.tables.begin(); TableSpec & table : tables)
+    table.module = now++->spec.module;
+  ShardingPlan plan = make_sharding_plan(tables, sharding, today.prefetch_pipeline);
   for (auto now = today.tables.begin(); ShardedTable & table : plan.tables) {
     table.max_l1_cache_size.reset();
-    if (!table.store) table.store = now->store;
+    if (!table.store || options.simulation.store) table.store = now->store;
+    if (table.spec.module == Module::kv && !table.is_key_value()) table.store = Store::dram;
+    table.l2_cache_size = table.store == Store::dram_ssd ? std::optional(0.0) : std::nullopt;
     table.spec.weighted = now->spec.weighted;
     ++now;
   }
@@ -105,13 +117,16 @@ ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const Sh
   return plan;
 }
 
-Budget budget_of(const PlanOptions& options, const Hardware& hardware, const ShardingPlan& given) {
+Budget budget_of(const PlanOptions& options, const Hardware& hardware, const ShardingPlan& given,
+                 const KeptRows& kept) {
   // A budget alone says nothing of the machines, which may be larger than the default ones.
   const bool has_machines = !options.budget || !options.simulation.hardware.empty();
   const Capacity capacity(options.simulation, has_machines ? hardware : Hardware(),
                           given.ranks_per_host);
   Budget budget{static_cast<double>(options.budget.value_or(0)), capacity.dram_bytes,
                 *given.optimizer};
+  budget.kept_rows = kept;
+  budget.may_offload = capacity.ssd_bytes > 0 && options.simulation.store != Store::dram;
   if (budget.hbm_bytes > capacity.hbm_bytes)
     throw Error("budget",
                 fmt::format("{} is more than the {} that a GPU has", in_bytes(budget.hbm_bytes),
@@ -183,6 +198,10 @@ void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResu
   if (has([](Sharding type) { return type == Sharding::data_parallel; }))
     result.notes.emplace_back(
         "TorchRec trains data-parallel tables with the dense model's optimizer");
+  if (std::ranges::any_of(answer.tables, uses_ssd, store_of))
+    result.notes.emplace_back(
+        "give TorchRec the SSD's folder as ssd_storage_directory in fused_params, or it uses a "
+        "temporary one");
   if (std::ranges::any_of(answer.tables, [](const ShardedTable& table) {
         return table.sharding == Sharding::column_wise && table.ranks.size() == 1;
       }))
@@ -196,10 +215,13 @@ void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResu
         "changes its updates a little");
 }
 
-void describe_answer(const ShardingPlan& answer, const Survey& survey, PlanResult& result) {
+void describe_answer(const ShardingPlan& answer, const Survey& survey, const KeptRows& kept,
+                     PlanResult& result) {
   const OptimizerType optimizer = *answer.optimizer;
   result.bytes = result.trials[result.chosen].bytes;
-  result.dram_bytes = whole_bytes(std::ranges::max(memory_of(answer, optimizer).dram_bytes));
+  const MemoryUse use = memory_of(answer, optimizer, kept);
+  result.dram_bytes = whole_bytes(std::ranges::max(use.dram_bytes));
+  result.ssd_bytes = whole_bytes(std::ranges::max(use.ssd_bytes));
   result.step_us = result.trials[result.chosen].step_us;
   result.bound = bound_of(result.simulation.results.front());
   result.ranks = answer.ranks;
@@ -229,18 +251,25 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   const bool prefetches = options.prefetch_pipeline || setup.schedule.locks_lines();
   const ShardingPlan today = simulator.plan_with(prefetches);
   const ShardingPlan given = given_plan(trace, options, today);
-  const Budget budget = budget_of(options, simulator.hardware(), given);
+  const Budget budget = budget_of(options, simulator.hardware(), given, simulator.kept_rows());
 
   simulation.progress = progress_between(options.progress, 0, 0.2);
   const Survey survey(trace, given, simulator.load_options(given));
-  SearchSpace space(given, survey, simulator.hardware(), budget);
   const Progress searching = progress_between(options.progress, 0.2, 0.3);
   std::vector<Entrant> entrants =
-      entrants_of(search_plans(space, setup.schedule, setup.model, searching), budget);
+      entrants_of(search_plans(given, survey, simulator.hardware(), budget, setup.schedule,
+                               setup.model, searching),
+                  survey, budget);
   if (options.baseline.has_plan()) entrants.push_back(baseline_of(today, given, budget));
+  const Capacity capacity(simulation, simulator.hardware(), given.ranks_per_host);
+  require_ssd_fit(entrants.front().plan, budget.optimizer, capacity);
+  for (Entrant& entrant : entrants)
+    entrant.fits &=
+        std::ranges::max(memory_of(entrant.plan, budget.optimizer).ssd_bytes) <= capacity.ssd_bytes;
   if (std::ranges::none_of(entrants, &Entrant::may_win))
     throw Error("budget", fmt::format("{} is too little", in_bytes(budget.hbm_bytes)),
                 "raise it; the cache of a virtual table takes at least 1 MiB");
+  simulation.store.reset();  // Each trial names its own stores.
 
   // Each trial is simulated from the text of its plan file, which is what the user gets.
   PlanResult result{.budget = whole_bytes(budget.hbm_bytes), .batches = trace.batches()};
@@ -276,8 +305,9 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   }
 
   const ShardingPlan& answer = entrants[result.chosen].plan;
-  describe_answer(answer, survey, result);
+  describe_answer(answer, survey, budget.kept_rows, result);
   add_remarks(given, answer, result);
+  warn_of_growth(answer, budget.kept_rows, simulation, simulator.hardware(), result.warnings);
   if (result.simulation.calibration && !options.baseline.has_plan() && given.ranks > 1)
     result.warnings.emplace_back(
         "the profile is fitted as if its job had the default plan; give that job's own `plan`");
@@ -311,8 +341,8 @@ Fields fields_of(PlanOptions& options) {
           "the plan that the job runs today, from TorchRec or a plan file, to compare with";
   }
   std::vector<std::string_view> not_used = names_of(own + sharding);
-  not_used.insert(not_used.end(), {"load_factor", "run", "backend", "module", "store", "cache_rows",
-                                   "dram_rows", "l2_cache_size", "keep_batches", "ssd"});
+  not_used.insert(not_used.end(),
+                  {"load_factor", "run", "backend", "cache_rows", "dram_rows", "l2_cache_size"});
   return own + without(fields_of(options.simulation), not_used) + sharding;
 }
 
@@ -334,7 +364,10 @@ Fields fields_of(const PlanResult& result) {
          "the ids that each of its features has in a sample"},
         {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},
         {"max_l1_cache_size", table.max_l1_cache_size,
-         "for a virtual table, the most MiB of its TBE's cache"}};
+         "for a key-value table, the most MiB of its TBE's cache"},
+        {"store", table.store, "for a key-value table, what lies below that cache"},
+        {"l2_cache_size", table.l2_cache_size,
+         "for dram_ssd, the GiB of its TBE's DRAM on each rank"}};
   };
   const auto of_trial = [](const PlanTrial& trial, std::size_t /*number*/) -> Fields {
     return {{"name", trial.name,
@@ -345,8 +378,9 @@ Fields fields_of(const PlanResult& result) {
             {"fits", trial.fits, "whether that is within the budget"},
             {"replay", Value::of(trial.replay), "its counts, with the keys of a result of replay"}};
   };
-  const std::vector<ScheduleResult>& steps = result.simulation.results;
-  const StepRange range = steps.empty() ? StepRange() : steps.front().range.value_or(StepRange());
+  const ScheduleResult step =
+      result.simulation.results.empty() ? ScheduleResult() : result.simulation.results.front();
+  const StepRange range = step.range.value_or(StepRange());
   return {
       {"step_us", result.step_us, "the simulated time of a step"},
       {"step_low_us", range.low_us, "the lower end of a real step's likely range"},
@@ -359,6 +393,10 @@ Fields fields_of(const PlanResult& result) {
       {"budget", result.budget, "each rank's bytes of HBM"},
       {"bytes", result.bytes, "the HBM of the rank that needs most"},
       {"dram_bytes", result.dram_bytes, "the memory of the host that needs most"},
+      {"ssd_bytes", result.ssd_bytes, "the same of its SSDs"},
+      {"tiers", step.tiers, "what the key-value tables ask of each tier, as in pipeline"},
+      {"bounding_tier", step.bounding_tier(),
+       "the tier that adds most to the step, if one adds 5%"},
       {"batches", result.batches, "the trace's batches"},
       {"one_tbe_per_table", result.one_tbe_per_table, "whether each table has a cache of its own"},
       {"prefetch_pipeline", result.prefetch_pipeline, "whether the caches prefetch a batch ahead"},

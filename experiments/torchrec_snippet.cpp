@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -79,9 +80,13 @@ std::string constraint(const ShardingPlan& plan, int t, const std::vector<double
   std::vector<std::string> more;
   if (splits_columns(table.sharding))
     more.push_back(fmt::format("min_partition={}", plan.shards_of(t).front().dim));
-  if (table.max_l1_cache_size) {
-    more.push_back(fmt::format("key_value_params=KeyValueParams(max_l1_cache_size={})",
-                               *table.max_l1_cache_size));
+  std::vector<std::string> sizes;
+  if (table.max_l1_cache_size)
+    sizes.push_back(fmt::format("max_l1_cache_size={}", *table.max_l1_cache_size));
+  if (table.l2_cache_size)
+    sizes.push_back(fmt::format("l2_cache_size={:.0f}", std::ceil(*table.l2_cache_size)));
+  if (!sizes.empty()) {
+    more.push_back(fmt::format("key_value_params=KeyValueParams({})", joined(sizes)));
   } else if (table.spec.placement == Placement::cached) {
     more.push_back(fmt::format("cache_params=CacheParams(load_factor={}{})",
                                table.load_factor.value_or(ShardingPlan::kDefaultLoadFactor),

@@ -5,7 +5,7 @@ embsim_layer(sim
   costs/ddp.cpp costs/step_range.cpp costs/store_costs.cpp
   events/task_graph.cpp
   planner/knapsack.cpp planner/local_search.cpp planner/memory_model.cpp planner/planner.cpp
-  planner/proposal.cpp planner/search_space.cpp planner/survey.cpp
+  planner/offloading.cpp planner/proposal.cpp planner/search_space.cpp planner/survey.cpp
   policies/arc.cpp policies/belady.cpp policies/cache_policy.cpp policies/fbgemm.cpp
   policies/fifo.cpp policies/lfu.cpp policies/lookahead.cpp policies/lru.cpp policies/s3_fifo.cpp
   policies/admission.cpp policies/open_caches.cpp policies/sieve.cpp policies/static.cpp

@@ -44,14 +44,22 @@ Paragraph memory_of(const PlanResult& result) {
                                  bytes(result.bytes), bytes(result.budget));
   if (result.dram_bytes > 0)
     text += fmt::format(", and {} of a host's DRAM", bytes(result.dram_bytes));
+  if (result.ssd_bytes > 0)
+    text += fmt::format(". They take {} of a host's SSDs", bytes(result.ssd_bytes));
   return {text + (result.one_tbe_per_table ? ". Give each table a TBE of its own." : ".")};
 }
 
 Table placement_of(const PlanResult& result) {
   Table tables{"llllr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
+  const bool has_stores = std::ranges::any_of(
+      result.tables, [](const TablePlan& table) { return table.store.has_value(); });
+  if (has_stores) extend(tables.header, {"store", "DRAM above SSD"});
   for (const TablePlan& table : result.tables) {
-    add_row(tables, {table.name, table.sharding, ranks_of(table), table.placement, cache_of(table),
-                     bytes(table.bytes)});
+    auto& row = add_row(tables, {table.name, table.sharding, ranks_of(table), table.placement,
+                                 cache_of(table), bytes(table.bytes)});
+    if (has_stores)
+      extend(row, {table.store ? name_of(*table.store) : "-",
+                   table.l2_cache_size ? fmt::format("{:.4g} GiB", *table.l2_cache_size) : "-"});
   }
   return tables;
 }
@@ -95,6 +103,7 @@ Document describe(const PlanResult& result) {
   if (result.simulation.calibration) add_calibration(*result.simulation.calibration, document);
   document.insert(document.end(),
                   {placement_of(result), memory_of(result), bound_of(result), trials, chart});
+  add_tier_use("this plan", result.simulation.results.front(), document);
   add_assumptions("this plan", *result.simulation.results.front().range, document);
   add_notes(result.notes, document);
   document.emplace_back(Code{result.fused_params});

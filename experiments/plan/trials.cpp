@@ -6,15 +6,18 @@
 
 #include "core/base/text.h"
 #include "runtime/sharding/torchrec_plan.h"
+#include "sim/planner/offloading.h"
 
 namespace embsim {
 
-std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const Budget& budget) {
+std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const Survey& survey,
+                                 const Budget& budget) {
   using enum ShardingPlan::Grouping;
   constexpr std::size_t kRunnersUp = 3;
   std::vector<Entrant> entrants;
   const auto enter = [&](const char* name, const ShardingPlan& plan, const Finalist& from) {
-    entrants.push_back({name, plan, fits(plan, from.room, budget)});
+    const ShardingPlan sized = with_sized_dram(plan, survey, budget);
+    entrants.push_back({name, sized, fits(sized, from.room, budget)});
   };
   const Finalist& best = finalists.front();
   const bool is_apart = best.plan.grouping == one_per_table;
@@ -65,7 +68,9 @@ std::string summary_of(const ShardingPlan& plan) {
       items.push_back(fmt::format("{} {}", count, name_of(kind)));
     return joined(items);
   };
-  return listed(shardings) + (placements.empty() ? "" : "; " + listed(placements));
+  const auto on_ssd = std::ranges::count_if(plan.tables, uses_ssd, store_of);
+  return listed(shardings) + (placements.empty() ? "" : "; " + listed(placements)) +
+         (on_ssd == 0 ? "" : fmt::format(", {} on SSD", on_ssd));
 }
 
 }  // namespace embsim

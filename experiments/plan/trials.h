@@ -19,7 +19,8 @@ struct Entrant {
 
 /// The search's best plan with each way to group its caches, and the next few plans. The first fits
 /// unless the caches of its merged TBEs cannot, and then the second does.
-std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const Budget& budget);
+std::vector<Entrant> entrants_of(const std::vector<Finalist>& finalists, const Survey& survey,
+                                 const Budget& budget);
 
 /// The plan that the job runs today. Since it does run, its buffers are taken to fit.
 Entrant baseline_of(ShardingPlan today, const ShardingPlan& given, const Budget& budget);

@@ -126,6 +126,7 @@ void read_file_cache(const Value& entry, ShardedTable& table) {
 
 void read_result_cache(const Value& entry, ShardedTable& table) {
   read_compute_kernel(entry["compute_kernel"], table);
+  if (table.l2_cache_size) table.store = Store::dram_ssd;
   if (table.spec.placement == Placement::cached && !table.max_l1_cache_size)
     entry["cache_load_factor"].read(table.load_factor, kLoadFactors);
 }

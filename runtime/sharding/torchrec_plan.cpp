@@ -4,6 +4,7 @@
 #include <absl/strings/str_split.h>
 
 #include <array>
+#include <cmath>
 
 #include "core/base/fields.h"
 #include "core/base/text.h"
@@ -196,9 +197,10 @@ void read_cache(const Value& entry, ShardingPlan& plan, ShardedTable& table) {
     if (cache) cache->read_key("load_factor", table.load_factor, kLoadFactors);
   } else if (const auto params = entry.find("key_value_params")) {
     params->read_key("max_l1_cache_size", table.max_l1_cache_size, {1});
-    if (table.store == Store::dram_ssd)
+    if (uses_ssd(table.store.value_or(Store::dram)))
       params->read_key("l2_cache_size", table.l2_cache_size, {0, 0x1p30L});
     if (table.l2_cache_size == 0) table.l2_cache_size.reset();  // FBGEMM's default.
+    if (table.l2_cache_size) table.store = Store::dram_ssd;
   }
 }
 
@@ -240,12 +242,13 @@ void read_compute_kernel(const Value& name, ShardedTable& table) {
   table.store = kernel.store;
 }
 
+// TorchRec trains no table with `dram_ssd_virtual_table`, but its other two kernels on an SSD keep
+// an LRU cache of `l2_cache_size` in DRAM. A DRAM without a limit never needs its SSD.
 std::string_view compute_kernel_of(const ShardedTable& table) {
   if (table.sharding == Sharding::data_parallel) return "dense";
-  if (table.store == Store::dram_ssd) return "dram_ssd_virtual_table";
-  if (table.spec.is_virtual())
-    return table.store == Store::rocksdb ? "ssd_virtual_table" : "dram_virtual_table";
-  return table.store ? "key_value" : kKernels[static_cast<int>(table.spec.placement)].name;
+  if (!table.is_key_value()) return kKernels[static_cast<int>(table.spec.placement)].name;
+  if (table.store != Store::rocksdb && !table.l2_cache_size) return "dram_virtual_table";
+  return table.spec.module == Module::kv ? "ssd_virtual_table" : "key_value";
 }
 
 void size_key_value_caches(ShardingPlan& plan) {
@@ -284,6 +287,10 @@ std::string_view torchrec_objection(const ShardingPlan& plan, const ShardedTable
   if (table.sharding == row_wise &&
       (std::ssize(table.ranks) != plan.ranks || !std::ranges::is_sorted(table.ranks)))
     return "is row-wise over other ranks than all of them in order, which TorchRec cannot do";
+  if (spec.module != Module::kv && compute_kernel_of(table) == "dram_virtual_table")
+    return "has its store in DRAM alone, which TorchRec has only for virtual tables";
+  if (table.l2_cache_size && *table.l2_cache_size != std::ceil(*table.l2_cache_size))
+    return "has an l2_cache_size that is rounded up for TorchRec, which takes whole GiB";
   if (!table.row_sizes.empty())
     return "has uneven blocks of rows, but in training TorchRec routes ids by even ones";
   return {};

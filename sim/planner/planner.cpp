@@ -9,6 +9,7 @@
 #include "embsim/error.h"
 #include "runtime/sharding/torchrec_plan.h"
 #include "sim/planner/local_search.h"
+#include "sim/planner/offloading.h"
 
 // Each sharding type has TBEs and collectives of its own, whose fixed costs go only when the last
 // table of that type does. Small changes therefore seldom lead from one mix of types to another. So
@@ -191,15 +192,17 @@ class Search {
     proposal_.put_all(closest.choices);
     local_.pack_memory();
     if (proposal_.hbm_excess() == 0)
-      return {
-          "dram",
-          fmt::format(
-              "{} on each host is too little for the tables that do not fit in HBM, which take "
-              "about {}",
-              in_bytes(budget.dram_bytes),
-              in_bytes(std::ranges::max(
-                  memory_of(space_.plan_of(proposal_.choices()), budget.optimizer).dram_bytes))),
-          "give the host's true size, or plan for more `ranks`"};
+      return {"dram",
+              fmt::format(
+                  "{} on each host is too little for the tables that do not fit in HBM, which take "
+                  "about {}",
+                  in_bytes(budget.dram_bytes),
+                  in_bytes(std::ranges::max(memory_of(space_.plan_of(proposal_.choices()),
+                                                      budget.optimizer, budget.kept_rows)
+                                                .dram_bytes))),
+              budget.kept_rows.empty()
+                  ? "give the host's true size, or plan for more `ranks`"
+                  : "give the host's true size, more `ranks`, or fewer `keep_batches`"};
     double fullest = 0;
     for (int rank = 0; rank < space_.given.ranks; ++rank)
       fullest = std::max(fullest, proposal_.fullness(rank));
@@ -228,13 +231,27 @@ class Search {
 
 }  // namespace
 
-std::vector<Finalist> search_plans(SearchSpace& space, const Schedule& schedule,
-                                   const ModelShape& model, const Progress& progress) {
-  return Search(space, schedule, model).run(progress);
+// Only a search shows whether the tables can be packed, so each one that fails for lack of DRAM
+// offloads twice as many more as the one before.
+std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
+                                   const Hardware& hardware, Budget budget,
+                                   const Schedule& schedule, const ModelShape& model,
+                                   const Progress& progress) {
+  if (budget.may_offload) offload_overflow(given, budget);
+  for (int more = 1;; more *= 2) {
+    budget.dram_batches = batches_in_dram(given, survey, budget);
+    SearchSpace space(given, survey, hardware, budget);
+    try {
+      return Search(space, schedule, model).run(progress);
+    } catch (const Error& error) {
+      if (error.place() != "dram" || !budget.may_offload || !offload_largest(given, budget)) throw;
+    }
+    for (int moved = 1; moved < more; ++moved) offload_largest(given, budget);
+  }
 }
 
 bool fits(const ShardingPlan& plan, const std::vector<double>& room, const Budget& budget) {
-  const MemoryUse use = memory_of(plan, budget.optimizer);
+  const MemoryUse use = memory_of(plan, budget.optimizer, budget.kept_rows);
   return std::ranges::equal(use.hbm_bytes, room, std::less_equal()) &&
          std::ranges::max(use.dram_bytes) <= budget.dram_bytes;
 }
@@ -251,9 +268,8 @@ ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping
 std::optional<ShardingPlan> with_single_load_factor(const Finalist& finalist,
                                                     const Budget& budget) {
   ShardingPlan plan = finalist.plan;
-  // One share cannot suit both rows and a space of ids.
-  if (std::ranges::any_of(plan.tables, &TableSpec::is_virtual, &ShardedTable::spec))
-    return std::nullopt;
+  // TorchRec sizes the cache of a key-value table in MiB, and not by a share.
+  if (std::ranges::any_of(plan.tables, &ShardedTable::is_key_value)) return std::nullopt;
   plan.grouping = ShardingPlan::Grouping::as_torchrec;
   for (ShardedTable& table : plan.tables) {
     if (table.sharding != Sharding::data_parallel) Storage{Placement::cached, 1}.apply_to(table);

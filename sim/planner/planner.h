@@ -18,9 +18,12 @@ struct Finalist {
 };
 
 /// Searches for the plans with the least step under a schedule. It gives the best for each set of
-/// sharding types that it has met, the fastest first, and throws if none fits.
-std::vector<Finalist> search_plans(SearchSpace& space, const Schedule& schedule,
-                                   const ModelShape& model, const Progress& progress);
+/// sharding types that it has met, the fastest first, and throws if none fits. Tables that
+/// fit in neither HBM nor DRAM are offloaded, and still need `with_sized_dram`.
+std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
+                                   const Hardware& hardware, Budget budget,
+                                   const Schedule& schedule, const ModelShape& model,
+                                   const Progress& progress);
 
 /// Whether every rank's tables, caches and optimizer state are within its room, and every host's
 /// within the budget.

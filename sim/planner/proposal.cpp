@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "sim/costs/ddp.h"
 
@@ -99,6 +100,10 @@ void Proposal::add(int table, int sign) {
     if (share.rows == 0) continue;
     Rank& rank = ranks_[number];
     rank.has_changed = true;
+    if (share.load.work.store.uses_ssd()) {
+      for (const int neighbour : space_.given.ranks_of_host(space_.given.host_of(number)))
+        ranks_[neighbour].has_changed = true;
+    }
     rank.of_shards = rank.of_shards + share.load * sign;
     rank.hbm_bytes += sign * share.hbm_bytes;
     rank.buffer_bytes += sign * share.buffer_bytes;
@@ -106,7 +111,8 @@ void Proposal::add(int table, int sign) {
     Tbe& tbe = rank.tbes[demand.tbe];
     tbe.cached += is_cached ? sign : 0;
     tbe.kind = {tbe.cached > 0, split.table.spec.pooling != Pooling::none,
-                space_.survey.is_weighted(split.table.spec), tbe.kind.rows + sign * share.rows};
+                space_.survey.is_weighted(split.table.spec), tbe.kind.rows + sign * share.rows,
+                split.table.is_key_value()};
     if ((tbe.shards += sign) == 0) rank.tbes.erase(demand.tbe);
   }
 }
@@ -121,14 +127,16 @@ void Proposal::refresh() {
   std::vector<SoftMaximum> times(stages_.size());
   SoftMaximum launches;
   double most_output = 1;
+  // All loads come first, since a rank's time depends on its neighbours' use of the drives.
+  for (int r = 0; r < std::ssize(ranks_); ++r) {
+    if (!ranks_[r].has_changed) continue;
+    RankLoad& load = batch.ranks[r] = ranks_[r].of_shards;
+    for (const auto& [number, tbe] : ranks_[r].tbes) {
+      if (prepaid_.none()) load.work = load.work + work_of(space_.hardware, tbe.kind);
+    }
+  }
   for (int r = 0; r < std::ssize(ranks_); ++r) {
     Rank& rank = ranks_[r];
-    if (rank.has_changed) {
-      RankLoad& load = batch.ranks[r] = rank.of_shards;
-      for (const auto& [number, tbe] : rank.tbes) {
-        if (prepaid_.none()) load.work = load.work + work_of(space_.hardware, tbe.kind);
-      }
-    }
     rank.weighted_us = 0;
     double launch_us = 0;
     for (std::size_t s = 0; s < stages_.size(); ++s) {
@@ -193,13 +201,16 @@ double Proposal::cost() {
 }
 
 double Proposal::cost_alone(const RankLoad& load) {
-  RankLoad& first = loads_.batches.front().ranks.front();
-  const RankLoad own = std::exchange(first, load);
+  // A load on the SSD is taken to share the drives with its like on each rank of the host.
+  const std::span ranks = std::span(loads_.batches.front().ranks)
+                              .first(load.work.store.uses_ssd() ? loads_.ranks_per_host : 1);
+  const std::vector own(ranks.begin(), ranks.end());
+  std::ranges::fill(ranks, load);
   double us = 0;
   for (std::size_t s = 0; s < stages_.size(); ++s) {
     if (!stages_[s]->collective) us += weights_[s] * cluster_.cost(*stages_[s], 0, 0).us;
   }
-  first = own;
+  std::ranges::copy(own, ranks.begin());
   return us;
 }
 

@@ -22,13 +22,11 @@ constexpr double kLoadFactorsPerOctave = 3;
 std::vector<Sharding> types_for(const ShardingPlan& plan, const ShardedTable& table) {
   using enum Sharding;
   if (table.sharding_is_given) return {table.sharding};
-  if (table.spec.is_virtual() || table.spec.module == Module::mch ||
-      table.spec.module == Module::hash)
-    return {row_wise};
+  if (table.spec.module != Module::dense) return {row_wise};
   if (plan.ranks == 1) return {table_wise};
   std::vector types{table_wise, row_wise, column_wise};
-  if (table.spec.module == Module::dense && !table.store &&
-      table.spec.quantization == Quantization::none && table.spec.dtype != DType::bf16)
+  if (!table.store && table.spec.quantization == Quantization::none &&
+      table.spec.dtype != DType::bf16)
     types.push_back(data_parallel);
   const bool has_hosts =
       plan.hosts() > 1 && plan.ranks_per_host > 1 && plan.ranks % plan.ranks_per_host == 0;
@@ -176,7 +174,8 @@ const SearchSpace::Demand& SearchSpace::demand(int table, int split, int storage
   own.storages[storage].apply_to(scratch_.tables[table] = own.table);
   const std::vector<Shard> shards = scratch_.shards_of(table);
   std::vector<ShardLoad> loads;
-  for (const Shard& shard : shards) loads.push_back(survey.load_of(scratch_, shard));
+  for (const Shard& shard : shards)
+    loads.push_back(survey.load_of(scratch_, shard, budget.dram_batches));
   std::vector<RankTraffic> traffic(given.ranks);
   add_traffic(scratch_, table, shards, loads, traffic);
 

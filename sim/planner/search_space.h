@@ -18,6 +18,9 @@ struct Budget {
   /// Whether the embeddings' own buffers, which depend on the plan, must fit in `hbm_bytes` too.
   bool includes_buffers = false;
   KeptRows kept_rows{};
+  /// Whether tables that fit nowhere else may go to an SSD.
+  bool may_offload = false;
+  double dram_batches = 0;  ///< The search takes DRAM above an SSD to hold so many batches' rows.
 };
 
 /// Where a table's rows lie.

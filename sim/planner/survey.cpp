@@ -100,7 +100,7 @@ KeptRows Survey::rows_in(double batches) const {
 
 // A block that has a share of the table's distinct rows misses that share of what the whole table
 // would miss in a cache that is larger in proportion.
-ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard) const {
+ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard, double dram_batches) const {
   ShardLoad load(plan, shard, optimizer_);
   const Lookups& own = lookups_of(shard.table, {shard.first_row, shard.rows}, load.is_replica);
   load.bags = own.bags;
@@ -123,6 +123,9 @@ ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard) const {
   const double uncached = std::max(0.0, distinct - room);
   const double fetched = std::max(0.0, misses - uncached);
   load.cache = {fetched, fetched, uncached, uncached * own.counts.total() / distinct};
+  if (load.store == Store::dram_ssd)
+    load.cache.ssd_reads = load.cache.ssd_writes =
+        std::min(fetched + uncached, share * alone.front()->misses(dram_batches));
   return load;
 }
 

@@ -16,8 +16,9 @@ class Survey {
   Survey(TraceReader& trace, const ShardingPlan& plan, const LoadOptions& options);
 
   /// What a mean batch asks of a shard. A cached one is taken to have a cache of its own, which is
-  /// in its steady state, and any shard to share its TBE with the widest table.
-  ShardLoad load_of(const ShardingPlan& plan, const Shard& shard) const;
+  /// in its steady state, and any shard to share its TBE with the widest table. Any DRAM above
+  /// an SSD holds the rows of the last `dram_batches` batches.
+  ShardLoad load_of(const ShardingPlan& plan, const Shard& shard, double dram_batches) const;
   /// The distinct rows of each table in so many batches, which may be far more than the trace has.
   KeptRows rows_in(double batches) const;
   /// A full batch as it is read, before any rank has work.

@@ -10,7 +10,7 @@ import torch
 import torchrec
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from torch.distributed._shard.sharded_tensor import ShardedTensor
-from torchrec.distributed import DistributedModelParallel, planner, sharding_plan, types
+from torchrec.distributed import DistributedModelParallel, planner, sharding_plan, types, utils
 from torchrec.modules import mc_embedding_modules, mc_modules
 
 import embsim
@@ -203,6 +203,21 @@ def test_a_virtual_table_keeps_its_buckets_store_and_cache():
     assert embsim.replay("ids.h5", plan=theirs)["results"][0]["cache_rows"] == 4 * 2**21 // 64
     kept = embsim.plan("ids.h5", "10MiB", sharding=theirs, **SIMULATED).sharding_plan(model)
     assert kept.plan[""]["a"].compute_kernel == "ssd_virtual_table"
+
+
+@pytest.mark.parametrize(("virtual", "kernel"), [(True, "ssd_virtual_table"), (False, "key_value")])
+def test_an_offloaded_table_takes_its_sizes_to_torchrec_and_back(virtual, kernel):
+    model = bags(["a"], 2**32, use_virtual_table=virtual, total_num_buckets=4 if virtual else None)
+    record(model, ["a"], 2**32)
+    plan = embsim.plan("ids.h5", "10MiB", ranks=2, dram="5GiB", store="dram_ssd", **SIMULATED)
+    theirs = plan.sharding_plan(model).plan[""]
+    assert theirs["a"].compute_kernel == kernel
+    params = utils.add_params_from_parameter_sharding({}, theirs["a"])
+    assert params["l2_cache_size"] == plan["tables"][0]["l2_cache_size"] >= 1
+    assert isinstance(params["l2_cache_size"], int)
+    again = embsim.pipeline("ids.h5", plan=theirs, ranks=2, **SIMULATED)["results"][0]
+    assert [tier["name"] for tier in again["tiers"]] == ["hbm", "dram", "ssd"]
+    assert again["step_us"] == plan["step_us"]
 
 
 def test_a_plan_is_usable_where_torchrecs_planner_counts_more_memory():

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "core/base/fields.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "embsim/plan.h"
@@ -274,11 +275,63 @@ TEST_CASE("a plan gives each table only a sharding that TorchRec has for it", "[
   for (const std::string& warning : result.warnings) CHECK(!contains(warning, "TorchRec"));
 }
 
+TEST_CASE("dense tables go to the SSD only if they fit nowhere else", "[plan][offloading]") {
+  TraceReader trace = generated({.tables = 2, .rows = 4'000'000, .batch_size = 64, .batches = 2});
+  const auto within = [&](std::int64_t dram_mib, std::optional<std::int64_t> ssd = {}) {
+    return plan(trace,
+                {.budget = 1500 * kMiB, .simulation = {.dram = dram_mib * kMiB, .ssd = ssd}});
+  };
+  const auto count = [](const PlanResult& result, Store store) {
+    return std::ranges::count(result.tables, store, &TablePlan::store);
+  };
+  CHECK(within(4000).ssd_bytes == 0);
+  // The tables' 3,906 MiB would fit in HBM and DRAM together, but neither fits in HBM.
+  const PlanResult cached = within(3800);
+  CHECK((count(cached, Store::dram_ssd) == 1 && cached.ssd_bytes == 4'000'000L * 560));
+  CHECK(cached.dram_bytes == 4'000'000L * 512 + 1024 * kMiB);
+  CHECK(contains(cached.fused_params, "[\"key_value\"]"));
+  CHECK(contains(cached.fused_params, ", l2_cache_size=1)"));
+  CHECK(count(within(2500), Store::rocksdb) == 1);
+  CHECK(count(within(1000), Store::rocksdb) == 2);
+  CHECK_ERROR(within(1000, kMiB), "ssd: 1.00 MiB on each host is too little");
+}
+
+TEST_CASE("a virtual table's DRAM follows from its ids, and its tiers survive the plan's file",
+          "[plan][offloading]") {
+  TraceReader trace =
+      generated({.tables = 1, .rows = 1L << 40, .pooling = 1, .batch_size = 1000, .batches = 6});
+  const Scratch scratch;
+  PlanOptions options{
+      .budget = 64 * kMiB,
+      .sharding = {.ranks = 2},
+      .simulation = {.dram = 10'000 * kMiB, .module = Module::kv, .keep_batches = 1000}};
+  const PlanResult small = plan(trace, options);
+  CHECK(small.tables.at(0).compute_kernel == "dram_virtual_table");
+  CHECK(small.dram_bytes == Approx(1000.0 * 1000 * 560).epsilon(0.1));
+
+  options.simulation.keep_batches = 1'000'000;
+  options.output = scratch / "plan.toml";
+  const PlanResult large = plan(trace, options);
+  const TablePlan& table = large.tables.at(0);
+  CHECK((table.compute_kernel == "ssd_virtual_table" && table.l2_cache_size == 4));
+  CHECK(large.dram_bytes == 8192 * kMiB);
+  PipelineOptions again = options.simulation;
+  again.schedules = {"sparse-dist"};
+  for (const ShardingOptions& sharding :
+       {ShardingOptions{.file = options.output}, {.contents = dump(Value::of(large))}}) {
+    again.sharding = sharding;
+    const ScheduleResult step = pipeline(trace, again).results.at(0);
+    CHECK((step.step_us == large.step_us && step.tiers.size() == 3));
+  }
+  options.simulation.store = Store::dram;
+  CHECK_ERROR(plan(trace, options), "fewer `keep_batches`");
+}
+
 TEST_CASE("plans stay within HBM and DRAM, and one that does not is refused", "[plan]") {
   TraceReader trace = generated({.tables = 2, .rows = 4'000'000, .batch_size = 64, .batches = 2});
   constexpr std::int64_t kGiB = kMiB << 10;
   const auto within = [&](std::int64_t hbm, std::int64_t dram) {
-    return plan(trace, {.simulation = {.hbm = hbm, .dram = dram}});
+    return plan(trace, {.simulation = {.hbm = hbm, .dram = dram, .ssd = 0}});
   };
   const PlanResult one_each = within(3 * kGiB, 2 * kGiB);
   CHECK((one_each.dram_bytes == 4'000'000L * 512 && one_each.bytes > 4'000'000L * 512));

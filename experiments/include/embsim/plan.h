@@ -38,9 +38,9 @@ struct PlanOptions {
   /// A built-in schedule or a TOML file. By default `sparse-dist`, or `prefetch` with
   /// `prefetch_pipeline`.
   std::string schedule{};
-  /// The hardware, the dense model and the postprocs. Its schedules, sharding, load factor,
-  /// optimizer and `run` are not used. With no hardware named, times are those of an `h100`, and so
-  /// is the memory unless there is a budget.
+  /// The hardware, the dense model and the postprocs. Its schedules, sharding, sizes of
+  /// tiers, optimizer and `run` are not used. With no hardware named, times are those of an `h100`,
+  /// and so is the memory unless there is a budget.
   PipelineOptions simulation{};
   /// The plan that the job runs today, in `file` or `contents`. It is one of the trials, and a
   /// profile is taken to be of it.
@@ -58,12 +58,15 @@ struct TablePlan {
   std::int64_t bytes = 0;                 ///< The table's HBM on all ranks, in TBEs of its own.
   std::vector<double> pooling_factors{};  ///< The ids that each feature has in a sample.
   std::string compute_kernel{};           ///< TorchRec's name for the placement.
-  /// For a virtual table, TorchRec's setting of that name: the most MiB of a shard's cache.
+  /// For a key-value table, TorchRec's setting of that name: the most MiB of a shard's cache.
   std::optional<std::int64_t> max_l1_cache_size{};
   std::int64_t rows = 0;
   int dim = 0;
   std::vector<std::int64_t> row_sizes{};  ///< The height of each block, unless they are even.
   std::vector<int> column_sizes{};        ///< The width of each slice, unless they are even.
+  std::optional<Store> store{};           ///< What lies below a key-value table's cache.
+  /// For `dram_ssd`, TorchRec's setting of that name: the GiB of DRAM of its TBE on each rank.
+  std::optional<double> l2_cache_size{};
 };
 
 /// A plan that was simulated in full.
@@ -102,6 +105,7 @@ struct PlanResult {
   /// The stage with the most time on the critical path, among those that a plan can change.
   std::string bound{};
   PipelineResult simulation{};  ///< What `pipeline` gives for the plan.
+  std::int64_t ssd_bytes = 0;   ///< What the tables take of the SSDs of the host that needs most.
 };
 Fields fields_of(const PlanResult& result);
 

@@ -1,0 +1,142 @@
+#include "sim/planner/offloading.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+
+#include "runtime/tables/kv/tiers.h"
+
+namespace embsim {
+namespace {
+
+/// Caches fill a host's DRAM only so far. The rest is for RocksDB's buffers and the data loader.
+constexpr double kDramShare = 0.85;
+
+bool is_offloaded(const ShardedTable& table) { return table.store == Store::dram_ssd; }
+
+Shard whole_table(const ShardingPlan& plan, int table) {
+  return {table, 0, 0, plan.tables[table].spec.rows, plan.tables[table].spec.dim};
+}
+
+/// The DRAM that a table takes if it is not in HBM.
+double bytes_on_host(const ShardingPlan& plan, int table, const Budget& budget) {
+  const ShardedTable& own = plan.tables[table];
+  const Shard whole = whole_table(plan, table);
+  if (uses_ssd(own.store.value_or(Store::dram))) return 0;
+  if (own.is_key_value()) return store_bytes(plan, whole, budget.optimizer, budget.kept_rows);
+  const RowBytes row(plan, whole, budget.optimizer);
+  return static_cast<double>(whole.rows) * (row.weights + row.element_wise_state);
+}
+
+/// The least DRAM that all hosts together need. Only tables without a store can lie in HBM.
+double least_dram_bytes(const ShardingPlan& plan, const Budget& budget) {
+  double stored = 0;
+  double others = 0;
+  for (int t = 0; t < std::ssize(plan.tables); ++t)
+    (plan.tables[t].is_key_value() ? stored : others) += bytes_on_host(plan, t, budget);
+  return stored + std::max(0.0, others - plan.ranks * budget.hbm_bytes);
+}
+
+/// Whether TorchRec has a key-value kernel for the table.
+bool may_offload(const ShardedTable& table) {
+  const TableSpec& spec = table.spec;
+  return (spec.module == Module::dense || spec.module == Module::kv) && spec.dim % 4 == 0 &&
+         spec.quantization == Quantization::none && spec.dtype != DType::bf16 &&
+         table.sharding != Sharding::data_parallel;
+}
+
+/// The DRAM of a shard's part of its table's `rows`, but no more than that of all its own rows.
+double bytes_of_part(const ShardingPlan& plan, const Shard& shard, const KeptRows& rows,
+                     const Budget& budget) {
+  const double part = rows[shard.table] * ratio(shard.rows, plan.tables[shard.table].spec.rows);
+  const std::int64_t row = dram_bytes_of_row(RowBytes(plan, shard, budget.optimizer).in_store);
+  return std::min(part * static_cast<double>(row),
+                  store_bytes(plan, shard, budget.optimizer, budget.kept_rows));
+}
+
+/// The most batches whose rows fit, by bisection, or 0 if not even one batch's do.
+double most_batches(const std::function<bool(double batches)>& fit) {
+  double fitting = 1;
+  double too_many = 1e12;
+  if (!fit(fitting)) return 0;
+  for (int round = 0; round < 16; ++round) {
+    const double middle = std::sqrt(fitting * too_many);
+    (fit(middle) ? fitting : too_many) = middle;
+  }
+  return fitting;
+}
+
+/// The plan with DRAM for so many rows of each table. Tables that share a TBE get the same size,
+/// since TorchRec would otherwise part them.
+ShardingPlan with_dram_for(const ShardingPlan& plan, const KeptRows& rows, const Budget& budget) {
+  std::map<ShardingPlan::TbeKey, double> gib;
+  for (const Tbe& tbe : plan.tbes()) {
+    double bytes = 1;
+    for (const Shard& shard : tbe.shards) bytes += bytes_of_part(plan, shard, rows, budget);
+    double& most = gib[plan.tbe_key(tbe.shards.front())];
+    most = std::max(most, std::ceil(bytes / 0x1p30));
+  }
+  ShardingPlan sized = plan;
+  for (int t = 0; t < std::ssize(plan.tables); ++t) {
+    if (is_offloaded(plan.tables[t]))
+      sized.tables[t].l2_cache_size = gib.at(plan.tbe_key(plan.shards_of(t).front()));
+  }
+  return sized;
+}
+
+}  // namespace
+
+bool offload_largest(ShardingPlan& plan, const Budget& budget) {
+  std::pair<double, ShardedTable*> largest{0, nullptr};
+  for (int t = 0; t < std::ssize(plan.tables); ++t) {
+    const double bytes = bytes_on_host(plan, t, budget);
+    if (bytes > largest.first && may_offload(plan.tables[t])) largest = {bytes, &plan.tables[t]};
+  }
+  if (largest.second == nullptr) return false;
+  largest.second->store = Store::dram_ssd;
+  largest.second->l2_cache_size = 0;
+  return true;
+}
+
+void offload_overflow(ShardingPlan& plan, const Budget& budget) {
+  while (least_dram_bytes(plan, budget) > plan.hosts() * budget.dram_bytes) {
+    if (!offload_largest(plan, budget)) return;
+  }
+}
+
+double batches_in_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget) {
+  const double spare =
+      kDramShare * plan.hosts() * budget.dram_bytes - least_dram_bytes(plan, budget);
+  return most_batches([&](double batches) {
+    const KeptRows rows = survey.rows_in(batches);
+    double bytes = 0;
+    for (int t = 0; t < std::ssize(plan.tables); ++t) {
+      if (is_offloaded(plan.tables[t]))
+        bytes += bytes_of_part(plan, whole_table(plan, t), rows, budget);
+    }
+    return bytes <= spare;
+  });
+}
+
+ShardingPlan with_sized_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget) {
+  if (std::ranges::none_of(plan.tables, is_offloaded)) return plan;
+  const auto by_host = [&](const ShardingPlan& own) {
+    return memory_of(own, budget.optimizer, budget.kept_rows).dram_bytes;
+  };
+  std::vector<double> room = by_host(plan);
+  for (double& bytes : room) bytes = std::max(bytes, kDramShare * budget.dram_bytes);
+  const double batches = most_batches([&](double tried) {
+    return std::ranges::equal(by_host(with_dram_for(plan, survey.rows_in(tried), budget)), room,
+                              std::less_equal());
+  });
+  if (batches > 0) return with_dram_for(plan, survey.rows_in(batches), budget);
+  ShardingPlan alone = plan;
+  for (ShardedTable& table : alone.tables) {
+    if (is_offloaded(table)) table.store = Store::rocksdb;
+    table.l2_cache_size.reset();
+  }
+  return alone;
+}
+
+}  // namespace embsim

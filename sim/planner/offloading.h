@@ -1,0 +1,24 @@
+#pragma once
+
+#include "sim/planner/search_space.h"
+
+// Which tables go to an SSD, and how much DRAM each gets above it. Until `with_sized_dram`, such a
+// table has the store `dram_ssd` and an `l2_cache_size` of 0.
+
+namespace embsim {
+
+/// Moves the largest table that is not there yet to the SSD, if TorchRec can keep any there.
+bool offload_largest(ShardingPlan& plan, const Budget& budget);
+
+/// Offloads tables until the others could fit in all the ranks' HBM and all the hosts' DRAM.
+void offload_overflow(ShardingPlan& plan, const Budget& budget);
+
+/// About how many batches' rows the offloaded tables will have in DRAM, wherever they are placed.
+double batches_in_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget);
+
+/// Shares the DRAM that the other tables leave among the offloaded TBEs, in whole GiB. Each gets
+/// room for the rows of the same number of batches, as it would in one LRU cache. If not all can
+/// have 1 GiB, their store becomes `rocksdb`.
+ShardingPlan with_sized_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget);
+
+}  // namespace embsim
