@@ -15,7 +15,7 @@ import numpy as np
 from embsim import _arrays, _native
 from embsim._arrays import Array, expose, on_host, to_tensor, view, with_arrays
 from embsim._errors import Error
-from embsim._tall import TallArray, is_out_of_memory, memory_limit
+from embsim._tall import TallArray
 from embsim.settings import Path
 
 MAIN_OUTPUTS: dict[str, str] = _native.main_outputs()
@@ -30,13 +30,11 @@ class Trial:
     problem: Any
     inputs: dict[str, Any]
     """The inputs by their paths in a case, where a tall table has only its listed rows."""
-    memory: int | None
-    """The most bytes that the kernel could allocate, if it had a limit."""
     outputs: dict[str, memoryview] = dataclasses.field(default_factory=dict)
     skipped: list[str] = dataclasses.field(default_factory=list)
     """The reasons why the kernel did not take the problem."""
-    ran_out_of_memory: bool = False
-    scanned_tables: bool = False
+    needs_whole_tables: bool = False
+    """Whether the kernel read most of a tall table, or returned a new array of that size."""
     is_narrow: bool = False
     """Whether the output has 16 bits although fp32 was asked for."""
     most_elements: int = 0
@@ -72,15 +70,14 @@ class Kernel:
     def takes(self, name: str) -> bool:
         return self._takes_all or name in self._names
 
-    def run(self, problem: Any, memory: int | None = None, is_probe: bool = False) -> Trial:
+    def run(self, problem: Any, is_probe: bool = False) -> Trial:
         """Tries the kernel on a problem. A probe finds out whether it reads whole tables."""
         __tracebackhide__ = True
         given, defaults = problem.inputs()
-        trial = Trial(problem, with_arrays(given), memory)
+        trial = Trial(problem, with_arrays(given))
         try:
             tall = _tall_arrays(trial.inputs)
         except OSError as error:
-            trial.ran_out_of_memory = True
             trial.skipped = [f"its tables could not be mapped: {error.strerror}"]
             return trial
         arguments = self.arguments(trial.inputs | {p: t.array for p, t in tall.items()}, defaults)
@@ -88,7 +85,10 @@ class Kernel:
         trial.skipped = [f"it has no argument {name}" for name in arguments if not self.takes(name)]
         outputs = None if trial.skipped else self._call(arguments, trial)
         if outputs is not None:
-            trial.scanned_tables = is_probe and any(array.was_scanned() for array in tall.values())
+            trial.needs_whole_tables = is_probe and (
+                any(array.was_scanned() for array in tall.values())
+                or any(not like.is_viewed_by(new) for _, new, like in _tall_outputs(outputs, tall))
+            )
             self._judge(outputs, tall, trial)
         return trial
 
@@ -109,15 +109,12 @@ class Kernel:
         """Gives the kernel's outputs by their paths, or says in `trial` why there are none."""
         __tracebackhide__ = True
         try:
-            with memory_limit(trial.memory) if trial.memory else contextlib.nullcontext():
-                outputs = self._function(**self._required | arguments)
+            outputs = self._function(**self._required | arguments)
         except NotImplementedError as declined:
             trial.skipped = [str(declined) or "it is not implemented"]
             return None
         except Exception as error:
-            trial.ran_out_of_memory = bool(trial.memory) and is_out_of_memory(error)
-            trial.skipped = ["it needs too much memory"] * trial.ran_out_of_memory
-            trial.error = None if trial.ran_out_of_memory else error
+            trial.error = error
             return None
         if outputs is None:
             raise Error("kernel", "returned None", "return its outputs, even those made in place")
@@ -166,7 +163,7 @@ class Kernel:
         def fails(problem: Any) -> bool:
             nonlocal smallest
             with contextlib.suppress(Error):  # Outputs that cannot be judged are another fault.
-                again = self.run(problem, trial.memory)
+                again = self.run(problem)
                 if again.fault == trial.fault:
                     smallest = again
                     return True
@@ -209,13 +206,20 @@ def _tall_arrays(by_path: dict[str, Any]) -> dict[str, TallArray]:
     }
 
 
+def _tall_outputs(
+    outputs: dict[str, Any], tall: dict[str, TallArray]
+) -> Iterator[tuple[str, Array, TallArray]]:
+    """Gives each output that has the size of a tall input, with its path and that input."""
+    for path, value in list(outputs.items()):
+        like = tall.get(path.replace("gradients", "tables"))
+        if like is not None and (output := view(value, path)).size == like.array.size:
+            yield path, output, like
+
+
 def _cut_to_listed_rows(outputs: dict[str, Any], tall: dict[str, TallArray]) -> str:
     """Cuts each tall output to what the oracle has, and describes a change to any other row."""
     failure = ""
-    for path, value in list(outputs.items()):
-        like = tall.get(path.replace("gradients", "tables"))
-        if like is None or (output := view(value, path)).size != like.array.size:
-            continue
+    for path, output, like in _tall_outputs(outputs, tall):
         outputs[path] = like.listed_rows(output)
         if not failure and (stray := like.stray(output)):
             row, column, got = stray

@@ -1,6 +1,7 @@
 """The tables and batches of problems at scale: large shapes, a user's own, and a trace's."""
 
 import dataclasses
+import enum
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +19,10 @@ Supports: TypeAlias = Mapping[str, Any]
 
 Ids: TypeAlias = Callable[[np.random.Generator, "Shape", int], Array]
 """Makes the ids of one feature of a shape, end to end."""
+
+_PRUNED_SHARE = 0.002
+_REPEATS = (300, 1100, 4200, 66_000)
+"""How often the hot rows occur: just more than counters and buffers of usual sizes hold."""
 
 
 def _landmarks(height: int, dim: int) -> Array:
@@ -46,9 +51,9 @@ def _distinct(random: np.random.Generator, shape: "Shape", feature: int) -> Arra
 
 
 def _repeated(random: np.random.Generator, shape: "Shape", feature: int) -> Array:
-    """Gives rows that occur just more often than counters and buffers of usual sizes hold."""
+    """Gives a few hot rows among scattered ones."""
     ids = _scattered(random, shape, feature)
-    hot = np.repeat(np.arange(4) % shape.table(feature)[0], [300, 1100, 4200, 66_000])[: len(ids)]
+    hot = np.repeat(np.arange(len(_REPEATS)) % shape.table(feature)[0], _REPEATS)[: len(ids)]
     ids[: len(hot)] = hot
     return random.permutation(ids)
 
@@ -96,6 +101,14 @@ class Shape:
     def lookups(self) -> int:
         return sum(int(lengths.sum()) for lengths in self.lengths)
 
+    @property
+    def samples(self) -> int:
+        return max(map(len, self.lengths))
+
+    @property
+    def longest_bag(self) -> int:
+        return max(int(lengths.max(initial=0)) for lengths in self.lengths)
+
     def within(self, limits: Supports) -> "Shape":
         """Cuts the tables, the bags and the batch to the limits."""
         most_rows = limits.get("max_rows", math.inf)
@@ -119,7 +132,9 @@ class Shape:
         features = range(len(self.lengths))
         ids = np.concatenate([self.ids(random, self, feature) for feature in features])
         if self.has_pruned_ids:
-            ids[random.random(len(ids)) < 0.002] = ids[len(ids) // 3 :][:1] = -1
+            is_pruned = random.random(len(ids)) < _PRUNED_SHARE
+            is_pruned |= np.arange(len(ids)) == len(ids) // 3  # Even a few ids have a pruned one.
+            ids[is_pruned] = -1
         sizes = [len(bags) for bags in self.lengths]
         lengths = [
             bags if self.is_variable else np.pad(bags, (0, max(sizes) - len(bags)))
@@ -138,6 +153,23 @@ class Shape:
         }
 
 
+class Need(enum.Enum):
+    """What a large shape cannot do without. The value is the choice that an operator must have."""
+
+    SEVERAL_TABLES = "features"
+    POOLED_ROWS = "dim"
+    LONG_IDS = "index_dtype"
+    ANY_WORLD_SIZE = "world_size"
+
+    def is_allowed_by(self, supports: Supports) -> bool:
+        return {
+            Need.SEVERAL_TABLES: supports.get("max_tables") != 1,
+            Need.POOLED_ROWS: supports.get("pooling") != ["none"],
+            Need.LONG_IDS: supports.get("index_dtype") != ["int32"],
+            Need.ANY_WORLD_SIZE: "world_size" not in supports,
+        }[self]
+
+
 class LargeShape(NamedTuple):
     """One way in which a problem can be large."""
 
@@ -148,8 +180,11 @@ class LargeShape(NamedTuple):
     """The widths of rows that show the shape's faults at a modest cost."""
     make: Callable[[np.random.Generator, int, int], Shape]
     """Makes the shape for a width of rows and the most tables."""
-    needs: str | None = None
-    """What the shape cannot do without: several tables, or a setting that it may choose."""
+    is_reached_by: Callable[[Shape], bool]
+    """Whether a shape, which may have been cut, is still as large as the name says."""
+    needs: tuple[Need, ...] = ()
+    adds_wide_rows: bool = False
+    """Whether one more problem has rows of 32 or more, which often take another code path."""
 
 
 def _many_tables(tables: int, samples: int) -> Callable[..., Shape]:
@@ -163,7 +198,8 @@ def _many_tables(tables: int, samples: int) -> Callable[..., Shape]:
 
 
 def _wide_output(random: np.random.Generator, dim: int, most_tables: int) -> Shape:
-    return _many_tables(min(1 + 70_000 // dim, 600), 3)(random, dim, most_tables)
+    """Makes the last table start past column 2^16, unless its rows have fewer than 4 columns."""
+    return _many_tables(3 + 2**16 // max(dim, 4), 3)(random, dim, most_tables)
 
 
 def _one_table(rows: int, lengths: Sequence[int], ids: Ids) -> Callable[..., Shape]:
@@ -175,33 +211,112 @@ def _large_batch(random: np.random.Generator, dim: int, _most_tables: int) -> Sh
     return Shape([80_000], [dim], [lengths], _distinct)
 
 
-def _tall_table(random: np.random.Generator, dim: int, most_tables: int) -> Shape:
-    """Makes a table of over 2^35 elements or over 2^32 rows, between two short ones."""
-    height = 9 * min(2**29, 2**32 // dim)
-    rows = [1000, height, 1000] if most_tables >= 3 else [height]
-    lengths = [random.integers(*(1, 7) if n == height else (0, 2), 50) for n in rows]
-    return Shape(rows, [dim] * len(rows), lengths)
+def _tall_table(rows: int, elements: float) -> Callable[..., Shape]:
+    """Puts a table just past so many rows or elements, whichever is less, between short ones."""
+
+    def make(random: np.random.Generator, dim: int, most_tables: int) -> Shape:
+        height = int(min(rows, elements / dim)) // 8 * 9
+        heights = [1000, height, 1000] if most_tables >= 3 else [height]
+        lengths = [random.integers(*(1, 7) if n == height else (0, 2), 50) for n in heights]
+        return Shape(heights, [dim] * len(heights), lengths)
+
+    return make
 
 
 def _many_ranks(random: np.random.Generator, dim: int, _most_tables: int) -> Shape:
     return Shape([10**6], [dim], [random.integers(100, size=30)], settings={"world_size": [1100]})
 
 
-_SEVERAL = "several tables"
 _LONG_BAGS = (3, 255, 256, 257, 0, 600, 1024, 1025, 2100, 5000, 1)
 
 # The cheaper shapes come first.
 LARGE_SHAPES = (
-    LargeShape("bags of thousands", 8, range(1, 137), _one_table(3000, _LONG_BAGS, _marked)),
-    LargeShape("a row used 4,200 times", 8, range(1, 137), _one_table(999, [20] * 300, _repeated)),
-    LargeShape("a tall table", 12, range(1, 4097), _tall_table),
-    LargeShape("an output past 2^16 columns", 2, range(1024, 4097), _wide_output, _SEVERAL),
-    LargeShape("over a thousand ranks", 3, range(1, 2), _many_ranks, "world_size"),
-    LargeShape("hundreds of tables", 6, range(1, 37), _many_tables(600, 3), _SEVERAL),
-    LargeShape("a bag past 2^16 ids", 4, range(2, 9), _one_table(5000, [2, 66_500, 3], _marked)),
-    LargeShape("a row used 2^16 times", 3, range(2, 9), _one_table(999, [32] * 2270, _repeated)),
-    LargeShape("a batch past 2^16 samples", 3, range(2, 9), _large_batch),
-    LargeShape("300 tables of 223 bags", 1, range(2, 9), _many_tables(300, 223), _SEVERAL),
+    LargeShape(
+        "bags of thousands",
+        8,
+        range(1, 137),
+        _one_table(3000, _LONG_BAGS, _marked),
+        lambda shape: shape.longest_bag >= 2000,
+    ),
+    LargeShape(
+        "a row used 4,200 times",
+        8,
+        range(1, 137),
+        _one_table(999, [20] * 300, _repeated),
+        lambda shape: shape.lookups >= sum(_REPEATS[:3]),
+    ),
+    LargeShape(
+        "a tall table",
+        12,
+        range(1, 4097),
+        _tall_table(2**32, 2**35),
+        lambda shape: shape.elements > 2**32,
+    ),
+    LargeShape(
+        "a table past 2^32 rows",
+        1,
+        range(1, 2),
+        _tall_table(2**32, math.inf),
+        lambda shape: max(shape.rows) > 2**32,
+        (Need.LONG_IDS,),
+    ),
+    LargeShape(
+        "an output past 2^16 columns",
+        2,
+        range(1024, 4097),
+        _wide_output,
+        lambda shape: sum(shape.dims[:-1]) >= 2**16,
+        (Need.SEVERAL_TABLES, Need.POOLED_ROWS),
+    ),
+    LargeShape(
+        "over a thousand ranks",
+        3,
+        range(1, 2),
+        _many_ranks,
+        lambda _shape: True,
+        (Need.ANY_WORLD_SIZE,),
+    ),
+    LargeShape(
+        "hundreds of tables",
+        6,
+        range(1, 37),
+        _many_tables(600, 3),
+        lambda shape: len(shape.rows) > 256,
+        (Need.SEVERAL_TABLES,),
+    ),
+    LargeShape(
+        "a bag past 2^16 ids",
+        4,
+        range(2, 9),
+        _one_table(5000, [2, 66_500, 3], _marked),
+        lambda shape: shape.longest_bag > 2**16,
+        adds_wide_rows=True,
+    ),
+    LargeShape(
+        "a row used 2^16 times",
+        3,
+        range(2, 9),
+        _one_table(999, [32] * 2270, _repeated),
+        lambda shape: shape.lookups >= sum(_REPEATS),
+        adds_wide_rows=True,
+    ),
+    LargeShape(
+        "a batch past 2^16 samples",
+        3,
+        range(2, 9),
+        _large_batch,
+        lambda shape: shape.samples > 2**16,
+        adds_wide_rows=True,
+    ),
+    LargeShape(
+        "300 tables of 223 bags",
+        1,
+        range(2, 9),
+        _many_tables(300, 223),
+        lambda shape: len(shape.rows) * shape.samples > 2**16,
+        (Need.SEVERAL_TABLES,),
+        adds_wide_rows=True,
+    ),
 )
 
 
@@ -281,7 +396,7 @@ def trace_shape(trace: Trace, batch: Batch, group: list[int], supports: Supports
 def first_samples(shape: Shape, most_bytes: int) -> Shape:
     """Halves the batch until the pages of its distinct rows, in fp32, fit in so many bytes."""
     random = np.random.default_rng(0)
-    while (samples := max(map(len, shape.lengths))) > 1:
+    while shape.samples > 1:
         pages = 0
         for feature in range(len(shape.lengths)):
             dim = shape.table(feature)[1]
@@ -289,5 +404,5 @@ def first_samples(shape: Shape, most_bytes: int) -> Shape:
             pages += len(starts) * math.ceil(dim / 1024)
         if pages * 4096 <= most_bytes:
             break
-        shape = shape.within({"max_batch_size": samples // 2})
+        shape = shape.within({"max_batch_size": shape.samples // 2})
     return shape

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import numbers
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 
 from embsim._errors import Error
 from embsim._kernel_calls import Kernel, Trial
-from embsim._kernel_shapes import LargeShape, Shape, Supports
+from embsim._kernel_shapes import LargeShape, Need, Shape, Supports
 
 _LIMITS = ("max_tables", "max_rows", "max_elements", "max_bag_length", "max_batch_size")
 _TYPE_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _MOST_FILLED = 11_000_000
 """The most elements that have values in a large problem's table and its state, which are copied."""
+_WIDE_ROWS = 32
 _VARIABLE_INPUTS = ("batch_size_per_feature_per_rank", "B_offsets")
 
 # By key: the arguments of which a kernel needs one, and the value that does without them.
@@ -56,7 +58,7 @@ def read_supports(given: Any, op: str, sample: Mapping[str, Any]) -> dict[str, A
             raise Error(place, "is empty", "give the values that the kernel supports")
         if isinstance(sample[key], bool):
             # A lone True says that the kernel supports the trait, and not that it needs it.
-            flags = {bool(v) and v != math.inf for v in values} | (set() if is_list else {False})
+            flags = {_flag(key, v) for v in values} | (set() if is_list else {False})
             if len(flags) == 1:
                 supports[key] = [*flags]
         else:
@@ -64,6 +66,16 @@ def read_supports(given: Any, op: str, sample: Mapping[str, Any]) -> dict[str, A
     if "index_dtype" in supports:
         supports.setdefault("offset_dtype", supports["index_dtype"])
     return supports
+
+
+def _flag(key: str, value: Any) -> bool:
+    """Reads whether problems have a trait. The number that turns a setting off stands for False."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, numbers.Real) and value == (math.inf if key == "max_gradient" else 0):
+        return False
+    hint = "give False for never, or [True] for always; the kernel gets the value that is drawn"
+    raise Error(f"supports.{key}", f"is {value!r}, but can only be turned on or off", hint)
 
 
 def _type_name(dtype: Any) -> str:
@@ -128,10 +140,10 @@ class Template:
         weights = {"pooling": 8, "optimizer": 4, "policy": 4, "bits": 4}
         return sum(weights.get(trait[0], 1) for trait in self.traits - covered)
 
-    def suits(self, large: LargeShape, supports: Supports) -> bool:
-        if large.needs == "several tables":
+    def meets(self, need: Need) -> bool:
+        if need is Need.SEVERAL_TABLES:
             return self._has_several
-        return large.needs is None or large.needs in self.settings.keys() - supports.keys()
+        return need is Need.ANY_WORLD_SIZE or need.is_allowed_by(self.settings)
 
     def grown(self, large: LargeShape, supports: Supports, random: np.random.Generator) -> Shape:
         """Gives a large shape with the template's traits."""
@@ -141,7 +153,8 @@ class Template:
             shape = shape.within({"max_rows": _MOST_FILLED // self._row_elements})
         tables = len(shape.rows)
         if self._has("mixed_tables") and tables > 100:
-            shape = dataclasses.replace(shape, dims=np.resize(self._dims, tables).tolist())
+            mixed = dataclasses.replace(shape, dims=np.resize(self._dims, tables).tolist())
+            shape = mixed if large.is_reached_by(mixed) else shape
         if self._has("shared_tables") and 1 < tables < most_tables:
             table_of = [*reversed(range(tables)), tables // 2]
             lengths = [shape.lengths[t] for t in table_of]
@@ -155,3 +168,25 @@ class Template:
 
     def _has(self, trait: str) -> bool:
         return self.settings.get(trait) == [True]
+
+
+def plan(
+    large: LargeShape, templates: list[Template], share: float
+) -> list[tuple[list[Template], int]]:
+    """Gives the groups of templates whose widths suit a shape, and how many problems each gets."""
+    suitable = [template for template in templates if all(map(template.meets, large.needs))]
+    if not suitable:
+        return []
+    least, most = large.dims[0], large.dims[-1]
+    misfit = {t.dim: max(least - t.dim, t.dim - most, 0) for t in suitable}
+    nearest = [t for t in suitable if misfit[t.dim] == min(misfit.values())]
+    # If the kernel takes only rows that are far wider or narrower, it gets fewer problems.
+    width = min(template.dim for template in nearest)
+    groups = [
+        (nearest, math.ceil(large.problems * share * min(1, 4 * most / width, width / least)))
+    ]
+    wide = {t.dim for t in suitable if t.dim >= _WIDE_ROWS}
+    if large.adds_wide_rows and wide and width < _WIDE_ROWS:
+        chosen = min(wide & {_WIDE_ROWS, 2 * _WIDE_ROWS} or wide)
+        groups.append(([t for t in suitable if t.dim == chosen], 1))
+    return groups

@@ -7,12 +7,8 @@ whether a kernel read the whole array, and where to look for what it wrote by mi
 
 import contextlib
 import ctypes
-import errno
 import math
 import mmap
-import os
-import re
-import resource
 from collections.abc import Iterator
 
 import numpy as np
@@ -54,13 +50,16 @@ class TallArray:
         touched = sum(end - first for first, end in _touched(self._whole)) * self._whole.itemsize
         return others >= 8 and touched // mmap.PAGESIZE - listed > others / 2
 
+    def is_viewed_by(self, output: Array) -> bool:
+        return output.ctypes.data == self.array.ctypes.data and output.flags.c_contiguous
+
     def listed_rows(self, output: Array) -> Array:
         """Gives the listed rows of an output that has as many elements as the array."""
         return output.reshape(self.array.shape)[self._rows]
 
     def stray(self, output: Array) -> tuple[int, int, float] | None:
         """Gives the row, column and value of such an output's first element that should be zero."""
-        if output.ctypes.data == self.array.ctypes.data and output.flags.c_contiguous:
+        if self.is_viewed_by(output):
             flat, margin, runs = self._whole, self._margin, _touched(self._whole)
         else:
             flat, margin, step = output.reshape(-1), 0, 1 << 20
@@ -85,30 +84,3 @@ def _touched(flat: Array) -> Iterator[tuple[int, int]]:
         pages = np.flatnonzero(states[: math.ceil(part.size / per_page)].view(bool))
         for run in np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1) if pages.size else ():
             yield first + int(run[0]) * per_page, first + (int(run[-1]) + 1) * per_page
-
-
-@contextlib.contextmanager
-def memory_limit(more_bytes: int) -> Iterator[None]:
-    """Makes allocations fail once the process has asked for so much more memory."""
-    with open("/proc/self/statm") as counts:
-        used = int(counts.read().split()[5]) * mmap.PAGESIZE
-    stacks = len(os.sched_getaffinity(0)) * (16 << 20)  # A kernel may start a thread for each CPU.
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    limit = used + more_bytes + stacks
-    resource.setrlimit(
-        resource.RLIMIT_DATA, (limit if soft == resource.RLIM_INFINITY else min(soft, limit), hard)
-    )
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """Recognises how NumPy, PyTorch, CUDA, C++ and the system say that they found no memory."""
-    words = r"can(no|')t allocate memory|out of memory|not enough memory|bad_alloc"
-    return (
-        isinstance(error, MemoryError)
-        or getattr(error, "errno", None) == errno.ENOMEM
-        or re.search(words, str(error), re.IGNORECASE) is not None
-    )

@@ -6,7 +6,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from embsim._calls import call
 from embsim._errors import Caution, Error
 from embsim._kernel_calls import MAIN_OUTPUTS, Kernel, Trial
 from embsim._kernel_shapes import LARGE_SHAPES, LargeShape, Shape, Supports
-from embsim._kernel_supports import Template, read_supports, signature_supports
+from embsim._kernel_supports import Template, plan, read_supports, signature_supports
+from embsim._memory import is_out_of_memory, watch_memory
 from embsim._trace import Trace
 from embsim.settings import Path
 
@@ -24,17 +25,28 @@ __all__ = ["Summary", "check_kernel"]
 _AWKWARD_PROBLEMS = 300
 _PROBLEMS_PER_SHAPE = 8
 _DRAWS_PER_PROBLEM = 50
+_SEEDS_BEFORE_GIVING_UP = 8
+"""A kernel that takes no awkward problem of so many seeds is offered no more."""
 
 _PROBE_ELEMENTS = 2**22
 """The size of the tables on which a kernel shows whether it reads all of them."""
 _COPY_LIMIT = 9 * 2**21
 """The size of the tables for a kernel that does, which has over 2^24 rows of one column."""
-_KERNEL_BYTES = 512 << 20
-"""What a kernel may allocate on a large problem, beyond a few copies of the rows that it reads."""
+_FEW_LOOKUPS = {"max_batch_size": 2, "max_bag_length": 8}
+"""The limits of a probe, which leave most of its pages untouched, so that a scan shows."""
+_PROBE_STEP = 4
+"""How many times as large each further probe is."""
+_GROWTH_BYTES = 128 << 20
+"""How much more memory than on the first probe a kernel may take on a larger one."""
 _MOST_TERMS = 20_000_000
 """The most lookups times columns of a large problem, whose memory grows with that product."""
 _TRACE_BYTES = 256 << 20
 """The memory that the rows of a trace's batch may take in the tables."""
+
+# Two reasons for a shape to fall short. The user has chosen the first, and the second has its own
+# warning.
+_RULED_OUT = "`supports` keeps it smaller"
+_CUT = "its tables were cut to save memory"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +56,9 @@ class Summary:
     values: int
     worst_error_over_bound: float
     skipped: dict[str, int]
-    """The numbers of problems that the kernel did not take, by the reason."""
+    """The numbers of problems that the kernel did not take, or that fell short, by the reason."""
     large: dict[str, int]
-    """The numbers of large problems that passed, by their shape."""
+    """The numbers of problems that passed and were as large as their shape's name says."""
     most_elements: int
     """The size of the largest table that passed, or 0 for an operator without tables."""
 
@@ -75,7 +87,8 @@ def check_kernel(
     A shape is a dict of `rows`, `dim`, `batch_size` and `bag_length`, and perhaps `tables`.
 
     A tall table takes little memory until it is copied. A kernel that reads or copies whole tables
-    gets `copy_limit` elements at most; by default 18,874,368, with a warning.
+    gets `copy_limit` elements at most; by default 18,874,368. A warning names each large shape that
+    went unchecked, unless `supports` or `copy_limit` ruled it out.
 
     `supports` says which problems to draw, as in `{"pooling": "sum", "dim": [64, 128],
     "pruned_ids": False, "max_tables": 1}`. A problem is skipped if it has an input that the
@@ -97,7 +110,7 @@ def check_kernel(
     if trace is not None:
         check.trace(Trace(trace), problems)
     if shapes is None and trace is None:
-        templates = check.awkward(problems or _AWKWARD_PROBLEMS)
+        templates = check.awkward(problems or _AWKWARD_PROBLEMS, every_width=large)
         if large:
             check.large(templates, (problems or _AWKWARD_PROBLEMS) / _AWKWARD_PROBLEMS)
 
@@ -106,9 +119,23 @@ def check_kernel(
         raise AssertionError(f"no output of {op} was checked; skipped: {summary.skipped}")
     for message in check.cautions():
         warnings.warn(message, Caution, stacklevel=2)
-    for message in check.cuts.values():
+    for message in check.gaps():
         warnings.warn(message, stacklevel=2)
     return summary
+
+
+class _Pass(NamedTuple):
+    """A problem at scale that has passed."""
+
+    trial: Trial
+    shape: Shape
+    was_cut: bool
+    """Whether its tables were cut to save memory."""
+
+
+def _first_probe(shape: Shape) -> int:
+    """Gives a size at which each table has enough pages for a scan to show."""
+    return max(_PROBE_ELEMENTS, 2**16 * len(shape.rows))
 
 
 class _Check:
@@ -126,7 +153,7 @@ class _Check:
         kernel.implied = [
             k for k, v in said.items() if np.shape(v) == (1,) and not isinstance(v[0], bool)
         ]
-        self._has_rows = "dim" in sample
+        self._choices = sample.keys()
         self._has_tables = kernel.op.startswith("tbe_")
 
         self._wanted = self._passed = self._values = self._most_elements = 0
@@ -135,55 +162,76 @@ class _Check:
         self._large: collections.Counter[str] = collections.Counter()
         self._is_narrow = False
         self._blind_spots: list[str] | None = None
-        self.cuts: dict[str, str] = {}
+        self._cuts: dict[str, str] = {}
         """How problems were cut to save memory, by the option that would prevent it."""
+        self._unchecked: list[str] = []
+        """The large shapes that the kernel should have passed, but did not get to."""
 
-    def awkward(self, problems: int) -> list[Template]:
+    def awkward(self, problems: int, every_width: bool) -> list[Template]:
+        """Checks small problems. Widths take turns, so `every_width` may take a few more."""
         __tracebackhide__ = True
         self._wanted += problems
         templates: list[Template] = []
         for seed, turn in self._turns(_DRAWS_PER_PROBLEM * max(problems, 10)):
-            if self._passed == problems or (seed - self._seed >= 8 and not templates):
+            has_enough = self._passed == problems and (seed > self._seed or not every_width)
+            if has_enough or (not templates and seed - self._seed >= _SEEDS_BEFORE_GIVING_UP):
                 break
             trial = self._kernel.run(self._draw(self._awkward_supports, seed, turn))
             if self._count(trial, "awkward shapes"):
-                self._pass(trial)
                 templates.append(Template(trial, seed, turn))
+                if self._passed < problems:
+                    self._pass(trial)
         return templates
 
     def large(self, templates: list[Template], share: float) -> None:
         """Lets the shapes take turns, since most faults show on the first problem of a shape."""
         __tracebackhide__ = True
         templates = [template for template in templates if not template.is_empty] or templates
-        series = [self._grow(shape, templates, share) for shape in LARGE_SHAPES]
-        for names in itertools.zip_longest(*series):
-            self._large.update(filter(None, names))
+        series = [
+            self._grow(large, templates, share)
+            for large in LARGE_SHAPES
+            if all(need.value in self._choices for need in large.needs)
+        ]
+        for _ in itertools.zip_longest(*series):
+            pass
 
-    def _grow(self, large: LargeShape, templates: list[Template], share: float) -> Iterator[str]:
-        """Checks one shape with the templates that add the most traits, and yields on each pass."""
+    def _grow(self, large: LargeShape, templates: list[Template], share: float) -> Iterator[None]:
+        """Checks one large shape, and yields after each problem. Notes why, if none passes."""
         __tracebackhide__ = True
         random = np.random.default_rng(self._seed)
-        suitable = [template for template in templates if template.suits(large, self._supports)]
-        misfit = [max(large.dims[0] - t.dim, t.dim - large.dims[-1], 0) for t in suitable]
-        least = min(misfit, default=0)
-        left = [t for t, distance in zip(suitable, misfit, strict=True) if distance == least]
-        covered: set[tuple[Any, ...]] = set()
-        # If the kernel takes only wider rows than the shape asks for, it gets fewer problems.
-        narrowest = min((template.dim for template in left), default=1)
-        wanted = math.ceil(large.problems * share * min(1, 4 * large.dims[-1] / narrowest))
-        for _ in range(min(len(left), 2 * wanted + 3)):
-            template = max(left, key=lambda t: (t.novelty(covered), -t.dim))
-            if wanted == 0 or template.novelty(covered) == 0:
-                break
-            left.remove(template)
-            shape = template.grown(large, self._supports, random)
-            if self._has_rows and shape.lookups * template.dim > _MOST_TERMS:
-                self._skipped[f"{large.name}: rows of {template.dim} need too much memory"] += 1
-                return
-            if self._at_scale(shape, template.seed, template.turn, large.name):
-                wanted -= 1
+        is_wanted = all(need.is_allowed_by(self._supports) for need in large.needs)
+        reason = "the kernel took no such problem" if is_wanted else _RULED_OUT
+        for group, wanted in plan(large, templates, share):
+            covered: set[tuple[Any, ...]] = set()
+            for _ in range(min(len(group), 2 * wanted + 3) if is_wanted else 0):
+                template = max(group, key=lambda t: (t.novelty(covered), -t.dim))
+                if wanted == 0 or template.novelty(covered) == 0:
+                    break
+                group.remove(template)
+                shape = template.grown(large, self._supports, random)
+                allowed = shape.within(self._supports)
+                is_ruled_out = not large.is_reached_by(allowed)
+                if "dim" in self._choices and allowed.lookups * template.dim > _MOST_TERMS:
+                    too_wide = f"rows of {template.dim} need too much memory"
+                    reason = _RULED_OUT if is_ruled_out else too_wide
+                    break
+                passed = self._at_scale(shape, template.seed, template.turn, large.name)
+                if passed is None:
+                    continue
                 covered |= template.traits
-                yield large.name
+                if large.is_reached_by(passed.shape):
+                    self._large[large.name] += 1
+                    wanted -= 1
+                elif is_ruled_out or passed.was_cut:
+                    reason = _RULED_OUT if is_ruled_out else _CUT
+                    wanted -= 1
+                else:  # Its template's 32-bit ids have kept it short, so another one follows.
+                    reason = "the kernel took it only with 32-bit ids"
+                yield
+        if large.name not in self._large:
+            self._skipped[f"{large.name}: {reason}"] += 1
+            if reason not in (_RULED_OUT, _CUT):
+                self._unchecked.append(f"{large.name} ({reason})")
 
     def own_shapes(self, shapes: Any, problems: int | None) -> None:
         __tracebackhide__ = True
@@ -216,9 +264,9 @@ class _Check:
             return whole
         shape = _kernel_shapes.first_samples(whole, _TRACE_BYTES)
         if shape is not whole:
-            self.cuts["max_batch_size"] = (
-                f"to save memory, a batch was cut to its first {max(map(len, shape.lengths)):,} "
-                "samples; to choose that number, give max_batch_size in `supports`"
+            self._cuts["max_batch_size"] = (
+                f"to save memory, a batch was cut to its first {shape.samples:,} samples; "
+                "to choose that number, give max_batch_size in `supports`"
             )
         return shape
 
@@ -237,60 +285,78 @@ class _Check:
                 settings={"pooling": poolings, "mixed_tables": [False]},
             )
             for seed, turn in itertools.islice(turns, _DRAWS_PER_PROBLEM):
-                if trial := self._at_scale(shape, seed, turn, source):
-                    self._pass(trial)
+                if passed := self._at_scale(shape, seed, turn, source):
+                    self._pass(passed.trial)
                     break
             else:
                 return
 
-    def _at_scale(self, shape: Shape, seed: int, turn: int, source: str) -> Trial | None:
-        """Checks a shape with tables as tall as the kernel can afford, and gives the last trial."""
+    def _at_scale(self, shape: Shape, seed: int, turn: int, source: str) -> _Pass | None:
+        """Checks a shape with tables as tall as the kernel can afford, unless it declines."""
         __tracebackhide__ = True
         supports = {**self._supports, **shape.settings}
         # A template's choice may have allowed what the kernel has no argument for.
         supports |= {key: value for key, value in self._supports.items() if value == [False]}
         shape = shape.within(supports)
 
-        def run(cut: Shape, is_guarded: bool = True, is_probe: bool = False) -> Trial:
+        def run(cut: Shape, is_probe: bool = False) -> Trial:
             __tracebackhide__ = True
-            memory = _KERNEL_BYTES + 32 * cut.lookups * max(cut.dims) if is_guarded else None
-            trial = self._kernel.run(self._draw(supports, seed, turn, cut), memory, is_probe)
+            trial = self._kernel.run(self._draw(supports, seed, turn, cut), is_probe)
+            # Only tall tables excuse a lack of memory. On short ones, it is the kernel's fault.
+            is_tall = self._has_tables and cut.elements > self._short_elements(cut)
+            if is_tall and trial.error is not None and is_out_of_memory(trial.error):
+                trial.error, trial.skipped = None, ["it needs too much memory"]
             self._count(trial, source, f"{source}: ")
             return trial
 
-        is_guarded = self._copy_limit is None
-        copy_limit = self._copy_limit or _COPY_LIMIT
-        if not self._has_tables or shape.elements <= copy_limit:
-            trial = run(shape, is_guarded)
-            if trial.ran_out_of_memory:
-                self._note_cut(f"needs too much memory for {source}, and was not checked on that")
-            return None if trial.skipped else trial
-
-        # Few lookups leave most of the probe's pages untouched, so that a scan shows.
-        few = {"max_batch_size": 2, "max_bag_length": 8} if shape.lookups > 1000 else {}
-        probe_elements = max(_PROBE_ELEMENTS, 2**16 * len(shape.rows))
-        probe = run(shape.within({"max_elements": probe_elements} | few), is_probe=True)
-        if probe.skipped:
-            return None
-        whole = None if probe.scanned_tables else run(shape)
-        if whole and not whole.skipped:
-            return whole
-        for elements in (copy_limit, min(copy_limit, _PROBE_ELEMENTS)):
-            trial = run(shape.within({"max_elements": elements}), is_guarded)
+        for elements in self._affordable_sizes(shape, run):
+            cut = shape.within({"max_elements": elements})
+            trial = run(cut)
             if trial.skipped:
                 continue
-            if not whole or whole.ran_out_of_memory:
-                self._note_cut(
-                    f"needs whole tables in memory, so some were cut to {elements:,} elements, "
-                    "where an offset cannot overflow 32 bits"
+            if elements < shape.elements and self._copy_limit is None:
+                self._cuts.setdefault(
+                    "copy_limit",
+                    f"the kernel needs whole tables in memory, or declines tall ones, so some were "
+                    f"cut to {elements:,} elements, where an overflow may not show; to choose the "
+                    "tables' size, give `copy_limit`",
                 )
-            return trial
+            return _Pass(trial, cut, was_cut=elements < shape.elements)
         return None
 
-    def _note_cut(self, what: str) -> None:
-        if self._copy_limit is None:
-            hint = "to choose the tables' size, and to lift the limit on memory, give `copy_limit`"
-            self.cuts.setdefault("copy_limit", f"the kernel {what}; {hint}")
+    def _short_elements(self, shape: Shape) -> int:
+        """Gives the size up to which any kernel must have memory for a shape's tables."""
+        return max(self._copy_limit or 0, _first_probe(shape))
+
+    def _affordable_sizes(self, shape: Shape, run: Callable[..., Trial]) -> list[int]:
+        """Gives the sizes to try a shape's tables at, from the largest that is safe downward.
+
+        A kernel whose memory grows with its tables would exhaust the machine on tall ones. So it
+        first gets probes, which have few lookups and ever larger tables. They end when it reads
+        whole tables, takes much more memory than on the first, or declines.
+        """
+        __tracebackhide__ = True
+        copy_limit = self._copy_limit or _COPY_LIMIT
+        if not self._has_tables:
+            return [shape.elements]
+        most = min(shape.elements, copy_limit)
+        elements, first_growth = _first_probe(shape), None
+        while shape.elements > copy_limit and elements < shape.elements:
+            with watch_memory() as growth:
+                probe = run(shape.within(_FEW_LOOKUPS | {"max_elements": elements}), is_probe=True)
+            if first_growth is None:
+                if probe.skipped:
+                    return []
+                first_growth = growth.bytes
+            is_greedy = probe.needs_whole_tables or growth.bytes > first_growth + _GROWTH_BYTES
+            if probe.skipped or is_greedy:
+                break
+            most = max(most, elements)
+            elements *= _PROBE_STEP
+        else:
+            most = shape.elements
+        sizes = {most, min(most, copy_limit), min(most, self._short_elements(shape))}
+        return sorted(sizes, reverse=True)
 
     def _turns(self, count: int) -> Iterator[tuple[int, int]]:
         for number in range(count):
@@ -335,3 +401,12 @@ class _Check:
         if self._is_narrow:
             yield "the kernel gave 16 bits where fp32 was asked for, and was held to 16 bits"
         yield from (self._blind_spots or [])[:1]
+
+    def gaps(self) -> Iterator[str]:
+        """Says what has not been checked at the scale that it should have been."""
+        yield from self._cuts.values()
+        if self._unchecked:
+            yield (
+                f"the kernel was not checked on {', '.join(self._unchecked)}; give its limits in "
+                "`supports`, or give your own `shapes`"
+            )

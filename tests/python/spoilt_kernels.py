@@ -66,7 +66,8 @@ def sums(spoil, groups, terms, count):
     """Adds terms up by their groups. The longest group chooses the accumulator."""
     dtype = spoil("accumulator", np.float32) if np.bincount(groups).max(initial=0) > 2000 else None
     totals = np.zeros((count, terms.shape[1]), dtype or np.float32)
-    np.add.at(totals, groups, terms.astype(totals.dtype))
+    flat = groups[:, None] * terms.shape[1] + np.arange(terms.shape[1])  # Flat arrays are faster.
+    np.add.at(totals.ravel(), flat.ravel(), terms.astype(totals.dtype).ravel())
     return totals.astype(np.float32)
 
 
@@ -111,6 +112,6 @@ ROW_WISE = POOLED | {
 KERNELS = {"tbe_forward": (forward, POOLED), "tbe_backward": (backward, ROW_WISE)}
 
 
-def check(op, spoil, **options):
+def check(op, spoil, limits=None, **options):
     make, supports = KERNELS[op]
-    return check_kernel(op, make(spoil), supports=supports, **options)
+    return check_kernel(op, make(spoil), supports=supports | (limits or {}), **options)

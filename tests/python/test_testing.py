@@ -171,7 +171,8 @@ def test_a_kernel_gets_only_what_it_supports_with_every_setting():
         "max_batch_size": 100,
     }
     summary = check_kernel("tbe_backward", kernel, supports=supports, problems=100)
-    assert (summary.problems, summary.skipped) == (100, {})
+    assert (summary.problems, summary.large) == (100, {})
+    assert all(reason.endswith("`supports` keeps it smaller") for reason in summary.skipped)
 
 
 @pytest.mark.parametrize(
@@ -188,6 +189,14 @@ def test_a_kernel_gets_only_what_it_supports_with_every_setting():
 def test_bad_supports_are_refused(supports, message):
     with pytest.raises(embsim.Error, match=message):
         check_kernel("tbe_forward", pooled, supports=supports)
+
+
+@pytest.mark.parametrize(
+    "supports", [{"weight_decay": 0.01}, {"max_norm": [1.0]}, {"max_gradient": 0}]
+)
+def test_a_value_that_the_kernel_would_not_get_is_refused(supports):
+    with pytest.raises(embsim.Error, match="can only be turned on or off"):
+        check_kernel("tbe_backward", backward, supports=supports)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from spoilt_kernels import KERNELS, POOLED, check, forward, narrowed, spoiler
+from spoilt_kernels import KERNELS, POOLED, at_most, check, forward, narrowed, spoiler
 
 import embsim
 from embsim import Batch, ops
@@ -26,23 +26,111 @@ def test_a_kernel_that_copies_whole_tables_gets_shorter_ones():
     with pytest.warns(UserWarning, match="needs whole tables in memory"):
         summary = check_kernel("tbe_forward", kernel, supports=POOLED, problems=5)
     assert 2**24 < summary.most_elements < 2**25
+    assert "a tall table" not in summary.large
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         summary = check_kernel("tbe_forward", kernel, supports=POOLED, problems=5, copy_limit=10**7)
     assert 9 * 10**6 < summary.most_elements <= 10**7
 
 
-def test_a_kernel_that_allocates_for_every_row_is_stopped_in_time():
+SHORT_BATCHES = POOLED | {"max_tables": 1, "max_bag_length": 8, "max_batch_size": 50}
+
+
+def with_preamble(preamble):
+    """Gives a right kernel that first calls `preamble` with its tables and its offsets."""
+
     def kernel(tables, indices, offsets, pooling):
-        for table in tables:
-            np.empty(table.shape, table.dtype)
+        preamble(tables, offsets)
         return forward(spoiler())(tables, indices, offsets, pooling)
 
-    limit = resource.getrlimit(resource.RLIMIT_DATA)
+    return kernel
+
+
+def test_a_kernel_that_fills_memory_for_every_row_is_stopped_in_time():
+    def fill(tables, _offsets):
+        assert tables[0].size <= 2**28
+        np.ones(tables[0].size, np.uint8)
+
+    np.ones(3 * 2**27, np.uint8)  # An earlier peak must not hide the kernel's.
+    with pytest.warns(UserWarning, match="cut to 67,108,864 elements"):
+        check_kernel("tbe_forward", with_preamble(fill), supports=SHORT_BATCHES, problems=5)
+
+
+def test_a_kernel_that_returns_dense_gradients_gets_shorter_tables():
+    def kernel(tables, indices, offsets, grad_output, optimizer, state):
+        assert len(tables[0]) < 2**25
+        gradient = np.zeros(tables[0].shape, np.float32)
+        samples = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        np.add.at(
+            gradient,
+            indices,
+            grad_output.reshape(-1, gradient.shape[1])[samples].astype(np.float32),
+        )
+        return {"gradients": [gradient]}
+
+    plain = {"optimizer": "exact_adagrad", "pruned_ids": False, "max_gradient": False}
+    supports = SHORT_BATCHES | plain | {"pooling": "sum"}
+    with pytest.warns(UserWarning, match="needs whole tables in memory"):
+        check_kernel("tbe_backward", kernel, supports=supports, problems=5)
+
+
+def test_a_lack_of_memory_is_excused_only_by_tall_tables():
+    def on_tall_tables(tables, _offsets):
+        if tables[0].size > 2**30:
+            raise MemoryError
+
+    def on_long_bags(_tables, offsets):
+        if np.diff(offsets).max(initial=0) > 200:
+            raise MemoryError
+
     with pytest.warns(UserWarning, match="copy_limit"):
-        summary = check_kernel("tbe_forward", kernel, supports=POOLED, problems=5)
-    assert summary.skipped == {"a tall table: it needs too much memory": 1}
-    assert resource.getrlimit(resource.RLIMIT_DATA) == limit
+        kernel = with_preamble(on_tall_tables)
+        check_kernel("tbe_forward", kernel, supports=SHORT_BATCHES, problems=5)
+    with pytest.raises(MemoryError, match="from bags of thousands"):
+        check_kernel("tbe_forward", with_preamble(on_long_bags), supports=POOLED, problems=5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_kernel_may_reserve_memory_and_meets_no_limit():
+    limit = resource.getrlimit(resource.RLIMIT_DATA)
+
+    def reserve(_tables, _offsets):
+        assert resource.getrlimit(resource.RLIMIT_DATA) == limit
+        np.empty(2**30, np.uint8)
+
+    kernel = with_preamble(reserve)
+    summary = check_kernel("tbe_forward", kernel, supports=SHORT_BATCHES, problems=5)
+    assert summary.large.keys() == {"a tall table", "a table past 2^32 rows"}
+    assert summary.skipped["a batch past 2^16 samples: `supports` keeps it smaller"] == 1
+
+
+def test_a_warning_names_the_shapes_that_went_unchecked():
+    def decline(_tables, offsets):
+        if offsets[-1] > 3000:
+            raise NotImplementedError
+
+    supports = POOLED | {"dim": 512, "max_tables": 1}
+    with pytest.warns(UserWarning) as caught:
+        check_kernel("tbe_forward", with_preamble(decline), supports=supports, problems=5)
+    [message] = [str(warning.message) for warning in caught]
+    assert "bags of thousands (the kernel took no such problem)" in message
+    assert "a bag past 2^16 ids (rows of 512 need too much memory)" in message
+    assert "hundreds of tables" not in message
+
+
+def test_the_narrowest_rows_get_ids_past_32_bits():
+    with pytest.raises(AssertionError, match=r"from a table past 2\^32 rows"):
+        check("tbe_forward", spoiler("row", narrowed(np.uint32)), {"dim": [32, 64]}, problems=9)
+
+
+def test_wide_rows_get_a_large_batch_too():
+    def kernel(tables, indices, offsets, pooling):
+        spoil = spoiler("sample", at_most(65_534)) if tables[0].shape[1] >= 32 else spoiler()
+        return forward(spoil)(tables, indices, offsets, pooling)
+
+    supports = POOLED | {"dim": [4, 32], "max_tables": 1, "max_bag_length": 2}
+    with pytest.raises(AssertionError, match="from a batch past"):
+        check_kernel("tbe_forward", kernel, supports=supports, problems=20)
 
 
 def quantized(tables, indices, offsets, pooling):
@@ -91,8 +179,8 @@ def test_a_users_shapes_replace_the_drawn_ones():
 
     shape = {"rows": [10**8, 10], "dim": 64, "batch_size": 32, "bag_length": 3}
     assert check_kernel("tbe_forward", kernel, shapes=[shape], problems=2).problems == 2
-    # The other size is that of the probe, which tells whether the kernel copies its tables.
-    assert seen == {((rows, 64), (10, 64), 65, 3) for rows in (10**8, 2**16 - 10)}
+    # The problems of two samples are the probes, which tell whether the kernel copies its tables.
+    assert {problem for problem in seen if problem[2] != 5} == {((10**8, 64), (10, 64), 65, 3)}
     with pytest.raises(AssertionError, match=r"from shapes\[0\]"):
         check("tbe_backward", spoiler("table element", narrowed(np.int32)), shapes=[shape])
     with pytest.raises(embsim.Error, match=r"shapes\[0\].dim: has 3 numbers, not 1 or 2"):

@@ -37,14 +37,15 @@ def test_pytorchs_embedding_bag_passes_the_check():
             indices.long(), tables[0].float(), offsets[:-1].long(), mode=pooling
         )
 
-    summary = embsim.testing.check_kernel(
-        "tbe_forward", embedding_bag, tensors=True, problems=5, copy_limit=10**7
-    )
+    with pytest.warns(UserWarning, match="not checked on .*hundreds of tables"):
+        summary = embsim.testing.check_kernel(
+            "tbe_forward", embedding_bag, tensors=True, problems=5, copy_limit=10**7
+        )
     assert summary.problems == 5
     shape = "tables=1,rows=99,dim=8,batch_size=4"
     result = embsim.bench_kernel("tbe_forward", embedding_bag, tensors=True, shape=shape, rounds=1)
     assert result["benchmarks"][-1]["time_over_embsim"] > 0
-    assert "a tall table" in summary.large
+    assert summary.skipped["a tall table: its tables were cut to save memory"] == 1
 
 
 @pytest.mark.parametrize(
