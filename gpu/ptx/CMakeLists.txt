@@ -2,7 +2,7 @@
 embsim_library(ptx
   builder.cpp counts.cpp decoder.cpp device.cpp faults.cpp flow.cpp grid.cpp host_guard.cpp
   memory.cpp module.cpp parser.cpp shadow.cpp tokens.cpp warp.cpp
-  launch.cpp program.cpp
+  exemptions.cpp launch.cpp program.cpp
   instructions/collectives.cpp instructions/comparisons.cpp instructions/conversions.cpp
   instructions/floats.cpp instructions/integers.cpp instructions/memory.cpp instructions/moves.cpp
   instructions/async.cpp instructions/builtins.cpp instructions/matrices.cpp instructions/packed.cpp
@@ -16,7 +16,7 @@ set_target_properties(embsim_ptx PROPERTIES EXPORT_NAME interpreter)
 target_compile_options(embsim_ptx PRIVATE -ffp-contract=off -frounding-math -fno-math-errno)
 embsim_precompile(embsim_ptx <absl/container/flat_hash_map.h> <absl/container/inlined_vector.h>)
 embsim_cold_code(embsim_ptx
-  "^(builder|counts|decoder|device|faults|host_guard|launch|module|parser|program)")
+  "^(builder|counts|decoder|device|exemptions|faults|host_guard|launch|module|parser|program)")
 
 if(EMBSIM_HAS_CUDA)
   add_subdirectory(cudart)

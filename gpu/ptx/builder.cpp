@@ -6,7 +6,8 @@
 
 #include "core/base/text.h"
 #include "embsim/error.h"
-#include "gpu/ptx/instructions/memory.h"
+#include "gpu/ptx/exemptions.h"
+#include "gpu/ptx/instructions/lanewise.h"
 
 namespace embsim::ptx {
 namespace {
@@ -15,8 +16,7 @@ using Kind = Statement::Kind;
 
 /// Whether a file is one of CUDA's headers, or of Triton's library.
 bool is_library_file(std::string_view path) {
-  constexpr std::array kFolders{"/targets/", "/include/cccl/", "/nvidia/cu",
-                                "/triton/language/"};
+  constexpr std::array kFolders{"/targets/", "/include/cccl/", "/nvidia/cu", "/triton/language/"};
   return std::ranges::any_of(
       kFolders, [&](const char* folder) { return path.find(folder) != std::string_view::npos; });
 }
@@ -27,14 +27,6 @@ constexpr std::int64_t kReservedBytes = 1024;
 
 /// The name of the shared memory that Triton's compiler lays out.
 constexpr std::string_view kTritonShared = "global_smem";
-
-/// Triton lets all lanes that hold a sum store it to one place, though they may have rounded it
-/// differently. This makes such stores volatile, so that they race only with loads and copies.
-void excuse_shared_stores(std::vector<Instruction>& code) {
-  for (Instruction& one : code) {
-    one.is_strong |= one.stores && one.space == Space::shared && !one.is_async;
-  }
-}
 
 /// A debug build of CUDA's atomics has such calls where no thread goes, so only a call that is
 /// reached is refused.
@@ -72,9 +64,10 @@ Kernel KernelBuilder::build() && {
     if (instruction.flow != Flow::branch) continue;
     instruction.taken.target = label_positions_[instruction.taken.target];
   }
-  excuse_guesses(kernel_.code);
+  excuse_guesses(kernel_);
+  excuse_bit_fields(kernel_);
   if (kernel_.needs_most_threads && globals_.symbols.contains(kTritonShared)) {
-    excuse_shared_stores(kernel_.code);
+    excuse_repeated_stores(kernel_);
   }
   analyse_flow(kernel_);
   return std::move(kernel_);

@@ -134,9 +134,17 @@ TEST_CASE("instructions that C++ cannot ask for follow the specification", "[ptx
        "on:",
        3},
       // A bit field is set in a word that nothing wrote.
-      {".local .b32 own; ld.local.b32 r, [own]; and.b32 r, r, 0xf0; or.b32 r, r, 5;"
-       "and.b32 r, r, 15;",
+      {".local .b32 own; ld.local.b32 %t0, [own]; and.b32 %t1, %t0, 0xf0; or.b32 %t2, %t1, 5;"
+       "and.b32 r, %t2, 15;",
        5},
+      // A debug build does the same through a generic address.
+      {".local .b32 own; cvta.local.u64 address, own; ld.b32 %t0, [address];"
+       "and.b32 %t1, %t0, 0xf0; or.b32 %t2, 5, %t1; and.b32 r, %t2, 15;",
+       5},
+      // The guess of a compare-and-swap may be loaded while other lanes swap.
+      {"mov.u64 address, g; ld.global.b32 %t0, [address + 4]; .reg .b64 word;"
+       "add.u64 word, address, 4; atom.global.cas.b32 %t1, [word], %t0, 7; mov.b32 r, %t0;",
+       2},
   }));
   CAPTURE(code);
   CHECK(run(code) == expected);
@@ -171,7 +179,18 @@ TEST_CASE("faults that C++ cannot ask for are found", "[ptx]") {
       {"ld.shared.b32 %t0, [tile]; setp.eq.u32 p, %t0, 0; @p bra on; st.global.b32 [g], 0; on:",
        "branches on a value that comes from"},
       {"ld.shared.b32 r, [tile]; or.b32 r, r, 5;", "stores a value that comes from"},
+      {".local .b32 own; ld.local.b32 %t0, [own]; or.b32 r, %t0, 5;", "a value that comes from"},
+      {"cvta.shared.u64 address, tile; ld.b32 %t0, [address]; and.b32 %t1, %t0, 0xf0;"
+       "or.b32 r, %t1, 5;",
+       "a value that comes from"},
       {"st.shared.b32 [tile], lane;", "in a race"},
+      // The load of another word is no guess.
+      {"ld.global.b32 %t0, [g]; red.global.add.u32 [g], 1; atom.global.cas.b32 r, [g + 4], %t0, 7;",
+       "in a race"},
+      // A guess does not acquire what the first lane has published.
+      {"setp.eq.u32 p, lane, 0; @p st.global.b32 [g], 1; membar.gl; ld.global.b32 %t0, [g + 4];"
+       "ld.global.b32 r, [g]; atom.global.cas.b32 %t1, [g + 4], %t0, 7;",
+       "in a race"},
       {"red.global.add.v2.f32 [v + 4], {1.0, 1.0};", "8 bytes that are misaligned"},
       {"cp.async.ca.shared.global [tile], [g + 12], 8;", "out of bounds"},
       {"cp.async.ca.shared.global [tile], [g], 4, 5;", "reads more bytes than"},
@@ -186,13 +205,15 @@ TEST_CASE("faults that C++ cannot ask for are found", "[ptx]") {
   CHECK_ERROR(run(code), complaint);
 }
 
-TEST_CASE("lanes may store to one place in Triton's shared memory, but not read early", "[ptx]") {
+TEST_CASE("lanes may store to one place in Triton's shared memory, but only by one store",
+          "[ptx]") {
   const auto run_as_triton = [](const std::string& between) {
     return run("st.shared.b32 [global_smem], lane;" + between + "ld.shared.b32 r, [global_smem];",
                ".shared .b8 global_smem[4];", ".reqntid 32");
   };
   CHECK(run_as_triton("bar.sync 0;") < 32);
   CHECK_ERROR(run_as_triton(""), "in a race");
+  CHECK_ERROR(run_as_triton("st.shared.b32 [global_smem], 99; bar.sync 0;"), "in a race");
 }
 
 TEST_CASE("a debug build's many calls run, and a fault names its caller", "[ptx]") {

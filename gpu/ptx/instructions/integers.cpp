@@ -2,6 +2,7 @@
 #include <limits>
 #include <map>
 
+#include "gpu/ptx/exemptions.h"
 #include "gpu/ptx/instructions/lanewise.h"
 
 // Integer arithmetic, logic and the instructions on bits.
@@ -10,6 +11,8 @@ namespace embsim::ptx {
 namespace {
 
 using U32 = std::uint32_t;
+
+constexpr auto kAdd = [](Word a, Word b) { return a + b; };
 
 template <class T>
 constexpr U32 kBits = sizeof(T) * 8;
@@ -53,7 +56,7 @@ void decode_sum(Decoder& decoder) {
   } else if (subtracts) {
     apply(decoder, [](Word a, Word b) { return a - b; });
   } else {
-    apply(decoder, [](Word a, Word b) { return a + b; });
+    apply(decoder, kAdd);
   }
 }
 
@@ -70,7 +73,7 @@ void decode_product(Decoder& decoder) {
   } else if (decoder.name() == "madc" || decoder.has("cc")) {
     emit_with_carry(decoder, decoder.compute(multiply, factors), decoder.input(3), false);
   } else {
-    decoder.emit(lanewise([](Word a, Word b) { return a + b; }), {decoder.output()},
+    decoder.emit(lanewise(kAdd), {decoder.output()},
                  {decoder.compute(multiply, factors), decoder.input(3)});
   }
 }
@@ -126,19 +129,24 @@ Handler bitwise(int operation) {
                           : lanewise([](Word a, Word b) { return a ^ b; });
 }
 
-/// A compiler sets a bit field by loading its word, which may be unwritten, and putting the field
-/// in with `or`. So garbage from a thread's own variables spoils an `or` only if both inputs have
-/// it.
+/// Whether a register's garbage stems from a load of the thread's own variables. A debug build
+/// reaches those by generic addresses, so the load's state space does not tell.
+bool has_local_garbage(const Warp& warp, const Register& value) {
+  const Launch& launch = warp.launch;
+  const Storage* source = launch.last_touched[value.undefined_by - launch.kernel.code.data()];
+  return source != nullptr && source->space == Space::local;
+}
+
+/// An `or` that may fill a bit field. `mode` has a bit for each input that comes from a mask, and
+/// local garbage in such an input spoils the result only if the other input is garbage too.
 void set_bits(Warp& warp, const Instruction& instruction, LaneMask lanes) {
-  const Register &a = warp.input(instruction, 0), &b = warp.input(instruction, 1);
-  LaneMask undefined = a.undefined & b.undefined;
-  for (const Register* one : {&a, &b}) {
-    if (one->undefined == 0) continue;
-    // A debug build reaches its variables by generic addresses.
-    const Instruction& source = *one->undefined_by;
-    const bool is_own = source.flow == Flow::next &&
-                        (source.space == Space::local || source.space == Space::generic);
-    if (!is_own) undefined |= one->undefined;
+  LaneMask undefined = warp.input(instruction, 0).undefined & warp.input(instruction, 1).undefined;
+  for (int k = 0; k < 2; ++k) {
+    const Register& one = warp.input(instruction, k);
+    const bool is_masked = (instruction.mode >> k & 1) != 0;
+    if (one.undefined != 0 && !(is_masked && has_local_garbage(warp, one))) {
+      undefined |= one.undefined;
+    }
   }
   bitwise(1)(warp, instruction, lanes);
   set_undefined(warp.output(instruction), lanes, undefined);
@@ -342,6 +350,10 @@ void emit_logic(Decoder& decoder, int operation, Slot result, Slot a, Slot b) {
                                        : bitwise(operation);
   decoder.emit(run, {result}, {a, b}).tracks_undefined = operation < 2;
 }
+
+bool is_addition(const Instruction& instruction) { return instruction.run == lanewise(kAdd); }
+bool is_bitwise_and(const Instruction& instruction) { return instruction.run == bitwise(0); }
+bool is_bitwise_or(const Instruction& instruction) { return instruction.run == set_bits; }
 
 bool decode_integer(Decoder& decoder) {
   for (const auto* table : {&kUntyped, &kTyped}) {

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <ranges>
 
 #include "core/base/text.h"
+#include "gpu/ptx/exemptions.h"
 #include "gpu/ptx/instructions/floats.h"
 #include "gpu/ptx/instructions/request.h"
 
@@ -59,7 +58,7 @@ void load(Warp& warp, const Instruction& instruction, LaneMask lanes) {
   request.count(warp.launch.counts.loads);
   request.add_trip();
   request.note_round();
-  if (instruction.is_strong) warp.acquired = warp.launch.machine.now;
+  if (instruction.is_strong && instruction.mode != kExempt) warp.acquired = warp.launch.machine.now;
 }
 
 template <class T>
@@ -289,36 +288,8 @@ Handler storing(Type type) {
   return by_size[std::countr_zero(static_cast<unsigned>(type.bytes()))];
 }
 
-void excuse_guesses(std::vector<Instruction>& code) {
-  std::vector<Slot> guesses;
-  for (const Instruction& one : code) {
-    if (one.run == atomic && one.mode == kCompares) guesses.push_back(one.input(1));
-  }
-  if (guesses.empty()) return;
-  std::multimap<Slot, Instruction*> writers;
-  for (Instruction& one : code) {
-    for (int k = 0; k < one.outputs; ++k) writers.emplace(one.output(k), &one);
-  }
-  // The search goes back through moves, and through the arguments of calls.
-  while (!guesses.empty()) {
-    const auto node = writers.extract(guesses.back());
-    if (!node) {
-      guesses.pop_back();
-      continue;
-    }
-    Instruction& writer = *node.mapped();
-    if (writer.run == copy_lanes) guesses.push_back(writer.input(0));
-    if (writer.run != loading(writer.type) || writer.space == Space::param) continue;
-    if (writer.space != Space::local) {
-      writer.is_strong = true;
-      continue;
-    }
-    const auto earlier = std::span(code.data(), &writer) | std::views::reverse;
-    const auto passed = std::ranges::find_if(earlier, [&](const Instruction& one) {
-      return one.stores && one.input(0) == writer.input(0) && one.offset == writer.offset;
-    });
-    if (passed != earlier.end()) guesses.push_back(passed->input(1));
-  }
+bool is_compare_and_swap(const Instruction& instruction) {
+  return instruction.run == atomic && instruction.mode == kCompares;
 }
 
 Combination take_combination(Decoder& decoder) {

@@ -18,9 +18,4 @@ Instruction& emit_access(Decoder& decoder, Handler run, std::size_t address_at,
 Handler loading(Type type);
 Handler storing(Type type);
 
-/// A loop around `atomicCAS` takes its first guess from a plain load, and a stale value only costs
-/// it a round. This makes such loads volatile, so that they race with no atomic. Each register must
-/// still have a slot to itself.
-void excuse_guesses(std::vector<Instruction>& code);
-
 }  // namespace embsim::ptx

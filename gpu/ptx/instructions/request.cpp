@@ -4,6 +4,7 @@
 #include <span>
 
 #include "core/base/text.h"
+#include "gpu/ptx/exemptions.h"
 
 namespace embsim::ptx {
 namespace {
@@ -58,10 +59,15 @@ Request::Target Request::find(int lane, std::uint64_t address) {
     space = window > 0 && window < static_cast<int>(Space::global) ? static_cast<Space>(window)
                                                                    : Space::global;
   }
-  if (space != Space::global)
-    return find_variable(lane, space, static_cast<std::uint32_t>(address));
   Storage*& last = launch_.last_touched[&instruction_ - launch_.kernel.code.data()];
-  if (last == nullptr || !last->holds(address, bytes_)) last = &find_global(lane, address);
+  if (space != Space::global) {
+    const Target target = find_variable(lane, space, static_cast<std::uint32_t>(address));
+    last = target.storage;
+    return target;
+  }
+  if (last == nullptr || last->space != Space::global || !last->holds(address, bytes_)) {
+    last = &find_global(lane, address);
+  }
   return {last, static_cast<std::int64_t>(address - last->address)};
 }
 
@@ -106,6 +112,7 @@ void Request::order(LaneMask unchanged) {
   const Access plain(launch_.machine.now, launch_.stream, instruction_.site, writes,
                      instruction_.is_strong, warp_.block.index);
   const Access access = instruction_.is_async ? plain.in_flight() : plain;
+  const bool may_repeat = writes && instruction_.mode == kExempt;
 
   const Storage* checked = nullptr;
   bool meets_copies = false;
@@ -116,7 +123,7 @@ void Request::order(LaneMask unchanged) {
     if ((space != Space::global && space != Space::shared) || storage->is_read_only) continue;
     // Threads of one kernel may all write one value, since their order cannot matter.
     const auto is_ordered = [&](Access earlier) {
-      return warp_.follows(earlier, lane) ||
+      return warp_.follows(earlier, lane) || (may_repeat && earlier.site() == access.site()) ||
              (has_lane(unchanged, lane) && earlier.writes() && !earlier.is_strong() &&
               earlier.time() > launch_.start);
     };
