@@ -340,14 +340,16 @@ def test_the_how_to_meets_each_fault_and_then_passes():
         return subprocess.run(command, capture_output=True, text=True).stdout
 
     def comparable(text):
-        """Which thread fails first depends on the problem and on the order of warps."""
-        return re.sub(r"(block|thread|at byte) -?[\d,]+", r"\1", " ".join(text.split()))
+        """The thread, the id and the values depend on the problem and on the order of warps."""
+        text = " ".join(text.replace("\nE ", " ").split())
+        return re.sub(r"(block|thread|at byte) [\d,]+|-?\d+\.\d[\de+-]*|\d{9,}", r"\1", text)
 
-    names = re.findall(r"def (test_\w+)", tests)
+    oracle, coalescing = re.findall(r"def (test_\w+)", tests)
+    names = (oracle, oracle, coalescing)
     for name, message, diff in zip(names, blocks(page, "text"), blocks(page, "diff"), strict=True):
         assert comparable(message) in comparable(run("-k", name))
         lines = diff.splitlines(keepends=True)
         old, new = ("".join(text[1:] for text in lines if text[0] != sign) for sign in "+-")
         assert kernel.count(old) == 1
         kernel = kernel.replace(old, new)
-    assert "= 3 passed in" in run()
+    assert "= 2 passed in" in run()
