@@ -22,10 +22,13 @@ constexpr int kLongestTurn = 64;  ///< In branches.
 constexpr std::int64_t kPollingRun = 4;
 /// A kernel hangs if warps spin so often while no memory changes, and no block is left to start.
 constexpr int kSpinsOfAHang = 500'000;
+/// The order of a large grid is drawn for this many blocks at a time, which bounds its memory.
+constexpr std::int64_t kBlocksAtOnce = 1 << 20;
 
-std::vector<std::int64_t> starting_order(Launch& launch) {
-  std::vector<std::int64_t> order(volume(launch.call.grid));
-  std::iota(order.begin(), order.end(), 0);
+/// Shuffles the blocks that come next, once so many have started.
+std::vector<std::int64_t> starting_order(Launch& launch, std::int64_t started) {
+  std::vector<std::int64_t> order(std::min(volume(launch.call.grid) - started, kBlocksAtOnce));
+  std::iota(order.begin(), order.end(), started);
   for (std::int64_t i = 0; i < std::ssize(order); ++i) {
     const std::int64_t first = launch.kernel.polls ? i - i % kPollingRun : 0;
     std::swap(order[i], order[launch.machine.schedule.between(first, i)]);
@@ -76,7 +79,7 @@ void count_votes(Block& block, const Barrier& barrier) {
 
 class Scheduler {
  public:
-  explicit Scheduler(Launch& launch) : launch_(launch), order_(starting_order(launch)) {}
+  explicit Scheduler(Launch& launch) : launch_(launch) {}
 
   void run() {
     for (int k = 0; k < kResidentBlocks; ++k) add_block();
@@ -106,14 +109,17 @@ class Scheduler {
   }
 
  private:
+  bool have_all_started() const { return started_ == volume(launch_.call.grid); }
+
   bool add_block() {
-    if (started_ == order_.size()) return false;
+    if (have_all_started()) return false;
     start(blocks_.emplace_back(launch_));
     return true;
   }
 
   void start(Block& block) {
-    block.index = order_[started_++];
+    if (started_ % kBlocksAtOnce == 0) order_ = starting_order(launch_, started_);
+    block.index = order_[started_++ % kBlocksAtOnce];
     block.live_warps = static_cast<int>(block.warps.size());
     block.synced = launch_.machine.now;
     block.barriers = {};
@@ -173,7 +179,7 @@ class Scheduler {
   /// Moves a block on, after one of its warps has arrived at a barrier or has ended.
   void settle(Block& block) {
     if (block.live_warps == 0) {
-      if (started_ < order_.size()) start(block);
+      if (!have_all_started()) start(block);
       return;
     }
     for (Barrier& barrier : block.barriers) {
@@ -207,7 +213,7 @@ class Scheduler {
 
   Launch& launch_;
   std::vector<std::int64_t> order_;
-  std::size_t started_ = 0;
+  std::int64_t started_ = 0;
   std::deque<Block> blocks_;
   std::vector<Warp*> runnable_;
 };

@@ -30,6 +30,12 @@ std::optional<Error> why_unlaunchable(const KernelCall& call, std::int64_t dynam
                                     joined(call.block), call.kernel->most_threads));
   }
   const std::int64_t fixed = static_shared_bytes(*call.kernel);
+  if (fixed > kStaticSharedBytes) {
+    return Error(place,
+                 fmt::format("has {} bytes of static shared memory, and may have {}", fixed,
+                             kStaticSharedBytes),
+                 "beyond 48 KiB, use dynamic shared memory");
+  }
   const std::int64_t most = dynamic_shared_limit == kStaticSharedBytes
                                 ? kStaticSharedBytes - fixed
                                 : std::min(dynamic_shared_limit, kMostSharedBytes - fixed);

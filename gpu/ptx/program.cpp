@@ -1,5 +1,7 @@
 #include "gpu/ptx/program.h"
 
+#include <absl/cleanup/cleanup.h>
+
 #include <mutex>
 
 namespace embsim::ptx {
@@ -31,10 +33,10 @@ KernelCounts Program::launch(const Call& call) {
   machine_.schedule = Random(call.seed);
   machine_.counts = {};
   machine_.memory.lend(call.arrays);
+  const absl::Cleanup free_shadows = [this] { machine_.memory.lend({}); };
   const Clock clock;  // All launches are on one stream, which orders them.
   Launch launch{machine_, kernel_call, *kernel_call.kernel, clock, /*stream=*/0, /*device=*/0};
   run_grid(launch);
-  machine_.memory.lend({});  // This frees their shadows.
   return machine_.counts.by_kernel.front();
 }
 

@@ -1,6 +1,7 @@
 """`embsim.ptx`, and the manual's pages on it."""
 
 import concurrent.futures
+import ctypes
 import pathlib
 import re
 import resource
@@ -43,6 +44,11 @@ __global__ void reverse(int* values) {
 }
 __global__ void arrive(int* order) { order[1 + atomicAdd(order, 1)] = blockIdx.x; }
 __global__ void churn(volatile int* out) { for (int i = 0;; ++i) *out = i; }
+__global__ void fill(char* out) { out[blockIdx.x * blockDim.x + threadIdx.x] = 1; }
+__global__ void fill_and_trap(char* out, int count) {
+  for (int i = threadIdx.x; i < count; i += blockDim.x) out[i] = 1;
+  __trap();
+}
 namespace mine {
 template <class T, int kAdd> __global__ void add(T* out, T x) { *out = x + kAdd; }
 }
@@ -206,6 +212,12 @@ def test_dynamic_shared_memory_has_a_gpus_limits(module):
     assert values.tolist() == list(range(63, -1, -1))
 
 
+def test_static_shared_memory_has_a_gpus_limit():
+    code = ".version 8.0\n.target sm_80\n.entry k() { .shared .b8 s[100000]; st.shared.b8 [s], 1; }"
+    with pytest.raises(embsim.Error, match="100000 bytes of static shared memory, and may have 49"):
+        Module(code=code).get_function("k")(1, 1, ())
+
+
 def test_the_seed_alone_chooses_the_order_on_any_thread(module):
     def order(seed):
         arrivals = np.zeros(501, np.int32)
@@ -242,6 +254,10 @@ def test_a_fault_has_its_line_and_its_argument(module):
         )
     with pytest.raises(embsim.Error, match=r"misaligned, at byte 0 of args\[0\]"):
         module.get_function("copy4")(1, 1, (values[1:], floats(4)))
+    for buffer in (bytes(64), values.data):
+        shifted = np.frombuffer(buffer, np.float32, offset=4)
+        with pytest.raises(embsim.Error, match=r"misaligned, at byte 0 of args\[0\]"):
+            module.get_function("copy4")(1, 1, (shifted, floats(4)))
     values = floats(64)
     copy(1, 32, (values[32:], values[:32], 0, 1))
     assert values[0] == 32
@@ -306,6 +322,28 @@ def test_a_huge_array_costs_only_what_is_touched(module):
     copy(1, 32, (huge, out, len(huge) - 32, 1))
     assert out.tolist() == huge[-32:].tolist() == list(range(32))
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**17  # In KiB.
+
+
+def test_a_huge_grid_starts_at_once_and_runs_each_block(module):
+    fill, out = module.get_function("fill"), np.zeros(2**20 + 5, np.int8)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with pytest.raises(embsim.Error, match="out of bounds"):
+        fill(2**28, 1, (out[:1],))
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 2**17  # In KiB.
+    assert fill(len(out), 1, (out,))["warps"] == out.sum() == len(out)
+
+
+def test_a_fault_frees_what_the_race_detector_has_noted(module):
+    class Heap(ctypes.Structure):
+        _fields_ = (("others", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3))
+
+    heap = ctypes.CDLL(None).mallinfo2
+    heap.restype = Heap
+    kernel, out = module.get_function("fill_and_trap"), np.zeros(2**19, np.int8)
+    before = heap().used[0]
+    with pytest.raises(embsim.Error, match="traps"):
+        kernel(1, 32, (out, len(out)))
+    assert heap().used[0] - before < 2**22
 
 
 def test_a_signal_stops_a_launch(module):

@@ -1,5 +1,6 @@
 """Turns a launch's arguments into the bytes of its parameters, and the memory that they need."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -116,6 +117,20 @@ def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _arrays_in(f"{name}[{m}]", member)
 
 
+def _offset_of(array: Array) -> int:
+    """Gives the byte at which an array starts in the array or the buffer that owns its memory."""
+    whole = array
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        if isinstance(owner, np.ndarray):
+            whole, owner = owner, owner.base
+        else:
+            owner = owner.obj
+    with contextlib.suppress(TypeError, ValueError, BufferError):  # The owner may be no buffer.
+        whole = np.frombuffer(owner, np.uint8)
+    return array.ctypes.data - whole.ctypes.data
+
+
 def _allocation_of(name: str, given: Any) -> Allocation:
     """An array is aligned as cudaMalloc's are, and a view keeps its offset in what it views."""
     array = view(given, name)
@@ -123,13 +138,8 @@ def _allocation_of(name: str, given: Any) -> Allocation:
         raise Error(name, "has gaps, or is not in C order", "give np.ascontiguousarray of it")
     if array.dtype.hasobject or not array.dtype.isnative:
         raise Error(name, f"is of {array.dtype}, which a GPU cannot read", "convert it")
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
     start = array.ctypes.data
-    offset = start - owner.ctypes.data
-    if is_tensor(given):
-        offset = given.storage_offset() * array.itemsize
+    offset = given.storage_offset() * array.itemsize if is_tensor(given) else _offset_of(array)
     return Allocation([name], [array], start, start + array.nbytes, offset % _ALIGNMENT)
 
 
