@@ -8,12 +8,28 @@
 #include <fstream>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace embsim {
 namespace {
 
-/// The least limit of the process's control groups and those above them, in either version.
-std::size_t within_control_groups(std::size_t bytes) {
+/// The number after a label in one of the kernel's lists.
+std::optional<std::size_t> listed(const std::filesystem::path& path, const char* label) {
+  std::ifstream list(path);
+  for (std::string word; list >> word;) {
+    if (std::size_t number = 0; word == label && list >> number) return number;
+  }
+  return std::nullopt;
+}
+
+struct ControlGroup {
+  std::size_t limit;
+  std::size_t held;  ///< What all its processes hold, apart from cached files.
+};
+
+/// Those of the process's control groups, and of the groups above them, that have a limit.
+std::vector<ControlGroup> control_groups() {
+  std::vector<ControlGroup> limited;
   std::ifstream groups("/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     const bool is_v2 = line.starts_with("0::");
@@ -22,19 +38,12 @@ std::size_t within_control_groups(std::size_t bytes) {
     const std::filesystem::path group = line.substr(line.find(":/") + 2);
     for (const auto& name : "." / group) {
       std::ifstream file((folder /= name) / (is_v2 ? "memory.max" : "memory.limit_in_bytes"));
-      if (std::size_t limit = 0; file >> limit) bytes = std::min(bytes, limit);
+      if (std::size_t limit = 0; file >> limit)
+        limited.push_back(
+            {limit, listed(folder / "memory.stat", is_v2 ? "anon" : "total_rss").value_or(0)});
     }
   }
-  return bytes;
-}
-
-/// The size after a label in one of the kernel's lists, which are in KiB.
-std::optional<std::size_t> bytes_listed(const char* path, const char* label) {
-  std::ifstream list(path);
-  for (std::string word; list >> word;) {
-    if (std::size_t kib = 0; word == label && list >> kib) return kib << 10;
-  }
-  return std::nullopt;
+  return limited;
 }
 
 }  // namespace
@@ -42,16 +51,20 @@ std::optional<std::size_t> bytes_listed(const char* path, const char* label) {
 std::size_t physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 std::size_t free_memory() {
-  const std::size_t limit = memory_limit();
-  const std::size_t held = std::min(limit, bytes_listed("/proc/self/status", "VmRSS:").value_or(0));
-  return std::min(limit - held, bytes_listed("/proc/meminfo", "MemAvailable:").value_or(limit));
+  std::size_t bytes = listed("/proc/meminfo", "MemAvailable:").value_or(physical_memory() >> 10)
+                      << 10;
+  for (const auto [limit, held] : control_groups())
+    bytes = std::min(bytes, limit - std::min(limit, held));
+  return bytes;
 }
 
 std::size_t memory_limit() {
   static const std::size_t bytes = [] {
     rlimit address_space{RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &address_space);
-    return within_control_groups(std::min<std::size_t>(physical_memory(), address_space.rlim_cur));
+    std::size_t least = std::min<std::size_t>(physical_memory(), address_space.rlim_cur);
+    for (const ControlGroup& group : control_groups()) least = std::min(least, group.limit);
+    return least;
   }();
   return bytes;
 }

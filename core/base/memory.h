@@ -7,7 +7,7 @@ namespace embsim {
 /// The bytes of memory that the machine has.
 std::size_t physical_memory();
 
-/// The bytes that this process could take now, without swapping or passing `memory_limit`.
+/// The bytes that are free now, on the machine and under a container's limit.
 std::size_t free_memory();
 
 /// What this process may take: the machine's memory, or less under a container's or a shell's
