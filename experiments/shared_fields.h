@@ -54,7 +54,8 @@ inline Fields cache_size_fields(std::vector<double>& load_factors,
                                 std::vector<std::int64_t>& cache_rows) {
   return {
       Field("load_factor", load_factors, "cache sizes, as shares of the cached rows").positive(),
-      Field("cache_rows", cache_rows, "cache sizes, in rows").within(1, 0x1p40L)};
+      Field("cache_rows", cache_rows, "cache sizes, as the rows of each cache on each rank")
+          .within(1, 0x1p40L)};
 }
 
 /// Throws if the sizes are given in both ways.

@@ -356,6 +356,11 @@ class Trainer {
 
   void count_traffic() {
     result_.tiers = tables_.tiers();
+    const std::vector<TierCounts>& tiers = result_.tiers;
+    if (!tiers.empty() && tiers.back().tier == Tier::ssd && tiers.back().rows_written == 0)
+      result_.notes.emplace_back(
+          "no row has reached the SSD, since the tiers above it held them all; the cache's size is "
+          "`load_factor`");
     CollectiveBytes& bytes = result_.collective_bytes = tables_.collective_bytes();
     bytes.all_reduce += sum_over(ranks_, dense_.reduced_bytes);
     for (double* total : {&bytes.exchange_sizes, &bytes.exchange_ids, &bytes.exchange_output,

@@ -320,11 +320,11 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
         some_of(lopsided)));
   }
   if (most_live > run.slots) {
-    warn(
-        fmt::format("its rule frees too little, or pauses too long (`pause_steps`), so a table "
-                    "ends with {} in {}, and the run takes {}",
-                    pluralize(most_live, "id"), pluralize(run.slots, "slot"),
-                    in_bytes(static_cast<double>(run.bytes))));
+    warn(fmt::format(
+        "its rule frees too little, or runs too seldom (`every_steps`, `pause_steps`), so a table "
+        "ends with {} in {}, and the run takes {}",
+        pluralize(most_live, "id"), pluralize(run.slots, "slot"),
+        in_bytes(static_cast<double>(run.bytes))));
   }
 }
 

@@ -1,4 +1,5 @@
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -11,6 +12,7 @@
 #include "core/base/threads.h"
 #include "embsim/mpi.h"
 #include "runtime/sharding/ranks/all_to_all.h"
+#include "sim/policies/cache_policy.h"
 
 namespace embsim::cli {
 namespace {
@@ -36,15 +38,17 @@ constexpr std::size_t kMostRuns = 100'000;
 /// Gives the keys of a command's result that go into the table.
 std::vector<std::string> figures_of(const Value& command) {
   const std::array<std::vector<std::string>, 3> figures{
-      {{"policy", "load_factor", "cache_rows", "lookups", "misses", "hit_rate",
-        "distinct_hit_rate"},
+      {{"policy", "load_factor", "cache_rows", "lookups", "misses", "hit_rate", "distinct_hit_rate",
+        "dram_rows"},
        {"module", "slots", "lookups", "collisions", "evictions", "came_back", "live_ids", "bytes",
         "shard_skew", "lost_lookups", "lost_rate", "auc", "normalized_entropy", "log_loss"},
        {"schedule", "pipeline_postproc", "step_us", "overlap", "extra_bytes", "break_even_us",
         "safe"}}};
-  return figures[choose(command.text(),
-                        std::to_array<std::string_view>({"replay", "zch", "pipeline"}),
-                        command.place())];
+  auto chosen =
+      figures[choose(command.text(), std::to_array<std::string_view>({"replay", "zch", "pipeline"}),
+                     command.place())];
+  chosen.insert(chosen.end(), {"dram_hit_rate", "ssd_iops", "ssd_bytes_written_a_day"});
+  return chosen;
 }
 
 /// The command as a study runs it: in silence, and with no output of its own.
@@ -98,6 +102,29 @@ Json as_typed(Json value) {
   return value;
 }
 
+/// Whether a run has a policy that takes only batch turns, as FBGEMM's do. A misspelt one does not.
+bool needs_batch_turns(const Json& point, const Plugins& plugins) {
+  const std::span kinds = policy_kinds();
+  const Json names = point.value("policy", Json(PolicyChoice().name)).flatten();
+  return std::any_of(names.begin(), names.end(), [&](const Json& names_in_text) {
+    const std::vector<std::string> listed =
+        absl::StrSplit(names_in_text.is_string() ? names_in_text.get<std::string>() : "", ',');
+    return std::ranges::any_of(listed, [&](const std::string& name) {
+      const auto kind = std::ranges::find(kinds, name, &PolicyKind::name);
+      return kind != kinds.end() ? kind->by_batch : plugins.batch_policies.contains(name);
+    });
+  });
+}
+
+/// Policies that a grid puts in runs of their own take the turns that they would take in one run.
+void make_turns_alike(std::vector<Json>& points, const Plugins& plugins) {
+  const auto by_batch = [&](const Json& point) { return needs_batch_turns(point, plugins); };
+  if (points.front().contains("turn") || std::ranges::none_of(points, by_batch) ||
+      std::ranges::all_of(points, by_batch))
+    return;
+  for (Json& point : points) point["turn"] = "batch";
+}
+
 Study::Run run_of(Json point, const Command& command, const Call& sweep) {
   if (!point.contains("trace")) throw Error("trace", "is missing", "set it in [options] or [grid]");
   const std::string trace = Value(point["trace"], {.name = "trace", .is_typed = true}).text();
@@ -121,6 +148,7 @@ Study read_study(const std::filesystem::path& path, const Call& sweep) {
   std::vector<Json> points(1, Json::object());
   if (root.has("options")) add_options(root["options"], /*is_grid=*/false, command, points);
   if (root.has("grid")) add_options(root["grid"], /*is_grid=*/true, command, points);
+  if (study.command == "replay") make_turns_alike(points, sweep.plugins());
   try {
     for (const Json& point : points) study.runs.push_back(run_of(point, command, sweep));
   } catch (const Error& error) {
@@ -148,6 +176,10 @@ Json rows_of(const Study& study, std::size_t number, const std::string& digest) 
     for (Json result : all["results"]) {
       if (const Json quality = result.value("holdout", Json()); quality.is_object())
         result.update(quality);
+      for (const Json& tier : result.value("tiers", Json::array())) {
+        for (const auto& [key, figure] : tier.items())
+          result[tier["name"].get<std::string>() + "_" + key] = figure;
+      }
       for (const std::string& key : study.figures) row[key] = result.value(key, Json());
       rows.push_back(row);
     }

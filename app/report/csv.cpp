@@ -45,20 +45,41 @@ Fields quality_columns(const std::optional<Quality>& quality) {
           {"log_loss", figures.log_loss, ""}};
 }
 
+/// The columns for the tiers below HBM, which are empty for a tier that is absent.
+Fields tier_columns(const std::vector<TierCounts>& tiers) {
+  const auto count = [&](Tier tier, std::int64_t TierCounts::*member) {
+    const auto found = std::ranges::find(tiers, tier, &TierCounts::tier);
+    return found == tiers.end() ? std::nullopt : std::optional((*found).*member);
+  };
+  return {{"dram_lookups", count(Tier::dram, &TierCounts::lookups), ""},
+          {"dram_hits", count(Tier::dram, &TierCounts::hits), ""},
+          {"dram_rows_read", count(Tier::dram, &TierCounts::rows_read), ""},
+          {"dram_rows_written", count(Tier::dram, &TierCounts::rows_written), ""},
+          {"ssd_lookups", count(Tier::ssd, &TierCounts::lookups), ""},
+          {"ssd_hits", count(Tier::ssd, &TierCounts::hits), ""},
+          {"ssd_rows_written", count(Tier::ssd, &TierCounts::rows_written), ""},
+          {"ssd_bytes_written", count(Tier::ssd, &TierCounts::bytes_written), ""}};
+}
+
 /// Each result in all, and by table, rank and run of batches. `labels` tell the results apart.
 template <class Counts, class Result, class Labels>
 std::string by_scope(const std::vector<Result>& results, Labels labels) {
+  const bool has_tiers =
+      std::ranges::any_of(results, [](const Result& result) { return !result.tiers.empty(); });
   const auto row = [&](const Result& result, const Scope& scope, const Counts& counts) {
-    Fields quality;
+    const bool is_total = scope.kind == "total";
+    Fields of_total;
     if constexpr (requires { result.holdout; })
-      quality = quality_columns(scope.kind == "total" ? result.holdout : std::nullopt);
+      of_total = quality_columns(is_total ? result.holdout : std::nullopt);
+    if (has_tiers)
+      of_total = of_total + tier_columns(is_total ? result.tiers : std::vector<TierCounts>());
     return labels(result) +
            Fields{{"table", scope.table, ""},
                   {"rank", scope.rank, ""},
                   {"first_batch", scope.first_batch, ""},
                   {"batches", scope.batches, ""},
                   {"scope", scope.kind, ""}} +
-           without(fields_of(counts), {"all_hit_share"}) + quality;
+           without(fields_of(counts), {"all_hit_share"}) + of_total;
   };
   std::string text = header_of(row({}, {}, {}));
   for (const Result& result : results) {
@@ -87,10 +108,12 @@ std::string text_cell(const std::string& name) {
 }
 
 std::string to_csv(const ReplayResult& result) {
-  return by_scope<CacheCounts>(result.results, [](const CacheResult& cache) -> Fields {
-    return {{"policy", cache.policy, ""},
-            {"load_factor", cache.load_factor, ""},
-            {"cache_rows", cache.cache_rows, ""}};
+  const bool has_dram = result.results.front().dram_rows.has_value();
+  return by_scope<CacheCounts>(result.results, [=](const CacheResult& cache) {
+    const Fields labels{{"policy", cache.policy, ""},
+                        {"load_factor", cache.load_factor, ""},
+                        {"cache_rows", cache.cache_rows, ""}};
+    return has_dram ? labels + Fields{{"dram_rows", cache.dram_rows, ""}} : labels;
   });
 }
 

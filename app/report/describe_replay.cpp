@@ -142,6 +142,14 @@ void add_steady_state(const ReplayResult& result, Document& document) {
        caches,
        size_chart(result, "Steady hits per distinct id of a batch",
                   [](const CacheResult& cache) { return cache.steady_distinct_hit_rate.rate; })});
+  const auto is_like_lru = [](const CacheResult& cache) {
+    return !cache.steady_is_estimate || cache.policy == "fbgemm-lru" || cache.policy == "kv" ||
+           cache.policy == "lru";
+  };
+  if (!std::ranges::all_of(result.results, is_like_lru))
+    document.emplace_back(
+        Paragraph{"An estimate knows the cache's size, and not its policy: it is LRU's, with a "
+                  "wider range. To rank policies, use a longer trace or smaller caches."});
   const std::vector<TableCounts>& tables = result.results.front().tables;
   if (result.results.size() == 1 && tables.size() > 1) {
     Table by_table{"lr", {"table", "steady hits", "range"}};

@@ -86,6 +86,12 @@ std::vector<Table> split_to_fit(const Table& table) {
 std::string to_text(const Document& document) {
   std::vector<std::string> parts;
   for (const Block& block : document) {
+    const auto* table = std::get_if<Table>(&block);
+    const auto is_full = [&](const auto& row) { return row.size() == table->header.size(); };
+    if (table != nullptr && table->header.size() > 2 && std::ranges::all_of(table->rows, is_full)) {
+      for (const Table& part : split_to_fit(*table)) parts.push_back(render(part));
+      continue;
+    }
     std::string part = std::visit([](const auto& content) { return render(content); }, block);
     if (!part.empty()) parts.push_back(std::move(part));
   }

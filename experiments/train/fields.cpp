@@ -37,7 +37,8 @@ Fields fields_of(TrainOptions::Tables& tables) {
       {"store", tables.store,
        "for kv: where the rows are; by default resident, or dram below a cache"},
       Field("dram_rows", tables.dram_rows,
-            "for kv: keep so many rows of each shard in DRAM, and the rest on an SSD")
+            "for kv: keep so many rows of each shard in DRAM, and the rest on an SSD; "
+            "`store=rocksdb` is an SSD alone")
           .within(1)};
 }
 

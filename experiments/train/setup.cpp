@@ -86,10 +86,6 @@ ModelTable table_of(const TableSpec& spec, TrainOptions::Tables own, const Value
 
 /// Refuses options for all tables that act on none of them.
 void require_use(const TrainOptions& options, const std::vector<ModelTable>& tables) {
-  const bool on_disk = std::ranges::any_of(tables, uses_ssd, &TableOptions::store);
-  if (options.folder.empty() == on_disk)
-    throw Error("folder", on_disk ? "is missing" : "would change nothing",
-                "the stores on disk, rocksdb and dram_ssd, need one, and no other does");
   const auto has = [&](auto value, auto member) {
     return std::ranges::any_of(
         tables, [&](const TableOptions& table) { return table.spec.*member == value; });
@@ -99,6 +95,10 @@ void require_use(const TrainOptions& options, const std::vector<ModelTable>& tab
   if ((options.tables.store || options.tables.dram_rows) && !has(Module::kv, &TableSpec::module))
     throw Error(options.tables.store ? "store" : "dram_rows",
                 "is for kv tables, and there are none", "add `module`, or leave it out");
+  const bool on_disk = std::ranges::any_of(tables, uses_ssd, &TableOptions::store);
+  if (options.folder.empty() == on_disk)
+    throw Error("folder", on_disk ? "is missing" : "would change nothing",
+                "`store=rocksdb` and `dram_rows` need one, and no other store does");
 }
 
 constexpr const char* kTrace = "digest of the trace";

@@ -48,6 +48,11 @@ class PythonObject : public Interface {
     if (method(place).is_none()) return true;
     const nb::object answer = call(method(place), keys...);
     if (PyBool_Check(answer.ptr())) return answer.is(Py_True);
+    if (answer.is_none()) {
+      throw std::logic_error(fmt::format(
+          "{}() gave None, and not true or false",
+          nb::str(nb::getattr(method(place), "__name__", nb::str("a method"))).c_str()));
+    }
     return call(nb::handle(reinterpret_cast<PyObject*>(&PyBool_Type)), answer).is(Py_True);
   }
 

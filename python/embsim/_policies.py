@@ -17,6 +17,10 @@ METHODS = {
 }
 
 
+def _short(setting: object) -> str:
+    return f"{setting:.4g}" if isinstance(setting, float) else str(setting)
+
+
 class Plugin:
     """A class, or a `functools.partial` of one, that was given for the option `option`.
 
@@ -27,11 +31,18 @@ class Plugin:
         inner: Any = make.func if isinstance(make, functools.partial) else make
         if not isinstance(inner, type):
             expected = "a class" if option == "plugins" else "a name or a class"
-            raise Error(option, f"{make!r} is not {expected}", "pass the class itself")
+            raise Error(
+                option,
+                f"{make!r} is not {expected}",
+                "pass the class itself, or a functools.partial of it",
+            )
         self.make = make
         self.name = inner.__name__
         if isinstance(make, functools.partial):
-            settings = [*map(str, make.args), *(f"{k}={v}" for k, v in make.keywords.items())]
+            settings = [
+                *map(_short, make.args),
+                *(f"{k}={_short(v)}" for k, v in make.keywords.items()),
+            ]
             self.name += f"({' '.join(settings)})"
         self.name = name or self.name
         self.kind = "admission"
@@ -89,6 +100,8 @@ class Score:
 
 def take_score(options: dict[str, Any], option: str) -> list[Score]:
     """Replaces a function under `option` with the rule "score", and gives that function."""
+    if _is_list(options.get(option)):
+        raise Error(option, "is a list", "give one rule or one function; compare several in a loop")
     if not callable(function := options.get(option)):
         return []
     options[option] = "score"

@@ -15,6 +15,7 @@ _LABELS = (
     "name",
     "policy",
     "load_factor",
+    "dram_rows",
     "cache_rows",
     "module",
     "slots",

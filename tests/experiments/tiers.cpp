@@ -200,6 +200,29 @@ TEST_CASE("train reports the tiers that replay foresees, and trains the same wei
   CHECK(foreseen[2]["name"] == "ssd");
 }
 
+TEST_CASE("CSV files and sweeps have the tiers, and a sweep's policies take like turns",
+          "[tiers]") {
+  const Scratch folder;
+  generate_trace(
+      {.tables = 1, .rows = 2000, .pooling = 3, .batch_size = 40, .batches = 20, .zipf = 0.9},
+      folder / "t.h5");
+  const auto alone = shell(folder,
+                           "embsim replay t.h5 --policy lru --turn batch --cache-rows 64 "
+                           "--dram-rows 200 --csv t.csv --json")
+                         .json()["results"][0];
+  const auto& ssd = alone["tiers"][2];
+  CHECK(contains(read_file(folder / "t.csv"), "policy,load_factor,cache_rows,dram_rows,"));
+  CHECK(contains(read_file(folder / "t.csv"),
+                 fmt::format(",{},{}\n", ssd["rows_written"].dump(), ssd["bytes_written"].dump())));
+
+  folder.write("s.toml",
+               "command = 'replay'\noptions = {trace = 't.h5', cache_rows = 64, dram_rows = "
+               "200}\ngrid = {policy = ['kv', 'lru']}");
+  const auto row = shell(folder, "embsim sweep s.toml --json").json()["rows"][1];
+  CHECK(row["misses"] == alone["misses"]);
+  CHECK(row["ssd_iops"] == ssd["iops"]);
+}
+
 TEST_CASE("options for tiers that cannot work are refused by name", "[tiers]") {
   const auto [command, complaint] = GENERATE(table<std::string, std::string>({
       {"replay t.h5 --dram 1MiB --dram-rows 5", "--dram: does not go with --dram-rows"},

@@ -199,6 +199,7 @@ def test_ctrl_c_ends_a_replay(skewed):
     [
         (type("P", (Fifo,), {"evict": lambda _: None}), r'"P", batch 0: evict\(\) gave None'),
         (type("P", (Fifo,), {"evict": lambda _: -3}), "gave -3, which is not in the cache"),
+        (type("P", (Fifo,), {"admit": lambda _, key: None}), r"gave None, and not true or false"),
         (type("P", (), {"hit": None}), "P has no method evict"),
         (Fifo(9), "pass the class itself"),
         ([Fifo, type("Fifo", (Lru,), {})], "two classes are called Fifo"),
