@@ -65,7 +65,8 @@ std::vector<std::optional<DramChoice>> drams_of(const ReplayOptions& options,
                                                 const ShardingPlan& plan) {
   DramChoice dram;
   try {
-    dram.policy = plain_policy(options.dram_policy, options);
+    if (options.dram_policy != dram.policy.name)
+      dram.policy = plain_policy(options.dram_policy, options);
   } catch (const Error& error) {
     throw Error("dram_policy", error.cause(), error.hint());
   }
