@@ -92,10 +92,10 @@ void add_critical_path(const PipelineResult& all, bool evaluates, Document& docu
   if (is_out(own)) return;
   std::vector<std::string> stages;
   for (const PathStep& step : own.critical_path) {
-    const std::string name =
-        step.stage + (step.batch == 0 || step.stage == "launches" || step.stage == "write_back"
-                          ? ""
-                          : fmt::format("({:+})", step.batch));
+    const std::string name = step.stage + (step.batch == 0 || step.stage == StageTime::kLaunches ||
+                                                   step.stage == StageTime::kWriteBack
+                                               ? ""
+                                               : fmt::format("({:+})", step.batch));
     if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
       stages.push_back(name);
   }

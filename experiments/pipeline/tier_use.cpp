@@ -8,6 +8,31 @@
 namespace embsim {
 namespace {
 
+/// Takes a tier's time out of a TBE's work. For HBM that is the filling of the caches, for DRAM the
+/// work of the store's threads, and for the SSD its reads and writes.
+void drop_time_of(Tier tier, TbeWork& work) {
+  constexpr double kNearlyFree = 1e-9;  // A store with no work at all would lose its SSD's too.
+  StoreWork& store = work.store;
+  if (tier == Tier::hbm) {
+    work.cache_fill = {work.cache_fill.kernels};  // A cache of any size launches these.
+  } else if (tier == Tier::dram) {
+    store.gather_us *= kNearlyFree;
+    store.write_us *= kNearlyFree;
+  } else {
+    store.ssd_reads = store.ssd_read_bytes = store.ssd_written_bytes = 0;
+  }
+}
+
+/// The share of the step that would go if a tier took no time.
+double exposed_share(const Schedule& schedule, const Scenario& scenario, Tier tier) {
+  Scenario changed = scenario;
+  for (BatchLoad& batch : changed.loads.batches) {
+    for (RankLoad& rank : batch.ranks) drop_time_of(tier, rank.work);
+  }
+  return std::max(0.0,
+                  1 - short_run_step_us(schedule, changed) / short_run_step_us(schedule, scenario));
+}
+
 /// Adds how hard the busiest host's drives work.
 void add_drive_use(const Scenario& scenario, double ssd_bytes, TierUse& use) {
   constexpr double kSecondsInDay = 24 * 60 * 60;
@@ -63,11 +88,17 @@ std::vector<std::string> tier_notes(const ShardingPlan& plan, const Hardware& ha
         in_bytes(Capacity(options, hardware, plan.ranks_per_host).ssd_bytes),
         with_commas(std::llround(hardware.ssd_iops)), hardware.ssd_latency_us, hardware.ssd_depth,
         hardware.ssd_write_gb_s, hardware.ssd_dwpd, hardware.write_amplification));
+  const auto is_kv_on_ssd = [](const ShardedTable& table) {
+    return table.spec.module == Module::kv && uses_ssd(store_of(table));
+  };
   if (has(Module::kv))
     notes.push_back(fmt::format(
-        "a kv table's size is an estimate of its distinct ids in {} batches; `keep_batches` gives "
-        "your rows' time to live, or the job's length",
-        with_commas(options.keep_batches)));
+        "a kv table's size is an estimate of its distinct ids in {} batches; {}",
+        with_commas(options.keep_batches),
+        std::ranges::any_of(plan.tables, is_kv_on_ssd)
+            ? "FBGEMM's RocksDB store evicts no row, whatever the table's eviction policy, so give "
+              "the job's length as `keep_batches`"
+            : "`keep_batches` gives the job's length, or in DRAM alone your rows' time to live"));
   if (has(Module::hash))
     notes.push_back(fmt::format(
         "a hash map is taken to need {:.3g} ns for each id; the built-in figures are fitted to "

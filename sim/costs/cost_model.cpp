@@ -89,14 +89,19 @@ struct Formulas {
     return cost;
   }
 
-  /// Adds the stores' time to the stage that fills the caches, unless that stage's time is given.
+  /// Adds the stores' time to the stage that fills the caches. A time that is given for that stage
+  /// includes its wait for the stores, but not the writes that it leaves behind.
   StageCost with_stores(StageCost cost, const Stage& stage) const {
     const StoreWork& own = batch.ranks[rank].work.store;
     if (own.gather_us <= 0 || stage.role != (model.prefetches ? Role::prefetch : Role::lookup) ||
-        !model.waits_for_stores || model.stage_us.contains(std::string(name_of(stage.role))))
+        !model.waits_for_stores)
       return cost;
-    const auto [wait_us, background_us] =
-        store_time(hardware, own, loads.stores_of(batch, rank / loads.ranks_per_host), cost.us);
+    const StoreWork host = loads.stores_of(batch, rank / loads.ranks_per_host);
+    const auto [wait_us, background_us] = store_time(hardware, own, host, cost.us);
+    if (model.stage_us.contains(std::string(name_of(stage.role)))) {
+      cost.background_us = store_time(hardware, own, host, cost.us - wait_us).background_us;
+      return cost;
+    }
     // The GPU and the link are free while the stream waits.
     for (double& share : cost.shares) share *= cost.us / (cost.us + wait_us);
     cost.us += wait_us;

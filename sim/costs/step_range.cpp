@@ -90,7 +90,8 @@ Uncertainty uncertainty_of_misses(const Loads& loads) {
           }};
 }
 
-/// Simulates a few steps. If `fitted` is given, the fitted times are taken from that scenario.
+}  // namespace
+
 double short_run_step_us(const Schedule& schedule, const Scenario& scenario,
                          const Scenario* fitted) {
   constexpr int kSteps = 4;
@@ -105,8 +106,6 @@ double short_run_step_us(const Schedule& schedule, const Scenario& scenario,
   }
   return scenario.step_factor * time_schedule(schedule, cluster, kSteps, /*explain=*/false).step_us;
 }
-
-}  // namespace
 
 std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dense_assumed) {
   const Loads& loads = scenario.loads;
@@ -135,27 +134,12 @@ Uncertainty uncertainty_of_fit(double error) {
           [](Scenario& scenario, double factor) { scenario.step_factor = factor; }};
 }
 
-double exposed_share(const Schedule& schedule, const Scenario& scenario, Tier tier) {
-  constexpr double kNearlyFree = 1e-9;  // A store with no work at all would lose its SSD's too.
-  Scenario changed = scenario;
-  if (tier == Tier::hbm) {
-    change_work(changed.loads, [](TbeWork& work) { work.cache_fill = {}; });
-  } else if (tier == Tier::dram) {
-    scale_store_threads(changed, kNearlyFree);
-  } else {
-    scale_ssd_reads(changed, 0);
-    scale_ssd_writes(changed, 0);
-  }
-  const double step_us = short_run_step_us(schedule, scenario, nullptr);
-  return std::max(0.0, 1 - short_run_step_us(schedule, changed, nullptr) / step_us);
-}
-
 StepRange step_range(const Schedule& schedule, const Scenario& scenario,
                      const std::vector<Uncertainty>& uncertainties, double step_us,
                      bool pins_fits) {
   constexpr double kLeastListed = 0.005;  // As a share of the step.
   const Scenario* fitted = pins_fits && !scenario.model.fits.empty() ? &scenario : nullptr;
-  const double unchanged_us = short_run_step_us(schedule, scenario, nullptr);
+  const double unchanged_us = short_run_step_us(schedule, scenario);
   StepRange range;
   double below = 0;
   double above = 0;

@@ -19,6 +19,10 @@ struct Scenario {
   double step_factor = 1;  ///< What multiplies the whole step.
 };
 
+/// Simulates a few steps. If `fitted` is given, the fitted times are taken from that scenario.
+double short_run_step_us(const Schedule& schedule, const Scenario& scenario,
+                         const Scenario* fitted = nullptr);
+
 /// A part of the costs whose real time may be from `low` to `high` times the modelled one.
 struct Uncertainty {
   std::string name;
@@ -33,10 +37,6 @@ std::vector<Uncertainty> uncertainties_of(const Scenario& scenario, bool is_dens
 
 /// What remains of a fit to a profile, whose simulated step was off by the share `error`.
 Uncertainty uncertainty_of_fit(double error);
-
-/// The share of the step that would go if a tier took no time. For HBM that time is the filling of
-/// the caches, for DRAM the work of the store's threads, and for the SSD its reads and writes.
-double exposed_share(const Schedule& schedule, const Scenario& scenario, Tier tier);
 
 /// The range around `step_us`, if the uncertainties are independent of each other. With
 /// `pins_fits`, they do not move the times that were fitted to a profile.

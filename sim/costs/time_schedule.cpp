@@ -17,8 +17,6 @@ namespace embsim {
 namespace {
 
 using Id = TaskGraph::Id;
-constexpr const char* kLaunches = "launches";
-constexpr const char* kWriteBack = "write_back";
 
 /// An operation's tasks. Those of rank r are r further on.
 struct Placed {
@@ -34,6 +32,13 @@ struct Placed {
 struct Background {
   Id work = TaskGraph::kNone;
   std::vector<double> us{};
+};
+
+/// The time on the critical path, in all the counted steps.
+struct Exposed {
+  std::vector<double> stage_us;
+  double write_back_us = 0;
+  double launch_us = 0;
 };
 
 class Simulation {
@@ -60,18 +65,17 @@ class Simulation {
   double step_us() const { return (times_.end[last_task_of(last_)] - from_) / steps(); }
 
   void explain(StepTime& result) const {
-    std::vector<double> exposed_us(schedule_.stages.size() + 2);
-    walk_critical_path(exposed_us, result.critical_path);
+    const Exposed exposed = walk_critical_path(result.critical_path);
     for (int s = 0; s < std::ssize(schedule_.stages); ++s) {
       if (const Entry* entry = schedule_.entry_of(s))
         result.stages.push_back({schedule_.stages[s].name, schedule_.stream_names[entry->stream_id],
-                                 stage_us_[s] / steps(), exposed_us[s] / steps()});
+                                 stage_us_[s] / steps(), exposed.stage_us[s] / steps()});
     }
     if (write_back_us_ > 0)
-      result.stages.push_back({kWriteBack, schedule_.stream_names[kHostStream],
-                               write_back_us_ / steps(), exposed_us.end()[-2] / steps()});
-    result.stages.push_back({kLaunches, schedule_.stream_names[kHostStream], launch_us_ / steps(),
-                             exposed_us.back() / steps()});
+      result.stages.push_back({StageTime::kWriteBack, schedule_.stream_names[kHostStream],
+                               write_back_us_ / steps(), exposed.write_back_us / steps()});
+    result.stages.push_back({StageTime::kLaunches, schedule_.stream_names[kHostStream],
+                             launch_us_ / steps(), exposed.launch_us / steps()});
     result.overlap = overlap();
     result.extra_bytes = std::llround(std::ranges::max(bytes_ahead_) / steps());
     result.timeline =
@@ -168,26 +172,29 @@ class Simulation {
   }
 
   /// Walks back from the end of the last counted batch to that of the one before the first.
-  /// `exposed_us` has an entry for each stage, and then those for write-backs and for launches.
-  void walk_critical_path(std::vector<double>& exposed_us, std::vector<PathStep>& path) const {
+  Exposed walk_critical_path(std::vector<PathStep>& path) const {
+    Exposed exposed{std::vector<double>(schedule_.stages.size())};
     const double last_step_from = times_.end[last_task_of(last_ - 1)];
     for (Id task = last_task_of(last_); task != TaskGraph::kNone && times_.end[task] > from_;
          task = times_.cause[task]) {
       const Placed& placed = *(std::ranges::upper_bound(placed_, task, {}, &Placed::arrival) - 1);
       const int rank = task - (task >= placed.work ? placed.work : placed.arrival);
-      const auto note = [&](const std::string& name, double start, double end, double& exposed) {
-        exposed += std::max(0.0, end - std::max(start, from_));
+      const auto note = [&](const std::string& name, double start, double end, double& sum) {
+        sum += std::max(0.0, end - std::max(start, from_));
         const double us = end - std::max(start, last_step_from);
         if (us > 0) path.push_back({name, static_cast<int>(placed.batch - last_), rank, us});
       };
       const int stage = placed.entry->stage;
-      note(schedule_.stages[stage].name, times_.start[task], times_.end[task], exposed_us[stage]);
+      note(schedule_.stages[stage].name, times_.start[task], times_.end[task],
+           exposed.stage_us[stage]);
       const bool awaited_writes =
           placed.behind != TaskGraph::kNone && times_.cause[task] == placed.behind + rank;
-      note(awaited_writes ? kWriteBack : kLaunches, times_.at({times_.cause[task]}),
-           times_.start[task], exposed_us.end()[awaited_writes ? -2 : -1]);
+      note(awaited_writes ? StageTime::kWriteBack : StageTime::kLaunches,
+           times_.at({times_.cause[task]}), times_.start[task],
+           awaited_writes ? exposed.write_back_us : exposed.launch_us);
     }
     std::ranges::reverse(path);
+    return exposed;
   }
 
   /// A collective counts from the rank's arrival, as its kernel does in a profile.

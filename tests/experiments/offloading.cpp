@@ -88,8 +88,9 @@ TEST_CASE("write-backs bound a step only by their rate, on drives that a host's 
           "[offloading]") {
   TraceReader trace = skewed(40, /*tables=*/2);
   const Scratch scratch;
-  const auto step = [&](double gb_s, int ranks_per_host) {
+  const auto step = [&](double gb_s, int ranks_per_host, std::optional<double> lookup_us = {}) {
     PipelineOptions options = key_value(0);
+    if (lookup_us) options.stage_us["lookup"] = *lookup_us;
     options.sharding = {
         .ranks = 2, .sharding = Sharding::table_wise, .ranks_per_host = ranks_per_host};
     options.hardware = changed_h100(scratch, [&](Hardware& own) { own.ssd_write_gb_s = gb_s; });
@@ -104,10 +105,35 @@ TEST_CASE("write-backs bound a step only by their rate, on drives that a host's 
   CHECK(*ssd.endurance_share ==
         Approx(5 * ssd.bytes_written_a_day(ssd.seconds) / (14'300 * 0x1p30)).epsilon(0.001));
   CHECK(step(0.01, 1).step_us == Approx(slow.step_us / 2).epsilon(0.1));
+  CHECK(step(0.01, 2, /*lookup_us=*/100).step_us == Approx(slow.step_us).epsilon(0.01));
   double exposed_us = 0;
   for (const StageTime& stage : slow.stages) exposed_us += stage.exposed_us;
   CHECK(exposed_us == Approx(slow.step_us));
-  CHECK(std::ranges::max(slow.stages, {}, &StageTime::exposed_us).stage == "write_back");
+  CHECK(std::ranges::max(slow.stages, {}, &StageTime::exposed_us).stage == StageTime::kWriteBack);
+}
+
+TEST_CASE("a step that waits for its launches has no bounding tier", "[offloading]") {
+  TraceReader trace = skewed(40);
+  PipelineOptions options = key_value({}, /*forward_us=*/10);
+  options.dense_parameters = 0;
+  const ScheduleResult step = step_of(trace, options);
+  CHECK(std::ranges::max(step.stages, {}, &StageTime::exposed_us).stage == StageTime::kLaunches);
+  CHECK(step.bounding_tier() != Tier::hbm);
+
+  const Scratch scratch;
+  options.hardware = changed_h100(scratch, [](Hardware& own) { own.link_gb_s = 0.02; });
+  CHECK(step_of(trace, options).bounding_tier() == Tier::hbm);
+}
+
+TEST_CASE("pipeline says what FBGEMM and TorchRec cannot do with a store", "[offloading]") {
+  TraceReader trace = skewed(4);
+  const auto notes = [&](std::optional<std::int64_t> dram_rows) {
+    return joined(pipeline(trace, key_value(dram_rows)).notes);
+  };
+  CHECK((contains(notes(0), "evicts no row") && contains(notes(4096), "evicts no row")));
+  CHECK((!contains(notes(0), "time to live") && contains(notes({}), "time to live")));
+  PipelineOptions options = key_value(0);
+  CHECK(pipeline(trace, options).warnings.empty());
 }
 
 TEST_CASE("managed collision pays for its remapping and its map", "[offloading]") {

@@ -81,7 +81,8 @@ struct PipelineOptions {
   /// The DRAM above the SSD for each TBE, in rows or else in GiB. With 0, there is an SSD alone.
   std::optional<std::int64_t> dram_rows{};
   std::optional<double> l2_cache_size{};
-  /// How long a `kv` table keeps a row that is not looked up, which decides the table's size.
+  /// The batches whose ids a `kv` table holds, which decide its size. That is the job's length, or
+  /// in DRAM alone the rows' time to live.
   std::int64_t keep_batches = 100'000;
   std::optional<std::int64_t>
       ssd{};  ///< The bytes of each host's drives, in place of the hardware's.

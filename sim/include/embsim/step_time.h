@@ -10,8 +10,11 @@ namespace embsim {
 
 /// The time of one stage, as a mean over the simulated steps.
 struct StageTime {
-  /// "launches" stands for the host's time in enqueuing work and waking up, and "write_back" for
-  /// the writes to the stores of key-value tables.
+  /// The name of the host's time in enqueuing work and waking up, which is listed as a stage.
+  static constexpr const char* kLaunches = "launches";
+  /// The name of the writes to the stores of key-value tables, which are listed as a stage too.
+  static constexpr const char* kWriteBack = "write_back";
+
   std::string stage;
   std::string stream;
   double us = 0;          ///< The stage's time if it ran alone, on its slowest rank.
