@@ -8,6 +8,7 @@
 #include "experiments/pipeline/what_if.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
+#include "runtime/sharding/torchrec_plan.h"
 #include "runtime/tables/kv/tiers.h"
 #include "sim/policies/admission.h"
 #include "sim/policies/cache_policy.h"
@@ -79,6 +80,15 @@ void check_policy(const PipelineOptions& options, std::vector<std::string>& note
                   policy.name));
 }
 
+/// Warns of each key-value table that TorchRec has no kernel for.
+void warn_of_stores(const ShardingPlan& plan, std::vector<std::string>& warnings) {
+  for (const ShardedTable& table : plan.tables) {
+    const std::string_view objection = key_value_objection(table);
+    if (table.is_key_value() && !objection.empty())
+      warnings.push_back(fmt::format("table {} {}", in_quotes(table.spec.name), objection));
+  }
+}
+
 /// Turns the bytes of a step that runs every collective into those of the schedule's mean step.
 void scale_to_schedule(CollectiveBytes& bytes, const ScheduleResult& schedule) {
   bytes.all_reduce /= schedule.accumulate;
@@ -114,10 +124,12 @@ PipelineResult pipeline(TraceReader& trace, const PipelineOptions& options) {
     throw Error("run", "trains one TBE on one rank", "leave out `ranks` and the plan");
   PipelineResult result;
   check_policy(options, result.notes);
-  ScheduleSimulator simulator(trace, options, result);
+  const WhatIf what_if = WhatIf::of(options);
+  ScheduleSimulator simulator(trace, options, result, what_if);
   const bool locks = std::ranges::any_of(schedules, &Schedule::locks_lines);
   if (!options.run) {
-    const ShardingPlan plan = simulator.plan_with(locks);
+    const ShardingPlan plan = simulator.plan_with(locks, what_if);
+    if (what_if.changes_tables()) warn_of_stores(plan, result.warnings);
     require_fit(plan, options, simulator.hardware(), result.warnings);
     warn_of_growth(plan, simulator.kept_rows(), options, simulator.hardware(), result.warnings);
   }
@@ -210,7 +222,8 @@ Fields fields_of(PipelineOptions& options) {
           .within(0, 0x1p30L)
           .called("GIB"),
       Field("keep_batches", options.keep_batches,
-            "how long a kv table keeps an unused row: its time to live, or the job's length")
+            "the batches whose ids a kv table holds: the job's length, or in DRAM alone its rows' "
+            "time to live")
           .within(1)};
   const Fields sharding = fields_of(options.sharding);
   return general + in_group("Options for times", times) +

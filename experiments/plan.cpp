@@ -94,21 +94,38 @@ PipelineOptions simulation_of(const PlanOptions& options) {
   return simulation;
 }
 
-/// What the user has fixed of the plan. The ranks, hosts, modules, types and stores are those of
-/// `today`.
-ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today) {
+/// Gives a table the store, unless that would make it a key-value table which TorchRec refuses.
+void ask_for_store(Store store, ShardedTable& table, std::vector<std::string>& warnings) {
+  const std::string_view objection = key_value_objection(table);
+  if (objection.empty() || table.is_key_value()) {
+    table.store = store;
+  } else {
+    warnings.push_back(fmt::format("table {} {}; it is planned without `store`",
+                                   in_quotes(table.spec.name), objection));
+  }
+}
+
+/// What the user has fixed of the plan. The ranks, hosts and types are those of `today`, and so are
+/// the modules and stores unless others are asked for.
+ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const ShardingPlan& today,
+                        std::vector<std::string>& warnings) {
   ShardingOptions sharding = options.sharding;
   sharding.ranks = today.ranks;
   sharding.ranks_per_host = today.ranks_per_host;
   std::vector<TableSpec> tables = trace.schema().tables;
   for (auto now = today.tables.begin(); TableSpec & table : tables)
     table.module = now++->spec.module;
+  read_modules(sharding, tables);
+  for (TableSpec& table : tables) table.module = options.simulation.module.value_or(table.module);
   ShardingPlan plan = make_sharding_plan(tables, sharding, today.prefetch_pipeline);
   for (auto now = today.tables.begin(); ShardedTable & table : plan.tables) {
     table.max_l1_cache_size.reset();
-    if (!table.store || options.simulation.store) table.store = now->store;
-    if (table.spec.module == Module::kv && !table.is_key_value()) table.store = Store::dram;
-    table.l2_cache_size = table.store == Store::dram_ssd ? std::optional(0.0) : std::nullopt;
+    table.l2_cache_size.reset();
+    const bool keeps_store =
+        table.spec.module == now->spec.module || table.spec.module == Module::kv;
+    if (!table.store && keeps_store) table.store = now->store;
+    give_default_store(table);
+    if (options.simulation.store) ask_for_store(*options.simulation.store, table, warnings);
     table.spec.weighted = now->spec.weighted;
     ++now;
   }
@@ -117,15 +134,14 @@ ShardingPlan given_plan(TraceReader& trace, const PlanOptions& options, const Sh
   return plan;
 }
 
-Budget budget_of(const PlanOptions& options, const Hardware& hardware, const ShardingPlan& given,
-                 const KeptRows& kept) {
+Budget budget_of(const PlanOptions& options, const Hardware& hardware, const ShardingPlan& given) {
   // A budget alone says nothing of the machines, which may be larger than the default ones.
   const bool has_machines = !options.budget || !options.simulation.hardware.empty();
   const Capacity capacity(options.simulation, has_machines ? hardware : Hardware(),
                           given.ranks_per_host);
   Budget budget{static_cast<double>(options.budget.value_or(0)), capacity.dram_bytes,
                 *given.optimizer};
-  budget.kept_rows = kept;
+  budget.ssd_bytes = capacity.ssd_bytes;
   budget.may_offload = capacity.ssd_bytes > 0 && options.simulation.store != Store::dram;
   if (budget.hbm_bytes > capacity.hbm_bytes)
     throw Error("budget",
@@ -156,7 +172,13 @@ CacheResult replay_of(TraceReader& trace, const Entrant& entrant, const LoadOpti
                                   .threads = loads.threads,
                                   .progress = loads.progress,
                                   .rework = loads.postproc};
-  CacheChoice choice{ChosenPolicy({.name = "fbgemm-lru"})};
+  const auto has_lru = [](const ShardedTable& table) {
+    return table.spec.placement == Placement::cached && !table.is_key_value();
+  };
+  const bool is_all_kv = std::ranges::any_of(plan.tables, &ShardedTable::is_key_value) &&
+                         std::ranges::none_of(plan.tables, has_lru);
+  CacheChoice choice{.policy = ChosenPolicy({.name = is_all_kv ? "kv" : "fbgemm-lru"}),
+                     .key_value_policy = ChosenPolicy({.name = "kv"})};
   for (const ShardedTable& table : plan.tables) {
     if (entrant.name == "single_load_factor" && table.load_factor)
       choice.load_factor = table.load_factor;
@@ -176,7 +198,7 @@ std::string bound_of(const StepTime& step) {
 
 void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResult& result) {
   result.notes = result.simulation.notes;
-  result.warnings = result.simulation.warnings;
+  std::ranges::copy(result.simulation.warnings, std::back_inserter(result.warnings));
   const auto is_settled = [](const ShardedTable& table) {
     return table.load_factor ||
            (table.spec.placement != Placement::cached && table.sharding != Sharding::data_parallel);
@@ -249,30 +271,33 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   ScheduleSimulator simulator(trace, simulation, setting);
   const ScheduleSimulator::Setup setup = simulator.set_up(schedule);
   const bool prefetches = options.prefetch_pipeline || setup.schedule.locks_lines();
-  const ShardingPlan today = simulator.plan_with(prefetches);
-  const ShardingPlan given = given_plan(trace, options, today);
-  const Budget budget = budget_of(options, simulator.hardware(), given, simulator.kept_rows());
+  const ShardingPlan today = simulator.plan_with(prefetches, WhatIf());
+  PlanResult result{.batches = trace.batches()};
+  const ShardingPlan given = given_plan(trace, options, today, result.warnings);
+  Budget budget = budget_of(options, simulator.hardware(), given);
+  result.budget = whole_bytes(budget.hbm_bytes);
+  const std::vector<TableSpec>& traced = trace.schema().tables;
 
   simulation.progress = progress_between(options.progress, 0, 0.2);
   const Survey survey(trace, given, simulator.load_options(given));
+  const auto grows = [](const ShardedTable& table) { return table.spec.module == Module::kv; };
+  if (std::ranges::any_of(given.tables, grows) || std::ranges::any_of(today.tables, grows))
+    budget.kept_rows = survey.rows_in(static_cast<double>(simulation.keep_batches));
   const Progress searching = progress_between(options.progress, 0.2, 0.3);
   std::vector<Entrant> entrants =
       entrants_of(search_plans(given, survey, simulator.hardware(), budget, setup.schedule,
                                setup.model, searching),
                   survey, budget);
   if (options.baseline.has_plan()) entrants.push_back(baseline_of(today, given, budget));
-  const Capacity capacity(simulation, simulator.hardware(), given.ranks_per_host);
-  require_ssd_fit(entrants.front().plan, budget.optimizer, capacity);
-  for (Entrant& entrant : entrants)
-    entrant.fits &=
-        std::ranges::max(memory_of(entrant.plan, budget.optimizer).ssd_bytes) <= capacity.ssd_bytes;
-  if (std::ranges::none_of(entrants, &Entrant::may_win))
+  const auto first_fit = std::ranges::find_if(entrants, &Entrant::may_win);
+  require_ssd_fit((first_fit == entrants.end() ? entrants.front() : *first_fit).plan,
+                  budget.optimizer,
+                  Capacity(simulation, simulator.hardware(), given.ranks_per_host));
+  if (first_fit == entrants.end())
     throw Error("budget", fmt::format("{} is too little", in_bytes(budget.hbm_bytes)),
                 "raise it; the cache of a virtual table takes at least 1 MiB");
-  simulation.store.reset();  // Each trial names its own stores.
 
   // Each trial is simulated from the text of its plan file, which is what the user gets.
-  PlanResult result{.budget = whole_bytes(budget.hbm_bytes), .batches = trace.batches()};
   const PipelineResult untried = setting;
   std::optional<CacheResult> without_link;  // All plans that lie wholly in HBM replay alike.
   const auto replay = [&](const Entrant& entrant) {
@@ -290,7 +315,7 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
     };
     simulation.progress = progress_between(options.progress, done(0), done(0.5));
     setting = untried;
-    simulator.use({.contents = to_plan_file(entrant.plan)});
+    simulator.use({.contents = to_plan_file(entrant.plan, traced)});
     const double step_us = setting.results.emplace_back(simulator.judge(schedule)).step_us;
     if (entrant.may_win() && step_us < least_us) {
       least_us = step_us;
@@ -306,12 +331,16 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
 
   const ShardingPlan& answer = entrants[result.chosen].plan;
   describe_answer(answer, survey, budget.kept_rows, result);
+  for (std::size_t t = 0; t < traced.size(); ++t) {
+    const Module module = answer.tables[t].spec.module;
+    if (module != traced[t].module) result.tables[t].module = module;
+  }
   add_remarks(given, answer, result);
   warn_of_growth(answer, budget.kept_rows, simulation, simulator.hardware(), result.warnings);
   if (result.simulation.calibration && !options.baseline.has_plan() && given.ranks > 1)
     result.warnings.emplace_back(
         "the profile is fitted as if its job had the default plan; give that job's own `plan`");
-  if (output) output->commit(with_signature(to_plan_file(answer)));
+  if (output) output->commit(with_signature(to_plan_file(answer, traced)));
   return result;
 }
 
@@ -343,13 +372,18 @@ Fields fields_of(PlanOptions& options) {
   std::vector<std::string_view> not_used = names_of(own + sharding);
   not_used.insert(not_used.end(),
                   {"load_factor", "run", "backend", "cache_rows", "dram_rows", "l2_cache_size"});
-  return own + without(fields_of(options.simulation), not_used) + sharding;
+  Fields simulation = without(fields_of(options.simulation), not_used);
+  std::ranges::find(simulation, "store", &Field::name)->help =
+      "put every table that can have it behind a cache, with this store; by default the search "
+      "chooses";
+  return own + simulation + sharding;
 }
 
 Fields fields_of(const PlanResult& result) {
   const auto of_table = [](const TablePlan& table, std::size_t /*number*/) -> Fields {
     return {
         {"name", table.name, "the table's name"},
+        {"module", table.module, "its kind, if that is not the trace's"},
         {"sharding", table.sharding, "how it is split"},
         {"ranks", table.ranks, "the rank of each shard"},
         {"rows", table.rows, "its height"},

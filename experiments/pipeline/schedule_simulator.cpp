@@ -10,7 +10,6 @@
 #include "experiments/pipeline/measure.h"
 #include "experiments/pipeline/postproc_chain.h"
 #include "experiments/pipeline/tier_use.h"
-#include "experiments/pipeline/what_if.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
 #include "sim/planner/survey.h"
@@ -32,17 +31,18 @@ std::string network_note(const Hardware& hardware, int ranks_per_host) {
 }  // namespace
 
 ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& options,
-                                     PipelineResult& result)
+                                     PipelineResult& result, const WhatIf& what_if)
     : trace_(trace),
       options_(options),
       result_(result),
       profiled_(read_profiled_job(options)),
       leaves_out_caches_(ran_without_caches(options, profiled_.get())),
+      what_if_(what_if),
       sharding_(sharding_of(options, profiled_.get())),
       full_(trace),
       host_(find_backend("simd").make_stream({options.stream.threads})),
       hardware_(hardware_of(options)),
-      plan_(plan_with(/*prefetch=*/false)),
+      plan_(plan_with(/*prefetch=*/false, what_if_)),
       chain_(postproc_chain(options.postprocs, trace.schema(), plan_.ranks, *host_,
                             options.stream.seed)),
       model_{.dense_parameters = static_cast<double>(options.dense_parameters),
@@ -63,9 +63,10 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
 
 void ScheduleSimulator::use(const ShardingOptions& sharding) {
   sharding_ = sharding;
+  what_if_ = {};
   leaves_out_caches_ = false;
   has_profiled_plan_ = false;
-  plan_ = plan_with(/*prefetch=*/false);
+  plan_ = plan_with(/*prefetch=*/false, what_if_);
   loads_ = {};
 }
 
@@ -104,7 +105,7 @@ ScheduleResult ScheduleSimulator::judge(const Schedule& given) {
   result.accumulate = schedule.accumulate;
   result.evaluates = schedule.evaluates();
   if (options_.run) {
-    try_schedule(trace_, options_, plan_with(locks), schedule, result_, result);
+    try_schedule(trace_, options_, plan_with(locks, what_if_), schedule, result_, result);
   } else {
     static_cast<StepTime&>(result) =
         time_schedule(schedule, cluster_of(model, locks), options_.steps);
@@ -124,7 +125,7 @@ void ScheduleSimulator::note(const std::string& text) {
   if (std::ranges::count(result_.notes, text) == 0) result_.notes.push_back(text);
 }
 
-ShardingPlan ScheduleSimulator::plan_with(bool prefetch) const {
+ShardingPlan ScheduleSimulator::plan_with(bool prefetch, const WhatIf& what_if) const {
   std::vector<TableSpec> tables = trace_.schema().tables;
   for (TableSpec& table : tables) {
     if (leaves_out_caches_ && table.placement == Placement::cached)
@@ -132,14 +133,13 @@ ShardingPlan ScheduleSimulator::plan_with(bool prefetch) const {
     // Position weights are given to the ids of every table.
     if (std::ranges::count(options_.postprocs, "position_weights") > 0) table.weighted.reset();
   }
-  return what_if_plan(std::move(tables), sharding_, prefetch, hardware_.gpus_per_host(),
-                      is_calibrating_ ? PipelineOptions() : options_);
+  return what_if_plan(std::move(tables), sharding_, prefetch, hardware_.gpus_per_host(), what_if);
 }
 
-const KeptRows& ScheduleSimulator::kept_rows() {
-  if (kept_rows_) return *kept_rows_;
+KeptRows ScheduleSimulator::kept_rows() {
   const auto grows = [](const ShardedTable& table) { return table.spec.module == Module::kv; };
-  if (std::ranges::none_of(plan_.tables, grows)) return kept_rows_.emplace();
+  if (std::ranges::none_of(plan_.tables, grows)) return {};
+  if (kept_rows_) return *kept_rows_;
   LoadOptions options = load_options(plan_);
   options.batches = 1;
   options.progress = {};
@@ -151,7 +151,7 @@ void ScheduleSimulator::add_tiers(const Schedule& schedule, const Scenario& scen
                                   ScheduleResult& result) {
   for (const std::string& text : tier_notes(plan_, hardware_, options_)) note(text);
   if (scenario.loads.tiers.counts().empty()) return;
-  const ShardingPlan plan = at_load_factor(plan_with(schedule.locks_lines()), options_);
+  const ShardingPlan plan = at_load_factor(plan_with(schedule.locks_lines(), what_if_), options_);
   result.tiers = tier_uses(schedule, scenario, result.step_us,
                            memory_of(plan, optimizer_of(options_.optimizer, plan), kept_rows()),
                            Capacity(options_, hardware_, plan.ranks_per_host));
@@ -179,9 +179,9 @@ void ScheduleSimulator::set_dense_time() {
 
 /// Fits `model_` to the profile under the options' plan, and simulates the step that was profiled.
 void ScheduleSimulator::calibrate() {
-  is_calibrating_ = true;
   const Schedule ran = schedule_of(options_, *profiled_);
   const bool locks = ran.locks_lines();
+  measure(locks, WhatIf());
   // With `prefetches`, the lookup and the filling of the cache each get a factor of their own.
   const ModelShape unfitted{
       .dense_parameters = model_.dense_parameters, .prefetches = true, .waits_for_stores = false};
@@ -201,8 +201,7 @@ void ScheduleSimulator::calibrate() {
     calibration.step_with_waiting_us = fitted_step_us(/*keeps_waiting=*/true);
   calibration.simulated_step_us = fitted_step_us(/*keeps_waiting=*/false);
   for (const auto& [stage, us] : options_.stage_us) model_.stage_us[stage] = us;
-  is_calibrating_ = false;
-  if (has_what_if(options_)) {
+  if (what_if_.changes_tables()) {
     has_profiled_plan_ = false;
     loads_ = {};
   }
@@ -239,24 +238,24 @@ LoadOptions ScheduleSimulator::load_options(const ShardingPlan& plan) {
           .policy = policy_choice_of(options_)};
 }
 
-Loads ScheduleSimulator::loads_with(bool locks) {
-  const ShardingPlan plan = plan_with(locks);
-  return measure_loads(trace_, plan, hardware_, load_options(plan));
+/// Replays the trace for the loads of the schedules that do, or do not, lock lines.
+void ScheduleSimulator::measure(bool locks, const WhatIf& what_if) {
+  const ShardingPlan plan = plan_with(locks, what_if);
+  const Loads& loads =
+      loads_[locks ? 1 : 0].emplace(measure_loads(trace_, plan, hardware_, load_options(plan)));
+  if (loads.is_estimate())
+    note(
+        "the trace is too short to warm some caches, so their traffic is an estimate for a long "
+        "run; `embsim replay` gives its range");
+  if (loads.ranks > loads.ranks_per_host) note(network_note(hardware_, loads.ranks_per_host));
+  result_.collective_bytes = loads.mean_bytes;
+  result_.collective_bytes->all_reduce =
+      (4 * model_.dense_parameters + loads.replica_bytes) * plan_.ranks;
 }
 
 Cluster ScheduleSimulator::cluster_of(const ModelShape& model, bool locks) {
-  std::optional<Loads>& loads = loads_[locks ? 1 : 0];
-  if (!loads) {
-    loads = loads_with(locks);
-    if (loads->is_estimate())
-      note(
-          "the trace is too short to warm some caches, so their traffic is an estimate for a long "
-          "run; `embsim replay` gives its range");
-    if (loads->ranks > loads->ranks_per_host) note(network_note(hardware_, loads->ranks_per_host));
-    result_.collective_bytes = loads->mean_bytes;
-    result_.collective_bytes->all_reduce =
-        (4 * model.dense_parameters + loads->replica_bytes) * plan_.ranks;
-  }
+  const std::optional<Loads>& loads = loads_[locks ? 1 : 0];
+  if (!loads) measure(locks, what_if_);
   return modelled_cluster(hardware_, *loads, model);
 }
 

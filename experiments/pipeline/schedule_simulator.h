@@ -6,6 +6,7 @@
 
 #include "embsim/pipeline.h"
 #include "embsim/train_pipeline.h"
+#include "experiments/pipeline/what_if.h"
 #include "sim/costs/step_range.h"
 #include "sim/profile/profiled_job.h"
 #include "sim/replay/full_batches.h"
@@ -30,19 +31,21 @@ class ScheduleSimulator {
     ModelShape model;
   };
 
-  ScheduleSimulator(TraceReader& trace, const PipelineOptions& options, PipelineResult& result);
+  /// The tables are simulated as `what_if` changes them, but a profile is fitted to them unchanged.
+  ScheduleSimulator(TraceReader& trace, const PipelineOptions& options, PipelineResult& result,
+                    const WhatIf& what_if = {});
 
   const Hardware& hardware() const { return hardware_; }
-  /// The plan that the options give, for a schedule that does or does not prefetch ahead.
-  ShardingPlan plan_with(bool prefetch) const;
-  /// Replaces the options' sharding for the simulations that follow.
+  /// The sharding's plan as `what_if` changes it, for a schedule that may `prefetch` ahead.
+  ShardingPlan plan_with(bool prefetch, const WhatIf& what_if) const;
+  /// The simulations that follow are of this sharding as it stands, which no `WhatIf` changes.
   void use(const ShardingOptions& sharding);
 
   /// How the trace is replayed for a plan: through the postprocs, and with which optimizer.
   LoadOptions load_options(const ShardingPlan& plan);
 
   /// The rows that each `kv` table is expected to hold. It is empty if there is no such table.
-  const KeptRows& kept_rows();
+  KeptRows kept_rows();
 
   Setup set_up(const Schedule& given);
   ScheduleResult judge(const Schedule& given);
@@ -52,7 +55,7 @@ class ScheduleSimulator {
   void set_dense_time();
   void calibrate();
   void note_absent_stages(const Schedule& schedule);
-  Loads loads_with(bool locks);
+  void measure(bool locks, const WhatIf& what_if);
   Cluster cluster_of(const ModelShape& model, bool locks);
   StepRange range_of(const Schedule& schedule, const Scenario& scenario, double step_us) const;
   void add_tiers(const Schedule& schedule, const Scenario& scenario, ScheduleResult& result);
@@ -65,8 +68,7 @@ class ScheduleSimulator {
   bool leaves_out_caches_;  ///< Whether the trace's cached tables are taken to be in HBM.
   bool has_profiled_plan_ =
       true;  ///< Whether the plan is still the one that a profile is fitted to.
-  /// Whether the tables are as the profile ran them, and not yet as the options change them.
-  bool is_calibrating_ = false;
+  WhatIf what_if_;
   ShardingOptions sharding_;
   FullBatches full_;
   std::unique_ptr<Stream> host_;

@@ -42,7 +42,9 @@ Entrant baseline_of(ShardingPlan today, const ShardingPlan& given, const Budget&
   today.optimizer = budget.optimizer;
   size_key_value_caches(today);
   const auto is_kept = [](const ShardedTable& own, const ShardedTable& fixed) {
-    return (!fixed.sharding_is_given || own.sharding == fixed.sharding) &&
+    return own.spec.module == fixed.spec.module &&
+           (!fixed.store || own.key_value_store() == fixed.store) &&
+           (!fixed.sharding_is_given || own.sharding == fixed.sharding) &&
            (!fixed.ranks_are_given || own.ranks == fixed.ranks);
   };
   return {"baseline", today, fits(today, std::vector(today.ranks, budget.hbm_bytes), budget),

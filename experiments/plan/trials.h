@@ -14,7 +14,8 @@ struct Entrant {
   std::string name;
   ShardingPlan plan;
   bool fits;
-  bool keeps_given = true;  ///< Whether it has the shardings and ranks that the user has fixed.
+  /// Whether it has the modules, stores, shardings and ranks that the user has asked for.
+  bool keeps_given = true;
 };
 
 /// The search's best plan with each way to group its caches, and the next few plans. The first fits

@@ -165,20 +165,39 @@ Value parse_plan(const ShardingOptions& options) {
       text, {is_file ? options.file.string() : "plan", kHint});
 }
 
-}  // namespace
-
-void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan) {
-  const Value root = parse_plan(options);
+bool is_torchrec_plan(const Value& root, const ShardingOptions& options) {
   const std::vector<std::string> keys = root.keys();
   const auto holds_object = [&](const std::string& key) {
     return root.has(key) && root[key].is_object();
   };
   // A TOML file with [table] in place of [[table]] also holds nothing but objects.
-  const bool is_toml = options.file.extension() == ".toml";
-  if (!is_toml && !keys.empty() && std::ranges::all_of(keys, holds_object))
-    return read_torchrec_plan(root, options, host_size, plan);
+  return options.file.extension() != ".toml" && !keys.empty() &&
+         std::ranges::all_of(keys, holds_object);
+}
 
-  const bool is_result = !is_toml && root.has("tables");
+/// Whether the plan is the JSON result of the job `plan`.
+bool is_plan_result(const Value& root, const ShardingOptions& options) {
+  return options.file.extension() != ".toml" && root.has("tables");
+}
+
+}  // namespace
+
+void read_modules(const ShardingOptions& options, std::vector<TableSpec>& tables) {
+  if (!options.has_plan()) return;
+  const Value root = parse_plan(options);
+  if (is_torchrec_plan(root, options)) return;
+  for (const Value& entry : root.items_of(is_plan_result(root, options) ? "tables" : "table")) {
+    if (!entry.has("module")) continue;
+    const auto table = std::ranges::find(tables, entry["name"].text(), &TableSpec::name);
+    if (table != tables.end()) entry["module"].read(table->module);
+  }
+}
+
+void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan) {
+  const Value root = parse_plan(options);
+  if (is_torchrec_plan(root, options)) return read_torchrec_plan(root, options, host_size, plan);
+
+  const bool is_result = is_plan_result(root, options);
   if (!is_result) {
     root.require_version(kVersion);
     root.allow_keys({"version", "ranks", "ranks_per_host", "comm_dtype", "one_tbe_per_table",
@@ -188,8 +207,8 @@ void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan
   std::set<std::string> seen;
   for (const Value& entry : root[is_result ? "tables" : "table"].items()) {
     if (!is_result)
-      entry.allow_keys({"name", "sharding", "ranks", "row_sizes", "column_sizes", "placement",
-                        "load_factor", "store", "max_l1_cache_size", "l2_cache_size"});
+      entry.allow_keys({"name", "module", "sharding", "ranks", "row_sizes", "column_sizes",
+                        "placement", "load_factor", "store", "max_l1_cache_size", "l2_cache_size"});
     (is_result ? read_result_cache : read_file_cache)(entry, read_sharding(entry, seen, plan));
   }
 }
@@ -201,7 +220,7 @@ CommDtypes comm_dtypes_of(const std::vector<CommDtype>& types, const std::string
   return {types.front(), types.back()};
 }
 
-std::string to_plan_file(const ShardingPlan& plan) {
+std::string to_plan_file(const ShardingPlan& plan, std::span<const TableSpec> traced) {
   std::string text = fmt::format("version = {}\nranks = {}\nranks_per_host = {}\n", kVersion,
                                  plan.ranks, plan.ranks_per_host);
   text += fmt::format("comm_dtype = [\"{}\", \"{}\"]\n", name_of(plan.comm.forward),
@@ -210,11 +229,14 @@ std::string to_plan_file(const ShardingPlan& plan) {
                       plan.grouping == ShardingPlan::Grouping::one_per_table);
   text += fmt::format("prefetch_pipeline = {}\n", plan.prefetch_pipeline);
   if (plan.optimizer) text += fmt::format("optimizer = \"{}\"\n", name_of(*plan.optimizer));
-  for (const ShardedTable& table : plan.tables) {
+  for (std::size_t t = 0; t < plan.tables.size(); ++t) {
+    const ShardedTable& table = plan.tables[t];
     text +=
         fmt::format("\n[[table]]\nname = {}\nsharding = \"{}\"\nranks = [{}]\nplacement = \"{}\"\n",
                     toml_string(table.spec.name), name_of(table.sharding), joined(table.ranks),
                     name_of(table.spec.placement));
+    if (!traced.empty() && table.spec.module != traced[t].module)
+      text += fmt::format("module = \"{}\"\n", name_of(table.spec.module));
     if (!table.row_sizes.empty())
       text += fmt::format("row_sizes = [{}]\n", joined(table.row_sizes));
     if (!table.column_sizes.empty())

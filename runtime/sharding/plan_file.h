@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,11 @@ void read_plan(const ShardingOptions& options, int host_size, ShardingPlan& plan
 /// Takes one type for both directions, or forward's and backward's.
 CommDtypes comm_dtypes_of(const std::vector<CommDtype>& types, const std::string& place);
 
-std::string to_plan_file(const ShardingPlan& plan);
+/// The plan as TOML. Given the `traced` tables, it names each module that differs from theirs.
+std::string to_plan_file(const ShardingPlan& plan, std::span<const TableSpec> traced = {});
+
+/// Gives the tables the modules that the options' plan names. `read_plan` leaves those alone, since
+/// a plan cannot change the kind of a table that is trained.
+void read_modules(const ShardingOptions& options, std::vector<TableSpec>& tables);
 
 }  // namespace embsim

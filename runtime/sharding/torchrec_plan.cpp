@@ -273,6 +273,21 @@ void size_key_value_caches(ShardingPlan& plan) {
   }
 }
 
+std::string_view key_value_objection(const ShardedTable& table) {
+  const TableSpec& spec = table.spec;
+  if (spec.module == Module::mch || spec.module == Module::hash)
+    return "has managed collision, so TorchRec cannot give it a store";
+  if (spec.quantization != Quantization::none || spec.dtype == DType::bf16)
+    return "is quantised or in bf16, so TorchRec cannot give it a store";
+  if (table.sharding == Sharding::data_parallel)
+    return "is data-parallel, so TorchRec cannot give it a store";
+  const auto is_aligned = [](int width) { return width % 4 == 0; };
+  if (table.column_sizes.empty() ? !is_aligned(spec.dim / table.column_slices())
+                                 : !std::ranges::all_of(table.column_sizes, is_aligned))
+    return "has shards that are not a multiple of 4 wide, so TorchRec cannot give it a store";
+  return {};
+}
+
 std::string_view torchrec_objection(const ShardingPlan& plan, const ShardedTable& table) {
   using enum Sharding;
   const TableSpec& spec = table.spec;
@@ -287,6 +302,8 @@ std::string_view torchrec_objection(const ShardingPlan& plan, const ShardedTable
   if (table.sharding == row_wise &&
       (std::ssize(table.ranks) != plan.ranks || !std::ranges::is_sorted(table.ranks)))
     return "is row-wise over other ranks than all of them in order, which TorchRec cannot do";
+  if (table.is_key_value() && !key_value_objection(table).empty())
+    return key_value_objection(table);
   if (spec.module != Module::kv && compute_kernel_of(table) == "dram_virtual_table")
     return "has its store in DRAM alone, which TorchRec has only for virtual tables";
   if (table.l2_cache_size && *table.l2_cache_size != std::ceil(*table.l2_cache_size))

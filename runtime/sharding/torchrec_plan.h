@@ -28,6 +28,10 @@ std::string_view compute_kernel_of(const ShardedTable& table);
 /// ignores for such tables. No cache grows, unless it had less than one MiB.
 void size_key_value_caches(ShardingPlan& plan);
 
+/// What keeps TorchRec from giving a table a store, whether or not it has one. It is worded to
+/// follow the table's name, and is empty if nothing does.
+std::string_view key_value_objection(const ShardedTable& table);
+
 /// What keeps TorchRec from training a table as planned, worded to follow the table's name. It is
 /// empty if nothing does.
 std::string_view torchrec_objection(const ShardingPlan& plan, const ShardedTable& table);

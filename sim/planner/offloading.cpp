@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "runtime/sharding/torchrec_plan.h"
 #include "runtime/tables/kv/tiers.h"
 
 namespace embsim {
@@ -19,14 +20,14 @@ Shard whole_table(const ShardingPlan& plan, int table) {
   return {table, 0, 0, plan.tables[table].spec.rows, plan.tables[table].spec.dim};
 }
 
-/// The DRAM that a table takes if it is not in HBM.
-double bytes_on_host(const ShardingPlan& plan, int table, const Budget& budget) {
-  const ShardedTable& own = plan.tables[table];
-  const Shard whole = whole_table(plan, table);
-  if (uses_ssd(own.store.value_or(Store::dram))) return 0;
-  if (own.is_key_value()) return store_bytes(plan, whole, budget.optimizer, budget.kept_rows);
-  const RowBytes row(plan, whole, budget.optimizer);
-  return static_cast<double>(whole.rows) * (row.weights + row.element_wise_state);
+/// Puts a table on the SSD, with no DRAM above that until `with_sized_dram` shares some out.
+void offload(ShardedTable& table) {
+  table.store = Store::dram_ssd;
+  table.l2_cache_size = 0;
+}
+
+double dram_bytes_of_table(const ShardingPlan& plan, int table, const Budget& budget) {
+  return dram_bytes(plan, whole_table(plan, table), budget.optimizer, budget.kept_rows);
 }
 
 /// The least DRAM that all hosts together need. Only tables without a store can lie in HBM.
@@ -34,16 +35,8 @@ double least_dram_bytes(const ShardingPlan& plan, const Budget& budget) {
   double stored = 0;
   double others = 0;
   for (int t = 0; t < std::ssize(plan.tables); ++t)
-    (plan.tables[t].is_key_value() ? stored : others) += bytes_on_host(plan, t, budget);
+    (plan.tables[t].is_key_value() ? stored : others) += dram_bytes_of_table(plan, t, budget);
   return stored + std::max(0.0, others - plan.ranks * budget.hbm_bytes);
-}
-
-/// Whether TorchRec has a key-value kernel for the table.
-bool may_offload(const ShardedTable& table) {
-  const TableSpec& spec = table.spec;
-  return (spec.module == Module::dense || spec.module == Module::kv) && spec.dim % 4 == 0 &&
-         spec.quantization == Quantization::none && spec.dtype != DType::bf16 &&
-         table.sharding != Sharding::data_parallel;
 }
 
 /// The DRAM of a shard's part of its table's `rows`, but no more than that of all its own rows.
@@ -87,22 +80,26 @@ ShardingPlan with_dram_for(const ShardingPlan& plan, const KeptRows& rows, const
 
 }  // namespace
 
+void start_offloading(ShardingPlan& plan, const Budget& budget) {
+  for (ShardedTable& table : plan.tables) {
+    table.spec.placement = Placement::cached;
+    if (is_offloaded(table)) offload(table);
+  }
+  while (budget.may_offload && least_dram_bytes(plan, budget) > plan.hosts() * budget.dram_bytes) {
+    if (!offload_largest(plan, budget)) return;
+  }
+}
+
 bool offload_largest(ShardingPlan& plan, const Budget& budget) {
   std::pair<double, ShardedTable*> largest{0, nullptr};
   for (int t = 0; t < std::ssize(plan.tables); ++t) {
-    const double bytes = bytes_on_host(plan, t, budget);
-    if (bytes > largest.first && may_offload(plan.tables[t])) largest = {bytes, &plan.tables[t]};
+    const double bytes = dram_bytes_of_table(plan, t, budget);
+    if (bytes > largest.first && key_value_objection(plan.tables[t]).empty())
+      largest = {bytes, &plan.tables[t]};
   }
   if (largest.second == nullptr) return false;
-  largest.second->store = Store::dram_ssd;
-  largest.second->l2_cache_size = 0;
+  offload(*largest.second);
   return true;
-}
-
-void offload_overflow(ShardingPlan& plan, const Budget& budget) {
-  while (least_dram_bytes(plan, budget) > plan.hosts() * budget.dram_bytes) {
-    if (!offload_largest(plan, budget)) return;
-  }
 }
 
 double batches_in_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget) {

@@ -2,16 +2,17 @@
 
 #include "sim/planner/search_space.h"
 
-// Which tables go to an SSD, and how much DRAM each gets above it. Until `with_sized_dram`, such a
-// table has the store `dram_ssd` and an `l2_cache_size` of 0.
+// Which tables go to an SSD, and how much DRAM each gets above it. These functions take the plan
+// from `start_offloading`, or one that the search has made of that.
 
 namespace embsim {
 
+/// Takes all tables out of HBM, and all DRAM from above the SSD. If the budget allows, it then
+/// offloads tables until the others could fit in all the ranks' HBM and all the hosts' DRAM.
+void start_offloading(ShardingPlan& plan, const Budget& budget);
+
 /// Moves the largest table that is not there yet to the SSD, if TorchRec can keep any there.
 bool offload_largest(ShardingPlan& plan, const Budget& budget);
-
-/// Offloads tables until the others could fit in all the ranks' HBM and all the hosts' DRAM.
-void offload_overflow(ShardingPlan& plan, const Budget& budget);
 
 /// About how many batches' rows the offloaded tables will have in DRAM, wherever they are placed.
 double batches_in_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget);

@@ -87,11 +87,19 @@ std::optional<ShardingPlan> shrunk_to_fit(const ShardingPlan& plan, const std::v
   return least == steps.end() ? std::nullopt : std::optional(shrunk(*least));
 }
 
+/// The share of the fullest host's tables of a fixed size that its SSDs have no room for.
+double ssd_excess(const ShardingPlan& plan, const Budget& budget) {
+  if (std::ranges::none_of(plan.tables, uses_ssd, store_of)) return 0;
+  const double needed = std::ranges::max(memory_of(plan, budget.optimizer).ssd_bytes);
+  return needed > budget.ssd_bytes ? 1 - budget.ssd_bytes / needed : 0;
+}
+
 class Search {
  public:
   Search(SearchSpace& space, const Schedule& schedule, const ModelShape& model)
       : space_(space), proposal_(space, schedule, model), local_(space, proposal_) {}
 
+  /// Gives no finalist if no plan fits in HBM and DRAM.
   std::vector<Finalist> run(const Progress& progress) {
     std::vector<Found> attempts;
     std::set<std::vector<std::vector<int>>> tried;
@@ -119,12 +127,47 @@ class Search {
         report(0.5 / static_cast<double>(kRounds * attempts.size()));
       }
     }
-    if (best_.empty()) throw why_none_fits(std::ranges::min(attempts, {}, &Found::order));
-
+    if (best_.empty()) {
+      proposal_.put_all(std::ranges::min(attempts, {}, &Found::order).choices);
+      local_.pack_memory();
+      return {};
+    }
+    std::vector<Found> ranked;
+    for (const auto& [types, found] : best_) ranked.push_back(found);
+    std::ranges::stable_sort(ranked, {}, &Found::order);
     std::vector<Finalist> finalists;
-    for (const auto& [types, found] : best_) finalists.push_back(finalist_of(found));
-    std::ranges::stable_sort(finalists, {}, &Finalist::estimated_us);
+    finalists.reserve(ranked.size());
+    for (const Found& found : ranked) finalists.push_back(finalist_of(found));
     return finalists;
+  }
+
+  /// After a run that gave no finalist, whether the plan that came closest fits in HBM.
+  bool lacks_only_dram() { return proposal_.hbm_excess() == 0; }
+
+  /// After a run that gave no finalist, what the plan that came closest is short of.
+  Error why_none_fits() {
+    const Budget& budget = space_.budget;
+    if (lacks_only_dram())
+      return {"dram",
+              fmt::format(
+                  "{} on each host is too little for the tables that do not fit in HBM, which take "
+                  "about {}",
+                  in_bytes(budget.dram_bytes),
+                  in_bytes(std::ranges::max(memory_of(space_.plan_of(proposal_.choices()),
+                                                      budget.optimizer, budget.kept_rows)
+                                                .dram_bytes))),
+              budget.kept_rows.empty()
+                  ? "give the host's true size, or plan for more `ranks`"
+                  : "give the host's true size, more `ranks`, or fewer `keep_batches`"};
+    double fullest = 0;
+    for (int rank = 0; rank < space_.given.ranks; ++rank)
+      fullest = std::max(fullest, proposal_.fullness(rank));
+    return {budget.includes_buffers ? "hbm" : "budget",
+            fmt::format("{} for the tables is too little: even with the tables on the host, one "
+                        "rank needs {} for "
+                        "row-wise optimizer state, buffers and the smallest caches",
+                        in_bytes(budget.hbm_bytes), in_bytes(fullest * budget.hbm_bytes)),
+            "give the tables more memory or more `ranks`, and leave their sharding to the search"};
   }
 
  private:
@@ -162,10 +205,14 @@ class Search {
 
   /// Simulates the proposal as it is, and keeps it if it is the best with its sharding types.
   Found judge() {
-    const Found found{proposal_.choices(), proposal_.excess(), proposal_.step_us()};
-    if (found.excess > 0) return found;
+    const double memory_excess = proposal_.excess();
+    const Found found{
+        proposal_.choices(),
+        memory_excess + ssd_excess(space_.plan_of(proposal_.choices()), space_.budget),
+        proposal_.step_us()};
+    if (memory_excess > 0) return found;
     Found& best = best_.try_emplace(types_of(found.choices).to_ulong(), found).first->second;
-    if (found.step_us < best.step_us) best = found;
+    if (found.order() < best.order()) best = found;
     return found;
   }
 
@@ -185,33 +232,6 @@ class Search {
       found.push_back(judge());
     }
     return std::ranges::min(found, {}, &Found::order);
-  }
-
-  Error why_none_fits(const Found& closest) {
-    const Budget& budget = space_.budget;
-    proposal_.put_all(closest.choices);
-    local_.pack_memory();
-    if (proposal_.hbm_excess() == 0)
-      return {"dram",
-              fmt::format(
-                  "{} on each host is too little for the tables that do not fit in HBM, which take "
-                  "about {}",
-                  in_bytes(budget.dram_bytes),
-                  in_bytes(std::ranges::max(memory_of(space_.plan_of(proposal_.choices()),
-                                                      budget.optimizer, budget.kept_rows)
-                                                .dram_bytes))),
-              budget.kept_rows.empty()
-                  ? "give the host's true size, or plan for more `ranks`"
-                  : "give the host's true size, more `ranks`, or fewer `keep_batches`"};
-    double fullest = 0;
-    for (int rank = 0; rank < space_.given.ranks; ++rank)
-      fullest = std::max(fullest, proposal_.fullness(rank));
-    return {budget.includes_buffers ? "hbm" : "budget",
-            fmt::format("{} for the tables is too little: even with the tables on the host, one "
-                        "rank needs {} for "
-                        "row-wise optimizer state, buffers and the smallest caches",
-                        in_bytes(budget.hbm_bytes), in_bytes(fullest * budget.hbm_bytes)),
-            "give the tables more memory or more `ranks`, and leave their sharding to the search"};
   }
 
   Finalist finalist_of(const Found& found) {
@@ -237,15 +257,15 @@ std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
                                    const Hardware& hardware, Budget budget,
                                    const Schedule& schedule, const ModelShape& model,
                                    const Progress& progress) {
-  if (budget.may_offload) offload_overflow(given, budget);
+  start_offloading(given, budget);
   for (int more = 1;; more *= 2) {
     budget.dram_batches = batches_in_dram(given, survey, budget);
     SearchSpace space(given, survey, hardware, budget);
-    try {
-      return Search(space, schedule, model).run(progress);
-    } catch (const Error& error) {
-      if (error.place() != "dram" || !budget.may_offload || !offload_largest(given, budget)) throw;
-    }
+    Search search(space, schedule, model);
+    if (std::vector<Finalist> finalists = search.run(progress); !finalists.empty())
+      return finalists;
+    if (!search.lacks_only_dram() || !budget.may_offload || !offload_largest(given, budget))
+      throw search.why_none_fits();
     for (int moved = 1; moved < more; ++moved) offload_largest(given, budget);
   }
 }
@@ -253,7 +273,7 @@ std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
 bool fits(const ShardingPlan& plan, const std::vector<double>& room, const Budget& budget) {
   const MemoryUse use = memory_of(plan, budget.optimizer, budget.kept_rows);
   return std::ranges::equal(use.hbm_bytes, room, std::less_equal()) &&
-         std::ranges::max(use.dram_bytes) <= budget.dram_bytes;
+         std::ranges::max(use.dram_bytes) <= budget.dram_bytes && ssd_excess(plan, budget) == 0;
 }
 
 ShardingPlan regrouped(const Finalist& finalist, ShardingPlan::Grouping grouping,

@@ -18,15 +18,16 @@ struct Finalist {
 };
 
 /// Searches for the plans with the least step under a schedule. It gives the best for each set of
-/// sharding types that it has met, the fastest first, and throws if none fits. Tables that
-/// fit in neither HBM nor DRAM are offloaded, and still need `with_sized_dram`.
+/// sharding types that it has met, the fastest first, but after those any that exceed the SSDs. It
+/// throws if none fits in HBM and DRAM. Tables that fit in neither are offloaded, and still need
+/// `with_sized_dram`.
 std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
                                    const Hardware& hardware, Budget budget,
                                    const Schedule& schedule, const ModelShape& model,
                                    const Progress& progress);
 
 /// Whether every rank's tables, caches and optimizer state are within its room, and every host's
-/// within the budget.
+/// within the budget's DRAM and SSDs.
 bool fits(const ShardingPlan& plan, const std::vector<double>& room, const Budget& budget);
 
 /// The plan under a grouping, with its load factors lowered as far as it takes to fit. Caches that

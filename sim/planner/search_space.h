@@ -18,6 +18,7 @@ struct Budget {
   /// Whether the embeddings' own buffers, which depend on the plan, must fit in `hbm_bytes` too.
   bool includes_buffers = false;
   KeptRows kept_rows{};
+  double ssd_bytes = 0;  ///< Each host's drives, which the tables of a fixed size must fit on.
   /// Whether tables that fit nowhere else may go to an SSD.
   bool may_offload = false;
   double dram_batches = 0;  ///< The search takes DRAM above an SSD to hold so many batches' rows.

@@ -20,11 +20,13 @@ std::int64_t dram_bytes_of_row(const ShardingPlan& plan, const Tbe& tbe, Optimiz
 
 std::optional<StoreChoice> planned_store(const ShardingPlan& plan, const Tbe& tbe,
                                          OptimizerType optimizer) {
-  const ShardedTable& table = plan.tables[tbe.shards.front().table];
-  if (!table.is_key_value()) return std::nullopt;
-  const Store store = table.key_value_store().value_or(Store::dram);
+  const auto cached =
+      std::ranges::find_if(tbe.shards, [&](const Shard& shard) { return plan.is_cached(shard); });
+  if (cached == tbe.shards.end()) return std::nullopt;
+  const ShardedTable& table = plan.tables[cached->table];
+  const Store store = store_of(table);
+  if (store == Store::resident) return std::nullopt;
   if (store != Store::dram_ssd) return StoreChoice{store};
-  if (!table.l2_cache_size) return StoreChoice{Store::dram};  // FBGEMM then hands no row down.
   const auto bytes = static_cast<std::int64_t>(*table.l2_cache_size * (1 << 30));
   return StoreChoice{store, bytes / dram_bytes_of_row(plan, tbe, optimizer)};
 }

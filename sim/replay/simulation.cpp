@@ -125,15 +125,18 @@ class Run {
         result_.dram_rows = saturating_add(result_.dram_rows.value_or(0), store->dram_rows);
       PolicyOptions own = options.policy;
       own.rows = rows_of(choice, plan, input);
+      const bool is_key_value = plan.tables[input.tbe.shards.front().table].is_key_value();
+      const ChosenPolicy& chosen =
+          is_key_value && choice.key_value_policy ? *choice.key_value_policy : choice.policy;
       const SimulatedCache& cache =
-          caches_.emplace_back(input, plan, options.optimizer, choice.policy, own, store);
+          caches_.emplace_back(input, plan, options.optimizer, chosen, own, store);
       if (const CachePolicy* policy = cache.policy()) {
         result_.cache_rows = saturating_add(result_.cache_rows, policy->rows());
         result_.cache_sets += policy->sets();
         std::int64_t& of_rank = result_.ranks[input.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
-      states_.emplace_back(cache, kind, options.warmup, own.learning_batches);
+      states_.emplace_back(cache, chosen.kind, options.warmup, own.learning_batches);
       for (std::size_t s = 0; s < input.linearizer.segments().size(); ++s) {
         segments_of_table_[input.linearizer.segments()[s].part.table].emplace_back(&cache, s);
         segments_of_rank_[input.tbe.rank].emplace_back(&cache, s);

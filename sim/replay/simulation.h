@@ -29,6 +29,8 @@ struct CacheChoice {
   std::optional<double> load_factor{};
   std::optional<std::int64_t> rows{};
   std::optional<DramChoice> dram{};  ///< Without it, the tiers below the caches are not followed.
+  /// The policy of the key-value tables' caches, if it is not `policy`. Neither may look ahead.
+  std::optional<ChosenPolicy> key_value_policy{};
 };
 
 struct SimulationOptions {

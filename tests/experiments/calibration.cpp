@@ -213,6 +213,16 @@ TEST_CASE("a stage that depends on the plan keeps its factor under another", "[c
   CHECK(factor * modelled_us != Approx(750).epsilon(0.005));
   CHECK(update_us({.profile = {fitting.folder / "r0.json"}, .steps = 8}, Sharding::column_wise) ==
         Approx(factor * modelled_us));
+
+  // A fit to the changed tables would give back the profile's time, whatever the change.
+  const auto fitted_lookup_us = [&](std::optional<Module> module) {
+    const PipelineResult own = pipeline(trace, {.schedules = {"base"},
+                                                .profile = {fitting.folder / "r0.json"},
+                                                .steps = 8,
+                                                .module = module});
+    return std::ranges::find(own.results.at(0).stages, "lookup", &StageTime::stage)->us;
+  };
+  CHECK(fitted_lookup_us(Module::mch) > 1.1 * fitted_lookup_us({}));
 }
 
 TEST_CASE("a profile that accumulates gives the times of one all-reduce and optimizer",

@@ -134,6 +134,8 @@ TEST_CASE("pipeline says what FBGEMM and TorchRec cannot do with a store", "[off
   CHECK((!contains(notes(0), "time to live") && contains(notes({}), "time to live")));
   PipelineOptions options = key_value(0);
   CHECK(pipeline(trace, options).warnings.empty());
+  options.module = Module::mch;
+  CHECK(contains(pipeline(trace, options).warnings.at(0), "cannot give it a store"));
 }
 
 TEST_CASE("managed collision pays for its remapping and its map", "[offloading]") {

@@ -317,14 +317,88 @@ TEST_CASE("a virtual table's DRAM follows from its ids, and its tiers survive th
   CHECK(large.dram_bytes == 8192 * kMiB);
   PipelineOptions again = options.simulation;
   again.schedules = {"sparse-dist"};
+  again.module.reset();  // The plan names it.
   for (const ShardingOptions& sharding :
        {ShardingOptions{.file = options.output}, {.contents = dump(Value::of(large))}}) {
     again.sharding = sharding;
     const ScheduleResult step = pipeline(trace, again).results.at(0);
     CHECK((step.step_us == large.step_us && step.tiers.size() == 3));
+    CHECK(step.tiers.back().stored_bytes == large.ssd_bytes);
   }
   options.simulation.store = Store::dram;
   CHECK_ERROR(plan(trace, options), "fewer `keep_batches`");
+}
+
+TEST_CASE("today's plan is not changed by the module or the store that is asked for",
+          "[plan][offloading]") {
+  TraceReader trace = generated({.tables = 1, .rows = 100'000, .batch_size = 64, .batches = 2});
+  const std::string today = "ranks = 2\n[[table]]\nname = 't0'\nplacement = 'device'";
+  const auto with = [&](const PipelineOptions& simulation) {
+    const PlanResult result = plan(
+        trace, {.budget = 100 * kMiB, .simulation = simulation, .baseline = {.contents = today}});
+    const PlanTrial& baseline = result.trials.back();
+    CHECK((baseline.summary == "1 tw" && baseline.fits));
+    CHECK(baseline.step_us == step_of(trace, {.contents = today}));
+    CHECK(baseline.step_us < result.step_us);
+    return result.tables.at(0);
+  };
+  const TablePlan grown = with({.module = Module::kv});
+  CHECK((grown.sharding == Sharding::row_wise && grown.module == Module::kv));
+  CHECK(with({.store = Store::rocksdb}).compute_kernel == "key_value");
+}
+
+TEST_CASE("a store is given only to the tables that TorchRec has it for", "[plan][offloading]") {
+  TraceReader drawn = generated({.tables = 5, .rows = 1000, .batch_size = 64, .batches = 2});
+  TraceReader trace = with_tables(drawn, [](std::vector<TableSpec>& tables) {
+    tables[1].dim = tables[4].dim = 6;
+    tables[2].module = Module::hash;
+    tables[3].dtype = DType::bf16;
+    tables[4].module = Module::kv;
+  });
+  const PlanResult result =
+      plan(trace, {.budget = 100 * kMiB, .simulation = {.store = Store::rocksdb}});
+  for (int t = 0; t < 5; ++t) {
+    CHECK(result.tables[t].store.has_value() == (t == 0 || t == 4));
+    CHECK(contains(joined(result.warnings), in_quotes(result.tables[t].name)) == (t > 0));
+  }
+  CHECK(contains(result.warnings.back(), "not a multiple of 4 wide"));
+}
+
+TEST_CASE("a table that one host's SSDs cannot hold is spread over two", "[plan][offloading]") {
+  TraceReader drawn = generated(
+      {.tables = 2, .rows = 1000, .pooling = 1, .dim = 32, .batch_size = 64, .batches = 2});
+  TraceReader trace =
+      with_tables(drawn, [](std::vector<TableSpec>& tables) { tables[0].rows = 4'000'000; });
+  // On so slow a network, whole tables would be fastest.
+  const auto within = [&](std::int64_t ssd_mib) {
+    return plan(
+        trace,
+        {.budget = 64 * kMiB,
+         .sharding = {.ranks = 2, .ranks_per_host = 1},
+         .simulation = {.network_gb_s = 0.001, .store = Store::rocksdb, .ssd = ssd_mib * kMiB}});
+  };
+  CHECK(within(1000).ssd_bytes == 4'000'000L * 176);
+  CHECK(within(500).tables.at(0).sharding == Sharding::row_wise);
+  CHECK_ERROR(within(300), "ssd: 300 MiB on each host is too little");
+}
+
+TEST_CASE("a trial replays each cache with the policy that its step is costed with",
+          "[plan][offloading]") {
+  TraceReader drawn = generated(
+      {.tables = 2, .rows = 100'000, .pooling = 10, .batch_size = 512, .batches = 8, .zipf = 0.8});
+  TraceReader trace =
+      with_tables(drawn, [](std::vector<TableSpec>& tables) { tables[0].module = Module::kv; });
+  const std::string today =
+      "[[table]]\nname = 't0'\nmax_l1_cache_size = 1\n[[table]]\nname = 't1'\nload_factor = 0.02";
+  const CacheResult trial =
+      plan(trace, {.budget = 8 * kMiB, .baseline = {.contents = today}}).trials.back().replay;
+  ReplayOptions options{.policies = {"kv", "fbgemm-lru"}, .sharding = {.contents = today}};
+  options.explain = true;
+  const std::vector<CacheResult> replayed = replay(trace, options).results;
+  for (const int t : {0, 1}) {
+    CHECK(trial.tables.at(t).misses == replayed.at(t).tables.at(t).misses);
+    CHECK(trial.tables.at(t).misses != replayed.at(1 - t).tables.at(t).misses);
+  }
 }
 
 TEST_CASE("plans stay within HBM and DRAM, and one that does not is refused", "[plan]") {

@@ -43,7 +43,7 @@ struct PlanOptions {
   /// and so is the memory unless there is a budget.
   PipelineOptions simulation{};
   /// The plan that the job runs today, in `file` or `contents`. It is one of the trials, and a
-  /// profile is taken to be of it.
+  /// profile is taken to be of it. The simulation's `module` and `store` do not change it.
   ShardingOptions baseline{};
 };
 Fields fields_of(PlanOptions& options);
@@ -67,6 +67,7 @@ struct TablePlan {
   std::optional<Store> store{};           ///< What lies below a key-value table's cache.
   /// For `dram_ssd`, TorchRec's setting of that name: the GiB of DRAM of its TBE on each rank.
   std::optional<double> l2_cache_size{};
+  std::optional<Module> module{};  ///< The table's kind, if that is not the trace's.
 };
 
 /// A plan that was simulated in full.
@@ -76,7 +77,7 @@ struct PlanTrial {
   std::string name;
   std::int64_t bytes = 0;  ///< The HBM of the rank that needs most.
   bool fits = false;
-  CacheResult replay{};  ///< The counts of FBGEMM's LRU caches.
+  CacheResult replay{};  ///< The counts of FBGEMM's caches: `kv` for key-value tables, or LRU.
   double step_us = 0;
   std::string summary{};  ///< How many tables have each sharding and placement.
 };
