@@ -108,7 +108,7 @@ std::string text_cell(const std::string& name) {
 }
 
 std::string to_csv(const ReplayResult& result) {
-  const bool has_dram = result.results.front().dram_rows.has_value();
+  const bool has_dram = !result.results.empty() && result.results.front().dram_rows.has_value();
   return by_scope<CacheCounts>(result.results, [=](const CacheResult& cache) {
     const Fields labels{{"policy", cache.policy, ""},
                         {"load_factor", cache.load_factor, ""},
