@@ -93,6 +93,14 @@ HeldProblem draw_problem(const nb::dict& arguments) {
   return HeldProblem(std::move(problem), Value::of(draw.choices));
 }
 
+/// Reads the inputs of a case, which must be one of the operator `op`.
+HeldProblem read_problem(std::string_view op, nb::handle path) {
+  std::unique_ptr<Problem> problem = read_case(text_of(path, "case")).problem;
+  if (problem->op() != op)
+    throw Error("case", fmt::format("is one of {}, not of {}", problem->op(), op));
+  return HeldProblem(std::move(problem));
+}
+
 /// Gives, by operator, the output that a kernel may return alone.
 nb::dict main_outputs() {
   nb::dict outputs;
@@ -130,6 +138,7 @@ void bind_cases(nb::module_& module) {
   module.def("main_outputs", main_outputs);
   module.def("holds_floats", holds_floats);
   module.def("draw_problem", draw_problem);
+  module.def("read_problem", read_problem);
   nb::class_<HeldProblem>(module, "Problem")
       .def("choices", &HeldProblem::choices)
       .def("inputs", &HeldProblem::inputs)

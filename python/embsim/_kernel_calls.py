@@ -7,6 +7,7 @@ import inspect
 import itertools
 import os
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,9 @@ from embsim.settings import Path
 
 MAIN_OUTPUTS: dict[str, str] = _native.main_outputs()
 
+_SHRINKING_COST = 120_000
+"""How much work a pass of shrinking may take, beyond twice that of the failing problem."""
+_READ_ONLY_OPS = ("tbe_forward", "tbe_forward_quantized")
 _OF_A_TABLE = re.compile(r"(?:tables|state|gradients)\[(\d+)\]")
 
 
@@ -43,13 +47,25 @@ class Trial:
     worst: float = 0.0
     failure: str = ""
     is_misshapen: bool = False
+    has_changed_input: bool = False
+    """Whether the failure is a change to an input, while the outputs are right."""
     error: Exception | None = None
 
     @property
-    def fault(self) -> tuple[bool, bool, type] | None:
+    def fault(self) -> tuple[bool, bool, bool, type] | None:
         """The kind of failure, which shrinking must keep."""
-        kind = (bool(self.failure), self.is_misshapen, type(self.error))
+        kind = (bool(self.failure), self.is_misshapen, self.has_changed_input, type(self.error))
         return kind if self.failure or self.error is not None else None
+
+    @property
+    def unreturned_state(self) -> set[str]:
+        """Names the optimizer's arrays that the kernel has left out, for tables that it gave."""
+        return {
+            path.partition(".")[2]
+            for path in self.inputs.keys() - self.outputs.keys()
+            if path.startswith("state[")
+            and path.partition(".")[0].replace("state", "tables") in self.outputs
+        }
 
 
 class Kernel:
@@ -83,6 +99,7 @@ class Kernel:
         arguments = self.arguments(trial.inputs | {p: t.array for p, t in tall.items()}, defaults)
         trial.most_elements = max(map(_elements, arguments.get("tables", ())), default=0)
         trial.skipped = [f"it has no argument {name}" for name in arguments if not self.takes(name)]
+        checksums = _checksums(trial.inputs) if self.op in _READ_ONLY_OPS else {}
         outputs = None if trial.skipped else self._call(arguments, trial)
         if outputs is not None:
             trial.needs_whole_tables = is_probe and (
@@ -90,6 +107,9 @@ class Kernel:
                 or any(not like.is_viewed_by(new) for _, new, like in _tall_outputs(outputs, tall))
             )
             self._judge(outputs, tall, trial)
+            if checksums and not trial.failure:
+                trial.failure = _changed_input(trial, tall, checksums)
+                trial.has_changed_input = bool(trial.failure)
         return trial
 
     def arguments(self, by_path: dict[str, Any], defaults: list[str]) -> dict[str, Any]:
@@ -144,7 +164,9 @@ class Kernel:
         case = os.path.join(folder, self._case_name(inputs, smallest.outputs, failure))
         try:
             smallest.problem.write(case, smallest.outputs, f"Shrunk from {source}: {failure}")
-            ending = f"To judge them again: embsim check --case {case}"
+            ending = f"To run your kernel on them again, give check_kernel case={case!r}"
+            if smallest.error is None and not smallest.has_changed_input:
+                ending += f"\nTo judge the saved outputs again: embsim check --case {case}"
         except Error as error:
             ending = f"They could not be saved: {error}"
         found = f"The smallest inputs that fail, from {source}:\n{_describe(inputs)}\n{ending}"
@@ -169,9 +191,12 @@ class Kernel:
                     return True
             return False
 
-        # A large problem gets fewer trials. An array or a setting costs as much as many ids.
-        cost = sum(100 + np.size(value) // 4 for value in trial.inputs.values())
-        problem = trial.problem.shrunk(fails, fine, min(100, 2 + 300_000 // cost))
+        # A large problem gets fewer trials. An id costs more than a value, and an array far more.
+        arrays = map(np.asarray, (*trial.inputs.values(), *trial.outputs.values()))
+        cost = sum(100 + (2 * a.size if a.dtype.kind == "i" else a.size // 4) for a in arrays)
+        if fine and cost > _SHRINKING_COST:
+            return trial
+        problem = trial.problem.shrunk(fails, fine, min(100, 2 + _SHRINKING_COST // cost))
         # The problem that `fails` got was only lent to it.
         return trial if problem is None else dataclasses.replace(smallest, problem=problem)
 
@@ -188,6 +213,22 @@ class Kernel:
 def _elements(table: Any) -> int:
     is_quantized = isinstance(table, dict)
     return int(len(table["bytes"]) * table["dim"] if is_quantized else len(table) * table.shape[1])
+
+
+def _checksums(by_path: dict[str, Any]) -> dict[str, int]:
+    return {
+        path: zlib.crc32(value.reshape(-1).view(np.uint8).data)
+        for path, value in by_path.items()
+        if isinstance(value, np.ndarray)
+    }
+
+
+def _changed_input(trial: Trial, tall: dict[str, TallArray], checksums: dict[str, int]) -> str:
+    """Describes a change to the inputs, which had these `checksums` before the kernel ran."""
+    now = trial.inputs | {path: array.listed_rows(array.array) for path, array in tall.items()}
+    changed = [path for path, checksum in _checksums(now).items() if checksum != checksums[path]]
+    changed += [path for path, array in tall.items() if array.stray(array.array)]
+    return f"it changed its input {changed[0]}, which it may only read" if changed else ""
 
 
 def _tall_tables(by_path: dict[str, Any]) -> dict[int, tuple[Array, int]]:

@@ -20,6 +20,9 @@ Supports: TypeAlias = Mapping[str, Any]
 Ids: TypeAlias = Callable[[np.random.Generator, "Shape", int], Array]
 """Makes the ids of one feature of a shape, end to end."""
 
+MOST_TERMS = 20_000_000
+"""The most lookups times columns of a large problem, whose memory grows with that product."""
+
 _PRUNED_SHARE = 0.002
 _REPEATS = (300, 1100, 4200, 66_000)
 """How often the hot rows occur: just more than counters and buffers of usual sizes hold."""
@@ -100,6 +103,12 @@ class Shape:
     @property
     def lookups(self) -> int:
         return sum(int(lengths.sum()) for lengths in self.lengths)
+
+    @property
+    def cost(self) -> int:
+        """Estimates the time to check the shape, in units of the time for one element."""
+        bags, dim = sum(map(len, self.lengths)), max(self.dims)
+        return 200_000 + 1000 * len(self.rows) + (self.lookups + bags // 3) * (2 + dim)
 
     @property
     def samples(self) -> int:
@@ -185,6 +194,11 @@ class LargeShape(NamedTuple):
     needs: tuple[Need, ...] = ()
     adds_wide_rows: bool = False
     """Whether one more problem has rows of 32 or more, which often take another code path."""
+    is_at_each_width: bool = False
+    """Whether one more problem has each of the `dispatch_widths`."""
+    most_terms: int = MOST_TERMS
+    is_costly: bool = False
+    """Whether a short check, or one of wide rows, goes without the shape and gives no warning."""
 
 
 def _many_tables(tables: int, samples: int) -> Callable[..., Shape]:
@@ -206,9 +220,26 @@ def _one_table(rows: int, lengths: Sequence[int], ids: Ids) -> Callable[..., Sha
     return lambda _random, dim, _most_tables: Shape([rows], [dim], [np.array(lengths)], ids)
 
 
-def _large_batch(random: np.random.Generator, dim: int, _most_tables: int) -> Shape:
-    lengths = random.choice([0, 1, 2], 67_003, p=[0.05, 0.85, 0.1])
-    return Shape([80_000], [dim], [lengths], _distinct)
+def _distinct_rows(rows: int, samples: int) -> Callable[..., Shape]:
+    def make(random: np.random.Generator, dim: int, _most_tables: int) -> Shape:
+        lengths = random.choice([0, 1, 2], samples, p=[0.05, 0.85, 0.1])
+        return Shape([rows], [dim], [lengths], _distinct)
+
+    return make
+
+
+def _many_ids(random: np.random.Generator, dim: int, _most_tables: int) -> Shape:
+    """Gives narrow rows over 2^20 ids, and others over 2^18. Both gather over 2^22 elements."""
+    usual = 133 if dim <= 8 else 33
+    return Shape([3000], [dim], [random.integers(usual - 30, usual + 31, 8200)], _distinct)
+
+
+def _large_output(random: np.random.Generator, dim: int, _most_tables: int) -> Shape:
+    """Leaves most bags empty to save time, but none of the last, which lie past the limit."""
+    last = 2001
+    lengths = random.choice([0, 1], min(2**24 // dim, 2**18) + last, p=[0.95, 0.05])
+    lengths[-last:] = 1
+    return Shape([3000], [dim], [lengths], _distinct)
 
 
 def _tall_table(rows: int, elements: float) -> Callable[..., Shape]:
@@ -229,7 +260,6 @@ def _many_ranks(random: np.random.Generator, dim: int, _most_tables: int) -> Sha
 
 _LONG_BAGS = (3, 255, 256, 257, 0, 600, 1024, 1025, 2100, 5000, 1)
 
-# The cheaper shapes come first.
 LARGE_SHAPES = (
     LargeShape(
         "bags of thousands",
@@ -237,6 +267,7 @@ LARGE_SHAPES = (
         range(1, 137),
         _one_table(3000, _LONG_BAGS, _marked),
         lambda shape: shape.longest_bag >= 2000,
+        is_at_each_width=True,
     ),
     LargeShape(
         "a row used 4,200 times",
@@ -244,6 +275,15 @@ LARGE_SHAPES = (
         range(1, 137),
         _one_table(999, [20] * 300, _repeated),
         lambda shape: shape.lookups >= sum(_REPEATS[:3]),
+        is_at_each_width=True,
+    ),
+    LargeShape(
+        "a batch of thousands",
+        1,
+        range(1, 37),
+        _distinct_rows(9500, 8501),
+        lambda shape: shape.samples >= 2000,
+        is_at_each_width=True,
     ),
     LargeShape(
         "a tall table",
@@ -251,6 +291,7 @@ LARGE_SHAPES = (
         range(1, 4097),
         _tall_table(2**32, 2**35),
         lambda shape: shape.elements > 2**32,
+        is_at_each_width=True,
     ),
     LargeShape(
         "a table past 2^32 rows",
@@ -304,7 +345,7 @@ LARGE_SHAPES = (
         "a batch past 2^16 samples",
         3,
         range(2, 9),
-        _large_batch,
+        _distinct_rows(80_000, 67_003),
         lambda shape: shape.samples > 2**16,
         adds_wide_rows=True,
     ),
@@ -316,6 +357,24 @@ LARGE_SHAPES = (
         lambda shape: len(shape.rows) * shape.samples > 2**16,
         (Need.SEVERAL_TABLES,),
         adds_wide_rows=True,
+    ),
+    LargeShape(
+        "a batch past 2^18 ids",
+        1,
+        range(4, 9),
+        _many_ids,
+        lambda shape: shape.lookups > 2**18,
+        most_terms=36_000_000,
+        is_costly=True,
+    ),
+    LargeShape(
+        "a batch past 2^17 samples or 2^24 outputs",
+        1,
+        range(64, 129),
+        _large_output,
+        lambda shape: shape.samples > min(2**17, 2**24 // shape.dims[0]),
+        (Need.POOLED_ROWS,),
+        is_costly=True,
     ),
 )
 

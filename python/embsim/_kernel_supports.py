@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ _TYPE_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _MOST_FILLED = 11_000_000
 """The most elements that have values in a large problem's table and its state, which are copied."""
 _WIDE_ROWS = 32
+_SHORT_LIST = 8
+"""A kernel that lists at most so many widths probably has a code path for each."""
 _VARIABLE_INPUTS = ("batch_size_per_feature_per_rank", "B_offsets")
 
 # By key: the arguments of which a kernel needs one, and the value that does without them.
@@ -90,6 +92,25 @@ def signature_supports(kernel: Kernel, sample: Mapping[str, Any]) -> dict[str, A
         for key, (arguments, value) in _NEEDS.items()
         if key in sample and not any(map(kernel.takes, arguments))
     }
+
+
+def listed_widths(supports: Supports) -> list[int]:
+    """Gives the widths of a short list, or else the widest supported one, if `dim` is given."""
+    widths = sorted(supports.get("dim", ()))
+    return widths if len(widths) <= _SHORT_LIST else widths[-1:]
+
+
+def dispatch_widths(supports: Supports, taken: set[int]) -> set[int]:
+    """Chooses, among the widths that a kernel has taken, those likely to have their own code path.
+
+    They are those of a short list. Otherwise they are 128, the widest up to about 512, and the
+    widest that `supports` names.
+    """
+    widths = taken & {*listed_widths(supports)}
+    if not 0 < len(supports.get("dim", ())) <= _SHORT_LIST:
+        widths.add(min((dim for dim in taken if dim >= 128), default=max(taken)))
+        widths.add(max((dim for dim in taken if dim <= 520), default=min(taken)))
+    return widths
 
 
 class Template:
@@ -170,23 +191,44 @@ class Template:
         return self.settings.get(trait) == [True]
 
 
+class Series(NamedTuple):
+    """Some problems of one large shape, which differ in their settings."""
+
+    templates: list[Template]
+    problems: int
+    may_be_shortened: bool = False
+    """Whether a batch that needs too much memory loses its last bags, or else is skipped."""
+
+
 def plan(
-    large: LargeShape, templates: list[Template], share: float
-) -> list[tuple[list[Template], int]]:
-    """Gives the groups of templates whose widths suit a shape, and how many problems each gets."""
+    large: LargeShape, templates: list[Template], supports: Supports, share: float
+) -> list[Series]:
+    """Gives a series at the widths that suit a shape best, and one problem at each further one."""
     suitable = [template for template in templates if all(map(template.meets, large.needs))]
     if not suitable:
         return []
+
+    def pooled_at(dim: int) -> list[Template]:
+        """A lone problem should be pooled, since an unpooled kernel ignores the bags."""
+        found = [template for template in suitable if template.dim == dim]
+        return [template for template in found if template.meets(Need.POOLED_ROWS)] or found
+
+    taken = {template.dim for template in suitable}
     least, most = large.dims[0], large.dims[-1]
-    misfit = {t.dim: max(least - t.dim, t.dim - most, 0) for t in suitable}
+    misfit = {dim: max(least - dim, dim - most, 0) for dim in taken}
     nearest = [t for t in suitable if misfit[t.dim] == min(misfit.values())]
+    if large.is_costly:
+        # An odd width is best, since a float holds the multiples of an even one for longer.
+        return [Series(pooled_at(min((t.dim for t in nearest), key=lambda d: (d & -d, d))), 1)]
+
     # If the kernel takes only rows that are far wider or narrower, it gets fewer problems.
     width = min(template.dim for template in nearest)
-    groups = [
-        (nearest, math.ceil(large.problems * share * min(1, 4 * most / width, width / least)))
-    ]
-    wide = {t.dim for t in suitable if t.dim >= _WIDE_ROWS}
+    count = math.ceil(large.problems * share * min(1, 4 * most / width, width / least))
+    series = [Series(nearest, count)]
+    wide = {dim for dim in taken if dim >= _WIDE_ROWS}
     if large.adds_wide_rows and wide and width < _WIDE_ROWS:
-        chosen = min(wide & {_WIDE_ROWS, 2 * _WIDE_ROWS} or wide)
-        groups.append(([t for t in suitable if t.dim == chosen], 1))
-    return groups
+        series.append(Series(pooled_at(min(wide & {_WIDE_ROWS, 2 * _WIDE_ROWS} or wide)), 1))
+    if large.is_at_each_width and len(taken) > 1:
+        widths = sorted(dispatch_widths(supports, taken))
+        series += [Series(pooled_at(dim), 1, may_be_shortened=True) for dim in widths]
+    return series

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import heapq
 import itertools
 import math
 import warnings
@@ -15,7 +16,14 @@ from embsim._calls import call
 from embsim._errors import Caution, Error
 from embsim._kernel_calls import MAIN_OUTPUTS, Kernel, Trial
 from embsim._kernel_shapes import LARGE_SHAPES, LargeShape, Shape, Supports
-from embsim._kernel_supports import Template, plan, read_supports, signature_supports
+from embsim._kernel_supports import (
+    Series,
+    Template,
+    listed_widths,
+    plan,
+    read_supports,
+    signature_supports,
+)
 from embsim._memory import is_out_of_memory, watch_memory
 from embsim._trace import Trace
 from embsim.settings import Path
@@ -28,6 +36,9 @@ _DRAWS_PER_PROBLEM = 50
 _SEEDS_BEFORE_GIVING_UP = 8
 """A kernel that takes no awkward problem of so many seeds is offered no more."""
 
+_DRAWS_PER_WIDTH = 12
+"""How many more small problems are drawn for a listed width that none has had."""
+
 _PROBE_ELEMENTS = 2**22
 """The size of the tables on which a kernel shows whether it reads all of them."""
 _COPY_LIMIT = 9 * 2**21
@@ -38,8 +49,6 @@ _PROBE_STEP = 4
 """How many times as large each further probe is."""
 _GROWTH_BYTES = 128 << 20
 """How much more memory than on the first probe a kernel may take on a larger one."""
-_MOST_TERMS = 20_000_000
-"""The most lookups times columns of a large problem, whose memory grows with that product."""
 _TRACE_BYTES = 256 << 20
 """The memory that the rows of a trace's batch may take in the tables."""
 
@@ -47,6 +56,7 @@ _TRACE_BYTES = 256 << 20
 # warning.
 _RULED_OUT = "`supports` keeps it smaller"
 _CUT = "its tables were cut to save memory"
+_DECLINED = "the kernel took no such problem"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +65,10 @@ class Summary:
     """The number of problems that passed, apart from the `large` ones."""
     values: int
     worst_error_over_bound: float
+    """The largest share of its bound that an fp32 value's error took, or 0 if there was no fp32.
+
+    Values of 16 bits are checked but not counted here, since their rounding alone fills the bound.
+    """
     skipped: dict[str, int]
     """The numbers of problems that the kernel did not take, or that fell short, by the reason."""
     large: dict[str, int]
@@ -71,6 +85,7 @@ def check_kernel(
     supports: Mapping[str, Any] | None = None,
     shapes: Sequence[Mapping[str, Any]] | None = None,
     trace: Path | None = None,
+    case: Path | None = None,
     problems: int | None = None,
     large: bool = True,
     copy_limit: int | None = None,
@@ -94,8 +109,8 @@ def check_kernel(
     "pruned_ids": False, "max_tables": 1}`. A problem is skipped if it has an input that the
     kernel's signature lacks, or if the kernel raises NotImplementedError, and another is drawn.
 
-    A failure or any other exception is shrunk, and written to `folder` as a case for
-    `embsim check --case`. docs/how-to/checking.md has the details.
+    A failure or any other exception is shrunk, and written to `folder` as a case. Give that file as
+    `case` to run the kernel on its inputs alone. docs/how-to/checking.md has the details.
     """
     __tracebackhide__ = True
     if op not in MAIN_OUTPUTS:
@@ -105,11 +120,14 @@ def check_kernel(
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise Error(name, f"is {value!r}", f"give a whole number from {least}")
     check = _Check(Kernel(op, kernel, tensors), supports, copy_limit, seed, folder)
-    if shapes is not None:
-        check.own_shapes(shapes, problems)
-    if trace is not None:
-        check.trace(Trace(trace), problems)
-    if shapes is None and trace is None:
+    if case is not None:
+        check.case(case)
+    elif shapes is not None or trace is not None:
+        if shapes is not None:
+            check.own_shapes(shapes, problems)
+        if trace is not None:
+            check.trace(Trace(trace), problems)
+    else:
         templates = check.awkward(problems or _AWKWARD_PROBLEMS, every_width=large)
         if large:
             check.large(templates, (problems or _AWKWARD_PROBLEMS) / _AWKWARD_PROBLEMS)
@@ -161,6 +179,7 @@ class _Check:
         self._skipped: collections.Counter[str] = collections.Counter()
         self._large: collections.Counter[str] = collections.Counter()
         self._is_narrow = False
+        self._unreturned: set[str] = set()
         self._blind_spots: list[str] | None = None
         self._cuts: dict[str, str] = {}
         """How problems were cut to save memory, by the option that would prevent it."""
@@ -181,57 +200,85 @@ class _Check:
                 templates.append(Template(trial, seed, turn))
                 if self._passed < problems:
                     self._pass(trial)
+        missing = {*listed_widths(self._supports)} - {template.dim for template in templates}
+        for dim in sorted(missing) if every_width else ():
+            for seed, turn in self._turns(_DRAWS_PER_WIDTH):
+                trial = self._kernel.run(self._draw({**self._supports, "dim": [dim]}, seed, turn))
+                if self._count(trial, "awkward shapes"):
+                    templates.append(Template(trial, seed, turn))
         return templates
 
     def large(self, templates: list[Template], share: float) -> None:
-        """Lets the shapes take turns, since most faults show on the first problem of a shape."""
+        """Checks the large shapes, cheap problems first, and notes why a shape has had none."""
         __tracebackhide__ = True
         templates = [template for template in templates if not template.is_empty] or templates
-        series = [
-            self._grow(large, templates, share)
-            for large in LARGE_SHAPES
-            if all(need.value in self._choices for need in large.needs)
-        ]
-        for _ in itertools.zip_longest(*series):
+        shapes = [s for s in LARGE_SHAPES if all(n.value in self._choices for n in s.needs)]
+        reasons: dict[str, str] = {}
+        runs = []
+        for large in shapes:
+            is_wanted = all(need.is_allowed_by(self._supports) for need in large.needs)
+            reasons[large.name] = _DECLINED if is_wanted else _RULED_OUT
+            if is_wanted and large.is_costly and share < 1:
+                reasons[large.name] = f"`problems` is below {_AWKWARD_PROBLEMS}"
+            elif is_wanted:
+                planned = plan(large, templates, self._supports, share)
+                runs += [self._grow(large, series, reasons) for series in planned]
+        # The merge resumes the run whose next problem has the lowest rank.
+        for _ in heapq.merge(*runs):
             pass
+        for large in shapes:
+            if large.name not in self._large:
+                reason = reasons[large.name]
+                self._skipped[f"{large.name}: {reason}"] += 1
+                is_excused = large.is_costly and reason != _DECLINED
+                if reason not in (_RULED_OUT, _CUT) and not is_excused:
+                    self._unchecked.append(f"{large.name} ({reason})")
 
-    def _grow(self, large: LargeShape, templates: list[Template], share: float) -> Iterator[None]:
-        """Checks one large shape, and yields after each problem. Notes why, if none passes."""
+    def _grow(self, large: LargeShape, series: Series, reasons: dict[str, str]) -> Iterator[int]:
+        """Checks one series, and yields a rank before each problem. Notes why one falls short.
+
+        The rank grows with the problem's cost and with its place in the series, since most faults
+        show on the first problem of a shape.
+        """
         __tracebackhide__ = True
         random = np.random.default_rng(self._seed)
-        is_wanted = all(need.is_allowed_by(self._supports) for need in large.needs)
-        reason = "the kernel took no such problem" if is_wanted else _RULED_OUT
-        for group, wanted in plan(large, templates, share):
-            covered: set[tuple[Any, ...]] = set()
-            for _ in range(min(len(group), 2 * wanted + 3) if is_wanted else 0):
-                template = max(group, key=lambda t: (t.novelty(covered), -t.dim))
-                if wanted == 0 or template.novelty(covered) == 0:
-                    break
-                group.remove(template)
-                shape = template.grown(large, self._supports, random)
-                allowed = shape.within(self._supports)
-                is_ruled_out = not large.is_reached_by(allowed)
-                if "dim" in self._choices and allowed.lookups * template.dim > _MOST_TERMS:
-                    too_wide = f"rows of {template.dim} need too much memory"
-                    reason = _RULED_OUT if is_ruled_out else too_wide
-                    break
-                passed = self._at_scale(shape, template.seed, template.turn, large.name)
-                if passed is None:
-                    continue
-                covered |= template.traits
-                if large.is_reached_by(passed.shape):
-                    self._large[large.name] += 1
-                    wanted -= 1
-                elif is_ruled_out or passed.was_cut:
-                    reason = _RULED_OUT if is_ruled_out else _CUT
-                    wanted -= 1
-                else:  # Its template's 32-bit ids have kept it short, so another one follows.
-                    reason = "the kernel took it only with 32-bit ids"
-                yield
-        if large.name not in self._large:
-            self._skipped[f"{large.name}: {reason}"] += 1
-            if reason not in (_RULED_OUT, _CUT):
-                self._unchecked.append(f"{large.name} ({reason})")
+        left, wanted = list(series.templates), series.problems
+        covered: set[tuple[Any, ...]] = set()
+        for place in range(min(len(left), 2 * wanted + 3)):
+            template = max(left, key=lambda t: (t.novelty(covered), -t.dim))
+            if wanted == 0 or template.novelty(covered) == 0:
+                break
+            left.remove(template)
+            dim = template.dim if "dim" in self._choices else 0
+            shape = template.grown(large, self._supports, random)
+            allowed = shape.within(self._supports)
+            is_ruled_out = not large.is_reached_by(allowed)
+            while series.may_be_shortened and allowed.lookups * dim > large.most_terms:
+                shape = allowed = allowed.within({"max_batch_size": allowed.samples * 7 // 8})
+            if allowed.lookups * dim > large.most_terms:
+                too_wide = f"rows of {dim} need too much memory"
+                reasons[large.name] = _RULED_OUT if is_ruled_out else too_wide
+                break
+            yield allowed.cost * (1 + place) ** 3
+            passed = self._at_scale(shape, template.seed, template.turn, large.name)
+            if passed is None:
+                continue
+            covered |= template.traits
+            if large.is_reached_by(passed.shape):
+                self._large[large.name] += 1
+                wanted -= 1
+            elif is_ruled_out or passed.was_cut:
+                reasons[large.name] = _RULED_OUT if is_ruled_out else _CUT
+                wanted -= 1
+            elif series.may_be_shortened:
+                break
+            else:  # Its template's 32-bit ids have kept it short, so another one follows.
+                reasons[large.name] = "the kernel took it only with 32-bit ids"
+
+    def case(self, path: Path) -> None:
+        __tracebackhide__ = True
+        trial = self._kernel.run(_native.read_problem(self._kernel.op, path))
+        self._passed += self._count(trial, "the case")
 
     def own_shapes(self, shapes: Any, problems: int | None) -> None:
         __tracebackhide__ = True
@@ -379,6 +426,7 @@ class _Check:
         self._values += trial.values
         self._worst = max(self._worst, trial.worst)
         self._is_narrow |= trial.is_narrow
+        self._unreturned |= trial.unreturned_state
         self._most_elements = max(self._most_elements, 0 if trial.skipped else trial.most_elements)
         return not trial.skipped
 
@@ -403,7 +451,12 @@ class _Check:
         yield from (self._blind_spots or [])[:1]
 
     def gaps(self) -> Iterator[str]:
-        """Says what has not been checked at the scale that it should have been."""
+        """Says what has not been checked, or not at the scale that it should have been."""
+        if self._unreturned:
+            yield (
+                f"the optimizer's state ({', '.join(sorted(self._unreturned))}) was not checked, "
+                'since the kernel did not return it; return {"tables": tables, "state": state}'
+            )
         yield from self._cuts.values()
         if self._unchecked:
             yield (

@@ -3,6 +3,8 @@
 A kernel passes each of its quantities through `spoil`, under a name. A fault changes one of them.
 """
 
+import functools
+
 import numpy as np
 
 from embsim.testing import check_kernel
@@ -29,7 +31,7 @@ def lookups(spoil, tables, indices, offsets, pooling, weights):
         lengths = spoil("length", np.diff(bounds)).clip(0)
         sample = np.repeat(np.arange(samples), lengths)
         within = np.arange(lengths.sum()) - (np.cumsum(lengths) - lengths)[sample]
-        at = bounds[sample] + spoil("position", within)
+        at = spoil("position in batch", bounds[sample] + spoil("position", within))
         factor = np.ones(len(at), np.float32) if weights is None else weights[at]
         if pooling == "mean":
             factor = factor / spoil("divisor", lengths).clip(1)[sample].astype(np.float32)
@@ -57,13 +59,14 @@ def forward(spoil):
             output[:, first : first + table.shape[1]] = sums(
                 spoil, sample, values * factor, samples
             )
-        return output
+        return spoil("output", output)
 
     return kernel
 
 
 def sums(spoil, groups, terms, count):
     """Adds terms up by their groups. The longest group chooses the accumulator."""
+    terms = spoil("terms", terms)
     dtype = spoil("accumulator", np.float32) if np.bincount(groups).max(initial=0) > 2000 else None
     totals = np.zeros((count, terms.shape[1]), dtype or np.float32)
     flat = groups[:, None] * terms.shape[1] + np.arange(terms.shape[1])  # Flat arrays are faster.
@@ -112,6 +115,14 @@ ROW_WISE = POOLED | {
 KERNELS = {"tbe_forward": (forward, POOLED), "tbe_backward": (backward, ROW_WISE)}
 
 
-def check(op, spoil, limits=None, **options):
+def check(op, spoil, limits=None, spoilt_dims=None, **options):
+    """Checks a kernel that has its fault at every width, or on its path for the `spoilt_dims`."""
     make, supports = KERNELS[op]
-    return check_kernel(op, make(spoil), supports=supports | (limits or {}), **options)
+    spoilt, right = make(spoil), make(spoiler())
+
+    @functools.wraps(spoilt)
+    def kernel(tables, **more):
+        is_spoilt = spoilt_dims is None or tables[0].shape[1] in spoilt_dims
+        return (spoilt if is_spoilt else right)(tables, **more)
+
+    return check_kernel(op, kernel, supports=supports | (limits or {}), **options)

@@ -128,7 +128,53 @@ def test_a_kernel_that_raises_is_shrunk():
         check_kernel("tbe_forward", kernel, supports={"pooling": "sum"})
     note = caught.value.__notes__[0]
     assert re.search(r"offsets = int\d+\[2\] \[0, 3\]", note)
-    assert embsim.check(case=note.rpartition("--case ")[2], backend="simd")["passed"]
+    assert "--case" not in note
+    again = {"supports": {"pooling": "sum"}, "case": re.search("case='(.*)'", note)[1]}
+    with pytest.raises(IndexError, match="from the case"):
+        check_kernel("tbe_forward", kernel, **again)
+    assert check_kernel("tbe_forward", pooled, **again).problems == 1
+    with pytest.raises(embsim.Error, match="is one of tbe_forward, not of hash_ids"):
+        check_kernel("hash_ids", kernel, case=again["case"])
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("indices", lambda tables, indices: indices.fill(0)),
+        (r"tables\[0\]", lambda tables, indices: np.add.at(tables[0], indices[:1], 1)),
+        (r"tables\[0\]", lambda tables, _: tables[0][10**6 :][:1].fill(1)),
+    ],
+    ids=["ids", "a row", "an unlisted row of a tall table"],
+)
+def test_a_forward_must_leave_its_inputs_alone(name, change):
+    def kernel(tables, indices, offsets, pooling):
+        output = pooled(tables, indices, offsets, pooling, None)
+        change(tables, indices)
+        return output
+
+    shape = {"rows": 10**7, "dim": 1, "batch_size": 2, "bag_length": 2}
+    with pytest.raises(AssertionError, match=f"it changed its input {name}") as caught:
+        check_kernel("tbe_forward", kernel, supports={"pooling": "sum"}, shapes=[shape])
+    assert "--case" not in str(caught.value)
+
+
+def test_state_that_is_not_returned_gives_a_warning(recwarn):
+    def kernel(state=None, **inputs):
+        return backward(state=state, **inputs)["tables"]
+
+    options = {"problems": 10, "large": False}
+    check_kernel("tbe_backward", kernel, supports={"optimizer": "exact_sgd"}, **options)
+    assert not [warning for warning in recwarn if "was not checked" in str(warning.message)]
+    with pytest.warns(UserWarning, match=r"state \(momentum1, momentum2\) was not checked"):
+        check_kernel("tbe_backward", kernel, supports={"optimizer": "adam"}, **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_manuals_backward_passes():
+    page = (pathlib.Path(__file__).parents[2] / "docs/how-to/checking.md").read_text()
+    [program] = [p for p in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "grad_" in p]
+    program = program.replace("supports=supports", "supports=supports, large=False")
+    exec(program, {"embsim": embsim, "np": np})
 
 
 def test_failures_of_different_kernels_have_different_files():
@@ -172,7 +218,7 @@ def test_a_kernel_gets_only_what_it_supports_with_every_setting():
     }
     summary = check_kernel("tbe_backward", kernel, supports=supports, problems=100)
     assert (summary.problems, summary.large) == (100, {})
-    assert all(reason.endswith("`supports` keeps it smaller") for reason in summary.skipped)
+    assert all(re.search("`supports` keeps|`problems` is", reason) for reason in summary.skipped)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """check_kernel on tall tables, a user's shapes and a trace."""
 
+import re
 import resource
 import warnings
 
@@ -15,8 +16,15 @@ from embsim.testing import check_kernel
 
 def test_a_failure_in_a_tall_table_shrinks_to_one_lookup():
     for op in KERNELS:
-        with pytest.raises(AssertionError, match=r"(?s)indices = int\d+\[1\].*zero except in rows"):
-            check(op, spoiler("row", narrowed(np.uint16)), problems=5)
+        spoil = spoiler("row", narrowed(np.uint16))
+        with pytest.raises(
+            AssertionError, match=r"(?s)indices = int\d+\[1\].*except in rows"
+        ) as caught:
+            check(op, spoil, problems=5)
+        case = re.search("case='(.*)'", str(caught.value))[1]
+        with pytest.raises(AssertionError, match="from the case"):
+            check(op, spoil, case=case)
+        assert check(op, spoiler(), case=case).most_elements > 2**16
 
 
 def test_a_kernel_that_copies_whole_tables_gets_shorter_ones():
@@ -131,6 +139,17 @@ def test_wide_rows_get_a_large_batch_too():
     supports = POOLED | {"dim": [4, 32], "max_tables": 1, "max_bag_length": 2}
     with pytest.raises(AssertionError, match="from a batch past"):
         check_kernel("tbe_forward", kernel, supports=supports, problems=20)
+
+
+def test_every_listed_width_gets_large_problems():
+    seen = set()
+
+    def note(tables, offsets):
+        seen.add((tables[0].shape[1], tables[0].size > 2**32, len(offsets) > 2000))
+
+    supports = POOLED | {"dim": [9, 10, 11], "max_tables": 1, "max_batch_size": 3000}
+    check_kernel("tbe_forward", with_preamble(note), supports=supports, problems=5)
+    assert seen >= {(dim, is_tall, not is_tall) for dim in (9, 10, 11) for is_tall in (False, True)}
 
 
 def quantized(tables, indices, offsets, pooling):

@@ -1,6 +1,8 @@
 import gzip
+import json
 import os
 import pathlib
+import re
 
 import pytest
 import torch
@@ -29,12 +31,21 @@ def test_tensors_elsewhere_are_refused():
         ops.tbe_forward([torch.ones(6, 2, device="meta")], Batch(INDICES, OFFSETS))
 
 
+def test_the_manuals_kernel_is_checked_and_timed():
+    page = (pathlib.Path(__file__).parents[2] / "docs/how-to/benchmarks.md").read_text()
+    program = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0]
+    program = program.replace("supports=supports)", "supports=supports, large=False)")
+    program = program.replace('rows=100000,dim=64"', 'rows=99,dim=8,batch_size=4", rounds=1')
+    exec(program, {"embsim": embsim, "json": json, "pathlib": pathlib, "torch": torch})
+    assert json.loads(pathlib.Path("after.json").read_text())["benchmarks"]
+
+
 def test_pytorchs_embedding_bag_passes_the_check():
     def embedding_bag(tables, indices, offsets, pooling):
         if len(tables) > 1 or pooling == "none" or (indices < 0).any():
             raise NotImplementedError
         return torch.nn.functional.embedding_bag(
-            indices.long(), tables[0].float(), offsets[:-1].long(), mode=pooling
+            indices.long(), tables[0].float().clone(), offsets[:-1].long(), mode=pooling
         )
 
     with pytest.warns(UserWarning, match="not checked on .*hundreds of tables"):
