@@ -106,6 +106,8 @@ def test_a_file_compiles_with_the_toolkits_headers_and_its_own(compiler, tmp_pat
     (tmp_path / "src/threads.h").write_text("constexpr int kThreads = THREADS;")
     total = Module(path="src/total.cu", options=("-DTHREADS=64",)).get_function("total")
     pairs, out = np.arange(128, dtype=np.float16), floats(1)
+    with pytest.raises(embsim.Error, match=r"is of float32, but the kernel takes __half2\*"):
+        total((1,), (64,), (floats(64), 2, out))
     total((1,), (64,), (pairs, 2, out))
     assert out[0] == 2 * sum(range(128))
     # The place is the user's line alone, though the load is in one of the toolkit's headers.
@@ -173,7 +175,7 @@ def test_a_launch_gives_its_own_counts(module):
     counts = copy(1, 32, (source, target, 0, 8))
     assert (counts["launches"], counts["trips"], counts["loads"]["sector_use"]) == (1, 1, 1 / 8)
     assert target[:32].tolist() == source[::8].tolist()
-    assert copy4(1, 32, (source, target))["loads"]["usual_width"] == 16
+    assert copy4(1, 32, (source.view("f4,f4,f4,f4"), target))["loads"]["usual_width"] == 16
 
 
 def test_pointers_and_structs_reach_their_arrays(module):
@@ -277,6 +279,7 @@ def test_a_fault_has_its_line_and_its_argument(module):
             (np.zeros(1), None, 0, 0),
             r"args\[0\]: is of float64, but the kernel takes float\*",
         ),
+        ("copy4", (np.zeros(8, np.float16), None), r"is of float16, but the kernel takes float4\*"),
         ("copy", (floats(4)[::2], None, 0, 0), "has gaps"),
         ("copy", (floats(4).reshape(2, 2).T, None, 0, 0), "is not in C order"),
         ("copy", ([1.0], None, 0, 0), "is a list"),

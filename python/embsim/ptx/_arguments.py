@@ -60,6 +60,8 @@ def _is_array(value: Any) -> bool:
 
 def _family(dtype: np.dtype[Any]) -> Any:
     """What two types share if one may stand for the other. Integers may differ in their sign."""
+    if dtype.names and len(members := {dtype[name].base for name in dtype.names}) == 1:
+        [dtype] = members  # A vector such as float4 may be given as a structured type.
     return dtype.itemsize if dtype.kind in "iub" else dtype
 
 

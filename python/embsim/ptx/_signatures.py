@@ -27,6 +27,12 @@ _DTYPES: dict[str, type[np.generic]] = {
     "float": np.float32,
     "double": np.float64,
 }
+# Vectors of integers are left out, since kernels use them to move bytes of any type.
+_ELEMENTS = (
+    _DTYPES
+    | {f"{name}{count}": _DTYPES[name] for name in ("float", "double") for count in range(1, 5)}
+    | {f"{name}2": _DTYPES[name] for name in ("__half", "__nv_bfloat16")}
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Parameter:
     def element(self) -> np.dtype[Any] | None:
         """The type of the numbers that a pointer leads to, if it is known."""
         pointee = self.cpp_type.rstrip("*")
-        return np.dtype(_DTYPES[pointee]) if self.is_pointer and pointee in _DTYPES else None
+        return np.dtype(_ELEMENTS[pointee]) if self.is_pointer and pointee in _ELEMENTS else None
 
     def __str__(self) -> str:
         kinds = {"i": "an integer or a pointer" if self.size == 8 else "an integer", "f": "a float"}
