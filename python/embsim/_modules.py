@@ -36,6 +36,8 @@ class _Lookup:
     def __init__(self, module: Any, tables: Sequence[Table], options: Mapping[str, Any]) -> None:
         self._module = module
         self._tables: list[Any] = [{**TABLE_DEFAULTS, **table} for table in tables]
+        self._other_parts: list[str] = []
+        """The tables that the same PyTorch module holds in its other parts."""
         if (feature_table_map := options.get("feature_table_map")) is None:
             keys = (np.size(table.get("features") or "") for table in self._tables)
             feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
@@ -170,6 +172,9 @@ class _Trained(EmbeddingModule):
 
     def _index(self, name: str) -> int:
         names = [table["name"] for table in self._tables]
+        if name in self._other_parts:
+            cause = f"{name!r} is in another part of the module"
+            raise Error("name", cause, f"get that part with unwrap({name!r})")
         if name not in names:
             raise Error("name", f"{name!r} is not a table", f"choose from {', '.join(names)}")
         return names.index(name)

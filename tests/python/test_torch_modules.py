@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from torchrec import KeyedJaggedTensor, PoolingType
 from torchrec.models.dlrm import DLRM
 from torchrec.modules import embedding_configs as policies
+from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
 import embsim.torch
@@ -498,12 +499,20 @@ def test_saved_tables_are_served(kind):
             ),
             "takes its scores from each batch's weights",
         ),
+        (lambda: TableBatchedEmbedding(TWO).unwrap().table("b"), r"part with unwrap\('b'\)"),
         (lambda: setattr(KeyValueEmbedding(TWO), "learning_rate", -1), "learning_rate"),
     ],
 )
 def test_misuse_is_named(call, message):
     with pytest.raises(Error, match=message):
         call()
+
+
+def test_an_optimizer_applied_in_backward_is_not_ignored_silently():
+    module = TableBatchedEmbedding(TWO, optimizer={"learning_rate": 0.1})
+    apply_optimizer_in_backward(torch.optim.SGD, module.parameters(), {"lr": 5.0})
+    with pytest.warns(Caution, match=r"apply_optimizer_in_backward .* rate of 0\.1;"):
+        train(module, [0])
 
 
 def test_the_package_alone_does_not_import_torch():

@@ -85,6 +85,8 @@ class Collection(torch.nn.Module):  # type: ignore[misc]
             kind: self._make_part(own, options_of_part(options, number, own, self._tables))
             for number, (kind, own) in enumerate(self._groups.items())
         }
+        for kind, part in self._parts.items():
+            part._other_parts = [t["name"] for t in self._tables if self._kind_of(t) != kind]
         self._device = device
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import pathlib
 import tempfile
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from embsim import _modules, _native
 from embsim._arrays import Output
 from embsim._batch import Batch
 from embsim._calls import call, stream
-from embsim._errors import Error
+from embsim._errors import Caution, Error
 from embsim._keywords import Path
 from embsim.torch._collection import Collection, tensor_of
 from embsim.torch._recompute import look_up_once
@@ -73,6 +74,14 @@ class Trained(Collection):
     def _look_up(self, batch: Batch) -> list[torch.Tensor]:
         if not self._is_learning():
             return super()._look_up(batch)
+        # PyTorch's and TorchRec's `apply_optimizer_in_backward` both leave this attribute.
+        if hasattr(self.anchor, "_optimizer_classes"):
+            message = (
+                "apply_optimizer_in_backward does not reach embsim's tables, which train with "
+                f"their fused optimizer at a rate of {self.learning_rate:g}; choose it with the "
+                "module's `optimizer`, and leave the module's parameters out of that call"
+            )
+            warnings.warn(message, Caution, stacklevel=1)
         # All parts check the batch before any counts a step, so a bad id leaves their steps equal.
         with contextlib.ExitStack() as on_error:
             contexts = {}
