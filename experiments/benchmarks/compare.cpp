@@ -144,10 +144,10 @@ std::pair<double, double> drift(const StoredResult& before, const StoredResult& 
     if (slowing.low > 0) most = std::max(most, slowing.estimate);
   }
   if (std::max(most, -least) > comparison.threshold) {
-    comparison.notes.push_back(
-        fmt::format("the machine's own times changed by up to {:+.0f}% between the runs, which "
-                    "widens every interval",
-                    100 * std::expm1(most > -least ? most : least)));
+    comparison.notes.push_back(fmt::format(
+        "the machine's own times {} by up to {:.0f}% between the runs, which "
+        "widens every interval",
+        most > -least ? "rose" : "fell", 100 * std::abs(std::expm1(most > -least ? most : least))));
   }
   if (before.processors != after.processors && before.work.empty() == after.work.empty())
     comparison.notes.emplace_back("the runs were made on different processors");

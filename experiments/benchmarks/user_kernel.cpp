@@ -1,7 +1,8 @@
 #include "experiments/benchmarks/user_kernel.h"
 
 #include <algorithm>
-#include <ranges>
+#include <map>
+#include <set>
 
 #include "check/timing/timed_problems.h"
 #include "embsim/backends.h"
@@ -89,6 +90,19 @@ std::string backend_beside(bool on_gpu, const BenchOptions& options) {
   return on_gpu && has_cuda ? "cuda" : std::string(kHost);
 }
 
+/// Joins the reasons for refusals. Those that differ only after "=" share what comes before it.
+std::string in_one_text(const std::set<std::string>& reasons) {
+  std::map<std::string, std::vector<std::string>> values;
+  for (const std::string& reason : reasons) {
+    const std::size_t value = std::min(reason.find('='), reason.size() - 1) + 1;
+    values[reason.substr(0, value)].push_back(reason.substr(value));
+  }
+  std::vector<std::string> texts;
+  texts.reserve(values.size());
+  for (const auto& [start, ends] : values) texts.push_back(start + joined(ends, ", "));
+  return joined(texts, "; ");
+}
+
 }  // namespace
 
 std::vector<KernelPair> checked_pairs(const BenchOptions& options,
@@ -100,22 +114,25 @@ std::vector<KernelPair> checked_pairs(const BenchOptions& options,
   for (const std::string& backend : options.backends) find_backend(backend);
 
   std::vector<KernelPair> pairs;
-  std::map<std::string, std::vector<std::string>> refused;
+  std::vector<std::string> refused;
+  std::set<std::string> reasons;
   for (const Benchmark& benchmark : benchmarks_of(kernel.op, options, notes)) {
     const auto [refusal, on_gpu] = check(benchmark, options);
     if (refusal.empty()) {
       pairs.push_back({waiting_on(backend_beside(on_gpu, options), benchmark),
                        kernel_benchmark(benchmark, kernel, options.stream.seed), on_gpu});
     } else {
-      refused[refusal].push_back(workload_of(benchmark));
+      refused.push_back(workload_of(benchmark));
+      reasons.insert(refusal);
     }
   }
-  for (const auto& [refusal, names] : refused) {
+  if (!refused.empty()) {
     notes.push_back(fmt::format("the kernel did not take {}, such as {}: {}",
-                                pluralize(std::ssize(names), "benchmark"), names.front(), refusal));
+                                pluralize(std::ssize(refused), "benchmark"), refused.front(),
+                                in_one_text(reasons)));
   }
   if (pairs.empty()) {
-    throw Error("kernel", "takes no benchmark: " + joined(std::views::keys(refused), "; "),
+    throw Error("kernel", "takes no benchmark: " + in_one_text(reasons),
                 "give a `shape` or a trace that it takes, such as shape=\"tables=1,dim=64\"");
   }
   if (std::ranges::any_of(

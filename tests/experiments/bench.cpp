@@ -81,6 +81,7 @@ TEST_CASE("stored results show a slowdown, unless the machine's own explains it"
   CHECK(compare(0.8, 1, "--json").json()["changes"][0]["verdict"] == "faster");
   CHECK(compare(1, 1.4).status == 3);
   CHECK(compare(1.15, 1.4).status == 1);
+  CHECK(contains(compare(1, 0.4, "--json").out, "own times fell by up to 60%"));
 }
 
 /// A document of Google Benchmark's. Each entry is a repetition of "a", unless it says otherwise.

@@ -176,6 +176,12 @@ def test_a_backward_is_timed_on_the_optimizers_that_it_takes():
     assert result["notes"][-1].endswith("only row-wise Adagrad")
     assert max(map(len, repr(result).splitlines()[1:4])) <= 100
 
+    supports = {"eps": 0.5, "optimizer": "exact_row_wise_adagrad"}
+    result = embsim.bench_kernel("tbe_backward", backward, supports=supports, shape=SHAPE, **QUICK)
+    [note] = [note for note in result["notes"] if "did not take" in note]
+    assert "7 benchmarks" in note
+    assert "it does not support optimizer=adam, exact_adagrad, exact_sgd, " in note
+
 
 @pytest.mark.parametrize(
     ("op", "kernel"),
