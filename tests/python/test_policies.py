@@ -240,4 +240,4 @@ def test_a_score_of_yours_evicts_in_zch_and_in_the_module(skewed):
     eviction = {"rule": lambda keys, last_seen, counts, now: keys, "max_rows": 2}
     module = embsim.KeyValueEmbedding([{"name": "t", "dim": 1}], eviction=eviction)
     module.backward(module.forward(embsim.Batch([5, 9, 7], [0, 3])))
-    assert module.table("t")["keys"].tolist() == [7, 9]
+    assert module.table("t")["ids"].tolist() == [7, 9]
