@@ -9,6 +9,7 @@
 #include "embsim/cache.h"
 #include "embsim/error.h"
 #include "experiments/shared_fields.h"
+#include "runtime/sharding/plan_file.h"
 #include "sim/planner/memory_model.h"
 #include "sim/replay/full_batches.h"
 #include "sim/sizing/miss_curves.h"
@@ -125,7 +126,8 @@ void add_torchrec_fields(const BlockCurve& whole, double batches, std::int64_t b
 CurveResult curve(TraceReader& trace, const CurveOptions& options) {
   require_bounds(options);
   require_cache_sizes(options.load_factors, options.cache_rows);
-  const std::vector<TableSpec>& specs = trace.schema().tables;
+  std::vector<TableSpec> specs = trace.schema().tables;
+  read_modules(options.sharding, specs);
   const ShardingPlan plan =
       make_sharding_plan(specs, options.sharding, /*prefetch_pipeline=*/false);
   CurveResult result{trace.batches(), plan.ranks};

@@ -172,13 +172,7 @@ CacheResult replay_of(TraceReader& trace, const Entrant& entrant, const LoadOpti
                                   .threads = loads.threads,
                                   .progress = loads.progress,
                                   .rework = loads.postproc};
-  const auto has_lru = [](const ShardedTable& table) {
-    return table.spec.placement == Placement::cached && !table.is_key_value();
-  };
-  const bool is_all_kv = std::ranges::any_of(plan.tables, &ShardedTable::is_key_value) &&
-                         std::ranges::none_of(plan.tables, has_lru);
-  CacheChoice choice{.policy = ChosenPolicy({.name = is_all_kv ? "kv" : "fbgemm-lru"}),
-                     .key_value_policy = ChosenPolicy({.name = "kv"})};
+  CacheChoice choice = planned_caches(plan);
   for (const ShardedTable& table : plan.tables) {
     if (entrant.name == "single_load_factor" && table.load_factor)
       choice.load_factor = table.load_factor;

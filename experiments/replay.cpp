@@ -8,6 +8,7 @@
 #include "embsim/backends.h"
 #include "embsim/error.h"
 #include "experiments/shared_fields.h"
+#include "runtime/sharding/plan_file.h"
 #include "sim/policies/admission.h"
 #include "sim/replay/simulation.h"
 
@@ -59,8 +60,13 @@ std::vector<ChosenPolicy> policies_of(const ReplayOptions& options) {
   return policies;
 }
 
-/// The DRAM to try below each cache. The plan's own stores are followed if they have a DRAM to
-/// size, or if the replay takes the time to explain itself anyway.
+bool has_planned_stores(const ReplayOptions& options, const ShardingPlan& plan) {
+  return options.sharding.has_plan() &&
+         std::ranges::any_of(plan.tables, &ShardedTable::is_key_value);
+}
+
+/// The DRAM to try below each cache. The tables' own stores are followed if a plan is given, or if
+/// the replay takes the time to explain itself anyway.
 std::vector<std::optional<DramChoice>> drams_of(const ReplayOptions& options,
                                                 const ShardingPlan& plan) {
   DramChoice dram;
@@ -83,7 +89,8 @@ std::vector<std::optional<DramChoice>> drams_of(const ReplayOptions& options,
   const bool has_ssd =
       !drams.empty() || std::ranges::count(plan.tables, Store::dram_ssd, &ShardedTable::store) > 0;
   const bool follows_stores =
-      has_ssd || (options.explain && std::ranges::any_of(plan.tables, &ShardedTable::is_key_value));
+      has_ssd || has_planned_stores(options, plan) ||
+      (options.explain && std::ranges::any_of(plan.tables, &ShardedTable::is_key_value));
   const bool has_passes = options.multipass.num_passes != 1;
   if (has_ssd && has_passes)
     throw Error("num_passes", "does not go with DRAM over an SSD",
@@ -98,8 +105,9 @@ std::vector<std::optional<DramChoice>> drams_of(const ReplayOptions& options,
 
 std::vector<CacheChoice> choices_of(const std::vector<ChosenPolicy>& policies,
                                     const ReplayOptions& options, const ShardingPlan& plan) {
-  const bool planned = std::ranges::any_of(
-      plan.tables, [](const ShardedTable& table) { return table.load_factor.has_value(); });
+  const bool planned = std::ranges::any_of(plan.tables, [](const ShardedTable& table) {
+    return table.load_factor || table.max_l1_cache_size;
+  });
   const auto drams = drams_of(options, plan);
   std::vector<CacheChoice> choices;
   const auto add = [&](const CacheChoice& choice) {
@@ -159,8 +167,10 @@ void warn_of_idle_passes(const ReplayOptions& options, ReplayResult& result) {
 ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
   require_options(options, trace.batches());
   const std::vector<ChosenPolicy> policies = policies_of(options);
+  std::vector<TableSpec> tables = trace.schema().tables;
+  read_modules(options.sharding, tables);
   const ShardingPlan plan =
-      make_sharding_plan(trace.schema().tables, options.sharding, options.prefetch_depth > 0);
+      make_sharding_plan(tables, options.sharding, options.prefetch_depth > 0);
   ReplayResult result{options.backend, trace.batches(), /*cached_rows=*/0, options.warmup,
                       plan.ranks};
   result.caches = std::ranges::count_if(plan.tbes(), [&](const Tbe& tbe) {

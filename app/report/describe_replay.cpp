@@ -253,28 +253,28 @@ void add_explanation(const ReplayResult& result, std::int64_t batches, Document&
 
 }  // namespace
 
-Document describe(const ReplayResult& whole) {
-  const ReplayResult result = caches_alone(whole);
-  const std::int64_t batches = result.batches - result.warmup;
-  const bool explained = result.results.front().explained;
-  Document document{Paragraph{setting_of(result)}};
-  if (std::ranges::any_of(result.results, &CacheResult::steady_is_estimate))
-    add_steady_state(result, document);
-  document.emplace_back(hit_rate_table(result));
-  note_turns(result, document);
+Document describe(const ReplayResult& result) {
+  const ReplayResult caches = caches_alone(result);
+  const std::int64_t batches = caches.batches - caches.warmup;
+  const bool explained = caches.results.front().explained;
+  Document document{Paragraph{setting_of(caches)}};
+  if (std::ranges::any_of(caches.results, &CacheResult::steady_is_estimate))
+    add_steady_state(caches, document);
+  document.emplace_back(hit_rate_table(caches));
+  note_turns(caches, document);
   document.insert(
       document.end(),
-      {size_chart(result, "Hits per lookup by cache size", &CacheCounts::hit_rate),
-       size_chart(result, "Hits per distinct id of a batch", &CacheCounts::distinct_hit_rate)});
-  if (result.ranks > 1) document.emplace_back(worst_rank_table(result, batches));
-  add_tiers(whole, batches, document);
-  if (explained) add_explanation(result, batches, document);
+      {size_chart(caches, "Hits per lookup by cache size", &CacheCounts::hit_rate),
+       size_chart(caches, "Hits per distinct id of a batch", &CacheCounts::distinct_hit_rate)});
+  if (caches.ranks > 1) document.emplace_back(worst_rank_table(caches, batches));
+  add_tiers(result, batches, document);
+  if (explained) add_explanation(caches, batches, document);
 
   std::set<std::string> described;
-  for (const CacheResult& cache : result.results) {
+  for (const CacheResult& cache : caches.results) {
     if (!described.insert(cache.policy).second) continue;
-    document.emplace_back(history_chart(result, cache.policy));
-    if (cache.uvm_cache_stats) document.emplace_back(counter_table(result, cache.policy));
+    document.emplace_back(history_chart(caches, cache.policy));
+    if (cache.uvm_cache_stats) document.emplace_back(counter_table(caches, cache.policy));
   }
   if (!explained)
     document.emplace_back(Paragraph{

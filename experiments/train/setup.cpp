@@ -96,6 +96,10 @@ void require_use(const TrainOptions& options, const std::vector<ModelTable>& tab
     throw Error(options.tables.store ? "store" : "dram_rows",
                 "is for kv tables, and there are none", "add `module`, or leave it out");
   const bool on_disk = std::ranges::any_of(tables, uses_ssd, &TableOptions::store);
+  if (!options.folder.empty() && !on_disk && options.sharding.has_plan())
+    throw Error("folder",
+                "would change nothing, since train goes by its own `store`, not the plan's",
+                "add `store=rocksdb` or `dram_rows`, or leave it out");
   if (options.folder.empty() == on_disk)
     throw Error("folder", on_disk ? "is missing" : "would change nothing",
                 "`store=rocksdb` and `dram_rows` need one, and no other store does");

@@ -115,6 +115,10 @@ void read_file_cache(const Value& entry, ShardedTable& table) {
   if (table.store == Store::resident)
     throw entry["store"].error("is not dram, rocksdb or dram_ssd",
                                R"(for a table in HBM, set placement to "device")");
+  // The table has the store of the plan's module even for a caller that keeps its own modules.
+  const bool is_kv = entry.has("module") && entry["module"].as<Module>() == Module::kv;
+  if (is_kv && table.spec.placement == Placement::cached && !table.is_key_value())
+    table.store = Store::dram;
   if (table.l2_cache_size && table.store != Store::dram_ssd)
     throw entry["l2_cache_size"].error("is given, but the table's store is not dram_ssd",
                                        "leave it out");
@@ -242,7 +246,9 @@ std::string to_plan_file(const ShardingPlan& plan, std::span<const TableSpec> tr
     if (!table.column_sizes.empty())
       text += fmt::format("column_sizes = [{}]\n", joined(table.column_sizes));
     if (table.load_factor) text += fmt::format("load_factor = {}\n", *table.load_factor);
-    if (table.store) text += fmt::format("store = \"{}\"\n", name_of(*table.store));
+    // A size in MiB needs a store, also for a reader that does not take the table as virtual.
+    if (const auto store = table.max_l1_cache_size ? table.key_value_store() : table.store)
+      text += fmt::format("store = \"{}\"\n", name_of(*store));
     if (table.max_l1_cache_size)
       text += fmt::format("max_l1_cache_size = {}\n", *table.max_l1_cache_size);
     if (table.l2_cache_size) text += fmt::format("l2_cache_size = {}\n", *table.l2_cache_size);

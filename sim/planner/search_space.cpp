@@ -111,11 +111,11 @@ bool has_few_enough_lines(const ShardingPlan& plan, int table) {
 }
 
 SearchSpace::SearchSpace(const ShardingPlan& given_plan, const Survey& given_survey,
-                         const Hardware& given_hardware, const Budget& given_budget)
+                         const Hardware& given_hardware, Budget given_budget)
     : given(given_plan),
       survey(given_survey),
       hardware(given_hardware),
-      budget(given_budget),
+      budget(std::move(given_budget)),
       scratch_(given_plan) {
   for (int t = 0; t < std::ssize(given.tables); ++t) {
     std::vector<Split>& splits = splits_.emplace_back(splits_of(given, given.tables[t]));

@@ -75,7 +75,7 @@ class SearchSpace {
 
   /// The search keeps each sharding and ranks that the user has given in the plan.
   SearchSpace(const ShardingPlan& given, const Survey& survey, const Hardware& hardware,
-              const Budget& budget);
+              Budget budget);
 
   int tables() const { return static_cast<int>(splits_.size()); }
   const std::vector<Split>& splits(int table) const { return splits_[table]; }

@@ -336,6 +336,16 @@ int useful_threads(const TraceReader& trace, std::size_t choices,
 
 }  // namespace
 
+CacheChoice planned_caches(const ShardingPlan& plan) {
+  const auto has_lru = [](const ShardedTable& table) {
+    return table.spec.placement == Placement::cached && !table.is_key_value();
+  };
+  const bool is_all_kv = std::ranges::any_of(plan.tables, &ShardedTable::is_key_value) &&
+                         std::ranges::none_of(plan.tables, has_lru);
+  return {.policy = ChosenPolicy({.name = is_all_kv ? "kv" : "fbgemm-lru"}),
+          .key_value_policy = ChosenPolicy({.name = "kv"})};
+}
+
 std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
                                   const std::vector<CacheChoice>& choices,
                                   const SimulationOptions& options) {

@@ -33,6 +33,9 @@ struct CacheChoice {
   std::optional<ChosenPolicy> key_value_policy{};
 };
 
+/// The caches that FBGEMM gives a plan: `kv` for key-value tables, and `fbgemm-lru` for the others.
+CacheChoice planned_caches(const ShardingPlan& plan);
+
 struct SimulationOptions {
   PolicyOptions policy;  ///< The options that all caches have in common.
   OptimizerType optimizer;

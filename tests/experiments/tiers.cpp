@@ -223,6 +223,28 @@ TEST_CASE("CSV files and sweeps have the tiers, and a sweep's policies take like
   CHECK(row["ssd_iops"] == ssd["iops"]);
 }
 
+TEST_CASE("every command takes a plan of key-value tables, and replay follows its tiers",
+          "[tiers]") {
+  const Scratch folder;
+  generate_trace({.tables = 2, .rows = 100'000, .batch_size = 16, .batches = 2}, folder / "t.h5");
+  const std::string table = "[[table]]\nplacement = 'cached'\nmodule = 'kv'\n";
+  folder.write("p.toml", table + "name = 't0'\nmax_l1_cache_size = 1\nstore = 'rocksdb'\n" + table +
+                             "name = 't1'\nmax_l1_cache_size = 2");
+  const auto run = [&](const std::string& command) {
+    return shell(folder, "embsim " + command + " t.h5 --plan p.toml");
+  };
+  for (const char* command : {"curve", "zch --slots 100", "train", "train --module kv"}) {
+    const Outcome outcome = run(command);
+    INFO(command << outcome.err);
+    CHECK(outcome.status == 0);
+  }
+  CHECK(contains(run("train --module kv --folder ssd").err, "train goes by its own --store"));
+  const auto replayed = run("replay --policy kv --json").json()["results"][0];
+  CHECK(replayed["tiers"].size() == 3);
+  CHECK(replayed["cache_rows"] == 3 * 2048);
+  CHECK(replayed.value("load_factor", nlohmann::json()).is_null());
+}
+
 TEST_CASE("options for tiers that cannot work are refused by name", "[tiers]") {
   const auto [command, complaint] = GENERATE(table<std::string, std::string>({
       {"replay t.h5 --dram 1MiB --dram-rows 5", "--dram: does not go with --dram-rows"},
