@@ -142,6 +142,7 @@ Budget budget_of(const PlanOptions& options, const Hardware& hardware, const Sha
   Budget budget{static_cast<double>(options.budget.value_or(0)), capacity.dram_bytes,
                 *given.optimizer};
   budget.ssd_bytes = capacity.ssd_bytes;
+  budget.keep_batches = static_cast<double>(options.simulation.keep_batches);
   budget.may_offload = capacity.ssd_bytes > 0 && options.simulation.store != Store::dram;
   if (budget.hbm_bytes > capacity.hbm_bytes)
     throw Error("budget",
@@ -276,7 +277,7 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
   const Survey survey(trace, given, simulator.load_options(given));
   const auto grows = [](const ShardedTable& table) { return table.spec.module == Module::kv; };
   if (std::ranges::any_of(given.tables, grows) || std::ranges::any_of(today.tables, grows))
-    budget.kept_rows = survey.rows_in(static_cast<double>(simulation.keep_batches));
+    budget.kept_rows = survey.rows_in(budget.keep_batches);
   const Progress searching = progress_between(options.progress, 0.2, 0.3);
   std::vector<Entrant> entrants =
       entrants_of(search_plans(given, survey, simulator.hardware(), budget, setup.schedule,

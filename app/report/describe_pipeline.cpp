@@ -177,7 +177,7 @@ void add_tier_use(const std::string& title, const ScheduleResult& step, Document
   const std::optional<Tier> bound = step.bounding_tier();
   add_paragraph(document,
                 "Under {}, {}. The traffic is that of all ranks, and the size that of the fullest "
-                "rank or host.",
+                "rank or host. The last tier's misses are new rows.",
                 title,
                 bound ? fmt::format("the tier that bounds the step most is {}", name_of(*bound))
                       : "no tier of the key-value tables adds 5% to the step");

@@ -12,12 +12,16 @@
 #include "experiments/pipeline/tier_use.h"
 #include "experiments/shared_fields.h"
 #include "runtime/pipeline/hazards.h"
-#include "sim/planner/survey.h"
 
 namespace embsim {
 namespace {
 
 using DenseSource = PipelineResult::DenseSource;
+
+bool has_kv_table(const ShardingPlan& plan) {
+  return std::ranges::any_of(
+      plan.tables, [](const ShardedTable& table) { return table.spec.module == Module::kv; });
+}
 
 std::string network_note(const Hardware& hardware, int ranks_per_host) {
   return fmt::format("a host has {}, and each GPU has {:.3g} GB/s to other hosts{}",
@@ -136,15 +140,17 @@ ShardingPlan ScheduleSimulator::plan_with(bool prefetch, const WhatIf& what_if) 
   return what_if_plan(std::move(tables), sharding_, prefetch, hardware_.gpus_per_host(), what_if);
 }
 
-KeptRows ScheduleSimulator::kept_rows() {
-  const auto grows = [](const ShardedTable& table) { return table.spec.module == Module::kv; };
-  if (std::ranges::none_of(plan_.tables, grows)) return {};
-  if (kept_rows_) return *kept_rows_;
+const Survey& ScheduleSimulator::survey() {
+  if (survey_) return *survey_;
   LoadOptions options = load_options(plan_);
   options.batches = 1;
   options.progress = {};
-  return kept_rows_.emplace(
-      Survey(trace_, plan_, options).rows_in(static_cast<double>(options_.keep_batches)));
+  return survey_.emplace(trace_, plan_, options);
+}
+
+KeptRows ScheduleSimulator::kept_rows() {
+  return has_kv_table(plan_) ? survey().rows_in(static_cast<double>(options_.keep_batches))
+                             : KeptRows();
 }
 
 void ScheduleSimulator::add_tiers(const Schedule& schedule, const Scenario& scenario,
@@ -241,8 +247,14 @@ LoadOptions ScheduleSimulator::load_options(const ShardingPlan& plan) {
 /// Replays the trace for the loads of the schedules that do, or do not, lock lines.
 void ScheduleSimulator::measure(bool locks, const WhatIf& what_if) {
   const ShardingPlan plan = plan_with(locks, what_if);
+  LoadOptions options = load_options(plan);
+  if (has_kv_table(plan)) {
+    const auto batches = static_cast<double>(options_.keep_batches);
+    options.kept_rows = survey().rows_in(batches);
+    options.new_rows = survey().new_rows_after(batches);
+  }
   const Loads& loads =
-      loads_[locks ? 1 : 0].emplace(measure_loads(trace_, plan, hardware_, load_options(plan)));
+      loads_[locks ? 1 : 0].emplace(measure_loads(trace_, plan, hardware_, options));
   if (loads.is_estimate())
     note(
         "the trace is too short to warm some caches, so their traffic is an estimate for a long "

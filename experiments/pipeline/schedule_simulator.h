@@ -8,6 +8,7 @@
 #include "embsim/train_pipeline.h"
 #include "experiments/pipeline/what_if.h"
 #include "sim/costs/step_range.h"
+#include "sim/planner/survey.h"
 #include "sim/profile/profiled_job.h"
 #include "sim/replay/full_batches.h"
 
@@ -52,6 +53,8 @@ class ScheduleSimulator {
 
  private:
   void note(const std::string& text);
+  /// Surveys the trace on the first call.
+  const Survey& survey();
   void set_dense_time();
   void calibrate();
   void note_absent_stages(const Schedule& schedule);
@@ -77,7 +80,7 @@ class ScheduleSimulator {
   std::vector<Postproc> chain_;
   ModelShape model_;
   std::array<std::optional<Loads>, 2> loads_;  ///< Without locked lines, and with them.
-  std::optional<KeptRows> kept_rows_;
+  std::optional<Survey> survey_;
 };
 
 }  // namespace embsim

@@ -93,8 +93,8 @@ std::vector<std::string> tier_notes(const ShardingPlan& plan, const Hardware& ha
   };
   if (has(Module::kv))
     notes.push_back(fmt::format(
-        "a kv table's size is an estimate of its distinct ids in {} batches; {}",
-        with_commas(options.keep_batches),
+        "a kv table's size is an estimate of its distinct ids in {}; {}",
+        pluralize(options.keep_batches, "batch", "batches"),
         std::ranges::any_of(plan.tables, is_kv_on_ssd)
             ? "FBGEMM's RocksDB store evicts no row, whatever the table's eviction policy, so give "
               "the job's length as `keep_batches`"

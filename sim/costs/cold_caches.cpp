@@ -14,11 +14,13 @@ ShardLoad with_misses(ShardLoad load, double misses) {
   return load;
 }
 
-/// Each row that enters a full DRAM pushes another down to the SSD.
+/// Each row that enters a full DRAM pushes another down to the SSD. A new row enters only when the
+/// cache writes it back.
 ShardLoad with_dram_misses(ShardLoad load, double misses, double rewritten_share) {
   load.cache.ssd_reads = misses;
   const StoreTraffic traffic = load.store_traffic();
-  load.cache.ssd_writes = traffic.ssd_reads + rewritten_share * traffic.written_back;
+  load.cache.ssd_writes = traffic.ssd_reads + traffic.new_rows +
+                          rewritten_share * std::max(0.0, traffic.written_back - traffic.new_rows);
   return load;
 }
 

@@ -154,16 +154,23 @@ ShardLoad::ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType
 // A row that finds no line is read into the scratch pad, and written back from there.
 StoreTraffic ShardLoad::store_traffic() const {
   if (store == Store::resident) return {};
-  const double misses = cache.fetched + cache.uncached_rows;
-  const double written_back = cache.written_back + cache.uncached_rows;
-  const bool is_alone = store == Store::rocksdb;
-  return {store,
-          static_cast<double>(row.in_store),
-          counts.distinct(),
-          misses,
-          written_back,
-          is_alone ? misses : std::min(misses, cache.ssd_reads),
-          is_alone ? written_back : cache.ssd_writes};
+  const double missed = cache.fetched + cache.uncached_rows;
+  StoreTraffic traffic{.store = store,
+                       .row_bytes = static_cast<double>(row.in_store),
+                       .lookups = counts.distinct(),
+                       .new_rows = std::min(missed, retention.new_rows)};
+  // A tier that has room for all rows passes down only the lookups of new ones.
+  traffic.misses = retention.fits_cache ? traffic.new_rows : missed;
+  if (retention.fits_cache) return traffic;
+  traffic.written_back = cache.written_back + cache.uncached_rows;
+  if (store == Store::rocksdb) {
+    traffic.ssd_reads = missed - traffic.new_rows;
+    traffic.ssd_writes = traffic.written_back;
+  } else if (!retention.fits_dram) {
+    traffic.ssd_reads = std::max(0.0, std::min(missed, cache.ssd_reads) - traffic.new_rows);
+    traffic.ssd_writes = cache.ssd_writes;
+  }
+  return traffic;
 }
 
 TbeWork work_of(const Hardware& hardware, const ShardLoad& shard) {

@@ -51,6 +51,13 @@ struct CacheTraffic {
   double ssd_writes = 0;
 };
 
+/// What follows for a shard of a `kv` table from the rows that it keeps in a long run.
+struct Retention {
+  double new_rows = 0;  ///< The distinct ids of a batch that have no row yet, and so need no read.
+  bool fits_cache = false;  ///< Whether the cache has room for all rows of its TBE.
+  bool fits_dram = false;   ///< Whether the DRAM above an SSD has.
+};
+
 /// What one batch asks of one shard.
 struct ShardLoad {
   ShardLoad(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer);
@@ -74,6 +81,7 @@ struct ShardLoad {
   double bags = 0;
   RowCounts counts{};
   CacheTraffic cache{};
+  Retention retention{};
 };
 
 /// What decides the kernels of a TBE.

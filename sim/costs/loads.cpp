@@ -123,6 +123,22 @@ struct TableLoad {
   std::vector<ShardLoad> loads{};
 };
 
+/// Tells the shards of `kv` tables in a cache how many of their rows are new, and which tiers have
+/// room for all rows.
+void set_retention(const ShardingPlan& plan, const Tbe& tbe, const ColdCaches::Sizes& sizes,
+                   const LoadOptions& options, std::vector<TableLoad>& tables) {
+  double rows = 0;
+  for (const Shard& shard : tbe.shards) rows += rows_held(plan, shard, options.kept_rows);
+  for (const Shard& shard : tbe.shards) {
+    const TableSpec& table = plan.tables[shard.table].spec;
+    if (table.module != Module::kv) continue;
+    tables[shard.table].load_of(shard).retention = {
+        options.new_rows[shard.table] * ratio(shard.rows, table.rows),
+        rows <= static_cast<double>(sizes.policy.rows()),
+        rows <= static_cast<double>(sizes.dram_rows.value_or(0))};
+  }
+}
+
 TbeKind kind_of(const ShardingPlan& plan, const Tbe& tbe, bool has_weights) {
   const TableSpec& first = plan.tables[tbe.shards.front().table].spec;
   TbeKind kind{.is_pooled = first.pooling != Pooling::none,
@@ -200,6 +216,8 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
     const int widest = std::ranges::max(tbe.shards, {}, &Shard::dim).dim;
     for (const Shard& shard : tbe.shards) tables[shard.table].load_of(shard).widest_dim = widest;
   }
+  for (std::size_t c = 0; c < caches.inputs.size() && !options.kept_rows.empty(); ++c)
+    set_retention(plan, caches.inputs[c].tbe, caches.sizes(c), options, tables);
 
   const FullBatches full(trace);
   const std::int64_t first_kept = full.numbers[full.numbers.size() - options.batches];

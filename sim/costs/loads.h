@@ -69,6 +69,9 @@ struct LoadOptions {
   std::function<void(std::int64_t number, TraceBatch& batch)> postproc{};
   Progress progress{};
   PolicyChoice policy{};  ///< Of every cache. It must not need to see later batches.
+  /// Without these, no table is taken to have new rows, and no tier to have room for all rows.
+  KeptRows kept_rows{};
+  std::vector<double> new_rows{};  ///< By table, the rows that a batch adds to `kept_rows`.
 };
 
 /// Counts the lookups of each shard, and replays those of cached tables through their

@@ -59,10 +59,12 @@ void TierTotals::add(const StoreTraffic& traffic) {
     sums.bytes_written += written * traffic.row_bytes;
   };
   add_to(Tier::hbm, traffic.lookups, traffic.misses, traffic.written_back, traffic.misses);
+  const double not_in_dram = traffic.ssd_reads + traffic.new_rows;
   if (traffic.store != Store::rocksdb)
-    add_to(Tier::dram, traffic.misses, traffic.ssd_reads, traffic.ssd_writes,
+    add_to(Tier::dram, traffic.misses, not_in_dram, traffic.ssd_writes,
            traffic.written_back + traffic.ssd_reads);
-  if (uses_ssd(traffic.store)) add_to(Tier::ssd, traffic.ssd_reads, 0, 0, traffic.ssd_writes);
+  if (uses_ssd(traffic.store))
+    add_to(Tier::ssd, not_in_dram, traffic.new_rows, 0, traffic.ssd_writes);
 }
 
 std::vector<TierCounts> TierTotals::counts() const {

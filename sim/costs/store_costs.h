@@ -13,13 +13,14 @@
 
 namespace embsim {
 
-/// The rows that one batch moves through the tiers of one shard. In a long run, every miss of DRAM
-/// is taken to be on the SSD, although a short trace meets most of those rows for the first time.
+/// The rows that one batch moves through the tiers of one shard. New rows are those of a long run,
+/// and not all those that a short trace meets for the first time.
 struct StoreTraffic {
   Store store = Store::resident;
   double row_bytes = 0;
   double lookups = 0;  ///< The distinct rows that the cache in HBM is asked for.
   double misses = 0;
+  double new_rows = 0;  ///< The misses that no tier has.
   double written_back = 0;
   double ssd_reads = 0;
   double ssd_writes = 0;

@@ -90,13 +90,17 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
 }
 
 // Keys are hashed, so the shards of a table hold its rows in proportion to their heights.
+double rows_held(const ShardingPlan& plan, const Shard& shard, const KeptRows& kept) {
+  const TableSpec& table = plan.tables[shard.table].spec;
+  const auto rows = static_cast<double>(shard.rows);
+  if (table.module != Module::kv) return rows;
+  return kept.empty() ? 0 : rows * (kept[shard.table] / static_cast<double>(table.rows));
+}
+
 double store_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,
                    const KeptRows& kept) {
-  const TableSpec& table = plan.tables[shard.table].spec;
-  auto rows = static_cast<double>(shard.rows);
-  if (table.module == Module::kv)
-    rows *= kept.empty() ? 0 : kept[shard.table] / static_cast<double>(table.rows);
-  return rows * static_cast<double>(dram_bytes_of_row(RowBytes(plan, shard, optimizer).in_store));
+  return rows_held(plan, shard, kept) *
+         static_cast<double>(dram_bytes_of_row(RowBytes(plan, shard, optimizer).in_store));
 }
 
 double dram_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,

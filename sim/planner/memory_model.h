@@ -40,7 +40,10 @@ double hbm_bytes(const ShardingPlan& plan, const Tbe& tbe, OptimizerType optimiz
 /// not say. If the list is empty, such tables count as empty.
 using KeptRows = std::vector<double>;
 
-/// The size of all the rows that a shard of a key-value table holds, in whichever tier.
+/// The rows that a shard of a key-value table holds, in whichever tier.
+double rows_held(const ShardingPlan& plan, const Shard& shard, const KeptRows& kept);
+
+/// The size of those rows.
 double store_bytes(const ShardingPlan& plan, const Shard& shard, OptimizerType optimizer,
                    const KeptRows& kept);
 

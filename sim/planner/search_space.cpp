@@ -175,7 +175,7 @@ const SearchSpace::Demand& SearchSpace::demand(int table, int split, int storage
   const std::vector<Shard> shards = scratch_.shards_of(table);
   std::vector<ShardLoad> loads;
   for (const Shard& shard : shards)
-    loads.push_back(survey.load_of(scratch_, shard, budget.dram_batches));
+    loads.push_back(survey.load_of(scratch_, shard, budget.dram_batches, budget.keep_batches));
   std::vector<RankTraffic> traffic(given.ranks);
   add_traffic(scratch_, table, shards, loads, traffic);
 

@@ -22,6 +22,7 @@ struct Budget {
   /// Whether tables that fit nowhere else may go to an SSD.
   bool may_offload = false;
   double dram_batches = 0;  ///< The search takes DRAM above an SSD to hold so many batches' rows.
+  double keep_batches = 0;  ///< The batches whose ids make `kept_rows`.
 };
 
 /// Where a table's rows lie.

@@ -98,9 +98,17 @@ KeptRows Survey::rows_in(double batches) const {
   return rows;
 }
 
+std::vector<double> Survey::new_rows_after(double batches) const {
+  std::vector<double> rows;
+  rows.reserve(tables_.size());
+  for (const Table& table : tables_) rows.push_back(table.footprint.misses(batches));
+  return rows;
+}
+
 // A block that has a share of the table's distinct rows misses that share of what the whole table
 // would miss in a cache that is larger in proportion.
-ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard, double dram_batches) const {
+ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard, double dram_batches,
+                          double keep_batches) const {
   ShardLoad load(plan, shard, optimizer_);
   const Lookups& own = lookups_of(shard.table, {shard.first_row, shard.rows}, load.is_replica);
   load.bags = own.bags;
@@ -126,6 +134,10 @@ ShardLoad Survey::load_of(const ShardingPlan& plan, const Shard& shard, double d
   if (load.store == Store::dram_ssd)
     load.cache.ssd_reads = load.cache.ssd_writes =
         std::min(fetched + uncached, share * alone.front()->misses(dram_batches));
+  if (load.module == Module::kv)
+    load.retention = {share * alone.front()->misses(keep_batches),
+                      share * alone.front()->rows(keep_batches) <= lines,
+                      keep_batches <= dram_batches};
   return load;
 }
 

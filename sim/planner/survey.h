@@ -17,10 +17,14 @@ class Survey {
 
   /// What a mean batch asks of a shard. A cached one is taken to have a cache of its own, which is
   /// in its steady state, and any shard to share its TBE with the widest table. Any DRAM above
-  /// an SSD holds the rows of the last `dram_batches` batches.
-  ShardLoad load_of(const ShardingPlan& plan, const Shard& shard, double dram_batches) const;
+  /// an SSD holds the rows of the last `dram_batches` batches, and a `kv` table those of the last
+  /// `keep_batches`.
+  ShardLoad load_of(const ShardingPlan& plan, const Shard& shard, double dram_batches,
+                    double keep_batches) const;
   /// The distinct rows of each table in so many batches, which may be far more than the trace has.
   KeptRows rows_in(double batches) const;
+  /// Each table's distinct rows in a batch that none of so many batches before it used.
+  std::vector<double> new_rows_after(double batches) const;
   /// A full batch as it is read, before any rank has work.
   const BatchLoad& input() const { return input_; }
   bool has_weights() const { return has_weights_; }

@@ -64,6 +64,29 @@ TEST_CASE("pipeline's tiers are replay's once they have filled, and near them be
   CHECK(step_of(start, key_value(200'000)).tiers.at(2).rows_read == 0);
 }
 
+TEST_CASE("a tier with room for all kept rows passes down only the lookups of new ones",
+          "[offloading]") {
+  TraceReader trace = skewed(GENERATE(8, 60));
+  const auto tiers_of = [&](std::int64_t dram_rows, std::int64_t keep_batches) {
+    PipelineOptions options = key_value(dram_rows);
+    options.keep_batches = keep_batches;
+    return step_of(trace, options).tiers;
+  };
+  const auto is_idle = [](const TierUse& tier) {
+    return tier.lookups > 0 && tier.hits + tier.rows_read + tier.rows_written == 0;
+  };
+  // One batch has about 300 distinct ids, and 100 batches have about 13,000.
+  const std::vector<TierUse> in_cache = tiers_of(4096, 1);
+  CHECK((is_idle(in_cache.at(1)) && is_idle(in_cache.at(2)) && is_idle(tiers_of(0, 1).at(1))));
+  const std::vector<TierUse> in_dram = tiers_of(40'000, 100);
+  CHECK((in_dram.at(1).hits > 0 && is_idle(in_dram.at(2))));
+
+  // Below a smaller DRAM, the same new rows are written, and need no read.
+  const TierUse ssd = tiers_of(4096, 100).at(2);
+  CHECK(ratio(ssd.lookups - ssd.hits, in_dram.at(2).lookups) == Approx(1).epsilon(0.01));
+  CHECK((ssd.rows_read == ssd.hits && ssd.hits > 0 && ssd.rows_written >= ssd.lookups));
+}
+
 TEST_CASE("a prefetch hides the SSD's reads only behind a long enough step", "[offloading]") {
   TraceReader trace = skewed(40);
   const Scratch scratch;
