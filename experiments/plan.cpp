@@ -57,6 +57,23 @@ TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimize
   return result;
 }
 
+/// Counts the cache of each key-value TBE once, for its first table.
+void count_shared_caches(const ShardingPlan& plan, std::vector<TablePlan>& tables) {
+  const auto has_store = [&](std::size_t t) { return tables[t].store.has_value(); };
+  std::vector<double> bytes(tables.size());
+  for (const Tbe& tbe : plan.tbes()) {
+    const int first = tbe.shards.front().table;
+    if (!has_store(first)) continue;
+    bytes[first] += hbm_bytes(plan, tbe, *plan.optimizer);
+    for (const Shard& shard : tbe.shards) {
+      if (shard.table != first) tables[shard.table].shares_with = tables[first].name;
+    }
+  }
+  for (std::size_t t = 0; t < tables.size(); ++t) {
+    if (has_store(t)) tables[t].bytes = whole_bytes(bytes[t]);
+  }
+}
+
 /// Users edit plans, so the comment that marks one as embsim's has a digest of the rest.
 std::string with_signature(const std::string& plan) {
   ShortDigest digest;
@@ -249,6 +266,7 @@ void describe_answer(const ShardingPlan& answer, const Survey& survey, const Kep
   result.prefetch_pipeline = answer.prefetch_pipeline;
   for (int t = 0; t < std::ssize(answer.tables); ++t)
     result.tables.push_back(describe_table(answer, t, optimizer, survey));
+  count_shared_caches(answer, result.tables);
   result.fused_params = torchrec_snippet(answer, result.tables);
 }
 
@@ -388,7 +406,10 @@ Fields fields_of(const PlanResult& result) {
         {"shard_dim", table.shard_dim, "the width of its first shard"},
         {"placement", table.placement, "whether it is in HBM, on the host, or behind a cache"},
         {"cache_load_factor", table.cache_load_factor, "the share of its rows in HBM"},
-        {"bytes", table.bytes, "its HBM on all its ranks"},
+        {"bytes", table.bytes,
+         "its HBM on all its ranks; a shared key-value cache counts for its first table"},
+        {"shares_with", table.shares_with,
+         "for a key-value table, the earlier table whose TBE it shares"},
         {"pooling_factors", table.pooling_factors,
          "the ids that each of its features has in a sample"},
         {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},

@@ -4,10 +4,10 @@
 namespace embsim::report {
 namespace {
 
-/// A table's load factor, or the size of its cache if that is given in MiB.
-std::string cache_of(const TablePlan& table) {
-  if (table.max_l1_cache_size) return fmt::format("{} MiB", *table.max_l1_cache_size);
-  return table.placement == Placement::cached ? fmt::format("{}", table.cache_load_factor) : "-";
+bool has_store(const TablePlan& table) { return table.store.has_value(); }
+
+bool has_load_factor(const TablePlan& table) {
+  return table.placement == Placement::cached && !table.max_l1_cache_size;
 }
 
 /// A run of ranks is shown by its ends, and a long list by its length.
@@ -50,18 +50,40 @@ Paragraph memory_of(const PlanResult& result) {
 }
 
 Table placement_of(const PlanResult& result) {
-  Table tables{"llllr", {"table", "sharding", "ranks", "placement", "load factor", "HBM"}};
-  const bool has_stores = std::ranges::any_of(
-      result.tables, [](const TablePlan& table) { return table.store.has_value(); });
-  if (has_stores) extend(tables.header, {"store", "DRAM above SSD"});
+  const bool has_stores = std::ranges::any_of(result.tables, has_store);
+  const bool has_factors = !has_stores || std::ranges::any_of(result.tables, has_load_factor);
+  Table tables{"llllr", {"table", "sharding", "ranks", "placement"}};
+  if (has_factors) tables.header.emplace_back("load factor");
+  tables.header.emplace_back("HBM");
+  if (has_stores) extend(tables.header, {"its weights", "store", "DRAM above SSD"});
   for (const TablePlan& table : result.tables) {
-    auto& row = add_row(tables, {table.name, table.sharding, ranks_of(table), table.placement,
-                                 cache_of(table), bytes(table.bytes)});
-    if (has_stores)
-      extend(row, {table.store ? name_of(*table.store) : "-",
-                   table.l2_cache_size ? fmt::format("{:.4g} GiB", *table.l2_cache_size) : "-"});
+    const auto unless_shared = [&](const std::string& size) {
+      return table.shares_with && table.bytes == 0 ? "with " + *table.shares_with : size;
+    };
+    auto& row = add_row(tables, {table.name, table.sharding, ranks_of(table), table.placement});
+    if (has_factors)
+      row.push_back(has_load_factor(table) ? fmt::format("{}", table.cache_load_factor) : "-");
+    row.push_back(unless_shared(bytes(table.bytes)));
+    if (!has_stores) continue;
+    const auto& cache = table.max_l1_cache_size;
+    const auto& dram = table.l2_cache_size;
+    extend(row, {cache ? unless_shared(fmt::format("{} MiB", *cache)) : "-",
+                 table.store ? name_of(*table.store) : "-",
+                 dram ? unless_shared(fmt::format("{:.4g} GiB", *dram)) : "-"});
   }
   return tables;
+}
+
+void explain_key_value_caches(const PlanResult& result, Document& document) {
+  if (std::ranges::none_of(result.tables, has_store)) return;
+  const bool shares = std::ranges::any_of(
+      result.tables, [](const TablePlan& table) { return table.shares_with.has_value(); });
+  add_paragraph(document,
+                "TorchRec sizes a key-value cache by its weights on each rank (max_l1_cache_size). "
+                "HBM is that of all ranks, and adds each line's optimizer state and bookkeeping.{}",
+                shares ? " Tables that share a TBE have one cache and one DRAM, which are shown "
+                         "with the first of them."
+                       : "");
 }
 
 Paragraph bound_of(const PlanResult& result) {
@@ -101,8 +123,9 @@ Document describe(const PlanResult& result) {
   }
   Document document{headline_of(result)};
   if (result.simulation.calibration) add_calibration(*result.simulation.calibration, document);
-  document.insert(document.end(),
-                  {placement_of(result), memory_of(result), bound_of(result), trials, chart});
+  document.emplace_back(placement_of(result));
+  explain_key_value_caches(result, document);
+  document.insert(document.end(), {memory_of(result), bound_of(result), trials, chart});
   add_tier_use("this plan", result.simulation.results.front(), document);
   add_assumptions("this plan", *result.simulation.results.front().range, document);
   add_notes(result.notes, document);

@@ -102,6 +102,17 @@ bool offload_largest(ShardingPlan& plan, const Budget& budget) {
   return true;
 }
 
+bool offload_key_value_tables(ShardingPlan& plan) {
+  if (std::ranges::none_of(plan.tables, is_offloaded)) return false;
+  bool has_moved = false;
+  for (ShardedTable& table : plan.tables) {
+    if (table.key_value_store() != Store::dram || !key_value_objection(table).empty()) continue;
+    offload(table);
+    has_moved = true;
+  }
+  return has_moved;
+}
+
 double batches_in_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget) {
   const double spare =
       kDramShare * plan.hosts() * budget.dram_bytes - least_dram_bytes(plan, budget);

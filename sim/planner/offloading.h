@@ -14,6 +14,10 @@ void start_offloading(ShardingPlan& plan, const Budget& budget);
 /// Moves the largest table that is not there yet to the SSD, if TorchRec can keep any there.
 bool offload_largest(ShardingPlan& plan, const Budget& budget);
 
+/// If some table is on the SSD, moves the key-value tables in DRAM there too, so that they can
+/// share its TBE. It says whether any has moved.
+bool offload_key_value_tables(ShardingPlan& plan);
+
 /// About how many batches' rows the offloaded tables will have in DRAM, wherever they are placed.
 double batches_in_dram(const ShardingPlan& plan, const Survey& survey, const Budget& budget);
 

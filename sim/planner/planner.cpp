@@ -249,6 +249,24 @@ class Search {
   std::map<std::uint64_t, Found> best_;  ///< By the bits of the sharding types.
 };
 
+/// Tables with different stores cannot share a TBE, whose fixed costs can outweigh the SSD's. This
+/// searches again with all key-value tables on the SSD, and makes the best such plan the first or
+/// the second finalist if the SSDs have room for it.
+void try_one_store(ShardingPlan given, const Survey& survey, const Hardware& hardware,
+                   Budget budget, const Schedule& schedule, const ModelShape& model,
+                   std::vector<Finalist>& finalists) {
+  if (!budget.may_offload || !offload_key_value_tables(given)) return;
+  budget.dram_batches = batches_in_dram(given, survey, budget);
+  SearchSpace space(given, survey, hardware, budget);
+  const std::vector<Finalist> found = Search(space, schedule, model).run({});
+  if (found.empty()) return;
+  const Finalist& best = found.front();
+  const MemoryUse use = memory_of(best.plan, budget.optimizer, budget.kept_rows);
+  if (std::ranges::max(use.ssd_bytes) > budget.ssd_bytes) return;
+  const bool is_faster = best.estimated_us < finalists.front().estimated_us;
+  finalists.insert(finalists.begin() + (is_faster ? 0 : 1), best);
+}
+
 }  // namespace
 
 // Only a search shows whether the tables can be packed, so each one that fails for lack of DRAM
@@ -262,8 +280,10 @@ std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
     budget.dram_batches = batches_in_dram(given, survey, budget);
     SearchSpace space(given, survey, hardware, budget);
     Search search(space, schedule, model);
-    if (std::vector<Finalist> finalists = search.run(progress); !finalists.empty())
+    if (std::vector<Finalist> finalists = search.run(progress); !finalists.empty()) {
+      try_one_store(given, survey, hardware, budget, schedule, model, finalists);
       return finalists;
+    }
     if (!search.lacks_only_dram() || !budget.may_offload || !offload_largest(given, budget))
       throw search.why_none_fits();
     for (int moved = 1; moved < more; ++moved) offload_largest(given, budget);

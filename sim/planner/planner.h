@@ -20,7 +20,7 @@ struct Finalist {
 /// Searches for the plans with the least step under a schedule. It gives the best for each set of
 /// sharding types that it has met, the fastest first, but after those any that exceed the SSDs. It
 /// throws if none fits in HBM and DRAM. Tables that fit in neither are offloaded, and still need
-/// `with_sized_dram`.
+/// `with_sized_dram`. One of the first two plans may have the other key-value tables offloaded too.
 std::vector<Finalist> search_plans(ShardingPlan given, const Survey& survey,
                                    const Hardware& hardware, Budget budget,
                                    const Schedule& schedule, const ModelShape& model,

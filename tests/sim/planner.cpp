@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/base/fields.h"
+#include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/portable/random.h"
 #include "embsim/plan.h"
@@ -327,6 +328,28 @@ TEST_CASE("a virtual table's DRAM follows from its ids, and its tiers survive th
   }
   options.simulation.store = Store::dram;
   CHECK_ERROR(plan(trace, options), "fewer `keep_batches`");
+}
+
+TEST_CASE("key-value tables share one store if that is faster, and their cache counts once",
+          "[plan][offloading]") {
+  TraceReader trace =
+      generated({.tables = 2, .rows = 1L << 40, .pooling = 1, .batch_size = 100, .batches = 6});
+  // Each table takes 534 MiB, so DRAM has room for one.
+  PlanOptions options{
+      .budget = 64 * kMiB,
+      .simulation = {.dram = 800 * kMiB, .module = Module::kv, .keep_batches = 10'000}};
+  const PlanResult result = plan(trace, options);
+  const TablePlan& second = result.tables.at(1);
+  CHECK((second.store == Store::rocksdb && second.shares_with == "t0" && second.bytes == 0));
+  CHECK(result.tables.at(0).bytes == result.bytes);
+  CHECK(contains(result.trials.back().summary, "1 on SSD"));
+  CHECK(result.step_us < result.trials.back().step_us);
+
+  const Scratch scratch;
+  options.simulation.ssd = 800 * kMiB;
+  options.output = scratch / "plan.toml";
+  CHECK(std::ranges::count(plan(trace, options).tables, Store::dram, &TablePlan::store) == 1);
+  CHECK(contains(read_file(options.output), "store = \"dram\""));
 }
 
 TEST_CASE("today's plan is not changed by the module or the store that is asked for",

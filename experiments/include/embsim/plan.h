@@ -54,8 +54,10 @@ struct TablePlan {
   std::vector<int> ranks{};
   int shard_dim = 0;  ///< The width of the table's first shard.
   Placement placement = Placement::cached;
-  double cache_load_factor = 0;           ///< 1 on the device, and 0 on the host.
-  std::int64_t bytes = 0;                 ///< The table's HBM on all ranks, in TBEs of its own.
+  double cache_load_factor = 0;  ///< 1 on the device, and 0 on the host.
+  /// The table's HBM on all ranks, in TBEs of its own. The cache of a key-value TBE counts whole
+  /// for its first table, and not for the others.
+  std::int64_t bytes = 0;
   std::vector<double> pooling_factors{};  ///< The ids that each feature has in a sample.
   std::string compute_kernel{};           ///< TorchRec's name for the placement.
   /// For a key-value table, TorchRec's setting of that name: the most MiB of a shard's cache.
@@ -68,6 +70,8 @@ struct TablePlan {
   /// For `dram_ssd`, TorchRec's setting of that name: the GiB of DRAM of its TBE on each rank.
   std::optional<double> l2_cache_size{};
   std::optional<Module> module{};  ///< The table's kind, if that is not the trace's.
+  /// For a key-value table, the earlier table whose TBE it shares, with the cache and the DRAM.
+  std::optional<std::string> shares_with{};
 };
 
 /// A plan that was simulated in full.
