@@ -30,6 +30,12 @@ def run(
     `TimedKernel` for `bench`.
     """
     plugins = take_plugins(options)
+    if command == "plan" and (classes := [one for one in plugins if one.kind != "score"]):
+        raise Error(
+            "admission" if classes[0].kind == "admission" else "policy",
+            f"{classes[0].name} is a class, and plan takes none",
+            "plan with a built-in one, and give that plan and your class to pipeline",
+        )
     if plugins:
         options.setdefault("threads", 1)  # More threads would only wait for the GIL.
     with inputs_of(ids) as inputs:

@@ -93,6 +93,11 @@ def test_a_class_serves_a_pipeline_and_a_plot(skewed):
     assert any("Sieve" in text.get_text() for text in ax.get_legend().get_texts())
 
 
+def test_plan_says_that_it_takes_no_class(skewed):
+    with pytest.raises(embsim.Error, match="policy: Fifo is a class, and plan takes none"):
+        embsim.plan(skewed, policy=Fifo)
+
+
 def write_study(trace, command, grid):
     text = f'version = 1\ncommand = "{command}"\n[options]\ntrace = "{trace}"\n[grid]\n{grid}'
     pathlib.Path("study.toml").write_text(text)
