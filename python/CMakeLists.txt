@@ -3,7 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(embsim_python NB_SUPPRESS_WARNINGS
+# With nanobind's library in a package of its own, one module serves every Python from 3.11 on.
+nanobind_add_module(embsim_python
+  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS
   bindings/call.cpp bindings/caller_stream.cpp bindings/cases.cpp bindings/dlpack.cpp
   bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp bindings/modules.cpp
   bindings/operators.cpp bindings/plugins.cpp bindings/ptx.cpp bindings/traces.cpp
@@ -29,14 +31,6 @@ add_custom_command(TARGET embsim_python POST_BUILD
 set_property(TARGET embsim_python APPEND PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/generate.py)
 install(FILES ${package}/_functions.py ${package}/_keywords.py
   DESTINATION embsim COMPONENT python EXCLUDE_FROM_ALL)
-
-# nanobind's own code is not ours to warn about, or to lint.
-get_directory_property(targets BUILDSYSTEM_TARGETS)
-list(REMOVE_ITEM targets embsim_python)
-set_target_properties(${targets} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-foreach(target ${targets})
-  target_compile_options(${target} PRIVATE -w)
-endforeach()
 
 # With links to the sources beside the module, the package can be imported from the build folder.
 file(MAKE_DIRECTORY ${package}/ops ${package}/ptx ${package}/torch)

@@ -29,7 +29,7 @@ class PythonObject : public Interface {
 
  protected:
   /// The method at that place of `_policies.METHODS`, or None if it is optional and absent.
-  nb::handle method(int place) const { return PyTuple_GET_ITEM(methods_.ptr(), place); }
+  nb::handle method(int place) const { return PyTuple_GetItem(methods_.ptr(), place); }
 
   /// Calls a function. Its exception is left with the plugin, for the package to raise again.
   template <class... Arguments>
