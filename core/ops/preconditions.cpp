@@ -20,6 +20,19 @@ constexpr const char* kIdHint =
 constexpr const char* kUpdateHint =
     "features and rows count from 0; a negative row is a pruned one";
 
+/// Whether offsets that start at 0 decrease anywhere. The loop has no branch, and becomes vector
+/// code: an offset that is negative, or below the one before it, leaves a sign bit.
+template <class Offset>
+bool falls_somewhere(View<const Offset> offsets) {
+  using Bits = std::make_unsigned_t<Offset>;
+  Bits signs = 0;
+  for (std::int64_t i = 1; i < offsets.size(); ++i) {
+    const auto offset = static_cast<Bits>(offsets[i]);
+    signs |= offset | (offset - static_cast<Bits>(offsets[i - 1]));
+  }
+  return static_cast<Offset>(signs) < 0;
+}
+
 }  // namespace
 
 void require_memory(const Stream& stream, Memory memory, std::string_view name) {
@@ -96,8 +109,8 @@ void require_offsets(ConstAnyView offsets, OffsetsEnd end) {
   };
   visit_ints(offsets, [&](auto values) {
     if (values[0] != 0) fail(0, fmt::format("is {}, not 0", values[0]));
-    const std::int64_t fall = std::is_sorted_until(values.begin(), values.end()) - values.begin();
-    if (fall < values.size()) {
+    if (falls_somewhere(values)) {
+      const auto fall = std::is_sorted_until(values.begin(), values.end()) - values.begin();
       fail(fall, fmt::format("is {}, less than the {} before it", values[fall], values[fall - 1]));
     }
     const std::int64_t last = values[values.size() - 1];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/ops/row_check.h"
 #include "core/portable/features.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
@@ -35,6 +36,7 @@ void bounds_check_indices(Stream& stream, const BoundsCheckArgs& args) {
   if (!is_fatal) portable::repair_offsets(cpu, args);
   const std::int64_t n = args.indices.size();
   if (n == 0 || args.shape.bags() == 0) return;
+  if (has_only_rows(batch, [&](int f) { return args.rows_per_table[f]; })) return;
 
   const IndexInTable in_table{MutableIntArray(args.indices),
                               IntArray(args.offsets),
