@@ -1,8 +1,25 @@
+#include <hwy/targets.h>
+
+#include <cstdlib>
+
+#include "core/base/text.h"
 #include "core/portable/operators.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
 
 namespace embsim::simd {
+namespace {
+
+/// With `EMBSIM_SIMD=avx2`, a processor that has AVX-512 runs the kernels of one that has not.
+void limit_instructions() {
+  const char* given = std::getenv("EMBSIM_SIMD");
+  if (given == nullptr || *given == 0) return;
+  if (std::string_view(given) != "avx2")
+    throw Error("EMBSIM_SIMD", "is " + in_quotes(given), "set it to avx2, or unset it");
+  hwy::DisableTargets(HWY_AVX2 - 1);  // Highway gives the wider sets the lower bits.
+}
+
+}  // namespace
 
 const Backend& backend() {
   static constexpr OperatorTable kOperators = portable::with_portable_operators<SimdStream>(
@@ -31,7 +48,10 @@ const Backend& backend() {
        .deduplicate_bags = deduplicate_bags,
        .expand_pooled = expand_pooled,
        .expand_pooled_backward = expand_pooled_backward});
-  static const HostBackend<SimdStream> instance("simd", kOperators);
+  static const auto instance = [] {
+    limit_instructions();
+    return HostBackend<SimdStream>("simd", kOperators);
+  }();
   return instance;
 }
 
