@@ -17,7 +17,7 @@ embsim_library(simd
   simd/deduplicate.cpp simd/edit_bags.cpp simd/expand.cpp simd/quantize.cpp
   simd/backend.cpp simd/backward.cpp simd/bounds_check.cpp simd/bucketize.cpp
   simd/direct_directory.cpp simd/forward.cpp simd/key_index.cpp simd/lfu_directory.cpp
-  simd/linearize.cpp simd/lru_directory.cpp simd/move_rows.cpp simd/pool_bags.cpp
+  simd/locate_rows.cpp simd/linearize.cpp simd/lru_directory.cpp simd/move_rows.cpp simd/pool_bags.cpp
   simd/pool_codes.cpp simd/stream.cpp simd/unique.cpp simd/update_rows.cpp simd/victim_order.cpp
   simd/hash_zch.cpp simd/mch_find.cpp simd/mch_record.cpp simd/mch_update.cpp)
 target_link_libraries(embsim_simd

@@ -1,5 +1,6 @@
 #include "reference/simd/pool_bags.h"
 
+#include <bit>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
@@ -13,80 +14,62 @@ HWY_BEFORE_NAMESPACE();
 namespace embsim::simd::HWY_NAMESPACE {
 namespace {
 
-template <class Stored, class D, int kVectors>
+template <class Stored, class Columns>
 class FloatRows {
  public:
-  using Sums = typename Tile<D, kVectors>::Sums;
-  static constexpr int kBytes = sizeof(Stored) * kVectors * hn::MaxLanes(D{});
+  using TileType = Columns;
+  using D = typename TileType::D;
+  using Sums = typename TileType::Sums;
+  static constexpr int kBytes = sizeof(Stored) * TileType::kVectors * TileType::kLanes;
 
-  HWY_INLINE FloatRows(const PoolTask& task, Tile<D, kVectors> tile)
-      : requests(static_cast<const Stored*>(task.run.weights) + tile.first_column,
-                 task.run.stride * std::int64_t{sizeof(Stored)}),
-        tile_(tile),
-        table_(static_cast<const Stored*>(task.run.weights) + tile.first_column),
-        stride_(task.run.stride),
-        cache_(task.cache),
-        lines_differ_(cache_.lines.dtype != task.run.dtype) {}
+  HWY_INLINE FloatRows(const Run& run, TileType tile)
+      : request{tile.first_column * kSize, (tile.first_column + tile.width) * kSize - 1,
+                (reinterpret_cast<RowAddress>(run.weights) | run.stride * kSize) % kAlignment != 0},
+        tile_(tile) {}
 
-  HWY_INLINE void prefetch(std::int64_t i, Row index) const {
-    const CacheLine line = cache_.line_of(i);
-    if (line == kNotCached) return requests(index);
-    RowRequests<kBytes>::template at<3>(static_cast<const char*>(tile_of(line)), true);
-  }
-
-  HWY_INLINE void add(std::int64_t i, Row index, float weight, Sums& sums) const {
-    const CacheLine line = cache_.line_of(i);
-    const void* row = line == kNotCached ? table_ + index * stride_ : tile_of(line);
-    if (HWY_UNLIKELY(line != kNotCached && lines_differ_)) {
-      add_row(static_cast<const Other*>(row), weight, sums);
-    } else {
-      add_row(static_cast<const Stored*>(row), weight, sums);
+  HWY_INLINE void add(RowAddress row, float weight, Sums& sums) const {
+    if (HWY_LIKELY(row % 2 == 0)) {
+      add_row<Stored>(row, weight, sums);
+    } else if (row != kNoRow) {
+      add_row<Other>(row - 1, weight, sums);
     }
-  }
-
-  bool is_usual() const { return !cache_.exists(); }
-  HWY_INLINE void add_usual(Row index, Sums& sums) const {
-    add_row(table_ + index * stride_, 1, sums);
   }
 
   HWY_INLINE void finish(Sums& /*sums*/) const {}
 
-  const RowRequests<kBytes> requests;
+  const RowRequests<kBytes> request;
 
  private:
+  static constexpr std::int64_t kSize = sizeof(Stored);
+  static constexpr unsigned kAlignment =
+      std::min<unsigned>(kLineBytes, std::bit_ceil<unsigned>(kBytes));
   /// The only type besides the table's own that its lines can have.
   using Other = std::conditional_t<std::is_same_v<Stored, float>, Half, float>;
 
-  HWY_INLINE const void* tile_of(CacheLine line) const {
-    return row_of(cache_.lines[line].data, cache_.lines.dtype, tile_.first_column, 1).data;
-  }
-
   template <class Element>
-  HWY_INLINE void add_row(const Element* row, float weight, Sums& sums) const {
+  HWY_INLINE void add_row(RowAddress address, float weight, Sums& sums) const {
+    const Element* row = row_at<Element>(address) + tile_.first_column;
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
+    for (int v = 0; v < TileType::kVectors; ++v) {
       sums[v] =
           hn::MulAdd(hn::Set(D{}, weight), load_floats(D{}, row + tile_.column_of(v)), sums[v]);
     }
   }
 
-  Tile<D, kVectors> tile_;
-  const Stored* table_;
-  std::int64_t stride_;
-  CachedRows cache_;
-  bool lines_differ_;
+  TileType tile_;
 };
 
 template <class Stored>
-bool pool_stored(const PoolTask& task) {
+void pool_stored(const PoolTask& task) {
   if (task.run.dim >= 16) return pool_tiles<FloatRows, Stored, 16, kMaxVectors>(task);
-  if (task.run.dim >= 4) return pool_tiles<FloatRows, Stored, 4, 4>(task);
+  if (task.run.dim >= 8) return pool_tiles<FloatRows, Stored, 8, 2>(task);
+  if (task.run.dim >= 4) return pool_tiles<FloatRows, Stored, 4, 2>(task);
   return pool_tiles<FloatRows, Stored, 1, 3>(task);
 }
 
 }  // namespace
 
-bool pool_bags(const PoolTask& task) {
+void pool_bags(const PoolTask& task) {
   if (task.run.dtype == DType::fp16) return pool_stored<Half>(task);
   if (task.run.dtype == DType::bf16) return pool_stored<BFloat16>(task);
   return pool_stored<float>(task);
@@ -100,7 +83,7 @@ namespace embsim::simd {
 
 HWY_EXPORT(pool_bags);
 
-bool pool_bags(const PoolTask& task) {
+void pool_bags(const PoolTask& task) {
   return task.run.dtype == DType::uint8 ? pool_codes(task) : HWY_DYNAMIC_DISPATCH(pool_bags)(task);
 }
 
