@@ -19,6 +19,7 @@ embsim_layer(runtime
   tables/kv/dram_ssd_store.cpp tables/kv/dram_store.cpp tables/kv/eviction.cpp
   tables/kv/eviction_rounds.cpp tables/kv/key_directory.cpp tables/kv/key_value.cpp
   tables/kv/keyed_bags.cpp tables/kv/resident_rows.cpp tables/kv/row_pool.cpp tables/kv/tiers.cpp
+  tables/quantized/frozen_table.cpp
   tables/quantized/inference.cpp
   tables/tbe/embedding.cpp tables/tbe/embedding_options.cpp tables/tbe/row_cache.cpp
   tables/zch/collision_map.cpp tables/zch/hash_map.cpp tables/zch/managed_collision.cpp

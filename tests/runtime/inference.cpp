@@ -1,6 +1,7 @@
 #include "embsim/inference.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/portable/random.h"
 #include "embsim/quantize.h"
@@ -109,6 +110,41 @@ TEST_CASE("one collection serves tables of every kind, under variable batch size
     std::ranges::copy(look_up(*stream, one, bags), std::back_inserter(expected));
   }
   CHECK(look_up(*stream, all, batch) == expected);
+}
+
+TEST_CASE("tables of several widths and types are served as the module looks them up",
+          "[inference]") {
+  const auto stream = stream_on(EACH_BACKEND());
+  const Scratch folder;
+  const Pooling pooling = GENERATE(Pooling::sum, Pooling::none);
+  const int other_dim = pooling == Pooling::none ? 4 : 24;
+  const std::vector<TableSpec> tables{
+      {.name = "a", .rows = 9, .dim = 4, .pooling = pooling},
+      {.name = "b", .rows = 7, .dim = other_dim, .dtype = DType::fp16, .pooling = pooling}};
+  // Without pooling, a module has one type, so each table has a module of its own.
+  std::vector<float> expected;
+  CheckpointWriter writer(folder / "model.h5");
+  for (const TableSpec& table : tables) {
+    TableBatchedEmbedding module(*stream, {.tables = {table}});
+    module.save(*stream, writer);
+    std::ranges::copy(look_up(*stream, module, bags_of({{6, 0}})), std::back_inserter(expected));
+  }
+  writer.finish();
+
+  const Checkpoint checkpoint(folder / "model.h5");
+  const int shards = GENERATE(1, 3);
+  QuantizedCollection served(*stream, checkpoint, {.format = std::nullopt, .shards = shards});
+  JaggedBatch batch{BatchShape::fixed(2, 1), {6, 0, 6, 0}, {0, 2, 4}};
+  CHECK(look_up(*stream, served, batch) == expected);
+  CHECK(served.unseen() == std::vector<std::int64_t>{0, 0});
+  batch.indices.back() = 7;  // The first table has that row, and the second reads its row 0.
+  CHECK(look_up(*stream, served, batch) == expected);
+  CHECK(served.unseen() == std::vector<std::int64_t>{0, 1});
+  const std::vector<std::int64_t>& lookups = served.shard_lookups();
+  CHECK(std::reduce(lookups.begin(), lookups.end()) == 8);
+  if (pooling == Pooling::sum)
+    CHECK_ERROR(QuantizedCollection(*stream, checkpoint, {.pooling = Pooling::none}),
+                "differs in width");
 }
 
 TEST_CASE("a row that its format cannot hold is refused by name", "[inference]") {

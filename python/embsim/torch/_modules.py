@@ -184,7 +184,7 @@ class QuantizedCollection(Collection):
         super().__init__(tables, tables, is_weighted, device, options)
 
     def _kind_of(self, table: dict[str, Any]) -> Hashable:
-        return table["pooling"], table["dim"]
+        return table["pooling"], table["dim"] if table["pooling"] == "none" else None
 
     def _build(self, device: torch.device) -> None:
         digest = _digest_of(self._checkpoint)

@@ -16,8 +16,8 @@
 namespace embsim {
 
 struct InferenceOptions {
-  /// The names of the tables to serve, which have one width and any modules. The default is all
-  /// that were saved.
+  /// The names of the tables to serve, which may be of any modules. Without pooling, they must
+  /// have one width. The default is all that were saved.
   std::vector<std::string> tables{};
   /// Each feature's table. By default, feature f reads table f.
   std::vector<int> feature_table_map{};
@@ -36,8 +36,8 @@ struct InferenceOptions {
 Fields fields_of(InferenceOptions& options);
 
 /// TorchRec's sharded quantised embedding collection, with managed collision where a table has it.
-/// It routes raw ids to shards, remaps them with frozen maps, looks them up, restores their order,
-/// and only then pools. So every number of shards gives the same bits.
+/// It routes raw ids to shards, finds their rows with frozen maps, restores their order, and only
+/// then pools. So every number of shards gives the same bits.
 ///
 /// An unseen id is one with no row of its own. In MCH it reads its bucket's fallback row; in hash
 /// ZCH its home slot, or zeros under `disable_fallback`; in key-value and dense tables, the first

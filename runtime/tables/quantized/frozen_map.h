@@ -5,6 +5,7 @@
 
 #include "core/ops/operator_table.h"
 #include "core/ops/preconditions.h"
+#include "core/staging.h"
 #include "runtime/tables/checkpoint/reader.h"
 
 namespace embsim {
@@ -13,9 +14,14 @@ namespace embsim {
 /// map for that, a key-value table an index of its keys, and a dense table only its range of rows.
 class FrozenMap {
  public:
-  /// In a dense or key-value table, an unseen id gets `fallback`, which may be `kPruned`.
-  FrozenMap(Stream& stream, const checkpoint::TableReader& reader, const Part& part, Row fallback)
-      : backend_(stream.backend()), range_(reader.rows_of(part)), fallback_(fallback) {
+  /// The map counts rows from the whole table's row `origin`. In a dense or key-value table, an
+  /// unseen id gets `fallback`, which may be `kPruned`.
+  FrozenMap(Stream& stream, const checkpoint::TableReader& reader, const Part& part, Row origin,
+            Row fallback)
+      : backend_(stream.backend()),
+        range_(reader.rows_of(part)),
+        first_(range_.first - origin),
+        fallback_(fallback) {
     const Module module = reader.table().spec.module;
     if (module == Module::kv) {
       index_keys(stream, reader);
@@ -25,28 +31,31 @@ class FrozenMap {
     }
   }
 
-  /// Returns each id's row or `kPruned`, which stay valid until the next call, and adds to
-  /// `unseen`. The ids and the rows are in the backend's memory, and there is at least one id.
-  ConstAnyView find(Stream& stream, ConstRawIdView ids, std::int64_t& unseen) {
+  /// Gives each id its row or `kPruned`, and returns the number of unseen ids. There is at least
+  /// one id. The ids are in the backend's memory, and the rows in the host's.
+  std::int64_t find(Stream& stream, ConstRawIdView ids, View<Row> rows) {
     if (map_) {
       map_->find(stream, ids, rows_.resize(ids.size()), owned_.resize(ids.size()));
-      unseen += std::ranges::count(owned_.to_host(stream), 0);
-      return rows_.view();
+      std::ranges::transform(rows_.to_host(stream), rows.begin(),
+                             [&](Row row) { return row == kPruned ? kPruned : first_ + row; });
+      return std::ranges::count(owned_.to_host(stream), 0);
     }
+    std::int64_t unseen = 0;
+    const auto row_if = [&](bool is_seen, Row own) {
+      unseen += is_seen ? 0 : 1;
+      return is_seen ? first_ + own : fallback_;
+    };
     if (index_) {
       index_->find(stream, KeyBatch::of_table(ids, kOnlyTable), slots_.resize(ids.size()));
-      std::vector<Slot> slots = slots_.to_host(stream);
-      unseen += std::ranges::count(slots, kNoSlot);
-      std::ranges::replace(slots, kNoSlot, static_cast<Slot>(fallback_));
-      return slots_.assign(stream, slots);
+      std::ranges::transform(slots_.to_host(stream), rows.begin(),
+                             [&](Slot slot) { return row_if(slot != kNoSlot, slot); });
+    } else {
+      std::ranges::transform(to_host(stream, ids), rows.begin(), [&](RawId id) {
+        const bool is_seen = id >= range_.first && id < range_.end();
+        return id == kPruned ? kPruned : row_if(is_seen, is_seen ? id - range_.first : 0);
+      });
     }
-    std::vector<Row> rows = to_host(stream, ids);
-    for (Row& row : rows) {
-      const bool inside = row >= range_.first && row < range_.end();
-      unseen += inside || row == kPruned ? 0 : 1;
-      row = inside ? row - range_.first : row == kPruned ? kPruned : fallback_;
-    }
-    return rows_.assign(stream, rows);
+    return unseen;
   }
 
  private:
@@ -68,6 +77,7 @@ class FrozenMap {
 
   const Backend& backend_;
   RowRange range_;
+  Row first_;  ///< What the map gives for the first row of `range_`.
   Row fallback_;
   std::unique_ptr<CollisionMap> map_;
   std::unique_ptr<KeyIndex> index_;

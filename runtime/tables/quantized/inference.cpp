@@ -1,16 +1,18 @@
 #include "embsim/inference.h"
 
 #include <algorithm>
+#include <deque>
+#include <numeric>
 #include <utility>
 
+#include "core/base/text.h"
 #include "core/ops/preconditions.h"
+#include "core/ops/row_check.h"
 #include "core/staging.h"
-#include "embsim/bucketize.h"
-#include "embsim/quantize.h"
 #include "runtime/sharding/ranks/all_to_all.h"
 #include "runtime/sharding/router.h"
 #include "runtime/tables/features.h"
-#include "runtime/tables/quantized/frozen_map.h"
+#include "runtime/tables/quantized/frozen_table.h"
 
 namespace embsim {
 namespace {
@@ -19,69 +21,6 @@ using checkpoint::TableReader;
 using Readers = std::vector<const TableReader*>;
 
 constexpr int kMostShards = 1024;
-
-/// One shard's rows of one table.
-class ServedPart {
- public:
-  ServedPart(Stream& stream, const TableReader& reader, const Part& part,
-             const InferenceOptions& options)
-      : bytes_(stream.backend()), offsets_(stream.backend()) {
-    const TableSpec& spec = reader.table().spec;
-    const std::optional<RowFormat>& format = options.format;
-    const RowRange range = reader.rows_of(part);
-    // Each shard keeps the whole table's first row behind its own, so all give unseen ids the same.
-    const bool falls_back = !options.unseen_reads_zeros && reader.rows_of({}).count > 0 &&
-                            (spec.module == Module::dense || spec.module == Module::kv);
-    map_.emplace(stream, reader, part, falls_back ? range.count : kPruned);
-    std::vector<RowRange> chunks = reader.chunks(range);
-    if (falls_back) chunks.push_back({0, 1});
-    const std::int64_t row_bytes =
-        format ? format->row_bytes(spec.dim) : spec.dim * size_of(spec.dtype);
-    const View<std::uint8_t> all = bytes_.resize((range.count + (falls_back ? 1 : 0)) * row_bytes);
-    own_bytes_ = range.count * row_bytes;
-    const DType dtype = format ? DType::uint8 : spec.dtype;
-    table_ = {{all.data(), all.size() / size_of(dtype), dtype, all.memory()},
-              spec.dim,
-              format.value_or(RowFormat())};
-
-    StagedArray staged(stream.backend());
-    for (Row next = 0; const RowRange& chunk : chunks) {
-      const auto saved = reader.read<std::uint8_t>(checkpoint::Array::weight, chunk);
-      const View to =
-          all.subview(std::exchange(next, next + chunk.count) * row_bytes, chunk.count * row_bytes);
-      if (!format) {
-        stream.copy(saved, to);
-        continue;
-      }
-      try {
-        quantize_rows(
-            stream,
-            {staged.stage(stream, {saved.data(), chunk.count * spec.dim, spec.dtype}), spec.dim},
-            *format, to);
-        stream.synchronize();
-      } catch (const Error& error) {
-        throw error.within(
-            fmt::format("table {}, counting from row {}", in_quotes(spec.name), chunk.first));
-      }
-    }
-  }
-
-  std::int64_t bytes() const { return own_bytes_; }
-
-  void look_up(Stream& stream, ConstRawIdView ids, View<float> rows, std::int64_t& unseen) {
-    const std::vector<std::int64_t> one_bag{0, ids.size()};
-    const JaggedView batch{BatchShape::fixed(1, 1), map_->find(stream, ids, unseen),
-                           offsets_.assign(stream, one_bag)};
-    tbe_forward(stream, {{&table_, 1}, {}, batch, Pooling::none}, rows);
-  }
-
- private:
-  std::optional<FrozenMap> map_;
-  Buffer<std::uint8_t> bytes_;
-  std::int64_t own_bytes_ = 0;
-  TableView table_;
-  Buffer<std::int64_t> offsets_;
-};
 
 Readers chosen_tables(const Checkpoint& checkpoint, const InferenceOptions& options) {
   Readers readers;
@@ -94,10 +33,14 @@ Readers chosen_tables(const Checkpoint& checkpoint, const InferenceOptions& opti
   const TableSpec& first = readers.front()->table().spec;
   for (const TableReader* reader : readers) {
     const TableSpec& spec = reader->table().spec;
-    if (spec.dim == first.dim && (options.pooling || spec.pooling == first.pooling)) continue;
-    throw Error("table " + in_quotes(spec.name),
-                "differs in width or pooling from " + in_quotes(first.name),
-                "make a collection for each width and pooling");
+    const Pooling pooling = options.pooling.value_or(spec.pooling);
+    if (pooling != options.pooling.value_or(first.pooling))
+      throw Error("table " + in_quotes(spec.name),
+                  "differs in pooling from " + in_quotes(first.name),
+                  "make a collection for each pooling");
+    if (pooling == Pooling::none && spec.dim != first.dim)
+      throw Error("table " + in_quotes(spec.name), "differs in width from " + in_quotes(first.name),
+                  "without pooling, make a collection for each width");
   }
   return readers;
 }
@@ -123,20 +66,14 @@ std::vector<Routing> routings_of(const Readers& readers, int shards) {
   return routings;
 }
 
-/// Refuses a batch that `unbucketize` would, before any rank has been asked for rows.
-std::int64_t unbucketized_size(int dim, const JaggedView& batch, Pooling pooling) {
-  const TableView rows{View<const float>(), dim};
-  const std::vector<int> all_read_these(batch.shape.features());
-  return forward_output_size({{&rows, 1}, all_read_these, batch, pooling});
-}
-
 bool folds_ids(const TableSpec& table) {
   return table.module == Module::dense && table.ids == IdMode::modulo;
 }
 
 }  // namespace
 
-// Shards return a row for each id, and pooling comes last, so a mean divides by its whole bag.
+// Shards only find their ids' rows. One lookup then pools whole bags from the quantised bytes,
+// whether those lie here or have come from other ranks, so its sums do not depend on the shards.
 struct QuantizedCollection::State {
   State(Stream& stream, const Readers& readers, const InferenceOptions& options)
       : backend(stream.backend()),
@@ -144,16 +81,24 @@ struct QuantizedCollection::State {
         tables(specs_of(readers, options)),
         features(tables, options.feature_table_map),
         router(routings_of(readers, options.shards)),
-        shards(options.shards),
         unseen(readers.size()),
         shard_lookups(options.shards) {
-    for (int shard = 0; shard < options.shards; ++shard) {
-      if (ranks != nullptr && shard != ranks->rank()) continue;
-      for (const TableReader* reader : readers)
-        bytes += shards[shard]
-                     .emplace_back(stream, *reader, Part{shard, options.shards}, options)
-                     .bytes();
+    for (const TableReader* reader : readers) {
+      views.push_back(frozen.emplace_back(stream, *reader, options).view());
+      bytes += frozen.back().bytes();
     }
+    has_one_type = std::ranges::all_of(views, [&](const TableView& view) {
+      return view.weights.dtype() == views.front().weights.dtype();
+    });
+  }
+
+  /// Whether the batch can be looked up as it is: on the host, with ids that are its rows.
+  bool needs_no_routing(const Stream& stream, const JaggedView& given) const {
+    if (ranks != nullptr || shard_lookups.size() > 1 || backend.memory() != Memory::host ||
+        !are_dense || (pooling == Pooling::none && !has_one_type))
+      return false;
+    require_batch(stream, given, {given.indices.size()});
+    return has_only_rows(given, [&](int f) { return tables[features.table_map()[f]].rows; });
   }
 
   void route(Stream& stream) {
@@ -168,64 +113,119 @@ struct QuantizedCollection::State {
     router.route(stream, ids, batch.runs(), routed);
   }
 
-  void look_up(Stream& stream, int shard, std::size_t feature, ConstRawIdView ids,
-               View<float> out) {
+  void find(Stream& stream, int shard, std::size_t feature, ConstRawIdView ids, View<Row> found) {
     const int table = features.table_map()[feature];
     shard_lookups[shard] += ids.size();
-    if (!ids.empty()) shards[shard][table].look_up(stream, ids, out, unseen[table]);
+    unseen[table] += frozen[table].find(stream, shard, ids, found);
   }
 
-  /// Fills `rows` from shards that are all here.
-  void serve_here(Stream& stream) {
+  /// Fills `routed_rows` from shards that are all here, and gives each feature's table.
+  std::vector<TableView> find_here(Stream& stream) {
+    std::vector<TableView> by_feature;
     for (std::size_t f = 0; f < batch.runs().size(); ++f) {
       for (int shard = 0; const Router::Piece& piece : router.pieces(f))
-        look_up(stream, shard++, f, piece.of(routed.ids.view()), piece.of(rows.view(), dim));
+        find(stream, shard++, f, piece.of(routed.ids.view()), piece.of<Row>(routed_rows));
+      by_feature.push_back(views[features.table_map()[f]]);
     }
+    return by_feature;
   }
 
-  /// Fills all of `rows` from the ranks' shards, and answers the ranks from its own.
-  void serve_on_ranks(Stream& stream) {
-    const std::size_t runs = batch.runs().size();
-    std::vector<std::vector<std::int64_t>> counts(shards.size());
-    std::vector<std::vector<RawId>> wanted(shards.size());
+  /// Gives the bytes of the rows that a rank has asked for, with so many ids of each feature.
+  std::vector<std::uint8_t> answer(Stream& stream, const std::vector<RawId>& asked,
+                                   const std::vector<std::int64_t>& counts) {
+    const View<RawId> ids = staged_ids.assign(stream, asked);
+    std::vector<Row> found(asked.size());
+    std::vector<std::uint8_t> answer;
+    Router::Piece piece;
+    for (std::size_t f = 0; f < counts.size(); ++f) {
+      piece = {piece.first + piece.count, counts[f]};
+      find(stream, ranks->rank(), f, piece.of(ids), piece.of<Row>(found));
+      for (const Row row : piece.of<Row>(found))
+        frozen[features.table_map()[f]].append_row(row, answer);
+    }
+    return answer;
+  }
+
+  /// Asks each rank for its rows of the batch, and answers the ranks. Gives their answers.
+  std::vector<std::vector<std::uint8_t>> exchange_rows(Stream& stream) {
+    std::vector<std::vector<std::int64_t>> counts(ranks->ranks());
+    std::vector<std::vector<RawId>> wanted(ranks->ranks());
     const std::vector<RawId> ids = routed.ids.to_host(stream);
-    for (int rank = 0; rank < std::ssize(shards); ++rank) {
-      for (std::size_t f = 0; f < runs; ++f) {
+    for (int rank = 0; rank < ranks->ranks(); ++rank) {
+      for (std::size_t f = 0; f < batch.runs().size(); ++f) {
         const View own = router.pieces(f)[rank].of<const RawId>(ids);
         counts[rank].push_back(own.size());
         wanted[rank].insert(wanted[rank].end(), own.begin(), own.end());
       }
     }
     const auto asked_counts = all_to_all(*ranks, counts);
-    std::vector<std::vector<float>> answers;
-    for (const std::vector<RawId>& asked : all_to_all(*ranks, wanted)) {
-      staged_ids.assign(stream, asked);
-      answer.resize(std::ssize(asked) * dim);
-      Router::Piece piece;
-      for (std::size_t f = 0; f < runs; ++f) {
-        piece = {piece.first + piece.count, asked_counts[answers.size()][f]};
-        look_up(stream, ranks->rank(), f, piece.of(staged_ids.view()),
-                piece.of(answer.view(), dim));
+    std::vector<std::vector<std::uint8_t>> answers;
+    for (const std::vector<RawId>& asked : all_to_all(*ranks, wanted))
+      answers.push_back(answer(stream, asked, asked_counts[answers.size()]));
+    return all_to_all(*ranks, answers);
+  }
+
+  /// Does what `find_here` does, but a feature's table is made of the rows that the ranks send.
+  std::vector<TableView> find_on_ranks(Stream& stream) {
+    const std::vector<std::vector<std::uint8_t>> answers = exchange_rows(stream);
+    std::vector<std::int64_t> taken(answers.size());
+    std::vector<TableView> by_feature;
+    for (std::size_t f = 0; f < batch.runs().size(); ++f) {
+      const FrozenTable& table = frozen[features.table_map()[f]];
+      std::vector<std::uint8_t> sent;
+      for (std::size_t rank = 0; rank < answers.size(); ++rank) {
+        const View<Row> found = router.pieces(f)[rank].of<Row>(routed_rows);
+        std::iota(found.begin(), found.end(), std::ssize(sent) / table.row_bytes());
+        const auto first = answers[rank].begin() + taken[rank];
+        taken[rank] += found.size() * table.row_bytes();
+        sent.insert(sent.end(), first, answers[rank].begin() + taken[rank]);
       }
-      answers.push_back(answer.to_host(stream));
+      if (received.size() == f) received.emplace_back(backend);
+      by_feature.push_back(table.view_of(received[f].assign(stream, sent)));
     }
-    answers = all_to_all(*ranks, answers);
-    for (int rank = 0; rank < std::ssize(shards); ++rank) {
-      const float* next = answers[rank].data();
-      for (std::size_t f = 0; f < runs; ++f) {
-        const View to = router.pieces(f)[rank].of(rows.view(), dim);
-        stream.copy(View(std::exchange(next, next + to.size()), to.size()), to);
-      }
-    }
+    return by_feature;
+  }
+
+  void route_and_look_up(Stream& stream, const JaggedView& given, AnyView output) {
+    batch.take(stream, given, features.table_map());
+    route(stream);
+    routed_rows.resize(routed.ids.size());
+    const std::vector<TableView> by_feature =
+        ranks == nullptr ? find_here(stream) : find_on_ranks(stream);
+    std::vector<Row> in_order = routed.places.to_host(stream);
+    for (Row& row : in_order) row = routed_rows[row];
+    JaggedView of_rows = batch.with(rows.assign(stream, in_order));
+    if (pooling != Pooling::none || has_one_type)
+      return tbe_forward(stream, {by_feature, {}, of_rows, pooling}, output);
+
+    // An unpooled lookup takes tables of one type. Bags of one id give the same output for any.
+    std::vector<std::vector<std::int64_t>> sizes;
+    for (const IdRun& run : batch.runs()) sizes.push_back({run.count});
+    std::vector<std::int64_t> offsets(in_order.size() + 1);
+    std::iota(offsets.begin(), offsets.end(), 0);
+    of_rows.shape = BatchShape::variable(sizes);
+    of_rows.offsets = single_offsets.assign(stream, offsets);
+    tbe_forward(stream, {by_feature, {}, of_rows, Pooling::sum}, output);
+  }
+
+  /// Refuses a batch that the lookup would, before any rank has been asked for rows.
+  std::int64_t checked_output_size(const JaggedView& given) const {
+    if (pooling != Pooling::none) return features.output_size(given);
+    const std::vector<int> all_read_the_first(given.shape.features());
+    return forward_output_size({views, all_read_the_first, given, pooling});
   }
 
   const Backend& backend;
   Communicator* ranks;
   std::vector<TableSpec> tables;
-  int dim = tables.front().dim;
+  Pooling pooling = tables.front().pooling;
   Features features;
   Router router;
-  std::vector<std::vector<ServedPart>> shards;
+  std::deque<FrozenTable> frozen;
+  std::vector<TableView> views;
+  bool has_one_type = true;
+  bool are_dense =
+      std::ranges::count(tables, Module::dense, &TableSpec::module) == std::ssize(tables);
   std::vector<std::int64_t> unseen;
   std::vector<std::int64_t> shard_lookups;
   std::int64_t bytes = 0;
@@ -234,8 +234,10 @@ struct QuantizedCollection::State {
   RawBatch batch{backend};
   RoutedIds routed{backend};
   RawIdBuffer staged_ids{backend};
-  Buffer<float> answer{backend};
-  Buffer<float> rows{backend};  ///< One for each routed id.
+  std::vector<Row> routed_rows;                ///< The row of each routed id.
+  std::vector<Buffer<std::uint8_t>> received;  ///< By feature, the rows that the ranks have sent.
+  RowIdBuffer rows{backend};                   ///< The row of each of the batch's ids.
+  Buffer<std::int64_t> single_offsets{backend};
 };
 
 QuantizedCollection::QuantizedCollection(Stream& stream, const Checkpoint& checkpoint,
@@ -262,18 +264,13 @@ void QuantizedCollection::forward(Stream& stream, const JaggedView& batch, AnyVi
   require_owner(stream, s.backend, "collection");
   std::ranges::fill(s.unseen, 0);
   const JaggedView arranged = s.features.arrange(stream, batch.trimmed(), s.arranged);
-  const Pooling pooling = s.tables.front().pooling;
-  require_floats(stream, output, unbucketized_size(s.dim, arranged, pooling), "output");
-  s.batch.take(stream, arranged, s.features.table_map());
-  s.route(stream);
-  s.rows.resize(s.routed.ids.size() * s.dim);
-  if (s.ranks != nullptr) {
-    s.serve_on_ranks(stream);
+  require_floats(stream, output, s.checked_output_size(arranged), "output");
+  if (s.needs_no_routing(stream, arranged)) {
+    tbe_forward(stream, {s.views, s.features.table_map(), arranged, s.pooling}, output);
+    s.shard_lookups.front() += arranged.indices.size();
   } else {
-    s.serve_here(stream);
+    s.route_and_look_up(stream, arranged, output);
   }
-  unbucketize(stream, {s.rows.view(), s.dim}, s.batch.with(s.routed.places.view()), pooling,
-              output);
   s.features.remember_keys(batch);
 }
 

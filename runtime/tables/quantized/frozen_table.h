@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "embsim/forward.h"
+#include "embsim/inference.h"
+#include "runtime/tables/quantized/frozen_map.h"
+
+namespace embsim {
+
+/// A saved table as it is served: the quantised rows of the shards that this process holds, in one
+/// array, and each of those shards' maps.
+class FrozenTable {
+ public:
+  FrozenTable(Stream& stream, const checkpoint::TableReader& reader,
+              const InferenceOptions& options);
+
+  const TableView& view() const { return view_; }
+  /// The same kind of table over other bytes.
+  TableView view_of(View<const std::uint8_t> bytes) const;
+  /// The size of the shards' own rows.
+  std::int64_t bytes() const { return held_.count * row_bytes_; }
+
+  /// Gives each of a shard's ids its row of `view()`, or `kPruned`, and returns how many were
+  /// unseen. The ids are in the backend's memory, and the rows in the host's.
+  std::int64_t find(Stream& stream, int shard, ConstRawIdView ids, View<Row> rows);
+
+  /// Appends a row's bytes, which for `kPruned` are zeros. Only a table that is served by several
+  /// ranks can do this, since it keeps its rows in the host's memory, from where they are sent.
+  void append_row(Row row, std::vector<std::uint8_t>& bytes) const;
+  std::int64_t row_bytes() const { return row_bytes_; }
+
+ private:
+  void load(Stream& stream, const checkpoint::TableReader& reader, bool with_first_row);
+
+  std::optional<RowFormat> format_;
+  std::int64_t row_bytes_;
+  RowRange held_;
+  Buffer<std::uint8_t> bytes_;
+  TableView view_;
+  std::vector<std::optional<FrozenMap>> maps_;  ///< By shard; empty for those of other ranks.
+};
+
+}  // namespace embsim
