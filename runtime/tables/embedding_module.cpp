@@ -109,6 +109,10 @@ EmbeddingModule& EmbeddingModule::operator=(EmbeddingModule&&) noexcept = defaul
 EmbeddingModule::~EmbeddingModule() = default;
 
 BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) {
+  return begin_batch(stream, batch, /*is_brief=*/false);
+}
+
+BatchContext EmbeddingModule::begin_batch(Stream& stream, const JaggedView& batch, bool is_brief) {
   const std::uint64_t capture_id = begin_call(stream);
   if (capture_id != 0) prepare_capture(stream, batch);
   if (is_training_) release_dropped(stream);
@@ -116,6 +120,7 @@ BatchContext EmbeddingModule::prefetch(Stream& stream, const JaggedView& batch) 
 
   const JaggedView arranged = arranged_for(*tables_, stream, batch, next->arranged);
   next->is_training = is_training_;
+  next->is_brief = is_brief;
   next->output_size = tables_->features.output_size(arranged);
   note_length(batch, arranged, *next);
   blaming_given_ids(next->arranged, [&] { next->prefetch(stream, arranged); });
@@ -201,7 +206,8 @@ void EmbeddingModule::forward(Stream& stream, const JaggedView& batch, AnyView o
     }
   }
   if (is_training_) end_last(&stream);
-  const BatchContext context = next ? BatchContext(next) : prefetch(stream, batch);
+  const BatchContext context =
+      next ? BatchContext(next) : begin_batch(stream, batch, /*is_brief=*/!is_training_);
   if (is_training_) last_ = context;
   forward(stream, context, output);
 }

@@ -39,6 +39,8 @@ struct ModuleBatch {
   /// Whether the prefetch did more than copy the batch. If not, the batch ends with its context.
   bool is_under_way = true;
   bool is_training = true;
+  /// Whether the batch ends within the call that gave it, so that it need not be copied.
+  bool is_brief = false;
   std::int64_t number = 0;  ///< The batch's place among the module's prefetches, from 1.
   /// The module's step, counting this batch's `forward`, or `BatchStep::kOnDevice`.
   std::int64_t step = 0;

@@ -106,6 +106,9 @@ class EmbeddingModule {
   /// Checks the stream of a call, and returns the number of its capture, or 0. Batches that were
   /// left over from another capture end here.
   std::uint64_t begin_call(Stream& stream);
+  /// Does `prefetch`. If the batch will have ended when the caller's call returns, `is_brief` says
+  /// so.
+  BatchContext begin_batch(Stream& stream, const JaggedView& batch, bool is_brief);
   /// Readies the module for a batch in a capture, or throws if that cannot be replayed rightly.
   void prepare_capture(Stream& stream, const JaggedView& batch);
   ModuleBatch& own(const BatchContext& context) const;

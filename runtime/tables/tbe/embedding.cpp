@@ -146,13 +146,20 @@ ForwardArgs DenseBatch::lookup(const JaggedView& batch) const {
 }
 
 void DenseBatch::keep(Stream& stream, const JaggedView& batch) {
+  // Under these modes nothing is repaired, and the lookup itself refuses a bad batch.
+  const BoundsCheckMode mode = dense_.bounds_check_mode;
+  if (is_brief && !dense_.cache && dense_.backend.memory() == Memory::host &&
+      (mode == BoundsCheckMode::fatal || mode == BoundsCheckMode::none)) {
+    view_ = batch;
+    return;
+  }
   forward_output_size(lookup(batch));
   const AnyView indices = copy_into(stream, batch.indices, indices_);
   const AnyView offsets = copy_into(stream, batch.offsets, offsets_);
   view_ = {batch.shape, indices, offsets, weights_.assign(stream, batch.per_sample_weights)};
   view_.pending_length = batch.pending_length;
-  bounds_check_indices(stream, {dense_.rows_of_feature, batch.shape, indices, offsets,
-                                dense_.bounds_check_mode, warnings_.view(), batch.is_padded()});
+  bounds_check_indices(stream, {dense_.rows_of_feature, batch.shape, indices, offsets, mode,
+                                warnings_.view(), batch.is_padded()});
   require_batch(stream, view_, {indices.size()});
   if (!dense_.cache) return;
   linearize_cache_indices(stream, dense_.space, view_, linear_ids_.resize(indices.size()));
