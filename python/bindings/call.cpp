@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "core/async_stream.h"
+#include "core/portable/element_math.h"
 #include "embsim/backends.h"
 
 namespace embsim::python {
@@ -40,12 +41,33 @@ Fields batch_fields(const JaggedView& batch, const std::function<Value(ConstAnyV
           Field(kSizes, std::move(sizes), "").when(batch.shape.is_variable())};
 }
 
+Array RecentOutputs::take(DType dtype, std::int64_t size) {
+  const std::int64_t bytes = size * size_of(dtype);
+  const auto is_free = [&](const std::optional<Array>& array) {
+    return array && array->owner.use_count() == 1 && in_range(array->view.size() - bytes, bytes);
+  };
+  if (!is_free(arrays_[0])) std::swap(arrays_[0], arrays_[1]);
+  Array& memory = is_free(arrays_[0]) ? *arrays_[0] : arrays_[0].emplace(DType::uint8, bytes);
+  return {memory.owner, {memory.view.data(), size, dtype}};
+}
+
 SharedStream::SharedStream(const nb::dict& where) {
   const Exchange given(where);
   const auto backend = where.contains("backend") ? given.get<std::string>("backend") : "simd";
   const int threads = where.contains("threads") ? given.get<int>("threads") : 0;
   const int device = where.contains("device") ? given.get<int>("device") : -1;
   stream = find_backend(backend).make_stream({.threads = threads, .device = device});
+}
+
+void SharedStream::in_turn(const std::function<void()>& work) {
+  without_gil([&] {
+    const std::lock_guard lock(turn);
+    if (std::exchange(is_working, true))
+      throw Error("clock", "has called its own module, which is in the middle of a call",
+                  "read no more than its `step`");
+    const absl::Cleanup ended = [&] { is_working = false; };
+    work();
+  });
 }
 
 Stream& Call::stream() {
@@ -83,12 +105,7 @@ Value Call::fetch(ConstAnyView view) {
 }
 
 void Call::in_turn(const std::function<void()>& work) {
-  without_gil([&] {
-    const std::lock_guard turn(shared_.turn);
-    if (std::exchange(shared_.is_working, true))
-      throw Error("clock", "has called its own module, which is in the middle of a call",
-                  "read no more than its `step`");
-    const absl::Cleanup ended = [&] { shared_.is_working = false; };
+  shared_.in_turn([&] {
     const Value gpu = (*this)["gpu"];
     gpu.is_null() ? work_on_own_stream(work) : work_on_callers_stream(gpu, work);
   });

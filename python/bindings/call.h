@@ -17,13 +17,29 @@ Fields add_batch(Exchange& result, const JaggedView& host);
 /// Gives the arguments of Python's `Batch`, in which `token` stands for each of the batch's arrays.
 Fields batch_fields(const JaggedView& batch, const std::function<Value(ConstAnyView)>& token);
 
+/// The memory of a stream's last lookups' outputs. It serves again once Python has dropped an
+/// output, since fresh pages would cost a large lookup a fifth of its time.
+class RecentOutputs {
+ public:
+  /// Gives a flat array, and does not fill it.
+  Array take(DType dtype, std::int64_t size);
+
+ private:
+  /// There are two, since a loop's variable holds one output while the next is made.
+  std::array<std::optional<Array>, 2> arrays_;
+};
+
 /// A stream that Python's threads take turns at.
 struct SharedStream {
   /// Makes the stream for the arguments `backend`, `threads` and `device`, any of which may be
   /// absent.
   explicit SharedStream(const nb::dict& where);
 
+  /// Releases the GIL, waits for the turn, and does the work.
+  void in_turn(const std::function<void()>& work);
+
   std::unique_ptr<Stream> stream;
+  RecentOutputs outputs;
   std::recursive_mutex turn;  ///< It is recursive, since a module's clock may ask for the step.
   bool is_working = false;
   bool has_module = false;  ///< Whether each call must follow the last, on whichever stream.

@@ -2,11 +2,11 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "core/base/text.h"
 #include "python/bindings/caller_stream.h"
+#include "python/bindings/element_types.h"
 #include "python/bindings/module.h"
 
 // Arrays in a GPU's memory, which come and go as DLPack's capsules.
@@ -14,38 +14,8 @@
 namespace embsim::python {
 namespace {
 
-using Code = nb::dlpack::dtype_code;
-
-struct ElementType {
-  DType dtype;
-  Code code;
-  std::string_view name;  ///< The name that NumPy has for it.
-
-  nb::dlpack::dtype in_dlpack() const {
-    return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-  }
-};
-
-/// The types that an array may have. Ids of uint64 wrap, as they do on the host.
-constexpr auto kTypes = std::to_array<ElementType>({{DType::fp32, Code::Float, "float32"},
-                                                    {DType::fp16, Code::Float, "float16"},
-                                                    {DType::bf16, Code::Bfloat, "bfloat16"},
-                                                    {DType::int32, Code::Int, "int32"},
-                                                    {DType::int64, Code::Int, "int64"},
-                                                    {DType::int64, Code::UInt, "int64"},
-                                                    {DType::uint8, Code::UInt, "uint8"}});
-
 const ElementType& element_type(const Array& array) {
-  return *std::ranges::find(kTypes, array.view.dtype(), &ElementType::dtype);
-}
-
-bool has_gaps(const nb::ndarray<nb::ro>& array) {
-  std::int64_t stride = 1;
-  for (std::size_t axis = array.ndim(); axis-- > 0;) {
-    if (array.shape(axis) > 1 && array.stride(axis) != stride) return array.size() > 0;
-    stride *= static_cast<std::int64_t>(array.shape(axis));
-  }
-  return false;
+  return *std::ranges::find(kElementTypes, array.view.dtype(), &ElementType::dtype);
 }
 
 /// Takes over the array in a capsule, which must have one of the types named in `wanted`.
@@ -60,17 +30,18 @@ Array from_capsule(nb::handle capsule, const std::string& name,
   } else if (is_written) {
     throw Error(name, "cannot be updated in place", "give a writable array");
   }
-  const auto* type = std::ranges::find(kTypes, array->dtype(), &ElementType::in_dlpack);
-  if (type == kTypes.end() || std::ranges::count(wanted, type->name) == 0) {
+  const ElementType* type = find_element_type(array->dtype());
+  if (type == nullptr || std::ranges::count(wanted, type->name) == 0) {
     throw Error(name, "must be " + joined(wanted, " or "),
                 "convert it, since an array on a GPU is never copied");
   }
-  if (has_gaps(*array) || std::bit_cast<std::intptr_t>(array->data()) % size_of(type->dtype) != 0) {
+  const auto rank = static_cast<std::int64_t>(array->ndim());
+  const std::optional size = size_without_gaps(rank, array->shape_ptr(), array->stride_ptr());
+  if (!size || std::bit_cast<std::intptr_t>(array->data()) % size_of(type->dtype) != 0) {
     throw Error(name, "has gaps, or is transposed or misaligned",
                 "make it contiguous, since an array on a GPU is never copied");
   }
-  const auto size = static_cast<std::int64_t>(array->size());
-  return {array, {const_cast<void*>(array->data()), size, type->dtype, Memory::cuda}};
+  return {array, {const_cast<void*>(array->data()), *size, type->dtype, Memory::cuda}};
 }
 
 /// Gives an object whose `__dlpack__` shares the array's first elements, in that shape.

@@ -8,6 +8,7 @@
 #include "embsim/mpi.h"
 #include "embsim/sharded_embedding.h"
 #include "python/bindings/call.h"
+#include "python/bindings/direct.h"
 #include "python/bindings/plugins.h"
 #include "runtime/tables/checkpoint/local_tables.h"
 
@@ -92,6 +93,37 @@ void forward(Module& module, Call& call) {
   module.forward(call.stream(), batch, output);
 }
 
+/// Does `forward` as a `DirectCall`, or gives None. A row of the output has `width` elements.
+template <class Module>
+nb::object forward_directly(Held<Module>& self, nb::handle given, int features, std::int64_t width,
+                            nb::handle output_dtype) {
+  DirectCall call(self);
+  const JaggedView batch = call.batch(given, features);
+  const DType dtype = call.output_dtype(output_dtype);
+  if (call.is_declined()) return nb::none();
+  Module& module = *self.module;
+  return call.look_up(
+      dtype, width, [&] { return module.output_size(batch); },
+      [&](Stream& stream, AnyView output) { module.forward(stream, batch, output); });
+}
+
+/// Does the short form of `backward` as a `DirectCall`, or gives false.
+template <class Module>
+bool backward_directly(Held<Module>& self, nb::handle grad_output, std::int64_t width) {
+  DirectCall call(self);
+  const ConstAnyView gradients = call.gradients(grad_output, width);
+  if (call.is_declined()) return false;
+  call.run([&](Stream& stream) { self.module->backward(stream, gradients); });
+  return true;
+}
+
+template <class Module>
+void bind_forward(Binder<Module>& binder) {
+  binder.method("forward", forward<Module>);
+  binder.def("forward_directly", forward_directly<Module>, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
+}
+
 /// Defines the methods of `EmbeddingModule`, both with a context and in their short form.
 template <class Module>
 void bind_interface(Binder<Module>& binder) {
@@ -114,8 +146,9 @@ void bind_interface(Binder<Module>& binder) {
   binder.template method<BatchContext>("forward", forward_context);
   binder.template method<BatchContext>("backward", backward);
   binder.template method<BatchContext>("release", release);
-  binder.method("forward", forward<EmbeddingModule>);
+  bind_forward(binder);
   binder.method("backward", backward);
+  binder.def("backward_directly", backward_directly<Module>, nb::arg().none(), nb::arg());
   binder.method("release", release);
   binder.method("release_all",
                 [](Module& module, Call& call) { module.release_all(call.stream()); });
@@ -123,7 +156,7 @@ void bind_interface(Binder<Module>& binder) {
     module.load(call.stream(), Checkpoint(call.get<Path>("checkpoint")));
   });
   binder.method("train", [](Module& module, Call& call) { module.train(call.get<bool>("mode")); });
-  binder.method("is_training", [](Module& module, Call& /*call*/) { return module.is_training(); });
+  binder.def("is_training", [](Held<Module>& self) { return self.module->is_training(); });
   binder.method("set_learning_rate", [](Module& module, Call& call) {
     module.set_learning_rate(call.get<float>("learning_rate"));
   });
@@ -225,7 +258,7 @@ void bind_quantized(nb::module_& scope) {
     return std::make_unique<Module>(stream, Checkpoint(file), options);
   };
   Binder<Module> binder(scope, "QuantizedCollection", +make);
-  binder.method("forward", forward<Module>);
+  bind_forward(binder);
   binder.method("unseen", [](Module& module, Call& /*call*/) { return module.unseen(); });
   scope.def("saved_tables", [](SharedStream& shared, const nb::dict& arguments) {
     Call call(shared, arguments);

@@ -8,6 +8,7 @@
 #include "embsim/quantize.h"
 #include "embsim/unique.h"
 #include "python/bindings/call.h"
+#include "python/bindings/direct.h"
 
 namespace embsim::python {
 namespace {
@@ -65,7 +66,27 @@ void define(nb::module_& module, const char* name, Function function) {
   });
 }
 
+/// Does `tbe_forward` as a `DirectCall`, or gives None.
+nb::object tbe_forward_directly(SharedStream& shared, nb::handle tables, nb::handle batch,
+                                nb::handle pooling, nb::handle feature_table_map,
+                                nb::handle output_dtype) {
+  DirectCall call(shared);
+  const std::vector<TableView> views = call.tables(tables);
+  const std::vector<int> map = call.numbers(feature_table_map, static_cast<int>(views.size()));
+  const auto features = static_cast<int>(map.empty() ? views.size() : map.size());
+  const ForwardArgs args{views, map, call.batch(batch, features), call.pooling(pooling)};
+  const DType dtype = call.output_dtype(output_dtype);
+  if (call.is_declined() || args.batch.shape.features() != features) return nb::none();
+  std::int64_t width = args.table_of(0).dim;
+  for (int f = 1; args.pooling != Pooling::none && f < features; ++f) width += args.table_of(f).dim;
+  return call.look_up(
+      dtype, width, [&] { return forward_output_size(args); },
+      [&](Stream& stream, AnyView output) { tbe_forward(stream, args, output); });
+}
+
 void bind_lookups(nb::module_& module) {
+  module.def("tbe_forward_directly", tbe_forward_directly, nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg().none(), nb::arg().none(), nb::arg().none());
   define(module, "tbe_forward", [](Call& call) {
     std::vector<TableView> tables;
     for (const Value& table : call["tables"].items()) tables.push_back(table_of(call, table));

@@ -28,6 +28,9 @@ INTEGERS: Types = (np.int64, np.int32)
 INT64: Types = (np.int64,)
 BYTES: Types = (np.uint8,)
 
+_RESULT_TYPES = {"H": np.dtype(ml_dtypes.bfloat16), "q": np.dtype("int64")}
+"""By a memoryview's format. NumPy would take "q" for longlong, which pandas tells from int64."""
+
 
 def is_tensor(value: object) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
@@ -144,8 +147,7 @@ def with_arrays(result: Any) -> Any:
     """Puts NumPy's arrays in place of the memoryviews in a result of the compiled module."""
     if isinstance(result, memoryview):
         array = np.asarray(result)
-        # By its name, the type is int64 and not longlong, which NumPy and pandas tell apart.
-        return array.view(ml_dtypes.bfloat16 if array.dtype == np.uint16 else array.dtype.name)
+        return array.view(_RESULT_TYPES[result.format]) if result.format in _RESULT_TYPES else array
     if isinstance(result, dict):
         return {key: with_arrays(member) for key, member in result.items()}
     return [with_arrays(item) for item in result] if isinstance(result, list) else result

@@ -82,10 +82,13 @@ class Batch:
 BatchLike: TypeAlias = Batch | KeyedJaggedTensor
 
 
+def as_batch(batch: BatchLike) -> Batch:
+    return batch if isinstance(batch, Batch) else Batch.of(batch)
+
+
 def normalized(batch: BatchLike, features: int | None = None) -> Batch:
     """Gives a `Batch` whose `features` are set. They must agree with any that are given here."""
-    if not isinstance(batch, Batch):
-        batch = Batch.of(batch)
+    batch = as_batch(batch)
     lists = (batch.keys, batch.batch_size_per_feature_per_rank)
     counts = {batch.features, features, *(len(x) for x in lists if x is not None)} - {None}
     if not counts:

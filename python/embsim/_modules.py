@@ -10,8 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from embsim import _keywords, _native
-from embsim._arrays import FLOATS, FP32, Array, Output, exposed, gpu_of
-from embsim._batch import Batch, BatchLike, jagged, normalized, output_shape, require_shape
+from embsim._arrays import FLOATS, FP32, Array, Output, exposed, gpu_of, with_arrays
+from embsim._batch import (
+    Batch,
+    BatchLike,
+    as_batch,
+    jagged,
+    normalized,
+    output_shape,
+    require_shape,
+)
 from embsim._calls import call, launch, make, stream
 from embsim._errors import Error
 from embsim.settings import DType, Path, ShardedTable, Table
@@ -42,7 +50,19 @@ class _Lookup:
             keys = (np.size(table.get("features") or "") for table in self._tables)
             feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
         self._dims = [self._tables[t]["dim"] for t in feature_table_map]
+        is_pooled = self._tables[0]["pooling"] != "none"
+        self._width = sum(self._dims if is_pooled else self._dims[:1])
+        self._usual = Context((-1, self._width))
+        """What stands for any batch that does not have variable batch sizes."""
         self._last = Context(())
+
+    def _look_up(self, batch: BatchLike, output_dtype: DType) -> tuple[Output, Context]:
+        batch = as_batch(batch)
+        output = self._module.forward_directly(batch, len(self._dims), self._width, output_dtype)
+        if output is not None:
+            return with_arrays(output), self._usual
+        flat, context = self._call(self._module.forward, batch, output_dtype=output_dtype)
+        return flat[0].reshape(context._output_shape), context
 
     def _call(
         self, method: Any, batch: BatchLike, *handles: Any, **more: Any
@@ -72,10 +92,10 @@ class EmbeddingModule(_Lookup):
             forward = self._module.forward
             flat = launch(forward, *batch._handles, device=batch._device, output_dtype=output_dtype)
             return flat[0].reshape(batch._output_shape)
-        flat, context = self._call(self._module.forward, batch, output_dtype=output_dtype)
-        if self.training:
+        output, context = self._look_up(batch, output_dtype)
+        if self._module.is_training():
             self._last = context
-        return flat[0].reshape(context._output_shape)
+        return output
 
     @overload
     def backward(
@@ -94,6 +114,9 @@ class EmbeddingModule(_Lookup):
 
         If `grad_per_sample_weights` is given, it is filled with the weights' gradients.
         """
+        is_usual = len(arguments) == 1 and not keywords and self._last is self._usual
+        if is_usual and self._module.backward_directly(arguments[0], self._width):
+            return
         if any(isinstance(given, Batch) for given in arguments[:1]) or any(
             isinstance(given, Context) for given in arguments[1:]
         ):
@@ -131,7 +154,7 @@ class EmbeddingModule(_Lookup):
 
     @property
     def training(self) -> bool:
-        return bool(call(self._module.is_training))
+        return bool(self._module.is_training())
 
     @property
     def step(self) -> int:
@@ -284,8 +307,7 @@ class QuantizedCollection(_Lookup):
 
     def forward(self, batch: BatchLike, output_dtype: DType = "fp32") -> Output:
         """Looks up a batch of raw ids. The output is laid out as that of `ops.tbe_forward`."""
-        flat, context = self._call(self._module.forward, batch, output_dtype=output_dtype)
-        return flat[0].reshape(context._output_shape)
+        return self._look_up(batch, output_dtype)[0]
 
     def unseen(self) -> dict[str, int]:
         """Counts, by table, the last `forward`'s lookups of ids that have no row of their own."""

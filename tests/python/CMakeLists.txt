@@ -5,7 +5,7 @@ function(python_test name)
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800 ${ARGN})
 endfunction()
 
-foreach(name bench jobs modules operators parquet policies process ptx recorder recorder_endings
+foreach(name bench direct jobs modules operators parquet policies process ptx recorder recorder_endings
              recorder_ranks sources testing testing_scale)
   python_test(${name})
 endforeach()

@@ -19,8 +19,9 @@ from embsim._arrays import (
     exposed,
     is_tensor,
     to_numpy,
+    with_arrays,
 )
-from embsim._batch import BatchLike, jagged, normalized, output_shape, require_shape
+from embsim._batch import BatchLike, as_batch, jagged, normalized, output_shape, require_shape
 from embsim._calls import call, launch, run, stream
 from embsim._errors import Error
 from embsim._gpu import GpuArgument
@@ -43,6 +44,11 @@ def tbe_forward(
     The result is [samples, sum of the widths], or without pooling [indices, width]. Under VBE it
     is flat, and ordered by rank, feature, sample and column.
     """
+    batch = as_batch(batch)
+    if where.get("backend", "simd") == "simd" and "device" not in where:
+        arguments = (tables, batch, pooling, feature_table_map, output_dtype)
+        if (output := _native.tbe_forward_directly(stream(where), *arguments)) is not None:
+            return with_arrays(output)
     lookup, shape = _lookup(_expose_tables(tables), batch, pooling, feature_table_map)
     return run(_native.tbe_forward, where, **lookup, output_dtype=output_dtype)[0].reshape(shape)
 
