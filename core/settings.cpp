@@ -105,6 +105,9 @@ Fields fields_of(const CacheCounters& counters) {
 }
 
 Fields fields_of(Eviction& eviction) {
+  Field max_bytes("max_bytes", eviction.max_bytes,
+                  "evict once a shard has more bytes, as in 8GiB; 0 is never");
+  max_bytes.bounds = {.least = 0, .is_size = true};
   return {
       {"rule", eviction.rule, "which rows are evicted"},
       {"ttl", eviction.ttl, "how long after its last lookup a row expires"},
@@ -113,7 +116,7 @@ Fields fields_of(Eviction& eviction) {
       {"min_norm", eviction.min_norm, "evict rows whose L2 norm is below this"},
       {"every_steps", eviction.every_steps, "evict every so many batches; 0 is never"},
       {"max_rows", eviction.max_rows, "evict once a shard has more rows; 0 is never"},
-      {"max_bytes", eviction.max_bytes, "evict once a shard has more bytes; 0 is never"},
+      max_bytes,
       Field("min_free_bytes", eviction.min_free_bytes,
             "evict once the host has less memory free, as in 200GiB")
           .in_bytes(),

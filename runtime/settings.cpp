@@ -74,20 +74,22 @@ Fields fields_of(EmbeddingOptions& options) {
 }
 
 Fields fields_of(KeyValueOptions& options) {
-  return {Field("tables", options.tables, "the tables").required(),
-          table_map_field(options.feature_table_map),
-          {"optimizer", options.optimizer, "how rows are updated"},
-          {"init_range", options.init_range, "a new row is uniform within this of 0"},
-          {"store", options.store, "where the rows are kept"},
-          {"cache_sets", options.cache_sets,
-           "the cache above any store but resident, in sets of 32 rows"},
-          {"dram_rows", options.dram_rows, "for dram_ssd: the rows that stay in the host's memory"},
-          {"folder", options.folder, "where RocksDB works"},
-          {"memory_bytes", options.memory_bytes, "for RocksDB's buffers and caches"},
-          {"buckets", options.buckets, "each table's buckets"},
-          {"eviction", options.eviction, "when and which rows are evicted"},
-          {"admit_chance", options.admit_chance,
-           "the chance that a batch gives a row to a key that has none"}};
+  return {
+      Field("tables", options.tables, "the tables").required(),
+      table_map_field(options.feature_table_map),
+      {"optimizer", options.optimizer, "how rows are updated"},
+      {"init_range", options.init_range, "a new row is uniform within this of 0"},
+      {"store", options.store, "where the rows are kept"},
+      {"cache_sets", options.cache_sets,
+       "the cache above any store but resident, in sets of 32 rows"},
+      {"dram_rows", options.dram_rows, "for dram_ssd: the rows that stay in the host's memory"},
+      {"folder", options.folder, "where RocksDB works"},
+      Field("memory_bytes", options.memory_bytes, "for RocksDB's buffers and caches, as in 64MiB")
+          .in_bytes(),
+      {"buckets", options.buckets, "each table's buckets"},
+      {"eviction", options.eviction, "when and which rows are evicted"},
+      {"admit_chance", options.admit_chance,
+       "the chance that a batch gives a row to a key that has none"}};
 }
 
 Fields fields_of(const KeyValueCounters& counters) {

@@ -245,7 +245,7 @@ long double Value::number(bool whole, const Bounds& bounds) const {
   long double value = NAN;
   if (given.is_number()) {
     value = given.get<long double>();
-  } else if (given.is_string() && (origin().is_typed || given == "Infinity")) {
+  } else if (given.is_string() && (origin().is_typed || bounds.is_size || given == "Infinity")) {
     value = parse_number(given, bounds.is_size);
   }
   const bool is_within = (bounds.excludes_least ? value > bounds.least : value >= bounds.least) &&

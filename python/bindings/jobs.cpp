@@ -164,6 +164,9 @@ void bind_jobs(nb::module_& module) {
   module.def("run_job", run_job, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg());
   module.def("run_program", run_program);
+  module.def("parse_size", [](const std::string& name, const std::string& text) {
+    return Value(Json(text), {.name = name}).as<std::int64_t>({.least = 0, .is_size = true});
+  });
   module.def("launch", [] {
     const auto told = launch();
     return told ? nb::make_tuple(told->rank, told->ranks) : nb::make_tuple(0, 1);

@@ -348,6 +348,13 @@ def test_parts_share_the_limits_and_the_scores():
     loss_of(module(ids_batch(a=range(9), b=range(9)))).backward()
     assert [len(keys_in(module, table)) for table in "ab"] == [3, 3]
 
+    def kept_under(max_bytes):
+        module = KeyValueEmbedding(TWO, eviction={"rule": "oldest", "max_bytes": max_bytes})
+        loss_of(module(ids_batch(a=range(99), b=range(99)))).backward()
+        return [len(keys_in(module, table)) for table in "ab"]
+
+    assert kept_under("2KiB") == kept_under(2048) != kept_under(4096)
+
     eviction = {"rule": "feature_score", "max_rows": 30, "feature_scores": [1, 2, 3, 4]}
     module = KeyValueEmbedding(MIXED, eviction=eviction)
     loss_of(module(ids_batch(a=[1], b=[2]))).backward()

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from embsim import _native
 from embsim._errors import Error
 
 Options = dict[str, Any]
@@ -29,6 +30,8 @@ def options_of_part(options: Options, number: int, own: Tables, tables: Tables) 
     def share(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return {inner: share(inner, member) for inner, member in value.items()}
+        if key in _SIZES and key.endswith("_bytes") and isinstance(value, str):
+            value = _native.parse_size(key, value)
         if key in _SIZES and isinstance(value, int | float) and value >= 1:
             return max(1, value * len(own) // len(tables))
         if key == "collision" and isinstance(value, list) and len(value) > 1:
