@@ -1,6 +1,7 @@
 #include "experiments/torchrec_snippet.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -42,6 +43,28 @@ def shards(name, ranks, slices=1, heights=None, widths=None):
 /// A JSON string is a Python one.
 std::string as_python(const std::string& text) { return nlohmann::json(text).dump(); }
 
+/// Writes `name: function(arguments)` as an entry of a dict. Where a line would pass 100 columns,
+/// it breaks after the bracket or a comma. The `first` argument is kept whole, since it may be a
+/// name. One of the `others` that starts with a newline starts a line.
+std::string dict_entry(const std::string& name, std::string_view function, const std::string& first,
+                       const std::string& others) {
+  constexpr std::size_t kWidth = 100;
+  std::string text = fmt::format("    {}:", name);
+  const auto append = [&](std::string_view gap, const std::string& piece) {
+    const std::size_t column = text.size() - (text.rfind('\n') + 1);
+    const bool breaks = piece.starts_with('\n') || column + gap.size() + piece.size() >= kWidth;
+    text += fmt::format("{}{}", breaks ? "\n        " : gap,
+                        piece.substr(piece.starts_with('\n') ? 1 : 0));
+  };
+  append(" ", fmt::format("{}(", function));
+  append("", first);
+  for (const std::string& piece : std::vector<std::string>(absl::StrSplit(others + ")", ", "))) {
+    text += ',';
+    append(" ", piece);
+  }
+  return text + ",\n";
+}
+
 std::string fused_params(const ShardingPlan& plan) {
   std::vector<std::string> params;
   const std::vector<Tbe> tbes = plan.tbes();
@@ -74,8 +97,9 @@ std::string codecs(const CommDtypes& comm) {
 /// A table's entry in `constraints`.
 std::string constraint(const ShardingPlan& plan, int t, const std::vector<double>& pooling) {
   const ShardedTable& table = plan.tables[t];
-  std::string arguments = fmt::format(R"(["{}"], ["{}"], pooling_factors=[{:.6}])",
-                                      kTorchRecShardings[static_cast<int>(table.sharding)],
+  const std::string sharding =
+      fmt::format(R"(["{}"])", kTorchRecShardings[static_cast<int>(table.sharding)]);
+  std::string arguments = fmt::format(R"(["{}"], pooling_factors=[{:.6}])",
                                       compute_kernel_of(table), fmt::join(pooling, ", "));
   std::vector<std::string> more;
   if (splits_columns(table.sharding))
@@ -92,8 +116,8 @@ std::string constraint(const ShardingPlan& plan, int t, const std::vector<double
                                table.load_factor.value_or(ShardingPlan::kDefaultLoadFactor),
                                plan.prefetch_pipeline ? ", prefetch_pipeline=True" : ""));
   }
-  for (const std::string& argument : more) arguments += ",\n        " + argument;
-  return fmt::format("    {}: ParameterConstraints({}),\n", as_python(table.spec.name), arguments);
+  for (const std::string& argument : more) arguments += ", \n" + argument;
+  return dict_entry(as_python(table.spec.name), "ParameterConstraints", sharding, arguments);
 }
 
 std::string python_ranks(const std::vector<int>& ranks) {
@@ -109,7 +133,7 @@ std::string sharding_entry(const ShardedTable& table) {
   const std::string name = as_python(table.spec.name);
   if (table.sharding == Sharding::data_parallel)
     return fmt::format("    {}: sharding_plan.data_parallel(),\n", name);
-  std::string arguments = fmt::format("{}, {}", name, python_ranks(table.ranks));
+  std::string arguments = python_ranks(table.ranks);
   if (table.column_slices() > 1) arguments += fmt::format(", slices={}", table.column_slices());
   std::vector<std::int64_t> heights;
   bool are_even = true;
@@ -121,7 +145,7 @@ std::string sharding_entry(const ShardedTable& table) {
   const std::vector<int>& widths = table.column_sizes;
   if (std::ranges::adjacent_find(widths, std::not_equal_to()) != widths.end())
     arguments += fmt::format(", widths=[{}]", joined(widths));
-  return fmt::format("    {}: shards({}),\n", name, arguments);
+  return dict_entry(name, "shards", name, arguments);
 }
 
 }  // namespace
