@@ -351,7 +351,16 @@ class Trainer {
       const ShardedTable& table = layout_.plan.tables[t];
       result_.tables.push_back(
           {table.spec, table.sharding, table.ranks, model_[t].is_modulo(), model_[t].kv_slots});
+      if (table.spec.placement == Placement::cached)
+        result_.tables.back().load_factor =
+            table.load_factor.value_or(ShardingPlan::kDefaultLoadFactor);
     }
+    for (int rank = 0; rank < result_.ranks; ++rank) {
+      for (const auto* group : layout_.groups_of(rank))
+        result_.cache_rows += layout_.cache_rows_of(*group);
+    }
+    result_.optimizer = layout_.options.optimizer.type;
+    result_.learning_rate = layout_.options.optimizer.learning_rate;
   }
 
   void count_traffic() {

@@ -127,6 +127,7 @@ Fields fields_of(const TrainResult& result) {
       {"holdout", result.holdout, "the final model's quality on the samples that were kept back"},
       {"dense_parameters", result.dense_parameters, "the size of the dense model"},
       {"collective_bytes", result.collective_bytes, "the bytes between ranks in a mean step"},
+      {"cache_rows", result.cache_rows, "the rows of all ranks' caches in HBM"},
       {"tiers", result.tiers, "the counts of the kv tables' caches, and of the tiers below them"},
       Field::each("tables", result.tables, of_table, "the tables as they were trained"),
       notes_field(result.notes),

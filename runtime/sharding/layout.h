@@ -67,6 +67,8 @@ struct ShardLayout {
   std::vector<Routing> routings() const;
   /// Makes the module that holds a group. It sums bags, and has a feature for each segment.
   std::unique_ptr<LocalEmbedding> make_module(Stream& stream, const Group& group) const;
+  /// The rows of the cache that a group's module has, or 0 if it has none.
+  std::int64_t cache_rows_of(const Group& group) const;
   int features() const { return static_cast<int>(options.feature_table_map.size()); }
   bool is_pooled() const { return plan.tables.front().spec.pooling != Pooling::none; }
 

@@ -103,6 +103,17 @@ ManagedCollisionOptions collision_options(const ShardLayout& layout, const Group
 
 }  // namespace
 
+std::int64_t ShardLayout::cache_rows_of(const Group& group) const {
+  const int first = group.shards.front().table;
+  if (plan.tables[first].spec.module == Module::kv)
+    return store_of(first) == Store::resident ? 0 : key_cache_sets(*this, group) * kCacheWays;
+  std::int64_t rows = 0;
+  for (const Shard& shard : group.shards) {
+    if (plan.is_cached(shard)) rows += spec_of(*this, shard).rows;
+  }
+  return rows == 0 ? 0 : cache_sets_for(rows, group.load_factor) * kCacheWays;
+}
+
 std::unique_ptr<LocalEmbedding> ShardLayout::make_module(Stream& stream, const Group& group) const {
   const TableSpec& spec = plan.tables[group.shards.front().table].spec;
   if (spec.module == Module::dense)

@@ -98,7 +98,8 @@ struct TrainResult {
     Sharding sharding;
     std::vector<int> ranks;
     bool is_modulo = false;
-    std::int64_t kv_slots = 0;  ///< The slots of a `kv` table, if it was given any.
+    std::int64_t kv_slots = 0;            ///< The slots of a `kv` table, if it was given any.
+    std::optional<double> load_factor{};  ///< The share of the rows that is cached, if any are.
   };
 
   double samples_per_second() const { return static_cast<double>(samples) / seconds; }
@@ -119,6 +120,9 @@ struct TrainResult {
   std::vector<Timeline> timelines{};  ///< Rank 0 has every rank's timeline.
   std::optional<Quality> holdout{};
   std::vector<TierCounts> tiers{};  ///< What this run did in the tiers of its `kv` tables.
+  std::int64_t cache_rows = 0;      ///< The rows of all ranks' caches, in whole sets.
+  OptimizerType optimizer{};
+  float learning_rate = 0;
 };
 Fields fields_of(const TrainResult& result);
 
