@@ -4,14 +4,14 @@ add_library(embsim_app STATIC
   cli/program.cpp cli/simulator_commands.cpp cli/sweep_command.cpp cli/trace_commands.cpp
   report/csv.cpp report/describe_bench.cpp report/describe_check.cpp report/describe_demo.cpp
   report/describe_infer.cpp report/describe_pipeline.cpp report/describe_plan.cpp report/describe_replay.cpp
-  report/describe_tiers.cpp
+  report/assumptions.cpp report/describe_sweep.cpp report/describe_tiers.cpp
   report/describe_sizing.cpp report/describe_trace.cpp report/describe_train.cpp
   report/describe_profile.cpp report/describe_zch.cpp report/document.cpp
   report/html.cpp report/svg.cpp report/text.cpp)
 embsim_include_as(embsim_app PUBLIC app)
 target_link_libraries(embsim_app
   PUBLIC embsim_bench absl::strings Boost::program_options
-  PRIVATE ${EMBSIM_OPENMP})
+  PRIVATE ICU::uc ${EMBSIM_OPENMP})
 embsim_reuse_precompiled(embsim_app)
 embsim_cold_code(embsim_app .)
 target_compile_definitions(embsim_app PRIVATE EMBSIM_VERSION="${PROJECT_VERSION}")

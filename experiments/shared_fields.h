@@ -79,8 +79,8 @@ inline void warn_of_inferred_heights(const ShardingPlan& plan, bool only_cached,
   }
   if (names.empty()) return;
   warnings.push_back(
-      fmt::format("load factors rest on heights inferred from the ids ({}); if the model's tables "
-                  "differ, import with `rows` or `tables`",
+      fmt::format("a load factor is a share of a table's height, and heights were inferred from "
+                  "the ids ({}); if your model's tables differ, import with `rows` or `tables`",
                   joined(names)));
 }
 

@@ -51,9 +51,9 @@ ExitStatus run_compare(Call& call) {
   const bool programs = is_program(files[0]);
   if (programs != is_program(files[1]))
     throw Error(files[programs ? 0 : 1], "is a program, but the other is not", kPassTwo);
-  const BenchComparison comparison =
-      (programs ? compare_programs : compare_files)(call, call.read<CompareOptions>());
-  call.show(comparison);
+  const auto options = call.read<CompareOptions>();
+  const BenchComparison comparison = (programs ? compare_programs : compare_files)(call, options);
+  call.show_job(comparison, options, /*trace=*/nullptr);
   return comparison.passed() ? kDone : comparison.regressed() ? kCheckFailed : kUnclear;
 }
 
@@ -74,7 +74,7 @@ ExitStatus run_bench(const UserKernel* kernel, Call& call) {
     const auto turn = prepare_turns(options);
     for (std::string line; std::getline(std::cin, line);) print(fmt::format("{}\n", turn()));
   } else {
-    call.show(bench(options));
+    call.show_job(bench(options), options, options.trace);
   }
   return kDone;
 }
@@ -87,7 +87,7 @@ std::vector<Command> bench_commands() {
   const Fields trace{
       {"trace", std::filesystem::path(), "time this trace in place of the built-in shapes"}};
   return {{.name = "bench",
-           .summary = "Time every operator, replay and import against this machine's limit",
+           .summary = "Time every operator, replay and import on this machine",
            .usage = "[TRACE]",
            .options = options + modes,
            .result = sample_fields<BenchResult>(),

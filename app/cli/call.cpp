@@ -115,11 +115,12 @@ fs::path Call::path(std::string_view option, const fs::path& usual) const {
   return given_.has(option) ? given_[option].as<fs::path>() : usual;
 }
 
-void Call::import_files(const fs::path& output, std::size_t first) const {
+void Call::import_files(const fs::path& output, std::size_t first) {
   auto options = read(import_defaults_);
   if (options.files.empty()) options.files.assign(files_.begin() + first, files_.end());
   options.progress = progress_meter("importing");
   const ImportResult result = import_trace(options, output);
+  has_imported_ = true;
   tell("read", result.detected);
   for (const std::string& note : result.notes) tell("note", note);
 }
@@ -132,7 +133,7 @@ void Call::refuse_import_options() const {
   }
 }
 
-TraceReader Call::open_trace(std::size_t first) const {
+TraceReader Call::open_trace(std::size_t first) {
   if (files_.size() <= first)
     throw Error("TRACE", "is missing", "name a trace, or files to import");
   if (!is_trace(files_[first])) {
@@ -150,7 +151,7 @@ TraceReader Call::open_trace(std::size_t first) const {
   return trace;
 }
 
-std::optional<TraceReader> Call::open_any_trace() const {
+std::optional<TraceReader> Call::open_any_trace() {
   if (!files_.empty()) return open_trace();
   refuse_import_options();
   return std::nullopt;
@@ -174,6 +175,13 @@ void Call::show(report::Document document, const std::string& json) {
   report_->commit(
       report::to_html(command_.title + (files_.empty() ? "" : " " + joined(files_)), document));
   tell("report", common_.report.string());
+}
+
+report::Document Call::with_assumptions(report::Document document, report::Table assumed) {
+  if (assumed.rows.empty()) return document;
+  for (std::vector<std::string>& row : assumed.rows) row.back() = console().spell(row.back());
+  document.emplace(document.begin() + 1, std::move(assumed));
+  return document;
 }
 
 void Call::write_timelines(std::span<const Timeline> timelines) {

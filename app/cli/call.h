@@ -2,6 +2,7 @@
 
 #include "app/cli/command.h"
 #include "app/cli/console.h"
+#include "app/report/assumptions.h"
 #include "app/report/views.h"
 #include "core/base/files.h"
 #include "embsim/eviction.h"
@@ -71,32 +72,43 @@ class Call {
   }
 
   /// Opens the files from `first` on: one trace, or other files, which are imported on the way.
-  TraceReader open_trace(std::size_t first = 0) const;
+  TraceReader open_trace(std::size_t first = 0);
   /// Does what `open_trace` does, but gives none if the command has no file.
-  std::optional<TraceReader> open_any_trace() const;
+  std::optional<TraceReader> open_any_trace();
   /// Imports the files from `first` on, and tells the importer's notes.
-  void import_files(const std::filesystem::path& output, std::size_t first = 0) const;
+  void import_files(const std::filesystem::path& output, std::size_t first = 0);
 
   /// Makes `show` write a report to `path`, unless the options name another place.
   void report_to(const std::filesystem::path& path);
 
   /// Prints the result, and writes the report, the table and the timelines that are asked for.
-  /// Gives the command's exit status, which says whether what it checks has `passed`.
+  /// What was `assumed` follows the answer. Gives the command's exit status, which says whether
+  /// what it checks has `passed`.
   template <class Result>
-  ExitStatus show(const Result& result, bool passed = true) {
+  ExitStatus show(const Result& result, bool passed = true, const report::Table& assumed = {}) {
     if constexpr (requires { result.warnings; }) warn(result.warnings);
-    show(report::describe(result), common_.json ? dump(Value::of(result)) : "");
+    show(with_assumptions(report::describe(result), assumed),
+         common_.json ? dump(Value::of(result)) : "");
     if constexpr (requires { report::to_csv(result); }) {
       if (csv_) csv_->commit(report::to_csv(result));
     }
     if constexpr (requires { result.timelines; }) write_timelines(result.timelines);
     return passed ? kDone : kCheckFailed;
   }
+  /// Shows the result of a job that ran with these options, and on this trace if it has one.
+  template <class Result, class Options>
+  ExitStatus show_job(const Result& result, const Options& options, TraceReader* trace,
+                      bool passed = true) {
+    return show(result, passed, report::assumptions_of(inputs(trace), options, result));
+  }
+  /// What a job's table of assumptions needs to know of this call.
+  report::Inputs inputs(TraceReader* trace) const { return {given_, trace, has_imported_}; }
   void write_timelines(std::span<const Timeline> timelines);
 
  private:
   void require_separate_outputs() const;
   void refuse_import_options() const;
+  static report::Document with_assumptions(report::Document document, report::Table assumed);
   void show(report::Document document, const std::string& json);
 
   const Command& command_;
@@ -106,6 +118,7 @@ class Call {
   Plugins plugins_;
   EvictionScore score_;
   CommonOptions common_;
+  bool has_imported_ = false;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;
   std::optional<PendingFile> timeline_;

@@ -1,10 +1,13 @@
 #include "app/cli/command_line.h"
 
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
 #include <boost/program_options.hpp>
 #include <nlohmann/json.hpp>
+
+#include "app/report/document.h"
 
 namespace embsim::cli {
 namespace {
@@ -23,23 +26,59 @@ std::vector<po::option> parse_words(const Fields& fields, const std::vector<std:
   return po::command_line_parser(words).options(description).style(style).run().options;
 }
 
-bool is_option(std::string_view name) {
-  return std::ranges::any_of(all_commands(), [&](const Command& command) {
-    return std::ranges::count(command.all_options, name, &Field::name) > 0;
-  });
+/// The first command's option of that name, if any has one.
+const Field* find_option(std::string_view name) {
+  for (const Command& command : all_commands()) {
+    const auto found = std::ranges::find(command.all_options, name, &Field::name);
+    if (found != command.all_options.end()) return &*found;
+  }
+  return nullptr;
+}
+
+/// Replaces each option that the text names in backticks by what `spell` makes of it and its value.
+std::string respell(const std::string& text,
+                    std::string (*spell)(const Field&, const std::string&)) {
+  std::string spelt;
+  for (bool is_quoted = false;
+       const std::string& part : std::vector<std::string>(absl::StrSplit(text, '`'))) {
+    const std::pair<std::string, std::string> setting =
+        absl::StrSplit(part, absl::MaxSplits('=', 1));
+    if (!std::exchange(is_quoted, !is_quoted)) {
+      spelt += part;
+    } else if (const Field* option = find_option(setting.first)) {
+      spelt += spell(*option, setting.second);
+    } else {
+      spelt += '`' + part + '`';
+    }
+  }
+  return std::ranges::count(text, '`') % 2 == 0 ? spelt : text;
+}
+
+std::string as_flag(const Field& option, const std::string& value) {
+  const bool takes_value = !value.empty() && !placeholder_of(option).empty();
+  return flag_of(option.name) + (takes_value ? " " + value : "");
+}
+
+std::string as_keyword(const Field& option, const std::string& value) {
+  if (value.empty()) return fmt::format("`{}`", option.name);
+  std::vector<std::string> items = absl::StrSplit(value, ',');
+  for (std::string& item : items) {
+    if (option.kind == Field::Kind::flag) {
+      item = item == "no" || item == "off" ? "False" : "True";
+    } else if (double number = 0; !absl::SimpleAtod(item, &number)) {
+      item = fmt::format("\"{}\"", item);
+    }
+  }
+  return fmt::format("`{}={}`", option.name,
+                     items.size() == 1 ? items.front() : "[" + joined(items) + "]");
 }
 
 std::string help_line(const std::string& option, const std::string& text) {
-  constexpr std::size_t kIndent = 26;
-  constexpr std::size_t kWidth = 100;
-  std::string lines = fmt::format("  {:<{}}", option, kIndent - 2);
-  std::size_t column = lines.size() > kIndent ? kWidth : kIndent;
-  for (const absl::string_view word : absl::StrSplit(text, ' ')) {
-    if (column + 1 + word.size() > kWidth) lines.append("\n").append(column = kIndent, ' ');
-    lines.append(" ").append(word.data(), word.size());
-    column += 1 + word.size();
-  }
-  return lines + '\n';
+  constexpr std::size_t kIndent = 27;
+  const std::string next_line = "\n" + std::string(kIndent, ' ');
+  const std::string head = fmt::format("  {:<{}}", option, kIndent - 3);
+  return head + (head.size() < kIndent ? " " : next_line) +
+         joined(report::wrap(text, report::kTextWidth - kIndent), next_line) + '\n';
 }
 
 }  // namespace
@@ -77,8 +116,9 @@ CommandLine parse_command_line(const Command& command, const std::vector<std::st
 }
 
 std::string help_for(const Command& command) {
-  std::string help = fmt::format("{}.\n\nUsage: embsim {} {} [OPTIONS]\n", command.summary,
-                                 command.name, command.usage);
+  std::string help = report::to_text({report::Paragraph{command.summary + "."},
+                                      report::Paragraph{fmt::format("Usage: embsim {} {} [OPTIONS]",
+                                                                    command.name, command.usage)}});
   std::vector<std::string_view> groups;
   for (const Field& field : command.all_options) {
     if (std::ranges::count(groups, field.group) == 0) groups.push_back(field.group);
@@ -99,22 +139,9 @@ std::string flag_of(std::string_view option) {
   return "--" + absl::StrReplaceAll(std::string(option), {{"_", "-"}});
 }
 
-std::string with_flags(const std::string& text) {
-  std::string spelt;
-  for (bool is_quoted = false;
-       const std::string& part : std::vector<std::string>(absl::StrSplit(text, '`'))) {
-    const std::pair<std::string, std::string> setting =
-        absl::StrSplit(part, absl::MaxSplits('=', 1));
-    if (!std::exchange(is_quoted, !is_quoted)) {
-      spelt += part;
-    } else if (is_option(setting.first)) {
-      spelt += flag_of(setting.first) + (setting.second.empty() ? "" : " " + setting.second);
-    } else {
-      spelt += '`' + part + '`';
-    }
-  }
-  return std::ranges::count(text, '`') % 2 == 0 ? spelt : text;
-}
+std::string with_flags(const std::string& text) { return respell(text, as_flag); }
+
+std::string with_keywords(const std::string& text) { return respell(text, as_keyword); }
 
 std::string explanation_of(const Field& field) {
   std::string text(field.help);

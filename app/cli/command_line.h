@@ -23,6 +23,9 @@ std::string flag_of(std::string_view option);
 /// Rewrites each option that the text names in backticks, as `name` or `name=value`, as a flag.
 std::string with_flags(const std::string& text);
 
+/// Rewrites each `name=value` in the text as Python's keyword argument, such as `turn="batch"`.
+std::string with_keywords(const std::string& text);
+
 /// What the help and the reference say of a field: its text, its choices and its default.
 std::string explanation_of(const Field& field);
 

@@ -26,9 +26,16 @@ class Terminal final : public Console {
   }
 
   void tell(std::string_view kind, const std::string& message) override {
-    if (!is_rank_zero() && kind != "error" && kind != "hint") return;
+    const bool is_failure = kind == "error" || kind == "hint";
+    if (!is_rank_zero() && !is_failure) return;
     show_progress("");
-    std::fputs(fmt::format("{}: {}\n", kind, printable(spell(message))).c_str(), stderr);
+    constexpr std::string_view kIndent = "  ";
+    std::string text = fmt::format("{}: {}", kind, printable(spell(message)));
+    // An error and its hint stay on one line each, so that a search of a log finds them whole.
+    if (!is_failure)
+      text = joined(report::wrap(text, report::kTextWidth - kIndent.size()),
+                    "\n" + std::string(kIndent));
+    std::fputs((text + "\n").c_str(), stderr);
   }
 
   std::string spell(const std::string& text) const override { return with_flags(text); }

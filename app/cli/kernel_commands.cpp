@@ -30,7 +30,7 @@ ExitStatus run_check(Call& call) {
   std::optional<TraceReader> trace = call.open_any_trace();
   if (trace) options.trace = &*trace;
   const CheckResult result = check(options);
-  return call.show(result, result.passed());
+  return call.show_job(result, options, options.trace, result.passed());
 }
 
 /// Gives training's progress callback. `mpirun` hides the terminal, so there the callback prints a
@@ -43,7 +43,7 @@ std::function<void(const TrainProgress&)> progress_line(const Call& call) {
   return [on_terminal, shown = Clock::now()](const TrainProgress& now) mutable {
     if (Clock::now() - shown < (on_terminal ? 100ms : 5s)) return;
     shown = Clock::now();
-    const std::string text = fmt::format("step {} of {}, loss {:.4f}, {} samples a second",
+    const std::string text = fmt::format("step {} of {}, loss {:.4f}, {} samples per second",
                                          with_commas(now.step), with_commas(now.steps), now.loss,
                                          with_commas(std::llround(now.samples_per_second)));
     if (on_terminal) {
@@ -62,7 +62,7 @@ ExitStatus run_train(Call& call) {
   if (!options.shuffle && call.has("shuffle_window"))
     throw Error("shuffle_window", "has no effect with `no_shuffle`", "leave one of them out");
   TraceReader trace = call.open_trace();
-  return call.show(train(trace, options, world()));
+  return call.show_job(train(trace, options, world()), options, &trace);
 }
 
 ExitStatus run_infer(Call& call) {
@@ -72,7 +72,7 @@ ExitStatus run_infer(Call& call) {
   const auto options = call.read<InferOptions>({.shards = world().ranks()});
   const Checkpoint checkpoint(call.files().front());
   TraceReader trace = call.open_trace(/*first=*/1);
-  return call.show(infer(checkpoint, trace, options, world()));
+  return call.show_job(infer(checkpoint, trace, options, world()), options, &trace);
 }
 
 }  // namespace
@@ -90,7 +90,7 @@ std::vector<Command> kernel_commands() {
            .title = "embsim demo",
            .activity = "demo"},
           {.name = "check",
-           .summary = "Hold every operator on every backend against an fp64 oracle",
+           .summary = "Check every operator on every backend against an fp64 reference",
            .usage = "[TRACE] [--case FILE...]",
            .options = sample_fields<CheckOptions>(),
            .result = sample_fields<CheckResult>(),

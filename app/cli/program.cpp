@@ -17,7 +17,8 @@ namespace {
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text =
-      "embsim checks embedding kernels and simulates their caches.\n\n"
+      "embsim simulates the embedding tables of recommendation models, and checks their "
+      "kernels.\n\n"
       "Usage: embsim COMMAND [OPTIONS]\n\nCommands:\n";
   for (const Command& command : commands) {
     text += fmt::format("  {:<16} {}\n", command.name, command.summary);

@@ -72,7 +72,7 @@ Command on_trace(Command command, Result (* /*job*/)(TraceReader&, const Options
   command.run = [](Call& call) {
     const auto options = options_of<Options>(call);
     TraceReader trace = call.open_trace();
-    return call.show(kJob(trace, options));
+    return call.show_job(kJob(trace, options), options, &trace);
   };
   return command;
 }
@@ -91,7 +91,7 @@ ExitStatus run_pipeline(Call& call) {
   }
   TraceReader trace = call.open_trace();
   const PipelineResult result = pipeline(trace, options);
-  const ExitStatus status = call.show(result, result.is_safe());
+  const ExitStatus status = call.show_job(result, options, &trace, result.is_safe());
   std::vector<Timeline> timelines;
   for (const ScheduleResult& own : result.results) {
     timelines.push_back(own.timeline);
@@ -102,53 +102,54 @@ ExitStatus run_pipeline(Call& call) {
 }
 
 ExitStatus run_profile(Call& call) {
-  return call.show(
-      profile({call.files().begin(), call.files().end()}, call.read<ProfileOptions>()));
+  const auto options = call.read<ProfileOptions>();
+  return call.show_job(profile({call.files().begin(), call.files().end()}, options), options,
+                       /*trace=*/nullptr);
 }
 
 }  // namespace
 
 std::vector<Command> simulator_commands() {
-  return {on_trace<replay>(
-              {.name = "replay",
-               .summary = "Run a trace through FBGEMM's caches or others, and explain their misses",
-               .usage = "TRACE [--policy A,B] [--load-factor F,G | --cache-rows N,M]",
-               .title = "Replay of",
-               .activity = "replaying"}),
-          on_trace<curve>(
-              {.name = "curve",
-               .summary = "Give each table's exact LRU miss curve, and its statistics for TorchRec",
-               .usage = "TRACE",
-               .title = "Miss curves of",
-               .activity = "measuring"}),
-          on_trace<plan>(
-              {.name = "plan",
-               .summary = "Search sharding, ranks and caches for the shortest simulated step",
-               .usage = "TRACE [--ranks N] [--hardware NAME] [--budget SIZE]",
-               .title = "Plan for",
-               .activity = "planning"}),
-          on_trace<zch>({.name = "zch",
-                         .summary = "Compare zero-collision schemes and sizes on a trace's raw ids",
-                         .usage = "TRACE (--slots N,M | --budget SIZE,SIZE) [--module A,B]",
-                         .title = "Zero-collision schemes on",
-                         .activity = "replaying"}),
-          on_trace<pipeline>(
-              {.name = "pipeline",
-               .summary = "Check train pipelines for hazards, and simulate what they overlap",
-               .usage = "TRACE [--schedule A,B] [--hardware NAME] [--dense-us FWD,BWD]",
-               .options = {timeline_field(),
-                           {"print_schedule", std::string(), "only print that schedule's file"},
-                           {"print_hardware", false, "only print the hardware's file"}},
-               .run = run_pipeline,
-               .title = "Pipelines on",
-               .activity = "replaying"}),
-          {.name = "profile",
-           .summary = "Replay PyTorch's profiles, and ask what faster kernels would gain",
-           .usage = "FILE... [--scale REGEX=FACTOR]...",
-           .options = sample_fields<ProfileOptions>() + Fields{timeline_field()},
-           .result = sample_fields<ProfileResult>(),
-           .run = run_profile,
-           .title = "Replay of"}};
+  return {
+      on_trace<replay>(
+          {.name = "replay",
+           .summary = "Give the hit rates of FBGEMM's caches, or of other policies, on a trace",
+           .usage = "TRACE [--policy A,B] [--load-factor F,G | --cache-rows N,M]",
+           .title = "Replay of",
+           .activity = "replaying"}),
+      on_trace<curve>({.name = "curve",
+                       .summary = "Give each table's miss rate at every size of an LRU cache",
+                       .usage = "TRACE",
+                       .title = "Miss curves of",
+                       .activity = "measuring"}),
+      on_trace<plan>(
+          {.name = "plan",
+           .summary = "Find the sharding and placement of tables with the shortest simulated step",
+           .usage = "TRACE [--ranks N] [--hardware NAME] [--budget SIZE]",
+           .title = "Plan for",
+           .activity = "planning"}),
+      on_trace<zch>({.name = "zch",
+                     .summary = "Compare zero-collision schemes and sizes on a trace's raw ids",
+                     .usage = "TRACE (--slots N,M | --budget SIZE,SIZE) [--module A,B]",
+                     .title = "Zero-collision schemes on",
+                     .activity = "replaying"}),
+      on_trace<pipeline>(
+          {.name = "pipeline",
+           .summary = "Simulate the step time of train pipelines, and check them for races",
+           .usage = "TRACE [--schedule A,B] [--hardware NAME] [--dense-us FWD,BWD]",
+           .options = {timeline_field(),
+                       {"print_schedule", std::string(), "only print that schedule's file"},
+                       {"print_hardware", false, "only print the hardware's file"}},
+           .run = run_pipeline,
+           .title = "Pipelines on",
+           .activity = "replaying"}),
+      {.name = "profile",
+       .summary = "Show where a PyTorch profile's time goes, and what faster kernels would gain",
+       .usage = "FILE... [--scale REGEX=FACTOR]...",
+       .options = sample_fields<ProfileOptions>() + Fields{timeline_field()},
+       .result = sample_fields<ProfileResult>(),
+       .run = run_profile,
+       .title = "Replay of"}};
 }
 
 }  // namespace embsim::cli

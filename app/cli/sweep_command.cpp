@@ -336,12 +336,16 @@ ExitStatus run_sweep(Call& call) {
 
   Json all = Json::array();
   for (const auto& [run, rows] : by_run) all.insert(all.end(), rows.begin(), rows.end());
+  report::Document document = report::describe_sweep(all, study.figures);
+  if (call.has("output") && writer.has_result())
+    document.emplace_back(report::Paragraph{
+        fmt::format("All rows and columns are in {}.", call.path("output").string())});
   if (call.has("json")) {
     print(dump(Value({{"runs", study.runs.size()}, {"rows", all}}, {})));
   } else if (call.has("output") && writer.has_result()) {
-    print(fmt::format("{} gave {} in {}.\n", pluralize(std::ssize(study.runs), "run"),
-                      pluralize(std::ssize(all), "row"), call.path("output").string()));
+    print(report::to_text(document));
   }
+  console().present(document);
   const auto failed = std::find_if(all.begin(), all.end(), [](const Json& row) {
     return !row["error"].get<std::string>().empty();
   });

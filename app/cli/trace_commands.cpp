@@ -12,8 +12,13 @@ std::filesystem::path output_of(const Call& call) {
   return call.path("output");
 }
 
+TraceStats stats_of(TraceReader& trace, bool locality) {
+  return trace_stats(trace, {locality, progress_meter("counting ids")});
+}
+
 ExitStatus show_stats(Call& call, TraceReader trace, bool locality = false) {
-  return call.show(trace_stats(trace, {locality, progress_meter("counting ids")}));
+  return call.show(stats_of(trace, locality), /*passed=*/true,
+                   report::assumptions_of(call.inputs(&trace)));
 }
 
 /// Copies a trace or a recording into one whole trace, in the newest version of the format.
@@ -47,8 +52,11 @@ ExitStatus run_generate(Call& call) {
   if (!call.files().empty())
     throw Error(call.files().front(), "is not an option", "name the trace to write with `output`");
   const std::filesystem::path output = output_of(call);
-  warn(generate_trace(call.read<GenerateOptions>(), output).warnings);
-  return show_stats(call, TraceReader(output));
+  const auto options = call.read<GenerateOptions>();
+  warn(generate_trace(options, output).warnings);
+  TraceReader trace(output);
+  return call.show(stats_of(trace, /*locality=*/false), /*passed=*/true,
+                   report::assumptions_of({call.given(), &trace, /*made_trace=*/true}, options));
 }
 
 ExitStatus run_stats(Call& call) { return show_stats(call, call.open_trace(), /*locality=*/true); }
@@ -59,7 +67,8 @@ ExitStatus run_export(Call& call) {
     throw Error("TRACE", "is missing, or followed by another", "name one trace");
   TraceReader trace(call.files().front());
   warn(trace.warnings());
-  return call.show(export_trace(trace, call.read<ExportOptions>(), output));
+  return call.show(export_trace(trace, call.read<ExportOptions>(), output), /*passed=*/true,
+                   report::assumptions_of(call.inputs(&trace)));
 }
 
 }  // namespace

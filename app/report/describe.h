@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 
 #include "app/report/views.h"
@@ -26,6 +27,35 @@ inline std::string bytes(std::int64_t count) { return in_bytes(static_cast<doubl
 
 inline std::string bytes_per(std::int64_t count, std::int64_t batches) {
   return batches == 0 ? "-" : in_bytes(ratio(count, batches));
+}
+
+/// Joins words as a sentence does: "a, b and c".
+template <class Range>
+std::string listed(const Range& parts, std::string_view conjunction = "and") {
+  std::vector<std::string> words(std::begin(parts), std::end(parts));
+  if (words.size() < 2) return joined(words);
+  const std::string last = std::move(words.back());
+  words.pop_back();
+  return fmt::format("{} {} {}", joined(words), conjunction, last);
+}
+
+/// If the job `has_ssd`, the rows of its cached tables may lie there.
+inline std::string_view words_for(Placement placement, bool has_ssd = false) {
+  if (placement != Placement::cached)
+    return placement == Placement::device ? "in HBM" : "in host memory";
+  return has_ssd ? "in host memory or on SSD, behind a cache in HBM"
+                 : "in host memory, behind a cache in HBM";
+}
+
+inline std::string_view words_for(Sharding sharding) {
+  constexpr std::array kWords{"table-wise",
+                              "row-wise",
+                              "column-wise",
+                              "data-parallel",
+                              "row-wise in a host",
+                              "column-wise in a host",
+                              "column-wise over hosts and row-wise in each"};
+  return kWords.at(static_cast<std::size_t>(sharding));
 }
 
 /// A value as a table shows it: a whole number with commas, and an enumeration by its name.
@@ -64,6 +94,10 @@ inline void add_notes(const std::vector<std::string>& notes, Document& document)
   for (const std::string& note : notes) add_paragraph(document, "Note: {}.", note);
 }
 
+/// Explains the columns that `extend_by_quality` adds.
+inline constexpr const char* kQualityLegend =
+    "A higher AUC is better, and so are a lower NE (normalised entropy) and a lower log loss.";
+
 /// Appends the headings of a model's quality to a table's header.
 inline void extend_by_quality(std::vector<std::string>& header) {
   extend(header, {"AUC", "NE", "log loss"});
@@ -76,11 +110,8 @@ inline void extend_by_quality(std::vector<std::string>& row, const Quality& qual
     row.push_back(figure ? fmt::format("{:.4f}", *figure) : "-");
 }
 
-/// Says how long the dense model takes in a simulation, and where that comes from.
-std::string dense_model_of(const PipelineResult& result);
-
-/// Adds what a step rests on, and what the step would be if each of those things were wrong.
-void add_assumptions(const std::string& title, const StepRange& range, Document& document);
+/// Adds what the step would be if each uncertain part of the costs were wrong.
+void add_uncertainty(const std::string& title, const StepRange& range, Document& document);
 /// Adds what the key-value tables ask of each tier, if there are any.
 void add_tier_use(const std::string& title, const ScheduleResult& step, Document& document);
 

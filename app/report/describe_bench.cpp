@@ -10,19 +10,26 @@ std::string duration(double seconds) {
                               : fmt::format("{:.3g} ns", seconds * 1e9);
 }
 
-Paragraph setting_of(const BenchResult& result) {
-  const std::string cpu = result.fact("cpu");
-  const std::string gpu = result.fact("gpu");
-  std::string text =
-      fmt::format("Timed {} on {} of {} ({}){}.", result.input, pluralize(result.threads, "thread"),
-                  cpu.empty() ? "this CPU" : cpu, result.fact("instruction_set"),
-                  gpu.empty() ? "" : ", and on " + gpu);
-  for (const auto& [name, what] :
-       {std::pair(kMemoryLimit, "Memory reads"), {kGpuMemoryLimit, "The GPU copies"}}) {
-    if (!result.limits.contains(name)) continue;
-    text += fmt::format(" {} at {:.1f} GB/s.", what, quantile(result.limits.at(name), 0.5) / 1e9);
+Paragraph answer_of(const BenchResult& result) {
+  std::vector<double> ratios;
+  for (const Timing& timing : result.timings) {
+    if (timing.beside) ratios.push_back(quantile(result.ratios_to_ours(timing), 0.5));
   }
-  return {text};
+  if (!ratios.empty()) {
+    const auto [least, most] = std::ranges::minmax(ratios);
+    return {fmt::format("Your kernel takes {:.2f}{} times as long as embsim's, in {} on {}.", least,
+                        ratios.size() > 1 ? fmt::format(" to {:.2f}", most) : "",
+                        pluralize(std::ssize(ratios), "benchmark"), result.input)};
+  }
+  const auto seconds = [](const Timing& timing) { return quantile(timing.seconds, 0.5); };
+  const auto [shortest, longest] = std::ranges::minmax_element(result.timings, {}, seconds);
+  return {fmt::format(
+      "Timed {} on {}. A call takes {}{}.", pluralize(std::ssize(result.timings), "benchmark"),
+      result.input, duration(seconds(*shortest)),
+      shortest == longest
+          ? ""
+          : fmt::format(" in {}, the shortest, and {} in {}, the longest", shortest->name,
+                        duration(seconds(*longest)), longest->name))};
 }
 
 /// The range of the rounds' times, over their median.
@@ -41,7 +48,7 @@ void extend_by_bandwidth(std::vector<std::string>& row, const BenchResult& resul
 }
 
 Table table_of_ours(const BenchResult& result) {
-  Table table{"lr", {"benchmark", "a call", "spread", "M ids/s", "GB/s", "of limit"}};
+  Table table{"lr", {"benchmark", "per call", "spread", "million ids/s", "GB/s", "of limit"}};
   for (const Timing& timing : result.timings) {
     const double seconds = quantile(timing.seconds, 0.5);
     add_row(table, {timing.name, duration(seconds), spread_of(timing),
@@ -71,7 +78,7 @@ Table table_of_kernel(const BenchResult& result) {
 void add_advice(const BenchComparison& comparison, Document& document) {
   const auto advise = [&](const std::string& cause, const std::string& remedy) {
     document.emplace_back(
-        Paragraph{fmt::format("The comparison does not pass, since {}. {}.", cause, remedy)});
+        Paragraph{fmt::format("The comparison cannot pass, since {}. {}.", cause, remedy)});
   };
   std::int64_t noisy = 0;
   std::int64_t timed_once = 0;
@@ -101,14 +108,14 @@ void add_advice(const BenchComparison& comparison, Document& document) {
     advise(fmt::format("the second has no time for {} of the first, such as {}",
                        pluralize(std::ssize(comparison.missing), "benchmark"),
                        printable(comparison.missing.front())),
-           "If that is meant, pass `allow_missing`, or choose the others with `filter`");
+           "If that is meant, pass `allow_missing=on`, or choose the others with `filter`");
   }
 }
 
 }  // namespace
 
 Document describe(const BenchResult& result) {
-  BarChart chart{"Share of the memory's limit"};
+  BarChart chart{.title = "Share of the memory's limit", .x_label = "GB/s as a share of the limit"};
   for (const Timing& timing : result.timings) {
     if (const auto share = result.share_of_limit(timing, quantile(timing.seconds, 0.5))) {
       chart.bars.push_back({timing.name, *share, percent(*share, 1)});
@@ -116,12 +123,12 @@ Document describe(const BenchResult& result) {
       chart.left_out = "the benchmarks that have no such share";
     }
   }
-  Document document{setting_of(result)};
-  if (result.timings.back().beside) {
-    for (const Table& part : split_to_fit(table_of_kernel(result))) document.emplace_back(part);
-  } else {
-    document.emplace_back(table_of_ours(result));
-  }
+  Document document{answer_of(result),
+                    result.timings.back().beside ? table_of_kernel(result) : table_of_ours(result)};
+  add_paragraph(document,
+                "A time is the median of the rounds, and the spread is their range over that "
+                "median. GB/s counts the fewest bytes that a call must move. Data in the CPU's "
+                "caches can exceed the limit.");
   add_notes(result.notes, document);
   if (!chart.bars.empty()) document.emplace_back(chart);
   return document;
@@ -145,12 +152,18 @@ Document describe(const BenchComparison& comparison) {
                     one.verdict == slower ? "SLOWER" : std::string(name_of(one.verdict))});
   }
   std::string summary =
-      fmt::format("Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
+      fmt::format("The comparison {}. Of {}, {} slowed by over {:.3g}%, and {} sped up by as much.",
+                  comparison.passed() ? "passes" : "does not pass",
                   pluralize(std::ssize(comparison.changes), "benchmark"), comparison.count(slower),
                   100 * comparison.threshold, comparison.count(faster));
   if (const std::int64_t errors = comparison.count(failed); errors > 0)
     summary += fmt::format(" {} failed with an error.", errors);
-  Document document{table, Paragraph{summary}};
+  Document document{Paragraph{summary}, table};
+  add_paragraph(
+      document,
+      "The change is that of a call's time, and lies in the interval with {:.0f}% confidence. A "
+      "verdict is unclear if noise leaves open whether the change is over the threshold.",
+      100 * kConfidence);
   add_advice(comparison, document);
   add_notes(comparison.notes, document);
   return document;

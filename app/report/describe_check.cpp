@@ -5,7 +5,7 @@ namespace {
 
 /// A row for each source and operator, and a column for each backend.
 Table verdict_table(const std::vector<Check>& checks) {
-  Table table{"l", {"inputs", "operator"}};
+  Table table{"l", {"inputs", "operator"}, {}, /*label_columns=*/2};
   for (const Check& check : checks) {
     auto column = std::find(table.header.begin() + 2, table.header.end(), check.backend);
     if (column == table.header.end()) column = table.header.insert(column, check.backend);
@@ -45,7 +45,8 @@ Table failure_table(const Check& check) {
 
 Document describe(const CheckResult& result) {
   Document document{verdict_table(result.checks)};
-  BarChart chart{"Worst error over its bound, in fp32 outputs"};
+  BarChart chart{.title = "Worst error over its bound, in fp32 outputs",
+                 .x_label = "share of the error that rounding can explain"};
   std::int64_t failed = 0;
   std::int64_t values = 0;
   for (const Check& check : result.checks) {
@@ -64,12 +65,19 @@ Document describe(const CheckResult& result) {
     chart.left_out = "the checks that failed, or that had no such error";
   }
   const std::string checks = pluralize(std::ssize(result.checks), "check");
-  if (failed > 0) {
-    add_paragraph(document, "{} of {} failed.", failed, checks);
-  } else {
-    add_paragraph(document, "{} passed, over {}.{}", checks, pluralize(values, "value"),
-                  chart.bars.empty() ? "" : " In brackets: the worst fp32 error over its bound.");
-  }
+  const std::string answer = failed > 0 ? fmt::format(
+                                              "{} of {} failed: an operator's output differs from "
+                                              "the reference by more than rounding can explain.",
+                                              failed, checks)
+                                        : fmt::format(
+                                              "{} passed: in {}, no operator differs from the "
+                                              "reference by more than rounding can explain.",
+                                              checks, pluralize(values, "value"));
+  if (!chart.bars.empty())
+    document.insert(document.begin() + 1,
+                    Paragraph{"A number in brackets is the worst error in an fp32 output, as a "
+                              "share of what rounding can explain. Above 1, a check fails."});
+  document.insert(document.begin(), Paragraph{answer});
   add_notes(result.notes, document);
   if (!chart.bars.empty()) document.emplace_back(chart);
   return document;

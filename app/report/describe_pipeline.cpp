@@ -22,30 +22,103 @@ bool only_evaluates(const PipelineResult& result) {
   return std::ranges::all_of(result.results, &ScheduleResult::evaluates);
 }
 
-Paragraph setting_of(const PipelineResult& result) {
-  const bool was_run = result.results.front().measured_step_us.has_value();
-  const std::string where =
-      was_run ? fmt::format("with each stage as timed alone on the {} backend", result.hardware)
-              : fmt::format("on {} of {}, with the costs of the trace's last {}",
-                            pluralize(result.ranks, "rank"), result.hardware,
-                            pluralize(result.batches, "batch", "batches"));
-  return {fmt::format("{} simulated {}. {}{}", pluralize(result.steps, "step"), where,
-                      dense_model_of(result),
-                      result.results.front().break_even_us
-                          ? " A schedule's break-even is how many us the dense model must take to "
-                            "hide all the work that the schedule can overlap with it."
-                          : "")};
+/// Steps that differ by less than this share count as equal, since no simulation is that exact.
+constexpr double kLeastGain = 0.005;
+
+/// Whether a schedule trains another model than `base` does, through stale rows or accumulation.
+bool changes_training(const ScheduleResult& own, const ScheduleResult& base) {
+  const auto is_stale = [](const ScheduleResult& one) {
+    return std::ranges::any_of(one.hazards, &Hazard::intended);
+  };
+  return (is_stale(own) && !is_stale(base)) || own.accumulate > base.accumulate;
+}
+
+bool is_faster(const ScheduleResult& own, const ScheduleResult& other) {
+  return own.step_us < (1 - kLeastGain) * other.step_us;
+}
+
+/// The first schedule among those that train, or that evaluate. The others are compared with it.
+const ScheduleResult& base_of(const PipelineResult& all, bool evaluates) {
+  return *std::ranges::find(all.results, evaluates, &ScheduleResult::evaluates);
+}
+
+/// The fastest safe schedule of a kind that trains the same model as the first, if there is one.
+/// Of equal steps, the earlier schedule wins.
+const ScheduleResult* fastest_of(const PipelineResult& all, bool evaluates) {
+  const ScheduleResult* fastest = nullptr;
+  for (const ScheduleResult& own : all.results) {
+    if (own.evaluates != evaluates || !own.is_safe() ||
+        changes_training(own, base_of(all, evaluates)))
+      continue;
+    if (fastest == nullptr || is_faster(own, *fastest)) fastest = &own;
+  }
+  return fastest;
+}
+
+Paragraph answer_of(const PipelineResult& result) {
+  const ScheduleResult& base = base_of(result, only_evaluates(result));
+  const ScheduleResult* fastest = fastest_of(result, base.evaluates);
+  const ScheduleResult& best = fastest != nullptr ? *fastest : base;
+  const bool has_rivals =
+      std::ranges::count(result.results, base.evaluates, &ScheduleResult::evaluates) > 1;
+  std::string text = fmt::format(
+      "{} {} microseconds (us) a step, as simulated {}.",
+      fastest != nullptr && fastest != &base
+          ? fmt::format("The best schedule is {}, which takes", title_of(best, result))
+          : fmt::format("The schedule {} takes", title_of(best, result)),
+      micros(best.step_us),
+      best.measured_step_us
+          ? "for this machine"
+          : fmt::format("on {} of {}", pluralize(result.ranks, "rank"), result.hardware));
+  if (best.step_us < base.step_us)
+    text += fmt::format(" That is {} less than the {} us of {}.",
+                        percent(1 - best.step_us / base.step_us, 1), micros(base.step_us),
+                        title_of(base, result));
+  if (fastest == &base && has_rivals)
+    text +=
+        fmt::format(" No other schedule does the same work even {:g}% faster.", 100 * kLeastGain);
+  if (best.measured_step_us)
+    text += fmt::format(" When it was run, a step took {} us.", micros(*best.measured_step_us));
+  std::vector<std::string> faster;
+  std::vector<std::string> unsafe;
+  for (const ScheduleResult& own : result.results) {
+    if (!own.is_safe()) {
+      unsafe.push_back(title_of(own, result));
+    } else if (own.evaluates == base.evaluates && is_faster(own, best)) {
+      faster.push_back(title_of(own, result));
+    }
+  }
+  if (!faster.empty())
+    text += fmt::format(" A step is shorter under {}, but the model then learns differently.",
+                        listed(faster));
+  if (!unsafe.empty())
+    text += fmt::format(" There is a hazard in {}, so results may be wrong.", listed(unsafe));
+  return {text};
+}
+
+Paragraph summary_legend(const PipelineResult& result) {
+  const ScheduleResult& first = result.results.front();
+  std::string text =
+      "Overlap is the share of communication, copies and prefetches that runs while the GPU "
+      "computes. Extra HBM holds the batches in flight. A hazard is two stages that can run in the "
+      "wrong order.";
+  if (first.break_even_us)
+    text +=
+        " The break-even is how long the dense model's forward and backward must take to hide all "
+        "the work that the schedule runs beside them.";
+  if (title_of(first, result) != first.schedule)
+    text += " With (on) the postprocs run ahead, and with (off) they run in forward.";
+  return {text};
 }
 
 Table summary_of(const PipelineResult& result) {
   const ScheduleResult& first = result.results.front();
-  Table table{"lr", {"schedule", "step, us", "change", "overlap", "more HBM", "hazards"}};
-  if (first.range) table.header.insert(table.header.begin() + 2, "range");
-  if (first.break_even_us) table.header.emplace_back("break-even");
-  if (first.measured_step_us) extend(table.header, {"as run, us", "error"});
+  Table table{"lr", {"schedule", "step (us)", "change", "overlap", "extra HBM", "hazards"}};
+  if (first.range) table.header.insert(table.header.begin() + 2, "likely range (us)");
+  if (first.break_even_us) table.header.emplace_back("break-even (us)");
+  if (first.measured_step_us) extend(table.header, {"as run (us)", "error"});
   for (const ScheduleResult& own : result.results) {
-    const ScheduleResult& base =
-        *std::ranges::find(result.results, own.evaluates, &ScheduleResult::evaluates);
+    const ScheduleResult& base = base_of(result, own.evaluates);
     auto& row = add_row(
         table, {title_of(own, result), micros(own.step_us),
                 &own == &base ? "" : change(own.step_us, base.step_us), percent(own.overlap, 0),
@@ -63,7 +136,7 @@ Table summary_of(const PipelineResult& result) {
 Table exposed_times(const PipelineResult& result) {
   std::vector<std::string> names(kNames<Role>.begin(), kNames<Role>.end());
   std::map<std::string, std::vector<double>> exposed;
-  Table table{"lr", {"exposed, us"}};
+  Table table{"lr", {"stage"}};
   for (std::size_t column = 0; const ScheduleResult& own : result.results) {
     table.header.push_back(title_of(own, result));
     for (const StageTime& stage : own.stages) {
@@ -81,15 +154,11 @@ Table exposed_times(const PipelineResult& result) {
   return table;
 }
 
-/// Adds the critical path of the fastest safe schedule, among those that train or that evaluate.
+/// Adds the critical path of the best schedule, among those that train or that evaluate.
 void add_critical_path(const PipelineResult& all, bool evaluates, Document& document) {
-  const auto is_out = [&](const ScheduleResult& one) {
-    return one.evaluates != evaluates || !one.is_safe();
-  };
-  const ScheduleResult& own = *std::ranges::min_element(
-      all.results, {},
-      [&](const ScheduleResult& one) { return std::pair(is_out(one), one.step_us); });
-  if (is_out(own)) return;
+  const ScheduleResult* fastest = fastest_of(all, evaluates);
+  if (fastest == nullptr) return;
+  const ScheduleResult& own = *fastest;
   std::vector<std::string> stages;
   for (const PathStep& step : own.critical_path) {
     const std::string name = step.stage + (step.batch == 0 || step.stage == StageTime::kLaunches ||
@@ -99,10 +168,13 @@ void add_critical_path(const PipelineResult& all, bool evaluates, Document& docu
     if (step.us >= 0.01 * own.step_us && (stages.empty() || stages.back() != name))
       stages.push_back(name);
   }
-  add_paragraph(document, "The critical path of {}, the fastest {}without a hazard: {}.",
-                title_of(own, all), evaluates ? "evaluation " : "", joined(stages, " > "));
+  const std::string path = joined(stages, " > ");
+  add_paragraph(document, "The critical path of {} is {}.{}", title_of(own, all), path,
+                path.find('(') == std::string::npos
+                    ? ""
+                    : " A number in brackets counts batches from the current one.");
   add_tier_use(title_of(own, all), own, document);
-  if (own.range) add_assumptions(title_of(own, all), *own.range, document);
+  if (own.range) add_uncertainty(title_of(own, all), *own.range, document);
 }
 
 /// Says which schedules' steps do less work than a plain training step.
@@ -115,9 +187,9 @@ void add_lighter_steps(const PipelineResult& result, Document& document) {
   }
   for (const auto& [period, names] : by_period)
     add_paragraph(document,
-                  "The all-reduce and the dense optimizer run once in {} batches under: {}. Times "
-                  "are the mean for one batch.",
-                  period, joined(names));
+                  "Under {}, the all-reduce and the dense optimizer run once in {} batches. The "
+                  "step is still the mean time of one batch.",
+                  listed(names), period);
   if (!evaluating.empty() && !only_evaluates(result))
     add_paragraph(document,
                   "Evaluation ({}) has no backward, so it is compared only with other evaluation.",
@@ -154,34 +226,39 @@ std::vector<std::string> figures_of(const std::string& name, const ProfileFigure
   return row;
 }
 
-}  // namespace
-
-std::string dense_model_of(const PipelineResult& result) {
-  using enum PipelineResult::DenseSource;
-  const char* source = result.dense_source == given ? "as given"
-                       : result.dense_source == profile
-                           ? "as in the profile"
-                           : "which is an assumption: pass `dense_us` or `from_profile`";
-  const std::string backward =
-      only_evaluates(result) ? "" : fmt::format(" and {} us backward", micros(result.backward_us));
-  std::string text = fmt::format("The dense model takes {} us forward{}, {}.",
-                                 micros(result.forward_us), backward, source);
-  if (!result.results.front().measured_step_us && !only_evaluates(result) && !result.calibration)
-    text += fmt::format(" Its all-reduce and optimizer are those of {} `dense_parameters`.",
-                        with_commas(result.dense_parameters));
-  return text;
+Paragraph answer_of(const ProfileResult& result) {
+  constexpr std::size_t kNamed = 3;
+  std::string text = fmt::format("A step takes {} microseconds (us) in the profile.",
+                                 micros(result.measured_step_us));
+  if (!result.scales.empty())
+    text += fmt::format(" With the scaled kernels it would take {} us, a change of {}.",
+                        micros(result.replayed_step_us),
+                        change(result.replayed_step_us, result.unscaled_step_us));
+  std::vector<ProfilePart> stages = result.stages;
+  std::ranges::stable_sort(stages, std::greater(), &ProfilePart::critical_us);
+  std::vector<std::string> shares;
+  for (const ProfilePart& stage : stages) {
+    if (shares.size() < kNamed && stage.critical_us > 0)
+      shares.push_back(fmt::format("{} ({})", stage.name,
+                                   percent(stage.critical_us / result.unscaled_step_us, 0)));
+  }
+  if (!shares.empty())
+    text += fmt::format(" The largest parts of its critical path are {}.", listed(shares));
+  return {text};
 }
+
+}  // namespace
 
 void add_tier_use(const std::string& title, const ScheduleResult& step, Document& document) {
   if (step.tiers.empty()) return;
   const std::optional<Tier> bound = step.bounding_tier();
   add_paragraph(document,
-                "Under {}, {}. The traffic is that of all ranks, and the size that of the fullest "
-                "rank or host. The last tier's misses are new rows.",
+                "Under {}, {}. Traffic is summed over all ranks, and a size is that of the fullest "
+                "rank or host. IOPS are the rows read or written per second.",
                 title,
-                bound ? fmt::format("the tier that bounds the step most is {}", name_of(*bound))
+                bound ? fmt::format("the tier that slows the step most is {}", name_of(*bound))
                       : "no tier of the key-value tables adds 5% to the step");
-  Table table{"lr", {"tier", "size", "hits", "IOPS", "written a day", "adds to the step, us"}};
+  Table table{"lr", {"tier", "size", "hits", "IOPS", "written per day", "adds to the step (us)"}};
   for (const TierUse& use : step.tiers)
     add_row(table, {use.tier, bytes(use.stored_bytes), percent(use.hit_rate()),
                     with_commas(std::llround(use.iops(use.seconds))),
@@ -191,7 +268,7 @@ void add_tier_use(const std::string& title, const ScheduleResult& step, Document
   if (!last.busy_share || !last.endurance_share) return;
   add_paragraph(document,
                 "The busiest host's SSDs work {} of the time. With RocksDB's rewriting they use {} "
-                "of their endurance{}.",
+                "of their rated daily writes{}.",
                 percent(*last.busy_share, 0), percent(*last.endurance_share, 0),
                 *last.endurance_share > 1
                     ? fmt::format(", and so wear out {:.3g} times as fast as they are rated for",
@@ -199,27 +276,33 @@ void add_tier_use(const std::string& title, const ScheduleResult& step, Document
                     : "");
 }
 
-void add_assumptions(const std::string& title, const StepRange& range, Document& document) {
+void add_uncertainty(const std::string& title, const StepRange& range, Document& document) {
   if (range.assumptions.empty()) return;
-  add_paragraph(document, "The step of {} rests most on these assumptions.", title);
-  Table table{"lr", {"assumption", "real over modelled time", "then the step, us"}};
+  add_paragraph(document,
+                "If one part of the cost model is off, the step of {} changes as follows. The "
+                "first row matters most.",
+                title);
+  Table table{"lr", {"uncertain part", "its time may be", "the step is then (us)"}};
   for (const Assumption& own : range.assumptions)
-    add_row(table, {own.name, fmt::format("{:.3g} to {:.3g}", own.low_factor, own.high_factor),
+    add_row(table, {own.name, fmt::format("{:.3g}x to {:.3g}x", own.low_factor, own.high_factor),
                     micros(own.low_us, own.high_us)});
   document.emplace_back(table);
 }
 
 Document describe(const PipelineResult& result) {
-  Document document{setting_of(result)};
+  Document document{answer_of(result)};
   if (result.calibration) add_calibration(*result.calibration, document);
-  for (Table& part : split_to_fit(summary_of(result))) document.emplace_back(std::move(part));
+  document.insert(document.end(), {summary_of(result), summary_legend(result)});
   add_lighter_steps(result, document);
-  for (Table& part : split_to_fit(exposed_times(result))) document.emplace_back(std::move(part));
+  add_paragraph(document,
+                "Where a step's time goes: each stage's microseconds on the critical path, which "
+                "add up to the step. Launches are the host's time in starting kernels.");
+  document.emplace_back(exposed_times(result));
   for (const bool evaluates : {false, true}) add_critical_path(result, evaluates, document);
   const double longest = std::ranges::max_element(result.results, {}, &StepTime::step_us)->step_us;
   for (const ScheduleResult& own : result.results) {
     for (const Hazard& hazard : own.hazards)
-      add_paragraph(document, "{} in {}: {}.", hazard.intended ? "Intended" : "Hazard",
+      add_paragraph(document, "{} in {}: {}.", hazard.intended ? "Stale by design" : "Hazard",
                     title_of(own, result), hazard.text);
   }
   add_notes(result.notes, document);
@@ -232,22 +315,22 @@ Document describe(const PipelineResult& result) {
 
 Document describe(const ProfileResult& result) {
   const bool scaled = !result.scales.empty();
-  Table table{"lr", {"rank", "measured step, us", "replayed", "error", "kernels' starts"}};
+  Table table{"lr", {"rank", "measured", "replayed", "error", "start error"}};
   if (scaled) extend(table.header, {"scaled", "change"});
-  extend(table.header, {"measured overlap", scaled ? "scaled" : "replayed"});
-  if (result.transfer_us) extend(table.header, {"waiting, us", "transfer"});
+  extend(table.header, {"overlap", scaled ? "scaled overlap" : "replayed overlap"});
+  if (result.transfer_us) extend(table.header, {"waiting", "transfer"});
   for (const RankProfile& rank : result.ranks)
     table.rows.push_back(figures_of(std::to_string(rank.rank.value_or(0)), rank, scaled));
   if (result.ranks.size() > 1) table.rows.push_back(figures_of("all", result, scaled));
 
-  Document document{
-      Paragraph{fmt::format(
-          "{} on {}. Overlap is the share of NCCL's time in which another kernel runs.",
-          pluralize(result.steps, "step"), pluralize(std::ssize(result.ranks), "rank"))},
-      table};
-  for (const auto& scale : result.scales)
-    add_paragraph(document, "{} scales {} by {}.", in_quotes(scale.pattern),
-                  pluralize(scale.kernels, "kernel"), scale.factor);
+  Document document{answer_of(result), table};
+  add_paragraph(document,
+                "Times are a step's microseconds. The replay rebuilds the run from what waited for "
+                "what. Its start error is the median error in when a kernel starts, as a share of "
+                "a step. Overlap is the share of NCCL's time in which another kernel runs.{}",
+                result.transfer_us
+                    ? " A collective's time is waiting for other ranks, and then transfer."
+                    : "");
   add_parts(result, document);
   for (const std::string& sign : result.incomplete)
     add_paragraph(document, "The profile is incomplete. {}.", sign);

@@ -8,7 +8,6 @@ namespace embsim::report {
 namespace {
 
 constexpr std::size_t kListed = 10;
-constexpr std::size_t kTableWidth = 100;
 
 std::string time_cell(double us) { return us < 0.5 ? "-" : with_commas(std::llround(us)); }
 
@@ -31,7 +30,7 @@ std::string without_prefix(std::string name) {
 
 /// Cuts the names in a table's last column, so that the table fits a terminal.
 void shorten_names(Table& table) {
-  std::size_t room = kTableWidth;
+  std::size_t room = kTextWidth;
   for (std::size_t column = 0; column + 1 < table.header.size(); ++column) {
     std::size_t width = table.header[column].size();
     for (const auto& row : table.rows) width = std::max(width, row[column].size());
@@ -51,7 +50,7 @@ std::span<const ProfilePart> first_of(const std::vector<ProfilePart>& parts) {
 }
 
 Table table_of(const std::vector<FittedStage>& stages) {
-  Table table{"lr", {"stage, us", "measured", "waiting", "modelled", "factor", "fitted", "host"}};
+  Table table{"lr", {"stage", "measured", "waiting", "modelled", "factor", "fitted", "host"}};
   for (const FittedStage& own : stages) {
     add_row(table, {own.stage, time_cell(own.measured_us.value_or(0)), time_cell(own.waiting_us),
                     time_cell(own.modelled_us.value_or(0)),
@@ -64,10 +63,10 @@ Table table_of(const std::vector<FittedStage>& stages) {
 }  // namespace
 
 void add_parts(const ProfileResult& result, Document& document) {
-  add_paragraph(document,
-                "Times are microseconds in a mean step. Critical is the time on the critical path "
-                "of the unscaled replay: saving any other time leaves the step as long. The host "
-                "is blocked while it waits for the GPU.");
+  add_paragraph(
+      document,
+      "Where a mean step's microseconds go. Critical is the time on the critical path: only saving "
+      "that shortens the step. Host is the CPU's own work, and blocked its waiting for the GPU.");
   Table stages{"lr", {"stage", "critical", "GPU", "kernels", "host", "blocked"}};
   for (const ProfilePart& own : result.stages) {
     add_row(stages, {own.name, time_cell(own.critical_us), time_cell(own.gpu_us),
@@ -91,9 +90,9 @@ void add_parts(const ProfileResult& result, Document& document) {
     if (!table->rows.empty()) document.emplace_back(*table);
   }
   add_paragraph(document,
-                "Those are {} of {} and {} of {}; the JSON has all, with whole names. A range "
-                "includes the ranges in it. Pass a kernel's name to `scale`, or a range's to "
-                "pipeline's `postproc_range`.",
+                "Those are the most critical {} of {} and {} of {}; the JSON has all, with whole "
+                "names. A range is a record_function, with all that it holds. Pass a kernel's name "
+                "to `scale`, or a range's to pipeline's `postproc_range`.",
                 kernels.rows.size(), pluralize(std::ssize(result.kernels), "kernel"),
                 ranges.rows.size(), pluralize(std::ssize(result.ranges), "range"));
 }
@@ -101,7 +100,9 @@ void add_parts(const ProfileResult& result, Document& document) {
 void add_calibration(const Calibration& calibration, Document& document) {
   std::vector<std::string> ranges;
   for (const std::string& name : calibration.postproc_ranges) ranges.push_back(in_quotes(name));
-  add_paragraph(document, "The stages are fitted to the profile of {}.{}{}",
+  add_paragraph(document,
+                "The stages are fitted to the profile of {}, in microseconds. The factor scales "
+                "the cost model's time to the measured one, and host is the CPU's own work.{}{}",
                 pluralize(calibration.profiled_ranks, "rank"),
                 ranges.empty() ? "" : fmt::format(" The postproc is {}.", joined(ranges)),
                 calibration.not_shown.empty()

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <functional>
+#include <map>
 #include <set>
 #include <tuple>
 
@@ -20,7 +21,9 @@ std::string range_of(const SteadyRate& steady) {
 Table hit_rate_table(const ReplayResult& result) {
   Table table{"lr",
               {"policy", "load factor", "cache rows", "lookups", "misses", "hits per lookup",
-               "per distinct id"}};
+               "per distinct id"},
+              {},
+              /*label_columns=*/3};
   for (const CacheResult& cache : result.results) {
     add_row(table, {cache.policy, load_factor_of(cache), cache.cache_rows, cache.lookups,
                     cache.misses, percent(cache.hit_rate()), percent(cache.distinct_hit_rate())});
@@ -30,9 +33,11 @@ Table hit_rate_table(const ReplayResult& result) {
 
 Table worst_rank_table(const ReplayResult& result, std::int64_t batches) {
   Table table{"lr",
-              {"policy", "cache rows", "worst rank", "its lookups", "misses", "hits per lookup"}};
+              {"policy", "cache rows", "worst rank", "its lookups", "misses", "hits per lookup"},
+              {},
+              /*label_columns=*/2};
   const bool explained = result.results.front().explained;
-  if (explained) table.header.emplace_back("host link a batch");
+  if (explained) table.header.emplace_back("bytes moved per batch");
   for (const CacheResult& cache : result.results) {
     const RankCounts& worst = cache.ranks[cache.worst_rank()];
     auto& row = add_row(table, {cache.policy, cache.cache_rows, std::to_string(cache.worst_rank()),
@@ -44,9 +49,9 @@ Table worst_rank_table(const ReplayResult& result, std::int64_t batches) {
 
 /// A table that begins with the given columns, and goes on with those that `add_causes` fills.
 Table cause_table(std::vector<std::string> header) {
-  extend(header, {"cold", "capacity", "conflict", "locked", "to GPU a batch", "to host",
-                  "samples all hit"});
-  return {"lr", header};
+  extend(header,
+         {"cold", "capacity", "conflict", "locked", "to GPU", "to host", "all-hit samples"});
+  return {"lr", header, {}, /*label_columns=*/2};
 }
 
 void add_causes(std::vector<std::string>& row, const CacheCounts& counts, std::int64_t batches) {
@@ -77,7 +82,7 @@ Table table_by_table(const ReplayResult& result, std::int64_t batches) {
 
 /// A column for each cache, since the counters' names are long.
 Table counter_table(const ReplayResult& result, const std::string& policy) {
-  Table table{"lr", {"uvm_cache_stats of " + policy}};
+  Table table{"lr", {"FBGEMM's uvm_cache_stats for " + policy}};
   for (const std::string_view name : UvmCacheStats::kNames) add_row(table, {name});
   for (const CacheResult& cache : result.results) {
     if (cache.policy != policy || !cache.uvm_cache_stats) continue;
@@ -90,7 +95,7 @@ Table counter_table(const ReplayResult& result, const std::string& policy) {
 
 LineChart size_chart(const ReplayResult& result, const std::string& title,
                      const std::function<double(const CacheResult&)>& rate) {
-  LineChart chart{title, "cache rows", /*log_x=*/true};
+  LineChart chart{.title = title, .x_label = "cache rows", .log_x = true, .y_label = "hit rate"};
   for (const CacheResult& cache : result.results) {
     if (chart.series.empty() || chart.series.back().name != cache.policy)
       chart.series.push_back({cache.policy});
@@ -101,7 +106,9 @@ LineChart size_chart(const ReplayResult& result, const std::string& title,
 }
 
 LineChart history_chart(const ReplayResult& result, const std::string& policy) {
-  LineChart chart{policy + ": hits per lookup as the trace goes on", "batch"};
+  LineChart chart{.title = policy + ": hits per lookup as the trace goes on",
+                  .x_label = "batch",
+                  .y_label = "hit rate"};
   for (const CacheResult& cache : result.results) {
     if (cache.policy != policy) continue;
     Series& series = chart.series.emplace_back(Series{pluralize(cache.cache_rows, "row")});
@@ -111,23 +118,51 @@ LineChart history_chart(const ReplayResult& result, const std::string& policy) {
   return chart;
 }
 
-std::string setting_of(const ReplayResult& result) {
-  std::string text = fmt::format("{} over {}", pluralize(result.batches, "batch", "batches"),
-                                 pluralize(result.cached_rows, "cacheable row"));
-  if (result.caches != 1 || result.ranks > 1)
-    text += fmt::format(", in {} on {}", pluralize(result.caches, "cache"),
-                        pluralize(result.ranks, "rank"));
-  text += fmt::format(", on the {} backend.", result.backend);
-  if (result.warmup > 0)
-    text += fmt::format(" The first {} warm up, and are not counted.", with_commas(result.warmup));
-  return text;
+std::string hits_of(const CacheResult& cache) {
+  return fmt::format("{} with {}", percent(cache.hit_rate(), 1),
+                     pluralize(cache.cache_rows, "row"));
+}
+
+/// Gives the first policy's hit rates, and then that of the best other policy at its largest size.
+Paragraph answer_of(const ReplayResult& result) {
+  const CacheResult* smallest = &result.results.front();
+  if (smallest->lookups == 0) return {"No lookup went to a cache, so there is no hit rate."};
+  std::map<std::string, const CacheResult*> largest;
+  for (const CacheResult& cache : result.results) {
+    if (cache.policy == smallest->policy && cache.cache_rows < smallest->cache_rows)
+      smallest = &cache;
+    const CacheResult*& own = largest[cache.policy];
+    if (own == nullptr || cache.cache_rows > own->cache_rows) own = &cache;
+  }
+  const CacheResult& first = *largest.extract(smallest->policy).mapped();
+  std::string text = fmt::format(
+      "Of {}, the {} cache hits {}{}.", pluralize(first.lookups, "lookup"), first.policy,
+      hits_of(*smallest), &first == smallest ? "" : ", and " + hits_of(first));
+  if (!largest.empty()) {
+    const auto rate = [](const auto& entry) { return entry.second->hit_rate(); };
+    const CacheResult& best = *std::ranges::max_element(largest, {}, rate)->second;
+    const std::string name =
+        best.policy + (best.policy == "belady" ? " (an ideal that knows the future)" : "");
+    text += largest.size() > 1
+                ? fmt::format(" The best other policy is {}, which hits {}.", name, hits_of(best))
+                : fmt::format(" For comparison, {} hits {}.", name, hits_of(best));
+  }
+  if (first.steady_is_estimate)
+    text += fmt::format(
+        " With {}, that is a cold start, since the trace is short for so large a cache. In a long "
+        "run, about {} of a batch's distinct ids would hit in {}.",
+        pluralize(first.cache_rows, "row"), percent(first.steady_distinct_hit_rate.rate, 0),
+        first.policy);
+  return {text};
 }
 
 /// What a long run would see, where the trace is too short to show it.
 void add_steady_state(const ReplayResult& result, Document& document) {
-  Table caches{
-      "lrrrrlr",
-      {"policy", "load factor", "cache rows", "steady hits", "range", "from", "batches to fill"}};
+  Table caches{"lrrrrlr",
+               {"policy", "load factor", "cache rows", "steady hits", "likely range", "from",
+                "batches to fill"},
+               {},
+               /*label_columns=*/3};
   for (const CacheResult& cache : result.results) {
     add_row(caches, {cache.policy, load_factor_of(cache), cache.cache_rows,
                      percent(cache.steady_distinct_hit_rate.rate, 1),
@@ -137,8 +172,8 @@ void add_steady_state(const ReplayResult& result, Document& document) {
   }
   document.insert(
       document.end(),
-      {Paragraph{"The trace is too short for some caches. In a long run, this share of each "
-                 "batch's distinct ids would hit:"},
+      {Paragraph{"The trace is too short to fill some caches and then measure them. Steady hits "
+                 "are the share of a batch's distinct ids that would hit in a long run:"},
        caches,
        size_chart(result, "Steady hits per distinct id of a batch",
                   [](const CacheResult& cache) { return cache.steady_distinct_hit_rate.rate; })});
@@ -148,11 +183,11 @@ void add_steady_state(const ReplayResult& result, Document& document) {
   };
   if (!std::ranges::all_of(result.results, is_like_lru))
     document.emplace_back(
-        Paragraph{"An estimate knows the cache's size, and not its policy: it is LRU's, with a "
-                  "wider range. To rank policies, use a longer trace or smaller caches."});
+        Paragraph{"Every estimate is that of an LRU cache of the same size, with a wider range for "
+                  "other policies. To rank policies, use a longer trace or smaller caches."});
   const std::vector<TableCounts>& tables = result.results.front().tables;
   if (result.results.size() == 1 && tables.size() > 1) {
-    Table by_table{"lr", {"table", "steady hits", "range"}};
+    Table by_table{"lr", {"table", "steady hits", "likely range"}};
     for (const TableCounts& own : tables)
       add_row(by_table, {own.name, percent(own.steady_distinct_hit_rate.rate, 1),
                          range_of(own.steady_distinct_hit_rate)});
@@ -173,9 +208,9 @@ void note_turns(const ReplayResult& result, Document& document) {
   }
   if (by_batch.empty() || !others) return;
   add_paragraph(document,
-                "Note: for {}, each lookup of a row that was absent before its batch misses; for "
-                "the others, only the first. Pass `turn=batch` to compare them fairly.",
-                joined(by_batch));
+                "Note: if a batch looks up an absent row several times, {} counts each as a miss, "
+                "and the other policies only the first. Pass `turn=batch` to compare them fairly.",
+                listed(by_batch, "or"));
 }
 
 std::string dram_of(const CacheResult& cache) {
@@ -185,10 +220,15 @@ std::string dram_of(const CacheResult& cache) {
 /// What the SSD of each result has to bear.
 void add_ssd_load(const ReplayResult& result, Document& document) {
   Table table{"lr",
-              {"SSD below", "cache rows", "DRAM rows", "IOPS", "read a second", "written a day",
-               "all rows"}};
-  LineChart chart{"The SSD's IOPS by DRAM size", "DRAM rows", /*log_x=*/true,
-                  LineChart::Values::counts};
+              {"policy", "cache rows", "DRAM rows", "IOPS", "read per second", "written per day",
+               "size of all rows"},
+              {},
+              /*label_columns=*/3};
+  LineChart chart{.title = "The SSD's IOPS by DRAM size",
+                  .x_label = "DRAM rows",
+                  .log_x = true,
+                  .values = LineChart::Values::counts,
+                  .y_label = "rows read or written per second"};
   for (const CacheResult& cache : result.results) {
     if (cache.tiers.empty() || cache.tiers.back().tier != Tier::ssd) continue;
     const TierCounts& ssd = cache.tiers.back();
@@ -205,9 +245,8 @@ void add_ssd_load(const ReplayResult& result, Document& document) {
   }
   if (table.rows.empty()) return;
   add_paragraph(document,
-                "All ranks' SSDs together, if a batch takes {:g} ms (`step_us`). An operation is "
-                "one row, and RocksDB's own rewriting is left out:",
-                result.step_us / 1000);
+                "The load on all ranks' SSDs together. IOPS are the rows read or written per "
+                "second, without RocksDB's own rewriting:");
   document.emplace_back(table);
   if (!chart.series.empty() && chart.series.front().points.size() > 1) document.emplace_back(chart);
 }
@@ -218,9 +257,7 @@ void add_tiers(const ReplayResult& result, std::int64_t batches, Document& docum
     add_tier_rows(table, {cache.policy, with_commas(cache.cache_rows), dram_of(cache)}, cache.tiers,
                   batches);
   if (table.rows.empty()) return;
-  add_paragraph(document,
-                "Each tier is asked for the rows that the one above it lacks. The last tier's "
-                "misses are new rows.");
+  add_paragraph(document, "{} All figures are sums over the TBEs and ranks.", kTierLegend);
   document.emplace_back(table);
   add_ssd_load(result, document);
 }
@@ -238,14 +275,19 @@ ReplayResult caches_alone(ReplayResult result) {
 }
 
 void add_explanation(const ReplayResult& result, std::int64_t batches, Document& document) {
-  Table causes = cause_table({"misses of", "cache rows"});
-  BarChart traffic{"Bytes over the host link a batch, both ways"};
+  Table causes = cause_table({"policy", "cache rows"});
+  BarChart traffic{.title = "Traffic between host and GPU",
+                   .x_label = "bytes per batch, both ways"};
   for (const CacheResult& cache : result.results) {
     add_causes(add_row(causes, {cache.policy, cache.cache_rows}), cache, batches);
     traffic.bars.push_back({fmt::format("{}, {}", cache.policy, pluralize(cache.cache_rows, "row")),
                             static_cast<double>(cache.link_bytes()),
                             bytes_per(cache.link_bytes(), batches)});
   }
+  add_paragraph(document,
+                "Why lookups missed: the row was new (cold), the cache was too small (capacity), "
+                "the row's set was full (conflict), or earlier batches held its lines (locked). "
+                "Bytes to the GPU and to the host are per batch. An all-hit sample has no miss.");
   document.insert(document.end(), {causes, traffic});
   if (result.results.front().tables.size() > 1)
     document.emplace_back(table_by_table(result, batches));
@@ -257,16 +299,23 @@ Document describe(const ReplayResult& result) {
   const ReplayResult caches = caches_alone(result);
   const std::int64_t batches = caches.batches - caches.warmup;
   const bool explained = caches.results.front().explained;
-  Document document{Paragraph{setting_of(caches)}};
+  Document document{answer_of(caches)};
   if (std::ranges::any_of(caches.results, &CacheResult::steady_is_estimate))
     add_steady_state(caches, document);
   document.emplace_back(hit_rate_table(caches));
+  add_paragraph(document, "Per distinct id is the hit rate if each id counts once in a batch.{}",
+                caches.caches > 1 ? " Cache rows are those of all caches together." : "");
   note_turns(caches, document);
   document.insert(
       document.end(),
       {size_chart(caches, "Hits per lookup by cache size", &CacheCounts::hit_rate),
        size_chart(caches, "Hits per distinct id of a batch", &CacheCounts::distinct_hit_rate)});
-  if (caches.ranks > 1) document.emplace_back(worst_rank_table(caches, batches));
+  if (caches.ranks > 1) {
+    add_paragraph(document, "The worst rank is the one {}:",
+                  explained ? "that moves the most bytes between host and GPU"
+                            : "that misses the most distinct ids");
+    document.emplace_back(worst_rank_table(caches, batches));
+  }
   add_tiers(result, batches, document);
   if (explained) add_explanation(caches, batches, document);
 
@@ -277,8 +326,9 @@ Document describe(const ReplayResult& result) {
     if (cache.uvm_cache_stats) document.emplace_back(counter_table(caches, cache.policy));
   }
   if (!explained)
-    document.emplace_back(Paragraph{
-        "`explain` adds each table, the causes of misses, and the bytes over the host link."});
+    document.emplace_back(
+        Paragraph{"Pass `explain=on` for each table's hit rate, the causes of the misses, and the "
+                  "bytes moved."});
   return document;
 }
 

@@ -6,8 +6,9 @@
 namespace embsim::report {
 
 Table tier_table(std::vector<std::string> header) {
-  extend(header, {"tier", "lookups", "hits", "read a batch", "written"});
-  return {"lr", header};
+  const std::size_t labels = header.size() + 1;
+  extend(header, {"tier", "lookups", "hits", "read per batch", "written per batch"});
+  return {"lr", header, {}, labels};
 }
 
 void add_tier_rows(Table& table, const std::vector<std::string>& labels,

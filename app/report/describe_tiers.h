@@ -8,6 +8,11 @@
 
 namespace embsim::report {
 
+/// Explains a table of tiers.
+inline constexpr const char* kTierLegend =
+    "Each tier is asked, once in a batch, for the rows that the one above it lacks. A row that the "
+    "last tier lacks is new.";
+
 /// A table of tiers, whose rows begin with the given columns.
 Table tier_table(std::vector<std::string> header);
 /// Adds a row for each tier, with its counts over so many batches. Only the first has the `labels`.

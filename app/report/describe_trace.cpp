@@ -1,3 +1,5 @@
+#include <set>
+
 #include "app/report/describe.h"
 
 namespace embsim::report {
@@ -6,7 +8,7 @@ namespace {
 Table locality_table(const TraceStats& stats) {
   Table table{"lr",
               {"table", "empty bags", "longest bag", "top 1% of ids", "top 10%", "Zipf fit",
-               "distinct a batch", "at most"}};
+               "ids per batch", "at most"}};
   for (const TableStats& entry : stats.tables) {
     const Locality locality = entry.locality.value_or(Locality());
     add_row(
@@ -44,7 +46,7 @@ Table reuse_table(const TraceStats& stats) {
 }
 
 void add_locality_charts(const TraceStats& stats, Document& document) {
-  LineChart reuse{"Share of lookups by how often their id is used", "uses of an id, from",
+  LineChart reuse{"Share of lookups by how often their id is used", "uses of an id, at least",
                   /*log_x=*/true};
   LineChart working_set{.title = "Working set: distinct ids in each run of batches",
                         .x_label = "batch",
@@ -63,16 +65,30 @@ void add_locality_charts(const TraceStats& stats, Document& document) {
       growth.series.back().add(run.batches, static_cast<double>(run.ids_so_far));
     }
   }
+  reuse.y_label = "share of lookups";
+  working_set.y_label = growth.y_label = "distinct ids";
   reuse.left_out = working_set.left_out = growth.left_out = quietest(stats.tables);
   document.insert(document.end(), {reuse, working_set, growth});
+}
+
+void explain_id_modes(const TraceStats& stats, Document& document) {
+  constexpr std::array kMeanings{"identity takes an id as its row",
+                                 "modulo takes an id's remainder by the rows",
+                                 "dense numbers the ids in the order that they first appear",
+                                 "checked takes an id as its row, or row 0 if it is out of range"};
+  std::set<std::string_view> used;
+  for (const TableStats& entry : stats.tables)
+    used.insert(kMeanings.at(static_cast<std::size_t>(entry.table.ids)));
+  add_paragraph(document, "From id to row, {}.", joined(used, "; "));
 }
 
 }  // namespace
 
 Document describe(const TraceStats& stats) {
-  Table table{"lrrllr",
-              {"table", "rows", "dim", "type", "ids", "lookups", "per bag", "distinct ids"}};
-  BarChart chart{"Lookups by table"};
+  Table table{
+      "lrrllr",
+      {"table", "rows", "width", "type", "id to row", "lookups", "ids per bag", "distinct ids"}};
+  BarChart chart{.title = "Lookups by table", .x_label = "lookups"};
   std::int64_t lookups = 0;
   for (const TableStats& entry : stats.tables) {
     const TableSpec& spec = entry.table;
@@ -84,27 +100,37 @@ Document describe(const TraceStats& stats) {
         {spec.name, static_cast<double>(entry.lookups), with_commas(entry.lookups)});
     lookups += entry.lookups;
   }
-  Document document{Paragraph{fmt::format(
-                        "{} in {}, with {} of {}.", pluralize(stats.samples, "sample"),
-                        pluralize(stats.batches, "batch", "batches"), pluralize(lookups, "lookup"),
-                        pluralize(std::ssize(stats.tables), "table"))},
-                    table, chart};
+  Document document{
+      Paragraph{
+          fmt::format("The trace has {} in {}, with {} of {}.", pluralize(stats.samples, "sample"),
+                      pluralize(stats.batches, "batch", "batches"), pluralize(lookups, "lookup"),
+                      pluralize(std::ssize(stats.tables), "table"))},
+      table, chart};
+  explain_id_modes(stats, document);
   for (const TableStats& entry : stats.tables) {
     if (entry.out_of_range > 0)
       add_paragraph(document, "Ids outside the table {} went to row 0 in {}.",
                     in_quotes(entry.table.name), pluralize(entry.out_of_range, "lookup"));
   }
   if (stats.tables.front().locality) {
-    document.insert(document.end(), {locality_table(stats), reuse_table(stats)});
+    document.insert(
+        document.end(),
+        {Paragraph{"How skewed the ids are. \"Top 1% of ids\" is the share of the lookups that go "
+                   "to the most popular 1%. The Zipf fit is the exponent of their popularity. Ids "
+                   "per batch counts each id once."},
+         locality_table(stats), Paragraph{"How often an id is used, over all tables:"},
+         reuse_table(stats)});
     add_locality_charts(stats, document);
   }
   return document;
 }
 
 Document describe(const ExportResult& result) {
-  Table table{"l", {"written"}};
+  Table table{"l", {"file"}};
   for (const std::filesystem::path& file : result.files) add_row(table, {file.string()});
-  return {table};
+  return {Paragraph{fmt::format("Wrote the trace's lookups to {}, with rows in place of raw ids.",
+                                pluralize(std::ssize(result.files), "file"))},
+          table};
 }
 
 }  // namespace embsim::report

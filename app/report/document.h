@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -36,6 +37,8 @@ struct Table {
   std::string alignment;
   std::vector<std::string> header;  ///< Empty if the table has none.
   std::vector<std::vector<std::string>> rows{};
+  /// The first columns, which together name a row. If the table is split, each part repeats them.
+  std::size_t label_columns = 1;
 };
 
 struct Point {
@@ -63,6 +66,7 @@ struct LineChart {
   Values values = Values::rates;
   std::vector<Series> series{};
   std::string left_out{};  ///< What the result has and the chart does not show, if anything.
+  std::string y_label{};
 };
 
 /// Takes out the points that have no place on the axes, such as a rate of no lookups, and adds them
@@ -79,6 +83,7 @@ struct BarChart {
   std::string title;
   std::vector<Bar> bars{};
   std::string left_out{};  ///< What the result has and the chart does not show, if anything.
+  std::string x_label{};   ///< What the length of a bar measures.
 };
 
 /// A stretch of a timeline: a row for each stream, and a colour for each batch.
@@ -92,10 +97,17 @@ struct GanttChart {
 using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart>;
 using Document = std::vector<Block>;
 
-/// Splits a table into parts that each fit in 100 columns of text, and repeat its first column.
-std::vector<Table> split_to_fit(const Table& table);
+/// The most columns of a terminal that a line of text takes.
+inline constexpr std::size_t kTextWidth = 100;
 
-/// A document for a terminal, without the charts.
+/// The columns of a terminal that printable text takes.
+std::size_t width_of(std::string_view text);
+
+/// Breaks printable text into lines of at most `width` columns. It breaks at spaces, and within a
+/// word only if that is longer than a line.
+std::vector<std::string> wrap(std::string_view text, std::size_t width);
+
+/// A document for a terminal, without the charts. All but its code fits in `kTextWidth`.
 std::string to_text(const Document& document);
 
 /// One page that needs no other file, in the reader's light or dark colours.

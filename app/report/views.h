@@ -3,6 +3,7 @@
 #include <string>
 
 #include "app/report/document.h"
+#include "core/base/value.h"
 #include "embsim/curve.h"
 #include "embsim/infer.h"
 #include "embsim/pipeline.h"
@@ -14,7 +15,8 @@
 #include "experiments/benchmarks/compare.h"
 #include "experiments/demo.h"
 
-// Each job's result as a document for people (describe_*.cpp), and for some as CSV.
+// Each job's result as a document for people (describe_*.cpp), and for some as CSV. A document
+// begins with a paragraph that gives the answer.
 
 namespace embsim::report {
 
@@ -32,6 +34,9 @@ Document describe(const TrainResult& result);
 Document describe(const DemoResult& result);
 Document describe(const BenchResult& result);
 Document describe(const BenchComparison& comparison);
+/// Describes a sweep from its table, in which each of the `rows` has the columns as its keys.
+/// `figures` names the columns that hold results.
+Document describe_sweep(const Json& rows, const std::vector<std::string>& figures);
 
 std::string csv_line(const std::vector<std::string>& cells);
 /// Text as a cell of CSV, which a spreadsheet cannot take for a formula.

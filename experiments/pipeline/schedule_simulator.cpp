@@ -53,6 +53,8 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
              .stage_us = options.stage_us} {
   result.hardware = options.run ? options.backend : hardware_.name;
   result.ranks = plan_.ranks;
+  result.ranks_per_host = plan_.ranks_per_host;
+  for (const ShardedTable& table : plan_.tables) result.tables.push_back(table.spec);
   result.steps = options.steps;
   result.dense_parameters = options.dense_parameters;
   result.batches =

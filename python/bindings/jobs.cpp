@@ -59,8 +59,9 @@ Json chart_of(const report::GanttChart& chart) {
 struct Capture final : cli::Console {
   void print(const std::string& text) override { said["json"] = text; }
   void tell(std::string_view kind, const std::string& message) override {
-    said["messages"].push_back({kind, printable(message)});
+    said["messages"].push_back({kind, printable(spell(message))});
   }
+  std::string spell(const std::string& text) const override { return cli::with_keywords(text); }
   void present(const report::Document& document) override {
     said["text"] = report::to_text(document);
     const auto keep_chart = [&](const auto& block) {
@@ -92,7 +93,8 @@ nb::object run_job(const std::string& name, const nb::dict& given, const nb::lis
       without_gil([&] { cli::Call(command, options, files, defaults, plugins, score).run(); });
     });
   } catch (const Error& error) {
-    capture.said["error"] = arguments_of(error);
+    capture.said["error"] = arguments_of(
+        Error(error.place(), capture.spell(error.cause()), capture.spell(error.hint())));
   }
   return to_python(Value(capture.said, {}));
 }

@@ -45,7 +45,7 @@ class Result(Mapping[str, Any]):
         return len(self._document)
 
     def __repr__(self) -> str:
-        return self._text.rstrip()
+        return self._text.rstrip() or repr(self._document)
 
     def frame(self, rows: str | None = None) -> "DataFrame":
         """Gives a row for each entry of the main list, or of another, such as "results.tables"."""

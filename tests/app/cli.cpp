@@ -1,5 +1,11 @@
-#include <csignal>
+#include <absl/strings/str_split.h>
 
+#include <csignal>
+#include <regex>
+
+#include "app/cli/command_line.h"
+#include "app/report/document.h"
+#include "core/base/text.h"
 #include "tests/support/program.h"
 
 namespace embsim::test {
@@ -59,7 +65,7 @@ TEST_CASE("check exits with 0, 1 or 2", "[cli]") {
 
   const Outcome wrong = shell(folder, "embsim check --case right.json wrong.json");
   CHECK(wrong.status == 1);
-  CHECK(contains(wrong.out, "table 0 (feature 0), bag 0, column 0: got 6, expected 5"));
+  CHECK(contains(wrong.prose(), "table 0 (feature 0), bag 0, column 0: got 6, expected 5"));
   CHECK(shell(folder, "embsim check --case bad.json").status == 2);
 }
 
@@ -134,14 +140,119 @@ TEST_CASE("a full disk or a signal leaves the old output as it was", "[cli]") {
   CHECK((read_file(folder / "t.h5") == old));
 }
 
+/// Runs the program, and checks that no line of its output or of its messages is too wide.
+std::string narrow_text(const Scratch& folder, const std::string& arguments) {
+  const Outcome outcome = shell(folder, "embsim " + arguments + " 2>messages && cat messages");
+  INFO(arguments << "\n" << outcome.out << read_file(folder / "messages"));
+  CHECK(outcome.status == 0);
+  for (const std::string& line : Names(absl::StrSplit(outcome.out, '\n')))
+    CHECK(line.size() <= 100);
+  return outcome.out;
+}
+
 TEST_CASE("every command explains itself", "[cli]") {
   const Scratch folder;
-  const std::string command = GENERATE("demo", "trace import", "trace generate", "trace stats",
-                                       "check", "replay", "bench", "bench compare");
-  CHECK(contains(shell(folder, "embsim --help").out, "\n  " + command + " "));
-  const Outcome help = shell(folder, "embsim " + command + " --help");
-  CHECK(help.status == 0);
-  CHECK(contains(help.out, "Usage: embsim " + command));
+  const std::string overview = narrow_text(folder, "--help");
+  for (const cli::Command& command : cli::all_commands()) {
+    CHECK(contains(overview, "\n  " + command.name + " "));
+    CHECK(contains(narrow_text(folder, command.name + " --help"), "Usage: embsim " + command.name));
+  }
+}
+
+TEST_CASE("every command gives its answer, then what it assumed, in 100 columns", "[cli]") {
+  const Scratch folder;
+  const std::string name(70, 'n');
+  std::string csv = fmt::format("{0}1,{0}2\n", name);
+  for (int row = 0; row < 400; ++row) csv += fmt::format("{},{}\n", row * row % 97, row % 61);
+  folder.write("a.csv", csv);
+  folder.write("s.toml", "command = 'zch'\n[options]\ntrace = 't.h5'\n[grid]\nslots = [64, 128]\n");
+  const std::string profile = source_file("data/profiles/control_r0.json").string();
+
+  // A setting is a row of the table of assumptions, with | between its cells.
+  const auto expect = [&](const std::string& arguments, const std::string& answer,
+                          const Names& settings) {
+    const std::string text = narrow_text(folder, arguments);
+    INFO(arguments << "\n" << text);
+    const Names blocks = absl::StrSplit(text, "\n\n");
+    CHECK(contains(absl::StrReplaceAll(blocks.at(0), {{"\n", " "}}), answer));
+    const std::string assumed = std::regex_replace(blocks.at(1) + "\n", std::regex("  +"), "|");
+    for (const std::string& setting : settings) CHECK(contains(assumed, "\n" + setting + "\n"));
+  };
+  const std::string batches = "batch size|100 samples over all ranks, in 4 batches|";
+  const std::string traced = batches + "the trace";
+  const std::string one_rank = "ranks|1|default of --ranks";
+  const std::string h100 = "hardware|h100|default of --hardware";
+  expect("trace import a.csv --columns 1,2 --batch-size 100 -o t.h5", "400 samples in 4 batches",
+         {batches + "--batch-size", "row width|128 values of fp32|default of --dim"});
+  expect("trace generate -o g.h5 --batches 1 --tables 1 --dim 8", "40,960 lookups",
+         {"row width|8 values of fp32|--dim", "bag size|20 ids|default of --pooling"});
+  expect("trace stats t.h5", "800 lookups of 2 tables",
+         {traced, "row width|128 values of fp32|the trace"});
+  expect("trace export t.h5 -o e.npy", "to 3 files", {traced});
+  expect("replay t.h5", "Of 800 lookups, the fbgemm-lru cache hits",
+         {traced, one_rank, "placement|in host memory, behind a cache in HBM|the trace",
+          "cache size|20% of the cached tables' rows|default of --load-factor"});
+  expect(
+      "replay t.h5 --policy fbgemm-lru,kv,lru,fifo,lfu,arc,sieve,belady --cache-rows 8,16,999 "
+      "--ranks 2 --dram-rows 50 --explain",
+      "The best other policy is",
+      {"ranks|2|--ranks", "sharding|table-wise|default of --sharding",
+       "DRAM|50 rows for each TBE, on each rank|--dram-rows"});
+  expect("curve t.h5", "an LRU cache of 20% of its rows", {traced, one_rank});
+  expect(
+      "plan t.h5 --ranks 2 --steps 4", "The best plan found takes",
+      {traced, h100, "ranks|2, on one host|--ranks", "schedule|sparse-dist|default of --schedule"});
+  expect("pipeline t.h5 --steps 4 --dense-us 10,20", "microseconds (us) a step",
+         {traced, one_rank, h100, "dense time|10 us forward and 20 us backward|--dense-us"});
+  expect("zch t.h5 --module kv,modulo --slots 64 --dram-rows 32", "kv loses the fewest lookups",
+         {traced, one_rank, "DRAM|32 rows for each table, over all ranks|--dram-rows"});
+  expect("train t.h5 --dim 8 --load-factor 0.5 --holdout 0.25 -o m.h5",
+         "Ran 3 steps on 300 samples",
+         {"batch size|100 samples over all ranks|the trace", "row width|8 values of fp32|--dim",
+          "cache size|96 rows over all tables and ranks|--load-factor"});
+  expect("infer m.h5 t.h5", "relative error", {traced, "shards|1|default of --shards"});
+  expect("check t.h5 --backend simd --batches 1", "checks passed",
+         {traced, "checked|simd|--backend"});
+  expect("profile " + profile, "A step takes", {"kernel times|as recorded|default of --scale"});
+  expect("sweep s.toml -o s.csv", "2 runs of zch gave 8 rows", {"trace|t.h5|the study"});
+  expect("bench t.h5 --filter 'simd/linearize_cache_indices$' --rounds 1 --threads 1",
+         "Timed 1 benchmark", {traced, "threads|1|--threads"});
+  expect("bench --filter '^plain/linearize_cache_indices(/|$)' --rounds 1",
+         "on the built-in shapes",
+         {"batch size|2,048 samples, with 20 ids in a bag|default of --shape"});
+  folder.write(
+      "b.json",
+      fmt::format(
+          R"({{"benchmarks": [{{"name": "{0}{0}", "real_time": 5, "cpu_time": 5, "time_unit": "ms"}}]}})",
+          name));
+  expect("bench compare b.json b.json --noise 0", "The comparison passes",
+         {"threshold|changes up to 5% pass|default of --threshold"});
+}
+
+TEST_CASE("a table that is too wide is wrapped and split, and loses nothing", "[report]") {
+  report::Table table{"llr", {"name", "size"}, {{std::string(150, 'x'), "S"}}, /*label_columns=*/2};
+  for (int column = 0; column < 12; ++column) {
+    table.header.push_back(fmt::format("heading{:02}", column));
+    table.rows[0].emplace_back("#");
+  }
+  const std::string text = report::to_text({table});
+  const Names parts = absl::StrSplit(text, "\n\n");
+  CHECK(parts.size() == 3);
+  for (const std::string& part : parts)
+    CHECK((std::ranges::count(part, 'x') == 150 && contains(part, " S ")));
+  CHECK(std::ranges::count(text, '#') == 12);
+  for (const std::string& line : Names(absl::StrSplit(text, '\n'))) CHECK(line.size() <= 100);
+
+  CHECK(report::wrap("one two three", 7) == Names{"one two", "three"});
+  CHECK(report::wrap("商品の番号é", 5) == Names{"商品", "の番", "号é"});
+}
+
+TEST_CASE("a message spells an option as its reader would give it", "[cli]") {
+  const std::string text = "`turn=batch`, `slots=10,20`, `header=no`, `explain=on`, `ranks`, `x=y`";
+  CHECK(cli::with_flags(text) ==
+        "--turn batch, --slots 10,20, --header no, --explain, --ranks, `x=y`");
+  CHECK(cli::with_keywords(text) ==
+        R"(`turn="batch"`, `slots=[10, 20]`, `header=False`, `explain=True`, `ranks`, `x=y`)");
 }
 
 TEST_CASE("the demo checks, replays and writes a page that needs no other file", "[cli]") {

@@ -48,8 +48,8 @@ TEST_CASE("each named kernel gets its own verdict, and a shrunk case that still 
   CHECK(Json::parse(read_file(folder / shrunk))["inputs"]["tables"] == Json::parse("[[[5, 6]]]"));
   const Outcome again = shell(folder, "embsim check --report page.html --case " + shrunk);
   CHECK(again.status == 1);
-  CHECK(contains(again.out, "got 30, expected 3"));
-  CHECK(contains(again.out, "1 of 2 values"));
+  CHECK(contains(again.prose(), "got 30, expected 3"));
+  CHECK(contains(again.prose(), "1 of 2 values"));
   CHECK(contains(read_file(folder / "page.html"), "shrunk to"));
 }
 

@@ -81,7 +81,7 @@ TEST_CASE("stored results show a slowdown, unless the machine's own explains it"
   CHECK(compare(0.8, 1, "--json").json()["changes"][0]["verdict"] == "faster");
   CHECK(compare(1, 1.4).status == 3);
   CHECK(compare(1.15, 1.4).status == 1);
-  CHECK(contains(compare(1, 0.4, "--json").out, "own times fell by up to 60%"));
+  CHECK(contains(compare(1, 0.4, "--json").prose(), "own times fell by up to 60%"));
 }
 
 /// A document of Google Benchmark's. Each entry is a repetition of "a", unless it says otherwise.
@@ -123,7 +123,7 @@ TEST_CASE("a slowdown of 50% that noise leaves unclear does not pass", "[bench]"
   CHECK(result["changes"][0]["verdict"] == "unclear");
   CHECK(std::abs(result["changes"][0]["change"].get<double>() - 0.5) < 1e-9);
   CHECK((result["passed"] == false && result["regressed"] == false));
-  CHECK(contains(compare_texts(before, after).out, "does not pass"));
+  CHECK(contains(compare_texts(before, after).prose(), "does not pass"));
 }
 
 TEST_CASE("two builds are timed for longer while the verdict is unclear", "[bench]") {
@@ -243,12 +243,12 @@ TEST_CASE("a benchmark that had a time and now has none does not pass", "[bench]
       with_b(R"("real_time": 0, "error_occurred": true, "error_message": "no memory")");
   const Outcome failure = compare_texts(good, broken, "--allow-missing");
   CHECK((failure.status == 1 && contains(failure.out, "FAILED")));
-  CHECK(contains(failure.out, R"(in the second, b failed with "no memory")"));
+  CHECK(contains(failure.prose(), R"(in the second, b failed with "no memory")"));
   CHECK(compare_texts(broken, good, "--noise 0").status == 0);
   CHECK(compare_texts(good, broken, "--noise 0 --filter a").status == 0);
   const std::string skipped =
       with_b(R"("real_time": 0, "skipped": true, "skip_message": "no GPU")");
-  CHECK(contains(compare_texts(good, skipped).out, R"(b was skipped with "no GPU")"));
+  CHECK(contains(compare_texts(good, skipped).prose(), R"(b was skipped with "no GPU")"));
   const std::string absent = repetitions({5});
   for (const std::string& lacking : {skipped, absent, with_b(R"("real_time": 0)")}) {
     const Outcome outcome = compare_texts(good, lacking, "--noise 0");
@@ -273,7 +273,7 @@ TEST_CASE("a repetition of 0 does not hide the others", "[bench]") {
   std::vector<double> times(20, 300);
   times[0] = 0;
   const Outcome outcome = compare_texts(repetitions({100, 100, 100}), repetitions(times));
-  CHECK((outcome.status == 1 && contains(outcome.out, "without 1 round whose time is 0")));
+  CHECK((outcome.status == 1 && contains(outcome.prose(), "without 1 round whose time is 0")));
 }
 
 TEST_CASE("single times pass only if the noise is given", "[bench]") {

@@ -315,7 +315,7 @@ TEST_CASE("a fit says what is wrong, and where profile and trace disagree", "[ca
     CHECK(contains(said, text));
   }
   const auto plain = fitting.run("");
-  CHECK((contains(plain.out, "a fit and not a validation") &&
+  CHECK((contains(plain.prose(), "a fit and not a validation") &&
          !contains(plain.err, "the profile is")));
   Recorder(50).kernel("a", 7, 0, 0, 100).write(fitting.folder);
   CHECK(contains(fitting.run("").err, "has no kernels from autograd's thread"));

@@ -109,7 +109,7 @@ TEST_CASE("amid noise, bench compare flags 15% and raises no false alarm", "[.ti
   const Outcome planted = compare_with("embsim-slowed");
   INFO(planted.out << planted.err);
   CHECK(planted.status == 1);
-  CHECK(contains(planted.out, "1 slowed"));
+  CHECK(contains(planted.prose(), "1 slowed"));
   for (int comparison = 0; comparison < 20; ++comparison) {
     const Outcome same = compare_with("embsim");
     INFO(same.out << same.err);

@@ -195,14 +195,15 @@ TEST_CASE("a step has a range, which narrows as times are given", "[pipeline]") 
     all_given += std::string(stage) + "=500,";
   const Json given = step(all_given + "lookup=500");
   CHECK((width(given) < 200 && given["assumptions"].empty()));
-  CHECK(contains(shell(shop.folder, "embsim pipeline t.h5").out, "rests most on these"));
+  CHECK(contains(shell(shop.folder, "embsim pipeline t.h5").prose(),
+                 "If one part of the cost model is off"));
 }
 
 TEST_CASE("an assumed dense model is stated, with the time from which all is hidden",
           "[pipeline]") {
   const Workshop shop;
   const std::string options = "--schedule prefetch --stage-us prefetch=9000 ";
-  CHECK(contains(shell(shop.folder, "embsim pipeline t.h5").out, "which is an assumption"));
+  CHECK(contains(shell(shop.folder, "embsim pipeline t.h5").prose(), "backward, a guess"));
   const double even = shop.results(options)[0]["break_even_us"];
   const auto beside = [&](double dense) {
     return shop.results(options + "--dense-us " + std::to_string(dense / 3) + "," +
@@ -233,10 +234,11 @@ TEST_CASE("accumulation applies to every training schedule, and times stay those
 TEST_CASE("an evaluation is compared only with other evaluations", "[pipeline]") {
   const Workshop shop;
   const std::string text =
-      shell(shop.folder, "embsim pipeline t.h5 --schedule eval,base --dense-us 2000,4000").out;
+      shell(shop.folder, "embsim pipeline t.h5 --schedule eval,base --dense-us 2000,4000").prose();
   INFO(text);
-  CHECK(contains(text, "path of base, the fastest without"));
-  CHECK(contains(text, "path of eval, the fastest evaluation"));
+  CHECK(contains(text, "The critical path of base is"));
+  CHECK(contains(text, "The critical path of eval is"));
+  CHECK(text.starts_with("The schedule base takes"));
   CHECK_FALSE((contains(text, "+") || contains(text, "leaves out")));
 
   const Json alone =
@@ -254,8 +256,8 @@ TEST_CASE("the tables of all schedules fit in 100 columns", "[pipeline]") {
       shell(shop.folder, "embsim pipeline t.h5 --steps 1 --pipeline-postproc on,off").out);
   std::string headers;
   for (std::string line; std::getline(text, line);) {
-    if (contains(line, "  ")) CHECK(line.size() <= 100);
-    if (line.starts_with("exposed")) headers += line;
+    CHECK(line.size() <= 100);
+    if (line.starts_with("stage  ")) headers += line;
   }
   for (const std::string& name : training_schedules())
     CHECK(contains(headers, " " + name + " (off)"));

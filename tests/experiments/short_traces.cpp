@@ -25,7 +25,8 @@ TEST_CASE("a cache that never filled says so, and how many batches it needs", "[
   CHECK(results[1]["filled"] == false);
   CHECK(results[0]["steady_is_estimate"] == false);
   CHECK(results[1]["steady_is_estimate"] == true);
-  const std::string text = shell(folder, "embsim " + replay).out;
+  const std::string text = shell(folder, "embsim " + replay).prose();
+  CHECK(text.find("that is a cold start") < text.find("steady hits"));
   CHECK(text.find("steady hits") < text.find("not a steady state"));
 
   run(folder, generate + "--batches 400");

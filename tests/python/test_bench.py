@@ -174,7 +174,7 @@ def test_a_backward_is_timed_on_the_optimizers_that_it_takes():
     assert medians(result)["kernel"]["run_name"] == "kernel/tbe_backward/exact_row_wise_adagrad"
     assert len(result["benchmarks"]) == 4
     assert result["notes"][-1].endswith("only row-wise Adagrad")
-    assert max(map(len, repr(result).splitlines()[1:4])) <= 100
+    assert max(map(len, repr(result).splitlines())) <= 100
 
     supports = {"eps": 0.5, "optimizer": "exact_row_wise_adagrad"}
     result = embsim.bench_kernel("tbe_backward", backward, supports=supports, shape=SHAPE, **QUICK)

@@ -2,6 +2,7 @@ import csv
 import json
 import pathlib
 import pickle
+import re
 import subprocess
 import sys
 import typing
@@ -56,7 +57,9 @@ def test_a_result_is_the_commands_json_and_prints_as_its_text(trace):
     result = embsim.replay(trace, policy=["lru", "belady"], load_factor=np.array([0.1, 0.5]))
     words = ["replay", trace, "--policy", "lru,belady", "--load-factor", "0.1,0.5"]
     assert result == json.loads(command(*words, "--json").stdout)
-    assert repr(result) == command(*words).stdout.rstrip().replace("--explain", "`explain`")
+    printed = command(*words).stdout.replace("--explain", "`explain=True`")
+    printed = re.sub(r"--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", printed)
+    assert repr(result).split() == printed.split()
     assert pickle.loads(pickle.dumps(result)) == result
     assert [embsim.replay(trace, explain=on)["results"][0]["explained"] for on in (0, 1)] == [0, 1]
 
@@ -175,7 +178,9 @@ def test_a_sweep_keeps_the_runs_that_did_not_fail(trace):
     study += 'policy = ["fbgemm-lru", "fbgemm-lfu"]\nprefetch-depth = [0, 1]\n'
     pathlib.Path("study.toml").write_text(study)
     with pytest.warns(embsim.Caution):
-        good, *_, bad = embsim.sweep("study.toml")["rows"]
+        result = embsim.sweep("study.toml")
+    good, *_, bad = result["rows"]
+    assert str(result).startswith("4 runs of replay gave 4 rows. The highest hit_rate is")
     assert good["lookups"] == 2 * 3 * 64 * 12
     assert "fbgemm-lfu" in bad["error"]
 
@@ -186,6 +191,8 @@ def test_errors_name_keywords_and_survive_pickling(trace):
     assert pickle.loads(pickle.dumps(caught.value)).place == "load_factor"
     with pytest.raises(TypeError, match="'polcy' is not an option"):
         embsim.replay(trace, polcy="lru")
+    with pytest.raises(embsim.Error, match='add `admission="count"`'):
+        embsim.pipeline(trace, admit_count=3)
     with pytest.raises(embsim.Error, match="policy: is empty"):
         embsim.replay(trace, policy=[])
     with pytest.raises(embsim.Error, match='explain: "maybe" is not true or false'):

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -11,7 +12,10 @@ namespace embsim::test {
 struct Outcome {
   int status;
   std::string out;
-  std::string err;
+  std::string err;  ///< Each message is on one line, even if the program wrapped it.
+
+  /// The output on one line, in which a phrase can be found wherever the program wrapped it.
+  std::string prose() const { return absl::StrReplaceAll(out, {{"\n", " "}}); }
 
   nlohmann::json json() const {
     INFO(err);
@@ -27,7 +31,8 @@ inline Outcome shell(const Scratch& folder, const std::string& command) {
                            program_folder().string() + "':$PATH && (" + command + ") >'" +
                            (streams / "out").string() + "' 2>'" + (streams / "err").string() + "'";
   const int status = std::system(line.c_str());
-  return {WEXITSTATUS(status), read_file(streams / "out"), read_file(streams / "err")};
+  return {WEXITSTATUS(status), read_file(streams / "out"),
+          absl::StrReplaceAll(read_file(streams / "err"), {{"\n  ", " "}})};
 }
 
 }  // namespace embsim::test

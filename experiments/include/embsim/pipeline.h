@@ -142,6 +142,9 @@ struct PipelineResult {
   std::vector<ScheduleResult> results{};
   std::vector<std::string> notes{};
   std::vector<std::string> warnings{};
+  /// The tables as they were simulated, with the module and placement that the options gave them.
+  std::vector<TableSpec> tables{};
+  int ranks_per_host = 1;
 };
 Fields fields_of(const PipelineResult& result);
 
