@@ -137,6 +137,7 @@ std::string verdict_at(const ZchResult& result, const ZchRun& at) {
 
 /// Compares the schemes at the smallest size and at the largest.
 Paragraph answer_of(const ZchResult& result) {
+  if (result.results.front().lookups == 0) return {"The trace has no lookups, so none is lost."};
   const auto [smallest, largest] = std::ranges::minmax_element(result.results, {}, size_of_run);
   return {
       verdict_at(result, *smallest) +
