@@ -267,7 +267,7 @@ std::function<double()> prepare_turns(const BenchOptions& options) {
   }
   const auto prepared = std::make_shared<Prepared>(benchmarks.front(), options.stream);
   prepared->fastest_within(kSeconds);
-  bind_to_first_core();  // OpenMP's threads would have inherited an earlier binding.
+  bind_to_first_core();  // Helper threads would have inherited an earlier binding.
   return [prepared] { return prepared->fastest_within(kSeconds / 10); };
 }
 

@@ -1,5 +1,6 @@
 #include "reference/plain/forward.h"
 
+#include "core/base/threads.h"
 #include "core/ops/preconditions.h"
 #include "reference/host_backend.h"
 #include "reference/plain/integers.h"
@@ -91,15 +92,17 @@ ExactBag pool(const ForwardArgs& args, const Bag& bag, const CachedRows& cache) 
   return sum;
 }
 
-void tbe_forward([[maybe_unused]] Stream& stream, const ForwardArgs& args, const CachedRows& cache,
-                 AnyView output) {
+void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cache, AnyView output) {
   const std::vector<Bag> bags = list_bags(args);
-#pragma omp parallel for num_threads(threads_of(stream))
-  for (const Bag& bag : bags) {
-    const std::vector<double> values = pool(args, bag, cache).values;
-    write_row(elements_from(output, bag.output_start),
-              ArrayXd::Map(values.data(), std::ssize(values)));
-  }
+  constexpr std::int64_t kGrain = 16;
+  run_ranges(std::ssize(bags), kGrain, threads_of(stream),
+             [&](std::int64_t first, std::int64_t last) {
+               for (std::int64_t b = first; b < last; ++b) {
+                 const std::vector<double> values = pool(args, bags[b], cache).values;
+                 write_row(elements_from(output, bags[b].output_start),
+                           ArrayXd::Map(values.data(), std::ssize(values)));
+               }
+             });
 }
 
 }  // namespace embsim::plain

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/base/text.h"
+#include "core/base/threads.h"
 #include "core/portable/int_array.h"
 #include "reference/simd/operators.h"
 #include "reference/simd/stream.h"
@@ -80,16 +81,15 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_ori
   }
 }
 
-void step_table(const TableStep& step, const Worker& worker) {
+void step_table(const TableStep& step, const Worker& worker, int threads) {
   const std::int64_t count = list_terms(step, worker.terms.data());
   if (count == 0) return;
   const std::int64_t rows = step.plan.tables()[step.table].rows;
   const View<const RowTerm> sorted(
       sort_by_row(worker.terms.data(), worker.spare.data(), count, rows), count);
-#pragma omp taskloop shared(step, sorted) grainsize(1) if (count > kChunk)
-  for (std::int64_t first = 0; first < count; first += kChunk) {
-    update_rows(step, sorted, first, std::min(count, first + kChunk));
-  }
+  run_tasks(ceil_div(count, kChunk), threads, [&](std::int64_t chunk) {
+    update_rows(step, sorted, chunk * kChunk, std::min(count, (chunk + 1) * kChunk));
+  });
 }
 
 }  // namespace
@@ -109,14 +109,15 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   make_room(args.batch, scratch.plan, needs_origins, workers);
 
   std::atomic<int> next = 0;
-#pragma omp parallel for num_threads(threads_of(stream)) if (args.batch.indices.size() > kChunk)
-  for (const Worker& worker : workers) {
+  const int threads = args.batch.indices.size() > kChunk ? threads_of(stream) : 1;
+  run_tasks(busy, threads, [&](std::int64_t w) {
+    const Worker& worker = workers[w];
     for (int t = next++; t < tables; t = next++) {
       step_table({args, update, scratch.plan, cache, t, worker.packed.data(),
                   needs_origins ? worker.origins.data() : nullptr},
-                 worker);
+                 worker, threads);
     }
-  }
+  });
 }
 
 }  // namespace embsim::simd

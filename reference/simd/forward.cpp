@@ -4,6 +4,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/base/threads.h"
 #include "core/ops/preconditions.h"
 #include "core/ops/row_check.h"
 #include "core/portable/int_array.h"
@@ -14,8 +15,8 @@
 namespace embsim::simd {
 namespace {
 
-/// A group has about this many lookups or bags: enough to pay for the wait for its first rows, and
-/// few enough that their addresses stay in the CPU's cache.
+/// A group has about this many lookups or bags: enough to pay for the wait for its first rows,
+/// and few enough that their addresses stay in the CPU's cache.
 constexpr std::int64_t kGroupSize = 4096;
 /// Threads take groups in this many turns each, which balances them.
 constexpr int kTurnsPerThread = 8;
@@ -156,15 +157,13 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cach
   const std::size_t turn = 1 + groups.size() / kTurnsPerThread / threads;
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> sound = true;
-  const auto take_turns = [&](const Worker& worker) {
+  run_tasks(threads, threads_of(stream), [&](std::int64_t w) {
     for (std::size_t first = 0; (first = next.fetch_add(turn)) < groups.size();) {
       for (const Group& group : groups.subspan(first, std::min(turn, groups.size() - first))) {
-        if (!pool_group(group, args, cache, output, worker)) sound = false;
+        if (!pool_group(group, args, cache, output, workers[w])) sound = false;
       }
     }
-  };
-#pragma omp parallel for num_threads(threads_of(stream)) if (threads > 1)
-  for (const Worker& worker : workers) take_turns(worker);
+  });
   if (!sound) require_rows_exist(args);
 }
 

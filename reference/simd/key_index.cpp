@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/base/threads.h"
 #include "core/portable/prefetch.h"
 #include "core/portable/probed_index.h"
 #include "reference/simd/operators.h"
@@ -84,15 +85,13 @@ class SimdIndex final : public ProbedIndex {
   }
 
   template <class Keys>
-  void find_keys([[maybe_unused]] Stream& stream, int of_table, Keys keys, View<Slot> slots) const {
+  void find_keys(Stream& stream, int of_table, Keys keys, View<Slot> slots) const {
     const KeyTable hash = table();
-#pragma omp parallel for num_threads(threads_of(stream)) if (keys.size() > kChunk)
-    for (std::int64_t first = 0; first < keys.size(); first += kChunk) {
+    run_ranges(keys.size(), kChunk, threads_of(stream), [&](std::int64_t first, std::int64_t last) {
       visit_requested(
-          first, std::min(keys.size(), first + kChunk),
-          [=](std::int64_t i) { return hash.entries + hash.home(keys[i], of_table); },
+          first, last, [=](std::int64_t i) { return hash.entries + hash.home(keys[i], of_table); },
           [=](std::int64_t i) { slots[i] = hash.probe(keys[i], of_table).slot; });
-    }
+    });
   }
 
   /// Gives a slot to each admitted key that has `kNoSlot` so far.

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/base/threads.h"
 #include "core/portable/half.h"
 #include "core/portable/stochastic_rounding.h"
 #include "reference/host_backend.h"
@@ -33,17 +34,18 @@ void move_row(const RowMoves& moves, LinearId id, CacheLine line, bool fetches) 
 
 void move_rows(Stream& stream, const RowMoves& moves) {
   constexpr std::int64_t kWorthThreads = 1 << 12;
-  [[maybe_unused]] const int threads = threads_of(stream);
+  constexpr std::int64_t kGrain = 256;
   const std::int64_t n = portable::count_changes(moves);
-  // The changes that move a row may all lie at the front.
-#pragma omp parallel for num_threads(threads) schedule(static, 256) if (n >= kWorthThreads)
-  for (std::int64_t i = 0; i < n; ++i) {
-    const portable::LineChange change = portable::change_at(moves, i);
-    if (change.written_back >= 0) move_row(moves, change.written_back, change.line, false);
-    if (change.fetched < 0) continue;
-    move_row(moves, change.fetched, change.line, true);
-    moves.owners[change.line] = change.fetched;
-  }
+  const int threads = n >= kWorthThreads ? threads_of(stream) : 1;
+  run_ranges(n, kGrain, threads, [&](std::int64_t first, std::int64_t last) {
+    for (std::int64_t i = first; i < last; ++i) {
+      const portable::LineChange change = portable::change_at(moves, i);
+      if (change.written_back >= 0) move_row(moves, change.written_back, change.line, false);
+      if (change.fetched < 0) continue;
+      move_row(moves, change.fetched, change.line, true);
+      moves.owners[change.line] = change.fetched;
+    }
+  });
 }
 
 }  // namespace embsim::simd

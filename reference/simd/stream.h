@@ -1,9 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 
+#include "core/base/threads.h"
 #include "reference/host_backend.h"
 
 namespace embsim::simd {
@@ -14,36 +17,39 @@ class SimdStream final : public HostStream {
   using HostStream::HostStream;
 
   template <class Step>
-  void for_each(std::int64_t n, const Step& step, [[maybe_unused]] int weight = 1) {
-#pragma omp parallel for num_threads(threads()) if (n * weight >= kWorthThreads)
-    for (std::int64_t i = 0; i < n; ++i) step(i);
+  void for_each(std::int64_t n, const Step& step, int weight = 1) {
+    in_ranges(n, weight, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t i = first; i < last; ++i) step(i);
+    });
   }
 
   template <class Step>
   void for_each_row(std::int64_t n, const Step& step) {
-    // The wanted ones may all lie at the front.
-#pragma omp parallel for num_threads(threads()) schedule(static, 256) if (n >= kWorthThreads / 8)
-    for (std::int64_t i = 0; i < n; ++i) {
-      if (step.wanted(i)) step.look_up(i).write(Alone());
-    }
+    in_ranges(n, kRowWeight, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t i = first; i < last; ++i) {
+        if (step.wanted(i)) step.look_up(i).write(Alone());
+      }
+    });
   }
 
   template <class Step>
   void count(std::int64_t n, const Step& step, View<std::int64_t> total) {
-    std::int64_t sum = 0;
-#pragma omp parallel for num_threads(threads()) reduction(+ : sum) if (n >= kWorthThreads)
-    for (std::int64_t i = 0; i < n; ++i) sum += step(i) ? 1 : 0;
+    std::atomic<std::int64_t> sum = 0;
+    in_ranges(n, 1, [&](std::int64_t first, std::int64_t last) {
+      std::int64_t part = 0;
+      for (std::int64_t i = first; i < last; ++i) part += step(i) ? 1 : 0;
+      sum += part;
+    });
     total[0] += sum;
   }
 
   template <class Step>
   void require(std::int64_t n, const Step& step) {
-    std::int64_t first = n;
-#pragma omp parallel for num_threads(threads()) reduction(min : first) if (n >= kWorthThreads)
-    for (std::int64_t i = 0; i < n; ++i) {
-      if (!step(i)) first = std::min(first, i);
-    }
-    if (first < n) throw step.error(first);
+    in_ranges(n, 1, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t i = first; i < last; ++i) {
+        if (!step(i)) throw step.error(i);
+      }
+    });
   }
 
   /// Stable as long as `values` ascend, as positions do.
@@ -60,6 +66,14 @@ class SimdStream final : public HostStream {
 
  private:
   static constexpr std::int64_t kWorthThreads = 1 << 15;
+  static constexpr int kRowWeight = 8;
+
+  /// Shares `n` steps among the threads, if that is worth it for steps of this weight.
+  void in_ranges(std::int64_t n, int weight,
+                 const std::function<void(std::int64_t, std::int64_t)>& body) {
+    const std::int64_t grain = std::max<std::int64_t>(1, kWorthThreads / 8 / weight);
+    run_ranges(n, grain, n * weight >= kWorthThreads ? threads() : 1, body);
+  }
 
   /// A team of one thread.
   struct Alone {

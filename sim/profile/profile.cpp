@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/base/threads.h"
+#include "embsim/error.h"
 #include "sim/events/task_graph.h"
 
 namespace embsim {
