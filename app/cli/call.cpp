@@ -122,7 +122,10 @@ void Call::import_files(const fs::path& output, std::size_t first) {
   const ImportResult result = import_trace(options, output);
   has_imported_ = true;
   tell("read", result.detected);
-  for (const std::string& note : result.notes) tell("note", note);
+  for (const std::string& note : result.notes) {
+    tell("note", note);
+    warnings_.push_back(console().spell(note));  // Each says that the files may have been misread.
+  }
 }
 
 void Call::refuse_import_options() const {
@@ -157,6 +160,13 @@ std::optional<TraceReader> Call::open_any_trace() {
   return std::nullopt;
 }
 
+void Call::warn(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) {
+    tell("warning", warning);
+    warnings_.push_back(console().spell(warning));
+  }
+}
+
 void Call::report_to(const fs::path& path) {
   if (report_ || !is_rank_zero()) return;
   common_.report = path;
@@ -172,8 +182,8 @@ void Call::show(report::Document document, const std::string& json) {
   print(common_.json ? json : report::to_text(document));
   console().present(document);
   if (!report_) return;
-  report_->commit(
-      report::to_html(command_.title + (files_.empty() ? "" : " " + joined(files_)), document));
+  report_->commit(report::to_html(command_.title + (files_.empty() ? "" : " " + joined(files_)),
+                                  document, warnings_));
   tell("report", common_.report.string());
 }
 

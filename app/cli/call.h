@@ -78,6 +78,9 @@ class Call {
   /// Imports the files from `first` on, and tells the importer's notes.
   void import_files(const std::filesystem::path& output, std::size_t first = 0);
 
+  /// Tells the warnings, and keeps them for the report.
+  void warn(const std::vector<std::string>& warnings);
+
   /// Makes `show` write a report to `path`, unless the options name another place.
   void report_to(const std::filesystem::path& path);
 
@@ -119,6 +122,7 @@ class Call {
   EvictionScore score_;
   CommonOptions common_;
   bool has_imported_ = false;
+  std::vector<std::string> warnings_;
   std::optional<PendingFile> report_;
   std::optional<PendingFile> csv_;
   std::optional<PendingFile> timeline_;

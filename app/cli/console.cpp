@@ -63,10 +63,6 @@ void speak_as_rank(int rank) { own_rank = rank; }
 
 bool is_rank_zero() { return own_rank == 0; }
 
-void warn(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) tell("warning", warning);
-}
-
 bool shows_progress() { return isatty(STDERR_FILENO) != 0; }
 
 void show_progress(const std::string& text) {

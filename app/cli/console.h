@@ -2,7 +2,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "app/report/document.h"
 #include "core/base/ratio.h"
@@ -44,7 +43,6 @@ inline void print(const std::string& text) { console().print(text); }
 inline void tell(std::string_view kind, const std::string& message) {
   console().tell(kind, message);
 }
-void warn(const std::vector<std::string>& warnings);
 
 /// Whether standard error is a terminal. Progress is shown there, whatever the console is.
 bool shows_progress();

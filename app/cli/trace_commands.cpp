@@ -53,7 +53,7 @@ ExitStatus run_generate(Call& call) {
     throw Error(call.files().front(), "is not an option", "name the trace to write with `output`");
   const std::filesystem::path output = output_of(call);
   const auto options = call.read<GenerateOptions>();
-  warn(generate_trace(options, output).warnings);
+  call.warn(generate_trace(options, output).warnings);
   TraceReader trace(output);
   return call.show(stats_of(trace, /*locality=*/false), /*passed=*/true,
                    report::assumptions_of({call.given(), &trace, /*made_trace=*/true}, options));
@@ -66,7 +66,7 @@ ExitStatus run_export(Call& call) {
   if (call.files().size() != 1)
     throw Error("TRACE", "is missing, or followed by another", "name one trace");
   TraceReader trace(call.files().front());
-  warn(trace.warnings());
+  call.warn(trace.warnings());
   return call.show(export_trace(trace, call.read<ExportOptions>(), output), /*passed=*/true,
                    report::assumptions_of(call.inputs(&trace)));
 }

@@ -77,6 +77,7 @@ struct Bar {
   std::string name;
   double value;
   std::string label;
+  bool is_marked = false;  ///< If a chart has marked bars, its others are grey.
 };
 
 struct BarChart {
@@ -94,7 +95,25 @@ struct GanttChart {
   std::string left_out{};  ///< What the result has and the chart does not show, if anything.
 };
 
-using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart>;
+struct Answer {
+  std::string question;
+  std::string verdict;  ///< One short sentence.
+  std::string reasons;
+  std::variant<LineChart, BarChart> chart;
+};
+
+/// The main findings of a document, which a page sets apart, each beside its chart.
+struct Answers {
+  std::vector<Answer> answers;
+};
+
+/// Begins a part that runs up to the next such one. A page folds it away, and text leaves it out.
+struct Details {
+  std::string title;
+};
+
+using Block = std::variant<Heading, Paragraph, Code, Table, LineChart, BarChart, GanttChart,
+                           Answers, Details>;
 using Document = std::vector<Block>;
 
 /// The most columns of a terminal that a line of text takes.
@@ -110,8 +129,10 @@ std::vector<std::string> wrap(std::string_view text, std::size_t width);
 /// A document for a terminal, without the charts. All but its code fits in `kTextWidth`.
 std::string to_text(const Document& document);
 
-/// One page that needs no other file, in the reader's light or dark colours.
-std::string to_html(const std::string& title, const Document& document);
+/// One page that needs no other file, in the reader's light or dark colours. It opens with the
+/// warnings.
+std::string to_html(const std::string& title, const Document& document,
+                    const std::vector<std::string>& warnings = {});
 /// Whether the file is a page that `to_html` wrote.
 bool is_report(const std::filesystem::path& path);
 

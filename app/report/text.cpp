@@ -109,6 +109,18 @@ std::string render(const Code& code) {
   return joined(lines, "\n");
 }
 
+std::string render(const Answers& answers) {
+  constexpr std::string_view kIndent = "   ";
+  std::vector<std::string> parts;
+  for (const Answer& answer : answers.answers) {
+    std::string& text = parts.emplace_back(render(
+        Paragraph{fmt::format("{}. {} {}", parts.size() + 1, answer.question, answer.verdict)}));
+    for (const std::string& line : wrap(printable(answer.reasons), kTextWidth - kIndent.size()))
+      text += fmt::format("{}{}\n", kIndent, line);
+  }
+  return joined(parts, "\n");
+}
+
 /// A terminal shows no charts.
 std::string render(const auto& /*chart*/) { return {}; }
 
@@ -142,6 +154,7 @@ std::vector<std::string> wrap(std::string_view text, std::size_t width) {
 std::string to_text(const Document& document) {
   std::vector<std::string> parts;
   for (const Block& block : document) {
+    if (std::holds_alternative<Details>(block)) break;
     std::string part = std::visit([](const auto& content) { return render(content); }, block);
     if (!part.empty()) parts.push_back(std::move(part));
   }

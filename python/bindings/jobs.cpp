@@ -28,20 +28,15 @@ Json chart_of(const report::LineChart& whole) {
     series.push_back({printable(one.name), points});
   }
   const bool are_rates = chart.values == report::LineChart::Values::rates;
-  return {printable(chart.title),
-          chart.left_out,
-          "lines",
-          chart.x_label,
-          chart.log_x,
-          are_rates,
-          series};
+  return {printable(chart.title), chart.left_out, "lines",   chart.x_label,
+          chart.y_label,          chart.log_x,    are_rates, series};
 }
 
 Json chart_of(const report::BarChart& chart) {
   Json bars = Json::array();
   for (const report::Bar& bar : chart.bars)
-    bars.push_back({printable(bar.name), bar.value, bar.label});
-  return {printable(chart.title), chart.left_out, "bars", bars};
+    bars.push_back({printable(bar.name), bar.value, bar.label, bar.is_marked});
+  return {printable(chart.title), chart.left_out, "bars", chart.x_label, bars};
 }
 
 Json chart_of(const report::GanttChart& chart) {
@@ -67,7 +62,12 @@ struct Capture final : cli::Console {
     const auto keep_chart = [&](const auto& block) {
       if constexpr (requires { chart_of(block); }) said["charts"].push_back(chart_of(block));
     };
-    for (const report::Block& block : document) std::visit(keep_chart, block);
+    for (const report::Block& block : document) {
+      std::visit(keep_chart, block);
+      if (const auto* found = std::get_if<report::Answers>(&block)) {
+        for (const report::Answer& answer : found->answers) std::visit(keep_chart, answer.chart);
+      }
+    }
   }
 
   Json said{{"text", ""}, {"charts", Json::array()}, {"messages", Json::array()}};

@@ -13,11 +13,12 @@ Chart: TypeAlias = list[Any]
 
 def draw(chart: Chart, ax: "Axes | None") -> "Axes":
     """Draws a chart on those axes, or else in a new figure."""
+    title, left_out, kind, *arguments = chart
     if ax is None:
         from matplotlib import pyplot  # Importing pyplot takes a second.
 
-        ax = pyplot.subplots(figsize=(8, 4), layout="constrained")[1]
-    title, left_out, kind, *arguments = chart
+        sizes = {"bars": (8, min(1.4 + 0.3 * len(arguments[-1]), 40)), "gantt": (11, 3.2)}
+        ax = pyplot.subplots(figsize=sizes.get(kind, (8, 4)), layout="constrained")[1]
     painter: Any = {"lines": _lines, "bars": _bars, "gantt": _gantt}[kind]
     painter(ax, *arguments)
     ax.set_title(_plain(title), loc="left")
@@ -47,8 +48,26 @@ def _plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def _lines(ax: "Axes", x_label: str, log_x: bool, are_rates: bool, series: list[Any]) -> None:
+def _count(value: float, _position: object) -> str:
+    """Writes a tick: 20,000 as "20k", and 1,500,000 as "1.5M"."""
+    for unit, letter in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= unit and value % (unit / 100) == 0:
+            return f"{value / unit:g}{letter}"
+    return f"{value:,.12g}"
+
+
+def _legend(ax: "Axes") -> None:
+    if entries := len(ax.get_legend_handles_labels()[1]):
+        columns = 1 + (entries - 1) // 14
+        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=columns)
+
+
+def _lines(
+    ax: "Axes", x_label: str, y_label: str, log_x: bool, are_rates: bool, series: list[Any]
+) -> None:
     """Draws lines. Each of the `series` is a name and a list of points."""
+    from matplotlib import ticker
+
     for number, (name, points) in enumerate(series, len(ax.lines)):
         ax.plot(
             [x for x, _ in points],
@@ -59,40 +78,51 @@ def _lines(ax: "Axes", x_label: str, log_x: bool, are_rates: bool, series: list[
             markersize=4,
             linestyle=("-", "--", ":")[number // 10 % 3],  # The colours repeat after ten.
         )
-    ax.set_xlabel(x_label)
+    ax.set(xlabel=_plain(x_label), ylabel=_plain(y_label))
     if log_x:
         ax.set_xscale("log")
-    if are_rates:
-        ax.yaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
+        low, high = sorted(ax.get_xlim())
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
+    else:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    ax.xaxis.set_major_formatter(_count)
+    ax.yaxis.set_major_formatter((lambda rate, _: f"{100 * rate:g}%") if are_rates else _count)
+    ax.spines[["top", "right"]].set_visible(False)
     ax.grid(alpha=0.3)
-    if entries := len(ax.get_legend_handles_labels()[1]):
-        columns = 1 + (entries - 1) // 14
-        ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=columns)
+    _legend(ax)
 
 
-def _bars(ax: "Axes", bars: list[Any]) -> None:
-    """Draws horizontal bars. Each is a name, a value and a label."""
+def _bars(ax: "Axes", x_label: str, bars: list[Any]) -> None:
+    """Draws horizontal bars. Each is a name, a value, a label, and whether it is marked."""
     places = range(len(bars))
-    drawn = ax.barh(places, [value for _, value, _ in bars])
-    ax.bar_label(drawn, [label for _, _, label in bars], padding=3)
-    ax.set_yticks(places, [_plain(name) for name, _, _ in bars])
-    ax.set_xticks([])
+    has_mark = any(is_marked for *_, is_marked in bars)
+    colours = ["silver" if has_mark and not is_marked else "C0" for *_, is_marked in bars]
+    drawn = ax.barh(places, [value for _, value, *_ in bars], height=0.7, color=colours)
+    ax.bar_label(drawn, [label for _, _, label, _ in bars], padding=3)
+    ax.set_yticks(places, [_plain(name) for name, *_ in bars])
+    ax.set(xticks=[], xlabel=_plain(x_label), xmargin=0.2)  # The margin holds the labels.
     ax.invert_yaxis()
     ax.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def _gantt(ax: "Axes", from_us: float, to_us: float, spans: list[Any]) -> None:
     """Draws a stretch of a timeline. Each span is a name, a stream, a batch, a start and an end."""
-    streams = list(dict.fromkeys(stream for _, stream, *_ in spans))
+    streams = sorted({stream for _, stream, *_ in spans})
     whole = to_us - from_us
-    for name, stream, batch, start, end in spans:
+    colours: dict[int, str] = {}
+    for name, stream, batch, start, end in sorted(spans, key=lambda span: span[2]):
         left, right = max(start, from_us) - from_us, min(end, to_us) - from_us
         row = streams.index(stream)
-        has_room = right - left > 0.011 * len(name) * whole
+        has_room = right - left > 0.009 * len(name) * whole
         edge = "white" if has_room else "none"
-        ax.barh(row, right - left, left=left, color=f"C{batch % 10}", alpha=0.6, ec=edge)
+        label = "" if batch in colours else f"batch {batch}"
+        colour = colours.setdefault(batch, f"C{len(colours) % 10}")
+        ax.barh(row, right - left, left=left, color=colour, alpha=0.6, ec=edge, label=label)
         if has_room:
             ax.text((left + right) / 2, row, _plain(name), ha="center", va="center", size=8)
     ax.set_yticks(range(len(streams)), [_plain(stream) for stream in streams])
-    ax.set(xlim=(0, whole), xlabel="microseconds; a colour for each batch")
+    ax.set(xlim=(0, whole), xlabel="microseconds", ylabel="stream")
+    ax.xaxis.set_major_formatter(_count)
     ax.invert_yaxis()
+    _legend(ax)

@@ -95,6 +95,11 @@ def test_results_make_frames_and_plot_themselves(trace, job, options, column):
         ax = result.plot(title, ax=Figure().subplots())
         ax.figure.savefig("chart.png", dpi=20)
         assert ax.lines or ax.patches
+        assert ax.get_xlabel()
+        if ax.get_xticks().size:  # Bars have their names and figures beside them instead.
+            assert ax.get_ylabel() and legend_of(ax)
+        for tick in ax.get_xticklabels(which="both"):
+            assert re.fullmatch(r"-?[\d,.]+[kMGT]?", tick.get_text())
 
 
 def test_a_plot_shows_the_results_figures(trace):
