@@ -2,11 +2,16 @@
 
 #include <filesystem>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "embsim/check.h"
 #include "embsim/fields.h"
+#include "embsim/pipeline.h"
+#include "embsim/plan.h"
 #include "embsim/replay.h"
 #include "embsim/trace_stats.h"
+#include "embsim/zch.h"
 
 namespace embsim {
 
@@ -20,13 +25,19 @@ struct DemoOptions {
 Fields fields_of(DemoOptions& options);
 
 struct DemoResult {
-  TraceStats trace;
-  CheckResult check;
-  ReplayResult replay;
+  std::filesystem::path trace_file{};
+  TraceStats trace{};
+  CheckResult check{};
+  ReplayResult replay{};  ///< FBGEMM's LRU and LFU, and then Belady's policy, by rising size.
+  PlanResult plan{};
+  PipelineResult pipeline{};  ///< That plan with a postproc: first in forward, and then pipelined.
+  ZchResult zch{};
+  std::vector<std::string> warnings{};  ///< Those of all the jobs, each after its job's name.
 };
 Fields fields_of(const DemoResult& result);
 
-/// Generates a trace with MLPerf DLRMv2's shapes, scaled to a laptop, and runs every job on it.
+/// Checks the operators, generates a trace with MLPerf DLRMv2's shapes, scaled to a laptop, and
+/// asks the simulator's main questions of it.
 DemoResult demo(const DemoOptions& options);
 
 }  // namespace embsim

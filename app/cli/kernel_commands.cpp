@@ -82,7 +82,7 @@ std::vector<Command> kernel_commands() {
       output_field("output", "where trace.h5 and report.html go; by default embsim-demo")
           .called("DIR")};
   return {{.name = "demo",
-           .summary = "Generate a trace, check the kernels, replay it, and write a report",
+           .summary = "Answer five questions about a made-up model, and write a report",
            .usage = "[-o DIR]",
            .options = folder + sample_fields<DemoOptions>(),
            .result = sample_fields<DemoResult>(),

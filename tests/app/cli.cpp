@@ -255,18 +255,40 @@ TEST_CASE("a message spells an option as its reader would give it", "[cli]") {
         R"(`turn="batch"`, `slots=[10, 20]`, `header=False`, `explain=True`, `ranks`, `x=y`)");
 }
 
-TEST_CASE("the demo checks, replays and writes a page that needs no other file", "[cli]") {
+TEST_CASE("the demo answers in a screenful, and in a page that needs no other file", "[cli]") {
   const Scratch folder;
-  const auto demo = shell(folder, "embsim demo -o out --json").json();
-  CHECK(demo["trace"]["tables"].size() == 26);
-  CHECK(demo["check"]["passed"] == true);
-  CHECK(demo["replay"]["results"].back()["hit_rate"] >
-        demo["replay"]["results"].front()["hit_rate"]);
+  const Outcome demo = shell(folder, "embsim demo -o 'my demo'");
+  CHECK(demo.status == 0);
+  CHECK_FALSE(contains(demo.err, "warning"));
+  const std::vector<std::string> lines = absl::StrSplit(demo.out, '\n');
+  CHECK(lines.size() <= 40);
+  CHECK(std::ranges::max(lines, {}, &std::string::size).size() <= 100);
+  CHECK(contains(demo.out, "Step times are simulated"));
 
-  const std::string html = read_file(folder / "out/report.html");
-  CHECK(contains(html, "<svg"));
-  for (const char* unwanted : {"src=", "href=", "url(", "nan", "inf\""})
+  // The figures are those of the commands themselves, and a suggested command works as it stands.
+  const auto replay =
+      shell(folder, "embsim replay 'my demo/trace.h5' --load-factor 0.2 --warmup 6 --json").json();
+  const auto hit_rate = replay["results"][0]["hit_rate"].get<double>();
+  CHECK(contains(demo.out, fmt::format("{:.1f}% of lookups", 100 * hit_rate)));
+  const auto suggested = std::ranges::find_if(
+      lines, [](const std::string& line) { return line.starts_with("embsim pipeline"); });
+  REQUIRE(suggested != lines.end());
+  CHECK(shell(folder, *suggested).status == 0);
+
+  const std::string html = read_file(folder / "my demo/report.html");
+  const std::string opening = html.substr(0, html.find("<details>"));
+  CHECK(std::vector<std::string>(absl::StrSplit(opening, "<figure>")).size() == 6);
+  CHECK(contains(html.substr(opening.size()), "ParameterConstraints"));
+  for (const char* unwanted : {"src=", "href=", "url(", "nan", "inf\"", "-label\"><"})
     CHECK_FALSE(contains(html, unwanted));
+}
+
+TEST_CASE("a report opens with the warnings of its command", "[cli]") {
+  const Scratch folder;
+  shell(folder, "embsim trace generate -o t.h5 --tables 1 --rows 50 --batch-size 8");
+  shell(folder, "embsim replay t.h5 --lookahead 2 --report r.html");
+  const std::string html = read_file(folder / "r.html");
+  CHECK(contains(html.substr(0, html.find("<table>")), "Warning:</strong> --lookahead acts only"));
 }
 
 }  // namespace
