@@ -1,4 +1,4 @@
-"""What the studies share: each prints a table of figures, and draws it."""
+"""What the studies share: most print a table of figures, and all draw a picture."""
 
 import argparse
 import pathlib
@@ -25,6 +25,19 @@ def run(
 
     Each part, which the first level of the index names, is drawn in a panel under its title.
     """
+    output = choose_output()
+    with tempfile.TemporaryDirectory() as folder:
+        table = measure(pathlib.Path(folder, "trace.h5"))
+    print(table.round(4).to_string())
+    figure = Figure(figsize=(9, 3.6), layout="constrained")
+    for key, ax in zip(titles, figure.subplots(1, len(titles), sharey=share_y), strict=True):
+        _lines(DataFrame(table.loc[key]).drop(columns=list(not_drawn)), ax, titles[key], log_x)
+    figure.axes[-1].legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    save(figure, output)
+
+
+def choose_output() -> pathlib.Path:
+    """Reads the command line, and gives the figure's file if that may be written."""
     name = pathlib.Path(sys.argv[0]).stem
     parser = argparse.ArgumentParser(
         f"./run study {name}", description=sys.modules["__main__"].__doc__
@@ -35,13 +48,11 @@ def run(
     output = pathlib.Path(arguments.output)
     if output.is_file() and _MARK.encode() not in output.read_bytes() and not arguments.overwrite:
         parser.error(f"{output} is not a study's figure; choose another name, or pass --overwrite")
-    with tempfile.TemporaryDirectory() as folder:
-        table = measure(pathlib.Path(folder, "trace.h5"))
-    print(table.round(4).to_string())
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for key, ax in zip(titles, figure.subplots(1, len(titles), sharey=share_y), strict=True):
-        _lines(DataFrame(table.loc[key]).drop(columns=list(not_drawn)), ax, titles[key], log_x)
-    figure.axes[-1].legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return output
+
+
+def save(figure: Figure, output: pathlib.Path) -> None:
+    """Writes a figure with the mark by which a later run knows that it may replace it."""
     has_metadata = output.suffix in (".png", ".pdf", ".svg", ".eps")
     figure.savefig(output, metadata={"Creator": _MARK} if has_metadata else None)
 
