@@ -5,8 +5,8 @@ function(python_test name)
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800 ${ARGN})
 endfunction()
 
-foreach(name bench direct jobs modules operators parquet policies process ptx recorder recorder_endings
-             recorder_ranks sources testing testing_scale)
+foreach(name bench direct jobs modules operators parquet policies process ptx recorder
+             recorder_endings recorder_ranks sources testing testing_scale tutorial)
   python_test(${name})
 endforeach()
 python_test(examples LABELS long)
