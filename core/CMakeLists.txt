@@ -12,9 +12,10 @@ target_link_libraries(embsim_core PUBLIC fmt::fmt
   PRIVATE absl::strings ICU::uc Threads::Threads tomlplusplus::tomlplusplus)
 target_link_libraries(embsim_core PUBLIC $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 if(EMBSIM_USE_OPENMP)
-  # OpenMP says how many threads there are by default, and on which cores they may run.
+  # Only this one file uses OpenMP, whose flag the precompiled headers lack.
   target_link_libraries(embsim_core INTERFACE $<LINK_ONLY:${EMBSIM_OPENMP}>)
-  set_source_files_properties(base/threads.cpp PROPERTIES COMPILE_DEFINITIONS EMBSIM_HAS_OPENMP)
+  set_source_files_properties(base/threads.cpp PROPERTIES
+    COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 embsim_precompile(embsim_core)
 embsim_cold_code(embsim_core "settings|base/(fields|files|toml|value)")

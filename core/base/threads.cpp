@@ -21,24 +21,27 @@
 #include <utility>
 #include <vector>
 
-#ifdef EMBSIM_HAS_OPENMP
+#ifdef _OPENMP
 #include <omp.h>
 #endif
 
 #include "core/base/text.h"
 #include "embsim/error.h"
 
-// An OpenMP loop ends at a barrier that every thread of its team must reach, and the others spin
-// there for milliseconds. If one thread has lost its core, each loop thus lasts a time slice. How
+// An OpenMP region ends at a barrier that every thread of its team must reach, and the others spin
+// there for milliseconds. If one thread has lost its core, each region thus lasts a time slice. How
 // long they spin can be set only for a whole process, which embsim may share with PyTorch.
 //
-// Here a loop is an offer instead. Its owner opens it and starts on the tasks, and helpers join if
-// they get a core in time. When no task is left to start, the owner closes the loop, and waits only
-// for the helpers that joined. Every wait spins briefly, and then sleeps.
+// So a loop here is an offer. Its owner opens it and starts on the tasks, and helpers join if they
+// get a core in time. When no task is left to start, the owner waits only for those that joined.
+// The helpers are OpenMP's threads as long as those reach the barrier promptly, since any others
+// would compete with them while they spin after PyTorch's loops. Once the barrier has stalled,
+// threads with no barrier help for a while instead. Those spin briefly, and then sleep.
 
 namespace embsim {
 namespace {
 
+using Clock = std::chrono::steady_clock;
 using Task = std::function<void(std::int64_t)>;
 
 constexpr std::size_t kCacheLine = 64;
@@ -57,9 +60,9 @@ class alignas(kCacheLine) Signal {
   void wait(std::uint32_t seen) {
     // The spin spans the gap between the loops of one operator, or between calls from Python.
     constexpr std::chrono::microseconds kSpin{100};
-    const auto sleep_from = std::chrono::steady_clock::now() + kSpin;
+    const auto sleep_from = Clock::now() + kSpin;
     while (count_ == seen) {
-      if (std::chrono::steady_clock::now() < sleep_from) continue;
+      if (Clock::now() < sleep_from) continue;
       ++sleepers_;
       futex(FUTEX_WAIT_PRIVATE, seen);
       --sleepers_;
@@ -116,10 +119,10 @@ class alignas(kCacheLine) Loop {
 
   bool is_done() const { return state_ == 0; }
 
-  /// Ends a loop that `is_done`, and gives the error of its first task that threw, if any.
-  std::exception_ptr finish() {
+  /// Ends a loop that `is_done`, and throws the error of its first task that threw, if any.
+  void finish() {
     task_ = nullptr;
-    return std::exchange(failure_, nullptr);
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
@@ -154,7 +157,7 @@ class alignas(kCacheLine) Loop {
 /// With `OMP_PROC_BIND`, OpenMP binds a program's first thread to one core, and a new thread would
 /// inherit that. This frees the calling thread to run on all of OpenMP's cores.
 void leave_inherited_core() {
-#ifdef EMBSIM_HAS_OPENMP
+#ifdef _OPENMP
   cpu_set_t cores{};
   for (int place = 0; place < omp_get_num_places(); ++place) {
     std::vector<int> ids(omp_get_place_num_procs(place));
@@ -174,14 +177,7 @@ thread_local int own_number = 0;
 /// The thread that starts loops, which is member 0, and its helpers.
 class Team {
  public:
-  explicit Team(int threads) : inner_(threads) {
-    try {
-      for (int member = 1; member < threads; ++member)
-        helpers_.emplace_back(&Team::serve, this, member);
-    } catch (const std::system_error&) {
-      return;  // The system has no more threads, and loops need none of their helpers.
-    }
-  }
+  explicit Team(int threads) : inner_(threads) {}
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
   ~Team() {
@@ -189,6 +185,7 @@ class Team {
     for_helpers_.raise();
   }
 
+  /// Runs a loop with threads that the team starts itself, or with whichever its outer loop has.
   void run(std::int64_t count, int stretches, const Task& task) {
     const bool is_outer = own_team == nullptr;
     Loop& loop = is_outer ? outer_ : inner_[own_number];
@@ -196,26 +193,61 @@ class Team {
       for (std::int64_t i = 0; i < count; ++i) task(i);
       return;
     }
+    if (is_outer) start_helpers();
     loop.open(count, stretches, task);
     own_team = this;
     for_helpers_.raise();
     if (!is_outer) for_owners_.raise();
     loop.work(own_number);
-    for (auto seen = for_owners_.count(); !loop.is_done(); seen = for_owners_.count()) {
-      // The owner of an inner loop is in the middle of a task, and so takes on no other.
-      if (!is_outer || !help_inner_loops()) for_owners_.wait(seen);
-    }
+    wait_for(loop);
     if (is_outer) own_team = nullptr;
-    if (const std::exception_ptr failure = loop.finish()) std::rethrow_exception(failure);
+    loop.finish();
   }
 
+#ifdef _OPENMP
+  /// Runs an outer loop with OpenMP's threads, and gives the time lost at their barrier.
+  Clock::duration run_on_openmp(std::int64_t count, int stretches, const Task& task) {
+    outer_.open(count, stretches, task);
+    Clock::time_point done;
+#pragma omp parallel num_threads(inner_.size())
+    {
+      own_team = this;
+      own_number = omp_get_thread_num();
+      help(outer_);
+      wait_for(outer_);
+      if (own_number == 0) done = Clock::now();
+      own_team = nullptr;
+      own_number = 0;
+    }
+    const Clock::duration stall = Clock::now() - done;
+    outer_.finish();
+    return stall;
+  }
+#endif
+
  private:
+  void start_helpers() {
+    try {
+      while (helpers_.size() + 1 < inner_.size())
+        helpers_.emplace_back(&Team::serve, this, static_cast<int>(helpers_.size()) + 1);
+    } catch (const std::system_error&) {
+      return;  // The system has no more threads, and a loop needs none of its helpers.
+    }
+  }
+
   void serve(int member) {
     leave_inherited_core();
     own_team = this;
     own_number = member;
     for (auto seen = for_helpers_.count(); !is_ending_; seen = for_helpers_.count()) {
       if (!help(outer_) && !help_inner_loops()) for_helpers_.wait(seen);
+    }
+  }
+
+  void wait_for(const Loop& loop) {
+    for (auto seen = for_owners_.count(); !loop.is_done(); seen = for_owners_.count()) {
+      // The owner of an inner loop is in the middle of a task, and so takes on no other.
+      if (&loop != &outer_ || !help_inner_loops()) for_owners_.wait(seen);
     }
   }
 
@@ -237,17 +269,50 @@ class Team {
   std::vector<std::jthread> helpers_;
 };
 
-/// Gives the team that this thread is working in, or else its own team of that size.
-Team& team_of(int threads) {
-  if (own_team != nullptr) return *own_team;
-  thread_local std::map<int, std::unique_ptr<Team>> teams;
-  // A forked child has none of its parent's helpers, so it must not wait for them to end.
+/// Says when to avoid OpenMP's barrier. A stall now and then is noise, and earns a short pause. The
+/// pause grows while each return to OpenMP soon stalls again.
+class Backoff {
+ public:
+  bool is_pausing() const { return Clock::now() < until_; }
+  void pause_for_ever() { until_ = Clock::time_point::max(); }
+
+  void record(Clock::duration stall) {
+    using namespace std::chrono_literals;
+    if (stall < 500us) return;
+    const Clock::time_point now = Clock::now();
+    pause_ = now < until_ + 50ms ? std::min<Clock::duration>(4 * pause_, 1s) : 4ms;
+    until_ = now + pause_;
+  }
+
+ private:
+  Clock::time_point until_{};
+  Clock::duration pause_{};
+};
+
+/// The two teams of one size that a thread chooses between.
+struct Teams {
+  explicit Teams(int threads) : of_openmp(threads), own(threads) {}
+
+  Team of_openmp;
+  Team own;
+};
+
+void run_loop(std::int64_t count, int threads, int stretches, const Task& task) {
+  if (own_team != nullptr) return own_team->run(count, stretches, task);
+  thread_local std::map<int, std::unique_ptr<Teams>> by_size;
+  thread_local Backoff backoff;
+  // A forked child has none of its parent's helpers, so it must not wait for them.
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
-    for (auto& [size, team] : teams) std::ignore = team.release();
+    for (auto& [size, teams] : by_size) std::ignore = teams.release();
+    backoff.pause_for_ever();
   });
-  std::unique_ptr<Team>& team = teams[threads];
-  if (!team) team = std::make_unique<Team>(threads);
-  return *team;
+  std::unique_ptr<Teams>& teams = by_size[threads];
+  if (!teams) teams = std::make_unique<Teams>(threads);
+#ifdef _OPENMP
+  if (!backoff.is_pausing())
+    return backoff.record(teams->of_openmp.run_on_openmp(count, stretches, task));
+#endif
+  teams->own.run(count, stretches, task);
 }
 
 }  // namespace
@@ -258,7 +323,7 @@ int thread_count(int wanted) {
     throw Error("threads", fmt::format("{} is outside [0, {}]", wanted, kMaxThreads),
                 "0 gives one thread a core");
   }
-#ifdef EMBSIM_HAS_OPENMP
+#ifdef _OPENMP
   return wanted == 0 ? omp_get_max_threads() : wanted;
 #else
   return std::max(wanted, 1);
@@ -266,7 +331,7 @@ int thread_count(int wanted) {
 }
 
 void run_tasks(std::int64_t count, int threads, const Task& task) {
-  if (threads > 1 && count > 1) return team_of(threads).run(count, /*stretches=*/1, task);
+  if (threads > 1 && count > 1) return run_loop(count, threads, /*stretches=*/1, task);
   for (std::int64_t i = 0; i < count; ++i) task(i);
 }
 
@@ -274,7 +339,7 @@ void run_ranges(std::int64_t count, std::int64_t grain, int threads,
                 const std::function<void(std::int64_t, std::int64_t)>& body) {
   if (threads <= 1 || count <= grain) return body(0, count);
   const auto range = [&](std::int64_t r) { body(r * grain, std::min(count, (r + 1) * grain)); };
-  team_of(threads).run((count + grain - 1) / grain, /*stretches=*/threads, std::cref(range));
+  run_loop((count + grain - 1) / grain, threads, /*stretches=*/threads, std::cref(range));
 }
 
 }  // namespace embsim

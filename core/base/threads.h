@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <functional>
 
-// Parallel loops. The calling thread works on its own loop, and never waits for a thread that has
-// not begun a part of it, so a loop keeps its pace when other programs hold some of the cores.
+// Parallel loops that keep their pace when other programs hold some of the cores. They run on
+// OpenMP's threads, unless its barrier has lately had to wait for one that was not running.
 
 namespace embsim {
 

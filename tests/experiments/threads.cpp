@@ -76,23 +76,27 @@ TEST_CASE("a thread that has run out of tasks helps with another task's loop", "
   CHECK(was_helped);
 }
 
-TEST_CASE("a loop does not wait for a thread that is not running", "[loops]") {
-  static std::atomic<bool> is_held = false;
-  static std::atomic<bool> may_go = false;
-  const std::optional<pthread_t> helper = helper_of_a_loop();
-  REQUIRE(helper);
+TEST_CASE("loops soon stop waiting for a thread that is not running", "[loops]") {
+  static std::atomic<int> begun = 0;
+  static std::atomic<int> ended = 0;
   const auto before = std::signal(SIGUSR1, [](int) {
-    is_held = true;
-    comes_about([] { return may_go.load(); });
-    is_held = false;
+    ++begun;
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    ++ended;
   });
-  pthread_kill(helper.value_or(pthread_self()), SIGUSR1);
-  REQUIRE(comes_about([] { return is_held.load(); }));
-  std::atomic<std::int64_t> done = 0;
-  run_ranges(1000, 10, 2, [&](std::int64_t first, std::int64_t last) { done += last - first; });
-  CHECK(done == 1000);
-  CHECK(is_held);
-  may_go = true;
+  bool has_gone_ahead = false;
+  for (int round = 1; round <= 100 && !has_gone_ahead; ++round) {
+    const std::optional<pthread_t> helper = helper_of_a_loop();
+    REQUIRE(helper);
+    pthread_kill(helper.value_or(pthread_self()), SIGUSR1);
+    REQUIRE(comes_about([&] { return begun == round; }));
+    std::atomic<std::int64_t> done = 0;
+    run_ranges(1000, 10, 2, [&](std::int64_t first, std::int64_t last) { done += last - first; });
+    has_gone_ahead = ended < round;
+    CHECK(done == 1000);
+    REQUIRE(comes_about([&] { return ended == round; }));
+  }
+  CHECK(has_gone_ahead);
   std::signal(SIGUSR1, before);
 }
 
