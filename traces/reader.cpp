@@ -68,6 +68,28 @@ void read_range(const std::optional<Array>& array, Range range, std::vector<T>& 
   values.clear();
 }
 
+/// An array with an entry for each batch. A read from HDF5 costs as much as thousands of ids do, so
+/// this reads many entries at once.
+class BatchArray : public Array {
+ public:
+  BatchArray(const hdf5::File& file, const char* name) : Array(file, name, kInteger) {}
+
+  std::int64_t at(std::int64_t index) {
+    constexpr std::int64_t kWindow = 1024;
+    if (!in_range(index - first_, std::ssize(window_))) {
+      std::vector<std::int64_t> window;
+      read(index, std::clamp<std::int64_t>(rows() - index, 1, kWindow), window);
+      window_ = std::move(window);
+      first_ = index;
+    }
+    return window_[index - first_];
+  }
+
+ private:
+  std::int64_t first_ = 0;
+  std::vector<std::int64_t> window_;
+};
+
 std::int64_t checksum_of(const TraceBatch& stored, std::int64_t version) {
   return version == 1 ? trace_format::checksum_v1(stored)
                       : trace_format::checksum(stored, stored.sparse.indices);
@@ -100,7 +122,7 @@ class TraceReader::File {
     read_range(labels_, sample_range, batch.labels);
     const std::int64_t width = schema_.dense_features;
     read_range(dense_, {sample_range.first * width, batch.samples * width}, batch.dense);
-    read_range(checksums_, {index, 1}, checksum_);
+    const std::int64_t checksum = checksums_ ? checksums_->at(index) : 0;
     read_range(batch_sizes_, {index * sizes, sizes}, scratch_);
 
     try {
@@ -108,7 +130,7 @@ class TraceReader::File {
                                                   batch.samples, scratch_);
       trace_format::require_batch(schema_, batch);
       trace_format::require_rows(schema_, batch.sparse, IdMode::dense);
-      if (checksums_ && checksum_.front() != checksum_of(batch, version_)) {
+      if (checksums_ && checksum != checksum_of(batch, version_)) {
         throw Error("checksum", "does not match, so the batch has changed since it was written",
                     "copy or import the trace again; if you edited it, delete /checksums");
       }
@@ -141,7 +163,7 @@ class TraceReader::File {
   /// The checksums that a file of that version has.
   std::vector<std::int64_t> checksums(std::int64_t version) {
     std::vector<std::int64_t> all;
-    if (version == version_) read_range(checksums_, {0, batches_}, all);
+    if (version == version_ && checksums_) checksums_->read(0, batches_, all);
     for (TraceBatch batch; std::ssize(all) < batches_; all.push_back(checksum_of(batch, version)))
       read_stored(std::ssize(all), batch);
     return all;
@@ -167,12 +189,10 @@ class TraceReader::File {
   }
 
   /// The last of `starts`, which must run from 0 to the size of the array that they divide.
-  std::int64_t total_of(const Array& starts, const Array* array) {
-    if (starts.rows() > 0 && starts.rows() == batches_ + 1) {
-      starts.read(0, 1, scratch_);
-      const std::int64_t first = scratch_.front();
-      starts.read(batches_, 1, scratch_);
-      if (first == 0 && (array == nullptr || scratch_[0] == array->rows())) return scratch_[0];
+  std::int64_t total_of(BatchArray& starts, const Array* array) {
+    if (starts.rows() > 0 && starts.rows() == batches_ + 1 && starts.at(0) == 0) {
+      const std::int64_t total = starts.at(batches_);
+      if (array == nullptr || total == array->rows()) return total;
     }
     throw Error(
         file_.name(),
@@ -181,11 +201,10 @@ class TraceReader::File {
         kDamaged);
   }
 
-  Range range_of(const Array& starts, std::int64_t index) {
+  Range range_of(BatchArray& starts, std::int64_t index) {
     constexpr std::int64_t kMaxTotal = std::int64_t{1} << 46;
-    starts.read(index, 2, scratch_);
-    const std::int64_t first = scratch_[0];
-    const std::int64_t last = scratch_[1];
+    const std::int64_t first = starts.at(index);
+    const std::int64_t last = starts.at(index + 1);
     if (first < 0 || last < first || last > kMaxTotal ||
         last - first > trace_format::kMaxPerBatch) {
       throw Error(fmt::format("{}: batch {}", file_.name(), index),
@@ -200,12 +219,13 @@ class TraceReader::File {
   hdf5::File file_;
   std::int64_t version_ = file_.integer("version");
   TraceSchema schema_ = read_schema(file_);
-  Array sample_starts_{file_, "sample_starts", kInteger};
-  Array offset_starts_{file_, "offset_starts", kInteger};
-  Array id_starts_{file_, "id_starts", kInteger};
+  BatchArray sample_starts_{file_, "sample_starts"};
+  BatchArray offset_starts_{file_, "offset_starts"};
+  BatchArray id_starts_{file_, "id_starts"};
   Array offsets_{file_, "offsets", kInteger};
   Array ids_{file_, "ids", kInteger};
-  std::optional<Array> checksums_ = open_if(file_.has_array("checksums"), "checksums", kInteger);
+  std::optional<BatchArray> checksums_ =
+      file_.has_array("checksums") ? std::optional(BatchArray(file_, "checksums")) : std::nullopt;
   std::optional<Array> batch_sizes_ = open_if(schema_.vbe_ranks > 0, "batch_sizes", kInteger);
   std::optional<Array> timestamps_ = open_if(schema_.has_timestamps, "timestamps", kInteger);
   std::optional<Array> weights_ = open_if(schema_.has_weights, "weights", kFloat);
@@ -213,7 +233,7 @@ class TraceReader::File {
   std::optional<Array> dense_ = open_if(schema_.dense_features > 0, "dense", kFloat);
   /// The raw id of each row of each dense table, which is read on first use.
   std::vector<std::vector<RawId>> raw_ids_{schema_.tables.size()};
-  std::vector<std::int64_t> scratch_, checksum_;
+  std::vector<std::int64_t> scratch_;
   std::vector<std::string> warnings_;
   std::int64_t batches_ = sample_starts_.rows() - 1;
   std::int64_t samples_ = total_of(sample_starts_, nullptr);

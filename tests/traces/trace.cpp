@@ -60,6 +60,20 @@ TEST_CASE("a trace gives back all that was written", "[trace]") {
   check_full_trace(scratch / "t.h5");
 }
 
+TEST_CASE("the batches of a long trace can be read in any order", "[trace]") {
+  const Scratch scratch;
+  std::vector<TraceBatch> batches;
+  for (std::int64_t b = 0; b < 2100; ++b)
+    batches.push_back({1, {BatchShape::fixed(1, 1), Ids(b % 3 + 1, b), {0, b % 3 + 1}}});
+  write_trace(scratch / "t.h5", {.tables = {{"t", 2100, 1}}, .features = {{"t", 0}}}, batches);
+  CHECK(read_all(scratch / "t.h5") == batches);
+  TraceReader trace(scratch / "t.h5");
+  for (TraceBatch batch; const std::int64_t b : {2099, 0, 1023, 1024, 1022}) {
+    trace.read(b, batch);
+    CHECK(batch == batches[b]);
+  }
+}
+
 TEST_CASE("a stored trace of each format version opens whole", "[trace]") {
   check_full_trace(source_file("data/trace_v1.h5"));
   check_full_trace(source_file("data/trace_v2.h5"));
