@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 
 #include "core/ops/preconditions.h"
@@ -25,7 +26,24 @@ namespace {
 /// Ids are probed a block at a time, in short passes over scratch that stays in the L1 cache.
 constexpr std::int64_t kBlock = 1024;
 /// How many ids ahead a set is requested from memory.
-constexpr int kAhead = 16;
+constexpr int kAhead = 24;
+
+/// Calls `visit(i)` for each of the lines that is `kNotCached`.
+template <class Visit>
+HWY_INLINE void for_each_absent(View<const CacheLine> lines, const Visit& visit) {
+  const hn::CappedTag<CacheLine, 16> d;
+  std::int64_t first = 0;
+  for (; first + 64 <= lines.size(); first += 64) {
+    std::uint64_t absent = 0;
+#pragma GCC unroll 8
+    for (std::int64_t i = 0; i < 64; i += hn::MaxLanes(d))
+      absent |= bits_of(d, hn::Eq(hn::LoadU(d, &lines[first + i]), hn::Set(d, kNotCached))) << i;
+    for (; absent != 0; absent &= absent - 1) visit(first + std::countr_zero(absent));
+  }
+  for (; first < lines.size(); ++first) {
+    if (lines[first] == kNotCached) visit(first);
+  }
+}
 
 /// A step never sorts the whole batch: it probes every id, then sorts only the misses. Hits and
 /// misses interleave at random, so the loops choose by arithmetic, not by branching.
@@ -99,67 +117,65 @@ class LruDirectory final : public CacheDirectory {
     return {block_ids_.data(), count};
   }
 
-  /// Turns each first line of a set in `block_lines_` into the id's line, or a negative number.
+  /// Writes each id's line, or `kNotCached`, to `block_lines_`.
   void find_lines(View<const Tag> ids) {
+    find_first_lines(ids, block_lines_.data());
     const Tag* tags = tags_.data();
-    const Stamp* stamps = stamps_.data();
     CacheLine* HWY_RESTRICT lines = block_lines_.data();
+    Matches<kWays>* HWY_RESTRICT matches = block_matches_.data();
     std::fill_n(lines + ids.size(), kAhead, 0);
     for (std::int64_t i = 0; i < ids.size(); ++i) {
       const std::int64_t later = lines[i + kAhead];
-      __builtin_prefetch(stamps + later, 1);
       for (std::size_t way = 0; way < kWays; way += 64 / sizeof(Tag)) {
         __builtin_prefetch(tags + later + way);
       }
-      lines[i] += find_way_among<kWays>(tags + lines[i], ids[i]);
+      matches[i].compare(tags + lines[i], ids[i]);
+    }
+    for (std::int64_t i = 0; i < ids.size(); ++i) {
+      const int way = matches[i].way();
+      lines[i] = (lines[i] + way) | way >> 31;  // All ones is `kNotCached`.
     }
   }
 
-  /// Returns the block of ids from `first` on, with their lines or `kNotCached` in `block_lines_`.
+  /// Returns the block of ids from `first` on, with their lines in `block_lines_`.
   View<const Tag> find_block(ConstLinearIdView ids, std::int64_t first) {
     const View<const Tag> block = load_block(ids, first, std::min(kBlock, ids.size() - first));
-    CacheLine* lines = block_lines_.data();
-    find_first_lines(block, lines);
     find_lines(block);
-    for (std::int64_t i = 0; i < block.size(); ++i) lines[i] = std::max(lines[i], kNotCached);
     return block;
   }
 
-  /// Stamps the block's hits and appends its other ids at `misses`. Returns how many lines are
-  /// newly stamped.
-  std::int64_t stamp_hits(View<const Tag> ids, Stamp now, Tag*& misses) {
+  /// Stamps the lines, and returns how many of them were older.
+  std::int64_t stamp(View<const CacheLine> lines, Stamp now) {
     Stamp* stamps = stamps_.data();
-    const CacheLine* lines = block_lines_.data();
-    const std::int64_t count = ids.size();
     stamps[kNotCached] = now;
-
-    Tag* end = misses;
-    std::int64_t fresh = 0;
+    std::int64_t older = 0;
 #pragma GCC unroll 4
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t line = lines[i];
-      fresh += static_cast<std::uint16_t>(stamps[line]) < static_cast<std::uint16_t>(now) ? 1 : 0;
+    for (const std::int64_t line : lines) {
+      older += static_cast<std::uint16_t>(stamps[line]) < static_cast<std::uint16_t>(now) ? 1 : 0;
       stamps[line] = now;
-      *end = ids[i];
-      end += static_cast<std::uint64_t>(line) >> 63;
     }
-    misses = end;
-    return fresh;
+    return older;
   }
 
   /// Lists the real ids that are absent in `misses_`, repeats included, and returns how many.
   std::int64_t probe(ConstLinearIdView ids, View<CacheLine> locations, Stamp now) {
+    const auto sentinel = static_cast<Tag>(config().sentinel);
     Tag* const misses = misses_.resize(ids.size()).data();
-    Tag* end = misses;
+    std::int64_t missed = 0;
+    std::int64_t absent = 0;
     std::int64_t distinct_hits = 0;
     for (std::int64_t first = 0; first < ids.size(); first += kBlock) {
       const View<const Tag> block = find_block(ids, first);
-      distinct_hits += stamp_hits(block, now, end);
-      if (!locations.empty()) std::copy_n(block_lines_.begin(), block.size(), &locations[first]);
+      const View<const CacheLine> lines(block_lines_.data(), block.size());
+      distinct_hits += stamp(lines, now);
+      for_each_absent(lines, [&](std::int64_t i) {
+        const Tag id = misses[missed] = block[i];
+        missed += id != sentinel ? 1 : 0;
+        ++absent;
+      });
+      if (!locations.empty()) std::ranges::copy(lines, &locations[first]);
     }
-    const std::int64_t missed =
-        std::remove(misses, end, static_cast<Tag>(config().sentinel)) - misses;
-    const std::int64_t sentinels = end - misses - missed;
+    const std::int64_t sentinels = absent - missed;
 
     counters_.uvm.num_calls += 1;
     counters_.uvm.num_requested_indices += ids.size();
@@ -223,7 +239,6 @@ class LruDirectory final : public CacheDirectory {
 
   /// Turns each miss's slot into a line: a set's k-th smallest miss gets its k-th oldest.
   void choose_victims(std::int64_t distinct, std::int64_t touched) {
-    const Tag* tags = tags_.data();
     const std::int32_t* touched_sets = touched_sets_.data();
     const VictimOrder<kWays>* orders = orders_.data();
     std::int32_t* places = places_.data();
@@ -236,7 +251,6 @@ class LruDirectory final : public CacheDirectory {
       const int rank = std::min(taken[slot]++, kWays - 1);
       places[m] =
           touched_sets[slot] * kWays + orders[slot / kSetsPerGroup].way[rank][slot % kSetsPerGroup];
-      __builtin_prefetch(tags + places[m], 1);
     }
   }
 
@@ -247,10 +261,15 @@ class LruDirectory final : public CacheDirectory {
     const Tag* misses = misses_.data();
     const CacheLine* lines = places_.data();
     for (std::int64_t m = 0; m < distinct; ++m) {
-      if (stamps[lines[m]] <= released) {
-        tags[lines[m]] = misses[m];
-        stamps[lines[m]] = now;
-        if (!insertions.empty()) insertions[m] = {static_cast<LinearId>(misses[m]), lines[m]};
+      if (m + kAhead < distinct) {
+        __builtin_prefetch(stamps + lines[m + kAhead], 1);
+        __builtin_prefetch(tags + lines[m + kAhead], 1);
+      }
+      const CacheLine line = lines[m];
+      if (stamps[line] <= released) {
+        tags[line] = misses[m];
+        stamps[line] = now;
+        if (!insertions.empty()) insertions[m] = {static_cast<LinearId>(misses[m]), line};
       } else {
         counters_.uvm.num_conflict_unique_misses += 1;
         counters_.uvm.num_conflict_misses += occurrences_.data()[m + 1] - occurrences_.data()[m];
@@ -258,12 +277,18 @@ class LruDirectory final : public CacheDirectory {
     }
   }
 
-  void locate_misses(ConstLinearIdView ids, View<CacheLine> locations) const {
-    for (std::int64_t i = 0; i < locations.size(); ++i) {
-      if (locations[i] != kNotCached) continue;
-      const CacheLine first_line = set_of_(ids[i]) * kWays;
-      const int way = find_way_among<kWays>(tags_.data() + first_line, static_cast<Tag>(ids[i]));
-      locations[i] = std::max(first_line + way, kNotCached);
+  /// Probes once more for the ids that were absent.
+  void locate_misses(ConstLinearIdView ids, View<CacheLine> locations) {
+    for (std::int64_t first = 0; first < locations.size(); first += kBlock) {
+      const View<CacheLine> block = locations.subview(first, std::min(kBlock, ids.size() - first));
+      std::array<std::int64_t, kBlock> positions;
+      std::int64_t absent = 0;
+      for_each_absent(block, [&](std::int64_t i) {
+        block_ids_[absent] = static_cast<Tag>(ids[first + i]);
+        positions[absent++] = i;
+      });
+      find_lines({block_ids_.data(), absent});
+      for (std::int64_t a = 0; a < absent; ++a) block[positions[a]] = block_lines_[a];
     }
   }
 
@@ -299,6 +324,7 @@ class LruDirectory final : public CacheDirectory {
   hwy::Sorter sort_;
   std::array<Tag, kBlock> block_ids_{};
   std::array<CacheLine, kBlock + kAhead> block_lines_{};
+  std::array<Matches<kWays>, kBlock> block_matches_{};
   Buffer<std::int32_t> slot_of_set_{backend()};  ///< By set; -1 between steps.
   Buffer<Tag> misses_{backend()};                ///< By miss.
   Buffer<std::int32_t> occurrences_{backend()};  ///< By miss.

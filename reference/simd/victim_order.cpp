@@ -1,6 +1,9 @@
 #include "reference/simd/victim_order.h"
 
+#include <algorithm>
 #include <array>
+
+#include "core/portable/prefetch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "reference/simd/victim_order.cpp"
@@ -56,17 +59,16 @@ HWY_INLINE void run_stages_in_eights(std::array<Entry, kWays>& all) {
   }
 }
 
-/// The network's masks are 1; 3, 1; 7, 2, 1; 15, 4, 2, 1; 31, 8, 4, 2, 1; and for 64 ways 63, 16,
-/// 8, 4, 2, 1.
+/// Runs the network from where each eight positions are sorted. The masks of those stages are 15,
+/// 4, 2, 1; 31, 8, 4, 2, 1; and for 64 ways 63, 16, 8, 4, 2, 1.
 template <std::size_t kWays>
-HWY_INLINE void sort(std::array<Entry, kWays>& all) {
+HWY_INLINE void merge_eights(std::array<Entry, kWays>& all) {
   const auto in_each_half = [&](const auto& run) HWY_ATTR {
     for (int first = 0; first < int{kWays}; first += 32) {
       for (int i = 0; i < 8; ++i) run(first + i, first + 31 - i);
     }
     run_stages_in_eights<4, 2, 1>(all);
   };
-  run_stages_in_eights<1, 3, 1, 7, 2, 1>(all);
   in_each_half([&](int low, int high) HWY_ATTR {
     run_stages<1>(all, std::array{low, high - 16, low + 16, high});
   });  // 15
@@ -82,62 +84,70 @@ HWY_INLINE void sort(std::array<Entry, kWays>& all) {
   }
 }
 
-/// Turns each set's row of stamps into a column of `by_way`.
-template <int kWays>
-HWY_INLINE void transpose(const Stamp* stamps, const std::int32_t* sets,
-                          VictimOrder<kWays>& by_way) {
-#if HWY_TARGET == HWY_SCALAR
-  for (int s = 0; s < kSetsPerGroup; ++s) {
-    const Stamp* row = stamps + std::int64_t{sets[s]} * kWays;
-    for (int way = 0; way < kWays; ++way) by_way.way[way][s] = row[way];
+#if HWY_TARGET != HWY_SCALAR
+/// Loads the eight stamps at `stamps` of every eighth set, each into a block of 128 bits.
+template <int kWays, class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const Stamp* stamps, const std::int32_t* sets) {
+  if constexpr (hn::MaxLanes(D()) <= 8) {
+    return hn::Load(d, stamps + std::int64_t{*sets} * kWays);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_blocks<kWays>(half, stamps, sets + hn::MaxLanes(half)),
+                       load_blocks<kWays>(half, stamps, sets));
   }
+}
+#endif
+
+/// Loads eight consecutive ways, each into a vector with a lane for each set.
+template <int kWays>
+HWY_INLINE std::array<Vector, 8> load_transposed(const Stamp* stamps, const std::int32_t* sets) {
+  const Lanes d;
+  std::array<Vector, 8> rows;
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < 8; ++i) rows[i] = hn::Set(d, stamps[std::int64_t{*sets} * kWays + i]);
 #else
-  // Three rounds of interleaving transpose a block of eight by eight.
-  const hn::Full128<Stamp> d;
-  for (int s = 0; s < kSetsPerGroup; s += 8) {
-    for (int way = 0; way < kWays; way += 8) {
-      std::array<hn::Vec<decltype(d)>, 8> rows;
 #pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) {
-        rows[i] = hn::Load(d, stamps + std::int64_t{sets[s + i]} * kWays + way);
-      }
+  for (int i = 0; i < 8; ++i) rows[i] = load_blocks<kWays>(d, stamps, sets + i);
+    // Three rounds of interleaving transpose each block of eight by eight.
 #pragma GCC unroll 3
-      for (int round = 0; round < 3; ++round) {
-        const auto before = rows;
+  for (int round = 0; round < 3; ++round) {
+    const auto before = rows;
 #pragma GCC unroll 4
-        for (std::size_t i = 0; i < 4; ++i) {
-          rows[2 * i] = hn::InterleaveLower(d, before[i], before[i + 4]);
-          rows[2 * i + 1] = hn::InterleaveUpper(d, before[i], before[i + 4]);
-        }
-      }
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) hn::Store(rows[i], d, &by_way.way[way + i][s]);
+    for (std::size_t i = 0; i < 4; ++i) {
+      rows[2 * i] = hn::InterleaveLower(d, before[i], before[i + 4]);
+      rows[2 * i + 1] = hn::InterleaveUpper(d, before[i], before[i + 4]);
     }
   }
 #endif
+  return rows;
 }
 
 template <int kWays>
 void order_groups(const Stamp* stamps, const std::int32_t* sets, std::int64_t groups,
                   VictimOrder<kWays>* orders) {
   const Lanes d;
-  for (std::int64_t g = 0; g < groups; ++g, sets += kSetsPerGroup) {
-    VictimOrder<kWays>& order = orders[g];
-    transpose(stamps, sets, order);
-    for (int s = 0; g + 1 < groups && s < kSetsPerGroup; ++s) {
-      __builtin_prefetch(stamps + std::int64_t{sets[kSetsPerGroup + s]} * kWays);
+  constexpr std::int64_t kLanes = hn::MaxLanes(d);
+  const std::int64_t count = groups * kSetsPerGroup;
+  for (std::int64_t first = 0; first < count; first += kLanes) {
+    std::array<Entry, kWays> entries;
+    const std::int64_t later = std::min(first + kSetsPerGroup, count - kLanes);
+    for (int way = 0; way < kWays; way += 8) {
+      // Later sets are requested a few at a time, since a burst of requests would stall the sort.
+      for (std::int64_t s = kLanes * way / kWays; s < kLanes * (way + 8) / kWays; ++s)
+        request_line(stamps + std::int64_t{sets[later + s]} * kWays);
+      const std::array<Vector, 8> loaded = load_transposed<kWays>(stamps + way, sets + first);
+      std::array<Entry, 8> eight;
+#pragma GCC unroll 8
+      for (int i = 0; i < 8; ++i)
+        eight[i] = {loaded[i], hn::Set(d, static_cast<std::int16_t>(way + i))};
+      run_stages_in_eights<1, 3, 1, 7, 2, 1>(eight);
+#pragma GCC unroll 8
+      for (int i = 0; i < 8; ++i) entries[way + i] = eight[i];
     }
-    for (std::size_t s = 0; s < kSetsPerGroup; s += hn::Lanes(d)) {
-      std::array<Entry, kWays> entries;
-      for (int way = 0; way < kWays; ++way) {
-        entries[way] = {hn::Load(d, &order.way[way][s]),
-                        hn::Set(d, static_cast<std::int16_t>(way))};
-      }
-      sort(entries);
-      for (int rank = 0; rank < kWays; ++rank) {
-        hn::Store(entries[rank].way, d, &order.way[rank][s]);
-      }
-    }
+    merge_eights(entries);
+    VictimOrder<kWays>& order = orders[first / kSetsPerGroup];
+    for (int rank = 0; rank < kWays; ++rank)
+      hn::Store(entries[rank].way, d, &order.way[rank][first % kSetsPerGroup]);
   }
 }
 
