@@ -39,86 +39,89 @@ struct LruList final : ClassicRule<OrdinalLink> {
 /// The same policy for lookup turns without an admission rule, several times as fast. Each lookup
 /// takes the next time, and a bit says whether that is still its row's last. A row is cached unless
 /// its time is before the oldest.
+///
+/// Lookups are taken in short runs. Most rows are either too recent to be evicted within the run,
+/// or gone before it, so evictions are put off until a lookup's answer depends on them.
 class Lru final : public CachePolicy {
  public:
   explicit Lru(const PolicyOptions& options) : CachePolicy(options.rows) {}
 
   void access(const Lookups& lookups, const History& /*history*/, Outcome& outcome) override {
-    run(
+    serve(
         lookups, /*keeps_ordinals=*/true,
         [&](std::int32_t lookup) { outcome.add(lookup, Outcome::missed | Outcome::fetched); },
         [&](std::uint64_t time) { outcome.evicted.push_back(ordinals_[time]); });
   }
 
   CacheCounts count(const Lookups& lookups) override {
-    CacheCounts counts{.lookups = std::ssize(lookups.ordinals)};
-    const auto count_miss = [&](std::int32_t lookup) {
-      counts.misses += 1;
-      counts.distinct_misses += previous_[lookup] < now_ ? 1 : 0;
-    };
-    run(lookups, /*keeps_ordinals=*/false, count_miss, [](std::uint64_t /*time*/) {});
-    const auto start = static_cast<Time>(now_ - counts.lookups);
-    counts.distinct_lookups =
-        std::ranges::count_if(previous_, [=](Time previous) { return previous < start; });
-    return counts;
+    return serve(
+        lookups, /*keeps_ordinals=*/false, [](std::int32_t /*lookup*/) {},
+        [](std::uint64_t /*time*/) {});
   }
 
  private:
   using Time = std::uint32_t;
 
+  /// A lookup that may miss, and the time of its row before it.
+  struct Doubt {
+    std::int32_t lookup;
+    Time previous;
+  };
+
   static constexpr std::int64_t kEndOfTime = std::numeric_limits<Time>::max();
   static constexpr std::int32_t kRun = 512;
 
   template <class Missed, class Evicted>
-  void run(const Lookups& lookups, bool keeps_ordinals, const Missed& missed,
-           const Evicted& evicted) {
+  CacheCounts serve(const Lookups& lookups, bool keeps_ordinals, const Missed& missed,
+                    const Evicted& evicted) {
     const auto count = static_cast<std::int32_t>(lookups.ordinals.size());
     time_of_ordinal_.resize(lookups.known_ordinals);
     if (now_ + count >= 64 * live_.size()) renumber(count, keeps_ordinals);
-    enter(lookups.ordinals);
+    if (keeps_ordinals) std::ranges::copy(lookups.ordinals, ordinals_.data() + now_);
+    mark_live(count);
+
+    CacheCounts counts{.lookups = count};
     for (std::int32_t first = 0, end = 0; first < count; first = end) {
       end = first + std::min(kRun, count - first);
-      for (const std::int32_t i : settle_sure_hits(first, end)) {
-        if (previous_[i] >= oldest_) {
-          live_[previous_[i] / 64] ^= std::uint64_t{1} << previous_[i] % 64;
-          continue;
+      std::int64_t placed = counts.misses;
+      for (const auto [lookup, previous] : enter(lookups.ordinals, first, end, counts)) {
+        if (previous >= oldest_) {
+          make_room(counts.misses - std::exchange(placed, counts.misses), evicted);
+          if (previous >= oldest_) {
+            live_[previous / 64] ^= std::uint64_t{1} << previous % 64;
+            continue;
+          }
         }
-        missed(i);
-        if (!take_free_row()) evicted(evict());
+        counts.misses += 1;
+        counts.distinct_misses += previous < now_ ? 1 : 0;
+        missed(lookup);
       }
+      make_room(counts.misses - placed, evicted);
     }
     now_ += count;
+    return counts;
   }
 
-  /// Gives each lookup its time, and notes its row's time before.
-  void enter(View<const IdOrdinal> ordinals) {
-    previous_.resize(ordinals.size());
-    Time* previous = previous_.data();
-    for_each_ordinal(ordinals, time_of_ordinal_,
-                     [=, start = static_cast<Time>(now_)](std::int32_t i, Time& time) {
-                       previous[i] = std::exchange(time, start + i);
-                     });
-    if (!ordinals_.empty()) std::ranges::copy(ordinals, ordinals_.begin() + now_);
-    mark_live(ordinals.size());
-  }
-
-  /// Hits and misses mix at random, so this uses no branch. It returns the run's other lookups.
-  std::span<const std::int32_t> settle_sure_hits(std::int32_t first, std::int32_t end) {
-    const std::uint64_t safe = beyond_reach(now_ + first);
-    const Time* previous = previous_.data();
-    std::size_t hits = 0;
-    std::size_t doubts = 0;
-    for (std::int32_t i = first; i < end; ++i) {
-      const std::size_t is_safe = previous[i] >= safe ? 1 : 0;
-      sure_[hits] = previous[i];
-      doubtful_[doubts] = i;
-      hits += is_safe;
-      doubts += 1 - is_safe;
-    }
+  /// Gives a run's lookups their times, counts the distinct ones, and settles the sure hits. It
+  /// returns the other lookups. All this has no branch, and is done while rows' times are awaited.
+  std::span<const Doubt> enter(View<const IdOrdinal> ordinals, std::int32_t first, std::int32_t end,
+                               CacheCounts& counts) {
+    const auto start = static_cast<Time>(now_);
+    const auto safe = static_cast<Time>(beyond_reach(now_ + first));
     std::uint64_t* live = live_.data();
-    for (const Time time : std::span(sure_).first(hits))
-      live[time / 64] ^= std::uint64_t{1} << time % 64;
-    return std::span(doubtful_).first(doubts);
+    Doubt* next = doubts_.data();
+    std::int64_t distinct = 0;
+    for_each_ordinal(ordinals, first, end, time_of_ordinal_, [&](std::int32_t i, Time& time) {
+      const Time previous = std::exchange(time, start + i);
+      const Time in_doubt = previous < safe ? 1 : 0;
+      const Time spent = previous & (in_doubt - 1);  // No row ever has the time 0.
+      live[spent / 64] &= ~(std::uint64_t{1} << spent % 64);
+      *next = {i, previous};
+      next += in_doubt;
+      distinct += previous < start ? 1 : 0;
+    });
+    counts.distinct_lookups += distinct;
+    return {doubts_.data(), next};
   }
 
   /// A time that the oldest cannot reach within a run, since each lookup takes one row from before
@@ -133,12 +136,19 @@ class Lru final : public CachePolicy {
     return time;
   }
 
-  /// Returns the row's time.
-  std::uint64_t evict() {
-    std::uint64_t later = live_[oldest_ / 64] >> oldest_ % 64;
-    for (; later == 0; later = live_[oldest_ / 64]) oldest_ = (oldest_ | 63) + 1;
-    oldest_ += std::countr_zero(later);
-    return oldest_++;
+  /// Takes so many rows: first those that were never used, and then the oldest.
+  template <class Evicted>
+  void make_room(std::int64_t rows, const Evicted& evicted) {
+    const std::int64_t unused = std::min(rows, room_);
+    room_ -= unused;
+    rows -= unused;
+    while (rows > 0) {
+      const std::uint64_t from = oldest_;
+      std::uint64_t later = live_[from / 64] >> from % 64;
+      for (; later != 0 && rows > 0; later &= later - 1, --rows)
+        evicted(from + std::countr_zero(later));
+      oldest_ = later == 0 ? (from | 63) + 1 : from + std::countr_zero(later);
+    }
   }
 
   /// Gives the cached rows consecutive times from 1. That reads every ordinal, so it leaves room
@@ -181,9 +191,7 @@ class Lru final : public CachePolicy {
   std::uint64_t oldest_ = 1;
   std::uint64_t now_ = 1;  ///< The time of the batch's first lookup, until the batch is done.
 
-  std::vector<Time> previous_;  ///< By lookup.
-  std::array<Time, kRun> sure_{};
-  std::array<std::int32_t, kRun> doubtful_{};
+  std::array<Doubt, kRun> doubts_{};
 };
 
 }  // namespace
