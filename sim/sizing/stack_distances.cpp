@@ -21,41 +21,76 @@ namespace embsim::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Takes from each distance the spent times after its own, and then spends that. A node is updated
-/// as whole vectors, and all levels in one loop, so that waiting on one hides behind the others.
-void spend(StackDistances::SpentTimes& spent, View<const std::int32_t> times,
-           std::int32_t* distances) {
-  constexpr int kFanOut = StackDistances::SpentTimes::kFanOut;
-  static constexpr auto kOnesThenZeros = [] {
-    std::array<std::int32_t, 2 * std::size_t{kFanOut}> steps{};
-    std::fill_n(steps.begin(), kFanOut, 1);
+using SpentTimes = StackDistances::SpentTimes;
+using Reuse = StackDistances::Reuse;
+
+constexpr int kFanOut = SpentTimes::kFanOut;
+
+/// Counts one more spent time under an entry of a level, and returns those under its later
+/// siblings. The earlier siblings are updated as whole vectors.
+HWY_INLINE std::int32_t spend_under(std::int32_t* level, std::uint32_t entry) {
+  alignas(64) static constexpr auto kOnesBefore = [] {
+    std::array<std::array<std::int32_t, kFanOut>, kFanOut> steps{};
+    for (int ones = 0; ones < kFanOut; ++ones) std::fill_n(steps[ones].begin(), ones, 1);
     return steps;
   }();
-  constexpr std::int64_t kAhead = 16;
   const hn::CappedTag<std::int32_t, kFanOut> d;
+  const std::int32_t later = level[entry];
+  std::int32_t* node = level + (entry - entry % kFanOut);
+  const std::int32_t* step = kOnesBefore[entry % kFanOut].data();
+  for (std::size_t lane = 0; lane < kFanOut; lane += hn::MaxLanes(d))
+    hn::Store(hn::Add(hn::Load(d, node + lane), hn::Load(d, step + lane)), d, node + lane);
+  return later;
+}
+
+/// Spends a time in the lowest `depth` levels, and returns the later times that they have as spent.
+HWY_INLINE std::int32_t spend(std::uint64_t* bits, std::int32_t* const* levels, std::size_t depth,
+                              std::uint32_t time) {
+  std::uint32_t entry = time / 64;
+  auto later = static_cast<std::int32_t>(hwy::PopCount(bits[entry] >> time % 64));
+  bits[entry] |= std::uint64_t{1} << time % 64;
+#pragma GCC unroll 7
+  for (std::size_t l = 0; l < depth; ++l, entry /= kFanOut) later += spend_under(levels[l], entry);
+  return later;
+}
+
+/// Spends the times of a run's reuses, and counts their distances. A reuse is distinct if its time
+/// is before `batch_start`. The levels above a period learn of all its `near` reuses at once, so
+/// `since` of each `far` one must leave out the near ones before it.
+void count_reuses(SpentTimes& spent, View<Reuse> near, View<Reuse> far, std::int32_t batch_start,
+                  StackDistances::Histogram& histogram) {
+  constexpr std::int64_t kAhead = 16;
+  constexpr std::int64_t kBehind = 32;
   std::array<std::int32_t*, 8> levels{};
   const std::size_t depth = spent.levels.size();
   for (std::size_t l = 0; l < depth; ++l) levels[l] = spent.levels[l].data();
   std::uint64_t* bits = spent.bits.data();
+  const auto count = [&](std::int32_t time, std::int32_t distance) {
+    histogram.add(distance, time < batch_start);
+  };
 
-  for (std::int64_t i = 0; i < times.size(); ++i) {
-    if (i + kAhead < times.size()) {
-      __builtin_prefetch(bits + times[i + kAhead] / 64, 1);
-      if (depth > 0) __builtin_prefetch(levels[0] + times[i + kAhead] / 64, 1);
+  for (auto& [time, since] : near)
+    since -= spend(bits, levels.data(), SpentTimes::kNearLevels, time);
+  for (const auto [time, distance] : near) count(time, distance);
+
+  // Each distance is counted a little later, so that its entry arrives while others are found.
+  for (std::int64_t i = 0; i < far.size() + kBehind; ++i) {
+    if (i + kAhead < far.size()) {
+      __builtin_prefetch(bits + far[i + kAhead].time / 64, 1);
+      __builtin_prefetch(levels[0] + far[i + kAhead].time / 64, 1);
     }
-    const auto time = static_cast<std::uint32_t>(times[i]);
-    std::uint32_t at = time / 64;
-    auto later = static_cast<std::int32_t>(hwy::PopCount(bits[at] >> time % 64));
-    bits[at] |= std::uint64_t{1} << time % 64;
-    for (std::size_t l = 0; l < depth; ++l, at /= kFanOut) {
-      later += levels[l][at];
-      std::int32_t* node = levels[l] + (at - at % kFanOut);
-      const std::int32_t* step = &kOnesThenZeros[kFanOut - at % kFanOut];
-      for (std::size_t lane = 0; lane < kFanOut; lane += hn::MaxLanes(d)) {
-        hn::Store(hn::Add(hn::Load(d, node + lane), hn::LoadU(d, step + lane)), d, node + lane);
-      }
+    if (i < far.size()) {
+      far[i].since -= spend(bits, levels.data(), depth, far[i].time);
+      request_line(&histogram.narrow[far[i].since]);
     }
-    distances[i] -= later;
+    if (i >= kBehind) count(far[i - kBehind].time, far[i - kBehind].since);
+  }
+
+  if (near.empty()) return;
+  std::uint32_t entry = near[0].time / SpentTimes::kPeriod;
+  for (std::size_t l = SpentTimes::kNearLevels; l < depth; ++l, entry /= kFanOut) {
+    for (std::uint32_t earlier = entry - entry % kFanOut; earlier < entry; ++earlier)
+      levels[l][earlier] += static_cast<std::int32_t>(near.size());
   }
 }
 
@@ -72,46 +107,48 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace embsim {
 
-HWY_EXPORT(spend);
+HWY_EXPORT(count_reuses);
 HWY_EXPORT(close_gaps);
 
 void StackDistances::add_batch(View<const IdOrdinal> ordinals, IdOrdinal known_ordinals) {
   time_of_ordinal_.resize(known_ordinals);
   if (now_ + ordinals.size() > 64 * std::ssize(spent_.bits)) renumber(ordinals.size());
-  times_.resize(ordinals.size());
-  distances_.resize(ordinals.size());
-
-  const auto start = static_cast<std::int32_t>(now_);
-  std::int32_t* times = times_.data();
-  std::int32_t* distances = distances_.data();
-  std::int64_t reuses = 0;
-  for_each_ordinal(ordinals, time_of_ordinal_, [&](std::int32_t i, std::int32_t& time) {
-    const std::int32_t last = times[reuses] = std::exchange(time, start + i);
-    distances[reuses] = start + i - last - 1;
-    reuses += last != 0 ? 1 : 0;
-  });
-  now_ += ordinals.size();
-  distinct_ids_ += ordinals.size() - reuses;
-  if (distinct_ids_ >= std::ssize(by_distance_)) {
-    // Each move to more room costs a pass. Past its first huge page, untouched room is free.
-    if (std::cmp_greater_equal(distinct_ids_, by_distance_.capacity()))
-      by_distance_.reserve((distinct_ids_ >= 1 << 17 && distinct_ids_ < 1 << 20 ? 16 : 2) *
-                           (distinct_ids_ + 1));
-    by_distance_.resize(distinct_ids_ + 1);
+  const auto count = static_cast<std::int32_t>(ordinals.size());
+  for (std::int32_t first = 0, end = 0; first < count; first = end) {
+    const auto left =
+        static_cast<std::int32_t>(SpentTimes::kPeriod - (now_ + first) % SpentTimes::kPeriod);
+    end = first + std::min(left, count - first);
+    add_run(ordinals, first, end);
   }
-  HWY_DYNAMIC_DISPATCH(spend)(spent_, {times, reuses}, distances);
-
-  constexpr std::int64_t kAhead = 96;
-  MissCurve::Counts* counts = by_distance_.data();
-  std::int64_t repeats = 0;
-  for (std::int64_t i = 0; i < reuses; ++i) {
-    if (i + kAhead < reuses) request_line(counts + distances[i + kAhead]);
-    counts[distances[i]].all += 1;
-    counts[distances[i]].distinct += times[i] < start ? 1 : 0;
-    repeats += times[i] < start ? 0 : 1;
-  }
-  distinct_lookups_ += ordinals.size() - repeats;
+  now_ += count;
   add_milestone(milestones_, {distinct_ids_, distinct_lookups_});
+}
+
+void StackDistances::add_run(View<const IdOrdinal> ordinals, std::int32_t first, std::int32_t end) {
+  const auto start = static_cast<std::int32_t>(now_);
+  const std::int32_t period_start =
+      std::max(1, (start + first) / SpentTimes::kPeriod * SpentTimes::kPeriod);
+  near_.resize(std::max<std::size_t>(near_.size(), end - first));
+  far_.resize(near_.size());
+  Reuse* near = near_.data();
+  Reuse* far = far_.data();
+  std::int32_t nears = 0;
+  std::int32_t fars = 0;
+  std::int32_t distinct = 0;
+  for_each_ordinal(ordinals, first, end, time_of_ordinal_, [&](std::int32_t i, std::int32_t& time) {
+    const std::int32_t last = std::exchange(time, start + i);
+    const std::int32_t since = start + i - last - 1;
+    const std::int32_t is_near = last >= period_start ? 1 : 0;
+    near[nears] = {last, since};
+    far[fars] = {last, since - nears};
+    nears += is_near;
+    fars += (last != 0 ? 1 : 0) - is_near;
+    distinct += last < start ? 1 : 0;
+  });
+  distinct_lookups_ += distinct;
+  distinct_ids_ += end - first - nears - fars;
+  histogram_.narrow.resize(distinct_ids_);
+  HWY_DYNAMIC_DISPATCH(count_reuses)(spent_, {near, nears}, {far, fars}, start, histogram_);
 }
 
 /// Closes the gaps that spent times have left, so that memory follows the distinct ids.
@@ -121,24 +158,26 @@ void StackDistances::renumber(std::int64_t room) {
 
   constexpr std::int64_t kMostWords = std::numeric_limits<std::int32_t>::max() / 64;
   std::int64_t entries =
-      std::min(std::max(8 * (now_ + room), std::ssize(time_of_ordinal_)) / 64 + 1, kMostWords);
+      std::min(std::max(8 * (now_ + room), 4 * std::ssize(time_of_ordinal_)) / 64 + 1, kMostWords);
   if (64 * entries < now_ + room)
     throw Error("trace", "has too many distinct ids for a curve", "sample them with `max_memory`");
   spent_.bits.assign(entries, 0);
   spent_.levels.clear();
-  while (entries > 1) {
+  while (entries > 1 || spent_.levels.size() < SpentTimes::kNearLevels) {
     entries = ceil_div<std::int64_t>(entries, SpentTimes::kFanOut);
     spent_.levels.emplace_back(entries * SpentTimes::kFanOut);
   }
 }
 
 MissCurve StackDistances::finish() {
-  MissCurve curve{std::move(by_distance_), std::move(milestones_)};
-  curve.by_rows.resize(distinct_ids_ + 1);
-  curve.by_rows.back() = {distinct_ids_, distinct_ids_};
+  time_of_ordinal_ = HugeVector<std::int32_t>();  // This makes room for the curve.
+  MissCurve curve{HugeVector<MissCurve::Counts>(distinct_ids_ + 1), std::move(milestones_)};
+  for (const auto& [distance, counts] : histogram_.carried) curve.by_rows[distance] = counts;
+  MissCurve::Counts misses = curve.by_rows.back() = {distinct_ids_, distinct_ids_};
   for (std::int64_t rows = distinct_ids_ - 1; rows >= 0; --rows) {
-    curve.by_rows[rows].all += curve.by_rows[rows + 1].all;
-    curve.by_rows[rows].distinct += curve.by_rows[rows + 1].distinct;
+    misses += Histogram::widened(histogram_.narrow[rows]);
+    misses += curve.by_rows[rows];
+    curve.by_rows[rows] = misses;
   }
   *this = {};
   return curve;

@@ -36,6 +36,22 @@ TEST_CASE("a curve equals LRU at every size", "[curve]") {
   }
 }
 
+TEST_CASE("a curve equals LRU over long batches, and past 2^16 reuses of a distance", "[curve]") {
+  TraceReader trace = generated({.tables = 1,
+                                 .rows = GENERATE(as<std::int64_t>(), 2, 30'000),
+                                 .pooling = 10,
+                                 .batch_size = 2500,
+                                 .batches = 16,
+                                 .zipf = 0.9});
+  const TableCurve table = curve(trace, {.cache_rows = {1, 600, 20'000}}).tables.at(0);
+  for (const CurvePoint& point : table.points) {
+    const CacheResult lru =
+        replay(trace, {.policies = {"lru"}, .cache_rows = {point.cache_rows}}).results.at(0);
+    REQUIRE(point.misses == lru.misses);
+    REQUIRE(std::abs(point.distinct_miss_rate + lru.distinct_hit_rate() - 1) < 1e-12);
+  }
+}
+
 TEST_CASE("TorchRec's fields count each id once a batch, and leave out the cold start", "[curve]") {
   // After the first batch, the first lookups have distances 2, 1, 2 and then 2, 1, 2 again.
   TraceReader trace = trace_of_bags({{0, 1, 2, 2}, {0, 0, 2, 1}, {0, 1, 2}}, 4);
