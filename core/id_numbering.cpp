@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "core/portable/element_math.h"
 #include "embsim/error.h"
@@ -16,6 +17,12 @@ constexpr std::int64_t kRun = 64;
 constexpr std::size_t kFirstSlots = 4 * kRun;
 
 }  // namespace
+
+IdNumbering IdNumbering::below(std::int64_t span) {
+  IdNumbering numbering;
+  numbering.span_ = span;
+  return numbering;
+}
 
 void IdNumbering::number(View<const std::int64_t> ids, IdOrdinal* ordinals) {
   if (ids.size() > std::numeric_limits<IdOrdinal>::max() - size_) {
@@ -49,6 +56,8 @@ void IdNumbering::number_by_hash(View<const std::int64_t> ids, IdOrdinal* ordina
   for (std::int64_t first = 0; first < ids.size(); first += kRun) {
     const std::int64_t count = std::min(kRun, ids.size() - first);
     if (2 * (size_ + count) > std::ssize(slots_)) grow();
+    if (!by_id_.empty())
+      return number_by_array(ids.subview(first, ids.size() - first), ordinals + first);
     Slot* slots = slots_.data();
     const std::size_t mask = slots_.size() - 1;
     for (std::int64_t i = 0; i < count; ++i) {
@@ -78,7 +87,10 @@ IdOrdinal IdNumbering::find(std::int64_t id) const {
 
 // The hash's top bits choose the slot, so this writes in much the order that it reads.
 void IdNumbering::grow() {
-  HugeVector<Slot> larger(std::max(kFirstSlots, 2 * slots_.size()));
+  const std::size_t count = std::max(kFirstSlots, 2 * slots_.size());
+  if (span_ > 0 && std::cmp_less_equal(span_, count * sizeof(Slot) / sizeof(IdOrdinal)))
+    return move_to_array();
+  HugeVector<Slot> larger(count);
   shift_ = std::countl_zero(larger.size() - 1);
   for (const Slot& slot : slots_) {
     if (slot.ordinal_plus_one == 0) continue;
@@ -87,6 +99,13 @@ void IdNumbering::grow() {
     larger[at] = slot;
   }
   slots_ = std::move(larger);
+}
+
+void IdNumbering::move_to_array() {
+  by_id_.resize(span_);
+  for (const Slot& slot : std::exchange(slots_, {})) {
+    if (slot.ordinal_plus_one != 0) by_id_[slot.id] = slot.ordinal_plus_one;
+  }
 }
 
 std::vector<std::int64_t> IdNumbering::ids() const {

@@ -21,6 +21,9 @@ class IdNumbering {
   /// id.
   explicit IdNumbering(std::int64_t span) : by_id_(span) {}
 
+  /// Numbers ids in [0, span) with a hash table, until that would outgrow the array.
+  static IdNumbering below(std::int64_t span);
+
   /// The number of distinct ids so far.
   IdOrdinal size() const { return size_; }
   /// Writes each id's ordinal to `ordinals`, and numbers the ids that are new.
@@ -44,8 +47,10 @@ class IdNumbering {
   void number_by_array(View<const std::int64_t> ids, IdOrdinal* ordinals);
   void number_by_hash(View<const std::int64_t> ids, IdOrdinal* ordinals);
   void grow();
+  void move_to_array();
 
   IdOrdinal size_ = 0;
+  std::int64_t span_ = 0;        ///< A bound on the ids of a hash table, or 0.
   HugeVector<IdOrdinal> by_id_;  ///< Each id's ordinal plus one, or 0.
   HugeVector<Slot> slots_;       ///< Probed linearly, and at most half full.
   int shift_ = 0;

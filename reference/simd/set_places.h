@@ -18,7 +18,8 @@ class SetPlaces {
       : sparse_(config.sparse),
         set_of_(config.sets),
         sets_(config.sets),
-        room_(sparse_ ? 1 : sets_) {}
+        room_(sparse_ ? 1 : sets_),
+        numbering_(IdNumbering::below(sets_)) {}
 
   /// The sets for which the arrays must have room.
   std::int64_t room() const { return room_; }

@@ -98,7 +98,7 @@ Linearizer::Linearizer(const TraceSchema& schema, const ShardingPlan& plan, cons
     budget.span -= sentinel();
     numbering_.emplace(sentinel());
   } else {
-    numbering_.emplace();
+    numbering_ = IdNumbering::below(sentinel());
   }
 }
 

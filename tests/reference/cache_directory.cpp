@@ -1,6 +1,7 @@
 #include <numeric>
 
 #include "core/base/zipf.h"
+#include "core/id_numbering.h"
 #include "embsim/cache.h"
 #include "tests/support/support.h"
 
@@ -215,6 +216,20 @@ TEST_CASE("a cache that makes its sets on demand hits and counts as any other", 
     for (const Cache* cache : {&dense, &sparse}) cache->directory->release();
   }
   CHECK(sparse.counters() == dense.counters());
+}
+
+TEST_CASE("a numbering keeps its ordinals when it moves from a hash table to an array", "[cache]") {
+  constexpr std::int64_t kSpan = 10'000;
+  Ids ids;
+  for (std::int64_t i = 0; i < kSpan; ++i) ids.push_back(i * i % kSpan);
+  std::vector<IdOrdinal> hashed(ids.size());
+  std::vector<IdOrdinal> moved(ids.size());
+  IdNumbering by_hash;
+  IdNumbering bounded = IdNumbering::below(kSpan);
+  by_hash.number(ids, hashed.data());
+  bounded.number(ids, moved.data());
+  CHECK(moved == hashed);
+  CHECK(bounded.ids() == by_hash.ids());
 }
 
 TEST_CASE("a directory refuses ids outside its space, and impossible sizes", "[cache]") {
