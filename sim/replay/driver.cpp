@@ -29,8 +29,9 @@ std::deque<CacheInput> cache_inputs(const TraceReader& trace, const ShardingPlan
   return inputs;
 }
 
-// In each round, batch `seen` is linearized and batch `now` is observed. Meanwhile the next is
-// read, unless it must be reworked, which has threads of its own.
+// In each round, batch `seen` is linearized and batch `now` is observed. Meanwhile another thread
+// reads the next, unless it must be reworked, which has threads of its own. One thread alone reads
+// a batch only when it is due, so that each stage finds the last one's output in the CPU's cache.
 void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<CacheInput>& inputs,
                     const std::vector<Observer>& observers, const ReplayPass& pass) {
   const std::int64_t batches = trace.batches();
@@ -52,8 +53,9 @@ void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<Cac
     if (pass.rework) pass.rework(number, batch.whole);
     if (pass.always_routes || !inputs.empty()) batch.route();
   };
+  const bool reads_ahead = threads > 1 && !pass.rework;
   for (std::int64_t seen = 0, now = -pass.ahead; now < batches; ++seen, ++now) {
-    if (seen == 0 || pass.rework) read(seen);
+    if (seen == 0 || !reads_ahead) read(seen);
     for (const Observer& observer : observers) {
       if (seen < batches && observer.begin_batch) observer.begin_batch(batch);
     }
@@ -64,7 +66,7 @@ void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<Cac
     });
     run_tasks(1 + std::ssize(tasks), threads, [&](std::int64_t t) {
       if (t == 0) {
-        if (!pass.rework) read(seen + 1);
+        if (reads_ahead) read(seen + 1);
         return;
       }
       const auto [observer, task] = tasks[t - 1];
