@@ -48,6 +48,7 @@ class Caches {
                               .prefetch_depth = plan.prefetch_pipeline && is_default ? 1 : 0};
       std::optional<StoreChoice> store = planned_store(plan, input.tbe, options.optimizer);
       const ChosenPolicy& policy = store && is_default ? key_value : chosen;
+      history = std::max(history, policy.kind.history);
       // The traffic of a store with one tier is that of its cache.
       if (store && store->store != Store::dram_ssd) store.reset();
       dram_rows_.push_back(store ? std::optional(store->dram_rows) : std::nullopt);
@@ -94,6 +95,7 @@ class Caches {
 
   std::deque<CacheInput> inputs;
   ChosenPolicy chosen;
+  History::Detail history = History::Detail::marks;  ///< The most that some cache needs.
 
  private:
   std::deque<SimulatedCache> caches_;
@@ -270,7 +272,7 @@ Loads measure_loads(TraceReader& trace, const ShardingPlan& plan, const Hardware
                    .tasks = std::ssize(caches.inputs),
                    .observe = std::bind_front(&Caches::access, &caches),
                    .end_batch = end_batch}},
-                 {.with_history = true,
+                 {.history = caches.history,
                   .threads = options.threads,
                   .rework = rework,
                   .progress = options.progress});

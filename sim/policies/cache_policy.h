@@ -133,6 +133,8 @@ struct PolicyKind {
   /// Whether the policy has a `count`, and whether that reads the lookups' ordinals or only their
   /// ids.
   Counting has_fast_path = Counting::no;
+  /// What `access` needs to know of earlier lookups.
+  History::Detail history = History::Detail::marks;
   /// About the memory of a cache of so many rows, once it has met so many ids.
   double (*bytes)(double rows, double ids, bool explains) = usual_policy_bytes;
   /// The rule within a set, as far as an estimate of the steady state must know it.

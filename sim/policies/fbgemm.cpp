@@ -1,4 +1,5 @@
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <cmath>
@@ -18,10 +19,14 @@ class Shadow {
 
   bool holds(std::int32_t score) const { return score >= least_; }
 
-  /// A row gives up its score, in order to `join` a higher one.
-  void leave(std::int32_t score) {
-    --rows_with_[score];
-    room_ += holds(score) ? 1 : 0;
+  /// Rows give up their scores, in order to `join` higher ones.
+  void leave(View<const std::int32_t> scores) {
+    std::int64_t held = 0;
+    for (const std::int32_t score : scores) {
+      --rows_with_[score];
+      held += holds(score) ? 1 : 0;
+    }
+    room_ += held;
   }
 
   void join(std::int32_t score, std::int64_t rows) {
@@ -72,8 +77,9 @@ class Fbgemm final : public CachePolicy {
   }
 
   void access(const Lookups& lookups, const History& history, Outcome& outcome) override {
-    score_.resize(lookups.known_ordinals);
-    if (config_.multipass.num_passes > 1) last_miss_.resize(lookups.known_ordinals);
+    const bool is_lfu = config_.algorithm == CacheAlgorithm::lfu;
+    if (is_lfu) uses_.resize(lookups.known_ordinals);
+    conflicts_.clear();
     lines_.resize(lookups.ids.size());
     prefetch(lookups.ids);
     if (config_.sparse && !lines_.empty())
@@ -81,32 +87,29 @@ class Fbgemm final : public CachePolicy {
     owner_after_.resize(known_lines_ + 1, kNobody);
     const std::int64_t length = config_.multipass.pass_length(std::ssize(lookups.ids));
     std::int32_t end = 0;
+    std::int32_t distinct_so_far = 0;
     for (std::int64_t first = 0; first < std::ssize(lookups.ids); first += length) {
       const std::int32_t start = end;
       end =
           drop_sentinels(lookups, first, std::min(length, std::ssize(lookups.ids) - first), start);
       const std::span<Outcome::Event> events =
           follow_pass(lookups.ordinals, start, end, history.now(), outcome);
-      explain_conflicts(lookups, events, history.now());
-      const bool once_each =
-          length == std::ssize(lookups.ids) && config_.algorithm != CacheAlgorithm::lfu;
-      advance_shadow(once_each
-                         ? history.distinct()
-                         : View<const IdOrdinal>(lookups.ordinals).subview(start, end - start),
-                     history.now());
+      if (is_lfu) {
+        explain_by_uses(lookups, events);
+      } else {
+        const std::int32_t distinct = history.count_firsts(start, end);
+        explain_by_age(lookups, events, history,
+                       history.last_batches().subview(distinct_so_far, distinct));
+        distinct_so_far += distinct;
+      }
     }
-    if (config_.algorithm == CacheAlgorithm::lfu) excuse_evicted_hits(lookups, outcome);
+    if (is_lfu) excuse_evicted_hits(lookups, outcome);
     if (config_.locking) explain_locks(lookups, history.now(), outcome);
   }
 
  private:
   static constexpr IdOrdinal kNobody = -1;
   static constexpr std::int32_t kAhead = 32;
-
-  struct Miss {
-    std::int32_t batch;
-    bool conflict;
-  };
 
   /// Fills `lines_`, unless that is empty.
   void prefetch(const std::vector<LinearId>& ids) {
@@ -158,37 +161,38 @@ class Fbgemm final : public CachePolicy {
     return outcome.events().subspan(known_events);
   }
 
-  /// A miss is a conflict if a cache without sets, but with the same rule, would have had the row.
-  void explain_conflicts(const Lookups& lookups, std::span<Outcome::Event> events,
-                         std::int32_t now) {
-    missed_ordinals_.clear();
-    for (const auto [lookup, flags] : events) missed_ordinals_.push_back(lookups.ordinals[lookup]);
-    for_each_ordinal(missed_ordinals_, score_, [&](std::int32_t e, std::int32_t score) {
-      bool conflict = shadow_.holds(score);
-      if (config_.multipass.num_passes > 1) {
-        // A row that an earlier pass missed too has the same cause.
-        Miss& last = last_miss_[missed_ordinals_[e]];
-        if (last.batch != now) last = {now, conflict};
-        conflict = last.conflict;
+  /// A miss is a conflict if an LRU without sets would have had the row. That shadow then takes the
+  /// pass's distinct rows, which were last used in `last_batches`.
+  void explain_by_age(const Lookups& lookups, std::span<Outcome::Event> events,
+                      const History& history, View<const std::int32_t> last_batches) {
+    for (auto& [lookup, flags] : events) {
+      const IdOrdinal ordinal = lookups.ordinals[lookup];
+      if (history.is_first(lookup) && shadow_.holds(history.last_batch(lookup))) {
+        flags |= Outcome::conflict;
+        conflicts_.insert(ordinal);
+      } else if (!history.is_first(lookup) && conflicts_.contains(ordinal)) {
+        flags |= Outcome::conflict;
       }
-      events[e].flags |= conflict ? Outcome::conflict : 0U;
-    });
+    }
+    shadow_.join(history.now(), last_batches.size());
+    shadow_.leave(last_batches);
+    shadow_.drop_lowest();
   }
 
-  void advance_shadow(View<const IdOrdinal> ordinals, std::int32_t now) {
+  /// A miss is a conflict if an LFU without sets would have had the row. That shadow then takes the
+  /// batch's lookups.
+  void explain_by_uses(const Lookups& lookups, std::span<Outcome::Event> events) {
     constexpr std::int32_t kMostUses = 1 << 16;
-    if (config_.algorithm == CacheAlgorithm::lfu) {
-      for_each_ordinal(ordinals, score_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
-        if (uses == kMostUses) return;
-        shadow_.leave(uses);
-        shadow_.join(++uses, 1);
-      });
-    } else {
-      shadow_.join(now, ordinals.size());
-      for_each_ordinal(ordinals, score_, [&](std::int32_t /*lookup*/, std::int32_t& batch) {
-        shadow_.leave(std::exchange(batch, now));
-      });
-    }
+    missed_ordinals_.clear();
+    for (const auto [lookup, flags] : events) missed_ordinals_.push_back(lookups.ordinals[lookup]);
+    for_each_ordinal(missed_ordinals_, uses_, [&](std::int32_t e, std::int32_t uses) {
+      events[e].flags |= shadow_.holds(uses) ? Outcome::conflict : 0U;
+    });
+    for_each_ordinal(lookups.ordinals, uses_, [&](std::int32_t /*lookup*/, std::int32_t& uses) {
+      if (uses == kMostUses) return;
+      shadow_.leave({&uses, 1});
+      shadow_.join(++uses, 1);
+    });
     shadow_.drop_lowest();
   }
 
@@ -245,9 +249,9 @@ class Fbgemm final : public CachePolicy {
   HugeVector<IdOrdinal> owner_after_;   ///< By line, after one spare entry.
   HugeVector<std::int32_t> filled_in_;  ///< By line, with multipass: a batch.
   HugeVector<std::int32_t> used_in_;    ///< By line, with locking: a batch.
-  HugeVector<std::int32_t> score_;      ///< By ordinal: its last batch, or for LFU its lookups.
+  HugeVector<std::int32_t> uses_;       ///< By ordinal, for LFU: its lookups.
   HugeVector<std::uint8_t> marks_;  ///< By ordinal: LFU has just evicted it, or locks kept it out.
-  HugeVector<Miss> last_miss_;      ///< By ordinal, with multipass.
+  absl::flat_hash_set<IdOrdinal> conflicts_;  ///< The rows that the batch missed by a conflict.
   std::vector<IdOrdinal> missed_ordinals_;
   Shadow shadow_;
 };
@@ -289,10 +293,12 @@ double directory_bytes(double rows, double ids, bool explains) {
 constexpr PolicyKind directory_kind(std::string_view name, decltype(PolicyKind::make) make,
                                     decltype(PolicyKind::bytes) bytes,
                                     PolicyKind::Eviction eviction = PolicyKind::Eviction::lru) {
+  using enum History::Detail;
   return {.name = name,
           .make = make,
           .by_batch = true,
           .has_fast_path = PolicyKind::Counting::by_ids,
+          .history = eviction == PolicyKind::Eviction::lru ? last_batches : marks,
           .bytes = bytes,
           .eviction = eviction};
 }

@@ -62,7 +62,7 @@ void replay_batches(TraceReader& trace, const ShardingPlan& plan, std::deque<Cac
     run_tasks(std::ssize(inputs), threads, [&](std::int64_t i) {
       CacheInput& input = inputs[i];
       if (seen < batches) input.linearizer.linearize(batch, input.window[seen % (pass.ahead + 1)]);
-      if (now >= 0 && pass.with_history) input.history.advance(input.lookups(now));
+      if (now >= 0 && pass.history) input.history.advance(input.lookups(now), *pass.history);
     });
     run_tasks(1 + std::ssize(tasks), threads, [&](std::int64_t t) {
       if (t == 0) {

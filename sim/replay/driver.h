@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "core/base/ratio.h"
@@ -54,8 +55,9 @@ struct Observer {
 struct ReplayPass {
   bool raw_ids = false;        ///< Whether batches have raw ids in place of rows.
   bool with_samples = false;   ///< Whether lookups say which sample they belong to.
-  bool with_history = false;   ///< Whether the inputs' `history` follows the batches.
   bool always_routes = false;  ///< Whether batches are routed even if there are no inputs.
+  /// If set, the inputs' `history` follows the batches in that detail.
+  std::optional<History::Detail> history{};
   std::int64_t ahead = 0;
   int threads = 0;
   /// `rework` may change each batch before it is routed, as a postproc does.

@@ -66,8 +66,7 @@ void SimulatedCache::count_segment(const Lookups& lookups, std::size_t segment, 
   const History& history = input_.history;
   const std::int64_t start = segment == 0 ? 0 : lookups.ends[segment - 1];
   const std::int64_t end = lookups.ends[segment];
-  std::int32_t distinct = 0;
-  for (std::int64_t i = start; i < end; ++i) distinct += history.is_first(i) ? 1 : 0;
+  const std::int32_t distinct = history.count_firsts(start, end);
 
   // By its flags, whether it is its row's first in the batch, and whether it is cold.
   constexpr std::uint32_t kFirst = 32;

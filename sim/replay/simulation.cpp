@@ -136,6 +136,7 @@ class Run {
         std::int64_t& of_rank = result_.ranks[input.tbe.rank].cache_rows;
         of_rank = saturating_add(of_rank, policy->rows());
       }
+      if (!takes_fast_path_) history_ = std::max(history_, std::optional(chosen.kind.history));
       states_.emplace_back(cache, chosen.kind, options.warmup, own.learning_batches);
       for (std::size_t s = 0; s < input.linearizer.segments().size(); ++s) {
         segments_of_table_[input.linearizer.segments()[s].part.table].emplace_back(&cache, s);
@@ -163,6 +164,8 @@ class Run {
             std::bind_front(&Run::end_batch, this)};
   }
 
+  /// What the caches need to know of earlier lookups, if anything.
+  std::optional<History::Detail> history() const { return history_; }
   bool needs_footprints(std::size_t input) const { return states_[input].needs_footprints(); }
 
   CacheResult finish(const Footprints& footprints) {
@@ -278,6 +281,7 @@ class Run {
 
   const SimulationOptions& options_;
   bool takes_fast_path_;
+  std::optional<History::Detail> history_;
   std::int64_t run_length_;  ///< The batches in each entry of the history.
   const std::deque<CacheInput>& inputs_;
   std::deque<SimulatedCache> caches_;  ///< By input.
@@ -374,7 +378,7 @@ std::vector<CacheResult> simulate(TraceReader& trace, const ShardingPlan& plan,
     pass.ahead = std::min(options.policy.lookahead, trace.batches());
   for (const CacheChoice& choice : choices) {
     observers.push_back(runs.emplace_back(trace, plan, inputs, choice, options).observer());
-    pass.with_history |= !has_fast_path(choice, options);
+    pass.history = std::max(pass.history, runs.back().history());
   }
   replay_batches(trace, plan, inputs, observers, pass);
 
