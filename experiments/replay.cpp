@@ -60,47 +60,50 @@ std::vector<ChosenPolicy> policies_of(const ReplayOptions& options) {
   return policies;
 }
 
-bool has_planned_stores(const ReplayOptions& options, const ShardingPlan& plan) {
-  return options.sharding.has_plan() &&
-         std::ranges::any_of(plan.tables, &ShardedTable::is_key_value);
+ChosenPolicy dram_policy_of(const ReplayOptions& options) {
+  if (options.dram_policy == DramChoice().policy.name) return DramChoice().policy;
+  try {
+    return plain_policy(options.dram_policy, options);
+  } catch (const Error& error) {
+    throw Error("dram_policy", error.cause(), error.hint());
+  }
+}
+
+bool has_ssd(const ReplayOptions& options, const ShardingPlan& plan) {
+  return !options.dram_rows.empty() || !options.dram_bytes.empty() ||
+         std::ranges::count(plan.tables, Store::dram_ssd, &ShardedTable::store) > 0;
+}
+
+void require_tier_options(const ReplayOptions& options, const ShardingPlan& plan) {
+  if (!dram_policy_of(options).make_lookup_policy) {
+    throw Error(
+        "dram_policy", in_quotes(options.dram_policy) + " does not take one lookup at a time",
+        "choose lru, fifo, lfu, sieve, s3-fifo, arc, or your own with hit, evict and insert");
+  }
+  if (has_ssd(options, plan) && options.multipass.num_passes != 1)
+    throw Error("num_passes", "does not go with DRAM over an SSD",
+                "FBGEMM's key-value kernel has no passes");
+  if (!has_ssd(options, plan) && options.dram_policy != ReplayOptions().dram_policy)
+    throw Error("dram_policy", "would change nothing",
+                "give DRAM a size with `dram_rows` or `dram`");
 }
 
 /// The DRAM to try below each cache. The tables' own stores are followed if a plan is given, or if
 /// the replay takes the time to explain itself anyway.
 std::vector<std::optional<DramChoice>> drams_of(const ReplayOptions& options,
                                                 const ShardingPlan& plan) {
-  DramChoice dram;
-  try {
-    if (options.dram_policy != dram.policy.name)
-      dram.policy = plain_policy(options.dram_policy, options);
-  } catch (const Error& error) {
-    throw Error("dram_policy", error.cause(), error.hint());
-  }
-  if (!dram.policy.make_lookup_policy) {
-    throw Error(
-        "dram_policy", in_quotes(options.dram_policy) + " does not take one lookup at a time",
-        "choose lru, fifo, lfu, sieve, s3-fifo, arc, or your own with hit, evict and insert");
-  }
+  const ChosenPolicy policy = dram_policy_of(options);
   std::vector<std::optional<DramChoice>> drams;
   for (const std::int64_t rows : options.dram_rows)
-    drams.emplace_back(DramChoice{rows, {}, dram.policy});
+    drams.emplace_back(DramChoice{rows, {}, policy});
   for (const std::int64_t bytes : options.dram_bytes)
-    drams.emplace_back(DramChoice{{}, bytes, dram.policy});
-  const bool has_ssd =
-      !drams.empty() || std::ranges::count(plan.tables, Store::dram_ssd, &ShardedTable::store) > 0;
+    drams.emplace_back(DramChoice{{}, bytes, policy});
+  if (!drams.empty()) return drams;
+  const bool has_stores = std::ranges::any_of(plan.tables, &ShardedTable::is_key_value);
   const bool follows_stores =
-      has_ssd || has_planned_stores(options, plan) ||
-      (options.explain && std::ranges::any_of(plan.tables, &ShardedTable::is_key_value));
-  const bool has_passes = options.multipass.num_passes != 1;
-  if (has_ssd && has_passes)
-    throw Error("num_passes", "does not go with DRAM over an SSD",
-                "FBGEMM's key-value kernel has no passes");
-  if (!has_ssd && options.dram_policy != ReplayOptions().dram_policy)
-    throw Error("dram_policy", "would change nothing",
-                "give DRAM a size with `dram_rows` or `dram`");
-  if (drams.empty())
-    drams.push_back(follows_stores && !has_passes ? std::optional(dram) : std::nullopt);
-  return drams;
+      has_ssd(options, plan) || (has_stores && (options.sharding.has_plan() || options.explain));
+  if (!follows_stores || options.multipass.num_passes != 1) return {std::nullopt};
+  return {DramChoice{.policy = policy}};
 }
 
 std::vector<CacheChoice> choices_of(const std::vector<ChosenPolicy>& policies,
@@ -190,6 +193,7 @@ ReplayResult replay(TraceReader& trace, const ReplayOptions& options) {
                 "import it with placement = \"cached\" for the tables to replay");
   }
   if (result.caches == 0) result.warnings.emplace_back("the plan puts no table behind a cache");
+  require_tier_options(options, plan);
   if (options.cache_rows.empty())
     warn_of_inferred_heights(plan, /*only_cached=*/true, result.warnings);
   warn_of_idle_options(options, result.warnings);
