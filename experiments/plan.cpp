@@ -1,7 +1,6 @@
 #include "embsim/plan.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
@@ -12,9 +11,9 @@
 #include "embsim/error.h"
 #include "experiments/pipeline/capacity.h"
 #include "experiments/pipeline/schedule_simulator.h"
+#include "experiments/plan/answer.h"
 #include "experiments/plan/trials.h"
 #include "experiments/shared_fields.h"
-#include "experiments/torchrec_snippet.h"
 #include "runtime/sharding/plan_file.h"
 #include "runtime/sharding/torchrec_plan.h"
 #include "runtime/tables/kv/tiers.h"
@@ -25,54 +24,7 @@
 namespace embsim {
 namespace {
 
-using Grouping = ShardingPlan::Grouping;
-
 constexpr std::string_view kSignature = "# Written by `embsim plan`: ";
-
-std::int64_t whole_bytes(double bytes) {
-  return static_cast<std::int64_t>(std::min(bytes, 0x1p62));
-}
-
-TablePlan describe_table(const ShardingPlan& plan, int t, OptimizerType optimizer,
-                         const Survey& survey) {
-  const ShardedTable& table = plan.tables[t];
-  double bytes = 0;
-  for (const Shard& shard : plan.shards_of(t))
-    bytes += hbm_bytes(plan, {shard.rank, {shard}}, optimizer);
-  const Shard first = plan.shards_of(t).front();
-  TablePlan result{table.spec.name, table.sharding, table.ranks, first.dim, table.spec.placement};
-  result.cache_load_factor =
-      result.placement == Placement::device ? 1 : plan.load_factor_of({first.rank, {first}});
-  result.bytes = whole_bytes(bytes);
-  result.pooling_factors = survey.pooling_factors(t);
-  result.rows = table.spec.rows;
-  result.dim = table.spec.dim;
-  result.row_sizes = table.row_sizes;
-  if (std::ranges::count(table.column_sizes, first.dim) < std::ssize(table.column_sizes))
-    result.column_sizes = table.column_sizes;
-  result.compute_kernel = compute_kernel_of(table);
-  result.max_l1_cache_size = table.max_l1_cache_size;
-  if (store_of(table) != Store::resident) result.store = store_of(table);
-  result.l2_cache_size = table.l2_cache_size;
-  return result;
-}
-
-/// Counts the cache of each key-value TBE once, for its first table.
-void count_shared_caches(const ShardingPlan& plan, std::vector<TablePlan>& tables) {
-  const auto has_store = [&](std::size_t t) { return tables[t].store.has_value(); };
-  std::vector<double> bytes(tables.size());
-  for (const Tbe& tbe : plan.tbes()) {
-    const int first = tbe.shards.front().table;
-    if (!has_store(first)) continue;
-    bytes[first] += hbm_bytes(plan, tbe, *plan.optimizer);
-    for (const Shard& shard : tbe.shards) {
-      if (shard.table != first) tables[shard.table].shares_with = tables[first].name;
-    }
-  }
-  for (std::size_t t = 0; t < tables.size(); ++t) {
-    if (has_store(t)) tables[t].bytes = whole_bytes(bytes[t]);
-  }
-}
 
 /// Users edit plans, so the comment that marks one as embsim's has a digest of the rest.
 std::string with_signature(const std::string& plan) {
@@ -198,78 +150,6 @@ CacheResult replay_of(TraceReader& trace, const Entrant& entrant, const LoadOpti
   return simulate(trace, plan, {choice}, options).front();
 }
 
-/// The stage with the most time on the critical path, other than the dense model's.
-std::string bound_of(const StepTime& step) {
-  const auto exposed_us = [](const StageTime& stage) {
-    constexpr auto kDense =
-        std::to_array<std::string_view>({"zero_grad", "forward", "backward", "optimizer"});
-    return std::ranges::count(kDense, stage.stage) > 0 ? -1 : stage.exposed_us;
-  };
-  return std::ranges::max(step.stages, {}, exposed_us).stage;
-}
-
-void add_remarks(const ShardingPlan& given, const ShardingPlan& answer, PlanResult& result) {
-  result.notes = result.simulation.notes;
-  std::ranges::copy(result.simulation.warnings, std::back_inserter(result.warnings));
-  const auto is_settled = [](const ShardedTable& table) {
-    return table.load_factor ||
-           (table.spec.placement != Placement::cached && table.sharding != Sharding::data_parallel);
-  };
-  if (std::ranges::any_of(given.tables, is_settled))
-    result.warnings.insert(
-        result.warnings.begin(),
-        "placements and load factors that the tables already have are chosen anew");
-  for (const Hazard& hazard : result.simulation.results.front().hazards) {
-    if (!hazard.intended) result.warnings.push_back("the schedule has a hazard: " + hazard.text);
-  }
-  for (const ShardedTable& table : answer.tables) {
-    if (const std::string_view objection = torchrec_objection(answer, table); !objection.empty())
-      result.warnings.push_back(fmt::format("table {} {}", in_quotes(table.spec.name), objection));
-  }
-  const auto has = [&](auto is_such) {
-    return std::ranges::any_of(answer.tables, is_such, &ShardedTable::sharding);
-  };
-  if (has([](Sharding type) { return type == Sharding::data_parallel; }))
-    result.notes.emplace_back(
-        "TorchRec trains data-parallel tables with the dense model's optimizer");
-  if (std::ranges::any_of(answer.tables, uses_ssd, store_of))
-    result.notes.emplace_back(
-        "give TorchRec the SSD's folder as ssd_storage_directory in fused_params, or it uses a "
-        "temporary one");
-  if (std::ranges::any_of(answer.tables, [](const ShardedTable& table) {
-        return table.sharding == Sharding::column_wise && table.ranks.size() == 1;
-      }))
-    result.notes.emplace_back(
-        "a column-wise table on one rank is whole, and shares the other column-wise tables' "
-        "kernels and collectives");
-  const auto [first, second] = state_widths(*answer.optimizer, kMaxDim);
-  if (has(splits_columns) && (first == 1 || second == 1))
-    result.notes.emplace_back(
-        "TorchRec keeps row-wise optimizer state for each slice of a column-wise table, which "
-        "changes its updates a little");
-}
-
-void describe_answer(const ShardingPlan& answer, const Survey& survey, const KeptRows& kept,
-                     PlanResult& result) {
-  const OptimizerType optimizer = *answer.optimizer;
-  result.bytes = result.trials[result.chosen].bytes;
-  const MemoryUse use = memory_of(answer, optimizer, kept);
-  result.dram_bytes = whole_bytes(std::ranges::max(use.dram_bytes));
-  result.ssd_bytes = whole_bytes(std::ranges::max(use.ssd_bytes));
-  result.step_us = result.trials[result.chosen].step_us;
-  result.bound = bound_of(result.simulation.results.front());
-  result.ranks = answer.ranks;
-  result.ranks_per_host = answer.ranks_per_host;
-  result.comm_dtype = {answer.comm.forward, answer.comm.backward};
-  result.optimizer = optimizer;
-  result.one_tbe_per_table = answer.grouping == Grouping::one_per_table;
-  result.prefetch_pipeline = answer.prefetch_pipeline;
-  for (int t = 0; t < std::ssize(answer.tables); ++t)
-    result.tables.push_back(describe_table(answer, t, optimizer, survey));
-  count_shared_caches(answer, result.tables);
-  result.fused_params = torchrec_snippet(answer, result.tables);
-}
-
 }  // namespace
 
 PlanResult plan(TraceReader& trace, const PlanOptions& options) {
@@ -355,108 +235,6 @@ PlanResult plan(TraceReader& trace, const PlanOptions& options) {
         "the profile is fitted as if its job had the default plan; give that job's own `plan`");
   if (output) output->commit(with_signature(to_plan_file(answer, traced)));
   return result;
-}
-
-Fields fields_of(PlanOptions& options) {
-  const Fields own{
-      Field("budget", options.budget,
-            "each rank's HBM for tables, caches and state, as in 20GiB; by default what the "
-            "hardware has beside the rest of the model")
-          .in_bytes(),
-      Field("schedule", options.schedule,
-            "the train pipeline to plan for, by name or as a TOML file; by default sparse-dist")
-          .may_be_path()
-          .called("NAME"),
-      optimizer_field(options.optimizer),
-      {"prefetch_pipeline", options.prefetch_pipeline,
-       "plan for caches that prefetch a batch ahead, by default under the schedule prefetch"},
-      Field("output", options.output, "write the plan there as TOML, for `plan`").output()};
-  Fields sharding =
-      without(fields_of(options.sharding), {"plan"}) + only(fields_of(options.baseline), {"plan"});
-  for (Field& field : sharding) {
-    if (field.name == "sharding")
-      field.help =
-          "split every table so (tw, rw, cw, dp, twrw, twcw or grid), or keep the splits and ranks "
-          "that this plan file names; by default the search chooses";
-    if (field.name == "plan")
-      field.help =
-          "the plan that the job runs today, from TorchRec or a plan file, to compare with";
-  }
-  std::vector<std::string_view> not_used = names_of(own + sharding);
-  not_used.insert(not_used.end(),
-                  {"load_factor", "run", "backend", "cache_rows", "dram_rows", "l2_cache_size"});
-  Fields simulation = without(fields_of(options.simulation), not_used);
-  std::ranges::find(simulation, "store", &Field::name)->help =
-      "put every table that can have it behind a cache, with this store; by default the search "
-      "chooses";
-  return own + simulation + sharding;
-}
-
-Fields fields_of(const PlanResult& result) {
-  const auto of_table = [](const TablePlan& table, std::size_t /*number*/) -> Fields {
-    return {
-        {"name", table.name, "the table's name"},
-        {"module", table.module, "its kind, if that is not the trace's"},
-        {"sharding", table.sharding, "how it is split"},
-        {"ranks", table.ranks, "the rank of each shard"},
-        {"rows", table.rows, "its height"},
-        {"dim", table.dim, "its width"},
-        {"row_sizes", table.row_sizes, "the height of each block of rows, unless they are even"},
-        {"column_sizes", table.column_sizes, "the width of each slice, unless they are even"},
-        {"shard_dim", table.shard_dim, "the width of its first shard"},
-        {"placement", table.placement, "whether it is in HBM, on the host, or behind a cache"},
-        {"cache_load_factor", table.cache_load_factor, "the share of its rows in HBM"},
-        {"bytes", table.bytes,
-         "its HBM on all its ranks; a shared key-value cache counts for its first table"},
-        {"shares_with", table.shares_with,
-         "for a key-value table, the earlier table whose TBE it shares"},
-        {"pooling_factors", table.pooling_factors,
-         "the ids that each of its features has in a sample"},
-        {"compute_kernel", table.compute_kernel, "TorchRec's name for its placement"},
-        {"max_l1_cache_size", table.max_l1_cache_size,
-         "for a key-value table, the most MiB of its TBE's cache"},
-        {"store", table.store, "for a key-value table, what lies below that cache"},
-        {"l2_cache_size", table.l2_cache_size,
-         "for dram_ssd, the GiB of its TBE's DRAM on each rank"}};
-  };
-  const auto of_trial = [](const PlanTrial& trial, std::size_t /*number*/) -> Fields {
-    return {{"name", trial.name,
-             "merged, one_tbe_per_table, single_load_factor, runner_up or baseline"},
-            {"summary", trial.summary, "how many tables have each sharding and placement"},
-            {"step_us", trial.step_us, "its simulated step"},
-            {"bytes", trial.bytes, "its HBM on the rank that needs most"},
-            {"fits", trial.fits, "whether that is within the budget"},
-            {"replay", Value::of(trial.replay), "its counts, with the keys of a result of replay"}};
-  };
-  const ScheduleResult step =
-      result.simulation.results.empty() ? ScheduleResult() : result.simulation.results.front();
-  const StepRange range = step.range.value_or(StepRange());
-  return {
-      {"step_us", result.step_us, "the simulated time of a step"},
-      {"step_low_us", range.low_us, "the lower end of a real step's likely range"},
-      {"step_high_us", range.high_us, "the upper end of that range"},
-      {"bound", result.bound, "the stage that holds the step up most, the dense model aside"},
-      {"ranks", result.ranks, "the ranks that share the tables"},
-      {"ranks_per_host", result.ranks_per_host, "the ranks of each host"},
-      {"comm_dtype", result.comm_dtype, "the types in which embeddings and their gradients travel"},
-      {"optimizer", result.optimizer, "the optimizer whose state is counted"},
-      {"budget", result.budget, "each rank's bytes of HBM"},
-      {"bytes", result.bytes, "the HBM of the rank that needs most"},
-      {"dram_bytes", result.dram_bytes, "the memory of the host that needs most"},
-      {"ssd_bytes", result.ssd_bytes, "the same of its SSDs"},
-      {"tiers", step.tiers, "what the key-value tables ask of each tier, as in pipeline"},
-      {"bounding_tier", step.bounding_tier(),
-       "the tier that adds most to the step, if one adds 5%"},
-      {"batches", result.batches, "the trace's batches"},
-      {"one_tbe_per_table", result.one_tbe_per_table, "whether each table has a cache of its own"},
-      {"prefetch_pipeline", result.prefetch_pipeline, "whether the caches prefetch a batch ahead"},
-      {"chosen", result.chosen, "the number of the trial that won"},
-      Field::each("tables", result.tables, of_table, "each table's place in that trial"),
-      Field::each("trials", result.trials, of_trial, "the plans that were simulated in full"),
-      {"simulation", Value::of(result.simulation), "the result of pipeline for the plan"},
-      {"fused_params", result.fused_params, "Python that gives the plan to TorchRec"},
-      notes_field(result.notes),
-      warnings_field(result.warnings)};
 }
 
 }  // namespace embsim
