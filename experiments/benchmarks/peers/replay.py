@@ -1,10 +1,10 @@
 """The `replay` and `curve` commands against libCacheSim's native loops."""
 
+import functools
 import multiprocessing
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import libcachesim
@@ -15,6 +15,13 @@ ROWS = 10_000_000
 BATCH_SIZE, BAG, BATCHES = 2048, 20, 489
 REQUESTS = BATCH_SIZE * BAG * BATCHES  # Just over 20 million.
 SIZES = (100_000, 1_000_000)
+# The policy and further options of each key that is compared with libCacheSim's LRU.
+AGAINST_LRU = {
+    "replay_fbgemm_lru": ("fbgemm-lru",),
+    "replay_lru": ("lru",),
+    "replay_explain": ("fbgemm-lru", "--explain"),
+    "curve": ("curve",),
+}
 OTHERS = {
     "fifo": "FIFO",
     "lfu": "LFU",
@@ -33,68 +40,77 @@ def run_peer(trace: Path, policy: str, rows: int, hashpower: int) -> tuple[float
     return seconds, round(miss_ratio * REQUESTS)
 
 
-@dataclass
 class Traces:
     """One sequence of requests, in each side's own format."""
 
-    build: Path
-    ours: Path
-    theirs: Path
-    hashpowers: dict[int, int] = field(default_factory=dict)
+    def __init__(self, build: Path) -> None:
+        self.build = build
+        self.folder = tempfile.TemporaryDirectory()
+        self.ours = Path(self.folder.name, "trace.h5")
+        self.theirs = Path(self.folder.name, "trace.oracleGeneral")
+        shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --zipf 1.05 "
+        shape += f"--batch-size {BATCH_SIZE} --batches {BATCHES}"
+        run_embsim(build, "trace", "generate", "-o", self.ours, *shape.split())
+        run_embsim(build, "trace", "export", self.ours, "-o", self.theirs)
 
-    def compare(self, policy: str, peer: str, rows: int) -> Case:
-        """`policy` may be "curve". For a policy, it also times `--explain`."""
-        misses: dict[str, int] = {}
+    def run_ours(self, rows: int, policy: str, *options: str) -> tuple[float, int]:
+        """The seconds of the whole command, and its misses. `policy` may be "curve"."""
+        if policy == "curve":
+            seconds, result = run_embsim(self.build, "curve", self.ours, "--threads", 1)
+            points = result["tables"][0]["points"]
+            return seconds, next(p["misses"] for p in points if p["cache_rows"] == rows)
+        words = ("--policy", policy, "--cache-rows", rows, "--threads", 1, *options)
+        seconds, result = run_embsim(self.build, "replay", self.ours, *words)
+        return seconds, result["results"][0]["misses"]
 
-        def time_ours(*more: str) -> float:
-            if policy == "curve":
-                seconds, result = run_embsim(self.build, "curve", self.ours, "--threads", 1)
-                points = result["tables"][0]["points"]
-                misses["ours"] = next(p["misses"] for p in points if p["cache_rows"] == rows)
-                return seconds
-            options = ("--policy", policy, "--cache-rows", rows, "--threads", 1, *more)
-            seconds, result = run_embsim(self.build, "replay", self.ours, *options)
-            misses["ours"] = result["results"][0]["misses"]
-            return seconds
+    def run_theirs(self, rows: int, policy: str, hashpower: int) -> tuple[float, int]:
+        """Runs the peer in a new process: a heap that an earlier round has freed slows it down."""
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(run_peer, self.theirs, policy, rows, hashpower).result()
 
-        def time_peer(hashpower: int) -> float:
-            # In a process of its own: a heap that an earlier round has freed slows down both sides.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, misses["peer"] = process.submit(
-                    run_peer, self.theirs, peer, rows, hashpower
-                ).result()
-            return seconds
 
-        # The peer's speed depends on the size of its hash table, so it gets the best of three.
-        if rows not in self.hashpowers:
-            choices = (rows.bit_length(), rows.bit_length() + 2, 24)
-            self.hashpowers[rows] = min(choices, key=time_peer)
-        sides = {"embsim": time_ours, "peer": lambda: time_peer(self.hashpowers[rows])}
-        if policy != "curve":
-            sides["explained"] = lambda: time_ours("--explain")
-        seconds = median_seconds(sides, rounds=7)
-        if policy != "fbgemm-lru" and misses["ours"] != misses["peer"]:
-            raise RuntimeError(f"{policy} with {rows} rows: the misses differ: {misses}")
+@functools.cache
+def traces_for(build: Path) -> Traces:
+    """All keys share the traces, which are deleted when the program ends."""
+    return Traces(build)
 
-        case = Case(f"{policy}, {rows:,} rows", REQUESTS, seconds, group=policy)
-        case.details = {
-            "hit_rate": 1 - misses["ours"] / REQUESTS,
-            "peer_hit_rate": 1 - misses["peer"] / REQUESTS,
-        }
-        if "explained" in seconds:
-            case.details["ratio_with_explain"] = seconds["peer"] / seconds["explained"]
-        return case
+
+@functools.cache
+def best_hashpower(traces: Traces, rows: int) -> int:
+    """The peer's speed depends on the size of its hash table, so it gets the best of three."""
+    choices = (rows.bit_length(), rows.bit_length() + 2, 24)
+    return min(choices, key=lambda hashpower: traces.run_theirs(rows, "LRU", hashpower)[0])
+
+
+def compare(traces: Traces, rows: int, peer: str, policy: str, *options: str) -> Case:
+    hashpower = best_hashpower(traces, rows)
+    misses: dict[str, int] = {}
+
+    def time_ours() -> float:
+        seconds, misses["ours"] = traces.run_ours(rows, policy, *options)
+        return seconds
+
+    def time_peer() -> float:
+        seconds, misses["peer"] = traces.run_theirs(rows, peer, hashpower)
+        return seconds
+
+    seconds = median_seconds({"embsim": time_ours, "peer": time_peer}, rounds=7)
+    if policy != "fbgemm-lru" and misses["ours"] != misses["peer"]:
+        raise RuntimeError(f"{policy} with {rows} rows: the misses differ: {misses}")
+
+    case = Case(f"{' '.join((policy, *options))}, {rows:,} rows", REQUESTS, seconds, group=policy)
+    case.details = {
+        "hit_rate": 1 - misses["ours"] / REQUESTS,
+        "peer_hit_rate": 1 - misses["peer"] / REQUESTS,
+    }
+    return case
 
 
 def measure(build: Path, key: str) -> Iterator[Case]:
-    own_policy = key.removeprefix("replay_").replace("_", "-")
-    peers = OTHERS if key == "replay_others" else {own_policy: "LRU"}
-    with tempfile.TemporaryDirectory() as folder:
-        traces = Traces(build, Path(folder, "trace.h5"), Path(folder, "trace.oracleGeneral"))
-        shape = f"--tables 1 --rows {ROWS} --pooling {BAG} --zipf 1.05 "
-        shape += f"--batch-size {BATCH_SIZE} --batches {BATCHES}"
-        run_embsim(build, "trace", "generate", "-o", traces.ours, *shape.split())
-        run_embsim(build, "trace", "export", traces.ours, "-o", traces.theirs)
-        for policy, peer in peers.items():
-            for rows in SIZES:
-                yield traces.compare(policy, peer, rows)
+    if key == "replay_others":
+        pairs: list[tuple[str, ...]] = [(peer, policy) for policy, peer in OTHERS.items()]
+    else:
+        pairs = [("LRU", *AGAINST_LRU[key])]
+    for pair in pairs:
+        for rows in SIZES:
+            yield compare(traces_for(build), rows, *pair)
