@@ -173,11 +173,14 @@ Guesses<double> FootprintCounter::turnover() const {
     const double evidence = uses.batches == span ? uses.lookups : uses.batches;
     if (span < 2 || evidence < 3) continue;
     if ((evidence - 2) * std::log(batches / span) > 14) {
-      passed += span / batches;
+      passed += span;
     } else if (evidence >= 48) {
-      stayed += span / batches;
+      stayed += span;
     }
   }
+  // Sums of whole numbers are exact, so the hash table's order cannot change them.
+  stayed /= batches;
+  passed /= batches;
   const auto rate = [&](double gone) { return std::log1p(gone / (stayed + 1)) / batches; };
   return {{rate(passed / 2), rate(passed), rate(2 * passed + 1)}};
 }
