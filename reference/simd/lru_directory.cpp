@@ -32,11 +32,12 @@ constexpr int kAhead = 24;
 template <class Visit>
 HWY_INLINE void for_each_absent(View<const CacheLine> lines, const Visit& visit) {
   const hn::CappedTag<CacheLine, 16> d;
+  constexpr std::int64_t kLanes = hn::MaxLanes(d);
   std::int64_t first = 0;
   for (; first + 64 <= lines.size(); first += 64) {
     std::uint64_t absent = 0;
 #pragma GCC unroll 8
-    for (std::int64_t i = 0; i < 64; i += hn::MaxLanes(d))
+    for (std::int64_t i = 0; i < 64; i += kLanes)
       absent |= bits_of(d, hn::Eq(hn::LoadU(d, &lines[first + i]), hn::Set(d, kNotCached))) << i;
     for (; absent != 0; absent &= absent - 1) visit(first + std::countr_zero(absent));
   }
