@@ -16,9 +16,6 @@
 namespace embsim::simd {
 namespace {
 
-/// The terms that a helping thread takes at a time.
-constexpr std::int64_t kChunk = 4096;
-
 struct Worker {
   const Backend& backend;
   Buffer<float> packed{backend};
@@ -38,15 +35,23 @@ struct BackwardWorkspace {
 RowTerm* sort_by_row(RowTerm* terms, RowTerm* spare, std::int64_t count, std::int64_t rows) {
   constexpr int kMostBits = 11;
   const int bits = bits_for(rows - 1);
-  const int digit = ceil_div(bits, ceil_div(bits, kMostBits));
+  // A pass costs as much for each value of its digit as for a term.
+  const int passes = ceil_div(bits, std::clamp(bits_for(count) + 1, 6, kMostBits));
+  const int digit = ceil_div(bits, passes);
   const std::int64_t mask = (1 << digit) - 1;
-  std::array<std::int32_t, 1 << kMostBits> starts;
+  // Each pass also counts the digits of the next.
+  std::array<std::int32_t, 1 << kMostBits> starts, next;
+  std::fill_n(next.begin(), mask + 1, 0);
+  for (std::int64_t i = 0; i < count; ++i) ++next[terms[i].row() & mask];
   for (int shift = 0; shift < bits; shift += digit) {
-    std::fill_n(starts.begin(), mask + 1, 0);
-    for (std::int64_t i = 0; i < count; ++i) ++starts[terms[i].row() >> shift & mask];
-    std::exclusive_scan(starts.begin(), starts.begin() + mask + 1, starts.begin(), 0);
-    for (std::int64_t i = 0; i < count; ++i)
-      spare[starts[terms[i].row() >> shift & mask]++] = terms[i];
+    std::exclusive_scan(next.begin(), next.begin() + mask + 1, starts.begin(), 0);
+    std::fill_n(next.begin(), mask + 1, 0);
+    const bool is_last = shift + digit >= bits;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const RowTerm term = terms[i];
+      spare[starts[term.row() >> shift & mask]++] = term;
+      if (!is_last) ++next[term.row() >> (shift + digit) & mask];
+    }
     std::swap(terms, spare);
   }
   return terms;
@@ -71,7 +76,7 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_ori
       sources += bags.pooling == Pooling::none ? lookups : std::min(lookups, bags.bags);
     }
     most_terms = std::max(most_terms, terms);
-    most_floats = std::max(most_floats, sources * plan.tables()[t].dim);
+    most_floats = std::max(most_floats, sources * packed_width(plan.tables()[t].dim));
   }
   for (Worker& worker : workers) {
     worker.packed.resize(most_floats);
@@ -87,8 +92,8 @@ void step_table(const TableStep& step, const Worker& worker, int threads) {
   const std::int64_t rows = step.plan.tables()[step.table].rows;
   const View<const RowTerm> sorted(
       sort_by_row(worker.terms.data(), worker.spare.data(), count, rows), count);
-  run_tasks(ceil_div(count, kChunk), threads, [&](std::int64_t chunk) {
-    update_rows(step, sorted, chunk * kChunk, std::min(count, (chunk + 1) * kChunk));
+  run_tasks(ceil_div(count, kTermsPerTask), threads, [&](std::int64_t chunk) {
+    update_rows(step, sorted, chunk * kTermsPerTask, std::min(count, (chunk + 1) * kTermsPerTask));
   });
 }
 
@@ -108,11 +113,12 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   const bool needs_origins = cache.exists() || !args.batch.per_sample_weights.empty();
   make_room(args.batch, scratch.plan, needs_origins, workers);
 
-  std::atomic<int> next = 0;
-  const int threads = args.batch.indices.size() > kChunk ? threads_of(stream) : 1;
+  // The last tables go first, since forward has left their rows in the CPU's cache.
+  std::atomic<int> left = tables;
+  const int threads = args.batch.indices.size() > kTermsPerTask ? threads_of(stream) : 1;
   run_tasks(busy, threads, [&](std::int64_t w) {
     const Worker& worker = workers[w];
-    for (int t = next++; t < tables; t = next++) {
+    for (int t = --left; t >= 0; t = --left) {
       step_table({args, update, scratch.plan, cache, t, worker.packed.data(),
                   needs_origins ? worker.origins.data() : nullptr},
                  worker, threads);

@@ -29,6 +29,13 @@ struct Origin {
   float weight;
 };
 
+/// A packed gradient is padded with zeros to a multiple of this many floats, which fill a line.
+inline constexpr int kPackedLanes = 16;
+constexpr int packed_width(int dim) { return ceil_div(dim, kPackedLanes) * kPackedLanes; }
+
+/// The most terms that `update_rows` takes at a time.
+inline constexpr std::int64_t kTermsPerTask = 4096;
+
 /// One table's part of a step.
 struct TableStep {
   const BackwardArgs& args;
