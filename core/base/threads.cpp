@@ -297,10 +297,12 @@ struct Teams {
   Team own;
 };
 
+// These are not a function's own, since a thread may fork without having run a loop.
+thread_local std::map<int, std::unique_ptr<Teams>> by_size;
+thread_local Backoff backoff;
+
 void run_loop(std::int64_t count, int threads, int stretches, const Task& task) {
   if (own_team != nullptr) return own_team->run(count, stretches, task);
-  thread_local std::map<int, std::unique_ptr<Teams>> by_size;
-  thread_local Backoff backoff;
   // A forked child has none of its parent's helpers, so it must not wait for them.
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
     for (auto& [size, teams] : by_size) std::ignore = teams.release();
