@@ -139,7 +139,12 @@ void EmbeddingModule::forward(Stream& stream, const BatchContext& context, AnyVi
   require_floats(stream, output, batch.output_size, "output");
   batch.stage = failed;
   batch.step = tables_->device_steps ? BatchStep::kOnDevice : step() + 1;
-  blaming_given_ids(batch.arranged, [&] { batch.forward(stream, output); });
+  try {
+    blaming_given_ids(batch.arranged, [&] { batch.forward(stream, output); });
+  } catch (...) {
+    if (batch.is_brief) end_batch(&stream, batch);  // The caller has no context to release.
+    throw;
+  }
   batch.stage = looked_up;
   if (batch.is_training) {
     ++step_;
