@@ -78,10 +78,4 @@ std::int64_t FrozenTable::find(Stream& stream, int shard, ConstRawIdView ids, Vi
   return ids.empty() || !map ? 0 : map->find(stream, ids, rows);
 }
 
-void FrozenTable::append_row(Row row, std::vector<std::uint8_t>& bytes) const {
-  if (row == kPruned) return bytes.resize(bytes.size() + row_bytes_);
-  const std::uint8_t* first = bytes_.data() + row * row_bytes_;
-  bytes.insert(bytes.end(), first, first + row_bytes_);
-}
-
 }  // namespace embsim

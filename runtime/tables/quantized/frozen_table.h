@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "embsim/forward.h"
@@ -26,9 +27,11 @@ class FrozenTable {
   /// unseen. The ids are in the backend's memory, and the rows in the host's.
   std::int64_t find(Stream& stream, int shard, ConstRawIdView ids, View<Row> rows);
 
-  /// Appends a row's bytes, which for `kPruned` are zeros. Only a table that is served by several
-  /// ranks can do this, since it keeps its rows in the host's memory, from where they are sent.
-  void append_row(Row row, std::vector<std::uint8_t>& bytes) const;
+  /// A row's bytes. Only a table that is served by several ranks can give them, since it keeps its
+  /// rows in the host's memory, from where they are sent.
+  std::span<const std::uint8_t> bytes_of(Row row) const {
+    return {bytes_.data() + row * row_bytes_, static_cast<std::size_t>(row_bytes_)};
+  }
   std::int64_t row_bytes() const { return row_bytes_; }
 
  private:

@@ -130,7 +130,8 @@ struct QuantizedCollection::State {
     return by_feature;
   }
 
-  /// Gives the bytes of the rows that a rank has asked for, with so many ids of each feature.
+  /// Answers a rank that has asked for so many ids of each feature. For each id, a byte says
+  /// whether it has a row, and any row's bytes follow.
   std::vector<std::uint8_t> answer(Stream& stream, const std::vector<RawId>& asked,
                                    const std::vector<std::int64_t>& counts) {
     const View<RawId> ids = staged_ids.assign(stream, asked);
@@ -140,8 +141,12 @@ struct QuantizedCollection::State {
     for (std::size_t f = 0; f < counts.size(); ++f) {
       piece = {piece.first + piece.count, counts[f]};
       find(stream, ranks->rank(), f, piece.of(ids), piece.of<Row>(found));
-      for (const Row row : piece.of<Row>(found))
-        frozen[features.table_map()[f]].append_row(row, answer);
+      for (const Row row : piece.of<Row>(found)) {
+        answer.push_back(row == kPruned ? 0 : 1);
+        if (row == kPruned) continue;
+        const std::span own = frozen[features.table_map()[f]].bytes_of(row);
+        answer.insert(answer.end(), own.begin(), own.end());
+      }
     }
     return answer;
   }
@@ -168,17 +173,19 @@ struct QuantizedCollection::State {
   /// Does what `find_here` does, but a feature's table is made of the rows that the ranks send.
   std::vector<TableView> find_on_ranks(Stream& stream) {
     const std::vector<std::vector<std::uint8_t>> answers = exchange_rows(stream);
-    std::vector<std::int64_t> taken(answers.size());
+    std::vector<const std::uint8_t*> next(answers.size());
+    std::ranges::transform(answers, next.begin(), [](const auto& own) { return own.data(); });
     std::vector<TableView> by_feature;
     for (std::size_t f = 0; f < batch.runs().size(); ++f) {
       const FrozenTable& table = frozen[features.table_map()[f]];
       std::vector<std::uint8_t> sent;
       for (std::size_t rank = 0; rank < answers.size(); ++rank) {
-        const View<Row> found = router.pieces(f)[rank].of<Row>(routed_rows);
-        std::iota(found.begin(), found.end(), std::ssize(sent) / table.row_bytes());
-        const auto first = answers[rank].begin() + taken[rank];
-        taken[rank] += found.size() * table.row_bytes();
-        sent.insert(sent.end(), first, answers[rank].begin() + taken[rank]);
+        for (Row& row : router.pieces(f)[rank].of<Row>(routed_rows)) {
+          row = *next[rank]++ == 0 ? kPruned : std::ssize(sent) / table.row_bytes();
+          if (row == kPruned) continue;
+          const std::uint8_t* first = std::exchange(next[rank], next[rank] + table.row_bytes());
+          sent.insert(sent.end(), first, next[rank]);
+        }
       }
       if (received.size() == f) received.emplace_back(backend);
       by_feature.push_back(table.view_of(received[f].assign(stream, sent)));
