@@ -18,7 +18,8 @@ Fields add_batch(Exchange& result, const JaggedView& host);
 Fields batch_fields(const JaggedView& batch, const std::function<Value(ConstAnyView)>& token);
 
 /// The memory of a stream's last lookups' outputs. It serves again once Python has dropped an
-/// output, since fresh pages would cost a large lookup a fifth of its time.
+/// output, since fresh pages would cost a large lookup much of its time. It is freed with the
+/// stream.
 class RecentOutputs {
  public:
   /// Gives a flat array, and does not fill it.

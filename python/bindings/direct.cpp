@@ -81,7 +81,10 @@ DirectCall::Borrowed DirectCall::borrow_tensor(nb::handle array) {
   if (tensor.device.device_type != nb::device::cpu::value || tensor.data == nullptr ||
       tensor.ndim == 0 || type == nullptr || !size)
     return {};
-  tensors_.push_back(nb::borrow(array));
+  // PyTorch may negate a view lazily, of which DLPack says nothing.
+  const nb::object storage = nb::getattr(array, "untyped_storage", nb::none());
+  if (storage.is_none() || nb::cast<bool>(array.attr("is_neg")())) return {};
+  storages_.push_back(storage());
   return {{static_cast<const std::byte*>(tensor.data) + tensor.byte_offset, *size, type->dtype},
           tensor.ndim,
           tensor.shape[tensor.ndim - 1]};

@@ -63,7 +63,7 @@ class DirectCall {
   bool is_declined_;
   std::vector<std::string> keys_;
   std::deque<Py_buffer> buffers_;
-  std::vector<nb::object> tensors_;  ///< They must live, even if another thread empties their list.
+  std::vector<nb::object> storages_;  ///< They must live, even if another thread drops a tensor's.
 };
 
 }  // namespace embsim::python

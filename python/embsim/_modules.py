@@ -46,7 +46,8 @@ class _Lookup:
         self._tables: list[Any] = [{**TABLE_DEFAULTS, **table} for table in tables]
         self._other_parts: list[str] = []
         """The tables that the same PyTorch module holds in its other parts."""
-        if (feature_table_map := options.get("feature_table_map")) is None:
+        feature_table_map = options.get("feature_table_map")
+        if feature_table_map is None or len(feature_table_map) == 0:
             keys = (np.size(table.get("features") or "") for table in self._tables)
             feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
         self._dims = [self._tables[t]["dim"] for t in feature_table_map]

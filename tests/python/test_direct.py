@@ -10,6 +10,7 @@ import pytest
 import embsim
 from embsim import Batch, Error, _native, ops
 from embsim._calls import stream
+from embsim._memory import watch_memory
 
 TABLE = np.array([[1, 10], [2, 20], [3, 30]], np.float32)
 IDS, OFFSETS = np.array([0, 2, 1]), np.array([0, 2, 3])
@@ -102,6 +103,33 @@ def test_evaluation_repairs_a_copy_of_the_batch():
     output = module(bounds_check_mode="ignore").eval().forward(Batch(ids, OFFSETS))
     assert output.tolist() == [[4, 40], [1, 10]]
     assert ids.tolist() == [0, 2, 7]
+
+
+def test_refused_batches_leave_nothing_behind():
+    tables, bad = module().eval(), Batch(IDS + 1, OFFSETS)
+    with watch_memory() as growth:
+        for _ in range(20_000):
+            with pytest.raises(Error):
+                tables.forward(bad)
+    assert growth.bytes < 8 << 20
+
+
+def test_an_empty_feature_map_is_the_default():
+    assert module(feature_table_map=[]).forward(Batch(IDS, OFFSETS, keys=["t"])).tolist() == POOLED
+
+
+def test_a_thread_that_has_run_no_loop_can_fork():
+    script = """
+import os, threading, numpy as np, embsim
+batch = embsim.Batch(np.zeros(100_000, int), np.arange(100_001))
+arguments = ([np.ones((1, 4), np.float32)], batch)
+thread = threading.Thread(target=embsim.ops.tbe_forward, args=arguments, kwargs={"threads": 2})
+thread.start()
+thread.join()
+child = os.fork()
+os._exit(child and os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 def compare_every_width_with_plain():

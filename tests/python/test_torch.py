@@ -1,3 +1,4 @@
+import concurrent.futures
 import gzip
 import json
 import os
@@ -110,3 +111,19 @@ def test_a_pytorch_whose_loading_can_run_code_is_refused(monkeypatch):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1"))
     with pytest.raises(embsim.Error, match=r"torch>=2\.10"):
         embsim.trace_stats("indices.pt")
+
+
+def test_a_lookup_survives_another_thread_that_replaces_its_table():
+    table = torch.nn.Parameter(torch.ones(400_000, 32))
+    ids = torch.randint(len(table), (2_000_000,))
+    batch = Batch(ids, torch.tensor([0, len(ids)]))
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        for _ in range(5):
+            lookup = thread.submit(ops.tbe_forward, [table], batch, threads=1)
+            table.data = torch.ones(table.shape)
+            assert (lookup.result() == len(ids)).all()
+
+
+def test_a_lazily_negated_table_is_not_read_with_the_wrong_sign():
+    with pytest.raises(embsim.Error, match=r"tables\[0\]: is not an array"):
+        ops.tbe_forward([torch._neg_view(torch.ones(6, 2))], Batch(INDICES, OFFSETS))
