@@ -246,7 +246,6 @@ HWY_FLATTEN HWY_NOINLINE void update_rows_of(Width dim, const TableStep& step,
 
 }  // namespace
 
-// In a narrow row, loops of unknown length would cost more than the arithmetic.
 void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t first,
                  std::int64_t last) {
   std::array<std::int32_t, kTermsPerTask + 1> starts;
@@ -264,6 +263,7 @@ void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t 
   const auto run = [&](auto width) {
     update_rows_of(width, step, terms, {starts.data(), rows + 1});
   };
+  // In a narrow row, loops of unknown length would cost more than the arithmetic.
   if (dim == 16) return run(std::integral_constant<int, 16>());
   if (dim == 32) return run(std::integral_constant<int, 32>());
   if (dim == 64) return run(std::integral_constant<int, 64>());

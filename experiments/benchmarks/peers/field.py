@@ -19,7 +19,7 @@ from .measure import ROUNDS, Case, median_seconds
 Side: TypeAlias = Callable[[Batch], Any]
 
 LOOKUPS_PER_ROUND = 300_000
-"""A round has as many calls as make this many lookups, and at least two."""
+"""A round makes about this many lookups, in at least two calls."""
 OPTIMIZER: Any = {"name": "exact_row_wise_adagrad", "learning_rate": 0.01, "eps": 1e-8}
 
 
@@ -47,7 +47,7 @@ def float_sides(tables: list[torch.Tensor]) -> dict[str, Side]:
     theirs = fbgemm_modules.for_training(tables)
     return {
         "embsim": lambda batch: ours.forward(for_embsim(batch)),
-        "peer": torch.no_grad()(lambda batch: theirs(batch.indices, batch.offsets, batch.weights)),
+        "peer": lambda batch: theirs(batch.indices, batch.offsets, batch.weights),
         "operator": lambda batch: embsim.ops.tbe_forward(tables, for_embsim(batch), threads=1),
     }
 
@@ -84,8 +84,8 @@ def step_sides(tables: list[torch.Tensor], samples: int) -> dict[str, Side]:
 
 def require_same_answers(sides: Mapping[str, Side], batch: Batch) -> None:
     """Makes two calls on each side, so that the second shows what a step did to the rows."""
-    # A lookup adds at most two terms, which are about 1 or less.
-    bound = (2 * int(batch.offsets.diff().max()) + 2) ** 2 * 2**-23
+    # Sums of terms near 1, in two orders, differ by less than this. A step moves a term by 0.01.
+    bound = 1e-5 * int(batch.offsets.diff().max())
     for _ in range(2):
         first, *others = (torch.as_tensor(side(batch)) for side in sides.values())
         for other in others:
@@ -128,7 +128,9 @@ def measure(_build: Path, key: str) -> Iterator[Case]:
     for shape in SHAPES:
         tables = [torch.empty(size).uniform_(-1, 1) for size in shape.tables]
         if key == "field_float":
-            yield compare("fp32", shape, float_sides(tables), torch.int64)
+            with torch.no_grad():
+                case = compare("fp32", shape, float_sides(tables), torch.int64)
+            yield case
         elif key == "field_step":
             yield compare("fp32", shape, step_sides(tables, shape.samples), torch.int64)
         else:

@@ -78,6 +78,8 @@ def case_lines(key: str, cases: list[Case]) -> list[str]:
     lines = [f"{key + ', in million lookups a second':<50}{'embsim':>8}{'peer':>8}{'ratio':>7}"]
     for case in sorted(cases, key=lambda case: (case.threads, not case.counts)):
         figures = f"{case.rate('embsim'):8.1f}{case.rate('peer'):8.1f}{case.ratio():7.2f}"
+        if (of_ops := case.details.get("ratio_of_ops")) is not None:
+            figures += f"  {of_ops:.2f} through embsim.ops"
         lines.append(f"  {case.name:<48}{figures}" + ("" if case.counts else "  not in the mean"))
     return [*lines, ""]
 

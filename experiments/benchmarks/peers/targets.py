@@ -56,14 +56,14 @@ def mean_ratio(cases: list[Case]) -> float:
 def misses_of(key: str, cases: list[Case]) -> list[str]:
     """Says how a key falls short, with one sentence for each shortfall."""
     wanted, ratio = KEYS[key], mean_ratio(counted(cases))
-    misses = [f"{key} is {ratio:.2f}, and its target is {wanted.target:g}"] * (
-        ratio < wanted.target
-    )
-    return misses + [
+    misses = [
         f"{key} has a case below {wanted.floor:g}: {case.name}, at {case.ratio():.2f}"
         for case in counted(cases)
         if case.ratio() < wanted.floor
     ]
+    if ratio < wanted.target:
+        return [f"{key} is {ratio:.2f}, and its target is {wanted.target:g}", *misses]
+    return misses
 
 
 def misses_of_plan(seconds: float, peak_bytes: int) -> list[str]:
