@@ -83,11 +83,13 @@ class alignas(kCacheLine) Signal {
 /// others.
 class alignas(kCacheLine) Loop {
  public:
+  void make_room(int stretches) { room_ = std::vector<Stretch>(stretches); }
+
   /// Whether the loop is between `open` and `finish`. Only its owner may ask.
   bool is_running() const { return task_ != nullptr; }
 
   void open(std::int64_t count, int stretches, const Task& task) {
-    if (std::ssize(room_) < stretches) room_ = std::vector<Stretch>(stretches);
+    stretches = std::min(stretches, static_cast<int>(room_.size()));
     stretches_ = std::span(room_).first(stretches);
     for (int s = 0; s < stretches; ++s) {
       stretches_[s].next.store(count * s / stretches, std::memory_order_relaxed);
@@ -177,7 +179,10 @@ thread_local int own_number = 0;
 /// The thread that starts loops, which is member 0, and its helpers.
 class Team {
  public:
-  explicit Team(int threads) : inner_(threads) {}
+  explicit Team(int threads) : inner_(threads) {
+    outer_.make_room(threads);
+    for (Loop& loop : inner_) loop.make_room(threads);
+  }
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
   ~Team() {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <functional>
 #include <numeric>
 
 #include "core/base/text.h"
@@ -92,9 +93,10 @@ void step_table(const TableStep& step, const Worker& worker, int threads) {
   const std::int64_t rows = step.plan.tables()[step.table].rows;
   const View<const RowTerm> sorted(
       sort_by_row(worker.terms.data(), worker.spare.data(), count, rows), count);
-  run_tasks(ceil_div(count, kTermsPerTask), threads, [&](std::int64_t chunk) {
+  const auto update = [&](std::int64_t chunk) {
     update_rows(step, sorted, chunk * kTermsPerTask, std::min(count, (chunk + 1) * kTermsPerTask));
-  });
+  };
+  run_tasks(ceil_div(count, kTermsPerTask), threads, std::cref(update));
 }
 
 }  // namespace
@@ -116,14 +118,15 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   // The last tables go first, since forward has left their rows in the CPU's cache.
   std::atomic<int> left = tables;
   const int threads = args.batch.indices.size() > kTermsPerTask ? threads_of(stream) : 1;
-  run_tasks(busy, threads, [&](std::int64_t w) {
+  const auto take_tables = [&](std::int64_t w) {
     const Worker& worker = workers[w];
     for (int t = --left; t >= 0; t = --left) {
       step_table({args, update, scratch.plan, cache, t, worker.packed.data(),
                   needs_origins ? worker.origins.data() : nullptr},
                  worker, threads);
     }
-  });
+  };
+  run_tasks(busy, threads, std::cref(take_tables));
 }
 
 }  // namespace embsim::simd

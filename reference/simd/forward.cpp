@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <span>
 #include <tuple>
 #include <vector>
@@ -157,13 +158,14 @@ void tbe_forward(Stream& stream, const ForwardArgs& args, const CachedRows& cach
   const std::size_t turn = 1 + groups.size() / kTurnsPerThread / threads;
   std::atomic<std::size_t> next = 0;
   std::atomic<bool> sound = true;
-  run_tasks(threads, threads_of(stream), [&](std::int64_t w) {
+  const auto take_turns = [&](std::int64_t w) {
     for (std::size_t first = 0; (first = next.fetch_add(turn)) < groups.size();) {
       for (const Group& group : groups.subspan(first, std::min(turn, groups.size() - first))) {
         if (!pool_group(group, args, cache, output, workers[w])) sound = false;
       }
     }
-  });
+  };
+  run_tasks(threads, threads_of(stream), std::cref(take_turns));
   if (!sound) require_rows_exist(args);
 }
 
