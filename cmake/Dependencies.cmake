@@ -26,6 +26,13 @@ embsim_find(Threads "a threads library")
 embsim_find(tomlplusplus "toml++" CONFIG)
 embsim_find(ZLIB "zlib")
 
+# The flags that HDF5 was hardened with would keep its users from sharing a precompiled header.
+if(HDF5_FOUND)
+  get_property(definitions TARGET HDF5::HDF5 PROPERTY INTERFACE_COMPILE_DEFINITIONS)
+  list(FILTER definitions EXCLUDE REGEX _FORTIFY_SOURCE)
+  set_property(TARGET HDF5::HDF5 PROPERTY INTERFACE_COMPILE_DEFINITIONS ${definitions})
+endif()
+
 # Not every distribution gives these a package file.
 foreach(name xxhash zstd)
   find_path(EMBSIM_${name}_HEADERS ${name}.h)

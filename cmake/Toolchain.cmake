@@ -35,9 +35,19 @@ add_compile_options(
 # embsim_cold_code(TARGET REGEX): optimises less those of TARGET's files whose paths match. It is for
 # code that spends no time on each id, which then compiles in two thirds of the time.
 function(embsim_cold_code target regex)
+  # Newer versions of g++ use a header that was precompiled with -O3 only if -O1 gets these too.
+  set(options -O1)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12.3)
+      list(APPEND options -fexpensive-optimizations)
+    endif()
+    if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+      list(APPEND options -munroll-only-small-loops)
+    endif()
+  endif()
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX ${regex})
-  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:${options}>")
 endfunction()
 
 # embsim_precompile(TARGET [HEADERS...]): parses the standard library, fmt and HEADERS once for all

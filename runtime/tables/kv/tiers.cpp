@@ -69,6 +69,7 @@ std::vector<TierCounts> TierEvents::counts(Store store, std::int64_t row_bytes) 
     tiers.push_back({tier, asked, hits, read, written, read * row_bytes, written * row_bytes});
   };
   if (store == Store::resident) return tiers;
+  tiers.reserve(3);
   add(Tier::hbm, lookups, lookups - misses, written_back, misses);
   const std::int64_t found = misses - new_rows;
   if (store == Store::dram_ssd) {
