@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/Missing.cmake)
 project(embsim VERSION 0.1.0 LANGUAGES C CXX)
 
 set(EMBSIM_CUDA AUTO CACHE STRING "Build the cuda backend: ON, OFF, or AUTO if nvcc is found")

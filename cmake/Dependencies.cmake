@@ -10,6 +10,10 @@ macro(embsim_find package description)
   endif()
 endmacro()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  string(APPEND missing "\n  g++ 12 or later")
+endif()
+
 embsim_find(absl "Abseil" CONFIG)
 embsim_find(benchmark "Google Benchmark" CONFIG)
 embsim_find(Boost "Boost 1.74 or later: Context, Math and Program_options"
@@ -81,11 +85,15 @@ if(EMBSIM_HAS_CUDA)
   embsim_find(CUDAToolkit "the libraries of the CUDA Toolkit")
 endif()
 
+if(EMBSIM_PYTHON)
+  embsim_find(Python "Python 3.11 or later, with its headers"
+    3.11 COMPONENTS Interpreter Development.Module)
+endif()
+
 if(EMBSIM_TESTS)
   embsim_find(Catch2 "Catch2" CONFIG)
 endif()
 
 if(missing)
-  message(FATAL_ERROR "These libraries are missing:${missing}\n"
-                      "docs/dev/building.md gives their packages in Debian and conda-forge.")
+  embsim_stop_without("${missing}")
 endif()
