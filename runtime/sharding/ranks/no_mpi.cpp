@@ -5,7 +5,8 @@ namespace embsim {
 
 Communicator& mpi_world() {
   throw Error("mpirun", "this build has no MPI, so each process would work alone",
-              "install MPI and build again, or run it without mpirun");
+              "run it without mpirun, or build embsim from source where MPI is installed; the "
+              "wheel has no MPI, which must be the site's own");
 }
 
 }  // namespace embsim
