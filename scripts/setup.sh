@@ -139,3 +139,11 @@ install_linters() {
   if on_debian_12; then apt_install clang-format clang-tidy-22 git libomp-22-dev shellcheck; fi
   require_programs clang-format git run-clang-tidy-22 shellcheck
 }
+
+# Debian has no actionlint, so without conda it is left to the user.
+install_actionlint() {
+  if [[ -n $conda ]]; then
+    conda_environment "$build/actionlint-env" actionlint=1.7
+    PATH=$build/actionlint-env/bin:$PATH
+  fi
+}
