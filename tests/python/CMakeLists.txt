@@ -1,6 +1,10 @@
+set(python ${Python_EXECUTABLE})
+set(peers_python ${PROJECT_BINARY_DIR}/peers-env/bin/python)
+
+# python_test(NAME [PROPERTIES...]): runs test_NAME.py with the interpreter in the variable `python`.
 function(python_test name)
   add_test(NAME "python: ${name}"
-    COMMAND ${Python_EXECUTABLE} -B -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
+    COMMAND ${python} -B -m pytest -q -rs ${CMAKE_CURRENT_SOURCE_DIR}/test_${name}.py)
   set_tests_properties("python: ${name}" PROPERTIES
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TIMEOUT 1800 ${ARGN})
 endfunction()
@@ -30,9 +34,14 @@ if(EMBSIM_HAS_CUDA)
     ENVIRONMENT "PYTHONPATH=${package}/..;EMBSIM_PTX_DEVICES=2")
 endif()
 
-# It also runs the tests that need PyTorch.
-add_test(NAME "python: both ways of installing"
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install.sh ${Python_EXECUTABLE}
-          ${PROJECT_BINARY_DIR}/peers-env/bin/python)
-set_tests_properties("python: both ways of installing" PROPERTIES
-  LABELS long PROCESSORS 2 TIMEOUT 3600)
+set(python ${peers_python})
+foreach(name neighbours torch torch_modules torchrec torchrec_plans)
+  python_test(${name} LABELS long)
+endforeach()
+
+set(install ${CMAKE_CURRENT_SOURCE_DIR}/install.sh)
+add_test(NAME "python: the wheel" COMMAND ${install} wheel ${Python_EXECUTABLE} ${peers_python})
+add_test(NAME "python: an install from a git URL" COMMAND ${install} git ${Python_EXECUTABLE})
+set_tests_properties("python: the wheel" "python: an install from a git URL" PROPERTIES
+  LABELS long PROCESSORS 2 TIMEOUT 3600
+  SKIP_REGULAR_EXPRESSION "needs packages from conda-forge")

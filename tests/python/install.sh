@@ -1,38 +1,47 @@
 #!/usr/bin/env bash
-# Installs the package into new environments outside the checkout: from a wheel that has no CUDA, MPI
-# or RocksDB, and from a git URL beside the peers.
-# Usage: install.sh PYTHON PEERS_PYTHON
+# Installs the package into new environments outside the checkout, and tries it there.
+# Usage: install.sh (wheel PYTHON PEERS_PYTHON | git PYTHON)
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-# With relative paths, the second build finds most of its objects in ccache.
-export TMPDIR=$work CCACHE_BASEDIR=$work PIP_DISABLE_PIP_VERSION_CHECK=1 SKBUILD_BUILD_DIR=build/wheel
+export PIP_DISABLE_PIP_VERSION_CHECK=1
 unset PYTHONPATH
+cd "$work"
 
-mkdir "$work/source" "$work/elsewhere"
-git -C "$root" ls-files -z --cached --others --exclude-standard |
-  tar -C "$root" --null --files-from=- --ignore-failed-read -c | tar -C "$work/source" -x
-git -C "$work/source" init --quiet
-git -C "$work/source" add --all
-git -C "$work/source" -c user.name=test -c user.email=test@localhost commit --quiet --message=source
-cd "$work/elsewhere"
-
-demo() {
-  "$1/bin/embsim" demo -o "$1/demo" >/dev/null
-  grep -q '<svg' "$1/demo/report.html"
+# try ENVIRONMENT TESTS...: runs the demo and those files of this folder.
+try() {
+  local environment=$1 names=("${@:2}")
+  "$environment/bin/embsim" demo -o "$environment/demo" >/dev/null
+  grep -q '<svg' "$environment/demo/report.html"
+  "$environment/bin/python" -B -m pytest -q "${names[@]/#/$root/tests/python/}"
 }
 
-"$1" -m venv "$work/from-wheel"
-"$work/from-wheel/bin/pip" wheel --quiet --no-deps --wheel-dir "$work" "$work/source" \
-  --config-settings=cmake.define.EMBSIM_{CUDA,MPI,ROCKSDB}=OFF
-"$work/from-wheel/bin/pip" install --quiet "$work"/embsim-*.whl pytest
-demo "$work/from-wheel"
-"$work/from-wheel/bin/python" -B -m pytest -q "$root/tests/python/test_bare.py"
-"$work/from-wheel/bin/pip" install --quiet "$(echo "$work"/embsim-*.whl)[nvrtc]"
-"$work/from-wheel/bin/python" -B -m pytest -q "$root/tests/python/test_ptx.py"
+from_wheel() {
+  local wheel
+  wheel=$("$root/run" wheel)
+  "$1" -m venv alone
+  alone/bin/pip install --quiet "${wheel}[nvrtc]" pytest
+  try alone test_installed.py test_wheel.py test_process.py test_ptx.py
 
-"$2" -m venv --system-site-packages "$work/from-git"
-"$work/from-git/bin/pip" install --quiet "git+file://$work/source" pytest
-demo "$work/from-git"
-"$work/from-git/bin/python" -B -m pytest -q "$root"/tests/python/test_{torch,torch_modules,torchrec,torchrec_plans}.py
+  # The peers' Python is a newer one, and has PyTorch and h5py.
+  "$2" -m venv --system-site-packages beside-peers
+  beside-peers/bin/pip install --quiet "$wheel"
+  try beside-peers test_neighbours.py
+}
+
+from_git() {
+  git init --quiet source
+  git -C "$root" ls-files -z --cached --others --exclude-standard |
+    tar -C "$root" --null --files-from=- --ignore-failed-read -c | tar -C source -x
+  git -C source add --all
+  git -C source -c user.name=test -c user.email=test@localhost commit --quiet --message=source
+
+  # With relative paths, the next run finds its objects in ccache.
+  "$1" -m venv from-git
+  TMPDIR=$work CCACHE_BASEDIR=$work from-git/bin/pip install --quiet "git+file://$work/source" pytest \
+    --config-settings=cmake.define.EMBSIM_{CUDA,MPI,ROCKSDB}=OFF
+  try from-git test_installed.py test_bare.py
+}
+
+"from_$1" "${@:2}"
