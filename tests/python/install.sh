@@ -22,7 +22,7 @@ from_wheel() {
   wheel=$("$root/run" wheel)
   "$1" -m venv alone
   alone/bin/pip install --quiet "${wheel}[nvrtc]" pytest
-  try alone test_installed.py test_wheel.py test_process.py test_ptx.py
+  try alone test_installed.py test_wheel.py test_process.py test_ptx.py test_tutorial.py
 
   # The peers' Python is a newer one, and has PyTorch and h5py.
   "$2" -m venv --system-site-packages beside-peers
@@ -41,7 +41,7 @@ from_git() {
   "$1" -m venv from-git
   TMPDIR=$work CCACHE_BASEDIR=$work from-git/bin/pip install --quiet "git+file://$work/source" pytest \
     --config-settings=cmake.define.EMBSIM_{CUDA,MPI,ROCKSDB}=OFF
-  try from-git test_installed.py test_bare.py
+  try from-git test_installed.py test_bare.py test_tutorial.py
 }
 
 "from_$1" "${@:2}"

@@ -31,7 +31,7 @@ def test_the_command_checks_and_times():
     assert run("check", "--backend", "simd").returncode == 0
     name = run("bench", "--list").stdout.splitlines()[0]
     done = run("bench", f"--filter=^{name}$", "--json")
-    assert [entry["name"] for entry in json.loads(done.stdout)["benchmarks"]] == [name]
+    assert {entry["run_name"] for entry in json.loads(done.stdout)["benchmarks"]} == {name}
 
 
 def test_what_needs_torchrec_says_so(trace):

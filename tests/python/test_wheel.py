@@ -54,4 +54,4 @@ def test_it_reads_encodings_and_compressions(encoding, column, compress):
 
 def test_it_reads_zip_archives():
     np.savez_compressed("ids.npz", item_id=np.arange(5))
-    assert embsim.import_trace("ids.npz", output="ids.h5")["lookups"] == 5
+    assert embsim.import_trace("ids.npz", output="ids.h5")["tables"][0]["rows"] == 5
