@@ -4,7 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 # With nanobind's library in a package of its own, one module serves every Python from 3.11 on.
 nanobind_add_module(embsim_python
-  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
+  STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS
   bindings/call.cpp bindings/caller_stream.cpp bindings/cases.cpp bindings/direct.cpp
   bindings/dlpack.cpp bindings/formats.cpp bindings/jobs.cpp bindings/module.cpp bindings/modules.cpp
   bindings/operators.cpp bindings/plugins.cpp bindings/ptx.cpp bindings/traces.cpp

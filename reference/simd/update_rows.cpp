@@ -286,7 +286,8 @@ HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
   };
 
   const std::int64_t width = packed_width(table.dim);
-  const std::int64_t ahead = std::max<std::int64_t>(4, kLinesAhead / 2 * kPackedLanes / width);
+  const std::int64_t ahead =
+      std::max<std::int64_t>(4, std::int64_t{kLinesAhead / 2} * kPackedLanes / width);
   std::int64_t count = 0;
   std::int32_t source = -1;
   for (const PlannedBags bags : step.plan.bags_of(step.table)) {
