@@ -61,7 +61,7 @@ class TableServer {
               std::vector<int> features, const InferOptions& options, Communicator& ranks)
       : ranks_(ranks),
         saved_(checkpoint.file().table(table.name).table()),
-        prunes_(prunes(table.ids)),
+        traced_ids_(table.ids),
         features_(std::move(features)),
         served_(
             collection(stream, checkpoint, {.format = options.format, .shards = options.shards})),
@@ -94,6 +94,21 @@ class TableServer {
           fmt::format("table {} numbers its ids by first appearance, so its rows are right only "
                       "for the trace that it was trained on",
                       in_quotes(spec().name)));
+    if (result_.unseen > 0 && misses_trace_rows())
+      all.warnings.push_back(fmt::format(
+          "table {0} takes raw ids as its rows, and {1} beyond its height, whereas the trace turns "
+          "ids into rows by \"{2}\"; if it was trained on the trace's rows, make it from "
+          "Trace.tables, or with \"ids\": \"{2}\", and save it again",
+          in_quotes(spec().name), pluralize(result_.unseen, "lookup lies", "lookups lie"),
+          name_of(traced_ids_)));
+  }
+
+  /// Whether the trace's rows differ from its raw ids, which this table takes as they are.
+  bool misses_trace_rows() const {
+    const auto keeps_ids = [](IdMode ids) {
+      return ids == IdMode::identity || ids == IdMode::checked;
+    };
+    return spec().module == Module::dense && keeps_ids(spec().ids) && !keeps_ids(traced_ids_);
   }
 
   /// Why some shards have served nothing, if so.
@@ -163,7 +178,7 @@ class TableServer {
       for (auto bag = whole.shape.first_bag(f); bag < whole.shape.first_bag(f + 1); ++bag) {
         for (std::int64_t i = whole.offsets[bag]; i < whole.offsets[bag + 1]; ++i) {
           const RawId id = whole.indices[i];
-          const bool pruned = prunes_ && id == kPruned;
+          const bool pruned = prunes(traced_ids_) && id == kPruned;
           if (pruned && !dense) continue;
           const bool looks_pruned =
               dense && spec().ids == IdMode::modulo && id == kPruned && !pruned;
@@ -179,7 +194,7 @@ class TableServer {
 
   Communicator& ranks_;
   SavedTable saved_;
-  bool prunes_;
+  IdMode traced_ids_;
   std::vector<int> features_;
   QuantizedCollection served_, exact_;
   Buffer<float> output_;
