@@ -70,6 +70,19 @@ void share_out_slots(const std::vector<ModelTable>& model, ShardingOptions shard
   }
 }
 
+/// Gives each table the keys of its features, so that a checkpoint can be served by key. A table
+/// that only the key of its own name reads needs none.
+void name_features(const TraceSchema& schema, ShardedEmbeddingOptions& tables) {
+  std::vector<std::vector<std::string>> keys(schema.tables.size());
+  for (const FeatureSpec& feature : schema.features) keys[feature.table].push_back(feature.name);
+  // Keys cannot say that no feature reads a table, so such a model goes by position.
+  if (std::ranges::any_of(keys, [](const auto& own) { return own.empty(); })) return;
+  for (std::size_t t = 0; t < keys.size(); ++t) {
+    TableSpec& spec = tables.tables[t].spec;
+    if (keys[t] != std::vector{spec.name}) spec.features = keys[t];
+  }
+}
+
 ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const std::vector<ModelTable>& model,
                                   const TrainOptions& options, const Schedule& schedule,
                                   TrainResult& result) {
@@ -77,6 +90,7 @@ ShardedEmbeddingOptions tables_of(const TraceSchema& schema, const std::vector<M
                                  {.seed = options.stream.seed}, options.sharding,
                                  schedule.locks_lines(),        options.folder,
                                  /*keeps_optimizer=*/true};
+  name_features(schema, tables);
   ShardingOptions sharding = options.sharding;
   sharding.ranks = result.ranks;
   share_out_slots(model, sharding, tables);

@@ -30,7 +30,8 @@ class Trace:
         self._batches: int = self._reader.batches()
         self.samples: int = self._reader.samples()
         schema = self._reader.schema()
-        for table in schema["tables"]:
+        for number, table in enumerate(schema["tables"]):
+            table["features"] = [f["name"] for f in schema["features"] if f["table"] == number]
             del table["rows_inferred"]  # It is not one of a `Table`'s settings.
         self.tables: list[Table] = schema["tables"]
         self.keys: list[str] = [feature["name"] for feature in schema["features"]]

@@ -1,5 +1,6 @@
 import concurrent.futures
 import os
+import pathlib
 import time
 
 import numpy as np
@@ -85,6 +86,41 @@ def test_modules_share_a_checkpoint_that_is_then_served():
     again = embsim.KeyValueEmbedding([{"name": "k", "dim": 4}], optimizer={"seed": 1})
     again.load("model.h5")
     assert np.array_equal(again.forward(RAW), outputs[0])
+
+
+def import_plays():
+    """Writes a `modulo` trace whose features are not named as its tables, and two share a table."""
+    pathlib.Path("t.toml").write_text(
+        "[[table]]\nname = 'user'\ncolumns = ['who']\n"
+        "[[table]]\nname = 'track'\ncolumns = ['now', 'last']\n"
+    )
+    columns = {"now": [101, 102], "who": [53, 54], "last": [102, 105]}
+    embsim.import_trace(columns, output="t.h5", columns=[*columns], tables="t.toml", rows=10, dim=4)
+    return embsim.Trace("t.h5", raw=True)
+
+
+def test_a_trace_and_its_trained_model_name_their_features():
+    trace = import_plays()
+    assert [table["features"] for table in trace.tables] == [["now", "last"], ["who"]]
+    embsim.train(trace, output="model.h5")
+    by_key = embsim.QuantizedCollection("model.h5").forward(trace[0])
+    by_place = embsim.QuantizedCollection("model.h5", feature_table_map=trace.feature_table_map)
+    expected = by_place.forward(trace[0]).reshape(2, 3, 4)[:, [0, 2, 1]]
+    assert np.array_equal(by_key.reshape(2, 3, 4), expected)
+
+
+def test_infer_explains_a_table_that_does_not_fold_the_traces_ids():
+    trace = import_plays()
+    embsim.TableBatchedEmbedding(trace.tables).save("model.h5")
+    assert embsim.infer("model.h5", trace)["unseen"] == 0
+    module = embsim.TableBatchedEmbedding([table | {"ids": "checked"} for table in trace.tables])
+    module.set_table("user", np.ones((10, 4), np.float32))
+    module.save("model.h5")
+    with pytest.warns(embsim.Caution, match='with "ids": "modulo"'):
+        result = embsim.infer("model.h5", trace)
+    assert result["unseen_rate"] == 1
+    assert "nothing but error" in str(result)
+    assert "inf%" not in str(result)
 
 
 def test_a_modulo_table_is_served_by_raw_ids(backend):
