@@ -1,5 +1,6 @@
 #include "app/cli/command_line.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
@@ -24,6 +25,27 @@ std::vector<po::option> parse_words(const Fields& fields, const std::vector<std:
   // An abbreviation that works today would break when a later option shares it.
   const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
   return po::command_line_parser(words).options(description).style(style).run().options;
+}
+
+/// Whether the text reads as one number with commas between thousands, as 12,500 and 12,500KiB do.
+bool has_thousands(const std::string& text) {
+  const std::string number(text.begin(), std::ranges::find_if(text, absl::ascii_isalpha));
+  const std::vector<std::string> groups = absl::StrSplit(number, ',');
+  const auto has_three = [](const std::string& group) { return group.size() == 3; };
+  return groups.size() > 1 && !groups[0].empty() && groups[0].size() <= 3 &&
+         text.find(',', number.size()) == std::string::npos &&
+         std::all_of(groups.begin() + 1, groups.end(), has_three) &&
+         number.find_first_not_of("0123456789,") == std::string::npos;
+}
+
+/// Refuses a list of sizes that could as well be one size. Other lists, such as a model's widths,
+/// are refused only where `Value` finds a list unlikely.
+void require_plain_sizes(const Fields& fields, const std::string& name, const std::string& text) {
+  const std::string placeholder = placeholder_of(*std::ranges::find(fields, name, &Field::name));
+  if ((placeholder != "N,..." && placeholder != "SIZE,...") || !has_thousands(text)) return;
+  throw Error(flag_of(name), in_quotes(text) + " could be a list, or have commas between thousands",
+              fmt::format("for one size write {}, and for several repeat the option",
+                          absl::StrReplaceAll(text, {{",", ""}})));
 }
 
 /// The first command's option of that name, if any has one.
@@ -108,6 +130,7 @@ CommandLine parse_command_line(const Command& command, const std::vector<std::st
     } else if (option.value.empty()) {
       options[name] = true;
     } else {
+      require_plain_sizes(command.all_options, name, option.value[0]);
       options[name].push_back(option.value[0]);
     }
   }

@@ -70,8 +70,9 @@ Fields fields_of(TrainOptions& options) {
   const Fields model{
       Field("folder", options.folder, "where RocksDB works").called("DIR"),
       {"model", options.model, "TOML with each table's own module and options"},
-      {"bottom", options.bottom, "the widths of the bottom MLP's hidden layers"},
-      {"top", options.top, "the widths of the top MLP's hidden layers"},
+      Field("bottom", options.bottom, "the widths of the bottom MLP's hidden layers")
+          .called("WIDTH,..."),
+      Field("top", options.top, "the widths of the top MLP's hidden layers").called("WIDTH,..."),
       {"optimizer", options.optimizer,
        "the tables' optimizer; by default the plan's, or exact_adagrad"},
       {"learning_rate", options.learning_rate,
