@@ -206,6 +206,9 @@ TEST_CASE("what may surprise gets a note", "[import]") {
   CHECK(contains(import_texts({"id,k\nP1;P2,1\nP1,1\n"}).notes.at(0), "\"P1;P2\" is one id"));
   CHECK(contains(import_texts({"id,date\n1,NaT\n"}).detected, "left out \"date\""));
   CHECK(contains(import_column("17\n4000000000\n").notes.at(0), "run to 4,000,000,000"));
+  CHECK(contains(import_column("u1\nu2\n", {.rows = 50}).notes.at(0), "hashed onto its 50 rows"));
+  CHECK(import_column("u1\nu2\n", {.ids = IdMode::modulo, .rows = 50}).notes.empty());
+  CHECK(import_column("1\n2\n", {.rows = 50}).notes.empty());
   CHECK(contains(
       import_texts({"k,id\n1,1\n,2\n,3\n"}, {.columns = {"id"}, .bag_by = "k"}).notes.at(0),
       R"(0.csv:3: column "k" is empty here and in 2 rows)"));

@@ -259,6 +259,13 @@ void review(const ImportPlan& plan, const ColumnStats& stats, Notes& notes) {
                      "remove the row; if it is an id, pass `ids=dense`");
     review_lists(ids, inferred.spellings[t].lists, notes);
     review_ids(ids, inferred.spellings[t].kind, notes);
+    if (table.ids == IdMode::modulo && !plan.tables[t].ids &&
+        inferred.spellings[t].kind == Kind::text) {
+      notes.push_back(fmt::format(
+          "table {}: its ids are words, which are hashed onto its {}, so ids may share a row "
+          "while other rows stay unused; `ids=dense` gives each id a row of its own",
+          in_quotes(table.name), pluralize(table.rows, "row")));
+    }
     if (table.ids == IdMode::identity && table.rows == 0 && !plan.tables[t].ids &&
         is_outsized(ids)) {
       notes.push_back(
