@@ -79,6 +79,7 @@ Paragraph answer_of(const PipelineResult& result) {
         fmt::format(" No other schedule does the same work even {:g}% faster.", 100 * kLeastGain);
   if (best.measured_step_us)
     text += fmt::format(" When it was run, a step took {} us.", micros(*best.measured_step_us));
+  std::vector<std::string> tied;
   std::vector<std::string> faster;
   std::vector<std::string> unsafe;
   for (const ScheduleResult& own : result.results) {
@@ -86,8 +87,13 @@ Paragraph answer_of(const PipelineResult& result) {
       unsafe.push_back(title_of(own, result));
     } else if (own.evaluates == base.evaluates && is_faster(own, best)) {
       faster.push_back(title_of(own, result));
+    } else if (own.evaluates == base.evaluates && &own != &best && !is_faster(best, own) &&
+               !changes_training(own, base)) {
+      tied.push_back(title_of(own, result));
     }
   }
+  if (!tied.empty() && &best != &base)
+    text += fmt::format(" To within {:g}%, it ties with {}.", 100 * kLeastGain, listed(tied));
   if (!faster.empty())
     text += fmt::format(" A step is shorter under {}, but the model then learns differently.",
                         listed(faster));
@@ -100,7 +106,8 @@ Paragraph summary_legend(const PipelineResult& result) {
   const ScheduleResult& first = result.results.front();
   std::string text =
       "Overlap is the share of communication, copies and prefetches that runs while the GPU "
-      "computes. Extra HBM holds the batches in flight. A hazard is two stages that can run in the "
+      "computes. A lookup's own reads of host memory count as computing, so a step can be slow at "
+      "100%. Extra HBM holds the batches in flight. A hazard is two stages that can run in the "
       "wrong order.";
   if (first.break_even_us)
     text +=
@@ -231,9 +238,10 @@ Paragraph answer_of(const ProfileResult& result) {
   std::string text = fmt::format("A step takes {} microseconds (us) in the profile.",
                                  micros(result.measured_step_us));
   if (!result.scales.empty())
-    text += fmt::format(" With the scaled kernels it would take {} us, a change of {}.",
-                        micros(result.replayed_step_us),
-                        change(result.replayed_step_us, result.unscaled_step_us));
+    text +=
+        fmt::format(" Replayed, it takes {} us, and with the scaled kernels {} us, a change of {}.",
+                    micros(result.unscaled_step_us), micros(result.replayed_step_us),
+                    change(result.replayed_step_us, result.unscaled_step_us));
   std::vector<ProfilePart> stages = result.stages;
   std::ranges::stable_sort(stages, std::greater(), &ProfilePart::critical_us);
   std::vector<std::string> shares;

@@ -123,6 +123,13 @@ std::string hits_of(const CacheResult& cache) {
                      pluralize(cache.cache_rows, "row"));
 }
 
+/// Gives an estimate as one figure, or as its range if that is too wide for one figure to be fair.
+std::string estimate_of(const SteadyRate& steady) {
+  constexpr double kWidestRange = 0.3;
+  if (steady.high - steady.low <= kWidestRange) return "about " + percent(steady.rate, 0);
+  return fmt::format("anything from {} to {}", percent(steady.low, 0), percent(steady.high, 0));
+}
+
 /// Gives the first policy's hit rates, and then that of the best other policy at its largest size.
 Paragraph answer_of(const ReplayResult& result) {
   const CacheResult* smallest = &result.results.front();
@@ -150,8 +157,8 @@ Paragraph answer_of(const ReplayResult& result) {
   if (first.steady_is_estimate)
     text += fmt::format(
         " With {}, that is a cold start, since the trace is short for so large a cache. In a long "
-        "run, about {} of a batch's distinct ids would hit in {}.",
-        pluralize(first.cache_rows, "row"), percent(first.steady_distinct_hit_rate.rate, 0),
+        "run, {} of a batch's distinct ids would hit in {}.",
+        pluralize(first.cache_rows, "row"), estimate_of(first.steady_distinct_hit_rate),
         first.policy);
   return {text};
 }
@@ -296,6 +303,8 @@ void add_explanation(const ReplayResult& result, std::int64_t batches, Document&
 }  // namespace
 
 Document describe(const ReplayResult& result) {
+  if (result.caches == 0)
+    return {Paragraph{"The plan puts no table behind a cache, so there is no hit rate."}};
   const ReplayResult caches = caches_alone(result);
   const std::int64_t batches = caches.batches - caches.warmup;
   const bool explained = caches.results.front().explained;
