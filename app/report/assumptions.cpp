@@ -7,6 +7,7 @@
 #include "embsim/trace_import.h"
 #include "experiments/benchmarks/suite.h"
 #include "experiments/shared_fields.h"
+#include "runtime/sharding/plan_file.h"
 #include "runtime/tables/kv/tiers.h"
 
 namespace embsim::report {
@@ -105,6 +106,16 @@ class Assumptions {
                       }));
   }
 
+  /// An imported table is cached, unless the file of tables places it otherwise.
+  std::string source_of_placement() const {
+    if (!inputs_.made_trace) return kFromTrace;
+    const auto is_cached = [](const TableSpec& table) {
+      return table.placement == Placement::cached;
+    };
+    return std::ranges::all_of(traced_tables(), is_cached) ? "default; change with `tables`"
+                                                           : given_or({"tables"}, "the input");
+  }
+
   /// Adds the trace's batches, and its tables' heights and widths.
   void add_trace() {
     add_batches();
@@ -146,20 +157,16 @@ class Assumptions {
     return sharding.has_plan() ? from({"ranks", "plan", "sharding"}) : from({"ranks"});
   }
 
-  /// Adds the sizes of the caches, which are given in one of two ways, or by a plan, or not at all.
+  /// Adds the sizes of the caches, which are given in one of two ways, or not at all.
   void add_cache_sizes(const std::vector<double>& load_factors,
-                       const std::vector<std::int64_t>& cache_rows,
-                       const ShardingOptions& sharding) {
-    const std::string usual = as_share(ShardingPlan::kDefaultLoadFactor);
+                       const std::vector<std::int64_t>& cache_rows) {
     if (!cache_rows.empty()) {
       add("cache size", each_of(cache_rows, with_commas) + " rows for each TBE, on each rank",
           from({"cache_rows"}));
-    } else if (load_factors.empty() && sharding.has_plan()) {
-      add("cache size", "as in the plan, or else " + usual + " of the rows",
-          from({"plan", "sharding"}));
     } else {
       add("cache size",
-          (load_factors.empty() ? usual : each_of(load_factors, as_share)) +
+          (load_factors.empty() ? as_share(ShardingPlan::kDefaultLoadFactor)
+                                : each_of(load_factors, as_share)) +
               " of the cached tables' rows",
           from({"load_factor"}));
     }
@@ -228,13 +235,42 @@ std::vector<T> as_list(const std::optional<T>& value) {
   return value ? std::vector{*value} : std::vector<T>();
 }
 
+/// Adds the sizes of a replay's caches, which tables share them, and how they start.
+void add_caches(const ReplayOptions& options, const ReplayResult& result, Assumptions& assumed) {
+  const CacheResult& first = result.results.front();
+  if (first.load_factor || !options.cache_rows.empty()) {
+    assumed.add_cache_sizes(options.load_factors, options.cache_rows);
+  } else {
+    assumed.add("cache size", pluralize(first.cache_rows, "row") + " over all tables and ranks",
+                assumed.from({"plan", "sharding"}));
+  }
+  if (assumed.traced_tables().size() > 1 || result.caches > 1 || !options.dram_rows.empty())
+    assumed.add("caches", with_commas(result.caches) + "; tables fused in one TBE share a cache",
+                assumed.given_or({"one_tbe_per_table", "plan"}, "as in TorchRec"));
+  assumed.add("warm-up",
+              result.warmup == 0
+                  ? "none: the caches start empty"
+                  : pluralize(result.warmup, "batch", "batches") + ", left out of the counts",
+              assumed.from({"warmup"}));
+}
+
+/// Says what placed a simulation's tables. Without a plan, three options can move a trace's tables.
+std::string source_of_placement(const PipelineOptions& options, const PipelineResult& result,
+                                const Assumptions& assumed) {
+  if (options.sharding.has_plan()) return assumed.from({"plan", "sharding"});
+  if (std::ranges::equal(result.tables, assumed.traced_tables(), {}, &TableSpec::placement,
+                         &TableSpec::placement))
+    return assumed.source_of_placement();
+  if (options.sharding.sharding == Sharding::data_parallel) return assumed.from({"sharding"});
+  return assumed.from({options.module == Module::kv ? "module" : "from_profile"});
+}
+
 }  // namespace
 
 Table assumptions_of(const Inputs& inputs) {
   Assumptions assumed(inputs);
   assumed.add_trace();
-  assumed.add_placement(assumed.traced_tables(),
-                        inputs.made_trace ? assumed.from({"tables"}) : kFromTrace);
+  assumed.add_placement(assumed.traced_tables(), assumed.source_of_placement());
   return assumed.table();
 }
 
@@ -269,22 +305,17 @@ Table assumptions_of(const Inputs& inputs, const ReplayOptions& options,
   const ShardingOptions& sharding = options.sharding;
   const std::vector<TierCounts>& tiers = result.results.front().tiers;
   assumed.add_trace();
-  if (sharding.has_plan()) {
-    assumed.add("placement", "as in the plan, which caches " + pluralize(result.cached_rows, "row"),
-                assumed.from({"plan", "sharding"}));
-  } else {
-    assumed.add_placement(assumed.traced_tables(), kFromTrace, reaches_ssd(tiers));
-  }
+  std::vector<TableSpec> tables = assumed.traced_tables();
+  read_modules(sharding, tables);
+  const ShardingPlan plan = make_sharding_plan(tables, sharding, options.prefetch_depth > 0);
+  std::ranges::transform(plan.tables, tables.begin(), &ShardedTable::spec);
+  assumed.add_placement(
+      tables,
+      sharding.has_plan() ? assumed.from({"plan", "sharding"}) : assumed.source_of_placement(),
+      reaches_ssd(tiers));
   assumed.add_ranks(result.ranks, sharding, Sharding::table_wise);
-  assumed.add_cache_sizes(options.load_factors, options.cache_rows, sharding);
-  if (assumed.traced_tables().size() > 1 || result.caches > 1 || !options.dram_rows.empty())
-    assumed.add("caches", with_commas(result.caches) + ": one for each TBE (a rank's fused tables)",
-                assumed.given_or({"one_tbe_per_table", "plan"}, "as in TorchRec"));
-  assumed.add("warm-up",
-              result.warmup == 0
-                  ? "none: the caches start empty"
-                  : pluralize(result.warmup, "batch", "batches") + ", left out of the counts",
-              assumed.from({"warmup"}));
+  if (result.caches == 0) return assumed.table();
+  add_caches(options, result, assumed);
   if (options.prefetch_depth > 0)
     assumed.add("prefetch", pluralize(options.prefetch_depth, "batch", "batches") + " ahead",
                 assumed.from({"prefetch_depth"}));
@@ -295,7 +326,10 @@ Table assumptions_of(const Inputs& inputs, const ReplayOptions& options,
   if (!options.dram_bytes.empty())
     assumed.add("DRAM", each_of(options.dram_bytes, bytes) + " for each rank",
                 assumed.from({"dram"}));
-  if (options.explain || !tiers.empty()) assumed.add_optimizer(options.optimizer, sharding);
+  if (options.explain || !tiers.empty())
+    assumed.add("optimizer", std::string(name_of(optimizer_of(options.optimizer, plan))),
+                plan.optimizer ? assumed.from({"optimizer", "plan", "sharding"})
+                               : assumed.from({"optimizer"}));
   if (reaches_ssd(tiers)) assumed.add_batch_time(result.step_us);
   return assumed.table();
 }
@@ -358,12 +392,7 @@ Table assumptions_of(const Inputs& inputs, const PipelineOptions& options,
   Assumptions assumed(inputs);
   const ShardingOptions& sharding = options.sharding;
   assumed.add_trace();
-  const bool as_traced = std::ranges::equal(result.tables, assumed.traced_tables(), {},
-                                            &TableSpec::placement, &TableSpec::placement);
-  assumed.add_placement(result.tables,
-                        as_traced && !sharding.has_plan()
-                            ? kFromTrace
-                            : assumed.from({"plan", "sharding", "module", "from_profile"}),
+  assumed.add_placement(result.tables, source_of_placement(options, result, assumed),
                         reaches_ssd(result.results.front().tiers));
   if (options.module)
     assumed.add("module", std::string(name_of(*options.module)), assumed.from({"module"}));
@@ -373,8 +402,16 @@ Table assumptions_of(const Inputs& inputs, const PipelineOptions& options,
                         ? assumed.from({"ranks", "from_profile"})
                         : assumed.from_ranks(sharding),
                     result.ranks_per_host);
-  if (std::ranges::count(result.tables, Placement::cached, &TableSpec::placement) > 0)
-    assumed.add_cache_sizes(as_list(options.load_factor), as_list(options.cache_rows), sharding);
+  if (std::ranges::count(result.tables, Placement::cached, &TableSpec::placement) > 0) {
+    if (sharding.has_plan() && !options.load_factor && !options.cache_rows) {
+      assumed.add("cache size",
+                  fmt::format("as in the plan, or else {} of the rows",
+                              as_share(ShardingPlan::kDefaultLoadFactor)),
+                  assumed.from({"plan", "sharding"}));
+    } else {
+      assumed.add_cache_sizes(as_list(options.load_factor), as_list(options.cache_rows));
+    }
+  }
   if (options.dram_rows || options.l2_cache_size)
     assumed.add("DRAM",
                 (options.dram_rows ? pluralize(*options.dram_rows, "row")
@@ -417,7 +454,8 @@ Table assumptions_of(const Inputs& inputs, const TrainOptions& options, const Tr
   assumed.add_width(tables,
                     assumed.given_or({"dim"}, as_traced ? assumed.source_of_width() : "`model`"));
   assumed.add_placement(tables,
-                        assumed.from({"load_factor", "plan", "store", "dram_rows", "model"}),
+                        assumed.given_or({"load_factor", "plan", "store", "dram_rows", "model"},
+                                         "default; `load_factor` adds a cache"),
                         reaches_ssd(result.tiers));
   if (result.cache_rows > 0)
     assumed.add("cache size", pluralize(result.cache_rows, "row") + " over all tables and ranks",

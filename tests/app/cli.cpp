@@ -198,22 +198,44 @@ TEST_CASE("every command gives its answer, then what it assumed, in 100 columns"
       "The best other policy is",
       {"ranks|2|--ranks", "sharding|table-wise|default of --sharding",
        "DRAM|50 rows for each TBE, on each rank|--dram-rows"});
+  const std::string cached = "placement|in host memory, behind a cache in HBM|";
+  folder.write("two.csv", "item\n1\n9000000\n");
+  expect("replay two.csv", "anything from 0% to", {cached + "default; change with --tables"});
+  folder.write("wide.toml", "[[table]]\nname = 'item'\ndim = 8\n");
+  folder.write("hbm.toml", "[[table]]\nname = 'item'\nplacement = 'device'\n");
+  expect("trace import two.csv --tables wide.toml -o two.h5", "2 samples",
+         {cached + "default; change with --tables"});
+  expect("trace stats two.csv --tables hbm.toml", "2 samples", {"placement|in HBM|--tables"});
+  folder.write(
+      "half.toml",
+      "optimizer = 'adam'\n[[table]]\nname = 'item'\nsharding = 'tw'\nload_factor = 0.5\n");
+  expect("replay two.csv --rows 640 --plan half.toml --explain", "with 320 rows",
+         {cached + "--plan", "cache size|320 rows over all tables and ranks|--plan",
+          "optimizer|adam|--plan"});
+  folder.write("none.toml", "[[table]]\nname = 'item'\nsharding = 'tw'\nplacement = 'host'\n");
+  expect("replay two.h5 --plan none.toml", "no table behind a cache",
+         {"placement|in host memory|--plan"});
+  CHECK(!contains(shell(folder, "embsim replay two.h5 --plan none.toml").out, "load factor"));
   expect("curve t.h5", "an LRU cache of 20% of its rows", {traced, one_rank});
   expect(
       "plan t.h5 --ranks 2 --steps 4", "The best plan found takes",
       {traced, h100, "ranks|2, on one host|--ranks", "schedule|sparse-dist|default of --schedule"});
   expect("pipeline t.h5 --steps 4 --dense-us 10,20", "microseconds (us) a step",
          {traced, one_rank, h100, "dense time|10 us forward and 20 us backward|--dense-us"});
+  expect("pipeline t.h5 --steps 4 --ranks 2 --schedule base,sparse-dist,staged --dense-us 300,600",
+         "it ties with staged.", {});
   expect("zch t.h5 --module kv,modulo --slots 64 --dram-rows 32", "kv loses the fewest lookups",
          {traced, one_rank, "DRAM|32 rows for each table, over all ranks|--dram-rows"});
-  expect("train t.h5 --dim 8 --load-factor 0.5 --holdout 0.25 -o m.h5",
+  expect("train t.h5 --dim 8 --top 16,128 --load-factor 0.5 --holdout 0.25 -o m.h5",
          "Ran 3 steps on 300 samples",
          {"batch size|100 samples over all ranks|the trace", "row width|8 values of fp32|--dim",
           "cache size|96 rows over all tables and ranks|--load-factor"});
-  expect("infer m.h5 t.h5", "relative error", {traced, "shards|1|default of --shards"});
+  expect("infer m.h5 t.h5", "0.00% are of ids beyond their table's height",
+         {traced, "shards|1|default of --shards"});
   expect("check t.h5 --backend simd --batches 1", "checks passed",
          {traced, "checked|simd|--backend"});
   expect("profile " + profile, "A step takes", {"kernel times|as recorded|default of --scale"});
+  expect("profile " + profile + " --scale .=0.5", "Replayed, it takes", {});
   expect("sweep s.toml -o s.csv", "2 runs of zch gave 8 rows", {"trace|t.h5|the study"});
   expect("bench t.h5 --filter 'simd/linearize_cache_indices$' --rounds 1 --threads 1",
          "Timed 1 benchmark", {traced, "threads|1|--threads"});

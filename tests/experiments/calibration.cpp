@@ -167,6 +167,14 @@ Json stage_in(const Json& owner, const std::string& name) {
 
 double step_of(const Json& result, int number = 0) { return result["results"][number]["step_us"]; }
 
+TEST_CASE("a profile without caches, and not the sharding, puts the tables in HBM", "[pipeline]") {
+  const std::string text = Fitting(Job()).run("--schedule base --ranks 2 --sharding rw").out;
+  const std::size_t start = text.find("\nplacement ");
+  REQUIRE(start != std::string::npos);
+  const std::string row = text.substr(start, text.find('\n', start + 1) - start);
+  CHECK((contains(row, "  in HBM  ") && row.ends_with("  --from-profile")));
+}
+
 TEST_CASE("work goes to its stage by the ranges, or else by names and order", "[calibration]") {
   const Job job{.has_ranges = GENERATE(true, false), .is_pipelined = GENERATE(true, false)};
   const Json result = Fitting(job).json("--schedule base");
