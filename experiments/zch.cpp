@@ -1,6 +1,7 @@
 #include "embsim/zch.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "core/base/fields.h"
@@ -271,6 +272,17 @@ std::vector<Spread> spreads_of(const ShardingPlan& plan, OptimizerType optimizer
   return spreads;
 }
 
+/// Writes a large bound that is a power of two, or one less, as that power.
+std::string bound_in_words(std::int64_t bound) {
+  constexpr int kLeastPower = 30;
+  for (const unsigned less : {0U, 1U}) {
+    const std::uint64_t power = static_cast<std::uint64_t>(bound) + less;
+    if (std::has_single_bit(power) && std::countr_zero(power) >= kLeastPower)
+      return fmt::format("2^{}{}", std::countr_zero(power), less == 0 ? "" : " - 1");
+  }
+  return with_commas(bound);
+}
+
 void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>& warnings) {
   const auto warn = [&](const std::string& text) {
     const std::string warning = run.module + ": " + text;
@@ -292,12 +304,12 @@ void warn_of(const ZchRun& run, const Schemes& schemes, std::vector<std::string>
   const SchemeConfig& config = (*overstepped)->config();
   warn_of_lookups(
       &Scheme::out_of_range,
-      fmt::format(
-          "the id is outside [0, {}), which upstream {}; here it is routed by its remainder",
-          with_commas(config.input_hash_size()),
-          config.module == Module::kv ? "would refuse" : "takes all ids to be within"));
+      fmt::format("the id is outside [0, {}), {}; here it is routed by its remainder",
+                  bound_in_words(config.input_hash_size()),
+                  config.module == Module::kv ? "so a real KV-ZCH table would refuse it"
+                                              : "where TorchRec expects every id to lie"));
   warn_of_lookups(&Scheme::reserved,
-                  "the id is upstream's mark of an empty slot, so it never gets one");
+                  "the id is TorchRec's mark of an empty slot, so it never gets one");
   warn_of_lookups(
       &Scheme::uncounted,
       "the history was full, so the id went uncounted, as in TorchRec; `history_size` makes room");

@@ -95,12 +95,12 @@ Answer cache_answer(const ReplayResult& result) {
   return {"How often does a GPU cache hit?",
           fmt::format("{} of lookups, with {} of the rows cached.", percent(lru.hit_rate(), 1),
                       percent(lru.load_factor.value_or(0), 0)),
-          fmt::format("That is FBGEMM's LRU, replayed id by id as one warm cache for all tables. "
-                      "If an id counts only once in a batch, it hits {}. FBGEMM's LFU hits {} of "
-                      "lookups, and Belady's policy, which knows the future, hits {}.",
-                      percent(lru.distinct_hit_rate(), 1),
-                      percent(largest.at("fbgemm-lfu")->hit_rate(), 1),
-                      percent(largest.at("belady")->hit_rate(), 1)),
+          fmt::format(
+              "That is FBGEMM's LRU, as one cache that all tables share, counted after a warm-up. "
+              "If an id counts only once in a batch, it hits {}. FBGEMM's LFU hits {} of "
+              "lookups, and Belady's policy, which knows the future, hits {}.",
+              percent(lru.distinct_hit_rate(), 1), percent(largest.at("fbgemm-lfu")->hit_rate(), 1),
+              percent(largest.at("belady")->hit_rate(), 1)),
           chart};
 }
 
@@ -151,7 +151,8 @@ Answer postproc_answer(const PipelineResult& result) {
   return {"Does pipelining a postproc pay?",
           fmt::format("{}, the step is {}.", pays ? "Yes" : "No",
                       compared(pipelined_us, in_forward_us)),
-          fmt::format("Suppose that a postproc clamps the ids before the lookup. If it runs in "
+          fmt::format("A postproc is a step that edits the ids before the lookup, here by clamping "
+                      "them. If it runs in "
                       "forward, the ids cannot be sent to their GPUs a batch ahead, and that "
                       "plan's step takes {}. "
                       "With TorchRec's pipeline_postproc=True, it takes {}.",
@@ -193,7 +194,9 @@ Answer zch_answer(const ZchResult& result) {
   return {"Which zero-collision scheme wins?",
           fmt::format("{}, if each table gets {} rows.", words_for_scheme(best->module),
                       with_commas(best->slots)),
-          fmt::format("A lookup is lost if it reads another id's row, or if its own row was "
+          fmt::format("These schemes try to give each id its own row: by a key-value store "
+                      "(KV-ZCH), a sorted map (MCH, managed collision hashing) or a hash table. A "
+                      "lookup is lost if it reads another id's row, or if its own row was "
                       "evicted. {} loses {} of the lookups, {}. With only {} rows, {} {}. This "
                       "assumes that KV-ZCH evicts by exact LRU, and that hash ZCH never evicts.",
                       words_for_scheme(best->module), percent(lost(best)), listed(others),

@@ -137,7 +137,9 @@ Document describe(const CurveResult& result) {
        Paragraph{
            "For TorchRec's EmbeddingOffloadStats: expected_lookups is the distinct ids in a batch, "
            "and cacheability the area under the miss curve, so lower is better. The JSON adds "
-           "mrc_hist_counts. Cold misses are the ids' first uses, which no cache avoids."},
+           "mrc_hist_counts. Cold misses are the ids' first uses, which no cache avoids. Their "
+           "share counts an id once in each batch, so it can exceed the miss rates above, which "
+           "count every lookup."},
        stats});
   return document;
 }

@@ -72,14 +72,15 @@ void add_locality_charts(const TraceStats& stats, Document& document) {
 }
 
 void explain_id_modes(const TraceStats& stats, Document& document) {
-  constexpr std::array kMeanings{"identity takes an id as its row",
-                                 "modulo takes an id's remainder by the rows",
-                                 "dense numbers the ids in the order that they first appear",
-                                 "checked takes an id as its row, or row 0 if it is out of range"};
+  constexpr std::array kMeanings{
+      R"("identity" means that an id is its own row)",
+      R"("modulo" means that an id's row is the id modulo the table's height)",
+      R"("dense" means that each new id gets the next free row)",
+      R"("checked" means that an id is its own row, or reads row 0 if it is out of range)"};
   std::set<std::string_view> used;
   for (const TableStats& entry : stats.tables)
     used.insert(kMeanings.at(static_cast<std::size_t>(entry.table.ids)));
-  add_paragraph(document, "From id to row, {}.", joined(used, "; "));
+  add_paragraph(document, R"(In the column "id to row", {}.)", joined(used, "; "));
 }
 
 }  // namespace

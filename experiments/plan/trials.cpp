@@ -64,14 +64,18 @@ std::string summary_of(const ShardingPlan& plan) {
     ++shardings[table.sharding];
     if (table.spec.placement != Placement::device) ++placements[table.spec.placement];
   }
-  const auto listed = [](const auto& counts) {
+  const auto listed = [](const auto& counts, const auto& words_for) {
     std::vector<std::string> items;
     for (const auto& [kind, count] : counts)
-      items.push_back(fmt::format("{} {}", count, name_of(kind)));
+      items.push_back(fmt::format("{} {}", count, words_for(kind)));
     return joined(items);
   };
+  const auto where = [](Placement placement) {
+    return placement == Placement::host ? "in host memory" : "cached";
+  };
   const auto on_ssd = std::ranges::count_if(plan.tables, uses_ssd, store_of);
-  return listed(shardings) + (placements.empty() ? "" : "; " + listed(placements)) +
+  return listed(shardings, [](Sharding sharding) { return name_of(sharding); }) +
+         (placements.empty() ? "" : "; " + listed(placements, where)) +
          (on_ssd == 0 ? "" : fmt::format(", {} on SSD", on_ssd));
 }
 

@@ -149,8 +149,15 @@ TEST_CASE("zch routes as TorchRec does, and warns of what upstream would refuse"
       shell(folder, "embsim zch t.h5 --module kv --slots 8 --ranks 2 --input-hash-size 80 --json")
           .json();
   CHECK(bounded["results"][0]["shard_skew"] == 1);
-  CHECK(contains(bounded["warnings"].at(0),
-                 "kv: 1 lookup in \"t\": the id is outside [0, 80), which upstream would refuse"));
+  CHECK(contains(
+      bounded["warnings"].at(0),
+      "kv: 1 lookup in \"t\": the id is outside [0, 80), so a real KV-ZCH table would refuse"));
+
+  const Scratch negative;
+  trace_of(negative, {{-5, 2}});
+  const std::string warnings =
+      shell(negative, "embsim zch t.h5 --slots 8 --json").json()["warnings"].dump();
+  CHECK((contains(warnings, "[0, 2^50)") && contains(warnings, "[0, 2^63 - 1)")));
 }
 
 TEST_CASE("zch spreads a scheme over the ranks of any plan", "[zch]") {
@@ -280,6 +287,8 @@ TEST_CASE("zch and infer name what is wrong", "[zch][infer]") {
       {"zch t.h5", "--slots: is missing"},
       {"zch t.h5 --slots 1,024", "commas between thousands"},
       {"zch t.h5 --slots 65,536", "commas between thousands"},
+      {"zch t.h5 --slots 12,500", "for one size write 12500"},
+      {"zch t.h5 --budget 250,500KiB", "for one size write 250500KiB"},
       {"zch t.h5 --budget 1,024KiB", "commas between thousands"},
       {"zch t.h5 --slots 3 --ranks 4", "gives kv 3 slots for 4 buckets"},
       {"zch t.h5 --slots 9 --module lru", "\"lru\" is not known"},
