@@ -207,7 +207,7 @@ Answer zch_answer(const ZchResult& result) {
 
 /// Gives a path as one word for a shell.
 std::string shell_word(const std::filesystem::path& path) {
-  const std::string text = path.string();
+  std::string text = path.string();
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || std::string_view("/._-").find(c) != std::string_view::npos;
   };

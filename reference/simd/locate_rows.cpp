@@ -50,7 +50,7 @@ void locate_in_cache(const Run& run, const CachedRows& cache, RowAddress* rows) 
   const std::int64_t count = run.lookups;
   for (std::int64_t i = 0; i < count; ++i) {
     const RowAddress line = lines + locations[i] * line_bytes;
-    rows[i] = (locations[i] == kNotCached) | (rows[i] == kNoRow) ? rows[i] : line;
+    rows[i] = locations[i] == kNotCached || rows[i] == kNoRow ? rows[i] : line;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/base/text.h"
 #include "core/base/threads.h"
 #include "embsim/error.h"
 #include "sim/events/task_graph.h"
