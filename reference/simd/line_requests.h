@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 // Requests for lines of memory, which need not exist. g++ takes a function that only prefetches for
@@ -20,6 +21,12 @@ template <int kBytes, int kLocality = 3>
   }
 }
 
+/// Asks for the line of every 64th of so many bytes, whose number is not a constant.
+[[gnu::always_inline]] inline void request_bytes(const void* first, std::size_t bytes) {
+  for (std::size_t byte = 0; byte < bytes; byte += kLineBytes)
+    request_lines<1>(reinterpret_cast<std::uintptr_t>(first) + byte);
+}
+
 /// Zen 4 keeps more lines in flight if they are bound for L2, and Zen 5 is faster with L1. Zen 3
 /// takes Zen 4's hint untuned, and on Ice Lake the two are nearly level.
 inline bool prefetches_to_l2() {
@@ -33,9 +40,6 @@ inline bool prefetches_to_l2() {
 /// Asks for the same part of each row: the bytes from `first` to `last`, which are about `kBytes`.
 template <int kBytes>
 struct RowRequests {
-  [[gnu::always_inline]] void operator()(std::uintptr_t row) const {
-    to_l2 ? of<2>(row) : of<3>(row);
-  }
   template <int kLocality>
   [[gnu::always_inline]] void of(std::uintptr_t row) const {
     request_lines<kBytes, kLocality>(row + first);
@@ -44,9 +48,8 @@ struct RowRequests {
 
   std::int64_t first;
   std::int64_t last;
-  bool may_straddle =
-      true;  ///< Whether the last byte may lie in a line beyond those of the others.
-  bool to_l2 = prefetches_to_l2();
+  /// Whether the last byte may lie in a line beyond those of the others.
+  bool may_straddle = true;
 };
 
 }  // namespace embsim::simd

@@ -2,7 +2,6 @@
 #include <numeric>
 
 #include "core/portable/int_array.h"
-#include "reference/simd/line_requests.h"
 #include "reference/simd/pool_bags.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -10,19 +9,43 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-// The loops have no branches, so that the compiler turns them into each instruction set's vectors.
+// The plain loops have no branches, so that the compiler turns them into vector code too.
 
 HWY_BEFORE_NAMESPACE();
 namespace embsim::simd::HWY_NAMESPACE {
 namespace {
 
-/// Asks for as many elements again as a run has, which are most often the next run's. The processor
-/// would not fetch them by itself until they are read, and then slowly.
-template <class Element>
-HWY_INLINE void request_next(const Element* first, std::int64_t count) {
-  const std::uintptr_t bytes = count * sizeof(Element);
-  for (std::uintptr_t byte = 0; byte < bytes; byte += kLineBytes)
-    request_lines<1, 2>(reinterpret_cast<std::uintptr_t>(first) + bytes + byte);
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The usual case: all indices are rows, of a table that has at most 2^32. Returns how many of the
+/// first ones it has located, which is 0 in any other case.
+template <class Index>
+std::int64_t locate_usual([[maybe_unused]] View<const Index> indices,
+                          [[maybe_unused]] const Run& run, [[maybe_unused]] RowAddress* rows) {
+#if HWY_TARGET == HWY_SCALAR
+  return 0;
+#else
+  const hn::ScalableTag<std::int64_t> d;
+  const hn::RebindToUnsigned<decltype(d)> words;
+  const hn::RepartitionToNarrow<decltype(words)> halves;
+  constexpr std::int64_t kLanes = hn::MaxLanes(d);
+  const auto table = hn::Set(words, reinterpret_cast<RowAddress>(run.weights));
+  const auto row_bytes = hn::Set(halves, run.stride * size_of(run.dtype));
+  const auto last = hn::Set(d, std::min(run.rows, Row{1} << 32) - 1);
+  auto signs = hn::Zero(d);
+  std::int64_t i = 0;
+  for (; i + kLanes <= indices.size(); i += kLanes) {
+    hn::Vec<decltype(d)> row;
+    if constexpr (sizeof(Index) == 4) {
+      row = hn::PromoteTo(d, hn::LoadU(hn::Rebind<Index, decltype(d)>(), &indices[i]));
+    } else {
+      row = hn::LoadU(d, &indices[i]);
+    }
+    signs = hn::Or3(signs, row, hn::Sub(last, row));
+    hn::StoreU(hn::Add(table, hn::MulEven(hn::BitCast(halves, row), row_bytes)), words, rows + i);
+  }
+  return hn::AllFalse(d, hn::Lt(signs, hn::Zero(d))) ? i : 0;
+#endif
 }
 
 template <class Index>
@@ -32,13 +55,12 @@ bool locate_in_table(const Run& run, const Index* indices, RowAddress* rows) {
   const std::int64_t height = run.rows;
   const std::int64_t count = run.lookups;
   std::int64_t outside = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
+  for (auto i = locate_usual<Index>({indices, count}, run, rows); i < count; ++i) {
     const Row row = indices[i];
     const RowAddress address = table + row * row_bytes;
     rows[i] = in_range(row, height) ? address : kNoRow;
     outside += in_range(row - kPruned, height - kPruned) ? 0 : 1;
   }
-  request_next(indices, count);
   return outside == 0;
 }
 

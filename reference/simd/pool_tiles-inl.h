@@ -56,14 +56,28 @@ struct Tile {
   int width;
 };
 
+template <class Rows>
+inline constexpr int kRowsAhead = std::min(kMostRowsAhead,
+                                           kLinesAhead / ceil_div(Rows::kBytes, kLineBytes));
+
+/// Adds the lookups in [first, end) to `sums`. Each instruction that this loop can do without lets
+/// the processor wait for more rows at once, so the hint is chosen outside it.
+template <int kLocality, bool kIsWeighted, class Rows>
+HWY_INLINE void add_rows(Rows& rows, const RowAddress* addresses, const float* weights,
+                         std::int64_t first, std::int64_t end, typename Rows::Sums& sums) {
+  for (std::int64_t i = first; i < end; ++i) {
+    rows.request.template of<kLocality>(addresses[i + kRowsAhead<Rows>]);
+    rows.add(addresses[i], kIsWeighted ? weights[i] : 1, sums);
+  }
+}
+
 /// Pools a tile of some of a task's bags. `Rows` has its `TileType`; `kBytes`, which is about how
-/// much it reads of a row; and `request(address)`, `add(address, weight, sums)` and `finish(sums)`.
+/// much it reads of a row; its `request`; and `add(address, weight, sums)` and `finish(sums)`.
 template <class Rows, bool kIsWeighted>
 void pool_tile(const PoolTask& task, int first_column, int width, std::int64_t first_bag,
                std::int64_t end_bag) {
   using TileType = typename Rows::TileType;
   using D = typename TileType::D;
-  constexpr int kAhead = std::min(kMostRowsAhead, kLinesAhead / ceil_div(Rows::kBytes, kLineBytes));
   constexpr int kOutputBytes = TileType::kVectors * TileType::kLanes * sizeof(float);
   const TileType tile{first_column, width};
   Rows rows(task.run, tile);
@@ -71,12 +85,14 @@ void pool_tile(const PoolTask& task, int first_column, int width, std::int64_t f
   const RowAddress* const addresses = task.rows;
   const float* const weights = task.weights;
   const bool is_mean = task.is_mean;
+  const bool to_l2 = prefetches_to_l2();
   const DType type = task.output.dtype();
   const std::int64_t stride = task.run.output_stride * size_of(type);
   std::byte* output = static_cast<std::byte*>(task.output.data()) + first_bag * stride +
                       (task.run.output_start + first_column) * size_of(type);
 
-  for (int i = 0; task.is_first && first_bag == 0 && i < kAhead; ++i) rows.request(addresses[i]);
+  for (int i = 0; task.is_first && first_bag == 0 && i < kRowsAhead<Rows>; ++i)
+    rows.request.template of<2>(addresses[i]);
   std::int64_t i = first_bag == 0 ? 0 : ends[first_bag - 1];
   for (std::int64_t bag = first_bag; bag < end_bag; ++bag, output += stride) {
     // A table's outputs lie too far apart for the processor to see them coming.
@@ -85,10 +101,12 @@ void pool_tile(const PoolTask& task, int first_column, int width, std::int64_t f
     sums.fill(hn::Zero(D{}));
     const std::int64_t end = ends[bag];
     const std::int64_t length = end - i;
-    for (; i < end; ++i) {
-      rows.request(addresses[i + kAhead]);
-      rows.add(addresses[i], kIsWeighted ? weights[i] : 1, sums);
+    if (to_l2) {
+      add_rows<2, kIsWeighted>(rows, addresses, weights, i, end, sums);
+    } else {
+      add_rows<3, kIsWeighted>(rows, addresses, weights, i, end, sums);
     }
+    i = end;
     rows.finish(sums);
     if (is_mean && length > 0) {
       const auto scale = hn::Set(D{}, 1.0F / static_cast<float>(length));

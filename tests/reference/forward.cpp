@@ -57,6 +57,19 @@ TEST_CASE("forward names a bad id or offset, and works again afterwards", "[forw
   CHECK(lookup.run({shape, {0, 1, 2}, {0, 1, 2, 3}}, pooling) == Floats{1, 10, 2, 20, 3, 30});
 }
 
+TEST_CASE("forward finds a bad id at any place of a long bag", "[forward]") {
+  Lookup lookup{stream_on(EACH_BACKEND())};
+  const int place = GENERATE(0, 7, 18);
+  JaggedBatch batch{BatchShape::fixed(1, 1), std::vector<RawId>(19, 1), {0, 19}};
+  // The low 32 bits of the last two are a row.
+  for (const RawId id : {RawId{3}, RawId{-2}, RawId{1} << 32, RawId{-1} << 63}) {
+    batch.indices[place] = id;
+    CHECK_ERROR(lookup.run(batch), fmt::format("indices[{}]: ", place));
+  }
+  batch.indices[place] = kPruned;
+  CHECK(lookup.run(batch) == Floats{36, 360});
+}
+
 TEST_CASE("forward refuses combinations that have no meaning", "[forward]") {
   Lookup lookup{stream_on("simd")};
   CHECK_ERROR(lookup.run({BatchShape::variable({{1}}), {0}, {0, 1}}, Pooling::none),
