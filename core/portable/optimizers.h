@@ -15,6 +15,9 @@
 //   sum(f)               the sum of f(column), in a fixed order, known to all members. Teams
 //                        run in step, so no call of it may depend on a row's values
 //   set(target, value)   writes a value of the whole row, once all members have read the old one
+//
+// They are always inlined: a copy of their own would be compiled for the oldest processor, and
+// could not take in a team's vector code.
 
 namespace embsim::portable {
 
@@ -57,17 +60,20 @@ struct RowState {
 };
 
 template <class Team>
-EMBSIM_HOST_DEVICE float norm_of(const Team& team, const float* values) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline float norm_of(const Team& team,
+                                                               const float* values) {
   return sqrtf(team.sum([=](int c) { return values[c] * values[c]; }));
 }
 
 template <class Team>
-EMBSIM_HOST_DEVICE void sgd(const Team& team, const Update& u, RowState r) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void sgd(const Team& team, const Update& u,
+                                                          RowState r) {
   team.each([=, rate = u.learning_rate](int c) { r.w[c] -= rate * r.g[c]; });
 }
 
 template <class Team>
-EMBSIM_HOST_DEVICE void adagrad(const Team& team, const Update& u, RowState r) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void adagrad(const Team& team, const Update& u,
+                                                              RowState r) {
   team.each([=, rate = u.learning_rate, eps = u.eps](int c) {
     r.m1[c] += r.g[c] * r.g[c];
     r.w[c] -= rate * r.g[c] / (sqrtf(r.m1[c]) + eps);
@@ -75,7 +81,9 @@ EMBSIM_HOST_DEVICE void adagrad(const Team& team, const Update& u, RowState r) {
 }
 
 template <class Team>
-EMBSIM_HOST_DEVICE void row_wise_adagrad(const Team& team, const Update& u, RowState r) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void row_wise_adagrad(const Team& team,
+                                                                       const Update& u,
+                                                                       RowState r) {
   const float l2 = u.weight_decay_mode == WeightDecayMode::l2 ? u.weight_decay : 0;
   const float decoupled = u.weight_decay_mode == WeightDecayMode::decouple ? u.weight_decay : 0;
   const float squares = team.sum([=](int c) {
@@ -95,8 +103,9 @@ EMBSIM_HOST_DEVICE void row_wise_adagrad(const Team& team, const Update& u, RowS
 
 /// Updates the moments, and replaces the gradient by the direction that Adam and LAMB step in.
 template <class Team>
-EMBSIM_HOST_DEVICE void adam_direction(const Team& team, const Update& u, RowState r,
-                                       bool row_wise) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void adam_direction(const Team& team,
+                                                                     const Update& u, RowState r,
+                                                                     bool row_wise) {
   const auto direction = [=, beta = u.beta1, unbias = u.unbias1, decay = u.weight_decay](
                              int c, float spread) {
     r.m1[c] = beta * r.m1[c] + (1 - beta) * r.g[c];
@@ -116,7 +125,8 @@ EMBSIM_HOST_DEVICE void adam_direction(const Team& team, const Update& u, RowSta
 }
 
 template <class Team>
-EMBSIM_HOST_DEVICE void adam_or_lamb(const Team& team, const Update& u, RowState r) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void adam_or_lamb(const Team& team,
+                                                                   const Update& u, RowState r) {
   const bool partial_lamb = u.type == OptimizerType::partial_row_wise_lamb;
   adam_direction(team, u, r, partial_lamb || u.type == OptimizerType::partial_row_wise_adam);
   float rate = u.learning_rate;
@@ -129,7 +139,8 @@ EMBSIM_HOST_DEVICE void adam_or_lamb(const Team& team, const Update& u, RowState
 }
 
 template <class Team>
-EMBSIM_HOST_DEVICE void lars(const Team& team, const Update& u, RowState r) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void lars(const Team& team, const Update& u,
+                                                           RowState r) {
   const float norm = norm_of(team, r.w);
   const float pull = norm_of(team, r.g) + u.weight_decay * norm;
   const float rate = pull == 0 ? 0 : u.learning_rate * u.eta * norm / pull;
@@ -141,7 +152,8 @@ EMBSIM_HOST_DEVICE void lars(const Team& team, const Update& u, RowState r) {
 
 /// Applies one step of the chosen optimizer to a row and its state.
 template <class Team>
-EMBSIM_HOST_DEVICE void update_row(const Team& team, const Update& u, RowState r) {
+[[gnu::always_inline]] EMBSIM_HOST_DEVICE inline void update_row(const Team& team, const Update& u,
+                                                                 RowState r) {
   switch (u.type) {
     case OptimizerType::exact_sgd:
       return sgd(team, u, r);
