@@ -19,6 +19,7 @@ namespace {
 
 struct Worker {
   const Backend& backend;
+  Buffer<Term> sources{backend};
   Buffer<float> packed{backend};
   Buffer<RowTerm> terms{backend}, spare{backend};
   Buffer<Origin> origins{backend};
@@ -63,10 +64,11 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_ori
                std::span<Worker> workers) {
   const IntArray offsets(batch.offsets);
   std::int64_t most_terms = 0;
+  std::int64_t most_sources = 0;
   std::int64_t most_floats = 0;
   for (int t = 0; t < std::ssize(plan.tables()); ++t) {
     if (plan.tables()[t].rows > RowTerm::kMostRows) {
-      throw Error(fmt::format("tables[{}]", t), "has over 2^33 rows, which simd cannot train",
+      throw Error(fmt::format("tables[{}]", t), "has 2^33 rows or more, which simd cannot train",
                   "shard it by rows");
     }
     std::int64_t terms = 0;
@@ -77,11 +79,13 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_ori
       sources += bags.pooling == Pooling::none ? lookups : std::min(lookups, bags.bags);
     }
     most_terms = std::max(most_terms, terms);
+    most_sources = std::max(most_sources, sources);
     most_floats = std::max(most_floats, sources * packed_width(plan.tables()[t].dim));
   }
   for (Worker& worker : workers) {
     worker.packed.resize(most_floats);
-    worker.terms.resize(most_terms);
+    worker.sources.resize(most_sources + 1);
+    worker.terms.resize(most_terms + kSpareTerms);
     worker.spare.resize(most_terms);
     if (needs_origins) worker.origins.resize(most_terms);
   }
@@ -121,7 +125,7 @@ void tbe_backward(Stream& stream, const BackwardArgs& args, const ForwardArgs& l
   const auto take_tables = [&](std::int64_t w) {
     const Worker& worker = workers[w];
     for (int t = --left; t >= 0; t = --left) {
-      step_table({args, update, scratch.plan, cache, t, worker.packed.data(),
+      step_table({args, update, scratch.plan, cache, t, worker.sources.data(), worker.packed.data(),
                   needs_origins ? worker.origins.data() : nullptr},
                  worker, threads);
     }

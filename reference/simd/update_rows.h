@@ -9,13 +9,15 @@ namespace embsim::simd {
 /// What one lookup adds to its row's gradient, in as few bytes as the sort can be given.
 struct RowTerm {
   static constexpr int kSourceBits = 31;
-  static constexpr Row kMostRows = Row{1} << (64 - kSourceBits);
+  static constexpr Row kMostRows = (Row{1} << (64 - kSourceBits)) - 1;
 
   RowTerm() = default;
   RowTerm(Row row, std::int64_t source)
       : bits(static_cast<std::uint64_t>(row) << kSourceBits | source) {}
 
   Row row() const { return static_cast<Row>(bits >> kSourceBits); }
+  /// `kPruned` becomes the one row that no table has.
+  bool is_pruned() const { return row() == kMostRows; }
   /// Which of the packed gradients, or of the `origins` if there are any.
   std::int32_t source() const { return static_cast<std::int32_t>(bits % (1U << kSourceBits)); }
 
@@ -43,13 +45,18 @@ struct TableStep {
   const BackwardPlan& plan;
   const CachedRows& cache;
   int table;
-  /// The gradients of its bags: side by side, in fp32, clipped, and divided for a mean. In the
-  /// output they lie so far apart that they would share a few sets of the CPU's caches.
+  /// Where the gradient of each bag with lookups lies in the output's. There is room for one more.
+  Term* sources;
+  /// Those gradients: side by side, in fp32, clipped, and divided for a mean. In the output they
+  /// lie so far apart that they would share a few sets of the CPU's caches.
   float* packed;
   Origin* origins;  ///< Null without a cache or per-sample weights.
 };
 
-/// Fills `packed`, `origins` and the per-sample weights' gradients, and lists the terms in the
+/// `list_terms` may write this many terms beyond the table's lookups.
+inline constexpr int kSpareTerms = 8;
+
+/// Fills the step's arrays and the per-sample weights' gradients, and lists the terms in the
 /// batch's order. The ids have been checked. Returns the number of terms.
 std::int64_t list_terms(const TableStep& step, RowTerm* terms);
 
