@@ -425,6 +425,28 @@ TEST_CASE("a checkpoint of any sharding goes on under any other, and is served o
   for (int rank = 0; rank < 3; ++rank) CHECK(outputs[rank] == serve(nullptr, rank));
 }
 
+TEST_CASE("a pruned id adds nothing on ranks, whatever its weight", "[collection][threads]") {
+  const Scratch folder;
+  go_on(options_of(Module::dense, Sharding::row_wise), 2, folder / "m.h5", /*saves=*/true);
+  const auto serve = [&](Communicator* ranks, float weight) {
+    const auto stream = stream_on("simd", {.threads = 1});
+    QuantizedCollection served(
+        *stream, Checkpoint(folder / "m.h5"),
+        {.feature_table_map = kFeatures, .shards = 2, .pooling = Pooling::sum, .ranks = ranks});
+    JaggedBatch batch = batch_of(0, 0, false, false);
+    batch.per_sample_weights.assign(batch.indices.size(), 1);
+    batch.indices.at(1) = kPruned;
+    batch.per_sample_weights[1] = weight;
+    Floats output(served.output_size(batch.view()));
+    served.forward(*stream, batch.view(), output);
+    return output;
+  };
+  const Floats expected = serve(nullptr, 1);
+  for (const Floats& output :
+       ThreadRanks::run(2, [&](Communicator& own) { return serve(&own, INFINITY); }))
+    CHECK(output == expected);
+}
+
 TEST_CASE("ids go to the same shards from the host's memory and a backend's", "[collection]") {
   const auto stream = stream_on(EACH_BACKEND());
   // Blocks of rows, buckets that do not divide among the shards, and buckets by remainder.
