@@ -4,7 +4,8 @@ add_library(embsim_app STATIC
   cli/program.cpp cli/simulator_commands.cpp cli/sweep_command.cpp cli/trace_commands.cpp
   report/csv.cpp report/describe_bench.cpp report/describe_check.cpp report/describe_demo.cpp
   report/describe_infer.cpp report/describe_pipeline.cpp report/describe_plan.cpp report/describe_replay.cpp
-  report/assumptions.cpp report/describe_sweep.cpp report/describe_tiers.cpp
+  report/assumption_table.cpp report/assumptions.cpp report/describe_sweep.cpp
+  report/describe_tiers.cpp
   report/describe_sizing.cpp report/describe_trace.cpp report/describe_train.cpp
   report/describe_profile.cpp report/describe_zch.cpp report/document.cpp
   report/html.cpp report/svg.cpp report/text.cpp)

@@ -1,10 +1,8 @@
 #include "app/report/assumptions.h"
 
-#include <map>
 #include <set>
 
-#include "app/report/describe.h"
-#include "embsim/trace_import.h"
+#include "app/report/assumption_table.h"
 #include "experiments/benchmarks/suite.h"
 #include "experiments/shared_fields.h"
 #include "runtime/sharding/plan_file.h"
@@ -13,222 +11,49 @@
 namespace embsim::report {
 namespace {
 
-constexpr const char* kFromTrace = "the trace";
-
-/// Writes the least and the most of some numbers, as "8 to 128", or only one if they are equal.
-template <class Range, class Projection = std::identity>
-std::string span_of(const Range& all, const Projection& number = {}) {
-  const auto [least, most] = std::ranges::minmax(all, {}, number);
-  const std::string first = with_commas(std::invoke(number, least));
-  const std::string last = with_commas(std::invoke(number, most));
-  return first == last ? first : first + " to " + last;
-}
-
-/// Writes the values that a job tries in turn, as "1, 2 or 3".
-template <class Value, class Spell>
-std::string each_of(const std::vector<Value>& values, const Spell& spell) {
-  std::vector<std::string> words;
-  std::ranges::transform(values, std::back_inserter(words), spell);
-  return listed(words, "or");
-}
-
-std::string as_share(double load_factor) { return fmt::format("{:g}%", 100 * load_factor); }
-
 template <class Counts>
 bool reaches_ssd(const std::vector<Counts>& tiers) {
   return !tiers.empty() && tiers.back().tier == Tier::ssd;
 }
 
-/// Says how many tables are of each kind, as "2 tables in HBM; 1 table in host memory".
-std::string counted(const std::map<std::string_view, std::int64_t>& tables) {
-  if (tables.size() == 1) return std::string(tables.begin()->first);
-  std::vector<std::string> parts;
-  for (const auto& [kind, count] : tables)
-    parts.push_back(fmt::format("{} {}", pluralize(count, "table"), kind));
-  return joined(parts, "; ");
+/// Adds what a simulated step rests on besides the tables.
+void add_simulation(const PipelineOptions& options, const PipelineResult& result,
+                    Assumptions& assumed) {
+  using Source = PipelineResult::DenseSource;
+  if (options.run) {
+    assumed.add(
+        "hardware",
+        fmt::format("this machine's {} backend, on which each stage is timed", result.hardware),
+        assumed.from({"run"}));
+  } else {
+    assumed.add("hardware", result.hardware, assumed.from({"hardware"}));
+  }
+  const bool trains = !std::ranges::all_of(result.results, &ScheduleResult::evaluates);
+  assumed.add(
+      "dense time",
+      fmt::format("{} us forward{}{}", micros(result.forward_us),
+                  trains ? fmt::format(" and {} us backward", micros(result.backward_us)) : "",
+                  result.dense_source == Source::assumed ? ", a guess" : ""),
+      result.dense_source == Source::profile ? assumed.from({"from_profile"})
+      : result.dense_source == Source::given ? assumed.from({"dense_us", "stage_us"})
+                                             : "default of `dense_us`");
+  if (result.dense_source == Source::assumed || (trains && !options.run && !result.calibration))
+    assumed.add("dense model", pluralize(result.dense_parameters, "parameter"),
+                assumed.from({"dense_parameters"}));
+  if (!options.postprocs.empty())
+    assumed.add("postprocs", joined(options.postprocs, ", then "), assumed.from({"postproc"}));
+  if (options.module == Module::kv ||
+      std::ranges::count(result.tables, Module::kv, &TableSpec::module) > 0)
+    assumed.add("kv tables",
+                "hold the ids of " + pluralize(options.keep_batches, "batch", "batches"),
+                assumed.from({"keep_batches"}));
 }
 
-/// Fills the table of a job's assumptions. It has a function for each row that several jobs share.
-class Assumptions {
- public:
-  explicit Assumptions(const Inputs& inputs) : inputs_(inputs) {}
-
-  Table table() const { return table_; }
-  const std::vector<TableSpec>& traced_tables() const { return inputs_.trace->schema().tables; }
-
-  /// Names the first of the options that the user gave, or else gives `otherwise`.
-  std::string given_or(std::initializer_list<std::string_view> options,
-                       const std::string& otherwise) const {
-    for (const std::string_view option : options) {
-      if (inputs_.given.has(option)) return fmt::format("`{}`", option);
-    }
-    return otherwise;
-  }
-
-  /// Names the first of the options that the user gave, or else the first one's default.
-  std::string from(std::initializer_list<std::string_view> options) const {
-    return given_or(options, fmt::format("default of `{}`", *options.begin()));
-  }
-
-  void add(const std::string& setting, const std::string& value, const std::string& source) {
-    add_row(table_, {setting, value, source});
-  }
-
-  void add_batches() {
-    const std::vector<std::int64_t> starts = inputs_.trace->sample_starts();
-    std::vector<std::int64_t> sizes;
-    for (std::size_t b = 1; b < starts.size(); ++b) sizes.push_back(starts[b] - starts[b - 1]);
-    if (sizes.empty()) return;
-    // The last batch has the samples that were left over.
-    if (sizes.size() > 1 && sizes.back() < sizes.front()) sizes.pop_back();
-    const std::int64_t usual = ImportOptions().batch_size;
-    const bool is_usual = sizes.size() == 1 ? sizes.front() <= usual : sizes.front() == usual;
-    add("batch size",
-        fmt::format("{} over all ranks, in {}",
-                    std::ranges::max(sizes) == 1 ? "1 sample" : span_of(sizes) + " samples",
-                    pluralize(inputs_.trace->batches(), "batch", "batches")),
-        from_trace("batch_size", is_usual));
-  }
-
-  void add_width(const std::vector<TableSpec>& tables, const std::string& source) {
-    std::set<std::string_view> types;
-    for (const TableSpec& table : tables) types.insert(type_name(table));
-    add("row width",
-        fmt::format("{} values of {}", span_of(tables, &TableSpec::dim), listed(types, "or")),
-        source);
-  }
-
-  void add_width() { add_width(traced_tables(), source_of_width()); }
-
-  std::string source_of_width() const {
-    return from_trace("dim", std::ranges::all_of(traced_tables(), [](const TableSpec& table) {
-                        return table.dim == ImportOptions().dim;
-                      }));
-  }
-
-  /// An imported table is cached, unless the file of tables places it otherwise.
-  std::string source_of_placement() const {
-    if (!inputs_.made_trace) return kFromTrace;
-    const auto is_cached = [](const TableSpec& table) {
-      return table.placement == Placement::cached;
-    };
-    return std::ranges::all_of(traced_tables(), is_cached) ? "default; change with `tables`"
-                                                           : given_or({"tables"}, "the input");
-  }
-
-  /// Adds the trace's batches, and its tables' heights and widths.
-  void add_trace() {
-    add_batches();
-    const std::vector<TableSpec>& tables = traced_tables();
-    const bool inferred = std::ranges::any_of(tables, &TableSpec::rows_inferred);
-    add("tables",
-        fmt::format("{} of {} rows", pluralize(std::ssize(tables), "table"),
-                    span_of(tables, &TableSpec::rows)),
-        inferred ? "inferred from the ids" : from_trace("rows", /*is_usual=*/false));
-    add_width();
-  }
-
-  void add_placement(const std::vector<TableSpec>& tables, const std::string& source,
-                     bool has_ssd = false) {
-    std::map<std::string_view, std::int64_t> counts;
-    for (const TableSpec& table : tables) ++counts[words_for(table.placement, has_ssd)];
-    add("placement", counted(counts), source);
-  }
-
-  /// Adds the ranks and, if there are several, how the tables are split. `usual` is the job's
-  /// default for all but virtual tables.
-  void add_ranks(int ranks, const ShardingOptions& sharding, Sharding usual,
-                 const std::string& source, int ranks_per_host = 0) {
-    add("ranks", ranks_in_words(ranks, ranks_per_host), source);
-    if (ranks == 1) return;
-    std::map<std::string_view, std::int64_t> counts;
-    for (const TableSpec& table : traced_tables())
-      ++counts[words_for(
-          sharding.sharding.value_or(table.is_virtual() ? Sharding::row_wise : usual))];
-    add("sharding", sharding.has_plan() ? "as in the plan" : counted(counts),
-        from({"sharding", "plan"}));
-  }
-
-  void add_ranks(int ranks, const ShardingOptions& sharding, Sharding usual) {
-    add_ranks(ranks, sharding, usual, from_ranks(sharding));
-  }
-
-  std::string from_ranks(const ShardingOptions& sharding) const {
-    return sharding.has_plan() ? from({"ranks", "plan", "sharding"}) : from({"ranks"});
-  }
-
-  /// Adds the sizes of the caches, which are given in one of two ways, or not at all.
-  void add_cache_sizes(const std::vector<double>& load_factors,
-                       const std::vector<std::int64_t>& cache_rows) {
-    if (!cache_rows.empty()) {
-      add("cache size", each_of(cache_rows, with_commas) + " rows for each TBE, on each rank",
-          from({"cache_rows"}));
-    } else {
-      add("cache size",
-          (load_factors.empty() ? as_share(ShardingPlan::kDefaultLoadFactor)
-                                : each_of(load_factors, as_share)) +
-              " of the cached tables' rows",
-          from({"load_factor"}));
-    }
-  }
-
-  void add_optimizer(std::optional<OptimizerType> given, const ShardingOptions& sharding) {
-    const std::string name(name_of(optimizer_of(given, {})));
-    add("optimizer", !given && sharding.has_plan() ? "as in the plan, or else " + name : name,
-        from({"optimizer"}));
-  }
-
-  void add_batch_time(double step_us) {
-    add("batch time", fmt::format("{:g} ms, which turns counts into rates", step_us / 1000),
-        from({"step_us"}));
-  }
-
-  /// Adds what a simulated step rests on besides the tables.
-  void add_simulation(const PipelineOptions& options, const PipelineResult& result) {
-    using enum PipelineResult::DenseSource;
-    if (options.run) {
-      add("hardware",
-          fmt::format("this machine's {} backend, on which each stage is timed", result.hardware),
-          from({"run"}));
-    } else {
-      add("hardware", result.hardware, from({"hardware"}));
-    }
-    const bool trains = !std::ranges::all_of(result.results, &ScheduleResult::evaluates);
-    add("dense time",
-        fmt::format("{} us forward{}{}", micros(result.forward_us),
-                    trains ? fmt::format(" and {} us backward", micros(result.backward_us)) : "",
-                    result.dense_source == assumed ? ", a guess" : ""),
-        result.dense_source == profile ? from({"from_profile"})
-        : result.dense_source == given ? from({"dense_us", "stage_us"})
-                                       : "default of `dense_us`");
-    if (result.dense_source == assumed || (trains && !options.run && !result.calibration))
-      add("dense model", pluralize(result.dense_parameters, "parameter"),
-          from({"dense_parameters"}));
-    if (!options.postprocs.empty())
-      add("postprocs", joined(options.postprocs, ", then "), from({"postproc"}));
-    if (options.module == Module::kv ||
-        std::ranges::count(result.tables, Module::kv, &TableSpec::module) > 0)
-      add("kv tables", "hold the ids of " + pluralize(options.keep_batches, "batch", "batches"),
-          from({"keep_batches"}));
-  }
-
-  static std::string ranks_in_words(int ranks, int ranks_per_host) {
-    return with_commas(ranks) + (ranks == 1 || ranks_per_host == 0 ? ""
-                                 : ranks <= ranks_per_host
-                                     ? ", on one host"
-                                     : fmt::format(", with {} on each host", ranks_per_host));
-  }
-
- private:
-  /// A trace that the command has just made has its settings from the options, or their defaults.
-  std::string from_trace(std::string_view option, bool is_usual) const {
-    if (!inputs_.made_trace) return kFromTrace;
-    return is_usual ? from({option}) : given_or({option, "preset", "tables"}, "the input");
-  }
-
-  const Inputs& inputs_;
-  Table table_{"l", {"setting", "assumed", "from"}};
-};
+std::string span_of_shares(const std::vector<double>& shares) {
+  const auto [least, most] = std::ranges::minmax(shares);
+  const auto [first, last] = std::pair(percent(least, 1), percent(most, 1));
+  return first == last ? first : first + " to " + last;
+}
 
 template <class T>
 std::vector<T> as_list(const std::optional<T>& value) {
@@ -352,7 +177,7 @@ Table assumptions_of(const Inputs& inputs, const PlanOptions& options, const Pla
   assumed.add("optimizer", std::string(name_of(result.optimizer)), assumed.from({"optimizer"}));
   assumed.add("schedule", result.simulation.results.front().schedule,
               assumed.from({"schedule", "prefetch_pipeline"}));
-  assumed.add_simulation(options.simulation, result.simulation);
+  add_simulation(options.simulation, result.simulation, assumed);
   return assumed.table();
 }
 
@@ -402,11 +227,9 @@ Table assumptions_of(const Inputs& inputs, const PipelineOptions& options,
                         ? assumed.from({"ranks", "from_profile"})
                         : assumed.from_ranks(sharding),
                     result.ranks_per_host);
-  if (std::ranges::count(result.tables, Placement::cached, &TableSpec::placement) > 0) {
+  if (!result.load_factors.empty()) {
     if (sharding.has_plan() && !options.load_factor && !options.cache_rows) {
-      assumed.add("cache size",
-                  fmt::format("as in the plan, or else {} of the rows",
-                              as_share(ShardingPlan::kDefaultLoadFactor)),
+      assumed.add("cache size", span_of_shares(result.load_factors) + " of the cached tables' rows",
                   assumed.from({"plan", "sharding"}));
     } else {
       assumed.add_cache_sizes(as_list(options.load_factor), as_list(options.cache_rows));
@@ -418,8 +241,10 @@ Table assumptions_of(const Inputs& inputs, const PipelineOptions& options,
                                    : fmt::format("{:g} GiB", options.l2_cache_size.value_or(0))) +
                     " for each TBE, on each rank",
                 assumed.from({"dram_rows", "l2_cache_size"}));
-  assumed.add_optimizer(options.optimizer, sharding);
-  assumed.add_simulation(options, result);
+  assumed.add("optimizer", std::string(name_of(result.optimizer)),
+              result.plan_names_optimizer ? assumed.from({"optimizer", "plan", "sharding"})
+                                          : assumed.from({"optimizer"}));
+  add_simulation(options, result, assumed);
   assumed.add(
       "steps",
       with_commas(result.steps) + (options.run ? ""

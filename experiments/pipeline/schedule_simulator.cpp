@@ -55,6 +55,12 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
   result.ranks = plan_.ranks;
   result.ranks_per_host = plan_.ranks_per_host;
   for (const ShardedTable& table : plan_.tables) result.tables.push_back(table.spec);
+  for (const Tbe& tbe : plan_.tbes()) {
+    if (const double factor = plan_.load_factor_of(tbe, options.load_factor); factor > 0)
+      result.load_factors.push_back(factor);
+  }
+  result.optimizer = optimizer_of(options.optimizer, plan_);
+  result.plan_names_optimizer = plan_.optimizer.has_value();
   result.steps = options.steps;
   result.dense_parameters = options.dense_parameters;
   result.batches =

@@ -212,6 +212,8 @@ TEST_CASE("every command gives its answer, then what it assumed, in 100 columns"
   expect("replay two.csv --rows 640 --plan half.toml --explain", "with 320 rows",
          {cached + "--plan", "cache size|320 rows over all tables and ranks|--plan",
           "optimizer|adam|--plan"});
+  expect("pipeline two.csv --rows 640 --plan half.toml --steps 4", "a step",
+         {"cache size|50.0% of the cached tables' rows|--plan", "optimizer|adam|--plan"});
   folder.write("none.toml", "[[table]]\nname = 'item'\nsharding = 'tw'\nplacement = 'host'\n");
   expect("replay two.h5 --plan none.toml", "no table behind a cache",
          {"placement|in host memory|--plan"});

@@ -145,6 +145,9 @@ struct PipelineResult {
   /// The tables as they were simulated, with the module and placement that the options gave them.
   std::vector<TableSpec> tables{};
   int ranks_per_host = 1;
+  std::vector<double> load_factors{};  ///< Of each TBE that has a cache.
+  OptimizerType optimizer{};
+  bool plan_names_optimizer = false;
 };
 Fields fields_of(const PipelineResult& result);
 
