@@ -163,11 +163,13 @@ TableView DirectCall::table(nb::handle given) {
       table.weights = borrow(value).view;
     } else if (name == "layout") {
       table.format.layout = choice<RowLayout>(value);
+    } else if (name == "dim") {
+      table.dim = number(value);
+    } else if (name == "bits") {
+      table.format.bits = number(value);
     } else {
-      decline_unless(name == "dim" || name == "bits" || name == "row_alignment");
-      (name == "dim"    ? table.dim
-       : name == "bits" ? table.format.bits
-                        : table.format.row_alignment) = number(value);
+      decline_unless(name == "row_alignment");
+      table.format.row_alignment = number(value);
     }
   }
   decline_unless(table.is_quantized() && table.dim > 0 && table.format.bits <= 16);

@@ -6,15 +6,15 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/huge_pages.h"
+#include "python/bindings/element_types.h"
 
 namespace embsim::python {
 namespace {
 
+/// A memoryview has no bf16, so such an array is given as its bits.
 nb::dlpack::dtype element_type(DType dtype) {
-  using enum nb::dlpack::dtype_code;
-  const bool is_unsigned = dtype == DType::uint8 || dtype == DType::bf16;
-  const auto code = is_unsigned ? UInt : is_float(dtype) ? Float : Int;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  if (dtype == DType::bf16) return nb::dtype<std::uint16_t>();
+  return std::ranges::find(kElementTypes, dtype, &ElementType::dtype)->in_dlpack();
 }
 
 nb::object builtins_of(const Json& json, const std::vector<Array>& arrays) {

@@ -178,11 +178,15 @@ def jagged(batch: Batch, types: Types = INTEGERS, writable: bool = False) -> dic
     } | exposed(FP32, per_sample_weights=batch.per_sample_weights)
 
 
+def output_width(dims: Sequence[int], pooling: str) -> int:
+    """Gives the width of a lookup's output. `dims` are by feature."""
+    return sum(dims[:1] if pooling == "none" else dims)
+
+
 def output_shape(batch: Batch, dims: Sequence[int], pooling: str) -> tuple[int, ...]:
-    """Gives the shape of a lookup's output, with -1 for its rows. `dims` are by feature."""
-    if pooling == "none":
-        return -1, *dims[:1]
-    return (-1, sum(dims)) if batch.batch_size_per_feature_per_rank is None else (-1,)
+    """Gives the shape of a lookup's output, with -1 for its rows."""
+    is_flat = pooling != "none" and batch.batch_size_per_feature_per_rank is not None
+    return (-1,) if is_flat else (-1, output_width(dims, pooling))
 
 
 def require_shape(value: ArrayLike | None, shape: tuple[int, ...], name: str) -> None:

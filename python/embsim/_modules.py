@@ -18,6 +18,7 @@ from embsim._batch import (
     jagged,
     normalized,
     output_shape,
+    output_width,
     require_shape,
 )
 from embsim._calls import call, launch, make, stream
@@ -51,8 +52,7 @@ class _Lookup:
             keys = (np.size(table.get("features") or "") for table in self._tables)
             feature_table_map = [t for t, count in enumerate(keys) for _ in range(count)]
         self._dims = [self._tables[t]["dim"] for t in feature_table_map]
-        is_pooled = self._tables[0]["pooling"] != "none"
-        self._width = sum(self._dims if is_pooled else self._dims[:1])
+        self._width = output_width(self._dims, self._tables[0]["pooling"])
         self._usual = Context((-1, self._width))
         """What stands for any batch that does not have variable batch sizes."""
         self._last = Context(())
