@@ -49,22 +49,23 @@ void add_simulation(const PipelineOptions& options, const PipelineResult& result
                 assumed.from({"keep_batches"}));
 }
 
-std::string span_of_shares(const std::vector<double>& shares) {
-  const auto [least, most] = std::ranges::minmax(shares);
-  const auto [first, last] = std::pair(percent(least, 1), percent(most, 1));
-  return first == last ? first : first + " to " + last;
-}
-
 template <class T>
 std::vector<T> as_list(const std::optional<T>& value) {
   return value ? std::vector{*value} : std::vector<T>();
 }
 
 /// Adds the sizes of a replay's caches, which tables share them, and how they start.
-void add_caches(const ReplayOptions& options, const ReplayResult& result, Assumptions& assumed) {
+void add_caches(const ReplayOptions& options, const ShardingPlan& plan, const ReplayResult& result,
+                Assumptions& assumed) {
   const CacheResult& first = result.results.front();
   if (first.load_factor || !options.cache_rows.empty()) {
     assumed.add_cache_sizes(options.load_factors, options.cache_rows);
+    const auto is_capped = [](const ShardedTable& own) {
+      return own.max_l1_cache_size.has_value();
+    };
+    if (options.cache_rows.empty() && std::ranges::any_of(plan.tables, is_capped))
+      assumed.add("cache limit", "no cache is larger than its table's max_l1_cache_size",
+                  assumed.from({"plan", "sharding"}));
   } else {
     assumed.add("cache size", pluralize(first.cache_rows, "row") + " over all tables and ranks",
                 assumed.from({"plan", "sharding"}));
@@ -140,7 +141,7 @@ Table assumptions_of(const Inputs& inputs, const ReplayOptions& options,
       reaches_ssd(tiers));
   assumed.add_ranks(result.ranks, sharding, Sharding::table_wise);
   if (result.caches == 0) return assumed.table();
-  add_caches(options, result, assumed);
+  add_caches(options, plan, result, assumed);
   if (options.prefetch_depth > 0)
     assumed.add("prefetch", pluralize(options.prefetch_depth, "batch", "batches") + " ahead",
                 assumed.from({"prefetch_depth"}));
@@ -227,10 +228,12 @@ Table assumptions_of(const Inputs& inputs, const PipelineOptions& options,
                         ? assumed.from({"ranks", "from_profile"})
                         : assumed.from_ranks(sharding),
                     result.ranks_per_host);
-  if (!result.load_factors.empty()) {
-    if (sharding.has_plan() && !options.load_factor && !options.cache_rows) {
-      assumed.add("cache size", span_of_shares(result.load_factors) + " of the cached tables' rows",
-                  assumed.from({"plan", "sharding"}));
+  if (result.cache_rows > 0) {
+    if (sharding.has_plan() && !options.cache_rows) {
+      assumed.add("cache size",
+                  fmt::format("about {} over all tables and ranks",
+                              pluralize(static_cast<std::int64_t>(result.cache_rows), "row")),
+                  assumed.given_or({"load_factor"}, assumed.from({"plan", "sharding"})));
     } else {
       assumed.add_cache_sizes(as_list(options.load_factor), as_list(options.cache_rows));
     }

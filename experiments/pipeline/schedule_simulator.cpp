@@ -56,8 +56,9 @@ ScheduleSimulator::ScheduleSimulator(TraceReader& trace, const PipelineOptions& 
   result.ranks_per_host = plan_.ranks_per_host;
   for (const ShardedTable& table : plan_.tables) result.tables.push_back(table.spec);
   for (const Tbe& tbe : plan_.tbes()) {
-    if (const double factor = plan_.load_factor_of(tbe, options.load_factor); factor > 0)
-      result.load_factors.push_back(factor);
+    const double factor = plan_.load_factor_of(tbe, options.load_factor);
+    for (const Shard& shard : tbe.shards)
+      result.cache_rows += plan_.is_cached(shard) ? factor * static_cast<double>(shard.rows) : 0;
   }
   result.optimizer = optimizer_of(options.optimizer, plan_);
   result.plan_names_optimizer = plan_.optimizer.has_value();

@@ -213,7 +213,15 @@ TEST_CASE("every command gives its answer, then what it assumed, in 100 columns"
          {cached + "--plan", "cache size|320 rows over all tables and ranks|--plan",
           "optimizer|adam|--plan"});
   expect("pipeline two.csv --rows 640 --plan half.toml --steps 4", "a step",
-         {"cache size|50.0% of the cached tables' rows|--plan", "optimizer|adam|--plan"});
+         {"cache size|about 320 rows over all tables and ranks|--plan", "optimizer|adam|--plan"});
+  folder.write(
+      "cap.toml",
+      "[[table]]\nname = 'item'\nsharding = 'tw'\nstore = 'dram'\nmax_l1_cache_size = 1\n");
+  const std::string capped = " two.csv --rows 1000000 --sharding cap.toml --load-factor 0.5";
+  expect("pipeline" + capped, "a step",
+         {"cache size|about 2,048 rows over all tables and ranks|--load-factor"});
+  expect("replay" + capped, "with 2,048 rows",
+         {"cache limit|no cache is larger than its table's max_l1_cache_size|--sharding"});
   folder.write("none.toml", "[[table]]\nname = 'item'\nsharding = 'tw'\nplacement = 'host'\n");
   expect("replay two.h5 --plan none.toml", "no table behind a cache",
          {"placement|in host memory|--plan"});

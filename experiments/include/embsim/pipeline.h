@@ -145,7 +145,7 @@ struct PipelineResult {
   /// The tables as they were simulated, with the module and placement that the options gave them.
   std::vector<TableSpec> tables{};
   int ranks_per_host = 1;
-  std::vector<double> load_factors{};  ///< Of each TBE that has a cache.
+  double cache_rows = 0;  ///< Of all caches, before each is rounded up to whole sets.
   OptimizerType optimizer{};
   bool plan_names_optimizer = false;
 };
