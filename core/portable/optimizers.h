@@ -16,8 +16,8 @@
 //                        run in step, so no call of it may depend on a row's values
 //   set(target, value)   writes a value of the whole row, once all members have read the old one
 //
-// They are always inlined: a copy of their own would be compiled for the oldest processor, and
-// could not take in a team's vector code.
+// The optimizers are always inlined: a copy of their own would be compiled for the oldest
+// processor, and could not take in a team's vector code.
 
 namespace embsim::portable {
 

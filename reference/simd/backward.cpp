@@ -85,7 +85,7 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_ori
   for (Worker& worker : workers) {
     worker.packed.resize(most_floats);
     worker.sources.resize(most_sources + 1);
-    worker.terms.resize(most_terms + kSpareTerms);
+    worker.terms.resize(most_terms + kTermsPerStore);
     worker.spare.resize(most_terms);
     if (needs_origins) worker.origins.resize(most_terms);
   }

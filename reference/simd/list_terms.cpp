@@ -32,14 +32,15 @@ std::int64_t list_sources(const PlannedBags bags, const Offset* offsets, Term* s
     }
     return listed;
   }
-  const hn::CappedTag<std::uint64_t, kSpareTerms> d;
+  // What is written beyond a bag's end, or for an empty bag, is overwritten by the next bag.
+  const hn::CappedTag<std::uint64_t, kTermsPerStore> d;
   for (std::int64_t bag = bags.first_bag; bag < bags.first_bag + bags.bags; ++bag) {
     const std::int64_t length = offsets[bag + 1] - offsets[bag];
     std::int64_t i = 0;
     do {
-      for (int lane = 0; lane < kSpareTerms; lane += hn::MaxLanes(d))
+      for (int lane = 0; lane < kTermsPerStore; lane += hn::MaxLanes(d))
         hn::StoreU(hn::Set(d, RowTerm(0, listed).bits), d, &terms[i + lane].bits);
-      i += kSpareTerms;
+      i += kTermsPerStore;
     } while (i < length);
     terms += length;
     sources[listed] = bags.term(bag, std::max<std::int64_t>(length, 1), 0);
@@ -50,7 +51,7 @@ std::int64_t list_sources(const PlannedBags bags, const Offset* offsets, Term* s
 
 /// Gives the terms their rows, and returns whether any is pruned.
 template <class Index>
-bool add_rows(View<const Index> rows, RowTerm* terms) {
+bool set_rows(View<const Index> rows, RowTerm* terms) {
   Index signs = 0;
   for (std::int64_t i = 0; i < rows.size(); ++i) {
     terms[i].bits |= RowTerm(rows[i], 0).bits;
@@ -59,7 +60,7 @@ bool add_rows(View<const Index> rows, RowTerm* terms) {
   return signs < 0;
 }
 
-/// Packs those of the sources in [first, end).
+/// Packs the gradients of the sources in [first, end).
 template <class Width>
 void pack_gradients(Width dim, const TableStep& step, std::int64_t first, std::int64_t end) {
   const View<const Term> sources(step.sources + first, end - first);
@@ -131,15 +132,15 @@ HWY_FLATTEN std::int64_t list_terms(const TableStep& step, RowTerm* terms) {
   for (const PlannedBags& bags : step.plan.bags_of(step.table)) {
     const std::int64_t position = offsets[bags.first_bag];
     const std::int64_t lookups = offsets[bags.first_bag + bags.bags] - position;
-    const std::int64_t packed = listed;
+    const std::int64_t first_source = listed;
     listed = visit_ints(batch.offsets, [&](auto all) {
       return list_sources(bags, all.data(), step.sources, listed, terms + count);
     });
     has_pruned |= visit_ints(batch.indices, [&](auto all) {
-      return add_rows(all.subview(position, lookups), terms + count);
+      return set_rows(all.subview(position, lookups), terms + count);
     });
     visit_width(step.plan.tables()[step.table].dim,
-                [&](auto dim) { pack_gradients(dim, step, packed, listed); });
+                [&](auto dim) { pack_gradients(dim, step, first_source, listed); });
     if (!step.args.grad_per_sample_weights.empty())
       write_weight_gradients(step, position, {terms + count, lookups});
     if (step.origins != nullptr) list_origins(step, position, terms, count, count + lookups);

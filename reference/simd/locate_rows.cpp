@@ -17,8 +17,8 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The usual case: all indices are rows, of a table that has at most 2^32. Returns how many of the
-/// first ones it has located, which is 0 in any other case.
+/// Locates whole vectors of indices, and returns how many that is. It returns 0 if any is pruned,
+/// outside the table or above 32 bits, and the caller must then locate them all again.
 template <class Index>
 std::int64_t locate_usual([[maybe_unused]] View<const Index> indices,
                           [[maybe_unused]] const Run& run, [[maybe_unused]] RowAddress* rows) {

@@ -91,6 +91,7 @@ void pool_tile(const PoolTask& task, int first_column, int width, std::int64_t f
   std::byte* output = static_cast<std::byte*>(task.output.data()) + first_bag * stride +
                       (task.run.output_start + first_column) * size_of(type);
 
+  // A group's first rows are few, so their hint does not matter.
   for (int i = 0; task.is_first && first_bag == 0 && i < kRowsAhead<Rows>; ++i)
     rows.request.template of<2>(addresses[i]);
   std::int64_t i = first_bag == 0 ? 0 : ends[first_bag - 1];

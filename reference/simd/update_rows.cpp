@@ -135,6 +135,7 @@ class RowUpdater {
 // Flattened, so that the optimizers are compiled for this instruction set and each width too.
 HWY_FLATTEN void update_rows(const TableStep& step, View<const RowTerm> terms, std::int64_t first,
                              std::int64_t last) {
+  // The rows are listed first, so that each can be asked for a fixed number of rows ahead.
   std::array<std::int32_t, kTermsPerTask + 1> starts;
   std::int64_t rows = 0;
   Row row = first == 0 ? kPruned : terms[first - 1].row();

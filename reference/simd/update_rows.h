@@ -4,6 +4,9 @@
 #include "core/portable/cached_rows.h"
 #include "core/portable/optimizers.h"
 
+// The two halves of a table's step, in list_terms.cpp and update_rows.cpp. A sort lies between
+// them.
+
 namespace embsim::simd {
 
 /// What one lookup adds to its row's gradient, in as few bytes as the sort can be given.
@@ -45,7 +48,8 @@ struct TableStep {
   const BackwardPlan& plan;
   const CachedRows& cache;
   int table;
-  /// Where the gradient of each bag with lookups lies in the output's. There is room for one more.
+  /// Where in the output's gradient lies that of each bag with lookups, or without pooling that of
+  /// each lookup. There is room for one more.
   Term* sources;
   /// Those gradients: side by side, in fp32, clipped, and divided for a mean. In the output they
   /// lie so far apart that they would share a few sets of the CPU's caches.
@@ -53,8 +57,8 @@ struct TableStep {
   Origin* origins;  ///< Null without a cache or per-sample weights.
 };
 
-/// `list_terms` may write this many terms beyond the table's lookups.
-inline constexpr int kSpareTerms = 8;
+/// `list_terms` writes this many terms at a time, and so up to as many beyond the table's lookups.
+inline constexpr int kTermsPerStore = 8;
 
 /// Fills the step's arrays and the per-sample weights' gradients, and lists the terms in the
 /// batch's order. The ids have been checked. Returns the number of terms.
