@@ -68,7 +68,7 @@ void make_room(const JaggedView& batch, const BackwardPlan& plan, bool needs_ori
   std::int64_t most_floats = 0;
   for (int t = 0; t < std::ssize(plan.tables()); ++t) {
     if (plan.tables()[t].rows > RowTerm::kMostRows) {
-      throw Error(fmt::format("tables[{}]", t), "has 2^33 rows or more, which simd cannot train",
+      throw Error(fmt::format("tables[{}]", t), "has over 2^33 rows, which simd cannot train",
                   "shard it by rows");
     }
     std::int64_t terms = 0;

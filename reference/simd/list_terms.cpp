@@ -54,7 +54,7 @@ template <class Index>
 bool set_rows(View<const Index> rows, RowTerm* terms) {
   Index signs = 0;
   for (std::int64_t i = 0; i < rows.size(); ++i) {
-    terms[i].bits |= RowTerm(rows[i], 0).bits;
+    terms[i].bits |= rows[i] == kPruned ? ~std::uint64_t{0} : RowTerm(rows[i], 0).bits;
     signs |= rows[i];
   }
   return signs < 0;
@@ -117,7 +117,7 @@ void list_origins(const TableStep& step, std::int64_t position, RowTerm* terms, 
   for (std::int64_t t = first; t < end; ++t, ++position) {
     origins[t] = {terms[t].source(), cache.line_of(position),
                   weights.empty() ? 1 : weights[position]};
-    terms[t] = {terms[t].row(), t};
+    if (!terms[t].is_pruned()) terms[t] = {terms[t].row(), t};
   }
 }
 

@@ -12,15 +12,15 @@ namespace embsim::simd {
 /// What one lookup adds to its row's gradient, in as few bytes as the sort can be given.
 struct RowTerm {
   static constexpr int kSourceBits = 31;
-  static constexpr Row kMostRows = (Row{1} << (64 - kSourceBits)) - 1;
+  static constexpr Row kMostRows = Row{1} << (64 - kSourceBits);
 
   RowTerm() = default;
   RowTerm(Row row, std::int64_t source)
       : bits(static_cast<std::uint64_t>(row) << kSourceBits | source) {}
 
   Row row() const { return static_cast<Row>(bits >> kSourceBits); }
-  /// `kPruned` becomes the one row that no table has.
-  bool is_pruned() const { return row() == kMostRows; }
+  /// A pruned lookup has all bits set. No other can, since no batch has 2^31 lookups.
+  bool is_pruned() const { return ~bits == 0; }
   /// Which of the packed gradients, or of the `origins` if there are any.
   std::int32_t source() const { return static_cast<std::int32_t>(bits % (1U << kSourceBits)); }
 
