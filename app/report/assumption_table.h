@@ -16,9 +16,9 @@ inline constexpr const char* kFromTrace = "the trace";
 /// Writes the least and the most of some numbers, as "8 to 128", or only one if they are equal.
 template <class Range, class Projection = std::identity>
 std::string span_of(const Range& all, const Projection& number = {}) {
-  const auto [least, most] = std::ranges::minmax(all, {}, number);
-  const std::string first = with_commas(std::invoke(number, least));
-  const std::string last = with_commas(std::invoke(number, most));
+  const auto [least, most] = std::ranges::minmax_element(all, {}, number);
+  const std::string first = with_commas(std::invoke(number, *least));
+  const std::string last = with_commas(std::invoke(number, *most));
   return first == last ? first : first + " to " + last;
 }
 

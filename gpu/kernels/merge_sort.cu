@@ -34,6 +34,7 @@ __device__ void merge_in_tile(WideKey* tile, int size, const PairOf& pair_of) {
   for (int k = 0; k < kKeysEach; ++k) {
     const int i = k * kBlockThreads + static_cast<int>(threadIdx.x);
     if (i >= size) continue;
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): `size` is at most `kTile`.
     const WideKey key = keys[k] = tile[i];
     const RunPair pair = pair_of(i);
     const bool is_left = i < pair.middle;  // Of two equal keys, the left one goes first.

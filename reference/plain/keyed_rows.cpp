@@ -25,6 +25,7 @@ void init_rows(Stream& /*stream*/, const RowInits& starts) {
 
 void move_records(Stream& /*stream*/, const RecordMoves& moves) {
   const bool gathers = moves.direction == RecordMoves::gather;
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every record has a tag.
   for (std::int64_t i = 0; i < moves.records.size() / moves.record_bytes(); ++i) {
     const std::int64_t slot = moves.slot_of(i);
     std::byte* part = &moves.records[i * moves.record_bytes()];

@@ -25,6 +25,7 @@ void move_records(Stream& stream, const RecordMoves& moves) {
       part += padded_part(bytes);
     }
   };
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): every record has a tag.
   static_cast<SimdStream&>(stream).for_each(moves.records.size() / record_bytes, move,
                                             kWeightOfRecord);
 }
