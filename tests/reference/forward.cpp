@@ -64,7 +64,7 @@ TEST_CASE("forward finds a bad id at any place of a long bag", "[forward]") {
   // The low 32 bits of the last two are a row.
   for (const RawId id : {RawId{3}, RawId{-2}, RawId{1} << 32, RawId{-1} << 63}) {
     batch.indices[place] = id;
-    CHECK_ERROR(lookup.run(batch), fmt::format("indices[{}]: ", place));
+    CHECK_ERROR(lookup.run(batch), "indices[" + std::to_string(place) + "]: ");
   }
   batch.indices[place] = kPruned;
   CHECK(lookup.run(batch) == Floats{36, 360});
