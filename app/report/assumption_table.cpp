@@ -130,6 +130,11 @@ void Assumptions::add_cache_sizes(const std::vector<double>& load_factors,
   }
 }
 
+void Assumptions::add_optimizer(OptimizerType type, bool plan_names_one) {
+  add("optimizer", std::string(name_of(type)),
+      plan_names_one ? from({"optimizer", "plan", "sharding"}) : from({"optimizer"}));
+}
+
 void Assumptions::add_batch_time(double step_us) {
   add("batch time", fmt::format("{:g} ms, which turns counts into rates", step_us / 1000),
       from({"step_us"}));

@@ -71,6 +71,7 @@ class Assumptions {
   /// Adds the sizes of the caches, which are given in one of two ways, or not at all.
   void add_cache_sizes(const std::vector<double>& load_factors,
                        const std::vector<std::int64_t>& cache_rows);
+  void add_optimizer(OptimizerType type, bool plan_names_one = false);
   void add_batch_time(double step_us);
   static std::string ranks_in_words(int ranks, int ranks_per_host);
 

@@ -153,9 +153,7 @@ Table assumptions_of(const Inputs& inputs, const ReplayOptions& options,
     assumed.add("DRAM", each_of(options.dram_bytes, bytes) + " for each rank",
                 assumed.from({"dram"}));
   if (options.explain || !tiers.empty())
-    assumed.add("optimizer", std::string(name_of(optimizer_of(options.optimizer, plan))),
-                plan.optimizer ? assumed.from({"optimizer", "plan", "sharding"})
-                               : assumed.from({"optimizer"}));
+    assumed.add_optimizer(optimizer_of(options.optimizer, plan), plan.optimizer.has_value());
   if (reaches_ssd(tiers)) assumed.add_batch_time(result.step_us);
   return assumed.table();
 }
@@ -175,7 +173,7 @@ Table assumptions_of(const Inputs& inputs, const PlanOptions& options, const Pla
               assumed.from({"ranks", "plan", "from_profile"}));
   assumed.add("memory", bytes(result.budget) + " of each rank's HBM for the tables",
               assumed.from({"budget"}));
-  assumed.add("optimizer", std::string(name_of(result.optimizer)), assumed.from({"optimizer"}));
+  assumed.add_optimizer(result.optimizer);
   assumed.add("schedule", result.simulation.results.front().schedule,
               assumed.from({"schedule", "prefetch_pipeline"}));
   add_simulation(options.simulation, result.simulation, assumed);
@@ -192,7 +190,7 @@ Table assumptions_of(const Inputs& inputs, const ZchOptions& options, const ZchR
                   : each_of(options.slots, with_commas) + " slots for each table, over all ranks",
               assumed.from({"slots", "budget"}));
   assumed.add_ranks(result.ranks, options.sharding, Sharding::row_wise);
-  assumed.add("optimizer", std::string(name_of(options.optimizer)), assumed.from({"optimizer"}));
+  assumed.add_optimizer(options.optimizer);
   if (std::ranges::count(options.modules, "kv") > 0)
     assumed.add("kv evicts",
                 options.kv.rule == EvictionRule::oldest ? "the least recently used ids"
@@ -244,9 +242,7 @@ Table assumptions_of(const Inputs& inputs, const PipelineOptions& options,
                                    : fmt::format("{:g} GiB", options.l2_cache_size.value_or(0))) +
                     " for each TBE, on each rank",
                 assumed.from({"dram_rows", "l2_cache_size"}));
-  assumed.add("optimizer", std::string(name_of(result.optimizer)),
-              result.plan_names_optimizer ? assumed.from({"optimizer", "plan", "sharding"})
-                                          : assumed.from({"optimizer"}));
+  assumed.add_optimizer(result.optimizer, result.plan_names_optimizer);
   add_simulation(options, result, assumed);
   assumed.add(
       "steps",
